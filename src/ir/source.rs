@@ -1,0 +1,55 @@
+//! Where a piece of the IR stands in the user's files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::diagnostic::Position;
+
+/// A run of tokens, ends included, in the preprocessed text of one translation unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Span {
+    pub unit: u32,
+    pub first: u32,
+    pub last: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Sources {
+    pub units: Vec<Unit>,
+}
+
+#[derive(Debug)]
+pub struct Unit {
+    pub path: Arc<Path>,
+    /// In token order.
+    pub lines: Vec<Line>,
+}
+
+/// The source line of the tokens from `first_token` up to the next `Line`'s.
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub first_token: u32,
+    pub file: Arc<Path>,
+    pub number: u32,
+    /// In a system header, our `mpi.h` or our model of the C library.
+    pub system: bool,
+}
+
+impl Sources {
+    fn line(&self, span: Span) -> Option<&Line> {
+        let lines = &self.units.get(span.unit as usize)?.lines;
+        lines.get(lines.partition_point(|line| line.first_token <= span.first).checked_sub(1)?)
+    }
+
+    /// The line on which the span starts.
+    pub fn position(&self, span: Span) -> Position {
+        match self.line(span) {
+            Some(line) => Position { file: line.file.clone(), line: line.number, column: None },
+            None => Position::line_of(Path::new("<built in>"), 1),
+        }
+    }
+
+    pub fn is_system(&self, span: Span) -> bool {
+        self.line(span).is_none_or(|line| line.system)
+    }
+}

@@ -1,0 +1,6 @@
+//! mpiweave predicts the traffic of an MPI program in C without running it, and rewrites the program for
+//! circuit-switched networks and for overlap. `docs/architecture.md` maps the modules.
+
+mod diagnostic;
+mod ir;
+mod traffic;
