@@ -2,5 +2,6 @@
 //! circuit-switched networks and for overlap. `docs/architecture.md` maps the modules.
 
 mod diagnostic;
+mod evaluate;
 mod ir;
 mod traffic;

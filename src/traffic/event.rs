@@ -104,7 +104,7 @@ pub enum CollectiveKind {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Volume {
     /// The bytes of one block: the whole buffer of a broadcast, reduction or scan, the rank's own share of a gather,
-    /// or what goes to each member in a scatter, all-to-all or reduce-scatter.
+    /// or what goes to each member in a scatter (at every member, not only the root), all-to-all or reduce-scatter.
     Block(PerRank<Known<u64>>),
     /// The bytes meant for each destination, without those that get none. Empty for a rank that supplies nothing.
     Listed(PerRank<Arc<[Share]>>),

@@ -9,6 +9,9 @@
 //! - Peers and roots are world ranks. Sends to and receives from `MPI_PROC_NULL` are left out.
 
 mod event;
+mod expand;
+mod flows;
+mod matrix;
 mod ranks;
 
 use la_arena::{Arena, Idx};
@@ -17,6 +20,9 @@ use crate::diagnostic::{Diagnostic, Position};
 use crate::ir::{InstructionId, Name};
 
 pub use event::*;
+pub use expand::Expander;
+pub use flows::*;
+pub use matrix::*;
 pub use ranks::*;
 
 pub type SiteId = Idx<Site>;

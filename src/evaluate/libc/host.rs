@@ -1,0 +1,92 @@
+//! What a model of a library function may ask of the evaluator.
+//!
+//! A model is written for one rank, as `fn(&mut dyn Host) -> Step<()>`, and passes every [`Halt`] on with `?`.
+//! The evaluator runs it once for a whole group of ranks. If something that it reads differs between them, the group
+//! is split and the model starts again for each part. If something is unknown, the function's declared effects are
+//! applied instead. Writes are held back until the model returns `Ok`, so starting again is safe, and a model does
+//! not read its own writes.
+//!
+//! A model keeps no state of its own. What must last (a file's position, `errno`) lives in evaluated memory, from
+//! [`Host::allocate`] or [`Host::state`], where it can differ between ranks and become unknown under an unknown branch.
+//! The evaluator itself provides allocation, `free`, `memcpy`, `memmove`, `memset`, `exit`, `abort` and `setjmp`.
+
+use std::sync::Arc;
+
+use crate::evaluate::value::{Tag, Value};
+
+pub type Step<T> = Result<T, Halt>;
+
+/// Why a model cannot go on.
+#[derive(Debug)]
+pub enum Halt {
+    /// This value differs between the ranks.
+    Differs(Value),
+    /// An input is unknown.
+    Unknown(Tag),
+    /// The model does not know the outcome. `why` completes "`name` ...", as in "reads the clock".
+    Unmodelled { why: String, remedy: Option<String> },
+}
+
+impl Halt {
+    pub fn unmodelled(why: impl Into<String>) -> Halt {
+        Halt::Unmodelled { why: why.into(), remedy: None }
+    }
+}
+
+/// A byte of one object, or null. Its number means nothing: a model must not print it or compute with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(pub(in crate::evaluate) u64);
+
+impl Address {
+    pub const NULL: Address = Address(0);
+
+    pub fn is_null(self) -> bool {
+        self == Address::NULL
+    }
+
+    pub fn offset(self, bytes: i64) -> Address {
+        Address(self.0.wrapping_add_signed(bytes))
+    }
+}
+
+/// An argument, a result, or the content of memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Datum {
+    /// Extended to 64 bits as its type demands. As a result, it is cut to the type that the call has.
+    Int(i64),
+    /// A `float` is widened. As a result, it is rounded to the type that the call has.
+    Float(f64),
+    Pointer(Address),
+}
+
+pub trait Host {
+    fn argument_count(&self) -> usize;
+    fn argument(&mut self, index: usize) -> Step<Datum>;
+    /// Argument number `index` of those still to come in the `va_list` at `list`.
+    fn listed_argument(&mut self, list: Address, index: usize) -> Step<Datum>;
+
+    /// The `bytes` (1, 2, 4 or 8) at `address`, extended with zeros.
+    fn read(&mut self, address: Address, bytes: u8) -> Step<u64>;
+    fn read_pointer(&mut self, address: Address) -> Step<Address>;
+
+    fn write_bytes(&mut self, address: Address, bytes: &[u8]);
+    fn write_pointer(&mut self, address: Address, pointer: Address);
+    /// Makes `bytes` bytes unknown, for the reason in `why`, without giving up on the rest of the call.
+    fn write_unknown(&mut self, address: Address, bytes: u64, why: &Halt);
+    /// Without this the result is unknown, which suits `printf`.
+    fn set_result(&mut self, result: Datum);
+
+    /// A new heap object that holds `content`, and that may be read at once.
+    fn allocate(&mut self, content: &[u8]) -> Address;
+    /// The library's own static object of that name. It holds `initial()` at first use, and may be read at once.
+    fn state(&mut self, name: &'static str, initial: &dyn Fn() -> Vec<u8>) -> Address;
+
+    /// The value that `--env` gives.
+    fn environment(&self, name: &[u8]) -> Option<Vec<u8>>;
+    /// The content of an input file, or `None` if there is no such file. It halts without `--run-dir`, and for a
+    /// file that any rank may write at any time of the run.
+    fn file(&mut self, path: &[u8]) -> Step<Option<Arc<[u8]>>>;
+    /// Notes that the program creates, changes or removes that file, or any file if the path is unknown. Unlike a
+    /// write to memory, this holds even if the model then halts.
+    fn file_changes(&mut self, path: Option<&[u8]>);
+}

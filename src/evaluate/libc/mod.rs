@@ -1,0 +1,3 @@
+//! Models of the C library.
+
+mod host;

@@ -1,0 +1,70 @@
+//! Runs a program for all ranks together, with unknown values, and gives its traffic.
+
+mod libc;
+mod value;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The run to predict.
+#[derive(Clone)]
+pub struct Options {
+    pub ranks: u32,
+    /// The command line, without the program's name.
+    pub arguments: Vec<String>,
+    pub run_dir: Option<PathBuf>,
+    pub environment: Vec<(String, String)>,
+    pub assumptions: Vec<Assumption>,
+    pub effort: Effort,
+    /// Called now and then during long work, with the share of the budget that is spent.
+    pub progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
+}
+
+impl Options {
+    pub fn new(ranks: u32) -> Options {
+        Options {
+            ranks,
+            arguments: Vec::new(),
+            run_dir: None,
+            environment: Vec::new(),
+            assumptions: Vec::new(),
+            effort: Effort::Normal,
+            progress: None,
+        }
+    }
+}
+
+/// How much computation is interpreted for the sake of a number, before it is left unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    /// Enough for the peers, and for counts that come cheaply
+    Quick,
+    /// Several seconds' worth
+    Normal,
+    /// Several minutes' worth
+    Thorough,
+}
+
+/// `FILE:LINE:NAME=N`: a variable's value after that line, or with the name `trips` the trip count of the loop there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assumption {
+    pub file: PathBuf,
+    pub line: u32,
+    pub name: String,
+    pub value: i64,
+}
+
+impl std::str::FromStr for Assumption {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Assumption, String> {
+        let parts = text.rsplit_once('=').and_then(|(place, value)| {
+            let (place, name) = place.rsplit_once(':')?;
+            let (file, line) = place.rsplit_once(':')?;
+            let (line, value) = (line.trim().parse().ok()?, value.trim().parse().ok()?);
+            Some(Assumption { file: file.into(), line, name: name.trim().into(), value })
+        });
+        parts.ok_or_else(|| format!("`{text}` is not FILE:LINE:NAME=N, with whole numbers for LINE and N"))
+    }
+}

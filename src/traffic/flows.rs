@@ -1,0 +1,142 @@
+//! Walks a run's steps without unrolling them, and turns each event into messages between pairs of ranks.
+
+use std::ops::Range;
+
+use super::expand::Expander;
+use super::{Action, Event, Known, OneSided, SiteId, Step, Times, Traffic, WorldRank};
+use crate::diagnostic::{Diagnostic, Result};
+
+/// The most flows that an expansion may give. A direct all-to-all on 14,000 ranks reaches it.
+const MOST_FLOWS: u64 = 200_000_000;
+
+/// How collectives become pairs. One-sided accesses are left out with `None`, and are pairs as they stand otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Expansion {
+    /// Point-to-point messages only
+    None,
+    /// By logical data movement: from each rank that has data to each rank that needs it
+    Direct,
+    /// By the usual algorithms: binomial trees, recursive doubling and pairwise exchange
+    Tree,
+}
+
+/// What one site sends from one rank to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub site: SiteId,
+    pub source: WorldRank,
+    pub destination: Known<WorldRank>,
+    pub messages: Known<u64>,
+    /// Of all those messages together.
+    pub bytes: Known<u64>,
+}
+
+/// A total stops at `u64::MAX`, which therefore means "at least this".
+pub fn product(left: Known<u64>, right: Known<u64>) -> Known<u64> {
+    match (left, right) {
+        (Ok(0), _) | (_, Ok(0)) => Ok(0),
+        _ => Ok(left?.saturating_mul(right?)),
+    }
+}
+
+pub fn sum(left: Known<u64>, right: Known<u64>) -> Known<u64> {
+    Ok(left?.saturating_add(right?))
+}
+
+impl Times {
+    pub fn count(self) -> Known<u64> {
+        match self {
+            Times::Exactly(count) => Ok(count),
+            Times::Maybe(cause) | Times::Unknown(cause) => Err(cause),
+        }
+    }
+}
+
+/// Calls `visitor` once for each event of `steps`, with the number of times that it happens.
+pub fn visit<'a>(steps: &'a [Step], weight: Known<u64>, visitor: &mut impl FnMut(&'a Event, Known<u64>)) {
+    for step in steps {
+        match step {
+            Step::Event(event) => visitor(event, weight),
+            Step::Repeat { times: Times::Exactly(0), .. } => {}
+            Step::Repeat { times, body } => visit(body, product(weight, times.count()), visitor),
+        }
+    }
+}
+
+impl Traffic {
+    /// Calls `visitor` once for each event, with the number of times that it happens.
+    pub fn visit<'a>(&'a self, mut visitor: impl FnMut(&'a Event, Known<u64>)) {
+        visit(&self.steps, Ok(1), &mut visitor);
+    }
+
+    /// Every flow of the sites that `keep` accepts. A pair may come several times.
+    pub fn flows(&self, expansion: Expansion, keep: impl Fn(SiteId) -> bool, mut sink: impl FnMut(Flow)) {
+        let expander = Expander::new(self, expansion);
+        self.visit(|event, weight| {
+            if keep(event.site) {
+                expander.flows(event, 0..event.ranks.len(), weight, &mut sink);
+            }
+        });
+    }
+
+    /// Refuses an expansion whose pairs would not fit in memory.
+    pub fn check_expansion(&self, expansion: Expansion) -> Result<()> {
+        let expander = Expander::new(self, expansion);
+        let mut largest = 0u64;
+        self.visit(|event, _| {
+            if matches!(event.action, Action::Collective(_)) && !event.ranks.is_empty() {
+                let mut of_one_rank = 0u64;
+                let middle = event.ranks.len() / 2;
+                expander.flows(event, middle..middle + 1, Ok(1), &mut |_| of_one_rank += 1);
+                largest = largest.max(of_one_rank * (event.ranks.len() as u64 - 1));
+            }
+        });
+        if largest > MOST_FLOWS {
+            let message = format!("a collective would become about {largest} pairs; the limit is {MOST_FLOWS}");
+            return Err(Diagnostic::error(message).with_note("use fewer ranks, or `--collectives none`"));
+        }
+        Ok(())
+    }
+}
+
+impl Expander<'_> {
+    /// The flows that `weight` occurrences of `event` cause, for the ranks in those lanes.
+    pub fn flows(&self, event: &Event, lanes: Range<usize>, weight: Known<u64>, sink: &mut impl FnMut(Flow)) {
+        let mut emit = |source: WorldRank, destination: Known<WorldRank>, bytes: Known<u64>| {
+            sink(Flow { site: event.site, source, destination, messages: weight, bytes: product(weight, bytes) });
+        };
+        match &event.action {
+            Action::Send(message) => {
+                lanes.for_each(|lane| emit(event.ranks[lane], *message.peer.at(lane), *message.bytes.at(lane)));
+            }
+            Action::Access { owner, reads, writes, element_bytes } => {
+                for lane in lanes.filter(|&lane| event.ranks[lane] != *owner.at(lane)) {
+                    let (rank, owner) = (event.ranks[lane], *owner.at(lane));
+                    for (source, destination, elements) in [(owner, rank, reads), (rank, owner, writes)] {
+                        if *elements.at(lane) != Ok(0) {
+                            emit(source, Ok(destination), product(*elements.at(lane), Ok(*element_bytes)));
+                        }
+                    }
+                }
+            }
+            _ if self.expansion == Expansion::None => {}
+            Action::Collective(collective) => lanes.for_each(|lane| {
+                self.collective(event, collective, lane, &mut |to, bytes| emit(event.ranks[lane], to, bytes));
+            }),
+            Action::OneSided { access, target, bytes } => {
+                for lane in lanes {
+                    let (rank, bytes) = (event.ranks[lane], *bytes.at(lane));
+                    match (access, *target.at(lane)) {
+                        (OneSided::Get, Ok(target)) => emit(target, Ok(rank), bytes),
+                        (OneSided::Get, Err(cause)) => {
+                            (0..self.traffic.size).for_each(|any| emit(WorldRank(any), Err(cause), bytes));
+                        }
+                        (_, target) => emit(rank, target, bytes),
+                    }
+                }
+            }
+            Action::Receive(_) | Action::Wait(_) | Action::Compute { .. } => {}
+        }
+    }
+}
