@@ -6,4 +6,5 @@
 mod diagnostic;
 mod evaluate;
 mod ir;
+mod report;
 mod traffic;

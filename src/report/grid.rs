@@ -1,0 +1,99 @@
+//! Squashes a matrix of any size into the cells of a picture, and places their totals on a logarithmic scale.
+
+use super::Measure;
+use crate::traffic::Matrix;
+
+/// Viridis, from little to much. Its lightness falls steadily, so it reads in grey and with any colour blindness.
+pub const PALETTE: [&str; 9] =
+    ["#d2e21b", "#8ed645", "#4ec36b", "#24aa83", "#21918c", "#2b748e", "#38588c", "#453781", "#440154"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell {
+    Empty,
+    /// No pair is known here, but a source of this row may send to any rank.
+    Possible,
+    /// One of its pairs has an unknown total.
+    Unknown,
+    Total(u64),
+}
+
+pub struct Grid {
+    pub ranks_per_cell: u32,
+    pub side: usize,
+    cells: Vec<Cell>,
+    /// The least and the greatest known total.
+    pub range: Option<(u64, u64)>,
+}
+
+impl Grid {
+    pub fn new(matrix: &Matrix, measure: Measure, longest_side: u32) -> Grid {
+        let ranks_per_cell = matrix.size.div_ceil(longest_side.max(1)).max(1);
+        let side = matrix.size.div_ceil(ranks_per_cell) as usize;
+        let mut cells = vec![Cell::Empty; side * side];
+        let mut open_rows = vec![false; side];
+        for (source, _) in &matrix.anywhere {
+            open_rows[(source.0 / ranks_per_cell) as usize] = true;
+        }
+        for row in (0..side).filter(|&row| open_rows[row]) {
+            cells[row * side..][..side].fill(Cell::Possible);
+        }
+        for pair in &matrix.pairs {
+            let (row, column) = (pair.source.0 / ranks_per_cell, pair.destination.0 / ranks_per_cell);
+            let cell = &mut cells[row as usize * side + column as usize];
+            *cell = match (*cell, measure.of(pair)) {
+                (Cell::Empty, Ok(amount)) => Cell::Total(amount),
+                (Cell::Total(total), Ok(amount)) => Cell::Total(total.saturating_add(amount)),
+                _ => Cell::Unknown,
+            };
+        }
+        let totals = cells.iter().filter_map(|cell| if let Cell::Total(total) = cell { Some(*total) } else { None });
+        let range = totals.clone().min().zip(totals.max());
+        Grid { ranks_per_cell, side, cells, range }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[Cell]> {
+        self.cells.chunks(self.side.max(1))
+    }
+
+    pub fn has(&self, cell: Cell) -> bool {
+        self.cells.contains(&cell)
+    }
+
+    /// Which of `levels` shades a total gets. The greatest total gets the last.
+    pub fn level(&self, total: u64, levels: usize) -> usize {
+        let height = |amount: u64| (amount as f64).ln_1p();
+        match self.range {
+            Some((least, greatest)) if height(least) < height(greatest) => {
+                let share = (height(total) - height(least)) / (height(greatest) - height(least));
+                ((share * levels as f64) as usize).min(levels - 1)
+            }
+            _ => levels - 1,
+        }
+    }
+
+    /// What one cell stands for.
+    pub fn caption(&self, measure: Measure) -> String {
+        match self.ranks_per_cell {
+            1 => format!("{} per pair, log scale", measure.noun()),
+            ranks => format!("{} per block of {ranks} x {ranks} ranks, log scale", measure.noun()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::samples::{cause, matrix};
+    use crate::traffic::WorldRank;
+
+    #[test]
+    fn a_block_is_unknown_if_any_part_of_it_is() {
+        let mut matrix = matrix(5, [(0, 0, Some(1)), (0, 2, Some(7)), (1, 1, Some(2)), (1, 3, None), (2, 0, Some(9))]);
+        matrix.anywhere.push((WorldRank(3), cause()));
+        let grid = Grid::new(&matrix, Measure::Bytes, 3);
+        let rows: Vec<_> = grid.rows().collect();
+        assert_eq!(rows[0], [Cell::Total(3), Cell::Unknown, Cell::Empty]);
+        assert_eq!(rows[1], [Cell::Unknown, Cell::Possible, Cell::Possible]);
+        assert_eq!(grid.range, Some((3, 3)));
+    }
+}
