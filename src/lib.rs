@@ -5,6 +5,8 @@
 
 mod diagnostic;
 mod evaluate;
+mod front;
 mod ir;
+mod mpi;
 mod report;
 mod traffic;

@@ -8,19 +8,25 @@
 //! - Each statement of the source is exactly one [`Region`] with a [`Region::statement`], nested as written.
 //! - Arenas are program-wide: an id names one thing in the whole program. A region or instruction has one parent.
 
+mod c_text;
+mod cfg;
 mod code;
 mod source;
 mod types;
 mod value;
+mod walk;
 
 use std::sync::Arc;
 
 use la_arena::{Arena, Idx};
 
+pub use c_text::*;
+pub use cfg::*;
 pub use code::*;
 pub use source::*;
 pub use types::*;
 pub use value::*;
+pub use walk::*;
 
 pub type Name = Arc<str>;
 pub type FunctionId = Idx<Function>;

@@ -55,6 +55,8 @@ pub enum Length {
 #[derive(Debug)]
 pub struct Record {
     pub tag: Option<Name>,
+    /// The first typedef name that it was given.
+    pub typedef: Option<Name>,
     pub is_union: bool,
     pub fields: Vec<Field>,
     /// `None` while incomplete.
