@@ -3,10 +3,16 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod build;
+mod cli;
 mod diagnostic;
 mod evaluate;
+mod files;
 mod front;
 mod ir;
 mod mpi;
 mod report;
+mod rewrite;
 mod traffic;
+
+pub use cli::run;

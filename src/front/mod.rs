@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::ir::{FunctionId, Program, Span, VariableId};
 
-pub use input::{CompileCommand, Input, Overlay};
+pub use input::{CompileCommand, Input, Overlay, resolve};
 
 pub fn load(_input: &Input) -> Result<Loaded> {
     Err(Diagnostic::error("the front end is not built yet"))

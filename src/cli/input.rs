@@ -1,0 +1,295 @@
+//! The options that several commands share: which program, which run of it, and which network.
+
+use std::path::{Path, PathBuf};
+
+use super::output::{self, Progress};
+use crate::build::{database, vendor};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::evaluate::{self, Assumption, Effort};
+use crate::files::real_path;
+use crate::front::{self, CompileCommand, Loaded};
+use crate::mpi::Vendor;
+use crate::traffic::{Expansion, Traffic};
+
+/// The most ranks that a run may have: more than any machine's, and their tables still fit in memory.
+const MOST_RANKS: i64 = 1 << 24;
+
+/// Which program.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Program")]
+pub struct Source {
+    /// C files, with compiler flags in any order (-I -D -U -std= -include -isystem -O -f… -m… -W… -w)
+    #[arg(value_name = "INPUT")]
+    pub files: Vec<PathBuf>,
+
+    /// Take files and flags from DIR/compile_commands.json; files that are also named pick among them
+    #[arg(short = 'p', long, value_name = "DIR")]
+    pub compile_commands: Option<PathBuf>,
+
+    /// The file whose `main` is meant, where there are several programs
+    #[arg(long, value_name = "FILE")]
+    pub main: Option<PathBuf>,
+
+    /// The MPI whose constants and handle sizes apply [default: the build's, else openmpi]
+    #[arg(long, value_name = "openmpi|mpich", value_parser = parse_vendor)]
+    pub mpi: Option<Vendor>,
+
+    #[arg(long = "cflag", hide = true, allow_hyphen_values = true)]
+    pub cflags: Vec<String>,
+}
+
+/// Which run of a program.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Run")]
+pub struct Run {
+    /// The rank count
+    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    pub ranks: Option<u32>,
+
+    /// The program's command line, quoted as for a shell
+    #[arg(long, value_name = "'ARGS'", allow_hyphen_values = true, value_parser = parse_command_line)]
+    args: Option<CommandLine>,
+
+    /// Where the program would run: its input files are read from there. Without it, files are unknown
+    #[arg(long, value_name = "DIR")]
+    run_dir: Option<PathBuf>,
+
+    /// An environment variable of the run; all others count as unset
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
+    env: Vec<(String, String)>,
+
+    /// A variable's value after that line, which the source cannot tell; trips=N for the loop there
+    #[arg(long, value_name = "FILE:LINE:NAME=N")]
+    assume: Vec<Assumption>,
+
+    /// How much computation is interpreted for the sake of a number
+    #[arg(long, value_enum, default_value = "normal")]
+    effort: Effort,
+
+    /// How collectives become pairs [default: none for `matrix`, else tree]
+    #[arg(long, value_enum)]
+    pub collectives: Option<Expansion>,
+}
+
+/// A program and a run of it, or for [`Input::traffic`] a trace or a matrix CSV.
+#[derive(clap::Args)]
+pub struct Input {
+    #[command(flatten)]
+    pub source: Source,
+
+    #[command(flatten)]
+    pub run: Run,
+
+    /// The program's command line
+    #[arg(last = true, value_name = "ARGS", conflicts_with = "args")]
+    trailing: Vec<String>,
+
+    #[command(flatten)]
+    heading: OwnOptions,
+}
+
+/// Ends the heading of the shared options, so that a command's own do not fall under it.
+#[derive(clap::Args)]
+#[command(next_help_heading = None::<&str>)]
+pub struct OwnOptions {}
+
+/// What the operands are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind<'a> {
+    Source,
+    Trace(&'a Path),
+    Matrix(&'a Path),
+}
+
+#[derive(Clone)]
+struct CommandLine(Vec<String>);
+
+fn parse_command_line(text: &str) -> std::result::Result<CommandLine, &'static str> {
+    shlex::split(text).map(CommandLine).ok_or("a quote is not closed")
+}
+
+fn parse_variable(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_string(), value.to_string())).ok_or("expected NAME=VALUE")
+}
+
+pub fn parse_vendor(text: &str) -> std::result::Result<Vendor, &'static str> {
+    match text.to_ascii_lowercase().replace([' ', '-'], "").as_str() {
+        "openmpi" | "ompi" => Ok(Vendor::OpenMpi),
+        "mpich" => Ok(Vendor::Mpich),
+        _ => Err("expected openmpi or mpich; Intel MPI, MVAPICH and Cray MPI count as mpich"),
+    }
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension)))
+}
+
+impl Source {
+    pub fn kind(&self) -> Kind<'_> {
+        match self.files.as_slice() {
+            [file] if self.compile_commands.is_some() || has_extension(file, &["c", "h", "i"]) => Kind::Source,
+            [file] if has_extension(file, &["csv", "tsv"]) => Kind::Matrix(file),
+            [file] if language_of(file).is_none() => Kind::Trace(file),
+            _ => Kind::Source,
+        }
+    }
+
+    /// What the front end is to load, without the model of the C library.
+    pub fn front_input(&self) -> Result<front::Input> {
+        let at_hand = Path::new(database::FILE_NAME);
+        let units = match &self.compile_commands {
+            Some(place) => self.units_in(place)?,
+            None if self.files.is_empty() && at_hand.exists() => self.units_in(at_hand)?,
+            None => self.named_units()?,
+        };
+        let vendor = self.mpi.or_else(|| vendor::detect(&units)).unwrap_or(Vendor::OpenMpi);
+        Ok(front::Input { main: self.main.clone(), ..front::Input::new(units, vendor) })
+    }
+
+    fn units_in(&self, place: &Path) -> Result<Vec<CompileCommand>> {
+        let database::Database { mut units, warnings } = database::read(place)?;
+        if self.files.is_empty() {
+            output::report_all(&warnings);
+        } else {
+            let wanted: Vec<PathBuf> = self.files.iter().map(|file| real_path(file)).collect();
+            units.retain(|unit| wanted.contains(&real_path(&unit.path())));
+            let is_listed = |file: &PathBuf| units.iter().any(|unit| real_path(&unit.path()) == real_path(file));
+            if let Some(file) = self.files.iter().find(|file| !is_listed(file)) {
+                return Err(Diagnostic::error(format!("the compile database does not list {}", file.display())));
+            }
+        }
+        let flags = crate::build::flags::rebase(&self.cflags, &real_path(Path::new(".")));
+        units.iter_mut().for_each(|unit| unit.flags.extend(flags.iter().cloned()));
+        Ok(units)
+    }
+
+    fn named_units(&self) -> Result<Vec<CompileCommand>> {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let mut units = Vec::new();
+        // `*.[ch]` is a natural thing to type, and the C files include the headers anyway.
+        let skips_headers = self.files.iter().any(|file| !has_extension(file, &["h"]));
+        for file in &self.files {
+            let found = std::fs::metadata(file).map_err(|error| Diagnostic::io("read", file, &error))?;
+            if found.is_dir() {
+                let note = format!("name its C files, or its compile database with `-p {}`", file.display());
+                return Err(Diagnostic::error(format!("{} is a folder", file.display())).with_note(note));
+            }
+            if let Some(language) = language_of(file) {
+                return Err(Diagnostic::error(format!("{} is {language}, and mpiweave reads only C", file.display())));
+            }
+            if !(skips_headers && has_extension(file, &["h"])) && seen.insert(real_path(file)) {
+                let (file, flags) = (file.clone(), self.cflags.clone());
+                units.push(CompileCommand { directory: PathBuf::new(), file, compiler: None, flags });
+            }
+        }
+        if units.is_empty() {
+            let note = "name C files, or a compile database with `-p DIR`, here or in mpiweave.toml";
+            return Err(Diagnostic::error("no input").with_note(note));
+        }
+        Ok(units)
+    }
+
+    /// The linked program, with the model of the C library. Its warnings have been printed.
+    pub fn program(&self) -> Result<(Loaded, Vendor)> {
+        let input = front::Input { library: Some(evaluate::LIBRARY), ..self.front_input()? };
+        Ok((load(&input)?, input.vendor))
+    }
+}
+
+/// Loads a program while showing progress, and prints its warnings.
+pub fn load(input: &front::Input) -> Result<Loaded> {
+    let progress = Progress::start("reading the source");
+    let loaded = front::load(input)?;
+    drop(progress);
+    output::report_all(&loaded.warnings);
+    Ok(loaded)
+}
+
+/// The language that a file's name gives away, if it is not C.
+fn language_of(file: &Path) -> Option<&'static str> {
+    let languages: [(&[&str], &str); 5] = [
+        (&["cc", "cpp", "cxx", "c++", "hpp"], "C++"),
+        (&["f", "for", "f77", "f90", "f95", "f03", "f08"], "Fortran"),
+        (&["cu", "hip"], "GPU C++"),
+        (&["py"], "Python"),
+        (&["o", "a", "so"], "compiled code"),
+    ];
+    languages.into_iter().find(|(extensions, _)| has_extension(file, extensions)).map(|(_, language)| language)
+}
+
+impl Run {
+    /// The run to evaluate, at `ranks` ranks.
+    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::Options> {
+        if let Some(folder) = self.run_dir.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Diagnostic::error(format!("--run-dir: {} is not a folder", folder.display())));
+        }
+        let _ = vendor;
+        Ok(evaluate::Options {
+            arguments: self.args.clone().map(|line| line.0).unwrap_or_default(),
+            run_dir: self.run_dir.clone(),
+            environment: self.env.clone(),
+            assumptions: self.assume.clone(),
+            effort: self.effort,
+            ..evaluate::Options::new(ranks)
+        })
+    }
+}
+
+impl Input {
+    pub fn kind(&self) -> Kind<'_> {
+        self.source.kind()
+    }
+
+    /// The rank count, for work that cannot do without.
+    pub fn ranks(&self) -> Result<u32> {
+        self.run.ranks.ok_or_else(|| Diagnostic::error("numbers depend on the rank count: give --ranks N"))
+    }
+
+    pub fn expansion(&self, default: Expansion) -> Expansion {
+        self.run.collectives.unwrap_or(default)
+    }
+
+    pub fn program(&self) -> Result<(Loaded, Vendor)> {
+        self.source.program()
+    }
+
+    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::Options> {
+        let mut options = self.run.options(ranks, vendor)?;
+        options.arguments.extend(self.trailing.iter().cloned());
+        Ok(options)
+    }
+
+    /// Evaluates the program at `ranks` ranks while showing progress, and prints the findings.
+    pub fn evaluate(&self, loaded: &Loaded, vendor: Vendor, ranks: u32) -> Result<Traffic> {
+        let progress = Progress::start(&format!("evaluating {ranks} ranks"));
+        let options = evaluate::Options { progress: Some(progress.share()), ..self.options(ranks, vendor)? };
+        let traffic = evaluate::run(&loaded.program, &options)?;
+        drop(progress);
+        output::report_all(&traffic.findings);
+        Ok(traffic)
+    }
+
+    /// The traffic of the source, trace or matrix, and the program if it was source. Findings have been printed.
+    pub fn traffic(&self) -> Result<(Traffic, Option<Loaded>)> {
+        let traffic: Traffic = match self.kind() {
+            Kind::Source => {
+                let ranks = self.ranks()?;
+                let (loaded, vendor) = self.program()?;
+                return Ok((self.evaluate(&loaded, vendor, ranks)?, Some(loaded)));
+            }
+            Kind::Trace(path) => read_trace(path)?,
+            Kind::Matrix(path) => read_matrix(path, self.run.ranks)?,
+        };
+        output::report_all(&traffic.findings);
+        Ok((traffic, None))
+    }
+}
+
+fn read_trace(path: &Path) -> Result<Traffic> {
+    Err(Diagnostic::error(format!("{}: traces are not built yet", path.display())))
+}
+
+fn read_matrix(path: &Path, _ranks: Option<u32>) -> Result<Traffic> {
+    Err(Diagnostic::error(format!("{}: matrices are not built yet", path.display())))
+}

@@ -1,0 +1,138 @@
+//! Arguments and printing: the only module that writes to the terminal or decides the exit status.
+//!
+//! Each command is one file, with its `Arguments` and a `run` that takes them. Results go to standard output
+//! through [`output::print`], and everything else to standard error.
+
+mod analyze;
+mod arguments;
+mod config;
+mod decompose;
+mod input;
+mod matrix;
+mod output;
+mod patterns;
+mod plan;
+mod report;
+mod rewrite;
+mod simulate;
+mod trace;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::diagnostic::{Diagnostic, Result};
+
+/// Analyses recurse as deeply as the user's program nests. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 512 << 20;
+
+/// Predicts who sends how much to whom in an MPI program in C, without running it, and rewrites the program so that
+/// circuits are set up ahead of use and messages overlap computation.
+#[derive(Parser)]
+#[command(name = "mpiweave", version, after_help = OVERVIEW, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const OVERVIEW: &str = "\
+Examples:
+  mpiweave matrix main.c halo.c -Iinclude --ranks 64 -- 1000
+  mpiweave rewrite -p build --ranks 64
+  make CC=\"mpiweave cc mpicc\"
+
+Options may also stand in mpiweave.toml or in MPIWEAVE_FLAGS.
+Exit status: 0 done; 1 --check would change a file, or verify found a mismatch; 2 error.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show each send's peers and volume as formulas in the rank and the program's variables
+    #[command(after_help = "Example:\n  mpiweave analyze main.c halo.c -Iinclude")]
+    Analyze(analyze::Arguments),
+    /// Predict the messages and bytes between each pair of ranks
+    #[command(after_help = "Example:\n  mpiweave matrix main.c --ranks 64 --format csv -- 1000")]
+    Matrix(matrix::Arguments),
+    /// Cut the program into phases, and give each its circuits, slots and routes
+    #[command(after_help = "Example:\n  mpiweave plan main.c --ranks 64 --network ocs,switches=4")]
+    Plan(plan::Arguments),
+    /// Rewrite the source for collectives, overlap and circuits, as a diff or in place
+    #[command(after_help = "Examples:\n  mpiweave rewrite main.c halo.c --ranks 64 > weave.diff\n  \
+        mpiweave rewrite -p build --passes overlap --explain\n  mpiweave rewrite -p build --interactive")]
+    Rewrite(rewrite::Arguments),
+    /// Estimate message delay under each reconfiguration policy
+    #[command(after_help = "Example:\n  mpiweave simulate main.c --ranks 64 --network ocs,setup=25ms")]
+    Simulate(simulate::Arguments),
+    /// Write one HTML file that shows the traffic, the phases and the source
+    #[command(after_help = "Example:\n  mpiweave report main.c --ranks 64 -o report.html")]
+    Report(report::Arguments),
+    /// Find repeats, late senders and hand-written collectives in a trace
+    #[command(after_help = "Example:\n  mpiweave patterns run.trace")]
+    Patterns(patterns::Arguments),
+    /// Compare the prediction with a trace of a real run
+    #[command(after_help = "Example:\n  mpiweave verify main.c --trace run.trace -- 1000")]
+    Verify(verify::Arguments),
+    /// Predict the traffic of a sequential program under a data distribution
+    #[command(after_help = "Example:\n  mpiweave decompose jacobi.c --format csv")]
+    Decompose(decompose::Arguments),
+    /// Record the MPI calls of a real run
+    #[command(after_help = "Example:\n  mpiweave trace -o run.trace -- mpirun -n 8 ./solver 1000")]
+    Trace(trace::Arguments),
+}
+
+/// How a command ended, if not with an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Done,
+    /// `--check` would change a file, or `verify` found a mismatch.
+    Differs,
+    /// That of a program which the command ran for the user.
+    Child(std::process::ExitStatus),
+}
+
+/// Runs the command that this process's arguments name, and gives its exit status.
+pub fn run() -> ExitCode {
+    let worker = std::thread::Builder::new().name("mpiweave".into()).stack_size(STACK_BYTES).spawn(dispatch);
+    let result = match worker.map(|worker| worker.join()) {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(Diagnostic::error("internal error: the message above is a bug in mpiweave")),
+        Err(error) => Err(Diagnostic::error(format!("cannot reserve a stack of {} MB: {error}", STACK_BYTES >> 20))),
+    };
+    ExitCode::from(match result {
+        Ok(Status::Done) => 0,
+        Ok(Status::Differs) => 1,
+        Ok(Status::Child(status)) => shell_status(status),
+        Err(diagnostic) => {
+            output::report(&diagnostic);
+            2
+        }
+    })
+}
+
+/// The number that a shell would put in `$?`.
+fn shell_status(status: std::process::ExitStatus) -> u8 {
+    use std::os::unix::process::ExitStatusExt;
+    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(2, |code| code as u8)
+}
+
+fn dispatch() -> Result<Status> {
+    let mut definition = Cli::command();
+    let words = arguments::expand(&mut definition, std::env::args_os().collect())?;
+    let cli = Cli::from_arg_matches(&definition.get_matches_from(words)).unwrap_or_else(|error| error.exit());
+    rayon::ThreadPoolBuilder::new()
+        .stack_size(STACK_BYTES)
+        .build_global()
+        .map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
+    match cli.command {
+        Command::Analyze(arguments) => analyze::run(arguments),
+        Command::Matrix(arguments) => matrix::run(arguments),
+        Command::Plan(arguments) => plan::run(arguments),
+        Command::Rewrite(arguments) => rewrite::run(arguments),
+        Command::Simulate(arguments) => simulate::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Patterns(arguments) => patterns::run(arguments),
+        Command::Verify(arguments) => verify::run(arguments),
+        Command::Decompose(arguments) => decompose::run(arguments),
+        Command::Trace(arguments) => trace::run(arguments),
+    }
+}

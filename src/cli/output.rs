@@ -1,0 +1,153 @@
+//! Standard output, diagnostics and progress.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use codespan_reporting::diagnostic::{self as codespan, Label};
+use codespan_reporting::files::SimpleFile;
+use codespan_reporting::term::{self, termcolor};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::diagnostic::{Diagnostic, Position, Result, Severity};
+
+/// A longer source line is generated or binary, and is not worth showing.
+const LONGEST_QUOTED_LINE: usize = 400;
+
+/// Progress appears only after this long, so quick commands leave the terminal still.
+const QUIET_START: Duration = Duration::from_millis(300);
+
+/// Writes a result to standard output, buffered. A reader that has gone, as `head` does, is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Diagnostic::error(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Writes a result to `path`, whole or not at all, or to standard output if there is none or it is `-`.
+pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    match path {
+        Some(path) if path != Path::new("-") => crate::files::write_whole(path, write),
+        _ => print(write),
+    }
+}
+
+/// Whether results may be coloured, by the conventions of `NO_COLOR` and `CLICOLOR_FORCE`.
+pub fn colour() -> bool {
+    is_coloured(&io::stdout())
+}
+
+fn is_coloured(stream: &impl IsTerminal) -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
+    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    !is_set("NO_COLOR") && (is_set("CLICOLOR_FORCE") || (stream.is_terminal() && !is_dumb))
+}
+
+/// Writes one line that is no result to standard error.
+pub fn say(line: impl std::fmt::Display) {
+    // There is nowhere left to report that standard error is closed.
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn report_all<'a>(diagnostics: impl IntoIterator<Item = &'a Diagnostic>) {
+    diagnostics.into_iter().for_each(report);
+}
+
+/// Writes a diagnostic to standard error, with its source line where that can be read.
+pub fn report(diagnostic: &Diagnostic) {
+    let severity = match diagnostic.severity {
+        Severity::Note => codespan::Severity::Note,
+        Severity::Warning => codespan::Severity::Warning,
+        Severity::Error => codespan::Severity::Error,
+    };
+    let mut shown = codespan::Diagnostic::new(severity).with_notes(diagnostic.notes.clone());
+    let file = match diagnostic.position.as_ref().and_then(quote) {
+        Some((file, range)) => {
+            shown = shown.with_message(&diagnostic.message).with_label(Label::primary((), range));
+            file
+        }
+        None => {
+            shown = shown.with_message(diagnostic);
+            SimpleFile::new(String::new(), String::new())
+        }
+    };
+    let mut buffer = if is_coloured(&io::stderr()) { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
+    match term::emit_to_write_style(&mut buffer, &term::Config::default(), &file, &shown) {
+        Ok(()) if shown.labels.is_empty() => say(String::from_utf8_lossy(buffer.as_slice()).trim_end()),
+        Ok(()) => _ = io::stderr().write_all(buffer.as_slice()),
+        Err(_) => say(diagnostic),
+    }
+}
+
+/// A file that holds only the position's line, at its own number, and the part of that line to underline.
+fn quote(position: &Position) -> Option<(SimpleFile<String, String>, std::ops::Range<usize>)> {
+    let bytes = position.file.is_file().then(|| std::fs::read(&position.file).ok())??;
+    let index = (position.line as usize).checked_sub(1)?;
+    let line = bytes.split(|&byte| byte == b'\n').nth(index)?.trim_ascii_end();
+    if line.len() > LONGEST_QUOTED_LINE || line.contains(&0) {
+        return None;
+    }
+    let printable = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(|c: char| c.is_control() && c != '\t', " ");
+    let (start, end) = match position.column {
+        Some(column) => {
+            let start = (column as usize).saturating_sub(1).min(line.len());
+            let word = line[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
+            (start, start + word)
+        }
+        None => (line.len() - line.trim_ascii_start().len(), line.len()),
+    };
+    let mut text = "\n".repeat(index) + &printable(&line[..start]);
+    let range = text.len()..text.len() + printable(&line[start..end]).len();
+    text += &printable(&line[start..]);
+    Some((SimpleFile::new(position.file.display().to_string(), text), range))
+}
+
+/// A line on a terminal that shows long work going on, and vanishes when dropped. Elsewhere it writes nothing.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn start(what: &str) -> Progress {
+        let bar = ProgressBar::new_spinner();
+        let style = ProgressStyle::with_template("{spinner} {prefix} {msg} ({elapsed})");
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        if !bar.is_hidden() {
+            let (waiting, what) = (bar.downgrade(), what.to_string());
+            std::thread::spawn(move || {
+                std::thread::sleep(QUIET_START);
+                if let Some(bar) = waiting.upgrade().filter(|bar| !bar.is_finished()) {
+                    bar.set_prefix(what);
+                    bar.enable_steady_tick(Duration::from_millis(120));
+                }
+            });
+        }
+        Progress(bar)
+    }
+
+    /// A callback for the share of a budget that is spent.
+    pub fn share(&self) -> Arc<dyn Fn(f64) + Send + Sync> {
+        let bar = self.0.clone();
+        Arc::new(move |share| {
+            if bar.elapsed() > QUIET_START && !bar.is_finished() {
+                bar.set_message(format!("{:.0}% of the budget", 100.0 * share));
+            }
+        })
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

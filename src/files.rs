@@ -1,0 +1,47 @@
+//! Paths, and writing a file so that no reader ever sees a part of it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::diagnostic::{Diagnostic, Result};
+
+/// The folder that holds `path`, in a form that can be opened.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The one absolute name of a file, without links. The file itself need not exist.
+pub fn real_path(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| match path.file_name() {
+        Some(name) => real_path(folder_of(path)).join(name),
+        None => path.to_path_buf(),
+    })
+}
+
+/// The way from the folder `base` to `path`, both absolute and without links.
+pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
+    let shared = path.components().zip(base.components()).take_while(|(one, other)| one == other).count();
+    base.components().skip(shared).map(|_| Component::ParentDir).chain(path.components().skip(shared)).collect()
+}
+
+/// Replaces the file by renaming a finished one over it. A link is followed, and a device or pipe is written as it is.
+pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let fill = |file: &File| {
+        let mut out = io::BufWriter::with_capacity(1 << 16, file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let attempt = || match fs::metadata(path) {
+        Ok(existing) if !existing.is_file() => fill(&File::create(path)?),
+        existing => {
+            let target = real_path(path);
+            let mode = existing.map_or(fs::Permissions::from_mode(0o666), |existing| existing.permissions());
+            let draft =
+                tempfile::Builder::new().prefix(".mpiweave").permissions(mode).tempfile_in(folder_of(&target))?;
+            fill(draft.as_file())?;
+            draft.persist(target).map(drop).map_err(|error| error.error)
+        }
+    };
+    attempt().map_err(|error| Diagnostic::io("write", path, &error))
+}

@@ -1,0 +1,70 @@
+//! What a pass is given.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashSet;
+
+use crate::evaluate;
+use crate::front::Loaded;
+use crate::ir::{FunctionId, Program, Span};
+use crate::traffic::Expansion;
+
+/// What the user asked of the passes.
+#[derive(Clone)]
+pub struct Options {
+    /// The rank count of the planned run, if one was given.
+    pub ranks: Option<u32>,
+    /// The planned run. Its rank count means nothing unless `ranks` is set.
+    pub run: evaluate::Options,
+    pub expansion: Expansion,
+}
+
+/// The program as the earlier passes and rounds left it. It includes the model of the C library, as system code.
+pub struct Context<'a> {
+    pub loaded: &'a Loaded,
+    pub program: &'a Program,
+    pub options: &'a Options,
+    is_selected: &'a dyn Fn(Span) -> bool,
+    given_names: RefCell<FxHashSet<(Option<FunctionId>, String)>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(loaded: &'a Loaded, options: &'a Options, is_selected: &'a dyn Fn(Span) -> bool) -> Context<'a> {
+        Context { loaded, program: &loaded.program, options, is_selected, given_names: RefCell::default() }
+    }
+
+    /// Whether the user lets this call be changed. The frame drops and explains any transformation with a site that
+    /// is not, so a pass need ask only to keep the other calls of a group.
+    pub fn is_selected(&self, site: Span) -> bool {
+        (self.is_selected)(site)
+    }
+
+    /// `stem`, or `stem_2` and so on: a name for a new local near `span` that nothing else has or is given.
+    pub fn fresh_name(&self, stem: &str, span: Span) -> String {
+        self.fresh(stem, span, enclosing_function(self.program, span))
+    }
+
+    /// The same for a name outside functions.
+    pub fn fresh_global_name(&self, stem: &str, span: Span) -> String {
+        self.fresh(stem, span, None)
+    }
+
+    fn fresh(&self, stem: &str, span: Span, scope: Option<FunctionId>) -> String {
+        let mut given = self.given_names.borrow_mut();
+        let clashes = |name: &str| {
+            given.iter().any(|(other, taken)| taken == name && (*other == scope || other.is_none() || scope.is_none()))
+        };
+        let (mut name, mut number) = (stem.to_string(), 1);
+        while clashes(&name) || !self.loaded.is_fresh(&name, span) {
+            number += 1;
+            name = format!("{stem}_{number}");
+        }
+        given.insert((scope, name.clone()));
+        name
+    }
+}
+
+pub fn enclosing_function(program: &Program, span: Span) -> Option<FunctionId> {
+    let holds = |body: Span| body.unit == span.unit && body.first <= span.first && span.first <= body.last;
+    program.definitions().find(|(_, definition)| holds(program[definition.root].span)).map(|(function, _)| function)
+}

@@ -1,0 +1,29 @@
+//! Source-to-source passes, and what turns their edits into diffs and files.
+//!
+//! A pass is a function from a [`Context`] to an [`Outcome`]. It touches no file: it returns [`Transformation`]s,
+//! each taken or dropped as a whole, and a [`Refusal`] for what it leaves alone.
+//!
+//! Invariants:
+//! - Edits are byte ranges of the text that the context's program was loaded from.
+//! - Of two transformations that touch the same bytes, the later one waits for the next round, where the pass sees
+//!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
+
+mod context;
+mod layout;
+mod outcome;
+
+pub use context::{Context, Options};
+pub use layout::*;
+pub use outcome::*;
+
+/// The passes, in the order in which they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pass {
+    /// Hand-written broadcasts, scatters, gathers and exact reductions become the MPI collective
+    Collectives,
+    /// Blocking calls become nonblocking ones around independent work, with stencil loops split
+    Overlap,
+    /// Each phase announces its circuits with reconfigNetwork
+    Reconfig,
+}

@@ -1,0 +1,89 @@
+//! What a pass returns: edits as data, and the reasons for what it left alone.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::diagnostic::Diagnostic;
+use crate::front::{Location, SourceFile};
+use crate::ir::Span;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edit {
+    pub file: Arc<Path>,
+    pub bytes: Range<usize>,
+    /// A bare `\n` in it becomes the file's own line ending.
+    pub text: Vec<u8>,
+}
+
+impl Edit {
+    pub fn replace(file: &SourceFile, bytes: Range<usize>, text: impl Into<Vec<u8>>) -> Edit {
+        Edit { file: file.path.clone(), bytes, text: text.into() }
+    }
+
+    /// Insertions at one offset keep the order in which they are listed.
+    pub fn insert(file: &SourceFile, offset: usize, text: impl Into<Vec<u8>>) -> Edit {
+        Edit::replace(file, offset..offset, text)
+    }
+
+    pub fn over(location: &Location, text: impl Into<Vec<u8>>) -> Edit {
+        Edit::replace(&location.file, location.bytes.clone(), text)
+    }
+}
+
+/// A file that a transformation needs beside the sources. Several may name the same one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddedFile {
+    pub path: PathBuf,
+    pub text: Arc<[u8]>,
+}
+
+/// Edits that are right only together, and right whichever other transformations are dropped.
+#[derive(Clone, Debug, Default)]
+pub struct Transformation {
+    /// What is done, as in "post the receive into `halo` before the loop that fills `grid`".
+    pub title: String,
+    /// The calls that it concerns, or else the statement before which it inserts. The first is its position.
+    pub sites: Vec<Span>,
+    /// They must not overlap each other.
+    pub edits: Vec<Edit>,
+    /// Insertions that several transformations may need, such as an `#include`. Each is made once.
+    pub shared_edits: Vec<Edit>,
+    pub added_files: Vec<AddedFile>,
+}
+
+impl Transformation {
+    pub fn new(title: impl Into<String>, sites: Vec<Span>, edits: Vec<Edit>) -> Transformation {
+        Transformation { title: title.into(), sites, edits, ..Transformation::default() }
+    }
+}
+
+/// Why a call, or the start of a phase, stays as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub site: Span,
+    /// A short fixed name in lower case with hyphens, such as `buffer-in-use`. Review tools group findings by it.
+    pub rule: &'static str,
+    /// The rule as it applies here, as in "`halo` is read before any other work".
+    pub reason: String,
+    /// The statement that stands in the way.
+    pub blocker: Option<Span>,
+}
+
+impl Refusal {
+    pub fn new(site: Span, rule: &'static str, reason: impl Into<String>) -> Refusal {
+        Refusal { site, rule, reason: reason.into(), blocker: None }
+    }
+
+    pub fn blocked_by(self, statement: Span) -> Refusal {
+        Refusal { blocker: Some(statement), ..self }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub transformations: Vec<Transformation>,
+    pub refusals: Vec<Refusal>,
+    /// Printed whether or not the user asks for explanations.
+    pub findings: Vec<Diagnostic>,
+}
