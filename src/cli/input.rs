@@ -224,13 +224,13 @@ impl Run {
         if let Some(folder) = self.run_dir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(Diagnostic::error(format!("--run-dir: {} is not a folder", folder.display())));
         }
-        let _ = vendor;
         Ok(evaluate::Options {
             arguments: self.args.clone().map(|line| line.0).unwrap_or_default(),
             run_dir: self.run_dir.clone(),
             environment: self.env.clone(),
             assumptions: self.assume.clone(),
             effort: self.effort,
+            vendor,
             ..evaluate::Options::new(ranks)
         })
     }

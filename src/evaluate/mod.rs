@@ -6,10 +6,17 @@ mod value;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub const LIBRARY: &str = "";
+
+pub fn run(_: &crate::ir::Program, _: &Options) -> crate::diagnostic::Result<crate::traffic::Traffic> {
+    Err(crate::diagnostic::Diagnostic::error("the evaluator is not built yet"))
+}
+
 /// The run to predict.
 #[derive(Clone)]
 pub struct Options {
     pub ranks: u32,
+    pub vendor: crate::mpi::Vendor,
     /// The command line, without the program's name.
     pub arguments: Vec<String>,
     pub run_dir: Option<PathBuf>,
@@ -24,6 +31,7 @@ impl Options {
     pub fn new(ranks: u32) -> Options {
         Options {
             ranks,
+            vendor: crate::mpi::Vendor::OpenMpi,
             arguments: Vec::new(),
             run_dir: None,
             environment: Vec::new(),

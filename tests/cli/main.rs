@@ -1,0 +1,6 @@
+//! Tests of the built command, one module an area. They are one binary because each binary costs a link.
+
+#![allow(dead_code)]
+
+mod commands;
+mod support;
