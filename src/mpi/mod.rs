@@ -1,7 +1,29 @@
-//! What MPI means.
+//! What MPI and the C library mean, as tables: every call with the roles and effects of its arguments, the constants
+//! of each vendor, datatypes, and the model `mpi.h` that is generated from them.
+//!
+//! Nothing here knows the IR. The tables are text files beside the code, and are parsed at first use.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vendor {
-    OpenMpi,
-    Mpich,
+mod call;
+mod constants;
+mod construct;
+mod datatype;
+mod dims;
+mod handles;
+mod header;
+mod kind;
+mod libc;
+
+pub use call::{Access, Call, Length, Parameter, Role, lookup};
+pub use constants::{Constants, StatusLayout, Vendor};
+pub use construct::Operands;
+pub use datatype::{Datatype, Element, ElementKind, Run};
+pub use dims::dims_create;
+pub use handles::{Handles, Op, handle, handle_name, handles, predefined_datatype, predefined_op};
+pub use header::header;
+pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode};
+pub use libc::{LibcArgument, LibcEffects, LibcResult, Reach, libc_effects, libc_name, stores_count};
+
+/// The lines of a table that are neither blank nor comments.
+fn rows(table: &'static str) -> impl Iterator<Item = &'static str> {
+    table.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }

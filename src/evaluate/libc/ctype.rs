@@ -1,0 +1,98 @@
+//! Character classes in the C locale, as glibc's functions give them and as the tables that its macros index.
+
+use super::host::{Address, Datum, Host, Step};
+
+const UPPER: u16 = 0x100;
+const LOWER: u16 = 0x200;
+const ALPHA: u16 = 0x400;
+const DIGIT: u16 = 0x800;
+const HEX_DIGIT: u16 = 0x1000;
+const SPACE: u16 = 0x2000;
+const PRINT: u16 = 0x4000;
+const GRAPH: u16 = 0x8000;
+const BLANK: u16 = 0x1;
+const CONTROL: u16 = 0x2;
+const PUNCTUATION: u16 = 0x4;
+const ALPHANUMERIC: u16 = 0x8;
+
+/// The tables start here, so that a signed `char` can index them.
+const FIRST_INDEX: i64 = -128;
+
+pub fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+fn classes(character: i64) -> u16 {
+    let Ok(byte) = u8::try_from(character) else { return 0 };
+    let memberships = [
+        (UPPER, byte.is_ascii_uppercase()),
+        (LOWER, byte.is_ascii_lowercase()),
+        (ALPHA, byte.is_ascii_alphabetic()),
+        (DIGIT, byte.is_ascii_digit()),
+        (HEX_DIGIT, byte.is_ascii_hexdigit()),
+        (SPACE, is_space(byte)),
+        (PRINT, byte.is_ascii_graphic() || byte == b' '),
+        (GRAPH, byte.is_ascii_graphic()),
+        (BLANK, matches!(byte, b' ' | b'\t')),
+        (CONTROL, byte.is_ascii_control()),
+        (PUNCTUATION, byte.is_ascii_punctuation()),
+        (ALPHANUMERIC, byte.is_ascii_alphanumeric()),
+    ];
+    memberships.iter().filter(|(_, is_member)| *is_member).map(|(class, _)| class).sum()
+}
+
+fn change_case(character: i64, change: fn(&u8) -> u8) -> i64 {
+    match character {
+        FIRST_INDEX..-1 | 0..=255 => change(&(character as u8)).into(),
+        _ => character,
+    }
+}
+
+fn test<const CLASS: u16>(character: i64) -> Option<i64> {
+    Some((classes(character) & CLASS).into())
+}
+
+pub fn function(name: &str) -> Option<fn(i64) -> Option<i64>> {
+    Some(match name {
+        "isupper" => test::<UPPER>,
+        "islower" => test::<LOWER>,
+        "isalpha" => test::<ALPHA>,
+        // Compilers expand this one in line, to 0 or 1.
+        "isdigit" => |character| Some((classes(character) & DIGIT != 0).into()),
+        "isxdigit" => test::<HEX_DIGIT>,
+        "isspace" => test::<SPACE>,
+        "isprint" => test::<PRINT>,
+        "isgraph" => test::<GRAPH>,
+        "isblank" => test::<BLANK>,
+        "iscntrl" => test::<CONTROL>,
+        "ispunct" => test::<PUNCTUATION>,
+        "isalnum" => test::<ALPHANUMERIC>,
+        "isascii" => |character| Some((character & !0x7f == 0).into()),
+        "toascii" => |character| Some(character & 0x7f),
+        "tolower" => |character| Some(change_case(character, u8::to_ascii_lowercase)),
+        "toupper" => |character| Some(change_case(character, u8::to_ascii_uppercase)),
+        _ => return None,
+    })
+}
+
+/// Returns the address of a pointer to the entry for character 0.
+fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, entry: fn(i64) -> i64) -> Step<()> {
+    let content = || (FIRST_INDEX..256).flat_map(|index| entry(index).to_le_bytes().into_iter().take(bytes)).collect();
+    let table: Address = host.state(names[0], &content);
+    let pointer = host.state(names[1], &|| vec![0; 8]);
+    host.write_pointer(pointer, table.offset(-FIRST_INDEX * bytes as i64));
+    host.set_result(Datum::Pointer(pointer));
+    Ok(())
+}
+
+pub fn class_table(host: &mut dyn Host) -> Step<()> {
+    locate_table(host, ["character classes", "__ctype_b"], 2, |character| classes(character).into())
+}
+
+pub fn lower_case_table(host: &mut dyn Host) -> Step<()> {
+    locate_table(host, ["lower case", "__ctype_tolower"], 4, |it| change_case(it, u8::to_ascii_lowercase))
+}
+
+pub fn upper_case_table(host: &mut dyn Host) -> Step<()> {
+    locate_table(host, ["upper case", "__ctype_toupper"], 4, |it| change_case(it, u8::to_ascii_uppercase))
+}

@@ -1,0 +1,203 @@
+//! The table of MPI calls, read from `calls.txt`.
+
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::{Kind, Vendor};
+
+#[derive(Debug)]
+pub struct Call {
+    /// With `MPI_`, and without the `_c` of a large-count form.
+    pub name: String,
+    pub kind: Kind,
+    pub(super) result: &'static str,
+    pub parameters: Vec<Parameter>,
+    pub(super) variadic: bool,
+}
+
+#[derive(Debug)]
+pub struct Parameter {
+    /// As in the standard.
+    pub name: &'static str,
+    pub access: Access,
+    /// How many items a pointer reaches.
+    pub length: Length,
+    pub(super) is_const: bool,
+    pub(super) is_pointer: bool,
+    /// The type, or for a pointer the type that it points to.
+    pub(super) item: &'static str,
+}
+
+/// What a call does with the memory that an argument points to. With a request, that lasts until it completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Not a pointer, or only the address matters.
+    Value,
+    Read,
+    /// It may be written in part, or not at all.
+    Write,
+    ReadWrite,
+    /// The library stores the address, and later calls may read or write there, or hand the address out.
+    Kept,
+    /// A function that later calls may run.
+    Callback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    Fixed(u64),
+    /// At most the value of this constant.
+    Constant(&'static str),
+    /// At most the value of the argument at this position.
+    Argument(usize),
+    /// A message buffer, a string, or a list with one entry a member.
+    Unstated,
+}
+
+/// What an argument is for. A buffer that is both sent and received has both roles, and so have its count and type.
+/// In the `v` and `w` forms a count or a type is an array. For one-sided calls, "send" is the origin's side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    SendBuffer,
+    SendCount,
+    SendDisplacements,
+    SendType,
+    Destination,
+    SendTag,
+    ReceiveBuffer,
+    ReceiveCount,
+    ReceiveDisplacements,
+    ReceiveType,
+    Source,
+    ReceiveTag,
+    /// The communicator that the call works on, by value.
+    Communicator,
+    Root,
+    Op,
+    /// One request or an array.
+    Request,
+    /// One status or an array.
+    Status,
+}
+
+impl Call {
+    /// The position of the parameter that the standard calls `name`.
+    pub fn named(&self, name: &str) -> Option<usize> {
+        self.parameters.iter().position(|parameter| parameter.name == name)
+    }
+
+    pub fn position(&self, role: Role) -> Option<usize> {
+        use Role::*;
+        let first = |names: &[&str]| names.iter().find_map(|name| self.named(name));
+        let buffer = |names: &[&str], excluded: Access| {
+            let positions = names.iter().filter_map(|name| self.named(name));
+            positions.into_iter().find(|&position| self.parameters[position].access != excluded)
+        };
+        let beside = |anchor: Role, names: &[&str]| self.position(anchor).and_then(|_| first(names));
+        match role {
+            SendBuffer if self.kind.is_local() => None,
+            ReceiveBuffer if self.kind.is_local() => None,
+            SendBuffer => buffer(&["sendbuf", "buf", "buffer", "origin_addr"], Access::Write),
+            ReceiveBuffer => buffer(&["recvbuf", "buf", "buffer", "result_addr", "origin_addr"], Access::Read),
+            SendCount => beside(SendBuffer, &["sendcount", "sendcounts", "count", "origin_count"]),
+            ReceiveCount => beside(ReceiveBuffer, &["recvcount", "recvcounts", "count", "result_count", "origin_count"]),
+            SendType => beside(SendBuffer, &["sendtype", "sendtypes", "datatype", "origin_datatype"]),
+            ReceiveType => {
+                beside(ReceiveBuffer, &["recvtype", "recvtypes", "datatype", "result_datatype", "origin_datatype"])
+            }
+            SendDisplacements => self.named("sendcounts").and(first(&["sdispls", "displs"])),
+            ReceiveDisplacements => self.named("recvcounts").and(first(&["rdispls", "displs"])),
+            Destination => first(&["dest", "target_rank"]),
+            Source => first(&["source"]),
+            SendTag => beside(Destination, &["sendtag", "tag"]),
+            ReceiveTag => beside(Source, &["recvtag", "tag"]),
+            Communicator => self.parameters.iter().position(|it| it.item == "MPI_Comm" && !it.is_pointer),
+            Root => first(&["root"]),
+            Op => self.parameters.iter().position(|it| it.item == "MPI_Op" && !it.is_pointer),
+            Request => first(&["request", "array_of_requests"]),
+            Status => self.parameters.iter().position(|it| it.item == "MPI_Status"),
+        }
+    }
+}
+
+impl Parameter {
+    /// The size of the argument, or for a pointer of one item that it points to. A `void` item is a byte.
+    pub fn item_bytes(&self, vendor: Vendor) -> u64 {
+        match self.item {
+            "void" | "char" => 1,
+            "MPI_Aint" | "MPI_Count" | "MPI_Offset" | "MPI_File" => 8,
+            "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => 4,
+            "MPIWEAVE_Range" => 12,
+            "MPI_Status" | "MPI_F08_status" => vendor.status().bytes,
+            item if item.ends_with('*') || item.starts_with("MPI_T_") => 8,
+            _ => vendor.handle_bytes(),
+        }
+    }
+
+    fn parse(text: &'static str, names: &[&str], large: bool) -> Option<Parameter> {
+        let words: Vec<&'static str> = text.split(' ').collect();
+        let (modifiers, &[ty, name]) = words.split_last_chunk()?;
+        let (item, length) = match ty.split_once('[') {
+            Some((item, length)) => (item, Some(Length::parse(length.strip_suffix(']')?, names))),
+            None => match ty.strip_suffix('*') {
+                Some(item @ ("void" | "char" | "char*")) => (item, Some(Length::Unstated)),
+                Some(item) => (item, Some(Length::Fixed(1))),
+                None => (ty, None),
+            },
+        };
+        let item = item.split_once('|').map_or(item, |(small, wide)| if large { wide } else { small });
+        let is_const = modifiers.contains(&"const");
+        let access = match modifiers.first() {
+            _ if length.is_none() => Access::Value,
+            _ if item.contains("_function") => Access::Callback,
+            Some(&"value") => Access::Value,
+            Some(&"kept") => Access::Kept,
+            Some(&"inout") => Access::ReadWrite,
+            Some(&"in" | &"const") => Access::Read,
+            Some(_) => return None,
+            None => Access::Write,
+        };
+        let is_pointer = length.is_some();
+        Some(Parameter { name, access, length: length.unwrap_or(Length::Fixed(0)), is_const, is_pointer, item })
+    }
+}
+
+impl Length {
+    fn parse(text: &'static str, names: &[&str]) -> Length {
+        match (text.parse(), names.iter().position(|name| *name == text)) {
+            (Ok(count), _) => Length::Fixed(count),
+            (_, Some(position)) => Length::Argument(position),
+            _ if text.is_empty() => Length::Unstated,
+            _ => Length::Constant(text),
+        }
+    }
+}
+
+/// A row's call, under its name without `MPI_`.
+fn parse(row: &'static str, large: bool) -> Option<(String, Call)> {
+    let (head, list) = row.strip_suffix(')')?.split_once('(')?;
+    let [kind, result, name] = head.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let texts: Vec<&'static str> = list.split(", ").filter(|text| !matches!(*text, "" | "...")).collect();
+    let names: Vec<&str> = texts.iter().filter_map(|text| text.rsplit(' ').next()).collect();
+    let call = Call {
+        name: format!("MPI_{}", name.strip_suffix("_c").unwrap_or(name)),
+        kind: Kind::parse(kind)?,
+        result,
+        parameters: texts.iter().map(|text| Parameter::parse(text, &names, large)).collect::<Option<_>>()?,
+        variadic: list.ends_with("..."),
+    };
+    Some((format!("{name}{}", if large { "_c" } else { "" }), call))
+}
+
+pub(super) static CALLS: LazyLock<IndexMap<String, Call, FxBuildHasher>> = LazyLock::new(|| {
+    let forms = |row: &'static str| [(row, false), (row, true)].into_iter().take(1 + usize::from(row.contains('|')));
+    let forms = super::rows(include_str!("calls.txt")).flat_map(forms);
+    forms.map(|(row, large)| parse(row, large).unwrap_or_else(|| panic!("bad row in calls.txt: {row}"))).collect()
+});
+
+/// The call of that name, which may start with `PMPI_` or end in `_c`.
+pub fn lookup(name: &str) -> Option<&'static Call> {
+    CALLS.get(name.strip_prefix('P').unwrap_or(name).strip_prefix("MPI_")?)
+}

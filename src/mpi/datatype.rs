@@ -1,0 +1,220 @@
+//! Datatypes as trees of repeated blocks, so that a huge count costs nothing until its runs are asked for.
+
+use std::sync::Arc;
+
+use super::Vendor;
+
+/// Deeper types are not built, which bounds the recursion over them.
+const MAX_DEPTH: u32 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ElementKind {
+    Signed,
+    Unsigned,
+    Float,
+    Complex,
+    Logical,
+    /// `MPI_BYTE` and `MPI_PACKED`.
+    Byte,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Element {
+    pub kind: ElementKind,
+    pub bytes: u8,
+}
+
+/// `count` adjacent elements, `offset` bytes from the address of the buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub offset: i64,
+    pub element: Element,
+    pub count: u64,
+}
+
+impl Run {
+    pub fn bytes(&self) -> u64 {
+        self.count * u64::from(self.element.bytes)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Datatype {
+    /// The bytes of data, without gaps.
+    pub size: u64,
+    pub lower: i64,
+    pub upper: i64,
+    /// The bounds of the data itself.
+    pub true_lower: i64,
+    pub true_upper: i64,
+    /// Set if the data is one run.
+    pub dense: Option<Run>,
+    /// Whether each bound was set by a marker or by resizing. Such a bound outranks those of plain data.
+    lower_is_explicit: bool,
+    upper_is_explicit: bool,
+    align: u64,
+    depth: u32,
+    blocks: Vec<Block>,
+}
+
+/// `count` copies of `ty`, `stride` bytes apart.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Block {
+    pub offset: i64,
+    pub count: u64,
+    pub stride: i64,
+    pub ty: Arc<Datatype>,
+}
+
+impl Block {
+    pub fn adjacent(offset: i64, count: u64, ty: &Arc<Datatype>) -> Block {
+        Block { offset, count, stride: ty.extent(), ty: ty.clone() }
+    }
+
+    /// The interval that the copies cover, if one copy covers `lower..upper`.
+    fn cover(&self, lower: i64, upper: i64) -> Option<(i64, i64)> {
+        let last = i64::try_from(self.count - 1).ok()?.checked_mul(self.stride)?;
+        let shifted = |bound: i64, by: i64| bound.checked_add(by)?.checked_add(self.offset);
+        Some((shifted(lower, last.min(0))?, shifted(upper, last.max(0))?))
+    }
+
+    fn dense(&self) -> Option<Run> {
+        let run = self.ty.dense.filter(|_| self.count == 1 || self.stride == self.ty.size as i64)?;
+        Some(Run { offset: run.offset.checked_add(self.offset)?, count: run.count.checked_mul(self.count)?, ..run })
+    }
+
+    /// Spends one of `budget` for each run visited, so that runs which merge still count.
+    fn collect(&self, base: i64, runs: &mut Vec<Run>, budget: &mut usize) -> Option<()> {
+        if self.count == 0 || self.ty.size == 0 {
+            return Some(());
+        }
+        if let Some(run) = self.dense() {
+            *budget = budget.checked_sub(1)?;
+            let run = Run { offset: run.offset.checked_add(base)?, ..run };
+            match runs.last().and_then(|last| join(*last, run)) {
+                Some(joined) => *runs.last_mut()? = joined,
+                None => runs.push(run),
+            }
+            return Some(());
+        }
+        if self.count > *budget as u64 {
+            return None;
+        }
+        for copy in 0..self.count as i64 {
+            let offset = copy.checked_mul(self.stride)?.checked_add(self.offset)?;
+            match self.ty.dense {
+                Some(_) => Block::adjacent(offset, 1, &self.ty).collect(base, runs, budget)?,
+                None => {
+                    let base = base.checked_add(offset)?;
+                    self.ty.blocks.iter().try_for_each(|block| block.collect(base, runs, budget))?;
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+fn join(first: Run, second: Run) -> Option<Run> {
+    let end = first.offset.checked_add_unsigned(first.bytes())?;
+    (first.element == second.element && end == second.offset)
+        .then(|| Run { count: first.count + second.count, ..first })
+}
+
+impl Datatype {
+    pub fn extent(&self) -> i64 {
+        self.upper - self.lower
+    }
+
+    /// The data of `count` items in the order in which it is sent, or `None` if that takes more than `limit` runs.
+    pub fn runs(self: &Arc<Self>, count: u64, limit: usize) -> Option<Vec<Run>> {
+        let mut runs = Vec::new();
+        Block::adjacent(0, count, self).collect(0, &mut runs, &mut { limit })?;
+        Some(runs)
+    }
+
+    /// The first and the end offset of the bytes that `count` items may touch. `None` if they overflow.
+    pub fn span(self: &Arc<Self>, count: u64) -> Option<(i64, i64)> {
+        if count == 0 || self.size == 0 {
+            return Some((0, 0));
+        }
+        Block::adjacent(0, count, self).cover(self.true_lower, self.true_upper)
+    }
+
+    pub(super) fn basic(element: Element) -> Datatype {
+        let size = u64::from(element.bytes);
+        Datatype {
+            size,
+            upper: size as i64,
+            true_upper: size as i64,
+            dense: Some(Run { offset: 0, element, count: 1 }),
+            align: if element.kind == ElementKind::Complex { size / 2 } else { size },
+            ..Datatype::default()
+        }
+    }
+
+    /// A value and an index, as `MPI_MAXLOC` takes them.
+    pub(super) fn pair(value: Element, index: Element) -> Option<Datatype> {
+        let part = |offset: u8, element| Block::adjacent(offset.into(), 1, &Arc::new(Datatype::basic(element)));
+        Datatype::of_blocks(vec![part(0, value), part(value.bytes.max(index.bytes), index)])?.padded()
+    }
+
+    pub(super) fn lower_marker() -> Datatype {
+        Datatype { lower_is_explicit: true, ..Datatype::default() }
+    }
+
+    pub(super) fn upper_marker() -> Datatype {
+        Datatype { upper_is_explicit: true, ..Datatype::default() }
+    }
+
+    pub(super) fn resized(self, lower: i64, extent: i64) -> Option<Datatype> {
+        let upper = lower.checked_add(extent)?;
+        Some(Datatype { lower, upper, lower_is_explicit: true, upper_is_explicit: true, ..self })
+    }
+
+    /// Rounds the extent up to the strictest alignment, as a C struct is.
+    pub(super) fn padded(mut self) -> Option<Datatype> {
+        if !self.upper_is_explicit && self.align > 1 {
+            self.upper = self.upper.checked_add((-self.extent()).rem_euclid(self.align as i64))?;
+        }
+        Some(self)
+    }
+
+    /// Open MPI pads what any constructor makes, and MPICH only structs.
+    pub(super) fn padded_as(self, vendor: Vendor) -> Option<Datatype> {
+        if vendor == Vendor::OpenMpi { self.padded() } else { Some(self) }
+    }
+
+    /// `None` if a size or bound overflows, or the type is nested too deeply.
+    pub(super) fn of_blocks(mut blocks: Vec<Block>) -> Option<Datatype> {
+        blocks.retain(|block| block.count > 0);
+        let mut made = Datatype::default();
+        // As pairs, an explicit bound is ordered before any other.
+        let (mut lowest, mut highest) = (None, None);
+        for block in &blocks {
+            let ty = &block.ty;
+            let (lower, upper) = block.cover(ty.lower, ty.upper)?;
+            let (lower, upper) = ((!ty.lower_is_explicit, lower), (ty.upper_is_explicit, upper));
+            lowest = Some(lowest.map_or(lower, |so_far| lower.min(so_far)));
+            highest = Some(highest.map_or(upper, |so_far| upper.max(so_far)));
+            made.align = made.align.max(ty.align);
+            made.depth = made.depth.max(ty.depth + 1);
+            if ty.size == 0 {
+                continue;
+            }
+            let (lower, upper) = block.cover(ty.true_lower, ty.true_upper)?;
+            if made.size == 0 {
+                (made.true_lower, made.true_upper, made.dense) = (lower, upper, block.dense());
+            } else {
+                (made.true_lower, made.true_upper) = (made.true_lower.min(lower), made.true_upper.max(upper));
+                made.dense = made.dense.and_then(|run| join(run, block.dense()?));
+            }
+            made.size = made.size.checked_add(ty.size.checked_mul(block.count)?)?;
+        }
+        if let (Some((is_implicit, lower)), Some((is_explicit, upper))) = (lowest, highest) {
+            upper.checked_sub(lower)?.checked_neg()?;
+            (made.lower, made.lower_is_explicit) = (lower, !is_implicit);
+            (made.upper, made.upper_is_explicit) = (upper, is_explicit);
+        }
+        (made.depth <= MAX_DEPTH && i64::try_from(made.size).is_ok()).then_some(Datatype { blocks, ..made })
+    }
+}

@@ -1,0 +1,184 @@
+//! The table of what C library functions read, write and change, from `libc.txt`.
+//!
+//! A function that is not listed, such as `getopt` or `atexit`, must be taken to do whatever its arguments allow.
+
+use std::sync::{Arc, LazyLock};
+
+use rustc_hash::FxHashMap;
+
+#[derive(Debug, Default)]
+pub struct LibcEffects {
+    arguments: Vec<LibcArgument>,
+    /// Whether the last of `arguments` stands for all further ones.
+    variadic: bool,
+    pub result: LibcResult,
+    /// It writes a stream or changes the file system.
+    pub output: bool,
+    /// It reads a stream or the file system.
+    pub input: bool,
+    /// The outcome depends on the machine or the moment.
+    pub outside: bool,
+    pub sets_errno: bool,
+    /// It copies bytes, and so pointers, from the argument that it reads or frees to what it writes or returns.
+    pub copies: bool,
+    /// `setjmp` and `longjmp`.
+    pub jumps: bool,
+    /// The position of a `printf` format. See [`stores_count`].
+    pub format: Option<usize>,
+    /// The hidden state that it reads and changes, such as `rand`.
+    pub state: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LibcArgument {
+    Value,
+    Read(Reach),
+    /// It may be written in part, or not at all.
+    Write(Reach),
+    ReadWrite(Reach),
+    /// A `FILE`, whose position changes.
+    Stream,
+    Freed,
+    /// Called before the function returns, with pointers into the other arguments.
+    Callback,
+    /// This call and later ones may read and write all that it reaches, and return pointers into that.
+    Kept,
+    /// A pointer into argument 0 is stored through it.
+    EndPointer,
+    /// A pointer to new memory is stored through it.
+    NewPointer,
+    /// A `va_list`, whose pointers are read through, or written through.
+    List { writes: bool },
+}
+
+/// At most how many bytes are touched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Any part of the object from the pointer on.
+    Unstated,
+    Bytes(u64),
+    /// The value of the argument at this position.
+    Argument(usize),
+    /// The product of two arguments.
+    Product(usize, usize),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LibcResult {
+    /// A number, or nothing.
+    #[default]
+    Value,
+    /// It does not return.
+    Never,
+    New,
+    /// A pointer to the library's memory, or to memory that it kept.
+    Static,
+    /// A pointer into the argument at this position, or null.
+    Into(usize),
+}
+
+impl LibcEffects {
+    pub fn argument(&self, position: usize) -> LibcArgument {
+        let further = self.arguments.last().filter(|_| self.variadic);
+        self.arguments.get(position).or(further).copied().unwrap_or(LibcArgument::Value)
+    }
+
+    /// Whether, `errno` aside, it only computes a result from its arguments and from what they point to.
+    pub fn is_pure(&self) -> bool {
+        let only_reads = self.arguments.iter().all(|it| matches!(it, LibcArgument::Value | LibcArgument::Read(_)));
+        let has_effect = self.output || self.input || self.outside || self.jumps || self.state.is_some();
+        only_reads && !has_effect && !matches!(self.result, LibcResult::Never | LibcResult::New)
+    }
+
+    fn parse(arguments: &str, result: &str, effects: &'static str) -> Option<LibcEffects> {
+        let mut parsed = LibcEffects {
+            arguments: arguments.split_whitespace().map(argument).collect::<Option<_>>()?,
+            variadic: arguments.contains("..."),
+            result: match result.trim() {
+                "value" => LibcResult::Value,
+                "never" => LibcResult::Never,
+                "new" => LibcResult::New,
+                "static" => LibcResult::Static,
+                other => LibcResult::Into(other.strip_prefix("in")?.parse().ok()?),
+            },
+            ..LibcEffects::default()
+        };
+        for effect in effects.split_whitespace() {
+            match effect.split_once('=').unwrap_or((effect, "")) {
+                ("output", _) => parsed.output = true,
+                ("input", _) => parsed.input = true,
+                ("outside", _) => parsed.outside = true,
+                ("errno", _) => parsed.sets_errno = true,
+                ("copies", _) => parsed.copies = true,
+                ("jumps", _) => parsed.jumps = true,
+                ("format", position) => parsed.format = Some(position.parse().ok()?),
+                ("state", name) => parsed.state = Some(name),
+                _ => return None,
+            }
+        }
+        Some(parsed)
+    }
+}
+
+fn argument(word: &str) -> Option<LibcArgument> {
+    let (letter, size) = word.trim_end_matches('.').split_at(1);
+    let reach = match size.strip_prefix('[').and_then(|size| size.strip_suffix(']')) {
+        Some(positions) => match positions.split_once('*') {
+            Some((first, second)) => Reach::Product(first.parse().ok()?, second.parse().ok()?),
+            None => Reach::Argument(positions.parse().ok()?),
+        },
+        None if size.is_empty() => Reach::Unstated,
+        None => Reach::Bytes(size.parse().ok()?),
+    };
+    Some(match letter {
+        "-" => LibcArgument::Value,
+        "r" => LibcArgument::Read(reach),
+        "w" => LibcArgument::Write(reach),
+        "m" => LibcArgument::ReadWrite(reach),
+        "s" => LibcArgument::Stream,
+        "x" => LibcArgument::Freed,
+        "c" => LibcArgument::Callback,
+        "k" => LibcArgument::Kept,
+        "e" => LibcArgument::EndPointer,
+        "n" => LibcArgument::NewPointer,
+        "v" | "V" => LibcArgument::List { writes: letter == "V" },
+        _ => return None,
+    })
+}
+
+static TABLE: LazyLock<FxHashMap<String, Arc<LibcEffects>>> = LazyLock::new(|| {
+    let mut table = FxHashMap::default();
+    for row in super::rows(include_str!("libc.txt")) {
+        let columns: Vec<&'static str> = row.split(':').collect();
+        let effects = if let [_, a, b, c] = columns[..] { LibcEffects::parse(a, b, c) } else { None };
+        let effects = Arc::new(effects.unwrap_or_else(|| panic!("bad row in libc.txt: {row}")));
+        for word in columns[0].split_whitespace() {
+            let (stem, suffixes) = word.trim_end_matches('}').split_once('{').unwrap_or((word, ""));
+            table.extend(suffixes.split(',').chain([""]).map(|suffix| (format!("{stem}{suffix}"), effects.clone())));
+        }
+    }
+    table
+});
+
+/// The plain name behind the aliases that compilers and system headers use, such as `__isoc99_sscanf`.
+pub fn libc_name(name: &str) -> &str {
+    let prefixes = ["__builtin_", "__isoc99_", "__isoc23_"];
+    let name = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    let large_file = name.strip_suffix("64").filter(|stem| TABLE.get(*stem).is_some_and(|it| it.input || it.output));
+    large_file.or(name.strip_suffix("_unlocked")).unwrap_or(name)
+}
+
+pub fn libc_effects(name: &str) -> Option<&'static LibcEffects> {
+    TABLE.get(libc_name(name)).map(|effects| &**effects)
+}
+
+/// Whether a `printf` format has a `%n`, which writes through its argument.
+pub fn stores_count(format: &[u8]) -> bool {
+    let mut bytes = format.iter();
+    while bytes.any(|&byte| byte == b'%') {
+        if bytes.find(|byte| !b"0123456789$#-+ '.*hlqLjzZtI".contains(byte)) == Some(&b'n') {
+            return true;
+        }
+    }
+    false
+}
