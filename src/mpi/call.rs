@@ -102,7 +102,9 @@ impl Call {
             SendBuffer => buffer(&["sendbuf", "buf", "buffer", "origin_addr"], Access::Write),
             ReceiveBuffer => buffer(&["recvbuf", "buf", "buffer", "result_addr", "origin_addr"], Access::Read),
             SendCount => beside(SendBuffer, &["sendcount", "sendcounts", "count", "origin_count"]),
-            ReceiveCount => beside(ReceiveBuffer, &["recvcount", "recvcounts", "count", "result_count", "origin_count"]),
+            ReceiveCount => {
+                beside(ReceiveBuffer, &["recvcount", "recvcounts", "count", "result_count", "origin_count"])
+            }
             SendType => beside(SendBuffer, &["sendtype", "sendtypes", "datatype", "origin_datatype"]),
             ReceiveType => {
                 beside(ReceiveBuffer, &["recvtype", "recvtypes", "datatype", "result_datatype", "origin_datatype"])

@@ -93,7 +93,9 @@ impl Arguments {
     fn listed_blocks(&self, unit: i64) -> Option<Vec<Block>> {
         let lengths = self.list("blocklengths").or(self.list("blocklength"))?.iter().cycle();
         let parts = self.list("displacements")?.iter().zip(lengths).zip(self.types.iter().cycle());
-        parts.map(|((at, &length), ty)| Some(Block::adjacent(at.checked_mul(unit)?, length.try_into().ok()?, ty))).collect()
+        parts
+            .map(|((at, &length), ty)| Some(Block::adjacent(at.checked_mul(unit)?, length.try_into().ok()?, ty)))
+            .collect()
     }
 
     /// Part of an array, built from the fastest dimension outwards. `select` picks the rows of one dimension.

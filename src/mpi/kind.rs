@@ -10,9 +10,15 @@ pub enum Kind {
     /// `MPI_Mrecv` and `MPI_Imrecv`.
     MatchedReceive(Completion),
     /// With `replace`, one buffer is sent and then overwritten.
-    Sendrecv { replace: bool, completion: Completion },
+    Sendrecv {
+        replace: bool,
+        completion: Completion,
+    },
     /// A `matched` probe takes the message out of the queue. An immediate probe has a flag, and no request.
-    Probe { matched: bool, completion: Completion },
+    Probe {
+        matched: bool,
+        completion: Completion,
+    },
     Wait(Quantity),
     Test(Quantity),
     /// `MPI_Start` and `MPI_Startall`.

@@ -48,7 +48,9 @@ pub enum LibcArgument {
     /// A pointer to new memory is stored through it.
     NewPointer,
     /// A `va_list`, whose pointers are read through, or written through.
-    List { writes: bool },
+    List {
+        writes: bool,
+    },
 }
 
 /// At most how many bytes are touched.

@@ -12,6 +12,8 @@ mod handles;
 mod header;
 mod kind;
 mod libc;
+#[cfg(test)]
+mod tests;
 
 pub use call::{Access, Call, Length, Parameter, Role, lookup};
 pub use constants::{Constants, StatusLayout, Vendor};

@@ -43,7 +43,7 @@ fn classes(character: i64) -> u16 {
 
 fn change_case(character: i64, change: fn(&u8) -> u8) -> i64 {
     match character {
-        FIRST_INDEX..-1 | 0..=255 => change(&(character as u8)).into(),
+        FIRST_INDEX..=-2 | 0..=255 => change(&(character as u8)).into(),
         _ => character,
     }
 }
