@@ -11,8 +11,11 @@ mod files;
 mod front;
 mod ir;
 mod mpi;
+mod network;
+mod phase;
 mod report;
 mod rewrite;
+mod table;
 mod traffic;
 
 pub use cli::run;

@@ -1,0 +1,67 @@
+//! What a circuit-switched network can carry at once, and in which slots and along which routes.
+//!
+//! In one slot a node sends on one circuit, receives on one circuit, and a directed link carries one circuit.
+
+mod placement;
+mod spec;
+mod torus;
+pub mod units;
+
+pub use placement::Placement;
+pub use torus::Torus;
+
+/// An end of a circuit. On a torus, node = x + width × (y + height × …).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
+pub struct Node(pub u32);
+
+impl Node {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl std::fmt::Display for Node {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+/// Made by [`Network::parse`]. It prints as a spec.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    /// `None` for circuit switches, each of which joins the nodes by any permutation.
+    pub torus: Option<Torus>,
+    /// The number of switches, or the most slots in a torus's frame: the most circuits from a node, or to it.
+    pub slots: u32,
+    pub setup_seconds: f64,
+    /// Bytes a second of one circuit on a switch, or of one link on a torus, which the frame's slots share.
+    pub circuit_rate: f64,
+    /// Bytes a second into or out of a node on the packet network, if there is one.
+    pub packet_rate: Option<f64>,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Circuit {
+    pub source: Node,
+    pub destination: Node,
+    /// From 0. On switches it is the switch.
+    pub slot: u32,
+    /// `None` if the total is unknown.
+    pub bytes: Option<u64>,
+    /// On a torus, every node on the way, ends included. Empty on switches.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub route: Vec<Node>,
+}
+
+impl Network {
+    /// Bytes a second of each circuit in a configuration that uses that many slots.
+    pub fn rate_with(&self, slots_used: u32) -> f64 {
+        if self.torus.is_some() { self.circuit_rate / f64::from(slots_used.max(1)) } else { self.circuit_rate }
+    }
+
+    /// The word for one of [`Network::slots`], and for several.
+    pub fn slot_words(&self) -> (&'static str, &'static str) {
+        if self.torus.is_some() { ("slot", "slots") } else { ("switch", "switches") }
+    }
+}

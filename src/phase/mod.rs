@@ -1,0 +1,104 @@
+//! Cuts a program into phases, each of which a circuit-switched network carries with one configuration.
+
+use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::ir::{InstructionId, Program};
+use crate::network::{Circuit, Network};
+use crate::traffic::{Expansion, SiteId, Traffic, WorldRank};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    /// The cut with the least estimated time, set-up included
+    #[default]
+    Optimal,
+    /// Merge neighbours while the network carries them, whatever that costs
+    Greedy,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    pub network: &'a Network,
+    pub expansion: Expansion,
+    pub strategy: Strategy,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub ranks: u32,
+    /// In program order. Each site that sends to another node is in exactly one.
+    pub phases: Vec<Phase>,
+    /// The estimated time of this plan's communication and set-up.
+    pub seconds: f64,
+    /// Why the plan is as it is, as sentences.
+    pub reasons: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Phase {
+    /// From 1: what users see, the driver gets, and the configuration file is keyed by.
+    pub number: u32,
+    /// Those that send, in program order.
+    pub sites: Vec<SiteId>,
+    /// The receives and waits that happen while the phase's circuits stand.
+    pub passive_sites: Vec<SiteId>,
+    /// The outermost statement with which the phase starts.
+    pub position: Option<Position>,
+    /// Whether circuits are worth asking for. It may hold without `circuits`, if only the run knows the peers.
+    pub announced: bool,
+    /// Between nodes, sorted by source and destination.
+    pub circuits: Vec<Circuit>,
+    /// Every pair of ranks on different nodes, sorted by source and destination.
+    pub connections: Vec<Connection>,
+    /// The most peers that a node sends to, or receives from.
+    pub degree: u32,
+    pub slots_used: u32,
+    /// No schedule of these circuits has fewer slots.
+    pub slots_lower_bound: u32,
+    /// How many circuits stay in their slots from the phase before.
+    pub kept: usize,
+    /// How often the run enters the phase from another.
+    pub crossings: f64,
+    /// The estimated time of its communication and set-up, over the whole run.
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Connection {
+    pub source: WorldRank,
+    pub destination: WorldRank,
+    /// That of the circuit between their nodes, if there is one.
+    pub slot: Option<u32>,
+    /// `None` if the total is unknown.
+    pub bytes: Option<u64>,
+}
+
+/// A send, for a cut without a rank count.
+#[derive(Clone, Debug)]
+pub struct SymbolicSend {
+    /// The calls from `main` on, and last the MPI call. Several sends may share a path.
+    pub path: Vec<InstructionId>,
+    /// Equal numbers stand for the same destination. `None` if there is no bound on the destinations.
+    pub peers: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SymbolicPhase {
+    pub number: u32,
+    /// Indices of the sends, in program order.
+    pub sends: Vec<usize>,
+    pub position: Option<Position>,
+    /// `None` if it has no bound.
+    pub degree: Option<u32>,
+}
+
+/// Plans a run. With the program that the traffic comes from, phases follow its regions; otherwise they follow
+/// the order of the events.
+pub fn plan(_traffic: &Traffic, _program: Option<&Program>, _options: Options) -> Result<Plan> {
+    Err(Diagnostic::error("this build cannot plan"))
+}
+
+/// The greedy cut, by the number of different destinations alone.
+pub fn cut_by_degree(_program: &Program, _sends: &[SymbolicSend], _network: &Network) -> Vec<SymbolicPhase> {
+    Vec::new()
+}

@@ -1,0 +1,204 @@
+//! Reads a table of whole numbers as people and spreadsheets save it: in any common encoding, with commas,
+//! semicolons, tabs, bars or spaces between cells, and with numbers grouped or in scientific form.
+//!
+//! A cell that could be read in two ways is refused, never guessed.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::diagnostic::{Diagnostic, Position, Result};
+
+/// A matrix of a hundred million pairs is smaller.
+const LARGEST_FILE: u64 = 4 << 30;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+pub struct Table {
+    file: Arc<Path>,
+    text: String,
+    delimiter: u8,
+}
+
+/// A row that has some text and is not a comment. Empty cells at its end are left out.
+pub struct Row<'a> {
+    table: &'a Table,
+    line: u32,
+    pub cells: Vec<&'a str>,
+}
+
+/// The text of a file in UTF-8, in UTF-16 with a byte order mark, or else in Latin-1, with `\n` at each line's end.
+pub fn read_text(file: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let failed = |error| Diagnostic::io("read", file, &error);
+    let mut opened = std::fs::File::open(file).map_err(failed)?;
+    opened.by_ref().take(1024).read_to_end(&mut bytes).map_err(failed)?;
+    let wide = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    if !wide && bytes.contains(&0) {
+        let error = Diagnostic::error(format!("{} is not text", file.display()));
+        return Err(error.with_note("save it as plain text or CSV, in UTF-8"));
+    }
+    opened.take(LARGEST_FILE).read_to_end(&mut bytes).map_err(failed)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(Diagnostic::error(format!("{} is larger than the limit of 4 GiB", file.display())));
+    }
+    let text = if wide {
+        let unit = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };
+        String::from_utf16_lossy(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
+    } else {
+        String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| byte as char).collect())
+    };
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+impl Table {
+    pub fn read(file: &Path) -> Result<Table> {
+        Ok(Table::new(file, read_text(file)?))
+    }
+
+    pub fn new(file: &Path, text: String) -> Table {
+        // Titles come first and grouped numbers are quoted, so the delimiter is in the most lines outside quotes.
+        let lines = || text.lines().filter(|line| !line.trim_start().starts_with('#')).take(50);
+        let holds = |line: &&str, byte: u8| line.split('"').step_by(2).any(|part| part.as_bytes().contains(&byte));
+        let count = |byte: &u8| lines().filter(|line| holds(line, *byte)).count();
+        let delimiter = DELIMITERS.into_iter().max_by_key(count).filter(|best| count(best) > 0).unwrap_or(b' ');
+        Table { file: file.into(), text, delimiter }
+    }
+
+    pub fn each_row(&self, mut visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut reader = csv::ReaderBuilder::new();
+        reader.has_headers(false).flexible(true).delimiter(self.delimiter);
+        let mut reader = reader.from_reader(self.text.as_bytes());
+        let mut record = csv::StringRecord::new();
+        let unreadable = |error: csv::Error| Diagnostic::error(format!("{}: {error}", self.file.display()));
+        while reader.read_record(&mut record).map_err(unreadable)? {
+            let cells = record.iter().map(|cell| cell.trim().trim_matches('"').trim());
+            let mut cells: Vec<&str> = cells.filter(|cell| self.delimiter != b' ' || !cell.is_empty()).collect();
+            while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+            if cells.first().is_some_and(|first| !first.starts_with('#') && !first.starts_with("sep=")) {
+                let start = record.position().map_or((1, 0), |position| (position.line(), position.byte()));
+                // A record's position is that of the empty lines before it.
+                let blank = self.text.as_bytes()[start.1 as usize..].iter().take_while(|&&byte| byte == b'\n').count();
+                visit(Row { table: self, line: start.0 as u32 + blank as u32, cells })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Row<'_> {
+    pub fn position(&self) -> Position {
+        Position { file: self.table.file.clone(), line: self.line, column: None }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::error(message).at(self.position())
+    }
+
+    /// Whether no cell starts as a number does, as in a title or a header.
+    pub fn is_words(&self) -> bool {
+        !self.cells.iter().any(|cell| cell.trim_start_matches(['-', '+']).starts_with(|c: char| c.is_ascii_digit()))
+    }
+
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).copied().unwrap_or_default()
+    }
+
+    /// The whole number in a column, which errors call `what`.
+    pub fn number(&self, column: usize, what: &str) -> Result<u64> {
+        match self.cell(column) {
+            "" => Err(self.error(format!("this row has no {what}"))),
+            cell => whole_number(cell, self.table.delimiter).map_err(|why| {
+                let shown: String = cell.chars().take(40).collect();
+                self.error(format!("{what} `{}` {why}", shown.escape_debug()))
+            }),
+        }
+    }
+
+    /// A number below `limit`.
+    pub fn index(&self, column: usize, what: &str, limit: u32) -> Result<u32> {
+        let number = self.number(column, what)?;
+        let index = u32::try_from(number).ok().filter(|&index| index < limit);
+        index.ok_or_else(|| self.error(format!("{what} {number} is past the limit of {}", limit - 1)))
+    }
+}
+
+fn whole_number(cell: &str, delimiter: u8) -> std::result::Result<u64, &'static str> {
+    const NOT_WHOLE: &str = "is not a whole number from 0 to 2^64 - 1";
+    if let Ok(number) = cell.parse() {
+        return Ok(number);
+    }
+    let cell = cell.trim_start_matches(['\'', '=']).trim_matches('"');
+    let marks: Vec<(usize, &str)> = cell.match_indices(['.', ',']).collect();
+    let (mut whole, mut fraction) = (cell, "");
+    if let Some(&(at, mark)) = marks.last() {
+        let (before, after) = (&cell[..at], &cell[at + 1..]);
+        let repeated = marks.iter().filter(|other| other.1 == mark).count() > 1;
+        let may_group = after.len() == 3 && after.bytes().all(|byte| byte.is_ascii_digit()) && before.len() <= 3;
+        let may_group = may_group && marks.len() == 1 && !before.starts_with('0');
+        // A semicolon between cells means a decimal comma, and a comma between cells a decimal point.
+        let groups_here = matches!((mark, delimiter), (",", b',') | (".", b';'));
+        if may_group && !groups_here {
+            return Err("may have a decimal mark or a thousands separator; save numbers without either");
+        }
+        if !repeated && !may_group {
+            (whole, fraction) = (before, after);
+        }
+    }
+    if fraction.contains(['e', 'E']) || whole.contains(['e', 'E']) {
+        let value: f64 = cell.replace(',', ".").parse().map_err(|_| NOT_WHOLE)?;
+        return if value.fract() == 0.0 && (0.0..u64::MAX as f64).contains(&value) {
+            Ok(value as u64)
+        } else {
+            Err(NOT_WHOLE)
+        };
+    }
+    let groups: Vec<&str> = whole.split(['.', ',', ' ', '\'', '’', '_', '\u{a0}', '\u{202f}']).collect();
+    // Groups of two are India's.
+    let grouped = groups.len() == 1
+        || (groups[1..].iter().all(|group| (2..=3).contains(&group.len())) && groups[groups.len() - 1].len() == 3);
+    if !grouped || fraction.bytes().any(|digit| digit != b'0') {
+        return Err(NOT_WHOLE);
+    }
+    groups.concat().parse().map_err(|_| NOT_WHOLE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(text: &str) -> Vec<(u32, Vec<String>)> {
+        let mut rows = Vec::new();
+        let visit = |row: Row| {
+            rows.push((row.line, row.cells.iter().map(|cell| cell.to_string()).collect()));
+            Ok(())
+        };
+        Table::new(Path::new("t.csv"), text.into()).each_row(visit).unwrap();
+        rows
+    }
+
+    #[test]
+    fn cells_are_found_whatever_separates_them() {
+        for row in ["1,2", "1;2;;", "1\t2", "1 | 2", "  1   2", "\"1\", \"2\""] {
+            assert_eq!(rows(&format!("# a, b; c\n\n\n{row}\n")), [(4, vec!["1".to_string(), "2".to_string()])]);
+        }
+    }
+
+    #[test]
+    fn numbers_are_read_as_spreadsheets_write_them() {
+        for cell in ["1200000", "1,200,000", "1.200.000,00", "1 200 000", "1'200'000", "12,00,000", "1.2E+06", "1,2e6"]
+        {
+            assert_eq!(whole_number(cell, b';'), Ok(1_200_000), "{cell}");
+        }
+        assert_eq!(whole_number("1,000", b','), Ok(1000));
+        assert_eq!(whole_number("1.000", b';'), Ok(1000));
+        assert_eq!(whole_number("12.0", b','), Ok(12));
+    }
+
+    #[test]
+    fn a_doubtful_number_is_refused() {
+        for cell in ["1.000", "1.234", "1.5", "-3", "1,23,4", "1e30", "12 kB", "99999999999999999999"] {
+            assert!(whole_number(cell, b',').is_err(), "{cell}");
+        }
+    }
+}
