@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::datatype::Block;
+use super::datatype::{Block, Padding};
 use super::{Call, Datatype, Vendor};
 
 /// The arguments of one call, by position.
@@ -64,8 +64,13 @@ impl Arguments {
     }
 
     fn construct(&self, constructor: &str) -> Option<Datatype> {
+        let padding = match self.vendor {
+            Vendor::OpenMpi => Padding::EachBlock,
+            Vendor::Mpich if constructor == "struct" => Padding::AtEnd,
+            Vendor::Mpich => Padding::Never,
+        };
         if constructor == "struct" {
-            return Datatype::of_blocks(self.listed_blocks(1)?)?.padded();
+            return Datatype::of_blocks(self.listed_blocks(1)?, padding);
         }
         let old = self.types.first()?;
         let blocks = match constructor {
@@ -80,12 +85,12 @@ impl Arguments {
             "hindexed" | "hindexed_block" => self.listed_blocks(1)?,
             _ => return None,
         };
-        Datatype::of_blocks(blocks)?.padded_as(self.vendor)
+        Datatype::of_blocks(blocks, padding)
     }
 
     fn strided_blocks(&self, unit: i64) -> Option<Vec<Block>> {
         let length = self.count("blocklength")?;
-        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length, self.types.first()?)])?);
+        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length, self.types.first()?)], Padding::Never)?);
         let count = if length == 0 { 0 } else { self.count("count")? };
         Some(vec![Block { offset: 0, count, stride: self.integer("stride")?.checked_mul(unit)?, ty }])
     }
@@ -110,7 +115,7 @@ impl Arguments {
         }
         dimensions.into_iter().try_fold(Datatype::clone(self.types.first()?), |row, dimension| {
             let extent = row.extent().checked_mul(sizes[dimension])?;
-            Datatype::of_blocks(select(self, dimension, &Arc::new(row))?)?.resized(0, extent)
+            Datatype::of_blocks(select(self, dimension, &Arc::new(row))?, Padding::Never)?.resized(0, extent)
         })
     }
 
@@ -143,7 +148,7 @@ impl Arguments {
         let remaining = (size - first).max(0);
         let (whole, rest) = (remaining / period, (remaining % period).min(length));
         let bytes = |rows: i64| rows.checked_mul(row.extent());
-        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length as u64, row)])?);
+        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length as u64, row)], Padding::Never)?);
         Some(vec![
             Block { offset: bytes(first)?, count: whole as u64, stride: bytes(period)?, ty },
             Block::adjacent(bytes(first + whole * period)?, rest as u64, row),

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use super::Vendor;
-
 /// Deeper types are not built, which bounds the recursion over them.
 const MAX_DEPTH: u32 = 200;
 
@@ -55,6 +53,16 @@ pub struct Datatype {
     align: u64,
     depth: u32,
     blocks: Vec<Block>,
+}
+
+/// When the extent is rounded up to the strictest alignment, as that of a C struct is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Padding {
+    Never,
+    /// As in MPICH's structs, which also take an explicit bound only from `MPI_LB` and `MPI_UB` themselves.
+    AtEnd,
+    /// As in all of Open MPI's constructors.
+    EachBlock,
 }
 
 /// `count` copies of `ty`, `stride` bytes apart.
@@ -155,7 +163,7 @@ impl Datatype {
     /// A value and an index, as `MPI_MAXLOC` takes them.
     pub(super) fn pair(value: Element, index: Element) -> Option<Datatype> {
         let part = |offset: u8, element| Block::adjacent(offset.into(), 1, &Arc::new(Datatype::basic(element)));
-        Datatype::of_blocks(vec![part(0, value), part(value.bytes.max(index.bytes), index)])?.padded()
+        Datatype::of_blocks(vec![part(0, value), part(value.bytes.max(index.bytes), index)], Padding::AtEnd)
     }
 
     pub(super) fn lower_marker() -> Datatype {
@@ -171,33 +179,25 @@ impl Datatype {
         Some(Datatype { lower, upper, lower_is_explicit: true, upper_is_explicit: true, ..self })
     }
 
-    /// Rounds the extent up to the strictest alignment, as a C struct is.
-    pub(super) fn padded(mut self) -> Option<Datatype> {
-        if !self.upper_is_explicit && self.align > 1 {
-            self.upper = self.upper.checked_add((-self.extent()).rem_euclid(self.align as i64))?;
-        }
-        Some(self)
-    }
-
-    /// Open MPI pads what any constructor makes, and MPICH only structs.
-    pub(super) fn padded_as(self, vendor: Vendor) -> Option<Datatype> {
-        if vendor == Vendor::OpenMpi { self.padded() } else { Some(self) }
-    }
-
     /// `None` if a size or bound overflows, or the type is nested too deeply.
-    pub(super) fn of_blocks(mut blocks: Vec<Block>) -> Option<Datatype> {
+    pub(super) fn of_blocks(mut blocks: Vec<Block>, padding: Padding) -> Option<Datatype> {
         blocks.retain(|block| block.count > 0);
         let mut made = Datatype::default();
         // As pairs, an explicit bound is ordered before any other.
         let (mut lowest, mut highest) = (None, None);
-        for block in &blocks {
+        for (index, block) in blocks.iter().enumerate() {
             let ty = &block.ty;
             let (lower, upper) = block.cover(ty.lower, ty.upper)?;
-            let (lower, upper) = ((!ty.lower_is_explicit, lower), (ty.upper_is_explicit, upper));
+            let sticks = padding != Padding::AtEnd || (ty.size == 0 && ty.depth == 0);
+            let (lower, upper) = ((!(sticks && ty.lower_is_explicit), lower), (sticks && ty.upper_is_explicit, upper));
             lowest = Some(lowest.map_or(lower, |so_far| lower.min(so_far)));
             highest = Some(highest.map_or(upper, |so_far| upper.max(so_far)));
             made.align = made.align.max(ty.align);
             made.depth = made.depth.max(ty.depth + 1);
+            let pads = padding == Padding::EachBlock || (padding == Padding::AtEnd && index + 1 == blocks.len());
+            if let (true, Some((_, lower)), Some((false, upper))) = (pads, lowest, &mut highest) {
+                *upper = upper.checked_add(lower.checked_sub(*upper)?.rem_euclid(made.align.max(1) as i64))?;
+            }
             if ty.size == 0 {
                 continue;
             }

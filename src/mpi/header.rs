@@ -12,7 +12,7 @@ use super::handles::HANDLES;
 use super::{Call, Vendor};
 
 pub fn header(vendor: Vendor) -> String {
-    let mut text = String::from("#ifndef MPIWEAVE_MPI_H\n#define MPIWEAVE_MPI_H\n");
+    let mut text = String::from("#ifndef MPIWEAVE_ANALYSIS\n#define MPIWEAVE_ANALYSIS 1\n");
     if vendor == Vendor::OpenMpi {
         text += "#define MPIWEAVE_OPEN_MPI\n";
     }

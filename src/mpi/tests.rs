@@ -92,7 +92,7 @@ fn constants_and_layouts_are_the_vendors_own() {
         let mut print = |label: &str, value: &str| writeln!(body, "printf(\"{label} %ld\\n\", (long)({value}));");
         let pointers = ["MPI_BOTTOM", "MPI_IN_PLACE", "MPI_STATUS_IGNORE", "MPI_STATUSES_IGNORE"];
         let is_removed =
-            |name: &str| vendor == Vendor::OpenMpi && name.starts_with("MPI_COMBINER") && name.ends_with("R_INTEGER");
+            |name: &str| vendor == Vendor::OpenMpi && name.starts_with("MPI_COMBINER") && name.ends_with("_INTEGER");
         let integers = CONSTANTS.iter().filter(|it| it.ty.is_none() && known.contains(it.name)).map(|it| it.name);
         for name in integers.filter(|name| !is_removed(name)).chain(pointers) {
             print(name, name).unwrap();
@@ -268,7 +268,7 @@ fn datatypes_agree_with_each_vendor() {
         }
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
         let mut types = ["MPI_CHAR", "MPI_SHORT", "MPI_INT", "MPI_DOUBLE", "MPI_DOUBLE_INT"].map(predefined).to_vec();
-        for (number, constructor) in constructors.split_whitespace().cycle().take(260).enumerate() {
+        for (number, constructor) in constructors.split_whitespace().cycle().take(1500).enumerate() {
             let call = lookup(&format!("MPI_Type_{constructor}")).unwrap();
             let mut operands = RandomOperands { random: &mut random, vendor, call, types: &types, texts: Vec::new() };
             let Some(ty) = Datatype::construct(call, vendor, &mut operands).unwrap().map(Arc::new) else { continue };

@@ -1,0 +1,154 @@
+//! Formatting into memory. Each number is formatted by the host's `snprintf`, from a conversion that we rebuild.
+
+use std::ffi::CString;
+use std::iter::Peekable;
+
+use super::Model;
+use super::access::{Variadic, within_limit};
+use super::host::{Datum, Halt, Host, Step};
+
+pub fn model(name: &str) -> Option<Model> {
+    Some(match name {
+        "sprintf" => |host| print_into(host, false, false),
+        "vsprintf" => |host| print_into(host, false, true),
+        "snprintf" => |host| print_into(host, true, false),
+        "vsnprintf" => |host| print_into(host, true, true),
+        "asprintf" => |host| print_allocated(host, false),
+        "vasprintf" => |host| print_allocated(host, true),
+        _ => return None,
+    })
+}
+
+fn print_into(host: &mut dyn Host, is_bounded: bool, listed: bool) -> Step<()> {
+    let (target, room) = (host.pointer(0)?, if is_bounded { host.size(1)? } else { u64::MAX });
+    let text = format(host, 1 + usize::from(is_bounded), listed)?;
+    if room > 0 {
+        host.write_string(target, &text[..(room - 1).min(text.len() as u64) as usize]);
+    }
+    host.return_integer(text.len() as i64)
+}
+
+fn print_allocated(host: &mut dyn Host, listed: bool) -> Step<()> {
+    let (target, text) = (host.pointer(0)?, format(host, 1, listed)?);
+    let copy = host.allocate_string(&text);
+    host.write_pointer(target, copy);
+    host.return_integer(text.len() as i64)
+}
+
+pub type Format = Peekable<std::vec::IntoIter<u8>>;
+
+pub fn take_number(format: &mut Format) -> Option<u64> {
+    let digits = std::iter::from_fn(|| format.next_if(u8::is_ascii_digit)).map(|digit| u64::from(digit - b'0'));
+    digits.reduce(|number, digit| number.saturating_mul(10).saturating_add(digit))
+}
+
+/// The letters that give the size of a conversion's argument.
+pub fn take_modifier(format: &mut Format) -> Vec<u8> {
+    std::iter::from_fn(|| format.next_if(|letter| b"hlLqjzt".contains(letter))).collect()
+}
+
+pub fn integer_bytes(modifier: &[u8]) -> usize {
+    match modifier {
+        b"hh" => 1,
+        b"h" => 2,
+        b"" => 4,
+        _ => 8,
+    }
+}
+
+pub fn unsupported(letter: u8) -> Halt {
+    Halt::unmodelled(format!("has a `%{}` conversion whose outcome is not known", letter.escape_ascii()))
+}
+
+struct Conversion {
+    flags: String,
+    width: usize,
+    precision: Option<usize>,
+    modifier: Vec<u8>,
+    letter: u8,
+}
+
+fn format(host: &mut dyn Host, position: usize, listed: bool) -> Step<Vec<u8>> {
+    let mut format = host.string(position)?.into_iter().peekable();
+    let mut arguments = Variadic::new(host, position + 1, listed)?;
+    let mut text = Vec::new();
+    while let Some(byte) = format.next() {
+        if byte != b'%' || format.next_if_eq(&b'%').is_some() {
+            text.push(byte);
+            continue;
+        }
+        let conversion = Conversion::parse(&mut format, &mut || arguments.take(host)?.integer())?;
+        let argument = arguments.take(host)?;
+        if conversion.letter == b'n' {
+            host.write_integer(argument.pointer()?, text.len() as i64, integer_bytes(&conversion.modifier));
+        } else {
+            text.extend(conversion.apply(host, argument)?);
+            within_limit(text.len() as u64)?;
+        }
+    }
+    Ok(text)
+}
+
+impl Conversion {
+    fn parse(format: &mut Format, starred: &mut dyn FnMut() -> Step<i64>) -> Step<Conversion> {
+        let flags = std::iter::from_fn(|| format.next_if(|flag| b"-+ #0'".contains(flag)));
+        let mut flags: String = flags.map(char::from).collect();
+        let mut number = |format: &mut Format| match format.next_if_eq(&b'*') {
+            Some(_) => Ok(i64::from(starred()? as i32)),
+            None => within_limit(take_number(format).unwrap_or(0)).map(|number| number as i64),
+        };
+        let width = number(format)?;
+        if width < 0 {
+            flags.push('-');
+        }
+        let precision = format.next_if_eq(&b'.').map(|_| number(format)).transpose()?;
+        Ok(Conversion {
+            flags,
+            width: within_limit(width.unsigned_abs())?,
+            precision: precision.and_then(|digits| u64::try_from(digits).ok()).map(within_limit).transpose()?,
+            modifier: take_modifier(format),
+            letter: format.next().unwrap_or(b'%'),
+        })
+    }
+
+    fn apply(&self, host: &mut dyn Host, argument: Datum) -> Step<Vec<u8>> {
+        let unused_bits = 64 - 8 * integer_bytes(&self.modifier);
+        Ok(match (self.letter, &self.modifier[..]) {
+            (b'd' | b'i', _) => self.number(Datum::Int(argument.integer()? << unused_bits >> unused_bits)),
+            (b'u' | b'o' | b'x' | b'X', _) => {
+                self.number(Datum::Int(((argument.integer()? as u64) << unused_bits >> unused_bits) as i64))
+            }
+            (b'a' | b'A' | b'e'..=b'g' | b'E'..=b'G', b"" | b"l") => self.number(Datum::Float(argument.float()?)),
+            (b'c', b"") => self.padded(vec![argument.integer()? as u8]),
+            (b's', b"") => {
+                self.padded(host.string_at(argument.pointer()?, self.precision.map_or(u64::MAX, |it| it as u64))?)
+            }
+            (letter, _) => return Err(unsupported(letter)),
+        })
+    }
+
+    fn padded(&self, text: Vec<u8>) -> Vec<u8> {
+        let padding = vec![b' '; self.width.saturating_sub(text.len())];
+        if self.flags.contains('-') { [text, padding].concat() } else { [padding, text].concat() }
+    }
+
+    fn number(&self, value: Datum) -> Vec<u8> {
+        const LONGEST_NUMBER: usize = 400;
+        let modifier = if matches!(value, Datum::Int(_)) { "ll" } else { "" };
+        let format = CString::new(format!("%{}*.*{modifier}{}", self.flags, char::from(self.letter)));
+        let format = format.expect("flags and letters hold no NUL");
+        let mut text = vec![0u8; self.width + self.precision.unwrap_or(0) + LONGEST_NUMBER];
+        let (width, precision) = (self.width as i32, self.precision.map_or(-1, |digits| digits as i32));
+        let (buffer, room) = (text.as_mut_ptr().cast(), text.len());
+        // SAFETY: the format has one conversion, which takes two `int`s and then a value of this type.
+        let length = unsafe {
+            match value {
+                Datum::Int(value) => libc::snprintf(buffer, room, format.as_ptr(), width, precision, value),
+                Datum::Float(value) => libc::snprintf(buffer, room, format.as_ptr(), width, precision, value),
+                Datum::Pointer(_) => 0,
+            }
+        };
+        text.truncate(length as usize);
+        text
+    }
+}
