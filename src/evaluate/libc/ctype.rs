@@ -1,6 +1,7 @@
 //! Character classes in the C locale, as glibc's functions give them and as the tables that its macros index.
 
-use super::host::{Address, Datum, Host, Step};
+use super::Model;
+use super::host::{Host, Step};
 
 const UPPER: u16 = 0x100;
 const LOWER: u16 = 0x200;
@@ -78,21 +79,21 @@ pub fn function(name: &str) -> Option<fn(i64) -> Option<i64>> {
 /// Returns the address of a pointer to the entry for character 0.
 fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, entry: fn(i64) -> i64) -> Step<()> {
     let content = || (FIRST_INDEX..256).flat_map(|index| entry(index).to_le_bytes().into_iter().take(bytes)).collect();
-    let table: Address = host.state(names[0], &content);
+    let table = host.state(names[0], &content);
     let pointer = host.state(names[1], &|| vec![0; 8]);
     host.write_pointer(pointer, table.offset(-FIRST_INDEX * bytes as i64));
-    host.set_result(Datum::Pointer(pointer));
-    Ok(())
+    host.return_pointer(pointer)
 }
 
-pub fn class_table(host: &mut dyn Host) -> Step<()> {
-    locate_table(host, ["character classes", "__ctype_b"], 2, |character| classes(character).into())
-}
-
-pub fn lower_case_table(host: &mut dyn Host) -> Step<()> {
-    locate_table(host, ["lower case", "__ctype_tolower"], 4, |it| change_case(it, u8::to_ascii_lowercase))
-}
-
-pub fn upper_case_table(host: &mut dyn Host) -> Step<()> {
-    locate_table(host, ["upper case", "__ctype_toupper"], 4, |it| change_case(it, u8::to_ascii_uppercase))
+pub fn model(name: &str) -> Option<Model> {
+    Some(match name {
+        "__ctype_b_loc" => |host| locate_table(host, ["classes", "__ctype_b"], 2, |it| classes(it).into()),
+        "__ctype_tolower_loc" => |host| {
+            locate_table(host, ["lower case", "__ctype_tolower"], 4, |it| change_case(it, u8::to_ascii_lowercase))
+        },
+        "__ctype_toupper_loc" => |host| {
+            locate_table(host, ["upper case", "__ctype_toupper"], 4, |it| change_case(it, u8::to_ascii_uppercase))
+        },
+        _ => return None,
+    })
 }

@@ -26,7 +26,9 @@ pub fn model(name: &str) -> Option<Model> {
         "fread" => read_items,
         "feof" => |host| Stream::at_argument(host, 0).and_then(|it| host.return_integer(it.saw_end.into())),
         "ferror" => |host| Stream::at_argument(host, 0).and_then(|_| host.return_integer(0)),
-        "ftell" | "ftello" => |host| Stream::at_argument(host, 0).and_then(|it| host.return_integer(it.position as i64)),
+        "ftell" | "ftello" => {
+            |host| Stream::at_argument(host, 0).and_then(|it| host.return_integer(it.position as i64))
+        }
         "clearerr" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, it.position, false)),
         "rewind" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, 0, false)),
         "fseek" | "fseeko" => seek,

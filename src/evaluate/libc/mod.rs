@@ -4,9 +4,18 @@
 //! [`LIBRARY`], if it calls back or has state that is worth keeping for all ranks together. What has none of these
 //! gets its effects from [`crate::mpi::libc_effects`].
 
+mod access;
 mod ctype;
+mod files;
 mod host;
 mod math;
+mod numbers;
+mod print;
+mod scan;
+mod strings;
+mod system;
+#[cfg(test)]
+mod tests;
 
 pub use host::{Address, Datum, Halt, Host, Step};
 pub use math::{Pure, may_signal_error, pure};
@@ -15,14 +24,12 @@ use crate::mpi::libc_name;
 
 pub type Model = fn(&mut dyn Host) -> Step<()>;
 
-/// Preprocessed C, whose definitions are linked in where the program has none of its own.
-pub const LIBRARY: &str = include_str!("library.c");
+/// C without directives, whose definitions are linked in where the program has none of its own.
+pub const LIBRARY: &str =
+    concat!(include_str!("library/general.c"), include_str!("library/getopt.c"), include_str!("library/random.c"));
 
 pub fn model(name: &str) -> Option<Model> {
-    Some(match libc_name(name) {
-        "__ctype_b_loc" => ctype::class_table,
-        "__ctype_tolower_loc" => ctype::lower_case_table,
-        "__ctype_toupper_loc" => ctype::upper_case_table,
-        _ => return None,
-    })
+    let families =
+        [ctype::model, files::model, numbers::model, print::model, scan::model, strings::model, system::model];
+    families.iter().find_map(|family| family(libc_name(name)))
 }

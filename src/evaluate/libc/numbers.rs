@@ -85,7 +85,8 @@ fn float(host: &mut dyn Host, single: bool) -> Step<usize> {
     let mut end = std::ptr::null_mut();
     // SAFETY: `word` ends in a NUL, and both functions leave `end` pointing into it.
     let (value, is_normal, length) = unsafe {
-        let value = if single { libc::strtof(word.as_ptr(), &mut end).into() } else { libc::strtod(word.as_ptr(), &mut end) };
+        let value =
+            if single { libc::strtof(word.as_ptr(), &mut end).into() } else { libc::strtod(word.as_ptr(), &mut end) };
         let is_normal = if single { (value as f32).is_normal() } else { value.is_normal() };
         (value, is_normal, end.offset_from(word.as_ptr()) as usize)
     };

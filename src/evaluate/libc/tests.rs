@@ -211,7 +211,7 @@ proptest! {
                 _ => libc::snprintf(raw(theirs), room, raw(format), word(value), -3, 7),
             }
         };
-        prop_assert_eq!(host.call("snprintf", &[ours, Int(room as i64), format, value, Int(-3), Int(7)]), expected.into());
+        prop_assert_eq!(host.call("snprintf", &[ours, Int(room as i64), format, value, Int(-3), Int(7)]), i64::from(expected));
         prop_assert_eq!(content(ours), content(theirs));
     }
 
@@ -304,7 +304,9 @@ fn mathematics_agrees_bit_for_bit_with_a_compiled_program() {
         }
     }
     let show = "static void show(double x) { union { double x; long bits; } u = {x}; printf(\"%ld\\n\", u.bits); }";
-    assert!(ours == output_of_c(&[&format!("#include <math.h>\n#include <stdio.h>\n{show} int main(void) {{{body}}}")]));
+    assert!(
+        ours == output_of_c(&[&format!("#include <math.h>\n#include <stdio.h>\n{show} int main(void) {{{body}}}")])
+    );
 }
 
 #[test]
