@@ -64,9 +64,10 @@ impl Arguments {
     }
 
     fn construct(&self, constructor: &str) -> Option<Datatype> {
+        let is_mixed = self.types.windows(2).any(|pair| !Arc::ptr_eq(&pair[0], &pair[1]));
         let padding = match self.vendor {
             Vendor::OpenMpi => Padding::EachBlock,
-            Vendor::Mpich if constructor == "struct" => Padding::AtEnd,
+            Vendor::Mpich if is_mixed => Padding::AtEnd,
             Vendor::Mpich => Padding::Never,
         };
         if constructor == "struct" {
