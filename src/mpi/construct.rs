@@ -16,8 +16,8 @@ pub trait Operands {
 }
 
 impl Datatype {
-    /// The type that `call` stores in `newtype`. `None` if the call is no constructor that is modelled, or its
-    /// arguments are erroneous.
+    /// The type that `call` stores in `newtype`. `None` if the call is no constructor that is modelled, if its
+    /// arguments are erroneous, or if the outcome is in doubt.
     pub fn construct<O: Operands>(call: &Call, vendor: Vendor, operands: &mut O) -> Result<Option<Datatype>, O::Error> {
         let mut arguments = Arguments { vendor, integers: Vec::new(), types: Vec::new() };
         let mut length = 0;
@@ -64,14 +64,9 @@ impl Arguments {
     }
 
     fn construct(&self, constructor: &str) -> Option<Datatype> {
-        let is_mixed = self.types.windows(2).any(|pair| !Arc::ptr_eq(&pair[0], &pair[1]));
-        let padding = match self.vendor {
-            Vendor::OpenMpi => Padding::EachBlock,
-            Vendor::Mpich if is_mixed => Padding::AtEnd,
-            Vendor::Mpich => Padding::Never,
-        };
+        let padding = if self.vendor == Vendor::OpenMpi { Padding::EachBlock } else { Padding::Never };
         if constructor == "struct" {
-            return Datatype::of_blocks(self.listed_blocks(1)?, padding);
+            return self.structure(padding);
         }
         let old = self.types.first()?;
         let blocks = match constructor {
@@ -87,6 +82,17 @@ impl Arguments {
             _ => return None,
         };
         Datatype::of_blocks(blocks, padding)
+    }
+
+    fn structure(&self, usual: Padding) -> Option<Datatype> {
+        let made = Datatype::of_blocks(self.listed_blocks(1)?, usual)?;
+        if self.vendor == Vendor::OpenMpi {
+            return Some(made);
+        }
+        // Whether MPICH pads a struct of one type depends on how MPICH was built.
+        let padded = Datatype::of_blocks(self.listed_blocks(1)?, Padding::AtEnd)?;
+        let is_mixed = self.types.windows(2).any(|pair| pair[0].size != pair[1].size);
+        (is_mixed || padded.upper == made.upper).then_some(padded)
     }
 
     fn strided_blocks(&self, unit: i64) -> Option<Vec<Block>> {

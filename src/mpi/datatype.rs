@@ -59,7 +59,7 @@ pub struct Datatype {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Padding {
     Never,
-    /// As in MPICH's structs of several types, which also take an explicit bound only from `MPI_LB` and `MPI_UB` themselves.
+    /// As in MPICH's structs, which also take an explicit bound only from `MPI_LB` and `MPI_UB` themselves.
     AtEnd,
     /// As in all of Open MPI's constructors.
     EachBlock,

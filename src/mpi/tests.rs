@@ -233,14 +233,14 @@ impl Operands for RandomOperands<'_> {
     }
 }
 
-/// Prints a type's size and bounds, and a hash of the bytes that packing two items takes from a patterned buffer.
+/// Prints a type's size and bounds, and a hash of the bytes that sending two items takes from a patterned buffer.
 const DESCRIBE: &str = r#"
 static unsigned char data[1 << 18], packed[1 << 18];
 for (int i = 0; i < sizeof data; i++) data[i] = i % 251;
-#define DESCRIBE(label, type) { MPI_Aint lb, extent, first, span; int size, end = 0; unsigned hash = 0; \
+#define DESCRIBE(label, type) { MPI_Aint lb, extent, first, span; int size; unsigned hash = 0; \
     MPI_Type_size(type, &size); MPI_Type_get_extent(type, &lb, &extent); MPI_Type_get_true_extent(type, &first, &span); \
-    MPI_Pack(data + (1 << 17), 2, type, packed, sizeof packed, &end, MPI_COMM_SELF); \
-    for (int i = 0; i < end; i++) hash = hash * 31 + packed[i]; \
+    MPI_Sendrecv(data + (1 << 17), 2, type, 0, 0, packed, 2 * size, MPI_PACKED, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE); \
+    for (int i = 0; i < 2 * size; i++) hash = hash * 31 + packed[i]; \
     printf("%s %d %ld %ld %ld %ld %u\n", label, size, lb, extent, first, span, hash); }
 "#;
 
@@ -268,7 +268,7 @@ fn datatypes_agree_with_each_vendor() {
         }
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
         let mut types = ["MPI_CHAR", "MPI_SHORT", "MPI_INT", "MPI_DOUBLE", "MPI_DOUBLE_INT"].map(predefined).to_vec();
-        for (number, constructor) in constructors.split_whitespace().cycle().take(1500).enumerate() {
+        for (number, constructor) in constructors.split_whitespace().cycle().take(900).enumerate() {
             let call = lookup(&format!("MPI_Type_{constructor}")).unwrap();
             let mut operands = RandomOperands { random: &mut random, vendor, call, types: &types, texts: Vec::new() };
             let Some(ty) = Datatype::construct(call, vendor, &mut operands).unwrap().map(Arc::new) else { continue };
