@@ -45,3 +45,25 @@ pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result
     };
     attempt().map_err(|error| Diagnostic::io("write", path, &error))
 }
+
+/// The file's bytes, or `None` if there is no such file.
+pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The deepest folder that is or holds `folder` and holds all of `files`, which are absolute and without links.
+pub fn common_folder<'a>(folder: &Path, files: impl IntoIterator<Item = &'a Path>) -> PathBuf {
+    let mut common = folder.to_path_buf();
+    for file in files {
+        while !file.starts_with(&common) && common.pop() {}
+    }
+    common
+}
+
+/// A name for these bytes, the same in every version of mpiweave.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))
+}

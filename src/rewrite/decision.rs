@@ -1,0 +1,30 @@
+//! What was done to each call, or why it was not, at its place in the text that the user wrote.
+
+use super::Pass;
+use super::draft::Author;
+use crate::diagnostic::Position;
+use crate::ir::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub position: Position,
+    pub function: Option<Name>,
+    /// `None` for a blocking call about which no pass had anything to say.
+    pub pass: Option<Pass>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Each call of a transformation has a decision of its own, with the same author.
+    Done { title: String, author: Author },
+    /// An earlier run inserted the same block.
+    InPlace { title: String },
+    Left { rule: &'static str, reason: String, blocker: Option<Position> },
+}
+
+impl Verdict {
+    pub fn left(rule: &'static str, reason: impl Into<String>) -> Verdict {
+        Verdict::Left { rule, reason: reason.into(), blocker: None }
+    }
+}

@@ -1,0 +1,294 @@
+//! The user's files with the edits so far, and the way back from any byte to the text that the user wrote.
+//!
+//! A file is a run of pieces, each kept from the original or written by a transformation. A piece stays when all
+//! its bytes are deleted, so every difference from the original has its authors.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::layout::{line_ending, line_start, with_line_ending};
+use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::files::real_path;
+use crate::front::Overlay;
+
+/// A transformation, numbered in the order in which they were taken.
+pub type Author = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// From this offset of the original.
+    Kept(usize),
+    /// `anchor` is the offset in the original of what the text stands for.
+    Written { author: Option<Author>, anchor: usize },
+}
+
+impl Origin {
+    pub fn offset(self) -> usize {
+        match self {
+            Origin::Kept(offset) | Origin::Written { anchor: offset, .. } => offset,
+        }
+    }
+
+    fn advanced(self, bytes: usize) -> Origin {
+        if let Origin::Kept(offset) = self { Origin::Kept(offset + bytes) } else { self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Piece {
+    length: usize,
+    origin: Origin,
+}
+
+/// An edit of the current text, with the origin that its new bytes will have.
+pub struct Splice<'a> {
+    pub bytes: Range<usize>,
+    pub text: &'a [u8],
+    pub origin: Origin,
+}
+
+/// A greatest run of the original that differs, and what stands there now.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Difference<'a> {
+    pub bytes: Range<usize>,
+    pub text: &'a [u8],
+    pub authors: Vec<Author>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DraftFile {
+    /// Absolute, and without links.
+    pub path: PathBuf,
+    /// What the compiler calls it. There is at least one.
+    pub names: Vec<Arc<Path>>,
+    /// `None` if the file is new.
+    pub before: Option<Arc<[u8]>>,
+    /// `None` if the file is to be deleted.
+    pub after: Option<Arc<[u8]>>,
+    pieces: Vec<Piece>,
+}
+
+impl DraftFile {
+    pub fn original(&self) -> &[u8] {
+        self.before.as_deref().unwrap_or_default()
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.after.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// Where a byte of the current text comes from.
+    pub fn origin(&self, mut offset: usize) -> Origin {
+        for piece in &self.pieces {
+            if offset < piece.length {
+                return piece.origin.advanced(offset);
+            }
+            offset -= piece.length;
+        }
+        Origin::Kept(self.original().len())
+    }
+
+    /// The position of a byte of the original.
+    pub fn position(&self, offset: usize) -> Position {
+        let text = self.original();
+        let line = text[..offset].iter().filter(|&&byte| byte == b'\n').count() as u32 + 1;
+        let column = offset.saturating_sub(line_start(text, offset)) as u32 + 1;
+        Position { file: self.names[0].clone(), line, column: Some(column) }
+    }
+
+    /// Makes edits that do not overlap. Insertions at one offset keep their order, ahead of a replacement there.
+    pub fn splice(&mut self, mut splices: Vec<Splice>) {
+        splices.sort_by_key(|splice| (splice.bytes.start, splice.bytes.end));
+        let old = self.after.take().unwrap_or_default();
+        let ending = line_ending(&old);
+        let mut remaining = std::mem::take(&mut self.pieces);
+        remaining.reverse();
+        let (mut text, mut done) = (Vec::with_capacity(old.len()), 0);
+        for splice in splices {
+            text.extend(&old[done..splice.bytes.start]);
+            self.pieces.extend(take_pieces(&mut remaining, splice.bytes.start - done));
+            let deleted = take_pieces(&mut remaining, splice.bytes.len()).into_iter();
+            let written = deleted.filter(|piece| matches!(piece.origin, Origin::Written { .. }));
+            self.pieces.extend(written.map(|piece| Piece { length: 0, ..piece }));
+            let inserted = with_line_ending(splice.text, ending);
+            self.pieces.push(Piece { length: inserted.len(), origin: splice.origin });
+            text.extend(inserted);
+            done = splice.bytes.end;
+        }
+        text.extend(&old[done..]);
+        self.pieces.extend(remaining.into_iter().rev());
+        self.after = Some(text.into());
+    }
+
+    /// Replaces the text by one that shares most of its lines, exactly as given.
+    pub fn replace(&mut self, text: &[u8], author: Option<Author>) {
+        let old = self.after.clone().unwrap_or_default();
+        let mut remaining = std::mem::take(&mut self.pieces);
+        remaining.reverse();
+        for (tag, before, after) in super::diff::byte_ranges(&old, text) {
+            let taken = take_pieces(&mut remaining, before.len());
+            if tag == similar::DiffTag::Equal {
+                self.pieces.extend(taken);
+            } else {
+                let anchor = taken.first().or(remaining.last()).map_or(0, |piece| piece.origin.offset());
+                let written = taken.into_iter().filter(|piece| matches!(piece.origin, Origin::Written { .. }));
+                self.pieces.extend(written.map(|piece| Piece { length: 0, ..piece }));
+                self.pieces.push(Piece { length: after.len(), origin: Origin::Written { author, anchor } });
+            }
+        }
+        self.pieces.extend(remaining.into_iter().rev());
+        self.after = Some(text.into());
+    }
+
+    /// All the edits so far, as edits of the original.
+    pub fn differences(&self) -> Vec<Difference<'_>> {
+        let end = Piece { length: 0, origin: Origin::Kept(self.original().len()) };
+        let (mut found, mut authors) = (Vec::new(), Vec::new());
+        let (mut kept_until, mut written_from, mut offset) = (0, 0, 0);
+        for piece in self.pieces.iter().chain([&end]) {
+            match piece.origin {
+                Origin::Written { author, .. } => authors.extend(author),
+                Origin::Kept(start) => {
+                    let (bytes, text) = (kept_until..start, &self.text()[written_from..offset]);
+                    let authors = std::mem::take(&mut authors);
+                    if self.original()[bytes.clone()] != *text {
+                        found.push(Difference { bytes, text, authors });
+                    }
+                    (kept_until, written_from) = (start + piece.length, offset + piece.length);
+                }
+            }
+            offset += piece.length;
+        }
+        found
+    }
+}
+
+/// Takes the pieces of the next `length` bytes off a reversed list, splitting the last if need be.
+fn take_pieces(reversed: &mut Vec<Piece>, mut length: usize) -> Vec<Piece> {
+    let mut taken = Vec::new();
+    while length > 0
+        && let Some(piece) = reversed.pop()
+    {
+        let part = piece.length.min(length);
+        if part < piece.length {
+            reversed.push(Piece { length: piece.length - part, origin: piece.origin.advanced(part) });
+        }
+        taken.push(Piece { length: part, ..piece });
+        length -= part;
+    }
+    taken
+}
+
+/// Every file of the user's that the program was read from, changed or not, and those that are added.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    files: BTreeMap<PathBuf, DraftFile>,
+    real_paths: BTreeMap<Arc<Path>, PathBuf>,
+}
+
+impl Draft {
+    /// The file of this name, read now if it is new to the draft. One that does not exist has no text.
+    pub fn open(&mut self, name: &Path) -> Result<&mut DraftFile> {
+        let path = self.real_paths.entry(name.into()).or_insert_with(|| real_path(name)).clone();
+        let file = match self.files.entry(path.clone()) {
+            std::collections::btree_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::btree_map::Entry::Vacant(vacant) => {
+                let before = crate::files::read_if_present(name).map_err(|error| Diagnostic::io("read", name, &error))?;
+                let before = before.map(Arc::<[u8]>::from);
+                let whole = before.iter().filter(|text| !text.is_empty());
+                let pieces = whole.map(|text| Piece { length: text.len(), origin: Origin::Kept(0) }).collect();
+                vacant.insert(DraftFile { path, names: Vec::new(), after: before.clone(), before, pieces })
+            }
+        };
+        if file.names.iter().all(|known| **known != *name) {
+            file.names.push(name.into());
+        }
+        Ok(file)
+    }
+
+    pub fn get(&self, name: &Path) -> Option<&DraftFile> {
+        match self.real_paths.get(name) {
+            Some(path) => self.files.get(path),
+            None => self.files.get(&real_path(name)),
+        }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &DraftFile> {
+        self.files.values()
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &DraftFile> {
+        self.files().filter(|file| file.is_changed())
+    }
+
+    /// The files whose text differs from that in an earlier state of this draft.
+    pub fn changed_since<'a>(&'a self, earlier: &'a Draft) -> impl Iterator<Item = &'a DraftFile> {
+        self.files().filter(|file| file.after != earlier.files.get(&file.path).map_or(&file.before, |old| &old.after).clone())
+    }
+
+    pub fn overlay(&self) -> Overlay {
+        let names = self.changed().flat_map(|file| file.names.iter().map(move |name| (name, file)));
+        names.filter_map(|(name, file)| Some((name.to_path_buf(), file.after.clone()?))).collect()
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    pub fn file_of(text: &[u8]) -> DraftFile {
+        let pieces = vec![Piece { length: text.len(), origin: Origin::Kept(0) }];
+        let (before, after) = (Some(text.into()), Some(text.into()));
+        DraftFile { path: "/main.c".into(), names: vec![Path::new("main.c").into()], before, after, pieces }
+    }
+
+    pub fn splice(bytes: Range<usize>, text: &str, author: Author, anchor: usize) -> Splice<'_> {
+        Splice { bytes, text: text.as_bytes(), origin: Origin::Written { author: Some(author), anchor } }
+    }
+
+    #[test]
+    fn bytes_keep_their_origin_across_rounds() {
+        let mut file = file_of(b"one\r\ntwo\r\nthree\r\n");
+        file.splice(vec![splice(5..8, "2\n2", 0, 5), splice(0..0, "zero\n", 1, 10)]);
+        assert_eq!(file.text(), b"zero\r\none\r\n2\r\n2\r\nthree\r\n");
+        file.splice(vec![splice(11..15, "", 2, 5)]);
+        assert_eq!(file.origin(1), Origin::Written { author: Some(1), anchor: 10 });
+        assert_eq!(file.position(file.origin(14).offset()).line, 3);
+        assert_eq!(file.differences()[1], Difference { bytes: 5..8, text: b"", authors: vec![0, 2] });
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_differences_turn_the_original_into_the_text(
+            original in "[ab\n]{1,30}",
+            rounds in prop::collection::vec((0..40usize, 0..6usize, "[bc\n]{0,5}", any::<bool>()), 1..8),
+        ) {
+            let mut file = file_of(original.as_bytes());
+            let mut expected = original.clone();
+            for (author, (start, length, text, as_a_whole)) in rounds.iter().enumerate() {
+                let bytes = *start.min(&expected.len())..(start + length).min(expected.len());
+                expected.replace_range(bytes.clone(), text);
+                match as_a_whole {
+                    true => file.replace(expected.as_bytes(), Some(author)),
+                    false => file.splice(vec![splice(bytes, text, author, 0)]),
+                }
+            }
+            prop_assert_eq!(file.text(), expected.as_bytes());
+            let mut rebuilt = original.into_bytes();
+            for difference in file.differences().into_iter().rev() {
+                rebuilt.splice(difference.bytes, difference.text.iter().copied());
+            }
+            prop_assert_eq!(rebuilt, expected.into_bytes());
+        }
+    }
+}

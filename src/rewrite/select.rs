@@ -1,0 +1,171 @@
+//! What the user lets a rewrite touch: `--only`, `--skip`, comments in the source, and the project's bounds.
+
+use std::fmt;
+use std::ops::{Range, RangeInclusive};
+use std::path::{Path, PathBuf};
+
+use super::draft::DraftFile;
+use super::layout::{line_start, next_line_start};
+use crate::files::real_path;
+
+/// `FUNCTION`, `FILE`, `FILE:LINE` or `FILE:FIRST-LAST`. A folder stands for the files in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    text: String,
+    name: PathBuf,
+    lines: Option<RangeInclusive<u32>>,
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Pattern, &'static str> {
+        let (name, lines) = match text.rsplit_once(':') {
+            None => (text, None),
+            Some((name, lines)) => {
+                let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
+                let lines = first.parse().ok().zip(last.parse().ok()).filter(|&(first, last)| 0 < first && first <= last);
+                (name, Some(lines.map(|(first, last)| first..=last).ok_or("expected FILE:LINE or FILE:FIRST-LAST")?))
+            }
+        };
+        if name.is_empty() {
+            return Err("expected a function, a file, FILE:LINE or FILE:FIRST-LAST");
+        }
+        Ok(Pattern { text: text.into(), name: name.into(), lines })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+impl Pattern {
+    pub fn names_file(&self, file: &DraftFile) -> bool {
+        file.names.iter().any(|name| name.ends_with(&self.name))
+            || file.path.ends_with(&self.name)
+            || file.path.starts_with(real_path(&self.name))
+    }
+
+    pub fn names_function(&self, function: &str) -> bool {
+        self.text == function
+    }
+
+    fn matches(&self, site: &Site) -> bool {
+        let has_line = |lines: &RangeInclusive<u32>| {
+            *lines.start() <= site.file.position(site.bytes.end).line && site.line() <= *lines.end()
+        };
+        site.function.is_some_and(|function| self.names_function(function))
+            || (self.names_file(site.file) && self.lines.as_ref().is_none_or(has_line))
+    }
+}
+
+/// A call or statement in the text that the user wrote.
+pub struct Site<'a> {
+    pub file: &'a DraftFile,
+    pub bytes: Range<usize>,
+    pub function: Option<&'a str>,
+}
+
+impl Site<'_> {
+    fn line(&self) -> u32 {
+        self.file.position(self.bytes.start).line
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub only: Vec<Pattern>,
+    pub skip: Vec<Pattern>,
+    /// Absolute folders and files, without links. Nothing outside them is edited. `None` sets no bounds.
+    pub project: Option<Vec<PathBuf>>,
+}
+
+impl Selection {
+    /// The rule and the reason, if the site is to be left alone.
+    pub fn exclusion(&self, site: &Site) -> Option<(&'static str, String)> {
+        if is_opted_out(site.file.original(), site.bytes.clone()) {
+            Some(("opted-out", "a comment in the source opts it out".into()))
+        } else if let Some(pattern) = self.skip.iter().find(|pattern| pattern.matches(site)) {
+            Some(("not-selected", format!("--skip {pattern} leaves it out")))
+        } else if !self.only.is_empty() && !self.only.iter().any(|pattern| pattern.matches(site)) {
+            Some(("not-selected", "--only does not name it".into()))
+        } else {
+            None
+        }
+    }
+
+    pub fn is_in_project(&self, file: &Path) -> bool {
+        self.project.as_ref().is_none_or(|parts| parts.iter().any(|part| file.starts_with(part)))
+    }
+
+    /// Whether no byte of the file may change, even for a site in another file.
+    pub fn protects(&self, file: &DraftFile) -> bool {
+        self.skip.iter().any(|pattern| pattern.lines.is_none() && pattern.names_file(file))
+    }
+
+    /// Whether any site in the file can be selected, as far as names and text can tell.
+    pub fn may_select_in(&self, file: &DraftFile) -> bool {
+        let is_named = |pattern: &Pattern| pattern.names_file(file) || contains(file.original(), pattern.text.as_bytes());
+        self.is_in_project(&file.path) && !self.protects(file) && (self.only.is_empty() || self.only.iter().any(is_named))
+    }
+}
+
+pub fn contains(text: &[u8], part: &[u8]) -> bool {
+    part.is_empty() || text.windows(part.len()).any(|window| window == part)
+}
+
+/// The word after `mpiweave:` in a comment on this line.
+fn request(line: &[u8]) -> Option<String> {
+    let line = String::from_utf8_lossy(line);
+    let (before, after) = line.split_once("mpiweave:")?;
+    let is_comment = before.contains("/*") || before.contains("//") || before.trim() == "*";
+    is_comment.then(|| after.trim_start().chars().take_while(char::is_ascii_alphabetic).collect())
+}
+
+/// `skip` on one of the site's lines or in the comment lines just above, or `off` with no `on` since.
+fn is_opted_out(text: &[u8], site: Range<usize>) -> bool {
+    let start = line_start(text, site.start);
+    let own = super::diff::lines(&text[start..next_line_start(text, site.end).max(start)]);
+    let above = super::diff::lines(&text[..start]);
+    let is_comment = |line: &&&[u8]| match line.trim_ascii() {
+        [b'/', b'/', ..] | [b'*'] | [b'*', b' ' | b'/', ..] => true,
+        line @ [b'/', b'*', ..] => line.ends_with(b"*/") || !contains(line, b"*/"),
+        _ => false,
+    };
+    let mut near = own.iter().chain(above.iter().rev().take_while(is_comment));
+    let mut switches = above.iter().rev().filter_map(|line| request(line)).filter(|word| word == "on" || word == "off");
+    near.any(|line| request(line).is_some_and(|word| word == "skip")) || switches.next().is_some_and(|word| word == "off")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::draft::tests::file_of;
+    use super::*;
+
+    fn opted_out(text: &str) -> bool {
+        is_opted_out(text.as_bytes(), text.find("CALL").unwrap()..text.rfind(')').unwrap())
+    }
+
+    #[test]
+    fn comments_opt_out_the_call_that_they_stand_by() {
+        assert!(opted_out("CALL(a,\n  b); // mpiweave: skip\n"));
+        assert!(opted_out("/* mpiweave: skip, since\n * it is timed. */\nif (a) CALL();"));
+        assert!(opted_out("// mpiweave: on\n// mpiweave: off\na;\n\nCALL();\n// mpiweave: on"));
+        assert!(!opted_out("a; /* mpiweave: skip */\nCALL();"));
+        assert!(!opted_out("/* mpiweave: skip */ a;\nCALL();"));
+        assert!(!opted_out("// mpiweave: off\na;\n// mpiweave: on\nCALL();\n// mpiweave: skip"));
+        assert!(!opted_out("CALL(\"mpiweave: skip\");"));
+    }
+
+    #[test]
+    fn patterns_pick_by_file_line_or_function() {
+        let file = file_of(b"a;\nCALL(\n);\nb;\n");
+        let site = Site { file: &file, bytes: 3..10, function: Some("exchange") };
+        let picks = |text: &str| text.parse::<Pattern>().unwrap().matches(&site);
+        assert!(["main.c", "main.c:2", "main.c:3", "main.c:1-2", "exchange"].map(picks).iter().all(|&picked| picked));
+        assert!(["ain.c", "main.c:1", "main.c:4-9", "main", "other.c:2"].map(picks).iter().all(|&picked| !picked));
+        assert!(["main.c:", "main.c:0", "main.c:5-2", ":3"].iter().all(|text| text.parse::<Pattern>().is_err()));
+    }
+}
