@@ -26,11 +26,16 @@ struct Config {
     text: String,
 }
 
-/// The options that the nearest file gives to `command`.
-pub fn items(root: &Command, command: &Command) -> Result<Vec<Item>> {
+/// The way from the working folder to the nearest file's.
+pub fn folder() -> Option<PathBuf> {
     let depth = std::env::current_dir().map_or(1, |here| here.components().count());
     let mut folders = (0..depth).map(|steps| std::iter::repeat_n("..", steps).collect::<PathBuf>());
-    let Some(folder) = folders.find(|folder| folder.join(FILE_NAME).is_file()) else { return Ok(Vec::new()) };
+    folders.find(|folder| folder.join(FILE_NAME).is_file())
+}
+
+/// The options that the nearest file gives to `command`.
+pub fn items(root: &Command, command: &Command) -> Result<Vec<Item>> {
+    let Some(folder) = folder() else { return Ok(Vec::new()) };
     let path = folder.join(FILE_NAME);
     let bytes = std::fs::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
     let text = String::from_utf8(bytes)

@@ -9,6 +9,8 @@ use crate::evaluate::{self, Assumption, Effort};
 use crate::files::real_path;
 use crate::front::{self, CompileCommand, Loaded};
 use crate::mpi::Vendor;
+use crate::network::Network;
+use crate::phase::Strategy;
 use crate::traffic::{Expansion, Traffic};
 
 /// The most ranks that a run may have: more than any machine's, and their tables still fit in memory.
@@ -88,8 +90,32 @@ pub struct Input {
     heading: OwnOptions,
 }
 
+/// Which network, and how phases are cut for it.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+pub struct NetworkOption {
+    /// ocs,switches=4,setup=3ms,circuit=4Gbit,packet=400Mbit (the defaults), tdm-torus,shape=8x8,slots=10, or a TOML
+    /// file with those keys
+    #[arg(long, value_name = "SPEC")]
+    network: Option<String>,
+
+    /// How the program is cut into phases
+    #[arg(long, value_enum, default_value_t)]
+    pub strategy: Strategy,
+
+    #[command(flatten)]
+    heading: OwnOptions,
+}
+
+impl NetworkOption {
+    pub fn network(&self) -> Result<Network> {
+        self.network.as_deref().map_or_else(|| Ok(Network::default()), Network::parse)
+    }
+}
+
 /// Ends the heading of the shared options, so that a command's own do not fall under it.
 #[derive(clap::Args)]
+#[group(skip)]
 #[command(next_help_heading = None::<&str>)]
 pub struct OwnOptions {}
 
@@ -251,7 +277,9 @@ impl Input {
     }
 
     pub fn program(&self) -> Result<(Loaded, Vendor)> {
-        self.source.program()
+        let (loaded, vendor) = self.source.program()?;
+        crate::rewrite::require_mpi(&loaded)?;
+        Ok((loaded, vendor))
     }
 
     pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::Options> {

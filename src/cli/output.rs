@@ -49,6 +49,10 @@ pub fn colour() -> bool {
     is_coloured(&io::stdout())
 }
 
+pub fn colour_on_error() -> bool {
+    is_coloured(&io::stderr())
+}
+
 fn is_coloured(stream: &impl IsTerminal) -> bool {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
@@ -83,7 +87,7 @@ pub fn report(diagnostic: &Diagnostic) {
             SimpleFile::new(String::new(), String::new())
         }
     };
-    let mut buffer = if is_coloured(&io::stderr()) { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
+    let mut buffer = if colour_on_error() { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
     match term::emit_to_write_style(&mut buffer, &term::Config::default(), &file, &shown) {
         Ok(()) if shown.labels.is_empty() => say(String::from_utf8_lossy(buffer.as_slice()).trim_end()),
         Ok(()) => _ = io::stderr().write_all(buffer.as_slice()),

@@ -5,8 +5,10 @@ use std::cell::RefCell;
 use rustc_hash::FxHashSet;
 
 use crate::evaluate;
-use crate::front::Loaded;
+use crate::front::{self, Loaded};
 use crate::ir::{FunctionId, Program, Span};
+use crate::network::Network;
+use crate::phase::Strategy;
 use crate::traffic::Expansion;
 
 /// What the user asked of the passes.
@@ -17,20 +19,29 @@ pub struct Options {
     /// The planned run. Its rank count means nothing unless `ranks` is set.
     pub run: evaluate::Options,
     pub expansion: Expansion,
+    pub network: Network,
+    pub strategy: Strategy,
 }
 
 /// The program as the earlier passes and rounds left it. It includes the model of the C library, as system code.
 pub struct Context<'a> {
     pub loaded: &'a Loaded,
     pub program: &'a Program,
+    /// What `loaded` was loaded from, with the edits so far as its overlay.
+    pub input: &'a front::Input,
     pub options: &'a Options,
     is_selected: &'a dyn Fn(Span) -> bool,
     given_names: RefCell<FxHashSet<(Option<FunctionId>, String)>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(loaded: &'a Loaded, options: &'a Options, is_selected: &'a dyn Fn(Span) -> bool) -> Context<'a> {
-        Context { loaded, program: &loaded.program, options, is_selected, given_names: RefCell::default() }
+    pub fn new(
+        loaded: &'a Loaded,
+        input: &'a front::Input,
+        options: &'a Options,
+        is_selected: &'a dyn Fn(Span) -> bool,
+    ) -> Context<'a> {
+        Context { loaded, program: &loaded.program, input, options, is_selected, given_names: RefCell::default() }
     }
 
     /// Whether the user lets this call be changed. The frame drops and explains any transformation with a site that

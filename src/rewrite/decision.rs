@@ -17,10 +17,19 @@ pub struct Decision {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// Each call of a transformation has a decision of its own, with the same author.
-    Done { title: String, author: Author },
+    Done {
+        title: String,
+        author: Author,
+    },
     /// An earlier run inserted the same block.
-    InPlace { title: String },
-    Left { rule: &'static str, reason: String, blocker: Option<Position> },
+    InPlace {
+        title: String,
+    },
+    Left {
+        rule: &'static str,
+        reason: String,
+        blocker: Option<Position>,
+    },
 }
 
 impl Verdict {

@@ -44,11 +44,18 @@ pub fn byte_ranges(before: &[u8], after: &[u8]) -> Vec<(DiffTag, Range<usize>, R
 /// How many lines are added, and how many removed.
 pub fn count(before: &[u8], after: &[u8]) -> (usize, usize) {
     let changes = operations(&lines(before), &lines(after)).into_iter().filter(|change| change.tag() != DiffTag::Equal);
-    changes.fold((0, 0), |(added, removed), change| (added + change.new_range().len(), removed + change.old_range().len()))
+    changes
+        .fold((0, 0), |(added, removed), change| (added + change.new_range().len(), removed + change.old_range().len()))
 }
 
 /// Writes one file's diff. A side that is `None` does not exist.
-pub fn write(out: &mut dyn Write, name: &Path, before: Option<&[u8]>, after: Option<&[u8]>, colour: bool) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    name: &Path,
+    before: Option<&[u8]>,
+    after: Option<&[u8]>,
+    colour: bool,
+) -> io::Result<()> {
     let mut line = |style: &str, parts: &[&[u8]]| {
         let is_styled = colour && !style.is_empty();
         out.write_all(if is_styled { style.as_bytes() } else { b"" })?;

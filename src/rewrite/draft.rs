@@ -199,7 +199,8 @@ impl Draft {
         let file = match self.files.entry(path.clone()) {
             std::collections::btree_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::btree_map::Entry::Vacant(vacant) => {
-                let before = crate::files::read_if_present(name).map_err(|error| Diagnostic::io("read", name, &error))?;
+                let before =
+                    crate::files::read_if_present(name).map_err(|error| Diagnostic::io("read", name, &error))?;
                 let before = before.map(Arc::<[u8]>::from);
                 let whole = before.iter().filter(|text| !text.is_empty());
                 let pieces = whole.map(|text| Piece { length: text.len(), origin: Origin::Kept(0) }).collect();
@@ -229,7 +230,8 @@ impl Draft {
 
     /// The files whose text differs from that in an earlier state of this draft.
     pub fn changed_since<'a>(&'a self, earlier: &'a Draft) -> impl Iterator<Item = &'a DraftFile> {
-        self.files().filter(|file| file.after != earlier.files.get(&file.path).map_or(&file.before, |old| &old.after).clone())
+        self.files()
+            .filter(|file| file.after != earlier.files.get(&file.path).map_or(&file.before, |old| &old.after).clone())
     }
 
     pub fn overlay(&self) -> Overlay {

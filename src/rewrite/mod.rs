@@ -9,12 +9,34 @@
 //!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
 
 mod context;
+mod decision;
+pub mod diff;
+mod draft;
+mod driver;
 mod layout;
+mod loading;
 mod outcome;
+mod pending;
+mod round;
+pub mod sarif;
+mod select;
+mod sharing;
+#[cfg(test)]
+pub mod testing;
+pub mod transaction;
+
+use pending::reconfig;
+
+use crate::diagnostic::Result;
 
 pub use context::{Context, Options};
+pub use decision::{Decision, Verdict};
+pub use draft::{Draft, DraftFile, Origin};
+pub use driver::{Job, Proposal, Rewritten, run};
 pub use layout::*;
+pub use loading::{remove, require_mpi};
 pub use outcome::*;
+pub use select::{Pattern, Selection};
 
 /// The passes, in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum, serde::Serialize)]
@@ -26,4 +48,25 @@ pub enum Pass {
     Overlap,
     /// Each phase announces its circuits with reconfigNetwork
     Reconfig,
+}
+
+impl Pass {
+    pub fn name(self) -> &'static str {
+        match self {
+            Pass::Collectives => "collectives",
+            Pass::Overlap => "overlap",
+            Pass::Reconfig => "reconfig",
+        }
+    }
+
+    fn run(self, context: &Context) -> Result<Outcome> {
+        let _ = context;
+        match self {
+            Pass::Collectives => Ok(Outcome::default()),
+
+            Pass::Overlap => Ok(Outcome::default()),
+
+            Pass::Reconfig => Ok(Outcome::default()),
+        }
+    }
 }

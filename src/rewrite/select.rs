@@ -24,7 +24,8 @@ impl std::str::FromStr for Pattern {
             None => (text, None),
             Some((name, lines)) => {
                 let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
-                let lines = first.parse().ok().zip(last.parse().ok()).filter(|&(first, last)| 0 < first && first <= last);
+                let lines =
+                    first.parse().ok().zip(last.parse().ok()).filter(|&(first, last)| 0 < first && first <= last);
                 (name, Some(lines.map(|(first, last)| first..=last).ok_or("expected FILE:LINE or FILE:FIRST-LAST")?))
             }
         };
@@ -107,8 +108,11 @@ impl Selection {
 
     /// Whether any site in the file can be selected, as far as names and text can tell.
     pub fn may_select_in(&self, file: &DraftFile) -> bool {
-        let is_named = |pattern: &Pattern| pattern.names_file(file) || contains(file.original(), pattern.text.as_bytes());
-        self.is_in_project(&file.path) && !self.protects(file) && (self.only.is_empty() || self.only.iter().any(is_named))
+        let is_named =
+            |pattern: &Pattern| pattern.names_file(file) || contains(file.original(), pattern.text.as_bytes());
+        self.is_in_project(&file.path)
+            && !self.protects(file)
+            && (self.only.is_empty() || self.only.iter().any(is_named))
     }
 }
 
@@ -136,7 +140,8 @@ fn is_opted_out(text: &[u8], site: Range<usize>) -> bool {
     };
     let mut near = own.iter().chain(above.iter().rev().take_while(is_comment));
     let mut switches = above.iter().rev().filter_map(|line| request(line)).filter(|word| word == "on" || word == "off");
-    near.any(|line| request(line).is_some_and(|word| word == "skip")) || switches.next().is_some_and(|word| word == "off")
+    near.any(|line| request(line).is_some_and(|word| word == "skip"))
+        || switches.next().is_some_and(|word| word == "off")
 }
 
 #[cfg(test)]

@@ -6,12 +6,15 @@
 use rustc_hash::FxHashSet;
 
 use super::draft::Draft;
+use super::pending::Pending;
 use super::{Edit, Transformation};
 use crate::front::Loaded;
 use crate::ir::{ExprKind, FunctionId};
 
 pub fn has_same_edits(draft: &Draft, one: &Transformation, other: &Transformation) -> bool {
-    let is_same = |(one, other): (&Edit, &Edit)| one.bytes == other.bytes && one.text == other.text && is_same_file(draft, one, other);
+    let is_same = |(one, other): (&Edit, &Edit)| {
+        one.bytes == other.bytes && one.text == other.text && is_same_file(draft, one, other)
+    };
     one.edits.len() == other.edits.len() && one.edits.iter().zip(&other.edits).all(is_same)
 }
 
@@ -33,20 +36,26 @@ pub fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -
         ExprKind::Function(function) => Some(function),
         _ => None,
     });
-    let used: FxHashSet<FunctionId> = referenced.chain(program.main).chain(program.constructors.iter().copied()).collect();
+    let used: FxHashSet<FunctionId> =
+        referenced.chain(program.main).chain(program.constructors.iter().copied()).collect();
     let copies_at = |edit: &Edit| {
         let readers = readers(draft, loaded, &edit.file);
         let names = draft.get(&edit.file).map_or(&[][..], |file| &file.names);
-        let candidates = used.iter().map(|&function| &program[function]).filter(|function| {
-            readers.contains(&function.span.unit) && !program.sources.is_system(function.span)
-        });
+        let candidates = used
+            .iter()
+            .map(|&function| &program[function])
+            .filter(|function| readers.contains(&function.span.unit) && !program.sources.is_system(function.span));
         let holds_edit = |function: &&crate::ir::Function| match &function.body {
             crate::ir::Body::External => false,
             // Its extent is not known, so it may be a copy.
             crate::ir::Body::Opaque { .. } => names.contains(&program.sources.position(function.span).file),
-            crate::ir::Body::Defined(definition) => loaded.locate_enclosing(program[definition.root].span).is_some_and(
-                |body| names.contains(&body.file.path) && body.bytes.start <= edit.bytes.end && edit.bytes.start < body.bytes.end,
-            ),
+            crate::ir::Body::Defined(definition) => {
+                loaded.locate_enclosing(program[definition.root].span).is_some_and(|body| {
+                    names.contains(&body.file.path)
+                        && body.bytes.start <= edit.bytes.end
+                        && edit.bytes.start < body.bytes.end
+                })
+            }
         };
         candidates.filter(holds_edit).map(|function| function.span.unit).collect::<FxHashSet<u32>>().len()
     };

@@ -109,7 +109,8 @@ pub fn recover<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Vec<Di
     for folder in places {
         let path = folder.join(JOURNAL);
         // SAFETY: `geteuid` has no preconditions. Another user's journal is not ours to act on.
-        if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_file() && found.uid() == unsafe { libc::geteuid() }) {
+        if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_file() && found.uid() == unsafe { libc::geteuid() })
+        {
             continue;
         }
         let failed = |error: io::Error| Diagnostic::io("read", &path, &error);
@@ -168,7 +169,8 @@ impl<'a> Journal<'a> {
     /// Makes the names in every folder durable, where the file system can.
     fn sync_folders(&self) {
         let paths = self.paths();
-        let folders: indexmap::IndexSet<&Path> = paths.iter().map(|path| folder_of(path)).chain([&*self.folder]).collect();
+        let folders: indexmap::IndexSet<&Path> =
+            paths.iter().map(|path| folder_of(path)).chain([&*self.folder]).collect();
         folders.into_iter().for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
     }
 
@@ -177,7 +179,9 @@ impl<'a> Journal<'a> {
         let failed = |error: io::Error| Diagnostic::io("write", &path, &error);
         let list = serde_json::to_vec(&self.entries).map_err(|error| failed(error.into()))?;
         let journal = self.file.try_clone().map_err(failed)?;
-        self.act("write", &path, || journal.write_all_at(&[PREPARED, &list].concat(), 0).and_then(|()| journal.sync_all()))?;
+        self.act("write", &path, || {
+            journal.write_all_at(&[PREPARED, &list].concat(), 0).and_then(|()| journal.sync_all())
+        })?;
         for file in changed {
             self.stage(file)?;
         }
@@ -237,7 +241,8 @@ impl<'a> Journal<'a> {
                 let mut kept = OsString::from(&path);
                 kept.push(".before-mpiweave");
                 self.act("restore", &path, || fs::rename(&parked, &kept))?;
-                let message = format!("{} was edited after a rewrite was interrupted, and stays as it is", path.display());
+                let message =
+                    format!("{} was edited after a rewrite was interrupted, and stays as it is", path.display());
                 warnings.push(Diagnostic::warning(message).with_note(format!("its original is {}", kept.display())));
             }
             self.act("clean up after", &path, || remove_if_present(&parked).and_then(|()| remove_if_present(&staged)))?;
@@ -298,7 +303,10 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let home = folder.path().canonicalize().unwrap();
             fs::create_dir(home.join("sub")).unwrap();
-            BEFORE.iter().filter(|file| file.0 != "hard.c").for_each(|(name, text)| fs::write(home.join(name), text).unwrap());
+            BEFORE
+                .iter()
+                .filter(|file| file.0 != "hard.c")
+                .for_each(|(name, text)| fs::write(home.join(name), text).unwrap());
             fs::hard_link(home.join("a.c"), home.join("hard.c")).unwrap();
             let mut draft = Draft::default();
             for (name, text) in AFTER.iter().filter(|file| file.0 != "hard.c") {
@@ -311,7 +319,9 @@ mod tests {
         fn tree(&self) -> Tree {
             let entries = ["", "sub"].into_iter().flat_map(|folder| fs::read_dir(self.home.join(folder)).unwrap());
             let files = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-            files.map(|path| (relative_to(&path, &self.home).display().to_string(), fs::read_to_string(path).unwrap())).collect()
+            files
+                .map(|path| (relative_to(&path, &self.home).display().to_string(), fs::read_to_string(path).unwrap()))
+                .collect()
         }
 
         /// Commits, while the operations whose numbers `fails` accepts find the disk full.

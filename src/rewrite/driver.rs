@@ -1,0 +1,358 @@
+//! Runs the passes to a fixed point, in memory.
+//!
+//! The program is loaded again only after a round that changed it, while the compiler checks the same text.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::decision::{Decision, Verdict};
+use super::draft::{Author, Draft, DraftFile};
+use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
+use super::pending::{self, Pending};
+use super::round::Round;
+use super::select::Selection;
+use super::{Context, Options, Outcome, Pass, Transformation, sharing};
+use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::front::{self, Loaded};
+use crate::ir::Span;
+use crate::mpi::{self, Completion, Kind};
+
+/// Each round takes every transformation that conflicts with no other, so programs need a handful.
+const MOST_ROUNDS: usize = 100;
+
+pub struct Job {
+    pub input: front::Input,
+    pub passes: Vec<Pass>,
+    pub options: Options,
+    pub selection: Selection,
+    /// Functions that are linked in from code that may do anything, each with the reason.
+    pub unknown_functions: BTreeMap<String, String>,
+    /// Whether to record what is left alone, which costs locating every blocking call.
+    pub explains: bool,
+}
+
+/// One transformation, shown to whoever decides on it.
+pub struct Proposal<'a> {
+    pub decision: Decision,
+    pub before: &'a Draft,
+    pub after: Draft,
+}
+
+/// Says whether to take a transformation.
+pub type Reviewer<'a> = &'a mut dyn FnMut(&Proposal) -> bool;
+
+#[derive(Default)]
+pub struct Rewritten {
+    pub draft: Draft,
+    /// Sorted by position, then pass.
+    pub decisions: Vec<Decision>,
+    /// For each author, whether it was proved on a program that earlier transformations had changed.
+    pub builds_on_earlier: Vec<bool>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+struct Driver<'a, 'r> {
+    job: &'a Job,
+    reviewer: Option<Reviewer<'r>>,
+    result: Rewritten,
+    /// The program of `result.draft`.
+    loaded: Loaded,
+    /// Sites whose transformation was turned down for good, so that later rounds plan without them.
+    settled: BTreeMap<(Pass, Position), Decision>,
+    /// What each pass said in its latest round.
+    latest: BTreeMap<Pass, (Vec<Decision>, Vec<Diagnostic>)>,
+}
+
+pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
+    let replans = job.passes.contains(&Pass::Reconfig);
+    let (draft, loaded) = first_load(job, replans)?;
+    require_mpi(&loaded)?;
+    check_patterns(job, &draft, &loaded)?;
+    let result = Rewritten { draft, warnings: loaded.warnings.clone(), ..Rewritten::default() };
+    let mut driver = Driver { job, reviewer, result, loaded, settled: BTreeMap::new(), latest: BTreeMap::new() };
+    let unexplained = driver.blocking_calls();
+    let repeated: Vec<Pass> =
+        [Pass::Collectives, Pass::Overlap].into_iter().filter(|pass| job.passes.contains(pass)).collect();
+    let (mut turn, mut idle, mut rounds) = (0, 0, 0);
+    while idle < repeated.len() {
+        if rounds == MOST_ROUNDS {
+            let message = format!("stopped after {MOST_ROUNDS} rounds of changes; another `rewrite` may make more");
+            driver.result.warnings.push(Diagnostic::warning(message));
+            break;
+        }
+        (turn, idle, rounds) = match driver.round(repeated[turn])? {
+            true => (turn, 0, rounds + 1),
+            false => ((turn + 1) % repeated.len(), idle + 1, rounds),
+        };
+    }
+    if replans {
+        driver.round(Pass::Reconfig)?;
+        drop_unused_headers(&mut driver.result.draft, &job.selection)?;
+    }
+    Ok(driver.finish(unexplained))
+}
+
+impl Driver<'_, '_> {
+    fn current(&self) -> Round<'_> {
+        Round { loaded: &self.loaded, draft: &self.result.draft }
+    }
+
+    /// For each blocking call, the decision that stands if no pass speaks of it.
+    fn blocking_calls(&self) -> Vec<Decision> {
+        let (round, program) = (self.current(), &self.loaded.program);
+        let blocks = |instruction: &&crate::ir::Instruction| {
+            let callee = instruction.call().and_then(|call| program.direct_callee(call));
+            matches!(
+                callee.and_then(|callee| mpi::lookup(&program[callee].name)).map(|call| call.kind),
+                Some(
+                    Kind::Send(_, Completion::Blocking)
+                        | Kind::Receive(Completion::Blocking)
+                        | Kind::MatchedReceive(Completion::Blocking)
+                        | Kind::Sendrecv { completion: Completion::Blocking, .. }
+                        | Kind::Wait(_)
+                )
+            )
+        };
+        let calls = program.instructions.values().filter(|_| self.job.explains).filter(blocks);
+        let untouched = || Verdict::left("no-pattern", "no pass that ran has a rewrite for it");
+        calls
+            .map(|call| {
+                round.decision(
+                    None,
+                    call.span,
+                    round.exclusion(&self.job.selection, call.span).unwrap_or_else(untouched),
+                )
+            })
+            .collect()
+    }
+
+    fn propose(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
+        let round = Round { loaded, draft: &self.result.draft };
+        let is_selected = |span: Span| {
+            // Blocks are planned as a whole, and chosen among afterwards.
+            pass == Pass::Reconfig
+                || (round.exclusion(&self.job.selection, span).is_none()
+                    && (self.settled.is_empty() || !self.settled.contains_key(&(pass, round.position(span)))))
+        };
+        pass.run(&Context::new(loaded, input, &self.job.options, &is_selected))
+    }
+
+    /// Runs a pass once, and says whether it is worth running again.
+    fn round(&mut self, pass: Pass) -> Result<bool> {
+        let input = input_of(self.job, &self.result.draft);
+        let outcome = self.propose(pass, &input, &self.loaded)?;
+        self.current().require_current(&outcome.transformations)?;
+        let settled_before = self.settled.len();
+        let others = self.other_programs(pass, &input, &outcome)?;
+        let (mut taken, mut in_place): (Vec<&Transformation>, Vec<&Transformation>) = (Vec::new(), Vec::new());
+        let mut said = Vec::new();
+        for transformation in outcome.transformations.iter().filter(|transformation| !transformation.sites.is_empty()) {
+            if let Some(rival) = taken.iter().find(|rival| self.current().conflict(rival, transformation)) {
+                if pass == Pass::Reconfig && !sharing::has_same_edits(&self.result.draft, rival, transformation) {
+                    let verdict = Verdict::left("place-taken", "another phase's block is inserted at the same place");
+                    said.push(self.current().decision(Some(pass), transformation.sites[0], verdict));
+                }
+            } else if pass == Pass::Reconfig && self.is_in_place(transformation) {
+                taken.push(transformation);
+                in_place.push(transformation);
+            } else if let Some(verdict) = self.objection(pass, transformation, &outcome, &others) {
+                self.settle(pass, transformation, &verdict);
+            } else {
+                taken.push(transformation);
+            }
+        }
+        let others: Vec<&Loaded> = others.iter().map(|(loaded, _)| loaded).collect();
+        let built = self.build(pass, &mut taken, &others)?;
+        let round = self.current();
+        for refusal in outcome.refusals.iter().filter(|refusal| self.job.explains && !round.is_written(refusal.site)) {
+            said.push(match round.exclusion(&self.job.selection, refusal.site) {
+                Some(verdict) => round.decision(Some(pass), refusal.site, verdict),
+                None => round.refusal(pass, refusal),
+            });
+        }
+        let first = self.result.builds_on_earlier.len();
+        let mut done = Vec::new();
+        for (author, transformation) in (first..).zip(&taken) {
+            let title = transformation.title.clone();
+            let is_old = in_place.iter().any(|old| std::ptr::eq(*old, *transformation));
+            let verdict = if is_old { Verdict::InPlace { title } } else { Verdict::Done { title, author } };
+            done.extend(transformation.sites.iter().map(|&site| round.decision(Some(pass), site, verdict.clone())));
+        }
+        self.result.decisions.extend(done);
+        self.result.builds_on_earlier.extend(taken.iter().map(|_| first > 0 && pass != Pass::Reconfig));
+        self.latest.insert(pass, (said, outcome.findings.clone()));
+        let Some((draft, loaded)) = built else { return Ok(self.settled.len() > settled_before) };
+        self.result.draft = draft;
+        if let Some(loaded) = loaded {
+            self.loaded = loaded;
+        }
+        Ok(true)
+    }
+
+    /// The other programs of the same build, each with what the pass proposes for it.
+    fn other_programs(&self, pass: Pass, input: &front::Input, outcome: &Outcome) -> Result<Vec<(Loaded, Outcome)>> {
+        // A block is only a request, so it is harmless in a program that it was not planned for.
+        let is_needed = pass != Pass::Reconfig && !outcome.transformations.is_empty();
+        let mains =
+            self.loaded.other_mains().iter().filter(|_| is_needed).map(|main| main.to_path_buf()).collect::<Vec<_>>();
+        let of_main = |main: PathBuf| {
+            let note =
+                format!("{} may share files with this program, and an edit must be right for both", main.display());
+            let input = front::Input { main: Some(main), ..input.clone() };
+            let loaded = load(self.job, &input).map_err(|error| error.with_note(note))?;
+            let outcome = self.propose(pass, &input, &loaded)?;
+            Ok((loaded, outcome))
+        };
+        mains.into_iter().map(of_main).collect()
+    }
+
+    fn is_in_place(&self, transformation: &Transformation) -> bool {
+        let author = self.result.builds_on_earlier.len();
+        let shows = |file: &DraftFile| file.differences().iter().any(|difference| difference.authors.contains(&author));
+        self.result.draft.changed().next().is_some()
+            && self.current().apply(&[transformation], author).is_ok_and(|draft| !draft.changed().any(shows))
+    }
+
+    fn objection(
+        &mut self,
+        pass: Pass,
+        transformation: &Transformation,
+        outcome: &Outcome,
+        others: &[(Loaded, Outcome)],
+    ) -> Option<Verdict> {
+        let round = Round { loaded: &self.loaded, draft: &self.result.draft };
+        let selection = &self.job.selection;
+        let suits = |loaded: &Loaded, outcome: &Outcome| {
+            sharing::suits_all(round.draft, loaded, &outcome.transformations, transformation)
+        };
+        let earlier =
+            |&site: &Span| self.settled.get(&(pass, round.position(site))).map(|decision| decision.verdict.clone());
+        let verdict = (transformation.sites.iter().find_map(|&site| round.exclusion(selection, site)))
+            .or_else(|| transformation.sites.iter().find_map(earlier))
+            .or_else(|| round.trespass(selection, transformation));
+        if verdict.is_some() {
+            return verdict;
+        }
+        if !suits(round.loaded, outcome) {
+            return Some(Verdict::left(
+                "shared-text",
+                "several files include this text, and the edit is not right for all",
+            ));
+        }
+        if !others.iter().all(|(loaded, outcome)| suits(loaded, outcome)) {
+            return Some(Verdict::left(
+                "shared-text",
+                "another program uses this text, and the edit is not right for it",
+            ));
+        }
+        let reviewer = self.reviewer.as_mut()?;
+        let author = self.result.builds_on_earlier.len();
+        let verdict = Verdict::Done { title: transformation.title.clone(), author };
+        let decision = round.decision(Some(pass), transformation.sites[0], verdict);
+        let after = round.apply(&[transformation], author).ok()?;
+        let is_taken = reviewer(&Proposal { decision, before: round.draft, after });
+        (!is_taken).then(|| Verdict::left("declined", "it was skipped in review"))
+    }
+
+    fn settle(&mut self, pass: Pass, transformation: &Transformation, verdict: &Verdict) {
+        for &site in &transformation.sites {
+            let decision = self.current().decision(Some(pass), site, verdict.clone());
+            self.settled.entry((pass, decision.position.clone())).or_insert(decision);
+        }
+    }
+
+    /// Applies the transformations, without any that break the build. `None` if none is left.
+    fn build(
+        &mut self,
+        pass: Pass,
+        taken: &mut Vec<&Transformation>,
+        others: &[&Loaded],
+    ) -> Result<Option<(Draft, Option<Loaded>)>> {
+        if taken.is_empty() {
+            return Ok(None);
+        }
+        if let Ok(built) = self.attempt(pass, taken, others) {
+            return Ok(Some(built));
+        }
+        let edited = taken.iter().flat_map(|transformation| &transformation.edits).map(|edit| &*edit.file);
+        self.compile(&input_of(self.job, &self.result.draft), &edited.collect::<Vec<_>>(), others)?;
+        let mut built = None;
+        for transformation in std::mem::take(taken) {
+            taken.push(transformation);
+            match self.attempt(pass, taken, others) {
+                Ok(attempt) => built = Some(attempt),
+                Err(error) => {
+                    taken.pop();
+                    let reason = format!("the edit does not compile, which is a fault in mpiweave: {}", error.message);
+                    let warning =
+                        Diagnostic::warning(format!("dropped \"{}\"", transformation.title)).with_note(&reason);
+                    self.result.warnings.push(warning.at(self.current().position(transformation.sites[0])));
+                    self.settle(pass, transformation, &Verdict::left("does-not-compile", reason));
+                }
+            }
+        }
+        Ok(built)
+    }
+
+    fn attempt(&self, pass: Pass, taken: &[&Transformation], others: &[&Loaded]) -> Result<(Draft, Option<Loaded>)> {
+        let draft = self.current().apply(taken, self.result.builds_on_earlier.len())?;
+        let input = input_of(self.job, &draft);
+        let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
+        let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
+        let job = self.job;
+        let (loaded, compiled) = rayon::join(
+            || (pass != Pass::Reconfig).then(|| load(job, &input)).transpose(),
+            || check_syntax(&input, &units),
+        );
+        compiled?;
+        Ok((draft, loaded?))
+    }
+
+    fn compile(&self, input: &front::Input, files: &[&Path], others: &[&Loaded]) -> Result<()> {
+        check_syntax(input, &self.readers(files, others))
+    }
+
+    /// How each unit of any of the programs is compiled that reads one of the files.
+    fn readers(&self, files: &[&Path], others: &[&Loaded]) -> Vec<front::CompileCommand> {
+        let mut units = indexmap::IndexSet::new();
+        for loaded in others.iter().copied().chain([&self.loaded]) {
+            let readers = files.iter().flat_map(|file| sharing::readers(&self.result.draft, loaded, file));
+            units.extend(readers.filter_map(|unit| loaded.command(Span { unit, ..Span::default() })));
+        }
+        units.into_iter().cloned().collect()
+    }
+
+    fn finish(self, unexplained: Vec<Decision>) -> Rewritten {
+        let mut result = self.result;
+        let mut left: Vec<Decision> = self.settled.into_values().collect();
+        for (said, findings) in self.latest.into_values() {
+            left.extend(said);
+            result.warnings.extend(findings);
+        }
+        // What was done to a call stands ahead of any reason for leaving it, and each pass speaks once.
+        for decision in left.into_iter().chain(unexplained) {
+            let speaks = |other: &Decision| {
+                other.pass == decision.pass || decision.pass.is_none() || !matches!(other.verdict, Verdict::Left { .. })
+            };
+            let is_beside =
+                |other: &Decision| (other.pass == Some(Pass::Reconfig)) != (decision.pass == Some(Pass::Reconfig));
+            if !result
+                .decisions
+                .iter()
+                .any(|other| other.position == decision.position && speaks(other) && !is_beside(other))
+            {
+                result.decisions.push(decision);
+            }
+        }
+        result.decisions.sort_by(|one, other| (&one.position, one.pass).cmp(&(&other.position, other.pass)));
+        result.decisions.dedup();
+        result
+    }
+}
+
+fn check_syntax(input: &front::Input, units: &[front::CompileCommand]) -> Result<()> {
+    let results: Vec<Result<()>> = units.par_iter().map(|unit| pending::check_syntax(input, unit)).collect();
+    results.into_iter().collect()
+}

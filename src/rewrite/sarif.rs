@@ -1,0 +1,173 @@
+//! Decisions and their edits as SARIF 2.1.0, for code review tools.
+//!
+//! A fix is a set of edits of the original files that is right on its own. Transformations that share text, or that
+//! build on each other, have one fix, which the first of them carries.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use indexmap::IndexSet;
+use petgraph::unionfind::UnionFind;
+use serde_json::{Value, json};
+
+use super::decision::{Decision, Verdict};
+use super::draft::{Draft, DraftFile};
+use super::layout::{line_start, next_line_start};
+use super::{Pass, Rewritten};
+use crate::diagnostic::Position;
+use crate::files::{real_path, relative_to};
+
+const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+const ROOT: &str = "SRCROOT";
+
+/// The log, with paths relative to the folder `base`.
+pub fn log(rewritten: &Rewritten, base: &Path) -> Value {
+    let groups = groups(rewritten);
+    let (mut rules, mut fixed) = (IndexSet::new(), IndexSet::new());
+    let mut results = Vec::new();
+    for decision in &rewritten.decisions {
+        let place = |position: &Position| json!({ "physicalLocation": location(&rewritten.draft, position, base) });
+        let mut result = json!({ "locations": [place(&decision.position)] });
+        if let Some(function) = &decision.function {
+            result["locations"][0]["logicalLocations"] = json!([{ "name": **function, "kind": "function" }]);
+        }
+        let (rule, level, mut text) = match &decision.verdict {
+            Verdict::InPlace { .. } => continue,
+            Verdict::Done { title, .. } => (None, "warning", title.clone()),
+            Verdict::Left { rule, reason, .. } => (Some(*rule), "note", format!("left alone: {reason}")),
+        };
+        match &decision.verdict {
+            Verdict::Done { author, .. } if fixed.insert(groups.find(*author)) => {
+                let changes = changes(&rewritten.draft, &groups, groups.find(*author), base);
+                if let Some(changes) = changes.filter(|changes| !changes.is_empty()) {
+                    result["fixes"] = json!([{ "description": { "text": text }, "artifactChanges": changes }]);
+                }
+            }
+            Verdict::Done { .. } => text += " (part of the fix of an earlier result)",
+            Verdict::Left { blocker: Some(blocker), .. } => {
+                result["relatedLocations"] = json!([place(blocker)]);
+                result["relatedLocations"][0]["message"] = json!({ "text": "this statement stands in the way" });
+            }
+            _ => {}
+        }
+        let (index, _) = rules.insert_full((decision.pass, rule));
+        (result["ruleId"], result["ruleIndex"]) = (json!(rule_id(decision.pass, rule)), json!(index));
+        // Square brackets would start a link.
+        (result["level"], result["message"]) =
+            (json!(level), json!({ "text": text.replace('[', "\\[").replace(']', "\\]") }));
+        results.push(result);
+    }
+    let rules: Vec<Value> = rules.into_iter().map(|(pass, rule)| describe_rule(pass, rule)).collect();
+    json!({
+        "$schema": SCHEMA,
+        "version": "2.1.0",
+        "runs": [{
+            "tool": { "driver": { "name": "mpiweave", "version": env!("CARGO_PKG_VERSION"), "rules": rules } },
+            "originalUriBaseIds": { ROOT: { "uri": format!("file://{}", uri(&base.join(""))) } },
+            "columnKind": "utf16CodeUnits",
+            "results": results,
+        }],
+    })
+}
+
+fn rule_id(pass: Option<Pass>, rule: Option<&str>) -> String {
+    pass.map(Pass::name).into_iter().chain(rule).collect::<Vec<_>>().join("/")
+}
+
+fn describe_rule(pass: Option<Pass>, rule: Option<&str>) -> Value {
+    let text = match rule {
+        Some(rule) => format!("Left alone: {}", rule.replace('-', " ")),
+        None => pass
+            .and_then(|pass| Some(clap::ValueEnum::to_possible_value(&pass)?.get_help()?.to_string()))
+            .unwrap_or_default(),
+    };
+    json!({ "id": rule_id(pass, rule), "shortDescription": { "text": text } })
+}
+
+/// Authors that must be applied together. The last element stands for edits without an author, which serve the blocks.
+fn groups(rewritten: &Rewritten) -> UnionFind<usize> {
+    let nobody = rewritten.builds_on_earlier.len();
+    let mut groups = UnionFind::new(nobody + 1);
+    let last_dependent = rewritten.builds_on_earlier.iter().rposition(|&builds| builds).unwrap_or(0);
+    (0..last_dependent).for_each(|author| _ = groups.union(author, last_dependent));
+    for decision in &rewritten.decisions {
+        if let Decision { pass: Some(Pass::Reconfig), verdict: Verdict::Done { author, .. }, .. } = decision {
+            groups.union(*author, nobody);
+        }
+    }
+    for difference in rewritten.draft.changed().filter(|file| file.after.is_some()).flat_map(DraftFile::differences) {
+        difference.authors.windows(2).for_each(|pair| _ = groups.union(pair[0], pair[1]));
+    }
+    groups
+}
+
+/// `None` if some new text is not UTF-8, which SARIF's text cannot hold.
+fn changes(draft: &Draft, groups: &UnionFind<usize>, group: usize, base: &Path) -> Option<Vec<Value>> {
+    let mut changes = Vec::new();
+    for file in draft.changed().filter(|file| file.after.is_some()) {
+        let mut replacements = Vec::new();
+        for difference in file.differences() {
+            if groups.find(difference.authors.first().copied().unwrap_or(groups.len() - 1)) == group {
+                let text = std::str::from_utf8(difference.text).ok()?;
+                let deleted = region(file, difference.bytes.start, difference.bytes.end);
+                replacements.push(json!({ "deletedRegion": deleted, "insertedContent": { "text": text } }));
+            }
+        }
+        if !replacements.is_empty() {
+            changes.push(json!({ "artifactLocation": artifact(&file.path, base), "replacements": replacements }));
+        }
+    }
+    Some(changes)
+}
+
+fn location(draft: &Draft, position: &Position, base: &Path) -> Value {
+    let region = match draft.get(&position.file).zip(position.column) {
+        Some((file, column)) => {
+            let text = file.original();
+            let line = (1..position.line).fold(0, |offset, _| next_line_start(text, offset));
+            let start = (line_start(text, line) + column as usize - 1).min(text.len());
+            let word = text[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
+            region(file, start, start + word)
+        }
+        None => json!({ "startLine": position.line }),
+    };
+    json!({ "artifactLocation": artifact(&real_path(&position.file), base), "region": region })
+}
+
+/// Lines and columns count from 1, and the end is exclusive.
+fn region(file: &DraftFile, start: usize, end: usize) -> Value {
+    let column = |offset: usize| {
+        let before = &file.original()[line_start(file.original(), offset).min(offset)..offset];
+        1 + std::str::from_utf8(before).map_or(before.len(), |text| text.encode_utf16().count())
+    };
+    let line = |offset: usize| file.position(offset).line;
+    json!({ "startLine": line(start), "startColumn": column(start), "endLine": line(end), "endColumn": column(end) })
+}
+
+fn artifact(path: &Path, base: &Path) -> Value {
+    json!({ "uri": uri(&relative_to(path, base)), "uriBaseId": ROOT })
+}
+
+fn uri(path: &Path) -> String {
+    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    path.as_os_str().as_bytes().iter().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::draft::tests::file_of;
+    use super::*;
+
+    #[test]
+    fn columns_are_not_bytes() {
+        let text = "\u{feff}a\n/* 通😀 */ f();";
+        let start = text.find('f').unwrap();
+        let expected = json!({ "startLine": 2, "startColumn": 11, "endLine": 2, "endColumn": 12 });
+        assert_eq!(region(&file_of(text.as_bytes()), start, start + 1), expected);
+        assert_eq!(region(&file_of(text.as_bytes()), 3, 4)["startColumn"], 1);
+        assert_eq!(uri(Path::new("a b/é#.c")), "a%20b/%C3%A9%23.c");
+    }
+}

@@ -1,0 +1,50 @@
+//! Runs passes on a program of one file, for their tests.
+
+use super::{Job, Options, Pass, Rewritten, Selection, Verdict};
+use crate::evaluate;
+use crate::front::{self, CompileCommand};
+use crate::mpi::Vendor;
+
+pub struct Rewrite {
+    pub text: String,
+    /// The line and the rule of each call that was left alone.
+    pub refusals: Vec<(u32, &'static str)>,
+    pub result: Rewritten,
+}
+
+/// Rewrites `source` with no planned run. An edit that does not compile fails the test.
+pub fn rewritten(source: &str, passes: &[Pass]) -> Rewrite {
+    rewritten_with(source, passes, |_| {})
+}
+
+pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Job)) -> Rewrite {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("main.c"), source).unwrap();
+    let unit =
+        CompileCommand { directory: folder.path().into(), file: "main.c".into(), compiler: None, flags: Vec::new() };
+    let path = unit.path();
+    let options = Options {
+        ranks: None,
+        run: evaluate::Options::new(1),
+        expansion: crate::traffic::Expansion::None,
+        network: Default::default(),
+        strategy: Default::default(),
+    };
+    let mut job = Job {
+        input: front::Input { library: Some(evaluate::LIBRARY), ..front::Input::new(vec![unit], Vendor::OpenMpi) },
+        passes: passes.to_vec(),
+        options,
+        selection: Selection::default(),
+        unknown_functions: Default::default(),
+        explains: true,
+    };
+    adjust(&mut job);
+    let result = super::run(&job, None).unwrap();
+    let refusals = result.decisions.iter().filter_map(|decision| match &decision.verdict {
+        Verdict::Left { rule: "does-not-compile", reason, .. } => panic!("{}: {reason}", decision.position),
+        Verdict::Left { rule, .. } => Some((decision.position.line, *rule)),
+        _ => None,
+    });
+    let text = String::from_utf8_lossy(result.draft.get(&path).unwrap().text()).into_owned();
+    Rewrite { text, refusals: refusals.collect(), result }
+}
