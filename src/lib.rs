@@ -8,6 +8,7 @@ mod cli;
 mod diagnostic;
 mod evaluate;
 mod files;
+mod flow;
 mod front;
 mod ir;
 mod mpi;

@@ -59,6 +59,8 @@ pub struct Function {
     pub ty: TypeId,
     pub span: Span,
     pub noreturn: bool,
+    /// It is `static`, so no other file can name it.
+    pub internal: bool,
     pub body: Body,
 }
 
@@ -101,6 +103,8 @@ pub struct Variable {
     pub storage: Storage,
     /// Whether any [`ExprKind::Address`] reaches it or a part of it.
     pub address_taken: bool,
+    /// No other file can name it.
+    pub internal: bool,
     pub qualifiers: Qualifiers,
 }
 

@@ -88,6 +88,11 @@ impl Call {
         self.parameters.iter().position(|parameter| parameter.name == name)
     }
 
+    /// Whether its result is an error code, and not a time, an address or a converted handle.
+    pub fn returns_code(&self) -> bool {
+        self.result == "int"
+    }
+
     pub fn position(&self, role: Role) -> Option<usize> {
         use Role::*;
         let first = |names: &[&str]| names.iter().find_map(|name| self.named(name));

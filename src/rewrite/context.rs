@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashSet;
 
 use crate::evaluate;
+use crate::flow::Flow;
 use crate::front::{self, Loaded};
 use crate::ir::{FunctionId, Program, Span};
 use crate::network::Network;
@@ -27,6 +28,7 @@ pub struct Options {
 pub struct Context<'a> {
     pub loaded: &'a Loaded,
     pub program: &'a Program,
+    pub flow: Flow<'a>,
     /// What `loaded` was loaded from, with the edits so far as its overlay.
     pub input: &'a front::Input,
     pub options: &'a Options,
@@ -41,7 +43,16 @@ impl<'a> Context<'a> {
         options: &'a Options,
         is_selected: &'a dyn Fn(Span) -> bool,
     ) -> Context<'a> {
-        Context { loaded, program: &loaded.program, input, options, is_selected, given_names: RefCell::default() }
+        let program = &loaded.program;
+        Context {
+            loaded,
+            program,
+            flow: Flow::new(program),
+            input,
+            options,
+            is_selected,
+            given_names: RefCell::default(),
+        }
     }
 
     /// Whether the user lets this call be changed. The frame drops and explains any transformation with a site that

@@ -1,0 +1,382 @@
+//! What instructions, regions and functions read, write and do.
+
+use std::rc::Rc;
+
+use petgraph::graphmap::DiGraphMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Flow;
+use super::footprint::{Footprint, ObjectId, Objects, Part};
+use super::library::{self, Callee};
+use super::solver::NodeId;
+use crate::ir::*;
+use crate::mpi::{self, LibcArgument, Role};
+
+/// What code may do besides reading and writing the program's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Actions(u16);
+
+impl Actions {
+    pub const NONE: Actions = Actions(0);
+    /// It runs a loop, or recurses.
+    pub const LOOP: Actions = Actions(1);
+    pub const SEND: Actions = Actions(1 << 1);
+    /// Probes too.
+    pub const RECEIVE: Actions = Actions(1 << 2);
+    pub const COLLECTIVE: Actions = Actions(1 << 3);
+    /// A wait or a test.
+    pub const COMPLETION: Actions = Actions(1 << 4);
+    /// Any other MPI call that is more than a query.
+    pub const OTHER_MPI: Actions = Actions(1 << 5);
+    /// Input or output, other than on the way to a failure.
+    pub const IO: Actions = Actions(1 << 6);
+    pub const CLOCK: Actions = Actions(1 << 7);
+    /// It uses hidden state of the C library, as `rand` does.
+    pub const STATE: Actions = Actions(1 << 8);
+    /// It may end the program in good order, or leave by `longjmp`.
+    pub const EXIT: Actions = Actions(1 << 9);
+    /// It may end the program with an error.
+    pub const FAIL: Actions = Actions(1 << 10);
+    /// It may synchronise with other threads: an OpenMP construct, or a volatile or atomic access.
+    pub const THREADS: Actions = Actions(1 << 11);
+    /// It runs code without source, which may do anything.
+    pub const UNKNOWN: Actions = Actions(1 << 12);
+
+    pub fn any(self, others: Actions) -> bool {
+        self.0 & others.0 != 0
+    }
+
+    pub fn when(self, condition: bool) -> Actions {
+        if condition { self } else { Actions::NONE }
+    }
+
+    pub fn without(self, others: Actions) -> Actions {
+        Actions(self.0 & !others.0)
+    }
+}
+
+impl std::ops::BitOr for Actions {
+    type Output = Actions;
+
+    fn bitor(self, other: Actions) -> Actions {
+        Actions(self.0 | other.0)
+    }
+}
+
+/// A wait or a test does not list the buffers that it completes: the call that posts them does.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    pub reads: Footprint,
+    pub writes: Footprint,
+    pub actions: Actions,
+}
+
+/// How an access finds its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Way {
+    Variable(VariableId),
+    Pointer(ExprId),
+    Pool(NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Use {
+    pub way: Way,
+    pub part: Part,
+    pub writes: bool,
+}
+
+pub(super) fn way_to(program: &Program, place: PlaceId) -> Way {
+    match program[place].kind {
+        PlaceKind::Variable(variable) => Way::Variable(variable),
+        PlaceKind::Deref(pointer) => Way::Pointer(pointer),
+        PlaceKind::Field { base, .. } | PlaceKind::Element { base, .. } => way_to(program, base),
+    }
+}
+
+/// Whether a pragma may tie the statement to other threads. A parallel region holds all of its own synchronisation.
+pub fn involves_other_threads(pragma: &Pragma) -> bool {
+    match pragma
+        .text
+        .split(|letter: char| !letter.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()[..]
+    {
+        ["omp", "parallel" | "simd", ..] => false,
+        ["omp" | "acc" | "offload", ..] => true,
+        _ => false,
+    }
+}
+
+pub fn starts_threads(region: &Region) -> bool {
+    region.pragmas.iter().any(|pragma| pragma.text.split_whitespace().take(2).eq(["omp", "parallel"]))
+}
+
+/// Effects as they are gathered.
+#[derive(Default)]
+struct Gathered {
+    uses: FxHashSet<Use>,
+    callees: FxHashSet<FunctionId>,
+    /// Callees on the way to a failure, whose output does not count.
+    failing_callees: FxHashSet<FunctionId>,
+    actions: Actions,
+}
+
+impl Flow<'_> {
+    /// Visits what an instruction itself accesses, the functions with source that it calls aside.
+    pub(super) fn direct_effects(&self, id: InstructionId, visit: &mut dyn FnMut(Use)) -> Actions {
+        let (program, instruction) = (self.program, &self.program[id]);
+        let mut actions = Actions::NONE;
+        for input in instruction.inputs() {
+            actions = actions | self.loads(input.into(), visit);
+        }
+        for &output in instruction.outputs() {
+            actions = actions | self.loads(output.into(), visit) | Actions::THREADS.when(program[output].volatile);
+            let is_updated = matches!(instruction.kind, InstructionKind::Asm { .. });
+            for writes in [true, !is_updated] {
+                visit(Use { way: way_to(program, output), part: Part::of(program, output), writes });
+            }
+        }
+        match &instruction.kind {
+            InstructionKind::Declare { variable, .. } => {
+                visit(Use { way: Way::Variable(*variable), part: Part::Any, writes: true })
+            }
+            InstructionKind::VaStart { list } | InstructionKind::VaArg { list, .. } => {
+                visit(Use { way: Way::Pointer(*list), part: Part::Any, writes: true });
+            }
+            InstructionKind::Asm { clobbers_memory, .. } => {
+                actions = actions | Actions::THREADS | Actions::UNKNOWN.when(*clobbers_memory);
+            }
+            InstructionKind::Call(call) => actions = actions | self.library_effects(id, call, visit),
+            InstructionKind::Assign { .. } | InstructionKind::Zero(_) => {}
+        }
+        if actions.any(Actions::UNKNOWN) {
+            for writes in [false, true] {
+                visit(Use { way: Way::Pool(self.pointers().pools.escaped), part: Part::Any, writes });
+            }
+        }
+        actions
+    }
+
+    fn loads(&self, node: Node, visit: &mut dyn FnMut(Use)) -> Actions {
+        let mut actions = Actions::NONE;
+        for place in self.program.loads(node) {
+            visit(Use { way: way_to(self.program, place), part: Part::of(self.program, place), writes: false });
+            actions = actions | Actions::THREADS.when(self.program[place].volatile);
+        }
+        actions
+    }
+
+    fn library_effects(&self, id: InstructionId, call: &Call, visit: &mut dyn FnMut(Use)) -> Actions {
+        let (program, pools) = (self.program, self.pointers().pools);
+        let mut access = |way, part, reads: bool, writes: bool| {
+            let modes = [reads.then_some(false), writes.then_some(true)];
+            modes.into_iter().flatten().for_each(|writes| visit(Use { way, part, writes }));
+        };
+        let mut actions = Actions::UNKNOWN.when(self.may_call_outside(call));
+        for &function in self.callees(id) {
+            let callee = Callee::of(program, function);
+            actions = actions | library::actions(program, function, call);
+            for touch in library::touches(program, callee, call) {
+                access(
+                    Way::Pointer(call.arguments[touch.argument]),
+                    touch.part(program, call),
+                    touch.reads,
+                    touch.writes,
+                );
+                if touch.is_derived && self.has_displaced_datatypes() {
+                    access(Way::Pool(pools.exposed), Part::Any, touch.reads, touch.writes);
+                }
+            }
+            match callee {
+                Callee::Libc(known) => {
+                    let arguments = || (0..call.arguments.len()).map(|position| known.argument(position));
+                    if arguments().any(|argument| matches!(argument, LibcArgument::List { .. })) {
+                        let writes = arguments().any(|argument| argument == LibcArgument::List { writes: true });
+                        access(Way::Pool(pools.variadic), Part::Any, true, writes);
+                    }
+                    let uses_kept = known.result == mpi::LibcResult::Static && known.state.is_some();
+                    access(Way::Pool(pools.kept), Part::Any, uses_kept, uses_kept);
+                    let calls_back = arguments().any(|argument| argument == LibcArgument::Callback);
+                    actions = actions | Actions::LOOP.when(calls_back);
+                }
+                Callee::Mpi(known) => {
+                    let op = known.position(Role::Op).and_then(|position| call.arguments.get(position));
+                    let may_be_users = op.is_some_and(|&op| library::constant(program, op).is_none());
+                    actions = actions | Actions::UNKNOWN.when(may_be_users && self.calls_any(&["MPI_Op_create"]));
+                    let is_remote = matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::OneSided(..));
+                    access(Way::Pool(pools.kept), Part::Any, is_remote, is_remote);
+                }
+                _ => {}
+            }
+        }
+        actions
+    }
+
+    /// Whether the pointer that is called may come from code without source.
+    pub(super) fn may_call_outside(&self, call: &Call) -> bool {
+        self.program.direct_callee(call).is_none()
+            && self.targets(call.callee).0.first().is_none_or(|&first| first == 0)
+    }
+
+    /// Whether running a region always ends the program with an error.
+    pub fn fails(&self, region: RegionId) -> bool {
+        let program = self.program;
+        let leaves = |region| {
+            program.regions_in(region).any(|inner| {
+                matches!(
+                    program[inner].kind,
+                    RegionKind::Goto(_) | RegionKind::Break | RegionKind::Continue | RegionKind::Return(_)
+                )
+            })
+        };
+        match &program[region].kind {
+            RegionKind::Block(instructions) => instructions.iter().filter_map(|&id| program[id].call()).any(|call| {
+                program.direct_callee(call).is_some_and(|function| {
+                    library::actions(program, function, call) == Actions::FAIL || self.function_fails(function)
+                })
+            }),
+            RegionKind::Sequence(children) => children
+                .iter()
+                .position(|&child| self.fails(child))
+                .is_some_and(|end| !children[..end].iter().any(|&child| leaves(child))),
+            RegionKind::If { then, otherwise: Some(otherwise), .. } => self.fails(*then) && self.fails(*otherwise),
+            RegionKind::Loop(Loop { body, body_first: true, .. }) => self.fails(*body),
+            _ => false,
+        }
+    }
+
+    fn function_fails(&self, function: FunctionId) -> bool {
+        if let Some(&known) = self.failing.borrow().get(&function) {
+            return known;
+        }
+        self.failing.borrow_mut().insert(function, false);
+        let fails =
+            matches!(Callee::of(self.program, function), Callee::Defined(definition) if self.fails(definition.root));
+        self.failing.borrow_mut().insert(function, fails);
+        fails
+    }
+
+    fn gather_instruction(&self, id: InstructionId, is_failing: bool, gathered: &mut Gathered) {
+        let actions = self.direct_effects(id, &mut |used| {
+            gathered.uses.insert(used);
+        });
+        gathered.actions = gathered.actions | actions.without(Actions::IO.when(is_failing));
+        let callees = if is_failing { &mut gathered.failing_callees } else { &mut gathered.callees };
+        callees.extend(self.callees(id));
+    }
+
+    fn gather(&self, id: RegionId, is_failing: bool, in_team: bool, gathered: &mut Gathered) {
+        let region = &self.program[id];
+        let in_team = in_team || starts_threads(region);
+        let mut actions = Actions::THREADS.when(!in_team && region.pragmas.iter().any(involves_other_threads));
+        if let Some(expr) = region.expr() {
+            actions = actions
+                | self.loads(expr.into(), &mut |used| {
+                    gathered.uses.insert(used);
+                });
+        }
+        let repeats = matches!(&region.kind, RegionKind::Loop(it) if !self.runs_once(it));
+        gathered.actions = gathered.actions | actions | Actions::LOOP.when(repeats && !is_failing);
+        region
+            .instructions()
+            .iter()
+            .for_each(|&instruction| self.gather_instruction(instruction, is_failing, gathered));
+        for child in region.children() {
+            let is_arm = matches!(region.kind, RegionKind::If { .. });
+            self.gather(child, is_failing || (is_arm && self.fails(child)), in_team, gathered);
+        }
+    }
+
+    /// `do … while (0)`.
+    pub fn runs_once(&self, repeated: &Loop) -> bool {
+        repeated.body_first && repeated.condition.is_some_and(|it| library::constant(self.program, it) == Some(0))
+    }
+
+    pub(super) fn reached(&self, way: Way) -> Objects {
+        match way {
+            Way::Variable(variable) => self.variable_objects(variable),
+            Way::Pointer(pointer) => self.targets(pointer),
+            Way::Pool(node) => self.node_objects(node),
+        }
+    }
+
+    fn finish(&self, gathered: &Gathered, summaries: &FxHashMap<FunctionId, Rc<Effects>>) -> Effects {
+        let mut masks: [FxHashMap<ObjectId, u64>; 2] = Default::default();
+        // Many accesses share one set of targets, which is then walked once.
+        let mut by_targets: FxHashMap<(*const ObjectId, bool), (Objects, u64)> = FxHashMap::default();
+        for used in &gathered.uses {
+            let objects = self.reached(used.way);
+            by_targets.entry((objects.0.as_ptr(), used.writes)).or_insert((objects, 0)).1 |= used.part.mask();
+        }
+        for (&(_, writes), (objects, mask)) in &by_targets {
+            objects.0.iter().for_each(|&object| *masks[usize::from(writes)].entry(object).or_default() |= mask);
+        }
+        let mut actions = gathered.actions;
+        for function in gathered.callees.union(&gathered.failing_callees) {
+            let Some(summary) = summaries.get(function) else { continue };
+            let ignored = (Actions::IO | Actions::LOOP).when(!gathered.callees.contains(function));
+            actions = actions | summary.actions.without(ignored);
+            for (masks, footprint) in masks.iter_mut().zip([&summary.reads, &summary.writes]) {
+                footprint.entries().iter().for_each(|&(object, mask)| *masks.entry(object).or_default() |= mask);
+            }
+        }
+        let [reads, writes] = masks.map(Footprint::from_unsorted);
+        Effects { reads, writes, actions }
+    }
+
+    /// Callees come first, and functions that call each other share one summary.
+    fn summaries(&self) -> &FxHashMap<FunctionId, Rc<Effects>> {
+        self.summaries.get_or_init(|| {
+            let mut graph = DiGraphMap::<FunctionId, ()>::new();
+            for (function, definition) in self.reachable_definitions() {
+                graph.add_node(function);
+                let callees = self.program.calls_in(definition.root).flat_map(|(call, _)| self.callees(call));
+                graph.extend(callees.filter(|&&callee| self.is_reachable(callee)).map(|&callee| (function, callee)));
+            }
+            let mut summaries = FxHashMap::default();
+            for cycle in petgraph::algo::kosaraju_scc(&graph) {
+                let mut gathered = Gathered::default();
+                for definition in cycle.iter().filter_map(|&function| self.program[function].definition()) {
+                    self.gather(definition.root, false, false, &mut gathered);
+                }
+                let is_recursive = cycle.len() > 1 || graph.contains_edge(cycle[0], cycle[0]);
+                let mut effects = self.finish(&gathered, &summaries);
+                effects.actions = effects.actions | Actions::LOOP.when(is_recursive);
+                let outlives_call = |object| match self.automatic_variable(object) {
+                    Some((variable, owner)) => {
+                        !cycle.contains(&owner) || (is_recursive && self.program[variable].address_taken)
+                    }
+                    None => true,
+                };
+                effects.reads.retain(outlives_call);
+                effects.writes.retain(outlives_call);
+                let effects = Rc::new(effects);
+                summaries.extend(cycle.iter().map(|&function| (function, effects.clone())));
+            }
+            summaries
+        })
+    }
+
+    /// What a call to a function with source does, from whichever caller. Its own variables are left out.
+    pub fn function_effects(&self, function: FunctionId) -> Rc<Effects> {
+        self.summaries().get(&function).cloned().unwrap_or_default()
+    }
+
+    pub fn instruction_effects(&self, instruction: InstructionId) -> Rc<Effects> {
+        let mut gathered = Gathered::default();
+        self.gather_instruction(instruction, false, &mut gathered);
+        Rc::new(self.finish(&gathered, self.summaries()))
+    }
+
+    pub fn region_effects(&self, region: RegionId) -> Rc<Effects> {
+        if let Some(known) = self.regions.borrow().get(&region) {
+            return known.clone();
+        }
+        let mut gathered = Gathered::default();
+        self.gather(region, false, false, &mut gathered);
+        let effects = Rc::new(self.finish(&gathered, self.summaries()));
+        self.regions.borrow_mut().insert(region, effects.clone());
+        effects
+    }
+}

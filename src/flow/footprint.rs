@@ -1,0 +1,159 @@
+//! Sets of memory: objects, and which of their fields.
+//!
+//! A field is known by its offset in the innermost struct. Two scalars at one address that are both reached through
+//! struct types have the same offset there, or the program breaks C's aliasing rules. Unions have no fields.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use crate::ir::{PlaceId, PlaceKind, Program, Type, TypeId};
+
+pub(super) type ObjectId = u32;
+
+/// Objects in ascending order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Objects(pub(super) Rc<[ObjectId]>);
+
+impl Objects {
+    pub(super) fn from_unsorted(mut objects: Vec<ObjectId>) -> Objects {
+        objects.sort_unstable();
+        objects.dedup();
+        Objects(objects.into())
+    }
+
+    pub fn union(&self, other: &Objects) -> Objects {
+        if self == other { self.clone() } else { Objects::from_unsorted([&self.0[..], &other.0[..]].concat()) }
+    }
+
+    pub fn overlaps(&self, other: &Objects) -> bool {
+        let (few, many) = if self.0.len() <= other.0.len() { (&self.0, &other.0) } else { (&other.0, &self.0) };
+        few.iter().any(|object| many.binary_search(object).is_ok())
+    }
+}
+
+/// Which scalars of an object an access may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Part {
+    Any,
+    Field(u32),
+}
+
+impl Part {
+    /// Fields may share a bit, which only makes them seem to overlap.
+    pub(super) fn mask(self) -> u64 {
+        match self {
+            Part::Any => u64::MAX,
+            Part::Field(offset) => 1 << (offset / 4 % 61),
+        }
+    }
+
+    pub fn overlaps(self, other: Part) -> bool {
+        self == other || self == Part::Any || other == Part::Any
+    }
+
+    pub fn of(program: &Program, place: PlaceId) -> Part {
+        if is_in_union(program, place) || is_record(program, program[place].ty) {
+            return Part::Any;
+        }
+        match program[place].kind {
+            PlaceKind::Variable(_) | PlaceKind::Deref(_) => Part::Any,
+            PlaceKind::Element { base, .. } => Part::of(program, base),
+            PlaceKind::Field { record, index, .. } => match &program.types.records[record].fields[index] {
+                field if field.bits.is_some() => Part::Any,
+                field => Part::Field(field.offset as u32),
+            },
+        }
+    }
+}
+
+pub(super) fn is_in_union(program: &Program, place: PlaceId) -> bool {
+    match program[place].kind {
+        PlaceKind::Variable(_) | PlaceKind::Deref(_) => false,
+        PlaceKind::Element { base, .. } => is_in_union(program, base),
+        PlaceKind::Field { base, record, .. } => program.types.records[record].is_union || is_in_union(program, base),
+    }
+}
+
+/// A struct or union, or an array of them.
+pub(super) fn is_record(program: &Program, ty: TypeId) -> bool {
+    match program.types[ty] {
+        Type::Array { element, .. } => is_record(program, element),
+        Type::Record(_) => true,
+        _ => false,
+    }
+}
+
+/// Objects in ascending order, each with a mask of its parts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Footprint(Vec<(ObjectId, u64)>);
+
+impl Footprint {
+    pub fn new(objects: &Objects, part: Part) -> Footprint {
+        Footprint(objects.0.iter().map(|&object| (object, part.mask())).collect())
+    }
+
+    pub(super) fn from_unsorted(entries: impl IntoIterator<Item = (ObjectId, u64)>) -> Footprint {
+        let mut entries: Vec<_> = entries.into_iter().collect();
+        entries.sort();
+        entries.dedup_by(|later, earlier| {
+            if later.0 == earlier.0 {
+                earlier.1 |= later.1;
+            }
+            later.0 == earlier.0
+        });
+        Footprint(entries)
+    }
+
+    pub(super) fn entries(&self) -> &[(ObjectId, u64)] {
+        &self.0
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(ObjectId) -> bool) {
+        self.0.retain(|&(object, _)| keep(object));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn union_with(&mut self, other: &Footprint) {
+        if !other.is_empty() {
+            *self = Footprint::from_unsorted(self.0.iter().chain(&other.0).copied());
+        }
+    }
+
+    fn mask_of(&self, object: ObjectId) -> u64 {
+        self.0.binary_search_by_key(&object, |entry| entry.0).map_or(0, |found| self.0[found].1)
+    }
+
+    pub fn overlaps(&self, other: &Footprint) -> bool {
+        match self.0.len().cmp(&other.0.len()) {
+            Ordering::Greater => other.overlaps(self),
+            _ => self.0.iter().any(|&(object, mask)| other.mask_of(object) & mask != 0),
+        }
+    }
+
+    pub fn touches(&self, objects: &Objects, part: Part) -> bool {
+        if self.0.len() < objects.0.len() {
+            self.0.iter().any(|(object, mask)| mask & part.mask() != 0 && objects.0.binary_search(object).is_ok())
+        } else {
+            objects.0.iter().any(|&object| self.mask_of(object) & part.mask() != 0)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_of_one_object_overlap_only_themselves_and_the_whole() {
+        let object = Objects::from_unsorted(vec![7]);
+        let mut both = Footprint::new(&object, Part::Field(0));
+        assert!(!both.touches(&object, Part::Field(8)));
+        both.union_with(&Footprint::new(&Objects::from_unsorted(vec![9, 7]), Part::Field(8)));
+        assert!(both.touches(&object, Part::Field(0)) && both.touches(&object, Part::Field(8)));
+        assert!(both.overlaps(&Footprint::new(&object, Part::Any)));
+        assert!(!both.overlaps(&Footprint::new(&Objects::from_unsorted(vec![9]), Part::Field(0))));
+    }
+}

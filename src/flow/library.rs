@@ -1,0 +1,232 @@
+//! What a call without source does, in one vocabulary for the tables of MPI and of the C library.
+
+use super::Actions;
+use super::footprint::Part;
+use crate::ir::{Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceKind, Program, Storage, Type};
+use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, LibcResult, Role};
+
+#[derive(Clone, Copy)]
+pub enum Callee<'a> {
+    Defined(&'a Definition),
+    Mpi(&'static mpi::Call),
+    Libc(&'static LibcEffects),
+    /// Of a library that no table lists. It cannot name anything of the program's.
+    Unlisted,
+    /// Of the program, but not in the files given, or not understood.
+    Missing,
+}
+
+impl<'a> Callee<'a> {
+    pub fn of(program: &'a Program, id: FunctionId) -> Callee<'a> {
+        let function = &program[id];
+        let is_system = program.sources.is_system(function.span);
+        let listed =
+            || mpi::lookup(&function.name).map(Callee::Mpi).or(mpi::libc_effects(&function.name).map(Callee::Libc));
+        match &function.body {
+            Body::Defined(definition) if is_system => listed().unwrap_or(Callee::Defined(definition)),
+            Body::Defined(definition) => Callee::Defined(definition),
+            Body::Opaque { .. } if !is_system => Callee::Missing,
+            _ => listed().unwrap_or(if is_system { Callee::Unlisted } else { Callee::Missing }),
+        }
+    }
+}
+
+/// The MPI function that a call names.
+pub fn mpi_callee(program: &Program, call: &Call) -> Option<&'static mpi::Call> {
+    match Callee::of(program, program.direct_callee(call)?) {
+        Callee::Mpi(known) => Some(known),
+        _ => None,
+    }
+}
+
+/// How far from its pointer a call reaches. Numbers name arguments by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Unstated,
+    /// `bytes` times the values of the arguments.
+    Bytes {
+        bytes: u64,
+        times: [Option<usize>; 2],
+    },
+    Message {
+        count: usize,
+        datatype: usize,
+    },
+}
+
+/// Memory that a library call reaches through one argument.
+#[derive(Clone, Copy, Debug)]
+pub struct Touch {
+    pub argument: usize,
+    pub reads: bool,
+    pub writes: bool,
+    pub extent: Extent,
+    /// Data laid out by a datatype that may be derived, which can lead into other objects.
+    pub is_derived: bool,
+}
+
+pub fn touches(program: &Program, callee: Callee, call: &Call) -> Vec<Touch> {
+    let pointers = (0..call.arguments.len()).filter(|&position| is_pointer(program, call.arguments[position]));
+    match callee {
+        Callee::Mpi(known) => pointers.filter_map(|position| mpi_touch(program, known, call, position)).collect(),
+        Callee::Libc(known) => pointers.filter_map(|position| libc_touch(program, known, call, position)).collect(),
+        Callee::Defined(_) | Callee::Unlisted | Callee::Missing => Vec::new(),
+    }
+}
+
+pub(super) fn is_pointer(program: &Program, expr: ExprId) -> bool {
+    matches!(program.types[program[expr].ty], Type::Pointer(_))
+}
+
+pub fn constant(program: &Program, expr: ExprId) -> Option<i128> {
+    match program[program.unconverted(expr)].kind {
+        ExprKind::Int { value, .. } => Some(value),
+        _ => None,
+    }
+}
+
+/// The size of a predefined datatype that is named outright.
+pub(super) fn predefined_bytes(program: &Program, datatype: ExprId) -> Option<u64> {
+    Some(mpi::predefined_datatype(constant(program, datatype)? as i64)?.extent() as u64)
+}
+
+fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize) -> Option<Touch> {
+    let parameter = known.parameters.get(argument)?;
+    let (reads, writes) = match parameter.access {
+        Access::Value if known.name == "MPI_Free_mem" => (false, true),
+        Access::Value | Access::Callback => return None,
+        Access::Read => (true, false),
+        Access::Write => (false, true),
+        Access::ReadWrite | Access::Kept => (true, true),
+    };
+    let Type::Pointer(item) = program.types[program[call.arguments[argument]].ty] else { return None };
+    let item_bytes = program.types.size(item).unwrap_or(1);
+    let is_one_message = matches!(known.kind, Kind::Send(..) | Kind::Receive(_) | Kind::Sendrecv { .. })
+        || matches!(known.kind, Kind::Collective(op, ..) if matches!(op, mpi::CollectiveOp::Broadcast | mpi::CollectiveOp::Allreduce | mpi::CollectiveOp::Reduce));
+    let message = |buffer, count, datatype| {
+        known.position(buffer).filter(|&position| position == argument && is_one_message)?;
+        Some(Extent::Message { count: known.position(count)?, datatype: known.position(datatype)? })
+    };
+    let extent = match parameter.length {
+        mpi::Length::Fixed(items) if parameter.access != Access::Value => {
+            Extent::Bytes { bytes: items * item_bytes, times: [None; 2] }
+        }
+        mpi::Length::Argument(count) => Extent::Bytes { bytes: item_bytes, times: [Some(count), None] },
+        _ => message(Role::SendBuffer, Role::SendCount, Role::SendType)
+            .or_else(|| message(Role::ReceiveBuffer, Role::ReceiveCount, Role::ReceiveType))
+            .unwrap_or(Extent::Unstated),
+    };
+    let is_derived =
+        |position: usize| call.arguments.get(position).is_none_or(|&it| predefined_bytes(program, it).is_none());
+    let mut datatypes =
+        (0..known.parameters.len()).filter(|&position| known.parameters[position].name.contains("type"));
+    let is_derived = match extent {
+        Extent::Message { datatype, .. } => is_derived(datatype),
+        Extent::Unstated => program.types[item] == Type::Void && datatypes.any(is_derived),
+        Extent::Bytes { .. } => false,
+    };
+    Some(Touch { argument, reads, writes, extent, is_derived })
+}
+
+fn libc_touch(program: &Program, known: &LibcEffects, call: &Call, argument: usize) -> Option<Touch> {
+    let format = known.format.filter(|&format| format < argument).and_then(|format| call.arguments.get(format));
+    let may_store_count = format.is_some_and(|&format| literal(program, format).is_none_or(mpi::stores_count));
+    let (reads, writes, reach) = match known.argument(argument) {
+        LibcArgument::Value | LibcArgument::Callback => return None,
+        LibcArgument::Read(reach) => (true, may_store_count, reach),
+        LibcArgument::Write(reach) => (false, true, reach),
+        LibcArgument::ReadWrite(reach) => (true, true, reach),
+        LibcArgument::EndPointer | LibcArgument::NewPointer => (false, true, mpi::Reach::Bytes(8)),
+        LibcArgument::Freed => (known.copies, true, mpi::Reach::Unstated),
+        LibcArgument::Stream | LibcArgument::Kept | LibcArgument::List { .. } => (true, true, mpi::Reach::Unstated),
+    };
+    let extent = match reach {
+        mpi::Reach::Unstated => Extent::Unstated,
+        mpi::Reach::Bytes(bytes) => Extent::Bytes { bytes, times: [None; 2] },
+        mpi::Reach::Argument(count) => Extent::Bytes { bytes: 1, times: [Some(count), None] },
+        mpi::Reach::Product(size, count) => Extent::Bytes { bytes: 1, times: [Some(size), Some(count)] },
+    };
+    Some(Touch { argument, reads, writes, extent, is_derived: false })
+}
+
+/// The string literal that an expression is the address of, without its terminator.
+pub(super) fn literal(program: &Program, expr: ExprId) -> Option<&[u8]> {
+    let ExprKind::Address(place) = program[program.unconverted(expr)].kind else { return None };
+    let PlaceKind::Variable(variable) = program[place].kind else { return None };
+    match &program[variable].storage {
+        Storage::Literal(bytes) => Some(bytes.strip_suffix(&[0]).unwrap_or(bytes)),
+        _ => None,
+    }
+}
+
+impl Touch {
+    /// The field that the call stays within, if it is handed one by name. A count that is not a constant is trusted
+    /// only for an array of the message's own element type, since programs do send whole structs from their first field.
+    pub fn part(&self, program: &Program, call: &Call) -> Part {
+        let ExprKind::Address(place) = program[program.unconverted(call.arguments[self.argument])].kind else {
+            return Part::Any;
+        };
+        let mut field = place;
+        while let PlaceKind::Element { base, .. } = program[field].kind {
+            field = base;
+        }
+        let value = |position: usize| call.arguments.get(position).and_then(|&it| constant(program, it));
+        let room = program.types.size(program[field].ty).unwrap_or(0) as i128;
+        let fits = match self.extent {
+            Extent::Unstated => false,
+            Extent::Bytes { bytes, times } => {
+                let total = times.iter().flatten().try_fold(bytes as i128, |total, &it| total.checked_mul(value(it)?));
+                total.is_some_and(|total| total <= room)
+            }
+            Extent::Message { count, datatype } => {
+                let bytes = call.arguments.get(datatype).and_then(|&it| predefined_bytes(program, it));
+                let is_array = matches!(program.types[program[field].ty], Type::Array { .. });
+                bytes.is_some_and(|bytes| {
+                    value(count).map_or(is_array && bytes > 1, |count| count * bytes as i128 <= room)
+                })
+            }
+        };
+        if fits { Part::of(program, field) } else { Part::Any }
+    }
+}
+
+/// What a call to a function without source does besides touching memory.
+pub(super) fn actions(program: &Program, function: FunctionId, call: &Call) -> Actions {
+    let name = &*program[function].name;
+    match Callee::of(program, function) {
+        Callee::Defined(_) => Actions::NONE,
+        Callee::Unlisted | Callee::Missing => Actions::UNKNOWN,
+        Callee::Mpi(known) => mpi_actions(known),
+        Callee::Libc(known) if known.jumps => Actions::EXIT,
+        Callee::Libc(known) if known.result == LibcResult::Never => {
+            let takes_status = name.to_lowercase().contains("exit") || name.starts_with("err");
+            let status = call.arguments.first().and_then(|&status| constant(program, status));
+            if takes_status && status.is_none_or(|status| status == 0) { Actions::EXIT } else { Actions::FAIL }
+        }
+        Callee::Libc(known) => {
+            let reads_clock = ["time", "clock", "rusage"].iter().any(|word| name.contains(word));
+            Actions::IO.when(known.input || known.output)
+                | Actions::CLOCK.when(known.outside && reads_clock)
+                | Actions::THREADS.when(name.starts_with("omp_") && name.ends_with("_lock"))
+                | Actions::STATE.when(known.state.is_some())
+        }
+    }
+}
+
+fn mpi_actions(known: &mpi::Call) -> Actions {
+    match known.kind {
+        Kind::Send(..) => Actions::SEND,
+        Kind::Receive(_) | Kind::MatchedReceive(_) | Kind::Probe { .. } => Actions::RECEIVE,
+        Kind::Sendrecv { .. } | Kind::Start => Actions::SEND | Actions::RECEIVE,
+        Kind::Wait(_) | Kind::Test(_) => Actions::COMPLETION,
+        Kind::Collective(..) | Kind::Neighbour(..) => Actions::COLLECTIVE,
+        Kind::Abort => Actions::FAIL,
+        Kind::File => Actions::IO | Actions::OTHER_MPI,
+        Kind::Local if known.name == "MPI_Wtime" => Actions::CLOCK,
+        Kind::Local => {
+            let changes_library = ["rrhandler", "ttr", "Reduce_local"].iter().any(|word| known.name.contains(word));
+            Actions::OTHER_MPI.when(changes_library || known.parameters.iter().any(|it| it.access == Access::Kept))
+        }
+        _ => Actions::OTHER_MPI,
+    }
+}

@@ -1,0 +1,240 @@
+//! Facts about the IR that hold in every run: what pointers reach, who calls whom, what code reads, writes and does,
+//! and, in [`sections`], which bytes of an array it touches.
+//!
+//! Invariants:
+//! - Every answer covers all that can happen. Code without source may touch whatever it can reach or name.
+//! - Nothing is computed before it is asked for, so a [`Flow`] costs nothing to make.
+//! - Only code that can run is analysed: the rest has no targets and no callees. See [`Flow::is_reachable`].
+
+mod effects;
+mod footprint;
+mod library;
+mod order;
+mod origins;
+mod pointers;
+pub mod sections;
+mod solver;
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub use effects::{Actions, Effects, involves_other_threads, starts_threads};
+pub use footprint::{Footprint, Objects, Part};
+pub use library::{Callee, mpi_callee};
+pub use order::Witness;
+pub use origins::Origin;
+
+use crate::ir::*;
+use footprint::ObjectId;
+use pointers::{Object, Pointers};
+use solver::NodeId;
+
+pub struct Flow<'a> {
+    pub program: &'a Program,
+    parents: OnceCell<Parents>,
+    pointers: OnceCell<Pointers>,
+    callers: OnceCell<FxHashMap<FunctionId, Vec<InstructionId>>>,
+    library_calls: OnceCell<Vec<(InstructionId, FunctionId)>>,
+    summaries: OnceCell<FxHashMap<FunctionId, Rc<Effects>>>,
+    accesses: OnceCell<origins::Accesses>,
+    witness: OnceCell<Option<Witness>>,
+    has_displaced_datatypes: OnceCell<bool>,
+    reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
+    variables: RefCell<FxHashMap<VariableId, Objects>>,
+    regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
+    failing: RefCell<FxHashMap<FunctionId, bool>>,
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(program: &'a Program) -> Flow<'a> {
+        let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
+        let (has_displaced_datatypes, reached, variables, regions, failing) = Default::default();
+        Flow {
+            program,
+            parents,
+            pointers,
+            callers,
+            library_calls,
+            summaries,
+            accesses,
+            witness,
+            has_displaced_datatypes,
+            reached,
+            variables,
+            regions,
+            failing,
+        }
+    }
+
+    pub fn parents(&self) -> &Parents {
+        self.parents.get_or_init(|| Parents::new(self.program))
+    }
+
+    fn pointers(&self) -> &Pointers {
+        self.pointers.get_or_init(|| Pointers::solve(self.program))
+    }
+
+    /// All of the objects that a pointer may point into.
+    pub fn points_to(&self, pointer: ExprId) -> Footprint {
+        Footprint::new(&self.targets(pointer), Part::Any)
+    }
+
+    /// The memory that a place may be.
+    pub fn objects(&self, place: PlaceId) -> Footprint {
+        Footprint::new(&self.reached(effects::way_to(self.program, place)), Part::of(self.program, place))
+    }
+
+    fn nodes(&self, pointer: ExprId) -> &[NodeId] {
+        self.pointers().values.get(&pointer).map_or(&[], Vec::as_slice)
+    }
+
+    fn targets(&self, pointer: ExprId) -> Objects {
+        self.objects_of_nodes(self.nodes(pointer))
+    }
+
+    fn node_objects(&self, node: NodeId) -> Objects {
+        self.objects_of_nodes(&[node])
+    }
+
+    fn objects_of_nodes(&self, nodes: &[NodeId]) -> Objects {
+        if let Some(known) = self.reached.borrow().get(nodes) {
+            return known.clone();
+        }
+        let objects =
+            Objects::from_unsorted(nodes.iter().flat_map(|&node| self.pointers().solver.objects(node)).collect());
+        self.reached.borrow_mut().insert(nodes.to_vec(), objects.clone());
+        objects
+    }
+
+    /// Two such pointers that differ point into different objects.
+    fn points_only_to_starts(&self, pointer: ExprId) -> bool {
+        self.nodes(pointer).iter().all(|&node| self.pointers().solver.points_only_to_starts(node))
+    }
+
+    /// A variable that the solver never met as an object is numbered after those that it did.
+    fn variable_objects(&self, variable: VariableId) -> Objects {
+        let pointers = self.pointers();
+        let own = || vec![pointers.objects.len() as ObjectId + variable.into_raw().into_u32()];
+        let objects = || Objects::from_unsorted(pointers.variables.get(&variable).cloned().unwrap_or_else(own));
+        self.variables.borrow_mut().entry(variable).or_insert_with(objects).clone()
+    }
+
+    fn variable_of(&self, object: ObjectId) -> Option<VariableId> {
+        let objects = &self.pointers().objects;
+        match objects.get_index(object as usize) {
+            Some(&Object::Variable(variable, _)) => Some(variable),
+            Some(_) => None,
+            None => Some(VariableId::from_raw((object - objects.len() as ObjectId).into())),
+        }
+    }
+
+    fn automatic_variable(&self, object: ObjectId) -> Option<(VariableId, FunctionId)> {
+        let variable = self.variable_of(object)?;
+        let Storage::Automatic(function) = self.program[variable].storage else { return None };
+        Some((variable, function))
+    }
+
+    fn is_heap(&self, object: ObjectId) -> bool {
+        matches!(self.pointers().objects.get_index(object as usize), Some(Object::Heap(..)))
+    }
+
+    /// An automatic variable that no pointer reaches.
+    fn is_private(&self, variable: VariableId) -> bool {
+        matches!(self.program[variable], Variable { storage: Storage::Automatic(_), address_taken: false, .. })
+    }
+
+    /// Whether a function with source can run.
+    pub fn is_reachable(&self, function: FunctionId) -> bool {
+        self.pointers().reachable.contains(&function)
+    }
+
+    pub fn reachable_definitions(&self) -> impl Iterator<Item = (FunctionId, &'a Definition)> + '_ {
+        self.program.definitions().filter(|&(function, _)| self.is_reachable(function))
+    }
+
+    /// The functions that a call may run, a callback that it hands to the C library included.
+    pub fn callees(&self, call: InstructionId) -> &[FunctionId] {
+        self.pointers().callees.get(&call).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn callers(&self, function: FunctionId) -> &[InstructionId] {
+        let callers = self.callers.get_or_init(|| {
+            let mut callers = FxHashMap::<FunctionId, Vec<InstructionId>>::default();
+            for (call, _) in self.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root)) {
+                self.callees(call).iter().for_each(|&callee| callers.entry(callee).or_default().push(call));
+            }
+            callers
+        });
+        callers.get(&function).map_or(&[], Vec::as_slice)
+    }
+
+    /// `None` if code without source may call the function too.
+    pub fn all_callers(&self, function: FunctionId) -> Option<&[InstructionId]> {
+        let is_entry = self.program.main == Some(function) || self.program.constructors.contains(&function);
+        (!is_entry && !self.pointers().called_from_outside.contains(&function)).then(|| self.callers(function))
+    }
+
+    /// The calls that can run and that go to a function without source.
+    fn library_calls(&self) -> &[(InstructionId, FunctionId)] {
+        self.library_calls.get_or_init(|| {
+            let calls = self.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root));
+            let pairs = calls.flat_map(|(call, _)| self.callees(call).iter().map(move |&callee| (call, callee)));
+            pairs.filter(|&(_, callee)| !self.is_reachable(callee)).collect()
+        })
+    }
+
+    /// Whether an MPI function with one of these names can be called, from the files at hand.
+    pub fn calls_any(&self, names: &[&str]) -> bool {
+        let is_named =
+            |function: &Function| crate::mpi::lookup(&function.name).is_some_and(|it| names.contains(&&*it.name));
+        self.program.functions.iter().any(|(id, function)| is_named(function) && !self.callers(id).is_empty())
+    }
+
+    fn is_whole(&self) -> bool {
+        self.program.main.is_some() && self.pointers().missing_call.is_none()
+    }
+
+    /// Whether every MPI call on a communicator either succeeds or ends the job.
+    pub fn errors_are_fatal(&self) -> bool {
+        self.is_whole() && !self.calls_any(&["MPI_Comm_set_errhandler", "MPI_Errhandler_set", "MPI_Session_init"])
+    }
+
+    /// Whether a datatype may be built from addresses, and so reach from one object into others.
+    fn has_displaced_datatypes(&self) -> bool {
+        const BY_ADDRESS: [&str; 7] = [
+            "MPI_Type_create_struct",
+            "MPI_Type_struct",
+            "MPI_Type_create_hindexed",
+            "MPI_Type_hindexed",
+            "MPI_Type_create_hindexed_block",
+            "MPI_Type_create_hvector",
+            "MPI_Type_hvector",
+        ];
+        *self.has_displaced_datatypes.get_or_init(|| !self.is_whole() || self.calls_any(&BY_ADDRESS))
+    }
+
+    /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
+    /// requests that are freed before they end, and what an error handler writes. A message may be the signal that
+    /// such memory is ready.
+    pub fn background_memory(&self) -> Footprint {
+        let (pointers, mut memory) = (self.pointers(), Footprint::default());
+        let frees_requests = self.calls_any(&["MPI_Request_free"]);
+        for &(call, function) in self.library_calls() {
+            let Callee::Mpi(known) = Callee::of(self.program, function) else { continue };
+            let is_persistent = known.name.ends_with("_init");
+            let has_request = known.name.starts_with("MPI_I") && known.position(crate::mpi::Role::Request).is_some();
+            if known.kind == crate::mpi::Kind::Window {
+                memory.union_with(&Footprint::new(&self.node_objects(pointers.pools.kept), Part::Any));
+            } else if frees_requests && (has_request || is_persistent) {
+                let buffer = self.program[call].call().and_then(|call| call.arguments.first());
+                buffer.into_iter().for_each(|&buffer| memory.union_with(&self.points_to(buffer)));
+            }
+        }
+        if self.calls_any(&["MPI_Comm_create_errhandler", "MPI_Errhandler_create"]) {
+            pointers.called_from_outside.iter().for_each(|&it| memory.union_with(&self.function_effects(it).writes));
+        }
+        memory
+    }
+}

@@ -1,0 +1,250 @@
+//! Calls: small functions are walked, libraries are looked up, and the rest is summarised.
+
+use super::datatypes::{Arguments, Layout};
+use super::state::{Write, scalar};
+use super::symbols::{Info, Meaning, Scalar};
+use super::walk::{Codes, Jumps, Position, Walker};
+use super::{Access, EventKind, Frame, MpiCall, Poly, ROOT, Section};
+use crate::flow::library::{self, Callee, Extent, Touch};
+use crate::flow::{Actions, Part};
+use crate::ir::*;
+use crate::mpi::{self, LibcArgument, LibcResult};
+
+/// The root function's callees are walked up to this many instructions of their own.
+const CALLEE_SIZE: usize = 600;
+/// Deeper ones up to this many, with those of their own callees.
+const DEEP_CALLEE_SIZE: usize = 250;
+/// Past this many events, every call is summarised.
+const EVENT_LIMIT: usize = 200_000;
+
+impl Walker<'_> {
+    pub fn call(&mut self, id: InstructionId, call: &Call) {
+        let Some(function) = self.program.direct_callee(call) else { return self.summarize(id) };
+        let callee = Callee::of(self.program, function);
+        match callee {
+            Callee::Defined(definition) if self.is_followed(function, definition) => {
+                self.enter(id, call, function, definition)
+            }
+            Callee::Mpi(known)
+                if !self.flow.direct_effects(id, &mut |_| ()).any(Actions::UNKNOWN)
+                    && known.kind != mpi::Kind::WindowSync =>
+            {
+                self.mpi(id, call, function, known);
+            }
+            Callee::Libc(known) if is_plain(known, call) => self.libc(id, call, function, known),
+            _ => self.summarize(id),
+        }
+        let actions = library::actions(self.program, function, call);
+        let never_returns = matches!(callee, Callee::Libc(known) if known.result == LibcResult::Never);
+        if never_returns || actions == Actions::FAIL || self.program[function].noreturn {
+            self.take_state();
+        }
+    }
+
+    fn size(&mut self, function: FunctionId) -> usize {
+        let Callee::Defined(definition) = Callee::of(self.program, function) else { return 0 };
+        if let Some(&known) = self.sizes.get(&function) {
+            return known;
+        }
+        // Recursion finds this size, and is too large.
+        self.sizes.insert(function, DEEP_CALLEE_SIZE + 1);
+        let mut size = self.program.instructions_in(definition.root).count();
+        for callee in self.program.calls_in(definition.root).filter_map(|(_, call)| self.program.direct_callee(call)) {
+            size += if size > DEEP_CALLEE_SIZE { 0 } else { self.size(callee) };
+        }
+        self.sizes.insert(function, size);
+        size
+    }
+
+    fn is_followed(&mut self, function: FunctionId, definition: &Definition) -> bool {
+        let is_running =
+            self.timeline.call_path(self.at.frame).any(|frame| self.timeline.frames[frame].function == function);
+        let is_small = match self.at.frame {
+            ROOT => self.program.instructions_in(definition.root).count() <= CALLEE_SIZE,
+            _ => self.size(function) <= DEEP_CALLEE_SIZE,
+        };
+        is_small && !is_running && self.timeline.events.len() < EVENT_LIMIT
+    }
+
+    fn enter(&mut self, id: InstructionId, call: &Call, function: FunctionId, definition: &Definition) {
+        let program = self.program;
+        let arguments: Vec<Option<Poly>> = call.arguments.iter().map(|&argument| self.value(argument)).collect();
+        for &variable in &definition.locals {
+            if program[variable].name.is_none() {
+                self.initialize(variable, None);
+            }
+        }
+        for (position, &parameter) in definition.parameters.iter().enumerate() {
+            let fits = |&argument: &ExprId| {
+                let (given, taken) = (program[argument].ty, program[parameter].ty);
+                scalar(program, given) == scalar(program, taken)
+                    && program.types.size(given) == program.types.size(taken)
+            };
+            self.initialize(
+                parameter,
+                call.arguments.get(position).filter(|it| fits(it)).and_then(|_| arguments[position].clone()),
+            );
+        }
+        // No other frame has the callee's variables, so one of the caller's can carry the result out of it.
+        let result = call.result.and_then(|place| self.followed(place));
+        result.into_iter().for_each(|variable| drop(self.state.variables.remove(&variable)));
+        self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)) });
+        let (at, jumps) = (self.at, std::mem::replace(&mut self.jumps, Jumps { result, ..Jumps::default() }));
+        self.at = Position { frame: self.timeline.frames.len() - 1, ..at };
+        self.region(definition.root);
+        let returns = std::mem::replace(&mut self.jumps, jumps).returns;
+        self.merge(returns);
+        for &variable in definition.parameters.iter().chain(&definition.locals) {
+            self.state.variables.remove(&variable);
+            if self.is_reachable {
+                self.end_life(
+                    variable,
+                    Span { first: program[definition.root].span.last, ..program[definition.root].span },
+                );
+            }
+        }
+        self.at = at;
+        if let Some(place) = call.result.filter(|_| self.is_reachable) {
+            let value = result.and_then(|variable| self.state.variables.get(&variable).cloned());
+            self.store(place, value);
+        }
+    }
+
+    fn touched(&mut self, call: &Call, arguments: &[Option<Poly>], touch: Touch) -> Vec<Access> {
+        let argument = |position: usize| arguments.get(position)?.clone();
+        let symbols = &self.timeline.symbols;
+        let run = match touch.extent {
+            Extent::Unstated => None,
+            Extent::Bytes { bytes, times } => {
+                let product = |total: Poly, &position| Some(&total * &argument(position)?).filter(Poly::is_modest);
+                times
+                    .iter()
+                    .flatten()
+                    .try_fold(Poly::from(i128::from(bytes)), product)
+                    .map(|bytes| (Poly::default(), bytes))
+            }
+            Extent::Message { count, datatype } => {
+                self.layout(call, arguments, datatype).and_then(|it| it.message(symbols, argument(count)?))
+            }
+        };
+        let pointer = argument(touch.argument);
+        let objects = self.objects_at(pointer.as_ref(), || self.flow.targets(call.arguments[touch.argument]));
+        let is_far = touch.is_derived && run.is_none() && self.flow.has_displaced_datatypes();
+        let (address, bytes) = match run {
+            Some((offset, bytes)) => (pointer.map(|pointer| &pointer + &offset), Some(bytes)),
+            None => (pointer, None),
+        };
+        let near = Section { address, bytes, objects, part: touch.part(self.program, call) };
+        let far = is_far.then(|| Section::anywhere_in(self.flow.node_objects(self.flow.pointers().pools.exposed)));
+        std::iter::once(near)
+            .chain(far)
+            .map(|section| Access { section, reads: touch.reads, writes: touch.writes })
+            .collect()
+    }
+
+    fn layout(&self, call: &Call, arguments: &[Option<Poly>], position: usize) -> Option<Layout> {
+        let followed = Layout::of_handle(&self.timeline.symbols, arguments.get(position)?.as_ref()?);
+        followed.or_else(|| Layout::of_expr(self.flow, call.arguments[position], 3))
+    }
+
+    fn libc(&mut self, id: InstructionId, call: &Call, function: FunctionId, known: &'static mpi::LibcEffects) {
+        let span = self.program[id].span;
+        let arguments: Vec<Option<Poly>> = call.arguments.iter().map(|&argument| self.value(argument)).collect();
+        for touch in library::touches(self.program, Callee::Libc(known), call) {
+            for access in self.touched(call, &arguments, touch) {
+                if access.writes {
+                    self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), None));
+                }
+                self.emit(EventKind::Access(access, None), span);
+            }
+        }
+        self.act(library::actions(self.program, function, call), span);
+        if let Some(place) = call.result {
+            let is_new = known.result == LibcResult::New
+                && scalar(self.program, self.program[place].ty) == Some(Scalar::Pointer);
+            let block = || {
+                self.timeline.symbols.fresh(Info { meaning: Meaning::Allocation, ..Info::of(Scalar::Pointer) }).into()
+            };
+            self.store(place, is_new.then(block));
+        }
+    }
+
+    fn mpi(&mut self, id: InstructionId, call: &Call, function: FunctionId, known: &'static mpi::Call) {
+        let arguments: Vec<Option<Poly>> = call.arguments.iter().map(|&argument| self.value(argument)).collect();
+        let mut accesses = Vec::new();
+        for touch in library::touches(self.program, Callee::Mpi(known), call) {
+            accesses.extend(self.touched(call, &arguments, touch).into_iter().map(|access| (touch.argument, access)));
+        }
+        let output = self.output(call, known, &arguments);
+        // Committing leaves the handle as it is.
+        for (position, access) in accesses.iter().filter(|(_, access)| access.writes && known.name != "MPI_Type_commit")
+        {
+            let kind = match self.program.types[self.program[call.arguments[*position]].ty] {
+                Type::Pointer(item) => scalar(self.program, item),
+                _ => None,
+            };
+            let value = output.clone().zip(kind).map(|(info, kind)| (self.timeline.symbols.fresh(info).into(), kind));
+            self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), value));
+        }
+        let actions = library::actions(self.program, function, call);
+        self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses }), self.program[id].span);
+        if let Some(place) = call.result {
+            let is_code = self.codes != Codes::Either && known.kind != mpi::Kind::File && known.returns_code();
+            self.store(place, is_code.then(|| self.code.into()));
+        }
+    }
+
+    /// What is known of the one value that a call stores.
+    fn output(&self, call: &Call, known: &'static mpi::Call, arguments: &[Option<Poly>]) -> Option<Info> {
+        match &*known.name {
+            "MPI_Comm_rank" => Some(Info::of(Scalar::Unsigned)),
+            "MPI_Comm_size" => Some(Info { lower: Some(1.into()), ..Info::default() }),
+            constructor if known.kind == mpi::Kind::Datatype => {
+                let layout = Layout::construct(constructor, &Evaluated { walker: self, call, known, arguments })?;
+                Some(Info { meaning: Meaning::Datatype(layout), ..Info::default() })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Whether a library function touches only what its arguments point to.
+fn is_plain(known: &mpi::LibcEffects, call: &Call) -> bool {
+    let is_indirect = |position| {
+        matches!(known.argument(position), LibcArgument::Callback | LibcArgument::List { .. } | LibcArgument::Kept)
+    };
+    !(0..call.arguments.len()).any(is_indirect) && (known.result != LibcResult::Static || known.state.is_none())
+}
+
+struct Evaluated<'w> {
+    walker: &'w Walker<'w>,
+    call: &'w Call,
+    known: &'static mpi::Call,
+    arguments: &'w [Option<Poly>],
+}
+
+impl Arguments for Evaluated<'_> {
+    fn number(&self, name: &str) -> Option<Poly> {
+        self.arguments.get(self.known.named(name)?)?.clone()
+    }
+
+    fn entry(&self, name: &str, index: i128) -> Option<Poly> {
+        let (walker, array) = (self.walker, self.call.arguments[self.known.named(name)?]);
+        let Type::Pointer(item) = walker.program.types[walker.program[array].ty] else { return None };
+        let bytes = i128::from(walker.program.types.size(item)?);
+        let address = self.number(name)?.plus(index * bytes);
+        let objects = walker.objects_at(Some(&address), || walker.flow.targets(array));
+        let section = Section { address: Some(address), bytes: Some(bytes.into()), objects, part: Part::Any };
+        Some(walker.state.load(&walker.timeline.symbols, &section, Scalar::Signed))
+    }
+
+    fn old_type(&self) -> Option<Layout> {
+        self.walker.layout(self.call, self.arguments, self.known.named("oldtype")?)
+    }
+
+    fn is_in_c_order(&self) -> bool {
+        let (program, order) =
+            (self.walker.program, self.known.named("order").and_then(|it| self.call.arguments.get(it)));
+        order.is_some_and(|&order| matches!(&program[program.unconverted(order)].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ORDER_C"))
+    }
+}

@@ -1,0 +1,206 @@
+//! Array sections with symbolic bounds: a function's accesses and calls as a list of [`Event`]s, in program order.
+//!
+//! One walk goes through the function and the small functions that it calls. It passes each loop's body once, with
+//! a new symbol for all that the loop changes, and it passes both arms of each branch.
+//!
+//! Invariants:
+//! - Every access that the function can make is covered by an event, for some values of its symbols that agree with
+//!   the event's facts. Two events that share a symbol of a loop speak of the same turn of that loop.
+//! - Subscripts, counts and loop bounds are taken not to wrap around in types of 32 bits or more.
+
+mod calls;
+mod datatypes;
+mod disjoint;
+mod loops;
+mod names;
+mod poly;
+mod prove;
+mod state;
+mod symbols;
+mod values;
+mod walk;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub use disjoint::{Renaming, Section, Separation};
+pub use loops::step_of;
+pub use names::Names;
+pub use poly::{Poly, Symbol};
+pub use prove::{Prover, Tests, implies, simplified};
+pub use symbols::{Fact, Symbols, Time};
+pub use walk::Codes;
+
+use super::{Actions, Effects};
+use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
+use crate::mpi;
+use state::{Chain, State};
+
+pub type FrameId = usize;
+pub type LoopId = usize;
+
+/// The frame of the function that is walked.
+pub const ROOT: FrameId = 0;
+
+#[derive(Default)]
+pub struct Timeline {
+    pub symbols: Symbols,
+    pub events: Vec<Event>,
+    pub frames: Vec<Frame>,
+    pub loops: Vec<Turn>,
+    /// A region that cannot run has no entry.
+    visits: FxHashMap<(FrameId, RegionId), Range<usize>>,
+    /// Before each statement of the root frame.
+    states: FxHashMap<RegionId, State>,
+    /// Of the static variables that are met, and of the root frame's.
+    addresses: FxHashMap<VariableId, Symbol>,
+    /// Whether control can reach the end.
+    pub ends: bool,
+}
+
+/// A function's body, as one call runs it.
+pub struct Frame {
+    pub function: FunctionId,
+    pub caller: Option<(FrameId, InstructionId)>,
+}
+
+/// One turn of a loop, standing for all.
+pub struct Turn {
+    pub region: RegionId,
+    pub frame: FrameId,
+    pub outer: Option<LoopId>,
+    pub start: Time,
+    /// For each variable that changes only by constant steps: its symbol, and its value on entry.
+    pub counters: Vec<(VariableId, Symbol, Poly)>,
+    /// What the loop's condition gives.
+    pub facts: Vec<Fact>,
+}
+
+pub struct Event {
+    pub kind: EventKind,
+    pub frame: FrameId,
+    /// The innermost region: a block, or the branch, loop or jump itself.
+    pub region: RegionId,
+    pub instruction: Option<InstructionId>,
+    pub span: Span,
+    pub turn: Option<LoopId>,
+    /// On a path that ends the program with an error.
+    pub is_failing: bool,
+    facts: Chain<Fact>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub section: Section,
+    pub reads: bool,
+    pub writes: bool,
+}
+
+pub enum EventKind {
+    /// A load or a store. Without a place: a library call, or a variable that comes into scope or leaves it.
+    Access(Access, Option<PlaceId>),
+    /// A call that is not followed.
+    Summary(Rc<Effects>),
+    Action(Actions),
+    Mpi(MpiCall),
+    /// `break`, `continue`, `goto` or `return`.
+    Jump,
+}
+
+pub struct MpiCall {
+    pub known: &'static mpi::Call,
+    pub actions: Actions,
+    pub arguments: Vec<Option<Poly>>,
+    /// With the position of the argument that leads to each.
+    pub accesses: Vec<(usize, Access)>,
+}
+
+impl Event {
+    pub fn facts(&self) -> Vec<Fact> {
+        let mut facts: Vec<Fact> = self.facts.iter().cloned().collect();
+        facts.reverse();
+        facts
+    }
+
+    pub fn actions(&self) -> Actions {
+        let actions = match &self.kind {
+            EventKind::Summary(effects) => effects.actions,
+            EventKind::Action(actions) | EventKind::Mpi(MpiCall { actions, .. }) => *actions,
+            EventKind::Access(..) | EventKind::Jump => Actions::NONE,
+        };
+        actions.without((Actions::IO | Actions::LOOP).when(self.is_failing))
+    }
+
+    /// Those that are known one by one, which a summary's are not.
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        let (own, of_call) = match &self.kind {
+            EventKind::Access(access, _) => (Some(access), &[][..]),
+            EventKind::Mpi(call) => (None, &call.accesses[..]),
+            _ => (None, &[][..]),
+        };
+        own.into_iter().chain(of_call.iter().map(|(_, access)| access))
+    }
+
+    pub fn mpi(&self) -> Option<&MpiCall> {
+        match &self.kind {
+            EventKind::Mpi(call) => Some(call),
+            _ => None,
+        }
+    }
+}
+
+impl MpiCall {
+    pub fn argument(&self, role: mpi::Role) -> Option<&Poly> {
+        self.arguments.get(self.known.position(role)?)?.as_ref()
+    }
+
+    pub fn through(&self, role: mpi::Role) -> impl Iterator<Item = &Access> {
+        let position = self.known.position(role);
+        self.accesses.iter().filter(move |(argument, _)| Some(*argument) == position).map(|(_, access)| access)
+    }
+}
+
+impl Timeline {
+    /// The events of a region. Empty if it cannot run.
+    pub fn events_of(&self, frame: FrameId, region: RegionId) -> Range<usize> {
+        self.visits.get(&(frame, region)).cloned().unwrap_or_default()
+    }
+
+    pub fn can_run(&self, frame: FrameId, region: RegionId) -> bool {
+        self.visits.contains_key(&(frame, region))
+    }
+
+    /// The loops around an event, innermost first, in all frames.
+    pub fn turns(&self, event: &Event) -> impl Iterator<Item = LoopId> + '_ {
+        std::iter::successors(event.turn, |&turn| self.loops[turn].outer)
+    }
+
+    /// A frame, then those that call it.
+    pub fn call_path(&self, frame: FrameId) -> impl Iterator<Item = FrameId> + '_ {
+        std::iter::successors(Some(frame), |&frame| Some(self.frames[frame].caller?.0))
+    }
+
+    /// The variable that a section lies in, if that is certain.
+    pub fn variable_of(&self, section: &Section) -> Option<VariableId> {
+        let (base, _) = self.symbols.split_address(section.address.as_ref()?)?;
+        match self.symbols.info(base).meaning {
+            symbols::Meaning::Variable(variable) => Some(variable),
+            _ => None,
+        }
+    }
+
+    /// Whether all of `inner` lies in `outer`.
+    pub fn covers(&self, outer: &Section, inner: &Section, facts: Vec<Fact>) -> bool {
+        let (Some(start), Some(width), Some(address), Some(bytes)) =
+            (&outer.address, &outer.bytes, &inner.address, &inner.bytes)
+        else {
+            return false;
+        };
+        let (offset, prover) = (address - start, Prover::new(&self.symbols, facts));
+        self.symbols.split_address(&offset).is_none()
+            && prover.proves(&offset)
+            && prover.proves(&(&(width - &offset) - bytes))
+    }
+}

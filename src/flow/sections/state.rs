@@ -1,0 +1,190 @@
+//! What is known at one point of a walk: the values of variables, the writes to memory so far, and the facts that hold.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::disjoint::Section;
+use super::poly::Poly;
+use super::symbols::{Case, Fact, Info, Operation, Scalar, Symbols, Time};
+use crate::flow::Effects;
+use crate::ir::{Program, Type, TypeId, VariableId};
+
+/// A load looks back over this many writes, and takes the next one to hit.
+const WRITES_SEARCHED: usize = 1000;
+/// A join keeps the values of this many of the last stores in each arm.
+const STORES_JOINED: usize = 24;
+
+/// A list that shares its older part with its copies.
+pub struct Chain<T>(Option<Rc<(T, Chain<T>, usize)>>);
+
+impl<T> Clone for Chain<T> {
+    fn clone(&self) -> Self {
+        Chain(self.0.clone())
+    }
+}
+
+impl<T> Default for Chain<T> {
+    fn default() -> Self {
+        Chain(None)
+    }
+}
+
+impl<T> Drop for Chain<T> {
+    /// Link by link, since a long chain would overflow the stack.
+    fn drop(&mut self) {
+        while let Some((_, mut rest, _)) = self.0.take().and_then(Rc::into_inner) {
+            self.0 = rest.0.take();
+        }
+    }
+}
+
+impl<T> Chain<T> {
+    fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |link| link.2)
+    }
+
+    pub fn push(&mut self, item: T) {
+        self.0 = Some(Rc::new((item, self.clone(), self.len() + 1)));
+    }
+
+    /// Newest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        std::iter::successors(self.0.as_deref(), |link| link.1.0.as_deref()).map(|link| &link.0)
+    }
+
+    /// The part that both share, and what each has added, newest first.
+    fn fork<'c>(&'c self, other: &'c Chain<T>) -> (Chain<T>, [Vec<&'c T>; 2]) {
+        let (mut rests, mut added) = ([self, other], [Vec::new(), Vec::new()]);
+        while rests[0].0.as_ref().map(Rc::as_ptr) != rests[1].0.as_ref().map(Rc::as_ptr) {
+            let side = usize::from(rests[1].len() > rests[0].len());
+            let Some(link) = &rests[side].0 else { break };
+            added[side].push(&link.0);
+            rests[side] = &link.1;
+        }
+        (rests[0].clone(), added)
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum Write {
+    To(Section, Option<(Poly, Scalar)>),
+    Summary(Rc<Effects>),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct State {
+    /// Integers and pointers whose address is never taken.
+    pub variables: FxHashMap<VariableId, Poly>,
+    writes: Chain<(Write, Time)>,
+    pub facts: Chain<Fact>,
+}
+
+/// `None` for a type whose values are not followed.
+pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<Scalar> {
+    match program.types[ty] {
+        Type::Int { signed: true, .. } => Some(Scalar::Signed),
+        Type::Int { signed: false, .. } | Type::Bool => Some(Scalar::Unsigned),
+        Type::Pointer(_) => Some(Scalar::Pointer),
+        _ => None,
+    }
+}
+
+impl State {
+    pub fn write(&mut self, symbols: &Symbols, write: Write) {
+        self.writes.push((write, symbols.tick()));
+    }
+
+    pub fn assume(&mut self, symbols: &Symbols, condition: &Poly, holds: bool) {
+        symbols.facts(condition, holds).into_iter().for_each(|fact| self.facts.push(fact));
+    }
+
+    /// The value that was last stored there, or else a symbol for the content since the last write that may have hit.
+    pub fn load(&self, symbols: &Symbols, section: &Section, kind: Scalar) -> Poly {
+        let (Some(address), Some(bytes)) = (&section.address, section.bytes.as_ref().and_then(Poly::as_constant))
+        else {
+            return symbols.unknown(kind).into();
+        };
+        let base = |address: &Poly| Some(symbols.split_address(address)?.0);
+        let misses = |written: &Section| {
+            let Some(start) = written.address.as_ref() else { return false };
+            let width = written.bytes.as_ref().and_then(Poly::as_constant);
+            match ((start - address).as_constant(), width) {
+                (Some(gap), Some(width)) => gap >= bytes || gap <= -width,
+                _ => base(start)
+                    .zip(base(address))
+                    .is_some_and(|(one, other)| symbols.are_distinct(one, other, Time::MAX)),
+            }
+        };
+        let hit = self.writes.iter().enumerate().find(|(age, (write, _))| match write {
+            _ if *age >= WRITES_SEARCHED => true,
+            Write::To(written, _) => written.may_meet(section) && !misses(written),
+            Write::Summary(effects) => effects.writes.touches(&section.objects, section.part),
+        });
+        match hit.map(|(_, write)| write) {
+            Some((Write::To(written, Some((value, stored))), _))
+                if written.address == section.address && written.bytes == section.bytes && *stored == kind =>
+            {
+                value.clone()
+            }
+            hit => {
+                let written = hit.map_or(0, |(_, time)| *time);
+                symbols.operation(Operation::Content { address: address.clone(), bytes: bytes as u64, kind, written })
+            }
+        }
+    }
+
+    pub fn join(program: &Program, symbols: &Symbols, one: Option<State>, other: Option<State>) -> Option<State> {
+        let (one, other) = match (one, other) {
+            (Some(one), Some(other)) => (one, other),
+            (one, other) => return one.or(other),
+        };
+        let (facts, arms) = one.facts.fork(&other.facts);
+        let arms = arms.map(|facts| facts.into_iter().cloned().collect::<Vec<_>>());
+        let mut ids: Vec<VariableId> = one.variables.keys().chain(other.variables.keys()).copied().collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let variables = ids.into_iter().filter_map(|id| {
+            let kind = scalar(program, program[id].ty)?;
+            match (one.variables.get(&id), other.variables.get(&id)) {
+                (Some(first), Some(second)) => Some((id, either(symbols, [first, second], &arms, kind))),
+                _ => program[id].name.as_ref().map(|_| (id, symbols.unknown(kind).into())),
+            }
+        });
+        let (writes, added) = one.writes.fork(&other.writes);
+        let mut joined = State { variables: variables.collect(), writes, facts };
+        let mut stores: Vec<(&Section, Scalar)> = Vec::new();
+        for (age, (write, _)) in added.iter().flat_map(|arm| arm.iter().enumerate()) {
+            match write {
+                Write::To(section, Some((_, kind))) if age < STORES_JOINED => {
+                    if !stores.iter().any(|(known, _)| known.address == section.address && known.bytes == section.bytes)
+                    {
+                        stores.push((section, *kind));
+                    }
+                }
+                Write::To(section, _) => joined.write(symbols, Write::To(section.clone(), None)),
+                Write::Summary(_) => joined.write(symbols, write.clone()),
+            }
+        }
+        for (section, kind) in stores {
+            let [first, second] = [&one, &other].map(|state| state.load(symbols, section, kind));
+            let value = either(symbols, [&first, &second], &arms, kind);
+            joined.write(symbols, Write::To(section.clone(), Some((value, kind))));
+        }
+        Some(joined)
+    }
+}
+
+/// A value that is one of two, each under its facts.
+pub(super) fn either(symbols: &Symbols, values: [&Poly; 2], arms: &[Vec<Fact>; 2], kind: Scalar) -> Poly {
+    if values[0] == values[1] {
+        return values[0].clone();
+    }
+    let symbol = symbols.unknown(kind);
+    let cases = values
+        .iter()
+        .zip(arms)
+        .map(|(&value, facts)| Case { values: vec![(symbol, value.clone())], facts: facts.clone() });
+    symbols.change(symbol, |info: &mut Info| info.cases = cases.collect());
+    symbol.into()
+}

@@ -1,0 +1,329 @@
+//! What each symbol stands for, and the facts that a condition gives.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::datatypes::Layout;
+use super::poly::{Poly, Symbol};
+use crate::flow::Objects;
+use crate::ir::{BinaryOp, VariableId};
+
+/// A moment of the walk. A symbol that is born before a loop starts has one value throughout that loop.
+pub type Time = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fact {
+    NotNegative(Poly),
+    Zero(Poly),
+    NotZero(Poly),
+}
+
+impl Fact {
+    pub fn poly(&self) -> &Poly {
+        let (Fact::NotNegative(poly) | Fact::Zero(poly) | Fact::NotZero(poly)) = self;
+        poly
+    }
+
+    pub(super) fn map(&self, change: impl FnOnce(&Poly) -> Option<Poly>) -> Option<Fact> {
+        let poly = change(self.poly())?;
+        Some(match self {
+            Fact::NotNegative(_) => Fact::NotNegative(poly.reduced()),
+            Fact::Zero(_) => Fact::Zero(poly.without_sign()),
+            Fact::NotZero(_) => Fact::NotZero(poly.without_sign()),
+        })
+    }
+
+    pub fn contradicts(&self, other: &Fact) -> bool {
+        match (self, other) {
+            (Fact::Zero(one), Fact::NotZero(another)) | (Fact::NotZero(one), Fact::Zero(another)) => one == another,
+            (Fact::Zero(one), Fact::Zero(another)) => (one - another).as_constant().is_some_and(|gap| gap != 0),
+            (Fact::NotNegative(one), Fact::NotNegative(another)) => {
+                (one + another).as_constant().is_some_and(|sum| sum < 0)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// A function of other values. Equal operations are one symbol.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    IsZero(Poly),
+    IsNotNegative(Poly),
+    /// Of two values that are 0 or 1.
+    Both(Poly, Poly),
+    /// Computed in a signed type, or from operands that are not negative, if `is_exact`.
+    Binary {
+        op: BinaryOp,
+        left: Poly,
+        right: Poly,
+        is_exact: bool,
+        is_natural: bool,
+    },
+    /// The scalar of this size at an address, after the write at that time.
+    Content {
+        address: Poly,
+        bytes: u64,
+        kind: Scalar,
+        written: Time,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Scalar {
+    Signed,
+    Unsigned,
+    Pointer,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Meaning {
+    #[default]
+    Unknown,
+    /// The address of a variable. Each time it comes into scope is another symbol.
+    Variable(VariableId),
+    Allocation,
+    Operation(Operation),
+    Datatype(Layout),
+}
+
+/// One of the ways in which some symbols can have come about.
+#[derive(Clone, Debug)]
+pub(super) struct Case {
+    pub values: Vec<(Symbol, Poly)>,
+    pub facts: Vec<Fact>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Info {
+    pub meaning: Meaning,
+    pub born: Time,
+    pub lower: Option<Poly>,
+    pub upper: Option<Poly>,
+    /// If there are any, one of them holds.
+    pub cases: Rc<[Case]>,
+    /// It goes round its cases as a loop turns, as swapped pointers do.
+    pub alternates: bool,
+    pub is_pointer: bool,
+    /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
+    pub targets: Option<(Objects, bool)>,
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    infos: RefCell<Vec<Rc<Info>>>,
+    operations: RefCell<FxHashMap<Operation, Symbol>>,
+    clock: Cell<Time>,
+}
+
+impl Symbols {
+    pub(super) fn tick(&self) -> Time {
+        self.clock.set(self.clock.get() + 1);
+        self.clock.get()
+    }
+
+    pub(super) fn info(&self, symbol: Symbol) -> Rc<Info> {
+        self.infos.borrow()[symbol.0 as usize].clone()
+    }
+
+    pub(super) fn change(&self, symbol: Symbol, change: impl FnOnce(&mut Info)) {
+        change(Rc::make_mut(&mut self.infos.borrow_mut()[symbol.0 as usize]));
+    }
+
+    pub(super) fn add(&self, info: Info) -> Symbol {
+        let mut infos = self.infos.borrow_mut();
+        infos.push(Rc::new(info));
+        Symbol(infos.len() as u32 - 1)
+    }
+
+    pub(super) fn fresh(&self, info: Info) -> Symbol {
+        self.add(Info { born: self.tick(), ..info })
+    }
+
+    pub(super) fn unknown(&self, kind: Scalar) -> Symbol {
+        self.fresh(Info::of(kind))
+    }
+
+    /// The birth of its youngest symbol.
+    pub fn born(&self, poly: &Poly) -> Time {
+        poly.symbols().map(|symbol| self.info(symbol).born).max().unwrap_or(0)
+    }
+
+    /// The bounds of a symbol are made of symbols that come before it in this order.
+    pub(super) fn age(&self, symbol: Symbol) -> (Time, Symbol) {
+        (self.info(symbol).born, symbol)
+    }
+
+    pub(super) fn existing(&self, operation: &Operation) -> Option<Symbol> {
+        self.operations.borrow().get(operation).copied()
+    }
+
+    pub(super) fn operation(&self, operation: Operation) -> Poly {
+        if let Some(value) = operation.fold() {
+            return value.into();
+        }
+        let symbol = self.existing(&operation).unwrap_or_else(|| {
+            let operands = operation.operands().into_iter().map(|operand| self.born(operand)).max().unwrap_or(0);
+            let written = if let Operation::Content { written, .. } = operation { written } else { 0 };
+            let meaning = Meaning::Operation(operation.clone());
+            let symbol = self.add(Info { meaning, born: operands.max(written), ..operation.range() });
+            self.operations.borrow_mut().insert(operation, symbol);
+            symbol
+        });
+        symbol.into()
+    }
+
+    pub(super) fn is_zero(&self, value: &Poly) -> Poly {
+        match self.as_truth(value) {
+            Some(_) => not(value),
+            None => self.operation(Operation::IsZero(value.without_sign())),
+        }
+    }
+
+    /// The test that a value is the outcome of, and whether it is that outcome or its negation.
+    pub(super) fn as_truth(&self, value: &Poly) -> Option<(Operation, bool)> {
+        let (symbol, is_plain) =
+            value.as_symbol().map(|it| (it, true)).or_else(|| Some((not(value).as_symbol()?, false)))?;
+        match &self.info(symbol).meaning {
+            Meaning::Operation(test @ (Operation::IsZero(_) | Operation::IsNotNegative(_) | Operation::Both(..))) => {
+                Some((test.clone(), is_plain))
+            }
+            _ => None,
+        }
+    }
+
+    /// What follows from a condition being true or false.
+    pub(super) fn facts(&self, condition: &Poly, holds: bool) -> Vec<Fact> {
+        match self.as_truth(condition).map(|(test, is_plain)| (test, is_plain == holds, is_plain)) {
+            _ if condition.as_constant().is_some() => Vec::new(),
+            Some((Operation::IsZero(value), true, _)) => vec![Fact::Zero(value)],
+            Some((Operation::IsZero(value), false, _)) => vec![Fact::NotZero(value)],
+            Some((Operation::IsNotNegative(value), true, _)) => vec![Fact::NotNegative(value)],
+            Some((Operation::IsNotNegative(value), false, _)) => vec![Fact::NotNegative((-&value).plus(-1))],
+            Some((Operation::Both(left, right), both, is_plain)) => {
+                let test = if is_plain { condition.clone() } else { not(condition) };
+                match both {
+                    true => [vec![Fact::NotZero(test)], self.facts(&left, true), self.facts(&right, true)].concat(),
+                    false => vec![Fact::Zero(test)],
+                }
+            }
+            _ if holds => vec![Fact::NotZero(condition.without_sign())],
+            _ => vec![Fact::Zero(condition.without_sign())],
+        }
+    }
+
+    /// Substitutes, and works out the operations whose operands thereby become constants.
+    pub(super) fn resolve(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>) -> Option<Poly> {
+        self.resolve_within(poly, value, 3)
+    }
+
+    fn resolve_within(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>, depth: u32) -> Option<Poly> {
+        let folded = |symbol| {
+            let (Meaning::Operation(operation), 1..) = (&self.info(symbol).meaning, depth) else { return None };
+            operation.map(|operand| self.resolve_within(operand, value, depth - 1))?.fold().map(Poly::from)
+        };
+        poly.substitute(|symbol| Some(value(symbol).or_else(|| folded(symbol)).unwrap_or(symbol.into())))
+    }
+
+    /// The pointer that an address starts from, and the bytes from there.
+    pub(super) fn split_address(&self, address: &Poly) -> Option<(Symbol, Poly)> {
+        let base = address.symbols().find(|&symbol| self.info(symbol).is_pointer)?;
+        let (factor, offset) = address.split(base);
+        (factor.as_constant() == Some(1)).then_some((base, offset))
+    }
+
+    /// Whether two pointers lead into different objects by the way they came about: a pointer cannot lead into an
+    /// object that is younger than itself. Only pointers born before `settled` count as older than anything.
+    pub(super) fn are_distinct(&self, one: Symbol, other: Symbol, settled: Time) -> bool {
+        let (first, second) = (self.info(one), self.info(other));
+        let is_newer = |object: &Info, pointer: &Info| {
+            object.is_object() && (pointer.is_object() || pointer.born < object.born.min(settled))
+        };
+        one != other && (is_newer(&first, &second) || is_newer(&second, &first))
+    }
+}
+
+pub(super) fn not(truth: &Poly) -> Poly {
+    (-truth).plus(1)
+}
+
+impl Info {
+    pub fn of(kind: Scalar) -> Info {
+        Info {
+            lower: (kind == Scalar::Unsigned).then(Poly::default),
+            is_pointer: kind == Scalar::Pointer,
+            ..Info::default()
+        }
+    }
+
+    pub fn between(lower: Poly, upper: Poly) -> Info {
+        Info { lower: Some(lower), upper: Some(upper), ..Info::default() }
+    }
+
+    pub fn is_object(&self) -> bool {
+        matches!(self.meaning, Meaning::Variable(_) | Meaning::Allocation)
+    }
+}
+
+impl Operation {
+    pub fn operands(&self) -> Vec<&Poly> {
+        match self {
+            Operation::IsZero(only) | Operation::IsNotNegative(only) | Operation::Content { address: only, .. } => {
+                vec![only]
+            }
+            Operation::Both(left, right) | Operation::Binary { left, right, .. } => vec![left, right],
+        }
+    }
+
+    fn map(&self, change: impl Fn(&Poly) -> Option<Poly>) -> Option<Operation> {
+        Some(match self {
+            Operation::IsZero(only) => Operation::IsZero(change(only)?),
+            Operation::IsNotNegative(only) => Operation::IsNotNegative(change(only)?),
+            Operation::Both(left, right) => Operation::Both(change(left)?, change(right)?),
+            &Operation::Binary { op, ref left, ref right, is_exact, is_natural } => {
+                Operation::Binary { op, left: change(left)?, right: change(right)?, is_exact, is_natural }
+            }
+            Operation::Content { .. } => return None,
+        })
+    }
+
+    fn fold(&self) -> Option<i128> {
+        Some(match self {
+            Operation::IsZero(only) => (only.as_constant()? == 0).into(),
+            Operation::IsNotNegative(only) => (only.as_constant()? >= 0).into(),
+            Operation::Both(left, right) => left.as_constant()? * right.as_constant()?,
+            Operation::Binary { op, left, right, is_exact, .. } => {
+                let (left, right) = (left.as_constant()?, right.as_constant()?);
+                match op {
+                    _ if !is_exact && (left < 0 || right < 0) => return None,
+                    BinaryOp::Divide => left.checked_div(right)?,
+                    BinaryOp::Remainder => left.checked_rem(right)?,
+                    BinaryOp::ShiftRight => left.checked_shr(right.try_into().ok()?)?,
+                    BinaryOp::BitAnd => left & right,
+                    BinaryOp::BitOr => left | right,
+                    BinaryOp::BitXor => left ^ right,
+                    _ => return None,
+                }
+            }
+            Operation::Content { .. } => return None,
+        })
+    }
+
+    fn range(&self) -> Info {
+        let zero = Poly::default();
+        match self {
+            Operation::IsZero(_) | Operation::IsNotNegative(_) | Operation::Both(..) => Info::between(zero, 1.into()),
+            Operation::Content { kind, .. } => Info::of(*kind),
+            Operation::Binary { op, left, right, is_exact, is_natural } => match (op, right.as_constant()) {
+                (BinaryOp::Remainder, _) if *is_natural => Info::between(zero, right.plus(-1)),
+                (BinaryOp::Remainder, Some(divisor @ 1..)) if !is_exact => Info::between(zero, (divisor - 1).into()),
+                (BinaryOp::Remainder, Some(divisor @ 1..)) => Info::between((1 - divisor).into(), (divisor - 1).into()),
+                (BinaryOp::BitAnd, Some(0..)) => Info::between(zero, right.clone()),
+                (BinaryOp::Divide | BinaryOp::ShiftRight, _) if *is_natural => Info::between(zero, left.clone()),
+                _ => Info::default(),
+            },
+        }
+    }
+}

@@ -1,0 +1,373 @@
+//! The walk through regions and instructions.
+
+use rustc_hash::FxHashMap;
+
+use super::state::{State, Write, scalar};
+use super::symbols::{Info, Meaning, Operation, Scalar};
+use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
+use crate::flow::{Actions, Flow, Part, involves_other_threads, starts_threads};
+use crate::ir::*;
+
+/// What MPI calls are taken to return. A branch that this decides is walked on one side only.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Codes {
+    Success,
+    Error,
+    Either,
+}
+
+/// Where the walk is.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub frame: FrameId,
+    pub region: RegionId,
+    pub instruction: Option<InstructionId>,
+    pub turn: Option<LoopId>,
+    pub is_failing: bool,
+    pub in_team: bool,
+}
+
+/// The states that jump ahead, until their target is reached.
+#[derive(Default)]
+pub(super) struct Jumps {
+    pub breaks: Option<State>,
+    pub continues: Option<State>,
+    pub returns: Option<State>,
+    /// The variable that takes the result of the frame.
+    pub result: Option<VariableId>,
+    /// The state on entering the innermost switch, and that switch.
+    pub switch: Option<(State, RegionId)>,
+}
+
+pub(super) struct Walker<'a> {
+    pub flow: &'a Flow<'a>,
+    pub program: &'a Program,
+    pub timeline: Timeline,
+    pub state: State,
+    pub is_reachable: bool,
+    pub at: Position,
+    pub jumps: Jumps,
+    pub codes: Codes,
+    /// Stands for the return code of every MPI call, unless `codes` is `Either`.
+    pub code: Symbol,
+    pub constants: FxHashMap<VariableId, Option<i128>>,
+    pub sizes: FxHashMap<FunctionId, usize>,
+}
+
+impl Timeline {
+    pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> Timeline {
+        let codes = if flow.errors_are_fatal() { Codes::Success } else { Codes::Either };
+        let mut walker = Walker::new(flow, function, definition.root, codes);
+        for (position, &parameter) in definition.parameters.iter().enumerate() {
+            let Some(kind) = scalar(flow.program, flow.program[parameter].ty) else { continue };
+            let passed = || flow.constant_parameter(function, position).map(Poly::from).filter(Poly::is_modest);
+            let value = (kind != Scalar::Pointer).then(passed).flatten();
+            let value = value.unwrap_or_else(|| walker.timeline.symbols.add(Info::of(kind)).into());
+            walker.initialize(parameter, Some(value));
+        }
+        walker.finish(&[definition.root])
+    }
+
+    /// Some statements of a function on their own, with nothing known before them.
+    pub fn of_statements(flow: &Flow, statements: &[RegionId], codes: Codes) -> Timeline {
+        Walker::new(flow, flow.parents().function(statements[0]), statements[0], codes).finish(statements)
+    }
+}
+
+impl<'a> Walker<'a> {
+    fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> Walker<'a> {
+        let timeline = Timeline { frames: vec![Frame { function, caller: None }], ..Timeline::default() };
+        let code = timeline.symbols.add(Info::default());
+        let at = Position { frame: ROOT, region, instruction: None, turn: None, is_failing: false, in_team: false };
+        let (state, jumps, constants, sizes) = Default::default();
+        Walker {
+            flow,
+            program: flow.program,
+            timeline,
+            state,
+            is_reachable: true,
+            at,
+            jumps,
+            codes,
+            code,
+            constants,
+            sizes,
+        }
+    }
+
+    fn finish(mut self, regions: &[RegionId]) -> Timeline {
+        regions.iter().for_each(|&region| self.region(region));
+        Timeline { ends: self.is_reachable, ..self.timeline }
+    }
+
+    pub fn emit(&mut self, kind: EventKind, span: Span) {
+        let Position { frame, region, instruction, turn, is_failing, .. } = self.at;
+        let facts = self.state.facts.clone();
+        self.timeline.events.push(Event { kind, frame, region, instruction, span, turn, is_failing, facts });
+    }
+
+    pub fn act(&mut self, actions: Actions, span: Span) {
+        if actions != Actions::NONE {
+            self.emit(EventKind::Action(actions), span);
+        }
+    }
+
+    /// The state, which is then no longer reachable.
+    pub fn take_state(&mut self) -> Option<State> {
+        std::mem::take(&mut self.is_reachable).then(|| std::mem::take(&mut self.state))
+    }
+
+    pub fn resume(&mut self, state: Option<State>) {
+        self.is_reachable = state.is_some();
+        self.state = state.unwrap_or_default();
+    }
+
+    pub fn join(&self, one: Option<State>, other: Option<State>) -> Option<State> {
+        State::join(self.program, &self.timeline.symbols, one, other)
+    }
+
+    pub fn merge(&mut self, other: Option<State>) {
+        let own = self.take_state();
+        let joined = self.join(own, other);
+        self.resume(joined);
+    }
+
+    pub fn has_label(&self, region: RegionId) -> bool {
+        self.program.regions_in(region).any(|inner| matches!(self.program[inner].kind, RegionKind::Label(_)))
+    }
+
+    pub fn region(&mut self, id: RegionId) {
+        if !self.is_reachable && !self.has_label(id) {
+            return;
+        }
+        let (region, outer, first) = (&self.program[id], self.at, self.timeline.events.len());
+        self.at = Position { region: id, instruction: None, in_team: outer.in_team || starts_threads(region), ..outer };
+        if outer.frame == ROOT && region.statement.is_some() && self.is_reachable {
+            self.timeline.states.insert(id, self.state.clone());
+        }
+        self.act(
+            Actions::THREADS.when(!self.at.in_team && region.pragmas.iter().any(involves_other_threads)),
+            region.span,
+        );
+        match &region.kind {
+            RegionKind::Block(instructions) => {
+                instructions.iter().for_each(|&instruction| self.instruction(instruction))
+            }
+            RegionKind::Sequence(children) => {
+                children.iter().for_each(|&child| self.region(child));
+                if region.statement == Some(Statement::Compound) {
+                    children.iter().for_each(|&child| self.end_scope(child, region.span));
+                }
+            }
+            RegionKind::If { condition, then, otherwise } => self.branch(*condition, *then, *otherwise),
+            RegionKind::Loop(repeated) => self.repeat(id, repeated),
+            RegionKind::Switch { value, default, body, .. } => self.switch(id, *value, default.is_some(), *body),
+            RegionKind::Label(label) => self.label(*label),
+            RegionKind::Goto(_) | RegionKind::Break | RegionKind::Continue | RegionKind::Return(_) => self.jump(region),
+        }
+        self.at = outer;
+        self.timeline.visits.insert((outer.frame, id), first..self.timeline.events.len());
+    }
+
+    fn jump(&mut self, region: &Region) {
+        if let Some(returned) = region.expr() {
+            let value = self.value(returned);
+            if let Some((result, value)) = self.jumps.result.zip(value) {
+                self.state.variables.insert(result, value);
+            }
+        }
+        self.emit(EventKind::Jump, region.span);
+        let state = self.take_state();
+        let waiting = match region.kind {
+            RegionKind::Break => &mut self.jumps.breaks,
+            RegionKind::Continue => &mut self.jumps.continues,
+            RegionKind::Return(_) if self.at.frame != ROOT => &mut self.jumps.returns,
+            _ => return,
+        };
+        *waiting = State::join(self.program, &self.timeline.symbols, waiting.take(), state);
+    }
+
+    /// The outcome of a test of an MPI call's return code.
+    fn decided(&self, condition: &Poly) -> Option<bool> {
+        let is_zero = match self.timeline.symbols.as_truth(condition) {
+            _ if self.codes == Codes::Either => return None,
+            Some((Operation::IsZero(value), is_plain)) if value.as_symbol() == Some(self.code) => is_plain,
+            _ if condition.as_symbol() == Some(self.code) => false,
+            _ => return None,
+        };
+        Some(is_zero == (self.codes == Codes::Success))
+    }
+
+    /// An arm that a constant rules out is walked too, so that changing a debugging switch invalidates no proof.
+    fn branch(&mut self, condition: ExprId, then: RegionId, otherwise: Option<RegionId>) {
+        let condition = self.truth(condition);
+        let (decided, before) = (self.decided(&condition), self.take_state());
+        let [after_then, after_otherwise] = [(Some(then), true), (otherwise, false)].map(|(arm, holds)| {
+            self.resume(before.clone().filter(|_| decided != Some(!holds)));
+            if decided.is_none() {
+                self.state.assume(&self.timeline.symbols, &condition, holds);
+            }
+            if let Some(arm) = arm {
+                let was_failing = self.at.is_failing;
+                self.at.is_failing |= self.flow.fails(arm);
+                self.region(arm);
+                self.at.is_failing = was_failing;
+            }
+            self.take_state()
+        });
+        let joined = self.join(after_then, after_otherwise);
+        self.resume(joined);
+    }
+
+    fn switch(&mut self, id: RegionId, value: ExprId, has_default: bool, body: RegionId) {
+        self.value(value);
+        let before = self.take_state();
+        let outer = (self.jumps.breaks.take(), self.jumps.switch.replace((before.clone().unwrap_or_default(), id)));
+        self.region(body);
+        let breaks = std::mem::replace(&mut self.jumps.breaks, outer.0);
+        self.jumps.switch = outer.1;
+        self.merge(breaks);
+        self.merge(before.filter(|_| !has_default));
+    }
+
+    /// A label can be reached from anywhere in its switch or function, so all that those write is forgotten.
+    fn label(&mut self, label: LabelId) {
+        let (entry, scope) = match &self.jumps.switch {
+            Some((entry, switch)) if self.program[label].name.is_none() => (entry.clone(), *switch),
+            _ => {
+                let outermost = self.flow.parents().ancestors(self.at.region).last();
+                (self.state_without_facts(), outermost.unwrap_or(self.at.region))
+            }
+        };
+        self.resume(Some(entry));
+        self.forget(scope);
+    }
+
+    pub fn state_without_facts(&self) -> State {
+        let mut state = State::default();
+        let everything = self.flow.region_effects(self.root_region());
+        state.write(&self.timeline.symbols, Write::Summary(everything));
+        state
+    }
+
+    fn root_region(&self) -> RegionId {
+        self.program[self.timeline.frames[ROOT].function]
+            .definition()
+            .map_or(self.at.region, |definition| definition.root)
+    }
+
+    /// The variables of `State::variables` that a region assigns, each once.
+    pub fn assigned(&self, region: RegionId) -> Vec<VariableId> {
+        let outputs = self.program.instructions_in(region).flat_map(|instruction| self.program[instruction].outputs());
+        let mut assigned: Vec<VariableId> = outputs.filter_map(|&place| self.followed(place)).collect();
+        assigned.sort_unstable();
+        assigned.dedup();
+        assigned
+    }
+
+    /// Gives a new symbol to all that a region may write.
+    pub fn forget(&mut self, region: RegionId) {
+        for variable in self.assigned(region) {
+            match scalar(self.program, self.program[variable].ty).filter(|_| self.program[variable].name.is_some()) {
+                Some(kind) => self.state.variables.insert(variable, self.timeline.symbols.unknown(kind).into()),
+                None => self.state.variables.remove(&variable),
+            };
+        }
+        self.state.write(&self.timeline.symbols, Write::Summary(self.flow.region_effects(region)));
+    }
+
+    /// The end of a variable's life conflicts with any use of it, as a write does.
+    fn end_scope(&mut self, statement: RegionId, span: Span) {
+        if self.program[statement].statement != Some(Statement::Declaration) || !self.is_reachable {
+            return;
+        }
+        for instruction in self.program.instructions_in(statement) {
+            if let InstructionKind::Declare { variable, .. } = self.program[instruction].kind {
+                self.end_life(variable, Span { first: span.last, ..span });
+            }
+        }
+    }
+
+    pub fn end_life(&mut self, variable: VariableId, span: Span) {
+        if self.program[variable].address_taken {
+            let section = self.whole(variable);
+            self.emit(EventKind::Access(Access { section, reads: false, writes: true }, None), span);
+        }
+    }
+
+    pub fn whole(&mut self, variable: VariableId) -> Section {
+        let bytes = self.program.types.size(self.program[variable].ty).map(|bytes| Poly::from(i128::from(bytes)));
+        Section {
+            address: Some(self.address_of(variable).into()),
+            bytes,
+            objects: self.flow.variable_objects(variable),
+            part: Part::Any,
+        }
+    }
+
+    pub fn address_of(&mut self, variable: VariableId) -> Symbol {
+        match self.timeline.addresses.get(&variable) {
+            Some(&known) => known,
+            None => self.new_address(variable, 0),
+        }
+    }
+
+    fn new_address(&mut self, variable: VariableId, born: super::Time) -> Symbol {
+        let targets = Some((self.flow.variable_objects(variable), true));
+        let symbol = self.timeline.symbols.add(Info {
+            meaning: Meaning::Variable(variable),
+            born,
+            targets,
+            ..Info::of(Scalar::Pointer)
+        });
+        self.timeline.addresses.insert(variable, symbol);
+        symbol
+    }
+
+    /// Starts the life of a variable.
+    pub fn initialize(&mut self, variable: VariableId, value: Option<Poly>) {
+        self.new_address(variable, self.timeline.symbols.tick());
+        self.state.variables.remove(&variable);
+        match value.zip(scalar(self.program, self.program[variable].ty)) {
+            Some((value, _)) if self.flow.is_private(variable) => drop(self.state.variables.insert(variable, value)),
+            Some(value) => {
+                let section = self.whole(variable);
+                self.state.write(&self.timeline.symbols, Write::To(section, Some(value)));
+            }
+            None => {}
+        }
+    }
+
+    fn instruction(&mut self, id: InstructionId) {
+        if !self.is_reachable {
+            return;
+        }
+        let instruction = &self.program[id];
+        self.at.instruction = Some(id);
+        match &instruction.kind {
+            InstructionKind::Declare { variable, bytes } => {
+                bytes.iter().for_each(|&bytes| drop(self.value(bytes)));
+                self.initialize(*variable, None);
+                let section = self.whole(*variable);
+                self.emit(EventKind::Access(Access { section, reads: false, writes: true }, None), instruction.span);
+            }
+            InstructionKind::Assign { place, value } => {
+                let value = self.value(*value);
+                self.store(*place, value);
+            }
+            InstructionKind::Zero(place) => self.store(*place, None),
+            InstructionKind::Call(call) => self.call(id, call),
+            InstructionKind::VaStart { .. } | InstructionKind::VaArg { .. } | InstructionKind::Asm { .. } => {
+                self.summarize(id)
+            }
+        }
+    }
+
+    /// Takes an instruction's effects from the whole program's facts.
+    pub fn summarize(&mut self, id: InstructionId) {
+        let effects = self.flow.instruction_effects(id);
+        self.state.write(&self.timeline.symbols, Write::Summary(effects.clone()));
+        self.emit(EventKind::Summary(effects), self.program[id].span);
+        self.program[id].outputs().iter().for_each(|&place| self.store(place, None));
+    }
+}

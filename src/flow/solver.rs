@@ -1,0 +1,210 @@
+//! An inclusion-based points-to solver that passes on only what is new at each node.
+//!
+//! A node holds targets. Target `2 * object` is the start of that object, and the next one is any address in it.
+//! Constraints may be added at any time, since calls through pointers bring new functions in.
+
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::footprint::{ObjectId, Part};
+use crate::ir::{FunctionId, VariableId};
+
+pub(super) type NodeId = u32;
+/// One copy of a function's constraints. Most functions have only copy 0.
+pub(super) type Instance = u32;
+
+const INSIDE: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+
+/// The nonzero words of a bit set, in ascending order.
+#[derive(Clone, Default)]
+struct Targets(Vec<(u32, u64)>);
+
+impl Targets {
+    /// Returns those that were new.
+    fn add(&mut self, others: &Targets, inside: bool) -> Targets {
+        let (mut added, mut position, old_length) = (Vec::new(), 0, self.0.len());
+        for &(index, word) in &others.0 {
+            let word = if inside { (word | word << 1) & INSIDE } else { word };
+            position += self.0[position..old_length].partition_point(|entry| entry.0 < index);
+            match self.0[..old_length].get_mut(position).filter(|entry| entry.0 == index) {
+                Some(entry) if word & !entry.1 == 0 => {}
+                Some(entry) => {
+                    added.push((index, word & !entry.1));
+                    entry.1 |= word;
+                }
+                None => {
+                    added.push((index, word));
+                    self.0.push((index, word));
+                }
+            }
+        }
+        if self.0.len() > old_length {
+            self.0.sort_by_key(|entry| entry.0);
+        }
+        Targets(added)
+    }
+
+    fn objects(&self) -> impl Iterator<Item = ObjectId> + '_ {
+        self.0.iter().flat_map(|&(index, word)| {
+            let bits =
+                std::iter::successors(Some((word | word << 1) & INSIDE), |bits| Some(bits & bits.wrapping_sub(1)));
+            bits.take_while(|&bits| bits != 0).map(move |bits| index * 32 + bits.trailing_zeros() / 2)
+        })
+    }
+}
+
+/// What can hold pointers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Holder {
+    Object(ObjectId),
+    /// An automatic variable whose address is never taken.
+    Local(VariableId, Instance),
+    Result(FunctionId, Instance),
+}
+
+/// What is done with each object that a node points to.
+#[derive(Clone, Copy)]
+pub(super) enum Through {
+    Load {
+        part: Part,
+        into: NodeId,
+    },
+    Store {
+        part: Part,
+        from: NodeId,
+    },
+    /// [`Solver::next_callee`] reports it with this number.
+    Call(usize),
+}
+
+#[derive(Default)]
+struct Node {
+    targets: Targets,
+    /// Those not yet passed on.
+    fresh: Targets,
+    /// With `true`, the successor gets the targets' insides.
+    successors: Vec<(NodeId, bool)>,
+    uses: Vec<Through>,
+}
+
+#[derive(Default)]
+pub(super) struct Solver {
+    nodes: Vec<Node>,
+    edges: FxHashSet<(NodeId, NodeId, bool)>,
+    /// For each holder, what is stored to an unknown part, and what a load from an unknown part gives.
+    wholes: FxHashMap<Holder, (NodeId, NodeId)>,
+    fields: FxHashMap<(Holder, u32), NodeId>,
+    /// Holders whose parts are not told apart.
+    undivided: FxHashSet<Holder>,
+    queue: VecDeque<NodeId>,
+    callees: Vec<(usize, ObjectId)>,
+}
+
+impl Solver {
+    pub fn node(&mut self) -> NodeId {
+        self.nodes.push(Node::default());
+        self.nodes.len() as NodeId - 1
+    }
+
+    pub fn point(&mut self, node: NodeId, object: ObjectId) {
+        self.receive(node, &Targets(vec![(object / 32, 1 << (object % 32 * 2))]), false);
+    }
+
+    /// Makes `node` stand for all that the holder holds.
+    pub fn set_undivided(&mut self, holder: Holder, node: NodeId) {
+        self.wholes.insert(holder, (node, node));
+        self.undivided.insert(holder);
+    }
+
+    pub fn knows(&self, holder: Holder) -> bool {
+        self.wholes.contains_key(&holder)
+    }
+
+    /// The node that a store to this part goes to, and the one that a load reads.
+    pub fn cell(&mut self, holder: Holder, part: Part) -> (NodeId, NodeId) {
+        let (stored, loaded) = self.wholes.get(&holder).copied().unwrap_or_else(|| {
+            let (stored, loaded) = (self.node(), self.node());
+            self.copy(stored, loaded, false);
+            self.wholes.insert(holder, (stored, loaded));
+            (stored, loaded)
+        });
+        let Part::Field(offset) = part else { return (stored, loaded) };
+        if self.undivided.contains(&holder) {
+            return (stored, loaded);
+        }
+        let field = self.fields.get(&(holder, offset)).copied().unwrap_or_else(|| {
+            let field = self.node();
+            self.copy(stored, field, false);
+            self.copy(field, loaded, false);
+            self.fields.insert((holder, offset), field);
+            field
+        });
+        (field, field)
+    }
+
+    pub fn copy(&mut self, from: NodeId, to: NodeId, inside: bool) {
+        if (from != to || inside) && self.edges.insert((from, to, inside)) {
+            self.nodes[from as usize].successors.push((to, inside));
+            let targets = self.nodes[from as usize].targets.clone();
+            self.receive(to, &targets, inside);
+        }
+    }
+
+    pub fn through(&mut self, pointer: NodeId, action: Through) {
+        self.nodes[pointer as usize].uses.push(action);
+        for object in self.objects(pointer).collect::<Vec<_>>() {
+            self.apply(action, object);
+        }
+    }
+
+    fn apply(&mut self, action: Through, object: ObjectId) {
+        match action {
+            Through::Load { part, into } => {
+                let (_, loaded) = self.cell(Holder::Object(object), part);
+                self.copy(loaded, into, false);
+            }
+            Through::Store { part, from } => {
+                let (stored, _) = self.cell(Holder::Object(object), part);
+                self.copy(from, stored, false);
+            }
+            Through::Call(call) => self.callees.push((call, object)),
+        }
+    }
+
+    fn receive(&mut self, id: NodeId, targets: &Targets, inside: bool) {
+        let node = &mut self.nodes[id as usize];
+        let added = node.targets.add(targets, inside);
+        if !added.0.is_empty() {
+            if node.fresh.0.is_empty() {
+                self.queue.push_back(id);
+            }
+            node.fresh.add(&added, false);
+        }
+    }
+
+    /// Solves until an object reaches a [`Through::Call`]. `None` once all constraints hold. Pairs may repeat.
+    pub fn next_callee(&mut self) -> Option<(usize, ObjectId)> {
+        while self.callees.is_empty() {
+            let id = self.queue.pop_front()? as usize;
+            let fresh = std::mem::take(&mut self.nodes[id].fresh);
+            for position in 0..self.nodes[id].uses.len() {
+                let action = self.nodes[id].uses[position];
+                fresh.objects().for_each(|object| self.apply(action, object));
+            }
+            for position in 0..self.nodes[id].successors.len() {
+                let (successor, inside) = self.nodes[id].successors[position];
+                self.receive(successor, &fresh, inside);
+            }
+        }
+        self.callees.pop()
+    }
+
+    pub fn objects(&self, node: NodeId) -> impl Iterator<Item = ObjectId> + '_ {
+        self.nodes[node as usize].targets.objects()
+    }
+
+    pub fn points_only_to_starts(&self, node: NodeId) -> bool {
+        self.nodes[node as usize].targets.0.iter().all(|(_, word)| word & INSIDE == 0)
+    }
+}
