@@ -110,7 +110,7 @@ pub enum Volume {
     Listed(PerRank<Arc<[Share]>>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Share {
     pub destination: Known<WorldRank>,
     pub bytes: Known<u64>,

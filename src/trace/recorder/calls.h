@@ -5,7 +5,7 @@ typedef struct {
     uint64_t start;
 } Call;
 
-static inline Call enter(const char *operation, void *address, void *stack) {
+static __attribute__((noinline)) Call enter(const char *operation, void *address, void *stack) {
     Call call = {0, 0, 0};
     if (!recording) return call;
     lock();
@@ -18,7 +18,7 @@ static inline Call enter(const char *operation, void *address, void *stack) {
 #define ENTER enter(__func__, __builtin_return_address(0), __builtin_frame_address(0))
 
 /* Takes the lock and starts the call's records, unless it failed. `comm` may be MPI_COMM_NULL. */
-static inline int begin(Call *call, int result, MPI_Comm comm) {
+static __attribute__((noinline)) int begin(Call *call, int result, MPI_Comm comm) {
     static __thread __attribute__((tls_model("initial-exec"))) uint32_t thread;
     static uint32_t threads, last_thread = 1;
     static uint64_t last_end;
@@ -63,7 +63,7 @@ static inline void put_request(MPI_Request request) {
 /* A wildcard is 0, whatever its value in this MPI. */
 static inline void put_rank_or_tag(int value) { put(value < 0 ? 0 : (uint64_t)value + 1); }
 
-static inline void put_status(const MPI_Status *status) {
+static void put_status(const MPI_Status *status) {
     int count;
     PMPI_Get_count(status, MPI_BYTE, &count);
     MPI_Count bytes = count;

@@ -29,7 +29,7 @@ static int destinations(MPI_Comm comm) {
     return size;
 }
 
-static inline void put_head(int mode, const Call *call, int kind, const int *root, const MPI_Request *request) {
+static __attribute__((noinline)) void put_head(int mode, const Call *call, int kind, const int *root, const MPI_Request *request) {
     record(COLLECTIVE | mode);
     put(call->communicator);
     put((uint64_t)kind);
@@ -37,7 +37,7 @@ static inline void put_head(int mode, const Call *call, int kind, const int *roo
     if (request) put_request(*request);
 }
 
-static inline void put_share(int destination, uint64_t bytes) {
+static __attribute__((noinline)) void put_share(int destination, uint64_t bytes) {
     if (!bytes || destination < 0) return;
     reserve(RECORD_ROOM);
     put_rank_or_tag(destination);

@@ -7,7 +7,7 @@ static inline void put_buffer(const void *buffer) {
     *cursor++ = (unsigned char)(mark >> 8);
 }
 
-static inline void put_message(int kind, const Call *call, const void *buffer, uint64_t bytes, int peer, int tag,
+static __attribute__((noinline)) void put_message(int kind, const Call *call, const void *buffer, uint64_t bytes, int peer, int tag,
                                const MPI_Request *request) {
     if (peer == MPI_PROC_NULL) return;
     record(kind);
@@ -19,7 +19,7 @@ static inline void put_message(int kind, const Call *call, const void *buffer, u
     if (request) put_request(*request);
 }
 
-static inline void put_arrival(int kind, const Call *call, const void *buffer, const MPI_Status *status) {
+static __attribute__((noinline)) void put_arrival(int kind, const Call *call, const void *buffer, const MPI_Status *status) {
     if (status->MPI_SOURCE == MPI_PROC_NULL) return;
     record(kind);
     put(call->communicator);

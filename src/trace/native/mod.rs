@@ -1,0 +1,173 @@
+//! Reads the folder that the recorder wrote: a file for each rank, and the source lines of their addresses.
+
+mod records;
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::bytes::{Bytes, Damage, Parsed, read_file};
+use super::places::describe;
+use super::symbols::Symbols;
+use super::timeline::{LONGEST_TIME, Nanoseconds, Timeline};
+use super::{Trace, files_in, ranks_text};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::traffic::SiteId;
+use records::{Communicators, Records};
+
+pub const MAGIC: &[u8] = b"MPIWEAVE";
+const VERSION: u64 = 1;
+const HEADER_BYTES: usize = 128;
+
+struct Header<'a> {
+    rank: u64,
+    size: u64,
+    inside: u64,
+    length: u64,
+    began: u64,
+    date: u64,
+    finished: u64,
+    host: &'a [u8],
+}
+
+impl Header<'_> {
+    fn read<'a>(file: &Path, data: &'a [u8]) -> Result<Header<'a>> {
+        let name = file.display();
+        let truncated = |length: u64| {
+            Diagnostic::error(format!("{name} is truncated: it has {} of its {length} bytes", data.len()))
+                .with_note("copy the trace again, or record it again")
+        };
+        if !MAGIC.starts_with(&data[..data.len().min(MAGIC.len())]) {
+            return Err(Diagnostic::error(format!("{name} was not written by mpiweave's recorder")));
+        }
+        let fields = |bytes: &mut Bytes<'a>| -> Parsed<(u64, Header<'a>)> {
+            bytes.take(MAGIC.len() as u64)?;
+            let mut next = |width| bytes.little_endian(width);
+            let (version, rank, size, inside) = (next(4)?, next(4)?, next(4)?, next(4)?);
+            let (length, began, date, finished) = (next(8)?, next(8)?, next(8)?, next(8)?);
+            let host = bytes.take((HEADER_BYTES - bytes.offset) as u64)?;
+            Ok((version, Header { rank, size, inside, length, began, date, finished, host }))
+        };
+        let (version, header) = fields(&mut Bytes::new(data)).map_err(|_| truncated(HEADER_BYTES as u64))?;
+        if version != VERSION {
+            let message = format!("{name} is in version {version} of the trace format; this mpiweave reads {VERSION}");
+            return Err(Diagnostic::error(message).with_note("read it with the mpiweave that recorded it"));
+        }
+        if header.length > data.len() as u64 {
+            return Err(truncated(header.length));
+        }
+        if header.length < HEADER_BYTES as u64 || header.rank >= header.size {
+            return Err(Damage("its header contradicts itself").in_file(file, 0));
+        }
+        Ok(header)
+    }
+}
+
+/// The rank whose file this is.
+pub fn rank_of(file: &Path) -> Option<u32> {
+    let digits = file.file_name()?.to_str()?.strip_prefix("rank-")?.strip_suffix(".events")?;
+    digits.parse().ok().filter(|rank: &u32| rank.to_string() == digits)
+}
+
+pub fn read(folder: &Path) -> Result<Trace> {
+    let mut timelines = Vec::new();
+    let (trace, _) = read_ranks(folder, |timeline| timelines.push(timeline))?;
+    Ok(Trace { timelines, ..trace })
+}
+
+/// Hands over one timeline at a time, and returns the rest of the trace with the source lines that it used.
+pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trace, Symbols)> {
+    let mut files: Vec<(u32, PathBuf)> =
+        files_in(folder)?.into_iter().filter_map(|file| Some((rank_of(&file)?, file))).collect();
+    files.sort();
+    if files.is_empty() {
+        return Err(super::not_a_trace(folder));
+    }
+    let mut symbols = Symbols::open(folder)?;
+    let mut communicators = Communicators::new(files.len() as u32);
+    let mut clocks = Clocks::default();
+    let mut unfinished: Vec<(u32, Option<SiteId>)> = Vec::new();
+    for (rank, file) in &files {
+        let data = read_file(file)?;
+        let header = Header::read(file, &data)?;
+        check_ranks(folder, &files, *rank, &header)?;
+        let (clock, began, ended) = clocks.place(&header).map_err(|damage| damage.in_file(file, 0))?;
+        let mut bytes = Bytes::new(&data[..header.length as usize]);
+        bytes.offset = HEADER_BYTES;
+        let mut records = Records::new(*rank, began, &mut symbols, &mut communicators);
+        records.read(&mut bytes).map_err(|damage| damage.in_file(file, bytes.offset))?;
+        if header.finished == 0 {
+            unfinished.push((*rank, records.site(header.inside).ok()));
+        }
+        take(records.builder.finish(clock, began, ended));
+    }
+    let mut trace = Trace { warnings: symbols.warnings(), sites: symbols.take_sites(), ..Trace::default() };
+    if !unfinished.is_empty() {
+        trace.warnings.push(cut_off(&trace, &unfinished));
+    }
+    if communicators.reach_outside {
+        trace.warnings.push(Diagnostic::warning("messages to and from other jobs' processes are left out"));
+    }
+    trace.communicators = communicators.list;
+    Ok((trace, symbols))
+}
+
+fn check_ranks(folder: &Path, files: &[(u32, PathBuf)], rank: u32, header: &Header) -> Result<()> {
+    let (count, size, name) = (files.len() as u64, header.size, folder.display());
+    if header.rank != u64::from(rank) {
+        return Err(Diagnostic::error(format!("{name}: the file of rank {rank} holds rank {}", header.rank)));
+    }
+    if u64::from(files[files.len() - 1].0) >= size || (rank != files[0].0 && size != count) {
+        return Err(Diagnostic::error(format!("{name} mixes the files of jobs with different rank counts")));
+    }
+    if count < size {
+        let absent = |rank: &u32| files.binary_search_by_key(rank, |file| file.0).is_err();
+        let first = (0..).find(absent).unwrap_or(0);
+        let message = format!("{name} has the files of {count} of {size} ranks: rank-{first}.events is missing");
+        return Err(Diagnostic::error(message)
+            .with_note("if the hosts share no file system, copy each host's files into this folder"));
+    }
+    Ok(())
+}
+
+/// Says where the ranks that never reached `MPI_Finalize` were: after a deadlock, that is what the user wants.
+fn cut_off(trace: &Trace, unfinished: &[(u32, Option<SiteId>)]) -> Diagnostic {
+    const MOST_SITES: usize = 10;
+    let ranks: Vec<u32> = unfinished.iter().map(|entry| entry.0).collect();
+    let mut warning = Diagnostic::warning(format!("the trace ends before MPI_Finalize on {}", ranks_text(&ranks)))
+        .with_note("it holds every call that had returned");
+    let mut stuck: indexmap::IndexMap<SiteId, Vec<u32>> = Default::default();
+    for (rank, site) in unfinished.iter().filter_map(|&(rank, site)| Some((rank, site?))) {
+        stuck.entry(site).or_default().push(rank);
+    }
+    for (&site, ranks) in stuck.iter().take(MOST_SITES) {
+        warning = warning.with_note(format!("{} stopped inside {}", ranks_text(ranks), describe(&trace.sites[site])));
+    }
+    warning
+}
+
+/// The ranks of a host share its monotonic clock. Hosts are set against each other by their dates.
+#[derive(Default)]
+struct Clocks {
+    first_date: Option<u64>,
+    /// Each host's number, and what turns its clock into the trace's time.
+    hosts: FxHashMap<Vec<u8>, (u32, i128)>,
+}
+
+impl Clocks {
+    /// The rank's clock, and when it began and ended.
+    fn place(&mut self, header: &Header) -> Parsed<(u32, Nanoseconds, Nanoseconds)> {
+        let first_date = *self.first_date.get_or_insert(header.date);
+        // A host whose date is not set is years off. Messages will then have to align it.
+        let ahead = Some(i128::from(header.date) - i128::from(first_date));
+        let ahead = ahead.filter(|ahead| ahead.abs() < i128::from(LONGEST_TIME / 2)).unwrap_or(0);
+        let own = (self.hosts.len() as u32, ahead - i128::from(header.began));
+        let (clock, offset) = *self.hosts.entry(header.host.to_vec()).or_insert(own);
+        let time = |reading: u64| checked_time(i128::from(reading) + offset);
+        Ok((clock, time(header.began)?, time(header.finished.max(header.began))?))
+    }
+}
+
+pub fn checked_time(time: i128) -> Parsed<Nanoseconds> {
+    if time.abs() < LONGEST_TIME.into() { Ok(time as Nanoseconds) } else { Err(Damage("a time is out of range")) }
+}

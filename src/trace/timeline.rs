@@ -1,0 +1,257 @@
+//! One rank's events. A long trace is almost all events, so they are small: unknown values are packed into their
+//! fields, and show as `None` outside this file.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::traffic::{CollectiveKind, Share, SiteId, WorldRank};
+
+pub type Nanoseconds = i64;
+
+/// Times stay within this of zero, about nine years, so sums and differences of a few cannot overflow.
+pub const LONGEST_TIME: Nanoseconds = 1 << 58;
+
+/// The most events of one rank: the longest text that the suffix array takes.
+pub const MOST_EVENTS: usize = i32::MAX as usize;
+
+const UNKNOWN: u32 = u32::MAX;
+const BLOCKING: u32 = u32::MAX;
+const NEVER_COMPLETED: u32 = u32::MAX - 1;
+
+pub fn seconds(time: Nanoseconds) -> f64 {
+    time as f64 / 1e9
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Send,
+    Receive,
+    /// Waits for a message, and leaves it to a later receive.
+    Probe,
+    Collective(CollectiveKind),
+    Put,
+    Get,
+    Accumulate,
+    /// The end of a request, in a wait or a test.
+    Complete,
+    /// A send or receive that was withdrawn, or the end of its request.
+    Cancelled,
+}
+
+/// The MPI call in which an event happens. One call may have several events, which follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub site: SiteId,
+    pub thread: u8,
+    pub start: Nanoseconds,
+    pub end: Nanoseconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub start: Nanoseconds,
+    pub end: Nanoseconds,
+    pub site: SiteId,
+    pub thread: u8,
+    pub kind: Kind,
+    /// A digest of the buffer's address, or 0.
+    pub buffer: u16,
+    bytes: u64,
+    communicator: u32,
+    peer: u32,
+    tag: i32,
+    link: u32,
+}
+
+impl Event {
+    pub fn new(call: Call, kind: Kind) -> Event {
+        let Call { site, thread, start, end } = call;
+        let (communicator, peer) = (UNKNOWN, UNKNOWN);
+        Event { start, end, site, thread, kind, buffer: 0, bytes: u64::MAX, communicator, peer, tag: -1, link: BLOCKING }
+    }
+
+    pub fn call(&self) -> Call {
+        Call { site: self.site, thread: self.thread, start: self.start, end: self.end }
+    }
+
+    pub fn during(self, call: Call) -> Event {
+        Event { site: call.site, thread: call.thread, start: call.start, end: call.end, ..self }
+    }
+
+    pub fn on(self, communicator: u32) -> Event {
+        Event { communicator, ..self }
+    }
+
+    pub fn with(self, peer: Option<WorldRank>, tag: Option<i32>, bytes: Option<u64>) -> Event {
+        let peer = peer.map_or(UNKNOWN, |peer| peer.0);
+        Event { peer, tag: tag.unwrap_or(-1), bytes: bytes.unwrap_or(u64::MAX), ..self }
+    }
+
+    /// An index into the trace's communicators.
+    pub fn communicator(&self) -> Option<usize> {
+        (self.communicator != UNKNOWN).then_some(self.communicator as usize)
+    }
+
+    /// The other end of a message or access, or the root of a collective.
+    pub fn peer(&self) -> Option<WorldRank> {
+        (self.peer != UNKNOWN).then_some(WorldRank(self.peer))
+    }
+
+    pub fn tag(&self) -> Option<i32> {
+        (self.tag >= 0).then_some(self.tag)
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        (self.bytes != u64::MAX).then_some(self.bytes)
+    }
+
+    /// Whether the operation is over when its call returns.
+    pub fn is_blocking(&self) -> bool {
+        self.link == BLOCKING
+    }
+
+    /// The index of the event at the other end of this one's request.
+    pub fn link(&self) -> Option<usize> {
+        (self.link < NEVER_COMPLETED).then_some(self.link as usize)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Timeline {
+    /// In the order in which their calls returned.
+    pub events: Vec<Event>,
+    /// For each collective that lists what it gives to whom: its index, ascending, and the list.
+    pub shares: Vec<(usize, Arc<[Share]>)>,
+    /// Ranks with the same number read the same clock.
+    pub clock: u32,
+    pub began: Nanoseconds,
+    pub ended: Nanoseconds,
+}
+
+impl Timeline {
+    pub fn shares_of(&self, index: usize) -> Option<&Arc<[Share]>> {
+        self.shares.binary_search_by_key(&index, |entry| entry.0).ok().map(|found| &self.shares[found].1)
+    }
+
+    /// The events of each call, with the index of the first.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, &[Event])> {
+        self.events.chunk_by(|one, next| one.call() == next.call()).scan(0, |next, events| {
+            *next += events.len();
+            Some((*next - events.len(), events))
+        })
+    }
+
+    /// The event in whose call the operation at `index` is over: itself, or its completion.
+    pub fn finish_of(&self, index: usize) -> Option<usize> {
+        if self.events[index].is_blocking() { Some(index) } else { self.events[index].link() }
+    }
+
+    /// The operation that the event at `index` completes, or else that event itself.
+    pub fn operation_of(&self, index: usize) -> usize {
+        self.events[index].link().filter(|_| self.events[index].kind == Kind::Complete).unwrap_or(index)
+    }
+}
+
+/// Fills a timeline, and ties requests to their completions.
+#[derive(Default)]
+pub struct Builder {
+    pub timeline: Timeline,
+    /// A handle can stand for several requests: MPI gives one to all sends that finish at once.
+    pending: FxHashMap<u64, VecDeque<u32>>,
+}
+
+impl Builder {
+    /// Handles come from a small pool, or else are never used twice. Only the former are worth remembering.
+    const POOLED_HANDLES: usize = 4096;
+
+    pub fn push(&mut self, mut event: Event, request: Option<u64>) {
+        if let Some(handle) = request {
+            event.link = NEVER_COMPLETED;
+            self.pending.entry(handle).or_default().push_back(self.timeline.events.len() as u32);
+        }
+        self.timeline.events.push(event);
+    }
+
+    /// Gives the event that is pushed next a list of shares.
+    pub fn list(&mut self, shares: Arc<[Share]>) {
+        self.timeline.shares.push((self.timeline.events.len(), shares));
+    }
+
+    /// Drops the oldest request with this handle, which then never completes.
+    pub fn abandon(&mut self, handle: u64) -> Option<usize> {
+        let crowded = self.pending.len() > Builder::POOLED_HANDLES;
+        let queue = self.pending.get_mut(&handle)?;
+        let index = queue.pop_front();
+        if crowded && queue.is_empty() {
+            self.pending.remove(&handle);
+        }
+        index.map(|index| index as usize)
+    }
+
+    /// Ends the request in this call, and gives its operation. A request that was not recorded is passed over.
+    pub fn complete(&mut self, handle: u64, call: Call) -> Option<&mut Event> {
+        let index = self.abandon(handle)?;
+        let events = &mut self.timeline.events;
+        events[index].link = events.len() as u32;
+        events.push(Event { link: index as u32, ..Event::new(call, Kind::Complete) });
+        Some(&mut events[index])
+    }
+
+    pub fn cancel(&mut self, handle: u64, call: Call) {
+        if let Some(operation) = self.complete(handle, call) {
+            operation.kind = Kind::Cancelled;
+            self.timeline.events.last_mut().expect("the completion was just pushed").kind = Kind::Cancelled;
+        }
+    }
+
+    /// The handles of the pending requests, oldest first.
+    pub fn pending(&self) -> Vec<u64> {
+        let all = self.pending.iter().flat_map(|(&handle, queue)| queue.iter().map(move |&index| (index, handle)));
+        let mut all: Vec<(u32, u64)> = all.collect();
+        all.sort_unstable();
+        all.into_iter().map(|(_, handle)| handle).collect()
+    }
+
+    /// The timeline, which lasts at least as long as its events.
+    pub fn finish(self, clock: u32, began: Nanoseconds, ended: Nanoseconds) -> Timeline {
+        let mut timeline = Timeline { clock, began, ended: ended.max(began), ..self.timeline };
+        for event in &timeline.events {
+            timeline.began = timeline.began.min(event.start);
+            timeline.ended = timeline.ended.max(event.end);
+        }
+        timeline.events.shrink_to_fit();
+        timeline
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(start: Nanoseconds) -> Call {
+        Call { site: SiteId::from_raw(0.into()), thread: 0, start, end: start + 1 }
+    }
+
+    #[test]
+    fn ten_million_events_leave_half_of_a_gigabyte_free() {
+        assert_eq!(size_of::<Event>(), 48);
+    }
+
+    #[test]
+    fn requests_that_share_a_handle_complete_oldest_first() {
+        let mut builder = Builder::default();
+        builder.push(Event::new(call(0), Kind::Send), Some(7));
+        builder.push(Event::new(call(2), Kind::Send), Some(7));
+        builder.push(Event::new(call(4), Kind::Receive), Some(8));
+        assert!(builder.complete(9, call(6)).is_none());
+        builder.complete(7, call(6));
+        builder.cancel(8, call(6));
+        assert_eq!(builder.pending(), [7]);
+        let timeline = builder.finish(0, 0, 0);
+        assert_eq!([0, 1].map(|index| timeline.finish_of(index)), [Some(3), None]);
+        assert_eq!(timeline.events[2].kind, Kind::Cancelled);
+        assert_eq!(timeline.calls().map(|(first, _)| first).collect::<Vec<_>>(), [0, 1, 2, 3]);
+    }
+}
