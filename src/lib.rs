@@ -17,6 +17,7 @@ mod phase;
 mod report;
 mod rewrite;
 mod table;
+mod trace;
 mod traffic;
 
 pub use cli::run;

@@ -306,7 +306,7 @@ impl Input {
                 let (loaded, vendor) = self.program()?;
                 return Ok((self.evaluate(&loaded, vendor, ranks)?, Some(loaded)));
             }
-            Kind::Trace(path) => read_trace(path)?,
+            Kind::Trace(path) => read_trace(path, self.run.ranks)?,
             Kind::Matrix(path) => read_matrix(path, self.run.ranks)?,
         };
         output::report_all(&traffic.findings);
@@ -314,8 +314,15 @@ impl Input {
     }
 }
 
-fn read_trace(path: &Path) -> Result<Traffic> {
-    Err(Diagnostic::error(format!("{}: traces are not built yet", path.display())))
+/// `--ranks` may stand in the configuration for the source's sake, so another count is only noted.
+fn read_trace(path: &Path, ranks: Option<u32>) -> Result<Traffic> {
+    let _progress = Progress::start("reading the trace");
+    let mut traffic = crate::trace::open(path)?.into_traffic();
+    if let Some(ranks) = ranks.filter(|&ranks| ranks != traffic.size) {
+        let message = format!("--ranks {ranks} has no effect on a trace, and this one has {}", traffic.size);
+        traffic.findings.push(Diagnostic::warning(message));
+    }
+    Ok(traffic)
 }
 
 fn read_matrix(path: &Path, _ranks: Option<u32>) -> Result<Traffic> {

@@ -26,7 +26,10 @@ pub fn align(trace: &mut Trace) {
         for timeline in &mut trace.timelines {
             let shift = shifts[timeline.clock as usize].min(LONGEST_TIME - timeline.ended);
             (timeline.began, timeline.ended) = (timeline.began + shift, timeline.ended + shift);
-            timeline.events.iter_mut().for_each(|event| (event.start, event.end) = (event.start + shift, event.end + shift));
+            timeline
+                .events
+                .iter_mut()
+                .for_each(|event| (event.start, event.end) = (event.start + shift, event.end + shift));
         }
     }
 }
@@ -49,7 +52,9 @@ fn least_delays(trace: &Trace) -> BTreeMap<(usize, usize), Nanoseconds> {
     // A collective that moves nothing, or nothing between these two, need not wait.
     collective_dependences(trace, |part, awaited| {
         let is_plain = trace.timelines[awaited.rank].shares_of(awaited.index).is_none();
-        if trace[part].kind == Kind::Collective(CollectiveKind::Barrier) || (is_plain && trace[awaited].bytes() > Some(0)) {
+        if trace[part].kind == Kind::Collective(CollectiveKind::Barrier)
+            || (is_plain && trace[awaited].bytes() > Some(0))
+        {
             follows(part, awaited);
         }
     });

@@ -205,7 +205,13 @@ impl<'a> Converter<'a> {
         Action::OneSided { access, target, bytes: self.known(members, "size", timeline::Event::bytes) }
     }
 
-    fn collective(&mut self, kind: CollectiveKind, listed: bool, members: &[Member], request: Option<RequestId>) -> Collective {
+    fn collective(
+        &mut self,
+        kind: CollectiveKind,
+        listed: bool,
+        members: &[Member],
+        request: Option<RequestId>,
+    ) -> Collective {
         use CollectiveKind::*;
         let (trace, ids) = (self.trace, std::mem::take(&mut self.communicators));
         let communicator = self.known(members, "communicator", |event| Some(ids[event.communicator()?]));

@@ -58,7 +58,8 @@ impl<'a> Matching<'a> {
         // Until a send is matched, its entry links it to the next send on its channel.
         let mut waiting: FxHashMap<Channel, u32> = FxHashMap::default();
         for (rank, timeline) in trace.timelines.iter().enumerate() {
-            for (index, event) in timeline.events.iter().enumerate().rev().filter(|(_, event)| event.kind == Kind::Send) {
+            for (index, event) in timeline.events.iter().enumerate().rev().filter(|(_, event)| event.kind == Kind::Send)
+            {
                 if let Some(channel) = trace.channel(rank, event) {
                     partners[rank][index] = waiting.insert(channel, index as u32).unwrap_or(NONE);
                 }
@@ -157,7 +158,10 @@ mod tests {
 
     #[test]
     fn messages_keep_their_order_within_a_tag_only() {
-        let run = trace(&["send 1 tag=1; send 1 tag=2; send 1 tag=1; send 1 tag=1", "recv 0 tag=2; probe 0 tag=1; recv 0 tag=1"]);
+        let run = trace(&[
+            "send 1 tag=1; send 1 tag=2; send 1 tag=1; send 1 tag=1",
+            "recv 0 tag=2; probe 0 tag=1; recv 0 tag=1",
+        ]);
         assert_eq!(partners(&run, 0), [Some(2), Some(0), None, None]);
         assert_eq!(partners(&run, 1), [Some(1), Some(0), Some(0)]);
     }

@@ -136,6 +136,14 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The C name of an MPI function, also from Fortran's `mpi_send_`.
+pub fn mpi_name(text: &str) -> Option<String> {
+    let rest = text.strip_prefix("MPI_").or_else(|| text.strip_prefix("mpi_"))?.trim_end_matches('_');
+    let (first, others) = rest.split_at_checked(1)?;
+    let name = format!("MPI_{}{}", first.to_uppercase(), others.to_lowercase());
+    crate::mpi::lookup(&name).map(|_| name)
+}
+
 /// Ascending ranks as in "rank 3" or "ranks 0-3, 8", cut short if there are many.
 pub fn ranks_text(ranks: &[u32]) -> String {
     const MOST_RUNS: usize = 8;

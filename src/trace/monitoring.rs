@@ -119,7 +119,9 @@ fn traffic(profiles: &[Profile]) -> Traffic {
             for (count, bytes) in [(row.messages - larger, each), (larger, each.saturating_add(1))] {
                 let (class, action) = action(row, bytes, world);
                 let event = Step::Event(Event { ranks: ranks.clone(), site: sites[class], action, times: None });
-                traffic.steps.extend((count > 0).then(|| Step::Repeat { times: Times::Exactly(count), body: vec![event] }));
+                traffic
+                    .steps
+                    .extend((count > 0).then(|| Step::Repeat { times: Times::Exactly(count), body: vec![event] }));
             }
         }
     }

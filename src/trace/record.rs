@@ -80,7 +80,8 @@ impl Recorder {
         };
         let mut key = DefaultHasher::new();
         let installed = fs::metadata(&program).and_then(|found| found.modified()).ok();
-        (SOURCES, FLAGS, &words, real_path(&program), installed, run(&["-show"], Path::new("."))?.stdout).hash(&mut key);
+        (SOURCES, FLAGS, &words, real_path(&program), installed, run(&["-show"], Path::new("."))?.stdout)
+            .hash(&mut key);
         let name = format!("recorder-{:016x}.so", key.finish());
         let cache = cache_folder();
         if let Some(library) = cache.as_ref().map(|cache| cache.join(&name)).filter(|library| library.is_file()) {
@@ -105,7 +106,9 @@ impl Recorder {
             let error = Diagnostic::error(format!("`{compiler}` cannot build the recorder"));
             return Err(error.with_note(said.lines().take(12).collect::<Vec<_>>().join("\n")).with_note(remedy));
         }
-        let Some(cache) = cache else { return Ok(Recorder { library: scratch.path().join(name), _scratch: Some(scratch) }) };
+        let Some(cache) = cache else {
+            return Ok(Recorder { library: scratch.path().join(name), _scratch: Some(scratch) });
+        };
         // The library comes last and by renaming, so a run that finds it finds everything whole.
         for file in [forwarding.as_path(), Path::new(&name)] {
             let moved = fs::rename(scratch.path().join(file), cache.join(file));

@@ -29,7 +29,8 @@ pub fn trace(ranks: &[impl AsRef<str>]) -> Trace {
             let value = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
             let number = |key, default: u64| value(key).map_or(default, |value| value.parse().unwrap());
             let times = value("at").and_then(|at| at.split_once(".."));
-            let (start, end) = times.map_or((now + 1, now + 2), |(from, to)| (from.parse().unwrap(), to.parse().unwrap()));
+            let (start, end) =
+                times.map_or((now + 1, now + 2), |(from, to)| (from.parse().unwrap(), to.parse().unwrap()));
             now = end;
             let name = format!("MPI_{}{}", words[0][..1].to_uppercase(), &words[0][1..]);
             let site = sites.intern(value("name").unwrap_or(&name), frames(&format!("main:{}", number("line", 1))));
@@ -45,7 +46,8 @@ pub fn trace(ranks: &[impl AsRef<str>]) -> Trace {
                 }
             };
             let peer = words.get(1).and_then(|peer| peer.parse().ok()).map(WorldRank);
-            let mut event = Event::new(call, kind).on(0).with(peer, Some(number("tag", 0) as i32), Some(number("bytes", 8)));
+            let mut event =
+                Event::new(call, kind).on(0).with(peer, Some(number("tag", 0) as i32), Some(number("bytes", 8)));
             event.buffer = number("buffer", 0) as u16;
             builder.push(event, words[0].starts_with('i').then_some(handle));
         }

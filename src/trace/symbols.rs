@@ -75,7 +75,9 @@ impl Symbols {
         let unusable = |why: String| Diagnostic::error(format!("{} {why}", file.display())).with_note(remedy);
         let saved: Saved = match std::fs::read(&file) {
             Ok(text) => serde_json::from_slice(&text).map_err(|error| unusable(format!("is damaged: {error}")))?,
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Saved { version: VERSION, ..Saved::default() },
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Saved { version: VERSION, ..Saved::default() }
+            }
             Err(error) => return Err(Diagnostic::io("read", &file, &error)),
         };
         if saved.version != VERSION {
@@ -146,7 +148,8 @@ impl Symbols {
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let warning = |&index: &usize| {
             let (module, source) = self.modules.get_index(index)?;
-            let warning = Diagnostic::warning(format!("the MPI calls in {} have no source lines", module.path.display()));
+            let warning =
+                Diagnostic::warning(format!("the MPI calls in {} have no source lines", module.path.display()));
             Some(warning.with_note(match source {
                 Source::Lost(why) => why.clone(),
                 _ => "build it with -g, and record again".into(),

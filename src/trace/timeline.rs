@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::bytes::{Damage, Parsed};
 use crate::traffic::{CollectiveKind, Share, SiteId, WorldRank};
 
 pub type Nanoseconds = i64;
@@ -19,6 +20,10 @@ pub const MOST_EVENTS: usize = i32::MAX as usize;
 const UNKNOWN: u32 = u32::MAX;
 const BLOCKING: u32 = u32::MAX;
 const NEVER_COMPLETED: u32 = u32::MAX - 1;
+
+pub fn checked_time(time: i128) -> Parsed<Nanoseconds> {
+    if time.abs() < LONGEST_TIME.into() { Ok(time as Nanoseconds) } else { Err(Damage("a time is out of range")) }
+}
 
 pub fn seconds(time: Nanoseconds) -> f64 {
     time as f64 / 1e9
@@ -69,7 +74,19 @@ impl Event {
     pub fn new(call: Call, kind: Kind) -> Event {
         let Call { site, thread, start, end } = call;
         let (communicator, peer) = (UNKNOWN, UNKNOWN);
-        Event { start, end, site, thread, kind, buffer: 0, bytes: u64::MAX, communicator, peer, tag: -1, link: BLOCKING }
+        Event {
+            start,
+            end,
+            site,
+            thread,
+            kind,
+            buffer: 0,
+            bytes: u64::MAX,
+            communicator,
+            peer,
+            tag: -1,
+            link: BLOCKING,
+        }
     }
 
     pub fn call(&self) -> Call {
@@ -87,6 +104,11 @@ impl Event {
     pub fn with(self, peer: Option<WorldRank>, tag: Option<i32>, bytes: Option<u64>) -> Event {
         let peer = peer.map_or(UNKNOWN, |peer| peer.0);
         Event { peer, tag: tag.unwrap_or(-1), bytes: bytes.unwrap_or(u64::MAX), ..self }
+    }
+
+    /// Takes everything but its call and its request from `known`.
+    pub fn settle(&mut self, known: Event) {
+        *self = Event { link: self.link, ..known.during(self.call()) };
     }
 
     /// An index into the trace's communicators.
@@ -164,7 +186,7 @@ pub struct Builder {
 
 impl Builder {
     /// Handles come from a small pool, or else are never used twice. Only the former are worth remembering.
-    const POOLED_HANDLES: usize = 4096;
+    const POOLED_HANDLES: usize = 256;
 
     pub fn push(&mut self, mut event: Event, request: Option<u64>) {
         if let Some(handle) = request {
@@ -204,6 +226,10 @@ impl Builder {
             operation.kind = Kind::Cancelled;
             self.timeline.events.last_mut().expect("the completion was just pushed").kind = Kind::Cancelled;
         }
+    }
+
+    pub fn oldest_pending(&self) -> Option<u64> {
+        self.pending.iter().filter_map(|(&handle, queue)| Some((*queue.front()?, handle))).min().map(|oldest| oldest.1)
     }
 
     /// The handles of the pending requests, oldest first.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::bytes::{Bytes, Damage, Parsed, read_file};
 use super::places::describe;
 use super::symbols::Symbols;
-use super::timeline::{LONGEST_TIME, Nanoseconds, Timeline};
+use super::timeline::{LONGEST_TIME, Nanoseconds, Timeline, checked_time};
 use super::{Trace, files_in, ranks_text};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::traffic::SiteId;
@@ -166,8 +166,4 @@ impl Clocks {
         let time = |reading: u64| checked_time(i128::from(reading) + offset);
         Ok((clock, time(header.began)?, time(header.finished.max(header.began))?))
     }
-}
-
-pub fn checked_time(time: i128) -> Parsed<Nanoseconds> {
-    if time.abs() < LONGEST_TIME.into() { Ok(time as Nanoseconds) } else { Err(Damage("a time is out of range")) }
 }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::checked_time;
 use crate::trace::Communicator;
 use crate::trace::bytes::{Bytes, Damage, Parsed};
 use crate::trace::symbols::{Address, Module, Symbols};
-use crate::trace::timeline::{Builder, Call, Event, Kind, MOST_EVENTS, Nanoseconds};
+use crate::trace::timeline::{Builder, Call, Event, Kind, MOST_EVENTS, Nanoseconds, checked_time};
 use crate::traffic::{CollectiveKind, Share, SiteId, WorldRank};
 
 const MODULE: u8 = 1;
@@ -240,7 +239,9 @@ impl<'a> Records<'a> {
     fn define_communicator(&mut self, bytes: &mut Bytes) -> Parsed<()> {
         let parent = match bytes.varint()? {
             parent @ (0 | WINDOW) => !parent,
-            number => self.communicator(number)?.map_or(0, |id| self.all_communicators.list[id as usize].context).into(),
+            number => {
+                self.communicator(number)?.map_or(0, |id| self.all_communicators.list[id as usize].context).into()
+            }
         };
         let groups = [runs(bytes)?, runs(bytes)?];
         let ordinal = self.children.entry((parent, groups.clone())).or_default();

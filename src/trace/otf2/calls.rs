@@ -1,0 +1,275 @@
+//! Gives OTF2's records their meaning: peers as world ranks, and what each tool means by a collective's sizes.
+//!
+//! EZTrace leaves much unrecorded: the peers of `MPI_Sendrecv`, the senders of most immediate receives, and the ends
+//! of most requests. Peers stay unknown. A request's end is inferred, since no total depends on it.
+
+use rustc_hash::FxHashMap;
+
+use super::definitions::{Definitions, Group};
+use super::events::{Envelope, Record, Thread};
+use crate::diagnostic::Diagnostic;
+use crate::mpi::{self, CollectiveOp, Completion, Form, Quantity, RemoteAccess};
+use crate::trace::timeline::{Builder, Call, Event, Kind, Timeline};
+use crate::trace::{Communicator, Trace};
+use crate::traffic::{CollectiveKind, WorldRank};
+
+const THIS_RANK: u64 = u32::MAX as u64 - 1;
+
+/// By OTF2's number. Those after them make and free handles, and move no data.
+const COLLECTIVES: [(CollectiveKind, Form); 17] = {
+    use CollectiveKind::*;
+    use Form::*;
+    [
+        (Barrier, Plain),
+        (Broadcast, Plain),
+        (Gather, Plain),
+        (Gather, V),
+        (Scatter, Plain),
+        (Scatter, V),
+        (Allgather, Plain),
+        (Allgather, V),
+        (Alltoall, Plain),
+        (Alltoall, V),
+        (Alltoall, W),
+        (Allreduce, Plain),
+        (Reduce, Plain),
+        (ReduceScatter, V),
+        (Scan, Plain),
+        (Scan, Plain),
+        (ReduceScatter, Plain),
+    ]
+};
+
+pub struct Translator<'a> {
+    definitions: &'a Definitions,
+    communicators: Vec<Communicator>,
+    /// By the archive's number and the rank that uses it: ours, and whether peers are already world ranks.
+    of_rank: FxHashMap<u64, Option<(u32, bool)>>,
+    /// By the archive's number and which side, or for `MPI_COMM_SELF` which rank.
+    sides: FxHashMap<(u64, u32), u32>,
+    rank: WorldRank,
+    builder: Builder,
+    unrecorded_sends: u64,
+    unrecorded_senders: u64,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(definitions: &'a Definitions) -> Translator<'a> {
+        let (communicators, of_rank, sides, builder) = Default::default();
+        let (unrecorded_sends, unrecorded_senders) = (0, 0);
+        Translator {
+            definitions,
+            communicators,
+            of_rank,
+            sides,
+            rank: WorldRank(0),
+            builder,
+            unrecorded_sends,
+            unrecorded_senders,
+        }
+    }
+
+    pub fn timeline(&mut self, rank: u32, threads: Vec<Thread>) -> Timeline {
+        self.rank = WorldRank(rank);
+        self.of_rank.clear();
+        let times = threads.iter().filter_map(|thread| thread.times);
+        let (began, ended) = times.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1))).unwrap_or_default();
+        let mut records: Vec<_> = threads.into_iter().flat_map(|thread| thread.records).collect();
+        records.sort_by_key(|(call, ..)| (call.end, call.thread));
+        for (index, &(call, kind, record)) in records.iter().enumerate() {
+            self.translate(call, kind, record);
+            let is_last = records.get(index + 1).is_none_or(|next| next.0 != call);
+            if self.definitions.is_eztrace && is_last && kind == Some(mpi::Kind::Wait(Quantity::All)) {
+                self.builder.pending().into_iter().for_each(|handle| _ = self.builder.complete(handle, call));
+            }
+        }
+        // Each of EZTrace's processes counts from its own start.
+        let clock = if self.definitions.is_eztrace { rank } else { 0 };
+        let timeline = std::mem::take(&mut self.builder).finish(clock, began, ended);
+        let unknown =
+            |kind| timeline.events.iter().filter(|event| event.kind == kind && event.peer().is_none()).count();
+        self.unrecorded_sends += unknown(Kind::Send) as u64;
+        self.unrecorded_senders += unknown(Kind::Receive) as u64;
+        timeline
+    }
+
+    /// The trace without its timelines and sites.
+    pub fn finish(self) -> Trace {
+        let mut trace = Trace { communicators: self.communicators, ..Trace::default() };
+        let remedy = "`mpiweave trace` records them";
+        if self.unrecorded_sends > 0 {
+            let message = format!("the trace does not say where {} sends went", self.unrecorded_sends);
+            trace.warnings.push(Diagnostic::warning(message).with_note(remedy));
+        }
+        if self.unrecorded_senders > 0 {
+            let message = format!("the trace has no sender for {} receives", self.unrecorded_senders);
+            let effect = format!("totals do not depend on senders, but waits for them cannot be found; {remedy}");
+            trace.warnings.push(Diagnostic::note(message).with_note(effect));
+        }
+        trace.assumptions.push(if self.definitions.is_eztrace {
+            "Where EZTrace recorded no completion, MPI_Waitall ended every request and MPI_Wait the oldest.".into()
+        } else {
+            "The sizes of collectives are counted as Score-P counts them.".into()
+        });
+        trace
+    }
+
+    fn communicator(&mut self, id: u64) -> Option<(u32, bool)> {
+        if !self.of_rank.contains_key(&id) {
+            let found = self.side_of(id);
+            self.of_rank.insert(id, found);
+        }
+        self.of_rank[&id]
+    }
+
+    fn side_of(&mut self, id: u64) -> Option<(u32, bool)> {
+        let (definitions, own) = (self.definitions, [self.rank]);
+        let members = |group: u64| match definitions.groups.get(&group)? {
+            Group::Ranks { members, global } => Some((members.as_slice(), *global, false)),
+            Group::Own => Some((own.as_slice(), false, true)),
+        };
+        let &(one, other) = definitions.communicators.get(&id)?;
+        let (first, second) = (members(one)?, other.map(members).map_or(Some(None), |found| found.map(Some))?);
+        let (side, local, remote) = match second {
+            Some(second) if !first.0.contains(&self.rank) => (1, second, Some(first)),
+            _ => (if first.2 { 2 + self.rank.0 } else { 0 }, first, second),
+        };
+        let mirror = self.sides.get(&(id, side ^ 1)).copied().filter(|_| remote.is_some());
+        let number = *self.sides.entry((id, side)).or_insert_with(|| {
+            let (number, remote) = (self.communicators.len() as u32, remote.map(|remote| remote.0.to_vec()));
+            self.communicators.push(Communicator {
+                members: local.0.to_vec(),
+                remote,
+                context: mirror.unwrap_or(number),
+            });
+            number
+        });
+        Some((number, remote.unwrap_or(local).1))
+    }
+
+    /// The event with its communicator, and the world rank of `peer` in that.
+    fn locate(&mut self, event: Event, communicator: u64, peer: u64) -> (Event, Option<WorldRank>) {
+        let Some((number, global)) = self.communicator(communicator) else { return (event, None) };
+        let peer = match usize::try_from(peer) {
+            Ok(peer) if global => (peer < self.definitions.ranks.len()).then_some(WorldRank(peer as u32)),
+            Ok(peer) => self.communicators[number as usize].peers().get(peer).copied(),
+            Err(_) => None,
+        };
+        (event.on(number), peer)
+    }
+
+    /// `None` for `MPI_PROC_NULL`, which is negative in every MPI.
+    fn message(&mut self, event: Event, Envelope { peer, communicator, tag, bytes }: Envelope) -> Option<Event> {
+        i32::try_from(peer).ok()?;
+        let (event, peer) = self.locate(event, communicator, peer);
+        Some(event.with(peer, i32::try_from(tag).ok(), Some(bytes)))
+    }
+
+    /// Ends a request, and puts in place of its operation what is only now recorded about it.
+    fn settle(&mut self, handle: u64, call: Call, known: Option<Event>) {
+        match known {
+            Some(known) => self.builder.complete(handle, call).into_iter().for_each(|posted| posted.settle(known)),
+            None => self.builder.cancel(handle, call),
+        }
+    }
+
+    fn translate(&mut self, call: Call, named: Option<mpi::Kind>, record: Record) {
+        let new = |kind| Event::new(call, kind);
+        match record {
+            Record::Send(envelope, request) => {
+                self.message(new(Kind::Send), envelope).into_iter().for_each(|send| self.builder.push(send, request));
+            }
+            Record::Receive(envelope, request) => match (self.message(new(Kind::Receive), envelope), request) {
+                (receive, Some(handle)) => self.settle(handle, call, receive),
+                (receive, None) => receive.into_iter().for_each(|receive| self.builder.push(receive, None)),
+            },
+            Record::ReceivePosted(handle) => self.builder.push(new(Kind::Receive), Some(handle)),
+            Record::CollectivePosted(handle) => {
+                let kind = named.and_then(collective_of).map_or(CollectiveKind::Barrier, |(kind, _)| kind);
+                self.builder.push(new(Kind::Collective(kind)), Some(handle));
+            }
+            Record::Collective { operation, communicator, root, sent, received, request } => {
+                let collective = COLLECTIVES.get(usize::from(operation)).map(|&(kind, form)| {
+                    let (event, found) = self.locate(new(Kind::Collective(kind)), communicator, root);
+                    let root = if root == THIS_RANK { Some(self.rank) } else { found };
+                    event.with(root, None, self.block(&event, kind, form, sent, received))
+                });
+                match request {
+                    Some(handle) => self.settle(handle, call, collective),
+                    None => collective.into_iter().for_each(|collective| self.builder.push(collective, None)),
+                }
+            }
+            Record::SendComplete(handle) => _ = self.builder.complete(handle, call),
+            Record::Cancelled(handle) => self.builder.cancel(handle, call),
+            Record::Access { kind, window, target, bytes } if i32::try_from(target).is_ok() => {
+                let communicator = self.definitions.windows.get(&window).copied().unwrap_or(u64::MAX);
+                let (event, target) = self.locate(new(kind), communicator, target);
+                self.builder.push(event.with(target, None, Some(bytes)), None);
+            }
+            Record::Access { .. } => {}
+            Record::Nothing => named.into_iter().for_each(|named| self.unrecorded(call, named)),
+        }
+    }
+
+    /// One block's bytes. EZTrace records a call's counts, and Score-P the totals over all members, itself included.
+    fn block(&self, event: &Event, kind: CollectiveKind, form: Form, sent: u64, received: u64) -> Option<u64> {
+        use CollectiveKind::*;
+        let members = self.communicators[event.communicator()?].peers().len() as u64;
+        match (kind, form) {
+            (Barrier, _) => Some(0),
+            (Broadcast | Scatter, Form::Plain) if received > 0 => Some(received),
+            (Scatter | Alltoall | ReduceScatter, Form::V | Form::W) => None,
+            _ if self.definitions.is_eztrace => Some(sent),
+            (Reduce | Gather, _) => Some(sent),
+            // Each pair's bytes count once, so what a rank sends and receives is a block more than the members'.
+            (Scan, _) => Some(sent.saturating_add(received))
+                .filter(|all| all % (members + 1) == 0)
+                .map(|all| all / (members + 1)),
+            _ => sent.checked_div(members).filter(|block| block * members == sent),
+        }
+    }
+
+    /// A call that EZTrace entered and left without saying what it did.
+    fn unrecorded(&mut self, call: Call, named: mpi::Kind) {
+        let mut push = |kind, request| self.builder.push(Event::new(call, kind), request);
+        match named {
+            mpi::Kind::Sendrecv { .. } => {
+                push(Kind::Send, None);
+                push(Kind::Receive, None);
+            }
+            mpi::Kind::Send(_, Completion::Blocking | Completion::Immediate) => push(Kind::Send, None),
+            mpi::Kind::OneSided(RemoteAccess::Put, _) => push(Kind::Put, None),
+            mpi::Kind::OneSided(RemoteAccess::Get, _) => push(Kind::Get, None),
+            mpi::Kind::OneSided(..) => push(Kind::Accumulate, None),
+            mpi::Kind::Wait(Quantity::One | Quantity::Any) => {
+                self.builder.oldest_pending().into_iter().for_each(|oldest| _ = self.builder.complete(oldest, call));
+            }
+            _ => match collective_of(named) {
+                Some((kind, Completion::Blocking)) => push(Kind::Collective(kind), None),
+                Some((kind, Completion::Immediate)) => push(Kind::Collective(kind), Some(u64::MAX)),
+                _ => {}
+            },
+        }
+    }
+}
+
+fn collective_of(named: mpi::Kind) -> Option<(CollectiveKind, Completion)> {
+    let (operation, completion) = match named {
+        mpi::Kind::Collective(operation, _, completion) => (operation, completion),
+        mpi::Kind::Neighbour(.., completion) => return Some((CollectiveKind::Neighbourhood, completion)),
+        _ => return None,
+    };
+    let kind = match operation {
+        CollectiveOp::Barrier => CollectiveKind::Barrier,
+        CollectiveOp::Broadcast => CollectiveKind::Broadcast,
+        CollectiveOp::Gather => CollectiveKind::Gather,
+        CollectiveOp::Allgather => CollectiveKind::Allgather,
+        CollectiveOp::Scatter => CollectiveKind::Scatter,
+        CollectiveOp::Alltoall => CollectiveKind::Alltoall,
+        CollectiveOp::Reduce => CollectiveKind::Reduce,
+        CollectiveOp::Allreduce => CollectiveKind::Allreduce,
+        CollectiveOp::ReduceScatter => CollectiveKind::ReduceScatter,
+        CollectiveOp::Scan | CollectiveOp::Exscan => CollectiveKind::Scan,
+    };
+    Some((kind, completion))
+}

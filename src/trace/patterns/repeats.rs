@@ -1,0 +1,142 @@
+//! Finds the maximal repeats of a text of integers, in time linear in its length.
+//!
+//! A *maximal repeat* occurs at two places that differ both in the symbol before it and in the symbol after it. The
+//! substrings that differ after are the inner nodes of the suffix tree, which are the intervals of the suffix array
+//! that share a prefix. One pass visits those, children first, and notes whether their suffixes differ before.
+
+use libsais::SuffixArrayConstruction;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repeat {
+    pub length: u32,
+    /// How often it occurs. Occurrences may overlap.
+    pub count: u32,
+    /// Where it occurs first, and next.
+    pub first: u32,
+    pub second: u32,
+    /// Where its occurrences begin in the suffix array.
+    interval: u32,
+}
+
+/// What is known of some suffixes that are neighbours in the array.
+#[derive(Clone, Copy)]
+struct Node {
+    shared: u32,
+    interval: u32,
+    earliest: [u32; 2],
+    /// The symbol before each of them, or `DIVERSE`.
+    before: i32,
+}
+
+const DIVERSE: i32 = -1;
+
+impl Node {
+    fn absorb(&mut self, child: Node) {
+        let ([a, b], [c, d]) = (self.earliest, child.earliest);
+        self.earliest = [a.min(c), a.max(c).min(b).min(d)];
+        self.before = if self.before == child.before { self.before } else { DIVERSE };
+    }
+}
+
+pub struct SuffixArray {
+    suffixes: Vec<i32>,
+}
+
+impl SuffixArray {
+    /// Calls `visit` with each maximal repeat. Symbols must be dense from 0. The text is borrowed as scratch space, and
+    /// comes back unchanged.
+    pub fn with_repeats(text: &mut [i32], mut visit: impl FnMut(Repeat)) -> SuffixArray {
+        if text.len() < 2 {
+            return SuffixArray { suffixes: Vec::new() };
+        }
+        let sorted = SuffixArrayConstruction::for_text_mut(text).in_owned_buffer32().single_threaded().run();
+        let sorted = sorted.expect("the symbols are not negative, and a timeline's length is limited");
+        let prefixes = sorted.plcp_construction().single_threaded().run().expect("the suffix array is the text's");
+        let (suffixes, shared_with_previous, _) = prefixes.into_parts();
+        let mut open: Vec<Node> = Vec::new();
+        for (index, &suffix) in suffixes.iter().enumerate() {
+            let before = if suffix == 0 { DIVERSE } else { text[suffix as usize - 1] };
+            let shared = suffixes.get(index + 1).map_or(0, |&next| shared_with_previous[next as usize] as u32);
+            let mut done = Node { shared, interval: index as u32, earliest: [suffix as u32, u32::MAX], before };
+            while let Some(mut node) = open.pop_if(|node| node.shared > shared) {
+                node.absorb(done);
+                if node.before == DIVERSE {
+                    let ([first, second], count) = (node.earliest, index as u32 + 1 - node.interval);
+                    visit(Repeat { length: node.shared, count, first, second, interval: node.interval });
+                }
+                done = Node { shared, ..node };
+            }
+            match open.last_mut() {
+                Some(node) if node.shared == shared => node.absorb(done),
+                _ => open.push(done),
+            }
+        }
+        SuffixArray { suffixes }
+    }
+
+    /// Where the repeat occurs, in ascending order.
+    pub fn occurrences(&self, repeat: &Repeat) -> Vec<u32> {
+        let suffixes = &self.suffixes[repeat.interval as usize..][..repeat.count as usize];
+        let mut starts: Vec<u32> = suffixes.iter().map(|&start| start as u32).collect();
+        starts.sort_unstable();
+        starts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn by_suffix_array(text: &[i32]) -> BTreeMap<Vec<i32>, Vec<u32>> {
+        let (mut scratch, mut repeats) = (text.to_vec(), Vec::new());
+        let array = SuffixArray::with_repeats(&mut scratch, |repeat| repeats.push(repeat));
+        assert_eq!(scratch, text);
+        let entry = |repeat: &Repeat| {
+            let starts = array.occurrences(repeat);
+            assert_eq!(starts[..2], [repeat.first, repeat.second]);
+            (text[repeat.first as usize..][..repeat.length as usize].to_vec(), starts)
+        };
+        let found: BTreeMap<_, _> = repeats.iter().map(entry).collect();
+        assert_eq!(found.len(), repeats.len());
+        found
+    }
+
+    /// Slides the text along itself. Each unbroken run of equal symbols is a maximal pair.
+    fn by_convolution(text: &[i32]) -> BTreeMap<Vec<i32>, Vec<u32>> {
+        let mut repeats = BTreeSet::new();
+        for shift in 1..text.len() {
+            let aligned: Vec<Option<i32>> =
+                text.iter().zip(&text[shift..]).map(|(a, b)| (a == b).then_some(*a)).collect();
+            let runs = aligned.split(Option::is_none).filter(|run| !run.is_empty());
+            repeats.extend(runs.map(|run| run.iter().flatten().copied().collect::<Vec<i32>>()));
+        }
+        let starts =
+            |repeat: &[i32]| (0..text.len() as u32).filter(|&at| text[at as usize..].starts_with(repeat)).collect();
+        repeats.into_iter().map(|repeat| (repeat.clone(), starts(&repeat))).collect()
+    }
+
+    #[test]
+    fn the_published_example_has_two_maximal_repeats() {
+        let text = [17, 18, 23, 17, 18, 5, 17, 18, 5, 9];
+        let expected = BTreeMap::from([(vec![17, 18], vec![0, 3, 6]), (vec![17, 18, 5], vec![3, 6])]);
+        assert_eq!(by_suffix_array(&text), expected);
+        assert_eq!(by_convolution(&text), expected);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_suffix_array_agrees_with_convolution(
+            pieces in prop::collection::vec((prop::collection::vec(0..4i32, 1..5), 1..5usize), 0..6),
+        ) {
+            let text: Vec<i32> = pieces.iter().flat_map(|(piece, times)| piece.repeat(*times)).collect();
+            prop_assert_eq!(by_suffix_array(&text), by_convolution(&text));
+        }
+    }
+}
