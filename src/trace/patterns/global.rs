@@ -134,7 +134,8 @@ pub fn find(
     lost: &[Vec<f32>],
     is_seed: impl Fn(EventId) -> bool + Sync,
 ) -> Vec<Global> {
-    let mine_rank = |(rank, timeline)| mine(timeline, &lost[rank], |index| is_seed(EventId { rank, index }));
+    let mine_rank =
+        |(rank, timeline): (usize, &Timeline)| mine(timeline, &lost[rank], |index| is_seed(EventId { rank, index }));
     let mined: Vec<Mined> = trace.timelines.par_iter().enumerate().map(mine_rank).collect();
     let node = |id: EventId| Some(id.rank * TAKEN + usize::from(mined[id.rank].cover[id.index].checked_sub(1)?));
     let local = |node: usize| &mined[node / TAKEN].repeats[node % TAKEN];
