@@ -78,7 +78,7 @@ impl Walker<'_> {
             Some((variable, self.state.variables.get(&variable)?.as_symbol()?, entry))
         };
         let carried: Vec<(VariableId, Symbol, Poly)> = entries.into_iter().filter_map(symbol_of).collect();
-        let counters = carried
+        let counters: Vec<_> = carried
             .iter()
             .filter(|(variable, symbol, entry)| self.bound_counter(id, *variable, *symbol, entry))
             .cloned()
@@ -113,7 +113,7 @@ impl Walker<'_> {
         repeated.head.into_iter().for_each(|head| self.region(head));
         let Some(condition) = repeated.condition.filter(|_| self.is_reachable) else { return Vec::new() };
         // A bound that has wrapped around would run the loop off its array, unless the loop has another way out.
-        let is_jump = |region| {
+        let is_jump = |region: RegionId| {
             matches!(self.program[region].kind, RegionKind::Break | RegionKind::Goto(_) | RegionKind::Return(_))
         };
         let cannot_wrap = !self.program.regions_in(repeated.body).any(is_jump);
