@@ -1,0 +1,42 @@
+/* Preloaded into every process of a build by `mpiweave capture`. A process that may be compiling C leaves one file in
+ * $MPIWEAVE_CAPTURE: its folder and then its arguments, each ended by a zero byte. */
+#define _XOPEN_SOURCE 700
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int may_name_c(const char *word) {
+    size_t length = strlen(word);
+    return word[0] == '@' || strncmp(word, "-x", 2) == 0 || (length > 2 && strcmp(word + length - 2, ".c") == 0);
+}
+
+/* A build deletes its response files, so their text is kept in the argument's place, after a byte 1. */
+static void write_argument(FILE *log, const char *word) {
+    FILE *response = word[0] == '@' ? fopen(word + 1, "r") : NULL;
+    if (response) {
+        int byte;
+        fputc(1, log);
+        while ((byte = fgetc(response)) > 0) fputc(byte, log);
+        fclose(response);
+    } else {
+        fputs(word, log);
+    }
+    fputc(0, log);
+}
+
+/* glibc gives a constructor the arguments of main. */
+__attribute__((constructor)) static void record(int argc, char **argv) {
+    const char *folder = getenv("MPIWEAVE_CAPTURE");
+    char here[4096], name[4096];
+    int i, descriptor, is_wanted = 0;
+    FILE *log;
+
+    for (i = 1; i < argc; i++) is_wanted |= may_name_c(argv[i]);
+    if (!folder || !is_wanted || !getcwd(here, sizeof here)) return;
+    if (snprintf(name, sizeof name, "%s/XXXXXX", folder) >= (int)sizeof name) return;
+    if ((descriptor = mkstemp(name)) < 0 || !(log = fdopen(descriptor, "w"))) return;
+    write_argument(log, here);
+    for (i = 0; i < argc; i++) write_argument(log, argv[i]);
+    fclose(log);
+}

@@ -1,0 +1,251 @@
+//! The link of `mpiweave cc`: the recorded objects are a whole program, which is rewritten in memory, and the files
+//! that change are compiled to private objects that take the originals' places on the command line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::cache::{Cache, Record};
+use super::compile::{command, compile_apart, run, run_quietly, scratch_folder};
+use super::invocation::{Argument, Invocation};
+use super::objects::{self, Holder, Object};
+use super::{flags, shadow, vendor};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::files::real_path;
+use crate::mpi::{self, Kind, Vendor};
+use crate::rewrite::{self, Job, Rewritten};
+use crate::front;
+
+/// A longer command line goes through a response file.
+const LONGEST_COMMAND_LINE: usize = 100_000;
+
+/// What came of a link command.
+pub enum Linked {
+    /// The build's own command ran, or a compile in it failed. There was nothing to weave.
+    Original(ExitStatus),
+    /// The program was analysed, and linked with whatever changed.
+    Woven(Box<Rewritten>),
+    /// It should have been woven and could not be, for this reason. The original has been linked.
+    Impossible(Diagnostic),
+}
+
+pub struct Link<'a> {
+    pub invocation: &'a Invocation,
+    /// The command as the build gave it.
+    pub words: &'a [String],
+    pub vendor: Option<Vendor>,
+    /// How long each part took.
+    pub timings: Vec<(String, Duration)>,
+}
+
+impl Link<'_> {
+    pub fn output(&self) -> PathBuf {
+        self.invocation.values("-o").last().unwrap_or("a.out").into()
+    }
+
+    /// Links the program. `plan` makes the rewrite's job of the recorded units.
+    pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Linked> {
+        let invocation = self.invocation;
+        let is_object = |file: &str| [".o", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
+        let is_foreign = |argument: &Argument| matches!(argument, Argument::File(file) if !is_object(file));
+        let compiles_foreign = invocation.arguments.iter().any(is_foreign) && invocation.values("-x").next().is_some();
+        if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) || compiles_foreign {
+            return Ok(Linked::Original(run(&mut command(self.words))?));
+        }
+        // The names of side files depend on the whole command, so only the command itself writes them rightly.
+        let side_files = ["-MD", "-MMD", "-Wp,-M", "--coverage", "-ftest-coverage", "-gsplit-dwarf", "-save-temps", "-fstack-usage"];
+        let has_side_files = invocation.flags().any(|group| side_files.iter().any(|flag| group[0].starts_with(flag)));
+        let runs_first = has_side_files && invocation.sources().next().is_some();
+        let first = runs_first.then(|| self.timed("link the original", |link| run(&mut command(link.words)))).transpose()?;
+        if let Some(status) = first.filter(|status| !status.success()) {
+            return Ok(Linked::Original(status));
+        }
+
+        let scratch = scratch_folder()?;
+        let (mut arguments, mut records, mut failure) = (Vec::new(), BTreeMap::new(), None);
+        for argument in &invocation.arguments {
+            match argument {
+                Argument::Source(source) if invocation.sources().any(|known| known == source) => {
+                    let name = Path::new(source).file_stem().unwrap_or_default().to_string_lossy();
+                    let object = scratch.path().join(format!("{}-{name}.o", arguments.len()));
+                    let (status, record) = self.timed("compile", |_| compile_apart(invocation, source, &object, runs_first))?;
+                    failure = failure.or((!status.success()).then_some(status));
+                    records.extend(record.map(|record| (arguments.len(), record)));
+                    arguments.push(Argument::File(object.to_string_lossy().into_owned()));
+                }
+                Argument::Flag(group) if flags::value_of(group, "-x").is_some() => {}
+                other => arguments.push(other.clone()),
+            }
+        }
+        if let Some(status) = failure {
+            return Ok(Linked::Original(first.unwrap_or(status)));
+        }
+        let original = |link: &mut Self| match first {
+            Some(status) => Ok(status),
+            None if invocation.sources().next().is_none() => link.timed("link", |link| run(&mut command(link.words))),
+            None => link.timed("link", |link| run(&mut link.linker(&arguments, scratch.path())?)),
+        };
+        match self.weave(&arguments, records, plan) {
+            Ok(Some(rewritten)) if rewritten.draft.changed().next().is_some() => Ok(Linked::Woven(Box::new(rewritten))),
+            Ok(unchanged) => Ok(match (original(self)?, unchanged) {
+                (status, Some(rewritten)) if status.success() => Linked::Woven(Box::new(rewritten)),
+                (status, _) => Linked::Original(status),
+            }),
+            // A link that fails by itself is no failure to weave, and the user needs the linker's own message.
+            Err(reason) => Ok(match original(self)? {
+                status if !status.success() => Linked::Original(status),
+                _ => Linked::Impossible(reason),
+            }),
+        }
+    }
+
+    fn timed<T>(&mut self, part: &str, work: impl FnOnce(&Self) -> T) -> T {
+        let start = Instant::now();
+        let result = work(self);
+        self.timings.push((part.to_string(), start.elapsed()));
+        result
+    }
+
+    /// `None` if this is no MPI program. The output is linked only if some file changes.
+    fn weave(&mut self, arguments: &[Argument], compiled: BTreeMap<usize, Record>, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Option<Rewritten>> {
+        let objects = self.timed("resolve", |_| objects::resolve(arguments))?;
+        if !communicates(&objects) {
+            return Ok(None);
+        }
+        let cache = Cache::open()?;
+        let find = |object: &Object| match compiled.get(&object.argument) {
+            Some(record) => Some(record.clone()),
+            None => cache.find(&object.bytes, &real_path(&object.path)),
+        };
+        let program = self.timed("find records", |_| Program::new(&objects, find))?;
+        let units: Vec<_> = program.recorded.iter().map(|(_, record)| record.unit()).collect();
+        let vendor = self.vendor.or_else(|| vendor::detect(&units)).unwrap_or(Vendor::OpenMpi);
+        let job = Job { unknown_functions: program.unknown_functions, ..plan(front::Input::new(units, vendor))? };
+        let mut rewritten = self.timed("analyse", |_| rewrite::run(&job, None))?;
+        rewritten.warnings.extend(program.warnings);
+        if let Some(input) = program.recorded.iter().find_map(|(_, record)| record.changed_input()) {
+            return Err(Diagnostic::error(format!("{} changed during the link", input.display())));
+        }
+        if rewritten.draft.changed().next().is_none() {
+            return Ok(Some(rewritten));
+        }
+
+        let folder = cache.link_folder(&real_path(&self.output()))?;
+        let start = Instant::now();
+        let changed = program.recorded.par_iter().filter(|(_, record)| !shadow::woven_inputs(record, &rewritten.draft).is_empty());
+        let built: Vec<Result<_>> = changed.map(|(index, record)| Ok((*index, shadow::woven_object(record, &rewritten.draft, &folder)?))).collect();
+        let woven: BTreeMap<usize, (PathBuf, bool)> = built.into_iter().collect::<Result<_>>()?;
+        let fresh = woven.values().filter(|(_, is_fresh)| *is_fresh).count();
+        self.timings.push((format!("recompile {fresh} of {} woven files", woven.len()), start.elapsed()));
+
+        let scratch = scratch_folder()?;
+        let replaced = replace_objects(arguments, &objects, &woven, scratch.path())?;
+        let failure = || "the woven objects do not link".to_string();
+        self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?;
+        let is_used = |path: &Path| woven.values().any(|(object, _)| object.file_stem() == path.file_stem());
+        let earlier = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        earlier.filter(|path| !is_used(path)).for_each(|path| _ = std::fs::remove_file(path));
+        cache.prune();
+        Ok(Some(rewritten))
+    }
+
+    fn linker(&self, arguments: &[Argument], scratch: &Path) -> Result<std::process::Command> {
+        let words = arguments.iter().flat_map(|argument| match argument {
+            Argument::Flag(group) => group.as_slice(),
+            Argument::Source(file) | Argument::File(file) => std::slice::from_ref(file),
+        });
+        let mut linker = command(self.invocation.launchers.iter().chain([&self.invocation.compiler]));
+        if words.clone().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE {
+            linker.args(words);
+        } else {
+            let path = scratch.join("arguments");
+            let quoted = words.map(|word| format!("\"{}\"\n", word.replace('\\', "\\\\").replace('"', "\\\"")));
+            std::fs::write(&path, quoted.collect::<String>()).map_err(|error| Diagnostic::io("write", &path, &error))?;
+            linker.arg(format!("@{}", path.display()));
+        }
+        Ok(linker)
+    }
+}
+
+/// Whether the objects move data with MPI. A configure probe names one function and no more, or only starts MPI.
+fn communicates(objects: &[Object]) -> bool {
+    let own = objects.iter().filter(|object| object.holder != Holder::Shared);
+    let names: BTreeSet<&String> = own.flat_map(|object| &object.symbols.undefined).collect();
+    let calls: Vec<&mpi::Call> = names.into_iter().filter_map(|name| mpi::lookup(name)).collect();
+    let moves_data = |call: &&mpi::Call| {
+        matches!(call.kind, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Receive(_) | Kind::Collective(..) | Kind::Neighbour(..) | Kind::OneSided(..))
+    };
+    calls.len() > 1 && calls.iter().any(moves_data)
+}
+
+/// The linked objects, sorted into source and unknown code.
+struct Program {
+    /// Each with its index among the objects.
+    recorded: Vec<(usize, Record)>,
+    unknown_functions: BTreeMap<String, String>,
+    warnings: Vec<Diagnostic>,
+}
+
+impl Program {
+    fn new(objects: &[Object], find: impl Fn(&Object) -> Option<Record> + Sync) -> Result<Program> {
+        let judge = |object: &Object| {
+            let record = find(object).filter(|_| object.holder != Holder::Shared);
+            let record = record.ok_or_else(|| format!("{} was not compiled from C by `mpiweave cc`", object.name))?;
+            match record.changed_input() {
+                Some(input) => Err(format!("{} has changed since {} was compiled", input.display(), object.name)),
+                None => Ok(record),
+            }
+        };
+        let (mut recorded, mut unknown) = (Vec::new(), Vec::new());
+        for (index, judgement) in objects.par_iter().map(judge).collect::<Vec<_>>().into_iter().enumerate() {
+            match judgement {
+                Ok(record) => recorded.push((index, record)),
+                Err(reason) if objects[index].symbols.defined.contains("main") => {
+                    return Err(Diagnostic::error(format!("it defines `main`, and {reason}")));
+                }
+                // The MPI library itself is known by its table.
+                Err(_) if objects[index].holder == Holder::Shared && objects[index].symbols.defined.contains("PMPI_Init") => {}
+                Err(reason) => unknown.push((&objects[index], reason)),
+            }
+        }
+        // Code that can reach neither MPI nor the program is a library, which touches only what it is passed.
+        let mut dangerous: BTreeSet<&String> = recorded.iter().flat_map(|&(index, _)| &objects[index].symbols.defined).collect();
+        let mut program = Program { recorded: Vec::new(), unknown_functions: BTreeMap::new(), warnings: Vec::new() };
+        let reaches = |object: &Object, dangerous: &BTreeSet<&String>| {
+            object.symbols.undefined.iter().any(|name| dangerous.contains(name) || name.starts_with("mpi_") || mpi::lookup(name).is_some())
+        };
+        while let Some(index) = unknown.iter().position(|(object, _)| reaches(object, &dangerous)) {
+            let (object, reason) = unknown.remove(index);
+            dangerous.extend(&object.symbols.defined);
+            program.unknown_functions.extend(object.symbols.defined.iter().map(|name| (name.clone(), reason.clone())));
+            program.warnings.push(Diagnostic::warning(format!("{reason}, so it counts as unknown code")));
+        }
+        Ok(Program { recorded, ..program })
+    }
+}
+
+/// A woven member goes just before its archive, so the linker has no need of the original.
+fn replace_objects(arguments: &[Argument], objects: &[Object], woven: &BTreeMap<usize, (PathBuf, bool)>, scratch: &Path) -> Result<Vec<Argument>> {
+    let mut replaced = Vec::new();
+    for (position, argument) in arguments.iter().enumerate() {
+        let own: Vec<(usize, &Object)> = objects.iter().enumerate().filter(|(_, object)| object.argument == position).collect();
+        let is_replaced = own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != Holder::Archive);
+        for (index, object) in own {
+            let path = match woven.get(&index) {
+                Some((path, _)) => path.clone(),
+                None if is_replaced => {
+                    let path = scratch.join(format!("{index}.o"));
+                    std::fs::write(&path, &object.bytes).map_err(|error| Diagnostic::io("write", &path, &error))?;
+                    path
+                }
+                None => continue,
+            };
+            replaced.push(Argument::File(path.to_string_lossy().into_owned()));
+        }
+        replaced.extend((!is_replaced).then(|| argument.clone()));
+    }
+    Ok(replaced)
+}

@@ -1,0 +1,120 @@
+//! `mpiweave cc`: stands in for the compiler, and weaves at the link.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::input::{Run, parse_vendor};
+use super::rewrite::{Passes, show};
+use super::{Status, output};
+use crate::build::compile::{self, command};
+use crate::build::invocation::{Invocation, Stage};
+use crate::build::weave::{Link, Linked};
+use crate::diagnostic::{Diagnostic, Result, Severity};
+use crate::files::{real_path, write_whole};
+use crate::mpi::Vendor;
+use crate::rewrite::Draft;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The compiler, and its arguments
+    #[arg(value_name = "COMPILER ARGS", required = true, trailing_var_arg = true)]
+    compiler: Vec<OsString>,
+
+    /// Fail where weaving is impossible, instead of building the original
+    #[arg(long)]
+    strict: bool,
+
+    /// Print the seconds that each part of the command takes
+    #[arg(long)]
+    timings: bool,
+
+    /// The MPI whose constants and handle sizes apply [default: the compiler's]
+    #[arg(long, value_name = "openmpi|mpich", value_parser = parse_vendor)]
+    mpi: Option<Vendor>,
+
+    #[command(flatten)]
+    run: Run,
+
+    #[command(flatten)]
+    passes: Passes,
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let as_given = || compile::run(&mut command(&arguments.compiler)).map(Status::Child);
+    let words: Option<Vec<String>> = arguments.compiler.iter().map(|word| word.to_str().map(String::from)).collect();
+    let here = real_path(Path::new("."));
+    // The compiler's own message about a command that makes no sense is the better one.
+    let Some((invocation, words)) = words.and_then(|words| Some((Invocation::parse(&here, &words).ok()?, words))) else {
+        return as_given();
+    };
+    let start = Instant::now();
+    match invocation.stage() {
+        Stage::Query => as_given(),
+        Stage::Compile => {
+            let (status, recorded) = compile::compile_and_record(&invocation, &words)?;
+            arguments.print_timings(&invocation.sources().collect::<Vec<_>>().join(" "), &[("compile".into(), start.elapsed())]);
+            recorded.or_else(|reason| arguments.give_up("the compile is not recorded", reason))?;
+            Ok(Status::Child(status))
+        }
+        Stage::Link => link(&arguments, Link { invocation: &invocation, words: &words, vendor: arguments.mpi, timings: Vec::new() }),
+    }
+}
+
+fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
+    let linked = link.run(|input| {
+        let planned = arguments.run.options(arguments.run.ranks.unwrap_or(1), input.vendor)?;
+        arguments.passes.job(input, &arguments.run, planned)
+    })?;
+    let program = link.output();
+    arguments.print_timings(&program.to_string_lossy(), &link.timings);
+    let mut diff = OsString::from(&program);
+    diff.push(".mpiweave.diff");
+    let diff = PathBuf::from(diff);
+    // A diff from an earlier link would describe another binary.
+    _ = std::fs::remove_file(&diff);
+    match linked {
+        Linked::Original(status) => return Ok(Status::Child(status)),
+        Linked::Woven(rewritten) => {
+            output::report_all(&rewritten.warnings);
+            if program.is_file() {
+                write_diff(&diff, &rewritten.draft)?;
+            }
+        }
+        Linked::Impossible(reason) => {
+            // Otherwise the next `make` would take the original for done.
+            if arguments.strict && program.is_file() {
+                std::fs::remove_file(&program).map_err(|error| Diagnostic::io("delete", &program, &error))?;
+            }
+            arguments.give_up(&format!("{} is not woven", program.display()), reason)?;
+        }
+    }
+    Ok(Status::Done)
+}
+
+fn write_diff(path: &Path, draft: &Draft) -> Result<()> {
+    let base = show::base(draft, &real_path(Path::new(".")));
+    write_whole(path, |out| {
+        if draft.changed().next().is_some() {
+            writeln!(out, "Woven by mpiweave. Paths are relative to {}", base.display())?;
+        }
+        show::diff(out, draft, &base, false)
+    })
+}
+
+impl Arguments {
+    fn give_up(&self, outcome: &str, reason: Diagnostic) -> Result<()> {
+        let reason = Diagnostic { message: format!("mpiweave: {outcome}: {}", reason.message), ..reason };
+        if self.strict {
+            return Err(reason);
+        }
+        output::report(&Diagnostic { severity: Severity::Warning, ..reason }.with_note("the original is built; --strict makes this an error"));
+        Ok(())
+    }
+
+    fn print_timings(&self, subject: &str, parts: &[(String, Duration)]) {
+        for (part, time) in parts.iter().filter(|_| self.timings) {
+            output::say(format!("mpiweave: {:.3} s: {part}: {subject}", time.as_secs_f64()));
+        }
+    }
+}
