@@ -62,7 +62,8 @@ pub struct Cache {
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<PathBuf> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
@@ -114,7 +115,8 @@ impl Cache {
 
     /// The record of an object that lies at `place`. Copies of a project give the same objects, so the nearest counts.
     pub fn find(&self, object: &[u8], place: &Path) -> Option<Record> {
-        let nearness = |record: &Record| record.directory.components().zip(place.components()).take_while(|(a, b)| a == b).count();
+        let nearness =
+            |record: &Record| record.directory.components().zip(place.components()).take_while(|(a, b)| a == b).count();
         let records = entries(&self.folder("objects", object)).into_iter().filter_map(|path| read_record(&path));
         records.max_by_key(nearness)
     }

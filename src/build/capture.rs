@@ -24,13 +24,17 @@ const COMPILERS: [&str; 14] =
 /// Runs the build, and gives its status and its compiles.
 pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
     let scratch = scratch_folder()?;
-    let (source, library, logs) = (scratch.path().join("capture.c"), scratch.path().join("capture.so"), scratch.path().join("logs"));
+    let (source, library, logs) =
+        (scratch.path().join("capture.c"), scratch.path().join("capture.so"), scratch.path().join("logs"));
     let prepared = std::fs::write(&source, LIBRARY).and_then(|()| std::fs::create_dir(&logs));
     prepared.map_err(|error| Diagnostic::io("write in", scratch.path(), &error))?;
     let compiler = ["cc", "gcc", "clang"].into_iter().find_map(find_program);
-    let compiler = compiler.ok_or_else(|| Diagnostic::error("`capture` needs a C compiler, and found none of cc, gcc and clang"))?;
+    let compiler = compiler
+        .ok_or_else(|| Diagnostic::error("`capture` needs a C compiler, and found none of cc, gcc and clang"))?;
     let mut compile = command([compiler]);
-    run_quietly(compile.args(["-shared", "-fPIC", "-o"]).args([&library, &source]), || "cannot build the recorder".into())?;
+    run_quietly(compile.args(["-shared", "-fPIC", "-o"]).args([&library, &source]), || {
+        "cannot build the recorder".into()
+    })?;
 
     let ahead_of = |name: &str, ours: OsString| {
         [ours].into_iter().chain(std::env::var_os(name)).collect::<Vec<_>>().join(std::ffi::OsStr::new(":"))
@@ -42,7 +46,8 @@ pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
     let status = run(&mut build)?;
 
     let files = std::fs::read_dir(&logs).map_err(|error| Diagnostic::io("read", &logs, &error))?;
-    let mut entries: Vec<Entry> = files.flatten().filter_map(|file| entries_of(&std::fs::read(file.path()).ok()?)).flatten().collect();
+    let mut entries: Vec<Entry> =
+        files.flatten().filter_map(|file| entries_of(&std::fs::read(file.path()).ok()?)).flatten().collect();
     if let Ok(cache) = Cache::open() {
         entries.retain(|entry| !entry.directory.starts_with(&cache.root));
     }
@@ -52,14 +57,16 @@ pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
 
 fn is_compiler(program: &str) -> bool {
     let name = program.rsplit('/').next().unwrap_or(program);
-    let unversioned = name.rsplit('-').find(|part| !part.chars().all(|letter| letter.is_ascii_digit() || letter == '.'));
+    let unversioned =
+        name.rsplit('-').find(|part| !part.chars().all(|letter| letter.is_ascii_digit() || letter == '.'));
     unversioned.is_some_and(|name| COMPILERS.contains(&name))
 }
 
 fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
     let mut fields = std::str::from_utf8(log).ok()?.split_terminator('\0');
     let directory = Path::new(fields.next()?);
-    let words: Vec<String> = fields.flat_map(|word| word.strip_prefix('\u{1}').map_or_else(|| vec![word.into()], response_words)).collect();
+    let words: Vec<String> =
+        fields.flat_map(|word| word.strip_prefix('\u{1}').map_or_else(|| vec![word.into()], response_words)).collect();
     let invocation = Invocation::parse(directory, &words).ok()?;
     if !is_compiler(&invocation.compiler) || invocation.stage() == Stage::Query || invocation.has_flag(&["-cc1"]) {
         return None;
@@ -68,7 +75,8 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
     let entry = |source: &str| {
         let compile = [invocation.compiler.clone()].into_iter().chain(invocation.code_flags());
         let language = if source.ends_with(".c") { &[][..] } else { &["-x", "c"] };
-        let rest = language.iter().copied().chain(["-c", source]).chain(output.into_iter().flat_map(|object| ["-o", object]));
+        let rest =
+            language.iter().copied().chain(["-c", source]).chain(output.into_iter().flat_map(|object| ["-o", object]));
         Entry {
             directory: directory.to_path_buf(),
             file: resolve(directory, Path::new(source)),
@@ -83,8 +91,11 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
 /// One entry for each source and object, the last given, in a fixed order. A build that is nearly up to date compiles
 /// little, so earlier entries stay; those of files that are gone, such as configure's probes, do not.
 pub fn merge(entries: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
-    let key = |entry: &Entry| (resolve(&entry.directory, &entry.file), entry.output.as_ref().map(|output| resolve(&entry.directory, output)));
-    let merged: BTreeMap<(PathBuf, Option<PathBuf>), Entry> = entries.into_iter().map(|entry| (key(&entry), entry)).collect();
+    let key = |entry: &Entry| {
+        (resolve(&entry.directory, &entry.file), entry.output.as_ref().map(|output| resolve(&entry.directory, output)))
+    };
+    let merged: BTreeMap<(PathBuf, Option<PathBuf>), Entry> =
+        entries.into_iter().map(|entry| (key(&entry), entry)).collect();
     merged.into_iter().filter(|((file, _), _)| file.exists()).map(|(_, entry)| entry).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
 
 use super::cache::{Cache, Record};
 use super::invocation::Invocation;
@@ -25,10 +25,10 @@ pub fn run(command: &mut Command) -> Result<ExitStatus> {
 }
 
 /// Runs a command of ours. Its first messages become the notes of the error, if it fails.
-pub fn run_quietly(command: &mut Command, failure: impl FnOnce() -> String) -> Result<Vec<u8>> {
+pub fn run_quietly(command: &mut Command, failure: impl FnOnce() -> String) -> Result<Output> {
     let done = command.stdin(Stdio::null()).output().map_err(|error| cannot_run(command, &error))?;
     if done.status.success() {
-        return Ok(done.stdout);
+        return Ok(done);
     }
     let said = String::from_utf8_lossy(&done.stderr);
     Err(Diagnostic::error(failure()).with_note(said.lines().take(8).collect::<Vec<_>>().join("\n")))
@@ -58,7 +58,8 @@ fn object_of(invocation: &Invocation, source: &str) -> PathBuf {
 
 /// The dependency file that the build itself asks for.
 fn own_dependency_file(invocation: &Invocation, object: &Path) -> Option<PathBuf> {
-    let passed_on = invocation.values("-Wp,-MD,").chain(invocation.values("-Wp,-MMD,")).filter_map(|rest| rest.split(',').next());
+    let passed_on =
+        invocation.values("-Wp,-MD,").chain(invocation.values("-Wp,-MMD,")).filter_map(|rest| rest.split(',').next());
     let named = invocation.values("-MF").chain(passed_on).last().map(PathBuf::from);
     named.or_else(|| invocation.has_flag(&["-MD", "-MMD"]).then(|| object.with_extension("d")))
 }
@@ -69,11 +70,12 @@ pub fn compile_and_record(invocation: &Invocation, words: &[String]) -> Result<(
     let mut compile = command(words);
     // The compiler lists the headers as it goes, which spares preprocessing the file again.
     let listing = match invocation.sources().collect::<Vec<_>>().as_slice() {
-        [source] if invocation.operands() == 1 => own_dependency_file(invocation, &object_of(invocation, source)).or_else(|| {
-            let listing = scratch.path().join("inputs.d");
-            compile.args(["-MMD", "-MF"]).arg(&listing);
-            Some(listing)
-        }),
+        [source] if invocation.operands() == 1 => own_dependency_file(invocation, &object_of(invocation, source))
+            .or_else(|| {
+                let listing = scratch.path().join("inputs.d");
+                compile.args(["-MMD", "-MF"]).arg(&listing);
+                Some(listing)
+            }),
         _ => None,
     };
     let status = run(&mut compile)?;
@@ -96,17 +98,27 @@ fn record_of(invocation: &Invocation, source: &str, listing: Option<&Path>) -> R
         None => {
             let mut list = command([&invocation.compiler]);
             list.args(&unit.flags).args(["-MM", "-x", "c", source]);
-            prerequisites(&run_quietly(&mut list, || format!("cannot list the headers of {source}"))?)
+            prerequisites(&run_quietly(&mut list, || format!("cannot list the headers of {source}"))?.stdout)
         }
     };
     Record::new(unit, inputs)
 }
 
 /// Compiles one C file of a command that also links. Its record is `None` if the compiler fails.
-pub fn compile_apart(invocation: &Invocation, source: &str, object: &Path, is_quiet: bool) -> Result<(ExitStatus, Option<Record>)> {
+pub fn compile_apart(
+    invocation: &Invocation,
+    source: &str,
+    object: &Path,
+    is_quiet: bool,
+) -> Result<(ExitStatus, Option<Record>)> {
     let listing = object.with_extension("d");
     let mut compile = command(invocation.launchers.iter().chain([&invocation.compiler]));
-    compile.args(invocation.code_flags()).args(["-MMD", "-MF"]).arg(&listing).args(["-c", "-x", "c", source, "-o"]).arg(object);
+    compile
+        .args(invocation.code_flags())
+        .args(["-MMD", "-MF"])
+        .arg(&listing)
+        .args(["-c", "-x", "c", source, "-o"])
+        .arg(object);
     if is_quiet {
         compile.stderr(Stdio::null());
     }

@@ -66,8 +66,23 @@ const STAGE_FLAGS: [&str; 23] = [
 /// Whether a word on mpiweave's own command line is meant for the compiler.
 pub fn is_compiler_flag(word: &str) -> bool {
     let prefixes = ["-D", "-U", "-O", "-f", "-m", "-W", "-g", "-l", "-L", "-std=", "--std=", "-pedantic", "--target="];
-    let whole = ["-w", "-ansi", "-pthread", "-pipe", "-pg", "-nostdinc", "-undef", "-trigraphs", "-c", "--param"];
-    whole.contains(&word) || prefixes.iter().chain(&PATH_FLAGS).any(|prefix| word.starts_with(prefix))
+    let whole = [
+        "-w",
+        "-ansi",
+        "-pthread",
+        "-pipe",
+        "-pg",
+        "-nostdinc",
+        "-undef",
+        "-trigraphs",
+        "--param",
+        "--coverage",
+        "-MF",
+        "-MT",
+    ];
+    whole.contains(&word)
+        || STAGE_FLAGS.contains(&word)
+        || prefixes.iter().chain(&PATH_FLAGS).any(|prefix| word.starts_with(prefix))
 }
 
 /// Whether the next word belongs to this flag.

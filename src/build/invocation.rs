@@ -85,6 +85,11 @@ impl Invocation {
         })
     }
 
+    /// How many files it names, in any language.
+    pub fn operands(&self) -> usize {
+        self.arguments.len() - self.flags().count()
+    }
+
     pub fn has_flag(&self, names: &[&str]) -> bool {
         self.flags().any(|group| names.contains(&group[0].as_str()))
     }
@@ -97,10 +102,7 @@ impl Invocation {
     pub fn stage(&self) -> Stage {
         let questions = ["--version", "--help", "-print-", "--print-", "-dumpver", "-dumpmach", "-show", "--show"];
         let asks = self.flags().any(|group| questions.iter().any(|question| group[0].starts_with(question)));
-        if asks
-            || self.has_flag(&["-E", "-S", "-M", "-MM", "-fsyntax-only", "-###"])
-            || self.flags().count() == self.arguments.len()
-        {
+        if asks || self.has_flag(&["-E", "-S", "-M", "-MM", "-fsyntax-only", "-###"]) || self.operands() == 0 {
             Stage::Query
         } else if self.has_flag(&["-c"]) {
             Stage::Compile
@@ -141,7 +143,7 @@ fn read_response_files(directory: &Path, words: &[String], depth: u32) -> Result
 }
 
 /// Unlike a shell, gcc knows no comments here, and honours a backslash inside both kinds of quotes.
-fn response_words(text: &str) -> Vec<String> {
+pub fn response_words(text: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut characters = text.chars();
     while let Some(character) = characters.next() {

@@ -12,7 +12,8 @@ pub fn with_original_lines(file: &DraftFile) -> Vec<u8> {
     let numbers = presumed_numbers(&original);
     let mut copies: FxHashMap<&[u8], Vec<usize>> = FxHashMap::default();
     original.iter().enumerate().for_each(|(index, line)| copies.entry(line.trim_ascii()).or_default().push(index));
-    let starts: Vec<usize> = original.iter().scan(0, |end, line| Some(std::mem::replace(end, *end + line.len()))).collect();
+    let starts: Vec<usize> =
+        original.iter().scan(0, |end, line| Some(std::mem::replace(end, *end + line.len()))).collect();
     let line_of = |offset: usize| starts.partition_point(|&start| start <= offset).saturating_sub(1);
 
     let (mut text, mut state) = (Vec::new(), Lexer::default());
@@ -26,7 +27,9 @@ pub fn with_original_lines(file: &DraftFile) -> Vec<u8> {
         let source = same_text.min_by_key(|&&index| (previous != index.checked_sub(1), index.abs_diff(anchor)));
         let source = source.copied().unwrap_or(anchor);
         let number = numbers.get(source).copied();
-        if let Some(number) = number.filter(|_| number != expected && state.allows_directive() && !line.trim_ascii().is_empty()) {
+        if let Some(number) =
+            number.filter(|_| number != expected && state.allows_directive() && !line.trim_ascii().is_empty())
+        {
             text.extend(format!("#line {number}\n").bytes());
             (expected, is_renumbered) = (Some(number), true);
         }
@@ -87,7 +90,7 @@ impl Lexer {
                 (Some(b"\"" | b"'"), [b'\\', _, ..]) => length = 2,
                 (Some(b"\n"), _) => {}
                 (Some(closer), _) if rest.starts_with(closer) => (self.closer, length) = (None, closer.len()),
-                (None, [b'/', b'*', ..]) => (self.closer, length) = (Some(b"*/"), 2),
+                (None, [b'/', b'*', ..]) => (self.closer, length) = (Some(&b"*/"[..]), 2),
                 (None, [b'/', b'/', ..]) => self.closer = Some(b"\n"),
                 (None, [b'"', ..]) => self.closer = Some(b"\""),
                 (None, [b'\'', ..]) => self.closer = Some(b"'"),

@@ -91,7 +91,9 @@ impl Linker {
             Some("start-group" | "(") => self.is_in_group = true,
             Some("end-group" | ")") => (self.is_in_group, self.waiting) = (false, Vec::new()),
             Some("wrap" | "defsym" | "allow-multiple-definition") => {
-                return Err(Diagnostic::error(format!("with the linker's {word}, a call may not reach the function that it names")));
+                return Err(Diagnostic::error(format!(
+                    "with the linker's {word}, a call may not reach the function that it names"
+                )));
             }
             None if word.ends_with(".o") || word.ends_with(".a") => {
                 return Err(Diagnostic::error(format!("{word} is passed to the linker behind the compiler's back")));
@@ -114,13 +116,24 @@ impl Linker {
         let bytes = std::fs::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
         let unreadable = |error: object::Error| Diagnostic::error(format!("cannot read {}: {error}", path.display()));
         let object = |name: String, bytes: Vec<u8>, holder| {
-            Ok::<_, Diagnostic>(Object { symbols: symbols(&name, &bytes)?, name, path: path.into(), bytes, argument, holder })
+            Ok::<_, Diagnostic>(Object {
+                symbols: symbols(&name, &bytes)?,
+                name,
+                path: path.into(),
+                bytes,
+                argument,
+                holder,
+            })
         };
         if !bytes.starts_with(b"!<") {
             let is_shared = object::File::parse(&*bytes).is_ok_and(|file| file.kind() == ObjectKind::Dynamic);
             // A library such as libm.so may be a linker script, which names system libraries.
             if is_shared || path.extension().is_none_or(|extension| extension != "so") {
-                self.link(object(path.display().to_string(), bytes, if is_shared { Holder::Shared } else { Holder::Itself })?);
+                self.link(object(
+                    path.display().to_string(),
+                    bytes,
+                    if is_shared { Holder::Shared } else { Holder::Itself },
+                )?);
             }
             return Ok(());
         }
@@ -128,7 +141,9 @@ impl Linker {
             let member = member.map_err(unreadable)?;
             let name = String::from_utf8_lossy(member.name());
             let content = match member.is_thin() {
-                true => std::fs::read(folder_of(path).join(&*name)).map_err(|error| Diagnostic::io("read", path, &error))?,
+                true => {
+                    std::fs::read(folder_of(path).join(&*name)).map_err(|error| Diagnostic::io("read", path, &error))?
+                }
                 false => member.data(&*bytes).map_err(unreadable)?.to_vec(),
             };
             let name = format!("{}({name})", path.display());
@@ -139,7 +154,9 @@ impl Linker {
                 self.waiting.extend(object(name, content, Holder::Archive));
             }
         }
-        while let Some(needed) = self.waiting.iter().position(|member| !member.symbols.defined.is_disjoint(&self.wanted)) {
+        while let Some(needed) =
+            self.waiting.iter().position(|member| !member.symbols.defined.is_disjoint(&self.wanted))
+        {
             let member = self.waiting.remove(needed);
             self.link(member);
         }
@@ -175,8 +192,9 @@ fn symbols(name: &str, bytes: &[u8]) -> Result<Symbols> {
             let scratch = scratch_folder()?;
             let copy = scratch.path().join("object.o");
             std::fs::write(&copy, bytes).map_err(|error| Diagnostic::io("write", &copy, &error))?;
-            let listing = run_quietly(command(["nm", "-g", "-P"]).arg(&copy), || format!("cannot read the symbols of {name}"))?;
-            for line in String::from_utf8_lossy(&listing).lines() {
+            let listing =
+                run_quietly(command(["nm", "-g", "-P"]).arg(&copy), || format!("cannot read the symbols of {name}"))?;
+            for line in String::from_utf8_lossy(&listing.stdout).lines() {
                 if let [symbol, kind, ..] = line.split(' ').collect::<Vec<_>>()[..]
                     && !["w", "v"].contains(&kind)
                 {

@@ -32,8 +32,10 @@ pub fn woven_inputs<'a>(record: &Record, draft: &'a Draft) -> Vec<(PathBuf, &'a 
 
 /// The woven object of a unit, in `folder`, and whether it had to be compiled.
 pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(PathBuf, bool)> {
-    let text_of = |file: &DraftFile| if file.before.is_some() { with_original_lines(file) } else { file.text().to_vec() };
-    let woven: Vec<(PathBuf, Vec<u8>)> = woven_inputs(record, draft).into_iter().map(|(name, file)| (name, text_of(file))).collect();
+    let text_of =
+        |file: &DraftFile| if file.before.is_some() { with_original_lines(file) } else { file.text().to_vec() };
+    let woven: Vec<(PathBuf, Vec<u8>)> =
+        woven_inputs(record, draft).into_iter().map(|(name, file)| (name, text_of(file))).collect();
     let texts = woven.iter().map(|(_, text)| digest(text));
     let key = digest(format!("{record:?} {}", texts.collect::<String>()).as_bytes());
     let object = folder.join(format!("{key}.o"));
@@ -60,13 +62,19 @@ pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(Pa
     let mut compile = command([&record.compiler]);
     compile.current_dir(&directory).env("PWD", &directory).arg(format!("-ffile-prefix-map={}=", root.display()));
     compile.args(mirrored_flags(record, root, &woven)).args(["-w", "-MD", "-MF"]).arg(&listing).args(["-c", "-x", "c"]);
-    compile.arg(if record.file.is_absolute() { place(&record.file) } else { record.file.clone() }).arg("-o").arg(&partial);
+    compile
+        .arg(if record.file.is_absolute() { place(&record.file) } else { record.file.clone() })
+        .arg("-o")
+        .arg(&partial);
     run_quietly(&mut compile, || format!("the woven {} does not compile", record.file.display()))?;
 
     let read = prerequisites(&fs::read(&listing).map_err(failed)?);
     let is_unwoven = |name: &&PathBuf| draft.get(&real_path(&directory.join(name))).is_some_and(DraftFile::is_changed);
     if let Some(name) = read.iter().find(is_unwoven) {
-        return Err(Diagnostic::error(format!("{} is included in a way that its woven copy cannot take", name.display())));
+        return Err(Diagnostic::error(format!(
+            "{} is included in a way that its woven copy cannot take",
+            name.display()
+        )));
     }
     fs::rename(&partial, &object).map_err(failed)?;
     Ok((object, true))
@@ -95,7 +103,9 @@ fn mirrored_flags(record: &Record, root: &Path, woven: &[(PathBuf, Vec<u8>)]) ->
     let mut mirrored = Vec::new();
     for group in flags::groups(&record.flags) {
         let inside = flags::map_paths(group, |_, path| match Path::new(path) {
-            path if path.is_absolute() && woven.iter().any(|(name, _)| name.starts_with(path)) => text(mirror(root, path)),
+            path if path.is_absolute() && woven.iter().any(|(name, _)| name.starts_with(path)) => {
+                text(mirror(root, path))
+            }
             _ => path.to_string(),
         });
         let outside = flags::map_paths(group, |_, path| text(record.directory.join(path)));

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{ExitStatus, Output};
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -15,9 +15,9 @@ use super::objects::{self, Holder, Object};
 use super::{flags, shadow, vendor};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
+use crate::front;
 use crate::mpi::{self, Kind, Vendor};
 use crate::rewrite::{self, Job, Rewritten};
-use crate::front;
 
 /// A longer command line goes through a response file.
 const LONGEST_COMMAND_LINE: usize = 100_000;
@@ -39,6 +39,8 @@ pub struct Link<'a> {
     pub vendor: Option<Vendor>,
     /// How long each part took.
     pub timings: Vec<(String, Duration)>,
+    /// What the link of the woven objects printed, held back until it had succeeded.
+    pub printed: Option<Output>,
 }
 
 impl Link<'_> {
@@ -49,17 +51,20 @@ impl Link<'_> {
     /// Links the program. `plan` makes the rewrite's job of the recorded units.
     pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Linked> {
         let invocation = self.invocation;
-        let is_object = |file: &str| [".o", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
+        let is_object =
+            |file: &str| [".o", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
         let is_foreign = |argument: &Argument| matches!(argument, Argument::File(file) if !is_object(file));
         let compiles_foreign = invocation.arguments.iter().any(is_foreign) && invocation.values("-x").next().is_some();
         if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) || compiles_foreign {
             return Ok(Linked::Original(run(&mut command(self.words))?));
         }
         // The names of side files depend on the whole command, so only the command itself writes them rightly.
-        let side_files = ["-MD", "-MMD", "-Wp,-M", "--coverage", "-ftest-coverage", "-gsplit-dwarf", "-save-temps", "-fstack-usage"];
+        let side_files =
+            ["-MD", "-MMD", "-Wp,-M", "--coverage", "-ftest-coverage", "-gsplit-dwarf", "-save-temps", "-fstack-usage"];
         let has_side_files = invocation.flags().any(|group| side_files.iter().any(|flag| group[0].starts_with(flag)));
         let runs_first = has_side_files && invocation.sources().next().is_some();
-        let first = runs_first.then(|| self.timed("link the original", |link| run(&mut command(link.words)))).transpose()?;
+        let first =
+            runs_first.then(|| self.timed("link the original", |link| run(&mut command(link.words)))).transpose()?;
         if let Some(status) = first.filter(|status| !status.success()) {
             return Ok(Linked::Original(status));
         }
@@ -71,7 +76,8 @@ impl Link<'_> {
                 Argument::Source(source) if invocation.sources().any(|known| known == source) => {
                     let name = Path::new(source).file_stem().unwrap_or_default().to_string_lossy();
                     let object = scratch.path().join(format!("{}-{name}.o", arguments.len()));
-                    let (status, record) = self.timed("compile", |_| compile_apart(invocation, source, &object, runs_first))?;
+                    let (status, record) =
+                        self.timed("compile", |_| compile_apart(invocation, source, &object, runs_first))?;
                     failure = failure.or((!status.success()).then_some(status));
                     records.extend(record.map(|record| (arguments.len(), record)));
                     arguments.push(Argument::File(object.to_string_lossy().into_owned()));
@@ -110,7 +116,12 @@ impl Link<'_> {
     }
 
     /// `None` if this is no MPI program. The output is linked only if some file changes.
-    fn weave(&mut self, arguments: &[Argument], compiled: BTreeMap<usize, Record>, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Option<Rewritten>> {
+    fn weave(
+        &mut self,
+        arguments: &[Argument],
+        compiled: BTreeMap<usize, Record>,
+        plan: impl FnOnce(front::Input) -> Result<Job>,
+    ) -> Result<Option<Rewritten>> {
         let objects = self.timed("resolve", |_| objects::resolve(arguments))?;
         if !communicates(&objects) {
             return Ok(None);
@@ -135,8 +146,13 @@ impl Link<'_> {
 
         let folder = cache.link_folder(&real_path(&self.output()))?;
         let start = Instant::now();
-        let changed = program.recorded.par_iter().filter(|(_, record)| !shadow::woven_inputs(record, &rewritten.draft).is_empty());
-        let built: Vec<Result<_>> = changed.map(|(index, record)| Ok((*index, shadow::woven_object(record, &rewritten.draft, &folder)?))).collect();
+        let changed = program
+            .recorded
+            .par_iter()
+            .filter(|(_, record)| !shadow::woven_inputs(record, &rewritten.draft).is_empty());
+        let built: Vec<Result<_>> = changed
+            .map(|(index, record)| Ok((*index, shadow::woven_object(record, &rewritten.draft, &folder)?)))
+            .collect();
         let woven: BTreeMap<usize, (PathBuf, bool)> = built.into_iter().collect::<Result<_>>()?;
         let fresh = woven.values().filter(|(_, is_fresh)| *is_fresh).count();
         self.timings.push((format!("recompile {fresh} of {} woven files", woven.len()), start.elapsed()));
@@ -144,7 +160,7 @@ impl Link<'_> {
         let scratch = scratch_folder()?;
         let replaced = replace_objects(arguments, &objects, &woven, scratch.path())?;
         let failure = || "the woven objects do not link".to_string();
-        self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?;
+        self.printed = Some(self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?);
         let is_used = |path: &Path| woven.values().any(|(object, _)| object.file_stem() == path.file_stem());
         let earlier = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
         earlier.filter(|path| !is_used(path)).for_each(|path| _ = std::fs::remove_file(path));
@@ -163,7 +179,8 @@ impl Link<'_> {
         } else {
             let path = scratch.join("arguments");
             let quoted = words.map(|word| format!("\"{}\"\n", word.replace('\\', "\\\\").replace('"', "\\\"")));
-            std::fs::write(&path, quoted.collect::<String>()).map_err(|error| Diagnostic::io("write", &path, &error))?;
+            std::fs::write(&path, quoted.collect::<String>())
+                .map_err(|error| Diagnostic::io("write", &path, &error))?;
             linker.arg(format!("@{}", path.display()));
         }
         Ok(linker)
@@ -176,7 +193,15 @@ fn communicates(objects: &[Object]) -> bool {
     let names: BTreeSet<&String> = own.flat_map(|object| &object.symbols.undefined).collect();
     let calls: Vec<&mpi::Call> = names.into_iter().filter_map(|name| mpi::lookup(name)).collect();
     let moves_data = |call: &&mpi::Call| {
-        matches!(call.kind, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Receive(_) | Kind::Collective(..) | Kind::Neighbour(..) | Kind::OneSided(..))
+        matches!(
+            call.kind,
+            Kind::Send(..)
+                | Kind::Sendrecv { .. }
+                | Kind::Receive(_)
+                | Kind::Collective(..)
+                | Kind::Neighbour(..)
+                | Kind::OneSided(..)
+        )
     };
     calls.len() > 1 && calls.iter().any(moves_data)
 }
@@ -207,15 +232,22 @@ impl Program {
                     return Err(Diagnostic::error(format!("it defines `main`, and {reason}")));
                 }
                 // The MPI library itself is known by its table.
-                Err(_) if objects[index].holder == Holder::Shared && objects[index].symbols.defined.contains("PMPI_Init") => {}
+                Err(_)
+                    if objects[index].holder == Holder::Shared
+                        && objects[index].symbols.defined.contains("PMPI_Init") => {}
                 Err(reason) => unknown.push((&objects[index], reason)),
             }
         }
         // Code that can reach neither MPI nor the program is a library, which touches only what it is passed.
-        let mut dangerous: BTreeSet<&String> = recorded.iter().flat_map(|&(index, _)| &objects[index].symbols.defined).collect();
+        let mut dangerous: BTreeSet<&String> =
+            recorded.iter().flat_map(|&(index, _)| &objects[index].symbols.defined).collect();
         let mut program = Program { recorded: Vec::new(), unknown_functions: BTreeMap::new(), warnings: Vec::new() };
         let reaches = |object: &Object, dangerous: &BTreeSet<&String>| {
-            object.symbols.undefined.iter().any(|name| dangerous.contains(name) || name.starts_with("mpi_") || mpi::lookup(name).is_some())
+            object
+                .symbols
+                .undefined
+                .iter()
+                .any(|name| dangerous.contains(name) || name.starts_with("mpi_") || mpi::lookup(name).is_some())
         };
         while let Some(index) = unknown.iter().position(|(object, _)| reaches(object, &dangerous)) {
             let (object, reason) = unknown.remove(index);
@@ -228,11 +260,18 @@ impl Program {
 }
 
 /// A woven member goes just before its archive, so the linker has no need of the original.
-fn replace_objects(arguments: &[Argument], objects: &[Object], woven: &BTreeMap<usize, (PathBuf, bool)>, scratch: &Path) -> Result<Vec<Argument>> {
+fn replace_objects(
+    arguments: &[Argument],
+    objects: &[Object],
+    woven: &BTreeMap<usize, (PathBuf, bool)>,
+    scratch: &Path,
+) -> Result<Vec<Argument>> {
     let mut replaced = Vec::new();
     for (position, argument) in arguments.iter().enumerate() {
-        let own: Vec<(usize, &Object)> = objects.iter().enumerate().filter(|(_, object)| object.argument == position).collect();
-        let is_replaced = own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != Holder::Archive);
+        let own: Vec<(usize, &Object)> =
+            objects.iter().enumerate().filter(|(_, object)| object.argument == position).collect();
+        let is_replaced =
+            own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != Holder::Archive);
         for (index, object) in own {
             let path = match woven.get(&index) {
                 Some((path, _)) => path.clone(),

@@ -32,7 +32,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         let note = "a build that is up to date compiles nothing: clean it first";
         output::report(&Diagnostic::warning("the build compiled no C file").with_note(note));
     }
-    output::write_to(Some(path), |out| serde_json::to_writer_pretty(&mut *out, &entries).map_err(Into::into).and_then(|()| writeln!(out)))?;
+    output::write_to(Some(path), |out| {
+        serde_json::to_writer_pretty(&mut *out, &entries).map_err(Into::into).and_then(|()| writeln!(out))
+    })?;
     output::say(format!("{}: {}, {count} from this build", path.display(), counted(entries.len(), "compile")));
     Ok(Status::Child(status))
 }

@@ -45,7 +45,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let words: Option<Vec<String>> = arguments.compiler.iter().map(|word| word.to_str().map(String::from)).collect();
     let here = real_path(Path::new("."));
     // The compiler's own message about a command that makes no sense is the better one.
-    let Some((invocation, words)) = words.and_then(|words| Some((Invocation::parse(&here, &words).ok()?, words))) else {
+    let Some((invocation, words)) = words.and_then(|words| Some((Invocation::parse(&here, &words).ok()?, words)))
+    else {
         return as_given();
     };
     let start = Instant::now();
@@ -53,11 +54,17 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Stage::Query => as_given(),
         Stage::Compile => {
             let (status, recorded) = compile::compile_and_record(&invocation, &words)?;
-            arguments.print_timings(&invocation.sources().collect::<Vec<_>>().join(" "), &[("compile".into(), start.elapsed())]);
+            arguments.print_timings(
+                &invocation.sources().collect::<Vec<_>>().join(" "),
+                &[("compile".into(), start.elapsed())],
+            );
             recorded.or_else(|reason| arguments.give_up("the compile is not recorded", reason))?;
             Ok(Status::Child(status))
         }
-        Stage::Link => link(&arguments, Link { invocation: &invocation, words: &words, vendor: arguments.mpi, timings: Vec::new() }),
+        Stage::Link => link(
+            &arguments,
+            Link { invocation: &invocation, words: &words, vendor: arguments.mpi, timings: Vec::new(), printed: None },
+        ),
     }
 }
 
@@ -66,6 +73,10 @@ fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
         let planned = arguments.run.options(arguments.run.ranks.unwrap_or(1), input.vendor)?;
         arguments.passes.job(input, &arguments.run, planned)
     })?;
+    if let Some(printed) = &link.printed {
+        output::print(|out| out.write_all(&printed.stdout))?;
+        String::from_utf8_lossy(&printed.stderr).lines().for_each(output::say);
+    }
     let program = link.output();
     arguments.print_timings(&program.to_string_lossy(), &link.timings);
     let mut diff = OsString::from(&program);
@@ -108,7 +119,10 @@ impl Arguments {
         if self.strict {
             return Err(reason);
         }
-        output::report(&Diagnostic { severity: Severity::Warning, ..reason }.with_note("the original is built; --strict makes this an error"));
+        output::report(
+            &Diagnostic { severity: Severity::Warning, ..reason }
+                .with_note("the original is built; --strict makes this an error"),
+        );
         Ok(())
     }
 

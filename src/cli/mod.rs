@@ -5,8 +5,11 @@
 
 mod analyze;
 mod arguments;
+mod capture;
+mod cc;
 mod config;
 mod decompose;
+mod generate;
 mod input;
 mod matrix;
 mod output;
@@ -78,6 +81,24 @@ enum Command {
     /// Record the MPI calls of a real run
     #[command(after_help = "Example:\n  mpiweave trace -o run.trace -- mpirun -n 8 ./solver 1000")]
     Trace(trace::Arguments),
+    /// Run a build, and write its compile_commands.json
+    #[command(after_help = "Example:\n  make clean && mpiweave capture -- make -j8")]
+    Capture(capture::Arguments),
+    /// Stand in for the compiler, and link a woven program with the sources left alone
+    #[command(after_help = "Examples:\n  make CC=\"mpiweave cc --ranks 64 mpicc\"\n  \
+        MPIWEAVE_FLAGS='--ranks 64' make CC=mpiweave-mpicc")]
+    Cc(cc::Arguments),
+    /// Print a file for a Makefile or a CMake project to include
+    #[command(after_help = "Example:\n  mpiweave integration make > mpiweave.mk")]
+    Integration { tool: generate::BuildTool },
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  mpiweave completions bash > ~/.local/share/bash-completion/completions/mpiweave"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    #[command(after_help = "Example:\n  mpiweave man > ~/.local/share/man/man1/mpiweave.1")]
+    Man,
 }
 
 /// How a command ended, if not with an error.
@@ -134,5 +155,10 @@ fn dispatch() -> Result<Status> {
         Command::Verify(arguments) => verify::run(arguments),
         Command::Decompose(arguments) => decompose::run(arguments),
         Command::Trace(arguments) => trace::run(arguments),
+        Command::Capture(arguments) => capture::run(arguments),
+        Command::Cc(arguments) => cc::run(arguments),
+        Command::Integration { tool } => generate::integration(tool),
+        Command::Completions { shell } => generate::completions(shell, Cli::command()),
+        Command::Man => generate::man(Cli::command()),
     }
 }

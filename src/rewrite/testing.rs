@@ -17,6 +17,15 @@ pub fn rewritten(source: &str, passes: &[Pass]) -> Rewrite {
     rewritten_with(source, passes, |_| {})
 }
 
+/// A file in which the first occurrence of each text is replaced by another.
+pub fn edited(original: &str, edits: &[(&str, &str)]) -> super::DraftFile {
+    use super::draft::tests::{file_of, splice};
+    let mut file = file_of(original.as_bytes());
+    let starts = edits.iter().map(|(old, new)| (original.find(old).unwrap(), old.len(), new));
+    file.splice(starts.map(|(start, length, new)| splice(start..start + length, new, 0, start)).collect());
+    file
+}
+
 pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Job)) -> Rewrite {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("main.c"), source).unwrap();
