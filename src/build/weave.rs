@@ -160,7 +160,8 @@ impl Link<'_> {
         let scratch = scratch_folder()?;
         let replaced = replace_objects(arguments, &objects, &woven, scratch.path())?;
         let failure = || "the woven objects do not link".to_string();
-        self.printed = Some(self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?);
+        self.printed =
+            Some(self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?);
         let is_used = |path: &Path| woven.values().any(|(object, _)| object.file_stem() == path.file_stem());
         let earlier = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
         earlier.filter(|path| !is_used(path)).for_each(|path| _ = std::fs::remove_file(path));

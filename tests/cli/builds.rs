@@ -30,7 +30,12 @@ fn is_woven(project: &Project, program: &str) -> bool {
 
 /// The files that the diff beside the program changes.
 fn woven_files(project: &Project, program: &str) -> Vec<String> {
-    project.read(&format!("{program}.mpiweave.diff")).lines().filter_map(|line| line.strip_prefix("+++ b/")).map(String::from).collect()
+    project
+        .read(&format!("{program}.mpiweave.diff"))
+        .lines()
+        .filter_map(|line| line.strip_prefix("+++ b/"))
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -100,13 +105,16 @@ fn every_form_of_object_and_archive_is_woven() {
 #[test]
 fn objects_from_ccache_are_woven() {
     let project = Project::fixture("relay");
-    let cc = format!("env CCACHE_DIR='{}' mpiweave cc --passes overlap ccache mpicc.openmpi", project.path("ccache").display());
+    let cc = format!(
+        "env CCACHE_DIR='{}' mpiweave cc --passes overlap ccache mpicc.openmpi",
+        project.path("ccache").display()
+    );
     for _ in 0..2 {
         project.run(&format!("{cc} -c main.c")).ok();
         project.run(&format!("{cc} -c stage.c")).ok();
         project.run(&format!("{cc} main.o stage.o -o program")).ok();
         assert_eq!(woven_files(&project, "program"), ["main.c", "stage.c"]);
-        project.run("rm -r main.o stage.o .git/mpiweave").ok();
+        std::fs::remove_dir_all(project.cache.path().join("mpiweave")).unwrap();
     }
 }
 
@@ -155,10 +163,18 @@ fn a_file_that_programs_share_is_edited_only_if_that_suits_all() {
 #[test]
 fn an_unrecorded_object_is_unknown_code() {
     let project = two_programs();
-    project.write("apart.c", project.read("apart.c").replace("    return", "    void more(void);\n    more();\n    return"));
-    project.write("more.c", "void fetch(double *, double *);\nvoid more(void) { static double c[100]; fetch(c, c); }\n");
+    project.write(
+        "apart.c",
+        project.read("apart.c").replace("    return", "    void more(void);\n    more();\n    return"),
+    );
+    project
+        .write("more.c", "void fetch(double *, double *);\nvoid more(void) { static double c[100]; fetch(c, c); }\n");
     project.run("cc -c more.c").ok();
-    project.run(&format!("{CC} apart.c fetch.c more.o -o program")).ok().says("more.o was not compiled").says("unknown code");
+    project
+        .run(&format!("{CC} apart.c fetch.c more.o -o program"))
+        .ok()
+        .says("more.o was not compiled")
+        .says("unknown code");
     assert!(!is_woven(&project, "program"));
 }
 
@@ -177,9 +193,24 @@ fn where_weaving_is_impossible_the_original_is_built_unless_strict() {
 
 #[test]
 fn probes_get_the_compilers_own_answers() {
-    let project = Project::with(&[("probe.c", "char MPI_Send(void);\nint main(void) { return MPI_Send(); }\n"), ("bad.c", "#error no\n")]);
-    for probe in ["--version", "-E probe.c", "-M probe.c", "-c probe.c", "probe.c -o probe", "-c bad.c", "-qversion", "-shared -fPIC probe.c"] {
-        let (ours, theirs) = (project.mpiweave(&format!("cc --strict mpicc.mpich {probe}")), project.run(&format!("mpicc.mpich {probe}")));
+    let project = Project::with(&[
+        ("probe.c", "char MPI_Send(void);\nint main(void) { return MPI_Send(); }\n"),
+        ("bad.c", "#error no\n"),
+    ]);
+    for probe in [
+        "--version",
+        "-E probe.c",
+        "-M probe.c",
+        "-c probe.c",
+        "probe.c -o probe",
+        "-c bad.c",
+        "-qversion",
+        "-shared -fPIC probe.c",
+    ] {
+        let (ours, theirs) = (
+            project.mpiweave(&format!("cc --strict mpicc.mpich {probe}")),
+            project.run(&format!("mpicc.mpich {probe}")),
+        );
         assert_eq!((ours.status, ours.stdout, ours.stderr), (theirs.status, theirs.stdout, theirs.stderr), "{probe}");
     }
     assert!(!project.files().iter().any(|name| name.contains("mpiweave")));
@@ -213,7 +244,10 @@ fn capture_records_each_compile_once_and_keeps_earlier_ones() {
     let project = with_library();
     let files = || {
         let database: Vec<serde_json::Value> = serde_json::from_slice(&project.bytes("compile_commands.json")).unwrap();
-        database.iter().map(|entry| entry["file"].as_str().unwrap().rsplit('/').next().unwrap().to_string()).collect::<Vec<_>>()
+        database
+            .iter()
+            .map(|entry| entry["file"].as_str().unwrap().rsplit('/').next().unwrap().to_string())
+            .collect::<Vec<_>>()
     };
     project.mpiweave("capture -- make -j2 CC=mpicc.mpich").ok();
     assert_eq!(files(), ["stage.c", "main.c"]);
@@ -227,7 +261,10 @@ fn capture_records_each_compile_once_and_keeps_earlier_ones() {
 fn the_make_fragment_shows_checks_and_rewrites() {
     let project = Project::fixture("relay");
     project.write("mpiweave.mk", project.mpiweave("integration make").ok().bytes);
-    project.write("Makefile", "include mpiweave.mk\nCFLAGS = -O2 -MMD\nMPIWEAVE_OPTIONS = --passes overlap\nall:\n\t@echo usual\n");
+    project.write(
+        "Makefile",
+        "include mpiweave.mk\nCFLAGS = -O2 -MMD\nMPIWEAVE_OPTIONS = --passes overlap\nall:\n\t@echo usual\n",
+    );
     project.run("make").ok().prints("usual");
     project.run("make weave-diff").ok().prints("+++ b/stage.c");
     project.run("make weave-check").exits(2).says("would change");
@@ -245,7 +282,9 @@ fn cmake_weaves_through_the_module_and_through_the_wrapper() {
         mpiweave_rewrite_targets(--passes overlap)\nendif()\n";
     project.write("CMakeLists.txt", lists);
     let wrapper = "env MPIWEAVE_MPICC=mpicc.openmpi MPIWEAVE_FLAGS='--strict --passes overlap'";
-    for (build, options) in [("module", "-DMODULE=ON -DCMAKE_C_COMPILER=mpicc.openmpi"), ("wrapper", "-DCMAKE_C_COMPILER=mpiweave-mpicc")] {
+    for (build, options) in
+        [("module", "-DMODULE=ON -DCMAKE_C_COMPILER=mpicc.openmpi"), ("wrapper", "-DCMAKE_C_COMPILER=mpiweave-mpicc")]
+    {
         project.run(&format!("{wrapper} cmake -B {build} {options}")).ok();
         project.run(&format!("{wrapper} cmake --build {build}")).ok();
         assert_eq!(woven_files(&project, &format!("{build}/program")), ["main.c", "stage.c"]);

@@ -45,7 +45,8 @@ fn the_command_line_overrules_the_environment_and_that_the_file() {
     project.write("mpiweave.toml", format!("\u{feff}{}", options.replace('\n', "\r\n")));
     sends(project.mpiweave("matrix"), 6);
     sends(Ran::of(project.command("mpiweave matrix").current_dir(project.path("src")), b""), 6);
-    let with_flags = |line: &str| project.run(&format!("env MPIWEAVE_FLAGS='--strict --args 4 --passes overlap' {line}"));
+    let with_flags =
+        |line: &str| project.run(&format!("env MPIWEAVE_FLAGS='--strict --args 4 --passes overlap' {line}"));
     sends(with_flags("mpiweave matrix"), 12);
     sends(with_flags("mpiweave matrix src/main.c -DBYTES=2 -- 5"), 10);
 }
@@ -147,7 +148,8 @@ fn every_command_has_an_example_a_manual_and_completions() {
     let project = Project::new();
     let overview = project.mpiweave("--help").ok().stdout;
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<&str> = listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
+    let commands: Vec<&str> =
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
     assert!(commands.len() >= 12, "{overview}");
     project.write("mpiweave.1", project.mpiweave("man").ok().bytes);
     let manual = project.run("groff -man -Tascii -P-cbou -wmac mpiweave.1").ok();
@@ -155,7 +157,10 @@ fn every_command_has_an_example_a_manual_and_completions() {
     project.write("completions", project.mpiweave("completions bash").ok().bytes);
     for command in commands {
         let help = project.mpiweave(&format!("{command} --help")).ok().stdout;
-        assert!(help.split_once("\nExample").is_some_and(|(_, example)| example.contains(&format!("mpiweave {command}"))), "{help}");
+        assert!(
+            help.split_once("\nExample").is_some_and(|(_, example)| example.contains(&format!("mpiweave {command}"))),
+            "{help}"
+        );
         assert!(manual.stdout.contains(&format!("MPIWEAVE {}", command.to_uppercase())));
     }
     let complete = "source completions; COMP_WORDS=(mpiweave rewrite --in-); COMP_CWORD=2; _mpiweave mpiweave --in- rewrite; echo $COMPREPLY";

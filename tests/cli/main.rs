@@ -2,5 +2,7 @@
 
 #![allow(dead_code)]
 
+mod builds;
 mod commands;
+mod rewrite;
 mod support;

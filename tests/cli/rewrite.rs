@@ -20,7 +20,9 @@ fn line_of(project: &Project, name: &str, text: &str) -> usize {
 #[test]
 fn every_way_of_writing_agrees_and_remove_restores_the_bytes() {
     let plain = Project::fixture("syn").read("main.c");
-    let latin = [b"\xef\xbb\xbf/* r\xe9seau */\r\n", plain.replace('\n', "\r\n").replace("    ", "\t").trim_end().as_bytes()].concat();
+    let latin =
+        [b"\xef\xbb\xbf/* r\xe9seau */\r\n", plain.replace('\n', "\r\n").replace("    ", "\t").trim_end().as_bytes()]
+            .concat();
     for (name, original) in [("main.c", plain.into_bytes()), ("sub/halo é 3d.c", latin)] {
         let [edited, by_git, by_patch] = [(); 3].map(|()| Project::new());
         [&edited, &by_git, &by_patch].iter().for_each(|project| project.write(name, &original));
@@ -120,7 +122,8 @@ fn a_killed_run_is_completed_or_undone_by_the_next() {
         let project = Project::fixture("relay");
         let files = project.files();
         let preload = tools.path("faults.so");
-        let killed = project.run(&format!("env LD_PRELOAD='{}' KILL={rename} mpiweave {RELAY} --in-place", preload.display()));
+        let killed =
+            project.run(&format!("env LD_PRELOAD='{}' KILL={rename} mpiweave {RELAY} --in-place", preload.display()));
         assert_eq!((killed.status, overlapped(&project)), (None, left));
         project.mpiweave(RELAY).ok().says(how);
         assert_eq!((overlapped(&project), project.files()), ([is_done; 2], files));
@@ -131,13 +134,18 @@ fn a_killed_run_is_completed_or_undone_by_the_next() {
 fn only_skip_and_comments_pick_calls() {
     let line = line_of(&Project::fixture("relay"), "stage.c", "MPI_Recv");
     let by_line = format!("--only stage.c:{line}");
-    for (options, expected) in [("--only main", [true, false]), ("--skip main.c", [false, true]), (&by_line, [false, true])] {
+    for (options, expected) in
+        [("--only main", [true, false]), ("--skip main.c", [false, true]), (&by_line, [false, true])]
+    {
         let project = Project::fixture("relay");
         project.mpiweave(&format!("{RELAY} {options} --in-place --explain")).ok().prints("[not-selected]");
         assert_eq!(overlapped(&project), expected, "{options}");
     }
     let project = Project::fixture("relay");
-    project.write("main.c", project.read("main.c").replace("MPI_STATUS_IGNORE);", "MPI_STATUS_IGNORE); /* mpiweave: skip */"));
+    project.write(
+        "main.c",
+        project.read("main.c").replace("MPI_STATUS_IGNORE);", "MPI_STATUS_IGNORE); /* mpiweave: skip */"),
+    );
     project.mpiweave(&format!("{RELAY} --in-place --explain")).ok().prints("[opted-out]");
     assert_eq!(overlapped(&project), [false, true]);
 }
@@ -152,7 +160,9 @@ fn skipping_a_file_keeps_its_blocks() {
 
 #[test]
 fn review_takes_or_skips_each_transformation() {
-    for (answers, expected) in [("y\nn\n", [true, false]), ("what\nn\ny\n", [false, true]), ("a\n", [true; 2]), ("", [false; 2])] {
+    for (answers, expected) in
+        [("y\nn\n", [true, false]), ("what\nn\ny\n", [false, true]), ("a\n", [true; 2]), ("", [false; 2])]
+    {
         let project = Project::fixture("relay");
         let mut command = project.command(&format!("mpiweave {RELAY} --interactive --in-place"));
         Ran::of(&mut command, answers.as_bytes()).ok().says("+++ b/main.c");
@@ -164,11 +174,17 @@ fn review_takes_or_skips_each_transformation() {
 fn every_blocking_call_is_explained_at_its_original_line() {
     let project = Project::fixture("relay");
     let log = project.mpiweave("rewrite main.c stage.c --ranks 3 --format json").ok().json();
-    let text = project.mpiweave("rewrite main.c stage.c --ranks 3 --explain --stat").ok().prints("overlap: 2 transformations");
-    for (file, call) in [("main.c", "MPI_Recv"), ("main.c", "MPI_Send"), ("stage.c", "MPI_Recv"), ("stage.c", "MPI_Send")] {
+    let text =
+        project.mpiweave("rewrite main.c stage.c --ranks 3 --explain --stat").ok().prints("overlap: 2 transformations");
+    for (file, call) in
+        [("main.c", "MPI_Recv"), ("main.c", "MPI_Send"), ("stage.c", "MPI_Recv"), ("stage.c", "MPI_Send")]
+    {
         let line = line_of(&project, file, call);
         let mut decisions = log["decisions"].as_array().unwrap().iter();
-        assert!(decisions.any(|decision| decision["position"]["file"] == file && decision["position"]["line"] == line), "{log}");
+        assert!(
+            decisions.any(|decision| decision["position"]["file"] == file && decision["position"]["line"] == line),
+            "{log}"
+        );
         assert!(text.stdout.contains(&format!("{file}:{line}: in ")), "{}", text.stdout);
     }
 }
@@ -192,7 +208,8 @@ fn the_fixes_in_sarif_make_the_same_files() {
         let mut edits: Vec<_> = (own.flat_map(|change| items(&change["replacements"])))
             .map(|edit| {
                 let region = &edit["deletedRegion"];
-                let bytes = offset(&region["startLine"], &region["startColumn"])..offset(&region["endLine"], &region["endColumn"]);
+                let bytes = offset(&region["startLine"], &region["startColumn"])
+                    ..offset(&region["endLine"], &region["endColumn"]);
                 (bytes, edit["insertedContent"]["text"].as_str().unwrap().to_string())
             })
             .collect();
@@ -205,11 +222,14 @@ fn the_fixes_in_sarif_make_the_same_files() {
 /// The relay, with `stage.c` turned into a header that two files include, each with its own `SCRATCH`.
 fn shared_header(folder: &str, second_scratch: &str) -> Project {
     let project = Project::fixture("relay");
-    let body = project.read("stage.c").replace("double stage(", "static double shared(").replace("work[i]", "SCRATCH[i]");
+    let body =
+        project.read("stage.c").replace("double stage(", "static double shared(").replace("work[i]", "SCRATCH[i]");
     project.write(&format!("{folder}/shared.h"), body.replace("#include \"stage.h\"", ""));
     let user = |name: &str, scratch: &str, more: &str| {
-        format!("#include \"stage.h\"\n#define SCRATCH {scratch}\n#include <shared.h>\ndouble other(int, int);\n\
-            double {name}(int rank, int size) {{ return shared(rank, size){more}; }}\n")
+        format!(
+            "#include \"stage.h\"\n#define SCRATCH {scratch}\n#include <shared.h>\ndouble other(int, int);\n\
+            double {name}(int rank, int size) {{ return shared(rank, size){more}; }}\n"
+        )
     };
     project.write("app/stage.c", user("stage", "work", " + other(rank, size)"));
     project.write("app/other.c", user("other", second_scratch, ""));
@@ -232,7 +252,8 @@ fn a_shared_header_is_edited_once_and_only_if_that_suits_all() {
 fn system_headers_and_files_outside_the_project_stay() {
     let project = shared_header("vendor", "work");
     let before = project.read("vendor/shared.h");
-    let rewrite = |flags: &str| format!("mpiweave rewrite main.c stage.c other.c {flags} --passes overlap --in-place --explain");
+    let rewrite =
+        |flags: &str| format!("mpiweave rewrite main.c stage.c other.c {flags} --passes overlap --in-place --explain");
     let in_app = |flags: &str| Ran::of(project.command(&rewrite(flags)).current_dir(project.path("app")), b"").ok();
     in_app("-I../vendor").prints("[outside-project]");
     in_app("-isystem ../vendor --project ..");
@@ -244,7 +265,10 @@ fn system_headers_and_files_outside_the_project_stay() {
 #[test]
 fn an_edit_that_does_not_compile_is_dropped_and_owned_up_to() {
     let project = Project::fixture("relay");
-    project.write("stage.c", project.read("stage.c").replace("static double", "#pragma GCC poison MPI_Irecv\nstatic double"));
+    project.write(
+        "stage.c",
+        project.read("stage.c").replace("static double", "#pragma GCC poison MPI_Irecv\nstatic double"),
+    );
     project.mpiweave(&format!("{RELAY} --in-place")).ok().says("stage.c").says("a fault in mpiweave");
     assert!(project.read("main.c").contains("MPI_Irecv(") && !project.read("stage.c").contains("MPI_Irecv("));
 }

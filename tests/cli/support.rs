@@ -84,11 +84,16 @@ impl Ran {
 }
 
 /// A temporary folder. Command lines are split into words as by a shell, and nothing in them is expanded.
-pub struct Project(tempfile::TempDir);
+pub struct Project {
+    folder: tempfile::TempDir,
+    /// Stands for the user's cache folder.
+    pub cache: tempfile::TempDir,
+}
 
 impl Project {
     pub fn new() -> Project {
-        Project(tempfile::Builder::new().prefix("mpiweave-test").tempdir().unwrap())
+        let scratch = || tempfile::Builder::new().prefix("mpiweave-test").tempdir().unwrap();
+        Project { folder: scratch(), cache: scratch() }
     }
 
     pub fn with(files: &[(&str, &str)]) -> Project {
@@ -111,7 +116,7 @@ impl Project {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -129,6 +134,14 @@ impl Project {
         String::from_utf8_lossy(&self.bytes(name)).into_owned()
     }
 
+    /// The names of all files, hidden ones too, sorted.
+    pub fn files(&self) -> Vec<String> {
+        let listing = self.run("find . ! -type d -printf '%P\\n'").ok().stdout;
+        let mut names: Vec<String> = listing.lines().map(String::from).collect();
+        names.sort();
+        names
+    }
+
     /// A command to run in the folder, in which `mpiweave` is the binary under test.
     pub fn command(&self, line: &str) -> Command {
         let words = shlex::split(line).expect("a quote is not closed");
@@ -136,8 +149,9 @@ impl Project {
         let ours = Path::new(MPIWEAVE).parent().unwrap().to_path_buf();
         let search = std::env::join_paths(std::iter::once(ours).chain(std::env::split_paths(&inherited))).unwrap();
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(self.0.path()).env("PATH", search).env("LC_ALL", "C");
-        for variable in ["MPIWEAVE_FLAGS", "CLICOLOR_FORCE", "MAKEFLAGS", "CC", "CFLAGS"] {
+        command.args(&words[1..]).current_dir(self.folder.path()).env("PATH", search).env("LC_ALL", "C");
+        command.env("XDG_CACHE_HOME", self.cache.path());
+        for variable in ["MPIWEAVE_FLAGS", "MPIWEAVE_CACHE", "CLICOLOR_FORCE", "MAKEFLAGS", "CC", "CFLAGS"] {
             command.env_remove(variable);
         }
         command
