@@ -1,15 +1,70 @@
 //! `mpiweave verify`.
 
+use std::path::PathBuf;
+
 use super::Status;
-use super::input::Input;
+use super::input::{Input, Kind, NetworkOption};
+use super::output::{self, Progress};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::phase;
+use crate::trace::{self, Recording, verify};
+use crate::traffic::{Expansion, SiteId};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+
+    /// The real run: a trace of ours, an OTF2 archive or Open MPI's monitoring files. It gives the rank count
+    #[arg(long, value_name = "TRACE")]
+    trace: PathBuf,
+
+    #[command(flatten)]
+    network: NetworkOption,
+
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
 }
 
-pub fn run(_: Arguments) -> Result<Status> {
-    Err(Diagnostic::error("`verify` is not built yet"))
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let Arguments { input, trace, network, format } = arguments;
+    let (strategy, network) = (network.strategy, network.network()?);
+    let progress = Progress::start("reading the trace");
+    let recording = trace::open(&trace)?;
+    // Totals hold the messages of the library's own algorithms, which no expansion of ours need match.
+    let has_totals = matches!(recording, Recording::Totals(_)) || matches!(input.kind(), Kind::Matrix(_));
+    let expansion = input.expansion(if has_totals { Expansion::None } else { Expansion::Tree });
+    let actual = recording.into_traffic();
+    drop(progress);
+    output::report_all(&actual.findings);
+
+    let require_size = |ranks: u32| match ranks == actual.size {
+        true => Ok(()),
+        false => Err(Diagnostic::error(format!("{} is of {} ranks, not {ranks}", trace.display(), actual.size))),
+    };
+    input.run.ranks.map_or(Ok(()), require_size)?;
+    let (predicted, loaded) = match input.kind() {
+        Kind::Source => {
+            let (loaded, vendor) = input.program()?;
+            (input.evaluate(&loaded, vendor, actual.size)?, Some(loaded))
+        }
+        Kind::Matrix(_) | Kind::Trace(_) => input.traffic()?,
+    };
+    require_size(predicted.size)?;
+    predicted.check_expansion(expansion)?;
+    let program = loaded.as_ref().map(|loaded| &loaded.program);
+    let plan = phase::plan(&predicted, program, phase::Options { network: &network, expansion, strategy })?;
+    let phases: Vec<Vec<SiteId>> = plan.phases.into_iter().map(|phase| phase.sites).collect();
+    let found = verify::verify(&predicted, &actual, expansion, &phases);
+    match format {
+        Format::Text => output::print(|out| found.write_text(out))?,
+        Format::Json => output::print_json(&found)?,
+    }
+    Ok(if found.matches { Status::Done } else { Status::Differs })
 }

@@ -1,16 +1,19 @@
 //! What a pass is given.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use crate::diagnostic::{Position, Result};
 use crate::evaluate;
 use crate::flow::Flow;
 use crate::front::{self, Loaded};
 use crate::ir::{FunctionId, Program, Span};
 use crate::network::Network;
 use crate::phase::Strategy;
-use crate::traffic::Expansion;
+use crate::trace::guide::Guide;
+use crate::traffic::{Expansion, Traffic};
 
 /// What the user asked of the passes.
 #[derive(Clone)]
@@ -22,6 +25,8 @@ pub struct Options {
     pub expansion: Expansion,
     pub network: Network,
     pub strategy: Strategy,
+    /// A real run, which chooses among transformations and supplies the traffic that the source cannot tell.
+    pub guide: Option<Arc<Guide>>,
 }
 
 /// The program as the earlier passes and rounds left it. It includes the model of the C library, as system code.
@@ -33,6 +38,8 @@ pub struct Context<'a> {
     pub input: &'a front::Input,
     pub options: &'a Options,
     is_selected: &'a dyn Fn(Span) -> bool,
+    /// Where a span stood before any edit.
+    original_position: &'a dyn Fn(Span) -> Position,
     given_names: RefCell<FxHashSet<(Option<FunctionId>, String)>>,
 }
 
@@ -42,6 +49,7 @@ impl<'a> Context<'a> {
         input: &'a front::Input,
         options: &'a Options,
         is_selected: &'a dyn Fn(Span) -> bool,
+        original_position: &'a dyn Fn(Span) -> Position,
     ) -> Context<'a> {
         let program = &loaded.program;
         Context {
@@ -51,6 +59,7 @@ impl<'a> Context<'a> {
             input,
             options,
             is_selected,
+            original_position,
             given_names: RefCell::default(),
         }
     }
@@ -59,6 +68,18 @@ impl<'a> Context<'a> {
     /// is not, so a pass need ask only to keep the other calls of a group.
     pub fn is_selected(&self, site: Span) -> bool {
         (self.is_selected)(site)
+    }
+
+    /// The traffic of the planned run, if there is one: as evaluated, or as traced where that leaves something unknown.
+    pub fn planned_traffic(&self) -> Result<Option<Traffic>> {
+        let Some(ranks) = self.options.ranks else { return Ok(None) };
+        let predicted = evaluate::run(self.program, &evaluate::Options { ranks, ..self.options.run.clone() })?;
+        let Some(guide) = &self.options.guide else { return Ok(Some(predicted)) };
+        let mut traced = predicted.sites.clone();
+        for frame in traced.values_mut().flat_map(|site| &mut site.path) {
+            frame.position = frame.instruction.map(|call| (self.original_position)(self.program[call].span));
+        }
+        Ok(Some(guide.supply(predicted, &traced, self.options.expansion)))
     }
 
     /// `stem`, or `stem_2` and so on: a name for a new local near `span` that nothing else has or is given.

@@ -13,11 +13,12 @@ use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, 
 use super::pending::{self, Pending};
 use super::round::Round;
 use super::select::Selection;
-use super::{Context, Options, Outcome, Pass, Transformation, sharing};
+use super::{Context, Options, Outcome, Pass, Transformation, guided, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, Loaded};
 use crate::ir::Span;
 use crate::mpi::{self, Completion, Kind};
+use crate::trace::guide::Targets;
 
 /// Each round takes every transformation that conflicts with no other, so programs need a handful.
 const MOST_ROUNDS: usize = 100;
@@ -61,6 +62,8 @@ struct Driver<'a, 'r> {
     loaded: Loaded,
     /// Sites whose transformation was turned down for good, so that later rounds plan without them.
     settled: BTreeMap<(Pass, Position), Decision>,
+    /// Where a trace's calls are in the user's text.
+    targets: Option<Targets<'a>>,
     /// What each pass said in its latest round.
     latest: BTreeMap<Pass, (Vec<Decision>, Vec<Diagnostic>)>,
 }
@@ -70,8 +73,14 @@ pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let (draft, loaded) = first_load(job, replans)?;
     require_mpi(&loaded)?;
     check_patterns(job, &draft, &loaded)?;
-    let result = Rewritten { draft, warnings: loaded.warnings.clone(), ..Rewritten::default() };
-    let mut driver = Driver { job, reviewer, result, loaded, settled: BTreeMap::new(), latest: BTreeMap::new() };
+    let original = Round { loaded: &loaded, draft: &draft };
+    let targets =
+        job.options.guide.as_ref().map(|guide| guide.targets(&loaded.program, |span| original.position(span)));
+    let warnings =
+        loaded.warnings.iter().chain(targets.iter().flat_map(|targets| &targets.warnings)).cloned().collect();
+    let result = Rewritten { draft, warnings, ..Rewritten::default() };
+    let mut driver =
+        Driver { job, reviewer, result, loaded, targets, settled: BTreeMap::new(), latest: BTreeMap::new() };
     let unexplained = driver.blocking_calls();
     let repeated: Vec<Pass> =
         [Pass::Collectives, Pass::Overlap].into_iter().filter(|pass| job.passes.contains(pass)).collect();
@@ -136,7 +145,7 @@ impl Driver<'_, '_> {
                 || (round.exclusion(&self.job.selection, span).is_none()
                     && (self.settled.is_empty() || !self.settled.contains_key(&(pass, round.position(span)))))
         };
-        pass.run(&Context::new(loaded, input, &self.job.options, &is_selected))
+        pass.run(&Context::new(loaded, input, &self.job.options, &is_selected, &|span| round.position(span)))
     }
 
     /// Runs a pass once, and says whether it is worth running again.
@@ -180,6 +189,9 @@ impl Driver<'_, '_> {
             let verdict = if is_old { Verdict::InPlace { title } } else { Verdict::Done { title, author } };
             done.extend(transformation.sites.iter().map(|&site| round.decision(Some(pass), site, verdict.clone())));
         }
+        let gain = |taken: &&Transformation| guided::gain(self.targets.as_ref()?, round, pass, taken);
+        let gains: Vec<Diagnostic> = taken.iter().filter_map(gain).collect();
+        self.result.warnings.extend(gains);
         self.result.decisions.extend(done);
         self.result.builds_on_earlier.extend(taken.iter().map(|_| first > 0 && pass != Pass::Reconfig));
         self.latest.insert(pass, (said, outcome.findings.clone()));
@@ -231,7 +243,8 @@ impl Driver<'_, '_> {
             |&site: &Span| self.settled.get(&(pass, round.position(site))).map(|decision| decision.verdict.clone());
         let verdict = (transformation.sites.iter().find_map(|&site| round.exclusion(selection, site)))
             .or_else(|| transformation.sites.iter().find_map(earlier))
-            .or_else(|| round.trespass(selection, transformation));
+            .or_else(|| round.trespass(selection, transformation))
+            .or_else(|| guided::objection(self.targets.as_ref()?, round, pass, transformation));
         if verdict.is_some() {
             return verdict;
         }

@@ -13,6 +13,7 @@ mod decision;
 pub mod diff;
 mod draft;
 mod driver;
+mod guided;
 mod layout;
 mod loading;
 mod outcome;

@@ -38,6 +38,7 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
         expansion: crate::traffic::Expansion::None,
         network: Default::default(),
         strategy: Default::default(),
+        guide: None,
     };
     let mut job = Job {
         input: front::Input { library: Some(evaluate::LIBRARY), ..front::Input::new(vec![unit], Vendor::OpenMpi) },

@@ -9,6 +9,7 @@
 mod bytes;
 mod clocks;
 mod convert;
+pub mod guide;
 mod matching;
 mod monitoring;
 mod native;
@@ -18,7 +19,9 @@ pub mod perfetto;
 pub mod places;
 pub mod record;
 mod symbols;
+mod ties;
 mod timeline;
+pub mod verify;
 
 #[cfg(test)]
 mod samples;

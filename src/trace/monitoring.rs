@@ -8,6 +8,9 @@ use crate::files::folder_of;
 use crate::table::read_text;
 use crate::traffic::*;
 
+/// The operation of the messages that the library sent inside collectives.
+pub const COLLECTIVES: &str = "collectives";
+
 /// The name before the rank, and the rank.
 fn split_name(file: &Path) -> Option<(&str, u32)> {
     let (name, rank) = file.file_name()?.to_str()?.strip_suffix(".prof")?.rsplit_once('.')?;
@@ -108,7 +111,7 @@ fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
 fn traffic(profiles: &[Profile]) -> Traffic {
     let mut traffic = Traffic { size: profiles.len() as u32, ..Traffic::default() };
     let mut site = |name: &str| traffic.sites.alloc(Site { path: Vec::new(), operation: name.into(), buffer: None });
-    let sites = [site("MPI_Send"), site("collectives"), site("MPI_Put"), site("MPI_Get")];
+    let sites = [site("point-to-point"), site(COLLECTIVES), site("MPI_Put"), site("MPI_Get")];
     let everyone = Communicator { members: Ok((0..traffic.size).map(WorldRank).collect()), remote: None };
     let world = traffic.communicators.alloc(everyone);
     for (profile, rank) in profiles.iter().zip(0..) {

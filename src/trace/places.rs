@@ -158,9 +158,9 @@ impl Places {
     }
 }
 
-/// Without debug information, a frame is named by its symbol and the call's offset in it.
-fn function_of(frame: &Frame) -> &str {
-    frame.function.split("+0x").next().unwrap_or_default()
+/// A frame's function as the source names it: without an offset, or a compiler's suffix such as `._omp_fn.0`.
+pub fn function_of(frame: &Frame) -> &str {
+    frame.function.split(['+', '.']).next().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use super::{Status, config};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{common_folder, folder_of, real_path, relative_to, write_whole};
 use crate::rewrite::{self, Draft, Job, Pass, Pattern, Selection, transaction};
+use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
 use crate::{evaluate, front};
 
@@ -30,6 +31,10 @@ pub struct Passes {
     #[arg(long, value_name = "PLACE")]
     skip: Vec<Pattern>,
 
+    /// Make only the rewrites that address what this run lost time on, and plan dynamic connections with its traffic
+    #[arg(long, value_name = "TRACE")]
+    trace: Option<PathBuf>,
+
     #[command(flatten)]
     network: NetworkOption,
 
@@ -40,9 +45,13 @@ pub struct Passes {
 impl Passes {
     /// A job that may edit any file but a system header.
     pub fn job(&self, input: front::Input, run: &super::input::Run, planned: evaluate::Options) -> Result<Job> {
+        let guide = self.trace.as_deref().map(Guide::open).transpose()?;
+        output::report_all(guide.iter().flat_map(|guide| &guide.trace().warnings));
+        let ranks = run.ranks.or(guide.as_ref().map(|guide| guide.trace().size()));
         let options = rewrite::Options {
-            ranks: run.ranks,
-            run: planned,
+            ranks,
+            run: evaluate::Options { ranks: ranks.unwrap_or(planned.ranks), ..planned },
+            guide: guide.map(Into::into),
             expansion: run.collectives.unwrap_or(Expansion::Tree),
             network: self.network.network()?,
             strategy: self.network.strategy,

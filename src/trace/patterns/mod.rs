@@ -128,12 +128,12 @@ pub struct RepeatStep {
 
 /// A finding while it is added up.
 #[derive(Default)]
-pub(super) struct Tally {
+struct Tally {
     /// Every call path that is part of it.
-    pub sites: BTreeSet<SiteId>,
+    sites: BTreeSet<SiteId>,
     /// The sites of the other side, with the seconds lost to each.
-    pub partners: BTreeMap<SiteId, f64>,
-    pub seconds_lost: f64,
+    partners: BTreeMap<SiteId, f64>,
+    seconds_lost: f64,
     ranks: BTreeSet<u32>,
     times: u64,
     messages: u64,
@@ -142,7 +142,7 @@ pub(super) struct Tally {
 
 /// The waits and collectives of a trace, by their kind and the number of their place.
 pub(super) struct Tallies {
-    pub found: BTreeMap<(Kind, usize), Tally>,
+    found: BTreeMap<(Kind, usize), Tally>,
     /// The seconds that each event loses.
     lost: Vec<Vec<f32>>,
 }
@@ -161,6 +161,11 @@ impl Tallies {
         shapes::each_tree(trace, matching, |tree| tallies.add_tree(trace, &tree, places));
         tallies.drop_accidents(trace);
         tallies
+    }
+
+    /// The sites of the messages that form hand-written collectives.
+    pub fn collective_sites(&self) -> impl Iterator<Item = SiteId> {
+        self.found.values().filter(|tally| tally.tree.is_some()).flat_map(|tally| tally.partners.keys().copied())
     }
 
     fn count(&mut self, kind: Kind, at: EventId, site: SiteId, places: &Places) -> &mut Tally {

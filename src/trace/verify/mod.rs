@@ -1,0 +1,291 @@
+//! Sets a prediction beside a real run: as a whole, for each site, and for each phase.
+//!
+//! A mismatch is a predicted number that the run contradicts, or a pair that the prediction rules out. What is
+//! predicted as unknown contradicts nothing, but it costs precision: the run's connections and degree, as a share of
+//! those that the prediction makes a network provide for.
+
+mod text;
+mod totals;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use la_arena::ArenaMap;
+use petgraph::unionfind::UnionFind;
+use serde::Serialize;
+
+use super::places::Line;
+use super::ties;
+use crate::traffic::{Expansion, Site, SiteId, Traffic};
+use totals::{Difference, Summary, Totals};
+
+/// The most differing pairs that are listed for one site, or for the whole run.
+const MOST_DIFFERENCES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Every pair and number is the same.
+    Exact,
+    /// Something is unknown, and all that is known agrees.
+    Covered,
+    /// The messages are right, but the trace has them at another call of the same function. Compilers merge such calls.
+    Merged,
+    Mismatch,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub verdict: Verdict,
+    pub predicted: Summary,
+    pub actual: Summary,
+    pub differences: Vec<Difference>,
+    pub differences_left_out: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SiteComparison {
+    /// The call paths that the trace cannot tell apart; usually one.
+    pub calls: Vec<Call>,
+    #[serde(flatten)]
+    pub comparison: Comparison,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Call {
+    pub operation: String,
+    pub path: Vec<Line>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PhaseComparison {
+    /// From 1. Several if the trace cannot tell their sites apart.
+    pub phases: Vec<usize>,
+    pub connections: Precision,
+    pub degree: Precision,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Precision {
+    pub actual: f64,
+    pub predicted: f64,
+    /// The actual amount as a share of the predicted one. `None` if only the latter is 0.
+    pub percent: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verification {
+    pub version: u32,
+    pub ranks: u32,
+    pub matches: bool,
+    pub run: Comparison,
+    pub sites: Vec<SiteComparison>,
+    pub phases: Vec<PhaseComparison>,
+    pub mean_connections: Precision,
+    pub mean_degree: Precision,
+}
+
+impl Precision {
+    fn new(actual: f64, predicted: f64) -> Precision {
+        let percent = if predicted > 0.0 { Some(100.0 * actual / predicted) } else { (actual == 0.0).then_some(100.0) };
+        Precision { actual, predicted, percent }
+    }
+}
+
+/// Sites of both sides that stand or fall together.
+#[derive(Default)]
+struct Group {
+    predicted: Vec<SiteId>,
+    actual: Vec<SiteId>,
+}
+
+struct Sides<'a> {
+    predicted: (&'a Traffic, ArenaMap<SiteId, Totals>),
+    actual: (&'a Traffic, ArenaMap<SiteId, Totals>),
+}
+
+impl Sides<'_> {
+    fn totals<'g>(&self, groups: impl Iterator<Item = &'g Group> + Clone) -> (Totals, Totals) {
+        let predicted = groups.clone().flat_map(|group| &group.predicted).map(|&site| &self.predicted.1[site]);
+        (Totals::sum(predicted), Totals::sum(groups.flat_map(|group| &group.actual).map(|&site| &self.actual.1[site])))
+    }
+
+    fn compare<'g>(&self, groups: impl Iterator<Item = &'g Group> + Clone) -> Comparison {
+        let ((predicted, actual), size) = (self.totals(groups), self.actual.0.size);
+        let mut differences = predicted.differences(&actual);
+        let verdict = match differences.is_empty() {
+            true if predicted.is_known() && actual.is_known() => Verdict::Exact,
+            true => Verdict::Covered,
+            false => Verdict::Mismatch,
+        };
+        let differences_left_out = differences.len().saturating_sub(MOST_DIFFERENCES);
+        differences.truncate(MOST_DIFFERENCES);
+        let (predicted, actual) = (predicted.summary(size), actual.summary(size));
+        Comparison { verdict, predicted, actual, differences, differences_left_out }
+    }
+
+    /// The predicted sites of a group, or else the measured ones.
+    fn sites_of(&self, group: &Group) -> Vec<&Site> {
+        let (traffic, sites) = match group.predicted.is_empty() {
+            true => (self.actual.0, &group.actual),
+            false => (self.predicted.0, &group.predicted),
+        };
+        sites.iter().map(|&site| &traffic.sites[site]).collect()
+    }
+
+    /// Those that send something, in the order of the predicted sites.
+    fn groups(&self) -> Vec<Group> {
+        let index = |site: SiteId| site.into_raw().into_u32() as usize;
+        let (ties, first_actual) =
+            (ties::tie(&self.actual.0.sites, &self.predicted.0.sites), self.predicted.0.sites.len());
+        let mut joined = UnionFind::new(first_actual + self.actual.0.sites.len());
+        for (actual, _) in self.actual.1.iter() {
+            let sending = ties[actual].iter().filter(|&&site| self.predicted.1.contains_idx(site));
+            sending.for_each(|&predicted| _ = joined.union(index(predicted), first_actual + index(actual)));
+        }
+        let mut groups: indexmap::IndexMap<usize, Group> = Default::default();
+        for (site, _) in self.predicted.1.iter() {
+            groups.entry(joined.find(index(site))).or_default().predicted.push(site);
+        }
+        for (site, _) in self.actual.1.iter() {
+            groups.entry(joined.find(first_actual + index(site))).or_default().actual.push(site);
+        }
+        groups.into_values().collect()
+    }
+}
+
+/// Both are of the same rank count. `phases` has each phase's predicted sites.
+pub fn verify(predicted: &Traffic, actual: &Traffic, expansion: Expansion, phases: &[Vec<SiteId>]) -> Verification {
+    let side = |traffic| (traffic, Totals::by_site(traffic, expansion));
+    let sides = Sides { predicted: side(predicted), actual: side(actual) };
+    let groups = sides.groups();
+    let call =
+        |site: &Site| Call { operation: site.operation.to_string(), path: site.path.iter().map(Line::from).collect() };
+    let site = |group| SiteComparison {
+        calls: sides.sites_of(group).into_iter().map(call).collect(),
+        comparison: sides.compare(std::iter::once(group)),
+    };
+    let mut sites: Vec<SiteComparison> = groups.iter().map(site).collect();
+    let merged = excuse_merged_calls(&sides, &groups, &mut sites);
+    let run = sides.compare(groups.iter());
+    let matches = sites.iter().map(|site| &site.comparison).chain([&run]).all(|it| it.verdict != Verdict::Mismatch);
+    let phases = compare_phases(&sides, &groups, &merged, phases);
+    let mean = |of: fn(&PhaseComparison) -> Precision| {
+        let mean = |side: fn(Precision) -> f64| {
+            phases.iter().map(of).map(side).fold(0.0, |sum, one| sum + one) / phases.len().max(1) as f64
+        };
+        Precision::new(mean(|it| it.actual), mean(|it| it.predicted))
+    };
+    let (mean_connections, mean_degree) = (mean(|phase| phase.connections), mean(|phase| phase.degree));
+    Verification { version: 1, ranks: actual.size, matches, run, sites, phases, mean_connections, mean_degree }
+}
+
+/// A compiler that merges two calls leaves one of them out of the trace, and gives the other their messages. Where
+/// that explains an operation's differences, marks them so. Gives each set of groups that it took together.
+fn excuse_merged_calls(sides: &Sides, groups: &[Group], sites: &mut [SiteComparison]) -> Vec<Vec<usize>> {
+    let mut by_operation: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for (index, site) in sites.iter().enumerate().filter(|(_, site)| site.comparison.verdict != Verdict::Exact) {
+        by_operation.entry(site.calls[0].operation.clone()).or_default().push(index);
+    }
+    let mut merged = Vec::new();
+    for pool in by_operation.into_values() {
+        let differs = |&index: &usize| sites[index].comparison.verdict == Verdict::Mismatch;
+        let has_vanished = pool.iter().any(|&index| groups[index].actual.is_empty());
+        let agrees = || sides.compare(pool.iter().map(|&index| &groups[index])).verdict != Verdict::Mismatch;
+        // A site that the trace lacks needs another that took its messages, and an unknown one proves nothing.
+        let has_taker = pool.iter().any(|index| differs(index) && !groups[*index].actual.is_empty());
+        let is_open = pool.iter().all(|&index| sites[index].comparison.predicted.bytes.is_none());
+        if has_vanished && pool.iter().any(differs) && (has_taker || is_open) && agrees() {
+            let excused: Vec<usize> = pool.iter().copied().filter(differs).collect();
+            excused.iter().for_each(|&index| sites[index].comparison.verdict = Verdict::Merged);
+            merged.push(excused);
+        }
+    }
+    merged
+}
+
+fn compare_phases(
+    sides: &Sides,
+    groups: &[Group],
+    merged: &[Vec<usize>],
+    phases: &[Vec<SiteId>],
+) -> Vec<PhaseComparison> {
+    let phase_of: ArenaMap<SiteId, usize> =
+        phases.iter().enumerate().flat_map(|(phase, sites)| sites.iter().map(move |&site| (site, phase))).collect();
+    let mut joined = UnionFind::new(phases.len() + groups.len());
+    for (index, group) in groups.iter().enumerate() {
+        let own = group.predicted.iter().filter_map(|&site| phase_of.get(site));
+        own.for_each(|&phase| _ = joined.union(phase, phases.len() + index));
+    }
+    for pair in merged.iter().flat_map(|pool| pool.windows(2)) {
+        joined.union(phases.len() + pair[0], phases.len() + pair[1]);
+    }
+    let mut rows: indexmap::IndexMap<usize, BTreeSet<usize>> = Default::default();
+    (0..phases.len()).for_each(|phase| _ = rows.entry(joined.find(phase)).or_default().insert(phase + 1));
+    let row = |(root, numbers): (usize, BTreeSet<usize>)| {
+        let own = groups.iter().enumerate().filter(|(index, _)| joined.find(phases.len() + index) == root);
+        let (predicted, actual) = sides.totals(own.map(|(_, group)| group));
+        let [predicted, actual] = [predicted, actual].map(|totals| totals.summary(sides.actual.0.size));
+        PhaseComparison {
+            phases: numbers.into_iter().collect(),
+            connections: Precision::new(actual.connections as f64, predicted.connections as f64),
+            degree: Precision::new(actual.degree.into(), predicted.degree.into()),
+        }
+    };
+    rows.into_iter().map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::convert::traffic;
+    use crate::trace::samples::trace;
+
+    /// Rank 0 of four does the sending, and each predicted site is a phase.
+    fn verified(predicted: &str, actual: &str) -> Verification {
+        let [predicted, actual] = [predicted, actual].map(|calls| traffic(&trace(&[calls, "", "", ""])));
+        let phases: Vec<Vec<SiteId>> = predicted.sites.iter().map(|(site, _)| vec![site]).collect();
+        verify(&predicted, &actual, Expansion::Tree, &phases)
+    }
+
+    fn verdicts(predicted: &str, actual: &str) -> (bool, Vec<Verdict>) {
+        let found = verified(predicted, actual);
+        (found.matches, found.sites.iter().map(|site| site.comparison.verdict).collect())
+    }
+
+    #[test]
+    fn a_wrong_number_a_missed_pair_and_a_spurious_pair_are_mismatches() {
+        assert_eq!(verdicts("send 1", "send 1"), (true, vec![Verdict::Exact]));
+        for (predicted, actual) in
+            [("send 1", "send 1 bytes=9"), ("send 1", "send 1; send 2"), ("send 1; send 2", "send 1")]
+        {
+            assert_eq!(verdicts(predicted, actual), (false, vec![Verdict::Mismatch]), "{predicted} / {actual}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_destination_matches_and_costs_precision() {
+        let found = verified("send 1 line=10; send ? line=20", "send 1 line=10; send 2 line=20");
+        assert!(found.matches);
+        let percents = found.phases.iter().map(|phase| phase.connections.percent.unwrap().round());
+        assert_eq!(percents.collect::<Vec<_>>(), [100.0, 33.0]);
+        assert_eq!((found.mean_degree.actual, found.mean_degree.predicted), (1.0, 2.0));
+    }
+
+    #[test]
+    fn an_unknown_site_does_not_hide_a_wrong_one() {
+        let predicted = "send 1 line=10; send ? line=20";
+        assert_eq!(
+            verdicts(predicted, "send 2 line=10; send 2 line=20"),
+            (false, vec![Verdict::Mismatch, Verdict::Covered])
+        );
+        assert_eq!(verdicts(predicted, "send 2 line=20"), (false, vec![Verdict::Mismatch, Verdict::Covered]));
+    }
+
+    #[test]
+    fn calls_that_the_compiler_merged_match_but_swapped_ones_do_not() {
+        let predicted = "send 1 line=10; send 2 line=20";
+        assert_eq!(verdicts(predicted, "send 1 line=20; send 2 line=20"), (true, vec![Verdict::Merged; 2]));
+        assert_eq!(verified(predicted, "send 1 line=20; send 2 line=20").phases[0].phases, [1, 2]);
+        assert_eq!(verdicts(predicted, "send 2 line=10; send 1 line=20"), (false, vec![Verdict::Mismatch; 2]));
+    }
+}

@@ -1,0 +1,85 @@
+//! A verification as people read it.
+
+use std::io::{self, Write};
+
+use super::totals::{Amount, Difference};
+use super::{Call, Comparison, Precision, Verdict, Verification};
+
+/// The most call paths that are listed for one row.
+const MOST_CALLS: usize = 3;
+
+fn known(number: Option<u64>) -> String {
+    number.map_or("?".into(), |number| number.to_string())
+}
+
+fn amount(Amount { messages, bytes }: Amount) -> String {
+    format!("{} messages of {} bytes", known(messages), known(bytes))
+}
+
+fn precision(Precision { actual, predicted, percent }: Precision) -> String {
+    let percent = percent.map_or("-".into(), |percent| format!("{percent:.1}%"));
+    format!("{actual:>10.1} {predicted:>10.1} {percent:>8}")
+}
+
+fn call_text(Call { operation, path }: &Call) -> String {
+    let frames: Vec<String> = path.iter().rev().map(|frame| format!(" {frame}")).collect();
+    format!("{operation}{}", frames.join(", called"))
+}
+
+impl Verification {
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "Sites, as predicted / actual:")?;
+        for site in &self.sites {
+            let mut calls: Vec<String> = site.calls.iter().take(MOST_CALLS).map(call_text).collect();
+            calls.extend((site.calls.len() > MOST_CALLS).then(|| format!("{} more", site.calls.len() - MOST_CALLS)));
+            write_comparison(out, &calls.join("\n      and "), &site.comparison)?;
+        }
+        write_comparison(out, &format!("the whole run of {} ranks", self.ranks), &self.run)?;
+        if self.sites.iter().any(|site| site.comparison.verdict == Verdict::Merged) {
+            writeln!(
+                out,
+                "\nMerged sites agree when taken together. The compiler joined their calls; -O0 keeps them apart."
+            )?;
+        }
+        if !self.phases.is_empty() {
+            let columns = format!("{:>10} {:>10} {:>8}", "actual", "predicted", "percent");
+            writeln!(out, "\n{:<10}{:>30}  {:>30}\n{:<10}{columns}  {columns}", "", "connections", "degree", "Phase")?;
+            for phase in &self.phases {
+                let name = phase.phases.iter().map(usize::to_string).collect::<Vec<_>>().join("+");
+                writeln!(out, "{name:<10}{}  {}", precision(phase.connections), precision(phase.degree))?;
+            }
+            writeln!(out, "{:<10}{}  {}", "mean", precision(self.mean_connections), precision(self.mean_degree))?;
+        }
+        writeln!(out, "\nThe run {} the prediction.", if self.matches { "agrees with" } else { "contradicts" })
+    }
+}
+
+fn write_comparison(out: &mut dyn Write, title: &str, comparison: &Comparison) -> io::Result<()> {
+    let Comparison { verdict, predicted, actual, differences, differences_left_out } = comparison;
+    let word = match verdict {
+        Verdict::Exact => "exact",
+        Verdict::Covered => "covered",
+        Verdict::Merged => "merged",
+        Verdict::Mismatch => "MISMATCH",
+    };
+    writeln!(out, "{word:<10}{title}")?;
+    let both = |predicted, actual| format!("{} / {}", known(predicted), known(actual));
+    let (messages, bytes) = (both(predicted.messages, actual.messages), both(predicted.bytes, actual.bytes));
+    let connections = both(Some(predicted.connections), Some(actual.connections));
+    writeln!(out, "{:<10}connections {connections}, messages {messages}, bytes {bytes}", "")?;
+    if *verdict == Verdict::Mismatch {
+        for Difference { source, destination, predicted, actual } in differences {
+            writeln!(
+                out,
+                "{:<10}{source} to {destination}: {} predicted, {} sent",
+                "",
+                amount(*predicted),
+                amount(*actual)
+            )?;
+        }
+        if *differences_left_out > 0 {
+            writeln!(out, "{:<10}and {differences_left_out} more pairs", "")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! The totals of some sites for each pair of ranks, in a form that two runs can be compared in.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use la_arena::ArenaMap;
+use serde::Serialize;
+
+use crate::traffic::{Expansion, SiteId, Traffic, WorldRank};
+
+/// `None` is unknown, and may be 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Amount {
+    pub messages: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+impl Amount {
+    const NOTHING: Amount = Amount { messages: Some(0), bytes: Some(0) };
+    const UNKNOWN: Amount = Amount { messages: None, bytes: None };
+
+    fn plus(self, other: Amount) -> Amount {
+        let sum = |one: Option<u64>, other: Option<u64>| Some(one?.saturating_add(other?));
+        Amount { messages: sum(self.messages, other.messages), bytes: sum(self.bytes, other.bytes) }
+    }
+
+    fn contradicts(self, other: Amount) -> bool {
+        let differ = |one: Option<u64>, other| one.zip(other).is_some_and(|(one, other)| one != other);
+        differ(self.messages, other.messages) || differ(self.bytes, other.bytes)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub source: WorldRank,
+    pub destination: WorldRank,
+    pub predicted: Amount,
+    pub actual: Amount,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Summary {
+    /// Pairs of different ranks. A rank that may send anywhere has one with every other.
+    pub connections: u64,
+    /// The most connections from one rank, or to one.
+    pub degree: u32,
+    pub messages: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pairs: BTreeMap<(WorldRank, WorldRank), Amount>,
+    /// These ranks may send to any rank, so all their totals are unknown.
+    anywhere: BTreeSet<WorldRank>,
+}
+
+impl Totals {
+    /// For each site that sends.
+    pub fn by_site(traffic: &Traffic, expansion: Expansion) -> ArenaMap<SiteId, Totals> {
+        let mut all: ArenaMap<SiteId, Totals> = ArenaMap::default();
+        traffic.flows(
+            expansion,
+            |_| true,
+            |flow| {
+                let (totals, amount) = (
+                    all.entry(flow.site).or_default(),
+                    Amount { messages: flow.messages.ok(), bytes: flow.bytes.ok() },
+                );
+                match flow.destination {
+                    Ok(destination) => totals.add((flow.source, destination), amount),
+                    Err(_) => _ = totals.anywhere.insert(flow.source),
+                }
+            },
+        );
+        all
+    }
+
+    fn add(&mut self, pair: (WorldRank, WorldRank), amount: Amount) {
+        let total = self.pairs.entry(pair).or_insert(Amount::NOTHING);
+        *total = total.plus(amount);
+    }
+
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Totals>) -> Totals {
+        let mut sum = Totals::default();
+        for part in parts {
+            part.pairs.iter().for_each(|(&pair, &amount)| sum.add(pair, amount));
+            sum.anywhere.extend(&part.anywhere);
+        }
+        sum
+    }
+
+    fn of(&self, pair: (WorldRank, WorldRank)) -> Amount {
+        if self.anywhere.contains(&pair.0) {
+            Amount::UNKNOWN
+        } else {
+            *self.pairs.get(&pair).unwrap_or(&Amount::NOTHING)
+        }
+    }
+
+    fn all(&self) -> Amount {
+        self.pairs
+            .values()
+            .copied()
+            .fold(if self.anywhere.is_empty() { Amount::NOTHING } else { Amount::UNKNOWN }, Amount::plus)
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.all().messages.is_some() && self.all().bytes.is_some()
+    }
+
+    /// The pairs for which the run contradicts this prediction, in order.
+    pub fn differences(&self, actual: &Totals) -> Vec<Difference> {
+        let pairs: BTreeSet<_> = self.pairs.keys().chain(actual.pairs.keys()).copied().collect();
+        let difference = |pair @ (source, destination)| Difference {
+            source,
+            destination,
+            predicted: self.of(pair),
+            actual: actual.of(pair),
+        };
+        pairs.into_iter().map(difference).filter(|it| it.predicted.contradicts(it.actual)).collect()
+    }
+
+    pub fn summary(&self, size: u32) -> Summary {
+        let (mut from, mut to) = (vec![0; size as usize], vec![self.anywhere.len() as u32; size as usize]);
+        for rank in &self.anywhere {
+            (from[rank.index()], to[rank.index()]) = (size - 1, self.anywhere.len() as u32 - 1);
+        }
+        let is_own =
+            |(source, destination): &&(WorldRank, WorldRank)| source != destination && !self.anywhere.contains(source);
+        for (source, destination) in self.pairs.keys().filter(is_own) {
+            from[source.index()] += 1;
+            to[destination.index()] += 1;
+        }
+        let Amount { messages, bytes } = self.all();
+        let (connections, degree) = (from.iter().copied().map(u64::from).sum(), from.into_iter().chain(to).max());
+        Summary { connections, degree: degree.unwrap_or(0), messages, bytes }
+    }
+}
