@@ -2,13 +2,22 @@
 //!
 //! In one slot a node sends on one circuit, receives on one circuit, and a directed link carries one circuit.
 
+mod bound;
+mod colour;
 mod placement;
+mod route;
+mod schedule;
+mod select;
 mod spec;
 mod torus;
 pub mod units;
+mod verify;
 
 pub use placement::Placement;
+pub use schedule::{Demand, Schedule, degree, keep_slots};
+pub use spec::MOST_SLOTS;
 pub use torus::Torus;
+pub use verify::verify;
 
 /// An end of a circuit. On a torus, node = x + width × (y + height × …).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]

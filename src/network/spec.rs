@@ -11,6 +11,7 @@ use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::table::read_text;
 
 pub const MOST_SLOTS: u32 = 4096;
+const MOST_LINK_SLOTS: u64 = 1 << 30;
 const OCS: &str = "ocs";
 const TORUS: &str = "tdm-torus";
 const COMMON_KEYS: [&str; 5] = ["setup", "circuit", "packet", "ranks-per-node", "map"];
@@ -164,6 +165,10 @@ fn from_settings(settings: &[Setting], folder: &Path) -> Result<Network> {
     }
     if kind == TORUS && network.torus.is_none() {
         return Err(settings[0].error("a `tdm-torus` network needs a `shape`, such as `shape=8x8`".into()));
+    }
+    if network.resources_in_slot(0) as u64 * u64::from(network.slots) > MOST_LINK_SLOTS {
+        let message = format!("the `shape`'s ports and links, times `slots`, pass the limit of {MOST_LINK_SLOTS}");
+        return Err(settings[0].error(message));
     }
     Ok(network)
 }
