@@ -1,9 +1,41 @@
 //! Cuts a program into phases, each of which a circuit-switched network carries with one configuration.
+//!
+//! A site, on one call path, is in one phase. A phase's circuits are announced before its first site, and stand until
+//! the next announcement. Every schedule passes [`crate::network::verify`] before it is returned.
 
-use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::ir::{InstructionId, Program};
+mod census;
+mod cost;
+mod cut;
+mod degree;
+mod order;
+mod outline;
+mod planner;
+mod profile;
+mod tree;
+mod witness;
+
+use crate::diagnostic::{Diagnostic, Position};
 use crate::network::{Circuit, Network};
-use crate::traffic::{Expansion, SiteId, Traffic, WorldRank};
+use crate::traffic::{Expansion, Known, SiteId, Times, WorldRank};
+
+pub use degree::{SymbolicPhase, SymbolicSend, cut_by_degree};
+pub use planner::plan;
+
+/// What estimates and simulations take an unknown message size, and an unknown trip count, to be.
+pub const NOMINAL_BYTES: u64 = 65_536;
+pub const NOMINAL_TURNS: u64 = 100;
+
+pub fn nominal_bytes(bytes: Known<u64>) -> u64 {
+    bytes.unwrap_or(NOMINAL_BYTES)
+}
+
+pub fn nominal_turns(times: Times) -> u64 {
+    match times {
+        Times::Exactly(turns) => turns,
+        Times::Maybe(_) => 1,
+        Times::Unknown(_) => NOMINAL_TURNS,
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,34 +103,4 @@ pub struct Connection {
     pub slot: Option<u32>,
     /// `None` if the total is unknown.
     pub bytes: Option<u64>,
-}
-
-/// A send, for a cut without a rank count.
-#[derive(Clone, Debug)]
-pub struct SymbolicSend {
-    /// The calls from `main` on, and last the MPI call. Several sends may share a path.
-    pub path: Vec<InstructionId>,
-    /// Equal numbers stand for the same destination. `None` if there is no bound on the destinations.
-    pub peers: Option<Vec<u32>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct SymbolicPhase {
-    pub number: u32,
-    /// Indices of the sends, in program order.
-    pub sends: Vec<usize>,
-    pub position: Option<Position>,
-    /// `None` if it has no bound.
-    pub degree: Option<u32>,
-}
-
-/// Plans a run. With the program that the traffic comes from, phases follow its regions; otherwise they follow
-/// the order of the events.
-pub fn plan(_traffic: &Traffic, _program: Option<&Program>, _options: Options) -> Result<Plan> {
-    Err(Diagnostic::error("this build cannot plan"))
-}
-
-/// The greedy cut, by the number of different destinations alone.
-pub fn cut_by_degree(_program: &Program, _sends: &[SymbolicSend], _network: &Network) -> Vec<SymbolicPhase> {
-    Vec::new()
 }

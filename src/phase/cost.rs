@@ -1,0 +1,260 @@
+//! The estimated time of a phase: the set-up delay for each time that it is entered, plus the time of its bytes.
+//!
+//! A site takes as long as its busiest node, and that time is shared among the site's pairs in proportion to what
+//! they send. So the cost of a phase is a sum over its pairs, and does not depend on how other phases are cut.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::census::{Census, Load, SiteCensus, merge};
+use super::profile::Profile;
+use super::tree::Tree;
+use super::witness::{Transition, Witnesses, entries};
+use crate::network::{self, Demand, Network, Node, Schedule};
+use crate::traffic::WorldRank;
+
+/// The lightest leaves, up to this share of all the time, do not count as leaving a phase: they will hardly be
+/// given circuits of their own, so the circuits around them stay up.
+const MINOR_SHARE: f64 = 0.001;
+
+/// What one pair of nodes adds to one leaf's time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Share {
+    pub demand: Demand,
+    /// Seconds without a circuit, and with one that has a whole link's rate.
+    pub off: f64,
+    pub on: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Price {
+    pub crossings: f64,
+    pub setup: f64,
+    /// The time of the bytes if the phase has no circuits, and how much of it circuits save.
+    pub transfer: f64,
+    pub saved: f64,
+    /// Whether circuits are worth asking for.
+    pub pays: bool,
+}
+
+pub(super) struct Scheduled {
+    pub schedule: Schedule,
+    pub degree: u32,
+    pub price: Price,
+}
+
+pub(super) struct Costs<'a> {
+    network: &'a Network,
+    shares: Vec<Vec<Share>>,
+    /// For each leaf, the seconds of all its pairs without circuits, and of its messages to unknown destinations.
+    transfer: Vec<(f64, f64)>,
+    is_major: Vec<bool>,
+    executions: Vec<f64>,
+    /// Between all leaves, and between the major ones alone.
+    transitions: [Vec<Vec<Transition>>; 2],
+    profile: OnceCell<Profile>,
+    bounds: FxHashMap<Range<usize>, Price>,
+    scheduled: FxHashMap<Range<usize>, Scheduled>,
+    /// How many shares have been scheduled so far.
+    work: usize,
+}
+
+impl Share {
+    pub fn ends(&self) -> (Node, Node) {
+        (self.demand.source, self.demand.destination)
+    }
+}
+
+impl Price {
+    pub fn with_circuits(&self) -> f64 {
+        self.setup + self.transfer - self.saved
+    }
+
+    pub fn seconds(&self) -> f64 {
+        if self.pays { self.with_circuits() } else { self.transfer }
+    }
+}
+
+/// Without a packet network, each message that has no circuit waits for one to be set up.
+fn seconds_without_circuit(network: &Network, messages: f64, bytes: f64) -> f64 {
+    match network.packet_rate {
+        Some(rate) => bytes / rate,
+        None => messages * network.setup_seconds + bytes / network.rate_with(network.slots),
+    }
+}
+
+/// `busy` is scratch space, all zeros, for each node's time sending and receiving.
+fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec<Share> {
+    // From here on a load's ends are nodes.
+    let node = |rank| WorldRank(network.node_of(rank).0);
+    let on_nodes = |load: &Load| Load { source: node(load.source), destination: node(load.destination), ..*load };
+    let mut loads: Vec<Load> = site.loads.iter().map(on_nodes).collect();
+    merge(&mut loads);
+    let off = |load: &Load| seconds_without_circuit(network, load.messages, load.bytes as f64);
+    let on = |load: &Load| load.bytes as f64 / network.circuit_rate;
+    let mut busiest_share = |seconds: &dyn Fn(&Load) -> f64, in_turn: bool| {
+        let (mut most, mut total) = (0.0f64, f64::MIN_POSITIVE);
+        for load in &loads {
+            let seconds = seconds(load);
+            for (node, way) in [(load.source, 0), (load.destination, 1)] {
+                busy[node.index()][way] += seconds;
+                most = most.max(if in_turn { busy[node.index()][way] } else { seconds });
+            }
+            total += seconds;
+        }
+        loads.iter().for_each(|load| (busy[load.source.index()], busy[load.destination.index()]) = Default::default());
+        most / total
+    };
+    // A node has one packet link, but its circuits work side by side.
+    let (off_share, on_share) = (busiest_share(&off, true), busiest_share(&on, !site.overlaps));
+    let share = |load: &Load| Share {
+        demand: Demand { source: Node(load.source.0), destination: Node(load.destination.0), bytes: load.bytes },
+        off: off_share * off(load),
+        on: on_share * on(load),
+    };
+    loads.iter().map(share).collect()
+}
+
+impl<'a> Costs<'a> {
+    pub fn new(network: &'a Network, nodes: u32, tree: &Tree, census: &Census, witnesses: &Witnesses) -> Costs<'a> {
+        let mut busy = vec![[0.0; 2]; nodes as usize];
+        let sites = || tree.leaves.iter().map(|leaf| &census.sites[leaf.site]);
+        let shares: Vec<Vec<Share>> = sites().map(|site| shares_of(site, network, &mut busy)).collect();
+        let transfer: Vec<(f64, f64)> = (sites().zip(&shares))
+            .map(|(site, shares)| {
+                let unplaced = site.unplaced.map(|(messages, bytes, _)| seconds_without_circuit(network, messages, bytes));
+                (shares.iter().map(|share| share.off).sum(), unplaced.unwrap_or(0.0))
+            })
+            .collect();
+        let is_major = majors(&transfer.iter().map(|(placed, unplaced)| placed + unplaced).collect::<Vec<_>>(), network);
+        let mut leaf_of = vec![None; census.sites.len()];
+        for (index, leaf) in tree.leaves.iter().enumerate() {
+            leaf.passive.iter().chain([&leaf.site]).for_each(|&site| leaf_of[site] = Some(index));
+        }
+        let transitions = [
+            witnesses.transitions(&|site| leaf_of[site]),
+            witnesses.transitions(&|site| leaf_of[site].filter(|&leaf| is_major[leaf])),
+        ];
+        let mut executions = vec![0.0f64; tree.leaves.len()];
+        for witness in witnesses.transitions(&|site| leaf_of[site].filter(|&leaf| tree.leaves[leaf].site == site)) {
+            for arriving in witness.chunk_by(|left, right| left.to == right.to) {
+                let most = &mut executions[arriving[0].to];
+                *most = most.max(arriving.iter().map(|transition| transition.count).sum());
+            }
+        }
+        let (profile, bounds, scheduled) = Default::default();
+        Costs { network, shares, transfer, is_major, executions, transitions, profile, bounds, scheduled, work: 0 }
+    }
+
+    /// How often the run enters those leaves from any others.
+    pub fn entries(&self, leaves: &Range<usize>) -> f64 {
+        entries(&self.transitions[0], leaves)
+    }
+
+    /// How often a leaf's own site is passed.
+    pub fn executions(&self, leaf: usize) -> f64 {
+        self.executions[leaf]
+    }
+
+    /// The seconds of those leaves without circuits.
+    pub fn transfer(&self, leaves: &Range<usize>) -> f64 {
+        self.transfer[leaves.clone()].iter().map(|(placed, unplaced)| placed + unplaced).sum()
+    }
+
+    pub fn profile(&self) -> &Profile {
+        self.profile.get_or_init(|| Profile::new(&self.shares))
+    }
+
+    fn slowdown(&self, slots_used: u32) -> f64 {
+        self.network.circuit_rate / self.network.rate_with(slots_used)
+    }
+
+    fn price(&self, leaves: &Range<usize>, saved: f64) -> Price {
+        let has_major = self.is_major[leaves.clone()].contains(&true);
+        let crossings = entries(&self.transitions[usize::from(has_major)], leaves).max(1.0);
+        let setup = crossings * self.network.setup_seconds;
+        // The run may know destinations that the plan does not, and give them circuits.
+        let unplaced: f64 = self.transfer[leaves.clone()].iter().map(|transfer| transfer.1).sum();
+        let pays = self.network.packet_rate.is_none() || saved + unplaced > setup;
+        Price { crossings, setup, transfer: self.transfer(leaves), saved, pays }
+    }
+
+    fn merged(&self, leaves: &Range<usize>) -> Vec<Share> {
+        let mut shares = self.shares[leaves.clone()].concat();
+        shares.sort_by_key(Share::ends);
+        shares.dedup_by(|later, kept| {
+            let same = later.ends() == kept.ends();
+            if same {
+                kept.demand.bytes = kept.demand.bytes.saturating_add(later.demand.bytes);
+                (kept.off, kept.on) = (kept.off + later.off, kept.on + later.on);
+            }
+            same
+        });
+        shares
+    }
+
+    /// Whether the network carries all the pairs of those leaves at once.
+    pub fn fits(&self, leaves: &Range<usize>) -> bool {
+        let demands = || self.merged(leaves).iter().map(|share| share.demand).collect::<Vec<_>>();
+        self.profile().degree(leaves) <= self.network.slots && (self.network.torus.is_none() || self.network.carries(&demands()))
+    }
+
+    /// The price if the phase has been scheduled, and otherwise one that it cannot beat.
+    pub fn best_case(&mut self, leaves: &Range<usize>) -> Price {
+        if let Some(price) = self.known(leaves).or(self.bounds.get(leaves).copied()) {
+            return price;
+        }
+        let saved = self.profile().most_saved(leaves, self.network.slots, |slots| self.slowdown(slots));
+        let price = self.price(leaves, saved);
+        let price = Price { pays: self.network.packet_rate.is_none() || saved > price.setup, ..price };
+        *self.bounds.entry(leaves.clone()).or_insert(price)
+    }
+
+    pub fn known(&self, leaves: &Range<usize>) -> Option<Price> {
+        self.scheduled.get(leaves).map(|scheduled| scheduled.price)
+    }
+
+    pub fn exact(&mut self, leaves: &Range<usize>) -> Price {
+        self.known(leaves).unwrap_or_else(|| {
+            self.work += self.shares[leaves.clone()].iter().map(Vec::len).sum::<usize>();
+            let scheduled = self.schedule(leaves);
+            self.scheduled.entry(leaves.clone()).or_insert(scheduled).price
+        })
+    }
+
+    fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
+        let shares = self.merged(leaves);
+        let demands: Vec<Demand> = shares.iter().map(|share| share.demand).collect();
+        let schedule = self.network.schedule(&demands);
+        let slowdown = self.slowdown(schedule.slots_used);
+        let mut circuits = schedule.circuits.iter().peekable();
+        let carried = shares.iter().filter(|share| circuits.next_if(|c| (c.source, c.destination) == share.ends()).is_some());
+        let saved = carried.map(|share| share.off - slowdown * share.on).sum();
+        Scheduled { degree: network::degree(&demands), price: self.price(leaves, saved), schedule }
+    }
+
+    pub fn take(&mut self, leaves: &Range<usize>) -> Scheduled {
+        self.scheduled.remove(leaves).unwrap_or_else(|| self.schedule(leaves))
+    }
+
+    /// Whether the search for a cut has scheduled as many phases as it may. Routing costs far more than colouring.
+    pub fn is_exhausted(&self) -> bool {
+        let all: usize = self.shares.iter().map(Vec::len).sum();
+        let (most_phases, most_work) = if self.network.torus.is_some() { (100, 50_000) } else { (2000, 2_000_000) };
+        self.scheduled.len() > most_phases || self.work > most_work + 4 * all
+    }
+}
+
+fn majors(seconds: &[f64], network: &Network) -> Vec<bool> {
+    let mut is_major = vec![true; seconds.len()];
+    let mut lightest: Vec<usize> = (0..seconds.len()).filter(|_| network.packet_rate.is_some()).collect();
+    lightest.sort_by(|&left, &right| seconds[left].total_cmp(&seconds[right]));
+    let mut allowance = MINOR_SHARE * seconds.iter().sum::<f64>();
+    for leaf in lightest {
+        allowance -= seconds[leaf];
+        is_major[leaf] = allowance < 0.0;
+    }
+    is_major
+}

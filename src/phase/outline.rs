@@ -1,0 +1,197 @@
+//! The shape of a program around its sites, from the IR: each function once for each call path that leads to a site.
+
+use indexmap::IndexMap;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graphmap::DiGraphMap;
+use petgraph::visit::{Dfs, Reversed};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::tree::{Shape, sites_in};
+use crate::ir::{ExprKind, FunctionId, InstructionId, Parents, Program, RegionId, RegionKind, Statement};
+
+/// The sites below one call path.
+#[derive(Default)]
+struct Paths {
+    here: Vec<usize>,
+    below: IndexMap<InstructionId, Paths, FxBuildHasher>,
+}
+
+/// A shape, or something that ends the straight run of statements.
+enum Piece {
+    Shape(Shape),
+    Label,
+    /// What follows may well be skipped: a `continue`, or a `return` that does not look like a failure.
+    MaySkip,
+}
+
+struct Outliner<'a> {
+    program: &'a Program,
+    parents: Parents,
+    recursive: FxHashSet<FunctionId>,
+    initialising: FxHashSet<FunctionId>,
+    /// The functions that wait, if pending sends are to be told from the source.
+    waiting: Option<FxHashSet<FunctionId>>,
+    send_is_pending: bool,
+    /// How many recursive calls and OpenMP constructs lie around. Nothing is announced inside those.
+    sealed: usize,
+}
+
+/// Each site comes with its call path. Without `waits_are_known`, a nonblocking send counts as pending up to the next
+/// wait in program order.
+pub(super) fn outline(program: &Program, sites: Vec<(usize, Vec<InstructionId>)>, waits_are_known: bool) -> Vec<Shape> {
+    let mut root = Paths::default();
+    for (site, path) in sites {
+        path.into_iter().fold(&mut root, |paths, call| paths.below.entry(call).or_default()).here.push(site);
+    }
+    let mut calls: DiGraphMap<FunctionId, ()> = DiGraphMap::new();
+    for (caller, definition) in program.definitions() {
+        for callee in program.calls_in(definition.root).filter_map(|(_, call)| program.direct_callee(call)) {
+            calls.add_edge(caller, callee, ());
+        }
+    }
+    let callers_of = |prefixes: &[&str]| {
+        let mut search = Dfs::empty(Reversed(&calls));
+        search.stack.extend(calls.nodes().filter(|&function| is_mpi(program, function, prefixes)));
+        std::iter::from_fn(|| search.next(Reversed(&calls))).collect()
+    };
+    let cycles = kosaraju_scc(&calls).into_iter().filter(|set| set.len() > 1 || calls.contains_edge(set[0], set[0]));
+    let mut outliner = Outliner {
+        program,
+        parents: Parents::new(program),
+        recursive: cycles.flatten().collect(),
+        initialising: callers_of(&["Init"]),
+        waiting: (!waits_are_known).then(|| callers_of(&["Wait", "Test"])),
+        send_is_pending: false,
+        sealed: 0,
+    };
+    let mut shapes: Vec<Shape> = root.here.iter().map(|&site| Shape::Site(site)).collect();
+    shapes.extend(outliner.callees(root).into_iter().map(Shape::Scope));
+    shapes
+}
+
+fn is_mpi(program: &Program, function: FunctionId, prefixes: &[&str]) -> bool {
+    let name = program[function].name.trim_start_matches('P').strip_prefix("MPI_");
+    name.is_some_and(|name| name != "Initialized" && prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+/// Nests what follows a label or a possible skip, so that no phase starts outside it and is cut inside it.
+fn nested(pieces: Vec<Piece>) -> Vec<Shape> {
+    let (mut reversed, mut has_sites) = (Vec::new(), false);
+    for piece in pieces.into_iter().rev() {
+        let mut rest = || reversed.drain(..).rev().collect();
+        let shape = match piece {
+            Piece::Shape(shape) => shape,
+            Piece::Label if has_sites => Shape::Loop(rest()),
+            Piece::MaySkip if has_sites => Shape::Branch(vec![rest()]),
+            Piece::Label | Piece::MaySkip => continue,
+        };
+        has_sites = has_sites || !sites_in(std::slice::from_ref(&shape)).is_empty();
+        reversed.push(shape);
+    }
+    reversed.reverse();
+    reversed
+}
+
+impl Outliner<'_> {
+    /// The body of each function that a call reaches: several if it goes through a pointer.
+    fn callees(&mut self, paths: Paths) -> Vec<Vec<Shape>> {
+        let mut by_function: IndexMap<Option<FunctionId>, Paths> = IndexMap::new();
+        for (call, below) in paths.below {
+            let function = self.parents.block(call).map(|block| self.parents.function(block));
+            by_function.entry(function).or_default().below.insert(call, below);
+        }
+        by_function.into_iter().map(|(function, paths)| self.body(function, paths)).collect()
+    }
+
+    fn body(&mut self, function: Option<FunctionId>, mut paths: Paths) -> Vec<Shape> {
+        let mut pieces = Vec::new();
+        if let Some((function, definition)) = function.and_then(|id| Some((id, self.program[id].definition()?))) {
+            let seal = self.recursive.contains(&function) || self.program.sources.is_system(self.program[function].span);
+            self.sealed += usize::from(seal);
+            self.region(definition.root, false, &mut paths, &mut pieces);
+            self.sealed -= usize::from(seal);
+        }
+        for (call, below) in paths.below {
+            self.call(call, Some(below), &mut pieces);
+        }
+        nested(pieces)
+    }
+
+    /// `stands_alone` tells whether the region is where a statement of its own could be put before it.
+    fn region(&mut self, id: RegionId, stands_alone: bool, paths: &mut Paths, pieces: &mut Vec<Piece>) {
+        let program = self.program;
+        let region = &program[id];
+        let holds_statements = matches!(region.statement, Some(Statement::Compound | Statement::Labelled));
+        if stands_alone && region.statement.is_some() && !holds_statements && self.sealed == 0 && !self.send_is_pending {
+            pieces.push(Piece::Shape(Shape::Start(Some(program.sources.position(region.span)))));
+        }
+        let seal = region.pragmas.iter().any(|pragma| pragma.text.trim_start().starts_with("omp"));
+        self.sealed += usize::from(seal);
+        match &region.kind {
+            RegionKind::Block(instructions) => {
+                instructions.iter().for_each(|&call| self.call(call, paths.below.swap_remove(&call), pieces));
+            }
+            RegionKind::Sequence(children) => {
+                children.iter().for_each(|&child| self.region(child, holds_statements, paths, pieces));
+            }
+            RegionKind::If { .. } => {
+                let arms = region.children().into_iter().map(|arm| self.pieces_of(&[arm], arm, paths)).collect();
+                branch(arms, pieces);
+            }
+            RegionKind::Loop(repeated) => {
+                let turn = self.pieces_of(&region.children(), repeated.body, paths);
+                pieces.push(Piece::Shape(Shape::Loop(nested(turn))));
+            }
+            RegionKind::Switch { body, .. } => {
+                let mut arms = vec![Vec::new()];
+                for piece in self.pieces_of(&[*body], *body, paths) {
+                    match (piece, arms.last_mut()) {
+                        (Piece::Label, _) | (_, None) => arms.push(Vec::new()),
+                        (piece, Some(arm)) => arm.push(piece),
+                    }
+                }
+                branch(arms, pieces);
+            }
+            RegionKind::Label(_) => pieces.push(Piece::Label),
+            RegionKind::Continue | RegionKind::Return(None) => pieces.push(Piece::MaySkip),
+            RegionKind::Return(Some(value)) => {
+                if matches!(program[program.unconverted(*value)].kind, ExprKind::Int { value: 0, .. }) {
+                    pieces.push(Piece::MaySkip);
+                }
+            }
+            RegionKind::Goto(_) | RegionKind::Break => {}
+        }
+        self.sealed -= usize::from(seal);
+    }
+
+    fn pieces_of(&mut self, regions: &[RegionId], statement: RegionId, paths: &mut Paths) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        regions.iter().for_each(|&region| self.region(region, region == statement, paths, &mut pieces));
+        pieces
+    }
+
+    fn call(&mut self, instruction: InstructionId, paths: Option<Paths>, pieces: &mut Vec<Piece>) {
+        let callee = self.program[instruction].call().and_then(|call| self.program.direct_callee(call));
+        let Some(paths) = paths else {
+            if callee.is_some_and(|callee| self.initialising.contains(&callee)) {
+                pieces.push(Piece::Shape(Shape::Fence));
+            }
+            self.send_is_pending &= !callee.zip(self.waiting.as_ref()).is_some_and(|(id, waiting)| waiting.contains(&id));
+            return;
+        };
+        pieces.extend(paths.here.iter().map(|&site| Piece::Shape(Shape::Site(site))));
+        let is_nonblocking = callee.is_some_and(|callee| is_mpi(self.program, callee, &["I", "Start"]));
+        self.send_is_pending |= is_nonblocking && self.waiting.is_some();
+        let mut bodies = self.callees(paths);
+        match bodies.len() {
+            0 | 1 => pieces.extend(bodies.pop().map(|body| Piece::Shape(Shape::Scope(body)))),
+            _ => pieces.push(Piece::Shape(Shape::Branch(bodies))),
+        }
+    }
+}
+
+fn branch(arms: Vec<Vec<Piece>>, pieces: &mut Vec<Piece>) {
+    let may_skip = arms.iter().flatten().any(|piece| matches!(piece, Piece::MaySkip));
+    pieces.push(Piece::Shape(Shape::Branch(arms.into_iter().map(nested).collect())));
+    pieces.extend(may_skip.then_some(Piece::MaySkip));
+}

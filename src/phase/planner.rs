@@ -1,0 +1,205 @@
+//! From traffic to a plan: builds the tree, cuts it, schedules each phase, and says why.
+
+use std::ops::Range;
+
+use super::census::{Census, Load, merge, site_at};
+use super::cost::{Costs, Price, Scheduled};
+use super::cut::{self, Cut};
+use super::tree::{Facts, Tree};
+use super::witness::Witnesses;
+use super::{Connection, NOMINAL_BYTES, NOMINAL_TURNS, Options, Phase, Plan, Strategy, order, outline};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{InstructionId, Program};
+use crate::network::units::duration;
+use crate::network::{self, Network, Schedule};
+use crate::traffic::{CauseId, Traffic};
+
+pub(super) struct Planner<'a> {
+    traffic: &'a Traffic,
+    network: &'a Network,
+    census: Census,
+    pub tree: Tree,
+    pub costs: Costs<'a>,
+}
+
+/// Plans a run. With the program that the traffic comes from, phases follow its regions; otherwise they follow
+/// the order of the events.
+pub fn plan(traffic: &Traffic, program: Option<&Program>, options: Options) -> Result<Plan> {
+    let mut planner = Planner::new(traffic, program, options)?;
+    let Planner { tree, costs, .. } = &mut planner;
+    let (cut, reasons) = match (tree.leaves.len(), options.strategy) {
+        (0, _) => (Vec::new(), vec!["No rank sends to another node, so there is nothing to plan.".into()]),
+        (1, Strategy::Greedy) => (std::iter::once(0..1).collect(), Vec::new()),
+        (_, Strategy::Greedy) => (cut::greedy(tree, &|leaves| costs.fits(leaves)), Vec::new()),
+        (_, Strategy::Optimal) => planner.optimal(),
+    };
+    let phases = planner.phases(&cut, options.strategy)?;
+    let seconds = phases.iter().fold(0.0, |seconds, phase| seconds + phase.seconds);
+    Ok(Plan { ranks: traffic.size, seconds, reasons, warnings: planner.warnings(&phases), phases })
+}
+
+fn call_paths(traffic: &Traffic, sites: &[usize]) -> Option<Vec<(usize, Vec<InstructionId>)>> {
+    let path = |site: usize| traffic.sites[site_at(site)].path.iter().map(|frame| frame.instruction).collect::<Option<_>>();
+    sites.iter().map(|&site| Some((site, path(site)?))).collect()
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(traffic: &'a Traffic, program: Option<&Program>, options: Options<'a>) -> Result<Planner<'a>> {
+        let nodes = options.network.nodes_for(traffic.size)?;
+        traffic.check_expansion(options.expansion)?;
+        let census = Census::take(traffic, options);
+        let witnesses = Witnesses::choose(traffic, &census);
+        let reached: Vec<usize> = (0..census.sites.len()).filter(|&site| census.sites[site].is_reached()).collect();
+        let shapes = match program.zip(call_paths(traffic, &reached)) {
+            Some((program, paths)) => outline::outline(program, paths, true),
+            None => order::outline(traffic, &reached, &witnesses.transitions(&Some)),
+        };
+        let same_ranks = |left: &[usize], right: &[usize]| census.participants(left) == census.participants(right);
+        let facts = Facts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
+        let mut tree = Tree::new(&shapes, &facts);
+        let costs = Costs::new(options.network, nodes, &tree, &census, &witnesses);
+        let sites = |leaves: &Range<usize>| -> Vec<usize> {
+            tree.leaves[leaves.clone()].iter().flat_map(|leaf| leaf.passive.iter().chain([&leaf.site])).copied().collect()
+        };
+        Tree::mark_rare(&mut tree.root, None, &|branch, around| {
+            let others = around.clone().filter(|leaf| !branch.contains(leaf));
+            let turns = others.map(|leaf| costs.executions(leaf)).fold(0.0, f64::max);
+            2.0 * costs.entries(branch) < turns && same_ranks(&sites(branch), &sites(around))
+        });
+        Ok(Planner { traffic, network: options.network, census, tree, costs })
+    }
+
+    /// The cheapest cut, and how it compares with the obvious others.
+    fn optimal(&mut self) -> (Cut, Vec<String>) {
+        let Planner { tree, costs, network, .. } = self;
+        let all = 0..tree.leaves.len();
+        let (greedy, (cut, is_complete)) = if all.len() == 1 {
+            (vec![all.clone()], (vec![all.clone()], true))
+        } else {
+            let greedy = cut::greedy(tree, &|leaves| costs.fits(leaves));
+            let found = cut::optimal(tree, costs, &greedy);
+            (greedy, found)
+        };
+        let prices: Vec<Price> = cut.iter().map(|leaves| costs.exact(leaves)).collect();
+        let (paying, whole) = (prices.iter().filter(|price| price.pays).count(), costs.best_case(&all));
+        let setup = duration(network.setup_seconds);
+        let mut reasons = vec![match (paying, cut.len()) {
+            (0, _) => format!(
+                "No circuits: one configuration would save at most {} of transfer, and its set-up takes {setup}.",
+                duration(whole.saved.max(0.0))
+            ),
+            (1, 1) => "One configuration serves the whole run, and is never changed.".into(),
+            _ => format!("One configuration for the whole run would take at least {}.", duration(whole.with_circuits())),
+        }];
+        if greedy != cut && greedy.len() > 1 {
+            let prices: Vec<Price> = greedy.iter().map(|leaves| costs.best_case(leaves)).collect();
+            let total = |part: fn(&Price) -> f64| prices.iter().map(part).sum::<f64>();
+            reasons.push(format!(
+                "The greedy cut's {} phases would take at least {}, with {} set-ups of {setup}.",
+                greedy.len(),
+                duration(total(Price::with_circuits)),
+                total(|price| price.crossings)
+            ));
+        }
+        if paying > 0 && network.packet_rate.is_some() {
+            reasons.push(format!("The packet network alone would take {}.", duration(whole.transfer)));
+        }
+        if !is_complete {
+            reasons.push("There were too many cuts to rule out all others; this one is no worse than greedy.".into());
+        }
+        (cut, reasons)
+    }
+
+    fn phases(&mut self, cut: &Cut, strategy: Strategy) -> Result<Vec<Phase>> {
+        let mut scheduled: Vec<Scheduled> = cut.iter().map(|leaves| self.costs.take(leaves)).collect();
+        for Scheduled { schedule, price, .. } in &mut scheduled {
+            price.pays |= strategy == Strategy::Greedy;
+            if !price.pays {
+                *schedule = Schedule::default();
+            }
+        }
+        let announced = scheduled.iter_mut().filter(|scheduled| scheduled.price.pays);
+        let mut schedules: Vec<&mut Schedule> = announced.map(|scheduled| &mut scheduled.schedule).collect();
+        network::keep_slots(self.network, &mut schedules);
+        let kept: Vec<usize> = schedules.windows(2).map(|pair| pair[1].kept_from(pair[0])).collect();
+        let mut kept = std::iter::once(0).chain(kept);
+        let phase = |((leaves, scheduled), number): ((&Range<usize>, Scheduled), u32)| {
+            let kept = if scheduled.price.pays { kept.next().unwrap_or(0) } else { 0 };
+            self.phase(leaves, scheduled, number, kept)
+        };
+        cut.iter().zip(scheduled).zip(1..).map(phase).collect()
+    }
+
+    fn phase(&self, leaves: &Range<usize>, scheduled: Scheduled, number: u32, kept: usize) -> Result<Phase> {
+        let Scheduled { schedule: Schedule { mut circuits, lower_bound, .. }, degree, price } = scheduled;
+        let slots_used = network::verify(self.network, &circuits).map_err(|fault| {
+            Diagnostic::error(format!("internal error: the schedule of phase {number} is invalid: {fault}"))
+        })?;
+        let members = &self.tree.leaves[leaves.clone()];
+        let mut loads: Vec<Load> = members.iter().flat_map(|leaf| &self.census.sites[leaf.site].loads).copied().collect();
+        merge(&mut loads);
+        circuits.iter_mut().for_each(|circuit| circuit.bytes = Some(0));
+        // A rank with an unknown destination may add to any of its pairs.
+        let unplaced: Vec<usize> = members.iter().map(|leaf| leaf.site).filter(|&site| self.census.sites[site].unplaced.is_some()).collect();
+        let uncertain = self.census.participants(&unplaced);
+        let connection = |&Load { source, destination, bytes, bytes_are_known, .. }: &Load| {
+            let bytes = (bytes_are_known && !uncertain.contains(source.index())).then_some(bytes);
+            let ends = (self.network.node_of(source), self.network.node_of(destination));
+            let found = circuits.binary_search_by_key(&ends, |circuit| (circuit.source, circuit.destination));
+            let slot = found.ok().map(|index| {
+                let circuit = &mut circuits[index];
+                circuit.bytes = circuit.bytes.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
+                circuit.slot
+            });
+            Connection { source, destination, slot, bytes }
+        };
+        let connections = loads.iter().map(connection).collect();
+        Ok(Phase {
+            number,
+            sites: members.iter().map(|leaf| site_at(leaf.site)).collect(),
+            passive_sites: members.iter().flat_map(|leaf| &leaf.passive).map(|&site| site_at(site)).collect(),
+            position: self.tree.position(leaves),
+            announced: price.pays,
+            circuits,
+            connections,
+            degree,
+            slots_used,
+            slots_lower_bound: lower_bound,
+            kept,
+            crossings: price.crossings,
+            seconds: price.seconds(),
+        })
+    }
+
+    fn warnings(&self, phases: &[Phase]) -> Vec<Diagnostic> {
+        let because = |diagnostic: Diagnostic, cause: CauseId| {
+            let chain = std::iter::successors(Some(cause), |&cause| self.traffic.causes[cause].because);
+            let chain: Vec<_> = chain.take(self.traffic.causes.len()).map(|cause| &self.traffic.causes[cause]).collect();
+            let origin = chain[chain.len() - 1];
+            let remedy = chain.iter().find_map(|cause| cause.remedy.as_ref());
+            let notes = [Some(origin.what.clone()), remedy.map(|remedy| format!("to settle it: {remedy}"))];
+            Diagnostic { position: origin.position.clone(), notes: notes.into_iter().flatten().collect(), ..diagnostic }
+        };
+        let mut warnings = Vec::new();
+        if let Some(cause) = self.census.unknown_amount {
+            let message = format!(
+                "some amounts are unknown: estimates count such a message as {NOMINAL_BYTES} bytes, and such a loop as \
+                 {NOMINAL_TURNS} turns"
+            );
+            warnings.push(because(Diagnostic::note(message), cause));
+        }
+        if let Some((_, _, cause)) = self.census.sites.iter().find_map(|site| site.unplaced) {
+            warnings.push(because(Diagnostic::warning("some destinations are unknown, and get no circuit in the plan"), cause));
+        }
+        for phase in phases.iter().filter(|_| self.network.packet_rate.is_none()) {
+            let left_out = phase.connections.iter().filter(|connection| connection.slot.is_none()).count();
+            if left_out > 0 {
+                let (number, all) = (phase.number, phase.connections.len());
+                let message = format!("{left_out} of the {all} pairs in phase {number} have no circuit, and there is no packet network");
+                let note = format!("each of their messages waits for a circuit of its own; the phase's degree is {}", phase.degree);
+                warnings.push(Diagnostic { position: phase.position.clone(), ..Diagnostic::warning(message).with_note(note) });
+            }
+        }
+        warnings
+    }
+}

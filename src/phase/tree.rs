@@ -1,0 +1,236 @@
+//! The region tree of a run, reduced to what a cut can choose.
+//!
+//! Its leaves are the sites that send, in program order, so any phase is a range of leaves. Calls, and conditions
+//! outside loops, are flattened into the sequence around them. A loop or branch is one item, which is either wholly
+//! inside one phase or *opened*: then each of its arms is cut into phases of its own, and a new phase starts after it.
+//!
+//! A phase may start only where its announcement precedes all its sites on every path, and where no send is pending.
+
+use std::ops::Range;
+
+use crate::diagnostic::Position;
+
+/// A program's structure, as [`super::outline`] or [`super::order`] find it.
+#[derive(Debug)]
+pub(super) enum Shape {
+    Site(usize),
+    /// A statement before which a phase could be announced.
+    Start(Option<Position>),
+    /// Nothing can be announced before this.
+    Fence,
+    /// A phase that starts inside also ends inside.
+    Scope(Vec<Shape>),
+    Loop(Vec<Shape>),
+    Branch(Vec<Vec<Shape>>),
+}
+
+pub(super) struct Tree {
+    pub leaves: Vec<Leaf>,
+    pub root: Vec<Item>,
+}
+
+pub(super) struct Leaf {
+    pub site: usize,
+    /// The sites nearby that do not send, and happen under the same circuits.
+    pub passive: Vec<usize>,
+    /// The statements with which a phase could start here, outermost first, each with its scope's last leaf.
+    starts: Vec<(usize, Option<Position>)>,
+}
+
+pub(super) struct Item {
+    pub leaves: Range<usize>,
+    /// A phase that starts with this item ends at or before this leaf. Zero if none can start here.
+    pub reach: usize,
+    /// Empty if it cannot be opened.
+    pub arms: Vec<Vec<Item>>,
+    pub is_loop: bool,
+    /// It is skipped on most turns of its loop, so a phase of such items alone would be announced for nothing.
+    pub is_rare: bool,
+}
+
+/// What is known of the sites apart from the structure.
+pub(super) struct Facts<'a> {
+    pub sends: &'a dyn Fn(usize) -> bool,
+    /// Whether the same ranks reach both sets of sites.
+    pub same_ranks: &'a dyn Fn(&[usize], &[usize]) -> bool,
+    /// Each site that starts a send, with a site that waits for it.
+    pub waits: &'a [(usize, usize)],
+}
+
+impl Shape {
+    fn collect_sites(&self, sites: &mut Vec<usize>) {
+        match self {
+            Shape::Site(site) => sites.push(*site),
+            Shape::Start(_) | Shape::Fence => {}
+            Shape::Scope(shapes) | Shape::Loop(shapes) => shapes.iter().for_each(|shape| shape.collect_sites(sites)),
+            Shape::Branch(arms) => arms.iter().flatten().for_each(|shape| shape.collect_sites(sites)),
+        }
+    }
+}
+
+pub(super) fn sites_in(shapes: &[Shape]) -> Vec<usize> {
+    let mut sites = Vec::new();
+    shapes.iter().for_each(|shape| shape.collect_sites(&mut sites));
+    sites
+}
+
+struct Builder<'a> {
+    facts: &'a Facts<'a>,
+    leaves: Vec<Leaf>,
+    /// The waits, with each site as its place in program order.
+    waits: Vec<(usize, usize)>,
+    /// Whether a send is pending just before each place in program order.
+    is_pending: Vec<bool>,
+    sites_seen: usize,
+    loop_depth: usize,
+}
+
+/// A sequence while it is built.
+#[derive(Default)]
+struct Sequence {
+    items: Vec<Item>,
+    /// The latest start at each depth of scope, since the last item.
+    starts: Vec<(usize, Option<Position>)>,
+    /// For each open scope, the starts that it holds: an item, and an index among that item's first leaf's starts.
+    scopes: Vec<Vec<(usize, usize)>>,
+    /// Passive sites that wait for the next leaf.
+    passive: Vec<usize>,
+}
+
+impl Tree {
+    pub fn new(shapes: &[Shape], facts: &Facts) -> Tree {
+        let order = sites_in(shapes);
+        let mut place = vec![0; order.iter().max().map_or(0, |site| site + 1)];
+        order.iter().enumerate().for_each(|(index, &site)| place[site] = index);
+        let waits: Vec<_> = facts.waits.iter().map(|&(send, wait)| (place[send], place[wait])).collect();
+        let mut is_pending = vec![false; order.len() + 1];
+        waits.iter().filter(|(send, wait)| send < wait).for_each(|&(send, wait)| is_pending[send + 1..=wait].fill(true));
+        let mut builder = Builder { facts, leaves: Vec::new(), waits, is_pending, sites_seen: 0, loop_depth: 0 };
+        let mut root = builder.sequence(shapes);
+        // One phase for everything is always possible.
+        if let Some(first) = root.first_mut() {
+            first.reach = builder.leaves.len();
+        }
+        Tree { leaves: builder.leaves, root }
+    }
+
+    /// Where a phase starts: the outermost statement that holds its first site and nothing of a later phase.
+    pub fn position(&self, phase: &Range<usize>) -> Option<Position> {
+        let starts = &self.leaves[phase.start].starts;
+        starts.iter().rfind(|(reach, _)| *reach > phase.end).or(starts.first())?.1.clone()
+    }
+
+    /// Marks the branches in loops that `is_rare` accepts, given their leaves and their loop's.
+    pub fn mark_rare(items: &mut [Item], around: Option<&Range<usize>>, is_rare: &dyn Fn(&Range<usize>, &Range<usize>) -> bool) {
+        for Item { leaves, arms, is_loop, is_rare: rare, .. } in items {
+            *rare = !*is_loop && !arms.is_empty() && around.is_some_and(|around| is_rare(leaves, around));
+            let around = if *is_loop { Some(&*leaves) } else { around };
+            arms.iter_mut().for_each(|arm| Tree::mark_rare(arm, around, is_rare));
+        }
+    }
+}
+
+/// Whether consecutive items of one sequence can be a phase.
+pub(super) fn can_be_phase(items: &[Item]) -> bool {
+    items[0].reach >= leaves_of(items).end && items.iter().any(|item| !item.is_rare)
+}
+
+pub(super) fn leaves_of(items: &[Item]) -> Range<usize> {
+    items[0].leaves.start..items[items.len() - 1].leaves.end
+}
+
+impl Builder<'_> {
+    fn sequence(&mut self, shapes: &[Shape]) -> Vec<Item> {
+        let mut sequence = Sequence::default();
+        self.scope(shapes, &mut sequence);
+        sequence.items
+    }
+
+    fn scope(&mut self, shapes: &[Shape], sequence: &mut Sequence) {
+        let items_before = sequence.items.len();
+        sequence.scopes.push(Vec::new());
+        shapes.iter().for_each(|shape| self.shape(shape, sequence));
+        for (item, start) in sequence.scopes.pop().into_iter().flatten() {
+            let (end, item) = (self.leaves.len(), &mut sequence.items[item]);
+            item.reach = item.reach.max(end);
+            self.leaves[item.leaves.start].starts[start].0 = end;
+        }
+        sequence.starts.retain(|(depth, _)| *depth < sequence.scopes.len());
+        if sequence.items.len() > items_before {
+            self.attach_to_last(sequence);
+        }
+    }
+
+    /// The last leaf of a branch may have been skipped, so it takes no sites from after the branch.
+    fn attach_to_last(&mut self, sequence: &mut Sequence) {
+        if let Some(item) = sequence.items.last().filter(|item| item.is_loop || item.arms.is_empty()) {
+            self.leaves[item.leaves.end - 1].passive.append(&mut sequence.passive);
+        }
+    }
+
+    fn shape(&mut self, shape: &Shape, sequence: &mut Sequence) {
+        match shape {
+            Shape::Site(site) => {
+                self.sites_seen += 1;
+                if (self.facts.sends)(*site) {
+                    self.leaves.push(Leaf { site: *site, passive: Vec::new(), starts: Vec::new() });
+                    self.push_item(self.leaves.len() - 1, Vec::new(), false, sequence);
+                } else {
+                    sequence.passive.push(*site);
+                    if sequence.starts.is_empty() {
+                        self.attach_to_last(sequence);
+                    }
+                }
+            }
+            Shape::Start(_) if self.is_pending[self.sites_seen] => {}
+            Shape::Start(position) => {
+                let depth = sequence.scopes.len() - 1;
+                sequence.starts.retain(|start| start.0 < depth);
+                sequence.starts.push((depth, position.clone()));
+            }
+            Shape::Fence => sequence.starts.clear(),
+            Shape::Scope(shapes) => self.scope(shapes, sequence),
+            Shape::Loop(body) => self.nest(std::slice::from_ref(body), true, sequence),
+            Shape::Branch(arms) => self.nest(arms, false, sequence),
+        }
+    }
+
+    fn nest(&mut self, arms: &[Vec<Shape>], is_loop: bool, sequence: &mut Sequence) {
+        let sites: Vec<Vec<usize>> = arms.iter().map(|arm| sites_in(arm)).collect();
+        let sends = |sites: &Vec<usize>| sites.iter().any(|&site| (self.facts.sends)(site));
+        let reached: Vec<&Vec<usize>> = sites.iter().filter(|sites| !sites.is_empty()).collect();
+        if !sites.iter().any(sends) || (!is_loop && reached.len() == 1 && self.loop_depth == 0) {
+            return arms.iter().for_each(|arm| self.scope(arm, sequence));
+        }
+        let (first_leaf, first_site) = (self.leaves.len(), self.sites_seen);
+        let mut inner = Vec::new();
+        self.loop_depth += usize::from(is_loop);
+        for (arm, sites) in arms.iter().zip(&sites) {
+            if sends(sites) {
+                inner.push(self.sequence(arm));
+            } else {
+                self.sites_seen += sites.len();
+                sequence.passive.extend(sites);
+            }
+        }
+        self.loop_depth -= usize::from(is_loop);
+        let inside = first_site..self.sites_seen;
+        let outlives_turn = |&(send, wait): &(usize, usize)| inside.contains(&send) && !(send..inside.end).contains(&wait);
+        // Arms that different ranks take run at the same time, and so must share one configuration.
+        let are_concurrent = reached.windows(2).any(|pair| !(self.facts.same_ranks)(pair[0], pair[1]));
+        if are_concurrent || (is_loop && self.waits.iter().any(outlives_turn)) {
+            inner.clear();
+        }
+        self.push_item(first_leaf, inner, is_loop, sequence);
+    }
+
+    fn push_item(&mut self, first_leaf: usize, arms: Vec<Vec<Item>>, is_loop: bool, sequence: &mut Sequence) {
+        let leaf = &mut self.leaves[first_leaf];
+        leaf.passive.append(&mut sequence.passive);
+        for (index, &(depth, _)) in sequence.starts.iter().enumerate() {
+            sequence.scopes[depth].push((sequence.items.len(), index));
+        }
+        leaf.starts.splice(0..0, sequence.starts.drain(..));
+        sequence.items.push(Item { leaves: first_leaf..self.leaves.len(), reach: 0, arms, is_loop, is_rare: false });
+    }
+}
