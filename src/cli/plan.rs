@@ -1,15 +1,243 @@
 //! `mpiweave plan`.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde_json::json;
+
 use super::Status;
-use super::input::Input;
-use crate::diagnostic::{Diagnostic, Result};
+use super::input::{Input, Planning};
+use super::output::{self, Progress};
+use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::network::units::duration;
+use crate::network::{Circuit, Network, Ports};
+use crate::phase::{self, Connection, Phase, Plan, Strategy};
+use crate::report::Measure;
+use crate::traffic::{Expansion, Site, Traffic};
+
+const JSON_VERSION: u32 = 1;
+/// The text names this many of a phase's sites, unless all details are asked for.
+const SITES_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+
+    #[command(flatten)]
+    planning: Planning,
+
+    /// How the plan is printed
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+
+    /// Also write the configuration file that MPIWEAVE_PLAN gives to a rewritten program
+    #[arg(long, short = 'o', value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// List every site and circuit in the text
+    #[arg(long)]
+    circuits: bool,
+
+    /// The cabling, for sonic and openoptics: rows of node,port or node,switch,port or node,switch,input,output
+    #[arg(long, value_name = "FILE")]
+    ports: Option<PathBuf>,
 }
 
-pub fn run(_: Arguments) -> Result<Status> {
-    Err(Diagnostic::error("`plan` is not built yet"))
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// The phases, and why they were chosen
+    Text,
+    /// The phases with their sites, circuits, slots and routes
+    Json,
+    /// One row for each circuit
+    Csv,
+    /// The configuration file for MPIWEAVE_PLAN
+    Config,
+    /// Commands for SONiC optical switches
+    Sonic,
+    /// Python functions for OpenOptics
+    Openoptics,
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let network = arguments.planning.network()?;
+    let ports = arguments.ports.as_deref().map(Ports::read).transpose()?.unwrap_or_default();
+    let (traffic, loaded) = arguments.input.traffic()?;
+    let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
+    let progress = Progress::start("planning");
+    let program = loaded.as_ref().map(|loaded| &loaded.program);
+    let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
+    drop(progress);
+    output::report_all(&plan.warnings);
+    let configuration = |out: &mut dyn Write| plan.write_configuration(&network, out);
+    match arguments.format {
+        Format::Text => output::print(|out| write_text(out, &plan, &traffic, &network, arguments.circuits))?,
+        Format::Json => output::print_json(&Document::of(&plan, &traffic, &network, strategy))?,
+        Format::Csv => output::print(|out| write_csv(out, &plan))?,
+        Format::Config => output::print(configuration)?,
+        Format::Sonic | Format::Openoptics => {
+            let export = if arguments.format == Format::Sonic { Plan::sonic } else { Plan::open_optics };
+            let script = export(&plan, &network, &ports)?;
+            output::report_all(&script.warnings);
+            if arguments.ports.is_none() {
+                output::report(&Diagnostic::note("nodes are taken to be cabled in order; --ports FILE says otherwise"));
+            }
+            output::print(|out| out.write_all(script.text.as_bytes()))?;
+        }
+    }
+    if let Some(path) = &arguments.output {
+        output::write_to(Some(path), configuration)?;
+    }
+    Ok(Status::Done)
+}
+
+fn counted(count: impl Into<f64>, (one, several): (&str, &str)) -> String {
+    let count = count.into();
+    format!("{count} {}", if count == 1.0 { one } else { several })
+}
+
+fn heading(number: u32, position: &Option<Position>) -> String {
+    format!("Phase {number}{}", position.as_ref().map(|position| format!(", from {position}")).unwrap_or_default())
+}
+
+/// Such as `MPI_Isend at main.c:52, by main > exchange`.
+fn describe(site: &Site) -> String {
+    let functions: Vec<&str> = site.path.iter().map(|frame| &*frame.function).collect();
+    match site.path.last().and_then(|frame| frame.position.as_ref()) {
+        Some(position) => format!("{} at {position}, in {}", site.operation, functions.join(" > ")),
+        None => site.operation.to_string(),
+    }
+}
+
+fn write_sites(out: &mut dyn Write, sites: &[String], all: bool) -> io::Result<()> {
+    let shown = if all || sites.len() <= SITES_SHOWN + 1 { sites.len() } else { SITES_SHOWN };
+    for (index, site) in sites[..shown].iter().enumerate() {
+        writeln!(out, "  {:9} {site}", if index == 0 { "sends" } else { "" })?;
+    }
+    if shown < sites.len() { writeln!(out, "  {:9} and {} more", "", sites.len() - shown) } else { Ok(()) }
+}
+
+/// The bytes of the connections that `keep` accepts, if they are all known.
+fn bytes_of(phase: &Phase, keep: impl Fn(&Connection) -> bool) -> Option<u64> {
+    let mut kept = phase.connections.iter().filter(|connection| keep(connection));
+    kept.try_fold(0u64, |total, connection| Some(total.saturating_add(connection.bytes?)))
+}
+
+fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Network, all: bool) -> io::Result<()> {
+    let (ranks, phases) = (counted(plan.ranks, ("rank", "ranks")), counted(plan.phases.len() as u32, ("phase", "phases")));
+    writeln!(out, "{ranks} on {network}\n{phases}, with an estimated {} of communication and set-up.", duration(plan.seconds))?;
+    plan.reasons.iter().try_for_each(|reason| writeln!(out, "{reason}"))?;
+    for phase in &plan.phases {
+        writeln!(out, "\n{}", heading(phase.number, &phase.position))?;
+        write_sites(out, &phase.sites.iter().map(|&site| describe(&traffic.sites[site])).collect::<Vec<_>>(), all)?;
+        write_phase(out, phase, network)?;
+        for circuit in phase.circuits.iter().filter(|_| all) {
+            let by = if circuit.route.is_empty() { String::new() } else { format!(", by {}", route(circuit)) };
+            let (slot, bytes) = (network.slot_words().0, circuit.bytes.map_or("?".into(), |bytes| Measure::Bytes.short(bytes)));
+            writeln!(out, "    {} -> {}: {slot} {}, {bytes}{by}", circuit.source, circuit.destination, circuit.slot)?;
+        }
+    }
+    Ok(())
+}
+
+fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Result<()> {
+    let (bytes, carried) = (bytes_of(phase, |_| true), bytes_of(phase, |connection| connection.slot.is_some()));
+    let pairs = counted(phase.connections.len() as u32, ("pair", "pairs"));
+    let amount = bytes.map_or("unknown bytes".into(), |bytes| Measure::Bytes.short(bytes));
+    writeln!(out, "  traffic   {amount} between {pairs}, degree {}", phase.degree)?;
+    if phase.circuits.is_empty() {
+        let why = if phase.announced { "only the run knows the peers" } else { "they would save less than their set-up" };
+        writeln!(out, "  circuits  none: {why}")?;
+    } else {
+        let slots = counted(phase.slots_used, network.slot_words());
+        write!(out, "  circuits  {} in {slots} (lower bound {})", phase.circuits.len(), phase.slots_lower_bound)?;
+        if let Some((bytes, carried)) = bytes.filter(|&bytes| bytes > 0).zip(carried) {
+            write!(out, ", for {}% of the bytes", (u128::from(carried) * 1000 / u128::from(bytes)) as f64 / 10.0)?;
+        }
+        writeln!(out, "{}", if phase.kept > 0 { format!("; {} stay up from before", phase.kept) } else { String::new() })?;
+    }
+    let setups = counted(if phase.announced { phase.crossings } else { 0.0 }, ("set-up", "set-ups"));
+    writeln!(out, "  time      {}, with {setups}", duration(phase.seconds))
+}
+
+fn route(circuit: &Circuit) -> String {
+    circuit.route.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
+fn write_csv(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    writeln!(out, "phase,source,destination,slot,bytes,route")?;
+    for phase in &plan.phases {
+        for circuit @ Circuit { source, destination, slot, bytes, .. } in &phase.circuits {
+            let bytes = bytes.map_or("?".into(), |bytes| bytes.to_string());
+            writeln!(out, "{},{source},{destination},{slot},{bytes},{}", phase.number, route(circuit))?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    version: u32,
+    ranks: u32,
+    network: String,
+    strategy: Strategy,
+    estimated_seconds: f64,
+    reasons: &'a [String],
+    phases: Vec<PhaseEntry<'a>>,
+}
+
+#[derive(serde::Serialize)]
+struct PhaseEntry<'a> {
+    phase: u32,
+    start: serde_json::Value,
+    sites: Vec<serde_json::Value>,
+    announced: bool,
+    follows: &'a [u32],
+    crossings: f64,
+    estimated_seconds: f64,
+    degree: u32,
+    slots: u32,
+    lower_bound: u32,
+    kept: usize,
+    circuits: &'a [Circuit],
+    without_circuit: Vec<&'a Connection>,
+}
+
+fn position_json(position: &Option<Position>) -> serde_json::Value {
+    json!(position.as_ref().map(|position| json!({"file": position.file.to_string_lossy(), "line": position.line})))
+}
+
+fn site_json(site: &Site) -> serde_json::Value {
+    let path = site.path.iter().map(|frame| json!({"function": *frame.function, "at": position_json(&frame.position)}));
+    json!({"operation": *site.operation, "path": path.collect::<Vec<_>>()})
+}
+
+impl<'a> Document<'a> {
+    fn of(plan: &'a Plan, traffic: &Traffic, network: &Network, strategy: Strategy) -> Document<'a> {
+        let entry = |phase: &'a Phase| PhaseEntry {
+            phase: phase.number,
+            start: position_json(&phase.position),
+            sites: phase.sites.iter().map(|&site| site_json(&traffic.sites[site])).collect(),
+            announced: phase.announced,
+            follows: &phase.follows,
+            crossings: phase.crossings,
+            estimated_seconds: phase.seconds,
+            degree: phase.degree,
+            slots: phase.slots_used,
+            lower_bound: phase.slots_lower_bound,
+            kept: phase.kept,
+            circuits: &phase.circuits,
+            without_circuit: phase.connections.iter().filter(|connection| connection.slot.is_none()).collect(),
+        };
+        Document {
+            version: JSON_VERSION,
+            ranks: plan.ranks,
+            network: network.to_string(),
+            strategy,
+            estimated_seconds: plan.seconds,
+            reasons: &plan.reasons,
+            phases: plan.phases.iter().map(entry).collect(),
+        }
+    }
 }

@@ -1,15 +1,207 @@
 //! `mpiweave simulate`.
 
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
 use super::Status;
-use super::input::Input;
+use super::input::{Input, Planning};
+use super::output::{self, Progress};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::network::units::{duration, parse_seconds};
+use crate::network::{MOST_SLOTS, Network};
+use crate::phase;
+use crate::report::Measure;
+use crate::simulate::{self, Outcome, Policy, Simulation};
+use crate::traffic::Expansion;
+
+const JSON_VERSION: u32 = 1;
+const MOST_IN_A_SWEEP: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
+
+    #[command(flatten)]
+    planning: Planning,
+
+    /// Also simulate these numbers of switches, or of slots on a torus, such as 1-6,8,12
+    #[arg(long, value_name = "LIST", value_parser = parse_sweep)]
+    sweep: Option<Sweep>,
+
+    /// The time of one instruction of the program, or 0 to leave computation out. A trace has its own times
+    #[arg(long, value_name = "TIME", default_value = "1ns", value_parser = parse_seconds)]
+    compute: f64,
+
+    /// How the results are printed
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
 }
 
-pub fn run(_: Arguments) -> Result<Status> {
-    Err(Diagnostic::error("`simulate` is not built yet"))
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+#[derive(Clone)]
+struct Sweep(Vec<u32>);
+
+fn parse_sweep(text: &str) -> std::result::Result<Sweep, String> {
+    let number = |text: &str| text.trim().parse().ok().filter(|count| (1..=MOST_SLOTS).contains(count));
+    let mut counts = Vec::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let range = number(first).zip(number(last)).filter(|(first, last)| first <= last);
+        let (first, last) = range.ok_or(format!("`{part}` is not a number or a range from 1 to {MOST_SLOTS}"))?;
+        counts.extend(first..=last);
+    }
+    counts.sort_unstable();
+    counts.dedup();
+    if counts.len() > MOST_IN_A_SWEEP {
+        return Err(format!("the limit is {MOST_IN_A_SWEEP} numbers"));
+    }
+    Ok(Sweep(counts))
+}
+
+/// The results on one network.
+struct Trial {
+    network: Network,
+    phases: usize,
+    simulation: Simulation,
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let network = arguments.planning.network()?;
+    let (traffic, loaded) = arguments.input.traffic()?;
+    let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
+    let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
+        let network = Network { slots, ..network.clone() };
+        let _progress = Progress::start(&format!("simulating {slots} {}", network.slot_words().1));
+        let program = loaded.as_ref().map(|loaded| &loaded.program);
+        let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
+        let options = simulate::Options { seconds_per_operation: arguments.compute, ..simulate::Options::new(&network, expansion) };
+        let simulation = simulate::run(&traffic, &plan, &options)?;
+        Ok((Trial { network, phases: plan.phases.len(), simulation }, plan.warnings))
+    };
+    let (trial, warnings) = try_with(network.slots)?;
+    output::report_all(&warnings);
+    if let Some(waits) = trial.simulation.outcome(Policy::Planned).map(|outcome| outcome.abandoned_waits).filter(|&waits| waits > 0) {
+        let warning = Diagnostic::warning(format!("the simulation gave up {waits} of its waits, which no known message ends"));
+        output::report(&warning.with_note("either some messages are unknown, or the program deadlocks"));
+    }
+    let counts = arguments.sweep.iter().flat_map(|sweep| &sweep.0);
+    let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
+    match arguments.format {
+        Format::Text => output::print(|out| write_text(out, &trial, traffic.size).and_then(|()| write_sweep(out, &sweep))),
+        Format::Csv => output::print(|out| write_csv(out, if sweep.is_empty() { std::slice::from_ref(&trial) } else { &sweep })),
+        Format::Json => output::print_json(&Document {
+            version: JSON_VERSION,
+            ranks: traffic.size,
+            seconds_per_operation: arguments.compute,
+            main: Entry::of(&trial),
+            sweep: sweep.iter().map(Entry::of).collect(),
+        }),
+    }?;
+    Ok(Status::Done)
+}
+
+fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial, ranks: u32) -> io::Result<()> {
+    let total = simulation.outcome(Policy::Planned).copied().unwrap_or_default();
+    writeln!(out, "Ranks: {ranks}, on {network}")?;
+    writeln!(out, "Messages between nodes: {}, with {}. Phases: {phases}.\n", total.messages, Measure::Bytes.short(total.bytes))?;
+    let mut row = |cells: [&str; 7]| {
+        let [policy, mean, tail, longest, finish, carried, setups] = cells;
+        writeln!(out, "{policy:9} {mean:>11} {tail:>11} {longest:>10} {finish:>10} {carried:>12} {setups:>17}")
+    };
+    row(["policy", "mean delay", "99% within", "longest", "finish", "on circuits", "reconfigurations"])?;
+    for (policy, outcome) in &simulation.policies {
+        let Some(outcome) = outcome else { continue };
+        let times = [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds];
+        let [mean, tail, longest, finish] = times.map(duration);
+        let carried = format!("{:.1}%", 100.0 * outcome.bytes_on_circuits as f64 / outcome.bytes.max(1) as f64);
+        row([policy.name(), &mean, &tail, &longest, &finish, &carried, &outcome.reconfigurations.to_string()])?;
+    }
+    let threshold = match simulation.threshold_bytes {
+        _ if network.packet_rate.is_none() => "With no packet network, `threshold` opens a circuit for any message.".into(),
+        Some(bytes) => format!("The best threshold opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes)),
+        None => "No threshold does better than never opening a circuit.".into(),
+    };
+    writeln!(out, "\n{threshold}")?;
+    simulation.gain().map_or(Ok(()), |gain| writeln!(out, "Mean delay, threshold/planned: {gain:.2}"))
+}
+
+fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
+    let Some(first) = sweep.first() else { return Ok(()) };
+    write!(out, "\nMean delay by number of {}:\n{0:>8} {:>7}", first.network.slot_words().1, "phases")?;
+    first.simulation.policies.iter().try_for_each(|(policy, _)| write!(out, " {:>10}", policy.name()))?;
+    writeln!(out, "  threshold/planned")?;
+    for Trial { network, phases, simulation } in sweep {
+        write!(out, "{:>8} {phases:>7}", network.slots)?;
+        for (_, outcome) in &simulation.policies {
+            write!(out, " {:>10}", outcome.map_or("-".into(), |outcome| duration(outcome.mean_delay_seconds)))?;
+        }
+        writeln!(out, " {:>18}", simulation.gain().map_or("-".into(), |gain| format!("{gain:.2}")))?;
+    }
+    Ok(())
+}
+
+fn write_csv(out: &mut dyn Write, trials: &[Trial]) -> io::Result<()> {
+    let mut table = csv::Writer::from_writer(out);
+    for Trial { network, simulation, .. } in trials {
+        #[derive(serde::Serialize)]
+        struct Key {
+            slots: u32,
+            policy: Policy,
+        }
+        for &(policy, outcome) in &simulation.policies {
+            outcome.map_or(Ok(()), |outcome| table.serialize((Key { slots: network.slots, policy }, outcome)))?;
+        }
+    }
+    table.flush()
+}
+
+#[derive(serde::Serialize)]
+struct Document<'a> {
+    version: u32,
+    ranks: u32,
+    seconds_per_operation: f64,
+    #[serde(flatten)]
+    main: Entry<'a>,
+    sweep: Vec<Entry<'a>>,
+}
+
+#[derive(serde::Serialize)]
+struct Entry<'a> {
+    network: String,
+    slots: u32,
+    phases: usize,
+    policies: BTreeMap<Policy, Measured<'a>>,
+    threshold_bytes: Option<u64>,
+    runs: usize,
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Measured<'a> {
+    Outcome(&'a Outcome),
+    /// The policy cannot run on this network, and its delay is null.
+    Nothing { mean_delay_seconds: () },
+}
+
+impl<'a> Entry<'a> {
+    fn of(Trial { network, phases, simulation }: &'a Trial) -> Entry<'a> {
+        let measured = |(policy, outcome): &'a (Policy, Option<Outcome>)| {
+            (*policy, outcome.as_ref().map_or(Measured::Nothing { mean_delay_seconds: () }, Measured::Outcome))
+        };
+        Entry {
+            network: network.to_string(),
+            slots: network.slots,
+            phases: *phases,
+            policies: simulation.policies.iter().map(measured).collect(),
+            threshold_bytes: simulation.threshold_bytes,
+            runs: simulation.runs,
+        }
+    }
 }

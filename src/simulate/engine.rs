@@ -1,0 +1,316 @@
+//! Runs the ranks' scripts in simulated time.
+//!
+//! A rank's clock may run ahead while it touches nothing shared. Before it sends, announces a phase or receives from
+//! any source it waits its turn, so the fabric and the mail see those in order of time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+
+use super::fabric::{Fabric, Passage};
+use super::mail::Mail;
+use super::script::{Operation, Outgoing, Scripts, Ticket};
+use super::tally::{Outcome, Tally};
+use crate::network::Node;
+use crate::traffic::{CommunicatorId, SiteId, WorldRank};
+
+#[derive(Clone, Default)]
+struct Rank {
+    next: usize,
+    /// The turns that are left of each loop that it is in.
+    turns: Vec<u64>,
+    clock: f64,
+    /// Seconds computed since the last site, which are not yet on the clock.
+    work: f64,
+    site: Option<SiteId>,
+    phase: Option<usize>,
+    waits_for: Option<Ticket>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// How many of the ticket's operations have no known end yet, and the latest end of the others.
+    open: u32,
+    end: f64,
+}
+
+/// A message that has not yet both arrived and been matched.
+#[derive(Clone, Copy)]
+struct Flight {
+    issued: f64,
+    arrival: Option<f64>,
+    /// On the packet network: how long it takes, and where it goes.
+    packet: (f64, Node),
+    receiver: Receiver,
+    /// The ticket of a synchronous send, until the message is matched.
+    sender: Option<Ticket>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Receiver {
+    Awaited,
+    Matched(Ticket),
+    Nobody,
+}
+
+/// At equal times packets go first, since they were sent earlier.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Happening {
+    PacketStarts(u32),
+    RankResumes(WorldRank),
+}
+
+struct Engine<'a> {
+    scripts: &'a Scripts,
+    fabric: Fabric<'a>,
+    mail: Mail<'a>,
+    tally: Tally,
+    /// Times are not negative, so their bits sort as they do.
+    agenda: BinaryHeap<Reverse<(u64, Happening)>>,
+    ranks: Vec<Rank>,
+    tickets: Vec<Progress>,
+    flights: Vec<Flight>,
+    spare_flights: Vec<usize>,
+    /// The ranks that have come to each communicator's meeting.
+    meetings: FxHashMap<CommunicatorId, Vec<WorldRank>>,
+    /// For each site, the computation that last followed it within a phase.
+    usual_work: Vec<f64>,
+}
+
+pub(super) fn run(scripts: &Scripts, fabric: Fabric) -> Outcome {
+    let mut unfinished: Vec<WorldRank> = (0..scripts.ranks.len() as u32).map(WorldRank).collect();
+    let mut engine = Engine {
+        scripts,
+        fabric,
+        mail: Mail::new(scripts),
+        tally: Tally::new(),
+        agenda: unfinished.iter().map(|&rank| Reverse((0, Happening::RankResumes(rank)))).collect(),
+        ranks: vec![Rank::default(); scripts.ranks.len()],
+        tickets: vec![Progress::default(); scripts.tickets.len()],
+        flights: Vec::new(),
+        spare_flights: Vec::new(),
+        meetings: FxHashMap::default(),
+        usual_work: vec![0.0; scripts.sites],
+    };
+    let (mut now, mut channels_to) = (0.0, None);
+    while !unfinished.is_empty() {
+        while let Some(Reverse((time, happening))) = engine.agenda.pop() {
+            now = f64::from_bits(time).max(now);
+            match happening {
+                Happening::PacketStarts(flight) => engine.start_packet(flight as usize, now),
+                Happening::RankResumes(rank) => engine.resume(rank, now),
+            }
+        }
+        unfinished.retain(|rank| engine.ranks[rank.index()].waits_for.is_some());
+        if !unfinished.is_empty() {
+            engine.abandon_waits(&unfinished, channels_to.get_or_insert_with(|| channels_by_receiver(scripts)), now);
+        }
+    }
+    Outcome { reconfigurations: engine.fabric.reconfigurations, ..engine.tally.finish() }
+}
+
+fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
+    let mut channels = vec![Vec::new(); scripts.ranks.len()];
+    scripts.channels.iter().enumerate().for_each(|(index, channel)| channels[channel.receiver.index()].push(index));
+    channels
+}
+
+impl Engine<'_> {
+    fn schedule(&mut self, time: f64, happening: Happening) {
+        self.agenda.push(Reverse((time.to_bits(), happening)));
+    }
+
+    /// Runs a rank until it blocks, ends, or must wait its turn.
+    fn resume(&mut self, rank: WorldRank, now: f64) {
+        let script = &self.scripts.ranks[rank.index()];
+        let state = &mut self.ranks[rank.index()];
+        state.clock = state.clock.max(now);
+        while let Some(&operation) = script.get(self.ranks[rank.index()].next) {
+            if !self.perform(rank, operation, now) {
+                return;
+            }
+            self.ranks[rank.index()].next += 1;
+        }
+        let state = &mut self.ranks[rank.index()];
+        state.clock += std::mem::take(&mut state.work);
+        let (clock, phase) = (state.clock, state.phase);
+        self.tally.reached(clock);
+        if phase.is_some() && self.has_turn(rank, now) {
+            self.fabric.announce(rank, phase, None, now);
+        }
+    }
+
+    /// If the rank's clock is ahead, it is resumed later.
+    fn has_turn(&mut self, rank: WorldRank, now: f64) -> bool {
+        let clock = self.ranks[rank.index()].clock;
+        if clock > now {
+            self.schedule(clock, Happening::RankResumes(rank));
+        }
+        clock <= now
+    }
+
+    /// Whether the operation is done. If not, it is tried again when the rank resumes.
+    fn perform(&mut self, rank: WorldRank, operation: Operation, now: f64) -> bool {
+        let state = &mut self.ranks[rank.index()];
+        match operation {
+            Operation::Compute(seconds) => state.work += seconds,
+            Operation::Loop(turns) => state.turns.push(turns),
+            Operation::Next(start) => {
+                if let Some(left) = state.turns.pop().filter(|&left| left > 1) {
+                    state.turns.push(left - 1);
+                    state.next = start as usize - 1;
+                }
+            }
+            Operation::Reach(site) => return self.reach(rank, site, now),
+            Operation::Wait(ticket) => match self.tickets[ticket as usize] {
+                Progress { open: 0, end } => state.clock = state.clock.max(end),
+                _ => {
+                    state.waits_for = Some(ticket as usize);
+                    return false;
+                }
+            },
+            Operation::Send(_) | Operation::Receive { channel: None, .. } if state.clock > now => {
+                return self.has_turn(rank, now);
+            }
+            Operation::Send(message) => self.send(message, now),
+            Operation::Receive { channel, envelope, ticket } => {
+                let (clock, ticket) = (state.clock, ticket as usize);
+                self.tickets[ticket] = Progress { open: self.tickets[ticket].open + 1, end: self.tickets[ticket].end.max(clock) };
+                if let Some(flight) = self.mail.receive(rank, channel.map(|channel| channel as usize), envelope, ticket) {
+                    self.pair_off(flight, ticket);
+                }
+            }
+            Operation::Meet { communicator, members } => self.meet(rank, communicator, members as usize),
+        }
+        true
+    }
+
+    /// At a phase's first site, the rank announces it ahead of the computation before the site. What usually follows
+    /// the last site belongs to the old phase's loop, and comes before the announcement.
+    fn reach(&mut self, rank: WorldRank, site: SiteId, now: f64) -> bool {
+        let phase = self.fabric.phase_of(site);
+        let state = &mut self.ranks[rank.index()];
+        let last = state.site.take().map(|last| last.into_raw().into_u32() as usize);
+        if phase.is_some() && phase != state.phase {
+            let before = last.map_or(0.0, |last| self.usual_work[last].min(state.work));
+            (state.clock, state.work) = (state.clock + before, state.work - before);
+            if !self.has_turn(rank, now) {
+                return false;
+            }
+            let old = std::mem::replace(&mut self.ranks[rank.index()].phase, phase);
+            self.fabric.announce(rank, old, phase, now);
+        } else if let Some(last) = last.filter(|_| state.work > 0.0) {
+            self.usual_work[last] = state.work;
+        }
+        let state = &mut self.ranks[rank.index()];
+        (state.clock, state.work, state.site) = (state.clock + state.work, 0.0, Some(site));
+        true
+    }
+
+    /// One of a ticket's open operations ends at that time.
+    fn close(&mut self, ticket: Ticket, end: f64) {
+        let progress = &mut self.tickets[ticket];
+        *progress = Progress { open: progress.open.saturating_sub(1), end: progress.end.max(end) };
+        let (progress, rank) = (*progress, self.scripts.tickets[ticket]);
+        let state = &mut self.ranks[rank.index()];
+        if progress.open == 0 && state.waits_for == Some(ticket) {
+            let time = progress.end.max(state.clock);
+            state.waits_for = None;
+            self.schedule(time, Happening::RankResumes(rank));
+        }
+    }
+
+    fn send(&mut self, message: Outgoing, now: f64) {
+        let ticket = message.ticket as usize;
+        let channel = message.channel.map(|channel| channel as usize).filter(|&channel| self.mail.is_read(channel));
+        let mut flight = Flight {
+            issued: now,
+            arrival: Some(now),
+            packet: (0.0, Node(0)),
+            receiver: if channel.is_some() { Receiver::Awaited } else { Receiver::Nobody },
+            sender: (message.is_synchronous && channel.is_some()).then_some(ticket),
+        };
+        let index = self.spare_flights.pop().unwrap_or_else(|| {
+            self.flights.push(flight);
+            self.flights.len() - 1
+        });
+        let passage = self.fabric.send(message.way, message.bytes, now);
+        let outcome = &mut self.tally.outcome;
+        outcome.bytes = outcome.bytes.saturating_add(if passage.is_some() { message.bytes } else { 0 });
+        let sent = match passage {
+            None => now,
+            Some(Passage::Whole { arrival, on_circuit }) => {
+                outcome.bytes_on_circuits = outcome.bytes_on_circuits.saturating_add(if on_circuit { message.bytes } else { 0 });
+                self.tally.arrived(now, arrival);
+                *flight.arrival.insert(arrival)
+            }
+            Some(Passage::Packet { start, seconds, destination }) => {
+                (flight.arrival, flight.packet) = (None, (seconds, destination));
+                self.schedule(start, Happening::PacketStarts(index as u32));
+                start + seconds
+            }
+        };
+        self.flights[index] = flight;
+        let progress = &mut self.tickets[ticket];
+        *progress = Progress { open: progress.open + u32::from(flight.sender.is_some()), end: progress.end.max(sent) };
+        match channel.and_then(|channel| self.mail.send(channel, message.envelope, index)) {
+            Some(receive) => self.pair_off(index, receive),
+            None => self.land(index),
+        }
+    }
+
+    fn start_packet(&mut self, index: usize, now: f64) {
+        let flight = &mut self.flights[index];
+        let arrival = *flight.arrival.insert(self.fabric.packet_arrival(flight.packet.1, flight.packet.0, now));
+        self.tally.arrived(flight.issued, arrival);
+        self.land(index);
+    }
+
+    fn pair_off(&mut self, index: usize, receive: Ticket) {
+        self.flights[index].receiver = Receiver::Matched(receive);
+        if let Some(sender) = self.flights[index].sender.take() {
+            self.close(sender, self.tickets[receive].end);
+        }
+        self.land(index);
+    }
+
+    /// Completes the receive of a message that has both arrived and been matched.
+    fn land(&mut self, index: usize) {
+        let Flight { arrival: Some(arrival), receiver, .. } = self.flights[index] else { return };
+        if let Receiver::Matched(ticket) = receiver {
+            self.close(ticket, arrival);
+        }
+        if receiver != Receiver::Awaited {
+            self.spare_flights.push(index);
+        }
+    }
+
+    fn meet(&mut self, rank: WorldRank, communicator: CommunicatorId, members: usize) {
+        self.tickets[rank.index()].open += 1;
+        let present = self.meetings.entry(communicator).or_default();
+        present.push(rank);
+        if present.len() >= members {
+            let present = std::mem::take(present);
+            let last = present.iter().map(|rank| self.ranks[rank.index()].clock).fold(0.0, f64::max);
+            present.into_iter().for_each(|rank| self.close(rank.index(), last));
+        }
+    }
+
+    /// Nothing more can happen, since messages are unknown or the program deadlocks. Receives from any source are
+    /// the likeliest to wait for an unknown message, so they give up first.
+    fn abandon_waits(&mut self, blocked: &[WorldRank], channels_to: &[Vec<usize>], now: f64) {
+        let waits = blocked.iter().filter_map(|&rank| Some((rank, self.ranks[rank.index()].waits_for?)));
+        let (mut abandoned, others): (Vec<_>, Vec<_>) = waits.partition(|&(rank, ticket)| self.mail.has_wildcard(rank, ticket));
+        if abandoned.is_empty() {
+            self.meetings.clear();
+            abandoned = others;
+        }
+        for (rank, ticket) in abandoned {
+            self.mail.cancel(rank, ticket, &channels_to[rank.index()]);
+            self.tickets[ticket].open = 1;
+            self.close(ticket, now);
+            self.tally.outcome.abandoned_waits += 1;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Message delay under each way of running the circuits, by discrete events over each rank's messages in order.
+//!
+//! `docs/simulate.md` states the model. All policies run the same scripts, and differ only in the [`fabric`].
+
+mod collective;
+mod engine;
+mod fabric;
+mod mail;
+mod script;
+mod tally;
+
+use rayon::prelude::*;
+
+use crate::diagnostic::Result;
+use crate::network::Network;
+use crate::phase::Plan;
+use crate::traffic::{Expansion, Traffic};
+use fabric::{Control, Fabric, Timetable};
+use script::Scripts;
+
+pub use tally::Outcome;
+
+/// The first sweep of thresholds has as many as fit in this many messages, within these bounds.
+const MESSAGES_IN_A_SWEEP: f64 = 2e6;
+const THRESHOLDS_IN_A_SWEEP: std::ops::RangeInclusive<f64> = 8.0..=32.0;
+const REFINEMENTS: usize = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    pub network: &'a Network,
+    pub expansion: Expansion,
+    /// The time of each instruction that the evaluator counted. A trace has its own times.
+    pub seconds_per_operation: f64,
+    /// A longer run is refused.
+    pub most_messages: u64,
+}
+
+impl<'a> Options<'a> {
+    pub fn new(network: &'a Network, expansion: Expansion) -> Options<'a> {
+        Options { network, expansion, seconds_per_operation: 1e-9, most_messages: 100_000_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Policy {
+    /// The plan's circuits, announced ahead of each phase.
+    Planned,
+    /// A circuit for each pair once it has sent enough, in place of the least recently used.
+    Threshold,
+    /// No circuits.
+    Packet,
+    /// A circuit for every pair, with no set-up.
+    Ideal,
+}
+
+impl Policy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Policy::Planned => "planned",
+            Policy::Threshold => "threshold",
+            Policy::Packet => "packet",
+            Policy::Ideal => "ideal",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    /// Every policy, in order. Only `packet` can lack an outcome, on a network of circuits alone.
+    pub policies: Vec<(Policy, Option<Outcome>)>,
+    /// The threshold with the least mean delay. `None` if it is best never to open a circuit.
+    pub threshold_bytes: Option<u64>,
+    /// The number of runs that were simulated, each threshold's included.
+    pub runs: usize,
+}
+
+impl Simulation {
+    pub fn outcome(&self, policy: Policy) -> Option<&Outcome> {
+        self.policies.iter().find(|(candidate, _)| *candidate == policy)?.1.as_ref()
+    }
+
+    /// The mean delay of `threshold` over that of `planned`, if any message is delayed.
+    pub fn gain(&self) -> Option<f64> {
+        let delay = |policy| self.outcome(policy).map(|outcome| outcome.mean_delay_seconds);
+        Some(delay(Policy::Threshold)? / delay(Policy::Planned).filter(|&delay| delay > 0.0)?)
+    }
+}
+
+/// The plan must be that of the same traffic, network and expansion.
+pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulation> {
+    let scripts = Scripts::compile(traffic, options)?;
+    let timetable = Timetable::new(traffic, plan, options.network, &scripts);
+    let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control));
+    let (planned, ideal) = rayon::join(|| simulate(Control::Planned(&timetable)), || simulate(Control::Ideal));
+    let packet = options.network.packet_rate.map(|_| simulate(Control::Packet));
+    let mut tried = match packet {
+        Some(_) => sweep_thresholds(&scripts, |bytes| simulate(Control::Threshold(bytes))),
+        None => vec![(Some(0), simulate(Control::Threshold(0)))],
+    };
+    let runs = 2 + usize::from(packet.is_some()) + tried.len();
+    tried.splice(0..0, packet.map(|packet| (None, packet)));
+    let (threshold_bytes, threshold) = best_of(&tried);
+    let policies = vec![
+        (Policy::Planned, Some(planned)),
+        (Policy::Threshold, Some(threshold)),
+        (Policy::Packet, packet),
+        (Policy::Ideal, Some(ideal)),
+    ];
+    Ok(Simulation { policies, threshold_bytes, runs })
+}
+
+/// The first of the least mean delay. There is at least one.
+fn best_of(tried: &[(Option<u64>, Outcome)]) -> (Option<u64>, Outcome) {
+    let delay = |trial: &(Option<u64>, Outcome)| trial.1.mean_delay_seconds;
+    tried.iter().fold(tried[0], |best, trial| if delay(trial) < delay(&best) { *trial } else { best })
+}
+
+/// Tries thresholds in even ratios from the smallest message to the busiest pair's total, then closer around the best.
+fn sweep_thresholds(scripts: &Scripts, simulate: impl Fn(u64) -> Outcome + Sync) -> Vec<(Option<u64>, Outcome)> {
+    let count = (MESSAGES_IN_A_SWEEP / scripts.messages).clamp(*THRESHOLDS_IN_A_SWEEP.start(), *THRESHOLDS_IN_A_SWEEP.end());
+    let highest = scripts.links.iter().map(|link| link.bytes).fold(1.0, f64::max);
+    let lowest = (scripts.smallest_message as f64).min(highest);
+    let mut ratio = (highest / lowest).powf(1.0 / (count.floor() - 1.0));
+    let mut candidates: Vec<f64> = (0..count as i32).map(|step| lowest * ratio.powi(step)).collect();
+    let mut tried: Vec<(Option<u64>, Outcome)> = Vec::new();
+    for _ in 0..=REFINEMENTS {
+        let mut fresh: Vec<u64> = candidates.iter().map(|bytes| bytes.round() as u64).collect();
+        fresh.dedup();
+        fresh.retain(|&bytes| tried.iter().all(|trial| trial.0 != Some(bytes)));
+        tried.par_extend(fresh.into_par_iter().map(|bytes| (Some(bytes), simulate(bytes))));
+        let best = best_of(&tried).0.unwrap_or(0) as f64;
+        ratio = ratio.sqrt();
+        candidates = vec![(best / ratio).max(lowest), best * ratio];
+    }
+    tried
+}
