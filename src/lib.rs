@@ -16,6 +16,7 @@ mod network;
 mod phase;
 mod report;
 mod rewrite;
+mod simulate;
 mod table;
 mod trace;
 mod traffic;

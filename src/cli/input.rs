@@ -94,8 +94,8 @@ pub struct Input {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Network")]
 pub struct NetworkOption {
-    /// ocs,switches=4,setup=3ms,circuit=4Gbit,packet=400Mbit (the defaults), tdm-torus,shape=8x8,slots=10, or a TOML
-    /// file with those keys
+    /// ocs,switches=4,setup=3ms,circuit=4Gbit,packet=400Mbit (the defaults; packet=none for circuits alone),
+    /// tdm-torus,shape=8x8,slots=10, or a TOML file with those keys. Either kind takes ranks-per-node=N or map=FILE
     #[arg(long, value_name = "SPEC")]
     network: Option<String>,
 
@@ -307,7 +307,7 @@ impl Input {
                 return Ok((self.evaluate(&loaded, vendor, ranks)?, Some(loaded)));
             }
             Kind::Trace(path) => read_trace(path, self.run.ranks)?,
-            Kind::Matrix(path) => read_matrix(path, self.run.ranks)?,
+            Kind::Matrix(path) => crate::traffic::csv::read(path, self.run.ranks)?,
         };
         output::report_all(&traffic.findings);
         Ok((traffic, None))
@@ -323,8 +323,4 @@ fn read_trace(path: &Path, ranks: Option<u32>) -> Result<Traffic> {
         traffic.findings.push(Diagnostic::warning(message));
     }
     Ok(traffic)
-}
-
-fn read_matrix(path: &Path, _ranks: Option<u32>) -> Result<Traffic> {
-    Err(Diagnostic::error(format!("{}: matrices are not built yet", path.display())))
 }

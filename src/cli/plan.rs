@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Status;
-use super::input::{Input, Planning};
+use super::input::{Input, NetworkOption};
 use super::output::{self, Progress};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::network::units::duration;
@@ -25,7 +25,7 @@ pub struct Arguments {
     input: Input,
 
     #[command(flatten)]
-    planning: Planning,
+    planning: NetworkOption,
 
     /// How the plan is printed
     #[arg(long, value_enum, default_value = "text")]
@@ -125,8 +125,13 @@ fn bytes_of(phase: &Phase, keep: impl Fn(&Connection) -> bool) -> Option<u64> {
 }
 
 fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Network, all: bool) -> io::Result<()> {
-    let (ranks, phases) = (counted(plan.ranks, ("rank", "ranks")), counted(plan.phases.len() as u32, ("phase", "phases")));
-    writeln!(out, "{ranks} on {network}\n{phases}, with an estimated {} of communication and set-up.", duration(plan.seconds))?;
+    let (ranks, phases) =
+        (counted(plan.ranks, ("rank", "ranks")), counted(plan.phases.len() as u32, ("phase", "phases")));
+    writeln!(
+        out,
+        "{ranks} on {network}\n{phases}, with an estimated {} of communication and set-up.",
+        duration(plan.seconds)
+    )?;
     plan.reasons.iter().try_for_each(|reason| writeln!(out, "{reason}"))?;
     for phase in &plan.phases {
         writeln!(out, "\n{}", heading(phase.number, &phase.position))?;
@@ -134,7 +139,8 @@ fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Net
         write_phase(out, phase, network)?;
         for circuit in phase.circuits.iter().filter(|_| all) {
             let by = if circuit.route.is_empty() { String::new() } else { format!(", by {}", route(circuit)) };
-            let (slot, bytes) = (network.slot_words().0, circuit.bytes.map_or("?".into(), |bytes| Measure::Bytes.short(bytes)));
+            let (slot, bytes) =
+                (network.slot_words().0, circuit.bytes.map_or("?".into(), |bytes| Measure::Bytes.short(bytes)));
             writeln!(out, "    {} -> {}: {slot} {}, {bytes}{by}", circuit.source, circuit.destination, circuit.slot)?;
         }
     }
@@ -147,7 +153,8 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
     let amount = bytes.map_or("unknown bytes".into(), |bytes| Measure::Bytes.short(bytes));
     writeln!(out, "  traffic   {amount} between {pairs}, degree {}", phase.degree)?;
     if phase.circuits.is_empty() {
-        let why = if phase.announced { "only the run knows the peers" } else { "they would save less than their set-up" };
+        let why =
+            if phase.announced { "only the run knows the peers" } else { "they would save less than their set-up" };
         writeln!(out, "  circuits  none: {why}")?;
     } else {
         let slots = counted(phase.slots_used, network.slot_words());
@@ -155,7 +162,11 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
         if let Some((bytes, carried)) = bytes.filter(|&bytes| bytes > 0).zip(carried) {
             write!(out, ", for {}% of the bytes", (u128::from(carried) * 1000 / u128::from(bytes)) as f64 / 10.0)?;
         }
-        writeln!(out, "{}", if phase.kept > 0 { format!("; {} stay up from before", phase.kept) } else { String::new() })?;
+        writeln!(
+            out,
+            "{}",
+            if phase.kept > 0 { format!("; {} stay up from before", phase.kept) } else { String::new() }
+        )?;
     }
     let setups = counted(if phase.announced { phase.crossings } else { 0.0 }, ("set-up", "set-ups"));
     writeln!(out, "  time      {}, with {setups}", duration(phase.seconds))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::Status;
-use super::input::{Input, Planning};
+use super::input::{Input, NetworkOption};
 use super::output::{self, Progress};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::network::units::{duration, parse_seconds};
@@ -23,7 +23,7 @@ pub struct Arguments {
     input: Input,
 
     #[command(flatten)]
-    planning: Planning,
+    planning: NetworkOption,
 
     /// Also simulate these numbers of switches, or of slots on a torus, such as 1-6,8,12
     #[arg(long, value_name = "LIST", value_parser = parse_sweep)]
@@ -81,21 +81,31 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         let _progress = Progress::start(&format!("simulating {slots} {}", network.slot_words().1));
         let program = loaded.as_ref().map(|loaded| &loaded.program);
         let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
-        let options = simulate::Options { seconds_per_operation: arguments.compute, ..simulate::Options::new(&network, expansion) };
+        let options = simulate::Options {
+            seconds_per_operation: arguments.compute,
+            ..simulate::Options::new(&network, expansion)
+        };
         let simulation = simulate::run(&traffic, &plan, &options)?;
         Ok((Trial { network, phases: plan.phases.len(), simulation }, plan.warnings))
     };
     let (trial, warnings) = try_with(network.slots)?;
     output::report_all(&warnings);
-    if let Some(waits) = trial.simulation.outcome(Policy::Planned).map(|outcome| outcome.abandoned_waits).filter(|&waits| waits > 0) {
-        let warning = Diagnostic::warning(format!("the simulation gave up {waits} of its waits, which no known message ends"));
+    if let Some(waits) =
+        trial.simulation.outcome(Policy::Planned).map(|outcome| outcome.abandoned_waits).filter(|&waits| waits > 0)
+    {
+        let warning =
+            Diagnostic::warning(format!("the simulation gave up {waits} of its waits, which no known message ends"));
         output::report(&warning.with_note("either some messages are unknown, or the program deadlocks"));
     }
     let counts = arguments.sweep.iter().flat_map(|sweep| &sweep.0);
     let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
     match arguments.format {
-        Format::Text => output::print(|out| write_text(out, &trial, traffic.size).and_then(|()| write_sweep(out, &sweep))),
-        Format::Csv => output::print(|out| write_csv(out, if sweep.is_empty() { std::slice::from_ref(&trial) } else { &sweep })),
+        Format::Text => {
+            output::print(|out| write_text(out, &trial, traffic.size).and_then(|()| write_sweep(out, &sweep)))
+        }
+        Format::Csv => {
+            output::print(|out| write_csv(out, if sweep.is_empty() { std::slice::from_ref(&trial) } else { &sweep }))
+        }
         Format::Json => output::print_json(&Document {
             version: JSON_VERSION,
             ranks: traffic.size,
@@ -110,7 +120,12 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial, ranks: u32) -> io::Result<()> {
     let total = simulation.outcome(Policy::Planned).copied().unwrap_or_default();
     writeln!(out, "Ranks: {ranks}, on {network}")?;
-    writeln!(out, "Messages between nodes: {}, with {}. Phases: {phases}.\n", total.messages, Measure::Bytes.short(total.bytes))?;
+    writeln!(
+        out,
+        "Messages between nodes: {}, with {}. Phases: {phases}.\n",
+        total.messages,
+        Measure::Bytes.short(total.bytes)
+    )?;
     let mut row = |cells: [&str; 7]| {
         let [policy, mean, tail, longest, finish, carried, setups] = cells;
         writeln!(out, "{policy:9} {mean:>11} {tail:>11} {longest:>10} {finish:>10} {carried:>12} {setups:>17}")
@@ -118,14 +133,19 @@ fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial
     row(["policy", "mean delay", "99% within", "longest", "finish", "on circuits", "reconfigurations"])?;
     for (policy, outcome) in &simulation.policies {
         let Some(outcome) = outcome else { continue };
-        let times = [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds];
+        let times =
+            [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds];
         let [mean, tail, longest, finish] = times.map(duration);
         let carried = format!("{:.1}%", 100.0 * outcome.bytes_on_circuits as f64 / outcome.bytes.max(1) as f64);
         row([policy.name(), &mean, &tail, &longest, &finish, &carried, &outcome.reconfigurations.to_string()])?;
     }
     let threshold = match simulation.threshold_bytes {
-        _ if network.packet_rate.is_none() => "With no packet network, `threshold` opens a circuit for any message.".into(),
-        Some(bytes) => format!("The best threshold opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes)),
+        _ if network.packet_rate.is_none() => {
+            "With no packet network, `threshold` opens a circuit for any message.".into()
+        }
+        Some(bytes) => {
+            format!("The best threshold opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes))
+        }
         None => "No threshold does better than never opening a circuit.".into(),
     };
     writeln!(out, "\n{threshold}")?;
@@ -187,7 +207,9 @@ struct Entry<'a> {
 enum Measured<'a> {
     Outcome(&'a Outcome),
     /// The policy cannot run on this network, and its delay is null.
-    Nothing { mean_delay_seconds: () },
+    Nothing {
+        mean_delay_seconds: (),
+    },
 }
 
 impl<'a> Entry<'a> {

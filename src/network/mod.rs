@@ -5,6 +5,7 @@
 mod bound;
 mod colour;
 mod placement;
+mod ports;
 mod route;
 mod schedule;
 mod select;
@@ -14,6 +15,7 @@ pub mod units;
 mod verify;
 
 pub use placement::Placement;
+pub use ports::Ports;
 pub use schedule::{Demand, Schedule, degree, keep_slots};
 pub use spec::MOST_SLOTS;
 pub use torus::Torus;

@@ -25,13 +25,16 @@ impl Ports {
             if cables.is_empty() && row.is_words() {
                 let expected = if count > 2 { ["node", "switch"] } else { ["node", "port"] };
                 let names_columns = row.cells.iter().any(|cell| cell.eq_ignore_ascii_case("node"));
-                if names_columns && !row.cells.iter().zip(expected).all(|(cell, name)| cell.eq_ignore_ascii_case(name)) {
+                if names_columns && !row.cells.iter().zip(expected).all(|(cell, name)| cell.eq_ignore_ascii_case(name))
+                {
                     return Err(row.error(format!("a port map's columns start with `{}`", expected.join(","))));
                 }
                 return Ok(());
             }
             if *columns.get_or_insert(count) != count || !(2..=4).contains(&count) {
-                return Err(row.error("the rows must all be `node,port`, `node,switch,port` or `node,switch,input,output`"));
+                return Err(
+                    row.error("the rows must all be `node,port`, `node,switch,port` or `node,switch,input,output`")
+                );
             }
             let node = Node(row.index(0, "node", MOST_NODES)?);
             let switch = if count > 2 { Some(row.index(1, "switch", MOST_SLOTS)?) } else { None };

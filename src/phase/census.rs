@@ -100,7 +100,8 @@ impl SiteCensus {
 
 impl Census {
     pub fn take(traffic: &Traffic, options: Options) -> Census {
-        let mut sites: Vec<SiteCensus> = std::iter::repeat_with(SiteCensus::default).take(traffic.sites.len()).collect();
+        let mut sites: Vec<SiteCensus> =
+            std::iter::repeat_with(SiteCensus::default).take(traffic.sites.len()).collect();
         let (expander, network) = (Expander::new(traffic, options.expansion), options.network);
         let mut unknown_amount = None;
         visit(&traffic.steps, (1.0, Ok(1)), &mut |event, times, known_times| {
@@ -116,12 +117,19 @@ impl Census {
                         let total = product(known_times, bytes);
                         unknown_amount = unknown_amount.or(total.err());
                         let bytes = total.unwrap_or((times * nominal_bytes(bytes) as f64) as u64);
-                        site.loads.push(Load { source, destination, messages: times, bytes, bytes_are_known: total.is_ok() });
+                        site.loads.push(Load {
+                            source,
+                            destination,
+                            messages: times,
+                            bytes,
+                            bytes_are_known: total.is_ok(),
+                        });
                     }
                     Err(cause) => {
                         let unplaced = site.unplaced.get_or_insert((0.0, 0.0, cause));
                         let share = times / event.ranks.len() as f64;
-                        (unplaced.0, unplaced.1) = (unplaced.0 + share, unplaced.1 + share * nominal_bytes(bytes) as f64);
+                        (unplaced.0, unplaced.1) =
+                            (unplaced.0 + share, unplaced.1 + share * nominal_bytes(bytes) as f64);
                     }
                 }
             });

@@ -124,11 +124,13 @@ impl<'a> Costs<'a> {
         let shares: Vec<Vec<Share>> = sites().map(|site| shares_of(site, network, &mut busy)).collect();
         let transfer: Vec<(f64, f64)> = (sites().zip(&shares))
             .map(|(site, shares)| {
-                let unplaced = site.unplaced.map(|(messages, bytes, _)| seconds_without_circuit(network, messages, bytes));
+                let unplaced =
+                    site.unplaced.map(|(messages, bytes, _)| seconds_without_circuit(network, messages, bytes));
                 (shares.iter().map(|share| share.off).sum(), unplaced.unwrap_or(0.0))
             })
             .collect();
-        let is_major = majors(&transfer.iter().map(|(placed, unplaced)| placed + unplaced).collect::<Vec<_>>(), network);
+        let is_major =
+            majors(&transfer.iter().map(|(placed, unplaced)| placed + unplaced).collect::<Vec<_>>(), network);
         let mut leaf_of = vec![None; census.sites.len()];
         for (index, leaf) in tree.leaves.iter().enumerate() {
             leaf.passive.iter().chain([&leaf.site]).for_each(|&site| leaf_of[site] = Some(index));
@@ -198,7 +200,8 @@ impl<'a> Costs<'a> {
     /// Whether the network carries all the pairs of those leaves at once.
     pub fn fits(&self, leaves: &Range<usize>) -> bool {
         let demands = || self.merged(leaves).iter().map(|share| share.demand).collect::<Vec<_>>();
-        self.profile().degree(leaves) <= self.network.slots && (self.network.torus.is_none() || self.network.carries(&demands()))
+        self.profile().degree(leaves) <= self.network.slots
+            && (self.network.torus.is_none() || self.network.carries(&demands()))
     }
 
     /// The price if the phase has been scheduled, and otherwise one that it cannot beat.
@@ -230,7 +233,8 @@ impl<'a> Costs<'a> {
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
         let mut circuits = schedule.circuits.iter().peekable();
-        let carried = shares.iter().filter(|share| circuits.next_if(|c| (c.source, c.destination) == share.ends()).is_some());
+        let carried =
+            shares.iter().filter(|share| circuits.next_if(|c| (c.source, c.destination) == share.ends()).is_some());
         let saved = carried.map(|share| share.off - slowdown * share.on).sum();
         Scheduled { degree: network::degree(&demands), price: self.price(leaves, saved), schedule }
     }

@@ -80,7 +80,8 @@ struct Search<'a, 'b> {
 impl Search<'_, '_> {
     /// Where a sequence may be cut: anywhere, or in a long one around its heaviest items.
     fn boundaries(&mut self, items: &[Item]) -> Vec<usize> {
-        let mut heaviest: Vec<(f64, usize)> = items.iter().map(|item| self.costs.transfer(&item.leaves)).zip(0..).collect();
+        let mut heaviest: Vec<(f64, usize)> =
+            items.iter().map(|item| self.costs.transfer(&item.leaves)).zip(0..).collect();
         heaviest.sort_by(|left, right| right.0.total_cmp(&left.0));
         heaviest.truncate(self.items_searched);
         let scope_end = |index: usize| items.partition_point(|item| item.leaves.end <= items[index].reach).max(index);
@@ -103,7 +104,8 @@ impl Search<'_, '_> {
                 let between = &items[start..end];
                 if best[from].0 < choice.0 && can_be_phase(between) {
                     let leaves = leaves_of(between);
-                    let price = if self.exact_only { self.costs.known(&leaves) } else { Some(self.costs.best_case(&leaves)) };
+                    let price =
+                        if self.exact_only { self.costs.known(&leaves) } else { Some(self.costs.best_case(&leaves)) };
                     let cost = best[from].0 + price.map_or(f64::INFINITY, |price| price.seconds()) + COST_OF_A_PHASE;
                     if cost < choice.0 {
                         choice = (cost, from, vec![leaves]);

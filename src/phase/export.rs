@@ -45,9 +45,15 @@ impl Plan {
     fn changes<'a, Link: Ord>(&self, links: &'a BTreeMap<u32, BTreeSet<Link>>) -> Vec<Change<'a, Link>> {
         let before = std::iter::once(None).chain(links.keys().copied().map(Some));
         let in_order: Vec<(Option<u32>, u32)> = before.zip(links.keys().copied()).collect();
-        let in_the_run = self.announced().flat_map(|phase| phase.follows.iter().map(|&from| (Some(from), phase.number)));
+        let in_the_run =
+            self.announced().flat_map(|phase| phase.follows.iter().map(|&from| (Some(from), phase.number)));
         let change = |(from, to): (Option<u32>, u32)| match from.map(|from| &links[&from]) {
-            Some(old) => Change { from, to, removed: old.difference(&links[&to]).collect(), added: links[&to].difference(old).collect() },
+            Some(old) => Change {
+                from,
+                to,
+                removed: old.difference(&links[&to]).collect(),
+                added: links[&to].difference(old).collect(),
+            },
             None => Change { from, to, removed: Vec::new(), added: links[&to].iter().collect() },
         };
         in_order.iter().copied().chain(in_the_run.filter(|pair| !in_order.contains(pair))).map(change).collect()
@@ -65,7 +71,8 @@ impl Plan {
                 links.insert((circuit.slot, input, output));
             }
         }
-        let mut text = String::from("# SONiC cross-connects, by mpiweave. Run each block on its switch when its phase starts.\n");
+        let mut text =
+            String::from("# SONiC cross-connects, by mpiweave. Run each block on its switch when its phase starts.\n");
         for Change { from, to, removed, added } in self.changes(&links) {
             let after = from.map_or("from an empty switch".into(), |from| format!("after phase {from}"));
             for switch in removed.iter().chain(&added).map(|link| link.0).collect::<BTreeSet<u32>>() {
@@ -128,7 +135,9 @@ type Duplex = BTreeMap<[Node; 2], [u32; 2]>;
 fn duplex(phase: &Phase, before: &Duplex, ports: u32) -> (Duplex, usize) {
     let mut bytes: BTreeMap<[Node; 2], u64> = BTreeMap::new();
     for circuit in &phase.circuits {
-        let total = bytes.entry([circuit.source.min(circuit.destination), circuit.source.max(circuit.destination)]).or_default();
+        let total = bytes
+            .entry([circuit.source.min(circuit.destination), circuit.source.max(circuit.destination)])
+            .or_default();
         *total = total.saturating_add(circuit.bytes.unwrap_or(u64::MAX));
     }
     let mut pairs: Vec<[Node; 2]> = bytes.keys().copied().collect();

@@ -7,6 +7,7 @@ mod census;
 mod cost;
 mod cut;
 mod degree;
+mod export;
 mod order;
 mod outline;
 mod planner;
@@ -89,6 +90,8 @@ pub struct Phase {
     pub slots_lower_bound: u32,
     /// How many circuits stay in their slots from the phase before.
     pub kept: usize,
+    /// The announced phases after which the run comes to this one, if it is announced.
+    pub follows: Vec<u32>,
     /// How often the run enters the phase from another.
     pub crossings: f64,
     /// The estimated time of its communication and set-up, over the whole run.
@@ -100,6 +103,7 @@ pub struct Connection {
     pub source: WorldRank,
     pub destination: WorldRank,
     /// That of the circuit between their nodes, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<u32>,
     /// `None` if the total is unknown.
     pub bytes: Option<u64>,

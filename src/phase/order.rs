@@ -103,7 +103,7 @@ fn in_series<'a>(graph: &DiGraphMap<usize, ()>, components: &'a [Vec<usize>]) ->
     }
     let (mut groups, mut start, mut last_unreached) = (Vec::new(), 0, 0);
     for (index, reached) in reached.iter().enumerate() {
-        last_unreached = last_unreached.max(reached.zeroes().next_back().unwrap_or(0));
+        last_unreached = last_unreached.max(reached.zeroes().last().unwrap_or(0));
         if last_unreached <= index {
             groups.push(&components[start..=index]);
             start = index + 1;

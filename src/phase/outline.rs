@@ -106,7 +106,8 @@ impl Outliner<'_> {
     fn body(&mut self, function: Option<FunctionId>, mut paths: Paths) -> Vec<Shape> {
         let mut pieces = Vec::new();
         if let Some((function, definition)) = function.and_then(|id| Some((id, self.program[id].definition()?))) {
-            let seal = self.recursive.contains(&function) || self.program.sources.is_system(self.program[function].span);
+            let seal =
+                self.recursive.contains(&function) || self.program.sources.is_system(self.program[function].span);
             self.sealed += usize::from(seal);
             self.region(definition.root, false, &mut paths, &mut pieces);
             self.sealed -= usize::from(seal);
@@ -122,7 +123,8 @@ impl Outliner<'_> {
         let program = self.program;
         let region = &program[id];
         let holds_statements = matches!(region.statement, Some(Statement::Compound | Statement::Labelled));
-        if stands_alone && region.statement.is_some() && !holds_statements && self.sealed == 0 && !self.send_is_pending {
+        if stands_alone && region.statement.is_some() && !holds_statements && self.sealed == 0 && !self.send_is_pending
+        {
             pieces.push(Piece::Shape(Shape::Start(Some(program.sources.position(region.span)))));
         }
         let seal = region.pragmas.iter().any(|pragma| pragma.text.trim_start().starts_with("omp"));
@@ -176,7 +178,8 @@ impl Outliner<'_> {
             if callee.is_some_and(|callee| self.initialising.contains(&callee)) {
                 pieces.push(Piece::Shape(Shape::Fence));
             }
-            self.send_is_pending &= !callee.zip(self.waiting.as_ref()).is_some_and(|(id, waiting)| waiting.contains(&id));
+            self.send_is_pending &=
+                !callee.zip(self.waiting.as_ref()).is_some_and(|(id, waiting)| waiting.contains(&id));
             return;
         };
         pieces.extend(paths.here.iter().map(|&site| Piece::Shape(Shape::Site(site))));

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::census::{Census, Load, merge, site_at};
+use super::census::{Census, Load, index_of, merge, site_at};
 use super::cost::{Costs, Price, Scheduled};
 use super::cut::{self, Cut};
 use super::tree::{Facts, Tree};
-use super::witness::Witnesses;
+use super::witness::{Transition, Witnesses};
 use super::{Connection, NOMINAL_BYTES, NOMINAL_TURNS, Options, Phase, Plan, Strategy, order, outline};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{InstructionId, Program};
@@ -18,6 +18,7 @@ pub(super) struct Planner<'a> {
     traffic: &'a Traffic,
     network: &'a Network,
     census: Census,
+    witnesses: Witnesses<'a>,
     pub tree: Tree,
     pub costs: Costs<'a>,
 }
@@ -33,13 +34,15 @@ pub fn plan(traffic: &Traffic, program: Option<&Program>, options: Options) -> R
         (_, Strategy::Greedy) => (cut::greedy(tree, &|leaves| costs.fits(leaves)), Vec::new()),
         (_, Strategy::Optimal) => planner.optimal(),
     };
-    let phases = planner.phases(&cut, options.strategy)?;
+    let mut phases = planner.phases(&cut, options.strategy)?;
+    planner.link(&mut phases);
     let seconds = phases.iter().fold(0.0, |seconds, phase| seconds + phase.seconds);
     Ok(Plan { ranks: traffic.size, seconds, reasons, warnings: planner.warnings(&phases), phases })
 }
 
 fn call_paths(traffic: &Traffic, sites: &[usize]) -> Option<Vec<(usize, Vec<InstructionId>)>> {
-    let path = |site: usize| traffic.sites[site_at(site)].path.iter().map(|frame| frame.instruction).collect::<Option<_>>();
+    let path =
+        |site: usize| traffic.sites[site_at(site)].path.iter().map(|frame| frame.instruction).collect::<Option<_>>();
     sites.iter().map(|&site| Some((site, path(site)?))).collect()
 }
 
@@ -55,18 +58,23 @@ impl<'a> Planner<'a> {
             None => order::outline(traffic, &reached, &witnesses.transitions(&Some)),
         };
         let same_ranks = |left: &[usize], right: &[usize]| census.participants(left) == census.participants(right);
-        let facts = Facts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
+        let facts =
+            Facts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
         let mut tree = Tree::new(&shapes, &facts);
         let costs = Costs::new(options.network, nodes, &tree, &census, &witnesses);
         let sites = |leaves: &Range<usize>| -> Vec<usize> {
-            tree.leaves[leaves.clone()].iter().flat_map(|leaf| leaf.passive.iter().chain([&leaf.site])).copied().collect()
+            tree.leaves[leaves.clone()]
+                .iter()
+                .flat_map(|leaf| leaf.passive.iter().chain([&leaf.site]))
+                .copied()
+                .collect()
         };
         Tree::mark_rare(&mut tree.root, None, &|branch, around| {
             let others = around.clone().filter(|leaf| !branch.contains(leaf));
             let turns = others.map(|leaf| costs.executions(leaf)).fold(0.0, f64::max);
             2.0 * costs.entries(branch) < turns && same_ranks(&sites(branch), &sites(around))
         });
-        Ok(Planner { traffic, network: options.network, census, tree, costs })
+        Ok(Planner { traffic, network: options.network, census, witnesses, tree, costs })
     }
 
     /// The cheapest cut, and how it compares with the obvious others.
@@ -89,7 +97,9 @@ impl<'a> Planner<'a> {
                 duration(whole.saved.max(0.0))
             ),
             (1, 1) => "One configuration serves the whole run, and is never changed.".into(),
-            _ => format!("One configuration for the whole run would take at least {}.", duration(whole.with_circuits())),
+            _ => {
+                format!("One configuration for the whole run would take at least {}.", duration(whole.with_circuits()))
+            }
         }];
         if greedy != cut && greedy.len() > 1 {
             let prices: Vec<Price> = greedy.iter().map(|leaves| costs.best_case(leaves)).collect();
@@ -136,11 +146,13 @@ impl<'a> Planner<'a> {
             Diagnostic::error(format!("internal error: the schedule of phase {number} is invalid: {fault}"))
         })?;
         let members = &self.tree.leaves[leaves.clone()];
-        let mut loads: Vec<Load> = members.iter().flat_map(|leaf| &self.census.sites[leaf.site].loads).copied().collect();
+        let mut loads: Vec<Load> =
+            members.iter().flat_map(|leaf| &self.census.sites[leaf.site].loads).copied().collect();
         merge(&mut loads);
         circuits.iter_mut().for_each(|circuit| circuit.bytes = Some(0));
         // A rank with an unknown destination may add to any of its pairs.
-        let unplaced: Vec<usize> = members.iter().map(|leaf| leaf.site).filter(|&site| self.census.sites[site].unplaced.is_some()).collect();
+        let unplaced: Vec<usize> =
+            members.iter().map(|leaf| leaf.site).filter(|&site| self.census.sites[site].unplaced.is_some()).collect();
         let uncertain = self.census.participants(&unplaced);
         let connection = |&Load { source, destination, bytes, bytes_are_known, .. }: &Load| {
             let bytes = (bytes_are_known && !uncertain.contains(source.index())).then_some(bytes);
@@ -166,15 +178,31 @@ impl<'a> Planner<'a> {
             slots_used,
             slots_lower_bound: lower_bound,
             kept,
+            follows: Vec::new(),
             crossings: price.crossings,
             seconds: price.seconds(),
         })
     }
 
+    /// Notes which announced phases follow which.
+    fn link(&self, phases: &mut [Phase]) {
+        let mut phase_of = vec![None; self.census.sites.len()];
+        for (index, phase) in phases.iter().enumerate().filter(|(_, phase)| phase.announced) {
+            phase.sites.iter().chain(&phase.passive_sites).for_each(|&site| phase_of[index_of(site)] = Some(index));
+        }
+        for Transition { from, to, .. } in self.witnesses.transitions(&|site| phase_of[site]).into_iter().flatten() {
+            let from = from.filter(|&from| from != to).map(|from| phases[from].number);
+            if let Some((from, Err(place))) = from.map(|from| (from, phases[to].follows.binary_search(&from))) {
+                phases[to].follows.insert(place, from);
+            }
+        }
+    }
+
     fn warnings(&self, phases: &[Phase]) -> Vec<Diagnostic> {
         let because = |diagnostic: Diagnostic, cause: CauseId| {
             let chain = std::iter::successors(Some(cause), |&cause| self.traffic.causes[cause].because);
-            let chain: Vec<_> = chain.take(self.traffic.causes.len()).map(|cause| &self.traffic.causes[cause]).collect();
+            let chain: Vec<_> =
+                chain.take(self.traffic.causes.len()).map(|cause| &self.traffic.causes[cause]).collect();
             let origin = chain[chain.len() - 1];
             let remedy = chain.iter().find_map(|cause| cause.remedy.as_ref());
             let notes = [Some(origin.what.clone()), remedy.map(|remedy| format!("to settle it: {remedy}"))];
@@ -189,15 +217,26 @@ impl<'a> Planner<'a> {
             warnings.push(because(Diagnostic::note(message), cause));
         }
         if let Some((_, _, cause)) = self.census.sites.iter().find_map(|site| site.unplaced) {
-            warnings.push(because(Diagnostic::warning("some destinations are unknown, and get no circuit in the plan"), cause));
+            warnings.push(because(
+                Diagnostic::warning("some destinations are unknown, and get no circuit in the plan"),
+                cause,
+            ));
         }
         for phase in phases.iter().filter(|_| self.network.packet_rate.is_none()) {
             let left_out = phase.connections.iter().filter(|connection| connection.slot.is_none()).count();
             if left_out > 0 {
                 let (number, all) = (phase.number, phase.connections.len());
-                let message = format!("{left_out} of the {all} pairs in phase {number} have no circuit, and there is no packet network");
-                let note = format!("each of their messages waits for a circuit of its own; the phase's degree is {}", phase.degree);
-                warnings.push(Diagnostic { position: phase.position.clone(), ..Diagnostic::warning(message).with_note(note) });
+                let message = format!(
+                    "{left_out} of the {all} pairs in phase {number} have no circuit, and there is no packet network"
+                );
+                let note = format!(
+                    "each of their messages waits for a circuit of its own; the phase's degree is {}",
+                    phase.degree
+                );
+                warnings.push(Diagnostic {
+                    position: phase.position.clone(),
+                    ..Diagnostic::warning(message).with_note(note)
+                });
             }
         }
         warnings

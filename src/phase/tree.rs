@@ -104,7 +104,10 @@ impl Tree {
         order.iter().enumerate().for_each(|(index, &site)| place[site] = index);
         let waits: Vec<_> = facts.waits.iter().map(|&(send, wait)| (place[send], place[wait])).collect();
         let mut is_pending = vec![false; order.len() + 1];
-        waits.iter().filter(|(send, wait)| send < wait).for_each(|&(send, wait)| is_pending[send + 1..=wait].fill(true));
+        waits
+            .iter()
+            .filter(|(send, wait)| send < wait)
+            .for_each(|&(send, wait)| is_pending[send + 1..=wait].fill(true));
         let mut builder = Builder { facts, leaves: Vec::new(), waits, is_pending, sites_seen: 0, loop_depth: 0 };
         let mut root = builder.sequence(shapes);
         // One phase for everything is always possible.
@@ -121,7 +124,11 @@ impl Tree {
     }
 
     /// Marks the branches in loops that `is_rare` accepts, given their leaves and their loop's.
-    pub fn mark_rare(items: &mut [Item], around: Option<&Range<usize>>, is_rare: &dyn Fn(&Range<usize>, &Range<usize>) -> bool) {
+    pub fn mark_rare(
+        items: &mut [Item],
+        around: Option<&Range<usize>>,
+        is_rare: &dyn Fn(&Range<usize>, &Range<usize>) -> bool,
+    ) {
         for Item { leaves, arms, is_loop, is_rare: rare, .. } in items {
             *rare = !*is_loop && !arms.is_empty() && around.is_some_and(|around| is_rare(leaves, around));
             let around = if *is_loop { Some(&*leaves) } else { around };
@@ -215,7 +222,8 @@ impl Builder<'_> {
         }
         self.loop_depth -= usize::from(is_loop);
         let inside = first_site..self.sites_seen;
-        let outlives_turn = |&(send, wait): &(usize, usize)| inside.contains(&send) && !(send..inside.end).contains(&wait);
+        let outlives_turn =
+            |&(send, wait): &(usize, usize)| inside.contains(&send) && !(send..inside.end).contains(&wait);
         // Arms that different ranks take run at the same time, and so must share one configuration.
         let are_concurrent = reached.windows(2).any(|pair| !(self.facts.same_ranks)(pair[0], pair[1]));
         if are_concurrent || (is_loop && self.waits.iter().any(outlives_turn)) {

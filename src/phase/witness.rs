@@ -80,7 +80,8 @@ impl<'a> Witnesses<'a> {
         let mut distinct: Vec<Vec<Transition>> = Vec::new();
         for (mut counts, ends) in counts.into_iter().zip(ends) {
             counts.extend(ends.map(|(first, _)| ((first, None), 1.0)));
-            let mut list: Vec<_> = counts.into_iter().map(|((to, from), count)| Transition { to, from, count }).collect();
+            let mut list: Vec<_> =
+                counts.into_iter().map(|((to, from), count)| Transition { to, from, count }).collect();
             list.sort_unstable_by_key(|transition| (transition.to, transition.from));
             if !distinct.contains(&list) {
                 distinct.push(list);

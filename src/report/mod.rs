@@ -38,7 +38,7 @@ impl Measure {
     }
 
     /// An amount to three figures, for a legend.
-    fn short(self, amount: u64) -> String {
+    pub fn short(self, amount: u64) -> String {
         match self {
             Measure::Bytes => text::abbreviated(amount, &[" B", " kB", " MB", " GB", " TB", " PB", " EB"]),
             Measure::Messages => text::abbreviated(amount, &["", "k", "M", "G", "T", "P", "E"]),

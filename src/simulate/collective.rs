@@ -33,9 +33,11 @@ impl Compiler<'_> {
         if expansion != Expansion::None {
             self.expander.collective(event, collective, lane, &mut |to, bytes| sends.push((to, bytes)));
         }
-        let has_messages = expansion == Expansion::Tree || (expansion == Expansion::Direct && collective.kind != Barrier);
+        let has_messages =
+            expansion == Expansion::Tree || (expansion == Expansion::Direct && collective.kind != Barrier);
         let is_rooted = matches!(collective.kind, Broadcast | Scatter | Reduce | Gather);
-        let (Some((communicator, members)), Ok(root), Volume::Block(_), true) = (group, root, &collective.volume, has_messages)
+        let (Some((communicator, members)), Ok(root), Volume::Block(_), true) =
+            (group, root, &collective.volume, has_messages)
         else {
             // Who receives what is not known here, so the members meet once their own messages have left.
             for (to, bytes) in sends {

@@ -176,8 +176,10 @@ impl Engine<'_> {
             Operation::Send(message) => self.send(message, now),
             Operation::Receive { channel, envelope, ticket } => {
                 let (clock, ticket) = (state.clock, ticket as usize);
-                self.tickets[ticket] = Progress { open: self.tickets[ticket].open + 1, end: self.tickets[ticket].end.max(clock) };
-                if let Some(flight) = self.mail.receive(rank, channel.map(|channel| channel as usize), envelope, ticket) {
+                self.tickets[ticket] =
+                    Progress { open: self.tickets[ticket].open + 1, end: self.tickets[ticket].end.max(clock) };
+                if let Some(flight) = self.mail.receive(rank, channel.map(|channel| channel as usize), envelope, ticket)
+                {
                     self.pair_off(flight, ticket);
                 }
             }
@@ -241,7 +243,8 @@ impl Engine<'_> {
         let sent = match passage {
             None => now,
             Some(Passage::Whole { arrival, on_circuit }) => {
-                outcome.bytes_on_circuits = outcome.bytes_on_circuits.saturating_add(if on_circuit { message.bytes } else { 0 });
+                outcome.bytes_on_circuits =
+                    outcome.bytes_on_circuits.saturating_add(if on_circuit { message.bytes } else { 0 });
                 self.tally.arrived(now, arrival);
                 *flight.arrival.insert(arrival)
             }
@@ -301,7 +304,8 @@ impl Engine<'_> {
     /// the likeliest to wait for an unknown message, so they give up first.
     fn abandon_waits(&mut self, blocked: &[WorldRank], channels_to: &[Vec<usize>], now: f64) {
         let waits = blocked.iter().filter_map(|&rank| Some((rank, self.ranks[rank.index()].waits_for?)));
-        let (mut abandoned, others): (Vec<_>, Vec<_>) = waits.partition(|&(rank, ticket)| self.mail.has_wildcard(rank, ticket));
+        let (mut abandoned, others): (Vec<_>, Vec<_>) =
+            waits.partition(|&(rank, ticket)| self.mail.has_wildcard(rank, ticket));
         if abandoned.is_empty() {
             self.meetings.clear();
             abandoned = others;

@@ -90,7 +90,8 @@ impl Timetable {
             timetable.phase_of.extend(phase.sites.iter().chain(&phase.passive_sites).map(|&site| (site, index)));
             for connection in &phase.connections {
                 let ends = (network.node_of(connection.source), network.node_of(connection.destination));
-                let circuit = phase.circuits.binary_search_by_key(&ends, |circuit| (circuit.source, circuit.destination));
+                let circuit =
+                    phase.circuits.binary_search_by_key(&ends, |circuit| (circuit.source, circuit.destination));
                 if let (Ok(circuit), Some(&link)) = (circuit, scripts.link_between.get(&ends)) {
                     timetable.requests.entry((index, connection.source)).or_default().push((link as usize, circuit));
                 }
@@ -107,7 +108,11 @@ impl Timetable {
     fn requests(&self, phase: Option<usize>, rank: WorldRank) -> impl Iterator<Item = (usize, &Berth, f64)> {
         phase.into_iter().flat_map(move |phase| {
             let (berths, rate) = &self.phases[phase];
-            self.requests.get(&(phase, rank)).into_iter().flatten().map(|&(link, circuit)| (link, &berths[circuit], *rate))
+            self.requests
+                .get(&(phase, rank))
+                .into_iter()
+                .flatten()
+                .map(|&(link, circuit)| (link, &berths[circuit], *rate))
         })
     }
 }
@@ -175,7 +180,9 @@ impl<'a> Fabric<'a> {
     fn take_down(&mut self, link: usize) {
         let line = &mut self.lines[link];
         if let Some(Berth { slot, resources }) = line.standing.take() {
-            resources.iter().for_each(|&id| self.resources[slot][id as usize] = Resource { link: None, free: line.free });
+            resources
+                .iter()
+                .for_each(|&id| self.resources[slot][id as usize] = Resource { link: None, free: line.free });
         }
     }
 
@@ -203,7 +210,8 @@ impl<'a> Fabric<'a> {
         let resources = self.network.resources_of(ends.source, ends.destination, &[]);
         let mut best = (f64::INFINITY, 0);
         for slot in 0..self.resources.len() {
-            let last_used = self.holders(slot, &resources).map(|holder| self.lines[holder].last_used).fold(-1.0, f64::max);
+            let last_used =
+                self.holders(slot, &resources).map(|holder| self.lines[holder].last_used).fold(-1.0, f64::max);
             if last_used < best.0 {
                 best = (last_used, slot);
             }
@@ -227,7 +235,9 @@ impl<'a> Fabric<'a> {
         if line.standing.is_none() && !is_ideal {
             line.bytes_without_circuit = line.bytes_without_circuit.saturating_add(bytes);
             match (self.control, self.network.packet_rate, line.wanted) {
-                (Control::Threshold(least), ..) if line.bytes_without_circuit >= least => self.set_up_on_demand(link, now),
+                (Control::Threshold(least), ..) if line.bytes_without_circuit >= least => {
+                    self.set_up_on_demand(link, now)
+                }
                 (_, None, Some((berth, rate))) => self.set_up(link, berth.clone(), rate, now),
                 (_, None, None) => self.set_up_on_demand(link, now),
                 _ => {}
@@ -251,7 +261,9 @@ impl<'a> Fabric<'a> {
     fn send_anywhere(&mut self, source: Node, bytes: f64, now: f64) -> Passage {
         let network = self.network;
         let (seconds, on_circuit) = match (self.control, network.packet_rate) {
-            (Control::Ideal, _) => return Passage::Whole { arrival: now + bytes / network.circuit_rate, on_circuit: true },
+            (Control::Ideal, _) => {
+                return Passage::Whole { arrival: now + bytes / network.circuit_rate, on_circuit: true };
+            }
             (_, Some(rate)) => (bytes / rate, false),
             (_, None) => (network.setup_seconds + bytes / network.rate_with(network.slots), true),
         };

@@ -67,7 +67,13 @@ impl<'a> Mail<'a> {
     }
 
     /// The earliest message that the receive takes. Without one, the receive is kept.
-    pub fn receive(&mut self, rank: WorldRank, channel: Option<usize>, envelope: Envelope, ticket: Ticket) -> Option<usize> {
+    pub fn receive(
+        &mut self,
+        rank: WorldRank,
+        channel: Option<usize>,
+        envelope: Envelope,
+        ticket: Ticket,
+    ) -> Option<usize> {
         let (waiting, any) = (self.waiting(envelope, ticket), &mut self.wildcards[rank.index()]);
         let from = channel.or_else(|| first_match(&any.messages, envelope).map(|(_, index)| any.messages[index].id));
         let messages = from.map(|from| &mut self.channels[from].messages);

@@ -118,7 +118,8 @@ fn best_of(tried: &[(Option<u64>, Outcome)]) -> (Option<u64>, Outcome) {
 
 /// Tries thresholds in even ratios from the smallest message to the busiest pair's total, then closer around the best.
 fn sweep_thresholds(scripts: &Scripts, simulate: impl Fn(u64) -> Outcome + Sync) -> Vec<(Option<u64>, Outcome)> {
-    let count = (MESSAGES_IN_A_SWEEP / scripts.messages).clamp(*THRESHOLDS_IN_A_SWEEP.start(), *THRESHOLDS_IN_A_SWEEP.end());
+    let count =
+        (MESSAGES_IN_A_SWEEP / scripts.messages).clamp(*THRESHOLDS_IN_A_SWEEP.start(), *THRESHOLDS_IN_A_SWEEP.end());
     let highest = scripts.links.iter().map(|link| link.bytes).fold(1.0, f64::max);
     let lowest = (scripts.smallest_message as f64).min(highest);
     let mut ratio = (highest / lowest).powf(1.0 / (count.floor() - 1.0));

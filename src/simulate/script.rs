@@ -27,10 +27,17 @@ pub(super) enum Operation {
     Compute(f64),
     Send(Outgoing),
     /// `channel` is `None` if any source will do.
-    Receive { channel: Option<u32>, envelope: Envelope, ticket: u32 },
+    Receive {
+        channel: Option<u32>,
+        envelope: Envelope,
+        ticket: u32,
+    },
     Wait(u32),
     /// Takes up the rank's own ticket until all the members have come, and sends nothing.
-    Meet { communicator: CommunicatorId, members: u32 },
+    Meet {
+        communicator: CommunicatorId,
+        members: u32,
+    },
     Loop(u64),
     /// Ends a turn, and goes back to that operation if there is another.
     Next(u32),
@@ -196,7 +203,9 @@ impl Compiler<'_> {
         let what = if self.scripts.messages > most as f64 || self.executed > OPERATIONS_FOR_EACH_MESSAGE * most as f64 {
             format!("the run is too long to simulate: the limit is {most} messages")
         } else if self.stored > MOST_OPERATIONS {
-            format!("the run is too large to simulate: the limit is {MOST_OPERATIONS} operations, with each loop counted once")
+            format!(
+                "the run is too large to simulate: the limit is {MOST_OPERATIONS} operations, with each loop counted once"
+            )
         } else {
             return Ok(());
         };
@@ -211,7 +220,8 @@ impl Compiler<'_> {
         for (rank, start) in self.loops.pop().into_iter().flat_map(|open| open.started) {
             self.depths[rank.index()] -= 1;
             let script = &mut self.scripts.ranks[rank.index()];
-            let computed = |operation: &Operation| if let Operation::Compute(seconds) = operation { Some(*seconds) } else { None };
+            let computed =
+                |operation: &Operation| if let Operation::Compute(seconds) = operation { Some(*seconds) } else { None };
             match script[start..].iter().map(computed).sum::<Option<f64>>() {
                 Some(seconds) => _ = script.splice(start - 1.., [Operation::Compute(seconds * turns as f64)]),
                 None => script.push(Operation::Next(start as u32)),
@@ -252,7 +262,13 @@ impl Compiler<'_> {
     }
 
     /// A message that no receive takes, unless the caller gives it a channel.
-    pub fn outgoing(&mut self, source: WorldRank, destination: Known<WorldRank>, bytes: Known<u64>, ticket: u32) -> Outgoing {
+    pub fn outgoing(
+        &mut self,
+        source: WorldRank,
+        destination: Known<WorldRank>,
+        bytes: Known<u64>,
+        ticket: u32,
+    ) -> Outgoing {
         let (network, bytes, scripts) = (self.options.network, nominal_bytes(bytes), &mut self.scripts);
         let source = network.node_of(source);
         let way = match destination.ok().filter(|rank| rank.0 < self.traffic.size).map(|rank| network.node_of(rank)) {
@@ -275,9 +291,19 @@ impl Compiler<'_> {
     }
 
     /// A message that waits for a receive with that envelope.
-    pub fn addressed(&mut self, message: Outgoing, source: WorldRank, destination: Known<WorldRank>, envelope: Envelope) -> Outgoing {
+    pub fn addressed(
+        &mut self,
+        message: Outgoing,
+        source: WorldRank,
+        destination: Known<WorldRank>,
+        envelope: Envelope,
+    ) -> Outgoing {
         let destination = destination.ok().filter(|rank| rank.0 < self.traffic.size);
-        Outgoing { channel: destination.map(|destination| self.channel(source, destination, false)), envelope, ..message }
+        Outgoing {
+            channel: destination.map(|destination| self.channel(source, destination, false)),
+            envelope,
+            ..message
+        }
     }
 
     pub fn receive(&mut self, rank: WorldRank, source: Option<WorldRank>, envelope: Envelope, ticket: u32) {
@@ -293,16 +319,22 @@ impl Compiler<'_> {
         }
         if let Some(interval) = event.times.as_ref().map(|times| times.at(lane)) {
             let since = self.last_ends[rank.index()].replace(interval.end).map(|end| interval.start - end);
-            since.filter(|&seconds| seconds > 0.0).into_iter().for_each(|seconds| self.emit(rank, Operation::Compute(seconds)));
+            since
+                .filter(|&seconds| seconds > 0.0)
+                .into_iter()
+                .for_each(|seconds| self.emit(rank, Operation::Compute(seconds)));
         }
         self.emit(rank, Operation::Reach(event.site));
-        let envelope = |message: &Message| Envelope::new(*message.communicator.at(lane), message.tag.at(lane).map(i32::unsigned_abs));
+        let envelope = |message: &Message| {
+            Envelope::new(*message.communicator.at(lane), message.tag.at(lane).map(i32::unsigned_abs))
+        };
         let blocks = match &event.action {
             Action::Send(message) => {
                 let (ticket, peer) = (self.ticket(rank, message.request), *message.peer.at(lane));
                 let operation = &self.traffic.sites[event.site].operation;
                 let is_synchronous = operation.contains("_Ssend") || operation.contains("_Issend");
-                let outgoing = Outgoing { is_synchronous, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
+                let outgoing =
+                    Outgoing { is_synchronous, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
                 let outgoing = self.addressed(outgoing, rank, peer, envelope(message));
                 self.emit(rank, Operation::Send(outgoing));
                 message.request.is_none()

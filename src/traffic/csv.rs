@@ -68,7 +68,8 @@ fn from_table(table: &Table, file: &Path, ranks: Option<u32>) -> Result<Traffic>
             Step::Event(Event { ranks: layer.iter().map(|sent| sent.0).collect(), site, action, times: None })
         };
         let requests: Vec<RequestId> = (0..layers.len() as u32).map(RequestId).collect();
-        let mut body: Vec<Step> = layers.iter().zip(&requests).map(|(layer, &id)| event(layer, send(layer, id))).collect();
+        let mut body: Vec<Step> =
+            layers.iter().zip(&requests).map(|(layer, &id)| event(layer, send(layer, id))).collect();
         body.push(event(&layers[0], Action::Wait(requests)));
         if let Some(times) = turns.map(Times::Exactly).or(unknown.map(Times::Unknown)) {
             traffic.steps.push(Step::Repeat { times, body });
@@ -99,10 +100,18 @@ impl Columns {
             return Err(row.error(format!("the header has two columns for `{}`", names[0])));
         }
         match NAMES.map(|names| find(names).next()) {
-            [Some(source), Some(destination), messages, Some(bytes)] => Ok(Some(Columns { source, destination, messages, bytes })),
+            [Some(source), Some(destination), messages, Some(bytes)] => {
+                Ok(Some(Columns { source, destination, messages, bytes }))
+            }
             [None, None, ..] => Ok(None),
             [source, destination, ..] => {
-                let missing = if source.is_none() { 0 } else if destination.is_none() { 1 } else { 3 };
+                let missing = if source.is_none() {
+                    0
+                } else if destination.is_none() {
+                    1
+                } else {
+                    3
+                };
                 let error = row.error(format!("the header has no `{}` column", NAMES[missing][0]));
                 Err(error.with_note(format!("a matrix's header is `{HEADER}`")))
             }
@@ -118,14 +127,22 @@ impl Reader {
             self.columns = Some(columns);
             return Ok(());
         }
-        let is_numbers = |cells: &[&str]| cells.iter().all(|cell| cell.parse::<u64>().is_ok() || ["?", "*"].contains(cell));
+        let is_numbers =
+            |cells: &[&str]| cells.iter().all(|cell| cell.parse::<u64>().is_ok() || ["?", "*"].contains(cell));
         let columns = match self.columns {
             Some(columns) => columns,
             None if !is_numbers(&row.cells[..row.cells.len().min(2)]) => return Ok(()),
-            None if row.cells.len() == 4 => *self.columns.insert(Columns { source: 0, destination: 1, messages: Some(2), bytes: 3 }),
-            None => return Err(row.error(format!("a matrix has the four columns `{HEADER}`, or a header that names its own"))),
+            None if row.cells.len() == 4 => {
+                *self.columns.insert(Columns { source: 0, destination: 1, messages: Some(2), bytes: 3 })
+            }
+            None => {
+                return Err(
+                    row.error(format!("a matrix has the four columns `{HEADER}`, or a header that names its own"))
+                );
+            }
         };
-        let is_total = |cell: &str| ["total", "sum", "grand total"].iter().any(|word| cell.to_lowercase().starts_with(word));
+        let is_total =
+            |cell: &str| ["total", "sum", "grand total"].iter().any(|word| cell.to_lowercase().starts_with(word));
         let source = row.cell(columns.source);
         let is_note = row.cells.len() == 1 && !source.starts_with(|first: char| first.is_ascii_digit());
         if is_note || (source.parse::<u32>().is_err() && row.cells.iter().any(|cell| is_total(cell))) {
@@ -145,7 +162,8 @@ impl Reader {
             None => Ok(Err(self.unknown(row))),
         };
         let (messages, bytes) = (total(columns.messages, "messages")?, total(Some(columns.bytes), "bytes")?);
-        let mut add = |turns: Option<u64>, size| self.rounds.entry(turns).or_default().push((source, destination, size));
+        let mut add =
+            |turns: Option<u64>, size| self.rounds.entry(turns).or_default().push((source, destination, size));
         match (messages, bytes) {
             (Ok(0), Ok(0)) => {}
             (Ok(0), _) => return Err(row.error("this pair has bytes but no messages")),
@@ -185,7 +203,11 @@ mod tests {
     fn pairs(text: &str) -> Result<Vec<(u32, u32, Option<u64>, Option<u64>)>> {
         let file = Path::new("m.csv");
         let matrix = from_table(&Table::new(file, text.into()), file, None)?.matrix(Expansion::None, |_| true);
-        Ok(matrix.pairs.iter().map(|pair| (pair.source.0, pair.destination.0, pair.messages.ok(), pair.bytes.ok())).collect())
+        Ok(matrix
+            .pairs
+            .iter()
+            .map(|pair| (pair.source.0, pair.destination.0, pair.messages.ok(), pair.bytes.ok()))
+            .collect())
     }
 
     #[test]
