@@ -12,6 +12,10 @@ mod order;
 mod outline;
 mod planner;
 mod profile;
+#[cfg(test)]
+pub mod sketch;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod witness;
 

@@ -8,6 +8,8 @@ mod fabric;
 mod mail;
 mod script;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use rayon::prelude::*;
 
