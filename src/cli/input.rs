@@ -20,7 +20,7 @@ const MOST_RANKS: i64 = 1 << 24;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Program")]
 pub struct Source {
-    /// C files, with compiler flags in any order (-I -D -U -std= -include -isystem -O -f… -m… -W… -w)
+    /// C files, with compiler flags in any order (-I -D -U -std= -include -isystem -O -f* -m* -W* -w)
     #[arg(value_name = "INPUT")]
     pub files: Vec<PathBuf>,
 
@@ -65,11 +65,11 @@ pub struct Run {
     assume: Vec<Assumption>,
 
     /// How much computation is interpreted for the sake of a number
-    #[arg(long, value_enum, default_value = "normal")]
+    #[arg(long, value_enum, value_name = "LEVEL", default_value = "normal")]
     effort: Effort,
 
     /// How collectives become pairs [default: none for `matrix`, else tree]
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, value_name = "HOW")]
     pub collectives: Option<Expansion>,
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layout::{line_ending, line_start, with_line_ending};
+use super::layout::{line_at, line_ending, line_start, offset_of, with_line_ending};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
@@ -97,9 +97,22 @@ impl DraftFile {
     /// The position of a byte of the original.
     pub fn position(&self, offset: usize) -> Position {
         let text = self.original();
-        let line = text[..offset].iter().filter(|&&byte| byte == b'\n').count() as u32 + 1;
         let column = offset.saturating_sub(line_start(text, offset)) as u32 + 1;
-        Position { file: self.names[0].clone(), line, column: Some(column) }
+        Position { file: self.names[0].clone(), line: line_at(text, offset), column: Some(column) }
+    }
+
+    /// The line of the current text on which a line of the original now stands.
+    pub fn current_line(&self, line: u32) -> u32 {
+        let original = offset_of(self.original(), line, None);
+        let (mut offset, mut nearest) = (0, 0);
+        for piece in &self.pieces {
+            match piece.origin {
+                Origin::Kept(start) if start <= original => nearest = offset + piece.length.min(original - start),
+                _ => {}
+            }
+            offset += piece.length;
+        }
+        line_at(self.text(), nearest)
     }
 
     /// Makes edits that do not overlap. Insertions at one offset keep their order, ahead of a replacement there.
@@ -234,6 +247,17 @@ impl Draft {
             .filter(|file| file.after != earlier.files.get(&file.path).map_or(&file.before, |old| &old.after).clone())
     }
 
+    /// A diagnostic about the current text, moved to the line that the user can see.
+    pub fn restore(&self, mut diagnostic: Diagnostic) -> Diagnostic {
+        if let Some(at) = &mut diagnostic.position
+            && let Some(file) = self.get(&at.file).filter(|file| file.is_changed() && file.before.is_some())
+        {
+            let restored = file.position(file.origin(offset_of(file.text(), at.line, at.column)).offset());
+            (at.line, at.column) = (restored.line, at.column.and(restored.column));
+        }
+        diagnostic
+    }
+
     pub fn overlay(&self) -> Overlay {
         let names = self.changed().flat_map(|file| file.names.iter().map(move |name| (name, file)));
         names.filter_map(|(name, file)| Some((name.to_path_buf(), file.after.clone()?))).collect()
@@ -264,6 +288,7 @@ pub(super) mod tests {
         file.splice(vec![splice(11..15, "", 2, 5)]);
         assert_eq!(file.origin(1), Origin::Written { author: Some(1), anchor: 10 });
         assert_eq!(file.position(file.origin(14).offset()).line, 3);
+        assert_eq!([1, 3].map(|line| file.current_line(line)), [2, 4]);
         assert_eq!(file.differences()[1], Difference { bytes: 5..8, text: b"", authors: vec![0, 2] });
     }
 

@@ -76,8 +76,8 @@ pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let original = Round { loaded: &loaded, draft: &draft };
     let targets =
         job.options.guide.as_ref().map(|guide| guide.targets(&loaded.program, |span| original.position(span)));
-    let warnings =
-        loaded.warnings.iter().chain(targets.iter().flat_map(|targets| &targets.warnings)).cloned().collect();
+    let mut warnings: Vec<Diagnostic> = loaded.warnings.iter().map(|warning| draft.restore(warning.clone())).collect();
+    warnings.extend(targets.iter().flat_map(|targets| targets.warnings.clone()));
     let result = Rewritten { draft, warnings, ..Rewritten::default() };
     let mut driver =
         Driver { job, reviewer, result, loaded, targets, settled: BTreeMap::new(), latest: BTreeMap::new() };
@@ -145,7 +145,17 @@ impl Driver<'_, '_> {
                 || (round.exclusion(&self.job.selection, span).is_none()
                     && (self.settled.is_empty() || !self.settled.contains_key(&(pass, round.position(span)))))
         };
-        pass.run(&Context::new(loaded, input, &self.job.options, &is_selected, &|span| round.position(span)))
+        let mut options = self.job.options.clone();
+        for assumption in &mut options.run.assumptions {
+            let is_named = |file: &&DraftFile| file.names.iter().any(|name| name.ends_with(&assumption.file));
+            if let Some(file) = round.draft.get(&assumption.file).or_else(|| round.draft.files().find(is_named)) {
+                assumption.line = file.current_line(assumption.line);
+            }
+        }
+        let outcome = pass.run(&Context::new(loaded, input, &options, &is_selected, &|span| round.position(span)));
+        let mut outcome = outcome.map_err(|error| round.draft.restore(error))?;
+        outcome.findings = outcome.findings.into_iter().map(|finding| round.draft.restore(finding)).collect();
+        Ok(outcome)
     }
 
     /// Runs a pass once, and says whether it is worth running again.

@@ -19,6 +19,18 @@ pub fn next_line_start(text: &[u8], offset: usize) -> usize {
     text[offset..].iter().position(|&byte| byte == b'\n').map_or(text.len(), |newline| offset + newline + 1)
 }
 
+/// The number of the line that holds `offset`, from 1.
+pub fn line_at(text: &[u8], offset: usize) -> u32 {
+    text[..offset].iter().filter(|&&byte| byte == b'\n').count() as u32 + 1
+}
+
+/// The offset of a line and a column in bytes, both from 1. Without a column, it is that of the line's first word.
+pub fn offset_of(text: &[u8], line: u32, column: Option<u32>) -> usize {
+    let start = line_start(text, (1..line).fold(0, |offset, _| next_line_start(text, offset)));
+    let within = column.map_or_else(|| indentation_at(text, start).len(), |column| column.saturating_sub(1) as usize);
+    text.len().min(start + within)
+}
+
 /// The spaces and tabs that open the line that holds `offset`.
 pub fn indentation_at(text: &[u8], offset: usize) -> &str {
     let line = &text[line_start(text, offset)..];

@@ -75,7 +75,9 @@ fn open_units(job: &Job, strips: bool) -> Result<Draft> {
 pub fn first_load(job: &Job, strips: bool) -> Result<(Draft, Loaded)> {
     let mut draft = open_units(job, strips)?;
     let input = input_of(job, &draft);
-    let loaded = load(job, &input)?;
+    // The compiler's message quotes lines, which are the user's only in the text as it is on the disk.
+    let on_disk = || (!input.overlay.is_empty()).then(|| load(job, &job.input).err()).flatten();
+    let loaded = load(job, &input).map_err(|error| on_disk().unwrap_or_else(|| draft.restore(error)))?;
     let units = 0..loaded.program.sources.units.len() as u32;
     let names: indexmap::IndexSet<_> = units.flat_map(|unit| loaded.files_of(unit).to_vec()).collect();
     names.iter().try_for_each(|name| open(&mut draft, name, job, strips))?;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
-use super::layout::{line_start, next_line_start};
+use super::layout::{line_start, offset_of};
 use super::{Pass, Rewritten};
 use crate::diagnostic::Position;
 use crate::files::{real_path, relative_to};
@@ -124,8 +124,7 @@ fn location(draft: &Draft, position: &Position, base: &Path) -> Value {
     let region = match draft.get(&position.file).zip(position.column) {
         Some((file, column)) => {
             let text = file.original();
-            let line = (1..position.line).fold(0, |offset, _| next_line_start(text, offset));
-            let start = (line_start(text, line) + column as usize - 1).min(text.len());
+            let start = offset_of(text, position.line, Some(column));
             let word = text[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
             region(file, start, start + word)
         }

@@ -230,7 +230,7 @@ impl<'a> Journal<'a> {
                 Err(error) => Err(Diagnostic::io("read", path, &error)),
             };
             let (now, saved, entry) = (digest_of(&path)?, digest_of(&parked)?, &self.entries[index]);
-            let was_swapped = !staged.exists() && saved == entry.before && now != entry.before;
+            let was_swapped = !staged.exists() && saved.is_some() == entry.before.is_some() && now != entry.before;
             if was_swapped && now == entry.after {
                 if saved.is_some() {
                     self.act("restore", &path, || fs::rename(&parked, &path))?;

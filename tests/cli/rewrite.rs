@@ -159,6 +159,17 @@ fn skipping_a_file_keeps_its_blocks() {
 }
 
 #[test]
+fn an_error_below_earlier_blocks_is_reported_at_its_own_line() {
+    let project = Project::fixture("syn");
+    project.mpiweave(&format!("rewrite main.c {PLAN} --in-place")).ok();
+    project.write("main.c", project.read("main.c").replace("free(ghost);", "free(ghost;"));
+    let line = line_of(&project, "main.c", "free(ghost;");
+    project.mpiweave(&format!("rewrite main.c {PLAN}")).exits(2).says(&format!("main.c:{line}:"));
+    project.mpiweave("rewrite main.c --remove --in-place").ok().says("does not load");
+    assert!(!project.read("main.c").contains("mpiweave"));
+}
+
+#[test]
 fn review_takes_or_skips_each_transformation() {
     for (answers, expected) in
         [("y\nn\n", [true, false]), ("what\nn\ny\n", [false, true]), ("a\n", [true; 2]), ("", [false; 2])]
