@@ -7,7 +7,6 @@ mod cache;
 pub mod capture;
 pub mod compile;
 pub mod database;
-pub mod flags;
 pub mod invocation;
 mod numbering;
 mod objects;
@@ -20,3 +19,5 @@ pub const MAKE_FRAGMENT: &str = include_str!("mpiweave.mk");
 
 /// Functions for a CMake project to include.
 pub const CMAKE_MODULE: &str = include_str!("mpiweave.cmake");
+
+pub use crate::front::flags;

@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::limits::SOURCE_BYTES;
+use super::preprocess::Cache;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::files::real_path;
 use crate::mpi::Vendor;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,11 +44,44 @@ pub struct Input {
     /// Preprocessed C, linked in for the functions and variables that the program uses and does not define.
     pub library: Option<&'static str>,
     pub overlay: Overlay,
+    pub cache: Cache,
 }
 
 impl Input {
     pub fn new(units: Vec<CompileCommand>, vendor: Vendor) -> Input {
-        Input { units, vendor, main: None, needs_main: true, library: None, overlay: Overlay::new() }
+        Input {
+            units,
+            vendor,
+            main: None,
+            needs_main: true,
+            library: None,
+            overlay: Overlay::new(),
+            cache: Cache::default(),
+        }
+    }
+
+    /// The overlay's text for a file, under any of the file's names.
+    pub(super) fn overlay_of(&self, path: &Path) -> Option<&Arc<[u8]>> {
+        self.overlay.get(path).or_else(|| {
+            let real = (!self.overlay.is_empty()).then(|| real_path(path))?;
+            self.overlay.iter().find(|(other, _)| real_path(other) == real).map(|(_, text)| text)
+        })
+    }
+
+    /// A file's text, through the overlay.
+    pub(super) fn read(&self, path: &Path) -> Result<Arc<[u8]>> {
+        if let Some(text) = self.overlay_of(path) {
+            return Ok(text.clone());
+        }
+        let unreadable = |error| Diagnostic::io("read", path, &error);
+        let found = std::fs::metadata(path).map_err(unreadable)?;
+        if !found.is_file() {
+            return Err(Diagnostic::error(format!("{} is not a regular file", path.display())));
+        }
+        if found.len() > SOURCE_BYTES {
+            return Err(Diagnostic::error(format!("{} is larger than {} MB", path.display(), SOURCE_BYTES >> 20)));
+        }
+        std::fs::read(path).map(Arc::from).map_err(unreadable)
     }
 }
 

@@ -1,18 +1,166 @@
 //! C text to IR: preprocess, parse, lower and link; and the way back from the IR to the bytes of the user's files.
 
+pub mod flags;
 mod input;
+mod lex;
+mod limits;
+mod linker;
+mod loaded;
+mod locate;
+mod lower;
+mod preprocess;
+mod syntax;
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::ir::{FunctionId, Program, Span, VariableId};
+use rustc_hash::FxHashSet;
 
 pub use input::{CompileCommand, Input, Overlay, resolve};
+pub use lex::Standard;
+pub use loaded::Loaded;
+pub use locate::{Directive, DirectiveKind, Location, SourceFile};
+pub use lower::Meaning;
+pub use preprocess::check_syntax;
 
-pub fn load(_input: &Input) -> Result<Loaded> {
-    Err(Diagnostic::error("the front end is not built yet"))
+use crate::diagnostic::{Diagnostic, Result};
+use crate::files::real_path;
+use crate::ir::{Body, Program};
+use linker::Linker;
+use lower::Problem;
+use preprocess::Unit;
+
+/// Reads and links one program.
+pub fn load(input: &Input) -> Result<Loaded> {
+    on_large_stacks(|| {
+        let (units, mut failures) = preprocess_all(input);
+        // Where the units hold several programs, one that fails may belong to another.
+        let is_wanted = |(command, _): &(&CompileCommand, _)| {
+            input
+                .main
+                .as_ref()
+                .is_none_or(|main| command.path().ends_with(main) || real_path(&command.path()) == real_path(main))
+        };
+        if let Some(index) = failures.iter().position(is_wanted) {
+            return Err(failures.swap_remove(index).1);
+        }
+        let loaded = link(input, units)?;
+        match failures.into_iter().next() {
+            Some((_, failure)) if loaded.other_mains().is_empty() || lacks_definitions(&loaded.program) => Err(failure),
+            _ => Ok(loaded),
+        }
+    })
+}
+
+/// The parser and the lowering recurse as deeply as the limits let a program nest.
+fn on_large_stacks<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let worker = std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, work);
+        let worker = worker.map_err(|error| Diagnostic::error(format!("cannot start a thread: {error}")))?;
+        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// The units in the order of their commands, and the commands that failed.
+fn preprocess_all(input: &Input) -> (Vec<Arc<Unit>>, Vec<(&CompileCommand, Diagnostic)>) {
+    let mut seen = FxHashSet::default();
+
+    let commands: Vec<&CompileCommand> = input.units.iter().filter(|command| seen.insert(*command)).collect();
+    let next = std::sync::atomic::AtomicUsize::new(0);
+    let work = || {
+        let claim =
+            || Some(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)).filter(|&index| index < commands.len());
+        std::iter::from_fn(claim)
+            .map(|index| (index, preprocess::preprocess(input, commands[index])))
+            .collect::<Vec<_>>()
+    };
+    // Threads of our own, since they wait for the compiler and may be started from within a pool that is full.
+    let mut outcomes = std::thread::scope(|scope| {
+        let helpers = commands.len().min(std::thread::available_parallelism().map_or(1, usize::from)).saturating_sub(1);
+        let spawn = |_| std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
+        let mut outcomes = work();
+        outcomes.extend(
+            helpers
+                .into_iter()
+                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
+        outcomes
+    });
+    outcomes.sort_by_key(|(index, _)| *index);
+    let (mut units, mut failures) = (Vec::new(), Vec::new());
+    for (index, outcome) in outcomes {
+        match outcome {
+            Ok(unit) => units.push(unit),
+            Err(failure) => failures.push((commands[index], failure)),
+        }
+    }
+    (units, failures)
+}
+
+/// Whether the program uses a function or variable that its own files declare and none of them defines.
+fn lacks_definitions(program: &Program) -> bool {
+    let functions = program.functions.values().filter(|function| matches!(function.body, Body::External));
+    let variables =
+        program.variables.values().filter(|variable| matches!(variable.storage, crate::ir::Storage::External));
+    functions
+        .map(|function| function.span)
+        .chain(variables.map(|variable| variable.span))
+        .any(|span| !program.sources.is_system(span))
+}
+
+fn link(input: &Input, units: Vec<Arc<Unit>>) -> Result<Loaded> {
+    let mut warnings: Vec<Diagnostic> = units.iter().flat_map(|unit| unit.warnings.clone()).collect();
+    let mut units = linker::without_repeats(units, &mut warnings);
+    if let Some(library) = input.library {
+        units.push(Arc::new(Unit::of_text(Path::new("<library>"), library.as_bytes(), true)?));
+    }
+    let mut linker = Linker::new(&units, input)?;
+    let mut lowered = lower::lower(&units, &mut linker);
+    warnings.extend(linker.warnings());
+    let problems = std::mem::take(&mut lowered.problems);
+    let mut loaded = Loaded::new(input, units, lowered, linker);
+    warnings.extend(judge(input, &loaded, &problems)?);
+    let mut seen = FxHashSet::default();
+    warnings.retain(|warning| seen.insert(warning.to_string()));
+    loaded.warnings = warnings;
+    if input.needs_main && loaded.program.main.is_none() {
+        let subject = match &input.units[..] {
+            [only] => format!("{} does not define `main`", only.path().display()),
+            _ => "none of the files defines `main`".to_owned(),
+        };
+        return Err(
+            Diagnostic::error(subject).with_note("name all the program's C files, or its compile database with -p")
+        );
+    }
+    Ok(loaded)
+}
+
+/// A declaration that we do not understand is an error if the compiler objects too, and otherwise a warning.
+fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Diagnostic>> {
+    let span = |problem: &Problem| crate::ir::Span {
+        unit: problem.unit,
+        first: problem.failure.token,
+        last: problem.failure.token,
+    };
+    if let Some(problem) = problems.iter().find(|problem| problem.failure.past_limit) {
+        return Err(Diagnostic::error(&problem.failure.message).at(loaded.position(span(problem))));
+    }
+    for in_unit in problems.chunk_by(|first, second| first.unit == second.unit) {
+        if let Some(command) = loaded.command(span(&in_unit[0])) {
+            check_syntax(input, command)?;
+        }
+    }
+    let warning = |problem: &Problem| {
+        let (subject, consequence) = match &problem.function {
+            Some(name) => (format!("the function `{name}`"), "it is taken to be able to do anything"),
+            None => ("this declaration".to_owned(), "what it declares is unknown"),
+        };
+        Diagnostic::warning(format!("{subject} is not understood: {}", problem.failure.message))
+            .at(loaded.position(span(problem)))
+            .with_note(format!("the compiler accepts it, so {consequence}"))
+    };
+    Ok(problems.iter().map(warning).collect())
 }
 
 /// The program of one file, `main.c`, that holds `source`.
@@ -30,152 +178,5 @@ impl Input {
         input.overlay.insert("main.c".into(), source.as_bytes().into());
         input.needs_main = false;
         input
-    }
-}
-
-pub struct Loaded {
-    pub program: Program,
-    pub warnings: Vec<Diagnostic>,
-}
-
-/// One of the user's files as it was loaded, the overlay applied.
-#[derive(Debug)]
-pub struct SourceFile {
-    pub path: Arc<Path>,
-    pub text: Arc<[u8]>,
-}
-
-/// The bytes that expand to exactly the tokens of a span. They may hold whole macro invocations.
-#[derive(Clone, Debug)]
-pub struct Location {
-    pub file: Arc<SourceFile>,
-    pub bytes: Range<usize>,
-    /// If the bytes lie in an argument of a macro, as the call in `CHECK(MPI_Recv(...))` does: the outermost
-    /// invocation, from the macro's name to its closing parenthesis.
-    pub invocation: Option<Range<usize>>,
-}
-
-impl Location {
-    pub fn text(&self) -> &[u8] {
-        &self.file.text[self.bytes.clone()]
-    }
-}
-
-/// A preprocessor directive, from its `#` to the end of its last line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Directive {
-    pub kind: DirectiveKind,
-    pub bytes: Range<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DirectiveKind {
-    /// `#if`, `#ifdef` and `#ifndef`.
-    If,
-    /// `#elif` and `#else`.
-    Else,
-    EndIf,
-    /// `#define` and `#undef`.
-    Define,
-    Include,
-    Pragma,
-    Other,
-}
-
-impl SourceFile {
-    /// The directives that start in `bytes`, active or not, in order.
-    pub fn directives(&self, _bytes: Range<usize>) -> &[Directive] {
-        &[]
-    }
-
-    /// Whether both offsets lie in the same arm of the same `#if`, or both outside any.
-    pub fn in_same_arm(&self, _first: usize, _second: usize) -> bool {
-        false
-    }
-
-    /// The line and column of a byte, as an editor counts them, whatever `#line` says.
-    pub fn position(&self, _offset: usize) -> Position {
-        Position::line_of(&self.path, 1)
-    }
-}
-
-/// What an ordinary identifier names at some point.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
-    Variable(VariableId),
-    Function(FunctionId),
-    /// A typedef, an enumerator, or a declaration that the program never uses.
-    Other,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standard {
-    C89,
-    C99,
-    C11,
-    C17,
-    C23,
-}
-
-impl Loaded {
-    /// `None` if the span starts or ends inside a macro's body, in a system header, or in two different files.
-    pub fn locate(&self, _span: Span) -> Option<Location> {
-        None
-    }
-
-    /// The least run of bytes whose expansion holds the span: a span in a macro's body gives the whole invocation.
-    pub fn locate_enclosing(&self, _span: Span) -> Option<Location> {
-        None
-    }
-
-    /// Where the span starts, with its column if that can be found.
-    pub fn position(&self, span: Span) -> Position {
-        self.program.sources.position(span)
-    }
-
-    /// A source file or header of the user's, by the path that positions give.
-    pub fn file(&self, _path: &Path) -> Option<Arc<SourceFile>> {
-        None
-    }
-
-    /// The runs of `#if` text that overlap the location and hold code that was not compiled.
-    pub fn inactive_text(&self, _file: &SourceFile, _bytes: Range<usize>) -> Vec<Range<usize>> {
-        Vec::new()
-    }
-
-    /// What `name` would mean in code inserted just before the span, macros aside.
-    pub fn meaning(&self, _name: &str, _before: Span) -> Option<Meaning> {
-        None
-    }
-
-    /// Whether code inserted just before the span could write the variable's name and mean that variable.
-    pub fn is_visible(&self, _variable: VariableId, _before: Span) -> bool {
-        false
-    }
-
-    /// The variables for which [`Loaded::is_visible`] holds, innermost first.
-    pub fn visible_variables(&self, _before: Span) -> Vec<VariableId> {
-        Vec::new()
-    }
-
-    /// Whether `name` is a macro anywhere in the span's translation unit.
-    pub fn is_macro(&self, _name: &str, _span: Span) -> bool {
-        true
-    }
-
-    /// Whether `name` occurs nowhere in the span's translation unit: as no identifier, as no macro, and in none of
-    /// the inactive text of the span's file.
-    pub fn is_fresh(&self, _name: &str, _span: Span) -> bool {
-        false
-    }
-
-    /// The C standard under which the span's translation unit is compiled.
-    pub fn standard(&self, _span: Span) -> Standard {
-        Standard::C89
-    }
-
-    /// How the span's translation unit is compiled. `None` for the library.
-    pub fn command(&self, _span: Span) -> Option<&CompileCommand> {
-        None
     }
 }

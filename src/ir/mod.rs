@@ -11,9 +11,11 @@
 mod c_text;
 mod cfg;
 mod code;
+mod print;
 mod source;
 mod types;
 mod value;
+mod verify;
 mod walk;
 
 use std::sync::Arc;
@@ -23,9 +25,11 @@ use la_arena::{Arena, Idx};
 pub use c_text::*;
 pub use cfg::*;
 pub use code::*;
+pub use print::Printer;
 pub use source::*;
 pub use types::*;
 pub use value::*;
+pub use verify::verify;
 pub use walk::*;
 
 pub type Name = Arc<str>;

@@ -146,7 +146,7 @@ pub fn rebase(words: &[String], folder: &Path) -> Vec<String> {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub mod tests {
     use super::*;
 
     pub fn words(line: &str) -> Vec<String> {

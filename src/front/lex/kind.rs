@@ -1,0 +1,142 @@
+//! The kinds of token, and which words are keywords in which dialect.
+
+use super::{Dialect, Standard};
+
+#[rustfmt::skip]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Identifier, Number, Character, String,
+    /// A byte that starts no token, or a literal that its line does not close.
+    Stray,
+    End,
+
+    OpenParen, CloseParen, OpenBracket, CloseBracket, OpenBrace, CloseBrace,
+    Dot, Arrow, Ellipsis, Comma, Colon, Semicolon, Question, Hash, HashHash,
+    Plus, Minus, Star, Slash, Percent, Ampersand, Bar, Caret, Tilde, Bang, ShiftLeft, ShiftRight,
+    Increment, Decrement, And, Or, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
+    Assign, PlusAssign, MinusAssign, StarAssign, SlashAssign, PercentAssign, AmpersandAssign, BarAssign, CaretAssign,
+    ShiftLeftAssign, ShiftRightAssign,
+
+    Typedef, Extern, Static, Auto, Register, ThreadLocal, Constexpr, Inline, Noreturn,
+    Const, Volatile, Restrict, Atomic, Nullability,
+    Void, Bool, Char, Short, Int, Long, Int128, Signed, Unsigned, Float, Double, Complex,
+    Float16, Float32, Float64, Float64x, Float128, VaList,
+    Struct, Union, Enum, Typeof, TypeofUnqual, AutoType, Alignas, Attribute, Extension,
+    If, Else, Switch, Case, Default, While, Do, For, Goto, Continue, Break, Return, Asm, LocalLabel, StaticAssert,
+    Sizeof, Alignof, Generic, Real, Imaginary, True, False, Nullptr, VaArg, Offsetof, TypesCompatible, ConvertVector,
+}
+
+impl Kind {
+    pub fn closer(self) -> Option<Kind> {
+        match self {
+            Kind::OpenParen => Some(Kind::CloseParen),
+            Kind::OpenBracket => Some(Kind::CloseBracket),
+            Kind::OpenBrace => Some(Kind::CloseBrace),
+            _ => None,
+        }
+    }
+
+    pub fn is_closer(self) -> bool {
+        matches!(self, Kind::CloseParen | Kind::CloseBracket | Kind::CloseBrace)
+    }
+
+    pub fn of_word(word: &str, dialect: &Dialect) -> Kind {
+        let c99 = dialect.standard >= Standard::C99;
+        match word {
+            "inline" if c99 || dialect.gnu => Kind::Inline,
+            "restrict" if c99 => Kind::Restrict,
+            "asm" if dialect.gnu => Kind::Asm,
+            "typeof" if dialect.gnu || dialect.c23_keywords => Kind::Typeof,
+            _ if dialect.c23_keywords => c23_keyword(word).unwrap_or_else(|| keyword(word, dialect)),
+            _ => keyword(word, dialect),
+        }
+    }
+}
+
+fn c23_keyword(word: &str) -> Option<Kind> {
+    Some(match word {
+        "alignas" => Kind::Alignas,
+        "alignof" => Kind::Alignof,
+        "bool" => Kind::Bool,
+        "constexpr" => Kind::Constexpr,
+        "false" => Kind::False,
+        "nullptr" => Kind::Nullptr,
+        "static_assert" => Kind::StaticAssert,
+        "thread_local" => Kind::ThreadLocal,
+        "true" => Kind::True,
+        "typeof_unqual" => Kind::TypeofUnqual,
+        _ => return None,
+    })
+}
+
+fn keyword(word: &str, dialect: &Dialect) -> Kind {
+    match word {
+        "typedef" => Kind::Typedef,
+        "extern" => Kind::Extern,
+        "static" => Kind::Static,
+        "auto" => Kind::Auto,
+        "register" => Kind::Register,
+        "_Thread_local" | "__thread" => Kind::ThreadLocal,
+        "__inline" | "__inline__" => Kind::Inline,
+        "_Noreturn" => Kind::Noreturn,
+        "const" | "__const" | "__const__" => Kind::Const,
+        "volatile" | "__volatile" | "__volatile__" => Kind::Volatile,
+        "__restrict" | "__restrict__" => Kind::Restrict,
+        "_Atomic" => Kind::Atomic,
+        "_Nonnull" | "_Nullable" | "_Null_unspecified" if dialect.clang => Kind::Nullability,
+        "void" => Kind::Void,
+        "_Bool" => Kind::Bool,
+        "char" => Kind::Char,
+        "short" => Kind::Short,
+        "int" => Kind::Int,
+        "long" => Kind::Long,
+        "__int128" | "__int128__" => Kind::Int128,
+        "signed" | "__signed" | "__signed__" => Kind::Signed,
+        "unsigned" => Kind::Unsigned,
+        "float" => Kind::Float,
+        "double" => Kind::Double,
+        "_Complex" | "__complex" | "__complex__" => Kind::Complex,
+        "_Float16" | "__fp16" | "__bf16" => Kind::Float16,
+        // For clang, the C library declares these as typedefs.
+        "_Float32" if !dialect.clang => Kind::Float32,
+        "_Float64" | "_Float32x" if !dialect.clang => Kind::Float64,
+        "_Float64x" | "__float80" if !dialect.clang => Kind::Float64x,
+        "_Float128" if !dialect.clang => Kind::Float128,
+        "__float128" => Kind::Float128,
+        "__builtin_va_list" => Kind::VaList,
+        "struct" => Kind::Struct,
+        "union" => Kind::Union,
+        "enum" => Kind::Enum,
+        "__typeof" | "__typeof__" => Kind::Typeof,
+        "__typeof_unqual" | "__typeof_unqual__" => Kind::TypeofUnqual,
+        "__auto_type" => Kind::AutoType,
+        "_Alignas" => Kind::Alignas,
+        "__attribute" | "__attribute__" => Kind::Attribute,
+        "__extension__" => Kind::Extension,
+        "if" => Kind::If,
+        "else" => Kind::Else,
+        "switch" => Kind::Switch,
+        "case" => Kind::Case,
+        "default" => Kind::Default,
+        "while" => Kind::While,
+        "do" => Kind::Do,
+        "for" => Kind::For,
+        "goto" => Kind::Goto,
+        "continue" => Kind::Continue,
+        "break" => Kind::Break,
+        "return" => Kind::Return,
+        "__asm" | "__asm__" => Kind::Asm,
+        "__label__" => Kind::LocalLabel,
+        "_Static_assert" => Kind::StaticAssert,
+        "sizeof" => Kind::Sizeof,
+        "_Alignof" | "__alignof" | "__alignof__" => Kind::Alignof,
+        "_Generic" => Kind::Generic,
+        "__real" | "__real__" => Kind::Real,
+        "__imag" | "__imag__" => Kind::Imaginary,
+        "__builtin_va_arg" => Kind::VaArg,
+        "__builtin_offsetof" => Kind::Offsetof,
+        "__builtin_types_compatible_p" => Kind::TypesCompatible,
+        "__builtin_convertvector" => Kind::ConvertVector,
+        _ => Kind::Identifier,
+    }
+}

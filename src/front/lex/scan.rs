@@ -1,0 +1,203 @@
+//! Cuts text without line splices into preprocessing tokens. It never fails: what is not C becomes `Stray`.
+
+use std::borrow::Cow;
+
+use super::Kind;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lexeme {
+    /// Keywords are still identifiers.
+    pub kind: Kind,
+    pub start: usize,
+    pub end: usize,
+    pub starts_line: bool,
+}
+
+pub struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+    at_line_start: bool,
+    /// Line ends passed so far.
+    pub lines: u32,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a [u8]) -> Scanner<'a> {
+        let at = if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+        Scanner { text, at, at_line_start: true, lines: 0 }
+    }
+
+    fn byte(&self, ahead: usize) -> u8 {
+        if self.at + ahead < self.text.len() { self.text[self.at + ahead] } else { 0 }
+    }
+
+    /// Moves to the end of the line, and gives its offset.
+    pub fn skip_line(&mut self) -> usize {
+        while self.at < self.text.len() && self.text[self.at] != b'\n' {
+            self.at += 1;
+        }
+        self.at
+    }
+
+    fn skip_blanks(&mut self) {
+        while self.at < self.text.len() {
+            match self.text[self.at] {
+                b'\n' => {
+                    self.lines += 1;
+                    self.at_line_start = true;
+                    self.at += 1;
+                }
+                b' ' | b'\t' | b'\r' | 0x0b | 0x0c | 0 => self.at += 1,
+                b'/' if self.byte(1) == b'/' => _ = self.skip_line(),
+                b'/' if self.byte(1) == b'*' => self.skip_comment(),
+                _ => break,
+            }
+        }
+    }
+
+    fn skip_comment(&mut self) {
+        self.at += 2;
+        while self.at < self.text.len() && !(self.text[self.at] == b'*' && self.byte(1) == b'/') {
+            self.lines += u32::from(self.text[self.at] == b'\n');
+            self.at += 1;
+        }
+        self.at = (self.at + 2).min(self.text.len());
+    }
+
+    fn word(&mut self) -> Kind {
+        let start = self.at;
+        while self.at < self.text.len() {
+            match self.text[self.at] {
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | 0x80.. => self.at += 1,
+                b'\\' if matches!(self.byte(1), b'u' | b'U') => self.at += 2,
+                b'"' | b'\'' if matches!(&self.text[start..self.at], b"L" | b"u" | b"U" | b"u8") => {
+                    return self.quoted();
+                }
+                _ => break,
+            }
+        }
+        Kind::Identifier
+    }
+
+    fn number(&mut self) -> Kind {
+        loop {
+            match (self.byte(0), self.byte(1)) {
+                (b'e' | b'E' | b'p' | b'P', b'+' | b'-') => self.at += 2,
+                (b'\'', next) if next.is_ascii_alphanumeric() => self.at += 2,
+                (b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'.', _) => self.at += 1,
+                _ => return Kind::Number,
+            }
+        }
+    }
+
+    fn quoted(&mut self) -> Kind {
+        let quote = self.text[self.at];
+        self.at += 1;
+        while self.at < self.text.len() && self.text[self.at] != b'\n' {
+            let byte = self.text[self.at];
+            let escapes = byte == b'\\' && !matches!(self.byte(1), b'\n' | 0);
+            self.at += if escapes { 2 } else { 1 };
+            if byte == quote {
+                return if quote == b'"' { Kind::String } else { Kind::Character };
+            }
+        }
+        Kind::Stray
+    }
+
+    fn punctuator(&mut self) -> Kind {
+        let (kind, length) = match (self.byte(0), self.byte(1), self.byte(2)) {
+            (b'(', ..) => (Kind::OpenParen, 1),
+            (b')', ..) => (Kind::CloseParen, 1),
+            (b',', ..) => (Kind::Comma, 1),
+            (b';', ..) => (Kind::Semicolon, 1),
+            (b'[', ..) => (Kind::OpenBracket, 1),
+            (b']', ..) => (Kind::CloseBracket, 1),
+            (b'{', ..) => (Kind::OpenBrace, 1),
+            (b'}', ..) => (Kind::CloseBrace, 1),
+            (b'.', b'.', b'.') => (Kind::Ellipsis, 3),
+            (b'<', b'<', b'=') => (Kind::ShiftLeftAssign, 3),
+            (b'>', b'>', b'=') => (Kind::ShiftRightAssign, 3),
+            (b'<', b':', _) => (Kind::OpenBracket, 2),
+            (b':', b'>', _) => (Kind::CloseBracket, 2),
+            (b'<', b'%', _) => (Kind::OpenBrace, 2),
+            (b'%', b'>', _) => (Kind::CloseBrace, 2),
+            (b'%', b':', _) => (Kind::Hash, 2),
+            (b'#', b'#', _) => (Kind::HashHash, 2),
+            (b'-', b'>', _) => (Kind::Arrow, 2),
+            (b'+', b'+', _) => (Kind::Increment, 2),
+            (b'-', b'-', _) => (Kind::Decrement, 2),
+            (b'<', b'<', _) => (Kind::ShiftLeft, 2),
+            (b'>', b'>', _) => (Kind::ShiftRight, 2),
+            (b'&', b'&', _) => (Kind::And, 2),
+            (b'|', b'|', _) => (Kind::Or, 2),
+            (first, second, _) => match operator(first) {
+                (_, Some(with_equals)) if second == b'=' => (with_equals, 2),
+                (alone, _) => (alone, 1),
+            },
+        };
+        self.at += length;
+        kind
+    }
+}
+
+/// What a byte is alone, and what it is before `=`.
+fn operator(byte: u8) -> (Kind, Option<Kind>) {
+    match byte {
+        b'=' => (Kind::Assign, Some(Kind::Equal)),
+        b'!' => (Kind::Bang, Some(Kind::NotEqual)),
+        b'<' => (Kind::Less, Some(Kind::LessEqual)),
+        b'>' => (Kind::Greater, Some(Kind::GreaterEqual)),
+        b'+' => (Kind::Plus, Some(Kind::PlusAssign)),
+        b'-' => (Kind::Minus, Some(Kind::MinusAssign)),
+        b'*' => (Kind::Star, Some(Kind::StarAssign)),
+        b'/' => (Kind::Slash, Some(Kind::SlashAssign)),
+        b'%' => (Kind::Percent, Some(Kind::PercentAssign)),
+        b'&' => (Kind::Ampersand, Some(Kind::AmpersandAssign)),
+        b'|' => (Kind::Bar, Some(Kind::BarAssign)),
+        b'^' => (Kind::Caret, Some(Kind::CaretAssign)),
+        b'.' => (Kind::Dot, None),
+        b':' => (Kind::Colon, None),
+        b'?' => (Kind::Question, None),
+        b'~' => (Kind::Tilde, None),
+        b'#' => (Kind::Hash, None),
+        _ => (Kind::Stray, None),
+    }
+}
+
+impl Iterator for Scanner<'_> {
+    type Item = Lexeme;
+
+    fn next(&mut self) -> Option<Lexeme> {
+        self.skip_blanks();
+        if self.at == self.text.len() {
+            return None;
+        }
+        let start = self.at;
+        let kind = match self.text[start] {
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'$' | 0x80.. => self.word(),
+            b'\\' if matches!(self.byte(1), b'u' | b'U') => self.word(),
+            b'0'..=b'9' => self.number(),
+            b'.' if self.byte(1).is_ascii_digit() => self.number(),
+            b'"' | b'\'' => self.quoted(),
+            _ => self.punctuator(),
+        };
+        Some(Lexeme { kind, start, end: self.at, starts_line: std::mem::take(&mut self.at_line_start) })
+    }
+}
+
+/// An identifier in UTF-8. The preprocessor may have spelled its letters as `\u00e9`.
+pub fn identifier_text(spelling: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(spelling);
+    if !spelling.contains(&b'\\') {
+        return text;
+    }
+    let mut pieces = text.split('\\');
+    let mut decoded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let end = if piece.starts_with('u') { 5 } else { 9 };
+        let letter = piece.get(1..end).and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?));
+        decoded.extend(letter);
+        decoded.push_str(if letter.is_some() { &piece[end..] } else { piece });
+    }
+    decoded.into()
+}

@@ -1,0 +1,202 @@
+//! A loaded program, and the questions that a rewrite asks about its source.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use la_arena::ArenaMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::lex::{Standard, Symbol, Tokens};
+use super::linker::Linker;
+use super::locate::{Location, Locator, SourceFile};
+use super::lower::{Declared, Lowered, Meaning};
+use super::preprocess::Unit;
+use super::{CompileCommand, Input};
+use crate::diagnostic::{Diagnostic, Position};
+use crate::ir::{Program, RecordId, Span, VariableId};
+
+pub struct Loaded {
+    pub program: Program,
+    pub warnings: Vec<Diagnostic>,
+    locator: Locator,
+    /// The user's units that are part of the program.
+    linked: Vec<u32>,
+    other_mains: Vec<PathBuf>,
+    /// For each unit, the declarations of each name, in order.
+    declared: Vec<FxHashMap<Symbol, Vec<Declared>>>,
+    record_spans: ArenaMap<RecordId, Span>,
+}
+
+impl Loaded {
+    pub(super) fn new(input: &Input, units: Vec<Arc<Unit>>, lowered: Lowered, linker: Linker) -> Loaded {
+        let Lowered { program, declared, record_spans, .. } = lowered;
+        let by_name = |declared: Vec<Declared>| {
+            let mut by_name: FxHashMap<Symbol, Vec<Declared>> = FxHashMap::default();
+            declared.into_iter().for_each(|declared| by_name.entry(declared.name).or_default().push(declared));
+            by_name
+        };
+        let is_linked = |&unit: &u32| linker.is_included(unit) && units[unit as usize].command.is_some();
+        Loaded {
+            program,
+            warnings: Vec::new(),
+            linked: (0..units.len() as u32).filter(is_linked).collect(),
+            locator: Locator::new(input, units),
+            other_mains: linker.other_mains,
+            declared: declared.into_iter().map(by_name).collect(),
+            record_spans,
+        }
+    }
+
+    fn unit(&self, unit: u32) -> &Unit {
+        &self.locator.units[unit as usize]
+    }
+
+    fn tokens_of(&self, span: Span) -> &Tokens {
+        &self.unit(span.unit).tokens
+    }
+
+    /// `None` if the span starts or ends inside a macro's body, in an argument that its macro uses twice, in a system
+    /// header, or in two different files.
+    pub fn locate(&self, span: Span) -> Option<Location> {
+        self.locator.locate(span).filter(|(_, is_exact)| *is_exact).map(|(location, _)| location)
+    }
+
+    /// The least run of bytes whose expansion holds the span: a span in a macro's body gives the whole invocation.
+    pub fn locate_enclosing(&self, span: Span) -> Option<Location> {
+        let (location, is_exact) = self.locator.locate(span)?;
+        Some(match location.invocation {
+            Some(bytes) if !is_exact => Location { bytes, invocation: None, ..location },
+            _ => location,
+        })
+    }
+
+    /// Where the span starts in the real file, with its column. Failing that, the line that the preprocessor gave.
+    pub fn position(&self, span: Span) -> Position {
+        match self.locator.locate(Span { last: span.first, ..span }) {
+            Some((location, _)) => location.file.position(location.bytes.start),
+            None => self.program.sources.position(span),
+        }
+    }
+
+    /// A source file or header of the user's, by the path that positions give.
+    pub fn file(&self, path: &Path) -> Option<Arc<SourceFile>> {
+        self.locator.file(path)
+    }
+
+    /// The runs of `#if` text that overlap `bytes` and hold code that was not compiled.
+    pub fn inactive_text(&self, file: &SourceFile, bytes: Range<usize>) -> Vec<Range<usize>> {
+        self.locator.inactive(file, bytes, self.linked.iter().copied())
+    }
+
+    fn innermost(declarations: &[Declared], before: Span) -> Option<&Declared> {
+        declarations.iter().rfind(|declared| declared.tokens.contains(&before.first))
+    }
+
+    /// What `name` would mean in code inserted just before the span, macros aside.
+    pub fn meaning(&self, name: &str, before: Span) -> Option<Meaning> {
+        let Unit { tokens, outline, .. } = self.unit(before.unit);
+        let name = tokens.find(name)?;
+        let declared = self.declared[before.unit as usize].get(&name).and_then(|all| Self::innermost(all, before));
+        declared.map(|declared| declared.meaning).or_else(|| {
+            let entry = &outline.entries[*outline.declarations.get(&name)?.first()? as usize];
+            (entry.system && entry.first < before.first).then_some(Meaning::Other)
+        })
+    }
+
+    /// Whether code inserted just before the span could write the variable's name and mean that variable.
+    pub fn is_visible(&self, variable: VariableId, before: Span) -> bool {
+        self.program[variable].name.as_deref().is_some_and(|name| {
+            self.meaning(name, before) == Some(Meaning::Variable(variable)) && !self.locator.is_replaced(name, before)
+        })
+    }
+
+    /// The variables for which [`Loaded::is_visible`] holds, innermost first.
+    pub fn visible_variables(&self, before: Span) -> Vec<VariableId> {
+        let in_scope = self.declared[before.unit as usize].values().filter_map(|all| Self::innermost(all, before));
+        let mut in_scope: Vec<&Declared> = in_scope.collect();
+        in_scope.sort_by_key(|declared| std::cmp::Reverse((*declared.tokens.start(), declared.name)));
+        let variable = |declared: &Declared| match declared.meaning {
+            Meaning::Variable(variable) => Some(variable).filter(|&variable| self.is_visible(variable, before)),
+            _ => None,
+        };
+        in_scope.into_iter().filter_map(variable).collect()
+    }
+
+    /// Whether code inserted just before the span sees the members of a struct or union, or of this unit's copy of it.
+    pub fn is_complete(&self, record: RecordId, before: Span) -> bool {
+        let Some(&defined) = self.record_spans.get(record) else { return false };
+        let (records, sources) = (&self.program.types.records, &self.program.sources);
+        let place = |span: Span| {
+            let position = sources.position(span);
+            (crate::files::real_path(&position.file), position.line)
+        };
+        let is_copy = |other: RecordId, span: Span| {
+            let [first, second] = [record, other].map(|record| &records[record]);
+            (&first.tag, first.bytes, first.fields.len()) == (&second.tag, second.bytes, second.fields.len())
+                && place(span) == place(defined)
+        };
+        let mut earlier =
+            self.record_spans.iter().filter(|(_, span)| span.unit == before.unit && span.last < before.first);
+        earlier.any(|(other, &span)| other == record || is_copy(other, span))
+    }
+
+    /// Whether `name` is a macro anywhere in the span's translation unit.
+    pub fn is_macro(&self, name: &str, span: Span) -> bool {
+        self.locator.is_macro(span.unit, name)
+    }
+
+    /// Whether `name` occurs nowhere in the span's translation unit: as no identifier, as no macro, and in none of
+    /// the directives or inactive text of the span's file.
+    pub fn is_fresh(&self, name: &str, span: Span) -> bool {
+        let tokens = self.tokens_of(span);
+        let read = &tokens.inclusions[tokens.line_inclusions[tokens.line_index(span.first)] as usize];
+        tokens.find(name).is_none()
+            && !self.is_macro(name, span)
+            && !self.file(&read.path).is_some_and(|file| file.mentions(name))
+    }
+
+    /// The C standard under which the span's translation unit is compiled.
+    pub fn standard(&self, span: Span) -> Standard {
+        self.tokens_of(span).dialect.standard
+    }
+
+    /// How the span's translation unit is compiled. `None` for the library.
+    pub fn command(&self, span: Span) -> Option<&CompileCommand> {
+        self.unit(span.unit).command.as_ref()
+    }
+
+    /// The units that the program is linked from, by their [`Span::unit`].
+    pub fn commands(&self) -> impl Iterator<Item = (u32, &CompileCommand)> {
+        self.linked.iter().filter_map(|&unit| Some((unit, self.unit(unit).command.as_ref()?)))
+    }
+
+    /// The files outside system headers that a unit read, itself first.
+    pub fn files_of(&self, unit: u32) -> Vec<Arc<Path>> {
+        let mut seen = FxHashSet::default();
+        let read = self.unit(unit).tokens.inclusions.iter().filter(|read| !read.system && seen.insert(&read.path));
+        read.map(|read| read.path.clone()).collect()
+    }
+
+    /// The files that define the `main` of another program.
+    pub fn other_mains(&self) -> Vec<PathBuf> {
+        self.other_mains.clone()
+    }
+
+    /// The span's tokens after preprocessing.
+    pub fn tokens(&self, span: Span) -> Vec<&str> {
+        let tokens = self.tokens_of(span);
+        (span.first..=span.last).map(|token| str::from_utf8(tokens.spelling(token)).unwrap_or("\"\"")).collect()
+    }
+
+    /// The preprocessor's output, with its line markers and `#define` lines.
+    pub fn preprocessed(&self, unit: u32) -> &[u8] {
+        &self.unit(unit).tokens.text
+    }
+
+    /// Where a span lies in [`Loaded::preprocessed`]. A pragma's span is the token that follows it.
+    pub fn preprocessed_bytes(&self, span: Span) -> Range<usize> {
+        let tokens = self.tokens_of(span);
+        tokens.bytes(span.first).start..tokens.bytes(span.last).end
+    }
+}

@@ -1,0 +1,203 @@
+//! One of the user's files as it is written: its tokens, directives and `#if` arms, at their byte offsets.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::diagnostic::Position;
+use crate::front::lex::{Kind, Scanner};
+
+/// One of the user's files as it was loaded, the overlay applied.
+#[derive(Debug)]
+pub struct SourceFile {
+    pub path: Arc<Path>,
+    pub text: Arc<[u8]>,
+    /// The text without line splices.
+    joined: Vec<u8>,
+    /// Those outside directives.
+    pub(super) tokens: Vec<RawToken>,
+    pub(super) directives: Vec<Directive>,
+    pub(super) renumberings: Vec<Renumbering>,
+    /// In the order of their starts, so an arm comes before those inside it.
+    pub(super) arms: Vec<Arm>,
+    line_starts: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct RawToken {
+    pub kind: Kind,
+    pub bytes: Range<usize>,
+    joined: Range<usize>,
+    pub starts_line: bool,
+}
+
+/// A preprocessor directive, from its `#` to its last token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Directive {
+    pub kind: DirectiveKind,
+    pub bytes: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DirectiveKind {
+    /// `#if`, `#ifdef` and `#ifndef`.
+    If,
+    /// `#elif` and `#else`.
+    Else,
+    EndIf,
+    /// `#define` and `#undef`.
+    Define,
+    Include,
+    Pragma,
+    Other,
+}
+
+/// A `#line` directive.
+#[derive(Debug)]
+pub(super) struct Renumbering {
+    /// Where the directive ends.
+    pub offset: usize,
+    /// The number of the next line. `None` if a macro gives it.
+    pub line: Option<u32>,
+}
+
+/// The text between a conditional directive and the next of the same `#if`.
+#[derive(Debug)]
+pub(super) struct Arm {
+    pub bytes: Range<usize>,
+    /// Where its `#if` starts.
+    pub group: usize,
+}
+
+/// The text with line splices taken out and a lone CR as a line end, and for each splice where it was and how many
+/// bytes have been taken out up to there.
+fn join_lines(text: &[u8]) -> (Vec<u8>, Vec<(usize, usize)>) {
+    let (mut joined, mut splices, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
+    while let Some(special) = memchr::memchr2(b'\\', b'\r', &text[at..]) {
+        joined.extend_from_slice(&text[at..at + special]);
+        at += special;
+        let blanks = text[at + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        match (text[at], &text[at + 1 + blanks..]) {
+            (b'\\', rest @ [b'\r' | b'\n', ..]) => {
+                at += 1 + blanks + if rest.starts_with(b"\r\n") { 2 } else { 1 };
+                splices.push((joined.len(), at - joined.len()));
+            }
+            (byte, _) => {
+                joined.push(if byte == b'\r' && text.get(at + 1) != Some(&b'\n') { b'\n' } else { byte });
+                at += 1;
+            }
+        }
+    }
+    joined.extend_from_slice(&text[at..]);
+    (joined, splices)
+}
+
+impl SourceFile {
+    pub(in crate::front) fn new(path: Arc<Path>, text: Arc<[u8]>) -> SourceFile {
+        let (joined, splices) = join_lines(&text);
+        let original = |at: usize| {
+            at + splices[..splices.partition_point(|splice| splice.0 <= at)].last().map_or(0, |splice| splice.1)
+        };
+        let all: Vec<RawToken> = Scanner::new(&joined)
+            .map(|lexeme| RawToken {
+                kind: lexeme.kind,
+                bytes: original(lexeme.start)..original(lexeme.end - 1) + 1,
+                joined: lexeme.start..lexeme.end,
+                starts_line: lexeme.starts_line,
+            })
+            .collect();
+        let line_ends = memchr::memchr2_iter(b'\n', b'\r', &text).filter(|&at| !text[at..].starts_with(b"\r\n"));
+        let line_starts = [0].into_iter().chain(line_ends.map(|at| at + 1)).collect();
+        let (tokens, directives, renumberings, arms) = Default::default();
+        let mut file = SourceFile { path, text, joined, tokens, directives, renumberings, arms, line_starts };
+        for line in all.chunk_by(|_, next| !next.starts_line) {
+            match line[0].kind {
+                Kind::Hash => file.add_directive(line),
+                _ => file.tokens.extend_from_slice(line),
+            }
+        }
+        file.find_arms();
+        file
+    }
+
+    fn add_directive(&mut self, line: &[RawToken]) {
+        let bytes = line[0].bytes.start..line[line.len() - 1].bytes.end;
+        let word = |index: usize| line.get(index).map_or(&[][..], |token| self.spelling(token));
+        let kind = match word(1) {
+            b"if" | b"ifdef" | b"ifndef" => DirectiveKind::If,
+            b"else" | b"elif" | b"elifdef" | b"elifndef" => DirectiveKind::Else,
+            b"endif" => DirectiveKind::EndIf,
+            b"define" | b"undef" => DirectiveKind::Define,
+            b"include" | b"include_next" | b"import" | b"embed" => DirectiveKind::Include,
+            b"pragma" => DirectiveKind::Pragma,
+            _ => DirectiveKind::Other,
+        };
+        let number = |index: usize| str::from_utf8(word(index)).ok()?.parse().ok();
+        if word(1) == b"line" || number(1).is_some() {
+            let line = number(1).or(number(2));
+            self.renumberings.push(Renumbering { offset: bytes.end, line });
+        }
+        self.directives.push(Directive { kind, bytes });
+    }
+
+    fn find_arms(&mut self) {
+        let mut open: Vec<usize> = Vec::new();
+        for Directive { kind, bytes } in &self.directives {
+            let mut group = bytes.start;
+            if matches!(kind, DirectiveKind::Else | DirectiveKind::EndIf)
+                && let Some(arm) = open.pop()
+            {
+                self.arms[arm].bytes.end = bytes.start;
+                group = self.arms[arm].group;
+            }
+            if matches!(kind, DirectiveKind::If | DirectiveKind::Else) {
+                open.push(self.arms.len());
+                self.arms.push(Arm { bytes: bytes.end..self.text.len(), group });
+            }
+        }
+    }
+
+    pub(super) fn spelling(&self, token: &RawToken) -> &[u8] {
+        &self.joined[token.joined.clone()]
+    }
+
+    /// The indices of the tokens that start in `bytes`.
+    pub(super) fn tokens_in(&self, bytes: &Range<usize>) -> Range<usize> {
+        let index = |offset: usize| self.tokens.partition_point(|token| token.bytes.start < offset);
+        index(bytes.start)..index(bytes.end)
+    }
+
+    /// Whether an identifier occurs anywhere, in directives and inactive text too.
+    pub(in crate::front) fn mentions(&self, name: &str) -> bool {
+        let is_in_word = |at: Option<usize>| {
+            at.and_then(|at| self.joined.get(at)).is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        let mut places = memchr::memmem::find_iter(&self.joined, name);
+        places.any(|at| !is_in_word(at.checked_sub(1)) && !is_in_word(Some(at + name.len())))
+            && Scanner::new(&self.joined).any(|lexeme| &self.joined[lexeme.start..lexeme.end] == name.as_bytes())
+    }
+
+    /// The directives that start in `bytes`, active or not, in order.
+    pub fn directives(&self, bytes: Range<usize>) -> &[Directive] {
+        let index = |offset: usize| self.directives.partition_point(|directive| directive.bytes.start < offset);
+        &self.directives[index(bytes.start)..index(bytes.end.max(bytes.start))]
+    }
+
+    /// Whether both offsets lie in the same arm of the same `#if`, or both outside any.
+    pub fn in_same_arm(&self, first: usize, second: usize) -> bool {
+        let innermost =
+            |offset: usize| self.arms.iter().rposition(|arm| (arm.bytes.start..=arm.bytes.end).contains(&offset));
+        innermost(first) == innermost(second)
+    }
+
+    pub(super) fn line(&self, offset: usize) -> u32 {
+        self.line_starts.partition_point(|&start| start <= offset) as u32
+    }
+
+    /// The line and column of a byte, as an editor counts them, whatever `#line` says.
+    pub fn position(&self, offset: usize) -> Position {
+        let line = self.line(offset);
+        let column = offset - self.line_starts[line as usize - 1] + 1;
+        Position { file: self.path.clone(), line, column: Some(column as u32) }
+    }
+}

@@ -1,0 +1,128 @@
+//! Assignments, increments and decrements.
+
+use super::call::Prepared;
+use super::emit::{Lvalue, Value};
+use super::expression::Use;
+use super::{CType, Done, Lowerer};
+use crate::front::syntax::ast::{Expr, ExprKind};
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::{BinaryOp, PlaceKind, Span};
+
+impl Lowerer<'_> {
+    fn modifiable(&mut self, expr: &Expr) -> Outcome<Lvalue> {
+        let place = self.lvalue(expr)?;
+        if place.ty.qualifiers.constant || place.ty.is_array() || place.ty.is_void() {
+            return fail(expr.span.first, "this cannot be assigned to");
+        }
+        Ok(place)
+    }
+
+    fn is_plain_variable(&self, place: &Lvalue) -> bool {
+        matches!(self.program[place.place].kind, PlaceKind::Variable(_)) && !self.program[place.place].volatile
+    }
+
+    /// All of a source but, if it is a call, the call itself.
+    fn source(&mut self, source: &Expr) -> Outcome<Prepared> {
+        let inner = source.without_parentheses();
+        match &inner.kind {
+            ExprKind::Call(callee, arguments) if self.chosen_by_builtin(callee, arguments)?.is_none() => {
+                self.prepare_call(callee, arguments, inner.span)
+            }
+            _ => self.value(source).map(Prepared::Done),
+        }
+    }
+
+    /// Initialises a variable.
+    pub(super) fn store(&mut self, place: &Lvalue, source: &Expr, span: Span) -> Done {
+        let prepared = self.source(source)?;
+        self.finish_assignment(place, prepared, source.span, Use::Discarded, span).map(drop)
+    }
+
+    /// gcc evaluates the source, then the target. If the source is a call whose result needs no conversion, the
+    /// target comes between the arguments and the call.
+    pub(super) fn assignment(&mut self, target: &Expr, source: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+        let mut prepared = self.source(source)?;
+        let (mut place, effects) = self.capture(|this| this.modifiable(target))?;
+        if let Prepared::Call(call) = &prepared {
+            let is_direct = call.result.is_pointer() && place.ty.is_pointer()
+                || self.intern(&call.result) == self.intern(&place.ty);
+            if !is_direct || self.tokens().dialect.clang && !self.is_plain_variable(&place) {
+                prepared = Prepared::Done(self.finish_call(prepared, Use::Value)?);
+            }
+        }
+        if effects.clobbers {
+            prepared.values().iter_mut().try_for_each(|value| self.protect(value))?;
+        }
+        self.append(effects);
+        if matches!(&prepared, Prepared::Call(call) if call.clobbers) {
+            place.place = self.protect_place(place.place)?;
+        }
+        self.finish_assignment(&place, prepared, source.span, usage, span)
+    }
+
+    fn finish_assignment(
+        &mut self,
+        place: &Lvalue,
+        prepared: Prepared,
+        source: Span,
+        usage: Use,
+        span: Span,
+    ) -> Outcome<Value> {
+        match prepared {
+            Prepared::Call(call)
+                if self.is_plain_variable(place) && self.intern(&call.result) == self.intern(&place.ty) =>
+            {
+                self.emit_call(call, Some(place));
+                self.read(place, span)
+            }
+            _ => {
+                let value = self.finish_call(prepared, Use::Value)?;
+                let value = self.spanning(value, source);
+                self.assign_value(place, value, usage, span)
+            }
+        }
+    }
+
+    /// Converts and stores a value, and gives what was stored.
+    pub(super) fn assign_value(&mut self, place: &Lvalue, value: Value, usage: Use, span: Span) -> Outcome<Value> {
+        let mut value = self.convert(value, &place.ty)?;
+        // Storing may change what the place's own address is computed from, and a bit-field drops bits.
+        let reads_back = self.is_plain_variable(place) || self.bit_field(place.place).is_some();
+        if usage == Use::Value && !reads_back {
+            value = self.keep(value)?;
+        }
+        self.emit_assign(place, &value, span);
+        if usage == Use::Value && reads_back { self.read(place, span) } else { Ok(value) }
+    }
+
+    pub(super) fn compound_assignment(
+        &mut self,
+        op: BinaryOp,
+        target: &Expr,
+        source: &Expr,
+        usage: Use,
+        span: Span,
+    ) -> Outcome<Value> {
+        let mut earlier = [self.value(source)?];
+        let place = self.after(&mut earlier, |this| this.modifiable(target))?;
+        let (old, [operand]) = (self.read(&place, target.span)?, earlier);
+        let new = self.binary(op, old, operand, span)?;
+        self.assign_value(&place, new, usage, span)
+    }
+
+    pub(super) fn step(
+        &mut self,
+        op: BinaryOp,
+        postfix: bool,
+        target: &Expr,
+        usage: Use,
+        span: Span,
+    ) -> Outcome<Value> {
+        let place = self.modifiable(target)?;
+        let (old, one) = (self.read(&place, target.span)?, self.integer(1, CType::int(), span));
+        let kept = if postfix && usage == Use::Value { Some(self.keep(old.clone())?) } else { None };
+        let new = self.binary(op, old, one, span)?;
+        let new = self.assign_value(&place, new, if postfix { Use::Discarded } else { usage }, span)?;
+        Ok(kept.unwrap_or(new))
+    }
+}

@@ -1,0 +1,167 @@
+//! Calls: the callee, the arguments in the compiler's order, and the call itself.
+
+use std::rc::Rc;
+
+use super::ctype::{Signature, TypeKind};
+use super::emit::{Lvalue, Value};
+use super::expression::Use;
+use super::link::Linked;
+use super::signatures::builtin_signature;
+use super::{CType, Lowerer};
+use crate::front::lex::Symbol;
+use crate::front::syntax::ast::{Expr, ExprKind};
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::{self, Call, InstructionKind, Span};
+
+/// A call whose callee and arguments have been evaluated.
+pub struct PendingCall {
+    /// The callee, and then the arguments.
+    values: Vec<Value>,
+    pub result: CType,
+    /// Whether it may write the program's memory.
+    pub clobbers: bool,
+    span: Span,
+}
+
+pub enum Prepared {
+    Call(PendingCall),
+    /// No call is left to make.
+    Done(Value),
+}
+
+impl Prepared {
+    pub fn values(&mut self) -> &mut [Value] {
+        match self {
+            Prepared::Call(call) => &mut call.values,
+            Prepared::Done(value) => std::slice::from_mut(value),
+        }
+    }
+}
+
+impl<'a> Lowerer<'a> {
+    pub(super) fn call(&mut self, callee: &Expr, arguments: &[Expr], usage: Use, span: Span) -> Outcome<Value> {
+        let prepared = self.prepare_call(callee, arguments, span)?;
+        self.finish_call(prepared, usage)
+    }
+
+    /// The name of a callee that nothing declares.
+    pub(super) fn undeclared(&mut self, callee: &Expr) -> Option<Symbol> {
+        match callee.without_parentheses().kind {
+            ExprKind::Name(name) if self.lookup(name).is_none() => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(super) fn prepare_call(&mut self, callee: &Expr, arguments: &[Expr], span: Span) -> Outcome<Prepared> {
+        let callee = match self.undeclared(callee) {
+            Some(name) => match self.builtin(self.name(name), arguments, span)? {
+                Some(value) => return Ok(Prepared::Done(value)),
+                None => self.implicit_function(name, arguments.len(), callee.span)?,
+            },
+            None => self.value(callee)?,
+        };
+        let mut values = vec![callee];
+        let backwards = self.tokens().dialect.arguments_backwards();
+        for turn in 0..arguments.len() {
+            let argument = &arguments[if backwards { arguments.len() - 1 - turn } else { turn }];
+            let value = self.after(&mut values, |this| this.value(argument))?;
+            values.push(value);
+        }
+        if backwards {
+            values[1..].reverse();
+        }
+        self.pending_call(values, span).map(Prepared::Call)
+    }
+
+    /// `values` are the callee and its arguments, which are converted here.
+    pub(super) fn pending_call(&mut self, mut values: Vec<Value>, span: Span) -> Outcome<PendingCall> {
+        let Some(signature) = values[0].ty.target().and_then(CType::signature).cloned() else {
+            return fail(span.first, "this is not a function");
+        };
+        let parameters = signature.parameters.as_deref().unwrap_or_default();
+        if !takes(&signature, values.len() - 1) {
+            return fail(span.first, "the call has the wrong number of arguments");
+        }
+        for (index, value) in values[1..].iter_mut().enumerate() {
+            let ty = match parameters.get(index) {
+                Some(parameter) => self.as_transparent_union(parameter, value),
+                None if value.ty.is_void() => return fail(span.first, "a void value is used"),
+                None => value.ty.promoted_as_argument(),
+            };
+            *value = self.convert(value.clone(), &ty)?;
+        }
+        let is_library = match self.program[values[0].expr].kind {
+            ir::ExprKind::Function(function) => self.is_system(self.program[function].span),
+            _ => false,
+        };
+        let is_read_only =
+            |value: &Value| value.ty.is_real() || value.ty.target().is_some_and(|target| target.qualifiers.constant);
+        let clobbers = !is_library || !values[1..].iter().all(is_read_only);
+        Ok(PendingCall { values, result: signature.result.clone(), clobbers, span })
+    }
+
+    fn is_system(&self, span: Span) -> bool {
+        self.units[span.unit as usize].tokens.line(span.first).system
+    }
+
+    /// The C library declares some parameters as unions of pointers, which take any of them and pass as the first.
+    fn as_transparent_union(&self, parameter: &CType, argument: &Value) -> CType {
+        match parameter.kind {
+            TypeKind::Record(record) if self.program.types.records[record].is_union && argument.ty.is_scalar() => {
+                self.member_types.get(record).and_then(|members| members.first()).unwrap_or(parameter).clone()
+            }
+            _ => parameter.clone(),
+        }
+    }
+
+    pub(super) fn emit_call(&mut self, call: PendingCall, result: Option<&Lvalue>) {
+        let arguments = call.values[1..].iter().map(|value| value.expr).collect();
+        let (callee, result) = (call.values[0].expr, result.map(|result| result.place));
+        self.emit(InstructionKind::Call(Call { result, callee, arguments }), call.span);
+        self.frame.clobbers += usize::from(call.clobbers);
+    }
+
+    pub(super) fn finish_call(&mut self, prepared: Prepared, usage: Use) -> Outcome<Value> {
+        let call = match prepared {
+            Prepared::Call(call) => call,
+            Prepared::Done(value) => return Ok(value),
+        };
+        let span = call.span;
+        if usage == Use::Discarded || call.result.is_void() {
+            self.emit_call(call, None);
+            return Ok(self.void(span));
+        }
+        let result = self.temporary(&call.result, span)?;
+        self.emit_call(call, Some(&result));
+        self.read(&result, span)
+    }
+
+    /// A function that is called without a declaration returns `int`, unless the compiler knows it as a builtin.
+    fn implicit_function(&mut self, name: Symbol, arguments: usize, span: Span) -> Outcome<Value> {
+        let text = self.name(name);
+        let plain = text.strip_prefix("__builtin_");
+        let known =
+            builtin_signature(plain.unwrap_or(text), self.char_type(crate::front::lex::literal::Encoding::Plain));
+        let known = known.filter(|known| plain.is_some() || known.is_library);
+        let noreturn = known.as_ref().is_some_and(|known| known.noreturn);
+        let link_name = plain.filter(|_| known.as_ref().is_some_and(|known| known.is_library));
+        let ty = known
+            .map(|known| known.ty)
+            .filter(|ty| ty.signature().is_some_and(|signature| takes(signature, arguments)));
+        let ty = ty.unwrap_or_else(|| CType::function(CType::int(), None, false));
+        if plain.is_none() {
+            let linked = Rc::new(Linked { name, ty, span, noreturn, thread_local: false, constructor: None });
+            return Ok(self.function_address(&linked, span));
+        }
+        let function = self.builtin_function_id(link_name.unwrap_or(text), &ty, span);
+        self.program.functions[function].noreturn |= noreturn;
+        Ok(self.make(ir::ExprKind::Function(function), ty.pointer(), span))
+    }
+}
+
+fn takes(signature: &Signature, arguments: usize) -> bool {
+    signature
+        .parameters
+        .as_ref()
+        .is_none_or(|list| arguments == list.len() || signature.variadic && arguments > list.len())
+}

@@ -1,0 +1,254 @@
+//! Building the IR: values, variables, instructions and regions, in the order of evaluation.
+
+use super::{CType, Lowerer, Mode};
+use crate::front::lex::Symbol;
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::*;
+
+#[derive(Clone)]
+pub struct Value {
+    pub expr: ExprId,
+    /// Without qualifiers. A `void` value has an expression that nothing may use.
+    pub ty: CType,
+}
+
+#[derive(Clone)]
+pub struct Lvalue {
+    pub place: PlaceId,
+    pub ty: CType,
+}
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Instruction(InstructionId),
+    Region(RegionId),
+}
+
+/// Steps that have been lowered but not yet placed.
+#[derive(Default)]
+pub struct Effects {
+    pub steps: Vec<Step>,
+    /// Whether they call something that may write the program's memory.
+    pub clobbers: bool,
+}
+
+impl Lowerer<'_> {
+    pub(super) fn intern(&mut self, ty: &CType) -> TypeId {
+        ty.intern(&mut self.program.types)
+    }
+
+    pub(super) fn span_of(&self, value: &Value) -> Span {
+        self.program[value.expr].span
+    }
+
+    pub(super) fn make(&mut self, kind: ExprKind, ty: CType, span: Span) -> Value {
+        let expr = Expr { kind, ty: self.intern(&ty), span };
+        Value { expr: self.program.exprs.alloc(expr), ty }
+    }
+
+    /// `value` must lie in the type's range.
+    pub(super) fn integer(&mut self, value: i128, ty: CType, span: Span) -> Value {
+        self.make(ExprKind::Int { value, name: None }, ty, span)
+    }
+
+    pub(super) fn void(&mut self, span: Span) -> Value {
+        self.integer(0, CType::void(), span)
+    }
+
+    pub(super) fn unmodelled(&mut self, what: &'static str, operands: &[Value], ty: CType, span: Span) -> Value {
+        self.make(ExprKind::Unmodelled { what, operands: operands.iter().map(|value| value.expr).collect() }, ty, span)
+    }
+
+    /// The same value, as that of a wider piece of the source.
+    pub(super) fn spanning(&mut self, value: Value, span: Span) -> Value {
+        if self.span_of(&value) == span {
+            return value;
+        }
+        let expr = Expr { span, ..self.program[value.expr].clone() };
+        Value { expr: self.program.exprs.alloc(expr), ty: value.ty }
+    }
+
+    pub(super) fn make_place(&mut self, kind: PlaceKind, ty: CType, span: Span) -> Lvalue {
+        let qualifiers = ty.innermost().qualifiers;
+        let place = Place { kind, ty: self.intern(&ty), span, volatile: qualifiers.volatile || qualifiers.atomic };
+        Lvalue { place: self.program.places.alloc(place), ty }
+    }
+
+    pub(super) fn new_variable(
+        &mut self,
+        name: Option<Symbol>,
+        ty: &CType,
+        span: Span,
+        storage: Storage,
+    ) -> VariableId {
+        let declared = ty.innermost().qualifiers;
+        let variable = Variable {
+            name: name.map(|name| self.name(name).clone()),
+            ty: self.intern(ty),
+            span,
+            storage,
+            internal: true,
+            address_taken: false,
+            qualifiers: Qualifiers {
+                constant: declared.constant,
+                volatile: declared.volatile || declared.atomic,
+                restrict: declared.restrict,
+                thread_local: false,
+            },
+        };
+        self.program.variables.alloc(variable)
+    }
+
+    /// An automatic variable of the current function, or a temporary.
+    pub(super) fn new_local(&mut self, name: Option<Symbol>, ty: &CType, span: Span) -> Outcome<VariableId> {
+        if self.frame.mode.unevaluated {
+            return Ok(self.new_variable(None, ty, span, Storage::Static { initializer: Vec::new() }));
+        }
+        let Some(function) = self.frame.function.as_ref().map(|function| function.id) else {
+            return fail(span.first, "the expression is not constant");
+        };
+        let variable = self.new_variable(name, ty, span, Storage::Automatic(function));
+        self.frame.function.iter_mut().for_each(|function| function.locals.push(variable));
+        Ok(variable)
+    }
+
+    pub(super) fn temporary(&mut self, ty: &CType, span: Span) -> Outcome<Lvalue> {
+        let variable = self.new_local(None, ty, span)?;
+        Ok(self.make_place(PlaceKind::Variable(variable), ty.clone(), span))
+    }
+
+    pub(super) fn emit(&mut self, kind: InstructionKind, span: Span) {
+        if !self.frame.mode.unevaluated {
+            let instruction = self.program.instructions.alloc(Instruction { kind, span });
+            self.frame.steps.push(Step::Instruction(instruction));
+        }
+    }
+
+    /// `value` has the place's type already.
+    pub(super) fn emit_assign(&mut self, place: &Lvalue, value: &Value, span: Span) {
+        self.emit(InstructionKind::Assign { place: place.place, value: value.expr }, span);
+    }
+
+    pub(super) fn new_region(&mut self, kind: RegionKind, span: Span) -> RegionId {
+        self.program.regions.alloc(Region { kind, span, statement: None, pragmas: Vec::new() })
+    }
+
+    pub(super) fn emit_region(&mut self, kind: RegionKind, span: Span) {
+        let region = self.new_region(kind, span);
+        self.frame.steps.push(Step::Region(region));
+    }
+
+    /// Lowers something, and hands over what it emits.
+    pub(super) fn capture<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<(T, Effects)> {
+        let (outer, clobbers) = (std::mem::take(&mut self.frame.steps), self.frame.clobbers);
+        let lowered = lower(self);
+        let steps = std::mem::replace(&mut self.frame.steps, outer);
+        Ok((lowered?, Effects { steps, clobbers: self.frame.clobbers != clobbers }))
+    }
+
+    pub(super) fn append(&mut self, effects: Effects) {
+        self.frame.steps.extend(effects.steps);
+    }
+
+    /// Lowers something for its type alone.
+    pub(super) fn unevaluated<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        let clobbers = self.frame.clobbers;
+        let lowered = self.in_mode(Mode { unevaluated: true, ..self.frame.mode }, |this| this.capture(lower));
+        self.frame.clobbers = clobbers;
+        Ok(lowered?.0)
+    }
+
+    /// The steps as the children of a sequence: each run of instructions becomes a block.
+    pub(super) fn sequence(&mut self, steps: &[Step]) -> Vec<RegionId> {
+        let runs =
+            steps.chunk_by(|first, second| matches!((first, second), (Step::Instruction(_), Step::Instruction(_))));
+        let region = |run: &[Step]| match run[0] {
+            Step::Region(region) => region,
+            Step::Instruction(first) => {
+                let block = instructions(run).unwrap_or_default();
+                let spans = block.iter().map(|&instruction| self.program[instruction].span);
+                let span = spans.fold(self.program[first].span, |hull, span| Span {
+                    first: hull.first.min(span.first),
+                    last: hull.last.max(span.last),
+                    ..hull
+                });
+                self.new_region(RegionKind::Block(block), span)
+            }
+        };
+        runs.map(region).collect()
+    }
+
+    /// One region for the steps: a block where they are instructions alone.
+    pub(super) fn seal(&mut self, effects: Effects, span: Span) -> RegionId {
+        let kind = match instructions(&effects.steps) {
+            Some(block) => RegionKind::Block(block),
+            None => RegionKind::Sequence(self.sequence(&effects.steps)),
+        };
+        self.new_region(kind, span)
+    }
+
+    pub(super) fn seal_if_any(&mut self, effects: Effects, span: Span) -> Option<RegionId> {
+        (!effects.steps.is_empty()).then(|| self.seal(effects, span))
+    }
+
+    /// Computes a value now, into a temporary.
+    pub(super) fn keep(&mut self, value: Value) -> Outcome<Value> {
+        if matches!(self.program[value.expr].kind, ExprKind::Int { .. } | ExprKind::Float(_) | ExprKind::Function(_)) {
+            return Ok(value);
+        }
+        let span = self.span_of(&value);
+        let temporary = self.temporary(&value.ty, span)?;
+        self.emit_assign(&temporary, &value, span);
+        Ok(self.load(&temporary, span))
+    }
+
+    /// A value that is cheap enough to be used several times.
+    pub(super) fn shareable(&mut self, value: Value) -> Outcome<Value> {
+        match self.program[self.program.unconverted(value.expr)].kind {
+            ExprKind::Load(place) if matches!(self.program[place].kind, PlaceKind::Variable(_)) => Ok(value),
+            ExprKind::Address(place) if matches!(self.program[place].kind, PlaceKind::Variable(_)) => Ok(value),
+            _ => self.keep(value),
+        }
+    }
+
+    /// Whether a call could change the value.
+    pub(super) fn is_exposed(&self, expr: ExprId) -> bool {
+        self.program.loads(expr).any(|place| {
+            self.program.root_variable(place).map(|variable| &self.program[variable]).is_none_or(|variable| {
+                let is_private = matches!(variable.storage, Storage::Automatic(_)) && !variable.address_taken;
+                !is_private && !variable.qualifiers.constant
+            })
+        })
+    }
+
+    /// Keeps a value from being changed by the calls that are about to be emitted.
+    pub(super) fn protect(&mut self, value: &mut Value) -> Outcome<()> {
+        if self.is_exposed(value.expr) {
+            *value = self.keep(value.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Lowers an operand that is evaluated after the `earlier` ones.
+    pub(super) fn after<T>(
+        &mut self,
+        earlier: &mut [Value],
+        lower: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let (lowered, effects) = self.capture(lower)?;
+        if effects.clobbers {
+            earlier.iter_mut().try_for_each(|value| self.protect(value))?;
+        }
+        self.append(effects);
+        Ok(lowered)
+    }
+}
+
+/// `None` if any step is a region.
+pub fn instructions(steps: &[Step]) -> Option<Vec<InstructionId>> {
+    let instruction = |step: &Step| match step {
+        Step::Instruction(instruction) => Some(*instruction),
+        Step::Region(_) => None,
+    };
+    steps.iter().map(instruction).collect()
+}

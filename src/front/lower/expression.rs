@@ -1,0 +1,375 @@
+//! Expressions: their side effects are emitted in gcc's order, and what remains is a value or a place.
+
+use super::ctype::TypeKind;
+use super::emit::{Effects, Lvalue, Value};
+use super::link::Linked;
+use super::scope::Binding;
+use super::{CType, Done, Lowerer};
+use crate::front::lex::Symbol;
+use crate::front::lex::literal::Encoding;
+use crate::front::syntax::ast::{Expr, ExprKind, TypeName, TypeOrExpr};
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::{self, BinaryOp, PlaceKind, RegionKind, Span};
+
+pub enum Operand {
+    Value(Value),
+    Place(Lvalue),
+    /// A function, by its address.
+    Function(Value),
+}
+
+impl Operand {
+    pub fn ty(&self) -> CType {
+        match self {
+            Operand::Value(Value { ty, .. }) | Operand::Place(Lvalue { ty, .. }) => ty.clone(),
+            Operand::Function(pointer) => pointer.ty.target().unwrap_or(&pointer.ty).clone(),
+        }
+    }
+}
+
+/// Whether anything looks at an expression's value. If not, no temporary is made for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Value,
+    Discarded,
+}
+
+impl Lowerer<'_> {
+    /// The value's span is the whole expression.
+    pub(super) fn value(&mut self, expr: &Expr) -> Outcome<Value> {
+        self.value_for(expr, Use::Value)
+    }
+
+    pub(super) fn value_for(&mut self, expr: &Expr, usage: Use) -> Outcome<Value> {
+        let operand = self.operand_for(expr, usage)?;
+        match usage {
+            Use::Value => self.value_of(operand, expr.span),
+            Use::Discarded => Ok(self.void(expr.span)),
+        }
+    }
+
+    fn value_of(&mut self, operand: Operand, span: Span) -> Outcome<Value> {
+        let value = match operand {
+            Operand::Value(value) | Operand::Function(value) => value,
+            Operand::Place(place) => self.read(&place, span)?,
+        };
+        Ok(self.spanning(value, span))
+    }
+
+    pub(super) fn discard(&mut self, expr: &Expr) -> Done {
+        self.operand_for(expr, Use::Discarded).map(drop)
+    }
+
+    pub(super) fn condition(&mut self, expr: &Expr) -> Outcome<Value> {
+        let value = self.value(expr)?;
+        self.scalar(value)
+    }
+
+    pub(super) fn lvalue(&mut self, expr: &Expr) -> Outcome<Lvalue> {
+        match self.operand(expr)? {
+            Operand::Place(place) => Ok(place),
+            _ => fail(expr.span.first, "an lvalue is needed here"),
+        }
+    }
+
+    pub(super) fn operand(&mut self, expr: &Expr) -> Outcome<Operand> {
+        self.operand_for(expr, Use::Value)
+    }
+
+    fn operand_for(&mut self, expr: &Expr, usage: Use) -> Outcome<Operand> {
+        let span = expr.span;
+        match &expr.kind {
+            ExprKind::Name(name) => self.named(*name, span),
+            ExprKind::Strings => Ok(Operand::Place(self.strings(span, None))),
+            ExprKind::Parenthesized(inner) => self.operand_for(inner, usage),
+            ExprKind::Deref(pointer) => self.dereference(pointer, span),
+            ExprKind::Index(base, index) => self.subscript(base, index, span).map(Operand::Place),
+            ExprKind::Member { base, name, through_pointer } => {
+                self.member_access(base, *name, *through_pointer, span).map(Operand::Place)
+            }
+            ExprKind::ComplexPart(part, operand) => self.complex_part(*part, operand, span),
+            ExprKind::CompoundLiteral(name, list) => self.compound_literal(name, list, span).map(Operand::Place),
+            ExprKind::Generic(subject, associations) => {
+                let chosen = self.generic_choice(subject, associations, span)?;
+                self.operand_for(chosen, usage)
+            }
+            ExprKind::Call(callee, arguments) => match self.chosen_by_builtin(callee, arguments)? {
+                Some(chosen) => self.operand_for(chosen, usage),
+                None => self.call(callee, arguments, usage, span).map(Operand::Value),
+            },
+            ExprKind::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) => {
+                self.logical(*op, left, right, usage, span).map(Operand::Value)
+            }
+            ExprKind::Binary(op, left, right) => self.arithmetic(*op, left, right, span).map(Operand::Value),
+            _ => self.computed(expr, usage).map(Operand::Value),
+        }
+    }
+
+    /// The remaining expressions, none of which is an lvalue.
+    fn computed(&mut self, expr: &Expr, usage: Use) -> Outcome<Value> {
+        let span = expr.span;
+        match &expr.kind {
+            ExprKind::Number => self.number(span),
+            ExprKind::Character => self.character(span),
+            ExprKind::Bool(truth) => Ok(self.integer((*truth).into(), CType::bool(), span)),
+            ExprKind::Nullptr => Ok(self.integer(0, CType::void().pointer(), span)),
+            ExprKind::Unary(op, operand) => self.value(operand).and_then(|operand| self.unary(*op, operand, span)),
+            ExprKind::Plus(operand) => self.value(operand).and_then(|operand| self.promote(operand)),
+            ExprKind::AddressOf(operand) => match self.operand(operand)? {
+                Operand::Function(pointer) => Ok(pointer),
+                Operand::Place(place) => self.address(&place, span),
+                Operand::Value(_) => fail(span.first, "only an lvalue has an address"),
+            },
+            ExprKind::Step { op, postfix, operand } => self.step(*op, *postfix, operand, usage, span),
+            ExprKind::Assign(None, target, source) => self.assignment(target, source, usage, span),
+            ExprKind::Assign(Some(op), target, source) => self.compound_assignment(*op, target, source, usage, span),
+            ExprKind::Comma(left, right) => self.discard(left).and_then(|()| self.value_for(right, usage)),
+            ExprKind::Conditional { condition, then, otherwise } => {
+                self.conditional(condition, then.as_deref(), otherwise, usage, span)
+            }
+            ExprKind::Cast(name, operand) => self.cast_expression(name, operand, usage, span),
+            ExprKind::SizeOf(operand) => self.type_or_type_of(operand).and_then(|ty| self.size_value(&ty, span)),
+            ExprKind::AlignOf(operand) => {
+                let alignment = self.type_or_type_of(operand)?.alignment(&mut self.program.types);
+                Ok(self.integer(alignment.into(), CType::size_t(), span))
+            }
+            ExprKind::Statements(compound) => self.statement_expression(compound, usage),
+            ExprKind::LabelAddress(label) => Ok(self.label_address(*label, span)),
+            ExprKind::VaArg(list, name) => self.va_arg(list, name, span),
+            ExprKind::OffsetOf(name, path) => self.offset_of(name, path, span),
+            ExprKind::TypesCompatible(left, right) => {
+                let (left, right) = (self.type_name(left)?.unqualified(), self.type_name(right)?.unqualified());
+                Ok(self.integer(left.is_compatible(&right).into(), CType::int(), span))
+            }
+            _ => self.value(expr),
+        }
+    }
+
+    fn type_or_type_of(&mut self, operand: &TypeOrExpr) -> Outcome<CType> {
+        match operand {
+            TypeOrExpr::Type(name) => self.type_name(name),
+            TypeOrExpr::Expr(expr) => self.type_of(expr),
+        }
+    }
+
+    fn named(&mut self, name: Symbol, span: Span) -> Outcome<Operand> {
+        let text = self.name(name);
+        Ok(match self.lookup(name) {
+            Some(Binding::Local(variable, ty)) => {
+                Operand::Place(self.make_place(PlaceKind::Variable(variable), ty, span))
+            }
+            Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => {
+                Operand::Function(self.function_address(&linked, span))
+            }
+            Some(Binding::Linked(linked)) => {
+                let variable = self.variable_id(&linked);
+                Operand::Place(self.make_place(PlaceKind::Variable(variable), linked.ty.clone(), span))
+            }
+            Some(Binding::Enumerator(value, ty)) => {
+                Operand::Value(self.make(ir::ExprKind::Int { value, name: Some(text.clone()) }, ty, span))
+            }
+            Some(Binding::Parameter(ty)) => Operand::Value(self.unmodelled("a parameter", &[], ty.unqualified(), span)),
+            Some(Binding::Typedef(_) | Binding::Broken) => {
+                return fail(span.first, format!("the declaration of `{text}` is not understood"));
+            }
+            None if matches!(&**text, "__func__" | "__FUNCTION__" | "__PRETTY_FUNCTION__") => {
+                let function = self.frame.function.as_ref().map(|function| &*self.program[function.id].name);
+                let units: Vec<u32> = function.unwrap_or_default().bytes().chain([0]).map(u32::from).collect();
+                Operand::Place(self.literal(&units, Encoding::Plain, span))
+            }
+            None => return fail(span.first, format!("`{text}` is not declared")),
+        })
+    }
+
+    pub(super) fn function_address(&mut self, linked: &Linked, span: Span) -> Value {
+        let function = self.function_id(linked);
+        self.make(ir::ExprKind::Function(function), linked.ty.clone().pointer(), span)
+    }
+
+    fn dereference(&mut self, pointer: &Expr, span: Span) -> Outcome<Operand> {
+        let pointer = self.value(pointer)?;
+        match pointer.ty.target().and_then(CType::signature) {
+            Some(_) => Ok(Operand::Function(pointer)),
+            None => self.deref(&pointer, span).map(Operand::Place),
+        }
+    }
+
+    fn subscript(&mut self, base: &Expr, index: &Expr, span: Span) -> Outcome<Lvalue> {
+        let mut array = match self.operand(base)? {
+            Operand::Place(place) if place.ty.is_array() || place.ty.is_unmodelled() => place,
+            Operand::Value(vector) if vector.ty.is_unmodelled() => self.materialize(vector)?,
+            other => {
+                let mut earlier = [self.value_of(other, base.span)?];
+                let index = self.after(&mut earlier, |this| this.value(index))?;
+                let [pointer] = earlier;
+                let pointer = self.binary(BinaryOp::Add, pointer, index, span)?;
+                return self.deref(&pointer, span);
+            }
+        };
+        let (index, effects) = self.capture(|this| this.value(index))?;
+        if effects.clobbers {
+            array.place = self.protect_place(array.place)?;
+        }
+        self.append(effects);
+        self.element(&array, index, span)
+    }
+
+    fn member_access(&mut self, base: &Expr, name: Symbol, through_pointer: bool, span: Span) -> Outcome<Lvalue> {
+        let record = match self.operand(base)? {
+            pointer if through_pointer => {
+                self.value_of(pointer, base.span).and_then(|pointer| self.deref(&pointer, base.span))?
+            }
+            Operand::Place(place) => place,
+            Operand::Value(value) | Operand::Function(value) => self.materialize(value)?,
+        };
+        self.named_member(record, name, span)
+    }
+
+    fn complex_part(&mut self, part: u8, operand: &Expr, span: Span) -> Outcome<Operand> {
+        let operand = self.operand(operand)?;
+        let index = self.integer(part.into(), CType::int(), span);
+        Ok(match (operand.ty().kind, operand) {
+            (TypeKind::Complex(rank), Operand::Place(place)) => {
+                Operand::Place(self.lane(&place, &CType::float(rank), index, span)?)
+            }
+            (TypeKind::Complex(rank), Operand::Value(value)) => {
+                Operand::Value(self.unmodelled("complex arithmetic", &[value], CType::float(rank), span))
+            }
+            (_, real) if part == 0 => real,
+            (_, real) => {
+                let zero = self.integer(0, CType::int(), span);
+                Operand::Value(self.convert(zero, &real.ty())?)
+            }
+        })
+    }
+
+    fn generic_choice<'e>(
+        &mut self,
+        subject: &TypeOrExpr,
+        associations: &'e [(Option<TypeName>, Expr)],
+        span: Span,
+    ) -> Outcome<&'e Expr> {
+        let ty = match subject {
+            TypeOrExpr::Type(name) => self.type_name(name)?,
+            TypeOrExpr::Expr(expr) => self.unevaluated(|this| this.value(expr))?.ty,
+        };
+        let mut default = None;
+        for (name, choice) in associations {
+            match name {
+                Some(name) if self.type_name(name)?.is_compatible(&ty) => return Ok(choice),
+                Some(_) => {}
+                None => default = Some(choice),
+            }
+        }
+        default.map_or_else(|| fail(span.first, "no association of `_Generic` fits"), Ok)
+    }
+
+    fn cast_expression(&mut self, name: &TypeName, operand: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+        let ty = self.type_name(name)?;
+        if ty.is_void() || usage == Use::Discarded {
+            return self.value_for(operand, Use::Discarded);
+        }
+        let value = self.value(operand)?;
+        self.cast(value, &ty, span)
+    }
+
+    fn arithmetic(&mut self, op: BinaryOp, left: &Expr, right: &Expr, span: Span) -> Outcome<Value> {
+        let mut first = self.value(left)?;
+        let (second, effects) = self.capture(|this| this.value(right))?;
+        if effects.clobbers && !self.reads_left_last(op, left, &first, &second) {
+            self.protect(&mut first)?;
+        }
+        self.append(effects);
+        self.binary(op, first, second, span)
+    }
+
+    /// gcc moves a bare variable to the right of an operator that allows it, so `x + f()` sees what `f` did to `x`.
+    fn reads_left_last(&self, op: BinaryOp, left: &Expr, first: &Value, second: &Value) -> bool {
+        use BinaryOp::*;
+        !self.tokens().dialect.clang
+            && (op.is_comparison() || matches!(op, Add | Multiply | BitAnd | BitOr | BitXor))
+            && matches!(left.without_parentheses().kind, ExprKind::Name(_))
+            && first.ty.common(&second.ty).is_some_and(|common| common.is_compatible(&first.ty))
+    }
+
+    fn logical(&mut self, op: BinaryOp, left: &Expr, right: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+        let decisive = op == BinaryOp::Or;
+        let left = self.condition(left)?;
+        let short_cut = self.integer(decisive.into(), CType::int(), span);
+        match self.truth_of(&left) {
+            Some(truth) if truth == decisive => {
+                return self.unevaluated(|this| this.discard(right)).map(|()| short_cut);
+            }
+            Some(_) if usage == Use::Value => return self.condition(right).and_then(|right| self.truth(right)),
+            _ => {}
+        }
+        let (value, effects) = self.capture(|this| match usage {
+            Use::Value => this.condition(right),
+            Use::Discarded => this.value_for(right, usage),
+        })?;
+        if effects.steps.is_empty() {
+            return Ok(self.make(ir::ExprKind::Binary(op, left.expr, value.expr), CType::int(), span));
+        }
+        let (value, short_cut) = match usage {
+            Use::Value => (self.truth(value)?, short_cut),
+            Use::Discarded => (value.clone(), value),
+        };
+        let mut arms = [(value, effects), (short_cut, Effects::default())];
+        if decisive {
+            arms.reverse();
+        }
+        self.branch(left, arms, span)
+    }
+
+    fn conditional(
+        &mut self,
+        condition: &Expr,
+        then: Option<&Expr>,
+        otherwise: &Expr,
+        usage: Use,
+        span: Span,
+    ) -> Outcome<Value> {
+        let mut tested = self.value(condition)?;
+        if then.is_none() {
+            tested = self.shareable(tested)?;
+        }
+        let condition = self.scalar(tested.clone())?;
+        let known = self.truth_of(&condition);
+        let mut arm = |expr: Option<&Expr>, taken_if: bool| match expr {
+            None => Ok((tested.clone(), Effects::default())),
+            Some(expr) if known == Some(!taken_if) => {
+                Ok((self.unevaluated(|this| this.value_for(expr, usage))?, Effects::default()))
+            }
+            Some(expr) => self.capture(|this| this.value_for(expr, usage)),
+        };
+        let ((then, then_effects), (otherwise, other_effects)) = (arm(then, true)?, arm(Some(otherwise), false)?);
+        let ty = self.conditional_type(&then, &otherwise);
+        let (then, otherwise) = (self.convert(then, &ty)?, self.convert(otherwise, &ty)?);
+        let is_pure =
+            then_effects.steps.is_empty() && other_effects.steps.is_empty() && (ty.is_scalar() || ty.is_void());
+        if known.is_none() && !is_pure {
+            return self.branch(condition, [(then, then_effects), (otherwise, other_effects)], span);
+        }
+        self.append(then_effects);
+        self.append(other_effects);
+        Ok(self.select(condition, then, otherwise, span))
+    }
+
+    /// Runs one of two arms, which have values of one type, and gives the value of the one that ran.
+    fn branch(&mut self, condition: Value, arms: [(Value, Effects); 2], span: Span) -> Outcome<Value> {
+        let ty = arms[0].0.ty.clone();
+        let result = if ty.is_void() { None } else { Some(self.temporary(&ty, span)?) };
+        let [then, otherwise] = arms.map(|(value, effects)| {
+            let span = self.span_of(&value);
+            let outer = std::mem::replace(&mut self.frame.steps, effects.steps);
+            result.iter().for_each(|result| self.emit_assign(result, &value, span));
+            (Effects { steps: std::mem::replace(&mut self.frame.steps, outer), ..effects }, span)
+        });
+        let (then, otherwise) = (self.seal(then.0, then.1), self.seal_if_any(otherwise.0, otherwise.1));
+        self.emit_region(RegionKind::If { condition: condition.expr, then, otherwise }, span);
+        Ok(match result {
+            Some(result) => self.load(&result, span),
+            None => self.void(span),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Function definitions.
+
+use super::declare::Declarand;
+use super::emit::Step;
+use super::jump::Jumps;
+use super::{Bodies, CType, Done, Lowerer};
+use crate::front::syntax::ast::{self, FunctionDefinition, StatementKind, TypeName};
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::{
+    self, Body, Definition, FunctionId, InstructionKind, PlaceKind, RegionId, RegionKind, Span, Storage, VariableId,
+};
+
+pub struct FunctionState {
+    pub id: FunctionId,
+    pub result: CType,
+    pub locals: Vec<VariableId>,
+    pub jumps: Jumps,
+}
+
+impl Lowerer<'_> {
+    pub(super) fn function_definition(&mut self, definition: &FunctionDefinition, bodies: Bodies) -> Done {
+        let FunctionDefinition { specifiers, declarator, body, labels } = definition;
+        let (Some(name), Some(parameters)) = (declarator.name, declarator.parameters()) else { return Ok(()) };
+        let base = self.base_type(specifiers)?;
+        let ty = self.declared_type(base, specifiers, declarator)?;
+        let linked = self.linked(&Declarand { name, ty, specifiers, declarator, initializer: None })?;
+        let Some(signature) = linked.ty.signature() else { return Ok(()) };
+        if bodies == Bodies::Skip || !self.is_chosen_definition(name) {
+            return Ok(());
+        }
+        let (id, span) = (self.function_id(&linked), Span { last: body.span.last, ..specifiers.span });
+        match self.unit().outline.definitions.get(&name) {
+            Some(&(_, entry)) if entry == self.frame.entry => {}
+            // GNU C lets a definition follow an `extern inline` one.
+            _ if specifiers.inline => return Ok(()),
+            _ => return fail(declarator.span.first, format!("`{}` is defined twice", self.name(name))),
+        }
+        self.program.functions[id].ty = self.intern(&linked.ty);
+        self.program.functions[id].span = span;
+        self.constructors.extend(linked.constructor.map(|priority| (priority, id)));
+        let jumps = self.jumps_for(labels);
+        self.frame.function = Some(FunctionState { id, result: signature.result.clone(), locals: Vec::new(), jumps });
+        let takes_none = signature.parameters.as_ref().is_some_and(Vec::is_empty) && parameters.prototype;
+        let list = if takes_none { &[] } else { &parameters.list[..] };
+        let is_promoted = signature.parameters.is_none();
+        let (parameters, root) = self.function_body(id, list, is_promoted, body)?;
+        self.check_labels(body.span)?;
+        let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
+        self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });
+        Ok(())
+    }
+
+    fn function_body(
+        &mut self,
+        function: FunctionId,
+        parameters: &[TypeName],
+        is_promoted: bool,
+        body: &ast::Statement,
+    ) -> Outcome<(Vec<VariableId>, RegionId)> {
+        let StatementKind::Compound(statements) = &body.kind else { return fail(body.span.first, "a body is needed") };
+        let variables = self.scoped(body.span.last, |this| {
+            let variables = parameters.iter().map(|parameter| this.parameter(function, parameter, is_promoted));
+            let variables = variables.collect::<Outcome<_>>()?;
+            this.block_items(statements, body.span)?;
+            Ok(variables)
+        })?;
+        let returns_int =
+            self.frame.function.as_ref().is_some_and(|function| function.result.is_compatible(&CType::int()));
+        if &*self.program[function].name == "main" && returns_int {
+            let end = Span { first: body.span.last, ..body.span };
+            let zero = self.integer(0, CType::int(), end);
+            self.emit_region(RegionKind::Return(Some(zero.expr)), end);
+        }
+        let steps: Vec<Step> = std::mem::take(&mut self.frame.steps);
+        let children = self.sequence(&steps);
+        let root = self.new_region(RegionKind::Sequence(children), body.span);
+        self.program.regions[root].statement = Some(ir::Statement::Compound);
+        Ok((variables, root))
+    }
+
+    /// Without a prototype an argument arrives promoted, and is converted to the declared type on entry.
+    fn parameter(&mut self, function: FunctionId, parameter: &TypeName, is_promoted: bool) -> Outcome<VariableId> {
+        let (name, span) = (parameter.declarator.name, parameter.declarator.span);
+        let ty = self.parameter_type(parameter)?;
+        if ty.size(&mut self.program.types).is_none() {
+            return fail(span.first, "a parameter has an incomplete type");
+        }
+        let passed = if is_promoted { ty.promoted_as_argument() } else { ty.clone() };
+        let is_converted = self.intern(&passed) != self.intern(&ty);
+        let (own_name, own_type) = if is_converted { (None, &passed) } else { (name, &ty) };
+        let received = self.new_variable(own_name, own_type, span, Storage::Automatic(function));
+        let mut variable = received;
+        if is_converted {
+            variable = self.new_local(name, &ty, span)?;
+            self.emit(InstructionKind::Declare { variable, bytes: None }, span);
+            let source = self.make_place(PlaceKind::Variable(received), passed, span);
+            let target = self.make_place(PlaceKind::Variable(variable), ty.clone(), span);
+            let value = self.load(&source, span);
+            self.assign_value(&target, value, super::expression::Use::Discarded, span)?;
+        }
+        name.map_or(Ok(()), |name| self.bind_local(name, variable, &ty, span))?;
+        Ok(received)
+    }
+}

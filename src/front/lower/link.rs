@@ -1,0 +1,162 @@
+//! Names with linkage: which function or variable of the program each of them stands for.
+
+use std::rc::Rc;
+
+use super::scope::{Binding, Meaning};
+use super::{CType, Lowerer};
+use crate::front::lex::Symbol;
+use crate::front::linker::Site;
+use crate::front::syntax::{Outcome, fail};
+use crate::ir::{Body, Function, FunctionId, Name, Span, Storage, VariableId};
+
+/// Aliases are followed so far, which ends a circle of them.
+const ALIAS_STEPS: usize = 16;
+
+/// A function or variable with linkage, as one unit has declared it so far.
+pub struct Linked {
+    pub name: Symbol,
+    pub ty: CType,
+    pub span: Span,
+    pub noreturn: bool,
+    pub thread_local: bool,
+    /// Its priority, if it runs before `main`.
+    pub constructor: Option<i128>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Key {
+    External(Name),
+    Internal(u32, Symbol),
+}
+
+impl Lowerer<'_> {
+    /// What a name of the current unit refers to, and where that is defined.
+    fn resolve(&mut self, name: Symbol) -> (Key, Option<Site>) {
+        let mut site = Site { unit: self.frame.unit, name };
+        for _ in 0..ALIAS_STEPS {
+            let unit = &self.units[site.unit as usize];
+            let (key, definition) = if unit.outline.statics.contains(&site.name) {
+                (Key::Internal(site.unit, site.name), Some(site))
+            } else {
+                let name = unit.link_name(site.name);
+                (Key::External(name.clone()), self.linker.definition(name))
+            };
+            let aliased = definition.and_then(|Site { unit, name }| {
+                Some(Site { unit, name: *self.units[unit as usize].outline.aliases.get(&name)? })
+            });
+            match aliased {
+                Some(target) => site = target,
+                None => return (key, definition),
+            }
+        }
+        (Key::Internal(site.unit, site.name), None)
+    }
+
+    /// Whether this unit's definition of the name is the one that the program uses.
+    pub(super) fn is_chosen_definition(&mut self, name: Symbol) -> bool {
+        self.resolve(name).1 == Some(Site { unit: self.frame.unit, name })
+    }
+
+    /// Sees to it that a definition is lowered.
+    fn require(&mut self, definition: Option<Site>) {
+        let Some(Site { unit, name }) = definition else { return };
+        self.linker.include(unit);
+        let outline = &self.units[unit as usize].outline;
+        if let Some(&(_, entry)) = outline.definitions.get(&name)
+            && outline.entries.get(entry as usize).is_some_and(|entry| entry.system)
+        {
+            self.wanted.push((unit, entry));
+        }
+    }
+
+    /// Binds a declaration with linkage in the current scope, merged with any earlier one.
+    pub(super) fn declare_linked(&mut self, mut linked: Linked) -> Outcome<Rc<Linked>> {
+        let is_file_scope = self.frame.scopes.is_empty();
+        match self.lookup_at_file_scope(linked.name) {
+            Some(Binding::Linked(earlier)) => {
+                if linked.ty.signature().is_some() != earlier.ty.signature().is_some() {
+                    return fail(linked.span.first, "the name is declared both as a function and as a variable");
+                }
+                linked.ty = linked.ty.composite(&earlier.ty);
+                linked.noreturn |= earlier.noreturn;
+                linked.constructor = linked.constructor.or(earlier.constructor);
+            }
+            Some(Binding::Typedef(_) | Binding::Enumerator(..)) if is_file_scope => {
+                return fail(linked.span.first, "the name is declared twice");
+            }
+            _ => {}
+        }
+        let linked = Rc::new(linked);
+        self.bind(linked.name, Binding::Linked(linked.clone()), linked.span.last);
+        Ok(linked)
+    }
+
+    pub(super) fn function_id(&mut self, linked: &Linked) -> FunctionId {
+        let (key, definition) = self.resolve(linked.name);
+        let name =
+            definition.map_or(self.name(linked.name), |site| self.units[site.unit as usize].tokens.name(site.name));
+        let function = self.function_with_key(key, definition, name, &linked.ty, linked.span);
+        self.program.functions[function].noreturn |= linked.noreturn;
+        function
+    }
+
+    /// The function that a `__builtin_` name stands for, which the unit need not declare.
+    pub(super) fn builtin_function_id(&mut self, link_name: &str, ty: &CType, span: Span) -> FunctionId {
+        let link_name = Name::from(link_name);
+        let definition = self.linker.definition(&link_name);
+        self.function_with_key(Key::External(link_name.clone()), definition, &link_name, ty, span)
+    }
+
+    fn function_with_key(
+        &mut self,
+        key: Key,
+        definition: Option<Site>,
+        name: &Name,
+        ty: &CType,
+        span: Span,
+    ) -> FunctionId {
+        if let Some(&function) = self.functions.get(&key) {
+            return function;
+        }
+        self.require(definition);
+        let function = Function {
+            name: name.strip_prefix("__builtin_").map_or_else(|| name.clone(), Name::from),
+            ty: self.intern(ty),
+            span,
+            noreturn: false,
+            internal: matches!(key, Key::Internal(..)),
+            body: Body::External,
+        };
+        *self.functions.entry(key).or_insert(self.program.functions.alloc(function))
+    }
+
+    /// A function whose definition failed, perhaps before its type was known.
+    pub(super) fn function_of_any_type(&mut self, name: Symbol, span: Span) -> FunctionId {
+        match self.lookup_at_file_scope(name) {
+            Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => self.function_id(&linked),
+            _ => {
+                let ty = CType::function(CType::int(), None, false);
+                self.function_id(&Linked { name, ty, span, noreturn: false, thread_local: false, constructor: None })
+            }
+        }
+    }
+
+    pub(super) fn variable_id(&mut self, linked: &Linked) -> VariableId {
+        let (key, definition) = self.resolve(linked.name);
+        if let Some(&variable) = self.variables.get(&key) {
+            return variable;
+        }
+        self.require(definition);
+        let variable = self.new_variable(Some(linked.name), &linked.ty, linked.span, Storage::External);
+        self.program.variables[variable].internal = matches!(key, Key::Internal(..));
+        self.program.variables[variable].qualifiers.thread_local = linked.thread_local;
+        self.variables.insert(key, variable);
+        variable
+    }
+
+    pub(super) fn linked_meaning(&mut self, name: Symbol) -> Meaning {
+        let (key, _) = self.resolve(name);
+        let function = self.functions.get(&key).map(|&function| Meaning::Function(function));
+        function.or(self.variables.get(&key).map(|&variable| Meaning::Variable(variable))).unwrap_or(Meaning::Other)
+    }
+}

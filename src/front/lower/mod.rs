@@ -1,0 +1,255 @@
+//! Syntax to IR: resolves names and types, orders side effects, and links the units into one program.
+//!
+//! The user's declarations are lowered in order. Those of system headers and of the library are lowered when a name
+//! of theirs is first needed, and their function bodies last of all. A declaration that fails leaves its names
+//! broken, and a function that fails is opaque; the caller learns of both and decides whether that is an error.
+
+mod assign;
+mod atomic;
+mod builtin;
+mod call;
+mod constant;
+mod ctype;
+mod declare;
+mod emit;
+mod expression;
+mod function;
+mod initializer;
+mod jump;
+mod link;
+mod operator;
+mod place;
+mod record;
+mod scope;
+mod signatures;
+mod statement;
+mod types;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use la_arena::ArenaMap;
+use rustc_hash::FxHashMap;
+
+pub use scope::{Declared, Meaning};
+
+use super::lex::{Symbol, Tokens};
+use super::linker::Linker;
+use super::preprocess::Unit;
+use super::syntax::ast::External;
+use super::syntax::{self, Failure, Outcome};
+use crate::ir::{self, Body, FunctionId, Program, RecordId, Span, TypeId, VariableId};
+use ctype::CType;
+use scope::{Binding, FileScope, Scope};
+
+pub struct Lowered {
+    pub program: Program,
+    /// For each unit, its ordinary identifiers with their scopes.
+    pub declared: Vec<Vec<Declared>>,
+    /// Where each struct and union is defined.
+    pub record_spans: ArenaMap<RecordId, Span>,
+    pub problems: Vec<Problem>,
+}
+
+/// A declaration of the user's that was not understood.
+pub struct Problem {
+    pub unit: u32,
+    pub failure: Failure,
+    /// The function that is opaque because of it.
+    pub function: Option<ir::Name>,
+}
+
+/// Lowers the units that the linker starts with, and those that they draw in.
+pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
+    let mut lowerer = Lowerer {
+        program: Program::default(),
+        units,
+        files: units.iter().map(|unit| FileScope::new(unit.outline.entries.len())).collect(),
+        linker,
+        functions: FxHashMap::default(),
+        variables: FxHashMap::default(),
+        wanted: Vec::new(),
+        member_types: ArenaMap::default(),
+        record_spans: ArenaMap::default(),
+        literals: FxHashMap::default(),
+        constants: FxHashMap::default(),
+        constructors: Vec::new(),
+        problems: Vec::new(),
+        frame: Frame::default(),
+    };
+    loop {
+        if let Some(unit) = lowerer.linker.next_unit() {
+            lowerer.user_declarations(unit);
+        } else if let Some((unit, entry)) = lowerer.wanted.pop() {
+            lowerer.entry(unit, entry, Bodies::Lower);
+        } else {
+            return lowerer.finish();
+        }
+    }
+}
+
+struct Lowerer<'a> {
+    program: Program,
+    units: &'a [Arc<Unit>],
+    files: Vec<FileScope>,
+    linker: &'a mut Linker,
+    functions: FxHashMap<link::Key, FunctionId>,
+    variables: FxHashMap<link::Key, VariableId>,
+    /// Definitions in system headers and the library that the program refers to, by unit and entry.
+    wanted: Vec<(u32, u32)>,
+    /// The types of a complete record's fields.
+    member_types: ArenaMap<RecordId, Rc<[CType]>>,
+    record_spans: ArenaMap<RecordId, Span>,
+    literals: FxHashMap<(TypeId, Vec<u8>), VariableId>,
+    /// The values of `const` scalars with static storage, which gcc accepts in constant expressions.
+    constants: FxHashMap<VariableId, emit::Value>,
+    /// Each with its priority.
+    constructors: Vec<(i128, FunctionId)>,
+    problems: Vec<Problem>,
+    frame: Frame,
+}
+
+/// The state of lowering one external declaration, which another may interrupt.
+#[derive(Default)]
+struct Frame {
+    unit: u32,
+    entry: u32,
+    /// Block and prototype scopes, innermost last.
+    scopes: Vec<Scope>,
+    function: Option<function::FunctionState>,
+    /// What has been emitted since the innermost capture began.
+    steps: Vec<emit::Step>,
+    /// Counts the emitted calls that may write the program's memory.
+    clobbers: usize,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mode {
+    /// Only the type matters, as under `sizeof`: nothing that is emitted is kept.
+    unevaluated: bool,
+    /// A constant is expected, so all that can be folded is.
+    constant: bool,
+    /// In the parameters of a function type, where array lengths are not computed.
+    prototype: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bodies {
+    Lower,
+    Skip,
+}
+
+impl<'a> Lowerer<'a> {
+    fn unit(&self) -> &'a Unit {
+        &self.units[self.frame.unit as usize]
+    }
+
+    fn tokens(&self) -> &'a Tokens {
+        &self.unit().tokens
+    }
+
+    fn name(&self, symbol: Symbol) -> &'a ir::Name {
+        self.tokens().name(symbol)
+    }
+
+    fn file(&mut self) -> &mut FileScope {
+        &mut self.files[self.frame.unit as usize]
+    }
+
+    fn in_mode<T>(&mut self, mode: Mode, lower: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.frame.mode, mode);
+        let lowered = lower(self);
+        self.frame.mode = outer;
+        lowered
+    }
+
+    fn user_declarations(&mut self, unit: u32) {
+        let Unit { tokens, outline, .. } = &*self.units[unit as usize];
+        for (index, _) in outline.entries.iter().enumerate().filter(|(_, entry)| !entry.system) {
+            self.entry(unit, index as u32, Bodies::Lower);
+        }
+        for pragma in tokens.pragmas.iter().filter(|pragma| !pragma.system) {
+            let token = pragma.token;
+            if token == tokens.end() || outline.entries.binary_search_by_key(&token, |entry| entry.first).is_ok() {
+                let span = Span { unit, first: token, last: token };
+                self.program.pragmas.push(ir::Pragma { text: pragma.text.clone(), span });
+            }
+        }
+    }
+
+    /// Lowers an entry of a system header, now if it stands before the current one. A later one waits, since it
+    /// may need the current one to be complete.
+    fn demand(&mut self, entry: u32) {
+        let (unit, current) = (self.frame.unit, self.frame.entry);
+        if self.file().started[entry as usize] || !self.unit().outline.entries[entry as usize].system {
+            return;
+        }
+        if entry < current {
+            self.entry(unit, entry, Bodies::Skip);
+            self.catch_up();
+        } else {
+            self.file().postponed.insert(entry);
+        }
+    }
+
+    /// Lowers the postponed entries that stand before the current one.
+    fn catch_up(&mut self) {
+        let (unit, current) = (self.frame.unit, self.frame.entry);
+        while let Some(entry) = self.file().postponed.first().copied().filter(|&entry| entry < current) {
+            self.file().postponed.pop_first();
+            self.entry(unit, entry, Bodies::Skip);
+        }
+    }
+
+    fn entry(&mut self, unit: u32, index: u32, bodies: Bodies) {
+        let Unit { tokens, outline, .. } = &*self.units[unit as usize];
+        let entry = &outline.entries[index as usize];
+        let was_started = std::mem::replace(&mut self.files[unit as usize].started[index as usize], true);
+        if was_started && (bodies == Bodies::Skip || entry.function.is_none()) {
+            return;
+        }
+        let interrupted = std::mem::replace(&mut self.frame, Frame { unit, entry: index, ..Frame::default() });
+        self.catch_up();
+        let outcome = syntax::parse(tokens, outline, unit, entry.first).and_then(|external| match &external {
+            External::Declaration(declaration) => self.declaration(declaration),
+            External::Function(definition) => self.function_definition(definition, bodies),
+        });
+        if let Err(failure) = outcome {
+            self.frame = Frame { unit, entry: index, ..Frame::default() };
+            self.give_up(entry, *failure);
+        }
+        self.frame = interrupted;
+    }
+
+    fn give_up(&mut self, entry: &syntax::Entry, failure: Failure) {
+        let unit = self.frame.unit;
+        let span = Span { unit, first: entry.first, last: entry.first };
+        if let Some(name) = entry.function.filter(|&name| self.is_chosen_definition(name)) {
+            let function = self.function_of_any_type(name, span);
+            self.program.functions[function].body = Body::Opaque { reason: failure.message.clone() };
+            self.program.functions[function].span = span;
+        }
+        for &name in &entry.names {
+            self.file().scope.names.entry(name).or_insert((Binding::Broken, entry.first));
+        }
+        if !entry.system {
+            let function = entry.function.map(|name| self.name(name).clone());
+            self.problems.push(Problem { unit, failure, function });
+        }
+    }
+
+    fn finish(mut self) -> Lowered {
+        self.constructors.sort_by_key(|&(priority, _)| priority);
+        self.program.constructors = self.constructors.iter().map(|&(_, function)| function).collect();
+        self.program.main = self.functions.get(&link::Key::External("main".into())).copied();
+        self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
+        let source = |unit: &Arc<Unit>| ir::Unit { path: unit.path().clone(), lines: unit.tokens.lines.clone() };
+        self.program.sources.units = self.units.iter().map(source).collect();
+        let declared = (0..self.units.len() as u32).map(|unit| self.declared_in(unit)).collect();
+        Lowered { program: self.program, declared, record_spans: self.record_spans, problems: self.problems }
+    }
+}
+
+/// The outcome of a step that yields nothing but what it emits.
+type Done = Outcome<()>;

@@ -1,0 +1,200 @@
+//! Statements. Each becomes one region, nested as it is written.
+
+use super::emit::{Effects, Step, Value};
+use super::expression::Use;
+use super::jump::Enclosure;
+use super::{CType, Done, Lowerer, Mode};
+use crate::front::syntax::Outcome;
+use crate::front::syntax::ast::{Asm, Expr, For, Statement, StatementKind};
+use crate::ir::{self, BinaryOp, InstructionKind, Loop, Pragma, RegionId, RegionKind, Span};
+
+fn category(kind: &StatementKind) -> ir::Statement {
+    match kind {
+        StatementKind::Compound(_) => ir::Statement::Compound,
+        StatementKind::Declaration(_) => ir::Statement::Declaration,
+        StatementKind::Expression(_) | StatementKind::Asm(_) => ir::Statement::Expression,
+        StatementKind::If { .. } => ir::Statement::If,
+        StatementKind::Switch { .. } => ir::Statement::Switch,
+        StatementKind::While { .. } => ir::Statement::While,
+        StatementKind::DoWhile { .. } => ir::Statement::DoWhile,
+        StatementKind::For(_) => ir::Statement::For,
+        StatementKind::Labelled(..) => ir::Statement::Labelled,
+        StatementKind::Goto(_)
+        | StatementKind::ComputedGoto(_)
+        | StatementKind::Break
+        | StatementKind::Continue
+        | StatementKind::Return(_) => ir::Statement::Jump,
+    }
+}
+
+impl Lowerer<'_> {
+    pub(super) fn statement(&mut self, statement: &Statement) -> Outcome<RegionId> {
+        let ((), effects) = self.capture(|this| this.statement_steps(statement))?;
+        Ok(self.statement_region(effects, category(&statement.kind), statement.span))
+    }
+
+    fn statement_region(&mut self, effects: Effects, category: ir::Statement, span: Span) -> RegionId {
+        use ir::Statement::*;
+        let region = match (category, &effects.steps[..]) {
+            (Declaration | Expression, _) => self.seal(effects, span),
+            (If | Switch | While | DoWhile | For | Jump, &[Step::Region(only)]) => only,
+            (_, steps) => {
+                let children = self.sequence(steps);
+                self.new_region(RegionKind::Sequence(children), span)
+            }
+        };
+        self.program.regions[region].statement = Some(category);
+        self.program.regions[region].pragmas = self.pragmas_before(span.first);
+        region
+    }
+
+    fn pragmas_before(&self, token: u32) -> Vec<Pragma> {
+        let span = Span { unit: self.frame.unit, first: token, last: token };
+        self.tokens().pragmas_before(token).iter().map(|pragma| Pragma { text: pragma.text.clone(), span }).collect()
+    }
+
+    pub(super) fn emit_statement(&mut self, statement: &Statement) -> Done {
+        let region = self.statement(statement)?;
+        self.frame.steps.push(Step::Region(region));
+        Ok(())
+    }
+
+    /// The statements between the braces of `block`. Pragmas that end it stand on an empty region.
+    pub(super) fn block_items(&mut self, statements: &[Statement], block: Span) -> Done {
+        statements.iter().try_for_each(|statement| self.emit_statement(statement))?;
+        let pragmas = self.pragmas_before(block.last);
+        if !pragmas.is_empty() {
+            let region = self.new_region(RegionKind::Sequence(Vec::new()), Span { first: block.last, ..block });
+            self.program.regions[region].pragmas = pragmas;
+            self.frame.steps.push(Step::Region(region));
+        }
+        Ok(())
+    }
+
+    fn statement_steps(&mut self, statement: &Statement) -> Done {
+        let span = statement.span;
+        match &statement.kind {
+            StatementKind::Compound(statements) => self.scoped(span.last, |this| this.block_items(statements, span)),
+            StatementKind::Declaration(declaration) => self.declaration(declaration),
+            StatementKind::Expression(expr) => expr.iter().try_for_each(|expr| self.discard(expr)),
+            StatementKind::If { condition, then, otherwise } => {
+                self.if_statement(condition, then, otherwise.as_deref(), span)
+            }
+            StatementKind::Switch { value, body } => self.switch(value, body, span),
+            StatementKind::While { condition, body } => self.emit_loop(Some(condition), None, body, false, span),
+            StatementKind::DoWhile { body, condition } => self.emit_loop(Some(condition), None, body, true, span),
+            StatementKind::For(clauses) => self.scoped(span.last, |this| {
+                let For { first, condition, step, body } = &**clauses;
+                this.statement_steps(first)?;
+                this.emit_loop(condition.as_ref(), step.as_ref(), body, false, span)
+            }),
+            StatementKind::Labelled(marker, marked) => {
+                self.marker(marker, span)?;
+                marked.iter().try_for_each(|marked| self.emit_statement(marked))
+            }
+            StatementKind::Goto(label) => self.goto(*label, span),
+            StatementKind::ComputedGoto(address) => self.computed_goto(address, span),
+            StatementKind::Break => self.leave(RegionKind::Break, span),
+            StatementKind::Continue => self.leave(RegionKind::Continue, span),
+            StatementKind::Return(value) => self.return_statement(value.as_ref(), span),
+            StatementKind::Asm(asm) => self.asm(asm, span),
+        }
+    }
+
+    fn if_statement(&mut self, condition: &Expr, then: &Statement, otherwise: Option<&Statement>, span: Span) -> Done {
+        let (condition, then) = (self.condition(condition)?.expr, self.statement(then)?);
+        let otherwise = otherwise.map(|otherwise| self.statement(otherwise)).transpose()?;
+        self.emit_region(RegionKind::If { condition, then, otherwise }, span);
+        Ok(())
+    }
+
+    fn emit_loop(
+        &mut self,
+        condition: Option<&Expr>,
+        step: Option<&Expr>,
+        body: &Statement,
+        body_first: bool,
+        span: Span,
+    ) -> Done {
+        let (head, tested) = self.loop_clause(condition, Self::condition)?;
+        let (step, _) = self.loop_clause(step, Self::discard)?;
+        let (body, _) = self.enclosed(Enclosure::Loop, |this| this.statement(body))?;
+        let condition = tested.map(|tested| tested.expr);
+        self.emit_region(RegionKind::Loop(Loop { head, condition, body, step, body_first }), span);
+        Ok(())
+    }
+
+    /// A loop's condition or step, with the region of its effects if it has any.
+    fn loop_clause<T>(
+        &mut self,
+        clause: Option<&Expr>,
+        lower: fn(&mut Self, &Expr) -> Outcome<T>,
+    ) -> Outcome<(Option<RegionId>, Option<T>)> {
+        let Some(clause) = clause else { return Ok((None, None)) };
+        let ((lowered, effects), _) =
+            self.enclosed(Enclosure::LoopClause, |this| this.capture(|this| lower(this, clause)))?;
+        Ok((self.seal_if_any(effects, clause.span), Some(lowered)))
+    }
+
+    /// GNU C's `({ ...; value; })`.
+    pub(super) fn statement_expression(&mut self, compound: &Statement, usage: Use) -> Outcome<Value> {
+        let span = compound.span;
+        let (last, expr, earlier) = match &compound.kind {
+            StatementKind::Compound(statements) if usage == Use::Value => match statements.split_last() {
+                Some((Statement { kind: StatementKind::Expression(Some(expr)), span }, earlier)) => {
+                    (*span, expr, earlier)
+                }
+                _ => return self.statement_expression(compound, Use::Discarded),
+            },
+            _ => {
+                self.in_expression(|this| this.emit_statement(compound))?;
+                return Ok(self.void(span));
+            }
+        };
+        let items = |this: &mut Self| {
+            earlier.iter().try_for_each(|statement| this.emit_statement(statement))?;
+            let (value, effects) =
+                this.capture(|this| this.value(expr).and_then(|value| this.keep_unless_void(value)))?;
+            let region = this.statement_region(effects, ir::Statement::Expression, last);
+            this.frame.steps.push(Step::Region(region));
+            Ok(value)
+        };
+        let (value, effects) = self.in_expression(|this| this.capture(|this| this.scoped(span.last, items)))?;
+        let region = self.statement_region(effects, ir::Statement::Compound, span);
+        self.frame.steps.push(Step::Region(region));
+        Ok(value)
+    }
+
+    fn in_expression<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        let mode = Mode { unevaluated: self.frame.mode.unevaluated, ..Mode::default() };
+        self.frame.clobbers += 1;
+        Ok(self.in_mode(mode, |this| this.enclosed(Enclosure::Expression, lower))?.0)
+    }
+
+    fn keep_unless_void(&mut self, value: Value) -> Outcome<Value> {
+        if value.ty.is_void() { Ok(value) } else { self.keep(value) }
+    }
+
+    fn asm(&mut self, asm: &Asm, span: Span) -> Done {
+        let (mut outputs, mut inputs) = (Vec::new(), Vec::new());
+        for (output, is_read) in &asm.outputs {
+            let place = self.lvalue(output)?;
+            if *is_read {
+                inputs.push(self.read(&place, output.span)?);
+            }
+            outputs.push(place.place);
+        }
+        inputs.extend(self.values(&asm.inputs)?);
+        let inputs = inputs.iter().filter(|input| !input.ty.is_void()).map(|input| input.expr).collect();
+        // `asm goto` goes where an output of its own says.
+        let choice = if asm.labels.is_empty() { None } else { Some(self.temporary(&CType::int(), span)?) };
+        outputs.extend(choice.iter().map(|choice| choice.place));
+        self.emit(InstructionKind::Asm { outputs, inputs, clobbers_memory: asm.clobbers_memory }, span);
+        for (choice, &label) in choice.iter().cycle().zip(&asm.labels) {
+            let (choice, own) = (self.load(choice, span), self.integer(label as i128, CType::int(), span));
+            let is_chosen = self.binary(BinaryOp::Equal, choice, own, span)?;
+            self.goto_if(&is_chosen, label, span)?;
+        }
+        Ok(())
+    }
+}

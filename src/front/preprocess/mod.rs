@@ -1,0 +1,194 @@
+//! From a compile command to a translation unit's tokens and outline, by way of the user's own preprocessor.
+
+mod compiler;
+mod complaint;
+mod job;
+mod mirror;
+mod screen;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+pub use compiler::{Options, relevant_flags};
+
+use super::lex::{Inclusion, Origin, Symbol, Tokens};
+use super::limits::PREPROCESSED_BYTES;
+use super::syntax::Outline;
+use super::{CompileCommand, Input};
+use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::ir::Name;
+use job::{Job, Reach};
+
+pub struct Unit {
+    /// `None` for the library.
+    pub command: Option<CompileCommand>,
+    pub tokens: Tokens,
+    pub outline: Outline,
+    pub options: Options,
+    pub warnings: Vec<Diagnostic>,
+    /// The unit's own file, as it was read.
+    pub source: Arc<[u8]>,
+    /// The entries of the overlay that it may depend on.
+    overlay: Vec<(PathBuf, Arc<[u8]>)>,
+}
+
+/// Units that have been preprocessed, so that loading again with another overlay repeats only those that it changes.
+/// It assumes that the disk does not change meanwhile. Clones share their content.
+#[derive(Clone, Default)]
+pub struct Cache(Arc<Mutex<FxHashMap<(CompileCommand, crate::mpi::Vendor), Arc<Unit>>>>);
+
+impl std::fmt::Debug for Cache {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Cache")
+    }
+}
+
+impl Unit {
+    fn new(command: Option<&CompileCommand>, tokens: Tokens, source: Arc<[u8]>) -> Unit {
+        let options = command.map(|command| Options::new(&command.flags)).unwrap_or_default();
+        let outline = Outline::new(&tokens);
+        Unit { command: command.cloned(), tokens, outline, options, warnings: Vec::new(), source, overlay: Vec::new() }
+    }
+
+    /// A unit of text that needs no preprocessing. `system` makes all of it a library.
+    pub fn of_text(path: &Path, text: &[u8], system: bool) -> Result<Unit> {
+        let tokens = Tokens::new(text.to_vec(), &Origin { directory: Path::new(""), file: path, system });
+        check_tokens(&tokens)?;
+        Ok(Unit::new(None, tokens, text.into()))
+    }
+
+    pub fn path(&self) -> &Arc<Path> {
+        &self.tokens.inclusions[0].path
+    }
+
+    /// The name under which the linker knows an external function or variable.
+    pub fn link_name(&self, name: Symbol) -> &Name {
+        self.outline.link_names.get(&name).unwrap_or_else(|| self.tokens.name(name))
+    }
+
+    pub fn line_of(&self, token: u32) -> Position {
+        line_of(&self.tokens, token)
+    }
+}
+
+fn line_of(tokens: &Tokens, token: u32) -> Position {
+    let line = tokens.line(token);
+    Position::line_of(&line.file, line.number)
+}
+
+fn check_tokens(tokens: &Tokens) -> Result<()> {
+    if let Some(token) = tokens.too_deep {
+        return Err(screen::too_deep(line_of(tokens, token)));
+    }
+    if !tokens.dialect.lp64 {
+        let message =
+            format!("{} is compiled for a target that mpiweave does not model", tokens.inclusions[0].path.display());
+        return Err(Diagnostic::error(message).with_note("it must be little-endian, with 64-bit `long` and pointers"));
+    }
+    Ok(())
+}
+
+/// The overlay's entries that have the name of a file that was read. Any of them may be that file, or hide it.
+fn overlay_near(input: &Input, tokens: &Tokens) -> Vec<(PathBuf, Arc<[u8]>)> {
+    let is_near = |path: &Path| {
+        let is_same = |read: &Inclusion| {
+            read.path.file_name() == path.file_name() || !read.system && (read.path.is_symlink() || path.is_symlink())
+        };
+        tokens.inclusions.iter().any(is_same)
+    };
+    input.overlay.iter().filter(|(path, _)| is_near(path)).map(|(path, text)| (path.clone(), text.clone())).collect()
+}
+
+pub fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
+    let key = (command.clone(), input.vendor);
+    let cached = input.cache.0.lock().ok().and_then(|units| units.get(&key).cloned());
+    if let Some(unit) = cached.filter(|unit| unit.overlay == overlay_near(input, &unit.tokens)) {
+        return Ok(unit);
+    }
+    let path = command.path();
+    let source = input.read(&path)?;
+    screen::check(&path, &source)?;
+    let mut job = Job::new(input, command)?;
+    let tokens = tokens_through_overlay(input, command, &mut job).map_err(|error| explain(error, input, &path))?;
+    check_tokens(&tokens)?;
+    let mut unit = Unit::new(Some(command), tokens, source);
+    unit.overlay = overlay_near(input, &unit.tokens);
+    let ignored =
+        |flag| Diagnostic::warning(format!("the flag {flag} is ignored: the C compiler at hand does not know it"));
+    unit.warnings = job.dropped_flags.iter().map(ignored).collect();
+    let unit = Arc::new(unit);
+    if let Ok(mut units) = input.cache.0.lock() {
+        units.insert(key, unit.clone());
+    }
+    Ok(unit)
+}
+
+/// A small mirror nearly always does. If a header is not found in it, or is reached around it, a thorough one is made.
+fn tokens_through_overlay(input: &Input, command: &CompileCommand, job: &mut Job) -> Result<Tokens> {
+    let is_bypassed = |job: &Job, tokens: &Tokens| {
+        let mut replaced =
+            tokens.inclusions.iter().filter(|read| !read.system && input.overlay_of(&read.path).is_some());
+        replaced
+            .find(|read| !job.saw_overlay(read.spelling.as_deref().unwrap_or(&command.file)))
+            .map(|read| read.path.clone())
+    };
+    let read: Vec<PathBuf> = match tokens(command, job, Reach::Near) {
+        Ok(tokens) if is_bypassed(job, &tokens).is_none() => return Ok(tokens),
+        Err(error) if input.overlay.is_empty() => return Err(error),
+        Err(_) => Vec::new(),
+        Ok(tokens) => {
+            let headers = tokens.inclusions.iter().filter(|read| !read.system);
+            headers.filter_map(|read| Some(command.directory.join(read.spelling.as_ref()?))).collect()
+        }
+    };
+    let tokens = tokens(command, job, Reach::Thorough(&read))?;
+    match is_bypassed(job, &tokens) {
+        None => Ok(tokens),
+        Some(path) => Err(Diagnostic::error(format!("an edit of {} cannot be checked", path.display()))
+            .with_note("it is included by an absolute path")),
+    }
+}
+
+fn tokens(command: &CompileCommand, job: &mut Job, reach: Reach) -> Result<Tokens> {
+    let (output, file) = (job.run(&["-E", "-dD"], reach)?, command.path());
+    if output.text.len() as u64 > PREPROCESSED_BYTES {
+        let message = format!("{} expands to more than {} MB", file.display(), PREPROCESSED_BYTES >> 20);
+        return Err(Diagnostic::error(message));
+    }
+    if !output.succeeded {
+        return Err(complaint::first_error(&output.messages, command));
+    }
+    Ok(Tokens::new(output.text, &Origin { directory: &command.directory, file: &file, system: false }))
+}
+
+/// Asks the compiler whether a unit is valid C, and gives its first error if not.
+pub fn check_syntax(input: &Input, command: &CompileCommand) -> Result<()> {
+    let mut job = Job::new(input, command)?;
+    let stage = ["-fsyntax-only", "-ftabstop=1"];
+    let mut output = job.run(&stage, Reach::Near)?;
+    if !output.succeeded && !input.overlay.is_empty() {
+        output = job.run(&stage, Reach::Thorough(&[]))?;
+    }
+    match output.succeeded {
+        true => Ok(()),
+        false => Err(explain(complaint::first_error(&output.messages, command), input, &command.path())),
+    }
+}
+
+/// Names the cause of the compiler's error where it is the kind of the file.
+fn explain(error: Diagnostic, input: &Input, unit: &Path) -> Diagnostic {
+    let path = error.position.as_ref().map_or(unit, |position| &position.file);
+    let Ok(text) = input.read(path) else { return error };
+    if let Err(cause) = screen::check_encoding(path, &text) {
+        return cause;
+    }
+    match screen::other_language(&text) {
+        Some(language) => {
+            let note = format!("{} looks like {language}, and mpiweave reads only C", path.display());
+            Diagnostic { notes: vec![note], ..error }
+        }
+        None => error,
+    }
+}

@@ -1,0 +1,300 @@
+//! Declarations, declarators, initialisers and function definitions.
+
+use std::rc::Rc;
+
+use super::ast::*;
+use super::{Kind, Outcome, Parser, fail};
+
+impl Parser<'_> {
+    pub(super) fn external(&mut self) -> Outcome<External> {
+        while self.eat(Kind::Extension) {}
+        if self.eat(Kind::Asm) {
+            self.skip_group(Kind::OpenParen)?;
+        }
+        if let Some(declaration) = self.nameless_declaration()? {
+            return Ok(External::Declaration(declaration));
+        }
+        let specifiers = self.specifiers()?;
+        if self.peek() == Kind::Semicolon {
+            return self.declarators(specifiers, None).map(External::Declaration);
+        }
+        let declarator = self.named_declarator()?;
+        if self.at_function_body(&declarator) {
+            self.function(specifiers, declarator).map(External::Function)
+        } else {
+            self.declarators(specifiers, Some(declarator)).map(External::Declaration)
+        }
+    }
+
+    /// A declaration inside a function.
+    pub(super) fn declaration(&mut self) -> Outcome<Declaration> {
+        if let Some(declaration) = self.nameless_declaration()? {
+            return Ok(declaration);
+        }
+        let specifiers = self.specifiers()?;
+        let first = if self.peek() == Kind::Semicolon { None } else { Some(self.named_declarator()?) };
+        match &first {
+            Some(declarator) if declarator.parameters().is_some() && self.peek() == Kind::OpenBrace => {
+                fail(declarator.span.first, "nested functions are not supported")
+            }
+            _ => self.declarators(specifiers, first),
+        }
+    }
+
+    fn nameless_declaration(&mut self) -> Outcome<Option<Declaration>> {
+        if self.peek() == Kind::StaticAssert {
+            return Ok(Some(Declaration::StaticAssert(self.static_assertion()?)));
+        }
+        Ok(self.eat(Kind::Semicolon).then_some(Declaration::Empty))
+    }
+
+    pub(super) fn static_assertion(&mut self) -> Outcome<Expr> {
+        self.at += 1;
+        self.expect(Kind::OpenParen)?;
+        let condition = self.assignment()?;
+        if self.eat(Kind::Comma) {
+            self.strings()?;
+        }
+        self.expect(Kind::CloseParen)?;
+        self.expect(Kind::Semicolon)?;
+        Ok(condition)
+    }
+
+    /// The rest of a declaration whose first declarator, if it has any, has been read.
+    fn declarators(&mut self, specifiers: Specifiers, mut next: Option<Declarator>) -> Outcome<Declaration> {
+        let mut declarators = Vec::new();
+        while let Some(declarator) = next {
+            self.declare(declarator.name, specifiers.storage == Some(StorageClass::Typedef));
+            let initializer = if self.eat(Kind::Assign) { Some(self.initializer_or_skip()?) } else { None };
+            declarators.push((declarator, initializer));
+            next = if self.eat(Kind::Comma) { Some(self.named_declarator()?) } else { None };
+        }
+        self.expect(Kind::Semicolon)?;
+        Ok(Declaration::Names { specifiers: Rc::new(specifiers), declarators })
+    }
+
+    fn at_function_body(&self, declarator: &Declarator) -> bool {
+        declarator.parameters().is_some() && (self.peek() == Kind::OpenBrace || self.starts_specifiers(self.at))
+    }
+
+    fn function(&mut self, specifiers: Specifiers, mut declarator: Declarator) -> Outcome<FunctionDefinition> {
+        if let Some(Derivation::Function(parameters)) = declarator.derivations.last_mut() {
+            parameters.list.iter().for_each(|parameter| self.declare(parameter.declarator.name, false));
+            while self.peek() != Kind::OpenBrace {
+                self.old_style_parameters(parameters)?;
+            }
+        }
+        let first = self.at;
+        let body = if self.skim.is_some() {
+            self.skip_group(Kind::OpenBrace)?;
+            Statement { kind: StatementKind::Compound(Vec::new()), span: self.span_from(first) }
+        } else {
+            self.compound()?
+        };
+        Ok(FunctionDefinition { specifiers, declarator, body, labels: self.finish_labels(first)? })
+    }
+
+    /// One declaration between an identifier list and the function's body.
+    fn old_style_parameters(&mut self, parameters: &mut Parameters) -> Outcome<()> {
+        if parameters.prototype || !self.starts_specifiers(self.at) {
+            return self.unexpected();
+        }
+        let Declaration::Names { specifiers, declarators } = self.declaration()? else { return Ok(()) };
+        for (declarator, _) in declarators {
+            match parameters.list.iter_mut().find(|parameter| parameter.declarator.name == declarator.name) {
+                Some(parameter) => *parameter = TypeName { specifiers: specifiers.clone(), declarator },
+                None if self.skim.is_some() => {}
+                None => return fail(declarator.span.first, "this is not one of the function's parameters"),
+            }
+        }
+        Ok(())
+    }
+
+    fn named_declarator(&mut self) -> Outcome<Declarator> {
+        let mut declarator = self.declarator()?;
+        if declarator.name.is_none() {
+            return self.unexpected();
+        }
+        self.trailing_attributes(&mut declarator.attributes)?;
+        Ok(declarator)
+    }
+
+    /// A declarator with or without a name. It may be empty.
+    pub(super) fn declarator(&mut self) -> Outcome<Declarator> {
+        self.declarator_where(false)
+    }
+
+    /// In a parameter or type name, `(T)` with a typedef `T` is a list of parameters and not a name in parentheses.
+    fn declarator_where(&mut self, may_be_abstract: bool) -> Outcome<Declarator> {
+        let first = self.at;
+        let (mut derivations, mut attributes) = (Vec::new(), Vec::new());
+        self.attributes(&mut attributes)?;
+        while self.eat(Kind::Star) {
+            derivations.push(Derivation::Pointer(self.pointer_qualifiers(&mut attributes)?));
+        }
+        let inside = self.past_attributes(self.at + 1);
+        let groups = self.peek() == Kind::OpenParen
+            && match self.tokens.kind(inside) {
+                Kind::Star | Kind::OpenParen | Kind::OpenBracket => true,
+                Kind::Identifier => !(may_be_abstract && self.is_typedef_at(inside)),
+                _ => false,
+            };
+        let (name, inner) = if groups {
+            let inner = self.in_parentheses(|parser| parser.declarator_where(may_be_abstract))?;
+            attributes.extend(inner.attributes);
+            (inner.name, inner.derivations)
+        } else {
+            (self.optional_identifier(), Vec::new())
+        };
+        let pointers = derivations.len();
+        loop {
+            match (self.peek(), self.peek_ahead(1)) {
+                (Kind::OpenBracket, Kind::OpenBracket) => self.attributes(&mut attributes)?,
+                (Kind::OpenBracket, _) => derivations.push(self.array_suffix()?),
+                (Kind::OpenParen, _) => derivations.push(Derivation::Function(self.scoped(Self::parameters)?)),
+                _ => break,
+            }
+        }
+        derivations[pointers..].reverse();
+        derivations.extend(inner);
+        self.check_depth(u32::try_from(derivations.len()).unwrap_or(u32::MAX))?;
+        Ok(Declarator { name, derivations, attributes, span: self.span_from(first) })
+    }
+
+    fn pointer_qualifiers(&mut self, attributes: &mut Vec<Attribute>) -> Outcome<Qualifiers> {
+        let mut qualifiers = Qualifiers::default();
+        loop {
+            self.attributes(attributes)?;
+            if !self.qualifier(&mut qualifiers) {
+                return Ok(qualifiers);
+            }
+        }
+    }
+
+    fn array_suffix(&mut self) -> Outcome<Derivation> {
+        self.at += 1;
+        let mut qualifiers = Qualifiers::default();
+        while self.eat(Kind::Static) || self.qualifier(&mut qualifiers) {}
+        if self.peek_ahead(1) == Kind::CloseBracket {
+            self.eat(Kind::Star);
+        }
+        let length = if self.peek() == Kind::CloseBracket { None } else { Some(self.assignment()?) };
+        self.expect(Kind::CloseBracket)?;
+        Ok(Derivation::Array { length, qualifiers })
+    }
+
+    fn parameters(&mut self) -> Outcome<Parameters> {
+        if self.skim.is_some() {
+            self.skip_group(Kind::OpenParen)?;
+            return Ok(Parameters::default());
+        }
+        self.at += 1;
+        if self.eat(Kind::CloseParen) {
+            return Ok(Parameters { prototype: self.tokens.dialect.c23_keywords, ..Parameters::default() });
+        }
+        let prototype = self.peek() != Kind::Identifier
+            || self.is_typedef_at(self.at)
+            || !matches!(self.peek_ahead(1), Kind::Comma | Kind::CloseParen);
+        let mut parameters = Parameters { prototype, ..Parameters::default() };
+        loop {
+            if self.eat(Kind::Ellipsis) {
+                parameters.variadic = true;
+                break;
+            }
+            if prototype && !self.starts_specifiers(self.past_attributes(self.at)) {
+                return self.unexpected();
+            }
+            let mut parameter = self.parameter()?;
+            self.attributes(&mut parameter.declarator.attributes)?;
+            self.declare(parameter.declarator.name, false);
+            parameters.list.push(parameter);
+            if !self.eat(Kind::Comma) {
+                break;
+            }
+        }
+        self.expect(Kind::CloseParen)?;
+        Ok(parameters)
+    }
+
+    fn parameter(&mut self) -> Outcome<TypeName> {
+        Ok(TypeName { specifiers: Rc::new(self.specifiers()?), declarator: self.declarator_where(true)? })
+    }
+
+    pub(super) fn starts_type_name(&self, token: u32) -> bool {
+        self.starts_specifiers(self.past_attributes(token))
+    }
+
+    pub(super) fn type_name(&mut self) -> Outcome<TypeName> {
+        if !self.starts_type_name(self.at) {
+            return self.unexpected();
+        }
+        let name = self.parameter()?;
+        match name.declarator.name {
+            Some(_) => fail(name.declarator.span.first, "a type name declares nothing"),
+            None => Ok(name),
+        }
+    }
+
+    fn initializer_or_skip(&mut self) -> Outcome<Initializer> {
+        if self.skim.is_none() {
+            return self.initializer();
+        }
+        let first = self.at;
+        while !matches!(self.peek(), Kind::Comma | Kind::Semicolon | Kind::End) {
+            match self.peek() {
+                opener if opener.closer().is_some() => self.skip_group(opener)?,
+                _ => self.at += 1,
+            }
+        }
+        Ok(Initializer::List(InitializerList { items: Vec::new(), span: self.span_from(first) }))
+    }
+
+    fn initializer(&mut self) -> Outcome<Initializer> {
+        match self.peek() {
+            Kind::OpenBrace => self.initializer_list().map(Initializer::List),
+            _ => self.assignment().map(Initializer::Expr),
+        }
+    }
+
+    pub(super) fn initializer_list(&mut self) -> Outcome<InitializerList> {
+        let first = self.at;
+        self.expect(Kind::OpenBrace)?;
+        let items = self.list(Kind::CloseBrace, |parser| Ok((parser.designation()?, parser.initializer()?)))?;
+        Ok(InitializerList { items, span: self.span_from(first) })
+    }
+
+    /// Old GNU C also writes `member: value` and `[index] value`.
+    fn designation(&mut self) -> Outcome<Vec<Designator>> {
+        if self.peek() == Kind::Identifier && self.peek_ahead(1) == Kind::Colon {
+            let member = self.identifier()?;
+            self.at += 1;
+            return Ok(vec![Designator::Member(member)]);
+        }
+        let designators = self.designators()?;
+        if !designators.is_empty() {
+            self.eat(Kind::Assign);
+        }
+        Ok(designators)
+    }
+
+    pub(super) fn designators(&mut self) -> Outcome<Vec<Designator>> {
+        let mut designators = Vec::new();
+        loop {
+            if self.eat(Kind::Dot) {
+                designators.push(Designator::Member(self.identifier()?));
+            } else if self.eat(Kind::OpenBracket) {
+                let (first, last) = self.constant_range()?;
+                self.expect(Kind::CloseBracket)?;
+                designators.push(Designator::Index { first, last });
+            } else {
+                return Ok(designators);
+            }
+        }
+    }
+
+    /// `first`, or `first ... last`.
+    pub(super) fn constant_range(&mut self) -> Outcome<(Expr, Option<Expr>)> {
+        let first = self.conditional()?;
+        Ok((first, if self.eat(Kind::Ellipsis) { Some(self.conditional()?) } else { None }))
+    }
+}
