@@ -1,12 +1,12 @@
 //! Compiles a woven file as if it stood in the place of the original.
 //!
-//! The file and its headers are mirrored, under the names that the compiler used for them, below a private root. The
-//! compiler runs in the mirror of its folder with the same relative paths, and `-ffile-prefix-map` takes the root out
-//! of `__FILE__` and the debug information.
+//! The compiler runs in a mirror of its folder with the same relative paths, and `-ffile-prefix-map` takes the mirror's
+//! root out of `__FILE__` and the debug information.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::cache::Record;
 use super::compile::{command, prerequisites, run_quietly};
@@ -14,6 +14,7 @@ use super::flags;
 use super::numbering::with_original_lines;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{digest, folder_of, real_path};
+use crate::front::Mirror;
 use crate::rewrite::{Draft, DraftFile};
 
 /// The changed files that a unit reads, each with the name by which the compiler finds it.
@@ -44,28 +45,15 @@ pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(Pa
     }
     let failed = |error: io::Error| Diagnostic::io("write in", folder, &error);
     let scratch = tempfile::tempdir_in(folder).map_err(failed)?;
-    let root = scratch.path();
-    let directory = mirror(root, &record.directory);
-    let place = |name: &Path| if name.is_absolute() { mirror(root, name) } else { directory.join(name) };
-    fs::create_dir_all(&directory).map_err(failed)?;
-    for (name, text) in &woven {
-        create_folders(root, &place(name)).and_then(|()| fs::write(place(name), text)).map_err(failed)?;
-    }
-    for (name, _) in &record.inputs {
-        create_folders(root, &place(name)).map_err(failed)?;
-        if !place(name).exists() {
-            std::os::unix::fs::symlink(record.directory.join(name), place(name)).map_err(failed)?;
-        }
-    }
+    let mut mirror = Mirror::new(scratch.path().join("root"), false).map_err(failed)?;
+    let directory = mirror.open(&record.directory).map_err(failed)?;
+    let flags = fill(&mut mirror, record, &woven).map_err(failed)?;
+    let source = if record.file.is_absolute() { mirror.image(&record.file) } else { record.file.clone() };
     // Until it is renamed, no later link can mistake a part of the object for the whole.
-    let (partial, listing) = (object.with_extension("part"), root.join("inputs.d"));
+    let (partial, listing) = (object.with_extension("part"), scratch.path().join("inputs.d"));
     let mut compile = command([&record.compiler]);
-    compile.current_dir(&directory).env("PWD", &directory).arg(format!("-ffile-prefix-map={}=", root.display()));
-    compile.args(mirrored_flags(record, root, &woven)).args(["-w", "-MD", "-MF"]).arg(&listing).args(["-c", "-x", "c"]);
-    compile
-        .arg(if record.file.is_absolute() { place(&record.file) } else { record.file.clone() })
-        .arg("-o")
-        .arg(&partial);
+    compile.current_dir(&directory).env("PWD", &directory).args(flags).args(["-w", "-MD", "-MF"]).arg(&listing);
+    compile.args(["-c", "-x", "c"]).arg(source).arg("-o").arg(&partial);
     run_quietly(&mut compile, || format!("the woven {} does not compile", record.file.display()))?;
 
     let read = prerequisites(&fs::read(&listing).map_err(failed)?);
@@ -80,44 +68,32 @@ pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(Pa
     Ok((object, true))
 }
 
-fn mirror(root: &Path, absolute: &Path) -> PathBuf {
-    root.join(absolute.strip_prefix("/").unwrap_or(absolute))
-}
-
-/// Makes each folder on the way to a file, those that a `..` leaves again too. The way must stay below `root`.
-fn create_folders(root: &Path, file: &Path) -> io::Result<()> {
-    let mut folder = PathBuf::new();
-    for part in folder_of(file).components() {
-        if part != Component::ParentDir {
-            folder.push(part);
-            fs::create_dir_all(&folder)?;
-        } else if !folder.pop() || !folder.starts_with(root) {
-            return Err(io::Error::other(format!("{} climbs above the root", file.display())));
+/// Puts the woven texts in the mirror, and gives the flags that lead the compiler to them.
+fn fill(mirror: &mut Mirror, record: &Record, woven: &[(PathBuf, Vec<u8>)]) -> io::Result<Vec<String>> {
+    let mut reached: Vec<PathBuf> = record.inputs.iter().map(|(name, _)| folder_of(name).to_path_buf()).collect();
+    // The system's folders are large, and are reached by absolute paths that stay real.
+    reached.retain(|folder| !folder.starts_with("/usr/include") && !folder.starts_with("/usr/lib"));
+    let mut flags = flags::map_paths(&record.flags, |_, text| {
+        let path = Path::new(text);
+        let is_mirrored = path.is_absolute() && woven.iter().any(|(name, _)| name.starts_with(path));
+        if path.is_relative() || is_mirrored {
+            reached.push(if record.directory.join(path).is_dir() { path } else { folder_of(path) }.to_path_buf());
+        }
+        if is_mirrored { mirror.image(path).to_string_lossy().into_owned() } else { text.to_string() }
+    });
+    let folders = reached.iter().map(|folder| record.directory.join(folder));
+    folders.filter(|folder| folder.is_dir()).try_for_each(|folder| mirror.open(&folder).map(drop))?;
+    let mut written = BTreeSet::new();
+    for (name, text) in woven {
+        let name = record.directory.join(name);
+        if written.insert(real_path(folder_of(&name)).join(name.file_name().unwrap_or_default())) {
+            mirror.replace(&name, text)?;
         }
     }
-    Ok(())
-}
-
-fn mirrored_flags(record: &Record, root: &Path, woven: &[(PathBuf, Vec<u8>)]) -> Vec<String> {
-    let text = |path: PathBuf| path.to_string_lossy().into_owned();
-    let mut mirrored = Vec::new();
-    for group in flags::groups(&record.flags) {
-        let inside = flags::map_paths(group, |_, path| match Path::new(path) {
-            path if path.is_absolute() && woven.iter().any(|(name, _)| name.starts_with(path)) => {
-                text(mirror(root, path))
-            }
-            _ => path.to_string(),
-        });
-        let outside = flags::map_paths(group, |_, path| text(record.directory.join(path)));
-        if group[0].starts_with("-include") || group[0].starts_with("-imacros") {
-            mirrored.extend(inside);
-        } else {
-            // The record leaves out system headers, so each real folder is searched after its mirror.
-            mirrored.extend(if inside == outside { Vec::new() } else { inside }.into_iter().chain(outside));
-        }
-        if let Some((flag, map)) = group[0].split_once("-prefix-map=").filter(|(_, map)| map.starts_with('/')) {
-            mirrored.push(format!("{flag}-prefix-map={}{map}", root.display()));
-        }
-    }
-    mirrored
+    // Of the maps that fit a path, gcc takes the last, so the build's own come after ours, with the root put in.
+    let root = mirror.root().display();
+    let own_maps = record.flags.iter().filter_map(|flag| flag.split_once("-prefix-map=/"));
+    flags.push(format!("-ffile-prefix-map={root}="));
+    flags.extend(own_maps.map(|(kind, map)| format!("{kind}-prefix-map={root}/{map}")));
+    Ok(flags)
 }

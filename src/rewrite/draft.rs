@@ -3,7 +3,7 @@
 //! A file is a run of pieces, each kept from the original or written by a transformation. A piece stays when all
 //! its bytes are deleted, so every difference from the original has its authors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -224,6 +224,11 @@ impl Draft {
             file.names.push(name.into());
         }
         Ok(file)
+    }
+
+    /// Forgets all files but these, which are absolute and without links.
+    pub fn retain(&mut self, paths: &BTreeSet<PathBuf>) {
+        self.files.retain(|path, _| paths.contains(path));
     }
 
     pub fn get(&self, name: &Path) -> Option<&DraftFile> {

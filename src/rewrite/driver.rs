@@ -10,7 +10,6 @@ use rayon::prelude::*;
 use super::decision::{Decision, Verdict};
 use super::draft::{Author, Draft, DraftFile};
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
-use super::pending::{self, Pending};
 use super::round::Round;
 use super::select::Selection;
 use super::{Context, Options, Outcome, Pass, Transformation, guided, sharing};
@@ -216,18 +215,19 @@ impl Driver<'_, '_> {
     /// The other programs of the same build, each with what the pass proposes for it.
     fn other_programs(&self, pass: Pass, input: &front::Input, outcome: &Outcome) -> Result<Vec<(Loaded, Outcome)>> {
         // A block is only a request, so it is harmless in a program that it was not planned for.
-        let is_needed = pass != Pass::Reconfig && !outcome.transformations.is_empty();
-        let mains =
-            self.loaded.other_mains().iter().filter(|_| is_needed).map(|main| main.to_path_buf()).collect::<Vec<_>>();
-        let of_main = |main: PathBuf| {
-            let note =
-                format!("{} may share files with this program, and an edit must be right for both", main.display());
-            let input = front::Input { main: Some(main), ..input.clone() };
+        if pass == Pass::Reconfig || outcome.transformations.is_empty() {
+            return Ok(Vec::new());
+        }
+        let judge = |input: front::Input| {
+            let note = "this is in another program or variant of the same build, and an edit must be right for all";
             let loaded = load(self.job, &input).map_err(|error| error.with_note(note))?;
-            let outcome = self.propose(pass, &input, &loaded)?;
+            let edits = outcome.transformations.iter().flat_map(|transformation| &transformation.edits);
+            let shares =
+                edits.into_iter().any(|edit| !sharing::readers(&self.result.draft, &loaded, &edit.file).is_empty());
+            let outcome = if shares { self.propose(pass, &input, &loaded)? } else { Outcome::default() };
             Ok((loaded, outcome))
         };
-        mains.into_iter().map(of_main).collect()
+        sharing::other_inputs(input, &self.loaded).into_iter().map(judge).collect()
     }
 
     fn is_in_place(&self, transformation: &Transformation) -> bool {
@@ -267,7 +267,7 @@ impl Driver<'_, '_> {
         if !others.iter().all(|(loaded, outcome)| suits(loaded, outcome)) {
             return Some(Verdict::left(
                 "shared-text",
-                "another program uses this text, and the edit is not right for it",
+                "the build has another use of this text, and the edit is not right for it",
             ));
         }
         let reviewer = self.reviewer.as_mut()?;
@@ -376,6 +376,6 @@ impl Driver<'_, '_> {
 }
 
 fn check_syntax(input: &front::Input, units: &[front::CompileCommand]) -> Result<()> {
-    let results: Vec<Result<()>> = units.par_iter().map(|unit| pending::check_syntax(input, unit)).collect();
+    let results: Vec<Result<()>> = units.par_iter().map(|unit| front::check_syntax(input, unit)).collect();
     results.into_iter().collect()
 }

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::pending::Pending;
 use super::select::Selection;
 use super::{Job, Rewritten, reconfig};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::files::{folder_of, real_path};
 use crate::front::{self, Loaded};
 use crate::ir::Body;
 use crate::mpi;
@@ -78,8 +78,9 @@ pub fn first_load(job: &Job, strips: bool) -> Result<(Draft, Loaded)> {
     // The compiler's message quotes lines, which are the user's only in the text as it is on the disk.
     let on_disk = || (!input.overlay.is_empty()).then(|| load(job, &job.input).err()).flatten();
     let loaded = load(job, &input).map_err(|error| on_disk().unwrap_or_else(|| draft.restore(error)))?;
-    let units = 0..loaded.program.sources.units.len() as u32;
-    let names: indexmap::IndexSet<_> = units.flat_map(|unit| loaded.files_of(unit).to_vec()).collect();
+    // Units that belong to other programs keep their blocks.
+    let names: indexmap::IndexSet<_> = loaded.commands().flat_map(|(unit, _)| loaded.files_of(unit)).collect();
+    draft.retain(&names.iter().map(|name| real_path(name)).collect());
     names.iter().try_for_each(|name| open(&mut draft, name, job, strips))?;
     let loaded = if draft.overlay() == input.overlay { loaded } else { load(job, &input_of(job, &draft))? };
     Ok((draft, loaded))
@@ -111,7 +112,7 @@ pub fn drop_unused_headers(draft: &mut Draft, selection: &Selection) -> Result<(
                 is_source && std::fs::read(&path).is_ok_and(|text| names_header(&text))
             }
         };
-        let neighbours = std::fs::read_dir(crate::files::folder_of(&header)).into_iter().flatten().flatten();
+        let neighbours = std::fs::read_dir(folder_of(&header)).into_iter().flatten().flatten();
         if !neighbours.map(|entry| entry.path()).any(uses_it) && !header.is_symlink() {
             let file = draft.open(&header)?;
             if reconfig::is_header(file.text()) && selection.is_in_project(&file.path) {

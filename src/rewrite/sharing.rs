@@ -3,13 +3,16 @@
 //! Each compilation is a function of its own in the IR, with its own macros and callers, and a pass judges each
 //! alone. An edit is right for all only if the pass proposes the same for every copy that is used.
 
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::draft::Draft;
-use super::pending::Pending;
 use super::{Edit, Transformation};
-use crate::front::Loaded;
-use crate::ir::{ExprKind, FunctionId};
+use crate::files::real_path;
+use crate::front::{self, CompileCommand, Loaded};
+use crate::ir::{Body, ExprKind, Function, FunctionId};
 
 pub fn has_same_edits(draft: &Draft, one: &Transformation, other: &Transformation) -> bool {
     let is_same = |(one, other): (&Edit, &Edit)| {
@@ -19,18 +22,36 @@ pub fn has_same_edits(draft: &Draft, one: &Transformation, other: &Transformatio
 }
 
 pub fn is_same_file(draft: &Draft, one: &Edit, other: &Edit) -> bool {
-    one.file == other.file || draft.get(&one.file).zip(draft.get(&other.file)).is_some_and(|(a, b)| a.path == b.path)
+    is_file(draft, &one.file, &other.file)
+}
+
+/// Every other program that the units make: each other `main`, and each with a file's later commands ahead of its
+/// first, since a build that compiles a file twice may give it other macros.
+pub fn other_inputs(input: &front::Input, loaded: &Loaded) -> Vec<front::Input> {
+    let mut commands: IndexMap<PathBuf, Vec<&CompileCommand>> = IndexMap::new();
+    input.units.iter().for_each(|unit| commands.entry(real_path(&unit.path())).or_default().push(unit));
+    let variants = commands.values().map(Vec::len).max().unwrap_or(0);
+    let units_of = |variant: usize| {
+        let rotated = commands.values().flat_map(|own| own.iter().cycle().skip(variant).take(own.len()));
+        rotated.map(|&unit| unit.clone()).collect()
+    };
+    let mains = [input.main.clone()].into_iter().chain(loaded.other_mains().into_iter().map(Some));
+    let all = mains.flat_map(|main| (0..variants).map(move |variant| (main.clone(), variant)));
+    all.skip(1).map(|(main, variant)| front::Input { main, units: units_of(variant), ..input.clone() }).collect()
+}
+
+fn is_file(draft: &Draft, name: &Path, other: &Path) -> bool {
+    name == other || draft.get(name).zip(draft.get(other)).is_some_and(|(one, other)| one.path == other.path)
 }
 
 /// The units of the program that read the file of this name.
-pub fn readers(draft: &Draft, loaded: &Loaded, name: &std::path::Path) -> Vec<u32> {
-    let names = draft.get(name).map_or(&[][..], |file| &file.names);
-    let units = 0..loaded.program.sources.units.len() as u32;
-    units.filter(|&unit| loaded.files_of(unit).iter().any(|read| names.contains(read))).collect()
+pub fn readers(draft: &Draft, loaded: &Loaded, name: &Path) -> Vec<u32> {
+    let units = loaded.commands().map(|(unit, _)| unit);
+    units.filter(|&unit| loaded.files_of(unit).iter().any(|read| is_file(draft, read, name))).collect()
 }
 
 /// How many used copies the program has of the most copied function that the transformation edits.
-pub fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -> usize {
+fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -> usize {
     let program = &loaded.program;
     let referenced = program.exprs.values().filter_map(|expr| match expr.kind {
         ExprKind::Function(function) => Some(function),
@@ -40,24 +61,19 @@ pub fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -
         referenced.chain(program.main).chain(program.constructors.iter().copied()).collect();
     let copies_at = |edit: &Edit| {
         let readers = readers(draft, loaded, &edit.file);
-        let names = draft.get(&edit.file).map_or(&[][..], |file| &file.names);
-        let candidates = used
-            .iter()
-            .map(|&function| &program[function])
-            .filter(|function| readers.contains(&function.span.unit) && !program.sources.is_system(function.span));
-        let holds_edit = |function: &&crate::ir::Function| match &function.body {
-            crate::ir::Body::External => false,
+        let holds_edit = |function: &&Function| match &function.body {
+            Body::External => false,
             // Its extent is not known, so it may be a copy.
-            crate::ir::Body::Opaque { .. } => names.contains(&program.sources.position(function.span).file),
-            crate::ir::Body::Defined(definition) => {
-                loaded.locate_enclosing(program[definition.root].span).is_some_and(|body| {
-                    names.contains(&body.file.path)
-                        && body.bytes.start <= edit.bytes.end
-                        && edit.bytes.start < body.bytes.end
-                })
-            }
+            Body::Opaque { .. } => is_file(draft, &program.sources.position(function.span).file, &edit.file),
+            Body::Defined(definition) => loaded.locate_enclosing(program[definition.root].span).is_some_and(|body| {
+                let overlaps = body.bytes.start <= edit.bytes.end && edit.bytes.start < body.bytes.end;
+                overlaps && is_file(draft, &body.file.path, &edit.file)
+            }),
         };
-        candidates.filter(holds_edit).map(|function| function.span.unit).collect::<FxHashSet<u32>>().len()
+        let functions = used.iter().map(|&function| &program[function]);
+        let own = functions
+            .filter(|function| readers.contains(&function.span.unit) && !program.sources.is_system(function.span));
+        own.filter(holds_edit).map(|function| function.span.unit).collect::<FxHashSet<u32>>().len()
     };
     transformation.edits.iter().map(copies_at).max().unwrap_or(0)
 }

@@ -161,6 +161,16 @@ fn a_file_that_programs_share_is_edited_only_if_that_suits_all() {
 }
 
 #[test]
+fn a_file_that_is_compiled_twice_is_edited_only_if_that_suits_both() {
+    let project = Project::with(&[("fetch.c", HELPER), ("main.c", CALLER)]);
+    let build = "mpicc.openmpi -c fetch.c; mpicc.openmpi -DSECOND=b -c main.c -o 1.o";
+    project.mpiweave(&format!("capture -- sh -c '{build}'")).ok();
+    project.mpiweave("rewrite --passes overlap --check").exits(1);
+    project.mpiweave("capture -- mpicc.openmpi -DSECOND=a -c main.c -o 2.o").ok();
+    project.mpiweave("rewrite --passes overlap --check --explain").ok().prints("[shared-text]");
+}
+
+#[test]
 fn an_unrecorded_object_is_unknown_code() {
     let project = two_programs();
     project.write(

@@ -159,6 +159,17 @@ fn skipping_a_file_keeps_its_blocks() {
 }
 
 #[test]
+fn another_programs_blocks_stay() {
+    let project = Project::fixture("syn");
+    project.write("twin.c", project.read("main.c"));
+    project.mpiweave(&format!("rewrite twin.c {PLAN} --in-place")).ok();
+    let twin = project.read("twin.c");
+    project.mpiweave(&format!("rewrite main.c twin.c --main main.c {PLAN} --in-place")).ok();
+    project.mpiweave("rewrite main.c --remove --in-place").ok().says("1 file changed");
+    assert!(project.read("twin.c") == twin && project.path("mpiweave.h").exists());
+}
+
+#[test]
 fn an_error_below_earlier_blocks_is_reported_at_its_own_line() {
     let project = Project::fixture("syn");
     project.mpiweave(&format!("rewrite main.c {PLAN} --in-place")).ok();

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 pub use compiler::{Options, relevant_flags};
+pub use mirror::Mirror;
 
 use super::lex::{Inclusion, Origin, Symbol, Tokens};
 use super::limits::PREPROCESSED_BYTES;
