@@ -10,6 +10,7 @@ mod route;
 mod schedule;
 mod select;
 mod spec;
+mod symmetry;
 mod torus;
 pub mod units;
 mod verify;

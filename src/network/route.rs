@@ -2,15 +2,17 @@
 //!
 //! First-fit gives a schedule. Then the emptiest slot is taken away, again and again, and its circuits force their
 //! way into the others: each takes the slot and route where it displaces the least, and the displaced do the same
-//! in their turn. A circuit weighs more each time it is placed, so the hard ones settle and the easy ones move.
+//! in their turn. A circuit weighs more for a while each time it is placed, so the hard ones settle and the easy ones
+//! move. A demand that has a [`Symmetry`] is first searched under it.
 //!
 //! The search is bounded by counts of its own work and draws from a fixed seed, so its result is repeatable.
 
 use std::cmp::Reverse;
 
 use super::schedule::{Demand, Tie};
+use super::symmetry::Symmetry;
 use super::torus::Leg;
-use super::{Circuit, Torus, bound};
+use super::{Circuit, Node, Torus, bound};
 
 const FREE: u32 = u32::MAX;
 /// One attempt to fit a number of slots ends after this many moves for each demand, and these many more.
@@ -19,6 +21,10 @@ const MOVES_AT_LEAST: usize = 3000;
 /// All attempts together end after looking at this many ports and links.
 const MOST_PROBES: u64 = 200_000_000;
 const MOST_SHORTEST_ROUTES: usize = 16;
+/// With more demands than this, the search without symmetry gains nothing within its work.
+const MOST_DEMANDS_SEARCHED_TWICE: usize = 20_000;
+/// A circuit weighs this much, and one for each hop.
+const WEIGHT_OF_THE_PORTS: u64 = 4;
 const WEIGHT_OF_A_KEPT_CIRCUIT: u64 = 1000;
 
 #[derive(Clone)]
@@ -27,12 +33,16 @@ struct Booking {
     resources: Vec<u32>,
 }
 
+type Bookings = Vec<Option<Booking>>;
+
 struct Frame<'a> {
     torus: &'a Torus,
     demands: &'a [Demand],
+    /// Under a symmetry, the node that stands for each.
+    images: Option<&'a [Node]>,
     /// For each slot, the demand that has each port and link.
     holders: Vec<Vec<u32>>,
-    bookings: Vec<Option<Booking>>,
+    bookings: Bookings,
     waiting: Vec<u32>,
     /// What it costs to displace each demand.
     weights: Vec<u64>,
@@ -46,26 +56,53 @@ struct Frame<'a> {
 /// Circuits in as few slots as can be found, for all the demands, or else for the most bytes. `favoured` are the
 /// demands that the ports alone would allow.
 pub(super) fn route(torus: &Torus, demands: &[Demand], favoured: &[bool], limit: u32) -> Vec<Circuit> {
-    let bound = bound::slots(torus, demands);
-    let mut frame = Frame::new(torus, demands);
-    if !frame.fit_all(bound, limit) {
-        frame = Frame::new(torus, demands);
-        frame.fit_heaviest(favoured, limit);
-        return frame.circuits(&frame.bookings);
-    }
-    let mut best = frame.bookings.clone();
-    while frame.holders.len() > bound as usize {
-        frame.drop_emptiest_slot();
-        if !frame.settle() {
-            break;
+    match pack(torus, demands, limit, 0) {
+        Some(bookings) => circuits(torus, demands, &bookings),
+        None => {
+            let mut frame = Frame::new(torus, demands);
+            frame.fit_heaviest(favoured, limit);
+            circuits(torus, demands, &frame.bookings)
         }
-        best.clone_from(&frame.bookings);
     }
-    frame.circuits(&best)
 }
 
 pub(super) fn fits(torus: &Torus, demands: &[Demand], limit: u32) -> bool {
-    Frame::new(torus, demands).fit_all(bound::slots(torus, demands), limit)
+    pack(torus, demands, limit, limit).is_some()
+}
+
+/// Places all the demands within `limit` slots, and looks for fewer until they are `enough`.
+fn pack(torus: &Torus, demands: &[Demand], mut limit: u32, enough: u32) -> Option<Bookings> {
+    let bound = bound::slots(torus, demands);
+    let (enough, mut best) = (enough.max(bound), None);
+    if bound > limit {
+        return None;
+    }
+    if let Some(symmetry) = Symmetry::find(torus, demands) {
+        let frame = Frame { images: Some(&symmetry.nodes), ..Frame::new(torus, &symmetry.demands) };
+        if let Some((bookings, slots)) = frame.shrink(limit, enough) {
+            best = Some(symmetry.representatives.iter().map(|&demand| bookings[demand].clone()).collect());
+            if slots <= enough || demands.len() > MOST_DEMANDS_SEARCHED_TWICE {
+                return best;
+            }
+            limit = slots - 1;
+        }
+    }
+    Frame::new(torus, demands).shrink(limit, enough).map(|(bookings, _)| bookings).or(best)
+}
+
+/// The slots in use are numbered from 0 without gaps, since the frame is as long as the highest.
+fn circuits(torus: &Torus, demands: &[Demand], bookings: &Bookings) -> Vec<Circuit> {
+    let mut used: Vec<usize> = bookings.iter().flatten().map(|booking| booking.slot).collect();
+    used.sort_unstable();
+    used.dedup();
+    let circuit = |(demand, booking): (&Demand, &Option<Booking>)| {
+        let Booking { slot, resources } = booking.as_ref()?;
+        Some(
+            demand
+                .circuit(used.partition_point(|other| other < slot) as u32, torus.route_like(demand.source, resources)),
+        )
+    };
+    demands.iter().zip(bookings).filter_map(circuit).collect()
 }
 
 /// Circuits for all the demands in that many slots, with as many as can be in their places of the phase before.
@@ -75,11 +112,10 @@ pub(super) fn reroute(torus: &Torus, demands: &[Demand], ties: &[Tie], slots: u3
     for (demand, tie) in (0..).zip(ties) {
         if let Some(before) = tie.before.filter(|before| before.slot < slots) {
             frame.book(demand, Booking { slot: before.slot as usize, resources: torus.resources_on(&before.route) });
-            frame.weights[demand as usize] = WEIGHT_OF_A_KEPT_CIRCUIT;
         }
     }
     frame.first_fit(slots, |demand| !ties[demand].stays_after);
-    frame.settle().then(|| frame.circuits(&frame.bookings))
+    frame.settle(|demand| ties[demand].before.is_some()).then(|| circuits(torus, demands, &frame.bookings))
 }
 
 impl<'a> Frame<'a> {
@@ -87,6 +123,7 @@ impl<'a> Frame<'a> {
         Frame {
             torus,
             demands,
+            images: None,
             holders: Vec::new(),
             bookings: vec![None; demands.len()],
             waiting: Vec::new(),
@@ -98,29 +135,24 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The slots in use are numbered from 0 without gaps, since the frame is as long as the highest.
-    fn circuits(&self, bookings: &[Option<Booking>]) -> Vec<Circuit> {
-        let mut used: Vec<usize> = bookings.iter().flatten().map(|booking| booking.slot).collect();
-        used.sort_unstable();
-        used.dedup();
-        let circuit = |(demand, booking): (&Demand, &Option<Booking>)| {
-            let Booking { slot, resources } = booking.as_ref()?;
-            Some(demand.circuit(used.partition_point(|other| other < slot) as u32, self.torus.nodes_on(resources)))
-        };
-        self.demands.iter().zip(bookings).filter_map(circuit).collect()
-    }
-
     /// A number below `limit`, from a linear congruential generator's high bits.
     fn draw(&mut self, limit: usize) -> usize {
         self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.random >> 33) as usize % limit
     }
 
-    fn fit_all(&mut self, bound: u32, limit: u32) -> bool {
-        bound <= limit && {
-            self.first_fit(limit, |_| ());
-            self.settle()
+    /// Places for all the demands, and how many slots they take.
+    fn shrink(mut self, limit: u32, enough: u32) -> Option<(Bookings, u32)> {
+        let mut best = None;
+        self.first_fit(limit, |_| ());
+        while self.settle(|_| false) {
+            best = Some((self.bookings.clone(), self.holders.len() as u32));
+            if self.holders.len() <= enough as usize {
+                break;
+            }
+            self.drop_emptiest_slot();
         }
+        best
     }
 
     /// Books the demands that have no place, in order of `precedence`, then the longest first. Those that move the
@@ -148,9 +180,20 @@ impl<'a> Frame<'a> {
     }
 
     /// Forces the waiting demands in, and tells whether all found a place before the work ran out.
-    fn settle(&mut self) -> bool {
+    fn settle(&mut self, is_kept: impl Fn(usize) -> bool) -> bool {
+        let at_rest = |(index, demand): (usize, &Demand)| {
+            let hops: u32 = self.torus.shortest(demand.source, demand.destination).map(|leg| leg.hops).sum();
+            if is_kept(index) { WEIGHT_OF_A_KEPT_CIRCUIT } else { WEIGHT_OF_THE_PORTS + u64::from(hops) }
+        };
+        let at_rest: Vec<u64> = self.demands.iter().enumerate().map(at_rest).collect();
+        self.weights.clone_from(&at_rest);
+        let mut moves = 0usize;
         self.search(|frame, demand| {
             frame.weights[demand] += 1;
+            moves += 1;
+            if moves.is_multiple_of(at_rest.len() / 4 + 1) {
+                frame.weights.iter_mut().zip(&at_rest).for_each(|(weight, &rest)| *weight = weight.midpoint(rest));
+            }
             u64::MAX
         })
     }
@@ -165,7 +208,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Moves waiting demands to their cheapest places, if those cost less than `ceiling` gives.
-    fn search(&mut self, ceiling: impl Fn(&mut Frame, usize) -> u64) -> bool {
+    fn search(&mut self, mut ceiling: impl FnMut(&mut Frame, usize) -> u64) -> bool {
         for _ in 0..MOVES_AT_LEAST + MOVES_FOR_EACH_DEMAND * self.demands.len() {
             if self.waiting.is_empty() || self.probes > MOST_PROBES {
                 break;
@@ -232,7 +275,17 @@ impl<'a> Frame<'a> {
     }
 
     fn list_route(&mut self, demand: usize, legs: &[Leg]) {
+        let start = self.routes.len();
         self.torus.take_up(self.demands[demand].source, legs, &mut self.routes);
+        if let Some(images) = self.images {
+            let route = &mut self.routes[start..];
+            self.torus.map_resources(route, images);
+            // Only a route that takes one dimension twice can run into its own image.
+            let returns = legs.len() > 2 && legs[0].dimension == legs[legs.len() - 1].dimension;
+            if returns && (1..route.len()).any(|index| route[..index].contains(&route[index])) {
+                return self.routes.truncate(start);
+            }
+        }
         self.route_ends.push(self.routes.len());
     }
 

@@ -171,7 +171,7 @@ pub(super) mod tests {
     fn regular_patterns_on_a_torus_need_few_slots() {
         for (demands, slots) in [
             (pattern(64, |node| [(node + 1) % 64, (node + 63) % 64]), 2),
-            (pattern(64, |node| (0..6).map(move |bit| node ^ 1 << bit)), 7),
+            (pattern(64, |node| (0..6).map(move |bit| node ^ 1 << bit)), 6),
             (pattern(64, |node| [node % 8 * 8 + node / 8]), 2),
         ] {
             let schedule = checked("tdm-torus,shape=8x8,slots=100", &demands);

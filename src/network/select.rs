@@ -63,7 +63,9 @@ pub(super) fn most_bytes(demands: &[Demand], ports: u32) -> Vec<bool> {
         level: VecDeque::new(),
         further: BinaryHeap::new(),
     };
-    let loads: Vec<usize> = (0..nodes).map(|node| matching.take_heaviest(node)).collect();
+    let mut to_come = vec![0; nodes];
+    demands.iter().for_each(|demand| to_come[demand.destination.index()] += 1);
+    let loads: Vec<usize> = (0..nodes).map(|node| matching.take_heaviest(node, &mut to_come)).collect();
     for (node, load) in loads.into_iter().enumerate() {
         for _ in load..matching.ports.min(matching.outgoing(node).len()) {
             if matching.vertices[2 * node].potential > 0 {
@@ -89,17 +91,18 @@ impl Matching<'_> {
         }
     }
 
-    /// Lets a sender take its heaviest demands while their receivers have room, and returns how many it took. Equal
-    /// ones go in order of shift, so that in a regular pattern all senders choose alike and do not collide.
-    fn take_heaviest(&mut self, node: usize) -> usize {
-        let nodes = self.incoming.len();
+    /// Lets a sender take its heaviest demands while their receivers have room, and returns how many it took. Among
+    /// equals it takes the receivers least likely to fill up, by the demands still `to_come` to each. On a mesh that
+    /// leaves few paths to search for.
+    fn take_heaviest(&mut self, node: usize, to_come: &mut [usize]) -> usize {
         let mut edges: Vec<usize> = self.outgoing(node).collect();
-        edges.sort_unstable_by_key(|&edge| {
-            let shift = self.demands[edge].shift(nodes);
-            (Reverse(self.weights[edge]), shift.min(nodes as u32 - shift), shift)
+        edges.sort_by_key(|&edge| {
+            let receiver = self.demands[edge].destination.index();
+            (Reverse(self.weights[edge]), to_come[receiver] + self.incoming[receiver].len())
         });
         let (mut load, mut profit) = (0, 0);
         for edge in edges {
+            to_come[self.demands[edge].destination.index()] -= 1;
             let has_room = self.incoming[self.demands[edge].destination.index()].len() < self.ports;
             if load < self.ports && has_room && self.weights[edge] >= profit {
                 self.toggle(edge);

@@ -93,12 +93,23 @@ impl Torus {
         resources[start + 1] = node * per_node + 1;
     }
 
-    /// The nodes of a route, from what it takes up.
-    pub(super) fn nodes_on(&self, resources: &[u32]) -> Vec<Node> {
-        resources[2..].iter().chain(&resources[1..2]).map(|id| Node(id / self.resources_per_node())).collect()
+    /// Replaces each resource with the same one of the node that `nodes` gives for its own.
+    pub(super) fn map_resources(&self, resources: &mut [u32], nodes: &[Node]) {
+        let per_node = self.resources_per_node();
+        resources.iter_mut().for_each(|id| *id = nodes[(*id / per_node) as usize].0 * per_node + *id % per_node);
     }
 
-    /// The reverse of [`Torus::nodes_on`].
+    /// The nodes of the route from `source` that makes the same moves as one which takes up `resources`.
+    pub(super) fn route_like(&self, source: Node, resources: &[u32]) -> Vec<Node> {
+        let per_node = self.resources_per_node();
+        let hop = |link: u32| Leg { dimension: link as usize / 2, backward: link % 2 == 1, hops: 1 };
+        let legs: Vec<Leg> = resources[2..].iter().map(|id| hop(id % per_node - PORTS)).collect();
+        let mut own = Vec::new();
+        self.take_up(source, &legs, &mut own);
+        own[2..].iter().chain(&own[1..2]).map(|id| Node(id / per_node)).collect()
+    }
+
+    /// What a route through those nodes takes up.
     pub(super) fn resources_on(&self, route: &[Node]) -> Vec<u32> {
         let legs: Vec<Leg> = route.windows(2).flat_map(|hop| self.shortest(hop[0], hop[1])).collect();
         let mut resources = Vec::new();
