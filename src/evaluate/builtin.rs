@@ -1,0 +1,191 @@
+//! Library functions that the evaluator provides itself, because they manage objects or the flow of control.
+
+use super::code::{Op, Shape};
+use super::library::Invocation;
+use super::machine::{Machine, largest};
+use super::memory::Kind;
+use super::survey::{REHEARSED_CALL, REHEARSED_PEER, is_exit};
+use super::target::ObjectId;
+use super::value::{Part, Scalar, Value};
+use super::word::Word;
+use crate::traffic::{Action, Ranks};
+
+pub type Builtin = fn(&mut Machine, &Invocation);
+
+pub fn lookup(name: &str) -> Option<Builtin> {
+    let name = name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk")).unwrap_or(name);
+    Some(match name {
+        "malloc" | "valloc" | "pvalloc" => |machine, it| allocate(machine, it, &it.argument(0)),
+        "aligned_alloc" | "memalign" => |machine, it| allocate(machine, it, &it.argument(1)),
+        "calloc" => |machine, it| {
+            let bytes = machine.space.product(&it.argument(0), &it.argument(1));
+            let object = machine.allocate(it, largest(&bytes), Scalar::ZERO);
+            give(machine, it, object);
+        },
+        "posix_memalign" => |machine, it| {
+            machine.allocate_into(it, &it.argument(0), &it.argument(2));
+            machine.set_result(it, Value::int(0), Some(Shape::INT));
+        },
+        "alloca" | "alloca_with_align" => |machine, it| {
+            let object = machine.allocate_in_frame(it.group.frame, it.group.pc, largest(&it.argument(0)));
+            give(machine, it, object);
+        },
+        "realloc" => |machine, it| reallocate(machine, it, &it.argument(1)),
+        "reallocarray" => |machine, it| {
+            let bytes = machine.space.product(&it.argument(1), &it.argument(2));
+            reallocate(machine, it, &bytes);
+        },
+        "free" => |machine, it| machine.free(it.ranks(), &it.argument(0)),
+        "memcpy" | "memmove" => |machine, it| {
+            machine.space.copy(it.ranks(), &it.argument(0), &it.argument(1), &it.argument(2));
+            give_first_argument(machine, it);
+        },
+        "bcopy" => |machine, it| machine.space.copy(it.ranks(), &it.argument(1), &it.argument(0), &it.argument(2)),
+        "memset" => |machine, it| {
+            machine.space.fill(it.ranks(), &it.argument(0), &it.argument(1), &it.argument(2));
+            give_first_argument(machine, it);
+        },
+        "bzero" | "explicit_bzero" => |machine, it| machine.space.fill(it.ranks(), &it.argument(0), &Value::int(0), &it.argument(1)),
+        "assume_aligned" => give_first_argument,
+        "expect" => |machine, it| machine.set_result(it, it.argument(0), Some(Shape::LONG)),
+        "setjmp" | "_setjmp" | "sigsetjmp" | "__sigsetjmp" => set_jump,
+        "longjmp" | "_longjmp" | "siglongjmp" => long_jump,
+        "atexit" | "at_quick_exit" | "on_exit" => at_exit,
+        "signal" | "sigaction" | "__sysv_signal" | "bsd_signal" => |machine, it| {
+            let why = machine.doubt_in(it, "installs a handler, which may run at any time");
+            machine.state.library.signals = Some(why);
+            machine.set_unknown_result(it, why);
+        },
+        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" => |machine, it| {
+            let why = machine.doubt_in(it, "starts a second flow of control, which is not followed");
+            machine.give_up(&it.group, why);
+            machine.held.push(it.ranks().clone());
+        },
+        REHEARSED_PEER => |machine, it| machine.rehearse_peer(it),
+        REHEARSED_CALL => |machine, it| {
+            let site = machine.site(it);
+            machine.record(it.ranks(), site, Action::Wait(Vec::new()));
+        },
+        _ if is_exit(name) => exit,
+        _ => return None,
+    })
+}
+
+fn give(machine: &mut Machine, it: &Invocation, object: ObjectId) {
+    machine.set_result(it, Scalar::address(object.address()).into(), Some(Shape::Pointer));
+}
+
+fn give_first_argument(machine: &mut Machine, it: &Invocation) {
+    machine.set_result(it, it.argument(0), Some(Shape::Pointer));
+}
+
+fn allocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
+    let object = machine.allocate(it, largest(bytes), Scalar::unknown(machine.space.doubts.unset));
+    give(machine, it, object);
+}
+
+fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
+    let unset = Scalar::unknown(machine.space.doubts.unset);
+    for (old, part) in Part::by_value(it.ranks(), &it.argument(0)) {
+        let (it, bytes) = (it.of(&part), largest(&bytes.of(&part)));
+        let object = match old.doubt() {
+            Some(_) => {
+                let content = Scalar::unknown(machine.space.found_at(old, None));
+                machine.allocate(&it, bytes, content)
+            }
+            None if old.is_address() => {
+                let mut content = machine.space.memory[ObjectId::locate(old.bits).0].content.clone();
+                content.grow(bytes.div_ceil(8), &Word::Same(unset));
+                let class = machine.class_at(it.group.frame, it.group.pc);
+                let object = machine.space.memory.adopt(Kind::Heap(class), bytes, content);
+                machine.adopt(&it, object);
+                object
+            }
+            None => machine.allocate(&it, bytes, unset),
+        };
+        machine.free(it.ranks(), &old.into());
+        give(machine, &it, object);
+    }
+}
+
+impl Machine<'_> {
+    /// Stores the address of a new object through `pointer`.
+    pub fn allocate_into(&mut self, it: &Invocation, pointer: &Value, bytes: &Value) {
+        let object = self.allocate(it, largest(bytes), Scalar::unknown(self.space.doubts.unset));
+        self.space.store(it.ranks(), pointer, 8, Scalar::address(object.address()).into());
+    }
+
+    pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
+        let epoch = self.scopes.last().map_or(0, |scope| scope.epoch);
+        for (pointer, part) in Part::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
+            let id = ObjectId::locate(pointer.bits).0;
+            // Another path may still have an object that is older than this one.
+            let is_ours = |object: &&mut super::memory::Object| object.owners > 0 && object.born > epoch;
+            if let Some(object) = self.space.memory.object_mut(id).filter(is_ours) {
+                object.owners = object.owners.saturating_sub(part.ranks.len() as u32);
+                if object.owners == 0 {
+                    self.space.memory.release(id);
+                }
+            }
+        }
+    }
+}
+
+fn exit(machine: &mut Machine, it: &Invocation) {
+    for (is_failure, part) in Part::by(it.ranks(), &it.argument(0), |status| status.is_plain() && status.bits as u8 != 0) {
+        if is_failure {
+            abort(machine, &it.of(&part));
+        } else {
+            machine.exit(&part.ranks);
+            machine.held.push(part.ranks);
+        }
+    }
+}
+
+pub fn abort(machine: &mut Machine, it: &Invocation) {
+    machine.fail(it.ranks(), &format!("`{}` is called", machine.program[it.function].name), it.call.span);
+    machine.held.push(it.ranks().clone());
+}
+
+/// A handler runs after all else, so only what it may send matters.
+fn at_exit(machine: &mut Machine, it: &Invocation) {
+    let handlers = it.argument(0).stored().iter().flat_map(|&it| machine.functions_at(it)).collect::<Vec<_>>();
+    for handler in handlers.into_iter().filter(|&it| machine.setting.survey.talks(Some(it))).take(1) {
+        let why = machine.doubt_in(it, "registers a handler that communicates, which is not followed");
+        machine.skip_call(&it.group, handler, &[], why);
+    }
+    machine.set_result(it, Value::int(0), Some(Shape::INT));
+}
+
+fn set_jump(machine: &mut Machine, it: &Invocation) {
+    let (jumps, place) = (&mut machine.state.library.jumps, (it.group.frame, it.group.pc));
+    let number = jumps.iter().position(|&known| known == place).unwrap_or(jumps.len());
+    jumps.extend((number == jumps.len()).then_some(place));
+    machine.space.store(it.ranks(), &it.argument(0), 8, Value::int(number as i64));
+    machine.set_result(it, Value::int(0), Some(Shape::INT));
+}
+
+fn long_jump(machine: &mut Machine, it: &Invocation) {
+    let numbers = machine.space.load(it.ranks(), &it.argument(0), 8);
+    for (number, part) in Part::by_value(it.ranks(), &numbers) {
+        let (it, frames) = (it.of(&part), &machine.state.frames);
+        let stack: Vec<_> = frames.stack(it.group.frame, it.group.pc).map(|it| it.0).collect();
+        let place = number.number().ok().and_then(|number| machine.state.library.jumps.get(number as usize)).copied();
+        let Some((frame, pc)) = place.filter(|place| stack.contains(&place.0) && machine.scopes.is_empty()) else {
+            let why = machine.uncertainty().unwrap_or_else(|| machine.doubt_in(&it, "jumps to a place that is not known"));
+            machine.give_up(&it.group, why);
+            continue;
+        };
+        for &left in stack.iter().take_while(|&&left| left != frame) {
+            machine.state.frames.leave(left, it.ranks().len(), &mut machine.space.memory);
+        }
+        let landed = super::frame::Group { frame, ..it.group.at(it.ranks().clone(), pc + 1) };
+        if let Some(Op::Call(call)) = machine.state.frames[frame].code.clone().ops.get(pc as usize)
+            && let Some(to) = &call.result
+        {
+            machine.pass(&landed, to, it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it }), Some(Shape::INT));
+        }
+        machine.enqueue(landed);
+    }
+    machine.held.push(it.ranks().clone());
+}

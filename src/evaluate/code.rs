@@ -1,0 +1,292 @@
+//! A function in the form that the evaluator runs: a flat list of operations over trees of values.
+//!
+//! Operations are in source order, so a jump backwards always lands on a [`Op::Header`], and running the group with
+//! the lowest position first lets ranks that parted meet again.
+
+use std::ops::{Range, RangeInclusive};
+use std::rc::Rc;
+
+use super::value::Scalar;
+use crate::ir::{BinaryOp, FunctionId, InstructionId, RegionId, Span, UnaryOp, VariableId};
+
+/// A position in a function's operations.
+pub type Pc = u32;
+/// A scalar variable whose address is never taken. It lives in its frame and not in memory.
+pub type Slot = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Bool,
+    Int { bytes: u8, signed: bool },
+    Float,
+    Double,
+    Pointer,
+}
+
+impl Shape {
+    pub const INT: Shape = Shape::Int { bytes: 4, signed: true };
+    pub const LONG: Shape = Shape::Int { bytes: 8, signed: true };
+
+    pub fn bytes(self) -> u8 {
+        match self {
+            Shape::Bool => 1,
+            Shape::Int { bytes, .. } => bytes,
+            Shape::Float => 4,
+            Shape::Double | Shape::Pointer => 8,
+        }
+    }
+
+    pub fn is_floating(self) -> bool {
+        matches!(self, Shape::Float | Shape::Double)
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Shape::Int { signed: true, .. })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Constant(Scalar),
+    Slot(Slot),
+    /// The address of one of the frame's objects.
+    Local(u32),
+    Load(Box<Expr>, Shape),
+    /// A load that a signal handler may race with.
+    VolatileLoad(Box<Expr>, Shape),
+    Unary(UnaryOp, Shape, Box<Expr>),
+    /// The shape is that of the left operand.
+    Binary(BinaryOp, Shape, Box<[Expr; 2]>),
+    Convert(Shape, Shape, Box<Expr>),
+    /// A condition, which is an integer or a pointer, and the two arms.
+    Select(Box<[Expr; 3]>),
+    Shifted(Box<Expr>, i64),
+    /// A pointer, an index and a scale.
+    Offset(Box<[Expr; 3]>),
+    /// The start of an array of `count` elements of `scale` bytes, and the index of one of them.
+    Element {
+        operands: Box<[Expr; 2]>,
+        scale: u64,
+        count: u64,
+    },
+    /// Zero where the operand was never set.
+    OrZero(Box<Expr>),
+    /// An unknown value. `what` completes "this is ...".
+    Unmodelled {
+        what: &'static str,
+        span: Span,
+        operands: Vec<Expr>,
+    },
+}
+
+impl Expr {
+    pub fn int(value: i64) -> Expr {
+        Expr::Constant(Scalar::int(value))
+    }
+
+    pub fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
+        Expr::Binary(op, shape, Box::new([left, right]))
+    }
+
+    pub fn shifted(self, bytes: i64) -> Expr {
+        match self {
+            _ if bytes == 0 => self,
+            Expr::Constant(base) => Expr::Constant(Scalar { bits: base.bits.wrapping_add_signed(bytes), ..base }),
+            Expr::Shifted(base, earlier) => Expr::Shifted(base, earlier.wrapping_add(bytes)),
+            _ => Expr::Shifted(Box::new(self), bytes),
+        }
+    }
+
+    pub fn operands(&self) -> &[Expr] {
+        match self {
+            Expr::Constant(_) | Expr::Slot(_) | Expr::Local(_) => &[],
+            Expr::Load(operand, _)
+            | Expr::VolatileLoad(operand, _)
+            | Expr::Unary(_, _, operand)
+            | Expr::Convert(_, _, operand)
+            | Expr::Shifted(operand, _)
+            | Expr::OrZero(operand) => std::slice::from_ref(operand),
+            Expr::Binary(_, _, operands) | Expr::Element { operands, .. } => &operands[..],
+            Expr::Select(operands) | Expr::Offset(operands) => &operands[..],
+            Expr::Unmodelled { operands, .. } => operands,
+        }
+    }
+
+    pub fn each_slot(&self, visit: &mut impl FnMut(Slot)) {
+        match self {
+            Expr::Slot(slot) => visit(*slot),
+            _ => self.operands().iter().for_each(|operand| operand.each_slot(visit)),
+        }
+    }
+}
+
+/// Where a value goes. The value of an aggregate is its address.
+#[derive(Clone, Debug)]
+pub enum Destination {
+    Slot(Slot, Shape),
+    Scalar(Expr, Shape),
+    Aggregate(Expr, u64),
+}
+
+impl Destination {
+    pub fn shape(&self) -> Option<Shape> {
+        match self {
+            Destination::Slot(_, shape) | Destination::Scalar(_, shape) => Some(*shape),
+            Destination::Aggregate(..) => None,
+        }
+    }
+
+    pub fn address(&self) -> Option<&Expr> {
+        match self {
+            Destination::Slot(..) => None,
+            Destination::Scalar(address, _) | Destination::Aggregate(address, _) => Some(address),
+        }
+    }
+
+    /// The value that it holds.
+    pub fn read(&self) -> Expr {
+        match self.clone() {
+            Destination::Slot(slot, _) => Expr::Slot(slot),
+            Destination::Scalar(address, shape) => Expr::Load(Box::new(address), shape),
+            Destination::Aggregate(address, _) => address,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Argument {
+    pub value: Expr,
+    /// `None` for an aggregate.
+    pub shape: Option<Shape>,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub instruction: InstructionId,
+    pub span: Span,
+    pub direct: Option<FunctionId>,
+    pub callee: Expr,
+    pub arguments: Vec<Argument>,
+    pub result: Option<Destination>,
+    /// The variable that gets the result, if it has a name.
+    pub named: Option<VariableId>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Assign {
+        to: Destination,
+        value: Expr,
+        named: Option<VariableId>,
+        span: Span,
+    },
+    Zero {
+        address: Expr,
+        bytes: Expr,
+    },
+    /// Makes a variable-length array, and keeps its address in the slot.
+    Allocate {
+        slot: Slot,
+        bytes: Expr,
+    },
+    /// Makes unknown all that these values lead to.
+    Clobber {
+        roots: Vec<Expr>,
+        span: Span,
+    },
+    Call(Rc<Call>),
+    Branch {
+        condition: Expr,
+        arms: [Pc; 2],
+        span: Span,
+    },
+    Switch {
+        value: Expr,
+        signed: bool,
+        cases: Vec<(RangeInclusive<i128>, Pc)>,
+        default: Pc,
+        span: Span,
+    },
+    Jump(Pc),
+    /// Stands just before the header of that loop, on the way in.
+    Enter(usize),
+    Header(usize),
+    /// `main` returns a status that means failure.
+    Fail(Span),
+    /// The last operation, and the only one that returns.
+    Exit,
+}
+
+/// How a function, or the rest of it, ends at best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Aborts,
+    Exits,
+    Returns,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub region: RegionId,
+    pub span: Span,
+    /// From the header to the last jump back to it.
+    pub range: Range<Pc>,
+    /// Where all paths that leave the loop meet.
+    pub meeting: Option<Pc>,
+    /// Whether it may communicate or wait.
+    pub talks: bool,
+    /// Whether it fills arrays of floating-point numbers, as the computation of a program does.
+    pub computes: bool,
+    pub has_one_exit: bool,
+    /// For each position in `range`, whether the header can be reached from it.
+    pub goes_round: Vec<bool>,
+    /// The slots whose value at the header may be read later.
+    pub live: Vec<Slot>,
+    /// Those of `live` that hold numbers and are assigned in the loop.
+    pub assigned: Vec<(Slot, Shape)>,
+    pub counter: Option<Counter>,
+    /// With an assumed trip count, it and the slot that counts the turns begun.
+    pub assumed: Option<(i64, Slot)>,
+}
+
+impl Loop {
+    pub fn continues_from(&self, pc: Pc) -> bool {
+        self.range.contains(&pc) && self.goes_round[(pc - self.range.start) as usize]
+    }
+}
+
+/// The loop ends at the latest when a variable that moves by `step` each turn reaches `bound`. It serves estimates only.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    pub variable: Expr,
+    pub bound: Expr,
+    pub step: i64,
+    pub inclusive: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Code {
+    pub ops: Vec<Op>,
+    pub slots: u32,
+    /// The size of each object of the frame.
+    pub locals: Vec<u64>,
+    pub parameters: Vec<Destination>,
+    pub result: Option<Destination>,
+    /// Holds the address of the further arguments of a variadic function: for each, a word for its kind and its value.
+    pub further: Option<Slot>,
+    pub loops: Vec<Loop>,
+    /// For each operation, how the function ends at best from there on.
+    pub fates: Vec<Fate>,
+    /// For each operation, the first one that all paths from it reach, those of a worse fate aside.
+    pub meetings: Vec<Option<Pc>>,
+    /// For each operation, whether communication may follow it.
+    pub talk_follows: Vec<bool>,
+}
+
+impl Code {
+    /// The loops around a position, innermost first.
+    pub fn loops_at(&self, pc: Pc) -> impl Iterator<Item = &Loop> {
+        self.loops.iter().rev().filter(move |it| it.range.contains(&pc))
+    }
+}

@@ -1,0 +1,204 @@
+//! Facts about the control flow of compiled code: fates, meeting points, live slots and the shape of loops.
+
+use petgraph::algo::dominators::simple_fast;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::evaluate::code::{Code, Counter, Destination, Expr, Fate, Op, Pc, Shape, Slot};
+use crate::evaluate::survey::Survey;
+use crate::ir::{BinaryOp, Program};
+
+/// Where an operation may lead, taking every call to return.
+pub fn successors(op: &Op, pc: Pc) -> Vec<Pc> {
+    match op {
+        Op::Jump(target) => vec![*target],
+        Op::Branch { arms, .. } => arms.to_vec(),
+        Op::Switch { cases, default, .. } => cases.iter().map(|case| case.1).chain([*default]).collect(),
+        Op::Exit | Op::Fail(_) => Vec::new(),
+        _ => vec![pc + 1],
+    }
+}
+
+struct Graph {
+    next: Vec<Vec<Pc>>,
+    previous: Vec<Vec<Pc>>,
+}
+
+impl Graph {
+    /// Whether each operation can reach one of `goals`, passing only those that `allowed` accepts.
+    fn reaching(&self, goals: impl Iterator<Item = Pc>, allowed: impl Fn(Pc) -> bool) -> Vec<bool> {
+        let mut reaches = vec![false; self.next.len()];
+        let mut pending: Vec<Pc> = goals.collect();
+        while let Some(pc) = pending.pop() {
+            if allowed(pc) && !std::mem::replace(&mut reaches[pc as usize], true) {
+                pending.extend(&self.previous[pc as usize]);
+            }
+        }
+        reaches
+    }
+}
+
+pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: bool) {
+    let all = 0..code.ops.len() as Pc;
+    let ending = |op: &Op| match op {
+        Op::Exit => Some(Fate::Returns),
+        Op::Fail(_) => Some(Fate::Aborts),
+        Op::Call(call) => {
+            let fate = program[call.instruction].call().map(|call| survey.fate(program, call));
+            fate.filter(|&fate| fate != Fate::Returns)
+        }
+        _ => None,
+    };
+    let endings: Vec<Option<Fate>> = code.ops.iter().map(ending).collect();
+    let leads = |(op, pc): (&Op, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { successors(op, pc) };
+    let mut graph = Graph { next: code.ops.iter().zip(0..).map(leads).collect(), previous: vec![Vec::new(); all.len()] };
+    for pc in all.clone() {
+        graph.next[pc as usize].iter().for_each(|&next| graph.previous[next as usize].push(pc));
+    }
+
+    let ends_in = |fate| graph.reaching(all.clone().filter(|&pc| endings[pc as usize] == Some(fate)), |_| true);
+    let (returns, exits, aborts) = (ends_in(Fate::Returns), ends_in(Fate::Exits), ends_in(Fate::Aborts));
+    // Code that never ends is not taken for an error path: a callee may end it.
+    let fate = |pc: usize| match () {
+        _ if returns[pc] => Fate::Returns,
+        _ if exits[pc] || !aborts[pc] => Fate::Exits,
+        _ => Fate::Aborts,
+    };
+    code.fates = (0..all.len()).map(fate).collect();
+    code.meetings = meetings(&graph, &code.fates);
+    let talks = |op: &Op| matches!(op, Op::Call(call) if survey.talks(call.direct));
+    let leads_to_talk = |&pc: &Pc| talks(&code.ops[pc as usize]) || !is_main && pc + 1 == all.end;
+    code.talk_follows = graph.reaching(all.clone().filter(leads_to_talk), |_| true);
+
+    let live = if code.loops.is_empty() { Vec::new() } else { liveness(code, &graph) };
+    for it in &mut code.loops {
+        let (header, range) = (it.range.start, it.range.clone());
+        let ops = &code.ops[header as usize..range.end as usize];
+        it.talks = ops.iter().any(talks);
+        it.computes = ops.iter().any(stores_into_float_array);
+        it.goes_round = graph.reaching([header].into_iter(), |pc| range.contains(&pc))[header as usize..range.end as usize].to_vec();
+        let leaving = range.clone().filter(|&pc| it.continues_from(pc)).flat_map(|pc| &graph.next[pc as usize]);
+        it.has_one_exit = leaving.filter(|&&pc| !it.continues_from(pc)).count() == 1;
+        let mut later = std::iter::successors(Some(header), |&pc| code.meetings[pc as usize]);
+        it.meeting = later.find(|pc| !range.contains(pc));
+        it.live = (0..code.slots).filter(|&slot| has(&live[header as usize], slot)).collect();
+        let assigned = ops.iter().filter_map(|op| match destination(op) {
+            Some(&Destination::Slot(slot, shape)) if shape != Shape::Pointer => Some((slot, shape)),
+            _ => None,
+        });
+        it.assigned = assigned.filter(|&(slot, _)| has(&live[header as usize], slot)).collect();
+        it.assigned.sort_unstable_by_key(|it| it.0);
+        it.assigned.dedup();
+        let tests = ops.iter().filter_map(|op| match op {
+            Op::Branch { condition, arms, .. } if it.continues_from(arms[0]) && !it.continues_from(arms[1]) => Some(condition),
+            _ => None,
+        });
+        it.counter = tests.into_iter().find_map(|test| counter(test, ops));
+    }
+}
+
+/// Post-dominators, in the graph without the edges that lead to a worse fate.
+fn meetings(graph: &Graph, fates: &[Fate]) -> Vec<Option<Pc>> {
+    let end = fates.len() as Pc;
+    let mut reversed: DiGraph<(), ()> = DiGraph::new();
+    for (next, pc) in graph.next.iter().zip(0..) {
+        let kept = next.iter().copied().filter(|&next| fates[next as usize] == fates[pc as usize]);
+        reversed.extend_with_edges(kept.chain(next.is_empty().then_some(end)).map(|next| (next, pc)));
+    }
+    while reversed.node_count() <= end as usize {
+        reversed.add_node(());
+    }
+    let dominators = simple_fast(&reversed, NodeIndex::from(end));
+    let meeting = |pc: Pc| dominators.immediate_dominator(pc.into()).map(|node| node.index() as Pc);
+    (0..end).map(|pc| meeting(pc).filter(|&meeting| meeting != end)).collect()
+}
+
+fn destination(op: &Op) -> Option<&Destination> {
+    match op {
+        Op::Assign { to, .. } => Some(to),
+        Op::Call(call) => call.result.as_ref(),
+        _ => None,
+    }
+}
+
+fn stores_into_float_array(op: &Op) -> bool {
+    matches!(destination(op), Some(Destination::Scalar(address, shape)) if shape.is_floating() && {
+        let element = if let Expr::Shifted(element, _) = address { element } else { address };
+        matches!(element, Expr::Offset(_) | Expr::Element { .. })
+    })
+}
+
+fn has(set: &[u64], slot: Slot) -> bool {
+    set[slot as usize / 64] >> (slot % 64) & 1 == 1
+}
+
+/// For each operation, the slots that may be read from there on before they are written.
+fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
+    let result = code.result.as_ref().map(Destination::read);
+    let mut live = vec![vec![0u64; (code.slots as usize).div_ceil(64)]; code.ops.len()];
+    let mut pending: Vec<Pc> = (0..code.ops.len() as Pc).collect();
+    let mut is_pending = vec![true; code.ops.len()];
+    while let Some(pc) = pending.pop().map(|pc| pc as usize) {
+        is_pending[pc] = false;
+        let mut set = vec![0u64; live[pc].len()];
+        for &next in &graph.next[pc] {
+            set.iter_mut().zip(&live[next as usize]).for_each(|(word, other)| *word |= other);
+        }
+        let op = &code.ops[pc];
+        if let (Some(&Destination::Slot(slot, _)), _) | (_, &Op::Allocate { slot, .. }) = (destination(op), op) {
+            set[slot as usize / 64] &= !(1 << (slot % 64));
+        }
+        let mut read: Vec<&Expr> = match op {
+            Op::Assign { value, .. } | Op::Switch { value, .. } => vec![value],
+            Op::Branch { condition: value, .. } | Op::Allocate { bytes: value, .. } => vec![value],
+            Op::Zero { address, bytes } => vec![address, bytes],
+            Op::Clobber { roots, .. } => roots.iter().collect(),
+            Op::Call(call) => call.arguments.iter().map(|argument| &argument.value).chain([&call.callee]).collect(),
+            Op::Exit => result.iter().collect(),
+            Op::Jump(_) | Op::Enter(_) | Op::Header(_) | Op::Fail(_) => Vec::new(),
+        };
+        read.extend(destination(op).and_then(Destination::address));
+        read.iter().for_each(|it| it.each_slot(&mut |slot| set[slot as usize / 64] |= 1 << (slot % 64)));
+        if set != live[pc] {
+            live[pc] = set;
+            let woken = graph.previous[pc].iter().filter(|&&it| !std::mem::replace(&mut is_pending[it as usize], true));
+            pending.extend(woken);
+        }
+    }
+    live
+}
+
+/// Whether two expressions read one variable.
+fn is_same_variable(left: &Expr, right: &Expr) -> bool {
+    match (left, right) {
+        (Expr::Convert(_, _, inner), other) | (other, Expr::Convert(_, _, inner)) => is_same_variable(inner, other),
+        (Expr::Slot(left), Expr::Slot(right)) | (Expr::Local(left), Expr::Local(right)) => left == right,
+        (Expr::Constant(left), Expr::Constant(right)) => left == right,
+        (Expr::Load(left, _), Expr::Load(right, _)) => is_same_variable(left, right),
+        (Expr::Shifted(left, by), Expr::Shifted(right, other)) => by == other && is_same_variable(left, right),
+        _ => false,
+    }
+}
+
+fn counter(test: &Expr, ops: &[Op]) -> Option<Counter> {
+    use BinaryOp::*;
+    let (op, [variable, bound]) = match test {
+        Expr::Select(arms) if matches!(arms[2], Expr::Constant(it) if it.bits == 0) => {
+            return counter(&arms[0], ops).or_else(|| counter(&arms[1], ops));
+        }
+        Expr::Binary(op, Shape::Int { .. }, operands) if op.is_comparison() => (*op, &**operands),
+        _ => return None,
+    };
+    let step = ops.iter().rev().find_map(|it| {
+        let Op::Assign { to, value, .. } = it else { return None };
+        match if let Expr::Convert(_, _, value) = value { value } else { value } {
+            Expr::Binary(op @ (Add | Subtract), _, operands) if is_same_variable(&to.read(), variable) => {
+                let [old, Expr::Constant(step)] = &**operands else { return None };
+                let step = step.bits as i64;
+                is_same_variable(old, variable).then_some(if *op == Add { step } else { step.wrapping_neg() })
+            }
+            _ => None,
+        }
+    });
+    let inclusive = matches!(op, LessEqual | GreaterEqual);
+    Some(Counter { variable: variable.clone(), bound: bound.clone(), step: step.filter(|&it| it != 0)?, inclusive })
+}

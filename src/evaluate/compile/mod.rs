@@ -1,0 +1,350 @@
+//! Turns a function of the IR into [`Code`].
+
+mod directive;
+mod graph;
+mod value;
+
+use rustc_hash::FxHashMap;
+
+use super::code::{Argument, Call, Code, Destination, Expr, Loop, Op, Pc, Shape, Slot};
+use super::survey::Survey;
+use crate::ir::{self, BinaryOp, ExprKind, FunctionId, InstructionId, InstructionKind, LabelId, Program, RegionId};
+use crate::ir::{RegionKind, Span, Storage, VariableId};
+
+pub use directive::{Resolved, resolve_assumptions};
+pub use graph::successors;
+
+/// A position that is not known yet. Jumps hold its number until the function is complete.
+type Mark = Pc;
+
+struct Compiler<'a> {
+    program: &'a Program,
+    survey: &'a Survey,
+    assumptions: &'a [Resolved],
+    function: Option<FunctionId>,
+    code: Code,
+    homes: FxHashMap<VariableId, Destination>,
+    marks: Vec<Pc>,
+    labels: FxHashMap<LabelId, Mark>,
+    /// The loop that starts at each label that a later `goto` names.
+    label_loops: FxHashMap<LabelId, Option<usize>>,
+    exit: Mark,
+    breaks: Vec<Mark>,
+    continues: Vec<Mark>,
+    /// Set while compiling what the further threads of an OpenMP team run.
+    is_extra_thread: bool,
+}
+
+pub fn function(program: &Program, survey: &Survey, assumptions: &[Resolved], function: FunctionId) -> Code {
+    let mut compiler = Compiler::new(program, survey, assumptions, Some(function));
+    if let (Some(definition), &ir::Type::Function { result, variadic, .. }) =
+        (program[function].definition(), &program.types[program[function].ty])
+    {
+        compiler.code.parameters = definition.parameters.iter().map(|&parameter| compiler.home(parameter)).collect();
+        if program.types[result] != ir::Type::Void {
+            compiler.code.result = Some(compiler.new_home(result, false));
+        }
+        compiler.code.further = variadic.then(|| compiler.new_slot());
+        let mut seen = Vec::new();
+        for region in program.regions_in(definition.root) {
+            match program[region].kind {
+                RegionKind::Label(label) => seen.push(label),
+                RegionKind::Goto(label) if seen.contains(&label) => _ = compiler.label_loops.insert(label, None),
+                _ => {}
+            }
+        }
+        compiler.region(definition.root);
+    }
+    compiler.finish()
+}
+
+/// What runs before any function: the initialisers of static variables.
+pub fn initialisers(program: &Program, survey: &Survey) -> Code {
+    let mut compiler = Compiler::new(program, survey, &[], None);
+    for &variable in &survey.statics {
+        if let Storage::Static { initializer } = &program[variable].storage {
+            initializer.iter().for_each(|&instruction| compiler.instruction(instruction));
+        }
+    }
+    compiler.code.ops.push(Op::Exit);
+    compiler.code
+}
+
+impl<'a> Compiler<'a> {
+    fn new(program: &'a Program, survey: &'a Survey, assumptions: &'a [Resolved], function: Option<FunctionId>) -> Self {
+        Compiler {
+            program,
+            survey,
+            assumptions,
+            function,
+            code: Code::default(),
+            homes: FxHashMap::default(),
+            marks: vec![0],
+            labels: FxHashMap::default(),
+            label_loops: FxHashMap::default(),
+            exit: 0,
+            breaks: Vec::new(),
+            continues: Vec::new(),
+            is_extra_thread: false,
+        }
+    }
+
+    fn finish(mut self) -> Code {
+        self.place(self.exit);
+        self.emit(Op::Exit);
+        let resolve = |mark: &mut Mark| *mark = self.marks[*mark as usize];
+        for op in &mut self.code.ops {
+            match op {
+                Op::Jump(target) => resolve(target),
+                Op::Branch { arms, .. } => arms.iter_mut().for_each(resolve),
+                Op::Switch { cases, default, .. } => cases.iter_mut().map(|it| &mut it.1).chain([default]).for_each(resolve),
+                _ => {}
+            }
+        }
+        graph::analyse(&mut self.code, self.program, self.survey, self.function == self.program.main);
+        self.code
+    }
+
+    fn here(&self) -> Pc {
+        self.code.ops.len() as Pc
+    }
+
+    fn emit(&mut self, op: Op) {
+        self.code.ops.push(op);
+    }
+
+    fn new_mark(&mut self) -> Mark {
+        self.marks.push(0);
+        self.marks.len() as Mark - 1
+    }
+
+    fn place(&mut self, mark: Mark) {
+        self.marks[mark as usize] = self.here();
+    }
+
+    fn label(&mut self, label: LabelId) -> Mark {
+        let mark = self.labels.get(&label).copied().unwrap_or_else(|| self.new_mark());
+        *self.labels.entry(label).or_insert(mark)
+    }
+
+    fn new_slot(&mut self) -> Slot {
+        self.code.slots += 1;
+        self.code.slots - 1
+    }
+
+    fn assign(&mut self, to: Destination, value: Expr, span: Span) {
+        self.emit(Op::Assign { to, value, named: None, span });
+    }
+
+    /// Goes on if the condition holds, and jumps otherwise.
+    fn require(&mut self, condition: Expr, otherwise: Mark, span: Span) {
+        let then = self.new_mark();
+        self.emit(Op::Branch { condition, arms: [then, otherwise], span });
+        self.place(then);
+    }
+
+    fn region(&mut self, id: RegionId) {
+        if !self.directed(id) {
+            self.plain_region(id);
+        }
+        self.assume_values(id);
+    }
+
+    fn plain_region(&mut self, id: RegionId) {
+        let region = &self.program[id];
+        match &region.kind {
+            RegionKind::Block(instructions) => instructions.iter().for_each(|&it| self.instruction(it)),
+            RegionKind::Sequence(children) => children.iter().for_each(|&child| self.region(child)),
+            &RegionKind::If { condition, then, otherwise } => {
+                let (other, test) = (self.new_mark(), self.condition(condition));
+                self.require(test, other, self.program[condition].span);
+                self.region(then);
+                let end = otherwise.map(|_| self.new_mark());
+                self.code.ops.extend(end.map(Op::Jump));
+                self.place(other);
+                otherwise.into_iter().for_each(|otherwise| self.region(otherwise));
+                end.into_iter().for_each(|end| self.place(end));
+            }
+            RegionKind::Loop(it) => self.source_loop(id, it),
+            RegionKind::Switch { value, cases, default, body } => {
+                let end = self.new_mark();
+                let cases = cases.iter().map(|case| (case.values.clone(), self.label(case.label))).collect();
+                let default = default.map_or(end, |label| self.label(label));
+                let signed = self.shape(self.program[*value].ty).is_some_and(Shape::is_signed);
+                let (span, value) = (self.program[*value].span, self.scalar(*value));
+                self.emit(Op::Switch { value, signed, cases, default, span });
+                self.breaks.push(end);
+                self.region(*body);
+                self.breaks.pop();
+                self.place(end);
+            }
+            &RegionKind::Label(label) => {
+                let mark = self.label(label);
+                self.place(mark);
+                if self.label_loops.contains_key(&label) {
+                    let (index, header) = self.open_loop(id, None);
+                    self.label_loops.insert(label, Some(index));
+                    self.labels.insert(label, header);
+                }
+            }
+            &RegionKind::Goto(label) => {
+                let mark = self.label(label);
+                self.emit(Op::Jump(mark));
+                if let Some(&Some(index)) = self.label_loops.get(&label) {
+                    self.code.loops[index].range.end = self.here();
+                }
+            }
+            RegionKind::Break => self.emit(Op::Jump(self.breaks.last().copied().unwrap_or(self.exit))),
+            RegionKind::Continue => self.emit(Op::Jump(self.continues.last().copied().unwrap_or(self.exit))),
+            &RegionKind::Return(value) => self.leave(value, region.span),
+        }
+    }
+
+    fn leave(&mut self, value: Option<ir::ExprId>, span: Span) {
+        if let (Some(value), Some(result)) = (value, self.code.result.clone()) {
+            let value = self.value(value);
+            let is_failure = matches!(value, Expr::Constant(status) if status.bits as u8 != 0);
+            if is_failure && self.function == self.program.main {
+                return self.emit(Op::Fail(span));
+            }
+            self.assign(result, value, span);
+        }
+        self.emit(Op::Jump(self.exit));
+    }
+
+    /// Gives the loop's index and the mark of its header.
+    fn open_loop(&mut self, region: RegionId, assumed: Option<(i64, Slot)>) -> (usize, Mark) {
+        let (index, header) = (self.code.loops.len(), self.new_mark());
+        self.emit(Op::Enter(index));
+        self.place(header);
+        self.code.loops.push(Loop {
+            region,
+            span: self.program[region].span,
+            range: self.here()..self.here() + 1,
+            meeting: None,
+            talks: false,
+            computes: false,
+            has_one_exit: false,
+            goes_round: Vec::new(),
+            live: Vec::new(),
+            assigned: Vec::new(),
+            counter: None,
+            assumed,
+        });
+        self.emit(Op::Header(index));
+        (index, header)
+    }
+
+    fn close_loop(&mut self, (index, header): (usize, Mark), end: Mark) {
+        self.emit(Op::Jump(header));
+        self.code.loops[index].range.end = self.here();
+        self.place(end);
+    }
+
+    fn source_loop(&mut self, id: RegionId, it: &ir::Loop) {
+        let span = self.program[id].span;
+        let (next, end) = (self.new_mark(), self.new_mark());
+        let condition = it.condition.map(|condition| (self.condition(condition), self.program[condition].span));
+        // `do ... while (0)` is how macros make a block.
+        let is_block = it.body_first && matches!(condition, Some((Expr::Constant(test), _)) if test.bits == 0);
+        let assumed = self.assumed_trips(id).map(|trips| (trips, self.new_slot()));
+        if let Some((_, turns)) = assumed {
+            self.assign(Destination::Slot(turns, Shape::LONG), Expr::int(0), span);
+        }
+        let opened = (!is_block).then(|| self.open_loop(id, assumed));
+        let test = |this: &mut Self| {
+            it.head.into_iter().for_each(|head| this.region(head));
+            let condition = condition.clone().filter(|it| !matches!(it.0, Expr::Constant(test) if test.bits != 0));
+            condition.into_iter().for_each(|(condition, span)| this.require(condition, end, span));
+        };
+        if !it.body_first {
+            test(self);
+        }
+        if let Some((trips, turns)) = assumed {
+            let with = |op, number| Expr::binary(op, Shape::LONG, Expr::Slot(turns), Expr::int(number));
+            self.require(with(BinaryOp::Less, trips), end, span);
+            self.assign(Destination::Slot(turns, Shape::LONG), with(BinaryOp::Add, 1), span);
+        }
+        self.breaks.push(end);
+        self.continues.push(next);
+        self.region(it.body);
+        self.breaks.pop();
+        self.continues.pop();
+        self.place(next);
+        it.step.into_iter().for_each(|step| self.region(step));
+        if it.body_first {
+            test(self);
+        }
+        match opened {
+            Some(opened) => self.close_loop(opened, end),
+            None => self.place(end),
+        }
+    }
+
+    fn instruction(&mut self, id: InstructionId) {
+        let span = self.program[id].span;
+        match &self.program[id].kind {
+            InstructionKind::Declare { bytes: None, .. } => {}
+            &InstructionKind::Declare { variable, bytes: Some(bytes) } => {
+                if let Destination::Aggregate(Expr::Slot(slot), _) = self.home(variable) {
+                    let bytes = self.scalar(bytes);
+                    self.emit(Op::Allocate { slot, bytes });
+                }
+            }
+            &InstructionKind::Assign { place, value } => {
+                let size = self.program.types.size(self.program[value].ty);
+                let value = self.value(value);
+                self.assign_place(place, value, size, span);
+            }
+            &InstructionKind::Zero(place) => match self.destination(place) {
+                Destination::Aggregate(address, _) => {
+                    let bytes = self.size(self.program[place].ty);
+                    self.emit(Op::Zero { address, bytes });
+                }
+                scalar => self.assign(scalar, Expr::int(0), span),
+            },
+            InstructionKind::Call(call) => self.call(id, call),
+            &InstructionKind::VaStart { list } => {
+                let list = Destination::Scalar(self.scalar(list), Shape::Pointer);
+                self.assign(list, self.code.further.map_or(Expr::int(0), Expr::Slot), span);
+            }
+            &InstructionKind::VaArg { result, list } => {
+                let (list, ty) = (Destination::Scalar(self.scalar(list), Shape::Pointer), self.program[result].ty);
+                let (next, bytes) = (list.read().shifted(8), self.program.types.size(ty).unwrap_or(8));
+                let value = self.shape(ty).map_or(next.clone(), |shape| Expr::Load(Box::new(next.clone()), shape));
+                self.assign_place(result, value, None, span);
+                self.assign(list, next.shifted(bytes.next_multiple_of(8) as i64), span);
+            }
+            InstructionKind::Asm { outputs, inputs, clobbers_memory } => {
+                let operands: Vec<Expr> = inputs.iter().map(|&input| self.value(input)).collect();
+                if *clobbers_memory {
+                    self.emit(Op::Clobber { roots: operands.clone(), span });
+                }
+                let value = Expr::Unmodelled { what: "assembly or an atomic operation", span, operands };
+                outputs.iter().for_each(|&output| self.assign_place(output, value.clone(), None, span));
+            }
+        }
+    }
+
+    fn call(&mut self, instruction: InstructionId, call: &ir::Call) {
+        let program = self.program;
+        let argument = |this: &mut Self, &argument: &ir::ExprId| Argument {
+            value: this.value(argument),
+            shape: this.shape(program[argument].ty),
+            bytes: program.types.size(program[argument].ty).unwrap_or(0),
+        };
+        let call = Call {
+            instruction,
+            span: program[instruction].span,
+            direct: match program[program.unconverted(call.callee)].kind {
+                ExprKind::Function(function) => Some(function),
+                _ => None,
+            },
+            callee: self.scalar(call.callee),
+            arguments: call.arguments.iter().map(|it| argument(self, it)).collect(),
+            result: call.result.map(|result| self.destination(result)),
+            named: call.result.and_then(|result| self.named(result)),
+        };
+        self.emit(Op::Call(call.into()));
+    }
+}

@@ -1,0 +1,282 @@
+//! Compiles expressions and places.
+
+use super::Compiler;
+use crate::evaluate::arithmetic::known_binary;
+use crate::evaluate::code::{Destination, Expr, Op, Shape};
+use crate::evaluate::value::Scalar;
+use crate::ir::{BinaryOp, BitField, ExprId, ExprKind, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId};
+
+const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
+
+fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+    Expr::Select(Box::new([condition, then, otherwise]))
+}
+
+/// Folds what the estimates and the tests for constant conditions look for.
+fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
+    if let (Expr::Constant(a), Expr::Constant(b)) = (&left, &right)
+        && let Some(bits) = known_binary(op, shape, a.bits, b.bits).filter(|_| a.is_plain() && b.is_plain())
+    {
+        return Expr::Constant(Scalar::known(bits));
+    }
+    Expr::binary(op, shape, left, right)
+}
+
+fn convert(from: Shape, to: Shape, operand: Expr) -> Expr {
+    match (from, to, &operand) {
+        _ if from == to => operand,
+        (Shape::Int { .. }, Shape::Int { .. } | Shape::Pointer, Expr::Constant(it)) if it.is_plain() => {
+            Expr::Constant(Scalar::known(to.wrap(it.bits)))
+        }
+        // Integers are kept extended, so widening changes nothing unless it drops a sign.
+        (Shape::Int { bytes, signed }, Shape::Int { bytes: wider, signed: still_signed }, _)
+            if bytes < wider && (still_signed || !signed) =>
+        {
+            operand
+        }
+        _ => Expr::Convert(from, to, Box::new(operand)),
+    }
+}
+
+impl Compiler<'_> {
+    /// `None` for aggregates, and for numbers that are too wide to compute with.
+    pub(super) fn shape(&self, ty: TypeId) -> Option<Shape> {
+        match self.program.types[ty] {
+            Type::Bool => Some(Shape::Bool),
+            Type::Int { bytes: bytes @ ..=8, signed } => Some(Shape::Int { bytes, signed }),
+            Type::Float { bytes: 4 } => Some(Shape::Float),
+            Type::Float { bytes: 8 } => Some(Shape::Double),
+            Type::Pointer(_) => Some(Shape::Pointer),
+            _ => None,
+        }
+    }
+
+    pub(super) fn size(&mut self, ty: TypeId) -> Expr {
+        match (self.program.types.size(ty), &self.program.types[ty]) {
+            (None, &Type::Array { element, length }) => {
+                let count = match length {
+                    Length::Fixed(count) => Expr::int(count as i64),
+                    Length::Variable(variable) => self.home(variable).read(),
+                    Length::Unspecified => Expr::int(0),
+                };
+                binary(BinaryOp::Multiply, Shape::LONG, count, self.size(element))
+            }
+            (bytes, _) => Expr::int(bytes.unwrap_or(0) as i64),
+        }
+    }
+
+    pub(super) fn new_home(&mut self, ty: TypeId, is_addressed: bool) -> Destination {
+        match (self.shape(ty), self.program.types.size(ty)) {
+            (Some(shape), _) if !is_addressed => Destination::Slot(self.new_slot(), shape),
+            (_, Some(bytes)) => {
+                self.code.locals.push(bytes);
+                self.at(Expr::Local(self.code.locals.len() as u32 - 1), ty)
+            }
+            (_, None) => Destination::Aggregate(Expr::Slot(self.new_slot()), 0),
+        }
+    }
+
+    fn at(&self, address: Expr, ty: TypeId) -> Destination {
+        match self.shape(ty) {
+            Some(shape) => Destination::Scalar(address, shape),
+            None => Destination::Aggregate(address, self.program.types.size(ty).unwrap_or(0)),
+        }
+    }
+
+    pub(super) fn home(&mut self, id: VariableId) -> Destination {
+        let variable = &self.program[id];
+        if let Some(object) = self.survey.object(id) {
+            return self.at(Expr::Constant(Scalar::address(object.address())), variable.ty);
+        }
+        if !self.homes.contains_key(&id) {
+            let home = self.new_home(variable.ty, variable.address_taken);
+            self.homes.insert(id, home);
+        }
+        self.homes[&id].clone()
+    }
+
+    /// The variable that the place is, if it has a name.
+    pub(super) fn named(&self, place: PlaceId) -> Option<VariableId> {
+        match self.program[place].kind {
+            PlaceKind::Variable(variable) if self.program[variable].name.is_some() => Some(variable),
+            _ => None,
+        }
+    }
+
+    pub(super) fn destination(&mut self, place: PlaceId) -> Destination {
+        match self.program[place].kind {
+            PlaceKind::Variable(variable) => self.home(variable),
+            _ => {
+                let address = self.address(place);
+                self.at(address, self.program[place].ty)
+            }
+        }
+    }
+
+    fn address(&mut self, place: PlaceId) -> Expr {
+        match self.program[place].kind {
+            PlaceKind::Variable(variable) => self.home(variable).address().cloned().unwrap_or(Expr::int(0)),
+            PlaceKind::Deref(pointer) => self.scalar(pointer),
+            PlaceKind::Field { base, record, index } => {
+                self.address(base).shifted(self.program.types.records[record].fields[index].offset as i64)
+            }
+            PlaceKind::Element { base, index, scale } => self.element(place).unwrap_or_else(|| {
+                let base = self.address(base);
+                self.offset(base, index, scale)
+            }),
+        }
+    }
+
+    /// An element of an array of fixed size. The dimensions are taken as one, since programs index across rows.
+    fn element(&mut self, place: PlaceId) -> Option<Expr> {
+        let types = &self.program.types;
+        let scale = types.size(self.program[place].ty).filter(|&scale| scale > 0)?;
+        let (mut array, mut terms) = (place, Vec::new());
+        while let PlaceKind::Element { base, index, .. } = self.program[array].kind {
+            terms.push((index, types.size(self.program[array].ty)? / scale));
+            array = base;
+        }
+        // An array of one element at the end of a record is often longer than it says.
+        let count = Some(types.size(self.program[array].ty)? / scale).filter(|&count| count > 1)?;
+        let terms = terms.into_iter().map(|(index, weight)| match (self.scalar(index), weight) {
+            (index, 1) => index,
+            (index, _) => binary(BinaryOp::Multiply, Shape::LONG, index, Expr::int(weight as i64)),
+        });
+        let index = terms.reduce(|sum, term| binary(BinaryOp::Add, Shape::LONG, sum, term))?;
+        Some(match (self.address(array), index) {
+            (base, Expr::Constant(index)) => base.shifted((index.bits as i64).wrapping_mul(scale as i64)),
+            (base, index) => Expr::Element { operands: Box::new([base, index]), scale, count },
+        })
+    }
+
+    fn offset(&mut self, pointer: Expr, index: ExprId, scale: ExprId) -> Expr {
+        match (self.scalar(index), self.scalar(scale)) {
+            (Expr::Constant(index), Expr::Constant(scale)) if index.is_plain() => {
+                pointer.shifted(index.bits.wrapping_mul(scale.bits) as i64)
+            }
+            (index, scale) => Expr::Offset(Box::new([pointer, index, scale])),
+        }
+    }
+
+    /// A bit-field, with the bytes that hold it.
+    fn bit_field(&mut self, place: PlaceId) -> Option<(BitField, Destination)> {
+        let PlaceKind::Field { record, index, .. } = self.program[place].kind else { return None };
+        let field = self.program.types.records[record].fields[index].bits?;
+        let bytes = (u32::from(field.shift) + u32::from(field.width)).div_ceil(8) as u8;
+        Some(match bytes {
+            1..=8 => (field, Destination::Scalar(self.address(place), Shape::Int { bytes, signed: false })),
+            _ => (field, Destination::Aggregate(self.address(place), bytes.into())),
+        })
+    }
+
+    /// `most` limits the bytes that are copied to an aggregate.
+    pub(super) fn assign_place(&mut self, place: PlaceId, value: Expr, most: Option<u64>, span: Span) {
+        let (to, value) = match self.bit_field(place) {
+            Some((field, to @ Destination::Scalar(..))) => {
+                let with = |op, left, right| binary(op, UNSIGNED_LONG, left, right);
+                let mask = (u64::MAX >> (64 - u32::from(field.width)) << field.shift) as i64;
+                let kept = with(BinaryOp::BitAnd, Expr::OrZero(Box::new(to.read())), Expr::int(!mask));
+                let moved = with(BinaryOp::ShiftLeft, value, Expr::int(field.shift.into()));
+                (to, with(BinaryOp::BitOr, kept, with(BinaryOp::BitAnd, moved, Expr::int(mask))))
+            }
+            Some((_, to)) => (to, Expr::Unmodelled { what: "a very wide bit-field", span, operands: vec![value] }),
+            None => match self.destination(place) {
+                Destination::Aggregate(to, bytes) => (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value),
+                to => (to, value),
+            },
+        };
+        self.emit(Op::Assign { to, value, named: self.named(place), span });
+    }
+
+    fn load(&mut self, place: PlaceId, shape: Shape) -> Expr {
+        match self.bit_field(place) {
+            Some((BitField { shift, width }, from @ Destination::Scalar(..))) => {
+                let wide = Shape::Int { bytes: 8, signed: shape.is_signed() };
+                let top = binary(BinaryOp::ShiftLeft, wide, from.read(), Expr::int((64 - shift - width).into()));
+                binary(BinaryOp::ShiftRight, wide, top, Expr::int((64 - width).into()))
+            }
+            Some(_) => Expr::Unmodelled { what: "a very wide bit-field", span: self.program[place].span, operands: vec![] },
+            None => match self.destination(place).read() {
+                Expr::Load(address, shape) if self.program[place].volatile => Expr::VolatileLoad(address, shape),
+                load => load,
+            },
+        }
+    }
+
+    /// A scalar, or the address of an aggregate.
+    pub(super) fn value(&mut self, id: ExprId) -> Expr {
+        match self.program[id].kind {
+            _ if self.shape(self.program[id].ty).is_some() => self.scalar(id),
+            ExprKind::Load(place) if self.bit_field(place).is_none() => self.address(place),
+            ExprKind::Select { condition, then, otherwise } => {
+                select(self.condition(condition), self.value(then), self.value(otherwise))
+            }
+            _ => self.unmodelled(id),
+        }
+    }
+
+    fn unmodelled(&mut self, id: ExprId) -> Expr {
+        let what = match self.program[id].kind {
+            ExprKind::Unmodelled { what, .. } => what,
+            _ => "arithmetic on more than 64 bits",
+        };
+        Expr::Unmodelled { what, span: self.program[id].span, operands: Vec::new() }
+    }
+
+    /// A value that is zero or not as C's condition is.
+    pub(super) fn condition(&mut self, id: ExprId) -> Expr {
+        match self.shape(self.program[id].ty) {
+            Some(shape) if shape.is_floating() => binary(BinaryOp::NotEqual, shape, self.scalar(id), Expr::int(0)),
+            _ => self.scalar(id),
+        }
+    }
+
+    /// One or zero.
+    fn truth(&mut self, id: ExprId) -> Expr {
+        match self.program[id].kind {
+            ExprKind::Binary(op, ..) if op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or) => self.scalar(id),
+            _ => binary(BinaryOp::NotEqual, Shape::LONG, self.condition(id), Expr::int(0)),
+        }
+    }
+
+    pub(super) fn scalar(&mut self, id: ExprId) -> Expr {
+        self.modelled(id).unwrap_or_else(|| self.unmodelled(id))
+    }
+
+    fn modelled(&mut self, id: ExprId) -> Option<Expr> {
+        let program = self.program;
+        if let ExprKind::Function(function) = program[id].kind {
+            return Some(Expr::Constant(Scalar::address(self.survey.function_object(function).address())));
+        }
+        let shape = self.shape(program[id].ty)?;
+        Some(match program[id].kind {
+            ExprKind::Int { value, .. } => Expr::int(value as i64),
+            ExprKind::Float(value) => Expr::Constant(Scalar::known(shape.of_float(value))),
+            ExprKind::Load(place) => self.load(place, shape),
+            ExprKind::Address(place) => self.address(place),
+            ExprKind::Unary(op, operand) => match (op, self.shape(program[operand].ty)?, self.scalar(operand)) {
+                (UnaryOp::Negate, from @ Shape::Int { .. }, it) => binary(BinaryOp::Subtract, from, Expr::int(0), it),
+                (_, from, it) => Expr::Unary(op, from, Box::new(it)),
+            },
+            ExprKind::Binary(BinaryOp::And, left, right) => select(self.condition(left), self.truth(right), Expr::int(0)),
+            ExprKind::Binary(BinaryOp::Or, left, right) => select(self.condition(left), Expr::int(1), self.truth(right)),
+            ExprKind::Binary(op, left, right) => {
+                binary(op, self.shape(program[left].ty)?, self.scalar(left), self.scalar(right))
+            }
+            ExprKind::Convert(operand) if matches!(program[operand].kind, ExprKind::Function(_)) => self.scalar(operand),
+            ExprKind::Convert(operand) => convert(self.shape(program[operand].ty)?, shape, self.scalar(operand)),
+            ExprKind::Select { condition, then, otherwise } => {
+                select(self.condition(condition), self.scalar(then), self.scalar(otherwise))
+            }
+            ExprKind::Offset { pointer, index, scale } => {
+                let pointer = self.scalar(pointer);
+                self.offset(pointer, index, scale)
+            }
+            ExprKind::Distance { left, right, scale } => {
+                let bytes = binary(BinaryOp::Subtract, Shape::LONG, self.scalar(left), self.scalar(right));
+                binary(BinaryOp::Divide, Shape::LONG, bytes, self.scalar(scale))
+            }
+            ExprKind::Function(_) | ExprKind::Unmodelled { .. } => return None,
+        })
+    }
+}

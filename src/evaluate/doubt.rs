@@ -1,0 +1,343 @@
+//! Everything that is known about an unknown value. Doubts are interned, so a word carries one as a small number.
+
+use std::rc::Rc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::target::{ClassId, ObjectId, Reach, Target};
+use super::value::{Scalar, Tag, bit_mask};
+use crate::ir::{FunctionId, InstructionId, RegionId, Span};
+
+type Interner<T> = IndexSet<T, FxBuildHasher>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DoubtId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ReasonId(u32);
+
+/// Work that one pass over the program left out, and that the next pass can be told to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Shortcut {
+    Loop(RegionId),
+    Recursion(FunctionId),
+    /// Carrying the data of a large message or copy.
+    Payload(InstructionId),
+}
+
+/// How much a reason explains. Where two meet, the greater is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Weight {
+    Unset,
+    Skipped,
+    Inherent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reason {
+    pub what: Rc<str>,
+    pub span: Option<Span>,
+    pub remedy: Option<Rc<str>>,
+    pub because: Option<ReasonId>,
+    pub weight: Weight,
+}
+
+impl Reason {
+    pub fn new(what: impl Into<Rc<str>>, span: Option<Span>) -> Reason {
+        Reason { what: what.into(), span, remedy: None, because: None, weight: Weight::Inherent }
+    }
+
+    pub fn with_remedy(self, remedy: Option<String>) -> Reason {
+        Reason { remedy: remedy.map(Rc::from), ..self }
+    }
+}
+
+/// The value's bits hold for this turn of a loop on trial, and grow by `slope` with each repetition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Drift {
+    /// The trial's depth among those in progress.
+    pub trial: u8,
+    pub slope: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Doubt {
+    pub reason: ReasonId,
+    shortcuts: u32,
+    targets: u32,
+    /// Every rank of the run holds the same value, whatever it is.
+    pub shared: bool,
+    pub drift: Option<Drift>,
+}
+
+pub type Targets = Rc<[(Target, Reach)]>;
+
+/// This many objects of one class among a pointer's targets are replaced by the class.
+const OBJECTS_FOR_A_CLASS: usize = 3;
+const LONGEST_CHAIN: usize = 6;
+
+pub struct Doubts {
+    doubts: Interner<Doubt>,
+    reasons: Interner<Reason>,
+    /// Sorted sets. The first is empty.
+    shortcuts: Interner<Rc<[Shortcut]>>,
+    /// Sorted by target, each once. The first is empty.
+    targets: Interner<Targets>,
+    /// The class of each heap object.
+    classes: FxHashMap<ObjectId, ClassId>,
+    mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
+    linked: FxHashMap<(DoubtId, Span), DoubtId>,
+    /// Of a value that is made from an address's number.
+    pub from_address: DoubtId,
+    /// Of an operation whose result C leaves open, or that is not modelled.
+    pub undefined: DoubtId,
+    /// Of memory that has not been written.
+    pub unset: DoubtId,
+}
+
+impl std::ops::Index<DoubtId> for Doubts {
+    type Output = Doubt;
+
+    fn index(&self, id: DoubtId) -> &Doubt {
+        &self.doubts[id.0 as usize]
+    }
+}
+
+impl Doubts {
+    pub fn new() -> Doubts {
+        let mut doubts = Doubts {
+            doubts: Interner::default(),
+            reasons: Interner::default(),
+            shortcuts: Interner::from_iter([Rc::from([])]),
+            targets: Interner::from_iter([Rc::from([])]),
+            classes: FxHashMap::default(),
+            mixed: FxHashMap::default(),
+            linked: FxHashMap::default(),
+            from_address: DoubtId(0),
+            undefined: DoubtId(0),
+            unset: DoubtId(0),
+        };
+        doubts.from_address = doubts.because(Reason::new("it is computed from a memory address", None));
+        let undefined = Reason::new("C does not define the result of an operation", None);
+        doubts.undefined = doubts.because(Reason { weight: Weight::Unset, ..undefined });
+        doubts.unset = doubts.because(Reason { weight: Weight::Unset, ..Reason::new("it has never been set", None) });
+        doubts
+    }
+
+    /// A tag has 24 bits for a doubt, and one operation may make one for each rank.
+    pub fn is_nearly_full(&self) -> bool {
+        self.doubts.len() > 1 << 23
+    }
+
+    fn intern(&mut self, doubt: Doubt) -> DoubtId {
+        DoubtId(self.doubts.insert_full(doubt).0 as u32)
+    }
+
+    fn edit(&mut self, id: DoubtId, change: impl FnOnce(&mut Doubt)) -> DoubtId {
+        let mut doubt = self[id];
+        change(&mut doubt);
+        if doubt == self[id] { id } else { self.intern(doubt) }
+    }
+
+    pub fn because(&mut self, reason: Reason) -> DoubtId {
+        let reason = ReasonId(self.reasons.insert_full(reason).0 as u32);
+        self.intern(Doubt { reason, shortcuts: 0, targets: 0, shared: false, drift: None })
+    }
+
+    pub fn skipped(&mut self, shortcut: Shortcut, reason: Reason) -> DoubtId {
+        let doubt = self.because(Reason { weight: Weight::Skipped, ..reason });
+        let shortcuts = self.shortcuts.insert_full(Rc::from([shortcut])).0 as u32;
+        self.edit(doubt, |doubt| doubt.shortcuts = shortcuts)
+    }
+
+    pub fn reason(&self, id: ReasonId) -> &Reason {
+        &self.reasons[id.0 as usize]
+    }
+
+    pub fn shortcuts(&self, id: DoubtId) -> &[Shortcut] {
+        &self.shortcuts[self[id].shortcuts as usize]
+    }
+
+    pub fn targets(&self, id: DoubtId) -> Targets {
+        self.targets[self[id].targets as usize].clone()
+    }
+
+    pub fn has_targets(&self, id: DoubtId) -> bool {
+        self[id].targets != 0
+    }
+
+    pub fn set_class(&mut self, object: ObjectId, class: ClassId) {
+        self.classes.insert(object, class);
+    }
+
+    /// The same doubt, with a step at `span` added to its chain of reasons.
+    pub fn link(&mut self, id: DoubtId, span: Span, step: impl FnOnce() -> Reason) -> DoubtId {
+        if self[id].drift.is_some() {
+            return id;
+        }
+        if let Some(&linked) = self.linked.get(&(id, span)) {
+            return linked;
+        }
+        let earlier = self[id].reason;
+        let chain: Vec<_> = std::iter::successors(Some(earlier), |&link| self.reason(link).because).collect();
+        let linked = if chain.len() >= LONGEST_CHAIN || chain.iter().any(|&link| self.reason(link).span == Some(span)) {
+            id
+        } else {
+            let step = Reason { because: Some(earlier), weight: self.reason(earlier).weight, ..step() };
+            let reason = ReasonId(self.reasons.insert_full(step).0 as u32);
+            self.edit(id, |doubt| doubt.reason = reason)
+        };
+        self.linked.insert((id, span), linked);
+        linked
+    }
+
+    /// The doubt of a value that comes from both.
+    pub fn mix(&mut self, left: DoubtId, right: DoubtId) -> DoubtId {
+        if left == right {
+            return self.with_drift(left, None);
+        }
+        if let Some(&mixed) = self.mixed.get(&(left, right)) {
+            return mixed;
+        }
+        let (a, b) = (self[left], self[right]);
+        let reason = if self.reason(b.reason).weight > self.reason(a.reason).weight { b.reason } else { a.reason };
+        let shortcuts = if a.shortcuts == b.shortcuts || b.shortcuts == 0 {
+            a.shortcuts
+        } else {
+            let mut all = [self.shortcuts(left), self.shortcuts(right)].concat();
+            all.sort();
+            all.dedup();
+            self.shortcuts.insert_full(all.into()).0 as u32
+        };
+        let targets = if a.targets == b.targets || b.targets == 0 {
+            a.targets
+        } else {
+            self.intern_targets([self.targets(left), self.targets(right)].concat())
+        };
+        let mixed = self.intern(Doubt { reason, shortcuts, targets, shared: a.shared && b.shared, drift: None });
+        self.mixed.insert((left, right), mixed);
+        mixed
+    }
+
+    pub fn mix_into(&mut self, sum: &mut Option<DoubtId>, doubt: DoubtId) {
+        *sum = Some(self.mix(sum.unwrap_or(doubt), doubt));
+    }
+
+    fn intern_targets(&mut self, mut targets: Vec<(Target, Reach)>) -> u32 {
+        targets.sort_unstable();
+        targets.dedup();
+        let mut objects: FxHashMap<ClassId, usize> = FxHashMap::default();
+        for same in targets.chunk_by(|a, b| a.0 == b.0) {
+            match same[0].0 {
+                Target::Class(class) => *objects.entry(class).or_default() += OBJECTS_FOR_A_CLASS,
+                Target::Object(object) => self.classes.get(&object).iter().for_each(|&&class| {
+                    *objects.entry(class).or_default() += 1;
+                }),
+                Target::Outside => {}
+            }
+        }
+        for (target, reach) in &mut targets {
+            match *target {
+                Target::Object(object) => {
+                    let class = self.classes.get(&object).filter(|class| objects[class] >= OBJECTS_FOR_A_CLASS);
+                    *target = class.map_or(*target, |&class| Target::Class(class));
+                }
+                Target::Outside => *reach = Reach::ANYWHERE,
+                Target::Class(_) => {}
+            }
+        }
+        targets.sort_unstable();
+        targets.dedup_by(|later, kept| {
+            let same = later.0 == kept.0;
+            if same {
+                kept.1 = kept.1.join(later.1);
+            }
+            same
+        });
+        self.targets.insert_full(targets.into()).0 as u32
+    }
+
+    pub fn pointing(&mut self, id: DoubtId, targets: Vec<(Target, Reach)>) -> DoubtId {
+        let targets = self.intern_targets(targets);
+        self.edit(id, |doubt| (doubt.targets, doubt.drift) = (targets, None))
+    }
+
+    /// The same pointer, with its offsets changed.
+    pub fn moved(&mut self, id: DoubtId, change: impl Fn(Reach) -> Reach) -> DoubtId {
+        if !self.has_targets(id) {
+            return self.with_drift(id, None);
+        }
+        let moved = |&(target, reach): &(Target, Reach)| match target {
+            Target::Outside => (target, reach),
+            _ => (target, change(reach)),
+        };
+        let targets = self.targets.insert_full(self.targets(id).iter().map(moved).collect()).0 as u32;
+        self.edit(id, |doubt| doubt.targets = targets)
+    }
+
+    /// The doubt of a number that is computed from this value and can lead to no object.
+    pub fn number(&mut self, id: DoubtId) -> DoubtId {
+        self.edit(id, |doubt| (doubt.targets, doubt.drift) = (0, None))
+    }
+
+    pub fn with_shared(&mut self, id: DoubtId, shared: bool) -> DoubtId {
+        self.edit(id, |doubt| doubt.shared = shared)
+    }
+
+    pub fn with_drift(&mut self, id: DoubtId, drift: Option<Drift>) -> DoubtId {
+        self.edit(id, |doubt| doubt.drift = drift)
+    }
+
+    /// The doubt of a value that is no longer known to be the same on all ranks.
+    pub fn private(&mut self, id: DoubtId) -> DoubtId {
+        self.edit(id, |doubt| (doubt.shared, doubt.drift) = (false, None))
+    }
+
+    pub fn unshare(&mut self, scalar: Scalar) -> Scalar {
+        match scalar.doubt() {
+            Some(doubt) if self[doubt].shared => {
+                Scalar { tag: Tag::new(self.with_shared(doubt, false), scalar.tag().unknown_bytes()), ..scalar }
+            }
+            _ => scalar,
+        }
+    }
+
+    /// The doubt of `scalar` once it is no longer known exactly, because of `why`. It keeps where an address points.
+    pub fn blur(&mut self, scalar: Scalar, why: DoubtId) -> DoubtId {
+        match scalar.doubt() {
+            Some(doubt) => self.mix(doubt, why),
+            None if scalar.is_address() => {
+                let (object, offset) = ObjectId::locate(scalar.bits);
+                let mut targets = self.targets(why).to_vec();
+                targets.push((Target::Object(object), Reach::exactly(offset)));
+                self.pointing(why, targets)
+            }
+            None => self.with_drift(why, None),
+        }
+    }
+
+    /// A word that is one of the two. Bytes on which they agree stay known.
+    pub fn join(&mut self, left: Scalar, right: Scalar, why: DoubtId) -> Scalar {
+        if left == right {
+            return left;
+        }
+        let differing = (left.bits ^ right.bits).to_le_bytes().iter().rev().fold(0, |m, &b| m << 1 | u8::from(b != 0));
+        let whole = if left.is_address() || right.is_address() { 0xFF } else { 0 };
+        let unknown = differing | whole | left.tag().unknown_bytes() | right.tag().unknown_bytes();
+        let (first, second) = (self.blur(left, why), self.blur(right, why));
+        Scalar { bits: left.bits & !bit_mask(unknown), tag: Tag::new(self.mix(first, second), unknown) }
+    }
+
+    /// Likewise for a variable, which is known or unknown as a whole.
+    pub fn join_whole(&mut self, left: Scalar, right: Scalar, why: DoubtId) -> Scalar {
+        if left == right { left } else { self.join(left, right, why).doubt().map_or(left, Scalar::unknown) }
+    }
+
+    /// Whether `wider`, the join of `old` and something, allows no more than `old` did. Reasons do not count.
+    pub fn is_settled(&self, old: Scalar, wider: Scalar) -> bool {
+        let essence = |id: DoubtId| (self[id].targets, self[id].shared, self[id].drift);
+        (old.bits, old.tag().unknown_bytes()) == (wider.bits, wider.tag().unknown_bytes())
+            && old.doubt().map(essence) == wider.doubt().map(essence)
+    }
+}

@@ -1,0 +1,230 @@
+//! What is assumed of code that is not run: a call that is skipped, or all that is left of a rank's program.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::code::{Fate, Op, Pc};
+use super::compile::successors;
+use super::doubt::DoubtId;
+use super::frame::{Context, Group};
+use super::log::Gap;
+use super::machine::Machine;
+use super::survey::REHEARSED_PEER;
+use super::target::{ObjectId, Reach, Target};
+use super::vague::Overwrite;
+use super::value::{Scalar, Value};
+use crate::ir::{Body, FunctionId, InstructionId, InstructionKind};
+use crate::mpi::{self, Kind};
+use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
+
+/// All that a call of a function may do, callees included.
+#[derive(Default)]
+pub struct Footprint {
+    /// The static variables that it names, and those of them that it assigns by name.
+    named: Vec<ObjectId>,
+    pub assigned: Vec<ObjectId>,
+    pub writes_through_pointers: bool,
+    calls_libraries: bool,
+    changes_files: bool,
+    may_exit: bool,
+    /// Calls that may communicate: the function that each stands in, and its callee.
+    sites: Vec<(FunctionId, InstructionId, FunctionId)>,
+    is_opaque: bool,
+}
+
+impl Machine<'_> {
+    pub fn footprint(&mut self, function: FunctionId) -> Rc<Footprint> {
+        if !self.caches.footprints.contains_key(&function) {
+            let footprint = Rc::new(self.footprint_of(vec![function]));
+            self.caches.footprints.insert(function, footprint);
+        }
+        self.caches.footprints[&function].clone()
+    }
+
+    fn footprint_of(&mut self, functions: Vec<FunctionId>) -> Footprint {
+        let (program, survey) = (self.program, &self.setting.survey);
+        let mut footprint = Footprint::default();
+        let mut name = |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
+        for function in survey.closure(functions) {
+            let definition = match &program[function].body {
+                Body::Defined(definition) => definition,
+                Body::Opaque { .. } => {
+                    footprint.is_opaque = true;
+                    continue;
+                }
+                Body::External => {
+                    let effects = mpi::libc_effects(&program[function].name);
+                    let only_prints = effects.is_some_and(|it| it.output && it.format.is_some() || it.is_pure());
+                    footprint.calls_libraries = true;
+                    footprint.writes_through_pointers |= !only_prints;
+                    footprint.changes_files |= !only_prints && effects.is_none_or(|it| it.output && it.sets_errno);
+                    footprint.is_opaque |= effects.is_some_and(|it| it.jumps);
+                    continue;
+                }
+            };
+            footprint.named.extend(program.regions_in(definition.root).filter_map(|it| program[it].expr()).flat_map(|it| name(it.into())));
+            for id in program.instructions_in(definition.root) {
+                self.space.meter.spend(2);
+                footprint.named.extend(program[id].inputs().into_iter().flat_map(|input| name(input.into())));
+                footprint.writes_through_pointers |= matches!(program[id].kind, InstructionKind::Asm { .. } | InstructionKind::VaArg { .. });
+                for &place in program[id].outputs() {
+                    footprint.named.extend(name(place.into()));
+                    footprint.writes_through_pointers |= program.root_variable(place).is_none();
+                    footprint.assigned.extend(program.root_variable(place).and_then(|it| survey.object(it)));
+                }
+                if let Some(call) = program[id].call() {
+                    let direct = program.direct_callee(call);
+                    let is_external = |it: &FunctionId| program[*it].definition().is_none();
+                    footprint.may_exit |= direct.as_ref().is_some_and(is_external) && survey.fate(program, call) == Fate::Exits;
+                    footprint.sites.extend(self.talking_callees(direct).map(|callee| (function, id, callee)));
+                }
+            }
+        }
+        if footprint.is_opaque {
+            footprint.named = survey.statics.iter().filter_map(|&it| survey.object(it)).collect();
+            footprint = Footprint { writes_through_pointers: true, calls_libraries: true, changes_files: true, may_exit: true, ..footprint };
+        }
+        for objects in [&mut footprint.named, &mut footprint.assigned] {
+            objects.sort_unstable();
+            objects.dedup();
+        }
+        footprint
+    }
+
+    /// The functions without a definition that a call may reach at once, and that may communicate.
+    fn talking_callees(&self, direct: Option<FunctionId>) -> impl Iterator<Item = FunctionId> + use<'_> {
+        let survey = &self.setting.survey;
+        let callees = direct.into_iter().chain(survey.indirect.iter().copied().filter(move |_| direct.is_none()));
+        callees.filter(|&callee| self.program[callee].definition().is_none() && survey.talks(Some(callee)))
+    }
+
+    /// Makes unknown all that the values lead to. Gives a pointer to any of it.
+    pub fn spoil_reachable(&mut self, ranks: &Ranks, roots: &[Value], why: DoubtId) -> DoubtId {
+        let reached = self.space.reachable(roots.iter().flat_map(|root| root.stored()).copied(), why);
+        self.space.smear(ranks, reached, None, reached);
+        reached
+    }
+
+    /// Applies the footprint of a call. Gives the doubt of its result.
+    pub fn skip_call(&mut self, group: &Group, function: FunctionId, arguments: &[Value], why: DoubtId) -> DoubtId {
+        let (footprint, ranks) = (self.footprint(function), &group.ranks);
+        let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
+        let roots: Vec<Scalar> = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics).collect();
+        let reached = self.space.reachable(roots, why);
+        if footprint.writes_through_pointers {
+            // A static variable whose address is never taken changes only by name.
+            let statics = &self.setting.survey.statics;
+            let is_open = |&(target, _): &(Target, Reach)| match target {
+                Target::Object(object) if !footprint.is_opaque => {
+                    let variable = statics.get(object.0 as usize - 1).map(|&variable| &self.program[variable]);
+                    variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
+                }
+                _ => true,
+            };
+            let open = self.space.doubts.targets(reached).iter().copied().filter(is_open).collect();
+            let open = self.space.doubts.pointing(reached, open);
+            self.space.smear(ranks, open, None, reached);
+        }
+        for object in &footprint.assigned {
+            self.space.blur(ranks, &Scalar::address(object.address()).into(), &Value::unknown(why), reached, Overwrite::Perhaps);
+        }
+        if footprint.calls_libraries {
+            self.spoil_library_state(ranks, None, why);
+        }
+        if footprint.changes_files {
+            self.note_file_change(None);
+        }
+        if !footprint.sites.is_empty() || footprint.is_opaque {
+            let own = self.own_site(group).filter(|_| footprint.is_opaque);
+            self.record_anything(ranks, &footprint.sites, own, why);
+            self.abandon_receives(ranks, why);
+        }
+        if footprint.may_exit {
+            self.state.may_have_ended.get_or_insert(why);
+            self.doubt_all_mail();
+        }
+        reached
+    }
+
+    /// The site of the call that the group stands at, or failing that any site in its function.
+    fn own_site(&mut self, group: &Group) -> Option<SiteId> {
+        let frame = &self.state.frames[group.frame];
+        if let (Op::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
+            return Some(self.log.site(&self.contexts, frame.context, call.instruction, call.direct.unwrap_or(function)));
+        }
+        let operation = frame.function.map(|function| self.program[function].name.clone())?;
+        Some(self.log.traffic.sites.alloc(crate::traffic::Site { path: Vec::new(), operation, buffer: None }))
+    }
+
+    /// Ends the evaluation of a group: any site that it may still reach may send anything.
+    pub fn give_up(&mut self, group: &Group, why: DoubtId) {
+        let (mut sites, mut callees) = (Vec::new(), Vec::new());
+        for (frame, pc) in self.state.frames.stack(group.frame, group.pc) {
+            let (frame, mut seen) = (&self.state.frames[frame], FxHashSet::default());
+            let mut pending: Vec<Pc> = if self.state.library.jumps.is_empty() { vec![pc] } else { vec![0, pc] };
+            while let Some(pc) = pending.pop() {
+                let op = &frame.code.ops[pc as usize];
+                if !seen.insert(pc) {
+                    continue;
+                }
+                pending.extend(successors(op, pc));
+                if let (Op::Call(call), Some(function)) = (op, frame.function) {
+                    callees.extend(call.direct);
+                    sites.extend(self.talking_callees(call.direct).map(|callee| (function, call.instruction, callee)));
+                }
+            }
+        }
+        // Callbacks, threads and exit handlers may run too.
+        callees.extend(&self.setting.survey.indirect);
+        let footprint = self.footprint_of(callees);
+        sites.extend(footprint.sites);
+        sites.sort_unstable();
+        sites.dedup();
+        let own = self.own_site(group).filter(|_| footprint.is_opaque);
+        self.record_anything(&group.ranks, &sites, own, why);
+        if footprint.changes_files {
+            self.note_file_change(None);
+        }
+        if !self.scopes.is_empty() {
+            self.state.may_have_ended.get_or_insert(why);
+        }
+    }
+
+    /// Records that those calls, and `own` as a send, may happen any number of times with any arguments.
+    pub fn record_anything(&mut self, ranks: &Ranks, calls: &[(FunctionId, InstructionId, FunctionId)], own: Option<SiteId>, why: DoubtId) {
+        let (first, cause) = (self.log.len(), self.log.cause(why, &self.space.doubts));
+        let message = Message {
+            communicator: PerRank::Same(None),
+            peer: PerRank::Same(Err(cause)),
+            tag: PerRank::Same(None),
+            bytes: PerRank::Same(Err(cause)),
+            request: None,
+        };
+        own.into_iter().for_each(|site| self.record(ranks, site, Action::Send(message.clone())));
+        for &(function, instruction, callee) in calls {
+            let name = &self.program[callee].name;
+            let action = match mpi::lookup(name).map(|call| call.kind) {
+                None if &**name == REHEARSED_PEER => Action::Send(message.clone()),
+                Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => Action::Send(message.clone()),
+                Some(Kind::Collective(..) | Kind::Neighbour(..)) => Action::Collective(Collective {
+                    kind: CollectiveKind::Alltoall,
+                    communicator: PerRank::Same(Err(cause)),
+                    root: None,
+                    volume: Volume::Block(message.bytes.clone()),
+                    request: None,
+                }),
+                Some(Kind::OneSided(..)) => {
+                    Action::OneSided { access: OneSided::Get, target: message.peer.clone(), bytes: message.bytes.clone() }
+                }
+                _ => continue,
+            };
+            let context = self.contexts.intern(Context { call: None, function: Some(function) });
+            let site = self.log.site(&self.contexts, context, instruction, callee);
+            self.record(ranks, site, action);
+        }
+        self.log.wrap(first, Times::Unknown(cause));
+        self.log.gaps.push((Gap::Messages, why));
+        self.doubt_mail(ranks, why);
+    }
+}

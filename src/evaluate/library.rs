@@ -1,0 +1,320 @@
+//! Calls of functions without source: finds out how each is modelled, and applies the declared effects of the rest.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::builtin::{self, Builtin};
+use super::code::{Call, Pc, Shape};
+use super::doubt::{DoubtId, Reason};
+use super::frame::{FrameId, Group};
+use super::libc::{self, Datum, Halt, Model, Pure};
+use super::machine::{Flow, Machine, assumption_for};
+use super::memory::Kind;
+use super::mpi::Signature;
+use super::session::datum;
+use super::target::{LARGEST_OBJECT, ObjectId, Reach, Target};
+use super::vague::Overwrite;
+use super::value::{Part, Scalar, Value};
+use crate::ir::{ExprKind, FunctionId, PlaceKind};
+use crate::mpi::{self, LibcArgument, LibcEffects, LibcResult};
+use crate::traffic::{Ranks, SiteId};
+
+#[derive(Clone)]
+pub enum Routine {
+    Mpi(Rc<Signature>),
+    Builtin(Builtin),
+    Pure(Pure, Option<&'static LibcEffects>),
+    Modelled(Model, Option<&'static LibcEffects>),
+    Declared(Option<&'static LibcEffects>),
+}
+
+/// The state of the C library that is not in memory.
+#[derive(Clone, Default)]
+pub struct Library {
+    /// The objects that hold its state, and the states that became unknown before their first use.
+    pub objects: FxHashMap<&'static str, ObjectId>,
+    pub spoilt: FxHashMap<Option<&'static str>, DoubtId>,
+    pub files_read: FxHashSet<PathBuf>,
+    /// Set once a signal handler is installed, which may write any volatile variable at any time.
+    pub signals: Option<DoubtId>,
+    /// The calls of `setjmp`, by the number that they store.
+    pub jumps: Vec<(FrameId, Pc)>,
+}
+
+/// A library call by some ranks, with the values of its arguments.
+#[derive(Clone)]
+pub struct Invocation {
+    pub group: Group,
+    pub call: Rc<Call>,
+    pub function: FunctionId,
+    pub arguments: Vec<Value>,
+}
+
+impl Invocation {
+    pub fn ranks(&self) -> &Ranks {
+        &self.group.ranks
+    }
+
+    /// An argument that a call without a prototype leaves out is zero.
+    pub fn argument(&self, position: usize) -> Value {
+        self.arguments.get(position).cloned().unwrap_or(Value::int(0))
+    }
+
+    pub fn of(&self, part: &Part) -> Invocation {
+        Invocation {
+            group: Group { ranks: part.ranks.clone(), ..self.group },
+            call: self.call.clone(),
+            function: self.function,
+            arguments: self.arguments.iter().map(|argument| argument.of(part)).collect(),
+        }
+    }
+}
+
+fn routine(name: &str) -> Routine {
+    if let Some(call) = mpi::lookup(name) {
+        return Routine::Mpi(Rc::new(Signature::new(call)));
+    }
+    let effects = mpi::libc_effects(name);
+    let builtin = builtin::lookup(mpi::libc_name(name)).map(Routine::Builtin);
+    let pure = || libc::pure(name).map(|pure| Routine::Pure(pure, effects));
+    let modelled = || libc::model(name).map(|model| Routine::Modelled(model, effects));
+    builtin.or_else(pure).or_else(modelled).unwrap_or(Routine::Declared(effects))
+}
+
+impl Machine<'_> {
+    pub fn call_library(&mut self, group: &mut Group, call: &Rc<Call>, function: FunctionId, arguments: Vec<Value>) -> Flow {
+        let name = &self.program[function].name;
+        let routine = self.caches.routines.entry(function).or_insert_with(|| routine(name)).clone();
+        let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
+        self.space.meter.spend(10);
+        if self.setting.survey.talks(Some(function)) {
+            let site = self.site(&it);
+            self.record_computation(group, site);
+            it.group.operations = 0;
+        }
+        match routine {
+            Routine::Mpi(signature) => self.call_mpi(&it, &signature),
+            Routine::Builtin(builtin) => builtin(self, &it),
+            Routine::Pure(pure, effects) => self.apply_pure(&it, pure, effects),
+            Routine::Modelled(model, effects) => {
+                for (part, halt) in self.run_model(&it, &|session| model(session)) {
+                    self.apply_effects(&part, effects, Some(halt));
+                }
+            }
+            Routine::Declared(effects) => self.apply_effects(&it, effects, None),
+        }
+        self.after_library(group)
+    }
+
+    pub fn site(&mut self, it: &Invocation) -> SiteId {
+        self.log.site(&self.contexts, self.state.frames[it.group.frame].context, it.call.instruction, it.function)
+    }
+
+    pub fn set_result(&mut self, it: &Invocation, value: Value, shape: Option<Shape>) {
+        if let Some(to) = &it.call.result {
+            let value = self.explained(value, it.call.named, it.call.span);
+            self.pass(&it.group, to, value, shape);
+        }
+    }
+
+    pub fn set_unknown_result(&mut self, it: &Invocation, why: DoubtId) {
+        let shape = it.call.result.as_ref().and_then(|to| to.shape());
+        self.set_result(it, Value::unknown(why), shape);
+    }
+
+    /// A doubt that arises in the call. `what` completes "`name` ...".
+    pub fn doubt_in(&mut self, it: &Invocation, what: &'static str) -> DoubtId {
+        self.stock_doubt(it.call.span, what, |machine| machine.halt_doubt(it, &Halt::unmodelled(what)))
+    }
+
+    pub fn halt_doubt(&mut self, it: &Invocation, halt: &Halt) -> DoubtId {
+        match halt {
+            Halt::Unknown(tag) => {
+                let doubt = self.space.doubts.number(tag.doubt().unwrap_or(self.space.doubts.from_address));
+                self.space.doubts.private(doubt)
+            }
+            Halt::Differs(_) => self.space.doubts.undefined,
+            Halt::Unmodelled { why, remedy } => {
+                let what = format!("`{}` {why}", mpi::libc_name(&self.program[it.function].name));
+                self.space.doubts.because(Reason::new(what, Some(it.call.span)).with_remedy(remedy.clone()))
+            }
+        }
+    }
+
+    /// The doubt for what the call stores through an argument, with a step that names the variable if it is one.
+    pub fn output_doubt(&mut self, it: &Invocation, position: usize, why: DoubtId) -> DoubtId {
+        let program = self.program;
+        let argument = program[it.call.instruction].call().and_then(|call| call.arguments.get(position));
+        let Some(&ExprKind::Address(place)) = argument.map(|&it| &program[program.unconverted(it)].kind) else { return why };
+        let PlaceKind::Variable(variable) = program[place].kind else { return why };
+        let step = || {
+            let what = format!("`{}` is written here", program.describe(place));
+            Reason::new(what, Some(program[place].span)).with_remedy(assumption_for(program, variable, it.call.span))
+        };
+        if program.sources.is_system(it.call.span) { why } else { self.space.doubts.link(why, program[place].span, step) }
+    }
+
+    fn apply_pure(&mut self, it: &Invocation, pure: Pure, effects: Option<&LibcEffects>) {
+        let lanes = it.arguments.iter().map(|argument| argument.stored().len()).max().unwrap_or(1);
+        let shape = it.call.result.as_ref().and_then(|to| to.shape());
+        let (mut data, mut may_fail) = (Vec::new(), None);
+        self.space.meter.spend_on_lanes(8 * lanes);
+        let result = Value::from_fn(lanes, |lane| {
+            let (doubts, mut unknown) = (&mut self.space.doubts, None);
+            data.clear();
+            for (value, argument) in it.arguments.iter().zip(&it.call.arguments) {
+                match datum(value.at(lane), argument.shape) {
+                    Ok(datum) => data.push(datum),
+                    Err(tag) => doubts.mix_into(&mut unknown, tag.doubt().unwrap_or(doubts.undefined)),
+                }
+            }
+            let result = if unknown.is_none() { pure.apply(&data) } else { None };
+            let doubt = unknown.map_or(doubts.undefined, |doubt| doubts.number(doubt));
+            if result.is_none_or(libc::may_signal_error) {
+                may_fail = Some(doubt);
+            }
+            match (result, shape) {
+                (Some(Datum::Float(value)), Some(shape)) if shape.is_floating() => Scalar::known(shape.of_float(value)),
+                (Some(Datum::Int(value)), Some(shape)) if !shape.is_floating() => Scalar::known(shape.wrap(value as u64)),
+                _ => Scalar::unknown(if lanes > 1 { doubts.private(doubt) } else { doubt }),
+            }
+        });
+        if let Some(why) = may_fail.filter(|_| effects.is_some_and(|it| it.sets_errno)) {
+            self.spoil_library_state(it.ranks(), Some("errno"), why);
+        }
+        self.set_result(it, result, shape);
+    }
+
+    /// Makes one of the library's states unknown, or all of them.
+    pub fn spoil_library_state(&mut self, ranks: &Ranks, name: Option<&'static str>, why: DoubtId) {
+        let library = &mut self.state.library;
+        library.spoilt.entry(name).or_insert(why);
+        // Tables such as those of `isdigit` never change.
+        let is_meant = |own: &str| name.map_or(!own.contains("ctype"), |name| name == own);
+        for (_, object) in library.objects.iter().filter(|it| is_meant(it.0)) {
+            self.space.blur(ranks, &Scalar::address(object.address()).into(), &Value::unknown(why), why, Overwrite::Perhaps);
+        }
+    }
+
+    fn apply_effects(&mut self, it: &Invocation, effects: Option<&'static LibcEffects>, halt: Option<Halt>) {
+        let Some(effects) = effects.filter(|effects| !self.stores_count(it, effects)) else { return self.call_foreign(it) };
+        let why = match halt {
+            Some(halt) => self.halt_doubt(it, &halt),
+            None if effects.outside => self.doubt_in(it, "depends on the machine or the moment"),
+            None if effects.input => self.doubt_in(it, "reads input that is not known"),
+            None => self.doubt_in(it, "is not modelled"),
+        };
+        let mut kept = Vec::new();
+        let copied = effects.copies.then(|| self.space.reachable(it.arguments.iter().flat_map(|it| it.stored()).copied(), why));
+        for (position, pointer) in it.arguments.iter().enumerate() {
+            let (bytes, stored) = match effects.argument(position) {
+                LibcArgument::Value | LibcArgument::Read(_) | LibcArgument::Freed | LibcArgument::List { writes: false } => continue,
+                LibcArgument::Write(reach) | LibcArgument::ReadWrite(reach) => (self.bytes_written(it, position, reach, why), copied.unwrap_or(why)),
+                LibcArgument::Stream => (Value::unknown(why), why),
+                LibcArgument::EndPointer => (Value::int(8), self.pointer_into(&it.argument(0), why)),
+                LibcArgument::NewPointer => (Value::int(8), self.unknown_allocation(it, why)),
+                LibcArgument::Callback => return self.call_foreign(it),
+                LibcArgument::Kept | LibcArgument::List { writes: true } => {
+                    kept.push(pointer.clone());
+                    continue;
+                }
+            };
+            let stored = self.output_doubt(it, position, stored);
+            self.space.blur(it.ranks(), pointer, &bytes, stored, Overwrite::Perhaps);
+        }
+        let outside = self.space.doubts.pointing(why, vec![(Target::Outside, Reach::ANYWHERE)]);
+        let library = if kept.is_empty() { outside } else { self.spoil_reachable(it.ranks(), &[kept, vec![Value::unknown(outside)]].concat(), why) };
+        let states = effects.state.into_iter().chain(effects.sets_errno.then_some("errno"));
+        states.for_each(|name| self.spoil_library_state(it.ranks(), Some(name), why));
+        let result = match effects.result {
+            LibcResult::Value => why,
+            LibcResult::New => self.unknown_allocation(it, why),
+            LibcResult::Static => library,
+            LibcResult::Into(position) => self.pointer_into(&it.argument(position), why),
+            LibcResult::Never => return builtin::abort(self, it),
+        };
+        self.set_unknown_result(it, result);
+    }
+
+    /// Where no size is stated, a pointer to a scalar or an array stays within what the source names.
+    fn bytes_written(&mut self, it: &Invocation, position: usize, reach: mpi::Reach, why: DoubtId) -> Value {
+        let program = self.program;
+        match reach {
+            mpi::Reach::Bytes(bytes) => Value::int(bytes as i64),
+            mpi::Reach::Argument(position) => it.argument(position),
+            mpi::Reach::Product(left, right) => self.space.product(&it.argument(left), &it.argument(right)),
+            mpi::Reach::Unstated => {
+                let argument = program[it.call.instruction].call().and_then(|call| call.arguments.get(position));
+                let named = match argument.map(|&it| &program[program.unconverted(it)].kind) {
+                    Some(&ExprKind::Address(place)) if matches!(program[place].kind, PlaceKind::Field { .. }) => {
+                        program.types.size(program[place].ty).filter(|&bytes| bytes > 1)
+                    }
+                    _ => None,
+                };
+                named.map_or(Value::unknown(why), |bytes| Value::int(bytes as i64))
+            }
+        }
+    }
+
+    fn pointer_into(&mut self, pointer: &Value, why: DoubtId) -> DoubtId {
+        let inside = pointer.stored().iter().fold(why, |doubt, &pointer| self.space.doubts.blur(pointer, doubt));
+        self.space.doubts.moved(inside, |_| Reach::ANYWHERE)
+    }
+
+    /// A pointer that is null or points to a new object of unknown content.
+    fn unknown_allocation(&mut self, it: &Invocation, why: DoubtId) -> DoubtId {
+        let object = self.allocate(it, LARGEST_OBJECT, Scalar::unknown(why));
+        self.space.doubts.blur(Scalar::address(object.address()), why)
+    }
+
+    pub fn allocate(&mut self, it: &Invocation, bytes: u64, fill: Scalar) -> ObjectId {
+        let class = self.class_at(it.group.frame, it.group.pc);
+        let object = self.space.memory.allocate(Kind::Heap(class), bytes, fill);
+        self.adopt(it, object);
+        object
+    }
+
+    /// Makes a new heap object that of the calling ranks.
+    pub fn adopt(&mut self, it: &Invocation, object: ObjectId) {
+        if let Some(it_object) = self.space.memory.object_mut(object)
+            && let Kind::Heap(class) = it_object.kind
+        {
+            it_object.owners = it.ranks().len() as u32;
+            self.space.doubts.set_class(object, class);
+        }
+    }
+
+    /// Whether the call's format has a `%n`.
+    fn stores_count(&mut self, it: &Invocation, effects: &LibcEffects) -> bool {
+        let Some(format) = effects.format.map(|position| it.argument(position).at(0)) else { return false };
+        let byte = |offset: i64| {
+            let address = self.space.doubts.shifted(format, offset);
+            self.space.load_one(it.ranks()[0], address, 1).number().ok().map(|byte| byte as u8).filter(|&byte| byte != 0)
+        };
+        let takes_pointer = it.call.arguments.iter().skip(effects.format.unwrap_or(0) + 1).any(|it| it.shape == Some(Shape::Pointer));
+        takes_pointer && mpi::stores_count(&(0..).map_while(byte).collect::<Vec<u8>>())
+    }
+
+    /// A function of which nothing is known may write what its arguments reach, call the functions among them, and
+    /// communicate if it is given a communicator.
+    pub fn call_foreign(&mut self, it: &Invocation) {
+        let (program, why) = (self.program, self.doubt_in(it, "has no source, so what it does is not known"));
+        self.log.assume(format!("`{}`, which has no source, touches only what its arguments reach", program[it.function].name));
+        let reached = self.spoil_reachable(it.ranks(), &it.arguments, why);
+        for function in self.functions_at(Scalar::unknown(reached)) {
+            self.skip_call(&it.group, function, &[Value::unknown(reached)], why);
+        }
+        if it.arguments.iter().any(|argument| self.registry.is_communicator(argument.at(0))) {
+            let site = self.site(it);
+            self.record_anything(it.ranks(), &[], Some(site), why);
+        }
+        self.spoil_library_state(it.ranks(), Some("errno"), why);
+        self.set_unknown_result(it, reached);
+        if program[it.function].noreturn {
+            self.exit(it.ranks());
+            self.held.push(it.ranks().clone());
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Decides, at each turn of a loop, whether to run it, to summarise the rest of it, or to try to multiply it.
+//!
+//! A loop that does not communicate gets a small allowance. When that is spent, the rest is summarised: what it writes
+//! becomes unknown, and remembers the loop. If traffic then depends on such a value, the next pass runs the loop.
+
+use std::rc::Rc;
+
+use super::code::{Code, Loop};
+use super::doubt::{DoubtId, Reason, Shortcut};
+use super::frame::Group;
+use super::log::Fold;
+use super::machine::{Flow, Machine};
+use super::repeat::Observation;
+
+/// The effort that one run of a silent loop may take.
+const ALLOWANCE: u64 = 20_000;
+/// Once all its runs have taken this much, each further one gets only the small allowance.
+const TOTAL_ALLOWANCE: u64 = 200_000;
+const SMALL_ALLOWANCE: u64 = 500;
+/// A loop that fills floating-point arrays is skipped at once if it has more turns than this.
+const SHORT_COMPUTATION: u64 = 27;
+
+/// The current run of a loop in a frame.
+#[derive(Clone, Default)]
+pub struct LoopRun {
+    pub turns: u64,
+    entered: u64,
+    /// The effort and the work at the last turn.
+    effort: u64,
+    work: u64,
+    pub fold: Fold,
+    pub next_attempt: u64,
+    pub observation: Option<Rc<Observation>>,
+}
+
+/// All runs of a loop in this pass.
+#[derive(Clone, Copy, Default)]
+pub struct LoopRecord {
+    effort: u64,
+    pub turn_work: Option<u64>,
+    pub failed_attempts: u32,
+}
+
+impl Machine<'_> {
+    pub fn enter_loop(&mut self, group: &Group, index: usize) {
+        let meter = self.space.meter;
+        let run = LoopRun { entered: meter.effort, effort: meter.effort, work: meter.work, ..LoopRun::default() };
+        self.state.frames[group.frame].loops[index] = run;
+        self.reset_widening(group.frame, group.pc + 1);
+    }
+
+    pub fn turn(&mut self, group: &mut Group, code: &Code, index: usize) -> Flow {
+        let it = &code.loops[index];
+        if self.arrive_at_rehearsal(group) {
+            return Flow::Parts(Vec::new());
+        }
+        let meter = self.space.meter;
+        let run = &mut self.state.frames[group.frame].loops[index];
+        let record = self.loop_records.entry(it.region).or_default();
+        record.effort += meter.effort.saturating_sub(std::mem::replace(&mut run.effort, meter.effort));
+        let turn_work = meter.work.saturating_sub(std::mem::replace(&mut run.work, meter.work));
+        if run.turns > 0 {
+            record.turn_work = Some(turn_work);
+        }
+        run.turns += 1;
+        let allowance = if record.effort > TOTAL_ALLOWANCE { SMALL_ALLOWANCE } else { ALLOWANCE };
+        let (is_spent, is_first) = (meter.effort.saturating_sub(run.entered) > allowance, run.turns == 1);
+        if let Some(flow) = self.widen(group, it) {
+            return flow;
+        }
+        if it.talks {
+            self.log.fold(&mut self.state.frames[group.frame].loops[index].fold);
+            if self.is_over_budget() {
+                let why = self.budget_doubt(it.span);
+                return Flow::Summary { index, why: self.space.doubts.with_shared(why, group.ranks.len() == self.space.world) };
+            }
+            if self.uncertainty().is_none() && self.multiply(group, code, index) {
+                return if group.ranks.is_empty() { Flow::Parts(Vec::new()) } else { Flow::Onward };
+            }
+        } else if self.is_summarising()
+            || (is_spent || is_first && self.is_hopeless(group, it, allowance)) && !self.is_needed(Shortcut::Loop(it.region))
+        {
+            return Flow::Summary { index, why: self.skip_doubt(it) };
+        }
+        group.pc += 1;
+        Flow::Onward
+    }
+
+    /// Whether it is plain at the start that running the loop would be wasted.
+    fn is_hopeless(&mut self, group: &Group, it: &Loop, allowance: u64) -> bool {
+        let Some(turns) = self.remaining_turns(group, it) else { return false };
+        let least_effort = turns.saturating_mul(2 * it.range.len() as u64);
+        it.has_one_exit && (least_effort > allowance || it.computes && turns > SHORT_COMPUTATION)
+    }
+
+    /// The most turns that the loop's counter leaves any rank.
+    pub fn remaining_turns(&mut self, group: &Group, it: &Loop) -> Option<u64> {
+        let counter = it.counter.as_ref()?;
+        let (now, bound) = (self.evaluate(group, &counter.variable), self.evaluate(group, &counter.bound));
+        let lanes = now.stored().len().max(bound.stored().len());
+        let doubts = &self.space.doubts;
+        let number = |it: super::value::Scalar| it.doubt().is_none_or(|it| doubts[it].drift.is_some()).then_some(it.bits as i64);
+        (0..lanes).try_fold(0, |most: u64, lane| {
+            let distance = (i128::from(number(bound.at(lane))?) - i128::from(number(now.at(lane))?)) * i128::from(counter.step.signum());
+            let distance = (distance + i128::from(counter.inclusive)).clamp(0, u64::MAX.into()) as u64;
+            Some(most.max(distance.div_ceil(counter.step.unsigned_abs())))
+        })
+    }
+
+    pub fn skip_doubt(&mut self, it: &Loop) -> DoubtId {
+        self.stock_doubt(it.span, "loop", |machine| {
+            let reason = Reason::new("this loop computes it, and is too costly to run", Some(it.span));
+            machine.space.doubts.skipped(Shortcut::Loop(it.region), reason.with_remedy(machine.more_effort()))
+        })
+    }
+}

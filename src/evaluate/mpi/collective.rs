@@ -1,0 +1,205 @@
+//! Brings the members of a collective together, or finds that it is not certain who meets whom.
+//!
+//! Every member waits for all others, also in a call that does not block. If that leaves no rank able to go on, the
+//! calls that do not block are let go, with unknown results.
+
+use std::rc::Rc;
+
+use super::Signature;
+use super::communicator::{Draft, Family, Members};
+use super::exchange::Waiting;
+use crate::diagnostic::Diagnostic;
+use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::library::{Invocation, Routine};
+use crate::evaluate::machine::Machine;
+use crate::evaluate::value::{Part, Scalar};
+use crate::mpi::{CollectiveOp, Completion, Kind, Role};
+use crate::traffic::{Times, WorldRank};
+
+/// The ranks that have come to a collective, while others have not.
+#[derive(Clone)]
+pub struct Gathering {
+    parties: Vec<Invocation>,
+    arrived: usize,
+    /// Whether no MPI lets any member leave before all have come.
+    pub holds_everyone: bool,
+    blocks: bool,
+}
+
+/// All the members of one collective, in the groups in which they came.
+pub struct Meeting {
+    pub family: Rc<Family>,
+    pub communicator: Draft,
+    pub parties: Vec<Invocation>,
+}
+
+impl Meeting {
+    /// For each rank of the communicator, its party and its lane there.
+    pub fn seats(&self) -> Vec<(usize, usize)> {
+        let mut seats = vec![(0, 0); self.communicator.members.len()];
+        for (index, party) in self.parties.iter().enumerate() {
+            for (lane, &rank) in party.ranks().iter().enumerate() {
+                seats.get_mut(self.family.rank.at(rank).bits as usize).into_iter().for_each(|seat| *seat = (index, lane));
+            }
+        }
+        seats
+    }
+}
+
+fn completion(signature: &Signature) -> Completion {
+    match signature.call.kind {
+        Kind::Collective(_, _, completion) | Kind::Neighbour(_, _, completion) => completion,
+        _ if signature.position(Role::Request).is_some() => Completion::Immediate,
+        _ => Completion::Blocking,
+    }
+}
+
+fn holds_everyone(signature: &Signature) -> bool {
+    matches!(signature.call.kind, Kind::Collective(CollectiveOp::Barrier | CollectiveOp::Allreduce, _, Completion::Blocking))
+}
+
+impl Machine<'_> {
+    pub(super) fn signature_of(&self, it: &Invocation) -> Rc<Signature> {
+        match &self.caches.routines[it.function] {
+            Routine::Mpi(signature) => signature.clone(),
+            _ => unreachable!("only MPI calls gather"),
+        }
+    }
+
+    pub(super) fn collective(&mut self, it: &Invocation, signature: &Signature) {
+        let completion = completion(signature);
+        let request = (completion == Completion::Immediate).then(|| self.new_request(it, signature, false));
+        for (family, part) in self.families(it.ranks(), &signature.get(it, Role::Communicator)) {
+            let (it, first) = (it.of(&part), self.log.len());
+            self.record_collective(&it, signature, &family, request);
+            if completion == Completion::Persistent {
+                let why = self.doubt_in(&it, "sets up a persistent collective, whose starts are not followed");
+                let cause = self.log.cause(why, &self.space.doubts);
+                self.log.wrap(first, Times::Unknown(cause));
+                self.expose(&signature.get(&it, Role::ReceiveBuffer), why);
+                self.prepare_idle(&it, signature);
+                continue;
+            }
+            let family = match family {
+                Ok(family) if matches!(signature.call.kind, Kind::Neighbour(..)) => {
+                    let why = self.doubt_in(&it, "is a neighbourhood collective, whose data is not followed");
+                    self.go_alone(&it, signature, Some(&family), why);
+                    continue;
+                }
+                Ok(family) => family,
+                Err(why) => {
+                    self.break_family(None, why);
+                    self.go_alone(&it, signature, None, why);
+                    continue;
+                }
+            };
+            let uncertainty = self.uncertainty().filter(|_| !self.is_together(it.ranks()) || !self.state.exchange.gatherings.is_empty());
+            match self.state.exchange.why_broken(family.id).or(uncertainty) {
+                Some(why) => {
+                    self.break_family(Some(family.id), why);
+                    self.go_alone(&it, signature, Some(&family), why);
+                }
+                None => self.gather(&it, signature, family),
+            }
+        }
+    }
+
+    /// The call without its other members.
+    fn go_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
+        let why = self.space.doubts.number(why);
+        let why = self.space.doubts.private(why);
+        match signature.call.kind {
+            Kind::NewCommunicator => self.create_alone(it, signature, family, why),
+            _ => self.spoil_collective(it, signature, family.map(|family| &**family), why),
+        }
+    }
+
+    fn gather(&mut self, it: &Invocation, signature: &Signature, family: Rc<Family>) {
+        let (mut meetings, mut woken) = (Vec::new(), Vec::new());
+        let groups = if signature.name() == "Comm_create_group" { it.argument(1) } else { Scalar::ZERO.into() };
+        for (communicator, part) in family.split(it.ranks()) {
+            for (group, inner) in Part::by_value(&part.ranks, &groups.of(&part)) {
+                let party = it.of(&part.narrowed(inner));
+                let members: Result<Members, DoubtId> = if group == Scalar::ZERO { Ok(communicator.members.clone()) } else { self.members_of(group) };
+                let members = match members {
+                    Ok(members) if group == Scalar::ZERO || members.contains(&party.ranks()[0]) => members,
+                    failed => {
+                        let why = failed.err().unwrap_or(self.space.doubts.undefined);
+                        self.break_family(Some(family.id), why);
+                        self.go_alone(&party, signature, Some(&family), why);
+                        continue;
+                    }
+                };
+                let remote = communicator.remote.as_deref().unwrap_or_default();
+                let key = (family.id, remote.first().map_or(members[0], |&other| other.min(members[0])), group.bits as i64);
+                let (expected, ranks) = (members.len() + remote.len(), party.ranks().clone());
+                let parties = if ranks.len() == expected {
+                    vec![party]
+                } else {
+                    let fresh = Gathering { parties: Vec::new(), arrived: 0, holds_everyone: true, blocks: true };
+                    let gathering = self.state.exchange.gatherings.entry(key).or_insert(fresh);
+                    gathering.arrived += ranks.len();
+                    gathering.holds_everyone &= holds_everyone(signature);
+                    gathering.blocks &= completion(signature) == Completion::Blocking;
+                    gathering.parties.push(party);
+                    if gathering.arrived < expected {
+                        self.park(it, &ranks, Waiting::Collective);
+                        continue;
+                    }
+                    self.state.exchange.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
+                };
+                woken.extend(parties[..parties.len() - 1].iter().flat_map(|party| party.ranks().iter()));
+                meetings.push(Meeting { family: family.clone(), communicator: Draft { members, ..communicator.clone() }, parties });
+            }
+        }
+        meetings.retain(|meeting| self.is_one_call(meeting, signature));
+        if holds_everyone(signature) && meetings.iter().any(|it| it.communicator.members.len() == self.space.world) && self.scopes.is_empty() {
+            self.state.exchange.barriers += 1;
+        }
+        if signature.call.kind == Kind::NewCommunicator {
+            self.create(it, signature, meetings, &mut woken);
+        } else {
+            meetings.iter().for_each(|meeting| self.move_data(meeting, signature));
+        }
+        self.wake(woken);
+    }
+
+    /// Reports members that meet in different calls, and lets them go.
+    fn is_one_call(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
+        let Some(other) = meeting.parties.iter().find(|party| self.signature_of(party).name() != signature.name()) else { return true };
+        let message = format!("rank {} calls `{}` here, while other members call `{}`", other.ranks()[0], self.signature_of(other).call.name, signature.call.name);
+        self.log.report(Diagnostic::warning(message).at(self.program.sources.position(other.call.span)));
+        let why = self.doubt_in(other, "meets another collective");
+        self.break_family(Some(meeting.family.id), why);
+        meeting.parties.iter().for_each(|party| self.go_alone(party, &self.signature_of(party), Some(&meeting.family), why));
+        false
+    }
+
+    /// Lets go the ranks that wait on a doubted communicator, and with `unblocking` those in calls that do not block.
+    /// Tells whether there were any.
+    pub(super) fn disband_gatherings(&mut self, unblocking: bool) -> bool {
+        let exchange = &self.state.exchange;
+        let unblocked = exchange.gatherings.iter().filter(|it| unblocking && !it.1.blocks).map(|(key, it)| (key.0, it.parties[0].clone()));
+        for (family, party) in unblocked.collect::<Vec<_>>() {
+            let why = self.doubt_in(&party, "completes in an order that is not followed");
+            self.break_family(Some(family), why);
+        }
+        let exchange = &mut self.state.exchange;
+        let doubted: Vec<_> = exchange.gatherings.keys().filter_map(|&key| Some((key, exchange.why_broken(key.0)?))).collect();
+        let mut parties: Vec<_> = Vec::new();
+        for (key, why) in doubted {
+            parties.extend(exchange.gatherings.remove(&key).into_iter().flat_map(|it| it.parties).map(|party| (party, key.0, why)));
+        }
+        if let Some(why) = exchange.why_any_broken() {
+            parties.extend(exchange.bridgeheads.drain(..).flat_map(|head| head.parties.into_iter().map(move |party| (party, head.family, why))));
+        }
+        let mut woken: Vec<WorldRank> = Vec::new();
+        for (party, family, why) in parties {
+            self.go_alone(&party, &self.signature_of(&party), Some(&self.registry.family(family)), why);
+            woken.extend(party.ranks().iter());
+        }
+        let any = !woken.is_empty();
+        self.wake(woken);
+        any
+    }
+}

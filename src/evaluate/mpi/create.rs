@@ -1,0 +1,167 @@
+//! New communicators.
+
+use std::rc::Rc;
+
+use super::Signature;
+use super::collective::Meeting;
+use super::communicator::{Draft, Family, FamilyId, Members};
+use super::exchange::{Channel, Side, Waiting};
+use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::value::{Part, Scalar, Value};
+use crate::mpi::handles;
+use crate::traffic::WorldRank;
+
+/// One side of `MPI_Intercomm_create`, which waits for the other.
+#[derive(Clone)]
+pub struct Bridgehead {
+    pub family: FamilyId,
+    pub parties: Vec<Invocation>,
+    members: Members,
+    /// The two leaders, its own first, and the tag.
+    key: (WorldRank, WorldRank, i64),
+}
+
+/// Calls whose result each rank can tell without the others.
+fn is_local(name: &str) -> bool {
+    name.contains("dup") || matches!(name, "Cart_create" | "Cart_sub" | "Graph_create" | "Comm_create" | "Comm_create_group")
+}
+
+fn output(it: &Invocation, signature: &Signature) -> Value {
+    let mut parameters = signature.call.parameters.iter();
+    parameters.rposition(|it| it.name.contains("comm")).map_or(Value::int(0), |position| it.argument(position))
+}
+
+impl Machine<'_> {
+    /// `woken` holds the members that came earlier. Those that must wait longer are taken off it.
+    pub(super) fn create(&mut self, it: &Invocation, signature: &Signature, meetings: Vec<Meeting>, woken: &mut Vec<WorldRank>) {
+        let (mut drafts, mut parties) = (Vec::new(), Vec::new());
+        let mut unpaired = Vec::new();
+        for meeting in meetings {
+            let made = match signature.name() {
+                "Intercomm_create" => self.bridgehead(&meeting).map(|head| {
+                    let heads = &mut self.state.exchange.bridgeheads;
+                    let Some(other) = heads.iter().position(|other| other.key == (head.key.1, head.key.0, head.key.2)) else {
+                        unpaired.push(head.key);
+                        return heads.push(head);
+                    };
+                    let other = heads.remove(other);
+                    woken.extend(other.members.iter());
+                    drafts.extend([(&head, &other), (&other, &head)].map(|(own, far)| Draft { remote: Some(far.members.clone()), ..Draft::plain(own.members.clone()) }));
+                    parties.extend(other.parties.into_iter().chain(head.parties));
+                }),
+                _ => self.drafts(&meeting, signature).map(|made| {
+                    drafts.extend(made);
+                    parties.extend(meeting.parties.iter().cloned());
+                }),
+            };
+            if let Err(why) = made {
+                let why = self.space.doubts.private(why);
+                meeting.parties.iter().for_each(|party| self.store_unknown_communicator(party, signature, why));
+            }
+        }
+        let waiting: Vec<Bridgehead> = self.state.exchange.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
+        for head in waiting {
+            woken.retain(|rank| !head.members.contains(rank));
+            head.parties.last().into_iter().for_each(|party| self.park(it, party.ranks(), Waiting::Collective));
+        }
+        if !parties.is_empty() {
+            self.hand_out(drafts, &parties, signature);
+        }
+    }
+
+    fn hand_out(&mut self, drafts: Vec<Draft>, parties: &[Invocation], signature: &Signature) -> FamilyId {
+        self.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
+        let family = self.registry.add_family(drafts, &mut self.log.traffic);
+        for party in parties {
+            let handle = family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
+            self.space.store(party.ranks(), &output(party, signature), self.vendor().handle_bytes() as u8, handle);
+        }
+        family.id
+    }
+
+    fn store_unknown_communicator(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
+        let why = self.space.doubts.number(why);
+        self.space.store(it.ranks(), &output(it, signature), self.vendor().handle_bytes() as u8, Value::unknown(why));
+    }
+
+    /// The members of the new communicator may still be known, but its messages are never matched.
+    pub(super) fn create_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
+        let Some(family) = family.filter(|_| is_local(signature.name())) else { return self.store_unknown_communicator(it, signature, why) };
+        for (communicator, part) in family.split(it.ranks()) {
+            let meeting = Meeting { family: family.clone(), communicator: communicator.clone(), parties: vec![it.of(&part)] };
+            match self.drafts(&meeting, signature) {
+                Ok(drafts) => {
+                    let made = self.hand_out(drafts, &meeting.parties, signature);
+                    self.break_family(Some(made), why);
+                    self.taint(Side::Receiver, &part.ranks, Channel { family: Some(made), tag: None }, why);
+                }
+                Err(why) => self.store_unknown_communicator(&meeting.parties[0], signature, why),
+            }
+        }
+    }
+
+    fn drafts(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
+        let (old, first) = (&meeting.communicator, &meeting.parties[0]);
+        let mirrored = old.remote.clone().map(|remote| Draft { remote: Some(old.members.clone()), ..Draft::plain(remote) });
+        match signature.name() {
+            name if name.contains("dup") => Ok([old.clone()].into_iter().chain(mirrored).collect()),
+            "Intercomm_merge" => self.merged(meeting),
+            _ if old.remote.is_some() => Err(self.doubt_in(first, "divides an intercommunicator, which is not followed")),
+            "Comm_split" => self.split(meeting),
+            "Comm_create" | "Comm_create_group" => {
+                let mut handles: Vec<Scalar> = meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
+                handles.sort_unstable_by_key(|handle| handle.bits);
+                handles.dedup();
+                let groups = handles.into_iter().map(|handle| self.members_of(handle)).collect::<Result<Vec<_>, _>>()?;
+                Ok(groups.into_iter().filter(|members| !members.is_empty()).map(Draft::plain).collect())
+            }
+            "Comm_split_type" => Err(self.doubt_in(first, "depends on where the ranks run")),
+            _ => self.with_topology(meeting, signature),
+        }
+    }
+
+    fn split(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
+        let (undefined, mut order) = (self.constants().undefined, Vec::new());
+        for party in &meeting.parties {
+            let (colours, keys) = (party.argument(1), party.argument(2));
+            for (lane, &rank) in party.ranks().iter().enumerate() {
+                let colour = colours.at(lane).number()?;
+                if colour != undefined {
+                    order.push((colour, keys.at(lane).number()?, meeting.family.rank.at(rank).bits, rank));
+                }
+            }
+        }
+        order.sort_unstable();
+        Ok(order.chunk_by(|a, b| a.0 == b.0).map(|same| Draft::plain(same.iter().map(|member| member.3).collect())).collect())
+    }
+
+    fn merged(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
+        let sides = [&meeting.communicator.members, meeting.communicator.peers()];
+        let is_high = |side: &Members| {
+            let found = meeting.parties.iter().find_map(|party| Some(party.argument(1).at(party.ranks().lane_of(side[0])?)));
+            found.map_or(Ok(0), Scalar::number).map(|high| high != 0)
+        };
+        match (is_high(sides[0])?, is_high(sides[1])?) {
+            (false, true) => Ok(vec![Draft::plain([&sides[0][..], sides[1]].concat().into())]),
+            (true, false) => Ok(vec![Draft::plain([&sides[1][..], sides[0]].concat().into())]),
+            _ => Err(self.doubt_in(&meeting.parties[0], "leaves the order of the two groups to MPI")),
+        }
+    }
+
+    fn bridgehead(&mut self, meeting: &Meeting) -> Result<Bridgehead, DoubtId> {
+        let (members, undefined) = (meeting.communicator.members.clone(), self.space.doubts.undefined);
+        let leader = *members.get(meeting.parties[0].argument(1).at(0).number()? as usize).ok_or(undefined)?;
+        let seat = meeting.parties.iter().find_map(|party| Some((party, party.ranks().lane_of(leader)?)));
+        let (party, lane) = seat.ok_or(undefined)?;
+        let party = party.of(&Part::of_lanes(party.ranks(), vec![lane as u32]));
+        let bridge = self.family(party.argument(2).at(0));
+        let other = self.world_ranks(party.ranks(), &bridge, &party.argument(3)).at(0).number()?;
+        let key = (leader, WorldRank(u32::try_from(other).map_err(|_| undefined)?), party.argument(4).at(0).number()?);
+        if let Some(why) = self.uncertainty() {
+            return Err(why);
+        }
+        Ok(Bridgehead { family: meeting.family.id, parties: meeting.parties.clone(), members, key })
+    }
+}

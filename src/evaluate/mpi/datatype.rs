@@ -1,0 +1,139 @@
+//! Derived datatypes. A type's size may be known where its layout is not, as when it is made from addresses.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{DATATYPES, Signature};
+use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::libc::{Halt, Step};
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::session::Session;
+use crate::evaluate::value::Scalar;
+use crate::mpi::{self, Datatype, Operands};
+
+#[derive(Clone, PartialEq)]
+pub struct Description {
+    pub size: Result<i64, DoubtId>,
+    /// The doubt's targets are the objects whose addresses the type was made from.
+    pub layout: Result<Arc<Datatype>, DoubtId>,
+}
+
+/// Equal types have one handle, so a loop that makes and frees a type comes back to the same state.
+#[derive(Default)]
+pub struct Datatypes {
+    /// With a type of the right size, whatever its layout.
+    made: Vec<(Arc<Datatype>, Option<DoubtId>)>,
+    by_bounds: FxHashMap<(u64, i64, i64, i64), Vec<usize>>,
+}
+
+impl Datatypes {
+    fn intern(&mut self, made: (Arc<Datatype>, Option<DoubtId>)) -> i64 {
+        let alike = self.by_bounds.entry((made.0.size, made.0.upper, made.0.true_lower, made.0.true_upper)).or_default();
+        let index = alike.iter().rev().take(16).copied().find(|&index| self.made[index] == made).unwrap_or(self.made.len());
+        if index == self.made.len() {
+            alike.push(index);
+            self.made.push(made);
+        }
+        DATATYPES + index as i64
+    }
+
+    fn get(&self, handle: i64) -> Option<(Arc<Datatype>, Option<DoubtId>)> {
+        let predefined = mpi::predefined_datatype(handle).map(|datatype| (datatype.clone(), None));
+        predefined.or_else(|| self.made.get(handle.wrapping_sub(DATATYPES) as usize).cloned())
+    }
+}
+
+/// The arguments of a constructor. One that only places the data is taken as zero if it is unknown.
+struct Arguments<'r, 's, 'a> {
+    session: &'r mut Session<'s, 'a>,
+    call: &'static mpi::Call,
+    layout_doubt: Option<DoubtId>,
+}
+
+impl Arguments<'_, '_, '_> {
+    fn number(&mut self, position: usize, scalar: Scalar) -> Step<i64> {
+        let name = self.call.parameters[position].name.trim_start_matches("array_of_");
+        let doubts = &mut self.session.machine.space.doubts;
+        match name {
+            _ if scalar.is_plain() => Ok(scalar.bits as i64),
+            "displacements" | "stride" | "lb" | "extent" | "starts" => {
+                let doubt = doubts.blur(scalar, scalar.doubt().unwrap_or(doubts.from_address));
+                let doubt = doubts.private(doubt);
+                doubts.mix_into(&mut self.layout_doubt, doubt);
+                Ok(0)
+            }
+            _ => Err(Halt::Unknown(scalar.tag())),
+        }
+    }
+
+    fn type_of(&mut self, handle: i64) -> Step<Arc<Datatype>> {
+        let machine = &mut *self.session.machine;
+        let (datatype, doubt) = machine.registry.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
+        doubt.into_iter().for_each(|doubt| machine.space.doubts.mix_into(&mut self.layout_doubt, doubt));
+        Ok(datatype)
+    }
+}
+
+impl Operands for Arguments<'_, '_, '_> {
+    type Error = Halt;
+
+    fn integer(&mut self, position: usize) -> Step<i64> {
+        let scalar = self.session.uniform(self.session.it.argument(position))?;
+        self.number(position, scalar)
+    }
+
+    fn integers(&mut self, position: usize, count: u64, bytes: u64) -> Step<Vec<i64>> {
+        let array = self.session.pointer(position)?;
+        let element = |index: u64| {
+            let scalar = self.session.signed(array.offset((index * bytes) as i64), bytes as u8)?;
+            self.number(position, scalar)
+        };
+        (0..count).map(element).collect()
+    }
+
+    fn datatype(&mut self, position: usize) -> Step<Arc<Datatype>> {
+        let handle = self.session.integer(position)?;
+        self.type_of(handle)
+    }
+
+    fn datatypes(&mut self, position: usize, count: u64) -> Step<Vec<Arc<Datatype>>> {
+        let handles = self.integers(position, count, self.session.machine.vendor().handle_bytes())?;
+        handles.into_iter().map(|handle| self.type_of(handle)).collect()
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn datatype(&self, handle: Scalar) -> Description {
+        match handle.number().and_then(|it| self.registry.datatypes.get(it).ok_or(self.space.doubts.undefined)) {
+            Ok((datatype, doubt)) => Description { size: Ok(datatype.size as i64), layout: doubt.map_or(Ok(datatype), Err) },
+            Err(doubt) => Description { size: Err(doubt), layout: Err(doubt) },
+        }
+    }
+
+    pub(super) fn make_datatype(&mut self, it: &Invocation, signature: &Signature) {
+        let (call, vendor) = (signature.call, self.vendor());
+        let Some(output) = call.named("newtype") else {
+            if signature.name() == "Type_free" {
+                self.store_handle(it.ranks(), &it.argument(0), mpi::handle("MPI_DATATYPE_NULL").unwrap_or(0));
+            }
+            return;
+        };
+        let construct = |session: &mut Session| {
+            let mut arguments = Arguments { session, call, layout_doubt: None };
+            let made = Datatype::construct(call, vendor, &mut arguments)?;
+            let made = (Arc::new(made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?), arguments.layout_doubt);
+            let handle = session.machine.registry.datatypes.intern(made);
+            session.give_handle(output, handle)
+        };
+        for (it, halt) in self.run_model(it, &construct) {
+            let mut why = self.halt_doubt(&it, &halt);
+            for &array in call.named("array_of_displacements").map(|position| it.argument(position)).iter().flat_map(|it| it.stored()) {
+                let addresses = self.space.found_at(array, None);
+                why = self.space.doubts.mix(why, addresses);
+            }
+            self.spoil_outputs(&it, signature, why);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! MPI calls that involve no other rank.
+
+use super::buffer::Buffer;
+use super::communicator::Family;
+use super::{Signature, group};
+use crate::evaluate::code::Shape;
+use crate::evaluate::libc::{Address, Halt, Step};
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::session::Session;
+use crate::evaluate::value::{Scalar, Value};
+use crate::ir::BinaryOp;
+use crate::mpi::{self, Role, handles};
+
+impl Session<'_, '_> {
+    /// An integer or a handle.
+    pub(super) fn integer(&mut self, position: usize) -> Step<i64> {
+        let scalar = self.uniform(self.it.argument(position))?;
+        scalar.number().map_err(|_| Halt::Unknown(scalar.tag()))
+    }
+
+    pub(super) fn pointer(&mut self, position: usize) -> Step<Address> {
+        self.integer(position).map(|bits| Address(bits as u64))
+    }
+
+    pub(super) fn signed(&mut self, address: Address, bytes: u8) -> Step<Scalar> {
+        let raw = self.load(address, bytes)?;
+        Ok(self.machine.space.doubts.loaded(raw, Shape::Int { bytes, signed: true }))
+    }
+
+    /// The `int`s in the array that the argument points to.
+    pub(super) fn integers(&mut self, position: usize, count: i64) -> Step<Vec<i64>> {
+        let array = self.pointer(position)?;
+        let element = |index: i64| self.signed(array.offset(4 * index), 4).and_then(|it| it.number().map_err(|_| Halt::Unknown(it.tag())));
+        (0..count).map(element).collect()
+    }
+
+    /// Writes through the argument. The call's own result stays as it is.
+    pub(super) fn give(&mut self, position: usize, bytes: u8, value: Value) -> Step<()> {
+        let address = self.pointer(position)?;
+        self.write(address, bytes, value);
+        Ok(())
+    }
+
+    pub(super) fn give_handle(&mut self, position: usize, handle: i64) -> Step<()> {
+        self.give(position, self.machine.vendor().handle_bytes() as u8, Value::int(handle))
+    }
+}
+
+fn choose_dimensions(session: &mut Session) -> Step<()> {
+    let (nodes, count) = (session.integer(0)?, session.integer(1)?);
+    let given = session.integers(2, count)?;
+    let chosen = mpi::dims_create(session.machine.vendor(), nodes, &given).ok_or_else(|| Halt::unmodelled("cannot make such a grid"))?;
+    let array = session.pointer(2)?;
+    chosen.into_iter().zip((0..).step_by(4)).for_each(|(length, offset)| session.write(array.offset(offset), 4, Value::int(length)));
+    Ok(())
+}
+
+impl Machine<'_> {
+    /// Stores the value through the argument at that position.
+    fn answer(&mut self, it: &Invocation, signature: &Signature, position: usize, value: Value) {
+        let bytes = signature.call.parameters[position].item_bytes(self.vendor());
+        self.space.store(it.ranks(), &it.argument(position), bytes as u8, value);
+    }
+
+    fn phase_word(&self, index: u64) -> Value {
+        Scalar::address(self.state.exchange.phase.address() + 8 * index).into()
+    }
+
+    pub(super) fn initialise(&mut self, it: &Invocation, signature: &Signature) {
+        let why = self.doubt_in(it, "gives a result that depends on the MPI library");
+        self.spoil_some_outputs(it, signature, why, |name| !name.starts_with("arg"));
+        if signature.name().starts_with("Init") {
+            self.space.store(it.ranks(), &self.phase_word(0), 8, Value::int(1));
+        }
+    }
+
+    pub(super) fn finalise(&mut self, it: &Invocation, signature: &Signature) {
+        if signature.name() == "Finalize" {
+            self.space.store(it.ranks(), &self.phase_word(1), 8, Value::int(1));
+            if self.scopes.is_empty() {
+                self.state.exchange.finalise(it.ranks());
+            }
+        }
+    }
+
+    pub(super) fn call_locally(&mut self, it: &Invocation, signature: &Signature) {
+        let name = signature.name();
+        match name {
+            "Wtime" | "Wtick" => {
+                let why = self.doubt_in(it, "reads the clock");
+                self.set_unknown_result(it, why);
+            }
+            "Initialized" | "Finalized" => {
+                let flag = self.space.load(it.ranks(), &self.phase_word((name == "Finalized").into()), 8);
+                self.answer(it, signature, 0, flag);
+            }
+            "Comm_free" | "Comm_disconnect" => self.store_handle(it.ranks(), &it.argument(0), handles().comm_null),
+            "Comm_get_parent" => self.store_handle(it.ranks(), &it.argument(0), handles().comm_null),
+            "Get_address" | "Address" => self.answer(it, signature, 1, it.argument(0)),
+            "Aint_add" | "Aint_diff" => {
+                let op = if name == "Aint_add" { BinaryOp::Add } else { BinaryOp::Subtract };
+                let result = self.space.combine(&it.argument(0), &it.argument(1), |space, a, b| space.binary(op, Shape::LONG, a, b));
+                self.set_result(it, result, Some(Shape::LONG));
+            }
+            "Alloc_mem" => self.allocate_into(it, &it.argument(2), &it.argument(0)),
+            "Free_mem" => self.free(it.ranks(), &it.argument(0)),
+            "Get_count" => self.count_received(it, signature),
+            "Pack" | "Unpack" => self.pack(it, name == "Pack"),
+            "Pack_size" => {
+                let bytes = self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
+                self.answer(it, signature, 3, bytes);
+            }
+            "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
+            _ if name.ends_with("_c2f") || name.ends_with("_f2c") => {
+                let why = self.doubt_in(it, "converts a handle for Fortran");
+                self.set_unknown_result(it, why);
+                self.spoil_outputs(it, signature, why);
+            }
+            _ if name.ends_with("call_errhandler") => {
+                let why = self.doubt_in(it, "runs an error handler");
+                self.give_up(&it.group, why);
+                self.held.push(it.ranks().clone());
+            }
+            _ if name.starts_with("Group_") => self.model_mpi(it, signature, &|session| group::model(session, signature)),
+            _ if name.starts_with("Type_") && self.describe_datatype(it, signature) => {}
+            _ if signature.position(Role::Communicator) == Some(0) => {
+                for (family, part) in self.families(it.ranks(), &it.argument(0)) {
+                    match family {
+                        Ok(family) if self.describe_communicator(&it.of(&part), signature, &family) => {}
+                        Ok(_) => self.leave_unmodelled(&it.of(&part), signature),
+                        Err(why) => self.spoil_outputs(&it.of(&part), signature, why),
+                    }
+                }
+            }
+            _ => self.leave_unmodelled(it, signature),
+        }
+    }
+
+    pub(super) fn model_mpi(&mut self, it: &Invocation, signature: &Signature, model: &dyn Fn(&mut Session) -> Step<()>) {
+        for (it, halt) in self.run_model(it, model) {
+            let why = self.halt_doubt(&it, &halt);
+            self.spoil_outputs(&it, signature, why);
+        }
+    }
+
+    /// Tells whether the question was one that can be answered.
+    fn describe_communicator(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
+        let (ranks, undefined) = (it.ranks(), Scalar::unknown(self.space.doubts.undefined));
+        let answer = match signature.name() {
+            "Comm_rank" => family.rank.read(ranks),
+            "Comm_size" => family.property(ranks, undefined, |it| Scalar::int(it.members.len() as i64)),
+            "Comm_remote_size" => family.property(ranks, undefined, |it| Scalar::int(it.peers().len() as i64)),
+            "Comm_test_inter" => family.property(ranks, undefined, |it| Scalar::int(it.remote.is_some().into())),
+            name @ ("Comm_group" | "Comm_remote_group") => {
+                for (communicator, part) in family.split(ranks) {
+                    let handle = self.group_handle(if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone());
+                    self.answer(&it.of(&part), signature, 1, Value::int(handle));
+                }
+                return true;
+            }
+            name if name.contains("art") || name.contains("raph") => return self.ask_topology(it, signature, family),
+            _ => return false,
+        };
+        self.answer(it, signature, 1, answer);
+        true
+    }
+
+    fn describe_datatype(&mut self, it: &Invocation, signature: &Signature) -> bool {
+        let measures: &[fn(&mpi::Datatype) -> i64] = match signature.name().trim_end_matches("_x") {
+            "Type_size" => {
+                let size = it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).size));
+                self.answer(it, signature, 1, size);
+                &[]
+            }
+            "Type_get_extent" => &[|it| it.lower, |it| it.extent()],
+            "Type_get_true_extent" => &[|it| it.true_lower, |it| it.true_upper - it.true_lower],
+            "Type_extent" => &[|it| it.extent()],
+            "Type_lb" => &[|it| it.lower],
+            "Type_ub" => &[|it| it.upper],
+            _ => return false,
+        };
+        for (measure, position) in measures.iter().zip(1..) {
+            let value = it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).layout.map(|layout| measure(&layout))));
+            self.answer(it, signature, position, value);
+        }
+        true
+    }
+
+    fn count_received(&mut self, it: &Invocation, signature: &Signature) {
+        let (place, undefined) = (self.space.shifted(&it.argument(0), self.vendor().status().count as i64), self.constants().undefined);
+        let bytes = self.space.load(it.ranks(), &place, 8);
+        let count = bytes.zip(&it.argument(1), |bytes, datatype| {
+            let count = |bytes: i64, size: i64| if size == 0 { 0 } else if bytes % size == 0 { bytes / size } else { undefined };
+            Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, self.datatype(datatype).size?))))
+        });
+        let count = self.space.unshare(&count);
+        let count = count.map(|it| it.doubt().map_or(it, |why| Scalar::unknown(self.space.doubts.number(why))));
+        self.answer(it, signature, 2, count);
+    }
+
+    /// Both vendors pack the bare bytes.
+    fn pack(&mut self, it: &Invocation, packs: bool) {
+        let [packed, position, address, count, datatype] = if packs { [3, 5, 0, 1, 2] } else { [0, 2, 3, 4, 5] }.map(|at| it.argument(at));
+        let position_shape = if self.program[it.function].name.ends_with("_c") { Shape::LONG } else { Shape::INT };
+        let start = self.space.load(it.ranks(), &position, position_shape.bytes()).map(|raw| self.space.doubts.loaded(raw, position_shape));
+        let typed = Buffer { address, count, datatype };
+        let bytes = self.size_of(&typed);
+        let address = self.space.combine(&packed, &start, |space, packed, start| space.offset(packed, start, 1));
+        let bare = Buffer { address, count: bytes.clone(), datatype: Value::int(mpi::handle("MPI_BYTE").unwrap_or(0)) };
+        let (from, to) = if packs { (typed, bare) } else { (bare, typed) };
+        let payload = self.read_buffer(it, &from);
+        self.deliver_each(it.ranks(), &to, |lane| payload.at(lane));
+        let end = self.space.combine(&start, &bytes, |space, start, bytes| space.binary(BinaryOp::Add, Shape::LONG, start, bytes));
+        self.space.store(it.ranks(), &position, position_shape.bytes(), end);
+    }
+}

@@ -1,0 +1,193 @@
+//! What MPI's calls do to the evaluated ranks, and the traffic that they record.
+//!
+//! Sends are buffered without limit, so they never wait. Where it is not certain which message a receive takes or
+//! which collectives meet, the channel or communicator is *doubted* from then on: calls on it go on at once, with
+//! unknown data.
+
+mod buffer;
+mod collective;
+mod communicator;
+mod create;
+mod datatype;
+mod exchange;
+mod group;
+mod local;
+mod mail;
+mod movement;
+mod point;
+mod reduce;
+mod request;
+mod topology;
+mod volume;
+mod wait;
+mod window;
+
+pub use communicator::Registry;
+pub use exchange::Exchange;
+pub use mail::Mailboxes;
+
+use super::builtin;
+use super::code::Shape;
+use super::doubt::DoubtId;
+use super::frame::Stage;
+use super::library::Invocation;
+use super::machine::Machine;
+use super::target::{Reach, Target};
+use super::vague::Overwrite;
+use super::value::Value;
+use crate::mpi::{self, Access, Completion, Constants, Kind, Length, Role, Vendor};
+
+/// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
+const COMMUNICATORS: i64 = 0x4400_0000;
+const GROUPS: i64 = 0x4800_0000;
+const DATATYPES: i64 = 0x4C00_0000;
+const REQUESTS: i64 = 0x5000_0000;
+const WINDOWS: i64 = 0x5400_0000;
+
+const ROLES: [Role; 17] = {
+    use Role::*;
+    [
+        SendBuffer, SendCount, SendDisplacements, SendType, Destination, SendTag, ReceiveBuffer, ReceiveCount,
+        ReceiveDisplacements, ReceiveType, Source, ReceiveTag, Communicator, Root, Op, Request, Status,
+    ]
+};
+
+/// A call of the table, with the positions of its arguments looked up.
+pub struct Signature {
+    pub call: &'static mpi::Call,
+    positions: [Option<usize>; ROLES.len()],
+}
+
+impl Signature {
+    pub fn new(call: &'static mpi::Call) -> Signature {
+        let mut positions = [None; ROLES.len()];
+        ROLES.iter().for_each(|&role| positions[role as usize] = call.position(role));
+        Signature { call, positions }
+    }
+
+    /// Without `MPI_`.
+    fn name(&self) -> &'static str {
+        &self.call.name["MPI_".len()..]
+    }
+
+    fn position(&self, role: Role) -> Option<usize> {
+        self.positions[role as usize]
+    }
+
+    /// Zero if the call has no such argument.
+    fn get(&self, it: &Invocation, role: Role) -> Value {
+        self.position(role).map_or(Value::int(0), |position| it.argument(position))
+    }
+
+    fn named(&self, it: &Invocation, name: &str) -> Value {
+        self.call.named(name).map_or(Value::int(0), |position| it.argument(position))
+    }
+}
+
+impl Machine<'_> {
+    fn vendor(&self) -> Vendor {
+        self.setting.options.vendor
+    }
+
+    fn constants(&self) -> &'static Constants {
+        self.vendor().constants()
+    }
+
+    pub fn call_mpi(&mut self, it: &Invocation, signature: &Signature) {
+        if !matches!(signature.name(), "Wtime" | "Wtick") && !matches!(it.group.stage, Stage::Resumed(_)) {
+            self.set_result(it, Value::int(0), Some(Shape::INT));
+        }
+        match signature.call.kind {
+            Kind::Init => self.initialise(it, signature),
+            Kind::Finalize => self.finalise(it, signature),
+            Kind::Abort => builtin::abort(self, it),
+            Kind::Send(_, Completion::Persistent) | Kind::Receive(Completion::Persistent) => self.prepare(it, signature),
+            Kind::Send(_, completion) | Kind::Receive(completion) | Kind::Sendrecv { completion, .. } => {
+                self.transfer(it, signature, completion);
+            }
+            Kind::Probe { matched: false, completion: Completion::Blocking } => self.probe(it, signature),
+            Kind::Probe { matched, .. } => self.poll(it, signature, matched),
+            Kind::MatchedReceive(_) => self.receive_probed(it, signature),
+            Kind::Wait(quantity) => self.complete(it, signature, quantity, false),
+            Kind::Test(quantity) => self.complete(it, signature, quantity, true),
+            Kind::Start => self.start(it, signature),
+            Kind::Request => self.manage_request(it, signature),
+            Kind::Partitioned => self.partitioned(it, signature),
+            Kind::Collective(..) | Kind::Neighbour(..) | Kind::NewCommunicator => self.collective(it, signature),
+            Kind::OneSided(access, _) => self.access_window(it, signature, access),
+            Kind::Window => self.manage_window(it, signature),
+            Kind::Datatype => self.make_datatype(it, signature),
+            Kind::Local | Kind::FreeCommunicator => self.call_locally(it, signature),
+            Kind::File => self.access_file(it, signature),
+            Kind::Detach | Kind::WindowSync | Kind::CommunicatorSetting | Kind::Process => self.leave_unmodelled(it, signature),
+        }
+    }
+
+    fn leave_unmodelled(&mut self, it: &Invocation, signature: &Signature) {
+        let why = self.doubt_in(it, "gives a result that depends on the MPI library or the machine");
+        self.spoil_outputs(it, signature, why);
+    }
+
+    /// Makes unknown all that the table says the call writes.
+    fn spoil_outputs(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
+        self.spoil_some_outputs(it, signature, why, |_| true);
+    }
+
+    fn spoil_some_outputs(&mut self, it: &Invocation, signature: &Signature, why: DoubtId, is_meant: impl Fn(&str) -> bool) {
+        for (position, parameter) in signature.call.parameters.iter().enumerate().filter(|it| is_meant(it.1.name)) {
+            let pointer = it.argument(position);
+            match parameter.access {
+                Access::Value | Access::Read => {}
+                Access::Kept => {
+                    let kept = pointer.stored().iter().fold(why, |doubt, &pointer| self.space.doubts.blur(pointer, doubt));
+                    self.space.doubts.mix_into(&mut self.space.escaped, kept);
+                }
+                Access::Callback => self.register_callback(it, signature, &pointer),
+                Access::Write | Access::ReadWrite => {
+                    let count = match parameter.length {
+                        Length::Fixed(count) => Value::int(count as i64),
+                        Length::Constant(name) => self.vendor().constant(name).map_or(Value::unknown(why), Value::int),
+                        Length::Argument(position) => it.argument(position),
+                        Length::Unstated => Value::unknown(why),
+                    };
+                    let item = parameter.item_bytes(self.vendor());
+                    let bytes = self.space.product(&count, &Value::int(item as i64));
+                    // Eight untyped bytes are a pointer, to the library's memory or to what it was given to keep.
+                    let mut stored = self.output_doubt(it, position, why);
+                    if item == 1 && parameter.length == Length::Fixed(8) {
+                        let outside = self.space.doubts.pointing(stored, vec![(Target::Outside, Reach::ANYWHERE)]);
+                        stored = self.space.doubts.mix(outside, self.space.escaped.unwrap_or(outside));
+                    }
+                    self.space.blur(it.ranks(), &pointer, &bytes, stored, Overwrite::Perhaps);
+                }
+            }
+        }
+    }
+
+    /// A reduction's function and an error handler may only write static variables of their own.
+    fn register_callback(&mut self, it: &Invocation, signature: &Signature, pointer: &Value) {
+        let why = self.doubt_in(it, "registers a function that MPI may call at any time");
+        let functions: Vec<_> = pointer.stored().iter().flat_map(|&pointer| self.functions_at(pointer)).collect();
+        for function in functions.into_iter().filter(|&function| self.program[function].definition().is_some()) {
+            let footprint = self.footprint(function);
+            let is_harmless = !footprint.writes_through_pointers || signature.name() == "Op_create" || signature.name().contains("andler");
+            if self.setting.survey.talks(Some(function)) || !is_harmless {
+                self.give_up(&it.group, why);
+                return self.held.push(it.ranks().clone());
+            }
+            footprint.assigned.iter().for_each(|&object| self.space.memory.expose(object, super::value::Scalar::unknown(why)));
+        }
+    }
+
+    fn access_file(&mut self, it: &Invocation, signature: &Signature) {
+        if signature.name().contains("write") || matches!(signature.name(), "File_delete" | "File_set_size") {
+            self.note_file_change(None);
+        }
+        let why = self.doubt_in(it, "works on a file through MPI-IO, which is not modelled");
+        self.spoil_outputs(it, signature, why);
+        if signature.position(Role::ReceiveBuffer).is_some() {
+            let buffer = buffer::Buffer::received(it, signature);
+            self.spoil_buffer(it.ranks(), &buffer, why);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The arithmetic of reductions. A result that depends on the order in which MPI combines the values is unknown.
+
+use std::sync::Arc;
+
+use super::movement::Supplies;
+use crate::evaluate::bulk::Stream;
+use crate::evaluate::code::Shape;
+use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::space::Space;
+use crate::evaluate::value::Scalar;
+use crate::ir::BinaryOp;
+use crate::mpi::{Datatype, Element, ElementKind, Op};
+
+fn shape_of(element: Element) -> Option<Shape> {
+    match (element.kind, element.bytes) {
+        (ElementKind::Float, 4) => Some(Shape::Float),
+        (ElementKind::Float, 8) => Some(Shape::Double),
+        (ElementKind::Float | ElementKind::Complex, _) | (_, 9..) => None,
+        (kind, bytes) => Some(Shape::Int { bytes, signed: kind == ElementKind::Signed }),
+    }
+}
+
+/// Tells whether floating-point values give one sum or product in any order: there are two at most, or they are whole
+/// and so small that nothing is rounded.
+struct Exactness {
+    values: usize,
+    magnitude: f64,
+    are_whole: bool,
+}
+
+impl Exactness {
+    fn holds_with(&mut self, op: Op, shape: Shape, value: Scalar) -> bool {
+        let number = shape.float_of(value.bits).abs();
+        self.values += 1;
+        self.are_whole &= number.fract() == 0.0;
+        self.magnitude = if op == Op::Sum { self.magnitude + number } else { self.magnitude * number.max(1.0) };
+        let limit = if shape == Shape::Float { 2f64.powi(24) } else { 2f64.powi(53) };
+        match op {
+            Op::Sum | Op::Product => self.values <= 2 || self.are_whole && self.magnitude < limit,
+            _ => !number.is_nan(),
+        }
+    }
+}
+
+impl Space {
+    /// Whether `right` takes the place of `left` as the extreme.
+    fn beats(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Result<bool, DoubtId> {
+        let comparison = if matches!(op, Op::Max | Op::MaxLocation) { BinaryOp::Greater } else { BinaryOp::Less };
+        self.binary(comparison, shape, right, left).number().map(|truth| truth != 0)
+    }
+
+    fn reduce_two(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Scalar {
+        let logical = |space: &mut Space, op| {
+            let [left, right] = [left, right].map(|it| space.binary(BinaryOp::NotEqual, shape, it, Scalar::ZERO));
+            space.binary(op, shape, left, right)
+        };
+        match op {
+            Op::Sum => self.binary(BinaryOp::Add, shape, left, right),
+            Op::Product => self.binary(BinaryOp::Multiply, shape, left, right),
+            Op::BitAnd => self.binary(BinaryOp::BitAnd, shape, left, right),
+            Op::BitOr => self.binary(BinaryOp::BitOr, shape, left, right),
+            Op::BitXor => self.binary(BinaryOp::BitXor, shape, left, right),
+            Op::LogicalAnd => logical(self, BinaryOp::BitAnd),
+            Op::LogicalOr => logical(self, BinaryOp::BitOr),
+            Op::LogicalXor => logical(self, BinaryOp::BitXor),
+            Op::Max | Op::Min | Op::MaxLocation | Op::MinLocation => {
+                self.beats(op, shape, left, right).map_or_else(Scalar::unknown, |beats| if beats { right } else { left })
+            }
+            Op::Replace | Op::Keep => Scalar::unknown(self.doubts.undefined),
+        }
+    }
+
+    /// The location that goes with the extreme of two values. Of equal values it is the lower.
+    fn reduce_locations(&mut self, op: Op, shapes: [Shape; 2], left: [Scalar; 2], right: [Scalar; 2]) -> Scalar {
+        match (self.beats(op, shapes[0], left[0], right[0]), self.beats(op, shapes[0], right[0], left[0])) {
+            (Err(why), _) | (_, Err(why)) => Scalar::unknown(self.doubts.blur(left[1], why)),
+            (Ok(true), _) => right[1],
+            (_, Ok(true)) => left[1],
+            _ => self.reduce_two(Op::Min, shapes[1], left[1], right[1]),
+        }
+    }
+}
+
+impl Machine<'_> {
+    /// The reduction of all members' supplies, or with `scans` that of each prefix of them.
+    pub(super) fn reduce(
+        &mut self,
+        it: &Invocation,
+        supplies: &Supplies,
+        op: Op,
+        layout: &Arc<Datatype>,
+        count: u64,
+        scans: bool,
+    ) -> Result<Vec<Stream>, DoubtId> {
+        let mut unknown = None;
+        for member in 0..supplies.len() {
+            supplies.of(member).0.as_ref().err().into_iter().for_each(|&why| self.space.doubts.mix_into(&mut unknown, why));
+        }
+        unknown.map_or(Ok(()), Err)?;
+        let runs = layout.runs(count, usize::MAX).unwrap_or_default();
+        let shapes = runs.iter().flat_map(|run| std::iter::repeat_n(shape_of(run.element), run.count as usize));
+        let shapes: Vec<Shape> = shapes.collect::<Option<_>>().ok_or_else(|| self.doubt_in(it, "reduces a type that is not modelled"))?;
+        let inexact = self.doubt_in(it, "combines floating-point numbers in an order that MPI chooses");
+        let is_paired = matches!(op, Op::MaxLocation | Op::MinLocation);
+        let mut results = vec![Stream::default(); if scans { supplies.len() } else { 1 }];
+        let mut offset = 0;
+        self.space.meter.spend_on_lanes(8 * shapes.len() * supplies.len());
+        for item in shapes.chunks(if is_paired { 2 } else { 1 }) {
+            let shapes = [item[0], item[item.len() - 1]];
+            let (mut sum, mut exactness) = ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 1.0, are_whole: true });
+            for member in 0..supplies.len() {
+                let (Ok(stream), lane) = supplies.of(member) else { continue };
+                let mut value = [Scalar::ZERO; 2];
+                for (index, &shape) in item.iter().enumerate() {
+                    let raw = stream.get_lane(&mut self.space.doubts, lane, offset + index as u64 * u64::from(item[0].bytes()), shape.bytes());
+                    value[index] = self.space.doubts.loaded(raw, shape);
+                }
+                if shapes[0].is_floating() && value[0].is_plain() && !exactness.holds_with(op, shapes[0], value[0]) {
+                    value[0] = Scalar::unknown(inexact);
+                }
+                sum = match member {
+                    0 => value,
+                    _ if is_paired => [self.space.reduce_two(op, shapes[0], sum[0], value[0]), self.space.reduce_locations(op, shapes, sum, value)],
+                    _ => [self.space.reduce_two(op, shapes[0], sum[0], value[0]), Scalar::ZERO],
+                };
+                if scans || member + 1 == supplies.len() {
+                    let result = &mut results[if scans { member } else { 0 }];
+                    item.iter().zip(sum).for_each(|(shape, sum)| result.push(&mut self.space.doubts, sum.into(), shape.bytes()));
+                }
+            }
+            offset += item.iter().map(|shape| u64::from(shape.bytes())).sum::<u64>();
+        }
+        Ok(results)
+    }
+}

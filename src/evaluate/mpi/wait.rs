@@ -1,0 +1,246 @@
+//! Waits and tests: ranks stay until their receives are matched, and then get the data and the status.
+//!
+//! A test, or a wait for any of several requests, also stays as long as other ranks can go on. The data may then be
+//! delivered early, since the program does not look at it before it is told. What it is told is unknown.
+
+use std::rc::Rc;
+
+use super::Signature;
+use super::buffer::Data;
+use super::exchange::Waiting;
+use super::mail::{Outcome, Pending};
+use super::request::{BLOCKING, PERSISTENT};
+use crate::evaluate::bulk::Stream;
+use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::target::Reach;
+use crate::evaluate::vague::Overwrite;
+use crate::evaluate::value::{Part, Scalar, Value};
+use crate::mpi::{Quantity, Role, handles};
+use crate::traffic::{Action, Ranks, RequestId};
+
+/// One handle of a list, which some ranks hold at that index.
+pub struct Entry {
+    pub index: i64,
+    pub part: Part,
+    /// `None` for a null handle. It is unknown for all indices if the list's length is.
+    pub request: Result<Option<u32>, DoubtId>,
+}
+
+impl Machine<'_> {
+    pub(super) fn listed_requests(&mut self, it: &Invocation, list: &Value, count: &Value) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for (count, part) in Part::by_value(it.ranks(), count) {
+            let list = list.of(&part);
+            if let Some(why) = count.doubt() {
+                entries.push(Entry { index: 0, part, request: Err(why) });
+                continue;
+            }
+            for index in 0..(count.bits as i64).min(PERSISTENT.into()) {
+                let address = self.space.shifted(&list, index * self.vendor().handle_bytes() as i64);
+                let handles = self.load_handle(&part.ranks, &address);
+                self.space.meter.spend(10);
+                for (request, holders) in Part::by(&part.ranks, &handles, |handle| handle.number().map(Self::request_of)) {
+                    entries.push(Entry { index, part: part.narrowed(holders), request });
+                }
+            }
+        }
+        entries
+    }
+
+    /// Parks the ranks that have an open receive among those that `is_awaited` accepts. Gives the others.
+    fn ready_part(&mut self, it: &Invocation, waiting: Waiting, is_awaited: impl Fn(usize, &Pending) -> bool) -> Option<Part> {
+        let ranks = it.ranks();
+        if self.uncertainty().is_some() {
+            return Some(Part::whole(ranks));
+        }
+        let parts = Part::by_lane(ranks, |lane| {
+            self.match_mail(ranks[lane]);
+            let receives = &self.mailboxes.boxes[ranks[lane].index()].receives;
+            !receives.iter().any(|receive| receive.is_open() && receive.is_followed && is_awaited(lane, receive))
+        });
+        parts.iter().filter(|part| !part.0).for_each(|(_, stuck)| self.park(it, &stuck.ranks, waiting));
+        parts.into_iter().find(|part| part.0).map(|part| part.1)
+    }
+
+    pub(super) fn await_blocking(&mut self, it: &Invocation, signature: &Signature) {
+        if let Some(part) = self.ready_part(it, Waiting::Message, |_, receive| receive.request == BLOCKING) {
+            self.finish_receive(&part.ranks, BLOCKING, Some(&signature.get(it, Role::Status).of(&part)));
+        }
+    }
+
+    fn vagueness(&mut self) -> DoubtId {
+        let why = self.uncertainty().or(self.state.exchange.vagueness).unwrap_or(self.space.doubts.undefined);
+        let why = self.space.doubts.number(why);
+        self.space.doubts.private(why)
+    }
+
+    /// Delivers the data and the status of each rank's receive.
+    fn finish_receive(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
+        let why = self.vagueness();
+        if self.uncertainty().is_some() {
+            self.spoil_receives(ranks, why, |receive| receive.request == request);
+            return status.into_iter().for_each(|status| self.spoil_status(ranks, status, why));
+        }
+        let take = |rank: &crate::traffic::WorldRank| {
+            let receives = &mut self.mailboxes.boxes[rank.index()].receives;
+            let index = receives.iter().position(|receive| receive.request == request && receive.is_followed)?;
+            if index == 0 { receives.pop_front() } else { receives.remove(index) }
+        };
+        let taken: Vec<Option<Pending>> = ranks.iter().map(take).collect();
+        self.space.meter.spend_on_lanes(12 * ranks.len());
+        let nothing: Data = Ok(Stream::default());
+        let origin = |receive: &Pending| (Rc::as_ptr(&receive.post), if let Outcome::Unknown(why) = receive.outcome { Some(why) } else { None });
+        for (origin, part) in Part::by_lane(ranks, |lane| taken[lane].as_ref().map(origin)) {
+            let receive = |lane: usize| taken[part.lane(lane)].as_ref();
+            let Some(post) = receive(0).map(|receive| &receive.post) else { continue };
+            let Some(buffer) = &post.buffer else { continue };
+            let lanes = || (0..part.ranks.len()).filter_map(|lane| Some(receive(lane)?.lane)).collect();
+            let buffer = if part.ranks.len() == post.ranks.len() { buffer.clone() } else { buffer.of(&Part::of_lanes(&post.ranks, lanes())) };
+            match origin.and_then(|origin| origin.1) {
+                Some(why) => self.spoil_received(&part.ranks, &buffer, why),
+                None => self.deliver_each(&part.ranks, &buffer, |lane| match receive(lane).map(|receive| &receive.outcome) {
+                    Some(Outcome::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
+                    _ => (&nothing, 0),
+                }),
+            }
+        }
+        let Some(status) = status.filter(|status| **status != Value::int(self.constants().status_ignore)) else { return };
+        let (constants, layout) = (self.constants(), self.vendor().status());
+        let empty = [constants.proc_null, constants.any_tag, 0];
+        for (field, (offset, size)) in [(layout.source, 4), (layout.tag, 4), (layout.count, 8)].into_iter().enumerate() {
+            let value = Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
+                Some(Outcome::Matched(letter)) => [&letter.parcel.source, &letter.parcel.tag, &letter.parcel.bytes][field].at(letter.lane as usize),
+                Some(Outcome::Empty) => Scalar::int(empty[field]),
+                Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
+                _ => Scalar::unknown(why),
+            });
+            let place = self.space.shifted(status, offset as i64);
+            self.space.store(ranks, &place, size, value);
+        }
+    }
+
+    fn spoil_status(&mut self, ranks: &Ranks, status: &Value, why: DoubtId) {
+        self.space.blur(ranks, status, &Value::int(self.vendor().status().bytes as i64), why, Overwrite::Surely);
+    }
+
+    pub(super) fn complete(&mut self, it: &Invocation, signature: &Signature, quantity: Quantity, is_test: bool) {
+        let count = if quantity == Quantity::One { Value::int(1) } else { it.argument(0) };
+        let entries = self.listed_requests(it, &signature.get(it, Role::Request), &count);
+        let is_choice = matches!(quantity, Quantity::Any | Quantity::Some);
+        if is_test || is_choice {
+            // With at most one request to wait for, and with none to test, the outcome is known.
+            let mut active = vec![0; it.ranks().len()];
+            for entry in entries.iter().filter(|entry| entry.request != Ok(None)) {
+                let is_plain = !is_test && entry.request.is_ok_and(|request| request.is_some_and(|it| it < PERSISTENT));
+                (0..entry.part.ranks.len()).for_each(|lane| active[entry.part.lane(lane)] += if is_plain { 1 } else { 2 });
+            }
+            let parts = Part::by_lane(it.ranks(), |lane| active[lane].min(2));
+            match parts[..] {
+                [(0, _)] => return self.find_nothing_active(it, signature),
+                [(1, _)] => {}
+                [_] => return self.finish_entries(it, signature, entries, Waiting::Poll, quantity),
+                _ => return parts.iter().for_each(|part| self.complete(&it.of(&part.1), signature, quantity, is_test)),
+            }
+        }
+        self.finish_entries(it, signature, entries, Waiting::Message, quantity);
+    }
+
+    fn find_nothing_active(&mut self, it: &Invocation, signature: &Signature) {
+        let undefined = self.constants().undefined;
+        for (name, value) in [("flag", 1), ("index", undefined), ("outcount", undefined)] {
+            self.space.store(it.ranks(), &signature.named(it, name), 4, Value::int(value));
+        }
+        self.spoil_statuses(it, signature, self.space.doubts.undefined);
+    }
+
+    fn spoil_statuses(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
+        let count = if signature.call.named("status").is_some() { Value::int(1) } else { it.argument(0) };
+        let bytes = self.space.product(&count, &Value::int(self.vendor().status().bytes as i64));
+        self.space.blur(it.ranks(), &signature.get(it, Role::Status), &bytes, why, Overwrite::Perhaps);
+    }
+
+    fn finish_entries(&mut self, it: &Invocation, signature: &Signature, entries: Vec<Entry>, waiting: Waiting, quantity: Quantity) {
+        let mut awaited: Vec<(u32, &Ranks)> = entries.iter().filter_map(|it| Some((it.request.ok()??, &it.part.ranks))).collect();
+        awaited.sort_by_key(|entry| entry.0);
+        let is_awaited = |lane: usize, receive: &Pending| {
+            let same = awaited[awaited.partition_point(|entry| entry.0 < receive.request)..].iter().take_while(|entry| entry.0 == receive.request);
+            same.into_iter().any(|entry| entry.1.lane_of(it.ranks()[lane]).is_some())
+        };
+        let Some(ready) = self.ready_part(it, waiting, is_awaited) else { return };
+        let it = &it.of(&ready);
+        let count = if quantity == Quantity::One { Value::int(1) } else { it.argument(0) };
+        let (list, statuses) = (signature.get(it, Role::Request), signature.get(it, Role::Status));
+        let entries = if ready.is_whole() { entries } else { self.listed_requests(it, &list, &count) };
+        let mut completed: Vec<u32> = entries.iter().filter_map(|entry| entry.request.ok()?).collect();
+        completed.sort_unstable();
+        completed.dedup();
+        let site = self.site(it);
+        self.record(it.ranks(), site, Action::Wait(completed.into_iter().map(RequestId).collect()));
+
+        let open = (waiting == Waiting::Poll).then(|| self.doubt_in(it, "depends on when messages arrive"));
+        if let Some(why) = open {
+            for name in ["flag", "index", "outcount"].into_iter().filter_map(|name| signature.call.named(name)) {
+                let why = self.output_doubt(it, name, why);
+                self.space.store(it.ranks(), &it.argument(name), 4, Value::unknown(why));
+            }
+            let bytes = self.space.product(&count, &Value::int(4));
+            self.space.blur(it.ranks(), &signature.named(it, "array_of_indices"), &bytes, why, Overwrite::Perhaps);
+            self.spoil_statuses(it, signature, why);
+        }
+        let has_one_status = quantity != Quantity::All;
+        for entry in &entries {
+            let ranks = &entry.part.ranks;
+            let handle = self.space.shifted(&list.of(&entry.part), entry.index * self.vendor().handle_bytes() as i64);
+            let offset = if has_one_status { 0 } else { entry.index * self.vendor().status().bytes as i64 };
+            let status = statuses.of(&entry.part).map(|it| if it.is_plain() { it } else { self.space.doubts.shifted(it, offset) });
+            match entry.request {
+                Ok(None) if quantity == Quantity::Any || quantity == Quantity::Some || open.is_some() => {}
+                Ok(None) => self.spoil_status(ranks, &status, self.space.doubts.undefined),
+                Ok(Some(request)) => {
+                    self.finish_request(ranks, request, &handle, open.map_or(Ok(&status), Err));
+                    if open.is_none() && matches!(quantity, Quantity::Any | Quantity::Some) {
+                        for (name, value) in [("index", entry.index), ("array_of_indices", entry.index), ("outcount", 1)] {
+                            self.space.store(ranks, &signature.named(it, name).of(&entry.part), 4, Value::int(value));
+                        }
+                    }
+                }
+                Err(why) => self.finish_unknown(&it.of(&entry.part), signature, why),
+            }
+        }
+        // Last, so that the receives which were named have had their data.
+        if let Some(why) = entries.iter().find_map(|entry| entry.request.err()) {
+            let unsure: Vec<Ranks> = entries.iter().filter(|it| it.request.is_err()).map(|it| it.part.ranks.clone()).collect();
+            self.abandon_receives(&crate::evaluate::value::union(&unsure), why);
+        }
+    }
+
+    /// `status` is why it is not known whether the request completes, if that is so.
+    fn finish_request(&mut self, ranks: &Ranks, request: u32, handle: &Value, status: Result<&Value, DoubtId>) {
+        if self.may_be_receive(ranks, request) {
+            self.finish_receive(ranks, request, status.ok());
+        } else if let Ok(status) = status {
+            self.spoil_status(ranks, status, self.space.doubts.undefined);
+        }
+        if request < PERSISTENT {
+            self.release_request(ranks, request);
+            let left = status.map_or_else(Value::unknown, |_| Value::int(handles().request_null));
+            self.space.store(ranks, handle, self.vendor().handle_bytes() as u8, left);
+        }
+    }
+
+    /// A wait on a handle that is unknown. If the list's length is unknown too, any of its handles may become null.
+    fn finish_unknown(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
+        let why = self.space.doubts.number(why);
+        self.spoil_statuses(it, signature, why);
+        let (list, size) = (signature.get(it, Role::Request), self.vendor().handle_bytes());
+        if signature.call.named("request").is_some() {
+            self.space.blur(it.ranks(), &list, &Value::int(size as i64), why, Overwrite::Perhaps);
+        } else if it.argument(0).doubt().is_some() || list.doubt().is_some() {
+            let any = list.map(|list| self.space.doubts.indexed(list, why, |reach: Reach| reach.indexed(size)));
+            let onwards = if list.doubt().is_some() { (any, Value::int(size as i64)) } else { (list, Value::unknown(why)) };
+            self.space.blur(it.ranks(), &onwards.0, &onwards.1, why, Overwrite::Perhaps);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Passes over the program, each of which runs more of it than the last, within a budget.
+//!
+//! There is no static slice. The first pass skips all costly computation, and each unknown value remembers what was
+//! skipped for it. The next pass runs just the skipped work that the traffic turned out to depend on: first what
+//! decides peers and messages, then bytes, then collectives.
+
+use std::path::PathBuf;
+
+use rustc_hash::FxHashSet;
+
+use super::compile::resolve_assumptions;
+use super::doubt::{DoubtId, Reason, Shortcut};
+use super::frame::Group;
+use super::log::Gap;
+use super::machine::{Caches, Machine, Setting};
+use super::survey::Survey;
+use super::{Effort, MOST_RANKS, Options};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{InstructionId, Program, Span};
+use crate::traffic::Traffic;
+
+const MOST_PASSES: usize = 60;
+const WORK_BETWEEN_CHECKS: u64 = 1 << 20;
+
+/// What earlier passes found out.
+#[derive(Default)]
+pub struct Lessons {
+    needed: FxHashSet<Shortcut>,
+    /// Wildcard receives that more than one sender may reach first.
+    pub racing: FxHashSet<InstructionId>,
+    /// The files that the program changes, and whether it changes one whose name is unknown.
+    pub changed_files: FxHashSet<PathBuf>,
+    pub changes_any_file: bool,
+    /// Set when this pass has relied on something that it has since learnt to be false.
+    pub is_pass_void: bool,
+}
+
+/// Limits on the work of one pass.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// Beyond this, work that the traffic depends on is skipped like any other.
+    optional: u64,
+    /// Beyond this, communicating loops are summarised; later silent calls are skipped, and at last the ranks given up.
+    essential: u64,
+    /// The work of earlier passes, and of all that are allowed, for showing progress.
+    spent: u64,
+    total: u64,
+    pub next_check: u64,
+}
+
+impl Effort {
+    /// The work, over all passes, that may go into closing that kind of gap.
+    fn work_for(self, gap: Gap, ranks: u32) -> u64 {
+        let (base, per_rank) = match (self, gap) {
+            (Effort::Quick, Gap::Messages) => (20_000_000, 5_000),
+            (Effort::Quick, _) => (1_000_000, 500),
+            (Effort::Normal, _) => (500_000_000, 5_000),
+            (Effort::Thorough, _) => (20_000_000_000, 200_000),
+        };
+        base + per_rank * u64::from(ranks)
+    }
+}
+
+pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
+    if !(1..=MOST_RANKS).contains(&options.ranks) {
+        return Err(Diagnostic::error(format!("cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}", options.ranks)));
+    }
+    let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
+    let assumptions = resolve_assumptions(program, &options.assumptions)?;
+    let setting = Setting { program, options, survey: Survey::new(program), assumptions };
+    let (mut caches, mut lessons) = (Caches::default(), Lessons::default());
+    let essential = options.effort.work_for(Gap::Messages, options.ranks);
+    let mut budget = Budget { optional: essential, essential, spent: 0, total: 2 * essential, next_check: 0 };
+    let mut best: Option<Traffic> = None;
+    for pass in 0.. {
+        lessons.is_pass_void = false;
+        let mut machine = Machine::new(&setting, &mut caches, &mut lessons, budget);
+        machine.run_program(main);
+        let (work, wanted) = (machine.space.meter.work, machine.wanted());
+        budget.spent += work;
+        if machine.lessons.is_pass_void {
+            best = None;
+            continue;
+        }
+        if work > essential && best.is_some() {
+            break;
+        }
+        best = Some(machine.into_traffic()?);
+        let Some((gap, wanted)) = wanted else { break };
+        budget.optional = options.effort.work_for(gap, options.ranks).saturating_sub(budget.spent);
+        if budget.optional < work || pass >= MOST_PASSES {
+            break;
+        }
+        lessons.needed.extend(wanted);
+    }
+    Ok(best.unwrap_or_default())
+}
+
+impl Machine<'_> {
+    /// The most important kind of gap that more work might close, and that work.
+    fn wanted(&self) -> Option<(Gap, Vec<Shortcut>)> {
+        let gaps: FxHashSet<(u8, DoubtId)> = self.log.gaps.iter().map(|&(gap, doubt)| (gap as u8, doubt)).collect();
+        [Gap::Messages, Gap::Bytes, Gap::Collectives].into_iter().find_map(|gap| {
+            let shortcuts = gaps.iter().filter(|it| it.0 == gap as u8).flat_map(|it| self.space.doubts.shortcuts(it.1));
+            let new: Vec<Shortcut> = shortcuts.filter(|it| !self.lessons.needed.contains(it)).copied().collect();
+            (!new.is_empty()).then_some((gap, new))
+        })
+    }
+
+    pub fn is_needed(&self, shortcut: Shortcut) -> bool {
+        self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.space.meter.work > self.budget.essential
+    }
+
+    pub fn is_far_over_budget(&self) -> bool {
+        self.space.meter.work > self.budget.essential / 4 * 5
+    }
+
+    /// Reports progress, and gives the group up if nothing is left for it. Tells whether it may go on.
+    pub fn check_budget(&mut self, group: &Group) -> bool {
+        let work = self.space.meter.work;
+        let is_full = self.space.doubts.is_nearly_full() || self.space.memory.is_nearly_full();
+        if work > self.budget.essential / 2 * 3 || is_full {
+            let why = self.budget_doubt(None);
+            self.give_up(group, why);
+            return false;
+        }
+        self.budget.next_check = work + WORK_BETWEEN_CHECKS;
+        if let Some(progress) = &self.setting.options.progress {
+            progress(((self.budget.spent + work) as f64 / self.budget.total as f64).min(1.0));
+        }
+        true
+    }
+
+    pub fn more_effort(&self) -> Option<String> {
+        match self.setting.options.effort {
+            Effort::Quick => Some("--effort normal".into()),
+            Effort::Normal => Some("--effort thorough".into()),
+            Effort::Thorough => None,
+        }
+    }
+
+    pub fn budget_doubt(&mut self, span: impl Into<Option<Span>>) -> DoubtId {
+        let note = Diagnostic::note("the evaluation's budget ran out, so the rest of the run is less certain");
+        self.log.report(self.more_effort().into_iter().fold(note, |note, more| note.with_note(format!("`{more}` raises it"))));
+        let reason = Reason::new("the evaluation's budget ran out", span.into());
+        self.space.doubts.because(reason.with_remedy(self.more_effort()))
+    }
+}

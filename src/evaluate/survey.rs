@@ -1,0 +1,196 @@
+//! What can be told about each function without running it: whom it calls, whether it communicates, how it ends.
+
+use la_arena::ArenaMap;
+use petgraph::graphmap::DiGraphMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::Fate;
+use super::target::ObjectId;
+use crate::ir::{Body, Call, ExprKind, FunctionId, Program, RegionId, RegionKind, Storage, VariableId};
+use crate::mpi::{self, Kind, LibcResult};
+
+/// The functions through which a rewritten program is rehearsed: one names a peer, the other ends the list.
+pub const REHEARSED_PEER: &str = "mpiweave_peer";
+pub const REHEARSED_CALL: &str = "reconfigNetwork";
+
+pub struct Survey {
+    /// Each function's direct callees, and all of `indirect` if it calls through a pointer.
+    callees: ArenaMap<FunctionId, Vec<FunctionId>>,
+    /// The functions whose address is taken.
+    pub indirect: Vec<FunctionId>,
+    talking: FxHashSet<FunctionId>,
+    recursive: FxHashSet<FunctionId>,
+    /// For the functions that never return.
+    fates: FxHashMap<FunctionId, Fate>,
+    /// The variables that are not automatic. The one at index `i` is object `i + 1`, and the functions follow.
+    pub statics: Vec<VariableId>,
+    objects: FxHashMap<VariableId, ObjectId>,
+}
+
+fn communicates(name: &str) -> bool {
+    use Kind::*;
+    matches!(name, REHEARSED_PEER | REHEARSED_CALL)
+        || mpi::lookup(name).is_some_and(|call| {
+            let is_exchange = matches!(call.kind, Send(..) | Receive(_) | MatchedReceive(_) | Sendrecv { .. } | Start);
+            let is_collective = matches!(call.kind, Collective(..) | Neighbour(..) | NewCommunicator);
+            is_exchange || is_collective || matches!(call.kind, Probe { .. } | Wait(_) | OneSided(..) | Partitioned)
+        })
+}
+
+impl Survey {
+    pub fn new(program: &Program) -> Survey {
+        let calls = || program.instructions.values().filter_map(|instruction| instruction.call());
+        let called: FxHashSet<_> = calls().map(|call| call.callee).collect();
+        let taken = program.exprs.iter().filter_map(|(id, expr)| match expr.kind {
+            ExprKind::Function(function) if !called.contains(&id) => Some(function),
+            _ => None,
+        });
+        let indirect = sorted(taken.collect());
+        let mut callees = ArenaMap::default();
+        for (function, definition) in program.definitions() {
+            let direct: Vec<_> = program.calls_in(definition.root).map(|call| program.direct_callee(call.1)).collect();
+            let through_pointers = indirect.iter().copied().filter(|_| direct.contains(&None));
+            callees.insert(function, sorted(direct.iter().flatten().copied().chain(through_pointers).collect()));
+        }
+        let is_static = |storage: &Storage| !matches!(storage, Storage::Automatic(_));
+        let statics: Vec<_> = program.variables.iter().filter(|it| is_static(&it.1.storage)).map(|it| it.0).collect();
+        let mut survey = Survey {
+            callees,
+            indirect,
+            talking: FxHashSet::default(),
+            recursive: FxHashSet::default(),
+            fates: FxHashMap::default(),
+            objects: statics.iter().zip(1..).map(|(&variable, index)| (variable, ObjectId(index))).collect(),
+            statics,
+        };
+        survey.follow_calls(program);
+        survey
+    }
+
+    /// Visits callees before their callers.
+    fn follow_calls(&mut self, program: &Program) {
+        let mut graph: DiGraphMap<FunctionId, ()> = DiGraphMap::new();
+        program.functions.iter().for_each(|(function, _)| _ = graph.add_node(function));
+        for (caller, callees) in self.callees.iter() {
+            callees.iter().for_each(|&callee| _ = graph.add_edge(caller, callee, ()));
+        }
+        for cycle in petgraph::algo::kosaraju_scc(&graph) {
+            let talks = cycle.iter().any(|&function| match program[function].body {
+                Body::External => communicates(&program[function].name),
+                Body::Opaque { .. } => true,
+                Body::Defined(_) => self.callees(function).iter().any(|callee| self.talking.contains(callee)),
+            });
+            if talks {
+                self.talking.extend(&cycle);
+            }
+            if cycle.len() > 1 || self.callees(cycle[0]).contains(&cycle[0]) {
+                self.recursive.extend(&cycle);
+            }
+            for function in cycle {
+                let fate = match program[function].definition() {
+                    Some(definition) => self.fate_of_body(program, definition.root),
+                    None => external_fate(program, function),
+                };
+                self.fates.extend((fate != Fate::Returns).then_some((function, fate)));
+            }
+        }
+    }
+
+    /// Recognises wrappers such as `die`, which reach a call that never returns without any jump.
+    fn fate_of_body(&self, program: &Program, root: RegionId) -> Fate {
+        let mut pending = vec![root];
+        while let Some(region) = pending.pop() {
+            match &program[region].kind {
+                RegionKind::Block(instructions) => {
+                    let calls = instructions.iter().filter_map(|&instruction| program[instruction].call());
+                    if let Some(fate) = calls.map(|call| self.fate(program, call)).find(|&fate| fate != Fate::Returns) {
+                        let leaves = |(_, call): (_, &Call)| self.fate(program, call) == Fate::Exits;
+                        return if program.calls_in(root).any(leaves) { Fate::Exits } else { fate };
+                    }
+                }
+                RegionKind::Sequence(children) => pending.extend(children.iter().rev()),
+                _ => {
+                    let jumps = |it| matches!(program[it].kind, RegionKind::Return(_) | RegionKind::Goto(_));
+                    if program.regions_in(region).any(jumps) {
+                        break;
+                    }
+                }
+            }
+        }
+        Fate::Returns
+    }
+
+    pub fn fate(&self, program: &Program, call: &Call) -> Fate {
+        let Some(callee) = program.direct_callee(call) else { return Fate::Returns };
+        let status = call.arguments.first().map(|&status| &program[program.unconverted(status)].kind);
+        let is_failure = match status {
+            Some(ExprKind::Int { value, .. }) => *value != 0,
+            Some(&ExprKind::Unary(_, operand)) => matches!(program[operand].kind, ExprKind::Int { value: 1.., .. }),
+            _ => false,
+        };
+        match self.fates.get(&callee) {
+            Some(Fate::Exits) if is_failure && program[callee].definition().is_none() => Fate::Aborts,
+            fate => fate.copied().unwrap_or(Fate::Returns),
+        }
+    }
+
+    pub fn callees(&self, function: FunctionId) -> &[FunctionId] {
+        self.callees.get(function).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those functions, and all that they may call.
+    pub fn closure(&self, mut pending: Vec<FunctionId>) -> Vec<FunctionId> {
+        let mut seen = FxHashSet::default();
+        while let Some(function) = pending.pop() {
+            if seen.insert(function) {
+                pending.extend(self.callees(function));
+            }
+        }
+        sorted(seen.into_iter().collect())
+    }
+
+    /// Whether a call of that function, or through a pointer, may communicate or wait.
+    pub fn talks(&self, callee: Option<FunctionId>) -> bool {
+        match callee {
+            Some(function) => self.talking.contains(&function),
+            None => self.indirect.iter().any(|function| self.talking.contains(function)),
+        }
+    }
+
+    pub fn is_recursive(&self, function: FunctionId) -> bool {
+        self.recursive.contains(&function)
+    }
+
+    pub fn object(&self, variable: VariableId) -> Option<ObjectId> {
+        self.objects.get(&variable).copied()
+    }
+
+    pub fn function_object(&self, function: FunctionId) -> ObjectId {
+        ObjectId(1 + self.statics.len() as u32 + function.into_raw().into_u32())
+    }
+}
+
+fn external_fate(program: &Program, function: FunctionId) -> Fate {
+    let name = mpi::libc_name(&program[function].name);
+    if mpi::lookup(name).is_some_and(|call| call.kind == Kind::Abort) {
+        return Fate::Aborts;
+    }
+    match mpi::libc_effects(name) {
+        Some(effects) if effects.result != LibcResult::Never || effects.jumps => Fate::Returns,
+        Some(_) if is_exit(name) => Fate::Exits,
+        Some(_) => Fate::Aborts,
+        None if program[function].noreturn => Fate::Exits,
+        None => Fate::Returns,
+    }
+}
+
+/// Whether the function ends the process with the status in its first argument.
+pub fn is_exit(name: &str) -> bool {
+    matches!(name, "exit" | "_exit" | "_Exit" | "quick_exit" | "err" | "errx")
+}
+
+fn sorted(mut functions: Vec<FunctionId>) -> Vec<FunctionId> {
+    functions.sort_unstable();
+    functions.dedup();
+    functions
+}

@@ -1,0 +1,128 @@
+//! Objects, addresses, and the places that an unknown pointer may point to.
+
+/// An object has one identity for all the ranks that have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId(pub u32);
+
+/// The heap objects that one call path allocates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ClassId(pub u32);
+
+const OFFSET_BITS: u32 = 40;
+/// Offsets are biased, so that a pointer just before its object still names the object.
+const BIAS: i64 = 1 << (OFFSET_BITS - 1);
+pub const LARGEST_OBJECT: u64 = BIAS as u64;
+pub const MOST_OBJECTS: usize = 1 << (64 - OFFSET_BITS);
+
+impl ObjectId {
+    pub fn address(self) -> u64 {
+        u64::from(self.0) << OFFSET_BITS | BIAS as u64
+    }
+
+    /// The object and offset of an address.
+    #[inline]
+    pub fn locate(address: u64) -> (ObjectId, i64) {
+        (ObjectId((address >> OFFSET_BITS) as u32), (address & ((1 << OFFSET_BITS) - 1)) as i64 - BIAS)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Target {
+    Object(ObjectId),
+    Class(ClassId),
+    /// Memory of the libraries, which is not modelled.
+    Outside,
+}
+
+/// The offsets `first + k * stride + s`, for `k` below `count` and `s` up to `slack`. It can say "this field of any
+/// element", which keeps a loop over one field of an array of records from blurring the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Reach {
+    pub first: i64,
+    pub stride: u64,
+    pub count: u64,
+    pub slack: u64,
+}
+
+const UNBOUNDED: u64 = u64::MAX;
+
+pub fn gcd(left: u64, right: u64) -> u64 {
+    if right == 0 { left } else { gcd(right, left % right) }
+}
+
+impl Reach {
+    pub const ANYWHERE: Reach = Reach { first: 0, stride: 1, count: UNBOUNDED, slack: 0 };
+
+    pub fn exactly(offset: i64) -> Reach {
+        Reach { first: offset, stride: 0, count: 1, slack: 0 }
+    }
+
+    /// Every `stride` bytes, in both directions.
+    fn periodic(first: i64, stride: u64, slack: u64) -> Reach {
+        if stride == 0 || stride > LARGEST_OBJECT || slack >= stride - 1 {
+            return Reach::ANYWHERE;
+        }
+        Reach { first: first.rem_euclid(stride as i64), stride, count: UNBOUNDED, slack }
+    }
+
+    pub fn is_bounded(self) -> bool {
+        self.count != UNBOUNDED
+    }
+
+    pub fn shifted(self, bytes: i64) -> Reach {
+        let first = self.first.wrapping_add(bytes);
+        if self.is_bounded() { Reach { first, ..self } } else { Reach::periodic(first, self.stride, self.slack) }
+    }
+
+    /// After adding any multiple of `scale`.
+    pub fn indexed(self, scale: u64) -> Reach {
+        Reach::periodic(self.first, gcd(self.stride, scale), self.slack)
+    }
+
+    /// After adding a multiple of `scale` that stays inside an array of `count` elements.
+    pub fn within(self, scale: u64, count: u64) -> Reach {
+        if self.count == 1 {
+            return Reach { stride: scale, count, ..self };
+        }
+        let slack = self.slack.saturating_add(scale.saturating_mul(count - 1));
+        if self.is_bounded() { Reach { slack, ..self } } else { Reach::periodic(self.first, self.stride, slack) }
+    }
+
+    /// Strides only shrink and slack only grows, so joining again and again comes to rest.
+    pub fn join(self, other: Reach) -> Reach {
+        if self == other {
+            return self;
+        }
+        let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
+        Reach::periodic(self.first, stride, self.slack.max(other.slack))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn holds(reach: Reach, offset: i64) -> bool {
+        let steps = if reach.is_bounded() { 0..reach.count as i64 } else { -400..400 };
+        steps.map(|k| offset - reach.first - k * reach.stride as i64).any(|s| (0..=reach.slack as i64).contains(&s))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_reach_holds_every_offset_that_it_was_made_from(
+            start in 0i64..40, other in 0i64..40, outer in 1u64..24, inner in 1u64..6, i in 0i64..4, j in 0i64..3,
+        ) {
+            let offset = start + i * outer as i64 + j * inner as i64;
+            for element in [Reach::exactly(start).indexed(outer), Reach::exactly(start).within(outer, 4)] {
+                let reach = element.within(inner, 3);
+                prop_assert!(holds(reach, offset) && holds(reach.shifted(-7), offset - 7));
+                let joined = reach.join(Reach::exactly(other));
+                prop_assert!(holds(joined, offset) && holds(joined, other));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What all the ranks of the run hold in one word of memory.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::value::{Scalar, Value};
+use crate::traffic::{Ranks, WorldRank};
+
+/// Unlike a [`Value`], it is indexed by world rank. Writing it costs in proportion to the ranks that write.
+#[derive(Clone, Debug)]
+pub enum Word {
+    Same(Scalar),
+    Few(Rc<Exceptions>),
+    Each(Rc<[Scalar]>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Exceptions {
+    usual: Scalar,
+    others: FxHashMap<WorldRank, Scalar>,
+}
+
+/// A word lists its exceptions while fewer than one rank in this many has one.
+const SPARSE: usize = 16;
+
+impl Word {
+    #[inline]
+    pub fn at(&self, rank: WorldRank) -> Scalar {
+        match self {
+            Word::Same(scalar) => *scalar,
+            Word::Few(few) => few.others.get(&rank).copied().unwrap_or(few.usual),
+            Word::Each(all) => all[rank.index()],
+        }
+    }
+
+    #[inline]
+    pub fn read(&self, ranks: &Ranks) -> Value {
+        match self {
+            Word::Same(scalar) => Value::Same(*scalar),
+            Word::Each(all) if all.len() == ranks.len() => Value::of_lanes(all.clone()),
+            _ => Value::from_fn(ranks.len(), |lane| self.at(ranks[lane])),
+        }
+    }
+
+    /// `world` is the number of ranks in the run.
+    #[inline]
+    pub fn write(&mut self, ranks: &Ranks, world: usize, value: &Value) {
+        match value {
+            Value::Same(scalar) if ranks.len() == world => *self = Word::Same(*scalar),
+            Value::Each(lanes) if ranks.len() == world => *self = Word::Each(lanes.clone()),
+            _ => self.write_some(ranks, world, value),
+        }
+    }
+
+    fn write_some(&mut self, ranks: &[WorldRank], world: usize, value: &Value) {
+        if let Word::Same(usual) = *self {
+            if *value == Value::Same(usual) {
+                return;
+            }
+            *self = if ranks.len() * SPARSE > world {
+                Word::Each(std::iter::repeat_n(usual, world).collect())
+            } else {
+                Word::Few(Rc::new(Exceptions { usual, others: FxHashMap::default() }))
+            };
+        }
+        if matches!(self, Word::Few(few) if (few.others.len() + ranks.len()) * SPARSE > world) {
+            *self = Word::Each((0..world as u32).map(|rank| self.at(WorldRank(rank))).collect());
+        }
+        let written = ranks.iter().enumerate().map(|(lane, &rank)| (rank, value.at(lane)));
+        match self {
+            Word::Same(_) => {}
+            Word::Few(few) => Rc::make_mut(few).others.extend(written),
+            Word::Each(all) => {
+                let all = Rc::make_mut(all);
+                written.for_each(|(rank, scalar)| all[rank.index()] = scalar);
+            }
+        }
+    }
+
+    pub fn write_one(&mut self, rank: WorldRank, world: usize, scalar: Scalar) {
+        if world == 1 { *self = Word::Same(scalar) } else { self.write_some(&[rank], world, &Value::Same(scalar)) }
+    }
+
+    /// A copy in which those ranks hold the value.
+    pub fn with(&self, ranks: &Ranks, world: usize, value: &Value) -> Word {
+        let mut word = self.clone();
+        word.write(ranks, world, value);
+        word
+    }
+
+    /// Calls `visit` at least once with what each rank holds.
+    pub fn each_stored(&self, mut visit: impl FnMut(Scalar)) {
+        match self {
+            Word::Same(scalar) => visit(*scalar),
+            Word::Few(few) => few.others.values().chain([&few.usual]).copied().for_each(visit),
+            Word::Each(all) => all.iter().copied().for_each(visit),
+        }
+    }
+
+    /// A quick test that is never true of words that differ.
+    pub fn is_identical(&self, other: &Word) -> bool {
+        match (self, other) {
+            (Word::Same(left), Word::Same(right)) => left == right,
+            (Word::Few(left), Word::Few(right)) => Rc::ptr_eq(left, right),
+            (Word::Each(left), Word::Each(right)) => Rc::ptr_eq(left, right),
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_of_some_ranks_leave_the_others_alone_in_every_form() {
+        let world = 64;
+        let mut word = Word::Same(Scalar::int(-1));
+        for written in 0..world as u32 {
+            let before = word.clone();
+            word.write(&Ranks::one(WorldRank(written)), world, &Value::int(written.into()));
+            assert_eq!(before.at(WorldRank(written)), Scalar::int(-1));
+            for rank in 0..world as u32 {
+                assert_eq!(word.at(WorldRank(rank)), Scalar::int(if rank <= written { rank.into() } else { -1 }));
+            }
+        }
+    }
+}
