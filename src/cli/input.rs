@@ -13,9 +13,6 @@ use crate::network::Network;
 use crate::phase::Strategy;
 use crate::traffic::{Expansion, Traffic};
 
-/// The most ranks that a run may have: more than any machine's, and their tables still fit in memory.
-const MOST_RANKS: i64 = 1 << 24;
-
 /// Which program.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Program")]
@@ -45,7 +42,7 @@ pub struct Source {
 #[command(next_help_heading = "Run")]
 pub struct Run {
     /// The rank count
-    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(evaluate::MOST_RANKS)))]
     pub ranks: Option<u32>,
 
     /// The program's command line, quoted as for a shell

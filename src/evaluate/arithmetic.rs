@@ -139,7 +139,7 @@ impl Doubts {
             None => Scalar { bits: shape.wrap(raw.bits), ..raw },
             Some(doubt) if shape.is_floating() => Scalar::unknown(self.number(doubt)),
             Some(doubt) if self[doubt].drift.is_none() => Scalar::unknown(doubt),
-            Some(doubt) if raw.tag().unknown_bytes().count_ones() == shape.bytes().into() => {
+            Some(doubt) if raw.tag().unknown_bytes().count_ones() == u32::from(shape.bytes()) => {
                 Scalar { bits: shape.wrap(raw.bits), tag: Tag::new(doubt, 0xFF) }
             }
             Some(doubt) => Scalar::unknown(self.with_drift(doubt, None)),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::code::{Call, Code, Destination, Op, Pc, Shape};
 use super::doubt::{DoubtId, Reason, Shortcut};
-use super::frame::{Context, FrameId, Group, Recursion, Stage};
+use super::frame::{Context, Frame, FrameId, Group, Recursion, Stage};
 use super::machine::{Flow, Machine};
 use super::memory::Kind;
 use super::target::{ClassId, ObjectId, Target};
@@ -93,6 +93,12 @@ impl Machine<'_> {
         }
     }
 
+    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<&Frame> {
+        let frames = &self.state.frames;
+        let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
+        self.setting.survey.is_recursive(function).then(|| stack.find(|it| it.function == Some(function)))?
+    }
+
     /// Decides whether a call is followed.
     fn admit(&mut self, group: &Group, call: &Call, function: FunctionId) -> Result<Recursion, DoubtId> {
         let (survey, frames) = (&self.setting.survey, &self.state.frames);
@@ -100,9 +106,7 @@ impl Machine<'_> {
         if !talks && self.is_summarising() && self.is_far_over_budget() {
             return Err(self.budget_doubt(call.span));
         }
-        let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
-        let earlier = if survey.is_recursive(function) { stack.find(|it| it.function == Some(function)) } else { None };
-        let Some(earlier) = earlier else { return Ok(Recursion { began: effort, doubted: 0 }) };
+        let Some(earlier) = self.earlier_activation(group, function) else { return Ok(Recursion { began: effort, doubted: 0 }) };
         let fork = self.scopes.iter().rev().find(|scope| scope.why.is_some());
         let fork = fork.filter(|scope| frames[scope.frame].depth >= earlier.depth).and_then(|scope| scope.why);
         let recursion = Recursion { doubted: earlier.recursion.doubted + u32::from(fork.is_some()), ..earlier.recursion };
@@ -128,10 +132,9 @@ impl Machine<'_> {
         self.space.meter.spend(10 + u64::from(code.slots) / 4);
         let frame = self.state.frames.callee(group.frame, group.pc, function).unwrap_or_else(|| {
             let frames = &self.state.frames;
-            let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
-            let folded = self.setting.survey.is_recursive(function).then(|| stack.find(|it| it.function == Some(function)));
+            let folded = self.earlier_activation(group, function).map(|earlier| earlier.context);
             let direct = Context { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
-            let context = folded.flatten().map_or_else(|| self.contexts.intern(direct), |earlier| earlier.context);
+            let context = folded.unwrap_or_else(|| self.contexts.intern(direct));
             let unset = Scalar::unknown(self.space.doubts.unset);
             self.state.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset)
         });

@@ -45,7 +45,7 @@ impl Machine<'_> {
     fn footprint_of(&mut self, functions: Vec<FunctionId>) -> Footprint {
         let (program, survey) = (self.program, &self.setting.survey);
         let mut footprint = Footprint::default();
-        let mut name = |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
+        let name = |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
         for function in survey.closure(functions) {
             let definition = match &program[function].body {
                 Body::Defined(definition) => definition,

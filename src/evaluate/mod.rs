@@ -1,16 +1,49 @@
-//! Runs a program for all ranks together, with unknown values, and gives its traffic.
+//! Runs a program for all ranks together, with unknown values, and gives its traffic. `docs/evaluator.md` explains how.
+//!
+//! Invariants:
+//! - The user's code is interpreted, never run, and no file is written.
+//! - A known value is the one that every run has. Whatever is skipped, or not modelled, becomes unknown with a reason.
+//! - Budgets count operations, not seconds, so the result does not depend on the machine.
 
+mod arithmetic;
+mod builtin;
+mod bulk;
+mod call;
+mod code;
+mod compile;
+mod content;
+mod doubt;
+mod expression;
+mod fallback;
+mod frame;
 mod libc;
+mod library;
+mod log;
+mod loops;
+mod machine;
+mod memory;
+mod mpi;
+mod process;
+mod refine;
+mod repeat;
+mod schedule;
+mod session;
+mod space;
+mod speculate;
+mod survey;
+mod target;
+mod vague;
 mod value;
+mod word;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub const LIBRARY: &str = "";
+pub use libc::LIBRARY;
+pub use refine::run;
 
-pub fn run(_: &crate::ir::Program, _: &Options) -> crate::diagnostic::Result<crate::traffic::Traffic> {
-    Err(crate::diagnostic::Diagnostic::error("the evaluator is not built yet"))
-}
+/// An unknown may differ for each rank, and the number that names it has 24 bits.
+pub const MOST_RANKS: u32 = 1 << 22;
 
 /// The run to predict.
 #[derive(Clone)]

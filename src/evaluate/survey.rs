@@ -110,7 +110,7 @@ impl Survey {
                 }
                 RegionKind::Sequence(children) => pending.extend(children.iter().rev()),
                 _ => {
-                    let jumps = |it| matches!(program[it].kind, RegionKind::Return(_) | RegionKind::Goto(_));
+                    let jumps = |it: RegionId| matches!(program[it].kind, RegionKind::Return(_) | RegionKind::Goto(_));
                     if program.regions_in(region).any(jumps) {
                         break;
                     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::expand::Expander;
-use super::{Action, Event, Known, OneSided, SiteId, Step, Times, Traffic, WorldRank};
+use super::{Action, Cause, CauseId, Event, Known, OneSided, SiteId, Step, Times, Traffic, WorldRank};
 use crate::diagnostic::{Diagnostic, Result};
 
 /// The most flows that an expansion may give. A direct all-to-all on 14,000 ranks reaches it.
@@ -68,6 +68,25 @@ impl Traffic {
     /// Calls `visitor` once for each event, with the number of times that it happens.
     pub fn visit<'a>(&'a self, mut visitor: impl FnMut(&'a Event, Known<u64>)) {
         visit(&self.steps, Ok(1), &mut visitor);
+    }
+
+    /// A cause, then what caused it, and so on to its origin.
+    pub fn chain(&self, cause: CauseId) -> impl Iterator<Item = &Cause> {
+        std::iter::successors(Some(&self.causes[cause]), |link| Some(&self.causes[link.because?]))
+    }
+
+    /// One turn of each loop whose trip count is unknown, outer ones first. A loop that runs again is listed once.
+    pub fn open_loops(&self) -> Vec<(CauseId, &[Step])> {
+        let (mut loops, mut pending): (Vec<(CauseId, &[Step])>, Vec<&Step>) = (Vec::new(), self.steps.iter().rev().collect());
+        while let Some(step) = pending.pop() {
+            let Step::Repeat { times, body } = step else { continue };
+            match *times {
+                Times::Unknown(cause) if loops.iter().all(|known| known.0 != cause) => loops.push((cause, body)),
+                _ => {}
+            }
+            pending.extend(body.iter().rev());
+        }
+        loops
     }
 
     /// Every flow of the sites that `keep` accepts. A pair may come several times.

@@ -115,7 +115,7 @@ impl Machine<'_> {
     fn list_shares(&mut self, it: &Invocation, signature: &Signature, family: &Family, direction: Direction, roots: &Value) -> Volume {
         let (Kind::Collective(op, ..) | Kind::Neighbour(op, ..)) = signature.call.kind else { return Volume::Listed(PerRank::Same(Arc::new([]))) };
         let mut lists: Vec<Arc<[Share]>> = vec![Arc::new([]); it.ranks().len()];
-        let supplies = |lane: usize| op != CollectiveOp::Scatter || roots.at(lane).number().ok().is_none_or(|root| root == it.ranks()[lane].0.into());
+        let supplies = |lane: usize| op != CollectiveOp::Scatter || roots.at(lane).number().ok().is_none_or(|root| root == i64::from(it.ranks()[lane].0));
         for (communicator, part) in family.split(it.ranks()) {
             let Some(part) = Part::filter(&part.ranks, |lane| supplies(part.lane(lane))).map(|inner| part.narrowed(inner)) else { continue };
             let (party, roots) = (it.of(&part), roots.of(&part));
