@@ -197,7 +197,8 @@ impl Space {
             Subtract if right.is_plain() => Scalar::address(left.bits.wrapping_sub(right.bits)),
             Subtract if same_object => Scalar::known(left.bits.wrapping_sub(right.bits)),
             Equal | NotEqual => Scalar::known(u64::from((left.bits == right.bits) == (op == Equal))),
-            _ if op.is_comparison() => match compare(op, left.bits, right.bits).filter(|_| same_object || against_null) {
+            _ if op.is_comparison() => match compare(op, left.bits, right.bits).filter(|_| same_object || against_null)
+            {
                 Some(truth) => Scalar::known(truth),
                 None => Scalar::unknown(self.doubts.from_address),
             },

@@ -45,7 +45,9 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             machine.space.fill(it.ranks(), &it.argument(0), &it.argument(1), &it.argument(2));
             give_first_argument(machine, it);
         },
-        "bzero" | "explicit_bzero" => |machine, it| machine.space.fill(it.ranks(), &it.argument(0), &Value::int(0), &it.argument(1)),
+        "bzero" | "explicit_bzero" => {
+            |machine, it| machine.space.fill(it.ranks(), &it.argument(0), &Value::int(0), &it.argument(1))
+        }
         "assume_aligned" => give_first_argument,
         "expect" => |machine, it| machine.set_result(it, it.argument(0), Some(Shape::LONG)),
         "setjmp" | "_setjmp" | "sigsetjmp" | "__sigsetjmp" => set_jump,
@@ -132,7 +134,9 @@ impl Machine<'_> {
 }
 
 fn exit(machine: &mut Machine, it: &Invocation) {
-    for (is_failure, part) in Part::by(it.ranks(), &it.argument(0), |status| status.is_plain() && status.bits as u8 != 0) {
+    for (is_failure, part) in
+        Part::by(it.ranks(), &it.argument(0), |status| status.is_plain() && status.bits as u8 != 0)
+    {
         if is_failure {
             abort(machine, &it.of(&part));
         } else {
@@ -172,7 +176,8 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
         let stack: Vec<_> = frames.stack(it.group.frame, it.group.pc).map(|it| it.0).collect();
         let place = number.number().ok().and_then(|number| machine.state.library.jumps.get(number as usize)).copied();
         let Some((frame, pc)) = place.filter(|place| stack.contains(&place.0) && machine.scopes.is_empty()) else {
-            let why = machine.uncertainty().unwrap_or_else(|| machine.doubt_in(&it, "jumps to a place that is not known"));
+            let why =
+                machine.uncertainty().unwrap_or_else(|| machine.doubt_in(&it, "jumps to a place that is not known"));
             machine.give_up(&it.group, why);
             continue;
         };
@@ -183,7 +188,12 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
         if let Some(Op::Call(call)) = machine.state.frames[frame].code.clone().ops.get(pc as usize)
             && let Some(to) = &call.result
         {
-            machine.pass(&landed, to, it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it }), Some(Shape::INT));
+            machine.pass(
+                &landed,
+                to,
+                it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it }),
+                Some(Shape::INT),
+            );
         }
         machine.enqueue(landed);
     }

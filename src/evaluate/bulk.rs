@@ -58,10 +58,13 @@ impl Stream {
 
     /// `size` bytes (at most 8) from `offset` on.
     pub fn get(&self, doubts: &mut Doubts, offset: u64, size: u8) -> Value {
-        let words = self.words.iter().skip((offset / 8) as usize).take(if offset % 8 + u64::from(size) > 8 { 2 } else { 1 });
+        let words =
+            self.words.iter().skip((offset / 8) as usize).take(if offset % 8 + u64::from(size) > 8 { 2 } else { 1 });
         match words.clone().next() {
             Some(word) if size == 8 && offset.is_multiple_of(8) => word.clone(),
-            _ => Value::from_fn(words.map(|word| word.stored().len()).max().unwrap_or(1), |lane| self.get_lane(doubts, lane, offset, size)),
+            _ => Value::from_fn(words.map(|word| word.stored().len()).max().unwrap_or(1), |lane| {
+                self.get_lane(doubts, lane, offset, size)
+            }),
         }
     }
 
@@ -100,7 +103,8 @@ impl Space {
     pub fn write_from(&mut self, stream: &Stream, start: u64, ranks: &Ranks, pointer: &Value, bytes: u64) {
         self.meter.spend(bytes / 4);
         for (offset, size) in pieces(bytes) {
-            let (address, value) = (self.shifted(pointer, offset as i64), stream.get(&mut self.doubts, start + offset, size));
+            let (address, value) =
+                (self.shifted(pointer, offset as i64), stream.get(&mut self.doubts, start + offset, size));
             self.store(ranks, &address, size, value);
         }
     }
@@ -138,7 +142,8 @@ impl Space {
             }
             _ => {
                 let place = [to, from, length].iter().find_map(|it| it.doubt());
-                let place = place.unwrap_or_else(|| self.doubts.because(Reason::new("a long copy is not followed", None)));
+                let place =
+                    place.unwrap_or_else(|| self.doubts.because(Reason::new("a long copy is not followed", None)));
                 let (place, found) = (self.doubts.number(place), self.found_at(from, bytes));
                 let why = self.doubts.mix(place, found);
                 self.blur(ranks, &to.into(), &length.into(), why, Overwrite::Surely);
@@ -185,7 +190,10 @@ impl Space {
         for (byte, part) in Part::by_value(ranks, byte) {
             for ((to, length), part) in Part::by_pair(&part.ranks, &to.of(&part), &bytes.of(&part)) {
                 let mut doubt: Option<DoubtId> = None;
-                [to, byte, length].iter().filter_map(|it| it.doubt()).for_each(|it| self.doubts.mix_into(&mut doubt, it));
+                [to, byte, length]
+                    .iter()
+                    .filter_map(|it| it.doubt())
+                    .for_each(|it| self.doubts.mix_into(&mut doubt, it));
                 if let Some(doubt) = doubt {
                     let why = self.doubts.number(doubt);
                     self.blur(&part.ranks, &to.into(), &length.into(), why, Overwrite::Surely);

@@ -59,7 +59,10 @@ impl Machine<'_> {
             return function(ObjectId::locate(pointer.bits).0).into_iter().collect();
         };
         let targets = self.space.doubts.targets(doubt);
-        targets.iter().filter_map(|it| if let Target::Object(object) = it.0 { function(object) } else { None }).collect()
+        targets
+            .iter()
+            .filter_map(|it| if let Target::Object(object) = it.0 { function(object) } else { None })
+            .collect()
     }
 
     fn choose_callee(&mut self, group: &mut Group, call: &Rc<Call>) -> Flow {
@@ -67,7 +70,10 @@ impl Machine<'_> {
         let (mut sure, mut arms, mut why) = (Vec::new(), Vec::new(), None);
         for (pointer, part) in Part::by_value(&group.ranks, &pointer) {
             let functions = self.functions_at(pointer);
-            let chosen = |&function: &FunctionId| Group { stage: Stage::Chosen(function), ..group.at(part.ranks.clone(), group.pc) };
+            let chosen = |&function: &FunctionId| Group {
+                stage: Stage::Chosen(function),
+                ..group.at(part.ranks.clone(), group.pc)
+            };
             let doubt = pointer.doubt().unwrap_or(self.space.doubts.undefined);
             let leads_outside = self.space.doubts.targets(doubt).last().is_some_and(|it| it.0 == Target::Outside);
             if functions.is_empty() || leads_outside {
@@ -106,10 +112,13 @@ impl Machine<'_> {
         if !talks && self.is_summarising() && self.is_far_over_budget() {
             return Err(self.budget_doubt(call.span));
         }
-        let Some(earlier) = self.earlier_activation(group, function) else { return Ok(Recursion { began: effort, doubted: 0 }) };
+        let Some(earlier) = self.earlier_activation(group, function) else {
+            return Ok(Recursion { began: effort, doubted: 0 });
+        };
         let fork = self.scopes.iter().rev().find(|scope| scope.why.is_some());
         let fork = fork.filter(|scope| frames[scope.frame].depth >= earlier.depth).and_then(|scope| scope.why);
-        let recursion = Recursion { doubted: earlier.recursion.doubted + u32::from(fork.is_some()), ..earlier.recursion };
+        let recursion =
+            Recursion { doubted: earlier.recursion.doubted + u32::from(fork.is_some()), ..earlier.recursion };
         let name = &self.program[function].name;
         if let Some(fork) = fork.filter(|_| recursion.doubted > if talks { 4 } else { 1 }) {
             let step = || Reason::new(format!("the depth of the recursion of `{name}` depends on it"), Some(call.span));
@@ -127,13 +136,21 @@ impl Machine<'_> {
         Ok(recursion)
     }
 
-    fn enter(&mut self, group: &mut Group, call: &Call, function: FunctionId, arguments: Vec<Value>, recursion: Recursion) {
+    fn enter(
+        &mut self,
+        group: &mut Group,
+        call: &Call,
+        function: FunctionId,
+        arguments: Vec<Value>,
+        recursion: Recursion,
+    ) {
         let code = self.code(function);
         self.space.meter.spend(10 + u64::from(code.slots) / 4);
         let frame = self.state.frames.callee(group.frame, group.pc, function).unwrap_or_else(|| {
             let frames = &self.state.frames;
             let folded = self.earlier_activation(group, function).map(|earlier| earlier.context);
-            let direct = Context { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
+            let direct =
+                Context { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
             let context = folded.unwrap_or_else(|| self.contexts.intern(direct));
             let unset = Scalar::unknown(self.space.doubts.unset);
             self.state.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset)

@@ -12,7 +12,12 @@ use super::value::{Scalar, Value};
 impl Space {
     /// Combines two values lane by lane. What ranks share is theirs alone once it meets something that they do not.
     #[inline]
-    pub fn combine(&mut self, left: &Value, right: &Value, mut op: impl FnMut(&mut Space, Scalar, Scalar) -> Scalar) -> Value {
+    pub fn combine(
+        &mut self,
+        left: &Value,
+        right: &Value,
+        mut op: impl FnMut(&mut Space, Scalar, Scalar) -> Scalar,
+    ) -> Value {
         match (left, right) {
             (Value::Same(left), Value::Same(right)) => Value::Same(op(self, *left, *right)),
             (Value::Same(left), _) => {
@@ -117,7 +122,8 @@ impl Machine<'_> {
             Expr::OrZero(operand) => {
                 let operand = self.evaluate(group, operand);
                 let doubts = &self.space.doubts;
-                let is_unset = |it: Scalar| it.doubt().is_some_and(|it| doubts.reason(doubts[it].reason).weight == Weight::Unset);
+                let is_unset =
+                    |it: Scalar| it.doubt().is_some_and(|it| doubts.reason(doubts[it].reason).weight == Weight::Unset);
                 operand.map(|it| if is_unset(it) { Scalar::ZERO } else { it })
             }
             Expr::Unmodelled { what, span, operands } => {

@@ -45,7 +45,8 @@ impl Machine<'_> {
     fn footprint_of(&mut self, functions: Vec<FunctionId>) -> Footprint {
         let (program, survey) = (self.program, &self.setting.survey);
         let mut footprint = Footprint::default();
-        let name = |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
+        let name =
+            |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
         for function in survey.closure(functions) {
             let definition = match &program[function].body {
                 Body::Defined(definition) => definition,
@@ -63,11 +64,14 @@ impl Machine<'_> {
                     continue;
                 }
             };
-            footprint.named.extend(program.regions_in(definition.root).filter_map(|it| program[it].expr()).flat_map(|it| name(it.into())));
+            footprint.named.extend(
+                program.regions_in(definition.root).filter_map(|it| program[it].expr()).flat_map(|it| name(it.into())),
+            );
             for id in program.instructions_in(definition.root) {
                 self.space.meter.spend(2);
                 footprint.named.extend(program[id].inputs().into_iter().flat_map(|input| name(input.into())));
-                footprint.writes_through_pointers |= matches!(program[id].kind, InstructionKind::Asm { .. } | InstructionKind::VaArg { .. });
+                footprint.writes_through_pointers |=
+                    matches!(program[id].kind, InstructionKind::Asm { .. } | InstructionKind::VaArg { .. });
                 for &place in program[id].outputs() {
                     footprint.named.extend(name(place.into()));
                     footprint.writes_through_pointers |= program.root_variable(place).is_none();
@@ -76,14 +80,21 @@ impl Machine<'_> {
                 if let Some(call) = program[id].call() {
                     let direct = program.direct_callee(call);
                     let is_external = |it: &FunctionId| program[*it].definition().is_none();
-                    footprint.may_exit |= direct.as_ref().is_some_and(is_external) && survey.fate(program, call) == Fate::Exits;
+                    footprint.may_exit |=
+                        direct.as_ref().is_some_and(is_external) && survey.fate(program, call) == Fate::Exits;
                     footprint.sites.extend(self.talking_callees(direct).map(|callee| (function, id, callee)));
                 }
             }
         }
         if footprint.is_opaque {
             footprint.named = survey.statics.iter().filter_map(|&it| survey.object(it)).collect();
-            footprint = Footprint { writes_through_pointers: true, calls_libraries: true, changes_files: true, may_exit: true, ..footprint };
+            footprint = Footprint {
+                writes_through_pointers: true,
+                calls_libraries: true,
+                changes_files: true,
+                may_exit: true,
+                ..footprint
+            };
         }
         for objects in [&mut footprint.named, &mut footprint.assigned] {
             objects.sort_unstable();
@@ -127,7 +138,13 @@ impl Machine<'_> {
             self.space.smear(ranks, open, None, reached);
         }
         for object in &footprint.assigned {
-            self.space.blur(ranks, &Scalar::address(object.address()).into(), &Value::unknown(why), reached, Overwrite::Perhaps);
+            self.space.blur(
+                ranks,
+                &Scalar::address(object.address()).into(),
+                &Value::unknown(why),
+                reached,
+                Overwrite::Perhaps,
+            );
         }
         if footprint.calls_libraries {
             self.spoil_library_state(ranks, None, why);
@@ -151,7 +168,12 @@ impl Machine<'_> {
     fn own_site(&mut self, group: &Group) -> Option<SiteId> {
         let frame = &self.state.frames[group.frame];
         if let (Op::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
-            return Some(self.log.site(&self.contexts, frame.context, call.instruction, call.direct.unwrap_or(function)));
+            return Some(self.log.site(
+                &self.contexts,
+                frame.context,
+                call.instruction,
+                call.direct.unwrap_or(function),
+            ));
         }
         let operation = frame.function.map(|function| self.program[function].name.clone())?;
         Some(self.log.traffic.sites.alloc(crate::traffic::Site { path: Vec::new(), operation, buffer: None }))
@@ -192,7 +214,13 @@ impl Machine<'_> {
     }
 
     /// Records that those calls, and `own` as a send, may happen any number of times with any arguments.
-    pub fn record_anything(&mut self, ranks: &Ranks, calls: &[(FunctionId, InstructionId, FunctionId)], own: Option<SiteId>, why: DoubtId) {
+    pub fn record_anything(
+        &mut self,
+        ranks: &Ranks,
+        calls: &[(FunctionId, InstructionId, FunctionId)],
+        own: Option<SiteId>,
+        why: DoubtId,
+    ) {
         let (first, cause) = (self.log.len(), self.log.cause(why, &self.space.doubts));
         let message = Message {
             communicator: PerRank::Same(None),
@@ -206,7 +234,9 @@ impl Machine<'_> {
             let name = &self.program[callee].name;
             let action = match mpi::lookup(name).map(|call| call.kind) {
                 None if &**name == REHEARSED_PEER => Action::Send(message.clone()),
-                Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => Action::Send(message.clone()),
+                Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => {
+                    Action::Send(message.clone())
+                }
                 Some(Kind::Collective(..) | Kind::Neighbour(..)) => Action::Collective(Collective {
                     kind: CollectiveKind::Alltoall,
                     communicator: PerRank::Same(Err(cause)),
@@ -214,9 +244,11 @@ impl Machine<'_> {
                     volume: Volume::Block(message.bytes.clone()),
                     request: None,
                 }),
-                Some(Kind::OneSided(..)) => {
-                    Action::OneSided { access: OneSided::Get, target: message.peer.clone(), bytes: message.bytes.clone() }
-                }
+                Some(Kind::OneSided(..)) => Action::OneSided {
+                    access: OneSided::Get,
+                    target: message.peer.clone(),
+                    bytes: message.bytes.clone(),
+                },
                 _ => continue,
             };
             let context = self.contexts.intern(Context { call: None, function: Some(function) });

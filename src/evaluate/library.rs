@@ -84,7 +84,13 @@ fn routine(name: &str) -> Routine {
 }
 
 impl Machine<'_> {
-    pub fn call_library(&mut self, group: &mut Group, call: &Rc<Call>, function: FunctionId, arguments: Vec<Value>) -> Flow {
+    pub fn call_library(
+        &mut self,
+        group: &mut Group,
+        call: &Rc<Call>,
+        function: FunctionId,
+        arguments: Vec<Value>,
+    ) -> Flow {
         let name = &self.program[function].name;
         let routine = self.caches.routines.entry(function).or_insert_with(|| routine(name)).clone();
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
@@ -147,13 +153,19 @@ impl Machine<'_> {
     pub fn output_doubt(&mut self, it: &Invocation, position: usize, why: DoubtId) -> DoubtId {
         let program = self.program;
         let argument = program[it.call.instruction].call().and_then(|call| call.arguments.get(position));
-        let Some(&ExprKind::Address(place)) = argument.map(|&it| &program[program.unconverted(it)].kind) else { return why };
+        let Some(&ExprKind::Address(place)) = argument.map(|&it| &program[program.unconverted(it)].kind) else {
+            return why;
+        };
         let PlaceKind::Variable(variable) = program[place].kind else { return why };
         let step = || {
             let what = format!("`{}` is written here", program.describe(place));
             Reason::new(what, Some(program[place].span)).with_remedy(assumption_for(program, variable, it.call.span))
         };
-        if program.sources.is_system(it.call.span) { why } else { self.space.doubts.link(why, program[place].span, step) }
+        if program.sources.is_system(it.call.span) {
+            why
+        } else {
+            self.space.doubts.link(why, program[place].span, step)
+        }
     }
 
     fn apply_pure(&mut self, it: &Invocation, pure: Pure, effects: Option<&LibcEffects>) {
@@ -177,7 +189,9 @@ impl Machine<'_> {
             }
             match (result, shape) {
                 (Some(Datum::Float(value)), Some(shape)) if shape.is_floating() => Scalar::known(shape.of_float(value)),
-                (Some(Datum::Int(value)), Some(shape)) if !shape.is_floating() => Scalar::known(shape.wrap(value as u64)),
+                (Some(Datum::Int(value)), Some(shape)) if !shape.is_floating() => {
+                    Scalar::known(shape.wrap(value as u64))
+                }
                 _ => Scalar::unknown(if lanes > 1 { doubts.private(doubt) } else { doubt }),
             }
         });
@@ -194,12 +208,20 @@ impl Machine<'_> {
         // Tables such as those of `isdigit` never change.
         let is_meant = |own: &str| name.map_or(!own.contains("ctype"), |name| name == own);
         for (_, object) in library.objects.iter().filter(|it| is_meant(it.0)) {
-            self.space.blur(ranks, &Scalar::address(object.address()).into(), &Value::unknown(why), why, Overwrite::Perhaps);
+            self.space.blur(
+                ranks,
+                &Scalar::address(object.address()).into(),
+                &Value::unknown(why),
+                why,
+                Overwrite::Perhaps,
+            );
         }
     }
 
     fn apply_effects(&mut self, it: &Invocation, effects: Option<&'static LibcEffects>, halt: Option<Halt>) {
-        let Some(effects) = effects.filter(|effects| !self.stores_count(it, effects)) else { return self.call_foreign(it) };
+        let Some(effects) = effects.filter(|effects| !self.stores_count(it, effects)) else {
+            return self.call_foreign(it);
+        };
         let why = match halt {
             Some(halt) => self.halt_doubt(it, &halt),
             None if effects.outside => self.doubt_in(it, "depends on the machine or the moment"),
@@ -207,11 +229,17 @@ impl Machine<'_> {
             None => self.doubt_in(it, "is not modelled"),
         };
         let mut kept = Vec::new();
-        let copied = effects.copies.then(|| self.space.reachable(it.arguments.iter().flat_map(|it| it.stored()).copied(), why));
+        let copied =
+            effects.copies.then(|| self.space.reachable(it.arguments.iter().flat_map(|it| it.stored()).copied(), why));
         for (position, pointer) in it.arguments.iter().enumerate() {
             let (bytes, stored) = match effects.argument(position) {
-                LibcArgument::Value | LibcArgument::Read(_) | LibcArgument::Freed | LibcArgument::List { writes: false } => continue,
-                LibcArgument::Write(reach) | LibcArgument::ReadWrite(reach) => (self.bytes_written(it, position, reach, why), copied.unwrap_or(why)),
+                LibcArgument::Value
+                | LibcArgument::Read(_)
+                | LibcArgument::Freed
+                | LibcArgument::List { writes: false } => continue,
+                LibcArgument::Write(reach) | LibcArgument::ReadWrite(reach) => {
+                    (self.bytes_written(it, position, reach, why), copied.unwrap_or(why))
+                }
                 LibcArgument::Stream => (Value::unknown(why), why),
                 LibcArgument::EndPointer => (Value::int(8), self.pointer_into(&it.argument(0), why)),
                 LibcArgument::NewPointer => (Value::int(8), self.unknown_allocation(it, why)),
@@ -225,7 +253,11 @@ impl Machine<'_> {
             self.space.blur(it.ranks(), pointer, &bytes, stored, Overwrite::Perhaps);
         }
         let outside = self.space.doubts.pointing(why, vec![(Target::Outside, Reach::ANYWHERE)]);
-        let library = if kept.is_empty() { outside } else { self.spoil_reachable(it.ranks(), &[kept, vec![Value::unknown(outside)]].concat(), why) };
+        let library = if kept.is_empty() {
+            outside
+        } else {
+            self.spoil_reachable(it.ranks(), &[kept, vec![Value::unknown(outside)]].concat(), why)
+        };
         let states = effects.state.into_iter().chain(effects.sets_errno.then_some("errno"));
         states.for_each(|name| self.spoil_library_state(it.ranks(), Some(name), why));
         let result = match effects.result {
@@ -291,9 +323,15 @@ impl Machine<'_> {
         let Some(format) = effects.format.map(|position| it.argument(position).at(0)) else { return false };
         let byte = |offset: i64| {
             let address = self.space.doubts.shifted(format, offset);
-            self.space.load_one(it.ranks()[0], address, 1).number().ok().map(|byte| byte as u8).filter(|&byte| byte != 0)
+            self.space
+                .load_one(it.ranks()[0], address, 1)
+                .number()
+                .ok()
+                .map(|byte| byte as u8)
+                .filter(|&byte| byte != 0)
         };
-        let takes_pointer = it.call.arguments.iter().skip(effects.format.unwrap_or(0) + 1).any(|it| it.shape == Some(Shape::Pointer));
+        let takes_pointer =
+            it.call.arguments.iter().skip(effects.format.unwrap_or(0) + 1).any(|it| it.shape == Some(Shape::Pointer));
         takes_pointer && mpi::stores_count(&(0..).map_while(byte).collect::<Vec<u8>>())
     }
 
@@ -301,7 +339,10 @@ impl Machine<'_> {
     /// communicate if it is given a communicator.
     pub fn call_foreign(&mut self, it: &Invocation) {
         let (program, why) = (self.program, self.doubt_in(it, "has no source, so what it does is not known"));
-        self.log.assume(format!("`{}`, which has no source, touches only what its arguments reach", program[it.function].name));
+        self.log.assume(format!(
+            "`{}`, which has no source, touches only what its arguments reach",
+            program[it.function].name
+        ));
         let reached = self.spoil_reachable(it.ranks(), &it.arguments, why);
         for function in self.functions_at(Scalar::unknown(reached)) {
             self.skip_call(&it.group, function, &[Value::unknown(reached)], why);

@@ -194,7 +194,13 @@ impl<'a> Log<'a> {
     }
 
     /// The call of `callee` by that instruction, which stands in the context's function.
-    pub fn site(&mut self, contexts: &Contexts, context: ContextId, instruction: InstructionId, callee: FunctionId) -> SiteId {
+    pub fn site(
+        &mut self,
+        contexts: &Contexts,
+        context: ContextId,
+        instruction: InstructionId,
+        callee: FunctionId,
+    ) -> SiteId {
         let program = self.program;
         *self.sites.entry((context, instruction, callee)).or_insert_with(|| {
             let calls = std::iter::successors(Some((context, instruction)), |&(context, _)| contexts.get(context).call);
@@ -236,7 +242,12 @@ fn buffer_name(program: &Program, mut expr: ExprId) -> Option<Name> {
 
 impl Machine<'_> {
     /// Turns numbers into what traffic holds. With a `gap`, an unknown one asks for another pass.
-    pub fn known<T: Clone + PartialEq>(&mut self, value: &Value, gap: Option<Gap>, make: impl Fn(i64) -> T) -> PerRank<Known<T>> {
+    pub fn known<T: Clone + PartialEq>(
+        &mut self,
+        value: &Value,
+        gap: Option<Gap>,
+        make: impl Fn(i64) -> T,
+    ) -> PerRank<Known<T>> {
         let mut last: Option<(DoubtId, CauseId)> = None;
         let mut convert = |scalar: &Scalar| match (scalar.number(), last) {
             (Ok(number), _) => Ok(make(number)),

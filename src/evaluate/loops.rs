@@ -72,13 +72,17 @@ impl Machine<'_> {
             self.log.fold(&mut self.state.frames[group.frame].loops[index].fold);
             if self.is_over_budget() {
                 let why = self.budget_doubt(it.span);
-                return Flow::Summary { index, why: self.space.doubts.with_shared(why, group.ranks.len() == self.space.world) };
+                return Flow::Summary {
+                    index,
+                    why: self.space.doubts.with_shared(why, group.ranks.len() == self.space.world),
+                };
             }
             if self.uncertainty().is_none() && self.multiply(group, code, index) {
                 return if group.ranks.is_empty() { Flow::Parts(Vec::new()) } else { Flow::Onward };
             }
         } else if self.is_summarising()
-            || (is_spent || is_first && self.is_hopeless(group, it, allowance)) && !self.is_needed(Shortcut::Loop(it.region))
+            || (is_spent || is_first && self.is_hopeless(group, it, allowance))
+                && !self.is_needed(Shortcut::Loop(it.region))
         {
             return Flow::Summary { index, why: self.skip_doubt(it) };
         }
@@ -99,9 +103,11 @@ impl Machine<'_> {
         let (now, bound) = (self.evaluate(group, &counter.variable), self.evaluate(group, &counter.bound));
         let lanes = now.stored().len().max(bound.stored().len());
         let doubts = &self.space.doubts;
-        let number = |it: super::value::Scalar| it.doubt().is_none_or(|it| doubts[it].drift.is_some()).then_some(it.bits as i64);
+        let number =
+            |it: super::value::Scalar| it.doubt().is_none_or(|it| doubts[it].drift.is_some()).then_some(it.bits as i64);
         (0..lanes).try_fold(0, |most: u64, lane| {
-            let distance = (i128::from(number(bound.at(lane))?) - i128::from(number(now.at(lane))?)) * i128::from(counter.step.signum());
+            let distance = (i128::from(number(bound.at(lane))?) - i128::from(number(now.at(lane))?))
+                * i128::from(counter.step.signum());
             let distance = (distance + i128::from(counter.inclusive)).clamp(0, u64::MAX.into()) as u64;
             Some(most.max(distance.div_ceil(counter.step.unsigned_abs())))
         })

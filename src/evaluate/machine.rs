@@ -235,10 +235,13 @@ impl Machine<'_> {
             return Flow::Onward;
         }
         let condition = match self.assumed_exit(group, code, arms) {
-            Some(assumed) => condition.zip(&assumed, |it, assumed| if self.space.truth(it).is_ok() { it } else { assumed }),
+            Some(assumed) => {
+                condition.zip(&assumed, |it, assumed| if self.space.truth(it).is_ok() { it } else { assumed })
+            }
             None => condition,
         };
-        let parts = Part::by(&group.ranks, &condition, |it| self.space.truth(it).map(|holds| arms[usize::from(!holds)]));
+        let parts =
+            Part::by(&group.ranks, &condition, |it| self.space.truth(it).map(|holds| arms[usize::from(!holds)]));
         parts.iter().filter_map(|part| part.0.ok()).for_each(|taken| self.note_guard(code, arms, taken, span));
         self.divide(group, code, parts, span)
     }
@@ -298,7 +301,8 @@ impl Machine<'_> {
         };
         let why = self.space.doubts.number(why);
         let why = if program.sources.is_system(span) { why } else { self.space.doubts.link(why, span, step) };
-        let why = if unsure.len() == 1 && ranks.len() == self.space.world { why } else { self.space.doubts.private(why) };
+        let why =
+            if unsure.len() == 1 && ranks.len() == self.space.world { why } else { self.space.doubts.private(why) };
         Flow::Fork { sure, arms, why }
     }
 }

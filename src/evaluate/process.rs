@@ -41,7 +41,12 @@ impl Space {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(setting: &'a Setting<'a>, caches: &'a mut Caches, lessons: &'a mut Lessons, budget: Budget) -> Machine<'a> {
+    pub fn new(
+        setting: &'a Setting<'a>,
+        caches: &'a mut Caches,
+        lessons: &'a mut Lessons,
+        budget: Budget,
+    ) -> Machine<'a> {
         let (program, ranks) = (setting.program, setting.options.ranks);
         let (mut space, mut log, everyone) = (Space::new(ranks as usize), Log::new(program, ranks), Ranks::all(ranks));
         for variable in setting.survey.statics.iter().map(|&variable| &program[variable]) {
@@ -96,7 +101,8 @@ impl<'a> Machine<'a> {
 
     fn run_root(&mut self, function: Option<FunctionId>, code: Rc<Code>) {
         let context = self.contexts.intern(Context { call: None, function });
-        let frame = self.state.frames.open(function, code.clone(), None, context, Scalar::unknown(self.space.doubts.unset));
+        let frame =
+            self.state.frames.open(function, code.clone(), None, context, Scalar::unknown(self.space.doubts.unset));
         let group = Group { ranks: self.everyone.clone(), frame, pc: 0, stage: Stage::Fresh, operations: 0 };
         if let Some(function) = function {
             if self.program[function].definition().is_none() {
@@ -122,7 +128,12 @@ impl<'a> Machine<'a> {
         let strings: Vec<ObjectId> = texts.map(|text| self.space.object_of(Kind::Static, text.as_bytes())).collect();
         let list = self.space.memory.allocate(Kind::Static, 8 * strings.len() as u64 + 16, Scalar::ZERO).address();
         for (string, place) in [name].iter().chain(&strings).zip((list..).step_by(8)) {
-            self.space.store(&self.everyone, &Scalar::address(place).into(), 8, Scalar::address(string.address()).into());
+            self.space.store(
+                &self.everyone,
+                &Scalar::address(place).into(),
+                8,
+                Scalar::address(string.address()).into(),
+            );
         }
         Scalar::address(list)
     }
@@ -146,7 +157,8 @@ impl<'a> Machine<'a> {
         }
         let sources = &self.program.sources;
         let who = if ranks.len() == self.space.world { "every rank".into() } else { format!("rank {}", ranks[0]) };
-        let message = format!("with {} ranks and these arguments, the program stops early at this guard", self.space.world);
+        let message =
+            format!("with {} ranks and these arguments, the program stops early at this guard", self.space.world);
         let diagnostic = Diagnostic::error(message).at(sources.position(self.state.guard.unwrap_or(span)));
         let diagnostic = diagnostic.with_note(format!("on {who}, {how} at {}", sources.position(span)));
         if self.state.exchange.have_finalised(ranks) && self.log.has_sent {
@@ -161,13 +173,15 @@ impl<'a> Machine<'a> {
             return Err(failure);
         }
         if let Some(guard) = self.state.guard.filter(|_| !self.log.has_sent) {
-            let message = format!("with {} ranks and these arguments, this guard skips all communication", self.space.world);
+            let message =
+                format!("with {} ranks and these arguments, this guard skips all communication", self.space.world);
             self.log.report(Diagnostic::warning(message).at(self.program.sources.position(guard)));
         }
         let mut traffic = self.log.traffic;
-        let given = self.setting.options.assumptions.iter().map(|it| {
-            format!("`{}` is {} at {}:{}, as --assume says", it.name, it.value, it.file.display(), it.line)
-        });
+        let given =
+            self.setting.options.assumptions.iter().map(|it| {
+                format!("`{}` is {} at {}:{}, as --assume says", it.name, it.value, it.file.display(), it.line)
+            });
         traffic.assumptions.splice(0..0, ASSUMPTIONS.map(String::from).into_iter().chain(given));
         Ok(traffic)
     }

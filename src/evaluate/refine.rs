@@ -63,7 +63,10 @@ impl Effort {
 
 pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
     if !(1..=MOST_RANKS).contains(&options.ranks) {
-        return Err(Diagnostic::error(format!("cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}", options.ranks)));
+        return Err(Diagnostic::error(format!(
+            "cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}",
+            options.ranks
+        )));
     }
     let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
@@ -145,7 +148,9 @@ impl Machine<'_> {
 
     pub fn budget_doubt(&mut self, span: impl Into<Option<Span>>) -> DoubtId {
         let note = Diagnostic::note("the evaluation's budget ran out, so the rest of the run is less certain");
-        self.log.report(self.more_effort().into_iter().fold(note, |note, more| note.with_note(format!("`{more}` raises it"))));
+        self.log.report(
+            self.more_effort().into_iter().fold(note, |note, more| note.with_note(format!("`{more}` raises it"))),
+        );
         let reason = Reason::new("the evaluation's budget ran out", span.into());
         self.space.doubts.because(reason.with_remedy(self.more_effort()))
     }

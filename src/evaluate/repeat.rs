@@ -96,7 +96,12 @@ enum Home {
 }
 
 impl Rewriter<'_> {
-    fn rewrite(&mut self, ours: &Snapshot, theirs: &Snapshot, mut change: impl FnMut(&mut Doubts, Scalar, Scalar, Home) -> Scalar) -> Snapshot {
+    fn rewrite(
+        &mut self,
+        ours: &Snapshot,
+        theirs: &Snapshot,
+        mut change: impl FnMut(&mut Doubts, Scalar, Scalar, Home) -> Scalar,
+    ) -> Snapshot {
         let mut result = ours.clone();
         let (doubts, ranks, world) = (&mut *self.doubts, self.ranks, self.world);
         let mut word = |our: &Word, their: &Word, home: Home| {
@@ -104,7 +109,9 @@ impl Rewriter<'_> {
             let new = old.zip(&their.read(ranks), |our, their| change(doubts, our, their, home));
             (new != old).then(|| our.with(ranks, world, &new))
         };
-        for (slot, (our, their)) in result.slots.iter_mut().zip(&theirs.slots).enumerate().filter(|it| !it.1.0.is_identical(it.1.1)) {
+        for (slot, (our, their)) in
+            result.slots.iter_mut().zip(&theirs.slots).enumerate().filter(|it| !it.1.0.is_identical(it.1.1))
+        {
             let home = match self.it.assigned.iter().find(|it| it.0 as usize == slot) {
                 Some((_, shape)) if !shape.is_floating() => Home::Integer,
                 _ if self.it.live.contains(&(slot as u32)) => Home::OtherSlot,
@@ -115,7 +122,9 @@ impl Rewriter<'_> {
         for id in ours.memory.ids().filter(|&id| ours.memory[id].kind != Kind::Released) {
             let our = &ours.memory[id].content;
             let changed = match &theirs.memory[id] {
-                their if their.born == ours.memory[id].born => our.combined(&their.content, |a, b| word(a, b, Home::Memory)),
+                their if their.born == ours.memory[id].born => {
+                    our.combined(&their.content, |a, b| word(a, b, Home::Memory))
+                }
                 _ => our.changed(0..our.capacity(), |ours| word(ours, ours, Home::Memory)),
             };
             changed.into_iter().for_each(|content| result.memory.replace(id, content));
@@ -133,13 +142,18 @@ fn guess(doubts: &mut Doubts, now: Scalar, before: Scalar, home: Home, trial: u8
         _ if now.is_address() || before.is_address() => None,
         Home::Integer => Some((0xFF, now.bits.wrapping_sub(before.bits) as i64)),
         Home::Memory if differing >> 32 == 0 => Some((0x0F, (now.bits as i32).wrapping_sub(before.bits as i32).into())),
-        Home::Memory if differing << 32 == 0 => Some((0xF0, ((now.bits >> 32) as i32).wrapping_sub((before.bits >> 32) as i32).into())),
+        Home::Memory if differing << 32 == 0 => {
+            Some((0xF0, ((now.bits >> 32) as i32).wrapping_sub((before.bits >> 32) as i32).into()))
+        }
         Home::Memory | Home::OtherSlot => None,
     };
     // Floating-point numbers differ in their high bits, so a large step in memory is hardly a counter's.
-    let counter = counter.filter(|&(_, step): &(u8, i64)| now.is_plain() && (home == Home::Integer || step.abs() < 1 << 16));
+    let counter =
+        counter.filter(|&(_, step): &(u8, i64)| now.is_plain() && (home == Home::Integer || step.abs() < 1 << 16));
     match counter.and_then(|(bytes, step)| Some((bytes, step.checked_mul(period as i64)?))) {
-        Some((bytes, slope)) => Scalar { bits: now.bits, tag: Tag::new(doubts.with_drift(why, Some(Drift { trial, slope })), bytes) },
+        Some((bytes, slope)) => {
+            Scalar { bits: now.bits, tag: Tag::new(doubts.with_drift(why, Some(Drift { trial, slope })), bytes) }
+        }
         None => widened(doubts, now, before, home, why),
     }
 }
@@ -185,7 +199,10 @@ impl Machine<'_> {
         let it = &code.loops[index];
         let run = &mut self.state.frames[group.frame].loops[index];
         let (turns, observation) = (run.turns, run.observation.take());
-        if turns < run.next_attempt || self.rehearsals.len() >= MOST_NESTED_TRIALS || self.is_needed(Shortcut::Loop(it.region)) {
+        if turns < run.next_attempt
+            || self.rehearsals.len() >= MOST_NESTED_TRIALS
+            || self.is_needed(Shortcut::Loop(it.region))
+        {
             return false;
         }
         let record = self.loop_records[it.region];
@@ -220,17 +237,24 @@ impl Machine<'_> {
         self.space.meter.spend_on_lanes(4 * self.space.world);
         for _ in 0..4 {
             let guessed = start.take().unwrap_or_else(|| {
-                let rule = |doubts: &mut Doubts, now, before, home| guess(doubts, now, before, home, trial, period, why);
+                let rule =
+                    |doubts: &mut Doubts, now, before, home| guess(doubts, now, before, home, trial, period, why);
                 self.rewriter(group, it).rewrite(&real, &observation.snapshot, rule)
             });
             self.restore(frame, guessed.clone());
             let outer_steps = self.log.open_list();
             let (outcome, operations) = self.rehearse(group, it, period);
             let is_as_certain = self.log.unknowns() - logged.unknowns <= unknowns * period as usize;
-            let is_closed = self.mailboxes.is_as(&mail) && self.state.exchange.is_as(&state.exchange) && self.uncertainty().is_none();
+            let is_closed = self.mailboxes.is_as(&mail)
+                && self.state.exchange.is_as(&state.exchange)
+                && self.uncertainty().is_none();
             let verdict = match outcome {
-                Some(outcome) if !is_as_certain && period == 1 && outcome.period > 1 => Verdict::Lengthen(outcome.period),
-                Some(outcome) if is_as_certain && is_closed && outcome.repeats > 1 => self.judge(group, it, &real, &guessed, outcome, why),
+                Some(outcome) if !is_as_certain && period == 1 && outcome.period > 1 => {
+                    Verdict::Lengthen(outcome.period)
+                }
+                Some(outcome) if is_as_certain && is_closed && outcome.repeats > 1 => {
+                    self.judge(group, it, &real, &guessed, outcome, why)
+                }
                 _ => Verdict::Failed,
             };
             if let Verdict::Repeats(repeats) = verdict {
@@ -263,7 +287,15 @@ impl Machine<'_> {
         let turn_work = self.loop_records[it.region].turn_work.unwrap_or(0);
         let work_limit = self.space.meter.work + turns * (8 * turn_work + 10_000) + WORTHWHILE;
         let (frame, range, ranks) = (group.frame, it.range.clone(), group.ranks.clone());
-        self.rehearsals.push(Rehearsal { frame, range, ranks, arrived: 0, operations: group.operations, work_limit, has_failed: false });
+        self.rehearsals.push(Rehearsal {
+            frame,
+            range,
+            ranks,
+            arrived: 0,
+            operations: group.operations,
+            work_limit,
+            has_failed: false,
+        });
         self.space.trials.push(Trial { repeats: u64::MAX, period: 1 });
         let outer_queue = std::mem::take(&mut self.queue);
         let mut fold = super::log::Fold::default();
@@ -284,18 +316,37 @@ impl Machine<'_> {
     }
 
     /// Compares the state after the trial with the one before it.
-    fn judge(&mut self, group: &Group, it: &Loop, real: &Snapshot, guessed: &Snapshot, outcome: Trial, why: DoubtId) -> Verdict {
+    fn judge(
+        &mut self,
+        group: &Group,
+        it: &Loop,
+        real: &Snapshot,
+        guessed: &Snapshot,
+        outcome: Trial,
+        why: DoubtId,
+    ) -> Verdict {
         let trial = self.space.trials.len() as u8;
-        for id in self.space.memory.ids().filter(|&id| self.space.memory[id].born != guessed.memory[id].born || self.space.memory[id].kind != guessed.memory[id].kind).collect::<Vec<_>>() {
+        for id in self
+            .space
+            .memory
+            .ids()
+            .filter(|&id| {
+                self.space.memory[id].born != guessed.memory[id].born
+                    || self.space.memory[id].kind != guessed.memory[id].kind
+            })
+            .collect::<Vec<_>>()
+        {
             let held = self.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
-            let is_leak = matches!(self.space.memory[id].kind, Kind::Heap(_) | Kind::Released) && held.is_none_or(|it| !self.space.doubts.has_targets(it));
+            let is_leak = matches!(self.space.memory[id].kind, Kind::Heap(_) | Kind::Released)
+                && held.is_none_or(|it| !self.space.doubts.has_targets(it));
             if guessed.memory[id].kind != Kind::Released || !is_leak {
                 return Verdict::Failed;
             }
         }
         let after = self.snapshot(group.frame);
         let mut rewriter = self.rewriter(group, it);
-        let expected = rewriter.rewrite(guessed, real, |doubts, word, _, _| advanced(doubts, word, trial, 1).unwrap_or(word));
+        let expected =
+            rewriter.rewrite(guessed, real, |doubts, word, _, _| advanced(doubts, word, trial, 1).unwrap_or(word));
         let mut holds = true;
         let wider = rewriter.rewrite(&expected, &after, |doubts, expected, found, home| {
             let wider = if home == Home::DeadSlot { expected } else { widened(doubts, expected, found, home, why) };
@@ -307,13 +358,18 @@ impl Machine<'_> {
             return Verdict::Repeats(outcome.repeats);
         }
         // Words that were widened hold for any turn. Those that still drift go back one step.
-        Verdict::Widen(rewriter.rewrite(&wider, real, |doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word)))
+        Verdict::Widen(
+            rewriter
+                .rewrite(&wider, real, |doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word)),
+        )
     }
 
     /// Moves the state to the end of the last repetition.
     fn conclude(&mut self, group: &mut Group, it: &Loop, real: &Snapshot, repeats: u64, why: DoubtId) {
         let (trial, after) = (self.space.trials.len() as u8, self.snapshot(group.frame));
-        let last = |doubts: &mut Doubts, word, _, _| advanced(doubts, word, trial, repeats - 1).map_or(word, |it| Scalar::known(it.bits));
+        let last = |doubts: &mut Doubts, word, _, _| {
+            advanced(doubts, word, trial, repeats - 1).map_or(word, |it| Scalar::known(it.bits))
+        };
         let end = self.rewriter(group, it).rewrite(&after, real, last);
         self.restore(group.frame, end);
         if repeats < u64::MAX {

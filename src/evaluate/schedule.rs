@@ -72,7 +72,9 @@ impl Machine<'_> {
     }
 
     fn should_stop(&self) -> bool {
-        self.state.failure.is_some() || self.lessons.is_pass_void || self.rehearsals.last().is_some_and(|it| it.has_failed)
+        self.state.failure.is_some()
+            || self.lessons.is_pass_void
+            || self.rehearsals.last().is_some_and(|it| it.has_failed)
     }
 
     fn run_group(&mut self, mut group: Group) {
@@ -96,7 +98,8 @@ impl Machine<'_> {
                     group = joined.unwrap_or(group);
                 }
                 Flow::Summary { index, why } => {
-                    let Some(after) = self.explore(vec![group], code.loops[index].meeting, Some(why), Some(index)) else {
+                    let Some(after) = self.explore(vec![group], code.loops[index].meeting, Some(why), Some(index))
+                    else {
                         return;
                     };
                     group = after;

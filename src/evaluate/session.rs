@@ -51,15 +51,22 @@ impl Address {
 
 impl<'a> Machine<'a> {
     /// Gives the parts of the group for which the model halted.
-    pub fn run_model(&mut self, it: &Invocation, model: &dyn Fn(&mut Session<'_, 'a>) -> Step<()>) -> Vec<(Invocation, Halt)> {
+    pub fn run_model(
+        &mut self,
+        it: &Invocation,
+        model: &dyn Fn(&mut Session<'_, 'a>) -> Step<()>,
+    ) -> Vec<(Invocation, Halt)> {
         let (mut pending, mut halted) = (vec![it.clone()], Vec::new());
         while let Some(it) = pending.pop() {
             self.space.meter.spend(30);
             let keeps_result = matches!(self.caches.routines[it.function], Routine::Mpi(_));
-            let mut session = Session { machine: self, it: &it, writes: Vec::new(), result: None, doubt: None, keeps_result };
+            let mut session =
+                Session { machine: self, it: &it, writes: Vec::new(), result: None, doubt: None, keeps_result };
             match model(&mut session) {
                 Ok(()) => session.commit(),
-                Err(Halt::Differs(value)) => pending.extend(Part::by_value(it.ranks(), &value).iter().rev().map(|part| it.of(&part.1))),
+                Err(Halt::Differs(value)) => {
+                    pending.extend(Part::by_value(it.ranks(), &value).iter().rev().map(|part| it.of(&part.1)))
+                }
                 Err(halt) => halted.push((it, halt)),
             }
         }
@@ -109,7 +116,9 @@ impl Session<'_, '_> {
             machine.space.meter.spend(2);
             match write {
                 Write::Value(value, bytes) => machine.space.store(it.ranks(), &address, bytes, value),
-                Write::Unknown(bytes, why) => machine.space.blur(it.ranks(), &address, &Value::int(bytes as i64), why, Overwrite::Surely),
+                Write::Unknown(bytes, why) => {
+                    machine.space.blur(it.ranks(), &address, &Value::int(bytes as i64), why, Overwrite::Surely)
+                }
             }
         }
         let (value, shape) = match self.result {
@@ -133,7 +142,8 @@ impl Host for Session<'_, '_> {
     }
 
     fn argument(&mut self, index: usize) -> Step<Datum> {
-        let argument = self.it.call.arguments.get(index).ok_or_else(|| Halt::unmodelled("is given too few arguments"))?;
+        let argument =
+            self.it.call.arguments.get(index).ok_or_else(|| Halt::unmodelled("is given too few arguments"))?;
         datum(self.uniform(self.it.argument(index))?, argument.shape).map_err(Halt::Unknown)
     }
 
@@ -211,14 +221,19 @@ impl Host for Session<'_, '_> {
             return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may change")));
         }
         machine.state.library.files_read.insert(path.clone());
-        let is_of_machine = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
+        let is_of_machine =
+            ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
         match std::fs::metadata(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound && !is_of_machine => Ok(None),
             Ok(facts) if facts.is_file() && facts.len() <= LARGEST_FILE && !is_of_machine => {
-                let content = std::fs::read(&path).map_err(|error| Halt::unmodelled(format!("reads `{shown}`: {error}")))?;
+                let content =
+                    std::fs::read(&path).map_err(|error| Halt::unmodelled(format!("reads `{shown}`: {error}")))?;
                 Ok(Some(content.into()))
             }
-            _ => Err(Halt::unmodelled(format!("reads `{shown}`, which is not a plain file of at most {} MB", LARGEST_FILE >> 20))),
+            _ => Err(Halt::unmodelled(format!(
+                "reads `{shown}`, which is not a plain file of at most {} MB",
+                LARGEST_FILE >> 20
+            ))),
         }
     }
 

@@ -119,7 +119,9 @@ impl Space {
     #[inline]
     pub fn for_storing(&mut self, ranks: &Ranks, value: Value) -> Value {
         match value {
-            Value::Same(scalar) if !scalar.is_plain() && (ranks.len() != self.world || self.is_apart) => self.doubts.unshare(scalar).into(),
+            Value::Same(scalar) if !scalar.is_plain() && (ranks.len() != self.world || self.is_apart) => {
+                self.doubts.unshare(scalar).into()
+            }
             _ => value,
         }
     }

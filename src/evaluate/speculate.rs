@@ -96,7 +96,8 @@ impl Joiner<'_> {
             let why = if is_uniform { self.why } else { self.doubts.private(self.why) };
             self.lanes += if is_uniform { 0 } else { 4 * both.len() };
             let value = their.zip(&our, |their, our| {
-                let wider = if is_slot { self.doubts.join_whole(their, our, why) } else { self.doubts.join(their, our, why) };
+                let wider =
+                    if is_slot { self.doubts.join_whole(their, our, why) } else { self.doubts.join(their, our, why) };
                 self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
                 wider
             });
@@ -131,7 +132,13 @@ impl Machine<'_> {
 
     /// Runs the arms, which are in one frame, up to `stop`. Gives the ranks that may arrive there.
     /// With `summarised`, the one arm stands at the header of that loop.
-    pub fn explore(&mut self, arms: Vec<Group>, stop: Option<Pc>, why: Option<DoubtId>, summarised: Option<usize>) -> Option<Group> {
+    pub fn explore(
+        &mut self,
+        arms: Vec<Group>,
+        stop: Option<Pc>,
+        why: Option<DoubtId>,
+        summarised: Option<usize>,
+    ) -> Option<Group> {
         let frame = arms.first()?.frame;
         let code = self.state.frames[frame].code.clone();
         self.scopes.push(Scope {
@@ -253,7 +260,8 @@ impl Machine<'_> {
             group = if arms.len() <= 1 {
                 arms.pop()?
             } else if frame == home && (meeting == stop || meeting.is_none()) {
-                let goes_round = |arm: &&Group| scope_code.loops_at(pc).next().is_some_and(|it| it.continues_from(arm.pc));
+                let goes_round =
+                    |arm: &&Group| scope_code.loops_at(pc).next().is_some_and(|it| it.continues_from(arm.pc));
                 let is_ragged = arms.iter().filter(goes_round).count() > 1;
                 why.into_iter().for_each(|why| self.note_fork(why, is_ragged));
                 self.set_aside_all_but_first(arms, waiting)?
@@ -288,7 +296,15 @@ impl Machine<'_> {
         let is_whole = both.as_ref().is_some_and(|both| both.len() == self.space.world);
         let why = if is_whole { why } else { self.space.doubts.private(why) };
         let memory = &mut self.space.memory;
-        let mut joiner = Joiner { doubts: &mut self.space.doubts, world: self.space.world, both, theirs_alone, why, is_wider, lanes: 0 };
+        let mut joiner = Joiner {
+            doubts: &mut self.space.doubts,
+            world: self.space.world,
+            both,
+            theirs_alone,
+            why,
+            is_wider,
+            lanes: 0,
+        };
         for (slot, (ours, theirs)) in self.state.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {
             if live.is_none_or(|live| live.binary_search(&(slot as u32)).is_ok())
                 && let Some(joined) = joiner.join(ours, theirs, true)
@@ -300,7 +316,9 @@ impl Machine<'_> {
         let unchanged = memory.earlier().iter().filter(|(id, _)| !other.changes.contains_key(*id));
         let joined: Vec<(_, Content)> = (other.changes.iter().chain(unchanged))
             .filter(|(id, _)| memory[**id].born <= born_after && memory[**id].kind != Kind::Released)
-            .filter_map(|(&id, theirs)| Some((id, memory[id].content.combined(theirs, |a, b| joiner.join(a, b, false))?)))
+            .filter_map(|(&id, theirs)| {
+                Some((id, memory[id].content.combined(theirs, |a, b| joiner.join(a, b, false))?))
+            })
             .collect();
         let (is_wider, lanes) = (joiner.is_wider, joiner.lanes + 8 * other.changes.len());
         joined.into_iter().for_each(|(id, content)| memory.replace(id, content));
@@ -330,7 +348,8 @@ impl Machine<'_> {
     pub fn widen(&mut self, group: &mut Group, it: &Loop) -> Option<Flow> {
         let scope = self.scopes.last_mut().filter(|scope| scope.frame == group.frame)?;
         let index = scope.widenings.iter().position(|widening| widening.header == group.pc);
-        let mut widening = index.map_or(Widening { header: group.pc, ..Widening::default() }, |it| scope.widenings.swap_remove(it));
+        let mut widening =
+            index.map_or(Widening { header: group.pc, ..Widening::default() }, |it| scope.widenings.swap_remove(it));
         widening.doubtful_turns += u64::from(std::mem::replace(&mut widening.forks, scope.forks) != scope.forks);
         let most = if it.talks { UNROLLED_IF_TALKING } else { UNROLLED_IF_SILENT };
         let remaining = if widening.seen.is_none() { self.remaining_turns(group, it) } else { None };
@@ -374,7 +393,8 @@ impl Machine<'_> {
         }
         let ragged_forks = scope.ragged_forks;
         let widening = self.widening();
-        *widening = Widening { seen: Some(seen), clock, first_step, ragged_forks, rounds: widening.rounds + 1, ..*widening };
+        *widening =
+            Widening { seen: Some(seen), clock, first_step, ragged_forks, rounds: widening.rounds + 1, ..*widening };
         group.pc += 1;
         Flow::Onward
     }
@@ -399,9 +419,13 @@ impl Machine<'_> {
         let mut targets = before.map_or(Vec::new(), |before| self.space.doubts.targets(before).to_vec());
         for id in born {
             let held = self.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
-            for &(target, reach) in held.iter().flat_map(|&held| self.space.doubts.targets(held).to_vec()).collect::<Vec<_>>().iter() {
+            for &(target, reach) in
+                held.iter().flat_map(|&held| self.space.doubts.targets(held).to_vec()).collect::<Vec<_>>().iter()
+            {
                 targets.push(match target {
-                    Target::Object(id) if let Kind::Heap(class) = self.space.memory[id].kind => (Target::Class(class), reach),
+                    Target::Object(id) if let Kind::Heap(class) = self.space.memory[id].kind => {
+                        (Target::Class(class), reach)
+                    }
                     _ => (target, reach),
                 });
             }
@@ -417,7 +441,8 @@ impl Machine<'_> {
     /// The last round stands for every turn.
     fn finish_widening(&mut self, it: &Loop, why: DoubtId, turn_operations: u64) {
         let (ragged_forks, widening) = (self.scope().ragged_forks, self.widening());
-        let (first_step, is_ragged, turns) = (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
+        let (first_step, is_ragged, turns) =
+            (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
         if !it.talks {
             let skipped = &mut self.scope().skipped_operations;
             *skipped = skipped.saturating_add(turns.saturating_mul(turn_operations));

@@ -199,7 +199,8 @@ impl Space {
     /// Makes `bytes` bytes at each rank's pointer unknown. An unknown length reaches to the end of the object.
     pub fn blur(&mut self, ranks: &Ranks, pointer: &Value, bytes: &Value, why: DoubtId, overwrite: Overwrite) {
         let is_uniform = matches!((pointer, bytes), (Value::Same(_), Value::Same(_)));
-        let why = if is_uniform && ranks.len() == self.world && !self.is_apart { why } else { self.doubts.private(why) };
+        let why =
+            if is_uniform && ranks.len() == self.world && !self.is_apart { why } else { self.doubts.private(why) };
         let why = self.doubts.with_drift(why, None);
         for ((pointer, bytes), part) in Part::by_pair(ranks, pointer, bytes) {
             let size = bytes.number().ok().map(|bytes| (bytes.max(0) as u64).min(LARGEST_OBJECT));

@@ -77,7 +77,8 @@ impl Traffic {
 
     /// One turn of each loop whose trip count is unknown, outer ones first. A loop that runs again is listed once.
     pub fn open_loops(&self) -> Vec<(CauseId, &[Step])> {
-        let (mut loops, mut pending): (Vec<(CauseId, &[Step])>, Vec<&Step>) = (Vec::new(), self.steps.iter().rev().collect());
+        let (mut loops, mut pending): (Vec<(CauseId, &[Step])>, Vec<&Step>) =
+            (Vec::new(), self.steps.iter().rev().collect());
         while let Some(step) = pending.pop() {
             let Step::Repeat { times, body } = step else { continue };
             match *times {

@@ -89,7 +89,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         None => &traffic.steps[..],
         Some(number) => {
             let loops = traffic.open_loops();
-            let missing = || Diagnostic::error(format!("--per-iteration: {} loops have an unknown trip count", loops.len()));
+            let missing =
+                || Diagnostic::error(format!("--per-iteration: {} loops have an unknown trip count", loops.len()));
             loops.get(number.wrapping_sub(1)).ok_or_else(missing)?.1
         }
     };
@@ -137,12 +138,18 @@ impl Arguments {
         let through = |what: String, is_meant: &dyn Fn(&Frame) -> bool| {
             let sites = traffic.sites.iter().filter(|(_, site)| site.path.iter().any(is_meant));
             let sites: Vec<SiteId> = sites.map(|(id, _)| id).collect();
-            if sites.is_empty() { Err(Diagnostic::error(format!("{what}: nothing communicates there in this run"))) } else { Ok(sites) }
+            if sites.is_empty() {
+                Err(Diagnostic::error(format!("{what}: nothing communicates there in this run")))
+            } else {
+                Ok(sites)
+            }
         };
         let in_function = |name: &String| through(format!("--function {name}"), &|frame| *frame.function == **name);
         let on_line = |(file, line): &(PathBuf, u32)| {
-            let is_file = |path: &Path| path.ends_with(file) || crate::files::real_path(path) == crate::files::real_path(file);
-            let is_there = |frame: &Frame| frame.position.as_ref().is_some_and(|it| it.line == *line && is_file(&it.file));
+            let is_file =
+                |path: &Path| path.ends_with(file) || crate::files::real_path(path) == crate::files::real_path(file);
+            let is_there =
+                |frame: &Frame| frame.position.as_ref().is_some_and(|it| it.line == *line && is_file(&it.file));
             through(format!("--line {}:{line}", file.display()), &is_there)
         };
         let filters = [
@@ -150,7 +157,8 @@ impl Arguments {
             self.line.iter().map(on_line).collect::<Result<Vec<_>>>()?,
             self.phase_sites(traffic, loaded)?,
         ];
-        let sets = filters.iter().filter(|lists| !lists.is_empty()).map(|lists| lists.iter().flatten().copied().collect());
+        let sets =
+            filters.iter().filter(|lists| !lists.is_empty()).map(|lists| lists.iter().flatten().copied().collect());
         Ok(sets.reduce(|kept: FxHashSet<SiteId>, more| &kept & &more))
     }
 

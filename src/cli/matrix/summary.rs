@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::table::exact;
-use crate::cli::output::counted;
+use crate::cli::rewrite::show::counted;
 use crate::diagnostic::Diagnostic;
 use crate::report::Measure;
 use crate::traffic::{self, Action, CauseId, Expansion, Known, Matrix, Pair, SiteId, Step, Traffic, Volume, sum};
@@ -59,12 +59,22 @@ impl Totals {
     fn of(matrix: &Matrix) -> Totals {
         let start = matrix.anywhere.first().map_or(Ok(0), |&(_, cause)| Err(cause));
         let total = |field: fn(&Pair) -> Known<u64>| matrix.pairs.iter().map(field).fold(start, sum);
-        Totals { pairs: matrix.pairs.len(), anywhere: matrix.anywhere.len(), messages: total(|it| it.messages), bytes: total(|it| it.bytes) }
+        Totals {
+            pairs: matrix.pairs.len(),
+            anywhere: matrix.anywhere.len(),
+            messages: total(|it| it.messages),
+            bytes: total(|it| it.bytes),
+        }
     }
 
     fn text(self) -> String {
-        let messages = exact(self.messages).map_or("an unknown number of messages".into(), |it| counted(it as usize, "message"));
-        let anywhere = if self.anywhere > 0 { format!("; {} may send to any rank", counted(self.anywhere, "rank")) } else { String::new() };
+        let messages =
+            exact(self.messages).map_or("an unknown number of messages".into(), |it| counted(it as usize, "message"));
+        let anywhere = if self.anywhere > 0 {
+            format!("; {} may send to any rank", counted(self.anywhere, "rank"))
+        } else {
+            String::new()
+        };
         format!("{}, {messages}, {}{anywhere}", counted(self.pairs, "pair"), volume(self.bytes))
     }
 
@@ -78,17 +88,33 @@ fn volume(bytes: Known<u64>) -> String {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(traffic: &'a Traffic, steps: &[Step], matrix: &Matrix, expansion: Expansion, keep: &dyn Fn(SiteId) -> bool) -> Summary<'a> {
+    pub fn new(
+        traffic: &'a Traffic,
+        steps: &[Step],
+        matrix: &Matrix,
+        expansion: Expansion,
+        keep: &dyn Fn(SiteId) -> bool,
+    ) -> Summary<'a> {
         let turn = |(cause, body)| (cause, Totals::of(&traffic.matrix_of(body, expansion, keep)));
         let mut summary = Summary {
             traffic,
             expansion,
             totals: Totals::of(matrix),
             degree: matrix.pairs.chunk_by(|a, b| a.source == b.source).map(<[_]>::len).max().unwrap_or(0),
-            heaviest: matrix.pairs.iter().rev().filter(|pair| pair.bytes.is_ok()).max_by_key(|pair| pair.bytes).copied(),
+            heaviest: matrix
+                .pairs
+                .iter()
+                .rev()
+                .filter(|pair| pair.bytes.is_ok())
+                .max_by_key(|pair| pair.bytes)
+                .copied(),
             left_out: None,
             unknowns: IndexMap::new(),
-            turns: if steps.as_ptr() == traffic.steps.as_ptr() { traffic.open_loops().into_iter().map(turn).collect() } else { Vec::new() },
+            turns: if steps.as_ptr() == traffic.steps.as_ptr() {
+                traffic.open_loops().into_iter().map(turn).collect()
+            } else {
+                Vec::new()
+            },
         };
         traffic::visit(steps, Ok(1), &mut |event, times| {
             if keep(event.site) {
@@ -105,8 +131,12 @@ impl<'a> Summary<'a> {
         }
         let lanes = 0..event.ranks.len();
         let (peers, bytes) = match &event.action {
-            Action::Send(message) => (first_unknown(message.peer.stored()), first_unknown(message.bytes.stored()).map_or(Ok(0), Err)),
-            Action::OneSided { target, bytes, .. } => (first_unknown(target.stored()), lanes.map(|lane| *bytes.at(lane)).fold(Ok(0), sum)),
+            Action::Send(message) => {
+                (first_unknown(message.peer.stored()), first_unknown(message.bytes.stored()).map_or(Ok(0), Err))
+            }
+            Action::OneSided { target, bytes, .. } => {
+                (first_unknown(target.stored()), lanes.map(|lane| *bytes.at(lane)).fold(Ok(0), sum))
+            }
             Action::Collective(collective) => {
                 let root = collective.root.as_ref().and_then(|root| first_unknown(root.stored()));
                 let given = |lane: usize| match &collective.volume {
@@ -123,7 +153,8 @@ impl<'a> Summary<'a> {
             *given = sum(*given, traffic::product(times, bytes));
             return;
         }
-        for (kind, cause) in [(Unknown::Peers, peers), (Unknown::Messages, times.err()), (Unknown::Bytes, bytes.err())] {
+        for (kind, cause) in [(Unknown::Peers, peers), (Unknown::Messages, times.err()), (Unknown::Bytes, bytes.err())]
+        {
             cause.into_iter().for_each(|cause| _ = self.unknowns.entry((kind, cause)).or_insert(event.site));
         }
     }
@@ -131,12 +162,17 @@ impl<'a> Summary<'a> {
     fn left_out_text(&self) -> Option<String> {
         let (calls, bytes) = self.left_out?;
         let calls = exact(calls).map_or("an unknown number of calls".into(), |calls| counted(calls as usize, "call"));
-        Some(format!("collectives and one-sided accesses are left out: {calls} over all ranks, given {}; `--collectives tree` adds them", volume(bytes)))
+        Some(format!(
+            "collectives and one-sided accesses are left out: {calls} over all ranks, given {}; `--collectives tree` adds them",
+            volume(bytes)
+        ))
     }
 
     /// The links of the chain from an unknown back to its origin, and the options that would settle it.
     fn explanation(&self, cause: CauseId) -> Vec<String> {
-        let link = |cause: &traffic::Cause| cause.position.as_ref().map_or(cause.what.clone(), |at| format!("{at}: {}", cause.what));
+        let link = |cause: &traffic::Cause| {
+            cause.position.as_ref().map_or(cause.what.clone(), |at| format!("{at}: {}", cause.what))
+        };
         let remedies = self.remedies(cause);
         let remedy = (!remedies.is_empty()).then(|| format!("to settle it: {}", remedies.join(", or ")));
         self.traffic.chain(cause).map(link).chain(remedy).collect()
@@ -154,10 +190,16 @@ impl<'a> Summary<'a> {
         let shown = self.unknowns.iter().take(UNKNOWNS_SHOWN).map(|(&(kind, cause), &site)| {
             let site = &self.traffic.sites[site];
             let remark = Diagnostic::note(format!("{} of `{}` is unknown", kind.names().1, site.operation));
-            Diagnostic { position: site.path.last().and_then(|frame| frame.position.clone()), notes: self.explanation(cause), ..remark }
+            Diagnostic {
+                position: site.path.last().and_then(|frame| frame.position.clone()),
+                notes: self.explanation(cause),
+                ..remark
+            }
         });
         let more = self.unknowns.len().checked_sub(UNKNOWNS_SHOWN).filter(|&more| more > 0);
-        shown.chain(more.map(|more| Diagnostic::note(format!("`--format json` explains {}", counted(more, "more unknown")))))
+        shown.chain(
+            more.map(|more| Diagnostic::note(format!("`--format json` explains {}", counted(more, "more unknown")))),
+        )
     }
 
     /// For the formats that have no room for them.
@@ -168,11 +210,17 @@ impl<'a> Summary<'a> {
     pub fn write_text(&self, out: &mut dyn Write, heat_map: &str) -> io::Result<()> {
         writeln!(out, "{heat_map}\n{}: {}", counted(self.traffic.size as usize, "rank"), self.totals.text())?;
         if self.degree > 0 {
-            let heaviest = self.heaviest.map(|it| format!("; the heaviest pair is {} to {}, with {}", it.source, it.destination, volume(it.bytes)));
+            let heaviest = self.heaviest.map(|it| {
+                format!("; the heaviest pair is {} to {}, with {}", it.source, it.destination, volume(it.bytes))
+            });
             writeln!(out, "a rank sends to at most {}{}", counted(self.degree, "rank"), heaviest.unwrap_or_default())?;
         }
         for ((cause, totals), number) in self.turns.iter().zip(1..) {
-            let place = self.traffic.causes[*cause].position.as_ref().map(|at| format!(" that ends at {at}")).unwrap_or_default();
+            let place = self.traffic.causes[*cause]
+                .position
+                .as_ref()
+                .map(|at| format!(" that ends at {at}"))
+                .unwrap_or_default();
             writeln!(out, "one turn of the loop{place} (--per-iteration={number}): {}", totals.text())?;
         }
         self.left_out_text().iter().try_for_each(|text| writeln!(out, "{text}"))?;
@@ -194,16 +242,30 @@ impl<'a> Summary<'a> {
         let chain = |cause: CauseId| self.traffic.chain(cause).map(link).collect::<Vec<_>>();
         let unknown = |(&(kind, cause), &site): (&(Unknown, CauseId), &SiteId)| {
             let site = &self.traffic.sites[site];
-            let (file, line) = site.path.last().and_then(|it| it.position.as_ref()).map(|at| (at.file.display().to_string(), at.line)).unzip();
+            let (file, line) = site
+                .path
+                .last()
+                .and_then(|it| it.position.as_ref())
+                .map(|at| (at.file.display().to_string(), at.line))
+                .unzip();
             json!({"what": kind.names().0, "operation": &*site.operation, "file": file, "line": line, "causes": chain(cause)})
         };
         vec![
             ("ranks", json!(self.traffic.size)),
             ("collectives", json!(self.expansion)),
             ("totals", self.totals.json()),
-            ("left_out", json!(self.left_out.map(|(calls, bytes)| json!({"calls": exact(calls), "bytes": exact(bytes)})))),
+            (
+                "left_out",
+                json!(self.left_out.map(|(calls, bytes)| json!({"calls": exact(calls), "bytes": exact(bytes)}))),
+            ),
             ("unknowns", self.unknowns.iter().map(unknown).collect()),
-            ("iterations", self.turns.iter().map(|&(cause, totals)| json!({"causes": chain(cause), "totals": totals.json()})).collect()),
+            (
+                "iterations",
+                self.turns
+                    .iter()
+                    .map(|&(cause, totals)| json!({"causes": chain(cause), "totals": totals.json()}))
+                    .collect(),
+            ),
             ("findings", self.traffic.findings.iter().map(|finding| json!(finding.to_string())).collect()),
             ("assumptions", json!(self.traffic.assumptions)),
         ]

@@ -56,7 +56,8 @@ fn last_statement(program: &Program, there: &[RegionId], definition: &Definition
 fn variable_named(program: &Program, definition: &Definition, region: RegionId, name: &str) -> Option<VariableId> {
     use crate::ir::Type::{Bool, Float, Int};
     let fits = |id: &VariableId| {
-        program[*id].name.as_deref() == Some(name) && matches!(program.types[program[*id].ty], Bool | Int { .. } | Float { .. })
+        program[*id].name.as_deref() == Some(name)
+            && matches!(program.types[program[*id].ty], Bool | Int { .. } | Float { .. })
     };
     let used = program.instructions_in(region).flat_map(|id| {
         let inputs = program[id].inputs().into_iter().flat_map(|input| program.variables_in(input));
@@ -75,7 +76,8 @@ fn clauses(pragma: &str) -> Vec<(&str, &str)> {
     while let Some(start) = rest.find(|it: char| it.is_alphabetic()) {
         let length = rest[start..].find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(rest.len() - start);
         let (word, after) = rest[start..].split_at(length);
-        let (list, after) = after.trim_start().strip_prefix('(').and_then(|it| it.split_once(')')).unwrap_or(("", after));
+        let (list, after) =
+            after.trim_start().strip_prefix('(').and_then(|it| it.split_once(')')).unwrap_or(("", after));
         clauses.push((word, list));
         rest = after;
     }
@@ -121,13 +123,18 @@ impl Compiler<'_> {
         let Some(definition) = self.function.and_then(|function| program[function].definition()) else { return true };
         for &(clause, list) in clauses.iter().filter(|it| matches!(it.0, "private" | "firstprivate" | "reduction")) {
             for name in list.rsplit(':').next().unwrap_or(list).split(',') {
-                let Some(home) = variable_named(program, definition, region, name.trim()).map(|it| self.home(it)) else {
+                let Some(home) = variable_named(program, definition, region, name.trim()).map(|it| self.home(it))
+                else {
                     continue;
                 };
                 // An integer reduction gives the sequential result.
                 if clause != "reduction" || home.shape().is_some_and(Shape::is_floating) {
                     let span = program[region].span;
-                    self.assign(home, Expr::Unmodelled { what: "a value that OpenMP threads keep apart", span, operands: vec![] }, span);
+                    self.assign(
+                        home,
+                        Expr::Unmodelled { what: "a value that OpenMP threads keep apart", span, operands: vec![] },
+                        span,
+                    );
                 }
             }
         }

@@ -50,7 +50,8 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
     };
     let endings: Vec<Option<Fate>> = code.ops.iter().map(ending).collect();
     let leads = |(op, pc): (&Op, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { successors(op, pc) };
-    let mut graph = Graph { next: code.ops.iter().zip(0..).map(leads).collect(), previous: vec![Vec::new(); all.len()] };
+    let mut graph =
+        Graph { next: code.ops.iter().zip(0..).map(leads).collect(), previous: vec![Vec::new(); all.len()] };
     for pc in all.clone() {
         graph.next[pc as usize].iter().for_each(|&next| graph.previous[next as usize].push(pc));
     }
@@ -75,7 +76,9 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
         let ops = &code.ops[header as usize..range.end as usize];
         it.talks = ops.iter().any(talks);
         it.computes = ops.iter().any(stores_into_float_array);
-        it.goes_round = graph.reaching([header].into_iter(), |pc| range.contains(&pc))[header as usize..range.end as usize].to_vec();
+        it.goes_round = graph.reaching([header].into_iter(), |pc| range.contains(&pc))
+            [header as usize..range.end as usize]
+            .to_vec();
         let leaving = range.clone().filter(|&pc| it.continues_from(pc)).flat_map(|pc| &graph.next[pc as usize]);
         it.has_one_exit = leaving.filter(|&&pc| !it.continues_from(pc)).count() == 1;
         let mut later = std::iter::successors(Some(header), |&pc| code.meetings[pc as usize]);
@@ -89,7 +92,9 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
         it.assigned.sort_unstable_by_key(|it| it.0);
         it.assigned.dedup();
         let tests = ops.iter().filter_map(|op| match op {
-            Op::Branch { condition, arms, .. } if it.continues_from(arms[0]) && !it.continues_from(arms[1]) => Some(condition),
+            Op::Branch { condition, arms, .. } if it.continues_from(arms[0]) && !it.continues_from(arms[1]) => {
+                Some(condition)
+            }
             _ => None,
         });
         it.counter = tests.into_iter().find_map(|test| counter(test, ops));

@@ -71,7 +71,12 @@ pub fn initialisers(program: &Program, survey: &Survey) -> Code {
 }
 
 impl<'a> Compiler<'a> {
-    fn new(program: &'a Program, survey: &'a Survey, assumptions: &'a [Resolved], function: Option<FunctionId>) -> Self {
+    fn new(
+        program: &'a Program,
+        survey: &'a Survey,
+        assumptions: &'a [Resolved],
+        function: Option<FunctionId>,
+    ) -> Self {
         Compiler {
             program,
             survey,
@@ -97,7 +102,9 @@ impl<'a> Compiler<'a> {
             match op {
                 Op::Jump(target) => resolve(target),
                 Op::Branch { arms, .. } => arms.iter_mut().for_each(resolve),
-                Op::Switch { cases, default, .. } => cases.iter_mut().map(|it| &mut it.1).chain([default]).for_each(resolve),
+                Op::Switch { cases, default, .. } => {
+                    cases.iter_mut().map(|it| &mut it.1).chain([default]).for_each(resolve)
+                }
                 _ => {}
             }
         }

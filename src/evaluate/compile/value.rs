@@ -4,7 +4,9 @@ use super::Compiler;
 use crate::evaluate::arithmetic::known_binary;
 use crate::evaluate::code::{Destination, Expr, Op, Shape};
 use crate::evaluate::value::Scalar;
-use crate::ir::{BinaryOp, BitField, ExprId, ExprKind, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId};
+use crate::ir::{
+    BinaryOp, BitField, ExprId, ExprKind, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
+};
 
 const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
 
@@ -181,7 +183,9 @@ impl Compiler<'_> {
             }
             Some((_, to)) => (to, Expr::Unmodelled { what: "a very wide bit-field", span, operands: vec![value] }),
             None => match self.destination(place) {
-                Destination::Aggregate(to, bytes) => (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value),
+                Destination::Aggregate(to, bytes) => {
+                    (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value)
+                }
                 to => (to, value),
             },
         };
@@ -195,7 +199,9 @@ impl Compiler<'_> {
                 let top = binary(BinaryOp::ShiftLeft, wide, from.read(), Expr::int((64 - shift - width).into()));
                 binary(BinaryOp::ShiftRight, wide, top, Expr::int((64 - width).into()))
             }
-            Some(_) => Expr::Unmodelled { what: "a very wide bit-field", span: self.program[place].span, operands: vec![] },
+            Some(_) => {
+                Expr::Unmodelled { what: "a very wide bit-field", span: self.program[place].span, operands: vec![] }
+            }
             None => match self.destination(place).read() {
                 Expr::Load(address, shape) if self.program[place].volatile => Expr::VolatileLoad(address, shape),
                 load => load,
@@ -234,7 +240,9 @@ impl Compiler<'_> {
     /// One or zero.
     fn truth(&mut self, id: ExprId) -> Expr {
         match self.program[id].kind {
-            ExprKind::Binary(op, ..) if op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or) => self.scalar(id),
+            ExprKind::Binary(op, ..) if op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or) => {
+                self.scalar(id)
+            }
             _ => binary(BinaryOp::NotEqual, Shape::LONG, self.condition(id), Expr::int(0)),
         }
     }
@@ -258,12 +266,18 @@ impl Compiler<'_> {
                 (UnaryOp::Negate, from @ Shape::Int { .. }, it) => binary(BinaryOp::Subtract, from, Expr::int(0), it),
                 (_, from, it) => Expr::Unary(op, from, Box::new(it)),
             },
-            ExprKind::Binary(BinaryOp::And, left, right) => select(self.condition(left), self.truth(right), Expr::int(0)),
-            ExprKind::Binary(BinaryOp::Or, left, right) => select(self.condition(left), Expr::int(1), self.truth(right)),
+            ExprKind::Binary(BinaryOp::And, left, right) => {
+                select(self.condition(left), self.truth(right), Expr::int(0))
+            }
+            ExprKind::Binary(BinaryOp::Or, left, right) => {
+                select(self.condition(left), Expr::int(1), self.truth(right))
+            }
             ExprKind::Binary(op, left, right) => {
                 binary(op, self.shape(program[left].ty)?, self.scalar(left), self.scalar(right))
             }
-            ExprKind::Convert(operand) if matches!(program[operand].kind, ExprKind::Function(_)) => self.scalar(operand),
+            ExprKind::Convert(operand) if matches!(program[operand].kind, ExprKind::Function(_)) => {
+                self.scalar(operand)
+            }
             ExprKind::Convert(operand) => convert(self.shape(program[operand].ty)?, shape, self.scalar(operand)),
             ExprKind::Select { condition, then, otherwise } => {
                 select(self.condition(condition), self.scalar(then), self.scalar(otherwise))

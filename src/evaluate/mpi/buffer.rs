@@ -29,7 +29,8 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn sent(it: &Invocation, signature: &Signature) -> Buffer {
-        let [address, count, datatype] = [Role::SendBuffer, Role::SendCount, Role::SendType].map(|role| signature.get(it, role));
+        let [address, count, datatype] =
+            [Role::SendBuffer, Role::SendCount, Role::SendType].map(|role| signature.get(it, role));
         Buffer { address, count, datatype }
     }
 
@@ -61,7 +62,9 @@ impl Payload {
 
     #[inline]
     pub fn at(&self, lane: usize) -> (&Data, usize) {
-        self.places.get(lane).map_or((&self.parts[0], lane), |&(part, lane)| (&self.parts[part as usize], lane as usize))
+        self.places
+            .get(lane)
+            .map_or((&self.parts[0], lane), |&(part, lane)| (&self.parts[part as usize], lane as usize))
     }
 
     /// One lane's data, for any lane to take.
@@ -75,12 +78,15 @@ impl Machine<'_> {
     pub(super) fn size_of(&mut self, buffer: &Buffer) -> Value {
         let size = buffer.datatype.map(|handle| Scalar::from_number(self.datatype(handle).size));
         let bytes = self.space.product(&buffer.count, &size);
-        bytes.map(|bytes| if bytes.number().is_ok_and(|it| it < 0) { Scalar::unknown(self.space.doubts.undefined) } else { bytes })
+        bytes.map(|bytes| {
+            if bytes.number().is_ok_and(|it| it < 0) { Scalar::unknown(self.space.doubts.undefined) } else { bytes }
+        })
     }
 
     pub(super) fn read_buffer(&mut self, it: &Invocation, buffer: &Buffer) -> Payload {
         let parts = Part::by_pair(it.ranks(), &buffer.count, &buffer.datatype);
-        let mut payload = Payload { parts: Vec::new(), places: vec![(0, 0); if parts.len() > 1 { it.ranks().len() } else { 0 }] };
+        let mut payload =
+            Payload { parts: Vec::new(), places: vec![(0, 0); if parts.len() > 1 { it.ranks().len() } else { 0 }] };
         for (index, ((count, datatype), part)) in parts.into_iter().enumerate() {
             if !payload.places.is_empty() {
                 (0..part.ranks.len()).for_each(|lane| payload.places[part.lane(lane)] = (index as u32, lane as u32));
@@ -133,15 +139,22 @@ impl Machine<'_> {
     }
 
     /// Writes to each rank's buffer the data, and the lane of it, that `source` gives for the rank's lane.
-    pub(super) fn deliver_each<'d>(&mut self, ranks: &Ranks, buffer: &Buffer, source: impl Fn(usize) -> (&'d Data, usize)) {
-        for (length, part) in Part::by_lane(ranks, |lane| source(lane).0.as_ref().map(Stream::len).map_err(|&why| why)) {
+    pub(super) fn deliver_each<'d>(
+        &mut self,
+        ranks: &Ranks,
+        buffer: &Buffer,
+        source: impl Fn(usize) -> (&'d Data, usize),
+    ) {
+        for (length, part) in Part::by_lane(ranks, |lane| source(lane).0.as_ref().map(Stream::len).map_err(|&why| why))
+        {
             let word = |index: usize| {
                 Value::from_fn(part.ranks.len(), |lane| match source(part.lane(lane)) {
                     (Ok(stream), lane) => stream.words()[index].at(lane),
                     (Err(why), _) => Scalar::unknown(*why),
                 })
             };
-            let data = length.map(|length| Stream::of_words((0..length.div_ceil(8) as usize).map(word).collect(), length));
+            let data =
+                length.map(|length| Stream::of_words((0..length.div_ceil(8) as usize).map(word).collect(), length));
             self.space.meter.spend_on_lanes(part.ranks.len() * (1 + length.unwrap_or(0) as usize / 4));
             self.deliver(&part.ranks, &buffer.of(&part), &data);
         }
@@ -156,17 +169,22 @@ impl Machine<'_> {
         };
         for (datatype, part) in Part::by_value(ranks, &buffer.datatype) {
             let (address, layout) = (buffer.address.of(&part), self.datatype(datatype).layout);
-            let items = |layout: &std::sync::Arc<crate::mpi::Datatype>| layout.runs(stream.len().div_ceil(layout.size.max(1)), LARGEST_MESSAGE as usize);
+            let items = |layout: &std::sync::Arc<crate::mpi::Datatype>| {
+                layout.runs(stream.len().div_ceil(layout.size.max(1)), LARGEST_MESSAGE as usize)
+            };
             let Some(runs) = layout.as_ref().ok().and_then(items) else {
                 let carried = stream.words().iter().flat_map(Value::stored).filter(|word| !word.is_plain());
-                let why = carried.fold(layout.err().unwrap_or(self.space.doubts.undefined), |why, &word| self.space.doubts.blur(word, why));
+                let why = carried.fold(layout.err().unwrap_or(self.space.doubts.undefined), |why, &word| {
+                    self.space.doubts.blur(word, why)
+                });
                 self.spoil_buffer(&part.ranks, &buffer.of(&part), why);
                 continue;
             };
             let stream = Stream::of_words(stream.words().iter().map(|word| word.of(&part)).collect(), stream.len());
             let mut written = 0;
             for run in runs {
-                let (start, bytes) = (self.space.shifted(&address, run.offset), run.bytes().min(stream.len() - written));
+                let (start, bytes) =
+                    (self.space.shifted(&address, run.offset), run.bytes().min(stream.len() - written));
                 self.space.write_from(&stream, written, &part.ranks, &start, bytes);
                 written += bytes;
             }
@@ -181,13 +199,18 @@ impl Machine<'_> {
                 (Ok(..=0), _) => Vec::new(),
                 (Ok(count), Ok(layout)) => match layout.runs(count as u64, MOST_SPOILT_RUNS) {
                     Some(runs) => runs.iter().map(|run: &Run| (run.offset, Scalar::known(run.bytes()))).collect(),
-                    None => layout.span(count as u64).map(|(first, end)| (first, Scalar::int(end - first))).into_iter().collect(),
+                    None => layout
+                        .span(count as u64)
+                        .map(|(first, end)| (first, Scalar::int(end - first)))
+                        .into_iter()
+                        .collect(),
                 },
                 (Err(doubt), Ok(layout)) if layout.extent() >= 0 => vec![(layout.true_lower, Scalar::unknown(doubt))],
                 (_, layout) => {
                     // The datatype may lead anywhere in the buffer's object, and to the objects of its own addresses.
                     let elsewhere = layout.err().unwrap_or(self.space.doubts.undefined);
-                    let anywhere = address.stored().iter().fold(elsewhere, |doubt, &it| self.space.doubts.blur(it, doubt));
+                    let anywhere =
+                        address.stored().iter().fold(elsewhere, |doubt, &it| self.space.doubts.blur(it, doubt));
                     let anywhere = self.space.doubts.moved(anywhere, |_| Reach::ANYWHERE);
                     self.space.smear(&part.ranks, anywhere, None, why);
                     Vec::new()

@@ -39,7 +39,10 @@ impl Meeting {
         let mut seats = vec![(0, 0); self.communicator.members.len()];
         for (index, party) in self.parties.iter().enumerate() {
             for (lane, &rank) in party.ranks().iter().enumerate() {
-                seats.get_mut(self.family.rank.at(rank).bits as usize).into_iter().for_each(|seat| *seat = (index, lane));
+                seats
+                    .get_mut(self.family.rank.at(rank).bits as usize)
+                    .into_iter()
+                    .for_each(|seat| *seat = (index, lane));
             }
         }
         seats
@@ -55,7 +58,10 @@ fn completion(signature: &Signature) -> Completion {
 }
 
 fn holds_everyone(signature: &Signature) -> bool {
-    matches!(signature.call.kind, Kind::Collective(CollectiveOp::Barrier | CollectiveOp::Allreduce, _, Completion::Blocking))
+    matches!(
+        signature.call.kind,
+        Kind::Collective(CollectiveOp::Barrier | CollectiveOp::Allreduce, _, Completion::Blocking)
+    )
 }
 
 impl Machine<'_> {
@@ -93,7 +99,9 @@ impl Machine<'_> {
                     continue;
                 }
             };
-            let uncertainty = self.uncertainty().filter(|_| !self.is_together(it.ranks()) || !self.state.exchange.gatherings.is_empty());
+            let uncertainty = self
+                .uncertainty()
+                .filter(|_| !self.is_together(it.ranks()) || !self.state.exchange.gatherings.is_empty());
             match self.state.exchange.why_broken(family.id).or(uncertainty) {
                 Some(why) => {
                     self.break_family(Some(family.id), why);
@@ -120,7 +128,8 @@ impl Machine<'_> {
         for (communicator, part) in family.split(it.ranks()) {
             for (group, inner) in Part::by_value(&part.ranks, &groups.of(&part)) {
                 let party = it.of(&part.narrowed(inner));
-                let members: Result<Members, DoubtId> = if group == Scalar::ZERO { Ok(communicator.members.clone()) } else { self.members_of(group) };
+                let members: Result<Members, DoubtId> =
+                    if group == Scalar::ZERO { Ok(communicator.members.clone()) } else { self.members_of(group) };
                 let members = match members {
                     Ok(members) if group == Scalar::ZERO || members.contains(&party.ranks()[0]) => members,
                     failed => {
@@ -131,7 +140,8 @@ impl Machine<'_> {
                     }
                 };
                 let remote = communicator.remote.as_deref().unwrap_or_default();
-                let key = (family.id, remote.first().map_or(members[0], |&other| other.min(members[0])), group.bits as i64);
+                let key =
+                    (family.id, remote.first().map_or(members[0], |&other| other.min(members[0])), group.bits as i64);
                 let (expected, ranks) = (members.len() + remote.len(), party.ranks().clone());
                 let parties = if ranks.len() == expected {
                     vec![party]
@@ -149,11 +159,18 @@ impl Machine<'_> {
                     self.state.exchange.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
                 };
                 woken.extend(parties[..parties.len() - 1].iter().flat_map(|party| party.ranks().iter()));
-                meetings.push(Meeting { family: family.clone(), communicator: Draft { members, ..communicator.clone() }, parties });
+                meetings.push(Meeting {
+                    family: family.clone(),
+                    communicator: Draft { members, ..communicator.clone() },
+                    parties,
+                });
             }
         }
         meetings.retain(|meeting| self.is_one_call(meeting, signature));
-        if holds_everyone(signature) && meetings.iter().any(|it| it.communicator.members.len() == self.space.world) && self.scopes.is_empty() {
+        if holds_everyone(signature)
+            && meetings.iter().any(|it| it.communicator.members.len() == self.space.world)
+            && self.scopes.is_empty()
+        {
             self.state.exchange.barriers += 1;
         }
         if signature.call.kind == Kind::NewCommunicator {
@@ -166,12 +183,23 @@ impl Machine<'_> {
 
     /// Reports members that meet in different calls, and lets them go.
     fn is_one_call(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
-        let Some(other) = meeting.parties.iter().find(|party| self.signature_of(party).name() != signature.name()) else { return true };
-        let message = format!("rank {} calls `{}` here, while other members call `{}`", other.ranks()[0], self.signature_of(other).call.name, signature.call.name);
+        let Some(other) = meeting.parties.iter().find(|party| self.signature_of(party).name() != signature.name())
+        else {
+            return true;
+        };
+        let message = format!(
+            "rank {} calls `{}` here, while other members call `{}`",
+            other.ranks()[0],
+            self.signature_of(other).call.name,
+            signature.call.name
+        );
         self.log.report(Diagnostic::warning(message).at(self.program.sources.position(other.call.span)));
         let why = self.doubt_in(other, "meets another collective");
         self.break_family(Some(meeting.family.id), why);
-        meeting.parties.iter().for_each(|party| self.go_alone(party, &self.signature_of(party), Some(&meeting.family), why));
+        meeting
+            .parties
+            .iter()
+            .for_each(|party| self.go_alone(party, &self.signature_of(party), Some(&meeting.family), why));
         false
     }
 
@@ -179,19 +207,31 @@ impl Machine<'_> {
     /// Tells whether there were any.
     pub(super) fn disband_gatherings(&mut self, unblocking: bool) -> bool {
         let exchange = &self.state.exchange;
-        let unblocked = exchange.gatherings.iter().filter(|it| unblocking && !it.1.blocks).map(|(key, it)| (key.0, it.parties[0].clone()));
+        let unblocked = exchange
+            .gatherings
+            .iter()
+            .filter(|it| unblocking && !it.1.blocks)
+            .map(|(key, it)| (key.0, it.parties[0].clone()));
         for (family, party) in unblocked.collect::<Vec<_>>() {
             let why = self.doubt_in(&party, "completes in an order that is not followed");
             self.break_family(Some(family), why);
         }
         let exchange = &mut self.state.exchange;
-        let doubted: Vec<_> = exchange.gatherings.keys().filter_map(|&key| Some((key, exchange.why_broken(key.0)?))).collect();
+        let doubted: Vec<_> =
+            exchange.gatherings.keys().filter_map(|&key| Some((key, exchange.why_broken(key.0)?))).collect();
         let mut parties: Vec<_> = Vec::new();
         for (key, why) in doubted {
-            parties.extend(exchange.gatherings.remove(&key).into_iter().flat_map(|it| it.parties).map(|party| (party, key.0, why)));
+            parties.extend(
+                exchange.gatherings.remove(&key).into_iter().flat_map(|it| it.parties).map(|party| (party, key.0, why)),
+            );
         }
         if let Some(why) = exchange.why_any_broken() {
-            parties.extend(exchange.bridgeheads.drain(..).flat_map(|head| head.parties.into_iter().map(move |party| (party, head.family, why))));
+            parties.extend(
+                exchange
+                    .bridgeheads
+                    .drain(..)
+                    .flat_map(|head| head.parties.into_iter().map(move |party| (party, head.family, why))),
+            );
         }
         let mut woken: Vec<WorldRank> = Vec::new();
         for (party, family, why) in parties {

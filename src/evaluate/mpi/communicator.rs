@@ -70,7 +70,12 @@ impl Family {
     }
 
     /// A value for each rank, given its communicator and its rank there.
-    pub fn each(&self, ranks: &Ranks, otherwise: Scalar, mut value: impl FnMut(usize, &Draft, usize) -> Scalar) -> Value {
+    pub fn each(
+        &self,
+        ranks: &Ranks,
+        otherwise: Scalar,
+        mut value: impl FnMut(usize, &Draft, usize) -> Scalar,
+    ) -> Value {
         Value::from_fn(ranks.len(), |lane| match self.of(ranks[lane]) {
             Some(communicator) => value(lane, communicator, self.rank.at(ranks[lane]).bits as usize),
             None => otherwise,
@@ -79,7 +84,9 @@ impl Family {
 
     /// A value that depends on the communicator alone.
     pub fn property(&self, ranks: &Ranks, otherwise: Scalar, value: impl Fn(&Draft) -> Scalar) -> Value {
-        self.index.read(ranks).map(|index| self.communicators.get(index.bits as usize).map_or(otherwise, |it| value(&it.0)))
+        self.index
+            .read(ranks)
+            .map(|index| self.communicators.get(index.bits as usize).map_or(otherwise, |it| value(&it.0)))
     }
 
     pub fn ids<T: Clone + PartialEq>(&self, ranks: &Ranks, wrap: impl Fn(Option<CommunicatorId>) -> T) -> PerRank<T> {
@@ -144,13 +151,15 @@ impl Registry {
 
     pub fn is_communicator(&self, value: Scalar) -> bool {
         let created = COMMUNICATORS..COMMUNICATORS + self.families.len() as i64;
-        value.is_plain() && value.number().is_ok_and(|handle| handle == handles().comm_world || created.contains(&handle))
+        value.is_plain()
+            && value.number().is_ok_and(|handle| handle == handles().comm_world || created.contains(&handle))
     }
 }
 
 impl Machine<'_> {
     pub(super) fn family(&mut self, handle: Scalar) -> Result<Rc<Family>, DoubtId> {
-        let (registry, handle) = (&mut self.registry, handle.number().map_err(|doubt| self.space.doubts.private(doubt))?);
+        let (registry, handle) =
+            (&mut self.registry, handle.number().map_err(|doubt| self.space.doubts.private(doubt))?);
         let index = if handle == handles().comm_world {
             0
         } else if handle == handles().comm_self {

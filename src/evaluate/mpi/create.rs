@@ -25,7 +25,8 @@ pub struct Bridgehead {
 
 /// Calls whose result each rank can tell without the others.
 fn is_local(name: &str) -> bool {
-    name.contains("dup") || matches!(name, "Cart_create" | "Cart_sub" | "Graph_create" | "Comm_create" | "Comm_create_group")
+    name.contains("dup")
+        || matches!(name, "Cart_create" | "Cart_sub" | "Graph_create" | "Comm_create" | "Comm_create_group")
 }
 
 fn output(it: &Invocation, signature: &Signature) -> Value {
@@ -35,20 +36,30 @@ fn output(it: &Invocation, signature: &Signature) -> Value {
 
 impl Machine<'_> {
     /// `woken` holds the members that came earlier. Those that must wait longer are taken off it.
-    pub(super) fn create(&mut self, it: &Invocation, signature: &Signature, meetings: Vec<Meeting>, woken: &mut Vec<WorldRank>) {
+    pub(super) fn create(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        meetings: Vec<Meeting>,
+        woken: &mut Vec<WorldRank>,
+    ) {
         let (mut drafts, mut parties) = (Vec::new(), Vec::new());
         let mut unpaired = Vec::new();
         for meeting in meetings {
             let made = match signature.name() {
                 "Intercomm_create" => self.bridgehead(&meeting).map(|head| {
                     let heads = &mut self.state.exchange.bridgeheads;
-                    let Some(other) = heads.iter().position(|other| other.key == (head.key.1, head.key.0, head.key.2)) else {
+                    let Some(other) = heads.iter().position(|other| other.key == (head.key.1, head.key.0, head.key.2))
+                    else {
                         unpaired.push(head.key);
                         return heads.push(head);
                     };
                     let other = heads.remove(other);
                     woken.extend(other.members.iter());
-                    drafts.extend([(&head, &other), (&other, &head)].map(|(own, far)| Draft { remote: Some(far.members.clone()), ..Draft::plain(own.members.clone()) }));
+                    drafts.extend([(&head, &other), (&other, &head)].map(|(own, far)| Draft {
+                        remote: Some(far.members.clone()),
+                        ..Draft::plain(own.members.clone())
+                    }));
                     parties.extend(other.parties.into_iter().chain(head.parties));
                 }),
                 _ => self.drafts(&meeting, signature).map(|made| {
@@ -61,7 +72,8 @@ impl Machine<'_> {
                 meeting.parties.iter().for_each(|party| self.store_unknown_communicator(party, signature, why));
             }
         }
-        let waiting: Vec<Bridgehead> = self.state.exchange.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
+        let waiting: Vec<Bridgehead> =
+            self.state.exchange.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
         for head in waiting {
             woken.retain(|rank| !head.members.contains(rank));
             head.parties.last().into_iter().for_each(|party| self.park(it, party.ranks(), Waiting::Collective));
@@ -75,7 +87,8 @@ impl Machine<'_> {
         self.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
         let family = self.registry.add_family(drafts, &mut self.log.traffic);
         for party in parties {
-            let handle = family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
+            let handle =
+                family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
             self.space.store(party.ranks(), &output(party, signature), self.vendor().handle_bytes() as u8, handle);
         }
         family.id
@@ -87,10 +100,19 @@ impl Machine<'_> {
     }
 
     /// The members of the new communicator may still be known, but its messages are never matched.
-    pub(super) fn create_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
-        let Some(family) = family.filter(|_| is_local(signature.name())) else { return self.store_unknown_communicator(it, signature, why) };
+    pub(super) fn create_alone(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        family: Option<&Rc<Family>>,
+        why: DoubtId,
+    ) {
+        let Some(family) = family.filter(|_| is_local(signature.name())) else {
+            return self.store_unknown_communicator(it, signature, why);
+        };
         for (communicator, part) in family.split(it.ranks()) {
-            let meeting = Meeting { family: family.clone(), communicator: communicator.clone(), parties: vec![it.of(&part)] };
+            let meeting =
+                Meeting { family: family.clone(), communicator: communicator.clone(), parties: vec![it.of(&part)] };
             match self.drafts(&meeting, signature) {
                 Ok(drafts) => {
                     let made = self.hand_out(drafts, &meeting.parties, signature);
@@ -104,17 +126,22 @@ impl Machine<'_> {
 
     fn drafts(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
         let (old, first) = (&meeting.communicator, &meeting.parties[0]);
-        let mirrored = old.remote.clone().map(|remote| Draft { remote: Some(old.members.clone()), ..Draft::plain(remote) });
+        let mirrored =
+            old.remote.clone().map(|remote| Draft { remote: Some(old.members.clone()), ..Draft::plain(remote) });
         match signature.name() {
             name if name.contains("dup") => Ok([old.clone()].into_iter().chain(mirrored).collect()),
             "Intercomm_merge" => self.merged(meeting),
-            _ if old.remote.is_some() => Err(self.doubt_in(first, "divides an intercommunicator, which is not followed")),
+            _ if old.remote.is_some() => {
+                Err(self.doubt_in(first, "divides an intercommunicator, which is not followed"))
+            }
             "Comm_split" => self.split(meeting),
             "Comm_create" | "Comm_create_group" => {
-                let mut handles: Vec<Scalar> = meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
+                let mut handles: Vec<Scalar> =
+                    meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
                 handles.sort_unstable_by_key(|handle| handle.bits);
                 handles.dedup();
-                let groups = handles.into_iter().map(|handle| self.members_of(handle)).collect::<Result<Vec<_>, _>>()?;
+                let groups =
+                    handles.into_iter().map(|handle| self.members_of(handle)).collect::<Result<Vec<_>, _>>()?;
                 Ok(groups.into_iter().filter(|members| !members.is_empty()).map(Draft::plain).collect())
             }
             "Comm_split_type" => Err(self.doubt_in(first, "depends on where the ranks run")),
@@ -134,13 +161,17 @@ impl Machine<'_> {
             }
         }
         order.sort_unstable();
-        Ok(order.chunk_by(|a, b| a.0 == b.0).map(|same| Draft::plain(same.iter().map(|member| member.3).collect())).collect())
+        Ok(order
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|same| Draft::plain(same.iter().map(|member| member.3).collect()))
+            .collect())
     }
 
     fn merged(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
         let sides = [&meeting.communicator.members, meeting.communicator.peers()];
         let is_high = |side: &Members| {
-            let found = meeting.parties.iter().find_map(|party| Some(party.argument(1).at(party.ranks().lane_of(side[0])?)));
+            let found =
+                meeting.parties.iter().find_map(|party| Some(party.argument(1).at(party.ranks().lane_of(side[0])?)));
             found.map_or(Ok(0), Scalar::number).map(|high| high != 0)
         };
         match (is_high(sides[0])?, is_high(sides[1])?) {

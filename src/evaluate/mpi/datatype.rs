@@ -30,8 +30,10 @@ pub struct Datatypes {
 
 impl Datatypes {
     fn intern(&mut self, made: (Arc<Datatype>, Option<DoubtId>)) -> i64 {
-        let alike = self.by_bounds.entry((made.0.size, made.0.upper, made.0.true_lower, made.0.true_upper)).or_default();
-        let index = alike.iter().rev().take(16).copied().find(|&index| self.made[index] == made).unwrap_or(self.made.len());
+        let alike =
+            self.by_bounds.entry((made.0.size, made.0.upper, made.0.true_lower, made.0.true_upper)).or_default();
+        let index =
+            alike.iter().rev().take(16).copied().find(|&index| self.made[index] == made).unwrap_or(self.made.len());
         if index == self.made.len() {
             alike.push(index);
             self.made.push(made);
@@ -70,7 +72,8 @@ impl Arguments<'_, '_, '_> {
 
     fn type_of(&mut self, handle: i64) -> Step<Arc<Datatype>> {
         let machine = &mut *self.session.machine;
-        let (datatype, doubt) = machine.registry.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
+        let (datatype, doubt) =
+            machine.registry.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
         doubt.into_iter().for_each(|doubt| machine.space.doubts.mix_into(&mut self.layout_doubt, doubt));
         Ok(datatype)
     }
@@ -107,7 +110,9 @@ impl Operands for Arguments<'_, '_, '_> {
 impl Machine<'_> {
     pub(super) fn datatype(&self, handle: Scalar) -> Description {
         match handle.number().and_then(|it| self.registry.datatypes.get(it).ok_or(self.space.doubts.undefined)) {
-            Ok((datatype, doubt)) => Description { size: Ok(datatype.size as i64), layout: doubt.map_or(Ok(datatype), Err) },
+            Ok((datatype, doubt)) => {
+                Description { size: Ok(datatype.size as i64), layout: doubt.map_or(Ok(datatype), Err) }
+            }
             Err(doubt) => Description { size: Err(doubt), layout: Err(doubt) },
         }
     }
@@ -123,13 +128,21 @@ impl Machine<'_> {
         let construct = |session: &mut Session| {
             let mut arguments = Arguments { session, call, layout_doubt: None };
             let made = Datatype::construct(call, vendor, &mut arguments)?;
-            let made = (Arc::new(made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?), arguments.layout_doubt);
+            let made = (
+                Arc::new(made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?),
+                arguments.layout_doubt,
+            );
             let handle = session.machine.registry.datatypes.intern(made);
             session.give_handle(output, handle)
         };
         for (it, halt) in self.run_model(it, &construct) {
             let mut why = self.halt_doubt(&it, &halt);
-            for &array in call.named("array_of_displacements").map(|position| it.argument(position)).iter().flat_map(|it| it.stored()) {
+            for &array in call
+                .named("array_of_displacements")
+                .map(|position| it.argument(position))
+                .iter()
+                .flat_map(|it| it.stored())
+            {
                 let addresses = self.space.found_at(array, None);
                 why = self.space.doubts.mix(why, addresses);
             }

@@ -126,13 +126,15 @@ impl Default for Exchange {
 
 impl Exchange {
     pub fn new(space: &mut Space) -> Exchange {
-        let [requests, persistent, phase] = [TABLE_BYTES, TABLE_BYTES, 16].map(|it| space.memory.allocate(Kind::Static, it, Scalar::ZERO));
+        let [requests, persistent, phase] =
+            [TABLE_BYTES, TABLE_BYTES, 16].map(|it| space.memory.allocate(Kind::Static, it, Scalar::ZERO));
         Exchange { requests, persistent, phase, finalised: Rc::new(vec![false; space.world]), ..Exchange::default() }
     }
 
     /// Whether a trial has left it as it found it.
     pub fn is_as(&self, before: &Exchange) -> bool {
-        (self.version, self.parked_count, self.gatherings.len()) == (before.version, before.parked_count, before.gatherings.len())
+        (self.version, self.parked_count, self.gatherings.len())
+            == (before.version, before.parked_count, before.gatherings.len())
     }
 
     pub fn have_finalised(&self, ranks: &Ranks) -> bool {
@@ -152,7 +154,9 @@ impl Exchange {
     /// Why that rank's messages on the channel are in doubt, or with `None` any rank's.
     #[inline]
     pub fn taint(&self, side: Side, rank: Option<WorldRank>, channel: Channel) -> Option<DoubtId> {
-        let applies = |it: &&Taint| it.side == side && it.channel.overlaps(channel) && rank.is_none_or(|rank| it.ranks[rank.index()]);
+        let applies = |it: &&Taint| {
+            it.side == side && it.channel.overlaps(channel) && rank.is_none_or(|rank| it.ranks[rank.index()])
+        };
         self.taints.iter().find(applies).map(|taint| taint.why)
     }
 
@@ -188,7 +192,11 @@ impl Exchange {
 
     fn parked_for(&self, waiting: impl Fn(Waiting) -> bool) -> Vec<WorldRank> {
         let ranks = (0..self.parked.len() as u32).map(WorldRank);
-        if self.parked_count == 0 { Vec::new() } else { ranks.filter(|&rank| self.waiting(rank).is_some_and(&waiting)).collect() }
+        if self.parked_count == 0 {
+            Vec::new()
+        } else {
+            ranks.filter(|&rank| self.waiting(rank).is_some_and(&waiting)).collect()
+        }
     }
 }
 
@@ -218,7 +226,8 @@ impl Machine<'_> {
         exchange.parked_count -= ranks.len();
         self.rehearsals.last_mut().into_iter().for_each(|rehearsal| rehearsal.admit(&ranks));
         for (Parking { frame, pc, function, waiting }, part) in parts.into_iter().filter_map(|it| Some((it.0?, it.1))) {
-            let (pc, stage) = if waiting == Waiting::Collective { (pc + 1, Stage::Fresh) } else { (pc, Stage::Resumed(function)) };
+            let (pc, stage) =
+                if waiting == Waiting::Collective { (pc + 1, Stage::Fresh) } else { (pc, Stage::Resumed(function)) };
             self.enqueue(Group { ranks: part.ranks, frame, pc, stage, operations: 0 });
         }
     }
@@ -306,9 +315,14 @@ impl Machine<'_> {
         }
         let Some(&((span, _), ..)) = places.first() else { return false };
         let sources = &self.program.sources;
-        let warning = Diagnostic::warning("deadlock: these ranks wait for ever, however much MPI buffers").at(sources.position(span));
+        let warning = Diagnostic::warning("deadlock: these ranks wait for ever, however much MPI buffers")
+            .at(sources.position(span));
         let warning = places.iter().take(8).fold(warning, |warning, &((span, function), rank, count)| {
-            let who = if count == 1 { format!("rank {rank} waits") } else { format!("rank {rank} and {} more wait", count - 1) };
+            let who = if count == 1 {
+                format!("rank {rank} waits")
+            } else {
+                format!("rank {rank} and {} more wait", count - 1)
+            };
             warning.with_note(format!("{who} in `{}` at {}", self.program[function].name, sources.position(span)))
         });
         self.log.report(warning.with_note("the numbers are those of a run in which these calls return"));

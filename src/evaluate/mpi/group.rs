@@ -16,13 +16,22 @@ impl Machine<'_> {
     pub(super) fn members_of(&self, handle: Scalar) -> Result<Members, DoubtId> {
         match handle.number()? {
             handle if handle == handles().group_empty => Ok(Members::default()),
-            handle => self.registry.groups.get_index(handle.wrapping_sub(GROUPS) as usize).cloned().ok_or(self.space.doubts.undefined),
+            handle => self
+                .registry
+                .groups
+                .get_index(handle.wrapping_sub(GROUPS) as usize)
+                .cloned()
+                .ok_or(self.space.doubts.undefined),
         }
     }
 
     pub(super) fn group_handle(&mut self, members: Members) -> i64 {
         self.space.meter.spend_on_lanes(members.len());
-        if members.is_empty() { handles().group_empty } else { GROUPS + self.registry.groups.insert_full(members).0 as i64 }
+        if members.is_empty() {
+            handles().group_empty
+        } else {
+            GROUPS + self.registry.groups.insert_full(members).0 as i64
+        }
     }
 }
 
@@ -33,7 +42,8 @@ fn places(members: &Members) -> FxHashMap<WorldRank, i64> {
 impl Session<'_, '_> {
     fn group(&mut self, position: usize) -> Step<Members> {
         let handle = self.integer(position)?;
-        let members = self.machine.members_of(Scalar::int(handle)).map_err(|_| Halt::unmodelled("is given no group"))?;
+        let members =
+            self.machine.members_of(Scalar::int(handle)).map_err(|_| Halt::unmodelled("is given no group"))?;
         self.machine.space.meter.spend_on_lanes(8 * members.len());
         Ok(members)
     }
@@ -46,8 +56,13 @@ impl Session<'_, '_> {
         }
         let (numbers, mut ranks) = (self.integers(2, 3 * count)?, Vec::new());
         for range in numbers.chunks_exact(3) {
-            let steps = (range[1] - range[0]).checked_div(range[2]).filter(|steps| (0..self.machine.space.world as i64).contains(steps));
-            ranks.extend((0..=steps.ok_or_else(|| Halt::unmodelled("is given an invalid range"))?).map(|step| range[0] + step * range[2]));
+            let steps = (range[1] - range[0])
+                .checked_div(range[2])
+                .filter(|steps| (0..self.machine.space.world as i64).contains(steps));
+            ranks.extend(
+                (0..=steps.ok_or_else(|| Halt::unmodelled("is given an invalid range"))?)
+                    .map(|step| range[0] + step * range[2]),
+            );
         }
         Ok(ranks)
     }
@@ -63,19 +78,28 @@ pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
         "size" => return session.give(1, 4, Value::int(first.len() as i64)),
         "rank" => {
             let (places, ranks) = (places(&first), session.it.ranks());
-            return session.give(1, 4, Value::from_fn(ranks.len(), |lane| Scalar::int(places.get(&ranks[lane]).copied().unwrap_or(undefined))));
+            return session.give(
+                1,
+                4,
+                Value::from_fn(ranks.len(), |lane| Scalar::int(places.get(&ranks[lane]).copied().unwrap_or(undefined))),
+            );
         }
         "translate_ranks" => {
-            let (numbers, places, output) = (session.listed_ranks(false)?, places(&session.group(3)?), session.pointer(4)?);
+            let (numbers, places, output) =
+                (session.listed_ranks(false)?, places(&session.group(3)?), session.pointer(4)?);
             for (number, offset) in numbers.into_iter().zip((0..).step_by(4)) {
-                let translated = first.get(number as usize).map_or(number, |rank| places.get(rank).copied().unwrap_or(undefined));
+                let translated =
+                    first.get(number as usize).map_or(number, |rank| places.get(rank).copied().unwrap_or(undefined));
                 session.write(output.offset(offset), 4, Value::int(translated));
             }
             return Ok(());
         }
         "incl" | "range_incl" => {
-            let members = session.listed_ranks(name != "incl")?.into_iter().map(|number| first.get(number as usize).copied());
-            members.collect::<Option<_>>().ok_or_else(|| Halt::unmodelled("is given a rank that the group does not have"))?
+            let members =
+                session.listed_ranks(name != "incl")?.into_iter().map(|number| first.get(number as usize).copied());
+            members
+                .collect::<Option<_>>()
+                .ok_or_else(|| Halt::unmodelled("is given a rank that the group does not have"))?
         }
         "excl" | "range_excl" => {
             let left_out: FxHashSet<i64> = session.listed_ranks(name != "excl")?.into_iter().collect();

@@ -31,7 +31,9 @@ impl Session<'_, '_> {
     /// The `int`s in the array that the argument points to.
     pub(super) fn integers(&mut self, position: usize, count: i64) -> Step<Vec<i64>> {
         let array = self.pointer(position)?;
-        let element = |index: i64| self.signed(array.offset(4 * index), 4).and_then(|it| it.number().map_err(|_| Halt::Unknown(it.tag())));
+        let element = |index: i64| {
+            self.signed(array.offset(4 * index), 4).and_then(|it| it.number().map_err(|_| Halt::Unknown(it.tag())))
+        };
         (0..count).map(element).collect()
     }
 
@@ -50,9 +52,13 @@ impl Session<'_, '_> {
 fn choose_dimensions(session: &mut Session) -> Step<()> {
     let (nodes, count) = (session.integer(0)?, session.integer(1)?);
     let given = session.integers(2, count)?;
-    let chosen = mpi::dims_create(session.machine.vendor(), nodes, &given).ok_or_else(|| Halt::unmodelled("cannot make such a grid"))?;
+    let chosen = mpi::dims_create(session.machine.vendor(), nodes, &given)
+        .ok_or_else(|| Halt::unmodelled("cannot make such a grid"))?;
     let array = session.pointer(2)?;
-    chosen.into_iter().zip((0..).step_by(4)).for_each(|(length, offset)| session.write(array.offset(offset), 4, Value::int(length)));
+    chosen
+        .into_iter()
+        .zip((0..).step_by(4))
+        .for_each(|(length, offset)| session.write(array.offset(offset), 4, Value::int(length)));
     Ok(())
 }
 
@@ -100,7 +106,9 @@ impl Machine<'_> {
             "Get_address" | "Address" => self.answer(it, signature, 1, it.argument(0)),
             "Aint_add" | "Aint_diff" => {
                 let op = if name == "Aint_add" { BinaryOp::Add } else { BinaryOp::Subtract };
-                let result = self.space.combine(&it.argument(0), &it.argument(1), |space, a, b| space.binary(op, Shape::LONG, a, b));
+                let result = self
+                    .space
+                    .combine(&it.argument(0), &it.argument(1), |space, a, b| space.binary(op, Shape::LONG, a, b));
                 self.set_result(it, result, Some(Shape::LONG));
             }
             "Alloc_mem" => self.allocate_into(it, &it.argument(2), &it.argument(0)),
@@ -108,7 +116,8 @@ impl Machine<'_> {
             "Get_count" => self.count_received(it, signature),
             "Pack" | "Unpack" => self.pack(it, name == "Pack"),
             "Pack_size" => {
-                let bytes = self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
+                let bytes =
+                    self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
                 self.answer(it, signature, 3, bytes);
             }
             "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
@@ -122,7 +131,9 @@ impl Machine<'_> {
                 self.give_up(&it.group, why);
                 self.held.push(it.ranks().clone());
             }
-            _ if name.starts_with("Group_") => self.model_mpi(it, signature, &|session| group::model(session, signature)),
+            _ if name.starts_with("Group_") => {
+                self.model_mpi(it, signature, &|session| group::model(session, signature))
+            }
             _ if name.starts_with("Type_") && self.describe_datatype(it, signature) => {}
             _ if signature.position(Role::Communicator) == Some(0) => {
                 for (family, part) in self.families(it.ranks(), &it.argument(0)) {
@@ -137,7 +148,12 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn model_mpi(&mut self, it: &Invocation, signature: &Signature, model: &dyn Fn(&mut Session) -> Step<()>) {
+    pub(super) fn model_mpi(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        model: &dyn Fn(&mut Session) -> Step<()>,
+    ) {
         for (it, halt) in self.run_model(it, model) {
             let why = self.halt_doubt(&it, &halt);
             self.spoil_outputs(&it, signature, why);
@@ -154,7 +170,9 @@ impl Machine<'_> {
             "Comm_test_inter" => family.property(ranks, undefined, |it| Scalar::int(it.remote.is_some().into())),
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
-                    let handle = self.group_handle(if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone());
+                    let handle = self.group_handle(
+                        if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone(),
+                    );
                     self.answer(&it.of(&part), signature, 1, Value::int(handle));
                 }
                 return true;
@@ -181,17 +199,28 @@ impl Machine<'_> {
             _ => return false,
         };
         for (measure, position) in measures.iter().zip(1..) {
-            let value = it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).layout.map(|layout| measure(&layout))));
+            let value = it
+                .argument(0)
+                .map(|handle| Scalar::from_number(self.datatype(handle).layout.map(|layout| measure(&layout))));
             self.answer(it, signature, position, value);
         }
         true
     }
 
     fn count_received(&mut self, it: &Invocation, signature: &Signature) {
-        let (place, undefined) = (self.space.shifted(&it.argument(0), self.vendor().status().count as i64), self.constants().undefined);
+        let (place, undefined) =
+            (self.space.shifted(&it.argument(0), self.vendor().status().count as i64), self.constants().undefined);
         let bytes = self.space.load(it.ranks(), &place, 8);
         let count = bytes.zip(&it.argument(1), |bytes, datatype| {
-            let count = |bytes: i64, size: i64| if size == 0 { 0 } else if bytes % size == 0 { bytes / size } else { undefined };
+            let count = |bytes: i64, size: i64| {
+                if size == 0 {
+                    0
+                } else if bytes % size == 0 {
+                    bytes / size
+                } else {
+                    undefined
+                }
+            };
             Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, self.datatype(datatype).size?))))
         });
         let count = self.space.unshare(&count);
@@ -201,9 +230,13 @@ impl Machine<'_> {
 
     /// Both vendors pack the bare bytes.
     fn pack(&mut self, it: &Invocation, packs: bool) {
-        let [packed, position, address, count, datatype] = if packs { [3, 5, 0, 1, 2] } else { [0, 2, 3, 4, 5] }.map(|at| it.argument(at));
+        let [packed, position, address, count, datatype] =
+            if packs { [3, 5, 0, 1, 2] } else { [0, 2, 3, 4, 5] }.map(|at| it.argument(at));
         let position_shape = if self.program[it.function].name.ends_with("_c") { Shape::LONG } else { Shape::INT };
-        let start = self.space.load(it.ranks(), &position, position_shape.bytes()).map(|raw| self.space.doubts.loaded(raw, position_shape));
+        let start = self
+            .space
+            .load(it.ranks(), &position, position_shape.bytes())
+            .map(|raw| self.space.doubts.loaded(raw, position_shape));
         let typed = Buffer { address, count, datatype };
         let bytes = self.size_of(&typed);
         let address = self.space.combine(&packed, &start, |space, packed, start| space.offset(packed, start, 1));
@@ -211,7 +244,9 @@ impl Machine<'_> {
         let (from, to) = if packs { (typed, bare) } else { (bare, typed) };
         let payload = self.read_buffer(it, &from);
         self.deliver_each(it.ranks(), &to, |lane| payload.at(lane));
-        let end = self.space.combine(&start, &bytes, |space, start, bytes| space.binary(BinaryOp::Add, Shape::LONG, start, bytes));
+        let end = self
+            .space
+            .combine(&start, &bytes, |space, start, bytes| space.binary(BinaryOp::Add, Shape::LONG, start, bytes));
         self.space.store(it.ranks(), &position, position_shape.bytes(), end);
     }
 }

@@ -165,14 +165,17 @@ impl Machine<'_> {
     /// Messages that are not followed may have raced with those that wildcard receives took.
     pub(super) fn look_for_races(&mut self, channel: Channel) {
         let is_current = self.mailboxes.watched_since == self.state.exchange.barriers;
-        for watch in self.mailboxes.watches.values().flatten().filter(|watch| is_current && watch.channel.overlaps(channel)) {
+        for watch in
+            self.mailboxes.watches.values().flatten().filter(|watch| is_current && watch.channel.overlaps(channel))
+        {
             self.lessons.is_pass_void |= self.lessons.racing.insert(watch.instruction);
         }
     }
 
     /// Gives each open receive of the rank its message, in the order in which they were posted.
     pub(super) fn match_mail(&mut self, rank: WorldRank) {
-        let (Mailbox { letters, receives }, exchange) = (&mut self.mailboxes.boxes[rank.index()], &mut self.state.exchange);
+        let (Mailbox { letters, receives }, exchange) =
+            (&mut self.mailboxes.boxes[rank.index()], &mut self.state.exchange);
         let (mut has_open_wildcard, mut has_unfollowed, mut looked) = (false, false, 0);
         for index in 0..receives.len() {
             let receive = &receives[index];
@@ -186,7 +189,9 @@ impl Machine<'_> {
             // A doubted sender's letters come before those that are not shown, but only on one tag.
             let is_first = found.is_some() && receive.sender.is_some() && receive.tag.is_some();
             let doubt = exchange.taint(Side::Receiver, Some(rank), channel);
-            if let Some(why) = doubt.or_else(|| if is_first { None } else { exchange.taint(Side::Sender, receive.sender, channel) }) {
+            if let Some(why) =
+                doubt.or_else(|| if is_first { None } else { exchange.taint(Side::Sender, receive.sender, channel) })
+            {
                 if receive.post.buffer.is_some() && (receive.sender.is_none() || receive.tag.is_none()) {
                     exchange.add_taint(Side::Receiver, &[rank], channel, why);
                 }
@@ -214,7 +219,9 @@ impl Machine<'_> {
         let candidate = |&rank: &WorldRank| {
             let Mailbox { letters, receives } = &self.mailboxes.boxes[rank.index()];
             let mut wildcards = receives.iter().enumerate().filter(|it| it.1.is_open() && it.1.sender.is_none());
-            wildcards.find_map(|(index, receive)| Some((rank, index, letters.iter().position(|letter| receive.accepts(letter))?)))
+            wildcards.find_map(|(index, receive)| {
+                Some((rank, index, letters.iter().position(|letter| receive.accepts(letter))?))
+            })
         };
         let candidates: Vec<(WorldRank, usize, usize)> = ranks.iter().filter_map(candidate).collect();
         let exchange = &self.state.exchange;
@@ -226,10 +233,15 @@ impl Machine<'_> {
         for &(rank, index, found) in &candidates {
             let Mailbox { letters, receives } = &mut self.mailboxes.boxes[rank.index()];
             let receive = &mut receives[index];
-            let watch = Watch { channel: receive.channel(), sender: letters[found].sender, instruction: receive.post.instruction };
+            let watch = Watch {
+                channel: receive.channel(),
+                sender: letters[found].sender,
+                instruction: receive.post.instruction,
+            };
             let has_rival = letters.iter().any(|letter| letter.sender != watch.sender && receive.accepts(letter));
             if has_rival || self.lessons.racing.contains(&watch.instruction) {
-                let reason = Reason::new("this call may get a message from more than one rank", Some(receive.post.span));
+                let reason =
+                    Reason::new("this call may get a message from more than one rank", Some(receive.post.span));
                 let why = self.space.doubts.because(reason);
                 receive.outcome = Outcome::Unknown(why);
                 self.space.doubts.mix_into(&mut self.state.exchange.vagueness, why);
@@ -297,6 +309,7 @@ impl Machine<'_> {
 /// A probe leaves the letter where it is.
 #[inline]
 fn take(letters: &mut VecDeque<Letter>, index: usize, receive: &Pending) -> Letter {
-    let taken = receive.post.buffer.as_ref().and_then(|_| if index == 0 { letters.pop_front() } else { letters.remove(index) });
+    let taken =
+        receive.post.buffer.as_ref().and_then(|_| if index == 0 { letters.pop_front() } else { letters.remove(index) });
     taken.unwrap_or_else(|| letters[index].clone())
 }

@@ -47,8 +47,23 @@ const WINDOWS: i64 = 0x5400_0000;
 const ROLES: [Role; 17] = {
     use Role::*;
     [
-        SendBuffer, SendCount, SendDisplacements, SendType, Destination, SendTag, ReceiveBuffer, ReceiveCount,
-        ReceiveDisplacements, ReceiveType, Source, ReceiveTag, Communicator, Root, Op, Request, Status,
+        SendBuffer,
+        SendCount,
+        SendDisplacements,
+        SendType,
+        Destination,
+        SendTag,
+        ReceiveBuffer,
+        ReceiveCount,
+        ReceiveDisplacements,
+        ReceiveType,
+        Source,
+        ReceiveTag,
+        Communicator,
+        Root,
+        Op,
+        Request,
+        Status,
     ]
 };
 
@@ -101,7 +116,9 @@ impl Machine<'_> {
             Kind::Init => self.initialise(it, signature),
             Kind::Finalize => self.finalise(it, signature),
             Kind::Abort => builtin::abort(self, it),
-            Kind::Send(_, Completion::Persistent) | Kind::Receive(Completion::Persistent) => self.prepare(it, signature),
+            Kind::Send(_, Completion::Persistent) | Kind::Receive(Completion::Persistent) => {
+                self.prepare(it, signature)
+            }
             Kind::Send(_, completion) | Kind::Receive(completion) | Kind::Sendrecv { completion, .. } => {
                 self.transfer(it, signature, completion);
             }
@@ -119,7 +136,9 @@ impl Machine<'_> {
             Kind::Datatype => self.make_datatype(it, signature),
             Kind::Local | Kind::FreeCommunicator => self.call_locally(it, signature),
             Kind::File => self.access_file(it, signature),
-            Kind::Detach | Kind::WindowSync | Kind::CommunicatorSetting | Kind::Process => self.leave_unmodelled(it, signature),
+            Kind::Detach | Kind::WindowSync | Kind::CommunicatorSetting | Kind::Process => {
+                self.leave_unmodelled(it, signature)
+            }
         }
     }
 
@@ -133,13 +152,20 @@ impl Machine<'_> {
         self.spoil_some_outputs(it, signature, why, |_| true);
     }
 
-    fn spoil_some_outputs(&mut self, it: &Invocation, signature: &Signature, why: DoubtId, is_meant: impl Fn(&str) -> bool) {
+    fn spoil_some_outputs(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        why: DoubtId,
+        is_meant: impl Fn(&str) -> bool,
+    ) {
         for (position, parameter) in signature.call.parameters.iter().enumerate().filter(|it| is_meant(it.1.name)) {
             let pointer = it.argument(position);
             match parameter.access {
                 Access::Value | Access::Read => {}
                 Access::Kept => {
-                    let kept = pointer.stored().iter().fold(why, |doubt, &pointer| self.space.doubts.blur(pointer, doubt));
+                    let kept =
+                        pointer.stored().iter().fold(why, |doubt, &pointer| self.space.doubts.blur(pointer, doubt));
                     self.space.doubts.mix_into(&mut self.space.escaped, kept);
                 }
                 Access::Callback => self.register_callback(it, signature, &pointer),
@@ -170,12 +196,17 @@ impl Machine<'_> {
         let functions: Vec<_> = pointer.stored().iter().flat_map(|&pointer| self.functions_at(pointer)).collect();
         for function in functions.into_iter().filter(|&function| self.program[function].definition().is_some()) {
             let footprint = self.footprint(function);
-            let is_harmless = !footprint.writes_through_pointers || signature.name() == "Op_create" || signature.name().contains("andler");
+            let is_harmless = !footprint.writes_through_pointers
+                || signature.name() == "Op_create"
+                || signature.name().contains("andler");
             if self.setting.survey.talks(Some(function)) || !is_harmless {
                 self.give_up(&it.group, why);
                 return self.held.push(it.ranks().clone());
             }
-            footprint.assigned.iter().for_each(|&object| self.space.memory.expose(object, super::value::Scalar::unknown(why)));
+            footprint
+                .assigned
+                .iter()
+                .for_each(|&object| self.space.memory.expose(object, super::value::Scalar::unknown(why)));
         }
     }
 

@@ -68,9 +68,14 @@ impl Machine<'_> {
         });
         if let Err(why) = moved {
             let why = self.space.doubts.number(why);
-            let is_common = matches!(op, CollectiveOp::Allreduce | CollectiveOp::Allgather) && meeting.communicator.remote.is_none();
-            let why = self.space.doubts.with_shared(why, is_common && meeting.communicator.members.len() == self.space.world);
-            meeting.parties.iter().for_each(|party| self.spoil_collective(party, signature, Some(&meeting.family), why));
+            let is_common = matches!(op, CollectiveOp::Allreduce | CollectiveOp::Allgather)
+                && meeting.communicator.remote.is_none();
+            let why =
+                self.space.doubts.with_shared(why, is_common && meeting.communicator.members.len() == self.space.world);
+            meeting
+                .parties
+                .iter()
+                .for_each(|party| self.spoil_collective(party, signature, Some(&meeting.family), why));
         }
     }
 
@@ -80,9 +85,17 @@ impl Machine<'_> {
         }
         let roots: Vec<Value> = meeting.parties.iter().map(|party| signature.get(party, Role::Root)).collect();
         // All members name one root, so it is enough that one of them is known to.
-        let root = roots.iter().flat_map(Value::stored).find(|root| root.is_plain()).copied().unwrap_or(roots[0].at(0)).number()?;
+        let root = roots
+            .iter()
+            .flat_map(Value::stored)
+            .find(|root| root.is_plain())
+            .copied()
+            .unwrap_or(roots[0].at(0))
+            .number()?;
         let role = if op == CollectiveOp::Scatter { Role::ReceiveBuffer } else { Role::SendBuffer };
-        let split = |party: &Invocation| self.by_placement(party, signature, role).into_iter().map(|it| (it.0, party.of(&it.1))).collect::<Vec<_>>();
+        let split = |party: &Invocation| {
+            self.by_placement(party, signature, role).into_iter().map(|it| (it.0, party.of(&it.1))).collect::<Vec<_>>()
+        };
         let (in_place, parties) = meeting.parties.iter().flat_map(split).unzip();
         let meeting = Meeting { family: meeting.family.clone(), communicator: meeting.communicator.clone(), parties };
         let seats = meeting.seats();
@@ -91,12 +104,19 @@ impl Machine<'_> {
     }
 
     /// Reads from each party the buffer that `buffer` gives, told whether the party works in place.
-    fn supplies<'t>(&mut self, table: &'t Table, mut buffer: impl FnMut(&mut Self, &Invocation, bool) -> Buffer) -> Supplies<'t> {
+    fn supplies<'t>(
+        &mut self,
+        table: &'t Table,
+        mut buffer: impl FnMut(&mut Self, &Invocation, bool) -> Buffer,
+    ) -> Supplies<'t> {
         let read = |(party, &in_place): (&Invocation, &bool)| {
             let buffer = buffer(self, party, in_place);
             self.read_buffer(party, &buffer)
         };
-        Supplies { payloads: table.meeting.parties.iter().zip(&table.in_place).map(read).collect(), seats: &table.seats }
+        Supplies {
+            payloads: table.meeting.parties.iter().zip(&table.in_place).map(read).collect(),
+            seats: &table.seats,
+        }
     }
 
     /// Data that every rank of the run receives is the same on all of them, whatever it is.
@@ -107,7 +127,9 @@ impl Machine<'_> {
         let doubts = &mut self.space.doubts;
         let stream = data.map_err(|why| doubts.with_shared(why, true))?;
         let mut share = |word: Scalar| match word.doubt() {
-            Some(doubt) => Scalar { tag: Tag::new(doubts.with_shared(doubt, true), word.tag().unknown_bytes()), ..word },
+            Some(doubt) => {
+                Scalar { tag: Tag::new(doubts.with_shared(doubt, true), word.tag().unknown_bytes()), ..word }
+            }
             None => word,
         };
         Ok(Stream::of_words(stream.words().iter().map(|word| word.map(&mut share)).collect(), stream.len()))
@@ -119,14 +141,25 @@ impl Machine<'_> {
         let data = self.common(table, data);
         for party in &table.meeting.parties {
             // The root keeps what it knows of data that is not carried.
-            let Some(part) = Part::filter(party.ranks(), |lane| data.is_ok() || party.ranks()[lane] != root.ranks()[0]) else { continue };
+            let Some(part) = Part::filter(party.ranks(), |lane| data.is_ok() || party.ranks()[lane] != root.ranks()[0])
+            else {
+                continue;
+            };
             self.deliver(&part.ranks, &Buffer::received(party, signature).of(&part), &data);
         }
     }
 
-    fn gather_blocks(&mut self, table: &Table, signature: &Signature, op: CollectiveOp, form: Form) -> Result<(), DoubtId> {
+    fn gather_blocks(
+        &mut self,
+        table: &Table,
+        signature: &Signature,
+        op: CollectiveOp,
+        form: Form,
+    ) -> Result<(), DoubtId> {
         let supplies = self.supplies(table, |machine, party, in_place| match in_place {
-            true => machine.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks())),
+            true => {
+                machine.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks()))
+            }
             false => Buffer::sent(party, signature),
         });
         let root = [table.root_alone()];
@@ -136,7 +169,11 @@ impl Machine<'_> {
             return Err(others.fold(*why, |why, &other| self.space.doubts.mix(why, other)));
         }
         for member in 0..supplies.len() {
-            let data = if op == CollectiveOp::Gather { supplies.lane(member) } else { self.common(table, supplies.lane(member)) };
+            let data = if op == CollectiveOp::Gather {
+                supplies.lane(member)
+            } else {
+                self.common(table, supplies.lane(member))
+            };
             for party in receivers {
                 let block = self.block(party, signature, Direction::Received, &Value::int(member as i64));
                 self.deliver(party.ranks(), &block, &data);
@@ -153,7 +190,9 @@ impl Machine<'_> {
         };
         let blocks: Vec<Payload> = (0..table.seats.len()).map(block).collect();
         for (party, _) in table.meeting.parties.iter().zip(&table.in_place).filter(|it| !it.1) {
-            self.deliver_each(party.ranks(), &Buffer::received(party, signature), |lane| blocks[table.member(party, lane)].at(0));
+            self.deliver_each(party.ranks(), &Buffer::received(party, signature), |lane| {
+                blocks[table.member(party, lane)].at(0)
+            });
         }
         Ok(())
     }
@@ -166,7 +205,12 @@ impl Machine<'_> {
         }
         let for_member = |member: usize| {
             self.supplies(table, |machine, party, in_place| {
-                machine.block(party, signature, if in_place { Direction::Received } else { Direction::Sent }, &Value::int(member as i64))
+                machine.block(
+                    party,
+                    signature,
+                    if in_place { Direction::Received } else { Direction::Sent },
+                    &Value::int(member as i64),
+                )
             })
         };
         let blocks: Vec<Supplies> = (0..size).map(for_member).collect();
@@ -182,10 +226,17 @@ impl Machine<'_> {
     fn reduce_blocks(&mut self, table: &Table, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
         let (root, size) = (table.root_alone(), table.seats.len());
         let operation = mpi::predefined_op(signature.get(&root, Role::Op).at(0).number()?);
-        let operation = operation.ok_or_else(|| self.doubt_in(&root, "reduces with the program's own function, which is not followed"))?;
+        let operation = operation
+            .ok_or_else(|| self.doubt_in(&root, "reduces with the program's own function, which is not followed"))?;
         let mut counts = Vec::new();
         for member in 0..if op == CollectiveOp::ReduceScatter { size } else { 1 } {
-            counts.push(self.block(&root, signature, Direction::Received, &Value::int(member as i64)).count.at(0).number()?.max(0));
+            counts.push(
+                self.block(&root, signature, Direction::Received, &Value::int(member as i64))
+                    .count
+                    .at(0)
+                    .number()?
+                    .max(0),
+            );
         }
         let (total, datatype) = (counts.iter().sum(), signature.get(&root, Role::ReceiveType));
         let supplies = self.supplies(table, |_, party, in_place| {
@@ -193,15 +244,30 @@ impl Machine<'_> {
             Buffer { address, count: Value::int(total), datatype: signature.get(party, Role::ReceiveType) }
         });
         let layout = self.datatype(datatype.at(0)).layout?;
-        let mut sums = self.reduce(&root, &supplies, operation, &layout, total as u64, matches!(op, CollectiveOp::Scan | CollectiveOp::Exscan))?;
+        let mut sums = self.reduce(
+            &root,
+            &supplies,
+            operation,
+            &layout,
+            total as u64,
+            matches!(op, CollectiveOp::Scan | CollectiveOp::Exscan),
+        )?;
         let results: Vec<Data> = match op {
-            CollectiveOp::Reduce => return Ok(self.deliver(root.ranks(), &Buffer::received(&root, signature), &Ok(sums.remove(0)))),
+            CollectiveOp::Reduce => {
+                return Ok(self.deliver(root.ranks(), &Buffer::received(&root, signature), &Ok(sums.remove(0))));
+            }
             CollectiveOp::Allreduce => {
                 let data = self.common(table, Ok(sums.remove(0)));
-                return Ok(table.meeting.parties.iter().for_each(|party| self.deliver(party.ranks(), &Buffer::received(party, signature), &data)));
+                return Ok(table
+                    .meeting
+                    .parties
+                    .iter()
+                    .for_each(|party| self.deliver(party.ranks(), &Buffer::received(party, signature), &data)));
             }
             CollectiveOp::Scan => sums.into_iter().map(Ok).collect(),
-            CollectiveOp::Exscan => [Err(self.space.doubts.undefined)].into_iter().chain(sums.into_iter().map(Ok)).collect(),
+            CollectiveOp::Exscan => {
+                [Err(self.space.doubts.undefined)].into_iter().chain(sums.into_iter().map(Ok)).collect()
+            }
             _ => self.cut_into_blocks(&sums[0], &counts, layout.size),
         };
         for party in &table.meeting.parties {
@@ -224,11 +290,18 @@ impl Machine<'_> {
     }
 
     /// Makes unknown all that the ranks may receive in a collective.
-    pub(super) fn spoil_collective(&mut self, it: &Invocation, signature: &Signature, family: Option<&Family>, why: DoubtId) {
+    pub(super) fn spoil_collective(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        family: Option<&Family>,
+        why: DoubtId,
+    ) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
         let family = family.filter(|family| family.communicators.iter().take(1).all(|it| it.0.remote.is_none()));
         let (roots, own) = (signature.get(it, Role::Root), family.map(|family| family.rank.read(it.ranks())));
-        let is_root = |lane: usize| own.as_ref().filter(|_| roots.at(lane).is_plain()).map(|own| own.at(lane) == roots.at(lane));
+        let is_root =
+            |lane: usize| own.as_ref().filter(|_| roots.at(lane).is_plain()).map(|own| own.at(lane) == roots.at(lane));
         let receives = |lane: usize| match op {
             CollectiveOp::Barrier => false,
             CollectiveOp::Broadcast => is_root(lane) != Some(true),
@@ -245,7 +318,9 @@ impl Machine<'_> {
             buffer.count = Value::unknown(why);
         } else if has_blocks {
             let members = family.filter(|_| matches!(signature.call.kind, Kind::Collective(..)));
-            let size = |family: &Family| family.property(it.ranks(), Scalar::unknown(why), |it| Scalar::int(it.members.len() as i64));
+            let size = |family: &Family| {
+                family.property(it.ranks(), Scalar::unknown(why), |it| Scalar::int(it.members.len() as i64))
+            };
             buffer.count = self.space.product(&buffer.count, &members.map_or(Value::unknown(why), size));
         }
         self.spoil_buffer(it.ranks(), &buffer, why);

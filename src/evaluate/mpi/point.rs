@@ -35,12 +35,14 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn sent(it: &Invocation, signature: &Signature) -> Transfer {
-        let [peer, tag, communicator] = [Role::Destination, Role::SendTag, Role::Communicator].map(|role| signature.get(it, role));
+        let [peer, tag, communicator] =
+            [Role::Destination, Role::SendTag, Role::Communicator].map(|role| signature.get(it, role));
         Transfer { buffer: Some(Buffer::sent(it, signature)), peer, tag, communicator }
     }
 
     pub fn received(it: &Invocation, signature: &Signature) -> Transfer {
-        let [peer, tag, communicator] = [Role::Source, Role::ReceiveTag, Role::Communicator].map(|role| signature.get(it, role));
+        let [peer, tag, communicator] =
+            [Role::Source, Role::ReceiveTag, Role::Communicator].map(|role| signature.get(it, role));
         let buffer = signature.position(Role::ReceiveBuffer).map(|_| Buffer::received(it, signature));
         Transfer { buffer, peer, tag, communicator }
     }
@@ -65,8 +67,11 @@ impl Machine<'_> {
         };
         self.space.meter.spend_on_lanes(numbers.stored().len());
         match family {
-            Ok(family) if family.communicators.len() == 1 => numbers.map(|it| translate(Ok(family.communicators[0].0.peers()), it)),
-            Ok(family) => family.each(ranks, ABSENT, |lane, communicator, _| translate(Ok(communicator.peers()), numbers.at(lane))),
+            Ok(family) if family.communicators.len() == 1 => {
+                numbers.map(|it| translate(Ok(family.communicators[0].0.peers()), it))
+            }
+            Ok(family) => family
+                .each(ranks, ABSENT, |lane, communicator, _| translate(Ok(communicator.peers()), numbers.at(lane))),
             Err(doubt) => numbers.map(|number| translate(Err(*doubt), number)),
         }
     }
@@ -74,9 +79,13 @@ impl Machine<'_> {
     /// The ranks whose peer exists. A peer that does not is reported.
     pub(super) fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: Side) -> Option<Part> {
         let is_absent = |peer: Scalar| peer == ABSENT || peer == ANYBODY && side == Side::Sender;
-        if let Some(lane) = peers.stored().iter().position(|&peer| is_absent(peer)).filter(|_| self.uncertainty().is_none()) {
-            let (verb, number) = (if side == Side::Sender { "sends to" } else { "receives from" }, numbers.at(lane).bits as i64);
-            let message = format!("rank {} {verb} rank {number}, which its communicator does not have", it.ranks()[lane]);
+        if let Some(lane) =
+            peers.stored().iter().position(|&peer| is_absent(peer)).filter(|_| self.uncertainty().is_none())
+        {
+            let (verb, number) =
+                (if side == Side::Sender { "sends to" } else { "receives from" }, numbers.at(lane).bits as i64);
+            let message =
+                format!("rank {} {verb} rank {number}, which its communicator does not have", it.ranks()[lane]);
             let warning = Diagnostic::warning(message).at(self.program.sources.position(it.call.span));
             self.log.report(warning.with_note("MPI ends such a run; the numbers leave that message out"));
         }
@@ -87,12 +96,21 @@ impl Machine<'_> {
         Part::filter(it.ranks(), |lane| exists(peers.at(lane)))
     }
 
-    fn record_transfer(&mut self, it: &Invocation, transfer: &Transfer, family: &Context, peers: &Value, side: Side, request: Option<u32>) -> Value {
+    fn record_transfer(
+        &mut self,
+        it: &Invocation,
+        transfer: &Transfer,
+        family: &Context,
+        peers: &Value,
+        side: Side,
+        request: Option<u32>,
+    ) -> Value {
         let Some(buffer) = &transfer.buffer else { return Value::int(0) };
         let (bytes, any_tag) = (self.size_of(buffer), self.constants().any_tag);
         let tag = |tag: &Scalar| tag.number().ok().filter(|&tag| tag != any_tag).map(|tag| tag as i32);
         let wildcard = peers.stored().contains(&ANYBODY).then(|| self.doubt_in(it, "receives from any rank"));
-        let peers = wildcard.map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
+        let peers = wildcard
+            .map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
         let message = Message {
             communicator: family.as_ref().map_or(PerRank::Same(None), |family| family.ids(it.ranks(), |id| id)),
             peer: self.known(&peers, (side == Side::Sender).then_some(Gap::Messages), |peer| WorldRank(peer as u32)),
@@ -101,18 +119,31 @@ impl Machine<'_> {
             request: request.map(RequestId),
         };
         let site = self.site(it);
-        self.record(it.ranks(), site, if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) });
+        self.record(
+            it.ranks(),
+            site,
+            if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) },
+        );
         bytes
     }
 
     /// Taints the channels of the ranks whose transfer is not certain, and gives the other ranks.
-    fn certain_part(&mut self, it: &Invocation, transfer: &Transfer, family: &Context, peers: &Value, side: Side) -> Option<Part> {
+    fn certain_part(
+        &mut self,
+        it: &Invocation,
+        transfer: &Transfer,
+        family: &Context,
+        peers: &Value,
+        side: Side,
+    ) -> Option<Part> {
         let (common, any_tag) = (self.uncertainty().or(family.as_ref().err().copied()), self.constants().any_tag);
         if common.is_none() && peers.doubt().is_none() && transfer.tag.doubt().is_none() {
             return Some(Part::whole(it.ranks()));
         }
         let mut certain = None;
-        for (doubt, part) in Part::by_lane(it.ranks(), |lane| common.or(peers.at(lane).doubt()).or(transfer.tag.at(lane).doubt())) {
+        for (doubt, part) in
+            Part::by_lane(it.ranks(), |lane| common.or(peers.at(lane).doubt()).or(transfer.tag.at(lane).doubt()))
+        {
             let Some(why) = doubt else {
                 certain = Some(part);
                 continue;
@@ -184,12 +215,25 @@ impl Machine<'_> {
             let present = self.with_peer(&it, &transfer.peer, &peers, Side::Receiver);
             if let Some(part) = &present {
                 let (it, transfer, peers) = (it.of(part), transfer.of(part), peers.of(part));
-                self.record_transfer(&it, &transfer, &family, &peers, Side::Receiver, (request != BLOCKING).then_some(request));
+                self.record_transfer(
+                    &it,
+                    &transfer,
+                    &family,
+                    &peers,
+                    Side::Receiver,
+                    (request != BLOCKING).then_some(request),
+                );
                 self.certain_part(&it, &transfer, &family, &peers, Side::Receiver);
             }
             let (Ok(family), None) = (family, self.uncertainty()) else { continue };
             let (instruction, span) = (it.call.instruction, it.call.span);
-            let post = Rc::new(Post { ranks: it.ranks().clone(), family: family.id, buffer: transfer.buffer, instruction, span });
+            let post = Rc::new(Post {
+                ranks: it.ranks().clone(),
+                family: family.id,
+                buffer: transfer.buffer,
+                instruction,
+                span,
+            });
             for (lane, rank) in it.ranks().iter().enumerate() {
                 let (peer, tag) = (peers.at(lane), transfer.tag.at(lane));
                 let outcome = match peer.doubt().or(tag.doubt()) {
@@ -214,7 +258,8 @@ impl Machine<'_> {
 
     /// A send, a receive, or both.
     pub(super) fn transfer(&mut self, it: &Invocation, signature: &Signature, completion: Completion) {
-        let (sends, receives) = (signature.position(Role::Destination).is_some(), signature.position(Role::Source).is_some());
+        let (sends, receives) =
+            (signature.position(Role::Destination).is_some(), signature.position(Role::Source).is_some());
         if !matches!(it.group.stage, Stage::Resumed(_)) {
             let request = (completion == Completion::Immediate).then(|| self.new_request(it, signature, receives));
             let is_paired = sends && receives && request.is_none();
@@ -246,7 +291,12 @@ impl Machine<'_> {
         let why = self.doubt_in(it, "depends on when messages arrive");
         let transfer = Transfer::received(it, signature);
         for (family, part) in self.families(it.ranks(), &transfer.communicator).into_iter().filter(|_| takes) {
-            self.taint(Side::Receiver, &part.ranks, Channel { family: family.ok().map(|family| family.id), tag: None }, why);
+            self.taint(
+                Side::Receiver,
+                &part.ranks,
+                Channel { family: family.ok().map(|family| family.id), tag: None },
+                why,
+            );
         }
         self.spoil_outputs(it, signature, why);
     }
@@ -263,10 +313,18 @@ impl Machine<'_> {
         for (handle, part) in Part::by_value(it.ranks(), &it.argument(0)).into_iter().filter(|part| part.0 != null) {
             let (it, family) = (it.of(&part), self.family(handle));
             let peers = self.world_ranks(it.ranks(), &family, &it.argument(1));
-            let is_rank = |lane: usize| [&peers, &it.argument(1)].iter().all(|it| it.at(lane).number().ok().is_none_or(|it| it >= 0));
+            let is_rank = |lane: usize| {
+                [&peers, &it.argument(1)].iter().all(|it| it.at(lane).number().ok().is_none_or(|it| it >= 0))
+            };
             let Some(part) = Part::filter(it.ranks(), is_rank) else { continue };
             let peer = self.known(&peers.of(&part), Some(Gap::Messages), |peer| WorldRank(peer as u32));
-            let message = Message { communicator: PerRank::Same(None), peer, tag: PerRank::Same(None), bytes: PerRank::Same(Ok(0)), request: None };
+            let message = Message {
+                communicator: PerRank::Same(None),
+                peer,
+                tag: PerRank::Same(None),
+                bytes: PerRank::Same(Ok(0)),
+                request: None,
+            };
             let site = self.site(&it);
             self.record(&part.ranks, site, Action::Send(message));
         }

@@ -65,9 +65,9 @@ impl Space {
             Op::LogicalAnd => logical(self, BinaryOp::BitAnd),
             Op::LogicalOr => logical(self, BinaryOp::BitOr),
             Op::LogicalXor => logical(self, BinaryOp::BitXor),
-            Op::Max | Op::Min | Op::MaxLocation | Op::MinLocation => {
-                self.beats(op, shape, left, right).map_or_else(Scalar::unknown, |beats| if beats { right } else { left })
-            }
+            Op::Max | Op::Min | Op::MaxLocation | Op::MinLocation => self
+                .beats(op, shape, left, right)
+                .map_or_else(Scalar::unknown, |beats| if beats { right } else { left }),
             Op::Replace | Op::Keep => Scalar::unknown(self.doubts.undefined),
         }
     }
@@ -96,12 +96,19 @@ impl Machine<'_> {
     ) -> Result<Vec<Stream>, DoubtId> {
         let mut unknown = None;
         for member in 0..supplies.len() {
-            supplies.of(member).0.as_ref().err().into_iter().for_each(|&why| self.space.doubts.mix_into(&mut unknown, why));
+            supplies
+                .of(member)
+                .0
+                .as_ref()
+                .err()
+                .into_iter()
+                .for_each(|&why| self.space.doubts.mix_into(&mut unknown, why));
         }
         unknown.map_or(Ok(()), Err)?;
         let runs = layout.runs(count, usize::MAX).unwrap_or_default();
         let shapes = runs.iter().flat_map(|run| std::iter::repeat_n(shape_of(run.element), run.count as usize));
-        let shapes: Vec<Shape> = shapes.collect::<Option<_>>().ok_or_else(|| self.doubt_in(it, "reduces a type that is not modelled"))?;
+        let shapes: Vec<Shape> =
+            shapes.collect::<Option<_>>().ok_or_else(|| self.doubt_in(it, "reduces a type that is not modelled"))?;
         let inexact = self.doubt_in(it, "combines floating-point numbers in an order that MPI chooses");
         let is_paired = matches!(op, Op::MaxLocation | Op::MinLocation);
         let mut results = vec![Stream::default(); if scans { supplies.len() } else { 1 }];
@@ -109,12 +116,18 @@ impl Machine<'_> {
         self.space.meter.spend_on_lanes(8 * shapes.len() * supplies.len());
         for item in shapes.chunks(if is_paired { 2 } else { 1 }) {
             let shapes = [item[0], item[item.len() - 1]];
-            let (mut sum, mut exactness) = ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 1.0, are_whole: true });
+            let (mut sum, mut exactness) =
+                ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 1.0, are_whole: true });
             for member in 0..supplies.len() {
                 let (Ok(stream), lane) = supplies.of(member) else { continue };
                 let mut value = [Scalar::ZERO; 2];
                 for (index, &shape) in item.iter().enumerate() {
-                    let raw = stream.get_lane(&mut self.space.doubts, lane, offset + index as u64 * u64::from(item[0].bytes()), shape.bytes());
+                    let raw = stream.get_lane(
+                        &mut self.space.doubts,
+                        lane,
+                        offset + index as u64 * u64::from(item[0].bytes()),
+                        shape.bytes(),
+                    );
                     value[index] = self.space.doubts.loaded(raw, shape);
                 }
                 if shapes[0].is_floating() && value[0].is_plain() && !exactness.holds_with(op, shapes[0], value[0]) {
@@ -122,12 +135,17 @@ impl Machine<'_> {
                 }
                 sum = match member {
                     0 => value,
-                    _ if is_paired => [self.space.reduce_two(op, shapes[0], sum[0], value[0]), self.space.reduce_locations(op, shapes, sum, value)],
+                    _ if is_paired => [
+                        self.space.reduce_two(op, shapes[0], sum[0], value[0]),
+                        self.space.reduce_locations(op, shapes, sum, value),
+                    ],
                     _ => [self.space.reduce_two(op, shapes[0], sum[0], value[0]), Scalar::ZERO],
                 };
                 if scans || member + 1 == supplies.len() {
                     let result = &mut results[if scans { member } else { 0 }];
-                    item.iter().zip(sum).for_each(|(shape, sum)| result.push(&mut self.space.doubts, sum.into(), shape.bytes()));
+                    item.iter()
+                        .zip(sum)
+                        .for_each(|(shape, sum)| result.push(&mut self.space.doubts, sum.into(), shape.bytes()));
                 }
             }
             offset += item.iter().map(|shape| u64::from(shape.bytes())).sum::<u64>();

@@ -87,7 +87,9 @@ impl Machine<'_> {
     pub(super) fn prepare(&mut self, it: &Invocation, signature: &Signature) {
         let sends = signature.position(Role::Destination).is_some();
         let transfer = if sends { Transfer::sent(it, signature) } else { Transfer::received(it, signature) };
-        let Transfer { buffer: Some(Buffer { address, count, datatype }), peer, tag, communicator } = transfer else { return };
+        let Transfer { buffer: Some(Buffer { address, count, datatype }), peer, tag, communicator } = transfer else {
+            return;
+        };
         let request = self.take_request(it, signature, PERSISTENT, if sends { SEND } else { RECEIVE });
         for (value, offset) in [address, count, datatype, peer, tag, communicator].into_iter().zip((8..).step_by(8)) {
             let place = self.space.shifted(&self.word_of(request), offset);
@@ -154,7 +156,11 @@ impl Machine<'_> {
                 for entry in self.listed_requests(it, &address, &Value::int(1)) {
                     let is_it = |request: u32| entry.request.ok().is_none_or(|freed| freed == Some(request));
                     self.spoil_receives(&entry.part.ranks, why, |receive| is_it(receive.request));
-                    entry.request.into_iter().flatten().for_each(|request| self.release_request(&entry.part.ranks, request));
+                    entry
+                        .request
+                        .into_iter()
+                        .flatten()
+                        .for_each(|request| self.release_request(&entry.part.ranks, request));
                 }
                 self.store_handle(it.ranks(), &address, handles().request_null);
             }

@@ -42,7 +42,11 @@ impl Grid {
     /// `None` beyond an edge.
     fn wrapped(&self, axis: usize, coordinate: i64) -> Option<i64> {
         let (length, is_periodic) = self.axes[axis];
-        if is_periodic { Some(coordinate.rem_euclid(length)) } else { (0..length).contains(&coordinate).then_some(coordinate) }
+        if is_periodic {
+            Some(coordinate.rem_euclid(length))
+        } else {
+            (0..length).contains(&coordinate).then_some(coordinate)
+        }
     }
 
     fn neighbour(&self, rank: usize, axis: usize, distance: i64) -> Option<i64> {
@@ -55,7 +59,9 @@ impl Topology {
     /// The ranks that a neighbourhood collective sends to, in order, with `None` for `MPI_PROC_NULL`.
     pub fn destinations(&self, rank: usize) -> Option<Vec<Option<usize>>> {
         let ranks: Vec<Option<i64>> = match self {
-            Topology::Grid(grid) => (0..grid.axes.len()).flat_map(|axis| [-1, 1].map(|step| grid.neighbour(rank, axis, step))).collect(),
+            Topology::Grid(grid) => {
+                (0..grid.axes.len()).flat_map(|axis| [-1, 1].map(|step| grid.neighbour(rank, axis, step))).collect()
+            }
             Topology::Graph(graph) => graph.get(rank)?.destinations.iter().copied().map(Some).collect(),
             Topology::None | Topology::Unordered => return None,
         };
@@ -76,12 +82,15 @@ impl Machine<'_> {
     }
 
     pub(super) fn with_topology(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
-        let (first, members, undefined) = (&meeting.parties[0], &meeting.communicator.members, self.space.doubts.undefined);
+        let (first, members, undefined) =
+            (&meeting.parties[0], &meeting.communicator.members, self.space.doubts.undefined);
         let count = first.argument(1).at(0).number();
         let (size, topology) = match (signature.name(), &meeting.communicator.topology) {
             ("Cart_create", _) => {
-                let (lengths, periods) = (self.integers_of(first, 0, 2, count?)?, self.integers_of(first, 0, 3, count?)?);
-                let size = lengths.iter().try_fold(1i64, |size, &length| size.checked_mul(length).filter(|_| length > 0));
+                let (lengths, periods) =
+                    (self.integers_of(first, 0, 2, count?)?, self.integers_of(first, 0, 3, count?)?);
+                let size =
+                    lengths.iter().try_fold(1i64, |size, &length| size.checked_mul(length).filter(|_| length > 0));
                 let axes = lengths.into_iter().zip(periods).map(|(length, period)| (length, period != 0)).collect();
                 (size.ok_or(undefined)? as usize, Topology::Grid(Rc::new(Grid { axes })))
             }
@@ -89,10 +98,16 @@ impl Machine<'_> {
                 let kept = self.integers_of(first, 0, 1, grid.axes.len() as i64)?;
                 let axes = grid.axes.iter().zip(&kept).filter(|it| *it.1 != 0).map(|it| *it.0).collect();
                 let topology = Topology::Grid(Rc::new(Grid { axes }));
-                let dropped = |rank: usize| (0..kept.len()).filter(|&axis| kept[axis] == 0).map(|axis| grid.coordinate(rank, axis) * grid.stride(axis)).sum::<i64>();
+                let dropped = |rank: usize| {
+                    (0..kept.len())
+                        .filter(|&axis| kept[axis] == 0)
+                        .map(|axis| grid.coordinate(rank, axis) * grid.stride(axis))
+                        .sum::<i64>()
+                };
                 let mut order: Vec<(i64, usize)> = (0..members.len()).map(|rank| (dropped(rank), rank)).collect();
                 order.sort_unstable();
-                let slices = order.chunk_by(|a, b| a.0 == b.0).map(|slice| slice.iter().map(|it| members[it.1]).collect());
+                let slices =
+                    order.chunk_by(|a, b| a.0 == b.0).map(|slice| slice.iter().map(|it| members[it.1]).collect());
                 return Ok(slices.map(|members| Draft { members, remote: None, topology: topology.clone() }).collect());
             }
             ("Graph_create", _) => {
@@ -102,13 +117,18 @@ impl Machine<'_> {
                     let own = edges.get(start as usize..end as usize).ok_or(undefined)?;
                     Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec() })
                 };
-                (ends.len(), Topology::Graph(Rc::new([0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?)))
+                (
+                    ends.len(),
+                    Topology::Graph(Rc::new([0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?)),
+                )
             }
             ("Dist_graph_create_adjacent", _) => {
                 let mut graph = Vec::new();
                 for (party, lane) in meeting.seats() {
                     let party = &meeting.parties[party];
-                    let mut list = |position: usize| self.integers_of(party, lane, position + 1, party.argument(position).at(lane).number()?);
+                    let mut list = |position: usize| {
+                        self.integers_of(party, lane, position + 1, party.argument(position).at(lane).number()?)
+                    };
                     graph.push(Neighbours { sources: list(1)?, destinations: list(4)? });
                 }
                 (members.len(), Topology::Graph(Rc::new(graph)))
@@ -116,7 +136,8 @@ impl Machine<'_> {
             ("Dist_graph_create", _) => (members.len(), Topology::Unordered),
             _ => return Err(undefined),
         };
-        let members = if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
+        let members =
+            if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
         Ok(if size == 0 { Vec::new() } else { vec![Draft { members, remote: None, topology }] })
     }
 
@@ -124,7 +145,12 @@ impl Machine<'_> {
     pub(super) fn ask_topology(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
         let parts = match family.communicators.first().map(|first| &first.0.topology) {
             // The grids of one family are alike, unless they were cut from different ones.
-            Some(Topology::Grid(first)) if family.communicators.iter().all(|it| matches!(&it.0.topology, Topology::Grid(grid) if grid.axes == first.axes)) => {
+            Some(Topology::Grid(first))
+                if family
+                    .communicators
+                    .iter()
+                    .all(|it| matches!(&it.0.topology, Topology::Grid(grid) if grid.axes == first.axes)) =>
+            {
                 vec![(&family.communicators[0].0, Part::whole(it.ranks()))]
             }
             _ => family.split(it.ranks()),
@@ -151,26 +177,38 @@ impl Machine<'_> {
     fn ask_grid(&mut self, it: &Invocation, signature: &Signature, grid: &Grid, own: &Value) -> bool {
         let (null, undefined, one) = (self.constants().proc_null, self.space.doubts.undefined, Value::int(1));
         let coordinates = |ranks: &Value, axis: usize| {
-            ranks.map(|rank| Scalar::from_number(rank.number().and_then(|rank| usize::try_from(rank).map_err(|_| undefined)).map(|rank| grid.coordinate(rank, axis))))
+            ranks.map(|rank| {
+                Scalar::from_number(
+                    rank.number()
+                        .and_then(|rank| usize::try_from(rank).map_err(|_| undefined))
+                        .map(|rank| grid.coordinate(rank, axis)),
+                )
+            })
         };
         self.space.meter.spend_on_lanes(8 * it.ranks().len());
         match signature.name() {
             "Cartdim_get" => self.store_element(it, 1, 0, &one, Value::int(grid.axes.len() as i64)),
             "Cart_coords" => {
                 let ranks = self.space.unshare(&it.argument(1));
-                (0..grid.axes.len()).for_each(|axis| self.store_element(it, 3, axis, &it.argument(2), coordinates(&ranks, axis)));
+                (0..grid.axes.len())
+                    .for_each(|axis| self.store_element(it, 3, axis, &it.argument(2), coordinates(&ranks, axis)));
             }
             "Cart_get" => {
                 for (axis, &(length, is_periodic)) in grid.axes.iter().enumerate() {
                     let values = [Value::int(length), Value::int(is_periodic.into()), coordinates(own, axis)];
-                    values.into_iter().zip(2..).for_each(|(value, position)| self.store_element(it, position, axis, &it.argument(1), value));
+                    values
+                        .into_iter()
+                        .zip(2..)
+                        .for_each(|(value, position)| self.store_element(it, position, axis, &it.argument(1), value));
                 }
             }
             "Cart_rank" => {
                 let mut rank = Value::int(0);
                 for axis in 0..grid.axes.len() {
                     let coordinate = self.element(it, signature, 1, &Value::int(axis as i64));
-                    let step = |rank: Scalar, at: Scalar| Ok(rank.number()? + grid.wrapped(axis, at.number()?).ok_or(undefined)? * grid.stride(axis));
+                    let step = |rank: Scalar, at: Scalar| {
+                        Ok(rank.number()? + grid.wrapped(axis, at.number()?).ok_or(undefined)? * grid.stride(axis))
+                    };
                     rank = rank.zip(&coordinate, |rank, at| Scalar::from_number(step(rank, at)));
                 }
                 let rank = self.space.unshare(&rank);
@@ -180,10 +218,21 @@ impl Machine<'_> {
                 let (axes, distances) = (self.space.unshare(&it.argument(1)), self.space.unshare(&it.argument(2)));
                 for (position, sign) in [(3, -1), (4, 1)] {
                     let neighbour = |lane: usize| {
-                        let axis = usize::try_from(axes.at(lane).number()?).ok().filter(|&axis| axis < grid.axes.len()).ok_or(undefined)?;
-                        Ok(grid.neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?).unwrap_or(null))
+                        let axis = usize::try_from(axes.at(lane).number()?)
+                            .ok()
+                            .filter(|&axis| axis < grid.axes.len())
+                            .ok_or(undefined)?;
+                        Ok(grid
+                            .neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?)
+                            .unwrap_or(null))
                     };
-                    self.store_element(it, position, 0, &one, Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane))));
+                    self.store_element(
+                        it,
+                        position,
+                        0,
+                        &one,
+                        Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane))),
+                    );
                 }
             }
             _ => return false,
@@ -193,7 +242,8 @@ impl Machine<'_> {
 
     fn ask_graph(&mut self, it: &Invocation, signature: &Signature, graph: &[Neighbours], own: &Value) -> bool {
         let nodes = if signature.call.named("rank").is_some() { it.argument(1) } else { own.clone() };
-        let lists: Option<Vec<&Neighbours>> = (0..it.ranks().len()).map(|lane| graph.get(nodes.at(lane).number().ok()? as usize)).collect();
+        let lists: Option<Vec<&Neighbours>> =
+            (0..it.ranks().len()).map(|lane| graph.get(nodes.at(lane).number().ok()? as usize)).collect();
         let Some(lists) = lists else { return false };
         let (sources, destinations): (Vec<_>, Vec<_>) = lists.iter().map(|it| (&it.sources, &it.destinations)).unzip();
         let lengths = |lists: &[&Vec<i64>]| Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].len() as i64));
@@ -214,9 +264,17 @@ impl Machine<'_> {
                 self.store_element(it, position, 0, &Value::int(1), lengths(lists));
                 continue;
             };
-            let room = it.argument(room).zip(&lengths(lists), |room, length| Scalar::from_number(room.number().map(|room| room.min(length.bits as i64))));
+            let room = it.argument(room).zip(&lengths(lists), |room, length| {
+                Scalar::from_number(room.number().map(|room| room.min(length.bits as i64)))
+            });
             for index in 0..lists.iter().map(|list| list.len()).max().unwrap_or(0) {
-                self.store_element(it, position, index, &room, Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].get(index).copied().unwrap_or(0))));
+                self.store_element(
+                    it,
+                    position,
+                    index,
+                    &room,
+                    Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].get(index).copied().unwrap_or(0))),
+                );
             }
         }
         true

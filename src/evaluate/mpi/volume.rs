@@ -28,19 +28,32 @@ impl Machine<'_> {
     /// Element `index` of each rank's array of signed numbers.
     pub(super) fn element(&mut self, it: &Invocation, signature: &Signature, position: usize, index: &Value) -> Value {
         let bytes = signature.call.parameters[position].item_bytes(self.vendor());
-        let address = self.space.combine(&it.argument(position), index, |space, array, index| space.offset(array, index, bytes as i64));
+        let address = self
+            .space
+            .combine(&it.argument(position), index, |space, array, index| space.offset(array, index, bytes as i64));
         let raw = self.space.load(it.ranks(), &address, bytes as u8);
         raw.map(|raw| self.space.doubts.loaded(raw, Shape::Int { bytes: bytes as u8, signed: true }))
     }
 
     /// The block of a buffer that belongs to the member `index`.
-    pub(super) fn block(&mut self, it: &Invocation, signature: &Signature, direction: Direction, index: &Value) -> Buffer {
+    pub(super) fn block(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        direction: Direction,
+        index: &Value,
+    ) -> Buffer {
         let (whole, roles) = match direction {
-            Direction::Sent => (Buffer::sent(it, signature), [Role::SendCount, Role::SendDisplacements, Role::SendType]),
-            Direction::Received => (Buffer::received(it, signature), [Role::ReceiveCount, Role::ReceiveDisplacements, Role::ReceiveType]),
+            Direction::Sent => {
+                (Buffer::sent(it, signature), [Role::SendCount, Role::SendDisplacements, Role::SendType])
+            }
+            Direction::Received => {
+                (Buffer::received(it, signature), [Role::ReceiveCount, Role::ReceiveDisplacements, Role::ReceiveType])
+            }
         };
         let [count, displacement, datatype] = roles.map(|role| {
-            let listed = signature.position(role).filter(|&position| signature.call.parameters[position].name.ends_with('s'));
+            let listed =
+                signature.position(role).filter(|&position| signature.call.parameters[position].name.ends_with('s'));
             listed.map(|position| self.element(it, signature, position, index))
         });
         let count = count.unwrap_or(whole.count);
@@ -49,7 +62,8 @@ impl Machine<'_> {
         let extent = |handle| Scalar::from_number(self.datatype(handle).layout.map(|layout| layout.extent()));
         let unit = if datatype.is_some() { Value::int(1) } else { whole.datatype.map(extent) };
         let bytes = self.space.product(&items, &unit);
-        let address = self.space.combine(&whole.address, &bytes, |space, address, bytes| space.offset(address, bytes, 1));
+        let address =
+            self.space.combine(&whole.address, &bytes, |space, address, bytes| space.offset(address, bytes, 1));
         Buffer { address, count, datatype: datatype.unwrap_or(whole.datatype) }
     }
 
@@ -59,16 +73,28 @@ impl Machine<'_> {
         Part::by(it.ranks(), &signature.get(it, role), |buffer| buffer == in_place)
     }
 
-    pub(super) fn record_collective(&mut self, it: &Invocation, signature: &Signature, family: &Result<Rc<Family>, DoubtId>, request: Option<u32>) {
+    pub(super) fn record_collective(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        family: &Result<Rc<Family>, DoubtId>,
+        request: Option<u32>,
+    ) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
         let is_neighbourly = matches!(signature.call.kind, Kind::Neighbour(..));
-        let is_listed = form != Form::Plain && matches!(op, CollectiveOp::Scatter | CollectiveOp::Alltoall | CollectiveOp::ReduceScatter);
+        let is_listed = form != Form::Plain
+            && matches!(op, CollectiveOp::Scatter | CollectiveOp::Alltoall | CollectiveOp::ReduceScatter);
         let is_rooted = signature.position(Role::Root).is_some();
         let own = family.as_ref().map_or_else(|&why| Value::unknown(why), |family| family.rank.read(it.ranks()));
         let (numbers, constants) = (signature.get(it, Role::Root), self.constants());
-        let is_inter = family.as_ref().is_ok_and(|family| family.communicators.iter().take(1).any(|it| it.0.remote.is_some()));
-        let is_root = |lane: usize| is_rooted && numbers.at(lane) == if is_inter { Scalar::int(constants.root) } else { own.at(lane) };
-        let in_place = signature.get(it, Role::SendBuffer).map(|buffer| Scalar::int((buffer == Scalar::int(constants.in_place)).into()));
+        let is_inter =
+            family.as_ref().is_ok_and(|family| family.communicators.iter().take(1).any(|it| it.0.remote.is_some()));
+        let is_root = |lane: usize| {
+            is_rooted && numbers.at(lane) == if is_inter { Scalar::int(constants.root) } else { own.at(lane) }
+        };
+        let in_place = signature
+            .get(it, Role::SendBuffer)
+            .map(|buffer| Scalar::int((buffer == Scalar::int(constants.in_place)).into()));
         // Which side's arguments mean something differs between the root, the others, and ranks that work in place.
         let direction = |lane: usize| match op {
             _ if is_inter && is_rooted && numbers.at(lane) == Scalar::int(constants.proc_null) => None,
@@ -79,18 +105,30 @@ impl Machine<'_> {
             _ => Some(Direction::Sent),
         };
         for (direction, part) in Part::by_lane(it.ranks(), |lane| direction(lane).map(|it| it == Direction::Sent)) {
-            let Some(direction) = direction.map(|is_sent| if is_sent { Direction::Sent } else { Direction::Received }) else { continue };
+            let Some(direction) = direction.map(|is_sent| if is_sent { Direction::Sent } else { Direction::Received })
+            else {
+                continue;
+            };
             let inner = it.of(&part);
             let roots = self.world_ranks(inner.ranks(), family, &numbers.of(&part));
-            let roots = Value::from_fn(if is_inter { part.ranks.len() } else { roots.stored().len() }, |lane| match roots.at(lane) {
-                _ if is_inter && is_root(part.lane(lane)) => Scalar::int(part.ranks[lane].0.into()),
-                root if root.number().is_ok_and(|root| root < 0) => Scalar::unknown(self.space.doubts.undefined),
-                root => root,
+            let roots = Value::from_fn(if is_inter { part.ranks.len() } else { roots.stored().len() }, |lane| {
+                match roots.at(lane) {
+                    _ if is_inter && is_root(part.lane(lane)) => Scalar::int(part.ranks[lane].0.into()),
+                    root if root.number().is_ok_and(|root| root < 0) => Scalar::unknown(self.space.doubts.undefined),
+                    root => root,
+                }
             });
             let volume = match family {
-                Ok(family) if is_listed || is_neighbourly => self.list_shares(&inner, signature, family, direction, &roots),
+                Ok(family) if is_listed || is_neighbourly => {
+                    self.list_shares(&inner, signature, family, direction, &roots)
+                }
                 _ => {
-                    let block = self.block(&inner, signature, direction, &if form == Form::Plain { Value::int(0) } else { own.of(&part) });
+                    let block = self.block(
+                        &inner,
+                        signature,
+                        direction,
+                        &if form == Form::Plain { Value::int(0) } else { own.of(&part) },
+                    );
                     let bytes = if op == CollectiveOp::Barrier { Value::int(0) } else { self.size_of(&block) };
                     Volume::Block(self.known(&bytes, Some(Gap::Collectives), |bytes| bytes as u64))
                 }
@@ -108,18 +146,45 @@ impl Machine<'_> {
             let root = is_rooted.then(|| self.known(&roots, Some(Gap::Collectives), |root| WorldRank(root as u32)));
             let kind = if is_neighbourly { CollectiveKind::Neighbourhood } else { kind_of(op) };
             let site = self.site(it);
-            self.record(inner.ranks(), site, Action::Collective(Collective { kind, communicator, root, volume, request: request.map(RequestId) }));
+            self.record(
+                inner.ranks(),
+                site,
+                Action::Collective(Collective { kind, communicator, root, volume, request: request.map(RequestId) }),
+            );
         }
     }
 
-    fn list_shares(&mut self, it: &Invocation, signature: &Signature, family: &Family, direction: Direction, roots: &Value) -> Volume {
-        let (Kind::Collective(op, ..) | Kind::Neighbour(op, ..)) = signature.call.kind else { return Volume::Listed(PerRank::Same(Arc::new([]))) };
+    fn list_shares(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        family: &Family,
+        direction: Direction,
+        roots: &Value,
+    ) -> Volume {
+        let (Kind::Collective(op, ..) | Kind::Neighbour(op, ..)) = signature.call.kind else {
+            return Volume::Listed(PerRank::Same(Arc::new([])));
+        };
         let mut lists: Vec<Arc<[Share]>> = vec![Arc::new([]); it.ranks().len()];
-        let supplies = |lane: usize| op != CollectiveOp::Scatter || roots.at(lane).number().ok().is_none_or(|root| root == i64::from(it.ranks()[lane].0));
+        let supplies = |lane: usize| {
+            op != CollectiveOp::Scatter
+                || roots.at(lane).number().ok().is_none_or(|root| root == i64::from(it.ranks()[lane].0))
+        };
         for (communicator, part) in family.split(it.ranks()) {
-            let Some(part) = Part::filter(&part.ranks, |lane| supplies(part.lane(lane))).map(|inner| part.narrowed(inner)) else { continue };
+            let Some(part) =
+                Part::filter(&part.ranks, |lane| supplies(part.lane(lane))).map(|inner| part.narrowed(inner))
+            else {
+                continue;
+            };
             let (party, roots) = (it.of(&part), roots.of(&part));
-            let shares = self.shares_of(&party, signature, family, communicator, direction, roots.doubt().filter(|_| op == CollectiveOp::Scatter));
+            let shares = self.shares_of(
+                &party,
+                signature,
+                family,
+                communicator,
+                direction,
+                roots.doubt().filter(|_| op == CollectiveOp::Scatter),
+            );
             (0..part.ranks.len()).for_each(|lane| lists[part.lane(lane)] = shares.at(lane).clone());
         }
         Volume::Listed(PerRank::Each(lists.into()))
@@ -136,11 +201,15 @@ impl Machine<'_> {
     ) -> PerRank<Arc<[Share]>> {
         let (ranks, peers) = (it.ranks(), communicator.peers());
         let neighbours = matches!(signature.call.kind, Kind::Neighbour(..)).then(|| {
-            let lists = ranks.iter().map(|&rank| communicator.topology.destinations(family.rank.at(rank).bits as usize));
+            let lists =
+                ranks.iter().map(|&rank| communicator.topology.destinations(family.rank.at(rank).bits as usize));
             lists.collect::<Option<Vec<_>>>()
         });
-        let too_many = neighbours.is_none() && ranks.len() * peers.len() > MOST_SHARES || matches!(neighbours, Some(None));
-        if let Some(why) = doubt.or_else(|| too_many.then(|| self.doubt_in(it, "has more destinations than are followed"))) {
+        let too_many =
+            neighbours.is_none() && ranks.len() * peers.len() > MOST_SHARES || matches!(neighbours, Some(None));
+        if let Some(why) =
+            doubt.or_else(|| too_many.then(|| self.doubt_in(it, "has more destinations than are followed")))
+        {
             self.log.gaps.push((Gap::Collectives, why));
             let cause = self.log.cause(why, &self.space.doubts);
             return PerRank::Same(Arc::new([Share { destination: Err(cause), bytes: Err(cause) }]));
@@ -150,13 +219,18 @@ impl Machine<'_> {
         let sends_one_block = matches!(signature.call.kind, Kind::Neighbour(CollectiveOp::Allgather, ..));
         let mut lists: Vec<Vec<Share>> = vec![Vec::new(); ranks.len()];
         for index in 0..count {
-            let block = self.block(it, signature, direction, &Value::int(if sends_one_block { 0 } else { index as i64 }));
+            let block =
+                self.block(it, signature, direction, &Value::int(if sends_one_block { 0 } else { index as i64 }));
             let bytes = self.size_of(&block);
             let bytes: PerRank<Known<u64>> = self.known(&bytes, Some(Gap::Collectives), |bytes| bytes as u64);
             self.space.meter.spend_on_lanes(4 * ranks.len());
             for (lane, list) in lists.iter_mut().enumerate().filter(|it| *bytes.at(it.0) != Ok(0)) {
                 let member = neighbours.as_ref().map_or(Some(index), |lists| lists[lane].get(index).copied().flatten());
-                list.extend(member.and_then(|member| peers.get(member)).map(|&peer| Share { destination: Ok(peer), bytes: *bytes.at(lane) }));
+                list.extend(
+                    member
+                        .and_then(|member| peers.get(member))
+                        .map(|&peer| Share { destination: Ok(peer), bytes: *bytes.at(lane) }),
+                );
             }
         }
         lists.into_iter().map(Arc::from).collect()

@@ -41,7 +41,9 @@ impl Machine<'_> {
                 let address = self.space.shifted(&list, index * self.vendor().handle_bytes() as i64);
                 let handles = self.load_handle(&part.ranks, &address);
                 self.space.meter.spend(10);
-                for (request, holders) in Part::by(&part.ranks, &handles, |handle| handle.number().map(Self::request_of)) {
+                for (request, holders) in
+                    Part::by(&part.ranks, &handles, |handle| handle.number().map(Self::request_of))
+                {
                     entries.push(Entry { index, part: part.narrowed(holders), request });
                 }
             }
@@ -50,7 +52,12 @@ impl Machine<'_> {
     }
 
     /// Parks the ranks that have an open receive among those that `is_awaited` accepts. Gives the others.
-    fn ready_part(&mut self, it: &Invocation, waiting: Waiting, is_awaited: impl Fn(usize, &Pending) -> bool) -> Option<Part> {
+    fn ready_part(
+        &mut self,
+        it: &Invocation,
+        waiting: Waiting,
+        is_awaited: impl Fn(usize, &Pending) -> bool,
+    ) -> Option<Part> {
         let ranks = it.ranks();
         if self.uncertainty().is_some() {
             return Some(Part::whole(ranks));
@@ -91,31 +98,45 @@ impl Machine<'_> {
         let taken: Vec<Option<Pending>> = ranks.iter().map(take).collect();
         self.space.meter.spend_on_lanes(12 * ranks.len());
         let nothing: Data = Ok(Stream::default());
-        let origin = |receive: &Pending| (Rc::as_ptr(&receive.post), if let Outcome::Unknown(why) = receive.outcome { Some(why) } else { None });
+        let origin = |receive: &Pending| {
+            (Rc::as_ptr(&receive.post), if let Outcome::Unknown(why) = receive.outcome { Some(why) } else { None })
+        };
         for (origin, part) in Part::by_lane(ranks, |lane| taken[lane].as_ref().map(origin)) {
             let receive = |lane: usize| taken[part.lane(lane)].as_ref();
             let Some(post) = receive(0).map(|receive| &receive.post) else { continue };
             let Some(buffer) = &post.buffer else { continue };
             let lanes = || (0..part.ranks.len()).filter_map(|lane| Some(receive(lane)?.lane)).collect();
-            let buffer = if part.ranks.len() == post.ranks.len() { buffer.clone() } else { buffer.of(&Part::of_lanes(&post.ranks, lanes())) };
+            let buffer = if part.ranks.len() == post.ranks.len() {
+                buffer.clone()
+            } else {
+                buffer.of(&Part::of_lanes(&post.ranks, lanes()))
+            };
             match origin.and_then(|origin| origin.1) {
                 Some(why) => self.spoil_received(&part.ranks, &buffer, why),
-                None => self.deliver_each(&part.ranks, &buffer, |lane| match receive(lane).map(|receive| &receive.outcome) {
-                    Some(Outcome::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
-                    _ => (&nothing, 0),
+                None => self.deliver_each(&part.ranks, &buffer, |lane| {
+                    match receive(lane).map(|receive| &receive.outcome) {
+                        Some(Outcome::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
+                        _ => (&nothing, 0),
+                    }
                 }),
             }
         }
-        let Some(status) = status.filter(|status| **status != Value::int(self.constants().status_ignore)) else { return };
+        let Some(status) = status.filter(|status| **status != Value::int(self.constants().status_ignore)) else {
+            return;
+        };
         let (constants, layout) = (self.constants(), self.vendor().status());
         let empty = [constants.proc_null, constants.any_tag, 0];
-        for (field, (offset, size)) in [(layout.source, 4), (layout.tag, 4), (layout.count, 8)].into_iter().enumerate() {
-            let value = Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
-                Some(Outcome::Matched(letter)) => [&letter.parcel.source, &letter.parcel.tag, &letter.parcel.bytes][field].at(letter.lane as usize),
-                Some(Outcome::Empty) => Scalar::int(empty[field]),
-                Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
-                _ => Scalar::unknown(why),
-            });
+        for (field, (offset, size)) in [(layout.source, 4), (layout.tag, 4), (layout.count, 8)].into_iter().enumerate()
+        {
+            let value =
+                Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
+                    Some(Outcome::Matched(letter)) => [&letter.parcel.source, &letter.parcel.tag, &letter.parcel.bytes]
+                        [field]
+                        .at(letter.lane as usize),
+                    Some(Outcome::Empty) => Scalar::int(empty[field]),
+                    Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
+                    _ => Scalar::unknown(why),
+                });
             let place = self.space.shifted(status, offset as i64);
             self.space.store(ranks, &place, size, value);
         }
@@ -134,7 +155,8 @@ impl Machine<'_> {
             let mut active = vec![0; it.ranks().len()];
             for entry in entries.iter().filter(|entry| entry.request != Ok(None)) {
                 let is_plain = !is_test && entry.request.is_ok_and(|request| request.is_some_and(|it| it < PERSISTENT));
-                (0..entry.part.ranks.len()).for_each(|lane| active[entry.part.lane(lane)] += if is_plain { 1 } else { 2 });
+                (0..entry.part.ranks.len())
+                    .for_each(|lane| active[entry.part.lane(lane)] += if is_plain { 1 } else { 2 });
             }
             let parts = Part::by_lane(it.ranks(), |lane| active[lane].min(2));
             match parts[..] {
@@ -161,11 +183,21 @@ impl Machine<'_> {
         self.space.blur(it.ranks(), &signature.get(it, Role::Status), &bytes, why, Overwrite::Perhaps);
     }
 
-    fn finish_entries(&mut self, it: &Invocation, signature: &Signature, entries: Vec<Entry>, waiting: Waiting, quantity: Quantity) {
-        let mut awaited: Vec<(u32, &Ranks)> = entries.iter().filter_map(|it| Some((it.request.ok()??, &it.part.ranks))).collect();
+    fn finish_entries(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        entries: Vec<Entry>,
+        waiting: Waiting,
+        quantity: Quantity,
+    ) {
+        let mut awaited: Vec<(u32, &Ranks)> =
+            entries.iter().filter_map(|it| Some((it.request.ok()??, &it.part.ranks))).collect();
         awaited.sort_by_key(|entry| entry.0);
         let is_awaited = |lane: usize, receive: &Pending| {
-            let same = awaited[awaited.partition_point(|entry| entry.0 < receive.request)..].iter().take_while(|entry| entry.0 == receive.request);
+            let same = awaited[awaited.partition_point(|entry| entry.0 < receive.request)..]
+                .iter()
+                .take_while(|entry| entry.0 == receive.request);
             same.into_iter().any(|entry| entry.1.lane_of(it.ranks()[lane]).is_some())
         };
         let Some(ready) = self.ready_part(it, waiting, is_awaited) else { return };
@@ -194,14 +226,18 @@ impl Machine<'_> {
             let ranks = &entry.part.ranks;
             let handle = self.space.shifted(&list.of(&entry.part), entry.index * self.vendor().handle_bytes() as i64);
             let offset = if has_one_status { 0 } else { entry.index * self.vendor().status().bytes as i64 };
-            let status = statuses.of(&entry.part).map(|it| if it.is_plain() { it } else { self.space.doubts.shifted(it, offset) });
+            let status = statuses
+                .of(&entry.part)
+                .map(|it| if it.is_plain() { it } else { self.space.doubts.shifted(it, offset) });
             match entry.request {
                 Ok(None) if quantity == Quantity::Any || quantity == Quantity::Some || open.is_some() => {}
                 Ok(None) => self.spoil_status(ranks, &status, self.space.doubts.undefined),
                 Ok(Some(request)) => {
                     self.finish_request(ranks, request, &handle, open.map_or(Ok(&status), Err));
                     if open.is_none() && matches!(quantity, Quantity::Any | Quantity::Some) {
-                        for (name, value) in [("index", entry.index), ("array_of_indices", entry.index), ("outcount", 1)] {
+                        for (name, value) in
+                            [("index", entry.index), ("array_of_indices", entry.index), ("outcount", 1)]
+                        {
                             self.space.store(ranks, &signature.named(it, name).of(&entry.part), 4, Value::int(value));
                         }
                     }
@@ -211,7 +247,8 @@ impl Machine<'_> {
         }
         // Last, so that the receives which were named have had their data.
         if let Some(why) = entries.iter().find_map(|entry| entry.request.err()) {
-            let unsure: Vec<Ranks> = entries.iter().filter(|it| it.request.is_err()).map(|it| it.part.ranks.clone()).collect();
+            let unsure: Vec<Ranks> =
+                entries.iter().filter(|it| it.request.is_err()).map(|it| it.part.ranks.clone()).collect();
             self.abandon_receives(&crate::evaluate::value::union(&unsure), why);
         }
     }
@@ -239,7 +276,8 @@ impl Machine<'_> {
             self.space.blur(it.ranks(), &list, &Value::int(size as i64), why, Overwrite::Perhaps);
         } else if it.argument(0).doubt().is_some() || list.doubt().is_some() {
             let any = list.map(|list| self.space.doubts.indexed(list, why, |reach: Reach| reach.indexed(size)));
-            let onwards = if list.doubt().is_some() { (any, Value::int(size as i64)) } else { (list, Value::unknown(why)) };
+            let onwards =
+                if list.doubt().is_some() { (any, Value::int(size as i64)) } else { (list, Value::unknown(why)) };
             self.space.blur(it.ranks(), &onwards.0, &onwards.1, why, Overwrite::Perhaps);
         }
     }
