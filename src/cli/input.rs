@@ -61,9 +61,9 @@ pub struct Run {
     #[arg(long, value_name = "FILE:LINE:NAME=N")]
     assume: Vec<Assumption>,
 
-    /// How much computation is interpreted for the sake of a number
-    #[arg(long, value_enum, value_name = "LEVEL", default_value = "normal")]
-    effort: Effort,
+    /// How much computation is interpreted for the sake of a number [default: quick for rewrites, else normal]
+    #[arg(long, value_enum, value_name = "LEVEL")]
+    pub effort: Option<Effort>,
 
     /// How collectives become pairs [default: none for `matrix`, else tree]
     #[arg(long, value_enum, value_name = "HOW")]
@@ -252,7 +252,7 @@ impl Run {
             run_dir: self.run_dir.clone(),
             environment: self.env.clone(),
             assumptions: self.assume.clone(),
-            effort: self.effort,
+            effort: self.effort.unwrap_or(Effort::Normal),
             vendor,
             ..evaluate::Options::new(ranks)
         })

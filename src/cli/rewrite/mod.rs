@@ -48,9 +48,11 @@ impl Passes {
         let guide = self.trace.as_deref().map(Guide::open).transpose()?;
         output::report_all(guide.iter().flat_map(|guide| &guide.trace().warnings));
         let ranks = run.ranks.or(guide.as_ref().map(|guide| guide.trace().size()));
+        // Blocks need the peers, and a rewrite is part of a build, so costly counts are left unknown.
+        let effort = run.effort.unwrap_or(evaluate::Effort::Quick);
         let options = rewrite::Options {
             ranks,
-            run: evaluate::Options { ranks: ranks.unwrap_or(planned.ranks), ..planned },
+            run: evaluate::Options { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
             guide: guide.map(Into::into),
             expansion: run.collectives.unwrap_or(Expansion::Tree),
             network: self.network.network()?,
