@@ -10,6 +10,8 @@ mod locate;
 mod lower;
 mod preprocess;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::sync::Arc;

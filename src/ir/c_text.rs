@@ -171,7 +171,10 @@ impl Writer<'_> {
     fn expr(&self, expr: ExprId) -> Option<Piece> {
         let Expr { kind, ty, .. } = &self.program[expr];
         match *kind {
-            ExprKind::Int { name: Some(ref name), .. } => Piece::new(POSTFIX, name.to_string()),
+            ExprKind::Int { name: Some(ref name), .. } => match self.type_of(expr) {
+                &INT | Type::Pointer(_) => Piece::new(POSTFIX, name.to_string()),
+                _ => self.cast(*ty, Piece::new(POSTFIX, name.to_string())?),
+            },
             ExprKind::Int { value, .. } => self.integer(value, *ty),
             ExprKind::Float(value) if value.is_finite() => {
                 let suffix = match self.type_of(expr) {
@@ -230,7 +233,9 @@ impl Writer<'_> {
     fn bare(&self, expr: ExprId) -> Option<(Piece, Type)> {
         match self.program[expr].kind {
             ExprKind::Convert(operand) => Some((self.expr(operand)?, self.type_of(operand).clone())),
-            ExprKind::Int { name: Some(_), value } if i32::try_from(value).is_ok() => Some((self.expr(expr)?, INT)),
+            ExprKind::Int { name: Some(ref name), value } if i32::try_from(value).is_ok() => {
+                Some((Piece::new(POSTFIX, name.to_string())?, INT))
+            }
             ExprKind::Int { value, .. } if value.unsigned_abs() < 1 << 31 => {
                 Some((Piece::new(if value < 0 { PREFIX } else { POSTFIX }, value.to_string())?, INT))
             }

@@ -117,15 +117,16 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn fold_conversion(&self, value: &Value, to: &CType) -> Option<ExprKind> {
-        match (&self.program[value.expr].kind, &to.kind) {
+        let keeps_name = |number: i128| to.is_pointer() || wrap(number, to) == Some(number);
+        let constant = match self.integer_of(value) {
+            Some(number) if keeps_name(number) => &self.program[value.expr].kind,
+            _ => self.foldable(value)?,
+        };
+        match (constant, &to.kind) {
             (ExprKind::Int { value, .. }, TypeKind::Float(FloatRank::Float)) => round(f64::from(*value as f32), to),
             (ExprKind::Int { value, .. }, TypeKind::Float(_)) => round(*value as f64, to),
             (ExprKind::Int { value, name }, _) => {
-                let wrapped = wrap(*value, to)?;
-                Some(ExprKind::Int {
-                    value: wrapped,
-                    name: name.clone().filter(|_| wrapped == *value || to.is_pointer()),
-                })
+                Some(ExprKind::Int { value: wrap(*value, to)?, name: name.clone().filter(|_| keeps_name(*value)) })
             }
             (ExprKind::Float(value), TypeKind::Float(_)) => round(*value, to),
             (ExprKind::Float(value), TypeKind::Int { rank: IntRank::Bool, .. }) => {

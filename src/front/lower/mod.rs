@@ -37,7 +37,7 @@ use super::lex::{Symbol, Tokens};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::syntax::ast::External;
-use super::syntax::{self, Failure, Outcome};
+use super::syntax::{self, Bodies, Failure, Outcome};
 use crate::ir::{self, Body, FunctionId, Program, RecordId, Span, TypeId, VariableId};
 use ctype::CType;
 use scope::{Binding, FileScope, Scope};
@@ -81,7 +81,7 @@ pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
         if let Some(unit) = lowerer.linker.next_unit() {
             lowerer.user_declarations(unit);
         } else if let Some((unit, entry)) = lowerer.wanted.pop() {
-            lowerer.entry(unit, entry, Bodies::Lower);
+            lowerer.entry(unit, entry, Bodies::Read);
         } else {
             return lowerer.finish();
         }
@@ -134,12 +134,6 @@ struct Mode {
     prototype: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Bodies {
-    Lower,
-    Skip,
-}
-
 impl<'a> Lowerer<'a> {
     fn unit(&self) -> &'a Unit {
         &self.units[self.frame.unit as usize]
@@ -167,7 +161,7 @@ impl<'a> Lowerer<'a> {
     fn user_declarations(&mut self, unit: u32) {
         let Unit { tokens, outline, .. } = &*self.units[unit as usize];
         for (index, _) in outline.entries.iter().enumerate().filter(|(_, entry)| !entry.system) {
-            self.entry(unit, index as u32, Bodies::Lower);
+            self.entry(unit, index as u32, Bodies::Read);
         }
         for pragma in tokens.pragmas.iter().filter(|pragma| !pragma.system) {
             let token = pragma.token;
@@ -203,23 +197,30 @@ impl<'a> Lowerer<'a> {
     }
 
     fn entry(&mut self, unit: u32, index: u32, bodies: Bodies) {
-        let Unit { tokens, outline, .. } = &*self.units[unit as usize];
-        let entry = &outline.entries[index as usize];
+        let entry = &self.units[unit as usize].outline.entries[index as usize];
         let was_started = std::mem::replace(&mut self.files[unit as usize].started[index as usize], true);
         if was_started && (bodies == Bodies::Skip || entry.function.is_none()) {
             return;
         }
         let interrupted = std::mem::replace(&mut self.frame, Frame { unit, entry: index, ..Frame::default() });
         self.catch_up();
-        let outcome = syntax::parse(tokens, outline, unit, entry.first).and_then(|external| match &external {
-            External::Declaration(declaration) => self.declaration(declaration),
-            External::Function(definition) => self.function_definition(definition, bodies),
-        });
-        if let Err(failure) = outcome {
+        if let Err(failure) = self.external(entry, bodies) {
+            // A function whose body fails can still be called, if the rest of it is understood.
+            let retries = bodies == Bodies::Read && entry.function.is_some();
             self.frame = Frame { unit, entry: index, ..Frame::default() };
+            if retries && self.external(entry, Bodies::Skip).is_err() {
+                self.frame = Frame { unit, entry: index, ..Frame::default() };
+            }
             self.give_up(entry, *failure);
         }
         self.frame = interrupted;
+    }
+
+    fn external(&mut self, entry: &syntax::Entry, bodies: Bodies) -> Done {
+        match syntax::parse(self.tokens(), &self.unit().outline, self.frame.unit, entry.first, bodies)? {
+            External::Declaration(declaration) => self.declaration(&declaration),
+            External::Function(definition) => self.function_definition(&definition, bodies),
+        }
     }
 
     fn give_up(&mut self, entry: &syntax::Entry, failure: Failure) {

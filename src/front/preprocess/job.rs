@@ -74,7 +74,7 @@ impl<'a> Job<'a> {
             Ok(scratch)
         };
         let scratch = prepare().map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
-        let flags = relevant_flags(&command.flags);
+        let flags = relevant_flags(command);
         Ok(Job {
             input,
             command,

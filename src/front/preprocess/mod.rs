@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-pub use compiler::{Options, relevant_flags};
+pub use compiler::Options;
 pub use mirror::Mirror;
 
 use super::lex::{Inclusion, Origin, Symbol, Tokens};
@@ -135,16 +135,15 @@ fn tokens_through_overlay(input: &Input, command: &CompileCommand, job: &mut Job
             .find(|read| !job.saw_overlay(read.spelling.as_deref().unwrap_or(&command.file)))
             .map(|read| read.path.clone())
     };
-    let read: Vec<PathBuf> = match tokens(command, job, Reach::Near) {
-        Ok(tokens) if is_bypassed(job, &tokens).is_none() => return Ok(tokens),
-        Err(error) if input.overlay.is_empty() => return Err(error),
-        Err(_) => Vec::new(),
-        Ok(tokens) => {
-            let headers = tokens.inclusions.iter().filter(|read| !read.system);
-            headers.filter_map(|read| Some(command.directory.join(read.spelling.as_ref()?))).collect()
-        }
+    let mut tokens = match tokens(command, job, Reach::Near) {
+        Err(_) if !input.overlay.is_empty() => tokens(command, job, Reach::Thorough(&[]))?,
+        near => near?,
     };
-    let tokens = tokens(command, job, Reach::Thorough(&read))?;
+    if is_bypassed(job, &tokens).is_some() {
+        let headers = tokens.inclusions.iter().filter_map(|read| read.spelling.as_ref());
+        let headers: Vec<PathBuf> = headers.map(|header| command.directory.join(header)).collect();
+        tokens = self::tokens(command, job, Reach::Thorough(&headers))?;
+    }
     match is_bypassed(job, &tokens) {
         None => Ok(tokens),
         Some(path) => Err(Diagnostic::error(format!("an edit of {} cannot be checked", path.display()))
@@ -167,10 +166,13 @@ fn tokens(command: &CompileCommand, job: &mut Job, reach: Reach) -> Result<Token
 /// Asks the compiler whether a unit is valid C, and gives its first error if not.
 pub fn check_syntax(input: &Input, command: &CompileCommand) -> Result<()> {
     let mut job = Job::new(input, command)?;
-    let stage = ["-fsyntax-only", "-ftabstop=1"];
-    let mut output = job.run(&stage, Reach::Near)?;
-    if !output.succeeded && !input.overlay.is_empty() {
-        output = job.run(&stage, Reach::Thorough(&[]))?;
+    if job.run(&["-fsyntax-only"], Reach::Near)?.succeeded {
+        return Ok(());
+    }
+    // Since version 11, gcc counts columns as a terminal shows them. Other compilers count bytes, and lack the flag.
+    let mut output = job.run(&["-fsyntax-only", "-fdiagnostics-column-unit=byte"], Reach::Thorough(&[]))?;
+    if complaint::unknown_flag(&output.messages).is_some() {
+        output = job.run(&["-fsyntax-only"], Reach::Thorough(&[]))?;
     }
     match output.succeeded {
         true => Ok(()),

@@ -1,7 +1,7 @@
 //! `__attribute__((...))`, `[[...]]` and `asm("name")`.
 
 use super::ast::{Attribute, Expr};
-use super::{Kind, Outcome, Parser};
+use super::{Kind, Outcome, Parser, fail};
 use crate::front::lex::literal::plain_string;
 use crate::ir::Name;
 
@@ -70,6 +70,7 @@ impl<'a> Parser<'a> {
             "alias" | "weakref" if has_arguments => {
                 return Ok(Some(Attribute::Alias(self.in_parentheses(Self::strings)?)));
             }
+            "overloadable" if self.skim.is_none() => return fail(self.at, "overloaded functions are not supported"),
             "packed" => Some(Attribute::Packed),
             "noreturn" | "Noreturn" => Some(Attribute::NoReturn),
             "weak" => Some(Attribute::Weak),

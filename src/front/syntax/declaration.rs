@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::ast::*;
-use super::{Kind, Outcome, Parser, fail};
+use super::{Bodies, Kind, Outcome, Parser, fail};
 
 impl Parser<'_> {
     pub(super) fn external(&mut self) -> Outcome<External> {
@@ -85,7 +85,7 @@ impl Parser<'_> {
             }
         }
         let first = self.at;
-        let body = if self.skim.is_some() {
+        let body = if self.bodies == Bodies::Skip {
             self.skip_group(Kind::OpenBrace)?;
             Statement { kind: StatementKind::Compound(Vec::new()), span: self.span_from(first) }
         } else {

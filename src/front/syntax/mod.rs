@@ -37,8 +37,15 @@ pub fn refuse<T>(token: u32, message: String) -> Outcome<T> {
 }
 
 /// Parses the external declaration that starts at a token.
-pub fn parse(tokens: &Tokens, outline: &Outline, unit: u32, first: u32) -> Outcome<ast::External> {
-    Parser::new(tokens, &outline.typedefs, unit, first).external()
+pub fn parse(tokens: &Tokens, outline: &Outline, unit: u32, first: u32, bodies: Bodies) -> Outcome<ast::External> {
+    Parser { bodies, ..Parser::new(tokens, &outline.typedefs, unit, first) }.external()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bodies {
+    Read,
+    /// A function's body is given as empty.
+    Skip,
 }
 
 struct Parser<'a> {
@@ -51,13 +58,24 @@ struct Parser<'a> {
     /// Block-scope names that are typedefs (true) or hide one (false), innermost last.
     local_names: Vec<(Symbol, bool)>,
     labels: statement::Labels,
+    bodies: Bodies,
     /// Present while skimming: the tags and enumerators that the declaration defines.
     skim: Option<outline::Nested>,
 }
 
 impl<'a> Parser<'a> {
     fn new(tokens: &'a Tokens, typedefs: &'a [u32], unit: u32, at: u32) -> Parser<'a> {
-        Parser { tokens, typedefs, unit, at, depth: 0, local_names: Vec::new(), labels: Default::default(), skim: None }
+        Parser {
+            tokens,
+            typedefs,
+            unit,
+            at,
+            depth: 0,
+            local_names: Vec::new(),
+            labels: Default::default(),
+            bodies: Bodies::Skip,
+            skim: None,
+        }
     }
 
     fn peek(&self) -> Kind {
