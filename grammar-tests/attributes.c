@@ -6,6 +6,7 @@ int aliased(void) __attribute__((alias("real")));
 int renamed(void) __asm__("real");
 __attribute__((constructor)) static void second(void) {}
 __attribute__((constructor(200))) static void first(void) {}
+__attribute__((destructor)) static void last(void) {}
 
 int guarded(int n)
 {

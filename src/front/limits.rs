@@ -10,7 +10,7 @@ pub const TREE_DEPTH: u32 = 10_000;
 pub const SOURCE_BYTES: u64 = 64 << 20;
 
 /// One translation unit after preprocessing.
-pub const PREPROCESSED_BYTES: u64 = 128 << 20;
+pub const PREPROCESSED_BYTES: u64 = 64 << 20;
 
 /// Elements that one `[first ... last]` designator may fill.
 pub const DESIGNATED_ELEMENTS: u64 = 1 << 20;

@@ -27,31 +27,46 @@ pub use preprocess::{Mirror, check_syntax};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
-use crate::ir::{Body, Program};
+use crate::ir::{Body, ExprId, ExprKind, FunctionId, Node, Program, Span, Storage};
 use linker::Linker;
 use lower::Problem;
 use preprocess::Unit;
 
 /// Reads and links one program.
 pub fn load(input: &Input) -> Result<Loaded> {
+    let is_first_load = input.cache.is_empty();
     on_large_stacks(|| {
-        let (units, mut failures) = preprocess_all(input);
-        // Where the units hold several programs, one that fails may belong to another.
-        let is_wanted = |(command, _): &(&CompileCommand, _)| {
-            input
-                .main
-                .as_ref()
-                .is_none_or(|main| command.path().ends_with(main) || real_path(&command.path()) == real_path(main))
-        };
-        if let Some(index) = failures.iter().position(is_wanted) {
-            return Err(failures.swap_remove(index).1);
-        }
-        let loaded = link(input, units)?;
-        match failures.into_iter().next() {
-            Some((_, failure)) if loaded.other_mains().is_empty() || lacks_definitions(&loaded.program) => Err(failure),
-            _ => Ok(loaded),
-        }
+        read_and_link(input).or_else(|error| if is_first_load { retry(input, error) } else { Err(error) })
     })
+}
+
+/// Many MPI wrappers add `-pthread`, and programs built with `-std=c99` come to rely on the POSIX names that it reveals.
+fn retry(input: &Input, error: Diagnostic) -> Result<Loaded> {
+    let is_strict = |flag: &String| flag == "-ansi" || flag.starts_with("-std=") && !flag.starts_with("-std=gnu");
+    if error.position.is_none() || !input.units.iter().any(|command| command.flags.iter().any(is_strict)) {
+        return Err(error);
+    }
+    let threaded = Input { cache: preprocess::Cache::with_pthread(), ..input.clone() };
+    let loaded = read_and_link(&threaded).map_err(|_| error)?;
+    input.cache.take_over(&threaded.cache);
+    Ok(loaded)
+}
+
+fn read_and_link(input: &Input) -> Result<Loaded> {
+    let (units, mut failures) = preprocess::preprocess_all(input);
+    // Where the units hold several programs, one that fails may belong to another.
+    let is_wanted = |(command, _): &(&CompileCommand, _)| {
+        let path = command.path();
+        input.main.as_ref().is_none_or(|main| path.ends_with(main) || real_path(&path) == real_path(main))
+    };
+    if let Some(index) = failures.iter().position(is_wanted) {
+        return Err(failures.swap_remove(index).1);
+    }
+    let loaded = link(input, units)?;
+    match failures.into_iter().next() {
+        Some((_, failure)) if loaded.other_mains().is_empty() || lacks_definitions(&loaded.program) => Err(failure),
+        _ => Ok(loaded),
+    }
 }
 
 /// The parser and the lowering recurse as deeply as the limits let a program nest.
@@ -63,48 +78,10 @@ fn on_large_stacks<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T
     })
 }
 
-/// The units in the order of their commands, and the commands that failed.
-fn preprocess_all(input: &Input) -> (Vec<Arc<Unit>>, Vec<(&CompileCommand, Diagnostic)>) {
-    let mut seen = FxHashSet::default();
-
-    let commands: Vec<&CompileCommand> = input.units.iter().filter(|command| seen.insert(*command)).collect();
-    let next = std::sync::atomic::AtomicUsize::new(0);
-    let work = || {
-        let claim =
-            || Some(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)).filter(|&index| index < commands.len());
-        std::iter::from_fn(claim)
-            .map(|index| (index, preprocess::preprocess(input, commands[index])))
-            .collect::<Vec<_>>()
-    };
-    // Threads of our own, since they wait for the compiler and may be started from within a pool that is full.
-    let mut outcomes = std::thread::scope(|scope| {
-        let helpers = commands.len().min(std::thread::available_parallelism().map_or(1, usize::from)).saturating_sub(1);
-        let spawn = |_| std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
-        let mut outcomes = work();
-        outcomes.extend(
-            helpers
-                .into_iter()
-                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
-        outcomes
-    });
-    outcomes.sort_by_key(|(index, _)| *index);
-    let (mut units, mut failures) = (Vec::new(), Vec::new());
-    for (index, outcome) in outcomes {
-        match outcome {
-            Ok(unit) => units.push(unit),
-            Err(failure) => failures.push((commands[index], failure)),
-        }
-    }
-    (units, failures)
-}
-
 /// Whether the program uses a function or variable that its own files declare and none of them defines.
 fn lacks_definitions(program: &Program) -> bool {
     let functions = program.functions.values().filter(|function| matches!(function.body, Body::External));
-    let variables =
-        program.variables.values().filter(|variable| matches!(variable.storage, crate::ir::Storage::External));
+    let variables = program.variables.values().filter(|variable| matches!(variable.storage, Storage::External));
     functions
         .map(|function| function.span)
         .chain(variables.map(|variable| variable.span))
@@ -140,11 +117,8 @@ fn link(input: &Input, units: Vec<Arc<Unit>>) -> Result<Loaded> {
 
 /// A declaration that we do not understand is an error if the compiler objects too, and otherwise a warning.
 fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Diagnostic>> {
-    let span = |problem: &Problem| crate::ir::Span {
-        unit: problem.unit,
-        first: problem.failure.token,
-        last: problem.failure.token,
-    };
+    let span =
+        |problem: &Problem| Span { unit: problem.unit, first: problem.failure.token, last: problem.failure.token };
     if let Some(problem) = problems.iter().find(|problem| problem.failure.past_limit) {
         return Err(Diagnostic::error(&problem.failure.message).at(loaded.position(span(problem))));
     }
@@ -153,16 +127,58 @@ fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Dia
             check_syntax(input, command)?;
         }
     }
+    let reached = if problems.is_empty() { None } else { reachable(&loaded.program) };
     let warning = |problem: &Problem| {
-        let (subject, consequence) = match &problem.function {
-            Some(name) => (format!("the function `{name}`"), "it is taken to be able to do anything"),
+        let (subject, consequence) = match problem.function {
+            Some(function) => {
+                (format!("the function `{}`", loaded.program[function].name), "it is taken to be able to do anything")
+            }
             None => ("this declaration".to_owned(), "what it declares is unknown"),
         };
-        Diagnostic::warning(format!("{subject} is not understood: {}", problem.failure.message))
-            .at(loaded.position(span(problem)))
-            .with_note(format!("the compiler accepts it, so {consequence}"))
+        let message = format!("{subject} is not understood: {}", problem.failure.message);
+        match problem.function.zip(reached.as_ref()) {
+            Some((function, reached)) if !reached.contains(&function) => {
+                Diagnostic::note(format!("{message}; nothing calls it"))
+            }
+            _ => Diagnostic::warning(message).with_note(format!("the compiler accepts it, so {consequence}")),
+        }
+        .at(loaded.position(span(problem)))
     };
     Ok(problems.iter().map(warning).collect())
+}
+
+/// The functions that a run may enter. `None` if that may be any.
+fn reachable(program: &Program) -> Option<FxHashSet<FunctionId>> {
+    let named = |expr: ExprId| {
+        program.nodes(expr).filter_map(|node| match node {
+            Node::Expr(expr) => match program[expr].kind {
+                ExprKind::Function(function) => Some(function),
+                _ => None,
+            },
+            Node::Place(_) => None,
+        })
+    };
+    let mut pending = [&program.constructors[..], &[program.main?]].concat();
+    for variable in program.variables.values() {
+        if let Storage::Static { initializer } = &variable.storage {
+            pending.extend(initializer.iter().flat_map(|&assignment| program[assignment].inputs()).flat_map(named));
+        }
+    }
+    let mut reached = FxHashSet::default();
+    while let Some(function) = pending.pop() {
+        match &program[function].body {
+            _ if !reached.insert(function) => {}
+            Body::Opaque { .. } => return None,
+            Body::External => {}
+            Body::Defined(definition) => {
+                let tested = program.regions_in(definition.root).filter_map(|region| program[region].expr());
+                let used =
+                    program.instructions_in(definition.root).flat_map(|instruction| program[instruction].inputs());
+                pending.extend(tested.chain(used).flat_map(named));
+            }
+        }
+    }
+    Some(reached)
 }
 
 /// The program of one file, `main.c`, that holds `source`.

@@ -4,5 +4,6 @@
 
 mod builds;
 mod commands;
+mod front;
 mod rewrite;
 mod support;

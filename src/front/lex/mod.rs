@@ -284,6 +284,9 @@ impl<'a> Reader<'a> {
         } else if let Some(rest) = text.strip_prefix(b"pragma") {
             let text = String::from_utf8_lossy(rest.trim_ascii()).into_owned();
             self.pragmas.push(PragmaDirective { token, system: self.in_system(), text });
+        } else if text.starts_with(b"embed") {
+            // The data is not read, so the declaration that holds it must not parse.
+            self.tokens.push(Token { kind: Kind::Stray, start: bytes.start as u32, end: bytes.end as u32, link: 0 });
         } else {
             self.line_marker(text, line_ends);
         }

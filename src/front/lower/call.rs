@@ -1,7 +1,5 @@
 //! Calls: the callee, the arguments in the compiler's order, and the call itself.
 
-use std::rc::Rc;
-
 use super::ctype::{Signature, TypeKind};
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
@@ -150,7 +148,7 @@ impl<'a> Lowerer<'a> {
             .filter(|ty| ty.signature().is_some_and(|signature| takes(signature, arguments)));
         let ty = ty.unwrap_or_else(|| CType::function(CType::int(), None, false));
         if plain.is_none() {
-            let linked = Rc::new(Linked { name, ty, span, noreturn, thread_local: false, constructor: None });
+            let linked = Linked { noreturn, ..Linked::new(name, ty, span) };
             return Ok(self.function_address(&linked, span));
         }
         let function = self.builtin_function_id(link_name.unwrap_or(text), &ty, span);

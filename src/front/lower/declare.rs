@@ -76,16 +76,20 @@ impl Lowerer<'_> {
     pub(super) fn linked(&mut self, declarand: &Declarand) -> Outcome<std::rc::Rc<Linked>> {
         let Declarand { name, specifiers, declarator, .. } = *declarand;
         let (ty, thread_local) = (declarand.ty.clone(), specifiers.thread_local);
-        let mut linked = Linked { name, ty, span: declarator.span, noreturn: false, thread_local, constructor: None };
+        let mut linked = Linked { thread_local, ..Linked::new(name, ty, declarator.span) };
         for attribute in attributes(specifiers, declarator) {
             match attribute {
                 Attribute::NoReturn => linked.noreturn = true,
-                Attribute::Constructor(None) => linked.constructor = Some(DEFAULT_PRIORITY),
-                Attribute::Constructor(Some(priority)) => linked.constructor = Some(self.constant_integer(priority)?),
+                Attribute::Constructor(priority) => linked.constructor = Some(self.priority(priority.as_ref())?),
+                Attribute::Destructor(priority) => linked.destructor = Some(self.priority(priority.as_ref())?),
                 _ => {}
             }
         }
         self.declare_linked(linked)
+    }
+
+    fn priority(&mut self, given: Option<&Expr>) -> Outcome<i128> {
+        given.map_or(Ok(DEFAULT_PRIORITY), |priority| self.constant_integer(priority))
     }
 
     fn global(&mut self, mut declarand: Declarand) -> Done {

@@ -28,16 +28,16 @@ impl Lowerer<'_> {
         if bodies == Bodies::Skip || !self.is_chosen_definition(name) {
             return Ok(());
         }
-        let (id, span) = (self.function_id(&linked), Span { last: body.span.last, ..specifiers.span });
+        let (id, span) = (self.defined_function(&linked), Span { last: body.span.last, ..specifiers.span });
         match self.unit().outline.definitions.get(&name) {
             Some(&(_, entry)) if entry == self.frame.entry => {}
             // GNU C lets a definition follow an `extern inline` one.
             _ if specifiers.inline => return Ok(()),
             _ => return fail(declarator.span.first, format!("`{}` is defined twice", self.name(name))),
         }
-        self.program.functions[id].ty = self.intern(&linked.ty);
+
         self.program.functions[id].span = span;
-        self.constructors.extend(linked.constructor.map(|priority| (priority, id)));
+
         let jumps = self.jumps_for(labels);
         self.frame.function = Some(FunctionState { id, result: signature.result.clone(), locals: Vec::new(), jumps });
         let takes_none = signature.parameters.as_ref().is_some_and(Vec::is_empty) && parameters.prototype;
@@ -48,6 +48,26 @@ impl Lowerer<'_> {
         let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
         self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });
         Ok(())
+    }
+
+    /// A constructor that hands the destructors to `atexit`, so that analyses need not know of them.
+    pub(super) fn register_destructors(&mut self) -> Option<FunctionId> {
+        self.destructors.sort_by(|_, first, _, second| first.cmp(second));
+        let span = self.program[*self.destructors.first()?.0].span;
+        let ty = CType::function(CType::void(), Some(Vec::new()), false);
+        let at_exit_type = CType::function(CType::int(), Some(vec![ty.clone().pointer()]), false);
+        let at_exit = self.builtin_function_id("atexit", &at_exit_type, span);
+        for destructor in std::mem::take(&mut self.destructors).into_keys() {
+            let callee = self.make(ir::ExprKind::Function(at_exit), at_exit_type.clone().pointer(), span).expr;
+            let arguments = vec![self.make(ir::ExprKind::Function(destructor), ty.clone().pointer(), span).expr];
+            self.emit(InstructionKind::Call(ir::Call { result: None, callee, arguments }), span);
+        }
+        let steps = std::mem::take(&mut self.frame.steps);
+        let children = self.sequence(&steps);
+        let root = self.new_region(RegionKind::Sequence(children), span);
+        let body = Body::Defined(Definition { parameters: Vec::new(), locals: Vec::new(), root });
+        let (name, ty) = ("<destructors>".into(), self.intern(&ty));
+        Some(self.program.functions.alloc(ir::Function { name, ty, span, noreturn: false, internal: true, body }))
     }
 
     fn function_body(

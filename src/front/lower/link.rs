@@ -21,6 +21,14 @@ pub struct Linked {
     pub thread_local: bool,
     /// Its priority, if it runs before `main`.
     pub constructor: Option<i128>,
+    /// Its priority, if it runs after `main`.
+    pub destructor: Option<i128>,
+}
+
+impl Linked {
+    pub fn new(name: Symbol, ty: CType, span: Span) -> Linked {
+        Linked { name, ty, span, noreturn: false, thread_local: false, constructor: None, destructor: None }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -80,6 +88,7 @@ impl Lowerer<'_> {
                 linked.ty = linked.ty.composite(&earlier.ty);
                 linked.noreturn |= earlier.noreturn;
                 linked.constructor = linked.constructor.or(earlier.constructor);
+                linked.destructor = linked.destructor.or(earlier.destructor);
             }
             Some(Binding::Typedef(_) | Binding::Enumerator(..)) if is_file_scope => {
                 return fail(linked.span.first, "the name is declared twice");
@@ -130,13 +139,22 @@ impl Lowerer<'_> {
         *self.functions.entry(key).or_insert(self.program.functions.alloc(function))
     }
 
+    /// A function that this unit's definition stands for.
+    pub(super) fn defined_function(&mut self, linked: &Linked) -> FunctionId {
+        let function = self.function_id(linked);
+        self.program.functions[function].ty = self.intern(&linked.ty);
+        self.constructors.extend(linked.constructor.map(|priority| (function, priority)));
+        self.destructors.extend(linked.destructor.map(|priority| (function, priority)));
+        function
+    }
+
     /// A function whose definition failed, perhaps before its type was known.
     pub(super) fn function_of_any_type(&mut self, name: Symbol, span: Span) -> FunctionId {
         match self.lookup_at_file_scope(name) {
-            Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => self.function_id(&linked),
+            Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => self.defined_function(&linked),
             _ => {
                 let ty = CType::function(CType::int(), None, false);
-                self.function_id(&Linked { name, ty, span, noreturn: false, thread_local: false, constructor: None })
+                self.function_id(&Linked::new(name, ty, span))
             }
         }
     }

@@ -28,6 +28,7 @@ mod types;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
 
@@ -56,7 +57,7 @@ pub struct Problem {
     pub unit: u32,
     pub failure: Failure,
     /// The function that is opaque because of it.
-    pub function: Option<ir::Name>,
+    pub function: Option<FunctionId>,
 }
 
 /// Lowers the units that the linker starts with, and those that they draw in.
@@ -73,7 +74,8 @@ pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
         record_spans: ArenaMap::default(),
         literals: FxHashMap::default(),
         constants: FxHashMap::default(),
-        constructors: Vec::new(),
+        constructors: IndexMap::new(),
+        destructors: IndexMap::new(),
         problems: Vec::new(),
         frame: Frame::default(),
     };
@@ -103,8 +105,9 @@ struct Lowerer<'a> {
     literals: FxHashMap<(TypeId, Vec<u8>), VariableId>,
     /// The values of `const` scalars with static storage, which gcc accepts in constant expressions.
     constants: FxHashMap<VariableId, emit::Value>,
-    /// Each with its priority.
-    constructors: Vec<(i128, FunctionId)>,
+    /// The functions that run before and after `main`, each with its priority.
+    constructors: IndexMap<FunctionId, i128>,
+    destructors: IndexMap<FunctionId, i128>,
     problems: Vec<Problem>,
     frame: Frame,
 }
@@ -226,8 +229,9 @@ impl<'a> Lowerer<'a> {
     fn give_up(&mut self, entry: &syntax::Entry, failure: Failure) {
         let unit = self.frame.unit;
         let span = Span { unit, first: entry.first, last: entry.first };
-        if let Some(name) = entry.function.filter(|&name| self.is_chosen_definition(name)) {
-            let function = self.function_of_any_type(name, span);
+        let defined = entry.function.filter(|&name| self.is_chosen_definition(name));
+        let function = defined.map(|name| self.function_of_any_type(name, span));
+        if let Some(function) = function {
             self.program.functions[function].body = Body::Opaque { reason: failure.message.clone() };
             self.program.functions[function].span = span;
         }
@@ -235,14 +239,14 @@ impl<'a> Lowerer<'a> {
             self.file().scope.names.entry(name).or_insert((Binding::Broken, entry.first));
         }
         if !entry.system {
-            let function = entry.function.map(|name| self.name(name).clone());
             self.problems.push(Problem { unit, failure, function });
         }
     }
 
     fn finish(mut self) -> Lowered {
-        self.constructors.sort_by_key(|&(priority, _)| priority);
-        self.program.constructors = self.constructors.iter().map(|&(_, function)| function).collect();
+        self.constructors.sort_by(|_, first, _, second| first.cmp(second));
+        self.program.constructors =
+            self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();
         self.program.main = self.functions.get(&link::Key::External("main".into())).copied();
         self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
         let source = |unit: &Arc<Unit>| ir::Unit { path: unit.path().clone(), lines: unit.tokens.lines.clone() };

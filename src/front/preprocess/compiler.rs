@@ -86,15 +86,13 @@ impl Options {
 }
 
 /// The flags to give the preprocessor.
-pub fn relevant_flags(command: &CompileCommand) -> Vec<String> {
+pub fn relevant_flags(all: &[String]) -> Vec<String> {
     let unwrap = |word: &String| match word.strip_prefix("-Wp,") {
         Some(wrapped) => wrapped.split(',').map(str::to_owned).collect(),
         None if word == "-Xpreprocessor" => Vec::new(),
         None => vec![word.clone()],
     };
-    let mut words: Vec<String> = command.flags.iter().flat_map(unwrap).collect();
-    // Most MPI wrappers add `-pthread`, and programs built with `-std=c99` rely on the POSIX names that it reveals.
-    words.extend(command.compiler.as_deref().is_some_and(is_wrapper).then(|| "-pthread".to_owned()));
+    let words: Vec<String> = all.iter().flat_map(unwrap).collect();
     let starts_with_any = |flag: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| flag.starts_with(prefix));
     let kept = flags::groups(&words).filter(|group| {
         flags::shapes_code(&group[0]) && starts_with_any(&group[0], &KEPT) && !starts_with_any(&group[0], &DROPPED)

@@ -17,8 +17,8 @@ use crate::front::{CompileCommand, Input, flags};
 /// Stands for the folder of our headers in line markers and messages.
 const OWN_FOLDER: &str = "<mpiweave>";
 
-/// The headers that an MPI installs beside `mpi.h`.
-const COMPANION_HEADERS: [&str; 2] = ["mpi-ext.h", "mpio.h"];
+/// The headers that an MPI installs beside `mpi.h`, and the other names that distributions give to that.
+const COMPANION_HEADERS: [&str; 5] = ["mpi-ext.h", "mpio.h", "mpi/mpi.h", "openmpi/mpi.h", "mpich/mpi.h"];
 
 /// How much of the file system the compiler sees through the mirror.
 pub enum Reach<'a> {
@@ -70,11 +70,15 @@ impl<'a> Job<'a> {
             let headers = scratch.path().join("include");
             fs::create_dir(&headers)?;
             fs::write(headers.join("mpi.h"), crate::mpi::header(input.vendor))?;
-            COMPANION_HEADERS.iter().try_for_each(|name| fs::write(headers.join(name), "#include <mpi.h>\n"))?;
+            for path in COMPANION_HEADERS.map(|name| headers.join(name)) {
+                fs::create_dir_all(folder_of(&path))?;
+                fs::write(path, "#include <mpi.h>\n")?;
+            }
             Ok(scratch)
         };
         let scratch = prepare().map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
-        let flags = relevant_flags(command);
+        let mut flags = relevant_flags(&command.flags);
+        flags.extend(input.cache.adds_pthread().then(|| "-pthread".to_owned()));
         Ok(Job {
             input,
             command,

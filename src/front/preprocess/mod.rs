@@ -1,5 +1,6 @@
 //! From a compile command to a translation unit's tokens and outline, by way of the user's own preprocessor.
 
+mod cache;
 mod compiler;
 mod complaint;
 mod job;
@@ -7,15 +8,17 @@ mod mirror;
 mod screen;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
+pub use cache::Cache;
 pub use compiler::Options;
 pub use mirror::Mirror;
 
-use super::lex::{Inclusion, Origin, Symbol, Tokens};
-use super::limits::PREPROCESSED_BYTES;
+use super::lex::{Origin, Symbol, Tokens};
+use super::limits::{PREPROCESSED_BYTES, STACK_BYTES};
 use super::syntax::Outline;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
@@ -31,26 +34,13 @@ pub struct Unit {
     pub warnings: Vec<Diagnostic>,
     /// The unit's own file, as it was read.
     pub source: Arc<[u8]>,
-    /// The entries of the overlay that it may depend on.
-    overlay: Vec<(PathBuf, Arc<[u8]>)>,
-}
-
-/// Units that have been preprocessed, so that loading again with another overlay repeats only those that it changes.
-/// It assumes that the disk does not change meanwhile. Clones share their content.
-#[derive(Clone, Default)]
-pub struct Cache(Arc<Mutex<FxHashMap<(CompileCommand, crate::mpi::Vendor), Arc<Unit>>>>);
-
-impl std::fmt::Debug for Cache {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str("Cache")
-    }
 }
 
 impl Unit {
     fn new(command: Option<&CompileCommand>, tokens: Tokens, source: Arc<[u8]>) -> Unit {
         let options = command.map(|command| Options::new(&command.flags)).unwrap_or_default();
         let outline = Outline::new(&tokens);
-        Unit { command: command.cloned(), tokens, outline, options, warnings: Vec::new(), source, overlay: Vec::new() }
+        Unit { command: command.cloned(), tokens, outline, options, warnings: Vec::new(), source }
     }
 
     /// A unit of text that needs no preprocessing. `system` makes all of it a library.
@@ -91,21 +81,42 @@ fn check_tokens(tokens: &Tokens) -> Result<()> {
     Ok(())
 }
 
-/// The overlay's entries that have the name of a file that was read. Any of them may be that file, or hide it.
-fn overlay_near(input: &Input, tokens: &Tokens) -> Vec<(PathBuf, Arc<[u8]>)> {
-    let is_near = |path: &Path| {
-        let is_same = |read: &Inclusion| {
-            read.path.file_name() == path.file_name() || !read.system && (read.path.is_symlink() || path.is_symlink())
-        };
-        tokens.inclusions.iter().any(is_same)
+/// The units in the order of their commands, and the commands that failed.
+pub fn preprocess_all(input: &Input) -> (Vec<Arc<Unit>>, Vec<(&CompileCommand, Diagnostic)>) {
+    let mut seen = FxHashSet::default();
+
+    let commands: Vec<&CompileCommand> = input.units.iter().filter(|command| seen.insert(*command)).collect();
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < commands.len());
+        std::iter::from_fn(claim).map(|index| (index, preprocess(input, commands[index]))).collect::<Vec<_>>()
     };
-    input.overlay.iter().filter(|(path, _)| is_near(path)).map(|(path, text)| (path.clone(), text.clone())).collect()
+    // Threads of our own, since they wait for the compiler and may be started from within a pool that is full.
+    let mut outcomes = std::thread::scope(|scope| {
+        let helpers = commands.len().min(std::thread::available_parallelism().map_or(1, usize::from)).saturating_sub(1);
+        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
+        let mut outcomes = work();
+        outcomes.extend(
+            helpers
+                .into_iter()
+                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
+        outcomes
+    });
+    outcomes.sort_by_key(|(index, _)| *index);
+    let (mut units, mut failures) = (Vec::new(), Vec::new());
+    for (index, outcome) in outcomes {
+        match outcome {
+            Ok(unit) => units.push(unit),
+            Err(failure) => failures.push((commands[index], failure)),
+        }
+    }
+    (units, failures)
 }
 
-pub fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
-    let key = (command.clone(), input.vendor);
-    let cached = input.cache.0.lock().ok().and_then(|units| units.get(&key).cloned());
-    if let Some(unit) = cached.filter(|unit| unit.overlay == overlay_near(input, &unit.tokens)) {
+fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
+    if let Some(unit) = input.cache.get(input, command) {
         return Ok(unit);
     }
     let path = command.path();
@@ -115,14 +126,12 @@ pub fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> 
     let tokens = tokens_through_overlay(input, command, &mut job).map_err(|error| explain(error, input, &path))?;
     check_tokens(&tokens)?;
     let mut unit = Unit::new(Some(command), tokens, source);
-    unit.overlay = overlay_near(input, &unit.tokens);
+
     let ignored =
         |flag| Diagnostic::warning(format!("the flag {flag} is ignored: the C compiler at hand does not know it"));
     unit.warnings = job.dropped_flags.iter().map(ignored).collect();
     let unit = Arc::new(unit);
-    if let Ok(mut units) = input.cache.0.lock() {
-        units.insert(key, unit.clone());
-    }
+    input.cache.insert(input, command, unit.clone());
     Ok(unit)
 }
 

@@ -157,6 +157,7 @@ pub enum Attribute {
     NoReturn,
     Cleanup(Expr),
     Constructor(Option<Expr>),
+    Destructor(Option<Expr>),
     Mode(Name),
     VectorSize(Expr),
     Alias(Name),

@@ -64,6 +64,7 @@ impl<'a> Parser<'a> {
         let plain = match name {
             "aligned" => return Ok(Some(Attribute::Aligned(self.optional_argument()?))),
             "constructor" => return Ok(Some(Attribute::Constructor(self.optional_argument()?))),
+            "destructor" => return Ok(Some(Attribute::Destructor(self.optional_argument()?))),
             "cleanup" => return Ok(self.optional_argument()?.map(Attribute::Cleanup)),
             "vector_size" => return Ok(self.optional_argument()?.map(Attribute::VectorSize)),
             "mode" => return Ok(Some(Attribute::Mode(self.in_parentheses(Self::attribute_word)?.into()))),

@@ -99,14 +99,24 @@ fn the_library_supplies_only_what_is_used_and_lacking() {
 
 #[test]
 fn a_missing_wrapper_or_compiler_and_its_flags_are_replaced() {
-    let source = "#include <mpi.h>\n#include <time.h>\nint main(void) { struct timespec posix; return SIZE; }";
+    let source = "#include <mpi/mpi.h>\n#include <time.h>\nint main(void) { struct timespec posix; return SIZE; }";
     let (_folder, mut input) = project(&[("main.c", source), ("real/mpi.h", "#error the build's own header")]);
     input.units[0].compiler = Some("/opt/absent/bin/mpiicc".into());
     input.units[0].flags =
         shlex::split("-std=c99 -Ireal -Wp,-DSIZE=4,-MD,side.d -fno-such-flag -xHost -Werror -o main -MMD").unwrap();
     let loaded = loaded(&input);
     assert!(loaded.program.to_string().contains("return 4") && loaded.warnings[0].message.contains("-fno-such-flag"));
+    check_syntax(&input, &input.units[0]).unwrap();
     assert_eq!(fs::read_dir(&input.units[0].directory).unwrap().count(), 2);
+}
+
+#[test]
+fn a_strict_program_that_defines_a_posix_name_gets_no_pthread() {
+    let source =
+        "#include <time.h>\nstruct timespec { char own; };\nint main(void) { return sizeof(struct timespec); }";
+    let (_folder, mut input) = project(&[("main.c", source)]);
+    (input.units[0].compiler, input.units[0].flags) = (Some("mpicc".into()), vec!["-std=c99".into()]);
+    assert!(printed(&input).contains("return 1"));
 }
 
 #[test]

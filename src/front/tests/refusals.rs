@@ -1,5 +1,6 @@
 use super::super::limits::{BRACKET_DEPTH, TREE_DEPTH};
 use super::*;
+use crate::diagnostic::Severity;
 
 const MAIN: &str = "int main(void) { return 0; }\n";
 
@@ -95,4 +96,15 @@ fn what_only_we_cannot_read_is_a_warning_and_stays_unknown() {
     assert_eq!(lines, [1, 2, 4]);
     let text = loaded.program.to_string();
     assert!(text.contains("extern @size") && text.contains("define get()") && text.contains("opaque other"), "{text}");
+}
+
+#[test]
+fn a_function_that_is_not_understood_is_only_noted_if_nothing_reaches_it() {
+    let severity = |rest: &str| {
+        let source = format!("int odd(void) {{ int inner(void) {{ return 1; }} return inner(); }}\n{rest}");
+        loaded(&Input::of_source(&source)).warnings[0].severity
+    };
+    assert_eq!(severity(&format!("int unused(void) {{ return odd(); }} {MAIN}")), Severity::Note);
+    assert_eq!(severity(&format!("int (*table[])(void) = {{odd}}; {MAIN}")), Severity::Warning);
+    assert_eq!(severity("int used(void) { return odd(); } int main(void) { while (used()); }"), Severity::Warning);
 }
