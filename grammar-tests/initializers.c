@@ -9,7 +9,8 @@ char exact[3] = "abc", braced[] = {"de" "f"};
 struct point *literal = &(struct point){.y = 1};
 struct { int count; short items[]; } flexible = {2, {10, 20}};
 static const int base = 4;
-int derived = base * 2, *address = &ranged[2];
+static const struct point origin[] = {{1, 2}};
+int derived = base * origin[0].y, *address = &ranged[2];
 
 int automatic(struct point p)
 {

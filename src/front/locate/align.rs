@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::SourceFile;
 use super::expand::{Expander, Invocation, MacroIndex, Piece, Stream};
+use super::{DirectiveKind, SourceFile};
 use crate::front::lex::{Kind, Tokens, identifier_text};
 
 /// One token of the file, or one outermost macro invocation, with what it became.
@@ -22,7 +22,7 @@ pub struct Alignment {
     /// For each, the bytes that it comes from and the index of its expansion.
     origins: Vec<Option<(Range<usize>, usize)>>,
     expansions: Vec<Expansion>,
-    /// The outermost arms that hold code and gave no token.
+    /// The outermost arms that hold code or an `#include`, and gave no token of their own.
     pub inactive: Vec<Range<usize>>,
 }
 
@@ -74,7 +74,9 @@ fn active_tokens<'a>(
     let mut taken_groups = rustc_hash::FxHashSet::default();
     for arm in &file.arms {
         let tokens = &file.tokens[file.tokens_in(&arm.bytes)];
-        if tokens.is_empty() || inactive.last().is_some_and(|skipped| holds(skipped, &arm.bytes)) {
+        let includes =
+            || file.directives(arm.bytes.clone()).iter().any(|directive| directive.kind == DirectiveKind::Include);
+        if tokens.is_empty() && !includes() || inactive.last().is_some_and(|skipped| holds(skipped, &arm.bytes)) {
             continue;
         }
         let gave_tokens = tokens.iter().any(|token| numbers.binary_search(&numbering.line(token.bytes.start)).is_ok());

@@ -145,9 +145,6 @@ impl Lowerer<'_> {
             return fail(self.span_of(value).first, "the initialiser is not constant");
         }
         let ty = contents.ty.clone();
-        if let Some(value) = contents.values().next().filter(|_| ty.qualifiers.constant && ty.is_scalar()) {
-            self.constants.insert(variable, value.clone());
-        }
         // A flexible array member that is initialised makes the object larger than its type.
         let object_type = match self.extent(&contents) {
             Some(bytes) => Type::Opaque { bytes, align: ty.alignment(&mut self.program.types) },

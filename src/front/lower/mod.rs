@@ -73,7 +73,7 @@ pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
         member_types: ArenaMap::default(),
         record_spans: ArenaMap::default(),
         literals: FxHashMap::default(),
-        constants: FxHashMap::default(),
+
         constructors: IndexMap::new(),
         destructors: IndexMap::new(),
         problems: Vec::new(),
@@ -103,8 +103,7 @@ struct Lowerer<'a> {
     member_types: ArenaMap<RecordId, Rc<[CType]>>,
     record_spans: ArenaMap<RecordId, Span>,
     literals: FxHashMap<(TypeId, Vec<u8>), VariableId>,
-    /// The values of `const` scalars with static storage, which gcc accepts in constant expressions.
-    constants: FxHashMap<VariableId, emit::Value>,
+
     /// The functions that run before and after `main`, each with its priority.
     constructors: IndexMap<FunctionId, i128>,
     destructors: IndexMap<FunctionId, i128>,

@@ -31,10 +31,10 @@ impl Lowerer<'_> {
             }
             _ => {}
         }
-        if let PlaceKind::Variable(variable) = self.program[place.place].kind
-            && let Some(constant) = self.constants.get(&variable).filter(|_| self.frame.mode.constant)
+        if self.frame.mode.constant
+            && let Some(expr) = self.constant_content(place.place)
         {
-            return self.convert(constant.clone(), &place.ty);
+            return Ok(Value { expr, ty: place.ty.unqualified() });
         }
         let value = self.load(place, span);
         match (self.bit_field(place.place), &place.ty.kind) {
@@ -58,29 +58,47 @@ impl Lowerer<'_> {
     }
 
     fn address_as(&mut self, place: &Lvalue, pointer: CType, span: Span) -> Value {
-        if let Some(address) = self.fixed_address(place.place).and_then(|address| wrap(address, &pointer)) {
-            return self.integer(address, pointer, span);
-        }
-        if let Some(variable) = self.program.root_variable(place.place).filter(|_| !self.frame.mode.unevaluated) {
-            self.program.variables[variable].address_taken = true;
+        match self.program.root_variable(place.place) {
+            Some(variable) => self.program.variables[variable].address_taken |= !self.frame.mode.unevaluated,
+            None => {
+                if let Some(address) = self.displacement(place.place).and_then(|address| wrap(address, &pointer)) {
+                    return self.integer(address, pointer, span);
+                }
+            }
         }
         self.make(ExprKind::Address(place.place), pointer, span)
     }
 
-    /// The address of a part of `*(T *)0`, which is how `offsetof` used to be written.
-    fn fixed_address(&self, place: PlaceId) -> Option<i128> {
+    /// What the initialiser of a `const` static variable gave to a part of it, which gcc accepts as a constant.
+    fn constant_content(&self, place: PlaceId) -> Option<ExprId> {
+        let variable = &self.program[self.program.root_variable(place)?];
+        let Storage::Static { initializer } = &variable.storage else { return None };
+        let identity =
+            |place: PlaceId| Some((self.displacement(place)?, self.program[place].ty, self.bit_field(place)));
+        let wanted = identity(place)
+            .filter(|(.., bits)| variable.qualifiers.constant && bits.is_none() && !self.program[place].volatile)?;
+        initializer.iter().rev().find_map(|&assignment| match self.program[assignment].kind {
+            InstructionKind::Assign { place, value } if identity(place) == Some(wanted) => Some(value),
+            _ => None,
+        })
+    }
+
+    /// A place's constant offset in its variable. For a part of `*(T *)0`, as the old `offsetof` has it, its address.
+    fn displacement(&self, place: PlaceId) -> Option<i128> {
         let constant = |expr: ExprId| match self.program[expr].kind {
-            ExprKind::Int { value, name: None } => Some(value),
+            ExprKind::Int { value, ref name } if !name.as_ref().is_some_and(|name| name.starts_with("MPI_")) => {
+                Some(value)
+            }
             _ => None,
         };
         match self.program[place].kind {
-            PlaceKind::Variable(_) => None,
+            PlaceKind::Variable(_) => Some(0),
             PlaceKind::Deref(pointer) => constant(pointer),
             PlaceKind::Field { base, record, index } => {
-                self.fixed_address(base)?.checked_add(self.program.types.records[record].fields[index].offset.into())
+                self.displacement(base)?.checked_add(self.program.types.records[record].fields[index].offset.into())
             }
             PlaceKind::Element { base, index, scale } => {
-                self.fixed_address(base)?.checked_add(constant(index)? * constant(scale)?)
+                self.displacement(base)?.checked_add(constant(index)? * constant(scale)?)
             }
         }
     }

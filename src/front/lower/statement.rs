@@ -53,10 +53,8 @@ impl Lowerer<'_> {
         self.tokens().pragmas_before(token).iter().map(|pragma| Pragma { text: pragma.text.clone(), span }).collect()
     }
 
-    pub(super) fn emit_statement(&mut self, statement: &Statement) -> Done {
-        let region = self.statement(statement)?;
-        self.frame.steps.push(Step::Region(region));
-        Ok(())
+    fn emit_statement(&mut self, statement: &Statement) -> Done {
+        self.as_statement(statement, |this| this.statement_steps(statement))
     }
 
     /// The statements between the braces of `block`. Pragmas that end it stand on an empty region.
@@ -138,41 +136,47 @@ impl Lowerer<'_> {
 
     /// GNU C's `({ ...; value; })`.
     pub(super) fn statement_expression(&mut self, compound: &Statement, usage: Use) -> Outcome<Value> {
-        let span = compound.span;
-        let (last, expr, earlier) = match &compound.kind {
-            StatementKind::Compound(statements) if usage == Use::Value => match statements.split_last() {
-                Some((Statement { kind: StatementKind::Expression(Some(expr)), span }, earlier)) => {
-                    (*span, expr, earlier)
-                }
-                _ => return self.statement_expression(compound, Use::Discarded),
-            },
-            _ => {
-                self.in_expression(|this| this.emit_statement(compound))?;
-                return Ok(self.void(span));
+        self.in_expression(|this| match (&compound.kind, usage) {
+            (StatementKind::Compound(statements), Use::Value) if !statements.is_empty() => {
+                let (earlier, last) = statements.split_at(statements.len() - 1);
+                this.as_statement(compound, |this| {
+                    this.scoped(compound.span.last, |this| {
+                        earlier.iter().try_for_each(|statement| this.emit_statement(statement))?;
+                        this.last_statement(&last[0])
+                    })
+                })
             }
-        };
-        let items = |this: &mut Self| {
-            earlier.iter().try_for_each(|statement| this.emit_statement(statement))?;
-            let (value, effects) =
-                this.capture(|this| this.value(expr).and_then(|value| this.keep_unless_void(value)))?;
-            let region = this.statement_region(effects, ir::Statement::Expression, last);
-            this.frame.steps.push(Step::Region(region));
-            Ok(value)
-        };
-        let (value, effects) = self.in_expression(|this| this.capture(|this| this.scoped(span.last, items)))?;
-        let region = self.statement_region(effects, ir::Statement::Compound, span);
+            _ => this.emit_statement(compound).map(|()| this.void(compound.span)),
+        })
+    }
+
+    /// The statement that gives a statement expression its value.
+    fn last_statement(&mut self, statement: &Statement) -> Outcome<Value> {
+        self.as_statement(statement, |this| match &statement.kind {
+            StatementKind::Expression(Some(expr)) => {
+                let value = this.value(expr)?;
+                if value.ty.is_void() { Ok(value) } else { this.keep(value) }
+            }
+            StatementKind::Labelled(marker, Some(marked)) => {
+                this.marker(marker, statement.span)?;
+                this.last_statement(marked)
+            }
+            _ => this.statement_steps(statement).map(|()| this.void(statement.span)),
+        })
+    }
+
+    /// Emits what `lower` emits as the region of a statement.
+    fn as_statement<T>(&mut self, statement: &Statement, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        let (lowered, effects) = self.capture(lower)?;
+        let region = self.statement_region(effects, category(&statement.kind), statement.span);
         self.frame.steps.push(Step::Region(region));
-        Ok(value)
+        Ok(lowered)
     }
 
     fn in_expression<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
         let mode = Mode { unevaluated: self.frame.mode.unevaluated, ..Mode::default() };
         self.frame.clobbers += 1;
         Ok(self.in_mode(mode, |this| this.enclosed(Enclosure::Expression, lower))?.0)
-    }
-
-    fn keep_unless_void(&mut self, value: Value) -> Outcome<Value> {
-        if value.ty.is_void() { Ok(value) } else { self.keep(value) }
     }
 
     fn asm(&mut self, asm: &Asm, span: Span) -> Done {

@@ -1,7 +1,7 @@
 //! Which compiler preprocesses a unit, with which of its flags, and running it under limits.
 
 use std::io::{self, Read, Seek};
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -164,12 +164,13 @@ impl Compiler {
     /// Reads one byte past the limit of the output, so that the caller sees it exceeded.
     fn try_run(&self, directory: &Path, arguments: &[std::ffi::OsString]) -> io::Result<Output> {
         let mut complaints = tempfile::tempfile()?;
-        let mut command = Command::new(&self.path);
-        command.args(arguments).current_dir(directory).env("LC_ALL", "C");
+        // Setting the limits ourselves would take a fork, whose cost grows with our own memory.
+        let limited =
+            format!("{{ ulimit -v {}; ulimit -t {COMPILER_SECONDS}; }} 2>/dev/null; exec \"$@\"", COMPILER_BYTES >> 10);
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", &limited, "sh"]).arg(&self.path).args(arguments).current_dir(directory).env("LC_ALL", "C");
         command.env_remove("DEPENDENCIES_OUTPUT").env_remove("SUNPRO_DEPENDENCIES");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(complaints.try_clone()?);
-        // SAFETY: between fork and exec, `limit_resources` makes only system calls that are safe there.
-        unsafe { command.pre_exec(limit_resources) };
         let mut child = command.spawn()?;
         let mut text = Vec::with_capacity(1 << 18);
         // The pipe is closed before the wait, which ends a compiler that has more to write.
@@ -181,13 +182,4 @@ impl Compiler {
         complaints.take(MESSAGE_BYTES).read_to_end(&mut messages)?;
         Ok(Output { succeeded: status.success(), text, messages: String::from_utf8_lossy(&messages).into_owned() })
     }
-}
-
-/// A limit that is lower already stays, since raising it fails.
-fn limit_resources() -> io::Result<()> {
-    for (resource, most) in [(libc::RLIMIT_AS, COMPILER_BYTES), (libc::RLIMIT_CPU, COMPILER_SECONDS)] {
-        // SAFETY: the pointer is to a live `rlimit`.
-        unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) };
-    }
-    Ok(())
 }

@@ -28,6 +28,7 @@ impl TypeWords {
             Short => self.short = true,
             Signed | Unsigned if self.signed.is_none() => self.signed = Some(word == Signed),
             Complex => self.complex = true,
+            Uint128 => return self.add(Unsigned) && self.add(Int128),
             Void | Bool | Char | Int | Int128 | Float | Double | Float16 | Float32 | Float64 | Float64x | Float128
             | VaList | AutoType
                 if self.main.is_none() =>
