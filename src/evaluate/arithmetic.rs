@@ -47,15 +47,7 @@ impl Shape {
 
 #[inline]
 fn compare<T: PartialOrd>(op: BinaryOp, left: T, right: T) -> Option<u64> {
-    Some(u64::from(match op {
-        BinaryOp::Equal => left == right,
-        BinaryOp::NotEqual => left != right,
-        BinaryOp::Less => left < right,
-        BinaryOp::LessEqual => left <= right,
-        BinaryOp::Greater => left > right,
-        BinaryOp::GreaterEqual => left >= right,
-        _ => return None,
-    }))
+    op.compare(left, right).map(u64::from)
 }
 
 /// `None` where C leaves the result open.

@@ -35,7 +35,7 @@ use preprocess::Unit;
 /// Reads and links one program.
 pub fn load(input: &Input) -> Result<Loaded> {
     let is_first_load = input.cache.is_empty();
-    on_large_stacks(|| {
+    on_large_stack(|| {
         read_and_link(input).or_else(|error| if is_first_load { retry(input, error) } else { Err(error) })
     })
 }
@@ -69,12 +69,14 @@ fn read_and_link(input: &Input) -> Result<Loaded> {
     }
 }
 
-/// The parser and the lowering recurse as deeply as the limits let a program nest.
-fn on_large_stacks<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+/// The parser and the lowering recurse as deeply as the limits let a program nest. Under a cap on memory that leaves
+/// no room for another stack, the caller's must do.
+fn on_large_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
     std::thread::scope(|scope| {
-        let worker = std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, work);
-        let worker = worker.map_err(|error| Diagnostic::error(format!("cannot start a thread: {error}")))?;
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        match std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, &work) {
+            Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => work(),
+        }
     })
 }
 

@@ -117,7 +117,7 @@ impl BinaryOp {
 }
 
 /// A string literal with these bytes.
-pub fn c_string(bytes: &[u8]) -> String {
+pub(super) fn c_string(bytes: &[u8]) -> String {
     let escaped = bytes.iter().map(|&byte| match byte {
         b'"' | b'\\' | b'?' => format!("\\{}", byte as char),
         b'\n' => "\\n".to_owned(),

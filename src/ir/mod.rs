@@ -23,7 +23,6 @@ use std::sync::Arc;
 
 use la_arena::{Arena, Idx};
 
-pub use c_text::*;
 pub use cfg::*;
 pub use code::*;
 pub use dot::dot;

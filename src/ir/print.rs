@@ -8,6 +8,7 @@ use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use super::c_text::c_string;
 use super::*;
 
 /// Gives variables and labels names that are the same wherever they are printed.

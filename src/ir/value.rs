@@ -92,6 +92,19 @@ pub enum BinaryOp {
 }
 
 impl BinaryOp {
+    /// `None` if the operator is not a comparison.
+    pub fn compare<T: PartialOrd>(self, left: T, right: T) -> Option<bool> {
+        Some(match self {
+            BinaryOp::Equal => left == right,
+            BinaryOp::NotEqual => left != right,
+            BinaryOp::Less => left < right,
+            BinaryOp::LessEqual => left <= right,
+            BinaryOp::Greater => left > right,
+            BinaryOp::GreaterEqual => left >= right,
+            _ => return None,
+        })
+    }
+
     pub fn is_comparison(self) -> bool {
         use BinaryOp::*;
         matches!(self, Equal | NotEqual | Less | LessEqual | Greater | GreaterEqual)

@@ -76,7 +76,7 @@ impl<'a> Verifier<'a> {
     }
 
     fn placed_labels(&self, region: RegionId) -> Vec<LabelId> {
-        let label = |region| match self.program[region as RegionId].kind {
+        let label = |region: RegionId| match self.program[region].kind {
             RegionKind::Label(label) => Some(label),
             _ => None,
         };

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::expand::{Expander, Invocation, MacroIndex, Piece, Stream};
+use super::file::Renumbering;
 use super::{DirectiveKind, SourceFile};
 use crate::front::lex::{Kind, Tokens, identifier_text};
 
@@ -66,8 +67,7 @@ fn active_tokens<'a>(
 ) -> (Vec<usize>, Numbering<'a>) {
     let shifts_outside = |skipped: &[Range<usize>]| {
         let active = file.renumberings.iter().filter(|line| !skipped.iter().any(|arm| arm.contains(&line.offset)));
-        let shift =
-            |line: &super::file::Renumbering| Some((line.offset, line.line?.wrapping_sub(file.line(line.offset) + 1)));
+        let shift = |line: &Renumbering| Some((line.offset, line.line?.wrapping_sub(file.line(line.offset) + 1)));
         active.filter_map(shift).collect()
     };
     let mut numbering = Numbering { file, shifts: shifts_outside(&[]) };

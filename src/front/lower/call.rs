@@ -7,6 +7,7 @@ use super::link::Linked;
 use super::signatures::builtin_signature;
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
+use crate::front::lex::literal::Encoding;
 use crate::front::syntax::ast::{Expr, ExprKind};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{self, Call, InstructionKind, Span};
@@ -138,8 +139,7 @@ impl<'a> Lowerer<'a> {
     fn implicit_function(&mut self, name: Symbol, arguments: usize, span: Span) -> Outcome<Value> {
         let text = self.name(name);
         let plain = text.strip_prefix("__builtin_");
-        let known =
-            builtin_signature(plain.unwrap_or(text), self.char_type(crate::front::lex::literal::Encoding::Plain));
+        let known = builtin_signature(plain.unwrap_or(text), self.char_type(Encoding::Plain));
         let known = known.filter(|known| plain.is_some() || known.is_library);
         let noreturn = known.as_ref().is_some_and(|known| known.noreturn);
         let link_name = plain.filter(|_| known.as_ref().is_some_and(|known| known.is_library));

@@ -22,18 +22,6 @@ pub fn wrap(value: i128, ty: &CType) -> Option<i128> {
     if signed { Some(value << unused >> unused) } else { i128::try_from((value as u128) << unused >> unused).ok() }
 }
 
-fn compare<T: PartialOrd>(op: BinaryOp, left: T, right: T) -> Option<bool> {
-    Some(match op {
-        BinaryOp::Equal => left == right,
-        BinaryOp::NotEqual => left != right,
-        BinaryOp::Less => left < right,
-        BinaryOp::LessEqual => left <= right,
-        BinaryOp::Greater => left > right,
-        BinaryOp::GreaterEqual => left >= right,
-        _ => return None,
-    })
-}
-
 fn integer_operation(op: BinaryOp, left: i128, right: i128, ty: &CType) -> Option<i128> {
     let TypeKind::Int { rank, .. } = ty.kind else { return None };
     let shift = u32::try_from(right).ok().filter(|&shift| shift < 8 * u32::from(rank.bytes()));
@@ -48,7 +36,7 @@ fn integer_operation(op: BinaryOp, left: i128, right: i128, ty: &CType) -> Optio
         BinaryOp::BitAnd => left & right,
         BinaryOp::BitOr => left | right,
         BinaryOp::BitXor => left ^ right,
-        _ => compare(op, left, right)?.into(),
+        _ => op.compare(left, right)?.into(),
     };
     wrap(exact, ty)
 }
@@ -110,7 +98,7 @@ impl Lowerer<'_> {
                 BinaryOp::Subtract => round(first - second, ty),
                 BinaryOp::Multiply => round(first * second, ty),
                 BinaryOp::Divide => round(first / second, ty),
-                _ => compare(op, first, second).map(|truth| unnamed(truth.into())),
+                _ => op.compare(first, second).map(|truth| unnamed(truth.into())),
             },
             _ => None,
         }

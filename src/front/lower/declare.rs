@@ -1,7 +1,9 @@
 //! Declarations of typedefs, functions and variables, at file scope and in blocks.
 
+use std::rc::Rc;
+
 use super::ctype::TypeKind;
-use super::emit::instructions;
+use super::emit::{Value, instructions};
 use super::initializer::Contents;
 use super::link::Linked;
 use super::scope::Binding;
@@ -73,7 +75,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    pub(super) fn linked(&mut self, declarand: &Declarand) -> Outcome<std::rc::Rc<Linked>> {
+    pub(super) fn linked(&mut self, declarand: &Declarand) -> Outcome<Rc<Linked>> {
         let Declarand { name, specifiers, declarator, .. } = *declarand;
         let (ty, thread_local) = (declarand.ty.clone(), specifiers.thread_local);
         let mut linked = Linked { thread_local, ..Linked::new(name, ty, declarator.span) };
@@ -164,8 +166,8 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn is_link_time_constant(&self, value: &super::emit::Value) -> bool {
-        let storage = |variable| &self.program[variable as VariableId].storage;
+    fn is_link_time_constant(&self, value: &Value) -> bool {
+        let storage = |variable: VariableId| &self.program[variable].storage;
         let is_literal =
             |place| self.program.root_variable(place).is_some_and(|root| matches!(storage(root), Storage::Literal(_)));
         self.program.loads(value.expr).all(is_literal)

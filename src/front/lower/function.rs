@@ -2,6 +2,7 @@
 
 use super::declare::Declarand;
 use super::emit::Step;
+use super::expression::Use;
 use super::jump::Jumps;
 use super::{Bodies, CType, Done, Lowerer};
 use crate::front::syntax::ast::{self, FunctionDefinition, StatementKind, TypeName};
@@ -116,7 +117,7 @@ impl Lowerer<'_> {
             let source = self.make_place(PlaceKind::Variable(received), passed, span);
             let target = self.make_place(PlaceKind::Variable(variable), ty.clone(), span);
             let value = self.load(&source, span);
-            self.assign_value(&target, value, super::expression::Use::Discarded, span)?;
+            self.assign_value(&target, value, Use::Discarded, span)?;
         }
         name.map_or(Ok(()), |name| self.bind_local(name, variable, &ty, span))?;
         Ok(received)

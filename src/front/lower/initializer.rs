@@ -91,6 +91,15 @@ impl CType {
     }
 }
 
+/// The expressions of a list, at any depth.
+fn leaves(list: &InitializerList) -> Vec<&ast::Expr> {
+    let items = list.items.iter().flat_map(|(_, item)| match item {
+        Initializer::Expr(expr) => vec![expr],
+        Initializer::List(inner) => leaves(inner),
+    });
+    items.collect()
+}
+
 impl Lowerer<'_> {
     pub(super) fn contents(&mut self, ty: &CType, initializer: &Initializer) -> Outcome<Contents> {
         let mut contents = Contents::empty(ty.clone());
@@ -169,7 +178,11 @@ impl Lowerer<'_> {
             if !self.settle(&mut levels) {
                 continue;
             }
-            self.item(&mut levels, initializer, path, contents)?;
+            let placed = match initializer {
+                Initializer::List(list) => self.list_item(&levels, list, path, contents)?,
+                Initializer::Expr(expr) => self.expr_item(&mut levels, expr, path, contents)?,
+            };
+            self.repeat(&mut levels, &placed, path.len(), contents)?;
             if let Some(outermost) = levels.first() {
                 count = count.max(outermost.index + 1);
             }
@@ -179,27 +192,16 @@ impl Lowerer<'_> {
     }
 
     fn braced_scalar(&mut self, ty: &CType, list: &InitializerList, path: &[u64], contents: &mut Contents) -> Done {
-        let (value, effects) = self.capture(|this| {
-            let mut values = Vec::new();
-            for (_, mut initializer) in list.items.iter().map(|(designators, initializer)| (designators, initializer)) {
-                while let Initializer::List(InitializerList { items, .. }) = initializer
-                    && let Some((_, inner)) = items.first()
-                {
-                    initializer = inner;
-                }
-                if let Initializer::Expr(expr) = initializer {
-                    values.push(this.value(expr)?);
-                }
-            }
-            if matches!(ty.kind, TypeKind::Vector { .. }) || ty.is_unmodelled() && values.len() > 1 {
-                return Ok(Some(this.unmodelled("vector arithmetic", &values, ty.unqualified(), list.span)));
-            }
-            values.into_iter().next().map(|value| this.convert(value, ty)).transpose()
-        })?;
-        value
-            .into_iter()
-            .zip([effects])
-            .for_each(|(value, effects)| contents.push(Part { path: path.to_vec(), value, effects }));
+        let lower = |this: &mut Self| leaves(list).into_iter().map(|expr| this.value(expr)).collect();
+        let (values, effects): (Vec<Value>, _) = self.capture(lower)?;
+        let value = match &values[..] {
+            [] => return Ok(()),
+            [first, ..] if ty.is_scalar() => self.convert(first.clone(), ty)?,
+            [only] if !matches!(ty.kind, TypeKind::Vector { .. }) => self.convert(only.clone(), ty)?,
+            _ if ty.is_unmodelled() => self.unmodelled("vector arithmetic", &values, ty.unqualified(), list.span),
+            _ => return fail(list.span.first, "the initialiser does not fit the type"),
+        };
+        contents.push(Part { path: path.to_vec(), value, effects });
         Ok(())
     }
 
@@ -268,48 +270,49 @@ impl Lowerer<'_> {
         path
     }
 
-    /// Places one item of a list. An expression descends into aggregates until it meets a part that takes it.
-    fn item(
+    /// Fills the part whose turn it is, and gives its path.
+    fn list_item(
         &mut self,
-        levels: &mut Vec<Level>,
-        initializer: &Initializer,
+        levels: &[Level],
+        list: &InitializerList,
         outer: &[u64],
         contents: &mut Contents,
-    ) -> Done {
+    ) -> Outcome<Path> {
+        let (ty, path) = (self.part_type(&levels[levels.len() - 1]), self.enter(levels, outer, contents));
+        self.braced(&ty, list, &path, contents).map(|_| path)
+    }
+
+    /// Descends into aggregates until a part takes the expression, and gives that part's path.
+    fn expr_item(
+        &mut self,
+        levels: &mut Vec<Level>,
+        expr: &ast::Expr,
+        outer: &[u64],
+        contents: &mut Contents,
+    ) -> Outcome<Path> {
         let mut lowered: Option<(Value, Effects)> = None;
-        let path = loop {
-            let Some(level) = levels.last() else { return Ok(()) };
-            let ty = self.part_type(level);
-            let list = match initializer {
-                Initializer::List(list) => Some(list),
-                Initializer::Expr(expr) => self.constant_literal(&ty, expr)?,
-            };
-            let path = self.enter(levels, outer, contents);
-            match (list, initializer) {
-                (Some(list), _) => _ = self.braced(&ty, list, &path, contents)?,
-                (None, Initializer::Expr(expr)) if ty.takes_string(expr) => {
-                    _ = self.string(&ty, expr, path.clone(), contents)
-                }
-                (None, Initializer::Expr(expr)) => {
-                    let (value, effects) = lowered.take().map_or_else(|| self.capture(|this| this.value(expr)), Ok)?;
-                    if ty.is_aggregate() && !value.ty.is_compatible(&ty.unqualified()) {
-                        lowered = Some((value, effects));
-                        let is_empty = self.part_count(&ty) == Some(0);
-                        levels.push(Level::new(ty));
-                        // As in gcc, an aggregate without parts uses up the value.
-                        if is_empty {
-                            levels.pop();
-                            return Ok(());
-                        }
-                        continue;
-                    }
-                    contents.push(Part { path: path.clone(), value: self.convert(value, &ty)?, effects });
-                }
-                (None, Initializer::List(_)) => {}
+        loop {
+            let ty = self.part_type(&levels[levels.len() - 1]);
+            if let Some(list) = self.constant_literal(&ty, expr)? {
+                return self.list_item(levels, list, outer, contents);
             }
-            break path;
-        };
-        self.repeat(levels, &path, outer.len(), contents)
+            let path = self.enter(levels, outer, contents);
+            if ty.takes_string(expr) {
+                self.string(&ty, expr, path.clone(), contents);
+                return Ok(path);
+            }
+            let (value, effects) = lowered.take().map_or_else(|| self.capture(|this| this.value(expr)), Ok)?;
+            if !ty.is_aggregate() || value.ty.is_compatible(&ty.unqualified()) {
+                contents.push(Part { path: path.clone(), value: self.convert(value, &ty)?, effects });
+                return Ok(path);
+            }
+            // As in gcc, an aggregate without parts uses up the value.
+            if self.part_count(&ty) == Some(0) {
+                return Ok(path);
+            }
+            lowered = Some((value, effects));
+            levels.push(Level::new(ty));
+        }
     }
 
     /// Copies the parts just placed under `path` to the other elements of each `[first ... last]` designator.

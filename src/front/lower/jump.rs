@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashSet;
 
+use super::call::Prepared;
 use super::constant::wrap;
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
@@ -230,7 +231,7 @@ impl Lowerer<'_> {
         for Cleanup { function, variable, span, .. } in self.jumps()?.cleanups[outside..].to_vec().into_iter().rev() {
             let address = self.address(&variable, span)?;
             let call = self.pending_call(vec![function, address], span)?;
-            self.finish_call(super::call::Prepared::Call(call), Use::Discarded)?;
+            self.finish_call(Prepared::Call(call), Use::Discarded)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::ctype::TypeKind;
 use super::emit::{Lvalue, Value};
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
-use crate::front::syntax::ast::{Designator, TypeName};
+use crate::front::syntax::ast::{Designator, IntRank, TypeName};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::*;
 
@@ -40,7 +40,7 @@ impl Lowerer<'_> {
         match (self.bit_field(place.place), &place.ty.kind) {
             (Some(BitField { width: ..32, .. }), _) => self.convert(value, &CType::int()),
             (Some(BitField { width: 32, .. }), &TypeKind::Int { signed, .. }) => {
-                self.convert(value, &CType::integer(crate::front::syntax::ast::IntRank::Int, signed))
+                self.convert(value, &CType::integer(IntRank::Int, signed))
             }
             _ => Ok(value),
         }

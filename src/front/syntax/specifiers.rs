@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::ast::*;
 use super::{Kind, Outcome, Parser, fail};
+use crate::front::lex::Symbol;
 
 /// The keywords of a basic type, which may come in any order.
 #[derive(Default)]
@@ -176,7 +177,7 @@ impl Parser<'_> {
     }
 
     /// The keyword, attributes and tag of a struct, union or enumeration.
-    fn tag(&mut self, attributes: &mut Vec<Attribute>) -> Outcome<Option<crate::front::lex::Symbol>> {
+    fn tag(&mut self, attributes: &mut Vec<Attribute>) -> Outcome<Option<Symbol>> {
         self.at += 1;
         self.attributes(attributes)?;
         let tag = self.optional_identifier();

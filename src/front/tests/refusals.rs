@@ -73,7 +73,9 @@ fn nesting_is_refused_past_its_limits_and_understood_up_to_them() {
     for link in chains {
         let unit =
             |length| Arc::new(Unit::of_text(Path::new("main.c"), chain(link, length).as_bytes(), false).unwrap());
-        let outcome = |length| on_large_stacks(|| Ok(super::link(&Input::of_source(""), vec![unit(length)])?.warnings));
+        let outcome = |length| {
+            on_large_stack(|| super::link(&Input::of_source(""), vec![unit(length)]).map(|loaded| loaded.warnings))
+        };
         assert_eq!(outcome(TREE_DEPTH - 10), Ok(vec![]), "{link}");
         assert!(outcome(TREE_DEPTH + 10).is_err_and(|error| error.message.contains("nested more than")), "{link}");
     }
