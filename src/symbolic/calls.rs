@@ -1,0 +1,229 @@
+//! Calls: followed into the callee, kept as a call, or summed up by what the callee may write.
+//!
+//! A recursive function is executed as a loop whose turns are its activations. Which messages are sent does not depend
+//! on their order, so that is exact whenever an activation makes at most one further call.
+
+use std::rc::Rc;
+
+use super::loops::Turns;
+use super::machine::{Frame, Machine, State, Target};
+use super::memory::Content;
+use super::outline::{Carried, Item};
+use super::term::{Node, Sort, Term};
+use crate::flow::{Actions, Callee};
+use crate::ir::{BinaryOp, Call, Definition, FunctionId, InstructionId, Span};
+
+/// The steps after which calls that do not send are no longer followed, and after which none is.
+const STEPS_FOR_VALUES: usize = 150_000;
+const STEPS_FOR_SENDS: usize = 600_000;
+/// The most instructions of a callee that is followed only for the values that it computes.
+const HEAVIEST_HELPER: usize = 400;
+const DEEPEST_CALL: usize = 64;
+const MOST_TARGETS: usize = 16;
+
+impl<'a> Machine<'a> {
+    pub(super) fn has_steps_for_values(&self) -> bool {
+        // Many statements are tried as the place of a block, and `main` only once.
+        self.steps < if self.scope.is_some() { STEPS_FOR_VALUES / 10 } else { STEPS_FOR_VALUES }
+    }
+
+    /// Executes `main`. What the C library or other threads may run besides is told without being followed.
+    pub(super) fn run_program(&mut self, main: FunctionId) {
+        let flow = self.survey.flow;
+        for (function, definition) in flow.reachable_definitions() {
+            let is_main = function == main;
+            if is_main && !self.survey.profile(main).is_tangled {
+                self.region(definition.root, Some(State::default()));
+            } else if is_main || flow.all_callers(function).is_none() {
+                let calls = self.program.calls_in(definition.root).filter(|call| self.survey.call_sends(call.0));
+                calls.for_each(|(call, _)| self.send_anywhere(call, &State::default()));
+            }
+        }
+    }
+
+    pub(super) fn call(&mut self, id: InstructionId, call: &'a Call, state: &mut State) {
+        let arguments: Vec<Content> = call.arguments.iter().map(|&argument| self.content(argument, state)).collect();
+        let callee = self.value(call.callee, state);
+        let targets = match *self.terms.node(callee) {
+            Node::Function(function) => vec![function],
+            _ => self.survey.flow.callees(id).to_vec(),
+        };
+        let kept = self.kept_call(callee, &targets, call, &arguments);
+        match targets[..] {
+            [function] if self.terms.is_literal(callee) => self.call_function(id, function, &arguments, state),
+            _ if kept.is_some() => {}
+            [] => self.skip_call(id, state),
+            _ if targets.len() > MOST_TARGETS => self.skip_call(id, state),
+            _ => self.call_each(id, callee, &targets, &arguments, state),
+        }
+        let Some((kept, result)) = kept.zip(call.result) else { return };
+        let computed = self.survey.register(result).and_then(|it| state.registers.get(&it).copied());
+        let is_better = computed.filter(|_| self.terms.is_literal(callee)).is_some_and(|computed| {
+            let facts = self.terms.facts(computed);
+            let is_short = self.scope.is_none() || facts.size <= self.terms.facts(kept).size + 4;
+            let is_written = self.scope.is_none_or(|scope| self.terms.is_writable(computed, scope));
+            (!facts.unknown && is_short && is_written) || self.terms.facts(kept).unknown
+        });
+        if !is_better {
+            self.assign(result, Content::Value(kept), state);
+        }
+    }
+
+    /// The call as a term, if making it at the start would give the same value and do nothing else.
+    fn kept_call(&mut self, callee: Term, targets: &[FunctionId], call: &Call, arguments: &[Content]) -> Option<Term> {
+        let sort = Sort::of(self.program, self.program[call.result?].ty);
+        let is_same_at_start = |&function: &FunctionId| {
+            if self.survey.is_arithmetic(function, arguments.len()) {
+                return true;
+            }
+            let reads = &self.survey.flow.function_effects(function).reads;
+            let is_users = !self.program.sources.is_system(self.program[function].span);
+            let is_unchanged = || if self.scope.is_some() { !self.memory.may_have_written(reads) } else { reads.is_empty() };
+            self.keeps_calls && is_users && self.survey.profile(function).is_pure && is_unchanged()
+        };
+        let is_visible = self.scope.is_none_or(|scope| self.terms.is_writable(callee, scope));
+        if sort == Sort::Other || targets.is_empty() || !is_visible || !targets.iter().all(is_same_at_start) {
+            return None;
+        }
+        let values = arguments.iter().map(|argument| if let Content::Value(it) = argument { Some(*it) } else { None });
+        let operands = [Some(callee)].into_iter().chain(values).collect::<Option<_>>()?;
+        Some(self.terms.intern(Node::Call(operands), sort))
+    }
+
+    fn call_each(&mut self, id: InstructionId, callee: Term, targets: &[FunctionId], arguments: &[Content], state: &mut State) {
+        let (mut rest, mut outcomes) = (Some(state.clone()), Vec::new());
+        for (index, &function) in targets.iter().enumerate() {
+            let Some(entered) = rest.take() else { break };
+            let address = self.terms.intern(Node::Function(function), self.terms.sort(callee));
+            let is_this = self.terms.compare(BinaryOp::Equal, callee, address);
+            let is_this = if index + 1 == targets.len() { self.terms.boolean(true) } else { is_this };
+            let (mut taken, skipped) = self.fork(is_this, entered);
+            taken.iter_mut().for_each(|taken| self.call_function(id, function, arguments, taken));
+            outcomes.push(taken);
+            rest = skipped;
+        }
+        let span = self.program[id].span;
+        if let Some(joined) = outcomes.into_iter().rev().fold(None, |later, outcome| self.join(outcome, later, span)) {
+            *state = State { guard: std::mem::take(&mut state.guard), ..joined };
+        }
+    }
+
+    fn call_function(&mut self, id: InstructionId, function: FunctionId, arguments: &[Content], state: &mut State) {
+        let profile = self.survey.profile(function);
+        let is_worth_it = match profile.sends {
+            true => self.steps < STEPS_FOR_SENDS,
+            false => self.has_steps_for_values() && profile.weight <= HEAVIEST_HELPER && !profile.is_recursive,
+        };
+        let is_users = !self.program.sources.is_system(self.program[function].span);
+        let may_follow = is_worth_it && is_users && !profile.is_tangled && self.frames.len() < DEEPEST_CALL;
+        // The first frame may have been entered anywhere, so a call back to it is an activation like any other.
+        let active = self.frames.iter().skip(1).position(|frame| frame.function == function).map(|index| index + 1);
+        match (Callee::of(self.program, function), active) {
+            (Callee::Mpi(known), _) => self.mpi_call(id, known, arguments, state),
+            (Callee::Libc(known), _) => self.libc_call(id, function, known, arguments, state),
+            (_, Some(index)) => {
+                let guard = (self.frames[index].depth == self.depth()).then(|| state.guard.clone());
+                self.frames[index].recursions.push((guard, arguments.to_vec()));
+                self.forget_effects(id, state);
+            }
+            (Callee::Defined(definition), _) if may_follow => self.follow(id, function, definition, arguments, state),
+            _ => self.skip_call(id, state),
+        }
+        if self.program[function].noreturn && !state.aborted {
+            self.may_end(None, state);
+            state.aborted = true;
+        }
+    }
+
+    pub(super) fn skip_call(&mut self, id: InstructionId, state: &mut State) {
+        if self.survey.call_sends(id) {
+            self.send_anywhere(id, state);
+        }
+        self.forget_effects(id, state);
+    }
+
+    fn forget_effects(&mut self, id: InstructionId, state: &mut State) {
+        let ((writes, actions), span) = (self.survey.call_effects(id), self.program[id].span);
+        if actions.any(Actions::EXIT | Actions::FAIL) {
+            let condition = self.unknown_condition(span);
+            self.may_end(Some(condition), state);
+        }
+        self.clobber(writes, None, span, state);
+        self.program[id].outputs().iter().for_each(|&result| self.assign(result, Content::Unknown, state));
+    }
+
+    fn follow(&mut self, id: InstructionId, function: FunctionId, definition: &'a Definition, arguments: &[Content], state: &mut State) {
+        let (span, since) = (self.program[id].span, self.steps);
+        let result = self.program[id].outputs().first().copied();
+        let is_record = |&place: &_| self.survey.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other;
+        let record = result.filter(is_record).and_then(|written| Some((self.place(written, state)?, written)));
+        let mut inner = State { registers: Rc::default(), result: None, ..state.clone() };
+        self.frames.push(Frame { result: record, ..Frame::new(function, Some(id)) });
+        for (position, &parameter) in definition.parameters.iter().enumerate() {
+            self.bind(parameter, arguments.get(position).cloned().unwrap_or(Content::Unknown), &mut inner);
+        }
+        let turns = self.survey.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
+        (self.frame().guard, self.frame().depth) = (inner.guard.clone(), self.depth());
+        let end = self.region(definition.root, Some(inner));
+        let end = self.land(Target::Return, since, span, end);
+        self.jumps.retain(|jump| jump.serial <= since);
+        let frame = self.frames.pop().expect("it was pushed above");
+        if let Some(turns) = turns {
+            self.finish_recursion(turns, definition, frame);
+            return self.forget_effects(id, state);
+        }
+        let Some(end) = end.filter(|end| !end.aborted) else { return state.aborted = true };
+        state.memory = end.memory;
+        if let Some(result) = result.filter(|_| record.is_none()) {
+            self.assign(result, end.result.map_or(Content::Unknown, Content::Value), state);
+        }
+    }
+
+    fn start_recursion(&mut self, definition: &Definition, span: Span, state: &mut State) -> Turns {
+        let (registers, others): (Vec<_>, Vec<_>) = definition.parameters.iter().partition(|&&it| self.survey.is_register(it));
+        let turns = self.start_turns(&registers, None, span, state);
+        self.clobber(self.survey.region_writes(definition.root), None, span, state);
+        others.into_iter().for_each(|parameter| self.bind(parameter, Content::Unknown, state));
+        turns
+    }
+
+    fn finish_recursion(&mut self, turns: Turns, definition: &Definition, frame: Frame) {
+        let guards: Option<Vec<&Vec<Term>>> = frame.recursions.iter().map(|call| call.0.as_ref()).collect();
+        let mut conditions = guards.filter(|_| !frame.is_irregular).map(|guards| guards.iter().map(|it| self.terms.all(it)).collect::<Vec<_>>());
+        conditions.take_if(|conditions| !self.are_exclusive(conditions));
+        let stay = match (&conditions, &frame.recursions[..]) {
+            (Some(conditions), _) => {
+                let never = self.terms.boolean(false);
+                conditions.iter().fold(never, |any, &condition| self.terms.or(any, condition))
+            }
+            (None, _) => self.unknown_condition(turns.span),
+        };
+        let mut carried = Vec::new();
+        for register in &turns.registers {
+            let position = definition.parameters.iter().position(|&it| it == register.variable).unwrap_or_default();
+            let sort = self.terms.sort(register.symbol);
+            let mut passed = Vec::new();
+            for (_, arguments) in &frame.recursions {
+                passed.push(self.scalar(arguments.get(position).unwrap_or(&Content::Unknown), sort, turns.span));
+            }
+            let next = match (&conditions, passed.split_last()) {
+                _ if passed.iter().all(|&value| value == register.symbol) => register.symbol,
+                (Some(conditions), Some((&last, earlier))) => {
+                    earlier.iter().zip(conditions).rev().fold(last, |rest, (&value, &when)| self.terms.select(when, value, rest))
+                }
+                _ => self.unknown(sort, turns.span),
+            };
+            carried.push(Carried { symbol: register.symbol, first: register.first, next });
+        }
+        let stay = self.terms.conjuncts(stay);
+        let (repeated, _) = self.finish_turns(turns, carried, stay);
+        self.items.push(Item::Loop(repeated));
+    }
+
+    fn are_exclusive(&mut self, conditions: &[Term]) -> bool {
+        (0..conditions.len()).all(|index| {
+            let guard = self.terms.conjuncts(conditions[index]);
+            conditions[..index].iter().all(|&earlier| !self.terms.strengthen(&mut guard.clone(), earlier))
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! Each send's `{source, destination, volume}` for a reader, and its class.
+
+use std::rc::Rc;
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashMap;
+
+use super::outline::{self, Item, Loop, Send};
+use super::recurrence::Values;
+use super::term::{LONG, Node, Term, Terms};
+use super::text::Writer;
+use crate::diagnostic::Position;
+use crate::ir::{BinaryOp, InstructionId};
+
+/// The most names that are explained for one connection.
+const MOST_DEFINITIONS: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    /// Who sends to whom follows from the rank and the size.
+    Static,
+    /// It depends on values of the run, which stay as they are while the send is repeated.
+    Persistent,
+    /// It may change from one repetition to the next.
+    Dynamic,
+}
+
+#[derive(Clone, Debug)]
+pub struct Connection {
+    /// The calls from `main` on, and last the send, or a call that could not be followed.
+    pub path: Rc<[InstructionId]>,
+    pub class: Class,
+    /// What must hold of a rank that sends. `None` for every rank.
+    pub source: Option<String>,
+    /// A further condition on data decides, in each turn of some loop.
+    pub is_conditional: bool,
+    pub destination: String,
+    /// `None` for `MPI_COMM_WORLD`.
+    pub communicator: Option<String>,
+    /// The loops that the rest depends on, outermost first. The rest holds for each turn of them.
+    pub families: Vec<String>,
+    /// Each is `None` if it is unknown.
+    pub messages: Option<String>,
+    pub message_bytes: Option<String>,
+    pub volume: Option<String>,
+    pub definitions: Vec<Definition>,
+    /// Equal numbers stand for the same destination. `None` for a family, and for a dynamic connection.
+    pub peer: Option<u32>,
+}
+
+/// A name in a connection: its closed form, or else the line that gives it a value which only the run knows.
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Value { name: String, value: String },
+    Unknown { name: String, position: Position },
+}
+
+pub struct Describer<'t, 'a> {
+    pub terms: &'t mut Terms<'a>,
+    pub connections: Vec<Connection>,
+    peers: IndexSet<(Term, Term)>,
+}
+
+/// A loop around a send, as it is shown.
+struct Family {
+    repeated: Loop,
+    text: String,
+    /// The conditions that the text already gives.
+    told: Vec<Term>,
+}
+
+impl<'t, 'a> Describer<'t, 'a> {
+    pub fn new(terms: &'t mut Terms<'a>) -> Self {
+        Describer { terms, connections: Vec::new(), peers: IndexSet::new() }
+    }
+
+    pub fn describe(&mut self, items: Vec<Item>) {
+        self.describe_within(items, &mut Vec::new());
+    }
+
+    fn describe_within(&mut self, items: Vec<Item>, families: &mut Vec<Family>) {
+        for item in items {
+            match item {
+                Item::Send(send) => {
+                    let connection = self.connection(&send, families);
+                    self.connections.push(connection);
+                }
+                Item::Loop(mut repeated) => {
+                    let mut items = std::mem::take(&mut repeated.items);
+                    families.push(self.family(repeated, &mut items));
+                    self.describe_within(items, families);
+                    families.pop();
+                }
+                Item::Abort(_) => {}
+            }
+        }
+    }
+
+    /// A counted loop is shown by its index alone, with the closed forms of what else it carries put into `items`.
+    fn family(&mut self, mut repeated: Loop, items: &mut Vec<Item>) -> Family {
+        let terms = &mut *self.terms;
+        let is_tested_first = items.iter().all(|item| repeated.stay.iter().all(|it| item.guard().contains(it)));
+        let counted = terms.needed(&repeated, repeated.stay.clone());
+        let mut parts = Vec::new();
+        if let (Some(trips), [index], true) = (terms.trips(&repeated), &counted[..], is_tested_first)
+            && let Some(stride @ (1 | -1)) = terms.stride(index.symbol, &repeated)
+        {
+            let sort = terms.sort(index.symbol);
+            let trips = terms.convert(trips, sort);
+            let last = terms.sum(-stride, [(index.first, 1), (trips, stride)], sort);
+            let turn = terms.sum(0, [(index.symbol, stride), (index.first, -stride)], sort);
+            let others = repeated.carried.iter().filter(|it| it.symbol != index.symbol);
+            let solved: Values = others.filter_map(|it| Some((it.symbol, terms.closed_form(it, turn, &repeated)?))).collect();
+            *items = outline::substitute(terms, std::mem::take(items), repeated.depth, &solved);
+            repeated.carried.retain(|it| !solved.contains_key(&it.symbol));
+            repeated.carried.iter_mut().for_each(|it| it.next = terms.substitute(it.next, repeated.depth, &solved));
+            let [name, first, last] = [index.symbol, index.first, last].map(|term| terms.describe(term));
+            parts.push(format!("{name} from {first} {}to {last}", if stride < 0 { "down " } else { "" }));
+        }
+        let is_counted = !parts.is_empty();
+        for carried in repeated.carried.iter().filter(|it| !is_counted || it.symbol != counted[0].symbol) {
+            let [name, first, next] = [carried.symbol, carried.first, carried.next].map(|term| terms.describe(term));
+            parts.push(format!("{name} = {first}, then {next}"));
+        }
+        if parts.is_empty() {
+            parts.push(format!("each turn of the loop at line {}", terms.program.sources.position(repeated.span).line));
+        } else if !is_counted && !repeated.stay.is_empty() {
+            let words = if is_tested_first { "while" } else { "going on while" };
+            parts.push(format!("{words} {}", self.guard(&repeated.stay).unwrap_or_default()));
+        }
+        let told = if is_tested_first { repeated.stay.clone() } else { Vec::new() };
+        Family { repeated, text: parts.join("; "), told }
+    }
+
+    fn guard(&self, guard: &[Term]) -> Option<String> {
+        let writer = Writer { terms: self.terms, scope: None, names: &FxHashMap::default() };
+        (!guard.is_empty()).then(|| writer.guard(guard).unwrap_or_else(|| "?".into()))
+    }
+
+    fn product(&mut self, factors: &[Term]) -> Term {
+        let (numbers, others): (Vec<Term>, Vec<Term>) = factors.iter().partition(|&&it| self.terms.constant(it).is_some());
+        let mut product = self.terms.int(1, LONG);
+        for factor in others.into_iter().chain(numbers) {
+            let factor = self.terms.convert(factor, LONG);
+            product = self.terms.binary(BinaryOp::Multiply, product, factor);
+        }
+        product
+    }
+
+    fn connection(&mut self, send: &Send, families: &[Family]) -> Connection {
+        let is_told = |it: &Term| send.entries.contains(it) || families.iter().any(|family| family.told.contains(it));
+        let guards = families.iter().flat_map(|family| &family.repeated.guard).chain(&send.guard);
+        let source: Vec<Term> = guards.filter(|it| !is_told(it)).copied().collect();
+        let messages = send.is_counted.then(|| self.product(&send.times));
+        let bytes = (!send.bytes_vary).then(|| self.product(&send.bytes));
+        let volume = messages.and(bytes).map(|_| self.product(&[&send.times[..], &send.bytes[..]].concat()));
+
+        let mut topology = [&[send.destination, send.communicator], &source[..]].concat();
+        let mut has_family = false;
+        for Family { repeated, .. } in families.iter().rev() {
+            if topology.iter().any(|&term| self.terms.varies(term, repeated.depth)) {
+                topology.extend(repeated.stay.iter().filter(|&&it| !self.terms.facts(it).varies_unknowably.has(repeated.depth)));
+                let carried = self.terms.needed(repeated, topology.clone());
+                topology.extend(carried.iter().flat_map(|it| [it.first, it.next]));
+                has_family |= self.terms.varies(send.destination, repeated.depth);
+            }
+        }
+        let class = self.class(send, &topology, families);
+        let shown = topology.iter().copied().chain(messages).chain(bytes);
+        let text = |term: Term| self.terms.describe(term);
+        Connection {
+            path: send.path.clone(),
+            class,
+            source: self.guard(&source),
+            is_conditional: send.is_approximate,
+            destination: text(send.destination),
+            communicator: (!self.terms.is_world(send.communicator)).then(|| text(send.communicator)),
+            families: families.iter().map(|family| family.text.clone()).collect(),
+            messages: messages.map(text),
+            message_bytes: bytes.map(text),
+            volume: volume.map(text),
+            definitions: self.definitions(shown.collect()),
+            peer: (!has_family && class != Class::Dynamic)
+                .then(|| self.peers.insert_full((send.communicator, send.destination)).0 as u32),
+        }
+    }
+
+    fn class(&self, send: &Send, topology: &[Term], families: &[Family]) -> Class {
+        let facts = || topology.iter().map(|&term| self.terms.facts(term));
+        let changes_in = |depth: usize| facts().any(|facts| facts.varies_unknowably.has(depth));
+        let innermost = families.iter().map(|family| family.repeated.depth).filter(|&depth| changes_in(depth)).max();
+        // A loop inside the one that changes the peers is a phase in which they persist.
+        let changes = innermost.is_some_and(|depth| send.left_loops.iter().all(|&left| left < depth));
+        if changes || send.is_approximate || (send.is_irregular && self.terms.facts(send.destination).unknown) {
+            Class::Dynamic
+        } else if facts().any(|facts| facts.unknown || facts.reads) {
+            Class::Persistent
+        } else {
+            Class::Static
+        }
+    }
+
+    fn definitions(&self, shown: Vec<Term>) -> Vec<Definition> {
+        let (terms, mut definitions) = (&*self.terms, IndexMap::new());
+        let mut pending = std::collections::VecDeque::from(shown);
+        let mut seen = rustc_hash::FxHashSet::default();
+        while let Some(term) = pending.pop_front().filter(|_| definitions.len() < MOST_DEFINITIONS) {
+            match *terms.node(term) {
+                _ if !seen.insert(term) => {}
+                Node::Alias(_, value) => {
+                    let (name, text) = (terms.describe(term), terms.describe(value));
+                    definitions.entry((name.clone(), text.clone())).or_insert(Definition::Value { name, value: text });
+                    pending.push_back(value);
+                }
+                Node::Unknown(symbol) | Node::Load(Some(symbol), _) => {
+                    let (name, position) = (terms.describe(term), terms.program.sources.position(terms.origin(symbol).span));
+                    definitions.entry((name.clone(), position.to_string())).or_insert(Definition::Unknown { name, position });
+                }
+                ref node => pending.extend(node.operands()),
+            }
+        }
+        definitions.into_values().collect()
+    }
+}

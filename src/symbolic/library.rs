@@ -1,0 +1,265 @@
+//! What calls to MPI and to the C library do to the symbolic state. MPI calls and allocations succeed.
+
+use std::rc::Rc;
+
+use super::machine::{Machine, State};
+use super::memory::Content;
+use super::outline::{self, Item, Send};
+use super::term::{INT, Loops, Node, Query, Sort, Term};
+use crate::flow::Actions;
+use crate::ir::{BinaryOp, Call, FunctionId, InstructionId, Type};
+use crate::mpi::{self, Access, Completion, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role};
+
+const MOST_DIMENSIONS: i128 = 8;
+
+/// A send that `MPI_Send_init` has prepared.
+pub struct Persistent {
+    /// The array or pointer, and the index, at which its request is kept.
+    request: (Term, Term),
+    send: Send,
+    /// Some start may or may not mean it, so the send is told where it is prepared, without a count.
+    is_doubtful: bool,
+}
+
+fn scalar(arguments: &[Content], position: usize) -> Option<Term> {
+    match arguments.get(position)? {
+        Content::Value(value) => Some(*value),
+        _ => None,
+    }
+}
+
+impl<'a> Machine<'a> {
+    fn call_at(&self, id: InstructionId) -> &'a Call {
+        self.program[id].call().expect("only calls come here")
+    }
+
+    pub(super) fn mpi_call(&mut self, id: InstructionId, known: &mpi::Call, arguments: &[Content], state: &mut State) {
+        let span = self.program[id].span;
+        let role = |role| scalar(arguments, known.position(role)?);
+        match known.kind {
+            Kind::Abort => {
+                self.may_end(None, state);
+                return state.aborted = true;
+            }
+            Kind::Send(_, completion) | Kind::Sendrecv { completion, .. } => {
+                let roles = [Role::Communicator, Role::Destination, Role::SendCount, Role::SendType];
+                let mut send = self.send(id, roles.map(role), state);
+                if completion == Completion::Persistent {
+                    send.prepared_as = Some(self.persistent.len());
+                    let request = role(Role::Request).unwrap_or_else(|| self.unknown(INT, span));
+                    self.prepare(request, send.clone());
+                    send.is_counted = false;
+                }
+                self.items.push(Item::Send(send));
+            }
+            Kind::Start => {
+                let one = self.terms.int(1, INT);
+                let count = known.named("count").and_then(|position| scalar(arguments, position)).unwrap_or(one);
+                self.start(id, role(Role::Request), count, state);
+            }
+            _ => {}
+        }
+        self.write_outputs(id, known, arguments, state);
+        if let Some(result) = self.call_at(id).result {
+            let is_code = self.program.types[self.program[result].ty] == Type::Int { bytes: 4, signed: true };
+            let is_handle = ["_c2f", "_f2c"].iter().any(|suffix| known.name.ends_with(suffix));
+            self.assign(result, if is_code && !is_handle { Content::Zero } else { Content::Unknown }, state);
+        }
+    }
+
+    /// From its communicator, destination, count and datatype.
+    fn send(&mut self, id: InstructionId, arguments: [Option<Term>; 4], state: &State) -> Send {
+        let span = self.program[id].span;
+        let [communicator, destination, count, datatype] = arguments.map(|argument| {
+            let value = argument.unwrap_or_else(|| self.unknown(INT, span));
+            self.terms.assume(value, &state.guard)
+        });
+        let communicator = if self.terms.is_world(communicator) { self.world() } else { communicator };
+        let guard = self.whole_guard(state);
+        let is_passed = |conditions: &[Term]| conditions.iter().all(|condition| guard.contains(condition));
+        let accessed = self.accessed.iter().filter(|entry| is_passed(&entry.1));
+        let mut send = Send::new(self.path_to(id), state.guard.clone(), communicator, destination);
+        send.accessed = accessed.map(|(record, conditions)| (*record, conditions.is_empty())).collect();
+        send.bytes = vec![count, self.type_size(datatype)];
+        if self.frames.iter().any(|frame| frame.is_irregular) {
+            (send.is_counted, send.is_irregular) = (false, true);
+        }
+        send
+    }
+
+    fn type_size(&mut self, datatype: Term) -> Term {
+        match *self.terms.node(datatype) {
+            Node::Select(condition, then, otherwise) => {
+                let (then, otherwise) = (self.type_size(then), self.type_size(otherwise));
+                self.terms.select(condition, then, otherwise)
+            }
+            _ => self.terms.query(Query::TypeSize, &[datatype], INT),
+        }
+    }
+
+    fn path_to(&self, id: InstructionId) -> Rc<[InstructionId]> {
+        self.frames.iter().filter_map(|frame| frame.call).chain([id]).collect()
+    }
+
+    /// Stands for whatever a call that is not followed may send.
+    pub(super) fn send_anywhere(&mut self, id: InstructionId, state: &State) {
+        let send = self.send(id, [None; 4], state);
+        self.items.push(Item::Send(Send { is_counted: false, is_irregular: true, ..send }));
+    }
+
+    fn prepare(&mut self, request: Term, send: Send) {
+        let request = self.terms.base_and_index(request);
+        let mut is_doubtful = self.depth() > 0;
+        for earlier in self.persistent.iter_mut().filter(|earlier| earlier.request.0 == request.0) {
+            let numbers = self.terms.constant(earlier.request.1).zip(self.terms.constant(request.1));
+            if numbers.is_none_or(|(a, b)| a == b) {
+                (earlier.is_doubtful, is_doubtful) = (true, true);
+            }
+        }
+        self.persistent.push(Persistent { request, send, is_doubtful });
+    }
+
+    fn start(&mut self, id: InstructionId, requests: Option<Term>, count: Term, state: &State) {
+        let Some(requests) = requests.filter(|_| !self.persistent.is_empty()) else {
+            // From `main`, no send has been prepared. From elsewhere, one may have been prepared earlier.
+            return if self.scope.is_some() { self.send_anywhere(id, state) };
+        };
+        let (base, first) = self.terms.base_and_index(requests);
+        for index in 0..self.persistent.len() {
+            let (kept_in, position) = self.persistent[index].request;
+            if kept_in != base {
+                let objects = self.terms.object(kept_in).zip(self.terms.object(base));
+                self.persistent[index].is_doubtful |= objects.is_none_or(|(a, b)| a == b);
+                continue;
+            }
+            let (position, first) = self.terms.balance(position, first);
+            let offset = self.terms.binary(BinaryOp::Subtract, position, first);
+            let (offset, count) = self.terms.balance(offset, count);
+            let is_after = self.terms.compare(BinaryOp::GreaterEqual, position, first);
+            let is_before = self.terms.compare(BinaryOp::Less, offset, count);
+            let mut send = Send { path: self.path_to(id), started_as: Some(index), prepared_as: None, ..self.persistent[index].send.clone() };
+            let conditions = [std::mem::replace(&mut send.guard, state.guard.clone()), vec![is_after, is_before]].concat();
+            if conditions.into_iter().all(|condition| self.terms.strengthen(&mut send.guard, condition)) {
+                self.items.push(Item::Send(send));
+            }
+        }
+    }
+
+    /// Tells each persistent send either where it is started or where it is prepared.
+    pub(super) fn settle_persistent(&self, items: &mut Vec<Item>) {
+        let mut is_any_started = self.scope.is_none();
+        outline::each_send(items, &mut |send| is_any_started |= send.started_as.is_some());
+        let is_followed = |index: usize| is_any_started && self.persistent.get(index).is_some_and(|it| !it.is_doubtful);
+        outline::retain_sends(items, &|send| !send.prepared_as.is_some_and(is_followed) && send.started_as.is_none_or(is_followed));
+    }
+
+    /// The value that a query stores through the parameter of that name.
+    fn answer(&mut self, known: &mpi::Call, parameter: &str, arguments: &[Content]) -> Option<Term> {
+        let first = scalar(arguments, 0)?;
+        Some(match &*known.name {
+            "MPI_Comm_rank" => self.communicator_query(Query::Rank, Some(first)),
+            "MPI_Comm_size" => self.communicator_query(Query::Size, Some(first)),
+            "MPI_Type_size" => self.type_size(first),
+            "MPI_Cart_shift" => {
+                let sign = if parameter == "rank_source" { -1 } else { 1 };
+                let distance = self.terms.sum(0, [(scalar(arguments, 2)?, sign)], INT);
+                self.terms.query(Query::Shift, &[first, scalar(arguments, 1)?, distance], INT)
+            }
+            _ => return None,
+        })
+    }
+
+    fn write_outputs(&mut self, id: InstructionId, known: &mpi::Call, arguments: &[Content], state: &mut State) {
+        if known.name == "MPI_Dims_create" && self.create_dimensions(id, arguments, state).is_some() {
+            return;
+        }
+        let (call, span) = (self.call_at(id), self.program[id].span);
+        let (mut stores, mut buffers) = (Vec::new(), Vec::new());
+        for (position, parameter) in known.parameters.iter().enumerate() {
+            let is_written = matches!(parameter.access, Access::Write | Access::ReadWrite | Access::Kept);
+            let Some(pointer) = scalar(arguments, position).filter(|&it| is_written && !self.terms.is_literal(it)) else { continue };
+            let zero = self.terms.int(0, INT);
+            match self.terms.pointee(pointer, zero) {
+                Some(place) if parameter.length == Length::Fixed(1) => stores.push((position, place)),
+                _ => buffers.push(pointer),
+            }
+        }
+        let (writes, actions) = self.survey.call_effects(id);
+        let datatype = known.position(Role::ReceiveType).and_then(|position| scalar(arguments, position));
+        let is_local = known.kind.is_local() && !actions.any(Actions::OTHER_MPI);
+        let is_message = datatype.is_some_and(|datatype| self.terms.handle(datatype).is_some());
+        let stays_in_buffers = is_local || is_message || matches!(known.kind, Kind::Send(..) | Kind::NewCommunicator | Kind::Init);
+        if !stays_in_buffers || actions.any(Actions::UNKNOWN) || matches!(known.kind, Kind::OneSided(..)) {
+            self.clobber(writes, None, span, state);
+        } else if !buffers.is_empty() {
+            self.clobber(writes, self.objects(&buffers), span, state);
+        }
+        for (position, place) in stores {
+            let answer = self.answer(known, known.parameters[position].name, arguments);
+            let footprint = Rc::new(self.survey.flow.points_to(call.arguments[position]));
+            self.store_within(place, footprint, answer.map_or(Content::Unknown, Content::Value), span, state);
+        }
+    }
+
+    fn objects(&self, pointers: &[Term]) -> Option<Rc<[Term]>> {
+        pointers.iter().map(|&pointer| self.terms.object(pointer)).collect()
+    }
+
+    /// `None` unless every dimension is left to MPI.
+    fn create_dimensions(&mut self, id: InstructionId, arguments: &[Content], state: &mut State) -> Option<()> {
+        let (nodes, axes, array) = (scalar(arguments, 0)?, scalar(arguments, 1)?, scalar(arguments, 2)?);
+        let footprint = Rc::new(self.survey.flow.points_to(self.call_at(id).arguments[2]));
+        let mut sizes = Vec::new();
+        for axis in 0..self.terms.constant(axes).filter(|&axes| axes <= MOST_DIMENSIONS)? {
+            let axis = self.terms.int(axis, INT);
+            let place = self.terms.pointee(array, axis)?;
+            let given = self.load(state.memory, place, &footprint);
+            self.terms.constant(given).filter(|&given| given == 0)?;
+            sizes.push((place, self.terms.query(Query::Dimension, &[nodes, axes, axis], INT)));
+        }
+        for (place, size) in sizes {
+            let name = self.terms.describe(place);
+            let size = if self.scope.is_none() { self.terms.intern(Node::Alias(name.into(), size), INT) } else { size };
+            self.store_within(place, footprint.clone(), Content::Value(size), self.program[id].span, state);
+        }
+        Some(())
+    }
+
+    pub(super) fn libc_call(&mut self, id: InstructionId, function: FunctionId, known: &LibcEffects, arguments: &[Content], state: &mut State) {
+        let (call, span) = (self.call_at(id), self.program[id].span);
+        let name = mpi::libc_name(&self.program[function].name);
+        if known.result == LibcResult::Never {
+            self.may_end(None, state);
+            return state.aborted = true;
+        }
+        let kinds = || (0..arguments.len()).map(|position| known.argument(position));
+        if kinds().any(|kind| matches!(kind, LibcArgument::Callback | LibcArgument::List { .. })) || known.state.is_some() {
+            return self.skip_call(id, state);
+        }
+        // Whatever is read after `free` was not freed.
+        let is_written = |kind| !matches!(kind, LibcArgument::Value | LibcArgument::Freed | LibcArgument::Stream);
+        let is_pointer = |&value: &Term| matches!(self.terms.sort(value), Sort::Pointer(_));
+        let is_format_output = |position: usize| known.format.is_some_and(|format| position > format);
+        let written = kinds().enumerate().filter(|&(position, kind)| {
+            is_written(kind) && (!matches!(kind, LibcArgument::Read(_)) || is_format_output(position))
+        });
+        let pointers: Vec<Term> = written.filter_map(|(position, _)| scalar(arguments, position)).filter(is_pointer).collect();
+        if !pointers.is_empty() {
+            self.clobber(self.survey.call_effects(id).0, self.objects(&pointers), span, state);
+        }
+        if known.jumps {
+            *state = self.revisit(span, Some(state.clone()));
+        }
+        let Some(result) = call.result else { return };
+        let allocates = matches!(name, "malloc" | "calloc" | "realloc" | "aligned_alloc");
+        let content = match scalar(arguments, 0) {
+            Some(value) if name == "expect" => Content::Value(value),
+            _ if allocates => {
+                let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
+                Content::Value(self.terms.intern(Node::Fresh(symbol), Sort::of(self.program, self.program[result].ty)))
+            }
+            _ => Content::Unknown,
+        };
+        self.assign(result, content, state);
+    }
+}

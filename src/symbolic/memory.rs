@@ -1,0 +1,282 @@
+//! Memory as a history of writes. A load looks back through it for the write that it sees.
+//!
+//! Where the terms of two places do not tell whether they meet, the footprints from `flow` do, and if those overlap
+//! the value is only known as "what the place holds after that write".
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::machine::{Machine, State};
+use super::place::Overlap;
+use super::term::{Loops, Node, Sort, Symbol, Term};
+use crate::flow::Footprint;
+use crate::ir::{InstructionKind, Span, Storage, VariableId};
+
+/// A load looks through at most this many joins, one inside another.
+const MOST_NESTING: usize = 600;
+/// A longer initialiser is not worth turning into a choice between its values.
+const LONGEST_INITIALIZER: usize = 96;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Version(usize);
+
+impl Version {
+    pub const START: Version = Version(0);
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Value(Term),
+    Zero,
+    Undefined,
+    Unknown,
+    /// What a record at that place held then.
+    Copy(Version, Term, Rc<Footprint>),
+}
+
+#[derive(Clone)]
+enum Change {
+    Store { place: Term, content: Content },
+    /// Unknown values are written, and if `objects` is given only into those.
+    Clobber { objects: Option<Rc<[Term]>> },
+    /// Nothing is written, but the value at that place is known.
+    Reveal { place: Term, value: Term },
+    /// The start of a turn of the loop at that depth.
+    Turn { depth: usize },
+}
+
+#[derive(Clone)]
+enum Event {
+    Write { before: Version, change: Change, footprint: Rc<Footprint>, symbol: Symbol },
+    Join { condition: Term, then: Version, otherwise: Version },
+}
+
+/// A place whose value a loop carries from turn to turn.
+#[derive(Clone)]
+pub struct Cell {
+    pub place: Term,
+    pub footprint: Rc<Footprint>,
+    pub symbol: Term,
+    pub first: Term,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    events: Vec<Event>,
+    loads: FxHashMap<(Version, Term), Term>,
+    initializers: FxHashMap<VariableId, Version>,
+    /// By the version at which the turns start.
+    pub cells: FxHashMap<Version, Vec<Cell>>,
+    nesting: usize,
+}
+
+impl Memory {
+    fn push(&mut self, event: Event) -> Version {
+        self.events.push(event);
+        Version(self.events.len())
+    }
+
+    pub fn join(&mut self, condition: Term, then: Version, otherwise: Version) -> Version {
+        if then == otherwise { then } else { self.push(Event::Join { condition, then, otherwise }) }
+    }
+
+    /// Whether any write so far, on any path, may have touched the footprint.
+    pub fn may_have_written(&self, reads: &Footprint) -> bool {
+        !reads.is_empty()
+            && self.events.iter().any(|event| matches!(event, Event::Write { footprint, .. } if footprint.overlaps(reads)))
+    }
+}
+
+impl Machine<'_> {
+    fn write(&mut self, change: Change, footprint: Rc<Footprint>, span: Span, state: &mut State) {
+        let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
+        state.memory = self.memory.push(Event::Write { before: state.memory, change, footprint, symbol });
+    }
+
+    pub(super) fn store_within(&mut self, place: Term, footprint: Rc<Footprint>, content: Content, span: Span, state: &mut State) {
+        self.write(Change::Store { place, content }, footprint, span, state);
+    }
+
+    pub(super) fn clobber(&mut self, footprint: Rc<Footprint>, objects: Option<Rc<[Term]>>, span: Span, state: &mut State) {
+        if !footprint.is_empty() {
+            self.write(Change::Clobber { objects }, footprint, span, state);
+        }
+    }
+
+    /// Starts a turn of the innermost loop, which may write the footprint.
+    pub(super) fn start_turn(&mut self, footprint: Rc<Footprint>, span: Span, state: &mut State) {
+        self.write(Change::Turn { depth: self.depth() - 1 }, footprint, span, state);
+    }
+
+    /// Gives a place that a loop carried its value after the loop. It changes no other place.
+    pub(super) fn restore(&mut self, cell: &Cell, value: Term, span: Span, state: &mut State) {
+        self.write(Change::Reveal { place: cell.place, value }, cell.footprint.clone(), span, state);
+    }
+
+    pub(super) fn load(&mut self, version: Version, place: Term, footprint: &Rc<Footprint>) -> Term {
+        if let Some(&value) = self.memory.loads.get(&(version, place)) {
+            return value;
+        }
+        self.memory.nesting += 1;
+        let value = self.search(version, place, footprint);
+        self.memory.nesting -= 1;
+        self.memory.loads.insert((version, place), value);
+        value
+    }
+
+    fn search(&mut self, mut version: Version, place: Term, read: &Rc<Footprint>) -> Term {
+        let sort = Sort::of(self.program, self.terms.place_type(place));
+        if self.memory.nesting > MOST_NESTING {
+            return self.unknown(sort, Span::default());
+        }
+        while version != Version::START {
+            let (before, change, symbol) = match &self.memory.events[version.0 - 1] {
+                Event::Write { before, footprint, .. } if !footprint.overlaps(read) => {
+                    version = *before;
+                    continue;
+                }
+                Event::Write { before, change, symbol, .. } => (*before, change.clone(), *symbol),
+                &Event::Join { condition, then, otherwise } => {
+                    if let Some(&value) = self.memory.loads.get(&(version, place)) {
+                        return value;
+                    }
+                    let (then, otherwise) = (self.load(then, place, read), self.load(otherwise, place, read));
+                    let value = self.terms.select(condition, then, otherwise);
+                    let value = self.bounded_at(value, version, place);
+                    self.memory.loads.insert((version, place), value);
+                    return value;
+                }
+            };
+            let written = match change {
+                Change::Store { place: stored, content } => match self.terms.overlap(stored, place) {
+                    Overlap::Disjoint => None,
+                    Overlap::Unknown if self.differ_in_kind(stored, place) => None,
+                    Overlap::Unknown => Some(None),
+                    Overlap::Within(condition) => Some(self.part(&content, stored, place).map(|value| {
+                        if self.terms.constant(condition).is_some() {
+                            return value;
+                        }
+                        let earlier = self.load(before, place, read);
+                        self.terms.select(condition, value, earlier)
+                    })),
+                },
+                Change::Clobber { objects } => {
+                    let is_spared = objects.zip(self.terms.object(place)).is_some_and(|(all, it)| !all.contains(&it));
+                    (!is_spared).then_some(None)
+                }
+                Change::Reveal { place: known, value } => (known == place).then_some(Some(value)),
+                Change::Turn { depth } => Some(self.cell(version, before, depth, place, read)),
+            };
+            match written {
+                Some(Some(value)) => return value,
+                Some(None) => return self.terms.intern(Node::Load(Some(symbol), place), sort),
+                None => version = before,
+            }
+        }
+        self.initial(place)
+    }
+
+    /// Keeps a long run of joins from building a term without bound.
+    fn bounded_at(&mut self, value: Term, version: Version, place: Term) -> Term {
+        if self.terms.facts(value).size <= 200 {
+            return value;
+        }
+        let span = self.memory.events[..version.0].iter().rev().find_map(|event| match event {
+            Event::Write { symbol, .. } => Some(self.terms.origin(*symbol).span),
+            Event::Join { .. } => None,
+        });
+        let symbol = self.terms.symbol(span.unwrap_or_default(), self.terms.facts(value).varies);
+        self.terms.intern(Node::Load(Some(symbol), place), self.terms.sort(value))
+    }
+
+    /// C lets no floating-point store change an integer or a pointer, outside a union.
+    fn differ_in_kind(&self, written: Term, read: Term) -> bool {
+        let sort = |place| Sort::of(self.program, self.terms.place_type(place));
+        let is_word = matches!(sort(read), Sort::Int { bytes: 2.., .. } | Sort::Pointer(_));
+        let in_union = |&step: &Term| matches!(*self.terms.node(step), Node::Member(_, it, _) if self.program.types.records[it].is_union);
+        matches!(sort(written), Sort::Float { .. }) && is_word && !self.terms.path(written).iter().any(in_union)
+    }
+
+    /// The value of `read`, which is `stored` or a part of it.
+    fn part(&mut self, content: &Content, stored: Term, read: Term) -> Option<Term> {
+        let sort = Sort::of(self.program, self.terms.place_type(read));
+        match content {
+            Content::Value(value) => (self.terms.sort(*value) == sort).then_some(*value),
+            Content::Zero | Content::Undefined => Some(self.scalar(content, sort, Span::default())),
+            Content::Unknown => None,
+            Content::Copy(version, source, footprint) => {
+                let place = self.terms.counterpart(read, stored, *source)?;
+                Some(self.load(*version, place, footprint))
+            }
+        }
+    }
+
+    /// The symbol for a place that stays the same place in all turns of the loop at `depth`.
+    fn cell(&mut self, turn: Version, before: Version, depth: usize, place: Term, footprint: &Rc<Footprint>) -> Option<Term> {
+        if (depth..=self.depth()).any(|inner| self.terms.varies(place, inner)) {
+            return None;
+        }
+        if let Some(cell) = self.memory.cells.get(&turn).and_then(|cells| cells.iter().find(|cell| cell.place == place)) {
+            return Some(cell.symbol);
+        }
+        let first = self.load(before, place, footprint);
+        let symbol = self.terms.symbol(Span::default(), Loops::at(depth));
+        let symbol = self.terms.intern(Node::Carried(symbol), self.terms.sort(first));
+        let name = self.terms.describe(place);
+        self.terms.name(symbol, 0, || name);
+        self.memory.cells.entry(turn).or_default().push(Cell { place, footprint: footprint.clone(), symbol, first });
+        Some(symbol)
+    }
+
+    /// What a place holds where execution starts.
+    pub(super) fn initial(&mut self, place: Term) -> Term {
+        let sort = Sort::of(self.program, self.terms.place_type(place));
+        let held = self.terms.intern(Node::Load(None, place), sort);
+        let Node::Variable(variable) = *self.terms.node(self.terms.path(place)[0]) else { return held };
+        let Some(scope) = self.scope else { return self.initialized(variable, place).unwrap_or(held) };
+        let is_visible = scope.sees_variable(variable);
+        if let Some(role) = self.survey.role(variable).filter(|_| !self.is_set_later(variable)) {
+            let value = self.communicator_query(role, None);
+            if is_visible {
+                self.holders.entry(value).or_insert(variable);
+            }
+            return value;
+        }
+        match self.program[variable].storage {
+            Storage::Automatic(_) if self.survey.is_unset(variable, scope.statement) => self.terms.intern(Node::Undefined, sort),
+            Storage::Static { .. } if !is_visible && self.survey.is_constant(variable) => {
+                self.initialized(variable, place).unwrap_or(held)
+            }
+            _ => held,
+        }
+    }
+
+    fn is_set_later(&self, variable: VariableId) -> bool {
+        let footprint = self.survey.variable_footprint(variable);
+        self.statements.iter().any(|&statement| self.survey.region_writes(statement).overlaps(&footprint))
+    }
+
+    /// What a static variable's initialiser puts at a place.
+    fn initialized(&mut self, variable: VariableId, place: Term) -> Option<Term> {
+        let Storage::Static { initializer } = &self.program[variable].storage else { return None };
+        let footprint = self.survey.variable_footprint(variable);
+        let constructors = self.program.constructors.iter().map(|&it| self.survey.flow.function_effects(it));
+        if initializer.len() > LONGEST_INITIALIZER || constructors.into_iter().any(|it| it.writes.overlaps(&footprint)) {
+            return None;
+        }
+        if !self.memory.initializers.contains_key(&variable) {
+            let mut state = State::default();
+            let (whole, span) = (self.terms.variable(variable), self.program[variable].span);
+            self.store_within(whole, footprint.clone(), Content::Zero, span, &mut state);
+            for &instruction in initializer {
+                if let InstructionKind::Assign { place, value } = self.program[instruction].kind {
+                    let content = self.content(value, &state);
+                    self.assign(place, content, &mut state);
+                }
+            }
+            self.memory.initializers.insert(variable, state.memory);
+        }
+        Some(self.load(self.memory.initializers[&variable], place, &footprint))
+    }
+}

@@ -1,0 +1,72 @@
+//! Who sends how much to whom, as expressions in the rank, the size and the program's own variables.
+//!
+//! `machine` executes the program on terms, which `arithmetic` and `logic` simplify and `recurrence` solves. What is
+//! left is an `outline` of sends and loops. From `main`, that becomes [`connections`] for a reader; from any statement,
+//! a [`Preview`] that can be written there as C.
+//!
+//! Invariant: a closed form is true of every run that completes. Where there is none, a term names the program's lvalue.
+
+mod arithmetic;
+mod calls;
+mod connection;
+mod library;
+mod logic;
+mod loops;
+mod machine;
+mod memory;
+mod outline;
+mod place;
+mod preview;
+mod recurrence;
+mod scope;
+mod survey;
+mod term;
+#[cfg(test)]
+mod tests;
+mod text;
+mod values;
+
+pub use connection::{Class, Connection, Definition};
+pub use outline::{Carried, Item, Loop, Send, each_send};
+pub use preview::{Obstacle, Preview};
+pub use scope::Scope;
+pub use survey::{Survey, is_send};
+pub use term::{Node, Query, Sort, Term, Terms};
+pub use text::Writer;
+
+use crate::flow::Flow;
+use crate::ir::FunctionId;
+use crate::phase::SymbolicSend;
+use machine::Machine;
+
+/// A loop of up to this many constant turns is shown as a list, and counted as so many peers.
+const MOST_SHOWN: usize = 8;
+const MOST_COUNTED: usize = 32;
+
+/// Each send's connections, for each call path, in program order.
+pub fn connections(flow: &Flow) -> Vec<Connection> {
+    describe(&Survey::new(flow), MOST_SHOWN)
+}
+
+/// The sends as a cut by degree takes them.
+pub fn sends(survey: &Survey) -> Vec<SymbolicSend> {
+    let send = |it: Connection| SymbolicSend { path: it.path.to_vec(), peers: it.peer.map(|peer| vec![peer]) };
+    describe(survey, MOST_COUNTED).into_iter().map(send).collect()
+}
+
+fn describe(survey: &Survey, listed: usize) -> Vec<Connection> {
+    let Some(main) = survey.program.main else { return Vec::new() };
+    let (mut terms, items) = outline_from(survey, main, listed);
+    let mut describer = connection::Describer::new(&mut terms);
+    describer.describe(items);
+    describer.connections
+}
+
+fn outline_from<'a>(survey: &'a Survey<'a>, main: FunctionId, listed: usize) -> (Terms<'a>, Vec<Item>) {
+    let mut machine = Machine::new(survey, main, None);
+    machine.run_program(main);
+    let mut items = std::mem::take(&mut machine.items);
+    machine.settle_persistent(&mut items);
+    let items = outline::gather(&mut machine.terms, items, None, listed);
+    (machine.terms, items)
+}

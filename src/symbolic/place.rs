@@ -1,0 +1,199 @@
+//! Places and pointers as terms, and how two places lie to each other.
+//!
+//! A place is a root (a variable, or what a pointer points into) and a path of members and indices. Two places with
+//! one root are compared by their paths. Of different roots this file knows little, and `flow` is asked.
+
+use super::term::{INT, Node, Sort, Term, Terms};
+use crate::ir::{BinaryOp, Field, Length, RecordId, Type, TypeId, VariableId};
+
+/// How a place that is read lies to one that was written.
+pub enum Overlap {
+    Disjoint,
+    /// It is the written place or a part of it if the condition holds, and apart from it otherwise.
+    Within(Term),
+    Unknown,
+}
+
+impl<'a> Terms<'a> {
+    pub fn variable(&mut self, variable: VariableId) -> Term {
+        self.intern(Node::Variable(variable), Sort::Place(self.program[variable].ty))
+    }
+
+    pub fn field(&self, record: RecordId, index: usize) -> &'a Field {
+        &self.program.types.records[record].fields[index]
+    }
+
+    pub fn member(&mut self, base: Term, record: RecordId, index: usize) -> Term {
+        self.intern(Node::Member(base, record, index), Sort::Place(self.field(record, index).ty))
+    }
+
+    pub fn element(&mut self, array: Term, index: Term) -> Option<Term> {
+        let Type::Array { element, .. } = self.program.types[self.place_type(array)] else { return None };
+        let index = self.index(index);
+        Some(self.intern(Node::Element(array, index), Sort::Place(element)))
+    }
+
+    pub fn place_type(&self, place: Term) -> TypeId {
+        match self.sort(place) {
+            Sort::Place(ty) => ty,
+            sort => unreachable!("a term of sort {sort:?} is used as a place"),
+        }
+    }
+
+    pub fn length(&self, array: Term) -> Option<i128> {
+        match self.program.types[self.place_type(array)] {
+            Type::Array { length: Length::Fixed(length), .. } => Some(length.into()),
+            _ => None,
+        }
+    }
+
+    /// `pointer[index]`. `None` if it is not a pointer.
+    pub fn pointee(&mut self, pointer: Term, index: Term) -> Option<Term> {
+        let Sort::Pointer(target) = self.sort(pointer) else { return None };
+        let index = self.index(index);
+        if let Node::Address(place) = *self.node(pointer) {
+            let moved = |terms: &mut Self, start: Term| {
+                let (start, index) = terms.balance(start, index);
+                let total = if terms.constant(start) == Some(0) { index } else { terms.binary(BinaryOp::Add, start, index) };
+                terms.index(total)
+            };
+            match *self.node(place) {
+                _ if self.constant(index) == Some(0) => return Some(place),
+                Node::Pointee(base, start) => {
+                    let total = moved(self, start);
+                    return self.pointee(base, total);
+                }
+                // Programs walk through all the rows of a matrix from the first, so only an outermost array is kept.
+                Node::Element(array, start) if !matches!(self.node(array), Node::Element(..) | Node::Pointee(..)) => {
+                    let total = moved(self, start);
+                    return self.element(array, total);
+                }
+                _ => {}
+            }
+        }
+        Some(self.intern(Node::Pointee(pointer, index), Sort::Place(target)))
+    }
+
+    pub fn address(&mut self, place: Term) -> Term {
+        match *self.node(place) {
+            Node::Pointee(pointer, index) if self.constant(index) == Some(0) => pointer,
+            _ => self.intern(Node::Address(place), Sort::Pointer(self.place_type(place))),
+        }
+    }
+
+    /// One declaration of a record, seen from two files, is two records.
+    pub fn is_same_type(&self, left: TypeId, right: TypeId) -> bool {
+        match (&self.program.types[left], &self.program.types[right]) {
+            _ if left == right => true,
+            (&Type::Record(a), &Type::Record(b)) => {
+                let (a, b) = (&self.program.types.records[a], &self.program.types.records[b]);
+                let layout = |field: &Field| (field.name.clone(), field.offset);
+                a.tag == b.tag && a.bytes == b.bytes && a.fields.iter().map(layout).eq(b.fields.iter().map(layout))
+            }
+            (&Type::Pointer(a), &Type::Pointer(b)) => self.is_same_type(a, b),
+            _ => false,
+        }
+    }
+
+    fn uncast(&self, pointer: Term) -> Term {
+        match *self.node(pointer) {
+            Node::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => inner,
+            _ => pointer,
+        }
+    }
+
+    /// Allocation is taken to succeed.
+    pub fn is_never_null(&self, pointer: Term) -> bool {
+        match *self.node(self.uncast(pointer)) {
+            Node::Fresh(_) | Node::Function(_) => true,
+            Node::Address(place) => !matches!(self.node(place), Node::Pointee(..)),
+            _ => false,
+        }
+    }
+
+    /// A pointer as an array or pointer, and an index into it.
+    pub fn base_and_index(&mut self, pointer: Term) -> (Term, Term) {
+        if let Node::Address(place) = *self.node(pointer)
+            && let Node::Element(base, index) | Node::Pointee(base, index) = *self.node(place)
+        {
+            return (base, index);
+        }
+        (pointer, self.int(0, INT))
+    }
+
+    pub fn indices_in_one_array(&mut self, left: Term, right: Term) -> Option<(Term, Term)> {
+        if !matches!(self.sort(left), Sort::Pointer(_)) {
+            return None;
+        }
+        let (left, right) = (self.base_and_index(left), self.base_and_index(right));
+        (left.0 == right.0).then(|| self.balance(left.1, right.1))
+    }
+
+    /// The place and all those that hold it, outermost first.
+    pub fn path(&self, place: Term) -> Vec<Term> {
+        let holder = |&place: &Term| match *self.node(place) {
+            Node::Member(base, ..) | Node::Element(base, _) => Some(base),
+            _ => None,
+        };
+        let mut path: Vec<Term> = std::iter::successors(Some(place), holder).collect();
+        path.reverse();
+        path
+    }
+
+    /// The variable or allocation that a place is a part of, if that is known.
+    pub fn object(&self, mut place: Term) -> Option<Term> {
+        loop {
+            place = match *self.node(place) {
+                Node::Variable(_) | Node::Fresh(_) => return Some(place),
+                Node::Member(base, ..) | Node::Element(base, _) | Node::Address(base) => base,
+                Node::Pointee(pointer, _) => pointer,
+                Node::Convert(_) if self.uncast(place) != place => self.uncast(place),
+                _ => return None,
+            };
+        }
+    }
+
+    pub fn overlap(&mut self, written: Term, read: Term) -> Overlap {
+        if self.object(written).zip(self.object(read)).is_some_and(|(a, b)| a != b) {
+            return Overlap::Disjoint;
+        }
+        let (written, read) = (self.path(written), self.path(read));
+        let mut condition = self.boolean(true);
+        for (&a, &b) in written.iter().zip(&read) {
+            let indices = match (self.node(a).clone(), self.node(b).clone()) {
+                _ if a == b => continue,
+                (Node::Pointee(p, i), Node::Pointee(q, j)) if p == q => (i, j),
+                (Node::Element(_, i), Node::Element(_, j)) => (i, j),
+                (Node::Member(_, first, i), Node::Member(_, second, j)) if i == j || first == second => {
+                    match (i == j, self.program.types.records[first].is_union) {
+                        (true, _) => continue,
+                        (false, true) => return Overlap::Unknown,
+                        (false, false) => return Overlap::Disjoint,
+                    }
+                }
+                (Node::Member(_, record, _), Node::Member(..)) if !self.program.types.records[record].is_union => {
+                    return Overlap::Disjoint;
+                }
+                _ => return Overlap::Unknown,
+            };
+            let (i, j) = self.balance(indices.0, indices.1);
+            let equal = self.compare(BinaryOp::Equal, j, i);
+            condition = self.and(condition, equal);
+        }
+        match self.constant(condition) {
+            Some(0) => Overlap::Disjoint,
+            _ if read.len() < written.len() => Overlap::Unknown,
+            _ => Overlap::Within(condition),
+        }
+    }
+
+    /// The part of `source` that corresponds to `read`, which is a part of `copy`.
+    pub fn counterpart(&mut self, read: Term, copy: Term, source: Term) -> Option<Term> {
+        let mut steps = self.path(read).into_iter().skip(self.path(copy).len());
+        steps.try_fold(source, |base, step| match *self.node(step) {
+            Node::Member(_, record, index) => Some(self.member(base, record, index)),
+            Node::Element(_, index) => self.element(base, index),
+            _ => None,
+        })
+    }
+}

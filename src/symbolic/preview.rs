@@ -1,0 +1,171 @@
+//! The sends of some statements, in terms of what the program holds just before the first of them.
+//!
+//! Computing a term early must not fault where the program would not. It cannot if the program is sure to compute the
+//! same term later, which a send's guard ensures. Where a condition had to be dropped from the guard, or the program
+//! may end first, the term must be harmless in any state.
+
+use rustc_hash::FxHashMap;
+
+use super::machine::{Machine, State};
+use super::outline::{self, Item, Send};
+use super::scope::Scope;
+use super::survey::Survey;
+use super::term::{Node, Query, Term, Terms};
+use super::text::Writer;
+use crate::ir::{BinaryOp, InstructionId, RegionId, Span};
+
+pub struct Preview<'a> {
+    machine: Machine<'a>,
+    scope: Scope<'a>,
+    /// How many items there were after each statement.
+    ends: Vec<usize>,
+}
+
+/// Why a send's peers cannot be written.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub reason: String,
+    pub blocker: Option<Span>,
+}
+
+impl<'a> Preview<'a> {
+    /// `statements` follow each other, from the scope's own. With `keeps_calls`, terms may call the program's functions.
+    pub fn new(survey: &'a Survey<'a>, scope: Scope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
+        let mut machine = Machine::new(survey, survey.flow.parents().function(scope.statement), Some(scope));
+        (machine.keeps_calls, machine.statements) = (keeps_calls, statements);
+        let (mut state, mut ends) = (Some(State::default()), Vec::new());
+        for &statement in statements {
+            state = machine.region(statement, state);
+            ends.push(machine.items.len());
+        }
+        Preview { machine, scope, ends }
+    }
+
+    pub fn terms(&mut self) -> &mut Terms<'a> {
+        &mut self.machine.terms
+    }
+
+    pub fn scope(&self) -> Scope<'a> {
+        self.scope
+    }
+
+    /// The program's variables for the rank and the size, where it has some.
+    pub fn holders(&self) -> FxHashMap<Term, String> {
+        let Machine { holders, program, .. } = &self.machine;
+        holders.iter().filter_map(|(&term, &variable)| Some((term, program[variable].name.as_deref()?.to_owned()))).collect()
+    }
+
+    /// The sends of the first `count` statements whose paths `is_wanted` accepts, all of them writable and safe.
+    /// Loops of up to `listed` constant turns become lists.
+    pub fn sends(&mut self, count: usize, is_wanted: &dyn Fn(&[InstructionId]) -> bool, listed: usize) -> Result<Vec<Item>, Obstacle> {
+        let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
+        self.machine.settle_persistent(&mut items);
+        outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
+        let (scope, terms) = (self.scope, &mut self.machine.terms);
+        let (mut checks, mut is_cut_off, mut sends) = (Vec::new(), false, Vec::new());
+        for mut item in items {
+            match &item {
+                Item::Abort(guard) if !is_cut_off && guard.iter().all(|&it| terms.is_writable(it, scope)) => {
+                    let ends = terms.all(guard);
+                    checks.push(terms.not(ends));
+                    continue;
+                }
+                _ => mark_endings(&mut item, &mut is_cut_off),
+            }
+            for mut gathered in outline::gather(terms, vec![item], Some(scope), listed) {
+                check(terms, scope, &mut gathered, &[])?;
+                let parts = outline::terms_of(std::slice::from_ref(&gathered), true);
+                let mut passed = Vec::new();
+                let is_risky = parts.into_iter().any(|term| terms.may_fault(term, &[])) || has_own_communicator(terms, &gathered);
+                let is_reached = !is_risky || checks.iter().all(|&check| terms.strengthen(&mut passed, check));
+                if is_reached && outline::nest(terms, &passed, &mut gathered) {
+                    sends.push(gathered);
+                }
+            }
+        }
+        Ok(sends)
+    }
+}
+
+fn has_own_communicator(terms: &Terms, item: &Item) -> bool {
+    let mut found = false;
+    outline::each_send(std::slice::from_ref(item), &mut |send| found |= !terms.is_literal(send.communicator));
+    found
+}
+
+fn mark_endings(item: &mut Item, is_cut_off: &mut bool) {
+    match item {
+        Item::Abort(_) => *is_cut_off = true,
+        Item::Send(send) => send.may_be_cut_off = *is_cut_off,
+        Item::Loop(repeated) => {
+            repeated.items.iter_mut().for_each(|item| mark_endings(item, is_cut_off));
+            repeated.may_end = *is_cut_off;
+        }
+    }
+}
+
+/// `outer` are the terms that are computed on the way to the item. A volume that cannot be written becomes unknown.
+fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result<(), Obstacle> {
+    let mut parts = [outer, item.guard()].concat();
+    let send = match item {
+        Item::Send(send) => send,
+        Item::Loop(repeated) => {
+            parts.extend(repeated.stay.iter().copied().chain(repeated.carried.iter().flat_map(|it| [it.symbol, it.first, it.next])));
+            return repeated.items.iter_mut().try_for_each(|item| check(terms, scope, item, &parts));
+        }
+        Item::Abort(_) => return Ok(()),
+    };
+    parts.splice(0..0, [send.destination, send.communicator]);
+    let writer = Writer { terms, scope: Some(scope), names: &FxHashMap::default() };
+    if let Some(&part) = parts.iter().find(|&&part| !terms.is_writable(part, scope)) {
+        return Err(unwritable(terms, scope, part));
+    }
+    let accessed: Vec<Term> = send.accessed.iter().filter(|it| it.1 || !send.is_speculative).map(|it| it.0).collect();
+    let is_uncertain = send.is_speculative || send.may_be_cut_off;
+    let is_unsafe = |term: Term| is_uncertain && terms.may_fault(term, &accessed);
+    let is_foreign = !writer.is_handle(send.communicator) || (is_uncertain && !terms.is_literal(send.communicator));
+    if let Some(part) = parts.into_iter().find(|&part| is_unsafe(part)).or(is_foreign.then_some(send.communicator)) {
+        let reason = format!("using `{}` any earlier might fault where the program does not", terms.describe(part));
+        return Err(Obstacle { reason, blocker: None });
+    }
+    settle_volume(send, |factor| terms.is_writable(factor, scope) && !is_unsafe(factor));
+    Ok(())
+}
+
+fn settle_volume(send: &mut Send, is_usable: impl Fn(Term) -> bool) {
+    if !send.bytes.iter().all(|&factor| is_usable(factor)) {
+        send.bytes.clear();
+        send.bytes_vary = true;
+    }
+    send.is_counted &= send.times.iter().all(|&factor| is_usable(factor));
+    send.times.retain(|&factor| is_usable(factor));
+}
+
+fn unwritable(terms: &Terms, scope: Scope, term: Term) -> Obstacle {
+    let inside = terms.subterms([term], |term| !terms.is_writable(term, scope));
+    let source = inside.iter().find_map(|&part| match *terms.node(part) {
+        Node::Unknown(symbol) | Node::Load(Some(symbol), _) | Node::Fresh(symbol) => Some(terms.origin(symbol).span),
+        _ => None,
+    });
+    match (source, inside.last()) {
+        (None, Some(&part)) => Obstacle { reason: format!("`{}` cannot be written there", terms.describe(part)), blocker: None },
+        _ => Obstacle { reason: "its peer depends on a value that is set only later".into(), blocker: source },
+    }
+}
+
+impl Terms<'_> {
+    /// Whether computing a term could fault in some state in which the records at `accessed` exist.
+    pub fn may_fault(&self, term: Term, accessed: &[Term]) -> bool {
+        let parts = self.subterms([term], |part| !accessed.contains(&part));
+        parts.into_iter().any(|part| match *self.node(part) {
+            Node::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
+                let range = self.range(divisor);
+                self.sort(part).is_int() && range.0 <= 0 && range.1 >= -1
+            }
+            Node::Element(array, index) => self.length(array).is_none_or(|it| self.range(index).0 < 0 || self.range(index).1 >= it),
+            Node::Query(Query::Shift, _) | Node::Pointee(..) | Node::Call(_) => true,
+            Node::Query(_, ref operands) => !self.is_literal(operands[0]),
+            _ => false,
+        })
+    }
+}

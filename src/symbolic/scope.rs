@@ -1,0 +1,43 @@
+//! Which names code can use if it is inserted just before a statement.
+
+use crate::front::{Loaded, Meaning};
+use crate::ir::{FunctionId, RecordId, RegionId, Span, VariableId};
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub loaded: &'a Loaded,
+    pub statement: RegionId,
+}
+
+impl Scope<'_> {
+    pub fn span(&self) -> Span {
+        self.loaded.program[self.statement].span
+    }
+
+    pub fn is_macro(&self, name: &str) -> bool {
+        self.loaded.is_macro(name, self.span())
+    }
+
+    pub fn sees_variable(&self, variable: VariableId) -> bool {
+        let name = self.loaded.program[variable].name.as_deref();
+        name.is_some_and(|name| !self.is_macro(name)) && self.loaded.is_visible(variable, self.span())
+    }
+
+    pub fn sees_function(&self, function: FunctionId) -> bool {
+        let name = &self.loaded.program[function].name;
+        self.loaded.meaning(name, self.span()) == Some(Meaning::Function(function)) && !self.is_macro(name)
+    }
+
+    /// `used` is a place where the program names the enumerator.
+    pub fn sees_enumerator(&self, name: &str, used: Span) -> bool {
+        used.unit == self.span().unit && self.sees_type_name(name)
+    }
+
+    pub fn sees_type_name(&self, name: &str) -> bool {
+        self.loaded.meaning(name, self.span()) == Some(Meaning::Other) && !self.is_macro(name)
+    }
+
+    pub fn sees_members(&self, record: RecordId) -> bool {
+        self.loaded.is_complete(record, self.span())
+    }
+}

@@ -1,0 +1,360 @@
+//! What is known of functions, loops and variables before any is executed. It is shared by all executions.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use petgraph::graphmap::DiGraphMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::term::Query;
+use crate::flow::{self, Actions, Callee, Effects, Flow, Footprint};
+use crate::ir::*;
+use crate::mpi::{self, Completion, Kind, LibcArgument, Role};
+
+/// MPI calls that only read the calling rank's objects.
+const QUERIES: [&str; 6] =
+    ["MPI_Comm_rank", "MPI_Comm_size", "MPI_Cart_shift", "MPI_Cart_rank", "MPI_Cart_coords", "MPI_Cart_get"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// It may reach a send.
+    pub sends: bool,
+    /// It may reach `MPI_Init`.
+    pub starts_mpi: bool,
+    /// Its instructions, with those of its callees at each call.
+    pub weight: usize,
+    pub is_recursive: bool,
+    /// It always returns, and writes nothing but its own variables.
+    pub is_pure: bool,
+    /// It jumps into a loop from outside, which execution does not follow.
+    pub is_tangled: bool,
+}
+
+pub struct Survey<'a> {
+    pub program: &'a Program,
+    pub flow: &'a Flow<'a>,
+    profiles: FxHashMap<FunctionId, Profile>,
+    /// The labels that a later `goto` leads back to.
+    revisited: FxHashSet<LabelId>,
+    /// The places that name each variable.
+    mentions: FxHashMap<VariableId, Vec<PlaceId>>,
+    roles: OnceCell<FxHashMap<VariableId, Query>>,
+    posted: OnceCell<Footprint>,
+    footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
+    call_effects: RefCell<FxHashMap<InstructionId, (Rc<Footprint>, Actions)>>,
+    region_writes: RefCell<FxHashMap<RegionId, Rc<Footprint>>>,
+    registers: RefCell<FxHashMap<RegionId, Rc<[VariableId]>>>,
+}
+
+pub fn is_send(kind: Kind) -> bool {
+    matches!(kind, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start)
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(flow: &'a Flow<'a>) -> Survey<'a> {
+        let (profiles, revisited, mentions, roles, posted) = Default::default();
+        let (footprints, call_effects, region_writes, registers) = Default::default();
+        let program = flow.program;
+        let mut survey = Survey {
+            program,
+            flow,
+            profiles,
+            revisited,
+            mentions,
+            roles,
+            posted,
+            footprints,
+            call_effects,
+            region_writes,
+            registers,
+        };
+        for (id, place) in program.places.iter() {
+            if let PlaceKind::Variable(variable) = place.kind {
+                survey.mentions.entry(variable).or_default().push(id);
+            }
+        }
+        let mut graph = DiGraphMap::<FunctionId, ()>::new();
+        for (function, definition) in flow.reachable_definitions() {
+            graph.add_node(function);
+            let callees = program.calls_in(definition.root).flat_map(|(call, _)| flow.callees(call));
+            graph.extend(callees.map(|&callee| (function, callee)));
+        }
+        for cycle in petgraph::algo::kosaraju_scc(&graph) {
+            let is_recursive = cycle.len() > 1 || graph.contains_edge(cycle[0], cycle[0]);
+            let profiles: Vec<Profile> = cycle.iter().map(|&function| survey.derive_profile(function)).collect();
+            let sends = profiles.iter().any(|profile| profile.sends);
+            for (&function, profile) in cycle.iter().zip(profiles) {
+                let is_pure = profile.is_pure && cycle.len() == 1;
+                survey.profiles.insert(function, Profile { sends, is_recursive, is_pure, ..profile });
+            }
+        }
+        survey
+    }
+
+    fn derive_profile(&mut self, function: FunctionId) -> Profile {
+        let program = self.program;
+        let definition = match Callee::of(program, function) {
+            Callee::Defined(definition) => definition,
+            Callee::Mpi(known) => {
+                return Profile { sends: is_send(known.kind), starts_mpi: known.kind == Kind::Init, ..Profile::default() };
+            }
+            Callee::Libc(known) => return Profile { is_pure: known.is_pure(), ..Profile::default() },
+            Callee::Unlisted => return Profile::default(),
+            Callee::Missing => {
+                return Profile { sends: matches!(program[function].body, Body::Opaque { .. }), ..Profile::default() };
+            }
+        };
+        let mut profile = Profile { is_pure: true, is_tangled: self.note_jumps(definition.root), ..Profile::default() };
+        let is_own = |place: PlaceId| {
+            program.root_variable(place).is_some_and(|it| matches!(program[it].storage, Storage::Automatic(_)))
+        };
+        for id in program.instructions_in(definition.root) {
+            let instruction = &program[id];
+            profile.weight = profile.weight.saturating_add(1);
+            profile.is_pure &= instruction.outputs().iter().all(|&place| is_own(place))
+                && !matches!(instruction.kind, InstructionKind::Asm { .. });
+            let Some(call) = instruction.call() else { continue };
+            let is_own_query = flow::mpi_callee(program, call).is_some_and(|known| {
+                let mut written = (known.parameters.iter().zip(&call.arguments)).filter(|it| it.0.access == mpi::Access::Write);
+                QUERIES.contains(&&*known.name)
+                    && written.all(|(_, &it)| matches!(program[program.unconverted(it)].kind, ExprKind::Address(place) if is_own(place)))
+            });
+            profile.is_pure &= !self.flow.callees(id).is_empty();
+            for &callee in self.flow.callees(id) {
+                let inner = self.profile(callee);
+                profile.sends |= inner.sends;
+                profile.starts_mpi |= inner.starts_mpi;
+                profile.weight = profile.weight.saturating_add(inner.weight);
+                profile.is_pure &= inner.is_pure || is_own_query || callee == function;
+            }
+        }
+        profile.is_pure &= !self.flow.function_effects(function).actions.any(Actions::THREADS | Actions::UNKNOWN);
+        profile
+    }
+
+    /// Notes the labels that jumps lead back to. True if a jump enters a loop.
+    fn note_jumps(&mut self, root: RegionId) -> bool {
+        let (program, parents) = (self.program, self.flow.parents());
+        let (mut passed, mut is_tangled) = (FxHashSet::default(), false);
+        for region in program.regions_in(root) {
+            let targets = match &program[region].kind {
+                RegionKind::Label(label) => {
+                    passed.insert(*label);
+                    continue;
+                }
+                RegionKind::Goto(label) => vec![*label],
+                RegionKind::Switch { cases, default, .. } => cases.iter().map(|case| case.label).chain(*default).collect(),
+                _ => continue,
+            };
+            for label in targets {
+                if passed.contains(&label) {
+                    self.revisited.insert(label);
+                }
+                let is_loop = |&outer: &RegionId| matches!(program[outer].kind, RegionKind::Loop(_));
+                let around = parents.ancestors(parents.label(label)).find(is_loop);
+                is_tangled |= around.is_some_and(|around| !parents.ancestors(region).any(|outer| outer == around));
+            }
+        }
+        is_tangled
+    }
+
+    pub fn profile(&self, function: FunctionId) -> Profile {
+        self.profiles.get(&function).cloned().unwrap_or_default()
+    }
+
+    pub fn is_revisited(&self, label: LabelId) -> bool {
+        self.revisited.contains(&label)
+    }
+
+    pub fn call_sends(&self, call: InstructionId) -> bool {
+        self.flow.callees(call).iter().any(|&callee| self.profile(callee).sends)
+    }
+
+    pub fn region_starts_mpi(&self, region: RegionId) -> bool {
+        let mut callees = self.program.calls_in(region).flat_map(|(call, _)| self.flow.callees(call));
+        callees.any(|&callee| self.profile(callee).starts_mpi)
+    }
+
+    /// A scalar that only its own function's assignments can change.
+    pub fn is_register(&self, variable: VariableId) -> bool {
+        let Variable { storage, address_taken, qualifiers, ty, .. } = &self.program[variable];
+        let is_scalar = !matches!(self.program.types[*ty], Type::Array { .. } | Type::Record(_));
+        matches!(storage, Storage::Automatic(_)) && !address_taken && !qualifiers.volatile && is_scalar
+    }
+
+    pub fn register(&self, place: PlaceId) -> Option<VariableId> {
+        match self.program[place].kind {
+            PlaceKind::Variable(variable) if self.is_register(variable) => Some(variable),
+            _ => None,
+        }
+    }
+
+    pub fn registers_written(&self, region: RegionId) -> Rc<[VariableId]> {
+        let collect = || {
+            let outputs = self.program.instructions_in(region).flat_map(|id| self.program[id].outputs());
+            outputs.filter_map(|&place| self.register(place)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        };
+        self.registers.borrow_mut().entry(region).or_insert_with(collect).clone()
+    }
+
+    pub fn footprint(&self, place: PlaceId) -> Rc<Footprint> {
+        self.footprints.borrow_mut().entry(place).or_insert_with(|| Rc::new(self.flow.objects(place))).clone()
+    }
+
+    pub fn variable_footprint(&self, variable: VariableId) -> Rc<Footprint> {
+        self.mentions.get(&variable).map(|places| self.footprint(places[0])).unwrap_or_default()
+    }
+
+    /// What a call may write and do.
+    pub fn call_effects(&self, call: InstructionId) -> (Rc<Footprint>, Actions) {
+        let derive = || {
+            let effects = self.flow.instruction_effects(call);
+            (self.with_arrivals(&effects), effects.actions)
+        };
+        self.call_effects.borrow_mut().entry(call).or_insert_with(derive).clone()
+    }
+
+    pub fn region_writes(&self, region: RegionId) -> Rc<Footprint> {
+        let derive = || self.with_arrivals(&self.flow.region_effects(region));
+        self.region_writes.borrow_mut().entry(region).or_insert_with(derive).clone()
+    }
+
+    /// A wait counts as writing the buffers of all nonblocking calls, since that is when their content may be read.
+    fn with_arrivals(&self, effects: &Effects) -> Rc<Footprint> {
+        let mut writes = effects.writes.clone();
+        if effects.actions.any(Actions::COMPLETION) {
+            writes.union_with(self.posted.get_or_init(|| self.posted_buffers()));
+        }
+        Rc::new(writes)
+    }
+
+    fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'a Call, &'static mpi::Call)> + '_ {
+        let calls = self.flow.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root));
+        calls.flat_map(|(id, call)| {
+            let known = self.flow.callees(id).iter().filter_map(|&callee| mpi::lookup(&self.program[callee].name));
+            known.map(move |known| (id, call, known))
+        })
+    }
+
+    fn posted_buffers(&self) -> Footprint {
+        let mut buffers = Footprint::default();
+        for (id, _, known) in self.mpi_calls() {
+            let is_send = matches!(known.kind, Kind::Send(_, Completion::Immediate | Completion::Persistent));
+            let posts = known.position(Role::Request).is_some() && known.position(Role::ReceiveBuffer).is_some();
+            if !is_send && (posts || known.name == "MPI_Comm_idup") {
+                buffers.union_with(&self.flow.instruction_effects(id).writes);
+            }
+        }
+        buffers
+    }
+
+    /// Whether a static variable keeps its initial value.
+    pub fn is_constant(&self, variable: VariableId) -> bool {
+        let is_written = |function| self.flow.function_effects(function).writes.overlaps(&self.variable_footprint(variable));
+        self.program[variable].qualifiers.constant
+            || self.program.main.is_some_and(|main| !is_written(main) && !self.program.constructors.iter().any(|&it| is_written(it)))
+    }
+
+    /// Whether a local variable has no value yet when `statement` starts: nothing before it names the variable, and
+    /// no loop or jump leads back there.
+    pub fn is_unset(&self, variable: VariableId, statement: RegionId) -> bool {
+        let (program, parents) = (self.program, self.flow.parents());
+        let Some(definition) = program[parents.function(statement)].definition() else { return false };
+        let start = program[statement].span.first;
+        definition.locals.contains(&variable)
+            && self.mentions.get(&variable).is_none_or(|places| places.iter().all(|&it| program[it].span.first >= start))
+            && !self.may_repeat(statement)
+    }
+
+    /// Whether one call of its function may run a statement more than once.
+    pub fn may_repeat(&self, statement: RegionId) -> bool {
+        let (program, parents) = (self.program, self.flow.parents());
+        let repeats = |outer: RegionId| matches!(&program[outer].kind, RegionKind::Loop(it) if !self.flow.runs_once(it));
+        let leads_back = |&label: &LabelId| parents.function(parents.label(label)) == parents.function(statement);
+        parents.ancestors(statement).skip(1).any(repeats) || self.revisited.iter().any(leads_back)
+    }
+
+    /// Whether a variable is only ever given the rank in `MPI_COMM_WORLD`, or only its size.
+    pub fn role(&self, variable: VariableId) -> Option<Query> {
+        self.roles.get_or_init(|| self.derive_roles()).get(&variable).copied()
+    }
+
+    fn derive_roles(&self) -> FxHashMap<VariableId, Query> {
+        let program = self.program;
+        let variable_of = |place: PlaceId| if let PlaceKind::Variable(it) = program[place].kind { Some(it) } else { None };
+        let mut setters = FxHashMap::<VariableId, Vec<Query>>::default();
+        for (_, call, known) in self.mpi_calls() {
+            let query = match &*known.name {
+                "MPI_Comm_rank" => Query::Rank,
+                "MPI_Comm_size" => Query::Size,
+                _ => continue,
+            };
+            if let [communicator, target] = call.arguments[..]
+                && let ExprKind::Int { value, .. } = program[program.unconverted(communicator)].kind
+                && value == mpi::handles().comm_world.into()
+                && let ExprKind::Address(place) = program[target].kind
+                && let Some(variable) = variable_of(place)
+            {
+                setters.entry(variable).or_default().push(query);
+            }
+        }
+        let mut addresses = FxHashMap::<VariableId, usize>::default();
+        for (_, expr) in program.exprs.iter() {
+            if let ExprKind::Address(place) = expr.kind {
+                variable_of(place).into_iter().for_each(|variable| *addresses.entry(variable).or_default() += 1);
+            }
+        }
+        // A declaration's initialiser is a placeholder until MPI is asked.
+        let mut assigned = FxHashSet::default();
+        for (_, definition) in program.definitions() {
+            for region in program.regions_in(definition.root) {
+                let statement = self.flow.parents().statement(program, region);
+                if statement.is_none_or(|it| program[it].statement != Some(Statement::Declaration)) {
+                    let outputs = program[region].instructions().iter().flat_map(|&id| program[id].outputs());
+                    assigned.extend(outputs.filter_map(|&place| variable_of(place)));
+                }
+            }
+        }
+        let is_only_set = |variable: &VariableId, queries: &[Query]| {
+            addresses.get(variable) == Some(&queries.len())
+                && queries.iter().all(|&query| query == queries[0])
+                && !assigned.contains(variable)
+        };
+        let mut roles: FxHashMap<VariableId, Query> =
+            setters.iter().filter(|(it, queries)| is_only_set(it, queries)).map(|(&it, queries)| (it, queries[0])).collect();
+        while self.pass_roles_to_parameters(&mut roles, &assigned) {}
+        roles
+    }
+
+    fn pass_roles_to_parameters(&self, roles: &mut FxHashMap<VariableId, Query>, assigned: &FxHashSet<VariableId>) -> bool {
+        let (program, before) = (self.program, roles.len());
+        for (function, definition) in self.flow.reachable_definitions() {
+            let callers = self.flow.all_callers(function).unwrap_or_default();
+            for (position, &parameter) in definition.parameters.iter().enumerate() {
+                let passed = |&call: &InstructionId| match program[*program[call].call()?.arguments.get(position)?].kind {
+                    ExprKind::Load(place) => match program[place].kind {
+                        PlaceKind::Variable(variable) => Some(variable),
+                        _ => None,
+                    },
+                    _ => None,
+                };
+                let others = callers.iter().map(passed).filter(|&variable| variable != Some(parameter));
+                let mut given = others.map(|variable| roles.get(&variable?).copied());
+                if let Some(Some(role)) = given.next()
+                    && given.all(|other| other == Some(role))
+                    && self.is_register(parameter)
+                    && !assigned.contains(&parameter)
+                {
+                    roles.insert(parameter, role);
+                }
+            }
+        }
+        roles.len() > before
+    }
+
+    /// Whether a library function's result follows from its arguments' values alone.
+    pub fn is_arithmetic(&self, function: FunctionId, arguments: usize) -> bool {
+        matches!(Callee::of(self.program, function), Callee::Libc(known)
+            if known.is_pure() && arguments > 0 && (0..arguments).all(|it| known.argument(it) == LibcArgument::Value))
+    }
+}

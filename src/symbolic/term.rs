@@ -1,0 +1,393 @@
+//! Symbolic values and places, interned so that equal terms are one [`Term`].
+//!
+//! Invariants:
+//! - Terms are made only by the constructors in `arithmetic`, `logic` and `place`, which simplify as they build.
+//! - A term means what C would compute. Signed arithmetic does not overflow, and unsigned arithmetic wraps.
+//! - The operands of `&&`, `||` and `?:` keep their order, since the first may be what makes the next safe.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use crate::ir::{BinaryOp, FunctionId, Name, Program, RecordId, Span, Type, TypeId, UnaryOp, VariableId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Term(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sort {
+    Int {
+        bytes: u8,
+        signed: bool,
+    },
+    Float {
+        bytes: u8,
+    },
+    /// To that type.
+    Pointer(TypeId),
+    /// Not a value: a place that holds that type.
+    Place(TypeId),
+    /// What is not computed with: records, and numbers wider than 8 bytes.
+    Other,
+}
+
+pub const INT: Sort = Sort::Int { bytes: 4, signed: true };
+pub const LONG: Sort = Sort::Int { bytes: 8, signed: true };
+
+impl Sort {
+    pub fn of(program: &Program, ty: TypeId) -> Sort {
+        match program.types[ty] {
+            Type::Bool => Sort::Int { bytes: 1, signed: false },
+            Type::Int { bytes: bytes @ ..=8, signed } => Sort::Int { bytes, signed },
+            Type::Float { bytes: bytes @ (4 | 8) } => Sort::Float { bytes },
+            Type::Pointer(target) => Sort::Pointer(target),
+            _ => Sort::Other,
+        }
+    }
+
+    pub fn is_int(self) -> bool {
+        matches!(self, Sort::Int { .. })
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Sort::Int { signed: true, .. })
+    }
+
+    pub fn bits(self) -> u32 {
+        match self {
+            Sort::Int { bytes, .. } | Sort::Float { bytes } => 8 * u32::from(bytes),
+            _ => 64,
+        }
+    }
+
+    pub fn range(self) -> Interval {
+        let half = 1 << (self.bits() - 1);
+        if self.is_signed() { Interval(-half, half - 1) } else { Interval(0, 2 * half - 1) }
+    }
+
+    /// The value of this sort that is congruent to `value`.
+    pub fn wrap(self, value: i128) -> i128 {
+        let least = self.range().0;
+        value.wrapping_sub(least).rem_euclid(1 << self.bits()) + least
+    }
+}
+
+/// The least and the greatest value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval(pub i128, pub i128);
+
+impl Interval {
+    pub fn holds(self, other: Interval) -> bool {
+        self.0 <= other.0 && other.1 <= self.1
+    }
+}
+
+/// A value that MPI or mathematics gives, and that no C operator does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    /// Of a communicator.
+    Rank,
+    Size,
+    /// The destination of `MPI_Cart_shift(communicator, axis, distance)`.
+    Shift,
+    TypeSize,
+    /// What `MPI_Dims_create(nodes, axes, ...)` makes of zeros, at an index.
+    Dimension,
+    /// Base and exponent.
+    Power,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Node {
+    Int(i128),
+    /// The bits of an `f64`.
+    Float(u64),
+    /// An integer that keeps the program's name for it until it is computed with.
+    Enumerator(Name, i128),
+    /// A constant of MPI. Vendors give it different values, so it is never folded.
+    Constant(Name, i128),
+    Function(FunctionId),
+    Query(Query, Box<[Term]>),
+    /// A constant, plus terms that are not sums times their coefficients.
+    Sum(i128, Box<[(Term, i128)]>),
+    Unary(UnaryOp, Term),
+    Binary(BinaryOp, Term, Term),
+    Convert(Term),
+    Select(Term, Term, Term),
+    /// A function without effects, and then its arguments.
+    Call(Box<[Term]>),
+    Address(Term),
+    /// What a place held at the start (`None`), or after the write that the symbol stands for.
+    Load(Option<Symbol>, Term),
+    Variable(VariableId),
+    Member(Term, RecordId, usize),
+    /// Of an array.
+    Element(Term, Term),
+    /// `pointer[index]`.
+    Pointee(Term, Term),
+    /// A value at the start of the present turn of a loop.
+    Carried(Symbol),
+    Unknown(Symbol),
+    /// The result of one allocation.
+    Fresh(Symbol),
+    /// What a variable holds before it is assigned.
+    Undefined,
+    /// A long term, under the name of the lvalue that holds it.
+    Alias(Name, Term),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Symbol(u32);
+
+/// Where a symbol comes from.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub span: Span,
+    /// The program's lvalue for it, and the depth of the call that gave that name.
+    pub name: Option<(String, usize)>,
+    /// It may differ between the turns of these loops.
+    pub loops: Loops,
+}
+
+/// A set of the loops around some point, by their depth. Those deeper than 63 share a bit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loops(u64);
+
+impl Loops {
+    pub fn at(depth: usize) -> Loops {
+        Loops(1 << depth.min(63))
+    }
+
+    pub fn outermost(count: usize) -> Loops {
+        Loops(u64::MAX.checked_shr(64 - count.min(64) as u32).unwrap_or(0))
+    }
+
+    pub fn has(self, depth: usize) -> bool {
+        self.0 & Loops::at(depth).0 != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub range: Interval,
+    /// The nodes that it takes to write it. An alias is one.
+    pub size: u32,
+    pub height: u32,
+    /// The loops between whose turns it may differ, and those of them where nothing says how.
+    pub varies: Loops,
+    pub varies_unknowably: Loops,
+    /// It holds a value that cannot be computed from the state at the start.
+    pub unknown: bool,
+    /// It holds a value that is read from the state at the start.
+    pub reads: bool,
+}
+
+pub struct Terms<'a> {
+    pub program: &'a Program,
+    nodes: IndexSet<(Node, Sort), FxBuildHasher>,
+    facts: Vec<Facts>,
+    origins: Vec<Origin>,
+}
+
+impl Node {
+    pub fn operands(&self) -> Vec<Term> {
+        match self {
+            Node::Query(_, operands) | Node::Call(operands) => operands.to_vec(),
+            Node::Sum(_, parts) => parts.iter().map(|part| part.0).collect(),
+            Node::Unary(_, a) | Node::Convert(a) | Node::Address(a) | Node::Load(_, a) => vec![*a],
+            Node::Member(a, ..) | Node::Alias(_, a) => vec![*a],
+            Node::Binary(_, a, b) | Node::Element(a, b) | Node::Pointee(a, b) => vec![*a, *b],
+            Node::Select(a, b, c) => vec![*a, *b, *c],
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl<'a> Terms<'a> {
+    pub fn new(program: &'a Program) -> Terms<'a> {
+        Terms { program, nodes: IndexSet::default(), facts: Vec::new(), origins: Vec::new() }
+    }
+
+    pub fn node(&self, term: Term) -> &Node {
+        &self.nodes[term.0 as usize].0
+    }
+
+    pub fn sort(&self, term: Term) -> Sort {
+        self.nodes[term.0 as usize].1
+    }
+
+    pub fn facts(&self, term: Term) -> &Facts {
+        &self.facts[term.0 as usize]
+    }
+
+    pub fn range(&self, term: Term) -> Interval {
+        self.facts(term).range
+    }
+
+    pub fn varies(&self, term: Term, depth: usize) -> bool {
+        self.facts(term).varies.has(depth)
+    }
+
+    pub fn origin(&self, symbol: Symbol) -> &Origin {
+        &self.origins[symbol.0 as usize]
+    }
+
+    pub fn symbol(&mut self, span: Span, loops: Loops) -> Symbol {
+        self.origins.push(Origin { span, name: None, loops });
+        Symbol(self.origins.len() as u32 - 1)
+    }
+
+    /// Gives a symbol the name of an lvalue that holds it. The outermost call's name is the one that readers know.
+    pub fn name(&mut self, term: Term, call_depth: usize, name: impl FnOnce() -> String) {
+        match *self.node(term) {
+            Node::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => self.name(inner, call_depth, name),
+            Node::Unknown(symbol) | Node::Fresh(symbol) | Node::Carried(symbol) => {
+                let held = &mut self.origins[symbol.0 as usize].name;
+                if held.as_ref().is_none_or(|(_, depth)| call_depth < *depth) {
+                    *held = Some((name(), call_depth));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Interns a node as it stands.
+    pub(super) fn intern(&mut self, node: Node, sort: Sort) -> Term {
+        let (index, is_new) = self.nodes.insert_full((node, sort));
+        if is_new {
+            self.facts.push(self.derive_facts(&self.nodes[index].0, sort));
+        }
+        Term(index as u32)
+    }
+
+    fn derive_facts(&self, node: &Node, sort: Sort) -> Facts {
+        let none = Loops::default();
+        let range = self.derive_range(node, sort);
+        let mut facts =
+            Facts { range, size: 1, height: 1, varies: none, varies_unknowably: none, unknown: false, reads: false };
+        for operand in node.operands() {
+            let inner = self.facts(operand);
+            facts.size = facts.size.saturating_add(inner.size);
+            facts.height = facts.height.max(inner.height + 1);
+            facts.varies.0 |= inner.varies.0;
+            facts.varies_unknowably.0 |= inner.varies_unknowably.0;
+            facts.unknown |= inner.unknown;
+            facts.reads |= inner.reads;
+        }
+        match *node {
+            Node::Carried(symbol) => facts.varies = self.origin(symbol).loops,
+            Node::Unknown(symbol) | Node::Fresh(symbol) | Node::Load(Some(symbol), _) => {
+                facts.varies.0 |= self.origin(symbol).loops.0;
+                facts.varies_unknowably.0 |= self.origin(symbol).loops.0;
+                facts.unknown = true;
+            }
+            Node::Undefined => facts.unknown = true,
+            Node::Load(None, _) => facts.reads = true,
+            Node::Alias(..) => facts.size = 1,
+            _ => {}
+        }
+        facts
+    }
+
+    pub fn int(&mut self, value: i128, sort: Sort) -> Term {
+        self.intern(Node::Int(sort.wrap(value)), sort)
+    }
+
+    pub fn float(&mut self, value: f64, sort: Sort) -> Term {
+        let rounded = if sort.bits() == 32 { f64::from(value as f32) } else { value };
+        self.intern(Node::Float(rounded.to_bits()), sort)
+    }
+
+    pub fn constant(&self, term: Term) -> Option<i128> {
+        match *self.node(term) {
+            Node::Int(value) | Node::Enumerator(_, value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The value of one of MPI's predefined handles, in the model header.
+    pub fn handle(&self, term: Term) -> Option<i64> {
+        match self.node(term) {
+            Node::Constant(name, value) => crate::mpi::handle(name).filter(|&handle| i128::from(handle) == *value),
+            _ => None,
+        }
+    }
+
+    pub fn is_world(&self, communicator: Term) -> bool {
+        self.handle(communicator) == Some(crate::mpi::handles().comm_world)
+    }
+
+    /// The terms inside `roots` that `enter` accepts, each once, looking only inside those.
+    pub fn subterms(&self, roots: impl IntoIterator<Item = Term>, enter: impl Fn(Term) -> bool) -> Vec<Term> {
+        let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
+        let mut pending: Vec<Term> = roots.into_iter().collect();
+        pending.reverse();
+        while let Some(term) = pending.pop() {
+            if enter(term) && seen.insert(term) {
+                found.push(term);
+                pending.extend(self.node(term).operands().into_iter().rev());
+            }
+        }
+        found
+    }
+
+    /// Rebuilds a term, simplified again. Where `replace` gives a term, it is taken without looking inside.
+    pub fn rewrite(&mut self, term: Term, replace: &mut dyn FnMut(&mut Self, Term) -> Option<Term>) -> Term {
+        self.rewrite_once(term, replace, &mut FxHashMap::default())
+    }
+
+    /// Replaces values that the loop at `depth` carries.
+    pub fn substitute(&mut self, term: Term, depth: usize, values: &FxHashMap<Term, Term>) -> Term {
+        self.rewrite(term, &mut |terms, term| {
+            if terms.varies(term, depth) { values.get(&term).copied() } else { Some(term) }
+        })
+    }
+
+    fn rewrite_once(
+        &mut self,
+        term: Term,
+        replace: &mut dyn FnMut(&mut Self, Term) -> Option<Term>,
+        done: &mut FxHashMap<Term, Term>,
+    ) -> Term {
+        if let Some(result) = done.get(&term).copied().or_else(|| replace(self, term)) {
+            return result;
+        }
+        let old = self.node(term).operands();
+        let new: Vec<Term> = old.iter().map(|&operand| self.rewrite_once(operand, replace, done)).collect();
+        let result = if old == new { term } else { self.rebuild(term, &new) };
+        done.insert(term, result);
+        result
+    }
+
+    fn rebuild(&mut self, term: Term, operands: &[Term]) -> Term {
+        let sort = self.sort(term);
+        match self.node(term).clone() {
+            Node::Query(query, _) => self.query(query, operands, sort),
+            Node::Call(_) => self.intern(Node::Call(operands.into()), sort),
+            Node::Sum(constant, parts) => {
+                self.sum(constant, operands.iter().zip(&parts).map(|(&term, part)| (term, part.1)), sort)
+            }
+            Node::Unary(op, _) => self.unary(op, operands[0]),
+            Node::Binary(op, ..) => self.binary(op, operands[0], operands[1]),
+            Node::Convert(_) => self.convert(operands[0], sort),
+            Node::Select(..) => self.select(operands[0], operands[1], operands[2]),
+            Node::Address(_) => self.address(operands[0]),
+            Node::Load(after, _) => self.intern(Node::Load(after, operands[0]), sort),
+            Node::Member(_, record, index) => self.member(operands[0], record, index),
+            Node::Element(..) => self.intern(Node::Element(operands[0], operands[1]), sort),
+            Node::Pointee(..) => self.pointee(operands[0], operands[1]).unwrap_or(term),
+            Node::Alias(name, _) => self.alias(operands[0], || name),
+            _ => term,
+        }
+    }
+
+    /// A long integer under a name, and any other term as it is.
+    pub fn alias(&mut self, term: Term, name: impl FnOnce() -> Name) -> Term {
+        const LONGEST_UNNAMED: u32 = 12;
+        let is_long = self.facts(term).size > LONGEST_UNNAMED && self.sort(term).is_int();
+        if is_long { self.intern(Node::Alias(name(), term), self.sort(term)) } else { term }
+    }
+}
