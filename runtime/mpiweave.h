@@ -23,6 +23,9 @@
 #define MPIWEAVE_REPEATED(mw_bytes) (-1.0 - (mw_bytes))
 #define MPIWEAVE_UNKNOWN (-1.0)
 
+/* Like mpiweave_active(), for a block that applies only under a condition, which is not tested without a driver. */
+#define mpiweave_active_if(mw_condition) (mpiweave_active() && ((mw_condition) || mpiweave_cancel()))
+
 /* mw_runs runs of mw_length consecutive ranks, mw_stride apart from mw_first, each send mw_bytes to rank + mw_offset. */
 typedef struct {
     int mw_first, mw_length, mw_stride, mw_runs, mw_offset;
@@ -41,11 +44,12 @@ typedef struct {
 #ifdef MPIWEAVE_INERT /* A build without MPI, or a compiler without weak symbols: blocks compile and never run. */
 
 #define mpiweave_active() 0
+#define mpiweave_cancel() 0
 #define mpiweave_rank(mw_comm) 0
 #define mpiweave_size(mw_comm) 1
 #define mpiweave_shift(mw_comm, mw_axis, mw_distance) ((mw_axis) + (mw_distance))
 #define mpiweave_peer(mw_comm, mw_rank, mw_bytes) ((void)(mw_rank))
-#define mpiweave_table(mw_ranks, mw_rows, mw_count) ((void)(mw_rows))
+#define mpiweave_table(mw_rows, mw_count) ((void)(mw_rows))
 #define reconfigNetwork(mw_phase, mw_degree) ((void)0)
 
 #else
@@ -88,10 +92,11 @@ void mpiweave_peer(MPI_Comm mw_comm, int mw_rank, double mw_bytes);
 void reconfigNetwork(int mw_phase, int mw_degree);
 #else
 #define mpiweave_active() 0
-#define mpiweave_peer(mw_comm, mw_rank, mw_bytes) ((void)0)
+#define mpiweave_peer(mw_comm, mw_rank, mw_bytes) ((void)(mw_rank))
 #define reconfigNetwork(mw_phase, mw_degree) ((void)0)
 #endif
-#define mpiweave_table(mw_ranks, mw_rows, mw_count) ((void)0)
+#define mpiweave_cancel() 0
+#define mpiweave_table(mw_rows, mw_count) ((void)(mw_rows))
 
 #else
 
@@ -243,9 +248,11 @@ MPIWEAVE_FUNCTION const char *mpiweave_load_driver(struct mpiweave_state_1 *mw_s
     return (const char *)0;
 }
 
-MPIWEAVE_FUNCTION void mpiweave_leave(struct mpiweave_state_1 *mw_state) {
-    errno = mw_state->mw_errno;
-    __sync_lock_release(&mw_state->mw_busy);
+/* Ends a block. Returns 0. */
+MPIWEAVE_FUNCTION int mpiweave_cancel(void) {
+    errno = mpiweave_process_1.mw_errno;
+    __sync_lock_release(&mpiweave_process_1.mw_busy);
+    return 0;
 }
 
 /* Takes the state until reconfigNetwork gives it back. A thread that finds it taken skips its block. */
@@ -267,9 +274,7 @@ MPIWEAVE_FUNCTION int mpiweave_enter(struct mpiweave_state_1 *mw_state) {
         }
         mw_state->mw_off = !mw_state->mw_driver;
     }
-    if (mw_state->mw_driver && !mw_finished) return 1;
-    mpiweave_leave(mw_state);
-    return 0;
+    return (mw_state->mw_driver && !mw_finished) || mpiweave_cancel();
 }
 
 #define mpiweave_active() (!mpiweave_process_1.mw_off && mpiweave_enter(&mpiweave_process_1))
@@ -312,9 +317,8 @@ MPIWEAVE_FUNCTION void mpiweave_peer(MPI_Comm mw_comm, int mw_rank, double mw_by
     mw_circuit->mw_bytes = mw_circuit->mw_bytes < 0 || mw_bytes < 0 ? MPIWEAVE_REPEATED(mw_sum) : mw_sum;
 }
 
-/* Names the peers that a table gives this rank, if the run has the table's rank count. */
-MPIWEAVE_FUNCTION void mpiweave_table(int mw_ranks, const mpiweave_row *mw_rows, int mw_count) {
-    if (mw_ranks != mpiweave_process_1.mw_size) return;
+/* Names the peers that a table gives this rank. */
+MPIWEAVE_FUNCTION void mpiweave_table(const mpiweave_row *mw_rows, int mw_count) {
     for (; mw_count > 0; mw_count--, mw_rows++) {
         int mw_along = mpiweave_process_1.mw_rank - mw_rows->mw_first;
         if (mw_along >= 0 && mw_along / mw_rows->mw_stride < mw_rows->mw_runs &&
@@ -399,7 +403,7 @@ MPIWEAVE_FUNCTION void reconfigNetwork(int mw_phase, int mw_degree) {
     }
     mw_state->mw_phase = mw_phase;
     mw_state->mw_wanted_count = 0;
-    mpiweave_leave(mw_state);
+    mpiweave_cancel();
 }
 
 #endif /* MPIWEAVE_ANALYSIS */

@@ -17,6 +17,7 @@ mod phase;
 mod report;
 mod rewrite;
 mod simulate;
+mod symbolic;
 mod table;
 mod trace;
 mod traffic;

@@ -27,7 +27,7 @@ mod text;
 mod values;
 
 pub use connection::{Class, Connection, Definition};
-pub use outline::{Carried, Item, Loop, Send, each_send};
+pub use outline::{Carried, Item, Loop, Send, each_send, terms_of};
 pub use preview::{Obstacle, Preview};
 pub use scope::Scope;
 pub use survey::{Survey, is_send};
@@ -48,10 +48,15 @@ pub fn connections(flow: &Flow) -> Vec<Connection> {
     describe(&Survey::new(flow), MOST_SHOWN)
 }
 
+/// The same, with as many families as possible written out, so that their peers can be counted.
+pub fn connections_to_count(survey: &Survey) -> Vec<Connection> {
+    describe(survey, MOST_COUNTED)
+}
+
 /// The sends as a cut by degree takes them.
-pub fn sends(survey: &Survey) -> Vec<SymbolicSend> {
-    let send = |it: Connection| SymbolicSend { path: it.path.to_vec(), peers: it.peer.map(|peer| vec![peer]) };
-    describe(survey, MOST_COUNTED).into_iter().map(send).collect()
+pub fn sends(connections: &[Connection]) -> Vec<SymbolicSend> {
+    let send = |it: &Connection| SymbolicSend { path: it.path.to_vec(), peers: it.peer.map(|peer| vec![peer]) };
+    connections.iter().map(send).collect()
 }
 
 fn describe(survey: &Survey, listed: usize) -> Vec<Connection> {

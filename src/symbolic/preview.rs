@@ -12,7 +12,7 @@ use super::scope::Scope;
 use super::survey::Survey;
 use super::term::{Node, Query, Term, Terms};
 use super::text::Writer;
-use crate::ir::{BinaryOp, InstructionId, RegionId, Span};
+use crate::ir::{BinaryOp, InstructionId, RegionId, Span, VariableId};
 
 pub struct Preview<'a> {
     machine: Machine<'a>,
@@ -50,6 +50,10 @@ impl<'a> Preview<'a> {
     }
 
     /// The program's variables for the rank and the size, where it has some.
+    pub fn held_variables(&self) -> FxHashMap<Term, VariableId> {
+        self.machine.holders.clone()
+    }
+
     pub fn holders(&self) -> FxHashMap<Term, String> {
         let Machine { holders, program, .. } = &self.machine;
         holders.iter().filter_map(|(&term, &variable)| Some((term, program[variable].name.as_deref()?.to_owned()))).collect()

@@ -19,6 +19,8 @@ const QUERIES: [&str; 6] =
 pub struct Profile {
     /// It may reach a send.
     pub sends: bool,
+    /// It may reach `MPI_Send_init` or the like.
+    pub prepares_sends: bool,
     /// It may reach `MPI_Init`.
     pub starts_mpi: bool,
     /// Its instructions, with those of its callees at each call.
@@ -96,7 +98,9 @@ impl<'a> Survey<'a> {
         let definition = match Callee::of(program, function) {
             Callee::Defined(definition) => definition,
             Callee::Mpi(known) => {
-                return Profile { sends: is_send(known.kind), starts_mpi: known.kind == Kind::Init, ..Profile::default() };
+                let prepares_sends = matches!(known.kind, Kind::Send(_, Completion::Persistent));
+                let starts_mpi = known.kind == Kind::Init;
+                return Profile { sends: is_send(known.kind), prepares_sends, starts_mpi, ..Profile::default() };
             }
             Callee::Libc(known) => return Profile { is_pure: known.is_pure(), ..Profile::default() },
             Callee::Unlisted => return Profile::default(),
@@ -123,6 +127,7 @@ impl<'a> Survey<'a> {
             for &callee in self.flow.callees(id) {
                 let inner = self.profile(callee);
                 profile.sends |= inner.sends;
+                profile.prepares_sends |= inner.prepares_sends;
                 profile.starts_mpi |= inner.starts_mpi;
                 profile.weight = profile.weight.saturating_add(inner.weight);
                 profile.is_pure &= inner.is_pure || is_own_query || callee == function;
@@ -168,11 +173,6 @@ impl<'a> Survey<'a> {
 
     pub fn call_sends(&self, call: InstructionId) -> bool {
         self.flow.callees(call).iter().any(|&callee| self.profile(callee).sends)
-    }
-
-    pub fn region_starts_mpi(&self, region: RegionId) -> bool {
-        let mut callees = self.program.calls_in(region).flat_map(|(call, _)| self.flow.callees(call));
-        callees.any(|&callee| self.profile(callee).starts_mpi)
     }
 
     /// A scalar that only its own function's assignments can change.

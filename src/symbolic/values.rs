@@ -22,7 +22,7 @@ impl Machine<'_> {
     pub(super) fn labelled(&mut self, value: Term, span: Span, name: impl Fn() -> Option<String>) -> Term {
         let value = self.bounded(value, span);
         let is_plain = self.scope.is_some() || self.terms.is_literal(value);
-        let Some(name) = if is_plain { None } else { name() } else { return value };
+        let Some(name) = (!is_plain).then(name).flatten() else { return value };
         self.terms.name(value, self.frames.len(), || name.clone());
         self.terms.alias(value, || name.into())
     }

@@ -1,0 +1,156 @@
+//! One block: the search for the shortest code that names the peers of some statements, and the block's text.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+
+use super::code::{self, Code, Coder};
+use super::demand::{self, Need};
+use super::insertion::{self, Line, Spot};
+use super::markers;
+use crate::ir::{InstructionId, Name, RegionId};
+use crate::rewrite::Context;
+use crate::symbolic::{self, Item, Node, Obstacle, Preview, Scope, Survey};
+
+/// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
+/// the program, and the block moves in to where the program has done that work.
+const MOST_LINES: usize = 14;
+const LINES_PER_SEND: usize = 3;
+const LONGEST_LINE: usize = 240;
+/// A loop of up to this many constant turns may be written out.
+const MOST_LISTED: usize = 32;
+
+/// Code that can stand at a spot.
+#[derive(Clone)]
+pub struct Trial {
+    pub spot: Spot,
+    pub code: Code,
+    /// The functions whose sends it names.
+    pub senders: IndexSet<Name>,
+    /// It names the peers that the program sends to, and no others.
+    pub is_exact: bool,
+    /// It stands for one message only.
+    pub is_single: bool,
+}
+
+#[derive(Clone)]
+pub struct Block {
+    pub spot: Spot,
+    pub code: Code,
+    /// More than one if its function is called in several phases. The request carries the first.
+    pub phases: BTreeSet<u32>,
+    pub purpose: String,
+    pub is_exact: bool,
+    pub is_single: bool,
+    /// It runs again and again within its phase, perhaps with other peers.
+    pub is_restless: bool,
+}
+
+impl Block {
+    pub fn new(trial: Trial, phases: BTreeSet<u32>, is_restless: bool) -> Block {
+        let Trial { spot, code, senders, is_exact, is_single } = trial;
+        let place = match &senders.iter().map(|name| format!("{name}()")).collect::<Vec<_>>()[..] {
+            [] => "below".to_owned(),
+            [only] => format!("in {only}"),
+            [first, second] => format!("in {first} and {second}"),
+            [first, ..] => format!("in {first} and elsewhere"),
+        };
+        Block { spot, code, phases, purpose: format!("open circuits ahead of the sends {place}"), is_exact, is_single, is_restless }
+    }
+
+    pub fn number(&self) -> u32 {
+        self.phases.first().copied().unwrap_or(1)
+    }
+
+    pub fn title(&self, phase_count: usize) -> String {
+        let numbers: Vec<String> = self.phases.iter().take(6).map(u32::to_string).collect();
+        let (plural, more) = (if numbers.len() > 1 { "s" } else { "" }, if self.phases.len() > 6 { ", ..." } else { "" });
+        format!("phase{plural} {}{more} of {phase_count}: {}", numbers.join(", "), self.purpose)
+    }
+
+    pub fn lines(&self, phase_count: usize, degree: u32) -> Vec<Line> {
+        let head = match &self.code.condition {
+            Some(condition) => format!("if (mpiweave_active_if({condition}))"),
+            None => "if (mpiweave_active())".into(),
+        };
+        let request = (0, format!("reconfigNetwork({}, {degree});", self.number()));
+        let mut lines = code::braced(head, self.code.lines.iter().cloned().chain([request]).collect());
+        lines.insert(0, (0, markers::comment(&format!("{}.", self.title(phase_count)))));
+        lines
+    }
+}
+
+/// The code for the longest run of statements, from the first on, whose peers can be written before the first.
+pub fn longest(context: &Context, survey: &Survey, run: &[RegionId], need: &dyn Fn(&[InstructionId]) -> Need, is_repeated: bool) -> Result<(usize, Trial), Obstacle> {
+    let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
+    let scope = Scope { loaded: context.loaded, statement: run[0] };
+    let mut previews = [true, false].map(|keeps_calls| std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(survey, scope, run, keeps_calls))));
+    let mut attempt = |count: usize| {
+        let mut obstacle = None;
+        for least in [Need::Welcome, Need::Required] {
+            for preview in &mut previews {
+                let preview = &mut *preview.borrow_mut();
+                let outcomes = [0, MOST_LISTED].map(|listed| {
+                    let items = preview.sends(count, &|path| need(path) >= least, listed)?;
+                    trial(context, &spot, preview, items, is_repeated)
+                });
+                let length = |trial: &Trial| trial.code.lines.iter().map(|line| line.1.len()).sum::<usize>();
+                obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
+                if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, length(it))) {
+                    return Ok((count, best));
+                }
+            }
+        }
+        Err(obstacle.expect("a failed attempt has left its obstacle"))
+    };
+    attempt(run.len()).or_else(|obstacle| {
+        let sends = |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| survey.call_sends(call));
+        let mut best = Err(obstacle);
+        for count in (1..run.len()).filter(sends) {
+            match attempt(count) {
+                Ok(longer) => best = Ok(longer),
+                Err(obstacle) => return best.map_err(|_| obstacle),
+            }
+        }
+        best
+    })
+}
+
+fn trial(context: &Context, spot: &Spot, preview: &mut Preview, items: Vec<Item>, is_repeated: bool) -> Result<Trial, Obstacle> {
+    let refuse = |reason: &str| Obstacle { reason: reason.into(), blocker: None };
+    let (mut paths, mut is_exact) = (IndexSet::new(), true);
+    symbolic::each_send(&items, &mut |send| {
+        paths.insert(send.path.clone());
+        is_exact &= !send.is_speculative && !send.is_approximate && send.prepared_as.is_none();
+    });
+    let is_single = matches!(&items[..], [Item::Send(send)] if send.left_loops.is_empty());
+    if !uses_only_common_variables(context, spot, preview, &items) {
+        return Err(refuse("its peer is held in a variable that some builds leave out"));
+    }
+    let (scope, names) = (preview.scope(), preview.holders());
+    let code = Coder::new(preview.terms(), scope, names).code(items, is_repeated).ok_or_else(|| refuse("its loop cannot be repeated"))?;
+    let widest = code.lines.iter().map(|line| &line.1).chain(&code.condition).map(String::len).max().unwrap_or(0);
+    if code.lines.len() > MOST_LINES + LINES_PER_SEND * paths.len() || widest > LONGEST_LINE {
+        return Err(refuse("the code for its peers would be too long"));
+    }
+    let parents = context.flow.parents();
+    let functions = paths.iter().filter_map(|path| demand::function_of(parents, *path.last()?));
+    let others = functions.filter(|&function| function != parents.function(spot.statement));
+    Ok(Trial { spot: spot.clone(), code, senders: others.map(|it| context.program[it].name.clone()).collect(), is_exact, is_single })
+}
+
+/// Whether no variable of the code is declared under an `#if` that the block would stand outside.
+fn uses_only_common_variables(context: &Context, spot: &Spot, preview: &mut Preview, items: &[Item]) -> bool {
+    if spot.file.directives(0..spot.bytes.start).iter().all(|it| it.kind != crate::front::DirectiveKind::EndIf) {
+        return true;
+    }
+    let held = preview.held_variables();
+    let terms = preview.terms();
+    let parts = terms.subterms(symbolic::terms_of(items, true), |_| true);
+    let variables = parts.iter().filter_map(|part| match *terms.node(*part) {
+        Node::Variable(variable) => Some(variable),
+        _ => held.get(part).copied(),
+    });
+    let mut declarations = variables.filter_map(|variable| context.loaded.locate_enclosing(context.program[variable].span));
+    declarations.all(|it| it.file.path != spot.file.path || insertion::is_compiled_with(&spot.file, it.bytes.start, spot.bytes.start))
+}

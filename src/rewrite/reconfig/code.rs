@@ -1,0 +1,289 @@
+//! Writes previewed sends as the C statements that name their peers.
+//!
+//! The statements assign only variables of their own, which are declared first so that C89 accepts them.
+
+use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
+
+use super::insertion::Line;
+use crate::ir::BinaryOp;
+use crate::symbolic::{Carried, Item, Loop, Node, Query, Scope, Send, Sort, Term, Terms, Writer};
+
+/// A longer volume is not worth reading, and is given as unknown.
+const LONGEST_VOLUME: usize = 70;
+/// A statement that is longer than this goes on a line of its own after its `if` or `for`.
+const WIDTH: usize = 96;
+
+/// The C for a block, apart from its comment and its request.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Code {
+    /// What must hold for the phase to take place at all.
+    pub condition: Option<String>,
+    pub lines: Vec<Line>,
+}
+
+/// One call that names a peer, or one loop.
+enum Step {
+    Peer { communicator: Term, destination: Term, volume: Volume },
+    Loop(Loop),
+}
+
+/// A sum of products, each with its constant factor.
+#[derive(Clone, Default, PartialEq)]
+struct Volume {
+    products: Vec<(Vec<Term>, f64)>,
+    is_lower_bound: bool,
+}
+
+pub struct Coder<'t, 'a> {
+    terms: &'t mut Terms<'a>,
+    scope: Scope<'a>,
+    names: FxHashMap<Term, String>,
+    declared: IndexMap<String, Sort>,
+    /// The variables of the loops around the present statement.
+    busy: Vec<String>,
+}
+
+impl<'t, 'a> Coder<'t, 'a> {
+    pub fn new(terms: &'t mut Terms<'a>, scope: Scope<'a>, names: FxHashMap<Term, String>) -> Self {
+        Coder { terms, scope, names, declared: IndexMap::new(), busy: Vec::new() }
+    }
+
+    fn writer(&self) -> Writer<'_, 'a> {
+        Writer { terms: self.terms, scope: Some(self.scope), names: &self.names }
+    }
+
+    /// A rank that sits a phase out must still give up its circuits. But where a phase does not take place, because its
+    /// loops have no turn or (if `is_repeated`) because this is not its turn, the circuits must stay as they are.
+    pub fn code(mut self, mut items: Vec<Item>, is_repeated: bool) -> Option<Code> {
+        let mut entries = Vec::new();
+        crate::symbolic::each_send(&items, &mut |send| entries.extend(send.entries.iter().copied()));
+        let mut common = common_prefix(items.iter().map(|item| &item.guard()[..])).to_vec();
+        let is_rank = |&part: &Term| matches!(self.terms.node(part), Node::Query(Query::Rank, _));
+        let is_for_all = |condition: &&Term| {
+            (is_repeated || entries.contains(condition)) && !self.terms.subterms([**condition], |_| true).iter().any(is_rank)
+        };
+        let is_about_peer = |condition: &&Term| matches!(&items[..], [Item::Send(send)] if self.terms.subterms([**condition], |_| true).contains(&send.destination));
+        common.truncate(common.iter().take_while(|it| is_for_all(it) && !is_about_peer(it)).count());
+        items.iter_mut().for_each(|item| drop(item.guard_mut().drain(..common.len())));
+        let condition = if common.is_empty() { None } else { Some(self.writer().guard(&common)?) };
+        let body = self.items(items)?;
+        let mut lines = Vec::new();
+        for (name, &sort) in &self.declared {
+            let qualifier = if matches!(sort, Sort::Pointer(_)) { "const " } else { "" };
+            let declaration = self.writer().declaration(sort, name).filter(|text| !text.contains("**"))?;
+            lines.push((0, format!("{qualifier}{declaration};")));
+        }
+        lines.extend(body);
+        Some(Code { condition, lines })
+    }
+
+    fn items(&mut self, items: Vec<Item>) -> Option<Vec<Line>> {
+        let mut steps: Vec<(Vec<Term>, Step)> = Vec::new();
+        for item in items {
+            match item {
+                Item::Send(send) => self.add_peer(send, &mut steps),
+                Item::Loop(repeated) => steps.push((repeated.guard.clone(), Step::Loop(repeated))),
+                Item::Abort(_) => {}
+            }
+        }
+        for (guard, step) in &mut steps {
+            if let Step::Peer { communicator, destination, volume } = step {
+                self.drop_checks_of_peer(guard, *communicator, *destination, volume);
+            }
+        }
+        self.steps(&steps, 0)
+    }
+
+    /// Adds a send, to an earlier one to the same peer if it can.
+    fn add_peer(&mut self, send: Send, steps: &mut Vec<(Vec<Term>, Step)>) {
+        let mut volume = Volume { products: Vec::new(), is_lower_bound: !send.is_counted || send.bytes_vary };
+        if !send.bytes_vary {
+            let factors = || send.bytes.iter().chain(&send.times).copied();
+            let constant = factors().filter_map(|it| self.terms.constant(it)).map(|it| it as f64).product();
+            volume.products.push((factors().filter(|&it| self.terms.constant(it).is_none()).collect(), constant));
+        }
+        let (mut guard, communicator, destination) = (send.guard, send.communicator, send.destination);
+        let is_same_peer = |step: &Step| matches!(*step, Step::Peer { communicator: a, destination: b, .. } if (a, b) == (communicator, destination));
+        while let Some(index) = steps.iter().rposition(|step| is_same_peer(&step.1)) {
+            let (earlier_guard, Step::Peer { volume: earlier, .. }) = &mut steps[index] else { break };
+            if *earlier_guard == guard {
+                return earlier.add(volume);
+            }
+            let Some(either) = self.either(earlier_guard, &guard).filter(|_| *earlier == volume) else { break };
+            guard = either;
+            steps.remove(index);
+        }
+        steps.push((guard, Step::Peer { communicator, destination, volume }));
+    }
+
+    /// One guard for two that exclude each other in their last condition.
+    fn either(&mut self, first: &[Term], second: &[Term]) -> Option<Vec<Term>> {
+        let ((&a, shared), (&b, also_shared)) = first.split_last().zip(second.split_last())?;
+        if shared != also_shared || self.terms.strengthen(&mut vec![a], b) {
+            return None;
+        }
+        let (mut guard, either) = (shared.to_vec(), self.terms.or(a, b));
+        self.terms.strengthen(&mut guard, either).then_some(guard)
+    }
+
+    /// The runtime ignores ranks that do not exist and the caller itself, so the program's tests for those can go,
+    /// unless they protect something else.
+    fn drop_checks_of_peer(&mut self, guard: &mut Vec<Term>, communicator: Term, destination: Term, volume: &Volume) {
+        let terms = &mut *self.terms;
+        let factors = volume.products.iter().flat_map(|product| &product.0);
+        if factors.chain([&communicator]).any(|&term| terms.may_fault(term, &[])) {
+            return;
+        }
+        let (sort, zero) = (terms.sort(destination), terms.int(0, terms.sort(destination)));
+        let mut facts = vec![terms.compare(BinaryOp::GreaterEqual, destination, zero)];
+        if terms.is_world(communicator) {
+            for (query, op) in [(Query::Size, BinaryOp::Less), (Query::Rank, BinaryOp::NotEqual)] {
+                let bound = terms.query(query, &[communicator], sort);
+                facts.push(terms.compare(op, destination, bound));
+            }
+        }
+        for index in (0..guard.len()).rev() {
+            let is_on_peer = matches!(*terms.node(guard[index]), Node::Binary(op, a, b) if op.is_comparison() && [a, b].contains(&destination));
+            let assumed = terms.assume(guard[index], &facts);
+            if is_on_peer && terms.constant(assumed) == Some(1) {
+                guard.remove(index);
+            } else if terms.may_fault(guard[index], &[destination]) {
+                break;
+            }
+        }
+    }
+
+    /// The first `known` conditions of each guard have been tested.
+    fn steps(&mut self, steps: &[(Vec<Term>, Step)], known: usize) -> Option<Vec<Line>> {
+        let mut lines = Vec::new();
+        let mut groups = steps.chunk_by(|a, b| a.0.get(known).is_some() && a.0.get(known) == b.0.get(known)).peekable();
+        while let Some(group) = groups.next() {
+            let tested = common_prefix(group.iter().map(|step| &step.0[known..]));
+            if tested.is_empty() {
+                lines.extend(self.step(&group[0].1)?);
+                continue;
+            }
+            let (head, body) = (format!("if ({})", self.writer().guard(tested)?), self.steps(group, known + tested.len())?);
+            let negation = self.terms.not(tested[0]);
+            match groups.next_if(|next| tested.len() == 1 && next[0].0.get(known) == Some(&negation)) {
+                Some(other) => {
+                    lines.extend(braced(head, body));
+                    lines.pop();
+                    lines.extend(braced("} else".into(), self.steps(other, known + 1)?));
+                }
+                None => lines.extend(compound(head, body)),
+            }
+        }
+        Some(lines)
+    }
+
+    fn step(&mut self, step: &Step) -> Option<Vec<Line>> {
+        match step {
+            Step::Loop(repeated) => self.repeat(repeated.clone()),
+            Step::Peer { communicator, destination, volume } => {
+                let (communicator, destination) = (self.writer().text(*communicator)?, self.writer().text(*destination)?);
+                Some(vec![(0, format!("mpiweave_peer({communicator}, {destination}, {});", self.volume(volume)?))])
+            }
+        }
+    }
+
+    fn volume(&self, volume: &Volume) -> Option<String> {
+        let mut products = Vec::new();
+        for (factors, constant) in &volume.products {
+            let factors = factors.iter().map(|&factor| self.writer().operand(factor, BinaryOp::Multiply));
+            products.push([Some(format!("{constant:?}"))].into_iter().chain(factors).collect::<Option<Vec<_>>>()?.join(" * "));
+        }
+        Some(match products.join(" + ") {
+            sum if sum.is_empty() || sum.len() > LONGEST_VOLUME || volume.products.iter().any(|it| it.1.is_infinite()) => "MPIWEAVE_UNKNOWN".into(),
+            sum if volume.is_lower_bound => format!("MPIWEAVE_REPEATED({sum})"),
+            sum => sum,
+        })
+    }
+
+    fn declare(&mut self, symbol: Term) -> String {
+        let (sort, own) = (self.terms.sort(symbol), self.terms.describe(symbol));
+        let words: Vec<&str> = own.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|it| !it.is_empty()).collect();
+        let stem = format!("mw_{}", words.join("_"));
+        let is_free = |name: &String| {
+            !self.busy.contains(name)
+                && self.declared.get(name).is_none_or(|&declared| declared == sort)
+                && self.scope.loaded.is_fresh(name, self.scope.span())
+        };
+        let name = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}"))).find(is_free).unwrap_or(stem);
+        self.declared.insert(name.clone(), sort);
+        self.busy.push(name.clone());
+        self.names.insert(symbol, name.clone());
+        name
+    }
+
+    fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<Line>> {
+        let tested = common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
+        repeated.items.iter_mut().for_each(|item| drop(item.guard_mut().drain(..tested.len())));
+        let (outer, mut firsts) = (self.busy.len(), Vec::new());
+        for carried in &repeated.carried {
+            let first = self.writer().text(carried.first)?;
+            firsts.push(format!("{} = {first}", self.declare(carried.symbol)));
+        }
+        let mut body = self.items(repeated.items)?;
+        if repeated.stay.len() > tested.len() {
+            let stays = self.terms.all(&repeated.stay[tested.len()..]);
+            let leaves = self.terms.not(stays);
+            body.extend(compound(format!("if ({})", self.writer().text(leaves)?), vec![(0, "break;".into())]));
+        }
+        let condition = if tested.is_empty() { String::new() } else { format!(" {}", self.writer().guard(&tested)?) };
+        let head = format!("for ({};{condition}; {})", firsts.join(", "), self.updates(repeated.carried)?.join(", "));
+        self.busy.truncate(outer);
+        Some(compound(head, body))
+    }
+
+    /// The assignments that end a turn, each before that of any variable that it reads. `None` if they form a cycle.
+    fn updates(&mut self, mut pending: Vec<Carried>) -> Option<Vec<String>> {
+        let mut updates = Vec::new();
+        while !pending.is_empty() {
+            let is_read_later = |it: &Carried| {
+                let others = pending.iter().filter(|other| other.symbol != it.symbol).map(|other| other.next);
+                self.terms.subterms(others, |_| true).contains(&it.symbol)
+            };
+            let Carried { symbol, next, .. } = pending.remove(pending.iter().position(|it| !is_read_later(it))?);
+            let name = self.names.get(&symbol)?;
+            updates.push(match self.terms.linear(next) {
+                (1, parts) if parts == [(symbol, 1)] => format!("{name}++"),
+                (-1, parts) if parts == [(symbol, 1)] => format!("{name}--"),
+                _ => format!("{name} = {}", self.writer().text(next)?),
+            });
+        }
+        Some(updates)
+    }
+}
+
+impl Volume {
+    fn add(&mut self, other: Volume) {
+        self.is_lower_bound |= other.is_lower_bound;
+        for (factors, constant) in other.products {
+            match self.products.iter_mut().find(|product| product.0 == factors) {
+                Some(product) => product.1 += constant,
+                None => self.products.push((factors, constant)),
+            }
+        }
+    }
+}
+
+fn common_prefix<'g>(guards: impl Iterator<Item = &'g [Term]>) -> &'g [Term] {
+    guards.reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]).unwrap_or_default()
+}
+
+pub fn braced(head: String, body: Vec<Line>) -> Vec<Line> {
+    let body = body.into_iter().map(|(level, line)| (level + 1, line));
+    [(0, head + " {")].into_iter().chain(body).chain([(0, "}".into())]).collect()
+}
+
+/// A statement that governs others, with braces unless it governs one simple statement.
+fn compound(head: String, body: Vec<Line>) -> Vec<Line> {
+    match &body[..] {
+        [(_, only)] if only.starts_with("if (") || only.starts_with("for (") => braced(head, body),
+        [(_, only)] if head.starts_with("if") && head.len() + only.len() < WIDTH => vec![(0, format!("{head} {only}"))],
+        [(_, only)] => vec![(0, head), (1, only.clone())],
+        _ => braced(head, body),
+    }
+}

@@ -1,0 +1,123 @@
+//! What the plan asks of the pass: each send's phase, and whether it is to get a circuit.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::flow::Parents;
+use crate::ir::{FunctionId, InstructionId};
+use crate::mpi;
+use crate::network::Network;
+use crate::phase::{Plan, SymbolicPhase, SymbolicSend};
+use crate::symbolic;
+use crate::traffic::{Expansion, SiteId, Traffic};
+
+/// Collectives that carry a smaller share of a phase's bytes are not worth a table, if there is a packet network.
+const LEAST_COLLECTIVE_SHARE: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// It is left to the packet network, or to a table.
+    Unwanted,
+    /// The planned run does not reach it, but another may.
+    Welcome,
+    Required,
+}
+
+pub struct Site {
+    pub path: Vec<InstructionId>,
+    pub phase: u32,
+    pub need: Need,
+    /// In the planned run's traffic.
+    pub id: Option<SiteId>,
+}
+
+#[derive(Default)]
+pub struct Demand {
+    pub sites: Vec<Site>,
+    pub phase_count: usize,
+    /// The phases in which collectives or one-sided accesses have circuits. Only a table can name their peers.
+    pub collective_phases: FxHashSet<u32>,
+    /// The phases with a send whose peer the evaluation does not know.
+    pub uncertain_phases: FxHashSet<u32>,
+}
+
+/// What a site's flows come to.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    has_circuit: bool,
+    has_unknown_peer: bool,
+    /// Infinite if unknown.
+    bytes: f64,
+}
+
+impl Demand {
+    /// `is_dynamic` tells of a send with an unknown peer whether that peer keeps changing.
+    pub fn of_plan(traffic: &Traffic, plan: &Plan, network: &Network, expansion: Expansion, is_dynamic: &dyn Fn(&[InstructionId]) -> bool) -> Demand {
+        let phases: FxHashMap<SiteId, usize> =
+            plan.phases.iter().enumerate().flat_map(|(index, phase)| phase.sites.iter().map(move |&site| (site, index))).collect();
+        let mut loads = vec![Load::default(); traffic.sites.len()];
+        let index_of = |site: SiteId| site.into_raw().into_u32() as usize;
+        traffic.flows(expansion, |site| phases.contains_key(&site), |flow| {
+            let load = &mut loads[index_of(flow.site)];
+            load.bytes += flow.bytes.map_or(f64::INFINITY, |bytes| bytes as f64);
+            match flow.destination {
+                Err(_) => load.has_unknown_peer = true,
+                Ok(destination) if !load.has_circuit => {
+                    let connections = &plan.phases[phases[&flow.site]].connections;
+                    let found = connections.binary_search_by_key(&(flow.source, destination), |it| (it.source, it.destination));
+                    load.has_circuit = found.is_ok_and(|index| connections[index].slot.is_some());
+                }
+                Ok(_) => {}
+            }
+        });
+        let has_packets = network.packet_rate.is_some();
+        let mut demand = Demand { phase_count: plan.phases.len(), ..Demand::default() };
+        for phase in &plan.phases {
+            let (mut sent, mut collected, mut has_collectives) = (0.0, 0.0, false);
+            for &id in &phase.sites {
+                let (site, load) = (&traffic.sites[id], loads[index_of(id)]);
+                let path: Vec<InstructionId> = site.path.iter().filter_map(|frame| frame.instruction).collect();
+                let is_send = mpi::lookup(&site.operation).is_some_and(|known| symbolic::is_send(known.kind));
+                let is_wanted = !has_packets || load.has_circuit || (load.has_unknown_peer && !is_dynamic(&path));
+                let need = if phase.announced && is_send && is_wanted { Need::Required } else { Need::Unwanted };
+                if need == Need::Required && load.has_unknown_peer {
+                    demand.uncertain_phases.insert(phase.number);
+                }
+                *if is_send { &mut sent } else { &mut collected } += if load.has_circuit { load.bytes } else { 0.0 };
+                has_collectives |= !is_send && load.has_circuit;
+                demand.sites.push(Site { path, phase: phase.number, need, id: Some(id) });
+            }
+            let is_heavy = sent.is_finite() && collected >= LEAST_COLLECTIVE_SHARE * (sent + collected);
+            if phase.announced && has_collectives && (!has_packets || is_heavy) {
+                demand.collective_phases.insert(phase.number);
+            }
+        }
+        demand
+    }
+
+    pub fn of_cut(sends: &[SymbolicSend], phases: &[SymbolicPhase], network: &Network, is_dynamic: &dyn Fn(&[InstructionId]) -> bool) -> Demand {
+        let mut demand = Demand { phase_count: phases.len(), ..Demand::default() };
+        for phase in phases {
+            demand.uncertain_phases.insert(phase.number);
+            for path in phase.sends.iter().map(|&send| &sends[send].path) {
+                let need = if network.packet_rate.is_some() && is_dynamic(path) { Need::Unwanted } else { Need::Required };
+                demand.sites.push(Site { path: path.clone(), phase: phase.number, need, id: None });
+            }
+        }
+        demand
+    }
+}
+
+pub fn function_of(parents: &Parents, instruction: InstructionId) -> Option<FunctionId> {
+    Some(parents.function(parents.block(instruction)?))
+}
+
+/// A call path without its detours through recursion.
+pub fn folded(parents: &Parents, path: &[InstructionId]) -> Vec<InstructionId> {
+    let mut kept: Vec<InstructionId> = Vec::new();
+    for &call in path {
+        let earlier = kept.iter().position(|&it| function_of(parents, it) == function_of(parents, call));
+        kept.truncate(earlier.unwrap_or(kept.len()));
+        kept.push(call);
+    }
+    kept
+}

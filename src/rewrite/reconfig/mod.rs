@@ -1,0 +1,187 @@
+//! The pass that asks for each phase's circuits before the phase starts.
+//!
+//! `placement` finds the outermost statements before which `symbolic` can write the peers, as code over the program's
+//! own variables that is right for any run. With a planned run, `rehearsal` checks that code against the traffic, and a
+//! phase that fails gets a `table` of the planned circuits instead.
+//!
+//! Invariants:
+//! - Inserted code changes nothing of the program's, and computes only what the program will compute or what cannot
+//!   fault. Without a driver it does not run at all.
+//! - Deleting the marked text, as [`strip`] does, gives back every byte.
+
+mod block;
+mod code;
+mod demand;
+mod insertion;
+mod markers;
+mod placement;
+mod rehearsal;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashSet;
+
+pub use markers::strip;
+
+use super::{AddedFile, Context, Edit, Outcome, Refusal, Transformation};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::InstructionId;
+use crate::phase::{self, Plan};
+use crate::symbolic::{self, Class, Survey};
+use crate::{evaluate, traffic::Traffic};
+use block::Block;
+use demand::Demand;
+use placement::{Placement, Placer};
+use rehearsal::Fault;
+
+pub const HEADER_NAME: &str = "mpiweave.h";
+const HEADER: &str = include_str!("../../../runtime/mpiweave.h");
+
+/// Code that is exact by construction is rehearsed only up to this rank count, since that is a second evaluation.
+const MOST_RANKS_REHEARSED: u32 = 512;
+
+/// Whether a file is some version of our header.
+pub fn is_header(text: &[u8]) -> bool {
+    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).starts_with(b"/* mpiweave.h, version ")
+}
+
+pub fn run(context: &Context) -> Result<Outcome> {
+    let (options, survey) = (context.options, Survey::new(&context.flow));
+    let connections = LazyCell::new(|| symbolic::connections_to_count(&survey));
+    let dynamic = LazyCell::new(|| connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>());
+    let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
+    let mut outcome = Outcome::default();
+    let (demand, mut placement) = match options.ranks {
+        None => {
+            let sends = symbolic::sends(&connections);
+            let phases = phase::cut_by_degree(context.program, &sends, &options.network);
+            let demand = Demand::of_cut(&sends, &phases, &options.network, &is_dynamic);
+            let placement = Placer::place(context, &survey, &demand, &BTreeSet::new());
+            (demand, placement)
+        }
+        Some(ranks) => {
+            let run = evaluate::Options { ranks, ..options.run.clone() };
+            let traffic = evaluate::run(context.program, &run)?;
+            let planning = phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
+            let plan = phase::plan(&traffic, Some(context.program), planning)?;
+            outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
+            let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
+            let placement = PlannedRun { context, survey: &survey, demand: &demand, run, traffic, plan }.place(&mut outcome);
+            (demand, placement)
+        }
+    };
+    if options.network.packet_rate.is_some() {
+        drop_blocks_for_single_messages(context, &demand, &mut placement.blocks, &mut outcome);
+    }
+    outcome.refusals.extend(placement.refusals.into_iter().map(|refusal| refusal.1));
+    outcome.transformations = transformations(context, &placement.blocks, demand.phase_count);
+    Ok(outcome)
+}
+
+/// A circuit that is set up for each message costs more than it saves. Where the peers are known, the rehearsal tells.
+fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &mut Vec<Block>, outcome: &mut Outcome) {
+    let is_unchecked = |block: &Block| demand.uncertain_phases.contains(&block.number());
+    for block in blocks.extract_if(.., |block| block.is_restless && block.is_single && is_unchecked(block)) {
+        let reason = "the peer is known only just before each message, so it is left to the packet network";
+        outcome.refusals.push(Refusal::new(context.program[block.spot.statement].span, "dynamic-peers", reason));
+    }
+}
+
+struct PlannedRun<'a> {
+    context: &'a Context<'a>,
+    survey: &'a Survey<'a>,
+    demand: &'a Demand,
+    run: evaluate::Options,
+    traffic: Traffic,
+    plan: Plan,
+}
+
+impl PlannedRun<'_> {
+    fn place(&self, outcome: &mut Outcome) -> Placement {
+        let mut placement = Placer::place(self.context, self.survey, self.demand, &BTreeSet::new());
+        let faults = self.faults(&placement, outcome);
+        let has_packets = self.context.options.network.packet_rate.is_some();
+        // Without a packet network, other runs need their circuits however often they change.
+        let given_up: BTreeSet<u32> = faults.iter().filter(|it| has_packets && *it.1 == Fault::Restless).map(|it| *it.0).collect();
+        if !given_up.is_empty() {
+            placement = Placer::place(self.context, self.survey, self.demand, &given_up);
+        }
+        let mut tables = Vec::new();
+        for phase in &self.plan.phases {
+            let (number, fault) = (phase.number, faults.get(&phase.number).copied());
+            let collectives = self.demand.collective_phases.contains(&number).then_some("the MPI library picks its collectives' peers");
+            let first = self.demand.sites.iter().find(|site| site.phase == number).and_then(|site| site.path.last());
+            let mut refuse = |rule, reason: String| {
+                outcome.refusals.extend(first.map(|&call| Refusal::new(self.context.program[call].span, rule, reason)));
+            };
+            if !phase.announced {
+                refuse("circuits-do-not-pay", format!("phase {number} sends too little to repay setting up circuits"));
+            }
+            let Some(reason) = fault.map(Fault::reason).or(collectives).filter(|_| phase.announced) else { continue };
+            let Some(table) = self.table(phase, &placement, reason) else {
+                refuse("no-table", format!("phase {number} needs a table, since {reason}, but none fits"));
+                continue;
+            };
+            tables.push(table);
+            placement.refusals.retain(|(phases, _)| phases != &BTreeSet::from([number]));
+            // Code that asks only for some of the table's circuits changes nothing, so it may run after the table.
+            let must_yield = has_packets || fault == Some(Fault::Wasteful);
+            for block in placement.blocks.iter_mut().filter(|it| must_yield && it.phases == BTreeSet::from([number])) {
+                let other_runs = format!("mpiweave_size(MPI_COMM_WORLD) != {}", self.run.ranks);
+                block.code.condition = Some(block.code.condition.take().map_or(other_runs.clone(), |own| format!("{other_runs} && ({own})")));
+            }
+        }
+        placement.blocks.splice(0..0, tables);
+        placement
+    }
+
+    fn faults(&self, placement: &Placement, outcome: &mut Outcome) -> BTreeMap<u32, Fault> {
+        let refused = placement.refusals.iter().flat_map(|refusal| &refusal.0).map(|&phase| (phase, Fault::Misses));
+        let numbers: BTreeSet<u32> = placement.blocks.iter().map(Block::number).collect();
+        let is_proved = numbers.len() == placement.blocks.len() && placement.blocks.iter().all(|it| it.is_exact && !it.is_restless);
+        if placement.blocks.is_empty() || (is_proved && self.run.ranks > MOST_RANKS_REHEARSED) {
+            return refused.collect();
+        }
+        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, &self.traffic).unwrap_or_else(|error| {
+            outcome.findings.push(Diagnostic::warning(format!("the blocks could not be rehearsed, so tables stand in: {error}")));
+            self.plan.phases.iter().map(|phase| (phase.number, Fault::Restless)).collect()
+        })
+    }
+
+    fn table(&self, phase: &phase::Phase, placement: &Placement, reason: &str) -> Option<Block> {
+        let spot = placement.starts.get(&phase.number)?.clone();
+        let name = self.context.fresh_name("mw_rows", self.context.program[spot.statement].span);
+        Some(Block {
+            spot,
+            code: table::code(&phase.connections, self.run.ranks, &name)?,
+            phases: BTreeSet::from([phase.number]),
+            purpose: format!("the planned run's circuits, since {reason}"),
+            is_exact: true,
+            is_single: false,
+            is_restless: false,
+        })
+    }
+}
+
+/// One for each statement that gets blocks.
+fn transformations(context: &Context, blocks: &[Block], phase_count: usize) -> Vec<Transformation> {
+    let mut by_statement = indexmap::IndexMap::<_, Vec<&Block>>::new();
+    blocks.iter().for_each(|block| by_statement.entry(block.spot.statement).or_default().push(block));
+    by_statement.sort_by_cached_key(|_, group| (group[0].spot.file.path.clone(), group[0].spot.bytes.start));
+    let transformation = |group: Vec<&Block>| {
+        let (spot, file) = (&group[0].spot, &group[0].spot.file);
+        let lines: Vec<_> = group.iter().flat_map(|block| block.lines(phase_count, context.options.network.slots)).collect();
+        let in_file = blocks.iter().filter(|block| block.spot.file.path == file.path);
+        let offset = insertion::include_offset(file, &in_file.map(|block| block.spot.bytes.start).collect::<Vec<_>>());
+        Transformation {
+            shared_edits: vec![Edit::insert(file, offset, markers::include_line())],
+            added_files: vec![AddedFile { path: file.path.with_file_name(HEADER_NAME), text: HEADER.as_bytes().into() }],
+            ..Transformation::new(group[0].title(phase_count), vec![context.program[spot.statement].span], spot.edits(&lines))
+        }
+    };
+    by_statement.into_values().map(transformation).collect()
+}

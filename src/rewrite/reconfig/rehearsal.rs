@@ -1,0 +1,207 @@
+//! Evaluates the planned run with the blocks in place, and compares what they announce with what is then sent.
+//!
+//! Blocks are put in without line breaks, so a site is known again by its lines.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::block::Block;
+use super::demand::{Demand, Need};
+use super::{HEADER, HEADER_NAME, insertion};
+use crate::diagnostic::{Position, Result};
+use crate::evaluate;
+use crate::front::{self, SourceFile};
+use crate::rewrite::{Context, Edit};
+use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
+
+/// How often a rank may change its circuits within one phase.
+const MOST_CHANGES: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Misses,
+    Wasteful,
+    Restless,
+}
+
+impl Fault {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Fault::Misses => "some of its peers cannot be written as code",
+            Fault::Wasteful => "code would name peers that it does not send to",
+            Fault::Restless => "its peers can only be written where they keep changing",
+        }
+    }
+}
+
+/// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`.
+pub fn rehearse(context: &Context, run: &evaluate::Options, blocks: &[Block], demand: &Demand, planned: &Traffic) -> Result<BTreeMap<u32, Fault>> {
+    let loaded = front::load(&with_blocks(context, blocks))?;
+    let traffic = evaluate::run(&loaded.program, run)?;
+    let lines = |site: &Site| (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>());
+    let required = demand.sites.iter().filter(|site| site.need == Need::Required);
+    let phases: FxHashMap<_, u32> = required.filter_map(|site| Some((lines(&planned.sites[site.id?]), site.phase))).collect();
+    let spots: Vec<Position> = blocks.iter().map(|it| context.program.sources.position(context.program[it.spot.statement].span)).collect();
+    let role = |site: &Site| match &*site.operation {
+        "mpiweave_peer" => Role::Peer,
+        "reconfigNetwork" => {
+            let position = site.path.last().and_then(|frame| frame.position.as_ref());
+            spots.iter().position(|spot| Some(spot) == position).map_or(Role::Other, Role::Request)
+        }
+        _ => phases.get(&lines(site)).map_or(Role::Other, |&phase| Role::Send(phase)),
+    };
+    let mut replay = Replay {
+        blocks,
+        roles: traffic.sites.iter().map(|(id, site)| (id, role(site))).collect(),
+        ranks: vec![Rank::default(); traffic.size as usize],
+        tallies: vec![Tally::default(); blocks.len()],
+        changes: FxHashMap::default(),
+        missed: BTreeSet::new(),
+    };
+    replay.steps(&traffic.steps, 1.0, true);
+    Ok(replay.faults(if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
+}
+
+fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
+    let mut files = BTreeMap::<Arc<Path>, (&SourceFile, Vec<usize>, Vec<Edit>)>::new();
+    for block in blocks {
+        let (_, offsets, edits) = files.entry(block.spot.file.path.clone()).or_insert((&block.spot.file, Vec::new(), Vec::new()));
+        // The copies of a function in a header have one text.
+        if !offsets.contains(&block.spot.bytes.start) {
+            offsets.push(block.spot.bytes.start);
+            edits.extend(block.spot.edits_in_line(&block.lines(1, 1)));
+        }
+    }
+    let mut input = context.input.clone();
+    for (path, (file, offsets, mut edits)) in files {
+        let offset = insertion::include_offset(file, &offsets);
+        let include = format!("#define MPIWEAVE_REHEARSAL\n#include \"{HEADER_NAME}\"\n#line {}\n", file.position(offset).line);
+        edits.insert(0, Edit::insert(file, offset, include));
+        edits.sort_by_key(|edit| edit.bytes.start);
+        let mut text = file.text.to_vec();
+        edits.into_iter().rev().for_each(|edit| drop(text.splice(edit.bytes, edit.text)));
+        input.overlay.insert(path.with_file_name(HEADER_NAME), HEADER.as_bytes().into());
+        input.overlay.insert(path.to_path_buf(), text.into());
+    }
+    input
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Peer,
+    /// Of that block.
+    Request(usize),
+    /// That is to have a circuit, in that phase.
+    Send(u32),
+    Other,
+}
+
+/// What the runtime would hold, if the network had room for every peer.
+#[derive(Clone, Default)]
+struct Rank {
+    wanted: Vec<WorldRank>,
+    /// Sorted, each with whether it has been used.
+    open: Vec<(WorldRank, bool)>,
+    block: Option<usize>,
+    /// The evaluation does not know all that was asked for.
+    wants_unknown: bool,
+    holds_unknown: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    opened: u64,
+    used: u64,
+}
+
+struct Replay<'a> {
+    blocks: &'a [Block],
+    roles: FxHashMap<SiteId, Role>,
+    ranks: Vec<Rank>,
+    tallies: Vec<Tally>,
+    changes: FxHashMap<(u32, WorldRank), f64>,
+    missed: BTreeSet<u32>,
+}
+
+impl Replay<'_> {
+    /// The second turn of a loop stands for all the later ones.
+    fn steps(&mut self, steps: &[Step], weight: f64, may_repeat: bool) {
+        for step in steps {
+            let (times, body) = match step {
+                Step::Event(event) => {
+                    self.event(event, weight);
+                    continue;
+                }
+                Step::Repeat { times: Times::Exactly(count), body } => (*count as f64, body),
+                Step::Repeat { times: Times::Maybe(_), body } => (1.0, body),
+                Step::Repeat { times: Times::Unknown(_), body } => (f64::INFINITY, body),
+            };
+            if times > 0.0 {
+                self.steps(body, weight, may_repeat && times == 1.0);
+            }
+            if times > 1.0 && may_repeat {
+                self.steps(body, weight * (times - 1.0), true);
+            }
+        }
+    }
+
+    fn event(&mut self, event: &Event, weight: f64) {
+        let role = self.roles[&event.site];
+        for (lane, &source) in event.ranks.iter().enumerate() {
+            let rank = &mut self.ranks[source.index()];
+            match (role, &event.action) {
+                (Role::Request(block), _) => self.request(source, block, weight),
+                (Role::Peer, Action::Send(message)) => match *message.peer.at(lane) {
+                    Ok(peer) => rank.wanted.extend((peer != source).then_some(peer)),
+                    Err(_) => rank.wants_unknown = true,
+                },
+                (_, Action::Send(message)) => {
+                    let Some(peer) = message.peer.at(lane).ok().filter(|&peer| peer != source) else { continue };
+                    match (rank.open.binary_search_by_key(&peer, |circuit| circuit.0), role) {
+                        (Ok(index), _) if !std::mem::replace(&mut rank.open[index].1, true) => {
+                            rank.block.into_iter().for_each(|block| self.tallies[block].used += 1);
+                        }
+                        (Err(_), Role::Send(phase)) if !rank.holds_unknown => _ = self.missed.insert(phase),
+                        _ => {}
+                    }
+                }
+                _ => return,
+            }
+        }
+    }
+
+    fn request(&mut self, source: WorldRank, block: usize, weight: f64) {
+        let (rank, phase) = (&mut self.ranks[source.index()], self.blocks[block].number());
+        let mut wanted = std::mem::take(&mut rank.wanted);
+        wanted.sort();
+        wanted.dedup();
+        rank.holds_unknown = std::mem::take(&mut rank.wants_unknown);
+        let is_same_phase = rank.block.is_some_and(|last| self.blocks[last].number() == phase);
+        let is_held = wanted.iter().all(|peer| rank.open.binary_search_by_key(peer, |circuit| circuit.0).is_ok());
+        if is_held && is_same_phase {
+            return;
+        }
+        if is_same_phase {
+            *self.changes.entry((phase, source)).or_default() += weight;
+        }
+        self.tallies[block].opened += wanted.len() as u64;
+        (rank.open, rank.block) = (wanted.into_iter().map(|peer| (peer, false)).collect(), Some(block));
+    }
+
+    fn faults(&self, least_use: f64) -> BTreeMap<u32, Fault> {
+        let mut faults: BTreeMap<u32, Fault> = self.missed.iter().map(|&phase| (phase, Fault::Misses)).collect();
+        let restless: BTreeSet<u32> = self.changes.iter().filter(|entry| *entry.1 > MOST_CHANGES).map(|entry| entry.0.0).collect();
+        for (block, tally) in self.blocks.iter().zip(&self.tallies) {
+            let is_wasteful = !block.is_exact && (tally.used as f64) < least_use * tally.opened as f64;
+            // A block that serves several phases changes the circuits between them, as it should.
+            let is_restless = restless.contains(&block.number()) && (block.is_restless || block.phases.len() == 1);
+            if is_wasteful || is_restless {
+                faults.extend(block.phases.iter().map(|&phase| (phase, if is_wasteful { Fault::Wasteful } else { Fault::Restless })));
+            }
+        }
+        faults
+    }
+}
