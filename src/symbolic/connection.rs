@@ -15,8 +15,7 @@ use crate::ir::{BinaryOp, InstructionId};
 /// The most names that are explained for one connection.
 const MOST_DEFINITIONS: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// Who sends to whom follows from the rank and the size.
     Static,

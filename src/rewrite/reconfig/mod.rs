@@ -55,7 +55,7 @@ pub fn run(context: &Context) -> Result<Outcome> {
     let dynamic = LazyCell::new(|| connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>());
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
     let mut outcome = Outcome::default();
-    let (demand, mut placement) = match options.ranks {
+    let (demand, mut placement) = match context.planned_traffic()? {
         None => {
             let sends = symbolic::sends(&connections);
             let phases = phase::cut_by_degree(context.program, &sends, &options.network);
@@ -63,9 +63,8 @@ pub fn run(context: &Context) -> Result<Outcome> {
             let placement = Placer::place(context, &survey, &demand, &BTreeSet::new());
             (demand, placement)
         }
-        Some(ranks) => {
-            let run = evaluate::Options { ranks, ..options.run.clone() };
-            let traffic = evaluate::run(context.program, &run)?;
+        Some(traffic) => {
+            let run = evaluate::Options { ranks: traffic.size, ..options.run.clone() };
             let planning = phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
             let plan = phase::plan(&traffic, Some(context.program), planning)?;
             outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());

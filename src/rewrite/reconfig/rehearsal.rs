@@ -62,7 +62,7 @@ pub fn rehearse(context: &Context, run: &evaluate::Options, blocks: &[Block], de
         missed: BTreeSet::new(),
     };
     replay.steps(&traffic.steps, 1.0, true);
-    Ok(replay.faults(if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
+    Ok(replay.faults(demand, if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
 }
 
 fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
@@ -115,6 +115,8 @@ struct Rank {
 struct Tally {
     opened: u64,
     used: u64,
+    /// It has named a peer that the evaluation does not know.
+    is_blind: bool,
 }
 
 struct Replay<'a> {
@@ -179,6 +181,7 @@ impl Replay<'_> {
         wanted.sort();
         wanted.dedup();
         rank.holds_unknown = std::mem::take(&mut rank.wants_unknown);
+        self.tallies[block].is_blind |= rank.holds_unknown;
         let is_same_phase = rank.block.is_some_and(|last| self.blocks[last].number() == phase);
         let is_held = wanted.iter().all(|peer| rank.open.binary_search_by_key(peer, |circuit| circuit.0).is_ok());
         if is_held && is_same_phase {
@@ -191,14 +194,16 @@ impl Replay<'_> {
         (rank.open, rank.block) = (wanted.into_iter().map(|peer| (peer, false)).collect(), Some(block));
     }
 
-    fn faults(&self, least_use: f64) -> BTreeMap<u32, Fault> {
+    fn faults(&self, demand: &Demand, least_use: f64) -> BTreeMap<u32, Fault> {
         let mut faults: BTreeMap<u32, Fault> = self.missed.iter().map(|&phase| (phase, Fault::Misses)).collect();
         let restless: BTreeSet<u32> = self.changes.iter().filter(|entry| *entry.1 > MOST_CHANGES).map(|entry| entry.0.0).collect();
         for (block, tally) in self.blocks.iter().zip(&self.tallies) {
             let is_wasteful = !block.is_exact && (tally.used as f64) < least_use * tally.opened as f64;
             // A block that serves several phases changes the circuits between them, as it should.
             let is_restless = restless.contains(&block.number()) && (block.is_restless || block.phases.len() == 1);
-            if is_wasteful || is_restless {
+            // Only a trace knows peers that the evaluation does not.
+            let is_traced = tally.is_blind && block.is_restless && !demand.uncertain_phases.contains(&block.number());
+            if is_wasteful || is_restless || is_traced {
                 faults.extend(block.phases.iter().map(|&phase| (phase, if is_wasteful { Fault::Wasteful } else { Fault::Restless })));
             }
         }
