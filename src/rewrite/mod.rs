@@ -17,7 +17,7 @@ mod guided;
 mod layout;
 mod loading;
 mod outcome;
-mod pending;
+mod reconfig;
 mod round;
 pub mod sarif;
 mod select;
@@ -25,8 +25,6 @@ mod sharing;
 #[cfg(test)]
 pub mod testing;
 pub mod transaction;
-
-use pending::reconfig;
 
 use crate::diagnostic::Result;
 
@@ -67,7 +65,7 @@ impl Pass {
 
             Pass::Overlap => Ok(Outcome::default()),
 
-            Pass::Reconfig => Ok(Outcome::default()),
+            Pass::Reconfig => reconfig::run(context),
         }
     }
 }
