@@ -128,7 +128,13 @@ impl View<'_> {
     fn source_line(&self, position: &Position) -> Option<String> {
         let file = self.loaded.file(&position.file)?;
         let line = file.text.split(|&byte| byte == b'\n').nth(position.line.checked_sub(1)? as usize)?;
-        Some(String::from_utf8_lossy(line.trim_ascii()).chars().take(160).map(|it| if it.is_control() { ' ' } else { it }).collect())
+        Some(
+            String::from_utf8_lossy(line.trim_ascii())
+                .chars()
+                .take(160)
+                .map(|it| if it.is_control() { ' ' } else { it })
+                .collect(),
+        )
     }
 
     fn write(&self, out: &mut dyn Write, connections: &[Connection]) -> io::Result<()> {
@@ -143,23 +149,39 @@ impl View<'_> {
             self.source_line(&position).into_iter().try_for_each(|line| writeln!(out, "  | {line}"))?;
             for (calls, connections) in paths.iter().take(MOST_PATHS_SHOWN) {
                 if !calls.is_empty() {
-                    let callers: Vec<String> = calls.iter().rev().map(|&call| self.position(call).to_string()).collect();
+                    let callers: Vec<String> =
+                        calls.iter().rev().map(|&call| self.position(call).to_string()).collect();
                     writeln!(out, "  called from {}", callers.join(", from "))?;
                 }
                 write_connections(out, connections)?;
             }
             if paths.len() > MOST_PATHS_SHOWN {
-                writeln!(out, "  and by {} more call paths, which --function narrows and --format json lists", paths.len() - MOST_PATHS_SHOWN)?;
+                writeln!(
+                    out,
+                    "  and by {} more call paths, which --function narrows and --format json lists",
+                    paths.len() - MOST_PATHS_SHOWN
+                )?;
             }
             writeln!(out)?;
         }
         if connections.is_empty() {
-            return writeln!(out, "No point-to-point send is reached. `matrix --collectives direct` shows what collectives move.");
+            return writeln!(
+                out,
+                "No point-to-point send is reached. `matrix --collectives direct` shows what collectives move."
+            );
         }
-        let count = |class| format!("{} {}", connections.iter().filter(|it| it.class == class).count(), class_name(class));
+        let count =
+            |class| format!("{} {}", connections.iter().filter(|it| it.class == class).count(), class_name(class));
         let classes = [Class::Static, Class::Persistent, Class::Dynamic].map(count).join(", ");
         let plural = |count: usize| if count == 1 { "" } else { "s" };
-        writeln!(out, "{} connection{} at {} send{}: {classes}", connections.len(), plural(connections.len()), sends.len(), plural(sends.len()))
+        writeln!(
+            out,
+            "{} connection{} at {} send{}: {classes}",
+            connections.len(),
+            plural(connections.len()),
+            sends.len(),
+            plural(sends.len())
+        )
     }
 }
 
@@ -168,13 +190,15 @@ fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Re
         Definition::Value { name, value } => format!("{name} = {value}"),
         Definition::Unknown { name, position } => format!("{name} is set at {position}"),
     };
-    let definitions: Vec<Vec<String>> = connections.iter().map(|it| it.definitions.iter().map(definition).collect()).collect();
+    let definitions: Vec<Vec<String>> =
+        connections.iter().map(|it| it.definitions.iter().map(definition).collect()).collect();
     for (index, connection) in connections.iter().enumerate() {
         let mut source = connection.source.clone().unwrap_or_else(|| "every rank".into());
         if connection.is_conditional {
             source += ", when the data says so";
         }
-        let destination = connection.destination.clone() + &connection.communicator.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
+        let destination = connection.destination.clone()
+            + &connection.communicator.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
         let volume = match (&connection.volume, &connection.messages, &connection.message_bytes) {
             (Some(volume), Some(messages), _) if messages == "1" => format!("{volume} bytes"),
             (Some(volume), Some(messages), Some(bytes)) => format!("{volume} bytes ({messages} messages of {bytes})"),
@@ -185,7 +209,10 @@ fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Re
         connection.families.iter().try_for_each(|family| writeln!(out, "{:16}for {family}", ""))?;
         // A definition that the next connection shares is given after that one.
         let is_shared = |line: &&String| definitions.get(index + 1).is_some_and(|next| next.contains(line));
-        definitions[index].iter().filter(|line| !is_shared(line)).try_for_each(|line| writeln!(out, "{:16}where {line}", ""))?;
+        definitions[index]
+            .iter()
+            .filter(|line| !is_shared(line))
+            .try_for_each(|line| writeln!(out, "{:16}where {line}", ""))?;
     }
     Ok(())
 }

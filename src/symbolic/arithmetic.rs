@@ -159,7 +159,9 @@ impl Terms<'_> {
                 self.intern(node, sort)
             }
             (Node::Convert(inner), _) if self.loses_nothing(inner, from) && is_word(sort) => self.convert(inner, sort),
-            (Node::Address(place), Sort::Pointer(target)) if self.is_same_type(self.place_type(place), target) => operand,
+            (Node::Address(place), Sort::Pointer(target)) if self.is_same_type(self.place_type(place), target) => {
+                operand
+            }
             (Node::Select(condition, then, otherwise), _) if self.is_literal(then) && self.is_literal(otherwise) => {
                 let (then, otherwise) = (self.convert(then, sort), self.convert(otherwise, sort));
                 self.select(condition, then, otherwise)
@@ -272,7 +274,11 @@ impl Terms<'_> {
             term = inner;
         }
         let fits = self.constant(term).is_some() && !matches!(self.node(term), Node::Enumerator(..));
-        if self.sort(term).bits() < 32 || (fits && self.loses_nothing(term, INT)) { self.convert(term, INT) } else { term }
+        if self.sort(term).bits() < 32 || (fits && self.loses_nothing(term, INT)) {
+            self.convert(term, INT)
+        } else {
+            term
+        }
     }
 
     /// Two indices in one sort.

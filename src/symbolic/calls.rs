@@ -78,7 +78,8 @@ impl<'a> Machine<'a> {
             }
             let reads = &self.survey.flow.function_effects(function).reads;
             let is_users = !self.program.sources.is_system(self.program[function].span);
-            let is_unchanged = || if self.scope.is_some() { !self.memory.may_have_written(reads) } else { reads.is_empty() };
+            let is_unchanged =
+                || if self.scope.is_some() { !self.memory.may_have_written(reads) } else { reads.is_empty() };
             self.keeps_calls && is_users && self.survey.profile(function).is_pure && is_unchanged()
         };
         let is_visible = self.scope.is_none_or(|scope| self.terms.is_writable(callee, scope));
@@ -90,7 +91,14 @@ impl<'a> Machine<'a> {
         Some(self.terms.intern(Node::Call(operands), sort))
     }
 
-    fn call_each(&mut self, id: InstructionId, callee: Term, targets: &[FunctionId], arguments: &[Content], state: &mut State) {
+    fn call_each(
+        &mut self,
+        id: InstructionId,
+        callee: Term,
+        targets: &[FunctionId],
+        arguments: &[Content],
+        state: &mut State,
+    ) {
         let (mut rest, mut outcomes) = (Some(state.clone()), Vec::new());
         for (index, &function) in targets.iter().enumerate() {
             let Some(entered) = rest.take() else { break };
@@ -152,17 +160,27 @@ impl<'a> Machine<'a> {
         self.program[id].outputs().iter().for_each(|&result| self.assign(result, Content::Unknown, state));
     }
 
-    fn follow(&mut self, id: InstructionId, function: FunctionId, definition: &'a Definition, arguments: &[Content], state: &mut State) {
+    fn follow(
+        &mut self,
+        id: InstructionId,
+        function: FunctionId,
+        definition: &'a Definition,
+        arguments: &[Content],
+        state: &mut State,
+    ) {
         let (span, since) = (self.program[id].span, self.steps);
         let result = self.program[id].outputs().first().copied();
-        let is_record = |&place: &_| self.survey.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other;
+        let is_record = |&place: &_| {
+            self.survey.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other
+        };
         let record = result.filter(is_record).and_then(|written| Some((self.place(written, state)?, written)));
         let mut inner = State { registers: Rc::default(), result: None, ..state.clone() };
         self.frames.push(Frame { result: record, ..Frame::new(function, Some(id)) });
         for (position, &parameter) in definition.parameters.iter().enumerate() {
             self.bind(parameter, arguments.get(position).cloned().unwrap_or(Content::Unknown), &mut inner);
         }
-        let turns = self.survey.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
+        let turns =
+            self.survey.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
         (self.frame().guard, self.frame().depth) = (inner.guard.clone(), self.depth());
         let end = self.region(definition.root, Some(inner));
         let end = self.land(Target::Return, since, span, end);
@@ -180,7 +198,8 @@ impl<'a> Machine<'a> {
     }
 
     fn start_recursion(&mut self, definition: &Definition, span: Span, state: &mut State) -> Turns {
-        let (registers, others): (Vec<_>, Vec<_>) = definition.parameters.iter().partition(|&&it| self.survey.is_register(it));
+        let (registers, others): (Vec<_>, Vec<_>) =
+            definition.parameters.iter().partition(|&&it| self.survey.is_register(it));
         let turns = self.start_turns(&registers, None, span, state);
         self.clobber(self.survey.region_writes(definition.root), None, span, state);
         others.into_iter().for_each(|parameter| self.bind(parameter, Content::Unknown, state));
@@ -189,7 +208,9 @@ impl<'a> Machine<'a> {
 
     fn finish_recursion(&mut self, turns: Turns, definition: &Definition, frame: Frame) {
         let guards: Option<Vec<&Vec<Term>>> = frame.recursions.iter().map(|call| call.0.as_ref()).collect();
-        let mut conditions = guards.filter(|_| !frame.is_irregular).map(|guards| guards.iter().map(|it| self.terms.all(it)).collect::<Vec<_>>());
+        let mut conditions = guards
+            .filter(|_| !frame.is_irregular)
+            .map(|guards| guards.iter().map(|it| self.terms.all(it)).collect::<Vec<_>>());
         conditions.take_if(|conditions| !self.are_exclusive(conditions));
         let stay = match (&conditions, &frame.recursions[..]) {
             (Some(conditions), _) => {
@@ -208,9 +229,11 @@ impl<'a> Machine<'a> {
             }
             let next = match (&conditions, passed.split_last()) {
                 _ if passed.iter().all(|&value| value == register.symbol) => register.symbol,
-                (Some(conditions), Some((&last, earlier))) => {
-                    earlier.iter().zip(conditions).rev().fold(last, |rest, (&value, &when)| self.terms.select(when, value, rest))
-                }
+                (Some(conditions), Some((&last, earlier))) => earlier
+                    .iter()
+                    .zip(conditions)
+                    .rev()
+                    .fold(last, |rest, (&value, &when)| self.terms.select(when, value, rest)),
                 _ => self.unknown(sort, turns.span),
             };
             carried.push(Carried { symbol: register.symbol, first: register.first, next });

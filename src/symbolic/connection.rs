@@ -110,7 +110,8 @@ impl<'t, 'a> Describer<'t, 'a> {
             let last = terms.sum(-stride, [(index.first, 1), (trips, stride)], sort);
             let turn = terms.sum(0, [(index.symbol, stride), (index.first, -stride)], sort);
             let others = repeated.carried.iter().filter(|it| it.symbol != index.symbol);
-            let solved: Values = others.filter_map(|it| Some((it.symbol, terms.closed_form(it, turn, &repeated)?))).collect();
+            let solved: Values =
+                others.filter_map(|it| Some((it.symbol, terms.closed_form(it, turn, &repeated)?))).collect();
             *items = outline::substitute(terms, std::mem::take(items), repeated.depth, &solved);
             repeated.carried.retain(|it| !solved.contains_key(&it.symbol));
             repeated.carried.iter_mut().for_each(|it| it.next = terms.substitute(it.next, repeated.depth, &solved));
@@ -138,7 +139,8 @@ impl<'t, 'a> Describer<'t, 'a> {
     }
 
     fn product(&mut self, factors: &[Term]) -> Term {
-        let (numbers, others): (Vec<Term>, Vec<Term>) = factors.iter().partition(|&&it| self.terms.constant(it).is_some());
+        let (numbers, others): (Vec<Term>, Vec<Term>) =
+            factors.iter().partition(|&&it| self.terms.constant(it).is_some());
         let mut product = self.terms.int(1, LONG);
         for factor in others.into_iter().chain(numbers) {
             let factor = self.terms.convert(factor, LONG);
@@ -159,7 +161,9 @@ impl<'t, 'a> Describer<'t, 'a> {
         let mut has_family = false;
         for Family { repeated, .. } in families.iter().rev() {
             if topology.iter().any(|&term| self.terms.varies(term, repeated.depth)) {
-                topology.extend(repeated.stay.iter().filter(|&&it| !self.terms.facts(it).varies_unknowably.has(repeated.depth)));
+                topology.extend(
+                    repeated.stay.iter().filter(|&&it| !self.terms.facts(it).varies_unknowably.has(repeated.depth)),
+                );
                 let carried = self.terms.needed(repeated, topology.clone());
                 topology.extend(carried.iter().flat_map(|it| [it.first, it.next]));
                 has_family |= self.terms.varies(send.destination, repeated.depth);
@@ -213,8 +217,11 @@ impl<'t, 'a> Describer<'t, 'a> {
                     pending.push_back(value);
                 }
                 Node::Unknown(symbol) | Node::Load(Some(symbol), _) => {
-                    let (name, position) = (terms.describe(term), terms.program.sources.position(terms.origin(symbol).span));
-                    definitions.entry((name.clone(), position.to_string())).or_insert(Definition::Unknown { name, position });
+                    let (name, position) =
+                        (terms.describe(term), terms.program.sources.position(terms.origin(symbol).span));
+                    definitions
+                        .entry((name.clone(), position.to_string()))
+                        .or_insert(Definition::Unknown { name, position });
                 }
                 ref node => pending.extend(node.operands()),
             }

@@ -122,7 +122,9 @@ impl<'a> Machine<'a> {
     fn start(&mut self, id: InstructionId, requests: Option<Term>, count: Term, state: &State) {
         let Some(requests) = requests.filter(|_| !self.persistent.is_empty()) else {
             // From `main`, no send has been prepared. From elsewhere, one may have been prepared earlier.
-            return if self.scope.is_some() { self.send_anywhere(id, state) };
+            return if self.scope.is_some() {
+                self.send_anywhere(id, state)
+            };
         };
         let (base, first) = self.terms.base_and_index(requests);
         for index in 0..self.persistent.len() {
@@ -137,8 +139,14 @@ impl<'a> Machine<'a> {
             let (offset, count) = self.terms.balance(offset, count);
             let is_after = self.terms.compare(BinaryOp::GreaterEqual, position, first);
             let is_before = self.terms.compare(BinaryOp::Less, offset, count);
-            let mut send = Send { path: self.path_to(id), started_as: Some(index), prepared_as: None, ..self.persistent[index].send.clone() };
-            let conditions = [std::mem::replace(&mut send.guard, state.guard.clone()), vec![is_after, is_before]].concat();
+            let mut send = Send {
+                path: self.path_to(id),
+                started_as: Some(index),
+                prepared_as: None,
+                ..self.persistent[index].send.clone()
+            };
+            let conditions =
+                [std::mem::replace(&mut send.guard, state.guard.clone()), vec![is_after, is_before]].concat();
             if conditions.into_iter().all(|condition| self.terms.strengthen(&mut send.guard, condition)) {
                 self.items.push(Item::Send(send));
             }
@@ -150,7 +158,9 @@ impl<'a> Machine<'a> {
         let mut is_any_started = self.scope.is_none();
         outline::each_send(items, &mut |send| is_any_started |= send.started_as.is_some());
         let is_followed = |index: usize| is_any_started && self.persistent.get(index).is_some_and(|it| !it.is_doubtful);
-        outline::retain_sends(items, &|send| !send.prepared_as.is_some_and(is_followed) && send.started_as.is_none_or(is_followed));
+        outline::retain_sends(items, &|send| {
+            !send.prepared_as.is_some_and(is_followed) && send.started_as.is_none_or(is_followed)
+        });
     }
 
     /// The value that a query stores through the parameter of that name.
@@ -177,7 +187,10 @@ impl<'a> Machine<'a> {
         let (mut stores, mut buffers) = (Vec::new(), Vec::new());
         for (position, parameter) in known.parameters.iter().enumerate() {
             let is_written = matches!(parameter.access, Access::Write | Access::ReadWrite | Access::Kept);
-            let Some(pointer) = scalar(arguments, position).filter(|&it| is_written && !self.terms.is_literal(it)) else { continue };
+            let Some(pointer) = scalar(arguments, position).filter(|&it| is_written && !self.terms.is_literal(it))
+            else {
+                continue;
+            };
             let zero = self.terms.int(0, INT);
             match self.terms.pointee(pointer, zero) {
                 Some(place) if parameter.length == Length::Fixed(1) => stores.push((position, place)),
@@ -188,7 +201,8 @@ impl<'a> Machine<'a> {
         let datatype = known.position(Role::ReceiveType).and_then(|position| scalar(arguments, position));
         let is_local = known.kind.is_local() && !actions.any(Actions::OTHER_MPI);
         let is_message = datatype.is_some_and(|datatype| self.terms.handle(datatype).is_some());
-        let stays_in_buffers = is_local || is_message || matches!(known.kind, Kind::Send(..) | Kind::NewCommunicator | Kind::Init);
+        let stays_in_buffers =
+            is_local || is_message || matches!(known.kind, Kind::Send(..) | Kind::NewCommunicator | Kind::Init);
         if !stays_in_buffers || actions.any(Actions::UNKNOWN) || matches!(known.kind, Kind::OneSided(..)) {
             self.clobber(writes, None, span, state);
         } else if !buffers.is_empty() {
@@ -225,7 +239,14 @@ impl<'a> Machine<'a> {
         Some(())
     }
 
-    pub(super) fn libc_call(&mut self, id: InstructionId, function: FunctionId, known: &LibcEffects, arguments: &[Content], state: &mut State) {
+    pub(super) fn libc_call(
+        &mut self,
+        id: InstructionId,
+        function: FunctionId,
+        known: &LibcEffects,
+        arguments: &[Content],
+        state: &mut State,
+    ) {
         let (call, span) = (self.call_at(id), self.program[id].span);
         let name = mpi::libc_name(&self.program[function].name);
         if known.result == LibcResult::Never {
@@ -233,7 +254,9 @@ impl<'a> Machine<'a> {
             return state.aborted = true;
         }
         let kinds = || (0..arguments.len()).map(|position| known.argument(position));
-        if kinds().any(|kind| matches!(kind, LibcArgument::Callback | LibcArgument::List { .. })) || known.state.is_some() {
+        if kinds().any(|kind| matches!(kind, LibcArgument::Callback | LibcArgument::List { .. }))
+            || known.state.is_some()
+        {
             return self.skip_call(id, state);
         }
         // Whatever is read after `free` was not freed.
@@ -243,7 +266,8 @@ impl<'a> Machine<'a> {
         let written = kinds().enumerate().filter(|&(position, kind)| {
             is_written(kind) && (!matches!(kind, LibcArgument::Read(_)) || is_format_output(position))
         });
-        let pointers: Vec<Term> = written.filter_map(|(position, _)| scalar(arguments, position)).filter(is_pointer).collect();
+        let pointers: Vec<Term> =
+            written.filter_map(|(position, _)| scalar(arguments, position)).filter(is_pointer).collect();
         if !pointers.is_empty() {
             self.clobber(self.survey.call_effects(id).0, self.objects(&pointers), span, state);
         }

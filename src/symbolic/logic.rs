@@ -142,7 +142,10 @@ impl Terms<'_> {
             Node::Unary(UnaryOp::Not, inner) => inner,
             Node::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) => {
                 let (left, right) = (self.not(left), self.not(right));
-                self.intern(Node::Binary(if op == BinaryOp::And { BinaryOp::Or } else { BinaryOp::And }, left, right), INT)
+                self.intern(
+                    Node::Binary(if op == BinaryOp::And { BinaryOp::Or } else { BinaryOp::And }, left, right),
+                    INT,
+                )
             }
             _ => self.intern(Node::Unary(UnaryOp::Not, term), INT),
         }
@@ -266,8 +269,12 @@ impl Terms<'_> {
             _ if then == otherwise => then,
             (_, Node::Undefined) => then,
             (Node::Undefined, _) => otherwise,
-            (Node::Int(1), _) if self.is_condition(then) && self.is_condition(otherwise) => self.or(condition, otherwise),
-            (Node::Int(0), _) if self.is_condition(then) && self.is_condition(otherwise) => self.and(negation, otherwise),
+            (Node::Int(1), _) if self.is_condition(then) && self.is_condition(otherwise) => {
+                self.or(condition, otherwise)
+            }
+            (Node::Int(0), _) if self.is_condition(then) && self.is_condition(otherwise) => {
+                self.and(negation, otherwise)
+            }
             (_, Node::Int(0)) if self.is_condition(then) => self.and(condition, then),
             (_, Node::Int(1)) if self.is_condition(then) => self.or(negation, then),
             (_, Node::Select(second, same, rest)) if same == then => {

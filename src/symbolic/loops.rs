@@ -36,7 +36,8 @@ impl<'a> Machine<'a> {
         }
         let (since, items, prepared) = (self.steps, self.items.len(), self.persistent.len());
         let (after, turns) = self.roll(id, repeated, state.clone());
-        let is_affordable = |&turns: &usize| self.has_steps_for_values() && turns * (self.steps - since) <= MOST_UNROLLED_STEPS;
+        let is_affordable =
+            |&turns: &usize| self.has_steps_for_values() && turns * (self.steps - since) <= MOST_UNROLLED_STEPS;
         let Some(turns) = turns.filter(is_affordable) else { return after };
         let (mut sends, mut is_known) = (0, self.persistent.len() == prepared);
         outline::each_send(&self.items[items..], &mut |send| {
@@ -116,7 +117,8 @@ impl<'a> Machine<'a> {
         }
         let (cells, finals) = self.close_cells(start, end.as_ref(), &exits, &mut carried);
         let (solved, invariants) = self.finish_turns(turns, carried, stay);
-        let (count, last) = (self.terms.constant_turns(&solved, &[]).map(|it| it.len()), self.terms.last_values(&solved));
+        let (count, last) =
+            (self.terms.constant_turns(&solved, &[]).map(|it| it.len()), self.terms.last_values(&solved));
         let depth = solved.depth;
         self.items.push(Item::Loop(solved));
 
@@ -127,7 +129,8 @@ impl<'a> Machine<'a> {
         };
         let (mut rest, mut after, exit_count) = (Some(before.clone()), None, exits.len());
         for (index, ((target, exit), finals)) in exits.into_iter().zip(finals).enumerate() {
-            let condition = if index + 1 == exit_count { self.terms.boolean(true) } else { self.terms.all(&exit.guard) };
+            let condition =
+                if index + 1 == exit_count { self.terms.boolean(true) } else { self.terms.all(&exit.guard) };
             let condition = leave(self, condition);
             let Some((Some(mut left), others)) = rest.clone().map(|rest| self.fork(condition, rest)) else { continue };
             rest = others;
@@ -157,7 +160,13 @@ impl<'a> Machine<'a> {
     }
 
     /// Follows each place in memory that the turn has read to its value in the next turn, and at each exit.
-    fn close_cells(&mut self, start: Version, end: Option<&State>, exits: &[(Target, State)], carried: &mut Vec<Carried>) -> (Vec<Cell>, Vec<Vec<Term>>) {
+    fn close_cells(
+        &mut self,
+        start: Version,
+        end: Option<&State>,
+        exits: &[(Target, State)],
+        carried: &mut Vec<Carried>,
+    ) -> (Vec<Cell>, Vec<Vec<Term>>) {
         let (mut done, mut finals) = (0, vec![Vec::new(); exits.len()]);
         // Finding one value may read further places.
         while let Some(cell) = self.memory.cells.get(&start).and_then(|cells| cells.get(done)).cloned() {
@@ -194,7 +203,13 @@ impl<'a> Machine<'a> {
         })
     }
 
-    pub(super) fn start_turns(&mut self, variables: &[VariableId], region: Option<RegionId>, span: Span, state: &mut State) -> Turns {
+    pub(super) fn start_turns(
+        &mut self,
+        variables: &[VariableId],
+        region: Option<RegionId>,
+        span: Span,
+        state: &mut State,
+    ) -> Turns {
         let (depth, mut registers) = (self.depth(), Vec::new());
         for &variable in variables {
             let Some(name) = &self.program[variable].name else { continue };
@@ -214,10 +229,16 @@ impl<'a> Machine<'a> {
     }
 
     /// Gives the loop, and the values of the symbols that turned out not to change.
-    pub(super) fn finish_turns(&mut self, turns: Turns, carried: Vec<Carried>, stay: Vec<Term>) -> (outline::Loop, FxHashMap<Term, Term>) {
+    pub(super) fn finish_turns(
+        &mut self,
+        turns: Turns,
+        carried: Vec<Carried>,
+        stay: Vec<Term>,
+    ) -> (outline::Loop, FxHashMap<Term, Term>) {
         let items = std::mem::replace(&mut self.items, turns.outer_items);
         let guard = self.loop_guards.pop().unwrap_or_default();
-        let mut solved = outline::Loop { span: turns.span, depth: self.depth(), guard, carried, stay, items, may_end: false };
+        let mut solved =
+            outline::Loop { span: turns.span, depth: self.depth(), guard, carried, stay, items, may_end: false };
         let invariants = self.terms.remove_invariants(&mut solved);
         (solved, invariants)
     }

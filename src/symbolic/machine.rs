@@ -217,7 +217,11 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs a construct. If no jump leaves or enters it, all that went in comes out, under the guard that it had.
-    fn enclosed(&mut self, state: Option<State>, run: impl FnOnce(&mut Self, Option<State>) -> Option<State>) -> Option<State> {
+    fn enclosed(
+        &mut self,
+        state: Option<State>,
+        run: impl FnOnce(&mut Self, Option<State>) -> Option<State>,
+    ) -> Option<State> {
         let pending = |machine: &Self| (machine.jumps.len(), machine.jumps.last().map(|jump| jump.serial));
         let (before, guard) = (pending(self), state.as_ref().map(|state| state.guard.clone()));
         let mut state = run(self, state)?;
@@ -227,7 +231,13 @@ impl<'a> Machine<'a> {
         Some(state)
     }
 
-    fn branch(&mut self, condition: ExprId, then: RegionId, otherwise: Option<RegionId>, state: Option<State>) -> Option<State> {
+    fn branch(
+        &mut self,
+        condition: ExprId,
+        then: RegionId,
+        otherwise: Option<RegionId>,
+        state: Option<State>,
+    ) -> Option<State> {
         self.enclosed(state, |machine, state| {
             let (taken, skipped) = match state {
                 Some(state) if !state.aborted => {
@@ -245,7 +255,14 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn switch(&mut self, value: ExprId, cases: &[Case], default: Option<LabelId>, body: RegionId, state: Option<State>) -> Option<State> {
+    fn switch(
+        &mut self,
+        value: ExprId,
+        cases: &[Case],
+        default: Option<LabelId>,
+        body: RegionId,
+        state: Option<State>,
+    ) -> Option<State> {
         let (since, span) = (self.steps, self.program[value].span);
         self.enclosed(state, |machine, mut rest| {
             if let Some(state) = rest.take_if(|state| !state.aborted) {
@@ -296,7 +313,8 @@ impl<'a> Machine<'a> {
         if !Rc::ptr_eq(&first.registers, &second.registers) {
             let only_in_second = second.registers.keys().filter(|it| !first.registers.contains_key(it));
             let differing = first.registers.iter().filter(|(it, value)| second.registers.get(it) != Some(value));
-            let mut variables: Vec<VariableId> = differing.map(|entry| entry.0).chain(only_in_second).copied().collect();
+            let mut variables: Vec<VariableId> =
+                differing.map(|entry| entry.0).chain(only_in_second).copied().collect();
             variables.sort();
             for variable in variables {
                 let (then, otherwise) = (self.register(variable, &first), self.register(variable, &second));

@@ -37,13 +37,23 @@ pub enum Content {
 
 #[derive(Clone)]
 enum Change {
-    Store { place: Term, content: Content },
+    Store {
+        place: Term,
+        content: Content,
+    },
     /// Unknown values are written, and if `objects` is given only into those.
-    Clobber { objects: Option<Rc<[Term]>> },
+    Clobber {
+        objects: Option<Rc<[Term]>>,
+    },
     /// Nothing is written, but the value at that place is known.
-    Reveal { place: Term, value: Term },
+    Reveal {
+        place: Term,
+        value: Term,
+    },
     /// The start of a turn of the loop at that depth.
-    Turn { depth: usize },
+    Turn {
+        depth: usize,
+    },
 }
 
 #[derive(Clone)]
@@ -84,7 +94,10 @@ impl Memory {
     /// Whether any write so far, on any path, may have touched the footprint.
     pub fn may_have_written(&self, reads: &Footprint) -> bool {
         !reads.is_empty()
-            && self.events.iter().any(|event| matches!(event, Event::Write { footprint, .. } if footprint.overlaps(reads)))
+            && self
+                .events
+                .iter()
+                .any(|event| matches!(event, Event::Write { footprint, .. } if footprint.overlaps(reads)))
     }
 }
 
@@ -94,11 +107,24 @@ impl Machine<'_> {
         state.memory = self.memory.push(Event::Write { before: state.memory, change, footprint, symbol });
     }
 
-    pub(super) fn store_within(&mut self, place: Term, footprint: Rc<Footprint>, content: Content, span: Span, state: &mut State) {
+    pub(super) fn store_within(
+        &mut self,
+        place: Term,
+        footprint: Rc<Footprint>,
+        content: Content,
+        span: Span,
+        state: &mut State,
+    ) {
         self.write(Change::Store { place, content }, footprint, span, state);
     }
 
-    pub(super) fn clobber(&mut self, footprint: Rc<Footprint>, objects: Option<Rc<[Term]>>, span: Span, state: &mut State) {
+    pub(super) fn clobber(
+        &mut self,
+        footprint: Rc<Footprint>,
+        objects: Option<Rc<[Term]>>,
+        span: Span,
+        state: &mut State,
+    ) {
         if !footprint.is_empty() {
             self.write(Change::Clobber { objects }, footprint, span, state);
         }
@@ -213,11 +239,19 @@ impl Machine<'_> {
     }
 
     /// The symbol for a place that stays the same place in all turns of the loop at `depth`.
-    fn cell(&mut self, turn: Version, before: Version, depth: usize, place: Term, footprint: &Rc<Footprint>) -> Option<Term> {
+    fn cell(
+        &mut self,
+        turn: Version,
+        before: Version,
+        depth: usize,
+        place: Term,
+        footprint: &Rc<Footprint>,
+    ) -> Option<Term> {
         if (depth..=self.depth()).any(|inner| self.terms.varies(place, inner)) {
             return None;
         }
-        if let Some(cell) = self.memory.cells.get(&turn).and_then(|cells| cells.iter().find(|cell| cell.place == place)) {
+        if let Some(cell) = self.memory.cells.get(&turn).and_then(|cells| cells.iter().find(|cell| cell.place == place))
+        {
             return Some(cell.symbol);
         }
         let first = self.load(before, place, footprint);
@@ -244,7 +278,9 @@ impl Machine<'_> {
             return value;
         }
         match self.program[variable].storage {
-            Storage::Automatic(_) if self.survey.is_unset(variable, scope.statement) => self.terms.intern(Node::Undefined, sort),
+            Storage::Automatic(_) if self.survey.is_unset(variable, scope.statement) => {
+                self.terms.intern(Node::Undefined, sort)
+            }
             Storage::Static { .. } if !is_visible && self.survey.is_constant(variable) => {
                 self.initialized(variable, place).unwrap_or(held)
             }
@@ -262,7 +298,8 @@ impl Machine<'_> {
         let Storage::Static { initializer } = &self.program[variable].storage else { return None };
         let footprint = self.survey.variable_footprint(variable);
         let constructors = self.program.constructors.iter().map(|&it| self.survey.flow.function_effects(it));
-        if initializer.len() > LONGEST_INITIALIZER || constructors.into_iter().any(|it| it.writes.overlaps(&footprint)) {
+        if initializer.len() > LONGEST_INITIALIZER || constructors.into_iter().any(|it| it.writes.overlaps(&footprint))
+        {
             return None;
         }
         if !self.memory.initializers.contains_key(&variable) {

@@ -289,7 +289,8 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
     fn drop_conditions(&self, item: &mut Item, all: bool) -> bool {
         let before = item.guard().len();
         let is_on_data = item.guard().iter().any(|it| !self.repeated.stay.contains(it) && !self.is_followed(*it));
-        let is_kept = |it: &Term| self.repeated.stay.contains(it) || !self.varies(*it) || (!all && self.is_followed(*it));
+        let is_kept =
+            |it: &Term| self.repeated.stay.contains(it) || !self.varies(*it) || (!all && self.is_followed(*it));
         item.guard_mut().retain(is_kept);
         let is_whole = item.guard().len() == before;
         if !is_whole {
@@ -311,7 +312,8 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
     fn lift(&mut self, item: &mut Item, is_all_known: bool) -> bool {
         let (depth, first) = (self.repeated.depth, self.repeated.first_values());
         let varying: Vec<Term> = item.guard().iter().copied().filter(|&it| self.varies(it)).collect();
-        let (own, picking): (Vec<Term>, Vec<Term>) = varying.into_iter().partition(|it| self.repeated.stay.contains(it));
+        let (own, picking): (Vec<Term>, Vec<Term>) =
+            varying.into_iter().partition(|it| self.repeated.stay.contains(it));
         let is_first_picked = picking.iter().all(|&condition| {
             let at_first = self.terms.substitute(condition, depth, &first);
             self.scope.is_some() && self.terms.constant(at_first) == Some(1)
@@ -321,7 +323,9 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
         }
         let times = match own[..] {
             _ if !picking.is_empty() || !is_all_known => None,
-            _ if self.repeated.stay.iter().any(|&it| self.terms.constant(it) == Some(0)) => Some(self.terms.int(1, INT)),
+            _ if self.repeated.stay.iter().any(|&it| self.terms.constant(it) == Some(0)) => {
+                Some(self.terms.int(1, INT))
+            }
             [] => self.terms.repeats(&self.repeated).map(|repeats| self.terms.plus(repeats, 1)),
             _ => self.terms.trips(&self.repeated),
         };

@@ -54,7 +54,8 @@ impl<'a> Terms<'a> {
         if let Node::Address(place) = *self.node(pointer) {
             let moved = |terms: &mut Self, start: Term| {
                 let (start, index) = terms.balance(start, index);
-                let total = if terms.constant(start) == Some(0) { index } else { terms.binary(BinaryOp::Add, start, index) };
+                let total =
+                    if terms.constant(start) == Some(0) { index } else { terms.binary(BinaryOp::Add, start, index) };
                 terms.index(total)
             };
             match *self.node(place) {

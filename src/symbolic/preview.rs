@@ -56,12 +56,20 @@ impl<'a> Preview<'a> {
 
     pub fn holders(&self) -> FxHashMap<Term, String> {
         let Machine { holders, program, .. } = &self.machine;
-        holders.iter().filter_map(|(&term, &variable)| Some((term, program[variable].name.as_deref()?.to_owned()))).collect()
+        holders
+            .iter()
+            .filter_map(|(&term, &variable)| Some((term, program[variable].name.as_deref()?.to_owned())))
+            .collect()
     }
 
     /// The sends of the first `count` statements whose paths `is_wanted` accepts, all of them writable and safe.
     /// Loops of up to `listed` constant turns become lists.
-    pub fn sends(&mut self, count: usize, is_wanted: &dyn Fn(&[InstructionId]) -> bool, listed: usize) -> Result<Vec<Item>, Obstacle> {
+    pub fn sends(
+        &mut self,
+        count: usize,
+        is_wanted: &dyn Fn(&[InstructionId]) -> bool,
+        listed: usize,
+    ) -> Result<Vec<Item>, Obstacle> {
         let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
         self.machine.settle_persistent(&mut items);
         outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
@@ -80,7 +88,8 @@ impl<'a> Preview<'a> {
                 check(terms, scope, &mut gathered, &[])?;
                 let parts = outline::terms_of(std::slice::from_ref(&gathered), true);
                 let mut passed = Vec::new();
-                let is_risky = parts.into_iter().any(|term| terms.may_fault(term, &[])) || has_own_communicator(terms, &gathered);
+                let is_risky =
+                    parts.into_iter().any(|term| terms.may_fault(term, &[])) || has_own_communicator(terms, &gathered);
                 let is_reached = !is_risky || checks.iter().all(|&check| terms.strengthen(&mut passed, check));
                 if is_reached && outline::nest(terms, &passed, &mut gathered) {
                     sends.push(gathered);
@@ -114,7 +123,13 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result
     let send = match item {
         Item::Send(send) => send,
         Item::Loop(repeated) => {
-            parts.extend(repeated.stay.iter().copied().chain(repeated.carried.iter().flat_map(|it| [it.symbol, it.first, it.next])));
+            parts.extend(
+                repeated
+                    .stay
+                    .iter()
+                    .copied()
+                    .chain(repeated.carried.iter().flat_map(|it| [it.symbol, it.first, it.next])),
+            );
             return repeated.items.iter_mut().try_for_each(|item| check(terms, scope, item, &parts));
         }
         Item::Abort(_) => return Ok(()),
@@ -152,7 +167,9 @@ fn unwritable(terms: &Terms, scope: Scope, term: Term) -> Obstacle {
         _ => None,
     });
     match (source, inside.last()) {
-        (None, Some(&part)) => Obstacle { reason: format!("`{}` cannot be written there", terms.describe(part)), blocker: None },
+        (None, Some(&part)) => {
+            Obstacle { reason: format!("`{}` cannot be written there", terms.describe(part)), blocker: None }
+        }
         _ => Obstacle { reason: "its peer depends on a value that is set only later".into(), blocker: source },
     }
 }
@@ -166,7 +183,9 @@ impl Terms<'_> {
                 let range = self.range(divisor);
                 self.sort(part).is_int() && range.0 <= 0 && range.1 >= -1
             }
-            Node::Element(array, index) => self.length(array).is_none_or(|it| self.range(index).0 < 0 || self.range(index).1 >= it),
+            Node::Element(array, index) => {
+                self.length(array).is_none_or(|it| self.range(index).0 < 0 || self.range(index).1 >= it)
+            }
             Node::Query(Query::Shift, _) | Node::Pointee(..) | Node::Call(_) => true,
             Node::Query(_, ref operands) => !self.is_literal(operands[0]),
             _ => false,

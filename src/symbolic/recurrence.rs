@@ -93,11 +93,15 @@ impl Terms<'_> {
         for (atom, factor) in self.linear(term).1 {
             let stride = match *self.node(atom) {
                 _ if !self.varies(atom, repeated.depth) => 0,
-                Node::Carried(_) => self.increment(repeated.find(atom)?).and_then(|it| self.constant(it)).map(|it| {
-                    let half = 1 << (self.sort(atom).bits() - 1);
-                    if it >= half { it - 2 * half } else { it }
-                })?,
-                Node::Convert(inner) if self.sort(inner).is_int() && self.sort(inner).bits() <= self.sort(atom).bits() => {
+                Node::Carried(_) => {
+                    self.increment(repeated.find(atom)?).and_then(|it| self.constant(it)).map(|it| {
+                        let half = 1 << (self.sort(atom).bits() - 1);
+                        if it >= half { it - 2 * half } else { it }
+                    })?
+                }
+                Node::Convert(inner)
+                    if self.sort(inner).is_int() && self.sort(inner).bits() <= self.sort(atom).bits() =>
+                {
                     self.stride(inner, repeated)?
                 }
                 _ => return None,
@@ -178,7 +182,11 @@ impl Terms<'_> {
                 return Some(self.sum(0, [(carried.first, 1), (linear, 1), (triangle, growth)], sort));
             }
             (Node::Sum(0, parts), _) if parts.len() == 1 && parts[0].0 == carried.symbol => self.int(parts[0].1, sort),
-            (Node::Binary(BinaryOp::Multiply, it, factor), _) if it == carried.symbol && !self.varies(factor, depth) => factor,
+            (Node::Binary(BinaryOp::Multiply, it, factor), _)
+                if it == carried.symbol && !self.varies(factor, depth) =>
+            {
+                factor
+            }
             (Node::Binary(BinaryOp::ShiftLeft, it, count), _) if it == carried.symbol => {
                 self.int(1 << self.constant(count).filter(|count| (0..31).contains(count))?, sort)
             }
@@ -206,7 +214,8 @@ impl Terms<'_> {
         let mut turns = Vec::new();
         while turns.len() < MOST_TURNS {
             turns.push(turn.clone());
-            let stay: Vec<Term> = repeated.stay.iter().map(|&it| self.substitute(it, repeated.depth, &turn.0)).collect();
+            let stay: Vec<Term> =
+                repeated.stay.iter().map(|&it| self.substitute(it, repeated.depth, &turn.0)).collect();
             if !stay.iter().any(|&condition| self.constant(condition).is_some()) {
                 return None;
             }

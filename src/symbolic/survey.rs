@@ -148,7 +148,9 @@ impl<'a> Survey<'a> {
                     continue;
                 }
                 RegionKind::Goto(label) => vec![*label],
-                RegionKind::Switch { cases, default, .. } => cases.iter().map(|case| case.label).chain(*default).collect(),
+                RegionKind::Switch { cases, default, .. } => {
+                    cases.iter().map(|case| case.label).chain(*default).collect()
+                }
                 _ => continue,
             };
             for label in targets {
@@ -250,9 +252,13 @@ impl<'a> Survey<'a> {
 
     /// Whether a static variable keeps its initial value.
     pub fn is_constant(&self, variable: VariableId) -> bool {
-        let is_written = |function| self.flow.function_effects(function).writes.overlaps(&self.variable_footprint(variable));
+        let is_written =
+            |function| self.flow.function_effects(function).writes.overlaps(&self.variable_footprint(variable));
         self.program[variable].qualifiers.constant
-            || self.program.main.is_some_and(|main| !is_written(main) && !self.program.constructors.iter().any(|&it| is_written(it)))
+            || self
+                .program
+                .main
+                .is_some_and(|main| !is_written(main) && !self.program.constructors.iter().any(|&it| is_written(it)))
     }
 
     /// Whether a local variable has no value yet when `statement` starts: nothing before it names the variable, and
@@ -262,14 +268,18 @@ impl<'a> Survey<'a> {
         let Some(definition) = program[parents.function(statement)].definition() else { return false };
         let start = program[statement].span.first;
         definition.locals.contains(&variable)
-            && self.mentions.get(&variable).is_none_or(|places| places.iter().all(|&it| program[it].span.first >= start))
+            && self
+                .mentions
+                .get(&variable)
+                .is_none_or(|places| places.iter().all(|&it| program[it].span.first >= start))
             && !self.may_repeat(statement)
     }
 
     /// Whether one call of its function may run a statement more than once.
     pub fn may_repeat(&self, statement: RegionId) -> bool {
         let (program, parents) = (self.program, self.flow.parents());
-        let repeats = |outer: RegionId| matches!(&program[outer].kind, RegionKind::Loop(it) if !self.flow.runs_once(it));
+        let repeats =
+            |outer: RegionId| matches!(&program[outer].kind, RegionKind::Loop(it) if !self.flow.runs_once(it));
         let leads_back = |&label: &LabelId| parents.function(parents.label(label)) == parents.function(statement);
         parents.ancestors(statement).skip(1).any(repeats) || self.revisited.iter().any(leads_back)
     }
@@ -281,7 +291,8 @@ impl<'a> Survey<'a> {
 
     fn derive_roles(&self) -> FxHashMap<VariableId, Query> {
         let program = self.program;
-        let variable_of = |place: PlaceId| if let PlaceKind::Variable(it) = program[place].kind { Some(it) } else { None };
+        let variable_of =
+            |place: PlaceId| if let PlaceKind::Variable(it) = program[place].kind { Some(it) } else { None };
         let mut setters = FxHashMap::<VariableId, Vec<Query>>::default();
         for (_, call, known) in self.mpi_calls() {
             let query = match &*known.name {
@@ -320,18 +331,26 @@ impl<'a> Survey<'a> {
                 && queries.iter().all(|&query| query == queries[0])
                 && !assigned.contains(variable)
         };
-        let mut roles: FxHashMap<VariableId, Query> =
-            setters.iter().filter(|(it, queries)| is_only_set(it, queries)).map(|(&it, queries)| (it, queries[0])).collect();
+        let mut roles: FxHashMap<VariableId, Query> = setters
+            .iter()
+            .filter(|(it, queries)| is_only_set(it, queries))
+            .map(|(&it, queries)| (it, queries[0]))
+            .collect();
         while self.pass_roles_to_parameters(&mut roles, &assigned) {}
         roles
     }
 
-    fn pass_roles_to_parameters(&self, roles: &mut FxHashMap<VariableId, Query>, assigned: &FxHashSet<VariableId>) -> bool {
+    fn pass_roles_to_parameters(
+        &self,
+        roles: &mut FxHashMap<VariableId, Query>,
+        assigned: &FxHashSet<VariableId>,
+    ) -> bool {
         let (program, before) = (self.program, roles.len());
         for (function, definition) in self.flow.reachable_definitions() {
             let callers = self.flow.all_callers(function).unwrap_or_default();
             for (position, &parameter) in definition.parameters.iter().enumerate() {
-                let passed = |&call: &InstructionId| match program[*program[call].call()?.arguments.get(position)?].kind {
+                let passed = |&call: &InstructionId| match program[*program[call].call()?.arguments.get(position)?].kind
+                {
                     ExprKind::Load(place) => match program[place].kind {
                         PlaceKind::Variable(variable) => Some(variable),
                         _ => None,

@@ -40,7 +40,8 @@ impl Terms<'_> {
 
     /// Whether C in that scope can compute a term, given variables for what loops carry.
     pub fn is_writable(&self, term: Term, scope: Scope) -> bool {
-        !self.facts(term).unknown && Writer { terms: self, scope: Some(scope), names: &FxHashMap::default() }.piece(term).is_some()
+        !self.facts(term).unknown
+            && Writer { terms: self, scope: Some(scope), names: &FxHashMap::default() }.piece(term).is_some()
     }
 }
 
@@ -59,7 +60,9 @@ impl Writer<'_, '_> {
     pub fn guard(&self, guard: &[Term]) -> Option<String> {
         match guard {
             [only] => self.text(*only),
-            _ => Some(guard.iter().map(|&it| self.operand(it, BinaryOp::And)).collect::<Option<Vec<_>>>()?.join(" && ")),
+            _ => {
+                Some(guard.iter().map(|&it| self.operand(it, BinaryOp::And)).collect::<Option<Vec<_>>>()?.join(" && "))
+            }
         }
     }
 
@@ -69,7 +72,11 @@ impl Writer<'_, '_> {
             Sort::Int { bytes: 1, signed: true } => "signed char".into(),
             Sort::Int { bytes: 4, signed: false } => "unsigned".into(),
             Sort::Int { bytes, signed } => {
-                format!("{}{}", if signed { "" } else { "unsigned " }, ["char", "short", "int", "long"][bytes.ilog2() as usize])
+                format!(
+                    "{}{}",
+                    if signed { "" } else { "unsigned " },
+                    ["char", "short", "int", "long"][bytes.ilog2() as usize]
+                )
             }
             Sort::Float { bytes } => if bytes == 4 { "float" } else { "double" }.into(),
             Sort::Pointer(target) if self.sees_type(target) => {
@@ -87,7 +94,8 @@ impl Writer<'_, '_> {
             Type::Pointer(target) => self.sees_type(target),
             Type::Record(record) => {
                 let (tag, typedef) = (&types.records[record].tag, &types.records[record].typedef);
-                scope.sees_members(record) && (tag.is_some() || typedef.as_ref().is_some_and(|it| scope.sees_type_name(it)))
+                scope.sees_members(record)
+                    && (tag.is_some() || typedef.as_ref().is_some_and(|it| scope.sees_type_name(it)))
             }
             Type::Array { .. } | Type::Function { .. } => false,
             _ => true,
@@ -114,7 +122,9 @@ impl Writer<'_, '_> {
                 None => self.symbol(symbol),
             },
             Node::Carried(_) => name(self.declaration(sort, "")?),
-            Node::Unknown(_) | Node::Fresh(_) | Node::Undefined | Node::Load(Some(_), _) if self.scope.is_some() => None,
+            Node::Unknown(_) | Node::Fresh(_) | Node::Undefined | Node::Load(Some(_), _) if self.scope.is_some() => {
+                None
+            }
             Node::Unknown(symbol) | Node::Fresh(symbol) => self.symbol(symbol),
             Node::Undefined => name("<unset>"),
             Node::Int(value) => self.integer(value, sort),
@@ -129,18 +139,22 @@ impl Writer<'_, '_> {
             }
             Node::Query(query, ref operands) => self.query(query, operands),
             Node::Sum(constant, ref parts) => self.sum(constant, parts, sort),
-            Node::Unary(op, operand) => Some(Piece(PREFIX, format!("{}{}", op.symbol(), self.piece(operand)?.at(POSTFIX)))),
+            Node::Unary(op, operand) => {
+                Some(Piece(PREFIX, format!("{}{}", op.symbol(), self.piece(operand)?.at(POSTFIX))))
+            }
             Node::Binary(BinaryOp::Multiply, left, right) if left == right && self.scope.is_none() => {
                 Some(Piece(PREFIX, format!("{}²", self.piece(left)?.at(POSTFIX))))
             }
             Node::Binary(op, left, right) => {
                 let is_chain = matches!(op, BinaryOp::And | BinaryOp::Or);
-                let left = if is_chain { self.operand(left, op)? } else { self.piece(left)?.at(least_binding(op, true)) };
+                let left =
+                    if is_chain { self.operand(left, op)? } else { self.piece(left)?.at(least_binding(op, true)) };
                 Some(Piece(op.precedence(), format!("{left} {} {}", op.symbol(), self.operand(right, op)?)))
             }
             Node::Convert(operand) => self.conversion(operand, sort),
             Node::Select(condition, then, otherwise) => {
-                let (condition, then) = (self.piece(condition)?.at(CONDITIONAL + 1), self.piece(then)?.at(CONDITIONAL + 1));
+                let (condition, then) =
+                    (self.piece(condition)?.at(CONDITIONAL + 1), self.piece(then)?.at(CONDITIONAL + 1));
                 Some(Piece(CONDITIONAL, format!("{condition} ? {then} : {}", self.text(otherwise)?)))
             }
             Node::Call(ref operands) => self.call(&self.piece(operands[0])?.at(POSTFIX), &operands[1..]),
@@ -196,7 +210,13 @@ impl Writer<'_, '_> {
             _ if self.scope.is_none() => "",
             Sort::Pointer(_) if value != 0 => return None,
             Sort::Int { bytes: 4, signed: false } => "u",
-            Sort::Int { bytes: 8, signed } => if signed { "L" } else { "UL" },
+            Sort::Int { bytes: 8, signed } => {
+                if signed {
+                    "L"
+                } else {
+                    "UL"
+                }
+            }
             _ => "",
         };
         if sort.is_signed() && sort.bits() >= 32 && value == sort.range().0 {
@@ -232,7 +252,9 @@ impl Writer<'_, '_> {
         match (self.scope, query) {
             (Some(_), _) => self.is_handle(operands[0]).then(|| self.call(in_c?, operands))?,
             (None, Query::Rank | Query::Size) if self.terms.is_world(operands[0]) => name(for_reader),
-            (None, Query::Dimension) => name(format!("{}[{}]", self.call(for_reader, &operands[..2])?.1, self.text(operands[2])?)),
+            (None, Query::Dimension) => {
+                name(format!("{}[{}]", self.call(for_reader, &operands[..2])?.1, self.text(operands[2])?))
+            }
             (None, _) => self.call(for_reader, operands),
         }
     }
@@ -260,7 +282,8 @@ impl Writer<'_, '_> {
         }
         pieces.sort_by_key(|piece| piece.0);
         if constant != 0 {
-            pieces.insert(if constant > 0 && pieces[0].0 { 0 } else { pieces.len() }, (constant < 0, number(constant)?));
+            pieces
+                .insert(if constant > 0 && pieces[0].0 { 0 } else { pieces.len() }, (constant < 0, number(constant)?));
         }
         let binding = if pieces.len() == 1 { multiplicative } else { additive };
         let signed = pieces.iter().enumerate().map(|(index, (is_negative, text))| match (index, is_negative) {

@@ -15,7 +15,11 @@ const MOST_HEIGHT: u32 = 120;
 impl Machine<'_> {
     pub(super) fn bounded(&mut self, term: Term, span: Span) -> Term {
         let facts = self.terms.facts(term);
-        if facts.size > MOST_NODES || facts.height > MOST_HEIGHT { self.unknown(self.terms.sort(term), span) } else { term }
+        if facts.size > MOST_NODES || facts.height > MOST_HEIGHT {
+            self.unknown(self.terms.sort(term), span)
+        } else {
+            term
+        }
     }
 
     /// A value as an lvalue holds it: a symbol takes the lvalue's name, and so does a long closed form.
@@ -199,7 +203,8 @@ impl Machine<'_> {
         match (&self.program.types[expr.ty], &expr.kind) {
             (Type::Record(_), &ExprKind::Load(source)) if !self.program[source].volatile => {
                 let place = self.place(source, state);
-                place.map_or(Content::Unknown, |place| Content::Copy(state.memory, place, self.survey.footprint(source)))
+                place
+                    .map_or(Content::Unknown, |place| Content::Copy(state.memory, place, self.survey.footprint(source)))
             }
             (Type::Record(_) | Type::Array { .. }, _) => Content::Unknown,
             _ => Content::Value(self.value(id, state)),

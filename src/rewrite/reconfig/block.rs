@@ -55,7 +55,15 @@ impl Block {
             [first, second] => format!("in {first} and {second}"),
             [first, ..] => format!("in {first} and elsewhere"),
         };
-        Block { spot, code, phases, purpose: format!("open circuits ahead of the sends {place}"), is_exact, is_single, is_restless }
+        Block {
+            spot,
+            code,
+            phases,
+            purpose: format!("open circuits ahead of the sends {place}"),
+            is_exact,
+            is_single,
+            is_restless,
+        }
     }
 
     pub fn number(&self) -> u32 {
@@ -64,7 +72,8 @@ impl Block {
 
     pub fn title(&self, phase_count: usize) -> String {
         let numbers: Vec<String> = self.phases.iter().take(6).map(u32::to_string).collect();
-        let (plural, more) = (if numbers.len() > 1 { "s" } else { "" }, if self.phases.len() > 6 { ", ..." } else { "" });
+        let (plural, more) =
+            (if numbers.len() > 1 { "s" } else { "" }, if self.phases.len() > 6 { ", ..." } else { "" });
         format!("phase{plural} {}{more} of {phase_count}: {}", numbers.join(", "), self.purpose)
     }
 
@@ -81,10 +90,18 @@ impl Block {
 }
 
 /// The code for the longest run of statements, from the first on, whose peers can be written before the first.
-pub fn longest(context: &Context, survey: &Survey, run: &[RegionId], need: &dyn Fn(&[InstructionId]) -> Need, is_repeated: bool) -> Result<(usize, Trial), Obstacle> {
+pub fn longest(
+    context: &Context,
+    survey: &Survey,
+    run: &[RegionId],
+    need: &dyn Fn(&[InstructionId]) -> Need,
+    is_repeated: bool,
+) -> Result<(usize, Trial), Obstacle> {
     let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
     let scope = Scope { loaded: context.loaded, statement: run[0] };
-    let mut previews = [true, false].map(|keeps_calls| std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(survey, scope, run, keeps_calls))));
+    let mut previews = [true, false].map(|keeps_calls| {
+        std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(survey, scope, run, keeps_calls)))
+    });
     let mut attempt = |count: usize| {
         let mut obstacle = None;
         for least in [Need::Welcome, Need::Required] {
@@ -116,7 +133,13 @@ pub fn longest(context: &Context, survey: &Survey, run: &[RegionId], need: &dyn 
     })
 }
 
-fn trial(context: &Context, spot: &Spot, preview: &mut Preview, items: Vec<Item>, is_repeated: bool) -> Result<Trial, Obstacle> {
+fn trial(
+    context: &Context,
+    spot: &Spot,
+    preview: &mut Preview,
+    items: Vec<Item>,
+    is_repeated: bool,
+) -> Result<Trial, Obstacle> {
     let refuse = |reason: &str| Obstacle { reason: reason.into(), blocker: None };
     let (mut paths, mut is_exact) = (IndexSet::new(), true);
     symbolic::each_send(&items, &mut |send| {
@@ -128,7 +151,9 @@ fn trial(context: &Context, spot: &Spot, preview: &mut Preview, items: Vec<Item>
         return Err(refuse("its peer is held in a variable that some builds leave out"));
     }
     let (scope, names) = (preview.scope(), preview.holders());
-    let code = Coder::new(preview.terms(), scope, names).code(items, is_repeated).ok_or_else(|| refuse("its loop cannot be repeated"))?;
+    let code = Coder::new(preview.terms(), scope, names)
+        .code(items, is_repeated)
+        .ok_or_else(|| refuse("its loop cannot be repeated"))?;
     let widest = code.lines.iter().map(|line| &line.1).chain(&code.condition).map(String::len).max().unwrap_or(0);
     if code.lines.len() > MOST_LINES + LINES_PER_SEND * paths.len() || widest > LONGEST_LINE {
         return Err(refuse("the code for its peers would be too long"));
@@ -136,7 +161,13 @@ fn trial(context: &Context, spot: &Spot, preview: &mut Preview, items: Vec<Item>
     let parents = context.flow.parents();
     let functions = paths.iter().filter_map(|path| demand::function_of(parents, *path.last()?));
     let others = functions.filter(|&function| function != parents.function(spot.statement));
-    Ok(Trial { spot: spot.clone(), code, senders: others.map(|it| context.program[it].name.clone()).collect(), is_exact, is_single })
+    Ok(Trial {
+        spot: spot.clone(),
+        code,
+        senders: others.map(|it| context.program[it].name.clone()).collect(),
+        is_exact,
+        is_single,
+    })
 }
 
 /// Whether no variable of the code is declared under an `#if` that the block would stand outside.
@@ -151,6 +182,9 @@ fn uses_only_common_variables(context: &Context, spot: &Spot, preview: &mut Prev
         Node::Variable(variable) => Some(variable),
         _ => held.get(part).copied(),
     });
-    let mut declarations = variables.filter_map(|variable| context.loaded.locate_enclosing(context.program[variable].span));
-    declarations.all(|it| it.file.path != spot.file.path || insertion::is_compiled_with(&spot.file, it.bytes.start, spot.bytes.start))
+    let mut declarations =
+        variables.filter_map(|variable| context.loaded.locate_enclosing(context.program[variable].span));
+    declarations.all(|it| {
+        it.file.path != spot.file.path || insertion::is_compiled_with(&spot.file, it.bytes.start, spot.bytes.start)
+    })
 }

@@ -61,7 +61,8 @@ impl<'t, 'a> Coder<'t, 'a> {
         let mut common = common_prefix(items.iter().map(|item| &item.guard()[..])).to_vec();
         let is_rank = |&part: &Term| matches!(self.terms.node(part), Node::Query(Query::Rank, _));
         let is_for_all = |condition: &&Term| {
-            (is_repeated || entries.contains(condition)) && !self.terms.subterms([**condition], |_| true).iter().any(is_rank)
+            (is_repeated || entries.contains(condition))
+                && !self.terms.subterms([**condition], |_| true).iter().any(is_rank)
         };
         let is_about_peer = |condition: &&Term| matches!(&items[..], [Item::Send(send)] if self.terms.subterms([**condition], |_| true).contains(&send.destination));
         common.truncate(common.iter().take_while(|it| is_for_all(it) && !is_about_peer(it)).count());
@@ -164,7 +165,8 @@ impl<'t, 'a> Coder<'t, 'a> {
                 lines.extend(self.step(&group[0].1)?);
                 continue;
             }
-            let (head, body) = (format!("if ({})", self.writer().guard(tested)?), self.steps(group, known + tested.len())?);
+            let (head, body) =
+                (format!("if ({})", self.writer().guard(tested)?), self.steps(group, known + tested.len())?);
             let negation = self.terms.not(tested[0]);
             match groups.next_if(|next| tested.len() == 1 && next[0].0.get(known) == Some(&negation)) {
                 Some(other) => {
@@ -182,7 +184,8 @@ impl<'t, 'a> Coder<'t, 'a> {
         match step {
             Step::Loop(repeated) => self.repeat(repeated.clone()),
             Step::Peer { communicator, destination, volume } => {
-                let (communicator, destination) = (self.writer().text(*communicator)?, self.writer().text(*destination)?);
+                let (communicator, destination) =
+                    (self.writer().text(*communicator)?, self.writer().text(*destination)?);
                 Some(vec![(0, format!("mpiweave_peer({communicator}, {destination}, {});", self.volume(volume)?))])
             }
         }
@@ -192,10 +195,17 @@ impl<'t, 'a> Coder<'t, 'a> {
         let mut products = Vec::new();
         for (factors, constant) in &volume.products {
             let factors = factors.iter().map(|&factor| self.writer().operand(factor, BinaryOp::Multiply));
-            products.push([Some(format!("{constant:?}"))].into_iter().chain(factors).collect::<Option<Vec<_>>>()?.join(" * "));
+            products.push(
+                [Some(format!("{constant:?}"))].into_iter().chain(factors).collect::<Option<Vec<_>>>()?.join(" * "),
+            );
         }
         Some(match products.join(" + ") {
-            sum if sum.is_empty() || sum.len() > LONGEST_VOLUME || volume.products.iter().any(|it| it.1.is_infinite()) => "MPIWEAVE_UNKNOWN".into(),
+            sum if sum.is_empty()
+                || sum.len() > LONGEST_VOLUME
+                || volume.products.iter().any(|it| it.1.is_infinite()) =>
+            {
+                "MPIWEAVE_UNKNOWN".into()
+            }
             sum if volume.is_lower_bound => format!("MPIWEAVE_REPEATED({sum})"),
             sum => sum,
         })
@@ -203,14 +213,19 @@ impl<'t, 'a> Coder<'t, 'a> {
 
     fn declare(&mut self, symbol: Term) -> String {
         let (sort, own) = (self.terms.sort(symbol), self.terms.describe(symbol));
-        let words: Vec<&str> = own.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|it| !it.is_empty()).collect();
+        let words: Vec<&str> =
+            own.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|it| !it.is_empty()).collect();
         let stem = format!("mw_{}", words.join("_"));
         let is_free = |name: &String| {
             !self.busy.contains(name)
                 && self.declared.get(name).is_none_or(|&declared| declared == sort)
                 && self.scope.loaded.is_fresh(name, self.scope.span())
         };
-        let name = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}"))).find(is_free).unwrap_or(stem);
+        let name = [stem.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}_{number}")))
+            .find(is_free)
+            .unwrap_or(stem);
         self.declared.insert(name.clone(), sort);
         self.busy.push(name.clone());
         self.names.insert(symbol, name.clone());
@@ -218,7 +233,8 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<Line>> {
-        let tested = common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
+        let tested =
+            common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
         repeated.items.iter_mut().for_each(|item| drop(item.guard_mut().drain(..tested.len())));
         let (outer, mut firsts) = (self.busy.len(), Vec::new());
         for carried in &repeated.carried {

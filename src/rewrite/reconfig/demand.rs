@@ -2,8 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::flow::Parents;
-use crate::ir::{FunctionId, InstructionId};
+use crate::ir::{FunctionId, InstructionId, Parents};
 use crate::mpi;
 use crate::network::Network;
 use crate::phase::{Plan, SymbolicPhase, SymbolicSend};
@@ -51,24 +50,39 @@ struct Load {
 
 impl Demand {
     /// `is_dynamic` tells of a send with an unknown peer whether that peer keeps changing.
-    pub fn of_plan(traffic: &Traffic, plan: &Plan, network: &Network, expansion: Expansion, is_dynamic: &dyn Fn(&[InstructionId]) -> bool) -> Demand {
-        let phases: FxHashMap<SiteId, usize> =
-            plan.phases.iter().enumerate().flat_map(|(index, phase)| phase.sites.iter().map(move |&site| (site, index))).collect();
+    pub fn of_plan(
+        traffic: &Traffic,
+        plan: &Plan,
+        network: &Network,
+        expansion: Expansion,
+        is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
+    ) -> Demand {
+        let phases: FxHashMap<SiteId, usize> = plan
+            .phases
+            .iter()
+            .enumerate()
+            .flat_map(|(index, phase)| phase.sites.iter().map(move |&site| (site, index)))
+            .collect();
         let mut loads = vec![Load::default(); traffic.sites.len()];
         let index_of = |site: SiteId| site.into_raw().into_u32() as usize;
-        traffic.flows(expansion, |site| phases.contains_key(&site), |flow| {
-            let load = &mut loads[index_of(flow.site)];
-            load.bytes += flow.bytes.map_or(f64::INFINITY, |bytes| bytes as f64);
-            match flow.destination {
-                Err(_) => load.has_unknown_peer = true,
-                Ok(destination) if !load.has_circuit => {
-                    let connections = &plan.phases[phases[&flow.site]].connections;
-                    let found = connections.binary_search_by_key(&(flow.source, destination), |it| (it.source, it.destination));
-                    load.has_circuit = found.is_ok_and(|index| connections[index].slot.is_some());
+        traffic.flows(
+            expansion,
+            |site| phases.contains_key(&site),
+            |flow| {
+                let load = &mut loads[index_of(flow.site)];
+                load.bytes += flow.bytes.map_or(f64::INFINITY, |bytes| bytes as f64);
+                match flow.destination {
+                    Err(_) => load.has_unknown_peer = true,
+                    Ok(destination) if !load.has_circuit => {
+                        let connections = &plan.phases[phases[&flow.site]].connections;
+                        let found = connections
+                            .binary_search_by_key(&(flow.source, destination), |it| (it.source, it.destination));
+                        load.has_circuit = found.is_ok_and(|index| connections[index].slot.is_some());
+                    }
+                    Ok(_) => {}
                 }
-                Ok(_) => {}
-            }
-        });
+            },
+        );
         let has_packets = network.packet_rate.is_some();
         let mut demand = Demand { phase_count: plan.phases.len(), ..Demand::default() };
         for phase in &plan.phases {
@@ -94,12 +108,18 @@ impl Demand {
         demand
     }
 
-    pub fn of_cut(sends: &[SymbolicSend], phases: &[SymbolicPhase], network: &Network, is_dynamic: &dyn Fn(&[InstructionId]) -> bool) -> Demand {
+    pub fn of_cut(
+        sends: &[SymbolicSend],
+        phases: &[SymbolicPhase],
+        network: &Network,
+        is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
+    ) -> Demand {
         let mut demand = Demand { phase_count: phases.len(), ..Demand::default() };
         for phase in phases {
             demand.uncertain_phases.insert(phase.number);
             for path in phase.sends.iter().map(|&send| &sends[send].path) {
-                let need = if network.packet_rate.is_some() && is_dynamic(path) { Need::Unwanted } else { Need::Required };
+                let need =
+                    if network.packet_rate.is_some() && is_dynamic(path) { Need::Unwanted } else { Need::Required };
                 demand.sites.push(Site { path: path.clone(), phase: phase.number, need, id: None });
             }
         }

@@ -24,7 +24,8 @@ impl Spot {
     /// Otherwise, why not.
     pub fn before(context: &Context, statement: RegionId) -> Result<Spot, &'static str> {
         let (program, region) = (context.program, &context.program[statement]);
-        let location = context.loaded.locate(region.span).filter(|it| it.invocation.is_none() && region.statement.is_some());
+        let location =
+            context.loaded.locate(region.span).filter(|it| it.invocation.is_none() && region.statement.is_some());
         let location = location.ok_or("the statement is part of a macro")?;
         if !region.pragmas.is_empty() || follows_pragma(&location.file, location.bytes.start) {
             return Err("a pragma belongs to the statement");
@@ -34,7 +35,11 @@ impl Spot {
         }
         let mut holders = context.flow.parents().ancestors(statement).skip(1).map(|it| program[it].statement);
         let needs_braces = holders.find(|&it| it != Some(Statement::Labelled)) != Some(Some(Statement::Compound));
-        let is_labelled = context.flow.parents().parent(statement).is_some_and(|it| program[it].statement == Some(Statement::Labelled));
+        let is_labelled = context
+            .flow
+            .parents()
+            .parent(statement)
+            .is_some_and(|it| program[it].statement == Some(Statement::Labelled));
         let has_directives = !location.file.directives(location.bytes.clone()).is_empty();
         if needs_braces && (is_labelled || has_directives) {
             return Err("the statement cannot be put in braces");
@@ -50,8 +55,10 @@ impl Spot {
         }
         for token in markers::comments_and_braces(&text[..offset]).into_iter().rev() {
             let gap = &text[token.end..offset];
-            let is_directly_over = gap.trim_ascii().is_empty() && gap.iter().filter(|&&byte| byte == b'\n').count() == 1;
-            let is_aligned = starts_line(text, token.start) && indentation_at(text, token.start) == indentation_at(text, offset);
+            let is_directly_over =
+                gap.trim_ascii().is_empty() && gap.iter().filter(|&&byte| byte == b'\n').count() == 1;
+            let is_aligned =
+                starts_line(text, token.start) && indentation_at(text, token.start) == indentation_at(text, offset);
             if text[token.start] != b'/' || !is_directly_over || !is_aligned {
                 break;
             }
@@ -65,7 +72,8 @@ impl Spot {
         let outer = indentation_at(text, self.bytes.start);
         let is_inline_body = self.needs_braces && !starts_line(text, self.bytes.start);
         let indentation = if is_inline_body { format!("{outer}{step}") } else { outer.to_owned() };
-        let mut block = if self.needs_braces { format!("{}\n{indentation}", markers::opening_brace()) } else { String::new() };
+        let mut block =
+            if self.needs_braces { format!("{}\n{indentation}", markers::opening_brace()) } else { String::new() };
         for (level, line) in lines {
             block += &format!("{}{line}\n{indentation}", step.repeat(*level));
         }
@@ -81,7 +89,10 @@ impl Spot {
     pub fn edits_in_line(&self, lines: &[Line]) -> Vec<Edit> {
         let (open, close) = if self.needs_braces { ("{", "}") } else { ("", "") };
         let code: String = lines.iter().map(|line| format!("{} ", line.1)).collect();
-        vec![Edit::insert(&self.file, self.bytes.start, format!("{open}{code}")), Edit::insert(&self.file, self.bytes.end, close)]
+        vec![
+            Edit::insert(&self.file, self.bytes.start, format!("{open}{code}")),
+            Edit::insert(&self.file, self.bytes.end, close),
+        ]
     }
 }
 

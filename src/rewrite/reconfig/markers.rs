@@ -45,7 +45,9 @@ fn checksum(text: &[u8]) -> String {
 
 /// The comments and braces of a file, in order. Those inside literals do not count.
 pub fn comments_and_braces(text: &[u8]) -> Vec<Range<usize>> {
-    let find = |from: usize, end: &[u8]| text[from..].windows(end.len()).position(|it| it == end).map(|at| from + at + end.len());
+    let find = |from: usize, end: &[u8]| {
+        text[from..].windows(end.len()).position(|it| it == end).map(|at| from + at + end.len())
+    };
     // A backslash hides the next character, and with it the end of a line.
     let until = |mut at: usize, end: u8| {
         while at < text.len() && text[at] != end && text[at] != b'\n' {
@@ -60,7 +62,9 @@ pub fn comments_and_braces(text: &[u8]) -> Vec<Range<usize>> {
             [b'/', b'/', ..] => until(at, b'\n'),
             [quote @ (b'"' | b'\''), ..] => until(at + 1, quote) + 1,
             [first, ..] if first.is_ascii_alphanumeric() || first == b'_' => {
-                let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_' || (**byte == b'\'' && first.is_ascii_digit());
+                let is_part = |byte: &&u8| {
+                    byte.is_ascii_alphanumeric() || **byte == b'_' || (**byte == b'\'' && first.is_ascii_digit())
+                };
                 at + text[at..].iter().take_while(is_part).count()
             }
             _ => at + 1,
@@ -81,8 +85,12 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
     let tokens = comments_and_braces(text);
     let (mut kept, mut copied, mut open_braces) = (Vec::with_capacity(text.len()), 0, Vec::new());
     for (index, token) in tokens.iter().enumerate() {
-        let Some(rest) = text[token.clone()].strip_prefix(MARK.as_bytes()).filter(|_| token.start >= copied) else { continue };
-        if !rest.first().is_some_and(u8::is_ascii_digit) || !rest.iter().skip_while(|it| it.is_ascii_digit()).take(1).eq(b":") {
+        let Some(rest) = text[token.clone()].strip_prefix(MARK.as_bytes()).filter(|_| token.start >= copied) else {
+            continue;
+        };
+        if !rest.first().is_some_and(u8::is_ascii_digit)
+            || !rest.iter().skip_while(|it| it.is_ascii_digit()).take(1).eq(b":")
+        {
             continue;
         }
         let fail = |why: &str| {
@@ -90,10 +98,14 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
             let note = "delete the comment and the code that it marks by hand, or restore them";
             Diagnostic::error(why).at(Position::line_of(path, line as u32)).with_note(note)
         };
-        let rest = rest.strip_prefix(VERSION.as_bytes()).ok_or_else(|| fail("another version of mpiweave wrote this block"))?;
+        let rest = rest
+            .strip_prefix(VERSION.as_bytes())
+            .ok_or_else(|| fail("another version of mpiweave wrote this block"))?;
         let damaged = || fail("this block of mpiweave's has been changed, so its end is not known");
         let before = text[copied..token.start].trim_ascii_end();
-        if before.ends_with(format!("\"{HEADER_NAME}\"").as_bytes()) && copied + before.len() > line_start(text, token.start) {
+        if before.ends_with(format!("\"{HEADER_NAME}\"").as_bytes())
+            && copied + before.len() > line_start(text, token.start)
+        {
             kept.extend(&text[copied..line_start(text, token.start).max(copied)]);
             copied = next_line_start(text, token.end - 1);
         } else if rest == BEGIN.as_bytes() {
@@ -101,7 +113,8 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
             open_braces.push(kept.len());
             copied = next_code(text, token.end);
         } else if let Some(sum) = rest.strip_prefix(END.as_bytes()) {
-            let (start, inside) = (open_braces.pop().ok_or_else(damaged)?, before.strip_suffix(b"}").ok_or_else(damaged)?);
+            let (start, inside) =
+                (open_braces.pop().ok_or_else(damaged)?, before.strip_suffix(b"}").ok_or_else(damaged)?);
             kept.extend(inside.trim_ascii_end());
             if !sum.starts_with(checksum(&kept[start..]).as_bytes()) {
                 kept.splice(start..start, *b"{ ");
@@ -114,7 +127,10 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
         }
     }
     if !open_braces.is_empty() {
-        return Err(Diagnostic::error(format!("{}: a brace that mpiweave added has lost its closing mark", path.display())));
+        return Err(Diagnostic::error(format!(
+            "{}: a brace that mpiweave added has lost its closing mark",
+            path.display()
+        )));
     }
     kept.extend(&text[copied..]);
     Ok(kept)
@@ -123,7 +139,11 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
 /// Past the rest of the line and the next one's indentation, if nothing else stands on the line.
 fn next_code(text: &[u8], at: usize) -> usize {
     let next = next_line_start(text, at);
-    if next < text.len() && text[at..next].trim_ascii().is_empty() { next + indentation_at(text, next).len() } else { at }
+    if next < text.len() && text[at..next].trim_ascii().is_empty() {
+        next + indentation_at(text, next).len()
+    } else {
+        at
+    }
 }
 
 /// Just past the brace that closes the block which starts at `start`.
@@ -148,7 +168,10 @@ mod tests {
     use super::*;
 
     fn block() -> String {
-        format!("{}\n  if (mpiweave_active()) {{\n    if (a) {{ b; }}\n    reconfigNetwork(1, 4);\n  }}\n  ", comment("phase 1."))
+        format!(
+            "{}\n  if (mpiweave_active()) {{\n    if (a) {{ b; }}\n    reconfigNetwork(1, 4);\n  }}\n  ",
+            comment("phase 1.")
+        )
     }
 
     fn stripped(text: &str) -> std::result::Result<String, String> {
@@ -159,7 +182,10 @@ mod tests {
     #[test]
     fn every_byte_comes_back_under_both_line_endings() {
         let (open, close, block) = (opening_brace(), closing_brace(b"g(1'0);"), block());
-        let marked = format!("{}f() {{\n  /* x */ {block}h();\n  if (a) {open}\n  {block}g(1'0);\n  {close} // y\n}}", include_line());
+        let marked = format!(
+            "{}f() {{\n  /* x */ {block}h();\n  if (a) {open}\n  {block}g(1'0);\n  {close} // y\n}}",
+            include_line()
+        );
         let original = "f() {\n  /* x */ h();\n  if (a) g(1'0); // y\n}";
         assert_eq!(stripped(&marked).unwrap(), original);
         assert_eq!(stripped(&marked.replace('\n', "\r\n")).unwrap(), original.replace('\n', "\r\n"));

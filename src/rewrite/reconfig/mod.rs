@@ -52,7 +52,9 @@ pub fn is_header(text: &[u8]) -> bool {
 pub fn run(context: &Context) -> Result<Outcome> {
     let (options, survey) = (context.options, Survey::new(&context.flow));
     let connections = LazyCell::new(|| symbolic::connections_to_count(&survey));
-    let dynamic = LazyCell::new(|| connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>());
+    let dynamic = LazyCell::new(|| {
+        connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>()
+    });
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
     let mut outcome = Outcome::default();
     let (demand, mut placement) = match context.planned_traffic()? {
@@ -65,11 +67,13 @@ pub fn run(context: &Context) -> Result<Outcome> {
         }
         Some(traffic) => {
             let run = evaluate::Options { ranks: traffic.size, ..options.run.clone() };
-            let planning = phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
+            let planning =
+                phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
             let plan = phase::plan(&traffic, Some(context.program), planning)?;
             outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
             let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
-            let placement = PlannedRun { context, survey: &survey, demand: &demand, run, traffic, plan }.place(&mut outcome);
+            let placement =
+                PlannedRun { context, survey: &survey, demand: &demand, run, traffic, plan }.place(&mut outcome);
             (demand, placement)
         }
     };
@@ -105,14 +109,19 @@ impl PlannedRun<'_> {
         let faults = self.faults(&placement, outcome);
         let has_packets = self.context.options.network.packet_rate.is_some();
         // Without a packet network, other runs need their circuits however often they change.
-        let given_up: BTreeSet<u32> = faults.iter().filter(|it| has_packets && *it.1 == Fault::Restless).map(|it| *it.0).collect();
+        let given_up: BTreeSet<u32> =
+            faults.iter().filter(|it| has_packets && *it.1 == Fault::Restless).map(|it| *it.0).collect();
         if !given_up.is_empty() {
             placement = Placer::place(self.context, self.survey, self.demand, &given_up);
         }
         let mut tables = Vec::new();
         for phase in &self.plan.phases {
             let (number, fault) = (phase.number, faults.get(&phase.number).copied());
-            let collectives = self.demand.collective_phases.contains(&number).then_some("the MPI library picks its collectives' peers");
+            let collectives = self
+                .demand
+                .collective_phases
+                .contains(&number)
+                .then_some("the MPI library picks its collectives' peers");
             let first = self.demand.sites.iter().find(|site| site.phase == number).and_then(|site| site.path.last());
             let mut refuse = |rule, reason: String| {
                 outcome.refusals.extend(first.map(|&call| Refusal::new(self.context.program[call].span, rule, reason)));
@@ -131,7 +140,9 @@ impl PlannedRun<'_> {
             let must_yield = has_packets || fault == Some(Fault::Wasteful);
             for block in placement.blocks.iter_mut().filter(|it| must_yield && it.phases == BTreeSet::from([number])) {
                 let other_runs = format!("mpiweave_size(MPI_COMM_WORLD) != {}", self.run.ranks);
-                block.code.condition = Some(block.code.condition.take().map_or(other_runs.clone(), |own| format!("{other_runs} && ({own})")));
+                block.code.condition = Some(
+                    block.code.condition.take().map_or(other_runs.clone(), |own| format!("{other_runs} && ({own})")),
+                );
             }
         }
         placement.blocks.splice(0..0, tables);
@@ -141,14 +152,19 @@ impl PlannedRun<'_> {
     fn faults(&self, placement: &Placement, outcome: &mut Outcome) -> BTreeMap<u32, Fault> {
         let refused = placement.refusals.iter().flat_map(|refusal| &refusal.0).map(|&phase| (phase, Fault::Misses));
         let numbers: BTreeSet<u32> = placement.blocks.iter().map(Block::number).collect();
-        let is_proved = numbers.len() == placement.blocks.len() && placement.blocks.iter().all(|it| it.is_exact && !it.is_restless);
+        let is_proved =
+            numbers.len() == placement.blocks.len() && placement.blocks.iter().all(|it| it.is_exact && !it.is_restless);
         if placement.blocks.is_empty() || (is_proved && self.run.ranks > MOST_RANKS_REHEARSED) {
             return refused.collect();
         }
-        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, &self.traffic).unwrap_or_else(|error| {
-            outcome.findings.push(Diagnostic::warning(format!("the blocks could not be rehearsed, so tables stand in: {error}")));
-            self.plan.phases.iter().map(|phase| (phase.number, Fault::Restless)).collect()
-        })
+        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, &self.traffic).unwrap_or_else(
+            |error| {
+                outcome.findings.push(Diagnostic::warning(format!(
+                    "the blocks could not be rehearsed, so tables stand in: {error}"
+                )));
+                self.plan.phases.iter().map(|phase| (phase.number, Fault::Restless)).collect()
+            },
+        )
     }
 
     fn table(&self, phase: &phase::Phase, placement: &Placement, reason: &str) -> Option<Block> {
@@ -173,13 +189,21 @@ fn transformations(context: &Context, blocks: &[Block], phase_count: usize) -> V
     by_statement.sort_by_cached_key(|_, group| (group[0].spot.file.path.clone(), group[0].spot.bytes.start));
     let transformation = |group: Vec<&Block>| {
         let (spot, file) = (&group[0].spot, &group[0].spot.file);
-        let lines: Vec<_> = group.iter().flat_map(|block| block.lines(phase_count, context.options.network.slots)).collect();
+        let lines: Vec<_> =
+            group.iter().flat_map(|block| block.lines(phase_count, context.options.network.slots)).collect();
         let in_file = blocks.iter().filter(|block| block.spot.file.path == file.path);
         let offset = insertion::include_offset(file, &in_file.map(|block| block.spot.bytes.start).collect::<Vec<_>>());
         Transformation {
             shared_edits: vec![Edit::insert(file, offset, markers::include_line())],
-            added_files: vec![AddedFile { path: file.path.with_file_name(HEADER_NAME), text: HEADER.as_bytes().into() }],
-            ..Transformation::new(group[0].title(phase_count), vec![context.program[spot.statement].span], spot.edits(&lines))
+            added_files: vec![AddedFile {
+                path: file.path.with_file_name(HEADER_NAME),
+                text: HEADER.as_bytes().into(),
+            }],
+            ..Transformation::new(
+                group[0].title(phase_count),
+                vec![context.program[spot.statement].span],
+                spot.edits(&lines),
+            )
         }
     };
     by_statement.into_values().map(transformation).collect()

@@ -81,7 +81,12 @@ pub struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     /// The sends of the phases in `tabled` need no code.
-    pub fn place(context: &'a Context<'a>, survey: &'a Survey<'a>, demand: &'a Demand, tabled: &BTreeSet<u32>) -> Placement {
+    pub fn place(
+        context: &'a Context<'a>,
+        survey: &'a Survey<'a>,
+        demand: &'a Demand,
+        tabled: &BTreeSet<u32>,
+    ) -> Placement {
         let mut passing = FxHashMap::<_, Vec<_>>::default();
         let mut prepared = Need::Unwanted;
         for site in &demand.sites {
@@ -94,9 +99,14 @@ impl<'a> Placer<'a> {
             }
         }
         let is_any_required = passing.values().flatten().any(|entry| entry.1 == Need::Required);
-        let unplanned = if context.options.network.packet_rate.is_none() && is_any_required { Need::Required } else { Need::Welcome };
+        let unplanned = if context.options.network.packet_rate.is_none() && is_any_required {
+            Need::Required
+        } else {
+            Need::Welcome
+        };
         let (holding, opened, trials, placement) = Default::default();
-        let mut placer = Placer { context, survey, passing, unplanned, prepared, holding, opened, trials, last_phase: 1, placement };
+        let mut placer =
+            Placer { context, survey, passing, unplanned, prepared, holding, opened, trials, last_phase: 1, placement };
         while placer.round() {}
         placer.placement
     }
@@ -109,16 +119,22 @@ impl<'a> Placer<'a> {
         let mut index = 0;
         while let Some((&function, &descent)) = self.opened.get_index(index) {
             let is_recursive = self.survey.profile(function).is_recursive;
-            let descent = Descent { is_repeated: descent.is_repeated || is_recursive, is_restless: descent.is_restless || is_recursive };
+            let descent = Descent {
+                is_repeated: descent.is_repeated || is_recursive,
+                is_restless: descent.is_restless || is_recursive,
+            };
             program[function].definition().into_iter().for_each(|definition| self.open(definition.root, descent, None));
             index += 1;
         }
-        let mut pending: Vec<FunctionId> = self.placement.blocks.iter().map(|it| flow.parents().function(it.spot.statement)).collect();
+        let mut pending: Vec<FunctionId> =
+            self.placement.blocks.iter().map(|it| flow.parents().function(it.spot.statement)).collect();
         let mut is_new = false;
         while let Some(function) = pending.pop() {
             if self.holding.insert(function) {
                 is_new |= flow.callers(function).len() > 1;
-                pending.extend(flow.callers(function).iter().filter_map(|&call| demand::function_of(flow.parents(), call)));
+                pending.extend(
+                    flow.callers(function).iter().filter_map(|&call| demand::function_of(flow.parents(), call)),
+                );
             }
         }
         is_new
@@ -129,10 +145,15 @@ impl<'a> Placer<'a> {
         let mut content = Content::default();
         for (call, _) in program.calls_in(region) {
             for &(phase, need, context, _) in self.passing.get(&call).into_iter().flatten() {
-                content.add(&Content { phases: [(context, phase)].into_iter().collect(), is_mixed: false, need: Some(need) });
+                content.add(&Content {
+                    phases: [(context, phase)].into_iter().collect(),
+                    is_mixed: false,
+                    need: Some(need),
+                });
             }
             let profiles = || flow.callees(call).iter().map(|&callee| self.survey.profile(callee));
-            content.is_mixed |= flow.callees(call).iter().any(|it| self.holding.contains(it)) || profiles().any(|it| it.starts_mpi);
+            content.is_mixed |=
+                flow.callees(call).iter().any(|it| self.holding.contains(it)) || profiles().any(|it| it.starts_mpi);
             if profiles().any(|it| it.prepares_sends) {
                 content.need = content.need.max(Some(self.prepared));
             }
@@ -148,14 +169,18 @@ impl<'a> Placer<'a> {
         let path = demand::folded(self.context.flow.parents(), path);
         let sites = path.first().and_then(|call| self.passing.get(call)).into_iter().flatten();
         let planned = sites.filter(|site| site.3.starts_with(&path)).map(|site| site.1).max();
-        let is_prepared = path.last().is_some_and(|&call| matches!(mpi_kind(self.context, call), Some(Kind::Send(_, Completion::Persistent))));
+        let is_prepared = path
+            .last()
+            .is_some_and(|&call| matches!(mpi_kind(self.context, call), Some(Kind::Send(_, Completion::Persistent))));
         planned.unwrap_or(if is_prepared { self.prepared.max(self.unplanned) } else { self.unplanned })
     }
 
     /// The statements of a list, with labels as entries of their own.
     fn flatten(&self, region: RegionId, statements: &mut Vec<RegionId>) {
         match self.context.program[region].statement {
-            Some(Statement::Labelled) => self.context.program[region].children().into_iter().for_each(|it| self.flatten(it, statements)),
+            Some(Statement::Labelled) => {
+                self.context.program[region].children().into_iter().for_each(|it| self.flatten(it, statements))
+            }
             _ => statements.push(region),
         }
     }
@@ -171,15 +196,21 @@ impl<'a> Placer<'a> {
             descent = Descent { is_repeated: true, is_restless: descent.is_restless || obstacle.is_some() };
         }
         for &call in region.instructions().iter().filter(|&&it| program[it].call().is_some()) {
-            let is_followed = |&&callee: &&FunctionId| program[callee].definition().is_some() && !program.sources.is_system(program[callee].span);
-            let callees: Vec<FunctionId> = self.context.flow.callees(call).iter().filter(is_followed).copied().collect();
+            let is_followed = |&&callee: &&FunctionId| {
+                program[callee].definition().is_some() && !program.sources.is_system(program[callee].span)
+            };
+            let callees: Vec<FunctionId> =
+                self.context.flow.callees(call).iter().filter(is_followed).copied().collect();
             if callees.is_empty() {
                 self.refuse(call, obstacle);
             }
             let is_relevant = self.passing.contains_key(&call) || self.survey.call_sends(call);
             for callee in callees.into_iter().filter(|_| is_relevant) {
                 let known = self.opened.entry(callee).or_default();
-                *known = Descent { is_repeated: known.is_repeated || descent.is_repeated, is_restless: known.is_restless || descent.is_restless };
+                *known = Descent {
+                    is_repeated: known.is_repeated || descent.is_repeated,
+                    is_restless: known.is_restless || descent.is_restless,
+                };
             }
         }
         if matches!(region.statement, Some(Statement::Compound | Statement::Labelled)) {
@@ -200,7 +231,11 @@ impl<'a> Placer<'a> {
         let phases: BTreeSet<u32> = sites.filter(|site| site.1 == Need::Required).map(|site| site.0).collect();
         if !phases.is_empty() {
             let reason = obstacle.map_or("it shares its statement with other sends", |it| &it.reason);
-            let mut refusal = Refusal::new(self.context.program[call].span, "peers-unwritable", format!("no block can name this send's peers: {reason}"));
+            let mut refusal = Refusal::new(
+                self.context.program[call].span,
+                "peers-unwritable",
+                format!("no block can name this send's peers: {reason}"),
+            );
             refusal.blocker = obstacle.and_then(|it| it.blocker);
             self.placement.refusals.push((phases, refusal));
         }
@@ -223,8 +258,17 @@ impl<'a> Placer<'a> {
                 match self.longest(run, descent.is_repeated || repeats) {
                     Ok((count, trial)) => {
                         taken = count;
-                        let trial = self.earliest(&statements[floor..index + count], index - floor, trial, descent.is_repeated || repeats);
-                        self.add_block(trial, &contents[index..index + count], descent.is_restless || (repeats && !descent.is_repeated));
+                        let trial = self.earliest(
+                            &statements[floor..index + count],
+                            index - floor,
+                            trial,
+                            descent.is_repeated || repeats,
+                        );
+                        self.add_block(
+                            trial,
+                            &contents[index..index + count],
+                            descent.is_restless || (repeats && !descent.is_repeated),
+                        );
                     }
                     Err(obstacle) => self.open(statement, descent, Some(&obstacle)),
                 }
@@ -247,7 +291,9 @@ impl<'a> Placer<'a> {
     /// to find such a place.
     fn note_start(&mut self, statements: &[RegionId], content: &Content) -> bool {
         let phases = content.numbers();
-        let Some(&phase) = phases.first().filter(|&phase| phases.len() == 1 && !self.placement.starts.contains_key(phase)) else {
+        let Some(&phase) =
+            phases.first().filter(|&phase| phases.len() == 1 && !self.placement.starts.contains_key(phase))
+        else {
             return true;
         };
         let spot = statements.last().and_then(|&statement| Spot::before(self.context, statement).ok());
@@ -282,16 +328,26 @@ impl<'a> Placer<'a> {
     /// Moves a block that stands before `statements[start]` up over computation, as long as its code stays the same.
     fn earliest(&mut self, statements: &[RegionId], start: usize, trial: Trial, is_repeated: bool) -> Trial {
         let actions = |statement: RegionId| self.context.flow.region_effects(statement).actions;
-        let communicates = Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::OTHER_MPI | Actions::UNKNOWN;
-        let passable = (0..start).rev().take_while(|&index| !self.is_label(statements[index]) && !actions(statements[index]).any(communicates));
+        let communicates = Actions::SEND
+            | Actions::RECEIVE
+            | Actions::COLLECTIVE
+            | Actions::COMPLETION
+            | Actions::OTHER_MPI
+            | Actions::UNKNOWN;
+        let passable = (0..start)
+            .rev()
+            .take_while(|&index| !self.is_label(statements[index]) && !actions(statements[index]).any(communicates));
         let is_work = |&index: &usize| {
-            actions(statements[index]).any(Actions::LOOP) && self.context.program[statements[index]].statement != Some(Statement::Declaration)
+            actions(statements[index]).any(Actions::LOOP)
+                && self.context.program[statements[index]].statement != Some(Statement::Declaration)
         };
         let candidates: Vec<usize> = passable.filter(is_work).take(MOST_EARLIER_TRIES).collect();
         let mut best = trial;
         for index in candidates {
             match self.longest(&statements[index..], is_repeated) {
-                Ok((count, earlier)) if index + count == statements.len() && earlier.code == best.code => best = Trial { spot: earlier.spot, ..best },
+                Ok((count, earlier)) if index + count == statements.len() && earlier.code == best.code => {
+                    best = Trial { spot: earlier.spot, ..best }
+                }
                 _ => break,
             }
         }

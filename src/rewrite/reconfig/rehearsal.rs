@@ -38,13 +38,23 @@ impl Fault {
 }
 
 /// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`.
-pub fn rehearse(context: &Context, run: &evaluate::Options, blocks: &[Block], demand: &Demand, planned: &Traffic) -> Result<BTreeMap<u32, Fault>> {
+pub fn rehearse(
+    context: &Context,
+    run: &evaluate::Options,
+    blocks: &[Block],
+    demand: &Demand,
+    planned: &Traffic,
+) -> Result<BTreeMap<u32, Fault>> {
     let loaded = front::load(&with_blocks(context, blocks))?;
     let traffic = evaluate::run(&loaded.program, run)?;
-    let lines = |site: &Site| (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>());
+    let lines = |site: &Site| {
+        (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>())
+    };
     let required = demand.sites.iter().filter(|site| site.need == Need::Required);
-    let phases: FxHashMap<_, u32> = required.filter_map(|site| Some((lines(&planned.sites[site.id?]), site.phase))).collect();
-    let spots: Vec<Position> = blocks.iter().map(|it| context.program.sources.position(context.program[it.spot.statement].span)).collect();
+    let phases: FxHashMap<_, u32> =
+        required.filter_map(|site| Some((lines(&planned.sites[site.id?]), site.phase))).collect();
+    let spots: Vec<Position> =
+        blocks.iter().map(|it| context.program.sources.position(context.program[it.spot.statement].span)).collect();
     let role = |site: &Site| match &*site.operation {
         "mpiweave_peer" => Role::Peer,
         "reconfigNetwork" => {
@@ -68,7 +78,8 @@ pub fn rehearse(context: &Context, run: &evaluate::Options, blocks: &[Block], de
 fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
     let mut files = BTreeMap::<Arc<Path>, (&SourceFile, Vec<usize>, Vec<Edit>)>::new();
     for block in blocks {
-        let (_, offsets, edits) = files.entry(block.spot.file.path.clone()).or_insert((&block.spot.file, Vec::new(), Vec::new()));
+        let (_, offsets, edits) =
+            files.entry(block.spot.file.path.clone()).or_insert((&block.spot.file, Vec::new(), Vec::new()));
         // The copies of a function in a header have one text.
         if !offsets.contains(&block.spot.bytes.start) {
             offsets.push(block.spot.bytes.start);
@@ -78,7 +89,8 @@ fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
     let mut input = context.input.clone();
     for (path, (file, offsets, mut edits)) in files {
         let offset = insertion::include_offset(file, &offsets);
-        let include = format!("#define MPIWEAVE_REHEARSAL\n#include \"{HEADER_NAME}\"\n#line {}\n", file.position(offset).line);
+        let include =
+            format!("#define MPIWEAVE_REHEARSAL\n#include \"{HEADER_NAME}\"\n#line {}\n", file.position(offset).line);
         edits.insert(0, Edit::insert(file, offset, include));
         edits.sort_by_key(|edit| edit.bytes.start);
         let mut text = file.text.to_vec();
@@ -196,7 +208,8 @@ impl Replay<'_> {
 
     fn faults(&self, demand: &Demand, least_use: f64) -> BTreeMap<u32, Fault> {
         let mut faults: BTreeMap<u32, Fault> = self.missed.iter().map(|&phase| (phase, Fault::Misses)).collect();
-        let restless: BTreeSet<u32> = self.changes.iter().filter(|entry| *entry.1 > MOST_CHANGES).map(|entry| entry.0.0).collect();
+        let restless: BTreeSet<u32> =
+            self.changes.iter().filter(|entry| *entry.1 > MOST_CHANGES).map(|entry| entry.0.0).collect();
         for (block, tally) in self.blocks.iter().zip(&self.tallies) {
             let is_wasteful = !block.is_exact && (tally.used as f64) < least_use * tally.opened as f64;
             // A block that serves several phases changes the circuits between them, as it should.
@@ -204,7 +217,12 @@ impl Replay<'_> {
             // Only a trace knows peers that the evaluation does not.
             let is_traced = tally.is_blind && block.is_restless && !demand.uncertain_phases.contains(&block.number());
             if is_wasteful || is_restless || is_traced {
-                faults.extend(block.phases.iter().map(|&phase| (phase, if is_wasteful { Fault::Wasteful } else { Fault::Restless })));
+                faults.extend(
+                    block
+                        .phases
+                        .iter()
+                        .map(|&phase| (phase, if is_wasteful { Fault::Wasteful } else { Fault::Restless })),
+                );
             }
         }
         faults

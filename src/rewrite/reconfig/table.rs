@@ -42,7 +42,8 @@ fn rows(connections: &[Connection], with_bytes: bool) -> Vec<String> {
     let mut rows = Vec::new();
     for ((offset, bytes), ranks) in sources {
         // Larger integers do not fit a `long` everywhere.
-        let bytes = bytes.map_or("-1".into(), |it| if it > i32::MAX as u64 { format!("{it}.0") } else { it.to_string() });
+        let bytes =
+            bytes.map_or("-1".into(), |it| if it > i32::MAX as u64 { format!("{it}.0") } else { it.to_string() });
         let row = |it: Runs| format!("{{{}, {}, {}, {}, {offset}, {bytes}}},", it.first, it.length, it.stride, it.runs);
         rows.extend(compress(&ranks).into_iter().map(row));
     }
