@@ -36,15 +36,16 @@ pub struct Arguments {
 enum Format {
     Text,
     Json,
-    Dot,
+    /// The program as mpiweave understands it
+    Ir,
 }
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (loaded, _) = arguments.input.program()?;
     let program = &loaded.program;
     let functions = chosen_functions(program, &arguments.function)?;
-    if arguments.format == Format::Dot {
-        output::print(|out| out.write_all(ir::dot(program, &functions).as_bytes()))?;
+    if arguments.format == Format::Ir {
+        output::print(|out| write!(out, "{program}"))?;
         return Ok(Status::Done);
     }
     let (flow, progress) = (Flow::new(program), Progress::start("following the sends"));
