@@ -1,0 +1,157 @@
+//! Rewritten programs are run with the example driver, to see which circuits their messages had.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::support::{Mpi, Project, repository};
+
+const CIRCUITS_ONLY: &str = "--network ocs,switches=32,packet=none --collectives none";
+const DRIVER: &str = "MPIWEAVE_DRIVER=./driver.so MPIWEAVE_LOG=log";
+
+/// What a run's log shows.
+#[derive(Debug, Default)]
+struct Audit {
+    most_requests: usize,
+    degree: usize,
+    messages: usize,
+    missed: usize,
+    unused: usize,
+    /// Phase, slot, source and destination.
+    circuits: Vec<[i64; 4]>,
+}
+
+fn numbers(text: &str) -> Vec<i64> {
+    text.split([' ', ',', ':', '(']).filter_map(|word| word.parse().ok()).collect()
+}
+
+fn audit(project: &Project, mpi: Mpi, ranks: u32, job: &str) -> Audit {
+    project.write("log", "");
+    project.launch(mpi, ranks, &format!("{DRIVER} {job}"));
+    let mut audit = Audit::default();
+    let mut states = BTreeMap::<i64, (usize, BTreeSet<i64>, BTreeSet<i64>)>::new();
+    for line in project.read("log").lines() {
+        let numbers = numbers(line);
+        let (requests, open, unused) = states.entry(numbers[0]).or_default();
+        if line.starts_with("send") {
+            audit.messages += 1;
+            audit.missed += usize::from(!open.contains(&numbers[1]));
+            unused.remove(&numbers[1]);
+            continue;
+        }
+        *requests += 1;
+        *open = numbers[2..].chunks(3).map(|circuit| circuit[0]).collect();
+        audit.circuits.extend(numbers[2..].chunks(3).map(|circuit| [numbers[1], circuit[1], numbers[0], circuit[0]]));
+        audit.unused += std::mem::replace(unused, open.clone()).len();
+        (audit.most_requests, audit.degree) = (audit.most_requests.max(*requests), audit.degree.max(open.len()));
+    }
+    audit.unused += states.values().map(|state| state.2.len()).sum::<usize>();
+    audit
+}
+
+fn build(project: &Project, mpi: Mpi, sources: &str) {
+    project.write("audit/sends.c", std::fs::read(repository("fixtures/audit/sends.c")).unwrap());
+    project.write("audit/driver.c", std::fs::read(repository("runtime/log_driver.c")).unwrap());
+    project.run("cc -std=c89 -pedantic -Wall -Wextra -Werror -shared -fPIC audit/driver.c -o driver.so").ok();
+    project.build(mpi, &format!("{sources} audit/sends.c"));
+}
+
+fn rewritten(fixture: &str, sources: &str, options: &str, mpi: Mpi) -> Project {
+    let project = Project::fixture(fixture);
+    project.mpiweave(&format!("rewrite {sources} --in-place --passes reconfig {options}")).ok();
+    build(&project, mpi, sources);
+    project
+}
+
+#[test]
+fn blocks_stay_right_for_another_rank_count_and_vendor() {
+    let fixtures = ["cartesian-halo", "neighbour-table", "recursive-halving", "split-reversed-keys", "butterfly"];
+    for (fixture, mpi) in fixtures.into_iter().zip([Mpi::Mpich, Mpi::OpenMpi].into_iter().cycle()) {
+        let project = rewritten(&format!("matrix/{fixture}"), "main.c", &format!("{CIRCUITS_ONLY} --ranks 12"), mpi);
+        let audit = audit(&project, mpi, 6, "./program");
+        assert!(audit.messages > 0 && audit.missed + audit.unused == 0 && audit.most_requests <= 3, "{fixture}: {audit:?}");
+    }
+}
+
+#[test]
+fn each_phase_gets_the_plans_slots_and_no_port_is_overbooked() {
+    let options = "--network ocs,switches=2,setup=1us --collectives none --ranks 8";
+    let project = rewritten("syn", "main.c", options, Mpi::OpenMpi);
+    project.mpiweave(&format!("plan main.c {options} -o plan.txt")).ok();
+    let planned = audit(&project, Mpi::OpenMpi, 8, "MPIWEAVE_PLAN=plan.txt ./program --steps 2");
+    assert!(planned.missed == 0 && planned.most_requests == 3 && planned.degree == 2, "{planned:?}");
+    for end in [2, 3] {
+        let ports: BTreeSet<_> = planned.circuits.iter().map(|it| (it[0], it[1], it[end])).collect();
+        assert!(ports.len() == planned.circuits.len() && ports.iter().all(|port| port.1 >= 0), "{planned:?}");
+    }
+    let other = audit(&project, Mpi::OpenMpi, 4, "MPIWEAVE_PLAN=plan.txt ./program --steps 2");
+    assert!(other.missed == 0 && other.circuits.iter().all(|circuit| circuit[1] == -1), "{other:?}");
+}
+
+#[test]
+fn a_table_serves_the_planned_run_only() {
+    let options = "--network ocs,switches=9,setup=1us --collectives none --ranks 8";
+    let project = rewritten("multigrid", "main.c", options, Mpi::OpenMpi);
+    let planned = audit(&project, Mpi::OpenMpi, 8, "./program --cycles 1 --sweeps 1");
+    assert!(planned.messages > 0 && planned.missed == 0 && planned.most_requests == 1, "{planned:?}");
+    assert_eq!(audit(&project, Mpi::OpenMpi, 3, "./program --cycles 1 --sweeps 1").most_requests, 0);
+}
+
+#[test]
+fn the_runtime_keeps_the_heaviest_and_one_state_for_all_files() {
+    let main = r#"
+        #define count 1 /* Neither the program's macros nor its names may disturb the header. */
+        static int getenv_(void), div = 3;
+        #include "mpiweave.h"
+        void again(void);
+        static int getenv_(void) { return div; }
+        int main(int argc, char **argv) {
+            if (mpiweave_active()) return 1;
+            MPI_Init(&argc, &argv);
+            if (mpiweave_active_if(mpiweave_rank(MPI_COMM_WORLD) == 0)) {
+                mpiweave_peer(MPI_COMM_WORLD, count, 5);
+                mpiweave_peer(MPI_COMM_WORLD, 2, 6);
+                mpiweave_peer(MPI_COMM_WORLD, getenv_(), MPIWEAVE_REPEATED(1));
+                mpiweave_peer(MPI_COMM_WORLD, count, 5);
+                mpiweave_peer(MPI_COMM_WORLD, 0, 99);
+                mpiweave_peer(MPI_COMM_WORLD, 4, 99);
+                mpiweave_peer(MPI_COMM_WORLD, MPI_PROC_NULL, 99);
+                mpiweave_peer(MPI_COMM_NULL, 2, 99);
+                reconfigNetwork(1, 2);
+                again();
+            }
+            return MPI_Finalize();
+        }"#;
+    let other = r#"
+        #include "mpiweave.h"
+        void again(void) {
+            int phase;
+            for (phase = 2; phase <= 4; phase++) if (mpiweave_active()) {
+                if (phase == 2) mpiweave_peer(MPI_COMM_WORLD, 3, 1), mpiweave_peer(MPI_COMM_WORLD, 1, 1);
+                reconfigNetwork(phase, 2);
+            }
+        }"#;
+    let project = Project::with(&[("main.c", main), ("other.c", other), ("plan.txt", "mpiweave-plan 1\nranks 4\n1 0 1\n")]);
+    project.write("mpiweave.h", std::fs::read(repository("runtime/mpiweave.h")).unwrap());
+    project.run("mpicc.openmpi -std=c89 -Wall -Wextra -Wshadow -Wconversion -Werror -fsyntax-only main.c other.c").ok();
+    project.run("cc -std=c89 -Wall -Wextra -Werror -fsyntax-only other.c").ok();
+    build(&project, Mpi::OpenMpi, "main.c other.c");
+    project.launch(Mpi::OpenMpi, 4, &format!("{DRIVER} MPIWEAVE_PLAN=plan.txt ./program")).says("MPIWEAVE_PLAN is ignored: a line");
+    let expected = "mpiweave: rank 0, phase 1: to 3 (slot -1, -1 bytes), to 1 (slot -1, 10 bytes)\n\
+                    mpiweave: rank 0, phase 3: no circuits\n";
+    assert_eq!(project.read("log"), expected);
+    assert_eq!(project.launch(Mpi::OpenMpi, 1, "./program").stderr, "");
+    project.launch(Mpi::OpenMpi, 1, "MPIWEAVE_DRIVER=./absent.so ./program").says("MPIWEAVE_DRIVER is ignored");
+}
+
+#[test]
+fn a_second_rewrite_plans_afresh_and_remove_restores_every_byte() {
+    let project = Project::fixture("syn");
+    let original = project.bytes("main.c");
+    let rewrite = |options: &str| project.mpiweave(&format!("rewrite main.c --passes reconfig --ranks 27 {options}"));
+    rewrite("--in-place").ok();
+    assert_eq!(project.read("main.c").matches("reconfigNetwork(").count(), 3);
+    rewrite("--check").ok();
+    rewrite("--in-place --network ocs,switches=6").ok();
+    assert_eq!(project.read("main.c").matches("reconfigNetwork(").count(), 1);
+    project.mpiweave("rewrite main.c --remove --in-place").ok();
+    assert_eq!(project.bytes("main.c"), original);
+}
