@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     function: Vec<String>,
 
-    /// How the results are printed; dot draws the control and data flow graph, for Graphviz
+    /// How the results are printed
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
@@ -36,6 +36,8 @@ pub struct Arguments {
 enum Format {
     Text,
     Json,
+    /// The control and data flow graph, for Graphviz
+    Dot,
     /// The program as mpiweave understands it
     Ir,
 }
@@ -44,20 +46,24 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (loaded, _) = arguments.input.program()?;
     let program = &loaded.program;
     let functions = chosen_functions(program, &arguments.function)?;
-    if arguments.format == Format::Ir {
-        output::print(|out| write!(out, "{program}"))?;
-        return Ok(Status::Done);
-    }
-    let (flow, progress) = (Flow::new(program), Progress::start("following the sends"));
-    let mut connections = symbolic::connections(&flow);
-    drop(progress);
-    let view = View { loaded: &loaded, flow: &flow };
-    connections.retain(|connection| connection.path.iter().any(|&call| functions.contains(&view.function(call))));
     match arguments.format {
-        Format::Json => output::print_json(&view.json(&connections))?,
-        _ => output::print(|out| view.write(out, &connections))?,
+        Format::Dot => output::print(|out| out.write_all(ir::dot(program, &functions).as_bytes()))?,
+        Format::Ir => output::print(|out| write!(out, "{program}"))?,
+        format => print_connections(&loaded, &functions, format)?,
     }
     Ok(Status::Done)
+}
+
+fn print_connections(loaded: &Loaded, functions: &[FunctionId], format: Format) -> Result<()> {
+    let (flow, progress) = (Flow::new(&loaded.program), Progress::start("following the sends"));
+    let mut connections = symbolic::connections(&flow);
+    drop(progress);
+    let view = View { loaded, flow: &flow };
+    connections.retain(|connection| connection.path.iter().any(|&call| functions.contains(&view.function(call))));
+    match format {
+        Format::Json => output::print_json(&view.json(&connections)),
+        _ => output::print(|out| view.write(out, &connections)),
+    }
 }
 
 /// The user's functions of these names, or all of them if there is none.

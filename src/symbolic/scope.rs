@@ -28,9 +28,10 @@ impl Scope<'_> {
         self.loaded.meaning(name, self.span()) == Some(Meaning::Function(function)) && !self.is_macro(name)
     }
 
-    /// `used` is a place where the program names the enumerator.
-    pub fn sees_enumerator(&self, name: &str, used: Span) -> bool {
-        used.unit == self.span().unit && self.sees_type_name(name)
+    pub fn sees_enumerator(&self, name: &str, value: i128) -> bool {
+        let is_enumerator =
+            matches!(self.loaded.meaning(name, self.span()), Some(Meaning::Enumerator(it)) if it == value);
+        is_enumerator && !self.is_macro(name)
     }
 
     pub fn sees_type_name(&self, name: &str) -> bool {

@@ -47,7 +47,7 @@ impl Machine<'_> {
     fn modelled_value(&mut self, id: ExprId, sort: Sort, state: &State) -> Option<Term> {
         let expr = &self.program[id];
         Some(match expr.kind {
-            ExprKind::Int { value, ref name } => self.literal(value, name.as_ref(), sort, expr.span),
+            ExprKind::Int { value, ref name } => self.literal(value, name.as_ref(), sort),
             ExprKind::Float(value) => self.terms.float(value, sort),
             ExprKind::Function(function) => self.terms.intern(Node::Function(function), sort),
             ExprKind::Load(place) => self.read(place, state)?,
@@ -98,10 +98,10 @@ impl Machine<'_> {
         })
     }
 
-    fn literal(&mut self, value: i128, name: Option<&Name>, sort: Sort, span: Span) -> Term {
+    fn literal(&mut self, value: i128, name: Option<&Name>, sort: Sort) -> Term {
         let node = match name {
             Some(name) if name.starts_with("MPI_") && &**name != "MPI_SUCCESS" => Node::Constant(name.clone(), value),
-            Some(name) if sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, span)) => {
+            Some(name) if sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, value)) => {
                 Node::Enumerator(name.clone(), value)
             }
             _ => Node::Int(value),

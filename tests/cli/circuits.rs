@@ -65,9 +65,12 @@ fn rewritten(fixture: &str, sources: &str, options: &str, mpi: Mpi) -> Project {
 fn blocks_stay_right_for_another_rank_count_and_vendor() {
     let fixtures = ["cartesian-halo", "neighbour-table", "recursive-halving", "split-reversed-keys", "butterfly"];
     for (fixture, mpi) in fixtures.into_iter().zip([Mpi::Mpich, Mpi::OpenMpi].into_iter().cycle()) {
-        let project = rewritten(&format!("matrix/{fixture}"), "main.c", &format!("{CIRCUITS_ONLY} --ranks 12"), mpi);
+        let project = rewritten(fixture, "main.c", &format!("{CIRCUITS_ONLY} --ranks 12"), mpi);
         let audit = audit(&project, mpi, 6, "./program");
-        assert!(audit.messages > 0 && audit.missed + audit.unused == 0 && audit.most_requests <= 3, "{fixture}: {audit:?}");
+        assert!(
+            audit.messages > 0 && audit.missed + audit.unused == 0 && audit.most_requests <= 3,
+            "{fixture}: {audit:?}"
+        );
     }
 }
 
@@ -129,12 +132,15 @@ fn the_runtime_keeps_the_heaviest_and_one_state_for_all_files() {
                 reconfigNetwork(phase, 2);
             }
         }"#;
-    let project = Project::with(&[("main.c", main), ("other.c", other), ("plan.txt", "mpiweave-plan 1\nranks 4\n1 0 1\n")]);
+    let project =
+        Project::with(&[("main.c", main), ("other.c", other), ("plan.txt", "mpiweave-plan 1\nranks 4\n1 0 1\n")]);
     project.write("mpiweave.h", std::fs::read(repository("runtime/mpiweave.h")).unwrap());
     project.run("mpicc.openmpi -std=c89 -Wall -Wextra -Wshadow -Wconversion -Werror -fsyntax-only main.c other.c").ok();
     project.run("cc -std=c89 -Wall -Wextra -Werror -fsyntax-only other.c").ok();
     build(&project, Mpi::OpenMpi, "main.c other.c");
-    project.launch(Mpi::OpenMpi, 4, &format!("{DRIVER} MPIWEAVE_PLAN=plan.txt ./program")).says("MPIWEAVE_PLAN is ignored: a line");
+    project
+        .launch(Mpi::OpenMpi, 4, &format!("{DRIVER} MPIWEAVE_PLAN=plan.txt ./program"))
+        .says("MPIWEAVE_PLAN is ignored: a line");
     let expected = "mpiweave: rank 0, phase 1: to 3 (slot -1, -1 bytes), to 1 (slot -1, 10 bytes)\n\
                     mpiweave: rank 0, phase 3: no circuits\n";
     assert_eq!(project.read("log"), expected);

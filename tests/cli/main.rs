@@ -2,7 +2,9 @@
 
 #![allow(dead_code)]
 
+mod analyze;
 mod builds;
+mod circuits;
 mod commands;
 mod front;
 mod rewrite;

@@ -35,14 +35,17 @@ pub struct Placement {
 struct Content<'a> {
     /// The phase under each call path to their function.
     phases: FxHashMap<&'a [InstructionId], u32>,
-    /// No one block can stand for it all.
+    /// It holds several phases, or `MPI_Init`.
     is_mixed: bool,
+    /// It calls a function that has a block of its own.
+    holds_block: bool,
     need: Option<Need>,
 }
 
 impl<'a> Content<'a> {
     fn add(&mut self, other: &Content<'a>) {
         self.is_mixed |= other.is_mixed;
+        self.holds_block |= other.holds_block;
         self.need = self.need.max(other.need);
         for (&context, &phase) in &other.phases {
             self.is_mixed |= *self.phases.entry(context).or_insert(phase) != phase;
@@ -147,13 +150,13 @@ impl<'a> Placer<'a> {
             for &(phase, need, context, _) in self.passing.get(&call).into_iter().flatten() {
                 content.add(&Content {
                     phases: [(context, phase)].into_iter().collect(),
-                    is_mixed: false,
                     need: Some(need),
+                    ..Content::default()
                 });
             }
             let profiles = || flow.callees(call).iter().map(|&callee| self.survey.profile(callee));
-            content.is_mixed |=
-                flow.callees(call).iter().any(|it| self.holding.contains(it)) || profiles().any(|it| it.starts_mpi);
+            content.holds_block |= flow.callees(call).iter().any(|it| self.holding.contains(it));
+            content.is_mixed |= profiles().any(|it| it.starts_mpi);
             if profiles().any(|it| it.prepares_sends) {
                 content.need = content.need.max(Some(self.prepared));
             }
@@ -193,7 +196,7 @@ impl<'a> Placer<'a> {
             return program.calls_in(id).for_each(|(call, _)| self.refuse(call, Some(&obstacle)));
         }
         if matches!(&region.kind, RegionKind::Loop(it) if !self.context.flow.runs_once(it)) {
-            descent = Descent { is_repeated: true, is_restless: descent.is_restless || obstacle.is_some() };
+            descent = Descent { is_repeated: true, is_restless: descent.is_restless || !self.content(id).is_mixed };
         }
         for &call in region.instructions().iter().filter(|&&it| program[it].call().is_some()) {
             let is_followed = |&&callee: &&FunctionId| {
@@ -246,9 +249,9 @@ impl<'a> Placer<'a> {
         let (mut index, mut floor) = (0, 0);
         while let Some(first) = contents.get(index) {
             let statement = statements[index];
-            let is_placeless = !first.is_mixed && !self.note_start(&statements[floor..=index], first);
+            let is_placeless = !first.is_mixed && !self.note_start(statement, first);
             let mut taken = 1;
-            if first.is_mixed || (is_placeless && first.need != Some(Need::Required)) {
+            if first.is_mixed || first.holds_block || (is_placeless && first.need != Some(Need::Required)) {
                 if first.need.is_some() {
                     self.open(statement, descent, None);
                 }
@@ -287,16 +290,16 @@ impl<'a> Placer<'a> {
         self.placement.blocks.push(Block::new(trial, phases, is_restless));
     }
 
-    /// Notes the last statement, or one before it, as the start of its phase if that is new. False if it must be opened
+    /// Notes a statement as the start of its phase if that is new. False if it must be opened
     /// to find such a place.
-    fn note_start(&mut self, statements: &[RegionId], content: &Content) -> bool {
+    fn note_start(&mut self, statement: RegionId, content: &Content) -> bool {
         let phases = content.numbers();
         let Some(&phase) =
             phases.first().filter(|&phase| phases.len() == 1 && !self.placement.starts.contains_key(phase))
         else {
             return true;
         };
-        let spot = statements.last().and_then(|&statement| Spot::before(self.context, statement).ok());
+        let spot = Spot::before(self.context, statement).ok();
         spot.map(|spot| self.placement.starts.insert(phase, spot)).is_some()
     }
 
@@ -309,7 +312,7 @@ impl<'a> Placer<'a> {
         let mut together = Content::default();
         let joined = statements.iter().zip(contents).take_while(|&(&statement, content)| {
             together.add(content);
-            !together.is_mixed && !self.is_label(statement)
+            !together.is_mixed && !together.holds_block && !self.is_label(statement)
         });
         let sending = joined.enumerate().filter(|(_, (_, content))| content.need > Some(Need::Unwanted));
         sending.last().map_or(1, |(index, _)| index + 1)

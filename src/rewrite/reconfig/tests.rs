@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::strip;
 use crate::network::Network;
-use crate::rewrite::testing::{Rewrite, rewritten_with};
 use crate::rewrite::Pass;
+use crate::rewrite::testing::{Rewrite, rewritten_with};
 use crate::traffic::Expansion;
 
 const CIRCUITS_ONLY: &str = "ocs,switches=8,packet=none";
@@ -62,14 +62,22 @@ fn a_family_is_a_loop_over_the_programs_own_table() {
     let body = "struct { int count, *to; } halo = {argc, malloc(64)};
   MPI_Bcast(halo.to, 16, MPI_INT, 0, MPI_COMM_WORLD);
   for (int step = 0; step < 9; step++) for (int i = 0; i < halo.count; i++) SEND(halo.to[i]);";
-    check("", body, "int mw_i; for (mw_i = 0; mw_i < halo.count; mw_i++) mpiweave_peer(MPI_COMM_WORLD, halo.to[mw_i], 9000000.0);");
+    check(
+        "",
+        body,
+        "int mw_i; for (mw_i = 0; mw_i < halo.count; mw_i++) mpiweave_peer(MPI_COMM_WORLD, halo.to[mw_i], 9000000.0);",
+    );
 }
 
 #[test]
 fn a_linked_list_is_walked() {
     let functions = "struct link { int to; struct link *next; } *links;\nvoid build(void);";
     let body = "build();\n  for (struct link *it = links; it; it = it->next) SEND(it->to);";
-    check(functions, body, "for (mw_it = links; mw_it != 0; mw_it = mw_it->next) mpiweave_peer(MPI_COMM_WORLD, mw_it->to,");
+    check(
+        functions,
+        body,
+        "for (mw_it = links; mw_it != 0; mw_it = mw_it->next) mpiweave_peer(MPI_COMM_WORLD, mw_it->to,",
+    );
 }
 
 #[test]
@@ -78,14 +86,22 @@ fn a_function_without_effects_is_called_and_one_with_effects_is_not() {
     let body = "for (int i = 0; i < argc; i++) SEND(peer(i));";
     check(pure, body, "mpiweave_peer(MPI_COMM_WORLD, peer(mw_i),");
     let rewrite = rewrite(&source(&pure.replace("int p = rank;", "int p = data[0]++;"), body), CIRCUITS_ONLY, None);
-    assert!(!code(&rewrite).contains("WORLD, peer(") && rewrite.refusals == [(11, "peers-unwritable")], "{}", rewrite.text);
+    assert!(
+        !code(&rewrite).contains("WORLD, peer(") && rewrite.refusals == [(11, "peers-unwritable")],
+        "{}",
+        rewrite.text
+    );
 }
 
 #[test]
 fn what_could_fault_stays_behind_the_programs_own_checks() {
     let table = "static int *table;\nvoid build(void);";
     let exchange = "static void exchange(void) { if (!table) exit(0); for (int i = 0; i < 9; i++) SEND(table[rank]); }";
-    check(&format!("{table}\n{exchange}"), "build();\n  exchange();", "if (table != 0) mpiweave_peer(MPI_COMM_WORLD, table[rank],");
+    check(
+        &format!("{table}\n{exchange}"),
+        "build();\n  exchange();",
+        "if (table != 0) mpiweave_peer(MPI_COMM_WORLD, table[rank],",
+    );
     let inside = "if (rand()) { if (mpiweave_active()) { mpiweave_peer(MPI_COMM_WORLD,";
     check(table, "build();\n  for (int i = 0; i < 9; i++) { if (rand()) SEND(table[0]); }", inside);
     check("", "for (int i = 0; i < 9; i++) { if (rand()) SEND(size / argc); }", inside);
@@ -133,7 +149,10 @@ fn a_table_stands_in_where_code_would_keep_changing_the_circuits() {
     let functions = "static int next(void) { static unsigned turn; return (rank + 1 + turn++ * 7 % 3) % size; }";
     let body = "for (int i = 0; i < 99; i++) { data[i % 2] ^= 1; int to = (next() + data[0] * data[1] * size) % size; SEND(to); }";
     let code = code(&rewrite(&source(functions, body), "ocs", Some(8)));
-    assert!(code.contains("mpiweave_size(MPI_COMM_WORLD) == 8") && code.contains("{0, 7, 7, 1, 1, 33000000},"), "{code}");
+    assert!(
+        code.contains("mpiweave_size(MPI_COMM_WORLD) == 8") && code.contains("{0, 7, 7, 1, 1, 33000000},"),
+        "{code}"
+    );
     assert!(!code.contains("mpiweave_peer"), "{code}");
 }
 
