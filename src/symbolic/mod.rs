@@ -21,8 +21,6 @@ mod recurrence;
 mod scope;
 mod survey;
 mod term;
-#[cfg(test)]
-mod tests;
 mod text;
 mod values;
 

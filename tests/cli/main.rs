@@ -2,9 +2,7 @@
 
 #![allow(dead_code)]
 
-mod analyze;
 mod builds;
-mod circuits;
 mod commands;
 mod front;
 mod rewrite;

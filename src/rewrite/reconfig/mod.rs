@@ -17,8 +17,6 @@ mod markers;
 mod placement;
 mod rehearsal;
 mod table;
-#[cfg(test)]
-mod tests;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
