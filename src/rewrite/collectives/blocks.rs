@@ -1,0 +1,262 @@
+//! Which collective a root's loop of sends or receives is, going by the block of data that each peer gets or gives.
+
+use super::combine::{Consumer, followers};
+use super::paths::{Facts, Point};
+use super::site::{Part, Site};
+use super::tables::Tables;
+use super::term::{Head, Term};
+use super::window::Window;
+use super::{Verdict, refuse};
+use crate::ir::*;
+use crate::mpi::Op;
+
+/// The root's end of some messages, and the other ranks' end.
+#[derive(Clone, Copy)]
+pub struct Pair<'a> {
+    pub hub: Site<'a>,
+    pub leaf: Site<'a>,
+}
+
+pub enum Movement {
+    Broadcast,
+    /// A scatter or gather of equal blocks, in the order of the ranks from this pointer or array on.
+    Blocks(Node),
+    /// The same with blocks that start `index` elements from `base`. `tables` are the program's own arrays of
+    /// counts and displacements, if it has them.
+    Uneven { base: Node, index: ExprId, tables: Option<[Node; 2]> },
+    /// Into this variable, or into the array that starts here.
+    Reduce(Op, Total),
+}
+
+#[derive(Clone, Copy)]
+pub enum Total {
+    Scalar(PlaceId),
+    Array(Node),
+}
+
+pub struct Exchange<'a> {
+    pub pair: Pair<'a>,
+    pub movement: Movement,
+    /// The statement that takes each message out of a temporary.
+    pub consumer: Option<RegionId>,
+    /// The root's memory that the collective reads or writes.
+    pub memory: crate::flow::Footprint,
+}
+
+pub struct Blocks<'a> {
+    pub facts: &'a Facts<'a>,
+    pub window: &'a Window<'a>,
+    pub repeated: RegionId,
+    /// The pairs of the loop that come earlier and are broadcasts.
+    pub broadcasts: Vec<Pair<'a>>,
+}
+
+impl Facts<'_> {
+    /// Whether an expression, or the address of a place, is the same before a region as anywhere in it.
+    pub fn is_invariant(&self, node: impl Into<Node>, region: RegionId) -> bool {
+        let node = node.into();
+        let is_local = |variable: VariableId| {
+            let (declared, outer) = (self.program[variable].span, self.program[region].span);
+            declared.unit == outer.unit && (outer.first..=outer.last).contains(&declared.first)
+        };
+        let is_written = |place| self.program.instructions_in(region).any(|id| self.may_write(id, place));
+        !self.program.variables_in(node).any(is_local) && !self.program.loads(node).any(is_written)
+    }
+
+    /// A pointer or an array within `node` that has the address `start`, and can be written outside the region.
+    pub fn base(&self, node: Node, start: &Term, point: Point, region: RegionId) -> Option<Node> {
+        let types = &self.program.types;
+        self.program.nodes(node).filter(|&part| self.is_invariant(part, region)).find(|&part| match part {
+            Node::Expr(expr) => matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.term(expr, point).equals(start),
+            Node::Place(place) => matches!(types[self.program[place].ty], Type::Array { .. }) && self.address(place, point).equals(start),
+        })
+    }
+
+    /// As [`Term::replaced`], keeping track of the places that its loads read.
+    pub fn substituted(&self, term: &Term, old: &Term, new: &Term) -> Term {
+        for load in term.parts().filter(|part| matches!(part.head, Head::Load(_))) {
+            let place = self.place_read(load);
+            self.loaded_places.borrow_mut().extend(place.map(|place| (load.replaced(old, new), place)));
+        }
+        term.replaced(old, new)
+    }
+
+    /// `base[index]` or `base + index`, with an `int` index and elements of that size.
+    fn indexed(&self, node: Node, bytes: u8) -> Option<(Node, ExprId)> {
+        let (base, index, scale) = match node {
+            Node::Expr(expr) => match self.program[self.program.unconverted(expr)].kind {
+                ExprKind::Offset { pointer, index, scale } => (pointer.into(), index, scale),
+                ExprKind::Address(place) | ExprKind::Load(place) => return self.indexed(place.into(), bytes),
+                _ => return None,
+            },
+            Node::Place(place) => match self.program[place].kind {
+                PlaceKind::Element { base, index, scale } => (base.into(), index, scale),
+                PlaceKind::Deref(pointer) if !matches!(self.program[pointer].kind, ExprKind::Load(_)) => return self.indexed(pointer.into(), bytes),
+                _ => return None,
+            },
+        };
+        let index = self.program.unconverted(index);
+        let is_int = self.program.types[self.program[index].ty] == Type::Int { bytes: 4, signed: true };
+        (is_int && self.flow.constant(scale) == Some(bytes.into())).then_some((base, index))
+    }
+
+    pub fn total(&self, consumer: &Consumer, region: RegionId) -> Verdict<Total> {
+        let total = match consumer.is_loop {
+            true => self.base(consumer.target.into(), &consumer.start, consumer.point, region).map(Total::Array),
+            false => self.is_invariant(consumer.target, region).then_some(Total::Scalar(consumer.target)),
+        };
+        total.map_or_else(|| refuse("not-a-reduction", "the messages go into different totals", self.program[consumer.statement].span), Ok)
+    }
+}
+
+impl<'a> Blocks<'a> {
+    pub fn classify(&self, pair: Pair<'a>) -> Verdict<Exchange<'a>> {
+        let (facts, hub) = (self.facts, pair.hub);
+        if !self.agree(pair, Part::Datatype) {
+            return refuse("different-layout", "the two ends may use different datatypes", pair.leaf.span);
+        }
+        let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.repeated);
+        let is_temporary = is_fixed || facts.addressed(hub.part(Part::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
+        let consumer = if is_temporary && !hub.sends() { Consumer::of(facts, hub)? } else { None };
+        let mut memory = consumer.as_ref().map_or_else(|| hub.data(facts), |it| facts.flow.objects(it.target));
+        let is_even = self.agree(pair, Part::Count);
+        let movement = match &consumer {
+            Some(consumer @ Consumer { op: Some(op), .. }) if is_even => Movement::Reduce(*op, facts.total(consumer, self.repeated)?),
+            Some(Consumer { op: None, target, start, point, .. }) if is_even => self.even(hub, (*target).into(), start, *point)?,
+            None if is_even && hub.sends() && let Some((source, point)) = self.copied_from(hub) => {
+                memory = facts.flow.objects(source);
+                self.even(hub, source.into(), &facts.address(source, point), point)?
+            }
+            None if is_even && is_fixed && hub.sends() => Movement::Broadcast,
+            None if !is_temporary => {
+                let even = self.even(hub, hub.part(Part::Buffer).into(), &hub.value(facts, Part::Buffer), hub.point());
+                even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?
+            }
+            _ if is_even => return refuse("not-a-collective", "each message overwrites the last, or is made anew", hub.span),
+            _ => return different_counts(pair),
+        };
+        Ok(Exchange { pair, movement, consumer: consumer.map(|it| it.statement), memory })
+    }
+
+    /// Whether an argument has one value, at both ends and for every peer.
+    fn agree(&self, pair: Pair, part: Part) -> bool {
+        let [ours, theirs] = [pair.hub, pair.leaf].map(|site| site.value(self.facts, part));
+        let unshared = theirs.rewritten(&mut |part| self.was_broadcast(part, pair).then(|| Term::int(0)));
+        let same_before = ours.equals(&theirs) && self.window.is_shared(self.facts, &unshared);
+        let mut sent = self.broadcasts.iter().filter(|earlier| self.was_sent(**earlier, pair, &ours, &theirs));
+        (same_before || sent.next().is_some()) && self.facts.is_invariant(pair.hub.part(part), self.repeated)
+    }
+
+    fn last_write(&self, term: &Term, site: Site) -> Option<InstructionId> {
+        let Head::Variable(variable) = term.head else { return None };
+        let reaching = self.facts.reaching(self.facts.place_of(variable)?, site.point());
+        let is_only = reaching.others.is_empty() && !reaching.from_entry && reaching.definitions.len() == 1;
+        is_only.then(|| reaching.definitions[0])
+    }
+
+    /// Whether both ends hold the variable from one `MPI_Bcast` of the window.
+    fn was_broadcast(&self, variable: &Term, pair: Pair) -> bool {
+        let writes = [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
+        let [Some(ours), Some(theirs)] = writes else { return false };
+        let turn = |run: &super::replay::Run, rank, site: Site| run.collectives(rank).position(|(_, it)| it == site.id);
+        let is_one_call = self.window.runs.iter().all(|run| {
+            let mut turns = (0..run.size()).flat_map(|rank| [turn(run, rank, ours), turn(run, rank, theirs)]).flatten();
+            turns.next().is_none_or(|first| turns.all(|other| other == first))
+        });
+        let is_once = [ours, theirs].iter().all(|site| {
+            let mut inner = self.facts.around(site.id).take_while(|&it| Some(it) != self.facts.flow.parents().parent(self.window.statements[0]));
+            site.known.name == "MPI_Bcast" && inner.all(|it| self.facts.as_loop(it).is_none())
+        });
+        is_one_call && is_once
+    }
+
+    /// Whether an earlier message of the same loop carried the root's value `ours` into the variable `theirs`.
+    fn was_sent(&self, earlier: Pair, pair: Pair, ours: &Term, theirs: &Term) -> bool {
+        let facts = self.facts;
+        let sent = facts.addressed(earlier.hub.part(Part::Buffer)).and_then(|it| facts.content(it, pair.hub.point()));
+        let is_int = earlier.hub.value(facts, Part::Datatype).is_named("MPI_INT") && earlier.hub.value(facts, Part::Count).constant() == Some(1);
+        is_int && sent.as_ref() == Some(ours) && self.last_write(theirs, pair.leaf) == Some(earlier.leaf.id)
+    }
+
+    /// The element that the loop copies into a variable in order to send it.
+    fn copied_from(&self, hub: Site) -> Option<(PlaceId, Point)> {
+        let facts = self.facts;
+        let temporary = facts.addressed(hub.part(Part::Buffer))?;
+        let id = self.last_write(&Head::Variable(facts.as_variable(temporary)?).into(), hub)?;
+        let InstructionKind::Assign { value, .. } = facts.program[id].kind else { return None };
+        let ExprKind::Load(source) = facts.program[value].kind else { return None };
+        let (point, between) = (CfgNode::Instruction(id), facts.reaching(temporary, hub.point()).between);
+        let is_in_turn = facts.around(id).any(|it| it == self.repeated) && facts.is_unchanged(&facts.address(source, point), between);
+        is_in_turn.then_some((source, point))
+    }
+
+    fn even(&self, hub: Site, node: Node, address: &Term, point: Point) -> Verdict<Movement> {
+        let facts = self.facts;
+        let base = hub.element(facts).and_then(|element| {
+            let block = hub.value(facts, Part::Count).times(&Term::int(element.bytes.into()));
+            facts.base(node, &address.minus(&hub.value(facts, Part::Peer).times(&block)), point, self.repeated)
+        });
+        base.map_or_else(|| out_of_order(hub), |base| Ok(Movement::Blocks(base)))
+    }
+
+    fn uneven(&self, pair: Pair) -> Verdict<Movement> {
+        let (facts, hub) = (self.facts, pair.hub);
+        let indexed = hub.element(facts).and_then(|it| facts.indexed(hub.part(Part::Buffer).into(), it.bytes));
+        let indexed = indexed.filter(|_| !matches!(facts.program[facts.program.unconverted(hub.part(Part::Buffer))].kind, ExprKind::Load(_)));
+        let (Some((base, index)), Some(counter)) = (indexed, facts.counter(self.repeated)) else { return out_of_order(hub) };
+        let (counter, peer) = (Term::from(Head::Variable(counter.variable)), hub.value(facts, Part::Peer));
+        let (Some(shift), true) = (peer.minus(&counter).constant(), facts.is_invariant(base, self.repeated)) else {
+            return out_of_order(hub);
+        };
+        let [tables, leaf_tables] = [hub, pair.leaf].map(|site| Tables { facts, window: self.window, user: site.id });
+        let (count, start) = (hub.value(facts, Part::Count), facts.term(index, hub.point()));
+        let theirs = pair.leaf.value(facts, Part::Count);
+        let own_turn = self.window.own(Head::Rank).minus(&Term::int(shift));
+        let expected = facts.substituted(&tables.expanded(&count), &counter, &own_turn);
+        let is_alike = self.window.is_shared(facts, &facts.substituted(&expected, &self.window.own(Head::Rank), &Term::int(0)))
+            && !tables.expanded(&count).has(|head| *head == Head::Rank);
+        if !(is_alike && expected.equals(&leaf_tables.expanded(&theirs))) && tables.gathered(&count, &peer) != Some(theirs) {
+            return different_counts(pair);
+        }
+        if !self.are_disjoint(&tables, hub, &counter, &start, &tables.expanded(&count)) {
+            return refuse("overlapping-blocks", "the blocks of two ranks may overlap, which a collective does not allow", hub.span);
+        }
+        let table = |expr: ExprId| {
+            let (base, index) = facts.indexed(expr.into(), 4)?;
+            let entry = facts.term(expr, hub.point());
+            let is_entry = matches!(entry.head, Head::Load(width) if width.signed) && facts.term(index, hub.point()).equals(&peer);
+            (is_entry && tables.is_full(&entry) && facts.is_invariant(base, self.repeated)).then_some(base)
+        };
+        Ok(Movement::Uneven { base, index, tables: table(hub.part(Part::Count)).zip(table(index)).map(<[Node; 2]>::from) })
+    }
+
+    /// Whether each block ends where the next one starts, or before.
+    fn are_disjoint(&self, tables: &Tables, hub: Site, counter: &Term, start: &Term, count: &Term) -> bool {
+        let facts = self.facts;
+        let has_room = |growth: &Term| growth.minus(count).constant().is_some_and(|gap| gap >= 0);
+        let is_steady = |term: &Term| {
+            let rest = facts.substituted(term, counter, &Term::int(0));
+            facts.is_unchanged(&rest, facts.program.instructions_in(self.repeated))
+        };
+        if let Head::Variable(offset) = start.head
+            && start != counter
+            && let Some((id, added)) = facts.increment(self.repeated, offset)
+        {
+            let mut own = facts.around(id).take_while(|&it| facts.is_straight(it));
+            let follows = own.any(|it| followers(facts, hub.id).contains(&it));
+            let counted_last = facts.as_loop(self.repeated).and_then(|it| it.step).zip(facts.counter(self.repeated)).is_some_and(|(step, it)| facts.increment(step, it.variable).is_some());
+            return follows && counted_last && is_steady(count) && has_room(&tables.expanded(&added));
+        }
+        let expanded = tables.expanded(start);
+        let step = facts.substituted(&expanded, counter, &counter.plus(&Term::int(1))).minus(&expanded);
+        is_steady(start) && is_steady(count) && (has_room(&step) || tables.growth(start).is_some_and(|it| has_room(&it)))
+    }
+}
+
+fn different_counts<T>(pair: Pair) -> Verdict<T> {
+    refuse("different-layout", "the two ends may give different counts", pair.leaf.span)
+}
+
+fn out_of_order<T>(hub: Site) -> Verdict<T> {
+    refuse("different-layout", "the blocks do not lie in one array in the order of the ranks", hub.span)
+}

@@ -1,0 +1,292 @@
+//! Walks over the control flow: which writes reach a point, whether memory is read later, what runs before and after.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use petgraph::Direction;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::term::Term;
+use super::uniform::Claim;
+use crate::flow::{Effects, Flow, Footprint, mpi_callee};
+use crate::ir::*;
+use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
+
+/// Just before this node runs.
+pub type Point = CfgNode;
+
+/// What the pass has found out about the program, kept for its later questions.
+pub struct Facts<'a> {
+    pub program: &'a Program,
+    pub flow: &'a Flow<'a>,
+    graphs: RefCell<FxHashMap<FunctionId, Rc<Cfg>>>,
+    effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
+    variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
+    pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
+    /// A place that each `Load` term was made from.
+    pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
+    pub(super) uniform: RefCell<FxHashSet<Claim>>,
+}
+
+/// The writes that may have given a place its value at some point, within one function.
+#[derive(Default)]
+pub struct Reaching {
+    /// They set the whole variable. Declarations, which give no value, are left out.
+    pub definitions: Vec<InstructionId>,
+    /// They may write it.
+    pub others: Vec<InstructionId>,
+    pub from_entry: bool,
+    /// All that may run from those writes on, up to the point.
+    pub between: Vec<InstructionId>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
+        let (graphs, effects, variable_places, values, loaded_places, uniform) = Default::default();
+        Facts { program: flow.program, flow, graphs, effects, variable_places, values, loaded_places, uniform }
+    }
+
+    pub fn region_of(&self, point: Point) -> Option<RegionId> {
+        match point {
+            CfgNode::Enter(region) | CfgNode::Decide(region) | CfgNode::Leave(region) => Some(region),
+            CfgNode::Instruction(id) => self.flow.parents().block(id),
+            CfgNode::Exit => None,
+        }
+    }
+
+    pub fn function_of(&self, point: Point) -> Option<FunctionId> {
+        Some(self.flow.parents().function(self.region_of(point)?))
+    }
+
+    /// The regions around an instruction, innermost first.
+    pub fn around(&self, id: InstructionId) -> impl Iterator<Item = RegionId> + 'a {
+        let parents = self.flow.parents();
+        parents.block(id).into_iter().flat_map(|block| parents.ancestors(block))
+    }
+
+    /// A loop other than `do … while (0)`.
+    pub fn as_loop(&self, region: RegionId) -> Option<&'a Loop> {
+        match &self.program[region].kind {
+            RegionKind::Loop(repeated) if !self.flow.runs_once(repeated) => Some(repeated),
+            _ => None,
+        }
+    }
+
+    /// Whether each of its parts runs once when it does, jumps aside.
+    pub fn is_straight(&self, region: RegionId) -> bool {
+        !matches!(self.program[region].kind, RegionKind::If { .. } | RegionKind::Switch { .. })
+            && self.as_loop(region).is_none()
+    }
+
+    /// The jumps that lead out of a region, and any label that may lead in.
+    pub fn escapes(&self, region: RegionId) -> impl Iterator<Item = RegionId> + '_ {
+        self.program.regions_in(region).filter(move |&jump| {
+            let mut inner = self.flow.parents().ancestors(jump).scan(false, |has_ended, ancestor| {
+                (!std::mem::replace(has_ended, ancestor == region)).then_some(&self.program[ancestor].kind)
+            });
+            match self.program[jump].kind {
+                RegionKind::Break => !inner.any(|kind| matches!(kind, RegionKind::Loop(_) | RegionKind::Switch { .. })),
+                RegionKind::Continue => !inner.any(|kind| matches!(kind, RegionKind::Loop(_))),
+                RegionKind::Label(label) if self.program[label].name.is_none() => {
+                    !inner.any(|kind| matches!(kind, RegionKind::Switch { .. }))
+                }
+                RegionKind::Label(_) | RegionKind::Goto(_) | RegionKind::Return(_) => true,
+                _ => false,
+            }
+        })
+    }
+
+    pub fn effects(&self, id: InstructionId) -> Rc<Effects> {
+        self.effects.borrow_mut().entry(id).or_insert_with(|| self.flow.instruction_effects(id)).clone()
+    }
+
+    pub fn place_of(&self, variable: VariableId) -> Option<PlaceId> {
+        let named = |(id, place): (PlaceId, &Place)| match place.kind {
+            PlaceKind::Variable(variable) => Some((variable, id)),
+            _ => None,
+        };
+        self.variable_places.get_or_init(|| self.program.places.iter().filter_map(named).collect()).get(&variable).copied()
+    }
+
+    pub fn as_variable(&self, place: PlaceId) -> Option<VariableId> {
+        if let PlaceKind::Variable(variable) = self.program[place].kind { Some(variable) } else { None }
+    }
+
+    /// The place whose address an expression is.
+    pub fn addressed(&self, pointer: ExprId) -> Option<PlaceId> {
+        let ExprKind::Address(place) = self.program[self.program.unconverted(pointer)].kind else { return None };
+        Some(place)
+    }
+
+    /// Whether a region itself, and not only one inside it, uses a variable by name.
+    pub fn names(&self, region: RegionId, variable: VariableId) -> bool {
+        let program = self.program;
+        let instructions = program[region].instructions().iter().map(|&id| &program[id]);
+        let nodes = instructions.flat_map(|it| it.inputs().into_iter().map(Node::from).chain(it.outputs().iter().map(|&it| it.into())));
+        nodes.chain(program[region].expr().map(Node::from)).any(|node| program.variables_in(node).any(|it| it == variable))
+    }
+
+    pub fn may_write(&self, id: InstructionId, place: PlaceId) -> bool {
+        let is_private = |&variable: &VariableId| {
+            matches!(self.program[variable], Variable { storage: Storage::Automatic(_), address_taken: false, .. })
+        };
+        match self.as_variable(place).filter(is_private) {
+            Some(variable) => self.sets(id, variable),
+            None => self.effects(id).writes.overlaps(&self.flow.objects(place)),
+        }
+    }
+
+    /// Whether nothing of the variable's old value is left after the instruction.
+    pub fn sets(&self, id: InstructionId, variable: VariableId) -> bool {
+        let instruction = &self.program[id];
+        matches!(instruction.kind, InstructionKind::Declare { variable: declared, .. } if declared == variable)
+            || instruction.outputs().iter().any(|&place| self.as_variable(place) == Some(variable))
+            || instruction.call().is_some_and(|call| self.mpi_fills(call, variable).is_some())
+    }
+
+    fn mpi_fills(&self, call: &Call, variable: VariableId) -> Option<()> {
+        let known = mpi_callee(self.program, call)?;
+        let is_target = |&argument: &ExprId| self.addressed(argument).and_then(|it| self.as_variable(it)) == Some(variable);
+        let position = call.arguments.iter().position(is_target)?;
+        let ty = self.program[variable].ty;
+        if let Kind::Receive(Completion::Blocking)
+        | Kind::Collective(CollectiveOp::Broadcast | CollectiveOp::Allreduce, _, Completion::Blocking) = known.kind
+            && known.position(Role::ReceiveBuffer) == Some(position)
+        {
+            let constant = |role| self.flow.constant(*call.arguments.get(known.position(role)?)?);
+            let item = mpi::predefined_datatype(constant(Role::ReceiveType)? as i64)?;
+            let bytes = constant(Role::ReceiveCount)? * i128::from(item.size);
+            return (bytes == self.program.types.size(ty)?.into()).then_some(());
+        }
+        let parameter = known.parameters.get(position)?;
+        let is_one = parameter.length == Length::Fixed(1) && !matches!(self.program.types[ty], Type::Array { .. });
+        let always_writes = !matches!(known.kind, Kind::Test(_) | Kind::Request | Kind::Probe { .. });
+        (parameter.access == Access::Write && is_one && always_writes).then_some(())
+    }
+
+    /// Visits what lies in one direction from `start`, going on past each node for which `visit` is true.
+    fn walk(&self, start: Point, direction: Direction, visit: &mut dyn FnMut(Point) -> bool) {
+        let Some(function) = self.function_of(start) else { return };
+        let Some(definition) = self.program[function].definition() else { return };
+        let build = || Rc::new(Cfg::new(self.program, definition));
+        let cfg = self.graphs.borrow_mut().entry(function).or_insert_with(build).clone();
+        let (mut pending, mut seen) = (vec![cfg.id(start)], FxHashSet::default());
+        while let Some(node) = pending.pop() {
+            let next = cfg.graph.neighbors_directed(node, direction);
+            pending.extend(next.filter(|&next| seen.insert(next) && visit(cfg.graph[next])));
+        }
+    }
+
+    /// As [`Facts::walk`], and on into the callers unless `stays_in` names the function.
+    fn walk_outwards(
+        &self,
+        start: Point,
+        direction: Direction,
+        stays_in: Option<FunctionId>,
+        visit: &mut dyn FnMut(Point) -> bool,
+    ) {
+        let (mut starts, mut left) = (vec![start], FxHashSet::default());
+        while let Some(start) = starts.pop() {
+            let mut leaves = direction == Direction::Incoming;
+            self.walk(start, direction, &mut |point| {
+                leaves |= point == CfgNode::Exit;
+                visit(point)
+            });
+            let function = self.function_of(start).filter(|&it| leaves && Some(it) != stays_in && left.insert(it));
+            starts.extend(function.iter().flat_map(|&it| self.flow.callers(it)).map(|&it| CfgNode::Instruction(it)));
+        }
+    }
+
+    /// `place` is a variable or a part of one.
+    pub fn reaching(&self, place: PlaceId, point: Point) -> Reaching {
+        let variable = self.program.root_variable(place);
+        let is_entry = |region| self.flow.parents().parent(region).is_none();
+        let mut found = Reaching { from_entry: matches!(point, CfgNode::Enter(it) if is_entry(it)), ..Reaching::default() };
+        self.walk(point, Direction::Incoming, &mut |point| {
+            found.from_entry |= matches!(point, CfgNode::Enter(region) if is_entry(region));
+            let CfgNode::Instruction(id) = point else { return true };
+            found.between.push(id);
+            let sets = variable.is_some_and(|variable| self.sets(id, variable));
+            if sets && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
+                found.definitions.push(id);
+            } else if !sets && self.may_write(id, place) {
+                found.others.push(id);
+            }
+            !sets
+        });
+        found
+    }
+
+    /// A later read of `memory`, which is `variable` or a part of it if that is given.
+    pub fn read_after(
+        &self,
+        start: Point,
+        memory: &Footprint,
+        variable: Option<VariableId>,
+        is_ignored: &dyn Fn(RegionId) -> bool,
+    ) -> Option<Span> {
+        let owner = variable.and_then(|variable| match self.program[variable].storage {
+            Storage::Automatic(function) => Some(function),
+            _ => None,
+        });
+        let mut read = None;
+        self.walk_outwards(start, Direction::Outgoing, owner, &mut |point| {
+            let Some(region) = self.region_of(point).filter(|&region| !is_ignored(region)) else { return true };
+            if let CfgNode::Instruction(id) = point {
+                read = read.or(self.effects(id).reads.overlaps(memory).then_some(self.program[id].span));
+                return read.is_none() && !variable.is_some_and(|variable| self.sets(id, variable));
+            }
+            let evaluates = matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
+            let reads = |&expr: &ExprId| self.program.loads(expr).any(|it| self.flow.objects(it).overlaps(memory));
+            read = read.or(self.program[region].expr().filter(|_| evaluates).filter(reads).map(|it| self.program[it].span));
+            read.is_none()
+        });
+        read
+    }
+
+    /// The calls that may run before a point, or after it, callbacks included.
+    pub fn calls_from(&self, start: Point, direction: Direction) -> FxHashSet<InstructionId> {
+        let mut pending = Vec::new();
+        self.walk_outwards(start, direction, None, &mut |point| {
+            if let CfgNode::Instruction(id) = point {
+                pending.push(id);
+            }
+            true
+        });
+        let calls_of = |function: FunctionId| {
+            let definition = self.program[function].definition();
+            definition.into_iter().flat_map(|it| self.program.calls_in(it.root)).map(|(id, _)| id)
+        };
+        let is_callback = |&function: &FunctionId| self.flow.all_callers(function).is_none() && Some(function) != self.program.main;
+        pending.extend(self.flow.reachable_definitions().map(|(function, _)| function).filter(is_callback).flat_map(calls_of));
+        let (mut calls, mut entered) = (FxHashSet::default(), FxHashSet::default());
+        while let Some(id) = pending.pop() {
+            calls.insert(id);
+            pending.extend(self.flow.callees(id).iter().filter(|&&callee| entered.insert(callee)).flat_map(|&it| calls_of(it)));
+        }
+        calls
+    }
+
+    /// Whether every run of the program that goes on executes the instruction, exactly once.
+    pub fn runs_exactly_once(&self, mut id: InstructionId) -> bool {
+        let mut seen = FxHashSet::default();
+        loop {
+            let (Some(function), Some(root)) = (self.function_of(CfgNode::Instruction(id)), self.around(id).last()) else {
+                return false;
+            };
+            let is_main = Some(function) == self.program.main;
+            let is_skipped = self.escapes(root).any(|jump| {
+                let is_end = is_main && matches!(self.program[jump].kind, RegionKind::Return(_));
+                !is_end && self.program[jump].span < self.program[id].span
+            });
+            if is_skipped || !seen.insert(function) || !self.around(id).all(|region| self.is_straight(region)) {
+                return false;
+            }
+            match self.flow.all_callers(function) {
+                Some(&[caller]) => id = caller,
+                _ => return is_main,
+            }
+        }
+    }
+}

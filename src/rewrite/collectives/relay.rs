@@ -1,0 +1,211 @@
+//! Exchanges in which ranks pass data on: broadcasts and reductions along a ring or any tree.
+//!
+//! The whole window is replaced. Where its pattern is known only up to some size, the original stays for larger runs.
+
+use super::combine::Consumer;
+use super::paths::Facts;
+use super::removal::Removal;
+use super::replay::Run;
+use super::site::{Part, Site};
+use super::term::{Head, Term};
+use super::text::Text;
+use super::window::Window;
+use super::{Proposal, Verdict, refuse};
+use crate::ir::*;
+use crate::mpi::Kind;
+use crate::rewrite::{Edit, Transformation};
+
+pub struct Relay<'a> {
+    facts: &'a Facts<'a>,
+    window: &'a Window<'a>,
+    text: &'a Text<'a>,
+    /// Whether the data flows to the root.
+    is_inward: bool,
+    root: Term,
+}
+
+/// Checks that each rank but the root has one message with a rank nearer to the root, and the others in due order.
+fn check_tree(run: &Run, root: Option<usize>, is_inward: bool, span: Span) -> Verdict<()> {
+    let parent = |rank: usize| {
+        let messages: Vec<_> = run.messages(rank).map(|(_, message)| message).collect();
+        let own = if is_inward { messages.last() } else { messages.first() };
+        let is_only = messages.iter().filter(|it| it.sends == is_inward).count() == 1;
+        own.filter(|it| it.sends == is_inward && is_only)?.peer
+    };
+    let parents: Vec<Option<usize>> = (0..run.size()).map(parent).collect();
+    let is_linked = |&rank: &usize| match Some(rank) == root {
+        true => run.messages(rank).all(|(_, message)| message.sends != is_inward),
+        false => std::iter::successors(Some(rank), |&it| parents[it]).take(run.size()).any(|it| Some(it) == root),
+    };
+    match (0..run.size()).find(|rank| !is_linked(rank)) {
+        Some(rank) => {
+            let fault = if is_inward { "does not give its data to the root" } else { "does not get the root's data" };
+            refuse("incomplete", format!("on {} ranks, rank {rank} {fault} exactly once", run.size()), span)
+        }
+        None => Ok(()),
+    }
+}
+
+impl<'a> Relay<'a> {
+    pub fn of(facts: &'a Facts<'a>, window: &'a Window<'a>, text: &'a Text<'a>) -> Verdict<Relay<'a>> {
+        let span = facts.program[window.statements[0]].span;
+        let no_pattern = || refuse("not-a-collective", "the messages form no broadcast, scatter, gather or reduction", span);
+        let Some(run) = window.runs.last().filter(|run| run.size() > 2) else { return no_pattern() };
+        let at_most_one = |sends| (0..run.size()).all(|rank| run.messages(rank).filter(|(_, it)| it.sends == sends).count() <= 1);
+        let is_combined = window.sites.iter().any(|&site| site.is_plain() && !site.sends() && !matches!(Relay::consumer(facts, window, site), Ok(None)));
+        let is_inward = !at_most_one(false) || (is_combined && at_most_one(true));
+        let is_end = |&rank: &usize| run.messages(rank).next().is_some() && run.messages(rank).all(|(_, it)| it.sends != is_inward);
+        let (Some(rank), true) = ((0..run.size()).find(is_end), at_most_one(is_inward)) else { return no_pattern() };
+        let root = window.root(rank, |root| window.runs.iter().try_for_each(|run| check_tree(run, root.of(run), is_inward, span)))?;
+        Ok(Relay { facts, window, text, is_inward, root })
+    }
+
+    fn consumer(facts: &Facts, window: &Window, receive: Site) -> Verdict<Option<Consumer>> {
+        let follows = super::combine::followers(facts, receive.id);
+        let is_inside = |region: RegionId| facts.flow.parents().ancestors(region).any(|it| window.statements.contains(&it));
+        let reader = follows.into_iter().find(|&it| facts.flow.region_effects(it).reads.overlaps(&receive.data(facts)));
+        let is_work = |&it: &RegionId| is_inside(it) && !super::skeleton::communicates(facts, it);
+        if reader.filter(is_work).is_some() { Consumer::of(facts, receive) } else { Ok(None) }
+    }
+
+    /// Whether the window is what an earlier rewrite kept for larger runs.
+    fn is_fallback(&self) -> bool {
+        let (program, parents) = (self.facts.program, self.facts.flow.parents());
+        parents.ancestors(self.window.statements[0]).take(3).any(|arm| match parents.parent(arm).map(|it| &program[it].kind) {
+            Some(&RegionKind::If { then, otherwise, .. }) if otherwise == Some(arm) => {
+                let is_collective = |id| Site::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
+                matches!(program.instructions_in(then).collect::<Vec<_>>()[..], [only] if is_collective(only))
+            }
+            _ => false,
+        })
+    }
+
+    fn is_invariant(&self, node: impl Into<Node> + Copy) -> bool {
+        self.window.statements.iter().all(|&statement| self.facts.is_invariant(node, statement))
+    }
+
+    fn naming(&self, value: &Term) -> Verdict<String> {
+        let span = self.facts.program[self.window.statements[0]].span;
+        self.text.naming(self.window, value, &[(span, self.window.entry())])
+    }
+
+    /// The send whose arguments stand for all.
+    fn model(&self) -> Verdict<Site<'a>> {
+        let (facts, window) = (self.facts, self.window);
+        let send = window.sites.iter().copied().find(|site| site.sends()).unwrap_or(window.sites[0]);
+        if let Some(site) = window.sites.iter().find(|site| !site.is_plain()) {
+            return refuse("not-blocking", "only plain blocking sends and receives are replaced", site.span);
+        }
+        for &site in &window.sites {
+            facts.check_status_unused(site)?;
+            self.text.arguments(site)?;
+            let is_same = |part| site.value(facts, part).equals(&send.value(facts, part)) && self.is_invariant(site.part(part));
+            let is_shared = |part| is_same(part) && window.is_shared(facts, &site.value(facts, part));
+            if !is_shared(Part::Count) || !is_shared(Part::Datatype) || !is_same(Part::Communicator) {
+                return refuse("different-layout", "the ranks may give different counts or datatypes", site.span);
+            }
+            if (site.sends() || !self.is_inward) && !is_same(Part::Buffer) {
+                return refuse("different-layout", "the ranks do not all pass on one and the same buffer", site.span);
+            }
+        }
+        Ok(send)
+    }
+
+    /// Whether only the root runs a region, going by an `if (rank == root)` around it.
+    fn is_for_root(&self, region: RegionId) -> bool {
+        let (facts, parents, rank) = (self.facts, self.facts.flow.parents(), self.window.own(Head::Rank));
+        parents.ancestors(region).any(|arm| {
+            let Some(parent) = parents.parent(arm) else { return false };
+            let RegionKind::If { condition, then, .. } = facts.program[parent].kind else { return false };
+            let condition = facts.term(condition, CfgNode::Decide(parent));
+            let is_root = |term: &Term| term.equals(&self.root) && !term.parts().any(Term::is_state);
+            arm == then && !rank.parts().any(Term::is_state) && match (&condition.head, &condition.operands[..]) {
+                (Head::Binary(BinaryOp::Equal, _), [left, right]) => (*left == rank && is_root(right)) || (*right == rank && is_root(left)),
+                (Head::Unary(UnaryOp::Not, _), [operand]) => *operand == rank && is_root(&Term::int(0)),
+                _ => false,
+            }
+        })
+    }
+
+    /// The operation by which each rank adds what it receives to the buffer that it sends on.
+    fn reduction(&self, send: Site, removal: &mut Removal) -> Verdict<crate::mpi::Op> {
+        let facts = self.facts;
+        let mut ops = Vec::new();
+        for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
+            let consumer = Relay::consumer(facts, self.window, receive)?.filter(|it| it.start.equals(&send.value(facts, Part::Buffer)));
+            let Some(Consumer { op: Some(op), statement, .. }) = consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op)) else {
+                return refuse("not-a-reduction", "what a rank receives does not go into what it sends on by one operation", receive.span);
+            };
+            ops.push(op);
+            removal.consumers.push(statement);
+        }
+        self.window.sites.iter().filter(|site| !site.sends()).try_for_each(|&site| removal.check_temporary_unused(site))?;
+        let variable = facts.addressed(send.part(Part::Buffer)).and_then(|place| facts.program.root_variable(place));
+        let carries_over = facts.calls_from(self.window.exit(), petgraph::Direction::Outgoing).contains(&send.id)
+            && facts.read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region)).is_some();
+        match removal.read_later(&send.data(facts), variable, &|region| self.is_for_root(region)).or(carries_over.then_some(send.span)) {
+            Some(read) => refuse("buffer-in-use", "ranks other than the root may use their partial results", read),
+            None => Ok(ops[0]),
+        }
+    }
+
+    pub fn propose(&self) -> Verdict<Proposal> {
+        let (facts, window, text) = (self.facts, self.window, self.text);
+        if self.is_fallback() {
+            return refuse("fallback", "this is what runs where the collective beside it is not proved the same", window.sites[0].span);
+        }
+        let send = self.model()?;
+        let mut removal = Removal { facts, statements: &window.statements, sites: window.sites.clone(), consumers: Vec::new() };
+        let op = if self.is_inward { Some(self.reduction(send, &mut removal)?) } else { None };
+        removal.check_untouched(&send.data(facts), true)?;
+        let declaration = window.statements.iter().find(|&&it| facts.program[it].statement == Some(Statement::Declaration) && self.is_named_later(it));
+        if let Some(work) = removal.other_work().or(declaration.map(|&it| facts.program[it].span)) {
+            return refuse("other-work", "the statements do more than the collective would", work);
+        }
+        let (arguments, root) = (text.arguments(send)?, self.naming(&self.root)?);
+        let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
+        let (name, data) = match op {
+            None => ("MPI_Bcast", format!("{buffer}, {count}, {datatype}")),
+            Some(op) => {
+                let own = format!("{} == {root} ? MPI_IN_PLACE : {buffer}", self.naming(&window.own(Head::Rank))?);
+                ("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()))
+            }
+        };
+        let edits = self.edits(format!("{name}({data}, {root}, {communicator});"), &root)?;
+        let limit = window.bound.map(|bound| format!(", on up to {bound} ranks")).unwrap_or_default();
+        let title = format!("replace the messages that the ranks pass on by `{name}`{limit}");
+        let transformation = Transformation::new(title, window.sites.iter().map(|site| site.span).collect(), edits);
+        Ok(Proposal { transformation, keeps_causes: false })
+    }
+
+    fn is_named_later(&self, declaration: RegionId) -> bool {
+        let (program, statements) = (self.facts.program, &self.window.statements);
+        let siblings = self.facts.flow.parents().parent(declaration).map(|it| program[it].children()).unwrap_or_default();
+        let later: Vec<_> = siblings.into_iter().skip_while(|it| Some(it) != statements.last()).skip(1).flat_map(|it| program.regions_in(it)).collect();
+        program.instructions_in(declaration).any(|id| match program[id].kind {
+            InstructionKind::Declare { variable, .. } => later.iter().any(|&region| self.facts.names(region, variable)),
+            _ => false,
+        })
+    }
+
+    fn edits(&self, call: String, root: &str) -> Verdict<Vec<Edit>> {
+        let (window, text) = (self.window, self.text);
+        let size = || self.naming(&window.own(Head::Size));
+        let mut conditions = Vec::new();
+        if let Some(bound) = window.bound {
+            conditions.push(format!("{} <= {bound}", size()?));
+        }
+        if window.skeleton.root.is_some() {
+            conditions.push(format!("{root} >= 0 && {root} < {}", size()?));
+        }
+        let lines = [call];
+        if conditions.is_empty() {
+            return Ok([vec![text.replace(&window.statements, &lines)?], text.drop_declarations(&window.statements, &lines)].concat());
+        }
+        let location = text.locate_statements(&window.statements)?;
+        let note = b"/* The messages below are known to do just this only here. */";
+        let arms = [text.braced(&location, &[note, lines[0].as_bytes()]), text.braced(&location, &[&text.edited(&location, &[], true)])];
+        let header = format!("if ({}) ", conditions.join(" && "));
+        Ok(vec![Edit::over(&location, [header.as_bytes(), &arms[0], b" else ", &arms[1]].concat())])
+    }
+}

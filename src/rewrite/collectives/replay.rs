@@ -1,0 +1,348 @@
+//! Runs a skeleton on every rank of a given size, and pairs its sends with its receives.
+
+use rustc_hash::FxHashMap;
+
+use super::number::{Line, Number};
+use super::skeleton::{Anchor, Repetition, Skeleton, Step};
+use super::term::{Head, Term};
+use super::{Verdict, refuse};
+use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
+
+/// A rank that takes more turns of loops than this, for each rank of the run, is doing more than a collective.
+const TURNS_PER_RANK: usize = 16;
+
+#[derive(Clone, PartialEq)]
+pub enum Tag {
+    Number(i128),
+    Symbol(Name),
+    Any,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Event {
+    Message(Message),
+    Collective(InstructionId),
+    EnterLoop(RegionId),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Message {
+    pub site: InstructionId,
+    pub sends: bool,
+    /// `None` for a receive from any source, until it is paired.
+    pub peer: Option<usize>,
+    tag: Tag,
+    /// The index of the other end among the peer's events.
+    pub partner: Option<usize>,
+}
+
+/// What each rank does.
+pub struct Run {
+    /// The value given to the skeleton's root.
+    pub root: usize,
+    pub events: Vec<Vec<Event>>,
+}
+
+impl Run {
+    pub fn size(&self) -> usize {
+        self.events.len()
+    }
+
+    /// A rank's messages, with their indices among its events.
+    pub fn messages(&self, rank: usize) -> impl Iterator<Item = (usize, &Message)> {
+        self.events[rank].iter().enumerate().filter_map(|(index, event)| match event {
+            Event::Message(message) => Some((index, message)),
+            _ => None,
+        })
+    }
+
+    pub fn collectives(&self, rank: usize) -> impl Iterator<Item = (usize, InstructionId)> {
+        self.events[rank].iter().enumerate().filter_map(|(index, event)| match event {
+            Event::Collective(site) => Some((index, *site)),
+            _ => None,
+        })
+    }
+
+    pub fn other_end(&self, message: &Message) -> Option<&Message> {
+        match &self.events[message.peer?][message.partner?] {
+            Event::Message(other) => Some(other),
+            _ => None,
+        }
+    }
+
+    fn link(&mut self, (rank, index): (usize, usize), (peer, partner): (usize, usize)) {
+        if let Event::Message(message) = &mut self.events[rank][index] {
+            (message.peer, message.partner) = (Some(peer), Some(partner));
+        }
+    }
+
+    /// Pairs messages in the order of each channel. A receive from any source may have only one site to choose from.
+    fn pair(&mut self, program: &Program) -> Verdict<()> {
+        let size = self.size();
+        let mut arriving = vec![Vec::new(); size];
+        for rank in 0..size {
+            for (index, message) in self.messages(rank).filter(|(_, message)| message.sends) {
+                message.peer.iter().for_each(|&peer| arriving[peer].push((rank, index, message.clone())));
+            }
+        }
+        let unmatched = |site: InstructionId, what: &str| {
+            refuse("unmatched", format!("on {size} ranks, {what} outside these statements"), program[site].span)
+        };
+        for (rank, mut arriving) in arriving.into_iter().enumerate() {
+            let receives: Vec<_> = self.messages(rank).filter(|(_, it)| !it.sends).map(|(at, it)| (at, it.clone())).collect();
+            for (index, receive) in receives {
+                let fits = |(source, _, send): &(usize, usize, Message)| {
+                    let differs = matches!((&send.tag, &receive.tag), (Tag::Number(a), Tag::Number(b)) if a != b);
+                    receive.peer.is_none_or(|peer| peer == *source) && !differs
+                };
+                let Some(found) = arriving.iter().position(fits) else {
+                    return unmatched(receive.site, "a receive waits for a send");
+                };
+                let (source, at, send) = arriving.remove(found);
+                let is_race = receive.peer.is_none() && arriving.iter().any(|it| fits(it) && it.2.site != send.site);
+                if is_race || (receive.tag != Tag::Any && receive.tag != send.tag) {
+                    return refuse("uncertain-match", "a receive may or may not take this message", program[send.site].span);
+                }
+                self.link((rank, index), (source, at));
+                self.link((source, at), (rank, index));
+            }
+            if let Some((_, _, send)) = arriving.first() {
+                return unmatched(send.site, "a message is left for a receive");
+            }
+        }
+        let callees = |rank| self.collectives(rank).map(|(_, it)| program[it].call().and_then(|it| program.direct_callee(it)));
+        let lone = (0..size).find(|&rank| !callees(rank).eq(callees(0)));
+        match lone.and_then(|rank| self.collectives(rank).chain(self.collectives(0)).next()) {
+            Some((_, site)) => unmatched(site, "some ranks join a collective"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Replay {
+    /// Sizes at which a rank names a peer that does not exist, and so ends the job, are left out.
+    pub runs: Vec<Run>,
+    /// Whether some decision may come out otherwise on more ranks. See [`super::number`].
+    pub is_irregular: bool,
+}
+
+impl Replay {
+    pub fn extend(&mut self, program: &Program, skeleton: &Skeleton, sizes: std::ops::RangeInclusive<u32>) -> Verdict<()> {
+        for size in sizes.map(|size| size as usize) {
+            'roots: for root in 0..if skeleton.root.is_some() { size } else { 1 } {
+                let mut run = Run { root, events: Vec::new() };
+                for rank in 0..size {
+                    let mut machine = Machine::new(program, size, rank, root);
+                    let flow = machine.run(&skeleton.steps)?;
+                    self.is_irregular |= machine.is_irregular;
+                    match flow {
+                        Flow::Next => run.events.push(machine.events),
+                        Flow::Abort => continue 'roots,
+                        Flow::Break | Flow::Continue => return refuse("jump", "a jump leaves the exchange", Span::default()),
+                    }
+                }
+                run.pair(program)?;
+                self.runs.push(run);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+enum Value {
+    Number(Number),
+    Named(Name),
+}
+
+#[derive(PartialEq)]
+enum Flow {
+    Next,
+    Break,
+    Continue,
+    Abort,
+}
+
+struct Machine<'a> {
+    program: &'a Program,
+    line: Line,
+    variables: FxHashMap<VariableId, Value>,
+    events: Vec<Event>,
+    turns_left: usize,
+    is_counting: bool,
+    is_irregular: bool,
+}
+
+impl Machine<'_> {
+    fn new(program: &Program, size: usize, rank: usize, root: usize) -> Machine<'_> {
+        let (variables, events, is_counting, is_irregular) = Default::default();
+        let line = Line([size, rank, root, 0].map(|place| place as i128));
+        Machine { program, line, variables, events, turns_left: TURNS_PER_RANK * (size + 4), is_counting, is_irregular }
+    }
+
+    fn number(&mut self, term: &Term) -> Option<Number> {
+        if let Value::Number(number) = self.value(term)? { Some(number) } else { None }
+    }
+
+    fn truth(&mut self, term: &Term) -> Option<bool> {
+        let number = self.number(term)?;
+        self.is_irregular |= !self.line.keeps_sign(number);
+        Some(number.value != 0)
+    }
+
+    fn value(&mut self, term: &Term) -> Option<Value> {
+        let boolean = |holds: bool| Number::constant(holds.into());
+        Some(Value::Number(match (&term.head, &term.operands[..]) {
+            (&Head::Int(value), _) => Number::constant(value),
+            (Head::Named(name), _) => return Some(Value::Named(name.clone())),
+            (&Head::Placeholder(anchor), _) => self.line.anchor(anchor),
+            (Head::Variable(variable), _) => return self.variables.get(variable).cloned(),
+            (Head::Select, [condition, then, otherwise]) => {
+                return if self.truth(condition)? { self.value(then) } else { self.value(otherwise) };
+            }
+            (&Head::Convert(width), [operand]) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
+            (Head::Unary(UnaryOp::Not, _), [operand]) => boolean(!self.truth(operand)?),
+            (&Head::Unary(op, width), [operand]) => {
+                let (from, operand) = (Number::constant(-i128::from(op == UnaryOp::Complement)), self.number(operand)?);
+                self.line.binary(BinaryOp::Subtract, width, from, operand)?
+            }
+            (Head::Binary(BinaryOp::And, _), [left, right]) => boolean(self.truth(left)? && self.truth(right)?),
+            (Head::Binary(BinaryOp::Or, _), [left, right]) => boolean(self.truth(left)? || self.truth(right)?),
+            (&Head::Binary(op, width), [left, right]) => match (self.value(left)?, self.value(right)?) {
+                (Value::Number(left), Value::Number(right)) => self.line.binary(op, width, left, right)?,
+                (left, right) if matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) => {
+                    boolean(self.is_same_peer(&left, &right)? == (op == BinaryOp::Equal))
+                }
+                _ => return None,
+            },
+            _ => return None,
+        }))
+    }
+
+    /// `MPI_PROC_NULL` is itself, and no rank.
+    fn is_same_peer(&mut self, left: &Value, right: &Value) -> Option<bool> {
+        match (left, right) {
+            (Value::Named(left), Value::Named(right)) => (left == right).then_some(true),
+            (Value::Named(name), Value::Number(rank)) | (Value::Number(rank), Value::Named(name)) => {
+                self.is_irregular |= !self.line.is_anchored(*rank);
+                (&**name == "MPI_PROC_NULL" && rank.value >= 0).then_some(false)
+            }
+            _ => None,
+        }
+    }
+
+    fn run(&mut self, steps: &[Step]) -> Verdict<Flow> {
+        for step in steps {
+            let flow = self.step(step)?;
+            if flow != Flow::Next {
+                return Ok(flow);
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn step(&mut self, step: &Step) -> Verdict<Flow> {
+        match step {
+            Step::Set(variable, term) => {
+                let value = term.as_ref().and_then(|term| self.value(term));
+                self.variables.remove(variable);
+                self.variables.extend(value.map(|value| (*variable, value)));
+            }
+            Step::Message { site, sends, peer, tag } => return self.message(*site, *sends, peer, tag),
+            Step::Collective(site) => self.events.push(Event::Collective(*site)),
+            Step::If { condition, arms, span, assigned } => match (self.truth(condition), assigned) {
+                (Some(holds), _) => return self.run(&arms[usize::from(!holds)]),
+                (None, Some(assigned)) => self.variables.retain(|variable, _| !assigned.contains(variable)),
+                (None, None) => return undecided(*span),
+            },
+            Step::Loop(repetition) => return self.repeat(repetition),
+            Step::Break => return Ok(Flow::Break),
+            Step::Continue => return Ok(Flow::Continue),
+            Step::Stop(span) => return refuse("other-communication", "a jump or other communication lies among the messages", *span),
+        }
+        Ok(Flow::Next)
+    }
+
+    fn message(&mut self, site: InstructionId, sends: bool, peer: &Term, tag: &Term) -> Verdict<Flow> {
+        let span = self.program[site].span;
+        let peer = match self.value(peer) {
+            Some(Value::Named(name)) if &*name == "MPI_PROC_NULL" => return Ok(Flow::Next),
+            Some(Value::Named(name)) if &*name == "MPI_ANY_SOURCE" && !sends => None,
+            Some(Value::Number(peer)) if peer.value >= 0 => {
+                self.is_irregular |= !self.line.is_anchored(peer);
+                if peer.value >= self.line.0[Anchor::Size as usize] {
+                    return Ok(Flow::Abort);
+                }
+                Some(peer.value as usize)
+            }
+            _ => return refuse("unknown-peer", "a peer does not follow from the rank, the size and a root", span),
+        };
+        let tag = match self.value(tag) {
+            Some(Value::Named(name)) if &*name == "MPI_ANY_TAG" => Tag::Any,
+            Some(Value::Named(name)) => Tag::Symbol(name),
+            Some(Value::Number(tag)) if tag.value >= 0 => {
+                self.is_irregular |= tag.slopes.is_none();
+                Tag::Number(tag.value)
+            }
+            _ => return refuse("uncertain-match", "a tag may differ between the two ends", span),
+        };
+        self.events.push(Event::Message(Message { site, sends, peer, tag, partner: None }));
+        Ok(Flow::Next)
+    }
+
+    /// Forgets how the variables that a loop sets depend on the anchors, and makes its counter an anchor.
+    fn begin_turn(&mut self, repetition: &Repetition, counter: Option<VariableId>) {
+        for variable in &repetition.carried {
+            let Some(Value::Number(number)) = self.variables.get_mut(variable) else { continue };
+            *number = Number::irregular(number.value);
+            if Some(*variable) == counter {
+                self.line.0[Anchor::Counter as usize] = number.value;
+                *number = self.line.anchor(Anchor::Counter as usize);
+            }
+        }
+    }
+
+    fn repeat(&mut self, repetition: &Repetition) -> Verdict<Flow> {
+        let span = self.program[repetition.region].span;
+        let starts_anchored = |variable: &VariableId| {
+            matches!(self.variables.get(variable), Some(&Value::Number(first)) if self.line.is_anchored(first))
+        };
+        let counter = repetition.counter.filter(|_| !self.is_counting).filter(starts_anchored);
+        self.is_counting |= counter.is_some();
+        self.events.push(Event::EnterLoop(repetition.region));
+        let mut skips_test = repetition.body_first;
+        loop {
+            let Some(turns_left) = self.turns_left.checked_sub(1) else {
+                return refuse("not-a-collective", "the loop takes more turns than a collective would", span);
+            };
+            self.turns_left = turns_left;
+            self.begin_turn(repetition, counter);
+            if !std::mem::take(&mut skips_test) {
+                if self.run(&repetition.head)? == Flow::Abort {
+                    return Ok(Flow::Abort);
+                }
+                match repetition.condition.as_ref().map_or(Some(true), |condition| self.truth(condition)) {
+                    Some(true) => {}
+                    Some(false) => break,
+                    None => return undecided(span),
+                }
+            }
+            match self.run(&repetition.body)? {
+                Flow::Break => break,
+                Flow::Abort => return Ok(Flow::Abort),
+                _ if self.run(&repetition.step)? == Flow::Abort => return Ok(Flow::Abort),
+                _ => {}
+            }
+        }
+        self.begin_turn(repetition, None);
+        if counter.is_some() {
+            (self.is_counting, self.line.0[Anchor::Counter as usize]) = (false, 0);
+        }
+        Ok(Flow::Next)
+    }
+}
+
+fn undecided<T>(span: Span) -> Verdict<T> {
+    refuse("unknown-condition", "who sends depends on more than the rank, the size and a root", span)
+}

@@ -1,0 +1,96 @@
+//! A call of MPI, with its arguments by role.
+
+use super::paths::{Facts, Point};
+use super::term::Term;
+use crate::flow::{Footprint, mpi_callee};
+use crate::ir::{Call, CfgNode, ExprId, InstructionId, Program, Span};
+use crate::mpi::{self, Completion, Kind, Role, SendMode};
+
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub id: InstructionId,
+    pub span: Span,
+    pub known: &'static mpi::Call,
+    pub call: &'a Call,
+}
+
+/// The arguments that sends and receives have in common.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Buffer,
+    Count,
+    Datatype,
+    Peer,
+    Tag,
+    Communicator,
+}
+
+impl<'a> Site<'a> {
+    pub fn at(program: &'a Program, id: InstructionId) -> Option<Site<'a>> {
+        let call = program[id].call()?;
+        let known = mpi_callee(program, call).filter(|known| known.parameters.len() <= call.arguments.len())?;
+        Some(Site { id, span: program[id].span, known, call })
+    }
+
+    pub fn point(self) -> Point {
+        CfgNode::Instruction(self.id)
+    }
+
+    pub fn argument(self, role: Role) -> Option<ExprId> {
+        Some(self.call.arguments[self.known.position(role)?])
+    }
+
+    pub fn term(self, facts: &Facts, role: Role) -> Option<Term> {
+        Some(facts.term(self.argument(role)?, self.point()))
+    }
+
+    /// A blocking send or receive with an `int` count, which a collective can replace.
+    pub fn is_plain(self) -> bool {
+        use Completion::Blocking;
+        let is_blocking = matches!(self.known.kind, Kind::Send(SendMode::Standard | SendMode::Synchronous, Blocking) | Kind::Receive(Blocking));
+        is_blocking && self.known.parameters[Part::Count as usize].item_bytes(mpi::Vendor::default()) == 4
+    }
+
+    pub fn sends(self) -> bool {
+        matches!(self.known.kind, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start)
+    }
+
+    pub fn receives(self) -> bool {
+        matches!(self.known.kind, Kind::Receive(_) | Kind::Sendrecv { .. } | Kind::Probe { .. } | Kind::Start)
+    }
+
+    pub fn is_collective(self) -> bool {
+        use Kind::*;
+        matches!(self.known.kind, Collective(..) | Neighbour(..) | NewCommunicator | FreeCommunicator | File | Start)
+    }
+
+    pub fn communicates(self) -> bool {
+        self.sends() || self.receives() || self.is_collective()
+    }
+
+    /// Of a plain site.
+    pub fn part(self, part: Part) -> ExprId {
+        self.call.arguments[part as usize]
+    }
+
+    pub fn value(self, facts: &Facts, part: Part) -> Term {
+        facts.term(self.part(part), self.point())
+    }
+
+    /// The memory that a plain site sends or receives.
+    pub fn data(self, facts: &Facts) -> Footprint {
+        let effects = facts.effects(self.id);
+        let whole = facts.flow.points_to(self.part(Part::Buffer));
+        match facts.addressed(self.part(Part::Buffer)).map(|place| facts.flow.objects(place)) {
+            _ if self.element(facts).is_none() => if self.sends() { effects.reads.clone() } else { effects.writes.clone() },
+            Some(own) if self.value(facts, Part::Count).constant() == Some(1) => own,
+            _ => whole,
+        }
+    }
+
+    /// The one element of a plain site's datatype, if that is predefined.
+    pub fn element(self, facts: &Facts) -> Option<mpi::Element> {
+        let super::term::Head::Named(name) = self.value(facts, Part::Datatype).head else { return None };
+        Some(mpi::predefined_datatype(mpi::handle(&name)?)?.dense.filter(|run| run.count == 1)?.element)
+    }
+}

@@ -1,0 +1,242 @@
+//! A run of statements cut down to what decides who sends to whom.
+//!
+//! Its terms hold only numbers, the variables that it sets itself, and the placeholders of [`Anchor`]. The root is
+//! the one value, the same on all ranks, that decisions or peers use and the source does not tell.
+
+use rustc_hash::FxHashSet;
+
+use super::paths::{Facts, Point};
+use super::site::Site;
+use super::term::{Head, Term};
+use super::{Verdict, refuse};
+use crate::flow::Actions;
+use crate::ir::*;
+use crate::mpi::{Completion, Kind, Role};
+
+/// The numbers that decisions compare with each other.
+#[derive(Clone, Copy)]
+pub enum Anchor {
+    Size,
+    Rank,
+    Root,
+    Counter,
+}
+
+impl Anchor {
+    pub fn term(self) -> Term {
+        Head::Placeholder(self as usize).into()
+    }
+}
+
+pub enum Step {
+    /// Without a term, the variable becomes unknown.
+    Set(VariableId, Option<Term>),
+    Message { site: InstructionId, sends: bool, peer: Term, tag: Term },
+    Collective(InstructionId),
+    /// `assigned` lists what the arms set, if that is all that they do.
+    If { condition: Term, arms: [Vec<Step>; 2], span: Span, assigned: Option<Vec<VariableId>> },
+    Loop(Box<Repetition>),
+    Break,
+    Continue,
+    /// Something that cannot be followed, if it is reached.
+    Stop(Span),
+}
+
+pub struct Repetition {
+    pub region: RegionId,
+    pub head: Vec<Step>,
+    pub condition: Option<Term>,
+    pub body: Vec<Step>,
+    pub step: Vec<Step>,
+    pub body_first: bool,
+    /// The variables that it sets, unless it runs only once.
+    pub carried: Vec<VariableId>,
+    pub counter: Option<VariableId>,
+}
+
+pub struct Skeleton {
+    pub steps: Vec<Step>,
+    pub communicator: Term,
+    /// What [`Anchor::Root`] stands for, if it is used.
+    pub root: Option<Term>,
+}
+
+struct Builder<'a> {
+    facts: &'a Facts<'a>,
+    instructions: Vec<InstructionId>,
+    start: Point,
+    entry: Point,
+    communicator: Term,
+    root: Option<Term>,
+    needed: FxHashSet<VariableId>,
+}
+
+impl Skeleton {
+    /// `prelude` is the statements just before `statements` that may prepare peers.
+    pub fn new(facts: &Facts, prelude: &[RegionId], statements: &[RegionId], communicator: Term) -> Verdict<Skeleton> {
+        let regions = [prelude, statements].concat();
+        let instructions = regions.iter().flat_map(|&region| facts.program.instructions_in(region)).collect();
+        let (start, entry) = (CfgNode::Enter(regions[0]), CfgNode::Enter(statements[0]));
+        let mut builder = Builder { facts, instructions, start, entry, communicator, root: None, needed: FxHashSet::default() };
+        loop {
+            let known = builder.needed.len();
+            let mut steps = builder.initial_values();
+            for &region in &regions {
+                builder.region(region, &mut steps)?;
+            }
+            if builder.needed.len() == known {
+                return Ok(Skeleton { steps, communicator: builder.communicator, root: builder.root });
+            }
+        }
+    }
+}
+
+impl Builder<'_> {
+    fn initial_values(&mut self) -> Vec<Step> {
+        let mut variables: Vec<VariableId> = self.needed.iter().copied().collect();
+        variables.sort();
+        let facts = self.facts;
+        let values = variables.into_iter().map(|variable| {
+            let value = facts.place_of(variable).and_then(|place| facts.content(place, self.start));
+            let is_fixed = |value: &Term| facts.is_unchanged(value, self.instructions.iter().copied());
+            let value = value.filter(is_fixed);
+            Step::Set(variable, value.map(|value| self.anchored(&value, true)))
+        });
+        values.collect()
+    }
+
+    fn is_shared(&self, term: &Term) -> bool {
+        self.facts.is_shared(term, &self.communicator, self.entry, &self.instructions)
+    }
+
+    fn anchored(&mut self, term: &Term, may_be_root: bool) -> Term {
+        term.rewritten(&mut |part| match part.head {
+            Head::Rank if part.operands[0] == self.communicator => Some(Anchor::Rank.term()),
+            Head::Size if part.operands[0] == self.communicator => Some(Anchor::Size.term()),
+            Head::Rank | Head::Size => Some(part.clone()),
+            Head::Variable(variable) if !self.facts.is_unchanged(part, self.instructions.iter().copied()) => {
+                self.needed.insert(variable);
+                None
+            }
+            Head::Binary(op, _) if op != BinaryOp::Remainder => None,
+            Head::Unary(..) | Head::Convert(_) | Head::Select => None,
+            _ => {
+                let is_root = match &self.root {
+                    Some(root) => root == part,
+                    None => may_be_root && self.reads_state(part) && self.is_shared(part),
+                };
+                is_root.then(|| {
+                    self.root = Some(part.clone());
+                    Anchor::Root.term()
+                })
+            }
+        })
+    }
+
+    fn reads_state(&self, term: &Term) -> bool {
+        term.is_state() || (!matches!(term.head, Head::Rank | Head::Size) && term.operands.iter().any(|it| self.reads_state(it)))
+    }
+
+    fn condition(&mut self, region: RegionId, decides_messages: bool) -> Option<Term> {
+        let condition = self.facts.term(self.facts.program[region].expr()?, CfgNode::Decide(region));
+        let is_about_rank = condition.has(|head| *head == Head::Rank) || self.root.is_some();
+        Some(self.anchored(&condition, decides_messages && is_about_rank))
+    }
+
+    fn steps(&mut self, region: Option<RegionId>) -> Verdict<Vec<Step>> {
+        let mut steps = Vec::new();
+        region.map_or(Ok(()), |region| self.region(region, &mut steps))?;
+        Ok(steps)
+    }
+
+    fn assigned(&self, region: RegionId) -> Vec<VariableId> {
+        let facts = self.facts;
+        let is_written = |place| facts.program.instructions_in(region).any(|id| facts.may_write(id, place));
+        self.needed.iter().copied().filter(|&variable| facts.place_of(variable).is_some_and(is_written)).collect()
+    }
+
+    fn region(&mut self, id: RegionId, steps: &mut Vec<Step>) -> Verdict<()> {
+        let (facts, region) = (self.facts, &self.facts.program[id]);
+        let matters = communicates(facts, id) || facts.escapes(id).next().is_some();
+        let assigned = self.assigned(id);
+        if !matters && assigned.is_empty() {
+            return Ok(());
+        }
+        match &region.kind {
+            RegionKind::Block(instructions) => instructions.iter().try_for_each(|&it| self.instruction(it, steps))?,
+            RegionKind::Sequence(children) => children.iter().try_for_each(|&child| self.region(child, steps))?,
+            // A rank that fails ends the job, and then no result is left to change.
+            &RegionKind::If { then, otherwise, .. } if facts.flow.fails(then) => steps.extend(self.steps(otherwise)?),
+            &RegionKind::If { then, otherwise, condition } => {
+                let span = facts.program[condition].span;
+                let arms = [self.steps(Some(then))?, self.steps(otherwise)?];
+                let assigned = (!matters).then_some(assigned);
+                steps.extend(self.condition(id, matters).map(|condition| Step::If { condition, arms, span, assigned }));
+            }
+            RegionKind::Loop(repeated) => steps.push(Step::Loop(Box::new(Repetition {
+                region: id,
+                head: self.steps(repeated.head)?,
+                body: self.steps(Some(repeated.body))?,
+                step: self.steps(repeated.step)?,
+                condition: self.condition(id, false),
+                body_first: repeated.body_first,
+                carried: if facts.as_loop(id).is_some() { assigned } else { Vec::new() },
+                counter: facts.counter(id).map(|counter| counter.variable),
+            }))),
+            RegionKind::Break => steps.push(Step::Break),
+            RegionKind::Continue => steps.push(Step::Continue),
+            RegionKind::Label(_) => return refuse("jump", "a jump may lead into the exchange", region.span),
+            _ if matters => steps.push(Step::Stop(region.span)),
+            _ => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, id: InstructionId, steps: &mut Vec<Step>) -> Verdict<()> {
+        let (facts, point) = (self.facts, CfgNode::Instruction(id));
+        match Site::at(facts.program, id) {
+            Some(site) if site.communicates() => self.site(site, steps)?,
+            None if facts.effects(id).actions.any(communication()) => steps.push(Step::Stop(facts.program[id].span)),
+            _ => {}
+        }
+        for variable in self.needed.clone() {
+            let value = match facts.program[id].kind {
+                InstructionKind::Assign { place, value } if facts.as_variable(place) == Some(variable) => Some(value),
+                _ if facts.place_of(variable).is_some_and(|place| facts.may_write(id, place)) => None,
+                _ => continue,
+            };
+            steps.push(Step::Set(variable, value.map(|value| self.anchored(&facts.term(value, point), true))));
+        }
+        Ok(())
+    }
+
+    fn site(&mut self, site: Site, steps: &mut Vec<Step>) -> Verdict<()> {
+        use Completion::{Blocking, Immediate};
+        if site.term(self.facts, Role::Communicator).as_ref() != Some(&self.communicator) {
+            return refuse("other-communication", "a call on another communicator lies among the messages", site.span);
+        }
+        match site.known.kind {
+            Kind::Collective(_, _, Blocking) => steps.push(Step::Collective(site.id)),
+            Kind::Send(_, Blocking | Immediate) | Kind::Receive(Blocking | Immediate) | Kind::Sendrecv { .. } => {
+                for (sends, peer, tag) in [(true, Role::Destination, Role::SendTag), (false, Role::Source, Role::ReceiveTag)] {
+                    let (Some(peer), Some(tag)) = (site.term(self.facts, peer), site.term(self.facts, tag)) else { continue };
+                    // A tag that all ranks agree on needs no value, only a name.
+                    let is_symbol = self.reads_state(&tag) && self.is_shared(&tag);
+                    let tag = if is_symbol { Head::Named(format!("{:?}", tag.simplified()).into()).into() } else { self.anchored(&tag, false) };
+                    steps.push(Step::Message { site: site.id, sends, peer: self.anchored(&peer, true), tag });
+                }
+            }
+            _ => steps.push(Step::Stop(site.span)),
+        }
+        Ok(())
+    }
+}
+
+fn communication() -> Actions {
+    Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE
+}
+
+pub fn communicates(facts: &Facts, region: RegionId) -> bool {
+    let is_site = |(id, _)| Site::at(facts.program, id).is_some_and(Site::communicates);
+    facts.program.calls_in(region).any(is_site) || facts.flow.region_effects(region).actions.any(communication())
+}

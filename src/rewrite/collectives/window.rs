@@ -1,0 +1,187 @@
+//! Finds windows: runs of statements that all ranks reach together, and whose messages pair up among themselves.
+
+use super::number::SMALL_SIZES;
+use super::paths::{Facts, Point};
+use super::replay::{Replay, Run};
+use super::site::Site;
+use super::skeleton::{Skeleton, communicates};
+use super::term::{Head, Term};
+use super::uniform::Claim;
+use super::{Verdict, refuse};
+use crate::ir::*;
+use crate::mpi::Role;
+use crate::rewrite::Refusal;
+
+/// A window holds at most this many statements that communicate.
+const MOST_STATEMENTS: usize = 6;
+/// The sizes up to which a tree is replayed, with a fixed root and with every root.
+const TREE_SIZES: [u32; 2] = [256, 48];
+
+pub struct Window<'a> {
+    pub statements: Vec<RegionId>,
+    pub instructions: Vec<InstructionId>,
+    pub sites: Vec<Site<'a>>,
+    pub skeleton: Skeleton,
+    pub runs: Vec<Run>,
+    /// The largest size for which the runs speak, unless they speak for all.
+    pub bound: Option<u32>,
+}
+
+/// Which rank is the root.
+#[derive(Clone, Copy)]
+pub enum Root {
+    /// The skeleton's.
+    Given,
+    Rank(usize),
+    /// So many below the size.
+    FromEnd(usize),
+}
+
+impl Root {
+    pub fn of(self, run: &Run) -> Option<usize> {
+        match self {
+            Root::Given => Some(run.root),
+            Root::Rank(rank) => Some(rank).filter(|&rank| rank < run.size()),
+            Root::FromEnd(distance) => run.size().checked_sub(distance),
+        }
+    }
+}
+
+impl<'a> Window<'a> {
+    fn new(facts: &Facts<'a>, site: Site, prelude: &[RegionId], statements: &[RegionId]) -> Verdict<Window<'a>> {
+        let instructions: Vec<_> = statements.iter().flat_map(|&it| facts.program.instructions_in(it)).collect();
+        let communicator = site.term(facts, Role::Communicator).filter(|communicator| {
+            facts.is_shared(communicator, communicator, CfgNode::Enter(statements[0]), &instructions)
+        });
+        let Some(communicator) = communicator else {
+            return refuse("ranks-may-differ", "the ranks may hold different communicators", site.span);
+        };
+        let skeleton = Skeleton::new(facts, prelude, statements, communicator)?;
+        let mut replay = Replay::default();
+        replay.extend(facts.program, &skeleton, 1..=SMALL_SIZES)?;
+        let ends = |run: &Run| (0..run.size()).map(|rank| run.messages(rank).count()).sum::<usize>();
+        let mut bound = replay.is_irregular.then_some(SMALL_SIZES);
+        if replay.is_irregular && replay.runs.iter().all(|run| ends(run) == 2 * (run.size() - 1)) {
+            let largest = TREE_SIZES[usize::from(skeleton.root.is_some())];
+            replay.extend(facts.program, &skeleton, SMALL_SIZES + 1..=largest)?;
+            bound = Some(largest);
+        }
+        let sites = instructions.iter().filter_map(|&id| Site::at(facts.program, id)).filter(|it| it.communicates());
+        Ok(Window { statements: statements.into(), sites: sites.collect(), instructions, skeleton, runs: replay.runs, bound })
+    }
+
+    pub fn entry(&self) -> Point {
+        CfgNode::Enter(self.statements[0])
+    }
+
+    pub fn exit(&self) -> Point {
+        CfgNode::Leave(self.statements[self.statements.len() - 1])
+    }
+
+    pub fn holds(&self, id: InstructionId) -> bool {
+        self.sites.iter().any(|site| site.id == id)
+    }
+
+    pub fn site(&self, id: InstructionId) -> Option<Site<'a>> {
+        self.sites.iter().copied().find(|site| site.id == id)
+    }
+
+    pub fn own(&self, head: Head) -> Term {
+        Term::new(head, [self.skeleton.communicator.clone()])
+    }
+
+    pub fn is_shared(&self, facts: &Facts, term: &Term) -> bool {
+        facts.is_shared(term, &self.skeleton.communicator, self.entry(), &self.instructions)
+    }
+
+    /// The root, going by its rank in the largest run, if `holds` accepts that rule for all runs.
+    pub fn root(&self, rank: usize, holds: impl Fn(Root) -> Verdict<()>) -> Verdict<Term> {
+        let distance = self.runs.last().map_or(0, Run::size) - rank;
+        let (root, term) = match &self.skeleton.root {
+            Some(given) => (Root::Given, given.clone()),
+            None if rank <= distance => (Root::Rank(rank), Term::int(rank as i128)),
+            None => (Root::FromEnd(distance), self.own(Head::Size).minus(&Term::int(distance as i128))),
+        };
+        holds(root).map(|()| term)
+    }
+}
+
+/// The windows of one function, which share no site, and why its other sites are in none.
+#[derive(Default)]
+pub struct Partition<'a> {
+    pub windows: Vec<Window<'a>>,
+    pub refusals: Vec<Refusal>,
+}
+
+impl<'a> Partition<'a> {
+    pub fn of(facts: &Facts<'a>, definition: &Definition) -> Partition<'a> {
+        let mut partition = Partition::default();
+        for (id, _) in facts.program.calls_in(definition.root) {
+            let Some(site) = Site::at(facts.program, id).filter(|site| site.communicates()) else { continue };
+            if partition.windows.iter().any(|window| window.holds(id)) || is_joined_by_all(facts, site) {
+                continue;
+            }
+            match partition.search(facts, site) {
+                Ok(found) => {
+                    partition.windows.retain(|window| !found.holds(window.sites[0].id));
+                    partition.windows.push(found);
+                }
+                Err(refusal) => partition.refusals.push(Refusal { site: site.span, ..refusal }),
+            }
+        }
+        let windows = &partition.windows;
+        partition.refusals.retain(|refusal| !windows.iter().flat_map(|it| &it.sites).any(|it| it.span == refusal.site));
+        partition
+    }
+
+    /// The smallest window around a site.
+    fn search(&self, facts: &Facts<'a>, site: Site) -> Verdict<Window<'a>> {
+        let (mut failure, mut divergence) = (None, None);
+        for statement in facts.around(site.id).filter(|&region| facts.program[region].statement.is_some()) {
+            let Some(parent) = facts.flow.parents().parent(statement) else { break };
+            if let Err(cause) = facts.prove(Claim::Reached(statement)) {
+                divergence = Some(cause);
+                continue;
+            }
+            let is_list = facts.program[parent].statement == Some(Statement::Compound);
+            let siblings = if is_list { facts.program[parent].children() } else { vec![statement] };
+            for (first, last) in spans_around(facts, &siblings, statement) {
+                let statements = &siblings[first..=last];
+                if self.windows.iter().any(|window| splits(statements, window, facts)) {
+                    continue;
+                }
+                let is_quiet = |&it: &RegionId| !communicates(facts, it) && facts.escapes(it).next().is_none();
+                let prelude = &siblings[siblings[..first].iter().rposition(|it| !is_quiet(it)).map_or(0, |at| at + 1)..first];
+                let found = Window::new(facts, site, &[], statements).or_else(|refusal| match refusal.rule {
+                    "unknown-peer" | "unknown-condition" if !prelude.is_empty() => {
+                        Window::new(facts, site, prelude, statements).or(Err(refusal))
+                    }
+                    _ => Err(refusal),
+                });
+                match found {
+                    Ok(window) => return Ok(window),
+                    Err(refusal) => failure = failure.or(Some(refusal)),
+                }
+            }
+        }
+        failure.map_or_else(|| refuse("ranks-may-differ", "some ranks may not come here, or not as often", divergence.unwrap_or(site.span)), Err)
+    }
+}
+
+/// A collective that needs no window, since every rank makes this very call.
+pub fn is_joined_by_all(facts: &Facts, site: Site) -> bool {
+    let is_reached = facts.flow.parents().block(site.id).filter(|_| !site.sends() && !site.receives());
+    is_reached.is_some_and(|block| facts.prove(Claim::Reached(block)).is_ok())
+}
+
+/// The first and last index of each run of siblings that holds `statement` and communicates at both ends, shortest first.
+fn spans_around(facts: &Facts, siblings: &[RegionId], statement: RegionId) -> Vec<(usize, usize)> {
+    let active: Vec<usize> = (0..siblings.len()).filter(|&index| communicates(facts, siblings[index])).collect();
+    let runs = (1..=MOST_STATEMENTS).flat_map(|length| active.windows(length));
+    runs.filter(|run| run.iter().any(|&index| siblings[index] == statement)).map(|run| (run[0], run[run.len() - 1])).collect()
+}
+
+fn splits(statements: &[RegionId], window: &Window, facts: &Facts) -> bool {
+    let is_inside = |site: &&Site| facts.around(site.id).any(|region| statements.contains(&region));
+    (1..window.sites.len()).contains(&window.sites.iter().filter(is_inside).count())
+}
