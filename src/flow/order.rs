@@ -103,7 +103,7 @@ impl<'a> Flow<'a> {
         })
     }
 
-    fn takes_communicator(&self, function: FunctionId) -> bool {
+    pub fn takes_communicator(&self, function: FunctionId) -> bool {
         self.callers(function).iter().filter_map(|&id| self.program[id].call()).flat_map(|call| &call.arguments).any(|&argument| {
             let named = matches!(&self.program[self.program.unconverted(argument)].kind, ExprKind::Int { name: Some(name), .. } if name.starts_with("MPI_COMM_"));
             named || self.program.types.c_declaration(self.program[argument].ty, "").is_some_and(|ty| ty.to_lowercase().contains("comm"))

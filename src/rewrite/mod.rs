@@ -8,6 +8,7 @@
 //! - Of two transformations that touch the same bytes, the later one waits for the next round, where the pass sees
 //!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
 
+mod collectives;
 mod context;
 mod decision;
 pub mod diff;
@@ -61,7 +62,7 @@ impl Pass {
     fn run(self, context: &Context) -> Result<Outcome> {
         let _ = context;
         match self {
-            Pass::Collectives => Ok(Outcome::default()),
+            Pass::Collectives => Ok(collectives::run(context)),
 
             Pass::Overlap => Ok(Outcome::default()),
 

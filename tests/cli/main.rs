@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 mod builds;
+mod collectives;
 mod commands;
 mod front;
 mod rewrite;

@@ -23,7 +23,11 @@ pub enum Movement {
     Blocks(Node),
     /// The same with blocks that start `index` elements from `base`. `tables` are the program's own arrays of
     /// counts and displacements, if it has them.
-    Uneven { base: Node, index: ExprId, tables: Option<[Node; 2]> },
+    Uneven {
+        base: Node,
+        index: ExprId,
+        tables: Option<[Node; 2]>,
+    },
     /// Into this variable, or into the array that starts here.
     Reduce(Op, Total),
 }
@@ -67,8 +71,12 @@ impl Facts<'_> {
     pub fn base(&self, node: Node, start: &Term, point: Point, region: RegionId) -> Option<Node> {
         let types = &self.program.types;
         self.program.nodes(node).filter(|&part| self.is_invariant(part, region)).find(|&part| match part {
-            Node::Expr(expr) => matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.term(expr, point).equals(start),
-            Node::Place(place) => matches!(types[self.program[place].ty], Type::Array { .. }) && self.address(place, point).equals(start),
+            Node::Expr(expr) => {
+                matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.term(expr, point).equals(start)
+            }
+            Node::Place(place) => {
+                matches!(types[self.program[place].ty], Type::Array { .. }) && self.address(place, point).equals(start)
+            }
         })
     }
 
@@ -91,7 +99,9 @@ impl Facts<'_> {
             },
             Node::Place(place) => match self.program[place].kind {
                 PlaceKind::Element { base, index, scale } => (base.into(), index, scale),
-                PlaceKind::Deref(pointer) if !matches!(self.program[pointer].kind, ExprKind::Load(_)) => return self.indexed(pointer.into(), bytes),
+                PlaceKind::Deref(pointer) if !matches!(self.program[pointer].kind, ExprKind::Load(_)) => {
+                    return self.indexed(pointer.into(), bytes);
+                }
                 _ => return None,
             },
         };
@@ -105,7 +115,16 @@ impl Facts<'_> {
             true => self.base(consumer.target.into(), &consumer.start, consumer.point, region).map(Total::Array),
             false => self.is_invariant(consumer.target, region).then_some(Total::Scalar(consumer.target)),
         };
-        total.map_or_else(|| refuse("not-a-reduction", "the messages go into different totals", self.program[consumer.statement].span), Ok)
+        total.map_or_else(
+            || {
+                refuse(
+                    "not-a-reduction",
+                    "the messages go into different totals",
+                    self.program[consumer.statement].span,
+                )
+            },
+            Ok,
+        )
     }
 }
 
@@ -116,14 +135,22 @@ impl<'a> Blocks<'a> {
             return refuse("different-layout", "the two ends may use different datatypes", pair.leaf.span);
         }
         let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.repeated);
-        let is_temporary = is_fixed || facts.addressed(hub.part(Part::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
+        let is_temporary =
+            is_fixed || facts.addressed(hub.part(Part::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
         let consumer = if is_temporary && !hub.sends() { Consumer::of(facts, hub)? } else { None };
         let mut memory = consumer.as_ref().map_or_else(|| hub.data(facts), |it| facts.flow.objects(it.target));
         let is_even = self.agree(pair, Part::Count);
         let movement = match &consumer {
-            Some(consumer @ Consumer { op: Some(op), .. }) if is_even => Movement::Reduce(*op, facts.total(consumer, self.repeated)?),
-            Some(Consumer { op: None, target, start, point, .. }) if is_even => self.even(hub, (*target).into(), start, *point)?,
-            None if is_even && hub.sends() && let Some((source, point)) = self.copied_from(hub) => {
+            Some(consumer @ Consumer { op: Some(op), .. }) if is_even => {
+                Movement::Reduce(*op, facts.total(consumer, self.repeated)?)
+            }
+            Some(Consumer { op: None, target, start, point, .. }) if is_even => {
+                self.even(hub, (*target).into(), start, *point)?
+            }
+            None if is_even
+                && hub.sends()
+                && let Some((source, point)) = self.copied_from(hub) =>
+            {
                 memory = facts.flow.objects(source);
                 self.even(hub, source.into(), &facts.address(source, point), point)?
             }
@@ -132,7 +159,9 @@ impl<'a> Blocks<'a> {
                 let even = self.even(hub, hub.part(Part::Buffer).into(), &hub.value(facts, Part::Buffer), hub.point());
                 even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?
             }
-            _ if is_even => return refuse("not-a-collective", "each message overwrites the last, or is made anew", hub.span),
+            _ if is_even => {
+                return refuse("not-a-collective", "each message overwrites the last, or is made anew", hub.span);
+            }
             _ => return different_counts(pair),
         };
         Ok(Exchange { pair, movement, consumer: consumer.map(|it| it.statement), memory })
@@ -156,7 +185,8 @@ impl<'a> Blocks<'a> {
 
     /// Whether both ends hold the variable from one `MPI_Bcast` of the window.
     fn was_broadcast(&self, variable: &Term, pair: Pair) -> bool {
-        let writes = [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
+        let writes =
+            [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
         let [Some(ours), Some(theirs)] = writes else { return false };
         let turn = |run: &super::replay::Run, rank, site: Site| run.collectives(rank).position(|(_, it)| it == site.id);
         let is_one_call = self.window.runs.iter().all(|run| {
@@ -164,7 +194,10 @@ impl<'a> Blocks<'a> {
             turns.next().is_none_or(|first| turns.all(|other| other == first))
         });
         let is_once = [ours, theirs].iter().all(|site| {
-            let mut inner = self.facts.around(site.id).take_while(|&it| Some(it) != self.facts.flow.parents().parent(self.window.statements[0]));
+            let mut inner = self
+                .facts
+                .around(site.id)
+                .take_while(|&it| Some(it) != self.facts.flow.parents().parent(self.window.statements[0]));
             site.known.name == "MPI_Bcast" && inner.all(|it| self.facts.as_loop(it).is_none())
         });
         is_one_call && is_once
@@ -174,7 +207,8 @@ impl<'a> Blocks<'a> {
     fn was_sent(&self, earlier: Pair, pair: Pair, ours: &Term, theirs: &Term) -> bool {
         let facts = self.facts;
         let sent = facts.addressed(earlier.hub.part(Part::Buffer)).and_then(|it| facts.content(it, pair.hub.point()));
-        let is_int = earlier.hub.value(facts, Part::Datatype).is_named("MPI_INT") && earlier.hub.value(facts, Part::Count).constant() == Some(1);
+        let is_int = earlier.hub.value(facts, Part::Datatype).is_named("MPI_INT")
+            && earlier.hub.value(facts, Part::Count).constant() == Some(1);
         is_int && sent.as_ref() == Some(ours) && self.last_write(theirs, pair.leaf) == Some(earlier.leaf.id)
     }
 
@@ -186,7 +220,8 @@ impl<'a> Blocks<'a> {
         let InstructionKind::Assign { value, .. } = facts.program[id].kind else { return None };
         let ExprKind::Load(source) = facts.program[value].kind else { return None };
         let (point, between) = (CfgNode::Instruction(id), facts.reaching(temporary, hub.point()).between);
-        let is_in_turn = facts.around(id).any(|it| it == self.repeated) && facts.is_unchanged(&facts.address(source, point), between);
+        let is_in_turn = facts.around(id).any(|it| it == self.repeated)
+            && facts.is_unchanged(&facts.address(source, point), between);
         is_in_turn.then_some((source, point))
     }
 
@@ -202,8 +237,12 @@ impl<'a> Blocks<'a> {
     fn uneven(&self, pair: Pair) -> Verdict<Movement> {
         let (facts, hub) = (self.facts, pair.hub);
         let indexed = hub.element(facts).and_then(|it| facts.indexed(hub.part(Part::Buffer).into(), it.bytes));
-        let indexed = indexed.filter(|_| !matches!(facts.program[facts.program.unconverted(hub.part(Part::Buffer))].kind, ExprKind::Load(_)));
-        let (Some((base, index)), Some(counter)) = (indexed, facts.counter(self.repeated)) else { return out_of_order(hub) };
+        let indexed = indexed.filter(|_| {
+            !matches!(facts.program[facts.program.unconverted(hub.part(Part::Buffer))].kind, ExprKind::Load(_))
+        });
+        let (Some((base, index)), Some(counter)) = (indexed, facts.counter(self.repeated)) else {
+            return out_of_order(hub);
+        };
         let (counter, peer) = (Term::from(Head::Variable(counter.variable)), hub.value(facts, Part::Peer));
         let (Some(shift), true) = (peer.minus(&counter).constant(), facts.is_invariant(base, self.repeated)) else {
             return out_of_order(hub);
@@ -213,21 +252,33 @@ impl<'a> Blocks<'a> {
         let theirs = pair.leaf.value(facts, Part::Count);
         let own_turn = self.window.own(Head::Rank).minus(&Term::int(shift));
         let expected = facts.substituted(&tables.expanded(&count), &counter, &own_turn);
-        let is_alike = self.window.is_shared(facts, &facts.substituted(&expected, &self.window.own(Head::Rank), &Term::int(0)))
-            && !tables.expanded(&count).has(|head| *head == Head::Rank);
-        if !(is_alike && expected.equals(&leaf_tables.expanded(&theirs))) && tables.gathered(&count, &peer) != Some(theirs) {
+        let is_alike =
+            self.window.is_shared(facts, &facts.substituted(&expected, &self.window.own(Head::Rank), &Term::int(0)))
+                && !tables.expanded(&count).has(|head| *head == Head::Rank);
+        if !(is_alike && expected.equals(&leaf_tables.expanded(&theirs)))
+            && tables.gathered(&count, &peer) != Some(theirs)
+        {
             return different_counts(pair);
         }
         if !self.are_disjoint(&tables, hub, &counter, &start, &tables.expanded(&count)) {
-            return refuse("overlapping-blocks", "the blocks of two ranks may overlap, which a collective does not allow", hub.span);
+            return refuse(
+                "overlapping-blocks",
+                "the blocks of two ranks may overlap, which a collective does not allow",
+                hub.span,
+            );
         }
         let table = |expr: ExprId| {
             let (base, index) = facts.indexed(expr.into(), 4)?;
             let entry = facts.term(expr, hub.point());
-            let is_entry = matches!(entry.head, Head::Load(width) if width.signed) && facts.term(index, hub.point()).equals(&peer);
+            let is_entry =
+                matches!(entry.head, Head::Load(width) if width.signed) && facts.term(index, hub.point()).equals(&peer);
             (is_entry && tables.is_full(&entry) && facts.is_invariant(base, self.repeated)).then_some(base)
         };
-        Ok(Movement::Uneven { base, index, tables: table(hub.part(Part::Count)).zip(table(index)).map(<[Node; 2]>::from) })
+        Ok(Movement::Uneven {
+            base,
+            index,
+            tables: table(hub.part(Part::Count)).zip(table(index)).map(<[Node; 2]>::from),
+        })
     }
 
     /// Whether each block ends where the next one starts, or before.
@@ -244,12 +295,18 @@ impl<'a> Blocks<'a> {
         {
             let mut own = facts.around(id).take_while(|&it| facts.is_straight(it));
             let follows = own.any(|it| followers(facts, hub.id).contains(&it));
-            let counted_last = facts.as_loop(self.repeated).and_then(|it| it.step).zip(facts.counter(self.repeated)).is_some_and(|(step, it)| facts.increment(step, it.variable).is_some());
+            let counted_last = facts
+                .as_loop(self.repeated)
+                .and_then(|it| it.step)
+                .zip(facts.counter(self.repeated))
+                .is_some_and(|(step, it)| facts.increment(step, it.variable).is_some());
             return follows && counted_last && is_steady(count) && has_room(&tables.expanded(&added));
         }
         let expanded = tables.expanded(start);
         let step = facts.substituted(&expanded, counter, &counter.plus(&Term::int(1))).minus(&expanded);
-        is_steady(start) && is_steady(count) && (has_room(&step) || tables.growth(start).is_some_and(|it| has_room(&it)))
+        is_steady(start)
+            && is_steady(count)
+            && (has_room(&step) || tables.growth(start).is_some_and(|it| has_room(&it)))
     }
 }
 

@@ -25,7 +25,9 @@ pub fn followers(facts: &Facts, id: InstructionId) -> Vec<RegionId> {
     for region in facts.around(id) {
         let Some(parent) = facts.flow.parents().parent(region).filter(|&it| facts.is_straight(it)) else { break };
         for later in facts.program[parent].children().into_iter().skip_while(|&it| it != region).skip(1) {
-            let is_failure = |jump| facts.flow.parents().ancestors(jump).take_while(|&it| it != parent).any(|it| facts.flow.fails(it));
+            let is_failure = |jump| {
+                facts.flow.parents().ancestors(jump).take_while(|&it| it != parent).any(|it| facts.flow.fails(it))
+            };
             if !facts.escapes(later).all(is_failure) {
                 return followers;
             }
@@ -46,14 +48,20 @@ impl Consumer {
         let consumer = Consumer::read(facts, receive, statement);
         match (consumer, element.map(|it| (it.kind, it.bytes))) {
             (Some(consumer), _) if consumer.op.is_none() => Ok(Some(consumer)),
-            (_, Some((ElementKind::Float, _))) => {
-                refuse("inexact-reduction", "floating-point values are combined, and another order could round differently", span)
-            }
+            (_, Some((ElementKind::Float, _))) => refuse(
+                "inexact-reduction",
+                "floating-point values are combined, and another order could round differently",
+                span,
+            ),
             (Some(Consumer { op: Some(Op::Max | Op::Min), .. }), Some((ElementKind::Unsigned, _))) => {
                 refuse("inexact-reduction", "some MPI libraries compare unsigned integers as if they were signed", span)
             }
             (Some(consumer), Some((_, 4 | 8))) => Ok(Some(consumer)),
-            _ => refuse("not-a-reduction", "what is done with each message is no reduction that MPI defines on its type", span),
+            _ => refuse(
+                "not-a-reduction",
+                "what is done with each message is no reduction that MPI defines on its type",
+                span,
+            ),
         }
     }
 
@@ -63,8 +71,14 @@ impl Consumer {
         let (body, offset) = match program.regions_in(statement).find(|&region| facts.as_loop(region).is_some()) {
             Some(region) => {
                 let (counter, first, bound) = facts.range(region)?;
-                let mut outer = facts.flow.parents().ancestors(region).skip(1).take_while(|&it| Some(it) != facts.flow.parents().parent(statement));
-                (first.constant() == Some(0) && bound.equals(&count) && outer.all(|it| facts.is_straight(it))).then_some(())?;
+                let mut outer = facts
+                    .flow
+                    .parents()
+                    .ancestors(region)
+                    .skip(1)
+                    .take_while(|&it| Some(it) != facts.flow.parents().parent(statement));
+                (first.constant() == Some(0) && bound.equals(&count) && outer.all(|it| facts.is_straight(it)))
+                    .then_some(())?;
                 (facts.as_loop(region)?.body, counter.times(&Term::int(element.bytes.into())))
             }
             None => (count.constant() == Some(1)).then_some((statement, Term::int(0)))?,
@@ -90,7 +104,9 @@ impl Consumer {
         let is_sound = program.calls_in(statement).next().is_none()
             && program.types.size(program[target].ty) == Some(element.bytes.into())
             && !facts.flow.objects(target).overlaps(&receive.data(facts))
-            && between.all(|it| !facts.may_write(it, message) && facts.is_unchanged(&receive.value(facts, Part::Buffer), [it]));
+            && between.all(|it| {
+                !facts.may_write(it, message) && facts.is_unchanged(&receive.value(facts, Part::Buffer), [it])
+            });
         let is_copy = guards.is_empty() && matches!(program[value].kind, ExprKind::Load(place) if is_message(&place));
         let op = match is_copy {
             true => None,
@@ -116,7 +132,8 @@ fn operation(facts: &Facts, places: [PlaceId; 2], value: Term, guards: &[RegionI
         }
         _ => return None,
     };
-    let is_both = |left: &Term, right: &Term| (*left == old && *right == message) || (*left == message && *right == old);
+    let is_both =
+        |left: &Term, right: &Term| (*left == old && *right == message) || (*left == message && *right == old);
     match (&value.head, &value.operands[..]) {
         (Head::Binary(op, _), [left, right]) if is_both(left, right) => match op {
             BinaryOp::Add => Some(Op::Sum),

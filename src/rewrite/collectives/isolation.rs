@@ -23,14 +23,20 @@ pub fn all_sites<'a>(facts: &Facts<'a>) -> Vec<Site<'a>> {
 pub fn check_program(facts: &Facts) -> Verdict<()> {
     let (program, flow) = (facts.program, facts.flow);
     if !flow.errors_are_fatal() {
-        return refuse("program-not-known", "part of the program is not at hand, or it handles MPI's errors itself", Span::default());
+        return refuse(
+            "program-not-known",
+            "part of the program is not at hand, or it handles MPI's errors itself",
+            Span::default(),
+        );
     }
     for (id, call) in flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root)) {
         for &callee in flow.callees(id) {
             let what = match Callee::of(program, callee) {
                 Callee::Mpi(known) if known.name.starts_with("MPI_Intercomm") => "intercommunicators",
                 Callee::Mpi(known) if known.name == "MPI_Cancel" || known.name == "MPI_Comm_get_parent" => &known.name,
-                Callee::Mpi(known) if !known.kind.is_local() && program.direct_callee(call).is_none() => "pointers to MPI's functions",
+                Callee::Mpi(known) if !known.kind.is_local() && program.direct_callee(call).is_none() => {
+                    "pointers to MPI's functions"
+                }
                 Callee::Mpi(known) => match known.kind {
                     Kind::Process | Kind::Partitioned | Kind::Window | Kind::Send(SendMode::Ready, _) => &known.name,
                     _ => continue,
@@ -39,7 +45,11 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
                 Callee::Unlisted if flow.takes_communicator(callee) => "a library that communicates",
                 _ => continue,
             };
-            return refuse("program-not-known", format!("the program uses {what}, with which the order of its messages cannot be followed"), program[id].span);
+            return refuse(
+                "program-not-known",
+                format!("the program uses {what}, with which the order of its messages cannot be followed"),
+                program[id].span,
+            );
         }
     }
     Ok(())
@@ -65,14 +75,20 @@ fn has_wildcard(facts: &Facts, site: Site, role: Role, wildcard: &str) -> bool {
 /// `windows` is every window of the program. With `keeps_causes`, each message still orders its two ends.
 pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: bool) -> Verdict<()> {
     if let Some(witness) = facts.flow.order_witness().filter(|_| !keeps_causes) {
-        return refuse("order-visible", format!("{} could tell that the ranks no longer wait for each other", witness.what), witness.span);
+        return refuse(
+            "order-visible",
+            format!("{} could tell that the ranks no longer wait for each other", witness.what),
+            witness.span,
+        );
     }
     let speaks_for_us = |other: &&&Window| match (other.bound, window.bound) {
         (None, _) => true,
         (Some(theirs), Some(ours)) => ours <= theirs && other.skeleton.communicator == window.skeleton.communicator,
         (Some(_), None) => false,
     };
-    let is_closed = |site: &Site| windows.iter().filter(speaks_for_us).any(|it| it.holds(site.id)) || is_joined_by_all(facts, *site);
+    let is_closed = |site: &Site| {
+        windows.iter().filter(speaks_for_us).any(|it| it.holds(site.id)) || is_joined_by_all(facts, *site)
+    };
     let sites: Vec<Site> = all_sites(facts).into_iter().filter(|site| site.communicates()).collect();
     let (closed, open): (Vec<Site>, Vec<Site>) = sites.iter().partition(|site| is_closed(site));
     let before = facts.calls_from(window.entry(), Direction::Incoming);
@@ -80,11 +96,18 @@ pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: 
 
     // A receive of any tag in a window lets a stray message push that window's own message on, under another tag.
     let tags_separate = !closed.iter().any(|&site| has_wildcard(facts, site, Role::ReceiveTag, "MPI_ANY_TAG"));
-    let pairs = |send: Site, receive: Site| may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives());
+    let pairs = |send: Site, receive: Site| {
+        may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives())
+    };
     for &early in open.iter().filter(|site| before.contains(&site.id)) {
-        let crosses = |&late: &Site| pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective());
+        let crosses =
+            |&late: &Site| pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective());
         if open.iter().filter(|site| after.contains(&site.id)).any(crosses) {
-            return refuse("crossing-message", "other communication may start before the exchange and end after it", early.span);
+            return refuse(
+                "crossing-message",
+                "other communication may start before the exchange and end after it",
+                early.span,
+            );
         }
     }
     let takes_any = |site: Site| has_wildcard(facts, site, Role::Source, "MPI_ANY_SOURCE");
@@ -94,7 +117,11 @@ pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: 
                 || (after.contains(&other.id) && takes_any(own) && pairs(other, own))
         };
         if window.sites.iter().any(steals) {
-            return refuse("uncertain-match", "a receive from any source may take a message that is meant for another", other.span);
+            return refuse(
+                "uncertain-match",
+                "a receive from any source may take a message that is meant for another",
+                other.span,
+            );
         }
     }
     Ok(())

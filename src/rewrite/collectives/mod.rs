@@ -64,9 +64,8 @@ struct Search<'a> {
 }
 
 pub fn run(context: &Context) -> Outcome {
-    let flow = crate::flow::Flow::new(context.program);
-    let facts = Facts::new(&flow);
-    let functions = flow.reachable_definitions().map(|(_, definition)| (definition, OnceCell::new())).collect();
+    let facts = Facts::new(&context.flow);
+    let functions = context.flow.reachable_definitions().map(|(_, definition)| (definition, OnceCell::new())).collect();
     let search = Search { context, facts: &facts, functions };
     let (mut outcome, program_check) = (Outcome::default(), OnceCell::new());
     for (index, (definition, _)) in search.functions.iter().enumerate() {
@@ -75,7 +74,9 @@ pub fn run(context: &Context) -> Outcome {
         let has_both_ends = sites.iter().any(|site| site.sends()) && sites.iter().any(|site| site.receives());
         let checked = match has_both_ends && sites.iter().any(|site| site.is_plain()) {
             true => program_check.get_or_init(|| isolation::check_program(&facts)).clone(),
-            false => refuse("not-a-collective", "the other end of the message is not in this function", Span::default()),
+            false => {
+                refuse("not-a-collective", "the other end of the message is not in this function", Span::default())
+            }
         };
         if let Err(refusal) = checked {
             record(&mut outcome, &sites, Err(refusal));
@@ -106,7 +107,8 @@ impl<'a> Search<'a> {
     }
 
     fn accept(&self, text: &Text, window: &Window, proposal: Proposal) -> Verdict<Transformation> {
-        let windows: Vec<&Window> = (0..self.functions.len()).flat_map(|index| &self.partition(index).windows).collect();
+        let windows: Vec<&Window> =
+            (0..self.functions.len()).flat_map(|index| &self.partition(index).windows).collect();
         text.check_all_active(window)?;
         isolation::check(self.facts, window, &windows, proposal.keeps_causes)?;
         Ok(proposal.transformation)
@@ -124,14 +126,22 @@ impl<'a> Search<'a> {
             rest.retain(|other| sites.iter().all(|site| site.id != other.id));
             match verdict {
                 Err(refusal) if window.sites.len() == 2 => {
-                    return record(outcome, &window.sites, relay().map_err(|it| if it.rule == "fallback" { it } else { refusal }));
+                    return record(
+                        outcome,
+                        &window.sites,
+                        relay().map_err(|it| if it.rule == "fallback" { it } else { refusal }),
+                    );
                 }
                 verdict => record(outcome, &sites, verdict),
             }
         }
         let has_star = rest.len() < window.sites.len();
         let verdict = match has_star {
-            true => refuse("not-a-collective", "this message is no part of a complete exchange with a root", Span::default()),
+            true => refuse(
+                "not-a-collective",
+                "this message is no part of a complete exchange with a root",
+                Span::default(),
+            ),
             false => relay(),
         };
         record(outcome, &rest, verdict);

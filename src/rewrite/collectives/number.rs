@@ -58,7 +58,8 @@ impl Line {
     fn growths(&self, slopes: [i128; ANCHORS]) -> impl Iterator<Item = i128> {
         let places = self.0;
         let all = move || places.into_iter().chain([0]);
-        let is_above_wide_gap = move |&top: &i128| all().filter(|&it| it < top).max().is_some_and(|it| top - it >= WIDE);
+        let is_above_wide_gap =
+            move |&top: &i128| all().filter(|&it| it < top).max().is_some_and(|it| top - it >= WIDE);
         all().filter(is_above_wide_gap).map(move |top| {
             // A gap below 0 grows downwards.
             let moves = |place: i128| if top > 0 { i128::from(place >= top) } else { -i128::from(place < top) };
@@ -68,14 +69,17 @@ impl Line {
 
     /// Whether the sign of a number stays as it is when the wide gaps grow.
     pub fn keeps_sign(&self, number: Number) -> bool {
-        number.slopes.is_some_and(|slopes| self.growths(slopes).all(|it| it == 0 || it.signum() == number.value.signum()))
+        number
+            .slopes
+            .is_some_and(|slopes| self.growths(slopes).all(|it| it == 0 || it.signum() == number.value.signum()))
     }
 
     /// Whether a number stays beside 0 or an anchor.
     pub fn is_anchored(&self, number: Number) -> bool {
         let anchors = (0..ANCHORS).map(|anchor| self.anchor(anchor)).chain([Number::constant(0)]);
         anchors.filter_map(|anchor| number.add(-1, anchor)).any(|distance| {
-            distance.value.abs() <= WIDE / 2 && distance.slopes.is_some_and(|it| self.growths(it).all(|growth| growth == 0))
+            distance.value.abs() <= WIDE / 2
+                && distance.slopes.is_some_and(|it| self.growths(it).all(|growth| growth == 0))
         })
     }
 
@@ -96,7 +100,11 @@ impl Line {
             BinaryOp::Multiply if right.is_constant() => Number::constant(0).add(right.value, left)?,
             BinaryOp::Remainder if left.value >= 0 && right.value > 0 => {
                 let rest = left.add(-(left.value / right.value), right)?;
-                if self.keeps_sign(rest) && self.keeps_sign(right.add(-1, rest)?) { rest } else { Number::irregular(value) }
+                if self.keeps_sign(rest) && self.keeps_sign(right.add(-1, rest)?) {
+                    rest
+                } else {
+                    Number::irregular(value)
+                }
             }
             _ => regular_if(left.is_constant() && right.is_constant()),
         };

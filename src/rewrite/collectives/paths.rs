@@ -106,7 +106,10 @@ impl<'a> Facts<'a> {
             PlaceKind::Variable(variable) => Some((variable, id)),
             _ => None,
         };
-        self.variable_places.get_or_init(|| self.program.places.iter().filter_map(named).collect()).get(&variable).copied()
+        self.variable_places
+            .get_or_init(|| self.program.places.iter().filter_map(named).collect())
+            .get(&variable)
+            .copied()
     }
 
     pub fn as_variable(&self, place: PlaceId) -> Option<VariableId> {
@@ -123,8 +126,11 @@ impl<'a> Facts<'a> {
     pub fn names(&self, region: RegionId, variable: VariableId) -> bool {
         let program = self.program;
         let instructions = program[region].instructions().iter().map(|&id| &program[id]);
-        let nodes = instructions.flat_map(|it| it.inputs().into_iter().map(Node::from).chain(it.outputs().iter().map(|&it| it.into())));
-        nodes.chain(program[region].expr().map(Node::from)).any(|node| program.variables_in(node).any(|it| it == variable))
+        let nodes = instructions
+            .flat_map(|it| it.inputs().into_iter().map(Node::from).chain(it.outputs().iter().map(|&it| it.into())));
+        nodes
+            .chain(program[region].expr().map(Node::from))
+            .any(|node| program.variables_in(node).any(|it| it == variable))
     }
 
     pub fn may_write(&self, id: InstructionId, place: PlaceId) -> bool {
@@ -147,7 +153,8 @@ impl<'a> Facts<'a> {
 
     fn mpi_fills(&self, call: &Call, variable: VariableId) -> Option<()> {
         let known = mpi_callee(self.program, call)?;
-        let is_target = |&argument: &ExprId| self.addressed(argument).and_then(|it| self.as_variable(it)) == Some(variable);
+        let is_target =
+            |&argument: &ExprId| self.addressed(argument).and_then(|it| self.as_variable(it)) == Some(variable);
         let position = call.arguments.iter().position(is_target)?;
         let ty = self.program[variable].ty;
         if let Kind::Receive(Completion::Blocking)
@@ -202,7 +209,8 @@ impl<'a> Facts<'a> {
     pub fn reaching(&self, place: PlaceId, point: Point) -> Reaching {
         let variable = self.program.root_variable(place);
         let is_entry = |region| self.flow.parents().parent(region).is_none();
-        let mut found = Reaching { from_entry: matches!(point, CfgNode::Enter(it) if is_entry(it)), ..Reaching::default() };
+        let mut found =
+            Reaching { from_entry: matches!(point, CfgNode::Enter(it) if is_entry(it)), ..Reaching::default() };
         self.walk(point, Direction::Incoming, &mut |point| {
             found.from_entry |= matches!(point, CfgNode::Enter(region) if is_entry(region));
             let CfgNode::Instruction(id) = point else { return true };
@@ -237,9 +245,14 @@ impl<'a> Facts<'a> {
                 read = read.or(self.effects(id).reads.overlaps(memory).then_some(self.program[id].span));
                 return read.is_none() && !variable.is_some_and(|variable| self.sets(id, variable));
             }
-            let evaluates = matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
+            let evaluates =
+                matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
             let reads = |&expr: &ExprId| self.program.loads(expr).any(|it| self.flow.objects(it).overlaps(memory));
-            read = read.or(self.program[region].expr().filter(|_| evaluates).filter(reads).map(|it| self.program[it].span));
+            read = read.or(self.program[region]
+                .expr()
+                .filter(|_| evaluates)
+                .filter(reads)
+                .map(|it| self.program[it].span));
             read.is_none()
         });
         read
@@ -258,12 +271,17 @@ impl<'a> Facts<'a> {
             let definition = self.program[function].definition();
             definition.into_iter().flat_map(|it| self.program.calls_in(it.root)).map(|(id, _)| id)
         };
-        let is_callback = |&function: &FunctionId| self.flow.all_callers(function).is_none() && Some(function) != self.program.main;
-        pending.extend(self.flow.reachable_definitions().map(|(function, _)| function).filter(is_callback).flat_map(calls_of));
+        let is_callback =
+            |&function: &FunctionId| self.flow.all_callers(function).is_none() && Some(function) != self.program.main;
+        pending.extend(
+            self.flow.reachable_definitions().map(|(function, _)| function).filter(is_callback).flat_map(calls_of),
+        );
         let (mut calls, mut entered) = (FxHashSet::default(), FxHashSet::default());
         while let Some(id) = pending.pop() {
             calls.insert(id);
-            pending.extend(self.flow.callees(id).iter().filter(|&&callee| entered.insert(callee)).flat_map(|&it| calls_of(it)));
+            pending.extend(
+                self.flow.callees(id).iter().filter(|&&callee| entered.insert(callee)).flat_map(|&it| calls_of(it)),
+            );
         }
         calls
     }
@@ -272,7 +290,8 @@ impl<'a> Facts<'a> {
     pub fn runs_exactly_once(&self, mut id: InstructionId) -> bool {
         let mut seen = FxHashSet::default();
         loop {
-            let (Some(function), Some(root)) = (self.function_of(CfgNode::Instruction(id)), self.around(id).last()) else {
+            let (Some(function), Some(root)) = (self.function_of(CfgNode::Instruction(id)), self.around(id).last())
+            else {
                 return false;
             };
             let is_main = Some(function) == self.program.main;

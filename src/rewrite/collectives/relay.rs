@@ -49,20 +49,29 @@ fn check_tree(run: &Run, root: Option<usize>, is_inward: bool, span: Span) -> Ve
 impl<'a> Relay<'a> {
     pub fn of(facts: &'a Facts<'a>, window: &'a Window<'a>, text: &'a Text<'a>) -> Verdict<Relay<'a>> {
         let span = facts.program[window.statements[0]].span;
-        let no_pattern = || refuse("not-a-collective", "the messages form no broadcast, scatter, gather or reduction", span);
+        let no_pattern =
+            || refuse("not-a-collective", "the messages form no broadcast, scatter, gather or reduction", span);
         let Some(run) = window.runs.last().filter(|run| run.size() > 2) else { return no_pattern() };
-        let at_most_one = |sends| (0..run.size()).all(|rank| run.messages(rank).filter(|(_, it)| it.sends == sends).count() <= 1);
-        let is_combined = window.sites.iter().any(|&site| site.is_plain() && !site.sends() && !matches!(Relay::consumer(facts, window, site), Ok(None)));
+        let at_most_one =
+            |sends| (0..run.size()).all(|rank| run.messages(rank).filter(|(_, it)| it.sends == sends).count() <= 1);
+        let is_combined = window
+            .sites
+            .iter()
+            .any(|&site| site.is_plain() && !site.sends() && !matches!(Relay::consumer(facts, window, site), Ok(None)));
         let is_inward = !at_most_one(false) || (is_combined && at_most_one(true));
-        let is_end = |&rank: &usize| run.messages(rank).next().is_some() && run.messages(rank).all(|(_, it)| it.sends != is_inward);
+        let is_end = |&rank: &usize| {
+            run.messages(rank).next().is_some() && run.messages(rank).all(|(_, it)| it.sends != is_inward)
+        };
         let (Some(rank), true) = ((0..run.size()).find(is_end), at_most_one(is_inward)) else { return no_pattern() };
-        let root = window.root(rank, |root| window.runs.iter().try_for_each(|run| check_tree(run, root.of(run), is_inward, span)))?;
+        let root = window
+            .root(rank, |root| window.runs.iter().try_for_each(|run| check_tree(run, root.of(run), is_inward, span)))?;
         Ok(Relay { facts, window, text, is_inward, root })
     }
 
     fn consumer(facts: &Facts, window: &Window, receive: Site) -> Verdict<Option<Consumer>> {
         let follows = super::combine::followers(facts, receive.id);
-        let is_inside = |region: RegionId| facts.flow.parents().ancestors(region).any(|it| window.statements.contains(&it));
+        let is_inside =
+            |region: RegionId| facts.flow.parents().ancestors(region).any(|it| window.statements.contains(&it));
         let reader = follows.into_iter().find(|&it| facts.flow.region_effects(it).reads.overlaps(&receive.data(facts)));
         let is_work = |&it: &RegionId| is_inside(it) && !super::skeleton::communicates(facts, it);
         if reader.filter(is_work).is_some() { Consumer::of(facts, receive) } else { Ok(None) }
@@ -71,12 +80,15 @@ impl<'a> Relay<'a> {
     /// Whether the window is what an earlier rewrite kept for larger runs.
     fn is_fallback(&self) -> bool {
         let (program, parents) = (self.facts.program, self.facts.flow.parents());
-        parents.ancestors(self.window.statements[0]).take(3).any(|arm| match parents.parent(arm).map(|it| &program[it].kind) {
-            Some(&RegionKind::If { then, otherwise, .. }) if otherwise == Some(arm) => {
-                let is_collective = |id| Site::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
-                matches!(program.instructions_in(then).collect::<Vec<_>>()[..], [only] if is_collective(only))
+        parents.ancestors(self.window.statements[0]).take(3).any(|arm| {
+            match parents.parent(arm).map(|it| &program[it].kind) {
+                Some(&RegionKind::If { then, otherwise, .. }) if otherwise == Some(arm) => {
+                    let is_collective =
+                        |id| Site::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
+                    matches!(program.instructions_in(then).collect::<Vec<_>>()[..], [only] if is_collective(only))
+                }
+                _ => false,
             }
-            _ => false,
         })
     }
 
@@ -99,7 +111,8 @@ impl<'a> Relay<'a> {
         for &site in &window.sites {
             facts.check_status_unused(site)?;
             self.text.arguments(site)?;
-            let is_same = |part| site.value(facts, part).equals(&send.value(facts, part)) && self.is_invariant(site.part(part));
+            let is_same =
+                |part| site.value(facts, part).equals(&send.value(facts, part)) && self.is_invariant(site.part(part));
             let is_shared = |part| is_same(part) && window.is_shared(facts, &site.value(facts, part));
             if !is_shared(Part::Count) || !is_shared(Part::Datatype) || !is_same(Part::Communicator) {
                 return refuse("different-layout", "the ranks may give different counts or datatypes", site.span);
@@ -119,11 +132,15 @@ impl<'a> Relay<'a> {
             let RegionKind::If { condition, then, .. } = facts.program[parent].kind else { return false };
             let condition = facts.term(condition, CfgNode::Decide(parent));
             let is_root = |term: &Term| term.equals(&self.root) && !term.parts().any(Term::is_state);
-            arm == then && !rank.parts().any(Term::is_state) && match (&condition.head, &condition.operands[..]) {
-                (Head::Binary(BinaryOp::Equal, _), [left, right]) => (*left == rank && is_root(right)) || (*right == rank && is_root(left)),
-                (Head::Unary(UnaryOp::Not, _), [operand]) => *operand == rank && is_root(&Term::int(0)),
-                _ => false,
-            }
+            arm == then
+                && !rank.parts().any(Term::is_state)
+                && match (&condition.head, &condition.operands[..]) {
+                    (Head::Binary(BinaryOp::Equal, _), [left, right]) => {
+                        (*left == rank && is_root(right)) || (*right == rank && is_root(left))
+                    }
+                    (Head::Unary(UnaryOp::Not, _), [operand]) => *operand == rank && is_root(&Term::int(0)),
+                    _ => false,
+                }
         })
     }
 
@@ -132,18 +149,34 @@ impl<'a> Relay<'a> {
         let facts = self.facts;
         let mut ops = Vec::new();
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
-            let consumer = Relay::consumer(facts, self.window, receive)?.filter(|it| it.start.equals(&send.value(facts, Part::Buffer)));
-            let Some(Consumer { op: Some(op), statement, .. }) = consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op)) else {
-                return refuse("not-a-reduction", "what a rank receives does not go into what it sends on by one operation", receive.span);
+            let consumer = Relay::consumer(facts, self.window, receive)?
+                .filter(|it| it.start.equals(&send.value(facts, Part::Buffer)));
+            let Some(Consumer { op: Some(op), statement, .. }) =
+                consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op))
+            else {
+                return refuse(
+                    "not-a-reduction",
+                    "what a rank receives does not go into what it sends on by one operation",
+                    receive.span,
+                );
             };
             ops.push(op);
             removal.consumers.push(statement);
         }
-        self.window.sites.iter().filter(|site| !site.sends()).try_for_each(|&site| removal.check_temporary_unused(site))?;
+        self.window
+            .sites
+            .iter()
+            .filter(|site| !site.sends())
+            .try_for_each(|&site| removal.check_temporary_unused(site))?;
         let variable = facts.addressed(send.part(Part::Buffer)).and_then(|place| facts.program.root_variable(place));
         let carries_over = facts.calls_from(self.window.exit(), petgraph::Direction::Outgoing).contains(&send.id)
-            && facts.read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region)).is_some();
-        match removal.read_later(&send.data(facts), variable, &|region| self.is_for_root(region)).or(carries_over.then_some(send.span)) {
+            && facts
+                .read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region))
+                .is_some();
+        match removal
+            .read_later(&send.data(facts), variable, &|region| self.is_for_root(region))
+            .or(carries_over.then_some(send.span))
+        {
             Some(read) => refuse("buffer-in-use", "ranks other than the root may use their partial results", read),
             None => Ok(ops[0]),
         }
@@ -152,13 +185,21 @@ impl<'a> Relay<'a> {
     pub fn propose(&self) -> Verdict<Proposal> {
         let (facts, window, text) = (self.facts, self.window, self.text);
         if self.is_fallback() {
-            return refuse("fallback", "this is what runs where the collective beside it is not proved the same", window.sites[0].span);
+            return refuse(
+                "fallback",
+                "this is what runs where the collective beside it is not proved the same",
+                window.sites[0].span,
+            );
         }
         let send = self.model()?;
-        let mut removal = Removal { facts, statements: &window.statements, sites: window.sites.clone(), consumers: Vec::new() };
+        let mut removal =
+            Removal { facts, statements: &window.statements, sites: window.sites.clone(), consumers: Vec::new() };
         let op = if self.is_inward { Some(self.reduction(send, &mut removal)?) } else { None };
         removal.check_untouched(&send.data(facts), true)?;
-        let declaration = window.statements.iter().find(|&&it| facts.program[it].statement == Some(Statement::Declaration) && self.is_named_later(it));
+        let declaration = window
+            .statements
+            .iter()
+            .find(|&&it| facts.program[it].statement == Some(Statement::Declaration) && self.is_named_later(it));
         if let Some(work) = removal.other_work().or(declaration.map(|&it| facts.program[it].span)) {
             return refuse("other-work", "the statements do more than the collective would", work);
         }
@@ -180,8 +221,14 @@ impl<'a> Relay<'a> {
 
     fn is_named_later(&self, declaration: RegionId) -> bool {
         let (program, statements) = (self.facts.program, &self.window.statements);
-        let siblings = self.facts.flow.parents().parent(declaration).map(|it| program[it].children()).unwrap_or_default();
-        let later: Vec<_> = siblings.into_iter().skip_while(|it| Some(it) != statements.last()).skip(1).flat_map(|it| program.regions_in(it)).collect();
+        let siblings =
+            self.facts.flow.parents().parent(declaration).map(|it| program[it].children()).unwrap_or_default();
+        let later: Vec<_> = siblings
+            .into_iter()
+            .skip_while(|it| Some(it) != statements.last())
+            .skip(1)
+            .flat_map(|it| program.regions_in(it))
+            .collect();
         program.instructions_in(declaration).any(|id| match program[id].kind {
             InstructionKind::Declare { variable, .. } => later.iter().any(|&region| self.facts.names(region, variable)),
             _ => false,
@@ -200,11 +247,18 @@ impl<'a> Relay<'a> {
         }
         let lines = [call];
         if conditions.is_empty() {
-            return Ok([vec![text.replace(&window.statements, &lines)?], text.drop_declarations(&window.statements, &lines)].concat());
+            return Ok([
+                vec![text.replace(&window.statements, &lines)?],
+                text.drop_declarations(&window.statements, &lines),
+            ]
+            .concat());
         }
         let location = text.locate_statements(&window.statements)?;
         let note = b"/* The messages below are known to do just this only here. */";
-        let arms = [text.braced(&location, &[note, lines[0].as_bytes()]), text.braced(&location, &[&text.edited(&location, &[], true)])];
+        let arms = [
+            text.braced(&location, &[note, lines[0].as_bytes()]),
+            text.braced(&location, &[&text.edited(&location, &[], true)]),
+        ];
         let header = format!("if ({}) ", conditions.join(" && "));
         Ok(vec![Edit::over(&location, [header.as_bytes(), &arms[0], b" else ", &arms[1]].concat())])
     }

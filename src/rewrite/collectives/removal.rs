@@ -50,7 +50,12 @@ impl Removal<'_> {
         CfgNode::Leave(self.statements[self.statements.len() - 1])
     }
 
-    pub fn read_later(&self, memory: &Footprint, variable: Option<VariableId>, is_ignored: &dyn Fn(RegionId) -> bool) -> Option<Span> {
+    pub fn read_later(
+        &self,
+        memory: &Footprint,
+        variable: Option<VariableId>,
+        is_ignored: &dyn Fn(RegionId) -> bool,
+    ) -> Option<Span> {
         self.facts.read_after(self.exit(), memory, variable, &|region| self.holds(region) || is_ignored(region))
     }
 
@@ -71,15 +76,22 @@ impl Removal<'_> {
     pub fn check_untouched(&self, memory: &Footprint, is_written: bool) -> Verdict<()> {
         let (facts, program) = (self.facts, self.facts.program);
         for (region, instructions) in self.others().filter(|(region, _)| !self.is_consumed(*region)) {
-            let is_loaded = |expr: ExprId| program.loads(expr).any(|it| is_written && facts.flow.objects(it).overlaps(memory));
+            let is_loaded =
+                |expr: ExprId| program.loads(expr).any(|it| is_written && facts.flow.objects(it).overlaps(memory));
             let touches = |&id: &InstructionId| {
                 let effects = facts.effects(id);
-                effects.writes.overlaps(memory) || (is_written && effects.reads.overlaps(memory)) || effects.actions.any(Actions::UNKNOWN | Actions::EXIT | Actions::THREADS)
+                effects.writes.overlaps(memory)
+                    || (is_written && effects.reads.overlaps(memory))
+                    || effects.actions.any(Actions::UNKNOWN | Actions::EXIT | Actions::THREADS)
             };
             let sites = self.sites.iter().filter(|site| program[region].instructions().contains(&site.id));
             let mut inputs = sites.flat_map(|site| &site.call.arguments).copied().chain(program[region].expr());
             if instructions.iter().any(touches) || inputs.any(is_loaded) {
-                return refuse("buffer-in-use", "the data may be used or changed between one message and the next", program[region].span);
+                return refuse(
+                    "buffer-in-use",
+                    "the data may be used or changed between one message and the next",
+                    program[region].span,
+                );
             }
         }
         Ok(())
@@ -89,7 +101,9 @@ impl Removal<'_> {
     pub fn other_work(&self) -> Option<Span> {
         let (facts, program) = (self.facts, self.facts.program);
         let is_needed = |place: PlaceId| match facts.as_variable(place) {
-            Some(variable) if !program[place].volatile => self.read_later(&facts.flow.objects(place), Some(variable), &|_| false).is_some(),
+            Some(variable) if !program[place].volatile => {
+                self.read_later(&facts.flow.objects(place), Some(variable), &|_| false).is_some()
+            }
             _ => true,
         };
         for (region, instructions) in self.others() {
@@ -103,7 +117,8 @@ impl Removal<'_> {
                 return Some(program[id].span);
             }
         }
-        let mut escapes = self.statements.iter().flat_map(|&it| facts.escapes(it)).filter(|&it| !facts.is_never_run(it));
+        let mut escapes =
+            self.statements.iter().flat_map(|&it| facts.escapes(it)).filter(|&it| !facts.is_never_run(it));
         let has_result = self.sites.iter().find(|site| site.call.result.is_some_and(is_needed));
         escapes.next().map(|jump| program[jump].span).or(has_result.map(|site| site.span))
     }
@@ -111,7 +126,9 @@ impl Removal<'_> {
     fn is_counter(&self, place: PlaceId) -> bool {
         let facts = self.facts;
         let loops = self.consumers.iter().flat_map(|&it| facts.program.regions_in(it));
-        loops.filter_map(|region| facts.counter(region)).any(|counter| facts.as_variable(place) == Some(counter.variable))
+        loops
+            .filter_map(|region| facts.counter(region))
+            .any(|counter| facts.as_variable(place) == Some(counter.variable))
     }
 
     /// The last message must not be wanted from the temporary that a consumer emptied.
@@ -119,7 +136,9 @@ impl Removal<'_> {
         let (facts, data) = (self.facts, receive.data(self.facts));
         let read = self.read_later(&data, facts.variable_behind(receive.part(Part::Buffer)), &|_| false);
         let is_reader = |(region, _): &(RegionId, _)| {
-            let decides = facts.program[*region].expr().is_some_and(|it| facts.program.loads(it).any(|it| facts.flow.objects(it).overlaps(&data)));
+            let decides = facts.program[*region]
+                .expr()
+                .is_some_and(|it| facts.program.loads(it).any(|it| facts.flow.objects(it).overlaps(&data)));
             decides && !self.is_consumed(*region)
         };
         match read.or(self.others().find(is_reader).map(|(region, _)| facts.program[region].span)) {

@@ -89,7 +89,8 @@ impl Run {
             refuse("unmatched", format!("on {size} ranks, {what} outside these statements"), program[site].span)
         };
         for (rank, mut arriving) in arriving.into_iter().enumerate() {
-            let receives: Vec<_> = self.messages(rank).filter(|(_, it)| !it.sends).map(|(at, it)| (at, it.clone())).collect();
+            let receives: Vec<_> =
+                self.messages(rank).filter(|(_, it)| !it.sends).map(|(at, it)| (at, it.clone())).collect();
             for (index, receive) in receives {
                 let fits = |(source, _, send): &(usize, usize, Message)| {
                     let differs = matches!((&send.tag, &receive.tag), (Tag::Number(a), Tag::Number(b)) if a != b);
@@ -101,7 +102,11 @@ impl Run {
                 let (source, at, send) = arriving.remove(found);
                 let is_race = receive.peer.is_none() && arriving.iter().any(|it| fits(it) && it.2.site != send.site);
                 if is_race || (receive.tag != Tag::Any && receive.tag != send.tag) {
-                    return refuse("uncertain-match", "a receive may or may not take this message", program[send.site].span);
+                    return refuse(
+                        "uncertain-match",
+                        "a receive may or may not take this message",
+                        program[send.site].span,
+                    );
                 }
                 self.link((rank, index), (source, at));
                 self.link((source, at), (rank, index));
@@ -110,7 +115,8 @@ impl Run {
                 return unmatched(send.site, "a message is left for a receive");
             }
         }
-        let callees = |rank| self.collectives(rank).map(|(_, it)| program[it].call().and_then(|it| program.direct_callee(it)));
+        let callees =
+            |rank| self.collectives(rank).map(|(_, it)| program[it].call().and_then(|it| program.direct_callee(it)));
         let lone = (0..size).find(|&rank| !callees(rank).eq(callees(0)));
         match lone.and_then(|rank| self.collectives(rank).chain(self.collectives(0)).next()) {
             Some((_, site)) => unmatched(site, "some ranks join a collective"),
@@ -128,7 +134,12 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn extend(&mut self, program: &Program, skeleton: &Skeleton, sizes: std::ops::RangeInclusive<u32>) -> Verdict<()> {
+    pub fn extend(
+        &mut self,
+        program: &Program,
+        skeleton: &Skeleton,
+        sizes: std::ops::RangeInclusive<u32>,
+    ) -> Verdict<()> {
         for size in sizes.map(|size| size as usize) {
             'roots: for root in 0..if skeleton.root.is_some() { size } else { 1 } {
                 let mut run = Run { root, events: Vec::new() };
@@ -139,7 +150,9 @@ impl Replay {
                     match flow {
                         Flow::Next => run.events.push(machine.events),
                         Flow::Abort => continue 'roots,
-                        Flow::Break | Flow::Continue => return refuse("jump", "a jump leaves the exchange", Span::default()),
+                        Flow::Break | Flow::Continue => {
+                            return refuse("jump", "a jump leaves the exchange", Span::default());
+                        }
                     }
                 }
                 run.pair(program)?;
@@ -259,7 +272,9 @@ impl Machine<'_> {
             Step::Loop(repetition) => return self.repeat(repetition),
             Step::Break => return Ok(Flow::Break),
             Step::Continue => return Ok(Flow::Continue),
-            Step::Stop(span) => return refuse("other-communication", "a jump or other communication lies among the messages", *span),
+            Step::Stop(span) => {
+                return refuse("other-communication", "a jump or other communication lies among the messages", *span);
+            }
         }
         Ok(Flow::Next)
     }
@@ -305,9 +320,7 @@ impl Machine<'_> {
 
     fn repeat(&mut self, repetition: &Repetition) -> Verdict<Flow> {
         let span = self.program[repetition.region].span;
-        let starts_anchored = |variable: &VariableId| {
-            matches!(self.variables.get(variable), Some(&Value::Number(first)) if self.line.is_anchored(first))
-        };
+        let starts_anchored = |variable: &VariableId| matches!(self.variables.get(variable), Some(&Value::Number(first)) if self.line.is_anchored(first));
         let counter = repetition.counter.filter(|_| !self.is_counting).filter(starts_anchored);
         self.is_counting |= counter.is_some();
         self.events.push(Event::EnterLoop(repetition.region));

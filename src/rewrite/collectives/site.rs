@@ -47,7 +47,10 @@ impl<'a> Site<'a> {
     /// A blocking send or receive with an `int` count, which a collective can replace.
     pub fn is_plain(self) -> bool {
         use Completion::Blocking;
-        let is_blocking = matches!(self.known.kind, Kind::Send(SendMode::Standard | SendMode::Synchronous, Blocking) | Kind::Receive(Blocking));
+        let is_blocking = matches!(
+            self.known.kind,
+            Kind::Send(SendMode::Standard | SendMode::Synchronous, Blocking) | Kind::Receive(Blocking)
+        );
         is_blocking && self.known.parameters[Part::Count as usize].item_bytes(mpi::Vendor::default()) == 4
     }
 
@@ -82,7 +85,13 @@ impl<'a> Site<'a> {
         let effects = facts.effects(self.id);
         let whole = facts.flow.points_to(self.part(Part::Buffer));
         match facts.addressed(self.part(Part::Buffer)).map(|place| facts.flow.objects(place)) {
-            _ if self.element(facts).is_none() => if self.sends() { effects.reads.clone() } else { effects.writes.clone() },
+            _ if self.element(facts).is_none() => {
+                if self.sends() {
+                    effects.reads.clone()
+                } else {
+                    effects.writes.clone()
+                }
+            }
             Some(own) if self.value(facts, Part::Count).constant() == Some(1) => own,
             _ => whole,
         }

@@ -31,10 +31,20 @@ impl Anchor {
 pub enum Step {
     /// Without a term, the variable becomes unknown.
     Set(VariableId, Option<Term>),
-    Message { site: InstructionId, sends: bool, peer: Term, tag: Term },
+    Message {
+        site: InstructionId,
+        sends: bool,
+        peer: Term,
+        tag: Term,
+    },
     Collective(InstructionId),
     /// `assigned` lists what the arms set, if that is all that they do.
-    If { condition: Term, arms: [Vec<Step>; 2], span: Span, assigned: Option<Vec<VariableId>> },
+    If {
+        condition: Term,
+        arms: [Vec<Step>; 2],
+        span: Span,
+        assigned: Option<Vec<VariableId>>,
+    },
     Loop(Box<Repetition>),
     Break,
     Continue,
@@ -77,7 +87,8 @@ impl Skeleton {
         let regions = [prelude, statements].concat();
         let instructions = regions.iter().flat_map(|&region| facts.program.instructions_in(region)).collect();
         let (start, entry) = (CfgNode::Enter(regions[0]), CfgNode::Enter(statements[0]));
-        let mut builder = Builder { facts, instructions, start, entry, communicator, root: None, needed: FxHashSet::default() };
+        let mut builder =
+            Builder { facts, instructions, start, entry, communicator, root: None, needed: FxHashSet::default() };
         loop {
             let known = builder.needed.len();
             let mut steps = builder.initial_values();
@@ -134,7 +145,8 @@ impl Builder<'_> {
     }
 
     fn reads_state(&self, term: &Term) -> bool {
-        term.is_state() || (!matches!(term.head, Head::Rank | Head::Size) && term.operands.iter().any(|it| self.reads_state(it)))
+        term.is_state()
+            || (!matches!(term.head, Head::Rank | Head::Size) && term.operands.iter().any(|it| self.reads_state(it)))
     }
 
     fn condition(&mut self, region: RegionId, decides_messages: bool) -> Option<Term> {
@@ -218,11 +230,19 @@ impl Builder<'_> {
         match site.known.kind {
             Kind::Collective(_, _, Blocking) => steps.push(Step::Collective(site.id)),
             Kind::Send(_, Blocking | Immediate) | Kind::Receive(Blocking | Immediate) | Kind::Sendrecv { .. } => {
-                for (sends, peer, tag) in [(true, Role::Destination, Role::SendTag), (false, Role::Source, Role::ReceiveTag)] {
-                    let (Some(peer), Some(tag)) = (site.term(self.facts, peer), site.term(self.facts, tag)) else { continue };
+                for (sends, peer, tag) in
+                    [(true, Role::Destination, Role::SendTag), (false, Role::Source, Role::ReceiveTag)]
+                {
+                    let (Some(peer), Some(tag)) = (site.term(self.facts, peer), site.term(self.facts, tag)) else {
+                        continue;
+                    };
                     // A tag that all ranks agree on needs no value, only a name.
                     let is_symbol = self.reads_state(&tag) && self.is_shared(&tag);
-                    let tag = if is_symbol { Head::Named(format!("{:?}", tag.simplified()).into()).into() } else { self.anchored(&tag, false) };
+                    let tag = if is_symbol {
+                        Head::Named(format!("{:?}", tag.simplified()).into()).into()
+                    } else {
+                        self.anchored(&tag, false)
+                    };
                     steps.push(Step::Message { site: site.id, sends, peer: self.anchored(&peer, true), tag });
                 }
             }

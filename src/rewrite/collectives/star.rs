@@ -30,12 +30,16 @@ impl<'a> Star<'a> {
     pub fn around(facts: &'a Facts<'a>, window: &'a Window<'a>, site: Site) -> Option<Verdict<Star<'a>>> {
         let (run, repeated) = (window.runs.last()?, facts.around(site.id).find(|&it| facts.as_loop(it).is_some())?);
         let is_inside = |id| facts.around(id).any(|it| it == repeated);
-        let hub = (0..run.size()).find(|&rank| run.messages(rank).filter(|(_, it)| it.site == site.id).count() + 1 >= run.size())?;
+        let hub = (0..run.size())
+            .find(|&rank| run.messages(rank).filter(|(_, it)| it.site == site.id).count() + 1 >= run.size())?;
         let mut pairs = Vec::new();
         for (_, message) in run.messages((hub + 1) % run.size()) {
             let other = run.other_end(message)?.site;
             if is_inside(other) {
-                pairs.push(Pair { hub: window.site(other)?, leaf: window.site(message.site).filter(|it| !is_inside(it.id))? });
+                pairs.push(Pair {
+                    hub: window.site(other)?,
+                    leaf: window.site(message.site).filter(|it| !is_inside(it.id))?,
+                });
             }
         }
         let statement = facts.flow.parents().statement(facts.program, repeated).filter(|_| run.size() > 2)?;
@@ -54,25 +58,40 @@ impl<'a> Star<'a> {
     /// Checks that each rank takes its part once, and that nothing else passes the place where it does.
     fn check(&self, run: &Run, root: Root, site: Site) -> Verdict<()> {
         let size = run.size();
-        let incomplete = || refuse("incomplete", format!("on {size} ranks, the loop does not reach every other rank exactly once"), site.span);
+        let incomplete = || {
+            refuse(
+                "incomplete",
+                format!("on {size} ranks, the loop does not reach every other rank exactly once"),
+                site.span,
+            )
+        };
         let Some(root) = root.of(run) else { return incomplete() };
         let is_ours = |id| self.sites().iter().any(|site| site.id == id);
         let mut cuts = Vec::new();
         for rank in 0..size {
-            let entries: Vec<usize> = (0..run.events[rank].len()).filter(|&at| run.events[rank][at] == Event::EnterLoop(self.repeated)).collect();
+            let entries: Vec<usize> = (0..run.events[rank].len())
+                .filter(|&at| run.events[rank][at] == Event::EnterLoop(self.repeated))
+                .collect();
             let own: Vec<_> = run.messages(rank).filter(|(_, message)| is_ours(message.site)).collect();
             let is_complete = if rank == root {
                 own.len() == self.pairs.len() * (size - 1) && (entries.len() == 1 || (size == 1 && entries.is_empty()))
             } else {
                 let ends = own.iter().map(|(_, it)| (run.other_end(it).map(|other| other.site), it.site, it.peer));
-                entries.is_empty() && ends.eq(self.pairs.iter().map(|pair| (Some(pair.hub.id), pair.leaf.id, Some(root))))
+                entries.is_empty()
+                    && ends.eq(self.pairs.iter().map(|pair| (Some(pair.hub.id), pair.leaf.id, Some(root))))
             };
             if !is_complete || self.pairs.is_empty() {
                 return incomplete();
             }
             cuts.push(own.first().zip(own.last()).map_or(0..0, |(first, last)| first.0..last.0));
         }
-        let crossing = |id: InstructionId| refuse("crossing-message", "other communication passes the exchange, and could wait for it in a circle", self.facts.program[id].span);
+        let crossing = |id: InstructionId| {
+            refuse(
+                "crossing-message",
+                "other communication passes the exchange, and could wait for it in a circle",
+                self.facts.program[id].span,
+            )
+        };
         for rank in 0..size {
             for (at, message) in run.messages(rank).filter(|(_, message)| !is_ours(message.site)) {
                 let is_early = message.peer.zip(message.partner).map(|(peer, partner)| partner < cuts[peer].start);
@@ -94,7 +113,9 @@ impl<'a> Star<'a> {
         if let Some(site) = self.sites().into_iter().find(|site| !site.is_plain()) {
             return refuse("not-blocking", "only plain blocking sends and receives are replaced", site.span);
         }
-        let is_extra = |site: &&Site| facts.around(site.id).any(|it| it == self.statement) && self.pairs.iter().all(|pair| pair.hub.id != site.id);
+        let is_extra = |site: &&Site| {
+            facts.around(site.id).any(|it| it == self.statement) && self.pairs.iter().all(|pair| pair.hub.id != site.id)
+        };
         let turns_back = self.pairs.iter().map(|pair| &pair.hub).find(|hub| hub.sends() != first.sends());
         if let Some(site) = self.window.sites.iter().find(is_extra).or(turns_back) {
             return refuse("other-communication", "the loop holds other communication too", site.span);
@@ -108,8 +129,18 @@ impl<'a> Star<'a> {
             facts.check_status_unused(pair.hub).and(facts.check_status_unused(pair.leaf))?;
             let exchange = blocks.classify(pair)?;
             blocks.broadcasts.extend(matches!(exchange.movement, Movement::Broadcast).then_some(pair));
-            if !first.sends() && exchanges.iter().any(|other: &Exchange| other.memory.overlaps(&exchange.memory) || other.pair.hub.data(facts).overlaps(&exchange.memory) || other.memory.overlaps(&pair.hub.data(facts))) {
-                return refuse("overlapping-blocks", "two receives of the loop may write the same memory", pair.hub.span);
+            if !first.sends()
+                && exchanges.iter().any(|other: &Exchange| {
+                    other.memory.overlaps(&exchange.memory)
+                        || other.pair.hub.data(facts).overlaps(&exchange.memory)
+                        || other.memory.overlaps(&pair.hub.data(facts))
+                })
+            {
+                return refuse(
+                    "overlapping-blocks",
+                    "two receives of the loop may write the same memory",
+                    pair.hub.span,
+                );
             }
             exchanges.push(exchange);
         }
@@ -134,7 +165,9 @@ impl<'a> Star<'a> {
         names.dedup();
         let messages = if self.pairs[0].hub.sends() { "sends to" } else { "receives from" };
         let title = format!("replace the loop that {messages} every rank by `{}`", names.join("` and `"));
-        let has_data = |pair: &Pair| pair.hub.element(facts).is_some() && pair.hub.value(facts, Part::Count).constant().is_some_and(|it| it > 0);
+        let has_data = |pair: &Pair| {
+            pair.hub.element(facts).is_some() && pair.hub.value(facts, Part::Count).constant().is_some_and(|it| it > 0)
+        };
         let transformation = Transformation::new(title, self.sites().iter().map(|site| site.span).collect(), edits);
         Ok(Proposal { transformation, keeps_causes: self.pairs.iter().all(has_data) })
     }
@@ -171,15 +204,29 @@ impl Writer<'_> {
         let (text, site) = (self.text, if at_root { exchange.pair.hub } else { exchange.pair.leaf });
         let (arguments, null) = (text.arguments(site)?, text.null(site.span));
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
-        if at_root && ![Part::Datatype, Part::Communicator].iter().all(|&it| self.star.facts.is_invariant(site.part(it), self.star.statement)) {
+        if at_root
+            && ![Part::Datatype, Part::Communicator]
+                .iter()
+                .all(|&it| self.star.facts.is_invariant(site.part(it), self.star.statement))
+        {
             return refuse("not-expressible", "the loop sets the datatype or the communicator", site.span);
         }
-        let root = self.naming(&self.star.root, if at_root { self.before_loop() } else { (site.span, site.point()) })?;
-        let own = if at_root { format!("MPI_IN_PLACE, 0, {datatype}") } else { format!("{buffer}, {count}, {datatype}") };
-        let with_own = |all: String| if exchange.pair.hub.sends() { format!("{all}, {datatype}, {own}") } else { format!("{own}, {all}, {datatype}") };
+        let root =
+            self.naming(&self.star.root, if at_root { self.before_loop() } else { (site.span, site.point()) })?;
+        let own =
+            if at_root { format!("MPI_IN_PLACE, 0, {datatype}") } else { format!("{buffer}, {count}, {datatype}") };
+        let with_own = |all: String| {
+            if exchange.pair.hub.sends() {
+                format!("{all}, {datatype}, {own}")
+            } else {
+                format!("{own}, {all}, {datatype}")
+            }
+        };
         let data = match (&exchange.movement, at_root) {
             (Movement::Broadcast, _) => format!("{buffer}, {count}, {datatype}"),
-            (Movement::Reduce(op, total), true) => format!("MPI_IN_PLACE, {}, {count}, {datatype}, {}", text.total(*total)?, op.name()),
+            (Movement::Reduce(op, total), true) => {
+                format!("MPI_IN_PLACE, {}, {count}, {datatype}, {}", text.total(*total)?, op.name())
+            }
             (Movement::Reduce(op, _), false) => format!("{buffer}, {null}, {count}, {datatype}, {}", op.name()),
             (Movement::Blocks(base), true) => with_own(format!("{}, {count}", text.node(*base)?)),
             (Movement::Blocks(_), false) => with_own(format!("{null}, 0")),
@@ -198,19 +245,24 @@ impl Writer<'_> {
     fn edits(&self, exchanges: &[Exchange], other_work: Option<Span>) -> Verdict<Vec<Edit>> {
         let (text, statement) = (self.text, [self.star.statement]);
         let leaf_calls: Vec<String> = exchanges.iter().map(|it| self.call(it, false, None)).collect::<Verdict<_>>()?;
-        let leaves = exchanges.iter().zip(&leaf_calls).map(|(exchange, call)| text.replace_call(exchange.pair.leaf, call));
+        let leaves =
+            exchanges.iter().zip(&leaf_calls).map(|(exchange, call)| text.replace_call(exchange.pair.leaf, call));
         let mut edits: Vec<Edit> = leaves.collect::<Verdict<_>>()?;
         let lacks_tables = |exchange: &Exchange| matches!(exchange.movement, Movement::Uneven { tables: None, .. });
         if exchanges.iter().any(lacks_tables) {
             edits.push(self.tabulating_loop(exchanges)?);
             return Ok(edits);
         }
-        let lines: Vec<String> = exchanges.iter().map(|it| Ok(self.call(it, true, None)? + ";")).collect::<Verdict<_>>()?;
+        let lines: Vec<String> =
+            exchanges.iter().map(|it| Ok(self.call(it, true, None)? + ";")).collect::<Verdict<_>>()?;
         match (other_work, self.bare_choice(exchanges)) {
-            (None, Some(choice)) if lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call)) => {
+            (None, Some(choice))
+                if lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call)) =>
+            {
                 edits = [vec![text.replace(&[choice], &lines)?], text.drop_declarations(&[choice], &lines)].concat();
             }
-            (None, _) => edits.extend([vec![text.replace(&statement, &lines)?], text.drop_declarations(&statement, &lines)].concat()),
+            (None, _) => edits
+                .extend([vec![text.replace(&statement, &lines)?], text.drop_declarations(&statement, &lines)].concat()),
             (Some(work), _) => edits.push(self.emptied_loop(exchanges, lines, work)?),
         }
         Ok(edits)
@@ -220,10 +272,16 @@ impl Writer<'_> {
     fn bare_choice(&self, exchanges: &[Exchange]) -> Option<RegionId> {
         let (facts, program) = (self.star.facts, self.star.facts.program);
         let &[choice] = &self.star.window.statements[..] else { return None };
-        let is_leaf = |id| exchanges.iter().any(|it| it.pair.leaf.id == id && self.text.is_whole_statement(it.pair.leaf));
-        let is_gone = |id: InstructionId| facts.around(id).any(|it| it == self.star.statement) || is_leaf(id) || matches!(program[id].kind, InstructionKind::Declare { .. });
+        let is_leaf =
+            |id| exchanges.iter().any(|it| it.pair.leaf.id == id && self.text.is_whole_statement(it.pair.leaf));
+        let is_gone = |id: InstructionId| {
+            facts.around(id).any(|it| it == self.star.statement)
+                || is_leaf(id)
+                || matches!(program[id].kind, InstructionKind::Declare { .. })
+        };
         let mut arguments = exchanges.iter().flat_map(|it| &it.pair.leaf.call.arguments[..4]);
-        let is_movable = arguments.all(|&it| program.variables_in(it).all(|it| self.text.loaded.is_visible(it, program[choice].span)));
+        let is_movable = arguments
+            .all(|&it| program.variables_in(it).all(|it| self.text.loaded.is_visible(it, program[choice].span)));
         let is_only = self.star.window.runs.iter().all(|run| run.events.iter().all(|events| !events.is_empty()));
         let is_bare = program.instructions_in(choice).all(is_gone) && facts.escapes(choice).next().is_none();
         (is_bare && is_movable && is_only && self.text.locate_statements(&[choice]).is_ok()).then_some(choice)
@@ -236,7 +294,8 @@ impl Writer<'_> {
         if !is_separable || facts.escapes(self.star.statement).next().is_some() {
             return refuse("other-work", "the loop does more than the collective would", work);
         }
-        let mut removals: Vec<Edit> = exchanges.iter().map(|it| text.replace(&[text.statement_of(it.pair.hub)], &[])).collect::<Verdict<_>>()?;
+        let mut removals: Vec<Edit> =
+            exchanges.iter().map(|it| text.replace(&[text.statement_of(it.pair.hub)], &[])).collect::<Verdict<_>>()?;
         removals.sort_by_key(|edit| edit.bytes.start);
         text.surround(self.star.statement, &lines, &removals, &[], false)
     }
@@ -251,7 +310,10 @@ impl Writer<'_> {
             return refuse("other-work", "the loop does more than the collective would", hub.span);
         }
         let [counts, starts] = ["counts", "displacements"].map(|stem| self.context.fresh_name(stem, hub.span));
-        let (root, size) = (self.naming(&self.star.root, self.before_loop())?, self.naming(&self.star.window.own(Head::Size), self.before_loop())?);
+        let (root, size) = (
+            self.naming(&self.star.root, self.before_loop())?,
+            self.naming(&self.star.window.own(Head::Size), self.before_loop())?,
+        );
         let arguments = text.arguments(hub)?;
         let (count, peer) = (&arguments[Part::Count as usize], &arguments[Part::Peer as usize]);
         let notes = [format!("{counts}[{peer}] = {count};"), format!("{starts}[{peer}] = {};", text.node(*index)?)];
@@ -261,7 +323,8 @@ impl Writer<'_> {
             format!("{starts} = {counts} + {size};"),
             format!("{counts}[{root}] = {starts}[{root}] = 0;"),
         ];
-        let after = [self.call(exchange, true, Some([counts.clone(), starts]))? + ";", format!("MPI_Free_mem({counts});")];
+        let after =
+            [self.call(exchange, true, Some([counts.clone(), starts]))? + ";", format!("MPI_Free_mem({counts});")];
         text.surround(self.star.statement, &before, &[text.replace(&[text.statement_of(hub)], &notes)?], &after, true)
     }
 }

@@ -39,14 +39,16 @@ impl Tables<'_> {
         let own = parents.ancestors(region).take_while(|it| !users.contains(it)).last()?;
         let common = parents.parent(own)?;
         let is_sure = parents.ancestors(region).skip(1).take_while(|&it| it != common).all(|it| facts.is_straight(it));
-        let later: Vec<RegionId> = facts.program[common].children().into_iter().skip_while(|&it| it != own).skip(1).collect();
+        let later: Vec<RegionId> =
+            facts.program[common].children().into_iter().skip_while(|&it| it != own).skip(1).collect();
         let end = later.iter().position(|it| users.contains(it)).filter(|_| is_sure && facts.is_straight(common))?;
         Some(later[..=end].iter().flat_map(|&it| facts.program.instructions_in(it)).collect())
     }
 
     fn fill(&self, entry: &Term) -> Option<Fill> {
         let (facts, Head::Load(width)) = (self.facts, &entry.head) else { return None };
-        let is_in_loop = |&id: &InstructionId| facts.around(id).any(|it| facts.range(it).is_some() && self.since(it).is_some());
+        let is_in_loop =
+            |&id: &InstructionId| facts.around(id).any(|it| facts.range(it).is_some() && self.since(it).is_some());
         let mut givers = facts.givers(facts.place_read(entry)?);
         givers.retain(|&id| !matches!(facts.program[id].kind, InstructionKind::Zero(_)));
         let (in_loops, others): (Vec<_>, Vec<_>) = givers.into_iter().partition(is_in_loop);
@@ -59,11 +61,18 @@ impl Tables<'_> {
         let offset = entry.operands[0].minus(&base).simplified();
         let turn = offset.parts().find(|part| part.times(&bytes).equals(&offset))?.clone();
         let sets_first = |&id: &InstructionId| {
-            let is_earlier = facts.program[id].span < facts.program[region].span && facts.around(id).next().and_then(|it| self.since(it)).is_some();
-            is_earlier && facts.program[id].outputs().iter().any(|&it| facts.address(it, CfgNode::Instruction(id)).equals(&base))
+            let is_earlier = facts.program[id].span < facts.program[region].span
+                && facts.around(id).next().and_then(|it| self.since(it)).is_some();
+            is_earlier
+                && facts.program[id]
+                    .outputs()
+                    .iter()
+                    .any(|&it| facts.address(it, CfgNode::Instruction(id)).equals(&base))
         };
         let skips_first = first.constant().filter(|first| (0..=1).contains(first))? == 1;
-        let is_whole = bound.equals(&self.window.own(Head::Size)) && others.iter().all(sets_first) && others.len() >= usize::from(skips_first);
+        let is_whole = bound.equals(&self.window.own(Head::Size))
+            && others.iter().all(sets_first)
+            && others.len() >= usize::from(skips_first);
         let later = facts.program.instructions_in(region).chain(self.since(region)?);
         (is_whole && facts.is_unchanged(&base, later) && facts.width(facts.program[place].ty) == Some(*width))
             .then(|| Fill { region, instruction, counter, turn, address, value: facts.term(value, point), skips_first })
@@ -101,11 +110,19 @@ impl Tables<'_> {
         let (facts, fill) = (self.facts, self.fill(entry)?);
         if let Head::Variable(total) = fill.value.head {
             let (id, added) = facts.increment(fill.region, total)?;
-            let follows = followers(facts, fill.instruction).iter().any(|&it| facts.around(id).take_while(|&it| facts.is_straight(it)).any(|own| own == it));
+            let follows = followers(facts, fill.instruction)
+                .iter()
+                .any(|&it| facts.around(id).take_while(|&it| facts.is_straight(it)).any(|own| own == it));
             return self.in_turn(&fill, &added, &fill.turn, DEEPEST).filter(|_| follows && !fill.skips_first);
         }
         let value = match (&fill.value.head, &fill.value.operands[..]) {
-            (Head::Select, [condition, then, otherwise]) => if is_zero_test(condition, &fill.counter)? { otherwise } else { then },
+            (Head::Select, [condition, then, otherwise]) => {
+                if is_zero_test(condition, &fill.counter)? {
+                    otherwise
+                } else {
+                    then
+                }
+            }
             _ => &fill.value,
         };
         let earlier = fill.address.replaced(&fill.counter, &fill.counter.minus(&Term::int(1)));
@@ -119,14 +136,19 @@ impl Tables<'_> {
     pub fn gathered(&self, entry: &Term, index: &Term) -> Option<Term> {
         let (facts, Head::Load(width)) = (self.facts, &entry.head) else { return None };
         let [id] = facts.givers(facts.place_read(entry)?)[..] else { return None };
-        let site = Site::at(facts.program, id).filter(|site| matches!(&*site.known.name, "MPI_Gather" | "MPI_Allgather"))?;
+        let site =
+            Site::at(facts.program, id).filter(|site| matches!(&*site.known.name, "MPI_Gather" | "MPI_Allgather"))?;
         let term = |role| site.term(facts, role);
         let (table, sent) = (term(Role::ReceiveBuffer)?, facts.addressed(site.argument(Role::SendBuffer)?)?);
-        let is_entry = *index == entry.operands[0] || table.plus(&index.times(&Term::int(4))).equals(&entry.operands[0]);
-        let is_one_int = term(Role::SendCount)?.constant() == Some(1) && term(Role::SendType)?.is_named("MPI_INT") && width.bytes == 4;
+        let is_entry =
+            *index == entry.operands[0] || table.plus(&index.times(&Term::int(4))).equals(&entry.operands[0]);
+        let is_one_int = term(Role::SendCount)?.constant() == Some(1)
+            && term(Role::SendType)?.is_named("MPI_INT")
+            && width.bytes == 4;
         let (value, later) = (facts.content(sent, site.point())?, self.since(facts.around(id).next()?)?);
         let is_current = facts.is_unchanged(&value.plus(&table), later);
-        (is_entry && is_one_int && is_current && term(Role::Communicator)? == self.window.skeleton.communicator).then_some(value)
+        (is_entry && is_one_int && is_current && term(Role::Communicator)? == self.window.skeleton.communicator)
+            .then_some(value)
     }
 }
 

@@ -184,7 +184,9 @@ impl Polynomial {
                 let operands: Vec<Term> = term.operands.iter().map(Term::simplified).collect();
                 let heads: Vec<&Head> = operands.iter().map(|operand| &operand.head).collect();
                 let folded = match (&term.head, &heads[..]) {
-                    (&Head::Binary(op, _), &[&Head::Int(left @ 0..), &Head::Int(right @ 0..)]) => apply(op, left, right),
+                    (&Head::Binary(op, _), &[&Head::Int(left @ 0..), &Head::Int(right @ 0..)]) => {
+                        apply(op, left, right)
+                    }
                     (Head::Unary(UnaryOp::Not, _), &[&Head::Int(value)]) => Some((value == 0).into()),
                     (Head::Select, &[&Head::Int(value), ..]) => return operand(if value != 0 { 1 } else { 2 }),
                     _ => None,

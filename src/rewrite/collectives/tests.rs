@@ -1,1 +1,195 @@
+//! What is replaced and how it reads, and a near miss for each rule. `tests/cli/collectives.rs` runs the results.
 
+use crate::rewrite::Pass;
+use crate::rewrite::testing::{Rewrite, rewritten};
+
+const BROADCAST: &str = "if (rank == 0) for (int p = 1; p < size; p++) MPI_Send(a, n, MPI_INT, p, 0, W); else MPI_Recv(a, n, MPI_INT, 0, 0, W, S);";
+const GATHER: &str = "if (rank == 0) for (int p = 1; p < size; p++) MPI_Recv(a + p * n, n, MPI_INT, p, 0, W, S); else MPI_Send(b, n, MPI_INT, 0, 0, W);";
+const SUM: &str = "if (rank == 0) for (int p = 1; p < size; p++) { MPI_Recv(&y, 1, MPI_INT, p, 0, W, S); x += y; }
+    else MPI_Send(&x, 1, MPI_INT, 0, 0, W);";
+const RING: &str = "if (rank > 0) MPI_Recv(a, n, MPI_INT, rank - 1, 0, W, S); if (rank < size - 1) MPI_Send(a, n, MPI_INT, rank + 1, 0, W);";
+const TREE: &str = "for (int m = 1; m < size; m *= 2) {
+        if (rank < m && rank + m < size) MPI_Send(a, n, MPI_INT, rank + m, 0, W);
+        if (rank >= m && rank < 2 * m) MPI_Recv(a, n, MPI_INT, rank - m, 0, W, S);
+    }";
+
+fn rewrite(body: &str) -> Rewrite {
+    let source = format!(
+        "#include <mpi.h>\n#include <stdio.h>\n#include <stdlib.h>\n#define W MPI_COMM_WORLD\n#define S MPI_STATUS_IGNORE
+int main(int argc, char **argv) {{
+    int rank, size, n = atoi(argv[1]), a[999], b[999], x, y, z;
+    MPI_Status status;
+    MPI_Init(&argc, &argv); MPI_Comm_rank(W, &rank); MPI_Comm_size(W, &size);
+    x = rank;
+    {body}
+    printf(\"%d %d\", a[0], x);
+    return MPI_Finalize();\n}}\n"
+    );
+    rewritten(&source, &[Pass::Collectives])
+}
+
+/// Checks each body against the text that it must gain, or the rule that must keep it, and reports all that fail.
+fn check(cases: &[(String, &str)]) {
+    let failures = cases.iter().filter_map(|(body, expected)| {
+        let Rewrite { text, refusals, .. } = rewrite(body);
+        let is_kept = text.contains(body.as_str()) && refusals.iter().any(|(_, rule)| rule == expected);
+        let holds = if expected.contains("MPI_") { text.contains(expected) } else { is_kept };
+        (!holds).then(|| format!("expected {expected}, got {refusals:?}\n{}", text.split("x = rank;").last().unwrap()))
+    });
+    let failures: Vec<String> = failures.collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn a_pattern_that_holds_at_every_size_leaves_only_the_collective() {
+    let on_team = format!(
+        "MPI_Comm team; MPI_Comm_split(W, rank % 2, 0, &team); MPI_Comm_rank(team, &rank); MPI_Comm_size(team, &size); {BROADCAST}"
+    );
+    check(&[
+        (BROADCAST.into(), "rank;\n    MPI_Bcast(a, n, MPI_INT, 0, W);\n    printf"),
+        (RING.into(), "rank;\n    MPI_Bcast(a, n, MPI_INT, 0, W);\n    printf"),
+        (on_team.replace(", W", ", team"), "MPI_Bcast(a, n, MPI_INT, 0, team);"),
+        (GATHER.into(), "MPI_Gather(MPI_IN_PLACE, 0, MPI_INT, a, n, MPI_INT, 0, W); else MPI_Gather(b, n, MPI_INT, NULL, 0,"),
+        (GATHER.replace("p * n", "(p - 1) * n"), "displacements[p] = (p - 1) * n;\n"),
+        (SUM.into(), "MPI_Reduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, 0, W);"),
+        (SUM.replace("x += y", "x = y < x ? y : x"), "MPI_MIN"),
+        (SUM.replace("x += y", "x = y ^ x").replace("MPI_INT, p", "MPI_INT, MPI_ANY_SOURCE"), "MPI_BXOR"),
+        (format!("if (rank == 0) n = getchar(); MPI_Bcast(&n, 1, MPI_INT, 0, W); {GATHER}"), "MPI_Gather("),
+        (format!("for (z = 0; z < rank; z++) b[z] = 0; for (z = 0; z < n; z++) {{ {SUM} }}"), "MPI_Reduce("),
+        (format!("if (rank == 1) MPI_Send(b, 1, MPI_INT, n, 5, W); if (rank == n) MPI_Recv(b, 1, MPI_INT, a[1], 5, W, S); {SUM}"), "MPI_Reduce("),
+        ("if (rank == 0) for (int p = 1; p < size; p++) { y = a[p]; MPI_Send(&y, 1, MPI_INT, p, 0, W); } else MPI_Recv(&x, 1, MPI_INT, 0, 0, W, S);".into(), "MPI_Scatter(a, 1, MPI_INT, MPI_IN_PLACE"),
+    ]);
+}
+
+#[test]
+fn a_tree_keeps_the_original_for_sizes_that_were_not_tried() {
+    let Rewrite { text, refusals, .. } = rewrite(TREE);
+    assert!(text.contains("if (size <= 256) {") && text.contains("    } else {\n        for (int m = 1;"), "{text}");
+    assert_eq!(text.matches("MPI_Bcast(a, n, MPI_INT, 0, W);").count(), 1);
+    assert!(refusals.iter().all(|(_, rule)| *rule == "fallback"), "{refusals:?}");
+}
+
+#[test]
+fn a_pattern_must_reach_every_rank_at_every_size() {
+    check(&[
+        (
+            BROADCAST.replace("p < size", "p < size - 1").replace("else", "else if (rank < size - 1)"),
+            "not-a-collective",
+        ),
+        (GATHER.replace("p < size", "p < size && p < 100").replace("else", "else if (rank < 100)"), "not-proved"),
+        (TREE.replace("m < size", "m < size && m < 64"), "incomplete"),
+        (
+            format!("if (rank < 30) {{ {} }}", RING.replace("rank < size - 1", "rank < size - 1 && rank < 29")),
+            "not-a-collective",
+        ),
+        (
+            RING.replace(
+                "if (rank > 0)",
+                "if (rank < size - 1) MPI_Send(a, n, MPI_INT, rank + 1, 0, W); if (rank > 0)",
+            )
+            .rsplit_once("if")
+            .unwrap()
+            .0
+            .into(),
+            "incomplete",
+        ),
+        (BROADCAST.replace("p++)", "p++) if (b[p])"), "unknown-condition"),
+        (BROADCAST.replace("MPI_INT, p", "MPI_INT, b[p]"), "unknown-peer"),
+        (BROADCAST.replace("0, 0, W, S", "0, 1, W, S"), "unmatched"),
+    ]);
+}
+
+#[test]
+fn both_ends_must_describe_the_same_data() {
+    check(&[
+        (BROADCAST.replace("Recv(a, n", "Recv(a, 999"), "different-layout"),
+        (BROADCAST.replace("Recv(a, n, MPI_INT", "Recv(a, n, MPI_UNSIGNED"), "different-layout"),
+        (format!("n += rank; {BROADCAST}"), "different-layout"),
+        (format!("if (rank) n = 999; {BROADCAST}"), "different-layout"),
+        (RING.replace("Send(a", "Send(b"), "different-layout"),
+        (GATHER.replace("p * n", "(size - p) * n"), "overlapping-blocks"),
+        (GATHER.replace("p * n", "p"), "overlapping-blocks"),
+        (
+            BROADCAST.replace("MPI_Send(a, n, MPI_INT, p, 0, W);", "{ a[0]++; MPI_Send(a, n, MPI_INT, p, 0, W); }"),
+            "buffer-in-use",
+        ),
+        (RING.replace("S);", "S); a[0]++;"), "buffer-in-use"),
+        (GATHER.replace("MPI_Recv", "{ printf(\"%d\", a[1]); MPI_Recv").replace("S);", "S); }"), "buffer-in-use"),
+    ]);
+}
+
+#[test]
+fn a_reduction_must_be_exact_and_all_that_is_wanted() {
+    let of_type = |ty: &str, name: &str| format!("{{ {ty} x = rank, y; {} a[0] = x; }}", SUM.replace("MPI_INT", name));
+    check(&[
+        (of_type("double", "MPI_DOUBLE"), "inexact-reduction"),
+        (of_type("unsigned long", "MPI_UNSIGNED_LONG").replace("x += y", "if (y > x) x = y"), "inexact-reduction"),
+        (of_type("short", "MPI_SHORT"), "not-a-reduction"),
+        (SUM.replace("x += y", "x = 2 * x + y"), "not-a-reduction"),
+        (SUM.replace("x += y", "x -= y"), "not-a-reduction"),
+        (SUM.replace("x += y", "if (y > 0) x += y"), "not-a-reduction"),
+        (SUM.replace("x += y", "if (y > x) { x = y; z = p; }"), "not-a-reduction"),
+        (SUM.replace("x += y", "a[p % 2] += y"), "not-a-reduction"),
+        (SUM.replace("x += y", "x += y; printf(\"%d\", x)"), "buffer-in-use"),
+        (SUM.replace("x += y", "x += y; if (y < 0) abort()"), "buffer-in-use"),
+        (format!("{SUM} a[0] = y;"), "buffer-in-use"),
+        (SUM.replace("x += y", "x += y; puts(\"\")"), "other-work"),
+        (
+            format!(
+                "if (rank < size - 1) {{ MPI_Recv(&y, 1, MPI_INT, rank + 1, 0, W, S); x += y; }} {}",
+                "if (rank > 0) MPI_Send(&x, 1, MPI_INT, rank - 1, 0, W);"
+            ),
+            "buffer-in-use",
+        ),
+    ]);
+}
+
+#[test]
+fn no_other_message_may_cross_or_be_confused() {
+    let (send, receive) = ("MPI_Send(b, 1, MPI_INT, 2, 1, W);", "MPI_Recv(b, 1, MPI_INT, 1, 1, W, S);");
+    check(&[
+        (format!("if (rank == 2) {receive} {BROADCAST} if (rank == 1) {send}"), "crossing-message"),
+        (format!("if (rank == b[0]) {send} {BROADCAST} if (rank == b[1]) {receive}"), "crossing-message"),
+        (
+            format!(
+                "for (z = 0; z < 2; z++) {{ {BROADCAST} if (rank == 1 && !z) {send} if (rank == 2 && z) {receive} }}"
+            ),
+            "crossing-message",
+        ),
+        (format!("if (rank == 1) MPI_Barrier(W); {BROADCAST} if (rank != 1) MPI_Barrier(W);"), "crossing-message"),
+        (
+            format!("for (z = 0; z < size; z++) {{ if (z == x * x % size) {{ {BROADCAST} }} MPI_Barrier(W); }}"),
+            "unknown-condition",
+        ),
+        (format!("if (b[0]) MPI_Recv(b, 1, MPI_INT, MPI_ANY_SOURCE, 0, W, S); {SUM}"), "uncertain-match"),
+        (format!("{RING} MPI_Iprobe(0, 9, W, &z, S); a[0] = z;"), "order-visible"),
+        (format!("MPI_Comm_set_errhandler(W, MPI_ERRORS_RETURN); {BROADCAST}"), "program-not-known"),
+    ]);
+}
+
+#[test]
+fn what_the_code_leaves_behind_must_be_unused_and_its_text_editable() {
+    check(&[
+        (format!("{} a[0] = status.MPI_TAG;", BROADCAST.replace("W, S", "W, &status")), "status-used"),
+        (
+            format!(
+                "{} a[0] = z;",
+                SUM.replace("int p = 1", "z = 1").replace("p < size; p++", "z < size; z++").replace(", p,", ", z,")
+            ),
+            "other-work",
+        ),
+        (BROADCAST.replace("0, 0, W, S", "0, (z = 0), W, S"), "side-effect"),
+        (
+            BROADCAST.replace("MPI_Send(a, n, MPI_INT, p, 0, W)", "MPI_Isend(a, n, MPI_INT, p, 0, W, malloc(8))"),
+            "not-blocking",
+        ),
+        (
+            format!(
+                "\n#define GET MPI_Recv(a, n, MPI_INT, 0, 0, W, S)\n{}GET;",
+                BROADCAST.split("MPI_Recv").next().unwrap()
+            ),
+            "macro",
+        ),
+        (BROADCAST.replace("else", "\n#ifdef SOME\nelse if (rank == 1) a[0] = 0;\n#endif\nelse"), "preprocessor"),
+    ]);
+}

@@ -31,11 +31,20 @@ fn pieces(text: &[u8]) -> impl Iterator<Item = (Piece, Range<usize>)> {
         let rest = &text[at..];
         let (piece, length) = match rest {
             [] => return None,
-            [b'/', b'*', inner @ ..] => (Piece::Comment, inner.windows(2).position(|it| it == b"*/").map_or(rest.len(), |end| end + 4)),
-            [b'/', b'/', ..] => (Piece::Comment, rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len())),
+            [b'/', b'*', inner @ ..] => {
+                (Piece::Comment, inner.windows(2).position(|it| it == b"*/").map_or(rest.len(), |end| end + 4))
+            }
+            [b'/', b'/', ..] => {
+                (Piece::Comment, rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len()))
+            }
             [quote @ (b'"' | b'\''), inner @ ..] => {
                 let mut is_escaped = false;
-                let closes = |byte: &u8| !std::mem::replace(&mut is_escaped, false) && { is_escaped = *byte == b'\\'; byte == quote };
+                let closes = |byte: &u8| {
+                    !std::mem::replace(&mut is_escaped, false) && {
+                        is_escaped = *byte == b'\\';
+                        byte == quote
+                    }
+                };
                 (Piece::Code, inner.iter().position(closes).map_or(rest.len(), |end| end + 2))
             }
             _ => (Piece::Code, 1),
@@ -94,11 +103,18 @@ impl Text<'_> {
     /// Code that was not compiled may hold further messages.
     pub fn check_all_active(&self, window: &Window) -> Verdict<()> {
         let is_active = |&statement: &RegionId| {
-            let span = Span { last: self.facts.program[statement].span.last, ..self.facts.program[window.statements[0]].span };
-            self.loaded.locate_enclosing(span).is_some_and(|it| self.loaded.inactive_text(&it.file, it.bytes).is_empty())
+            let span =
+                Span { last: self.facts.program[statement].span.last, ..self.facts.program[window.statements[0]].span };
+            self.loaded
+                .locate_enclosing(span)
+                .is_some_and(|it| self.loaded.inactive_text(&it.file, it.bytes).is_empty())
         };
         match window.statements.iter().find(|it| !is_active(it)) {
-            Some(&statement) => refuse("preprocessor", "the exchange holds code that `#if` left out", self.facts.program[statement].span),
+            Some(&statement) => refuse(
+                "preprocessor",
+                "the exchange holds code that `#if` left out",
+                self.facts.program[statement].span,
+            ),
             None => Ok(()),
         }
     }
@@ -106,14 +122,17 @@ impl Text<'_> {
     /// The arguments of a site. Some are dropped, so none may have an effect of its own.
     pub fn arguments(&self, site: Site) -> Verdict<Vec<String>> {
         let program = self.facts.program;
-        let is_inside = |&id: &InstructionId| id != site.id && site.span.first < program[id].span.first && program[id].span.last <= site.span.last;
+        let is_inside = |&id: &InstructionId| {
+            id != site.id && site.span.first < program[id].span.first && program[id].span.last <= site.span.last
+        };
         let statement = self.statement_of(site);
         if let Some(id) = program.instructions_in(statement).find(is_inside) {
             return refuse("side-effect", "an argument has an effect of its own", program[id].span);
         }
         let location = self.locate(site.span)?;
         let arguments = split_arguments(location.text()).filter(|it| it.len() == site.call.arguments.len());
-        let is_direct = location.text().starts_with(site.known.name.as_bytes()) && !self.loaded.is_macro(&site.known.name, site.span);
+        let is_direct = location.text().starts_with(site.known.name.as_bytes())
+            && !self.loaded.is_macro(&site.known.name, site.span);
         let has_directive = !location.file.directives(location.bytes.clone()).is_empty();
         arguments.filter(|_| is_direct && !has_directive).map_or_else(|| in_macro(site.span), Ok)
     }
@@ -142,33 +161,51 @@ impl Text<'_> {
     pub fn total(&self, total: Total) -> Verdict<String> {
         match total {
             Total::Array(base) => self.node(base),
-            Total::Scalar(place) => Ok(self.node(place).map(|text| text.strip_prefix('*').map_or_else(|| format!("&{text}"), String::from))?),
+            Total::Scalar(place) => Ok(self
+                .node(place)
+                .map(|text| text.strip_prefix('*').map_or_else(|| format!("&{text}"), String::from))?),
         }
     }
 
     /// An expression of the window that has this value, and may be written before each of `places`.
     pub fn naming(&self, window: &Window, value: &Term, places: &[(Span, CfgNode)]) -> Verdict<String> {
         let (facts, program) = (self.facts, self.facts.program);
-        let conditions = window.statements.iter().flat_map(|&it| program.regions_in(it)).filter_map(|it| program[it].expr());
-        let peers = window.sites.iter().flat_map(|it| [it.argument(crate::mpi::Role::Source), it.argument(crate::mpi::Role::Destination)]);
+        let conditions =
+            window.statements.iter().flat_map(|&it| program.regions_in(it)).filter_map(|it| program[it].expr());
+        let peers = window
+            .sites
+            .iter()
+            .flat_map(|it| [it.argument(crate::mpi::Role::Source), it.argument(crate::mpi::Role::Destination)]);
         let exprs = peers.flatten().chain(conditions).flat_map(|it| program.nodes(it)).filter_map(|node| match node {
             Node::Expr(expr) => Some(program.unconverted(expr)),
             Node::Place(_) => None,
         });
         let is_usable = |expr: ExprId, &(span, point): &(Span, CfgNode)| {
-            program.variables_in(expr).all(|it| self.loaded.is_visible(it, span)) && facts.term(expr, point).equals(value)
-                && program.loads(expr).all(|place| facts.as_variable(place).is_some() || window.is_shared(facts, &facts.term(expr, point)))
+            program.variables_in(expr).all(|it| self.loaded.is_visible(it, span))
+                && facts.term(expr, point).equals(value)
+                && program.loads(expr).all(|place| {
+                    facts.as_variable(place).is_some() || window.is_shared(facts, &facts.term(expr, point))
+                })
         };
         let found = exprs.into_iter().find(|&expr| places.iter().all(|place| is_usable(expr, place)));
         let variable = || {
-            let holds = |&it: &VariableId| places.iter().all(|&(span, point)| {
-                self.loaded.is_visible(it, span) && facts.place_of(it).and_then(|it| facts.content(it, point)).as_ref() == Some(value)
-            });
-            program[self.loaded.visible_variables(places[0].0).into_iter().find(holds)?].name.as_deref().map(String::from)
+            let holds = |&it: &VariableId| {
+                places.iter().all(|&(span, point)| {
+                    self.loaded.is_visible(it, span)
+                        && facts.place_of(it).and_then(|it| facts.content(it, point)).as_ref() == Some(value)
+                })
+            };
+            program[self.loaded.visible_variables(places[0].0).into_iter().find(holds)?]
+                .name
+                .as_deref()
+                .map(String::from)
         };
         let other = || value.constant().map(|number| number.to_string()).or_else(variable);
         let text = found.and_then(|expr| self.node(expr).ok()).or_else(other);
-        text.map_or_else(|| refuse("not-expressible", "no expression in scope gives the root or the size", places[0].0), Ok)
+        text.map_or_else(
+            || refuse("not-expressible", "no expression in scope gives the root or the size", places[0].0),
+            Ok,
+        )
     }
 
     pub fn null(&self, span: Span) -> &'static str {
@@ -196,7 +233,11 @@ impl Text<'_> {
         let ends_line = text[location.bytes.end..next_line_start(text, location.bytes.end)].trim_ascii().is_empty();
         let is_listed = self.is_in_list(statements[0]);
         if all.is_empty() && is_listed && ends_line && starts_line(text, location.bytes.start) {
-            return Ok(Edit::replace(&location.file, line_start(text, location.bytes.start)..next_line_start(text, location.bytes.end), ""));
+            return Ok(Edit::replace(
+                &location.file,
+                line_start(text, location.bytes.start)..next_line_start(text, location.bytes.end),
+                "",
+            ));
         }
         let is_bare = (is_listed && (!lines.is_empty() || all.is_empty())) || (lines.len() == 1 && all.len() == 1);
         Ok(Edit::over(&location, if is_bare { self.joined(&location, &all, "") } else { self.braced(&location, &all) }))
@@ -213,13 +254,23 @@ impl Text<'_> {
     }
 
     /// Puts lines around a statement, in which `edits` are made. They get a block of their own if they need one.
-    pub fn surround(&self, statement: RegionId, before: &[String], edits: &[Edit], after: &[String], declares: bool) -> Verdict<Edit> {
+    pub fn surround(
+        &self,
+        statement: RegionId,
+        before: &[String],
+        edits: &[Edit],
+        after: &[String],
+        declares: bool,
+    ) -> Verdict<Edit> {
         let location = self.locate_statements(&[statement])?;
         let is_block = declares || !self.is_in_list(statement);
         let middle = self.edited(&location, edits, is_block);
         let lines = before.iter().map(String::as_bytes).chain([&middle[..]]).chain(after.iter().map(String::as_bytes));
         let lines: Vec<&[u8]> = lines.collect();
-        Ok(Edit::over(&location, if is_block { self.braced(&location, &lines) } else { self.joined(&location, &lines, "") }))
+        Ok(Edit::over(
+            &location,
+            if is_block { self.braced(&location, &lines) } else { self.joined(&location, &lines, "") },
+        ))
     }
 
     /// The location's text with these sorted edits made in it, and perhaps indented one level more.
@@ -227,11 +278,16 @@ impl Text<'_> {
         let step = if is_deeper { indentation_step(&location.file.text) } else { String::new() };
         let mut text = location.text().to_vec();
         for edit in edits.iter().rev() {
-            text.splice(edit.bytes.start - location.bytes.start..edit.bytes.end - location.bytes.start, edit.text.iter().copied());
+            text.splice(
+                edit.bytes.start - location.bytes.start..edit.bytes.end - location.bytes.start,
+                edit.text.iter().copied(),
+            );
         }
         let (mut nested, mut may_indent) = (Vec::new(), false);
         for line in text.split_inclusive(|&byte| byte == b'\n') {
-            nested.extend(step.bytes().filter(|_| may_indent && !line.trim_ascii().is_empty()).chain(line.iter().copied()));
+            nested.extend(
+                step.bytes().filter(|_| may_indent && !line.trim_ascii().is_empty()).chain(line.iter().copied()),
+            );
             may_indent = !line.trim_ascii_end().ends_with(b"\\");
         }
         nested
@@ -245,14 +301,30 @@ impl Text<'_> {
         let is_orphan = |id: InstructionId| {
             let InstructionKind::Declare { variable, bytes: None } = program[id].kind else { return false };
             let users: Vec<RegionId> = program.regions_in(root).filter(|&it| facts.names(it, variable)).collect();
-            let (Some(name), Some(body)) = (&program[variable].name, self.loaded.locate(program[root].span)) else { return false };
-            let mentions = |text: &[u8]| text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|word| *word == name.as_bytes()).count();
-            let gone: usize = removed.iter().filter_map(|&it| self.loaded.locate(program[it].span)).map(|it| mentions(it.text())).sum();
-            !users.is_empty() && users.into_iter().all(is_removed) && mentions(body.text()) == gone + 1 && mentions(new_text.concat().as_bytes()) == 0
+            let (Some(name), Some(body)) = (&program[variable].name, self.loaded.locate(program[root].span)) else {
+                return false;
+            };
+            let mentions = |text: &[u8]| {
+                text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
+                    .filter(|word| *word == name.as_bytes())
+                    .count()
+            };
+            let gone: usize = removed
+                .iter()
+                .filter_map(|&it| self.loaded.locate(program[it].span))
+                .map(|it| mentions(it.text()))
+                .sum();
+            !users.is_empty()
+                && users.into_iter().all(is_removed)
+                && mentions(body.text()) == gone + 1
+                && mentions(new_text.concat().as_bytes()) == 0
         };
         let is_droppable = |&region: &RegionId| {
             let mut instructions = program.instructions_in(region).peekable();
-            program[region].statement == Some(Statement::Declaration) && !is_removed(region) && instructions.peek().is_some() && instructions.all(is_orphan)
+            program[region].statement == Some(Statement::Declaration)
+                && !is_removed(region)
+                && instructions.peek().is_some()
+                && instructions.all(is_orphan)
         };
         program.regions_in(root).filter(is_droppable).filter_map(|region| self.replace(&[region], &[]).ok()).collect()
     }

@@ -67,7 +67,8 @@ impl Facts<'_> {
             Claim::Parameter(variable) => {
                 let Some((function, index)) = self.as_parameter(variable) else { return Ok(()) };
                 for &id in self.callers(function)? {
-                    let call = program[id].call().filter(|&it| program.direct_callee(it).is_none_or(|it| it == function));
+                    let call =
+                        program[id].call().filter(|&it| program.direct_callee(it).is_none_or(|it| it == function));
                     let argument = call.and_then(|call| call.arguments.get(index)).ok_or(program[id].span)?;
                     premises.push(Claim::Value(*argument, CfgNode::Instruction(id)));
                 }
@@ -115,7 +116,8 @@ impl Facts<'_> {
         }
         for &id in reaching.definitions.iter().chain(&reaching.others) {
             premises.extend(self.flow.parents().block(id).map(Claim::Within));
-            let is_result = self.program[id].outputs().iter().any(|&it| self.program.root_variable(it) == Some(variable));
+            let is_result =
+                self.program[id].outputs().iter().any(|&it| self.program.root_variable(it) == Some(variable));
             if is_result || !self.flow.callees(id).iter().any(|&callee| self.flow.is_reachable(callee)) {
                 premises.push(Claim::Write(id));
             }
@@ -124,7 +126,8 @@ impl Facts<'_> {
             _ if !reaching.from_entry => {}
             Storage::Automatic(_) => premises.push(Claim::Parameter(variable)),
             Storage::External => return Err(self.program[place].span),
-            _ => premises.extend(self.callers(function)?.iter().map(|&id| Claim::Content(place, CfgNode::Instruction(id)))),
+            _ => premises
+                .extend(self.callers(function)?.iter().map(|&id| Claim::Content(place, CfgNode::Instruction(id)))),
         }
         Ok(())
     }
@@ -136,12 +139,15 @@ impl Facts<'_> {
                 |callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.output && !known.input),
             );
             if !only_prints && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
-                premises.extend(self.flow.parents().block(id).into_iter().flat_map(|it| [Claim::Write(id), Claim::Reached(it)]));
+                premises.extend(
+                    self.flow.parents().block(id).into_iter().flat_map(|it| [Claim::Write(id), Claim::Reached(it)]),
+                );
             }
         }
         let parameters = self.flow.reachable_definitions().flat_map(|(_, definition)| &definition.parameters);
         let is_held = |&&variable: &&VariableId| {
-            self.program[variable].address_taken && self.place_of(variable).is_some_and(|it| self.flow.objects(it).overlaps(memory))
+            self.program[variable].address_taken
+                && self.place_of(variable).is_some_and(|it| self.flow.objects(it).overlaps(memory))
         };
         premises.extend(parameters.filter(is_held).map(|&variable| Claim::Parameter(variable)));
     }
@@ -160,7 +166,9 @@ impl Facts<'_> {
             }
         };
         let is_world = |position: Option<usize>| {
-            position.and_then(|it| call.arguments.get(it)).is_some_and(|&it| self.term(it, point).is_named("MPI_COMM_WORLD"))
+            position
+                .and_then(|it| call.arguments.get(it))
+                .is_some_and(|&it| self.term(it, point).is_named("MPI_COMM_WORLD"))
         };
         let mut depends_on_arguments = |is_read: &dyn Fn(usize) -> bool| {
             for (position, &argument) in call.arguments.iter().enumerate() {
@@ -196,7 +204,9 @@ impl Facts<'_> {
                 }
                 _ if known.name == "MPI_Comm_size" && is_world(Some(0)) => {}
                 _ if known.kind == Kind::Datatype || ["MPI_Dims_create", "MPI_Type_size"].contains(&&*known.name) => {
-                    depends_on_arguments(&|position| known.parameters.get(position).is_some_and(|it| it.name.starts_with("array")));
+                    depends_on_arguments(&|position| {
+                        known.parameters.get(position).is_some_and(|it| it.name.starts_with("array"))
+                    });
                 }
                 _ => return Err(program[id].span),
             },
@@ -224,7 +234,8 @@ impl Facts<'_> {
             }
         }
         let root = parents.ancestors(region).last().unwrap_or(region);
-        let is_label = |&it: &RegionId| matches!(program[it].kind, RegionKind::Label(label) if program[label].name.is_some());
+        let is_label =
+            |&it: &RegionId| matches!(program[it].kind, RegionKind::Label(label) if program[label].name.is_some());
         if program.regions_in(root).filter(is_label).any(|label| program[label].span <= program[region].span) {
             let jumps = program.regions_in(root).filter(|&it| matches!(program[it].kind, RegionKind::Goto(_)));
             premises.extend(jumps.map(Claim::Within));

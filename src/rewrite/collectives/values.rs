@@ -45,7 +45,9 @@ impl Facts<'_> {
                 ExprKind::Load(place) => self.content_within(place, point, depth)?,
                 ExprKind::Address(place) => self.address_within(place, point, depth),
                 ExprKind::Unary(op, operand) => Term::new(Head::Unary(op, width(operand)?), [term(operand)]),
-                ExprKind::Binary(op, left, right) => Term::new(Head::Binary(op, width(left)?), [term(left), term(right)]),
+                ExprKind::Binary(op, left, right) => {
+                    Term::new(Head::Binary(op, width(left)?), [term(left), term(right)])
+                }
                 ExprKind::Convert(operand) => match term(operand) {
                     inner if width(operand)? == own || matches!(inner.head, Head::Named(_)) => inner,
                     inner => Term::new(Head::Convert(own), [inner]),
@@ -86,7 +88,9 @@ impl Facts<'_> {
         let depth = depth.checked_sub(1)?;
         match self.program[place].kind {
             PlaceKind::Variable(variable) => return Some(self.variable(variable, place, point, depth)),
-            PlaceKind::Field { record, index, .. } if self.program.types.records[record].fields[index].bits.is_some() => {
+            PlaceKind::Field { record, index, .. }
+                if self.program.types.records[record].fields[index].bits.is_some() =>
+            {
                 return None;
             }
             PlaceKind::Field { .. } if depth >= DEEPEST_CHAIN / 2 => {
@@ -118,7 +122,8 @@ impl Facts<'_> {
             return self.settled(place, point, depth);
         }
         let written = reaching.definitions.iter().map(|&id| self.stored(id, place, depth));
-        let passed = parameter.filter(|_| reaching.from_entry).map(|(function, index)| self.passed(function, index, depth));
+        let passed =
+            parameter.filter(|_| reaching.from_entry).map(|(function, index)| self.passed(function, index, depth));
         let value = the_one(written.chain(passed))?;
         let is_usable = reaching.others.is_empty() && value.parts().count() <= LARGEST_TERM;
         (is_usable && self.is_unchanged(&value, reaching.between.iter().copied())).then_some(value)
@@ -138,7 +143,8 @@ impl Facts<'_> {
     }
 
     pub fn is_unchanged(&self, term: &Term, by: impl IntoIterator<Item = InstructionId>) -> bool {
-        let places: Option<Vec<PlaceId>> = term.parts().filter(|it| it.is_state()).map(|it| self.place_read(it)).collect();
+        let places: Option<Vec<PlaceId>> =
+            term.parts().filter(|it| it.is_state()).map(|it| self.place_read(it)).collect();
         places.is_some_and(|places| by.into_iter().all(|id| places.iter().all(|&place| !self.may_write(id, place))))
     }
 
@@ -155,10 +161,14 @@ impl Facts<'_> {
         let is_result = call.result.is_some_and(|result| self.flow.objects(result).overlaps(&self.flow.objects(place)));
         match Callee::of(program, program.direct_callee(call)?) {
             Callee::Mpi(known) if is_result => (!known.kind.is_local()).then(|| Term::int(0)),
-            Callee::Mpi(_) => Some(Term::new(self.query(id)?, [self.term_within(*call.arguments.first()?, point, depth)])),
+            Callee::Mpi(_) => {
+                Some(Term::new(self.query(id)?, [self.term_within(*call.arguments.first()?, point, depth)]))
+            }
             Callee::Defined(definition) if is_result => {
                 let returns = program.regions_in(definition.root).filter_map(|region| match program[region].kind {
-                    RegionKind::Return(value) => Some(value.map(|it| self.term_within(it, CfgNode::Enter(region), depth))),
+                    RegionKind::Return(value) => {
+                        Some(value.map(|it| self.term_within(it, CfgNode::Enter(region), depth)))
+                    }
                     _ => None,
                 });
                 the_one(returns).filter(|value| self.is_timeless(value))
@@ -185,7 +195,10 @@ impl Facts<'_> {
         the_one(self.flow.all_callers(function)?.iter().map(|&id| {
             let call = self.program[id].call().filter(|&call| self.program.direct_callee(call) == Some(function))?;
             let argument = |index: usize| {
-                let expr = *call.arguments.get(index).filter(|&&it| self.program[it].ty == self.program[parameters[index]].ty)?;
+                let expr = *call
+                    .arguments
+                    .get(index)
+                    .filter(|&&it| self.program[it].ty == self.program[parameters[index]].ty)?;
                 Some(self.term_within(expr, CfgNode::Instruction(id), depth))
             };
             let mut is_expressible = true;
@@ -209,7 +222,8 @@ impl Facts<'_> {
         };
         let mut writers = self.flow.writers(&self.flow.objects(place));
         writers.retain(|&id| {
-            !matches!(self.program[id].kind, InstructionKind::Declare { .. }) && !self.program[id].call().is_some_and(frees)
+            !matches!(self.program[id].kind, InstructionKind::Declare { .. })
+                && !self.program[id].call().is_some_and(frees)
         });
         writers
     }
@@ -221,7 +235,11 @@ impl Facts<'_> {
                 let is_in_code = |&id: &InstructionId| self.flow.parents().block(id).is_some();
                 let mut givers = self.place_of(variable).map(|place| self.givers(place)).unwrap_or_default();
                 givers.retain(is_in_code);
-                let creates = |id| self.mpi_name(id).and_then(crate::mpi::lookup).is_some_and(|it| it.kind == crate::mpi::Kind::NewCommunicator);
+                let creates = |id| {
+                    self.mpi_name(id)
+                        .and_then(crate::mpi::lookup)
+                        .is_some_and(|it| it.kind == crate::mpi::Kind::NewCommunicator)
+                };
                 matches!(givers[..], [only] if creates(only) && self.runs_exactly_once(only))
             }
             Head::Address(_) => false,
@@ -236,15 +254,18 @@ impl Facts<'_> {
         if self.program.root_variable(place).is_some_and(is_passed) {
             return None;
         }
-        let (initial, later): (Vec<_>, Vec<_>) = self.givers(place).into_iter().partition(|&id| self.is_initialiser(id));
+        let (initial, later): (Vec<_>, Vec<_>) =
+            self.givers(place).into_iter().partition(|&id| self.is_initialiser(id));
         let values = if later.is_empty() { &initial } else { &later };
-        let value = the_one(values.iter().map(|&id| self.stored(id, place, depth))).filter(|it| self.is_timeless(it))?;
+        let value =
+            the_one(values.iter().map(|&id| self.stored(id, place, depth))).filter(|it| self.is_timeless(it))?;
         let is_given = match later[..] {
             [] => self.as_variable(place).is_some() && initial.len() == 1,
             _ => {
                 let after = self.calls_from(point, petgraph::Direction::Outgoing);
                 let is_exact = |id: InstructionId| self.program[id].outputs().iter().all(|&it| !self.is_indexed(it));
-                !self.is_indexed(place) && later.iter().any(|&id| self.runs_exactly_once(id) && is_exact(id) && !after.contains(&id))
+                !self.is_indexed(place)
+                    && later.iter().any(|&id| self.runs_exactly_once(id) && is_exact(id) && !after.contains(&id))
             }
         };
         is_given.then_some(value)

@@ -67,7 +67,14 @@ impl<'a> Window<'a> {
             bound = Some(largest);
         }
         let sites = instructions.iter().filter_map(|&id| Site::at(facts.program, id)).filter(|it| it.communicates());
-        Ok(Window { statements: statements.into(), sites: sites.collect(), instructions, skeleton, runs: replay.runs, bound })
+        Ok(Window {
+            statements: statements.into(),
+            sites: sites.collect(),
+            instructions,
+            skeleton,
+            runs: replay.runs,
+            bound,
+        })
     }
 
     pub fn entry(&self) -> Point {
@@ -151,7 +158,8 @@ impl<'a> Partition<'a> {
                     continue;
                 }
                 let is_quiet = |&it: &RegionId| !communicates(facts, it) && facts.escapes(it).next().is_none();
-                let prelude = &siblings[siblings[..first].iter().rposition(|it| !is_quiet(it)).map_or(0, |at| at + 1)..first];
+                let prelude =
+                    &siblings[siblings[..first].iter().rposition(|it| !is_quiet(it)).map_or(0, |at| at + 1)..first];
                 let found = Window::new(facts, site, &[], statements).or_else(|refusal| match refusal.rule {
                     "unknown-peer" | "unknown-condition" if !prelude.is_empty() => {
                         Window::new(facts, site, prelude, statements).or(Err(refusal))
@@ -164,7 +172,16 @@ impl<'a> Partition<'a> {
                 }
             }
         }
-        failure.map_or_else(|| refuse("ranks-may-differ", "some ranks may not come here, or not as often", divergence.unwrap_or(site.span)), Err)
+        failure.map_or_else(
+            || {
+                refuse(
+                    "ranks-may-differ",
+                    "some ranks may not come here, or not as often",
+                    divergence.unwrap_or(site.span),
+                )
+            },
+            Err,
+        )
     }
 }
 
@@ -178,7 +195,9 @@ pub fn is_joined_by_all(facts: &Facts, site: Site) -> bool {
 fn spans_around(facts: &Facts, siblings: &[RegionId], statement: RegionId) -> Vec<(usize, usize)> {
     let active: Vec<usize> = (0..siblings.len()).filter(|&index| communicates(facts, siblings[index])).collect();
     let runs = (1..=MOST_STATEMENTS).flat_map(|length| active.windows(length));
-    runs.filter(|run| run.iter().any(|&index| siblings[index] == statement)).map(|run| (run[0], run[run.len() - 1])).collect()
+    runs.filter(|run| run.iter().any(|&index| siblings[index] == statement))
+        .map(|run| (run[0], run[run.len() - 1]))
+        .collect()
 }
 
 fn splits(statements: &[RegionId], window: &Window, facts: &Facts) -> bool {
