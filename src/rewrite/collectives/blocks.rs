@@ -42,7 +42,7 @@ pub struct Exchange<'a> {
     pub pair: Pair<'a>,
     pub movement: Movement,
     /// The statement that takes each message out of a temporary.
-    pub consumer: Option<RegionId>,
+    pub consumer: Option<Consumer>,
     /// The root's memory that the collective reads or writes.
     pub memory: crate::flow::Footprint,
 }
@@ -51,6 +51,8 @@ pub struct Blocks<'a> {
     pub facts: &'a Facts<'a>,
     pub window: &'a Window<'a>,
     pub repeated: RegionId,
+    /// The loop with its first clause.
+    pub statement: RegionId,
     /// The pairs of the loop that come earlier and are broadcasts.
     pub broadcasts: Vec<Pair<'a>>,
 }
@@ -134,7 +136,7 @@ impl<'a> Blocks<'a> {
         if !self.agree(pair, Part::Datatype) {
             return refuse("different-layout", "the two ends may use different datatypes", pair.leaf.span);
         }
-        let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.repeated);
+        let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.statement);
         let is_temporary =
             is_fixed || facts.addressed(hub.part(Part::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
         let consumer = if is_temporary && !hub.sends() { Consumer::of(facts, hub)? } else { None };
@@ -142,7 +144,7 @@ impl<'a> Blocks<'a> {
         let is_even = self.agree(pair, Part::Count);
         let movement = match &consumer {
             Some(consumer @ Consumer { op: Some(op), .. }) if is_even => {
-                Movement::Reduce(*op, facts.total(consumer, self.repeated)?)
+                Movement::Reduce(*op, facts.total(consumer, self.statement)?)
             }
             Some(Consumer { op: None, target, start, point, .. }) if is_even => {
                 self.even(hub, (*target).into(), start, *point)?
@@ -164,7 +166,7 @@ impl<'a> Blocks<'a> {
             }
             _ => return different_counts(pair),
         };
-        Ok(Exchange { pair, movement, consumer: consumer.map(|it| it.statement), memory })
+        Ok(Exchange { pair, movement, consumer, memory })
     }
 
     /// Whether an argument has one value, at both ends and for every peer.
@@ -173,7 +175,7 @@ impl<'a> Blocks<'a> {
         let unshared = theirs.rewritten(&mut |part| self.was_broadcast(part, pair).then(|| Term::int(0)));
         let same_before = ours.equals(&theirs) && self.window.is_shared(self.facts, &unshared);
         let mut sent = self.broadcasts.iter().filter(|earlier| self.was_sent(**earlier, pair, &ours, &theirs));
-        (same_before || sent.next().is_some()) && self.facts.is_invariant(pair.hub.part(part), self.repeated)
+        (same_before || sent.next().is_some()) && self.facts.is_invariant(pair.hub.part(part), self.statement)
     }
 
     fn last_write(&self, term: &Term, site: Site) -> Option<InstructionId> {
@@ -229,7 +231,7 @@ impl<'a> Blocks<'a> {
         let facts = self.facts;
         let base = hub.element(facts).and_then(|element| {
             let block = hub.value(facts, Part::Count).times(&Term::int(element.bytes.into()));
-            facts.base(node, &address.minus(&hub.value(facts, Part::Peer).times(&block)), point, self.repeated)
+            facts.base(node, &address.minus(&hub.value(facts, Part::Peer).times(&block)), point, self.statement)
         });
         base.map_or_else(|| out_of_order(hub), |base| Ok(Movement::Blocks(base)))
     }
@@ -244,7 +246,7 @@ impl<'a> Blocks<'a> {
             return out_of_order(hub);
         };
         let (counter, peer) = (Term::from(Head::Variable(counter.variable)), hub.value(facts, Part::Peer));
-        let (Some(shift), true) = (peer.minus(&counter).constant(), facts.is_invariant(base, self.repeated)) else {
+        let (Some(shift), true) = (peer.minus(&counter).constant(), facts.is_invariant(base, self.statement)) else {
             return out_of_order(hub);
         };
         let [tables, leaf_tables] = [hub, pair.leaf].map(|site| Tables { facts, window: self.window, user: site.id });
@@ -272,7 +274,7 @@ impl<'a> Blocks<'a> {
             let entry = facts.term(expr, hub.point());
             let is_entry =
                 matches!(entry.head, Head::Load(width) if width.signed) && facts.term(index, hub.point()).equals(&peer);
-            (is_entry && tables.is_full(&entry) && facts.is_invariant(base, self.repeated)).then_some(base)
+            (is_entry && tables.is_full(&entry) && facts.is_invariant(base, self.statement)).then_some(base)
         };
         Ok(Movement::Uneven {
             base,

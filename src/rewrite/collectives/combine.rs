@@ -7,6 +7,7 @@ use super::{Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::{ElementKind, Op};
 
+#[derive(Clone)]
 pub struct Consumer {
     pub statement: RegionId,
     /// `None` if the value is stored as it is.

@@ -6,6 +6,7 @@
 use petgraph::Direction;
 
 use super::paths::Facts;
+use super::replay::StrayRoots;
 use super::site::Site;
 use super::window::{Window, is_joined_by_all};
 use super::{Verdict, refuse};
@@ -82,6 +83,7 @@ pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: 
         );
     }
     let speaks_for_us = |other: &&&Window| match (other.bound, window.bound) {
+        _ if other.stray_roots == StrayRoots::Unpaired => std::ptr::eq(**other, window),
         (None, _) => true,
         (Some(theirs), Some(ours)) => ours <= theirs && other.skeleton.communicator == window.skeleton.communicator,
         (Some(_), None) => false,
@@ -91,18 +93,18 @@ pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: 
     };
     let sites: Vec<Site> = all_sites(facts).into_iter().filter(|site| site.communicates()).collect();
     let (closed, open): (Vec<Site>, Vec<Site>) = sites.iter().partition(|site| is_closed(site));
-    let before = facts.calls_from(window.entry(), Direction::Incoming);
-    let after = facts.calls_from(window.exit(), Direction::Outgoing);
+    let before = facts.reach(window.entry(), Direction::Incoming);
+    let after = facts.reach(window.exit(), Direction::Outgoing);
 
     // A receive of any tag in a window lets a stray message push that window's own message on, under another tag.
     let tags_separate = !closed.iter().any(|&site| has_wildcard(facts, site, Role::ReceiveTag, "MPI_ANY_TAG"));
     let pairs = |send: Site, receive: Site| {
         may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives())
     };
-    for &early in open.iter().filter(|site| before.contains(&site.id)) {
+    for &early in open.iter().filter(|site| facts.is_within(site.point(), &before)) {
         let crosses =
             |&late: &Site| pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective());
-        if open.iter().filter(|site| after.contains(&site.id)).any(crosses) {
+        if open.iter().filter(|site| facts.is_within(site.point(), &after)).any(crosses) {
             return refuse(
                 "crossing-message",
                 "other communication may start before the exchange and end after it",
@@ -110,11 +112,21 @@ pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: 
             );
         }
     }
+    let is_probe =
+        |site: &&Site| matches!(site.known.kind, Kind::Probe { .. }) && facts.is_within(site.point(), &before);
+    for &probe in open.iter().filter(is_probe) {
+        if sites
+            .iter()
+            .any(|&late| (window.holds(late.id) || facts.is_within(late.point(), &after)) && pairs(late, probe))
+        {
+            return refuse("crossing-message", "a probe before the exchange may look for a later message", probe.span);
+        }
+    }
     let takes_any = |site: Site| has_wildcard(facts, site, Role::Source, "MPI_ANY_SOURCE");
     for &other in sites.iter().filter(|site| !window.holds(site.id)) {
         let steals = |&own: &Site| {
-            (before.contains(&other.id) && takes_any(other) && pairs(own, other))
-                || (after.contains(&other.id) && takes_any(own) && pairs(other, own))
+            (facts.is_within(other.point(), &before) && takes_any(other) && pairs(own, other))
+                || (facts.is_within(other.point(), &after) && takes_any(own) && pairs(other, own))
         };
         if window.sites.iter().any(steals) {
             return refuse(

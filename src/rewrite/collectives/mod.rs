@@ -12,6 +12,7 @@
 
 mod blocks;
 mod combine;
+mod declarations;
 mod isolation;
 mod number;
 mod paths;
@@ -111,7 +112,9 @@ impl<'a> Search<'a> {
             (0..self.functions.len()).flat_map(|index| &self.partition(index).windows).collect();
         text.check_all_active(window)?;
         isolation::check(self.facts, window, &windows, proposal.keeps_causes)?;
-        Ok(proposal.transformation)
+        let mut transformation = proposal.transformation;
+        transformation.edits.extend(declarations::tidy(text, window.statements[0], &transformation.edits));
+        Ok(transformation)
     }
 
     fn window(&self, window: &Window, outcome: &mut Outcome) {

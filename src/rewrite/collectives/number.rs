@@ -9,17 +9,22 @@ use super::skeleton::Anchor;
 use super::term::{Width, apply};
 use crate::ir::BinaryOp;
 
-const WIDE: i128 = 4;
+pub const WIDE: i128 = 4;
 /// Room for six wide gaps: between the anchors, a second rank and a second turn of the loop.
 pub const SMALL_SIZES: u32 = 6 * WIDE as u32;
 
 const ANCHORS: usize = Anchor::Counter as usize + 1;
 
+/// A steeper number counts as irregular, which keeps slopes from overflowing.
+const STEEPEST: i128 = 1 << 30;
+
+type Slopes = [i128; ANCHORS];
+
 #[derive(Clone, Copy)]
 pub struct Number {
     pub value: i128,
     /// How much it grows with each anchor. `None` unless it is a linear function of them.
-    pub slopes: Option<[i128; ANCHORS]>,
+    pub slopes: Option<Slopes>,
 }
 
 impl Number {
@@ -33,54 +38,70 @@ impl Number {
 
     /// `self + factor * other`.
     fn add(self, factor: i128, other: Number) -> Option<Number> {
-        let slopes = self.slopes.zip(other.slopes).map(|(own, others)| {
-            std::array::from_fn(|anchor| own[anchor].saturating_add(factor.saturating_mul(others[anchor])))
-        });
-        let slopes = slopes.filter(|slopes: &[i128; ANCHORS]| slopes.iter().all(|&slope| i32::try_from(slope).is_ok()));
-        Some(Number { value: self.value.checked_add(factor.checked_mul(other.value)?)?, slopes })
+        let value = self.value.checked_add(factor.checked_mul(other.value)?)?;
+        let (Some([a, b, c, d]), Some([e, f, g, h])) = (self.slopes, other.slopes) else {
+            return Some(Number::irregular(value));
+        };
+        let (a, b, c, d) = (a + factor * e, b + factor * f, c + factor * g, d + factor * h);
+        Some(Number { value, slopes: (a.abs() + b.abs() + c.abs() + d.abs() <= STEEPEST).then_some([a, b, c, d]) })
     }
 
     fn is_constant(self) -> bool {
-        self.slopes == Some([0; ANCHORS])
+        matches!(self.slopes, Some([0, 0, 0, 0]))
     }
 }
 
 /// Where the anchors lie. One that is not in use lies at 0.
-#[derive(Clone, Copy)]
-pub struct Line(pub [i128; ANCHORS]);
+pub struct Line {
+    pub places: [i128; ANCHORS],
+    /// For each wide gap, how each anchor moves when it grows. `None` once there is no point in knowing.
+    gaps: Option<Vec<Slopes>>,
+}
 
 impl Line {
-    pub fn anchor(&self, anchor: usize) -> Number {
-        Number { value: self.0[anchor], slopes: Some(std::array::from_fn(|other| (other == anchor).into())) }
+    /// On a line that is not `measured`, every number that depends on an anchor is irregular.
+    pub fn new(places: [i128; ANCHORS], measured: bool) -> Line {
+        let gaps = measured.then(|| {
+            let mut sorted = [&places[..], &[0]].concat();
+            sorted.sort_unstable();
+            let tops = sorted.windows(2).filter(|ends| ends[1] - ends[0] >= WIDE).map(|ends| ends[1]);
+            // A gap below 0 grows downwards.
+            tops.map(|top| places.map(|at| if top > 0 { i128::from(at >= top) } else { -i128::from(at < top) }))
+                .collect()
+        });
+        Line { places, gaps }
     }
 
-    /// How much a number grows with each wide gap.
-    fn growths(&self, slopes: [i128; ANCHORS]) -> impl Iterator<Item = i128> {
-        let places = self.0;
-        let all = move || places.into_iter().chain([0]);
-        let is_above_wide_gap =
-            move |&top: &i128| all().filter(|&it| it < top).max().is_some_and(|it| top - it >= WIDE);
-        all().filter(is_above_wide_gap).map(move |top| {
-            // A gap below 0 grows downwards.
-            let moves = |place: i128| if top > 0 { i128::from(place >= top) } else { -i128::from(place < top) };
-            places.iter().zip(slopes).map(|(&place, slope)| moves(place) * slope).sum()
+    pub fn move_counter(&mut self, place: i128) {
+        self.places[Anchor::Counter as usize] = place;
+        *self = Line::new(self.places, self.gaps.is_some());
+    }
+
+    pub fn anchor(&self, anchor: usize) -> Number {
+        let mut slopes = [0; ANCHORS];
+        slopes[anchor] = 1;
+        Number { value: self.places[anchor], slopes: self.gaps.is_some().then_some(slopes) }
+    }
+
+    /// Whether, as any wide gap grows, a number either stays or moves in the direction of `sign`.
+    fn moves_only(&self, number: Number, sign: i128) -> bool {
+        let (Some([a, b, c, d]), Some(gaps)) = (number.slopes, &self.gaps) else { return false };
+        gaps.iter().all(|[e, f, g, h]| {
+            let growth = a * e + b * f + c * g + d * h;
+            growth == 0 || growth.signum() == sign
         })
     }
 
     /// Whether the sign of a number stays as it is when the wide gaps grow.
     pub fn keeps_sign(&self, number: Number) -> bool {
-        number
-            .slopes
-            .is_some_and(|slopes| self.growths(slopes).all(|it| it == 0 || it.signum() == number.value.signum()))
+        self.moves_only(number, number.value.signum())
     }
 
     /// Whether a number stays beside 0 or an anchor.
     pub fn is_anchored(&self, number: Number) -> bool {
-        let anchors = (0..ANCHORS).map(|anchor| self.anchor(anchor)).chain([Number::constant(0)]);
-        anchors.filter_map(|anchor| number.add(-1, anchor)).any(|distance| {
-            distance.value.abs() <= WIDE / 2
-                && distance.slopes.is_some_and(|it| self.growths(it).all(|growth| growth == 0))
-        })
+        let is_beside =
+            |anchor| number.add(-1, anchor).is_some_and(|it| it.value.abs() <= WIDE / 2 && self.moves_only(it, 0));
+        number.slopes.is_some() && (is_beside(Number::constant(0)) || (0..ANCHORS).any(|it| is_beside(self.anchor(it))))
     }
 
     pub fn wrapped(&self, number: Number, width: Width) -> Number {

@@ -22,11 +22,19 @@ pub struct Facts<'a> {
     pub flow: &'a Flow<'a>,
     graphs: RefCell<FxHashMap<FunctionId, Rc<Cfg>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
+    reaches: RefCell<FxHashMap<(Point, Direction), Rc<Reach>>>,
     variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// A place that each `Load` term was made from.
     pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
     pub(super) uniform: RefCell<FxHashSet<Claim>>,
+}
+
+/// Parts of the functions on the way from `main` to some point, and the whole of those that they call.
+#[derive(Default)]
+pub struct Reach {
+    points: FxHashSet<Point>,
+    functions: FxHashSet<FunctionId>,
 }
 
 /// The writes that may have given a place its value at some point, within one function.
@@ -37,14 +45,15 @@ pub struct Reaching {
     /// They may write it.
     pub others: Vec<InstructionId>,
     pub from_entry: bool,
+    pub may_be_unset: bool,
     /// All that may run from those writes on, up to the point.
     pub between: Vec<InstructionId>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
-        let (graphs, effects, variable_places, values, loaded_places, uniform) = Default::default();
-        Facts { program: flow.program, flow, graphs, effects, variable_places, values, loaded_places, uniform }
+        let (graphs, effects, reaches, variable_places, values, loaded_places, uniform) = Default::default();
+        Facts { program: flow.program, flow, graphs, effects, reaches, variable_places, values, loaded_places, uniform }
     }
 
     pub fn region_of(&self, point: Point) -> Option<RegionId> {
@@ -218,7 +227,9 @@ impl<'a> Facts<'a> {
             let sets = variable.is_some_and(|variable| self.sets(id, variable));
             if sets && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
                 found.definitions.push(id);
-            } else if !sets && self.may_write(id, place) {
+            } else if sets {
+                found.may_be_unset = true;
+            } else if self.may_write(id, place) {
                 found.others.push(id);
             }
             !sets
@@ -258,32 +269,30 @@ impl<'a> Facts<'a> {
         read
     }
 
-    /// The calls that may run before a point, or after it, callbacks included.
-    pub fn calls_from(&self, start: Point, direction: Direction) -> FxHashSet<InstructionId> {
-        let mut pending = Vec::new();
+    /// What may run before a point, or after it, callbacks included.
+    pub fn reach(&self, start: Point, direction: Direction) -> Rc<Reach> {
+        if let Some(known) = self.reaches.borrow().get(&(start, direction)) {
+            return known.clone();
+        }
+        let is_callback = |&it: &FunctionId| self.flow.all_callers(it).is_none() && Some(it) != self.program.main;
+        let mut called: Vec<_> = self.flow.reachable_definitions().map(|(it, _)| it).filter(is_callback).collect();
+        let mut reach = Reach::default();
         self.walk_outwards(start, direction, None, &mut |point| {
-            if let CfgNode::Instruction(id) = point {
-                pending.push(id);
+            if let (true, CfgNode::Instruction(id)) = (reach.points.insert(point), point) {
+                called.extend(self.flow.callees(id));
             }
             true
         });
-        let calls_of = |function: FunctionId| {
-            let definition = self.program[function].definition();
-            definition.into_iter().flat_map(|it| self.program.calls_in(it.root)).map(|(id, _)| id)
-        };
-        let is_callback =
-            |&function: &FunctionId| self.flow.all_callers(function).is_none() && Some(function) != self.program.main;
-        pending.extend(
-            self.flow.reachable_definitions().map(|(function, _)| function).filter(is_callback).flat_map(calls_of),
-        );
-        let (mut calls, mut entered) = (FxHashSet::default(), FxHashSet::default());
-        while let Some(id) = pending.pop() {
-            calls.insert(id);
-            pending.extend(
-                self.flow.callees(id).iter().filter(|&&callee| entered.insert(callee)).flat_map(|&it| calls_of(it)),
-            );
+        while let Some(function) = called.pop() {
+            let definition = self.program[function].definition().filter(|_| reach.functions.insert(function));
+            let calls = definition.into_iter().flat_map(|it| self.program.calls_in(it.root));
+            called.extend(calls.flat_map(|(id, _)| self.flow.callees(id)));
         }
-        calls
+        self.reaches.borrow_mut().entry((start, direction)).or_insert(Rc::new(reach)).clone()
+    }
+
+    pub fn is_within(&self, point: Point, reach: &Reach) -> bool {
+        reach.points.contains(&point) || self.function_of(point).is_some_and(|it| reach.functions.contains(&it))
     }
 
     /// Whether every run of the program that goes on executes the instruction, exactly once.

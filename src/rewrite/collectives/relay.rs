@@ -5,10 +5,10 @@
 use super::combine::Consumer;
 use super::paths::Facts;
 use super::removal::Removal;
-use super::replay::Run;
+use super::replay::{Run, StrayRoots};
 use super::site::{Part, Site};
 use super::term::{Head, Term};
-use super::text::Text;
+use super::text::{Text, operand};
 use super::window::Window;
 use super::{Proposal, Verdict, refuse};
 use crate::ir::*;
@@ -98,7 +98,7 @@ impl<'a> Relay<'a> {
 
     fn naming(&self, value: &Term) -> Verdict<String> {
         let span = self.facts.program[self.window.statements[0]].span;
-        self.text.naming(self.window, value, &[(span, self.window.entry())])
+        self.text.naming(self.window, value, &[(span, self.window.entry())]).map(|text| operand(&text))
     }
 
     /// The send whose arguments stand for all.
@@ -151,7 +151,7 @@ impl<'a> Relay<'a> {
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
             let consumer = Relay::consumer(facts, self.window, receive)?
                 .filter(|it| it.start.equals(&send.value(facts, Part::Buffer)));
-            let Some(Consumer { op: Some(op), statement, .. }) =
+            let Some(consumer @ Consumer { op: Some(op), .. }) =
                 consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op))
             else {
                 return refuse(
@@ -161,7 +161,7 @@ impl<'a> Relay<'a> {
                 );
             };
             ops.push(op);
-            removal.consumers.push(statement);
+            removal.consumers.push(consumer);
         }
         self.window
             .sites
@@ -169,7 +169,8 @@ impl<'a> Relay<'a> {
             .filter(|site| !site.sends())
             .try_for_each(|&site| removal.check_temporary_unused(site))?;
         let variable = facts.addressed(send.part(Part::Buffer)).and_then(|place| facts.program.root_variable(place));
-        let carries_over = facts.calls_from(self.window.exit(), petgraph::Direction::Outgoing).contains(&send.id)
+        let carries_over = facts
+            .is_within(send.point(), &facts.reach(self.window.exit(), petgraph::Direction::Outgoing))
             && facts
                 .read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region))
                 .is_some();
@@ -188,6 +189,13 @@ impl<'a> Relay<'a> {
             return refuse(
                 "fallback",
                 "this is what runs where the collective beside it is not proved the same",
+                window.sites[0].span,
+            );
+        }
+        if window.bound.is_some() && !window.is_tree() {
+            return refuse(
+                "not-proved",
+                "who sends to whom could change on more ranks than were tried",
                 window.sites[0].span,
             );
         }
@@ -242,16 +250,12 @@ impl<'a> Relay<'a> {
         if let Some(bound) = window.bound {
             conditions.push(format!("{} <= {bound}", size()?));
         }
-        if window.skeleton.root.is_some() {
+        if window.stray_roots != StrayRoots::Abort {
             conditions.push(format!("{root} >= 0 && {root} < {}", size()?));
         }
         let lines = [call];
         if conditions.is_empty() {
-            return Ok([
-                vec![text.replace(&window.statements, &lines)?],
-                text.drop_declarations(&window.statements, &lines),
-            ]
-            .concat());
+            return Ok(vec![text.replace(&window.statements, &lines)?]);
         }
         let location = text.locate_statements(&window.statements)?;
         let note = b"/* The messages below are known to do just this only here. */";

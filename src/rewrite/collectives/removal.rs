@@ -1,5 +1,6 @@
 //! Whether code can go: that nothing later uses a status, a counter or a temporary that it leaves behind.
 
+use super::combine::Consumer;
 use super::paths::{Facts, Point};
 use super::site::{Part, Site};
 use super::{Verdict, refuse};
@@ -13,7 +14,7 @@ pub struct Removal<'a> {
     pub statements: &'a [RegionId],
     pub sites: Vec<Site<'a>>,
     /// The statements whose work the collective takes over.
-    pub consumers: Vec<RegionId>,
+    pub consumers: Vec<Consumer>,
 }
 
 impl Facts<'_> {
@@ -60,7 +61,11 @@ impl Removal<'_> {
     }
 
     fn is_consumed(&self, region: RegionId) -> bool {
-        self.facts.flow.parents().ancestors(region).any(|it| self.consumers.contains(&it))
+        self.facts
+            .flow
+            .parents()
+            .ancestors(region)
+            .any(|it| self.consumers.iter().any(|consumer| consumer.statement == it))
     }
 
     /// The regions that may run, with their own instructions other than the sites.
@@ -106,10 +111,10 @@ impl Removal<'_> {
             }
             _ => true,
         };
-        for (region, instructions) in self.others() {
+        for (_, instructions) in self.others() {
             let is_work = |&id: &InstructionId| match &program[id].kind {
                 InstructionKind::Declare { .. } => false,
-                &InstructionKind::Assign { place, .. } if self.is_consumed(region) && !self.is_counter(place) => false,
+                _ if self.consumers.iter().any(|it| it.point == CfgNode::Instruction(id)) => false,
                 &InstructionKind::Assign { place, .. } | &InstructionKind::Zero(place) => is_needed(place),
                 _ => true,
             };
@@ -121,14 +126,6 @@ impl Removal<'_> {
             self.statements.iter().flat_map(|&it| facts.escapes(it)).filter(|&it| !facts.is_never_run(it));
         let has_result = self.sites.iter().find(|site| site.call.result.is_some_and(is_needed));
         escapes.next().map(|jump| program[jump].span).or(has_result.map(|site| site.span))
-    }
-
-    fn is_counter(&self, place: PlaceId) -> bool {
-        let facts = self.facts;
-        let loops = self.consumers.iter().flat_map(|&it| facts.program.regions_in(it));
-        loops
-            .filter_map(|region| facts.counter(region))
-            .any(|counter| facts.as_variable(place) == Some(counter.variable))
     }
 
     /// The last message must not be wanted from the temporary that a consumer emptied.

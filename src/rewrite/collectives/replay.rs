@@ -1,15 +1,17 @@
 //! Runs a skeleton on every rank of a given size, and pairs its sends with its receives.
 
+use std::ops::RangeInclusive;
+
 use rustc_hash::FxHashMap;
 
-use super::number::{Line, Number};
+use super::number::{Line, Number, SMALL_SIZES, WIDE};
 use super::skeleton::{Anchor, Repetition, Skeleton, Step};
 use super::term::{Head, Term};
 use super::{Verdict, refuse};
 use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
 
 /// A rank that takes more turns of loops than this, for each rank of the run, is doing more than a collective.
-const TURNS_PER_RANK: usize = 16;
+const TURNS_PER_RANK: usize = 8;
 
 #[derive(Clone, PartialEq)]
 pub enum Tag {
@@ -131,35 +133,63 @@ pub struct Replay {
     pub runs: Vec<Run>,
     /// Whether some decision may come out otherwise on more ranks. See [`super::number`].
     pub is_irregular: bool,
+    /// The turns of loops that all ranks took in the last run.
+    pub last_turns: usize,
 }
 
 impl Replay {
-    pub fn extend(
-        &mut self,
-        program: &Program,
-        skeleton: &Skeleton,
-        sizes: std::ops::RangeInclusive<u32>,
-    ) -> Verdict<()> {
+    pub fn extend(&mut self, program: &Program, skeleton: &Skeleton, sizes: RangeInclusive<u32>) -> Verdict<()> {
         for size in sizes.map(|size| size as usize) {
-            'roots: for root in 0..if skeleton.root.is_some() { size } else { 1 } {
-                let mut run = Run { root, events: Vec::new() };
-                for rank in 0..size {
-                    let mut machine = Machine::new(program, size, rank, root);
-                    let flow = machine.run(&skeleton.steps)?;
-                    self.is_irregular |= machine.is_irregular;
-                    match flow {
-                        Flow::Next => run.events.push(machine.events),
-                        Flow::Abort => continue 'roots,
-                        Flow::Break | Flow::Continue => {
-                            return refuse("jump", "a jump leaves the exchange", Span::default());
-                        }
-                    }
-                }
-                run.pair(program)?;
-                self.runs.push(run);
+            for root in 0..if skeleton.root.is_some() { size } else { 1 } {
+                let run = self.run(program, skeleton, size, root as i128)?;
+                self.runs.extend(run);
             }
         }
         Ok(())
+    }
+
+    /// `None` if a rank ends the job.
+    fn run(&mut self, program: &Program, skeleton: &Skeleton, size: usize, root: i128) -> Verdict<Option<Run>> {
+        let mut run = Run { root: root as usize, events: Vec::new() };
+        self.last_turns = 0;
+        for rank in 0..size {
+            let mut machine = Machine::new(program, size, rank, root, !self.is_irregular);
+            let flow = machine.run(&skeleton.steps)?;
+            self.is_irregular |= machine.is_irregular;
+            self.last_turns += machine.turns;
+            match flow {
+                Flow::Next => run.events.push(machine.events),
+                Flow::Abort => return Ok(None),
+                Flow::Break | Flow::Continue => return refuse("jump", "a jump leaves the exchange", Span::default()),
+            }
+        }
+        run.pair(program)?;
+        Ok(Some(run))
+    }
+}
+
+/// What happens at worst if the root is no rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StrayRoots {
+    Abort,
+    Paired,
+    Unpaired,
+}
+
+impl StrayRoots {
+    pub fn of(program: &Program, skeleton: &Skeleton) -> StrayRoots {
+        let sizes = (1..=SMALL_SIZES as usize).filter(|_| skeleton.root.is_some());
+        let cases =
+            sizes.flat_map(|size| (1..=WIDE + 1).flat_map(move |gap| [(size, -gap), (size, size as i128 - 1 + gap)]));
+        let outcomes = cases.map(|(size, root)| {
+            let mut replay = Replay::default();
+            match replay.run(program, skeleton, size, root) {
+                Ok(None) => StrayRoots::Abort,
+                Ok(Some(_)) if !replay.is_irregular => StrayRoots::Paired,
+                _ => StrayRoots::Unpaired,
+            }
+        });
+        outcomes.max().unwrap_or(StrayRoots::Abort)
     }
 }
 
@@ -182,16 +212,16 @@ struct Machine<'a> {
     line: Line,
     variables: FxHashMap<VariableId, Value>,
     events: Vec<Event>,
-    turns_left: usize,
+    turns: usize,
     is_counting: bool,
     is_irregular: bool,
 }
 
 impl Machine<'_> {
-    fn new(program: &Program, size: usize, rank: usize, root: usize) -> Machine<'_> {
+    fn new(program: &Program, size: usize, rank: usize, root: i128, measured: bool) -> Machine<'_> {
         let (variables, events, is_counting, is_irregular) = Default::default();
-        let line = Line([size, rank, root, 0].map(|place| place as i128));
-        Machine { program, line, variables, events, turns_left: TURNS_PER_RANK * (size + 4), is_counting, is_irregular }
+        let line = Line::new([size as i128, rank as i128, root, 0], measured);
+        Machine { program, line, variables, events, turns: 0, is_counting, is_irregular }
     }
 
     fn number(&mut self, term: &Term) -> Option<Number> {
@@ -286,11 +316,12 @@ impl Machine<'_> {
             Some(Value::Named(name)) if &*name == "MPI_ANY_SOURCE" && !sends => None,
             Some(Value::Number(peer)) if peer.value >= 0 => {
                 self.is_irregular |= !self.line.is_anchored(peer);
-                if peer.value >= self.line.0[Anchor::Size as usize] {
+                if peer.value >= self.line.places[Anchor::Size as usize] {
                     return Ok(Flow::Abort);
                 }
                 Some(peer.value as usize)
             }
+            Some(Value::Number(_)) if self.line.places[Anchor::Root as usize] < 0 => return Ok(Flow::Abort),
             _ => return refuse("unknown-peer", "a peer does not follow from the rank, the size and a root", span),
         };
         let tag = match self.value(tag) {
@@ -312,7 +343,7 @@ impl Machine<'_> {
             let Some(Value::Number(number)) = self.variables.get_mut(variable) else { continue };
             *number = Number::irregular(number.value);
             if Some(*variable) == counter {
-                self.line.0[Anchor::Counter as usize] = number.value;
+                self.line.move_counter(number.value);
                 *number = self.line.anchor(Anchor::Counter as usize);
             }
         }
@@ -326,10 +357,10 @@ impl Machine<'_> {
         self.events.push(Event::EnterLoop(repetition.region));
         let mut skips_test = repetition.body_first;
         loop {
-            let Some(turns_left) = self.turns_left.checked_sub(1) else {
+            self.turns += 1;
+            if self.turns > TURNS_PER_RANK * (self.line.places[Anchor::Size as usize] as usize + 4) {
                 return refuse("not-a-collective", "the loop takes more turns than a collective would", span);
-            };
-            self.turns_left = turns_left;
+            }
             self.begin_turn(repetition, counter);
             if !std::mem::take(&mut skips_test) {
                 if self.run(&repetition.head)? == Flow::Abort {
@@ -350,7 +381,8 @@ impl Machine<'_> {
         }
         self.begin_turn(repetition, None);
         if counter.is_some() {
-            (self.is_counting, self.line.0[Anchor::Counter as usize]) = (false, 0);
+            self.is_counting = false;
+            self.line.move_counter(0);
         }
         Ok(Flow::Next)
     }

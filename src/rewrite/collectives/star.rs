@@ -5,10 +5,10 @@
 use super::blocks::{Blocks, Exchange, Movement, Pair};
 use super::paths::Facts;
 use super::removal::Removal;
-use super::replay::{Event, Run};
+use super::replay::{Event, Run, StrayRoots};
 use super::site::{Part, Site};
 use super::term::{Head, Term};
-use super::text::Text;
+use super::text::{Text, operand};
 use super::window::{Root, Window};
 use super::{Proposal, Verdict, refuse};
 use crate::ir::*;
@@ -120,10 +120,20 @@ impl<'a> Star<'a> {
         if let Some(site) = self.window.sites.iter().find(is_extra).or(turns_back) {
             return refuse("other-communication", "the loop holds other communication too", site.span);
         }
-        if self.window.bound.is_some() {
-            return refuse("not-proved", "who sends to whom could change on more ranks than were tried", first.span);
+        if self.window.bound.is_some() || self.window.stray_roots != StrayRoots::Abort {
+            return refuse(
+                "not-proved",
+                "who sends to whom could change with another size or root than those tried",
+                first.span,
+            );
         }
-        let mut blocks = Blocks { facts, window: self.window, repeated: self.repeated, broadcasts: Vec::new() };
+        let mut blocks = Blocks {
+            facts,
+            window: self.window,
+            repeated: self.repeated,
+            statement: self.statement,
+            broadcasts: Vec::new(),
+        };
         let mut exchanges = Vec::new();
         for &pair in &self.pairs {
             facts.check_status_unused(pair.hub).and(facts.check_status_unused(pair.leaf))?;
@@ -153,11 +163,11 @@ impl<'a> Star<'a> {
             facts,
             statements: &[self.statement],
             sites: self.pairs.iter().map(|pair| pair.hub).collect(),
-            consumers: exchanges.iter().filter_map(|exchange| exchange.consumer).collect(),
+            consumers: exchanges.iter().filter_map(|exchange| exchange.consumer.clone()).collect(),
         };
         for exchange in &exchanges {
             removal.check_untouched(&exchange.memory, !exchange.pair.hub.sends())?;
-            exchange.consumer.map_or(Ok(()), |_| removal.check_temporary_unused(exchange.pair.hub))?;
+            exchange.consumer.as_ref().map_or(Ok(()), |_| removal.check_temporary_unused(exchange.pair.hub))?;
         }
         let writer = Writer { star: self, text, context };
         let edits = writer.edits(&exchanges, removal.other_work())?;
@@ -259,10 +269,9 @@ impl Writer<'_> {
             (None, Some(choice))
                 if lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call)) =>
             {
-                edits = [vec![text.replace(&[choice], &lines)?], text.drop_declarations(&[choice], &lines)].concat();
+                edits = vec![text.replace(&[choice], &lines)?];
             }
-            (None, _) => edits
-                .extend([vec![text.replace(&statement, &lines)?], text.drop_declarations(&statement, &lines)].concat()),
+            (None, _) => edits.push(text.replace(&statement, &lines)?),
             (Some(work), _) => edits.push(self.emptied_loop(exchanges, lines, work)?),
         }
         Ok(edits)
@@ -314,7 +323,7 @@ impl Writer<'_> {
             self.naming(&self.star.root, self.before_loop())?,
             self.naming(&self.star.window.own(Head::Size), self.before_loop())?,
         );
-        let arguments = text.arguments(hub)?;
+        let (arguments, size) = (text.arguments(hub)?, operand(&size));
         let (count, peer) = (&arguments[Part::Count as usize], &arguments[Part::Peer as usize]);
         let notes = [format!("{counts}[{peer}] = {count};"), format!("{starts}[{peer}] = {};", text.node(*index)?)];
         let before = [

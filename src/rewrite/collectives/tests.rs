@@ -33,7 +33,7 @@ fn check(cases: &[(String, &str)]) {
     let failures = cases.iter().filter_map(|(body, expected)| {
         let Rewrite { text, refusals, .. } = rewrite(body);
         let is_kept = text.contains(body.as_str()) && refusals.iter().any(|(_, rule)| rule == expected);
-        let holds = if expected.contains("MPI_") { text.contains(expected) } else { is_kept };
+        let holds = if expected.contains(['_', '(']) { text.contains(expected) } else { is_kept };
         (!holds).then(|| format!("expected {expected}, got {refusals:?}\n{}", text.split("x = rank;").last().unwrap()))
     });
     let failures: Vec<String> = failures.collect();
@@ -72,15 +72,12 @@ fn a_tree_keeps_the_original_for_sizes_that_were_not_tried() {
 #[test]
 fn a_pattern_must_reach_every_rank_at_every_size() {
     check(&[
-        (
-            BROADCAST.replace("p < size", "p < size - 1").replace("else", "else if (rank < size - 1)"),
-            "not-a-collective",
-        ),
-        (GATHER.replace("p < size", "p < size && p < 100").replace("else", "else if (rank < 100)"), "not-proved"),
+        (BROADCAST.replace("p < size", "p < size - 1").replace("else", "else if (rank < size - 1)"), "incomplete"),
+        (GATHER.replace("p < size", "p < size && p < 1000").replace("else", "else if (rank < 1000)"), "not-proved"),
         (TREE.replace("m < size", "m < size && m < 64"), "incomplete"),
         (
             format!("if (rank < 30) {{ {} }}", RING.replace("rank < size - 1", "rank < size - 1 && rank < 29")),
-            "not-a-collective",
+            "incomplete",
         ),
         (
             RING.replace(
@@ -159,9 +156,10 @@ fn no_other_message_may_cross_or_be_confused() {
         (format!("if (rank == 1) MPI_Barrier(W); {BROADCAST} if (rank != 1) MPI_Barrier(W);"), "crossing-message"),
         (
             format!("for (z = 0; z < size; z++) {{ if (z == x * x % size) {{ {BROADCAST} }} MPI_Barrier(W); }}"),
-            "unknown-condition",
+            "crossing-message",
         ),
         (format!("if (b[0]) MPI_Recv(b, 1, MPI_INT, MPI_ANY_SOURCE, 0, W, S); {SUM}"), "uncertain-match"),
+        (format!("if (b[rank]) MPI_Probe(0, 0, W, S); {SUM}"), "crossing-message"),
         (format!("{RING} MPI_Iprobe(0, 9, W, &z, S); a[0] = z;"), "order-visible"),
         (format!("MPI_Comm_set_errhandler(W, MPI_ERRORS_RETURN); {BROADCAST}"), "program-not-known"),
     ]);

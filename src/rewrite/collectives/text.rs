@@ -58,22 +58,41 @@ fn comments(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     pieces(text).filter(|(piece, _)| *piece == Piece::Comment).map(|(_, bytes)| &text[bytes])
 }
 
-/// The arguments of a call as they are written, each on one line and without comments.
-fn split_arguments(call: &[u8]) -> Option<Vec<String>> {
-    let (mut arguments, mut depth) = (vec![Vec::new()], 0);
-    for (piece, bytes) in pieces(call) {
-        let text = if piece == Piece::Comment || call[bytes.start].is_ascii_whitespace() { b" " } else { &call[bytes] };
-        depth -= i32::from(matches!(text, b")" | b"]" | b"}"));
-        let current = arguments.last_mut()?;
-        match text {
-            b"," if depth == 1 => arguments.push(Vec::new()),
-            b" " if current.last() == Some(&b' ') => {}
-            _ if depth > 0 => current.extend(text),
+pub fn without_comments(text: &[u8]) -> Vec<u8> {
+    pieces(text).flat_map(|(piece, bytes)| if piece == Piece::Comment { b" " } else { &text[bytes] }).copied().collect()
+}
+
+/// The parts between the commas that no bracket encloses.
+pub fn split_list(text: &[u8]) -> Vec<&[u8]> {
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (_, bytes) in pieces(text) {
+        match &text[bytes.clone()] {
+            b"(" | b"[" | b"{" => depth += 1,
+            b")" | b"]" | b"}" => depth -= 1,
+            b"," if depth == 0 => parts.push(&text[std::mem::replace(&mut start, bytes.end)..bytes.start]),
             _ => {}
         }
-        depth += i32::from(matches!(text, b"(" | b"[" | b"{"));
     }
-    arguments.iter().map(|text| String::from_utf8(text.trim_ascii().to_vec()).ok()).collect()
+    parts.push(&text[start..]);
+    parts
+}
+
+/// The arguments of a call as they are written, each on one line and without comments.
+fn split_arguments(call: &[u8]) -> Option<Vec<String>> {
+    let call = without_comments(call);
+    let list = call[call.iter().position(|&byte| byte == b'(')? + 1..].strip_suffix(b")")?;
+    let on_one_line =
+        |text: &str| text.lines().map(|line| line.trim().trim_end_matches('\\')).collect::<Vec<_>>().join(" ");
+    split_list(list).into_iter().map(|part| Some(on_one_line(str::from_utf8(part.trim_ascii()).ok()?))).collect()
+}
+
+/// The text in parentheses, unless it is one word.
+pub fn operand(text: &str) -> String {
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        text.into()
+    } else {
+        format!("({text})")
+    }
 }
 
 fn in_macro<T>(span: Span) -> Verdict<T> {
@@ -291,41 +310,5 @@ impl Text<'_> {
             may_indent = !line.trim_ascii_end().ends_with(b"\\");
         }
         nested
-    }
-
-    /// Removes the declarations of variables that only the removed statements named.
-    pub fn drop_declarations(&self, removed: &[RegionId], new_text: &[String]) -> Vec<Edit> {
-        let (facts, program) = (self.facts, self.facts.program);
-        let Some(root) = facts.flow.parents().ancestors(removed[0]).last() else { return Vec::new() };
-        let is_removed = |region: RegionId| facts.flow.parents().ancestors(region).any(|it| removed.contains(&it));
-        let is_orphan = |id: InstructionId| {
-            let InstructionKind::Declare { variable, bytes: None } = program[id].kind else { return false };
-            let users: Vec<RegionId> = program.regions_in(root).filter(|&it| facts.names(it, variable)).collect();
-            let (Some(name), Some(body)) = (&program[variable].name, self.loaded.locate(program[root].span)) else {
-                return false;
-            };
-            let mentions = |text: &[u8]| {
-                text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
-                    .filter(|word| *word == name.as_bytes())
-                    .count()
-            };
-            let gone: usize = removed
-                .iter()
-                .filter_map(|&it| self.loaded.locate(program[it].span))
-                .map(|it| mentions(it.text()))
-                .sum();
-            !users.is_empty()
-                && users.into_iter().all(is_removed)
-                && mentions(body.text()) == gone + 1
-                && mentions(new_text.concat().as_bytes()) == 0
-        };
-        let is_droppable = |&region: &RegionId| {
-            let mut instructions = program.instructions_in(region).peekable();
-            program[region].statement == Some(Statement::Declaration)
-                && !is_removed(region)
-                && instructions.peek().is_some()
-                && instructions.all(is_orphan)
-        };
-        program.regions_in(root).filter(is_droppable).filter_map(|region| self.replace(&[region], &[]).ok()).collect()
     }
 }

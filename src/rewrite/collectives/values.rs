@@ -125,7 +125,7 @@ impl Facts<'_> {
         let passed =
             parameter.filter(|_| reaching.from_entry).map(|(function, index)| self.passed(function, index, depth));
         let value = the_one(written.chain(passed))?;
-        let is_usable = reaching.others.is_empty() && value.parts().count() <= LARGEST_TERM;
+        let is_usable = reaching.others.is_empty() && !reaching.may_be_unset && value.parts().count() <= LARGEST_TERM;
         (is_usable && self.is_unchanged(&value, reaching.between.iter().copied())).then_some(value)
     }
 
@@ -262,10 +262,19 @@ impl Facts<'_> {
         let is_given = match later[..] {
             [] => self.as_variable(place).is_some() && initial.len() == 1,
             _ => {
-                let after = self.calls_from(point, petgraph::Direction::Outgoing);
-                let is_exact = |id: InstructionId| self.program[id].outputs().iter().all(|&it| !self.is_indexed(it));
-                !self.is_indexed(place)
-                    && later.iter().any(|&id| self.runs_exactly_once(id) && is_exact(id) && !after.contains(&id))
+                // Of several structs, one may keep its zero. A rank, a size or a handle is of no use as that.
+                let is_sure = |id: InstructionId| match self.program[id].kind {
+                    InstructionKind::Assign { place: target, .. } if self.as_variable(place).is_some() => {
+                        self.as_variable(target) == self.as_variable(place)
+                    }
+                    _ => {
+                        !self.is_indexed(place)
+                            && value.has(|it| matches!(it, Head::Rank | Head::Size | Head::Named(_)))
+                    }
+                };
+                let precedes =
+                    |id| !self.is_within(point, &self.reach(CfgNode::Instruction(id), petgraph::Direction::Incoming));
+                later.iter().any(|&id| is_sure(id) && self.runs_exactly_once(id) && precedes(id))
             }
         };
         is_given.then_some(value)

@@ -2,7 +2,7 @@
 
 use super::number::SMALL_SIZES;
 use super::paths::{Facts, Point};
-use super::replay::{Replay, Run};
+use super::replay::{Replay, Run, StrayRoots};
 use super::site::Site;
 use super::skeleton::{Skeleton, communicates};
 use super::term::{Head, Term};
@@ -17,6 +17,9 @@ const MOST_STATEMENTS: usize = 6;
 /// The sizes up to which a tree is replayed, with a fixed root and with every root.
 const TREE_SIZES: [u32; 2] = [256, 48];
 
+/// The turns of loops that a rank takes in a small tree. More would make the larger sizes slow to replay.
+const TREE_TURNS: usize = 14;
+
 pub struct Window<'a> {
     pub statements: Vec<RegionId>,
     pub instructions: Vec<InstructionId>,
@@ -25,6 +28,7 @@ pub struct Window<'a> {
     pub runs: Vec<Run>,
     /// The largest size for which the runs speak, unless they speak for all.
     pub bound: Option<u32>,
+    pub stray_roots: StrayRoots,
 }
 
 /// Which rank is the root.
@@ -61,7 +65,8 @@ impl<'a> Window<'a> {
         replay.extend(facts.program, &skeleton, 1..=SMALL_SIZES)?;
         let ends = |run: &Run| (0..run.size()).map(|rank| run.messages(rank).count()).sum::<usize>();
         let mut bound = replay.is_irregular.then_some(SMALL_SIZES);
-        if replay.is_irregular && replay.runs.iter().all(|run| ends(run) == 2 * (run.size() - 1)) {
+        let is_shallow = replay.last_turns <= TREE_TURNS * SMALL_SIZES as usize;
+        if replay.is_irregular && is_shallow && replay.runs.iter().all(|run| ends(run) == 2 * (run.size() - 1)) {
             let largest = TREE_SIZES[usize::from(skeleton.root.is_some())];
             replay.extend(facts.program, &skeleton, SMALL_SIZES + 1..=largest)?;
             bound = Some(largest);
@@ -71,10 +76,16 @@ impl<'a> Window<'a> {
             statements: statements.into(),
             sites: sites.collect(),
             instructions,
+            stray_roots: StrayRoots::of(facts.program, &skeleton),
             skeleton,
             runs: replay.runs,
             bound,
         })
+    }
+
+    /// Whether the window was replayed as far as a tree is.
+    pub fn is_tree(&self) -> bool {
+        self.bound.is_some_and(|bound| bound > SMALL_SIZES)
     }
 
     pub fn entry(&self) -> Point {
@@ -143,9 +154,12 @@ impl<'a> Partition<'a> {
 
     /// The smallest window around a site.
     fn search(&self, facts: &Facts<'a>, site: Site) -> Verdict<Window<'a>> {
-        let (mut failure, mut divergence) = (None, None);
+        let (mut failure, mut divergence, mut tentative) = (None, None, None);
         for statement in facts.around(site.id).filter(|&region| facts.program[region].statement.is_some()) {
             let Some(parent) = facts.flow.parents().parent(statement) else { break };
+            if tentative.is_some() && facts.program.regions_in(statement).all(|it| facts.as_loop(it).is_none()) {
+                continue;
+            }
             if let Err(cause) = facts.prove(Claim::Reached(statement)) {
                 divergence = Some(cause);
                 continue;
@@ -167,10 +181,18 @@ impl<'a> Partition<'a> {
                     _ => Err(refusal),
                 });
                 match found {
-                    Ok(window) => return Ok(window),
+                    // What passes for a root may be the stride of a loop around it.
+                    Ok(window) if window.stray_roots != StrayRoots::Abort && tentative.is_none() => {
+                        tentative = Some(window);
+                        break;
+                    }
+                    Ok(window) => return Ok(tentative.filter(|_| !window.is_tree()).unwrap_or(window)),
                     Err(refusal) => failure = failure.or(Some(refusal)),
                 }
             }
+        }
+        if let Some(window) = tentative {
+            return Ok(window);
         }
         failure.map_or_else(
             || {
