@@ -86,7 +86,7 @@ impl Facts<'_> {
     pub fn substituted(&self, term: &Term, old: &Term, new: &Term) -> Term {
         for load in term.parts().filter(|part| matches!(part.head, Head::Load(_))) {
             let place = self.place_read(load);
-            self.loaded_places.borrow_mut().extend(place.map(|place| (load.replaced(old, new), place)));
+            self.loaded_places.borrow_mut().extend(place.map(|place| (load.replaced(old, new).simplified(), place)));
         }
         term.replaced(old, new)
     }

@@ -25,7 +25,7 @@ pub struct Facts<'a> {
     reaches: RefCell<FxHashMap<(Point, Direction), Rc<Reach>>>,
     variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
-    /// A place that each `Load` term was made from.
+    /// A place that each `Load` term was made from, by its simplified form.
     pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
     pub(super) uniform: RefCell<FxHashSet<Claim>>,
 }

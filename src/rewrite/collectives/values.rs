@@ -101,7 +101,7 @@ impl Facts<'_> {
             _ => {}
         }
         let load = Term::new(Head::Load(width), [self.address_within(place, point, depth)]);
-        self.loaded_places.borrow_mut().insert(load.clone(), place);
+        self.loaded_places.borrow_mut().insert(load.simplified(), place);
         Some(load)
     }
 
@@ -138,7 +138,7 @@ impl Facts<'_> {
     pub fn place_read(&self, term: &Term) -> Option<PlaceId> {
         match term.head {
             Head::Variable(variable) => self.place_of(variable),
-            _ => self.loaded_places.borrow().get(term).copied(),
+            _ => self.loaded_places.borrow().get(&term.simplified()).copied(),
         }
     }
 
