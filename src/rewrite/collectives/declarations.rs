@@ -63,8 +63,15 @@ impl Leftovers<'_> {
             let is_own = |&place: &PlaceId| declared.iter().any(|it| Some(it.0) == program.root_variable(place));
             program[id].call().is_none() && program[id].outputs().iter().all(is_own)
         });
+        let is_bare = |variable: VariableId| {
+            let is_fixed = program.types.size(program[variable].ty).is_some();
+            is_fixed && !program.regions_in(declaration).any(|region| self.text.facts.names(region, variable))
+        };
         let is_kept = |(&(variable, _), &(before, after)): (&(VariableId, &str), &(usize, usize))| {
-            !is_pure || after != 1 || before == 1 || self.is_used_elsewhere(variable, declaration)
+            !(is_pure || is_bare(variable))
+                || after != 1
+                || before == 1
+                || self.is_used_elsewhere(variable, declaration)
         };
         let kept: Vec<bool> = declared.iter().zip(&counts).map(is_kept).collect();
         if !kept.contains(&true) {

@@ -258,7 +258,7 @@ impl<'a> Relay<'a> {
             return Ok(vec![text.replace(&window.statements, &lines)?]);
         }
         let location = text.locate_statements(&window.statements)?;
-        let note = b"/* The messages below are known to do just this only here. */";
+        let note = b"/* Under this condition, the messages below are known to do just this. */";
         let arms = [
             text.braced(&location, &[note, lines[0].as_bytes()]),
             text.braced(&location, &[&text.edited(&location, &[], true)]),
