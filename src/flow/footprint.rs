@@ -112,6 +112,10 @@ impl Footprint {
         self.0.retain(|&(object, _)| keep(object));
     }
 
+    pub fn objects(&self) -> Objects {
+        Objects(self.0.iter().map(|&(object, _)| object).collect())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

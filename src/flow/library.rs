@@ -217,7 +217,7 @@ fn mpi_actions(known: &mpi::Call) -> Actions {
     match known.kind {
         Kind::Send(..) => Actions::SEND,
         Kind::Receive(_) | Kind::MatchedReceive(_) | Kind::Probe { .. } => Actions::RECEIVE,
-        Kind::Sendrecv { .. } | Kind::Start => Actions::SEND | Actions::RECEIVE,
+        Kind::Sendrecv { .. } => Actions::SEND | Actions::RECEIVE,
         Kind::Wait(_) | Kind::Test(_) => Actions::COMPLETION,
         Kind::Collective(..) | Kind::Neighbour(..) => Actions::COLLECTIVE,
         Kind::Abort => Actions::FAIL,

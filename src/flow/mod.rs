@@ -14,6 +14,8 @@ mod origins;
 mod pointers;
 pub mod sections;
 mod solver;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -192,7 +194,8 @@ impl<'a> Flow<'a> {
         self.program.functions.iter().any(|(id, function)| is_named(function) && !self.callers(id).is_empty())
     }
 
-    fn is_whole(&self) -> bool {
+    /// Whether all of the program's own code is at hand.
+    pub fn is_whole(&self) -> bool {
         self.program.main.is_some() && self.pointers().missing_call.is_none()
     }
 

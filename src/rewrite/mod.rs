@@ -14,15 +14,18 @@ mod decision;
 pub mod diff;
 mod draft;
 mod driver;
+mod exchange;
 mod guided;
 mod layout;
 mod loading;
 mod outcome;
+mod overlap;
 mod reconfig;
 mod round;
 pub mod sarif;
 mod select;
 mod sharing;
+mod stencil;
 #[cfg(test)]
 pub mod testing;
 pub mod transaction;
@@ -64,7 +67,7 @@ impl Pass {
         match self {
             Pass::Collectives => Ok(collectives::run(context)),
 
-            Pass::Overlap => Ok(Outcome::default()),
+            Pass::Overlap => Ok(overlap::run(context)),
 
             Pass::Reconfig => reconfig::run(context),
         }

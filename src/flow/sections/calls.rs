@@ -6,9 +6,9 @@ use super::symbols::{Info, Meaning, Scalar};
 use super::walk::{Codes, Jumps, Position, Walker};
 use super::{Access, EventKind, Frame, MpiCall, Poly, ROOT, Section};
 use crate::flow::library::{self, Callee, Extent, Touch};
-use crate::flow::{Actions, Part};
+use crate::flow::{Actions, Flow, Part};
 use crate::ir::*;
-use crate::mpi::{self, LibcArgument, LibcResult};
+use crate::mpi::{self, LibcArgument, LibcResult, Role};
 
 /// The root function's callees are walked up to this many instructions of their own.
 const CALLEE_SIZE: usize = 600;
@@ -129,13 +129,13 @@ impl Walker<'_> {
         };
         let pointer = argument(touch.argument);
         let objects = self.objects_at(pointer.as_ref(), || self.flow.targets(call.arguments[touch.argument]));
-        let is_far = touch.is_derived && run.is_none() && self.flow.has_displaced_datatypes();
+        let far = self.flow.far_section(touch).filter(|_| run.is_none());
         let (address, bytes) = match run {
             Some((offset, bytes)) => (pointer.map(|pointer| &pointer + &offset), Some(bytes)),
             None => (pointer, None),
         };
         let near = Section { address, bytes, objects, part: touch.part(self.program, call) };
-        let far = is_far.then(|| Section::anywhere_in(self.flow.node_objects(self.flow.pointers().pools.exposed)));
+
         std::iter::once(near)
             .chain(far)
             .map(|section| Access { section, reads: touch.reads, writes: touch.writes })
@@ -187,7 +187,13 @@ impl Walker<'_> {
             self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), value));
         }
         let actions = library::actions(self.program, function, call);
-        self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses }), self.program[id].span);
+        let sent_bytes =
+            known.position(Role::SendCount).zip(known.position(Role::SendType)).and_then(|(count, datatype)| {
+                self.layout(call, &arguments, datatype)?
+                    .bytes()?
+                    .checked_mul(arguments.get(count)?.as_ref()?.as_constant()?)
+            });
+        self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses, sent_bytes }), self.program[id].span);
         if let Some(place) = call.result {
             let is_code = self.codes != Codes::Either && known.kind != mpi::Kind::File && known.returns_code();
             self.store(place, is_code.then(|| self.code.into()));
@@ -205,6 +211,32 @@ impl Walker<'_> {
             }
             _ => None,
         }
+    }
+}
+
+impl Flow<'_> {
+    /// What a call to a library may touch through each argument, whichever path leads to it.
+    pub fn library_accesses(&self, id: InstructionId) -> Vec<(usize, Access)> {
+        let Some(call) = self.program[id].call() else { return Vec::new() };
+        let touches = self
+            .callees(id)
+            .iter()
+            .flat_map(|&callee| library::touches(self.program, Callee::of(self.program, callee), call));
+        let accesses = |touch: Touch| {
+            let near = Section {
+                part: touch.part(self.program, call),
+                ..Section::anywhere_in(self.targets(call.arguments[touch.argument]))
+            };
+            let sections = std::iter::once(near).chain(self.far_section(touch));
+            sections.map(move |section| (touch.argument, Access { section, reads: touch.reads, writes: touch.writes }))
+        };
+        touches.flat_map(accesses).collect()
+    }
+
+    /// Where a datatype that is built from addresses may lead.
+    fn far_section(&self, touch: Touch) -> Option<Section> {
+        let exposed = || Section::anywhere_in(self.node_objects(self.pointers().pools.exposed));
+        (touch.is_derived && self.has_displaced_datatypes()).then(exposed)
     }
 }
 

@@ -107,6 +107,12 @@ impl Layout {
         }
     }
 
+    pub fn bytes(&self) -> Option<i128> {
+        self.repeats
+            .iter()
+            .try_fold(self.width.as_constant()?, |bytes, (count, _)| bytes.checked_mul(count.as_constant()?))
+    }
+
     /// The offset and width of a run of a message of `count` items, with a new symbol for each repeat.
     pub fn message(self, symbols: &Symbols, count: Poly) -> Option<(Poly, Poly)> {
         let Layout { offset, repeats, width, .. } = self.contiguous(count)?;

@@ -115,6 +115,8 @@ pub struct MpiCall {
     pub arguments: Vec<Option<Poly>>,
     /// With the position of the argument that leads to each.
     pub accesses: Vec<(usize, Access)>,
+    /// The size of the one message that it sends, if that is a constant.
+    pub sent_bytes: Option<i128>,
 }
 
 impl Event {
@@ -189,6 +191,12 @@ impl Timeline {
             symbols::Meaning::Variable(variable) => Some(variable),
             _ => None,
         }
+    }
+
+    /// When the variable or the allocation that a section lies in came into being.
+    pub fn born_of_object(&self, section: &Section) -> Option<Time> {
+        let info = self.symbols.info(self.symbols.split_address(section.address.as_ref()?)?.0);
+        info.is_object().then_some(info.born)
     }
 
     /// Whether all of `inner` lies in `outer`.

@@ -1,0 +1,353 @@
+//! Which buffers a wait of the program's own hands back.
+//!
+//! A post is known by its section if it is certain to be of the same turn of each loop as the wait. Otherwise all
+//! that its buffers may point to is held.
+
+use std::ops::Range;
+
+use super::blocking::call_text;
+use super::{Editor, Held, Obstacle, Scene, Status, Window, lexer};
+use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
+use crate::flow::{Actions, Footprint, mpi_callee};
+use crate::ir::*;
+use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode};
+
+/// A wait for more requests than this stays in its function.
+const MOST_REQUESTS: i128 = 64;
+
+#[derive(Clone, Default)]
+pub struct Awaited {
+    pub held: Vec<Held>,
+    pub buffer_names: Vec<Name>,
+    /// Some request is more than a standard send.
+    pub signals: bool,
+    pub may_send_much: bool,
+}
+
+/// `MPI_Wait(…);` or `MPI_Waitall(…);` as a statement of its own, with statuses that nothing reads.
+#[derive(Clone)]
+pub struct PlainWait {
+    pub event: usize,
+    pub statement: RegionId,
+    pub bytes: Range<usize>,
+    pub arguments: Vec<String>,
+    pub status: Status,
+}
+
+/// A wait that is taken out of its function, to be written anew in another.
+#[derive(Clone)]
+pub struct OwnWait {
+    pub wait: PlainWait,
+    pub count: usize,
+    /// In a callee: the name and the declaration of its array of requests, which becomes a parameter.
+    pub array: Option<(Name, Range<usize>)>,
+}
+
+impl PlainWait {
+    /// The test that stands for it.
+    pub fn poll(&self, flag: &str) -> String {
+        let (status, others) = self.arguments.split_last().map_or(("", &[][..]), |(last, others)| (last, others));
+        format!(
+            "if (!{flag}) MPI_Test{}({}, &{flag}, {status});",
+            if others.len() > 1 { "all" } else { "" },
+            others.join(", ")
+        )
+    }
+}
+
+fn is_post(known: &mpi::Call) -> bool {
+    known.position(Role::Request).is_some()
+        && !matches!(known.kind, Kind::Wait(_) | Kind::Test(_) | Kind::Start | Kind::Request)
+}
+
+fn request_of(event: &Event) -> Option<&Section> {
+    Some(&event.mpi()?.through(Role::Request).next()?.section)
+}
+
+impl Event {
+    /// `MPI_Wait` or `MPI_Waitall`.
+    pub fn is_full_wait(&self) -> bool {
+        self.mpi().is_some_and(|call| matches!(call.known.kind, Kind::Wait(Quantity::One | Quantity::All)))
+    }
+}
+
+impl Awaited {
+    pub fn add(&mut self, other: Awaited) {
+        self.held.extend(other.held);
+        self.buffer_names.extend(other.buffer_names);
+        self.signals |= other.signals;
+        self.may_send_much |= other.may_send_much;
+    }
+}
+
+impl Scene<'_> {
+    pub fn plain_wait(&self, index: usize) -> Option<PlainWait> {
+        let (program, event) = (self.program, &self.timeline.events[index]);
+        let (editor, instruction) =
+            (self.editor(event.frame).ok()?, event.instruction.filter(|_| event.is_full_wait())?);
+        let statement = self.parents().statement(program, event.region)?;
+        let (text, call) = (call_text(&editor, instruction)?, program[instruction].call()?);
+        let (bytes, status) = (editor.statement(statement)?, self.status(*call.arguments.last()?));
+        let is_alone = program.instructions_in(statement).eq([instruction])
+            && call.result.is_none()
+            && program[statement].pragmas.is_empty();
+        let arguments = text.arguments.into_iter().map(|argument| editor.text(argument)).collect();
+        (is_alone && status != Status::Used && editor.block_around(statement).is_some()).then_some(PlainWait {
+            event: index,
+            statement,
+            bytes,
+            arguments,
+            status,
+        })
+    }
+
+    /// The window that starts at a wait of the root frame, for a fixed number of requests.
+    pub fn wait_in_root(&self, index: usize) -> Option<Window> {
+        let (wait, event) = (
+            self.plain_wait(index).filter(|_| self.context.is_selected(self.timeline.events[index].span))?,
+            &self.timeline.events[index],
+        );
+        let count = if wait.arguments.len() == 2 {
+            1
+        } else {
+            self.context.flow.constant(self.program[event.instruction?].call()?.arguments[0])?
+        };
+        let events = self.timeline.events_of(ROOT, wait.statement);
+        let mut window = Window::new(wait.statement, events.start, wait.bytes.end);
+        window.hold(self.awaited(index).ok()?);
+        window.held.extend(
+            self.held_by_all(&self.timeline.events[events.clone()], "request-in-use")
+                .into_iter()
+                .map(|held| (None, held)),
+        );
+        (window.last, window.events.end) = (Some(wait.statement), events.end);
+        let is_movable =
+            self.statements_around(event).first() == Some(&wait.statement) && (1..=MOST_REQUESTS).contains(&count);
+        let is_unlabelled = self
+            .parents()
+            .parent(wait.statement)
+            .is_some_and(|it| self.program[it].statement != Some(Statement::Labelled));
+        window.own_wait = Some(OwnWait { wait, count: count as usize, array: None });
+        (is_movable && is_unlabelled).then_some(window)
+    }
+
+    /// The window that starts at the end of a callee, whose last statement waits for an array of its own.
+    pub fn wait_in_callee(&self, index: usize) -> Result<Window, Obstacle> {
+        let (program, event) = (self.program, &self.timeline.events[index]);
+        let found = || {
+            let (wait, editor, root) =
+                (self.plain_wait(index)?, self.editor(event.frame).ok()?, self.root_of(event.frame)?);
+            let first = *self
+                .statements_around(event)
+                .first()
+                .filter(|&&it| self.callee_frame(ROOT, it).is_some_and(|(frame, _)| frame == event.frame))?;
+            let array = self
+                .timeline
+                .variable_of(request_of(event)?)
+                .filter(|&it| matches!(program[it].storage, Storage::Automatic(owner) if owner == editor.function))?;
+            let Type::Array { length: Length::Fixed(count), .. } = program.types[program[array].ty] else {
+                return None;
+            };
+            let is_last = editor.block_around(wait.statement) == Some(root)
+                && self
+                    .items_after(event.frame, wait.statement)
+                    .iter()
+                    .all(|&it| matches!(program[it].kind, RegionKind::Return(None)));
+            let name = program[array]
+                .name
+                .clone()
+                .filter(|name| is_last && i128::from(count) <= MOST_REQUESTS && !self.is_measured(&editor, name))?;
+            let own =
+                OwnWait { wait, count: count as usize, array: Some((name, self.sole_declaration(&editor, array)?)) };
+            self.context.is_selected(event.span).then_some((first, array, own, editor))
+        };
+        let (first, array, own, editor) =
+            found().ok_or_else(|| Obstacle::new("no-work", "no loop follows before the end of its block", None))?;
+        let (span, events) = (program[first].span, self.timeline.events_of(ROOT, first));
+        self.is_all_compiled(event.frame, editor.body.clone(), span)?;
+        let mut window =
+            Window::new(first, events.start, self.editor(ROOT)?.statement(first).map_or(0, |bytes| bytes.end));
+        window.hold(self.awaited(index)?);
+        let is_array =
+            |event: &&Event| event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array));
+        for later in self.timeline.events[index + 1..events.end].iter().filter(|event| !is_array(event)) {
+            window
+                .held
+                .iter()
+                .try_for_each(|(_, held)| self.spares(held, later, &[], self.separation(None)).map(drop))?;
+        }
+        Ok(Window { own_wait: Some(own), last: Some(first), events, ..window })
+    }
+
+    /// Whether the size or the address of an array is taken, which would differ for a pointer.
+    fn is_measured(&self, editor: &Editor, array: &str) -> bool {
+        let text = &editor.file.text;
+        let tokens: Vec<&[u8]> =
+            lexer::tokens(text, editor.body.clone()).map(|token| &text[token]).filter(|&token| token != b"(").collect();
+        tokens.windows(3).any(|it| it[1] == array.as_bytes() && it[2] != b"[" && matches!(it[0], b"sizeof" | b"&"))
+    }
+
+    pub fn awaited(&self, wait: usize) -> Result<Awaited, Obstacle> {
+        let (program, timeline) = (self.program, &self.timeline);
+        let untold =
+            |span: Span| Obstacle::new("request-unknown", "which messages the requests stand for cannot be told", span);
+        let request = request_of(&timeline.events[wait]).ok_or_else(|| untold(timeline.events[wait].span))?;
+        let is_local =
+            timeline.variable_of(request).is_some_and(|it| matches!(program[it].storage, Storage::Automatic(_)));
+        let (mut awaited, mut sees_all) = (Awaited::default(), is_local);
+        for (index, event) in timeline.events.iter().enumerate() {
+            match &event.kind {
+                EventKind::Summary(effects) => sees_all &= !effects.writes.touches(&request.objects, request.part),
+                EventKind::Mpi(call)
+                    if is_post(call.known) && request_of(event).is_some_and(|it| it.may_meet(request)) =>
+                {
+                    awaited.add(self.pending_at(wait, index, call, is_local));
+                }
+                _ if event.accesses().any(|access| access.writes && access.section.may_meet(request)) => {
+                    event
+                        .instruction
+                        .filter(|&it| !self.makes_no_request(it))
+                        .map_or(Ok(()), |_| Err(untold(event.span)))?;
+                }
+                _ => {}
+            }
+        }
+        let writers = if sees_all {
+            Vec::new()
+        } else {
+            self.context.flow.writers(&Footprint::new(&request.objects, request.part))
+        };
+        for writer in writers.into_iter().filter(|&writer| !self.makes_no_request(writer)) {
+            let known =
+                program[writer].call().and_then(|call| mpi_callee(program, call)).filter(|known| is_post(known));
+            let known = known.ok_or_else(|| untold(program[writer].span))?;
+            if !self.runs_only_here(writer) {
+                awaited.add(self.posted_anywhere(writer, known));
+            }
+        }
+        Ok(awaited)
+    }
+
+    /// Whether an instruction that may write a request's handle only clears it, or ends its storage.
+    fn makes_no_request(&self, instruction: InstructionId) -> bool {
+        let program = self.program;
+        match &program[instruction].kind {
+            InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
+            InstructionKind::Assign { value, .. } => self.context.flow.constant(*value).is_some(),
+            InstructionKind::Call(call) => match mpi_callee(program, call) {
+                Some(known) => matches!(known.kind, Kind::Wait(_) | Kind::Test(_) | Kind::Start | Kind::Request),
+                None => program
+                    .direct_callee(call)
+                    .is_some_and(|callee| matches!(&*program[callee].name, "free" | "memset")),
+            },
+            _ => false,
+        }
+    }
+
+    /// Whether the timeline shows every way in which an instruction runs.
+    fn runs_only_here(&self, instruction: InstructionId) -> bool {
+        let function = self.parents().block(instruction).map(|block| self.parents().function(block));
+        let is_followed =
+            |&call: &InstructionId| self.timeline.frames.iter().any(|frame| frame.caller == Some((ROOT, call)));
+        let callers = function.and_then(|function| self.context.flow.all_callers(function));
+        function == Some(self.function) || callers.is_some_and(|callers| callers.iter().all(is_followed))
+    }
+
+    fn posted_anywhere(&self, post: InstructionId, known: &mpi::Call) -> Awaited {
+        let mut awaited = Awaited {
+            signals: !matches!(known.kind, Kind::Send(SendMode::Standard, _)),
+            may_send_much: matches!(known.kind, Kind::Send(..)),
+            ..Awaited::default()
+        };
+        for (position, access) in self.context.flow.library_accesses(post) {
+            if Some(position) != known.position(Role::Request) {
+                let what = self.program[post]
+                    .call()
+                    .map(|call| self.program.describe(call.arguments[position]))
+                    .unwrap_or_default();
+                awaited.held.push(Held {
+                    access,
+                    facts: Vec::new(),
+                    rule: "buffer-in-use",
+                    what: format!("the buffer `{what}`"),
+                });
+            }
+        }
+        awaited
+    }
+
+    /// What a post still holds when the wait is reached.
+    fn pending_at(&self, wait: usize, post: usize, call: &MpiCall, is_local: bool) -> Awaited {
+        let (timeline, event) = (&self.timeline, &self.timeline.events[post]);
+        let is_persistent = call.known.name.ends_with("_init");
+        let settled = self.settling_wait(post).filter(|_| !is_persistent);
+        let is_elsewhere = || {
+            let [own, other] = [post, wait].map(|index| request_of(&timeline.events[index]));
+            own.zip(other)
+                .is_some_and(|(own, other)| self.separation(None).between(own, other, &|| event.facts()).is_some())
+        };
+        if settled.is_some_and(|settled| settled < wait || post > wait || is_elsewhere()) {
+            return Awaited::default();
+        }
+        let Some(mut awaited) = event.instruction.map(|it| self.posted_anywhere(it, call.known)) else {
+            return Awaited::default();
+        };
+        awaited.may_send_much = call.may_send_much();
+        awaited.buffer_names = self.buffer_names(event);
+        let exact = call.accesses.iter().filter(|(position, _)| Some(*position) != call.known.position(Role::Request));
+        let exact: Vec<&Access> = exact.map(|(_, access)| access).collect();
+        if settled.is_some() || (is_local && self.is_same_each_turn(event, &exact)) {
+            let facts = if settled.is_some() { event.facts() } else { Vec::new() };
+            let what = awaited.held.first().map(|held| held.what.clone()).unwrap_or_default();
+            let held = |access: &Access| Held {
+                access: access.clone(),
+                facts: facts.clone(),
+                rule: "buffer-in-use",
+                what: what.clone(),
+            };
+            awaited.held = exact.into_iter().map(held).collect();
+        }
+        awaited
+    }
+
+    /// Whether the buffers stay the same for as long as the request's variable lives.
+    fn is_same_each_turn(&self, post: &Event, buffers: &[&Access]) -> bool {
+        let (timeline, symbols) = (&self.timeline, &self.timeline.symbols);
+        let declared = request_of(post).and_then(|request| timeline.born_of_object(request)).unwrap_or(0);
+        let outermost =
+            timeline.turns(post).map(|turn| timeline.loops[turn].start).filter(|&start| start > declared).last();
+        let has_labels = timeline
+            .call_path(post.frame)
+            .filter_map(|frame| self.root_of(frame))
+            .any(|root| self.has_one_entry(root).is_err());
+        let mut polys = buffers.iter().flat_map(|access| access.section.polys());
+        !has_labels && outermost.is_none_or(|start| polys.all(|poly| symbols.born(poly) < start))
+    }
+
+    /// The first wait that is certain to complete a post before any loop around it turns again.
+    pub fn settling_wait(&self, post: usize) -> Option<usize> {
+        let (timeline, posted) = (&self.timeline, &self.timeline.events[post]);
+        let (request, facts) = (request_of(posted)?, posted.facts());
+        let completes = |wait: &Event| {
+            let in_own_switch = self.parents().ancestors(wait.region).any(|it| {
+                matches!(self.program[it].kind, RegionKind::Switch { .. })
+                    && !timeline.events_of(wait.frame, it).contains(&post)
+            });
+            wait.is_full_wait()
+                && !in_own_switch
+                && wait.turn.is_none_or(|turn| timeline.turns(posted).any(|it| it == turn))
+                && wait.facts().iter().all(|fact| facts.contains(fact))
+                && request_of(wait).is_some_and(|all| timeline.covers(all, request, facts.clone()))
+        };
+        let wait = (post + 1..timeline.events.len()).find(|&index| completes(&timeline.events[index]))?;
+        let skips_wait = |event: &Event| {
+            let stays = || {
+                self.jump_target(event.region).is_some_and(|target| timeline.events_of(event.frame, target).end <= wait)
+            };
+            let is_on_path = timeline.call_path(timeline.events[wait].frame).any(|frame| frame == event.frame);
+            (matches!(event.kind, EventKind::Jump) && is_on_path && !event.is_failing && !stays())
+                || event.actions().any(Actions::EXIT)
+        };
+        (!timeline.events[post..wait].iter().any(skips_wait)).then_some(wait)
+    }
+}

@@ -1,0 +1,312 @@
+//! A blocking call as it is written: its arguments, its status, and what becomes of its return code.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::{Editor, Obstacle, Scene, lexer};
+use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline};
+use crate::flow::{Actions, Origin, mpi_callee};
+use crate::ir::*;
+use crate::mpi::Role;
+
+/// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
+const EAGER_BYTES: i128 = 4000;
+
+pub struct Blocking {
+    pub event: usize,
+    pub instruction: InstructionId,
+    pub frame: FrameId,
+    /// The innermost statement around it that is not inside a macro.
+    pub statement: RegionId,
+    pub statement_bytes: Range<usize>,
+    /// From its name to its closing parenthesis.
+    pub bytes: Range<usize>,
+    pub name: Range<usize>,
+    pub arguments: Vec<Range<usize>>,
+    pub receives: bool,
+    pub sends: bool,
+    /// It sends more than MPI would buffer, or may.
+    pub is_large: bool,
+    pub status: Status,
+    pub code: Code,
+    /// Its arguments only read, so that they can be evaluated elsewhere or twice.
+    pub has_pure_arguments: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Ignored,
+    /// A part of this variable, which nothing reads.
+    Unread(VariableId),
+    Used,
+}
+
+#[derive(Clone)]
+pub enum Code {
+    /// Not looked at, or always `MPI_SUCCESS`.
+    Ignored,
+    /// Any call can be checked as this one is, between these two texts. `check` is a statement that follows it.
+    Checked { before: String, after: String, check: Option<RegionId> },
+    /// An error changes what the program does, so it must be known where the call stands.
+    Used,
+}
+
+impl Code {
+    pub fn statement(&self, call: &str) -> String {
+        match self {
+            Code::Checked { before, after, .. } => format!("{before}{call}{after}"),
+            Code::Ignored | Code::Used => format!("{call};"),
+        }
+    }
+}
+
+/// Whether the call is one that can become a request.
+pub fn is_convertible(call: &MpiCall) -> bool {
+    matches!(&*call.known.name, "MPI_Recv" | "MPI_Send" | "MPI_Sendrecv")
+}
+
+impl MpiCall {
+    pub fn may_send_much(&self) -> bool {
+        self.actions.any(Actions::SEND) && self.sent_bytes.is_none_or(|bytes| bytes > EAGER_BYTES)
+    }
+}
+
+/// The text of a call to a function that is named outright.
+pub(super) struct CallText {
+    pub bytes: Range<usize>,
+    pub name: Range<usize>,
+    pub arguments: Vec<Range<usize>>,
+}
+
+pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<CallText> {
+    let (program, text) = (editor.context.program, &editor.file.text);
+    let call = program[instruction].call()?;
+    let bytes = editor.context.loaded.locate(program[instruction].span).filter(|it| editor.is_here(it))?.bytes;
+    let (name, list) = (lexer::tokens(text, bytes.clone()).next()?, lexer::list(text, bytes.clone(), b',')?);
+    let arguments: Vec<_> = list.pieces.into_iter().filter(|piece| !piece.is_empty()).collect();
+    let is_plain = &text[name.clone()] == program[program.direct_callee(call)?].name.as_bytes()
+        && arguments.len() == call.arguments.len()
+        && list.close + 1 == bytes.end
+        && editor.file.directives(bytes.clone()).is_empty();
+    is_plain.then_some(CallText { bytes, name, arguments })
+}
+
+impl Scene<'_> {
+    pub fn blocking(&self, event: usize) -> Result<Rc<Blocking>, Obstacle> {
+        self.calls.borrow_mut().entry(event).or_insert_with(|| self.read_call(event).map(Rc::new)).clone()
+    }
+
+    fn read_call(&self, index: usize) -> Result<Blocking, Obstacle> {
+        let (program, event) = (self.program, &self.timeline.events[index]);
+        let other_mode =
+            || Obstacle::new("other-mode", "only MPI_Recv, MPI_Send and MPI_Sendrecv are made nonblocking", None);
+        let (mpi, instruction) =
+            event.mpi().filter(|call| is_convertible(call)).zip(event.instruction).ok_or_else(other_mode)?;
+        let call = program[instruction].call().ok_or_else(other_mode)?;
+        let editor = self.editor(event.frame)?;
+        let in_macro =
+            || Obstacle::new("macro", "the call is made by a macro's body, which all uses of the macro share", None);
+        let CallText { bytes, name, arguments } = call_text(&editor, instruction).ok_or_else(in_macro)?;
+        if editor.text(name.clone()) != mpi.known.name {
+            return Err(other_mode());
+        }
+        if !self.context.is_selected(event.span) {
+            return Err(Obstacle::new("not-selected", "the call is not selected", None));
+        }
+        if let Some(pragma) = self.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first())
+        {
+            return Err(Obstacle::new("pragma", "the call is governed by a pragma", pragma.span));
+        }
+        let around =
+            self.parents().ancestors(event.region).find_map(|region| Some((region, editor.statement(region)?)));
+        let (statement, statement_bytes) = around.ok_or_else(in_macro)?;
+        let is_unconditional = self
+            .parents()
+            .ancestors(event.region)
+            .take_while(|&region| Some(region) != self.parents().parent(statement))
+            .all(|region| match &program[region].kind {
+                RegionKind::Loop(repeated) => self.context.flow.runs_once(repeated),
+                kind => matches!(kind, RegionKind::Block(_) | RegionKind::Sequence(_)),
+            });
+        let is_own = |(_, other): &(_, &Call)| mpi_callee(program, other).is_some_and(|it| it.name == mpi.known.name);
+        let is_repeated = program
+            .calls_in(statement)
+            .filter(is_own)
+            .any(|(other, _)| other != instruction && call_text(&editor, other).is_none_or(|it| it.bytes == bytes));
+        if !is_unconditional || is_repeated {
+            return Err(Obstacle::new(
+                "in-expression",
+                "the call is part of a condition or of a macro that may not run it exactly once",
+                program[statement].span,
+            ));
+        }
+        let earlier = &self.timeline.events[self.timeline.events_of(event.frame, statement).start..index];
+        let only_reads = |event: &Event| match &event.kind {
+            EventKind::Access(access, place) => {
+                !access.writes || (place.is_none() && event.instruction.is_some_and(|it| program[it].call().is_none()))
+            }
+            _ => false,
+        };
+        let first_call = program.calls_in(statement).next().map(|(first, _)| first);
+        Ok(Blocking {
+            event: index,
+            instruction,
+            frame: event.frame,
+            statement,
+            receives: mpi.actions.any(Actions::RECEIVE),
+            sends: mpi.actions.any(Actions::SEND),
+            is_large: mpi.may_send_much(),
+            status: mpi
+                .known
+                .position(Role::Status)
+                .map_or(Status::Ignored, |position| self.status(call.arguments[position])),
+            code: self.code(&editor, statement, instruction, &statement_bytes, &bytes),
+            has_pure_arguments: earlier.iter().all(only_reads) && first_call == Some(instruction),
+            statement_bytes,
+            bytes,
+            name,
+            arguments,
+        })
+    }
+
+    pub(super) fn status(&self, argument: ExprId) -> Status {
+        let (program, flow) = (self.program, &self.context.flow);
+        match program[program.unconverted(argument)].kind {
+            ExprKind::Int { .. } => Status::Ignored,
+            ExprKind::Address(place)
+                if program.loads(place).next().is_none() && !flow.is_ever_read(&flow.points_to(argument)) =>
+            {
+                program.root_variable(place).map_or(Status::Used, Status::Unread)
+            }
+            _ => Status::Used,
+        }
+    }
+
+    fn code(
+        &self,
+        editor: &Editor,
+        statement: RegionId,
+        call: InstructionId,
+        whole: &Range<usize>,
+        bytes: &Range<usize>,
+    ) -> Code {
+        let (program, flow) = (self.program, &self.context.flow);
+        let (before, mut after) = (editor.text(whole.start..bytes.start), editor.text(bytes.end..whole.end));
+        if !after.ends_with([';', '}']) {
+            after.push(';');
+        }
+        let checked = |before: &str, after: &str, check| Code::Checked {
+            before: editor.detached(before, whole.start),
+            after: editor.detached(after, whole.start),
+            check,
+        };
+        let is_simple = matches!(program[statement].statement, Some(Statement::Expression | Statement::Declaration));
+        let is_alone = program
+            .instructions_in(statement)
+            .filter(|&it| !matches!(program[it].kind, InstructionKind::Declare { .. }))
+            .eq([call]);
+        let Some(result) = program[call].outputs().first().copied() else {
+            return if is_simple && program.instructions_in(statement).last() == Some(call) {
+                Code::Ignored
+            } else {
+                Code::Used
+            };
+        };
+        let named = program.root_variable(result).and_then(|variable| program[variable].name.as_ref());
+        match named.filter(|_| is_simple && is_alone && after == ";") {
+            Some(_) if !flow.is_ever_read(&flow.objects(result)) => Code::Ignored,
+            Some(_) if !flow.errors_are_fatal() => Code::Used,
+            Some(name) if self.holds_only_codes(result) => {
+                let items = editor.block_around(statement).map(|block| editor.items(block)).unwrap_or_default();
+                let next = items.into_iter().skip_while(|&item| item != statement).nth(1);
+                let reads_code = |&next: &RegionId| {
+                    program.root_variable(result).is_some_and(|it| self.variables(next).contains(&it))
+                };
+                let check = next
+                    .filter(reads_code)
+                    .filter(|&next| self.only_checks(&[statement, next], call, program.root_variable(result)));
+                match check
+                    .and_then(|check| editor.statement(check))
+                    .filter(|it| editor.file.directives(whole.start..it.end).is_empty())
+                {
+                    Some(text) => checked(&format!("{name} = "), &format!(";\n{}", editor.text(text)), check),
+                    None => checked(&format!("{name} = "), ";", None),
+                }
+            }
+            None if program[statement].statement != Some(Statement::Declaration)
+                && self.only_checks(&[statement], call, None) =>
+            {
+                checked(&before, &after, None)
+            }
+            _ if is_simple && flow.errors_are_fatal() => Code::Ignored,
+            _ => Code::Used,
+        }
+    }
+
+    /// Whether a variable is only ever given MPI's return codes, so that storing one more changes nothing.
+    fn holds_only_codes(&self, place: PlaceId) -> bool {
+        let (program, flow) = (self.program, &self.context.flow);
+        let stores_code = |&writer: &InstructionId| match &program[writer].kind {
+            InstructionKind::Declare { .. } => true,
+            InstructionKind::Call(call) => {
+                mpi_callee(program, call).is_some_and(|it| it.returns_code() && it.kind != crate::mpi::Kind::File)
+                    && call.result.is_some_and(|it| program.root_variable(it) == program.root_variable(place))
+            }
+            // An initial value, which the call itself replaces.
+            InstructionKind::Assign { value, .. } => {
+                let is_initial = self
+                    .parents()
+                    .block(writer)
+                    .and_then(|block| self.parents().statement(program, block))
+                    .is_some_and(|it| program[it].statement == Some(Statement::Declaration));
+                is_initial
+                    || flow.origins(*value).is_some_and(|all| {
+                        all.iter().all(|it| matches!(it, Origin::Computed(it) if flow.constant(*it) == Some(0)))
+                    })
+            }
+            _ => false,
+        };
+        let is_plain = program.root_variable(place).is_some_and(|it| {
+            !program[it].qualifiers.constant
+                && !program[it].address_taken
+                && matches!(program[it].storage, Storage::Automatic(_))
+        });
+        is_plain && flow.writers(&flow.objects(place)).iter().all(stores_code)
+    }
+
+    /// Whether the statements do nothing after a call that succeeds, and end the job after one that fails.
+    fn only_checks(&self, statements: &[RegionId], call: InstructionId, code: Option<VariableId>) -> bool {
+        let (program, flow) = (self.program, &self.context.flow);
+        let (first, last) = (program[statements[0]].span, program[statements[statements.len() - 1]].span);
+        let success = Timeline::of_statements(flow, statements, Codes::Success);
+        let is_scratch = |event: &Event, variable: VariableId| {
+            let is_within = (first.first..=last.last).contains(&program[variable].span.first);
+            matches!(program[variable].storage, Storage::Automatic(_))
+                && (event.frame != 0 || is_within || Some(variable) == code)
+        };
+        let is_idle = |event: &Event| match &event.kind {
+            EventKind::Access(access, _) => {
+                success.variable_of(&access.section).is_some_and(|it| is_scratch(event, it))
+                    || (!access.writes && event.frame == 0)
+            }
+            EventKind::Jump => event.frame != 0,
+            _ => false,
+        };
+        let is_call = |event: &Event| event.instruction == Some(call) && event.mpi().is_some();
+        let is_argument =
+            |event: &Event| program[call].span.first <= event.span.first && event.span.last <= program[call].span.last;
+        let fails_on_error = || {
+            let error = Timeline::of_statements(flow, statements, Codes::Error);
+            !error.ends
+                && error.events.iter().all(|event| {
+                    !event.actions().any(Actions::EXIT)
+                        && (event.frame != 0 || !matches!(event.kind, EventKind::Jump) || event.is_failing)
+                })
+        };
+        let others_idle = success
+            .events
+            .iter()
+            .all(|event| is_call(event) || is_idle(event) || (event.frame == 0 && is_argument(event)));
+        success.ends && others_idle && (flow.errors_are_fatal() || fails_on_error())
+    }
+}

@@ -1,0 +1,339 @@
+//! Puts lines of code between the statements of one function, in the layout of their neighbours.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::lexer::{self, decode, encode};
+use crate::front::{DirectiveKind, Location, SourceFile, Standard};
+use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
+use crate::rewrite::{Context, Edit, indentation_at, line_start, next_line_start, starts_line};
+
+pub struct Editor<'a> {
+    pub context: &'a Context<'a>,
+    pub function: FunctionId,
+    pub file: Arc<SourceFile>,
+    /// From the opening brace to the closing one.
+    pub body: Range<usize>,
+    step: Arc<str>,
+}
+
+/// A new local variable. An array's value is given to each element.
+pub struct Local {
+    pub ty: &'static str,
+    pub name: String,
+    pub length: Option<usize>,
+    pub value: Option<String>,
+}
+
+impl<'a> Editor<'a> {
+    /// `None` for a function that a macro defines.
+    pub fn new(
+        context: &'a Context<'a>,
+        function: FunctionId,
+        step: impl FnOnce(&SourceFile) -> Arc<str>,
+    ) -> Option<Editor<'a>> {
+        let body = context.loaded.locate(context.program[context.program[function].definition()?.root].span)?;
+        let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
+        is_written_out.then(|| Editor { context, function, step: step(&body.file), file: body.file, body: body.bytes })
+    }
+
+    pub fn text(&self, bytes: Range<usize>) -> String {
+        decode(&self.file.text[bytes])
+    }
+
+    pub fn is_here(&self, location: &Location) -> bool {
+        location.file.path == self.file.path
+            && self.body.start <= location.bytes.start
+            && location.bytes.end <= self.body.end
+    }
+
+    /// The bytes of a statement that is written out or is a whole macro invocation, with the `;` that follows one.
+    pub fn statement(&self, region: RegionId) -> Option<Range<usize>> {
+        let statement = &self.context.program[region];
+        let location =
+            self.context.loaded.locate(statement.span).filter(|it| it.invocation.is_none() && self.is_here(it))?;
+        let takes_semicolon = location.text().ends_with(b")") && self.file.text.get(location.bytes.end) == Some(&b';');
+        statement.statement.map(|_| location.bytes.start..location.bytes.end + usize::from(takes_semicolon))
+    }
+
+    /// A compound statement whose braces are written out.
+    pub fn block(&self, region: RegionId) -> Option<Range<usize>> {
+        let is_root = self.context.flow.parents().parent(region).is_none();
+        let is_compound = self.context.program[region].statement == Some(Statement::Compound);
+        let bytes = if is_root { self.body.clone() } else { self.statement(region).filter(|_| is_compound)? };
+        (self.file.text[bytes.start] == b'{').then_some(bytes)
+    }
+
+    /// The block that a statement stands in, labels aside.
+    pub fn block_around(&self, statement: RegionId) -> Option<RegionId> {
+        let (program, parents) = (self.context.program, self.context.flow.parents());
+        let around =
+            parents.ancestors(statement).skip(1).find(|&it| program[it].statement != Some(Statement::Labelled))?;
+        let is_in_expression = || parents.parent(around).is_some_and(|outer| self.is_in_expression(outer));
+        self.block(around).filter(|_| !is_in_expression()).map(|_| around)
+    }
+
+    fn is_in_expression(&self, region: RegionId) -> bool {
+        let program = self.context.program;
+        let statement = self.context.flow.parents().statement(program, region);
+        statement.is_some_and(|it| {
+            matches!(program[it].statement, Some(Statement::Expression | Statement::Declaration | Statement::Jump))
+        })
+    }
+
+    /// The statements of a block, with each label as an item of its own.
+    pub fn items(&self, block: RegionId) -> Vec<RegionId> {
+        let program = self.context.program;
+        let flatten = |child: RegionId| match program[child].statement {
+            Some(Statement::Labelled) => self.items(child),
+            _ => vec![child],
+        };
+        program[block].children().into_iter().flat_map(flatten).collect()
+    }
+
+    pub fn is_c89(&self) -> bool {
+        self.context.loaded.standard(self.context.program[self.function].span) == Standard::C89
+    }
+
+    /// Whether a statement may be put in front of these items: in C89, only if none is a declaration.
+    pub fn allows_statement_before(&self, items: &[RegionId]) -> bool {
+        !self.is_c89() || items.iter().all(|&item| self.context.program[item].statement != Some(Statement::Declaration))
+    }
+
+    /// `stem`, or `stem_2` and so on: a name that means nothing in this function.
+    pub fn unused_name(&self, stem: &str, taken: &[String]) -> String {
+        let (program, loaded) = (self.context.program, self.context.loaded);
+        let (span, root) = (program[self.function].span, program[self.function].definition().map(|it| it.root));
+        let whole = loaded.locate_enclosing(span).map_or(self.body.clone(), |it| it.bytes);
+        let locals =
+            || program[self.function].definition().into_iter().flat_map(|it| it.locals.iter().chain(&it.parameters));
+        let is_unused = |name: &String| {
+            !taken.contains(name)
+                && !loaded.is_macro(name, span)
+                && root.is_none_or(|root| loaded.meaning(name, program[root].span).is_none())
+                && lexer::names(&self.file.text, whole.clone()).all(|other| other != name)
+                && locals().all(|&local| program[local].name.as_deref() != Some(name))
+        };
+        let numbered = (2..).map(|number| format!("{stem}_{number}"));
+        std::iter::once(stem.to_owned()).chain(numbered).find(is_unused).unwrap_or_default()
+    }
+
+    pub fn replace(&self, bytes: Range<usize>, text: &str) -> Edit {
+        Edit::replace(&self.file, bytes, encode(text))
+    }
+
+    fn indentation(&self, offset: usize) -> &str {
+        indentation_at(&self.file.text, offset)
+    }
+
+    /// The start of the next line, if only comments follow on this one.
+    fn line_after(&self, mut offset: usize) -> Option<usize> {
+        let text = &self.file.text;
+        loop {
+            match *text.get(offset)? {
+                b'\n' => return Some(offset + 1),
+                b' ' | b'\t' | b'\r' => offset += 1,
+                _ => offset = lexer::comment_end(text, offset)?,
+            }
+        }
+    }
+
+    /// Text that stands at `offset`, as lines that are indented from its first one.
+    pub fn detached(&self, text: &str, offset: usize) -> String {
+        text.replace(&format!("\n{}", self.indentation(offset)), "\n")
+    }
+
+    fn indented(lines: &[String], indentation: &str) -> String {
+        let mut is_spliced = false;
+        let mut indent = |line: &str| {
+            let prefix = if is_spliced || line.trim().is_empty() || line.starts_with('#') { "" } else { indentation };
+            is_spliced = line.trim_end().ends_with('\\');
+            format!("{prefix}{line}\n")
+        };
+        lines.iter().flat_map(|text| text.split('\n')).map(&mut indent).collect()
+    }
+
+    /// `head` and its body, which is indented one step further.
+    pub fn nested(&self, head: &str, body: &[String]) -> String {
+        format!("{head} {{\n{}}}", Editor::indented(body, &self.step))
+    }
+
+    /// Lines that start in the middle of one.
+    fn insert_within_line(&self, offset: usize, lines: &[String], indentation: &str) -> Edit {
+        self.replace(offset..offset, &format!("\n{}{indentation}", Editor::indented(lines, indentation)))
+    }
+
+    /// Where lines go that are to come just before a statement of a block: above its comments and pragmas.
+    pub fn offset_before(&self, statement: RegionId) -> Option<usize> {
+        let (program, text) = (self.context.program, &self.file.text);
+        let (start, block) = (self.statement(statement)?.start, self.block_around(statement)?);
+        let items = self.items(block);
+        let previous = match items.iter().position(|&item| item == statement)?.checked_sub(1).map(|index| items[index])
+        {
+            Some(previous)
+                if program[previous].statement.is_some() || matches!(program[previous].kind, RegionKind::Label(_)) =>
+            {
+                self.statement(previous).map(|bytes| bytes.end)
+            }
+            _ => Some(self.block(block)?.start + 1),
+        };
+        let is_plain =
+            |&line: &usize| self.file.directives(line..start).iter().all(|it| it.kind == DirectiveKind::Pragma);
+        let Some(mut line) =
+            previous.and_then(|end| self.line_after(end)).filter(|&line| line <= start).filter(is_plain)
+        else {
+            let own_line = starts_line(text, start).then(|| line_start(text, start));
+            return program[statement].pragmas.is_empty().then(|| own_line.unwrap_or(start));
+        };
+        while text[line..next_line_start(text, line)].trim_ascii().is_empty() {
+            line = next_line_start(text, line);
+        }
+        // What a macro left out of the program may stand between the two.
+        let pragmas_only = lexer::tokens(text, line..start).next().is_none() || !program[statement].pragmas.is_empty();
+        Some(if pragmas_only { line } else { start })
+    }
+
+    /// Puts lines before a statement, with braces if it is a body that has none.
+    pub fn before(&self, statement: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
+        let start = self.statement(statement)?.start;
+        if self.block_around(statement).is_none() {
+            return self.embrace(statement, lines, &[]);
+        }
+        let (offset, indentation) = (self.offset_before(statement)?, self.indentation(start));
+        let text = Editor::indented(lines, indentation);
+        let is_at_line_start = offset == line_start(&self.file.text, offset);
+        Some(vec![self.replace(
+            offset..offset,
+            &if is_at_line_start { text } else { format!("{}{indentation}", text.trim_start()) },
+        )])
+    }
+
+    pub fn after(&self, statement: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
+        let bytes = self.statement(statement)?;
+        if self.block_around(statement).is_none() {
+            return self.embrace(statement, &[], lines);
+        }
+        let indentation = self.indentation(bytes.start);
+        Some(vec![match self.line_after(bytes.end) {
+            Some(line) => self.replace(line..line, &Editor::indented(lines, indentation)),
+            None => self.insert_within_line(bytes.end, lines, indentation),
+        }])
+    }
+
+    /// Puts lines at the start of the body of a loop or an `if`.
+    pub fn into_body(&self, body: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
+        match self.block(body) {
+            Some(_) if self.allows_statement_before(&self.items(body)) => {
+                self.at_top(body, lines).map(|edit| vec![edit])
+            }
+            _ => self.embrace(body, lines, &[]),
+        }
+    }
+
+    fn at_top(&self, block: RegionId, lines: &[String]) -> Option<Edit> {
+        let brace = self.block(block)?.start;
+        let first = self.items(block).into_iter().find_map(|item| self.statement(item)).map(|bytes| bytes.start);
+        let inner =
+            first.filter(|&start| starts_line(&self.file.text, start)).map(|start| self.indentation(start).to_owned());
+        let indentation = inner.unwrap_or_else(|| format!("{}{}", self.indentation(brace), self.step));
+        Some(match self.line_after(brace + 1) {
+            Some(line) => self.replace(line..line, &Editor::indented(lines, &indentation)),
+            None => self.insert_within_line(brace + 1, lines, &indentation),
+        })
+    }
+
+    /// Braces around a body, with lines on either side of it. Edits within the body still apply.
+    fn embrace(&self, body: RegionId, before: &[String], after: &[String]) -> Option<Vec<Edit>> {
+        let (program, text, bytes) = (self.context.program, &self.file.text, self.statement(body)?);
+        let owner = self.context.flow.parents().parent(body)?;
+        let owner_start = self.context.loaded.locate_enclosing(program[owner].span)?.bytes.start;
+        let last_token = lexer::tokens(text, owner_start..bytes.start).last()?;
+        if !self.file.directives(owner_start..bytes.start).is_empty()
+            || !matches!(&text[last_token.clone()], b")" | b"else" | b"do")
+        {
+            return None;
+        }
+        let outer = self.indentation(if &text[last_token.clone()] == b"else" { last_token.start } else { owner_start });
+        let mut edits = vec![self.replace(last_token.end..last_token.end, " {")];
+        let inner = if starts_line(text, bytes.start) {
+            let (line, inner) = (line_start(text, bytes.start), self.indentation(bytes.start).to_owned());
+            edits.push(self.replace(line..line, &Editor::indented(before, &inner)));
+            inner
+        } else {
+            let (inner, gap) = (format!("{outer}{}", self.step), text[..bytes.start].trim_ascii_end().len());
+            edits.push(self.replace(gap..bytes.start, &format!("\n{}{inner}", Editor::indented(before, &inner))));
+            inner
+        };
+        // At the very end of the body, so that a copy of the enclosing statement holds the brace.
+        edits.push(self.replace(bytes.end..bytes.end, &format!("\n{}{outer}}}", Editor::indented(after, &inner))));
+        Some(edits)
+    }
+
+    /// Removes a statement of a block, with its line if nothing else is on it.
+    pub fn remove(&self, bytes: Range<usize>) -> Edit {
+        let text = &self.file.text;
+        let end = next_line_start(text, bytes.end);
+        let is_alone = starts_line(text, bytes.start) && text[bytes.end..end].trim_ascii().is_empty();
+        let spaces = text[bytes.end..].iter().take_while(|&&byte| byte == b' ').count();
+        self.replace(if is_alone { line_start(text, bytes.start)..end } else { bytes.start..bytes.end + spaces }, "")
+    }
+
+    /// Declares variables, and then runs `lines`, before a statement of a block. Where a declaration cannot stand
+    /// there, it goes to the top of the block and leaves an assignment.
+    pub fn declare(&self, statement: RegionId, locals: &[Local], lines: &[String]) -> Option<Vec<Edit>> {
+        let block = self.block_around(statement)?;
+        let (items, is_labelled) = (self.items(block), self.context.flow.parents().parent(statement) != Some(block));
+        let in_place = !self.is_c89() && !is_labelled;
+        let declarations: Vec<String> = locals.iter().map(|local| local.declaration(in_place)).collect();
+        let assignments = locals.iter().filter_map(Local::assignment);
+        let here: Vec<String> = if in_place { declarations.clone() } else { assignments.collect() };
+        let here = [&here[..], lines].concat();
+        let mut edits = Vec::new();
+        if !in_place && !locals.is_empty() {
+            edits.push(self.at_top(block, &declarations).filter(|edit| {
+                self.file.in_same_arm(edit.bytes.start, self.statement(statement).map_or(0, |it| it.start))
+            })?);
+        }
+        if !here.is_empty() {
+            let rest = &items[items.iter().position(|&item| item == statement)?..];
+            edits.extend(self.before(statement, &here).filter(|_| self.allows_statement_before(rest))?);
+        }
+        Some(edits)
+    }
+
+    /// A piece of the file with edits applied.
+    pub fn edited(&self, bytes: Range<usize>, edits: &[Edit]) -> String {
+        let mut edits: Vec<&Edit> = edits.iter().collect();
+        edits.sort_by_key(|edit| (edit.bytes.start, edit.bytes.end));
+        let (mut text, mut done) = (String::new(), bytes.start);
+        for edit in edits {
+            text += &(self.text(done..edit.bytes.start) + &decode(&edit.text));
+            done = edit.bytes.end;
+        }
+        text + &self.text(done..bytes.end)
+    }
+}
+
+impl Local {
+    fn declaration(&self, with_value: bool) -> String {
+        let (ty, name) = (self.ty, &self.name);
+        match (self.length, self.value.as_deref().filter(|_| with_value)) {
+            (None, None) => format!("{ty} {name};"),
+            (None, Some(value)) => format!("{ty} {name} = {value};"),
+            (Some(length), None) => format!("{ty} {name}[{length}];"),
+            (Some(length), Some(value)) => {
+                let rows: Vec<String> = vec![value; length].chunks(4).map(|row| row.join(", ")).collect();
+                let head = format!("{ty} {name}[{length}] = {{");
+                format!("{head}{}}};", rows.join(&format!(",\n{}", " ".repeat(head.len()))))
+            }
+        }
+    }
+
+    fn assignment(&self) -> Option<String> {
+        let targets = match self.length {
+            Some(length) => (0..length).map(|index| format!("{}[{index}] = ", self.name)).collect(),
+            None => format!("{} = ", self.name),
+        };
+        Some(format!("{targets}{};", self.value.as_ref()?))
+    }
+}

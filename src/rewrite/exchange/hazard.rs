@@ -1,0 +1,345 @@
+//! What code may not do while a request is pending.
+
+use std::ops::Range;
+
+use super::{Obstacle, Scene, lexer};
+use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Separation, Symbol, Tests};
+use crate::flow::{Actions, Footprint};
+use crate::front::DirectiveKind;
+use crate::ir::*;
+use crate::mpi::{Kind, Role};
+
+/// Memory that a pending request, or a statement that is being moved, still needs.
+#[derive(Clone)]
+pub struct Held {
+    pub access: Access,
+    /// What is known wherever it is held.
+    pub facts: Vec<Fact>,
+    pub rule: &'static str,
+    /// As in "the buffer `halo`".
+    pub what: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// A post moves up.
+    Earlier,
+    /// A wait moves down. It `signals` if the rank learns from it that another has got somewhere.
+    Later { signals: bool },
+}
+
+impl Scene<'_> {
+    /// What a call holds through one of its arguments.
+    pub fn held_by(&self, event: &Event, role: Role) -> Vec<Held> {
+        let Some(call) = event.mpi() else { return Vec::new() };
+        let argument = call
+            .known
+            .position(role)
+            .and_then(|position| self.program[event.instruction?].call()?.arguments.get(position).copied());
+        let (rule, noun) = if role == Role::Status { ("status-in-use", "status") } else { ("buffer-in-use", "buffer") };
+        let what = format!("the {noun} `{}`", argument.map(|it| self.program.describe(it)).unwrap_or_default());
+        call.through(role)
+            .map(|access| Held { access: access.clone(), facts: event.facts(), rule, what: what.clone() })
+            .collect()
+    }
+
+    /// All that some events access, which code that changes places with them must leave alone.
+    pub fn held_by_all(&self, events: &[Event], rule: &'static str) -> Vec<Held> {
+        let mut held = Vec::new();
+        for event in events {
+            let what = match &event.kind {
+                EventKind::Access(_, Some(place)) => format!("`{}`", self.program.describe(*place)),
+                _ => "memory that this code needs".to_owned(),
+            };
+            let mut accesses: Vec<Access> = event.accesses().cloned().collect();
+            if let EventKind::Summary(effects) = &event.kind {
+                let anywhere = |(memory, writes): (&Footprint, bool)| Access {
+                    section: Section::anywhere_in(memory.objects()),
+                    reads: !writes,
+                    writes,
+                };
+                accesses.extend([(&effects.reads, false), (&effects.writes, true)].map(anywhere));
+            }
+            held.extend(accesses.into_iter().map(|access| Held {
+                access,
+                facts: event.facts(),
+                rule,
+                what: what.clone(),
+            }));
+        }
+        held
+    }
+
+    pub fn separation<'s>(&'s self, is_testable: Option<&'s dyn Fn(Symbol) -> bool>) -> Separation<'s> {
+        Separation { symbols: &self.timeline.symbols, is_testable, turns_of: None }
+    }
+
+    /// The tests under which an event leaves held memory alone. `assumed` is known besides the facts of both.
+    pub fn spares(
+        &self,
+        held: &Held,
+        event: &Event,
+        assumed: &[Fact],
+        separation: Separation,
+    ) -> Result<Tests, Obstacle> {
+        let facts = || [held.facts.clone(), event.facts(), assumed.to_vec()].concat();
+        let obstacle = |writes: bool| {
+            let unknown_extent = if held.access.section.bytes.is_none() && held.rule == "buffer-in-use" {
+                ", whose extent is not known,"
+            } else {
+                ""
+            };
+            Obstacle::new(
+                held.rule,
+                format!("{}{unknown_extent} may be {}", held.what, self.describe_use(event, writes)),
+                event.span,
+            )
+        };
+        if let EventKind::Summary(effects) = &event.kind {
+            let meets = |memory: &Footprint| memory.touches(&held.access.section.objects, held.access.section.part);
+            if meets(&effects.writes) || (held.access.writes && meets(&effects.reads)) {
+                return Err(obstacle(meets(&effects.writes)));
+            }
+        }
+        let mut tests = Vec::new();
+        for access in event.accesses().filter(|access| access.writes || held.access.writes) {
+            tests.extend(
+                separation
+                    .between(&held.access.section, &access.section, &facts)
+                    .ok_or_else(|| obstacle(access.writes))?,
+            );
+        }
+        Ok(tests)
+    }
+
+    fn describe_use(&self, event: &Event, writes: bool) -> String {
+        let verb = if writes { "written" } else { "read" };
+        let callee =
+            event.instruction.and_then(|it| self.program[it].call()).and_then(|call| self.program.direct_callee(call));
+        match (&event.kind, callee) {
+            (EventKind::Access(_, Some(place)), _) => format!("{verb} as `{}`", self.program.describe(*place)),
+            (EventKind::Access(_, None), None) if event.instruction.is_none() => "at the end of its life".into(),
+            (_, Some(callee)) => format!("{verb} by `{}`", self.program[callee].name),
+            _ => verb.into(),
+        }
+    }
+
+    /// Checks what an event does besides using held memory.
+    pub fn lets_pass(&self, event: &Event, direction: Direction) -> Result<(), Obstacle> {
+        let (flow, actions) = (&self.context.flow, event.actions());
+        let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
+        let is_earlier = direction == Direction::Earlier;
+        let has_synchronous_sends = || flow.calls_any(&["MPI_Ssend", "MPI_Issend", "MPI_Ssend_init"]);
+        let barriers = [
+            (Actions::UNKNOWN, "unknown-code", "code without source may do anything"),
+            (Actions::THREADS, "threads", "this may synchronise with other threads"),
+            (Actions::OTHER_MPI, "mpi-call", "this MPI call may not be reordered with a message"),
+            (Actions::EXIT | Actions::FAIL.when(is_earlier), "control-flow", "the program may end or jump here"),
+            (Actions::CLOCK, "timed", "the program reads a clock here, and would measure something else"),
+            (
+                Actions::IO.when(actions.any(Actions::IO) && (!is_earlier || has_synchronous_sends())),
+                "input-output",
+                "input or output here may show whether the message has arrived",
+            ),
+        ];
+        if let Some((_, rule, reason)) = barriers.into_iter().find(|(barrier, ..)| actions.any(*barrier)) {
+            return stop(rule, reason);
+        }
+        let background = self.shared.background.get_or_init(|| flow.background_memory());
+        let is_in_background = match &event.kind {
+            EventKind::Summary(effects) => background.overlaps(&effects.reads) || background.overlaps(&effects.writes),
+            _ => event.accesses().any(|access| background.touches(&access.section.objects, access.section.part)),
+        };
+        if is_in_background {
+            return stop(
+                "order-revealed",
+                "this memory is shared with other ranks or with a freed request, and the message may say that it is ready",
+            );
+        }
+        let reorders = match event.mpi().map(|call| call.known.kind) {
+            _ if direction == (Direction::Later { signals: false }) => false,
+            Some(Kind::Wait(_)) => false,
+            // An earlier post shows only to a sender that waits for it.
+            Some(Kind::Receive(_)) if !is_earlier => !flow.is_whole() || has_synchronous_sends(),
+            _ => {
+                actions.any(Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::IO)
+            }
+        };
+        match reorders.then(|| flow.order_witness()).flatten() {
+            Some(witness) => {
+                let function = crate::rewrite::context::enclosing_function(self.program, witness.span);
+                let place = function.map(|it| format!(" (in `{}`)", self.program[it].name)).unwrap_or_default();
+                stop(
+                    "order-revealed",
+                    &format!(
+                        "this may tell other ranks that the message has arrived, and {} could reveal a change of order{place}",
+                        witness.what
+                    ),
+                )
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether an event is a jump out of `statement`, which is in `frame`.
+    pub fn leaves(&self, event: &Event, frame: FrameId, statement: RegionId) -> bool {
+        matches!(event.kind, EventKind::Jump)
+            && event.frame == frame
+            && self
+                .jump_target(event.region)
+                .is_none_or(|target| !self.parents().ancestors(target).any(|it| it == statement))
+    }
+
+    /// The loop or switch that a `break` or `continue` belongs to.
+    pub fn jump_target(&self, jump: RegionId) -> Option<RegionId> {
+        let is_break = matches!(self.program[jump].kind, RegionKind::Break);
+        let is_target = |&region: &RegionId| match self.program[region].kind {
+            RegionKind::Loop(_) => true,
+            RegionKind::Switch { .. } => is_break,
+            _ => false,
+        };
+        self.parents()
+            .ancestors(jump)
+            .find(is_target)
+            .filter(|_| is_break || matches!(self.program[jump].kind, RegionKind::Continue))
+    }
+
+    /// Checks that control enters a statement only at its start.
+    pub fn has_one_entry(&self, statement: RegionId) -> Result<(), Obstacle> {
+        let program = self.program;
+        let is_entry = |&region: &RegionId| match program[region].kind {
+            RegionKind::Label(label) => {
+                let switch =
+                    self.parents().ancestors(region).find(|&it| matches!(program[it].kind, RegionKind::Switch { .. }));
+                program[label].name.is_some()
+                    || switch.is_none_or(|switch| !self.parents().ancestors(switch).any(|it| it == statement))
+            }
+            _ => false,
+        };
+        match program.regions_in(statement).find(is_entry) {
+            Some(label) => Err(Obstacle::new("control-flow", "control can enter at this label", program[label].span)),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks text that a request stays pending over: other compiler flags must not find more code in it.
+    pub fn is_all_compiled(&self, frame: FrameId, bytes: Range<usize>, blocker: Span) -> Result<(), Obstacle> {
+        let file = self.editor(frame)?.file.clone();
+        let bytes = bytes.start.min(bytes.end)..bytes.end;
+        let redefines = file
+            .directives(bytes.clone())
+            .iter()
+            .any(|it| matches!(it.kind, DirectiveKind::Define | DirectiveKind::Include));
+        if redefines
+            || !file.in_same_arm(bytes.start, bytes.end)
+            || !self.context.loaded.inactive_text(&file, bytes).is_empty()
+        {
+            return Err(Obstacle::new(
+                "preprocessor",
+                "an `#if` arm or a `#define` lies in the way, and other flags may compile it differently",
+                blocker,
+            ));
+        }
+        Ok(())
+    }
+
+    /// The same for all functions that a statement may run.
+    pub fn callees_are_all_compiled(&self, statement: RegionId) -> Result<(), Obstacle> {
+        let (program, flow, loaded) = (self.program, &self.context.flow, self.context.loaded);
+        let callees = |region| program.calls_in(region).flat_map(|(call, _)| flow.callees(call)).copied();
+        let mut reached: indexmap::IndexSet<FunctionId> = callees(statement).collect();
+        let mut next = 0;
+        while let Some(&function) = reached.get_index(next) {
+            next += 1;
+            let Some(definition) = program[function].definition().filter(|_| flow.is_reachable(function)) else {
+                continue;
+            };
+            let has_inactive_text = || {
+                loaded
+                    .locate_enclosing(program[definition.root].span)
+                    .is_some_and(|it| !loaded.inactive_text(&it.file, it.bytes).is_empty())
+            };
+            if *self.shared.partly_compiled.borrow_mut().entry(function).or_insert_with(has_inactive_text) {
+                let reason = format!("`{}` has an `#if` arm that other flags may compile", program[function].name);
+                return Err(Obstacle::new("preprocessor", reason, program[statement].span));
+            }
+            reached.extend(callees(definition.root));
+        }
+        Ok(())
+    }
+
+    /// Checks that no macro, such as a disabled `assert`, drops a mention of a buffer from the statement's text.
+    pub fn hides_no_use(
+        &self,
+        frame: FrameId,
+        statement: RegionId,
+        bytes: Range<usize>,
+        buffers: &[Name],
+    ) -> Result<(), Obstacle> {
+        let (editor, variables) = (self.editor(frame)?, self.variables(statement));
+        let text = &editor.file.text;
+        let is_dropped = |name: &str| {
+            buffers.iter().any(|it| &**it == name)
+                && variables.iter().all(|&it| self.program[it].name.as_deref() != Some(name))
+        };
+        let is_macro = |name: &str| self.context.loaded.is_macro(name, self.program[statement].span);
+        for token in lexer::tokens(text, bytes.clone()) {
+            let is_invoked =
+                text[token.end..].trim_ascii_start().starts_with(b"(") && is_macro(&editor.text(token.clone()));
+            let arguments = is_invoked.then(|| lexer::list(text, token.start..bytes.end, b',')).flatten();
+            if let Some(name) =
+                arguments.and_then(|list| lexer::names(text, token.end..list.close).find(|name| is_dropped(name)))
+            {
+                return Err(Obstacle::new(
+                    "preprocessor",
+                    format!("a macro drops a use of `{name}` that other flags may compile"),
+                    self.program[statement].span,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// All checks of a statement that do not go event by event. `from` is where the window's text has got to.
+    pub fn can_be_crossed(
+        &self,
+        frame: FrameId,
+        statement: RegionId,
+        from: usize,
+        buffers: &[Name],
+    ) -> Result<usize, Obstacle> {
+        let (editor, span) = (self.editor(frame)?, self.program[statement].span);
+        self.has_one_entry(statement)?;
+        let location = self
+            .context
+            .loaded
+            .locate_enclosing(span)
+            .filter(|it| editor.is_here(it))
+            .ok_or_else(|| Obstacle::uneditable(span))?;
+        let bytes = location.invocation.unwrap_or(location.bytes);
+        let crossed = from.min(bytes.start)..from.max(bytes.end);
+        self.is_all_compiled(frame, crossed.clone(), span)?;
+        self.hides_no_use(frame, statement, crossed, buffers)?;
+        self.callees_are_all_compiled(statement)?;
+        Ok(if from <= bytes.start {
+            bytes.end
+        } else if from >= bytes.end {
+            bytes.start
+        } else {
+            from
+        })
+    }
+
+    /// The names of the arrays, pointers and variables that a call's buffers are written with.
+    pub fn buffer_names(&self, event: &Event) -> Vec<Name> {
+        let (program, Some(mpi)) = (self.program, event.mpi()) else { return Vec::new() };
+        let arguments = event.instruction.and_then(|it| program[it].call()).map_or(&[][..], |call| &call.arguments);
+        let buffers = [Role::ReceiveBuffer, Role::SendBuffer]
+            .into_iter()
+            .filter_map(|role| arguments.get(mpi.known.position(role)?));
+        buffers
+            .filter_map(|&buffer| program.variables_in(buffer).next())
+            .filter_map(|it| program[it].name.clone())
+            .collect()
+    }
+}

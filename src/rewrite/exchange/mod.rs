@@ -1,0 +1,237 @@
+//! What moving a wait and splitting a loop have in common: the blocking calls that become requests, the window in
+//! which those may stay pending, and the text that posts and completes them.
+//!
+//! Invariant: whatever is not proved harmless is an [`Obstacle`], which names its rule and its statement.
+
+mod awaited;
+mod blocking;
+mod editor;
+mod hazard;
+pub mod lexer;
+mod posts;
+mod variant;
+mod window;
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use awaited::{Awaited, PlainWait};
+pub use blocking::{Blocking, Code, Status};
+pub use editor::{Editor, Local};
+pub use hazard::{Direction, Held};
+pub use posts::{Posts, RequestNames};
+pub use variant::{Variant, assemble};
+pub use window::{Policy, Scan, Window};
+
+use crate::flow::Footprint;
+use crate::flow::sections::{Event, FrameId, Timeline};
+use crate::ir::*;
+use crate::rewrite::{Context, Edit, Refusal, indentation_step};
+
+/// Why a window ends, or a call stays as it is.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub rule: &'static str,
+    pub reason: String,
+    pub blocker: Option<Span>,
+}
+
+impl Obstacle {
+    pub fn new(rule: &'static str, reason: impl Into<String>, blocker: impl Into<Option<Span>>) -> Obstacle {
+        Obstacle { rule, reason: reason.into(), blocker: blocker.into() }
+    }
+
+    pub fn uneditable(blocker: Span) -> Obstacle {
+        Obstacle::new("macro", "new code would have to go into a macro or between directives", blocker)
+    }
+
+    pub fn refuse(self, site: Span) -> Refusal {
+        Refusal { site, rule: self.rule, reason: self.reason, blocker: self.blocker }
+    }
+}
+
+/// A transformation before the functions that it changes are settled.
+pub struct Plan {
+    pub title: String,
+    pub sites: Vec<InstructionId>,
+    /// The function that `edits` are in, and the events that they rearrange.
+    pub function: FunctionId,
+    pub events: Range<usize>,
+    pub edits: Vec<Edit>,
+    /// Of the variables that it declares there.
+    pub names: Vec<String>,
+    pub variants: Vec<Variant>,
+}
+
+impl Plan {
+    pub fn new(
+        scene: &Scene,
+        title: String,
+        sites: Vec<InstructionId>,
+        events: Range<usize>,
+        edits: Vec<Edit>,
+        locals: &[Local],
+        variants: Vec<Variant>,
+    ) -> Plan {
+        let names = locals.iter().map(|local| local.name.clone()).collect();
+        Plan { title, sites, function: scene.function, events, edits, names, variants }
+    }
+}
+
+/// What is worked out once for a program.
+pub struct Shared<'a> {
+    pub context: &'a Context<'a>,
+    background: OnceCell<Footprint>,
+    /// One level of indentation in each file.
+    steps: RefCell<FxHashMap<Arc<Path>, Arc<str>>>,
+    /// For a function, whether its own text has an `#if` arm that is not compiled.
+    partly_compiled: RefCell<FxHashMap<FunctionId, bool>>,
+}
+
+impl<'a> Shared<'a> {
+    pub fn new(context: &'a Context<'a>) -> Shared<'a> {
+        Shared { context, background: OnceCell::new(), steps: RefCell::default(), partly_compiled: RefCell::default() }
+    }
+
+    pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {
+        Editor::new(self.context, function, |file| {
+            self.steps
+                .borrow_mut()
+                .entry(file.path.clone())
+                .or_insert_with(|| indentation_step(&file.text).into())
+                .clone()
+        })
+    }
+}
+
+/// One function, with the small functions that it calls.
+pub struct Scene<'a> {
+    pub shared: &'a Shared<'a>,
+    pub context: &'a Context<'a>,
+    pub program: &'a Program,
+    pub function: FunctionId,
+    pub timeline: Timeline,
+    /// Those that this round's plans give to new variables.
+    pub given_names: RefCell<Vec<String>>,
+    calls: RefCell<FxHashMap<usize, Result<Rc<Blocking>, Obstacle>>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(shared: &'a Shared<'a>, function: FunctionId, definition: &Definition) -> Scene<'a> {
+        let context = shared.context;
+        let timeline = Timeline::of_function(&context.flow, function, definition);
+        Scene {
+            shared,
+            context,
+            program: context.program,
+            function,
+            timeline,
+            given_names: RefCell::default(),
+            calls: RefCell::default(),
+        }
+    }
+
+    pub fn parents(&self) -> &'a Parents {
+        self.context.flow.parents()
+    }
+
+    pub fn editor(&self, frame: FrameId) -> Result<Editor<'a>, Obstacle> {
+        let function = self.timeline.frames[frame].function;
+        self.shared.editor(function).ok_or_else(|| Obstacle::uneditable(self.program[function].span))
+    }
+
+    pub fn events(&self, frame: FrameId, region: RegionId) -> &[Event] {
+        &self.timeline.events[self.timeline.events_of(frame, region)]
+    }
+
+    /// The region of `frame` through which an event runs, if it runs in that frame or in one that it calls.
+    pub fn region_in(&self, event: &Event, frame: FrameId) -> Option<RegionId> {
+        let (mut current, mut region) = (event.frame, event.region);
+        while current != frame {
+            let (caller, call) = self.timeline.frames[current].caller?;
+            (current, region) = (caller, self.parents().block(call)?);
+        }
+        Some(region)
+    }
+
+    /// The frame that a statement enters, if all that it does is call one function with source.
+    pub fn callee_frame(&self, frame: FrameId, statement: RegionId) -> Option<(FrameId, InstructionId)> {
+        let is_straight = self
+            .program
+            .regions_in(statement)
+            .all(|it| matches!(self.program[it].kind, RegionKind::Block(_) | RegionKind::Sequence(_)));
+        let [(call, _)] = self.program.calls_in(statement).collect::<Vec<_>>()[..] else { return None };
+        let callee = self.timeline.frames.iter().position(|it| it.caller == Some((frame, call)))?;
+        is_straight.then_some((callee, call))
+    }
+
+    pub fn root_of(&self, frame: FrameId) -> Option<RegionId> {
+        Some(self.program[self.timeline.frames[frame].function].definition()?.root)
+    }
+
+    /// Whether code that is written at `from` means the same just before `to`.
+    pub fn means_the_same(
+        &self,
+        text: &str,
+        variables: impl IntoIterator<Item = VariableId>,
+        from: Span,
+        to: Span,
+    ) -> bool {
+        let (loaded, bytes) = (self.context.loaded, lexer::encode(text));
+        let is_declared_within = |variable: VariableId| {
+            (from.first..=from.last).contains(&self.program[variable].span.first)
+                && self.program[variable].span.unit == from.unit
+        };
+        let mut outer = variables.into_iter().filter(|&it| self.program[it].name.is_some() && !is_declared_within(it));
+        outer.all(|variable| loaded.is_visible(variable, to))
+            && lexer::names(&bytes, 0..bytes.len()).all(|name| loaded.meaning(name, from) == loaded.meaning(name, to))
+    }
+
+    /// Every variable that a region names.
+    pub fn variables(&self, region: RegionId) -> Vec<VariableId> {
+        let program = self.program;
+        let mut nodes: Vec<Node> =
+            program.regions_in(region).filter_map(|it| program[it].expr()).map(Node::from).collect();
+        for instruction in program.instructions_in(region).map(|it| &program[it]) {
+            nodes.extend(
+                instruction
+                    .inputs()
+                    .into_iter()
+                    .map(Node::from)
+                    .chain(instruction.outputs().iter().map(|&it| it.into())),
+            );
+        }
+        nodes.into_iter().flat_map(|node| program.variables_in(node)).collect()
+    }
+
+    /// For titles: "the receive into `halo`".
+    pub fn describe_call(&self, call: &Blocking) -> String {
+        let position = if call.sends && call.receives { 5 } else { 0 };
+        let buffer = self.program[call.instruction]
+            .call()
+            .map(|it| self.program.describe(it.arguments[position]))
+            .unwrap_or_default();
+        format!("the {} `{buffer}`", if call.receives { "receive into" } else { "send of" })
+    }
+
+    /// For titles: "the loop" or "the call to `f`".
+    pub fn describe_work(&self, statement: RegionId) -> String {
+        let program = self.program;
+        let has_loop = program
+            .regions_in(statement)
+            .any(|it| matches!(&program[it].kind, RegionKind::Loop(it) if !self.context.flow.runs_once(it)));
+        let callee = program
+            .calls_in(statement)
+            .filter_map(|(_, call)| program.direct_callee(call))
+            .find(|&it| self.context.flow.is_reachable(it));
+        match callee.filter(|_| !has_loop) {
+            Some(callee) => format!("the call to `{}`", program[callee].name),
+            None => "the loop".into(),
+        }
+    }
+}

@@ -1,0 +1,405 @@
+//! The text that turns a window's calls into posts, polls them and waits for them.
+
+use super::awaited::OwnWait;
+use super::window::Member;
+use super::{Blocking, Code, Editor, Local, Obstacle, Scene, Status, Variant, Window, lexer};
+use crate::flow::sections::{FrameId, ROOT};
+use crate::ir::*;
+use crate::rewrite::Edit;
+
+/// What the new variables are called in one function.
+#[derive(Clone)]
+pub struct RequestNames {
+    pub requests: String,
+    /// One `MPI_Request`, and not an array or a pointer.
+    pub is_scalar: bool,
+    pub statuses: String,
+    pub done: String,
+    pub flag: String,
+}
+
+impl RequestNames {
+    pub fn new(editor: &Editor, is_scalar: bool, taken: &[String]) -> RequestNames {
+        let name = |stem| editor.unused_name(stem, taken);
+        RequestNames {
+            requests: name(if is_scalar { "request" } else { "requests" }),
+            is_scalar,
+            statuses: name("statuses"),
+            done: name("done"),
+            flag: name("overlap"),
+        }
+    }
+
+    fn slot(&self, index: usize) -> String {
+        if self.is_scalar { self.requests.clone() } else { format!("{}[{index}]", self.requests) }
+    }
+
+    /// The requests from this one on, as an argument.
+    pub fn from(&self, index: usize) -> String {
+        match index {
+            0 if !self.is_scalar => self.requests.clone(),
+            _ => format!("&{}", self.slot(index)),
+        }
+    }
+
+    pub fn poll(&self, count: usize) -> String {
+        let RequestNames { statuses, done, .. } = self;
+        match count {
+            1 => format!("if (!{done}) MPI_Test({}, &{done}, MPI_STATUS_IGNORE);", self.from(0)),
+            _ => format!("if (!{done}) MPI_Testall({count}, {}, &{done}, {statuses});", self.from(0)),
+        }
+    }
+
+    pub fn wait_for_all(&self, count: usize) -> String {
+        match count {
+            1 => format!("MPI_Wait({}, MPI_STATUS_IGNORE)", self.from(0)),
+            _ => format!("MPI_Waitall({count}, {}, {})", self.from(0), self.statuses),
+        }
+    }
+
+    /// What `poll` and `wait_for_all` need. Compilers warn about MPICH's `MPI_STATUSES_IGNORE`, so there is an array.
+    pub fn helpers(&self, count: usize, polls: bool, waits_for_all: bool) -> Vec<Local> {
+        let statuses = Local { ty: "MPI_Status", name: self.statuses.clone(), length: Some(count), value: None };
+        let done = Local { ty: "int", name: self.done.clone(), length: None, value: Some("0".into()) };
+        [(count > 1 && (polls || waits_for_all)).then_some(statuses), polls.then_some(done)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}
+
+pub struct Posts<'s> {
+    scene: &'s Scene<'s>,
+    window: &'s Window,
+    pub names: RequestNames,
+    pub count: usize,
+}
+
+impl Member {
+    fn slots(&self) -> usize {
+        usize::from(self.call.receives) + usize::from(self.posts_send)
+    }
+}
+
+impl Blocking {
+    /// A call with some of this one's arguments. Line breaks are kept only where the whole list is.
+    fn with(&self, editor: &Editor, name: &str, positions: &[usize], request: Option<&str>) -> String {
+        let arguments = positions.iter().map(|&position| editor.text(self.arguments[position].clone()));
+        format!("{name}({})", arguments.chain(request.map(|it| format!("&{it}"))).collect::<Vec<_>>().join(", "))
+    }
+
+    /// `MPI_Recv` or `MPI_Send` as a post, laid out as it is written.
+    pub fn as_post(&self, editor: &Editor, request: &str) -> Vec<Edit> {
+        let last = self.arguments[self.arguments.len() - 1].clone();
+        match self.receives {
+            true => vec![editor.replace(self.name.clone(), "MPI_Irecv"), editor.replace(last, &format!("&{request}"))],
+            false => vec![
+                editor.replace(self.name.clone(), "MPI_Isend"),
+                editor.replace(last.end..last.end, &format!(", &{request}")),
+            ],
+        }
+    }
+
+    pub fn status_text(&self, editor: &Editor) -> String {
+        editor.text(self.arguments[self.arguments.len() - 1].clone())
+    }
+}
+
+impl<'s> Posts<'s> {
+    pub fn new(scene: &'s Scene<'s>, window: &'s Window) -> Result<Posts<'s>, Obstacle> {
+        let count = window.own_wait.as_ref().map_or(window.members.iter().map(Member::slots).sum(), |wait| wait.count);
+        let names = RequestNames::new(&scene.editor(ROOT)?, count == 1, &scene.given_names.borrow());
+        Ok(Posts { scene, window, names, count })
+    }
+
+    fn numbered(&self) -> impl Iterator<Item = (usize, &'s Member)> {
+        self.window
+            .members
+            .iter()
+            .scan(0, |next, member| Some((std::mem::replace(next, *next + member.slots()), member)))
+    }
+
+    /// For titles.
+    pub fn subject(&self) -> String {
+        match &self.window.members[..] {
+            [only] => self.scene.describe_call(&only.call),
+            _ => "the exchange".into(),
+        }
+    }
+
+    /// The wait of the root frame's own that is replaced, whose requests need no declaration.
+    fn root_wait(&self) -> Option<&'s OwnWait> {
+        self.window.own_wait.as_ref().filter(|own| own.array.is_none())
+    }
+
+    /// All requests, as an argument.
+    pub fn requests(&self) -> String {
+        self.root_wait()
+            .map_or_else(|| self.names.from(0), |own| own.wait.arguments[own.wait.arguments.len() - 2].clone())
+    }
+
+    /// Checks that another function can complete the requests, with no status and no check of the code.
+    pub fn can_wait_elsewhere(&self) -> Result<(), Obstacle> {
+        let is_checked =
+            |call: &Blocking| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
+        match self.window.members.iter().find(|member| member.call.status == Status::Used || is_checked(&member.call)) {
+            Some(member) => {
+                let rule = if member.call.status == Status::Used { "status-in-use" } else { "return-code" };
+                Err(Obstacle::new(
+                    rule,
+                    "the wait would stand in another function, and this one looks at its outcome",
+                    self.scene.program[member.call.statement].span,
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The requests, and the flag that holds `condition`.
+    pub fn locals(&self, condition: Option<String>) -> Vec<Local> {
+        let may_be_unposted =
+            self.window.members.is_empty() || self.window.members.iter().any(|member| member.is_guarded);
+        let length = (!self.names.is_scalar).then_some(self.count);
+        let requests = Local {
+            ty: "MPI_Request",
+            name: self.names.requests.clone(),
+            length,
+            value: may_be_unposted.then(|| "MPI_REQUEST_NULL".into()),
+        };
+        let flag = condition.map(|condition| Local {
+            ty: "int",
+            name: self.names.flag.clone(),
+            length: None,
+            value: Some(condition),
+        });
+        flag.into_iter().chain(self.root_wait().is_none().then_some(requests)).collect()
+    }
+
+    /// The edits that post the members of one frame, whose requests are numbered from `base` there.
+    fn post(&self, frame: FrameId, names: &RequestNames, base: usize) -> Result<Vec<Edit>, Obstacle> {
+        let (editor, mut edits) = (self.scene.editor(frame)?, Vec::new());
+        for (slot, member) in self.numbered().filter(|(_, member)| member.call.frame == frame) {
+            let (call, slot, mut lines) = (&member.call, slot - base, Vec::new());
+            if call.receives && call.sends {
+                edits.push(editor.replace(
+                    call.bytes.clone(),
+                    &call.with(&editor, "MPI_Irecv", &[5, 6, 7, 8, 9, 10], Some(&names.slot(slot))),
+                ));
+                let (name, request) =
+                    if member.posts_send { ("MPI_Isend", Some(names.slot(slot + 1))) } else { ("MPI_Send", None) };
+                let send = call.with(&editor, name, &[0, 1, 2, 3, 4, 10], request.as_deref());
+                let [before, after] =
+                    [call.statement_bytes.start..call.bytes.start, call.bytes.end..call.statement_bytes.end]
+                        .map(|it| editor.text(it));
+                lines.push(editor.detached(&format!("{before}{send}{after}"), call.statement_bytes.start));
+            } else {
+                edits.extend(call.as_post(&editor, &names.slot(slot)));
+            }
+            let fallbacks = (slot..slot + member.slots()).filter(|_| member.is_conditional);
+            lines.extend(
+                fallbacks
+                    .map(|slot| format!("if (!{}) MPI_Wait(&{}, MPI_STATUS_IGNORE);", names.flag, names.slot(slot))),
+            );
+            if !lines.is_empty() {
+                let can_follow = editor.allows_statement_before(&self.scene.items_after(frame, call.statement));
+                edits.extend(
+                    editor
+                        .after(call.statement, &lines)
+                        .filter(|_| can_follow)
+                        .ok_or_else(|| Obstacle::uneditable(self.scene.program[call.statement].span))?,
+                );
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The edits in the root frame, and the variants of the functions that hold the other members.
+    pub fn all_posts(&self) -> Result<(Vec<Edit>, Vec<Variant>), Obstacle> {
+        let (scene, mut variants) = (self.scene, Vec::<Variant>::new());
+        for (base, member) in self.numbered() {
+            let frame = member.call.frame;
+            let Some((_, call)) =
+                scene.timeline.frames[frame].caller.filter(|&(_, call)| variants.iter().all(|it| it.call != call))
+            else {
+                continue;
+            };
+            let editor = scene.editor(frame)?;
+            let names = RequestNames::new(&editor, false, &[]);
+            let members = || self.window.members.iter().filter(|member| member.call.frame == frame);
+            let mut edits = self.post(frame, &names, base)?;
+            edits.extend(scene.retire_statuses(
+                &editor,
+                members().map(|member| (member.call.status, member.call.statement)).collect(),
+            )?);
+            let mut parameters = vec![(format!("MPI_Request *{}", names.requests), self.names.from(base))];
+            parameters.extend(
+                members()
+                    .any(|member| member.is_conditional)
+                    .then(|| (format!("int {}", names.flag), self.names.flag.clone())),
+            );
+            variants.push(Variant::new(scene, call, "begin", parameters, edits)?);
+        }
+        let mut edits = self.post(ROOT, &self.names, 0)?;
+        if let Some(OwnWait { wait, array, .. }) = &self.window.own_wait {
+            let frame = scene.timeline.events[wait.event].frame;
+            let editor = scene.editor(frame)?;
+            let mut removed = vec![editor.remove(wait.bytes.clone())];
+            removed.extend(scene.retire_statuses(&editor, vec![(wait.status, wait.statement)])?);
+            match (array, scene.timeline.frames[frame].caller) {
+                (Some((name, declaration)), Some((_, call))) => {
+                    removed.push(editor.remove(declaration.clone()));
+                    variants.push(Variant::new(
+                        scene,
+                        call,
+                        "begin",
+                        vec![(format!("MPI_Request *{name}"), self.names.from(0))],
+                        removed,
+                    )?);
+                }
+                _ => edits.extend(removed),
+            }
+        }
+        Ok((edits, variants))
+    }
+
+    /// The statuses of the root frame's members that waits at `place` cannot name, or do not.
+    pub fn unnamed_statuses(&self, place: Option<Span>) -> Vec<(Status, RegionId)> {
+        let members = self
+            .window
+            .members
+            .iter()
+            .filter(|member| member.call.frame == ROOT && place.is_none_or(|it| !self.names_status(member, it)));
+        members.map(|member| (member.call.status, member.call.statement)).collect()
+    }
+
+    fn names_status(&self, member: &Member, place: Span) -> bool {
+        match member.call.status {
+            Status::Unread(variable) => {
+                member.call.frame == ROOT && self.scene.context.loaded.is_visible(variable, place)
+            }
+            status => status == Status::Used,
+        }
+    }
+
+    pub fn waits_for_all(&self, place: Span) -> bool {
+        self.window.members.iter().all(|member| !self.names_status(member, place))
+    }
+
+    /// The statements that complete all requests in the root frame, in the scope of `place`. `may_be_done` says that
+    /// some path has waited already, which a status that is read must survive.
+    pub fn waits(&self, place: Span, may_be_done: bool) -> Result<Vec<String>, Obstacle> {
+        let (scene, editor) = (self.scene, self.scene.editor(ROOT)?);
+        if let Some(member) = self.window.members.iter().find(|member| !scene.wait_fits(&member.call, place)) {
+            return Err(Obstacle::new(
+                "status-in-use",
+                "the status is out of scope where the wait would stand",
+                scene.program[member.call.statement].span,
+            ));
+        }
+        let mut checks = self
+            .window
+            .members
+            .iter()
+            .filter(|member| member.call.frame == ROOT && matches!(member.call.code, Code::Checked { .. }));
+        let code = match checks.clone().find(|member| scene.check_fits(&member.call, place)) {
+            Some(member) => member.call.code.clone(),
+            None => match checks.next().filter(|_| !scene.context.flow.errors_are_fatal()) {
+                Some(member) => {
+                    return Err(Obstacle::new(
+                        "return-code",
+                        "the check of the return code cannot be repeated at the wait",
+                        scene.program[member.call.statement].span,
+                    ));
+                }
+                None => Code::Ignored,
+            },
+        };
+        if self.waits_for_all(place) {
+            return Ok(vec![code.statement(&self.names.wait_for_all(self.count))]);
+        }
+        let mut lines = Vec::new();
+        for (first, member) in self.numbered() {
+            for slot in first..first + member.slots() {
+                let (request, has_status) = (self.names.slot(slot), slot == first && self.names_status(member, place));
+                let status = if has_status { member.call.status_text(&editor) } else { "MPI_STATUS_IGNORE".into() };
+                let wait = code.statement(&format!("MPI_Wait(&{request}, {status})"));
+                let head = format!("if ({request} != MPI_REQUEST_NULL)");
+                lines.push(match code {
+                    _ if !has_status || member.call.status != Status::Used || !(member.is_guarded || may_be_done) => {
+                        wait
+                    }
+                    Code::Checked { .. } => editor.nested(&head, &[wait]),
+                    _ => format!("{head} {wait}"),
+                });
+            }
+        }
+        Ok(lines)
+    }
+}
+
+impl Scene<'_> {
+    /// Whether the check around a call can be written again at `place`.
+    pub fn check_fits(&self, call: &Blocking, place: Span) -> bool {
+        let Code::Checked { before, after, check } = &call.code else { return true };
+        let (program, span) = (self.program, self.program[call.statement].span);
+        let arguments: Vec<VariableId> =
+            program[call.instruction].inputs().into_iter().flat_map(|it| program.variables_in(it)).collect();
+        let result = program[call.instruction].outputs().iter().filter_map(|&it| program.root_variable(it));
+        let is_declaration = program[call.statement].statement == Some(Statement::Declaration);
+        let others = self.variables(call.statement).into_iter().filter(|it| !arguments.contains(it));
+        match check {
+            _ if is_declaration && !result.clone().all(|it| self.context.loaded.is_visible(it, place)) => false,
+            Some(check) => self.means_the_same(after, self.variables(*check), program[*check].span, place),
+            None => is_declaration || self.means_the_same(&format!("{before} {after}"), others, span, place),
+        }
+    }
+
+    /// Keeps the compiler quiet about status variables that these statements were the last to name.
+    pub fn retire_statuses(&self, editor: &Editor, users: Vec<(Status, RegionId)>) -> Result<Vec<Edit>, Obstacle> {
+        let (program, text, mut edits) = (self.program, &editor.file.text, Vec::new());
+        let variables = users
+            .iter()
+            .filter_map(|&(status, _)| if let Status::Unread(variable) = status { Some(variable) } else { None });
+        for variable in variables.collect::<indexmap::IndexSet<_>>() {
+            let (Some(name), statements) =
+                (&program[variable].name, users.iter().filter(|it| it.0 == Status::Unread(variable)))
+            else {
+                continue;
+            };
+            let mentions = lexer::names(text, editor.body.clone()).filter(|other| *other == &**name).count();
+            let is_local = matches!(program[variable].storage, Storage::Automatic(_));
+            if mentions > statements.clone().count() + usize::from(is_local) {
+                continue;
+            }
+            match self.sole_declaration(editor, variable) {
+                Some(bytes) => edits.push(editor.remove(bytes)),
+                None => {
+                    let last = statements.map(|it| it.1).next_back();
+                    edits.extend(
+                        last.and_then(|it| editor.before(it, &[format!("(void)&{name};")]))
+                            .ok_or_else(|| Obstacle::uneditable(program[variable].span))?,
+                    );
+                }
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The statement that declares a local variable and no other, with at most constants as its value.
+    pub fn sole_declaration(&self, editor: &Editor, variable: VariableId) -> Option<std::ops::Range<usize>> {
+        let program = self.program;
+        let root = program[editor.function].definition()?.root;
+        let declares = |&id: &InstructionId| matches!(program[id].kind, InstructionKind::Declare { variable: it, .. } if it == variable);
+        let statement =
+            self.parents().statement(program, self.parents().block(program.instructions_in(root).find(declares)?)?)?;
+        let is_own = |id: InstructionId| match &program[id].kind {
+            InstructionKind::Declare { bytes, .. } => declares(&id) && bytes.is_none(),
+            InstructionKind::Assign { value, .. } => program.loads(*value).next().is_none(),
+            kind => matches!(kind, InstructionKind::Zero(_)),
+        };
+        editor.statement(statement).filter(|_| {
+            program[statement].statement == Some(Statement::Declaration)
+                && program.instructions_in(statement).all(is_own)
+        })
+    }
+}

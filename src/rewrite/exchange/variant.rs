@@ -1,0 +1,249 @@
+//! A function that takes requests as a further parameter.
+//!
+//! If every call wants the same change, the function is changed where it stands, with its prototypes. Otherwise a
+//! changed copy is put after it, and the other callers keep the original.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::blocking::call_text;
+use super::lexer::{self, List, encode};
+use super::{Editor, Obstacle, Plan, Scene, Shared};
+use crate::flow::sections::ROOT;
+use crate::front::{DirectiveKind, SourceFile};
+use crate::ir::*;
+use crate::rewrite::{Edit, Transformation, line_start, next_line_start};
+
+pub struct Variant {
+    pub call: InstructionId,
+    pub function: FunctionId,
+    /// Of a copy's name.
+    suffix: &'static str,
+    parameters: Vec<String>,
+    edits: Vec<Edit>,
+    /// The callee's name at the call, and the edit that passes the new arguments.
+    called_at: Range<usize>,
+    passing: Edit,
+}
+
+/// The text of a definition up to its body.
+struct Head {
+    start: usize,
+    name: Range<usize>,
+    parameters: List,
+}
+
+fn head(editor: &Editor) -> Option<Head> {
+    let (function, text) = (&editor.context.program[editor.function], &editor.file.text);
+    let start = editor
+        .context
+        .loaded
+        .locate(function.span)
+        .filter(|it| it.invocation.is_none() && it.file.path == editor.file.path)?
+        .bytes
+        .start;
+    let name = lexer::outer_tokens(text, start..editor.body.start)
+        .find(|token| &text[token.clone()] == function.name.as_bytes())?;
+    let parameters = lexer::list(text, name.end..editor.body.start, b',')?;
+    let is_prototype = matches!(editor.context.program.types[function.ty], Type::Function { variadic: false, .. })
+        && lexer::tokens(text, parameters.close + 1..editor.body.start).next().is_none()
+        && editor.file.directives(start..editor.body.start).is_empty();
+    is_prototype.then_some(Head { start, name, parameters })
+}
+
+/// Adds to a list of parameters or arguments.
+fn extend(file: &SourceFile, list: &List, more: &[String]) -> Edit {
+    let last = list.pieces[list.pieces.len() - 1].clone();
+    match list.pieces.len() == 1 && matches!(&file.text[last.clone()], b"" | b"void") {
+        true => Edit::replace(file, last, encode(&more.join(", "))),
+        false => Edit::insert(file, last.end, encode(&format!(", {}", more.join(", ")))),
+    }
+}
+
+impl Variant {
+    /// Each parameter comes with the argument that this call passes for it.
+    pub fn new(
+        scene: &Scene,
+        call: InstructionId,
+        suffix: &'static str,
+        parameters: Vec<(String, String)>,
+        edits: Vec<Edit>,
+    ) -> Result<Variant, Obstacle> {
+        let (program, caller) = (scene.program, scene.editor(ROOT)?);
+        let (parameters, arguments): (Vec<String>, Vec<String>) = parameters.into_iter().unzip();
+        let variant = || {
+            let function = program.direct_callee(program[call].call()?)?;
+            let (editor, text) = (scene.shared.editor(function)?, call_text(&caller, call)?);
+            let is_redefining = |kind| matches!(kind, DirectiveKind::Define | DirectiveKind::Include);
+            let can_be_copied = editor.file.directives(editor.body.clone()).iter().all(|it| !is_redefining(it.kind))
+                && lexer::names(&editor.file.text, editor.body.clone()).all(|name| name != "static")
+                && program[function].definition()?.parameters.len() == text.arguments.len();
+            let is_in_macro = scene.context.loaded.locate(program[call].span)?.invocation.is_some();
+            head(&editor).filter(|_| can_be_copied && !is_in_macro)?;
+            let passing = extend(&caller.file, &lexer::list(&caller.file.text, text.bytes, b',')?, &arguments);
+            Some(Variant { call, function, suffix, parameters, edits, called_at: text.name, passing })
+        };
+        variant().ok_or_else(|| {
+            Obstacle::new(
+                "signature",
+                "the function cannot be given another parameter as it is written",
+                program[call].span,
+            )
+        })
+    }
+
+    fn is_like(&self, other: &Variant) -> bool {
+        self.function == other.function && self.parameters == other.parameters && self.edits == other.edits
+    }
+}
+
+/// Plans that change the same function become one transformation.
+pub fn assemble(shared: &Shared, plans: Vec<Plan>) -> Vec<Transformation> {
+    let mut groups: Vec<Vec<Plan>> = Vec::new();
+    for plan in plans {
+        let shares =
+            |other: &Plan| other.variants.iter().any(|one| plan.variants.iter().any(|it| it.function == one.function));
+        let (related, others): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.iter().any(shares));
+        groups = others;
+        groups.push(related.into_iter().flatten().chain([plan]).collect());
+    }
+    groups.into_iter().filter_map(|group| transformation(shared, &group)).collect()
+}
+
+fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
+    let program = shared.context.program;
+    let sites: IndexSet<Span> = plans.iter().flat_map(|plan| &plan.sites).map(|&site| program[site].span).collect();
+    let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
+    let mut whole = Transformation::new(plans[0].title.clone(), sites.into_iter().collect(), edits);
+    let mut variants: Vec<&Variant> = plans.iter().flat_map(|plan| &plan.variants).collect();
+    while let Some(&first) = variants.first() {
+        let alike: Vec<&Variant>;
+        (alike, variants) = variants.into_iter().partition(|other| first.is_like(other));
+        let editor = shared.editor(first.function)?;
+        let head = head(&editor)?;
+        let own_edits = [first.edits.clone(), vec![extend(&editor.file, &head.parameters, &first.parameters)]].concat();
+        whole.edits.extend(alike.iter().map(|variant| variant.passing.clone()));
+        if !shared.context.loaded.is_macro("MPI_COMM_WORLD", program[first.function].span) {
+            whole.shared_edits.push(include_mpi(&editor.file, head.start));
+        }
+        match prototypes(&editor, &head, &alike) {
+            Some(prototypes) => {
+                for (file, list) in prototypes {
+                    let earlier = &file.text[..list.close];
+                    if !lexer::names(earlier, 0..earlier.len()).any(|name| name == "mpi" || name.starts_with("MPI_"))
+                        && !earlier.windows(5).any(|it| it == b"mpi.h")
+                    {
+                        whole.shared_edits.push(include_mpi(&file, list.close));
+                    }
+                    whole.edits.push(extend(&file, &list, &first.parameters));
+                }
+                whole.edits.extend(own_edits);
+            }
+            None => whole.edits.extend(copy(shared, &editor, &head, own_edits, &alike)?),
+        }
+    }
+    whole.shared_edits.dedup();
+    Some(whole)
+}
+
+/// After the last `#include` that comes before `offset` in the same `#if` arm, or else where that arm starts.
+fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
+    let earlier = file.directives(0..offset).iter().rev().filter(|it| file.in_same_arm(it.bytes.end, offset));
+    let last = earlier
+        .clone()
+        .find(|it| it.kind == DirectiveKind::Include)
+        .or_else(|| earlier.clone().find(|it| it.kind == DirectiveKind::If));
+    let first_line =
+        || line_start(&file.text, lexer::tokens(&file.text, 0..offset).next().map_or(offset, |token| token.start));
+    let guard = last.and_then(|last| {
+        file.directives(last.bytes.end..offset)
+            .first()
+            .filter(|next| last.kind == DirectiveKind::If && next.kind == DirectiveKind::Define)
+    });
+    let line = guard.or(last).map_or_else(first_line, |it| next_line_start(&file.text, it.bytes.end.saturating_sub(1)));
+    Edit::insert(file, line, "#include <mpi.h>\n")
+}
+
+/// The parameter lists of the function's other declarations, if these calls are all its other mentions.
+fn prototypes(editor: &Editor, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
+    let (context, function) = (editor.context, &editor.context.program[editor.function]);
+    context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
+    let units = context
+        .program
+        .sources
+        .units
+        .iter()
+        .enumerate()
+        .filter(|&(unit, _)| !function.internal || unit as u32 == function.span.unit);
+    let paths: IndexSet<_> =
+        units.flat_map(|(_, unit)| &unit.lines).filter(|line| !line.system).map(|line| &line.file).collect();
+    let mut lists = Vec::new();
+    for file in paths.into_iter().filter_map(|path| context.loaded.file(path)) {
+        let text = &file.text;
+        let is_known = |token: &Range<usize>| {
+            (file.path == editor.file.path && *token == head.name)
+                || calls.iter().any(|call| call.passing.file == file.path && call.called_at == *token)
+        };
+        let tokens: Vec<Range<usize>> = lexer::tokens(text, 0..text.len()).collect();
+        for around in
+            tokens.windows(3).filter(|it| &text[it[1].clone()] == function.name.as_bytes() && !is_known(&it[1]))
+        {
+            let (before, after) = (&text[around[0].clone()], &text[around[2].clone()]);
+            let list = lexer::list(text, around[2].start..text.len(), b',').filter(|_| after == b"(")?;
+            let follows_word =
+                lexer::names(before, 0..before.len()).any(|word| !matches!(word, "return" | "else" | "do" | "define"));
+            let follows_type =
+                follows_word || (before == b"*" && context.loaded.inactive_text(&file, around[1].clone()).is_empty());
+            let is_unspecified = list.pieces.len() == 1 && list.pieces[0].is_empty();
+            let ends_declaration = lexer::tokens(text, list.close + 1..text.len())
+                .next()
+                .is_some_and(|it| matches!(text[it.start], b';' | b','));
+            match (follows_type || (before == b"," && is_unspecified)) && ends_declaration {
+                true if is_unspecified => {}
+                true if !lists.iter().any(|(other, known): &(Arc<SourceFile>, List)| {
+                    other.path == file.path && known.close == list.close
+                }) =>
+                {
+                    lists.push((file.clone(), list))
+                }
+                true => {}
+                false => return None,
+            }
+        }
+    }
+    Some(lists)
+}
+
+/// A changed copy after the original, the calls renamed, and a prototype for each caller that comes before it.
+fn copy(
+    shared: &Shared,
+    editor: &Editor,
+    head: &Head,
+    mut own_edits: Vec<Edit>,
+    calls: &[&Variant],
+) -> Option<Vec<Edit>> {
+    let (context, function) = (shared.context, &shared.context.program[editor.function]);
+    let stem = format!("{}_{}", function.name, calls[0].suffix);
+    let names = std::iter::repeat_with(|| context.fresh_global_name(&stem, function.span));
+    let name = names.take(100).find(|name| {
+        context.program.function_named(name).is_none()
+            && calls.iter().all(|it| context.loaded.is_fresh(name, context.program[it.call].span))
+    })?;
+    own_edits.push(editor.replace(head.name.clone(), &name));
+    let in_head: Vec<Edit> = own_edits.iter().filter(|edit| edit.bytes.end <= editor.body.start).cloned().collect();
+    let prototype = format!("{};\n\n", editor.edited(head.start..head.parameters.close + 1, &in_head));
+    let definition = editor.edited(head.start..editor.body.end, &own_edits);
+    let mut edits = vec![editor.replace(editor.body.end..editor.body.end, &format!("\n\n{definition}"))];
+    for call in calls {
+        let caller = shared.editor(context.flow.parents().function(context.flow.parents().block(call.call)?))?;
+        edits.push(caller.replace(call.called_at.clone(), &name));
+        let start = context.loaded.locate_enclosing(context.program[caller.function].span)?.bytes.start;
+        let declaration = caller.replace(start..start, &prototype);
+        if (caller.file.path != editor.file.path || start < head.start) && !edits.contains(&declaration) {
+            edits.push(declaration);
+        }
+    }
+    Some(edits)
+}

@@ -1,0 +1,500 @@
+//! How far requests can stay pending: a scan from a call through the statements that follow it.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::awaited::OwnWait;
+use super::blocking::is_convertible;
+use super::{Awaited, Blocking, Code, Direction, Held, Obstacle, Scene, Status};
+use crate::flow::Actions;
+use crate::flow::sections::{Event, FrameId, Names, ROOT, Separation, Symbol, Tests};
+use crate::ir::*;
+use crate::mpi::Role;
+
+/// A window holds at most this many blocking calls.
+const MOST_MEMBERS: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+pub struct Policy {
+    /// Large sends become requests too, which needs a loop that can poll them.
+    pub posts_sends: bool,
+    /// Later calls join the first, until work is met.
+    pub groups: bool,
+    /// Later calls join even after work, such as packing.
+    pub groups_past_work: bool,
+    pub allows_tests: bool,
+    /// A branch that needs the buffer, or leaves the block, may wait on its own.
+    pub waits_in_branches: bool,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub call: Rc<Blocking>,
+    pub posts_send: bool,
+    /// It may stay pending only if the window's tests hold.
+    pub is_conditional: bool,
+    pub is_guarded: bool,
+}
+
+#[derive(Clone)]
+pub struct Window {
+    pub members: Vec<Member>,
+    /// A wait of the program's own, which is moved in place of new ones.
+    pub own_wait: Option<OwnWait>,
+    /// With the member that each belongs to.
+    pub held: Vec<(Option<usize>, Held)>,
+    pub buffer_names: Vec<Name>,
+    pub signals: bool,
+    pub may_send_much: bool,
+    pub tests: Tests,
+    /// The first statement, in a block of the root frame.
+    pub first: RegionId,
+    /// The last statement that is crossed. `None` at the top of a function that is entered.
+    pub last: Option<RegionId>,
+    pub events: Range<usize>,
+    /// The statements with loops in them.
+    pub work: Vec<RegionId>,
+    /// Statements in branches, before which the requests are completed.
+    pub early_waits: Vec<RegionId>,
+    /// How far the text has been checked, in the current frame's file.
+    pub offset: usize,
+}
+
+pub struct Scan<'s> {
+    pub scene: &'s Scene<'s>,
+    pub policy: Policy,
+    pub names: Option<Rc<Names<'s>>>,
+    /// After each statement that was crossed.
+    pub stops: Vec<Window>,
+    pub obstacle: Obstacle,
+    /// The statements of the block that were not crossed.
+    pub rest: Vec<RegionId>,
+    /// Nothing in the block stands in the way.
+    pub reaches_end: bool,
+}
+
+impl Window {
+    pub fn new(first: RegionId, start: usize, offset: usize) -> Window {
+        let (members, held, buffer_names, tests, work, early_waits) = Default::default();
+        Window {
+            members,
+            own_wait: None,
+            held,
+            buffer_names,
+            signals: false,
+            may_send_much: false,
+            tests,
+            first,
+            last: None,
+            events: start..start,
+            work,
+            early_waits,
+            offset,
+        }
+    }
+
+    pub fn hold(&mut self, awaited: Awaited) {
+        self.held.extend(awaited.held.into_iter().map(|held| (None, held)));
+        self.buffer_names.extend(awaited.buffer_names);
+        self.signals |= awaited.signals;
+        self.may_send_much |= awaited.may_send_much;
+    }
+
+    pub fn sites(&self, scene: &Scene) -> Vec<InstructionId> {
+        let own = self.own_wait.iter().filter_map(|own| scene.timeline.events[own.wait.event].instruction);
+        self.members.iter().map(|member| member.call.instruction).chain(own).collect()
+    }
+
+    pub fn has_used_status(&self) -> bool {
+        self.members.iter().any(|member| member.call.status == Status::Used)
+    }
+
+    /// Whether a test now and then is needed to move a message, and can do no harm.
+    pub fn wants_polling(&self) -> bool {
+        self.may_send_much && !self.has_used_status()
+    }
+}
+
+impl<'s> Scene<'s> {
+    /// The statements of the root frame that hold an event and stand in a block, innermost first. They end at a loop.
+    pub fn statements_around(&self, event: &Event) -> Vec<RegionId> {
+        let (program, Ok(editor), Some(start)) = (self.program, self.editor(ROOT), self.region_in(event, ROOT)) else {
+            return Vec::new();
+        };
+        let runs_once = |&region: &RegionId| match &program[region].kind {
+            RegionKind::Loop(repeated) => self.context.flow.runs_once(repeated),
+            _ => program[region].pragmas.is_empty(),
+        };
+        let around = self.parents().ancestors(start).take_while(runs_once);
+        let is_item = |&region: &RegionId| {
+            program[region].statement != Some(Statement::Labelled)
+                && editor.statement(region).is_some()
+                && editor.block_around(region).is_some()
+        };
+        around.filter(is_item).collect()
+    }
+
+    pub fn names_before(&'s self, statement: RegionId) -> Rc<Names<'s>> {
+        let visible = self.context.loaded.visible_variables(self.program[statement].span);
+        let (start, block) =
+            (self.timeline.events_of(ROOT, statement).start, self.parents().parent(statement).unwrap_or(statement));
+        let ahead = start..self.timeline.events_of(ROOT, block).end.max(start);
+        Rc::new(self.timeline.names(&self.context.flow, statement, &visible, ahead))
+    }
+
+    pub fn items_after(&self, frame: FrameId, statement: RegionId) -> Vec<RegionId> {
+        let items = self.editor(frame).ok().and_then(|editor| Some(editor.items(editor.block_around(statement)?)));
+        items.unwrap_or_default().into_iter().skip_while(|&item| item != statement).skip(1).collect()
+    }
+
+    /// Whether a statement has a loop in it that is more than a series of waits.
+    pub fn is_work(&self, events: &[Event]) -> bool {
+        let has = |actions| events.iter().any(|event| event.actions().any(actions));
+        has(Actions::LOOP)
+            && !events.iter().any(|event| event.is_full_wait() && event.turn.is_some() && event.turn != events[0].turn)
+    }
+
+    /// The body of a loop statement that can take a test at each turn: one whose turns are loops themselves.
+    pub fn pollable_body(&self, frame: FrameId, statement: RegionId) -> Option<RegionId> {
+        let program = self.program;
+        let outer = if matches!(program[statement].kind, RegionKind::Loop(_)) {
+            statement
+        } else {
+            *program[statement].children().last()?
+        };
+        let is_loop =
+            matches!(program[statement].statement, Some(Statement::For | Statement::While | Statement::DoWhile));
+        let (RegionKind::Loop(Loop { body, .. }), true) =
+            (&program[outer].kind, is_loop && program[statement].pragmas.is_empty())
+        else {
+            return None;
+        };
+        let can_insert = self.editor(frame).ok()?.into_body(*body, &[]).is_some();
+        (can_insert && self.is_work(self.events(frame, *body))).then_some(*body)
+    }
+}
+
+impl<'s> Scan<'s> {
+    fn new(scene: &'s Scene<'s>, first: RegionId, policy: Policy) -> Scan<'s> {
+        let names = policy.allows_tests.then(|| scene.names_before(first));
+        let obstacle = Obstacle::new("no-work", "no loop follows before the end of its block", None);
+        Scan {
+            scene,
+            policy,
+            names,
+            stops: Vec::new(),
+            obstacle,
+            rest: scene.items_after(ROOT, first),
+            reaches_end: false,
+        }
+    }
+
+    /// From a blocking call, which `first` holds.
+    pub fn from_call(scene: &'s Scene<'s>, call: &Rc<Blocking>, first: RegionId, policy: Policy) -> Scan<'s> {
+        let mut scan = Scan::new(scene, first, policy);
+        let start = || {
+            let bytes =
+                scene.editor(ROOT)?.statement(first).ok_or_else(|| Obstacle::uneditable(scene.program[first].span))?;
+            let mut window = Window::new(first, scene.timeline.events_of(ROOT, first).start, bytes.start);
+            scan.admit(&mut window, call, first)?;
+            scan.cross(&mut window, ROOT, first, call.event + 1)?;
+            Ok(window)
+        };
+        let started = start();
+        scan.extend(started, ROOT);
+        scan
+    }
+
+    /// From a window that is at the end of its first statement.
+    pub fn from_window(scene: &'s Scene<'s>, window: Window, policy: Policy) -> Scan<'s> {
+        let mut scan = Scan::new(scene, window.first, policy);
+        scan.extend(Ok(window), ROOT);
+        scan
+    }
+
+    /// Goes on into the function that the next statement calls, with no more members.
+    pub fn enter(&self, frame: FrameId, statement: RegionId) -> Scan<'s> {
+        let (scene, policy) = (self.scene, Policy { groups: false, groups_past_work: false, ..self.policy });
+        let mut scan = Scan {
+            scene,
+            policy,
+            names: self.names.clone(),
+            stops: Vec::new(),
+            obstacle: self.obstacle.clone(),
+            rest: Vec::new(),
+            reaches_end: false,
+        };
+        let mut start = || {
+            let (editor, mut window) =
+                (scene.editor(frame)?, self.stops.last().cloned().ok_or_else(|| self.obstacle.clone())?);
+            let root = scene.root_of(frame).ok_or_else(|| self.obstacle.clone())?;
+            scene.can_be_crossed(ROOT, statement, window.offset, &window.buffer_names)?;
+            scene.has_one_entry(root)?;
+            for index in scene.timeline.events_of(ROOT, statement).start..scene.timeline.events_of(frame, root).start {
+                self.pass(&mut window, index)?;
+            }
+            scan.rest = editor.items(root);
+            Ok(Window { last: None, offset: editor.body.start, ..window })
+        };
+        let started = start();
+        scan.extend(started, frame);
+        scan
+    }
+
+    fn extend(&mut self, mut next: Result<Window, Obstacle>, frame: FrameId) {
+        let mut crossed = 0usize;
+        loop {
+            let mut window = match next {
+                Ok(window) => window,
+                Err(obstacle) => {
+                    self.obstacle = obstacle;
+                    crossed = crossed.saturating_sub(1);
+                    break;
+                }
+            };
+            self.stops.push(window.clone());
+            self.reaches_end = crossed == self.rest.len();
+            let Some(&item) = self.rest.get(crossed) else { break };
+            crossed += 1;
+            next = self.cross(&mut window, frame, item, 0).map(|()| window);
+        }
+        self.rest.drain(..crossed);
+    }
+
+    pub fn with_separation<T>(&self, window: &Window, solve: impl FnOnce(Separation) -> T) -> T {
+        // A status is filled in by one wait only, so there is no earlier one to fall back on.
+        let names = self.names.as_ref().filter(|_| !window.has_used_status());
+        let is_testable = |symbol: Symbol| names.is_some_and(|names| names.has(symbol));
+        solve(self.scene.separation(names.map(|_| &is_testable as &dyn Fn(Symbol) -> bool)))
+    }
+
+    /// Checks one event against all that is held.
+    pub fn pass(&self, window: &mut Window, index: usize) -> Result<(), Obstacle> {
+        self.pass_as(window, index, false)
+    }
+
+    fn pass_as(&self, window: &mut Window, index: usize, joins: bool) -> Result<(), Obstacle> {
+        let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
+        for position in 0..window.held.len() {
+            let (member, held) = &window.held[position];
+            // Members' waits keep their order, so they may share a status.
+            if joins && held.rule == "status-in-use" && held.access.writes && !scene.overwrites_with_data(event, held) {
+                continue;
+            }
+            let (member, tests) =
+                (*member, self.with_separation(window, |separation| scene.spares(held, event, &[], separation))?);
+            match member {
+                _ if tests.is_empty() => {}
+                Some(member) => window.members[member].is_conditional = true,
+                None => return scene.spares(held, event, &[], scene.separation(None)).map(drop),
+            }
+            window.tests.extend(tests);
+        }
+        let is_excluded = || {
+            let facts = event.facts();
+            window
+                .held
+                .iter()
+                .all(|(_, held)| held.facts.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other))))
+        };
+        scene
+            .lets_pass(event, Direction::Later { signals: window.signals })
+            .or_else(|obstacle| if is_excluded() { Ok(()) } else { Err(obstacle) })
+    }
+
+    /// Makes a call a member. `statement` is the one of the window's block that holds it.
+    fn admit(&self, window: &mut Window, call: &Rc<Blocking>, statement: RegionId) -> Result<(), Obstacle> {
+        let (scene, program, event) = (self.scene, self.scene.program, &self.scene.timeline.events[call.event]);
+        let (posts_send, span) = (call.is_large && self.policy.posts_sends, program[call.statement].span);
+        let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, span));
+        let top = scene.events(ROOT, statement).first().and_then(|first| first.turn);
+        if !call.receives && !posts_send {
+            return stop("no-progress", "the send stays blocking");
+        }
+        if event.turn != top || scene.timeline.call_path(call.frame).count() > 2 || window.members.len() == MOST_MEMBERS
+        {
+            return stop("no-work", "the call is repeated by a loop with no other work in it");
+        }
+        if matches!(call.code, Code::Used)
+            || (call.frame != ROOT
+                && matches!(call.code, Code::Checked { .. })
+                && !scene.context.flow.errors_are_fatal())
+        {
+            return stop("return-code", "the return code is used at once, and only a wait can tell it");
+        }
+        let declares = program[call.statement].statement == Some(Statement::Declaration);
+        if call.sends
+            && call.receives
+            && (!call.has_pure_arguments
+                || declares
+                || program.instructions_in(call.statement).any(|it| scene.stores_other_than_code(it, call)))
+        {
+            return stop("in-expression", "the call would become two, and its statement has side effects");
+        }
+        let mut held = scene.held_by(event, Role::ReceiveBuffer);
+        let own = &scene.timeline.events[scene.timeline.events_of(call.frame, call.statement).start..call.event];
+        for (buffer, argument) in
+            held.iter().flat_map(|buffer| own.iter().map(move |argument| (buffer, argument))).filter(|_| call.sends)
+        {
+            scene.spares(buffer, argument, &[], scene.separation(None))?;
+        }
+        if posts_send {
+            held.extend(scene.held_by(event, Role::SendBuffer));
+        }
+        if call.status == Status::Used {
+            held.extend(scene.held_status(call, own, window)?);
+        }
+        let around =
+            scene.parents().ancestors(event.region).take_while(|&region| region != statement).chain([statement]);
+        let is_branch =
+            |region: RegionId| matches!(program[region].kind, RegionKind::If { .. } | RegionKind::Switch { .. });
+        let mut is_guarded = around.filter(|&region| region != call.statement).any(is_branch);
+        if let Some((_, caller)) = scene.timeline.frames[call.frame].caller {
+            let called_at =
+                scene.parents().block(caller).into_iter().flat_map(|block| scene.parents().ancestors(block));
+            let (editor, root) = (scene.editor(call.frame)?, scene.root_of(call.frame));
+            scene.is_all_compiled(call.frame, editor.body.clone(), span)?;
+            root.map_or(Ok(()), |root| scene.has_one_entry(root))?;
+            is_guarded |= called_at.take_while(|&region| region != statement).any(is_branch);
+        }
+        is_guarded |= scene
+            .events(ROOT, statement)
+            .iter()
+            .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
+        window.held.extend(held.into_iter().map(|held| (Some(window.members.len()), held)));
+        window.buffer_names.extend(scene.buffer_names(event));
+        window.signals |= call.receives;
+        window.may_send_much |= posts_send;
+        window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
+        Ok(())
+    }
+
+    fn step(&self, window: &mut Window, frame: FrameId, statement: RegionId, index: usize) -> Result<(), Obstacle> {
+        let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
+        if scene.leaves(event, frame, statement) {
+            return Err(Obstacle::new("control-flow", "control leaves the block here", event.span));
+        }
+        let is_open = frame == ROOT
+            && (self.policy.groups_past_work || (self.policy.groups && window.work.is_empty()))
+            && window.early_waits.is_empty();
+        if let Some(call) =
+            event.mpi().filter(|call| is_open && is_convertible(call)).and_then(|_| scene.blocking(index).ok())
+        {
+            let mut joined = window.clone();
+            if self.pass_as(&mut joined, index, true).and_then(|()| self.admit(&mut joined, &call, statement)).is_ok() {
+                *window = joined;
+                return Ok(());
+            }
+        }
+        self.pass(window, index)
+    }
+
+    /// Crosses a statement, from event `from` on.
+    fn cross(&self, window: &mut Window, frame: FrameId, statement: RegionId, from: usize) -> Result<(), Obstacle> {
+        let (scene, events) = (self.scene, self.scene.timeline.events_of(frame, statement));
+        let (mut index, mut is_work) = (events.start.max(from), false);
+        let mut resumed = index;
+        while index < events.end {
+            match self.step(window, frame, statement, index) {
+                Ok(()) => index += 1,
+                Err(obstacle) => {
+                    let (wait, arm) = self
+                        .branch_wait(window, statement, index)
+                        .filter(|_| frame == ROOT && from == 0)
+                        .ok_or(obstacle)?;
+                    is_work |= scene.is_work(
+                        &scene.timeline.events[resumed..scene.timeline.events_of(ROOT, wait).start.max(resumed)],
+                    );
+                    window.early_waits.push(wait);
+                    index = scene.timeline.events_of(ROOT, arm).end;
+                    resumed = index;
+                }
+            }
+        }
+        if is_work || scene.is_work(&scene.timeline.events[resumed.min(events.end)..events.end]) {
+            window.work.push(statement);
+        }
+        window.offset = scene.can_be_crossed(frame, statement, window.offset, &window.buffer_names)?;
+        window.events.end = window.events.end.max(events.end);
+        window.last = Some(statement);
+        Ok(())
+    }
+
+    /// The statement before which a branch must wait for the sake of an event, and that branch.
+    fn branch_wait(&self, window: &Window, statement: RegionId, index: usize) -> Option<(RegionId, RegionId)> {
+        let (scene, program, editor) = (self.scene, self.scene.program, self.scene.editor(ROOT).ok()?);
+        let (start, event) = (scene.timeline.events_of(ROOT, statement).start, &scene.timeline.events[index]);
+        let has_member_within = window.members.iter().any(|member| member.call.event >= start);
+        let is_arm = |&region: &RegionId| {
+            scene.parents().parent(region).is_some_and(|it| matches!(program[it].kind, RegionKind::If { .. }))
+        };
+        let mut path: Vec<RegionId> = scene
+            .parents()
+            .ancestors(scene.region_in(event, ROOT)?)
+            .take_while(|&region| region != statement)
+            .collect();
+        path.push(statement);
+        path.reverse();
+        let straight = path
+            .iter()
+            .position(|&region| matches!(program[region].kind, RegionKind::Loop(_) | RegionKind::Switch { .. }))
+            .map_or(path.len(), |end| end + 1);
+        let position = path[..straight].iter().skip(1).rposition(is_arm)? + 1;
+        let arm = path[position];
+        let wait = if editor.block(arm).is_some() { *path.get(position + 1)? } else { arm };
+        let rest = [vec![wait], scene.items_after(ROOT, wait)].concat();
+        let can_wait = editor.before(wait, &[]).is_some()
+            && editor.allows_statement_before(&rest)
+            && scene.has_one_entry(arm).is_ok();
+        let keeps_meaning = window.members.iter().all(|member| scene.wait_fits(&member.call, program[wait].span));
+        (self.policy.waits_in_branches && can_wait && keeps_meaning && !has_member_within).then_some((wait, arm))
+    }
+}
+
+impl Scene<'_> {
+    /// Whether a call's buffers, as opposed to its status, may meet held memory.
+    fn overwrites_with_data(&self, event: &Event, held: &Held) -> bool {
+        let buffers = event
+            .mpi()
+            .into_iter()
+            .flat_map(|call| call.through(Role::ReceiveBuffer).chain(call.through(Role::SendBuffer)));
+        buffers.into_iter().any(|access| access.section.may_meet(&held.access.section))
+    }
+
+    fn stores_other_than_code(&self, instruction: InstructionId, call: &Blocking) -> bool {
+        matches!(call.code, Code::Ignored) && instruction != call.instruction
+    }
+
+    /// A status that is read is filled in by the wait, which evaluates the same text again.
+    fn held_status(&self, call: &Blocking, arguments: &[Event], window: &Window) -> Result<Vec<Held>, Obstacle> {
+        let (program, event) = (self.program, &self.timeline.events[call.event]);
+        let status = program[call.instruction].call().and_then(|it| it.arguments.last().copied());
+        let reads_for_status = |event: &&Event| matches!(event.kind, crate::flow::sections::EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
+        if call.frame != ROOT || !call.has_pure_arguments || !window.tests.is_empty() {
+            return Err(Obstacle::new(
+                "status-in-use",
+                "the status is read, and a later wait could not fill it in",
+                program[call.statement].span,
+            ));
+        }
+        let operands = arguments
+            .iter()
+            .filter(reads_for_status)
+            .flat_map(|it| self.held_by_all(std::slice::from_ref(it), "status-in-use"));
+        Ok(self.held_by(event, Role::Status).into_iter().chain(operands).collect())
+    }
+
+    /// Whether the status of a call can be written again at `place`.
+    pub fn wait_fits(&self, call: &Blocking, place: Span) -> bool {
+        let (program, Ok(editor)) = (self.program, self.editor(call.frame)) else { return false };
+        let (span, status) = (
+            program[call.instruction].span,
+            program[call.instruction].call().and_then(|it| it.arguments.last().copied()),
+        );
+        let status_fits = || {
+            let text = call.arguments.last().map(|bytes| editor.text(bytes.clone())).unwrap_or_default();
+            self.means_the_same(&text, status.into_iter().flat_map(|it| program.variables_in(it)), span, place)
+        };
+        call.status != Status::Used || status_fits()
+    }
+}

@@ -1,0 +1,110 @@
+//! Moves a wait of the program's own below the work that follows it.
+
+use super::sink::{last_stop, no_progress, place_after, plan, polls};
+use crate::flow::Actions;
+use crate::flow::sections::{Event, EventKind, ROOT};
+use crate::ir::*;
+use crate::rewrite::exchange::{Local, Obstacle, Plan, Policy, Scan, Scene, Window};
+
+pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
+    let event = &scene.timeline.events[index];
+    if !event.is_full_wait() {
+        return Err(Obstacle::new("other-mode", "only MPI_Wait and MPI_Waitall are moved", None));
+    }
+    if event.frame != ROOT {
+        let scan = Scan::from_window(
+            scene,
+            scene.wait_in_callee(index)?,
+            Policy { waits_in_branches: true, ..Policy::default() },
+        );
+        return plan(scene, paying_window(&scan, true)?.clone(), None, None);
+    }
+    let (program, editor) = (scene.program, scene.editor(ROOT)?);
+    if let Some(pragma) = scene.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first()) {
+        return Err(Obstacle::new("pragma", "the call is governed by a pragma", pragma.span));
+    }
+    let around = scene.parents().ancestors(event.region).take_while(|&region| only_waits(scene, region));
+    let statement = around
+        .filter_map(|region| {
+            Some((region, editor.statement(region).filter(|_| editor.block_around(region).is_some())?))
+        })
+        .last();
+    let is_movable = |(region, _): &(RegionId, _)| {
+        program[*region].statement != Some(Statement::Declaration)
+            && scene.parents().parent(*region) == editor.block_around(*region)
+    };
+    let (statement, bytes) = statement
+        .filter(is_movable)
+        .ok_or_else(|| Obstacle::new("in-expression", "the wait's statement does more than wait", None))?;
+    let events = scene.timeline.events_of(ROOT, statement);
+    let mut window = Window::new(statement, events.start, bytes.start);
+    (window.last, window.events.end) = (Some(statement), events.end);
+    window.offset = scene.can_be_crossed(ROOT, statement, bytes.start, &[])?;
+    let waits: Vec<usize> = events.clone().filter(|&it| scene.timeline.events[it].is_full_wait()).collect();
+    for &wait in &waits {
+        window.hold(scene.awaited(wait)?);
+    }
+    window.held.extend(
+        scene.held_by_all(&scene.timeline.events[events], "request-in-use").into_iter().map(|held| (None, held)),
+    );
+    let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
+    let scan = Scan::from_window(scene, window, Policy::default());
+    let window = paying_window(&scan, plain.is_some())?;
+    let (last, text) = (window.last.unwrap_or(statement), editor.detached(&editor.text(bytes.clone()), bytes.start));
+    let fits = |place: Span| scene.means_the_same(&text, scene.variables(statement), program[statement].span, place);
+    if !fits(place_after(scene, last)) {
+        return Err(Obstacle::new(
+            "request-in-use",
+            "a name in the wait would mean something else after the work",
+            program[last].span,
+        ));
+    }
+    let done = Local {
+        ty: "int",
+        name: editor.unused_name("done", &scene.given_names.borrow()),
+        length: None,
+        value: Some("0".into()),
+    };
+    let can_poll =
+        window.work.iter().filter_map(|&work| scene.pollable_body(ROOT, work)).all(|body| fits(program[body].span));
+    let polling =
+        plain.filter(|_| can_poll).map_or(Ok(Vec::new()), |plain| polls(scene, window, &plain.poll(&done.name)))?;
+    let locals: Vec<Local> = (!polling.is_empty()).then_some(done).into_iter().collect();
+    let uneditable = || Obstacle::uneditable(program[last].span);
+    let declared = editor.declare(statement, &locals, &[]).ok_or_else(uneditable)?;
+    let edits =
+        [declared, vec![editor.remove(bytes)], polling, editor.after(last, &[text.clone()]).ok_or_else(uneditable)?]
+            .concat();
+    let title = format!("move the wait below {}", scene.describe_work(window.work[window.work.len() - 1]));
+    let sites = waits.into_iter().filter_map(|wait| scene.timeline.events[wait].instruction).collect();
+    Ok(Plan::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))
+}
+
+/// A rank that only sends would keep its receiver waiting, unless the work polls.
+fn paying_window<'s>(scan: &'s Scan, can_poll: bool) -> Result<&'s Window, Obstacle> {
+    let window = last_stop(scan)?;
+    let drives_progress = can_poll && scan.scene.pollable_body(ROOT, window.work[0]).is_some();
+    if window.may_send_much && !window.signals && !drives_progress {
+        Err(no_progress(scan.scene, window.work[0]))
+    } else {
+        Ok(window)
+    }
+}
+
+/// Whether a region does nothing but wait, count and check return codes.
+fn only_waits(scene: &Scene, region: RegionId) -> bool {
+    let is_scratch = |variable: VariableId| {
+        matches!(scene.program[variable].storage, Storage::Automatic(_)) && !scene.program[variable].address_taken
+    };
+    let is_part_of_waiting = |event: &Event| match &event.kind {
+        _ if event.is_failing => !scene.leaves(event, ROOT, region),
+        EventKind::Access(access, _) => {
+            !access.writes || scene.timeline.variable_of(&access.section).is_some_and(is_scratch)
+        }
+        EventKind::Action(actions) => *actions == Actions::LOOP,
+        EventKind::Mpi(_) => event.is_full_wait() && event.frame == ROOT && scene.context.is_selected(event.span),
+        EventKind::Jump => event.frame != ROOT,
+        EventKind::Summary(_) => false,
+    };
+    scene.events(ROOT, region).iter().all(is_part_of_waiting)
+}

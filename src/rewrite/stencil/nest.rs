@@ -1,0 +1,213 @@
+//! A nest of counted `for` loops, and the text of their bounds.
+
+use std::ops::Range;
+
+use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol, step_of};
+use crate::ir::*;
+use crate::rewrite::Edit;
+use crate::rewrite::exchange::{Editor, Scene, lexer};
+
+/// Three dimensions, and one more over variables or blocks.
+const MOST_LEVELS: usize = 4;
+
+/// `for (index = first; index < bound; index++) body`, or with `<=`.
+pub struct Level {
+    pub statement: RegionId,
+    pub repeated: RegionId,
+    pub body: RegionId,
+    pub turn: LoopId,
+    pub index: VariableId,
+    pub symbol: Symbol,
+    /// How far the index is from its first value, and from its last.
+    pub room: [Poly; 2],
+    /// The variables that the two bounds name.
+    pub operands: Vec<VariableId>,
+    name: String,
+    first: Bound,
+    bound: Bound,
+    condition: Range<usize>,
+    is_inclusive: bool,
+    /// Compared as unsigned numbers, from which nothing may be subtracted.
+    is_unsigned: bool,
+    /// What keeps a comparison of the index with its first value free of warnings.
+    first_cast: String,
+}
+
+struct Bound {
+    bytes: Range<usize>,
+    text: String,
+    /// It binds as tightly as a sum.
+    is_sum: bool,
+}
+
+/// How many iterations at the start and at the end of a level stay out of the interior.
+pub type Margin = [i128; 2];
+
+impl Bound {
+    fn new(editor: &Editor, bytes: Range<usize>, expr: ExprId) -> Bound {
+        let (text, span) = (&editor.file.text, editor.context.program[expr].span);
+        let marks: Vec<&[u8]> = lexer::outer_tokens(text, bytes.clone()).map(|token| &text[token]).collect();
+        let is_loose = |pair: &[&[u8]]| {
+            matches!(pair[1], b"<" | b"&" | b"|" | b"^" | b"?" | b"=" | b",") || (pair[1] == b">" && pair[0] != b"-")
+        };
+        let has_macro = lexer::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
+        let expands = has_macro && (span.last - span.first + 1) as usize != lexer::tokens(text, bytes.clone()).count();
+        Bound { text: editor.text(bytes.clone()), is_sum: !expands && !marks.windows(2).any(is_loose), bytes }
+    }
+
+    fn plus(&self, amount: i128) -> String {
+        let head = self.text.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let digits = Some(&self.text[head.len()..])
+            .filter(|digits| self.is_sum && (!digits.starts_with('0') || digits.len() == 1));
+        let is_operand = |text: &&str| {
+            text.ends_with(|letter: char| letter.is_alphanumeric() || "_]".contains(letter))
+                && !text.starts_with(|it: char| it.is_ascii_digit())
+        };
+        let before = |sign: char| head.trim_end().strip_suffix(sign).map(str::trim_end).filter(is_operand);
+        let (stem, total) = match (digits.and_then(|it| it.parse::<i128>().ok()), before('+'), before('-')) {
+            (Some(number), ..) if head.is_empty() => return (number + amount).to_string(),
+            (Some(number), Some(stem), _) => (stem.to_owned(), amount + number),
+            (Some(number), _, Some(stem)) => (stem.to_owned(), amount - number),
+            _ if self.is_sum => (self.text.clone(), amount),
+            _ => (format!("({})", self.text), amount),
+        };
+        match total {
+            0 => stem,
+            _ => format!("{stem} {} {}", if total > 0 { '+' } else { '-' }, total.abs()),
+        }
+    }
+}
+
+/// The loops that stand one inside the other, starting with `statement`.
+pub fn levels(scene: &Scene, editor: &Editor, frame: FrameId, statement: RegionId) -> Vec<Level> {
+    let inner = |outer: &Level| {
+        let items = if editor.block(outer.body).is_some() { editor.items(outer.body) } else { vec![outer.body] };
+        let [only] = items.into_iter().filter(|&item| scene.is_work(scene.events(frame, item))).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        Level::read(scene, editor, frame, only)
+    };
+    std::iter::successors(Level::read(scene, editor, frame, statement), inner).take(MOST_LEVELS).collect()
+}
+
+impl Level {
+    fn read(scene: &Scene, editor: &Editor, frame: FrameId, statement: RegionId) -> Option<Level> {
+        let (program, text) = (scene.program, &editor.file.text);
+        let [start, repeated] = program[statement].children()[..] else { return None };
+        let RegionKind::Loop(Loop { head: None, condition: Some(condition), body, step: Some(step), .. }) =
+            program[repeated].kind
+        else {
+            return None;
+        };
+        let [step] = program.instructions_in(step).collect::<Vec<_>>()[..] else { return None };
+        let (index, 1) = step_of(program, step)? else { return None };
+        let is_index = |place: PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == index);
+        let assignments = program
+            .instructions_in(start)
+            .filter(|&it| !matches!(program[it].kind, InstructionKind::Declare { variable, .. } if variable == index));
+        let [initial] = assignments.collect::<Vec<_>>()[..] else { return None };
+        let InstructionKind::Assign { place, value: first } = program[initial].kind else { return None };
+        let ExprKind::Binary(op @ (BinaryOp::Less | BinaryOp::LessEqual), counter, bound) = program[condition].kind
+        else {
+            return None;
+        };
+        let Type::Int { signed, .. } = program.types[program[bound].ty] else { return None };
+        let counts = matches!(program[program.unconverted(counter)].kind, ExprKind::Load(place) if is_index(place));
+        let is_only_stepped =
+            program.instructions_in(body).all(|it| !program[it].outputs().iter().any(|&place| is_index(place)));
+        let Type::Int { signed: starts_signed, .. } = program.types[program[program.unconverted(first)].ty] else {
+            return None;
+        };
+        let bytes = editor.statement(statement).filter(|_| is_index(place) && counts && is_only_stepped)?;
+        let header = lexer::list(text, bytes.clone(), b';')
+            .filter(|_| lexer::names(text, bytes.clone()).next() == Some("for"))?;
+        let [opening, test, _] = &header.pieces[..] else { return None };
+        let equals = lexer::outer_tokens(text, opening.clone()).find(|token| text[token.start] == b'=')?;
+        let name = program[index].name.as_deref()?.to_owned();
+        let words: Vec<Range<usize>> = lexer::tokens(text, test.clone()).collect();
+        let is_inclusive = op == BinaryOp::LessEqual;
+        let rest = words
+            .get(2 + usize::from(is_inclusive))
+            .filter(|_| editor.text(words[0].clone()) == name && text[words[1].start] == b'<')?;
+        let turn = scene.timeline.loops.iter().position(|turn| turn.frame == frame && turn.region == repeated)?;
+        let (_, symbol, entry) = scene.timeline.loops[turn].counters.iter().find(|counter| counter.0 == index)?;
+        let [Fact::NotNegative(left)] = &scene.timeline.loops[turn].facts[..] else { return None };
+        let index_type = program[index].ty;
+        let changes_sign = !matches!(program.types[index_type], Type::Int { signed, .. } if signed == starts_signed);
+        (left.split(*symbol).0.as_constant() == Some(-1)).then_some(Level {
+            statement,
+            repeated,
+            body,
+            turn,
+            index,
+            symbol: *symbol,
+            room: [&Poly::from(*symbol) - entry, left.clone()],
+            operands: program.variables_in(first).chain(program.variables_in(bound)).collect(),
+            name,
+            first: Bound::new(editor, lexer::tokens(text, equals.end..opening.end).next()?.start..opening.end, first),
+            bound: Bound::new(editor, rest.start..test.end, bound),
+            condition: test.clone(),
+            is_inclusive,
+            is_unsigned: !signed,
+            first_cast: if changes_sign { program.types.c_declaration(index_type, "")? } else { String::new() },
+        })
+    }
+
+    /// The text of both bounds.
+    pub fn bounds(&self) -> String {
+        format!("{} {} {}", self.name, self.first.text, self.bound.text)
+    }
+
+    /// The condition that the index is at least `margin` from the end.
+    fn before_end(&self, margin: i128) -> String {
+        let (name, margin) = (&self.name, margin - i128::from(self.is_inclusive));
+        match margin {
+            1.. if self.is_unsigned => format!("{name} + {margin} < {}", self.bound.text),
+            _ => format!("{name} < {}", self.bound.plus(-margin)),
+        }
+    }
+
+    /// Makes the loop run over its interior only.
+    pub fn shrink(&self, editor: &Editor, [low, high]: Margin) -> Vec<Edit> {
+        let start = (low > 0).then(|| editor.replace(self.first.bytes.clone(), &self.first.plus(low)));
+        start
+            .into_iter()
+            .chain((high > 0).then(|| editor.replace(self.condition.clone(), &self.before_end(high))))
+            .collect()
+    }
+
+    /// The conditions under which the index is in the interior.
+    pub fn is_inside(&self, [low, high]: Margin) -> Vec<String> {
+        let first = self.first.plus(low - 1);
+        let first = if self.first_cast.is_empty() { first } else { format!("({})({first})", self.first_cast) };
+        (low > 0)
+            .then(|| format!("{} > {first}", self.name))
+            .into_iter()
+            .chain((high > 0).then(|| self.before_end(high)))
+            .collect()
+    }
+
+    /// Sets the index to its last value in the interior.
+    pub fn jump_to_end(&self, [_, high]: Margin) -> String {
+        format!("{} = {};", self.name, self.bound.plus(i128::from(self.is_inclusive) - 1 - high))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bound_takes_a_margin_without_changing_its_meaning() {
+        let plus = |text: &str, is_sum, amount| Bound { bytes: 0..0, text: text.into(), is_sum }.plus(amount);
+        assert_eq!(plus("1", true, 1), "2");
+        assert_eq!(plus("010", true, 1), "010 + 1");
+        assert_eq!(plus("n - 1", true, -1), "n - 2");
+        assert_eq!(plus("n+1", true, -1), "n");
+        assert_eq!(plus("n1", true, -1), "n1 - 1");
+        assert_eq!(plus("n * -1", true, 1), "n * -1 + 1");
+        assert_eq!(plus("n / 2", true, 1), "n / 2 + 1");
+        assert_eq!(plus("n << 1", false, -1), "(n << 1) - 1");
+    }
+}

@@ -1,0 +1,293 @@
+//! Proves that the iterations of a nest, down to some level, give the same bits in any order.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::nest::Level;
+use super::reductions::{Reduction, Reductions};
+use crate::flow::Actions;
+use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
+use crate::ir::*;
+use crate::rewrite::exchange::{Obstacle, Scene};
+
+/// More pairs of accesses than this are not compared.
+const MOST_PAIRS: usize = 20_000;
+
+pub struct Reordering<'s> {
+    scene: &'s Scene<'s>,
+    frame: FrameId,
+    levels: &'s [Level],
+    cfg: &'s Cfg,
+    events: &'s [Event],
+    reductions: Reductions<'s>,
+}
+
+/// Whether some path from `from` reads a variable before it assigns it, or leaves through one of `ends`.
+pub fn is_live(program: &Program, cfg: &Cfg, from: CfgNode, variable: VariableId, ends: &[CfgNode]) -> bool {
+    let reads = |node: Node| program.loads(node).any(|place| program.root_variable(place) == Some(variable));
+    let (mut reached, mut next) = (IndexSet::from([cfg.id(from)]), 0);
+    while let Some(&id) = reached.get_index(next) {
+        next += 1;
+        let (is_read, is_assigned) = match cfg.graph[id] {
+            node if ends.contains(&node) => (false, true),
+            CfgNode::Instruction(id) => {
+                let (instruction, is_whole) = (
+                    &program[id],
+                    |&place: &PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == variable),
+                );
+                let is_read = instruction.inputs().into_iter().any(|it| reads(it.into()))
+                    || instruction.outputs().iter().any(|&it| reads(it.into()));
+                (
+                    is_read,
+                    instruction.outputs().iter().any(is_whole)
+                        || matches!(instruction.kind, InstructionKind::Declare { variable: it, .. } if it == variable),
+                )
+            }
+            CfgNode::Enter(region) if !matches!(program[region].kind, RegionKind::Return(_)) => (false, false),
+            CfgNode::Enter(region) | CfgNode::Decide(region) => {
+                (program[region].expr().is_some_and(|it| reads(it.into())), false)
+            }
+            CfgNode::Leave(_) | CfgNode::Exit => (false, false),
+        };
+        if is_read {
+            return true;
+        }
+        reached.extend(cfg.successors(id).filter(|_| !is_assigned));
+    }
+    false
+}
+
+impl<'s> Reordering<'s> {
+    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level], cfg: &'s Cfg) -> Reordering<'s> {
+        let events = scene.events(frame, levels[0].statement);
+        let callees: IndexSet<RegionId> =
+            events.iter().filter(|it| it.frame != frame).filter_map(|it| scene.root_of(it.frame)).collect();
+        let roots: Vec<RegionId> = callees.into_iter().chain([levels[0].statement]).collect();
+        Reordering { scene, frame, levels, cfg, events, reductions: Reductions::find(&scene.context.flow, &roots) }
+    }
+
+    /// How many of the levels have the event in their body.
+    fn depth(&self, event: &Event) -> usize {
+        let region = self.scene.region_in(event, self.frame);
+        self.levels
+            .iter()
+            .filter(|level| region.is_some_and(|it| self.scene.parents().ancestors(it).any(|it| it == level.body)))
+            .count()
+    }
+
+    fn reduction(&self, event: &Event) -> Option<Reduction> {
+        let EventKind::Access(_, Some(place)) = event.kind else { return None };
+        self.reductions.sites.get(&(event.region, event.instruction, place)).copied()
+    }
+
+    /// The variable of the nest's function that an access is to, if it is a scalar that no pointer reaches.
+    fn private_variable(&self, access: &Access) -> Option<VariableId> {
+        let (program, function) = (self.scene.program, self.scene.timeline.frames[self.frame].function);
+        self.scene.timeline.variable_of(&access.section).filter(|&it| {
+            let is_scalar = !matches!(program.types[program[it].ty], Type::Array { .. } | Type::Record(_));
+            is_scalar
+                && !program[it].address_taken
+                && matches!(program[it].storage, Storage::Automatic(owner) if owner == function)
+        })
+    }
+
+    /// The private variables that the nest writes, with the depths at which it does.
+    pub fn written(&self) -> IndexMap<VariableId, IndexSet<usize>> {
+        let mut written = IndexMap::<VariableId, IndexSet<usize>>::new();
+        for event in self.events {
+            for variable in
+                event.accesses().filter(|access| access.writes).filter_map(|access| self.private_variable(access))
+            {
+                written.entry(variable).or_default().insert(self.depth(event));
+            }
+        }
+        written
+    }
+
+    /// The private variables whose values from before the nest do not matter to it.
+    pub fn scratch(&self) -> Vec<VariableId> {
+        let is_scratch = |(&variable, depths): (&VariableId, &IndexSet<usize>)| {
+            let [depth] = depths.iter().copied().collect::<Vec<_>>()[..] else { return None };
+            let is_index = self.levels.get(depth).is_some_and(|level| level.index == variable);
+            let level = self.levels.get(depth.saturating_sub(1))?;
+            let RegionKind::Loop(Loop { step: Some(step), .. }) = self.scene.program[level.repeated].kind else {
+                return None;
+            };
+            let is_exposed =
+                |region, end| is_live(self.scene.program, self.cfg, CfgNode::Enter(region), variable, &[end]);
+            let outermost = self.levels[0].statement;
+            let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
+            // A flag that is set now and then is assigned before it is read, too, and is no scratch.
+            let outlasts = !is_index && is_live(self.scene.program, self.cfg, CfgNode::Leave(outermost), variable, &[]);
+            (is_local_to_turn && !outlasts && !is_exposed(outermost, CfgNode::Leave(outermost))).then_some(variable)
+        };
+        self.written().iter().filter_map(is_scratch).collect()
+    }
+
+    /// Checks all but the accesses to memory.
+    pub fn has_no_effects(&self) -> Result<(), Obstacle> {
+        let (scene, program) = (self.scene, self.scene.program);
+        if let Some(pragma) = self.levels.iter().find_map(|level| program[level.statement].pragmas.first()) {
+            return Err(Obstacle::new("pragma", "the loop is governed by a pragma", pragma.span));
+        }
+        for event in self.events {
+            let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
+            let is_break = matches!(program[event.region].kind, RegionKind::Break);
+            let breaks_level =
+                || is_break && self.levels.iter().any(|level| scene.jump_target(event.region) == Some(level.repeated));
+            match &event.kind {
+                EventKind::Jump
+                    if event.frame == self.frame
+                        && (breaks_level() || scene.leaves(event, self.frame, self.levels[0].statement)) =>
+                {
+                    return stop("loop-exit", "the loop can end early, so the order of its iterations shows");
+                }
+                _ if event.actions().without(Actions::LOOP | Actions::FAIL) != Actions::NONE => {
+                    return stop(
+                        "loop-effect",
+                        "the loop has input, output, communication or library state, so the order of its iterations shows",
+                    );
+                }
+                EventKind::Summary(effects) if !effects.writes.is_empty() && !self.only_stores_result(event) => {
+                    return stop(
+                        "loop-dependence",
+                        "this call writes memory, and is too large or indirect to be followed",
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn only_stores_result(&self, event: &Event) -> bool {
+        let flow = &self.scene.context.flow;
+        let is_harmless =
+            |&callee: &FunctionId| flow.is_reachable(callee) && flow.function_effects(callee).writes.is_empty();
+        event
+            .instruction
+            .is_some_and(|it| self.scene.program[it].call().is_some() && flow.callees(it).iter().all(is_harmless))
+    }
+
+    /// The tests under which no iteration depends on another.
+    pub fn has_no_dependence(&self, scratch: &[VariableId], separation: Separation) -> Result<Tests, Obstacle> {
+        let (timeline, deepest) = (&self.scene.timeline, self.levels.len());
+        let is_own = |event: &Event, access: &Access| {
+            // What is declared within a turn is new in each. The outer levels run twice, which only scratch survives.
+            let turn = self.levels.get(self.depth(event).wrapping_sub(1)).map(|level| timeline.loops[level.turn].start);
+            let is_new = turn.zip(timeline.born_of_object(&access.section)).is_some_and(|(start, born)| born > start);
+            is_new || self.private_variable(access).is_some_and(|variable| scratch.contains(&variable))
+        };
+        let all = self.events.iter().flat_map(|event| event.accesses().map(move |access| (event, access)));
+        let mut accesses: Vec<(&Event, &Access)> = Vec::new();
+        for (event, access) in all.filter(|&(event, access)| !is_own(event, access)) {
+            let repeats = |&(other, known): &(&Event, &Access)| {
+                let (one, another) = (&known.section, &access.section);
+                (known.writes, &one.address, &one.bytes, other.turn)
+                    == (access.writes, &another.address, &another.bytes, event.turn)
+                    && one.address.is_some()
+                    && self.reduction(other) == self.reduction(event)
+                    && other.facts() == event.facts()
+            };
+            if !accesses.iter().rev().take(64).any(repeats) {
+                accesses.push((event, access));
+            }
+        }
+        let writes: Vec<(&Event, &Access)> = accesses.iter().copied().filter(|(_, access)| access.writes).collect();
+        if writes.len() * accesses.len() > MOST_PAIRS {
+            return Err(Obstacle::new(
+                "loop-dependence",
+                "the loop has too many accesses to compare",
+                self.scene.program[self.levels[0].statement].span,
+            ));
+        }
+        let mut tests = Vec::new();
+        for &(writer, write) in &writes {
+            let is_read_by_call = |event: &Event| matches!(&event.kind, EventKind::Summary(effects) if effects.reads.touches(&write.section.objects, write.section.part) && self.private_variable(write).is_none());
+            let is_argument =
+                |event: &Event| matches!(event.kind, EventKind::Summary(_)) && self.names_in_call(event, write);
+            if self.depth(writer) < deepest
+                || self.events.iter().any(|event| is_read_by_call(event) || is_argument(event))
+            {
+                return Err(self.dependence(writer, writer));
+            }
+            for &(other, access) in accesses.iter().filter(|(_, access)| access.section.may_meet(&write.section)) {
+                if self.reduction(writer).is_none() || self.reduction(writer) != self.reduction(other) {
+                    tests.extend(
+                        self.apart((writer, write), (other, access), separation)
+                            .ok_or_else(|| self.dependence(writer, other))?,
+                    );
+                }
+            }
+        }
+        Ok(tests)
+    }
+
+    /// Whether a call that is not followed has a private variable among its arguments.
+    fn names_in_call(&self, event: &Event, write: &Access) -> bool {
+        let program = self.scene.program;
+        let inputs = event.instruction.into_iter().flat_map(|it| program[it].inputs());
+        self.private_variable(write).is_some_and(|variable| {
+            inputs.into_iter().any(|input| program.variables_in(input).any(|it| it == variable))
+        })
+    }
+
+    /// Two accesses do not meet in turns that differ first at some level, in either order.
+    fn apart(&self, write: (&Event, &Access), other: (&Event, &Access), separation: Separation) -> Option<Tests> {
+        let (timeline, shared) = (&self.scene.timeline, self.depth(other.0));
+        let mut tests = Vec::new();
+        for level in &self.levels[..shared] {
+            let start = timeline.loops[level.turn].start;
+            for (earlier, later) in [(write, other), (other, write)] {
+                let mut renaming = Renaming::new(&timeline.symbols, start);
+                let order = (&Poly::from(renaming.symbol(level.symbol)) - &level.symbol.into()).plus(-1);
+                let (section, renamed) = (renaming.section(&later.1.section), renaming.facts(&later.0.facts()));
+                let facts = || [earlier.0.facts(), renamed.clone(), vec![Fact::NotNegative(order.clone())]].concat();
+                tests.extend(Separation { turns_of: Some(start), ..separation }.between(
+                    &earlier.1.section,
+                    &section,
+                    &facts,
+                )?);
+            }
+        }
+        // What an outer level reads, it reads again after the interior.
+        if shared < self.levels.len() {
+            let mut renaming = Renaming::new(&timeline.symbols, timeline.loops[self.levels[shared].turn].start);
+            let (section, renamed) = (renaming.section(&other.1.section), renaming.facts(&other.0.facts()));
+            let turns_of = Some(timeline.loops[self.levels[shared].turn].start);
+            tests.extend(
+                Separation { turns_of, ..separation }
+                    .between(&write.1.section, &section, &|| [write.0.facts(), renamed.clone()].concat())?,
+            );
+        }
+        Some(tests)
+    }
+
+    fn dependence(&self, writer: &Event, other: &Event) -> Obstacle {
+        let program = self.scene.program;
+        let place = |event: &Event| if let EventKind::Access(_, place) = event.kind { place } else { None };
+        let name = |event: &Event| {
+            place(event).map_or_else(|| "memory".to_owned(), |place| format!("`{}`", program.describe(place)))
+        };
+        let is_float = place(writer).is_some_and(|it| matches!(program.types[program[it].ty], Type::Float { .. }));
+        let is_updated = writer.instruction == other.instruction
+            && name(writer) == name(other)
+            && other.accesses().any(|it| it.reads);
+        match is_float && is_updated {
+            true => Obstacle::new(
+                "floating-point-sum",
+                format!("the bits of {} depend on the order of the iterations", name(writer)),
+                writer.span,
+            ),
+            false if name(writer) == name(other) => Obstacle::new(
+                "loop-dependence",
+                format!("{} may carry a value from one iteration to another", name(writer)),
+                writer.span,
+            ),
+            false => Obstacle::new(
+                "loop-dependence",
+                format!("one iteration writes {}, which another may use as {}", name(writer), name(other)),
+                writer.span,
+            ),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Splits one nest: a copy that runs over the interior, and a jump in the original that passes over it.
+
+use super::margins::Search;
+use super::nest::{Level, Margin, levels};
+use super::reorder::{Reordering, is_live};
+use crate::flow::Actions;
+use crate::flow::sections::{FrameId, Separation, Tests};
+use crate::ir::*;
+use crate::rewrite::Edit;
+use crate::rewrite::exchange::{Direction, Editor, Held, Obstacle, Scene, lexer};
+
+/// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
+const MOST_BETWEEN: usize = 24;
+
+pub struct Split {
+    frame: FrameId,
+    /// The statement before which the interior runs.
+    pub before: RegionId,
+    /// Down to the last that has a margin.
+    levels: Vec<Level>,
+    margins: Vec<Margin>,
+    pub tests: Tests,
+    /// The waits of the program's own that the interior passes.
+    pub waits: Vec<usize>,
+    pub may_send_much: bool,
+}
+
+/// `None` where nothing looks like a stencil.
+pub type Failure = Option<Obstacle>;
+
+/// Splits the first nest among `items` whose interior can run before all of them, while `pending` is held.
+pub fn find(
+    scene: &Scene,
+    frame: FrameId,
+    items: &[RegionId],
+    pending: &[Held],
+    from: usize,
+    buffers: &[Name],
+    separation: Separation,
+) -> Result<Split, Failure> {
+    let editor = scene.editor(frame).ok().filter(|editor| editor.allows_statement_before(items)).ok_or(None)?;
+    let (mut pending, mut between, mut buffers) = (pending.to_vec(), Vec::new(), buffers.to_vec());
+    let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
+    for &item in items.iter().take(MOST_BETWEEN) {
+        let crossed = scene.can_be_crossed(frame, item, offset, &buffers);
+        let nest =
+            Nest { scene, editor: &editor, frame, before: items[0], pending: &pending, between: &between, separation };
+        match nest.split(item) {
+            Ok((levels, margins, tests)) => {
+                return crossed
+                    .map(|_| Split { frame, before: items[0], levels, margins, tests, waits, may_send_much })
+                    .map_err(Some);
+            }
+            Err(reason) => failure = failure.or(reason),
+        }
+        offset = crossed.map_err(|_| failure.clone())?;
+        for index in scene.timeline.events_of(frame, item) {
+            let event = &scene.timeline.events[index];
+            let passes = event.is_full_wait()
+                || event.actions().without(Actions::LOOP | Actions::FAIL.when(event.is_failing)) == Actions::NONE;
+            if !passes
+                || scene.leaves(event, frame, item)
+                || scene.lets_pass(event, Direction::Later { signals: false }).is_err()
+            {
+                return Err(failure);
+            }
+            // The interior must not run where the original would have stopped first.
+            if event.actions().any(Actions::FAIL) && !scene.events(frame, item).iter().any(|it| it.is_full_wait()) {
+                return Err(failure);
+            }
+            if event.is_full_wait() {
+                let awaited = scene.awaited(index).map_err(Some)?;
+                pending.extend(awaited.held);
+                buffers.extend(awaited.buffer_names);
+                may_send_much |= awaited.may_send_much;
+                waits.push(index);
+            }
+        }
+        between.extend(scene.held_by_all(scene.events(frame, item), "loop-dependence"));
+    }
+    Err(failure)
+}
+
+struct Nest<'s> {
+    scene: &'s Scene<'s>,
+    editor: &'s Editor<'s>,
+    frame: FrameId,
+    before: RegionId,
+    pending: &'s [Held],
+    /// What the statements access that the interior moves above.
+    between: &'s [Held],
+    separation: Separation<'s>,
+}
+
+impl Nest<'_> {
+    /// Tries the outer levels first, since whole rows are cheaper to skip than parts of them.
+    fn split(&self, statement: RegionId) -> Result<(Vec<Level>, Vec<Margin>, Tests), Failure> {
+        let (scene, program) = (self.scene, self.scene.program);
+        let mut levels = levels(scene, self.editor, self.frame, statement);
+        let definition = program[self.editor.function].definition().filter(|_| !levels.is_empty()).ok_or(None)?;
+        let (cfg, held, mut failure) = (Cfg::new(program, definition), [self.pending, self.between].concat(), None);
+        for depth in 1..=levels.len() {
+            let reordering = Reordering::new(scene, self.frame, &levels[..depth], &cfg);
+            let scratch = reordering.scratch();
+            let search = Search {
+                scene,
+                frame: self.frame,
+                levels: &levels[..depth],
+                held: &held,
+                separation: self.separation,
+                scratch: &scratch,
+            };
+            let (margins, mut tests) = match search.margins() {
+                Ok(Some(found)) => found,
+                Ok(None) => break,
+                Err(_) => continue,
+            };
+            let legal =
+                reordering.has_no_effects().and_then(|()| reordering.has_no_dependence(&scratch, self.separation));
+            match legal.and_then(|more| {
+                self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch, &cfg).map(|()| more)
+            }) {
+                Ok(more) if margins[depth - 1] != [0, 0] => {
+                    tests.extend(more);
+                    drop(reordering);
+                    levels.truncate(depth);
+                    return Ok((levels, margins, tests));
+                }
+                Ok(_) => {}
+                Err(obstacle) => failure = failure.or(Some(obstacle)),
+            }
+        }
+        Err(failure)
+    }
+
+    fn can_be_copied(
+        &self,
+        levels: &[Level],
+        margins: &[Margin],
+        reordering: &Reordering,
+        scratch: &[VariableId],
+        cfg: &Cfg,
+    ) -> Result<(), Obstacle> {
+        let (scene, program, statement) = (self.scene, self.scene.program, levels[0].statement);
+        let (span, deepest) = (program[statement].span, program[levels[levels.len() - 1].body].span);
+        let bytes = self.editor.statement(statement).ok_or_else(|| Obstacle::uneditable(span))?;
+        let written = reordering.written();
+        let first_in_body =
+            program[levels[levels.len() - 1].body].children().first().map_or(deepest, |&it| program[it].span);
+        let has_fixed_bounds = |level: &Level| {
+            level.operands.iter().all(|operand| !written.contains_key(operand))
+                && scene.means_the_same(
+                    &level.bounds(),
+                    level.operands.clone(),
+                    program[level.body].span,
+                    first_in_body,
+                )
+        };
+        if levels.iter().zip(margins).any(|(level, margin)| *margin != [0, 0] && !has_fixed_bounds(level)) {
+            return Err(Obstacle::new("loop-shape", "the bounds of the loop change while it runs", span));
+        }
+        let has_static = lexer::names(&self.editor.file.text, bytes.clone()).any(|name| name == "static");
+        if has_static
+            || !scene.means_the_same(
+                &self.editor.text(bytes),
+                scene.variables(statement),
+                span,
+                program[self.before].span,
+            )
+        {
+            return Err(Obstacle::new("loop-shape", "a copy of the loop would not name the same variables", span));
+        }
+        let is_needed = |&&variable: &&VariableId| {
+            self.before != statement
+                && is_live(program, cfg, CfgNode::Enter(self.before), variable, &[CfgNode::Enter(statement)])
+        };
+        match scratch.iter().find(is_needed) {
+            Some(&variable) => Err(Obstacle::new(
+                "loop-dependence",
+                format!(
+                    "the loop overwrites `{}`, which is needed before it",
+                    program[variable].name.as_deref().unwrap_or_default()
+                ),
+                span,
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Split {
+    pub fn statement(&self) -> RegionId {
+        self.levels[0].statement
+    }
+
+    pub fn body(&self) -> RegionId {
+        self.levels[0].body
+    }
+
+    pub fn can_poll(&self, scene: &Scene) -> bool {
+        scene.pollable_body(self.frame, self.statement()).is_some()
+    }
+
+    pub fn describe(&self, scene: &Scene) -> String {
+        let shrunk = self.levels.iter().zip(&self.margins).filter(|(_, margin)| **margin != [0, 0]);
+        let indices: Vec<String> = shrunk
+            .filter_map(|(level, _)| Some(format!("`{}`", scene.program[level.index].name.as_deref()?)))
+            .collect();
+        format!("the loop over {}", indices.join(" and "))
+    }
+
+    /// The interior and then `waits`, before the statements between, and the jump over the interior in the original.
+    /// With a `flag`, the interior runs early only if that is set.
+    pub fn edits(
+        &self,
+        scene: &Scene,
+        flag: Option<&str>,
+        poll: Option<&str>,
+        waits: &[String],
+    ) -> Result<(Vec<String>, Vec<Edit>), Obstacle> {
+        let (editor, deepest) = (scene.editor(self.frame)?, &self.levels[self.levels.len() - 1]);
+        let uneditable = || Obstacle::uneditable(scene.program[self.statement()].span);
+        let bytes = editor.statement(self.statement()).ok_or_else(uneditable)?;
+        let pairs = || self.levels.iter().zip(self.margins.iter().copied());
+        let mut changes: Vec<Edit> = pairs().flat_map(|(level, margin)| level.shrink(&editor, margin)).collect();
+        if let Some(poll) = poll {
+            changes.extend(editor.into_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
+        }
+        let interior = editor.detached(&editor.edited(bytes.clone(), &changes), bytes.start);
+        let mut lines =
+            vec!["/* The interior needs no ghost cell, so it is computed while the messages travel. */".to_owned()];
+        lines.push(flag.map_or(interior.clone(), |flag| editor.nested(&format!("if ({flag})"), &[interior])));
+        lines.extend_from_slice(waits);
+        let conditions: Vec<String> = flag
+            .map(str::to_owned)
+            .into_iter()
+            .chain(pairs().flat_map(|(level, margin)| level.is_inside(margin)))
+            .collect();
+        let jump = format!(
+            "if ({}) {{ {} continue; }} /* done above */",
+            conditions.join(" && "),
+            deepest.jump_to_end(self.margins[self.margins.len() - 1])
+        );
+        Ok((lines, editor.into_body(deepest.body, &[jump]).ok_or_else(uneditable)?))
+    }
+}
