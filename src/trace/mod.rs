@@ -24,6 +24,8 @@ mod timeline;
 pub mod verify;
 
 #[cfg(test)]
+mod mutations;
+#[cfg(test)]
 mod samples;
 
 use std::io::Read;
