@@ -102,6 +102,11 @@ impl Cache {
         Ok(Cache { root: real_path(&place.join(VERSION_FOLDER)) })
     }
 
+    /// Where `mpiweave trace` keeps the libraries that it built.
+    pub fn recorders(&self) -> PathBuf {
+        self.root.join("recorders")
+    }
+
     fn folder(&self, kind: &str, key: &[u8]) -> PathBuf {
         self.root.join(kind).join(digest(key))
     }

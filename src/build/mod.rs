@@ -3,7 +3,7 @@
 //! `mpiweave cc` runs each compile as given and records it ([`compile`]). At the link it knows the whole program, and
 //! weaves it ([`weave`]). It writes nothing in the user's tree but the link's output and the diff beside it.
 
-mod cache;
+pub mod cache;
 pub mod capture;
 pub mod compile;
 pub mod database;

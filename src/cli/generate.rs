@@ -23,7 +23,7 @@ const ENVIRONMENT: &str = r#".SH ENVIRONMENT
 Options for every command that has them. The command line overrules them.
 .TP
 \fBMPIWEAVE_CACHE\fR
-Where \fBmpiweave cc\fR keeps its records and private objects, instead of \fI~/.cache/mpiweave\fR.
+Where \fBmpiweave cc\fR keeps its records and private objects, and \fBmpiweave trace\fR its recorders, instead of \fI~/.cache/mpiweave\fR.
 .TP
 \fBMPIWEAVE_MPICC\fR
 The compiler that \fBmpiweave\-mpicc\fR runs, instead of \fBmpicc\fR.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Status;
 use super::output::{self, Progress};
+use crate::build::cache::Cache;
 use crate::diagnostic::Result;
 use crate::trace::record::{self, Recorded, Recorder};
 
@@ -36,7 +37,7 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let compiler = arguments.mpicc.unwrap_or_else(|| record::compiler_for(&arguments.command));
     let progress = Progress::start(&format!("building the recorder with {compiler}"));
-    let recorder = Recorder::get(&compiler)?;
+    let recorder = Recorder::get(&compiler, Cache::open().ok().map(|cache| cache.recorders()))?;
     drop(progress);
     let Recorded { status, ranks, events, bytes, warnings } =
         record::record(&recorder, &arguments.command, &arguments.output)?;

@@ -65,7 +65,8 @@ fn analyse(folder: &Path) -> bool {
 /// `MUTATIONS` in the environment asks for a longer run.
 fn survives_mutations(folder: &Path) {
     assert!(analyse(folder));
-    let files: Vec<(PathBuf, Vec<u8>)> = all_files(folder).into_iter().map(|it| (it.clone(), std::fs::read(it).unwrap())).collect();
+    let files: Vec<(PathBuf, Vec<u8>)> =
+        all_files(folder).into_iter().map(|it| (it.clone(), std::fs::read(it).unwrap())).collect();
     let byte = prop_oneof![any::<u8>(), 0..32u8, Just(0xff), b'0'..=b'9'];
     let mutation = prop_oneof![
         4 => byte.clone().prop_map(Mutation::Set),
@@ -122,7 +123,9 @@ fn our_own_format() {
 #[test]
 fn otf2_from_its_library() {
     let source = repository("fixtures/traced/otf2-writer.c");
-    survives_mutations(&scratch(&[&["cc", "-w", &source, "-lopen-trace-format2"], &["./a.out", "archive"]]).path().join("archive"));
+    survives_mutations(
+        &scratch(&[&["cc", "-w", &source, "-lopen-trace-format2"], &["./a.out", "archive"]]).path().join("archive"),
+    );
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -57,16 +56,9 @@ fn can_be_listed(path: &Path) -> bool {
     path.is_absolute() && !path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :,".contains(byte))
 }
 
-fn cache_folder() -> Option<PathBuf> {
-    let set = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let folder = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("mpiweave");
-    let usable = can_be_listed(&folder) && fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).is_ok();
-    usable.then_some(folder)
-}
-
 impl Recorder {
     /// Builds the recorder with `compiler`, which may have options, unless the cache has that build.
-    pub fn get(compiler: &str) -> Result<Recorder> {
+    pub fn get(compiler: &str, cache: Option<PathBuf>) -> Result<Recorder> {
         let remedy = "name the compiler wrapper of the program's MPI with --mpicc";
         let missing = || Diagnostic::error(format!("cannot find the MPI compiler `{compiler}`")).with_note(remedy);
         let words = shlex::split(compiler).filter(|words| !words.is_empty()).ok_or_else(missing)?;
@@ -83,7 +75,7 @@ impl Recorder {
         (SOURCES, FLAGS, &words, real_path(&program), installed, run(&["-show"], Path::new("."))?.stdout)
             .hash(&mut key);
         let name = format!("recorder-{:016x}.so", key.finish());
-        let cache = cache_folder();
+        let cache = cache.filter(|cache| can_be_listed(cache) && fs::create_dir_all(cache).is_ok());
         if let Some(library) = cache.as_ref().map(|cache| cache.join(&name)).filter(|library| library.is_file()) {
             return Ok(Recorder { library, _scratch: None });
         }

@@ -79,7 +79,8 @@ fn a_trace_supplies_the_peers_of_a_dynamic_connection() {
 fn a_trace_chooses_the_receive_that_waits_and_the_result_stays() {
     let project = built(Mpi::OpenMpi, "two-receives.c");
     let before = record(&project, Mpi::OpenMpi, 2, "").ok().stdout;
-    let worst = |project: &Project| project.mpiweave("patterns run.trace --format json").ok().json()["findings"][0].clone();
+    let worst =
+        |project: &Project| project.mpiweave("patterns run.trace --format json").ok().json()["findings"][0].clone();
     let wait = worst(&project);
     assert_eq!((&wait["kind"], &wait["place"]["line"]), (&json!("late-sender"), &json!(31)));
 
@@ -88,7 +89,8 @@ fn a_trace_chooses_the_receive_that_waits_and_the_result_stays() {
         diff.lines().filter(|line| line.starts_with('+') && line.contains("MPI_Irecv")).count()
     };
     assert_eq!((posts(""), posts("--trace run.trace")), (2, 1));
-    let guided = project.mpiweave("rewrite two-receives.c --passes overlap --trace run.trace --explain --in-place").ok();
+    let guided =
+        project.mpiweave("rewrite two-receives.c --passes overlap --trace run.trace --explain --in-place").ok();
     guided.says("two-receives.c:31").says("this can save at most").prints("no rank of the traced run waits long here");
     project.build(Mpi::OpenMpi, "-g two-receives.c");
     assert_eq!(record(&project, Mpi::OpenMpi, 2, "").ok().stdout, before);

@@ -6,5 +6,8 @@ mod builds;
 mod collectives;
 mod commands;
 mod front;
+mod guidance;
+mod imports;
 mod rewrite;
 mod support;
+mod traces;

@@ -40,7 +40,10 @@ fn every_call_is_counted_as_the_program_counts_it(mpi: Mpi) {
     // An arrow joins a send to the end of its receive, so every message was matched.
     let timeline = project.mpiweave("patterns run.trace --format perfetto").ok().json();
     let arrows = timeline["traceEvents"].as_array().unwrap().iter().filter(|entry| entry["ph"] == "f").count();
-    assert_eq!(arrows, counted.lines().map(|row| row.split(',').nth(2).unwrap().parse::<usize>().unwrap()).sum::<usize>());
+    assert_eq!(
+        arrows,
+        counted.lines().map(|row| row.split(',').nth(2).unwrap().parse::<usize>().unwrap()).sum::<usize>()
+    );
 
     let counted = record(&project, mpi, 4, "collectives").ok().stdout;
     assert_eq!(rows(&project, "run.trace --collectives direct"), sorted_lines(&counted));
@@ -84,7 +87,10 @@ fn a_killed_job_leaves_a_trace_that_says_where_it_stood() {
 /// The findings of one kind on one line.
 fn finding(patterns: &Value, kind: &str, line: u32) -> Value {
     let mut findings = patterns["findings"].as_array().unwrap().iter();
-    findings.find(|it| it["kind"] == kind && it["place"]["line"] == line).unwrap_or_else(|| panic!("{patterns:#}")).clone()
+    findings
+        .find(|it| it["kind"] == kind && it["place"]["line"] == line)
+        .unwrap_or_else(|| panic!("{patterns:#}"))
+        .clone()
 }
 
 #[test]
@@ -109,7 +115,10 @@ fn waits_and_a_tree_broadcast_are_found_at_the_callers_of_wrappers_in_a_shared_l
     let mut shapes: Vec<String> = repeats.as_array().unwrap().iter().map(shape).collect();
     shapes.sort();
     assert_eq!(shapes, ["[0,1,2,3] 5 15", "[0,1] 5 5", "[2,3] 5 5"]);
-    project.mpiweave("patterns run.trace").ok().prints("MPI_Recv at waits.c:29 in main, through receive_from (wrappers.c:9)");
+    project
+        .mpiweave("patterns run.trace")
+        .ok()
+        .prints("MPI_Recv at waits.c:29 in main, through receive_from (wrappers.c:9)");
 }
 
 #[test]
