@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let program = loaded.as_ref().map(|loaded| &loaded.program);
     let plan = phase::plan(&predicted, program, phase::Options { network: &network, expansion, strategy })?;
     let phases: Vec<Vec<SiteId>> = plan.phases.into_iter().map(|phase| phase.sites).collect();
-    let found = verify::verify(&predicted, &actual, expansion, &phases);
+    let found = verify::verify(&predicted, &actual, expansion, &phases, &network);
     match format {
         Format::Text => output::print(|out| found.write_text(out))?,
         Format::Json => output::print_json(&found)?,

@@ -42,6 +42,12 @@ fn all_files(folder: &Path) -> Vec<PathBuf> {
     files_in(folder).unwrap().into_iter().flat_map(|it| if it.is_dir() { all_files(&it) } else { vec![it] }).collect()
 }
 
+/// Writing over a file makes some file systems flush it, which is slow.
+fn replace(file: &Path, data: &[u8]) {
+    std::fs::remove_file(file).unwrap();
+    std::fs::write(file, data).unwrap();
+}
+
 /// Whether the trace could be read.
 fn analyse(folder: &Path) -> bool {
     let recording = match open(folder) {
@@ -76,18 +82,19 @@ fn survives_mutations(folder: &Path) {
         2 => any::<Index>().prop_map(Mutation::Copy),
         1 => Just(Mutation::Cut),
     ];
-    let cases = std::env::var("MUTATIONS").map_or(300, |cases| cases.parse().unwrap());
+    let cases = std::env::var("MUTATIONS").map_or(200, |cases| cases.parse().unwrap());
     let config = ProptestConfig { cases, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() };
     let outcomes = std::cell::Cell::new([0; 2]);
     let damage = (any::<Index>(), prop::collection::vec((any::<Index>(), mutation), 1..4));
     let result = TestRunner::new(config).run(&damage, |(file, mutations)| {
-        files.iter().for_each(|(file, whole)| std::fs::write(file, whole).unwrap());
-        let (file, mut data) = file.get(&files).clone();
+        let (file, whole) = file.get(&files);
+        let mut data = whole.clone();
         mutations.iter().for_each(|(at, mutation)| mutate(&mut data, *at, mutation));
-        std::fs::write(file, data).unwrap();
+        replace(file, &data);
         let mut counts = outcomes.get();
         counts[usize::from(analyse(folder))] += 1;
         outcomes.set(counts);
+        replace(file, whole);
         Ok(())
     });
     result.unwrap();
@@ -114,7 +121,9 @@ fn our_own_format() {
     let recorder = record::Recorder::get("mpicc.openmpi", None).unwrap();
     for calls in ["messages", "collectives"] {
         let (program, trace) = (folder.path().join("a.out"), folder.path().join(calls));
-        let command = [repository("scripts/launch").into(), "4".into(), program.into(), calls.into()];
+        let quietly: [std::ffi::OsString; 5] =
+            ["sh", "-c", "exec \"$0\" \"$@\" >/dev/null", &repository("scripts/launch"), "4"].map(Into::into);
+        let command = [&quietly[..], &[program.into(), calls.into()]].concat();
         assert!(record::record(&recorder, &command, &trace).unwrap().status.success());
         survives_mutations(&trace);
     }

@@ -77,6 +77,19 @@ fn threads_share_their_ranks_file() {
 }
 
 #[test]
+fn the_recorder_reaches_ranks_that_do_not_inherit_the_launchers_environment() {
+    let project = built(Mpi::OpenMpi, "dynamic.c");
+    project.write("shift", "1");
+    // Open MPI takes this second loopback address for another host, and starts its daemon through the stand-in for ssh.
+    project.write("agent", "#!/bin/sh\nshift\necho started afresh >&2\nexec env -i PATH=\"$PATH\" sh -c \"$*\"\n");
+    project.run("chmod +x agent").ok();
+    let agent = format!("OMPI_MCA_plm_rsh_agent={}", project.path("agent").display());
+    let remote = format!("env {agent} OMPI_MCA_orte_default_dash_host=127.0.0.2:2 OMPI_MCA_if_base_do_not_resolve=1");
+    let ran = trace(&project, &format!("--mpicc mpicc.openmpi -- {remote} {} ./program", launcher(Mpi::OpenMpi, 2)));
+    ran.ok().says("started afresh").says("recorded 80 events of 2 ranks");
+}
+
+#[test]
 fn a_killed_job_leaves_a_trace_that_says_where_it_stood() {
     let project = built(Mpi::OpenMpi, "killed.c");
     let recorded = record(&project, Mpi::OpenMpi, 2, "").says("the trace ends before MPI_Finalize on ranks 0-1");

@@ -129,8 +129,10 @@ pub struct RepeatStep {
 /// A finding while it is added up.
 #[derive(Default)]
 struct Tally {
-    /// Every call path that is part of it.
+    /// Every call path of its place.
     sites: BTreeSet<SiteId>,
+    /// For a collective, the sites at which its messages are waited for.
+    finishes: BTreeSet<SiteId>,
     /// The sites of the other side, with the seconds lost to each.
     partners: BTreeMap<SiteId, f64>,
     seconds_lost: f64,
@@ -188,6 +190,8 @@ impl Tallies {
         for (id, lost) in ends().zip(lost) {
             *tally.partners.entry(trace[id].site).or_default() += lost;
             tally.seconds_lost += lost;
+            let timeline = &trace.timelines[id.rank];
+            tally.finishes.extend(timeline.finish_of(id.index).map(|finish| timeline.events[finish].site));
         }
         tally.messages += tree.edges.len() as u64;
         let TreeShape { members, depth, bytes } = tally.tree.unwrap_or_default();
@@ -203,19 +207,13 @@ impl Tallies {
             let sends = trace.events().filter(|(_, event)| event.kind == timeline::Kind::Send);
             sends.for_each(|(_, event)| *sent.entry(event.site).or_default() += 1);
         }
-        let mut in_trees: FxHashMap<SiteId, u64> = FxHashMap::default();
-        for tally in self.found.values() {
-            tally.partners.keys().for_each(|&site| *in_trees.entry(site).or_default() += tally.messages);
-        }
         self.found.retain(|_, tally| {
             let Some(tree) = tally.tree else { return true };
-            // Without call paths, a site is every call of its function.
-            let is_mostly_trees = |site: &SiteId| {
-                let is_precise = trace.sites[*site].path.last().is_some_and(|frame| frame.position.is_some());
-                !is_precise || 2 * in_trees[site] >= sent.get(site).copied().unwrap_or(0)
-            };
+            // Without call paths, a site is every call of its function, and its other messages say nothing.
+            let is_precise = |site: &&SiteId| trace.sites[**site].path.iter().any(|frame| frame.position.is_some());
+            let all: u64 = tally.partners.keys().filter(is_precise).filter_map(|site| sent.get(site)).sum();
             let is_exchange = tree.members == 3 && tree.depth == 1 && tally.ranks.len() % 3 == 0;
-            tally.partners.keys().all(is_mostly_trees) && !is_exchange
+            4 * tally.messages >= 3 * all && !is_exchange
         });
     }
 }
@@ -265,7 +263,8 @@ fn finding(kind: Kind, tally: Tally, places: &Places, savings: &Savings) -> Find
     tally.partners.iter().for_each(|(&site, lost)| *partners.entry(places.of(site)).or_default() += lost);
     let mut partners: Vec<_> = partners.into_iter().filter(|(other, _)| !is_collective || *other != place).collect();
     partners.sort_by(|one, other| other.1.total_cmp(&one.1));
-    let is_part = |site| tally.sites.contains(&site) || (is_collective && tally.partners.contains_key(&site));
+    let is_in_tree = |site| is_collective && (tally.partners.contains_key(&site) || tally.finishes.contains(&site));
+    let is_part = |site| tally.sites.contains(&site) || is_in_tree(site);
     Finding {
         kind,
         place: place.clone(),

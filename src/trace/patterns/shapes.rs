@@ -117,7 +117,8 @@ impl Walk {
 
 impl Finder<'_> {
     fn try_root(&mut self, walk: Walk, root: EventId) -> Option<Tree> {
-        let first = &self.trace[root];
+        // Empty messages are signals, and move no data.
+        let first = Some(&self.trace[root]).filter(|first| first.bytes() != Some(0))?;
         let communicator = &self.trace.communicators[first.communicator()?];
         let members =
             Some(communicator.members.len()).filter(|&members| members >= 3 && communicator.remote.is_none())?;
@@ -186,6 +187,16 @@ impl Finder<'_> {
         None
     }
 
+    /// Whether each rank's message is larger than its children's together. Edges are in the order of their parents.
+    fn splits_what_it_gets(&self) -> bool {
+        let bytes = |id: EventId| u128::from(self.trace[id].bytes().unwrap_or(0));
+        let mut parents = self.edges.iter().map(|edge| edge.1);
+        self.edges.chunk_by(|one, next| one.0.rank == next.0.rank).skip(1).all(|children| {
+            let own = parents.find(|parent| parent.rank == children[0].0.rank);
+            own.is_some_and(|own| bytes(own) > children.iter().map(|child| bytes(child.0)).sum())
+        })
+    }
+
     fn classify(&self, walk: Walk, depth: usize) -> Option<Collective> {
         let near = || self.edges.iter().map(|edge| &self.trace[edge.0]);
         let first = &self.trace[self.edges[0].0];
@@ -202,6 +213,9 @@ impl Finder<'_> {
         };
         let follows_buffers = walk.outward && walk.whole && first.buffer != 0;
         if depth > 1 && !follows_buffers && self.edges.iter().any(has_other_parent) {
+            return None;
+        }
+        if !walk.whole && !self.splits_what_it_gets() {
             return None;
         }
         Some(match walk {
@@ -278,6 +292,12 @@ mod tests {
         let ring =
             [format!("{}; recv 2 buffer=1", chain[0]), chain[1].into(), format!("{}; send 0 buffer=1", chain[2])];
         assert_eq!(trees(&ring), []);
+    }
+
+    #[test]
+    fn signals_and_sizes_that_do_not_add_up_are_no_collective() {
+        assert_eq!(trees(&binomial(0, true, |verb, peer, _| format!("{verb} {peer} bytes=0"))), []);
+        assert_eq!(trees(&binomial(0, true, |verb, peer, blocks| format!("{verb} {peer} bytes={}", 100 + blocks))), []);
     }
 
     #[test]

@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::places::Line;
 use super::ties;
+use crate::network::{self, Demand, MOST_SLOTS, Network};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
 use totals::{Difference, Summary, Totals};
 
@@ -154,7 +155,13 @@ impl Sides<'_> {
 }
 
 /// Both are of the same rank count. `phases` has each phase's predicted sites.
-pub fn verify(predicted: &Traffic, actual: &Traffic, expansion: Expansion, phases: &[Vec<SiteId>]) -> Verification {
+pub fn verify(
+    predicted: &Traffic,
+    actual: &Traffic,
+    expansion: Expansion,
+    phases: &[Vec<SiteId>],
+    network: &Network,
+) -> Verification {
     let side = |traffic| (traffic, Totals::by_site(traffic, expansion));
     let sides = Sides { predicted: side(predicted), actual: side(actual) };
     let groups = sides.groups();
@@ -168,7 +175,7 @@ pub fn verify(predicted: &Traffic, actual: &Traffic, expansion: Expansion, phase
     let merged = excuse_merged_calls(&sides, &groups, &mut sites);
     let run = sides.compare(groups.iter());
     let matches = sites.iter().map(|site| &site.comparison).chain([&run]).all(|it| it.verdict != Verdict::Mismatch);
-    let phases = compare_phases(&sides, &groups, &merged, phases);
+    let phases = compare_phases(&sides, &groups, &merged, phases, network);
     let mean = |of: fn(&PhaseComparison) -> Precision| {
         let mean = |side: fn(Precision) -> f64| {
             phases.iter().map(of).map(side).fold(0.0, |sum, one| sum + one) / phases.len().max(1) as f64
@@ -208,6 +215,7 @@ fn compare_phases(
     groups: &[Group],
     merged: &[Vec<usize>],
     phases: &[Vec<SiteId>],
+    network: &Network,
 ) -> Vec<PhaseComparison> {
     let phase_of: ArenaMap<SiteId, usize> =
         phases.iter().enumerate().flat_map(|(phase, sites)| sites.iter().map(move |&site| (site, phase))).collect();
@@ -224,14 +232,34 @@ fn compare_phases(
     let row = |(root, numbers): (usize, BTreeSet<usize>)| {
         let own = groups.iter().enumerate().filter(|(index, _)| joined.find(phases.len() + index) == root);
         let (predicted, actual) = sides.totals(own.map(|(_, group)| group));
-        let [predicted, actual] = [predicted, actual].map(|totals| totals.summary(sides.actual.0.size));
+        let size = sides.actual.0.size;
+        let precision = |of: &dyn Fn(&Totals) -> f64| Precision::new(of(&actual), of(&predicted));
         PhaseComparison {
             phases: numbers.into_iter().collect(),
-            connections: Precision::new(actual.connections as f64, predicted.connections as f64),
-            degree: Precision::new(actual.degree.into(), predicted.degree.into()),
+            connections: precision(&|totals| totals.summary(size).connections as f64),
+            degree: precision(&|totals| multiplexing_degree(totals, size, network).into()),
         }
     };
     rows.into_iter().map(row).collect()
+}
+
+/// The slots in which the network would carry all these connections at once, however many it really has.
+fn multiplexing_degree(totals: &Totals, size: u32, network: &Network) -> u32 {
+    /// Routing more takes too long, and the ports then give a lower bound.
+    const MOST_ROUTED: usize = 1 << 16;
+    let node = |rank| network.placement.node_of(rank);
+    let pairs = totals.connections(size).map(|(source, destination)| (node(source), node(destination)));
+    let pairs: BTreeSet<_> = pairs.filter(|(source, destination)| source != destination).collect();
+    let demands: Vec<Demand> =
+        pairs.into_iter().map(|(source, destination)| Demand { source, destination, bytes: 1 }).collect();
+    let mut roomy = Network { slots: network::degree(&demands), ..network.clone() };
+    if network.torus.is_none() || demands.is_empty() || demands.len() > MOST_ROUTED {
+        return roomy.slots;
+    }
+    while !roomy.carries(&demands) && roomy.slots < MOST_SLOTS {
+        roomy.slots = (2 * roomy.slots).min(MOST_SLOTS);
+    }
+    roomy.schedule(&demands).slots_used
 }
 
 #[cfg(test)]
@@ -244,7 +272,7 @@ mod tests {
     fn verified(predicted: &str, actual: &str) -> Verification {
         let [predicted, actual] = [predicted, actual].map(|calls| traffic(&trace(&[calls, "", "", ""])));
         let phases: Vec<Vec<SiteId>> = predicted.sites.iter().map(|(site, _)| vec![site]).collect();
-        verify(&predicted, &actual, Expansion::Tree, &phases)
+        verify(&predicted, &actual, Expansion::Tree, &phases, &Network::default())
     }
 
     fn verdicts(predicted: &str, actual: &str) -> (bool, Vec<Verdict>) {
@@ -269,6 +297,16 @@ mod tests {
         let percents = found.phases.iter().map(|phase| phase.connections.percent.unwrap().round());
         assert_eq!(percents.collect::<Vec<_>>(), [100.0, 33.0]);
         assert_eq!((found.mean_degree.actual, found.mean_degree.predicted), (1.0, 2.0));
+    }
+
+    #[test]
+    fn on_a_torus_the_degree_counts_shared_links_too() {
+        let across: Vec<String> = (0..8).map(|rank| format!("send {}", (rank + 4) % 8)).collect();
+        let run = traffic(&trace(&across));
+        let phases = [run.sites.iter().map(|(site, _)| site).collect()];
+        let degree =
+            |spec| verify(&run, &run, Expansion::None, &phases, &Network::parse(spec).unwrap()).mean_degree.actual;
+        assert_eq!([degree("ocs"), degree("tdm-torus,shape=8x1,slots=1")], [1.0, 2.0]);
     }
 
     #[test]

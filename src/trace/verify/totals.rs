@@ -41,8 +41,6 @@ pub struct Difference {
 pub struct Summary {
     /// Pairs of different ranks. A rank that may send anywhere has one with every other.
     pub connections: u64,
-    /// The most connections from one rank, or to one.
-    pub degree: u32,
     pub messages: Option<u64>,
     pub bytes: Option<u64>,
 }
@@ -120,19 +118,16 @@ impl Totals {
         pairs.into_iter().map(difference).filter(|it| it.predicted.contradicts(it.actual)).collect()
     }
 
+    /// Every pair of ranks that may communicate. One may come twice.
+    pub fn connections(&self, size: u32) -> impl Iterator<Item = (WorldRank, WorldRank)> {
+        let open = self.anywhere.iter().flat_map(move |&source| (0..size).map(move |other| (source, WorldRank(other))));
+        self.pairs.keys().copied().chain(open)
+    }
+
     pub fn summary(&self, size: u32) -> Summary {
-        let (mut from, mut to) = (vec![0; size as usize], vec![self.anywhere.len() as u32; size as usize]);
-        for rank in &self.anywhere {
-            (from[rank.index()], to[rank.index()]) = (size - 1, self.anywhere.len() as u32 - 1);
-        }
-        let is_own =
-            |(source, destination): &&(WorldRank, WorldRank)| source != destination && !self.anywhere.contains(source);
-        for (source, destination) in self.pairs.keys().filter(is_own) {
-            from[source.index()] += 1;
-            to[destination.index()] += 1;
-        }
+        let is_own = |pair: &&(WorldRank, WorldRank)| pair.0 != pair.1 && !self.anywhere.contains(&pair.0);
+        let open = self.anywhere.len() as u64 * u64::from(size - 1);
         let Amount { messages, bytes } = self.all();
-        let (connections, degree) = (from.iter().copied().map(u64::from).sum(), from.into_iter().chain(to).max());
-        Summary { connections, degree: degree.unwrap_or(0), messages, bytes }
+        Summary { connections: open + self.pairs.keys().filter(is_own).count() as u64, messages, bytes }
     }
 }
