@@ -74,15 +74,15 @@ static void put_status(const MPI_Status *status) {
 }
 
 /* Defines the wrapper of a call that has a communicator `comm`. */
-#define WRAP(name, parameters, arguments, ...)     \
-    int name parameters {                          \
-        Call call = ENTER;                         \
-        int result = P##name arguments;            \
-        if (begin(&call, result, comm)) {          \
-            __VA_ARGS__;                           \
-            end();                                 \
-        }                                          \
-        return result;                             \
+#define WRAP(name, parameters, arguments, ...) \
+    int name parameters {                      \
+        Call call = ENTER;                     \
+        int result = P##name arguments;        \
+        if (begin(&call, result, comm)) {      \
+            __VA_ARGS__;                       \
+            end();                             \
+        }                                      \
+        return result;                         \
     }
 
 /* Applies a macro of (suffix, count type, displacement type) to the plain forms, and to MPI 4's large-count forms. */

@@ -29,7 +29,8 @@ static int destinations(MPI_Comm comm) {
     return size;
 }
 
-static __attribute__((noinline)) void put_head(int mode, const Call *call, int kind, const int *root, const MPI_Request *request) {
+static __attribute__((noinline)) void put_head(int mode, const Call *call, int kind, const int *root,
+                                               const MPI_Request *request) {
     record(COLLECTIVE | mode);
     put(call->communicator);
     put((uint64_t)kind);
@@ -56,7 +57,8 @@ static int *neighbours_of(MPI_Comm comm, int *count) {
         give_up(strerror(ENOMEM));
         *count = 0;
     } else if (topology == MPI_CART) {
-        for (int axis = 0; 2 * axis < *count; axis++) PMPI_Cart_shift(comm, axis, 1, ranks + 2 * axis, ranks + 2 * axis + 1);
+        for (int axis = 0; 2 * axis < *count; axis++)
+            PMPI_Cart_shift(comm, axis, 1, ranks + 2 * axis, ranks + 2 * axis + 1);
     } else if (topology == MPI_GRAPH) {
         PMPI_Graph_neighbors(comm, rank_in(comm), *count, ranks);
     } else {
@@ -66,11 +68,11 @@ static int *neighbours_of(MPI_Comm comm, int *count) {
     return ranks;
 }
 
-/* Each of these writes a call's record, given `mode` and `pending`. In SHARES and NEIGHBOURS, `bytes` is of the `i`th. */
+/* Each writes a call's record, given `mode` and `pending`. In SHARES and NEIGHBOURS, `bytes` is of the `i`th. */
 #define BLOCK(kind, root, bytes) put_head(mode, &call, kind, root, pending), put(bytes)
 #define ROOTED(kind, bytes) BLOCK(kind, &root, root == MPI_PROC_NULL ? 0 : (bytes))
-#define SHARES(kind, root, count, bytes)                              \
-    put_head(mode | LISTED, &call, kind, root, pending);              \
+#define SHARES(kind, root, count, bytes)                                  \
+    put_head(mode | LISTED, &call, kind, root, pending);                  \
     for (int i = 0, shares = count; i < shares; i++) put_share(i, bytes); \
     put(0)
 #define NEIGHBOURS(bytes)                                             \
@@ -84,17 +86,17 @@ static int *neighbours_of(MPI_Comm comm, int *count) {
     WRAP(name, parameters, arguments, const int mode = form; const MPI_Request *pending = request; __VA_ARGS__)
 
 #if MPI_VERSION >= 4 || (defined OMPI_MAJOR_VERSION && OMPI_MAJOR_VERSION >= 5)
-#define PERSISTENT_FORM(name, parameters, arguments, ...)                                  \
+#define PERSISTENT_FORM(name, parameters, arguments, ...)                                   \
     FORM(name, PERSISTENT, request, (LIST parameters, MPI_Info info, MPI_Request *request), \
          (LIST arguments, info, request), __VA_ARGS__)
 #else
 #define PERSISTENT_FORM(name, parameters, arguments, ...)
 #endif
 
-#define FORMS(Name, name, suffix, parameters, arguments, ...)                                                      \
-    FORM(MPI_##Name##suffix, BLOCKING, NULL, parameters, arguments, __VA_ARGS__)                                   \
+#define FORMS(Name, name, suffix, parameters, arguments, ...)                                                         \
+    FORM(MPI_##Name##suffix, BLOCKING, NULL, parameters, arguments, __VA_ARGS__)                                      \
     FORM(MPI_I##name##suffix, IMMEDIATE, request, (LIST parameters, MPI_Request *request), (LIST arguments, request), \
-         __VA_ARGS__)                                                                                              \
+         __VA_ARGS__)                                                                                                 \
     PERSISTENT_FORM(MPI_##Name##_init##suffix, parameters, arguments, __VA_ARGS__)
 
 FORMS(Barrier, barrier, , (MPI_Comm comm), (comm), BLOCK(BARRIER, NULL, 0))
@@ -116,59 +118,60 @@ FORMS(Barrier, barrier, , (MPI_Comm comm), (comm), BLOCK(BARRIER, NULL, 0))
 #define SENT size_of(count, type)
 #define SENT_OR(in_place) (out == MPI_IN_PLACE ? (in_place) : SENT)
 
-#define REDUCTION(Name, name, suffix, Count, kind)                                                                \
+#define REDUCTION(Name, name, suffix, Count, kind)                                                                   \
     FORMS(Name, name, suffix, (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm), \
           (out, in, count, type, op, comm), BLOCK(kind, NULL, SENT))
 
-#define COLLECTIVES(suffix, Count, Offset)                                                                          \
-    FORMS(Bcast, bcast, suffix, (void *out, Count count, MPI_Datatype type, int root, MPI_Comm comm),               \
-          (OUT_ARGUMENTS, root, comm), ROOTED(BROADCAST, SENT))                                                     \
-    FORMS(Reduce, reduce, suffix,                                                                                   \
-          (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm),          \
-          (out, in, count, type, op, root, comm), ROOTED(REDUCE, SENT))                                             \
-    REDUCTION(Allreduce, allreduce, suffix, Count, ALLREDUCE)                                                       \
-    REDUCTION(Scan, scan, suffix, Count, SCAN)                                                                      \
-    REDUCTION(Exscan, exscan, suffix, Count, SCAN)                                                                  \
-    REDUCTION(Reduce_scatter_block, reduce_scatter_block, suffix, Count, REDUCE_SCATTER)                            \
-    FORMS(Reduce_scatter, reduce_scatter, suffix,                                                                   \
-          (const void *out, void *in, const Count counts[], MPI_Datatype type, MPI_Op op, MPI_Comm comm),           \
-          (out, in, counts, type, op, comm),                                                                        \
-          SHARES(REDUCE_SCATTER, NULL, is_inter(comm) ? 0 : destinations(comm), size_of(counts[i], type)))          \
-    FORMS(Gather, gather, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                 \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                \
-          ROOTED(GATHER, is_root(root, comm) ? size_of(in_count, in_type) : SENT))                                  \
-    FORMS(Gatherv, gatherv, suffix, (OUT(Count), IN_V(Count, Offset), int root, MPI_Comm comm),                     \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, root, comm),                                                              \
-          ROOTED(GATHER, root == MPI_ROOT ? 0 : SENT_OR(size_of(in_counts[root], in_type))))                        \
-    FORMS(Scatter, scatter, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                               \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                \
-          ROOTED(SCATTER, is_root(root, comm) ? SENT : size_of(in_count, in_type)))                                 \
-    FORMS(Scatterv, scatterv, suffix, (OUT_V(Count, Offset), IN(Count), int root, MPI_Comm comm),                   \
-          (OUT_V_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                              \
-          SHARES(SCATTER, &root, is_root(root, comm) ? destinations(comm) : 0, size_of(counts[i], type)))           \
-    FORMS(Allgather, allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm), \
-          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_count, in_type))))                                              \
-    FORMS(Allgatherv, allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),                         \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                    \
-          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_counts[rank_in(comm)], in_type))))                              \
-    FORMS(Alltoall, alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),  \
-          BLOCK(ALLTOALL, NULL, SENT_OR(size_of(in_count, in_type))))                                               \
-    FORMS(Alltoallv, alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),                 \
-          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                  \
-          SHARES(ALLTOALL, NULL, destinations(comm),                                                                \
-                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_type) : size_of(counts[i], type)))                  \
-    FORMS(Alltoallw, alltoallw, suffix, (OUT_W(Count, Offset), IN_W(Count, Offset), MPI_Comm comm),                 \
-          (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm),                                                                  \
-          SHARES(ALLTOALL, NULL, destinations(comm),                                                                \
-                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_types[i]) : size_of(counts[i], types[i])))          \
-    FORMS(Neighbor_allgather, neighbor_allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                   \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                    \
-    FORMS(Neighbor_allgatherv, neighbor_allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),       \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                  \
-    FORMS(Neighbor_alltoall, neighbor_alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                     \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                    \
-    FORMS(Neighbor_alltoallv, neighbor_alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm), \
-          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], type)))                            \
-    FORMS(Neighbor_alltoallw, neighbor_alltoallw, suffix, (OUT_W(Count, MPI_Aint), IN_W(Count, MPI_Aint), MPI_Comm comm), \
+#define COLLECTIVES(suffix, Count, Offset)                                                                             \
+    FORMS(Bcast, bcast, suffix, (void *out, Count count, MPI_Datatype type, int root, MPI_Comm comm),                  \
+          (OUT_ARGUMENTS, root, comm), ROOTED(BROADCAST, SENT))                                                        \
+    FORMS(Reduce, reduce, suffix,                                                                                      \
+          (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm),             \
+          (out, in, count, type, op, root, comm), ROOTED(REDUCE, SENT))                                                \
+    REDUCTION(Allreduce, allreduce, suffix, Count, ALLREDUCE)                                                          \
+    REDUCTION(Scan, scan, suffix, Count, SCAN)                                                                         \
+    REDUCTION(Exscan, exscan, suffix, Count, SCAN)                                                                     \
+    REDUCTION(Reduce_scatter_block, reduce_scatter_block, suffix, Count, REDUCE_SCATTER)                               \
+    FORMS(Reduce_scatter, reduce_scatter, suffix,                                                                      \
+          (const void *out, void *in, const Count counts[], MPI_Datatype type, MPI_Op op, MPI_Comm comm),              \
+          (out, in, counts, type, op, comm),                                                                           \
+          SHARES(REDUCE_SCATTER, NULL, is_inter(comm) ? 0 : destinations(comm), size_of(counts[i], type)))             \
+    FORMS(Gather, gather, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                    \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                   \
+          ROOTED(GATHER, is_root(root, comm) ? size_of(in_count, in_type) : SENT))                                     \
+    FORMS(Gatherv, gatherv, suffix, (OUT(Count), IN_V(Count, Offset), int root, MPI_Comm comm),                        \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, root, comm),                                                                 \
+          ROOTED(GATHER, root == MPI_ROOT ? 0 : SENT_OR(size_of(in_counts[root], in_type))))                           \
+    FORMS(Scatter, scatter, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                  \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                   \
+          ROOTED(SCATTER, is_root(root, comm) ? SENT : size_of(in_count, in_type)))                                    \
+    FORMS(Scatterv, scatterv, suffix, (OUT_V(Count, Offset), IN(Count), int root, MPI_Comm comm),                      \
+          (OUT_V_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                 \
+          SHARES(SCATTER, &root, is_root(root, comm) ? destinations(comm) : 0, size_of(counts[i], type)))              \
+    FORMS(Allgather, allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),   \
+          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_count, in_type))))                                                 \
+    FORMS(Allgatherv, allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),                            \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                       \
+          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_counts[rank_in(comm)], in_type))))                                 \
+    FORMS(Alltoall, alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),     \
+          BLOCK(ALLTOALL, NULL, SENT_OR(size_of(in_count, in_type))))                                                  \
+    FORMS(Alltoallv, alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),                    \
+          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                     \
+          SHARES(ALLTOALL, NULL, destinations(comm),                                                                   \
+                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_type) : size_of(counts[i], type)))                     \
+    FORMS(Alltoallw, alltoallw, suffix, (OUT_W(Count, Offset), IN_W(Count, Offset), MPI_Comm comm),                    \
+          (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm),                                                                     \
+          SHARES(ALLTOALL, NULL, destinations(comm),                                                                   \
+                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_types[i]) : size_of(counts[i], types[i])))             \
+    FORMS(Neighbor_allgather, neighbor_allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                      \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                       \
+    FORMS(Neighbor_allgatherv, neighbor_allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),          \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                     \
+    FORMS(Neighbor_alltoall, neighbor_alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                        \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                       \
+    FORMS(Neighbor_alltoallv, neighbor_alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),  \
+          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], type)))                               \
+    FORMS(Neighbor_alltoallw, neighbor_alltoallw, suffix,                                                              \
+          (OUT_W(Count, MPI_Aint), IN_W(Count, MPI_Aint), MPI_Comm comm),                                              \
           (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], types[i])))
 FOR_EACH_WIDTH(COLLECTIVES)

@@ -117,11 +117,11 @@ static void start_communicators(void) {
     communicators_defined = WORLD;
 }
 
-#define CONSTRUCTOR(name, parent, parameters, arguments)                                                      \
-    int MPI_##name(MPI_Comm comm, LIST parameters, MPI_Comm *created) {                                       \
-        int result = PMPI_##name(comm, LIST arguments, created);                                              \
+#define CONSTRUCTOR(name, parent, parameters, arguments)                                                            \
+    int MPI_##name(MPI_Comm comm, LIST parameters, MPI_Comm *created) {                                             \
+        int result = PMPI_##name(comm, LIST arguments, created);                                                    \
         if (recording && result == MPI_SUCCESS && *created != MPI_COMM_NULL) define_communicator(*created, parent); \
-        return result;                                                                                        \
+        return result;                                                                                              \
     }
 #define CHILD(name, parameters, arguments) CONSTRUCTOR(name, communicator_number(comm), parameters, arguments)
 
@@ -140,7 +140,8 @@ CHILD(Cart_create, (int axes, const int sizes[], const int periods[], int reorde
 CHILD(Cart_sub, (const int kept[]), (kept))
 CHILD(Graph_create, (int count, const int index[], const int edges[], int reorder), (count, index, edges, reorder))
 CHILD(Dist_graph_create,
-      (int count, const int from[], const int degrees[], const int to[], const int *weights, MPI_Info info, int reorder),
+      (int count, const int from[], const int degrees[], const int to[], const int *weights, MPI_Info info,
+       int reorder),
       (count, from, degrees, to, weights, info, reorder))
 CHILD(Dist_graph_create_adjacent,
       (int in, const int from[], const int *in_weights, int out, const int to[], const int *out_weights, MPI_Info info,

@@ -51,23 +51,23 @@ static inline int close_batch(Batch *batch, Call call, int result, int done, con
 #define ALL_STATUSES (status == MPI_STATUSES_IGNORE ? NULL : status)
 #define ANSWERED (result == MPI_SUCCESS || result == MPI_ERR_IN_STATUS)
 
-#define WAIT(name, parameters, arguments, count, room, done, indices, wanted)                     \
-    int name(LIST parameters, MPI_Status *status) {                                               \
-        Batch batch;                                                                              \
-        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status);   \
-        Call call = ENTER;                                                                        \
-        int result = P##name(LIST arguments, batch.statuses);                                     \
-        return close_batch(&batch, call, result, done, indices, wanted);                          \
+#define WAIT(name, parameters, arguments, count, room, done, indices, wanted)                   \
+    int name(LIST parameters, MPI_Status *status) {                                             \
+        Batch batch;                                                                            \
+        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status); \
+        Call call = ENTER;                                                                      \
+        int result = P##name(LIST arguments, batch.statuses);                                   \
+        return close_batch(&batch, call, result, done, indices, wanted);                        \
     }
 
-#define TEST(name, parameters, arguments, count, room, done, indices, wanted)                     \
-    int name(LIST parameters, MPI_Status *status) {                                               \
-        Batch batch;                                                                              \
-        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status);   \
-        int result = P##name(LIST arguments, batch.statuses), completed = done;                   \
-        Call call = {0, 0, 0};                                                                    \
-        if (any_active(&batch, completed, indices) && result == MPI_SUCCESS) call = ENTER;        \
-        return close_batch(&batch, call, result, completed, indices, wanted);                     \
+#define TEST(name, parameters, arguments, count, room, done, indices, wanted)                   \
+    int name(LIST parameters, MPI_Status *status) {                                             \
+        Batch batch;                                                                            \
+        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status); \
+        int result = P##name(LIST arguments, batch.statuses), completed = done;                 \
+        Call call = {0, 0, 0};                                                                  \
+        if (any_active(&batch, completed, indices) && result == MPI_SUCCESS) call = ENTER;      \
+        return close_batch(&batch, call, result, completed, indices, wanted);                   \
     }
 
 /* A loop may go on testing a request that is done, and that must not fill the disk either. */

@@ -55,6 +55,10 @@ static void give_up(const char *why) {
     recording = 0;
 }
 
+static void *map_log(uint64_t offset, size_t bytes) {
+    return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, log_file, (off_t)offset);
+}
+
 /* Blocks are allocated first: a full disk is then an error here, and not a SIGBUS in the program. */
 static void move_window(uint64_t position) {
     static unsigned char nowhere[LONGEST_TEXT + 2 * RECORD_ROOM];
@@ -68,7 +72,7 @@ static void move_window(uint64_t position) {
         window_offset = position - position % page;
         int error = posix_fallocate(log_file, (off_t)window_offset, (off_t)window_size);
         void *mapped = MAP_FAILED;
-        if (!error) mapped = mmap(NULL, window_size, PROT_READ | PROT_WRITE, MAP_SHARED, log_file, (off_t)window_offset);
+        if (!error) mapped = map_log(window_offset, window_size);
         if (mapped == MAP_FAILED) give_up(strerror(error ? error : errno));
         else window = mapped;
     }
@@ -119,7 +123,7 @@ static void open_log(const char *folder, int rank, int size) {
     log_file = open(log_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     void *mapped = MAP_FAILED;
     if (log_file >= 0 && write(log_file, &first, sizeof first) == (ssize_t)sizeof first)
-        mapped = mmap(NULL, sizeof first, PROT_READ | PROT_WRITE, MAP_SHARED, log_file, 0);
+        mapped = map_log(0, sizeof first);
     if (mapped == MAP_FAILED) {
         give_up(errno == EEXIST ? "a trace holds one MPI job, and this is a second" : strerror(errno));
         return;

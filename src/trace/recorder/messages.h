@@ -7,8 +7,8 @@ static inline void put_buffer(const void *buffer) {
     *cursor++ = (unsigned char)(mark >> 8);
 }
 
-static __attribute__((noinline)) void put_message(int kind, const Call *call, const void *buffer, uint64_t bytes, int peer, int tag,
-                               const MPI_Request *request) {
+static __attribute__((noinline)) void put_message(int kind, const Call *call, const void *buffer, uint64_t bytes,
+                                                  int peer, int tag, const MPI_Request *request) {
     if (peer == MPI_PROC_NULL) return;
     record(kind);
     put(call->communicator);
@@ -19,7 +19,8 @@ static __attribute__((noinline)) void put_message(int kind, const Call *call, co
     if (request) put_request(*request);
 }
 
-static __attribute__((noinline)) void put_arrival(int kind, const Call *call, const void *buffer, const MPI_Status *status) {
+static __attribute__((noinline)) void put_arrival(int kind, const Call *call, const void *buffer,
+                                                  const MPI_Status *status) {
     if (status->MPI_SOURCE == MPI_PROC_NULL) return;
     record(kind);
     put(call->communicator);
@@ -31,14 +32,14 @@ static __attribute__((noinline)) void put_arrival(int kind, const Call *call, co
 #define ENVELOPE(Count) *buffer, Count count, MPI_Datatype type, int peer, int tag
 #define ENVELOPE_ARGUMENTS buffer, count, type, peer, tag
 
-#define WITH_REQUEST(name, Buffer, Count, kind)                              \
+#define WITH_REQUEST(name, Buffer, Count, kind)                               \
     WRAP(name, (Buffer ENVELOPE(Count), MPI_Comm comm, MPI_Request *request), \
          (ENVELOPE_ARGUMENTS, comm, request), MESSAGE(kind, request))
 
-#define SENDS(Name, name, suffix, Count)                                                                  \
-    WRAP(MPI_##Name##suffix, (const void ENVELOPE(Count), MPI_Comm comm), (ENVELOPE_ARGUMENTS, comm),     \
-         MESSAGE(SEND, NULL))                                                                             \
-    WITH_REQUEST(MPI_I##name##suffix, const void, Count, SEND | IMMEDIATE)                                \
+#define SENDS(Name, name, suffix, Count)                                                              \
+    WRAP(MPI_##Name##suffix, (const void ENVELOPE(Count), MPI_Comm comm), (ENVELOPE_ARGUMENTS, comm), \
+         MESSAGE(SEND, NULL))                                                                         \
+    WITH_REQUEST(MPI_I##name##suffix, const void, Count, SEND | IMMEDIATE)                            \
     WITH_REQUEST(MPI_##Name##_init##suffix, const void, Count, SEND | PERSISTENT)
 
 /* The wrapper of a call whose last parameter is a status, which the program may not want. */
@@ -61,50 +62,51 @@ static __attribute__((noinline)) void put_arrival(int kind, const Call *call, co
 #define REPLACE(Count) void ENVELOPE(Count), int source, int in_tag, MPI_Comm comm
 #define REPLACE_ARGUMENTS ENVELOPE_ARGUMENTS, source, in_tag, comm
 
-#define POINT_TO_POINT(suffix, Count, Displacement)                                                   \
-    SENDS(Send, send, suffix, Count)                                                                  \
-    SENDS(Ssend, ssend, suffix, Count)                                                                \
-    SENDS(Bsend, bsend, suffix, Count)                                                                \
-    SENDS(Rsend, rsend, suffix, Count)                                                                \
-    WITH_REQUEST(MPI_Irecv##suffix, void, Count, RECEIVE | IMMEDIATE)                                 \
-    WITH_REQUEST(MPI_Recv_init##suffix, void, Count, RECEIVE | PERSISTENT)                            \
-    WITH_STATUS(MPI_Recv##suffix, (void ENVELOPE(Count), MPI_Comm comm), (ENVELOPE_ARGUMENTS, comm),  \
-                put_arrival(RECEIVE, &call, buffer, status))                                          \
-    WITH_STATUS(MPI_Sendrecv##suffix, (EXCHANGE(Count)), (EXCHANGE_ARGUMENTS),                        \
-                (MESSAGE(SEND, NULL), put_arrival(RECEIVE, &call, in, status)))                       \
-    WITH_STATUS(MPI_Sendrecv_replace##suffix, (REPLACE(Count)), (REPLACE_ARGUMENTS),                  \
+#define POINT_TO_POINT(suffix, Count, Displacement)                                                  \
+    SENDS(Send, send, suffix, Count)                                                                 \
+    SENDS(Ssend, ssend, suffix, Count)                                                               \
+    SENDS(Bsend, bsend, suffix, Count)                                                               \
+    SENDS(Rsend, rsend, suffix, Count)                                                               \
+    WITH_REQUEST(MPI_Irecv##suffix, void, Count, RECEIVE | IMMEDIATE)                                \
+    WITH_REQUEST(MPI_Recv_init##suffix, void, Count, RECEIVE | PERSISTENT)                           \
+    WITH_STATUS(MPI_Recv##suffix, (void ENVELOPE(Count), MPI_Comm comm), (ENVELOPE_ARGUMENTS, comm), \
+                put_arrival(RECEIVE, &call, buffer, status))                                         \
+    WITH_STATUS(MPI_Sendrecv##suffix, (EXCHANGE(Count)), (EXCHANGE_ARGUMENTS),                       \
+                (MESSAGE(SEND, NULL), put_arrival(RECEIVE, &call, in, status)))                      \
+    WITH_STATUS(MPI_Sendrecv_replace##suffix, (REPLACE(Count)), (REPLACE_ARGUMENTS),                 \
                 (MESSAGE(SEND, NULL), put_arrival(RECEIVE, &call, buffer, status)))
 FOR_EACH_WIDTH(POINT_TO_POINT)
 
 #if MPI_VERSION >= 4
 /* One request stands for both halves; it is recorded as the receive's. */
-#define IMMEDIATE_EXCHANGES(suffix, Count, Displacement)                                                            \
-    WRAP(MPI_Isendrecv##suffix, (EXCHANGE(Count), MPI_Request *request), (EXCHANGE_ARGUMENTS, request),             \
-         (MESSAGE(SEND, NULL),                                                                                      \
-          put_message(RECEIVE | IMMEDIATE, &call, in, size_of(room, in_type), source, in_tag, request)))            \
-    WRAP(MPI_Isendrecv_replace##suffix, (REPLACE(Count), MPI_Request *request), (REPLACE_ARGUMENTS, request),       \
-         (MESSAGE(SEND, NULL),                                                                                      \
+#define IMMEDIATE_EXCHANGES(suffix, Count, Displacement)                                                      \
+    WRAP(MPI_Isendrecv##suffix, (EXCHANGE(Count), MPI_Request *request), (EXCHANGE_ARGUMENTS, request),       \
+         (MESSAGE(SEND, NULL),                                                                                \
+          put_message(RECEIVE | IMMEDIATE, &call, in, size_of(room, in_type), source, in_tag, request)))      \
+    WRAP(MPI_Isendrecv_replace##suffix, (REPLACE(Count), MPI_Request *request), (REPLACE_ARGUMENTS, request), \
+         (MESSAGE(SEND, NULL),                                                                                \
           put_message(RECEIVE | IMMEDIATE, &call, buffer, size_of(count, type), source, in_tag, request)))
 FOR_EACH_WIDTH(IMMEDIATE_EXCHANGES)
 
 /* Headers disagree on whether the buffer is const, so these are defined under another name in C. */
-#define PARTITIONED(name, kind)                                                                                   \
+#define PARTITIONED(name, kind)                                                                                        \
     int wrap_##name(void *, int, MPI_Count, MPI_Datatype, int, int, MPI_Comm, MPI_Info, MPI_Request *) __asm__(#name); \
-    int wrap_##name(void *buffer, int parts, MPI_Count count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, \
-                    MPI_Info info, MPI_Request *request) {                                                        \
-        Call call = enter(#name, __builtin_return_address(0), __builtin_frame_address(0));                        \
-        int result = P##name(buffer, parts, count, type, peer, tag, comm, info, request);                         \
-        if (begin(&call, result, comm)) {                                                                         \
-            put_message(kind | PERSISTENT, &call, buffer, size_of(parts * count, type), peer, tag, request);      \
-            end();                                                                                                \
-        }                                                                                                         \
-        return result;                                                                                            \
+    int wrap_##name(void *buffer, int parts, MPI_Count count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,     \
+                    MPI_Info info, MPI_Request *request) {                                                             \
+        Call call = enter(#name, __builtin_return_address(0), __builtin_frame_address(0));                             \
+        int result = P##name(buffer, parts, count, type, peer, tag, comm, info, request);                              \
+        if (begin(&call, result, comm)) {                                                                              \
+            put_message(kind | PERSISTENT, &call, buffer, size_of(parts * count, type), peer, tag, request);           \
+            end();                                                                                                     \
+        }                                                                                                              \
+        return result;                                                                                                 \
     }
 PARTITIONED(MPI_Psend_init, SEND)
 PARTITIONED(MPI_Precv_init, RECEIVE)
 #endif
 
-WITH_STATUS(MPI_Probe, (int source, int tag, MPI_Comm comm), (source, tag, comm), put_arrival(PROBE, &call, NULL, status))
+WITH_STATUS(MPI_Probe, (int source, int tag, MPI_Comm comm), (source, tag, comm),
+            put_arrival(PROBE, &call, NULL, status))
 
 /* A matched probe takes its message out of the queue, so it is the receive, and MPI_Mrecv only copies. */
 WITH_STATUS(MPI_Mprobe, (int source, int tag, MPI_Comm comm, MPI_Message *message), (source, tag, comm, message),
@@ -123,42 +125,42 @@ int MPI_Improbe(int source, int tag, MPI_Comm comm, int *found, MPI_Message *mes
     return result;
 }
 
-#define ACCESS(name, kind, bytes, parameters, arguments)                          \
-    int name parameters {                                                         \
-        Call call = ENTER;                                                        \
-        int result = P##name arguments;                                           \
+#define ACCESS(name, kind, bytes, parameters, arguments)                              \
+    int name parameters {                                                             \
+        Call call = ENTER;                                                            \
+        int result = P##name arguments;                                               \
         uint32_t group = call.site && result == MPI_SUCCESS ? window_number(win) : 0; \
-        if (begin(&call, result, MPI_COMM_NULL)) {                                \
-            if (target != MPI_PROC_NULL) {                                        \
-                record(kind);                                                     \
-                put(group);                                                       \
-                put_rank_or_tag(target);                                          \
-                put(bytes);                                                       \
-            }                                                                     \
-            end();                                                                \
-        }                                                                         \
-        return result;                                                            \
+        if (begin(&call, result, MPI_COMM_NULL)) {                                    \
+            if (target != MPI_PROC_NULL) {                                            \
+                record(kind);                                                         \
+                put(group);                                                           \
+                put_rank_or_tag(target);                                              \
+                put(bytes);                                                           \
+            }                                                                         \
+            end();                                                                    \
+        }                                                                             \
+        return result;                                                                \
     }
 
 #define TARGET(Count) int target, MPI_Aint offset, Count target_count, MPI_Datatype target_type
 #define TARGET_ARGUMENTS target, offset, target_count, target_type
-#define ACCESSES(Name, name, suffix, kind, parameters, arguments)                                         \
-    ACCESS(MPI_##Name##suffix, kind, size_of(target_count, target_type), (LIST parameters, MPI_Win win),  \
-           (LIST arguments, win))                                                                         \
-    ACCESS(MPI_R##name##suffix, kind, size_of(target_count, target_type),                                 \
+#define ACCESSES(Name, name, suffix, kind, parameters, arguments)                                        \
+    ACCESS(MPI_##Name##suffix, kind, size_of(target_count, target_type), (LIST parameters, MPI_Win win), \
+           (LIST arguments, win))                                                                        \
+    ACCESS(MPI_R##name##suffix, kind, size_of(target_count, target_type),                                \
            (LIST parameters, MPI_Win win, MPI_Request *request), (LIST arguments, win, request))
 
-#define ONE_SIDED(suffix, Count, Displacement)                                                                      \
-    ACCESSES(Put, put, suffix, PUT, (const void *data, Count count, MPI_Datatype type, TARGET(Count)),              \
-             (data, count, type, TARGET_ARGUMENTS))                                                                 \
-    ACCESSES(Get, get, suffix, GET, (void *data, Count count, MPI_Datatype type, TARGET(Count)),                    \
-             (data, count, type, TARGET_ARGUMENTS))                                                                 \
-    ACCESSES(Accumulate, accumulate, suffix, ACCUMULATE,                                                            \
-             (const void *data, Count count, MPI_Datatype type, TARGET(Count), MPI_Op op),                          \
-             (data, count, type, TARGET_ARGUMENTS, op))                                                             \
-    ACCESSES(Get_accumulate, get_accumulate, suffix, op == MPI_NO_OP ? GET : ACCUMULATE,                            \
-             (const void *data, Count count, MPI_Datatype type, void *old, Count old_count, MPI_Datatype old_type,  \
-              TARGET(Count), MPI_Op op),                                                                            \
+#define ONE_SIDED(suffix, Count, Displacement)                                                                     \
+    ACCESSES(Put, put, suffix, PUT, (const void *data, Count count, MPI_Datatype type, TARGET(Count)),             \
+             (data, count, type, TARGET_ARGUMENTS))                                                                \
+    ACCESSES(Get, get, suffix, GET, (void *data, Count count, MPI_Datatype type, TARGET(Count)),                   \
+             (data, count, type, TARGET_ARGUMENTS))                                                                \
+    ACCESSES(Accumulate, accumulate, suffix, ACCUMULATE,                                                           \
+             (const void *data, Count count, MPI_Datatype type, TARGET(Count), MPI_Op op),                         \
+             (data, count, type, TARGET_ARGUMENTS, op))                                                            \
+    ACCESSES(Get_accumulate, get_accumulate, suffix, op == MPI_NO_OP ? GET : ACCUMULATE,                           \
+             (const void *data, Count count, MPI_Datatype type, void *old, Count old_count, MPI_Datatype old_type, \
+              TARGET(Count), MPI_Op op),                                                                           \
              (data, count, type, old, old_count, old_type, TARGET_ARGUMENTS, op))
 FOR_EACH_WIDTH(ONE_SIDED)
 

@@ -247,7 +247,7 @@ fn compare_phases(
 fn multiplexing_degree(totals: &Totals, size: u32, network: &Network) -> u32 {
     /// Routing more takes too long, and the ports then give a lower bound.
     const MOST_ROUTED: usize = 1 << 16;
-    let node = |rank| network.placement.node_of(rank);
+    let node = |rank| network.node_of(rank);
     let pairs = totals.connections(size).map(|(source, destination)| (node(source), node(destination)));
     let pairs: BTreeSet<_> = pairs.filter(|(source, destination)| source != destination).collect();
     let demands: Vec<Demand> =
