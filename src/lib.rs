@@ -5,6 +5,7 @@
 
 mod build;
 mod cli;
+mod decompose;
 mod diagnostic;
 mod evaluate;
 mod files;

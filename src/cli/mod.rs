@@ -15,6 +15,7 @@ mod matrix;
 mod output;
 mod patterns;
 mod plan;
+mod producer;
 mod report;
 mod rewrite;
 mod simulate;

@@ -44,6 +44,17 @@ pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::R
     }
 }
 
+/// The width of the terminal that results go to, or 80.
+pub fn columns() -> usize {
+    // SAFETY: `winsize` is plain numbers, and the call only fills it in.
+    let size = unsafe {
+        let mut size: libc::winsize = std::mem::zeroed();
+        libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size);
+        size
+    };
+    if size.ws_col == 0 { 80 } else { size.ws_col.into() }
+}
+
 /// Whether results may be coloured, by the conventions of `NO_COLOR` and `CLICOLOR_FORCE`.
 pub fn colour() -> bool {
     is_coloured(&io::stdout())

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Status;
-use super::input::{Input, NetworkOption};
+use super::input::NetworkOption;
 use super::output::{self, Progress};
+use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::network::units::duration;
 use crate::network::{Circuit, Network, Ports};
@@ -22,7 +23,7 @@ const SITES_SHOWN: usize = 4;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: Producer,
 
     #[command(flatten)]
     planning: NetworkOption,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::Status;
-use super::input::{Input, NetworkOption};
+use super::input::NetworkOption;
 use super::output::{self, Progress};
+use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::network::units::{duration, parse_seconds};
 use crate::network::{MOST_SLOTS, Network};
@@ -20,7 +21,7 @@ const MOST_IN_A_SWEEP: usize = 64;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: Producer,
 
     #[command(flatten)]
     planning: NetworkOption,

@@ -23,7 +23,7 @@ pub use lex::Standard;
 pub use loaded::Loaded;
 pub use locate::{Directive, DirectiveKind, Location, SourceFile};
 pub use lower::Meaning;
-pub use preprocess::{Mirror, check_syntax};
+pub use preprocess::{Compiler, Mirror, check_syntax};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;

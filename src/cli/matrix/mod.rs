@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashSet;
 
 use super::Status;
-use super::input::{Input, NetworkOption};
+use super::input::NetworkOption;
 use super::output;
+use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::front::Loaded;
 use crate::phase;
@@ -21,7 +22,7 @@ use summary::Summary;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: Producer,
 
     #[command(flatten)]
     planning: NetworkOption,
@@ -106,7 +107,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     }
     match arguments.format {
         Format::Text => {
-            let terminal = Terminal { columns: columns(), colour: arguments.output.is_none() && output::colour() };
+            let terminal =
+                Terminal { columns: output::columns(), colour: arguments.output.is_none() && output::colour() };
             emit(&|out| summary.write_text(out, &report::heat_map(&matrix, arguments.by, terminal)))
         }
         Format::Csv => emit(&|out| table::write_csv(out, &matrix)),
@@ -120,16 +122,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Format::Scotch => export(report::scotch(&matrix, arguments.by)?),
     }?;
     Ok(Status::Done)
-}
-
-fn columns() -> usize {
-    // SAFETY: `winsize` is plain numbers, and the call only fills it in.
-    let size = unsafe {
-        let mut size: libc::winsize = std::mem::zeroed();
-        libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size);
-        size
-    };
-    if size.ws_col == 0 { 80 } else { size.ws_col.into() }
 }
 
 impl Arguments {

@@ -101,7 +101,7 @@ pub fn relevant_flags(all: &[String]) -> Vec<String> {
 }
 
 pub struct Compiler {
-    path: PathBuf,
+    pub path: PathBuf,
     /// Whether it stands in for the compiler that the build names.
     pub is_substitute: bool,
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustc_hash::FxHashSet;
 
 pub use cache::Cache;
-pub use compiler::Options;
+pub use compiler::{Compiler, Options};
 pub use mirror::Mirror;
 
 use super::lex::{Origin, Symbol, Tokens};

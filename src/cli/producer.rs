@@ -1,0 +1,105 @@
+//! The input of the commands that take traffic from any producer: MPI source, a trace, a matrix, or a sequential
+//! program with a data distribution.
+
+use super::input::{Input, Kind, OwnOptions};
+use super::output::{self, Progress};
+use crate::decompose::{self, Cache, Decomposition, Overrides, Redistribution, RunOptions, Shape, Study};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::front::Loaded;
+use crate::mpi::Vendor;
+use crate::traffic::Traffic;
+
+#[derive(clap::Args)]
+pub struct Producer {
+    #[command(flatten)]
+    pub input: Input,
+
+    #[command(flatten)]
+    distribution: Distribution,
+}
+
+/// For a program with XcalableMP's directives.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Data distribution (for programs with `#pragma xmp`)")]
+struct Distribution {
+    /// The processors, in place of the `nodes` directive's: a count such as 16, or a shape such as 4x4
+    #[arg(long, value_name = "SHAPE")]
+    nodes: Option<Shape>,
+
+    /// A template's distribution, in place of its directive's, such as 't[block][cyclic(2)]' or 'block,*'
+    #[arg(long, value_name = "FORMATS")]
+    distribute: Vec<Redistribution>,
+
+    /// Count the accesses by building and running an instrumented copy of the program
+    #[arg(long)]
+    run: bool,
+
+    #[command(flatten)]
+    heading: OwnOptions,
+}
+
+pub enum Produced {
+    /// With the program, if it came from source.
+    Messages(Traffic, Option<Loaded>),
+    Decomposed(Box<Decomposition>, Loaded),
+}
+
+impl std::ops::Deref for Producer {
+    type Target = Input;
+
+    fn deref(&self) -> &Input {
+        &self.input
+    }
+}
+
+impl Producer {
+    pub fn overrides(&self) -> Overrides {
+        let nodes = self.distribution.nodes.clone().or(self.input.run.ranks.map(|ranks| Shape(vec![ranks.into()])));
+        Overrides { nodes, distribute: self.distribution.distribute.clone() }
+    }
+
+    /// A cache can be simulated only in a run, so it implies one.
+    pub fn study<'a>(&self, loaded: &'a Loaded, cache: Option<Cache>) -> Result<Study<'a>> {
+        let planned = self.input.options(1, Vendor::OpenMpi)?;
+        let run = RunOptions {
+            arguments: planned.arguments,
+            directory: planned.run_dir,
+            environment: planned.environment,
+            cache,
+        };
+        let run = (self.distribution.run || cache.is_some()).then_some(run);
+        let _progress =
+            Progress::start(if run.is_some() { "building an instrumented copy" } else { "following the accesses" });
+        Study::new(loaded, run)
+    }
+
+    /// Findings have been printed. `ranks` is the rank count for MPI source, if `--ranks` does not give one.
+    pub fn produce(&self, ranks: Option<u32>) -> Result<Produced> {
+        let program = (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()?;
+        let Distribution { nodes, distribute, run, .. } = &self.distribution;
+        match program {
+            Some((loaded, _)) if decompose::has_directives(&loaded.program) => {
+                let decomposition = self.study(&loaded, None)?.decompose(&self.overrides())?;
+                output::report_all(&decomposition.transfers.findings);
+                Ok(Produced::Decomposed(Box::new(decomposition), loaded))
+            }
+            _ if nodes.is_some() || !distribute.is_empty() || *run => Err(Diagnostic::error(
+                "--nodes, --distribute and --run are for a C program with `#pragma xmp` directives",
+            )),
+            Some((loaded, vendor)) => {
+                crate::rewrite::require_mpi(&loaded)?;
+                let ranks = self.input.ranks().or_else(|missing| ranks.ok_or(missing))?;
+                Ok(Produced::Messages(self.input.evaluate(&loaded, vendor, ranks)?, Some(loaded)))
+            }
+            None => Ok(Produced::Messages(self.input.traffic()?.0, None)),
+        }
+    }
+
+    /// The messages, and the program if they are those of its MPI calls.
+    pub fn traffic(&self) -> Result<(Traffic, Option<Loaded>)> {
+        Ok(match self.produce(None)? {
+            Produced::Messages(traffic, loaded) => (traffic, loaded),
+            Produced::Decomposed(decomposition, _) => (decomposition.transfers, None),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! Expands calls in place. What cannot be expanded may touch, from any processor, whatever its syntax allows.
+
+use std::mem::replace;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::control::is_failure;
+use super::effects::{is_structured, passes_a_function};
+use super::symbols::{Doubt, Reason};
+use super::{Executor, Frame, Target, Trips, Turns, Value, Walker};
+use crate::decompose::affine::{Affine, Condition};
+use crate::decompose::references::{Bulk, bulk, is_users};
+use crate::ir::{Call, FunctionId, InstructionId, Span, Storage, VariableId};
+use crate::mpi::{LibcResult, libc_effects, libc_name};
+
+impl Walker<'_> {
+    pub(super) fn call(&mut self, id: InstructionId, call: &Call) {
+        let (program, span) = (self.program, self.program[id].span);
+        let callee = self.value(call.callee);
+        let arguments: Vec<Value> = call.arguments.iter().map(|&argument| self.value(argument)).collect();
+        let result = match callee {
+            Value::Function(function) if is_users(program, function) => {
+                self.path.push(id);
+                let result = self.enter(function, arguments, span);
+                self.path.pop();
+                result
+            }
+            Value::Function(function) => self.library(function, call, arguments, span),
+            _ => self
+                .cover(self.passed_around.clone(), Doubt::other(span, "the function that is called here is not known")),
+        };
+        if let Some(place) = call.result.filter(|_| self.is_reached) {
+            self.assign(place, result);
+        }
+    }
+
+    /// `span` is that of the call.
+    pub(super) fn enter(&mut self, function: FunctionId, arguments: Vec<Value>, span: Span) -> Value {
+        let program = self.program;
+        let definition = match program[function].definition() {
+            None => Err("the function that is called here could not be read"),
+            Some(_) if self.frames.iter().any(|frame| frame.function == function) => Err("this call is recursive"),
+            Some(definition) if !is_structured(program, &self.parents, definition.root) => {
+                Err("the function jumps backwards or into a loop")
+            }
+            Some(definition) => Ok(definition),
+        };
+        self.frames.push(Frame { function, counted: FxHashSet::default(), first_access: self.accesses.len() });
+        let result = match definition {
+            Ok(definition) => {
+                for (&parameter, argument) in definition.parameters.iter().zip(arguments) {
+                    self.store(parameter, argument);
+                }
+                let result = self.enclosed(|walker, pending| {
+                    walker.region(definition.root);
+                    walker.arrive(Target::Return, pending, span)
+                });
+                definition
+                    .parameters
+                    .iter()
+                    .chain(&definition.locals)
+                    .for_each(|local| _ = self.state.values.remove(local));
+                result.unwrap_or(Value::Unknown(Doubt { span, reason: Reason::Result(function) }))
+            }
+            Err(why) => self.cover(vec![function], Doubt::other(span, why)),
+        };
+        self.frames.pop();
+        result
+    }
+
+    /// Stands in for any calls of these functions.
+    fn cover(&mut self, functions: Vec<FunctionId>, doubt: Doubt) -> Value {
+        let effects = self.effects_of(None, functions);
+        let outer = replace(&mut self.executor, Executor::Any(doubt));
+        for (&array, writes) in effects.arrays.iter().flat_map(|array| [(array, false), (array, true)]) {
+            self.record_any_element(array, doubt, doubt.span, writes);
+        }
+        self.executor = outer;
+        let is_static = |&variable: &VariableId| matches!(self.program[variable].storage, Storage::Static { .. });
+        let statics: Vec<_> = effects.assigned.into_iter().filter(is_static).collect();
+        statics.into_iter().for_each(|variable| self.store(variable, Value::Unknown(doubt)));
+        Value::Unknown(doubt)
+    }
+
+    fn library(&mut self, function: FunctionId, call: &Call, arguments: Vec<Value>, span: Span) -> Value {
+        let name = libc_name(&self.program[function].name);
+        let effects = libc_effects(name);
+        if effects.is_some_and(|effects| effects.jumps) {
+            self.give_up(span, "`setjmp` and `longjmp` cannot be followed");
+        }
+        if passes_a_function(self.program, call) {
+            self.cover(
+                self.passed_around.clone(),
+                Doubt::other(span, "the library calls back an unknown number of times"),
+            );
+        }
+        if let Some(bulk) = bulk(self.program, call) {
+            let bytes = self.sum(arguments[2].clone(), span);
+            if bulk == Bulk::Copy {
+                self.sweep(&arguments[1], &bytes, span, false);
+            }
+            self.sweep(&arguments[0], &bytes, span, true);
+            return arguments[0].clone();
+        }
+        let result = effects.map(|effects| effects.result);
+        if self.program[function].noreturn || result == Some(LibcResult::Never) {
+            match name.to_ascii_lowercase().ends_with("exit") && !is_failure(arguments.first()) {
+                true => self.jump(Target::Exit, None),
+                false => self.is_reached = false,
+            }
+        }
+        match (name, &arguments[..], result) {
+            ("abs" | "labs" | "llabs", [Value::Int(value)], _) => {
+                Value::Int(self.symbols.choice(self.symbols.not_negative(value.clone()), value.clone(), -value.clone()))
+            }
+            ("expect" | "assume_aligned", [value, ..], _) => value.clone(),
+            (.., Some(LibcResult::Static)) => Value::Elsewhere,
+            (.., Some(LibcResult::New)) => {
+                self.allocations += 1;
+                Value::Allocation(self.allocations)
+            }
+            _ => Value::Unknown(Doubt { span, reason: Reason::Result(function) }),
+        }
+    }
+
+    /// One access to each element in a run of bytes.
+    fn sweep(&mut self, start: &Value, bytes: &Affine, span: Span, writes: bool) {
+        let Value::Into(array, offset) = start else {
+            self.record(Self::location_of(start.clone()), span, writes);
+            return;
+        };
+        let turn = self.symbols.turn();
+        let step = Affine::from(turn) * self.mapping.arrays[*array].element_bytes;
+        let condition = Condition::NotNegative(bytes.clone() - step.clone() + -1);
+        self.loops.push(Rc::new(Turns { span, turn, condition, trips: Trips::Varying }));
+        self.record(Self::location_of(Value::Into(*array, offset.clone() + step)), span, writes);
+        self.loops.pop();
+    }
+}

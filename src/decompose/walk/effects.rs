@@ -1,0 +1,93 @@
+//! What a region may change and touch, callees included, read off its syntax alone.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::Walker;
+use crate::decompose::references::{bulk, contains, is_users};
+use crate::ir::*;
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub assigned: BTreeSet<VariableId>,
+    pub arrays: BTreeSet<usize>,
+}
+
+/// The functions whose address is used for anything but a direct call.
+pub fn functions_passed_around(program: &Program) -> Vec<FunctionId> {
+    let callees: BTreeSet<ExprId> =
+        program.instructions.iter().filter_map(|(_, one)| Some(one.call()?.callee)).collect();
+    let named = program.exprs.iter().filter(|(id, _)| !callees.contains(id));
+    let functions =
+        named.filter_map(|(_, expr)| if let ExprKind::Function(function) = expr.kind { Some(function) } else { None });
+    functions.filter(|&function| is_users(program, function)).collect()
+}
+
+pub fn passes_a_function(program: &Program, call: &Call) -> bool {
+    let is_function = |ty: TypeId| matches!(program.types[ty], Type::Pointer(target) if matches!(program.types[target], Type::Function { .. }));
+    call.arguments.iter().any(|&argument| is_function(program[argument].ty))
+}
+
+/// Whether every jump goes forwards, and none into a loop.
+pub fn is_structured(program: &Program, parents: &Parents, root: RegionId) -> bool {
+    program.regions_in(root).all(|region| {
+        let labels = match &program[region].kind {
+            RegionKind::Goto(label) => vec![*label],
+            RegionKind::Switch { cases, default, .. } => cases.iter().map(|case| case.label).chain(*default).collect(),
+            _ => Vec::new(),
+        };
+        labels.into_iter().map(|label| parents.label(label)).all(|target| {
+            let mut loops =
+                parents.ancestors(target).filter(|&outer| matches!(program[outer].kind, RegionKind::Loop(_)));
+            program[region].span.first < program[target].span.first
+                && loops.all(|outer| parents.ancestors(region).any(|around| around == outer))
+        })
+    })
+}
+
+impl Walker<'_> {
+    pub(super) fn effects_of_region(&mut self, region: RegionId) -> Rc<Effects> {
+        if !self.effects.contains_key(&region) {
+            self.effects.insert(region, Rc::new(self.effects_of(Some(region), Vec::new())));
+        }
+        self.effects[&region].clone()
+    }
+
+    pub(super) fn effects_of(&self, region: Option<RegionId>, mut functions: Vec<FunctionId>) -> Effects {
+        let program = self.program;
+        let (mut effects, mut regions, mut seen) = (Effects::default(), Vec::from_iter(region), BTreeSet::new());
+        loop {
+            for function in functions.drain(..).filter(|&function| seen.insert(function)) {
+                match program[function].definition() {
+                    Some(definition) => regions.push(definition.root),
+                    None => {
+                        let statics =
+                            program.variables.iter().filter(|(_, one)| matches!(one.storage, Storage::Static { .. }));
+                        effects.assigned.extend(statics.map(|(id, _)| id));
+                        effects.arrays.extend(0..self.mapping.arrays.len());
+                    }
+                }
+            }
+            let Some(region) = regions.pop() else { return effects };
+            let span = program[region].span;
+            let inside =
+                self.references.by_span.range(Span { last: 0, ..span }..).take_while(|(one, _)| contains(span, **one));
+            for (_, reference) in inside {
+                match program.root_variable(reference.place) {
+                    Some(variable) => effects.arrays.extend(self.mapping.array_of(variable)),
+                    None => effects.arrays.extend(&self.references.exposed),
+                }
+            }
+            for instruction in program.instructions_in(region).map(|id| &program[id]) {
+                effects.assigned.extend(instruction.outputs().iter().filter_map(|&place| program.root_variable(place)));
+                let Some(call) = instruction.call() else { continue };
+                match program.direct_callee(call) {
+                    Some(callee) if is_users(program, callee) => functions.push(callee),
+                    Some(_) if bulk(program, call).is_some() => effects.arrays.extend(&self.references.exposed),
+                    Some(_) if !passes_a_function(program, call) => {}
+                    _ => functions.extend(&self.passed_around),
+                }
+            }
+        }
+    }
+}

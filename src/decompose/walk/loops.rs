@@ -1,0 +1,344 @@
+//! Turns a loop into one symbolic turn, or unrolls it where that leaves less unknown.
+//!
+//! A first pass, with a fresh symbol in each variable that the loop changes, shows which of them move by a fixed
+//! step. In the second pass those are sums in the turn's number, and the others are unknown.
+
+use std::mem::replace;
+use std::rc::Rc;
+
+use super::symbols::{Doubt, Reason};
+use super::{Access, Jump, State, Target, Trips, Turns, Value, Walker};
+use crate::decompose::affine::{Affine, Condition, Symbol};
+use crate::ir::{Loop, RegionId, Span, Storage, Variable, VariableId};
+
+const MOST_UNROLLED_TURNS: i128 = 256;
+const MOST_UNROLLED_ACCESSES: usize = 4096;
+
+/// How a loop changes a variable that has a value before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Step(i128),
+    /// It stays an integer, or a pointer into the same object.
+    Irregular,
+    /// A pointer that moves between objects.
+    Wanders,
+}
+
+/// What a walk over a loop added and left, so that another way of walking it can be tried.
+struct Outcome {
+    state: State,
+    is_reached: bool,
+    accesses: Vec<Access>,
+    jumps: Vec<Jump>,
+}
+
+fn moved(value: &Value, by: Affine) -> Value {
+    match value {
+        Value::Int(sum) => Value::Int(sum.clone() + by),
+        Value::Into(array, offset) => Value::Into(*array, offset.clone() + by),
+        other => other.clone(),
+    }
+}
+
+fn change(old: &Value, new: Option<&Value>) -> Change {
+    let by =
+        |old: &Affine, new: &Affine| (new.clone() - old.clone()).as_constant().map_or(Change::Irregular, Change::Step);
+    match (old, new) {
+        (Value::Int(old), Some(Value::Int(new))) => by(old, new),
+        (Value::Into(array, old), Some(Value::Into(same, new))) if array == same => by(old, new),
+        (Value::Unknown(_), _) => Change::Wanders,
+        (Value::Int(_), _) => Change::Irregular,
+        (Value::Elsewhere | Value::Allocation(_), Some(Value::Elsewhere | Value::Allocation(_))) => Change::Irregular,
+        (old, new) if Some(old) == new => Change::Irregular,
+        _ => Change::Wanders,
+    }
+}
+
+/// Tells only whether a pointer stays with its object.
+fn loose_change(old: &Value, new: Option<&Value>) -> Change {
+    if change(old, new) == Change::Wanders { Change::Wanders } else { Change::Irregular }
+}
+
+/// Constraints that together are the condition, if it is one that stays false once it has become so.
+fn limits(condition: &Condition, turn: Symbol) -> Option<Vec<Affine>> {
+    match condition {
+        Condition::Constant(true) => Some(Vec::new()),
+        Condition::NotNegative(limit) => (limit.coefficient(turn) <= 0).then(|| vec![limit.clone()]),
+        Condition::Both(parts) => Some([limits(&parts[0], turn)?, limits(&parts[1], turn)?].concat()),
+        // A loop that ends does not step over the value that `!=` waits for.
+        Condition::Not(inner) => match inner.atoms()[..] {
+            [one, other] if *one == -other.clone() && one.coefficient(turn) != 0 && inner.cases(true)?.len() == 1 => {
+                Some(vec![one.clone() * -one.coefficient(turn).signum() + -1])
+            }
+            _ => None,
+        },
+        Condition::Constant(false) => None,
+    }
+}
+
+impl Walker<'_> {
+    pub(super) fn repeat(&mut self, id: RegionId, parts: &Loop) {
+        let span = self.program[id].span;
+        // A variable without a value before the loop may still have one from an earlier turn.
+        let function = self.parents.function(id);
+        for &variable in &self.effects_of_region(id).assigned {
+            let Variable { name, storage, .. } = &self.program[variable];
+            if name.is_some()
+                && matches!(storage, Storage::Automatic(owner) if *owner == function)
+                && self.is_tracked(variable)
+            {
+                self.state
+                    .values
+                    .entry(variable)
+                    .or_insert(Value::Unknown(Doubt { span, reason: Reason::Changes(variable) }));
+            }
+        }
+        self.enclosed(|walker, pending| {
+            if parts.body_first {
+                walker.body_and_step(parts, span);
+            }
+            if walker.is_reached {
+                walker.remaining_turns(id, parts);
+            }
+            walker.arrive(Target::Break, pending, span);
+        });
+    }
+
+    fn head_and_condition(&mut self, parts: &Loop) -> Condition {
+        self.start_pass();
+        parts.head.into_iter().for_each(|head| self.region(head));
+        match parts.condition {
+            _ if !self.is_reached => Condition::Constant(false),
+            Some(condition) => self.condition(condition),
+            None => Condition::Constant(true),
+        }
+    }
+
+    fn body_and_step(&mut self, parts: &Loop, span: Span) {
+        self.enclosed(|walker, pending| {
+            walker.region(parts.body);
+            walker.arrive(Target::Continue, pending, span);
+        });
+        parts.step.into_iter().for_each(|step| self.region(step));
+    }
+
+    /// Runs `walk` from a copy of the state, and takes back all that it did.
+    fn attempt<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> (T, Outcome) {
+        let (start, accesses, jumps) = (self.state.clone(), self.accesses.len(), self.jumps.len());
+        let result = walk(self);
+        let (state, is_reached) = (replace(&mut self.state, start), replace(&mut self.is_reached, true));
+        let jumps = self.jumps.split_off(jumps.min(self.jumps.len()));
+        (result, Outcome { state, is_reached, accesses: self.accesses.split_off(accesses), jumps })
+    }
+
+    fn remaining_turns(&mut self, id: RegionId, parts: &Loop) {
+        let first_symbol = Symbol(self.symbols.count());
+        let (trips, mut outcome) = self.attempt(|walker| walker.symbolically(id, parts));
+        let is_worth_unrolling = match trips {
+            _ if self.is_probing => false,
+            Trips::Unknown(_) => true,
+            Trips::Exactly(trips) => {
+                trips <= MOST_UNROLLED_TURNS && self.may_gain_from_numbers(&outcome.accesses, first_symbol)
+            }
+            Trips::Varying => false,
+        };
+        if is_worth_unrolling {
+            let must_gain = matches!(trips, Trips::Exactly(_)).then_some(first_symbol);
+            if let (true, unrolled) = self.attempt(|walker| walker.unroll(id, parts, must_gain)) {
+                outcome = unrolled;
+            }
+        }
+        (self.state, self.is_reached) = (outcome.state, outcome.is_reached);
+        self.accesses.extend(outcome.accesses);
+        self.jumps.extend(outcome.jumps);
+        self.start_pass();
+    }
+
+    /// Whether an access rests on a symbol, from `first` on, that would be a number if the turn were one.
+    fn may_gain_from_numbers(&self, accesses: &[Access], first: Symbol) -> bool {
+        accesses.iter().any(|access| {
+            let conditions = access.guard.iter().chain(access.loops.iter().map(|turns| &turns.condition));
+            let sums =
+                conditions.flat_map(Condition::atoms).chain(&access.subscripts).chain(access.executor.positions());
+            let mut doubts = self
+                .symbols
+                .closure(sums)
+                .into_iter()
+                .filter(|&symbol| symbol >= first)
+                .filter_map(|symbol| self.symbols.doubt(symbol));
+            doubts.any(|doubt| matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_)))
+        })
+    }
+
+    /// Returns whether the loop ended soon, on conditions that were all constant.
+    fn unroll(&mut self, id: RegionId, parts: &Loop, must_gain: Option<Symbol>) -> bool {
+        let (accesses, jumps) = (self.accesses.len(), self.jumps.len());
+        for _ in 0..=MOST_UNROLLED_TURNS {
+            let before = self.accesses.len();
+            match self.head_and_condition(parts) {
+                Condition::Constant(true) => self.body_and_step(parts, self.program[id].span),
+                condition => return condition == Condition::Constant(false),
+            }
+            let is_useless = must_gain.is_some_and(|first| self.may_gain_from_numbers(&self.accesses[before..], first));
+            if is_useless || self.accesses.len() - accesses > MOST_UNROLLED_ACCESSES || self.regions_left == 0 {
+                return false;
+            }
+            if !self.is_reached || self.jumps.len() > jumps {
+                return !self.is_reached;
+            }
+        }
+        false
+    }
+
+    /// Gives each changed variable its value after `turns` turns.
+    fn advance(&mut self, start: &State, changes: &[(VariableId, Change)], turns: Option<&Affine>, span: Span) {
+        for &(variable, change) in changes {
+            let (before, doubt) = (&start.values[&variable], Doubt { span, reason: Reason::Changes(variable) });
+            let value = match (change, turns) {
+                (Change::Step(0), _) => before.clone(),
+                (Change::Step(step), Some(turns)) => moved(before, turns.clone() * step),
+                (Change::Wanders, _) => Value::Unknown(doubt),
+                _ if matches!(before, Value::Int(_)) => Value::Int(self.symbols.unknown(doubt)),
+                _ => moved(before, self.symbols.unknown(doubt)),
+            };
+            self.state.values.insert(variable, value);
+        }
+    }
+
+    /// How the variables change in a turn, and whether a turn may be the last although the condition still holds.
+    fn probe(&mut self, id: RegionId, parts: &Loop) -> (Vec<(VariableId, Change)>, bool) {
+        let (span, effects, start) = (self.program[id].span, self.effects_of_region(id), self.state.clone());
+        let changed = start.values.iter().filter(|(variable, _)| effects.assigned.contains(variable));
+        let mut changes: Vec<_> =
+            changed.map(|(&variable, value)| (variable, loose_change(value, Some(value)))).collect();
+        let was_probing = replace(&mut self.is_probing, true);
+        loop {
+            let (before, after) = self.attempt(|walker| {
+                walker.advance(&start, &changes, None, span);
+                let before = walker.state.values.clone();
+                walker.head_and_condition(parts);
+                walker.body_and_step(parts, span);
+                before
+            });
+            let change_of = |variable: &VariableId| match (&before[variable], after.state.values.get(variable)) {
+                (old, _) if !after.is_reached => loose_change(old, Some(old)),
+                (old, new) => change(old, new),
+            };
+            // A pointer that turns out to wander may take others with it.
+            let found: Vec<_> = changes.iter().map(|(variable, _)| (*variable, change_of(variable))).collect();
+            let is_settled =
+                changes.iter().zip(&found).all(|(old, new)| old.1 == Change::Wanders || new.1 != Change::Wanders);
+            if is_settled {
+                self.is_probing = was_probing;
+                return (found, !after.jumps.is_empty() || !after.is_reached);
+            }
+            changes.iter_mut().zip(found).filter(|(_, new)| new.1 == Change::Wanders).for_each(|(old, new)| *old = new);
+        }
+    }
+
+    /// The number of turns in which all `limits` hold. `None` if nothing ends the loop.
+    fn count_turns(&mut self, limits: &[Affine], turn: Symbol) -> Option<Affine> {
+        let at_start = |limit: &Affine| limit.substituted(turn, &0.into());
+        let mut least: Option<Affine> = None;
+        for limit in limits.iter().filter(|limit| limit.coefficient(turn) != 0) {
+            let turns = self.symbols.floor(&at_start(limit), -limit.coefficient(turn)) + 1;
+            least = Some(match least {
+                Some(least) => {
+                    self.symbols.choice(self.symbols.not_negative(turns.clone() - least.clone()), least, turns)
+                }
+                None => turns,
+            });
+        }
+        let starts: Vec<Condition> = limits.iter().map(|limit| self.symbols.not_negative(at_start(limit))).collect();
+        Some(self.symbols.choice(Condition::all(&starts), least?, 0.into()))
+    }
+
+    /// Evaluates the head and the condition in turn `turn`. Their own accesses happen an unknown number of times.
+    fn test(&mut self, parts: &Loop, turn: Symbol, doubt: Doubt) -> Condition {
+        let condition = self.symbols.unknown_condition(doubt);
+        self.loops.push(Rc::new(Turns { span: doubt.span, turn, condition, trips: Trips::Unknown(doubt) }));
+        let outer = self.tested_turn.replace(turn);
+        let condition = self.head_and_condition(parts);
+        self.tested_turn = outer;
+        self.loops.pop();
+        condition
+    }
+
+    fn symbolically(&mut self, id: RegionId, parts: &Loop) -> Trips {
+        let (span, start, pending) = (self.program[id].span, self.state.clone(), self.jumps.len());
+        let (changes, may_leave) = self.probe(id, parts);
+        let doubt = Doubt::other(
+            span,
+            if may_leave { "this loop may be left early" } else { "the turns of this loop cannot be counted" },
+        );
+        let turn = self.symbols.turn();
+        self.advance(&start, &changes, Some(&turn.into()), span);
+        let mut condition = self.test(parts, turn, doubt);
+        let tested = self.state.clone();
+
+        let varies = |limit: &Affine| {
+            let rest = self.symbols.closure([&limit.substituted(turn, &0.into())]);
+            rest.into_iter().any(|symbol| symbol == turn || (symbol > turn && self.symbols.doubt(symbol).is_some()))
+        };
+        let limits = limits(&condition, turn).filter(|limits| !limits.iter().any(varies));
+        let never = (condition == Condition::Constant(false)).then(|| 0.into());
+        let most = never.or_else(|| self.count_turns(limits.as_ref()?, turn));
+        if let Some((limits, most)) = limits.zip(most.as_ref()) {
+            self.symbols
+                .limit(turn, self.symbols.interval(most).high - i128::from(self.symbols.interval(most).is_bounded()));
+            condition = Condition::all(&limits.into_iter().map(Condition::NotNegative).collect::<Vec<_>>());
+        }
+        let count = most.filter(|most| !may_leave || *most == 0.into());
+        let trips = match (&count, self.symbols.first_doubt(condition.atoms())) {
+            (Some(count), None) => count.as_constant().map_or(Trips::Varying, Trips::Exactly),
+            (_, unknown) => Trips::Unknown(unknown.filter(|_| !may_leave).unwrap_or(doubt)),
+        };
+        if let (None, Trips::Unknown(doubt)) = (&count, trips) {
+            condition = condition.and(self.symbols.unknown_condition(doubt));
+        }
+        if trips != Trips::Exactly(0) {
+            self.loops.push(Rc::new(Turns { span, turn, condition, trips }));
+            self.body_and_step(parts, span);
+            self.loops.pop();
+        }
+        self.leave([&start, &tested], changes, count.as_ref(), pending, doubt);
+        if count.is_some() {
+            let was_probing = replace(&mut self.is_probing, true);
+            self.head_and_condition(parts);
+            self.is_probing = was_probing;
+        }
+        trips
+    }
+
+    /// Sets the state after the loop, and that of the jumps out of it, none of which may mention its turn. The two
+    /// states are those before the loop and after a test.
+    fn leave(
+        &mut self,
+        [start, tested]: [&State; 2],
+        mut changes: Vec<(VariableId, Change)>,
+        count: Option<&Affine>,
+        pending: usize,
+        doubt: Doubt,
+    ) {
+        let jumps = self.jumps.split_off(pending.min(self.jumps.len()));
+        // A turn that is left halfway may have made changes that the end of a turn does not show.
+        for (variable, change) in changes.iter_mut().filter(|(_, change)| count.is_none() && *change != Change::Wanders)
+        {
+            let exits = jumps.iter().map(|jump| &jump.state).chain([tested]);
+            let mut halfway = exits.map(|exit| loose_change(&start.values[variable], exit.values.get(variable)));
+            *change = halfway.find(|&change| change == Change::Wanders).unwrap_or(Change::Irregular);
+        }
+        let mut targets: Vec<Target> =
+            jumps.iter().map(|jump| jump.target).filter(|&target| target != Target::Break).collect();
+        targets.dedup();
+        (self.state, self.is_reached) = (start.clone(), true);
+        self.advance(start, &changes, count, doubt.span);
+        for target in targets {
+            let taken = self.symbols.unknown_condition(doubt);
+            let mut state = self.state.clone();
+            self.state.guard.push(taken.negated());
+            state.guard.push(taken);
+            self.jumps.push(Jump { target, state, result: Some(Value::Unknown(doubt)) });
+        }
+    }
+}
