@@ -4,6 +4,7 @@
 
 mod export;
 mod grid;
+mod html;
 mod svg;
 mod terminal;
 mod text;
@@ -11,6 +12,7 @@ mod text;
 use crate::traffic::{Known, Pair};
 
 pub use export::{Export, matrix_market, metis, scotch};
+pub use html::{Contents, Delay, Measured, html};
 pub use svg::svg;
 pub use terminal::{Terminal, heat_map};
 

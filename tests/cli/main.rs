@@ -2,12 +2,15 @@
 
 #![allow(dead_code)]
 
+mod browser;
 mod builds;
 mod collectives;
 mod commands;
+mod decompose;
 mod front;
 mod guidance;
 mod imports;
+mod report;
 mod rewrite;
 mod support;
 mod traces;

@@ -33,10 +33,10 @@ pub struct Passes {
 
     /// Make only the rewrites that address what this run lost time on, and plan dynamic connections with its traffic
     #[arg(long, value_name = "TRACE")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
 
     #[command(flatten)]
-    network: NetworkOption,
+    pub network: NetworkOption,
 
     #[command(flatten)]
     heading: OwnOptions,
