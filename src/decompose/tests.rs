@@ -86,7 +86,7 @@ fn loops_of_every_shape_are_counted_exactly() {
             i = 0; while (i < N) { b[i][0]++; --c[i][M - 1]; i += 2; }
             j = M; do a[0][--j] = b[N - 1][0]; while (j > 4);
             for (i = 0; i < 4; i++) for (j = 0; j < 5; j++) a[k++][j] = b[i][j];
-            a[k][j] = 1;
+            a[k][5] = 1;
             for (size_t n = N; n-- > 0;) c[n][1] = c[0][n % M];
             for (unsigned u = 0; u < N; u++) a[u][0] = b[(u - 1) % N][5];
             for (int stride = 1; stride < N; stride *= 2) for (i = 0; i + stride < N; i += 2 * stride) a[i][2] += a[i + stride][9];

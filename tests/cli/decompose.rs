@@ -20,7 +20,7 @@ fn a_run_counts_through_pointers_and_leaves_no_file() {
     let project = case("rows-through-pointers");
     assert_eq!(project.mpiweave("decompose main.c --run --format csv").ok().stdout, project.read("1.csv"));
     assert_eq!(std::fs::read_dir(project.path(".")).unwrap().count(), 2);
-    project.mpiweave("decompose main.c --format csv").ok().prints("0,1,?,0").says("main.c:24").says("--run");
+    project.mpiweave("decompose main.c --format csv").ok().prints("0,1,?,0").says("main.c:23").says("--run");
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn rows_are_local_and_columns_all_to_all(browser: &mut Browser) {
     browser.click("#filter-kind button", "write");
     click_cell(browser, 1, 2);
     assert_eq!(browser.text("#cell-note").split('.').next(), Some("64 accesses, 256 bytes"));
-    browser.click("#cell-lines button", "main.c:35");
+    browser.click("#cell-lines button", "main.c:34");
     assert!(browser.text("#source .current").contains("image[k][j] = line[k]"));
 }
 
