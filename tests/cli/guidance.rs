@@ -76,7 +76,7 @@ fn a_trace_supplies_the_peers_of_a_dynamic_connection() {
 }
 
 #[test]
-fn a_trace_chooses_the_receive_that_waits_and_the_result_stays() {
+fn a_trace_chooses_the_receive_that_waits_and_keeps_the_result() {
     let project = built(Mpi::OpenMpi, "two-receives.c");
     let before = record(&project, Mpi::OpenMpi, 2, "").ok().stdout;
     let worst =

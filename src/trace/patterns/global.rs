@@ -1,8 +1,8 @@
 //! Chooses each rank's repeats, and joins them across ranks along matched messages.
 //!
 //! An event's symbol is its site, kind and peer. Sizes and tags are left out, since many loops change them every turn.
-//! A loop of n turns has about n maximal repeats, most of them several turns long. So a repeat that overlaps its own
-//! next occurrence is cut to that distance, and those that cover the most events are taken first.
+//! A loop of n turns has about n maximal repeats, most of them several turns long. So a repeat that overlaps one of
+//! its own occurrences is cut to that distance, and those that cover the most events are taken first.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -52,7 +52,7 @@ pub struct Global {
 }
 
 fn period(repeat: &Repeat) -> usize {
-    repeat.length.min(repeat.second - repeat.first) as usize
+    repeat.length.min(repeat.gap) as usize
 }
 
 fn mine(timeline: &Timeline, lost: &[f32], is_seed: impl Fn(usize) -> bool) -> Mined {
@@ -64,12 +64,15 @@ fn mine(timeline: &Timeline, lost: &[f32], is_seed: impl Fn(usize) -> bool) -> M
     let mut text: Vec<i32> = timeline.events.iter().map(symbol).collect();
     let mut is_seed_symbol = vec![false; symbols.len()];
     text.iter().enumerate().for_each(|(index, &symbol)| is_seed_symbol[symbol as usize] |= is_seed(index));
-    let is_like_seed: Vec<bool> = text.iter().map(|&symbol| is_seed_symbol[symbol as usize]).collect();
-    let like_seeds: Vec<u32> = (0..).zip(is_like_seed).filter(|entry| entry.1).map(|entry| entry.0).collect();
+    let count_seeds = |count: &mut u32, &symbol: &i32| {
+        *count += u32::from(is_seed_symbol[symbol as usize]);
+        Some(*count)
+    };
+    let seeds_before: Vec<u32> = std::iter::once(0).chain(text.iter().scan(0, count_seeds)).collect();
 
     let worth = |repeat: &Repeat| {
-        let next_seed = like_seeds.get(like_seeds.partition_point(|&seed| seed < repeat.first));
-        let is_seeded = next_seed.is_some_and(|&seed| ((seed - repeat.first) as usize) < period(repeat));
+        let first = repeat.first as usize;
+        let is_seeded = seeds_before[first + period(repeat)] > seeds_before[first];
         let covered = (repeat.count as usize * period(repeat)).min(timeline.events.len());
         (is_seeded, covered, repeat.count, Reverse(repeat.first))
     };
@@ -92,8 +95,8 @@ fn mine(timeline: &Timeline, lost: &[f32], is_seed: impl Fn(usize) -> bool) -> M
     let mut mined = Mined { repeats: Vec::new(), cover: vec![0; text.len()] };
     let mut looks = 0;
     for repeat in best_of(&candidates) {
-        let is_free = |start: u32| mined.cover[start as usize] == 0;
-        if looks < LOOKS && mined.repeats.len() < TAKEN && (is_free(repeat.first) || is_free(repeat.second)) {
+        let is_free = |start: u32| mined.cover[start as usize..][..period(&repeat)].iter().all(|&taken| taken == 0);
+        if looks < LOOKS && mined.repeats.len() < TAKEN && array.some_occurrences(&repeat).any(is_free) {
             looks += 1;
             mined.take(&array.occurrences(&repeat), period(&repeat), lost, &is_seed);
         }
@@ -225,6 +228,13 @@ mod tests {
     #[test]
     fn only_patterns_with_a_seed_are_grown_but_they_reach_ranks_without_one() {
         assert_eq!(patterns(&two_loops(), Some(6)), [(1, 5, vec![1, 2], 5)]);
+    }
+
+    #[test]
+    fn a_loop_with_an_irregular_extra_call_is_found_as_one_turn() {
+        let turns = |count: &usize| "send 0 line=1; recv 0 line=2;".repeat(*count) + "barrier line=3;";
+        let calls: String = [4, 11, 7, 30, 9, 17, 25, 13, 40, 6].iter().map(turns).collect();
+        assert_eq!(patterns(&[calls], None), [(2, 162, vec![0], 162)]);
     }
 
     #[test]

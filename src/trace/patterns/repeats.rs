@@ -11,9 +11,11 @@ pub struct Repeat {
     pub length: u32,
     /// How often it occurs. Occurrences may overlap.
     pub count: u32,
-    /// Where it occurs first, and next.
+    /// Where it occurs first.
     pub first: u32,
-    pub second: u32,
+    /// The distance between two occurrences that are close, though maybe not the closest. If that is less than the
+    /// length, they overlap, and the repeat is periodic.
+    pub gap: u32,
     /// Where its occurrences begin in the suffix array.
     interval: u32,
 }
@@ -23,17 +25,21 @@ pub struct Repeat {
 struct Node {
     shared: u32,
     interval: u32,
-    earliest: [u32; 2],
+    first: u32,
+    gap: u32,
     /// The symbol before each of them, or `DIVERSE`.
     before: i32,
 }
 
 const DIVERSE: i32 = -1;
 
+/// Suffixes are looked up this many at a time, so that their cache misses overlap.
+const BATCH: usize = 1024;
+
 impl Node {
     fn absorb(&mut self, child: Node) {
-        let ([a, b], [c, d]) = (self.earliest, child.earliest);
-        self.earliest = [a.min(c), a.max(c).min(b).min(d)];
+        self.gap = self.gap.min(child.gap).min(self.first.abs_diff(child.first));
+        self.first = self.first.min(child.first);
         self.before = if self.before == child.before { self.before } else { DIVERSE };
     }
 }
@@ -54,15 +60,20 @@ impl SuffixArray {
         let prefixes = sorted.plcp_construction().single_threaded().run().expect("the suffix array is the text's");
         let (suffixes, shared_with_previous, _) = prefixes.into_parts();
         let mut open: Vec<Node> = Vec::new();
-        for (index, &suffix) in suffixes.iter().enumerate() {
-            let before = if suffix == 0 { DIVERSE } else { text[suffix as usize - 1] };
+        let leaf = |index: usize| {
+            let suffix = suffixes[index] as usize;
+            let before = if suffix == 0 { DIVERSE } else { text[suffix - 1] };
             let shared = suffixes.get(index + 1).map_or(0, |&next| shared_with_previous[next as usize] as u32);
-            let mut done = Node { shared, interval: index as u32, earliest: [suffix as u32, u32::MAX], before };
+            Node { shared, interval: index as u32, first: suffix as u32, gap: u32::MAX, before }
+        };
+        let batch = |start: usize| (start..suffixes.len().min(start + BATCH)).map(leaf).collect::<Vec<Node>>();
+        for mut done in (0..suffixes.len()).step_by(BATCH).flat_map(batch) {
+            let Node { shared, interval: index, .. } = done;
             while let Some(mut node) = open.pop_if(|node| node.shared > shared) {
                 node.absorb(done);
                 if node.before == DIVERSE {
-                    let ([first, second], count) = (node.earliest, index as u32 + 1 - node.interval);
-                    visit(Repeat { length: node.shared, count, first, second, interval: node.interval });
+                    let Node { shared: length, interval, first, gap, .. } = node;
+                    visit(Repeat { length, count: index + 1 - interval, first, gap, interval });
                 }
                 done = Node { shared, ..node };
             }
@@ -72,6 +83,13 @@ impl SuffixArray {
             }
         }
         SuffixArray { suffixes }
+    }
+
+    /// A few places where the repeat occurs, spread over all of them.
+    pub fn some_occurrences(&self, repeat: &Repeat) -> impl Iterator<Item = u32> {
+        const FEW: usize = 8;
+        let suffixes = &self.suffixes[repeat.interval as usize..][..repeat.count as usize];
+        suffixes.iter().step_by(suffixes.len().div_ceil(FEW)).map(|&start| start as u32)
     }
 
     /// Where the repeat occurs, in ascending order.
@@ -98,7 +116,8 @@ mod tests {
         assert_eq!(scratch, text);
         let entry = |repeat: &Repeat| {
             let starts = array.occurrences(repeat);
-            assert_eq!(starts[..2], [repeat.first, repeat.second]);
+            assert_eq!(starts[0], repeat.first);
+            assert!(starts.iter().any(|start| starts.contains(&(start + repeat.gap))) && repeat.gap > 0);
             (text[repeat.first as usize..][..repeat.length as usize].to_vec(), starts)
         };
         let found: BTreeMap<_, _> = repeats.iter().map(entry).collect();
