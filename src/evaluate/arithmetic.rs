@@ -106,7 +106,40 @@ fn known_conversion(from: Shape, to: Shape, bits: u64) -> Option<u64> {
     })
 }
 
+fn known_wide_binary(op: BinaryOp, signed: bool, left: u128, right: u128) -> Option<u128> {
+    use BinaryOp::*;
+    Some(match op {
+        Add => left.wrapping_add(right),
+        Subtract => left.wrapping_sub(right),
+        Multiply => left.wrapping_mul(right),
+        Divide if signed => (left as i128).checked_div(right as i128)? as u128,
+        Divide => left.checked_div(right)?,
+        Remainder if signed => (left as i128).checked_rem(right as i128)? as u128,
+        Remainder => left.checked_rem(right)?,
+        ShiftLeft | ShiftRight if right >= 128 => return None,
+        ShiftLeft => left << right,
+        ShiftRight if signed => (left as i128 >> right) as u128,
+        ShiftRight => left >> right,
+        BitAnd => left & right,
+        BitOr => left | right,
+        BitXor => left ^ right,
+        _ if signed => compare(op, left as i128, right as i128)?.into(),
+        _ => compare(op, left, right)?.into(),
+    })
+}
+
 impl Doubts {
+    /// Of two 128-bit integers, given as halves.
+    pub fn wide_binary(&mut self, op: BinaryOp, signed: bool, halves: [Scalar; 4]) -> Result<u128, DoubtId> {
+        if let Some(first) = halves.iter().find(|half| !half.is_plain()) {
+            let mixed = halves.iter().fold(first.doubt().unwrap_or(self.from_address), |sum, &it| self.blur(it, sum));
+            let mixed = self.moved(mixed, |_| Reach::ANYWHERE);
+            return Err(self.private(mixed));
+        }
+        let whole = |low: usize| u128::from(halves[low + 1].bits) << 64 | u128::from(halves[low].bits);
+        known_wide_binary(op, signed, whole(0), whole(2)).ok_or(self.undefined)
+    }
+
     /// A pointer moved by a known number of bytes.
     #[inline]
     pub fn shifted(&mut self, pointer: Scalar, bytes: i64) -> Scalar {

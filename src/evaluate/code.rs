@@ -69,6 +69,13 @@ pub enum Expr {
         scale: u64,
         count: u64,
     },
+    /// The low or the high half of an operation on two 128-bit integers, which are given as halves, low first.
+    Wide {
+        op: BinaryOp,
+        signed: bool,
+        is_high: bool,
+        operands: Rc<[Expr; 4]>,
+    },
     /// Zero where the operand was never set.
     OrZero(Box<Expr>),
     /// An unknown value. `what` completes "this is ...".
@@ -108,6 +115,7 @@ impl Expr {
             | Expr::OrZero(operand) => std::slice::from_ref(operand),
             Expr::Binary(_, _, operands) | Expr::Element { operands, .. } => &operands[..],
             Expr::Select(operands) | Expr::Offset(operands) => &operands[..],
+            Expr::Wide { operands, .. } => &operands[..],
             Expr::Unmodelled { operands, .. } => operands,
         }
     }

@@ -119,6 +119,15 @@ impl Machine<'_> {
                     None => space.offset(array, index, *scale as i64),
                 })
             }
+            Expr::Wide { op, signed, is_high, operands } => {
+                let halves = operands.each_ref().map(|half| self.evaluate(group, half));
+                let lanes = halves.iter().map(|half| half.stored().len()).max().unwrap_or(1);
+                self.space.meter.spend_on_lanes(4 * lanes);
+                Value::from_fn(lanes, |lane| {
+                    let result = self.space.doubts.wide_binary(*op, *signed, halves.each_ref().map(|it| it.at(lane)));
+                    Scalar::from_number(result.map(|result| (result >> if *is_high { 64 } else { 0 }) as i64))
+                })
+            }
             Expr::OrZero(operand) => {
                 let operand = self.evaluate(group, operand);
                 let doubts = &self.space.doubts;

@@ -11,6 +11,7 @@ mod front;
 mod guidance;
 mod imports;
 mod report;
+mod matrix;
 mod rewrite;
 mod support;
 mod traces;

@@ -3,6 +3,7 @@
 mod directive;
 mod graph;
 mod value;
+mod wide;
 
 use rustc_hash::FxHashMap;
 

@@ -8,14 +8,14 @@ use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
 };
 
-const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
+pub(super) const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
 
-fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+pub(super) fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Select(Box::new([condition, then, otherwise]))
 }
 
 /// Folds what the estimates and the tests for constant conditions look for.
-fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
+pub(super) fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
     if let (Expr::Constant(a), Expr::Constant(b)) = (&left, &right)
         && let Some(bits) = known_binary(op, shape, a.bits, b.bits).filter(|_| a.is_plain() && b.is_plain())
     {
@@ -24,7 +24,7 @@ fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
     Expr::binary(op, shape, left, right)
 }
 
-fn convert(from: Shape, to: Shape, operand: Expr) -> Expr {
+pub(super) fn convert(from: Shape, to: Shape, operand: Expr) -> Expr {
     match (from, to, &operand) {
         _ if from == to => operand,
         (Shape::Int { .. }, Shape::Int { .. } | Shape::Pointer, Expr::Constant(it)) if it.is_plain() => {
@@ -115,7 +115,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn address(&mut self, place: PlaceId) -> Expr {
+    pub(super) fn address(&mut self, place: PlaceId) -> Expr {
         match self.program[place].kind {
             PlaceKind::Variable(variable) => self.home(variable).address().cloned().unwrap_or(Expr::int(0)),
             PlaceKind::Deref(pointer) => self.scalar(pointer),
@@ -161,7 +161,7 @@ impl Compiler<'_> {
     }
 
     /// A bit-field, with the bytes that hold it.
-    fn bit_field(&mut self, place: PlaceId) -> Option<(BitField, Destination)> {
+    pub(super) fn bit_field(&mut self, place: PlaceId) -> Option<(BitField, Destination)> {
         let PlaceKind::Field { record, index, .. } = self.program[place].kind else { return None };
         let field = self.program.types.records[record].fields[index].bits?;
         let bytes = (u32::from(field.shift) + u32::from(field.width)).div_ceil(8) as u8;
@@ -217,14 +217,14 @@ impl Compiler<'_> {
             ExprKind::Select { condition, then, otherwise } => {
                 select(self.condition(condition), self.value(then), self.value(otherwise))
             }
-            _ => self.unmodelled(id),
+            _ => self.stored_wide(id).unwrap_or_else(|| self.unmodelled(id)),
         }
     }
 
     fn unmodelled(&mut self, id: ExprId) -> Expr {
         let what = match self.program[id].kind {
             ExprKind::Unmodelled { what, .. } => what,
-            _ => "arithmetic on more than 64 bits",
+            _ => "arithmetic in a wide type",
         };
         Expr::Unmodelled { what, span: self.program[id].span, operands: Vec::new() }
     }
@@ -233,7 +233,8 @@ impl Compiler<'_> {
     pub(super) fn condition(&mut self, id: ExprId) -> Expr {
         match self.shape(self.program[id].ty) {
             Some(shape) if shape.is_floating() => binary(BinaryOp::NotEqual, shape, self.scalar(id), Expr::int(0)),
-            _ => self.scalar(id),
+            Some(_) => self.scalar(id),
+            None => self.wide_condition(id).unwrap_or_else(|| self.unmodelled(id)),
         }
     }
 
@@ -248,7 +249,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn scalar(&mut self, id: ExprId) -> Expr {
-        self.modelled(id).unwrap_or_else(|| self.unmodelled(id))
+        self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id))
     }
 
     fn modelled(&mut self, id: ExprId) -> Option<Expr> {

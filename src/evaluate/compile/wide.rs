@@ -1,0 +1,85 @@
+//! Compiles 128-bit integers, each as two halves of 64 bits.
+
+use std::rc::Rc;
+
+use super::Compiler;
+use super::value::{UNSIGNED_LONG, binary, convert, select};
+use crate::evaluate::code::{Destination, Expr, Shape};
+use crate::ir::{BinaryOp, ExprId, ExprKind, Type, UnaryOp};
+
+/// Each half evaluates both halves of its operands, so the cost doubles with each level.
+const DEEPEST: u32 = 8;
+
+/// Low, then high.
+type Halves = [Expr; 2];
+
+fn operation(op: BinaryOp, signed: bool, [a, b]: Halves, [c, d]: Halves) -> Halves {
+    let operands = Rc::new([a, b, c, d]);
+    [false, true].map(|is_high| Expr::Wide { op, signed, is_high, operands: operands.clone() })
+}
+
+impl Compiler<'_> {
+    /// Whether the expression is signed, if it is a 128-bit integer.
+    fn wide_sign(&self, id: ExprId) -> Option<bool> {
+        match self.program.types[self.program[id].ty] {
+            Type::Int { bytes: 16, signed } => Some(signed),
+            _ => None,
+        }
+    }
+
+    /// Of any integer.
+    fn halves(&mut self, id: ExprId, depth: u32) -> Option<Halves> {
+        let Some(signed) = self.wide_sign(id) else {
+            let (shape, low) = (self.shape(self.program[id].ty).filter(|it| !it.is_floating())?, self.scalar(id));
+            let sign = binary(BinaryOp::ShiftRight, Shape::LONG, low.clone(), Expr::int(63));
+            return Some([low, if shape.is_signed() { sign } else { Expr::int(0) }]);
+        };
+        let depth = Some(depth + 1).filter(|&depth| depth <= DEEPEST)?;
+        let constant = |value: i128| [value as i64, (value >> 64) as i64].map(Expr::int);
+        Some(match self.program[id].kind {
+            ExprKind::Int { value, .. } => constant(value),
+            ExprKind::Load(place) if self.bit_field(place).is_none() => {
+                let address = self.address(place);
+                [0, 8].map(|offset| Expr::Load(Box::new(address.clone().shifted(offset)), UNSIGNED_LONG))
+            }
+            ExprKind::Convert(operand) => self.halves(operand, depth - 1)?,
+            ExprKind::Unary(UnaryOp::Negate, it) => operation(BinaryOp::Subtract, signed, constant(0), self.halves(it, depth)?),
+            ExprKind::Unary(UnaryOp::Complement, it) => operation(BinaryOp::BitXor, signed, constant(-1), self.halves(it, depth)?),
+            ExprKind::Binary(op, left, right) => operation(op, signed, self.halves(left, depth)?, self.halves(right, depth)?),
+            ExprKind::Select { condition, then, otherwise } => {
+                let (condition, [a, b], [c, d]) = (self.condition(condition), self.halves(then, depth)?, self.halves(otherwise, depth)?);
+                [select(condition.clone(), a, c), select(condition, b, d)]
+            }
+            _ => return None,
+        })
+    }
+
+    /// Puts the value in a temporary, and gives its address.
+    pub(super) fn stored_wide(&mut self, id: ExprId) -> Option<Expr> {
+        let halves = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
+        let address = self.new_home(self.program[id].ty, true).address()?.clone();
+        for (half, offset) in halves.into_iter().zip([0, 8]) {
+            self.assign(Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG), half, self.program[id].span);
+        }
+        Some(address)
+    }
+
+    pub(super) fn wide_condition(&mut self, id: ExprId) -> Option<Expr> {
+        let [low, high] = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
+        Some(binary(BinaryOp::BitOr, UNSIGNED_LONG, low, high))
+    }
+
+    /// A narrower integer that is computed from 128-bit ones.
+    pub(super) fn narrowed_wide(&mut self, id: ExprId) -> Option<Expr> {
+        let shape = self.shape(self.program[id].ty).filter(|shape| !shape.is_floating())?;
+        let is_zero = |op, condition| binary(op, UNSIGNED_LONG, condition, Expr::int(0));
+        let [low, _] = match self.program[id].kind {
+            ExprKind::Convert(operand) if shape == Shape::Bool => return Some(is_zero(BinaryOp::NotEqual, self.wide_condition(operand)?)),
+            ExprKind::Unary(UnaryOp::Not, operand) => return Some(is_zero(BinaryOp::Equal, self.wide_condition(operand)?)),
+            ExprKind::Convert(operand) => self.wide_sign(operand).and_then(|_| self.halves(operand, 0))?,
+            ExprKind::Binary(op, left, right) => operation(op, self.wide_sign(left)?, self.halves(left, 1)?, self.halves(right, 1)?),
+            _ => return None,
+        };
+        Some(convert(UNSIGNED_LONG, shape, low))
+    }
+}
