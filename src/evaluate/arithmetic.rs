@@ -144,7 +144,7 @@ impl Doubts {
     #[inline]
     pub fn shifted(&mut self, pointer: Scalar, bytes: i64) -> Scalar {
         match pointer.doubt() {
-            None => Scalar { bits: pointer.bits.wrapping_add_signed(bytes), ..pointer },
+            None => pointer.moved(bytes),
             Some(doubt) => Scalar::unknown(self.moved(doubt, |reach| reach.shifted(bytes))),
         }
     }
@@ -162,7 +162,10 @@ impl Doubts {
     pub fn loaded(&mut self, raw: Scalar, shape: Shape) -> Scalar {
         match raw.doubt() {
             None => Scalar { bits: shape.wrap(raw.bits), ..raw },
-            Some(doubt) if shape.is_floating() => Scalar::unknown(self.number(doubt)),
+            Some(doubt) if shape.is_floating() != self.is_rounded(doubt) && self[doubt].drift.is_some() => {
+                Scalar::unknown(self.number(doubt))
+            }
+            Some(doubt) if shape.is_floating() && !self.is_rounded(doubt) => Scalar::unknown(self.number(doubt)),
             Some(doubt) if self[doubt].drift.is_none() => Scalar::unknown(doubt),
             Some(doubt) if raw.tag().unknown_bytes().count_ones() == u32::from(shape.bytes()) => {
                 Scalar { bits: shape.wrap(raw.bits), tag: Tag::new(doubt, 0xFF) }
@@ -199,7 +202,11 @@ impl Space {
             return Scalar::ZERO;
         }
         let Some(first) = left.doubt().or(right.doubt()) else { return self.address_binary(op, left, right) };
-        if let Some(result) = self.drifting_binary(op, shape, left, right) {
+        let followed = match shape.is_floating() {
+            true => self.doubts.rounded_binary(op, shape, left, right),
+            false => self.drifting_binary(op, shape, left, right),
+        };
+        if let Some(result) = followed {
             return result;
         }
         let mixed = self.doubts.blur(left, right.doubt().unwrap_or(first));
@@ -315,7 +322,7 @@ impl Space {
             UnaryOp::Complement => self.binary(BinaryOp::BitXor, shape, operand, Scalar::known(shape.wrap(u64::MAX))),
             UnaryOp::Negate if !shape.is_floating() => self.binary(BinaryOp::Subtract, shape, Scalar::ZERO, operand),
             UnaryOp::Negate if operand.is_plain() => Scalar::known(shape.of_float(-shape.float_of(operand.bits))),
-            UnaryOp::Negate => self.doubtful_conversion(shape, shape, operand),
+            UnaryOp::Negate => self.binary(BinaryOp::Subtract, shape, Scalar::ZERO, operand),
         }
     }
 
@@ -333,6 +340,12 @@ impl Space {
         match to {
             Shape::Bool => return self.binary(BinaryOp::NotEqual, from, operand, Scalar::ZERO),
             Shape::Pointer | Shape::Int { bytes: 8, .. } if operand.is_address() => return operand,
+            Shape::Float | Shape::Double if from.is_floating() => {
+                let known = self.doubts.interval(from, operand).zip(operand.doubt());
+                if let Some(kept) = known.and_then(|(ends, why)| self.doubts.between(to, &ends, why)) {
+                    return kept;
+                }
+            }
             Shape::Int { .. } => {
                 let lines = self.lines(from, [operand]);
                 if let Some(kept) = lines.and_then(|([line], doubt, trial)| self.drifting(to, line, doubt, trial)) {

@@ -28,7 +28,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
         },
         "alloca" | "alloca_with_align" => |machine, it| {
             let object = machine.allocate_in_frame(it.group.frame, it.group.pc, largest(&it.argument(0)));
-            give(machine, it, object);
+            give(machine, it, Scalar::address(object.address()));
         },
         "realloc" => |machine, it| reallocate(machine, it, &it.argument(1)),
         "reallocarray" => |machine, it| {
@@ -73,8 +73,8 @@ pub fn lookup(name: &str) -> Option<Builtin> {
     })
 }
 
-fn give(machine: &mut Machine, it: &Invocation, object: ObjectId) {
-    machine.set_result(it, Scalar::address(object.address()).into(), Some(Shape::Pointer));
+fn give(machine: &mut Machine, it: &Invocation, pointer: Scalar) {
+    machine.set_result(it, pointer.into(), Some(Shape::Pointer));
 }
 
 fn give_first_argument(machine: &mut Machine, it: &Invocation) {
@@ -90,20 +90,20 @@ fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
     let unset = Scalar::unknown(machine.space.doubts.unset);
     for (old, part) in Part::by_value(it.ranks(), &it.argument(0)) {
         let (it, bytes) = (it.of(&part), largest(&bytes.of(&part)));
-        let object = match old.doubt() {
-            Some(_) => {
+        let object = match old {
+            _ if old.is_plain() => machine.allocate(&it, bytes, unset),
+            _ if !old.is_address() || machine.is_summarising() => {
                 let content = Scalar::unknown(machine.space.found_at(old, None));
                 machine.allocate(&it, bytes, content)
             }
-            None if old.is_address() => {
+            _ => {
                 let mut content = machine.space.memory[ObjectId::locate(old.bits).0].content.clone();
                 content.grow(bytes.div_ceil(8), &Word::Same(unset));
                 let class = machine.class_at(it.group.frame, it.group.pc);
                 let object = machine.space.memory.adopt(Kind::Heap(class), bytes, content);
                 machine.adopt(&it, object);
-                object
+                Scalar::address(object.address())
             }
-            None => machine.allocate(&it, bytes, unset),
         };
         machine.free(it.ranks(), &old.into());
         give(machine, &it, object);
@@ -114,7 +114,7 @@ impl Machine<'_> {
     /// Stores the address of a new object through `pointer`.
     pub fn allocate_into(&mut self, it: &Invocation, pointer: &Value, bytes: &Value) {
         let object = self.allocate(it, largest(bytes), Scalar::unknown(self.space.doubts.unset));
-        self.space.store(it.ranks(), pointer, 8, Scalar::address(object.address()).into());
+        self.space.store(it.ranks(), pointer, 8, object.into());
     }
 
     pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
@@ -154,7 +154,7 @@ pub fn abort(machine: &mut Machine, it: &Invocation) {
 /// A handler runs after all else, so only what it may send matters.
 fn at_exit(machine: &mut Machine, it: &Invocation) {
     let handlers = it.argument(0).stored().iter().flat_map(|&it| machine.functions_at(it)).collect::<Vec<_>>();
-    for handler in handlers.into_iter().filter(|&it| machine.setting.survey.talks(Some(it))).take(1) {
+    for handler in handlers.into_iter().filter(|&it| machine.setting.survey.talks(it)).take(1) {
         let why = machine.doubt_in(it, "registers a handler that communicates, which is not followed");
         machine.skip_call(&it.group, handler, &[], why);
     }
@@ -195,7 +195,7 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
                 Some(Shape::INT),
             );
         }
-        machine.enqueue(landed);
+        machine.diverted.push(landed);
     }
     machine.held.push(it.ranks().clone());
 }

@@ -8,6 +8,7 @@ use super::frame::{Context, Frame, FrameId, Group, Recursion, Stage};
 use super::machine::{Flow, Machine};
 use super::memory::Kind;
 use super::target::{ClassId, ObjectId, Target};
+use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value, union};
 use crate::ir::{Body, FunctionId};
 
@@ -36,6 +37,10 @@ impl Machine<'_> {
                 let what = format!("`{}` could not be analysed: {reason}", program[function].name);
                 Err(self.space.doubts.because(Reason::new(what, Some(program[function].span))))
             }
+            Body::Defined(_) if self.sorts_blindly(group, function, &arguments) => {
+                *group = group.at(group.ranks.clone(), group.pc + 1);
+                return Flow::Onward;
+            }
             Body::Defined(_) => self.admit(group, call, function),
         };
         match refusal {
@@ -47,6 +52,27 @@ impl Machine<'_> {
             }
         }
         Flow::Onward
+    }
+
+    /// Where `qsort` cannot be followed to any purpose, shuffles its array instead, and tells so.
+    fn sorts_blindly(&mut self, group: &Group, function: FunctionId, arguments: &[Value]) -> bool {
+        let is_ours =
+            &*self.program[function].name == "qsort" && self.program.sources.is_system(self.program[function].span);
+        let ([array, count, size, order], true) = (arguments, is_ours) else { return false };
+        let summary = self.uncertainty().filter(|_| self.is_summarising());
+        let Some(why) = summary.or(array.doubt()).or(count.doubt()) else { return false };
+        let mut why = self.space.doubts.number(why);
+        let comparisons: Vec<FunctionId> = order.stored().iter().flat_map(|&it| self.functions_at(it)).collect();
+        for comparison in comparisons {
+            self.skip_call(group, comparison, std::slice::from_ref(array), why);
+        }
+        for &start in array.stored() {
+            let found = self.space.found_at(start, None);
+            why = self.space.doubts.mix(why, found);
+        }
+        let bytes = self.space.product(count, size);
+        self.space.blur(&group.ranks, array, &bytes, why, Overwrite::Perhaps);
+        true
     }
 
     /// The functions that a pointer may point to.
@@ -108,13 +134,20 @@ impl Machine<'_> {
     /// Decides whether a call is followed.
     fn admit(&mut self, group: &Group, call: &Call, function: FunctionId) -> Result<Recursion, DoubtId> {
         let (survey, frames) = (&self.setting.survey, &self.state.frames);
-        let (talks, effort) = (survey.talks(Some(function)), self.space.meter.effort);
+        let (talks, effort) = (survey.talks(function), self.space.meter.effort);
         if !talks && self.is_summarising() && self.is_far_over_budget() {
             return Err(self.budget_doubt(call.span));
+        }
+        if frames[group.frame].depth >= DEEPEST_CALL {
+            let what = format!("calls are nested more than {DEEPEST_CALL} deep, which is the limit");
+            return Err(self.space.doubts.because(Reason::new(what, Some(call.span))));
         }
         let Some(earlier) = self.earlier_activation(group, function) else {
             return Ok(Recursion { began: effort, doubted: 0 });
         };
+        if let Some(why) = self.uncertainty().filter(|_| !talks && self.is_summarising()) {
+            return Err(why);
+        }
         let fork = self.scopes.iter().rev().find(|scope| scope.why.is_some());
         let fork = fork.filter(|scope| frames[scope.frame].depth >= earlier.depth).and_then(|scope| scope.why);
         let recursion =
@@ -123,10 +156,6 @@ impl Machine<'_> {
         if let Some(fork) = fork.filter(|_| recursion.doubted > if talks { 4 } else { 1 }) {
             let step = || Reason::new(format!("the depth of the recursion of `{name}` depends on it"), Some(call.span));
             return Err(self.space.doubts.link(fork, call.span, step));
-        }
-        if frames[group.frame].depth >= DEEPEST_CALL {
-            let what = format!("calls are nested more than {DEEPEST_CALL} deep, which is the limit");
-            return Err(self.space.doubts.because(Reason::new(what, Some(call.span))));
         }
         let shortcut = Shortcut::Recursion(function);
         if !talks && effort - recursion.began > RECURSION_ALLOWANCE && !self.is_needed(shortcut) {
@@ -232,6 +261,8 @@ impl Machine<'_> {
         }
         let held = union(&std::mem::take(&mut self.held));
         let rest = Part::filter(&group.ranks, |lane| held.lane_of(group.ranks[lane]).is_none());
-        Flow::Parts(rest.map(|rest| group.at(rest.ranks, group.pc)).into_iter().collect())
+        Flow::Parts(
+            rest.map(|rest| group.at(rest.ranks, group.pc)).into_iter().chain(self.diverted.drain(..)).collect(),
+        )
     }
 }

@@ -61,6 +61,8 @@ pub enum Expr {
     /// A condition, which is an integer or a pointer, and the two arms.
     Select(Box<[Expr; 3]>),
     Shifted(Box<Expr>, i64),
+    /// The address of an array of that many bytes, which is one of several members of a record.
+    Member(Box<Expr>, u32),
     /// A pointer, an index and a scale.
     Offset(Box<[Expr; 3]>),
     /// The start of an array of `count` elements of `scale` bytes, and the index of one of them.
@@ -98,7 +100,7 @@ impl Expr {
     pub fn shifted(self, bytes: i64) -> Expr {
         match self {
             _ if bytes == 0 => self,
-            Expr::Constant(base) => Expr::Constant(Scalar { bits: base.bits.wrapping_add_signed(bytes), ..base }),
+            Expr::Constant(base) => Expr::Constant(base.moved(bytes)),
             Expr::Shifted(base, earlier) => Expr::Shifted(base, earlier.wrapping_add(bytes)),
             _ => Expr::Shifted(Box::new(self), bytes),
         }
@@ -112,6 +114,7 @@ impl Expr {
             | Expr::Unary(_, _, operand)
             | Expr::Convert(_, _, operand)
             | Expr::Shifted(operand, _)
+            | Expr::Member(operand, _)
             | Expr::OrZero(operand) => std::slice::from_ref(operand),
             Expr::Binary(_, _, operands) | Expr::Element { operands, .. } => &operands[..],
             Expr::Select(operands) | Expr::Offset(operands) => &operands[..],

@@ -60,8 +60,10 @@ impl Node {
             _ if covered.is_empty() => {}
             Node::Run(word) => visit(covered, word),
             Node::Split(children) => {
-                let starts = (0..).map(|index| first + index * span(height - 1));
-                children.iter().zip(starts).for_each(|(child, start)| child.runs(height - 1, start, range, visit));
+                let each = span(height - 1);
+                for index in (covered.start - first) / each..(covered.end - first).div_ceil(each) {
+                    children[index as usize].runs(height - 1, first + index * each, range, visit);
+                }
             }
         }
     }
@@ -78,9 +80,13 @@ impl Node {
         match self {
             _ if end <= range.start || range.end <= first => None,
             Node::Run(word) if range.start <= first && end <= range.end => change(word).map(Node::Run),
-            _ => self.rebuilt(|index, child| {
-                child.changed(height - 1, first + index as u64 * span(height - 1), range, change)
-            }),
+            _ => {
+                let each = span(height - 1);
+                let indices = range.start.saturating_sub(first) / each..(range.end.min(end) - first).div_ceil(each);
+                self.rebuilt(indices, |index, child| {
+                    child.changed(height - 1, first + index as u64 * each, range, change)
+                })
+            }
         }
     }
 
@@ -88,13 +94,13 @@ impl Node {
         match (self, other) {
             _ if self.is_identical(other) => None,
             (Node::Run(left), Node::Run(right)) => combine(left, right).map(Node::Run),
-            _ => self.rebuilt(|index, child| child.combined(other.child(index), combine)),
+            _ => self.rebuilt(0..FAN as u64, |index, child| child.combined(other.child(index), combine)),
         }
     }
 
-    fn rebuilt(&self, mut replace: impl FnMut(usize, &Node) -> Option<Node>) -> Option<Node> {
+    fn rebuilt(&self, indices: Range<u64>, mut replace: impl FnMut(usize, &Node) -> Option<Node>) -> Option<Node> {
         let mut result: Option<Node> = None;
-        for index in 0..FAN {
+        for index in indices.map(|index| index as usize) {
             if let Some(child) = replace(index, self.child(index)) {
                 result.get_or_insert_with(|| self.clone()).children_mut()[index] = child;
             }

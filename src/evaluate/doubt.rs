@@ -11,6 +11,7 @@ use crate::ir::{FunctionId, InstructionId, RegionId, Span};
 
 type Interner<T> = IndexSet<T, FxBuildHasher>;
 
+/// Odd if the doubt has a drift. The even number below names the same doubt without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DoubtId(pub u32);
 
@@ -78,7 +79,8 @@ const OBJECTS_FOR_A_CLASS: usize = 3;
 const LONGEST_CHAIN: usize = 6;
 
 pub struct Doubts {
-    doubts: Interner<Doubt>,
+    doubts: Vec<Doubt>,
+    ids: FxHashMap<Doubt, DoubtId>,
     reasons: Interner<Reason>,
     /// Sorted sets. The first is empty.
     shortcuts: Interner<Rc<[Shortcut]>>,
@@ -87,7 +89,11 @@ pub struct Doubts {
     /// The class of each heap object.
     classes: FxHashMap<ObjectId, ClassId>,
     mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
+    shortcut_unions: FxHashMap<(u32, u32), u32>,
+    target_unions: FxHashMap<(u32, u32), u32>,
     linked: FxHashMap<(DoubtId, Span), DoubtId>,
+    /// The work of making doubts, until the meter takes it over.
+    pub work: u64,
     /// Of a value that is made from an address's number.
     pub from_address: DoubtId,
     /// Of an operation whose result C leaves open, or that is not modelled.
@@ -107,13 +113,17 @@ impl std::ops::Index<DoubtId> for Doubts {
 impl Doubts {
     pub fn new() -> Doubts {
         let mut doubts = Doubts {
-            doubts: Interner::default(),
+            doubts: Vec::new(),
+            ids: FxHashMap::default(),
             reasons: Interner::default(),
             shortcuts: Interner::from_iter([Rc::from([])]),
             targets: Interner::from_iter([Rc::from([])]),
             classes: FxHashMap::default(),
             mixed: FxHashMap::default(),
+            shortcut_unions: FxHashMap::default(),
+            target_unions: FxHashMap::default(),
             linked: FxHashMap::default(),
+            work: 0,
             from_address: DoubtId(0),
             undefined: DoubtId(0),
             unset: DoubtId(0),
@@ -127,11 +137,14 @@ impl Doubts {
 
     /// A tag has 24 bits for a doubt, and one operation may make one for each rank.
     pub fn is_nearly_full(&self) -> bool {
-        self.doubts.len() > 1 << 23
+        self.doubts.len() > 1 << 22
     }
 
     fn intern(&mut self, doubt: Doubt) -> DoubtId {
-        DoubtId(self.doubts.insert_full(doubt).0 as u32)
+        *self.ids.entry(doubt).or_insert_with(|| {
+            self.doubts.extend([Doubt { drift: None, ..doubt }, doubt]);
+            DoubtId(self.doubts.len() as u32 - 2 + u32::from(doubt.drift.is_some()))
+        })
     }
 
     fn edit(&mut self, id: DoubtId, change: impl FnOnce(&mut Doubt)) -> DoubtId {
@@ -165,6 +178,13 @@ impl Doubts {
 
     pub fn has_targets(&self, id: DoubtId) -> bool {
         self[id].targets != 0
+    }
+
+    /// Whether mixing `other` into the doubt would add nothing but reasons.
+    pub fn covers(&mut self, id: DoubtId, other: DoubtId) -> bool {
+        let (own, others) = (self[id], self[other].targets);
+        let is_explained = self.reason(own.reason).weight > Weight::Unset;
+        !own.shared && own.drift.is_none() && is_explained && self.united_targets(own.targets, others) == own.targets
     }
 
     pub fn set_class(&mut self, object: ObjectId, class: ClassId) {
@@ -202,22 +222,41 @@ impl Doubts {
         }
         let (a, b) = (self[left], self[right]);
         let reason = if self.reason(b.reason).weight > self.reason(a.reason).weight { b.reason } else { a.reason };
-        let shortcuts = if a.shortcuts == b.shortcuts || b.shortcuts == 0 {
-            a.shortcuts
-        } else {
-            let mut all = [self.shortcuts(left), self.shortcuts(right)].concat();
-            all.sort();
-            all.dedup();
-            self.shortcuts.insert_full(all.into()).0 as u32
-        };
-        let targets = if a.targets == b.targets || b.targets == 0 {
-            a.targets
-        } else {
-            self.intern_targets([self.targets(left), self.targets(right)].concat())
-        };
+        let shortcuts = self.united_shortcuts(a.shortcuts, b.shortcuts);
+        let targets = self.united_targets(a.targets, b.targets);
+        self.work += 20;
         let mixed = self.intern(Doubt { reason, shortcuts, targets, shared: a.shared && b.shared, drift: None });
         self.mixed.insert((left, right), mixed);
         mixed
+    }
+
+    fn united_shortcuts(&mut self, left: u32, right: u32) -> u32 {
+        if left == right || left.min(right) == 0 {
+            return left.max(right);
+        }
+        *self.shortcut_unions.entry((left.min(right), left.max(right))).or_insert_with(|| {
+            let mut all = [&self.shortcuts[left as usize][..], &self.shortcuts[right as usize]].concat();
+            self.work += 10 + all.len() as u64;
+            all.sort();
+            all.dedup();
+            self.shortcuts.insert_full(all.into()).0 as u32
+        })
+    }
+
+    fn united_targets(&mut self, left: u32, right: u32) -> u32 {
+        if left == right || left.min(right) == 0 {
+            return left.max(right);
+        }
+        let known = self.target_unions.get(&(left, right)).copied();
+        let united = known.unwrap_or_else(|| {
+            self.intern_targets([&self.targets[left as usize][..], &self.targets[right as usize]].concat())
+        });
+        *self.target_unions.entry((left, right)).or_insert(united)
+    }
+
+    /// Names the places that the doubt may point to.
+    pub fn target_key(&self, id: DoubtId) -> u32 {
+        self[id].targets
     }
 
     pub fn mix_into(&mut self, sum: &mut Option<DoubtId>, doubt: DoubtId) {
@@ -225,6 +264,7 @@ impl Doubts {
     }
 
     fn intern_targets(&mut self, mut targets: Vec<(Target, Reach)>) -> u32 {
+        self.work += 10 + 4 * targets.len() as u64;
         targets.sort_unstable();
         targets.dedup();
         let mut objects: FxHashMap<ClassId, usize> = FxHashMap::default();
@@ -268,6 +308,7 @@ impl Doubts {
         if !self.has_targets(id) {
             return self.with_drift(id, None);
         }
+        self.work += 6 + 2 * self.targets(id).len() as u64;
         let moved = |&(target, reach): &(Target, Reach)| match target {
             Target::Outside => (target, reach),
             _ => (target, change(reach)),
@@ -308,9 +349,9 @@ impl Doubts {
         match scalar.doubt() {
             Some(doubt) => self.mix(doubt, why),
             None if scalar.is_address() => {
-                let (object, offset) = ObjectId::locate(scalar.bits);
+                let (object, reach) = scalar.reach();
                 let mut targets = self.targets(why).to_vec();
-                targets.push((Target::Object(object), Reach::exactly(offset)));
+                targets.push((Target::Object(object), reach));
                 self.pointing(why, targets)
             }
             None => self.with_drift(why, None),
@@ -322,6 +363,9 @@ impl Doubts {
         if left == right {
             return left;
         }
+        if left.is_address() && right.is_address() && { left.bits } == { right.bits } {
+            return Scalar::address(left.bits);
+        }
         let differing = (left.bits ^ right.bits).to_le_bytes().iter().rev().fold(0, |m, &b| m << 1 | u8::from(b != 0));
         let whole = if left.is_address() || right.is_address() { 0xFF } else { 0 };
         let unknown = differing | whole | left.tag().unknown_bytes() | right.tag().unknown_bytes();
@@ -331,7 +375,8 @@ impl Doubts {
 
     /// Likewise for a variable, which is known or unknown as a whole.
     pub fn join_whole(&mut self, left: Scalar, right: Scalar, why: DoubtId) -> Scalar {
-        if left == right { left } else { self.join(left, right, why).doubt().map_or(left, Scalar::unknown) }
+        let joined = self.join(left, right, why);
+        joined.doubt().filter(|_| left != right).map_or(joined, Scalar::unknown)
     }
 
     /// Whether `wider`, the join of `old` and something, allows no more than `old` did. Reasons do not count.
@@ -339,5 +384,6 @@ impl Doubts {
         let essence = |id: DoubtId| (self[id].targets, self[id].shared, self[id].drift);
         (old.bits, old.tag().unknown_bytes()) == (wider.bits, wider.tag().unknown_bytes())
             && old.doubt().map(essence) == wider.doubt().map(essence)
+            && (old.doubt().is_some() || old == wider)
     }
 }

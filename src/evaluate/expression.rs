@@ -104,6 +104,13 @@ impl Machine<'_> {
                 let pointer = self.evaluate(group, pointer);
                 self.space.apply(&pointer, |space, pointer| space.doubts.shifted(pointer, *bytes))
             }
+            Expr::Member(array, bytes) => {
+                let array = self.evaluate(group, array);
+                self.space.apply(&array, |space, array| match array.doubt() {
+                    Some(doubt) => Scalar::unknown(space.doubts.moved(doubt, |reach| Reach { array: *bytes, ..reach })),
+                    None => array.at_array(*bytes),
+                })
+            }
             Expr::Offset(operands) => {
                 let (pointer, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 let (index, scale) = match self.evaluate(group, &operands[2]) {

@@ -14,7 +14,7 @@ use super::survey::REHEARSED_PEER;
 use super::target::{ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Scalar, Value};
-use crate::ir::{Body, FunctionId, InstructionId, InstructionKind};
+use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Type};
 use crate::mpi::{self, Kind};
 use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
 
@@ -25,6 +25,9 @@ pub struct Footprint {
     named: Vec<ObjectId>,
     pub assigned: Vec<ObjectId>,
     pub writes_through_pointers: bool,
+    /// Whether it returns, or assigns to a static variable, something as wide as a pointer.
+    gives_pointers: bool,
+    calls_through_pointers: bool,
     calls_libraries: bool,
     changes_files: bool,
     may_exit: bool,
@@ -35,19 +38,32 @@ pub struct Footprint {
 
 impl Machine<'_> {
     pub fn footprint(&mut self, function: FunctionId) -> Rc<Footprint> {
-        if !self.caches.footprints.contains_key(&function) {
-            let footprint = Rc::new(self.footprint_of(vec![function]));
-            self.caches.footprints.insert(function, footprint);
-        }
-        self.caches.footprints[&function].clone()
+        self.joint_footprint(vec![function])
     }
 
-    fn footprint_of(&mut self, functions: Vec<FunctionId>) -> Footprint {
+    fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
+        if !self.caches.footprints.contains_key(&functions) {
+            let footprint = Rc::new(self.footprint_of(functions.clone()));
+            self.caches.footprints.insert(functions.clone(), footprint);
+        }
+        self.caches.footprints[&functions].clone()
+    }
+
+    /// It follows direct calls and the functions that are named, but not those that memory points to.
+    fn footprint_of(&mut self, mut pending: Vec<FunctionId>) -> Footprint {
         let (program, survey) = (self.program, &self.setting.survey);
         let mut footprint = Footprint::default();
-        let name =
-            |node: crate::ir::Node| program.variables_in(node).filter_map(|it| survey.object(it)).collect::<Vec<_>>();
-        for function in survey.closure(functions) {
+        let may_point = |ty| {
+            !matches!(program.types[ty], Type::Void | Type::Bool | Type::Float { .. } | Type::Int { bytes: ..8, .. })
+        };
+        footprint.gives_pointers = pending
+            .iter()
+            .any(|&it| matches!(program.types[program[it].ty], Type::Function { result, .. } if may_point(result)));
+        let mut seen = FxHashSet::default();
+        while let Some(function) = pending.pop() {
+            if !seen.insert(function) {
+                continue;
+            }
             let definition = match &program[function].body {
                 Body::Defined(definition) => definition,
                 Body::Opaque { .. } => {
@@ -64,21 +80,30 @@ impl Machine<'_> {
                     continue;
                 }
             };
-            footprint.named.extend(
-                program.regions_in(definition.root).filter_map(|it| program[it].expr()).flat_map(|it| name(it.into())),
-            );
+            let mut note = |footprint: &mut Footprint, node: Node| {
+                footprint.named.extend(program.variables_in(node).filter_map(|variable| survey.object(variable)));
+                pending.extend(program.nodes(node).filter_map(|node| match node {
+                    Node::Expr(expr) if let ExprKind::Function(named) = program[expr].kind => Some(named),
+                    _ => None,
+                }));
+            };
+            let tested = program.regions_in(definition.root).filter_map(|region| program[region].expr());
+            tested.for_each(|expr| note(&mut footprint, expr.into()));
             for id in program.instructions_in(definition.root) {
-                self.space.meter.spend(2);
-                footprint.named.extend(program[id].inputs().into_iter().flat_map(|input| name(input.into())));
+                self.space.meter.spend(20);
+                program[id].inputs().into_iter().for_each(|input| note(&mut footprint, input.into()));
                 footprint.writes_through_pointers |=
                     matches!(program[id].kind, InstructionKind::Asm { .. } | InstructionKind::VaArg { .. });
                 for &place in program[id].outputs() {
-                    footprint.named.extend(name(place.into()));
+                    note(&mut footprint, place.into());
                     footprint.writes_through_pointers |= program.root_variable(place).is_none();
-                    footprint.assigned.extend(program.root_variable(place).and_then(|it| survey.object(it)));
+                    let assigned = program.root_variable(place).and_then(|it| survey.object(it));
+                    footprint.gives_pointers |= assigned.is_some() && may_point(program[place].ty);
+                    footprint.assigned.extend(assigned);
                 }
                 if let Some(call) = program[id].call() {
                     let direct = program.direct_callee(call);
+                    footprint.calls_through_pointers |= direct.is_none();
                     let is_external = |it: &FunctionId| program[*it].definition().is_none();
                     footprint.may_exit |=
                         direct.as_ref().is_some_and(is_external) && survey.fate(program, call) == Fate::Exits;
@@ -107,7 +132,7 @@ impl Machine<'_> {
     fn talking_callees(&self, direct: Option<FunctionId>) -> impl Iterator<Item = FunctionId> + use<'_> {
         let survey = &self.setting.survey;
         let callees = direct.into_iter().chain(survey.indirect.iter().copied().filter(move |_| direct.is_none()));
-        callees.filter(|&callee| self.program[callee].definition().is_none() && survey.talks(Some(callee)))
+        callees.filter(|&callee| self.program[callee].definition().is_none() && survey.talks(callee))
     }
 
     /// Makes unknown all that the values lead to. Gives a pointer to any of it.
@@ -119,10 +144,22 @@ impl Machine<'_> {
 
     /// Applies the footprint of a call. Gives the doubt of its result.
     pub fn skip_call(&mut self, group: &Group, function: FunctionId, arguments: &[Value], why: DoubtId) -> DoubtId {
-        let (footprint, ranks) = (self.footprint(function), &group.ranks);
-        let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
-        let roots: Vec<Scalar> = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics).collect();
-        let reached = self.space.reachable(roots, why);
+        let (mut footprint, mut functions, ranks) = (self.footprint(function), vec![function], &group.ranks);
+        let reached = loop {
+            if !footprint.writes_through_pointers && !footprint.calls_through_pointers && !footprint.gives_pointers {
+                break self.space.doubts.private(why);
+            }
+            let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
+            let roots: Vec<Scalar> = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics).collect();
+            let (reached, count) = (self.space.reachable(roots, why), functions.len());
+            let pointed =
+                self.functions_at(Scalar::unknown(reached)).into_iter().filter(|_| footprint.calls_through_pointers);
+            functions.extend(pointed.filter(|it| !functions.contains(it)).collect::<Vec<_>>());
+            if functions.len() == count {
+                break reached;
+            }
+            footprint = self.joint_footprint(functions.clone());
+        };
         if footprint.writes_through_pointers {
             // A static variable whose address is never taken changes only by name.
             let statics = &self.setting.survey.statics;
@@ -199,8 +236,10 @@ impl Machine<'_> {
         }
         // Callbacks, threads and exit handlers may run too.
         callees.extend(&self.setting.survey.indirect);
-        let footprint = self.footprint_of(callees);
-        sites.extend(footprint.sites);
+        callees.sort_unstable();
+        callees.dedup();
+        let footprint = self.joint_footprint(callees);
+        sites.extend(&footprint.sites);
         sites.sort_unstable();
         sites.dedup();
         let own = self.own_site(group).filter(|_| footprint.is_opaque);

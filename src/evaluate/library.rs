@@ -14,7 +14,7 @@ use super::machine::{Flow, Machine, assumption_for};
 use super::memory::Kind;
 use super::mpi::Signature;
 use super::session::datum;
-use super::target::{LARGEST_OBJECT, ObjectId, Reach, Target};
+use super::target::{ClassId, LARGEST_OBJECT, ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value};
 use crate::ir::{ExprKind, FunctionId, PlaceKind};
@@ -41,6 +41,8 @@ pub struct Library {
     pub signals: Option<DoubtId>,
     /// The calls of `setjmp`, by the number that they store.
     pub jumps: Vec<(FrameId, Pc)>,
+    /// The objects that stand for the allocations of summarised loops, by class, size and whether they start as zeros.
+    summaries: FxHashMap<(ClassId, u64, bool), ObjectId>,
 }
 
 /// A library call by some ranks, with the values of its arguments.
@@ -95,7 +97,7 @@ impl Machine<'_> {
         let routine = self.caches.routines.entry(function).or_insert_with(|| routine(name)).clone();
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.space.meter.spend(10);
-        if self.setting.survey.talks(Some(function)) {
+        if self.setting.survey.talks(function) {
             let site = self.site(&it);
             self.record_computation(group, site);
             it.group.operations = 0;
@@ -183,6 +185,14 @@ impl Machine<'_> {
                 }
             }
             let result = if unknown.is_none() { pure.apply(&data) } else { None };
+            if let Some(shape) = shape
+                .filter(|_| it.arguments.iter().any(|it| it.at(lane).doubt().is_some_and(|it| doubts.is_rounded(it))))
+            {
+                let arguments: Vec<Scalar> = it.arguments.iter().map(|it| it.at(lane)).collect();
+                if let Some(bounded) = doubts.rounded_function(&self.program[it.function].name, shape, &arguments) {
+                    return if lanes > 1 { doubts.unshare(bounded) } else { bounded };
+                }
+            }
             let doubt = unknown.map_or(doubts.undefined, |doubt| doubts.number(doubt));
             if result.is_none_or(libc::may_signal_error) {
                 may_fail = Some(doubt);
@@ -297,15 +307,29 @@ impl Machine<'_> {
 
     /// A pointer that is null or points to a new object of unknown content.
     fn unknown_allocation(&mut self, it: &Invocation, why: DoubtId) -> DoubtId {
-        let object = self.allocate(it, LARGEST_OBJECT, Scalar::unknown(why));
-        self.space.doubts.blur(Scalar::address(object.address()), why)
+        let pointer = self.allocate(it, LARGEST_OBJECT, Scalar::unknown(why));
+        self.space.doubts.blur(pointer, why)
     }
 
-    pub fn allocate(&mut self, it: &Invocation, bytes: u64, fill: Scalar) -> ObjectId {
+    /// A pointer to a new heap object. In a summarised loop, one object stands for all that a call path allocates,
+    /// and the pointer to it is unknown, so that no store replaces what it holds.
+    pub fn allocate(&mut self, it: &Invocation, bytes: u64, fill: Scalar) -> Scalar {
         let class = self.class_at(it.group.frame, it.group.pc);
-        let object = self.space.memory.allocate(Kind::Heap(class), bytes, fill);
-        self.adopt(it, object);
-        object
+        let Some(why) = self.uncertainty().filter(|_| self.is_summarising()) else {
+            let object = self.space.memory.allocate(Kind::Heap(class), bytes, fill);
+            self.adopt(it, object);
+            return Scalar::address(object.address());
+        };
+        let (bytes, memory) = (bytes.next_power_of_two(), &mut self.space.memory);
+        let summaries = self.state.library.summaries.entry((class, bytes, fill == Scalar::ZERO));
+        let object = *summaries.or_insert_with(|| memory.allocate(Kind::Heap(class), bytes, fill));
+        self.space.doubts.set_class(object, class);
+        let why = self.space.doubts.private(why);
+        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Reach::exactly(0))]);
+        if let Some(content) = fill.doubt().filter(|&content| content != self.space.doubts.unset) {
+            self.space.smear(it.ranks(), pointer, None, content);
+        }
+        Scalar::unknown(pointer)
     }
 
     /// Makes a new heap object that of the calling ranks.

@@ -63,7 +63,9 @@ impl Machine<'_> {
             record.turn_work = Some(turn_work);
         }
         run.turns += 1;
-        let allowance = if record.effort > TOTAL_ALLOWANCE { SMALL_ALLOWANCE } else { ALLOWANCE };
+        let generosity = if it.computes { self.budget.generosity.div_ceil(4) } else { self.budget.generosity };
+        let allowance =
+            generosity * if record.effort > generosity * TOTAL_ALLOWANCE { SMALL_ALLOWANCE } else { ALLOWANCE };
         let (is_spent, is_first) = (meter.effort.saturating_sub(run.entered) > allowance, run.turns == 1);
         if let Some(flow) = self.widen(group, it) {
             return flow;

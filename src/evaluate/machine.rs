@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use la_arena::ArenaMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Code, Destination, Expr, Fate, Op, Pc, Shape};
 use super::compile::{self, Resolved};
@@ -25,7 +25,7 @@ use super::value::{Part, Scalar, Value};
 use super::{Options, fallback};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{BinaryOp, FunctionId, Program, Span, VariableId};
-use crate::traffic::Ranks;
+use crate::traffic::{Ranks, WorldRank};
 
 /// What all passes over one program share.
 pub struct Setting<'a> {
@@ -40,7 +40,7 @@ pub struct Setting<'a> {
 pub struct Caches {
     pub codes: ArenaMap<FunctionId, Rc<Code>>,
     pub routines: ArenaMap<FunctionId, Routine>,
-    pub footprints: FxHashMap<FunctionId, Rc<fallback::Footprint>>,
+    pub footprints: FxHashMap<Vec<FunctionId>, Rc<fallback::Footprint>>,
 }
 
 /// With memory and the mailboxes, all that running the program changes. A trial that fails goes back to a copy.
@@ -63,6 +63,8 @@ pub struct Machine<'a> {
     pub caches: &'a mut Caches,
     pub lessons: &'a mut Lessons,
     pub budget: Budget,
+    /// The ranks that have sent to an unknown destination.
+    pub lost: FxHashSet<WorldRank>,
     pub space: Space,
     pub state: State,
     pub mailboxes: Mailboxes,
@@ -77,6 +79,8 @@ pub struct Machine<'a> {
     pub loop_records: ArenaMap<crate::ir::RegionId, LoopRecord>,
     /// The ranks that wait or end in the library call in progress.
     pub held: Vec<Ranks>,
+    /// Those of them that go on elsewhere.
+    pub diverted: Vec<Group>,
     /// Doubts that are made again and again, by where they arise and what kind they are.
     pub stock: FxHashMap<(Span, &'static str), DoubtId>,
 }
@@ -193,8 +197,8 @@ impl Machine<'_> {
             (None, _) => scalar,
             (_, Some((before, after))) if before == scalar => after,
             (Some(doubt), _) => {
-                let linked = Scalar::unknown(self.space.doubts.link(doubt, span, step));
-                last.insert((scalar, Scalar { bits: scalar.bits, ..linked })).1
+                let linked = self.space.doubts.link(doubt, span, step);
+                last.insert((scalar, if linked == doubt { scalar } else { Scalar::unknown(linked) })).1
             }
         })
     }

@@ -26,6 +26,7 @@ mod mpi;
 mod process;
 mod refine;
 mod repeat;
+mod rounding;
 mod schedule;
 mod session;
 mod space;

@@ -23,7 +23,7 @@ use crate::traffic::{Ranks, Traffic};
 const ASSUMPTIONS: [&str; 4] = [
     "all ranks run this program with these arguments, and it has no undefined behaviour",
     "the run completes: a path that can only abort is not taken on an unknown condition",
-    "allocation and MPI calls succeed, and `reorder` keeps ranks in place",
+    "allocation, creating a file and MPI calls succeed, and `reorder` keeps ranks in place",
     "environment variables are unset, unless --env gives them",
 ];
 
@@ -74,6 +74,7 @@ impl<'a> Machine<'a> {
             caches,
             lessons,
             budget,
+            lost: Default::default(),
             state: State { exchange: Exchange::new(&mut space), ..State::default() },
             mailboxes: Mailboxes::new(ranks as usize),
             registry: Registry::new(&everyone, &mut log.traffic),
@@ -86,6 +87,7 @@ impl<'a> Machine<'a> {
             rehearsals: Vec::new(),
             loop_records: Default::default(),
             held: Vec::new(),
+            diverted: Vec::new(),
             stock: Default::default(),
         }
     }

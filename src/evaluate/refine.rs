@@ -17,10 +17,13 @@ use super::survey::Survey;
 use super::{Effort, MOST_RANKS, Options};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{InstructionId, Program, Span};
-use crate::traffic::Traffic;
+use crate::traffic::{Traffic, WorldRank};
 
 const MOST_PASSES: usize = 60;
-const WORK_BETWEEN_CHECKS: u64 = 1 << 20;
+const MOST_GENEROUS: u64 = 32;
+/// The work that is left for a pass once every rank may send anywhere.
+const AFTERMATH: u64 = 10_000_000;
+const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
 
 /// What earlier passes found out.
 #[derive(Default)]
@@ -46,6 +49,11 @@ pub struct Budget {
     spent: u64,
     total: u64,
     pub next_check: u64,
+    /// The gaps that have been looked at, and the work at which the pass ends early because peers need another.
+    gaps_seen: usize,
+    cut_at: Option<u64>,
+    /// Later passes give every loop more, since each pass finds only the next few that are needed.
+    pub generosity: u64,
 }
 
 impl Effort {
@@ -54,7 +62,8 @@ impl Effort {
         let (base, per_rank) = match (self, gap) {
             (Effort::Quick, Gap::Messages) => (20_000_000, 5_000),
             (Effort::Quick, _) => (1_000_000, 500),
-            (Effort::Normal, _) => (500_000_000, 5_000),
+            (Effort::Normal, Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),
         };
         base + per_rank * u64::from(ranks)
@@ -73,7 +82,16 @@ pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
     let setting = Setting { program, options, survey: Survey::new(program), assumptions };
     let (mut caches, mut lessons) = (Caches::default(), Lessons::default());
     let essential = options.effort.work_for(Gap::Messages, options.ranks);
-    let mut budget = Budget { optional: essential, essential, spent: 0, total: 2 * essential, next_check: 0 };
+    let mut budget = Budget {
+        optional: essential,
+        essential,
+        spent: 0,
+        total: 2 * essential,
+        next_check: 0,
+        gaps_seen: 0,
+        cut_at: None,
+        generosity: 1,
+    };
     let mut best: Option<Traffic> = None;
     for pass in 0.. {
         lessons.is_pass_void = false;
@@ -81,6 +99,11 @@ pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
         machine.run_program(main);
         let (work, wanted) = (machine.space.meter.work, machine.wanted());
         budget.spent += work;
+        if machine.budget.cut_at.is_some_and(|cut| work >= cut) {
+            lessons.needed.extend(wanted.into_iter().flat_map(|wanted| wanted.1));
+            budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
+            continue;
+        }
         if machine.lessons.is_pass_void {
             best = None;
             continue;
@@ -110,6 +133,29 @@ impl Machine<'_> {
         })
     }
 
+    /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
+    fn is_in_vain(&mut self) -> bool {
+        let (work, budget) = (self.space.meter.work, &mut self.budget);
+        if budget.cut_at.is_none() && self.rehearsals.is_empty() && budget.spent + 3 * work < budget.total / 3 {
+            let new =
+                self.log.gaps.get(std::mem::replace(&mut budget.gaps_seen, self.log.gaps.len())..).unwrap_or_default();
+            let mut shortcuts =
+                new.iter().filter(|it| it.0 == Gap::Messages).flat_map(|it| self.space.doubts.shortcuts(it.1));
+            budget.cut_at = shortcuts.any(|it| !self.lessons.needed.contains(it)).then_some(work + work / 2);
+        }
+        budget.cut_at.is_some_and(|cut| work >= cut)
+    }
+
+    /// Notes that these ranks may send anywhere.
+    pub fn note_lost(&mut self, ranks: impl Iterator<Item = WorldRank>) {
+        if self.rehearsals.is_empty() && self.budget.essential > self.space.meter.work + AFTERMATH {
+            self.lost.extend(ranks);
+            if self.lost.len() == self.space.world {
+                self.budget.essential = self.space.meter.work + AFTERMATH;
+            }
+        }
+    }
+
     pub fn is_needed(&self, shortcut: Shortcut) -> bool {
         self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
     }
@@ -124,11 +170,16 @@ impl Machine<'_> {
 
     /// Reports progress, and gives the group up if nothing is left for it. Tells whether it may go on.
     pub fn check_budget(&mut self, group: &Group) -> bool {
+        self.space.meter.work += std::mem::take(&mut self.space.doubts.work);
         let work = self.space.meter.work;
         let is_full = self.space.doubts.is_nearly_full() || self.space.memory.is_nearly_full();
         if work > self.budget.essential / 2 * 3 || is_full {
             let why = self.budget_doubt(None);
             self.give_up(group, why);
+            return false;
+        }
+        if self.is_in_vain() {
+            self.lessons.is_pass_void = true;
             return false;
         }
         self.budget.next_check = work + WORK_BETWEEN_CHECKS;

@@ -24,6 +24,7 @@ use crate::traffic::{Ranks, Times};
 const WORTHWHILE: u64 = 300_000;
 /// The turns that a loop without a counter runs before it is taken to be long.
 const UNCOUNTED_TURNS: u64 = 16;
+const FEWEST_TURNS: u64 = 6;
 const LONGEST_PERIOD: u64 = 10_000;
 const MOST_NESTED_TRIALS: usize = 8;
 
@@ -39,6 +40,8 @@ pub struct Observation {
     ranks: Ranks,
     snapshot: Snapshot,
     unknowns: usize,
+    /// The messages and receives that were under way.
+    mail: usize,
 }
 
 /// A trial in progress.
@@ -137,6 +140,7 @@ impl Rewriter<'_> {
 fn guess(doubts: &mut Doubts, now: Scalar, before: Scalar, home: Home, trial: u8, period: u64, why: DoubtId) -> Scalar {
     let differing = (now.bits ^ before.bits) & !bit_mask(now.tag().unknown_bytes() | before.tag().unknown_bytes());
     let counter = match home {
+        _ if now != before && now.doubt().is_some_and(|doubt| doubts.is_rounded(doubt)) => None,
         _ if differing == 0 => return now,
         Home::DeadSlot => return now,
         _ if now.is_address() || before.is_address() => None,
@@ -209,19 +213,20 @@ impl Machine<'_> {
         let remaining = self.remaining_turns(group, it).unwrap_or(if turns > UNCOUNTED_TURNS { u64::MAX } else { 0 });
         let objects = self.space.memory.len() as u64;
         let is_worthwhile = match record.turn_work {
-            Some(work) => remaining >= 3 && remaining.saturating_mul(work) >= WORTHWHILE + 100 * objects,
-            None => remaining >= 8 && objects < 2000 + 20 * group.ranks.len() as u64,
+            Some(work) => remaining >= FEWEST_TURNS && remaining.saturating_mul(work) >= WORTHWHILE + 100 * objects,
+            None => remaining > FEWEST_TURNS && objects < 2000 + 20 * group.ranks.len() as u64,
         };
         if !is_worthwhile || record.failed_attempts >= 8 && turns < 1 << (record.failed_attempts / 2).min(40) {
             return false;
         }
         let Some(observation) = observation.filter(|observation| observation.ranks == group.ranks) else {
             let (snapshot, unknowns) = (self.snapshot(group.frame), self.log.unknowns());
-            let observation = Observation { ranks: group.ranks.clone(), snapshot, unknowns };
+            let observation =
+                Observation { ranks: group.ranks.clone(), snapshot, unknowns, mail: self.mailboxes.count() };
             self.state.frames[group.frame].loops[index].observation = Some(Rc::new(observation));
             return false;
         };
-        let succeeded = self.attempt(group, it, &observation, remaining);
+        let succeeded = observation.mail == self.mailboxes.count() && self.attempt(group, it, &observation, remaining);
         self.loop_records[it.region].failed_attempts = if succeeded { 0 } else { record.failed_attempts + 1 };
         let run = &mut self.state.frames[group.frame].loops[index];
         run.next_attempt = if succeeded { 0 } else { turns + (1 << record.failed_attempts.min(40)).min(turns) - 1 };

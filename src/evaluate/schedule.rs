@@ -123,6 +123,6 @@ impl Machine<'_> {
         {
             return false;
         }
-        self.space.meter.work < self.budget.next_check || self.check_budget(group)
+        !self.lessons.is_pass_void && (self.space.meter.work < self.budget.next_check || self.check_budget(group))
     }
 }

@@ -25,7 +25,7 @@ pub struct Space {
     /// What reads through unknown pointers found, with the target's stamp at the time.
     pub scans: FxHashMap<(Target, Reach, u64), (u64, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the target's stamp after it.
-    pub smears: FxHashMap<(Target, Reach, u64, DoubtId), (u64, Ranks)>,
+    pub smears: FxHashMap<(Target, Reach, u64, u32), (u64, Ranks)>,
 }
 
 /// Work done, in units of about one scalar operation. It decides budgets, so that results do not depend on the machine.

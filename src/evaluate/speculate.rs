@@ -7,10 +7,11 @@
 
 use std::ops::Range;
 
-use super::code::{Code, Loop, Pc};
+use super::code::{Code, Loop, Op, Pc};
 use super::content::Content;
 use super::doubt::{DoubtId, Doubts};
 use super::frame::{FrameId, Group, Stage};
+use super::log::OuterList;
 use super::machine::{Flow, Machine};
 use super::memory::{Changes, Kind};
 use super::target::{LARGEST_OBJECT, Reach, Target};
@@ -80,6 +81,8 @@ struct Joiner<'a> {
     why: DoubtId,
     /// Whether the result allows something that the other path did not.
     is_wider: bool,
+    /// In a summary, a word that is wholly unknown does not collect further reasons.
+    is_hasty: bool,
     lanes: usize,
 }
 
@@ -89,13 +92,21 @@ impl Joiner<'_> {
         if ours.is_identical(theirs) {
             return None;
         }
-        self.lanes += 8;
+        self.lanes += 24;
         if let Some(both) = &self.both {
             let (our, their) = (ours.read(both), theirs.read(both));
             let is_uniform = matches!((&our, &their), (Value::Same(_), Value::Same(_)));
             let why = if is_uniform { self.why } else { self.doubts.private(self.why) };
             self.lanes += if is_uniform { 0 } else { 4 * both.len() };
             let value = their.zip(&our, |their, our| {
+                if self.is_hasty
+                    && their.tag().unknown_bytes() == 0xFF
+                    && !our.is_address()
+                    && their.doubt().is_some_and(|doubt| self.doubts.covers(doubt, our.doubt().unwrap_or(doubt)))
+                    && !is_slot
+                {
+                    return their;
+                }
                 let wider =
                     if is_slot { self.doubts.join_whole(their, our, why) } else { self.doubts.join(their, our, why) };
                 self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
@@ -141,22 +152,8 @@ impl Machine<'_> {
     ) -> Option<Group> {
         let frame = arms.first()?.frame;
         let code = self.state.frames[frame].code.clone();
-        self.scopes.push(Scope {
-            frame,
-            stop,
-            why,
-            forks: u32::from(why.is_some()),
-            ragged_forks: 0,
-            epoch: self.space.memory.clock,
-            widenings: Vec::new(),
-            summary: None,
-            is_in_summary: false,
-            skipped_operations: 0,
-        });
-        self.note_scopes();
+        let outer_steps = self.open_scope(frame, stop, why);
         summarised.into_iter().for_each(|index| self.force_widening(&code.loops[index]));
-        self.space.memory.open_level();
-        let outer_steps = self.log.open_list();
         let mut waiting = Vec::new();
         let mut running = self.set_aside_all_but_first(arms, &mut waiting);
         let mut arrived: Option<Path> = None;
@@ -177,6 +174,55 @@ impl Machine<'_> {
                 break arrived.map(|path| self.resume(path));
             }
         };
+        self.close_scope(outer_steps, result)
+    }
+
+    /// Runs the group up to `stop` once for each of `count` alternatives, which `prepare` sets up. They are joined
+    /// only there.
+    pub fn explore_each(
+        &mut self,
+        group: Group,
+        stop: Pc,
+        why: DoubtId,
+        count: usize,
+        prepare: &mut dyn FnMut(&mut Self, usize),
+    ) -> Option<Group> {
+        let calls = (std::mem::take(&mut self.held), std::mem::take(&mut self.diverted));
+        let outer_steps = self.open_scope(group.frame, Some(stop), Some(why));
+        let (start, mut arrived) = (self.set_aside(group), None::<Path>);
+        for alternative in 0..count {
+            let group = self.resume(start.clone());
+            prepare(self, alternative);
+            if let Some(mut group) = self.explore(vec![group], Some(stop), None, None) {
+                arrived.take().into_iter().for_each(|other| _ = self.merge(&mut group, &other, None));
+                arrived = Some(self.set_aside(group));
+            }
+        }
+        let result = arrived.map(|path| self.resume(path));
+        (self.held, self.diverted) = calls;
+        self.close_scope(outer_steps, result)
+    }
+
+    fn open_scope(&mut self, frame: FrameId, stop: Option<Pc>, why: Option<DoubtId>) -> OuterList {
+        self.scopes.push(Scope {
+            frame,
+            stop,
+            why,
+            forks: u32::from(why.is_some()),
+            ragged_forks: 0,
+            epoch: self.space.memory.clock,
+            widenings: Vec::new(),
+            summary: None,
+            is_in_summary: false,
+            skipped_operations: 0,
+        });
+        self.note_scopes();
+        self.space.meter.spend(50);
+        self.space.memory.open_level();
+        self.log.open_list()
+    }
+
+    fn close_scope(&mut self, outer_steps: OuterList, result: Option<Group>) -> Option<Group> {
         let Scope { why, skipped_operations, .. } = self.scopes.pop()?;
         self.note_scopes();
         self.space.memory.close_level();
@@ -259,13 +305,18 @@ impl Machine<'_> {
             let meeting = code.meetings[pc as usize];
             group = if arms.len() <= 1 {
                 arms.pop()?
-            } else if frame == home && (meeting == stop || meeting.is_none()) {
+            } else if frame == home
+                && (meeting == stop || meeting.is_none() || arms.iter().any(|arm| Some(arm.pc) == stop))
+            {
                 let goes_round =
                     |arm: &&Group| scope_code.loops_at(pc).next().is_some_and(|it| it.continues_from(arm.pc));
                 let is_ragged = arms.iter().filter(goes_round).count() > 1;
                 why.into_iter().for_each(|why| self.note_fork(why, is_ragged));
                 self.set_aside_all_but_first(arms, waiting)?
             } else {
+                // A call may have run the rest of its loop for some of the ranks, which then stand beyond its own meeting.
+                let is_call = matches!(code.ops[pc as usize], Op::Call(_)) && arms.iter().any(|arm| arm.pc > pc + 1);
+                let meeting = if is_call { arms.iter().map(|arm| arm.pc).max() } else { meeting };
                 self.explore(arms, meeting, why, None)?
             };
         }
@@ -295,6 +346,7 @@ impl Machine<'_> {
         let why = self.scope().why.unwrap_or(self.space.doubts.undefined);
         let is_whole = both.as_ref().is_some_and(|both| both.len() == self.space.world);
         let why = if is_whole { why } else { self.space.doubts.private(why) };
+        let is_hasty = self.is_summarising();
         let memory = &mut self.space.memory;
         let mut joiner = Joiner {
             doubts: &mut self.space.doubts,
@@ -303,6 +355,7 @@ impl Machine<'_> {
             theirs_alone,
             why,
             is_wider,
+            is_hasty,
             lanes: 0,
         };
         for (slot, (ours, theirs)) in self.state.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Fate;
 use super::target::ObjectId;
-use crate::ir::{Body, Call, ExprKind, FunctionId, Program, RegionId, RegionKind, Storage, VariableId};
+use crate::ir::{Body, Call, ExprKind, FunctionId, Program, RegionId, RegionKind, Storage, Type, TypeId, VariableId};
 use crate::mpi::{self, Kind, LibcResult};
 
 /// The functions through which a rewritten program is rehearsed: one names a peer, the other ends the list.
@@ -14,7 +14,7 @@ pub const REHEARSED_PEER: &str = "mpiweave_peer";
 pub const REHEARSED_CALL: &str = "reconfigNetwork";
 
 pub struct Survey {
-    /// Each function's direct callees, and all of `indirect` if it calls through a pointer.
+    /// The likely callees of each function.
     callees: ArenaMap<FunctionId, Vec<FunctionId>>,
     /// The functions whose address is taken.
     pub indirect: Vec<FunctionId>,
@@ -37,6 +37,20 @@ fn communicates(name: &str) -> bool {
         })
 }
 
+/// The functions that a call probably reaches: through a pointer, those of `indirect` whose type is much the same.
+fn candidates(program: &Program, indirect: &[FunctionId], call: &Call) -> Vec<FunctionId> {
+    let outline = |ty: TypeId| match &program.types[ty] {
+        Type::Function { result, parameters, .. } => Some((program.types.size(*result), parameters.as_ref()?.len())),
+        _ => None,
+    };
+    let called = if let Type::Pointer(ty) = program.types[program[call.callee].ty] { outline(ty) } else { None };
+    let fits = |function: &FunctionId| called.zip(outline(program[*function].ty)).is_none_or(|(a, b)| a == b);
+    match program[program.unconverted(call.callee)].kind {
+        ExprKind::Function(function) => vec![function],
+        _ => indirect.iter().copied().filter(fits).collect(),
+    }
+}
+
 impl Survey {
     pub fn new(program: &Program) -> Survey {
         let calls = || program.instructions.values().filter_map(|instruction| instruction.call());
@@ -48,9 +62,9 @@ impl Survey {
         let indirect = sorted(taken.collect());
         let mut callees = ArenaMap::default();
         for (function, definition) in program.definitions() {
-            let direct: Vec<_> = program.calls_in(definition.root).map(|call| program.direct_callee(call.1)).collect();
-            let through_pointers = indirect.iter().copied().filter(|_| direct.contains(&None));
-            callees.insert(function, sorted(direct.iter().flatten().copied().chain(through_pointers).collect()));
+            let calls = program.calls_in(definition.root);
+            callees
+                .insert(function, sorted(calls.flat_map(|(_, call)| candidates(program, &indirect, call)).collect()));
         }
         let is_static = |storage: &Storage| !matches!(storage, Storage::Automatic(_));
         let statics: Vec<_> = program.variables.iter().filter(|it| is_static(&it.1.storage)).map(|it| it.0).collect();
@@ -134,27 +148,17 @@ impl Survey {
         }
     }
 
-    pub fn callees(&self, function: FunctionId) -> &[FunctionId] {
+    fn callees(&self, function: FunctionId) -> &[FunctionId] {
         self.callees.get(function).map_or(&[], Vec::as_slice)
     }
 
-    /// Those functions, and all that they may call.
-    pub fn closure(&self, mut pending: Vec<FunctionId>) -> Vec<FunctionId> {
-        let mut seen = FxHashSet::default();
-        while let Some(function) = pending.pop() {
-            if seen.insert(function) {
-                pending.extend(self.callees(function));
-            }
-        }
-        sorted(seen.into_iter().collect())
+    /// Whether a function is likely to communicate or wait. This steers the work, and no result rests on it.
+    pub fn talks(&self, function: FunctionId) -> bool {
+        self.talking.contains(&function)
     }
 
-    /// Whether a call of that function, or through a pointer, may communicate or wait.
-    pub fn talks(&self, callee: Option<FunctionId>) -> bool {
-        match callee {
-            Some(function) => self.talking.contains(&function),
-            None => self.indirect.iter().any(|function| self.talking.contains(function)),
-        }
+    pub fn call_talks(&self, program: &Program, call: &Call) -> bool {
+        candidates(program, &self.indirect, call).into_iter().any(|function| self.talks(function))
     }
 
     pub fn is_recursive(&self, function: FunctionId) -> bool {

@@ -42,19 +42,23 @@ pub struct Reach {
     pub stride: u64,
     pub count: u64,
     pub slack: u64,
+    /// If it is the start of an array inside a record, the array's size. An unknown index stays inside that.
+    pub array: u32,
 }
 
 const UNBOUNDED: u64 = u64::MAX;
+/// Programs walk through neighbouring short arrays, such as a position and a velocity, as if they were one.
+const SHORTEST_BOUNDING_ARRAY: u64 = 16;
 
 pub fn gcd(left: u64, right: u64) -> u64 {
     if right == 0 { left } else { gcd(right, left % right) }
 }
 
 impl Reach {
-    pub const ANYWHERE: Reach = Reach { first: 0, stride: 1, count: UNBOUNDED, slack: 0 };
+    pub const ANYWHERE: Reach = Reach { first: 0, stride: 1, count: UNBOUNDED, slack: 0, array: 0 };
 
     pub fn exactly(offset: i64) -> Reach {
-        Reach { first: offset, stride: 0, count: 1, slack: 0 }
+        Reach { first: offset, stride: 0, count: 1, slack: 0, array: 0 }
     }
 
     /// Every `stride` bytes, in both directions.
@@ -62,7 +66,7 @@ impl Reach {
         if stride == 0 || stride > LARGEST_OBJECT || slack >= stride - 1 {
             return Reach::ANYWHERE;
         }
-        Reach { first: first.rem_euclid(stride as i64), stride, count: UNBOUNDED, slack }
+        Reach { first: first.rem_euclid(stride as i64), stride, count: UNBOUNDED, slack, array: 0 }
     }
 
     pub fn is_bounded(self) -> bool {
@@ -70,22 +74,39 @@ impl Reach {
     }
 
     pub fn shifted(self, bytes: i64) -> Reach {
-        let first = self.first.wrapping_add(bytes);
-        if self.is_bounded() { Reach { first, ..self } } else { Reach::periodic(first, self.stride, self.slack) }
+        // A pointer into an array may be one past its end, which only a step back makes usable.
+        let past_end = match self {
+            _ if bytes >= 0 => 0,
+            _ if self.slack > 0 => bytes.unsigned_abs().max(self.slack),
+            _ => 0,
+        };
+        let (first, slack) = (self.first.wrapping_add(bytes), self.slack.saturating_add(past_end));
+        match self.count {
+            _ if bytes == 0 => self,
+            UNBOUNDED => Reach::periodic(first, self.stride, slack),
+            count => Reach { first, count: count + u64::from(bytes < 0 && count > 1), slack, array: 0, ..self },
+        }
     }
 
     /// After adding any multiple of `scale`.
     pub fn indexed(self, scale: u64) -> Reach {
-        Reach::periodic(self.first, gcd(self.stride, scale), self.slack)
+        match u64::from(self.array).checked_div(scale) {
+            Some(count @ SHORTEST_BOUNDING_ARRAY..) => self.within(scale, count),
+            _ => Reach::periodic(self.first, gcd(self.stride, scale), self.slack),
+        }
     }
 
     /// After adding a multiple of `scale` that stays inside an array of `count` elements.
     pub fn within(self, scale: u64, count: u64) -> Reach {
         if self.count == 1 {
-            return Reach { stride: scale, count, ..self };
+            return Reach { stride: scale, count, array: 0, ..self };
         }
         let slack = self.slack.saturating_add(scale.saturating_mul(count - 1));
-        if self.is_bounded() { Reach { slack, ..self } } else { Reach::periodic(self.first, self.stride, slack) }
+        if self.is_bounded() {
+            Reach { slack, array: 0, ..self }
+        } else {
+            Reach::periodic(self.first, self.stride, slack)
+        }
     }
 
     /// Strides only shrink and slack only grows, so joining again and again comes to rest.
@@ -94,7 +115,11 @@ impl Reach {
             return self;
         }
         let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
-        Reach::periodic(self.first, stride, self.slack.max(other.slack))
+        let joined = match stride {
+            0 => Reach::exactly(self.first),
+            _ => Reach::periodic(self.first, stride, self.slack.max(other.slack)),
+        };
+        Reach { array: if self.array == other.array { self.array } else { 0 }, ..joined }
     }
 }
 

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::content::Content;
 use super::doubt::DoubtId;
 use super::space::Space;
 use super::target::{LARGEST_OBJECT, ObjectId, Reach, Target};
@@ -16,13 +15,16 @@ use super::word::Word;
 use crate::traffic::Ranks;
 
 /// An array with more elements than this is spoilt as a whole rather than field by field.
-const MOST_ELEMENTS: u64 = 1 << 16;
+const MOST_ELEMENTS: u64 = 1 << 14;
 
 /// Whether what was there before may still be there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Overwrite {
     Surely,
     Perhaps,
+    /// Likewise, but a word that is unknown already keeps its reasons. Otherwise each loop over a program's fields
+    /// would rewrite them all, just to add itself to their doubts.
+    Lightly,
 }
 
 impl Reach {
@@ -116,32 +118,65 @@ impl Space {
     /// Something unknown may be written to the `size` bytes at an unknown pointer, or anywhere from the pointer on.
     pub fn smear(&mut self, ranks: &Ranks, pointer: DoubtId, size: Option<u64>, why: DoubtId) {
         let (why, size) = (self.doubts.private(why), size.unwrap_or(LARGEST_OBJECT));
+        let overwrite = if size == 8 { Overwrite::Lightly } else { Overwrite::Perhaps };
         let targets = self.doubts.targets(pointer);
         if targets.last().is_none_or(|last| last.0 == Target::Outside) && self.doubts.has_targets(why) {
             self.doubts.mix_into(&mut self.escaped, why);
         }
         for &(target, reach) in targets.iter() {
             self.meter.spend(2);
-            let key = (target, reach, size, why);
-            if self.smears.get(&key).is_some_and(|(stamp, by)| *stamp == self.memory.stamp(target) && by == ranks) {
+            let key = (
+                target,
+                reach,
+                size,
+                if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) },
+            );
+            let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| it.0);
+            if done == Some(self.memory.stamp(target)) {
                 continue;
             }
-            for id in self.memory.members(target) {
-                self.smear_object(ranks, id, reach, size, why);
+            let mut members = self.memory.members(target);
+            self.meter.spend(members.len() as u64 / 4);
+            members.retain(|&id| done.is_none_or(|done| self.memory[id].stamp > done));
+            for id in members {
+                self.smear_object(ranks, id, reach, size, why, overwrite);
             }
             self.smears.insert(key, (self.memory.stamp(target), ranks.clone()));
         }
     }
 
-    fn smear_object(&mut self, ranks: &Ranks, id: ObjectId, reach: Reach, size: u64, why: DoubtId) {
+    fn smear_object(
+        &mut self,
+        ranks: &Ranks,
+        id: ObjectId,
+        reach: Reach,
+        size: u64,
+        why: DoubtId,
+        overwrite: Overwrite,
+    ) {
         let bytes = reach.extent(size, self.memory[id].bytes);
-        if !reach.has_gaps(size) || bytes.end.saturating_sub(bytes.start) / reach.stride > MOST_ELEMENTS {
-            return self.spoil(ranks, id, bytes, why, Overwrite::Perhaps);
+        if !reach.has_gaps(size) {
+            return self.spoil(ranks, id, bytes, why, overwrite);
         }
-        let first = if reach.is_bounded() { reach.first } else { reach.first - reach.stride as i64 };
-        for start in (first..bytes.end as i64).step_by(reach.stride as usize) {
-            let end = (start.saturating_add_unsigned(reach.slack + size).max(0) as u64).min(bytes.end);
-            self.spoil(ranks, id, start.max(0) as u64..end, why, Overwrite::Perhaps);
+        // Where whole stretches are unknown already, the gaps between the fields need no care.
+        let mut stretches: Vec<(Range<u64>, bool)> = Vec::new();
+        self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
+            let is_lost = run.end - run.start > 1 && matches!(word, Word::Same(it) if it.tag().unknown_bytes() == 0xFF);
+            match stretches.last_mut().filter(|last| last.1 == is_lost) {
+                Some(last) => last.0.end = (8 * run.end).min(bytes.end),
+                None => stretches.push(((8 * run.start).max(bytes.start)..(8 * run.end).min(bytes.end), is_lost)),
+            }
+        });
+        for (stretch, is_lost) in stretches {
+            if is_lost || stretch.end.saturating_sub(stretch.start) / reach.stride > MOST_ELEMENTS {
+                self.spoil(ranks, id, stretch, why, overwrite);
+                continue;
+            }
+            let first = stretch.start as i64 - (stretch.start as i64 - reach.first).rem_euclid(reach.stride as i64);
+            for start in (first..stretch.end as i64).step_by(reach.stride as usize) {
+                let end = (start.saturating_add_unsigned(reach.slack + size).max(0) as u64).min(stretch.end);
+                self.spoil(ranks, id, start.max(stretch.start as i64) as u64..end, why, overwrite);
+            }
         }
     }
 
@@ -154,7 +189,11 @@ impl Space {
         }
         self.rewrite(ranks, id, bytes.start..end, |doubts, old, offset, size| {
             let is_hit = old.is_address() || old.tag().unknown_bytes() & byte_mask(offset, size) != 0;
-            let doubt = if overwrite == Overwrite::Perhaps && is_hit { doubts.blur(old, why) } else { why };
+            let is_lost = overwrite == Overwrite::Lightly && old.tag().unknown_bytes() == 0xFF;
+            if is_lost && old.doubt().is_some_and(|old| doubts.covers(old, why)) {
+                return old;
+            }
+            let doubt = if overwrite != Overwrite::Surely && is_hit { doubts.blur(old, why) } else { why };
             doubts.insert(old, offset, size, Scalar::unknown(doubt))
         });
     }
@@ -169,30 +208,40 @@ impl Space {
     ) {
         let middle = bytes.start.next_multiple_of(8).min(bytes.end);
         let last = (bytes.end / 8 * 8).max(middle);
-        let mut content: Option<Content> = None;
         for piece in [bytes.start..middle, middle..last, last..bytes.end].into_iter().filter(|it| !it.is_empty()) {
             let (offset, size) = ((piece.start % 8) as u8, (piece.end - piece.start).min(8) as u8);
-            // Neighbouring words are often one and the same, and then their replacements should be too.
-            let mut previous: Option<(Word, Option<Word>)> = None;
-            let current = content.as_ref().unwrap_or(&self.memory[id].content);
-            let changed = current.changed(piece.start / 8..piece.end.div_ceil(8), |word| {
-                self.meter.spend(1);
-                if let Some((_, new)) = previous.as_ref().filter(|(old, _)| old.is_identical(word)) {
-                    return new.clone();
-                }
+            let words = piece.start / 8..piece.end.div_ceil(8);
+            let mut replacement = |word: &Word| {
+                self.meter.spend(3);
                 if ranks.len() > 1 && (ranks.len() < self.world || !matches!(word, Word::Same(_))) {
-                    self.meter.spend_on_lanes(ranks.len());
+                    self.meter.spend_on_lanes(4 * ranks.len());
                 }
                 let old = word.read(ranks);
                 let new = old.map(|old| change(&mut self.doubts, old, offset, size));
-                let new = (new != old).then(|| word.with(ranks, self.world, &new));
-                previous = Some((word.clone(), new.clone()));
-                new
+                (new != old).then(|| word.with(ranks, self.world, &new))
+            };
+            let content = &self.memory[id].content;
+            if words.end - words.start == 1 {
+                if let Some(new) = content.word(words.start).and_then(replacement) {
+                    self.memory
+                        .content_mut(id)
+                        .and_then(|it| it.word_mut(words.start))
+                        .into_iter()
+                        .for_each(|old| *old = new.clone());
+                }
+                continue;
+            }
+            // Neighbouring words are often one and the same, and then their replacements should be too.
+            let (mut previous, mut visited): (Option<(Word, Option<Word>)>, u64) = (None, 0);
+            let changed = content.changed(words, |word| {
+                visited += 1;
+                if previous.as_ref().is_none_or(|(old, _)| !old.is_identical(word)) {
+                    previous = Some((word.clone(), replacement(word)));
+                }
+                previous.as_ref()?.1.clone()
             });
-            content = changed.or(content);
-        }
-        if let Some(content) = content {
-            self.memory.replace(id, content);
+            self.meter.spend(10 + visited);
+            changed.into_iter().for_each(|content| self.memory.replace(id, content));
         }
     }
 

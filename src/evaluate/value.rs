@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::doubt::DoubtId;
+use super::target::{ObjectId, Reach};
 use crate::traffic::{Ranks, WorldRank};
 
 /// What is known of eight bytes: which of them are unknown (the low byte, a bit for each), and why (the rest).
@@ -53,8 +54,9 @@ impl Scalar {
         Scalar { bits, tag: Tag::ADDRESS }
     }
 
+    /// A drift is dropped, since it describes bits that this does not have.
     pub fn unknown(doubt: DoubtId) -> Scalar {
-        Scalar { bits: 0, tag: Tag::new(doubt, 0xFF) }
+        Scalar { bits: 0, tag: Tag::new(DoubtId(doubt.0 & !1), 0xFF) }
     }
 
     pub fn tag(self) -> Tag {
@@ -66,7 +68,30 @@ impl Scalar {
     }
 
     pub fn is_address(self) -> bool {
-        self.tag() == Tag::ADDRESS
+        self.tag().unknown_bytes() == 0 && !self.is_plain()
+    }
+
+    /// The address, noted to be the start of a record's array of that many bytes.
+    pub fn at_array(self, bytes: u32) -> Scalar {
+        if self.is_address() && bytes < 1 << 24 { Scalar { tag: Tag(bytes.max(1) << 8), ..self } } else { self }
+    }
+
+    /// Of a known number or an address.
+    #[inline]
+    pub fn moved(self, bytes: i64) -> Scalar {
+        Scalar {
+            bits: self.bits.wrapping_add_signed(bytes),
+            tag: if self.is_plain() || bytes == 0 { self.tag } else { Tag::ADDRESS },
+        }
+    }
+
+    /// Of an address.
+    pub fn reach(self) -> (ObjectId, Reach) {
+        let (object, offset) = ObjectId::locate(self.bits);
+        (
+            object,
+            Reach { array: Some(self.tag().0 >> 8).filter(|&bytes| bytes > 1).unwrap_or(0), ..Reach::exactly(offset) },
+        )
     }
 
     pub fn doubt(self) -> Option<DoubtId> {

@@ -35,15 +35,19 @@ fn every_fixture_reaches_its_grade() {
     for name in names.chain(["syn", "comops", "multigrid", "triangular-globals"].map(String::from)) {
         let project = Project::fixture(&name);
         let source = project.read("main.c");
-        let values = |key: &str| source.lines().filter_map(|line| line.strip_prefix(&format!(" * {key}: "))).collect::<Vec<_>>();
+        let values =
+            |key: &str| source.lines().filter_map(|line| line.strip_prefix(&format!(" * {key}: "))).collect::<Vec<_>>();
         let sources: Vec<String> = project.files().into_iter().filter(|file| file.ends_with(".c")).collect();
         let least = GRADES.iter().position(|grade| *grade == values("expect")[0]).unwrap();
         for (run, number) in values("run").into_iter().zip(1..) {
             let (ranks, arguments) = run.split_once(' ').unwrap_or((run, ""));
             let inputs = format!("{} {}", sources.join(" "), values("cflags").join(" "));
-            let predicted = project.mpiweave(&format!("matrix {inputs} --ranks {ranks} --format csv -- {arguments}")).ok();
+            let predicted =
+                project.mpiweave(&format!("matrix {inputs} --ranks {ranks} --format csv -- {arguments}")).ok();
             match grade(&predicted.stdout, &project.read(&format!("{number}.csv"))) {
-                Ok(2) if values("varies") == ["yes"] => failures.push(format!("{name} {number}: certain, but it varies")),
+                Ok(2) if values("varies") == ["yes"] => {
+                    failures.push(format!("{name} {number}: certain, but it varies"))
+                }
                 Ok(reached) if reached >= least => {}
                 other => failures.push(format!("{name} {number}: {other:?}\n{}", predicted.stderr)),
             }
@@ -88,7 +92,8 @@ fn an_unknown_count_is_traced_to_its_origin_and_settled_by_the_suggested_option(
 
 #[test]
 fn a_loop_with_an_unknown_end_has_a_matrix_for_each_turn_and_takes_a_trip_count() {
-    let project = program("for (int i = 0; i < 900; i++) {\nif (rank == 0) SEND(8, 1);\nif (MPI_Wtime() > 1) break;\n}");
+    let project =
+        program("for (int i = 0; i < 900; i++) {\nif (rank == 0) SEND(8, 1);\nif (MPI_Wtime() > 1) break;\n}");
     predicts(&project, "--ranks 2", &["0,1,?,?"]);
     predicts(&project, "--ranks 2 --per-iteration", &["0,1,1,8"]);
     project.mpiweave("matrix main.c --ranks 2").ok().prints("--assume main.c:10:trips=N");
@@ -107,7 +112,8 @@ fn an_unknown_destination_makes_the_senders_other_totals_unknown() {
 #[test]
 fn a_rejected_rank_count_is_reported_at_its_guard() {
     for ending in ["MPI_Abort(MPI_COMM_WORLD, 1);", "MPI_Finalize(); return 1;", "exit(3);"] {
-        let project = program(&format!("if (size != 4) {{\nif (rank == 0) puts(\"no\");\n{ending}\n}}\nSEND(1, rank);"));
+        let project =
+            program(&format!("if (size != 4) {{\nif (rank == 0) puts(\"no\");\n{ending}\n}}\nSEND(1, rank);"));
         project.mpiweave("matrix main.c --ranks 3").exits(2).says("stops early").says("main.c:10");
     }
     let project = program("if (size != 4) { MPI_Finalize(); return 0; }\nSEND(1, rank);");
@@ -166,7 +172,8 @@ fn listed_and_neighbourhood_collectives_give_each_destination_its_share() {
 fn filters_pick_by_function_line_and_phase() {
     let project = Project::fixture("syn");
     let pairs = |options: &str| {
-        let ran = project.mpiweave(&format!("matrix main.c --ranks 27 --format json {options} -- --bytes 8000000")).ok();
+        let ran =
+            project.mpiweave(&format!("matrix main.c --ranks 27 --format json {options} -- --bytes 8000000")).ok();
         ran.json()["totals"]["pairs"].clone()
     };
     assert_eq!([pairs("--function exchange"), pairs("--line main.c:75"), pairs("--phase 1")], [162, 108, 108]);

@@ -66,7 +66,7 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
     };
     code.fates = (0..all.len()).map(fate).collect();
     code.meetings = meetings(&graph, &code.fates);
-    let talks = |op: &Op| matches!(op, Op::Call(call) if survey.talks(call.direct));
+    let talks = |op: &Op| matches!(op, Op::Call(call) if program[call.instruction].call().is_some_and(|call| survey.call_talks(program, call)));
     let leads_to_talk = |&pc: &Pc| talks(&code.ops[pc as usize]) || !is_main && pc + 1 == all.end;
     code.talk_follows = graph.reaching(all.clone().filter(leads_to_talk), |_| true);
 

@@ -262,7 +262,15 @@ impl Compiler<'_> {
             ExprKind::Int { value, .. } => Expr::int(value as i64),
             ExprKind::Float(value) => Expr::Constant(Scalar::known(shape.of_float(value))),
             ExprKind::Load(place) => self.load(place, shape),
-            ExprKind::Address(place) => self.address(place),
+            ExprKind::Address(place) => match (&program[place].kind, &program.types[program[place].ty]) {
+                (&PlaceKind::Field { record, index, .. }, Type::Array { .. })
+                    if index + 1 < program.types.records[record].fields.len() =>
+                {
+                    let bytes = program.types.size(program[place].ty).and_then(|bytes| bytes.try_into().ok());
+                    Expr::Member(Box::new(self.address(place)), bytes.unwrap_or(0))
+                }
+                _ => self.address(place),
+            },
             ExprKind::Unary(op, operand) => match (op, self.shape(program[operand].ty)?, self.scalar(operand)) {
                 (UnaryOp::Negate, from @ Shape::Int { .. }, it) => binary(BinaryOp::Subtract, from, Expr::int(0), it),
                 (_, from, it) => Expr::Unary(op, from, Box::new(it)),

@@ -43,11 +43,18 @@ impl Compiler<'_> {
                 [0, 8].map(|offset| Expr::Load(Box::new(address.clone().shifted(offset)), UNSIGNED_LONG))
             }
             ExprKind::Convert(operand) => self.halves(operand, depth - 1)?,
-            ExprKind::Unary(UnaryOp::Negate, it) => operation(BinaryOp::Subtract, signed, constant(0), self.halves(it, depth)?),
-            ExprKind::Unary(UnaryOp::Complement, it) => operation(BinaryOp::BitXor, signed, constant(-1), self.halves(it, depth)?),
-            ExprKind::Binary(op, left, right) => operation(op, signed, self.halves(left, depth)?, self.halves(right, depth)?),
+            ExprKind::Unary(UnaryOp::Negate, it) => {
+                operation(BinaryOp::Subtract, signed, constant(0), self.halves(it, depth)?)
+            }
+            ExprKind::Unary(UnaryOp::Complement, it) => {
+                operation(BinaryOp::BitXor, signed, constant(-1), self.halves(it, depth)?)
+            }
+            ExprKind::Binary(op, left, right) => {
+                operation(op, signed, self.halves(left, depth)?, self.halves(right, depth)?)
+            }
             ExprKind::Select { condition, then, otherwise } => {
-                let (condition, [a, b], [c, d]) = (self.condition(condition), self.halves(then, depth)?, self.halves(otherwise, depth)?);
+                let (condition, [a, b], [c, d]) =
+                    (self.condition(condition), self.halves(then, depth)?, self.halves(otherwise, depth)?);
                 [select(condition.clone(), a, c), select(condition, b, d)]
             }
             _ => return None,
@@ -59,7 +66,11 @@ impl Compiler<'_> {
         let halves = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
         let address = self.new_home(self.program[id].ty, true).address()?.clone();
         for (half, offset) in halves.into_iter().zip([0, 8]) {
-            self.assign(Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG), half, self.program[id].span);
+            self.assign(
+                Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG),
+                half,
+                self.program[id].span,
+            );
         }
         Some(address)
     }
@@ -74,10 +85,16 @@ impl Compiler<'_> {
         let shape = self.shape(self.program[id].ty).filter(|shape| !shape.is_floating())?;
         let is_zero = |op, condition| binary(op, UNSIGNED_LONG, condition, Expr::int(0));
         let [low, _] = match self.program[id].kind {
-            ExprKind::Convert(operand) if shape == Shape::Bool => return Some(is_zero(BinaryOp::NotEqual, self.wide_condition(operand)?)),
-            ExprKind::Unary(UnaryOp::Not, operand) => return Some(is_zero(BinaryOp::Equal, self.wide_condition(operand)?)),
+            ExprKind::Convert(operand) if shape == Shape::Bool => {
+                return Some(is_zero(BinaryOp::NotEqual, self.wide_condition(operand)?));
+            }
+            ExprKind::Unary(UnaryOp::Not, operand) => {
+                return Some(is_zero(BinaryOp::Equal, self.wide_condition(operand)?));
+            }
             ExprKind::Convert(operand) => self.wide_sign(operand).and_then(|_| self.halves(operand, 0))?,
-            ExprKind::Binary(op, left, right) => operation(op, self.wide_sign(left)?, self.halves(left, 1)?, self.halves(right, 1)?),
+            ExprKind::Binary(op, left, right) => {
+                operation(op, self.wide_sign(left)?, self.halves(left, 1)?, self.halves(right, 1)?)
+            }
             _ => return None,
         };
         Some(convert(UNSIGNED_LONG, shape, low))

@@ -93,6 +93,8 @@ pub struct Exchange {
     /// A word for each request, and a row for each persistent one. In memory, they are joined like any variable.
     pub requests: ObjectId,
     pub persistent: ObjectId,
+    /// The statuses of requests whose data has been delivered early.
+    pub statuses: ObjectId,
     /// Whether `MPI_Init` and `MPI_Finalize` have been called, a word each.
     pub phase: ObjectId,
     pub next_request: u32,
@@ -116,6 +118,7 @@ impl Default for Exchange {
             barriers: 0,
             requests: ObjectId(0),
             persistent: ObjectId(0),
+            statuses: ObjectId(0),
             phase: ObjectId(0),
             next_request: 1,
             doubted: Vec::new(),
@@ -126,9 +129,16 @@ impl Default for Exchange {
 
 impl Exchange {
     pub fn new(space: &mut Space) -> Exchange {
-        let [requests, persistent, phase] =
-            [TABLE_BYTES, TABLE_BYTES, 16].map(|it| space.memory.allocate(Kind::Static, it, Scalar::ZERO));
-        Exchange { requests, persistent, phase, finalised: Rc::new(vec![false; space.world]), ..Exchange::default() }
+        let [requests, persistent, statuses, phase] =
+            [TABLE_BYTES, TABLE_BYTES, TABLE_BYTES, 16].map(|it| space.memory.allocate(Kind::Static, it, Scalar::ZERO));
+        Exchange {
+            requests,
+            persistent,
+            statuses,
+            phase,
+            finalised: Rc::new(vec![false; space.world]),
+            ..Exchange::default()
+        }
     }
 
     /// Whether a trial has left it as it found it.

@@ -121,6 +121,10 @@ impl Mailboxes {
         self.boxes.iter().enumerate().filter(|it| !it.1.letters.is_empty() || !it.1.receives.is_empty())
     }
 
+    pub fn count(&self) -> usize {
+        self.boxes.iter().map(|mailbox| mailbox.letters.len() + mailbox.receives.len()).sum()
+    }
+
     pub fn save(&self) -> SavedMail {
         SavedMail(self.filled().map(|(rank, mailbox)| (rank, mailbox.clone())).collect())
     }

@@ -14,6 +14,7 @@ mod group;
 mod local;
 mod mail;
 mod movement;
+mod order;
 mod point;
 mod reduce;
 mod request;
@@ -199,7 +200,7 @@ impl Machine<'_> {
             let is_harmless = !footprint.writes_through_pointers
                 || signature.name() == "Op_create"
                 || signature.name().contains("andler");
-            if self.setting.survey.talks(Some(function)) || !is_harmless {
+            if self.setting.survey.talks(function) || !is_harmless {
                 self.give_up(&it.group, why);
                 return self.held.push(it.ranks().clone());
             }

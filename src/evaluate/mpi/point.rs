@@ -111,6 +111,9 @@ impl Machine<'_> {
         let wildcard = peers.stored().contains(&ANYBODY).then(|| self.doubt_in(it, "receives from any rank"));
         let peers = wildcard
             .map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
+        if side == Side::Sender && peers.doubt().is_some() {
+            self.note_lost(it.ranks().iter().enumerate().filter(|it| !peers.at(it.0).is_plain()).map(|it| *it.1));
+        }
         let message = Message {
             communicator: family.as_ref().map_or(PerRank::Same(None), |family| family.ids(it.ranks(), |id| id)),
             peer: self.known(&peers, (side == Side::Sender).then_some(Gap::Messages), |peer| WorldRank(peer as u32)),

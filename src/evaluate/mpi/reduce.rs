@@ -1,11 +1,11 @@
-//! The arithmetic of reductions. A result that depends on the order in which MPI combines the values is unknown.
+//! The arithmetic of reductions. A result that depends on the order in which MPI combines the values is known only to within a bound, or not at all.
 
 use std::sync::Arc;
 
 use super::movement::Supplies;
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::code::Shape;
-use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::doubt::{DoubtId, Doubts};
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::space::Space;
@@ -31,16 +31,27 @@ struct Exactness {
 }
 
 impl Exactness {
-    fn holds_with(&mut self, op: Op, shape: Shape, value: Scalar) -> bool {
-        let number = shape.float_of(value.bits).abs();
+    fn holds_with(&mut self, op: Op, shape: Shape, value: Scalar, doubts: &Doubts) -> bool {
+        let ends = doubts.interval(shape, value);
+        let number = ends.map_or(f64::INFINITY, |[least, most]| least.abs().max(most.abs()));
         self.values += 1;
-        self.are_whole &= number.fract() == 0.0;
-        self.magnitude = if op == Op::Sum { self.magnitude + number } else { self.magnitude * number.max(1.0) };
-        let limit = if shape == Shape::Float { 2f64.powi(24) } else { 2f64.powi(53) };
+        self.are_whole &= value.is_plain() && number.fract() == 0.0;
+        self.magnitude =
+            if op == Op::Sum { self.magnitude + number } else { self.magnitude.max(1.0) * number.max(1.0) };
         match op {
-            Op::Sum | Op::Product => self.values <= 2 || self.are_whole && self.magnitude < limit,
-            _ => !number.is_nan(),
+            Op::Sum | Op::Product => self.values <= 2 || self.are_whole && self.magnitude < 1.0 / shape.epsilon(),
+            _ => !value.is_plain() || !shape.float_of(value.bits).is_nan(),
         }
+    }
+
+    /// The sum in any order, given that in one. Each addition errs by at most half an epsilon of the terms' magnitude.
+    fn bounded(&self, shape: Shape, sum: Scalar, why: DoubtId, doubts: &mut Doubts) -> Scalar {
+        let why = doubts.blur(sum, why);
+        let relative = Some(2.0 * self.values as f64 * shape.epsilon()).filter(|&relative| relative < 1.0);
+        let ends = doubts.interval(shape, sum).zip(relative.map(|relative| relative * self.magnitude));
+        let bounded =
+            ends.and_then(|([least, most], error)| doubts.between(shape, &[least - error, most + error], why));
+        bounded.unwrap_or(Scalar::unknown(why))
     }
 }
 
@@ -117,7 +128,7 @@ impl Machine<'_> {
         for item in shapes.chunks(if is_paired { 2 } else { 1 }) {
             let shapes = [item[0], item[item.len() - 1]];
             let (mut sum, mut exactness) =
-                ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 1.0, are_whole: true });
+                ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 0.0, are_whole: true });
             for member in 0..supplies.len() {
                 let (Ok(stream), lane) = supplies.of(member) else { continue };
                 let mut value = [Scalar::ZERO; 2];
@@ -130,8 +141,10 @@ impl Machine<'_> {
                     );
                     value[index] = self.space.doubts.loaded(raw, shape);
                 }
-                if shapes[0].is_floating() && value[0].is_plain() && !exactness.holds_with(op, shapes[0], value[0]) {
-                    value[0] = Scalar::unknown(inexact);
+                let is_exact =
+                    !shapes[0].is_floating() || exactness.holds_with(op, shapes[0], value[0], &self.space.doubts);
+                if !is_exact && op != Op::Sum {
+                    value[0] = Scalar::unknown(self.space.doubts.blur(value[0], inexact));
                 }
                 sum = match member {
                     0 => value,
@@ -142,6 +155,10 @@ impl Machine<'_> {
                     _ => [self.space.reduce_two(op, shapes[0], sum[0], value[0]), Scalar::ZERO],
                 };
                 if scans || member + 1 == supplies.len() {
+                    let mut sum = sum;
+                    if !is_exact && op == Op::Sum {
+                        sum[0] = exactness.bounded(shapes[0], sum[0], inexact, &mut self.space.doubts);
+                    }
                     let result = &mut results[if scans { member } else { 0 }];
                     item.iter()
                         .zip(sum)

@@ -23,6 +23,8 @@ const FREE: Scalar = Scalar::ZERO;
 const OTHER: Scalar = Scalar::int(1);
 const RECEIVE: Scalar = Scalar::int(2);
 const SEND: Scalar = Scalar::int(3);
+/// Its data has been delivered, and its status is kept.
+const DELIVERED: Scalar = Scalar::int(4);
 
 /// The words of a persistent request: its kind, then the arguments of its transfer.
 const ROW_BYTES: u64 = 64;
@@ -72,6 +74,14 @@ impl Machine<'_> {
 
     pub(super) fn may_be_receive(&mut self, ranks: &Ranks, request: u32) -> bool {
         self.space.load(ranks, &self.word_of(request), 8).stored().iter().any(|&kind| kind != OTHER && kind != SEND)
+    }
+
+    pub(super) fn is_delivered(&mut self, ranks: &Ranks, request: u32) -> bool {
+        self.space.load(ranks, &self.word_of(request), 8) == Value::Same(DELIVERED)
+    }
+
+    pub(super) fn mark_delivered(&mut self, ranks: &Ranks, request: u32) {
+        self.space.store(ranks, &self.word_of(request), 8, DELIVERED.into());
     }
 
     pub(super) fn release_request(&mut self, ranks: &Ranks, request: u32) {

@@ -162,7 +162,15 @@ impl Machine<'_> {
             match parts[..] {
                 [(0, _)] => return self.find_nothing_active(it, signature),
                 [(1, _)] => {}
-                [_] => return self.finish_entries(it, signature, entries, Waiting::Poll, quantity),
+                [_] => {
+                    let is_ordered = quantity == Quantity::Any && !is_test;
+                    return match is_ordered.then(|| self.parts_for_orders(it, &entries)).flatten() {
+                        Some(parts) if parts.len() > 1 => {
+                            parts.iter().for_each(|part| self.complete(&it.of(part), signature, quantity, false))
+                        }
+                        _ => self.finish_entries(it, signature, entries, Waiting::Poll, quantity),
+                    };
+                }
                 _ => return parts.iter().for_each(|part| self.complete(&it.of(&part.1), signature, quantity, is_test)),
             }
         }
@@ -208,9 +216,19 @@ impl Machine<'_> {
         let mut completed: Vec<u32> = entries.iter().filter_map(|entry| entry.request.ok()?).collect();
         completed.sort_unstable();
         completed.dedup();
-        let site = self.site(it);
-        self.record(it.ranks(), site, Action::Wait(completed.into_iter().map(RequestId).collect()));
+        completed.retain(|&request| quantity != Quantity::Any || !self.is_delivered(it.ranks(), request));
+        if !completed.is_empty() {
+            let site = self.site(it);
+            self.record(it.ranks(), site, Action::Wait(completed.into_iter().map(RequestId).collect()));
+        }
 
+        if waiting == Waiting::Poll
+            && signature.name() == "Waitany"
+            && !self.is_summarising()
+            && self.try_orders(it, signature, &entries)
+        {
+            return;
+        }
         let open = (waiting == Waiting::Poll).then(|| self.doubt_in(it, "depends on when messages arrive"));
         if let Some(why) = open {
             for name in ["flag", "index", "outcount"].into_iter().filter_map(|name| signature.call.named(name)) {
@@ -253,12 +271,19 @@ impl Machine<'_> {
         }
     }
 
+    pub(super) fn finish_transfer(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
+        if self.may_be_receive(ranks, request) {
+            self.finish_receive(ranks, request, status);
+        } else if let Some(status) = status {
+            self.spoil_status(ranks, status, self.space.doubts.undefined);
+        }
+    }
+
     /// `status` is why it is not known whether the request completes, if that is so.
     fn finish_request(&mut self, ranks: &Ranks, request: u32, handle: &Value, status: Result<&Value, DoubtId>) {
-        if self.may_be_receive(ranks, request) {
-            self.finish_receive(ranks, request, status.ok());
-        } else if let Ok(status) = status {
-            self.spoil_status(ranks, status, self.space.doubts.undefined);
+        match status {
+            Ok(status) if self.is_delivered(ranks, request) => self.give_kept_status(ranks, request, status),
+            _ => self.finish_transfer(ranks, request, status.ok()),
         }
         if request < PERSISTENT {
             self.release_request(ranks, request);
