@@ -111,7 +111,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         delays,
         delay_notes,
         diff,
-        measured: actual.as_ref().map(|actual| compare(sent, actual, expansion, plan.as_ref())),
+        measured: actual.as_ref().map(|actual| compare(sent, actual, options, plan.as_ref())),
         findings: warnings.map(Diagnostic::to_string).collect(),
     })?;
     drop(progress);
@@ -195,9 +195,9 @@ fn text_of(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn compare<'a>(predicted: &Traffic, actual: &'a Traffic, expansion: Expansion, plan: Option<&Plan>) -> Measured<'a> {
+fn compare<'a>(predicted: &Traffic, actual: &'a Traffic, options: phase::Options, plan: Option<&Plan>) -> Measured<'a> {
     let phases: Vec<Vec<SiteId>> = plan.iter().flat_map(|plan| &plan.phases).map(|phase| phase.sites.clone()).collect();
-    let found = verify::verify(predicted, actual, expansion, &phases);
+    let found = verify::verify(predicted, actual, options.expansion, &phases, options.network);
     Measured { traffic: actual, agrees: found.matches, comparison: text_of(|out| found.write_text(out)) }
 }
 
