@@ -114,6 +114,7 @@ pub enum Status {
 
 /// Runs the command that this process's arguments name, and gives its exit status.
 pub fn run() -> ExitCode {
+    keep_freed_memory();
     let worker = std::thread::Builder::new().name("mpiweave".into()).stack_size(STACK_BYTES).spawn(dispatch);
     let result = match worker.map(|worker| worker.join()) {
         Ok(Ok(result)) => result,
@@ -129,6 +130,17 @@ pub fn run() -> ExitCode {
             2
         }
     })
+}
+
+/// With many ranks each value is megabytes, and glibc would map and unmap every one of them.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in
+        [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 1 << 30), (libc::M_TOP_PAD, 64 << 20)]
+    {
+        // SAFETY: it only sets a parameter of the allocator.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
 }
 
 /// The number that a shell would put in `$?`.

@@ -160,6 +160,11 @@ impl Doubts {
     /// What a load of that shape makes of the bytes.
     #[inline]
     pub fn loaded(&mut self, raw: Scalar, shape: Shape) -> Scalar {
+        if raw.is_plain() { Scalar::known(shape.wrap(raw.bits)) } else { self.loaded_doubtful(raw, shape) }
+    }
+
+    #[inline(never)]
+    fn loaded_doubtful(&mut self, raw: Scalar, shape: Shape) -> Scalar {
         match raw.doubt() {
             None => Scalar { bits: shape.wrap(raw.bits), ..raw },
             Some(doubt) if shape.is_floating() != self.is_rounded(doubt) && self[doubt].drift.is_some() => {

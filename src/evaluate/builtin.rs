@@ -1,6 +1,7 @@
 //! Library functions that the evaluator provides itself, because they manage objects or the flow of control.
 
 use super::code::{Op, Shape};
+use super::doubt::{Reason, Weight};
 use super::library::Invocation;
 use super::machine::{Machine, largest};
 use super::memory::Kind;
@@ -82,7 +83,8 @@ fn give_first_argument(machine: &mut Machine, it: &Invocation) {
 }
 
 fn allocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
-    let object = machine.allocate(it, largest(bytes), Scalar::unknown(machine.space.doubts.unset));
+    let unset = machine.unset_by(it);
+    let object = machine.allocate(it, largest(bytes), unset);
     give(machine, it, object);
 }
 
@@ -111,6 +113,12 @@ fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
 }
 
 impl Machine<'_> {
+    fn unset_by(&mut self, it: &Invocation) -> Scalar {
+        let reason =
+            Reason { weight: Weight::Unset, ..Reason::new("it is allocated here, and never set", Some(it.call.span)) };
+        Scalar::unknown(self.stock_doubt(it.call.span, "unset", |machine| machine.space.doubts.because(reason)))
+    }
+
     /// Stores the address of a new object through `pointer`.
     pub fn allocate_into(&mut self, it: &Invocation, pointer: &Value, bytes: &Value) {
         let object = self.allocate(it, largest(bytes), Scalar::unknown(self.space.doubts.unset));

@@ -183,8 +183,15 @@ impl Doubts {
     /// Whether mixing `other` into the doubt would add nothing but reasons.
     pub fn covers(&mut self, id: DoubtId, other: DoubtId) -> bool {
         let (own, others) = (self[id], self[other].targets);
-        let is_explained = self.reason(own.reason).weight > Weight::Unset;
-        !own.shared && own.drift.is_none() && is_explained && self.united_targets(own.targets, others) == own.targets
+
+        !own.shared
+            && own.drift.is_none()
+            && !self.is_unset(id)
+            && self.united_targets(own.targets, others) == own.targets
+    }
+
+    pub fn is_unset(&self, id: DoubtId) -> bool {
+        self.reason(self[id].reason).weight == Weight::Unset
     }
 
     pub fn set_class(&mut self, object: ObjectId, class: ClassId) {

@@ -1,7 +1,7 @@
 //! The value of an expression for each rank of a group.
 
 use super::code::Expr;
-use super::doubt::{Reason, Weight};
+use super::doubt::Reason;
 use super::frame::Group;
 use super::machine::Machine;
 use super::memory::Kind;
@@ -137,10 +137,9 @@ impl Machine<'_> {
             }
             Expr::OrZero(operand) => {
                 let operand = self.evaluate(group, operand);
-                let doubts = &self.space.doubts;
-                let is_unset =
-                    |it: Scalar| it.doubt().is_some_and(|it| doubts.reason(doubts[it].reason).weight == Weight::Unset);
-                operand.map(|it| if is_unset(it) { Scalar::ZERO } else { it })
+                operand.map(
+                    |it| if it.doubt().is_some_and(|it| self.space.doubts.is_unset(it)) { Scalar::ZERO } else { it },
+                )
             }
             Expr::Unmodelled { what, span, operands } => {
                 let reason = || Reason::new(format!("this is {what}, which is not modelled"), Some(*span));

@@ -295,7 +295,7 @@ impl Machine<'_> {
             self.record(ranks, site, action);
         }
         self.log.wrap(first, Times::Unknown(cause));
-        self.log.gaps.push((Gap::Messages, why));
+        self.log.gaps.push((Gap::Peers, why));
         self.doubt_mail(ranks, why);
     }
 }

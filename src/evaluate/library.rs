@@ -326,7 +326,7 @@ impl Machine<'_> {
         self.space.doubts.set_class(object, class);
         let why = self.space.doubts.private(why);
         let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Reach::exactly(0))]);
-        if let Some(content) = fill.doubt().filter(|&content| content != self.space.doubts.unset) {
+        if let Some(content) = fill.doubt().filter(|&content| !self.space.doubts.is_unset(content)) {
             self.space.smear(it.ranks(), pointer, None, content);
         }
         Scalar::unknown(pointer)

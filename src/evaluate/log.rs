@@ -18,7 +18,8 @@ const MOST_FINDINGS: usize = 20;
 /// What an unknown value leaves open, most important first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gap {
-    /// Whether a message is sent, or to whom.
+    Peers,
+    /// Whether a message is sent.
     Messages,
     Bytes,
     Collectives,

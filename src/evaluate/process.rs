@@ -21,7 +21,7 @@ use crate::ir::{FunctionId, Span, Storage};
 use crate::traffic::{Ranks, Traffic};
 
 const ASSUMPTIONS: [&str; 4] = [
-    "all ranks run this program with these arguments, and it has no undefined behaviour",
+    "all ranks run this program, as ./NAME with these arguments, and it has no undefined behaviour",
     "the run completes: a path that can only abort is not taken on an unknown condition",
     "allocation, creating a file and MPI calls succeed, and `reorder` keeps ranks in place",
     "environment variables are unset, unless --env gives them",
@@ -126,6 +126,9 @@ impl<'a> Machine<'a> {
         let reason = Reason::new("the name under which the program is started is not known", None);
         let unknown = Scalar::unknown(self.space.doubts.because(reason));
         let name = self.space.memory.allocate(Kind::Static, 4096, unknown);
+        // Programs compare their own name with their options, which this much is enough to settle.
+        let folder = Scalar::known(u16::from_le_bytes(*b"./").into());
+        self.space.store(&self.everyone, &Scalar::address(name.address()).into(), 2, folder.into());
         let texts = self.setting.options.arguments.iter().map(|argument| format!("{argument}\0"));
         let strings: Vec<ObjectId> = texts.map(|text| self.space.object_of(Kind::Static, text.as_bytes())).collect();
         let list = self.space.memory.allocate(Kind::Static, 8 * strings.len() as u64 + 16, Scalar::ZERO).address();

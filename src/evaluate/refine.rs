@@ -20,6 +20,8 @@ use crate::ir::{InstructionId, Program, Span};
 use crate::traffic::{Traffic, WorldRank};
 
 const MOST_PASSES: usize = 60;
+/// With more ranks, a pass that skips nothing is tried one pass later, since it is more often in vain.
+const FEW_RANKS: u32 = 256;
 const MOST_GENEROUS: u64 = 32;
 /// The work that is left for a pass once every rank may send anywhere.
 const AFTERMATH: u64 = 10_000_000;
@@ -54,15 +56,18 @@ pub struct Budget {
     cut_at: Option<u64>,
     /// Later passes give every loop more, since each pass finds only the next few that are needed.
     pub generosity: u64,
+    /// One pass skips nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
+    is_lavish: bool,
 }
 
 impl Effort {
     /// The work, over all passes, that may go into closing that kind of gap.
     fn work_for(self, gap: Gap, ranks: u32) -> u64 {
         let (base, per_rank) = match (self, gap) {
-            (Effort::Quick, Gap::Messages) => (20_000_000, 5_000),
+            (Effort::Quick, Gap::Peers) => (100_000_000, 5_000),
+            (Effort::Quick, Gap::Messages) => (10_000_000, 500),
             (Effort::Quick, _) => (1_000_000, 500),
-            (Effort::Normal, Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, Gap::Peers | Gap::Messages) => (200_000_000, 5_000),
             (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),
         };
@@ -81,7 +86,7 @@ pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
     let setting = Setting { program, options, survey: Survey::new(program), assumptions };
     let (mut caches, mut lessons) = (Caches::default(), Lessons::default());
-    let essential = options.effort.work_for(Gap::Messages, options.ranks);
+    let essential = options.effort.work_for(Gap::Peers, options.ranks);
     let mut budget = Budget {
         optional: essential,
         essential,
@@ -91,17 +96,24 @@ pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
         gaps_seen: 0,
         cut_at: None,
         generosity: 1,
+        is_lavish: false,
     };
     let mut best: Option<Traffic> = None;
     for pass in 0.. {
         lessons.is_pass_void = false;
+        budget.is_lavish = pass == if options.ranks <= FEW_RANKS { 1 } else { 2 };
+        budget.cut_at =
+            budget.is_lavish.then_some(budget.optional.min(options.effort.work_for(Gap::Messages, options.ranks) / 3));
         let mut machine = Machine::new(&setting, &mut caches, &mut lessons, budget);
         machine.run_program(main);
         let (work, wanted) = (machine.space.meter.work, machine.wanted());
         budget.spent += work;
         if machine.budget.cut_at.is_some_and(|cut| work >= cut) {
-            lessons.needed.extend(wanted.into_iter().flat_map(|wanted| wanted.1));
+            lessons.needed.extend(wanted.into_iter().filter(|_| !budget.is_lavish).flat_map(|wanted| wanted.1));
             budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
+            if best.is_some() && budget.spent > 2 * budget.optional {
+                break;
+            }
             continue;
         }
         if machine.lessons.is_pass_void {
@@ -125,9 +137,13 @@ pub fn run(program: &Program, options: &Options) -> Result<Traffic> {
 impl Machine<'_> {
     /// The most important kind of gap that more work might close, and that work.
     fn wanted(&self) -> Option<(Gap, Vec<Shortcut>)> {
+        let is_thorough = self.setting.options.effort != Effort::Quick;
         let gaps: FxHashSet<(u8, DoubtId)> = self.log.gaps.iter().map(|&(gap, doubt)| (gap as u8, doubt)).collect();
-        [Gap::Messages, Gap::Bytes, Gap::Collectives].into_iter().find_map(|gap| {
-            let shortcuts = gaps.iter().filter(|it| it.0 == gap as u8).flat_map(|it| self.space.doubts.shortcuts(it.1));
+        [Gap::Peers, Gap::Messages, Gap::Bytes, Gap::Collectives].into_iter().find_map(|gap| {
+            let shortcuts = gaps
+                .iter()
+                .filter(|it| it.0 == gap as u8 || is_thorough && gap == Gap::Peers && it.0 == Gap::Messages as u8)
+                .flat_map(|it| self.space.doubts.shortcuts(it.1));
             let new: Vec<Shortcut> = shortcuts.filter(|it| !self.lessons.needed.contains(it)).copied().collect();
             (!new.is_empty()).then_some((gap, new))
         })
@@ -136,12 +152,15 @@ impl Machine<'_> {
     /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
     fn is_in_vain(&mut self) -> bool {
         let (work, budget) = (self.space.meter.work, &mut self.budget);
-        if budget.cut_at.is_none() && self.rehearsals.is_empty() && budget.spent + 3 * work < budget.total / 3 {
-            let new =
-                self.log.gaps.get(std::mem::replace(&mut budget.gaps_seen, self.log.gaps.len())..).unwrap_or_default();
+        if budget.cut_at.is_none() && self.rehearsals.is_empty() {
+            let Options { effort, ranks, .. } = *self.setting.options;
+            let is_affordable =
+                |gap: Gap| gap <= Gap::Messages && budget.spent + 3 * work < effort.work_for(gap, ranks) / 3 * 2;
+            let new = self.log.gaps.get(budget.gaps_seen..).unwrap_or_default();
             let mut shortcuts =
-                new.iter().filter(|it| it.0 == Gap::Messages).flat_map(|it| self.space.doubts.shortcuts(it.1));
-            budget.cut_at = shortcuts.any(|it| !self.lessons.needed.contains(it)).then_some(work + work / 2);
+                new.iter().filter(|it| is_affordable(it.0)).flat_map(|it| self.space.doubts.shortcuts(it.1));
+            budget.cut_at = shortcuts.any(|it| !self.lessons.needed.contains(it)).then_some(work + work / 4);
+            budget.gaps_seen = self.log.gaps.len();
         }
         budget.cut_at.is_some_and(|cut| work >= cut)
     }
@@ -157,6 +176,10 @@ impl Machine<'_> {
     }
 
     pub fn is_needed(&self, shortcut: Shortcut) -> bool {
+        self.budget.is_lavish || self.is_asked_for(shortcut)
+    }
+
+    pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
         self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
     }
 

@@ -205,7 +205,7 @@ impl Machine<'_> {
         let (turns, observation) = (run.turns, run.observation.take());
         if turns < run.next_attempt
             || self.rehearsals.len() >= MOST_NESTED_TRIALS
-            || self.is_needed(Shortcut::Loop(it.region))
+            || self.is_asked_for(Shortcut::Loop(it.region))
         {
             return false;
         }

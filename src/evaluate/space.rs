@@ -84,6 +84,11 @@ impl Doubts {
         if word.is_plain() && new.is_plain() {
             return Scalar::known(bits);
         }
+        self.insert_doubtful(word, bits, offset, size, new)
+    }
+
+    #[inline(never)]
+    fn insert_doubtful(&mut self, word: Scalar, bits: u64, offset: u8, size: u8, new: Scalar) -> Scalar {
         let [word, new] =
             [word, new].map(|it| if it.is_address() { Scalar::unknown(self.blur(it, self.from_address)) } else { it });
         let kept = word.tag().unknown_bytes() & !byte_mask(offset, size);

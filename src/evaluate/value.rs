@@ -110,7 +110,9 @@ impl Scalar {
 
 /// The bits of the bytes that `bytes` has a bit for.
 pub fn bit_mask(bytes: u8) -> u64 {
-    (0..8).filter(|byte| bytes >> byte & 1 == 1).fold(0, |mask, byte| mask | 0xFF << (8 * byte))
+    // Each byte of the product keeps its own bit, which the addition carries to the byte's top.
+    let spread = (u64::from(bytes) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+    ((spread + 0x7F7F_7F7F_7F7F_7F7F) >> 7 & 0x0101_0101_0101_0101) * 0xFF
 }
 
 /// A bit for each of the `size` bytes from `offset` on.

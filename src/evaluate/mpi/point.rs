@@ -116,7 +116,7 @@ impl Machine<'_> {
         }
         let message = Message {
             communicator: family.as_ref().map_or(PerRank::Same(None), |family| family.ids(it.ranks(), |id| id)),
-            peer: self.known(&peers, (side == Side::Sender).then_some(Gap::Messages), |peer| WorldRank(peer as u32)),
+            peer: self.known(&peers, (side == Side::Sender).then_some(Gap::Peers), |peer| WorldRank(peer as u32)),
             tag: transfer.tag.stored().iter().map(tag).collect(),
             bytes: self.known(&bytes, (side == Side::Sender).then_some(Gap::Bytes), |bytes| bytes as u64),
             request: request.map(RequestId),
@@ -320,7 +320,7 @@ impl Machine<'_> {
                 [&peers, &it.argument(1)].iter().all(|it| it.at(lane).number().ok().is_none_or(|it| it >= 0))
             };
             let Some(part) = Part::filter(it.ranks(), is_rank) else { continue };
-            let peer = self.known(&peers.of(&part), Some(Gap::Messages), |peer| WorldRank(peer as u32));
+            let peer = self.known(&peers.of(&part), Some(Gap::Peers), |peer| WorldRank(peer as u32));
             let message = Message {
                 communicator: PerRank::Same(None),
                 peer,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::Signature;
 use super::buffer::Data;
 use super::exchange::Waiting;
-use super::mail::{Outcome, Pending};
+use super::mail::{Letter, Outcome, Pending};
 use super::request::{BLOCKING, PERSISTENT};
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::doubt::DoubtId;
@@ -126,19 +126,21 @@ impl Machine<'_> {
         };
         let (constants, layout) = (self.constants(), self.vendor().status());
         let empty = [constants.proc_null, constants.any_tag, 0];
-        for (field, (offset, size)) in [(layout.source, 4), (layout.tag, 4), (layout.count, 8)].into_iter().enumerate()
-        {
-            let value =
-                Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
-                    Some(Outcome::Matched(letter)) => [&letter.parcel.source, &letter.parcel.tag, &letter.parcel.bytes]
-                        [field]
-                        .at(letter.lane as usize),
-                    Some(Outcome::Empty) => Scalar::int(empty[field]),
-                    Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
-                    _ => Scalar::unknown(why),
-                });
+        let field = |index: usize| {
+            Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
+                Some(Outcome::Matched(Letter { parcel, lane, .. })) => {
+                    [&parcel.source, &parcel.tag, &parcel.bytes][index].at(*lane as usize)
+                }
+                Some(Outcome::Empty) => Scalar::int(empty[index]),
+                Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
+                _ => Scalar::unknown(why),
+            })
+        };
+        // Both vendors keep the tag right after the source.
+        let envelope = field(0).zip(&field(1), |source, tag| self.space.doubts.insert(source, 4, 4, tag));
+        for (offset, value) in [(layout.source, envelope), (layout.count, field(2))] {
             let place = self.space.shifted(status, offset as i64);
-            self.space.store(ranks, &place, size, value);
+            self.space.store(ranks, &place, 8, value);
         }
     }
 

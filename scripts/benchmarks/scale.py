@@ -1,0 +1,51 @@
+"""How the time of `mpiweave matrix` grows, beside SimGrid's SMPI, which gets the matrix by running the program."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
+PLATFORM = """<?xml version='1.0'?>
+<!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
+<platform version="4.1">
+<cluster id="all" prefix="host" suffix="" radical="0-511" speed="1Gf" bw="4Gbps" lat="1us"/>
+</platform>
+"""
+
+
+def measure(folder: Path, *command: str | Path) -> tuple[float, float]:
+    """The seconds and the peak megabytes of one run."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        raise RuntimeError(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def run(mpiweave: Path, work: Path) -> None:
+    folder = shutil.copytree(FIXTURES / "syn", work / "syn")
+
+    def predict(ranks: int, steps: int = 40) -> tuple[float, float]:
+        options = ["--ranks", str(ranks), "--format", "csv", "--", "--bytes", "8192", "--steps", str(steps)]
+        return min(measure(folder, mpiweave, "matrix", "main.c", *options) for _ in range(2))
+
+    ours = {ranks: predict(ranks) for ranks in (4096, 32**3, 64**3, 100**3)}
+    for ranks, (seconds, megabytes) in ours.items():
+        print(f"matrix of SYN at {ranks:,} ranks: {seconds:.2f} s, {megabytes:.0f} MB")
+    print(f"8 times the ranks take {ours[64**3][0] / ours[32**3][0]:.1f} times as long")
+    print(f"a million steps take {predict(4096, 10**6)[0] / ours[4096][0]:.2f} times as long as 40")
+    if shutil.which("smpirun") is None:
+        print("SMPI is not installed (Debian's libsimgrid-dev), so there is no comparison")
+        return
+    (folder / "platform.xml").write_text(PLATFORM)
+    (folder / "hosts").write_text("".join(f"host{number}\n" for number in range(512)))
+    measure(folder, "smpicc", "-O2", "main.c", "-o", "simulated")
+    quickest = ["--cfg=smpi/simulate-computation:no", "--cfg=network/model:CM02"]
+    for simulated, predicted in (512, 64**3), (64, 100**3):
+        job = ["-np", str(simulated), "-platform", "platform.xml", "-hostfile", "hosts", *quickest]
+        seconds = measure(folder, "smpirun", *job, "./simulated", "--bytes", "8192")[0]
+        ratio = ours[predicted][0] / seconds
+        print(f"{predicted:,} ranks take {ratio:.2f} times what SMPI needs for {simulated} ({seconds:.2f} s)")
