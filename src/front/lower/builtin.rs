@@ -40,10 +40,13 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn values(&mut self, exprs: &[Expr]) -> Outcome<Vec<Value>> {
+    pub(super) fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Outcome<Vec<Value>> {
         let mut values = Vec::new();
         for expr in exprs {
             let value = self.after(&mut values, |this| this.value(expr))?;
+            if value.ty.is_void() {
+                return fail(expr.span.first, "a void value is used");
+            }
             values.push(value);
         }
         Ok(values)

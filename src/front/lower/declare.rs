@@ -54,6 +54,9 @@ impl Lowerer<'_> {
             match specifiers.storage {
                 Some(StorageClass::Typedef) => self.typedef(declarand)?,
                 _ if is_function => _ = self.linked(&declarand)?,
+                _ if declarand.ty.is_void() && initializer.is_some() => {
+                    return fail(declarator.span.first, "a variable has the type `void`");
+                }
                 _ if self.frame.scopes.is_empty() => self.global(declarand)?,
                 Some(StorageClass::Extern) => _ = self.linked(&declarand)?,
                 Some(StorageClass::Static) => self.static_local(declarand)?,

@@ -192,8 +192,7 @@ impl Lowerer<'_> {
     }
 
     fn braced_scalar(&mut self, ty: &CType, list: &InitializerList, path: &[u64], contents: &mut Contents) -> Done {
-        let lower = |this: &mut Self| leaves(list).into_iter().map(|expr| this.value(expr)).collect();
-        let (values, effects): (Vec<Value>, _) = self.capture(lower)?;
+        let (values, effects) = self.capture(|this| this.values(leaves(list)))?;
         let value = match &values[..] {
             [] => return Ok(()),
             [first, ..] if ty.is_scalar() => self.convert(first.clone(), ty)?,

@@ -76,13 +76,16 @@ fn mutated_programs_never_panic_or_break_the_ir() {
     let texts: Vec<String> = grammar_files().iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     let corpus: Vec<Vec<&str>> = texts.iter().map(|text| words(text)).collect();
     let all = corpus.concat();
-    let mut understood = 0;
+    let (mut understood, mut failures) = (0, Vec::new());
     for mut random in Random::seeds(400) {
         let mut words = corpus[random.below(corpus.len())].clone();
         (0..=random.below(3)).for_each(|_| mutate(&mut random, &mut words, &all));
         let text = words.join(" ");
-        understood +=
-            usize::from(std::panic::catch_unwind(|| exercise(&text)).unwrap_or_else(|_| panic!("on\n{text}")));
+        match std::panic::catch_unwind(|| exercise(&text)) {
+            Ok(is_understood) => understood += usize::from(is_understood),
+            Err(_) => failures.push(text),
+        }
     }
+    assert!(failures.is_empty(), "{} programs fail:\n{}", failures.len(), failures.join("\n----\n"));
     assert!(understood > 0, "no mutation left a valid program");
 }
