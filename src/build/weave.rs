@@ -252,6 +252,11 @@ impl Program {
         };
         while let Some(index) = unknown.iter().position(|(object, _)| reaches(object, &dangerous)) {
             let (object, reason) = unknown.remove(index);
+            // Code that nothing names runs from a constructor, at no call that the analysis could see.
+            let is_named = objects.iter().any(|other| !other.symbols.undefined.is_disjoint(&object.symbols.defined));
+            if !is_named && object.holder != Holder::Shared {
+                return Err(Diagnostic::error(format!("{reason}, and nothing shows when it runs")));
+            }
             dangerous.extend(&object.symbols.defined);
             program.unknown_functions.extend(object.symbols.defined.iter().map(|name| (name.clone(), reason.clone())));
             program.warnings.push(Diagnostic::warning(format!("{reason}, so it counts as unknown code")));

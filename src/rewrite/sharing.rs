@@ -61,19 +61,19 @@ fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -> us
         referenced.chain(program.main).chain(program.constructors.iter().copied()).collect();
     let copies_at = |edit: &Edit| {
         let readers = readers(draft, loaded, &edit.file);
-        let holds_edit = |function: &&Function| match &function.body {
-            Body::External => false,
+        // A function's own span may be that of a prototype in another unit.
+        let unit_of_copy = |function: &Function| match &function.body {
+            Body::External => None,
             // Its extent is not known, so it may be a copy.
-            Body::Opaque { .. } => is_file(draft, &program.sources.position(function.span).file, &edit.file),
-            Body::Defined(definition) => loaded.locate_enclosing(program[definition.root].span).is_some_and(|body| {
+            Body::Opaque { .. } => Some(function.span.unit).filter(|unit| readers.contains(unit)),
+            Body::Defined(definition) => {
+                let span = Some(program[definition.root].span).filter(|span| readers.contains(&span.unit))?;
+                let body = loaded.locate_enclosing(span)?;
                 let overlaps = body.bytes.start <= edit.bytes.end && edit.bytes.start < body.bytes.end;
-                overlaps && is_file(draft, &body.file.path, &edit.file)
-            }),
+                (overlaps && is_file(draft, &body.file.path, &edit.file)).then_some(span.unit)
+            }
         };
-        let functions = used.iter().map(|&function| &program[function]);
-        let own = functions
-            .filter(|function| readers.contains(&function.span.unit) && !program.sources.is_system(function.span));
-        own.filter(holds_edit).map(|function| function.span.unit).collect::<FxHashSet<u32>>().len()
+        used.iter().filter_map(|&function| unit_of_copy(&program[function])).collect::<FxHashSet<u32>>().len()
     };
     transformation.edits.iter().map(copies_at).max().unwrap_or(0)
 }

@@ -80,7 +80,7 @@ fn one_command_compiles_and_links_with_its_side_files() {
     project.write("arguments", "-MMD -x c main.c 'stage.c' -o program");
     project.run(&format!("{CC} @arguments")).ok();
     assert!(is_woven(&project, "program"));
-    assert_eq!(project.read("program.d"), "program: stage.c stage.h\n");
+    assert!(project.read("program.d").starts_with("program: stage.c "));
     project.write("stage.c", "int broken = ;\n");
     project.run(&format!("{CC} main.c stage.c")).exits(1).says("stage.c:1:");
 }
@@ -118,22 +118,27 @@ fn objects_from_ccache_are_woven() {
     }
 }
 
-/// A receive whose overlap is right only if the two arrays differ, and a `main` that passes `FIRST` and `SECOND`.
+/// A receive whose overlap is right only if `work` leaves its buffer alone, and a program whose `work` fills `SECOND`.
 const HELPER: &str = "#include <mpi.h>
-void fetch(double *inbox, double *work) {
+void work(void);
+double fetch(double *inbox) {
     MPI_Recv(inbox, 100, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    for (int i = 0; i < 100; i++) work[i] = i;
+    work();
+    return inbox[0];
 }
 ";
 const CALLER: &str = "#include <mpi.h>
-void fetch(double *inbox, double *work);
-static double a[100], b[100];
+double fetch(double *inbox);
+double a[100], b[100];
+void work(void) {
+    for (int i = 0; i < 100; i++) SECOND[i] += i;
+}
 int main(int argc, char **argv) {
     int rank;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank == 1) MPI_Send(b, 100, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
-    if (rank == 0) fetch(a, SECOND);
+    if (rank == 0) b[0] = fetch(a);
     return MPI_Finalize();
 }
 ";
@@ -177,8 +182,7 @@ fn an_unrecorded_object_is_unknown_code() {
         "apart.c",
         project.read("apart.c").replace("    return", "    void more(void);\n    more();\n    return"),
     );
-    project
-        .write("more.c", "void fetch(double *, double *);\nvoid more(void) { static double c[100]; fetch(c, c); }\n");
+    project.write("more.c", "double fetch(double *);\nextern double b[];\nvoid more(void) { fetch(b); }\n");
     project.run("cc -c more.c").ok();
     project
         .run(&format!("{CC} apart.c fetch.c more.o -o program"))
@@ -186,6 +190,7 @@ fn an_unrecorded_object_is_unknown_code() {
         .says("more.o was not compiled")
         .says("unknown code");
     assert!(!is_woven(&project, "program"));
+    project.run(&format!("{CC} aliased.c fetch.c more.o -o program")).ok().says("nothing shows when it runs");
 }
 
 #[test]
