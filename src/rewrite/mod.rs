@@ -63,12 +63,9 @@ impl Pass {
     }
 
     fn run(self, context: &Context) -> Result<Outcome> {
-        let _ = context;
         match self {
             Pass::Collectives => Ok(collectives::run(context)),
-
             Pass::Overlap => Ok(overlap::run(context)),
-
             Pass::Reconfig => reconfig::run(context),
         }
     }

@@ -74,10 +74,6 @@ impl Refusal {
     pub fn new(site: Span, rule: &'static str, reason: impl Into<String>) -> Refusal {
         Refusal { site, rule, reason: reason.into(), blocker: None }
     }
-
-    pub fn blocked_by(self, statement: Span) -> Refusal {
-        Refusal { blocker: Some(statement), ..self }
-    }
 }
 
 #[derive(Debug, Default)]
