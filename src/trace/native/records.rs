@@ -48,6 +48,9 @@ type Runs = Vec<(u64, i64, i64)>;
 /// What all members call a communicator: its parent's context, its groups, and which such child it is.
 type Identity = (u64, [Runs; 2], u32);
 
+/// What each start of a persistent request repeats: an event, and its shares if it lists them.
+type Template = (Event, Option<Arc<[Share]>>);
+
 /// The communicators of all ranks.
 pub struct Communicators {
     pub list: Vec<Communicator>,
@@ -106,7 +109,7 @@ pub struct Records<'a> {
     sites: Vec<SiteId>,
     communicators: Vec<Option<u32>>,
     children: FxHashMap<(u64, [Runs; 2]), u32>,
-    persistent: FxHashMap<u64, (Event, Option<Arc<[Share]>>)>,
+    persistent: FxHashMap<u64, Template>,
     lists: FxHashSet<Arc<[Share]>>,
     call: Option<Call>,
     thread: u8,

@@ -82,6 +82,9 @@ pub struct Thread {
     pub times: Option<(Nanoseconds, Nanoseconds)>,
 }
 
+/// An MPI call's site, and what its name says that it does.
+type Named = (SiteId, Option<mpi::Kind>);
+
 /// A region that has been entered.
 struct Open {
     region: u64,
@@ -99,7 +102,7 @@ pub struct Reader<'a> {
     now: Nanoseconds,
     stack: Vec<Open>,
     /// For a path and a region in it: the longer path, and if the region is an MPI call, its site and kind.
-    paths: FxHashMap<(usize, u64), (usize, Option<(SiteId, Option<mpi::Kind>)>)>,
+    paths: FxHashMap<(usize, u64), (usize, Option<Named>)>,
     inside: Vec<Record>,
 }
 
@@ -204,7 +207,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn current_call(&self) -> Option<(SiteId, Option<mpi::Kind>)> {
+    fn current_call(&self) -> Option<Named> {
         let region = self.stack.last()?.region;
         self.paths[&(self.path_at(self.stack.len() - 1), region)].1
     }

@@ -18,7 +18,7 @@ use super::places::{Place, Places};
 use super::timeline::{self, seconds};
 use crate::traffic::SiteId;
 use shapes::Collective;
-use waits::{Cause, Savings};
+use waits::{Late, Savings};
 
 /// The most places that a finding lists as awaited, and the most steps that a repeat lists.
 const MOST_AWAITED: usize = 3;
@@ -46,12 +46,12 @@ pub enum Kind {
     Reduction,
 }
 
-impl From<Cause> for Kind {
-    fn from(cause: Cause) -> Kind {
+impl From<Late> for Kind {
+    fn from(cause: Late) -> Kind {
         match cause {
-            Cause::LateSender => Kind::LateSender,
-            Cause::LateReceiver => Kind::LateReceiver,
-            Cause::LateMember => Kind::LateMember,
+            Late::Sender => Kind::LateSender,
+            Late::Receiver => Kind::LateReceiver,
+            Late::Member => Kind::LateMember,
         }
     }
 }

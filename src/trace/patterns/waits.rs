@@ -7,19 +7,20 @@ use crate::trace::matching::{EventId, Matching, collective_dependences};
 use crate::trace::timeline::{Kind, Nanoseconds, seconds};
 use crate::traffic::SiteId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Cause {
+/// Who came late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Late {
     /// The message had not been sent.
-    LateSender,
+    Sender,
     /// The send could not finish before its receive was posted.
-    LateReceiver,
+    Receiver,
     /// A member that a collective needs had not called it.
-    LateMember,
+    Member,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wait {
-    pub cause: Cause,
+    pub cause: Late,
     /// The event in whose call the time passes.
     pub at: EventId,
     /// What the other rank had yet to do.
@@ -42,12 +43,12 @@ pub fn each_wait(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Wait)
             }
             let partner = || matching.partner(EventId { rank, index: operation });
             let (cause, awaited) = match timeline.events[operation].kind {
-                Kind::Receive | Kind::Probe => (Cause::LateSender, partner()?),
-                Kind::Send => (Cause::LateReceiver, partner()?),
+                Kind::Receive | Kind::Probe => (Late::Sender, partner()?),
+                Kind::Send => (Late::Receiver, partner()?),
                 Kind::Collective(_) => {
                     let found = late_members.binary_search_by_key(&operation, |entry| entry[0] as usize).ok()?;
                     let [_, rank, index] = late_members[found].map(|number| number as usize);
-                    (Cause::LateMember, EventId { rank, index })
+                    (Late::Member, EventId { rank, index })
                 }
                 _ => return None,
             };
@@ -57,7 +58,7 @@ pub fn each_wait(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Wait)
         };
         for (first, events) in timeline.calls() {
             let waits = (first..first + events.len()).filter_map(wait_at);
-            waits.max_by_key(|wait| (wait.lost, wait.cause == Cause::LateSender)).into_iter().for_each(&mut visit);
+            waits.max_by_key(|wait| (wait.lost, wait.cause == Late::Sender)).into_iter().for_each(&mut visit);
         }
     }
 }
@@ -100,7 +101,7 @@ mod tests {
     use super::*;
     use crate::trace::samples::trace;
 
-    fn waits(ranks: &[&str]) -> Vec<(Cause, usize, usize, Nanoseconds)> {
+    fn waits(ranks: &[&str]) -> Vec<(Late, usize, usize, Nanoseconds)> {
         let (run, mut found) = (trace(ranks), Vec::new());
         each_wait(&run, &Matching::new(&run), |wait| {
             found.push((wait.cause, wait.at.rank, wait.awaited.rank, wait.lost))
@@ -110,30 +111,30 @@ mod tests {
 
     #[test]
     fn a_receive_loses_the_time_until_its_send_begins() {
-        assert_eq!(waits(&["recv 1 at=10..105", "send 0 at=100..103"]), [(Cause::LateSender, 0, 1, 90)]);
+        assert_eq!(waits(&["recv 1 at=10..105", "send 0 at=100..103"]), [(Late::Sender, 0, 1, 90)]);
     }
 
     #[test]
     fn a_send_loses_time_only_if_it_was_still_waiting_when_the_receive_came() {
-        assert_eq!(waits(&["send 1 at=10..105", "recv 0 at=100..106"]), [(Cause::LateReceiver, 0, 1, 90)]);
+        assert_eq!(waits(&["send 1 at=10..105", "recv 0 at=100..106"]), [(Late::Receiver, 0, 1, 90)]);
         assert_eq!(waits(&["send 1 at=10..12", "recv 0 at=100..106"]), []);
     }
 
     #[test]
     fn a_wait_for_several_messages_is_charged_once_to_the_last() {
         let ranks = ["irecv 1; irecv 2; wait at=20..95", "send 0 at=50..51", "send 0 at=90..91"];
-        assert_eq!(waits(&ranks), [(Cause::LateSender, 0, 2, 70)]);
+        assert_eq!(waits(&ranks), [(Late::Sender, 0, 2, 70)]);
     }
 
     #[test]
     fn a_probe_takes_the_wait_from_its_receive() {
-        assert_eq!(waits(&["probe 1 at=0..60; recv 1 at=61..62", "send 0 at=50..51"]), [(Cause::LateSender, 0, 1, 50)]);
+        assert_eq!(waits(&["probe 1 at=0..60; recv 1 at=61..62", "send 0 at=50..51"]), [(Late::Sender, 0, 1, 50)]);
     }
 
     #[test]
     fn a_barrier_waits_for_its_last_member() {
         let found = waits(&["barrier at=0..52", "barrier at=50..52", "barrier at=30..52"]);
-        assert_eq!(found, [(Cause::LateMember, 0, 1, 50), (Cause::LateMember, 2, 1, 20)]);
+        assert_eq!(found, [(Late::Member, 0, 1, 50), (Late::Member, 2, 1, 20)]);
     }
 
     #[test]
