@@ -11,6 +11,7 @@ mod front;
 mod guidance;
 mod imports;
 mod matrix;
+mod random;
 mod report;
 mod rewrite;
 mod support;

@@ -99,9 +99,10 @@ impl Machine<'_> {
                     continue;
                 }
             };
-            let uncertainty = self
-                .uncertainty()
-                .filter(|_| !self.is_together(it.ranks()) || !self.state.exchange.gatherings.is_empty());
+            // Under an unknown branch nobody may wait, so all members must be in this very call.
+            let all_meet =
+                self.is_together(it.ranks()) && !family.is_inter() && self.state.exchange.gatherings.is_empty();
+            let uncertainty = self.uncertainty().filter(|_| !all_meet);
             match self.state.exchange.why_broken(family.id).or(uncertainty) {
                 Some(why) => {
                     self.break_family(Some(family.id), why);

@@ -58,6 +58,10 @@ impl Family {
         COMMUNICATORS + i64::from(self.id.0)
     }
 
+    pub fn is_inter(&self) -> bool {
+        self.communicators.first().is_some_and(|first| first.0.remote.is_some())
+    }
+
     #[inline]
     pub fn of(&self, rank: WorldRank) -> Option<&Draft> {
         self.communicators.get(self.index.at(rank).bits as usize).map(|it| &it.0)

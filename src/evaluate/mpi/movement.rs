@@ -60,7 +60,10 @@ impl Machine<'_> {
         }
         self.space.meter.spend_on_lanes(8 * meeting.communicator.members.len());
         let moved = self.lay_table(meeting, signature, op).and_then(|table| match op {
-            CollectiveOp::Broadcast => Ok(self.broadcast(&table, signature)),
+            CollectiveOp::Broadcast => {
+                self.broadcast(&table, signature);
+                Ok(())
+            }
             CollectiveOp::Gather | CollectiveOp::Allgather => self.gather_blocks(&table, signature, op, form),
             CollectiveOp::Scatter => self.scatter(&table, signature),
             CollectiveOp::Alltoall => self.transpose(&table, signature),
@@ -254,15 +257,15 @@ impl Machine<'_> {
         )?;
         let results: Vec<Data> = match op {
             CollectiveOp::Reduce => {
-                return Ok(self.deliver(root.ranks(), &Buffer::received(&root, signature), &Ok(sums.remove(0))));
+                self.deliver(root.ranks(), &Buffer::received(&root, signature), &Ok(sums.remove(0)));
+                return Ok(());
             }
             CollectiveOp::Allreduce => {
                 let data = self.common(table, Ok(sums.remove(0)));
-                return Ok(table
-                    .meeting
-                    .parties
-                    .iter()
-                    .for_each(|party| self.deliver(party.ranks(), &Buffer::received(party, signature), &data)));
+                for party in &table.meeting.parties {
+                    self.deliver(party.ranks(), &Buffer::received(party, signature), &data);
+                }
+                return Ok(());
             }
             CollectiveOp::Scan => sums.into_iter().map(Ok).collect(),
             CollectiveOp::Exscan => {
@@ -298,7 +301,7 @@ impl Machine<'_> {
         why: DoubtId,
     ) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
-        let family = family.filter(|family| family.communicators.iter().take(1).all(|it| it.0.remote.is_none()));
+        let family = family.filter(|family| !family.is_inter());
         let (roots, own) = (signature.get(it, Role::Root), family.map(|family| family.rank.read(it.ranks())));
         let is_root =
             |lane: usize| own.as_ref().filter(|_| roots.at(lane).is_plain()).map(|own| own.at(lane) == roots.at(lane));

@@ -87,8 +87,7 @@ impl Machine<'_> {
         let is_rooted = signature.position(Role::Root).is_some();
         let own = family.as_ref().map_or_else(|&why| Value::unknown(why), |family| family.rank.read(it.ranks()));
         let (numbers, constants) = (signature.get(it, Role::Root), self.constants());
-        let is_inter =
-            family.as_ref().is_ok_and(|family| family.communicators.iter().take(1).any(|it| it.0.remote.is_some()));
+        let is_inter = family.as_ref().is_ok_and(|family| family.is_inter());
         let is_root = |lane: usize| {
             is_rooted && numbers.at(lane) == if is_inter { Scalar::int(constants.root) } else { own.at(lane) }
         };
