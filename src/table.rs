@@ -75,7 +75,7 @@ impl Table {
             let cells = record.iter().map(|cell| cell.trim().trim_matches('"').trim());
             let mut cells: Vec<&str> = cells.filter(|cell| self.delimiter != b' ' || !cell.is_empty()).collect();
             while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-            if cells.first().is_some_and(|first| !first.starts_with('#') && !first.starts_with("sep=")) {
+            if !cells.is_empty() && !is_comment(&cells) {
                 let start = record.position().map_or((1, 0), |position| (position.line(), position.byte()));
                 // A record's position is that of the empty lines before it.
                 let blank = self.text.as_bytes()[start.1 as usize..].iter().take_while(|&&byte| byte == b'\n').count();
@@ -84,6 +84,14 @@ impl Table {
         }
         Ok(())
     }
+}
+
+/// A spreadsheet's `#REF!` or `####` in place of a number is data that has gone wrong, and no comment.
+fn is_comment(cells: &[&str]) -> bool {
+    let Some(rest) = cells[0].strip_prefix('#') else { return cells[0].starts_with("sep=") };
+    let is_error = rest.starts_with(|first: char| first.is_uppercase() || first == '#') && rest == rest.to_uppercase();
+    !(is_error
+        && cells.get(1).is_some_and(|cell| cell.starts_with(|first: char| first.is_ascii_digit() || first == '#')))
 }
 
 impl Row<'_> {

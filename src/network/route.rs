@@ -20,6 +20,7 @@ const MOVES_FOR_EACH_DEMAND: usize = 60;
 const MOVES_AT_LEAST: usize = 3000;
 /// All attempts together end after looking at this many ports and links.
 const MOST_PROBES: u64 = 200_000_000;
+const PROBES_OF_A_SHORT_SEARCH: u64 = MOST_PROBES / 16;
 const MOST_SHORTEST_ROUTES: usize = 16;
 /// With more demands than this, the search without symmetry gains nothing within its work.
 const MOST_DEMANDS_SEARCHED_TWICE: usize = 20_000;
@@ -87,7 +88,8 @@ fn pack(torus: &Torus, demands: &[Demand], mut limit: u32, enough: u32) -> Optio
             limit = slots - 1;
         }
     }
-    Frame::new(torus, demands).shrink(limit, enough).map(|(bookings, _)| bookings).or(best)
+    let probes = if best.is_some() { MOST_PROBES - PROBES_OF_A_SHORT_SEARCH } else { 0 };
+    Frame { probes, ..Frame::new(torus, demands) }.shrink(limit, enough).map(|(bookings, _)| bookings).or(best)
 }
 
 /// The slots in use are numbered from 0 without gaps, since the frame is as long as the highest.
@@ -164,6 +166,7 @@ impl<'a> Frame<'a> {
             let legs: Vec<_> = legs.map(|leg| (leg.dimension, leg.backward, leg.hops)).collect();
             (precedence(demand), Reverse(legs.iter().map(|leg| leg.2).sum::<u32>()), legs)
         });
+        let probes_before = self.probes;
         for demand in order {
             self.list_routes(demand, false);
             let mut place = self.cheapest(0, 1);
@@ -176,7 +179,7 @@ impl<'a> Frame<'a> {
                 None => self.waiting.push(demand as u32),
             }
         }
-        self.probes = 0;
+        self.probes = probes_before;
     }
 
     /// Forces the waiting demands in, and tells whether all found a place before the work ran out.
@@ -203,7 +206,7 @@ impl<'a> Frame<'a> {
         let demands = self.demands;
         self.weights = demands.iter().map(|demand| demand.bytes.clamp(1, u64::MAX - 1)).collect();
         self.first_fit(limit, |demand| (!favoured[demand], Reverse(demands[demand].bytes)));
-        self.probes = MOST_PROBES - MOST_PROBES / 16;
+        self.probes = MOST_PROBES - PROBES_OF_A_SHORT_SEARCH;
         self.search(|frame, demand| frame.weights[demand] + 1);
     }
 

@@ -232,6 +232,7 @@ mod tests {
     fn a_bad_row_is_refused_at_its_line() {
         for (rows, message) in [
             ("0,1,1,1\n0,-1,1,1", "destination `-1`"),
+            ("0,1,1,1\n#REF!,1,1,1", "source `#REF!`"),
             ("0,1,1,1\n0,1,1", "no bytes"),
             ("0,1,1,1\n0,1,0,5", "no messages"),
             ("0,1,1,1\n0,99999999,1,1", "past the limit"),
