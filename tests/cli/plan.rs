@@ -19,26 +19,41 @@ fn program(lines: &[&str]) -> Project {
 }
 
 fn each(plan: &Value, key: &str) -> Vec<u64> {
-    let number = |phase: &Value| phase.pointer(key).and_then(Value::as_f64).unwrap_or_else(|| panic!("no {key}")) as u64;
+    let number =
+        |phase: &Value| phase.pointer(key).and_then(Value::as_f64).unwrap_or_else(|| panic!("no {key}")) as u64;
     plan["phases"].as_array().unwrap().iter().map(number).collect()
 }
 
 /// The line at which each phase starts, and how often it is entered, on one switch.
 fn cut(lines: &[&str], options: &str) -> Vec<(u64, u64)> {
-    let plan = program(lines).mpiweave(&format!("plan main.c -n 8 --network ocs,switches=1 --format json {options}")).ok().json();
+    let plan = program(lines)
+        .mpiweave(&format!("plan main.c -n 8 --network ocs,switches=1 --format json {options}"))
+        .ok()
+        .json();
     each(&plan, "/start/line").into_iter().zip(each(&plan, "/crossings")).collect()
 }
 
 fn matrix(pairs: impl IntoIterator<Item = (u32, u32)>) -> String {
-    let rows = pairs.into_iter().filter(|(source, to)| source != to).map(|(source, to)| format!("{source},{to},10,100000000\n"));
+    let rows = pairs
+        .into_iter()
+        .filter(|(source, to)| source != to)
+        .map(|(source, to)| format!("{source},{to},10,100000000\n"));
     format!("source,destination,messages,bytes\n{}", rows.collect::<String>())
 }
 
 #[test]
 fn syn_has_a_phase_at_each_loop_until_the_switches_hold_them_all() {
     let project = Project::fixture("syn");
-    let plan = |network: &str| project.mpiweave(&format!("plan main.c -n 27 --collectives none --network {network} --format json")).ok().json();
-    let loops = project.read("main.c").lines().zip(1..).filter(|line| line.0.contains("for (int step")).map(|line| line.1).collect::<Vec<u64>>();
+    let plan = |network: &str| {
+        project.mpiweave(&format!("plan main.c -n 27 --collectives none --network {network} --format json")).ok().json()
+    };
+    let loops = project
+        .read("main.c")
+        .lines()
+        .zip(1..)
+        .filter(|line| line.0.contains("for (int step"))
+        .map(|line| line.1)
+        .collect::<Vec<u64>>();
     for network in ["ocs", "tdm-torus,shape=3x3x3,slots=4"] {
         let plan = plan(network);
         assert_eq!((each(&plan, "/start/line"), each(&plan, "/slots")), (loops.clone(), vec![4; 3]));
@@ -50,7 +65,9 @@ fn syn_has_a_phase_at_each_loop_until_the_switches_hold_them_all() {
 #[test]
 fn a_slow_switch_is_explained() {
     let project = Project::fixture("syn");
-    let plan = |setup: &str| project.mpiweave(&format!("plan main.c -n 27 --collectives none --network ocs,setup={setup}")).ok();
+    let plan = |setup: &str| {
+        project.mpiweave(&format!("plan main.c -n 27 --collectives none --network ocs,setup={setup}")).ok()
+    };
     plan("200ms").prints("One configuration serves the whole run").prints("3 set-ups of 200 ms");
     plan("1s").prints("No circuits: one configuration would save at most");
 }
@@ -71,7 +88,8 @@ fn a_rare_branch_is_a_phase_that_the_loop_seldom_leaves() {
 
 #[test]
 fn arms_that_run_side_by_side_share_a_configuration_and_arms_that_take_turns_do_not() {
-    let arms = |condition| ["static void run(void) { for (int i = 0; i < 6; i++)", condition, "to(2);", "else", "to(4); }"];
+    let arms =
+        |condition| ["static void run(void) { for (int i = 0; i < 6; i++)", condition, "to(2);", "else", "to(4); }"];
     assert_eq!(cut(&arms("if (i % 2)"), ""), [(4, 3), (6, 3)]);
     let arms = ["static void run(void) {", "if (rank % 2) { to(2); to(4); } else { to(4); to(2); } }"];
     assert_eq!(cut(&arms, "--strategy greedy").len(), 1);
@@ -79,7 +97,11 @@ fn arms_that_run_side_by_side_share_a_configuration_and_arms_that_take_turns_do_
 
 #[test]
 fn the_cases_of_a_switch_and_a_loop_made_of_goto_are_cut_inside() {
-    let cases = ["static void run(void) { for (int i = 0; i < 6; i++) switch (i % 2) {", "case 0: to(1); break;", "default: to(2); } }"];
+    let cases = [
+        "static void run(void) { for (int i = 0; i < 6; i++) switch (i % 2) {",
+        "case 0: to(1); break;",
+        "default: to(2); } }",
+    ];
     assert_eq!(cut(&cases, ""), [(3, 3), (4, 3)]);
     let jumps = ["static void run(void) { int i = 0; again:", "to(1);", "to(2);", "if (++i < 4) goto again; }"];
     assert_eq!(cut(&jumps, ""), [(3, 4), (4, 4)]);
@@ -112,7 +134,8 @@ fn all_to_all_on_a_torus_comes_with_routes_and_its_lower_bound() {
     project.mpiweave("plan m.csv --network torus.toml --format sonic").exits(2).says("plan for an `ocs` network");
 }
 
-const ALTERNATING: [&str; 2] = ["static void run(void) { for (int i = 0; i < 3; i++) {", "to(1); to(3); to(2); to(3); } }"];
+const ALTERNATING: [&str; 2] =
+    ["static void run(void) { for (int i = 0; i < 3; i++) {", "to(1); to(3); to(2); to(3); } }"];
 
 #[test]
 fn sonic_commands_never_add_to_a_port_that_is_taken() {
@@ -123,7 +146,11 @@ fn sonic_commands_never_add_to_a_port_that_is_taken() {
     let mut taken = BTreeSet::new();
     for command in commands.stdout.lines().filter_map(|line| line.strip_prefix("config ocs cross-connect ")) {
         let words: Vec<&str> = command.split([' ', '-']).collect();
-        assert!(words[1..3].iter().all(|&port| if words[0] == "add" { taken.insert(port) } else { taken.remove(port) }));
+        assert!(words[1..3].iter().all(|&port| if words[0] == "add" {
+            taken.insert(port)
+        } else {
+            taken.remove(port)
+        }));
     }
     assert_eq!(taken.len(), 6);
     project.mpiweave("plan main.c -n 4 --format sonic --ports ports.csv").exits(2).says("no port for node 3");
@@ -134,7 +161,8 @@ fn sonic_commands_never_add_to_a_port_that_is_taken() {
 #[test]
 fn openoptics_links_are_duplex_and_each_port_has_one() {
     let project = program(&ALTERNATING);
-    let script = project.mpiweave("plan main.c -n 4 --network ocs,switches=2 --strategy greedy --format openoptics").ok();
+    let script =
+        project.mpiweave("plan main.c -n 4 --network ocs,switches=2 --strategy greedy --format openoptics").ok();
     let replay = "
 class Net:
     ports = set()

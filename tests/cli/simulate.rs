@@ -14,9 +14,16 @@ fn milliseconds(entry: &Value, policy: &str) -> f64 {
 fn one_message_takes_its_size_over_the_rate_in_every_format() {
     let project = Project::with(&[("m.csv", ONE_MESSAGE)]);
     let result = project.mpiweave("simulate m.csv --format json").ok().json();
-    assert_eq!(["planned", "threshold", "packet", "ideal"].map(|policy| milliseconds(&result, policy)), [5.0, 5.0, 20.0, 2.0]);
+    assert_eq!(
+        ["planned", "threshold", "packet", "ideal"].map(|policy| milliseconds(&result, policy)),
+        [5.0, 5.0, 20.0, 2.0]
+    );
     project.mpiweave("simulate m.csv").ok().prints("packet          20 ms").prints("threshold/planned: 1.00");
-    project.mpiweave("simulate m.csv --format csv --sweep 2-3").ok().prints("slots,policy,mean_delay_seconds,").prints("\n3,ideal,0.002,");
+    project
+        .mpiweave("simulate m.csv --format csv --sweep 2-3")
+        .ok()
+        .prints("slots,policy,mean_delay_seconds,")
+        .prints("\n3,ideal,0.002,");
     let alone = project.mpiweave("simulate m.csv --network ocs,packet=none --format json").ok().json();
     assert_eq!(alone["policies"]["packet"], serde_json::json!({"mean_delay_seconds": null}));
     project.mpiweave("simulate m.csv --sweep 4-2").exits(2).says("`4-2`");
