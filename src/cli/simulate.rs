@@ -34,6 +34,10 @@ pub struct Arguments {
     #[arg(long, value_name = "TIME", default_value = "1ns", value_parser = parse_seconds)]
     compute: f64,
 
+    /// The bytes after which `threshold` gives a pair a circuit [default: the best of a sweep]
+    #[arg(long, value_name = "BYTES")]
+    threshold: Option<u64>,
+
     /// How the results are printed
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -84,6 +88,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
         let options = simulate::Options {
             seconds_per_operation: arguments.compute,
+            threshold_bytes: arguments.threshold,
             ..simulate::Options::new(&network, expansion)
         };
         let simulation = simulate::run(&traffic, &plan, &options)?;
@@ -145,7 +150,7 @@ fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial
             "With no packet network, `threshold` opens a circuit for any message.".into()
         }
         Some(bytes) => {
-            format!("The best threshold opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes))
+            format!("`threshold` opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes))
         }
         None => "No threshold does better than never opening a circuit.".into(),
     };

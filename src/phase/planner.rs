@@ -200,9 +200,7 @@ impl<'a> Planner<'a> {
 
     fn warnings(&self, phases: &[Phase]) -> Vec<Diagnostic> {
         let because = |diagnostic: Diagnostic, cause: CauseId| {
-            let chain = std::iter::successors(Some(cause), |&cause| self.traffic.causes[cause].because);
-            let chain: Vec<_> =
-                chain.take(self.traffic.causes.len()).map(|cause| &self.traffic.causes[cause]).collect();
+            let chain: Vec<_> = self.traffic.chain(cause).collect();
             let origin = chain[chain.len() - 1];
             let remedy = chain.iter().find_map(|cause| cause.remedy.as_ref());
             let notes = [Some(origin.what.clone()), remedy.map(|remedy| format!("to settle it: {remedy}"))];

@@ -33,8 +33,6 @@ pub(super) struct Leaf {
     pub site: usize,
     /// The sites nearby that do not send, and happen under the same circuits.
     pub passive: Vec<usize>,
-    /// The statements with which a phase could start here, outermost first, each with its scope's last leaf.
-    starts: Vec<(usize, Option<Position>)>,
 }
 
 pub(super) struct Item {
@@ -46,6 +44,8 @@ pub(super) struct Item {
     pub is_loop: bool,
     /// It is skipped on most turns of its loop, so a phase of such items alone would be announced for nothing.
     pub is_rare: bool,
+    /// The statements with which a phase could start here, outermost first, each with the end of its scope.
+    starts: Vec<(usize, Option<Position>)>,
 }
 
 /// What is known of the sites apart from the structure.
@@ -91,7 +91,7 @@ struct Sequence {
     items: Vec<Item>,
     /// The latest start at each depth of scope, since the last item.
     starts: Vec<(usize, Option<Position>)>,
-    /// For each open scope, the starts that it holds: an item, and an index among that item's first leaf's starts.
+    /// For each open scope, the starts that it holds: an item, and an index among its starts.
     scopes: Vec<Vec<(usize, usize)>>,
     /// Passive sites that wait for the next leaf.
     passive: Vec<usize>,
@@ -119,7 +119,13 @@ impl Tree {
 
     /// Where a phase starts: the outermost statement that holds its first site and nothing of a later phase.
     pub fn position(&self, phase: &Range<usize>) -> Option<Position> {
-        let starts = &self.leaves[phase.start].starts;
+        let holds = |item: &&Item| item.leaves.contains(&phase.start);
+        let mut item = self.root.iter().find(holds)?;
+        while item.leaves.start < phase.start || item.leaves.end > phase.end || (item.is_rare && item.leaves == *phase)
+        {
+            item = item.arms.iter().flatten().find(holds)?;
+        }
+        let starts = &item.starts;
         starts.iter().rfind(|(reach, _)| *reach > phase.end).or(starts.first())?.1.clone()
     }
 
@@ -160,7 +166,7 @@ impl Builder<'_> {
         for (item, start) in sequence.scopes.pop().into_iter().flatten() {
             let (end, item) = (self.leaves.len(), &mut sequence.items[item]);
             item.reach = item.reach.max(end);
-            self.leaves[item.leaves.start].starts[start].0 = end;
+            item.starts[start].0 = end;
         }
         sequence.starts.retain(|(depth, _)| *depth < sequence.scopes.len());
         if sequence.items.len() > items_before {
@@ -180,7 +186,7 @@ impl Builder<'_> {
             Shape::Site(site) => {
                 self.sites_seen += 1;
                 if (self.facts.sends)(*site) {
-                    self.leaves.push(Leaf { site: *site, passive: Vec::new(), starts: Vec::new() });
+                    self.leaves.push(Leaf { site: *site, passive: Vec::new() });
                     self.push_item(self.leaves.len() - 1, Vec::new(), false, sequence);
                 } else {
                     sequence.passive.push(*site);
@@ -233,12 +239,11 @@ impl Builder<'_> {
     }
 
     fn push_item(&mut self, first_leaf: usize, arms: Vec<Vec<Item>>, is_loop: bool, sequence: &mut Sequence) {
-        let leaf = &mut self.leaves[first_leaf];
-        leaf.passive.append(&mut sequence.passive);
+        self.leaves[first_leaf].passive.append(&mut sequence.passive);
         for (index, &(depth, _)) in sequence.starts.iter().enumerate() {
             sequence.scopes[depth].push((sequence.items.len(), index));
         }
-        leaf.starts.splice(0..0, sequence.starts.drain(..));
-        sequence.items.push(Item { leaves: first_leaf..self.leaves.len(), reach: 0, arms, is_loop, is_rare: false });
+        let (leaves, starts) = (first_leaf..self.leaves.len(), std::mem::take(&mut sequence.starts));
+        sequence.items.push(Item { leaves, reach: 0, arms, is_loop, is_rare: false, starts });
     }
 }

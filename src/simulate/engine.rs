@@ -64,7 +64,7 @@ enum Happening {
 struct Engine<'a> {
     scripts: &'a Scripts,
     fabric: Fabric<'a>,
-    mail: Mail<'a>,
+    mail: Mail,
     tally: Tally,
     /// Times are not negative, so their bits sort as they do.
     agenda: BinaryHeap<Reverse<(u64, Happening)>>,
@@ -112,7 +112,7 @@ pub(super) fn run(scripts: &Scripts, fabric: Fabric) -> Outcome {
 
 fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
     let mut channels = vec![Vec::new(); scripts.ranks.len()];
-    scripts.channels.iter().enumerate().for_each(|(index, channel)| channels[channel.receiver.index()].push(index));
+    scripts.receivers.iter().enumerate().for_each(|(channel, receiver)| channels[receiver.index()].push(channel));
     channels
 }
 
@@ -225,7 +225,7 @@ impl Engine<'_> {
 
     fn send(&mut self, message: Outgoing, now: f64) {
         let ticket = message.ticket as usize;
-        let channel = message.channel.map(|channel| channel as usize).filter(|&channel| self.mail.is_read(channel));
+        let channel = message.channel.map(|channel| channel as usize);
         let mut flight = Flight {
             issued: now,
             arrival: Some(now),

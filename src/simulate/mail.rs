@@ -1,68 +1,135 @@
 //! Matches messages with receives, by MPI's rules. A message is matched as of the moment that it is sent, so messages
 //! between two ranks never overtake each other, whichever network carries them.
+//!
+//! There are queues for every pair of ranks, and nearly all are empty at any time. So they are lists through one pool
+//! of entries, which stays in the cache.
 
 use std::collections::VecDeque;
 
 use super::script::{Envelope, Scripts, Ticket};
 use crate::traffic::WorldRank;
 
+/// The end of a list. The pool's first entry is never in one.
+const END: u32 = 0;
+
 /// A message that waits for its receive, or a receive that waits for its message.
 #[derive(Clone, Copy)]
-struct Waiting {
+struct Entry {
     envelope: Envelope,
     /// The message, or the receive's ticket.
-    id: usize,
+    id: u32,
+    next: u32,
     /// Earlier ones have lower numbers.
     number: u64,
 }
 
-#[derive(Clone, Default)]
-struct Queues {
-    messages: VecDeque<Waiting>,
-    receives: VecDeque<Waiting>,
+#[derive(Clone, Copy, Default)]
+struct Queue {
+    first: u32,
+    last: u32,
 }
 
-pub(super) struct Mail<'a> {
-    scripts: &'a Scripts,
-    channels: Vec<Queues>,
-    /// For each rank: its receives from any source, and the channels on which messages came unexpected, in order.
-    wildcards: Vec<Queues>,
+/// An entry of a queue, and the one before it.
+#[derive(Clone, Copy)]
+struct Found {
+    before: u32,
+    at: u32,
+}
+
+struct Pool {
+    entries: Vec<Entry>,
+    spare: Vec<u32>,
     count: u64,
 }
 
-fn first_match(queue: &VecDeque<Waiting>, envelope: Envelope) -> Option<(u64, usize)> {
-    queue.iter().position(|waiting| waiting.envelope.matches(envelope)).map(|index| (queue[index].number, index))
+#[derive(Clone, Copy)]
+struct Channel {
+    messages: Queue,
+    receives: Queue,
+    /// The receiver, if it has a receive from any source.
+    takes_any: Option<WorldRank>,
 }
 
-impl<'a> Mail<'a> {
-    pub fn new(scripts: &'a Scripts) -> Mail<'a> {
-        let queues = |count| vec![Queues::default(); count];
-        Mail { scripts, channels: queues(scripts.channels.len()), wildcards: queues(scripts.ranks.len()), count: 0 }
-    }
+#[derive(Clone, Default)]
+struct Wildcards {
+    receives: Queue,
+    /// The number, envelope and channel of each message that waits for the rank, in order.
+    messages: VecDeque<(u64, Envelope, usize)>,
+}
 
-    /// Whether any receive could take a message on that channel.
-    pub fn is_read(&self, channel: usize) -> bool {
-        let channel = &self.scripts.channels[channel];
-        channel.is_named || self.scripts.takes_any[channel.receiver.index()]
-    }
+pub(super) struct Mail {
+    pool: Pool,
+    channels: Vec<Channel>,
+    wildcards: Vec<Wildcards>,
+}
 
-    fn waiting(&mut self, envelope: Envelope, id: usize) -> Waiting {
+impl Pool {
+    fn push(&mut self, queue: &mut Queue, envelope: Envelope, id: usize) {
         self.count += 1;
-        Waiting { envelope, id, number: self.count }
+        let entry = Entry { envelope, id: id as u32, next: END, number: self.count };
+        let at = self.spare.pop().unwrap_or_else(|| {
+            self.entries.push(entry);
+            self.entries.len() as u32 - 1
+        });
+        self.entries[at as usize] = entry;
+        let last = std::mem::replace(&mut queue.last, at);
+        *self.link_after(queue, last) = at;
+    }
+
+    fn link_after<'a>(&'a mut self, queue: &'a mut Queue, at: u32) -> &'a mut u32 {
+        if at == END { &mut queue.first } else { &mut self.entries[at as usize].next }
+    }
+
+    fn find(&self, queue: Queue, is_wanted: impl Fn(&Entry) -> bool) -> Option<Found> {
+        let mut found = Found { before: END, at: queue.first };
+        while found.at != END && !is_wanted(&self.entries[found.at as usize]) {
+            found = Found { before: found.at, at: self.entries[found.at as usize].next };
+        }
+        (found.at != END).then_some(found)
+    }
+
+    fn remove(&mut self, queue: &mut Queue, Found { before, at }: Found) -> Entry {
+        let entry = self.entries[at as usize];
+        *self.link_after(queue, before) = entry.next;
+        if queue.last == at {
+            queue.last = before;
+        }
+        self.spare.push(at);
+        entry
+    }
+
+    fn take(&mut self, queue: &mut Queue, is_wanted: impl Fn(&Entry) -> bool) -> Option<Entry> {
+        self.find(*queue, is_wanted).map(|found| self.remove(queue, found))
+    }
+}
+
+impl Mail {
+    pub fn new(scripts: &Scripts) -> Mail {
+        let channel = |&receiver: &WorldRank| Channel {
+            messages: Queue::default(),
+            receives: Queue::default(),
+            takes_any: scripts.takes_any[receiver.index()].then_some(receiver),
+        };
+        let unused = Entry { envelope: Envelope::of_collective(None), id: 0, next: END, number: 0 };
+        Mail {
+            pool: Pool { entries: vec![unused], spare: Vec::new(), count: 0 },
+            channels: scripts.receivers.iter().map(channel).collect(),
+            wildcards: vec![Wildcards::default(); scripts.ranks.len()],
+        }
     }
 
     /// The ticket of the earliest receive that takes the message. Without one, the message is kept.
-    pub fn send(&mut self, channel: usize, envelope: Envelope, message: usize) -> Option<Ticket> {
-        let (receiver, waiting) = (self.scripts.channels[channel].receiver.index(), self.waiting(envelope, message));
-        let queues = [&mut self.channels[channel].receives, &mut self.wildcards[receiver].receives];
-        let found = queues.into_iter().filter_map(|queue| Some((first_match(queue, envelope)?, queue)));
-        if let Some(((_, index), queue)) = found.min_by_key(|found| found.0) {
-            return queue.remove(index).map(|receive| receive.id);
+    pub fn send(&mut self, index: usize, envelope: Envelope, message: usize) -> Option<Ticket> {
+        let (pool, channel) = (&mut self.pool, &mut self.channels[index]);
+        let mut any = channel.takes_any.map(|receiver| &mut self.wildcards[receiver.index()]);
+        let queues = [Some(&mut channel.receives), any.as_mut().map(|any| &mut any.receives)].into_iter().flatten();
+        let found =
+            queues.filter_map(|queue| Some((pool.find(*queue, |entry| entry.envelope.matches(envelope))?, queue)));
+        if let Some((found, queue)) = found.min_by_key(|(found, _)| pool.entries[found.at as usize].number) {
+            return Some(pool.remove(queue, found).id as usize);
         }
-        self.channels[channel].messages.push_back(waiting);
-        if self.scripts.takes_any[receiver] {
-            self.wildcards[receiver].messages.push_back(Waiting { id: channel, ..waiting });
-        }
+        pool.push(&mut channel.messages, envelope, message);
+        any.into_iter().for_each(|any| any.messages.push_back((pool.count, envelope, index)));
         None
     }
 
@@ -74,26 +141,31 @@ impl<'a> Mail<'a> {
         envelope: Envelope,
         ticket: Ticket,
     ) -> Option<usize> {
-        let (waiting, any) = (self.waiting(envelope, ticket), &mut self.wildcards[rank.index()]);
-        let from = channel.or_else(|| first_match(&any.messages, envelope).map(|(_, index)| any.messages[index].id));
-        let messages = from.map(|from| &mut self.channels[from].messages);
-        let Some(message) = messages.and_then(|messages| messages.remove(first_match(messages, envelope)?.1)) else {
-            channel.map_or(any, |channel| &mut self.channels[channel]).receives.push_back(waiting);
+        let any = &mut self.wildcards[rank.index()];
+        let from =
+            channel.or_else(|| any.messages.iter().find(|listed| listed.1.matches(envelope)).map(|listed| listed.2));
+        let take =
+            |from: usize| self.pool.take(&mut self.channels[from].messages, |entry| entry.envelope.matches(envelope));
+        let Some(message) = from.and_then(take) else {
+            let queue = channel.map_or(&mut any.receives, |channel| &mut self.channels[channel].receives);
+            self.pool.push(queue, envelope, ticket);
             return None;
         };
-        if let Ok(index) = any.messages.binary_search_by_key(&message.number, |listed| listed.number) {
+        if let Ok(index) = any.messages.binary_search_by_key(&message.number, |listed| listed.0) {
             any.messages.remove(index);
         }
-        Some(message.id)
+        Some(message.id as usize)
     }
 
     pub fn has_wildcard(&self, rank: WorldRank, ticket: Ticket) -> bool {
-        self.wildcards[rank.index()].receives.iter().any(|receive| receive.id == ticket)
+        self.pool.find(self.wildcards[rank.index()].receives, |receive| receive.id as usize == ticket).is_some()
     }
 
     /// Withdraws a ticket's receives. `channels` are those to the rank.
     pub fn cancel(&mut self, rank: WorldRank, ticket: Ticket, channels: &[usize]) {
-        self.wildcards[rank.index()].receives.retain(|receive| receive.id != ticket);
-        channels.iter().for_each(|&channel| self.channels[channel].receives.retain(|receive| receive.id != ticket));
+        let mut withdraw =
+            |queue: &mut Queue| while self.pool.take(queue, |receive| receive.id as usize == ticket).is_some() {};
+        withdraw(&mut self.wildcards[rank.index()].receives);
+        channels.iter().for_each(|&channel| withdraw(&mut self.channels[channel].receives));
     }
 }

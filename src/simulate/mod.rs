@@ -33,13 +33,15 @@ pub struct Options<'a> {
     pub expansion: Expansion,
     /// The time of each instruction that the evaluator counted. A trace has its own times.
     pub seconds_per_operation: f64,
+    /// The threshold to use, in place of the best of a sweep.
+    pub threshold_bytes: Option<u64>,
     /// A longer run is refused.
     pub most_messages: u64,
 }
 
 impl<'a> Options<'a> {
     pub fn new(network: &'a Network, expansion: Expansion) -> Options<'a> {
-        Options { network, expansion, seconds_per_operation: 1e-9, most_messages: 100_000_000 }
+        Options { network, expansion, seconds_per_operation: 1e-9, threshold_bytes: None, most_messages: 100_000_000 }
     }
 }
 
@@ -71,7 +73,7 @@ impl Policy {
 pub struct Simulation {
     /// Every policy, in order. Only `packet` can lack an outcome, on a network of circuits alone.
     pub policies: Vec<(Policy, Option<Outcome>)>,
-    /// The threshold with the least mean delay. `None` if it is best never to open a circuit.
+    /// The threshold that was given, or had the least mean delay. `None` if it is best never to open a circuit.
     pub threshold_bytes: Option<u64>,
     /// The number of runs that were simulated, each threshold's included.
     pub runs: usize,
@@ -96,12 +98,13 @@ pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulati
     let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control));
     let (planned, ideal) = rayon::join(|| simulate(Control::Planned(&timetable)), || simulate(Control::Ideal));
     let packet = options.network.packet_rate.map(|_| simulate(Control::Packet));
-    let mut tried = match packet {
-        Some(_) => sweep_thresholds(&scripts, |bytes| simulate(Control::Threshold(bytes))),
-        None => vec![(Some(0), simulate(Control::Threshold(0)))],
+    let fixed = if packet.is_some() { options.threshold_bytes } else { Some(0) };
+    let mut tried = match fixed {
+        Some(bytes) => vec![(fixed, simulate(Control::Threshold(bytes)))],
+        None => sweep_thresholds(&scripts, |bytes| simulate(Control::Threshold(bytes))),
     };
     let runs = 2 + usize::from(packet.is_some()) + tried.len();
-    tried.splice(0..0, packet.map(|packet| (None, packet)));
+    tried.splice(0..0, packet.filter(|_| fixed.is_none()).map(|packet| (None, packet)));
     let (threshold_bytes, threshold) = best_of(&tried);
     let policies = vec![
         (Policy::Planned, Some(planned)),

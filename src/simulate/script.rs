@@ -97,13 +97,6 @@ pub(super) struct Link {
     pub bytes: f64,
 }
 
-/// An ordered pair of ranks.
-pub(super) struct Channel {
-    pub receiver: WorldRank,
-    /// Whether some receive names this source.
-    pub is_named: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Scripts {
     pub ranks: Vec<Vec<Operation>>,
@@ -111,7 +104,8 @@ pub(super) struct Scripts {
     pub sites: usize,
     pub links: Vec<Link>,
     pub link_between: FxHashMap<(Node, Node), u32>,
-    pub channels: Vec<Channel>,
+    /// The receiver of each channel, which is an ordered pair of ranks.
+    pub receivers: Vec<WorldRank>,
     /// For each rank, whether it has a receive from any source.
     pub takes_any: Vec<bool>,
     /// The rank of each ticket.
@@ -133,12 +127,15 @@ pub(super) struct Compiler<'a> {
     pub expander: &'a Expander<'a>,
     pub senders: Senders,
     scripts: Scripts,
+    /// Whether some receive names each channel.
     channels: IndexMap<(WorldRank, WorldRank), bool, FxBuildHasher>,
     tickets: FxHashMap<(WorldRank, RequestId), u32>,
     loops: Vec<OpenLoop>,
     /// For each rank, how many of the loops its script is inside, and when its last traced call ended.
     depths: Vec<usize>,
     last_ends: Vec<Option<f64>>,
+    /// For each rank, the site that it is at, unless it has computed or turned a loop since.
+    sites: Vec<Option<SiteId>>,
     /// How often the current step happens.
     times: f64,
     stored: usize,
@@ -168,13 +165,24 @@ impl Scripts {
             loops: Vec::new(),
             depths: vec![0; size],
             last_ends: vec![None; size],
+            sites: vec![None; size],
             times: 1.0,
             stored: 0,
             executed: 0.0,
         };
         compiler.steps(&traffic.steps)?;
-        let channel = |((_, receiver), is_named)| Channel { receiver, is_named };
-        Ok(Scripts { channels: compiler.channels.into_iter().map(channel).collect(), ..compiler.scripts })
+        let Compiler { mut scripts, channels, .. } = compiler;
+        scripts.receivers = channels.keys().map(|&(_, receiver)| receiver).collect();
+        // A matrix has no receives, and its messages would otherwise be kept for ever.
+        let is_read = |&channel: &u32| {
+            channels[channel as usize] || scripts.takes_any[scripts.receivers[channel as usize].index()]
+        };
+        for operation in scripts.ranks.iter_mut().flatten() {
+            if let Operation::Send(message) = operation {
+                message.channel = message.channel.filter(is_read);
+            }
+        }
+        Ok(scripts)
     }
 }
 
@@ -219,6 +227,7 @@ impl Compiler<'_> {
         self.steps(body)?;
         for (rank, start) in self.loops.pop().into_iter().flat_map(|open| open.started) {
             self.depths[rank.index()] -= 1;
+            self.sites[rank.index()] = None;
             let script = &mut self.scripts.ranks[rank.index()];
             let computed =
                 |operation: &Operation| if let Operation::Compute(seconds) = operation { Some(*seconds) } else { None };
@@ -236,8 +245,14 @@ impl Compiler<'_> {
         for open in &mut self.loops[self.depths[rank.index()]..] {
             script.push(Operation::Loop(open.turns));
             open.started.push((rank, script.len()));
+            self.sites[rank.index()] = None;
         }
         self.depths[rank.index()] = self.loops.len();
+        match operation {
+            Operation::Reach(site) if self.sites[rank.index()].replace(site) == Some(site) => return,
+            Operation::Compute(_) => self.sites[rank.index()] = None,
+            _ => {}
+        }
         script.push(operation);
         self.stored += 1;
         if !matches!(operation, Operation::Compute(_)) {

@@ -26,6 +26,8 @@ fn one_message_takes_its_size_over_the_rate_in_every_format() {
         .prints("\n3,ideal,0.002,");
     let alone = project.mpiweave("simulate m.csv --network ocs,packet=none --format json").ok().json();
     assert_eq!(alone["policies"]["packet"], serde_json::json!({"mean_delay_seconds": null}));
+    let never = project.mpiweave("simulate m.csv --threshold 1000001 --format json").ok().json();
+    assert_eq!(milliseconds(&never, "threshold"), 20.0);
     project.mpiweave("simulate m.csv --sweep 4-2").exits(2).says("`4-2`");
 }
 
