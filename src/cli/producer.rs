@@ -73,9 +73,17 @@ impl Producer {
         Study::new(loaded, run)
     }
 
+    /// The program, unless the input is a trace or a matrix.
+    pub fn source_program(&self) -> Result<Option<(Loaded, Vendor)>> {
+        (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()
+    }
+
     /// Findings have been printed. `ranks` is the rank count for MPI source, if `--ranks` does not give one.
     pub fn produce(&self, ranks: Option<u32>) -> Result<Produced> {
-        let program = (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()?;
+        self.produce_from(self.source_program()?, ranks)
+    }
+
+    fn produce_from(&self, program: Option<(Loaded, Vendor)>, ranks: Option<u32>) -> Result<Produced> {
         let Distribution { nodes, distribute, run, .. } = &self.distribution;
         match program {
             Some((loaded, _)) if decompose::has_directives(&loaded.program) => {
@@ -97,7 +105,12 @@ impl Producer {
 
     /// The messages, and the program if they are those of its MPI calls.
     pub fn traffic(&self) -> Result<(Traffic, Option<Loaded>)> {
-        Ok(match self.produce(None)? {
+        self.traffic_of(self.source_program()?)
+    }
+
+    /// The same, once [`Producer::source_program`] has been called.
+    pub fn traffic_of(&self, program: Option<(Loaded, Vendor)>) -> Result<(Traffic, Option<Loaded>)> {
+        Ok(match self.produce_from(program, None)? {
             Produced::Messages(traffic, loaded) => (traffic, loaded),
             Produced::Decomposed(decomposition, _) => (decomposition.transfers, None),
         })

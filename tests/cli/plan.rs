@@ -63,6 +63,14 @@ fn syn_has_a_phase_at_each_loop_until_the_switches_hold_them_all() {
 }
 
 #[test]
+fn without_a_rank_count_phases_are_cut_by_their_destinations() {
+    let project = Project::fixture("syn");
+    assert_eq!(each(&project.mpiweave("plan main.c --format json").ok().json(), "/degree"), [4; 3]);
+    project.mpiweave("plan main.c --network ocs,switches=6").ok().prints("1 phase,").prints("at most 6");
+    project.mpiweave("plan main.c -o run.plan").exits(2).says("--ranks");
+}
+
+#[test]
 fn a_slow_switch_is_explained() {
     let project = Project::fixture("syn");
     let plan = |setup: &str| {

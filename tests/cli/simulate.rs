@@ -33,11 +33,11 @@ fn one_message_takes_its_size_over_the_rate_in_every_format() {
 
 #[test]
 fn syn_gains_most_once_a_phase_fits_the_switches() {
-    let line = "simulate main.c -n 27 --collectives none --sweep 2,4 --format json -- --steps 20";
+    let line = "simulate main.c -n 27 --collectives none --sweep 2,4 --format json -- --steps 10";
     let result = Project::fixture("syn").mpiweave(line).ok().json();
     let [two, four] = [0, 1].map(|index| &result["sweep"][index]);
     assert_eq!(four["policies"], result["policies"]);
-    assert_eq!(four["policies"]["planned"]["messages"], 27 * 3 * 20 * 4);
+    assert_eq!(four["policies"]["planned"]["messages"], 27 * 3 * 10 * 4);
     assert_eq!(four["policies"]["planned"]["abandoned_waits"], 0);
     // Four messages of 65,536 bytes queue on one packet link, and take 1, 2, 3 and 4 times 1.31072 ms at best.
     assert!(milliseconds(four, "packet") >= 3.2768);

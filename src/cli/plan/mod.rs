@@ -1,5 +1,7 @@
 //! `mpiweave plan`.
 
+mod by_degree;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -64,7 +66,15 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let network = arguments.planning.network()?;
     let ports = arguments.ports.as_deref().map(Ports::read).transpose()?.unwrap_or_default();
-    let (traffic, loaded) = arguments.input.traffic()?;
+    let source = arguments.input.source_program()?;
+    if let Some((loaded, _)) = &source
+        && arguments.input.run.ranks.is_none()
+        && !crate::decompose::has_directives(&loaded.program)
+    {
+        crate::rewrite::require_mpi(loaded)?;
+        return by_degree::run(&arguments, &loaded.program, &network).map(|()| Status::Done);
+    }
+    let (traffic, loaded) = arguments.input.traffic_of(source)?;
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
     let progress = Progress::start("planning");
     let program = loaded.as_ref().map(|loaded| &loaded.program);
@@ -102,7 +112,7 @@ fn heading(number: u32, position: &Option<Position>) -> String {
     format!("Phase {number}{}", position.as_ref().map(|position| format!(", from {position}")).unwrap_or_default())
 }
 
-/// Such as `MPI_Isend at main.c:52, by main > exchange`.
+/// Such as `MPI_Isend at main.c:52, in main > exchange`.
 fn describe(site: &Site) -> String {
     let functions: Vec<&str> = site.path.iter().map(|frame| &*frame.function).collect();
     match site.path.last().and_then(|frame| frame.position.as_ref()) {
