@@ -16,7 +16,7 @@ use crate::network::units::duration;
 use crate::network::{Circuit, Network, Ports};
 use crate::phase::{self, Connection, Phase, Plan, Strategy};
 use crate::report::Measure;
-use crate::traffic::{Expansion, Site, Traffic};
+use crate::traffic::{Expansion, Frame, Site, Traffic};
 
 const JSON_VERSION: u32 = 1;
 /// The text names this many of a phase's sites, unless all details are asked for.
@@ -112,9 +112,13 @@ fn heading(number: u32, position: &Option<Position>) -> String {
     format!("Phase {number}{}", position.as_ref().map(|position| format!(", from {position}")).unwrap_or_default())
 }
 
-/// Such as `MPI_Isend at main.c:52, in main > exchange`.
+/// Such as `MPI_Isend at main.c:52, in main:75 > exchange`.
 fn describe(site: &Site) -> String {
-    let functions: Vec<&str> = site.path.iter().map(|frame| &*frame.function).collect();
+    let function = |(depth, frame): (usize, &Frame)| match &frame.position {
+        Some(call) if depth + 1 < site.path.len() => format!("{}:{}", frame.function, call.line),
+        _ => frame.function.to_string(),
+    };
+    let functions: Vec<String> = site.path.iter().enumerate().map(function).collect();
     match site.path.last().and_then(|frame| frame.position.as_ref()) {
         Some(position) => format!("{} at {position}, in {}", site.operation, functions.join(" > ")),
         None => site.operation.to_string(),
