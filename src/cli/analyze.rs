@@ -192,7 +192,7 @@ impl View<'_> {
     }
 }
 
-fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Result<()> {
+pub fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Result<()> {
     let definition = |definition: &Definition| match definition {
         Definition::Value { name, value } => format!("{name} = {value}"),
         Definition::Unknown { name, position } => format!("{name} is set at {position}"),

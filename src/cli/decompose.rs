@@ -101,7 +101,7 @@ fn write_table(out: &mut dyn Write, title: &str, headings: &[&str], mut rows: Ve
 }
 
 fn position_of<'a>(found: &'a Decomposition, descriptor: &Descriptor) -> Option<&'a Position> {
-    found.transfers.sites[descriptor.site].path.last()?.position.as_ref()
+    found.transfers.sites[descriptor.sites[0]].path.last()?.position.as_ref()
 }
 
 fn write_text(out: &mut dyn Write, found: &Decomposition) -> io::Result<()> {
@@ -194,7 +194,7 @@ fn document(found: &Decomposition) -> Value {
             "at": position_of(found, descriptor).map(place),
             "kind": if descriptor.writes { "write" } else { "read" },
             "section": descriptor.section,
-            "references": descriptor.merged,
+            "references": descriptor.sites.len(),
             "outside_loop": descriptor.outside.as_ref().map(place),
             "connections": descriptor.connections(),
             "messages": descriptor.totals()[0].ok(),

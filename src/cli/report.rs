@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Status;
+use super::analyze::write_connections;
 use super::input::Kind;
 use super::output::{self, Progress};
 use super::producer::{Produced, Producer};
@@ -13,6 +14,7 @@ use super::rewrite::{Passes, show};
 use crate::decompose::Decomposition;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
+use crate::flow::Flow;
 use crate::front::Loaded;
 use crate::mpi::Vendor;
 use crate::network::Network;
@@ -20,8 +22,8 @@ use crate::network::units::duration;
 use crate::phase::{self, Plan};
 use crate::report::{self, Contents, Delay, Measure, Measured};
 use crate::trace::{self, Recording, verify};
-use crate::traffic::{Expansion, SiteId, Traffic};
-use crate::{rewrite, simulate};
+use crate::traffic::{Expansion, Site, SiteId, Traffic};
+use crate::{rewrite, simulate, symbolic};
 
 /// The simulation runs some twenty times over; a longer run is left to `mpiweave simulate`.
 const MOST_SIMULATED_MESSAGES: u64 = 2_000_000;
@@ -89,12 +91,16 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let wants = |part| !arguments.without.contains(&part);
     let options = phase::Options { network: &network, expansion, strategy: arguments.passes.network.strategy };
     let plan = wants(Part::Plan).then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
-    let plan = optional(plan, "the phases", &mut omissions);
+    let mut plan = optional(plan, "the phases", &mut omissions);
     let delays = plan.as_ref().filter(|_| wants(Part::Simulation)).map(|plan| delays(sent, plan, &network, expansion));
     let (delays, delay_notes) = optional(delays, "the simulation", &mut omissions).unwrap_or_default();
     let diff = mpi_source.filter(|_| wants(Part::Diff) && wants(Part::Source)).map(|_| diff(&arguments, shown.size));
     let diff = optional(diff, "the rewrite", &mut omissions);
+    if let (Some(plan), Produced::Decomposed(found, _)) = (&mut plan, &produced) {
+        add_merged_sites(plan, found);
+    }
     let connections = match &produced {
+        Produced::Messages(traffic, Some(loaded)) if wants(Part::Source) => symbolic_connections(traffic, loaded),
         Produced::Decomposed(found, _) => sections_sent(found),
         Produced::Messages(..) => BTreeMap::new(),
     };
@@ -201,14 +207,33 @@ fn compare<'a>(predicted: &Traffic, actual: &'a Traffic, options: phase::Options
     Measured { traffic: actual, agrees: found.matches, comparison: text_of(|out| found.write_text(out)) }
 }
 
+fn symbolic_connections(traffic: &Traffic, loaded: &Loaded) -> BTreeMap<SiteId, Vec<String>> {
+    let connections = symbolic::connections(&Flow::new(&loaded.program));
+    let of_site = |(id, site): (SiteId, &Site)| {
+        let path: Vec<_> = site.path.iter().filter_map(|frame| frame.instruction).collect();
+        let own: Vec<_> = connections.iter().filter(|connection| *connection.path == *path).collect();
+        let text = text_of(|out| write_connections(out, &own));
+        let lines: Vec<String> =
+            text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        (!own.is_empty()).then(|| (id, vec![lines.join("\n")]))
+    };
+    traffic.sites.iter().filter_map(of_site).collect()
+}
+
+/// A transfer is planned under its first site alone, but the others that it serves belong to that phase too.
+fn add_merged_sites(plan: &mut Plan, found: &Decomposition) {
+    for phase in &mut plan.phases {
+        let carried = found.descriptors.iter().filter(|descriptor| phase.sites.contains(&descriptor.sites[0]));
+        let merged: Vec<SiteId> = carried.flat_map(|descriptor| &descriptor.sites[1..]).copied().collect();
+        phase.sites.extend(merged);
+    }
+}
+
 fn sections_sent(found: &Decomposition) -> BTreeMap<SiteId, Vec<String>> {
     let mut sections: BTreeMap<SiteId, Vec<String>> = BTreeMap::new();
     for descriptor in &found.descriptors {
-        sections.entry(descriptor.site).or_default().push(format!(
-            "{} is sent {}",
-            descriptor.section,
-            descriptor.placement()
-        ));
+        let sentence = format!("{} is sent {}", descriptor.section, descriptor.placement());
+        descriptor.sites.iter().for_each(|&site| sections.entry(site).or_default().push(sentence.clone()));
     }
     sections.values_mut().for_each(Vec::dedup);
     sections

@@ -3,9 +3,9 @@
 use super::Measure;
 use crate::traffic::Matrix;
 
-/// Viridis, from little to much. Its lightness falls steadily, so it reads in grey and with any colour blindness.
-pub const PALETTE: [&str; 9] =
-    ["#d2e21b", "#8ed645", "#4ec36b", "#24aa83", "#21918c", "#2b748e", "#38588c", "#453781", "#440154"];
+/// ColorBrewer's yellow-green-blue, from little to much. Its lightness falls steadily, so it reads in grey and with
+/// any colour blindness.
+pub const PALETTE: [&str; 7] = ["#c7e9b4", "#7fcdbb", "#41b6c4", "#1d91c0", "#225ea8", "#253494", "#081d58"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {

@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn cells_stand_at_their_ranks_and_the_title_stays_text() {
         let drawing = svg(&matrix(2, [(0, 1, Some(8)), (1, 0, None)]), Measure::Bytes, "<b>&.c");
-        assert!(drawing.contains(r##"<rect x="340.00" y="96.00" width="256.00" height="256.00" fill="#440154"/>"##));
+        assert!(drawing.contains(r##"<rect x="340.00" y="96.00" width="256.00" height="256.00" fill="#081d58"/>"##));
         assert!(
             drawing.contains(r#"<rect x="84.00" y="352.00" width="256.00" height="256.00" fill="url(#unknown)"/>"#)
         );

@@ -97,7 +97,7 @@ fn rows_are_local_and_columns_all_to_all(browser: &mut Browser) {
     let project = Project::fixture("decompose/rows-then-columns");
     let named = "#pragma mpiweave section column pass\n#pragma xmp loop (j)";
     project.write("main.c", project.read("main.c").replace("#pragma xmp loop (j)", named));
-    open(browser, &project, "main.c");
+    open(browser, &project, "main.c --title transform");
     browser.screenshot("transform");
     browser.click("#filter-function button", "transform_row");
     assert_eq!(
@@ -130,7 +130,8 @@ fn phases_and_connections_are_reached_by_keyboard(browser: &mut Browser) {
     browser.press("+ + Tab Enter");
     assert_eq!(browser.value("state.view.span"), 16);
     assert!(
-        browser.text("#source .current").contains("MPI_Isend") && browser.text("#connections").starts_with("{rank → ")
+        browser.text("#source .current").contains("MPI_Isend")
+            && browser.text("#connections").contains("{every rank, ")
     );
     browser.click("#phases button", "Phase 2");
     assert!(browser.text("#cell-note").starts_with("nothing. Phase 1: slot "));

@@ -24,12 +24,11 @@ pub const ASSUMPTIONS: [&str; 2] = [
 
 #[derive(Debug)]
 pub struct Descriptor {
-    pub site: SiteId,
+    /// Of the references that it serves, at least one. Its messages are those of the first.
+    pub sites: Vec<SiteId>,
     pub writes: bool,
     /// The array, with bounds on the subscripts of all the elements that the references touch.
     pub section: String,
-    /// How many references it serves.
-    pub merged: usize,
     /// The outermost loop that it is moved out of.
     pub outside: Option<Position>,
     element_bytes: u64,
@@ -85,7 +84,7 @@ impl Descriptor {
             }
         }
         let repeated = |(messages, sizes): (Known<u64>, Vec<_>)| {
-            let body = tally::events(self.site, self.writes, self.element_bytes, &sizes);
+            let body = tally::events(self.sites[0], self.writes, self.element_bytes, &sizes);
             if messages == Ok(1) {
                 body
             } else {
@@ -189,10 +188,10 @@ pub fn descriptors(
         };
         let steady = &access.loops[..section.steady];
         Descriptor {
-            site: tallies[group.members[0]].site,
+            sites: group.members.iter().map(|&member| tallies[member].site).collect(),
             writes: access.writes,
             section: section.text(mapping),
-            merged: group.members.len(),
+
             repeats: steady
                 .iter()
                 .map(|turns| turns.turn)

@@ -21,7 +21,7 @@ function refreshTotals() {
     [words.many, figure(count, "count")],
     ["bytes", figure(sumOf(totals, "bytes"), "bytes")],
     data.accesses && ["remote", Number.isNaN(count) ? "unknown" : `${Number(((100 * remote) / (count || 1)).toPrecision(3))}%`],
-    data.plan && ["phases", grouped(data.plan.phases.length)],
+    data.plan && [data.plan.phases.length === 1 ? "phase" : "phases", grouped(data.plan.phases.length)],
   ];
   const entry = ([name, value]) => element("div", { id: `total-${name}` }, element("dt", {}, name), element("dd", {}, value));
   byId("totals").replaceChildren(...figures.filter(Boolean).map(entry));
