@@ -106,6 +106,11 @@ impl References {
         references
     }
 
+    pub fn within(&self, span: Span) -> impl Iterator<Item = &Reference> {
+        let later = self.by_span.range(Span { last: 0, ..span }..);
+        later.take_while(move |(one, _)| contains(span, **one)).map(|(_, reference)| reference)
+    }
+
     fn may_be_distributed(&self, program: &Program, mapping: &Mapping, place: PlaceId) -> bool {
         match program.root_variable(place) {
             Some(variable) => mapping.array_of(variable).is_some_and(|array| !mapping.arrays[array].is_pointer),

@@ -184,6 +184,23 @@ fn what_cannot_be_counted_is_still_covered() {
     }
 }
 
+#[test]
+fn turns_that_a_run_does_not_probe_are_counted() {
+    let code = "int long_row[999], other[999];
+        #pragma xmp template line[999][M]
+        #pragma xmp distribute line[block][block] onto p
+        #pragma xmp align [i] with line[i][0] :: long_row, other
+        int main(void) {
+            for (int i = 0; i < 333; i++) long_row[3 * i] += other[998 - 2 * i] + other[5];
+            #pragma xmp loop on line[i + 40][M - 1]
+            for (int i = 900; i > 7; i -= 2) { int sum = other[i] + abs(other[i - 7]); long_row[i / 900] = sum; }
+            #pragma xmp loop on line[i + 40][M - 1]
+            for (int i = 900; i > 7; i -= 2) { int sum = other[i] + abs(other[i - 7]); long_row[i] = sum; }
+            for (int *p = other + 1; p < other + 999; p++) *p = p[-1];
+        }";
+    compare(&on_grid(code), true);
+}
+
 /// Two loops and a guard, whose subscripts wrap into the arrays.
 fn random_nest() -> impl Strategy<Value = String> {
     let sum = || (0..3, -2..3, 0..9).prop_map(|(i, j, constant)| format!("({i} * i + {j} * j + {})", 60 + constant));

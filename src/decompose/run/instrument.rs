@@ -5,11 +5,17 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::strides::strided_body;
 use crate::decompose::macros::{hash_lines, is_directive};
 use crate::decompose::mapping::{Action, Mapping, Placement};
 use crate::decompose::references::{Bulk, Reference, References, bulk, contains, is_users, library_callee, token};
 use crate::front::Loaded;
 use crate::ir::*;
+
+const LOOP_PRAGMAS: [&str; 6] = ["omp", "acc", "GCC ivdep", "GCC unroll", "clang loop", "unroll"];
+
+/// A loop with fixed strides probes this many turns in a row before it looks ahead, so that a short one never does.
+const PROBED_TURNS: u32 = 4;
 
 /// Site `2n` is the read at source `n`, and site `2n + 1` the write.
 #[derive(Default)]
@@ -26,12 +32,20 @@ struct Wrap {
     after: String,
 }
 
+/// A loop with fixed strides, and the sites that each of its turns passes.
+struct Strided {
+    whole: Span,
+    body: Span,
+    sites: Vec<usize>,
+}
+
 struct Instrumenter<'a> {
     loaded: &'a Loaded,
     mapping: &'a Mapping,
     probes: &'a mut Probes,
     text: Vec<u8>,
     wraps: Vec<Wrap>,
+    strided: Vec<Strided>,
 }
 
 /// The instrumented text of one translation unit.
@@ -43,12 +57,13 @@ pub fn instrument(
     probes: &mut Probes,
 ) -> Vec<u8> {
     let (program, original) = (&loaded.program, loaded.preprocessed(unit));
-    let mut instrumenter = Instrumenter { loaded, mapping, probes, text: original.to_vec(), wraps: Vec::new() };
+    let mut instrumenter =
+        Instrumenter { loaded, mapping, probes, text: original.to_vec(), wraps: Vec::new(), strided: Vec::new() };
     for (bytes, rest) in hash_lines(original) {
         let pragma = rest.strip_prefix(b"pragma").map(String::from_utf8_lossy);
-        // The counts are not safe for threads, so the copy runs on one.
+        // The counts are not safe for threads, and a hint on a loop must stand just before it.
         let is_dropped =
-            |text: &str| is_directive(text) || matches!(text.split_whitespace().next(), Some("omp" | "acc"));
+            |text: &str| is_directive(text) || LOOP_PRAGMAS.iter().any(|name| text.trim_start().starts_with(name));
         if rest.starts_with(b"define") || rest.starts_with(b"undef") || pragma.is_some_and(|text| is_dropped(&text)) {
             instrumenter.text[bytes].fill(b' ');
         }
@@ -57,7 +72,14 @@ pub fn instrument(
     for (function, definition) in program.definitions() {
         if is_users(program, function) && program[definition.root].span.unit == unit {
             for region in program.regions_in(definition.root) {
-                mapping.actions(region).iter().for_each(|action| instrumenter.action(action, region));
+                mapping.actions(region).iter().for_each(|action| instrumenter.action(action, region, function));
+                if let Some(body) = strided_body(loaded, mapping, references, region) {
+                    instrumenter.strided.push(Strided {
+                        whole: program[region].span,
+                        body: program[body].span,
+                        sites: Vec::new(),
+                    });
+                }
                 nests.extend(
                     mapping
                         .actions(region)
@@ -87,6 +109,7 @@ pub fn instrument(
             None => instrumenter.read(reference, moving.iter().any(|&target| is_inside(target, span))),
         }
     }
+    instrumenter.skip_turns();
     let mut text = [include_bytes!("probes.h").as_slice(), &instrumenter.finish()].concat();
     for (index, array) in
         mapping.arrays.iter().enumerate().filter(|(_, array)| array.at_file_scope.is_some_and(|span| span.unit == unit))
@@ -116,6 +139,34 @@ impl Instrumenter<'_> {
         2 * (self.probes.sources.len() - 1)
     }
 
+    /// The probe for a site at `span`, which is listed with its loop if that has fixed strides.
+    fn probe(&mut self, site: usize, span: Span) -> &'static str {
+        let around = self.strided.iter_mut().find(|strided| contains(strided.body, span));
+        around.map(|strided| strided.sites.push(site)).map_or("__mw_touch", |()| "__mw_follow")
+    }
+
+    /// Lets each loop with fixed strides run its original body for as long as no owner changes.
+    fn skip_turns(&mut self) {
+        for Strided { whole, body, sites } in std::mem::take(&mut self.strided) {
+            let sites: String = sites.iter().map(|site| format!("{site}, ")).collect();
+            let credit = "if (__mw_granted) __mw_credit(__mw_sites, __mw_granted - __mw_left);";
+            let start = format!(
+                "{{ static const int __mw_sites[] = {{{sites}-1}}; unsigned long __mw_granted = 0, __mw_left = 0, __mw_probed = 0; "
+            );
+            self.wrap(whole, start, format!(" {credit} }}"));
+            let original =
+                (body.first..=body.last).map(|index| String::from_utf8_lossy(token(self.loaded, body, index)));
+            let original = original.collect::<Vec<_>>().join(" ");
+            let before = format!(
+                "{{ if (__builtin_expect(__mw_left != 0, 1)) {{ __mw_left--; {original} }} else {{ {credit} __mw_granted = 0; "
+            );
+            let after = format!(
+                " if (++__mw_probed % {PROBED_TURNS} == 0) __mw_left = __mw_granted = __mw_runway(__mw_sites); }} }}"
+            );
+            self.wraps.insert(0, Wrap { bytes: self.loaded.preprocessed_bytes(body), before, after });
+        }
+    }
+
     /// The tokens that give a place's address, and the operators that take that address and go back from it. A
     /// bit-field has no address, so its record stands in.
     fn handle(&self, place: PlaceId) -> (Span, &'static str, &'static str) {
@@ -132,7 +183,7 @@ impl Instrumenter<'_> {
     fn read(&mut self, reference: &Reference, is_deferred: bool) {
         let site = self.source(reference.function, self.loaded.program[reference.place].span);
         let (handle, address, back) = self.handle(reference.place);
-        let probe = if is_deferred { "__mw_defer" } else { "__mw_touch" };
+        let probe = if is_deferred { "__mw_defer" } else { self.probe(site, handle) };
         let before = format!("({back}({{ __auto_type __mw_{site} = {address}(");
         self.wrap(handle, before, format!("); {probe}({site}, __mw_{site}); __mw_{site}; }}))"));
     }
@@ -147,10 +198,11 @@ impl Instrumenter<'_> {
         let mark = when(may_move && has_reads_inside, format!("unsigned long {target}_mark = __mw_deferred;"));
         let enter = when(may_move, format!("unsigned long {target}_tag = __mw_enter({write}, {target});"));
         let settle = when(may_move && has_reads_inside, format!("__mw_settle({target}_mark);"));
-        let read = when(reference.reads, format!("__mw_touch({site}, {target});"));
+        let read =
+            if reference.reads { format!("{}({site}, {target});", self.probe(site, handle)) } else { String::new() };
         let leave = when(may_move, format!("__mw_tag = {target}_tag;"));
         // The comma keeps a bit-field's type from the declaration, which cannot have it.
-        let end = format!("); __mw_touch({write}, {target}); {leave} {target}_value; }})");
+        let end = format!("); {}({write}, {target}); {leave} {target}_value; }})", self.probe(write, handle));
         self.wrap(assignment, format!("({{ {mark}"), end);
         let middle =
             format!("); {enter} {settle} {read} __auto_type {target}_value = ((void)0, {prefix} ({back}{target})");
@@ -192,14 +244,14 @@ impl Instrumenter<'_> {
         self.wrap(span, replacement, "");
     }
 
-    fn action(&mut self, action: &Action, region: RegionId) {
+    fn action(&mut self, action: &Action, region: RegionId, function: FunctionId) {
         let Region { span, statement, .. } = self.loaded.program[region];
         // Braces would end the scope of a declaration, and the place before a block's end holds no statement.
         let (open, close) =
             if matches!(statement, Some(Statement::Declaration) | None) { ("", "") } else { ("{", "}") };
         match action {
             Action::Place(placement) => {
-                let entry = self.placement(placement);
+                let entry = self.placement(placement, function, span);
                 self.wrap(span, format!("{{ {entry} "), " }");
             }
             &Action::Bind(index) => {
@@ -217,10 +269,11 @@ impl Instrumenter<'_> {
     }
 
     /// Code that moves to the owner of the placement's element, until the block that it opens is left in any way.
-    fn placement(&mut self, placement: &Placement) -> String {
+    fn placement(&mut self, placement: &Placement, function: FunctionId, span: Span) -> String {
         let (number, nest) = (self.probes.placements.len(), placement.template + 1);
         self.probes.placements.push(placement.span);
         let (mut given, mut positions, mut outside) = (0u32, Vec::new(), Vec::new());
+        let mut marks = String::new();
         for (index, position) in placement.positions.iter().enumerate() {
             given |= u32::from(position.is_some()) << index;
             positions.push(position.as_ref().map_or("0".into(), |position| format!("(long){position}")));
@@ -231,11 +284,20 @@ impl Instrumenter<'_> {
                 ),
                 None => "1".into(),
             });
+            // A position that moves by a fixed stride is followed like an address, with its block as the window.
+            if position.is_some() && self.strided.last().is_some_and(|strided| strided.body == span) {
+                let (site, position, block) =
+                    (self.source(function, placement.span), &positions[index], format!("__mw_boxes[{number}]"));
+                self.probe(site, span);
+                marks += &format!(
+                    "__mw_windows[{site}].length = {block}.length[{index}]; __mw_mark({site}, {position}, {position} - {block}.low[{index}]); "
+                );
+            }
         }
         format!(
             "struct __mw_context __mw_outer_{number} __attribute__((cleanup(__mw_restore))) = {{__mw_tag, __mw_nest}}; \
              if ({}) __mw_find_box({number}, {nest}, {given}, (long[]){{{}}}); \
-             __mw_tag = __mw_boxes[{number}].tag; __mw_nest = {nest};",
+             __mw_tag = __mw_boxes[{number}].tag; __mw_nest = {nest}; {marks}",
             outside.join(" || "),
             positions.join(", "),
         )

@@ -2,6 +2,7 @@
 //! compiler and flags, and runs it once for each layout. The user's files are not touched.
 
 mod instrument;
+mod strides;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

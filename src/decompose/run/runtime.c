@@ -30,6 +30,7 @@ struct deferral { int site; const volatile void *address; };
 struct __mw_window __mw_windows[SITES + 1];
 struct __mw_target __mw_targets[SITES + 1];
 struct __mw_box __mw_boxes[PLACEMENTS + 1];
+struct __mw_trail __mw_trails[SITES + 1];
 unsigned long __mw_tag, __mw_deferred;
 int __mw_nest;
 
@@ -228,6 +229,24 @@ void __mw_find_box(int placement, int nest, unsigned given, const long *position
         processor += coordinate(axis, positions[index]);
     }
     box->tag = processor << TAG_SHIFT;
+}
+
+/* For how many more turns all these sites stay in their windows. The list ends with NONE. */
+unsigned long __mw_runway(const int *sites) {
+    unsigned long turns = ~0UL;
+    for (; *sites != NONE && turns; sites++) {
+        const struct __mw_trail *trail = &__mw_trails[*sites];
+        unsigned long length = __mw_windows[*sites].length;
+        long stride = trail->stride;
+        if (trail->offset >= length) return 0;
+        unsigned long room = stride > 0 ? length - 1 - trail->offset : trail->offset;
+        if (stride && room / labs(stride) < turns) turns = room / labs(stride);
+    }
+    return turns;
+}
+
+void __mw_credit(const int *sites, unsigned long turns) {
+    for (; *sites != NONE; sites++) __mw_windows[*sites].count += turns;
 }
 
 /* A read in the subscripts of an assignment's target waits until the target's owner is known. */

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Walker;
-use crate::decompose::references::{bulk, contains, is_users};
+use crate::decompose::references::{bulk, is_users};
 use crate::ir::*;
 
 #[derive(Debug, Default)]
@@ -69,10 +69,7 @@ impl Walker<'_> {
                 }
             }
             let Some(region) = regions.pop() else { return effects };
-            let span = program[region].span;
-            let inside =
-                self.references.by_span.range(Span { last: 0, ..span }..).take_while(|(one, _)| contains(span, **one));
-            for (_, reference) in inside {
+            for reference in self.references.within(program[region].span) {
                 match program.root_variable(reference.place) {
                     Some(variable) => effects.arrays.extend(self.mapping.array_of(variable)),
                     None => effects.arrays.extend(&self.references.exposed),
