@@ -48,6 +48,7 @@ typedef struct {
 #define mpiweave_rank(mw_comm) 0
 #define mpiweave_size(mw_comm) 1
 #define mpiweave_shift(mw_comm, mw_axis, mw_distance) ((mw_axis) + (mw_distance))
+#define mpiweave_cart_rank(mw_comm, mw_a, mw_b, mw_c, mw_d) ((mw_a) + (mw_b) + (mw_c) + (mw_d))
 #define mpiweave_peer(mw_comm, mw_rank, mw_bytes) ((void)(mw_rank))
 #define mpiweave_table(mw_rows, mw_count) ((void)(mw_rows))
 #define reconfigNetwork(mw_phase, mw_degree) ((void)0)
@@ -76,6 +77,14 @@ MPIWEAVE_FUNCTION int mpiweave_shift(MPI_Comm mw_comm, int mw_axis, int mw_dista
     int mw_from = MPI_PROC_NULL, mw_to = MPI_PROC_NULL;
     if (mw_comm != MPI_COMM_NULL) MPI_Cart_shift(mw_comm, mw_axis, mw_distance, &mw_from, &mw_to);
     return mw_to;
+}
+
+/* The rank at those coordinates, of which MPI reads as many as the grid has axes. */
+MPIWEAVE_FUNCTION int mpiweave_cart_rank(MPI_Comm mw_comm, int mw_a, int mw_b, int mw_c, int mw_d) {
+    int mw_at[4], mw_rank = MPI_PROC_NULL;
+    mw_at[0] = mw_a, mw_at[1] = mw_b, mw_at[2] = mw_c, mw_at[3] = mw_d;
+    if (mw_comm != MPI_COMM_NULL) MPI_Cart_rank(mw_comm, mw_at, &mw_rank);
+    return mw_rank;
 }
 
 MPIWEAVE_FUNCTION int mpiweave_type_size(MPI_Datatype mw_type) {

@@ -148,6 +148,7 @@ impl Terms<'_> {
         let is_word = |sort| matches!(sort, Sort::Int { .. } | Sort::Pointer(_));
         match (self.node(operand).clone(), sort) {
             _ if from == sort => operand,
+            (node @ Node::Enumerator(..), LONG | INT) => self.intern(node, sort),
             (Node::Int(value) | Node::Enumerator(_, value), _) if is_word(sort) => self.int(value, sort),
             (Node::Int(value) | Node::Enumerator(_, value), Sort::Float { bytes: 4 }) => {
                 self.float(f64::from(value as f32), sort)
@@ -273,7 +274,7 @@ impl Terms<'_> {
             }
             term = inner;
         }
-        let fits = self.constant(term).is_some() && !matches!(self.node(term), Node::Enumerator(..));
+        let fits = self.constant(term).is_some();
         if self.sort(term).bits() < 32 || (fits && self.loses_nothing(term, INT)) {
             self.convert(term, INT)
         } else {

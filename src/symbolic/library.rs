@@ -11,6 +11,8 @@ use crate::ir::{BinaryOp, Call, FunctionId, InstructionId, Type};
 use crate::mpi::{self, Access, Completion, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role};
 
 const MOST_DIMENSIONS: i128 = 8;
+/// As many as `mpiweave_cart_rank` takes.
+pub const MOST_COORDINATES: usize = 4;
 
 /// A send that `MPI_Send_init` has prepared.
 pub struct Persistent {
@@ -209,10 +211,28 @@ impl<'a> Machine<'a> {
             self.clobber(writes, self.objects(&buffers), span, state);
         }
         for (position, place) in stores {
-            let answer = self.answer(known, known.parameters[position].name, arguments);
+            let answer = match &*known.name {
+                "MPI_Cart_rank" => self.cart_rank(call, arguments, state),
+                _ => self.answer(known, known.parameters[position].name, arguments),
+            };
             let footprint = Rc::new(self.survey.flow.points_to(call.arguments[position]));
             self.store_within(place, footprint, answer.map_or(Content::Unknown, Content::Value), span, state);
         }
+    }
+
+    /// `None` unless the coordinates are a whole, short array.
+    fn cart_rank(&mut self, call: &Call, arguments: &[Content], state: &State) -> Option<Term> {
+        let (array, first) = self.terms.base_and_index(scalar(arguments, 1)?);
+        let is_whole = matches!(self.terms.sort(array), Sort::Place(_)) && self.terms.constant(first) == Some(0);
+        let length = is_whole.then(|| self.terms.length(array))?.filter(|&it| it <= MOST_COORDINATES as i128)?;
+        let (footprint, mut operands) =
+            (Rc::new(self.survey.flow.points_to(call.arguments[1])), vec![scalar(arguments, 0)?]);
+        for axis in 0..length {
+            let axis = self.terms.int(axis, INT);
+            let place = self.terms.element(array, axis)?;
+            operands.push(self.load(state.memory, place, &footprint));
+        }
+        Some(self.terms.query(Query::CartRank, &operands, INT))
     }
 
     fn objects(&self, pointers: &[Term]) -> Option<Rc<[Term]>> {

@@ -170,6 +170,14 @@ impl Terms<'_> {
         if let Some(value) = self.constant(left) {
             return if value == neutral { right } else { left };
         }
+        let (first, second) = (self.conjuncts(left), self.conjuncts(right));
+        let shared = first.iter().zip(&second).take_while(|(a, b)| a == b).count();
+        if op == BinaryOp::Or && shared > 0 {
+            let [common, first, second] =
+                [&first[..shared], &first[shared..], &second[shared..]].map(|it| self.all(it));
+            let either = self.or(first, second);
+            return self.and(common, either);
+        }
         let (reached, missed) = if op == BinaryOp::And { (left, self.not(left)) } else { (self.not(left), left) };
         if right == missed {
             return self.boolean(op == BinaryOp::Or);

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::machine::{Machine, State};
 use super::place::Overlap;
+use super::survey::Writes;
 use super::term::{Loops, Node, Sort, Symbol, Term};
 use crate::flow::Footprint;
 use crate::ir::{InstructionKind, Span, Storage, VariableId};
@@ -58,7 +59,7 @@ enum Change {
 
 #[derive(Clone)]
 enum Event {
-    Write { before: Version, change: Change, footprint: Rc<Footprint>, symbol: Symbol },
+    Write { before: Version, change: Change, writes: Writes, symbol: Symbol },
     Join { condition: Term, then: Version, otherwise: Version },
 }
 
@@ -81,6 +82,11 @@ pub struct Memory {
     nesting: usize,
 }
 
+/// Characters are not, since they may be the bytes of anything.
+fn is_word(sort: Sort) -> bool {
+    matches!(sort, Sort::Int { bytes: 2.., .. } | Sort::Pointer(_))
+}
+
 impl Memory {
     fn push(&mut self, event: Event) -> Version {
         self.events.push(event);
@@ -97,14 +103,14 @@ impl Memory {
             && self
                 .events
                 .iter()
-                .any(|event| matches!(event, Event::Write { footprint, .. } if footprint.overlaps(reads)))
+                .any(|event| matches!(event, Event::Write { writes, .. } if writes.all.overlaps(reads)))
     }
 }
 
 impl Machine<'_> {
-    fn write(&mut self, change: Change, footprint: Rc<Footprint>, span: Span, state: &mut State) {
+    fn write(&mut self, change: Change, writes: impl Into<Writes>, span: Span, state: &mut State) {
         let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
-        state.memory = self.memory.push(Event::Write { before: state.memory, change, footprint, symbol });
+        state.memory = self.memory.push(Event::Write { before: state.memory, change, writes: writes.into(), symbol });
     }
 
     pub(super) fn store_within(
@@ -120,19 +126,20 @@ impl Machine<'_> {
 
     pub(super) fn clobber(
         &mut self,
-        footprint: Rc<Footprint>,
+        writes: impl Into<Writes>,
         objects: Option<Rc<[Term]>>,
         span: Span,
         state: &mut State,
     ) {
-        if !footprint.is_empty() {
-            self.write(Change::Clobber { objects }, footprint, span, state);
+        let writes = writes.into();
+        if !writes.all.is_empty() {
+            self.write(Change::Clobber { objects }, writes, span, state);
         }
     }
 
-    /// Starts a turn of the innermost loop, which may write the footprint.
-    pub(super) fn start_turn(&mut self, footprint: Rc<Footprint>, span: Span, state: &mut State) {
-        self.write(Change::Turn { depth: self.depth() - 1 }, footprint, span, state);
+    /// Starts a turn of the innermost loop.
+    pub(super) fn start_turn(&mut self, writes: Writes, span: Span, state: &mut State) {
+        self.write(Change::Turn { depth: self.depth() - 1 }, writes, span, state);
     }
 
     /// Gives a place that a loop carried its value after the loop. It changes no other place.
@@ -158,7 +165,9 @@ impl Machine<'_> {
         }
         while version != Version::START {
             let (before, change, symbol) = match &self.memory.events[version.0 - 1] {
-                Event::Write { before, footprint, .. } if !footprint.overlaps(read) => {
+                Event::Write { before, writes, .. }
+                    if !(if is_word(sort) { &writes.words } else { &writes.all }).overlaps(read) =>
+                {
                     version = *before;
                     continue;
                 }
@@ -168,8 +177,7 @@ impl Machine<'_> {
                         return value;
                     }
                     let (then, otherwise) = (self.load(then, place, read), self.load(otherwise, place, read));
-                    let value = self.terms.select(condition, then, otherwise);
-                    let value = self.bounded_at(value, version, place);
+                    let value = self.joined(condition, [then, otherwise], version, place);
                     self.memory.loads.insert((version, place), value);
                     return value;
                 }
@@ -203,15 +211,25 @@ impl Machine<'_> {
         self.initial(place)
     }
 
-    /// Keeps a long run of joins from building a term without bound.
-    fn bounded_at(&mut self, value: Term, version: Version, place: Term) -> Term {
-        if self.terms.facts(value).size <= 200 {
+    /// The choice between two values of a place. One that is very long, or that only chooses by what is unknown among
+    /// what is unknown, is no better than the place's name.
+    fn joined(&mut self, condition: Term, arms: [Term; 2], version: Version, place: Term) -> Term {
+        let value = self.terms.select(condition, arms[0], arms[1]);
+        let overwritten = arms.into_iter().find_map(|arm| match *self.terms.node(arm) {
+            Node::Load(Some(symbol), held) if held == place => Some(symbol),
+            _ => None,
+        });
+        let is_vague = overwritten.is_some() && self.terms.facts(condition).unknown && !arms.contains(&value);
+        if !is_vague && self.terms.facts(value).size <= 200 {
             return value;
         }
-        let span = self.memory.events[..version.0].iter().rev().find_map(|event| match event {
-            Event::Write { symbol, .. } => Some(self.terms.origin(*symbol).span),
-            Event::Join { .. } => None,
-        });
+        let latest = || {
+            self.memory.events[..version.0].iter().rev().find_map(|event| match event {
+                Event::Write { symbol, .. } => Some(*symbol),
+                Event::Join { .. } => None,
+            })
+        };
+        let span = overwritten.or_else(latest).map(|symbol| self.terms.origin(symbol).span);
         let symbol = self.terms.symbol(span.unwrap_or_default(), self.terms.facts(value).varies);
         self.terms.intern(Node::Load(Some(symbol), place), self.terms.sort(value))
     }
@@ -219,9 +237,11 @@ impl Machine<'_> {
     /// C lets no floating-point store change an integer or a pointer, outside a union.
     fn differ_in_kind(&self, written: Term, read: Term) -> bool {
         let sort = |place| Sort::of(self.program, self.terms.place_type(place));
-        let is_word = matches!(sort(read), Sort::Int { bytes: 2.., .. } | Sort::Pointer(_));
+
         let in_union = |&step: &Term| matches!(*self.terms.node(step), Node::Member(_, it, _) if self.program.types.records[it].is_union);
-        matches!(sort(written), Sort::Float { .. }) && is_word && !self.terms.path(written).iter().any(in_union)
+        matches!(sort(written), Sort::Float { .. })
+            && is_word(sort(read))
+            && !self.terms.path(written).iter().any(in_union)
     }
 
     /// The value of `read`, which is `stored` or a part of it.
@@ -290,7 +310,7 @@ impl Machine<'_> {
 
     fn is_set_later(&self, variable: VariableId) -> bool {
         let footprint = self.survey.variable_footprint(variable);
-        self.statements.iter().any(|&statement| self.survey.region_writes(statement).overlaps(&footprint))
+        self.statements.iter().any(|&statement| self.survey.region_writes(statement).all.overlaps(&footprint))
     }
 
     /// What a static variable's initialiser puts at a place.

@@ -21,6 +21,8 @@ mod recurrence;
 mod scope;
 mod survey;
 mod term;
+#[cfg(test)]
+mod tests;
 mod text;
 mod values;
 

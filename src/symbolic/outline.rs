@@ -94,6 +94,16 @@ impl Send {
             started_as: None,
         }
     }
+
+    /// Gives up the factors of the volume that cannot be used.
+    pub fn settle_volume(&mut self, is_usable: impl Fn(Term) -> bool) {
+        if !self.bytes.iter().all(|&factor| is_usable(factor)) {
+            self.bytes.clear();
+            self.bytes_vary = true;
+        }
+        self.is_counted &= self.times.iter().all(|&factor| is_usable(factor));
+        self.times.retain(|&factor| is_usable(factor));
+    }
 }
 
 impl Item {
@@ -272,16 +282,7 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
     fn settle_volumes(&self, item: &mut Item) {
         let is_fixed = !item.terms(false).into_iter().any(|term| self.varies(term));
         let is_lost = |term: Term| self.varies(term) && (!self.is_followed(term) || (self.scope.is_some() && is_fixed));
-        each_send_mut(std::slice::from_mut(item), &mut |send| {
-            if send.bytes.iter().any(|&factor| is_lost(factor)) {
-                send.bytes.clear();
-                send.bytes_vary = true;
-            }
-            if send.times.iter().any(|&factor| is_lost(factor)) {
-                send.times.retain(|&factor| !is_lost(factor));
-                send.is_counted = false;
-            }
-        });
+        each_send_mut(std::slice::from_mut(item), &mut |send| send.settle_volume(|factor| !is_lost(factor)));
     }
 
     /// Drops the conditions, other than the loop's own, that are not followed, or with `all` that change at all.
@@ -344,8 +345,17 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
     }
 
     /// The loop around the items that depend on it, or one copy of them for each turn.
-    fn keep(self, items: Vec<Item>, listed: usize) -> Vec<Item> {
-        let Gatherer { terms, mut repeated, .. } = self;
+    fn keep(self, mut items: Vec<Item>, listed: usize) -> Vec<Item> {
+        let Gatherer { terms, mut repeated, scope } = self;
+        if scope.is_some() {
+            // A volume is not worth an intricate recurrence of its own.
+            let for_peers = terms.needed(&repeated, repeated.stay.iter().copied().chain(terms_of(&items, false)));
+            let is_costly =
+                |it: &Carried| terms.facts(it.next).size > 8 && for_peers.iter().all(|used| used.symbol != it.symbol);
+            each_send_mut(&mut items, &mut |send| {
+                send.settle_volume(|factor| !terms.needed(&repeated, [factor]).iter().any(is_costly))
+            });
+        }
         let used = terms_of(&items, true);
         repeated.carried = terms.needed(&repeated, repeated.stay.iter().chain(&used).copied());
         let mut parts = repeated.carried.iter().map(|it| it.next).chain(used.iter().copied());

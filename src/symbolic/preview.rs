@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::machine::{Machine, State};
-use super::outline::{self, Item, Send};
+use super::outline::{self, Item};
 use super::scope::Scope;
 use super::survey::Survey;
 use super::term::{Node, Query, Term, Terms};
@@ -50,16 +50,8 @@ impl<'a> Preview<'a> {
     }
 
     /// The program's variables for the rank and the size, where it has some.
-    pub fn held_variables(&self) -> FxHashMap<Term, VariableId> {
+    pub fn holders(&self) -> FxHashMap<Term, VariableId> {
         self.machine.holders.clone()
-    }
-
-    pub fn holders(&self) -> FxHashMap<Term, String> {
-        let Machine { holders, program, .. } = &self.machine;
-        holders
-            .iter()
-            .filter_map(|(&term, &variable)| Some((term, program[variable].name.as_deref()?.to_owned())))
-            .collect()
     }
 
     /// The sends of the first `count` statements whose paths `is_wanted` accepts, all of them writable and safe.
@@ -147,17 +139,8 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result
         let reason = format!("using `{}` any earlier might fault where the program does not", terms.describe(part));
         return Err(Obstacle { reason, blocker: None });
     }
-    settle_volume(send, |factor| terms.is_writable(factor, scope) && !is_unsafe(factor));
+    send.settle_volume(|factor| terms.is_writable(factor, scope) && !is_unsafe(factor));
     Ok(())
-}
-
-fn settle_volume(send: &mut Send, is_usable: impl Fn(Term) -> bool) {
-    if !send.bytes.iter().all(|&factor| is_usable(factor)) {
-        send.bytes.clear();
-        send.bytes_vary = true;
-    }
-    send.is_counted &= send.times.iter().all(|&factor| is_usable(factor));
-    send.times.retain(|&factor| is_usable(factor));
 }
 
 fn unwritable(terms: &Terms, scope: Scope, term: Term) -> Obstacle {
@@ -186,7 +169,7 @@ impl Terms<'_> {
             Node::Element(array, index) => {
                 self.length(array).is_none_or(|it| self.range(index).0 < 0 || self.range(index).1 >= it)
             }
-            Node::Query(Query::Shift, _) | Node::Pointee(..) | Node::Call(_) => true,
+            Node::Query(Query::Shift | Query::CartRank, _) | Node::Pointee(..) | Node::Call(_) => true,
             Node::Query(_, ref operands) => !self.is_literal(operands[0]),
             _ => false,
         })

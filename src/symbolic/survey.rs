@@ -32,6 +32,21 @@ pub struct Profile {
     pub is_tangled: bool,
 }
 
+/// What some code may write.
+#[derive(Clone)]
+pub struct Writes {
+    pub all: Rc<Footprint>,
+    /// Where it may change an integer or a pointer. C lets no floating-point store do that, outside a union, and
+    /// whatever is read after `free` was not freed.
+    pub words: Rc<Footprint>,
+}
+
+impl From<Rc<Footprint>> for Writes {
+    fn from(all: Rc<Footprint>) -> Writes {
+        Writes { words: all.clone(), all }
+    }
+}
+
 pub struct Survey<'a> {
     pub program: &'a Program,
     pub flow: &'a Flow<'a>,
@@ -43,9 +58,15 @@ pub struct Survey<'a> {
     roles: OnceCell<FxHashMap<VariableId, Query>>,
     posted: OnceCell<Footprint>,
     footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
-    call_effects: RefCell<FxHashMap<InstructionId, (Rc<Footprint>, Actions)>>,
-    region_writes: RefCell<FxHashMap<RegionId, Rc<Footprint>>>,
+    call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
+    region_writes: RefCell<FxHashMap<RegionId, Writes>>,
     registers: RefCell<FxHashMap<RegionId, Rc<[VariableId]>>>,
+}
+
+fn union(parts: impl Iterator<Item = Rc<Footprint>>) -> Rc<Footprint> {
+    let mut whole = Footprint::default();
+    parts.filter(|part| !part.is_empty()).for_each(|part| whole.union_with(&part));
+    Rc::new(whole)
 }
 
 pub fn is_send(kind: Kind) -> bool {
@@ -208,17 +229,56 @@ impl<'a> Survey<'a> {
     }
 
     /// What a call may write and do.
-    pub fn call_effects(&self, call: InstructionId) -> (Rc<Footprint>, Actions) {
-        let derive = || {
-            let effects = self.flow.instruction_effects(call);
-            (self.with_arrivals(&effects), effects.actions)
+    pub fn call_effects(&self, call: InstructionId) -> (Writes, Actions) {
+        if let Some(known) = self.call_effects.borrow().get(&call) {
+            return known.clone();
+        }
+        let (program, effects) = (self.program, self.flow.instruction_effects(call));
+        let all = self.with_arrivals(&effects);
+        let words_of = |&callee: &FunctionId| match Callee::of(program, callee) {
+            Callee::Defined(definition) if !self.profile(callee).is_recursive => {
+                Some(self.region_writes(definition.root).words)
+            }
+            Callee::Libc(_) if &*program[callee].name == "free" => Some(Rc::default()),
+            _ => None,
         };
-        self.call_effects.borrow_mut().entry(call).or_insert_with(derive).clone()
+        let is_plain = !all.is_empty() && !effects.actions.any(Actions::UNKNOWN) && program[call].call().is_some();
+        let parts = is_plain.then(|| self.flow.callees(call).iter().map(words_of).collect::<Option<Vec<_>>>());
+        let words =
+            parts.flatten().map_or(all.clone(), |parts| union(parts.into_iter().chain(self.stored_words(call))));
+        let known = (Writes { all, words }, effects.actions);
+        self.call_effects.borrow_mut().insert(call, known.clone());
+        known
     }
 
-    pub fn region_writes(&self, region: RegionId) -> Rc<Footprint> {
-        let derive = || self.with_arrivals(&self.flow.region_effects(region));
-        self.region_writes.borrow_mut().entry(region).or_insert_with(derive).clone()
+    /// What an instruction writes by name, floating-point places aside.
+    fn stored_words(&self, instruction: InstructionId) -> impl Iterator<Item = Rc<Footprint>> + '_ {
+        let program = self.program;
+        let is_in_union = move |place: PlaceId| {
+            program.nodes(place).any(|node| {
+                matches!(node, Node::Place(it) if matches!(program[it].kind,
+                    PlaceKind::Field { record, .. } if program.types.records[record].is_union))
+            })
+        };
+        let is_word = move |&&place: &&PlaceId| {
+            let is_float = matches!(program.types[program[place].ty], Type::Float { .. });
+            self.register(place).is_none() && (!is_float || is_in_union(place))
+        };
+        program[instruction].outputs().iter().filter(is_word).map(|&place| self.footprint(place))
+    }
+
+    pub fn region_writes(&self, region: RegionId) -> Writes {
+        if let Some(known) = self.region_writes.borrow().get(&region) {
+            return known.clone();
+        }
+        let words = self.program.instructions_in(region).flat_map(|id| match self.program[id].kind {
+            InstructionKind::Assign { .. } | InstructionKind::Zero(_) => self.stored_words(id).collect(),
+            InstructionKind::Declare { .. } => Vec::new(),
+            _ => vec![self.call_effects(id).0.words],
+        });
+        let known = Writes { words: union(words), all: self.with_arrivals(&self.flow.region_effects(region)) };
+        self.region_writes.borrow_mut().insert(region, known.clone());
+        known
     }
 
     /// A wait counts as writing the buffers of all nonblocking calls, since that is when their content may be read.

@@ -89,6 +89,8 @@ pub enum Query {
     Size,
     /// The destination of `MPI_Cart_shift(communicator, axis, distance)`.
     Shift,
+    /// `MPI_Cart_rank` of a communicator and coordinates.
+    CartRank,
     TypeSize,
     /// What `MPI_Dims_create(nodes, axes, ...)` makes of zeros, at an index.
     Dimension,

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::library::MOST_COORDINATES;
 use super::scope::Scope;
 use super::term::{INT, Node, Query, Sort, Symbol, Term, Terms};
 use crate::ir::{BinaryOp, Type, TypeId};
@@ -245,11 +246,16 @@ impl Writer<'_, '_> {
             Query::Rank => ("rank", Some("mpiweave_rank")),
             Query::Size => ("size", Some("mpiweave_size")),
             Query::Shift => ("cart_shift", Some("mpiweave_shift")),
+            Query::CartRank => ("cart_rank", Some("mpiweave_cart_rank")),
             Query::TypeSize => ("type_size", Some("mpiweave_type_size")),
             Query::Dimension => ("dims_create", None),
             Query::Power => ("pow", None),
         };
         match (self.scope, query) {
+            (Some(_), Query::CartRank) if self.is_handle(operands[0]) => {
+                let given = self.call(in_c?, operands)?.1;
+                name(format!("{}{})", given.strip_suffix(')')?, ", 0".repeat(1 + MOST_COORDINATES - operands.len())))
+            }
             (Some(_), _) => self.is_handle(operands[0]).then(|| self.call(in_c?, operands))?,
             (None, Query::Rank | Query::Size) if self.terms.is_world(operands[0]) => name(for_reader),
             (None, Query::Dimension) => {
@@ -302,7 +308,7 @@ fn least_binding(op: BinaryOp, is_left: bool) -> u8 {
     match op {
         And | Or => Equal.precedence(),
         ShiftLeft | ShiftRight | BitAnd | BitOr | BitXor => PREFIX,
-        _ if op.is_comparison() => ShiftLeft.precedence(),
+        _ if op.is_comparison() => Add.precedence(),
         _ => op.precedence() + u8::from(!is_left),
     }
 }

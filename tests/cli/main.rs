@@ -3,7 +3,9 @@
 #![allow(dead_code)]
 
 mod browser;
+mod analyze;
 mod builds;
+mod circuits;
 mod collectives;
 mod commands;
 mod decompose;
@@ -14,6 +16,8 @@ mod matrix;
 mod random;
 mod plan;
 mod report;
+mod report;
+mod matrix;
 mod rewrite;
 mod simulate;
 mod support;

@@ -8,13 +8,13 @@ use super::code::{self, Code, Coder};
 use super::demand::{self, Need};
 use super::insertion::{self, Line, Spot};
 use super::markers;
-use crate::ir::{InstructionId, Name, RegionId};
+use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::{self, Item, Node, Obstacle, Preview, Scope, Survey};
+use crate::symbolic::{self, Item, Node, Obstacle, Preview, Scope, Survey, Term};
 
 /// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
 /// the program, and the block moves in to where the program has done that work.
-const MOST_LINES: usize = 14;
+const MOST_LINES: usize = 16;
 const LINES_PER_SEND: usize = 3;
 const LONGEST_LINE: usize = 240;
 /// A loop of up to this many constant turns may be written out.
@@ -150,7 +150,9 @@ fn trial(
     if !uses_only_common_variables(context, spot, preview, &items) {
         return Err(refuse("its peer is held in a variable that some builds leave out"));
     }
-    let (scope, names) = (preview.scope(), preview.holders());
+    let name =
+        |(term, variable): (Term, VariableId)| Some((term, context.program[variable].name.as_deref()?.to_owned()));
+    let (scope, names) = (preview.scope(), preview.holders().into_iter().filter_map(name).collect());
     let code = Coder::new(preview.terms(), scope, names)
         .code(items, is_repeated)
         .ok_or_else(|| refuse("its loop cannot be repeated"))?;
@@ -175,7 +177,7 @@ fn uses_only_common_variables(context: &Context, spot: &Spot, preview: &mut Prev
     if spot.file.directives(0..spot.bytes.start).iter().all(|it| it.kind != crate::front::DirectiveKind::EndIf) {
         return true;
     }
-    let held = preview.held_variables();
+    let held = preview.holders();
     let terms = preview.terms();
     let parts = terms.subterms(symbolic::terms_of(items, true), |_| true);
     let variables = parts.iter().filter_map(|part| match *terms.node(*part) {

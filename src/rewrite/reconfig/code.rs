@@ -11,6 +11,8 @@ use crate::symbolic::{Carried, Item, Loop, Node, Query, Scope, Send, Sort, Term,
 
 /// A longer volume is not worth reading, and is given as unknown.
 const LONGEST_VOLUME: usize = 70;
+/// Longer updates stand at the end of a loop's body.
+const LONGEST_UPDATES: usize = 48;
 /// A statement that is longer than this goes on a line of its own after its `if` or `for`.
 const WIDTH: usize = 96;
 
@@ -68,15 +70,30 @@ impl<'t, 'a> Coder<'t, 'a> {
         common.truncate(common.iter().take_while(|it| is_for_all(it) && !is_about_peer(it)).count());
         items.iter_mut().for_each(|item| drop(item.guard_mut().drain(..common.len())));
         let condition = if common.is_empty() { None } else { Some(self.writer().guard(&common)?) };
+        let mut lines = self.ask_for_rank_and_size(&items)?;
+        let asked = self.declared.len();
         let body = self.items(items)?;
-        let mut lines = Vec::new();
-        for (name, &sort) in &self.declared {
+        for (name, &sort) in self.declared.iter().skip(asked) {
             let qualifier = if matches!(sort, Sort::Pointer(_)) { "const " } else { "" };
             let declaration = self.writer().declaration(sort, name).filter(|text| !text.contains("**"))?;
             lines.push((0, format!("{qualifier}{declaration};")));
         }
         lines.extend(body);
         Some(Code { condition, lines })
+    }
+
+    /// Declares variables for the world's rank and size, where the program has none at hand.
+    fn ask_for_rank_and_size(&mut self, items: &[Item]) -> Option<Vec<Line>> {
+        let mut parts =
+            self.terms.subterms(crate::symbolic::terms_of(items, false), |it| !self.names.contains_key(&it));
+        parts.retain(|&it| matches!(self.terms.node(it), Node::Query(Query::Rank | Query::Size, of) if self.terms.is_world(of[0])));
+        parts.sort();
+        let mut lines = Vec::new();
+        for part in parts {
+            let value = self.writer().text(part)?;
+            lines.push((0, format!("const int {} = {value};", self.declare(part))));
+        }
+        Some(lines)
     }
 
     fn items(&mut self, items: Vec<Item>) -> Option<Vec<Line>> {
@@ -212,7 +229,13 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     fn declare(&mut self, symbol: Term) -> String {
-        let (sort, own) = (self.terms.sort(symbol), self.terms.describe(symbol));
+        let name = self.variable(&self.terms.describe(symbol), self.terms.sort(symbol));
+        self.names.insert(symbol, name.clone());
+        name
+    }
+
+    /// A variable of the block's own, named after one of the program's lvalues.
+    fn variable(&mut self, own: &str, sort: Sort) -> String {
         let words: Vec<&str> =
             own.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|it| !it.is_empty()).collect();
         let stem = format!("mw_{}", words.join("_"));
@@ -228,7 +251,6 @@ impl<'t, 'a> Coder<'t, 'a> {
             .unwrap_or(stem);
         self.declared.insert(name.clone(), sort);
         self.busy.push(name.clone());
-        self.names.insert(symbol, name.clone());
         name
     }
 
@@ -248,28 +270,39 @@ impl<'t, 'a> Coder<'t, 'a> {
             body.extend(compound(format!("if ({})", self.writer().text(leaves)?), vec![(0, "break;".into())]));
         }
         let condition = if tested.is_empty() { String::new() } else { format!(" {}", self.writer().guard(&tested)?) };
-        let head = format!("for ({};{condition}; {})", firsts.join(", "), self.updates(repeated.carried)?.join(", "));
+        let mut updates = self.updates(repeated.carried)?;
+        if updates.iter().map(String::len).sum::<usize>() > LONGEST_UPDATES {
+            body.extend(updates.drain(..).map(|update| (0, update + ";")));
+        }
+        let head = format!("for ({};{condition}; {})", firsts.join(", "), updates.join(", ")).replace("; )", ";)");
         self.busy.truncate(outer);
         Some(compound(head, body))
     }
 
-    /// The assignments that end a turn, each before that of any variable that it reads. `None` if they form a cycle.
+    /// The assignments that end a turn, each before that of any variable that it reads. A cycle takes a spare variable.
     fn updates(&mut self, mut pending: Vec<Carried>) -> Option<Vec<String>> {
-        let mut updates = Vec::new();
+        let (mut updates, mut deferred) = (Vec::new(), Vec::new());
         while !pending.is_empty() {
             let is_read_later = |it: &Carried| {
                 let others = pending.iter().filter(|other| other.symbol != it.symbol).map(|other| other.next);
                 self.terms.subterms(others, |_| true).contains(&it.symbol)
             };
-            let Carried { symbol, next, .. } = pending.remove(pending.iter().position(|it| !is_read_later(it))?);
-            let name = self.names.get(&symbol)?;
+            let free = pending.iter().position(|it| !is_read_later(it));
+            let Carried { symbol, next, .. } = pending.remove(free.unwrap_or(0));
+            let (name, value) = (self.names.get(&symbol)?.clone(), self.writer().text(next)?);
             updates.push(match self.terms.linear(next) {
+                _ if free.is_none() => {
+                    let spare =
+                        self.variable(&format!("next {}", self.terms.describe(symbol)), self.terms.sort(symbol));
+                    deferred.push(format!("{name} = {spare}"));
+                    format!("{spare} = {value}")
+                }
                 (1, parts) if parts == [(symbol, 1)] => format!("{name}++"),
                 (-1, parts) if parts == [(symbol, 1)] => format!("{name}--"),
-                _ => format!("{name} = {}", self.writer().text(next)?),
+                _ => format!("{name} = {value}"),
             });
         }
-        Some(updates)
+        Some([updates, deferred].concat())
     }
 }
 

@@ -162,3 +162,53 @@ fn block_end(text: &[u8], start: usize, tokens: &[Range<usize>]) -> Option<usize
     let is_whole = code.starts_with(b"if(mpiweave_active") && last.starts_with(b"reconfigNetwork(");
     (is_whole && !text[closing.end..].trim_ascii_start().starts_with(b"else ")).then_some(closing.end)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block() -> String {
+        format!(
+            "{}\n  if (mpiweave_active()) {{\n    if (a) {{ b; }}\n    reconfigNetwork(1, 4);\n  }}\n  ",
+            comment("phase 1.")
+        )
+    }
+
+    fn stripped(text: &str) -> std::result::Result<String, String> {
+        let result = strip(Path::new("main.c"), text.as_bytes());
+        result.map(|text| String::from_utf8(text).unwrap()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_byte_comes_back_under_both_line_endings() {
+        let (open, close, block) = (opening_brace(), closing_brace(b"g(1'0);"), block());
+        let marked = format!(
+            "{}f() {{\n  /* x */ {block}h();\n  if (a) {open}\n  {block}g(1'0);\n  {close} // y\n}}",
+            include_line()
+        );
+        let original = "f() {\n  /* x */ h();\n  if (a) g(1'0); // y\n}";
+        assert_eq!(stripped(&marked).unwrap(), original);
+        assert_eq!(stripped(&marked.replace('\n', "\r\n")).unwrap(), original.replace('\n', "\r\n"));
+    }
+
+    #[test]
+    fn marks_in_literals_and_comments_are_text() {
+        let text = format!("char *s = \"{0}\"; // {0}\n/* mpiweave verifies */", comment("phase 1."));
+        assert_eq!(stripped(&text).unwrap(), text);
+    }
+
+    #[test]
+    fn braces_that_hold_more_than_they_did_stay() {
+        let marked = format!("if (a) {}\n  {}g(); h();\n  {}\n", opening_brace(), block(), closing_brace(b"g();"));
+        assert_eq!(stripped(&marked).unwrap(), "if (a) { g(); h();\n  }\n");
+    }
+
+    #[test]
+    fn damage_is_an_error_at_its_line() {
+        for (from, to) in [("4);\n  }", "4);"), ("4);", "4); mine();"), ("if (mpiweave", "mine(); if (mpiweave")] {
+            let error = stripped(&format!("f() {{\n{}h();\n}}", block().replace(from, to))).unwrap_err();
+            assert!(error.starts_with("main.c:2: this block"), "{error}");
+        }
+        assert!(stripped(&block().replace("v1", "v2")).unwrap_err().contains("another version"));
+    }
+}

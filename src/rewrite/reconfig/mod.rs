@@ -17,6 +17,8 @@ mod markers;
 mod placement;
 mod rehearsal;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};

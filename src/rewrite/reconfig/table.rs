@@ -64,3 +64,29 @@ pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<Code> 
     lines.extend([(0, "};".into()), (0, format!("mpiweave_table({name}, {});", rows.len()))]);
     Some(Code { condition: Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}")), lines })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn rows_hold_just_the_ranks_given(ranks in proptest::collection::btree_set(0u32..40, 0..40)) {
+            let ranks: Vec<u32> = ranks.into_iter().collect();
+            let rows = compress(&ranks);
+            let holds = |it: &Runs, rank: u32| {
+                rank.checked_sub(it.first).is_some_and(|along| along / it.stride < it.runs && along % it.stride < it.length)
+            };
+            let found = (0..80).flat_map(|rank| rows.iter().filter(move |it| holds(it, rank)).map(move |_| rank));
+            assert_eq!(found.collect::<Vec<_>>(), ranks);
+        }
+    }
+
+    #[test]
+    fn a_face_of_a_mesh_is_one_row() {
+        let ranks: Vec<u32> = (0..4096).filter(|rank| rank / 16 % 16 < 15).collect();
+        assert_eq!(compress(&ranks), [Runs { first: 0, length: 240, stride: 256, runs: 16 }]);
+    }
+}
