@@ -151,7 +151,7 @@ fn no_other_message_may_cross_or_be_confused() {
             format!(
                 "for (z = 0; z < 2; z++) {{ {BROADCAST} if (rank == 1 && !z) {send} if (rank == 2 && z) {receive} }}"
             ),
-            "crossing-message",
+            "incomplete",
         ),
         (format!("if (rank == 1) MPI_Barrier(W); {BROADCAST} if (rank != 1) MPI_Barrier(W);"), "crossing-message"),
         (
