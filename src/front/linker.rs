@@ -48,7 +48,8 @@ fn external_definitions(unit: &Unit) -> impl Iterator<Item = (Symbol, Strength)>
     let outline = &unit.outline;
     outline.definitions.iter().filter_map(move |(&name, &(strength, entry))| {
         let is_system = outline.entries.get(entry as usize).is_some_and(|entry| entry.system) && unit.command.is_some();
-        (!outline.statics.contains(&name) && !(is_system && strength < Strength::Strong)).then_some((name, strength))
+        let is_hidden = outline.statics.contains(&name) || is_system && strength < Strength::Strong;
+ (!is_hidden).then_some((name, strength))
     })
 }
 

@@ -35,6 +35,8 @@ impl Location {
     }
 }
 
+type AlignedFile = (Arc<SourceFile>, Alignment);
+
 pub struct Locator {
     input: Input,
     pub units: Vec<Arc<Unit>>,
@@ -42,7 +44,7 @@ pub struct Locator {
     /// By unit.
     macros: Vec<OnceLock<MacroIndex>>,
     /// By unit and inclusion.
-    alignments: Vec<Vec<OnceLock<Option<(Arc<SourceFile>, Alignment)>>>>,
+    alignments: Vec<Vec<OnceLock<Option<AlignedFile>>>>,
 }
 
 impl Locator {
@@ -75,7 +77,7 @@ impl Locator {
         self.macros[unit].get_or_init(|| MacroIndex::new(&self.units[unit].tokens))
     }
 
-    fn alignment(&self, unit: usize, inclusion: u32) -> Option<&(Arc<SourceFile>, Alignment)> {
+    fn alignment(&self, unit: usize, inclusion: u32) -> Option<&AlignedFile> {
         let tokens = &self.units[unit].tokens;
         let read = Some(&tokens.inclusions[inclusion as usize]).filter(|read| !read.system)?;
         let align = || {

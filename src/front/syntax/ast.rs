@@ -7,7 +7,7 @@ use crate::ir::{BinaryOp, Name, Span, UnaryOp};
 
 pub enum External {
     Declaration(Declaration),
-    Function(FunctionDefinition),
+    Function(Box<FunctionDefinition>),
 }
 
 pub struct FunctionDefinition {

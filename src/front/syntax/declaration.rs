@@ -20,7 +20,7 @@ impl Parser<'_> {
         }
         let declarator = self.named_declarator()?;
         if self.at_function_body(&declarator) {
-            self.function(specifiers, declarator).map(External::Function)
+            self.function(specifiers, declarator).map(|definition| External::Function(Box::new(definition)))
         } else {
             self.declarators(specifiers, Some(declarator)).map(External::Declaration)
         }

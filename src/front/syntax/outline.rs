@@ -92,7 +92,8 @@ impl Outline {
 
     fn note(&mut self, tokens: &Tokens, external: &External, entry: &mut Entry) {
         match external {
-            External::Function(FunctionDefinition { specifiers, declarator, .. }) => {
+            External::Function(definition) => {
+let FunctionDefinition { specifiers, declarator, .. } = &**definition;
                 entry.function = declarator.name;
                 let strength = if specifiers.inline { Strength::Inline } else { Strength::Strong };
                 self.note_name(tokens, specifiers, declarator, Some(strength), entry);
