@@ -11,7 +11,7 @@ use crate::ir::{PlaceId, PlaceKind, Program, Type, TypeId};
 pub(super) type ObjectId = u32;
 
 /// Objects in ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Objects(pub(super) Rc<[ObjectId]>);
 
 impl Objects {
@@ -21,8 +21,12 @@ impl Objects {
         Objects(objects.into())
     }
 
-    pub fn union(&self, other: &Objects) -> Objects {
-        if self == other { self.clone() } else { Objects::from_unsorted([&self.0[..], &other.0[..]].concat()) }
+    /// Those that are in both. Should there be none, one of the two came from a cast that loses track: all are kept.
+    pub(super) fn narrowed_to(&self, other: &Objects) -> Objects {
+        if self == other || self.0.len() == 1 || !self.overlaps(other) {
+            return self.clone();
+        }
+        Objects(self.0.iter().copied().filter(|object| other.0.binary_search(object).is_ok()).collect())
     }
 
     pub fn overlaps(&self, other: &Objects) -> bool {

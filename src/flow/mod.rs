@@ -25,11 +25,11 @@ use rustc_hash::FxHashMap;
 pub use effects::{Actions, Effects, involves_other_threads, starts_threads};
 pub use footprint::{Footprint, Objects, Part};
 pub use library::{Callee, mpi_callee};
-pub use order::Witness;
 pub use origins::Origin;
 
 use crate::ir::*;
 use footprint::ObjectId;
+use order::Witness;
 use pointers::{Object, Pointers};
 use solver::NodeId;
 
@@ -47,12 +47,14 @@ pub struct Flow<'a> {
     variables: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
     failing: RefCell<FxHashMap<FunctionId, bool>>,
+    /// By expression, and by how deep the search may go.
+    constants: RefCell<FxHashMap<(ExprId, u32), Option<i128>>>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
         let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
-        let (has_displaced_datatypes, reached, variables, regions, failing) = Default::default();
+        let (has_displaced_datatypes, reached, variables, regions, failing, constants) = Default::default();
         Flow {
             program,
             parents,
@@ -67,6 +69,7 @@ impl<'a> Flow<'a> {
             variables,
             regions,
             failing,
+            constants,
         }
     }
 
@@ -138,8 +141,19 @@ impl<'a> Flow<'a> {
         Some((variable, function))
     }
 
-    fn is_heap(&self, object: ObjectId) -> bool {
-        matches!(self.pointers().objects.get_index(object as usize), Some(Object::Heap(..)))
+    /// Whether one of the objects is a parameter, which gets its content with no instruction to show it.
+    pub fn has_parameter(&self, objects: &Objects) -> bool {
+        objects.0.iter().filter_map(|&object| self.automatic_variable(object)).any(|(variable, function)| {
+            self.program[function].definition().is_some_and(|definition| definition.parameters.contains(&variable))
+        })
+    }
+
+    /// A block that starts empty, as one from `strdup` or `realloc` does not.
+    fn is_blank_heap(&self, object: ObjectId) -> bool {
+        let Some(&Object::Heap(call, _)) = self.pointers().objects.get_index(object as usize) else { return false };
+        self.callees(call)
+            .iter()
+            .all(|&callee| ["malloc", "calloc", "aligned_alloc"].contains(&&*self.program[callee].name))
     }
 
     /// An automatic variable that no pointer reaches.

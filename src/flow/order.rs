@@ -4,7 +4,7 @@
 //! a result, as long as each channel keeps its order.
 
 use super::Flow;
-use super::library::{Callee, constant, literal};
+use super::library::{Callee, constant, literal, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode};
 
@@ -81,7 +81,7 @@ impl<'a> Flow<'a> {
                     Kind::Send(SendMode::Ready, _) => "a ready send",
                     Kind::Send(SendMode::Buffered, _) => "a buffered send, which fails when its buffer is full,",
                     Kind::Probe { completion: Completion::Immediate, .. } => "a nonblocking probe",
-                    Kind::Test(_) if self.only_drives_progress(id, call, known) => return None,
+                    Kind::Test(_) if self.only_drives_progress(call, known) => return None,
                     Kind::Test(_) => "a test",
                     Kind::Wait(Quantity::Any | Quantity::Some) => "a wait for whichever request ends first",
                     Kind::Request | Kind::Partitioned => "a request that is freed, cancelled or inspected",
@@ -111,8 +111,8 @@ impl<'a> Flow<'a> {
     }
 
     /// A test whose flag decides only whether to test again, and whose status nobody reads.
-    fn only_drives_progress(&self, id: InstructionId, call: &Call, known: &mpi::Call) -> bool {
-        let (program, parents) = (self.program, self.parents());
+    fn only_drives_progress(&self, call: &Call, known: &mpi::Call) -> bool {
+        let program = self.program;
         let argument = |position: Option<usize>| call.arguments.get(position?).copied();
         let (Some(flag), Some(status)) = (argument(known.named("flag")), argument(known.position(Role::Status))) else {
             return false;
@@ -121,11 +121,17 @@ impl<'a> Flow<'a> {
         let PlaceKind::Variable(variable) = program[flag_place].kind else { return false };
         let Storage::Automatic(function) = program[variable].storage else { return false };
         let Some(definition) = program[function].definition() else { return false };
+        let is_test = |other: InstructionId| {
+            program[other]
+                .call()
+                .and_then(|call| mpi_callee(program, call))
+                .is_some_and(|it| matches!(it.kind, Kind::Test(_)))
+        };
         let only_tests = |region: RegionId| {
             program
                 .regions_in(region)
                 .all(|it| matches!(program[it].kind, RegionKind::Block(_) | RegionKind::Sequence(_)))
-                && program.instructions_in(region).eq([id])
+                && program.instructions_in(region).all(is_test)
         };
         let is_innocent = |region: RegionId| match &program[region].kind {
             RegionKind::If { then: body, otherwise: None, .. }
@@ -135,7 +141,7 @@ impl<'a> Flow<'a> {
                 true
             }
             RegionKind::Block(instructions) => instructions.iter().all(|&other| {
-                other == id
+                is_test(other)
                     || !program[other]
                         .inputs()
                         .into_iter()
@@ -144,10 +150,7 @@ impl<'a> Flow<'a> {
             _ => !program[region].expr().is_some_and(|expr| program.variables_in(expr).any(|it| it == variable)),
         };
         let is_of_all = matches!(known.kind, Kind::Test(Quantity::One | Quantity::All));
-        is_of_all
-            && parents.block(id).is_some()
-            && program.regions_in(definition.root).all(is_innocent)
-            && !self.is_ever_read(&self.points_to(status))
+        is_of_all && program.regions_in(definition.root).all(is_innocent) && !self.is_ever_read(&self.points_to(status))
     }
 
     /// Any use of `MPI_ANY_SOURCE` as a value.
@@ -211,7 +214,8 @@ impl<'a> Flow<'a> {
                 call.arguments[known.format?..].iter().any(|&value| self.is_world_query(value, "MPI_Comm_rank"));
             format.split(|&byte| byte == b'%').next().filter(|_| has_rank)
         };
-        let is_buffer = |&(object, _): &(u32, u64)| self.is_heap(object) || self.automatic_variable(object).is_some();
+        let is_buffer =
+            |&(object, _): &(u32, u64)| self.is_blank_heap(object) || self.automatic_variable(object).is_some();
         let writers = self
             .writers(&memory)
             .into_iter()

@@ -1,10 +1,11 @@
 //! Who writes a piece of memory, and so where a value comes from, whatever the path.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::effects::{Use, Way, way_to};
-use super::footprint::{Footprint, Part};
+use super::effects::{Use, way_to};
+use super::footprint::{Footprint, ObjectId, Objects, Part};
 use super::library::{self, Callee, mpi_callee};
 use crate::ir::*;
 
@@ -24,20 +25,21 @@ pub enum Origin {
 /// The direct accesses of all code that can run.
 #[derive(Default)]
 pub(super) struct Accesses {
-    /// Of variables that no pointer reaches.
-    private: FxHashMap<VariableId, Vec<(Option<InstructionId>, Use)>>,
-    others: Vec<(Option<InstructionId>, Use)>,
+    /// The instructions, by what they touch and whether they write it. A read by a condition has no instruction.
+    groups: IndexMap<(Objects, Part, bool), Vec<InstructionId>, FxBuildHasher>,
+    by_object: FxHashMap<ObjectId, Vec<usize>>,
 }
 
 impl Flow<'_> {
     fn accesses(&self) -> &Accesses {
         self.accesses.get_or_init(|| {
             let (program, mut accesses) = (self.program, Accesses::default());
-            let mut note = |instruction, used: Use| match used.way {
-                Way::Variable(variable) if self.is_private(variable) => {
-                    accesses.private.entry(variable).or_default().push((instruction, used))
-                }
-                _ => accesses.others.push((instruction, used)),
+            let mut note = |instruction: Option<InstructionId>, used: Use| {
+                accesses
+                    .groups
+                    .entry((self.reached(used.way), used.part, used.writes))
+                    .or_default()
+                    .extend(instruction);
             };
             for region in self.reachable_definitions().flat_map(|(_, definition)| program.regions_in(definition.root)) {
                 for &instruction in program[region].instructions() {
@@ -53,25 +55,30 @@ impl Flow<'_> {
                     self.direct_effects(instruction, &mut |used| note(Some(instruction), used));
                 }
             }
+            for (group, (objects, ..)) in accesses.groups.keys().enumerate() {
+                objects.0.iter().for_each(|&object| accesses.by_object.entry(object).or_default().push(group));
+            }
             accesses
         })
     }
 
-    fn users<'s>(&'s self, memory: &'s Footprint, writes: bool) -> impl Iterator<Item = Option<InstructionId>> + 's {
+    /// The groups that read this memory, or that write it, with repeats.
+    fn users<'s>(&'s self, memory: &'s Footprint, writes: bool) -> impl Iterator<Item = usize> + 's {
         let accesses = self.accesses();
-        let variables = memory.entries().iter().filter_map(|&(object, _)| self.automatic_variable(object));
-        let private = variables.clone().filter_map(|(variable, _)| accesses.private.get(&variable)).flatten();
-        let is_all_private =
-            variables.filter(|&(variable, _)| self.is_private(variable)).count() == memory.entries().len();
-        let others = if is_all_private { &[] } else { &accesses.others[..] };
-        let matches =
-            move |(_, used): &&(_, Use)| used.writes == writes && memory.touches(&self.reached(used.way), used.part);
-        private.chain(others).filter(matches).map(|(instruction, _)| *instruction)
+        memory.entries().iter().flat_map(move |&(object, mask)| {
+            let matches = move |group: &usize| {
+                accesses.groups.get_index(*group).is_some_and(|(key, _)| key.2 == writes && key.1.mask() & mask != 0)
+            };
+            accesses.by_object.get(&object).into_iter().flatten().copied().filter(matches)
+        })
     }
 
     /// The instructions that may write this memory themselves, and not through a callee with source.
     pub fn writers(&self, memory: &Footprint) -> Vec<InstructionId> {
-        let mut writers: Vec<InstructionId> = self.users(memory, true).flatten().collect();
+        let groups: FxHashSet<usize> = self.users(memory, true).collect();
+        let mut writers: Vec<InstructionId> =
+            groups.into_iter().flat_map(|it| &self.accesses().groups[it]).copied().collect();
+        writers.sort_unstable();
         writers.dedup();
         writers
     }
@@ -88,7 +95,7 @@ impl Flow<'_> {
             if !seen.insert(expr) {
                 continue;
             }
-            if seen.len() > SEARCH_LIMIT {
+            if seen.len() + pending.len() > SEARCH_LIMIT {
                 return None;
             }
             match program[expr].kind {
@@ -119,7 +126,7 @@ impl Flow<'_> {
                     let is_scalar = same_size(program[variable].ty).is_some();
                     origins.extend((initializer.is_empty() || !is_scalar).then_some(Origin::Zero));
                 }
-                None if self.is_heap(object) => origins.push(Origin::Zero),
+                None if self.is_blank_heap(object) => origins.push(Origin::Zero),
                 _ => return None,
             }
         }
@@ -171,6 +178,21 @@ impl Flow<'_> {
     }
 
     fn constant_within(&self, expr: ExprId, depth: u32) -> Option<i128> {
+        if let Some(&known) = self.constants.borrow().get(&(expr, depth)) {
+            return known;
+        }
+        let value = self.find_constant(expr, depth);
+        self.constants.borrow_mut().insert((expr, depth), value);
+        value
+    }
+
+    /// The value of a load from a static variable that nothing but its initialiser writes.
+    pub(super) fn unchanging(&self, load: ExprId, place: PlaceId) -> Option<i128> {
+        let is_initial = |&writer: &InstructionId| self.parents().block(writer).is_none();
+        self.writers(&self.objects(place)).iter().all(is_initial).then(|| self.constant(load))?
+    }
+
+    fn find_constant(&self, expr: ExprId, depth: u32) -> Option<i128> {
         let value = |origin| match origin {
             Origin::Zero => Some(0),
             Origin::Call(_) => None,

@@ -10,6 +10,7 @@ mod collectives;
 mod commands;
 mod decompose;
 mod front;
+<<<<<<< HEAD
 mod guidance;
 mod imports;
 mod matrix;
@@ -18,6 +19,9 @@ mod plan;
 mod report;
 mod report;
 mod matrix;
+=======
+mod overlap;
+>>>>>>> 20c5fb6 (Test the overlap pass, and index who writes what)
 mod rewrite;
 mod simulate;
 mod support;

@@ -314,6 +314,8 @@ impl Builder<'_> {
                 LibcArgument::Read(_) => sources.push(value),
                 LibcArgument::Write(_) => targets.push(value),
                 LibcArgument::Freed => {
+                    // What was stored in a block before it moved has no other writer than those of the old block.
+                    self.give_result(call, instance, value);
                     sources.push(value);
                     targets.push(result);
                 }

@@ -94,6 +94,7 @@ impl Walker<'_> {
         self.region(definition.root);
         let returns = std::mem::replace(&mut self.jumps, jumps).returns;
         self.merge(returns);
+        self.at = Position { region: definition.root, instruction: None, ..self.at };
         for &variable in definition.parameters.iter().chain(&definition.locals) {
             self.state.variables.remove(&variable);
             if self.is_reachable {

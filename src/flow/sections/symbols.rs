@@ -156,15 +156,12 @@ impl Symbols {
         (self.info(symbol).born, symbol)
     }
 
-    pub(super) fn existing(&self, operation: &Operation) -> Option<Symbol> {
-        self.operations.borrow().get(operation).copied()
-    }
-
     pub(super) fn operation(&self, operation: Operation) -> Poly {
         if let Some(value) = operation.fold() {
             return value.into();
         }
-        let symbol = self.existing(&operation).unwrap_or_else(|| {
+        let existing = self.operations.borrow().get(&operation).copied();
+        let symbol = existing.unwrap_or_else(|| {
             let operands = operation.operands().into_iter().map(|operand| self.born(operand)).max().unwrap_or(0);
             let written = if let Operation::Content { written, .. } = operation { written } else { 0 };
             let meaning = Meaning::Operation(operation.clone());

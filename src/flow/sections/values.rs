@@ -22,11 +22,13 @@ impl Walker<'_> {
         let kind = scalar(self.program, self.program[expr].ty)?;
         let symbols = &self.timeline.symbols;
         let value = known.unwrap_or_else(|| symbols.unknown(kind).into());
-        if let Some(pointer) =
-            value.as_symbol().filter(|&it| kind == Scalar::Pointer && symbols.info(it).targets.is_none())
-        {
-            let targets = (self.flow.targets(expr), self.flow.points_only_to_starts(expr));
-            symbols.change(pointer, |info| info.targets = Some(targets));
+        // Every expression that a pointer passes through covers it, so each may narrow what is known.
+        if let Some(pointer) = value.as_symbol().filter(|&it| symbols.info(it).is_pointer && kind == Scalar::Pointer) {
+            let (objects, is_start) = (self.flow.targets(expr), self.flow.points_only_to_starts(expr));
+            symbols.change(pointer, |info| {
+                let (known, was_start) = info.targets.take().unwrap_or((objects.clone(), false));
+                info.targets = Some((known.narrowed_to(&objects), was_start || is_start));
+            });
         }
         Some(value)
     }
@@ -246,7 +248,7 @@ impl Walker<'_> {
             PlaceKind::Variable(it)
                 if kind != Scalar::Pointer && matches!(program[it].storage, Storage::Static { .. }) =>
             {
-                *self.constants.entry(it).or_insert_with(|| self.flow.constant(expr))
+                *self.constants.entry(it).or_insert_with(|| self.flow.unchanging(expr, place))
             }
             _ => None,
         };

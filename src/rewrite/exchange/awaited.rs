@@ -188,10 +188,17 @@ impl Scene<'_> {
     }
 
     pub fn awaited(&self, wait: usize) -> Result<Awaited, Obstacle> {
+        self.waits.borrow_mut().entry(wait).or_insert_with(|| self.find_awaited(wait)).clone()
+    }
+
+    fn find_awaited(&self, wait: usize) -> Result<Awaited, Obstacle> {
         let (program, timeline) = (self.program, &self.timeline);
         let untold =
             |span: Span| Obstacle::new("request-unknown", "which messages the requests stand for cannot be told", span);
         let request = request_of(&timeline.events[wait]).ok_or_else(|| untold(timeline.events[wait].span))?;
+        if self.context.flow.has_parameter(&request.objects) {
+            return Err(untold(timeline.events[wait].span));
+        }
         let is_local =
             timeline.variable_of(request).is_some_and(|it| matches!(program[it].storage, Storage::Automatic(_)));
         let (mut awaited, mut sees_all) = (Awaited::default(), is_local);
@@ -333,13 +340,13 @@ impl Scene<'_> {
                 matches!(self.program[it].kind, RegionKind::Switch { .. })
                     && !timeline.events_of(wait.frame, it).contains(&post)
             });
-            wait.is_full_wait()
-                && !in_own_switch
+            !in_own_switch
                 && wait.turn.is_none_or(|turn| timeline.turns(posted).any(|it| it == turn))
                 && wait.facts().iter().all(|fact| facts.contains(fact))
                 && request_of(wait).is_some_and(|all| timeline.covers(all, request, facts.clone()))
         };
-        let wait = (post + 1..timeline.events.len()).find(|&index| completes(&timeline.events[index]))?;
+        let wait = (post + 1..timeline.events.len())
+            .find(|&index| timeline.events[index].is_full_wait() && completes(&timeline.events[index]))?;
         let skips_wait = |event: &Event| {
             let stays = || {
                 self.jump_target(event.region).is_some_and(|target| timeline.events_of(event.frame, target).end <= wait)

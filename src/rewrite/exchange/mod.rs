@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use awaited::{Awaited, PlainWait};
+pub use awaited::Awaited;
 pub use blocking::{Blocking, Code, Status};
 pub use editor::{Editor, Local};
 pub use hazard::{Direction, Held};
@@ -119,6 +119,7 @@ pub struct Scene<'a> {
     /// Those that this round's plans give to new variables.
     pub given_names: RefCell<Vec<String>>,
     calls: RefCell<FxHashMap<usize, Result<Rc<Blocking>, Obstacle>>>,
+    waits: RefCell<FxHashMap<usize, Result<Awaited, Obstacle>>>,
 }
 
 impl<'a> Scene<'a> {
@@ -133,6 +134,7 @@ impl<'a> Scene<'a> {
             timeline,
             given_names: RefCell::default(),
             calls: RefCell::default(),
+            waits: RefCell::default(),
         }
     }
 

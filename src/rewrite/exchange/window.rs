@@ -292,10 +292,11 @@ impl<'s> Scan<'s> {
         }
         let is_excluded = || {
             let facts = event.facts();
-            window
-                .held
-                .iter()
-                .all(|(_, held)| held.facts.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other))))
+            !window.held.is_empty()
+                && window
+                    .held
+                    .iter()
+                    .all(|(_, held)| held.facts.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other))))
         };
         scene
             .lets_pass(event, Direction::Later { signals: window.signals })

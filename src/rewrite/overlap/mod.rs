@@ -102,7 +102,9 @@ fn plan_function(scene: &Scene, reasons: &mut Reasons) -> Vec<Plan> {
         match (!is_taken(&plans, index)).then(|| stencil::split(scene, index)) {
             Some(Ok(plan)) => offer(&mut plans, plan),
             Some(Err(Some((sites, obstacle)))) => {
-                sites.into_iter().for_each(|site| drop(reasons.of_splits.entry(site).or_insert(obstacle.clone())))
+                for site in sites {
+                    reasons.of_splits.entry(site).or_insert_with(|| obstacle.clone());
+                }
             }
             Some(Err(None)) | None => {}
         }

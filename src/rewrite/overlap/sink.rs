@@ -138,6 +138,7 @@ pub fn plan(
     let (place, uneditable) =
         (place_after(scene, last), |region: RegionId| Obstacle::uneditable(scene.program[region].span));
     let polling = polls(scene, &window, &posts.names.poll(posts.count))?;
+    let proviso = if condition.is_some() { ", under a run-time test" } else { "" };
     let mut locals = posts.locals(condition);
     let places = || window.early_waits.iter().map(|&it| scene.program[it].span).chain([place]);
     locals.extend(posts.names.helpers(
@@ -176,7 +177,7 @@ pub fn plan(
     let (subject, work) = (posts.subject(), scene.describe_work(window.work[window.work.len() - 1]));
     let title = match hoist {
         Some(hoist) => format!("post {subject} before {}, and wait after {work}", scene.describe_work(hoist.target)),
-        None => format!("keep {subject} pending until after {work}"),
+        None => format!("keep {subject} pending until after {work}{proviso}"),
     };
     Ok(Plan::new(scene, title, window.sites(scene), start..window.events.end, edits, &locals, variants))
 }

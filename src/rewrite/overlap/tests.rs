@@ -1,1 +1,108 @@
+//! Rules that concern the whole program, and the text that is written. `fixtures/overlap` holds the other cases.
 
+use crate::rewrite::Pass;
+use crate::rewrite::testing::{Rewrite, rewritten};
+
+/// `body` starts on line 7.
+fn rewrite(before: &str, body: &str) -> Rewrite {
+    let source = format!(
+        "#include <mpi.h>\n#include <stdio.h>\n#define W MPI_COMM_WORLD\nstatic int in[4], out[4], rank, sum; {before}\n\
+         static void work(void) {{ for (int i = 0; i < 9; i++) sum += i; }}\n\
+         int main(int argc, char **argv) {{ MPI_Init(&argc, &argv); MPI_Comm_rank(W, &rank);\n{body}\n    \
+         return MPI_Finalize() + in[0];\n}}\n"
+    );
+    rewritten(&source, &[Pass::Overlap])
+}
+
+/// The rule that keeps a wait from passing a send, in a program that ends with `later`.
+fn rule_at_send(before: &str, later: &str) -> Option<&'static str> {
+    let exchange =
+        "MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nMPI_Send(out, 4, MPI_INT, 2, 0, W);\nwork();";
+    let refusals = rewrite(before, &format!("{exchange}\nsum += in[0];\n{later}")).refusals;
+    refusals.into_iter().find(|&(line, _)| line == 7).map(|(_, rule)| rule)
+}
+
+#[test]
+fn a_wait_passes_a_send_only_if_nothing_can_tell_the_order() {
+    let witnesses = [
+        "int from = MPI_ANY_SOURCE; MPI_Recv(out, 1, MPI_INT, from, 9, W, MPI_STATUS_IGNORE);",
+        "MPI_Recv(out, 1, MPI_INT, -2, 9, W, MPI_STATUS_IGNORE);",
+        "MPI_Iprobe(0, 9, W, &sum, MPI_STATUS_IGNORE);",
+        "MPI_Rsend(out, 1, MPI_INT, 0, 9, W);",
+        "MPI_Request r; int flag; MPI_Irecv(out, 1, MPI_INT, 0, 9, W, &r); MPI_Test(&r, &flag, MPI_STATUS_IGNORE); sum += flag;",
+        "MPI_Request r; MPI_Isend(out, 1, MPI_INT, 0, 9, W, &r); MPI_Request_free(&r);",
+        "MPI_Win window; MPI_Win_create(out, 16, 4, MPI_INFO_NULL, W, &window);",
+        "fclose(fopen(\"log\", \"a\"));",
+        "fclose(rank == 0 ? fopen(\"data\", \"w\") : fopen(\"data\", \"r\"));",
+        "elsewhere();",
+    ];
+    for witness in witnesses {
+        assert_eq!(rule_at_send("void elsewhere(void);", witness), Some("order-revealed"), "{witness}");
+    }
+    let harmless = [
+        "if (rank == 0) fclose(fopen(argv[1], \"w\"));",
+        "fclose(fopen(\"input\", \"r\")); char name[32]; sprintf(name, \"out%d\", rank); fclose(fopen(name, \"w\"));",
+        "MPI_Request r; int flag = 0; MPI_Irecv(out, 1, MPI_INT, 0, 9, W, &r); while (!flag) MPI_Test(&r, &flag, MPI_STATUS_IGNORE);",
+    ];
+    for later in harmless {
+        assert_eq!(rule_at_send("", later), None, "{later}");
+    }
+}
+
+#[test]
+fn what_stands_between_a_receive_and_the_work_names_its_rule() {
+    let cases = [
+        ("puts(\"here\");", "input-output"),
+        ("elsewhere();", "unknown-code"),
+        ("flag = 1;", "threads"),
+        ("MPI_Comm copy; MPI_Comm_dup(W, &copy);", "mpi-call"),
+        ("again: sum++; if (sum < argc) goto again;", "control-flow"),
+        ("\n#if 0\nsum += in[1];\n#endif\n", "preprocessor"),
+    ];
+    for (between, rule) in cases {
+        let body = format!("MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\n{between}\nwork();");
+        assert_eq!(
+            rewrite("void elsewhere(void); static volatile int flag;", &body).refusals,
+            [(7, rule)],
+            "{between}"
+        );
+    }
+}
+
+#[test]
+fn a_window_of_memory_may_be_what_the_message_announces() {
+    let body = "MPI_Win window; MPI_Win_create(out, 16, 4, MPI_INFO_NULL, W, &window);\n\
+                MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nfor (int i = 0; i < 4; i++) sum += out[i];";
+    assert_eq!(rewrite("", body).refusals, [(8, "order-revealed")]);
+}
+
+#[test]
+fn calls_that_cannot_be_edited_say_so() {
+    let receive = "MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE)";
+    let rules = |body: String| rewrite("", &body).refusals.into_iter().map(|(_, rule)| rule).collect::<Vec<_>>();
+    assert_eq!(rules(format!("#define FETCH {receive}\nFETCH;\nwork();")), ["macro"]);
+    assert_eq!(rules(format!("while ({receive} != MPI_SUCCESS) work();")), ["in-expression"]);
+    assert_eq!(rules("MPI_Ssend(out, 4, MPI_INT, 0, 0, W);\nwork();".into()), ["other-mode"]);
+    assert_eq!(rewrite(&format!("void unused(void) {{ {receive}; }}"), "work();").refusals, [(4, "never-runs")]);
+}
+
+#[test]
+fn a_post_rises_under_its_guard_and_its_wait_sinks() {
+    let body =
+        "    work();\n    if (rank > 0) MPI_Recv(in, 4, MPI_INT, rank - 1, 0, W, MPI_STATUS_IGNORE);\n    work();";
+    let expected = "    MPI_Request request = MPI_REQUEST_NULL;\n    \
+                    if (rank > 0) MPI_Irecv(in, 4, MPI_INT, rank - 1, 0, W, &request);\n    work();\n    work();\n    \
+                    MPI_Wait(&request, MPI_STATUS_IGNORE);\n    return";
+    let text = rewrite("", body).text;
+    assert!(text.contains(expected), "{text}");
+}
+
+#[test]
+fn a_post_stays_below_a_receive_that_may_want_the_same_message() {
+    let pair = |tag: &str| {
+        let first = "MPI_Recv(out, 4, MPI_INT, 0, 1, W, MPI_STATUS_IGNORE);\nsum += out[0];";
+        let text = rewrite("", &format!("for (int i = 0; i < 4; i++) sum += out[i];\n{first}\nMPI_Recv(in, 4, MPI_INT, 0, {tag}, W, MPI_STATUS_IGNORE);")).text;
+        text.contains("MPI_Irecv(in")
+    };
+    assert_eq!(["2", "1", "MPI_ANY_TAG", "argc - 2"].map(pair), [true, false, false, false]);
+}

@@ -47,7 +47,9 @@ impl<'a> Reductions<'a> {
         };
         for region in roots.iter().flat_map(|&root| program.regions_in(root)) {
             found.branch(region);
-            program[region].instructions().iter().for_each(|&instruction| drop(found.update(region, instruction)));
+            for &instruction in program[region].instructions() {
+                found.update(region, instruction);
+            }
         }
         found
     }

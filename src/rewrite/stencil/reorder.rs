@@ -7,7 +7,7 @@ use super::reductions::{Reduction, Reductions};
 use crate::flow::Actions;
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::ir::*;
-use crate::rewrite::exchange::{Obstacle, Scene};
+use crate::rewrite::exchange::{Direction, Obstacle, Scene};
 
 /// More pairs of accesses than this are not compared.
 const MOST_PAIRS: usize = 20_000;
@@ -153,7 +153,7 @@ impl<'s> Reordering<'s> {
                         "this call writes memory, and is too large or indirect to be followed",
                     );
                 }
-                _ => {}
+                _ => scene.lets_pass(event, Direction::Later { signals: false })?,
             }
         }
         Ok(())

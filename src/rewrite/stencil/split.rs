@@ -53,7 +53,7 @@ pub fn find(
             }
             Err(reason) => failure = failure.or(reason),
         }
-        offset = crossed.map_err(|_| failure.clone())?;
+        offset = crossed.ok().filter(|_| !skips_iterations(scene.program, item)).ok_or_else(|| failure.clone())?;
         for index in scene.timeline.events_of(frame, item) {
             let event = &scene.timeline.events[index];
             let passes = event.is_full_wait()
@@ -79,6 +79,20 @@ pub fn find(
         between.extend(scene.held_by_all(scene.events(frame, item), "loop-dependence"));
     }
     Err(failure)
+}
+
+/// Whether a loop moves its own index, as the rest of a split does. One split for an exchange is enough.
+fn skips_iterations(program: &Program, statement: RegionId) -> bool {
+    program.regions_in(statement).any(|region| {
+        let RegionKind::Loop(Loop { body, step: Some(step), .. }) = program[region].kind else { return false };
+        let assigned = |region| {
+            program
+                .instructions_in(region)
+                .flat_map(|it| program[it].outputs())
+                .filter_map(|&it| program.root_variable(it))
+        };
+        assigned(step).next().is_some_and(|index| assigned(body).any(|other| other == index))
+    })
 }
 
 struct Nest<'s> {
