@@ -1,8 +1,6 @@
 //! mpiweave predicts the traffic of an MPI program in C without running it, and rewrites the program for
 //! circuit-switched networks and for overlap. `docs/architecture.md` maps the modules.
 
-#![allow(dead_code, unused_imports)]
-
 mod build;
 mod cli;
 mod decompose;

@@ -99,10 +99,6 @@ impl Array {
     pub fn stride(&self, dimension: usize) -> i128 {
         self.extents[dimension + 1..].iter().product::<i128>() * self.element_bytes
     }
-
-    pub fn bytes(&self) -> i128 {
-        self.stride(0) * self.extents[0]
-    }
 }
 
 /// The pragmas that may be ours, in source order, each with the statement that follows it.

@@ -49,7 +49,7 @@ fn external_definitions(unit: &Unit) -> impl Iterator<Item = (Symbol, Strength)>
     outline.definitions.iter().filter_map(move |(&name, &(strength, entry))| {
         let is_system = outline.entries.get(entry as usize).is_some_and(|entry| entry.system) && unit.command.is_some();
         let is_hidden = outline.statics.contains(&name) || is_system && strength < Strength::Strong;
- (!is_hidden).then_some((name, strength))
+        (!is_hidden).then_some((name, strength))
     })
 }
 

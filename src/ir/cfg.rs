@@ -72,10 +72,6 @@ impl Cfg {
     pub fn successors(&self, id: CfgNodeId) -> impl Iterator<Item = CfgNodeId> + '_ {
         self.graph.neighbors_directed(id, Direction::Outgoing)
     }
-
-    pub fn predecessors(&self, id: CfgNodeId) -> impl Iterator<Item = CfgNodeId> + '_ {
-        self.graph.neighbors_directed(id, Direction::Incoming)
-    }
 }
 
 struct Builder<'a> {

@@ -20,7 +20,6 @@ pub struct Sources {
 
 #[derive(Debug)]
 pub struct Unit {
-    pub path: Arc<Path>,
     /// In token order.
     pub lines: Vec<Line>,
 }

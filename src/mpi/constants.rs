@@ -30,9 +30,8 @@ pub struct Constants {
 #[derive(Clone, Copy, Debug)]
 pub struct StatusLayout {
     pub bytes: u64,
+    /// The tag follows it.
     pub source: u64,
-    pub tag: u64,
-    pub error: u64,
     /// Eight private bytes that hold the size of the message.
     pub count: u64,
 }
@@ -107,8 +106,8 @@ impl Vendor {
 
     pub fn status(self) -> StatusLayout {
         match self {
-            Vendor::OpenMpi => StatusLayout { bytes: 24, source: 0, tag: 4, error: 8, count: 16 },
-            Vendor::Mpich => StatusLayout { bytes: 20, source: 8, tag: 12, error: 16, count: 0 },
+            Vendor::OpenMpi => StatusLayout { bytes: 24, source: 0, count: 16 },
+            Vendor::Mpich => StatusLayout { bytes: 20, source: 8, count: 0 },
         }
     }
 }

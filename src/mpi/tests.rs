@@ -120,7 +120,7 @@ fn constants_and_layouts_are_the_vendors_own() {
             status.bytes,
             vendor.handle_bytes(),
             status.source,
-            status.tag
+            status.source + 4
         );
         compile(compiler(vendor), vendor, &layout, &["-fsyntax-only"]);
     }

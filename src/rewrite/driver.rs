@@ -3,12 +3,12 @@
 //! The program is loaded again only after a round that changed it, while the compiler checks the same text.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rayon::prelude::*;
 
 use super::decision::{Decision, Verdict};
-use super::draft::{Author, Draft, DraftFile};
+use super::draft::{Draft, DraftFile};
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::round::Round;
 use super::select::Selection;

@@ -1,6 +1,6 @@
 //! Runs passes on a program of one file, for their tests.
 
-use super::{Job, Options, Pass, Rewritten, Selection, Verdict};
+use super::{Job, Options, Pass, Selection, Verdict};
 use crate::evaluate;
 use crate::front::{self, CompileCommand};
 use crate::mpi::Vendor;
@@ -9,7 +9,6 @@ pub struct Rewrite {
     pub text: String,
     /// The line and the rule of each call that was left alone.
     pub refusals: Vec<(u32, &'static str)>,
-    pub result: Rewritten,
 }
 
 /// Rewrites `source` with no planned run. An edit that does not compile fails the test.
@@ -56,5 +55,5 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
         _ => None,
     });
     let text = String::from_utf8_lossy(result.draft.get(&path).unwrap().text()).into_owned();
-    Rewrite { text, refusals: refusals.collect(), result }
+    Rewrite { text, refusals: refusals.collect() }
 }

@@ -56,10 +56,6 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub fn unknown(why: DoubtId) -> Payload {
-        Payload { parts: vec![Err(why)], places: Vec::new() }
-    }
-
     #[inline]
     pub fn at(&self, lane: usize) -> (&Data, usize) {
         self.places

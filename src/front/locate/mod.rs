@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-pub use file::{Directive, DirectiveKind, SourceFile};
+pub use file::{DirectiveKind, SourceFile};
 
 use super::Input;
 use super::preprocess::Unit;

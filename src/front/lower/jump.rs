@@ -229,7 +229,7 @@ impl Lowerer<'_> {
     /// Emits all the cleanups but the first `outside` ones, latest first.
     fn run_cleanups(&mut self, outside: usize) -> Done {
         let due = self.jumps()?.cleanups[outside..].to_vec();
- for Cleanup { function, variable, span, .. } in due.into_iter().rev() {
+        for Cleanup { function, variable, span, .. } in due.into_iter().rev() {
             let address = self.address(&variable, span)?;
             let call = self.pending_call(vec![function, address], span)?;
             self.finish_call(Prepared::Call(call), Use::Discarded)?;

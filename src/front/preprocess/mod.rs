@@ -58,10 +58,6 @@ impl Unit {
     pub fn link_name(&self, name: Symbol) -> &Name {
         self.outline.link_names.get(&name).unwrap_or_else(|| self.tokens.name(name))
     }
-
-    pub fn line_of(&self, token: u32) -> Position {
-        line_of(&self.tokens, token)
-    }
 }
 
 fn line_of(tokens: &Tokens, token: u32) -> Position {

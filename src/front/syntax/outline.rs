@@ -93,7 +93,7 @@ impl Outline {
     fn note(&mut self, tokens: &Tokens, external: &External, entry: &mut Entry) {
         match external {
             External::Function(definition) => {
-let FunctionDefinition { specifiers, declarator, .. } = &**definition;
+                let FunctionDefinition { specifiers, declarator, .. } = &**definition;
                 entry.function = declarator.name;
                 let strength = if specifiers.inline { Strength::Inline } else { Strength::Strong };
                 self.note_name(tokens, specifiers, declarator, Some(strength), entry);

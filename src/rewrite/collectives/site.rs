@@ -14,15 +14,14 @@ pub struct Site<'a> {
     pub call: &'a Call,
 }
 
-/// The arguments that sends and receives have in common.
+/// Arguments that sends and receives have in common, by position.
 #[derive(Clone, Copy)]
 pub enum Part {
     Buffer,
     Count,
     Datatype,
     Peer,
-    Tag,
-    Communicator,
+    Communicator = 5,
 }
 
 impl<'a> Site<'a> {

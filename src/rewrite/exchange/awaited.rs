@@ -10,7 +10,7 @@ use super::{Editor, Held, Obstacle, Scene, Status, Window, lexer};
 use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
 use crate::flow::{Actions, Footprint, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode};
+use crate::mpi::{self, Kind, Quantity, Role, SendMode};
 
 /// A wait for more requests than this stays in its function.
 const MOST_REQUESTS: i128 = 64;
