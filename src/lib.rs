@@ -11,6 +11,8 @@ mod flow;
 mod front;
 mod ir;
 mod mpi;
+#[cfg(test)]
+mod mutation;
 mod network;
 mod phase;
 mod report;

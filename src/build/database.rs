@@ -88,3 +88,23 @@ pub fn read(place: &Path) -> Result<Database> {
     }
     Ok(Database { units: units.into_iter().collect(), warnings })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_database_is_read_or_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.c"), "").unwrap();
+        let samples = [
+            r#"[{"directory": ".", "file": "a.c", "command": "ccache mpicc -I 'b c' -DN=\"1\" -x c -c a.c -o a.o"}]"#,
+            r#"[{"directory": "", "file": "./a.c", "arguments": ["cc", "-include", "b.h", "@flags", "-c", "a.c"]}]"#,
+        ];
+        crate::mutation::damage(&samples, |_, damaged| {
+            let place = tempfile::Builder::new().prefix(FILE_NAME).tempfile_in(folder.path()).unwrap();
+            std::fs::write(place.path(), damaged).unwrap();
+            read(place.path()).inspect_err(|error| assert!(error.to_string().contains(FILE_NAME), "{error}")).is_ok()
+        });
+    }
+}

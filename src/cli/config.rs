@@ -177,3 +177,27 @@ impl Config {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_at_a_line() {
+        let samples = [
+            "version = 1\nranks = 0x40\nargs = ['--steps', 9]\nenv = { N = 1.5 }\nnetwork = \"ocs,switches=6\"\n",
+            "files = ['[a].c']\ncflags = '-I \"b c\" -DN'\n[rewrite]\nskip = ['a.c:3-9']\ncheck = true\n",
+            "assume = ['a.c:3:trips=9']\n[decompose]\nnodes = '4x4'\ndistribute = 'cyclic(2),*'\ncache = '8k,ways=2'\n",
+        ];
+        let (folder, mut root) = (tempfile::tempdir().unwrap(), crate::cli::Cli::command());
+        std::fs::write(folder.path().join("a.c"), "").unwrap();
+        root.build();
+        crate::mutation::damage(&samples, |_, damaged| {
+            let config = Config { folder: folder.path().into(), text: String::from_utf8_lossy(damaged).into() };
+            let items = config.items(&root, root.find_subcommand("rewrite").unwrap());
+            items.inspect_err(|error| assert!(error.position.is_some(), "{error}")).is_ok()
+        });
+    }
+}

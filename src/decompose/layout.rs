@@ -25,7 +25,7 @@ pub enum Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nodes {
     pub extents: Vec<Option<i128>>,
-    /// Processors are numbered row-major in the order in which the dimensions were written.
+    /// The dimensions were written in reverse, and `--nodes` gives them that way too.
     pub parenthesised: bool,
 }
 
@@ -228,13 +228,11 @@ fn axes(template: &Template, overrides: &Overrides) -> std::result::Result<Vec<A
         )
     })?;
     let dimensions = formats.iter().filter(|&&format| format != Format::Whole).count();
-    let extents = grid(template.nodes.as_ref(), overrides.nodes.as_ref(), dimensions)?;
-    let mut grid: Vec<(i128, i128)> =
-        (0..extents.len()).map(|index| (extents[index], extents[index + 1..].iter().product())).collect();
+    let mut extents = grid(template.nodes.as_ref(), overrides.nodes.as_ref(), dimensions)?;
     if template.nodes.as_ref().is_some_and(|nodes| nodes.parenthesised) {
-        grid.reverse();
+        extents.reverse();
     }
-    let mut grid = grid.into_iter();
+    let mut grid = (0..extents.len()).map(|index| (extents[index], extents[index + 1..].iter().product::<i128>()));
     let axis = |(&format, &extent): (&Format, &i128)| {
         let (processors, stride) = if format == Format::Whole { None } else { grid.next() }.unwrap_or((1, 0));
         let block = match format {

@@ -123,12 +123,11 @@ impl Mapping {
         for unit in directives(&loaded.program).chunk_by(|one, other| one.0.span.unit == other.0.span.unit) {
             let expansions = Expansions::of(loaded, unit[0].0.span)?;
             for &(pragma, region) in unit {
-                let mut reader =
-                    Reader { loaded, constants: &constants, mapping: &mut mapping, span: pragma.span, region };
+                let mut reader = Reader { loaded, constants: &constants, mapping: &mut mapping, pragma, region };
                 let directives = directive::parse(expansions.text(loaded, pragma));
                 let outcome =
                     directives.and_then(|all| all.into_iter().try_for_each(|directive| reader.read(directive)));
-                outcome.map_err(|message| Diagnostic::error(message).at(loaded.position(pragma.span)))?;
+                outcome.map_err(|message| Diagnostic::error(message).at(pragma.position.clone()))?;
             }
         }
         if mapping.arrays.is_empty() {
@@ -153,7 +152,7 @@ struct Reader<'a> {
     loaded: &'a Loaded,
     constants: &'a Constants<'a>,
     mapping: &'a mut Mapping,
-    span: Span,
+    pragma: &'a Pragma,
     region: Option<RegionId>,
 }
 
@@ -181,14 +180,14 @@ impl Reader<'_> {
     }
 
     fn variable(&self, name: &str) -> Resolved<VariableId> {
-        match self.loaded.meaning(name, self.span) {
+        match self.loaded.meaning(name, self.pragma.span) {
             Some(Meaning::Variable(variable)) => Ok(variable),
             _ => Err(format!("no variable `{name}` is declared before this directive")),
         }
     }
 
     fn named_constant(&self, name: &str) -> Resolved<Affine> {
-        let value = match self.loaded.meaning(name, self.span) {
+        let value = match self.loaded.meaning(name, self.pragma.span) {
             Some(Meaning::Enumerator(value)) => Some(value),
             Some(Meaning::Variable(variable)) => self.constants.variable(variable),
             _ => None,
@@ -215,7 +214,7 @@ impl Reader<'_> {
 
     /// A header that several files include declares each template once.
     fn declare(&mut self, reference: Reference, bounds: Vec<(i128, i128)>, nodes: Option<Nodes>) {
-        let (name, position) = (reference.name, self.loaded.position(self.span));
+        let (name, position) = (reference.name, self.pragma.position.clone());
         let (lower_bounds, extents): (Vec<_>, Vec<_>) = bounds.into_iter().unzip();
         let is_same = |old: &Template| {
             old.lower_bounds == lower_bounds && old.extents == extents && (nodes.is_none() || old.nodes == nodes)
@@ -368,7 +367,7 @@ impl Reader<'_> {
         if let Some(region) = self.region {
             self.mapping.actions.entry(region).or_default().push(Action::Bind(self.mapping.arrays.len()));
         }
-        let (name, at_file_scope) = (name.as_str().into(), self.region.is_none().then_some(self.span));
+        let (name, at_file_scope) = (name.as_str().into(), self.region.is_none().then_some(self.pragma.span));
         self.mapping.arrays.push(Array {
             variable,
             name,
@@ -422,7 +421,8 @@ impl Reader<'_> {
 
     fn place(&mut self, region: RegionId, on: &Reference, unbound: &[&str]) -> Resolved<()> {
         let (template, span) = (self.find(on)?, self.loaded.program[region].span);
-        let mut placement = Placement { template, positions: Vec::new(), names: FxHashMap::default(), span: self.span };
+        let mut placement =
+            Placement { template, positions: Vec::new(), names: FxHashMap::default(), span: self.pragma.span };
         for (subscript, &lower) in on.subscripts.iter().zip(&self.mapping.templates[template].lower_bounds) {
             let value = match subscript {
                 Subscript::Value(value) | Subscript::Range(Some(value), _) => Some(value),

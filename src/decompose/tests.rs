@@ -236,10 +236,11 @@ fn the_example_of_e_suif_has_its_eight_connections() {
         #pragma xmp align y[i] with vprocs(1, (i + 1) + 1, 2)
         int main(void) { for (int i = 0; i < 5; i++) for (int j = 0; j < 5; j++) x[i][j] = y[i]; }",
     );
-    let coordinates = |rank: u32| (rank / 4, rank / 2 % 2, rank % 2);
+    let coordinates = |rank: u32| (rank % 2, rank / 2 % 2, rank / 4);
     let pairs = found.transfers.matrix(Expansion::None, |_| true).pairs;
-    let connections: Vec<_> =
+    let mut connections: Vec<_> =
         pairs.iter().map(|pair| (coordinates(pair.source.0), coordinates(pair.destination.0))).collect();
+    connections.sort();
     let destinations = [(0, 0, 0), (0, 1, 0), (1, 0, 0), (1, 1, 0)];
     assert_eq!(
         connections,
@@ -247,6 +248,36 @@ fn the_example_of_e_suif_has_its_eight_connections() {
     );
     // Each of the 5 elements goes once to each of 2 processors, not once for each of its 5 reads.
     assert_eq!((found.descriptors[0].section.as_str(), found.descriptors[0].totals()), ("y[0..4]", [Ok(8), Ok(10)]));
+}
+
+#[test]
+fn both_forms_number_the_processors_alike() {
+    let brackets = in_main("for (int i = 1; i < N; i++) for (int j = 0; j < M; j++) a[i][j] = b[i - 1][j / 2];");
+    let parentheses = (brackets.replace("p[2][3]", "p(3, 2)").replace("t[N][M]", "t(0:M-1, 0:N-1)"))
+        .replace("t[block][block]", "t(block, block)")
+        .replace("t[i][j]", "t(j, i)");
+    assert_eq!(analysed(&parentheses).totals, analysed(&brackets).totals);
+}
+
+#[test]
+fn tables_and_records_of_constants_are_read() {
+    let code = "static const int down[4] = {-1, 0, 1}; signed char across[][2] = {{0, 257}, {0, -1}};
+        struct { double rate; int steps, rows; } setup = {0.5, 3, N};
+        int main(void) {
+            struct { int first, last; } columns; columns.first = 1; columns.last = M - 1;
+            for (int step = 0; step < setup.steps; step++) for (int i = 1; i < setup.rows - 1; i++)
+                for (int j = columns.first; j < columns.last; j++)
+                    for (int k = 0; k < 4; k++) a[i][j] += b[i + down[k]][j + across[k / 2][k % 2]];
+        }";
+    compare(&on_grid(code), true);
+    for changed in [
+        "int at[2] = {0}; a[at[1]][at[1]] = 1; at[1] = 15; a[at[1]][9] = 1;",
+        "static int at[2] = {0, 20}; at[argc] = 3; a[at[1]][at[1]] = 1;",
+        "int at[2] = {0, 20}, *p = at; p[1] = 3; a[at[1]][at[1]] = 1;",
+        "union { int whole; char parts[4]; } at = {256 * 15}; a[at.parts[1]][at.parts[1]] = 1;",
+    ] {
+        compare(&in_main(changed), false);
+    }
 }
 
 /// `code` in `main`, over an array of `size` that is dealt to 4 processors as `format` says.

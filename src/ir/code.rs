@@ -142,7 +142,9 @@ pub struct Label {
 pub struct Pragma {
     /// What follows `#pragma`.
     pub text: String,
+    /// The token that follows it.
     pub span: Span,
+    pub position: crate::diagnostic::Position,
 }
 
 impl Region {

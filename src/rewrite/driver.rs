@@ -12,7 +12,7 @@ use super::draft::{Draft, DraftFile};
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::round::Round;
 use super::select::Selection;
-use super::{Context, Options, Outcome, Pass, Transformation, guided, sharing};
+use super::{Context, Options, Outcome, Pass, Transformation, diff, guided, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, Loaded};
 use crate::ir::Span;
@@ -230,11 +230,16 @@ impl Driver<'_, '_> {
         sharing::other_inputs(input, &self.loaded).into_iter().map(judge).collect()
     }
 
+    /// Whether it only puts back lines that an earlier run had written there.
     fn is_in_place(&self, transformation: &Transformation) -> bool {
-        let author = self.result.builds_on_earlier.len();
-        let shows = |file: &DraftFile| file.differences().iter().any(|difference| difference.authors.contains(&author));
-        self.result.draft.changed().next().is_some()
-            && self.current().apply(&[transformation], author).is_ok_and(|draft| !draft.changed().any(shows))
+        let adds_nothing = |file: &DraftFile| {
+            let mut original = diff::lines(file.original()).into_iter();
+            diff::lines(file.text()).into_iter().all(|line| original.any(|old| old == line))
+        };
+        let (earlier, author) = (&self.result.draft, self.result.builds_on_earlier.len());
+        earlier.changed().next().is_some()
+            && (self.current().apply(&[transformation], author))
+                .is_ok_and(|draft| draft.changed_since(earlier).all(adds_nothing))
     }
 
     fn objection(

@@ -8,6 +8,11 @@ pub fn line_ending(text: &[u8]) -> &'static str {
     if 2 * text.windows(2).filter(|pair| pair == b"\r\n").count() > lines { "\r\n" } else { "\n" }
 }
 
+/// Whether some line ends in a carriage return alone. The compiler starts a new line there, and nothing here does.
+pub fn has_bare_returns(text: &[u8]) -> bool {
+    memchr::memchr_iter(b'\r', text).any(|at| !matches!(text.get(at + 1), Some(b'\n' | b'\r') | None))
+}
+
 /// The offset at which the line that holds `offset` starts. A byte order mark is no part of the first line.
 pub fn line_start(text: &[u8], offset: usize) -> usize {
     let first = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };

@@ -77,6 +77,10 @@ impl<'a> Round<'a> {
                 Some(file) if selection.protects(file) => {
                     Some(Verdict::left("not-selected", format!("it would change {name}, which --skip names")))
                 }
+                Some(file) if super::layout::has_bare_returns(file.text()) => Some(Verdict::left(
+                    "line-endings",
+                    format!("lines of {name} end in CR alone, which diffs do not know: convert them to LF"),
+                )),
                 Some(file) if selection.is_in_project(&file.path) => None,
                 _ => Some(Verdict::left(
                     "outside-project",

@@ -4,39 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{RngSeed, TestRunner};
-
 use super::{Recording, files_in, open, patterns, perfetto, record};
 use crate::traffic::Expansion;
-
-#[derive(Clone, Debug)]
-enum Mutation {
-    Set(u8),
-    FlipBit(u8),
-    Insert(u8),
-    Remove,
-    /// Copies a few bytes from elsewhere in the file, which makes damage that looks like records.
-    Copy(Index),
-    Cut,
-}
-
-fn mutate(data: &mut Vec<u8>, at: Index, mutation: &Mutation) {
-    let Some(at) = (!data.is_empty()).then(|| at.index(data.len())) else { return };
-    match mutation {
-        Mutation::Set(byte) => data[at] = *byte,
-        Mutation::FlipBit(bit) => data[at] ^= 1 << bit,
-        Mutation::Insert(byte) => data.insert(at, *byte),
-        Mutation::Remove => _ = data.remove(at),
-        Mutation::Copy(from) => {
-            let from = from.index(data.len());
-            let length = (data.len() - from.max(at)).min(12);
-            data.copy_within(from..from + length, at);
-        }
-        Mutation::Cut => data.truncate(at),
-    }
-}
 
 fn all_files(folder: &Path) -> Vec<PathBuf> {
     files_in(folder).unwrap().into_iter().flat_map(|it| if it.is_dir() { all_files(&it) } else { vec![it] }).collect()
@@ -68,37 +37,16 @@ fn analyse(folder: &Path) -> bool {
     true
 }
 
-/// `MUTATIONS` in the environment asks for a longer run.
 fn survives_mutations(folder: &Path) {
     assert!(analyse(folder));
-    let files: Vec<(PathBuf, Vec<u8>)> =
-        all_files(folder).into_iter().map(|it| (it.clone(), std::fs::read(it).unwrap())).collect();
-    let byte = prop_oneof![any::<u8>(), 0..32u8, Just(0xff), b'0'..=b'9'];
-    let mutation = prop_oneof![
-        4 => byte.clone().prop_map(Mutation::Set),
-        4 => (0..8u8).prop_map(Mutation::FlipBit),
-        1 => byte.prop_map(Mutation::Insert),
-        1 => Just(Mutation::Remove),
-        2 => any::<Index>().prop_map(Mutation::Copy),
-        1 => Just(Mutation::Cut),
-    ];
-    let cases = std::env::var("MUTATIONS").map_or(200, |cases| cases.parse().unwrap());
-    let config = ProptestConfig { cases, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() };
-    let outcomes = std::cell::Cell::new([0; 2]);
-    let damage = (any::<Index>(), prop::collection::vec((any::<Index>(), mutation), 1..4));
-    let result = TestRunner::new(config).run(&damage, |(file, mutations)| {
-        let (file, whole) = file.get(&files);
-        let mut data = whole.clone();
-        mutations.iter().for_each(|(at, mutation)| mutate(&mut data, *at, mutation));
-        replace(file, &data);
-        let mut counts = outcomes.get();
-        counts[usize::from(analyse(folder))] += 1;
-        outcomes.set(counts);
-        replace(file, whole);
-        Ok(())
+    let files = all_files(folder);
+    let samples: Vec<Vec<u8>> = files.iter().map(|file| std::fs::read(file).unwrap()).collect();
+    crate::mutation::damage(&samples, |index, damaged| {
+        replace(&files[index], damaged);
+        let is_read = analyse(folder);
+        replace(&files[index], &samples[index]);
+        is_read
     });
-    result.unwrap();
-    assert!(outcomes.get().iter().all(|&count| count > cases / 20), "refused and read: {:?}", outcomes.get());
 }
 
 fn repository(path: &str) -> String {

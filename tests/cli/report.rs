@@ -51,7 +51,7 @@ fn pattern(browser: &mut Browser, size: u64) -> Vec<String> {
 }
 
 fn open(browser: &mut Browser, project: &Project, arguments: &str) {
-    project.mpiweave(&format!("report {arguments} -o report.html")).ok();
+    project.mpiweave(&format!("report -o report.html {arguments}")).ok();
     browser.open(&project.path("report.html"));
 }
 

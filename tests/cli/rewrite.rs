@@ -159,6 +159,20 @@ fn skipping_a_file_keeps_its_blocks() {
 }
 
 #[test]
+fn a_name_need_not_be_utf_8() {
+    let project = Project::fixture("syn");
+    let script = format!(r"name=$(printf 'r\351seau.c'); mv main.c $name && mpiweave rewrite $name {PLAN} --in-place");
+    project.run(&format!("sh -c {}", shlex::try_quote(&script).unwrap())).ok().says("2 files changed");
+}
+
+#[test]
+fn a_file_whose_lines_end_in_returns_alone_stays() {
+    let project = Project::fixture("syn");
+    project.write("main.c", project.read("main.c").replace('\n', "\r"));
+    project.mpiweave(&format!("rewrite main.c {PLAN} --check --explain")).ok().prints("[line-endings]");
+}
+
+#[test]
 fn another_programs_blocks_stay() {
     let project = Project::fixture("syn");
     project.write("twin.c", project.read("main.c"));

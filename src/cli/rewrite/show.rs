@@ -28,7 +28,10 @@ fn file_diff(out: &mut dyn Write, file: &DraftFile, base: &Path, colour: bool) -
 }
 
 pub fn diff(out: &mut dyn Write, draft: &Draft, base: &Path, colour: bool) -> io::Result<()> {
-    draft.changed().try_for_each(|file| file_diff(out, file, base, colour))
+    // A reviewer wants the edits ahead of our long header.
+    let (edited, whole): (Vec<_>, Vec<_>) =
+        draft.changed().partition(|file| file.before.is_some() && file.after.is_some());
+    edited.into_iter().chain(whole).try_for_each(|file| file_diff(out, file, base, colour))
 }
 
 pub fn stat(out: &mut dyn Write, rewritten: &Rewritten, base: &Path) -> io::Result<()> {

@@ -166,7 +166,7 @@ impl Walker<'_> {
                 .into_iter()
                 .filter(|&symbol| symbol >= first)
                 .filter_map(|symbol| self.symbols.doubt(symbol));
-            doubts.any(|doubt| matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_)))
+            doubts.any(|doubt| matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_) | Reason::Table(_)))
         })
     }
 

@@ -18,6 +18,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::affine::{Affine, Condition, Symbol};
+use super::constants::Constants;
 use super::mapping::Mapping;
 use super::references::References;
 use crate::diagnostic::{Diagnostic, Result};
@@ -137,6 +138,7 @@ struct Walker<'a> {
     program: &'a Program,
     mapping: &'a Mapping,
     references: &'a References,
+    constants: Constants<'a>,
     parents: Parents,
     passed_around: Vec<FunctionId>,
     effects: FxHashMap<RegionId, Rc<effects::Effects>>,
@@ -166,6 +168,7 @@ pub fn walk(program: &Program, mapping: &Mapping, references: &References) -> Re
         program,
         mapping,
         references,
+        constants: Constants::of(program),
         parents: Parents::new(program),
         passed_around: effects::functions_passed_around(program),
         effects: FxHashMap::default(),

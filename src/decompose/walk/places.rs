@@ -3,6 +3,7 @@
 use super::symbols::{Doubt, Reason};
 use super::{Access, Executor, Value, Walker};
 use crate::decompose::affine::{Affine, Condition};
+use crate::decompose::constants::offset_in_variable;
 use crate::decompose::mapping::Alignment;
 use crate::decompose::references::contains;
 use crate::ir::{PlaceId, PlaceKind, Span, Type, VariableId};
@@ -138,7 +139,17 @@ impl Walker<'_> {
         if self.references.by_span.get(&span).is_some_and(|reference| reference.reads) && self.is_new(span, false) {
             self.record(location, span, false);
         }
-        Value::Unknown(Doubt { span, reason: Reason::Memory(place) })
+        self.constant_at(place).unwrap_or(Value::Unknown(Doubt { span, reason: Reason::Memory(place) }))
+    }
+
+    fn constant_at(&mut self, place: PlaceId) -> Option<Value> {
+        let program = self.program;
+        let variable = program.root_variable(place).filter(|&variable| self.constants.has(variable))?;
+        let Type::Int { .. } = program.types[program[place].ty] else { return None };
+        match offset_in_variable(program, place, &mut |index, scale| self.bytes(index, scale).as_constant()) {
+            Some(offset) => Some(Value::Int(self.constants.part(variable, offset)?.into())),
+            None => Some(Value::Unknown(Doubt { span: program[place].span, reason: Reason::Table(place) })),
+        }
     }
 
     pub(super) fn assign(&mut self, place: PlaceId, value: Value) {

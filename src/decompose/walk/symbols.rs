@@ -17,6 +17,8 @@ pub struct Doubt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     Memory(PlaceId),
+    /// It is read from a table of constants, at a place that varies.
+    Table(PlaceId),
     NotAffine(ExprId),
     Result(FunctionId),
     /// A loop changes it by no fixed step.
@@ -34,7 +36,9 @@ impl Doubt {
         let name =
             |variable: VariableId| program[variable].name.as_ref().map_or("a value".into(), |name| format!("`{name}`"));
         match self.reason {
-            Reason::Memory(place) => format!("`{}` is read from memory", program.describe(place)),
+            Reason::Memory(place) | Reason::Table(place) => {
+                format!("`{}` is read from memory", program.describe(place))
+            }
             Reason::NotAffine(expr) => format!("`{}` is not affine", program.describe(expr)),
             Reason::Result(function) => format!("the result of `{}` is not known", program[function].name),
             Reason::Changes(variable) => format!("{} changes by no fixed step in this loop", name(variable)),

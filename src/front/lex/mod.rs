@@ -64,6 +64,7 @@ pub struct PragmaDirective {
     pub token: u32,
     pub system: bool,
     pub text: String,
+    pub position: crate::diagnostic::Position,
 }
 
 #[derive(Debug)]
@@ -283,7 +284,8 @@ impl<'a> Reader<'a> {
             }
         } else if let Some(rest) = text.strip_prefix(b"pragma") {
             let text = String::from_utf8_lossy(rest.trim_ascii()).into_owned();
-            self.pragmas.push(PragmaDirective { token, system: self.in_system(), text });
+            let position = crate::diagnostic::Position::line_of(&self.file, line_ends.wrapping_add(self.line_offset));
+            self.pragmas.push(PragmaDirective { token, system: self.in_system(), text, position });
         } else if text.starts_with(b"embed") {
             // The data is not read, so the declaration that holds it must not parse.
             self.tokens.push(Token { kind: Kind::Stray, start: bytes.start as u32, end: bytes.end as u32, link: 0 });

@@ -169,7 +169,11 @@ impl<'a> Lowerer<'a> {
             let token = pragma.token;
             if token == tokens.end() || outline.entries.binary_search_by_key(&token, |entry| entry.first).is_ok() {
                 let span = Span { unit, first: token, last: token };
-                self.program.pragmas.push(ir::Pragma { text: pragma.text.clone(), span });
+                self.program.pragmas.push(ir::Pragma {
+                    text: pragma.text.clone(),
+                    span,
+                    position: pragma.position.clone(),
+                });
             }
         }
     }

@@ -50,7 +50,11 @@ impl Lowerer<'_> {
 
     fn pragmas_before(&self, token: u32) -> Vec<Pragma> {
         let span = Span { unit: self.frame.unit, first: token, last: token };
-        self.tokens().pragmas_before(token).iter().map(|pragma| Pragma { text: pragma.text.clone(), span }).collect()
+        self.tokens()
+            .pragmas_before(token)
+            .iter()
+            .map(|pragma| Pragma { text: pragma.text.clone(), span, position: pragma.position.clone() })
+            .collect()
     }
 
     fn emit_statement(&mut self, statement: &Statement) -> Done {
