@@ -20,6 +20,7 @@ mod rewrite;
 mod simulate;
 mod symbolic;
 mod table;
+mod threads;
 mod trace;
 mod traffic;
 

@@ -27,9 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::diagnostic::{Diagnostic, Result};
-
-/// Analyses recurse as deeply as the user's program nests. Pages that are never touched cost nothing.
-const STACK_BYTES: usize = 512 << 20;
+use crate::threads;
 
 /// Predicts who sends how much to whom in an MPI program in C, without running it, and rewrites the program so that
 /// circuits are set up ahead of use and messages overlap computation.
@@ -115,12 +113,8 @@ pub enum Status {
 /// Runs the command that this process's arguments name, and gives its exit status.
 pub fn run() -> ExitCode {
     keep_freed_memory();
-    let worker = std::thread::Builder::new().name("mpiweave".into()).stack_size(STACK_BYTES).spawn(dispatch);
-    let result = match worker.map(|worker| worker.join()) {
-        Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(Diagnostic::error("internal error: the message above is a bug in mpiweave")),
-        Err(error) => Err(Diagnostic::error(format!("cannot reserve a stack of {} MB: {error}", STACK_BYTES >> 20))),
-    };
+    let result = std::panic::catch_unwind(|| threads::on_large_stack(dispatch))
+        .unwrap_or_else(|_| Err(Diagnostic::error("internal error: the message above is a bug in mpiweave")));
     ExitCode::from(match result {
         Ok(Status::Done) => 0,
         Ok(Status::Differs) => 1,
@@ -153,10 +147,7 @@ fn dispatch() -> Result<Status> {
     let mut definition = Cli::command();
     let words = arguments::expand(&mut definition, std::env::args_os().collect())?;
     let cli = Cli::from_arg_matches(&definition.get_matches_from(words)).unwrap_or_else(|error| error.exit());
-    rayon::ThreadPoolBuilder::new()
-        .stack_size(STACK_BYTES)
-        .build_global()
-        .map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
+    threads::start_pool().map_err(|error| Diagnostic::error(format!("cannot start threads: {error}")))?;
     match cli.command {
         Command::Analyze(arguments) => analyze::run(arguments),
         Command::Matrix(arguments) => matrix::run(arguments),

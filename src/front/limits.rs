@@ -18,6 +18,3 @@ pub const DESIGNATED_ELEMENTS: u64 = 1 << 20;
 /// Memory and processor time of one run of the compiler.
 pub const COMPILER_BYTES: u64 = 4 << 30;
 pub const COMPILER_SECONDS: u64 = 60;
-
-/// Holds [`TREE_DEPTH`] levels of the parser and the lowering, in a build without optimisation too.
-pub const STACK_BYTES: usize = 256 << 20;

@@ -39,6 +39,8 @@ pub struct Linker {
     main: Option<u32>,
     /// The other files that define `main`.
     pub other_mains: Vec<PathBuf>,
+    /// Whether it fell to us to choose among them.
+    is_unasked: bool,
     /// A name, the unit whose definition was chosen, and one whose definition was as good.
     contests: Vec<(Name, u32, u32)>,
 }
@@ -97,12 +99,35 @@ fn named_mains(mains: &[PathBuf], wanted: &Path) -> Vec<usize> {
     if exact.is_empty() { matching(&|path| path.ends_with(wanted)) } else { exact[..1].to_vec() }
 }
 
+/// The places in `mains` of the units that read `mpi.h`, or draw on one that does; all places if there is none. A build
+/// often has a sequential tool beside its MPI program.
+fn mains_with_mpi(units: &[Arc<Unit>], mains: &[u32]) -> Vec<usize> {
+    let draws_on = |user: &Unit, unit: &Unit| {
+        external_definitions(unit).any(|(name, _)| user.tokens.find(unit.link_name(name)).is_some())
+    };
+    let has_mpi = |main: u32| {
+        let mut others: Vec<&Unit> = (0..).zip(units).filter(|it| !mains.contains(&it.0)).map(|it| &**it.1).collect();
+        let mut drawn = vec![&*units[main as usize]];
+        while let Some(user) = drawn.pop() {
+            if user.tokens.find("MPI_Init").is_some() {
+                return true;
+            }
+            drawn.extend(others.extract_if(.., |unit| unit.command.is_some() && draws_on(user, unit)));
+        }
+        false
+    };
+    let places: Vec<usize> = (0..mains.len()).filter(|&place| mains.len() > 1 && has_mpi(mains[place])).collect();
+    if places.is_empty() { (0..mains.len()).collect() } else { places }
+}
+
 impl Linker {
     pub fn new(units: &[Arc<Unit>], input: &Input) -> Result<Linker> {
         let with_main: Vec<u32> = (0..units.len() as u32).filter(|&unit| defines_main(&units[unit as usize])).collect();
         let mut mains: Vec<PathBuf> = with_main.iter().map(|&unit| units[unit as usize].path().to_path_buf()).collect();
-        let meant =
-            input.main.as_ref().map_or_else(|| (0..mains.len()).collect(), |wanted| named_mains(&mains, wanted));
+        let meant = match &input.main {
+            Some(wanted) => named_mains(&mains, wanted),
+            None => mains_with_mpi(units, &with_main),
+        };
         let main = match (&meant[..], &input.main) {
             ([], Some(wanted)) => {
                 let error = Diagnostic::error(format!(
@@ -133,6 +158,7 @@ impl Linker {
             included: vec![false; units.len()],
             queue: VecDeque::new(),
             main,
+            is_unasked: input.main.is_none() && !mains.is_empty(),
             other_mains: mains,
             contests: Vec::new(),
         };
@@ -207,6 +233,10 @@ impl Linker {
             Diagnostic::warning(format!("`{name}` is defined in both {chosen} and {other}; the first is used"))
                 .with_note("if that is the wrong one, name the program's own files on the command line")
         };
-        contests.map(warning).collect()
+        let choice = self.main.filter(|_| self.is_unasked).map(|main| {
+            let path = self.units[main as usize].path().display();
+            Diagnostic::note(format!("of the files that define `main`, only {path} uses MPI, so it is the program"))
+        });
+        choice.into_iter().chain(contests.map(warning)).collect()
     }
 }

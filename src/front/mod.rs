@@ -28,6 +28,7 @@ pub use preprocess::{Compiler, Mirror, check_syntax};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
 use crate::ir::{Body, ExprId, ExprKind, FunctionId, Node, Program, Span, Storage};
+use crate::threads::on_large_stack;
 use linker::Linker;
 use lower::Problem;
 use preprocess::Unit;
@@ -67,17 +68,6 @@ fn read_and_link(input: &Input) -> Result<Loaded> {
         Some((_, failure)) if loaded.other_mains().is_empty() || lacks_definitions(&loaded.program) => Err(failure),
         _ => Ok(loaded),
     }
-}
-
-/// The parser and the lowering recurse as deeply as the limits let a program nest. Under a cap on memory that leaves
-/// no room for another stack, the caller's must do.
-fn on_large_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
-    std::thread::scope(|scope| {
-        match std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, &work) {
-            Ok(worker) => worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => work(),
-        }
-    })
 }
 
 /// Whether the program uses a function or variable that its own files declare and none of them defines.

@@ -71,9 +71,11 @@ impl<'a> Context<'a> {
     }
 
     /// The traffic of the planned run, if there is one: as evaluated, or as traced where that leaves something unknown.
-    pub fn planned_traffic(&self) -> Result<Option<Traffic>> {
+    /// This thread is free for `meanwhile` during the evaluation.
+    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<Traffic>> {
         let Some(ranks) = self.options.ranks else { return Ok(None) };
-        let predicted = evaluate::run(self.program, &evaluate::Options { ranks, ..self.options.run.clone() })?;
+        let (program, run) = (self.program, evaluate::Options { ranks, ..self.options.run.clone() });
+        let predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
         let Some(guide) = &self.options.guide else { return Ok(Some(predicted)) };
         let mut traced = predicted.sites.clone();
         for frame in traced.values_mut().flat_map(|site| &mut site.path) {

@@ -179,3 +179,9 @@ fn filters_pick_by_function_line_and_phase() {
     assert_eq!([pairs("--function exchange"), pairs("--line main.c:75"), pairs("--phase 1")], [162, 108, 108]);
     project.mpiweave("matrix main.c --ranks 8 --function relax").exits(2).says("nothing communicates there");
 }
+
+#[test]
+fn a_cap_on_address_space_leaves_room_to_work() {
+    let capped = "sh -c 'ulimit -v 900000 && mpiweave matrix main.c --ranks 27 --format csv -- --steps 1 --bytes 8'";
+    Project::fixture("syn").run(capped).ok().prints("\n0,1,2,16\n");
+}

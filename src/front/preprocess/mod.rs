@@ -18,11 +18,12 @@ pub use compiler::{Compiler, Options};
 pub use mirror::Mirror;
 
 use super::lex::{Origin, Symbol, Tokens};
-use super::limits::{PREPROCESSED_BYTES, STACK_BYTES};
+use super::limits::PREPROCESSED_BYTES;
 use super::syntax::Outline;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::ir::Name;
+use crate::threads::{self, Task};
 use job::{Job, Reach};
 
 pub struct Unit {
@@ -89,15 +90,9 @@ pub fn preprocess_all(input: &Input) -> (Vec<Arc<Unit>>, Vec<(&CompileCommand, D
     };
     // Threads of our own, since they wait for the compiler and may be started from within a pool that is full.
     let mut outcomes = std::thread::scope(|scope| {
-        let helpers = commands.len().min(std::thread::available_parallelism().map_or(1, usize::from)).saturating_sub(1);
-        let spawn = |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (0..helpers).map_while(spawn).collect();
+        let helpers: Vec<_> = (1..commands.len().min(threads::count())).map(|_| Task::start(scope, &work)).collect();
         let mut outcomes = work();
-        outcomes.extend(
-            helpers
-                .into_iter()
-                .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
+        outcomes.extend(helpers.into_iter().flat_map(Task::finish));
         outcomes
     });
     outcomes.sort_by_key(|(index, _)| *index);

@@ -36,6 +36,20 @@ fn names_link_by_their_linkage_and_strength() {
 }
 
 #[test]
+fn the_only_program_that_uses_mpi_needs_no_choosing() {
+    let (_folder, input) = project(&[
+        ("tool.c", "int main(void) { return 0; }"),
+        ("solver.c", "void start(void); int main(void) { start(); }"),
+        ("start.c", "#include <mpi.h>\nvoid start(void) { MPI_Init(0, 0); }"),
+        ("probe.c", "#include <mpi.h>\nint main(void) { MPI_Init(0, 0); }"),
+    ]);
+    assert!(load(&input).err().unwrap().message.starts_with("2 files define `main`"));
+    let mut input = input;
+    input.units.pop();
+    assert!(loaded(&input).warnings[0].message.contains("solver.c uses MPI"));
+}
+
+#[test]
 fn a_chosen_main_draws_in_only_its_own_files() {
     let main = "int peer(void); int main(void) { return peer(); }";
     let (_folder, input) = project(&[

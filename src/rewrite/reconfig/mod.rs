@@ -57,7 +57,7 @@ pub fn run(context: &Context) -> Result<Outcome> {
     });
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
     let mut outcome = Outcome::default();
-    let (demand, mut placement) = match context.planned_traffic()? {
+    let (demand, mut placement) = match context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
         None => {
             let sends = symbolic::sends(&connections);
             let phases = phase::cut_by_degree(context.program, &sends, &options.network);
