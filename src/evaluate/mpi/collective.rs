@@ -87,11 +87,6 @@ impl Machine<'_> {
                 continue;
             }
             let family = match family {
-                Ok(family) if matches!(signature.call.kind, Kind::Neighbour(..)) => {
-                    let why = self.doubt_in(&it, "is a neighbourhood collective, whose data is not followed");
-                    self.go_alone(&it, signature, Some(&family), why);
-                    continue;
-                }
                 Ok(family) => family,
                 Err(why) => {
                     self.break_family(None, why);

@@ -34,6 +34,12 @@ fn output(it: &Invocation, signature: &Signature) -> Value {
     parameters.rposition(|it| it.name.contains("comm")).map_or(Value::int(0), |position| it.argument(position))
 }
 
+/// The two ends of an intercommunicator. With one side missing there is none.
+fn facing(sides: &[Members]) -> Vec<Draft> {
+    let end = |own: &Members, far: &Members| Draft { remote: Some(far.clone()), ..Draft::plain(own.clone()) };
+    if let [one, other] = sides { vec![end(one, other), end(other, one)] } else { Vec::new() }
+}
+
 impl Machine<'_> {
     /// `woken` holds the members that came earlier. Those that must wait longer are taken off it.
     pub(super) fn create(
@@ -56,10 +62,7 @@ impl Machine<'_> {
                     };
                     let other = heads.remove(other);
                     woken.extend(other.members.iter());
-                    drafts.extend([(&head, &other), (&other, &head)].map(|(own, far)| Draft {
-                        remote: Some(far.members.clone()),
-                        ..Draft::plain(own.members.clone())
-                    }));
+                    drafts.extend(facing(&[head.members.clone(), other.members.clone()]));
                     parties.extend(other.parties.into_iter().chain(head.parties));
                 }),
                 _ => self.drafts(&meeting, signature).map(|made| {
@@ -107,7 +110,8 @@ impl Machine<'_> {
         family: Option<&Rc<Family>>,
         why: DoubtId,
     ) {
-        let Some(family) = family.filter(|_| is_local(signature.name())) else {
+        let needs_other_side = |family: &Family| family.is_inter() && !signature.name().contains("dup");
+        let Some(family) = family.filter(|family| is_local(signature.name()) && !needs_other_side(family)) else {
             return self.store_unknown_communicator(it, signature, why);
         };
         for (communicator, part) in family.split(it.ranks()) {
@@ -131,9 +135,6 @@ impl Machine<'_> {
         match signature.name() {
             name if name.contains("dup") => Ok([old.clone()].into_iter().chain(mirrored).collect()),
             "Intercomm_merge" => self.merged(meeting),
-            _ if old.remote.is_some() => {
-                Err(self.doubt_in(first, "divides an intercommunicator, which is not followed"))
-            }
             "Comm_split" => self.split(meeting),
             "Comm_create" | "Comm_create_group" => {
                 let mut handles: Vec<Scalar> =
@@ -142,7 +143,8 @@ impl Machine<'_> {
                 handles.dedup();
                 let groups =
                     handles.into_iter().map(|handle| self.members_of(handle)).collect::<Result<Vec<_>, _>>()?;
-                Ok(groups.into_iter().filter(|members| !members.is_empty()).map(Draft::plain).collect())
+                let groups: Vec<Members> = groups.into_iter().filter(|members| !members.is_empty()).collect();
+                Ok(if old.remote.is_some() { facing(&groups) } else { groups.into_iter().map(Draft::plain).collect() })
             }
             "Comm_split_type" => Err(self.doubt_in(first, "depends on where the ranks run")),
             _ => self.with_topology(meeting, signature),
@@ -151,20 +153,25 @@ impl Machine<'_> {
 
     fn split(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
         let (undefined, mut order) = (self.constants().undefined, Vec::new());
+        let side = |rank: WorldRank| meeting.family.of(rank).map(|own| own.members[0]);
         for party in &meeting.parties {
             let (colours, keys) = (party.argument(1), party.argument(2));
             for (lane, &rank) in party.ranks().iter().enumerate() {
                 let colour = colours.at(lane).number()?;
                 if colour != undefined {
-                    order.push((colour, keys.at(lane).number()?, meeting.family.rank.at(rank).bits, rank));
+                    order.push((colour, side(rank), keys.at(lane).number()?, meeting.family.rank.at(rank).bits, rank));
                 }
             }
         }
         order.sort_unstable();
-        Ok(order
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|same| Draft::plain(same.iter().map(|member| member.3).collect()))
-            .collect())
+        let drafts = order.chunk_by(|a, b| a.0 == b.0).flat_map(|colour| {
+            let sides = colour.chunk_by(|a, b| a.1 == b.1).map(|side| side.iter().map(|member| member.4).collect());
+            match meeting.communicator.remote {
+                Some(_) => facing(&sides.collect::<Vec<_>>()),
+                None => sides.map(Draft::plain).collect(),
+            }
+        });
+        Ok(drafts.collect())
     }
 
     fn merged(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {

@@ -1,5 +1,7 @@
 //! MPI's groups. Equal groups have one handle.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::communicator::Members;
@@ -39,7 +41,44 @@ fn places(members: &Members) -> FxHashMap<WorldRank, i64> {
     members.iter().copied().zip(0..).collect()
 }
 
+/// The constant that comparing gives. `alike` is that for the same members in the same order.
+fn likeness(first: &Members, second: &Members, alike: &'static str) -> &'static str {
+    let sorted = |members: &Members| members.iter().copied().collect::<BTreeSet<_>>();
+    if first == second {
+        alike
+    } else if first.len() == second.len() && sorted(first) == sorted(second) {
+        "MPI_SIMILAR"
+    } else {
+        "MPI_UNEQUAL"
+    }
+}
+
+pub fn compare_communicators(session: &mut Session) -> Step<()> {
+    let handles = [session.integer(0)?, session.integer(1)?];
+    let [Ok(first), Ok(second)] = handles.map(|handle| session.machine.family(Scalar::int(handle))) else {
+        return Err(Halt::unmodelled("is given no communicator"));
+    };
+    if first.is_inter() || second.is_inter() {
+        return Err(Halt::unmodelled("compares intercommunicators, which is not modelled"));
+    }
+    let (alike, ranks) = (if first.id == second.id { "MPI_IDENT" } else { "MPI_CONGRUENT" }, session.it.ranks());
+    let (mut known, mut answers) = (FxHashMap::default(), Vec::new());
+    for &rank in ranks.iter() {
+        let (one, other) =
+            first.of(rank).zip(second.of(rank)).ok_or_else(|| Halt::unmodelled("is given no communicator"))?;
+        let pair = (one.members[0], other.members[0]);
+        answers.push(
+            session.constant(known.entry(pair).or_insert_with(|| likeness(&one.members, &other.members, alike)))?,
+        );
+    }
+    session.give(2, 4, Value::from_fn(answers.len(), |lane| answers[lane].at(0)))
+}
+
 impl Session<'_, '_> {
+    fn constant(&self, name: &str) -> Step<Value> {
+        self.machine.vendor().constant(name).map(Value::int).ok_or_else(|| Halt::unmodelled("is not modelled"))
+    }
+
     fn group(&mut self, position: usize) -> Step<Members> {
         let handle = self.integer(position)?;
         let members =
@@ -83,6 +122,10 @@ pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
                 4,
                 Value::from_fn(ranks.len(), |lane| Scalar::int(places.get(&ranks[lane]).copied().unwrap_or(undefined))),
             );
+        }
+        "compare" => {
+            let likeness = likeness(&first, &session.group(1)?, "MPI_IDENT");
+            return session.give(2, 4, session.constant(likeness)?);
         }
         "translate_ranks" => {
             let (numbers, places, output) =

@@ -120,6 +120,7 @@ impl Machine<'_> {
                     self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
                 self.answer(it, signature, 3, bytes);
             }
+            "Comm_compare" => self.model_mpi(it, signature, &group::compare_communicators),
             "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
             _ if name.ends_with("_c2f") || name.ends_with("_f2c") => {
                 let why = self.doubt_in(it, "converts a handle for Fortran");
@@ -168,6 +169,9 @@ impl Machine<'_> {
             "Comm_size" => family.property(ranks, undefined, |it| Scalar::int(it.members.len() as i64)),
             "Comm_remote_size" => family.property(ranks, undefined, |it| Scalar::int(it.peers().len() as i64)),
             "Comm_test_inter" => family.property(ranks, undefined, |it| Scalar::int(it.remote.is_some().into())),
+            "Topo_test" => family.property(ranks, undefined, |it| {
+                self.vendor().constant(it.topology.kind()).map_or(undefined, Scalar::int)
+            }),
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
                     let handle = self.group_handle(

@@ -144,7 +144,7 @@ impl Machine<'_> {
     }
 
     fn leave_unmodelled(&mut self, it: &Invocation, signature: &Signature) {
-        let why = self.doubt_in(it, "gives a result that depends on the MPI library or the machine");
+        let why = self.doubt_in(it, "gives a result that is not modelled, or that depends on the MPI library");
         self.spoil_outputs(it, signature, why);
     }
 

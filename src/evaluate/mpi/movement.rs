@@ -4,6 +4,7 @@ use super::Signature;
 use super::buffer::{Buffer, Data, Payload};
 use super::collective::Meeting;
 use super::communicator::Family;
+use super::topology::Inlet;
 use super::volume::Direction;
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::doubt::DoubtId;
@@ -54,12 +55,14 @@ impl Table {
 
 impl Machine<'_> {
     pub(super) fn move_data(&mut self, meeting: &Meeting, signature: &Signature) {
-        let Kind::Collective(op, form, _) = signature.call.kind else { return };
+        let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
+        let is_neighbourly = matches!(signature.call.kind, Kind::Neighbour(..));
         if op == CollectiveOp::Barrier {
             return;
         }
         self.space.meter.spend_on_lanes(8 * meeting.communicator.members.len());
         let moved = self.lay_table(meeting, signature, op).and_then(|table| match op {
+            _ if is_neighbourly => self.pass_to_neighbours(&table, signature, op),
             CollectiveOp::Broadcast => {
                 self.broadcast(&table, signature);
                 Ok(())
@@ -72,7 +75,8 @@ impl Machine<'_> {
         if let Err(why) = moved {
             let why = self.space.doubts.number(why);
             let is_common = matches!(op, CollectiveOp::Allreduce | CollectiveOp::Allgather)
-                && meeting.communicator.remote.is_none();
+                && meeting.communicator.remote.is_none()
+                && !is_neighbourly;
             let why =
                 self.space.doubts.with_shared(why, is_common && meeting.communicator.members.len() == self.space.world);
             meeting
@@ -221,6 +225,30 @@ impl Machine<'_> {
             for source in 0..size {
                 let block = self.block(party, signature, Direction::Received, &Value::int(source as i64));
                 self.deliver_each(party.ranks(), &block, |lane| blocks[table.member(party, lane)].of(source));
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_to_neighbours(&mut self, table: &Table, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
+        let inlets = table.meeting.communicator.topology.inlets(table.seats.len()).ok_or_else(|| {
+            self.doubt_in(&table.meeting.parties[0], "has neighbours whose order depends on the MPI library")
+        })?;
+        let outlet = |inlet: Inlet| if op == CollectiveOp::Allgather { 0 } else { inlet.outlet };
+        let outlets = inlets.iter().flatten().flatten().map(|&inlet| outlet(inlet) + 1).max().unwrap_or(0);
+        let leaving = |index: usize| {
+            self.supplies(table, |machine, party, _| {
+                machine.block(party, signature, Direction::Sent, &Value::int(index as i64))
+            })
+        };
+        let blocks: Vec<Supplies> = (0..outlets).map(leaving).collect();
+        for index in 0..inlets.iter().map(Vec::len).max().unwrap_or(0) {
+            for party in &table.meeting.parties {
+                let inlet = |lane: usize| inlets[table.member(party, lane)].get(index).copied().flatten();
+                let Some(part) = Part::filter(party.ranks(), |lane| inlet(lane).is_some()) else { continue };
+                let sources: Vec<Inlet> = (0..party.ranks().len()).filter_map(inlet).collect();
+                let block = self.block(&party.of(&part), signature, Direction::Received, &Value::int(index as i64));
+                self.deliver_each(&part.ranks, &block, |lane| blocks[outlet(sources[lane])].of(sources[lane].source));
             }
         }
         Ok(())

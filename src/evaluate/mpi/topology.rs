@@ -28,6 +28,14 @@ pub struct Grid {
 pub struct Neighbours {
     sources: Vec<i64>,
     destinations: Vec<i64>,
+    is_distributed: bool,
+}
+
+/// Where a block of a neighbourhood collective comes from: a rank, and the block's place among those that it sends.
+#[derive(Clone, Copy)]
+pub struct Inlet {
+    pub source: usize,
+    pub outlet: usize,
 }
 
 impl Grid {
@@ -66,6 +74,34 @@ impl Topology {
             Topology::None | Topology::Unordered => return None,
         };
         Some(ranks.into_iter().map(|rank| usize::try_from(rank?).ok()).collect())
+    }
+
+    /// For each rank, those of the blocks that it receives, with `None` for `MPI_PROC_NULL`. There is no answer if a
+    /// rank has one neighbour twice, since libraries differ in how they pair such blocks.
+    pub fn inlets(&self, size: usize) -> Option<Vec<Vec<Option<Inlet>>>> {
+        let destinations: Vec<_> = (0..size).map(|rank| self.destinations(rank)).collect::<Option<_>>()?;
+        let inlet = |source: usize, rank: usize| {
+            let mut outlets = destinations.get(source)?.iter().enumerate().filter(|it| *it.1 == Some(rank));
+            outlets.next().filter(|_| outlets.next().is_none()).map(|(outlet, _)| Inlet { source, outlet })
+        };
+        let of_rank = |rank: usize| {
+            let sources = match self {
+                Topology::Graph(graph) => graph[rank].sources.iter().map(|&it| usize::try_from(it).ok()).collect(),
+                _ => destinations[rank].clone(),
+            };
+            sources.into_iter().map(|source| source.map_or(Some(None), |it| inlet(it, rank).map(Some))).collect()
+        };
+        (0..size).map(of_rank).collect()
+    }
+
+    /// The constant that `MPI_Topo_test` gives.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Topology::None => "MPI_UNDEFINED",
+            Topology::Grid(_) => "MPI_CART",
+            Topology::Graph(graph) if graph.first().is_some_and(|node| !node.is_distributed) => "MPI_GRAPH",
+            Topology::Graph(_) | Topology::Unordered => "MPI_DIST_GRAPH",
+        }
     }
 }
 
@@ -115,7 +151,7 @@ impl Machine<'_> {
                 let edges = self.integers_of(first, 0, 3, ends.last().copied().unwrap_or(0))?;
                 let node = |(&start, &end): (&i64, &i64)| {
                     let own = edges.get(start as usize..end as usize).ok_or(undefined)?;
-                    Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec() })
+                    Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec(), is_distributed: false })
                 };
                 (
                     ends.len(),
@@ -129,7 +165,7 @@ impl Machine<'_> {
                     let mut list = |position: usize| {
                         self.integers_of(party, lane, position + 1, party.argument(position).at(lane).number()?)
                     };
-                    graph.push(Neighbours { sources: list(1)?, destinations: list(4)? });
+                    graph.push(Neighbours { sources: list(1)?, destinations: list(4)?, is_distributed: true });
                 }
                 (members.len(), Topology::Graph(Rc::new(graph)))
             }
