@@ -200,7 +200,9 @@ mod tests {
     use super::*;
     use crate::traffic::Expansion;
 
-    fn pairs(text: &str) -> Result<Vec<(u32, u32, Option<u64>, Option<u64>)>> {
+    type Row = (u32, u32, Option<u64>, Option<u64>);
+
+    fn pairs(text: &str) -> Result<Vec<Row>> {
         let file = Path::new("m.csv");
         let matrix = from_table(&Table::new(file, text.into()), file, None)?.matrix(Expansion::None, |_| true);
         Ok(matrix

@@ -164,7 +164,8 @@ impl Machine<'_> {
         let (Kind::Collective(op, ..) | Kind::Neighbour(op, ..)) = signature.call.kind else {
             return Volume::Listed(PerRank::Same(Arc::new([])));
         };
-        let mut lists: Vec<Arc<[Share]>> = vec![Arc::new([]); it.ranks().len()];
+        let nothing: Arc<[Share]> = Arc::new([]);
+        let mut lists = vec![nothing; it.ranks().len()];
         let supplies = |lane: usize| {
             op != CollectiveOp::Scatter
                 || roots.at(lane).number().ok().is_none_or(|root| root == i64::from(it.ranks()[lane].0))

@@ -91,7 +91,10 @@ impl Generator {
             };
         }
         let [left, right] = [(); 2].map(|()| self.number(depth - 1, is_common, place));
-        match self.below(9) {
+        match self.below(12) {
+            9 => format!("steps[{left} % 3]({right})"),
+            10 => format!("through_bytes({left}, {right})"),
+            11 => format!("((int)({left} * 0.37 + {right} / 1.7f) % 97)"),
             0 if self.hides => format!("hidden({left})"),
             1 => format!("(mixed({left}, {right}) % 97)"),
             2 => format!("({left} < {right} ? {left} : {})", self.below(9)),
@@ -128,7 +131,20 @@ impl Generator {
         let is_common = !place.is_apart && self.below(3) > 0;
         let (depth, counter) = (place.depth + 1, format!("i{}", place.depth));
         let mut inner = Place { depth, is_apart: !is_common, ..place };
-        let (opening, closing) = match self.below(5) {
+        let (opening, closing) = match self.below(7) {
+            5 => (
+                format!(
+                    "switch ({} % 3) {{ case 0: {} case 1:;",
+                    self.number(1, is_common, place),
+                    self.computation(inner)
+                ),
+                format!("break; default: {} }}\n", self.computation(inner)),
+            ),
+            6 => {
+                self.tag += 1;
+                let label = format!("past{}", self.tag);
+                (format!("{{ if ({}) goto {label};", self.condition(is_common, place)), format!("{label}:; }}\n"))
+            }
             0 => (format!("if ({}) {{", self.condition(is_common, place)), "}\n".into()),
             1 => (
                 format!("if ({}) {{", self.condition(is_common, place)),
@@ -153,7 +169,21 @@ impl Generator {
 
     fn computation(&mut self, place: Place) -> String {
         let value = self.number(2, false, place);
-        match self.below(12) {
+        match self.below(17) {
+            12 if !place.is_in_long_loop => format!("push(&list, {value});"),
+            13 => format!(
+                "{{ int x = {}; {} = x; }}",
+                self.pick(&["pop(&list)", "rand() % 97", "counted(a)"]),
+                self.own_place(place)
+            ),
+            14 if !place.is_in_long_loop => {
+                format!("qsort({}, 5, sizeof(int), ascending);", self.pick(&["in", "out", "r->table"]))
+            }
+            15 if !place.is_in_long_loop => format!("{} = through_text({value});", self.own_place(place)),
+            16 => format!(
+                "{{ int k = {value} % 9; while (k-- > 0) if (out[k] % 2) break; {} = k + 1; }}",
+                self.own_place(place)
+            ),
             0 | 1 if !place.is_apart => {
                 format!("{} = {};", self.pick(&["u", "v", "w", "common_global"]), self.number(2, true, place))
             }
@@ -183,7 +213,44 @@ impl Generator {
         let (value, root) = (self.number(1, false, place), format!("{} % size", self.number(0, true, place)));
         self.tag += 1;
         let tag = self.tag;
-        match self.below(14) {
+        match self.below(22) {
+            14 => format!(
+                "{{ int x[ROOM]; for (int k = 0; k < size; k++) x[k] = ({value} + k) % 97;\n\
+                 MPI_Alltoall(x, 1, MPI_INT, r[1].table, 1, MPI_INT, {world}); }}"
+            ),
+            15 => format!(
+                "{{ int n = {value} % 3, counts[ROOM], starts[ROOM]; MPI_Allgather(&n, 1, MPI_INT, counts, 1, MPI_INT, {world});\n\
+                 for (int k = 0; k < size; k++) starts[k] = 3 * k;\n\
+                 MPI_Gatherv(out, n, MPI_INT, in, counts, starts, MPI_INT, {root}, {world}); }}"
+            ),
+            16 => format!(
+                "{{ MPI_Datatype t; MPI_Type_vector(1 + {} % 4, 2, 3, MPI_INT, &t); MPI_Type_commit(&t);\n\
+                 MPI_Sendrecv(r->table, 1, t, (rank + 1) % size, {tag}, in + 1, 1, t, (rank + size - 1) % size, {tag}, {world}, &status);\n\
+                 MPI_Type_free(&t); }}",
+                self.number(0, true, place)
+            ),
+            17 => format!(
+                "if (rank == 0) for (int k = 1; k < size; k++) {{ int x;\n\
+                 MPI_Recv(&x, 1, MPI_INT, k, {tag}, {world}, MPI_STATUS_IGNORE); {}; }}\n\
+                 else MPI_Send(&b, 1, MPI_INT, 0, {tag}, {world});",
+                self.pick(&["b ^= x", "b = (b + x) % 97", "in[k] = x", "if (x > b) b = x"])
+            ),
+            18 if !place.is_in_long_loop => format!(
+                "{{ int n = {value} % 4, x = 0;\n\
+                 if (rank == size - 1) MPI_Send(&n, 1, MPI_INT, 0, {tag}, {world});\n\
+                 if (rank == 0) MPI_Recv(&n, 1, MPI_INT, size - 1, {tag}, {world}, &status);\n\
+                 while (n-- > 0) if (rank == 0) MPI_Send(in + n, 1, MPI_INT, size - 1, {tag}, {world});\n\
+                 else if (rank == size - 1) MPI_Recv(&x, 1, MPI_INT, 0, {tag}, {world}, &status);\n{own} = x; }}"
+            ),
+            19 if !place.is_in_long_loop => format!(
+                "for (int left = 9 + {value}; left > 2;) {{ left /= 3; MPI_Allreduce(MPI_IN_PLACE, &left, 1, MPI_INT, MPI_MAX, {world});\n{} }}",
+                self.shift(place, world, "rank", "size")
+            ),
+            20 => format!(
+                "{{ MPI_Request q; int n; MPI_Isend(out, {value} % ROOM, MPI_INT, (rank + 1) % size, {tag}, {world}, &q);\n\
+                 MPI_Probe((rank + size - 1) % size, {tag}, {world}, &status); MPI_Get_count(&status, MPI_INT, &n);\n\
+                 MPI_Recv(in, n, MPI_INT, status.MPI_SOURCE, {tag}, {world}, &status); MPI_Wait(&q, &status); c = n; }}"
+            ),
             0 => format!(
                 "{{ int x = {value}; MPI_Allreduce(&x, &{common}, 1, MPI_INT, {}, {world}); {common} %= 97; }}",
                 self.pick(&["MPI_SUM", "MPI_MAX"])

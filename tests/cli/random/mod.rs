@@ -8,7 +8,7 @@ mod generate;
 use std::ops::Range;
 
 use crate::matrix::grade;
-use crate::support::{Mpi, Project, repository};
+use crate::support::{Mpi, Project, launcher, repository};
 use generate::Statement;
 
 /// Scenes share a program, since compiling and launching take longer than all else.
@@ -39,7 +39,7 @@ fn check(scenes: &[Vec<Statement>], ranks: u32, counts: &mut Counts) -> Result<(
     let (project, original) = (Project::fixture("random"), program(scenes));
     project.write("main.c", &original);
     project.build(Mpi::OpenMpi, "-O0 -w main.c tally.c");
-    let results = project.launch(Mpi::OpenMpi, ranks, "./program").ok().stdout;
+    let results = project.launch(Mpi::OpenMpi, ranks, "./program").stdout;
     for scene in 0..scenes.len() {
         let observed: String = (0..ranks).map(|rank| project.read(&format!("{scene}.{rank}"))).collect();
         let ran = project.mpiweave(&format!("matrix main.c --ranks {ranks} --format csv --effort quick -- {scene}"));
@@ -49,17 +49,22 @@ fn check(scenes: &[Vec<Statement>], ranks: u32, counts: &mut Counts) -> Result<(
     }
     project.mpiweave("rewrite main.c --in-place").ok();
     let bodies = |source: &str| source.split("static void scene").skip(1).map(String::from).collect::<Vec<_>>();
-    let calls = |body: &String| body.matches("MPI_Wait").count() + body.matches("MPI_Bcast").count();
+    let made = ["MPI_Wait", "MPI_Bcast", "MPI_Scatter", "MPI_Gather", "MPI_Reduce"];
+    let calls = |body: &String| made.map(|call| body.matches(call).count());
     counts.rewritten +=
         bodies(&original).iter().zip(&bodies(&project.read("main.c"))).filter(|it| calls(it.0) != calls(it.1)).count();
     project.write("strict.c", std::fs::read(repository("fixtures/strict.c")).unwrap());
     project.build(Mpi::OpenMpi, "-O0 -w main.c strict.c");
-    let ran = project.launch(Mpi::OpenMpi, ranks, "./program");
+    project.write("driver.c", std::fs::read(repository("runtime/log_driver.c")).unwrap());
+    project.run("cc -shared -fPIC driver.c -o driver.so").ok();
+    let job = "STRICT_SYNCHRONOUS=1 MPIWEAVE_DRIVER=./driver.so ./program";
+    let ran = project.run(&format!("{} {job}", launcher(Mpi::OpenMpi, ranks)));
     let agreeing = results.lines().zip(ran.stdout.lines()).take_while(|(before, after)| before == after).count();
     if ran.stdout == results {
         Ok(())
     } else {
-        Err((agreeing / ranks as usize, format!("the rewrite changes a result\n{}", ran.stderr)))
+        let last_words: Vec<&str> = ran.stderr.lines().rev().take(20).collect();
+        Err((agreeing / ranks as usize, format!("the rewrite changes a result\n{last_words:#?}")))
     }
 }
 
