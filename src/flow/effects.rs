@@ -131,7 +131,7 @@ impl Flow<'_> {
             actions = actions | self.loads(input.into(), visit);
         }
         for &output in instruction.outputs() {
-            actions = actions | self.loads(output.into(), visit) | Actions::THREADS.when(program[output].volatile);
+            actions = actions | self.loads(output.into(), visit) | Actions::THREADS.when(self.may_synchronise(output));
             let is_updated = matches!(instruction.kind, InstructionKind::Asm { .. });
             for writes in [true, !is_updated] {
                 visit(Use { way: way_to(program, output), part: Part::of(program, output), writes });
@@ -162,7 +162,7 @@ impl Flow<'_> {
         let mut actions = Actions::NONE;
         for place in self.program.loads(node) {
             visit(Use { way: way_to(self.program, place), part: Part::of(self.program, place), writes: false });
-            actions = actions | Actions::THREADS.when(self.program[place].volatile);
+            actions = actions | Actions::THREADS.when(self.may_synchronise(place));
         }
         actions
     }

@@ -11,6 +11,7 @@ mod footprint;
 mod library;
 mod order;
 mod origins;
+mod owners;
 mod pointers;
 pub mod sections;
 mod solver;
@@ -47,6 +48,7 @@ pub struct Flow<'a> {
     variables: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
     failing: RefCell<FxHashMap<FunctionId, bool>>,
+    owners: RefCell<FxHashMap<(Objects, Part), bool>>,
     /// By expression, and by how deep the search may go.
     constants: RefCell<FxHashMap<(ExprId, u32), Option<i128>>>,
 }
@@ -54,7 +56,7 @@ pub struct Flow<'a> {
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
         let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
-        let (has_displaced_datatypes, reached, variables, regions, failing, constants) = Default::default();
+        let (has_displaced_datatypes, reached, variables, regions, failing, owners, constants) = Default::default();
         Flow {
             program,
             parents,
@@ -69,6 +71,7 @@ impl<'a> Flow<'a> {
             variables,
             regions,
             failing,
+            owners,
             constants,
         }
     }
@@ -159,6 +162,11 @@ impl<'a> Flow<'a> {
     /// An automatic variable that no pointer reaches.
     fn is_private(&self, variable: VariableId) -> bool {
         matches!(self.program[variable], Variable { storage: Storage::Automatic(_), address_taken: false, .. })
+    }
+
+    /// Whether an access may be how another thread, or a signal handler, is told something.
+    fn may_synchronise(&self, place: PlaceId) -> bool {
+        self.program[place].volatile && !self.program.root_variable(place).is_some_and(|it| self.is_private(it))
     }
 
     /// Whether a function with source can run.

@@ -17,10 +17,11 @@ fn blocks_from_one_wrapper_are_told_apart() {
     let wrappers = "static void *get(int n) { void *p = malloc(n); if (!p) abort(); return p; }
         static void give(double **to) { *to = get(8); }
         struct Grid { double *old, *new; };
-        static struct Grid *grid(void) { struct Grid *g = get(16); give(&g->old); give(&g->new); return g; }";
+        static struct Grid *grid(void) { struct Grid *g = get(16); g->old = get(8); g->new = get(8); return g; }";
     assert!(!may_alias(wrappers, "same(get(1), get(2));"));
     assert!(!may_alias(wrappers, "struct Grid *g = grid(), *h = grid(); same(g->old, h->old);"));
     assert!(!may_alias(wrappers, "struct Grid g = *grid(); same(g.old, g.new);"));
+    assert!(!may_alias(wrappers, "double *p, *q; give(&p); give(&q); same(p, q);"));
     assert!(may_alias(
         "static void *get(void) { static void *p; return p ? p : (p = malloc(8)); }",
         "same(get(), get());"

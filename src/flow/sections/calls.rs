@@ -88,7 +88,8 @@ impl Walker<'_> {
         // No other frame has the callee's variables, so one of the caller's can carry the result out of it.
         let result = call.result.and_then(|place| self.followed(place));
         result.into_iter().for_each(|variable| drop(self.state.variables.remove(&variable)));
-        self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)) });
+        let start = self.timeline.symbols.tick();
+        self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)), start });
         let (at, jumps) = (self.at, std::mem::replace(&mut self.jumps, Jumps { result, ..Jumps::default() }));
         self.at = Position { frame: self.timeline.frames.len() - 1, ..at };
         self.region(definition.root);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::poly::{Poly, Symbol};
 use super::prove::{Prover, Tests};
-use super::symbols::{Case, Fact, Info, Meaning, Symbols, Time};
+use super::symbols::{Case, Entry, Fact, Info, Meaning, Symbols, Time};
 use crate::flow::{Objects, Part};
 
 /// The bytes that an access touches, for each value that its symbols may take.
@@ -58,10 +58,20 @@ impl<'a> Renaming<'a> {
         }
         let [lower, upper] = [&info.lower, &info.upper].map(|bound| bound.as_ref().and_then(|bound| self.poly(bound)));
         let meaning = if info.is_object() { info.meaning.clone() } else { Meaning::Unknown };
-        let copy =
-            self.symbols.add(Info { meaning, lower, upper, cases: Rc::new([]), alternates: false, ..(*info).clone() });
+        let entry = info.entry.as_ref().map(|entry| Entry { section: self.section(&entry.section), ..*entry });
+        let plain = Info { cases: Rc::new([]), alternates: false, rows: None, ..(*info).clone() };
+        let copy = self.symbols.add(Info { meaning, lower, upper, entry, ..plain });
         self.names.insert(symbol, copy);
+        if info.is_pointer && !info.alternates {
+            let cases: Option<Vec<Case>> = info.cases.iter().map(|case| self.case(case)).collect();
+            self.symbols.change(copy, |info| info.cases = cases.unwrap_or_default().into());
+        }
         copy
+    }
+
+    fn case(&mut self, case: &Case) -> Option<Case> {
+        let values = case.values.iter().map(|(symbol, value)| Some((self.symbol(*symbol), self.poly(value)?)));
+        Some(Case { values: values.collect::<Option<_>>()?, facts: self.facts(&case.facts) })
     }
 
     fn poly(&mut self, poly: &Poly) -> Option<Poly> {
@@ -98,6 +108,7 @@ impl Separation<'_> {
             return Some(Vec::new());
         }
         let prover = Prover::new(self.symbols, facts);
+        let [one, other] = &[one, other].map(|section| section.map(|poly| self.symbols.resolve(poly, &|_| None)));
         let proof = Separation { is_testable: None, ..*self }.in_each_case(one, other, &prover, 3);
         proof.or_else(|| self.is_testable.and_then(|_| self.in_each_case(one, other, &prover, 3)))
     }
@@ -115,19 +126,24 @@ impl Separation<'_> {
 
     fn in_each_case(&self, one: &Section, other: &Section, prover: &Prover, depth: u32) -> Option<Tests> {
         let mut symbols: Vec<Symbol> = one.polys().chain(other.polys()).flat_map(Poly::symbols).collect();
-        for symbol in symbols.clone() {
-            if let Meaning::Operation(operation) = &self.symbols.info(symbol).meaning {
-                let operands = operation.operands().into_iter().flat_map(Poly::symbols);
-                symbols.splice(
-                    0..0,
-                    operands.filter(|&it| self.symbols.info(it).alternates && !self.symbols.info(symbol).is_pointer),
-                );
-            }
+        for info in symbols.clone().into_iter().map(|symbol| self.symbols.info(symbol)) {
+            let operands = match (&info.entry, &info.meaning) {
+                (Some(Entry { section, owns_block: false }), _) => section.polys().collect(),
+                (None, Meaning::Operation(operation)) if !info.is_pointer => operation.operands(),
+                _ => Vec::new(),
+            };
+            let operands = operands.into_iter().flat_map(Poly::symbols);
+            symbols.splice(0..0, operands.filter(|&it| self.symbols.info(it).alternates));
         }
+        // The arms of a branch may name pointers that alternate, so they are told apart first.
+        symbols.sort_by_key(|&symbol| {
+            let info = self.symbols.info(symbol);
+            !info.is_pointer || info.alternates
+        });
         let by_cases = || {
             let cases = symbols.iter().filter(|_| depth > 0).find_map(|&symbol| self.cases(symbol))?;
             let mut tests = Vec::new();
-            for case in cases.iter().filter(|case| !prover.is_contradicted(&case.facts)) {
+            for case in cases.iter().filter(|case| !case.facts.iter().any(|fact| prover.refutes(fact))) {
                 let resolve =
                     |section: &Section| section.map(|poly| self.symbols.resolve(poly, &|symbol| case.value(symbol)));
                 let mut narrowed = prover.clone();
@@ -148,21 +164,29 @@ impl Separation<'_> {
     fn directly(&self, one: &Section, other: &Section, prover: &Prover) -> Option<Tests> {
         let (base, offset) = self.symbols.split_address(one.address.as_ref()?)?;
         let (other_base, other_offset) = self.symbols.split_address(other.address.as_ref()?)?;
+        let by_offset = || {
+            let (widths, mut prover) = ([one.bytes.as_ref()?, other.bytes.as_ref()?], prover.clone());
+            widths.iter().for_each(|width| prover.assume(Fact::NotNegative(width.plus(-1).reduced())));
+            self.apart(&(&offset - &other_offset), widths, &prover, 2)
+        };
         if base != other_base {
             let targets = [base, other_base].map(|symbol| self.symbols.info(symbol).targets.clone());
             let are_apart = matches!(&targets, [Some((these, _)), Some((those, _))] if !these.overlaps(those));
             if are_apart || self.symbols.are_distinct(base, other_base, self.turns_of.unwrap_or(Time::MAX)) {
                 return Some(Vec::new());
             }
+            let entries = [base, other_base].map(|it| self.symbols.info(it).entry.clone().filter(|it| it.owns_block));
+            if let [Some(entry), Some(other_entry)] = entries {
+                // Either the two have different blocks, or they start at the same place.
+                let ways = [self.in_each_case(&entry.section, &other_entry.section, prover, 2), by_offset()];
+                return ways.into_iter().flatten().min_by_key(Vec::len);
+            }
             let is_testable = self.is_testable?;
             let can_differ =
                 matches!(targets, [Some((_, true)), Some((_, true))]) && is_testable(base) && is_testable(other_base);
             return can_differ.then(|| vec![Fact::NotZero((&Poly::from(base) - &other_base.into()).without_sign())]);
         }
-        let widths = [one.bytes.as_ref()?, other.bytes.as_ref()?];
-        let mut prover = prover.clone();
-        widths.iter().for_each(|width| prover.assume(Fact::NotNegative(width.plus(-1).reduced())));
-        self.apart(&(&offset - &other_offset), widths, &prover, 2)
+        by_offset()
     }
 
     /// All of the claims together.

@@ -15,6 +15,7 @@ mod loops;
 mod names;
 mod poly;
 mod prove;
+mod rows;
 mod state;
 mod symbols;
 mod values;
@@ -64,6 +65,7 @@ pub struct Timeline {
 pub struct Frame {
     pub function: FunctionId,
     pub caller: Option<(FrameId, InstructionId)>,
+    start: Time,
 }
 
 /// One turn of a loop, standing for all.

@@ -64,6 +64,17 @@ impl<'a> Prover<'a> {
         facts.iter().any(|fact| self.facts.iter().any(|known| known.contradicts(fact)))
     }
 
+    /// Whether a fact cannot hold beside those that are known.
+    pub fn refutes(&self, fact: &Fact) -> bool {
+        let is_negative = |poly: &Poly| self.proves(&(-poly).plus(-1));
+        self.is_contradicted(std::slice::from_ref(fact))
+            || match fact {
+                Fact::NotNegative(poly) => is_negative(poly),
+                Fact::Zero(poly) => is_negative(poly) || is_negative(&-poly),
+                Fact::NotZero(_) => false,
+            }
+    }
+
     fn youngest(&self, poly: &Poly) -> Option<Symbol> {
         poly.symbols().max_by_key(|&symbol| self.symbols.age(symbol))
     }

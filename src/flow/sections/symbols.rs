@@ -6,7 +6,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::datatypes::Layout;
+use super::disjoint::Section;
 use super::poly::{Poly, Symbol};
+use super::rows::index_at;
 use crate::flow::Objects;
 use crate::ir::{BinaryOp, VariableId};
 
@@ -96,6 +98,27 @@ pub(super) struct Case {
     pub facts: Vec<Fact>,
 }
 
+/// The place in a table that a pointer was loaded from.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub section: Section,
+    /// It points to the start of a block that no other such entry points into.
+    pub owns_block: bool,
+}
+
+/// What the entries of a table hold.
+#[derive(Clone, Debug)]
+pub(super) struct Rows {
+    pub first: Poly,
+    pub stride: Poly,
+}
+
+impl Rows {
+    pub fn at(&self, index: &Poly) -> Option<Poly> {
+        Some(&self.first + &(&self.stride * index)).filter(Poly::is_modest)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Info {
     pub meaning: Meaning,
@@ -109,6 +132,9 @@ pub(super) struct Info {
     pub is_pointer: bool,
     /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
     pub targets: Option<(Objects, bool)>,
+    pub entry: Option<Entry>,
+    /// Of an allocation that is a table.
+    pub rows: Option<Rows>,
 }
 
 #[derive(Default)]
@@ -211,15 +237,23 @@ impl Symbols {
         }
     }
 
-    /// Substitutes, and works out the operations whose operands thereby become constants.
+    /// Substitutes, and works out the operations whose operands thereby become constants, and the entries of tables.
     pub(super) fn resolve(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>) -> Option<Poly> {
         self.resolve_within(poly, value, 3)
     }
 
     fn resolve_within(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>, depth: u32) -> Option<Poly> {
         let folded = |symbol| {
-            let (Meaning::Operation(operation), 1..) = (&self.info(symbol).meaning, depth) else { return None };
-            operation.map(|operand| self.resolve_within(operand, value, depth - 1))?.fold().map(Poly::from)
+            let (info, depth) = (self.info(symbol), depth.checked_sub(1)?);
+            let resolved = |operand: &Poly| self.resolve_within(operand, value, depth);
+            match (&info.entry, &info.meaning) {
+                (Some(entry), _) => {
+                    let (table, offset) = self.split_address(&resolved(entry.section.address.as_ref()?)?)?;
+                    self.info(table).rows.as_ref()?.at(&index_at(&offset)?)
+                }
+                (None, Meaning::Operation(operation)) => operation.map(resolved)?.fold().map(Poly::from),
+                (None, _) => None,
+            }
         };
         poly.substitute(|symbol| Some(value(symbol).or_else(|| folded(symbol)).unwrap_or(symbol.into())))
     }

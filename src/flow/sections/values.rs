@@ -1,7 +1,7 @@
 //! Integers and pointers as polynomials, and the accesses that computing them makes.
 
 use super::state::{Write, either, scalar};
-use super::symbols::{Operation, Scalar, not};
+use super::symbols::{Entry, Meaning, Operation, Scalar, not};
 use super::walk::Walker;
 use super::{Access, EventKind, Poly, Prover, Section};
 use crate::flow::effects::way_to;
@@ -230,7 +230,7 @@ impl Walker<'_> {
         let section = Section { address, bytes: bytes.map(Poly::from), objects, part: Part::of(program, place) };
         let is_temporary = matches!(program[place].kind, PlaceKind::Variable(it) if program[it].name.is_none() && self.flow.is_private(it));
         if !is_temporary {
-            self.act(Actions::THREADS.when(program[place].volatile), program[place].span);
+            self.act(Actions::THREADS.when(self.flow.may_synchronise(place)), program[place].span);
             let access = Access { section: section.clone(), reads: !writes, writes };
             self.emit(EventKind::Access(access, Some(place)), program[place].span);
         }
@@ -252,7 +252,17 @@ impl Walker<'_> {
             }
             _ => None,
         };
-        Some(fixed.map_or_else(|| self.state.load(symbols, &section, kind), Poly::from))
+        let value = fixed.map_or_else(|| self.state.load(symbols, &section, kind), Poly::from);
+        let is_entry =
+            kind == Scalar::Pointer && matches!(program[place].kind, PlaceKind::Deref(_) | PlaceKind::Element { .. });
+        if let Some(pointer) = value.as_symbol().filter(|_| is_entry)
+            && let Meaning::Operation(Operation::Content { address, .. }) = &symbols.info(pointer).meaning
+            && section.address.as_ref() == Some(address)
+        {
+            let owns_block = self.flow.owns_its_blocks(&section.objects, section.part);
+            symbols.change(pointer, |info| info.entry = Some(Entry { section, owns_block }));
+        }
+        Some(value)
     }
 
     pub fn store(&mut self, place: PlaceId, value: Option<Poly>) {
@@ -261,9 +271,12 @@ impl Walker<'_> {
         let value = kind
             .filter(|_| self.is_whole(place))
             .map(|kind| (value.unwrap_or_else(|| symbols.unknown(kind).into()), kind));
+        if let Some((pointer, Scalar::Pointer)) = &value {
+            self.note_pointer_store(&section, pointer);
+        }
         match (self.followed(place), value) {
             (Some(variable), Some((value, _))) => drop(self.state.variables.insert(variable, value)),
-            (_, value) => self.state.write(symbols, Write::To(section, value)),
+            (_, value) => self.state.write(&self.timeline.symbols, Write::To(section, value)),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The walk through regions and instructions.
 
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
+use super::rows::Store;
 use super::state::{State, Write, scalar};
 use super::symbols::{Info, Meaning, Operation, Scalar};
 use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
@@ -52,6 +54,7 @@ pub(super) struct Walker<'a> {
     pub code: Symbol,
     pub constants: FxHashMap<VariableId, Option<i128>>,
     pub sizes: FxHashMap<FunctionId, usize>,
+    pub tables: IndexMap<Symbol, Vec<Store>>,
 }
 
 impl Timeline {
@@ -76,10 +79,10 @@ impl Timeline {
 
 impl<'a> Walker<'a> {
     fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> Walker<'a> {
-        let timeline = Timeline { frames: vec![Frame { function, caller: None }], ..Timeline::default() };
+        let timeline = Timeline { frames: vec![Frame { function, caller: None, start: 0 }], ..Timeline::default() };
         let code = timeline.symbols.add(Info::default());
         let at = Position { frame: ROOT, region, instruction: None, turn: None, is_failing: false, in_team: false };
-        let (state, jumps, constants, sizes) = Default::default();
+        let (state, jumps, constants, sizes, tables) = Default::default();
         Walker {
             flow,
             program: flow.program,
@@ -92,11 +95,13 @@ impl<'a> Walker<'a> {
             code,
             constants,
             sizes,
+            tables,
         }
     }
 
     fn finish(mut self, regions: &[RegionId]) -> Timeline {
         regions.iter().for_each(|&region| self.region(region));
+        self.settle_tables();
         Timeline { ends: self.is_reachable, ..self.timeline }
     }
 

@@ -139,6 +139,8 @@ fn operation(facts: &Facts, places: [PlaceId; 2], value: Term, guards: &[RegionI
         (Head::Binary(op, _), [left, right]) if is_both(left, right) => match op {
             BinaryOp::Add => Some(Op::Sum),
             BinaryOp::Multiply => Some(Op::Product),
+            BinaryOp::And => Some(Op::LogicalAnd),
+            BinaryOp::Or => Some(Op::LogicalOr),
             BinaryOp::BitAnd => Some(Op::BitAnd),
             BinaryOp::BitOr => Some(Op::BitOr),
             BinaryOp::BitXor => Some(Op::BitXor),

@@ -253,7 +253,7 @@ impl<'a> Facts<'a> {
         self.walk_outwards(start, Direction::Outgoing, owner, &mut |point| {
             let Some(region) = self.region_of(point).filter(|&region| !is_ignored(region)) else { return true };
             if let CfgNode::Instruction(id) = point {
-                read = read.or(self.effects(id).reads.overlaps(memory).then_some(self.program[id].span));
+                read = read.or_else(|| self.read_by(id, memory, is_ignored));
                 return read.is_none() && !variable.is_some_and(|variable| self.sets(id, variable));
             }
             let evaluates =
@@ -267,6 +267,34 @@ impl<'a> Facts<'a> {
             read.is_none()
         });
         read
+    }
+
+    /// Where an instruction, or code that it calls and that is not ignored, may read this memory.
+    fn read_by(&self, id: InstructionId, memory: &Footprint, is_ignored: &dyn Fn(RegionId) -> bool) -> Option<Span> {
+        let (program, flow) = (self.program, self.flow);
+        let loads = |node: Node| program.loads(node).any(|place| flow.objects(place).overlaps(memory));
+        let (mut pending, mut entered) = (vec![id], FxHashSet::default());
+        while let Some(id) = pending.pop() {
+            if !self.effects(id).reads.overlaps(memory) {
+                continue;
+            }
+            let callee = program[id].call().and_then(|call| program.direct_callee(call));
+            let definition = callee.filter(|&it| flow.is_reachable(it)).and_then(|it| program[it].definition());
+            let Some(definition) = definition.filter(|_| !program[id].inputs().into_iter().any(|it| loads(it.into())))
+            else {
+                return Some(program[id].span);
+            };
+            if !entered.insert(definition.root) {
+                continue;
+            }
+            for region in program.regions_in(definition.root).filter(|&region| !is_ignored(region)) {
+                if let Some(condition) = program[region].expr().filter(|&it| loads(it.into())) {
+                    return Some(program[condition].span);
+                }
+                pending.extend(program[region].instructions());
+            }
+        }
+        None
     }
 
     /// What may run before a point, or after it, callbacks included.

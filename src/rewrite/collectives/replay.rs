@@ -158,7 +158,7 @@ impl Replay {
             self.is_irregular |= machine.is_irregular;
             self.last_turns += machine.turns;
             match flow {
-                Flow::Next => run.events.push(machine.events),
+                Flow::Next | Flow::Return => run.events.push(machine.events),
                 Flow::Abort => return Ok(None),
                 Flow::Break | Flow::Continue => return refuse("jump", "a jump leaves the exchange", Span::default()),
             }
@@ -204,6 +204,7 @@ enum Flow {
     Next,
     Break,
     Continue,
+    Return,
     Abort,
 }
 
@@ -302,6 +303,7 @@ impl Machine<'_> {
             Step::Loop(repetition) => return self.repeat(repetition),
             Step::Break => return Ok(Flow::Break),
             Step::Continue => return Ok(Flow::Continue),
+            Step::Return => return Ok(Flow::Return),
             Step::Stop(span) => {
                 return refuse("other-communication", "a jump or other communication lies among the messages", *span);
             }
@@ -363,8 +365,8 @@ impl Machine<'_> {
             }
             self.begin_turn(repetition, counter);
             if !std::mem::take(&mut skips_test) {
-                if self.run(&repetition.head)? == Flow::Abort {
-                    return Ok(Flow::Abort);
+                if let end @ (Flow::Abort | Flow::Return) = self.run(&repetition.head)? {
+                    return Ok(end);
                 }
                 match repetition.condition.as_ref().map_or(Some(true), |condition| self.truth(condition)) {
                     Some(true) => {}
@@ -374,9 +376,11 @@ impl Machine<'_> {
             }
             match self.run(&repetition.body)? {
                 Flow::Break => break,
-                Flow::Abort => return Ok(Flow::Abort),
-                _ if self.run(&repetition.step)? == Flow::Abort => return Ok(Flow::Abort),
-                _ => {}
+                end @ (Flow::Abort | Flow::Return) => return Ok(end),
+                Flow::Next | Flow::Continue => {}
+            }
+            if let end @ (Flow::Abort | Flow::Return) = self.run(&repetition.step)? {
+                return Ok(end);
             }
         }
         self.begin_turn(repetition, None);

@@ -48,6 +48,8 @@ pub enum Step {
     Loop(Box<Repetition>),
     Break,
     Continue,
+    /// Only where the statements are the last of their function.
+    Return,
     /// Something that cannot be followed, if it is reached.
     Stop(Span),
 }
@@ -79,6 +81,7 @@ struct Builder<'a> {
     communicator: Term,
     root: Option<Term>,
     needed: FxHashSet<VariableId>,
+    may_return: bool,
 }
 
 impl Skeleton {
@@ -87,8 +90,8 @@ impl Skeleton {
         let regions = [prelude, statements].concat();
         let instructions = regions.iter().flat_map(|&region| facts.program.instructions_in(region)).collect();
         let (start, entry) = (CfgNode::Enter(regions[0]), CfgNode::Enter(statements[0]));
-        let mut builder =
-            Builder { facts, instructions, start, entry, communicator, root: None, needed: FxHashSet::default() };
+        let (needed, may_return) = (FxHashSet::default(), ends_function(facts, statements[statements.len() - 1]));
+        let mut builder = Builder { facts, instructions, start, entry, communicator, root: None, needed, may_return };
         loop {
             let known = builder.needed.len();
             let mut steps = builder.initial_values();
@@ -197,6 +200,7 @@ impl Builder<'_> {
             }))),
             RegionKind::Break => steps.push(Step::Break),
             RegionKind::Continue => steps.push(Step::Continue),
+            RegionKind::Return(_) if self.may_return => steps.push(Step::Return),
             RegionKind::Label(_) => return refuse("jump", "a jump may lead into the exchange", region.span),
             _ if matters => steps.push(Step::Stop(region.span)),
             _ => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
@@ -250,6 +254,16 @@ impl Builder<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a rank that returns from within a statement skips nothing after it. One that leaves `main` joins nothing more.
+fn ends_function(facts: &Facts, statement: RegionId) -> bool {
+    let (program, parents) = (facts.program, facts.flow.parents());
+    let body = parents.parent(statement).filter(|&it| parents.parent(it).is_none());
+    body.filter(|&it| Some(parents.function(it)) != program.main).is_some_and(|body| {
+        let mut later = program[body].children().into_iter().skip_while(|&it| it != statement).skip(1);
+        later.all(|it| matches!(program[it].kind, RegionKind::Return(_)))
+    })
 }
 
 fn communication() -> Actions {

@@ -52,6 +52,7 @@ fn a_pattern_that_holds_at_every_size_leaves_only_the_collective() {
         (GATHER.into(), "MPI_Gather(MPI_IN_PLACE, 0, MPI_INT, a, n, MPI_INT, 0, W); else MPI_Gather(b, n, MPI_INT, NULL, 0,"),
         (GATHER.replace("p * n", "(p - 1) * n"), "displacements[p] = (p - 1) * n;\n"),
         (SUM.into(), "MPI_Reduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, 0, W);"),
+        (SUM.replace("x += y", "x = x && y"), "MPI_LAND"),
         (SUM.replace("x += y", "x = y < x ? y : x"), "MPI_MIN"),
         (SUM.replace("x += y", "x = y ^ x").replace("MPI_INT, p", "MPI_INT, MPI_ANY_SOURCE"), "MPI_BXOR"),
         (format!("if (rank == 0) n = getchar(); MPI_Bcast(&n, 1, MPI_INT, 0, W); {GATHER}"), "MPI_Gather("),
@@ -59,6 +60,37 @@ fn a_pattern_that_holds_at_every_size_leaves_only_the_collective() {
         (format!("if (rank == 1) MPI_Send(b, 1, MPI_INT, n, 5, W); if (rank == n) MPI_Recv(b, 1, MPI_INT, a[1], 5, W, S); {SUM}"), "MPI_Reduce("),
         ("if (rank == 0) for (int p = 1; p < size; p++) { y = a[p]; MPI_Send(&y, 1, MPI_INT, p, 0, W); } else MPI_Recv(&x, 1, MPI_INT, 0, 0, W, S);".into(), "MPI_Scatter(a, 1, MPI_INT, MPI_IN_PLACE"),
     ]);
+}
+
+/// A program that calls a function of this body twice.
+fn rewrite_function(body: &str) -> String {
+    let source = format!(
+        "#include <mpi.h>\n#include <stdlib.h>\n#define W MPI_COMM_WORLD\n#define S MPI_STATUS_IGNORE
+static void share(int *a, int n) {{
+    int rank, size;
+    MPI_Comm_rank(W, &rank); MPI_Comm_size(W, &size);
+    {body}
+}}
+int main(void) {{ int a[4] = {{0}}; MPI_Init(0, 0); share(a, 4); share(a, 2); MPI_Finalize(); return a[0]; }}\n"
+    );
+    rewritten(&source, &[Pass::Collectives]).text
+}
+
+#[test]
+fn ranks_may_return_early_only_if_they_skip_nothing_else() {
+    let body = "if (rank) { MPI_Recv(a, n, MPI_INT, 0, 0, W, S); return; }
+    for (int p = 1; p < size; p++) MPI_Send(a, n, MPI_INT, p, 0, W);";
+    assert_eq!(rewrite_function(body).matches("MPI_Bcast(").count(), 2);
+    assert!(!rewrite_function(&format!("{body} MPI_Send(a, 1, MPI_INT, 1, 0, W);")).contains("MPI_Bcast"));
+}
+
+#[test]
+fn a_temporary_on_the_heap_is_not_read_by_the_next_call() {
+    let body = "int *b = malloc(4 * n);
+    if (rank) MPI_Send(a, n, MPI_INT, 0, 0, W);
+    else for (int p = 1; p < size; p++) { MPI_Recv(b, n, MPI_INT, p, 0, W, S); for (int k = 0; k < n; k++) a[k] += b[k]; }";
+    assert!(rewrite_function(&format!("{body} free(b);")).contains("MPI_Reduce"));
+    assert!(!rewrite_function(&format!("{body} a[0] = b[0];")).contains("MPI_Reduce"));
 }
 
 #[test]

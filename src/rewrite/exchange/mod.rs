@@ -26,7 +26,7 @@ pub use editor::{Editor, Local};
 pub use hazard::{Direction, Held};
 pub use posts::{Posts, RequestNames};
 pub use variant::{Variant, assemble};
-pub use window::{Policy, Scan, Window};
+pub use window::{MOST_EARLY_WAITS, Policy, Scan, Window};
 
 use crate::flow::Footprint;
 use crate::flow::sections::{Event, FrameId, Timeline};
@@ -192,6 +192,20 @@ impl<'a> Scene<'a> {
         let mut outer = variables.into_iter().filter(|&it| self.program[it].name.is_some() && !is_declared_within(it));
         outer.all(|variable| loaded.is_visible(variable, to))
             && lexer::names(&bytes, 0..bytes.len()).all(|name| loaded.meaning(name, from) == loaded.meaning(name, to))
+    }
+
+    /// Whether a second copy of some code would share its state and its constants with the first.
+    pub fn can_be_duplicated(&self, editor: &Editor, region: RegionId, bytes: Range<usize>) -> bool {
+        let (program, span) = (self.program, self.program[region].span);
+        let is_own_static = |&variable: &VariableId| {
+            let declared = program[variable].span;
+            matches!(program[variable].storage, Storage::Static { .. })
+                && program[variable].name.is_some()
+                && declared.unit == span.unit
+                && (span.first..=span.last).contains(&declared.first)
+        };
+        !self.variables(region).iter().any(is_own_static)
+            && lexer::names(&editor.file.text, bytes).all(|name| name != "__COUNTER__")
     }
 
     /// Every variable that a region names.

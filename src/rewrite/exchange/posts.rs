@@ -281,13 +281,30 @@ impl<'s> Posts<'s> {
         }
     }
 
-    pub fn waits_for_all(&self, place: Span) -> bool {
+    /// Whether the wait at `place`, or one in a branch, is for all requests at once.
+    pub fn waits_for_all_somewhere(&self, place: Span) -> bool {
+        let early = self.window.early_waits.iter().map(|&statement| self.scene.program[statement].span);
+        early.chain([place]).any(|place| self.waits_for_all(place))
+    }
+
+    /// The waits in the branches that need the buffers or leave the window.
+    pub fn early_waits(&self) -> Result<Vec<Edit>, Obstacle> {
+        let (editor, mut edits) = (self.scene.editor(ROOT)?, Vec::new());
+        for &statement in &self.window.early_waits {
+            let place = self.scene.program[statement].span;
+            edits.extend(editor.before(statement, &self.waits(place)?).ok_or_else(|| Obstacle::uneditable(place))?);
+        }
+        Ok(edits)
+    }
+
+    fn waits_for_all(&self, place: Span) -> bool {
         self.window.members.iter().all(|member| !self.names_status(member, place))
     }
 
-    /// The statements that complete all requests in the root frame, in the scope of `place`. `may_be_done` says that
-    /// some path has waited already, which a status that is read must survive.
-    pub fn waits(&self, place: Span, may_be_done: bool) -> Result<Vec<String>, Obstacle> {
+    /// The statements that complete all requests in the root frame, in the scope of `place`.
+    pub fn waits(&self, place: Span) -> Result<Vec<String>, Obstacle> {
+        // A status that is read must survive a second wait.
+        let may_be_done = !self.window.early_waits.is_empty();
         let (scene, editor) = (self.scene, self.scene.editor(ROOT)?);
         if let Some(member) = self.window.members.iter().find(|member| !scene.wait_fits(&member.call, place)) {
             return Err(Obstacle::new(

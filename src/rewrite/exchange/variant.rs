@@ -53,6 +53,16 @@ fn head(editor: &Editor) -> Option<Head> {
     is_prototype.then_some(Head { start, name, parameters })
 }
 
+/// Whether `__func__`, which differs in a copy, may be used other than on the way to a failure.
+fn uses_own_name(scene: &Scene, function: FunctionId, region: RegionId) -> bool {
+    let program = scene.program;
+    let is_name = |variable: VariableId| matches!(&program[variable].storage, Storage::Literal(text) if text.strip_suffix(&[0]) == Some(program[function].name.as_bytes()));
+    let inputs = program[region].instructions().iter().flat_map(|&id| program[id].inputs());
+    let mut own = inputs.chain(program[region].expr()).flat_map(|input| program.variables_in(input));
+    let mut inner = program[region].children().into_iter();
+    !scene.context.flow.fails(region) && (own.any(is_name) || inner.any(|it| uses_own_name(scene, function, it)))
+}
+
 /// Adds to a list of parameters or arguments.
 fn extend(file: &SourceFile, list: &List, more: &[String]) -> Edit {
     let last = list.pieces[list.pieces.len() - 1].clone();
@@ -78,7 +88,8 @@ impl Variant {
             let (editor, text) = (scene.shared.editor(function)?, call_text(&caller, call)?);
             let is_redefining = |kind| matches!(kind, DirectiveKind::Define | DirectiveKind::Include);
             let can_be_copied = editor.file.directives(editor.body.clone()).iter().all(|it| !is_redefining(it.kind))
-                && lexer::names(&editor.file.text, editor.body.clone()).all(|name| name != "static")
+                && scene.can_be_duplicated(&editor, program[function].definition()?.root, editor.body.clone())
+                && !uses_own_name(scene, function, program[function].definition()?.root)
                 && program[function].definition()?.parameters.len() == text.arguments.len();
             let is_in_macro = scene.context.loaded.locate(program[call].span)?.invocation.is_some();
             head(&editor).filter(|_| can_be_copied && !is_in_macro)?;

@@ -13,6 +13,8 @@ use crate::mpi::Role;
 
 /// A window holds at most this many blocking calls.
 const MOST_MEMBERS: usize = 32;
+/// More waits than this in branches make a diff that nobody wants.
+pub const MOST_EARLY_WAITS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Policy {

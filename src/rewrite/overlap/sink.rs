@@ -6,10 +6,7 @@ use super::hoist::{self, Hoist};
 use crate::flow::sections::{ROOT, simplified};
 use crate::ir::{RegionId, Span};
 use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Blocking, Obstacle, Plan, Policy, Posts, Scan, Scene, Window};
-
-/// More waits than this in branches make a diff that nobody wants.
-const MOST_EARLY_WAITS: usize = 3;
+use crate::rewrite::exchange::{Blocking, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, Scan, Scene, Window};
 
 pub fn overlap(scene: &Scene, event: usize) -> Result<Plan, Obstacle> {
     let call = scene.blocking(event)?;
@@ -140,12 +137,7 @@ pub fn plan(
     let polling = polls(scene, &window, &posts.names.poll(posts.count))?;
     let proviso = if condition.is_some() { ", under a run-time test" } else { "" };
     let mut locals = posts.locals(condition);
-    let places = || window.early_waits.iter().map(|&it| scene.program[it].span).chain([place]);
-    locals.extend(posts.names.helpers(
-        posts.count,
-        !polling.is_empty(),
-        places().any(|place| posts.waits_for_all(place)),
-    ));
+    locals.extend(posts.names.helpers(posts.count, !polling.is_empty(), posts.waits_for_all_somewhere(place)));
     let (mut edits, variants, start) = match hoist {
         Some(hoist) => (
             hoist
@@ -165,15 +157,8 @@ pub fn plan(
     };
     edits.extend(scene.retire_statuses(&editor, posts.unnamed_statuses(Some(place)))?);
     edits.extend(polling);
-    let may_be_done = !window.early_waits.is_empty();
-    for &statement in &window.early_waits {
-        edits.extend(
-            editor
-                .before(statement, &posts.waits(scene.program[statement].span, may_be_done)?)
-                .ok_or_else(|| uneditable(statement))?,
-        );
-    }
-    edits.extend(editor.after(last, &posts.waits(place, may_be_done)?).ok_or_else(|| uneditable(last))?);
+    edits.extend(posts.early_waits()?);
+    edits.extend(editor.after(last, &posts.waits(place)?).ok_or_else(|| uneditable(last))?);
     let (subject, work) = (posts.subject(), scene.describe_work(window.work[window.work.len() - 1]));
     let title = match hoist {
         Some(hoist) => format!("post {subject} before {}, and wait after {work}", scene.describe_work(hoist.target)),

@@ -1,11 +1,11 @@
 //! Finds the largest interior of a nest that leaves held memory alone.
 
-use super::nest::{Level, Margin};
+use super::nest::{Level, Margin, NO_MARGIN, Width};
 use crate::flow::sections::{Event, Fact, FrameId, Prover, Separation, Tests, implies, simplified};
 use crate::ir::VariableId;
 use crate::rewrite::exchange::{Held, Obstacle, Scene};
 
-/// The widest stencil that is looked for reaches this many cells.
+/// Margins of up to this many cells are tried. A wider halo is found only if the index starts at its width.
 const MOST_RADIUS: i128 = 4;
 
 pub struct Search<'s> {
@@ -38,24 +38,19 @@ impl Search<'_> {
             .filter(|(held, event)| self.scene.spares(held, event, &[], self.scene.separation(None)).is_err())
             .collect();
         let tests = |margins: &[Margin]| {
-            let each = near
-                .iter()
-                .map(|(held, event)| self.scene.spares(held, event, &self.facts(event, margins), self.separation));
+            let each = near.iter().map(|(held, event)| self.spares(held, event, margins));
             Ok(simplified(symbols, &each.collect::<Result<Vec<_>, Obstacle>>()?.concat()))
         };
-        let uniform = |radius: i128| {
-            let is_too_short = |level: &Level| {
-                Prover::new(symbols, []).proves(&(-&(&level.room[0] + &level.room[1])).plus(2 * radius - 1))
-            };
-            let margins: Vec<Margin> =
-                self.levels.iter().map(|level| if is_too_short(level) { [0, 0] } else { [radius; 2] }).collect();
+        let uniform = |width: Width| {
+            let margins: Vec<Margin> = self.levels.iter().map(|level| self.margin(level, width)).collect();
             tests(&margins).map(|needed| (margins, needed))
         };
-        let (mut margins, mut needed) = (2..=MOST_RADIUS)
-            .fold(uniform(1), |found, radius| found.or_else(|first| uniform(radius).or(Err(first))))?;
+        let wider = (2..=MOST_RADIUS).map(Width::Cells).chain([Width::Halo]);
+        let (mut margins, mut needed) = wider
+            .fold(uniform(Width::Cells(1)), |found, width| found.or_else(|first| uniform(width).or(Err(first))))?;
         for (level, side) in (0..self.levels.len()).rev().flat_map(|level| [(level, 0), (level, 1)]) {
-            while margins[level][side] > 0 {
-                margins[level][side] -= 1;
+            while let Some(narrower) = margins[level][side].narrower() {
+                let width = std::mem::replace(&mut margins[level][side], narrower);
                 match tests(&margins) {
                     Ok(fewer)
                         if fewer
@@ -65,13 +60,38 @@ impl Search<'_> {
                         needed = fewer
                     }
                     _ => {
-                        margins[level][side] += 1;
+                        margins[level][side] = width;
                         break;
                     }
                 }
             }
         }
-        Ok(margins.iter().any(|margin| *margin != [0, 0]).then_some((margins, needed)))
+        let halos = self.levels.iter().zip(&margins).filter(|(_, margin)| margin.contains(&Width::Halo));
+        needed.extend(halos.filter_map(|(level, _)| self.halo_tests(level)).flatten());
+        Ok(margins.iter().any(|margin| *margin != NO_MARGIN).then_some((margins, needed)))
+    }
+
+    /// A level that is too short to have an interior of this width stays whole.
+    fn margin(&self, level: &Level, width: Width) -> Margin {
+        let is_halo = || level.iterations(width).as_constant() != Some(0) && self.halo_tests(level).is_some();
+        let excess = &(&level.iterations(width) * &2.into()) - &(&level.room[0] + &level.room[1]);
+        let is_too_short = Prover::new(&self.scene.timeline.symbols, []).proves(&excess.plus(-1));
+        if is_too_short || (width == Width::Halo && !is_halo()) { NO_MARGIN } else { [width; 2] }
+    }
+
+    /// A margin that is negative would add iterations.
+    fn halo_tests(&self, level: &Level) -> Option<Tests> {
+        let is_testable = self.separation.is_testable.unwrap_or(&|_| false);
+        Prover::new(&self.scene.timeline.symbols, []).requires(level.halo.as_ref()?, is_testable)
+    }
+
+    /// An access under `if (i == 0)` does not happen in the interior at all.
+    fn spares(&self, held: &Held, event: &Event, margins: &[Margin]) -> Result<Tests, Obstacle> {
+        let inside = self.facts(event, margins);
+        self.scene.spares(held, event, &inside, self.separation).or_else(|obstacle| {
+            let (own, prover) = (event.facts(), Prover::new(&self.scene.timeline.symbols, inside));
+            if own.iter().any(|fact| prover.refutes(fact)) { Ok(Vec::new()) } else { Err(obstacle) }
+        })
     }
 
     /// Whether a test follows from the loop having a few iterations, which a margin that is dropped had implied.
@@ -87,7 +107,9 @@ impl Search<'_> {
         };
         let around = self.levels.iter().zip(margins).filter(|(level, _)| is_within(level));
         around
-            .flat_map(|(level, margin)| [0, 1].map(|side| Fact::NotNegative(level.room[side].plus(-margin[side]))))
+            .flat_map(|(level, margin)| {
+                [0, 1].map(|side| Fact::NotNegative(&level.room[side] - &level.iterations(margin[side])))
+            })
             .collect()
     }
 }

@@ -11,7 +11,9 @@ mod split;
 #[cfg(test)]
 mod tests;
 
-use super::exchange::{Held, Local, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window};
+use super::exchange::{
+    Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
+};
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
 use split::{Failure, Split};
@@ -45,9 +47,12 @@ pub fn split(scene: &Scene, index: usize) -> Result<Plan, Refused> {
         })
     } else {
         let call = scene.blocking(index).map_err(|_| None)?;
-        let ways = scene.statements_around(event).into_iter().flat_map(|first| [(first, true), (first, false)]);
-        ways.into_iter().find_map(|(first, posts_sends)| {
-            attempt(&Scan::from_call(scene, &call, first, Policy { posts_sends, ..policy }))
+        // A boundary condition that the interior cannot pass makes only the ranks that apply it wait early.
+        [false, true].into_iter().find_map(|waits_in_branches| {
+            let mut ways = scene.statements_around(event).into_iter().flat_map(|first| [(first, true), (first, false)]);
+            ways.find_map(|(first, posts_sends)| {
+                attempt(&Scan::from_call(scene, &call, first, Policy { posts_sends, waits_in_branches, ..policy }))
+            })
         })
     };
     plan.ok_or(refused)
@@ -61,7 +66,8 @@ fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
     })?;
     let stalls =
         !window.members.is_empty() && window.may_send_much && !(window.wants_polling() && split.can_poll(scan.scene));
-    if stalls { Err(None) } else { Ok((window.clone(), split)) }
+    let most_early_waits = if frame == ROOT { MOST_EARLY_WAITS } else { 0 };
+    if stalls || window.early_waits.len() > most_early_waits { Err(None) } else { Ok((window.clone(), split)) }
 }
 
 fn condition(scene: &Scene, names: Option<&Names>, tests: &Tests) -> Result<Option<String>, Failure> {
@@ -107,8 +113,9 @@ fn plan(
     let last = match callee {
         None => {
             let place = program[split.before].span;
-            let (lines, jump) = loop_edits(&posts.names, &posts.waits(place, false)?)?;
-            locals.extend(posts.names.helpers(posts.count, polls, posts.waits_for_all(place)));
+            let (lines, jump) = loop_edits(&posts.names, &posts.waits(place)?)?;
+            locals.extend(posts.names.helpers(posts.count, polls, posts.waits_for_all_somewhere(place)));
+            edits.extend(posts.early_waits()?);
             edits.extend(
                 [
                     editor.before(split.before, &lines).ok_or_else(uneditable)?,

@@ -10,7 +10,7 @@ use crate::rewrite::exchange::{Editor, Scene, lexer};
 /// Three dimensions, and one more over variables or blocks.
 const MOST_LEVELS: usize = 4;
 
-/// `for (index = first; index < bound; index++) body`, or with `<=`.
+/// `for (index = first; index < bound; index++) body`, or with `<=`, or the same downwards.
 pub struct Level {
     pub statement: RegionId,
     pub repeated: RegionId,
@@ -20,12 +20,16 @@ pub struct Level {
     pub symbol: Symbol,
     /// How far the index is from its first value, and from its last.
     pub room: [Poly; 2],
+    /// The first value of the index, if that may be the width of the halo.
+    pub halo: Option<Poly>,
     /// The variables that the two bounds name.
     pub operands: Vec<VariableId>,
     name: String,
     first: Bound,
     bound: Bound,
     condition: Range<usize>,
+    /// 1 or -1.
+    step: i128,
     is_inclusive: bool,
     /// Compared as unsigned numbers, from which nothing may be subtracted.
     is_unsigned: bool,
@@ -40,8 +44,18 @@ struct Bound {
     is_sum: bool,
 }
 
-/// How many iterations at the start and at the end of a level stay out of the interior.
-pub type Margin = [i128; 2];
+/// How many iterations at one end of a level stay out of the interior.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Width {
+    Cells(i128),
+    /// As many as the first value of the index.
+    Halo,
+}
+
+/// At the start of a level, and at its end.
+pub type Margin = [Width; 2];
+
+pub const NO_MARGIN: Margin = [Width::Cells(0); 2];
 
 impl Bound {
     fn new(editor: &Editor, bytes: Range<usize>, expr: ExprId) -> Bound {
@@ -53,6 +67,12 @@ impl Bound {
         let has_macro = lexer::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
         let expands = has_macro && (span.last - span.first + 1) as usize != lexer::tokens(text, bytes.clone()).count();
         Bound { text: editor.text(bytes.clone()), is_sum: !expands && !marks.windows(2).any(is_loose), bytes }
+    }
+
+    /// The text, fit to be subtracted.
+    fn operand(&self) -> String {
+        let is_name = self.is_sum && self.text.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter));
+        if is_name { self.text.clone() } else { format!("({})", self.text) }
     }
 
     fn plus(&self, amount: i128) -> String {
@@ -101,18 +121,20 @@ impl Level {
             return None;
         };
         let [step] = program.instructions_in(step).collect::<Vec<_>>()[..] else { return None };
-        let (index, 1) = step_of(program, step)? else { return None };
+        let (index, step @ (1 | -1)) = step_of(program, step)? else { return None };
         let is_index = |place: PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == index);
         let assignments = program
             .instructions_in(start)
             .filter(|&it| !matches!(program[it].kind, InstructionKind::Declare { variable, .. } if variable == index));
         let [initial] = assignments.collect::<Vec<_>>()[..] else { return None };
         let InstructionKind::Assign { place, value: first } = program[initial].kind else { return None };
-        let ExprKind::Binary(op @ (BinaryOp::Less | BinaryOp::LessEqual), counter, bound) = program[condition].kind
-        else {
-            return None;
-        };
+        let ExprKind::Binary(op, counter, bound) = program[condition].kind else { return None };
         let Type::Int { signed, .. } = program.types[program[bound].ty] else { return None };
+        let is_inclusive = match (op, step, signed) {
+            (BinaryOp::Less, 1, _) | (BinaryOp::Greater, -1, true) => false,
+            (BinaryOp::LessEqual, 1, _) | (BinaryOp::GreaterEqual, -1, true) => true,
+            _ => return None,
+        };
         let counts = matches!(program[program.unconverted(counter)].kind, ExprKind::Load(place) if is_index(place));
         let is_only_stepped =
             program.instructions_in(body).all(|it| !program[it].outputs().iter().any(|&place| is_index(place)));
@@ -126,28 +148,29 @@ impl Level {
         let equals = lexer::outer_tokens(text, opening.clone()).find(|token| text[token.start] == b'=')?;
         let name = program[index].name.as_deref()?.to_owned();
         let words: Vec<Range<usize>> = lexer::tokens(text, test.clone()).collect();
-        let is_inclusive = op == BinaryOp::LessEqual;
         let rest = words
             .get(2 + usize::from(is_inclusive))
-            .filter(|_| editor.text(words[0].clone()) == name && text[words[1].start] == b'<')?;
+            .filter(|_| editor.text(words[0].clone()) == name && matches!(text[words[1].start], b'<' | b'>'))?;
         let turn = scene.timeline.loops.iter().position(|turn| turn.frame == frame && turn.region == repeated)?;
         let (_, symbol, entry) = scene.timeline.loops[turn].counters.iter().find(|counter| counter.0 == index)?;
         let [Fact::NotNegative(left)] = &scene.timeline.loops[turn].facts[..] else { return None };
         let index_type = program[index].ty;
         let changes_sign = !matches!(program.types[index_type], Type::Int { signed, .. } if signed == starts_signed);
-        (left.split(*symbol).0.as_constant() == Some(-1)).then_some(Level {
+        (left.split(*symbol).0.as_constant() == Some(-step)).then_some(Level {
             statement,
             repeated,
             body,
             turn,
             index,
             symbol: *symbol,
-            room: [&Poly::from(*symbol) - entry, left.clone()],
+            room: [&(&Poly::from(*symbol) - entry) * &step.into(), left.clone()],
+            halo: (step == 1 && starts_signed == signed && !changes_sign).then(|| entry.clone()),
             operands: program.variables_in(first).chain(program.variables_in(bound)).collect(),
             name,
             first: Bound::new(editor, lexer::tokens(text, equals.end..opening.end).next()?.start..opening.end, first),
             bound: Bound::new(editor, rest.start..test.end, bound),
             condition: test.clone(),
+            step,
             is_inclusive,
             is_unsigned: !signed,
             first_cast: if changes_sign { program.types.c_declaration(index_type, "")? } else { String::new() },
@@ -159,38 +182,80 @@ impl Level {
         format!("{} {} {}", self.name, self.first.text, self.bound.text)
     }
 
-    /// The condition that the index is at least `margin` from the end.
-    fn before_end(&self, margin: i128) -> String {
-        let (name, margin) = (&self.name, margin - i128::from(self.is_inclusive));
-        match margin {
-            1.. if self.is_unsigned => format!("{name} + {margin} < {}", self.bound.text),
-            _ => format!("{name} < {}", self.bound.plus(-margin)),
+    pub fn iterations(&self, width: Width) -> Poly {
+        match width {
+            Width::Cells(cells) => cells.into(),
+            Width::Halo => self.halo.clone().unwrap_or_default(),
         }
+    }
+
+    /// The operators that say that the index comes before a value, and after one.
+    fn orders(&self) -> [char; 2] {
+        if self.step > 0 { ['<', '>'] } else { ['>', '<'] }
+    }
+
+    /// The condition that the index is at least `width` from the end.
+    fn before_end(&self, width: Width) -> String {
+        let (name, bound, halo, [before, _]) = (&self.name, &self.bound, self.first.operand(), self.orders());
+        let order = if self.is_inclusive { "<=" } else { "<" };
+        match width {
+            Width::Halo if self.is_unsigned => format!("{name} + {halo} {order} {}", bound.text),
+            Width::Halo => format!("{name} {order} {} - {halo}", bound.plus(0)),
+            Width::Cells(cells) => match cells - i128::from(self.is_inclusive) {
+                gap @ 1.. if self.is_unsigned => format!("{name} + {gap} < {}", bound.text),
+                gap => format!("{name} {before} {}", bound.plus(-gap * self.step)),
+            },
+        }
+    }
+
+    fn interior_start(&self, width: Width) -> String {
+        match width {
+            Width::Cells(cells) => self.first.plus(cells * self.step),
+            Width::Halo => format!("2 * {}", self.first.operand()),
+        }
+    }
+
+    /// The condition that the index is at least `width` from the start.
+    fn after_start(&self, width: Width) -> String {
+        let Width::Cells(cells) = width else { return format!("{} >= {}", self.name, self.interior_start(width)) };
+        let last = self.interior_start(Width::Cells(cells - 1));
+        let last = if self.first_cast.is_empty() { last } else { format!("({})({last})", self.first_cast) };
+        format!("{} {} {last}", self.name, self.orders()[1])
     }
 
     /// Makes the loop run over its interior only.
     pub fn shrink(&self, editor: &Editor, [low, high]: Margin) -> Vec<Edit> {
-        let start = (low > 0).then(|| editor.replace(self.first.bytes.clone(), &self.first.plus(low)));
-        start
-            .into_iter()
-            .chain((high > 0).then(|| editor.replace(self.condition.clone(), &self.before_end(high))))
-            .collect()
+        let start = low.if_any().map(|low| editor.replace(self.first.bytes.clone(), &self.interior_start(low)));
+        let end = high.if_any().map(|high| editor.replace(self.condition.clone(), &self.before_end(high)));
+        start.into_iter().chain(end).collect()
     }
 
     /// The conditions under which the index is in the interior.
     pub fn is_inside(&self, [low, high]: Margin) -> Vec<String> {
-        let first = self.first.plus(low - 1);
-        let first = if self.first_cast.is_empty() { first } else { format!("({})({first})", self.first_cast) };
-        (low > 0)
-            .then(|| format!("{} > {first}", self.name))
-            .into_iter()
-            .chain((high > 0).then(|| self.before_end(high)))
-            .collect()
+        let (start, end) = (low.if_any().map(|it| self.after_start(it)), high.if_any().map(|it| self.before_end(it)));
+        start.into_iter().chain(end).collect()
     }
 
     /// Sets the index to its last value in the interior.
     pub fn jump_to_end(&self, [_, high]: Margin) -> String {
-        format!("{} = {};", self.name, self.bound.plus(i128::from(self.is_inclusive) - 1 - high))
+        let short_of_end = |cells: i128| self.bound.plus((i128::from(self.is_inclusive) - 1 - cells) * self.step);
+        match high {
+            Width::Cells(cells) => format!("{} = {};", self.name, short_of_end(cells)),
+            Width::Halo => format!("{} = {} - {};", self.name, short_of_end(0), self.first.operand()),
+        }
+    }
+}
+
+impl Width {
+    fn if_any(self) -> Option<Width> {
+        (self != Width::Cells(0)).then_some(self)
+    }
+
+    pub fn narrower(self) -> Option<Width> {
+        match self.if_any()? {
+            Width::Cells(cells) => Some(Width::Cells(cells - 1)),
+            Width::Halo => Some(Width::Cells(0)),
+        }
     }
 }
 

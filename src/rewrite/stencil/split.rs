@@ -1,13 +1,13 @@
 //! Splits one nest: a copy that runs over the interior, and a jump in the original that passes over it.
 
 use super::margins::Search;
-use super::nest::{Level, Margin, levels};
+use super::nest::{Level, Margin, NO_MARGIN, levels};
 use super::reorder::{Reordering, is_live};
 use crate::flow::Actions;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::ir::*;
 use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Direction, Editor, Held, Obstacle, Scene, lexer};
+use crate::rewrite::exchange::{Direction, Editor, Held, Obstacle, Scene};
 
 /// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
 const MOST_BETWEEN: usize = 24;
@@ -134,7 +134,7 @@ impl Nest<'_> {
             match legal.and_then(|more| {
                 self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch, &cfg).map(|()| more)
             }) {
-                Ok(more) if margins[depth - 1] != [0, 0] => {
+                Ok(more) if margins[depth - 1] != NO_MARGIN => {
                     tests.extend(more);
                     drop(reordering);
                     levels.truncate(depth);
@@ -170,11 +170,10 @@ impl Nest<'_> {
                     first_in_body,
                 )
         };
-        if levels.iter().zip(margins).any(|(level, margin)| *margin != [0, 0] && !has_fixed_bounds(level)) {
+        if levels.iter().zip(margins).any(|(level, margin)| *margin != NO_MARGIN && !has_fixed_bounds(level)) {
             return Err(Obstacle::new("loop-shape", "the bounds of the loop change while it runs", span));
         }
-        let has_static = lexer::names(&self.editor.file.text, bytes.clone()).any(|name| name == "static");
-        if has_static
+        if !scene.can_be_duplicated(self.editor, statement, bytes.clone())
             || !scene.means_the_same(
                 &self.editor.text(bytes),
                 scene.variables(statement),
@@ -216,7 +215,7 @@ impl Split {
     }
 
     pub fn describe(&self, scene: &Scene) -> String {
-        let shrunk = self.levels.iter().zip(&self.margins).filter(|(_, margin)| **margin != [0, 0]);
+        let shrunk = self.levels.iter().zip(&self.margins).filter(|(_, margin)| **margin != NO_MARGIN);
         let indices: Vec<String> = shrunk
             .filter_map(|(level, _)| Some(format!("`{}`", scene.program[level.index].name.as_deref()?)))
             .collect();

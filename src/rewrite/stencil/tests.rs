@@ -59,5 +59,5 @@ void update(int from, int to, float *u, float *v) {
 ";
     let text = rewritten(source, &[Pass::Overlap]).text;
     assert!(text.contains("int overlap = ") && text.contains("&u[1 - old][0][0], &request, overlap);"), "{text}");
-    assert!(text.contains("if (overlap && i > from) { i = to; continue; }"), "{text}");
+    assert!(text.contains("if (overlap && i > from && i < to) { i = to - 1; continue; }"), "{text}");
 }
