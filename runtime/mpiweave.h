@@ -45,6 +45,7 @@ typedef struct {
 
 #define mpiweave_active() 0
 #define mpiweave_cancel() 0
+#define mpiweave_may_loop() 0
 #define mpiweave_rank(mw_comm) 0
 #define mpiweave_size(mw_comm) 1
 #define mpiweave_shift(mw_comm, mw_axis, mw_distance) ((mw_axis) + (mw_distance))
@@ -105,6 +106,7 @@ void reconfigNetwork(int mw_phase, int mw_degree);
 #define reconfigNetwork(mw_phase, mw_degree) ((void)0)
 #endif
 #define mpiweave_cancel() 0
+#define mpiweave_may_loop() 1
 #define mpiweave_table(mw_rows, mw_count) ((void)(mw_rows))
 
 #else
@@ -132,7 +134,7 @@ struct mpiweave_planned_1 {
 };
 
 struct mpiweave_state_1 {
-    int mw_off, mw_busy, mw_errno, mw_rank, mw_size, mw_phase;
+    int mw_off, mw_busy, mw_errno, mw_rank, mw_size, mw_phase, mw_turns_left;
     int mw_wanted_count, mw_open_count, mw_planned_count;
     void (*mw_driver)(const struct mpiweave_request_1 *);
     struct mpiweave_circuit_1 *mw_wanted, *mw_open; /* each with room for every rank */
@@ -269,6 +271,7 @@ MPIWEAVE_FUNCTION int mpiweave_enter(struct mpiweave_state_1 *mw_state) {
     int mw_started = 0, mw_finished = 0;
     if (__sync_lock_test_and_set(&mw_state->mw_busy, 1)) return 0;
     mw_state->mw_errno = errno;
+    mw_state->mw_turns_left = 1 << 24;
     MPI_Initialized(&mw_started);
     MPI_Finalized(&mw_finished);
     if (mw_started && !mw_finished && !mw_state->mw_driver && !mw_state->mw_off) {
@@ -287,6 +290,11 @@ MPIWEAVE_FUNCTION int mpiweave_enter(struct mpiweave_state_1 *mw_state) {
 }
 
 #define mpiweave_active() (!mpiweave_process_1.mw_off && mpiweave_enter(&mpiweave_process_1))
+
+/* Bounds a loop that the program itself may never run, and that might not end. */
+MPIWEAVE_FUNCTION int mpiweave_may_loop(void) {
+    return mpiweave_process_1.mw_turns_left > 0 && mpiweave_process_1.mw_turns_left--;
+}
 
 /* The world rank that a send to mw_rank reaches, or -1. */
 MPIWEAVE_FUNCTION int mpiweave_world_rank(MPI_Comm mw_comm, int mw_rank) {

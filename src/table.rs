@@ -108,6 +108,11 @@ impl Row<'_> {
         !self.cells.iter().any(|cell| cell.trim_start_matches(['-', '+']).starts_with(|c: char| c.is_ascii_digit()))
     }
 
+    /// The column that a header gives that name.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.cells.iter().position(|cell| cell.eq_ignore_ascii_case(name))
+    }
+
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).copied().unwrap_or_default()
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Status;
 use super::input::Input;
-use super::output::{self, Progress};
+use super::output::{self, Progress, counted, position_json};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::flow::Flow;
 use crate::front::Loaded;
@@ -120,6 +120,7 @@ impl View<'_> {
                 "class": class_name(it.class),
                 "source": it.source,
                 "conditional": it.is_conditional,
+                "unless_ended_at": position_json(&it.unless_ended_at),
                 "destination": it.destination,
                 "communicator": it.communicator.as_deref().unwrap_or("MPI_COMM_WORLD"),
                 "families": it.families,
@@ -180,25 +181,18 @@ impl View<'_> {
         let count =
             |class| format!("{} {}", connections.iter().filter(|it| it.class == class).count(), class_name(class));
         let classes = [Class::Static, Class::Persistent, Class::Dynamic].map(count).join(", ");
-        let plural = |count: usize| if count == 1 { "" } else { "s" };
-        writeln!(
-            out,
-            "{} connection{} at {} send{}: {classes}",
-            connections.len(),
-            plural(connections.len()),
-            sends.len(),
-            plural(sends.len())
-        )
+        writeln!(out, "{} at {}: {classes}", counted(connections.len(), "connection"), counted(sends.len(), "send"))
     }
 }
 
 pub fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Result<()> {
     let definition = |definition: &Definition| match definition {
-        Definition::Value { name, value } => format!("{name} = {value}"),
-        Definition::Unknown { name, position } => format!("{name} is set at {position}"),
+        Definition::Value { name, value } => format!("where {name} = {value}"),
+        Definition::Unknown { name, position } => format!("where {name} is set at {position}"),
     };
+    let ending = |it: &Connection| it.unless_ended_at.as_ref().map(|at| format!("unless the rank has ended at {at}"));
     let definitions: Vec<Vec<String>> =
-        connections.iter().map(|it| it.definitions.iter().map(definition).collect()).collect();
+        connections.iter().map(|it| it.definitions.iter().map(definition).chain(ending(it)).collect()).collect();
     for (index, connection) in connections.iter().enumerate() {
         let mut source = connection.source.clone().unwrap_or_else(|| "every rank".into());
         if connection.is_conditional {
@@ -219,7 +213,7 @@ pub fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io
         definitions[index]
             .iter()
             .filter(|line| !is_shared(line))
-            .try_for_each(|line| writeln!(out, "{:16}where {line}", ""))?;
+            .try_for_each(|line| writeln!(out, "{:16}{line}", ""))?;
     }
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::rewrite::show::counted;
 use super::{Status, output};
 use crate::build::{capture, database};
 use crate::diagnostic::{Diagnostic, Result};
@@ -35,6 +34,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     output::write_to(Some(path), |out| {
         serde_json::to_writer_pretty(&mut *out, &entries).map_err(Into::into).and_then(|()| writeln!(out))
     })?;
-    output::say(format!("{}: {}, {count} from this build", path.display(), counted(entries.len(), "compile")));
+    output::say(format!("{}: {}, {count} from this build", path.display(), output::counted(entries.len(), "compile")));
     Ok(Status::Child(status))
 }

@@ -166,3 +166,21 @@ impl Drop for Progress {
         self.0.finish_and_clear();
     }
 }
+
+/// Such as `1 phase` or `4 switches`.
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    match count.to_string() {
+        count if count == "1" => format!("1 {noun}"),
+        count => format!("{count} {}", plural(noun)),
+    }
+}
+
+pub fn plural(noun: &str) -> String {
+    format!("{noun}{}", if noun.ends_with("ch") { "es" } else { "s" })
+}
+
+pub fn position_json(position: &Option<Position>) -> serde_json::Value {
+    let entry =
+        |position: &Position| serde_json::json!({"file": position.file.to_string_lossy(), "line": position.line});
+    position.as_ref().map(entry).into()
+}

@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
     let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
         let network = Network { slots, ..network.clone() };
-        let _progress = Progress::start(&format!("simulating {slots} {}", network.slot_words().1));
+        let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
         let program = loaded.as_ref().map(|loaded| &loaded.program);
         let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
         let options = simulate::Options {
@@ -160,7 +160,7 @@ fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial
 
 fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
     let Some(first) = sweep.first() else { return Ok(()) };
-    write!(out, "\nMean delay by number of {}:\n{0:>8} {:>7}", first.network.slot_words().1, "phases")?;
+    write!(out, "\nMean delay by number of {}:\n{0:>8} {:>7}", output::plural(first.network.slot_word()), "phases")?;
     first.simulation.policies.iter().try_for_each(|(policy, _)| write!(out, " {:>10}", policy.name()))?;
     writeln!(out, "  threshold/planned")?;
     for Trial { network, phases, simulation } in sweep {

@@ -4,6 +4,8 @@
 
 mod bound;
 mod colour;
+#[cfg(test)]
+mod mutations;
 mod placement;
 mod ports;
 mod route;
@@ -72,8 +74,8 @@ impl Network {
         if self.torus.is_some() { self.circuit_rate / f64::from(slots_used.max(1)) } else { self.circuit_rate }
     }
 
-    /// The word for one of [`Network::slots`], and for several.
-    pub fn slot_words(&self) -> (&'static str, &'static str) {
-        if self.torus.is_some() { ("slot", "slots") } else { ("switch", "switches") }
+    /// The word for one of [`Network::slots`].
+    pub fn slot_word(&self) -> &'static str {
+        if self.torus.is_some() { "slot" } else { "switch" }
     }
 }

@@ -19,22 +19,30 @@ pub enum Placement {
 }
 
 impl Placement {
-    /// Reads rows of `rank,node`, or one node a line in rank order.
+    /// Reads rows of `rank,node`, or one node a line in rank order. A header may name those columns among others.
     pub(super) fn read(file: &Path) -> Result<Placement> {
         let mut nodes: Vec<Option<Node>> = Vec::new();
-        let (mut columns, mut node_first) = (None, false);
+        let (mut named, mut width) = (None, None);
         Table::read(file)?.each_row(|row| {
             if nodes.is_empty() && row.is_words() {
-                node_first = row.cell(0).eq_ignore_ascii_case("node");
+                named = match (row.column("rank"), row.column("node")) {
+                    (Some(_), None) => return Err(row.error("the map's header has no `node` column")),
+                    (None, Some(node)) if row.cells.len() == 2 => Some((Some(1 - node), node)),
+                    (rank, Some(node)) => Some((rank, node)),
+                    (None, None) => named,
+                };
                 return Ok(());
             }
-            if *columns.get_or_insert(row.cells.len()) != row.cells.len() || row.cells.len() > 2 {
-                return Err(row.error("the rows of a map must all be `rank,node`, or all be one node"));
-            }
-            let (rank, column) = match row.cells.len() {
-                1 => (nodes.len(), 0),
-                _ => (row.index(usize::from(node_first), "rank", MOST_NODES)? as usize, usize::from(!node_first)),
+            let (rank, column) = match (named, row.cells.len()) {
+                (Some(columns), _) => columns,
+                (None, count @ (1 | 2)) if *width.get_or_insert(count) == count => {
+                    ((count == 2).then_some(0), count - 1)
+                }
+                _ => {
+                    return Err(row.error("without a header, a map's rows must all be `rank,node`, or all be one node"));
+                }
             };
+            let rank = rank.map_or(Ok(nodes.len() as u32), |column| row.index(column, "rank", MOST_NODES))? as usize;
             nodes.resize(nodes.len().max(rank + 1), None);
             match nodes[rank].replace(Node(row.index(column, "node", MOST_NODES)?)) {
                 Some(_) => Err(row.error(format!("rank {rank} is placed twice"))),

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::placement::MOST_NODES;
 use super::{MOST_SLOTS, Node};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::table::Table;
+use crate::table::{Row, Table};
 
 /// A node-to-port map. The default has node n on port n + 1 of every SONiC switch, and in OpenOptics' rack n.
 #[derive(Default)]
@@ -16,29 +16,51 @@ pub struct Ports {
     cables: Option<FxHashMap<(Node, Option<u32>), [u32; 2]>>,
 }
 
+#[derive(Clone, Copy)]
+struct Columns {
+    node: usize,
+    switch: Option<usize>,
+    /// The input and the output.
+    ports: [usize; 2],
+}
+
+impl Columns {
+    /// `None` if the row has no `node`, as a title does not.
+    fn named_by(row: &Row) -> Result<Option<Columns>> {
+        let Some(node) = row.column("node") else { return Ok(None) };
+        let ports = match ["input", "output"].map(|side| row.column(side).or(row.column("port"))) {
+            [Some(input), Some(output)] => [input, output],
+            _ => return Err(row.error("a port map's header needs `port`, or `input` and `output`")),
+        };
+        Ok(Some(Columns { node, switch: row.column("switch"), ports }))
+    }
+}
+
 impl Ports {
-    /// Reads rows that are all `node,port`, all `node,switch,port`, or all `node,switch,input,output`.
+    /// Reads rows that are all `node,port`, all `node,switch,port`, or all `node,switch,input,output`. A header may
+    /// name those columns among others.
     pub fn read(file: &Path) -> Result<Ports> {
-        let (mut cables, mut taken, mut columns) = (FxHashMap::default(), FxHashSet::default(), None);
+        let (mut cables, mut taken) = (FxHashMap::default(), FxHashSet::default());
+        let (mut named, mut width) = (None, None);
         Table::read(file)?.each_row(|row| {
-            let count = row.cells.len();
             if cables.is_empty() && row.is_words() {
-                let expected = if count > 2 { ["node", "switch"] } else { ["node", "port"] };
-                let names_columns = row.cells.iter().any(|cell| cell.eq_ignore_ascii_case("node"));
-                if names_columns && !row.cells.iter().zip(expected).all(|(cell, name)| cell.eq_ignore_ascii_case(name))
-                {
-                    return Err(row.error(format!("a port map's columns start with `{}`", expected.join(","))));
-                }
+                named = Columns::named_by(&row)?.or(named);
                 return Ok(());
             }
-            if *columns.get_or_insert(count) != count || !(2..=4).contains(&count) {
-                return Err(
-                    row.error("the rows must all be `node,port`, `node,switch,port` or `node,switch,input,output`")
-                );
-            }
-            let node = Node(row.index(0, "node", MOST_NODES)?);
-            let switch = if count > 2 { Some(row.index(1, "switch", MOST_SLOTS)?) } else { None };
-            let ports = [row.index(2.min(count - 1), "port", u32::MAX)?, row.index(count - 1, "port", u32::MAX)?];
+            let columns = match (named, row.cells.len()) {
+                (Some(columns), _) => columns,
+                (None, count @ 2..=4) if *width.get_or_insert(count) == count => {
+                    Columns { node: 0, switch: (count > 2).then_some(1), ports: [2.min(count - 1), count - 1] }
+                }
+                _ => {
+                    let forms = "`node,port`, `node,switch,port` or `node,switch,input,output`";
+                    return Err(row.error(format!("without a header, the rows must all be {forms}")));
+                }
+            };
+            let node = Node(row.index(columns.node, "node", MOST_NODES)?);
+            let switch = columns.switch.map(|column| row.index(column, "switch", MOST_SLOTS)).transpose()?;
+            let ports =
+                [row.index(columns.ports[0], "port", u32::MAX)?, row.index(columns.ports[1], "port", u32::MAX)?];
             if cables.insert((node, switch), ports).is_some() {
                 return Err(row.error(format!("node {node} is cabled twice")));
             }

@@ -122,6 +122,9 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
         };
         settings.push(Setting { position: Some(line(key.span().start)), ..setting });
     }
+    if settings.is_empty() {
+        return Err(Diagnostic::error(format!("the network file {} has no keys", file.display())));
+    }
     settings.sort_by(|left, right| left.position.cmp(&right.position));
     from_settings(&settings, file.parent().unwrap_or(Path::new("")))
 }
@@ -254,13 +257,16 @@ mod tests {
             from_toml(&toml, "map = 'map.csv'")
         };
         let listed = from_toml(&toml, "map = [5, 0, 5]");
-        for network in [listed, with_map("5\n0\n5\n"), with_map("rank;node\r\n2;5\r\n0;5\r\n1;0\r\n")] {
+        let wide = with_map("host,node,rank\nb,0,1\na,5,0\na,5,2\n");
+        for network in [listed, wide, with_map("5\n0\n5\n"), with_map("rank;node\r\n2;5\r\n0;5\r\n1;0\r\n")] {
             let network = network.unwrap();
             assert_eq!([0, 1, 2].map(|rank| network.node_of(WorldRank(rank)).0), [5, 0, 5]);
             assert_eq!(network.nodes_for(3), Ok(6));
             assert!(network.nodes_for(4).unwrap_err().message.contains("places 3 ranks of 4"));
         }
         assert!(with_map("0,1\n2,1\n").unwrap_err().message.contains("no node for rank 1"));
+        assert!(with_map("rank,node\n0,\n1,\n").unwrap_err().message.contains("has no node"));
+        assert!(with_map("rank\n0\n1\n").unwrap_err().message.contains("no `node` column"));
         assert!(with_map("0,1\n0,2\n").unwrap_err().message.contains("twice"));
     }
 }

@@ -7,34 +7,27 @@ use rustc_hash::FxHashSet;
 use super::tree::{Facts, Tree};
 use super::{cut, outline};
 use crate::diagnostic::Position;
-use crate::ir::{InstructionId, Program};
+use crate::ir::Program;
 use crate::network::Network;
-
-#[derive(Clone, Debug)]
-pub struct SymbolicSend {
-    /// The calls from `main` on, and last the MPI call. Several sends may share a path.
-    pub path: Vec<InstructionId>,
-    /// Equal numbers stand for the same destination. `None` if there is no bound on the destinations.
-    pub peers: Option<Vec<u32>>,
-}
+use crate::symbolic::Connection;
 
 #[derive(Clone, Debug)]
 pub struct SymbolicPhase {
     pub number: u32,
-    /// Indices of the sends, in program order.
+    /// Indices of the connections, in program order.
     pub sends: Vec<usize>,
     pub position: Option<Position>,
     /// `None` if it has no bound.
     pub degree: Option<u32>,
 }
 
-pub fn cut_by_degree(program: &Program, sends: &[SymbolicSend], network: &Network) -> Vec<SymbolicPhase> {
-    let shapes = outline::outline(program, sends.iter().map(|send| send.path.clone()).enumerate().collect(), false);
+pub fn cut_by_degree(program: &Program, sends: &[Connection], network: &Network) -> Vec<SymbolicPhase> {
+    let shapes = outline::outline(program, sends.iter().map(|send| send.path.to_vec()).enumerate().collect(), false);
     let tree = Tree::new(&shapes, &Facts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[] });
     let degree = |leaves: &Range<usize>| {
         let mut peers: FxHashSet<u32> = FxHashSet::default();
         for leaf in &tree.leaves[leaves.clone()] {
-            peers.extend(sends[leaf.site].peers.as_ref()?);
+            peers.insert(sends[leaf.site].peer?);
         }
         Some(peers.len() as u32)
     };

@@ -23,7 +23,7 @@ use crate::diagnostic::{Diagnostic, Position};
 use crate::network::{Circuit, Network};
 use crate::traffic::{Expansion, Known, SiteId, Times, WorldRank};
 
-pub use degree::{SymbolicPhase, SymbolicSend, cut_by_degree};
+pub use degree::{SymbolicPhase, cut_by_degree};
 pub use planner::plan;
 
 /// What estimates and simulations take an unknown message size, and an unknown trip count, to be.

@@ -73,8 +73,12 @@ impl<'a> Machine<'a> {
     fn kept_call(&mut self, callee: Term, targets: &[FunctionId], call: &Call, arguments: &[Content]) -> Option<Term> {
         let sort = Sort::of(self.program, self.program[call.result?].ty);
         let is_same_at_start = |&function: &FunctionId| {
-            if self.survey.is_arithmetic(function, arguments.len()) {
+            if self.survey.is_arithmetic(function, arguments.len(), false) {
                 return true;
+            }
+            if self.scope.is_some() && self.survey.is_arithmetic(function, arguments.len(), true) {
+                let mut reached = call.arguments.iter().map(|&argument| self.survey.flow.points_to(argument));
+                return !reached.any(|objects| self.memory.may_have_written(&objects));
             }
             let reads = &self.survey.flow.function_effects(function).reads;
             let is_users = !self.program.sources.is_system(self.program[function].span);
@@ -138,7 +142,7 @@ impl<'a> Machine<'a> {
             _ => self.skip_call(id, state),
         }
         if self.program[function].noreturn && !state.aborted {
-            self.may_end(None, state);
+            self.may_end(None, false, self.program[id].span, state);
             state.aborted = true;
         }
     }
@@ -152,9 +156,10 @@ impl<'a> Machine<'a> {
 
     fn forget_effects(&mut self, id: InstructionId, state: &mut State) {
         let ((writes, actions), span) = (self.survey.call_effects(id), self.program[id].span);
-        if actions.any(Actions::EXIT | Actions::FAIL) {
+        if actions.any(Actions::EXIT | Actions::FAIL | Actions::UNKNOWN) {
             let condition = self.unknown_condition(span);
-            self.may_end(Some(condition), state);
+            let ends_mpi = self.survey.flow.callees(id).iter().any(|&callee| self.survey.profile(callee).ends_mpi);
+            self.may_end(Some(condition), ends_mpi && actions.any(Actions::EXIT), span, state);
         }
         self.clobber(writes, None, span, state);
         self.program[id].outputs().iter().for_each(|&result| self.assign(result, Content::Unknown, state));
@@ -236,7 +241,7 @@ impl<'a> Machine<'a> {
                     .fold(last, |rest, (&value, &when)| self.terms.select(when, value, rest)),
                 _ => self.unknown(sort, turns.span),
             };
-            carried.push(Carried { symbol: register.symbol, first: register.first, next });
+            carried.push(Carried { symbol: register.symbol, first: register.first, next, is_in_memory: false });
         }
         let stay = self.terms.conjuncts(stay);
         let (repeated, _) = self.finish_turns(turns, carried, stay);

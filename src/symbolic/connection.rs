@@ -34,6 +34,8 @@ pub struct Connection {
     pub source: Option<String>,
     /// A further condition on data decides, in each turn of some loop.
     pub is_conditional: bool,
+    /// Where a rank may have ended in good order by then, on a condition that `source` does not give.
+    pub unless_ended_at: Option<Position>,
     pub destination: String,
     /// `None` for `MPI_COMM_WORLD`.
     pub communicator: Option<String>,
@@ -91,7 +93,7 @@ impl<'t, 'a> Describer<'t, 'a> {
                     self.describe_within(items, families);
                     families.pop();
                 }
-                Item::Abort(_) => {}
+                Item::Abort(..) => {}
             }
         }
     }
@@ -161,12 +163,13 @@ impl<'t, 'a> Describer<'t, 'a> {
         let mut has_family = false;
         for Family { repeated, .. } in families.iter().rev() {
             if topology.iter().any(|&term| self.terms.varies(term, repeated.depth)) {
-                topology.extend(
-                    repeated.stay.iter().filter(|&&it| !self.terms.facts(it).varies_unknowably.has(repeated.depth)),
-                );
+                // Data that ends the loop decides how many peers there are, if each turn has its own.
+                let has_own_peers = self.terms.varies(send.destination, repeated.depth);
+                let is_followed = |it: Term| !self.terms.facts(it).varies_unknowably.has(repeated.depth);
+                topology.extend(repeated.stay.iter().filter(|&&it| has_own_peers || is_followed(it)));
                 let carried = self.terms.needed(repeated, topology.clone());
                 topology.extend(carried.iter().flat_map(|it| [it.first, it.next]));
-                has_family |= self.terms.varies(send.destination, repeated.depth);
+                has_family |= has_own_peers;
             }
         }
         let class = self.class(send, &topology, families);
@@ -177,6 +180,7 @@ impl<'t, 'a> Describer<'t, 'a> {
             class,
             source: self.guard(&source),
             is_conditional: send.is_approximate,
+            unless_ended_at: send.cut_off_at.map(|span| self.terms.program.sources.position(span)),
             destination: text(send.destination),
             communicator: (!self.terms.is_world(send.communicator)).then(|| text(send.communicator)),
             families: families.iter().map(|family| family.text.clone()).collect(),

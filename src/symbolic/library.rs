@@ -40,7 +40,7 @@ impl<'a> Machine<'a> {
         let role = |role| scalar(arguments, known.position(role)?);
         match known.kind {
             Kind::Abort => {
-                self.may_end(None, state);
+                self.may_end(None, false, span, state);
                 return state.aborted = true;
             }
             Kind::Send(_, completion) | Kind::Sendrecv { completion, .. } => {
@@ -207,8 +207,11 @@ impl<'a> Machine<'a> {
             is_local || is_message || matches!(known.kind, Kind::Send(..) | Kind::NewCommunicator | Kind::Init);
         if !stays_in_buffers || actions.any(Actions::UNKNOWN) || matches!(known.kind, Kind::OneSided(..)) {
             self.clobber(writes, None, span, state);
-        } else if !buffers.is_empty() {
-            self.clobber(writes, self.objects(&buffers), span, state);
+        } else {
+            if !buffers.is_empty() {
+                self.clobber(writes, self.objects(&buffers), span, state);
+            }
+            self.clobber(Rc::new(self.survey.arrivals(actions)), None, span, state);
         }
         for (position, place) in stores {
             let answer = match &*known.name {
@@ -270,7 +273,10 @@ impl<'a> Machine<'a> {
         let (call, span) = (self.call_at(id), self.program[id].span);
         let name = mpi::libc_name(&self.program[function].name);
         if known.result == LibcResult::Never {
-            self.may_end(None, state);
+            let has_failed =
+                scalar(arguments, 0).and_then(|status| self.terms.constant(status)).is_some_and(|it| it != 0);
+            let is_orderly = self.survey.call_effects(id).1.any(Actions::EXIT) && (known.jumps || !has_failed);
+            self.may_end(None, is_orderly, span, state);
             return state.aborted = true;
         }
         let kinds = || (0..arguments.len()).map(|position| known.argument(position));

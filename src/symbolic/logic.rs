@@ -52,8 +52,7 @@ impl Terms<'_> {
         if self.is_condition(term) {
             return term;
         }
-        let sort = self.sort(term);
-        let zero = if matches!(sort, Sort::Float { .. }) { self.float(0.0, sort) } else { self.int(0, sort) };
+        let zero = self.zero(self.sort(term));
         self.compare(BinaryOp::NotEqual, term, zero)
     }
 
@@ -275,8 +274,14 @@ impl Terms<'_> {
         let otherwise = self.arm_taken(otherwise, &self.conjuncts(negation));
         match (self.node(then).clone(), self.node(otherwise).clone()) {
             _ if then == otherwise => then,
-            (_, Node::Undefined) => then,
-            (Node::Undefined, _) => otherwise,
+            (_, Node::Undefined) if !self.may_fault(then, &[]) => then,
+            (Node::Undefined, _) if !self.may_fault(otherwise, &[]) => otherwise,
+            // The condition protects the other arm. Any value will do for the one that the program never reads.
+            (_, Node::Undefined) | (Node::Undefined, _) if self.sort(then) != Sort::Other => {
+                let arms = [then, otherwise]
+                    .map(|it| if *self.node(it) == Node::Undefined { self.zero(self.sort(it)) } else { it });
+                self.select(condition, arms[0], arms[1])
+            }
             (Node::Int(1), _) if self.is_condition(then) && self.is_condition(otherwise) => {
                 self.or(condition, otherwise)
             }

@@ -113,7 +113,7 @@ impl<'a> Machine<'a> {
         for register in &turns.registers {
             let value = end.as_ref().map(|end| self.register(register.variable, end));
             let next = value.map_or(register.symbol, |value| self.next_of(register, value, span));
-            carried.push(Carried { symbol: register.symbol, first: register.first, next });
+            carried.push(Carried { symbol: register.symbol, first: register.first, next, is_in_memory: false });
         }
         let (cells, finals) = self.close_cells(start, end.as_ref(), &exits, &mut carried);
         let (solved, invariants) = self.finish_turns(turns, carried, stay);
@@ -153,7 +153,7 @@ impl<'a> Machine<'a> {
             after = if target == Target::Break { Some(left) } else { self.jump(target, left) };
         }
         if exit_count == 0 {
-            self.may_end(None, &before);
+            self.may_end(None, false, span, &before);
             after = Some(State { aborted: true, ..before });
         }
         (after, count)
@@ -171,7 +171,7 @@ impl<'a> Machine<'a> {
         // Finding one value may read further places.
         while let Some(cell) = self.memory.cells.get(&start).and_then(|cells| cells.get(done)).cloned() {
             let next = end.map_or(cell.symbol, |end| self.load(end.memory, cell.place, &cell.footprint));
-            carried.push(Carried { symbol: cell.symbol, first: cell.first, next });
+            carried.push(Carried { symbol: cell.symbol, first: cell.first, next, is_in_memory: true });
             for ((_, exit), finals) in exits.iter().zip(&mut finals) {
                 finals.push(self.load(exit.memory, cell.place, &cell.footprint));
             }
@@ -238,7 +238,7 @@ impl<'a> Machine<'a> {
         let items = std::mem::replace(&mut self.items, turns.outer_items);
         let guard = self.loop_guards.pop().unwrap_or_default();
         let mut solved =
-            outline::Loop { span: turns.span, depth: self.depth(), guard, carried, stay, items, may_end: false };
+            outline::Loop { span: turns.span, depth: self.depth(), guard, carried, stay, items, ends_at: None };
         let invariants = self.terms.remove_invariants(&mut solved);
         (solved, invariants)
     }

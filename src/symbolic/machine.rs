@@ -81,6 +81,8 @@ pub struct Machine<'a> {
     /// The records that the program has accessed before it could have ended, each with the guard of that access.
     pub(super) accessed: Vec<(Term, Vec<Term>)>,
     pub(super) may_have_ended: bool,
+    /// How many `?:`, `&&` and `||` may skip the operand that is being computed.
+    pub(super) skipping: usize,
     /// The statements whose sends are wanted, if execution does not start at `main`.
     pub(super) statements: &'a [RegionId],
 }
@@ -103,6 +105,7 @@ impl<'a> Machine<'a> {
             holders: FxHashMap::default(),
             accessed: Vec::new(),
             may_have_ended: false,
+            skipping: 0,
             statements: &[],
         };
         // Terms are added up in the order in which they were made, and people write the rank and the size first.
@@ -349,10 +352,13 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Records that the program may end here if `condition` holds.
-    pub(super) fn may_end(&mut self, condition: Option<Term>, state: &State) {
+    /// Records that the program may end here if `condition` holds. Closed forms are of runs that complete, so from
+    /// `main` only an end in good order counts.
+    pub(super) fn may_end(&mut self, condition: Option<Term>, is_orderly: bool, span: Span, state: &State) {
         self.may_have_ended = true;
-        self.items.push(Item::Abort(state.guard.iter().copied().chain(condition).collect()));
+        if is_orderly || self.scope.is_some() {
+            self.items.push(Item::Abort(state.guard.iter().copied().chain(condition).collect(), span));
+        }
     }
 }
 

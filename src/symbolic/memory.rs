@@ -103,6 +103,7 @@ impl Memory {
             && self
                 .events
                 .iter()
+                .rev()
                 .any(|event| matches!(event, Event::Write { writes, .. } if writes.all.overlaps(reads)))
     }
 }

@@ -9,6 +9,7 @@
 mod arithmetic;
 mod calls;
 mod connection;
+mod endings;
 mod library;
 mod logic;
 mod loops;
@@ -22,7 +23,7 @@ mod scope;
 mod survey;
 mod term;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod text;
 mod values;
 
@@ -36,7 +37,6 @@ pub use text::Writer;
 
 use crate::flow::Flow;
 use crate::ir::FunctionId;
-use crate::phase::SymbolicSend;
 use machine::Machine;
 
 /// A loop of up to this many constant turns is shown as a list, and counted as so many peers.
@@ -53,12 +53,6 @@ pub fn connections_to_count(survey: &Survey) -> Vec<Connection> {
     describe(survey, MOST_COUNTED)
 }
 
-/// The sends as a cut by degree takes them.
-pub fn sends(connections: &[Connection]) -> Vec<SymbolicSend> {
-    let send = |it: &Connection| SymbolicSend { path: it.path.to_vec(), peers: it.peer.map(|peer| vec![peer]) };
-    connections.iter().map(send).collect()
-}
-
 fn describe(survey: &Survey, listed: usize) -> Vec<Connection> {
     let Some(main) = survey.program.main else { return Vec::new() };
     let (mut terms, items) = outline_from(survey, main, listed);
@@ -72,6 +66,7 @@ fn outline_from<'a>(survey: &'a Survey<'a>, main: FunctionId, listed: usize) -> 
     machine.run_program(main);
     let mut items = std::mem::take(&mut machine.items);
     machine.settle_persistent(&mut items);
+    let items = endings::leave_out_ended(&mut machine.terms, items);
     let items = outline::gather(&mut machine.terms, items, None, listed);
     (machine.terms, items)
 }

@@ -15,7 +15,7 @@ pub enum Item {
     Send(Send),
     Loop(Loop),
     /// The program may end here under this guard.
-    Abort(Vec<Term>),
+    Abort(Vec<Term>, Span),
 }
 
 #[derive(Clone, Debug)]
@@ -40,8 +40,8 @@ pub struct Send {
     pub is_approximate: bool,
     /// Some condition was dropped, so the program may not even compute its terms.
     pub is_speculative: bool,
-    /// The program may end before it, in a way that no guard tells.
-    pub may_be_cut_off: bool,
+    /// Where the program may end before it, in a way that no guard tells.
+    pub cut_off_at: Option<Span>,
     /// It is repeated by jumps, or by code that was not followed.
     pub is_irregular: bool,
     /// Records that the program has accessed by then, each with whether it did so unconditionally.
@@ -56,6 +56,8 @@ pub struct Carried {
     pub symbol: Term,
     pub first: Term,
     pub next: Term,
+    /// The program has then not computed `first` before the loop, and may never do so.
+    pub is_in_memory: bool,
 }
 
 /// Each turn does the items whose guards hold. If `stay` then holds, the symbols take their next values at once and
@@ -68,8 +70,8 @@ pub struct Loop {
     pub carried: Vec<Carried>,
     pub stay: Vec<Term>,
     pub items: Vec<Item>,
-    /// The program may end in any turn.
-    pub may_end: bool,
+    /// Where the program may end in any turn, or before the first.
+    pub ends_at: Option<Span>,
 }
 
 impl Send {
@@ -87,12 +89,17 @@ impl Send {
             left_loops: Vec::new(),
             is_approximate: false,
             is_speculative: false,
-            may_be_cut_off: false,
+            cut_off_at: None,
             is_irregular: false,
             accessed: Vec::new(),
             prepared_as: None,
             started_as: None,
         }
+    }
+
+    /// Whether the program may not even compute its terms.
+    pub fn is_uncertain(&self) -> bool {
+        self.is_speculative || self.cut_off_at.is_some()
     }
 
     /// Gives up the factors of the volume that cannot be used.
@@ -109,13 +116,13 @@ impl Send {
 impl Item {
     pub fn guard(&self) -> &Vec<Term> {
         match self {
-            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard) => guard,
+            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard, _) => guard,
         }
     }
 
     pub fn guard_mut(&mut self) -> &mut Vec<Term> {
         match self {
-            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard) => guard,
+            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard, _) => guard,
         }
     }
 
@@ -130,7 +137,7 @@ impl Item {
                 let carried = inner.carried.iter().flat_map(|it| [it.first, it.next]);
                 inner.stay.iter().copied().chain(terms_of(&inner.items, volumes)).chain(carried).collect()
             }
-            Item::Abort(_) => Vec::new(),
+            Item::Abort(..) => Vec::new(),
         }
     }
 }
@@ -145,7 +152,7 @@ pub fn each_send<'a>(items: &'a [Item], visit: &mut dyn FnMut(&'a Send)) {
         match item {
             Item::Send(send) => visit(send),
             Item::Loop(inner) => each_send(&inner.items, visit),
-            Item::Abort(_) => {}
+            Item::Abort(..) => {}
         }
     }
 }
@@ -155,7 +162,7 @@ pub fn each_send_mut(items: &mut [Item], visit: &mut dyn FnMut(&mut Send)) {
         match item {
             Item::Send(send) => visit(send),
             Item::Loop(inner) => each_send_mut(&mut inner.items, visit),
-            Item::Abort(_) => {}
+            Item::Abort(..) => {}
         }
     }
 }
@@ -167,7 +174,7 @@ pub fn retain_sends(items: &mut Vec<Item>, keep: &dyn Fn(&Send) -> bool) {
             retain_sends(&mut inner.items, keep);
             !inner.items.is_empty()
         }
-        Item::Abort(_) => true,
+        Item::Abort(..) => true,
     });
 }
 
@@ -188,7 +195,7 @@ pub fn substitute(terms: &mut Terms, mut items: Vec<Item>, depth: usize, values:
                 terms.substitute_guard(&mut inner.stay, depth, values);
                 inner.items = substitute(terms, std::mem::take(&mut inner.items), depth, values);
             }
-            Item::Abort(_) => {}
+            Item::Abort(..) => {}
         }
         terms.substitute_guard(item.guard_mut(), depth, values)
     });
@@ -212,7 +219,7 @@ pub fn gather(terms: &mut Terms, items: Vec<Item>, scope: Option<Scope>, listed:
                 gathered.extend(Gatherer::new(terms, scope, repeated).run(inner, listed));
             }
             Item::Send(_) => gathered.push(item),
-            Item::Abort(_) => {}
+            Item::Abort(..) => {}
         }
     }
     gathered
@@ -270,8 +277,9 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
             kept.iter_mut().for_each(|item| item.guard_mut().retain(|condition| !lost.contains(condition)));
         }
         each_send_mut(&mut kept, &mut |send| {
-            send.may_be_cut_off |= self.repeated.may_end;
+            send.cut_off_at = send.cut_off_at.or(self.repeated.ends_at);
             send.is_speculative |= is_cut_short;
+            send.is_approximate |= is_cut_short && self.varies(send.destination);
             send.is_counted &= !is_cut_short;
         });
         gathered.extend(self.keep(kept, listed));
@@ -328,8 +336,17 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
                 Some(self.terms.int(1, INT))
             }
             [] => self.terms.repeats(&self.repeated).map(|repeats| self.terms.plus(repeats, 1)),
-            _ => self.terms.trips(&self.repeated),
+            // An unsigned count wraps where the loop has no turn.
+            _ => match self.terms.trips(&self.repeated) {
+                Some(trips) if self.scope.is_none() && !self.terms.sort(trips).is_signed() => {
+                    self.terms.repeats(&self.repeated)
+                }
+                trips => trips,
+            },
         };
+        // The program may end between the item and the first test of the loop's bound.
+        let times =
+            times.filter(|&it| !(own.is_empty() && self.repeated.ends_at.is_some() && self.terms.may_fault(it, &[])));
         let entries: Vec<Term> = own.iter().map(|&it| self.terms.substitute(it, depth, &first)).collect();
         self.terms.substitute_guard(item.guard_mut(), depth, &first);
         let is_exact = !item.guard().iter().any(|&condition| self.varies(condition));

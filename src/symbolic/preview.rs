@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::endings;
 use super::machine::{Machine, State};
 use super::outline::{self, Item};
 use super::scope::Scope;
@@ -49,35 +50,42 @@ impl<'a> Preview<'a> {
         self.scope
     }
 
+    /// Whether the program may end inside a loop.
+    pub fn has_checks_in_loops(&self) -> bool {
+        self.machine.items.iter().any(|item| matches!(item, Item::Loop(_)) && endings::first(item).is_some())
+    }
+
     /// The program's variables for the rank and the size, where it has some.
     pub fn holders(&self) -> FxHashMap<Term, VariableId> {
         self.machine.holders.clone()
     }
 
     /// The sends of the first `count` statements whose paths `is_wanted` accepts, all of them writable and safe.
-    /// Loops of up to `listed` constant turns become lists.
+    /// Loops of up to `listed` constant turns become lists. With `repeats_checks`, loops keep the checks that may end
+    /// the program.
     pub fn sends(
         &mut self,
         count: usize,
         is_wanted: &dyn Fn(&[InstructionId]) -> bool,
         listed: usize,
+        repeats_checks: bool,
     ) -> Result<Vec<Item>, Obstacle> {
         let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
         self.machine.settle_persistent(&mut items);
         outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
         let (scope, terms) = (self.scope, &mut self.machine.terms);
-        let (mut checks, mut is_cut_off, mut sends) = (Vec::new(), false, Vec::new());
+        let (mut checks, mut ends_at, mut sends) = (Vec::new(), None, Vec::new());
         for mut item in items {
             match &item {
-                Item::Abort(guard) if !is_cut_off && guard.iter().all(|&it| terms.is_writable(it, scope)) => {
+                Item::Abort(guard, _) if ends_at.is_none() && guard.iter().all(|&it| terms.is_writable(it, scope)) => {
                     let ends = terms.all(guard);
                     checks.push(terms.not(ends));
                     continue;
                 }
-                _ => mark_endings(&mut item, &mut is_cut_off),
+                _ => endings::mark(terms, repeats_checks.then_some(scope), &mut item, &mut ends_at),
             }
             for mut gathered in outline::gather(terms, vec![item], Some(scope), listed) {
-                check(terms, scope, &mut gathered, &[])?;
+                check(terms, scope, &mut gathered, &[], &[])?;
                 let parts = outline::terms_of(std::slice::from_ref(&gathered), true);
                 let mut passed = Vec::new();
                 let is_risky =
@@ -98,19 +106,9 @@ fn has_own_communicator(terms: &Terms, item: &Item) -> bool {
     found
 }
 
-fn mark_endings(item: &mut Item, is_cut_off: &mut bool) {
-    match item {
-        Item::Abort(_) => *is_cut_off = true,
-        Item::Send(send) => send.may_be_cut_off = *is_cut_off,
-        Item::Loop(repeated) => {
-            repeated.items.iter_mut().for_each(|item| mark_endings(item, is_cut_off));
-            repeated.may_end = *is_cut_off;
-        }
-    }
-}
-
-/// `outer` are the terms that are computed on the way to the item. A volume that cannot be written becomes unknown.
-fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result<(), Obstacle> {
+/// `outer` are the terms that are computed on the way to the item, and `early` those of them that the program may never
+/// compute. A volume that cannot be written becomes unknown.
+fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term], early: &[Term]) -> Result<(), Obstacle> {
     let mut parts = [outer, item.guard()].concat();
     let send = match item {
         Item::Send(send) => send,
@@ -122,9 +120,11 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result
                     .copied()
                     .chain(repeated.carried.iter().flat_map(|it| [it.symbol, it.first, it.next])),
             );
-            return repeated.items.iter_mut().try_for_each(|item| check(terms, scope, item, &parts));
+            let read_early = repeated.carried.iter().filter(|it| it.is_in_memory).map(|it| it.first);
+            let early: Vec<Term> = early.iter().copied().chain(read_early).collect();
+            return repeated.items.iter_mut().try_for_each(|item| check(terms, scope, item, &parts, &early));
         }
-        Item::Abort(_) => return Ok(()),
+        Item::Abort(..) => return Ok(()),
     };
     parts.splice(0..0, [send.destination, send.communicator]);
     let writer = Writer { terms, scope: Some(scope), names: &FxHashMap::default() };
@@ -132,10 +132,13 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term]) -> Result
         return Err(unwritable(terms, scope, part));
     }
     let accessed: Vec<Term> = send.accessed.iter().filter(|it| it.1 || !send.is_speculative).map(|it| it.0).collect();
-    let is_uncertain = send.is_speculative || send.may_be_cut_off;
+    let is_uncertain = send.is_uncertain();
     let is_unsafe = |term: Term| is_uncertain && terms.may_fault(term, &accessed);
     let is_foreign = !writer.is_handle(send.communicator) || (is_uncertain && !terms.is_literal(send.communicator));
-    if let Some(part) = parts.into_iter().find(|&part| is_unsafe(part)).or(is_foreign.then_some(send.communicator)) {
+    let present: Vec<Term> = send.accessed.iter().filter(|it| it.1).map(|it| it.0).collect();
+    let too_early = early.iter().copied().find(|&part| terms.may_fault(part, &present));
+    let risky = parts.into_iter().find(|&part| is_unsafe(part)).or(too_early);
+    if let Some(part) = risky.or(is_foreign.then_some(send.communicator)) {
         let reason = format!("using `{}` any earlier might fault where the program does not", terms.describe(part));
         return Err(Obstacle { reason, blocker: None });
     }

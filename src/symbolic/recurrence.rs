@@ -148,7 +148,7 @@ impl Terms<'_> {
         let trips = self.trips(repeated)?;
         let is_entered = self.substitute(repeated.stay[0], repeated.depth, &repeated.first_values());
         let zero = self.int(0, self.sort(trips));
-        Some(if self.range(trips).0 >= 0 && self.sort(trips).is_signed() && self.is_zero_unless(trips, is_entered) {
+        Some(if self.range(trips).0 >= 0 && self.is_zero_unless(trips, is_entered) {
             trips
         } else {
             self.select(is_entered, trips, zero)
@@ -162,12 +162,25 @@ impl Terms<'_> {
 
     /// A symbol's value once the loop has gone round `turns` times.
     pub fn closed_form(&mut self, carried: &Carried, turns: Term, repeated: &Loop) -> Option<Term> {
-        let (sort, depth) = (self.sort(carried.symbol), repeated.depth);
-        if !self.varies(carried.next, depth) {
-            let zero = self.int(0, self.sort(turns));
-            let has_turned = self.compare(BinaryOp::Greater, turns, zero);
-            return Some(self.select(has_turned, carried.next, carried.first));
+        let is_fixed = !self.varies(carried.next, repeated.depth);
+        let value = if is_fixed { carried.next } else { self.progression(carried, turns, repeated)? };
+        // Without a turn, the program has not computed what a turn adds.
+        if !is_fixed && !self.may_fault(carried.next, &[]) && !self.is_indirect(carried, repeated) {
+            return Some(value);
         }
+        let zero = self.int(0, self.sort(turns));
+        let has_turned = self.compare(BinaryOp::Greater, turns, zero);
+        Some(self.select(has_turned, value, carried.first))
+    }
+
+    /// Whether a symbol's next value depends on another that starts with a read which could fault.
+    fn is_indirect(&self, carried: &Carried, repeated: &Loop) -> bool {
+        let others = self.needed(repeated, [carried.next]);
+        others.iter().any(|it| it.symbol != carried.symbol && it.is_in_memory && self.may_fault(it.first, &[]))
+    }
+
+    fn progression(&mut self, carried: &Carried, turns: Term, repeated: &Loop) -> Option<Term> {
+        let (sort, depth) = (self.sort(carried.symbol), repeated.depth);
         if !sort.is_int() || *self.node(carried.first) == Node::Undefined {
             return None;
         }

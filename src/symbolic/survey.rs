@@ -23,6 +23,8 @@ pub struct Profile {
     pub prepares_sends: bool,
     /// It may reach `MPI_Init`.
     pub starts_mpi: bool,
+    /// It may reach `MPI_Finalize`.
+    pub ends_mpi: bool,
     /// Its instructions, with those of its callees at each call.
     pub weight: usize,
     pub is_recursive: bool,
@@ -56,7 +58,7 @@ pub struct Survey<'a> {
     /// The places that name each variable.
     mentions: FxHashMap<VariableId, Vec<PlaceId>>,
     roles: OnceCell<FxHashMap<VariableId, Query>>,
-    posted: OnceCell<Footprint>,
+    unseen: OnceCell<[(Actions, Footprint); 3]>,
     footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
     call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
     region_writes: RefCell<FxHashMap<RegionId, Writes>>,
@@ -75,7 +77,7 @@ pub fn is_send(kind: Kind) -> bool {
 
 impl<'a> Survey<'a> {
     pub fn new(flow: &'a Flow<'a>) -> Survey<'a> {
-        let (profiles, revisited, mentions, roles, posted) = Default::default();
+        let (profiles, revisited, mentions, roles, unseen) = Default::default();
         let (footprints, call_effects, region_writes, registers) = Default::default();
         let program = flow.program;
         let mut survey = Survey {
@@ -85,7 +87,7 @@ impl<'a> Survey<'a> {
             revisited,
             mentions,
             roles,
-            posted,
+            unseen,
             footprints,
             call_effects,
             region_writes,
@@ -120,8 +122,9 @@ impl<'a> Survey<'a> {
             Callee::Defined(definition) => definition,
             Callee::Mpi(known) => {
                 let prepares_sends = matches!(known.kind, Kind::Send(_, Completion::Persistent));
-                let starts_mpi = known.kind == Kind::Init;
-                return Profile { sends: is_send(known.kind), prepares_sends, starts_mpi, ..Profile::default() };
+                let (starts_mpi, ends_mpi) = (known.kind == Kind::Init, known.kind == Kind::Finalize);
+                let sends = is_send(known.kind);
+                return Profile { sends, prepares_sends, starts_mpi, ends_mpi, ..Profile::default() };
             }
             Callee::Libc(known) => return Profile { is_pure: known.is_pure(), ..Profile::default() },
             Callee::Unlisted => return Profile::default(),
@@ -150,6 +153,7 @@ impl<'a> Survey<'a> {
                 profile.sends |= inner.sends;
                 profile.prepares_sends |= inner.prepares_sends;
                 profile.starts_mpi |= inner.starts_mpi;
+                profile.ends_mpi |= inner.ends_mpi;
                 profile.weight = profile.weight.saturating_add(inner.weight);
                 profile.is_pure &= inner.is_pure || is_own_query || callee == function;
             }
@@ -276,18 +280,46 @@ impl<'a> Survey<'a> {
             InstructionKind::Declare { .. } => Vec::new(),
             _ => vec![self.call_effects(id).0.words],
         });
-        let known = Writes { words: union(words), all: self.with_arrivals(&self.flow.region_effects(region)) };
+        let effects = self.flow.region_effects(region);
+        let words = union(words.chain([Rc::new(self.arrivals(effects.actions))]));
+        let known = Writes { words, all: self.with_arrivals(&effects) };
         self.region_writes.borrow_mut().insert(region, known.clone());
         known
     }
 
-    /// A wait counts as writing the buffers of all nonblocking calls, since that is when their content may be read.
     fn with_arrivals(&self, effects: &Effects) -> Rc<Footprint> {
-        let mut writes = effects.writes.clone();
-        if effects.actions.any(Actions::COMPLETION) {
-            writes.union_with(self.posted.get_or_init(|| self.posted_buffers()));
-        }
+        let mut writes = self.arrivals(effects.actions);
+        writes.union_with(&effects.writes);
         Rc::new(writes)
+    }
+
+    /// What MPI, other ranks and other threads write behind the program's back. It counts as written by each action
+    /// after which the program may rely on it.
+    pub fn arrivals(&self, actions: Actions) -> Footprint {
+        let unseen = self.unseen.get_or_init(|| {
+            let completes = Actions::COMPLETION | Actions::OTHER_MPI | Actions::UNKNOWN;
+            let signals = completes | Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::THREADS;
+            [
+                (completes, self.posted_buffers()),
+                (signals, self.flow.background_memory()),
+                (Actions::THREADS | Actions::UNKNOWN, self.written_by_callbacks()),
+            ]
+        });
+        let mut arrived = Footprint::default();
+        unseen.iter().filter(|it| actions.any(it.0)).for_each(|it| arrived.union_with(&it.1));
+        arrived
+    }
+
+    /// By threads and signal handlers, among others.
+    fn written_by_callbacks(&self) -> Footprint {
+        let (program, mut written) = (self.program, Footprint::default());
+        for (function, _) in self.flow.reachable_definitions() {
+            let is_entry = program.main == Some(function) || program.constructors.contains(&function);
+            if !is_entry && self.flow.all_callers(function).is_none() {
+                written.union_with(&self.flow.function_effects(function).writes);
+            }
+        }
+        written
     }
 
     fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'a Call, &'static mpi::Call)> + '_ {
@@ -301,9 +333,15 @@ impl<'a> Survey<'a> {
     fn posted_buffers(&self) -> Footprint {
         let mut buffers = Footprint::default();
         for (id, _, known) in self.mpi_calls() {
-            let is_send = matches!(known.kind, Kind::Send(_, Completion::Immediate | Completion::Persistent));
-            let posts = known.position(Role::Request).is_some() && known.position(Role::ReceiveBuffer).is_some();
-            if !is_send && (posts || known.name == "MPI_Comm_idup") {
+            let has_request = known.position(Role::Request).is_some();
+            let receives = known.position(Role::ReceiveBuffer).is_some() || known.name.contains("idup");
+            let is_posted = match known.kind {
+                Kind::Send(..) => false,
+                Kind::OneSided(..) => true,
+                Kind::File => known.name.contains("read") && (has_request || known.name.ends_with("_begin")),
+                _ => has_request && receives,
+            };
+            if is_posted {
                 buffers.union_with(&self.flow.instruction_effects(id).writes);
             }
         }
@@ -431,9 +469,10 @@ impl<'a> Survey<'a> {
         roles.len() > before
     }
 
-    /// Whether a library function's result follows from its arguments' values alone.
-    pub fn is_arithmetic(&self, function: FunctionId, arguments: usize) -> bool {
-        matches!(Callee::of(self.program, function), Callee::Libc(known)
-            if known.is_pure() && arguments > 0 && (0..arguments).all(|it| known.argument(it) == LibcArgument::Value))
+    /// Whether a library function only computes a number from its arguments, and with `reads` from what they point to.
+    pub fn is_arithmetic(&self, function: FunctionId, arguments: usize, reads: bool) -> bool {
+        let Callee::Libc(known) = Callee::of(self.program, function) else { return false };
+        let takes_values = (0..arguments).all(|it| known.argument(it) == LibcArgument::Value);
+        known.is_pure() && arguments > 0 && (takes_values || (reads && known.result == mpi::LibcResult::Value))
     }
 }

@@ -192,6 +192,8 @@ pub struct Terms<'a> {
     nodes: IndexSet<(Node, Sort), FxBuildHasher>,
     facts: Vec<Facts>,
     origins: Vec<Origin>,
+    /// The lvalue in which the program first kept a term.
+    pub(super) keepers: FxHashMap<Term, Name>,
 }
 
 impl Node {
@@ -210,7 +212,13 @@ impl Node {
 
 impl<'a> Terms<'a> {
     pub fn new(program: &'a Program) -> Terms<'a> {
-        Terms { program, nodes: IndexSet::default(), facts: Vec::new(), origins: Vec::new() }
+        Terms {
+            program,
+            nodes: IndexSet::default(),
+            facts: Vec::new(),
+            origins: Vec::new(),
+            keepers: FxHashMap::default(),
+        }
     }
 
     pub fn node(&self, term: Term) -> &Node {
@@ -235,6 +243,10 @@ impl<'a> Terms<'a> {
 
     pub fn origin(&self, symbol: Symbol) -> &Origin {
         &self.origins[symbol.0 as usize]
+    }
+
+    pub fn keeper(&self, term: Term) -> Option<&Name> {
+        self.keepers.get(&term)
     }
 
     pub fn symbol(&mut self, span: Span, loops: Loops) -> Symbol {
@@ -303,6 +315,10 @@ impl<'a> Terms<'a> {
         self.intern(Node::Float(rounded.to_bits()), sort)
     }
 
+    pub fn zero(&mut self, sort: Sort) -> Term {
+        if matches!(sort, Sort::Float { .. }) { self.float(0.0, sort) } else { self.int(0, sort) }
+    }
+
     pub fn constant(&self, term: Term) -> Option<i128> {
         match *self.node(term) {
             Node::Int(value) | Node::Enumerator(_, value) => Some(value),
@@ -360,6 +376,9 @@ impl<'a> Terms<'a> {
         let old = self.node(term).operands();
         let new: Vec<Term> = old.iter().map(|&operand| self.rewrite_once(operand, replace, done)).collect();
         let result = if old == new { term } else { self.rebuild(term, &new) };
+        if let Some(name) = self.keepers.get(&term).filter(|_| result != term).cloned() {
+            self.keepers.entry(result).or_insert(name);
+        }
         done.insert(term, result);
         result
     }
@@ -379,7 +398,7 @@ impl<'a> Terms<'a> {
             Node::Address(_) => self.address(operands[0]),
             Node::Load(after, _) => self.intern(Node::Load(after, operands[0]), sort),
             Node::Member(_, record, index) => self.member(operands[0], record, index),
-            Node::Element(..) => self.intern(Node::Element(operands[0], operands[1]), sort),
+            Node::Element(..) => self.element(operands[0], operands[1]).unwrap_or(term),
             Node::Pointee(..) => self.pointee(operands[0], operands[1]).unwrap_or(term),
             Node::Alias(name, _) => self.alias(operands[0], || name),
             _ => term,

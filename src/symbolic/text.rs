@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::library::MOST_COORDINATES;
 use super::scope::Scope;
 use super::term::{INT, Node, Query, Sort, Symbol, Term, Terms};
-use crate::ir::{BinaryOp, Type, TypeId};
+use crate::ir::{BinaryOp, Storage, Type, TypeId, VariableId};
 
 /// How tightly a piece of text binds, on the scale of [`BinaryOp::precedence`].
 const CONDITIONAL: u8 = 2;
@@ -116,6 +116,40 @@ impl Writer<'_, '_> {
         if let Some(known) = self.names.get(&term) {
             return name(known);
         }
+        let piece = self.bare_piece(term)?;
+        // A reader is spared the conversions that keep a value, so an operation that wraps must show its type.
+        if self.scope.is_none() && self.may_wrap(term) && !self.has_unsigned_operand(term) {
+            return Some(Piece(
+                PREFIX,
+                format!("({}){}", self.declaration(self.terms.sort(term), "")?, piece.at(PREFIX)),
+            ));
+        }
+        Some(piece)
+    }
+
+    fn may_wrap(&self, term: Term) -> bool {
+        let (node, sort) = (self.terms.node(term), self.terms.sort(term));
+        matches!(node, Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Query(..))
+            && sort.is_int()
+            && !sort.is_signed()
+            && self.terms.range(term) == sort.range()
+    }
+
+    /// Whether a reader's text for an unsigned operation has an operand of that type.
+    fn has_unsigned_operand(&self, term: Term) -> bool {
+        let sort = self.terms.sort(term);
+        let mut operands = self.terms.node(term).operands().into_iter().filter(|&it| self.terms.sort(it) == sort);
+        operands.any(|operand| match *self.terms.node(operand) {
+            Node::Int(_) | Node::Enumerator(..) | Node::Alias(..) => false,
+            Node::Convert(inner) => !self.terms.loses_nothing(inner, sort),
+            Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Select(..) | Node::Query(..) => {
+                self.may_wrap(operand) || self.has_unsigned_operand(operand)
+            }
+            _ => true,
+        })
+    }
+
+    fn bare_piece(&self, term: Term) -> Option<Piece> {
         let (terms, program, sort) = (self.terms, self.terms.program, self.terms.sort(term));
         match *terms.node(term) {
             Node::Carried(symbol) if self.scope.is_none() => match &terms.origin(symbol).name {
@@ -165,6 +199,7 @@ impl Writer<'_, '_> {
             },
             Node::Load(_, place) => self.piece(place),
             Node::Variable(variable) => match self.scope {
+                _ if matches!(program[variable].storage, Storage::Literal(_)) => self.string(variable),
                 Some(scope) if !scope.sees_variable(variable) => None,
                 _ => name(program[variable].name.as_deref().unwrap_or("…")),
             },
@@ -173,6 +208,16 @@ impl Writer<'_, '_> {
             Node::Element(base, index) | Node::Pointee(base, index) => {
                 name(format!("{}[{}]", self.piece(base)?.at(POSTFIX), self.text(index)?))
             }
+        }
+    }
+
+    /// Only one that needs no escapes, and so cannot upset the marks around a block.
+    fn string(&self, literal: VariableId) -> Option<Piece> {
+        let Storage::Literal(bytes) = &self.terms.program[literal].storage else { return None };
+        let text = std::str::from_utf8(bytes.strip_suffix(&[0])?).ok();
+        match text.filter(|text| text.chars().all(|it| it.is_ascii_alphanumeric() || " -_.,:=+".contains(it))) {
+            Some(text) if !text.is_empty() => name(format!("\"{text}\"")),
+            _ => self.scope.is_none().then(|| name("…"))?,
         }
     }
 
@@ -230,7 +275,9 @@ impl Writer<'_, '_> {
         let from = self.terms.sort(operand);
         let is_promotion = from.is_int() && from.bits() < 32 && sort == INT;
         let is_plain = self.terms.loses_nothing(operand, sort) || matches!(sort, Sort::Pointer(_));
-        if is_promotion || (self.scope.is_none() && is_plain) {
+        let is_redeclared =
+            matches!((from, sort), (Sort::Pointer(a), Sort::Pointer(b)) if self.terms.is_same_type(a, b));
+        if is_promotion || is_redeclared || (self.scope.is_none() && is_plain) {
             return self.piece(operand);
         }
         Some(Piece(PREFIX, format!("({}){}", self.declaration(sort, "")?, self.piece(operand)?.at(PREFIX))))

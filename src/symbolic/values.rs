@@ -25,8 +25,12 @@ impl Machine<'_> {
     /// A value as an lvalue holds it: a symbol takes the lvalue's name, and so does a long closed form.
     pub(super) fn labelled(&mut self, value: Term, span: Span, name: impl Fn() -> Option<String>) -> Term {
         let value = self.bounded(value, span);
-        let is_plain = self.scope.is_some() || self.terms.is_literal(value);
+        let is_plain = self.terms.is_literal(value) || (self.scope.is_some() && self.terms.keeper(value).is_some());
         let Some(name) = (!is_plain).then(name).flatten() else { return value };
+        if self.scope.is_some() {
+            self.terms.keepers.insert(value, name.into());
+            return value;
+        }
         self.terms.name(value, self.frames.len(), || name.clone());
         self.terms.alias(value, || name.into())
     }
@@ -42,6 +46,14 @@ impl Machine<'_> {
         let value = self.value(id, state);
         let value = self.bounded(value, self.program[id].span);
         (self.terms.sort(value) != Sort::Other).then_some(value)
+    }
+
+    /// Computes operands that the program may skip.
+    fn perhaps<T>(&mut self, compute: impl FnOnce(&mut Self) -> T) -> T {
+        self.skipping += 1;
+        let result = compute(self);
+        self.skipping -= 1;
+        result
     }
 
     fn modelled_value(&mut self, id: ExprId, sort: Sort, state: &State) -> Option<Term> {
@@ -65,7 +77,11 @@ impl Machine<'_> {
                 self.terms.unary(op, operand)
             }
             ExprKind::Binary(op, left, right) => {
-                let (left, right) = (self.operand(left, state)?, self.operand(right, state)?);
+                let left = self.operand(left, state)?;
+                let right = match op {
+                    BinaryOp::And | BinaryOp::Or => self.perhaps(|machine| machine.operand(right, state))?,
+                    _ => self.operand(right, state)?,
+                };
                 self.terms.binary(op, left, right)
             }
             ExprKind::Convert(operand) => {
@@ -80,7 +96,7 @@ impl Machine<'_> {
                     return Some(self.value(if value != 0 { then } else { otherwise }, state));
                 }
                 let condition = self.operand(condition, state)?;
-                let (then, otherwise) = (self.value(then, state), self.value(otherwise, state));
+                let [then, otherwise] = self.perhaps(|machine| [then, otherwise].map(|it| machine.value(it, state)));
                 self.terms.select(condition, then, otherwise)
             }
             ExprKind::Offset { pointer, index, .. } => {
@@ -148,10 +164,13 @@ impl Machine<'_> {
                 let place = self.place(id, state)?;
                 self.note_access(place, state);
                 let is_data = matches!(Sort::of(self.program, self.program[id].ty), Sort::Float { .. });
-                if is_data && !self.terms.facts(place).varies.is_empty() {
+                let footprint = self.survey.footprint(id);
+                // A field is not worth following, but a block can read a table that stays as it is.
+                let is_table = || self.scope.is_some() && !self.memory.may_have_written(&footprint);
+                if is_data && !self.terms.facts(place).varies.is_empty() && !is_table() {
                     return None;
                 }
-                let value = self.load(state.memory, place, &self.survey.footprint(id));
+                let value = self.load(state.memory, place, &footprint);
                 let is_long = self.terms.facts(value).size > self.terms.facts(place).size + 1;
                 let name = is_long.then(|| self.terms.describe(place));
                 self.labelled(value, self.program[id].span, || name.clone())
@@ -163,7 +182,7 @@ impl Machine<'_> {
     /// Once the program has reached into a record, reading its other members cannot fault.
     fn note_access(&mut self, place: Term, state: &State) {
         const MOST_NOTED: usize = 64;
-        if self.may_have_ended || self.scope.is_none() || self.accessed.len() == MOST_NOTED {
+        if self.may_have_ended || self.skipping > 0 || self.scope.is_none() || self.accessed.len() == MOST_NOTED {
             return;
         }
         let path = self.terms.path(place);
@@ -219,8 +238,7 @@ impl Machine<'_> {
             (_, Sort::Other) | (Content::Copy(..) | Content::Unknown, _) => self.unknown(sort, span),
             (&Content::Value(value), _) if self.terms.sort(value) == Sort::Other => self.unknown(sort, span),
             (&Content::Value(value), _) => self.terms.convert(value, sort),
-            (Content::Zero, Sort::Float { .. }) => self.terms.float(0.0, sort),
-            (Content::Zero, _) => self.terms.int(0, sort),
+            (Content::Zero, _) => self.terms.zero(sort),
         }
     }
 

@@ -91,9 +91,9 @@ fn each_phase_gets_the_plans_slots_and_no_port_is_overbooked() {
 
 #[test]
 fn a_table_serves_the_planned_run_only() {
-    let options = "--network ocs,switches=9,setup=1us --collectives none --ranks 8";
+    let options = "--network ocs,switches=9,setup=1us --collectives none --ranks 7";
     let project = rewritten("multigrid", "main.c", options, Mpi::OpenMpi);
-    let planned = audit(&project, Mpi::OpenMpi, 8, "./program --cycles 1 --sweeps 1");
+    let planned = audit(&project, Mpi::OpenMpi, 7, "./program --cycles 1 --sweeps 1");
     assert!(planned.messages > 0 && planned.missed == 0 && planned.most_requests == 1, "{planned:?}");
     assert_eq!(audit(&project, Mpi::OpenMpi, 3, "./program --cycles 1 --sweeps 1").most_requests, 0);
 }
@@ -101,6 +101,7 @@ fn a_table_serves_the_planned_run_only() {
 #[test]
 fn the_runtime_keeps_the_heaviest_and_one_state_for_all_files() {
     let main = r#"
+        #include <mpi.h>
         #define count 1 /* Neither the program's macros nor its names may disturb the header. */
         static int getenv_(void), div = 3;
         #include "mpiweave.h"

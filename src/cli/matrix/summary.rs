@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::table::exact;
-use crate::cli::rewrite::show::counted;
+use crate::cli::output::counted;
 use crate::diagnostic::Diagnostic;
 use crate::report::Measure;
 use crate::traffic::{self, Action, CauseId, Expansion, Known, Matrix, Pair, SiteId, Step, Traffic, Volume, sum};

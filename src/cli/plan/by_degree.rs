@@ -20,7 +20,7 @@ pub fn run(arguments: &Arguments, program: &Program, network: &Network) -> Resul
     }
     let progress = Progress::start("following the sends");
     let connections = symbolic::connections_to_count(&Survey::new(&Flow::new(program)));
-    let phases = phase::cut_by_degree(program, &symbolic::sends(&connections), network);
+    let phases = phase::cut_by_degree(program, &connections, network);
     drop(progress);
     let parents = Parents::new(program);
     let sends: Vec<(Site, &str)> = connections
@@ -63,7 +63,7 @@ fn write_text(
     all: bool,
 ) -> io::Result<()> {
     writeln!(out, "Any number of ranks on {network}")?;
-    let count = counted(phases.len() as u32, ("phase", "phases"));
+    let count = counted(phases.len(), "phase");
     writeln!(
         out,
         "{count}, cut by the number of different destinations. --ranks N adds costs, circuits and collectives."

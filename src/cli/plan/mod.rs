@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Status;
 use super::input::NetworkOption;
-use super::output::{self, Progress};
+use super::output::{self, Progress, counted, position_json};
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::network::units::duration;
@@ -103,11 +103,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     Ok(Status::Done)
 }
 
-fn counted(count: impl Into<f64>, (one, several): (&str, &str)) -> String {
-    let count = count.into();
-    format!("{count} {}", if count == 1.0 { one } else { several })
-}
-
 fn heading(number: u32, position: &Option<Position>) -> String {
     format!("Phase {number}{}", position.as_ref().map(|position| format!(", from {position}")).unwrap_or_default())
 }
@@ -140,8 +135,7 @@ fn bytes_of(phase: &Phase, keep: impl Fn(&Connection) -> bool) -> Option<u64> {
 }
 
 fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Network, all: bool) -> io::Result<()> {
-    let (ranks, phases) =
-        (counted(plan.ranks, ("rank", "ranks")), counted(plan.phases.len() as u32, ("phase", "phases")));
+    let (ranks, phases) = (counted(plan.ranks, "rank"), counted(plan.phases.len(), "phase"));
     writeln!(
         out,
         "{ranks} on {network}\n{phases}, with an estimated {} of communication and set-up.",
@@ -155,7 +149,7 @@ fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Net
         for circuit in phase.circuits.iter().filter(|_| all) {
             let by = if circuit.route.is_empty() { String::new() } else { format!(", by {}", route(circuit)) };
             let (slot, bytes) =
-                (network.slot_words().0, circuit.bytes.map_or("?".into(), |bytes| Measure::Bytes.short(bytes)));
+                (network.slot_word(), circuit.bytes.map_or("?".into(), |bytes| Measure::Bytes.short(bytes)));
             writeln!(out, "    {} -> {}: {slot} {}, {bytes}{by}", circuit.source, circuit.destination, circuit.slot)?;
         }
     }
@@ -164,7 +158,7 @@ fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Net
 
 fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Result<()> {
     let (bytes, carried) = (bytes_of(phase, |_| true), bytes_of(phase, |connection| connection.slot.is_some()));
-    let pairs = counted(phase.connections.len() as u32, ("pair", "pairs"));
+    let pairs = counted(phase.connections.len(), "pair");
     let amount = bytes.map_or("unknown bytes".into(), |bytes| Measure::Bytes.short(bytes));
     writeln!(out, "  traffic   {amount} between {pairs}, degree {}", phase.degree)?;
     if phase.circuits.is_empty() {
@@ -172,7 +166,7 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
             if phase.announced { "only the run knows the peers" } else { "they would save less than their set-up" };
         writeln!(out, "  circuits  none: {why}")?;
     } else {
-        let slots = counted(phase.slots_used, network.slot_words());
+        let slots = counted(phase.slots_used, network.slot_word());
         write!(out, "  circuits  {} in {slots} (lower bound {})", phase.circuits.len(), phase.slots_lower_bound)?;
         if let Some((bytes, carried)) = bytes.filter(|&bytes| bytes > 0).zip(carried) {
             write!(out, ", for {}% of the bytes", (u128::from(carried) * 1000 / u128::from(bytes)) as f64 / 10.0)?;
@@ -183,7 +177,7 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
             if phase.kept > 0 { format!("; {} stay up from before", phase.kept) } else { String::new() }
         )?;
     }
-    let setups = counted(if phase.announced { phase.crossings } else { 0.0 }, ("set-up", "set-ups"));
+    let setups = counted(if phase.announced { phase.crossings } else { 0.0 }, "set-up");
     writeln!(out, "  time      {}, with {setups}", duration(phase.seconds))
 }
 
@@ -228,10 +222,6 @@ struct PhaseEntry<'a> {
     kept: usize,
     circuits: &'a [Circuit],
     without_circuit: Vec<&'a Connection>,
-}
-
-fn position_json(position: &Option<Position>) -> serde_json::Value {
-    json!(position.as_ref().map(|position| json!({"file": position.file.to_string_lossy(), "line": position.line})))
 }
 
 fn site_json(site: &Site) -> serde_json::Value {

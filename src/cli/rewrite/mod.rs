@@ -178,7 +178,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     } else if is_written || arguments.check {
         output::say(format!(
             "{} {}",
-            show::counted(count, "file"),
+            output::counted(count, "file"),
             if is_written { "changed" } else { "would change" }
         ));
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use crate::cli::output::counted;
 use crate::diagnostic::Position;
 use crate::files::{common_folder, relative_to};
 use crate::rewrite::{Decision, Draft, DraftFile, Pass, Rewritten, Verdict, diff};
@@ -13,10 +14,6 @@ use crate::rewrite::{Decision, Draft, DraftFile, Pass, Rewritten, Verdict, diff}
 const JSON_VERSION: u32 = 1;
 const WIDEST_BAR: usize = 40;
 const LONGEST_QUOTE: usize = 100;
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 /// The folder in which the diff applies. `git apply` and `patch` refuse a path that climbs out of theirs.
 pub fn base(draft: &Draft, here: &Path) -> PathBuf {

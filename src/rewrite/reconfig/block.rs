@@ -20,6 +20,13 @@ const LONGEST_LINE: usize = 240;
 /// A loop of up to this many constant turns may be written out.
 const MOST_LISTED: usize = 32;
 
+#[derive(Clone, Copy)]
+pub struct Setting {
+    /// The block would stand in a loop.
+    pub is_repeated: bool,
+    pub must_be_exact: bool,
+}
+
 /// Code that can stand at a spot.
 #[derive(Clone)]
 pub struct Trial {
@@ -95,7 +102,7 @@ pub fn longest(
     survey: &Survey,
     run: &[RegionId],
     need: &dyn Fn(&[InstructionId]) -> Need,
-    is_repeated: bool,
+    setting: Setting,
 ) -> Result<(usize, Trial), Obstacle> {
     let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
     let scope = Scope { loaded: context.loaded, statement: run[0] };
@@ -107,14 +114,16 @@ pub fn longest(
         for least in [Need::Welcome, Need::Required] {
             for preview in &mut previews {
                 let preview = &mut *preview.borrow_mut();
-                let outcomes = [0, MOST_LISTED].map(|listed| {
-                    let items = preview.sends(count, &|path| need(path) >= least, listed)?;
-                    trial(context, &spot, preview, items, is_repeated)
-                });
-                let length = |trial: &Trial| trial.code.lines.iter().map(|line| line.1.len()).sum::<usize>();
-                obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
-                if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, length(it))) {
-                    return Ok((count, best));
+                for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
+                    let outcomes = [0, MOST_LISTED].map(|listed| {
+                        let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
+                        trial(context, &spot, preview, items, setting)
+                    });
+                    obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
+                    if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, effort(&it.code)))
+                    {
+                        return Ok((count, best));
+                    }
                 }
             }
         }
@@ -133,19 +142,29 @@ pub fn longest(
     })
 }
 
+/// Of reading it. A list of peers reads better than a shorter loop that chooses among them.
+fn effort(code: &Code) -> usize {
+    const OF_A_CHOICE: usize = 40;
+    code.lines.iter().map(|(_, line)| line.len() + OF_A_CHOICE * line.matches('?').count()).sum()
+}
+
 fn trial(
     context: &Context,
     spot: &Spot,
     preview: &mut Preview,
     items: Vec<Item>,
-    is_repeated: bool,
+    setting: Setting,
 ) -> Result<Trial, Obstacle> {
     let refuse = |reason: &str| Obstacle { reason: reason.into(), blocker: None };
-    let (mut paths, mut is_exact) = (IndexSet::new(), true);
+    let (mut paths, mut is_exact, mut is_approximate) = (IndexSet::new(), true, false);
     symbolic::each_send(&items, &mut |send| {
         paths.insert(send.path.clone());
         is_exact &= !send.is_speculative && !send.is_approximate && send.prepared_as.is_none();
+        is_approximate |= send.is_approximate;
     });
+    if setting.must_be_exact && is_approximate {
+        return Err(refuse("data decides whether it takes place"));
+    }
     let is_single = matches!(&items[..], [Item::Send(send)] if send.left_loops.is_empty());
     if !uses_only_common_variables(context, spot, preview, &items) {
         return Err(refuse("its peer is held in a variable that some builds leave out"));
@@ -154,7 +173,7 @@ fn trial(
         |(term, variable): (Term, VariableId)| Some((term, context.program[variable].name.as_deref()?.to_owned()));
     let (scope, names) = (preview.scope(), preview.holders().into_iter().filter_map(name).collect());
     let code = Coder::new(preview.terms(), scope, names)
-        .code(items, is_repeated)
+        .code(items, setting.is_repeated)
         .ok_or_else(|| refuse("its loop cannot be repeated"))?;
     let widest = code.lines.iter().map(|line| &line.1).chain(&code.condition).map(String::len).max().unwrap_or(0);
     if code.lines.len() > MOST_LINES + LINES_PER_SEND * paths.len() || widest > LONGEST_LINE {

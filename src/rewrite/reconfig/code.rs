@@ -2,6 +2,8 @@
 //!
 //! The statements assign only variables of their own, which are declared first so that C89 accepts them.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
@@ -15,6 +17,8 @@ const LONGEST_VOLUME: usize = 70;
 const LONGEST_UPDATES: usize = 48;
 /// A statement that is longer than this goes on a line of its own after its `if` or `for`.
 const WIDTH: usize = 96;
+/// A value that the program keeps in a variable gets one in the block too, if it is used twice and this long.
+const SHORTEST_KEPT: usize = 16;
 
 /// The C for a block, apart from its comment and its request.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,9 +77,11 @@ impl<'t, 'a> Coder<'t, 'a> {
         let mut lines = self.ask_for_rank_and_size(&items)?;
         let asked = self.declared.len();
         let body = self.items(items)?;
-        for (name, &sort) in self.declared.iter().skip(asked) {
+        let variables: Vec<(&String, &Sort)> = self.declared.iter().skip(asked).collect();
+        for group in variables.chunk_by(|a, b| a.1 == b.1 && !matches!(a.1, Sort::Pointer(_))) {
+            let (sort, names) = (*group[0].1, group.iter().map(|it| it.0.as_str()).collect::<Vec<_>>().join(", "));
             let qualifier = if matches!(sort, Sort::Pointer(_)) { "const " } else { "" };
-            let declaration = self.writer().declaration(sort, name).filter(|text| !text.contains("**"))?;
+            let declaration = self.writer().declaration(sort, &names).filter(|text| !text.contains("**"))?;
             lines.push((0, format!("{qualifier}{declaration};")));
         }
         lines.extend(body);
@@ -102,7 +108,7 @@ impl<'t, 'a> Coder<'t, 'a> {
             match item {
                 Item::Send(send) => self.add_peer(send, &mut steps),
                 Item::Loop(repeated) => steps.push((repeated.guard.clone(), Step::Loop(repeated))),
-                Item::Abort(_) => {}
+                Item::Abort(..) => {}
             }
         }
         for (guard, step) in &mut steps {
@@ -174,9 +180,13 @@ impl<'t, 'a> Coder<'t, 'a> {
 
     /// The first `known` conditions of each guard have been tested.
     fn steps(&mut self, steps: &[(Vec<Term>, Step)], known: usize) -> Option<Vec<Line>> {
-        let mut lines = Vec::new();
+        let (mut lines, outer) = (Vec::new(), (self.names.clone(), self.busy.len()));
         let mut groups = steps.chunk_by(|a, b| a.0.get(known).is_some() && a.0.get(known) == b.0.get(known)).peekable();
         while let Some(group) = groups.next() {
+            let rest = std::iter::once(group).chain(groups.clone()).flatten();
+            let uses: Vec<Term> = rest.flat_map(|step| [&step.0[known..], &step.1.terms()].concat()).collect();
+            let first = group[0].0.get(known).copied().or(group[0].1.destination());
+            lines.extend(first.map_or(Some(Vec::new()), |first| self.keep_values(first, &uses))?);
             let tested = common_prefix(group.iter().map(|step| &step.0[known..]));
             if tested.is_empty() {
                 lines.extend(self.step(&group[0].1)?);
@@ -189,9 +199,44 @@ impl<'t, 'a> Coder<'t, 'a> {
                 Some(other) => {
                     lines.extend(braced(head, body));
                     lines.pop();
-                    lines.extend(braced("} else".into(), self.steps(other, known + 1)?));
+                    lines.extend(otherwise(self.steps(other, known + 1)?));
                 }
                 None => lines.extend(compound(head, body)),
+            }
+        }
+        self.names = outer.0;
+        self.busy.truncate(outer.1);
+        Some(lines)
+    }
+
+    /// Assigns the long values that several of `uses` share. Only those that computing `first` is sure to compute are
+    /// safe to take ahead of it.
+    fn keep_values(&mut self, first: Term, uses: &[Term]) -> Option<Vec<Line>> {
+        let parts = self.terms.subterms(uses.iter().copied(), |it| !self.names.contains_key(&it));
+        let mentions: Vec<Term> =
+            parts.iter().flat_map(|&it| self.terms.node(it).operands()).chain(uses.iter().copied()).collect();
+        let (mut sure, mut pending) = (BTreeSet::new(), vec![first]);
+        while let Some(term) = pending.pop() {
+            if !self.names.contains_key(&term) && sure.insert(term) {
+                match *self.terms.node(term) {
+                    Node::Select(tested, ..) | Node::Binary(BinaryOp::And | BinaryOp::Or, tested, _) => {
+                        pending.push(tested)
+                    }
+                    ref node => pending.extend(node.operands()),
+                }
+            }
+        }
+        let mut lines = Vec::new();
+        // A term is made after its operands, so this order takes those first.
+        for term in sure {
+            let is_shared = self.terms.sort(term).is_int() && mentions.iter().filter(|&&it| it == term).count() > 1;
+            let is_computed = !matches!(self.terms.node(term), Node::Load(..) | Node::Constant(..));
+            let Some(own) = self.terms.keeper(term).filter(|_| is_shared && is_computed).cloned() else { continue };
+            let value = self.writer().text(term)?;
+            if value.len() >= SHORTEST_KEPT {
+                let name = self.variable(&own, self.terms.sort(term));
+                lines.push((0, format!("{name} = {value};")));
+                self.names.insert(term, name);
             }
         }
         Some(lines)
@@ -255,6 +300,7 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<Line>> {
+        let needs_limit = self.may_never_end(&repeated);
         let tested =
             common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
         repeated.items.iter_mut().for_each(|item| drop(item.guard_mut().drain(..tested.len())));
@@ -269,7 +315,15 @@ impl<'t, 'a> Coder<'t, 'a> {
             let leaves = self.terms.not(stays);
             body.extend(compound(format!("if ({})", self.writer().text(leaves)?), vec![(0, "break;".into())]));
         }
-        let condition = if tested.is_empty() { String::new() } else { format!(" {}", self.writer().guard(&tested)?) };
+        let condition = match (&tested[..], needs_limit) {
+            ([], false) => String::new(),
+            ([], true) => " mpiweave_may_loop()".into(),
+            (_, false) => format!(" {}", self.writer().guard(&tested)?),
+            (_, true) => {
+                let tested = self.terms.all(&tested);
+                format!(" {} && mpiweave_may_loop()", self.writer().operand(tested, BinaryOp::And)?)
+            }
+        };
         let mut updates = self.updates(repeated.carried)?;
         if updates.iter().map(String::len).sum::<usize>() > LONGEST_UPDATES {
             body.extend(updates.drain(..).map(|update| (0, update + ";")));
@@ -277,6 +331,18 @@ impl<'t, 'a> Coder<'t, 'a> {
         let head = format!("for ({};{condition}; {})", firsts.join(", "), updates.join(", ")).replace("; )", ";)");
         self.busy.truncate(outer);
         Some(compound(head, body))
+    }
+
+    /// A loop that the program may skip or leave early could run for ever here, unless it counts an `int` to a bound.
+    fn may_never_end(&mut self, repeated: &Loop) -> bool {
+        let mut is_uncertain = false;
+        crate::symbolic::each_send(&repeated.items, &mut |send| is_uncertain |= send.is_uncertain());
+        let mut is_short = |condition: Term| {
+            let is_ordering = !matches!(self.terms.node(condition), Node::Binary(BinaryOp::NotEqual, ..));
+            is_ordering
+                && self.terms.lifetime(condition, repeated).is_some_and(|turns| self.terms.sort(turns).bits() <= 32)
+        };
+        is_uncertain && !repeated.stay.iter().any(|&condition| is_short(condition))
     }
 
     /// The assignments that end a turn, each before that of any variable that it reads. A cycle takes a spare variable.
@@ -306,6 +372,22 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 }
 
+impl Step {
+    fn destination(&self) -> Option<Term> {
+        match self {
+            Step::Peer { destination, .. } => Some(*destination),
+            Step::Loop(_) => None,
+        }
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        match self {
+            Step::Peer { destination, .. } => vec![*destination],
+            Step::Loop(repeated) => crate::symbolic::terms_of(&repeated.items, false),
+        }
+    }
+}
+
 impl Volume {
     fn add(&mut self, other: Volume) {
         self.is_lower_bound |= other.is_lower_bound;
@@ -325,6 +407,18 @@ fn common_prefix<'g>(guards: impl Iterator<Item = &'g [Term]>) -> &'g [Term] {
 pub fn braced(head: String, body: Vec<Line>) -> Vec<Line> {
     let body = body.into_iter().map(|(level, line)| (level + 1, line));
     [(0, head + " {")].into_iter().chain(body).chain([(0, "}".into())]).collect()
+}
+
+/// The end of one arm, and the other.
+fn otherwise(mut body: Vec<Line>) -> Vec<Line> {
+    let mut outermost = body.iter().filter(|line| line.0 == 0).map(|line| &line.1);
+    let is_one_choice = outermost.next().is_some_and(|first| first.starts_with("if (") && first.ends_with('{'))
+        && outermost.all(|line| line.starts_with('}'));
+    if !is_one_choice {
+        return braced("} else".into(), body);
+    }
+    body[0].1.insert_str(0, "} else ");
+    body
 }
 
 /// A statement that governs others, with braces unless it governs one simple statement.

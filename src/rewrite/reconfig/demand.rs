@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::ir::{FunctionId, InstructionId, Parents};
 use crate::mpi;
 use crate::network::Network;
-use crate::phase::{Plan, SymbolicPhase, SymbolicSend};
+use crate::phase::{Plan, SymbolicPhase};
 use crate::symbolic;
 use crate::traffic::{Expansion, SiteId, Traffic};
 
@@ -109,7 +109,7 @@ impl Demand {
     }
 
     pub fn of_cut(
-        sends: &[SymbolicSend],
+        sends: &[symbolic::Connection],
         phases: &[SymbolicPhase],
         network: &Network,
         is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
@@ -120,7 +120,7 @@ impl Demand {
             for path in phase.sends.iter().map(|&send| &sends[send].path) {
                 let need =
                     if network.packet_rate.is_some() && is_dynamic(path) { Need::Unwanted } else { Need::Required };
-                demand.sites.push(Site { path: path.clone(), phase: phase.number, need, id: None });
+                demand.sites.push(Site { path: path.to_vec(), phase: phase.number, need, id: None });
             }
         }
         demand

@@ -15,6 +15,8 @@ mod demand;
 mod insertion;
 mod markers;
 mod placement;
+#[cfg(test)]
+mod random;
 mod rehearsal;
 mod table;
 #[cfg(test)]
@@ -35,7 +37,7 @@ use crate::symbolic::{self, Class, Survey};
 use crate::{evaluate, traffic::Traffic};
 use block::Block;
 use demand::Demand;
-use placement::{Placement, Placer};
+use placement::{Limits, Placement, Placer};
 use rehearsal::Fault;
 
 pub const HEADER_NAME: &str = "mpiweave.h";
@@ -59,10 +61,9 @@ pub fn run(context: &Context) -> Result<Outcome> {
     let mut outcome = Outcome::default();
     let (demand, mut placement) = match context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
         None => {
-            let sends = symbolic::sends(&connections);
-            let phases = phase::cut_by_degree(context.program, &sends, &options.network);
-            let demand = Demand::of_cut(&sends, &phases, &options.network, &is_dynamic);
-            let placement = Placer::place(context, &survey, &demand, &BTreeSet::new());
+            let phases = phase::cut_by_degree(context.program, &connections, &options.network);
+            let demand = Demand::of_cut(&connections, &phases, &options.network, &is_dynamic);
+            let placement = Placer::place(context, &survey, &demand, &Limits::default());
             (demand, placement)
         }
         Some(traffic) => {
@@ -105,14 +106,20 @@ struct PlannedRun<'a> {
 
 impl PlannedRun<'_> {
     fn place(&self, outcome: &mut Outcome) -> Placement {
-        let mut placement = Placer::place(self.context, self.survey, self.demand, &BTreeSet::new());
-        let faults = self.faults(&placement, outcome);
+        let mut placement = Placer::place(self.context, self.survey, self.demand, &Limits::default());
+        let mut faults = self.faults(&placement, outcome);
+        let having =
+            |faults: &BTreeMap<u32, Fault>, fault| faults.iter().filter(|it| *it.1 == fault).map(|it| *it.0).collect();
+        let mut limits = Limits { exact: having(&faults, Fault::Wasteful), ..Limits::default() };
+        if !limits.exact.is_empty() {
+            placement = Placer::place(self.context, self.survey, self.demand, &limits);
+            faults = self.faults(&placement, outcome);
+        }
         let has_packets = self.context.options.network.packet_rate.is_some();
         // Without a packet network, other runs need their circuits however often they change.
-        let given_up: BTreeSet<u32> =
-            faults.iter().filter(|it| has_packets && *it.1 == Fault::Restless).map(|it| *it.0).collect();
-        if !given_up.is_empty() {
-            placement = Placer::place(self.context, self.survey, self.demand, &given_up);
+        limits.tabled = having(&faults, Fault::Restless);
+        if has_packets && !limits.tabled.is_empty() {
+            placement = Placer::place(self.context, self.survey, self.demand, &limits);
         }
         let mut tables = Vec::new();
         for phase in &self.plan.phases {

@@ -30,6 +30,15 @@ pub struct Placement {
     pub starts: IndexMap<u32, Spot>,
 }
 
+/// What rehearsals have shown of some phases.
+#[derive(Default)]
+pub struct Limits {
+    /// Their sends need no code.
+    pub tabled: BTreeSet<u32>,
+    /// Their blocks may not leave out a condition on data.
+    pub exact: BTreeSet<u32>,
+}
+
 /// What some statements hold.
 #[derive(Clone, Default)]
 struct Content<'a> {
@@ -69,6 +78,7 @@ struct Descent {
 pub struct Placer<'a> {
     context: &'a Context<'a>,
     survey: &'a Survey<'a>,
+    limits: &'a Limits,
     /// For each call on the way to a site: the site's phase and need, and its path, split at that call.
     passing: FxHashMap<InstructionId, Vec<(u32, Need, &'a [InstructionId], &'a [InstructionId])>>,
     /// That of a send which the planned run does not reach, and of one that is only prepared.
@@ -83,17 +93,16 @@ pub struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    /// The sends of the phases in `tabled` need no code.
     pub fn place(
         context: &'a Context<'a>,
         survey: &'a Survey<'a>,
         demand: &'a Demand,
-        tabled: &BTreeSet<u32>,
+        limits: &'a Limits,
     ) -> Placement {
         let mut passing = FxHashMap::<_, Vec<_>>::default();
         let mut prepared = Need::Unwanted;
         for site in &demand.sites {
-            let need = if tabled.contains(&site.phase) { Need::Unwanted } else { site.need };
+            let need = if limits.tabled.contains(&site.phase) { Need::Unwanted } else { site.need };
             for (index, &call) in site.path.iter().enumerate() {
                 passing.entry(call).or_default().push((site.phase, need, &site.path[..index], &site.path[index..]));
             }
@@ -108,8 +117,19 @@ impl<'a> Placer<'a> {
             Need::Welcome
         };
         let (holding, opened, trials, placement) = Default::default();
-        let mut placer =
-            Placer { context, survey, passing, unplanned, prepared, holding, opened, trials, last_phase: 1, placement };
+        let mut placer = Placer {
+            context,
+            survey,
+            limits,
+            passing,
+            unplanned,
+            prepared,
+            holding,
+            opened,
+            trials,
+            last_phase: 1,
+            placement,
+        };
         while placer.round() {}
         placer.placement
     }
@@ -322,7 +342,12 @@ impl<'a> Placer<'a> {
     fn longest(&mut self, run: &[RegionId], is_repeated: bool) -> Result<(usize, Trial), Obstacle> {
         let key = (run[0], run.len(), is_repeated);
         if !self.trials.contains_key(&key) {
-            let outcome = block::longest(self.context, self.survey, run, &|path| self.need(path), is_repeated);
+            let is_limited = |&statement: &RegionId| !self.content(statement).numbers().is_disjoint(&self.limits.exact);
+            let setting = block::Setting {
+                is_repeated,
+                must_be_exact: !self.limits.exact.is_empty() && run.iter().any(is_limited),
+            };
+            let outcome = block::longest(self.context, self.survey, run, &|path| self.need(path), setting);
             self.trials.insert(key, outcome);
         }
         self.trials[&key].clone()

@@ -22,11 +22,12 @@ fn source(functions: &str, body: &str) -> String {
 
 /// Whatever is inserted must come out again without a trace.
 fn rewrite(source: &str, network: &str, ranks: Option<u32>) -> Rewrite {
-    let rewrite = rewritten_with(source, &[Pass::Reconfig], |job| {
+    let mut rewrite = rewritten_with(source, &[Pass::Reconfig], |job| {
         (job.options.network, job.options.ranks) = (Network::parse(network).unwrap(), ranks);
         job.options.expansion = Expansion::Tree;
     });
     assert_eq!(String::from_utf8(strip(Path::new("main.c"), rewrite.text.as_bytes()).unwrap()).unwrap(), source);
+    rewrite.refusals.retain(|refusal| refusal.1 != "no-pattern");
     rewrite
 }
 
@@ -95,7 +96,7 @@ fn a_function_without_effects_is_called_and_one_with_effects_is_not() {
 
 #[test]
 fn what_could_fault_stays_behind_the_programs_own_checks() {
-    let table = "static int *table;\nvoid build(void);";
+    let table = "extern int *table;\nvoid build(void);";
     let exchange = "static void exchange(void) { if (!table) exit(0); for (int i = 0; i < 9; i++) SEND(table[rank]); }";
     check(
         &format!("{table}\n{exchange}"),
@@ -107,6 +108,105 @@ fn what_could_fault_stays_behind_the_programs_own_checks() {
     check("", "for (int i = 0; i < 9; i++) { if (rand()) SEND(size / argc); }", inside);
     // Nothing can go wrong here, so the branch need not be known.
     check("", "for (int i = 0; i < 9; i++) { if (rand()) SEND(argc % size); }", "(1, 8); } for (int i");
+}
+
+#[test]
+fn what_the_program_computes_only_in_a_loop_is_not_computed_without_a_turn() {
+    let state = "extern struct { int next; } *state;";
+    let body = "for (int i = 0; i < argc; i++) { SEND(state->next); state->next++; }";
+    check(state, body, "argc; i++) { if (mpiweave_active()) { mpiweave_peer(MPI_COMM_WORLD, state->next,");
+    let body = "int to = 1; SEND(0); for (int i = 0; i < argc; i++) to += size / argc; SEND(to);";
+    check("", body, "argc > 0 ? ");
+    let body = "do { SEND(0); if (rand()) exit(0); } while (argc++ < state->next);";
+    check(state, body, "mpiweave_peer(MPI_COMM_WORLD, 0, MPIWEAVE_REPEATED(1000000.0));");
+}
+
+#[test]
+fn an_access_that_the_program_may_skip_does_not_show_that_a_record_exists() {
+    let body = "for (int i = 0; i < 9; i++) { data[0] = state ? state->a : 0; if (rand()) SEND(state->b); }";
+    check("extern struct { int a, b; } *state;", body, "if (rand()) { if (mpiweave_active()) {");
+}
+
+#[test]
+fn a_function_without_source_may_end_the_program() {
+    let functions = "void check(int);\nstatic void pass(int by) { check(by); SEND(size / by); }";
+    check(functions, "pass(argc);", "check(by); if (mpiweave_active()) {");
+}
+
+#[test]
+fn a_loop_that_the_program_may_not_run_is_bounded() {
+    let body = "SEND(0); for (int i = 0; i < size; i += argc) { if (rand()) exit(0); SEND(i); }";
+    check("", body, "mw_i < size && mpiweave_may_loop();");
+}
+
+#[test]
+fn a_check_in_a_loop_is_repeated_where_it_protects_the_peer() {
+    let body = "for (int i = 0; i < argc; i++) { if (!table) abort(); SEND(table[i]); }";
+    check("extern int *table;", body, "for (mw_i = 0; mw_i < argc && table != 0; mw_i++)");
+}
+
+#[test]
+fn what_others_write_is_not_read_before_the_program_has_waited_for_it() {
+    let window = "MPI_Win w; MPI_Win_create(&at, 4, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &w);";
+    let post = "MPI_Request r; MPI_Irecv(&at, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &r);";
+    let cases = [
+        (window, "MPI_Barrier(MPI_COMM_WORLD);"),
+        (post, "do MPI_Request_get_status(r, &argc, MPI_STATUS_IGNORE); while (!argc);"),
+        ("MPI_Win w = 0; MPI_Get(&at, 1, MPI_INT, 0, 0, 1, MPI_INT, w);", "MPI_Win_fence(0, w);"),
+        ("pthread_t t; pthread_create(&t, 0, work, 0);", "pthread_join(t, 0);"),
+    ];
+    let functions = "#include <pthread.h>\nstatic int at;\nstatic void *work(void *it) { at = 0; return it; }";
+    for (start, wait) in cases {
+        let body = format!("{start}\n  for (int i = 0; i < 9; i++) {{ {wait} SEND(at); }}");
+        check(functions, &body, &format!("{wait} if (mpiweave_active()) {{"));
+    }
+}
+
+#[test]
+fn a_command_line_is_read_as_the_program_reads_it() {
+    let body = r#"for (int i = 1; i < argc; i++) if (strcmp(argv[i], "-v")) SEND(atoi(argv[i]));"#;
+    check(
+        "#include <string.h>",
+        body,
+        r#"if (strcmp(argv[mw_i], "-v") != 0) mpiweave_peer(MPI_COMM_WORLD, atoi(argv[mw_i]),"#,
+    );
+}
+
+#[test]
+fn a_long_value_is_kept_as_the_program_keeps_it() {
+    let body = "for (int i = 0; i < argc; i++) { int seat = (rank * 3 + i) % size; SEND(seat < 4 ? seat : seat / 2); }";
+    check(
+        "",
+        body,
+        "mw_seat = (3 * rank + mw_i) % size; mpiweave_peer(MPI_COMM_WORLD, mw_seat < 4 ? mw_seat : mw_seat / 2,",
+    );
+}
+
+#[test]
+fn a_block_that_would_name_too_many_peers_moves_in_behind_the_data() {
+    let body =
+        "static int turn;\n  for (int i = 0; i < size; i++) { data[i] = ++turn % 3; if (data[i / 2] == 2) SEND(i); }";
+    let code = code(&rewrite(&source("", body), CIRCUITS_ONLY, Some(6)));
+    assert!(code.contains("% 3; if (mpiweave_active"), "{code}");
+}
+
+#[test]
+fn a_table_of_floating_point_numbers_is_read_like_any_other() {
+    let body = "for (int i = 0; i < size; i++) if (cut[i] > 0.5) SEND(i);";
+    check("extern double *cut;", body, "if (cut[mw_i] > 0.5) mpiweave_peer(MPI_COMM_WORLD, mw_i,");
+}
+
+#[test]
+fn a_few_peers_are_listed_rather_than_chosen_in_a_loop() {
+    let functions = "extern int up, down, left, right;
+static void pass(void) { int to[4] = {up, down, left, right}; for (int i = 0; i < 4; i++) SEND(to[i]); }";
+    check(functions, "pass();", "up, 1000000.0); mpiweave_peer(MPI_COMM_WORLD, down,");
+}
+
+#[test]
+fn choices_form_a_chain() {
+    let body = "if (argc == 1) SEND(0); else if (argc == 2) SEND(1); else SEND(2);";
+    check("", body, "} else if (argc == 2) { mpiweave_peer(MPI_COMM_WORLD, 1, 1000000.0); } else {");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Connections as a reader sees them, and closed forms against numbers.
 
+pub mod generate;
 mod numbers;
 mod simplifier;
 
@@ -193,6 +194,7 @@ fn a_write_that_may_reach_the_peer_is_not_overlooked() {
         "__asm__(\"\" : \"+r\"(to));",
         "union { int whole; char part; } u; u.whole = to; u.part = 2; to = u.whole;",
         "again: to++; if (rand()) goto again;",
+        "MPI_Win w; MPI_Win_create(&to, 4, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &w); to = 1; MPI_Barrier(MPI_COMM_WORLD);",
         post,
     ];
     for write in writes {
@@ -208,6 +210,32 @@ fn checks_that_abort_are_no_part_of_the_source() {
         "if (size < 2 || !malloc(1)) exit(1); if (SEND(0, 1) != MPI_SUCCESS) abort(); SEND(1, 1);",
         &["Static {all, 0, 4}", "Static {all, 1, 4}"],
     );
+}
+
+#[test]
+fn a_rank_that_has_ended_in_good_order_sends_nothing() {
+    let leave = "static void leave(void) { MPI_Finalize(); exit(0); }";
+    check(leave, "SEND(0, 1); if (rank > 3) leave(); SEND(1, 1);", &["Static {all, 0, 4}", "Static {rank <= 3, 1, 4}"]);
+    let found = connections(leave, "for (int i = 0; i < 99; i++) { SEND(0, 1); if (i == rank) leave(); } SEND(1, 1);");
+    assert_eq!((found[0].volume.as_deref(), found[1].volume.as_deref()), (None, Some("4")));
+    assert_eq!(found[1].unless_ended_at.as_ref().map(|at| at.line), Some(6));
+}
+
+#[test]
+fn unsigned_arithmetic_shows_where_it_wraps() {
+    check("", "SEND((rank - 1u) % size, 1);", &["Static {all, (unsigned)(rank - 1) % size, 4}"]);
+    check(
+        "",
+        "for (unsigned i = rank; i < 4; i++) SEND(0, 1);",
+        &["Static {all, 0, 4 * (rank < 4 ? (unsigned)(4 - rank) : 0)}"],
+    );
+}
+
+#[test]
+fn data_that_ends_a_family_makes_it_dynamic() {
+    for header in ["int i = 0; i < size && rand(); i++", "int i = 0; rand(); i++"] {
+        assert_eq!(connections("", &format!("for ({header}) SEND(i, 1);"))[0].class, Class::Dynamic, "{header}");
+    }
 }
 
 #[test]

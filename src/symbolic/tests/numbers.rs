@@ -1,14 +1,15 @@
 //! Closed forms, given numbers, must equal the evaluation. The two share no arithmetic and no control flow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::{load, number};
-use crate::evaluate;
+use super::{generate, number, source};
 use crate::flow::Flow;
-use crate::symbolic::{Item, Node, Query, Survey, Term, Terms, outline_from, terms_of};
-use crate::traffic::Expansion;
+use crate::ir::InstructionId;
+use crate::symbolic::{Item, Node, Query, Survey, Term, Terms, outline, outline_from, terms_of};
+use crate::traffic::{Expansion, SiteId};
+use crate::{evaluate, front};
 
 /// Messages and bytes, by source and destination.
 type Totals = BTreeMap<(i128, i128), (i128, i128)>;
@@ -21,52 +22,91 @@ fn add_up(terms: &Terms, items: &[Item], rank: i128, given: &mut FxHashMap<Term,
             Item::Send(send) => {
                 assert!(send.is_counted && !send.bytes_vary, "the volume has no closed form");
                 let product = |factors: &[Term]| factors.iter().map(|&it| number(terms, it, given)).product::<i128>();
-                let destination = number(terms, send.destination, given);
-                if destination >= 0 {
+                let (destination, times) = (number(terms, send.destination, given), product(&send.times));
+                if destination >= 0 && times != 0 {
                     let total = totals.entry((rank, destination)).or_default();
-                    *total = (total.0 + product(&send.times), total.1 + product(&send.times) * product(&send.bytes));
+                    *total = (total.0 + times, total.1 + times * product(&send.bytes));
                 }
             }
             Item::Loop(repeated) => {
-                let mut values: Vec<i128> = repeated.carried.iter().map(|it| number(terms, it.first, given)).collect();
+                let needed =
+                    terms.needed(repeated, repeated.stay.iter().copied().chain(terms_of(&repeated.items, true)));
+                let mut values: Vec<i128> = needed.iter().map(|it| number(terms, it.first, given)).collect();
                 loop {
-                    given.extend(repeated.carried.iter().map(|it| it.symbol).zip(values));
+                    given.extend(needed.iter().map(|it| it.symbol).zip(values));
                     add_up(terms, &repeated.items, rank, given, totals);
                     if !holds(&repeated.stay, given) {
                         break;
                     }
-                    values = repeated.carried.iter().map(|it| number(terms, it.next, given)).collect();
+                    values = needed.iter().map(|it| number(terms, it.next, given)).collect();
                 }
             }
-            Item::Abort(_) => {}
+            Item::Abort(..) => {}
         }
     }
 }
 
+fn is_closed(terms: &Terms, items: &[Item]) -> bool {
+    let mut is_whole = true;
+    outline::each_send(items, &mut |send| is_whole &= send.is_counted && !send.bytes_vary && !send.is_uncertain());
+    let parts = terms.subterms(terms_of(items, true), |_| true);
+    is_whole
+        && parts.iter().all(|&it| !terms.facts(it).unknown && !matches!(terms.node(it), Node::Call(_) | Node::Load(..)))
+}
+
+/// How many of the program's sends have closed forms, which are compared, and how many have none.
+#[track_caller]
+fn compare(source: &str, is_closed: fn(&Terms, &[Item]) -> bool) -> [usize; 2] {
+    let loaded = front::load_source(source).unwrap();
+    let (program, flow) = (&loaded.program, Flow::new(&loaded.program));
+    let survey = Survey::new(&flow);
+    let is_send =
+        |call| crate::flow::mpi_callee(program, call).is_some_and(|known| crate::symbolic::is_send(known.kind));
+    let calls = program.definitions().flat_map(|(_, definition)| program.calls_in(definition.root));
+    let sends: Vec<InstructionId> = calls.filter(|&(_, call)| is_send(call)).map(|(id, _)| id).collect();
+    let (mut closed, mut open) = (BTreeSet::new(), BTreeSet::new());
+    for (size, listed) in [(1, 0), (2, 8), (7, 0), (7, 32), (12, 8)] {
+        let (terms, all) = outline_from(&survey, program.main.unwrap(), listed);
+        let traffic = evaluate::run(program, &evaluate::Options::new(size as u32)).unwrap();
+        for &send in &sends {
+            let mut items = all.clone();
+            outline::retain_sends(&mut items, &|it| it.path.last() == Some(&send));
+            let is_here =
+                |site: SiteId| traffic.sites[site].path.last().is_some_and(|frame| frame.instruction == Some(send));
+            let pairs = traffic.matrix(Expansion::None, is_here).pairs.into_iter().map(|it| {
+                Some(((it.source.0.into(), it.destination.0.into()), (it.messages.ok()?.into(), it.bytes.ok()?.into())))
+            });
+            let Some(evaluated) = pairs.collect::<Option<Totals>>().filter(|_| is_closed(&terms, &items)) else {
+                open.insert(send);
+                continue;
+            };
+            let (parts, mut totals) = (terms.subterms(terms_of(&items, true), |_| true), Totals::new());
+            for rank in 0..size {
+                let value = |&part: &Term| match terms.node(part) {
+                    Node::Query(Query::Rank, _) => Some((part, rank)),
+                    Node::Query(Query::Size, _) => Some((part, size)),
+                    _ => None,
+                };
+                add_up(&terms, &items, rank, &mut parts.iter().filter_map(value).collect(), &mut totals);
+            }
+            let line = program.sources.position(program[send].span).line;
+            assert_eq!(totals, evaluated, "line {line} at {size} ranks:\n{source}");
+            closed.extend((!totals.is_empty()).then_some(send));
+        }
+    }
+    [closed.difference(&open).count(), open.len()]
+}
+
 #[track_caller]
 fn check(functions: &str, body: &str) {
-    let loaded = load(functions, body);
-    let flow = Flow::new(&loaded.program);
-    let survey = Survey::new(&flow);
-    for (size, listed) in [(1, 0), (2, 8), (7, 0), (7, 32), (12, 8)] {
-        let (terms, items) = outline_from(&survey, loaded.program.main.unwrap(), listed);
-        let parts = terms.subterms(terms_of(&items, true), |_| true);
-        let mut totals = Totals::new();
-        for rank in 0..size {
-            let value = |&part: &Term| match terms.node(part) {
-                Node::Query(Query::Rank, _) => Some((part, rank)),
-                Node::Query(Query::Size, _) => Some((part, size)),
-                _ => None,
-            };
-            add_up(&terms, &items, rank, &mut parts.iter().filter_map(value).collect(), &mut totals);
-        }
-        let traffic = evaluate::run(&loaded.program, &evaluate::Options::new(size as u32)).unwrap();
-        let pairs = traffic.matrix(Expansion::None, |_| true).pairs.into_iter();
-        let evaluated = pairs.map(|it| {
-            ((it.source.0.into(), it.destination.0.into()), (it.messages.unwrap().into(), it.bytes.unwrap().into()))
-        });
-        assert_eq!(totals, evaluated.collect(), "at {size} ranks: {body}");
-    }
+    assert_eq!(compare(&source(functions, body), |_, _| true)[1], 0, "the evaluation has unknowns: {body}");
+}
+
+#[test]
+fn random_programs() {
+    let counts = generate::each_program(generate::Data::Known, |source| compare(source, is_closed));
+    println!("{} sends agree, and {} have no closed form", counts[0], counts[1]);
+    assert!(2 * counts[0] > counts[1], "the test hardly bites: {counts:?}");
 }
 
 #[test]
