@@ -91,7 +91,13 @@ pub fn compile_and_record(invocation: &Invocation, words: &[String]) -> Result<(
 }
 
 fn record_of(invocation: &Invocation, source: &str, listing: Option<&Path>) -> Result<Record> {
-    let unit = invocation.unit(source);
+    let mut unit = invocation.unit(source);
+    // The link may run without these variables.
+    for (variable, flag) in [("CPATH", "-I"), ("C_INCLUDE_PATH", "-isystem")] {
+        let list = std::env::var(variable).unwrap_or_default();
+        let folders = list.split(':').filter(|_| !list.is_empty()).map(|it| if it.is_empty() { "." } else { it });
+        unit.flags.extend(folders.flat_map(|folder| [flag, folder]).map(String::from));
+    }
     let listed = listing.filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
     let inputs = match listed.map(|rules| prerequisites(&rules)).filter(|inputs| !inputs.is_empty()) {
         Some(inputs) => inputs,

@@ -51,12 +51,16 @@ impl Link<'_> {
     /// Links the program. `plan` makes the rewrite's job of the recorded units.
     pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Linked> {
         let invocation = self.invocation;
-        let is_object =
-            |file: &str| [".o", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
-        let is_foreign = |argument: &Argument| matches!(argument, Argument::File(file) if !is_object(file));
-        let compiles_foreign = invocation.arguments.iter().any(is_foreign) && invocation.values("-x").next().is_some();
-        if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) || compiles_foreign {
+        if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) {
             return Ok(Linked::Original(run(&mut command(self.words))?));
+        }
+        if let Some(foreign) = foreign_operand(invocation) {
+            let status = run(&mut command(self.words))?;
+            if !status.success() || invocation.sources().next().is_none() {
+                return Ok(Linked::Original(status));
+            }
+            let reason = Diagnostic::error(format!("the command names {foreign}, which is neither C nor an object"));
+            return Ok(Linked::Impossible(reason.with_note("compile the C files with -c, and link in a second step")));
         }
         // The names of side files depend on the whole command, so only the command itself writes them rightly.
         let side_files =
@@ -186,6 +190,18 @@ impl Link<'_> {
         }
         Ok(linker)
     }
+}
+
+/// An operand of a command that compiles, with which the command cannot be taken apart: source in another language,
+/// or the real compiler behind a launcher that is not known.
+fn foreign_operand(invocation: &Invocation) -> Option<&str> {
+    let compiles = invocation.sources().next().is_some() || invocation.values("-x").next().is_some();
+    let is_object =
+        |file: &str| [".o", ".obj", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
+    invocation.arguments.iter().find_map(|argument| match argument {
+        Argument::File(file) if compiles && !is_object(file) => Some(file.as_str()),
+        _ => None,
+    })
 }
 
 /// Whether the objects move data with MPI. A configure probe names one function and no more, or only starts MPI.

@@ -103,6 +103,24 @@ fn every_form_of_object_and_archive_is_woven() {
 }
 
 #[test]
+fn include_paths_in_the_compiles_environment_are_recorded() {
+    let project = with_library();
+    project.run(&format!("env CPATH=lib {CC} -c main.c lib/stage.c")).ok();
+    project.run(&format!("{CC} main.o stage.o -o program")).ok();
+    assert_eq!(woven_files(&project, "program"), ["lib/stage.c", "main.c"]);
+}
+
+#[test]
+fn a_command_that_cannot_be_taken_apart_runs_as_given() {
+    let project = Project::fixture("relay");
+    project.write("empty.s", "");
+    for compiler in ["env NAME=1 mpicc.openmpi", "mpicc.openmpi empty.s"] {
+        project.mpiweave(&format!("cc {compiler} main.c stage.c -o program")).ok().says("neither C nor an object");
+        assert!(!is_woven(&project, "program"));
+    }
+}
+
+#[test]
 fn objects_from_ccache_are_woven() {
     let project = Project::fixture("relay");
     let cc = format!(

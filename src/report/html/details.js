@@ -64,7 +64,8 @@ function openLine(layer) {
   state.opened = layer;
   markOpened();
   const note = (kind) => (text) => element("p", { class: kind }, text);
-  byId("connections").replaceChildren(...layer.connections.map(note("mono")), ...layer.causes.map(note("unknown")));
+  const formula = (line) => note(line.startsWith("where") ? "mono where" : "mono")(line);
+  byId("connections").replaceChildren(...layer.causes.map(note("unknown")), ...layer.connections.flatMap((text) => text.split("\n")).map(formula));
   showSource(placeOf(layer));
 }
 
@@ -79,16 +80,19 @@ function openPlace(place) {
 function showSource(place) {
   byId("source-card").hidden = false;
   byId("source-title").textContent = placeName(place);
-  const lines = data.files[place?.file]?.text?.split("\n");
+  const file = data.files[place?.file];
+  const lines = file?.text && (file.lines ??= piecesByLine(file.text));
   if (!lines) return byId("source").replaceChildren(element("div", { class: "muted" }, "The source is not in this report."));
   const senders = new Map(data.layers.filter((layer) => placeOf(layer)?.file === place.file).map((layer) => [placeOf(layer).line, layer]));
   const first = Math.max(1, place.line - SOURCE_REACH);
-  const rows = lines.slice(first - 1, place.line + SOURCE_REACH).map((text, index) => {
+  const rows = lines.slice(first - 1, place.line + SOURCE_REACH).map((pieces, index) => {
     const sender = senders.get(first + index);
-    return element("div", { "data-number": first + index, ...(sender && { class: "sends", click: () => openLine(sender) }) }, text);
+    const coloured = pieces.map(([text, kind]) => (kind ? element("span", { class: kind }, text) : text));
+    return element("div", { "data-number": first + index, ...(sender && { class: "sends", click: () => openLine(sender) }) }, coloured);
   });
   byId("source").replaceChildren(...rows);
   const current = rows[place.line - first];
   current?.classList.add("current");
-  byId("source").scrollTop = (current?.offsetTop ?? 0) - byId("source").clientHeight / 2;
+  const above = current ? Math.floor(byId("source").clientHeight / 2 / current.offsetHeight) * current.offsetHeight : 0;
+  byId("source").scrollTop = (current?.offsetTop ?? 0) - above;
 }

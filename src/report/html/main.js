@@ -40,6 +40,8 @@ async function start() {
   byId("title").textContent = data.title;
   byId("subtitle").textContent = data.subtitle;
   await unpack(data.packed, [...maps.flatMap((map) => map.layers), ...(data.plan?.phases ?? [])]);
+  const isKnown = (measure) => data.layers.every((layer) => !Number.isNaN(layer.total[measure]));
+  if (isKnown("count") && !isKnown("bytes")) state.measure = "count";
   setUpSwitch("measures", "measure", [["Bytes", "bytes"], [data.accesses ? "Accesses" : "Messages", "count"]]);
   setUpSwitch("scales", "logarithmic", [["Log", true], ["Linear", false]]);
   setUpMaps();

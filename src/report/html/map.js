@@ -1,7 +1,7 @@
 // The heat maps and their overview: zooming, panning and choosing a cell, by pointer and by keyboard.
 
 const LEAST_CELL_PIXELS = 2.2;
-const OVERVIEW_PIXELS = 132;
+const OVERVIEW_PIXELS = 180;
 
 const maps = (data.measured ? [["Predicted", data.layers], ["Measured", data.measured.layers]] : [["", data.layers]]).map(
   ([heading, layers]) => {

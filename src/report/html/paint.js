@@ -35,6 +35,8 @@ function scaleOf(grids) {
       if (totals[cell] > scale.greatest) scale.greatest = totals[cell];
     }
   }
+  // Amounts that hardly differ must not get the two ends of the palette.
+  if (scale.least < scale.greatest) scale.least = state.logarithmic ? Math.min(scale.least, Math.floor(scale.greatest / 10)) : 0;
   const [height, amount] = state.logarithmic ? [Math.log1p, Math.expm1] : [Number, Number];
   const [low, range] = [height(scale.least), height(scale.greatest) - height(scale.least)];
   scale.shade = (total) => SHADES[range > 0 ? Math.round((255 * (height(total) - low)) / range) : 190];

@@ -17,6 +17,26 @@ function table(headings, rows) {
   return element("table", {}, line("th", headings), rows.map((cells) => line("td", cells)));
 }
 
+const SYNTAX = {
+  comment: /\/\/.*|\/\*[^]*?(?:\*\/|$)/,
+  literal: /"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|\b\d[\w.]*/,
+  mpi: /\bMPI_\w+(?=\s*\()/,
+  keyword: /#[ \t]*\w+|\b(?:break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|int|long|return|short|sizeof|static|struct|switch|typedef|union|unsigned|void|while)\b/,
+};
+
+/** Each line of C as pieces of text, with the key of `SYNTAX` that a piece matches, if any. */
+function piecesByLine(source) {
+  const kinds = [null, ...Object.keys(SYNTAX)];
+  const lines = [[]];
+  source.split(new RegExp(Object.values(SYNTAX).map((pattern) => `(${pattern.source})`).join("|"))).forEach((piece, index) => {
+    piece?.split("\n").forEach((text, part) => {
+      if (part) lines.push([]);
+      if (text) lines.at(-1).push([text, kinds[index % kinds.length]]);
+    });
+  });
+  return lines;
+}
+
 const grouped = (number) => number.toLocaleString("en-US");
 
 /** To three figures. An unknown amount is NaN, so that any sum with it is unknown too. */
