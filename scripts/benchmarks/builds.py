@@ -1,25 +1,25 @@
-"""What rewriting and `mpiweave cc` cost, beside compiling the same program."""
+"""What rewriting and `mpiweave cc` cost, in CPU time, beside compiling the same program."""
 
 import os
 import re
+import resource
 import shutil
 import statistics
 import subprocess
-import time
 from collections import defaultdict
 from pathlib import Path
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
-TURNS = 7
+TURNS = 5
 
 
 def timed(folder: Path, *command: str | Path) -> tuple[float, str]:
-    """The seconds that the command takes, and what it says on standard error. It starts with an empty cache."""
+    """The CPU seconds that the command takes, and what it says on standard error. It starts with an empty cache."""
     shutil.rmtree(folder / "cache", ignore_errors=True)
     environment = {**os.environ, "MPIWEAVE_CACHE": str(folder / "cache")}
-    start = time.perf_counter()
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, text=True)
-    return time.perf_counter() - start, done.stderr
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start, done.stderr
 
 
 def run(mpiweave: Path, work: Path) -> None:
@@ -34,7 +34,7 @@ def run(mpiweave: Path, work: Path) -> None:
             original = timed(folder, *build)[0]
             woven, said = timed(folder, mpiweave, "cc", "--ranks", "64", "--timings", *build)
             ratios: defaultdict[str, float] = defaultdict(float, rewrite=rewriting / compiling, cc=woven / original)
-            for seconds, part in re.findall(r"^mpiweave: ([\d.]+) s: (\w+)", said, re.MULTILINE):
+            for seconds, part in re.findall(r"^mpiweave: .* ([\d.]+) s of CPU: (\w+)", said, re.MULTILINE):
                 ratios[part] += float(seconds) / original
             turns.append(ratios)
         median = {key: statistics.median(turn[key] for turn in turns) for key in turns[0]}

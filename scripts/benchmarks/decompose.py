@@ -1,9 +1,9 @@
-"""What `decompose --run` costs beside the plain program, and what the analysis costs as the array grows."""
+"""What `decompose --run` costs beside the plain program, and what the analysis costs as the array grows, in CPU time."""
 
 import re
+import resource
 import statistics
 import subprocess
-import time
 from pathlib import Path
 
 TURNS = 5
@@ -41,9 +41,9 @@ def ticks(folder: Path, *command: str | Path) -> int:
 
 
 def seconds(folder: Path, *command: str | Path) -> float:
-    start = time.perf_counter()
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - start
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
 def run(mpiweave: Path, work: Path) -> None:

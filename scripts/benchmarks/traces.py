@@ -8,7 +8,6 @@ import re
 import shutil
 import statistics
 import subprocess
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -57,13 +56,12 @@ def slowdown_of_comd(mpiweave: Path, folder: Path, comd: Path) -> None:
 
 
 def mine(mpiweave: Path, trace: Path) -> tuple[float, float]:
-    """The seconds and the peak megabytes of `patterns`."""
-    start = time.perf_counter()
+    """The CPU seconds and the peak megabytes of `patterns`."""
     child = subprocess.Popen([mpiweave, "patterns", trace, "--min-wait", "0"], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     assert child.returncode == 0, f"patterns failed on {trace}"
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def growth_of_mining(mpiweave: Path, folder: Path) -> None:

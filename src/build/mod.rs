@@ -11,6 +11,7 @@ pub mod invocation;
 mod numbering;
 mod objects;
 mod shadow;
+pub mod stopwatch;
 pub mod vendor;
 pub mod weave;
 

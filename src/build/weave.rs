@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
-use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
@@ -12,6 +11,7 @@ use super::cache::{Cache, Record};
 use super::compile::{command, compile_apart, run, run_quietly, scratch_folder};
 use super::invocation::{Argument, Invocation};
 use super::objects::{self, Holder, Object};
+use super::stopwatch::{Spent, Stopwatch};
 use super::{flags, shadow, vendor};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
@@ -38,7 +38,7 @@ pub struct Link<'a> {
     pub words: &'a [String],
     pub vendor: Option<Vendor>,
     /// How long each part took.
-    pub timings: Vec<(String, Duration)>,
+    pub timings: Vec<(String, Spent)>,
     /// What the link of the woven objects printed, held back until it had succeeded.
     pub printed: Option<Output>,
 }
@@ -113,9 +113,9 @@ impl Link<'_> {
     }
 
     fn timed<T>(&mut self, part: &str, work: impl FnOnce(&Self) -> T) -> T {
-        let start = Instant::now();
+        let start = Stopwatch::start();
         let result = work(self);
-        self.timings.push((part.to_string(), start.elapsed()));
+        self.timings.push((part.to_string(), start.spent()));
         result
     }
 
@@ -149,7 +149,7 @@ impl Link<'_> {
         }
 
         let folder = cache.link_folder(&real_path(&self.output()))?;
-        let start = Instant::now();
+        let start = Stopwatch::start();
         let changed = program
             .recorded
             .par_iter()
@@ -159,7 +159,7 @@ impl Link<'_> {
             .collect();
         let woven: BTreeMap<usize, (PathBuf, bool)> = built.into_iter().collect::<Result<_>>()?;
         let fresh = woven.values().filter(|(_, is_fresh)| *is_fresh).count();
-        self.timings.push((format!("recompile {fresh} of {} woven files", woven.len()), start.elapsed()));
+        self.timings.push((format!("recompile {fresh} of {} woven files", woven.len()), start.spent()));
 
         let scratch = scratch_folder()?;
         let replaced = replace_objects(arguments, &objects, &woven, scratch.path())?;

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use super::input::{Run, parse_vendor};
 use super::rewrite::{Passes, show};
 use super::{Status, output};
 use crate::build::compile::{self, command};
 use crate::build::invocation::{Invocation, Stage};
+use crate::build::stopwatch::{Spent, Stopwatch};
 use crate::build::weave::{Link, Linked};
 use crate::diagnostic::{Diagnostic, Result, Severity};
 use crate::files::{real_path, write_whole};
@@ -49,14 +49,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     else {
         return as_given();
     };
-    let start = Instant::now();
+    let start = Stopwatch::start();
     match invocation.stage() {
         Stage::Query => as_given(),
         Stage::Compile => {
             let (status, recorded) = compile::compile_and_record(&invocation, &words)?;
             arguments.print_timings(
                 &invocation.sources().collect::<Vec<_>>().join(" "),
-                &[("compile".into(), start.elapsed())],
+                &[("compile".into(), start.spent())],
             );
             recorded.or_else(|reason| arguments.give_up("the compile is not recorded", reason))?;
             Ok(Status::Child(status))
@@ -126,9 +126,9 @@ impl Arguments {
         Ok(())
     }
 
-    fn print_timings(&self, subject: &str, parts: &[(String, Duration)]) {
+    fn print_timings(&self, subject: &str, parts: &[(String, Spent)]) {
         for (part, time) in parts.iter().filter(|_| self.timings) {
-            output::say(format!("mpiweave: {:.3} s: {part}: {subject}", time.as_secs_f64()));
+            output::say(format!("mpiweave: {time}: {part}: {subject}"));
         }
     }
 }

@@ -8,7 +8,7 @@
 
 #include "probes.h"
 
-enum { TAG_SHIFT = 48, DIMENSIONS = 8, NONE = -1 };
+enum { TAG_SHIFT = 48, DIMENSIONS = 8, NONE = -1, RECENT_BITS = 6 };
 
 struct axis { long extent, block, processors, stride; };
 struct template { long dimensions; struct axis axes[DIMENSIONS]; };
@@ -17,8 +17,8 @@ struct alignment { long subscript, scale, offset; };
 struct array { long template, element, dimensions, extents[DIMENSIONS], strides[DIMENSIONS]; struct alignment along[DIMENSIONS]; };
 /* When an element was last written, by whom and where. */
 struct stamp { unsigned long time; int processor, site; };
-/* An array's place in memory. */
-struct binding { unsigned long start, bytes, first_line; int array; struct stamp *stamps; };
+/* An array's place in memory. It gets a table of its elements' owners once windows have failed it often enough. */
+struct binding { unsigned long start, bytes, first_line, failures; int array; struct stamp *stamps; unsigned short *owners; };
 /* A run of addresses with one owner. Between arrays, the binding is null. */
 struct stretch { unsigned long low, length; struct binding *binding; int memory; };
 struct line { unsigned long number, filled, used; int array; };
@@ -44,6 +44,9 @@ static struct record *records;
 static unsigned long *table, table_size, record_count, binding_count, deferral_room;
 /* The record that each site's window counts for, plus one. */
 static unsigned long open_records[SITES + 1];
+/* For a site that windows do not serve: the array that it is in, and its latest records plus one, by hash. */
+static struct binding *tabled[SITES + 1];
+static unsigned recent[SITES + 1][1 << RECENT_BITS];
 static long processors, cache_sets, cache_ways, line_bytes;
 static unsigned long now, next_line = 1;
 
@@ -95,6 +98,7 @@ static void close_window(int site) {
     if (open_records[site]) records[open_records[site] - 1].count += __mw_windows[site].count;
     __mw_windows[site] = (struct __mw_window){0, 0, 0};
     open_records[site] = 0;
+    tabled[site] = NULL;
 }
 
 static void close_all_windows(void) {
@@ -137,8 +141,18 @@ __attribute__((constructor(101))) static void read_layout(void) {
     atexit(write_counts);
 }
 
+/* Many processors divide 32 bits several times faster than 64. */
+static unsigned long divide(unsigned long value, unsigned long by) {
+    if (!(by & (by - 1))) return value >> __builtin_ctzl(by);
+    return (value | by) >> 32 ? value / by : (unsigned)value / (unsigned)by;
+}
+
+static unsigned long modulo(unsigned long value, unsigned long by) {
+    return value - divide(value, by) * by;
+}
+
 static long coordinate(const struct axis *axis, long position) {
-    return position / axis->block % axis->processors * axis->stride;
+    return modulo(divide(position, axis->block), axis->processors) * axis->stride;
 }
 
 static struct stretch stretch_in(struct binding *binding, unsigned long address) {
@@ -150,12 +164,12 @@ static struct stretch stretch_in(struct binding *binding, unsigned long address)
         const struct alignment *along = &array->along[index];
         if (axis->processors == 1) continue;
         long stride = array->strides[along->subscript], extent = array->extents[along->subscript];
-        long slab = offset / stride, subscript = slab % extent, position = along->scale * subscript + along->offset;
+        long slab = divide(offset, stride), subscript = modulo(slab, extent), position = along->scale * subscript + along->offset;
         memory += coordinate(axis, position);
         if (!along->scale) continue;
         /* How many subscripts on each side stay in the block, and in the dimension. */
-        long below = position % axis->block, above = axis->block - 1 - below, scale = labs(along->scale);
-        long before = (along->scale > 0 ? below : above) / scale, after = (along->scale > 0 ? above : below) / scale;
+        long below = modulo(position, axis->block), above = axis->block - 1 - below, scale = labs(along->scale);
+        long before = divide(along->scale > 0 ? below : above, scale), after = divide(along->scale > 0 ? above : below, scale);
         if (before > subscript) before = subscript;
         if (after > extent - 1 - subscript) after = extent - 1 - subscript;
         if (low < (slab - before) * stride) low = (slab - before) * stride;
@@ -180,27 +194,50 @@ static void use_cache(int site, int processor, struct binding *binding, unsigned
     long element = arrays[binding->array].element;
     if (!cache->lines) cache->lines = checked(calloc(cache_sets * cache_ways, sizeof *cache->lines));
     if (!binding->stamps) binding->stamps = checked(calloc(binding->bytes / element, sizeof *binding->stamps));
-    unsigned long wanted = binding->first_line + (address - binding->start) / line_bytes;
-    struct line *set = &cache->lines[wanted % cache_sets * cache_ways], *line = set;
+    unsigned long wanted = binding->first_line + divide(address - binding->start, line_bytes);
+    struct line *set = &cache->lines[modulo(wanted, cache_sets) * cache_ways], *line = set;
     for (struct line *way = set; way < set + cache_ways && line->number != wanted; way++)
         if (way->number == wanted || way->used < line->used) line = way;
     now++;
     if (line->number == wanted) cache->hits++;
     else cache->misses++, *line = (struct line){wanted, now, now, binding->array};
     line->used = now;
-    struct stamp *stamp = &binding->stamps[(address - binding->start) / element];
+    struct stamp *stamp = &binding->stamps[divide(address - binding->start, element)];
     if (site % 2) *stamp = (struct stamp){now, processor, site};
     else if (stamp->time > line->filled && stamp->processor != processor) add((struct key){'s', site, binding->array, stamp->site, 0}, 1);
 }
 
-void __mw_miss(int site, unsigned long address) {
+/* The table costs one look-up an element, so it waits until as many have been spent without it. */
+static int has_table(struct binding *binding) {
+    unsigned long element = arrays[binding->array].element, count = divide(binding->bytes + element - 1, element);
+    if (binding->owners || ++binding->failures < count) return binding->owners != NULL;
+    binding->owners = checked(calloc(count, sizeof *binding->owners));
+    for (unsigned long index = 0; index < count; index++)
+        binding->owners[index] = stretch_in(binding, binding->start + index * element).memory;
+    return 1;
+}
+
+static __attribute__((noinline)) void open_window(int site, int processor, unsigned long address) {
     struct stretch stretch = stretch_of(address);
-    int processor = __mw_tag >> TAG_SHIFT;
     close_window(site);
     if (stretch.binding) open_records[site] = add((struct key){'a', site, stretch.binding->array, processor, stretch.memory}, 1);
     /* A cache must see every access, so it gets no window. */
     if (stretch.binding && caches) use_cache(site, processor, stretch.binding, address);
-    else __mw_windows[site] = (struct __mw_window){stretch.low + __mw_tag, stretch.length, 0};
+    int is_useless = stretch.binding && (caches || stretch.length <= 4UL * arrays[stretch.binding->array].element);
+    if (is_useless && has_table(stretch.binding)) tabled[site] = stretch.binding;
+    else if (!stretch.binding || !caches) __mw_windows[site] = (struct __mw_window){stretch.low + __mw_tag, stretch.length, 0};
+}
+
+void __mw_miss(int site, unsigned long address) {
+    struct binding *binding = tabled[site];
+    int processor = __mw_tag >> TAG_SHIFT;
+    if (!binding || address - binding->start >= binding->bytes) return open_window(site, processor, address);
+    int memory = binding->owners[divide(address - binding->start, arrays[binding->array].element)];
+    unsigned *latest = &recent[site][((unsigned)processor << 16 | memory) * 0x9e3779b1u >> (32 - RECENT_BITS)];
+    struct record *record = *latest ? &records[*latest - 1] : NULL;
+    if (record && record->key.array == binding->array && record->key.first == processor && record->key.second == memory) record->count++;
+    else *latest = add((struct key){'a', site, binding->array, processor, memory}, 1);
+    if (caches) use_cache(site, processor, binding, address);
 }
 
 void __mw_find_target(int site, unsigned long address) {
@@ -223,7 +260,7 @@ void __mw_find_box(int placement, int nest, unsigned given, const long *position
             add((struct key){'o', placement, 0, 0, 0}, 1);
             exit(70);
         }
-        long low = positions[index] - positions[index] % axis->block;
+        long low = positions[index] - modulo(positions[index], axis->block);
         box->low[index] = low;
         box->length[index] = axis->extent - low < axis->block ? axis->extent - low : axis->block;
         processor += coordinate(axis, positions[index]);
@@ -268,7 +305,7 @@ void *__mw_bind_local(int array, const volatile void *address) {
     for (struct binding *other = bindings; other < bindings + binding_count; other++)
         if (other->start - start < bytes) bytes = other->start - start;
     bindings = checked(realloc(bindings, (binding_count + 1) * sizeof *bindings));
-    bindings[binding_count++] = (struct binding){start, bytes, next_line, array, NULL};
+    bindings[binding_count++] = (struct binding){start, bytes, next_line, 0, array, NULL, NULL};
     if (caches) next_line += (bytes + line_bytes - 1) / line_bytes;
     close_all_windows();
     return (void *)start;
@@ -283,6 +320,7 @@ void __mw_unbind(void **address) {
     for (struct binding *binding = bindings; binding < bindings + binding_count; binding++) {
         if (binding->start != (unsigned long)*address) continue;
         free(binding->stamps);
+        free(binding->owners);
         *binding = bindings[--binding_count];
         close_all_windows();
         return;
