@@ -163,6 +163,11 @@ impl Touch {
     /// The field that the call stays within, if it is handed one by name. A count that is not a constant is trusted
     /// only for an array of the message's own element type, since programs do send whole structs from their first field.
     pub fn part(&self, program: &Program, call: &Call) -> Part {
+        self.part_given(program, call, |position| constant(program, *call.arguments.get(position)?))
+    }
+
+    /// The same, where more is known about the values of the arguments.
+    pub fn part_given(&self, program: &Program, call: &Call, value: impl Fn(usize) -> Option<i128>) -> Part {
         let ExprKind::Address(place) = program[program.unconverted(call.arguments[self.argument])].kind else {
             return Part::Any;
         };
@@ -170,7 +175,6 @@ impl Touch {
         while let PlaceKind::Element { base, .. } = program[field].kind {
             field = base;
         }
-        let value = |position: usize| call.arguments.get(position).and_then(|&it| constant(program, it));
         let room = program.types.size(program[field].ty).unwrap_or(0) as i128;
         let fits = match self.extent {
             Extent::Unstated => false,

@@ -29,6 +29,7 @@ pub use library::{Callee, mpi_callee};
 pub use origins::Origin;
 
 use crate::ir::*;
+use crate::mpi;
 use footprint::ObjectId;
 use order::Witness;
 use pointers::{Object, Pointers};
@@ -44,6 +45,7 @@ pub struct Flow<'a> {
     accesses: OnceCell<origins::Accesses>,
     witness: OnceCell<Option<Witness>>,
     has_displaced_datatypes: OnceCell<bool>,
+    background: OnceCell<Footprint>,
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
     variables: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
@@ -56,7 +58,8 @@ pub struct Flow<'a> {
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
         let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
-        let (has_displaced_datatypes, reached, variables, regions, failing, owners, constants) = Default::default();
+        let (has_displaced_datatypes, background, reached, variables, regions, failing, owners, constants) =
+            Default::default();
         Flow {
             program,
             parents,
@@ -67,6 +70,7 @@ impl<'a> Flow<'a> {
             accesses,
             witness,
             has_displaced_datatypes,
+            background,
             reached,
             variables,
             regions,
@@ -107,12 +111,15 @@ impl<'a> Flow<'a> {
     }
 
     fn objects_of_nodes(&self, nodes: &[NodeId]) -> Objects {
-        if let Some(known) = self.reached.borrow().get(nodes) {
+        let mut nodes: Vec<NodeId> = nodes.iter().map(|&node| self.pointers().solver.representative(node)).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        if let Some(known) = self.reached.borrow().get(&nodes) {
             return known.clone();
         }
         let objects =
             Objects::from_unsorted(nodes.iter().flat_map(|&node| self.pointers().solver.objects(node)).collect());
-        self.reached.borrow_mut().insert(nodes.to_vec(), objects.clone());
+        self.reached.borrow_mut().insert(nodes, objects.clone());
         objects
     }
 
@@ -151,12 +158,27 @@ impl<'a> Flow<'a> {
         })
     }
 
+    /// Whether a pointer may lead to a literal or a `const` variable.
+    pub fn may_be_read_only(&self, pointer: ExprId) -> bool {
+        let targets = self.targets(pointer);
+        let mut variables = targets.0.iter().filter_map(|&object| self.variable_of(object)).map(|it| &self.program[it]);
+        variables.any(|variable| variable.qualifiers.constant || matches!(variable.storage, Storage::Literal(_)))
+    }
+
     /// A block that starts empty, as one from `strdup` or `realloc` does not.
     fn is_blank_heap(&self, object: ObjectId) -> bool {
         let Some(&Object::Heap(call, _)) = self.pointers().objects.get_index(object as usize) else { return false };
         self.callees(call)
             .iter()
             .all(|&callee| ["malloc", "calloc", "aligned_alloc"].contains(&&*self.program[callee].name))
+    }
+
+    /// The blocks that a call of `alloca` gives, which last until its function returns.
+    fn stack_blocks(&self, id: InstructionId) -> Option<Objects> {
+        self.callees(id).iter().find(|&&callee| mpi::libc_name(&self.program[callee].name) == "alloca")?;
+        let numbered = (0..).zip(&self.pointers().objects);
+        let own = numbered.filter(|(_, object)| matches!(object, Object::Heap(call, _) if *call == id));
+        Some(Objects::from_unsorted(own.map(|(number, _)| number).collect()))
     }
 
     /// An automatic variable that no pointer reaches.
@@ -211,8 +233,7 @@ impl<'a> Flow<'a> {
 
     /// Whether an MPI function with one of these names can be called, from the files at hand.
     pub fn calls_any(&self, names: &[&str]) -> bool {
-        let is_named =
-            |function: &Function| crate::mpi::lookup(&function.name).is_some_and(|it| names.contains(&&*it.name));
+        let is_named = |function: &Function| mpi::lookup(&function.name).is_some_and(|it| names.contains(&&*it.name));
         self.program.functions.iter().any(|(id, function)| is_named(function) && !self.callers(id).is_empty())
     }
 
@@ -243,14 +264,18 @@ impl<'a> Flow<'a> {
     /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
     /// requests that are freed before they end, and what an error handler writes. A message may be the signal that
     /// such memory is ready.
-    pub fn background_memory(&self) -> Footprint {
+    pub fn background_memory(&self) -> &Footprint {
+        self.background.get_or_init(|| self.find_background_memory())
+    }
+
+    fn find_background_memory(&self) -> Footprint {
         let (pointers, mut memory) = (self.pointers(), Footprint::default());
         let frees_requests = self.calls_any(&["MPI_Request_free"]);
         for &(call, function) in self.library_calls() {
             let Callee::Mpi(known) = Callee::of(self.program, function) else { continue };
             let is_persistent = known.name.ends_with("_init");
-            let has_request = known.name.starts_with("MPI_I") && known.position(crate::mpi::Role::Request).is_some();
-            if known.kind == crate::mpi::Kind::Window {
+            let has_request = known.name.starts_with("MPI_I") && known.position(mpi::Role::Request).is_some();
+            if known.kind == mpi::Kind::Window {
                 memory.union_with(&Footprint::new(&self.node_objects(pointers.pools.kept), Part::Any));
             } else if frees_requests && (has_request || is_persistent) {
                 let buffer = self.program[call].call().and_then(|call| call.arguments.first());

@@ -2,6 +2,9 @@
 //!
 //! A node holds targets. Target `2 * object` is the start of that object, and the next one is any address in it.
 //! Constraints may be added at any time, since calls through pointers bring new functions in.
+//!
+//! A pointer that may lead to hundreds of objects proves nothing, and passing such sets around takes cubic time. So
+//! all nodes that grow past a limit become one, the crowd, which only adds targets to each.
 
 use std::collections::VecDeque;
 
@@ -15,6 +18,8 @@ pub(super) type NodeId = u32;
 pub(super) type Instance = u32;
 
 const INSIDE: u64 = 0xAAAA_AAAA_AAAA_AAAA;
+/// A node with more targets than this joins the crowd.
+const MOST_TARGETS: u32 = 400;
 
 /// The nonzero words of a bit set, in ascending order.
 #[derive(Clone, Default)]
@@ -43,6 +48,10 @@ impl Targets {
             self.0.sort_by_key(|entry| entry.0);
         }
         Targets(added)
+    }
+
+    fn len(&self) -> u32 {
+        self.0.iter().map(|(_, word)| word.count_ones()).sum()
     }
 
     fn objects(&self) -> impl Iterator<Item = ObjectId> + '_ {
@@ -86,6 +95,8 @@ struct Node {
     /// With `true`, the successor gets the targets' insides.
     successors: Vec<(NodeId, bool)>,
     uses: Vec<Through>,
+    /// The crowd, once that stands for this node.
+    merged_into: Option<NodeId>,
 }
 
 #[derive(Default)]
@@ -99,6 +110,9 @@ pub(super) struct Solver {
     undivided: FxHashSet<Holder>,
     queue: VecDeque<NodeId>,
     callees: Vec<(usize, ObjectId)>,
+    crowd: Option<NodeId>,
+    /// One node for all loads of a part through the crowd and, with `true`, one for all stores.
+    hubs: FxHashMap<(Part, bool), NodeId>,
 }
 
 impl Solver {
@@ -144,6 +158,7 @@ impl Solver {
     }
 
     pub fn copy(&mut self, from: NodeId, to: NodeId, inside: bool) {
+        let (from, to) = (self.representative(from), self.representative(to));
         if (from != to || inside) && self.edges.insert((from, to, inside)) {
             self.nodes[from as usize].successors.push((to, inside));
             let targets = self.nodes[from as usize].targets.clone();
@@ -151,7 +166,46 @@ impl Solver {
         }
     }
 
+    pub fn representative(&self, node: NodeId) -> NodeId {
+        self.nodes[node as usize].merged_into.unwrap_or(node)
+    }
+
+    fn join_crowd(&mut self, id: NodeId) {
+        let crowd = self.crowd.unwrap_or_else(|| self.node());
+        self.crowd = Some(crowd);
+        let merged = Node { merged_into: Some(crowd), ..Node::default() };
+        let Node { targets, successors, uses, .. } = std::mem::replace(&mut self.nodes[id as usize], merged);
+        self.receive(crowd, &targets, false);
+        successors.into_iter().for_each(|(successor, inside)| self.copy(crowd, successor, inside));
+        uses.into_iter().for_each(|action| self.through(crowd, action));
+    }
+
+    fn hub(&mut self, crowd: NodeId, part: Part, stores: bool) -> NodeId {
+        if let Some(&known) = self.hubs.get(&(part, stores)) {
+            return known;
+        }
+        let hub = self.node();
+        self.hubs.insert((part, stores), hub);
+        self.attach(crowd, if stores { Through::Store { part, from: hub } } else { Through::Load { part, into: hub } });
+        hub
+    }
+
     pub fn through(&mut self, pointer: NodeId, action: Through) {
+        let pointer = self.representative(pointer);
+        match (action, Some(pointer) == self.crowd) {
+            (Through::Load { part, into }, true) => {
+                let hub = self.hub(pointer, part, false);
+                self.copy(hub, into, false);
+            }
+            (Through::Store { part, from }, true) => {
+                let hub = self.hub(pointer, part, true);
+                self.copy(from, hub, false);
+            }
+            _ => self.attach(pointer, action),
+        }
+    }
+
+    fn attach(&mut self, pointer: NodeId, action: Through) {
         self.nodes[pointer as usize].uses.push(action);
         for object in self.objects(pointer).collect::<Vec<_>>() {
             self.apply(action, object);
@@ -173,6 +227,7 @@ impl Solver {
     }
 
     fn receive(&mut self, id: NodeId, targets: &Targets, inside: bool) {
+        let id = self.representative(id);
         let node = &mut self.nodes[id as usize];
         let added = node.targets.add(targets, inside);
         if !added.0.is_empty() {
@@ -187,6 +242,9 @@ impl Solver {
     pub fn next_callee(&mut self) -> Option<(usize, ObjectId)> {
         while self.callees.is_empty() {
             let id = self.queue.pop_front()? as usize;
+            if Some(id as NodeId) != self.crowd && self.nodes[id].targets.len() > MOST_TARGETS {
+                self.join_crowd(id as NodeId);
+            }
             let fresh = std::mem::take(&mut self.nodes[id].fresh);
             for position in 0..self.nodes[id].uses.len() {
                 let action = self.nodes[id].uses[position];
@@ -201,10 +259,10 @@ impl Solver {
     }
 
     pub fn objects(&self, node: NodeId) -> impl Iterator<Item = ObjectId> + '_ {
-        self.nodes[node as usize].targets.objects()
+        self.nodes[self.representative(node) as usize].targets.objects()
     }
 
     pub fn points_only_to_starts(&self, node: NodeId) -> bool {
-        self.nodes[node as usize].targets.0.iter().all(|(_, word)| word & INSIDE == 0)
+        self.nodes[self.representative(node) as usize].targets.0.iter().all(|(_, word)| word & INSIDE == 0)
     }
 }

@@ -50,6 +50,16 @@ fn a_pointer_is_followed_however_it_travels() {
 }
 
 #[test]
+fn pointers_with_very_many_targets_keep_them_and_leave_others_apart() {
+    let cells: String = (0..500).map(|number| format!("int *c{number};")).collect();
+    let table: String = (0..500).map(|number| format!("&c{number},")).collect();
+    let declarations = format!("{cells} int **table[] = {{{table}}}, x, y;");
+    assert!(may_alias(&declarations, "*table[argc] = &x; same(c499, &x);"));
+    assert!(may_alias(&declarations, "c7 = &x; same(*table[argc], &x);"));
+    assert!(!may_alias(&declarations, "*table[argc] = &x; same(c499, &y);"));
+}
+
+#[test]
 fn effects_reach_through_calls_and_leave_out_the_way_to_a_failure() {
     let source = "#include <stdio.h>\n#include <stdlib.h>\nstruct { int read, written; } s;
         static void check(int ok) { if (!ok) { puts(\"no\"); exit(1); } }

@@ -27,7 +27,7 @@ impl Walker<'_> {
             }
             Callee::Mpi(known)
                 if !self.flow.direct_effects(id, &mut |_| ()).any(Actions::UNKNOWN)
-                    && known.kind != mpi::Kind::WindowSync =>
+                    && !matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::Start) =>
             {
                 self.mpi(id, call, function, known);
             }
@@ -96,13 +96,17 @@ impl Walker<'_> {
         let returns = std::mem::replace(&mut self.jumps, jumps).returns;
         self.merge(returns);
         self.at = Position { region: definition.root, instruction: None, ..self.at };
+        let end = Span { first: program[definition.root].span.last, ..program[definition.root].span };
         for &variable in definition.parameters.iter().chain(&definition.locals) {
             self.state.variables.remove(&variable);
             if self.is_reachable {
-                self.end_life(
-                    variable,
-                    Span { first: program[definition.root].span.last, ..program[definition.root].span },
-                );
+                self.end_life(variable, end);
+            }
+        }
+        for (call, _) in program.calls_in(definition.root).filter(|_| self.is_reachable).collect::<Vec<_>>() {
+            if let Some(blocks) = self.flow.stack_blocks(call) {
+                let access = Access { section: Section::anywhere_in(blocks), reads: false, writes: true };
+                self.emit(EventKind::Access(access, None), end);
             }
         }
         self.at = at;
@@ -136,8 +140,8 @@ impl Walker<'_> {
             Some((offset, bytes)) => (pointer.map(|pointer| &pointer + &offset), Some(bytes)),
             None => (pointer, None),
         };
-        let near = Section { address, bytes, objects, part: touch.part(self.program, call) };
-
+        let part = touch.part_given(self.program, call, |position| argument(position)?.as_constant());
+        let near = Section { address, bytes, objects, part };
         std::iter::once(near)
             .chain(far)
             .map(|section| Access { section, reads: touch.reads, writes: touch.writes })

@@ -244,6 +244,9 @@ impl Walker<'_> {
         if let Some(variable) = self.followed(place) {
             return Some(self.state.variables.entry(variable).or_insert_with(|| symbols.unknown(kind).into()).clone());
         }
+        if self.flow.background_memory().touches(&section.objects, section.part) {
+            return None;
+        }
         let fixed = match program[place].kind {
             PlaceKind::Variable(it)
                 if kind != Scalar::Pointer && matches!(program[it].storage, Storage::Static { .. }) =>

@@ -156,7 +156,7 @@ impl<'a> Blocks<'a> {
                 memory = facts.flow.objects(source);
                 self.even(hub, source.into(), &facts.address(source, point), point)?
             }
-            None if is_even && is_fixed && hub.sends() => Movement::Broadcast,
+            None if is_even && is_fixed && hub.sends() => facts.check_writable(hub).map(|()| Movement::Broadcast)?,
             None if !is_temporary => {
                 let even = self.even(hub, hub.part(Part::Buffer).into(), &hub.value(facts, Part::Buffer), hub.point());
                 even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?

@@ -108,6 +108,7 @@ impl<'a> Relay<'a> {
         if let Some(site) = window.sites.iter().find(|site| !site.is_plain()) {
             return refuse("not-blocking", "only plain blocking sends and receives are replaced", site.span);
         }
+        facts.check_writable(send)?;
         for &site in &window.sites {
             facts.check_status_unused(site)?;
             self.text.arguments(site)?;

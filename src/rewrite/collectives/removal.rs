@@ -30,6 +30,18 @@ impl Facts<'_> {
         }
     }
 
+    /// `MPI_Bcast` may write the root's buffer too, if only with what it holds.
+    pub fn check_writable(&self, send: Site) -> Verdict<()> {
+        match self.flow.may_be_read_only(send.part(Part::Buffer)) {
+            true => refuse(
+                "read-only",
+                "the data may be constant, and `MPI_Bcast` takes a buffer that it may write",
+                send.span,
+            ),
+            false => Ok(()),
+        }
+    }
+
     /// Whether a region lies in an arm that is never taken, as that of a check on what MPI returned.
     fn is_never_run(&self, region: RegionId) -> bool {
         let parents = self.flow.parents();

@@ -233,6 +233,12 @@ impl Writer<'_> {
             }
         };
         let data = match (&exchange.movement, at_root) {
+            (Movement::Broadcast, true)
+                if *buffer != text.arguments(exchange.pair.leaf)?[0]
+                    && text.may_point_to_const(site.part(Part::Buffer)) =>
+            {
+                format!("(void *){}, {count}, {datatype}", operand(buffer))
+            }
             (Movement::Broadcast, _) => format!("{buffer}, {count}, {datatype}"),
             (Movement::Reduce(op, total), true) => {
                 format!("MPI_IN_PLACE, {}, {count}, {datatype}, {}", text.total(*total)?, op.name())

@@ -52,6 +52,7 @@ fn a_pattern_that_holds_at_every_size_leaves_only_the_collective() {
         (GATHER.into(), "MPI_Gather(MPI_IN_PLACE, 0, MPI_INT, a, n, MPI_INT, 0, W); else MPI_Gather(b, n, MPI_INT, NULL, 0,"),
         (GATHER.replace("p * n", "(p - 1) * n"), "displacements[p] = (p - 1) * n;\n"),
         (SUM.into(), "MPI_Reduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, 0, W);"),
+        (format!("const int *c = b; {}", BROADCAST.replace("Send(a", "Send(c")), "MPI_Bcast((void *)c, n,"),
         (SUM.replace("x += y", "x = x && y"), "MPI_LAND"),
         (SUM.replace("x += y", "x = y < x ? y : x"), "MPI_MIN"),
         (SUM.replace("x += y", "x = y ^ x").replace("MPI_INT, p", "MPI_INT, MPI_ANY_SOURCE"), "MPI_BXOR"),
@@ -136,6 +137,7 @@ fn both_ends_must_describe_the_same_data() {
         (format!("n += rank; {BROADCAST}"), "different-layout"),
         (format!("if (rank) n = 999; {BROADCAST}"), "different-layout"),
         (RING.replace("Send(a", "Send(b"), "different-layout"),
+        (format!("static const int c[9] = {{1}}; {}", BROADCAST.replace("Send(a", "Send(c")), "read-only"),
         (GATHER.replace("p * n", "(size - p) * n"), "overlapping-blocks"),
         (GATHER.replace("p * n", "p"), "overlapping-blocks"),
         (

@@ -10,6 +10,7 @@ use super::window::Window;
 use super::{Verdict, refuse};
 use crate::front::{Loaded, Location};
 use crate::ir::*;
+use crate::rewrite::exchange::lexer;
 use crate::rewrite::{Edit, indentation_at, indentation_step, line_start, next_line_start, starts_line};
 
 pub struct Text<'a> {
@@ -159,6 +160,17 @@ impl Text<'_> {
     pub fn statement_of(&self, site: Site) -> RegionId {
         let mut statements = self.facts.around(site.id).filter(|&it| self.facts.program[it].statement.is_some());
         statements.next().expect("a call lies in a function's body")
+    }
+
+    pub fn may_point_to_const(&self, pointer: ExprId) -> bool {
+        let program = self.facts.program;
+        let declared =
+            program.variables_in(pointer).next().and_then(|it| self.loaded.locate_enclosing(program[it].span));
+        declared.is_some_and(|declarator| {
+            let earlier = &declarator.file.text[..declarator.bytes.start];
+            let start = earlier.iter().rposition(|byte| b";{}(".contains(byte)).map_or(0, |at| at + 1);
+            lexer::names(&declarator.file.text, start..declarator.bytes.end).any(|word| word == "const")
+        })
     }
 
     pub fn is_whole_statement(&self, site: Site) -> bool {

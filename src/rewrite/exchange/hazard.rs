@@ -145,7 +145,7 @@ impl Scene<'_> {
         if let Some((_, rule, reason)) = barriers.into_iter().find(|(barrier, ..)| actions.any(*barrier)) {
             return stop(rule, reason);
         }
-        let background = self.shared.background.get_or_init(|| flow.background_memory());
+        let background = flow.background_memory();
         let is_in_background = match &event.kind {
             EventKind::Summary(effects) => background.overlaps(&effects.reads) || background.overlaps(&effects.writes),
             _ => event.accesses().any(|access| background.touches(&access.section.objects, access.section.part)),
@@ -158,8 +158,8 @@ impl Scene<'_> {
         }
         let reorders = match event.mpi().map(|call| call.known.kind) {
             _ if direction == (Direction::Later { signals: false }) => false,
-            Some(Kind::Wait(_)) => false,
             // An earlier post shows only to a sender that waits for it.
+            Some(Kind::Wait(_)) => is_earlier && (!flow.is_whole() || has_synchronous_sends()),
             Some(Kind::Receive(_)) if !is_earlier => !flow.is_whole() || has_synchronous_sends(),
             _ => {
                 actions.any(Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::IO)

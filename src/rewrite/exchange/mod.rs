@@ -12,7 +12,7 @@ mod posts;
 mod variant;
 mod window;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -28,7 +28,6 @@ pub use posts::{Posts, RequestNames};
 pub use variant::{Variant, assemble};
 pub use window::{MOST_EARLY_WAITS, Policy, Scan, Window};
 
-use crate::flow::Footprint;
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
 use crate::rewrite::{Context, Edit, Refusal, indentation_step};
@@ -86,7 +85,6 @@ impl Plan {
 /// What is worked out once for a program.
 pub struct Shared<'a> {
     pub context: &'a Context<'a>,
-    background: OnceCell<Footprint>,
     /// One level of indentation in each file.
     steps: RefCell<FxHashMap<Arc<Path>, Arc<str>>>,
     /// For a function, whether its own text has an `#if` arm that is not compiled.
@@ -95,7 +93,7 @@ pub struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(context: &'a Context<'a>) -> Shared<'a> {
-        Shared { context, background: OnceCell::new(), steps: RefCell::default(), partly_compiled: RefCell::default() }
+        Shared { context, steps: RefCell::default(), partly_compiled: RefCell::default() }
     }
 
     pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {

@@ -336,10 +336,9 @@ impl<'s> Scan<'s> {
         }
         let mut held = scene.held_by(event, Role::ReceiveBuffer);
         let own = &scene.timeline.events[scene.timeline.events_of(call.frame, call.statement).start..call.event];
-        for (buffer, argument) in
-            held.iter().flat_map(|buffer| own.iter().map(move |argument| (buffer, argument))).filter(|_| call.sends)
-        {
-            scene.spares(buffer, argument, &[], scene.separation(None))?;
+        // The arguments of the send, and the address of the status, are evaluated once the receive is posted.
+        for argument in own.iter().filter(|_| call.sends || call.status == Status::Used) {
+            held.iter().try_for_each(|buffer| scene.spares(buffer, argument, &[], scene.separation(None)).map(drop))?;
         }
         if posts_send {
             held.extend(scene.held_by(event, Role::SendBuffer));

@@ -77,6 +77,64 @@ fn a_window_of_memory_may_be_what_the_message_announces() {
 }
 
 #[test]
+fn a_subscript_is_unknown_once_a_request_or_another_rank_may_have_written_it() {
+    let is_moved = |setup: &str, transfer: &str| {
+        let body = format!(
+            "int k; MPI_Request r; MPI_Win window; {setup} k = 0; {transfer} int at = k;\n\
+             MPI_Recv(&in[3], 1, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nfor (int i = 0; i < 4; i++) sum += in[at];"
+        );
+        let text = rewrite("", &body).text;
+        text.contains("MPI_Irecv") && !text.contains("int overlap")
+    };
+    assert!(is_moved("", "MPI_Barrier(W);"));
+    assert!(!is_moved(
+        "MPI_Recv_init(&k, 1, MPI_INT, 0, 1, W, &r);",
+        "MPI_Start(&r); MPI_Wait(&r, MPI_STATUS_IGNORE);"
+    ));
+    assert!(!is_moved("MPI_Win_create(&k, 4, 4, MPI_INFO_NULL, W, &window);", "MPI_Barrier(W);"));
+}
+
+#[test]
+fn a_post_stays_below_a_wait_where_a_synchronous_sender_could_pass_on_the_news() {
+    let is_hoisted = |send: &str| {
+        let body = format!(
+            "MPI_Request r; MPI_Irecv(out, 1, MPI_INT, MPI_ANY_SOURCE, 0, W, &r); work(); MPI_Wait(&r, MPI_STATUS_IGNORE);\n\
+             sum += out[0]; MPI_Recv(in, 1, MPI_INT, 2, 1, W, MPI_STATUS_IGNORE); {send}(in, 1, MPI_INT, 1, 1, W);"
+        );
+        rewrite("", &body).text.contains("MPI_Irecv(in")
+    };
+    assert_eq!(["MPI_Send", "MPI_Ssend"].map(is_hoisted), [true, false]);
+}
+
+#[test]
+fn a_send_does_not_outlast_a_block_on_the_stack() {
+    let is_posted = |allocator: &str| {
+        let before =
+            format!("static void put(void) {{ MPI_Send(__builtin_{allocator}(8000), 2000, MPI_INT, 1, 0, W); }}");
+        rewrite(&before, "put();\nfor (int i = 0; i < 9; i++) work();").text.contains("MPI_Isend")
+    };
+    assert_eq!(["malloc", "alloca"].map(is_posted), [true, false]);
+}
+
+#[test]
+fn a_status_is_not_found_through_the_pending_buffer() {
+    let body = "MPI_Status all[2]; MPI_Recv(in, 1, MPI_INT, 0, 0, W, &all[in[0]]);\nwork();\nsum += all[0].MPI_TAG;";
+    assert_eq!(rewrite("", body).refusals, [(7, "buffer-in-use")]);
+}
+
+#[test]
+fn a_count_in_a_variable_may_reach_into_the_next_field() {
+    let is_moved = |count: u32| {
+        let body = format!(
+            "static struct {{ int a[2], b[2]; }} s; int count = {count};\n\
+             MPI_Recv(s.a, count, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nfor (int i = 0; i < 2; i++) sum += s.b[i];"
+        );
+        rewrite("", &body).text.contains("MPI_Irecv")
+    };
+    assert_eq!([2, 4].map(is_moved), [true, false]);
+}
+
+#[test]
 fn calls_that_cannot_be_edited_say_so() {
     let receive = "MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE)";
     let rules = |body: String| rewrite("", &body).refusals.into_iter().map(|(_, rule)| rule).collect::<Vec<_>>();
