@@ -168,6 +168,26 @@ fn every_kind_of_array_and_alignment_is_counted_exactly() {
 }
 
 #[test]
+fn swaps_computed_sizes_and_early_exits_are_counted_exactly() {
+    let code =
+        "static int reversed(int i) { int r = 0; for (int k = 0; k < 4; k++, i >>= 1) r = r << 1 | i & 1; return r; }
+        int main(void) {
+            int (*old)[M] = a, (*new)[M] = b, (*spare)[M], side = 0, size = 1, i;
+            for (int step = 0; step < 1001; step++) {
+                for (i = 1; i < N; i++) new[i][17 * side] = old[i - 1][9];
+                spare = old, old = new, new = spare, side = !side;
+            }
+            old[20][17 * side] = new[0][0];
+            int x = 0, y = 9, z = 17, was;
+            for (int step = 0; step < 7; step++) c[x][y] = c[20][z], was = x, x = y, y = z, z = was;
+            for (int k = 0; k < 4; k++) size *= 2;
+            for (i = 0; i < size; i++) a[reversed(i)][i] = b[i][0];
+            for (i = 0; i < M; i++) for (int j = 0; j < M; j++) { if (j > i) break; a[i][j] = b[j][i]; }
+        }";
+    compare(&on_grid(code), true);
+}
+
+#[test]
 fn what_cannot_be_counted_is_still_covered() {
     for code in [
         "int main(void) { for (int i = 0; i < N; i++) c[i][0] = i * 7 % N;

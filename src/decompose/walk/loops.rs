@@ -1,18 +1,23 @@
 //! Turns a loop into one symbolic turn, or unrolls it where that leaves less unknown.
 //!
 //! A first pass, with a fresh symbol in each variable that the loop changes, shows which of them move by a fixed
-//! step. In the second pass those are sums in the turn's number, and the others are unknown.
+//! step. In the second pass those are sums in the turn's number, and the others are unknown. If some swap between two
+//! values, as the pointers to an old and a new grid do, the second pass is made once for even turns and once for odd.
 
 use std::mem::replace;
 use std::rc::Rc;
 
 use super::symbols::{Doubt, Reason};
-use super::{Access, Jump, State, Target, Trips, Turns, Value, Walker};
+use super::{Access, Jump, MOST_REGIONS, State, Target, Trips, Turns, Value, Walker};
 use crate::decompose::affine::{Affine, Condition, Symbol};
 use crate::ir::{Loop, RegionId, Span, Storage, Variable, VariableId};
 
 const MOST_UNROLLED_TURNS: i128 = 256;
 const MOST_UNROLLED_ACCESSES: usize = 4096;
+
+/// The regions that may be entered to unroll a loop for its accesses, and one that only computes a number.
+const MOST_UNROLLED_REGIONS: u64 = 500_000;
+const MOST_COMPUTING_REGIONS: u64 = 10_000;
 
 /// How a loop changes a variable that has a value before it.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +28,9 @@ enum Change {
     /// A pointer that moves between objects.
     Wanders,
 }
+
+/// A variable, and its values at the start of even and of odd turns.
+type Swap = (VariableId, [Value; 2]);
 
 /// What a walk over a loop added and left, so that another way of walking it can be tried.
 struct Outcome {
@@ -134,17 +142,25 @@ impl Walker<'_> {
     fn remaining_turns(&mut self, id: RegionId, parts: &Loop) {
         let first_symbol = Symbol(self.symbols.count());
         let (trips, mut outcome) = self.attempt(|walker| walker.symbolically(id, parts));
-        let is_worth_unrolling = match trips {
-            _ if self.is_probing => false,
-            Trips::Unknown(_) => true,
-            Trips::Exactly(trips) => {
-                trips <= MOST_UNROLLED_TURNS && self.may_gain_from_numbers(&outcome.accesses, first_symbol)
-            }
-            Trips::Varying => false,
+        let is_new_doubt = |value: &Value| {
+            let Value::Int(sum) = value else { return false };
+            sum.symbols().any(|symbol| symbol >= first_symbol && self.symbols.doubt(symbol).is_some())
         };
-        if is_worth_unrolling {
+        let budget = match trips {
+            _ if self.is_probing => None,
+            Trips::Unknown(_) => Some(MOST_UNROLLED_REGIONS),
+            Trips::Exactly(..=MOST_UNROLLED_TURNS) if outcome.accesses.is_empty() => {
+                outcome.state.values.values().any(is_new_doubt).then_some(MOST_COMPUTING_REGIONS)
+            }
+            Trips::Exactly(..=MOST_UNROLLED_TURNS) => {
+                self.may_gain_from_numbers(&outcome.accesses, first_symbol).then_some(MOST_UNROLLED_REGIONS)
+            }
+            Trips::Exactly(_) | Trips::Varying => None,
+        };
+        // Unrolling is optional, so it leaves half of the walk's regions to what is not.
+        if let Some(budget) = budget.filter(|_| self.regions_left > MOST_REGIONS / 2) {
             let must_gain = matches!(trips, Trips::Exactly(_)).then_some(first_symbol);
-            if let (true, unrolled) = self.attempt(|walker| walker.unroll(id, parts, must_gain)) {
+            if let (true, unrolled) = self.attempt(|walker| walker.unroll(id, parts, must_gain, budget)) {
                 outcome = unrolled;
             }
         }
@@ -166,13 +182,15 @@ impl Walker<'_> {
                 .into_iter()
                 .filter(|&symbol| symbol >= first)
                 .filter_map(|symbol| self.symbols.doubt(symbol));
-            doubts.any(|doubt| matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_) | Reason::Table(_)))
+            doubts.any(|doubt| {
+                matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_) | Reason::Table(_) | Reason::LeftEarly)
+            })
         })
     }
 
     /// Returns whether the loop ended soon, on conditions that were all constant.
-    fn unroll(&mut self, id: RegionId, parts: &Loop, must_gain: Option<Symbol>) -> bool {
-        let (accesses, jumps) = (self.accesses.len(), self.jumps.len());
+    fn unroll(&mut self, id: RegionId, parts: &Loop, must_gain: Option<Symbol>, budget: u64) -> bool {
+        let (accesses, jumps, spared) = (self.accesses.len(), self.jumps.len(), self.regions_left - budget);
         for _ in 0..=MOST_UNROLLED_TURNS {
             let before = self.accesses.len();
             match self.head_and_condition(parts) {
@@ -180,7 +198,7 @@ impl Walker<'_> {
                 condition => return condition == Condition::Constant(false),
             }
             let is_useless = must_gain.is_some_and(|first| self.may_gain_from_numbers(&self.accesses[before..], first));
-            if is_useless || self.accesses.len() - accesses > MOST_UNROLLED_ACCESSES || self.regions_left == 0 {
+            if is_useless || self.accesses.len() - accesses > MOST_UNROLLED_ACCESSES || self.regions_left <= spared {
                 return false;
             }
             if !self.is_reached || self.jumps.len() > jumps {
@@ -236,6 +254,59 @@ impl Walker<'_> {
         }
     }
 
+    /// The variables that every second turn gives their first value again.
+    fn swaps(&mut self, parts: &Loop, changes: &[(VariableId, Change)], span: Span) -> Vec<Swap> {
+        let (start, first_symbol) = (self.state.clone(), Symbol(self.symbols.count()));
+        let is_settled = |walker: &Self, value: &Value| match value {
+            Value::Int(sum) | Value::Into(_, sum) => {
+                sum.symbols().all(|symbol| symbol < first_symbol) && walker.symbols.first_doubt([sum]).is_none()
+            }
+            _ => false,
+        };
+        let irregular = changes.iter().filter(|(_, change)| !matches!(change, Change::Step(_)));
+        let values = irregular.map(|(variable, _)| (*variable, &start.values[variable]));
+        let settled = values.filter(|(_, value)| is_settled(self, value));
+        let mut swaps: Vec<Swap> =
+            settled.map(|(variable, value)| (variable, [value.clone(), value.clone()])).collect();
+        // A swap that fails may have held up others.
+        let was_probing = replace(&mut self.is_probing, true);
+        let mut assumed = 0;
+        while !swaps.is_empty() && swaps.len() != replace(&mut assumed, swaps.len()) {
+            let [once, twice] = [1, 2].map(|turns| {
+                let walk = |walker: &mut Self| {
+                    walker.advance(&start, changes, None, span);
+                    walker.set_parity(&swaps, 0);
+                    (0..turns).for_each(|_| walker.body_and_step(parts, span));
+                };
+                self.attempt(walk).1.state.values
+            });
+            swaps.retain_mut(|(variable, [even, odd])| {
+                let between = once.get(variable).filter(|value| is_settled(self, value));
+                between.map(|value| *odd = value.clone()).is_some() && twice.get(variable) == Some(even)
+            });
+        }
+        self.is_probing = was_probing;
+        swaps
+    }
+
+    fn set_parity(&mut self, swaps: &[Swap], parity: usize) {
+        self.state.values.extend(swaps.iter().map(|(variable, values)| (*variable, values[parity].clone())));
+    }
+
+    fn even_and_odd_turns(&mut self, parts: &Loop, turn: Symbol, swaps: &[Swap], span: Span) {
+        let (tested, residue) = (self.state.clone(), self.symbols.residue(&turn.into(), 2));
+        let is_odd = self.symbols.not_negative(residue + -1);
+        for (parity, condition) in [is_odd.negated(), is_odd].into_iter().enumerate() {
+            (self.state, self.is_reached) = (tested.clone(), true);
+            if condition != Condition::Constant(false) {
+                self.state.guard.push(condition);
+                self.set_parity(swaps, parity);
+                self.start_pass();
+                self.body_and_step(parts, span);
+            }
+        }
+    }
+
     /// The number of turns in which all `limits` hold. `None` if nothing ends the loop.
     fn count_turns(&mut self, limits: &[Affine], turn: Symbol) -> Option<Affine> {
         let at_start = |limit: &Affine| limit.substituted(turn, &0.into());
@@ -267,10 +338,11 @@ impl Walker<'_> {
     fn symbolically(&mut self, id: RegionId, parts: &Loop) -> Trips {
         let (span, start, pending) = (self.program[id].span, self.state.clone(), self.jumps.len());
         let (changes, may_leave) = self.probe(id, parts);
-        let doubt = Doubt::other(
-            span,
-            if may_leave { "this loop may be left early" } else { "the turns of this loop cannot be counted" },
-        );
+        let is_plain = !may_leave && !self.is_probing && parts.head.is_none();
+        let swaps = if is_plain { self.swaps(parts, &changes, span) } else { Vec::new() };
+        let reason =
+            if may_leave { Reason::LeftEarly } else { Reason::Other("the turns of this loop cannot be counted") };
+        let doubt = Doubt { span, reason };
         let turn = self.symbols.turn();
         self.advance(&start, &changes, Some(&turn.into()), span);
         let mut condition = self.test(parts, turn, doubt);
@@ -298,10 +370,17 @@ impl Walker<'_> {
         }
         if trips != Trips::Exactly(0) {
             self.loops.push(Rc::new(Turns { span, turn, condition, trips }));
-            self.body_and_step(parts, span);
+            if swaps.is_empty() {
+                self.body_and_step(parts, span);
+            } else {
+                self.even_and_odd_turns(parts, turn, &swaps, span);
+            }
             self.loops.pop();
         }
         self.leave([&start, &tested], changes, count.as_ref(), pending, doubt);
+        if let Trips::Exactly(trips) = trips {
+            self.set_parity(&swaps, (trips % 2) as usize);
+        }
         if count.is_some() {
             let was_probing = replace(&mut self.is_probing, true);
             self.head_and_condition(parts);

@@ -24,6 +24,7 @@ pub enum Reason {
     /// A loop changes it by no fixed step.
     Changes(VariableId),
     Unset(VariableId),
+    LeftEarly,
     Other(&'static str),
 }
 
@@ -43,6 +44,7 @@ impl Doubt {
             Reason::Result(function) => format!("the result of `{}` is not known", program[function].name),
             Reason::Changes(variable) => format!("{} changes by no fixed step in this loop", name(variable)),
             Reason::Unset(variable) => format!("{} has no known value", name(variable)),
+            Reason::LeftEarly => "this loop may be left early".to_owned(),
             Reason::Other(what) => what.to_owned(),
         }
     }
