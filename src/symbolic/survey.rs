@@ -301,7 +301,7 @@ impl<'a> Survey<'a> {
             let signals = completes | Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::THREADS;
             [
                 (completes, self.posted_buffers()),
-                (signals, self.flow.background_memory()),
+                (signals, self.flow.background_memory().clone()),
                 (Actions::THREADS | Actions::UNKNOWN, self.written_by_callbacks()),
             ]
         });
