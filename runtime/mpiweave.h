@@ -315,8 +315,9 @@ MPIWEAVE_FUNCTION int mpiweave_world_rank(MPI_Comm mw_comm, int mw_rank) {
 
 MPIWEAVE_FUNCTION double mpiweave_weight(double mw_bytes) { return mw_bytes < 0 ? -1 - mw_bytes : mw_bytes; }
 
-/* Names a peer. MPI_PROC_NULL, absent ranks and the caller itself are ignored, and repeats add up. */
-MPIWEAVE_FUNCTION void mpiweave_peer(MPI_Comm mw_comm, int mw_rank, double mw_bytes) {
+/* Names a peer. MPI_PROC_NULL, absent ranks and the caller itself are ignored, and repeats add up.
+ * Inlined, it makes GCC warn that a peer which the program sets under a condition may be unset. */
+static __attribute__((__unused__, __noinline__)) void mpiweave_peer(MPI_Comm mw_comm, int mw_rank, double mw_bytes) {
     struct mpiweave_state_1 *mw_state = &mpiweave_process_1;
     struct mpiweave_circuit_1 *mw_circuit;
     int mw_to = mpiweave_world_rank(mw_comm, mw_rank);

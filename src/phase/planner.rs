@@ -200,11 +200,9 @@ impl<'a> Planner<'a> {
 
     fn warnings(&self, phases: &[Phase]) -> Vec<Diagnostic> {
         let because = |diagnostic: Diagnostic, cause: CauseId| {
-            let chain: Vec<_> = self.traffic.chain(cause).collect();
-            let origin = chain[chain.len() - 1];
-            let remedy = chain.iter().find_map(|cause| cause.remedy.as_ref());
-            let notes = [Some(origin.what.clone()), remedy.map(|remedy| format!("to settle it: {remedy}"))];
-            Diagnostic { position: origin.position.clone(), notes: notes.into_iter().flatten().collect(), ..diagnostic }
+            let origin = self.traffic.chain(cause).last().unwrap_or(&self.traffic.causes[cause]);
+            let notes = [origin.what.clone()].into_iter().chain(self.traffic.advice(cause)).collect();
+            Diagnostic { position: origin.position.clone(), notes, ..diagnostic }
         };
         let mut warnings = Vec::new();
         if let Some(cause) = self.census.unknown_amount {

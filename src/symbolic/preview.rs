@@ -73,7 +73,7 @@ impl<'a> Preview<'a> {
         let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
         self.machine.settle_persistent(&mut items);
         outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
-        let (scope, terms) = (self.scope, &mut self.machine.terms);
+        let (scope, survey, terms) = (self.scope, self.machine.survey, &mut self.machine.terms);
         let (mut checks, mut ends_at, mut sends) = (Vec::new(), None, Vec::new());
         for mut item in items {
             match &item {
@@ -85,7 +85,7 @@ impl<'a> Preview<'a> {
                 _ => endings::mark(terms, repeats_checks.then_some(scope), &mut item, &mut ends_at),
             }
             for mut gathered in outline::gather(terms, vec![item], Some(scope), listed) {
-                check(terms, scope, &mut gathered, &[], &[])?;
+                check(terms, (survey, scope), &mut gathered, &[], &[])?;
                 let parts = outline::terms_of(std::slice::from_ref(&gathered), true);
                 let mut passed = Vec::new();
                 let is_risky =
@@ -108,7 +108,13 @@ fn has_own_communicator(terms: &Terms, item: &Item) -> bool {
 
 /// `outer` are the terms that are computed on the way to the item, and `early` those of them that the program may never
 /// compute. A volume that cannot be written becomes unknown.
-fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term], early: &[Term]) -> Result<(), Obstacle> {
+fn check(
+    terms: &Terms,
+    (survey, scope): (&Survey, Scope),
+    item: &mut Item,
+    outer: &[Term],
+    early: &[Term],
+) -> Result<(), Obstacle> {
     let mut parts = [outer, item.guard()].concat();
     let send = match item {
         Item::Send(send) => send,
@@ -122,7 +128,7 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term], early: &[
             );
             let read_early = repeated.carried.iter().filter(|it| it.is_in_memory).map(|it| it.first);
             let early: Vec<Term> = early.iter().copied().chain(read_early).collect();
-            return repeated.items.iter_mut().try_for_each(|item| check(terms, scope, item, &parts, &early));
+            return repeated.items.iter_mut().try_for_each(|item| check(terms, (survey, scope), item, &parts, &early));
         }
         Item::Abort(..) => return Ok(()),
     };
@@ -133,7 +139,10 @@ fn check(terms: &Terms, scope: Scope, item: &mut Item, outer: &[Term], early: &[
     }
     let accessed: Vec<Term> = send.accessed.iter().filter(|it| it.1 || !send.is_speculative).map(|it| it.0).collect();
     let is_uncertain = send.is_uncertain();
-    let is_unsafe = |term: Term| is_uncertain && terms.may_fault(term, &accessed);
+    let may_be_unset = |&part: &Term| matches!(*terms.node(part), Node::Variable(it) if survey.is_register(it) && !survey.is_set(it, scope.statement));
+    let is_unsafe = |term: Term| {
+        is_uncertain && (terms.may_fault(term, &accessed) || terms.subterms([term], |_| true).iter().any(may_be_unset))
+    };
     let is_foreign = !writer.is_handle(send.communicator) || (is_uncertain && !terms.is_literal(send.communicator));
     let present: Vec<Term> = send.accessed.iter().filter(|it| it.1).map(|it| it.0).collect();
     let too_early = early.iter().copied().find(|&part| terms.may_fault(part, &present));

@@ -373,6 +373,37 @@ impl<'a> Survey<'a> {
             && !self.may_repeat(statement)
     }
 
+    /// Whether a register is sure to have a value when `statement` starts.
+    pub fn is_set(&self, register: VariableId, statement: RegionId) -> bool {
+        let (program, parents) = (self.program, self.flow.parents());
+        let is_set_before = |region: RegionId| match parents.parent(region).map(|parent| &program[parent].kind) {
+            Some(RegionKind::Sequence(all)) => {
+                all.iter().take_while(|&&it| it != region).any(|&it| self.sets(it, register))
+            }
+            Some(RegionKind::Loop(Loop { head: Some(head), body_first: false, .. })) => self.sets(*head, register),
+            _ => false,
+        };
+        program[parents.function(statement)].definition().is_some_and(|it| it.parameters.contains(&register))
+            || parents.ancestors(statement).any(is_set_before)
+    }
+
+    /// Whether a region that runs to its end has assigned a register.
+    fn sets(&self, region: RegionId, register: VariableId) -> bool {
+        let program = self.program;
+        match &program[region].kind {
+            RegionKind::Block(instructions) => {
+                let assigning =
+                    instructions.iter().filter(|&&id| !matches!(program[id].kind, InstructionKind::Declare { .. }));
+                assigning.flat_map(|&id| program[id].outputs()).any(|&place| self.register(place) == Some(register))
+            }
+            RegionKind::Sequence(children) => children.iter().any(|&child| self.sets(child, register)),
+            RegionKind::If { then, otherwise: Some(otherwise), .. } => {
+                [then, otherwise].into_iter().all(|&arm| self.sets(arm, register) || self.flow.fails(arm))
+            }
+            _ => false,
+        }
+    }
+
     /// Whether one call of its function may run a statement more than once.
     pub fn may_repeat(&self, statement: RegionId) -> bool {
         let (program, parents) = (self.program, self.flow.parents());

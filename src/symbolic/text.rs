@@ -283,8 +283,19 @@ impl Writer<'_, '_> {
         Some(Piece(PREFIX, format!("({}){}", self.declaration(sort, "")?, self.piece(operand)?.at(PREFIX))))
     }
 
+    /// A block's own pointers are to `const`, and a function's parameter need not be.
+    fn argument(&self, term: Term) -> Option<String> {
+        let is_pointer = |term: Term| matches!(self.terms.sort(term), Sort::Pointer(_));
+        let is_own = |&part: &Term| is_pointer(part) && matches!(self.terms.node(part), Node::Carried(_));
+        let is_followed = |part: Term| !matches!(self.terms.node(part), Node::Load(..));
+        if self.scope.is_some() && is_pointer(term) && self.terms.subterms([term], is_followed).iter().any(is_own) {
+            return Some(format!("({}){}", self.declaration(self.terms.sort(term), "")?, self.piece(term)?.at(PREFIX)));
+        }
+        self.text(term)
+    }
+
     fn call(&self, callee: &str, arguments: &[Term]) -> Option<Piece> {
-        let arguments: Vec<String> = arguments.iter().map(|&it| self.text(it)).collect::<Option<_>>()?;
+        let arguments: Vec<String> = arguments.iter().map(|&it| self.argument(it)).collect::<Option<_>>()?;
         name(format!("{callee}({})", arguments.join(", ")))
     }
 

@@ -75,6 +75,20 @@ impl Traffic {
         std::iter::successors(Some(&self.causes[cause]), |link| Some(&self.causes[link.because?]))
     }
 
+    /// The options that would settle an unknown: the one nearest to its origin, and the one nearest to the site.
+    pub fn remedies(&self, cause: CauseId) -> Vec<&str> {
+        let all: Vec<&str> = self.chain(cause).filter_map(|cause| cause.remedy.as_deref()).collect();
+        let mut ends: Vec<&str> = [all.last(), all.first()].into_iter().flatten().copied().collect();
+        ends.dedup();
+        ends
+    }
+
+    /// The remedies as a note.
+    pub fn advice(&self, cause: CauseId) -> Option<String> {
+        let remedies = self.remedies(cause);
+        (!remedies.is_empty()).then(|| format!("to settle it: {}", remedies.join(", or ")))
+    }
+
     /// One turn of each loop whose trip count is unknown, outer ones first. A loop that runs again is listed once.
     pub fn open_loops(&self) -> Vec<(CauseId, &[Step])> {
         let (mut loops, mut pending): (Vec<(CauseId, &[Step])>, Vec<&Step>) =

@@ -173,17 +173,7 @@ impl<'a> Summary<'a> {
         let link = |cause: &traffic::Cause| {
             cause.position.as_ref().map_or(cause.what.clone(), |at| format!("{at}: {}", cause.what))
         };
-        let remedies = self.remedies(cause);
-        let remedy = (!remedies.is_empty()).then(|| format!("to settle it: {}", remedies.join(", or ")));
-        self.traffic.chain(cause).map(link).chain(remedy).collect()
-    }
-
-    /// The one nearest to the origin, and the one nearest to the site.
-    fn remedies(&self, cause: CauseId) -> Vec<String> {
-        let all: Vec<&String> = self.traffic.chain(cause).filter_map(|cause| cause.remedy.as_ref()).collect();
-        let mut ends: Vec<String> = [all.last(), all.first()].into_iter().flatten().map(|it| it.to_string()).collect();
-        ends.dedup();
-        ends
+        self.traffic.chain(cause).map(link).chain(self.traffic.advice(cause)).collect()
     }
 
     fn unknown_remarks(&self) -> impl Iterator<Item = Diagnostic> {

@@ -59,19 +59,24 @@ pub fn run(context: &Context) -> Result<Outcome> {
     });
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
     let mut outcome = Outcome::default();
-    let (demand, mut placement) = match context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
+    let planning =
+        phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
+    let mut planned = None;
+    if let Some(traffic) = context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
+        let plan = phase::plan(&traffic, Some(context.program), planning)?;
+        outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
+        // Other runs may send where this one does not, and without a packet network they need circuits.
+        planned = (!plan.phases.is_empty() || options.network.packet_rate.is_some()).then_some((traffic, plan));
+    }
+    let (demand, mut placement) = match planned {
         None => {
             let phases = phase::cut_by_degree(context.program, &connections, &options.network);
             let demand = Demand::of_cut(&connections, &phases, &options.network, &is_dynamic);
             let placement = Placer::place(context, &survey, &demand, &Limits::default());
             (demand, placement)
         }
-        Some(traffic) => {
+        Some((traffic, plan)) => {
             let run = evaluate::Options { ranks: traffic.size, ..options.run.clone() };
-            let planning =
-                phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
-            let plan = phase::plan(&traffic, Some(context.program), planning)?;
-            outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
             let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
             let placement =
                 PlannedRun { context, survey: &survey, demand: &demand, run, traffic, plan }.place(&mut outcome);

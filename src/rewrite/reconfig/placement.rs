@@ -281,6 +281,8 @@ impl<'a> Placer<'a> {
                 match self.longest(run, descent.is_repeated || repeats) {
                     Ok((count, trial)) => {
                         taken = count;
+                        // Sends may be prepared well ahead of the statement that starts their phase.
+                        (index + 1..index + count).for_each(|it| _ = self.note_start(statements[it], &contents[it]));
                         let trial = self.earliest(
                             &statements[floor..index + count],
                             index - floor,

@@ -204,6 +204,37 @@ static void pass(void) { int to[4] = {up, down, left, right}; for (int i = 0; i 
 }
 
 #[test]
+fn a_pointer_of_the_block_is_passed_as_the_function_takes_it() {
+    let functions = "extern struct link { int by; struct link *next; } *links;
+static int peer(struct link *it) { int p = rank; for (int i = 0; i < it->by; i++) p = (p * 3 + 1) % size; return p; }";
+    check(functions, "for (struct link *it = links; it; it = it->next) SEND(peer(it));", "peer((struct link *)mw_it)");
+}
+
+#[test]
+fn a_variable_that_may_be_unset_is_read_only_where_the_program_reads_it() {
+    let repeat = "for (int i = 0; i < 9; i++) { if (rand()) SEND(to); }";
+    check("", &format!("int to; if (rand()) to = 1;\n  {repeat}"), "if (rand()) { if (mpiweave_active()) {");
+    check("", &format!("int to; if (rand()) to = 1; else to = 2;\n  {repeat}"), "(1, 8); } for (int i");
+}
+
+#[test]
+fn circuits_alone_serve_other_runs_though_the_planned_one_sends_nothing() {
+    let source = source("", "for (int to = 2; to < size; to++) SEND(to);");
+    assert!(rewrite(&source, CIRCUITS_ONLY, Some(2)).text.contains("mpiweave_peer"));
+    assert_eq!(rewrite(&source, "ocs", Some(2)).text, source);
+}
+
+#[test]
+fn persistent_sends_that_are_prepared_apart_get_a_table() {
+    let functions = "static void make(int to, MPI_Request *r) { MPI_Send_init(data, 1000000, MPI_CHAR, to, 0, MPI_COMM_WORLD, r); }";
+    let body = "MPI_Request *r = malloc(64); int by = 2;\n  make((rank + 1) % size, r);
+  MPI_Bcast(&by, 1, MPI_INT, 0, MPI_COMM_WORLD);\n  make((rank + by) % size, r + argc);
+  for (int i = 0; i < 9; i++) { MPI_Startall(2, r); MPI_Waitall(2, r, MPI_STATUSES_IGNORE); }";
+    let code = code(&rewrite(&source(functions, body), "ocs", Some(6)));
+    assert!(code.contains("mpiweave_table("), "{code}");
+}
+
+#[test]
 fn choices_form_a_chain() {
     let body = "if (argc == 1) SEND(0); else if (argc == 2) SEND(1); else SEND(2);";
     check("", body, "} else if (argc == 2) { mpiweave_peer(MPI_COMM_WORLD, 1, 1000000.0); } else {");
