@@ -1,5 +1,7 @@
 //! mpiweave predicts the traffic of an MPI program in C without running it, and rewrites the program for
 //! circuit-switched networks and for overlap. `docs/architecture.md` maps the modules.
+//!
+//! [`Prediction`] gives a matrix to a Rust program, and [`run`] is the whole command.
 
 mod build;
 mod cli;
@@ -15,6 +17,7 @@ mod mpi;
 mod mutation;
 mod network;
 mod phase;
+mod prediction;
 mod report;
 mod rewrite;
 mod simulate;
@@ -25,3 +28,4 @@ mod trace;
 mod traffic;
 
 pub use cli::run;
+pub use prediction::{Error, Matrix, Pair, Prediction};

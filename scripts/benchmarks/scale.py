@@ -1,7 +1,15 @@
-"""How the time of `mpiweave matrix` grows, beside SimGrid's SMPI, which gets the matrix by running the program."""
+"""How the time of `mpiweave matrix` grows, beside SimGrid's SMPI, which gets the matrix by running the program, and the
+time of `mpiweave rewrite` beside the compiler's.
 
+PROGRAMS adds programs to the second part: each a folder with a compile database and then its arguments, with `;`
+between them.
+"""
+
+import json
 import os
+import shlex
 import shutil
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -25,8 +33,30 @@ def measure(folder: Path, *command: str | Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
+def beside_compiler(mpiweave: Path, database: Path, arguments: list[str], scratch: Path) -> None:
+    entries = json.loads((database / "compile_commands.json").read_text())
+
+    def compile_all() -> float:
+        seconds = 0.0
+        for entry in entries:
+            words = entry.get("arguments") or shlex.split(entry["command"])
+            flags = [word for word in words if word.startswith(("-D", "-I", "-std="))]
+            command: list[str | Path] = ["mpicc", "-O2", *flags, "-c", entry["file"], "-o", scratch / "scratch.o"]
+            seconds += measure(Path(entry["directory"]), *command)[0]
+        return seconds
+
+    rewrite: list[str | Path] = [mpiweave, "rewrite", "-p", ".", "--ranks", "64", "--", *arguments]
+    ratio = statistics.median(measure(database, *rewrite)[0] / compile_all() for _ in range(5))
+    print(f"{database.name}: rewrite at 64 ranks takes {ratio:.2f} times as long as mpicc -O2 -c")
+
+
 def run(mpiweave: Path, work: Path) -> None:
     folder = shutil.copytree(FIXTURES / "syn", work / "syn")
+    entry = {"directory": str(folder), "file": "main.c", "arguments": ["cc", "-c", "main.c"]}
+    (folder / "compile_commands.json").write_text(json.dumps([entry]))
+    programs = [shlex.split(text) for text in os.environ.get("PROGRAMS", "").split(";") if text.strip()]
+    for database, *arguments in [[str(folder)], *programs]:
+        beside_compiler(mpiweave, Path(database), arguments, work)
 
     def predict(ranks: int, steps: int = 40) -> tuple[float, float]:
         options = ["--ranks", str(ranks), "--format", "csv", "--", "--bytes", "8192", "--steps", str(steps)]

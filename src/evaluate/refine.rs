@@ -183,6 +183,10 @@ impl Machine<'_> {
         self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
     }
 
+    pub fn can_afford(&self, work: u64) -> bool {
+        self.space.meter.work.saturating_add(work) <= self.budget.essential
+    }
+
     pub fn is_over_budget(&self) -> bool {
         self.space.meter.work > self.budget.essential
     }

@@ -185,3 +185,14 @@ fn a_cap_on_address_space_leaves_room_to_work() {
     let capped = "sh -c 'ulimit -v 900000 && mpiweave matrix main.c --ranks 27 --format csv -- --steps 1 --bytes 8'";
     Project::fixture("syn").run(capped).ok().prints("\n0,1,2,16\n");
 }
+
+#[test]
+fn a_collective_whose_data_is_beyond_the_budget_leaves_it_unknown() {
+    let project = program(
+        "int *all = calloc(size, sizeof *all); all[rank] = 1;
+         MPI_Alltoall(MPI_IN_PLACE, 1, MPI_INT, all, 1, MPI_INT, MPI_COMM_WORLD);
+         if (rank == 0) SEND(all[0], 1);",
+    );
+    predicts(&project, "--ranks 50", &["0,1,1,1"]);
+    predicts(&project, "--ranks 20000", &["0,1,1,?"]);
+}

@@ -111,7 +111,9 @@ impl Machine<'_> {
         let shortcut = Shortcut::Payload(it.call.instruction);
         let in_all = bytes.saturating_mul(lanes as u64);
         let is_small = bytes <= TINY_MESSAGE || bytes <= SMALL_MESSAGE && in_all <= SMALL_IN_ALL;
-        (!is_small && (bytes > LARGEST_MESSAGE || !self.is_needed(shortcut))).then(|| {
+        // Nothing interrupts a call, so it may not start what the budget cannot hold.
+        let is_affordable = bytes <= LARGEST_MESSAGE && self.can_afford(in_all / 4);
+        (!(is_small || is_affordable && self.is_needed(shortcut))).then(|| {
             self.stock_doubt(it.call.span, "payload", |machine| {
                 let reason = Reason::new("this call moves too much data to follow", Some(it.call.span));
                 machine.space.doubts.skipped(shortcut, reason.with_remedy(machine.more_effort()))
