@@ -242,7 +242,12 @@ impl Space {
             _ => {
                 let mixed = self.doubts.blur(left, self.doubts.from_address);
                 let mixed = self.doubts.blur(right, mixed);
-                Scalar::unknown(self.doubts.moved(mixed, |_| Reach::ANYWHERE))
+                let mixed = self.doubts.moved(mixed, |_| Reach::ANYWHERE);
+                if op != Subtract || !both {
+                    return Scalar::unknown(mixed);
+                }
+                let distance = self.doubts.with_drift(mixed, Some(Drift { trial: Drift::DISTANCE, slope: 0 }));
+                Scalar { bits: left.bits.wrapping_sub(right.bits), tag: Tag::new(distance, 0xFF) }
             }
         }
     }
@@ -349,6 +354,13 @@ impl Space {
                 let known = self.doubts.interval(from, operand).zip(operand.doubt());
                 if let Some(kept) = known.and_then(|(ends, why)| self.doubts.between(to, &ends, why)) {
                     return kept;
+                }
+            }
+            Shape::Int { .. } if from.is_floating() => {
+                let ends = self.doubts.interval(from, operand).unwrap_or([f64::NAN; 2]);
+                let [least, most] = ends.map(|end| known_conversion(Shape::Double, to, end.to_bits()));
+                if let Some(whole) = least.filter(|_| least == most) {
+                    return Scalar::known(whole);
                 }
             }
             Shape::Int { .. } => {

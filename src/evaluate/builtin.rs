@@ -13,6 +13,9 @@ use crate::traffic::{Action, Ranks};
 
 pub type Builtin = fn(&mut Machine, &Invocation);
 
+/// `FE_TONEAREST`.
+const TO_NEAREST: i64 = 0;
+
 pub fn lookup(name: &str) -> Option<Builtin> {
     let name = name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk")).unwrap_or(name);
     Some(match name {
@@ -59,10 +62,12 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             machine.state.library.signals = Some(why);
             machine.set_unknown_result(it, why);
         },
-        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" => |machine, it| {
-            let why = machine.doubt_in(it, "starts a second flow of control, which is not followed");
-            machine.give_up(&it.group, why);
-            machine.held.push(it.ranks().clone());
+        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" => {
+            |machine, it| machine.stop_at(it, "starts a second flow of control, which is not followed")
+        }
+        "fesetround" => |machine, it| match it.argument(0) == Value::int(TO_NEAREST) {
+            true => machine.set_result(it, Value::int(0), Some(Shape::INT)),
+            false => machine.stop_at(it, "changes how numbers are rounded, which is not modelled"),
         },
         REHEARSED_PEER => |machine, it| machine.rehearse_peer(it),
         REHEARSED_CALL => |machine, it| {
@@ -91,7 +96,8 @@ fn allocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
 fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
     let unset = Scalar::unknown(machine.space.doubts.unset);
     for (old, part) in Part::by_value(it.ranks(), &it.argument(0)) {
-        let (it, bytes) = (it.of(&part), largest(&bytes.of(&part)));
+        let (it, sizes) = (it.of(&part), bytes.of(&part));
+        let bytes = largest(&sizes);
         let object = match old {
             _ if old.is_plain() => machine.allocate(&it, bytes, unset),
             _ if !old.is_address() || machine.is_summarising() => {
@@ -108,11 +114,25 @@ fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
             }
         };
         machine.free(it.ranks(), &old.into());
-        give(machine, &it, object);
+        // glibc frees a block that is shrunk to nothing. An unknown size is taken to be more, as the call succeeds.
+        let freed = match old.doubt() {
+            Some(why) => Scalar::unknown(machine.space.doubts.blur(object, why)),
+            None if old.is_address() => Scalar::ZERO,
+            None => object,
+        };
+        let result = sizes.map(|size| if size == Scalar::ZERO { freed } else { object });
+        machine.set_result(&it, result, Some(Shape::Pointer));
     }
 }
 
 impl Machine<'_> {
+    /// Ends the evaluation of the calling ranks. `what` completes "`name` ...".
+    pub fn stop_at(&mut self, it: &Invocation, what: &'static str) {
+        let why = self.doubt_in(it, what);
+        self.give_up(&it.group, why);
+        self.held.push(it.ranks().clone());
+    }
+
     fn unset_by(&mut self, it: &Invocation) -> Scalar {
         let reason =
             Reason { weight: Weight::Unset, ..Reason::new("it is allocated here, and never set", Some(it.call.span)) };

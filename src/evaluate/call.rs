@@ -105,7 +105,11 @@ impl Machine<'_> {
             if functions.is_empty() || leads_outside {
                 let step = || Reason::new("the function that is called here depends on it", Some(call.span));
                 let why = self.space.doubts.link(doubt, call.span, step);
-                self.give_up(&group.at(part.ranks, group.pc), why);
+                let lost = group.at(part.ranks, group.pc);
+                // It may be one of MPI's own that `dlsym` found, in a program with no other send.
+                let own = self.own_site(&lost);
+                self.record_anything(&lost.ranks, &[], own, why);
+                self.give_up(&lost, why);
             } else if functions.len() == 1 {
                 sure.extend(functions.iter().map(chosen));
             } else {

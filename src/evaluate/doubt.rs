@@ -62,6 +62,13 @@ pub struct Drift {
     pub slope: i64,
 }
 
+impl Drift {
+    /// In place of a trial's number: the slope is the exponent of two that bounds a rounding error.
+    pub const ROUNDED: u8 = u8::MAX;
+    /// In place of a trial's number: the bits are how far apart two objects lie here, though not in the run.
+    pub const DISTANCE: u8 = u8::MAX - 1;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Doubt {
     pub reason: ReasonId,
@@ -188,6 +195,10 @@ impl Doubts {
             && own.drift.is_none()
             && !self.is_unset(id)
             && self.united_targets(own.targets, others) == own.targets
+    }
+
+    pub fn is_marked(&self, id: DoubtId, mark: u8) -> bool {
+        self[id].drift.is_some_and(|drift| drift.trial == mark)
     }
 
     pub fn is_unset(&self, id: DoubtId) -> bool {

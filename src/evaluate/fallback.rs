@@ -202,7 +202,7 @@ impl Machine<'_> {
     }
 
     /// The site of the call that the group stands at, or failing that any site in its function.
-    fn own_site(&mut self, group: &Group) -> Option<SiteId> {
+    pub fn own_site(&mut self, group: &Group) -> Option<SiteId> {
         let frame = &self.state.frames[group.frame];
         if let (Op::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
             return Some(self.log.site(

@@ -9,9 +9,6 @@ use super::doubt::{DoubtId, Doubts, Drift};
 use super::value::{Scalar, Tag};
 use crate::ir::BinaryOp;
 
-/// In place of a trial's number, this marks a drift whose slope is the exponent of two that bounds the error.
-const ROUNDED: u8 = u8::MAX;
-
 /// The least and the greatest value.
 pub type Interval = [f64; 2];
 
@@ -24,13 +21,13 @@ impl Shape {
 
 impl Doubts {
     pub fn is_rounded(&self, doubt: DoubtId) -> bool {
-        self[doubt].drift.is_some_and(|drift| drift.trial == ROUNDED)
+        self.is_marked(doubt, Drift::ROUNDED)
     }
 
     pub fn interval(&self, shape: Shape, number: Scalar) -> Option<Interval> {
         let middle = Some(shape.float_of(number.bits)).filter(|middle| middle.is_finite())?;
         let Some(doubt) = number.doubt() else { return Some([middle; 2]) };
-        let error = 2f64.powi(self[doubt].drift.filter(|drift| drift.trial == ROUNDED)?.slope as i32);
+        let error = 2f64.powi(self[doubt].drift.filter(|drift| drift.trial == Drift::ROUNDED)?.slope as i32);
         Some([(middle - error).next_down(), (middle + error).next_up()])
     }
 
@@ -43,7 +40,7 @@ impl Doubts {
         if !ends.iter().chain([&error, &shape.float_of(bits)]).all(|it| it.is_finite()) {
             return None;
         }
-        let drift = Drift { trial: ROUNDED, slope: error.log2().ceil() as i64 };
+        let drift = Drift { trial: Drift::ROUNDED, slope: error.log2().ceil() as i64 };
         Some(Scalar { bits, tag: Tag::new(self.with_drift(why, Some(drift)), 0xFF) })
     }
 

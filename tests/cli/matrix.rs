@@ -189,10 +189,42 @@ fn a_cap_on_address_space_leaves_room_to_work() {
 #[test]
 fn a_collective_whose_data_is_beyond_the_budget_leaves_it_unknown() {
     let project = program(
-        "int *all = calloc(size, sizeof *all); all[rank] = 1;
+        "int *all = calloc(size, sizeof *all);
          MPI_Alltoall(MPI_IN_PLACE, 1, MPI_INT, all, 1, MPI_INT, MPI_COMM_WORLD);
-         if (rank == 0) SEND(all[0], 1);",
+         if (rank == 0) SEND(all[0] + 1, 1);",
     );
     predicts(&project, "--ranks 50", &["0,1,1,1"]);
     predicts(&project, "--ranks 20000", &["0,1,1,?"]);
+}
+
+#[test]
+fn what_acts_behind_the_sources_back_makes_numbers_unknown() {
+    for (body, expected) in [
+        ("int fesetround(int); fesetround(0x800); SEND(1, 1);", "0,*,?,?"),
+        ("int fesetround(int); fesetround(0); SEND(1, 1);", "0,1,1,1"),
+        (
+            "void *dlsym(void *, const char *); ((void (*)(int))dlsym(0, \"MPI_Send\"))(1); MPI_Barrier(MPI_COMM_SELF);",
+            "0,*,?,?",
+        ),
+        ("extern int named; named = 1; asm(\"movl $2, named(%rip)\"); SEND(named, 1);", "0,1,1,?"),
+        ("extern int named; named = 1; asm(\"nop\"); SEND(named, 1);", "0,1,1,1"),
+        ("SEND(realloc(malloc(8), 0) ? 1 : 2, 1);", "0,1,1,2"),
+        ("SEND(SEND(1, size) ? 1 : 2, 1);", "0,1,1,?"),
+    ] {
+        let project = program(&format!("if (rank == 0) {{ {body} }}"));
+        project.write("main.c", project.read("main.c") + "int named;\n");
+        predicts(&project, "--ranks 2", &[expected]);
+    }
+    let least = "unsigned long own = 1 - 2 * rank, least; MPI_Allreduce(&own, &least, 1, MPI_UNSIGNED_LONG, MPI_MIN, MPI_COMM_WORLD);";
+    predicts(&program(&format!("{least} if (rank == 0) SEND(least % 9, 1);")), "--ranks 2", &["0,1,1,?"]);
+}
+
+#[test]
+fn the_distance_between_two_variables_is_not_known() {
+    let apart = "MPI_Aint places[2], low, extent; MPI_Datatype both; MPI_Get_address(&rank, places);
+        MPI_Get_address(&size, places + 1); places[1] -= places[0]; places[0] = 0;
+        MPI_Type_create_hindexed(2, (int[]){1, 1}, places, MPI_INT, &both); MPI_Type_get_extent(both, &low, &extent);";
+    for count in ["places[1] & 63", "(int)places[1]", "places[1] > 0", "low == 0", "extent % 64"] {
+        predicts(&program(&format!("{apart} if (rank == 0) SEND({count}, 1);")), "--ranks 2", &["0,1,1,?"]);
+    }
 }

@@ -1,11 +1,12 @@
 //! The data in a message buffer, read and written through its datatype.
 
 use super::Signature;
+use super::datatype::is_scattered;
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::doubt::{DoubtId, Reason, Shortcut};
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
-use crate::evaluate::target::Reach;
+use crate::evaluate::target::{LARGEST_OBJECT, ObjectId, Reach};
 use crate::evaluate::vague::Overwrite;
 use crate::evaluate::value::{Part, Scalar, Value};
 use crate::mpi::{Role, Run};
@@ -79,6 +80,22 @@ impl Machine<'_> {
         })
     }
 
+    /// Where a datatype's offset leads. From `MPI_BOTTOM` it is an address itself.
+    fn displaced(&mut self, buffer: &Value, offset: i64) -> Value {
+        if offset.unsigned_abs() < LARGEST_OBJECT / 2 {
+            return self.space.shifted(buffer, offset);
+        }
+        let vague = self.registry.datatypes.addresses.unwrap_or(self.space.doubts.undefined);
+        buffer.map(|buffer| {
+            let address = buffer.bits.wrapping_add(offset as u64);
+            let is_object = (ObjectId::locate(address).0.0 as usize) < self.space.memory.len();
+            match buffer.doubt() {
+                None if is_object => Scalar::address(address),
+                _ => Scalar::unknown(self.space.doubts.blur(buffer, vague)),
+            }
+        })
+    }
+
     pub(super) fn read_buffer(&mut self, it: &Invocation, buffer: &Buffer) -> Payload {
         let parts = Part::by_pair(it.ranks(), &buffer.count, &buffer.datatype);
         let mut payload =
@@ -129,7 +146,7 @@ impl Machine<'_> {
         }
         let mut stream = Stream::default();
         for run in layout.runs(count, LARGEST_MESSAGE as usize).ok_or(self.space.doubts.undefined)? {
-            let start = self.space.shifted(address, run.offset);
+            let start = self.displaced(address, run.offset);
             self.space.read_into(&mut stream, ranks, &start, run.bytes());
         }
         let words = stream.words().iter().map(|word| self.space.unshare(word)).collect();
@@ -181,8 +198,7 @@ impl Machine<'_> {
             let stream = Stream::of_words(stream.words().iter().map(|word| word.of(&part)).collect(), stream.len());
             let mut written = 0;
             for run in runs {
-                let (start, bytes) =
-                    (self.space.shifted(&address, run.offset), run.bytes().min(stream.len() - written));
+                let (start, bytes) = (self.displaced(&address, run.offset), run.bytes().min(stream.len() - written));
                 self.space.write_from(&stream, written, &part.ranks, &start, bytes);
                 written += bytes;
             }
@@ -195,6 +211,12 @@ impl Machine<'_> {
             let address = buffer.address.of(&part);
             let pieces: Vec<(i64, Scalar)> = match (count.number(), self.datatype(datatype).layout) {
                 (Ok(..=0), _) => Vec::new(),
+                (count, Ok(layout)) if is_scattered(&layout) => {
+                    let runs = layout.runs(1, usize::MAX).unwrap_or_default();
+                    let bytes =
+                        |run: &Run| if count == Ok(1) { Scalar::known(run.bytes()) } else { Scalar::unknown(why) };
+                    runs.iter().map(|run| (run.offset, bytes(run))).collect()
+                }
                 (Ok(count), Ok(layout)) => match layout.runs(count as u64, MOST_SPOILT_RUNS) {
                     Some(runs) => runs.iter().map(|run: &Run| (run.offset, Scalar::known(run.bytes()))).collect(),
                     None => layout
@@ -215,7 +237,7 @@ impl Machine<'_> {
                 }
             };
             for (offset, bytes) in pieces {
-                let start = self.space.shifted(&address, offset);
+                let start = self.displaced(&address, offset);
                 self.space.blur(&part.ranks, &start, &bytes.into(), why, Overwrite::Perhaps);
             }
         }

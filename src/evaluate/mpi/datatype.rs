@@ -1,15 +1,19 @@
-//! Derived datatypes. A type's size may be known where its layout is not, as when it is made from addresses.
+//! Derived datatypes. A type's size may be known where its layout is not.
+//!
+//! A type that is made from the addresses of several objects is *scattered*. Its offsets lead to the right objects, but
+//! its bounds are not those of the run.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{DATATYPES, Signature};
-use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::doubt::{DoubtId, Drift};
 use crate::evaluate::libc::{Halt, Step};
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::session::Session;
+use crate::evaluate::target::{LARGEST_OBJECT, Reach};
 use crate::evaluate::value::Scalar;
 use crate::mpi::{self, Datatype, Operands};
 
@@ -26,6 +30,8 @@ pub struct Datatypes {
     /// With a type of the right size, whatever its layout.
     made: Vec<(Arc<Datatype>, Option<DoubtId>)>,
     by_bounds: FxHashMap<(u64, i64, i64, i64), Vec<usize>>,
+    /// Points to all the objects that scattered types were made from.
+    pub addresses: Option<DoubtId>,
 }
 
 impl Datatypes {
@@ -47,6 +53,10 @@ impl Datatypes {
     }
 }
 
+pub fn is_scattered(layout: &Datatype) -> bool {
+    [layout.true_lower, layout.true_upper].iter().any(|bound| bound.unsigned_abs() >= LARGEST_OBJECT / 2)
+}
+
 /// The arguments of a constructor. One that only places the data is taken as zero if it is unknown.
 struct Arguments<'r, 's, 'a> {
     session: &'r mut Session<'s, 'a>,
@@ -57,9 +67,16 @@ struct Arguments<'r, 's, 'a> {
 impl Arguments<'_, '_, '_> {
     fn number(&mut self, position: usize, scalar: Scalar) -> Step<i64> {
         let name = self.call.parameters[position].name.trim_start_matches("array_of_");
+        let is_wide = self.call.parameters[position].item_bytes(self.session.machine.vendor()) == 8;
         let doubts = &mut self.session.machine.space.doubts;
         match name {
             _ if scalar.is_plain() => Ok(scalar.bits as i64),
+            "displacements" if scalar.doubt().is_none_or(|it| doubts.is_marked(it, Drift::DISTANCE)) && is_wide => {
+                let objects = doubts.blur(scalar, doubts.from_address);
+                let objects = doubts.moved(objects, |_| Reach::ANYWHERE);
+                doubts.mix_into(&mut self.session.machine.registry.datatypes.addresses, objects);
+                Ok(scalar.bits as i64)
+            }
             "displacements" | "stride" | "lb" | "extent" | "starts" => {
                 let doubt = doubts.blur(scalar, scalar.doubt().unwrap_or(doubts.from_address));
                 let doubt = doubts.private(doubt);

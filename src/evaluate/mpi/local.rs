@@ -1,7 +1,10 @@
 //! MPI calls that involve no other rank.
 
+use std::sync::Arc;
+
 use super::buffer::Buffer;
 use super::communicator::Family;
+use super::datatype::is_scattered;
 use super::{Signature, group};
 use crate::evaluate::code::Shape;
 use crate::evaluate::libc::{Address, Halt, Step};
@@ -113,7 +116,17 @@ impl Machine<'_> {
             }
             "Alloc_mem" => self.allocate_into(it, &it.argument(2), &it.argument(0)),
             "Free_mem" => self.free(it.ranks(), &it.argument(0)),
-            "Get_count" => self.count_received(it, signature),
+            "Get_count" => self.count_received(
+                it,
+                signature,
+                &it.argument(1).map(|it| Scalar::from_number(self.datatype(it).size)),
+            ),
+            "Get_elements" => {
+                let why = self.doubt_in(it, "counts elements of several sizes, which is not modelled");
+                let element =
+                    |handle| self.datatype(handle).layout?.dense.map(|run| run.element.bytes.into()).ok_or(why);
+                self.count_received(it, signature, &it.argument(1).map(|it| Scalar::from_number(element(it))));
+            }
             "Pack" | "Unpack" => self.pack(it, name == "Pack"),
             "Pack_size" => {
                 let bytes =
@@ -127,11 +140,7 @@ impl Machine<'_> {
                 self.set_unknown_result(it, why);
                 self.spoil_outputs(it, signature, why);
             }
-            _ if name.ends_with("call_errhandler") => {
-                let why = self.doubt_in(it, "runs an error handler");
-                self.give_up(&it.group, why);
-                self.held.push(it.ranks().clone());
-            }
+            _ if name.ends_with("call_errhandler") => self.stop_at(it, "runs an error handler"),
             _ if name.starts_with("Group_") => {
                 self.model_mpi(it, signature, &|session| group::model(session, signature))
             }
@@ -203,19 +212,22 @@ impl Machine<'_> {
             _ => return false,
         };
         for (measure, position) in measures.iter().zip(1..) {
-            let value = it
-                .argument(0)
-                .map(|handle| Scalar::from_number(self.datatype(handle).layout.map(|layout| measure(&layout))));
+            let measured = |layout: Arc<mpi::Datatype>| match is_scattered(&layout) {
+                true => Err(self.space.doubts.from_address),
+                false => Ok(measure(&layout)),
+            };
+            let value =
+                it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).layout.and_then(measured)));
             self.answer(it, signature, position, value);
         }
         true
     }
 
-    fn count_received(&mut self, it: &Invocation, signature: &Signature) {
+    fn count_received(&mut self, it: &Invocation, signature: &Signature, sizes: &Value) {
         let (place, undefined) =
             (self.space.shifted(&it.argument(0), self.vendor().status().count as i64), self.constants().undefined);
         let bytes = self.space.load(it.ranks(), &place, 8);
-        let count = bytes.zip(&it.argument(1), |bytes, datatype| {
+        let count = bytes.zip(sizes, |bytes, size| {
             let count = |bytes: i64, size: i64| {
                 if size == 0 {
                     0
@@ -225,7 +237,7 @@ impl Machine<'_> {
                     undefined
                 }
             };
-            Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, self.datatype(datatype).size?))))
+            Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, size.number()?))))
         });
         let count = self.space.unshare(&count);
         let count = count.map(|it| it.doubt().map_or(it, |why| Scalar::unknown(self.space.doubts.number(why))));

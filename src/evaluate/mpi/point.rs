@@ -93,6 +93,10 @@ impl Machine<'_> {
         if peers.stored().iter().all(|&peer| exists(peer)) {
             return Some(Part::whole(it.ranks()));
         }
+        if let Some(failing) = Part::filter(it.ranks(), |lane| is_absent(peers.at(lane))) {
+            let why = self.doubt_in(it, "fails, and returns a code if errors are not fatal");
+            self.set_unknown_result(&it.of(&failing), why);
+        }
         Part::filter(it.ranks(), |lane| exists(peers.at(lane)))
     }
 

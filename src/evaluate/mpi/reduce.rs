@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::movement::Supplies;
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::code::Shape;
-use crate::evaluate::doubt::{DoubtId, Doubts};
+use crate::evaluate::doubt::{DoubtId, Doubts, Reason};
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::space::Space;
@@ -22,12 +22,18 @@ fn shape_of(element: Element) -> Option<Shape> {
     }
 }
 
-/// Tells whether floating-point values give one sum or product in any order: there are two at most, or they are whole
-/// and so small that nothing is rounded.
+/// The greatest power of two, up to 1, of which a number that is not negative is a multiple; 0 if that is tiny.
+fn grain_of(number: f64) -> f64 {
+    let scaled = number.fract() * 2f64.powi(64);
+    if scaled.fract() == 0.0 { 2f64.powi((scaled as u64).trailing_zeros() as i32 - 64) } else { 0.0 }
+}
+
+/// Tells whether floating-point values give one sum or product in any order: there are two at most, or they have so few
+/// bits that nothing is rounded.
 struct Exactness {
     values: usize,
     magnitude: f64,
-    are_whole: bool,
+    grain: f64,
 }
 
 impl Exactness {
@@ -35,11 +41,12 @@ impl Exactness {
         let ends = doubts.interval(shape, value);
         let number = ends.map_or(f64::INFINITY, |[least, most]| least.abs().max(most.abs()));
         self.values += 1;
-        self.are_whole &= value.is_plain() && number.fract() == 0.0;
+        self.grain = if value.is_plain() && self.grain > 0.0 { self.grain.min(grain_of(number)) } else { 0.0 };
         self.magnitude =
             if op == Op::Sum { self.magnitude + number } else { self.magnitude.max(1.0) * number.max(1.0) };
         match op {
-            Op::Sum | Op::Product => self.values <= 2 || self.are_whole && self.magnitude < 1.0 / shape.epsilon(),
+            Op::Product if self.grain < 1.0 => self.values <= 2,
+            Op::Sum | Op::Product => self.values <= 2 || self.magnitude < self.grain / shape.epsilon(),
             _ => !value.is_plain() || !shape.float_of(value.bits).is_nan(),
         }
     }
@@ -59,7 +66,14 @@ impl Space {
     /// Whether `right` takes the place of `left` as the extreme.
     fn beats(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Result<bool, DoubtId> {
         let comparison = if matches!(op, Op::Max | Op::MaxLocation) { BinaryOp::Greater } else { BinaryOp::Less };
-        self.binary(comparison, shape, right, left).number().map(|truth| truth != 0)
+        let truth = self.binary(comparison, shape, right, left).number()?;
+        if let Shape::Int { bytes, signed: false } = shape
+            && (left.bits ^ right.bits) >> (8 * bytes - 1) != 0
+        {
+            let what = "a reduction compares unsigned numbers that some MPI libraries compare as signed";
+            return Err(self.doubts.because(Reason::new(what, None)));
+        }
+        Ok(truth != 0)
     }
 
     fn reduce_two(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Scalar {
@@ -127,8 +141,7 @@ impl Machine<'_> {
         self.space.meter.spend_on_lanes(8 * shapes.len() * supplies.len());
         for item in shapes.chunks(if is_paired { 2 } else { 1 }) {
             let shapes = [item[0], item[item.len() - 1]];
-            let (mut sum, mut exactness) =
-                ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 0.0, are_whole: true });
+            let (mut sum, mut exactness) = ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 0.0, grain: 1.0 });
             for member in 0..supplies.len() {
                 let (Ok(stream), lane) = supplies.of(member) else { continue };
                 let mut value = [Scalar::ZERO; 2];

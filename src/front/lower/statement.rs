@@ -3,9 +3,10 @@
 use super::emit::{Effects, Step, Value};
 use super::expression::Use;
 use super::jump::Enclosure;
+use super::scope::Binding;
 use super::{CType, Done, Lowerer, Mode};
 use crate::front::syntax::Outcome;
-use crate::front::syntax::ast::{Asm, Expr, For, Statement, StatementKind};
+use crate::front::syntax::ast::{Asm, Expr, ExprKind, For, Statement, StatementKind};
 use crate::ir::{self, BinaryOp, InstructionKind, Loop, Pragma, RegionId, RegionKind, Span};
 
 fn category(kind: &StatementKind) -> ir::Statement {
@@ -193,6 +194,13 @@ impl Lowerer<'_> {
             outputs.push(place.place);
         }
         inputs.extend(self.values(&asm.inputs)?);
+        for &word in asm.words.iter().filter(|_| asm.clobbers_memory) {
+            if let Some(Binding::Linked(_)) = self.lookup(word)
+                && let Ok(place) = self.lvalue(&Expr { kind: ExprKind::Name(word), span, depth: 1 })
+            {
+                inputs.push(self.address(&place, span)?);
+            }
+        }
         let inputs = inputs.iter().filter(|input| !input.ty.is_void()).map(|input| input.expr).collect();
         // `asm goto` goes where an output of its own says.
         let choice = if asm.labels.is_empty() { None } else { Some(self.temporary(&CType::int(), span)?) };

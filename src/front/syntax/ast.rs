@@ -356,5 +356,7 @@ pub struct Asm {
     pub outputs: Vec<(Expr, bool)>,
     pub inputs: Vec<Expr>,
     pub clobbers_memory: bool,
+    /// The words of its text that may name variables, which it can reach without an operand.
+    pub words: Vec<Symbol>,
     pub labels: Vec<LabelIndex>,
 }

@@ -194,7 +194,11 @@ impl Parser<'_> {
     fn asm_statement(&mut self) -> Outcome<StatementKind> {
         while self.eat(Kind::Volatile) || self.eat(Kind::Inline) || self.eat(Kind::Goto) {}
         self.expect(Kind::OpenParen)?;
-        self.strings()?;
+        let text = self.strings()?;
+        let words = text
+            .split(|it: char| !it.is_alphanumeric() && it != '_')
+            .filter_map(|word| self.tokens.find(word))
+            .collect();
         // Without operands, gcc takes the text to touch any memory.
         let is_basic = self.peek() == Kind::CloseParen;
         let outputs = self.asm_section(Self::asm_operand)?;
@@ -203,7 +207,7 @@ impl Parser<'_> {
         let labels = self.asm_section(Self::label)?;
         self.expect(Kind::CloseParen)?;
         self.expect(Kind::Semicolon)?;
-        Ok(StatementKind::Asm(Box::new(Asm { outputs, inputs, clobbers_memory, labels })))
+        Ok(StatementKind::Asm(Box::new(Asm { outputs, inputs, clobbers_memory, words, labels })))
     }
 
     fn asm_section<T>(&mut self, item: fn(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {

@@ -1,6 +1,7 @@
 /* For tests: prints what the library does with many inputs. It is linked once with ours and once with glibc's. */
 #define _GNU_SOURCE
 #include <getopt.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,11 +101,22 @@ static void options(void)
     }
 }
 
+static void splitting(void)
+{
+    const double numbers[] = {0.0, -0.0, 1, -3, 2.75, -0.1, 40.5, 1e300, 5e-324, INFINITY, -INFINITY};
+    for (unsigned index = 0; index < COUNT(numbers); index++) {
+        int exponent;
+        double whole, fraction = modf(numbers[index], &whole), mantissa = frexp(numbers[index], &exponent);
+        printf("%a %a %a %d\n", whole, fraction, mantissa, exponent);
+    }
+}
+
 int main(void)
 {
     generators();
     sorting();
     tokens();
     options();
+    splitting();
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Sorting, searching, tokens and division. Like the other parts of the library, this is C without directives. */
+/* Sorting, searching, tokens, division and parts of numbers. Like the other parts of the library, this is C without directives. */
 
 void *malloc(unsigned long);
 void free(void *);
@@ -106,4 +106,21 @@ struct long_division ldiv(long dividend, long divisor)
 struct long_division lldiv(long dividend, long divisor)
 {
     return ldiv(dividend, divisor);
+}
+
+double trunc(double);
+double copysign(double, double);
+double ldexp(double, int);
+int ilogb(double);
+
+double modf(double number, double *whole)
+{
+    *whole = trunc(number);
+    return copysign(number == *whole ? 0 : number - *whole, number);
+}
+
+double frexp(double number, int *exponent)
+{
+    *exponent = number == 0 || number - number != 0 ? 0 : ilogb(number) + 1;
+    return ldexp(number, -*exponent);
 }
