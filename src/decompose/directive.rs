@@ -89,28 +89,7 @@ pub enum Directive {
 
 /// C's arithmetic on constants. `None` for a division by zero or a result far outside C's integers.
 pub fn fold(operator: BinaryOp, left: i128, right: i128) -> Option<i128> {
-    let shift = || u32::try_from(right).ok().filter(|&bits| bits < 64);
-    let result = match operator {
-        Add => left + right,
-        Subtract => left - right,
-        Multiply => left.checked_mul(right)?,
-        Divide => left.checked_div(right)?,
-        Remainder => left.checked_rem(right)?,
-        ShiftLeft => left.checked_mul(1 << shift()?)?,
-        ShiftRight => left >> shift()?,
-        BitAnd => left & right,
-        BitOr => left | right,
-        BitXor => left ^ right,
-        Equal => (left == right).into(),
-        NotEqual => (left != right).into(),
-        Less => (left < right).into(),
-        LessEqual => (left <= right).into(),
-        Greater => (left > right).into(),
-        GreaterEqual => (left >= right).into(),
-        And => (left != 0 && right != 0).into(),
-        Or => (left != 0 || right != 0).into(),
-    };
-    (result.unsigned_abs() < 1 << 66).then_some(result)
+    operator.apply(left, right).filter(|result| result.unsigned_abs() < 1 << 66)
 }
 
 impl Expression {

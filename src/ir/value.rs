@@ -92,6 +92,32 @@ pub enum BinaryOp {
 }
 
 impl BinaryOp {
+    /// The result before it is wrapped to its type. `None` where C leaves it undefined.
+    pub fn apply(self, left: i128, right: i128) -> Option<i128> {
+        use BinaryOp::*;
+        let shift = || u32::try_from(right).ok().filter(|&bits| bits < 64);
+        Some(match self {
+            Add => left.checked_add(right)?,
+            Subtract => left.checked_sub(right)?,
+            Multiply => left.checked_mul(right)?,
+            Divide => left.checked_div(right)?,
+            Remainder => left.checked_rem(right)?,
+            ShiftLeft => left.checked_mul(1 << shift()?)?,
+            ShiftRight => left >> shift()?,
+            BitAnd => left & right,
+            BitOr => left | right,
+            BitXor => left ^ right,
+            Equal => (left == right).into(),
+            NotEqual => (left != right).into(),
+            Less => (left < right).into(),
+            LessEqual => (left <= right).into(),
+            Greater => (left > right).into(),
+            GreaterEqual => (left >= right).into(),
+            And => (left != 0 && right != 0).into(),
+            Or => (left != 0 || right != 0).into(),
+        })
+    }
+
     /// `None` if the operator is not a comparison.
     pub fn compare<T: PartialOrd>(self, left: T, right: T) -> Option<bool> {
         Some(match self {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{CommunicatorId, Known, PerRank, Ranks, SiteId, WorldRank};
+use crate::mpi::CollectiveOp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -98,6 +99,23 @@ pub enum CollectiveKind {
     ReduceScatter,
     /// Any `MPI_Neighbor_` call. Its volume is always [`Volume::Listed`].
     Neighbourhood,
+}
+
+impl From<CollectiveOp> for CollectiveKind {
+    fn from(op: CollectiveOp) -> CollectiveKind {
+        match op {
+            CollectiveOp::Barrier => CollectiveKind::Barrier,
+            CollectiveOp::Broadcast => CollectiveKind::Broadcast,
+            CollectiveOp::Gather => CollectiveKind::Gather,
+            CollectiveOp::Allgather => CollectiveKind::Allgather,
+            CollectiveOp::Scatter => CollectiveKind::Scatter,
+            CollectiveOp::Alltoall => CollectiveKind::Alltoall,
+            CollectiveOp::Reduce => CollectiveKind::Reduce,
+            CollectiveOp::Allreduce => CollectiveKind::Allreduce,
+            CollectiveOp::ReduceScatter => CollectiveKind::ReduceScatter,
+            CollectiveOp::Scan | CollectiveOp::Exscan => CollectiveKind::Scan,
+        }
+    }
 }
 
 /// What each rank supplies to a collective.

@@ -28,8 +28,13 @@ fn inverse(matrix: &[&[i128]]) -> Outcome<Option<(Vec<Vec<i128>>, i128)>> {
         let pivot_row = rows[column].clone();
         for (_, row) in rows.iter_mut().enumerate().filter(|&(index, _)| index != column) {
             let factors = [pivot_row[column], -row[column]];
-            for (entry, &above) in row.iter_mut().zip(&pivot_row) {
-                *entry = dot(factors.into_iter(), [*entry, above].into_iter())? / denominator;
+            // Faces are sparse and their coefficients mostly 1, so most of the wide arithmetic can be spared.
+            if factors == [denominator, 0] {
+                continue;
+            }
+            for (entry, &above) in row.iter_mut().zip(&pivot_row).filter(|(entry, above)| **entry | **above != 0) {
+                let scaled = dot(factors.into_iter(), [*entry, above].into_iter())?;
+                *entry = if denominator.abs() == 1 { scaled * denominator } else { scaled / denominator };
             }
         }
         denominator = pivot_row[column];

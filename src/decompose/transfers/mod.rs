@@ -64,7 +64,7 @@ impl Descriptor {
 
     /// The messages and the elements of the whole run.
     pub fn totals(&self) -> [Known<u64>; 2] {
-        let turns = self.repeats.iter().fold(Ok(1), |turns, (_, times)| product(turns, times.count()));
+        let turns = self.repeats.iter().map(|(_, times)| times.count()).fold(Ok(1), product);
         let total = |of: fn(&Load) -> Known<u64>| product(turns, self.loads.values().map(of).fold(Ok(0), sum));
         [total(|load| load.messages), total(|load| load.elements)]
     }

@@ -143,7 +143,7 @@ impl Machine<'_> {
                 }
             };
             let root = is_rooted.then(|| self.known(&roots, Some(Gap::Collectives), |root| WorldRank(root as u32)));
-            let kind = if is_neighbourly { CollectiveKind::Neighbourhood } else { kind_of(op) };
+            let kind = if is_neighbourly { CollectiveKind::Neighbourhood } else { op.into() };
             let site = self.site(it);
             self.record(
                 inner.ranks(),
@@ -234,20 +234,5 @@ impl Machine<'_> {
             }
         }
         lists.into_iter().map(Arc::from).collect()
-    }
-}
-
-fn kind_of(op: CollectiveOp) -> CollectiveKind {
-    match op {
-        CollectiveOp::Barrier => CollectiveKind::Barrier,
-        CollectiveOp::Broadcast => CollectiveKind::Broadcast,
-        CollectiveOp::Gather => CollectiveKind::Gather,
-        CollectiveOp::Allgather => CollectiveKind::Allgather,
-        CollectiveOp::Scatter => CollectiveKind::Scatter,
-        CollectiveOp::Alltoall => CollectiveKind::Alltoall,
-        CollectiveOp::Reduce => CollectiveKind::Reduce,
-        CollectiveOp::Allreduce => CollectiveKind::Allreduce,
-        CollectiveOp::ReduceScatter => CollectiveKind::ReduceScatter,
-        CollectiveOp::Scan | CollectiveOp::Exscan => CollectiveKind::Scan,
     }
 }

@@ -6,7 +6,7 @@
 //! same as the small one. So a pattern that holds up to [`SMALL_SIZES`] with such decisions holds at every size.
 
 use super::skeleton::Anchor;
-use super::term::{Width, apply};
+use super::term::Width;
 use crate::ir::BinaryOp;
 
 pub const WIDE: i128 = 4;
@@ -111,7 +111,7 @@ impl Line {
     }
 
     pub fn binary(&self, op: BinaryOp, width: Width, left: Number, right: Number) -> Option<Number> {
-        let value = apply(op, left.value, right.value)?;
+        let value = op.apply(left.value, right.value)?;
         let regular_if = |holds: bool| if holds { Number::constant(value) } else { Number::irregular(value) };
         let result = match op {
             _ if op.is_comparison() => return Some(regular_if(self.keeps_sign(left.add(-1, right)?))),

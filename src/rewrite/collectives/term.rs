@@ -134,32 +134,6 @@ impl Term {
     }
 }
 
-/// The result before it is wrapped to its type. `None` where C leaves it undefined.
-pub fn apply(op: BinaryOp, left: i128, right: i128) -> Option<i128> {
-    use BinaryOp::*;
-    let shift = || u32::try_from(right).ok().filter(|&bits| bits < 64);
-    Some(match op {
-        Add => left.checked_add(right)?,
-        Subtract => left.checked_sub(right)?,
-        Multiply => left.checked_mul(right)?,
-        Divide => left.checked_div(right)?,
-        Remainder => left.checked_rem(right)?,
-        ShiftLeft => left.checked_mul(1 << shift()?)?,
-        ShiftRight => left >> shift()?,
-        BitAnd => left & right,
-        BitOr => left | right,
-        BitXor => left ^ right,
-        Equal => (left == right).into(),
-        NotEqual => (left != right).into(),
-        Less => (left < right).into(),
-        LessEqual => (left <= right).into(),
-        Greater => (left > right).into(),
-        GreaterEqual => (left >= right).into(),
-        And => (left != 0 && right != 0).into(),
-        Or => (left != 0 || right != 0).into(),
-    })
-}
-
 /// Coefficients, never zero, by sorted factors.
 #[derive(Default)]
 struct Polynomial(BTreeMap<Vec<Term>, i128>);
@@ -184,9 +158,7 @@ impl Polynomial {
                 let operands: Vec<Term> = term.operands.iter().map(Term::simplified).collect();
                 let heads: Vec<&Head> = operands.iter().map(|operand| &operand.head).collect();
                 let folded = match (&term.head, &heads[..]) {
-                    (&Head::Binary(op, _), &[&Head::Int(left @ 0..), &Head::Int(right @ 0..)]) => {
-                        apply(op, left, right)
-                    }
+                    (&Head::Binary(op, _), &[&Head::Int(left @ 0..), &Head::Int(right @ 0..)]) => op.apply(left, right),
                     (Head::Unary(UnaryOp::Not, _), &[&Head::Int(value)]) => Some((value == 0).into()),
                     (Head::Select, &[&Head::Int(value), ..]) => return operand(if value != 0 { 1 } else { 2 }),
                     _ => None,

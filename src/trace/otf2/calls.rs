@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::definitions::{Definitions, Group};
 use super::events::{Envelope, Record, Thread};
 use crate::diagnostic::Diagnostic;
-use crate::mpi::{self, CollectiveOp, Completion, Form, Quantity, RemoteAccess};
+use crate::mpi::{self, Completion, Form, Quantity, RemoteAccess};
 use crate::trace::timeline::{Builder, Call, Event, Kind, Timeline};
 use crate::trace::{Communicator, Trace};
 use crate::traffic::{CollectiveKind, WorldRank};
@@ -254,22 +254,9 @@ impl<'a> Translator<'a> {
 }
 
 fn collective_of(named: mpi::Kind) -> Option<(CollectiveKind, Completion)> {
-    let (operation, completion) = match named {
-        mpi::Kind::Collective(operation, _, completion) => (operation, completion),
-        mpi::Kind::Neighbour(.., completion) => return Some((CollectiveKind::Neighbourhood, completion)),
-        _ => return None,
-    };
-    let kind = match operation {
-        CollectiveOp::Barrier => CollectiveKind::Barrier,
-        CollectiveOp::Broadcast => CollectiveKind::Broadcast,
-        CollectiveOp::Gather => CollectiveKind::Gather,
-        CollectiveOp::Allgather => CollectiveKind::Allgather,
-        CollectiveOp::Scatter => CollectiveKind::Scatter,
-        CollectiveOp::Alltoall => CollectiveKind::Alltoall,
-        CollectiveOp::Reduce => CollectiveKind::Reduce,
-        CollectiveOp::Allreduce => CollectiveKind::Allreduce,
-        CollectiveOp::ReduceScatter => CollectiveKind::ReduceScatter,
-        CollectiveOp::Scan | CollectiveOp::Exscan => CollectiveKind::Scan,
-    };
-    Some((kind, completion))
+    match named {
+        mpi::Kind::Collective(operation, _, completion) => Some((operation.into(), completion)),
+        mpi::Kind::Neighbour(.., completion) => Some((CollectiveKind::Neighbourhood, completion)),
+        _ => None,
+    }
 }
