@@ -25,6 +25,8 @@ pub enum Shortcut {
     Recursion(FunctionId),
     /// Carrying the data of a large message or copy.
     Payload(InstructionId),
+    /// Finding out whether it matters in which order a wildcard receive gets its messages.
+    Order(InstructionId),
 }
 
 /// How much a reason explains. Where two meet, the greater is kept.
@@ -167,6 +169,10 @@ impl Doubts {
 
     pub fn skipped(&mut self, shortcut: Shortcut, reason: Reason) -> DoubtId {
         let doubt = self.because(Reason { weight: Weight::Skipped, ..reason });
+        self.with_shortcut(doubt, shortcut)
+    }
+
+    pub fn with_shortcut(&mut self, doubt: DoubtId, shortcut: Shortcut) -> DoubtId {
         let shortcuts = self.shortcuts.insert_full(Rc::from([shortcut])).0 as u32;
         self.edit(doubt, |doubt| doubt.shortcuts = shortcuts)
     }

@@ -79,7 +79,7 @@ impl Machine<'_> {
                     why: self.space.doubts.with_shared(why, group.ranks.len() == self.space.world),
                 };
             }
-            if self.uncertainty().is_none() && self.multiply(group, code, index) {
+            if self.uncertainty().is_none() && self.services.is_empty() && self.multiply(group, code, index) {
                 return if group.ranks.is_empty() { Flow::Parts(Vec::new()) } else { Flow::Onward };
             }
         } else if self.is_summarising()

@@ -13,7 +13,7 @@ use super::library::{Library, Routine};
 use super::log::Log;
 use super::loops::LoopRecord;
 use super::memory::Kind;
-use super::mpi::{Exchange, Mailboxes, Registry};
+use super::mpi::{Exchange, Mailboxes, Registry, Service};
 use super::refine::{Budget, Lessons};
 use super::repeat::Rehearsal;
 use super::schedule::Queue;
@@ -76,6 +76,7 @@ pub struct Machine<'a> {
     /// The unknown branches and summarised loops in progress, outermost first.
     pub scopes: Vec<Scope>,
     pub rehearsals: Vec<Rehearsal>,
+    pub services: FxHashMap<WorldRank, Service>,
     pub loop_records: ArenaMap<crate::ir::RegionId, LoopRecord>,
     /// The ranks that wait or end in the library call in progress.
     pub held: Vec<Ranks>,
@@ -116,6 +117,9 @@ impl Machine<'_> {
 
     pub fn step(&mut self, group: &mut Group, code: &Code) -> Flow {
         group.operations = group.operations.saturating_add(3);
+        if !self.services.is_empty() {
+            self.audit(group, code);
+        }
         match &code.ops[group.pc as usize] {
             Op::Assign { to, value, named, span } => {
                 let value = self.evaluate(group, value);

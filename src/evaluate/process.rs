@@ -85,6 +85,7 @@ impl<'a> Machine<'a> {
             queue: Default::default(),
             scopes: Vec::new(),
             rehearsals: Vec::new(),
+            services: Default::default(),
             loop_records: Default::default(),
             held: Vec::new(),
             diverted: Vec::new(),
@@ -98,6 +99,9 @@ impl<'a> Machine<'a> {
         for &function in self.program.constructors.iter().chain([&main]) {
             let code = self.code(function);
             self.run_root(Some(function), code);
+        }
+        if !self.lessons.is_pass_void {
+            self.abandon_services();
         }
     }
 

@@ -33,11 +33,20 @@ pub struct Lessons {
     needed: FxHashSet<Shortcut>,
     /// Wildcard receives that more than one sender may reach first.
     pub racing: FxHashSet<InstructionId>,
+    /// Those of them whose order could not be shown not to matter.
+    pub ordered: FxHashSet<InstructionId>,
     /// The files that the program changes, and whether it changes one whose name is unknown.
     pub changed_files: FxHashSet<PathBuf>,
     pub changes_any_file: bool,
     /// Set when this pass has relied on something that it has since learnt to be false.
     pub is_pass_void: bool,
+}
+
+impl Lessons {
+    pub fn note_order_matters(&mut self, receive: InstructionId) {
+        self.ordered.insert(receive);
+        self.is_pass_void = true;
+    }
 }
 
 /// Limits on the work of one pass.

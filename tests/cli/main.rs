@@ -19,3 +19,4 @@ mod rewrite;
 mod simulate;
 mod support;
 mod traces;
+mod wildcards;

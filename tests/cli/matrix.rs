@@ -57,7 +57,7 @@ fn every_fixture_reaches_its_grade() {
 }
 
 /// A program whose `main` has `rank`, `size` and `data`, and runs `body` from line 10 on.
-fn program(body: &str) -> Project {
+pub fn program(body: &str) -> Project {
     let source = format!(
         "#include <mpi.h>\n#include <stdio.h>\n#include <stdlib.h>\n\
          #define SEND(count, to) MPI_Send(data, count, MPI_CHAR, to, 0, MPI_COMM_WORLD)\n\

@@ -108,6 +108,22 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether no rank that waits in a collective can leave it before `rank` has come.
+    pub(super) fn collectives_wait_for(&self, rank: WorldRank) -> bool {
+        self.state.exchange.gatherings.iter().all(|(key, gathering)| {
+            let (family, first) = (self.registry.family(key.0), &gathering.parties[0]);
+            let signature = self.signature_of(first);
+            let is_its_broadcast = || {
+                let root = signature.get(first, Role::Root).at(0).number().ok()?;
+                let has_data = signature.get(first, Role::ReceiveCount).at(0).number().ok()? > 0;
+                Some(has_data && family.of(first.ranks()[0])?.peers().get(root as usize) == Some(&rank))
+            };
+            let is_broadcast = matches!(signature.call.kind, Kind::Collective(CollectiveOp::Broadcast, ..));
+            gathering.holds_everyone
+                || gathering.blocks && is_broadcast && !family.is_inter() && is_its_broadcast() == Some(true)
+        })
+    }
+
     /// The call without its other members.
     fn go_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
         let why = self.space.doubts.number(why);

@@ -128,6 +128,11 @@ impl Default for Exchange {
 }
 
 impl Exchange {
+    /// Where the rank waits.
+    pub fn place_of(&self, rank: WorldRank) -> Option<(FrameId, Pc)> {
+        self.parked.get(rank.index())?.map(|parking| (parking.frame, parking.pc))
+    }
+
     pub fn new(space: &mut Space) -> Exchange {
         let [requests, persistent, statuses, phase] =
             [TABLE_BYTES, TABLE_BYTES, TABLE_BYTES, 16].map(|it| space.memory.allocate(Kind::Static, it, Scalar::ZERO));

@@ -2,7 +2,7 @@
 //!
 //! A receive from any source is matched only when no rank can go on and a single sender has a message for it. It is
 //! then watched: if another sender turns out to have had a chance, the pass is void, and the next leaves that receive
-//! unknown.
+//! unknown, unless `serve` can show that the order does not matter.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -10,8 +10,9 @@ use std::rc::Rc;
 use super::buffer::{Buffer, Payload};
 use super::communicator::FamilyId;
 use super::exchange::{Channel, Side, Waiting};
-use crate::evaluate::doubt::{DoubtId, Reason};
+use crate::evaluate::doubt::{DoubtId, Reason, Shortcut};
 use crate::evaluate::machine::Machine;
+use crate::evaluate::refine::Lessons;
 use crate::evaluate::value::{Part, Value};
 use crate::ir::{InstructionId, Span};
 use crate::traffic::{Ranks, WorldRank};
@@ -74,7 +75,7 @@ pub struct Pending {
 }
 
 impl Pending {
-    fn channel(&self) -> Channel {
+    pub fn channel(&self) -> Channel {
         Channel { family: Some(self.post.family), tag: self.tag }
     }
 
@@ -94,12 +95,20 @@ pub struct Mailbox {
     pub receives: VecDeque<Pending>,
 }
 
-/// A wildcard receive that was matched with the only sender in sight.
+/// A wildcard receive that was matched with the only sender in sight, or with none a loop that served all in sight.
 #[derive(Clone, Copy, PartialEq)]
 struct Watch {
     channel: Channel,
-    sender: WorldRank,
+    sender: Option<WorldRank>,
     instruction: InstructionId,
+}
+
+impl Watch {
+    /// Another message could have come first.
+    fn trip(&self, lessons: &mut Lessons) {
+        let learnt = if self.sender.is_some() { &mut lessons.racing } else { &mut lessons.ordered };
+        lessons.is_pass_void |= learnt.insert(self.instruction);
+    }
 }
 
 pub struct Mailboxes {
@@ -119,6 +128,20 @@ impl Mailboxes {
 
     fn filled(&self) -> impl Iterator<Item = (usize, &Mailbox)> {
         self.boxes.iter().enumerate().filter(|it| !it.1.letters.is_empty() || !it.1.receives.is_empty())
+    }
+
+    pub fn holds(&self, rank: WorldRank, channel: Channel) -> bool {
+        self.boxes[rank.index()].letters.iter().any(|letter| letter.channel().overlaps(channel))
+    }
+
+    fn watch(&mut self, rank: WorldRank, watch: Watch, barriers: u64) {
+        if self.watched_since != barriers {
+            (self.watched_since, self.watches) = (barriers, Default::default());
+        }
+        let watches = self.watches.entry(rank).or_default();
+        if !watches.contains(&watch) {
+            watches.push(watch);
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -154,8 +177,9 @@ impl Machine<'_> {
         let (exchange, channel) = (&self.state.exchange, letter.channel());
         if !self.mailboxes.watches.is_empty() && self.mailboxes.watched_since == exchange.barriers {
             let watches = self.mailboxes.watches.get(&receiver).into_iter().flatten();
-            for watch in watches.filter(|watch| watch.sender != letter.sender && watch.channel.overlaps(channel)) {
-                self.lessons.is_pass_void |= self.lessons.racing.insert(watch.instruction);
+            for watch in watches.filter(|watch| watch.sender != Some(letter.sender) && watch.channel.overlaps(channel))
+            {
+                watch.trip(self.lessons);
             }
         }
         let tainted = exchange.taint(Side::Sender, Some(letter.sender), channel);
@@ -172,7 +196,7 @@ impl Machine<'_> {
         for watch in
             self.mailboxes.watches.values().flatten().filter(|watch| is_current && watch.channel.overlaps(channel))
         {
-            self.lessons.is_pass_void |= self.lessons.racing.insert(watch.instruction);
+            watch.trip(self.lessons);
         }
     }
 
@@ -228,40 +252,52 @@ impl Machine<'_> {
             })
         };
         let candidates: Vec<(WorldRank, usize, usize)> = ranks.iter().filter_map(candidate).collect();
-        let exchange = &self.state.exchange;
-        let others_are_held = ranks.iter().all(|&rank| exchange.waiting(rank) == Some(Waiting::Message))
-            && exchange.gatherings.values().all(|gathering| gathering.holds_everyone);
-        if self.mailboxes.watched_since != exchange.barriers {
-            (self.mailboxes.watched_since, self.mailboxes.watches) = (exchange.barriers, Default::default());
-        }
+        let others_are_held = candidates.len() == 1
+            && self.services.is_empty()
+            && ranks.iter().all(|&rank| self.state.exchange.waiting(rank) == Some(Waiting::Message))
+            && self.collectives_wait_for(candidates[0].0);
         for &(rank, index, found) in &candidates {
-            let Mailbox { letters, receives } = &mut self.mailboxes.boxes[rank.index()];
-            let receive = &mut receives[index];
-            let watch = Watch {
-                channel: receive.channel(),
-                sender: letters[found].sender,
-                instruction: receive.post.instruction,
-            };
-            let has_rival = letters.iter().any(|letter| letter.sender != watch.sender && receive.accepts(letter));
-            if has_rival || self.lessons.racing.contains(&watch.instruction) {
-                let reason =
-                    Reason::new("this call may get a message from more than one rank", Some(receive.post.span));
-                let why = self.space.doubts.because(reason);
-                receive.outcome = Outcome::Unknown(why);
-                self.space.doubts.mix_into(&mut self.state.exchange.vagueness, why);
-                if receive.post.buffer.is_some() {
-                    self.state.exchange.add_taint(Side::Receiver, &[rank], watch.channel, why);
-                }
+            let Mailbox { letters, receives } = &self.mailboxes.boxes[rank.index()];
+            let (receive, sender) = (receives[index].clone(), letters[found].sender);
+            let (channel, instruction) = (receive.channel(), receive.post.instruction);
+            let has_rival = || letters.iter().any(|letter| letter.sender != sender && receive.accepts(letter));
+            let is_served = self.services.contains_key(&rank);
+            let is_race = !is_served && (has_rival() || self.lessons.racing.contains(&instruction));
+            if is_race && let Some(why) = self.race(rank, &receive, !others_are_held) {
+                self.mailboxes.boxes[rank.index()].receives[index].outcome = Outcome::Unknown(why);
                 continue;
             }
-            receive.outcome = Outcome::Matched(take(letters, found, receive));
-            let watches = self.mailboxes.watches.entry(rank).or_default();
-            if (candidates.len() > 1 || !others_are_held) && !watches.contains(&watch) {
-                watches.push(watch);
+            if !is_race && !is_served && !others_are_held {
+                let watch = Watch { channel, sender: Some(sender), instruction };
+                self.mailboxes.watch(rank, watch, self.state.exchange.barriers);
             }
+            let Mailbox { letters, receives } = &mut self.mailboxes.boxes[rank.index()];
+            receives[index].outcome = Outcome::Matched(take(letters, found, &receive));
         }
         self.wake(candidates.iter().map(|candidate| candidate.0).collect());
         !candidates.is_empty()
+    }
+
+    /// Several senders may reach the receive first. Gives its doubt, or starts to serve them in one order.
+    fn race(&mut self, rank: WorldRank, receive: &Pending, is_exposed: bool) -> Option<DoubtId> {
+        let reason = Reason::new("this call may get a message from more than one rank", Some(receive.post.span));
+        let (mut why, instruction) = (self.space.doubts.because(reason), receive.post.instruction);
+        if !self.lessons.ordered.contains(&instruction) && self.serving_loop(rank, instruction).is_some() {
+            if self.is_asked_for(Shortcut::Order(instruction)) && self.rehearsals.is_empty() {
+                self.start_service(rank, receive, why, is_exposed);
+                return None;
+            }
+            why = self.space.doubts.with_shortcut(why, Shortcut::Order(instruction));
+        }
+        self.space.doubts.mix_into(&mut self.state.exchange.vagueness, why);
+        if receive.post.buffer.is_some() {
+            self.state.exchange.add_taint(Side::Receiver, &[rank], receive.channel(), why);
+        }
+        Some(why)
+    }
+
+    pub(super) fn watch_after_service(&mut self, rank: WorldRank, channel: Channel, instruction: InstructionId) {
+        self.mailboxes.watch(rank, Watch { channel, sender: None, instruction }, self.state.exchange.barriers);
     }
 
     /// Stops following the ranks' receives that `which` accepts: their buffers become unknown. Outside unknown branches that

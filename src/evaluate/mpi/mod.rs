@@ -18,7 +18,9 @@ mod order;
 mod point;
 mod reduce;
 mod request;
+mod serve;
 mod topology;
+mod turns;
 mod volume;
 mod wait;
 mod window;
@@ -26,6 +28,7 @@ mod window;
 pub use communicator::Registry;
 pub use exchange::Exchange;
 pub use mail::Mailboxes;
+pub use serve::Service;
 
 use super::builtin;
 use super::code::Shape;

@@ -97,6 +97,9 @@ impl Machine<'_> {
         };
         let taken: Vec<Option<Pending>> = ranks.iter().map(take).collect();
         self.space.meter.spend_on_lanes(12 * ranks.len());
+        if !self.services.is_empty() {
+            ranks.iter().zip(&taken).for_each(|(&rank, receive)| self.audit_receipt(rank, receive.as_ref()));
+        }
         let nothing: Data = Ok(Stream::default());
         let origin = |receive: &Pending| {
             (Rc::as_ptr(&receive.post), if let Outcome::Unknown(why) = receive.outcome { Some(why) } else { None })

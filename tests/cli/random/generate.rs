@@ -213,7 +213,13 @@ impl Generator {
         let (value, root) = (self.number(1, false, place), format!("{} % size", self.number(0, true, place)));
         self.tag += 1;
         let tag = self.tag;
-        match self.below(22) {
+        match self.below(23) {
+            21 => format!(
+                "if (rank == 0) for (int k = 1; k < size; k++) {{ int x;\n\
+                 MPI_Recv(&x, 1, MPI_INT, MPI_ANY_SOURCE, 200 + {tag}, {world}, &status); {}; }}\n\
+                 else MPI_Send(&a, 1, MPI_INT, 0, 200 + {tag}, {world});\nMPI_Barrier({world});",
+                self.pick(&["b ^= x", "in[status.MPI_SOURCE] = x", "if (x > b) b = x"])
+            ),
             14 => format!(
                 "{{ int x[ROOM]; for (int k = 0; k < size; k++) x[k] = ({value} + k) % 97;\n\
                  MPI_Alltoall(x, 1, MPI_INT, r[1].table, 1, MPI_INT, {world}); }}"
