@@ -12,9 +12,11 @@ use crate::table::{Row, Table};
 /// A node-to-port map. The default has node n on port n + 1 of every SONiC switch, and in OpenOptics' rack n.
 #[derive(Default)]
 pub struct Ports {
-    /// A node's input and output port, on one switch or on all.
-    cables: Option<FxHashMap<(Node, Option<u32>), [u32; 2]>>,
+    cables: Option<Cables>,
 }
+
+/// Each node's input and output port, on one switch or on all.
+type Cables = FxHashMap<(Node, Option<u32>), [u32; 2]>;
 
 #[derive(Clone, Copy)]
 struct Columns {

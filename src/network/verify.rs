@@ -83,7 +83,8 @@ mod tests {
 
     #[test]
     fn each_broken_rule_is_named() {
-        let faults: [(&[(u32, &[u32])], &str); 8] = [
+        type SlotsAndRoutes<'a> = &'a [(u32, &'a [u32])];
+        let faults: [(SlotsAndRoutes, &str); 8] = [
             (&[(0, &[0, 1]), (0, &[0, 4])], "node 0 sends twice"),
             (&[(0, &[0, 1]), (0, &[2, 1])], "node 1 receives twice"),
             (&[(0, &[0, 1, 2]), (0, &[1, 2, 3])], "link from 1 to 2"),

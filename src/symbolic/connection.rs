@@ -61,6 +61,8 @@ pub struct Describer<'t, 'a> {
     pub terms: &'t mut Terms<'a>,
     pub connections: Vec<Connection>,
     peers: IndexSet<(Term, Term)>,
+    /// For the present connection, the values that need a prime since another has their name.
+    primed: FxHashMap<Term, String>,
 }
 
 /// A loop around a send, as it is shown.
@@ -73,7 +75,7 @@ struct Family {
 
 impl<'t, 'a> Describer<'t, 'a> {
     pub fn new(terms: &'t mut Terms<'a>) -> Self {
-        Describer { terms, connections: Vec::new(), peers: IndexSet::new() }
+        Describer { terms, connections: Vec::new(), peers: IndexSet::new(), primed: FxHashMap::default() }
     }
 
     pub fn describe(&mut self, items: Vec<Item>) {
@@ -136,8 +138,31 @@ impl<'t, 'a> Describer<'t, 'a> {
     }
 
     fn guard(&self, guard: &[Term]) -> Option<String> {
-        let writer = Writer { terms: self.terms, scope: None, names: &FxHashMap::default() };
-        (!guard.is_empty()).then(|| writer.guard(guard).unwrap_or_else(|| "?".into()))
+        (!guard.is_empty()).then(|| self.writer().guard(guard).unwrap_or_else(|| "?".into()))
+    }
+
+    fn writer(&self) -> Writer<'_, 'a> {
+        Writer { terms: self.terms, scope: None, names: &self.primed }
+    }
+
+    fn text(&self, term: Term) -> String {
+        self.writer().text(term).unwrap_or_else(|| "?".into())
+    }
+
+    /// One lvalue may hold several of the values in turn. Each later one gets a further prime.
+    fn tell_apart(&mut self, shown: &[Term]) {
+        let mut named = self.terms.subterms(shown.iter().copied(), |_| true);
+        named.retain(|&it| matches!(self.terms.node(it), Node::Unknown(_) | Node::Load(..) | Node::Alias(..)));
+        named.sort();
+        let mut taken = FxHashMap::<String, usize>::default();
+        for term in named {
+            let name = self.text(term);
+            let earlier = taken.entry(name.clone()).or_default();
+            if *earlier > 0 {
+                self.primed.insert(term, name + &"'".repeat(*earlier));
+            }
+            *earlier += 1;
+        }
     }
 
     fn product(&mut self, factors: &[Term]) -> Term {
@@ -154,7 +179,11 @@ impl<'t, 'a> Describer<'t, 'a> {
     fn connection(&mut self, send: &Send, families: &[Family]) -> Connection {
         let is_told = |it: &Term| send.entries.contains(it) || families.iter().any(|family| family.told.contains(it));
         let guards = families.iter().flat_map(|family| &family.repeated.guard).chain(&send.guard);
-        let source: Vec<Term> = guards.filter(|it| !is_told(it)).copied().collect();
+        let source: Vec<Term> = guards.clone().filter(|it| !is_told(it)).copied().collect();
+        // Two counts below zero have a product above it, so then only the outermost loop's entry goes without saying.
+        let may_cancel = send.times.iter().filter(|&&it| self.terms.range(it).0 < 0).count() > 1;
+        let inner_entries = send.entries.split_last().filter(|_| may_cancel).map_or(&[][..], |it| it.1);
+        let conditions: Vec<Term> = guards.filter(|it| !is_told(it) || inner_entries.contains(it)).copied().collect();
         let messages = send.is_counted.then(|| self.product(&send.times));
         let bytes = (!send.bytes_vary).then(|| self.product(&send.bytes));
         let volume = messages.and(bytes).map(|_| self.product(&[&send.times[..], &send.bytes[..]].concat()));
@@ -173,12 +202,15 @@ impl<'t, 'a> Describer<'t, 'a> {
             }
         }
         let class = self.class(send, &topology, families);
-        let shown = topology.iter().copied().chain(messages).chain(bytes);
-        let text = |term: Term| self.terms.describe(term);
-        Connection {
+        let shown: Vec<Term> = topology.iter().chain(&conditions).copied().chain(messages).chain(bytes).collect();
+        let is_one_peer = !has_family && class != Class::Dynamic;
+        let peer = is_one_peer.then(|| self.peers.insert_full((send.communicator, send.destination)).0 as u32);
+        self.tell_apart(&shown);
+        let text = |term: Term| self.text(term);
+        let connection = Connection {
             path: send.path.clone(),
             class,
-            source: self.guard(&source),
+            source: self.guard(&conditions),
             is_conditional: send.is_approximate,
             unless_ended_at: send.cut_off_at.map(|span| self.terms.program.sources.position(span)),
             destination: text(send.destination),
@@ -187,10 +219,11 @@ impl<'t, 'a> Describer<'t, 'a> {
             messages: messages.map(text),
             message_bytes: bytes.map(text),
             volume: volume.map(text),
-            definitions: self.definitions(shown.collect()),
-            peer: (!has_family && class != Class::Dynamic)
-                .then(|| self.peers.insert_full((send.communicator, send.destination)).0 as u32),
-        }
+            definitions: self.definitions(shown),
+            peer,
+        };
+        self.primed.clear();
+        connection
     }
 
     fn class(&self, send: &Send, topology: &[Term], families: &[Family]) -> Class {
@@ -216,13 +249,12 @@ impl<'t, 'a> Describer<'t, 'a> {
             match *terms.node(term) {
                 _ if !seen.insert(term) => {}
                 Node::Alias(_, value) => {
-                    let (name, text) = (terms.describe(term), terms.describe(value));
+                    let (name, text) = (self.text(term), self.text(value));
                     definitions.entry((name.clone(), text.clone())).or_insert(Definition::Value { name, value: text });
                     pending.push_back(value);
                 }
                 Node::Unknown(symbol) | Node::Load(Some(symbol), _) => {
-                    let (name, position) =
-                        (terms.describe(term), terms.program.sources.position(terms.origin(symbol).span));
+                    let (name, position) = (self.text(term), terms.program.sources.position(terms.origin(symbol).span));
                     definitions
                         .entry((name.clone(), position.to_string()))
                         .or_insert(Definition::Unknown { name, position });

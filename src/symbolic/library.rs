@@ -61,6 +61,13 @@ impl<'a> Machine<'a> {
             }
             _ => {}
         }
+        let makes_request =
+            known.position(Role::Request).is_some_and(|it| known.parameters[it].access == Access::Write);
+        if let Some(request) = role(Role::Request)
+            .filter(|_| makes_request && !matches!(known.kind, Kind::Send(_, Completion::Persistent)))
+        {
+            self.overwrite_request(request);
+        }
         self.write_outputs(id, known, arguments, state);
         if let Some(result) = self.call_at(id).result {
             let is_code = self.program.types[self.program[result].ty] == Type::Int { bytes: 4, signed: true };
@@ -110,15 +117,24 @@ impl<'a> Machine<'a> {
     }
 
     fn prepare(&mut self, request: Term, send: Send) {
-        let request = self.terms.base_and_index(request);
-        let mut is_doubtful = self.depth() > 0;
-        for earlier in self.persistent.iter_mut().filter(|earlier| earlier.request.0 == request.0) {
-            let numbers = self.terms.constant(earlier.request.1).zip(self.terms.constant(request.1));
-            if numbers.is_none_or(|(a, b)| a == b) {
-                (earlier.is_doubtful, is_doubtful) = (true, true);
-            }
+        let is_doubtful = self.overwrite_request(request) || self.depth() > 0 || self.survey.copies_requests();
+        self.persistent.push(Persistent { request: self.terms.base_and_index(request), send, is_doubtful });
+    }
+
+    /// Casts doubt on the persistent sends whose requests may lie at that address. True if there are any.
+    fn overwrite_request(&mut self, request: Term) -> bool {
+        let (terms, mut found) = (&mut self.terms, false);
+        let (base, index) = terms.base_and_index(request);
+        for earlier in &mut self.persistent {
+            let (kept_in, position) = earlier.request;
+            let is_apart = if kept_in == base {
+                terms.constant(position).zip(terms.constant(index)).is_some_and(|(a, b)| a != b)
+            } else {
+                terms.are_apart(kept_in, base)
+            };
+            (earlier.is_doubtful, found) = (earlier.is_doubtful || !is_apart, found || !is_apart);
         }
-        self.persistent.push(Persistent { request, send, is_doubtful });
+        found
     }
 
     fn start(&mut self, id: InstructionId, requests: Option<Term>, count: Term, state: &State) {
@@ -132,8 +148,7 @@ impl<'a> Machine<'a> {
         for index in 0..self.persistent.len() {
             let (kept_in, position) = self.persistent[index].request;
             if kept_in != base {
-                let objects = self.terms.object(kept_in).zip(self.terms.object(base));
-                self.persistent[index].is_doubtful |= objects.is_none_or(|(a, b)| a == b);
+                self.persistent[index].is_doubtful |= !self.terms.are_apart(kept_in, base);
                 continue;
             }
             let (position, first) = self.terms.balance(position, first);

@@ -135,6 +135,29 @@ impl<'a> Machine<'a> {
 
     /// A region that no state enters is still walked, since a jump may lead into it.
     pub(super) fn region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
+        if !crate::flow::starts_threads(&self.program[id]) {
+            return self.serial_region(id, state);
+        }
+        // Any number of threads run it, each perhaps with copies of the variables.
+        let (before, span) = (self.items.len(), self.program[id].span);
+        let state = state.map(|state| self.forget_writes(id, span, state));
+        let state = self.serial_region(id, state);
+        super::outline::each_send_mut(&mut self.items[before..], &mut |send| {
+            (send.is_counted, send.is_irregular) = (false, true)
+        });
+        state.map(|state| self.forget_writes(id, span, state))
+    }
+
+    fn forget_writes(&mut self, region: RegionId, span: Span, mut state: State) -> State {
+        for &variable in self.survey.registers_written(region).iter() {
+            let value = self.unknown(Sort::of(self.program, self.program[variable].ty), span);
+            self.set_register(variable, value, &mut state);
+        }
+        self.clobber(self.survey.region_writes(region), None, span, &mut state);
+        state
+    }
+
+    fn serial_region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
         let region = &self.program[id];
         self.steps += 1;
         match &region.kind {
@@ -197,15 +220,11 @@ impl<'a> Machine<'a> {
         guard.push(self.unknown_condition(span));
         // What other paths through the function have written is forgotten below, so any of them will do.
         let known = state.or_else(|| self.jumps.last().map(|jump| jump.state.clone()));
-        let mut state = State { guard, result: None, aborted: false, ..known.unwrap_or_default() };
-        if let Some(definition) = self.program[function].definition() {
-            for &variable in self.survey.registers_written(definition.root).iter() {
-                let value = self.unknown(Sort::of(self.program, self.program[variable].ty), span);
-                self.set_register(variable, value, &mut state);
-            }
-            self.clobber(self.survey.region_writes(definition.root), None, span, &mut state);
+        let state = State { guard, result: None, aborted: false, ..known.unwrap_or_default() };
+        match self.program[function].definition() {
+            Some(definition) => self.forget_writes(definition.root, span, state),
+            None => state,
         }
-        state
     }
 
     /// The states in which a condition holds, and in which it does not.

@@ -19,6 +19,7 @@ mod outline;
 mod place;
 mod preview;
 mod recurrence;
+mod roles;
 mod scope;
 mod survey;
 mod term;

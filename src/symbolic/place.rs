@@ -154,6 +154,18 @@ impl<'a> Terms<'a> {
         }
     }
 
+    /// Whether two arrays, or what two pointers reach, are sure to share no element.
+    pub fn are_apart(&mut self, first: Term, second: Term) -> bool {
+        let whole = |terms: &Self, base: Term| match *terms.node(base) {
+            Node::Address(place) => Some(place),
+            _ => matches!(terms.sort(base), Sort::Place(_)).then_some(base),
+        };
+        match whole(self, first).zip(whole(self, second)) {
+            Some((first, second)) => matches!(self.overlap(first, second), Overlap::Disjoint),
+            None => self.object(first).zip(self.object(second)).is_some_and(|(a, b)| a != b),
+        }
+    }
+
     pub fn overlap(&mut self, written: Term, read: Term) -> Overlap {
         if self.object(written).zip(self.object(read)).is_some_and(|(a, b)| a != b) {
             return Overlap::Disjoint;

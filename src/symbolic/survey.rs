@@ -59,6 +59,7 @@ pub struct Survey<'a> {
     mentions: FxHashMap<VariableId, Vec<PlaceId>>,
     roles: OnceCell<FxHashMap<VariableId, Query>>,
     unseen: OnceCell<[(Actions, Footprint); 3]>,
+    copies_requests: OnceCell<bool>,
     footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
     call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
     region_writes: RefCell<FxHashMap<RegionId, Writes>>,
@@ -88,6 +89,7 @@ impl<'a> Survey<'a> {
             mentions,
             roles,
             unseen,
+            copies_requests: OnceCell::new(),
             footprints,
             call_effects,
             region_writes,
@@ -322,7 +324,7 @@ impl<'a> Survey<'a> {
         written
     }
 
-    fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'a Call, &'static mpi::Call)> + '_ {
+    pub(super) fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'a Call, &'static mpi::Call)> + '_ {
         let calls = self.flow.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root));
         calls.flat_map(|(id, call)| {
             let known = self.flow.callees(id).iter().filter_map(|&callee| mpi::lookup(&self.program[callee].name));
@@ -346,6 +348,32 @@ impl<'a> Survey<'a> {
             }
         }
         buffers
+    }
+
+    /// Whether the program may copy a persistent request, so that its place no longer tells which send it stands for.
+    pub fn copies_requests(&self) -> bool {
+        *self.copies_requests.get_or_init(|| {
+            let (program, mut kept, mut types) = (self.program, Footprint::default(), FxHashSet::default());
+            for (_, call, known) in self.mpi_calls().filter(|it| it.2.name.ends_with("_init")) {
+                let Some(&request) = known.position(Role::Request).and_then(|it| call.arguments.get(it)) else {
+                    continue;
+                };
+                kept.union_with(&self.flow.points_to(request));
+                if let Type::Pointer(handle) = program.types[program[request].ty] {
+                    types.insert(handle);
+                }
+            }
+            let may_hold_one = |ty: TypeId| types.contains(&ty) || matches!(program.types[ty], Type::Record(_));
+            let is_copied = |place: PlaceId| may_hold_one(program[place].ty) && self.footprint(place).overlaps(&kept);
+            let copies_bytes =
+                |callee: &FunctionId| matches!(Callee::of(program, *callee), Callee::Libc(it) if it.copies);
+            let mut all = self.flow.reachable_definitions().flat_map(|(_, it)| program.instructions_in(it.root));
+            all.any(|id| {
+                program[id].inputs().into_iter().any(|input| program.loads(input).any(is_copied))
+                    || (self.flow.callees(id).iter().any(copies_bytes)
+                        && self.flow.instruction_effects(id).reads.overlaps(&kept))
+            })
+        })
     }
 
     /// Whether a static variable keeps its initial value.
@@ -416,88 +444,6 @@ impl<'a> Survey<'a> {
     /// Whether a variable is only ever given the rank in `MPI_COMM_WORLD`, or only its size.
     pub fn role(&self, variable: VariableId) -> Option<Query> {
         self.roles.get_or_init(|| self.derive_roles()).get(&variable).copied()
-    }
-
-    fn derive_roles(&self) -> FxHashMap<VariableId, Query> {
-        let program = self.program;
-        let variable_of =
-            |place: PlaceId| if let PlaceKind::Variable(it) = program[place].kind { Some(it) } else { None };
-        let mut setters = FxHashMap::<VariableId, Vec<Query>>::default();
-        for (_, call, known) in self.mpi_calls() {
-            let query = match &*known.name {
-                "MPI_Comm_rank" => Query::Rank,
-                "MPI_Comm_size" => Query::Size,
-                _ => continue,
-            };
-            if let [communicator, target] = call.arguments[..]
-                && let ExprKind::Int { value, .. } = program[program.unconverted(communicator)].kind
-                && value == mpi::handles().comm_world.into()
-                && let ExprKind::Address(place) = program[target].kind
-                && let Some(variable) = variable_of(place)
-            {
-                setters.entry(variable).or_default().push(query);
-            }
-        }
-        let mut addresses = FxHashMap::<VariableId, usize>::default();
-        for (_, expr) in program.exprs.iter() {
-            if let ExprKind::Address(place) = expr.kind {
-                variable_of(place).into_iter().for_each(|variable| *addresses.entry(variable).or_default() += 1);
-            }
-        }
-        // A declaration's initialiser is a placeholder until MPI is asked.
-        let mut assigned = FxHashSet::default();
-        for (_, definition) in program.definitions() {
-            for region in program.regions_in(definition.root) {
-                let statement = self.flow.parents().statement(program, region);
-                if statement.is_none_or(|it| program[it].statement != Some(Statement::Declaration)) {
-                    let outputs = program[region].instructions().iter().flat_map(|&id| program[id].outputs());
-                    assigned.extend(outputs.filter_map(|&place| variable_of(place)));
-                }
-            }
-        }
-        let is_only_set = |variable: &VariableId, queries: &[Query]| {
-            addresses.get(variable) == Some(&queries.len())
-                && queries.iter().all(|&query| query == queries[0])
-                && !assigned.contains(variable)
-        };
-        let mut roles: FxHashMap<VariableId, Query> = setters
-            .iter()
-            .filter(|(it, queries)| is_only_set(it, queries))
-            .map(|(&it, queries)| (it, queries[0]))
-            .collect();
-        while self.pass_roles_to_parameters(&mut roles, &assigned) {}
-        roles
-    }
-
-    fn pass_roles_to_parameters(
-        &self,
-        roles: &mut FxHashMap<VariableId, Query>,
-        assigned: &FxHashSet<VariableId>,
-    ) -> bool {
-        let (program, before) = (self.program, roles.len());
-        for (function, definition) in self.flow.reachable_definitions() {
-            let callers = self.flow.all_callers(function).unwrap_or_default();
-            for (position, &parameter) in definition.parameters.iter().enumerate() {
-                let passed = |&call: &InstructionId| match program[*program[call].call()?.arguments.get(position)?].kind
-                {
-                    ExprKind::Load(place) => match program[place].kind {
-                        PlaceKind::Variable(variable) => Some(variable),
-                        _ => None,
-                    },
-                    _ => None,
-                };
-                let others = callers.iter().map(passed).filter(|&variable| variable != Some(parameter));
-                let mut given = others.map(|variable| roles.get(&variable?).copied());
-                if let Some(Some(role)) = given.next()
-                    && given.all(|other| other == Some(role))
-                    && self.is_register(parameter)
-                    && !assigned.contains(&parameter)
-                {
-                    roles.insert(parameter, role);
-                }
-            }
-        }
-        roles.len() > before
     }
 
     /// Whether a library function only computes a number from its arguments, and with `reads` from what they point to.

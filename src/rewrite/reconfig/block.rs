@@ -96,6 +96,9 @@ impl Block {
     }
 }
 
+/// How many statements some code stands for, and that code.
+pub type Longest = Result<(usize, Trial), Obstacle>;
+
 /// The code for the longest run of statements, from the first on, whose peers can be written before the first.
 pub fn longest(
     context: &Context,
@@ -103,7 +106,7 @@ pub fn longest(
     run: &[RegionId],
     need: &dyn Fn(&[InstructionId]) -> Need,
     setting: Setting,
-) -> Result<(usize, Trial), Obstacle> {
+) -> Longest {
     let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
     let scope = Scope { loaded: context.loaded, statement: run[0] };
     let mut previews = [true, false].map(|keeps_calls| {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::{self, Block, Trial};
+use super::block::{self, Block, Longest, Trial};
 use super::demand::{self, Demand, Need};
 use super::insertion::Spot;
 use crate::flow::{self, Actions};
@@ -75,19 +75,27 @@ struct Descent {
     is_restless: bool,
 }
 
+/// A site, with its path split at one call.
+struct Passage<'a> {
+    phase: u32,
+    need: Need,
+    callers: &'a [InstructionId],
+    onward: &'a [InstructionId],
+}
+
 pub struct Placer<'a> {
     context: &'a Context<'a>,
     survey: &'a Survey<'a>,
     limits: &'a Limits,
-    /// For each call on the way to a site: the site's phase and need, and its path, split at that call.
-    passing: FxHashMap<InstructionId, Vec<(u32, Need, &'a [InstructionId], &'a [InstructionId])>>,
+    /// For each call, the sites that it is on the way to.
+    passing: FxHashMap<InstructionId, Vec<Passage<'a>>>,
     /// That of a send which the planned run does not reach, and of one that is only prepared.
     unplanned: Need,
     prepared: Need,
     /// The functions that hold a block, or call one that does.
     holding: FxHashSet<FunctionId>,
     opened: IndexMap<FunctionId, Descent>,
-    trials: FxHashMap<(RegionId, usize, bool), Result<(usize, Trial), Obstacle>>,
+    trials: FxHashMap<(RegionId, usize, bool), Longest>,
     last_phase: u32,
     placement: Placement,
 }
@@ -104,13 +112,14 @@ impl<'a> Placer<'a> {
         for site in &demand.sites {
             let need = if limits.tabled.contains(&site.phase) { Need::Unwanted } else { site.need };
             for (index, &call) in site.path.iter().enumerate() {
-                passing.entry(call).or_default().push((site.phase, need, &site.path[..index], &site.path[index..]));
+                let (callers, onward) = site.path.split_at(index);
+                passing.entry(call).or_default().push(Passage { phase: site.phase, need, callers, onward });
             }
             if site.path.last().is_some_and(|&call| mpi_kind(context, call) == Some(Kind::Start)) {
                 prepared = prepared.max(need);
             }
         }
-        let is_any_required = passing.values().flatten().any(|entry| entry.1 == Need::Required);
+        let is_any_required = passing.values().flatten().any(|entry| entry.need == Need::Required);
         let unplanned = if context.options.network.packet_rate.is_none() && is_any_required {
             Need::Required
         } else {
@@ -167,9 +176,9 @@ impl<'a> Placer<'a> {
         let (program, flow) = (self.context.program, &self.context.flow);
         let mut content = Content::default();
         for (call, _) in program.calls_in(region) {
-            for &(phase, need, context, _) in self.passing.get(&call).into_iter().flatten() {
+            for &Passage { phase, need, callers, .. } in self.passing.get(&call).into_iter().flatten() {
                 content.add(&Content {
-                    phases: [(context, phase)].into_iter().collect(),
+                    phases: [(callers, phase)].into_iter().collect(),
                     need: Some(need),
                     ..Content::default()
                 });
@@ -191,7 +200,7 @@ impl<'a> Placer<'a> {
     fn need(&self, path: &[InstructionId]) -> Need {
         let path = demand::folded(self.context.flow.parents(), path);
         let sites = path.first().and_then(|call| self.passing.get(call)).into_iter().flatten();
-        let planned = sites.filter(|site| site.3.starts_with(&path)).map(|site| site.1).max();
+        let planned = sites.filter(|site| site.onward.starts_with(&path)).map(|site| site.need).max();
         let is_prepared = path
             .last()
             .is_some_and(|&call| matches!(mpi_kind(self.context, call), Some(Kind::Send(_, Completion::Persistent))));
@@ -251,7 +260,7 @@ impl<'a> Placer<'a> {
 
     fn refuse(&mut self, call: InstructionId, obstacle: Option<&Obstacle>) {
         let sites = self.passing.get(&call).into_iter().flatten();
-        let phases: BTreeSet<u32> = sites.filter(|site| site.1 == Need::Required).map(|site| site.0).collect();
+        let phases: BTreeSet<u32> = sites.filter(|site| site.need == Need::Required).map(|site| site.phase).collect();
         if !phases.is_empty() {
             let reason = obstacle.map_or("it shares its statement with other sends", |it| &it.reason);
             let mut refusal = Refusal::new(
@@ -341,7 +350,7 @@ impl<'a> Placer<'a> {
     }
 
     /// The block for as many of the statements as one can name the peers of.
-    fn longest(&mut self, run: &[RegionId], is_repeated: bool) -> Result<(usize, Trial), Obstacle> {
+    fn longest(&mut self, run: &[RegionId], is_repeated: bool) -> Longest {
         let key = (run[0], run.len(), is_repeated);
         if !self.trials.contains_key(&key) {
             let is_limited = |&statement: &RegionId| !self.content(statement).numbers().is_disjoint(&self.limits.exact);

@@ -239,6 +239,36 @@ fn data_that_ends_a_family_makes_it_dynamic() {
 }
 
 #[test]
+fn values_that_one_variable_holds_in_turn_are_told_apart() {
+    check("", "int a = rand(), b = a; a = rand(); SEND(a - b, 1);", &["Persistent {all, a' - a, 4}"]);
+}
+
+#[test]
+fn two_loops_without_a_turn_do_not_multiply_to_a_count() {
+    let body = "for (int i = 0; i < rank - 3; i++) for (int j = 0; j < rank - 5; j++) SEND(0, 1);";
+    assert_eq!(connections("", body)[0].source.as_deref(), Some("rank > 5"));
+}
+
+#[test]
+fn threads_leave_counts_and_shared_values_unknown() {
+    let found = connections("", "int to = 0;\n#pragma omp parallel\n{ to++; SEND(1, 1); }\nSEND(to, 1);");
+    assert_eq!((&found[0].volume, found[1].class), (&None, Class::Persistent));
+}
+
+#[test]
+fn a_persistent_request_that_moves_or_is_replaced_is_not_counted() {
+    let uses = [
+        "MPI_Request copy = r[0]; MPI_Start(&copy);",
+        "memcpy(r + 1, r, sizeof *r); MPI_Start(r + 1);",
+        "MPI_Request_free(r); MPI_Recv_init(data, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, r); MPI_Start(r);",
+    ];
+    for start in uses {
+        let prepare = "MPI_Request r[2]; MPI_Send_init(data, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, r);";
+        check("", &format!("{prepare} {start}"), &["Static {all, 0, ?}"]);
+    }
+}
+
+#[test]
 fn exploding_call_paths_end_in_unknown_sends() {
     let level = |n: usize| format!("static void f{}(void) {{ f{n}(); f{n}(); }}\n", n + 1);
     let functions = format!("static void f0(void) {{ SEND(0, 1); }}\n{}", (0..40).map(level).collect::<String>());
