@@ -4,7 +4,7 @@ use crate::support::Project;
 
 #[test]
 fn connections_are_shown_at_their_lines() {
-    let shown = Project::fixture("guarded-offsets").mpiweave("analyze main.c").ok();
+    let shown = Project::fixture("matrix/guarded-offsets").mpiweave("analyze main.c").ok();
     let shown = shown.prints("MPI_Isend in exchange()\n  | MPI_Isend(&i, 1, MPI_INT, (rank + k) % size,");
     let shown =
         shown.prints("static      {size >= 8 && rank < size / 2, (rank + 4) % size, 100 bytes (25 messages of 4)}");

@@ -65,7 +65,7 @@ fn rewritten(fixture: &str, sources: &str, options: &str, mpi: Mpi) -> Project {
 fn blocks_stay_right_for_another_rank_count_and_vendor() {
     let fixtures = ["cartesian-halo", "neighbour-table", "recursive-halving", "split-reversed-keys", "butterfly"];
     for (fixture, mpi) in fixtures.into_iter().zip([Mpi::Mpich, Mpi::OpenMpi].into_iter().cycle()) {
-        let project = rewritten(fixture, "main.c", &format!("{CIRCUITS_ONLY} --ranks 12"), mpi);
+        let project = rewritten(&format!("matrix/{fixture}"), "main.c", &format!("{CIRCUITS_ONLY} --ranks 12"), mpi);
         let audit = audit(&project, mpi, 6, "./program");
         assert!(
             audit.messages > 0 && audit.missed + audit.unused == 0 && audit.most_requests <= 3,
