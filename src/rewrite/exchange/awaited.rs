@@ -38,7 +38,9 @@ pub struct PlainWait {
 #[derive(Clone)]
 pub struct OwnWait {
     pub wait: PlainWait,
+    /// How many requests there are, or may be at most if `count_varies`.
     pub count: usize,
+    pub count_varies: bool,
     /// In a callee: the name and the declaration of its array of requests, which becomes a parameter.
     pub array: Option<(Name, Range<usize>)>,
 }
@@ -101,17 +103,23 @@ impl Scene<'_> {
         })
     }
 
-    /// The window that starts at a wait of the root frame, for a fixed number of requests.
+    /// The window that starts at a wait of the root frame, for a bounded number of requests.
     pub fn wait_in_root(&self, index: usize) -> Option<Window> {
         let (wait, event) = (
             self.plain_wait(index).filter(|_| self.context.is_selected(self.timeline.events[index].span))?,
             &self.timeline.events[index],
         );
-        let count = if wait.arguments.len() == 2 {
-            1
-        } else {
-            self.context.flow.constant(self.program[event.instruction?].call()?.arguments[0])?
-        };
+        let (program, first) = (self.program, self.program[event.instruction?].call()?.arguments[0]);
+        let fixed = if wait.arguments.len() == 2 { Some(1) } else { self.context.flow.constant(first) };
+        let count =
+            fixed.or_else(|| match program.types[program[self.timeline.variable_of(request_of(event)?)?].ty] {
+                Type::Array { element, length: Length::Fixed(length) }
+                    if !matches!(program.types[element], Type::Array { .. } | Type::Record(_)) =>
+                {
+                    Some(length.into())
+                }
+                _ => None,
+            })?;
         let events = self.timeline.events_of(ROOT, wait.statement);
         let mut window = Window::new(wait.statement, events.start, wait.bytes.end);
         window.hold(self.awaited(index).ok()?);
@@ -127,7 +135,7 @@ impl Scene<'_> {
             .parents()
             .parent(wait.statement)
             .is_some_and(|it| self.program[it].statement != Some(Statement::Labelled));
-        window.own_wait = Some(OwnWait { wait, count: count as usize, array: None });
+        window.own_wait = Some(OwnWait { wait, count: count as usize, count_varies: fixed.is_none(), array: None });
         (is_movable && is_unlabelled).then_some(window)
     }
 
@@ -157,8 +165,12 @@ impl Scene<'_> {
                 .name
                 .clone()
                 .filter(|name| is_last && i128::from(count) <= MOST_REQUESTS && !self.is_measured(&editor, name))?;
-            let own =
-                OwnWait { wait, count: count as usize, array: Some((name, self.sole_declaration(&editor, array)?)) };
+            let own = OwnWait {
+                wait,
+                count: count as usize,
+                count_varies: false,
+                array: Some((name, self.sole_declaration(&editor, array)?)),
+            };
             self.context.is_selected(event.span).then_some((first, array, own, editor))
         };
         let (first, array, own, editor) =

@@ -71,6 +71,12 @@ impl MpiCall {
     }
 }
 
+/// Whether an instruction comes from the arguments of a call.
+pub(super) fn is_argument(program: &Program, instruction: InstructionId, call: InstructionId) -> bool {
+    let (inner, outer) = (program[instruction].span, program[call].span);
+    outer.first < inner.first && inner.last < outer.last
+}
+
 /// The text of a call to a function that is named outright.
 pub(super) struct CallText {
     pub bytes: Range<usize>,
@@ -141,13 +147,24 @@ impl Scene<'_> {
             ));
         }
         let earlier = &self.timeline.events[self.timeline.events_of(event.frame, statement).start..index];
-        let only_reads = |event: &Event| match &event.kind {
-            EventKind::Access(access, place) => {
-                !access.writes || (place.is_none() && event.instruction.is_some_and(|it| program[it].call().is_none()))
+        let only_reads = |other: &Event| match &other.kind {
+            EventKind::Access(access, _) if other.frame != event.frame => {
+                let own = self.timeline.frames[other.frame].function;
+                let is_local =
+                    |variable: VariableId| matches!(program[variable].storage, Storage::Automatic(it) if it == own);
+                !access.writes || self.timeline.variable_of(&access.section).is_some_and(is_local)
             }
+            EventKind::Access(access, place) => {
+                !access.writes || (place.is_none() && other.instruction.is_some_and(|it| program[it].call().is_none()))
+            }
+            EventKind::Jump => other.frame != event.frame,
             _ => false,
         };
-        let first_call = program.calls_in(statement).next().map(|(first, _)| first);
+        let is_followed_argument = |(other, _): (InstructionId, &Call)| {
+            is_argument(program, other, instruction)
+                && self.timeline.frames.iter().any(|frame| frame.caller == Some((event.frame, other)))
+        };
+        let mut earlier_calls = program.calls_in(statement).take_while(|&(other, _)| other != instruction);
         Ok(Blocking {
             event: index,
             instruction,
@@ -161,7 +178,7 @@ impl Scene<'_> {
                 .position(Role::Status)
                 .map_or(Status::Ignored, |position| self.status(call.arguments[position])),
             code: self.code(&editor, statement, instruction, &statement_bytes, &bytes),
-            has_pure_arguments: earlier.iter().all(only_reads) && first_call == Some(instruction),
+            has_pure_arguments: earlier.iter().all(only_reads) && earlier_calls.all(is_followed_argument),
             statement_bytes,
             bytes,
             name,

@@ -16,6 +16,8 @@ pub struct RequestNames {
     pub statuses: String,
     pub done: String,
     pub flag: String,
+    /// The variable that tells how many of the requests are in use, if that varies.
+    pub count: Option<String>,
 }
 
 impl RequestNames {
@@ -27,6 +29,7 @@ impl RequestNames {
             statuses: name("statuses"),
             done: name("done"),
             flag: name("overlap"),
+            count: None,
         }
     }
 
@@ -42,18 +45,23 @@ impl RequestNames {
         }
     }
 
+    /// The number of requests as an argument, unless there is just one.
+    fn several(&self, count: usize) -> Option<String> {
+        self.count.clone().or_else(|| (count > 1).then(|| count.to_string()))
+    }
+
     pub fn poll(&self, count: usize) -> String {
         let RequestNames { statuses, done, .. } = self;
-        match count {
-            1 => format!("if (!{done}) MPI_Test({}, &{done}, MPI_STATUS_IGNORE);", self.from(0)),
-            _ => format!("if (!{done}) MPI_Testall({count}, {}, &{done}, {statuses});", self.from(0)),
+        match self.several(count) {
+            None => format!("if (!{done}) MPI_Test({}, &{done}, MPI_STATUS_IGNORE);", self.from(0)),
+            Some(count) => format!("if (!{done}) MPI_Testall({count}, {}, &{done}, {statuses});", self.from(0)),
         }
     }
 
     pub fn wait_for_all(&self, count: usize) -> String {
-        match count {
-            1 => format!("MPI_Wait({}, MPI_STATUS_IGNORE)", self.from(0)),
-            _ => format!("MPI_Waitall({count}, {}, {})", self.from(0), self.statuses),
+        match self.several(count) {
+            None => format!("MPI_Wait({}, MPI_STATUS_IGNORE)", self.from(0)),
+            Some(count) => format!("MPI_Waitall({count}, {}, {})", self.from(0), self.statuses),
         }
     }
 
@@ -61,7 +69,7 @@ impl RequestNames {
     pub fn helpers(&self, count: usize, polls: bool, waits_for_all: bool) -> Vec<Local> {
         let statuses = Local { ty: "MPI_Status", name: self.statuses.clone(), length: Some(count), value: None };
         let done = Local { ty: "int", name: self.done.clone(), length: None, value: Some("0".into()) };
-        [(count > 1 && (polls || waits_for_all)).then_some(statuses), polls.then_some(done)]
+        [(self.several(count).is_some() && (polls || waits_for_all)).then_some(statuses), polls.then_some(done)]
             .into_iter()
             .flatten()
             .collect()
@@ -138,8 +146,20 @@ impl<'s> Posts<'s> {
             .map_or_else(|| self.names.from(0), |own| own.wait.arguments[own.wait.arguments.len() - 2].clone())
     }
 
-    /// Checks that another function can complete the requests, with no status and no check of the code.
-    pub fn can_wait_elsewhere(&self) -> Result<(), Obstacle> {
+    /// The number of requests that the root frame's own wait names, if that is no constant.
+    pub fn variable_count(&self) -> Option<String> {
+        self.root_wait().filter(|own| own.count_varies).map(|own| own.wait.arguments[0].clone())
+    }
+
+    /// Checks that another function can complete the requests, with no status and no check of the code, if it is
+    /// handed them at `place`.
+    pub fn can_wait_elsewhere(&self, place: Span) -> Result<(), Obstacle> {
+        if let Some(OwnWait { wait, .. }) = self.root_wait() {
+            let (variables, span) = (self.scene.variables(wait.statement), self.scene.program[wait.statement].span);
+            if !self.scene.means_the_same(&wait.arguments.join(" "), variables, span, place) {
+                return Err(Obstacle::new("request-in-use", "a name in the wait means something else here", place));
+            }
+        }
         let is_checked =
             |call: &Blocking| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
         match self.window.members.iter().find(|member| member.call.status == Status::Used || is_checked(&member.call)) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::awaited::OwnWait;
-use super::blocking::is_convertible;
+use super::blocking::{is_argument, is_convertible};
 use super::{Awaited, Blocking, Code, Direction, Held, Obstacle, Scene, Status};
 use crate::flow::Actions;
 use crate::flow::sections::{Event, FrameId, Names, ROOT, Separation, Symbol, Tests};
@@ -464,7 +464,9 @@ impl Scene<'_> {
     }
 
     fn stores_other_than_code(&self, instruction: InstructionId, call: &Blocking) -> bool {
-        matches!(call.code, Code::Ignored) && instruction != call.instruction
+        matches!(call.code, Code::Ignored)
+            && instruction != call.instruction
+            && !is_argument(self.program, instruction, call.instruction)
     }
 
     /// A status that is read is filled in by the wait, which evaluates the same text again.
@@ -472,7 +474,8 @@ impl Scene<'_> {
         let (program, event) = (self.program, &self.timeline.events[call.event]);
         let status = program[call.instruction].call().and_then(|it| it.arguments.last().copied());
         let reads_for_status = |event: &&Event| matches!(event.kind, crate::flow::sections::EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
-        if call.frame != ROOT || !call.has_pure_arguments || !window.tests.is_empty() {
+        let calls_function = arguments.iter().any(|event| event.frame != call.frame);
+        if call.frame != ROOT || !call.has_pure_arguments || calls_function || !window.tests.is_empty() {
             return Err(Obstacle::new(
                 "status-in-use",
                 "the status is read, and a later wait could not fill it in",

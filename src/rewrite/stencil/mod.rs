@@ -3,6 +3,7 @@
 //! The original loop stays where it is and jumps over the interior, so each iteration runs exactly once whatever
 //! the bounds. What cannot be proved goes into one flag, without which everything runs in its original order.
 
+mod lift;
 mod margins;
 mod nest;
 mod reductions;
@@ -127,9 +128,10 @@ fn plan(
             split.statement()
         }
         Some((frame, call)) => {
-            posts.can_wait_elsewhere()?;
+            posts.can_wait_elsewhere(program[next].span)?;
             let inner = scene.editor(frame)?;
-            let names = RequestNames::new(&inner, false, &[]);
+            let count = posts.variable_count().map(|count| (inner.unused_name("pending", &[]), count));
+            let names = RequestNames { count: count.clone().map(|it| it.0), ..RequestNames::new(&inner, false, &[]) };
             let (lines, jump) = loop_edits(&names, &[format!("{};", names.wait_for_all(posts.count))])?;
             let own_edits = [
                 inner.declare(split.before, &names.helpers(posts.count, polls, true), &lines).ok_or_else(uneditable)?,
@@ -137,6 +139,7 @@ fn plan(
             ]
             .concat();
             let mut parameters = vec![(format!("MPI_Request *{}", names.requests), posts.requests())];
+            parameters.extend(count.map(|(name, count)| (format!("int {name}"), count)));
             parameters
                 .extend((!split.tests.is_empty()).then(|| (format!("int {}", names.flag), posts.names.flag.clone())));
             variants.push(Variant::new(scene, call, "overlapped", parameters, own_edits)?);

@@ -216,8 +216,11 @@ impl<'a> Reductions<'a> {
             ExprKind::Int { value, .. } => Some((Reduction::Flag(value, ty), Vec::new())),
             _ => {
                 use BinaryOp::*;
-                let ExprKind::Binary(op @ (Add | Subtract | Multiply | BitAnd | BitOr | BitXor), left, right) =
-                    program[self.widened(value, target)?].kind
+                let ExprKind::Binary(
+                    op @ (Add | Subtract | Multiply | BitAnd | BitOr | BitXor | And | Or),
+                    left,
+                    right,
+                ) = program[self.widened(value, target)?].kind
                 else {
                     return None;
                 };

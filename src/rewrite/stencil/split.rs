@@ -1,5 +1,6 @@
 //! Splits one nest: a copy that runs over the interior, and a jump in the original that passes over it.
 
+use super::lift::Lifted;
 use super::margins::Search;
 use super::nest::{Level, Margin, NO_MARGIN, levels};
 use super::reorder::{Reordering, is_live};
@@ -19,6 +20,7 @@ pub struct Split {
     /// Down to the last that has a margin.
     levels: Vec<Level>,
     margins: Vec<Margin>,
+    lifted: Lifted,
     pub tests: Tests,
     /// The waits of the program's own that the interior passes.
     pub waits: Vec<usize>,
@@ -40,15 +42,31 @@ pub fn find(
 ) -> Result<Split, Failure> {
     let editor = scene.editor(frame).ok().filter(|editor| editor.allows_statement_before(items)).ok_or(None)?;
     let (mut pending, mut between, mut buffers) = (pending.to_vec(), Vec::new(), buffers.to_vec());
+    // What the statements that are not lifted access.
+    let (mut staying, mut lifted) = (Vec::new(), Lifted::above(*items.first().ok_or(None)?));
     let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
-    for &item in items.iter().take(MOST_BETWEEN) {
+    for (position, &item) in items.iter().enumerate().take(MOST_BETWEEN) {
         let crossed = scene.can_be_crossed(frame, item, offset, &buffers);
-        let nest =
-            Nest { scene, editor: &editor, frame, before: items[0], pending: &pending, between: &between, separation };
-        match nest.split(item) {
-            Ok((levels, margins, tests)) => {
+        let (before, unlifted) = (items[0], Lifted::above(items[0]));
+        let nest = Nest {
+            scene,
+            editor: &editor,
+            frame,
+            before,
+            pending: &pending,
+            between: &between,
+            lifted: &unlifted,
+            separation,
+        };
+        let found = nest.split(item).map(|found| (found, false)).or_else(|reason| match lifted.statements.is_empty() {
+            true => Err(reason),
+            false => Nest { between: &staying, lifted: &lifted, ..nest }.split(item).map(|found| (found, true)),
+        });
+        match found {
+            Ok(((levels, margins, tests), lifts)) => {
+                let lifted = if lifts { lifted } else { unlifted };
                 return crossed
-                    .map(|_| Split { frame, before: items[0], levels, margins, tests, waits, may_send_much })
+                    .map(|_| Split { frame, before, levels, margins, lifted, tests, waits, may_send_much })
                     .map_err(Some);
             }
             Err(reason) => failure = failure.or(reason),
@@ -76,7 +94,12 @@ pub fn find(
                 waits.push(index);
             }
         }
-        between.extend(scene.held_by_all(scene.events(frame, item), "loop-dependence"));
+        let accessed = scene.held_by_all(scene.events(frame, item), "loop-dependence");
+        let mut lift = |&next| lifted.add(scene, frame, [item, next], &[&pending[..], &staying].concat());
+        if items.get(position + 1).and_then(&mut lift).is_none() {
+            staying.extend_from_slice(&accessed);
+        }
+        between.extend(accessed);
     }
     Err(failure)
 }
@@ -103,6 +126,7 @@ struct Nest<'s> {
     pending: &'s [Held],
     /// What the statements access that the interior moves above.
     between: &'s [Held],
+    lifted: &'s Lifted,
     separation: Separation<'s>,
 }
 
@@ -174,18 +198,14 @@ impl Nest<'_> {
             return Err(Obstacle::new("loop-shape", "the bounds of the loop change while it runs", span));
         }
         if !scene.can_be_duplicated(self.editor, statement, bytes.clone())
-            || !scene.means_the_same(
-                &self.editor.text(bytes),
-                scene.variables(statement),
-                span,
-                program[self.before].span,
-            )
+            || !self.lifted.keeps_meaning(scene, self.editor, statement, bytes)
         {
             return Err(Obstacle::new("loop-shape", "a copy of the loop would not name the same variables", span));
         }
         let is_needed = |&&variable: &&VariableId| {
-            self.before != statement
-                && is_live(program, cfg, CfgNode::Enter(self.before), variable, &[CfgNode::Enter(statement)])
+            self.lifted.uses(scene, variable)
+                || (self.before != statement
+                    && is_live(program, cfg, CfgNode::Enter(self.before), variable, &[CfgNode::Enter(statement)]))
         };
         match scratch.iter().find(is_needed) {
             Some(&variable) => Err(Obstacle::new(
@@ -222,7 +242,7 @@ impl Split {
         format!("the loop over {}", indices.join(" and "))
     }
 
-    /// The interior and then `waits`, before the statements between, and the jump over the interior in the original.
+    /// The interior and then `waits`, before the statements between, and the edits to the original.
     /// With a `flag`, the interior runs early only if that is set.
     pub fn edits(
         &self,
@@ -240,8 +260,10 @@ impl Split {
             changes.extend(editor.into_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
         }
         let interior = editor.detached(&editor.edited(bytes.clone(), &changes), bytes.start);
-        let mut lines =
-            vec!["/* The interior needs no ghost cell, so it is computed while the messages travel. */".to_owned()];
+        let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
+        let mut lines: Vec<String> =
+            lifted().map(|bytes| editor.detached(&editor.text(bytes.clone()), bytes.start)).collect();
+        lines.push("/* The interior needs no ghost cell, so it is computed while the messages travel. */".to_owned());
         lines.push(flag.map_or(interior.clone(), |flag| editor.nested(&format!("if ({flag})"), &[interior])));
         lines.extend_from_slice(waits);
         let conditions: Vec<String> = flag
@@ -254,6 +276,7 @@ impl Split {
             conditions.join(" && "),
             deepest.jump_to_end(self.margins[self.margins.len() - 1])
         );
-        Ok((lines, editor.into_body(deepest.body, &[jump]).ok_or_else(uneditable)?))
+        let jump = editor.into_body(deepest.body, &[jump]).ok_or_else(uneditable)?;
+        Ok((lines, lifted().map(|bytes| editor.remove(bytes)).chain(jump).collect()))
     }
 }

@@ -34,6 +34,29 @@ fn a_rod_of_run_time_length_keeps_its_loop_and_gains_a_copy() {
     assert_eq!(rewritten(&program(original), &[Pass::Overlap]).text, program(expected));
 }
 
+#[test]
+fn a_wait_goes_into_the_callee_only_if_its_names_are_not_hidden_at_the_call() {
+    let is_split = |name: &str| {
+        let source = format!(
+            "#include <mpi.h>
+static double u[9], v[9];
+static int count;
+static void update(void) {{ for (int i = 1; i < 9; i++) v[i] = u[i - 1]; }}
+int main(void) {{
+    MPI_Request requests[2];
+    MPI_Irecv(u, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, &requests[count++]);
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+    int {name} = 0;
+    update();
+    return {name};
+}}
+"
+        );
+        rewritten(&source, &[Pass::Overlap]).text.contains("MPI_Waitall(pending, requests, statuses);")
+    };
+    assert_eq!(["other", "count"].map(is_split), [true, false]);
+}
+
 /// The shape of a worker that learns its rows from a message, and keeps both grids in one array.
 #[test]
 fn rows_that_arrive_by_message_are_tested_at_run_time() {

@@ -1,0 +1,57 @@
+//! Statements such as `changed = 0;` that stand between the wait and the nest, and move up with the interior.
+
+use std::ops::Range;
+
+use crate::flow::sections::{EventKind, FrameId};
+use crate::ir::*;
+use crate::rewrite::exchange::{Editor, Held, Scene, lexer};
+
+pub struct Lifted {
+    /// The statement that they move above.
+    target: RegionId,
+    pub statements: Vec<(RegionId, Range<usize>)>,
+    /// The names that they declare.
+    names: Vec<String>,
+}
+
+impl Lifted {
+    pub fn above(target: RegionId) -> Lifted {
+        Lifted { target, statements: Vec::new(), names: Vec::new() }
+    }
+
+    /// Takes a statement that only stores values and leaves `held` alone. `next` is the statement after it.
+    pub fn add(&mut self, scene: &Scene, frame: FrameId, [item, next]: [RegionId; 2], held: &[Held]) -> Option<()> {
+        let (program, loaded, editor) = (scene.program, scene.context.loaded, scene.editor(frame).ok()?);
+        let is_simple = matches!(program[item].statement, Some(Statement::Declaration | Statement::Expression))
+            && program[item].pragmas.is_empty()
+            && program.calls_in(item).next().is_none();
+        let is_free = scene.events(frame, item).iter().all(|event| {
+            matches!(event.kind, EventKind::Access(..))
+                && held.iter().all(|held| scene.spares(held, event, &[], scene.separation(None)).is_ok())
+        });
+        let bytes = editor.statement(item).filter(|_| is_simple && is_free && item != self.target)?;
+        let meaning = |name: &str, place: RegionId| loaded.meaning(name, program[place].span);
+        let declared: Vec<&str> = lexer::names(&editor.file.text, bytes.clone())
+            .filter(|name| meaning(name, item) != meaning(name, next))
+            .collect();
+        let hides_nothing = declared.iter().all(|name| meaning(name, self.target).is_none());
+        (hides_nothing && self.keeps_meaning(scene, &editor, item, bytes.clone())).then_some(())?;
+        self.names.extend(declared.into_iter().map(str::to_owned));
+        self.statements.push((item, bytes));
+        Some(())
+    }
+
+    /// Whether a statement means the same when it stands just after those that were taken.
+    pub fn keeps_meaning(&self, scene: &Scene, editor: &Editor, statement: RegionId, bytes: Range<usize>) -> bool {
+        let program = scene.program;
+        let is_older = |name: &str| self.names.iter().all(|declared| declared != name);
+        let names: Vec<&str> = lexer::names(&editor.file.text, bytes).filter(|name| is_older(name)).collect();
+        let variables =
+            scene.variables(statement).into_iter().filter(|&it| program[it].name.as_deref().is_none_or(is_older));
+        scene.means_the_same(&names.join(" "), variables, program[statement].span, program[self.target].span)
+    }
+
+    pub fn uses(&self, scene: &Scene, variable: VariableId) -> bool {
+        self.statements.iter().any(|(statement, _)| scene.variables(*statement).contains(&variable))
+    }
+}
