@@ -139,7 +139,11 @@ fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
         if !shared.context.loaded.is_macro("MPI_COMM_WORLD", program[first.function].span) {
             whole.shared_edits.push(include_mpi(&editor.file, head.start));
         }
-        match prototypes(&editor, &head, &alike) {
+        // Once the other callers have their copies, the last may take the original.
+        let all: Vec<&Variant> =
+            plans.iter().flat_map(|plan| &plan.variants).filter(|it| it.function == first.function).collect();
+        let is_last = variants.iter().all(|other| other.function != first.function);
+        match is_last.then(|| prototypes(&editor, &head, &all)).flatten() {
             Some(prototypes) => {
                 for (file, list) in prototypes {
                     let earlier = &file.text[..list.close];

@@ -7,7 +7,7 @@ use super::awaited::OwnWait;
 use super::blocking::{is_argument, is_convertible};
 use super::{Awaited, Blocking, Code, Direction, Held, Obstacle, Scene, Status};
 use crate::flow::Actions;
-use crate::flow::sections::{Event, FrameId, Names, ROOT, Separation, Symbol, Tests};
+use crate::flow::sections::{Event, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
 use crate::ir::*;
 use crate::mpi::Role;
 
@@ -105,6 +105,20 @@ impl Window {
     pub fn sites(&self, scene: &Scene) -> Vec<InstructionId> {
         let own = self.own_wait.iter().filter_map(|own| scene.timeline.events[own.wait.event].instruction);
         self.members.iter().map(|member| member.call.instruction).chain(own).collect()
+    }
+
+    /// Whether an event happens only where nothing is pending, as in the other arm of the call's `if`.
+    fn excludes(&self, scene: &Scene, event: &Event) -> bool {
+        let facts = event.facts();
+        let contradicts = |own: &[Fact]| own.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other)));
+        !(self.held.is_empty() && self.members.is_empty())
+            && self.held.iter().all(|(_, held)| contradicts(&held.facts))
+            && self.members.iter().all(|member| contradicts(&scene.timeline.events[member.call.event].facts()))
+    }
+
+    fn overlaps_work(&self, scene: &Scene, events: Range<usize>) -> bool {
+        let events = &scene.timeline.events[events];
+        scene.is_work(events) && events.iter().any(|it| it.actions().any(Actions::LOOP) && !self.excludes(scene, it))
     }
 
     pub fn has_used_status(&self) -> bool {
@@ -292,17 +306,9 @@ impl<'s> Scan<'s> {
             }
             window.tests.extend(tests);
         }
-        let is_excluded = || {
-            let facts = event.facts();
-            !window.held.is_empty()
-                && window
-                    .held
-                    .iter()
-                    .all(|(_, held)| held.facts.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other))))
-        };
         scene
             .lets_pass(event, Direction::Later { signals: window.signals })
-            .or_else(|obstacle| if is_excluded() { Ok(()) } else { Err(obstacle) })
+            .or_else(|obstacle| if window.excludes(scene, event) { Ok(()) } else { Err(obstacle) })
     }
 
     /// Makes a call a member. `statement` is the one of the window's block that holds it.
@@ -404,16 +410,15 @@ impl<'s> Scan<'s> {
                         .branch_wait(window, statement, index)
                         .filter(|_| frame == ROOT && from == 0)
                         .ok_or(obstacle)?;
-                    is_work |= scene.is_work(
-                        &scene.timeline.events[resumed..scene.timeline.events_of(ROOT, wait).start.max(resumed)],
-                    );
+                    is_work |=
+                        window.overlaps_work(scene, resumed..scene.timeline.events_of(ROOT, wait).start.max(resumed));
                     window.early_waits.push(wait);
                     index = scene.timeline.events_of(ROOT, arm).end;
                     resumed = index;
                 }
             }
         }
-        if is_work || scene.is_work(&scene.timeline.events[resumed.min(events.end)..events.end]) {
+        if is_work || window.overlaps_work(scene, resumed.min(events.end)..events.end) {
             window.work.push(statement);
         }
         window.offset = scene.can_be_crossed(frame, statement, window.offset, &window.buffer_names)?;

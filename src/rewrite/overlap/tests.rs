@@ -135,6 +135,12 @@ fn a_count_in_a_variable_may_reach_into_the_next_field() {
 }
 
 #[test]
+fn a_loop_in_the_other_arm_is_no_work() {
+    let body = "if (rank == 1) MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE); else work();\nsum++;";
+    assert!(!rewrite("", body).text.contains("MPI_Irecv"));
+}
+
+#[test]
 fn calls_that_cannot_be_edited_say_so() {
     let receive = "MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE)";
     let rules = |body: String| rewrite("", &body).refusals.into_iter().map(|(_, rule)| rule).collect::<Vec<_>>();
