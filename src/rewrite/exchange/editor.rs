@@ -221,7 +221,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Puts lines at the start of the body of a loop or an `if`.
-    pub fn into_body(&self, body: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
+    pub fn begin_body(&self, body: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
         match self.block(body) {
             Some(_) if self.allows_statement_before(&self.items(body)) => {
                 self.at_top(body, lines).map(|edit| vec![edit])

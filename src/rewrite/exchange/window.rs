@@ -185,7 +185,7 @@ impl<'s> Scene<'s> {
         else {
             return None;
         };
-        let can_insert = self.editor(frame).ok()?.into_body(*body, &[]).is_some();
+        let can_insert = self.editor(frame).ok()?.begin_body(*body, &[]).is_some();
         (can_insert && self.is_work(self.events(frame, *body))).then_some(*body)
     }
 }

@@ -118,7 +118,7 @@ pub fn polls(scene: &Scene, window: &Window, poll: &str) -> Result<Vec<Edit>, Ob
     let editor = scene.editor(ROOT)?;
     let bodies =
         window.work.iter().filter(|_| window.wants_polling()).filter_map(|&work| scene.pollable_body(ROOT, work));
-    Ok(bodies.filter_map(|body| editor.into_body(body, &[poll.to_owned()])).flatten().collect())
+    Ok(bodies.filter_map(|body| editor.begin_body(body, &[poll.to_owned()])).flatten().collect())
 }
 
 pub fn plan(

@@ -72,9 +72,13 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let locals: Vec<Local> = (!polling.is_empty()).then_some(done).into_iter().collect();
     let uneditable = || Obstacle::uneditable(program[last].span);
     let declared = editor.declare(statement, &locals, &[]).ok_or_else(uneditable)?;
-    let edits =
-        [declared, vec![editor.remove(bytes)], polling, editor.after(last, &[text.clone()]).ok_or_else(uneditable)?]
-            .concat();
+    let edits = [
+        declared,
+        vec![editor.remove(bytes)],
+        polling,
+        editor.after(last, std::slice::from_ref(&text)).ok_or_else(uneditable)?,
+    ]
+    .concat();
     let title = format!("move the wait below {}", scene.describe_work(window.work[window.work.len() - 1]));
     let sites = waits.into_iter().filter_map(|wait| scene.timeline.events[wait].instruction).collect();
     Ok(Plan::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))

@@ -257,7 +257,7 @@ impl Split {
         let pairs = || self.levels.iter().zip(self.margins.iter().copied());
         let mut changes: Vec<Edit> = pairs().flat_map(|(level, margin)| level.shrink(&editor, margin)).collect();
         if let Some(poll) = poll {
-            changes.extend(editor.into_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
+            changes.extend(editor.begin_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
         }
         let interior = editor.detached(&editor.edited(bytes.clone(), &changes), bytes.start);
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
@@ -276,7 +276,7 @@ impl Split {
             conditions.join(" && "),
             deepest.jump_to_end(self.margins[self.margins.len() - 1])
         );
-        let jump = editor.into_body(deepest.body, &[jump]).ok_or_else(uneditable)?;
+        let jump = editor.begin_body(deepest.body, &[jump]).ok_or_else(uneditable)?;
         Ok((lines, lifted().map(|bytes| editor.remove(bytes)).chain(jump).collect()))
     }
 }
