@@ -14,7 +14,7 @@ PROGRAM = r"""
 #include <stdio.h>
 #include "mpiweave.h"
 int main(int argc, char **argv) {
-    enum { ROUNDS = 1000000 };
+    enum { ROUNDS = 1000000, EXCHANGES = 10000 };
     int rank, i, word = 0;
     double start, blocks;
     MPI_Init(&argc, &argv);
@@ -27,11 +27,12 @@ int main(int argc, char **argv) {
         }
         __asm__ volatile("" : : : "memory");
     }
-    blocks = MPI_Wtime() - start;
+    blocks = (MPI_Wtime() - start) / ROUNDS;
+    MPI_Barrier(MPI_COMM_WORLD);
     start = MPI_Wtime();
-    for (i = 0; i < ROUNDS; i++)
+    for (i = 0; i < EXCHANGES; i++)
         MPI_Sendrecv_replace(&word, 1, MPI_INT, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    if (rank == 0) printf("%f\n", blocks / (MPI_Wtime() - start));
+    if (rank == 0) printf("%g\n", blocks * EXCHANGES / (MPI_Wtime() - start));
     return MPI_Finalize();
 }
 """
@@ -60,4 +61,4 @@ def run(mpiweave: Path, work: Path) -> None:
         job: list[str | Path] = [ROOT / "scripts/launch", "2", "./program"]
         environment = {**os.environ, "MPIWEAVE_DRIVER": driver}
         done = subprocess.run(job, cwd=folder, env=environment, check=True, capture_output=True, text=True)
-        print(f"a block {label} takes {float(done.stdout):.4f} times as long as exchanging one word")
+        print(f"a block {label} takes {float(done.stdout):.2g} times as long as exchanging one word")
