@@ -7,6 +7,18 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, Result};
 
+/// The file that a shell in `directory` would run for this name.
+pub fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {
+    let found = match name.contains('/') {
+        true => Some(directory.join(name)).filter(|path| path.is_file()),
+        false => {
+            let folders = std::env::var_os("PATH")?;
+            std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
+        }
+    };
+    std::path::absolute(found?).ok()
+}
+
 /// The folder that holds `path`, in a form that can be opened.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

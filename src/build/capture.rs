@@ -11,8 +11,8 @@ use super::cache::Cache;
 use super::compile::{command, run, run_quietly, scratch_folder};
 use super::database::Entry;
 use super::invocation::{Invocation, Stage, response_words};
-use super::vendor::find_program;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::files::find_program;
 use crate::front::resolve;
 
 const LIBRARY: &str = include_str!("capture.c");
@@ -28,7 +28,7 @@ pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
         (scratch.path().join("capture.c"), scratch.path().join("capture.so"), scratch.path().join("logs"));
     let prepared = std::fs::write(&source, LIBRARY).and_then(|()| std::fs::create_dir(&logs));
     prepared.map_err(|error| Diagnostic::io("write in", scratch.path(), &error))?;
-    let compiler = ["cc", "gcc", "clang"].into_iter().find_map(find_program);
+    let compiler = ["cc", "gcc", "clang"].into_iter().find_map(|name| find_program(name, Path::new("")));
     let compiler = compiler
         .ok_or_else(|| Diagnostic::error("`capture` needs a C compiler, and found none of cc, gcc and clang"))?;
     let mut compile = command([compiler]);

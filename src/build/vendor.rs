@@ -1,8 +1,9 @@
 //! Which MPI a build uses, told from its commands without running any of them.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::flags;
+use crate::files::find_program;
 use crate::front::CompileCommand;
 use crate::mpi::Vendor;
 
@@ -26,7 +27,7 @@ fn of_wrapper(compiler: &str) -> Option<Vendor> {
     if name.contains("openmpi") || name.contains("mpich") {
         return Some(if name.contains("mpich") { Vendor::Mpich } else { Vendor::OpenMpi });
     }
-    let program = std::fs::canonicalize(find_program(compiler)?).ok()?;
+    let program = std::fs::canonicalize(find_program(compiler, Path::new(""))?).ok()?;
     if program.ends_with("opal_wrapper") {
         return Some(Vendor::OpenMpi);
     }
@@ -47,12 +48,4 @@ fn of_text(bytes: &[u8]) -> Option<Vendor> {
         .filter_map(|(sign, vendor)| Some((text.matches(sign).count(), vendor)).filter(|&(count, _)| count > 0))
         .max_by_key(|&(count, _)| count)
         .map(|(_, vendor)| vendor)
-}
-
-/// The file that the shell would run for this name.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    if name.contains('/') {
-        return Some(name.into());
-    }
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
 }

@@ -18,3 +18,5 @@ pub const DESIGNATED_ELEMENTS: u64 = 1 << 20;
 /// Memory and processor time of one run of the compiler.
 pub const COMPILER_BYTES: u64 = 4 << 30;
 pub const COMPILER_SECONDS: u64 = 60;
+/// Of a run that only preprocesses, which takes this long only if macros multiply without end.
+pub const PREPROCESSOR_SECONDS: u64 = 6;

@@ -9,8 +9,8 @@ use std::process::{Command, ExitStatus, Stdio};
 use tempfile::TempDir;
 
 use super::{files_in, native, symbols};
-use crate::build::vendor::find_program;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::files::find_program;
 use crate::files::{folder_of, real_path};
 
 const SOURCES: [(&str, &str); 8] = [
@@ -38,7 +38,7 @@ pub fn compiler_for(command: &[OsString]) -> String {
         let (word, name) = (word.to_str()?, Path::new(word).file_name()?.to_str()?);
         let suffix = name.strip_prefix("mpirun").or_else(|| name.strip_prefix("mpiexec"))?;
         let compiler = format!("{}mpicc{}", word.strip_suffix(name)?, suffix.replace(".hydra", ".mpich"));
-        find_program(&compiler).is_some_and(|found| found.is_file()).then_some(compiler)
+        find_program(&compiler, Path::new("")).is_some().then_some(compiler)
     });
     let named = std::env::var("MPICC").ok().filter(|name| !name.is_empty());
     named.or(sibling).unwrap_or_else(|| "mpicc".into())
@@ -62,7 +62,7 @@ impl Recorder {
         let remedy = "name the compiler wrapper of the program's MPI with --mpicc";
         let missing = || Diagnostic::error(format!("cannot find the MPI compiler `{compiler}`")).with_note(remedy);
         let words = shlex::split(compiler).filter(|words| !words.is_empty()).ok_or_else(missing)?;
-        let program = find_program(&words[0]).filter(|program| program.is_file()).ok_or_else(missing)?;
+        let program = find_program(&words[0], Path::new("")).ok_or_else(missing)?;
         // Open MPI's wrappers are one program, which acts by the name that it is called under.
         let program = std::path::absolute(&program).unwrap_or(program);
         let run = |arguments: &[&str], folder: &Path| {

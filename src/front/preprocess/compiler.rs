@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::front::limits::{COMPILER_BYTES, COMPILER_SECONDS, PREPROCESSED_BYTES};
+use crate::files::find_program;
+use crate::front::limits::{COMPILER_BYTES, COMPILER_SECONDS, PREPROCESSED_BYTES, PREPROCESSOR_SECONDS};
 use crate::front::{CompileCommand, flags};
 
 /// Flags that bear on the preprocessed text, by their first letters. Warnings, debugging and linking do not.
@@ -118,17 +119,6 @@ fn is_wrapper(name: &str) -> bool {
     name.starts_with("mpi") || name.contains("mpicc")
 }
 
-fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {
-    let found = match name.contains('/') {
-        true => Some(directory.join(name)).filter(|path| path.is_file()),
-        false => {
-            let folders = std::env::var_os("PATH")?;
-            std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file())
-        }
-    };
-    std::path::absolute(found?).ok()
-}
-
 /// The compiler in `$CC`, past any launcher such as `ccache`.
 fn from_environment() -> Option<String> {
     let words = shlex::split(&std::env::var("CC").ok()?)?;
@@ -164,9 +154,10 @@ impl Compiler {
     /// Reads one byte past the limit of the output, so that the caller sees it exceeded.
     fn try_run(&self, directory: &Path, arguments: &[std::ffi::OsString]) -> io::Result<Output> {
         let mut complaints = tempfile::tempfile()?;
+        let seconds = if arguments.iter().any(|it| it == "-E") { PREPROCESSOR_SECONDS } else { COMPILER_SECONDS };
         // Setting the limits ourselves would take a fork, whose cost grows with our own memory.
         let limited =
-            format!("{{ ulimit -v {}; ulimit -t {COMPILER_SECONDS}; }} 2>/dev/null; exec \"$@\"", COMPILER_BYTES >> 10);
+            format!("{{ ulimit -v {}; ulimit -t {seconds}; }} 2>/dev/null; exec \"$@\"", COMPILER_BYTES >> 10);
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &limited, "sh"]).arg(&self.path).args(arguments).current_dir(directory).env("LC_ALL", "C");
         command.env_remove("DEPENDENCIES_OUTPUT").env_remove("SUNPRO_DEPENDENCIES");
