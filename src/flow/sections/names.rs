@@ -6,12 +6,14 @@ use rustc_hash::FxHashMap;
 
 use super::state::{State, scalar};
 use super::symbols::Scalar;
-use super::{Fact, Poly, ROOT, Section, Symbol, Timeline};
-use crate::flow::{Flow, Objects, Part};
+use super::{Event, EventKind, Fact, Poly, ROOT, Section, Symbol, Timeline};
+use crate::flow::{Actions, Flow, Objects, Part};
 use crate::ir::*;
 
 /// How deep a name may lead into structs, as in `grid->size.rows`.
 const FIELD_DEPTH: u32 = 2;
+/// So many events are searched for the pointers that they follow.
+const EVENTS_AHEAD: usize = 4096;
 
 /// C text whose value is a symbol plus `excess`.
 struct Holder {
@@ -45,8 +47,15 @@ impl Timeline {
         let names = Names { program, holders: FxHashMap::default() };
         let Some(state) = self.states.get(&statement) else { return names };
         let depth = state.facts.iter().count();
+        let may_leave = |event: &Event| match event.kind {
+            EventKind::Jump => event.frame == ROOT && !event.is_failing,
+            EventKind::Summary(_) => !event.is_failing && event.actions().any(Actions::EXIT),
+            _ => false,
+        };
         let certain = self.events[ahead]
             .iter()
+            .take(EVENTS_AHEAD)
+            .take_while(|event| !may_leave(event))
             .filter(|event| event.facts.iter().count() == depth)
             .flat_map(|event| event.accesses());
         let followed: Vec<Symbol> = certain

@@ -97,6 +97,14 @@ impl State {
 
     pub fn assume(&mut self, symbols: &Symbols, condition: &Poly, holds: bool) {
         symbols.facts(condition, holds).into_iter().for_each(|fact| self.facts.push(fact));
+        if condition.as_constant().is_some_and(|constant| (constant != 0) != holds) {
+            self.assume_anything(symbols);
+        }
+    }
+
+    /// Code with no fact of its own counts as certain to run. This gives one to code that is not.
+    pub fn assume_anything(&mut self, symbols: &Symbols) {
+        self.facts.push(Fact::NotZero(symbols.unknown(Scalar::Signed).into()));
     }
 
     /// The value that was last stored there, or else a symbol for the content since the last write that may have hit.

@@ -245,6 +245,7 @@ impl<'a> Walker<'a> {
             }
         };
         self.resume(Some(entry));
+        self.state.assume_anything(&self.timeline.symbols);
         self.forget(scope);
     }
 

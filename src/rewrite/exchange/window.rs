@@ -13,6 +13,8 @@ use crate::mpi::Role;
 
 /// A window holds at most this many blocking calls.
 const MOST_MEMBERS: usize = 32;
+/// A window takes no further statement once it spans this many events, so the cost of a function stays linear.
+const LONGEST_WINDOW: usize = 4096;
 /// More waits than this in branches make a diff that nobody wants.
 pub const MOST_EARLY_WAITS: usize = 3;
 
@@ -270,7 +272,7 @@ impl<'s> Scan<'s> {
             };
             self.stops.push(window.clone());
             self.reaches_end = crossed == self.rest.len();
-            let Some(&item) = self.rest.get(crossed) else { break };
+            let Some(&item) = self.rest.get(crossed).filter(|_| window.events.len() < LONGEST_WINDOW) else { break };
             crossed += 1;
             next = self.cross(&mut window, frame, item, 0).map(|()| window);
         }

@@ -170,3 +170,21 @@ fn a_post_stays_below_a_receive_that_may_want_the_same_message() {
     };
     assert_eq!(["2", "1", "MPI_ANY_TAG", "argc - 2"].map(pair), [true, false, false, false]);
 }
+
+#[test]
+fn a_wait_that_may_not_run_completes_nothing() {
+    let first = "MPI_Wait(&request, MPI_STATUS_IGNORE);";
+    let is_moved = |early: String| {
+        let body = format!(
+            "MPI_Request request; int zero = 0;\nMPI_Irecv(in, 4, MPI_INT, 0, 0, W, &request);\n{early}\nsum += out[0];\n\
+             MPI_Wait(&request, MPI_STATUS_IGNORE); /* last */\nsum += in[0];\nwork();"
+        );
+        !rewrite("", &body).text.contains("MPI_STATUS_IGNORE); /* last */\nsum += in[0];")
+    };
+    assert!(is_moved(format!("{first}\nsum += in[1];")));
+    for guard in
+        ["if (0) {}", "if (zero) {}", "if (!zero) sum++; else {}", "if (rank) {}", "switch (rank) { case 1: {} }"]
+    {
+        assert!(!is_moved(guard.replace("{}", &format!("{{ {first} sum += in[1]; }}"))), "{guard}");
+    }
+}
