@@ -1,10 +1,17 @@
-//! Seeded damage to files, for the tests of the code that reads them.
+//! Seeds for random tests, and seeded damage to files for the tests of the code that reads them.
 
 use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
+
+/// `usual` seeds, or those of `MPIWEAVE_SEEDS=FIRST..END`.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(given) = std::env::var("MPIWEAVE_SEEDS") else { return 0..usual };
+    let (first, end) = given.split_once("..").expect("MPIWEAVE_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
 #[derive(Clone, Debug)]
 enum Mutation {

@@ -204,6 +204,7 @@ pub fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io
             (Some(volume), Some(messages), _) if messages == "1" => format!("{volume} bytes"),
             (Some(volume), Some(messages), Some(bytes)) => format!("{volume} bytes ({messages} messages of {bytes})"),
             (_, None, Some(bytes)) => format!("? messages of {bytes} bytes"),
+            (_, Some(messages), _) if messages == "1" => "? bytes".into(),
             (_, messages, _) => format!("? bytes ({} messages)", messages.as_deref().unwrap_or("?")),
         };
         writeln!(out, "    {:<10}  {{{source}, {destination}, {volume}}}", class_name(connection.class))?;

@@ -64,9 +64,8 @@ fn grammar_files() -> Vec<std::path::PathBuf> {
 struct Random(u64);
 
 impl Random {
-    /// The seeds to try: `usual` of them, or as many as `MPIWEAVE_SEEDS` says.
     fn seeds(usual: u64) -> impl Iterator<Item = Random> {
-        (0..std::env::var("MPIWEAVE_SEEDS").map_or(usual, |count| count.parse().unwrap())).map(Random)
+        crate::mutation::seeds(usual).map(Random)
     }
 
     fn below(&mut self, bound: usize) -> usize {

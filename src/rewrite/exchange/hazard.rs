@@ -89,11 +89,9 @@ impl Scene<'_> {
             } else {
                 ""
             };
-            Obstacle::new(
-                held.rule,
-                format!("{}{unknown_extent} may be {}", held.what, self.describe_use(event, writes)),
-                event.span,
-            )
+            let usage = self.describe_use(event, writes);
+            let usage = usage.strip_suffix(&format!(" as {}", held.what)).unwrap_or(&usage);
+            Obstacle::new(held.rule, format!("{}{unknown_extent} may be {usage}", held.what), event.span)
         };
         if let EventKind::Summary(effects) = &event.kind {
             let meets = |memory: &Footprint| memory.touches(&held.access.section.objects, held.access.section.part);

@@ -1,8 +1,6 @@
 //! Seeded programs that only send. They have no undefined behaviour, but would have some if a condition were ignored:
 //! `k` may be zero, and `maybe` is then null.
 
-use std::ops::Range;
-
 const PRELUDE: &str = "#include <mpi.h>
 #include <stdlib.h>
 typedef struct { int x, y, row[4]; } Record;
@@ -43,9 +41,7 @@ struct Generator {
 
 /// Adds up what `test` counts for each seed: a few dozen, or those of `MPIWEAVE_SEEDS=FIRST..END`.
 pub fn each_program(data: Data, test: impl Fn(&str) -> [usize; 2]) -> [usize; 2] {
-    let range = |given: String| given.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
-    let seeds: Range<u64> = std::env::var("MPIWEAVE_SEEDS").ok().and_then(range).unwrap_or(0..24);
-    seeds.fold([0; 2], |total, seed| {
+    crate::mutation::seeds(24).fold([0; 2], |total, seed| {
         let counts = test(&Generator { seed, draws: 0, data }.program());
         [total[0] + counts[0], total[1] + counts[1]]
     })
