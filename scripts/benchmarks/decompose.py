@@ -48,13 +48,14 @@ def seconds(folder: Path, *command: str | Path) -> float:
 
 def run(mpiweave: Path, work: Path) -> None:
     (work / "stencil.c").write_text(STENCIL)
-    decompose = [mpiweave, "decompose", "stencil.c", "--format", "csv"]
+    decompose: list[str | Path] = [mpiweave, "decompose", "stencil.c", "--format", "csv"]
     subprocess.run(["cc", "-O2", "-w", "-DN=1024", "stencil.c", "-o", "stencil"], cwd=work, check=True)
     for options in "--run", "--run --distribute cyclic,cyclic", "--cache 32k":
         turns = TURNS if options == "--run" else 1
-        ratios = [ticks(work, *decompose, "-DN=1024", *options.split()) / ticks(work, "./stencil") for _ in range(turns)]
+        probed: list[str | Path] = [*decompose, "-DN=1024", *options.split()]
+        ratios = [ticks(work, *probed) / ticks(work, "./stencil") for _ in range(turns)]
         print(f"decompose {options}: a 5-point stencil takes {statistics.median(ratios):.1f} times as long as at -O2")
     for formats in "block,block", "cyclic(2),cyclic(2)":
-        analysis = [*decompose, "--distribute", formats]
+        analysis: list[str | Path] = [*decompose, "--distribute", formats]
         ratios = [seconds(work, *analysis, "-DN=31623") / seconds(work, *analysis, "-DN=32") for _ in range(TURNS)]
         print(f"decompose, {formats}: 10^9 elements take {statistics.median(ratios):.2f} times as long as 10^3")

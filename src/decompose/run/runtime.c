@@ -1,7 +1,7 @@
 /* Counts an instrumented program's accesses by site, array, processor and memory, and simulates its caches.
  *
  * It reads the layout, as whole numbers, from the file that MPIWEAVE_LAYOUT names, so one build serves any layout.
- * At exit it writes one record a line to MPIWEAVE_COUNTS. SITES and PLACEMENTS are defined on the command line. */
+ * At exit it writes one record a line to MPIWEAVE_COUNTS. SITES and PLACEMENTS are defined ahead of this text. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

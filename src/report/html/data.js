@@ -49,7 +49,7 @@ function firstFrom(layer, rank) {
   return low;
 }
 
-const [EMPTY, POSSIBLE, FILLED] = [0, 1, 2];
+const [POSSIBLE, FILLED] = [1, 2]; // An empty cell is 0.
 
 /** Totals for `side` by `side` cells of `bin` ranks each, from the cell at `top` and `left`. */
 function sumCells(layers, measure, { top, left, side, bin }) {

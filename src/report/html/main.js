@@ -52,6 +52,7 @@ async function start() {
   byId("cell-lines").firstChild?.click();
 }
 
+/* exported started */
 const started = start().catch((error) => {
   Object.assign(byId("failure"), { hidden: false, textContent: `This browser cannot show the report: ${error}` });
   throw error;

@@ -2,6 +2,7 @@
 
 char *getenv(const char *);
 char *strchr(const char *, int);
+unsigned long strcspn(const char *, const char *);
 int strcmp(const char *, const char *);
 int strncmp(const char *, const char *, unsigned long);
 
