@@ -229,9 +229,13 @@ impl Machine<'_> {
     }
 
     fn apply_effects(&mut self, it: &Invocation, effects: Option<&'static LibcEffects>, halt: Option<Halt>) {
-        let Some(effects) = effects.filter(|effects| !self.stores_count(it, effects)) else {
-            return self.call_foreign(it);
-        };
+        let format = effects.map_or(Vec::new(), |effects| self.format_of_pointers(it, effects));
+        let Some(effects) = effects.filter(|_| !mpi::stores_count(&format)) else { return self.call_foreign(it) };
+        if !effects.output && format.windows(2).any(|it| it == b"%p") {
+            let why = self.doubt_in(it, "puts an address in a string, from which it may be read back");
+            let printed = it.arguments.iter().skip(effects.format.unwrap_or(0) + 1);
+            printed.filter(|pointer| !pointer.at(0).is_plain()).for_each(|pointer| self.expose(pointer, why));
+        }
         let why = match halt {
             Some(halt) => self.halt_doubt(it, &halt),
             None if effects.outside => self.doubt_in(it, "depends on the machine or the moment"),
@@ -342,9 +346,13 @@ impl Machine<'_> {
         }
     }
 
-    /// Whether the call's format has a `%n`.
-    fn stores_count(&mut self, it: &Invocation, effects: &LibcEffects) -> bool {
-        let Some(format) = effects.format.map(|position| it.argument(position).at(0)) else { return false };
+    /// The call's format, as far as it is known, if a pointer follows it.
+    fn format_of_pointers(&mut self, it: &Invocation, effects: &LibcEffects) -> Vec<u8> {
+        let is_followed =
+            |&position: &usize| it.call.arguments.iter().skip(position + 1).any(|it| it.shape == Some(Shape::Pointer));
+        let Some(format) = effects.format.filter(is_followed).map(|position| it.argument(position).at(0)) else {
+            return Vec::new();
+        };
         let byte = |offset: i64| {
             let address = self.space.doubts.shifted(format, offset);
             self.space
@@ -354,9 +362,7 @@ impl Machine<'_> {
                 .map(|byte| byte as u8)
                 .filter(|&byte| byte != 0)
         };
-        let takes_pointer =
-            it.call.arguments.iter().skip(effects.format.unwrap_or(0) + 1).any(|it| it.shape == Some(Shape::Pointer));
-        takes_pointer && mpi::stores_count(&(0..).map_while(byte).collect::<Vec<u8>>())
+        (0..).map_while(byte).collect()
     }
 
     /// A function of which nothing is known may write what its arguments reach, call the functions among them, and

@@ -14,7 +14,7 @@ use crate::traffic::{Action, OneSided, WorldRank};
 
 impl Machine<'_> {
     /// Makes the objects that the pointers lead into unknown for the rest of the run.
-    pub(super) fn expose(&mut self, pointer: &Value, why: DoubtId) {
+    pub fn expose(&mut self, pointer: &Value, why: DoubtId) {
         for &pointer in pointer.stored() {
             let targets = match pointer.doubt() {
                 Some(doubt) => self.space.doubts.targets(doubt).iter().map(|target| target.0).collect(),

@@ -130,6 +130,8 @@ pub(super) struct Info {
     /// It goes round its cases as a loop turns, as swapped pointers do.
     pub alternates: bool,
     pub is_pointer: bool,
+    /// It stands both for a 64-bit value and for its low half, which a branch may tell apart.
+    pub is_narrowed: bool,
     /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
     pub targets: Option<(Objects, bool)>,
     pub entry: Option<Entry>,
@@ -170,6 +172,19 @@ impl Symbols {
 
     pub(super) fn unknown(&self, kind: Scalar) -> Symbol {
         self.fresh(Info::of(kind))
+    }
+
+    /// Whether it is computed from a narrowed symbol, in at most `depth` operations.
+    pub(super) fn has_narrowed(&self, poly: &Poly, depth: u32) -> bool {
+        let within = |operand: &Poly| depth > 0 && self.has_narrowed(operand, depth - 1);
+        poly.symbols().map(|symbol| self.info(symbol)).any(|info| match &info.meaning {
+            _ if info.is_narrowed => true,
+            Meaning::Operation(Operation::IsZero(operand) | Operation::IsNotNegative(operand)) => within(operand),
+            Meaning::Operation(Operation::Both(left, right) | Operation::Binary { left, right, .. }) => {
+                within(left) || within(right)
+            }
+            _ => false,
+        })
     }
 
     /// The birth of its youngest symbol.

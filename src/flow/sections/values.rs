@@ -81,6 +81,15 @@ impl Walker<'_> {
                 match (&program.types[program[operand].ty], &program.types[ty]) {
                     (Type::Pointer(_), Type::Pointer(_)) => Some(value),
                     _ if value.as_constant().is_some() => self.wrapped(ty, value),
+                    (Type::Int { bytes: 8.., .. }, Type::Int { bytes: 4, .. }) => {
+                        // A temporary's wide value cannot be looked at again.
+                        if program.variables_in(operand).any(|variable| program[variable].name.is_some()) {
+                            value
+                                .symbols()
+                                .for_each(|it| self.timeline.symbols.change(it, |info| info.is_narrowed = true));
+                        }
+                        Some(value)
+                    }
                     (Type::Int { .. } | Type::Bool, Type::Int { bytes: 4.., .. }) => Some(value),
                     _ => None,
                 }

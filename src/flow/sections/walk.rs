@@ -10,6 +10,9 @@ use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Sectio
 use crate::flow::{Actions, Flow, Part, involves_other_threads, starts_threads};
 use crate::ir::*;
 
+/// How many operations deep a condition is searched for a narrowed value.
+const CONDITION_DEPTH: u32 = 8;
+
 /// What MPI calls are taken to return. A branch that this decides is walked on one side only.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Codes {
@@ -205,7 +208,10 @@ impl<'a> Walker<'a> {
 
     /// An arm that a constant rules out is walked too, so that changing a debugging switch invalidates no proof.
     fn branch(&mut self, condition: ExprId, then: RegionId, otherwise: Option<RegionId>) {
-        let condition = self.truth(condition);
+        let mut condition = self.truth(condition);
+        if self.timeline.symbols.has_narrowed(&condition, CONDITION_DEPTH) {
+            condition = self.timeline.symbols.unknown(super::symbols::Scalar::Signed).into();
+        }
         let (decided, before) = (self.decided(&condition), self.take_state());
         let [after_then, after_otherwise] = [(Some(then), true), (otherwise, false)].map(|(arm, holds)| {
             self.resume(before.clone().filter(|_| decided != Some(!holds)));

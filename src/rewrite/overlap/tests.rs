@@ -188,3 +188,16 @@ fn a_wait_that_may_not_run_completes_nothing() {
         assert!(!is_moved(guard.replace("{}", &format!("{{ {first} sum += in[1]; }}"))), "{guard}");
     }
 }
+
+#[test]
+fn a_value_and_its_low_half_may_take_different_branches() {
+    let is_waited_first = |test: &str| {
+        let body = format!(
+            "long wide = (long)argc << 32; int low = wide;\nif (wide != 0) MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\n\
+             work();\nif ({test} == 0) sum += in[1];\nwork();"
+        );
+        let text = rewrite("", &body).text;
+        text.find("MPI_Wait").is_none_or(|wait| Some(wait) < text.find("sum += in[1]"))
+    };
+    assert!(is_waited_first("low") && is_waited_first("(int)wide"));
+}
