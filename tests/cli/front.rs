@@ -69,3 +69,11 @@ fn graphviz_reads_the_cdfg() {
     let drawn = project.run("dot -Tsvg cdfg.dot").ok().prints("loop at line 8");
     assert_eq!(drawn.stderr, "");
 }
+
+#[test]
+fn macros_that_multiply_without_end_are_refused_with_the_cause() {
+    let doubling: String = (0..40).map(|level| format!("#define A{} A{level} A{level}\n", level + 1)).collect();
+    let source = format!("#define A0 x\n{doubling}#define DROP(x)\n#define EXPAND(x) DROP(x)\nEXPAND(A40)\n");
+    let project = Project::with(&[("main.c", &source)]);
+    project.mpiweave("analyze main.c").exits(2).says("limit of time or memory on main.c");
+}

@@ -34,6 +34,13 @@ fn error_in(line: &str) -> Option<(&str, &str)> {
 /// The first error among the messages.
 pub fn first_error(messages: &str, command: &CompileCommand) -> Diagnostic {
     let file = command.path();
+    if ["Killed signal terminated", "cc1: out of memory", "virtual memory exhausted"]
+        .iter()
+        .any(|it| messages.contains(it))
+    {
+        let message = format!("the C compiler reached its limit of time or memory on {}", file.display());
+        return Diagnostic::error(message).with_note("macros that multiply one another are the usual cause");
+    }
     let mut lines = messages.lines().filter(|line| !line.starts_with(' '));
     let Some((place, text)) = lines.find_map(error_in) else {
         let said = messages.lines().find(|line| !line.trim().is_empty()).unwrap_or("it gave no reason");
