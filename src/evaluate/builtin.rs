@@ -69,6 +69,9 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             true => machine.set_result(it, Value::int(0), Some(Shape::INT)),
             false => machine.stop_at(it, "changes how numbers are rounded, which is not modelled"),
         },
+        "ia32_ldmxcsr" | "_mm_setcsr" | "_MM_SET_ROUNDING_MODE" | "_MM_SET_FLUSH_ZERO_MODE" => {
+            |machine, it| machine.stop_at(it, "may change how numbers are rounded, which is not modelled")
+        }
         REHEARSED_PEER => |machine, it| machine.rehearse_peer(it),
         REHEARSED_CALL => |machine, it| {
             let site = machine.site(it);

@@ -209,6 +209,7 @@ fn what_acts_behind_the_sources_back_makes_numbers_unknown() {
         ("extern int named; named = 1; asm(\"movl $2, named(%rip)\"); SEND(named, 1);", "0,1,1,?"),
         ("extern int named; named = 1; asm(\"nop\"); SEND(named, 1);", "0,1,1,1"),
         ("int n = 2, *p; sprintf(data, \"%p\", &n); sscanf(data, \"%p\", &p); *p = 3; SEND(n, 1);", "0,1,1,?"),
+        ("void _mm_setcsr(unsigned); _mm_setcsr(0x5f80); SEND(1, 1);", "0,*,?,?"),
         ("SEND(realloc(malloc(8), 0) ? 1 : 2, 1);", "0,1,1,2"),
         ("SEND(SEND(1, size) ? 1 : 2, 1);", "0,1,1,?"),
     ] {
