@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
 use super::footprint::{Footprint, ObjectId, Objects, Part};
-use super::library::{self, Callee, Touch};
+use super::library::{self, Callee};
 use super::solver::NodeId;
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, Role};
@@ -184,7 +184,7 @@ impl Flow<'_> {
                     touch.reads,
                     touch.writes,
                 );
-                if touch.is_derived && self.has_displaced_datatypes() {
+                if touch.is_derived && self.habits().displaces {
                     access(Way::Pool(pools.exposed), Part::Any, touch.reads, touch.writes);
                 }
             }
@@ -203,12 +203,15 @@ impl Flow<'_> {
                 Callee::Mpi(known) => {
                     let op = known.position(Role::Op).and_then(|position| call.arguments.get(position));
                     let may_be_users = op.is_some_and(|&op| library::constant(program, op).is_none());
-                    actions = actions | Actions::UNKNOWN.when(may_be_users && self.calls_any(&["MPI_Op_create"]));
+                    let habits = self.habits();
+                    let completes = known.position(Role::Request).is_some() && !known.makes_request();
+                    let calls_back = may_be_users && habits.has_own_op || completes && habits.completion_calls_back;
+                    actions = actions | Actions::UNKNOWN.when(calls_back);
                     let is_remote = matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::OneSided(..));
                     access(Way::Pool(pools.kept), Part::Any, is_remote, is_remote);
                     if known.kind == mpi::Kind::Start {
-                        for (buffer, touch) in self.persistent_buffers() {
-                            access(Way::Pointer(buffer), Part::Any, touch.reads, touch.writes);
+                        for (way, touch) in self.held_by_requests(mpi::Call::is_persistent) {
+                            access(way, Part::Any, touch.reads, touch.writes);
                         }
                     }
                 }
@@ -216,20 +219,6 @@ impl Flow<'_> {
             }
         }
         actions
-    }
-
-    /// What the persistent requests of the program use each time that they are started.
-    fn persistent_buffers(&self) -> impl Iterator<Item = (ExprId, Touch)> {
-        let calls =
-            self.library_calls().iter().filter_map(|&(id, function)| match Callee::of(self.program, function) {
-                Callee::Mpi(known) if known.name.ends_with("_init") => Some((known, self.program[id].call()?)),
-                _ => None,
-            });
-        calls.flat_map(|(known, call)| {
-            let touches = library::touches(self.program, Callee::Mpi(known), call).into_iter();
-            let buffers = touches.filter(|touch| Some(touch.argument) != known.position(Role::Request));
-            buffers.map(|touch| (call.arguments[touch.argument], touch))
-        })
     }
 
     /// Whether the pointer that is called may come from code without source.

@@ -3,7 +3,7 @@
 use super::Actions;
 use super::footprint::Part;
 use crate::ir::{Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceKind, Program, Storage, Type};
-use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, LibcResult, Role};
+use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, LibcResult, Role, Trait};
 
 #[derive(Clone, Copy)]
 pub enum Callee<'a> {
@@ -12,7 +12,7 @@ pub enum Callee<'a> {
     Libc(&'static LibcEffects),
     /// Of a library that no table lists. It cannot name anything of the program's.
     Unlisted,
-    /// Of the program, but not in the files given, or not understood.
+    /// Of the program, but not in the files given, or not understood; or of MPI, but not in its table.
     Missing,
 }
 
@@ -26,6 +26,7 @@ impl<'a> Callee<'a> {
             Body::Defined(definition) if is_system => listed().unwrap_or(Callee::Defined(definition)),
             Body::Defined(definition) => Callee::Defined(definition),
             Body::Opaque { .. } if !is_system => Callee::Missing,
+            _ if mpi::is_unlisted(&function.name) => Callee::Missing,
             _ => listed().unwrap_or(if is_system { Callee::Unlisted } else { Callee::Missing }),
         }
     }
@@ -88,6 +89,12 @@ pub fn constant(program: &Program, expr: ExprId) -> Option<i128> {
 /// The size of a predefined datatype that is named outright.
 pub(super) fn predefined_bytes(program: &Program, datatype: ExprId) -> Option<u64> {
     Some(mpi::predefined_datatype(constant(program, datatype)? as i64)?.extent() as u64)
+}
+
+/// Whether the call may hand MPI a function other than MPI's own.
+pub(super) fn registers_callback(program: &Program, known: &mpi::Call, call: &Call) -> bool {
+    let mut arguments = known.parameters.iter().zip(&call.arguments);
+    arguments.any(|(parameter, &value)| parameter.access == Access::Callback && constant(program, value).is_none())
 }
 
 fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize) -> Option<Touch> {
@@ -226,11 +233,9 @@ fn mpi_actions(known: &mpi::Call) -> Actions {
         Kind::Collective(..) | Kind::Neighbour(..) => Actions::COLLECTIVE,
         Kind::Abort => Actions::FAIL,
         Kind::File => Actions::IO | Actions::OTHER_MPI,
-        Kind::Local if known.name == "MPI_Wtime" => Actions::CLOCK,
-        Kind::Local => {
-            let changes_library = ["rrhandler", "ttr", "Reduce_local"].iter().any(|word| known.name.contains(word));
-            Actions::OTHER_MPI.when(changes_library || known.parameters.iter().any(|it| it.access == Access::Kept))
-        }
+        Kind::Local if known.is(Trait::Clock) => Actions::CLOCK,
+        Kind::Local => Actions::OTHER_MPI
+            .when(known.is(Trait::Ordered) || known.parameters.iter().any(|it| it.access == Access::Kept)),
         _ => Actions::OTHER_MPI,
     }
 }

@@ -6,6 +6,7 @@
 //! - Nothing is computed before it is asked for, so a [`Flow`] costs nothing to make.
 //! - Only code that can run is analysed: the rest has no targets and no callees. See [`Flow::is_reachable`].
 
+mod background;
 mod effects;
 mod footprint;
 mod library;
@@ -44,8 +45,9 @@ pub struct Flow<'a> {
     summaries: OnceCell<FxHashMap<FunctionId, Rc<Effects>>>,
     accesses: OnceCell<origins::Accesses>,
     witness: OnceCell<Option<Witness>>,
-    has_displaced_datatypes: OnceCell<bool>,
+    habits: OnceCell<background::Habits>,
     background: OnceCell<Footprint>,
+    callbacks: OnceCell<Rc<Effects>>,
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
     variables: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
@@ -58,8 +60,7 @@ pub struct Flow<'a> {
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
         let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
-        let (has_displaced_datatypes, background, reached, variables, regions, failing, owners, constants) =
-            Default::default();
+        let (habits, background, reached, variables, regions, failing, owners, constants) = Default::default();
         Flow {
             program,
             parents,
@@ -69,8 +70,9 @@ impl<'a> Flow<'a> {
             summaries,
             accesses,
             witness,
-            has_displaced_datatypes,
+            habits,
             background,
+            callbacks: OnceCell::new(),
             reached,
             variables,
             regions,
@@ -240,51 +242,5 @@ impl<'a> Flow<'a> {
     /// Whether all of the program's own code is at hand.
     pub fn is_whole(&self) -> bool {
         self.program.main.is_some() && self.pointers().missing_call.is_none()
-    }
-
-    /// Whether every MPI call on a communicator either succeeds or ends the job.
-    pub fn errors_are_fatal(&self) -> bool {
-        self.is_whole() && !self.calls_any(&["MPI_Comm_set_errhandler", "MPI_Errhandler_set", "MPI_Session_init"])
-    }
-
-    /// Whether a datatype may be built from addresses, and so reach from one object into others.
-    fn has_displaced_datatypes(&self) -> bool {
-        const BY_ADDRESS: [&str; 7] = [
-            "MPI_Type_create_struct",
-            "MPI_Type_struct",
-            "MPI_Type_create_hindexed",
-            "MPI_Type_hindexed",
-            "MPI_Type_create_hindexed_block",
-            "MPI_Type_create_hvector",
-            "MPI_Type_hvector",
-        ];
-        *self.has_displaced_datatypes.get_or_init(|| !self.is_whole() || self.calls_any(&BY_ADDRESS))
-    }
-
-    /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
-    /// requests that are freed before they end, and what an error handler writes. A message may be the signal that
-    /// such memory is ready.
-    pub fn background_memory(&self) -> &Footprint {
-        self.background.get_or_init(|| self.find_background_memory())
-    }
-
-    fn find_background_memory(&self) -> Footprint {
-        let (pointers, mut memory) = (self.pointers(), Footprint::default());
-        let frees_requests = self.calls_any(&["MPI_Request_free"]);
-        for &(call, function) in self.library_calls() {
-            let Callee::Mpi(known) = Callee::of(self.program, function) else { continue };
-            let is_persistent = known.name.ends_with("_init");
-            let has_request = known.name.starts_with("MPI_I") && known.position(mpi::Role::Request).is_some();
-            if known.kind == mpi::Kind::Window {
-                memory.union_with(&Footprint::new(&self.node_objects(pointers.pools.kept), Part::Any));
-            } else if frees_requests && (has_request || is_persistent) {
-                let buffer = self.program[call].call().and_then(|call| call.arguments.first());
-                buffer.into_iter().for_each(|&buffer| memory.union_with(&self.points_to(buffer)));
-            }
-        }
-        if self.calls_any(&["MPI_Comm_create_errhandler", "MPI_Errhandler_create"]) {
-            pointers.called_from_outside.iter().for_each(|&it| memory.union_with(&self.function_effects(it).writes));
-        }
-        memory
     }
 }

@@ -88,6 +88,9 @@ impl<'a> Flow<'a> {
                     Kind::OneSided(..) | Kind::Window | Kind::WindowSync => "one-sided access",
                     Kind::File => "a shared file",
                     Kind::Process => "another job",
+                    _ if known.communicator_hints().is_some() && self.habits().allows_overtaking => {
+                        "a hint that lets messages overtake each other"
+                    }
                     _ => {
                         // Whatever its name, a negative source other than `MPI_PROC_NULL` is a wildcard somewhere.
                         let source = self.program.unconverted(*call.arguments.get(known.position(Role::Source)?)?);

@@ -50,6 +50,14 @@ fn a_pointer_is_followed_however_it_travels() {
 }
 
 #[test]
+fn a_pointer_is_followed_through_a_window() {
+    let body = "int x, *sent = &x, *held = 0; MPI_Win window;
+        MPI_Win_create(&held, 8, 1, MPI_INFO_NULL, MPI_COMM_SELF, &window);
+        MPI_Put(&sent, 1, MPI_AINT, 0, 0, 1, MPI_AINT, window); same(held, &x);";
+    assert!(may_alias("#include <mpi.h>", body));
+}
+
+#[test]
 fn pointers_with_very_many_targets_keep_them_and_leave_others_apart() {
     let cells: String = (0..500).map(|number| format!("int *c{number};")).collect();
     let table: String = (0..500).map(|number| format!("&c{number},")).collect();

@@ -5,13 +5,17 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::{Kind, Vendor};
+use super::{Completion, Kind, Trait, Vendor};
+
+/// The hint that frees a communicator's messages from keeping their order.
+pub const OVERTAKING_HINT: &[u8] = b"mpi_assert_allow_overtaking";
 
 #[derive(Debug)]
 pub struct Call {
     /// With `MPI_`, and without the `_c` of a large-count form.
     pub name: String,
     pub kind: Kind,
+    traits: Vec<Trait>,
     pub(super) result: &'static str,
     pub parameters: Vec<Parameter>,
     pub(super) variadic: bool,
@@ -91,6 +95,31 @@ impl Call {
     /// Whether its result is an error code, and not a time, an address or a converted handle.
     pub fn returns_code(&self) -> bool {
         self.result == "int"
+    }
+
+    pub fn is(&self, wanted: Trait) -> bool {
+        self.traits.contains(&wanted)
+    }
+
+    /// Whether it gives a request. Until that completes, all other memory that the call is handed stays in use.
+    pub fn makes_request(&self) -> bool {
+        self.named("request").is_some_and(|position| self.parameters[position].access == Access::Write)
+    }
+
+    /// Whether it gives a request that `MPI_Start` sets going.
+    pub fn is_persistent(&self) -> bool {
+        match self.kind {
+            Kind::Send(_, completion)
+            | Kind::Receive(completion)
+            | Kind::Collective(_, _, completion)
+            | Kind::Neighbour(_, _, completion) => completion == Completion::Persistent,
+            kind => kind == Kind::Partitioned && self.makes_request(),
+        }
+    }
+
+    /// The position of the hints that it gives to a communicator.
+    pub fn communicator_hints(&self) -> Option<usize> {
+        self.named("info").filter(|_| matches!(self.kind, Kind::NewCommunicator | Kind::CommunicatorSetting))
     }
 
     pub fn position(&self, role: Role) -> Option<usize> {
@@ -188,9 +217,11 @@ fn parse(row: &'static str, large: bool) -> Option<(String, Call)> {
     let [kind, result, name] = head.split(' ').collect::<Vec<_>>()[..] else { return None };
     let texts: Vec<&'static str> = list.split(", ").filter(|text| !matches!(*text, "" | "...")).collect();
     let names: Vec<&str> = texts.iter().filter_map(|text| text.rsplit(' ').next()).collect();
+    let mut class = kind.split('+');
     let call = Call {
         name: format!("MPI_{}", name.strip_suffix("_c").unwrap_or(name)),
-        kind: Kind::parse(kind)?,
+        kind: Kind::parse(class.next()?)?,
+        traits: class.map(Trait::parse).collect::<Option<_>>()?,
         result,
         parameters: texts.iter().map(|text| Parameter::parse(text, &names, large)).collect::<Option<_>>()?,
         variadic: list.ends_with("..."),
@@ -207,4 +238,13 @@ pub(super) static CALLS: LazyLock<IndexMap<String, Call, FxBuildHasher>> = LazyL
 /// The call of that name, which may start with `PMPI_` or end in `_c`.
 pub fn lookup(name: &str) -> Option<&'static Call> {
     CALLS.get(name.strip_prefix('P').unwrap_or(name).strip_prefix("MPI_")?)
+}
+
+/// Whether the name is one that MPI reserves and the table lacks: a later version's call, or a vendor's extension.
+/// The vendors' questions about GPU support are known to be harmless.
+pub fn is_unlisted(name: &str) -> bool {
+    let bare = name.strip_prefix('P').unwrap_or(name);
+    ["MPI_", "MPIX_", "MPIO_"].iter().any(|prefix| bare.starts_with(prefix))
+        && !bare.starts_with("MPIX_Query_")
+        && lookup(name).is_none()
 }

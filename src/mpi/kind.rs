@@ -106,6 +106,36 @@ pub enum RemoteAccess {
     Fetch,
 }
 
+/// What sets a call apart from others of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trait {
+    /// Though local, it may not change places with a message: it uses state that messages use, or runs a callback.
+    Ordered,
+    /// It returns errors whatever the handler of any communicator, and correct programs use that to ask a question.
+    Fallible,
+    Clock,
+    /// It runs an error handler.
+    Raises,
+    /// Its displacements may be addresses, and so lead from one object into others.
+    Addresses,
+    /// It changes a file.
+    Alters,
+}
+
+impl Trait {
+    pub(super) fn parse(word: &str) -> Option<Trait> {
+        let traits = [
+            ("ordered", Trait::Ordered),
+            ("fallible", Trait::Fallible),
+            ("clock", Trait::Clock),
+            ("raises", Trait::Raises),
+            ("addresses", Trait::Addresses),
+            ("alters", Trait::Alters),
+        ];
+        choose(word, &traits)
+    }
+}
+
 impl Kind {
     /// The first column of `calls.txt`.
     pub(super) fn parse(text: &str) -> Option<Kind> {

@@ -15,14 +15,14 @@ mod libc;
 #[cfg(test)]
 mod tests;
 
-pub use call::{Access, Call, Length, Role, lookup};
+pub use call::{Access, Call, Length, OVERTAKING_HINT, Role, is_unlisted, lookup};
 pub use constants::{Constants, Vendor};
 pub use construct::Operands;
 pub use datatype::{Datatype, Element, ElementKind, Run};
 pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;
-pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode};
+pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
 pub use libc::{LibcArgument, LibcEffects, LibcResult, Reach, libc_effects, libc_name, stores_count};
 
 /// The lines of a table that are neither blank nor comments.

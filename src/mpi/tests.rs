@@ -144,6 +144,27 @@ fn roles_follow_the_direction_of_the_data() {
 }
 
 #[test]
+fn requests_and_traits_are_those_that_the_names_promise() {
+    for call in CALLS.values() {
+        let name = &call.name["MPI_".len()..];
+        assert_eq!(call.is_persistent(), name.ends_with("_init") && name != "Session_init", "{name}");
+        assert!(!name.starts_with("T_") || call.is(Trait::Fallible) && call.is(Trait::Ordered), "{name}");
+        assert!(!name.contains("write") || call.kind != Kind::File || call.is(Trait::Alters), "{name}");
+        assert_eq!(call.is(Trait::Raises), name.ends_with("_call_errhandler"), "{name}");
+    }
+    let makes_request = |name: &str| lookup(&format!("MPI_{name}")).unwrap().makes_request();
+    assert!(["Isendrecv", "Rget", "File_iread", "Comm_idup", "Grequest_start"].into_iter().all(makes_request));
+    assert!(!["Iprobe", "Start", "Wait", "Cancel", "Pready"].into_iter().any(makes_request));
+    assert!(["MPI_Buffer_flush", "PMPIX_Bcast_init"].into_iter().all(is_unlisted));
+    assert!(!["PMPI_Send_c", "MPIX_Query_cuda_support", "MPITEST_init"].into_iter().any(is_unlisted));
+}
+
+#[test]
+fn an_argument_that_only_the_root_gives_is_no_length() {
+    assert_eq!(lookup("MPI_Comm_spawn").unwrap().parameters[7].length, Length::Unstated);
+}
+
+#[test]
 fn dims_create_agrees_with_each_vendor() {
     let large = (1..400).map(|step| step * 2520).chain((1..300).map(|step| 999_000 + step)).chain([92_698, 556_188]);
     let nodes: Vec<i64> = (1..2500).chain(large).collect();

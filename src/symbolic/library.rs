@@ -8,7 +8,7 @@ use super::outline::{self, Item, Send};
 use super::term::{INT, Loops, Node, Query, Sort, Term};
 use crate::flow::Actions;
 use crate::ir::{BinaryOp, Call, FunctionId, InstructionId, Type};
-use crate::mpi::{self, Access, Completion, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role};
+use crate::mpi::{self, Access, Completion, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role, Trait};
 
 const MOST_DIMENSIONS: i128 = 8;
 /// As many as `mpiweave_cart_rank` takes.
@@ -54,6 +54,13 @@ impl<'a> Machine<'a> {
                 }
                 self.items.push(Item::Send(send));
             }
+            Kind::Partitioned if known.position(Role::Destination).is_some() => {
+                let roles = [Role::Communicator, Role::Destination, Role::SendCount, Role::SendType];
+                let mut send = self.send(id, roles.map(role), state);
+                let partitions = known.named("partitions").and_then(|position| scalar(arguments, position));
+                send.bytes.insert(0, partitions.unwrap_or_else(|| self.unknown(INT, span)));
+                self.items.push(Item::Send(Send { is_counted: false, ..send }));
+            }
             Kind::Start => {
                 let one = self.terms.int(1, INT);
                 let count = known.named("count").and_then(|position| scalar(arguments, position)).unwrap_or(one);
@@ -61,10 +68,8 @@ impl<'a> Machine<'a> {
             }
             _ => {}
         }
-        let makes_request =
-            known.position(Role::Request).is_some_and(|it| known.parameters[it].access == Access::Write);
         if let Some(request) = role(Role::Request)
-            .filter(|_| makes_request && !matches!(known.kind, Kind::Send(_, Completion::Persistent)))
+            .filter(|_| known.makes_request() && !matches!(known.kind, Kind::Send(_, Completion::Persistent)))
         {
             self.overwrite_request(request);
         }
@@ -72,7 +77,8 @@ impl<'a> Machine<'a> {
         if let Some(result) = self.call_at(id).result {
             let is_code = self.program.types[self.program[result].ty] == Type::Int { bytes: 4, signed: true };
             let is_handle = ["_c2f", "_f2c"].iter().any(|suffix| known.name.ends_with(suffix));
-            self.assign(result, if is_code && !is_handle { Content::Zero } else { Content::Unknown }, state);
+            let succeeds = is_code && !is_handle && !known.is(Trait::Fallible);
+            self.assign(result, if succeeds { Content::Zero } else { Content::Unknown }, state);
         }
     }
 
@@ -216,7 +222,10 @@ impl<'a> Machine<'a> {
         }
         let (writes, actions) = self.survey.call_effects(id);
         let datatype = known.position(Role::ReceiveType).and_then(|position| scalar(arguments, position));
-        let is_local = known.kind.is_local() && !actions.any(Actions::OTHER_MPI);
+        // What is unpacked through a derived type may land in other objects.
+        let unpacked = known.named("outcount").and(known.named("datatype")).and_then(|it| scalar(arguments, it));
+        let may_scatter = unpacked.is_some_and(|datatype| self.terms.handle(datatype).is_none());
+        let is_local = known.kind.is_local() && !actions.any(Actions::OTHER_MPI) && !may_scatter;
         let is_message = datatype.is_some_and(|datatype| self.terms.handle(datatype).is_some());
         let stays_in_buffers =
             is_local || is_message || matches!(known.kind, Kind::Send(..) | Kind::NewCommunicator | Kind::Init);

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::footprint::Part;
-use super::super::library::{Callee, constant, predefined_bytes, touches};
+use super::super::library::{Callee, constant, predefined_bytes, registers_callback, touches};
 use super::super::solver::{Holder, Instance, NodeId, Through};
 use super::{Builder, Home, Object};
 use crate::ir::*;
@@ -268,7 +268,15 @@ impl Builder<'_> {
         for (parameter, &value) in known.parameters.iter().zip(&arguments) {
             match (parameter.access, parameter.name) {
                 (Access::Callback, _) => self.flow(value, pools.escaped),
-                (Access::Kept, _) => self.flow(value, pools.kept),
+                (Access::Kept, name) => {
+                    self.flow(value, pools.kept);
+                    // A callback is handed what MPI keeps, and may give it something else to keep.
+                    if registers_callback(self.program, known, call) {
+                        self.flow(Some(pools.kept), pools.escaped);
+                        self.flow(Some(pools.escaped), pools.kept);
+                    }
+                    self.carry(value, name == "base", name == "base", pools.travelling);
+                }
                 (Access::Value, "location") => self.flow(value, pools.exposed),
                 (_, "baseptr") if known.name == "MPI_Alloc_mem" => {
                     let memory = self.new_memory(id, instance);

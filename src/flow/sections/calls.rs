@@ -192,7 +192,9 @@ impl Walker<'_> {
             let value = output.clone().zip(kind).map(|(info, kind)| (self.timeline.symbols.fresh(info).into(), kind));
             self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), value));
         }
-        let actions = library::actions(self.program, function, call);
+        // Two receives that may be matched in either order must not be pending together.
+        let is_unordered = self.flow.habits().allows_overtaking && !known.kind.is_local();
+        let actions = library::actions(self.program, function, call) | Actions::OTHER_MPI.when(is_unordered);
         let sent_bytes =
             known.position(Role::SendCount).zip(known.position(Role::SendType)).and_then(|(count, datatype)| {
                 self.layout(call, &arguments, datatype)?
@@ -201,7 +203,8 @@ impl Walker<'_> {
             });
         self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses, sent_bytes }), self.program[id].span);
         if let Some(place) = call.result {
-            let is_code = self.codes != Codes::Either && known.kind != mpi::Kind::File && known.returns_code();
+            let may_fail = known.kind == mpi::Kind::File || known.is(mpi::Trait::Fallible);
+            let is_code = self.codes != Codes::Either && !may_fail && known.returns_code();
             self.store(place, is_code.then(|| self.code.into()));
         }
     }
@@ -242,7 +245,7 @@ impl Flow<'_> {
     /// Where a datatype that is built from addresses may lead.
     fn far_section(&self, touch: Touch) -> Option<Section> {
         let exposed = || Section::anywhere_in(self.node_objects(self.pointers().pools.exposed));
-        (touch.is_derived && self.has_displaced_datatypes()).then(exposed)
+        (touch.is_derived && self.habits().displaces).then(exposed)
     }
 }
 

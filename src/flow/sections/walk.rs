@@ -379,6 +379,9 @@ impl<'a> Walker<'a> {
     pub fn summarize(&mut self, id: InstructionId) {
         let effects = self.flow.instruction_effects(id);
         self.state.write(&self.timeline.symbols, Write::Summary(effects.clone()));
+        if effects.actions.any(Actions::UNKNOWN) {
+            self.state.write(&self.timeline.symbols, Write::Summary(self.flow.callback_effects()));
+        }
         self.emit(EventKind::Summary(effects), self.program[id].span);
         self.program[id].outputs().iter().for_each(|&place| self.store(place, None));
     }

@@ -1,0 +1,126 @@
+//! What MPI may do with no call at that point to show it, because of how the program uses it elsewhere.
+
+use std::rc::Rc;
+
+use super::effects::{Effects, Way};
+use super::library::{self, Callee, Touch, constant, literal};
+use super::{Flow, Footprint, Part};
+use crate::ir::Call;
+use crate::mpi::{self, Access, Kind, Role, Trait};
+
+/// The features of MPI that a program uses anywhere.
+pub(super) struct Habits {
+    /// It chooses the error handler of something other than a file.
+    handles_errors: bool,
+    /// A datatype or a displacement may be made from addresses, and so reach from one object into others.
+    pub displaces: bool,
+    /// It gives MPI a function of its own, other than for reductions.
+    registers_callbacks: bool,
+    pub has_own_op: bool,
+    /// Completing a request may run a function of its own.
+    pub completion_calls_back: bool,
+    /// Messages between two ranks need not be matched in order.
+    pub allows_overtaking: bool,
+}
+
+impl<'a> Flow<'a> {
+    fn mpi_calls(&self) -> impl Iterator<Item = (&'static mpi::Call, &'a Call)> + '_ {
+        self.library_calls().iter().filter_map(|&(id, function)| match Callee::of(self.program, function) {
+            Callee::Mpi(known) => Some((known, self.program[id].call()?)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn habits(&self) -> &Habits {
+        self.habits.get_or_init(|| self.find_habits())
+    }
+
+    fn find_habits(&self) -> Habits {
+        let program = self.program;
+        let any = |test: &dyn Fn(&mpi::Call, &Call) -> bool| self.mpi_calls().any(|(known, call)| test(known, call));
+        let varies = |call: &Call, position: Option<usize>| {
+            position.and_then(|it| call.arguments.get(it)).is_some_and(|&it| constant(program, it).is_none())
+        };
+        let sets_handler = |known: &mpi::Call, _: &Call| {
+            known.named("errhandler").is_some_and(|it| known.parameters[it].access == Access::Value)
+                && known.named("file").is_none()
+        };
+        let may_hint_overtaking = |known: &mpi::Call, call: &Call| {
+            let may_be_hint = |&key| literal(program, key).is_none_or(|key| key == mpi::OVERTAKING_HINT);
+            known.name == "MPI_Info_set" && call.arguments.get(1).is_some_and(may_be_hint)
+        };
+        let has_own_op = self.calls_any(&["MPI_Op_create"]);
+        Habits {
+            handles_errors: any(&sets_handler),
+            displaces: !self.is_whole() || any(&|known, _| known.is(Trait::Addresses)),
+            registers_callbacks: any(&|known, call| {
+                known.named("op").is_none() && library::registers_callback(program, known, call)
+            }),
+            has_own_op,
+            completion_calls_back: any(&|known, call| {
+                let may_use_own_op = has_own_op && varies(call, known.position(Role::Op));
+                known.makes_request() && (may_use_own_op || library::registers_callback(program, known, call))
+            }),
+            allows_overtaking: any(&may_hint_overtaking)
+                && any(&|known, call| varies(call, known.communicator_hints())),
+        }
+    }
+
+    /// Whether every MPI call on a communicator either succeeds or ends the job.
+    pub fn errors_are_fatal(&self) -> bool {
+        self.is_whole() && !self.habits().handles_errors
+    }
+
+    /// The memory that stays in use with the requests of the calls that `is_meant` accepts.
+    pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::Call) -> bool) -> Vec<(Way, Touch)> {
+        let mut held = Vec::new();
+        for (known, call) in self.mpi_calls().filter(|(known, _)| is_meant(known)) {
+            let touches = library::touches(self.program, Callee::Mpi(known), call).into_iter();
+            for touch in touches.filter(|touch| Some(touch.argument) != known.position(Role::Request)) {
+                held.push((Way::Pointer(call.arguments[touch.argument]), touch));
+                if touch.is_derived && self.habits().displaces {
+                    held.push((Way::Pool(self.pointers().pools.exposed), touch));
+                }
+            }
+        }
+        held
+    }
+
+    /// The writes of all functions that code without source, or MPI, may call.
+    pub(super) fn callback_effects(&self) -> Rc<Effects> {
+        let find = || {
+            let mut effects = Effects::default();
+            for &function in &self.pointers().called_from_outside {
+                effects.writes.union_with(&self.function_effects(function).writes);
+            }
+            Rc::new(effects)
+        };
+        self.callbacks.get_or_init(find).clone()
+    }
+
+    /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
+    /// requests that are freed before they end, what callbacks write, and all that a call outside the table can reach.
+    /// A message may be the signal that such memory is ready.
+    pub fn background_memory(&self) -> &Footprint {
+        self.background.get_or_init(|| self.find_background_memory())
+    }
+
+    fn find_background_memory(&self) -> Footprint {
+        let (pointers, mut ways) = (self.pointers(), Vec::new());
+        if self.mpi_calls().any(|(known, _)| known.kind == Kind::Window) {
+            ways.push(Way::Pool(pointers.pools.kept));
+        }
+        if self.library_calls().iter().any(|&(_, function)| mpi::is_unlisted(&self.program[function].name)) {
+            ways.push(Way::Pool(pointers.pools.escaped));
+        }
+        if self.calls_any(&["MPI_Request_free"]) {
+            ways.extend(self.held_by_requests(mpi::Call::makes_request).into_iter().map(|(way, _)| way));
+        }
+        let mut memory = Footprint::default();
+        ways.into_iter().for_each(|way| memory.union_with(&Footprint::new(&self.reached(way), Part::Any)));
+        if self.habits().registers_callbacks || self.habits().completion_calls_back {
+            memory.union_with(&self.callback_effects().writes);
+        }
+        memory
+    }
+}
