@@ -15,22 +15,26 @@ use super::target::{ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Scalar, Value};
 use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Type};
-use crate::mpi::{self, Kind};
+use crate::mpi::{self, Access, Kind, Role};
 use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
 
 /// All that a call of a function may do, callees included.
 #[derive(Default)]
 pub struct Footprint {
     /// The static variables that it names, and those of them that it assigns by name.
-    named: Vec<ObjectId>,
+    pub named: Vec<ObjectId>,
     pub assigned: Vec<ObjectId>,
     pub writes_through_pointers: bool,
     /// Whether it returns, or assigns to a static variable, something as wide as a pointer.
     gives_pointers: bool,
-    calls_through_pointers: bool,
+    pub calls_through_pointers: bool,
     calls_libraries: bool,
     changes_files: bool,
     may_exit: bool,
+    /// It may complete a receive that was posted before.
+    handles_requests: bool,
+    /// It gives MPI memory or a function to use after the call has returned.
+    lends_to_mpi: bool,
     /// Calls that may communicate: the function that each stands in, and its callee.
     sites: Vec<(FunctionId, InstructionId, FunctionId)>,
     is_opaque: bool,
@@ -73,6 +77,12 @@ impl Machine<'_> {
                 Body::External => {
                     let effects = mpi::libc_effects(&program[function].name);
                     let only_prints = effects.is_some_and(|it| it.output && it.format.is_some() || it.is_pure());
+                    if let Some(known) = mpi::lookup(&program[function].name) {
+                        let is_kept = |access| matches!(access, Access::Kept | Access::Callback);
+                        footprint.handles_requests |= known.position(Role::Request).is_some();
+                        footprint.lends_to_mpi |=
+                            known.is_persistent() || known.parameters.iter().any(|it| is_kept(it.access));
+                    }
                     footprint.calls_libraries = true;
                     footprint.writes_through_pointers |= !only_prints;
                     footprint.changes_files |= !only_prints && effects.is_none_or(|it| it.output && it.sets_errno);
@@ -173,6 +183,9 @@ impl Machine<'_> {
             let open = self.space.doubts.targets(reached).iter().copied().filter(is_open).collect();
             let open = self.space.doubts.pointing(reached, open);
             self.space.smear(ranks, open, None, reached);
+            if footprint.lends_to_mpi {
+                self.expose(&Value::unknown(open), reached);
+            }
         }
         for object in &footprint.assigned {
             self.space.blur(
@@ -182,6 +195,12 @@ impl Machine<'_> {
                 reached,
                 Overwrite::Perhaps,
             );
+            if footprint.lends_to_mpi {
+                self.space.memory.expose(*object, Scalar::unknown(reached));
+            }
+        }
+        if footprint.handles_requests {
+            self.abandon_receives(ranks, why);
         }
         if footprint.calls_libraries {
             self.spoil_library_state(ranks, None, why);
@@ -272,7 +291,7 @@ impl Machine<'_> {
         for &(function, instruction, callee) in calls {
             let name = &self.program[callee].name;
             let action = match mpi::lookup(name).map(|call| call.kind) {
-                None if &**name == REHEARSED_PEER => Action::Send(message.clone()),
+                None if &**name == REHEARSED_PEER || mpi::is_unlisted(name) => Action::Send(message.clone()),
                 Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => {
                     Action::Send(message.clone())
                 }

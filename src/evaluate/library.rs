@@ -78,6 +78,9 @@ fn routine(name: &str) -> Routine {
     if let Some(call) = mpi::lookup(name) {
         return Routine::Mpi(Rc::new(Signature::new(call)));
     }
+    if mpi::is_unlisted(name) {
+        return Routine::Builtin(|machine, it| machine.stop_at(it, "is not a call of MPI 4.0, and may do anything"));
+    }
     let effects = mpi::libc_effects(name);
     let builtin = builtin::lookup(mpi::libc_name(name)).map(Routine::Builtin);
     let pure = || libc::pure(name).map(|pure| Routine::Pure(pure, effects));

@@ -38,6 +38,8 @@ pub struct Lessons {
     /// The files that the program changes, and whether it changes one whose name is unknown.
     pub changed_files: FxHashSet<PathBuf>,
     pub changes_any_file: bool,
+    /// Whether a send with a request may be cancelled, so that a later message takes its place.
+    pub cancels_sends: bool,
     /// Set when this pass has relied on something that it has since learnt to be false.
     pub is_pass_void: bool,
 }

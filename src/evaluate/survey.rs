@@ -30,6 +30,7 @@ pub struct Survey {
 fn communicates(name: &str) -> bool {
     use Kind::*;
     matches!(name, REHEARSED_PEER | REHEARSED_CALL)
+        || mpi::is_unlisted(name)
         || mpi::lookup(name).is_some_and(|call| {
             let is_exchange = matches!(call.kind, Send(..) | Receive(_) | MatchedReceive(_) | Sendrecv { .. } | Start);
             let is_collective = matches!(call.kind, Collective(..) | Neighbour(..) | NewCommunicator);

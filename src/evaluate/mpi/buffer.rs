@@ -9,7 +9,7 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::target::{LARGEST_OBJECT, ObjectId, Reach};
 use crate::evaluate::vague::Overwrite;
 use crate::evaluate::value::{Part, Scalar, Value};
-use crate::mpi::{Role, Run};
+use crate::mpi::{Role, Run, Trait};
 use crate::traffic::Ranks;
 
 /// Data of up to this many bytes is carried unasked, or less if many ranks would each hold their own.
@@ -205,6 +205,18 @@ impl Machine<'_> {
         }
     }
 
+    /// Points to the objects that a datatype, or the call's own displacements, may lead to from its receive buffer.
+    pub(super) fn far_places(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) -> DoubtId {
+        let mut far = self.space.doubts.mix(why, self.registry.datatypes.addresses.unwrap_or(why));
+        if signature.call.is(Trait::Addresses) {
+            for &array in signature.get(it, Role::ReceiveDisplacements).stored() {
+                let found = self.space.found_at(array, None);
+                far = self.space.doubts.mix(far, found);
+            }
+        }
+        far
+    }
+
     /// Unknown data may arrive in the buffer.
     pub(super) fn spoil_buffer(&mut self, ranks: &Ranks, buffer: &Buffer, why: DoubtId) {
         for ((count, datatype), part) in Part::by_pair(ranks, &buffer.count, &buffer.datatype) {
@@ -229,6 +241,8 @@ impl Machine<'_> {
                 (_, layout) => {
                     // The datatype may lead anywhere in the buffer's object, and to the objects of its own addresses.
                     let elsewhere = layout.err().unwrap_or(self.space.doubts.undefined);
+                    let elsewhere =
+                        self.space.doubts.mix(elsewhere, self.registry.datatypes.addresses.unwrap_or(elsewhere));
                     let anywhere =
                         address.stored().iter().fold(elsewhere, |doubt, &it| self.space.doubts.blur(it, doubt));
                     let anywhere = self.space.doubts.moved(anywhere, |_| Reach::ANYWHERE);

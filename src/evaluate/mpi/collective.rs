@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use super::Signature;
+use super::buffer::Buffer;
 use super::communicator::{Draft, Family, Members};
 use super::exchange::Waiting;
 use crate::diagnostic::Diagnostic;
@@ -57,14 +58,21 @@ fn completion(signature: &Signature) -> Completion {
     }
 }
 
-fn holds_everyone(signature: &Signature) -> bool {
-    matches!(
-        signature.call.kind,
-        Kind::Collective(CollectiveOp::Barrier | CollectiveOp::Allreduce, _, Completion::Blocking)
-    )
-}
-
 impl Machine<'_> {
+    /// Whether no member can leave before all have come. An empty reduction need not wait, and on an
+    /// intercommunicator a member waits only for the other group.
+    fn holds_everyone(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
+        match signature.call.kind {
+            _ if family.is_inter() => false,
+            Kind::Collective(CollectiveOp::Barrier, _, Completion::Blocking) => true,
+            Kind::Collective(CollectiveOp::Allreduce, _, Completion::Blocking) => {
+                let bytes = self.size_of(&Buffer::received(it, signature));
+                bytes.stored().iter().all(|bytes| bytes.number().is_ok_and(|bytes| bytes > 0))
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn signature_of(&self, it: &Invocation) -> Rc<Signature> {
         match &self.caches.routines[it.function] {
             Routine::Mpi(signature) => signature.clone(),
@@ -82,7 +90,7 @@ impl Machine<'_> {
                 let why = self.doubt_in(&it, "sets up a persistent collective, whose starts are not followed");
                 let cause = self.log.cause(why, &self.space.doubts);
                 self.log.wrap(first, Times::Unknown(cause));
-                self.expose(&signature.get(&it, Role::ReceiveBuffer), why);
+                self.expose_received(&it, signature, why);
                 self.prepare_idle(&it, signature);
                 continue;
             }
@@ -136,6 +144,7 @@ impl Machine<'_> {
 
     fn gather(&mut self, it: &Invocation, signature: &Signature, family: Rc<Family>) {
         let (mut meetings, mut woken) = (Vec::new(), Vec::new());
+        let holds_everyone = self.holds_everyone(it, signature, &family);
         let groups = if signature.name() == "Comm_create_group" { it.argument(1) } else { Scalar::ZERO.into() };
         for (communicator, part) in family.split(it.ranks()) {
             for (group, inner) in Part::by_value(&part.ranks, &groups.of(&part)) {
@@ -161,7 +170,7 @@ impl Machine<'_> {
                     let fresh = Gathering { parties: Vec::new(), arrived: 0, holds_everyone: true, blocks: true };
                     let gathering = self.state.exchange.gatherings.entry(key).or_insert(fresh);
                     gathering.arrived += ranks.len();
-                    gathering.holds_everyone &= holds_everyone(signature);
+                    gathering.holds_everyone &= holds_everyone;
                     gathering.blocks &= completion(signature) == Completion::Blocking;
                     gathering.parties.push(party);
                     if gathering.arrived < expected {
@@ -179,7 +188,7 @@ impl Machine<'_> {
             }
         }
         meetings.retain(|meeting| self.is_one_call(meeting, signature));
-        if holds_everyone(signature)
+        if holds_everyone
             && meetings.iter().any(|it| it.communicator.members.len() == self.space.world)
             && self.scopes.is_empty()
         {

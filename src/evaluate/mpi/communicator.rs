@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::COMMUNICATORS;
 use super::datatype::Datatypes;
@@ -15,8 +15,10 @@ use crate::evaluate::code::Pc;
 use crate::evaluate::doubt::DoubtId;
 use crate::evaluate::frame::ContextId;
 use crate::evaluate::machine::Machine;
+use crate::evaluate::target::ObjectId;
 use crate::evaluate::value::{Part, Scalar, Value};
 use crate::evaluate::word::Word;
+use crate::ir::FunctionId;
 use crate::mpi::handles;
 use crate::traffic::{Communicator, CommunicatorId, PerRank, Ranks, Traffic, WorldRank};
 
@@ -111,6 +113,11 @@ pub struct Registry {
     pub datatypes: Datatypes,
     /// The call paths that allocate.
     pub classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
+    /// The functions of reductions that may change more than their buffers and the variables that they name.
+    pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
+    pub may_hint_overtaking: bool,
+    /// The objects in which a send has stored its request.
+    pub send_requests: FxHashSet<ObjectId>,
 }
 
 impl Registry {
@@ -121,6 +128,9 @@ impl Registry {
             groups: IndexSet::default(),
             datatypes: Datatypes::default(),
             classes: IndexSet::default(),
+            far_reaching_ops: IndexSet::default(),
+            may_hint_overtaking: false,
+            send_requests: FxHashSet::default(),
         };
         registry.add_family(vec![Draft::plain(everyone.iter().copied().collect())], traffic);
         registry
@@ -155,8 +165,8 @@ impl Registry {
 
     pub fn is_communicator(&self, value: Scalar) -> bool {
         let created = COMMUNICATORS..COMMUNICATORS + self.families.len() as i64;
-        value.is_plain()
-            && value.number().is_ok_and(|handle| handle == handles().comm_world || created.contains(&handle))
+        let predefined = [handles().comm_world, handles().comm_self];
+        value.is_plain() && value.number().is_ok_and(|handle| predefined.contains(&handle) || created.contains(&handle))
     }
 }
 

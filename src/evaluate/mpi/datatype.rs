@@ -15,7 +15,7 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::session::Session;
 use crate::evaluate::target::{LARGEST_OBJECT, Reach};
 use crate::evaluate::value::Scalar;
-use crate::mpi::{self, Datatype, Operands};
+use crate::mpi::{self, Datatype, Operands, Trait};
 
 #[derive(Clone, PartialEq)]
 pub struct Description {
@@ -30,7 +30,7 @@ pub struct Datatypes {
     /// With a type of the right size, whatever its layout.
     made: Vec<(Arc<Datatype>, Option<DoubtId>)>,
     by_bounds: FxHashMap<(u64, i64, i64, i64), Vec<usize>>,
-    /// Points to all the objects that scattered types were made from.
+    /// Points to all the objects whose addresses any type was made from.
     pub addresses: Option<DoubtId>,
 }
 
@@ -80,6 +80,9 @@ impl Arguments<'_, '_, '_> {
             "displacements" | "stride" | "lb" | "extent" | "starts" => {
                 let doubt = doubts.blur(scalar, scalar.doubt().unwrap_or(doubts.from_address));
                 let doubt = doubts.private(doubt);
+                if doubts.has_targets(doubt) {
+                    doubts.mix_into(&mut self.session.machine.registry.datatypes.addresses, doubt);
+                }
                 doubts.mix_into(&mut self.layout_doubt, doubt);
                 Ok(0)
             }
@@ -162,6 +165,9 @@ impl Machine<'_> {
             {
                 let addresses = self.space.found_at(array, None);
                 why = self.space.doubts.mix(why, addresses);
+                if call.is(Trait::Addresses) && self.space.doubts.has_targets(addresses) {
+                    self.space.doubts.mix_into(&mut self.registry.datatypes.addresses, addresses);
+                }
             }
             self.spoil_outputs(&it, signature, why);
         }

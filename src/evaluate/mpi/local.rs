@@ -13,7 +13,7 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::session::Session;
 use crate::evaluate::value::{Scalar, Value};
 use crate::ir::BinaryOp;
-use crate::mpi::{self, Role, handles};
+use crate::mpi::{self, Role, Trait, handles};
 
 impl Session<'_, '_> {
     /// An integer or a handle.
@@ -72,6 +72,14 @@ impl Machine<'_> {
         self.space.store(it.ranks(), &it.argument(position), bytes as u8, value);
     }
 
+    /// Stores a count, or `MPI_UNDEFINED` where it does not fit.
+    fn answer_count(&mut self, it: &Invocation, signature: &Signature, position: usize, count: Value) {
+        let is_narrow = signature.call.parameters[position].item_bytes(self.vendor()) == 4;
+        let overflows = |count: Scalar| is_narrow && count.number().is_ok_and(|count| count > i32::MAX.into());
+        let undefined = Scalar::int(self.constants().undefined);
+        self.answer(it, signature, position, count.map(|count| if overflows(count) { undefined } else { count }));
+    }
+
     fn phase_word(&self, index: u64) -> Value {
         Scalar::address(self.state.exchange.phase.address() + 8 * index).into()
     }
@@ -122,16 +130,35 @@ impl Machine<'_> {
                 &it.argument(1).map(|it| Scalar::from_number(self.datatype(it).size)),
             ),
             "Get_elements" => {
-                let why = self.doubt_in(it, "counts elements of several sizes, which is not modelled");
-                let element =
-                    |handle| self.datatype(handle).layout?.dense.map(|run| run.element.bytes.into()).ok_or(why);
+                let why = self.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
+                // Open MPI takes a predefined pair for one element, and MPICH for two.
+                let element = |handle: Scalar| {
+                    let is_predefined = mpi::predefined_datatype(handle.number()?).is_some();
+                    let run = self.datatype(handle).layout?.dense.filter(|run| !is_predefined || run.count == 1);
+                    run.map(|run| run.element.bytes.into()).ok_or(why)
+                };
                 self.count_received(it, signature, &it.argument(1).map(|it| Scalar::from_number(element(it))));
             }
             "Pack" | "Unpack" => self.pack(it, name == "Pack"),
+            "Unpack_external" | "Reduce_local" => {
+                let why = self.doubt_in(it, "gives data that is not followed");
+                let names = if name == "Reduce_local" { ["inoutbuf", "count"] } else { ["outbuf", "outcount"] };
+                let [address, count] = names.map(|name| signature.named(it, name));
+                self.spoil_some_outputs(it, signature, why, |name| name == "position");
+                self.spoil_buffer(
+                    it.ranks(),
+                    &Buffer { address, count, datatype: signature.named(it, "datatype") },
+                    why,
+                );
+            }
+            "Info_set" => self.note_hint(it, &it.argument(1)),
             "Pack_size" => {
                 let bytes =
                     self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
-                self.answer(it, signature, 3, bytes);
+                let why = self.doubt_in(it, "gives a size beyond an `int`, for which MPI libraries differ");
+                let is_wide = signature.call.parameters[3].item_bytes(self.vendor()) == 8;
+                let fits = |bytes: Scalar| is_wide || !bytes.number().is_ok_and(|bytes| bytes > i32::MAX.into());
+                self.answer(it, signature, 3, bytes.map(|it| if fits(it) { it } else { Scalar::unknown(why) }));
             }
             "Comm_compare" => self.model_mpi(it, signature, &group::compare_communicators),
             "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
@@ -140,7 +167,7 @@ impl Machine<'_> {
                 self.set_unknown_result(it, why);
                 self.spoil_outputs(it, signature, why);
             }
-            _ if name.ends_with("call_errhandler") => self.stop_at(it, "runs an error handler"),
+            _ if signature.call.is(Trait::Raises) => self.stop_at(it, "runs an error handler"),
             _ if name.starts_with("Group_") => {
                 self.model_mpi(it, signature, &|session| group::model(session, signature))
             }
@@ -201,7 +228,7 @@ impl Machine<'_> {
         let measures: &[fn(&mpi::Datatype) -> i64] = match signature.name().trim_end_matches("_x") {
             "Type_size" => {
                 let size = it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).size));
-                self.answer(it, signature, 1, size);
+                self.answer_count(it, signature, 1, size);
                 &[]
             }
             "Type_get_extent" => &[|it| it.lower, |it| it.extent()],
@@ -241,7 +268,7 @@ impl Machine<'_> {
         });
         let count = self.space.unshare(&count);
         let count = count.map(|it| it.doubt().map_or(it, |why| Scalar::unknown(self.space.doubts.number(why))));
-        self.answer(it, signature, 2, count);
+        self.answer_count(it, signature, 2, count);
     }
 
     /// Both vendors pack the bare bytes.

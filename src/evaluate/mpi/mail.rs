@@ -48,6 +48,8 @@ pub struct Post {
     pub buffer: Option<Buffer>,
     pub instruction: InstructionId,
     pub span: Span,
+    /// Its request stands for a send too.
+    pub is_paired: bool,
 }
 
 #[derive(Clone)]

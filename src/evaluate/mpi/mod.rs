@@ -5,12 +5,14 @@
 //! unknown data.
 
 mod buffer;
+mod callback;
 mod collective;
 mod communicator;
 mod create;
 mod datatype;
 mod exchange;
 mod group;
+mod hint;
 mod local;
 mod mail;
 mod movement;
@@ -39,7 +41,7 @@ use super::machine::Machine;
 use super::target::{Reach, Target};
 use super::vague::Overwrite;
 use super::value::Value;
-use crate::mpi::{self, Access, Completion, Constants, Kind, Length, Role, Vendor};
+use crate::mpi::{self, Access, Completion, Constants, Kind, Length, Role, Trait, Vendor};
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
 const COMMUNICATORS: i64 = 0x4400_0000;
@@ -116,6 +118,13 @@ impl Machine<'_> {
         if !matches!(signature.name(), "Wtime" | "Wtick") && !matches!(it.group.stage, Stage::Resumed(_)) {
             self.set_result(it, Value::int(0), Some(Shape::INT));
         }
+        if signature.call.is(Trait::Fallible) {
+            let why = self.doubt_in(it, "may fail without ending the run");
+            self.set_unknown_result(it, why);
+        }
+        if signature.position(Role::Op).is_some() && !self.run_own_ops(it, signature) {
+            return;
+        }
         match signature.call.kind {
             Kind::Init => self.initialise(it, signature),
             Kind::Finalize => self.finalise(it, signature),
@@ -134,15 +143,18 @@ impl Machine<'_> {
             Kind::Start => self.start(it, signature),
             Kind::Request => self.manage_request(it, signature),
             Kind::Partitioned => self.partitioned(it, signature),
-            Kind::Collective(..) | Kind::Neighbour(..) | Kind::NewCommunicator => self.collective(it, signature),
+            Kind::Collective(..) | Kind::Neighbour(..) => self.collective(it, signature),
+            Kind::NewCommunicator => {
+                self.apply_hints(it, signature);
+                self.collective(it, signature);
+            }
+            Kind::CommunicatorSetting => self.apply_hints(it, signature),
             Kind::OneSided(access, _) => self.access_window(it, signature, access),
             Kind::Window => self.manage_window(it, signature),
             Kind::Datatype => self.make_datatype(it, signature),
             Kind::Local | Kind::FreeCommunicator => self.call_locally(it, signature),
             Kind::File => self.access_file(it, signature),
-            Kind::Detach | Kind::WindowSync | Kind::CommunicatorSetting | Kind::Process => {
-                self.leave_unmodelled(it, signature)
-            }
+            Kind::Detach | Kind::WindowSync | Kind::Process => self.leave_unmodelled(it, signature),
         }
     }
 
@@ -194,31 +206,24 @@ impl Machine<'_> {
         }
     }
 
-    /// A reduction's function and an error handler may only write static variables of their own.
-    fn register_callback(&mut self, it: &Invocation, signature: &Signature, pointer: &Value) {
-        let why = self.doubt_in(it, "registers a function that MPI may call at any time");
-        let functions: Vec<_> = pointer.stored().iter().flat_map(|&pointer| self.functions_at(pointer)).collect();
-        for function in functions.into_iter().filter(|&function| self.program[function].definition().is_some()) {
-            let footprint = self.footprint(function);
-            let is_harmless = !footprint.writes_through_pointers
-                || signature.name() == "Op_create"
-                || signature.name().contains("andler");
-            if self.setting.survey.talks(function) || !is_harmless {
-                self.give_up(&it.group, why);
-                return self.held.push(it.ranks().clone());
-            }
-            footprint
-                .assigned
-                .iter()
-                .for_each(|&object| self.space.memory.expose(object, super::value::Scalar::unknown(why)));
-        }
-    }
-
     fn access_file(&mut self, it: &Invocation, signature: &Signature) {
-        if signature.name().contains("write") || matches!(signature.name(), "File_delete" | "File_set_size") {
+        let why = self.doubt_in(it, "works on a file through MPI-IO, which is not modelled");
+        // Whether the mode has a flag on each rank, if that is known.
+        let modes = signature.named(it, "amode");
+        let has = |name: &str| {
+            let flag = self.vendor().constant(name).unwrap_or(0);
+            modes.stored().iter().map(move |mode| mode.number().ok().map(|mode| mode & flag != 0))
+        };
+        let may_have = |name: &str| has(name).any(|it| it != Some(false));
+        let opens = signature.name() == "File_open";
+        let alters = opens && (may_have("MPI_MODE_CREATE") || may_have("MPI_MODE_DELETE_ON_CLOSE"));
+        let creates = opens && has("MPI_MODE_CREATE").all(|it| it == Some(true)) && !may_have("MPI_MODE_EXCL");
+        if alters || signature.call.is(Trait::Alters) {
             self.note_file_change(None);
         }
-        let why = self.doubt_in(it, "works on a file through MPI-IO, which is not modelled");
+        if creates {
+            self.set_result(it, Value::int(0), Some(Shape::INT));
+        }
         self.spoil_outputs(it, signature, why);
         if signature.position(Role::ReceiveBuffer).is_some() {
             let buffer = buffer::Buffer::received(it, signature);

@@ -10,6 +10,7 @@ use crate::evaluate::bulk::Stream;
 use crate::evaluate::doubt::DoubtId;
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
+use crate::evaluate::target::ObjectId;
 use crate::evaluate::value::{Part, Scalar, Tag, Value};
 use crate::mpi::{self, CollectiveOp, Form, Kind, Role};
 
@@ -301,7 +302,12 @@ impl Machine<'_> {
             }
             _ => self.cut_into_blocks(&sums[0], &counts, layout.size),
         };
-        for party in &table.meeting.parties {
+        for (party, &in_place) in table.meeting.parties.iter().zip(&table.in_place) {
+            if in_place && op == CollectiveOp::ReduceScatter {
+                let why = self.doubt_in(party, "may leave anything in the rest of its buffer");
+                let whole = Buffer { count: Value::int(total), ..Buffer::received(party, signature) };
+                self.spoil_buffer(party.ranks(), &whole, why);
+            }
             let own = self.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks()));
             let buffer = Buffer { address: signature.get(party, Role::ReceiveBuffer), ..own };
             self.deliver_each(party.ranks(), &buffer, |lane| (&results[table.member(party, lane)], 0));
@@ -320,6 +326,24 @@ impl Machine<'_> {
         counts.iter().map(cut).collect()
     }
 
+    /// Whether a negative displacement may put a block before the receive buffer's address, and inside its object.
+    fn may_lie_before(&mut self, it: &Invocation, signature: &Signature, family: Option<&Family>) -> bool {
+        let Some(position) = signature.position(Role::ReceiveDisplacements) else { return false };
+        let is_first = |address: &Scalar| address.doubt().is_none() && ObjectId::locate(address.bits).1 == 0;
+        if signature.get(it, Role::ReceiveBuffer).stored().iter().all(is_first) {
+            return false;
+        }
+        let Some(family) = family.filter(|_| matches!(signature.call.kind, Kind::Collective(..))) else { return true };
+        family.split(it.ranks()).into_iter().any(|(communicator, part)| {
+            let it = it.of(&part);
+            (0..communicator.peers().len() as i64).any(|member| {
+                let places = self.element(&it, signature, position, &Value::int(member));
+                self.space.meter.spend_on_lanes(places.stored().len());
+                places.stored().iter().any(|place| !place.number().is_ok_and(|place| place >= 0))
+            })
+        })
+    }
+
     /// Makes unknown all that the ranks may receive in a collective.
     pub(super) fn spoil_collective(
         &mut self,
@@ -329,7 +353,7 @@ impl Machine<'_> {
         why: DoubtId,
     ) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
-        let family = family.filter(|family| !family.is_inter());
+        let (whole_family, family) = (family, family.filter(|family| !family.is_inter()));
         let (roots, own) = (signature.get(it, Role::Root), family.map(|family| family.rank.read(it.ranks())));
         let is_root =
             |lane: usize| own.as_ref().filter(|_| roots.at(lane).is_plain()).map(|own| own.at(lane) == roots.at(lane));
@@ -342,10 +366,12 @@ impl Machine<'_> {
         let Some(part) = Part::filter(it.ranks(), receives) else { return };
         let (it, mut buffer) = (it.of(&part), Buffer::received(&it.of(&part), signature));
         let has_blocks = matches!(op, CollectiveOp::Gather | CollectiveOp::Allgather | CollectiveOp::Alltoall);
-        if form == Form::W {
-            buffer.datatype = Value::unknown(why);
+        if form == Form::W || self.may_lie_before(&it, signature, whole_family) {
+            buffer.datatype = Value::unknown(self.far_places(&it, signature, why));
         }
-        if form != Form::Plain && op != CollectiveOp::Scatter {
+        let has_scratch = op == CollectiveOp::ReduceScatter
+            && self.by_placement(&it, signature, Role::SendBuffer).iter().any(|it| it.0);
+        if form != Form::Plain && op != CollectiveOp::Scatter || has_scratch {
             buffer.count = Value::unknown(why);
         } else if has_blocks {
             let members = family.filter(|_| matches!(signature.call.kind, Kind::Collective(..)));

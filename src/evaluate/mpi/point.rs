@@ -15,7 +15,7 @@ use crate::evaluate::library::Invocation;
 use crate::evaluate::log::Gap;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::value::{Part, Scalar, Value};
-use crate::mpi::{Completion, Role};
+use crate::mpi::{Completion, Kind, Role};
 use crate::traffic::{Action, Message, PerRank, Ranks, RequestId, WorldRank};
 
 /// What a peer is, other than a world rank.
@@ -192,6 +192,10 @@ impl Machine<'_> {
             let Some(part) = self.with_peer(&it, &transfer.peer, &peers, Side::Sender) else { continue };
             let (it, transfer, peers) = (it.of(&part), transfer.of(&part), peers.of(&part));
             let bytes = self.record_transfer(&it, &transfer, &family, &peers, Side::Sender, request);
+            let mut transfer = transfer;
+            if self.lessons.cancels_sends && request.is_some_and(|request| request != BLOCKING) {
+                transfer.tag = Value::unknown(self.doubt_in(&it, "starts a send, and the program cancels sends"));
+            }
             let certain = self.certain_part(&it, &transfer, &family, &peers, Side::Sender);
             let (Some(part), Ok(family), Some(buffer)) = (certain, family, &transfer.buffer) else { continue };
             let (it, peers) = (it.of(&part), peers.of(&part));
@@ -234,12 +238,14 @@ impl Machine<'_> {
             }
             let (Ok(family), None) = (family, self.uncertainty()) else { continue };
             let (instruction, span) = (it.call.instruction, it.call.span);
+            let is_paired = matches!(self.signature_of(&it).call.kind, Kind::Sendrecv { .. });
             let post = Rc::new(Post {
                 ranks: it.ranks().clone(),
                 family: family.id,
                 buffer: transfer.buffer,
                 instruction,
                 span,
+                is_paired,
             });
             for (lane, rank) in it.ranks().iter().enumerate() {
                 let (peer, tag) = (peers.at(lane), transfer.tag.at(lane));

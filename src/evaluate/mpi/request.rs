@@ -55,7 +55,12 @@ impl Machine<'_> {
         };
         let request = (first..first + PERSISTENT / 8).find(|&request| is_free(self, request)).unwrap_or(first);
         self.space.store(it.ranks(), &self.word_of(request), 8, kind.into());
-        self.store_handle(it.ranks(), &signature.get(it, Role::Request), REQUESTS + i64::from(request));
+        let address = signature.get(it, Role::Request);
+        self.store_handle(it.ranks(), &address, REQUESTS + i64::from(request));
+        if signature.position(Role::Destination).is_some() {
+            let objects = self.objects_behind(&address);
+            self.registry.send_requests.extend(objects);
+        }
         request
     }
 
@@ -175,6 +180,9 @@ impl Machine<'_> {
                 self.store_handle(it.ranks(), &address, handles().request_null);
             }
             "Cancel" => {
+                if !self.lessons.cancels_sends && self.may_be_send(it, &address) {
+                    (self.lessons.cancels_sends, self.lessons.is_pass_void) = (true, true);
+                }
                 self.taint(Side::Receiver, it.ranks(), Channel::ANY, why);
                 self.abandon_receives(it.ranks(), why);
             }
@@ -185,10 +193,22 @@ impl Machine<'_> {
         }
     }
 
+    /// A handle that is unknown is judged by the object that holds it.
+    fn may_be_send(&mut self, it: &Invocation, address: &Value) -> bool {
+        self.listed_requests(it, address, &Value::int(1)).into_iter().any(|entry| match entry.request {
+            Ok(None) => false,
+            Ok(Some(request)) => {
+                let kinds = self.space.load(&entry.part.ranks, &self.word_of(request), 8);
+                kinds.stored().iter().any(|&kind| kind != RECEIVE && kind != DELIVERED)
+            }
+            Err(_) => self.objects_behind(address).iter().any(|object| self.registry.send_requests.contains(object)),
+        })
+    }
+
     /// A partitioned transfer is recorded where it is set up, as one that happens any number of times.
     pub(super) fn partitioned(&mut self, it: &Invocation, signature: &Signature) {
         let why = self.doubt_in(it, "sets up a partitioned transfer, whose starts are not followed");
-        if !signature.name().ends_with("_init") {
+        if !signature.call.is_persistent() {
             return self.spoil_outputs(it, signature, why);
         }
         if signature.position(Role::Destination).is_some() {
@@ -200,7 +220,7 @@ impl Machine<'_> {
             let cause = self.log.cause(why, &self.space.doubts);
             self.log.wrap(first, Times::Unknown(cause));
         } else {
-            self.expose(&signature.get(it, Role::ReceiveBuffer), why);
+            self.expose_received(it, signature, why);
         }
         self.prepare_idle(it, signature);
     }

@@ -9,6 +9,7 @@ use crate::evaluate::doubt::DoubtId;
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::value::{Part, Scalar, Value};
+use crate::mpi::Vendor;
 
 #[derive(Clone)]
 pub enum Topology {
@@ -132,6 +133,9 @@ impl Machine<'_> {
             }
             ("Cart_sub", Topology::Grid(grid)) => {
                 let kept = self.integers_of(first, 0, 1, grid.axes.len() as i64)?;
+                if self.vendor() == Vendor::Mpich && kept.iter().all(|&it| it == 0) {
+                    return Err(self.doubt_in(first, "keeps no dimension, and MPICH then leaves some ranks out"));
+                }
                 let axes = grid.axes.iter().zip(&kept).filter(|it| *it.1 != 0).map(|it| *it.0).collect();
                 let topology = Topology::Grid(Rc::new(Grid { axes }));
                 let dropped = |rank: usize| {

@@ -128,7 +128,14 @@ impl Machine<'_> {
                         direction,
                         &if form == Form::Plain { Value::int(0) } else { own.of(&part) },
                     );
-                    let bytes = if op == CollectiveOp::Barrier { Value::int(0) } else { self.size_of(&block) };
+                    let mut bytes = if op == CollectiveOp::Barrier { Value::int(0) } else { self.size_of(&block) };
+                    if let (Ok(family), CollectiveOp::ReduceScatter, true) = (family, op, is_inter) {
+                        // The count is that of the rank's own group, and the other cuts the same total its own way.
+                        bytes = family.each(inner.ranks(), Scalar::ZERO, |lane, sides, _| {
+                            let (own, other) = (sides.members.len() as i64, sides.peers().len() as i64);
+                            Scalar::from_number(bytes.at(lane).number().map(|it| it.saturating_mul(own) / other))
+                        });
+                    }
                     Volume::Block(self.known(&bytes, Some(Gap::Collectives), |bytes| bytes as u64))
                 }
             };
@@ -218,10 +225,13 @@ impl Machine<'_> {
         let count = neighbours.as_ref().map_or(peers.len(), |lists| lists.iter().map(Vec::len).max().unwrap_or(0));
         let sends_one_block = matches!(signature.call.kind, Kind::Neighbour(CollectiveOp::Allgather, ..));
         let mut lists: Vec<Vec<Share>> = vec![Vec::new(); ranks.len()];
+        let is_cut_elsewhere =
+            family.is_inter() && matches!(signature.call.kind, Kind::Collective(CollectiveOp::ReduceScatter, ..));
+        let elsewhere = is_cut_elsewhere.then(|| self.doubt_in(it, "sends blocks whose sizes the other group gives"));
         for index in 0..count {
             let block =
                 self.block(it, signature, direction, &Value::int(if sends_one_block { 0 } else { index as i64 }));
-            let bytes = self.size_of(&block);
+            let bytes = elsewhere.map_or_else(|| self.size_of(&block), Value::unknown);
             let bytes: PerRank<Known<u64>> = self.known(&bytes, Some(Gap::Collectives), |bytes| bytes as u64);
             self.space.meter.spend_on_lanes(4 * ranks.len());
             for (lane, list) in lists.iter_mut().enumerate().filter(|it| *bytes.at(it.0) != Ok(0)) {

@@ -17,7 +17,7 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::target::Reach;
 use crate::evaluate::vague::Overwrite;
 use crate::evaluate::value::{Part, Scalar, Value};
-use crate::mpi::{Quantity, Role, handles};
+use crate::mpi::{Quantity, Role, Vendor, handles};
 use crate::traffic::{Action, Ranks, RequestId};
 
 /// One handle of a list, which some ranks hold at that index.
@@ -129,8 +129,13 @@ impl Machine<'_> {
         };
         let (constants, layout) = (self.constants(), self.vendor().status());
         let empty = [constants.proc_null, constants.any_tag, 0];
+        // MPICH leaves the status of such a request unset, whatever the standard says.
+        let is_unset = |receive: &Pending| receive.post.is_paired || matches!(receive.outcome, Outcome::Empty);
+        let (may_be_unset, unset) =
+            (request != BLOCKING && self.vendor() == Vendor::Mpich, self.space.doubts.undefined);
         let field = |index: usize| {
             Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
+                _ if may_be_unset && taken[lane].as_ref().is_some_and(is_unset) => Scalar::unknown(unset),
                 Some(Outcome::Matched(Letter { parcel, lane, .. })) => {
                     [&parcel.source, &parcel.tag, &parcel.bytes][index].at(*lane as usize)
                 }
@@ -144,6 +149,16 @@ impl Machine<'_> {
         for (offset, value) in [(layout.source, envelope), (layout.count, field(2))] {
             let place = self.space.shifted(status, offset as i64);
             self.space.store(ranks, &place, 8, value);
+        }
+    }
+
+    /// A call that gives several statuses may set `MPI_ERROR`, which both vendors keep after the tag, to success.
+    fn may_clear_error(&mut self, it: &Invocation, status: &Value) {
+        let place = self.space.shifted(status, self.vendor().status().source as i64 + 8);
+        let errors = self.space.load(it.ranks(), &place, 4);
+        if errors.stored().iter().any(|error| error.number().is_ok_and(|error| error != 0)) {
+            let why = self.doubt_in(it, "may or may not set `MPI_ERROR`");
+            self.space.blur(it.ranks(), &place, &Value::int(4), why, Overwrite::Perhaps);
         }
     }
 
@@ -257,6 +272,11 @@ impl Machine<'_> {
                 Ok(None) => self.spoil_status(ranks, &status, self.space.doubts.undefined),
                 Ok(Some(request)) => {
                     self.finish_request(ranks, request, &handle, open.map_or(Ok(&status), Err));
+                    if matches!(quantity, Quantity::All | Quantity::Some)
+                        && !status.stored().iter().all(|it| it.is_plain())
+                    {
+                        self.may_clear_error(&it.of(&entry.part), &status);
+                    }
                     if open.is_none() && matches!(quantity, Quantity::Any | Quantity::Some) {
                         for (name, value) in
                             [("index", entry.index), ("array_of_indices", entry.index), ("outcount", 1)]
