@@ -17,6 +17,7 @@ mod random;
 mod report;
 mod rewrite;
 mod simulate;
+mod standard;
 mod support;
 mod traces;
 mod wildcards;
