@@ -114,13 +114,23 @@ impl Loaded {
     /// The variables for which [`Loaded::is_visible`] holds, innermost first.
     pub fn visible_variables(&self, before: Span) -> Vec<VariableId> {
         let in_scope = self.declared[before.unit as usize].values().filter_map(|all| Self::innermost(all, before));
-        let mut in_scope: Vec<&Declared> = in_scope.collect();
-        in_scope.sort_by_key(|declared| std::cmp::Reverse((*declared.tokens.start(), declared.name)));
         let variable = |declared: &Declared| match declared.meaning {
-            Meaning::Variable(variable) => Some(variable).filter(|&variable| self.is_visible(variable, before)),
+            Meaning::Variable(variable) => Some(variable),
             _ => None,
         };
-        in_scope.into_iter().filter_map(variable).collect()
+        self.visible_among(in_scope.filter_map(variable).collect(), before)
+    }
+
+    /// The same, of these variables only.
+    pub fn visible_among(&self, mut variables: Vec<VariableId>, before: Span) -> Vec<VariableId> {
+        variables.retain(|&variable| self.is_visible(variable, before));
+        variables.sort_by_cached_key(|&variable| {
+            let name = self.program[variable].name.as_deref().and_then(|name| self.tokens_of(before).find(name));
+            let declared = name.and_then(|name| Self::innermost(self.declared[before.unit as usize].get(&name)?, before));
+            std::cmp::Reverse(declared.map(|declared| (*declared.tokens.start(), declared.name)))
+        });
+        variables.dedup();
+        variables
     }
 
     /// Whether code inserted just before the span sees the members of a struct or union, or of this unit's copy of it.

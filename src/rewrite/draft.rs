@@ -6,12 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::layout::{line_at, line_ending, line_start, offset_of, with_line_ending};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
+
+/// What a comment starts with that addresses this program.
+pub const REQUEST: &str = "mpiweave:";
 
 /// A transformation, numbered in the order in which they were taken.
 pub type Author = usize;
@@ -68,9 +71,38 @@ pub struct DraftFile {
     /// `None` if the file is to be deleted.
     pub after: Option<Arc<[u8]>>,
     pieces: Vec<Piece>,
+    /// Where each piece ends in the current text, once that is asked for.
+    ends: OnceLock<Vec<usize>>,
+    landmarks: Arc<OnceLock<Landmarks>>,
+}
+
+/// Of the original text.
+#[derive(Debug)]
+struct Landmarks {
+    newlines: Vec<usize>,
+    requests: Vec<usize>,
 }
 
 impl DraftFile {
+    fn new(path: PathBuf, before: Option<Arc<[u8]>>) -> DraftFile {
+        let whole = before.iter().filter(|text| !text.is_empty());
+        let pieces = whole.map(|text| Piece { length: text.len(), origin: Origin::Kept(0) }).collect();
+        let (names, ends, landmarks) = Default::default();
+        DraftFile { path, names, after: before.clone(), before, pieces, ends, landmarks }
+    }
+
+    fn landmarks(&self) -> &Landmarks {
+        self.landmarks.get_or_init(|| Landmarks {
+            newlines: memchr::memchr_iter(b'\n', self.original()).collect(),
+            requests: memchr::memmem::find_iter(self.original(), REQUEST).collect(),
+        })
+    }
+
+    /// The offsets in the original at which a comment may address this program.
+    pub fn requests(&self) -> &[usize] {
+        &self.landmarks().requests
+    }
+
     pub fn original(&self) -> &[u8] {
         self.before.as_deref().unwrap_or_default()
     }
@@ -84,21 +116,31 @@ impl DraftFile {
     }
 
     /// Where a byte of the current text comes from.
-    pub fn origin(&self, mut offset: usize) -> Origin {
-        for piece in &self.pieces {
-            if offset < piece.length {
-                return piece.origin.advanced(offset);
-            }
-            offset -= piece.length;
+    pub fn origin(&self, offset: usize) -> Origin {
+        let advance = |end: &mut usize, piece: &Piece| {
+            *end += piece.length;
+            Some(*end)
+        };
+        let ends = self.ends.get_or_init(|| self.pieces.iter().scan(0, advance).collect());
+        let index = ends.partition_point(|&end| end <= offset);
+        match self.pieces.get(index) {
+            Some(piece) => piece.origin.advanced(offset + piece.length - ends[index]),
+            None => Origin::Kept(self.original().len()),
         }
-        Origin::Kept(self.original().len())
+    }
+
+    /// The pieces, last first, for an edit to put back.
+    fn take_reversed(&mut self) -> Vec<Piece> {
+        self.ends.take();
+        self.pieces.drain(..).rev().collect()
     }
 
     /// The position of a byte of the original.
     pub fn position(&self, offset: usize) -> Position {
         let text = self.original();
         let column = offset.saturating_sub(line_start(text, offset)) as u32 + 1;
-        Position { file: self.names[0].clone(), line: line_at(text, offset), column: Some(column) }
+        let line = self.landmarks().newlines.partition_point(|&newline| newline < offset) as u32 + 1;
+        Position { file: self.names[0].clone(), line, column: Some(column) }
     }
 
     /// The line of the current text on which a line of the original now stands.
@@ -120,8 +162,7 @@ impl DraftFile {
         splices.sort_by_key(|splice| (splice.bytes.start, splice.bytes.end));
         let old = self.after.take().unwrap_or_default();
         let ending = line_ending(&old);
-        let mut remaining = std::mem::take(&mut self.pieces);
-        remaining.reverse();
+        let mut remaining = self.take_reversed();
         let (mut text, mut done) = (Vec::with_capacity(old.len()), 0);
         for splice in splices {
             text.extend(&old[done..splice.bytes.start]);
@@ -142,8 +183,7 @@ impl DraftFile {
     /// Replaces the text by one that shares most of its lines, exactly as given.
     pub fn replace(&mut self, text: &[u8], author: Option<Author>) {
         let old = self.after.clone().unwrap_or_default();
-        let mut remaining = std::mem::take(&mut self.pieces);
-        remaining.reverse();
+        let mut remaining = self.take_reversed();
         for (tag, before, after) in super::diff::byte_ranges(&old, text) {
             let taken = take_pieces(&mut remaining, before.len());
             if tag == similar::DiffTag::Equal {
@@ -214,10 +254,7 @@ impl Draft {
             std::collections::btree_map::Entry::Vacant(vacant) => {
                 let before =
                     crate::files::read_if_present(name).map_err(|error| Diagnostic::io("read", name, &error))?;
-                let before = before.map(Arc::<[u8]>::from);
-                let whole = before.iter().filter(|text| !text.is_empty());
-                let pieces = whole.map(|text| Piece { length: text.len(), origin: Origin::Kept(0) }).collect();
-                vacant.insert(DraftFile { path, names: Vec::new(), after: before.clone(), before, pieces })
+                vacant.insert(DraftFile::new(path, before.map(Arc::from)))
             }
         };
         if file.names.iter().all(|known| **known != *name) {
@@ -276,9 +313,7 @@ pub(super) mod tests {
     use super::*;
 
     pub fn file_of(text: &[u8]) -> DraftFile {
-        let pieces = vec![Piece { length: text.len(), origin: Origin::Kept(0) }];
-        let (before, after) = (Some(text.into()), Some(text.into()));
-        DraftFile { path: "/main.c".into(), names: vec![Path::new("main.c").into()], before, after, pieces }
+        DraftFile { names: vec![Path::new("main.c").into()], ..DraftFile::new("/main.c".into(), Some(text.into())) }
     }
 
     pub fn splice(bytes: Range<usize>, text: &str, author: Author, anchor: usize) -> Splice<'_> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
-use super::draft::DraftFile;
+use super::draft::{DraftFile, REQUEST};
 use super::layout::{line_start, next_line_start};
 use crate::files::real_path;
 
@@ -86,7 +86,7 @@ pub struct Selection {
 impl Selection {
     /// The rule and the reason, if the site is to be left alone.
     pub fn exclusion(&self, site: &Site) -> Option<(&'static str, String)> {
-        if is_opted_out(site.file.original(), site.bytes.clone()) {
+        if is_opted_out(site.file, site.bytes.clone()) {
             Some(("opted-out", "a comment in the source opts it out".into()))
         } else if let Some(pattern) = self.skip.iter().find(|pattern| pattern.matches(site)) {
             Some(("not-selected", format!("--skip {pattern} leaves it out")))
@@ -123,23 +123,26 @@ pub fn contains(text: &[u8], part: &[u8]) -> bool {
 /// The word after `mpiweave:` in a comment on this line.
 fn request(line: &[u8]) -> Option<String> {
     let line = String::from_utf8_lossy(line);
-    let (before, after) = line.split_once("mpiweave:")?;
+    let (before, after) = line.split_once(REQUEST)?;
     let is_comment = before.contains("/*") || before.contains("//") || before.trim() == "*";
     is_comment.then(|| after.trim_start().chars().take_while(char::is_ascii_alphabetic).collect())
 }
 
 /// `skip` on one of the site's lines or in the comment lines just above, or `off` with no `on` since.
-fn is_opted_out(text: &[u8], site: Range<usize>) -> bool {
+fn is_opted_out(file: &DraftFile, site: Range<usize>) -> bool {
+    let text = file.original();
     let start = line_start(text, site.start);
     let own = super::diff::lines(&text[start..next_line_start(text, site.end).max(start)]);
-    let above = super::diff::lines(&text[..start]);
-    let is_comment = |line: &&&[u8]| match line.trim_ascii() {
+    let above = text[..start].split_inclusive(|&byte| byte == b'\n').rev();
+    let is_comment = |line: &&[u8]| match line.trim_ascii() {
         [b'/', b'/', ..] | [b'*'] | [b'*', b' ' | b'/', ..] => true,
         line @ [b'/', b'*', ..] => line.ends_with(b"*/") || !contains(line, b"*/"),
         _ => false,
     };
-    let mut near = own.iter().chain(above.iter().rev().take_while(is_comment));
-    let mut switches = above.iter().rev().filter_map(|line| request(line)).filter(|word| word == "on" || word == "off");
+    let mut near = own.into_iter().chain(above.take_while(is_comment));
+    let earlier = file.requests()[..file.requests().partition_point(|&at| at < start)].iter().rev();
+    let lines = earlier.map(|&at| &text[line_start(text, at)..next_line_start(text, at)]);
+    let mut switches = lines.filter_map(request).filter(|word| word == "on" || word == "off");
     near.any(|line| request(line).is_some_and(|word| word == "skip"))
         || switches.next().is_some_and(|word| word == "off")
 }
@@ -150,7 +153,7 @@ mod tests {
     use super::*;
 
     fn opted_out(text: &str) -> bool {
-        is_opted_out(text.as_bytes(), text.find("CALL").unwrap()..text.rfind(')').unwrap())
+        is_opted_out(&file_of(text.as_bytes()), text.find("CALL").unwrap()..text.rfind(')').unwrap())
     }
 
     #[test]

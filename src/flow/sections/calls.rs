@@ -89,6 +89,7 @@ impl Walker<'_> {
         let result = call.result.and_then(|place| self.followed(place));
         result.into_iter().for_each(|variable| drop(self.state.variables.remove(&variable)));
         let start = self.timeline.symbols.tick();
+        self.timeline.callees.insert((self.at.frame, id), self.timeline.frames.len());
         self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)), start });
         let (at, jumps) = (self.at, std::mem::replace(&mut self.jumps, Jumps { result, ..Jumps::default() }));
         self.at = Position { frame: self.timeline.frames.len() - 1, ..at };

@@ -21,6 +21,7 @@ mod symbols;
 mod values;
 mod walk;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -34,7 +35,8 @@ pub use prove::{Prover, Tests, implies, simplified};
 pub use symbols::{Fact, Symbols, Time};
 pub use walk::Codes;
 
-use super::{Actions, Effects};
+use super::footprint::ObjectId;
+use super::{Actions, Effects, Objects};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
 use crate::mpi;
 use state::{Chain, State};
@@ -51,12 +53,16 @@ pub struct Timeline {
     pub events: Vec<Event>,
     pub frames: Vec<Frame>,
     pub loops: Vec<Turn>,
+    /// The frame that each call of a frame enters, if it is followed.
+    callees: FxHashMap<(FrameId, InstructionId), FrameId>,
     /// A region that cannot run has no entry.
     visits: FxHashMap<(FrameId, RegionId), Range<usize>>,
     /// Before each statement of the root frame.
     states: FxHashMap<RegionId, State>,
     /// Of the static variables that are met, and of the root frame's.
     addresses: FxHashMap<VariableId, Symbol>,
+    /// The events that may write each object.
+    writers: OnceCell<FxHashMap<ObjectId, Vec<usize>>>,
     /// Whether control can reach the end.
     pub ends: bool,
 }
@@ -172,13 +178,34 @@ impl Timeline {
         self.visits.get(&(frame, region)).cloned().unwrap_or_default()
     }
 
-    pub fn can_run(&self, frame: FrameId, region: RegionId) -> bool {
-        self.visits.contains_key(&(frame, region))
+    /// The events that may write one of the objects, in order.
+    pub fn writers(&self, objects: &Objects) -> Vec<usize> {
+        let by_object = self.writers.get_or_init(|| {
+            let mut by_object = FxHashMap::<ObjectId, Vec<usize>>::default();
+            for (index, event) in self.events.iter().enumerate() {
+                let written = event.accesses().filter(|access| access.writes);
+                let mut objects: Vec<ObjectId> = written.flat_map(|it| it.section.objects.0.iter().copied()).collect();
+                if let EventKind::Summary(effects) = &event.kind {
+                    objects.extend(effects.writes.entries().iter().map(|&(object, _)| object));
+                }
+                objects.into_iter().for_each(|object| by_object.entry(object).or_default().push(index));
+            }
+            by_object
+        });
+        let mut writers: Vec<usize> = objects.0.iter().filter_map(|it| by_object.get(it)).flatten().copied().collect();
+        writers.sort_unstable();
+        writers.dedup();
+        writers
     }
 
     /// The loops around an event, innermost first, in all frames.
     pub fn turns(&self, event: &Event) -> impl Iterator<Item = LoopId> + '_ {
         std::iter::successors(event.turn, |&turn| self.loops[turn].outer)
+    }
+
+    /// The frame that a call enters, if it is followed.
+    pub fn callee(&self, frame: FrameId, call: InstructionId) -> Option<FrameId> {
+        self.callees.get(&(frame, call)).copied()
     }
 
     /// A frame, then those that call it.

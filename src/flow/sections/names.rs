@@ -1,11 +1,12 @@
 //! Writes run-time tests in C, with the variables that hold their symbols at some statement.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::state::{State, scalar};
-use super::symbols::Scalar;
+use super::symbols::{Meaning, Operation, Scalar};
 use super::{Event, EventKind, Fact, Poly, ROOT, Section, Symbol, Timeline};
 use crate::flow::{Actions, Flow, Objects, Part};
 use crate::ir::*;
@@ -16,21 +17,31 @@ const FIELD_DEPTH: u32 = 2;
 const EVENTS_AHEAD: usize = 4096;
 
 /// C text whose value is a symbol plus `excess`.
+#[derive(Clone)]
 struct Holder {
     text: String,
     ty: TypeId,
     excess: i128,
 }
 
+/// Picks the variables that a statement can name, innermost first.
+type Visible<'a> = Box<dyn Fn(Vec<VariableId>) -> Vec<VariableId> + 'a>;
+
+/// A symbol's holder is sought when it is asked for, and only among the variables that can lead to it.
 pub struct Names<'a> {
-    program: &'a Program,
-    holders: FxHashMap<Symbol, Holder>,
+    flow: &'a Flow<'a>,
+    timeline: &'a Timeline,
+    statement: RegionId,
+    visible: Visible<'a>,
+    ahead: Range<usize>,
+    holders: RefCell<FxHashMap<Symbol, Option<Holder>>>,
 }
 
 struct Search<'a> {
-    timeline: &'a Timeline,
+    names: &'a Names<'a>,
     state: &'a State,
-    names: Names<'a>,
+    wanted: Symbol,
+    found: Option<Holder>,
 }
 
 impl Timeline {
@@ -38,58 +49,90 @@ impl Timeline {
     /// follows it whenever the statement runs.
     pub fn names<'a>(
         &'a self,
-        flow: &Flow<'a>,
+        flow: &'a Flow<'a>,
         statement: RegionId,
-        visible: &[VariableId],
+        visible: Visible<'a>,
         ahead: Range<usize>,
     ) -> Names<'a> {
-        let program = flow.program;
-        let names = Names { program, holders: FxHashMap::default() };
-        let Some(state) = self.states.get(&statement) else { return names };
-        let depth = state.facts.iter().count();
+        Names { flow, timeline: self, statement, visible, ahead, holders: RefCell::default() }
+    }
+
+    fn base(&self, address: &Poly) -> Option<Symbol> {
+        Some(self.symbols.split_address(address)?.0)
+    }
+}
+
+/// Whether a value is the symbol plus a constant.
+fn is_near(value: &Poly, symbol: Symbol) -> bool {
+    value.symbols().eq([symbol]) && value.plus(-value.constant_term()).as_symbol() == Some(symbol)
+}
+
+impl Search<'_> {
+    /// The variables that may hold a symbol, themselves or at the end of so many pointers.
+    fn candidates(&self, symbol: Symbol, pointers: u32) -> Vec<VariableId> {
+        let (timeline, info) = (self.names.timeline, self.names.timeline.symbols.info(symbol));
+        let private = self.state.variables.iter().filter(|(_, value)| is_near(value, symbol));
+        let mut candidates: Vec<VariableId> = private.map(|(&variable, _)| variable).collect();
+        let stores = self.state.stores().filter(|(_, value)| is_near(value, symbol));
+        let mut homes: Vec<Symbol> = stores.filter_map(|(address, _)| timeline.base(address)).collect();
+        match &info.meaning {
+            Meaning::Variable(variable) => candidates.push(*variable),
+            Meaning::Operation(Operation::Content { address, .. }) => homes.extend(timeline.base(address)),
+            _ => {}
+        }
+        homes.sort_unstable();
+        homes.dedup();
+        for home in homes {
+            if let Meaning::Variable(variable) = timeline.symbols.info(home).meaning {
+                candidates.push(variable);
+            }
+            candidates.extend(pointers.checked_sub(1).into_iter().flat_map(|fewer| self.candidates(home, fewer)));
+        }
+        candidates
+    }
+
+    fn is_followed(&self, pointer: Symbol) -> bool {
+        let (timeline, depth) = (self.names.timeline, self.state.facts.iter().count());
         let may_leave = |event: &Event| match event.kind {
             EventKind::Jump => event.frame == ROOT && !event.is_failing,
             EventKind::Summary(_) => !event.is_failing && event.actions().any(Actions::EXIT),
             _ => false,
         };
-        let certain = self.events[ahead]
-            .iter()
-            .take(EVENTS_AHEAD)
-            .take_while(|event| !may_leave(event))
-            .filter(|event| event.facts.iter().count() == depth)
-            .flat_map(|event| event.accesses());
-        let followed: Vec<Symbol> = certain
-            .filter_map(|access| Some(self.symbols.split_address(access.section.address.as_ref()?)?.0))
-            .collect();
-        let mut search = Search { timeline: self, state, names };
-        for &id in visible.iter().filter(|&&id| !program[id].qualifiers.volatile) {
-            let (variable, Some(name)) = (&program[id], &program[id].name) else { continue };
-            let value = match (state.variables.get(&id), self.addresses.get(&id)) {
-                (Some(value), _) => Some(search.note(value.clone(), name, variable.ty)),
-                (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => search
-                    .in_memory(&address.into(), &flow.variable_objects(id), Part::Any, name, variable.ty, FIELD_DEPTH),
-                _ => None,
-            };
-            let pointer = value.as_ref().and_then(Poly::as_symbol).filter(|pointer| followed.contains(pointer));
-            if let (Some(pointer), Type::Pointer(target)) = (pointer, &program.types[variable.ty])
-                && let Some((objects, _)) = &self.symbols.info(pointer).targets
-            {
-                search.fields(&pointer.into(), objects, &format!("{name}->"), *target, FIELD_DEPTH);
-            }
-        }
-        debug_assert!(self.can_run(ROOT, statement));
-        search.names
+        let ahead = timeline.events[self.names.ahead.clone()].iter().take(EVENTS_AHEAD);
+        let certain = ahead.take_while(|event| !may_leave(event)).filter(|event| event.facts.iter().count() == depth);
+        let mut addresses = certain.flat_map(|event| event.accesses()).filter_map(|it| it.section.address.as_ref());
+        addresses.any(|address| timeline.base(address) == Some(pointer))
     }
-}
 
-impl Search<'_> {
+    fn variable(&mut self, id: VariableId) {
+        let Names { flow, timeline, .. } = *self.names;
+        let (program, variable) = (flow.program, &flow.program[id]);
+        let Some(name) = variable.name.as_ref().filter(|_| !variable.qualifiers.volatile) else { return };
+        let value = match (self.state.variables.get(&id), timeline.addresses.get(&id)) {
+            (Some(value), _) => Some(self.note(value.clone(), name, variable.ty)),
+            (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => {
+                self.in_memory(&address.into(), &flow.variable_objects(id), Part::Any, name, variable.ty, FIELD_DEPTH)
+            }
+            _ => None,
+        };
+        if let (Some(pointer), &Type::Pointer(target)) =
+            (value.as_ref().and_then(Poly::as_symbol), &program.types[variable.ty])
+            && matches!(program.types[target], Type::Record(_))
+            && self.is_followed(pointer)
+            && let Some((objects, _)) = &timeline.symbols.info(pointer).targets
+        {
+            self.fields(&pointer.into(), objects, &format!("{name}->"), target, FIELD_DEPTH);
+        }
+    }
+
     fn note(&mut self, value: Poly, text: &str, ty: TypeId) -> Poly {
         let excess = value.constant_term();
-        let is_pointer = matches!(self.names.program.types[ty], Type::Pointer(_) | Type::Array { .. });
-        if let Some(symbol) = value.plus(-excess).as_symbol().filter(|_| excess == 0 || !is_pointer)
-            && self.names.holders.get(&symbol).is_none_or(|known| known.excess != 0 && excess == 0)
+        let is_pointer = matches!(self.names.flow.program.types[ty], Type::Pointer(_) | Type::Array { .. });
+        if is_near(&value, self.wanted)
+            && (excess == 0 || !is_pointer)
+            && self.found.as_ref().is_none_or(|known| known.excess != 0 && excess == 0)
         {
-            self.names.holders.insert(symbol, Holder { text: text.to_owned(), ty, excess });
+            self.found = Some(Holder { text: text.to_owned(), ty, excess });
         }
         value
     }
@@ -103,7 +146,7 @@ impl Search<'_> {
         ty: TypeId,
         depth: u32,
     ) -> Option<Poly> {
-        let program = self.names.program;
+        let program = self.names.flow.program;
         let Some(kind) = scalar(program, ty) else {
             match program.types[ty] {
                 Type::Array { .. } => drop(self.note(address.clone(), text, ty)),
@@ -113,11 +156,11 @@ impl Search<'_> {
         };
         let bytes = program.types.size(ty).map(|bytes| Poly::from(i128::from(bytes)));
         let section = Section { address: Some(address.clone()), bytes, objects: objects.clone(), part };
-        Some(self.note(self.state.load(&self.timeline.symbols, &section, kind), text, ty))
+        Some(self.note(self.state.load(&self.names.timeline.symbols, &section, kind), text, ty))
     }
 
     fn fields(&mut self, address: &Poly, objects: &Objects, prefix: &str, ty: TypeId, depth: u32) {
-        let types = &self.names.program.types;
+        let types = &self.names.flow.program.types;
         let (&Type::Record(record), 1..) = (&types[ty], depth) else { return };
         for field in
             types.records[record].fields.iter().filter(|field| field.bits.is_none() && !types.records[record].is_union)
@@ -130,8 +173,18 @@ impl Search<'_> {
 }
 
 impl Names<'_> {
+    fn holder(&self, symbol: Symbol) -> Option<Holder> {
+        let seek = || {
+            let state = self.timeline.states.get(&self.statement)?;
+            let mut search = Search { names: self, state, wanted: symbol, found: None };
+            (self.visible)(search.candidates(symbol, 1)).into_iter().for_each(|variable| search.variable(variable));
+            search.found
+        };
+        self.holders.borrow_mut().entry(symbol).or_insert_with(seek).clone()
+    }
+
     pub fn has(&self, symbol: Symbol) -> bool {
-        self.holders.contains_key(&symbol)
+        self.holder(symbol).is_some()
     }
 
     /// The tests, joined by `&&`.
@@ -141,12 +194,14 @@ impl Names<'_> {
 
     /// Terms are put on the side where they are added, so that nothing is subtracted.
     fn test(&self, test: &Fact) -> Option<String> {
-        let poly =
-            test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-self.holders.get(&symbol)?.excess)))?;
-        let types: Vec<TypeId> = poly.symbols().map(|symbol| self.holders[&symbol].ty).collect();
-        let cast = |ty: TypeId| match scalar(self.program, ty) {
+        let program = self.flow.program;
+        let holders: FxHashMap<Symbol, Holder> =
+            test.poly().symbols().map(|symbol| Some((symbol, self.holder(symbol)?))).collect::<Option<_>>()?;
+        let poly = test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-holders[&symbol].excess)))?;
+        let types: Vec<TypeId> = poly.symbols().map(|symbol| holders[&symbol].ty).collect();
+        let cast = |ty: TypeId| match scalar(program, ty) {
             Some(Scalar::Unsigned) if types.iter().any(|&other| other != ty) || poly.constant_term() >= 0 => "(long)",
-            Some(Scalar::Signed) if poly.degree() > 1 && self.program.types.size(ty) < Some(8) => "(long)",
+            Some(Scalar::Signed) if poly.degree() > 1 && program.types.size(ty) < Some(8) => "(long)",
             Some(Scalar::Pointer) | None if types.iter().any(|&other| other != ty) => "(const void *)",
             _ => "",
         };
@@ -157,7 +212,7 @@ impl Names<'_> {
                 |(monomial, coefficient)| {
                     let factors = monomial
                         .iter()
-                        .map(|symbol| &self.holders[symbol])
+                        .map(|symbol| &holders[symbol])
                         .map(|it| format!("{}{}", cast(it.ty), it.text));
                     let scale = (coefficient.abs() != 1 || monomial.is_empty()).then(|| coefficient.abs().to_string());
                     scale.into_iter().chain(factors).collect::<Vec<_>>().join(" * ")

@@ -142,6 +142,14 @@ impl State {
         }
     }
 
+    /// The stores that a load may still find, newest first: where, and what.
+    pub fn stores(&self) -> impl Iterator<Item = (&Poly, &Poly)> {
+        self.writes.iter().take(WRITES_SEARCHED + 1).filter_map(|(write, _)| match write {
+            Write::To(section, Some((value, _))) => Some((section.address.as_ref()?, value)),
+            _ => None,
+        })
+    }
+
     pub fn join(program: &Program, symbols: &Symbols, one: Option<State>, other: Option<State>) -> Option<State> {
         let (one, other) = match (one, other) {
             (Some(one), Some(other)) => (one, other),

@@ -166,6 +166,9 @@ impl<'a> Walker<'a> {
                 if region.statement == Some(Statement::Compound) {
                     children.iter().for_each(|&child| self.end_scope(child, region.span));
                 }
+                if matches!(region.statement, Some(Statement::Compound | Statement::For)) {
+                    children.iter().for_each(|&child| self.drop_values(child));
+                }
             }
             RegionKind::If { condition, then, otherwise } => self.branch(*condition, *then, *otherwise),
             RegionKind::Loop(repeated) => self.repeat(id, repeated),
@@ -296,6 +299,19 @@ impl<'a> Walker<'a> {
         for instruction in self.program.instructions_in(statement) {
             if let InstructionKind::Declare { variable, .. } = self.program[instruction].kind {
                 self.end_life(variable, Span { first: span.last, ..span });
+            }
+        }
+    }
+
+    /// Takes what a statement declared out of the state, which is copied for each statement that follows.
+    fn drop_values(&mut self, statement: RegionId) {
+        let program = self.program;
+        if program[statement].statement == Some(Statement::Declaration)
+ || matches!(program[statement].kind, RegionKind::Block(_)) {
+            for instruction in program.instructions_in(statement) {
+                if let InstructionKind::Declare { variable, .. } = program[instruction].kind {
+                    self.state.variables.remove(&variable);
+                }
             }
         }
     }

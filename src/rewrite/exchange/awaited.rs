@@ -123,11 +123,7 @@ impl Scene<'_> {
         let events = self.timeline.events_of(ROOT, wait.statement);
         let mut window = Window::new(wait.statement, events.start, wait.bytes.end);
         window.hold(self.awaited(index).ok()?);
-        window.held.extend(
-            self.held_by_all(&self.timeline.events[events.clone()], "request-in-use")
-                .into_iter()
-                .map(|held| (None, held)),
-        );
+        window.held.add(None, self.held_by_all(&self.timeline.events[events.clone()], "request-in-use"));
         (window.last, window.events.end) = (Some(wait.statement), events.end);
         let is_movable =
             self.statements_around(event).first() == Some(&wait.statement) && (1..=MOST_REQUESTS).contains(&count);
@@ -186,7 +182,7 @@ impl Scene<'_> {
             window
                 .held
                 .iter()
-                .try_for_each(|(_, held)| self.spares(held, later, &[], self.separation(None)).map(drop))?;
+                .try_for_each(|held| self.spares(held, later, &[], self.separation(None)).map(drop))?;
         }
         Ok(Window { own_wait: Some(own), last: Some(first), events, ..window })
     }
@@ -214,7 +210,8 @@ impl Scene<'_> {
         let is_local =
             timeline.variable_of(request).is_some_and(|it| matches!(program[it].storage, Storage::Automatic(_)));
         let (mut awaited, mut sees_all) = (Awaited::default(), is_local);
-        for (index, event) in timeline.events.iter().enumerate() {
+        for index in timeline.writers(&request.objects) {
+            let event = &timeline.events[index];
             match &event.kind {
                 EventKind::Summary(effects) => sees_all &= !effects.writes.touches(&request.objects, request.part),
                 EventKind::Mpi(call)
@@ -267,7 +264,7 @@ impl Scene<'_> {
     fn runs_only_here(&self, instruction: InstructionId) -> bool {
         let function = self.parents().block(instruction).map(|block| self.parents().function(block));
         let is_followed =
-            |&call: &InstructionId| self.timeline.frames.iter().any(|frame| frame.caller == Some((ROOT, call)));
+            |&call: &InstructionId| self.timeline.callee(ROOT, call).is_some();
         let callers = function.and_then(|function| self.context.flow.all_callers(function));
         function == Some(self.function) || callers.is_some_and(|callers| callers.iter().all(is_followed))
     }
@@ -357,7 +354,7 @@ impl Scene<'_> {
                 && wait.facts().iter().all(|fact| facts.contains(fact))
                 && request_of(wait).is_some_and(|all| timeline.covers(all, request, facts.clone()))
         };
-        let wait = (post + 1..timeline.events.len())
+        let wait = (timeline.writers(&request.objects).into_iter().skip_while(|&index| index <= post))
             .find(|&index| timeline.events[index].is_full_wait() && completes(&timeline.events[index]))?;
         let skips_wait = |event: &Event| {
             let stays = || {

@@ -162,7 +162,7 @@ impl Scene<'_> {
         };
         let is_followed_argument = |(other, _): (InstructionId, &Call)| {
             is_argument(program, other, instruction)
-                && self.timeline.frames.iter().any(|frame| frame.caller == Some((event.frame, other)))
+                && self.timeline.callee(event.frame, other).is_some()
         };
         let mut earlier_calls = program.calls_in(statement).take_while(|&(other, _)| other != instruction);
         Ok(Blocking {
@@ -234,8 +234,7 @@ impl Scene<'_> {
             Some(_) if !flow.is_ever_read(&flow.objects(result)) => Code::Ignored,
             Some(_) if !flow.errors_are_fatal() => Code::Used,
             Some(name) if self.holds_only_codes(result) => {
-                let items = editor.block_around(statement).map(|block| editor.items(block)).unwrap_or_default();
-                let next = items.into_iter().skip_while(|&item| item != statement).nth(1);
+                let next = editor.items_after(statement).first().copied();
                 let reads_code = |&next: &RegionId| {
                     program.root_variable(result).is_some_and(|it| self.variables(next).contains(&it))
                 };

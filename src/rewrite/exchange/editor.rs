@@ -1,8 +1,10 @@
 //! Puts lines of code between the statements of one function, in the layout of their neighbours.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use super::index::{Index, Items};
 use super::lexer::{self, decode, encode};
 use crate::front::{DirectiveKind, Location, SourceFile, Standard};
 use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
@@ -15,6 +17,7 @@ pub struct Editor<'a> {
     /// From the opening brace to the closing one.
     pub body: Range<usize>,
     step: Arc<str>,
+    pub(super) index: Rc<Index>,
 }
 
 /// A new local variable. An array's value is given to each element.
@@ -30,11 +33,12 @@ impl<'a> Editor<'a> {
     pub fn new(
         context: &'a Context<'a>,
         function: FunctionId,
+        index: Rc<Index>,
         step: impl FnOnce(&SourceFile) -> Arc<str>,
     ) -> Option<Editor<'a>> {
         let body = context.loaded.locate(context.program[context.program[function].definition()?.root].span)?;
         let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
-        is_written_out.then(|| Editor { context, function, step: step(&body.file), file: body.file, body: body.bytes })
+        is_written_out.then(|| Editor { context, function, step: step(&body.file), file: body.file, body: body.bytes, index })
     }
 
     pub fn text(&self, bytes: Range<usize>) -> String {
@@ -81,41 +85,13 @@ impl<'a> Editor<'a> {
         })
     }
 
-    /// The statements of a block, with each label as an item of its own.
-    pub fn items(&self, block: RegionId) -> Vec<RegionId> {
-        let program = self.context.program;
-        let flatten = |child: RegionId| match program[child].statement {
-            Some(Statement::Labelled) => self.items(child),
-            _ => vec![child],
-        };
-        program[block].children().into_iter().flat_map(flatten).collect()
-    }
-
     pub fn is_c89(&self) -> bool {
         self.context.loaded.standard(self.context.program[self.function].span) == Standard::C89
     }
 
     /// Whether a statement may be put in front of these items: in C89, only if none is a declaration.
-    pub fn allows_statement_before(&self, items: &[RegionId]) -> bool {
-        !self.is_c89() || items.iter().all(|&item| self.context.program[item].statement != Some(Statement::Declaration))
-    }
-
-    /// `stem`, or `stem_2` and so on: a name that means nothing in this function.
-    pub fn unused_name(&self, stem: &str, taken: &[String]) -> String {
-        let (program, loaded) = (self.context.program, self.context.loaded);
-        let (span, root) = (program[self.function].span, program[self.function].definition().map(|it| it.root));
-        let whole = loaded.locate_enclosing(span).map_or(self.body.clone(), |it| it.bytes);
-        let locals =
-            || program[self.function].definition().into_iter().flat_map(|it| it.locals.iter().chain(&it.parameters));
-        let is_unused = |name: &String| {
-            !taken.contains(name)
-                && !loaded.is_macro(name, span)
-                && root.is_none_or(|root| loaded.meaning(name, program[root].span).is_none())
-                && lexer::names(&self.file.text, whole.clone()).all(|other| other != name)
-                && locals().all(|&local| program[local].name.as_deref() != Some(name))
-        };
-        let numbered = (2..).map(|number| format!("{stem}_{number}"));
-        std::iter::once(stem.to_owned()).chain(numbered).find(is_unused).unwrap_or_default()
+    pub fn allows_statement_before(&self, items: &Items) -> bool {
+        !self.is_c89() || !items.has_declaration()
     }
 
     pub fn replace(&self, bytes: Range<usize>, text: &str) -> Edit {
@@ -167,9 +143,7 @@ impl<'a> Editor<'a> {
     pub fn offset_before(&self, statement: RegionId) -> Option<usize> {
         let (program, text) = (self.context.program, &self.file.text);
         let (start, block) = (self.statement(statement)?.start, self.block_around(statement)?);
-        let items = self.items(block);
-        let previous = match items.iter().position(|&item| item == statement)?.checked_sub(1).map(|index| items[index])
-        {
+        let previous = match self.items_from(statement)?.with_previous().map(|items| items[0]) {
             Some(previous)
                 if program[previous].statement.is_some() || matches!(program[previous].kind, RegionKind::Label(_)) =>
             {
@@ -232,7 +206,7 @@ impl<'a> Editor<'a> {
 
     fn at_top(&self, block: RegionId, lines: &[String]) -> Option<Edit> {
         let brace = self.block(block)?.start;
-        let first = self.items(block).into_iter().find_map(|item| self.statement(item)).map(|bytes| bytes.start);
+        let first = self.items(block).iter().find_map(|&item| self.statement(item)).map(|bytes| bytes.start);
         let inner =
             first.filter(|&start| starts_line(&self.file.text, start)).map(|start| self.indentation(start).to_owned());
         let indentation = inner.unwrap_or_else(|| format!("{}{}", self.indentation(brace), self.step));
@@ -282,7 +256,7 @@ impl<'a> Editor<'a> {
     /// there, it goes to the top of the block and leaves an assignment.
     pub fn declare(&self, statement: RegionId, locals: &[Local], lines: &[String]) -> Option<Vec<Edit>> {
         let block = self.block_around(statement)?;
-        let (items, is_labelled) = (self.items(block), self.context.flow.parents().parent(statement) != Some(block));
+        let is_labelled = self.context.flow.parents().parent(statement) != Some(block);
         let in_place = !self.is_c89() && !is_labelled;
         let declarations: Vec<String> = locals.iter().map(|local| local.declaration(in_place)).collect();
         let assignments = locals.iter().filter_map(Local::assignment);
@@ -295,8 +269,8 @@ impl<'a> Editor<'a> {
             })?);
         }
         if !here.is_empty() {
-            let rest = &items[items.iter().position(|&item| item == statement)?..];
-            edits.extend(self.before(statement, &here).filter(|_| self.allows_statement_before(rest))?);
+            let rest = self.items_from(statement)?;
+            edits.extend(self.before(statement, &here).filter(|_| self.allows_statement_before(&rest))?);
         }
         Some(edits)
     }

@@ -1,6 +1,7 @@
 //! What code may not do while a request is pending.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::{Obstacle, Scene, lexer};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Separation, Symbol, Tests};
@@ -18,6 +19,42 @@ pub struct Held {
     pub rule: &'static str,
     /// As in "the buffer `halo`".
     pub what: String,
+}
+
+/// What a window holds, each with the member that it belongs to. Copies share their storage.
+#[derive(Clone, Default)]
+pub struct Holdings {
+    each: Rc<Vec<(Option<usize>, Held)>>,
+    memory: Rc<Footprint>,
+}
+
+impl Holdings {
+    pub fn add(&mut self, member: Option<usize>, held: Vec<Held>) {
+        for Held { access: Access { section, .. }, .. } in &held {
+            Rc::make_mut(&mut self.memory).union_with(&Footprint::new(&section.objects, section.part));
+        }
+        Rc::make_mut(&mut self.each).extend(held.into_iter().map(|held| (member, held)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.each.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Held> {
+        self.each.iter().map(|(_, held)| held)
+    }
+
+    /// All of them, or none if the event keeps to other memory.
+    pub fn concerned_by(&self, event: &Event) -> &[(Option<usize>, Held)] {
+        if touches(event, &self.memory) { &self.each } else { &[] }
+    }
+}
+
+fn touches(event: &Event, memory: &Footprint) -> bool {
+    match &event.kind {
+        EventKind::Summary(effects) => memory.overlaps(&effects.reads) || memory.overlaps(&effects.writes),
+        _ => event.accesses().any(|access| memory.touches(&access.section.objects, access.section.part)),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -143,12 +180,7 @@ impl Scene<'_> {
         if let Some((_, rule, reason)) = barriers.into_iter().find(|(barrier, ..)| actions.any(*barrier)) {
             return stop(rule, reason);
         }
-        let background = flow.background_memory();
-        let is_in_background = match &event.kind {
-            EventKind::Summary(effects) => background.overlaps(&effects.reads) || background.overlaps(&effects.writes),
-            _ => event.accesses().any(|access| background.touches(&access.section.objects, access.section.part)),
-        };
-        if is_in_background {
+        if touches(event, flow.background_memory()) {
             return stop(
                 "order-revealed",
                 "this memory is shared with other ranks or with a freed request, and the message may say that it is ready",

@@ -7,7 +7,9 @@ mod awaited;
 mod blocking;
 mod editor;
 mod hazard;
+mod index;
 pub mod lexer;
+mod liveness;
 mod posts;
 mod variant;
 mod window;
@@ -23,10 +25,12 @@ use rustc_hash::FxHashMap;
 pub use awaited::Awaited;
 pub use blocking::{Blocking, Code, Status};
 pub use editor::{Editor, Local};
-pub use hazard::{Direction, Held};
+pub use hazard::{Direction, Held, Holdings};
+pub use index::{GivenNames, Items};
+pub use liveness::Liveness;
 pub use posts::{Posts, RequestNames};
 pub use variant::{Variant, assemble};
-pub use window::{MOST_EARLY_WAITS, Policy, Scan, Window};
+pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
 
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
@@ -87,17 +91,27 @@ pub struct Shared<'a> {
     pub context: &'a Context<'a>,
     /// One level of indentation in each file.
     steps: RefCell<FxHashMap<Arc<Path>, Arc<str>>>,
+    indices: RefCell<FxHashMap<FunctionId, Rc<index::Index>>>,
+    liveness: RefCell<FxHashMap<FunctionId, Rc<Liveness>>>,
     /// For a function, whether its own text has an `#if` arm that is not compiled.
     partly_compiled: RefCell<FxHashMap<FunctionId, bool>>,
 }
 
 impl<'a> Shared<'a> {
     pub fn new(context: &'a Context<'a>) -> Shared<'a> {
-        Shared { context, steps: RefCell::default(), partly_compiled: RefCell::default() }
+        let (steps, indices, liveness, partly_compiled) = Default::default();
+        Shared { context, steps, indices, liveness, partly_compiled }
+    }
+
+    pub fn liveness(&self, function: FunctionId) -> Option<Rc<Liveness>> {
+        let (program, mut known) = (self.context.program, self.liveness.borrow_mut());
+        let definition = program[function].definition()?;
+        Some(known.entry(function).or_insert_with(|| Rc::new(Liveness::new(program, definition))).clone())
     }
 
     pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {
-        Editor::new(self.context, function, |file| {
+        let index = self.indices.borrow_mut().entry(function).or_default().clone();
+        Editor::new(self.context, function, index, |file| {
             self.steps
                 .borrow_mut()
                 .entry(file.path.clone())
@@ -115,7 +129,7 @@ pub struct Scene<'a> {
     pub function: FunctionId,
     pub timeline: Timeline,
     /// Those that this round's plans give to new variables.
-    pub given_names: RefCell<Vec<String>>,
+    pub given_names: GivenNames,
     calls: RefCell<FxHashMap<usize, Result<Rc<Blocking>, Obstacle>>>,
     waits: RefCell<FxHashMap<usize, Result<Awaited, Obstacle>>>,
 }
@@ -130,7 +144,7 @@ impl<'a> Scene<'a> {
             program: context.program,
             function,
             timeline,
-            given_names: RefCell::default(),
+            given_names: GivenNames::default(),
             calls: RefCell::default(),
             waits: RefCell::default(),
         }
@@ -166,7 +180,7 @@ impl<'a> Scene<'a> {
             .regions_in(statement)
             .all(|it| matches!(self.program[it].kind, RegionKind::Block(_) | RegionKind::Sequence(_)));
         let [(call, _)] = self.program.calls_in(statement).collect::<Vec<_>>()[..] else { return None };
-        let callee = self.timeline.frames.iter().position(|it| it.caller == Some((frame, call)))?;
+        let callee = self.timeline.callee(frame, call)?;
         is_straight.then_some((callee, call))
     }
 

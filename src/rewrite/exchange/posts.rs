@@ -2,7 +2,7 @@
 
 use super::awaited::OwnWait;
 use super::window::Member;
-use super::{Blocking, Code, Editor, Local, Obstacle, Scene, Status, Variant, Window, lexer};
+use super::{Blocking, Code, Editor, GivenNames, Local, Obstacle, Scene, Status, Variant, Window, lexer};
 use crate::flow::sections::{FrameId, ROOT};
 use crate::ir::*;
 use crate::rewrite::Edit;
@@ -21,8 +21,8 @@ pub struct RequestNames {
 }
 
 impl RequestNames {
-    pub fn new(editor: &Editor, is_scalar: bool, taken: &[String]) -> RequestNames {
-        let name = |stem| editor.unused_name(stem, taken);
+    pub fn new(editor: &Editor, is_scalar: bool, given: &GivenNames) -> RequestNames {
+        let name = |stem| editor.unused_name(stem, given);
         RequestNames {
             requests: name(if is_scalar { "request" } else { "requests" }),
             is_scalar,
@@ -116,7 +116,7 @@ impl Blocking {
 impl<'s> Posts<'s> {
     pub fn new(scene: &'s Scene<'s>, window: &'s Window) -> Result<Posts<'s>, Obstacle> {
         let count = window.own_wait.as_ref().map_or(window.members.iter().map(Member::slots).sum(), |wait| wait.count);
-        let names = RequestNames::new(&scene.editor(ROOT)?, count == 1, &scene.given_names.borrow());
+        let names = RequestNames::new(&scene.editor(ROOT)?, count == 1, &scene.given_names);
         Ok(Posts { scene, window, names, count })
     }
 
@@ -244,7 +244,7 @@ impl<'s> Posts<'s> {
                 continue;
             };
             let editor = scene.editor(frame)?;
-            let names = RequestNames::new(&editor, false, &[]);
+            let names = RequestNames::new(&editor, false, &GivenNames::default());
             let members = || self.window.members.iter().filter(|member| member.call.frame == frame);
             let mut edits = self.post(frame, &names, base)?;
             edits.extend(scene.retire_statuses(

@@ -3,10 +3,14 @@
 //! If every call wants the same change, the function is changed where it stands, with its prototypes. Otherwise a
 //! changed copy is put after it, and the other callers keep the original.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
 
 use super::blocking::call_text;
 use super::lexer::{self, List, encode};
@@ -112,18 +116,42 @@ impl Variant {
 
 /// Plans that change the same function become one transformation.
 pub fn assemble(shared: &Shared, plans: Vec<Plan>) -> Vec<Transformation> {
-    let mut groups: Vec<Vec<Plan>> = Vec::new();
+    let (mut groups, mut group_of) = (Vec::<Vec<Plan>>::new(), FxHashMap::<FunctionId, usize>::default());
     for plan in plans {
-        let shares =
-            |other: &Plan| other.variants.iter().any(|one| plan.variants.iter().any(|it| it.function == one.function));
-        let (related, others): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.iter().any(shares));
-        groups = others;
-        groups.push(related.into_iter().flatten().chain([plan]).collect());
+        let related: BTreeSet<usize> = plan.variants.iter().filter_map(|it| group_of.get(&it.function)).copied().collect();
+        let earlier = related.into_iter().flat_map(|group| std::mem::take(&mut groups[group]));
+        let group: Vec<Plan> = earlier.chain([plan]).collect();
+        group_of.extend(group.iter().flat_map(|plan| &plan.variants).map(|variant| (variant.function, groups.len())));
+        groups.push(group);
     }
-    groups.into_iter().filter_map(|group| transformation(shared, &group)).collect()
+    let mentions = Mentions::default();
+    groups.iter().filter(|group| !group.is_empty()).filter_map(|group| transformation(shared, &mentions, group)).collect()
 }
 
-fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
+/// A word of a file, between the tokens before and after it.
+type Mention = [Range<usize>; 3];
+
+/// Where each word stands in the files that have been searched so far.
+#[derive(Default)]
+struct Mentions(RefCell<FxHashMap<Arc<Path>, FxHashMap<String, Vec<Mention>>>>);
+
+impl Mentions {
+    fn of(&self, file: &SourceFile, name: &str) -> Vec<Mention> {
+        let index = || {
+            let tokens: Vec<Range<usize>> = lexer::tokens(&file.text, 0..file.text.len()).collect();
+            let mut by_word = FxHashMap::<String, Vec<Mention>>::default();
+            for around in tokens.windows(3) {
+                for word in lexer::names(&file.text, around[1].clone()) {
+                    by_word.entry(word.to_owned()).or_default().push([0, 1, 2].map(|at| around[at].clone()));
+                }
+            }
+            by_word
+        };
+        self.0.borrow_mut().entry(file.path.clone()).or_insert_with(index).get(name).cloned().unwrap_or_default()
+    }
+}
+
+fn transformation(shared: &Shared, mentions: &Mentions, plans: &[Plan]) -> Option<Transformation> {
     let program = shared.context.program;
     let sites: IndexSet<Span> = plans.iter().flat_map(|plan| &plan.sites).map(|&site| program[site].span).collect();
     let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
@@ -143,7 +171,7 @@ fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
         let all: Vec<&Variant> =
             plans.iter().flat_map(|plan| &plan.variants).filter(|it| it.function == first.function).collect();
         let is_last = variants.iter().all(|other| other.function != first.function);
-        match is_last.then(|| prototypes(&editor, &head, &all)).flatten() {
+        match is_last.then(|| prototypes(&editor, mentions, &head, &all)).flatten() {
             Some(prototypes) => {
                 for (file, list) in prototypes {
                     let earlier = &file.text[..list.close];
@@ -182,29 +210,19 @@ fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
 }
 
 /// The parameter lists of the function's other declarations, if these calls are all its other mentions.
-fn prototypes(editor: &Editor, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
+fn prototypes(editor: &Editor, mentions: &Mentions, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
     let (context, function) = (editor.context, &editor.context.program[editor.function]);
     context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
-    let units = context
-        .program
-        .sources
-        .units
-        .iter()
-        .enumerate()
-        .filter(|&(unit, _)| !function.internal || unit as u32 == function.span.unit);
-    let paths: IndexSet<_> =
-        units.flat_map(|(_, unit)| &unit.lines).filter(|line| !line.system).map(|line| &line.file).collect();
+    let units = (0..context.program.sources.units.len() as u32).filter(|&it| !function.internal || it == function.span.unit);
+    let paths: IndexSet<Arc<Path>> = units.flat_map(|unit| context.loaded.files_of(unit)).collect();
     let mut lists = Vec::new();
-    for file in paths.into_iter().filter_map(|path| context.loaded.file(path)) {
+    for file in paths.into_iter().filter_map(|path| context.loaded.file(&path)) {
         let text = &file.text;
         let is_known = |token: &Range<usize>| {
             (file.path == editor.file.path && *token == head.name)
                 || calls.iter().any(|call| call.passing.file == file.path && call.called_at == *token)
         };
-        let tokens: Vec<Range<usize>> = lexer::tokens(text, 0..text.len()).collect();
-        for around in
-            tokens.windows(3).filter(|it| &text[it[1].clone()] == function.name.as_bytes() && !is_known(&it[1]))
-        {
+        for around in mentions.of(&file, &function.name).iter().filter(|it| !is_known(&it[1])) {
             let (before, after) = (&text[around[0].clone()], &text[around[2].clone()]);
             let list = lexer::list(text, around[2].start..text.len(), b',').filter(|_| after == b"(")?;
             let follows_word =

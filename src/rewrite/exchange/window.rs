@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::awaited::OwnWait;
 use super::blocking::{is_argument, is_convertible};
-use super::{Awaited, Blocking, Code, Direction, Held, Obstacle, Scene, Status};
+use super::{Awaited, Blocking, Code, Direction, Held, Holdings, Items, Obstacle, Scene, Status};
 use crate::flow::Actions;
 use crate::flow::sections::{Event, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
 use crate::ir::*;
@@ -14,7 +14,7 @@ use crate::mpi::Role;
 /// A window holds at most this many blocking calls.
 const MOST_MEMBERS: usize = 32;
 /// A window takes no further statement once it spans this many events, so the cost of a function stays linear.
-const LONGEST_WINDOW: usize = 4096;
+pub const LONGEST_WINDOW: usize = 4096;
 /// More waits than this in branches make a diff that nobody wants.
 pub const MOST_EARLY_WAITS: usize = 3;
 
@@ -45,8 +45,7 @@ pub struct Window {
     pub members: Vec<Member>,
     /// A wait of the program's own, which is moved in place of new ones.
     pub own_wait: Option<OwnWait>,
-    /// With the member that each belongs to.
-    pub held: Vec<(Option<usize>, Held)>,
+    pub held: Holdings,
     pub buffer_names: Vec<Name>,
     pub signals: bool,
     pub may_send_much: bool,
@@ -72,7 +71,7 @@ pub struct Scan<'s> {
     pub stops: Vec<Window>,
     pub obstacle: Obstacle,
     /// The statements of the block that were not crossed.
-    pub rest: Vec<RegionId>,
+    pub rest: Items,
     /// Nothing in the block stands in the way.
     pub reaches_end: bool,
 }
@@ -98,7 +97,7 @@ impl Window {
     }
 
     pub fn hold(&mut self, awaited: Awaited) {
-        self.held.extend(awaited.held.into_iter().map(|held| (None, held)));
+        self.held.add(None, awaited.held);
         self.buffer_names.extend(awaited.buffer_names);
         self.signals |= awaited.signals;
         self.may_send_much |= awaited.may_send_much;
@@ -114,7 +113,7 @@ impl Window {
         let facts = event.facts();
         let contradicts = |own: &[Fact]| own.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other)));
         !(self.held.is_empty() && self.members.is_empty())
-            && self.held.iter().all(|(_, held)| contradicts(&held.facts))
+            && self.held.iter().all(|held| contradicts(&held.facts))
             && self.members.iter().all(|member| contradicts(&scene.timeline.events[member.call.event].facts()))
     }
 
@@ -153,16 +152,15 @@ impl<'s> Scene<'s> {
     }
 
     pub fn names_before(&'s self, statement: RegionId) -> Rc<Names<'s>> {
-        let visible = self.context.loaded.visible_variables(self.program[statement].span);
+        let visible = move |variables| self.context.loaded.visible_among(variables, self.program[statement].span);
         let (start, block) =
             (self.timeline.events_of(ROOT, statement).start, self.parents().parent(statement).unwrap_or(statement));
         let ahead = start..self.timeline.events_of(ROOT, block).end.max(start);
-        Rc::new(self.timeline.names(&self.context.flow, statement, &visible, ahead))
+        Rc::new(self.timeline.names(&self.context.flow, statement, Box::new(visible), ahead))
     }
 
-    pub fn items_after(&self, frame: FrameId, statement: RegionId) -> Vec<RegionId> {
-        let items = self.editor(frame).ok().and_then(|editor| Some(editor.items(editor.block_around(statement)?)));
-        items.unwrap_or_default().into_iter().skip_while(|&item| item != statement).skip(1).collect()
+    pub fn items_after(&self, frame: FrameId, statement: RegionId) -> Items {
+        self.editor(frame).map(|editor| editor.items_after(statement)).unwrap_or_default()
     }
 
     /// Whether a statement has a loop in it that is more than a series of waits.
@@ -239,7 +237,7 @@ impl<'s> Scan<'s> {
             names: self.names.clone(),
             stops: Vec::new(),
             obstacle: self.obstacle.clone(),
-            rest: Vec::new(),
+            rest: Items::default(),
             reaches_end: false,
         };
         let mut start = || {
@@ -276,7 +274,7 @@ impl<'s> Scan<'s> {
             crossed += 1;
             next = self.cross(&mut window, frame, item, 0).map(|()| window);
         }
-        self.rest.drain(..crossed);
+        self.rest = self.rest.skipping(crossed);
     }
 
     pub fn with_separation<T>(&self, window: &Window, solve: impl FnOnce(Separation) -> T) -> T {
@@ -293,15 +291,13 @@ impl<'s> Scan<'s> {
 
     fn pass_as(&self, window: &mut Window, index: usize, joins: bool) -> Result<(), Obstacle> {
         let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
-        for position in 0..window.held.len() {
-            let (member, held) = &window.held[position];
+        for (member, held) in window.held.clone().concerned_by(event) {
             // Members' waits keep their order, so they may share a status.
             if joins && held.rule == "status-in-use" && held.access.writes && !scene.overwrites_with_data(event, held) {
                 continue;
             }
-            let (member, tests) =
-                (*member, self.with_separation(window, |separation| scene.spares(held, event, &[], separation))?);
-            match member {
+            let tests = self.with_separation(window, |separation| scene.spares(held, event, &[], separation))?;
+            match *member {
                 _ if tests.is_empty() => {}
                 Some(member) => window.members[member].is_conditional = true,
                 None => return scene.spares(held, event, &[], scene.separation(None)).map(drop),
@@ -371,7 +367,7 @@ impl<'s> Scan<'s> {
             .events(ROOT, statement)
             .iter()
             .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
-        window.held.extend(held.into_iter().map(|held| (Some(window.members.len()), held)));
+        window.held.add(Some(window.members.len()), held);
         window.buffer_names.extend(scene.buffer_names(event));
         window.signals |= call.receives;
         window.may_send_much |= posts_send;
@@ -451,9 +447,8 @@ impl<'s> Scan<'s> {
         let position = path[..straight].iter().skip(1).rposition(is_arm)? + 1;
         let arm = path[position];
         let wait = if editor.block(arm).is_some() { *path.get(position + 1)? } else { arm };
-        let rest = [vec![wait], scene.items_after(ROOT, wait)].concat();
         let can_wait = editor.before(wait, &[]).is_some()
-            && editor.allows_statement_before(&rest)
+            && editor.items_from(wait).is_none_or(|rest| editor.allows_statement_before(&rest))
             && scene.has_one_entry(arm).is_ok();
         let keeps_meaning = window.members.iter().all(|member| scene.wait_fits(&member.call, program[wait].span));
         (self.policy.waits_in_branches && can_wait && keeps_meaning && !has_member_within).then_some((wait, arm))

@@ -5,7 +5,10 @@ use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
 use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Blocking, Code, Direction, Editor, Held, Local, Plan, RequestNames, Scene, lexer};
+use crate::rewrite::exchange::{Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene, lexer};
+
+/// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
+const MOST_WORK: usize = 8;
 
 #[derive(Clone)]
 pub struct Hoist {
@@ -29,6 +32,7 @@ struct Climb<'s> {
     guards: Vec<(String, RegionId)>,
     offset: usize,
     names_code: bool,
+    work_crossed: usize,
     best: Option<Hoist>,
 }
 
@@ -46,6 +50,7 @@ pub fn find(scene: &Scene, call: &Blocking) -> Option<Hoist> {
         guards: Vec::new(),
         offset: call.statement_bytes.start,
         names_code: false,
+        work_crossed: 0,
         best: None,
     };
     // The status is evaluated with the wait, while the buffer is in use.
@@ -61,9 +66,10 @@ impl Climb<'_> {
         let (program, mut current) = (self.scene.program, self.call.statement);
         loop {
             if let Some(block) = self.editor.block_around(current) {
-                let items = self.editor.items(block);
-                for position in (0..items.iter().position(|&item| item == current)?).rev() {
-                    self.cross(items[position], &items[position..])?;
+                let mut rest = self.editor.items_from(current)?;
+                while let Some(longer) = rest.with_previous() {
+                    rest = longer;
+                    self.cross(rest[0], &rest)?;
                 }
                 current = block;
                 continue;
@@ -130,7 +136,7 @@ impl Climb<'_> {
     }
 
     /// `rest` is the statement and those after it in its block.
-    fn cross(&mut self, statement: RegionId, rest: &[RegionId]) -> Option<()> {
+    fn cross(&mut self, statement: RegionId, rest: &Items) -> Option<()> {
         let (scene, program, events) = (self.scene, self.scene.program, self.scene.timeline.events_of(ROOT, statement));
         let may_pass = |index: usize| {
             let event = &scene.timeline.events[index];
@@ -139,7 +145,8 @@ impl Climb<'_> {
                 && (!event.actions().any(Actions::RECEIVE) || self.takes_other_messages(event))
                 && (!event.actions().any(Actions::COMPLETION) || self.hands_back_other_memory(index))
         };
-        events.clone().all(may_pass).then_some(())?;
+        let is_near = self.work_crossed < MOST_WORK && self.call.event - events.end < LONGEST_WINDOW;
+        ((is_near || events.is_empty()) && events.clone().all(may_pass)).then_some(())?;
         self.offset = scene
             .can_be_crossed(ROOT, statement, self.offset, &scene.buffer_names(&scene.timeline.events[self.call.event]))
             .ok()?;
@@ -153,7 +160,9 @@ impl Climb<'_> {
                     .offset_before(statement)
                     .is_some_and(|offset| scene.is_all_compiled(ROOT, offset..self.offset, span).is_ok())
         };
-        if scene.is_work(&scene.timeline.events[events.clone()]) && can_post() && self.keeps_meaning(span) {
+        let is_work = scene.is_work(&scene.timeline.events[events.clone()]);
+        self.work_crossed += usize::from(is_work);
+        if is_work && can_post() && self.keeps_meaning(span) {
             let declares = program[self.call.statement].statement == Some(Statement::Declaration);
             let is_checked = matches!(self.call.code, Code::Checked { .. })
                 && !declares
@@ -223,9 +232,9 @@ impl Hoist {
     }
 
     pub fn with_wait_in_place(&self, scene: &Scene, call: &Blocking) -> Option<Plan> {
-        let (editor, taken) = (scene.editor(ROOT).ok()?, scene.given_names.borrow());
-        let request = RequestNames::new(&editor, true, &taken).requests;
-        let code = matches!(call.code, Code::Used).then(|| editor.unused_name("posted", &taken));
+        let editor = scene.editor(ROOT).ok()?;
+        let request = RequestNames::new(&editor, true, &scene.given_names).requests;
+        let code = matches!(call.code, Code::Used).then(|| editor.unused_name("posted", &scene.given_names));
         let mut locals = vec![Local {
             ty: "MPI_Request",
             name: request.clone(),

@@ -12,7 +12,11 @@ mod sink;
 mod tests;
 mod waits;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashSet;
 
 use super::exchange::{Obstacle, Plan, Scene, Shared, assemble};
 use super::{Context, Outcome, stencil};
@@ -40,6 +44,23 @@ fn blocks(program: &Program, call: &Call) -> bool {
 struct Reasons {
     of_splits: IndexMap<InstructionId, Obstacle>,
     of_motion: IndexMap<InstructionId, Obstacle>,
+}
+
+/// The plans for one function, by their first events. No two share an event.
+#[derive(Default)]
+struct Plans(BTreeMap<usize, Plan>);
+
+impl Plans {
+    fn leave_free(&self, events: Range<usize>) -> bool {
+        self.0.range(..events.end).next_back().is_none_or(|(_, plan)| plan.events.end <= events.start)
+    }
+
+    fn offer(&mut self, scene: &Scene, plan: Plan) {
+        if self.leave_free(plan.events.clone()) {
+            scene.given_names.add(&plan.names);
+            self.0.insert(plan.events.start, plan);
+        }
+    }
 }
 
 pub fn run(context: &Context) -> Outcome {
@@ -87,20 +108,12 @@ fn plan_function(scene: &Scene, reasons: &mut Reasons) -> Vec<Plan> {
         .filter_map(|index| Some((index, call_at(index)?)))
         .filter(|&(index, _)| is_near(index))
         .collect();
-    let (waits, messages): (Vec<_>, Vec<_>) = calls
-        .iter()
-        .partition(|(index, _)| matches!(events[*index].mpi().map(|it| it.known.kind), Some(Kind::Wait(_))));
-    let mut plans: Vec<Plan> = Vec::new();
-    let is_taken = |plans: &[Plan], index: usize| plans.iter().any(|plan| plan.events.contains(&index));
-    let offer = |plans: &mut Vec<Plan>, plan: Plan| {
-        if plans.iter().all(|other| other.events.end <= plan.events.start || plan.events.end <= other.events.start) {
-            scene.given_names.borrow_mut().extend(plan.names.iter().cloned());
-            plans.push(plan);
-        }
-    };
+    let is_wait = |index: usize| matches!(events[index].mpi().map(|it| it.known.kind), Some(Kind::Wait(_)));
+    let (waits, messages): (Vec<_>, Vec<_>) = calls.iter().partition(|&&(index, _)| is_wait(index));
+    let (mut plans, mut tried) = (Plans::default(), stencil::Tried::default());
     for &(index, _) in messages.iter().chain(&waits) {
-        match (!is_taken(&plans, index)).then(|| stencil::split(scene, index)) {
-            Some(Ok(plan)) => offer(&mut plans, plan),
+        match plans.leave_free(index..index + 1).then(|| stencil::split(scene, index, &mut tried)) {
+            Some(Ok(plan)) => plans.offer(scene, plan),
             Some(Err(Some((sites, obstacle)))) => {
                 for site in sites {
                     reasons.of_splits.entry(site).or_insert_with(|| obstacle.clone());
@@ -110,10 +123,9 @@ fn plan_function(scene: &Scene, reasons: &mut Reasons) -> Vec<Plan> {
         }
     }
     for &(index, call) in messages.iter().chain(&waits) {
-        let attempt =
-            || if waits.contains(&(index, call)) { waits::postpone(scene, index) } else { sink::overlap(scene, index) };
-        match (!is_taken(&plans, index)).then(attempt) {
-            Some(Ok(plan)) => offer(&mut plans, plan),
+        let attempt = || if is_wait(index) { waits::postpone(scene, index) } else { sink::overlap(scene, index) };
+        match plans.leave_free(index..index + 1).then(attempt) {
+            Some(Ok(plan)) => plans.offer(scene, plan),
             // A caller knows better only if the function's own end was all that stood in the way.
             Some(Err(obstacle)) if events[index].frame == ROOT => match reasons.of_motion.get(&call) {
                 Some(_) if obstacle.rule == "no-work" => {}
@@ -128,19 +140,21 @@ fn plan_function(scene: &Scene, reasons: &mut Reasons) -> Vec<Plan> {
             Some(Err(_)) | None => {}
         }
     }
-    plans.sort_by_key(|plan| plan.events.start);
-    plans
+    plans.0.into_values().collect()
 }
 
 /// Plans that give a function a parameter go ahead of those inside that function.
 fn without_clashes(plans: Vec<Plan>) -> Vec<Plan> {
     let (across, within): (Vec<Plan>, Vec<Plan>) = plans.into_iter().partition(|plan| !plan.variants.is_empty());
-    let mut kept: Vec<Plan> = Vec::new();
-    for plan in across.into_iter().chain(within) {
-        let changes = |one: &Plan, other: &Plan| one.variants.iter().any(|variant| variant.function == other.function);
-        if !kept.iter().any(|other| changes(other, &plan) || changes(&plan, other)) {
-            kept.push(plan);
+    let (mut hosts, mut extended) = (FxHashSet::default(), FxHashSet::default());
+    let is_kept = |plan: &Plan| {
+        let callees = plan.variants.iter().map(|variant| variant.function);
+        let clashes = extended.contains(&plan.function) || callees.clone().any(|callee| hosts.contains(&callee));
+        if !clashes {
+            hosts.insert(plan.function);
+            extended.extend(callees);
         }
-    }
-    kept
+        !clashes
+    };
+    across.into_iter().chain(within).filter(is_kept).collect()
 }

@@ -44,9 +44,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     for &wait in &waits {
         window.hold(scene.awaited(wait)?);
     }
-    window.held.extend(
-        scene.held_by_all(&scene.timeline.events[events], "request-in-use").into_iter().map(|held| (None, held)),
-    );
+    window.held.add(None, scene.held_by_all(&scene.timeline.events[events], "request-in-use"));
     let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
     let scan = Scan::from_window(scene, window, Policy::default());
     let window = paying_window(&scan, plain.is_some())?;
@@ -61,7 +59,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     }
     let done = Local {
         ty: "int",
-        name: editor.unused_name("done", &scene.given_names.borrow()),
+        name: editor.unused_name("done", &scene.given_names),
         length: None,
         value: Some("0".into()),
     };

@@ -12,8 +12,10 @@ mod split;
 #[cfg(test)]
 mod tests;
 
+use rustc_hash::FxHashMap;
+
 use super::exchange::{
-    Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
+    GivenNames, Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
@@ -22,8 +24,11 @@ use split::{Failure, Split};
 /// The calls of an exchange that a stencil follows, and what stopped the split.
 pub type Refused = Option<(Vec<InstructionId>, Obstacle)>;
 
+/// For each statement that holds waits, why no interior can go above it. All of those waits share the answer.
+pub type Tried = FxHashMap<RegionId, Failure>;
+
 /// Splits a loop that follows the blocking call or the wait at an event.
-pub fn split(scene: &Scene, index: usize) -> Result<Plan, Refused> {
+pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Refused> {
     let event = &scene.timeline.events[index];
     let policy = Policy { groups_past_work: true, allows_tests: true, ..Policy::default() };
     let mut refused = None;
@@ -40,7 +45,7 @@ pub fn split(scene: &Scene, index: usize) -> Result<Plan, Refused> {
         let window = if event.frame == ROOT { scene.wait_in_root(index) } else { scene.wait_in_callee(index).ok() };
         let moved = window.and_then(|window| attempt(&Scan::from_window(scene, window, policy)));
         moved.or_else(|| {
-            before_own_wait(scene, index)
+            before_own_wait(scene, index, tried)
                 .map_err(|failure| {
                     refused = refused.take().or(failure.map(|it| (event.instruction.into_iter().collect(), it)))
                 })
@@ -61,7 +66,7 @@ pub fn split(scene: &Scene, index: usize) -> Result<Plan, Refused> {
 
 fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
     let window = scan.stops.last().filter(|_| scan.obstacle.rule == "buffer-in-use").ok_or(None)?;
-    let held: Vec<Held> = window.held.iter().map(|(_, held)| held.clone()).collect();
+    let held: Vec<Held> = window.held.iter().cloned().collect();
     let split = scan.with_separation(window, |separation| {
         split::find(scan.scene, frame, &scan.rest, &held, window.offset, &window.buffer_names, separation)
     })?;
@@ -129,9 +134,9 @@ fn plan(
         }
         Some((frame, call)) => {
             posts.can_wait_elsewhere(program[next].span)?;
-            let inner = scene.editor(frame)?;
-            let count = posts.variable_count().map(|count| (inner.unused_name("pending", &[]), count));
-            let names = RequestNames { count: count.clone().map(|it| it.0), ..RequestNames::new(&inner, false, &[]) };
+            let (inner, given) = (scene.editor(frame)?, GivenNames::default());
+            let count = posts.variable_count().map(|count| (inner.unused_name("pending", &given), count));
+            let names = RequestNames { count: count.clone().map(|it| it.0), ..RequestNames::new(&inner, false, &given) };
             let (lines, jump) = loop_edits(&names, &[format!("{};", names.wait_for_all(posts.count))])?;
             let own_edits = [
                 inner.declare(split.before, &names.helpers(posts.count, polls, true), &lines).ok_or_else(uneditable)?,
@@ -171,7 +176,7 @@ fn title(nest: &str, subject: &str, has_test: bool) -> String {
 }
 
 /// The program's own waits stay as they are, and the interior goes above them.
-fn before_own_wait(scene: &Scene, index: usize) -> Result<Plan, Failure> {
+fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Failure> {
     let (program, event, editor) = (scene.program, &scene.timeline.events[index], scene.editor(ROOT)?);
     let around = scene.parents().ancestors(scene.region_in(event, ROOT).ok_or(None)?);
     let around: Vec<RegionId> = around
@@ -184,21 +189,21 @@ fn before_own_wait(scene: &Scene, index: usize) -> Result<Plan, Failure> {
         .any(|region| !program[region].pragmas.is_empty());
     let mut failure = None;
     for first in around.into_iter().filter(|_| !is_in_team && scene.context.is_selected(event.span)) {
-        let Some(bytes) = editor.statement(first) else { continue };
-        let (names, items) = (scene.names_before(first), [vec![first], scene.items_after(ROOT, first)].concat());
+        let Some((bytes, items)) = editor.statement(first).zip(editor.items_from(first)) else { continue };
+        let names = scene.names_before(first);
         let is_testable = |symbol: Symbol| names.has(symbol);
-        let split = match split::find(scene, ROOT, &items, &[], bytes.start, &[], scene.separation(Some(&is_testable)))
-        {
+        let find = || split::find(scene, ROOT, &items, &[], bytes.start, &[], scene.separation(Some(&is_testable)));
+        let split = match tried.get(&first).cloned().map_or_else(find, Err) {
             Ok(split) => split,
             Err(reason) => {
+                tried.insert(first, reason.clone());
                 failure = failure.or(reason);
                 continue;
             }
         };
-        let taken = scene.given_names.borrow();
         let local = |stem, value: String| Local {
             ty: "int",
-            name: editor.unused_name(stem, &taken),
+            name: editor.unused_name(stem, &scene.given_names),
             length: None,
             value: Some(value),
         };

@@ -7,7 +7,7 @@ use super::reductions::{Reduction, Reductions};
 use crate::flow::Actions;
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Obstacle, Scene};
+use crate::rewrite::exchange::{Direction, Liveness, Obstacle, Scene};
 
 /// More pairs of accesses than this are not compared.
 const MOST_PAIRS: usize = 20_000;
@@ -16,53 +16,18 @@ pub struct Reordering<'s> {
     scene: &'s Scene<'s>,
     frame: FrameId,
     levels: &'s [Level],
-    cfg: &'s Cfg,
+    liveness: &'s Liveness,
     events: &'s [Event],
     reductions: Reductions<'s>,
 }
 
-/// Whether some path from `from` reads a variable before it assigns it, or leaves through one of `ends`.
-pub fn is_live(program: &Program, cfg: &Cfg, from: CfgNode, variable: VariableId, ends: &[CfgNode]) -> bool {
-    let reads = |node: Node| program.loads(node).any(|place| program.root_variable(place) == Some(variable));
-    let (mut reached, mut next) = (IndexSet::from([cfg.id(from)]), 0);
-    while let Some(&id) = reached.get_index(next) {
-        next += 1;
-        let (is_read, is_assigned) = match cfg.graph[id] {
-            node if ends.contains(&node) => (false, true),
-            CfgNode::Instruction(id) => {
-                let (instruction, is_whole) = (
-                    &program[id],
-                    |&place: &PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == variable),
-                );
-                let is_read = instruction.inputs().into_iter().any(|it| reads(it.into()))
-                    || instruction.outputs().iter().any(|&it| reads(it.into()));
-                (
-                    is_read,
-                    instruction.outputs().iter().any(is_whole)
-                        || matches!(instruction.kind, InstructionKind::Declare { variable: it, .. } if it == variable),
-                )
-            }
-            CfgNode::Enter(region) if !matches!(program[region].kind, RegionKind::Return(_)) => (false, false),
-            CfgNode::Enter(region) | CfgNode::Decide(region) => {
-                (program[region].expr().is_some_and(|it| reads(it.into())), false)
-            }
-            CfgNode::Leave(_) | CfgNode::Exit => (false, false),
-        };
-        if is_read {
-            return true;
-        }
-        reached.extend(cfg.successors(id).filter(|_| !is_assigned));
-    }
-    false
-}
-
 impl<'s> Reordering<'s> {
-    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level], cfg: &'s Cfg) -> Reordering<'s> {
+    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level], liveness: &'s Liveness) -> Reordering<'s> {
         let events = scene.events(frame, levels[0].statement);
         let callees: IndexSet<RegionId> =
             events.iter().filter(|it| it.frame != frame).filter_map(|it| scene.root_of(it.frame)).collect();
         let roots: Vec<RegionId> = callees.into_iter().chain([levels[0].statement]).collect();
-        Reordering { scene, frame, levels, cfg, events, reductions: Reductions::find(&scene.context.flow, &roots) }
+        Reordering { scene, frame, levels, liveness, events, reductions: Reductions::find(&scene.context.flow, &roots) }
     }
 
     /// How many of the levels have the event in their body.
@@ -113,11 +78,11 @@ impl<'s> Reordering<'s> {
                 return None;
             };
             let is_exposed =
-                |region, end| is_live(self.scene.program, self.cfg, CfgNode::Enter(region), variable, &[end]);
+                |region, end| self.liveness.is_read_before(variable, CfgNode::Enter(region), end);
             let outermost = self.levels[0].statement;
             let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
             // A flag that is set now and then is assigned before it is read, too, and is no scratch.
-            let outlasts = !is_index && is_live(self.scene.program, self.cfg, CfgNode::Leave(outermost), variable, &[]);
+            let outlasts = !is_index && self.liveness.is_live(variable, CfgNode::Leave(outermost));
             (is_local_to_turn && !outlasts && !is_exposed(outermost, CfgNode::Leave(outermost))).then_some(variable)
         };
         self.written().iter().filter_map(is_scratch).collect()

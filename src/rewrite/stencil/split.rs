@@ -3,12 +3,12 @@
 use super::lift::Lifted;
 use super::margins::Search;
 use super::nest::{Level, Margin, NO_MARGIN, levels};
-use super::reorder::{Reordering, is_live};
+use super::reorder::Reordering;
 use crate::flow::Actions;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::ir::*;
 use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Direction, Editor, Held, Obstacle, Scene};
+use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Obstacle, Scene};
 
 /// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
 const MOST_BETWEEN: usize = 24;
@@ -34,7 +34,7 @@ pub type Failure = Option<Obstacle>;
 pub fn find(
     scene: &Scene,
     frame: FrameId,
-    items: &[RegionId],
+    items: &Items,
     pending: &[Held],
     from: usize,
     buffers: &[Name],
@@ -133,12 +133,12 @@ struct Nest<'s> {
 impl Nest<'_> {
     /// Tries the outer levels first, since whole rows are cheaper to skip than parts of them.
     fn split(&self, statement: RegionId) -> Result<(Vec<Level>, Vec<Margin>, Tests), Failure> {
-        let (scene, program) = (self.scene, self.scene.program);
+        let scene = self.scene;
         let mut levels = levels(scene, self.editor, self.frame, statement);
-        let definition = program[self.editor.function].definition().filter(|_| !levels.is_empty()).ok_or(None)?;
-        let (cfg, held, mut failure) = (Cfg::new(program, definition), [self.pending, self.between].concat(), None);
+        let liveness = levels.first().and_then(|_| scene.shared.liveness(self.editor.function)).ok_or(None)?;
+        let (held, mut failure) = ([self.pending, self.between].concat(), None);
         for depth in 1..=levels.len() {
-            let reordering = Reordering::new(scene, self.frame, &levels[..depth], &cfg);
+            let reordering = Reordering::new(scene, self.frame, &levels[..depth], &liveness);
             let scratch = reordering.scratch();
             let search = Search {
                 scene,
@@ -156,7 +156,7 @@ impl Nest<'_> {
             let legal =
                 reordering.has_no_effects().and_then(|()| reordering.has_no_dependence(&scratch, self.separation));
             match legal.and_then(|more| {
-                self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch, &cfg).map(|()| more)
+                self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch, &liveness).map(|()| more)
             }) {
                 Ok(more) if margins[depth - 1] != NO_MARGIN => {
                     tests.extend(more);
@@ -177,7 +177,7 @@ impl Nest<'_> {
         margins: &[Margin],
         reordering: &Reordering,
         scratch: &[VariableId],
-        cfg: &Cfg,
+        liveness: &Liveness,
     ) -> Result<(), Obstacle> {
         let (scene, program, statement) = (self.scene, self.scene.program, levels[0].statement);
         let (span, deepest) = (program[statement].span, program[levels[levels.len() - 1].body].span);
@@ -205,7 +205,7 @@ impl Nest<'_> {
         let is_needed = |&&variable: &&VariableId| {
             self.lifted.uses(scene, variable)
                 || (self.before != statement
-                    && is_live(program, cfg, CfgNode::Enter(self.before), variable, &[CfgNode::Enter(statement)]))
+                    && liveness.is_read_before(variable, CfgNode::Enter(self.before), CfgNode::Enter(statement)))
         };
         match scratch.iter().find(is_needed) {
             Some(&variable) => Err(Obstacle::new(
