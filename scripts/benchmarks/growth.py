@@ -14,6 +14,7 @@ COMMANDS = [
     ["rewrite", "--passes", "collectives"],
     ["rewrite", "--passes", "overlap", "--explain"],
     ["rewrite", "--passes", "reconfig", "--ranks", "16"],
+    ["rewrite", "--ranks", "16"],
 ]
 HEAD = """#include <mpi.h>
 #include <stdio.h>

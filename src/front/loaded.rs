@@ -126,7 +126,8 @@ impl Loaded {
         variables.retain(|&variable| self.is_visible(variable, before));
         variables.sort_by_cached_key(|&variable| {
             let name = self.program[variable].name.as_deref().and_then(|name| self.tokens_of(before).find(name));
-            let declared = name.and_then(|name| Self::innermost(self.declared[before.unit as usize].get(&name)?, before));
+            let declared =
+                name.and_then(|name| Self::innermost(self.declared[before.unit as usize].get(&name)?, before));
             std::cmp::Reverse(declared.map(|declared| (*declared.tokens.start(), declared.name)))
         });
         variables.dedup();

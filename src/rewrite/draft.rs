@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::layout::{line_at, line_ending, line_start, offset_of, with_line_ending};
+use super::layout::{has_bare_returns, line_at, line_ending, line_start, offset_of, with_line_ending};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
@@ -81,6 +81,7 @@ pub struct DraftFile {
 struct Landmarks {
     newlines: Vec<usize>,
     requests: Vec<usize>,
+    has_bare_returns: bool,
 }
 
 impl DraftFile {
@@ -95,12 +96,25 @@ impl DraftFile {
         self.landmarks.get_or_init(|| Landmarks {
             newlines: memchr::memchr_iter(b'\n', self.original()).collect(),
             requests: memchr::memmem::find_iter(self.original(), REQUEST).collect(),
+            has_bare_returns: has_bare_returns(self.original()),
         })
     }
 
     /// The offsets in the original at which a comment may address this program.
     pub fn requests(&self) -> &[usize] {
         &self.landmarks().requests
+    }
+
+    /// Whether lines of the original end in CR alone.
+    pub fn has_bare_returns(&self) -> bool {
+        self.landmarks().has_bare_returns
+    }
+
+    /// A line of the original, counted from 1, without its LF.
+    pub fn line(&self, line: u32) -> Option<&[u8]> {
+        let (newlines, index) = (&self.landmarks().newlines, (line as usize).checked_sub(1)?);
+        let start = if index == 0 { 0 } else { newlines.get(index - 1)? + 1 };
+        Some(&self.original()[start..newlines.get(index).copied().unwrap_or(self.original().len())])
     }
 
     pub fn original(&self) -> &[u8] {

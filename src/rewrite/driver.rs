@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
+use super::claims::Claims;
 use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
@@ -164,22 +166,25 @@ impl Driver<'_, '_> {
         self.current().require_current(&outcome.transformations)?;
         let settled_before = self.settled.len();
         let others = self.other_programs(pass, &input, &outcome)?;
-        let (mut taken, mut in_place): (Vec<&Transformation>, Vec<&Transformation>) = (Vec::new(), Vec::new());
-        let mut said = Vec::new();
+        let earlier = self.result.draft.clone();
+        let (mut taken, mut claims) = (Vec::new(), Claims::new(&earlier));
+        let (mut in_place, mut said) = (FxHashSet::<*const Transformation>::default(), Vec::new());
         for transformation in outcome.transformations.iter().filter(|transformation| !transformation.sites.is_empty()) {
-            if let Some(rival) = taken.iter().find(|rival| self.current().conflict(rival, transformation)) {
-                if pass == Pass::Reconfig && !sharing::has_same_edits(&self.result.draft, rival, transformation) {
+            if let Some(rival) = claims.rival(transformation) {
+                if pass == Pass::Reconfig && !sharing::has_same_edits(&earlier, rival, transformation) {
                     let verdict = Verdict::left("place-taken", "another phase's block is inserted at the same place");
                     said.push(self.current().decision(Some(pass), transformation.sites[0], verdict));
                 }
-            } else if pass == Pass::Reconfig && self.is_in_place(transformation) {
-                taken.push(transformation);
-                in_place.push(transformation);
+                continue;
+            }
+            if pass == Pass::Reconfig && self.is_in_place(transformation) {
+                in_place.insert(transformation);
             } else if let Some(verdict) = self.objection(pass, transformation, &outcome, &others) {
                 self.settle(pass, transformation, &verdict);
-            } else {
-                taken.push(transformation);
+                continue;
             }
+            taken.push(transformation);
+            claims.add(transformation);
         }
         let others: Vec<&Loaded> = others.iter().map(|(loaded, _)| loaded).collect();
         let built = self.build(pass, &mut taken, &others)?;
@@ -194,7 +199,7 @@ impl Driver<'_, '_> {
         let mut done = Vec::new();
         for (author, transformation) in (first..).zip(&taken) {
             let title = transformation.title.clone();
-            let is_old = in_place.iter().any(|old| std::ptr::eq(*old, *transformation));
+            let is_old = in_place.contains(&std::ptr::from_ref(*transformation));
             let verdict = if is_old { Verdict::InPlace { title } } else { Verdict::Done { title, author } };
             done.extend(transformation.sites.iter().map(|&site| round.decision(Some(pass), site, verdict.clone())));
         }
@@ -359,6 +364,10 @@ impl Driver<'_, '_> {
             left.extend(said);
             result.warnings.extend(findings);
         }
+        let mut by_position = BTreeMap::<Position, Vec<Decision>>::new();
+        for decision in result.decisions {
+            by_position.entry(decision.position.clone()).or_default().push(decision);
+        }
         // What was done to a call stands ahead of any reason for leaving it, and each pass speaks once.
         for decision in left.into_iter().chain(unexplained) {
             let speaks = |other: &Decision| {
@@ -366,14 +375,12 @@ impl Driver<'_, '_> {
             };
             let is_beside =
                 |other: &Decision| (other.pass == Some(Pass::Reconfig)) != (decision.pass == Some(Pass::Reconfig));
-            if !result
-                .decisions
-                .iter()
-                .any(|other| other.position == decision.position && speaks(other) && !is_beside(other))
-            {
-                result.decisions.push(decision);
+            let others = by_position.entry(decision.position.clone()).or_default();
+            if !others.iter().any(|other| speaks(other) && !is_beside(other)) {
+                others.push(decision);
             }
         }
+        result.decisions = by_position.into_values().flatten().collect();
         result.decisions.sort_by(|one, other| (&one.position, one.pass).cmp(&(&other.position, other.pass)));
         result.decisions.dedup();
         result

@@ -8,6 +8,7 @@
 //! - Of two transformations that touch the same bytes, the later one waits for the next round, where the pass sees
 //!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
 
+mod claims;
 mod collectives;
 mod context;
 mod decision;

@@ -1,6 +1,5 @@
 //! One run of one pass: which of its transformations may be taken, and their places in the user's text.
 
-use std::ops::Range;
 use std::path::Path;
 
 use super::context::enclosing_function;
@@ -77,7 +76,7 @@ impl<'a> Round<'a> {
                 Some(file) if selection.protects(file) => {
                     Some(Verdict::left("not-selected", format!("it would change {name}, which --skip names")))
                 }
-                Some(file) if super::layout::has_bare_returns(file.text()) => Some(Verdict::left(
+                Some(file) if file.has_bare_returns() => Some(Verdict::left(
                     "line-endings",
                     format!("lines of {name} end in CR alone, which diffs do not know: convert them to LF"),
                 )),
@@ -93,13 +92,6 @@ impl<'a> Round<'a> {
             let taken = transformation.added_files.iter().find(|added| is_foreign(&added.path))?;
             Some(Verdict::left("name-taken", format!("{} exists, and mpiweave did not write it", taken.path.display())))
         })
-    }
-
-    /// Whether the two cannot be applied to the same text.
-    pub fn conflict(&self, one: &Transformation, other: &Transformation) -> bool {
-        let touches = |one: &Range<usize>, other: &Range<usize>| one.start <= other.end && other.start <= one.end;
-        let pairs = one.edits.iter().flat_map(|one| other.edits.iter().map(move |other| (one, other)));
-        pairs.into_iter().any(|(one, other)| touches(&one.bytes, &other.bytes) && is_same_file(self.draft, one, other))
     }
 
     /// The draft with transformations applied that do not conflict. They are numbered from `first`.

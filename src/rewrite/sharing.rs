@@ -80,7 +80,11 @@ fn copies(draft: &Draft, loaded: &Loaded, transformation: &Transformation) -> us
 
 /// Whether the pass, whose proposals for this program are `proposed`, wants the same of every copy.
 pub fn suits_all(draft: &Draft, loaded: &Loaded, proposed: &[Transformation], transformation: &Transformation) -> bool {
-    let twins = proposed.iter().filter(|other| has_same_edits(draft, transformation, other)).count();
     let most_readers = transformation.edits.iter().map(|edit| readers(draft, loaded, &edit.file).len()).max();
-    most_readers.is_none_or(|readers| readers <= twins) || copies(draft, loaded, transformation) <= twins
+    let Some(readers) = most_readers else { return true };
+    if readers == 1 && proposed.as_ptr_range().contains(&std::ptr::from_ref(transformation)) {
+        return true;
+    }
+    let twins = proposed.iter().filter(|other| has_same_edits(draft, transformation, other)).count();
+    readers <= twins || copies(draft, loaded, transformation) <= twins
 }

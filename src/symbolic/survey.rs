@@ -125,13 +125,15 @@ impl<'a> Survey<'a> {
             Callee::Mpi(known) => {
                 let prepares_sends = matches!(known.kind, Kind::Send(_, Completion::Persistent));
                 let (starts_mpi, ends_mpi) = (known.kind == Kind::Init, known.kind == Kind::Finalize);
-                let sends = is_send(known.kind);
+                let sends_parts = known.kind == Kind::Partitioned && known.position(Role::Destination).is_some();
+                let sends = is_send(known.kind) || sends_parts;
                 return Profile { sends, prepares_sends, starts_mpi, ends_mpi, ..Profile::default() };
             }
             Callee::Libc(known) => return Profile { is_pure: known.is_pure(), ..Profile::default() },
             Callee::Unlisted => return Profile::default(),
             Callee::Missing => {
-                return Profile { sends: matches!(program[function].body, Body::Opaque { .. }), ..Profile::default() };
+                let is_opaque = matches!(program[function].body, Body::Opaque { .. });
+                return Profile { sends: is_opaque || mpi::is_unlisted(&program[function].name), ..Profile::default() };
             }
         };
         let mut profile = Profile { is_pure: true, is_tangled: self.note_jumps(definition.root), ..Profile::default() };
@@ -354,7 +356,7 @@ impl<'a> Survey<'a> {
     pub fn copies_requests(&self) -> bool {
         *self.copies_requests.get_or_init(|| {
             let (program, mut kept, mut types) = (self.program, Footprint::default(), FxHashSet::default());
-            for (_, call, known) in self.mpi_calls().filter(|it| it.2.name.ends_with("_init")) {
+            for (_, call, known) in self.mpi_calls().filter(|it| it.2.is_persistent()) {
                 let Some(&request) = known.position(Role::Request).and_then(|it| call.arguments.get(it)) else {
                     continue;
                 };

@@ -69,8 +69,7 @@ pub fn stat(out: &mut dyn Write, rewritten: &Rewritten, base: &Path) -> io::Resu
 
 /// The line at a position as the user wrote it, without its indentation.
 fn quote(draft: &Draft, position: &Position) -> String {
-    let lines = draft.get(&position.file).map(|file| diff::lines(file.original())).unwrap_or_default();
-    let line = lines.get((position.line as usize).wrapping_sub(1)).map_or(&[][..], |line| line.trim_ascii());
+    let line = draft.get(&position.file).and_then(|file| file.line(position.line)).unwrap_or_default().trim_ascii();
     let text = String::from_utf8_lossy(line).replace(char::is_control, " ");
     match text.char_indices().nth(LONGEST_QUOTE) {
         Some((end, _)) => format!("{}…", &text[..end]),

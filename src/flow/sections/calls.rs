@@ -87,7 +87,7 @@ impl Walker<'_> {
         }
         // No other frame has the callee's variables, so one of the caller's can carry the result out of it.
         let result = call.result.and_then(|place| self.followed(place));
-        result.into_iter().for_each(|variable| drop(self.state.variables.remove(&variable)));
+        result.into_iter().for_each(|variable| self.state.variables.set(variable, None));
         let start = self.timeline.symbols.tick();
         self.timeline.callees.insert((self.at.frame, id), self.timeline.frames.len());
         self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)), start });
@@ -99,7 +99,7 @@ impl Walker<'_> {
         self.at = Position { region: definition.root, instruction: None, ..self.at };
         let end = Span { first: program[definition.root].span.last, ..program[definition.root].span };
         for &variable in definition.parameters.iter().chain(&definition.locals) {
-            self.state.variables.remove(&variable);
+            self.state.variables.set(variable, None);
             if self.is_reachable {
                 self.end_life(variable, end);
             }
@@ -112,7 +112,7 @@ impl Walker<'_> {
         }
         self.at = at;
         if let Some(place) = call.result.filter(|_| self.is_reachable) {
-            let value = result.and_then(|variable| self.state.variables.get(&variable).cloned());
+            let value = result.and_then(|variable| self.state.variables.get(variable).cloned());
             self.store(place, value);
         }
     }

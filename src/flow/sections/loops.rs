@@ -66,7 +66,7 @@ impl Walker<'_> {
             false => self
                 .assigned(id)
                 .into_iter()
-                .filter_map(|it| Some((it, self.state.variables.get(&it)?.clone())))
+                .filter_map(|it| Some((it, self.state.variables.get(it)?.clone())))
                 .collect(),
         };
         let start = self.timeline.symbols.tick();
@@ -75,7 +75,7 @@ impl Walker<'_> {
         }
         self.forget(id);
         let symbol_of = |(variable, entry): (VariableId, Poly)| {
-            Some((variable, self.state.variables.get(&variable)?.as_symbol()?, entry))
+            Some((variable, self.state.variables.get(variable)?.as_symbol()?, entry))
         };
         let carried: Vec<(VariableId, Symbol, Poly)> = entries.into_iter().filter_map(symbol_of).collect();
         let counters: Vec<_> = carried
@@ -161,7 +161,7 @@ impl Walker<'_> {
                     let last = &cases[cases.len() - 1];
                     let next = |(variable, symbol, _): &(VariableId, Symbol, Poly)| {
                         let value =
-                            symbols.resolve(self.state.variables.get(variable)?, &|symbol| last.value(symbol))?;
+                            symbols.resolve(self.state.variables.get(*variable)?, &|symbol| last.value(symbol))?;
                         (symbols.born(&value) <= start).then_some((*symbol, value))
                     };
                     cases.push(Case { values: members.iter().filter_map(next).collect(), facts: Vec::new() });

@@ -9,6 +9,7 @@
 //! - Subscripts, counts and loop bounds are taken not to wrap around in types of 32 bits or more.
 
 mod calls;
+mod chain;
 mod datatypes;
 mod disjoint;
 mod loops;
@@ -19,6 +20,7 @@ mod rows;
 mod state;
 mod symbols;
 mod values;
+mod variables;
 mod walk;
 
 use std::cell::OnceCell;
@@ -39,7 +41,8 @@ use super::footprint::ObjectId;
 use super::{Actions, Effects, Objects};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
 use crate::mpi;
-use state::{Chain, State};
+use chain::Chain;
+use state::State;
 
 pub type FrameId = usize;
 pub type LoopId = usize;

@@ -62,18 +62,12 @@ impl Timeline {
     }
 }
 
-/// Whether a value is the symbol plus a constant.
-fn is_near(value: &Poly, symbol: Symbol) -> bool {
-    value.symbols().eq([symbol]) && value.plus(-value.constant_term()).as_symbol() == Some(symbol)
-}
-
 impl Search<'_> {
     /// The variables that may hold a symbol, themselves or at the end of so many pointers.
     fn candidates(&self, symbol: Symbol, pointers: u32) -> Vec<VariableId> {
         let (timeline, info) = (self.names.timeline, self.names.timeline.symbols.info(symbol));
-        let private = self.state.variables.iter().filter(|(_, value)| is_near(value, symbol));
-        let mut candidates: Vec<VariableId> = private.map(|(&variable, _)| variable).collect();
-        let stores = self.state.stores().filter(|(_, value)| is_near(value, symbol));
+        let mut candidates: Vec<VariableId> = self.state.variables.holders(symbol).collect();
+        let stores = self.state.stores().filter(|(_, value)| value.near_symbol() == Some(symbol));
         let mut homes: Vec<Symbol> = stores.filter_map(|(address, _)| timeline.base(address)).collect();
         match &info.meaning {
             Meaning::Variable(variable) => candidates.push(*variable),
@@ -108,7 +102,7 @@ impl Search<'_> {
         let Names { flow, timeline, .. } = *self.names;
         let (program, variable) = (flow.program, &flow.program[id]);
         let Some(name) = variable.name.as_ref().filter(|_| !variable.qualifiers.volatile) else { return };
-        let value = match (self.state.variables.get(&id), timeline.addresses.get(&id)) {
+        let value = match (self.state.variables.get(id), timeline.addresses.get(&id)) {
             (Some(value), _) => Some(self.note(value.clone(), name, variable.ty)),
             (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => {
                 self.in_memory(&address.into(), &flow.variable_objects(id), Part::Any, name, variable.ty, FIELD_DEPTH)
@@ -128,7 +122,7 @@ impl Search<'_> {
     fn note(&mut self, value: Poly, text: &str, ty: TypeId) -> Poly {
         let excess = value.constant_term();
         let is_pointer = matches!(self.names.flow.program.types[ty], Type::Pointer(_) | Type::Array { .. });
-        if is_near(&value, self.wanted)
+        if value.near_symbol() == Some(self.wanted)
             && (excess == 0 || !is_pointer)
             && self.found.as_ref().is_none_or(|known| known.excess != 0 && excess == 0)
         {
@@ -210,10 +204,8 @@ impl Names<'_> {
         let side = |sign: i128| {
             let terms = poly.terms().iter().rev().filter(|(_, coefficient)| coefficient * sign > 0).map(
                 |(monomial, coefficient)| {
-                    let factors = monomial
-                        .iter()
-                        .map(|symbol| &holders[symbol])
-                        .map(|it| format!("{}{}", cast(it.ty), it.text));
+                    let factors =
+                        monomial.iter().map(|symbol| &holders[symbol]).map(|it| format!("{}{}", cast(it.ty), it.text));
                     let scale = (coefficient.abs() != 1 || monomial.is_empty()).then(|| coefficient.abs().to_string());
                     scale.into_iter().chain(factors).collect::<Vec<_>>().join(" * ")
                 },

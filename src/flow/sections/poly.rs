@@ -52,7 +52,12 @@ impl Poly {
     }
 
     pub fn as_symbol(&self) -> Option<Symbol> {
-        match &self.0[..] {
+        self.near_symbol().filter(|_| self.0.len() == 1)
+    }
+
+    /// The symbol that it differs from by a constant.
+    pub fn near_symbol(&self) -> Option<Symbol> {
+        match &self.0[usize::from(self.constant_term() != 0)..] {
             [(monomial, 1)] if monomial.len() == 1 => Some(monomial[0]),
             _ => None,
         }

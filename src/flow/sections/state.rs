@@ -2,69 +2,18 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
+use super::chain::Chain;
 use super::disjoint::Section;
 use super::poly::Poly;
 use super::symbols::{Case, Fact, Info, Operation, Scalar, Symbols, Time};
+use super::variables::Variables;
 use crate::flow::Effects;
-use crate::ir::{Program, Type, TypeId, VariableId};
+use crate::ir::{Program, Type, TypeId};
 
 /// A load looks back over this many writes, and takes the next one to hit.
 const WRITES_SEARCHED: usize = 1000;
 /// A join keeps the values of this many of the last stores in each arm.
 const STORES_JOINED: usize = 24;
-
-/// A list that shares its older part with its copies.
-pub struct Chain<T>(Option<Rc<(T, Chain<T>, usize)>>);
-
-impl<T> Clone for Chain<T> {
-    fn clone(&self) -> Self {
-        Chain(self.0.clone())
-    }
-}
-
-impl<T> Default for Chain<T> {
-    fn default() -> Self {
-        Chain(None)
-    }
-}
-
-impl<T> Drop for Chain<T> {
-    /// Link by link, since a long chain would overflow the stack.
-    fn drop(&mut self) {
-        while let Some((_, mut rest, _)) = self.0.take().and_then(Rc::into_inner) {
-            self.0 = rest.0.take();
-        }
-    }
-}
-
-impl<T> Chain<T> {
-    fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |link| link.2)
-    }
-
-    pub fn push(&mut self, item: T) {
-        self.0 = Some(Rc::new((item, self.clone(), self.len() + 1)));
-    }
-
-    /// Newest first.
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        std::iter::successors(self.0.as_deref(), |link| link.1.0.as_deref()).map(|link| &link.0)
-    }
-
-    /// The part that both share, and what each has added, newest first.
-    fn fork<'c>(&'c self, other: &'c Chain<T>) -> (Chain<T>, [Vec<&'c T>; 2]) {
-        let (mut rests, mut added) = ([self, other], [Vec::new(), Vec::new()]);
-        while rests[0].0.as_ref().map(Rc::as_ptr) != rests[1].0.as_ref().map(Rc::as_ptr) {
-            let side = usize::from(rests[1].len() > rests[0].len());
-            let Some(link) = &rests[side].0 else { break };
-            added[side].push(&link.0);
-            rests[side] = &link.1;
-        }
-        (rests[0].clone(), added)
-    }
-}
 
 #[derive(Clone)]
 pub(super) enum Write {
@@ -75,7 +24,7 @@ pub(super) enum Write {
 #[derive(Clone, Default)]
 pub(super) struct State {
     /// Integers and pointers whose address is never taken.
-    pub variables: FxHashMap<VariableId, Poly>,
+    pub variables: Variables,
     writes: Chain<(Write, Time)>,
     pub facts: Chain<Fact>,
 }
@@ -157,18 +106,15 @@ impl State {
         };
         let (facts, arms) = one.facts.fork(&other.facts);
         let arms = arms.map(|facts| facts.into_iter().cloned().collect::<Vec<_>>());
-        let mut ids: Vec<VariableId> = one.variables.keys().chain(other.variables.keys()).copied().collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let variables = ids.into_iter().filter_map(|id| {
+        let variables = one.variables.join(&other.variables, |id, values| {
             let kind = scalar(program, program[id].ty)?;
-            match (one.variables.get(&id), other.variables.get(&id)) {
-                (Some(first), Some(second)) => Some((id, either(symbols, [first, second], &arms, kind))),
-                _ => program[id].name.as_ref().map(|_| (id, symbols.unknown(kind).into())),
+            match values {
+                [Some(first), Some(second)] => Some(either(symbols, [first, second], &arms, kind)),
+                _ => program[id].name.as_ref().map(|_| symbols.unknown(kind).into()),
             }
         });
         let (writes, added) = one.writes.fork(&other.writes);
-        let mut joined = State { variables: variables.collect(), writes, facts };
+        let mut joined = State { variables, writes, facts };
         let mut stores: Vec<(&Section, Scalar)> = Vec::new();
         for (age, (write, _)) in added.iter().flat_map(|arm| arm.iter().enumerate()) {
             match write {

@@ -251,7 +251,10 @@ impl Walker<'_> {
         let kind = scalar(program, program[place].ty).filter(|_| !program[place].volatile && self.is_whole(place))?;
         let symbols = &self.timeline.symbols;
         if let Some(variable) = self.followed(place) {
-            return Some(self.state.variables.entry(variable).or_insert_with(|| symbols.unknown(kind).into()).clone());
+            if self.state.variables.get(variable).is_none() {
+                self.state.variables.set(variable, Some(symbols.unknown(kind).into()));
+            }
+            return self.state.variables.get(variable).cloned();
         }
         if self.flow.background_memory().touches(&section.objects, section.part) {
             return None;
@@ -287,7 +290,7 @@ impl Walker<'_> {
             self.note_pointer_store(&section, pointer);
         }
         match (self.followed(place), value) {
-            (Some(variable), Some((value, _))) => drop(self.state.variables.insert(variable, value)),
+            (Some(variable), Some((value, _))) => self.state.variables.set(variable, Some(value)),
             (_, value) => self.state.write(&self.timeline.symbols, Write::To(section, value)),
         }
     }

@@ -166,9 +166,6 @@ impl<'a> Walker<'a> {
                 if region.statement == Some(Statement::Compound) {
                     children.iter().for_each(|&child| self.end_scope(child, region.span));
                 }
-                if matches!(region.statement, Some(Statement::Compound | Statement::For)) {
-                    children.iter().for_each(|&child| self.drop_values(child));
-                }
             }
             RegionKind::If { condition, then, otherwise } => self.branch(*condition, *then, *otherwise),
             RegionKind::Loop(repeated) => self.repeat(id, repeated),
@@ -184,7 +181,7 @@ impl<'a> Walker<'a> {
         if let Some(returned) = region.expr() {
             let value = self.value(returned);
             if let Some((result, value)) = self.jumps.result.zip(value) {
-                self.state.variables.insert(result, value);
+                self.state.variables.set(result, Some(value));
             }
         }
         self.emit(EventKind::Jump, region.span);
@@ -283,10 +280,9 @@ impl<'a> Walker<'a> {
     /// Gives a new symbol to all that a region may write.
     pub fn forget(&mut self, region: RegionId) {
         for variable in self.assigned(region) {
-            match scalar(self.program, self.program[variable].ty).filter(|_| self.program[variable].name.is_some()) {
-                Some(kind) => self.state.variables.insert(variable, self.timeline.symbols.unknown(kind).into()),
-                None => self.state.variables.remove(&variable),
-            };
+            let kind =
+                scalar(self.program, self.program[variable].ty).filter(|_| self.program[variable].name.is_some());
+            self.state.variables.set(variable, kind.map(|kind| self.timeline.symbols.unknown(kind).into()));
         }
         self.state.write(&self.timeline.symbols, Write::Summary(self.flow.region_effects(region)));
     }
@@ -299,19 +295,6 @@ impl<'a> Walker<'a> {
         for instruction in self.program.instructions_in(statement) {
             if let InstructionKind::Declare { variable, .. } = self.program[instruction].kind {
                 self.end_life(variable, Span { first: span.last, ..span });
-            }
-        }
-    }
-
-    /// Takes what a statement declared out of the state, which is copied for each statement that follows.
-    fn drop_values(&mut self, statement: RegionId) {
-        let program = self.program;
-        if program[statement].statement == Some(Statement::Declaration)
- || matches!(program[statement].kind, RegionKind::Block(_)) {
-            for instruction in program.instructions_in(statement) {
-                if let InstructionKind::Declare { variable, .. } = program[instruction].kind {
-                    self.state.variables.remove(&variable);
-                }
             }
         }
     }
@@ -355,9 +338,9 @@ impl<'a> Walker<'a> {
     /// Starts the life of a variable.
     pub fn initialize(&mut self, variable: VariableId, value: Option<Poly>) {
         self.new_address(variable, self.timeline.symbols.tick());
-        self.state.variables.remove(&variable);
+        self.state.variables.set(variable, None);
         match value.zip(scalar(self.program, self.program[variable].ty)) {
-            Some((value, _)) if self.flow.is_private(variable) => drop(self.state.variables.insert(variable, value)),
+            Some((value, _)) if self.flow.is_private(variable) => self.state.variables.set(variable, Some(value)),
             Some(value) => {
                 let section = self.whole(variable);
                 self.state.write(&self.timeline.symbols, Write::To(section, Some(value)));

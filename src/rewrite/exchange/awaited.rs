@@ -179,10 +179,7 @@ impl Scene<'_> {
         let is_array =
             |event: &&Event| event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array));
         for later in self.timeline.events[index + 1..events.end].iter().filter(|event| !is_array(event)) {
-            window
-                .held
-                .iter()
-                .try_for_each(|held| self.spares(held, later, &[], self.separation(None)).map(drop))?;
+            window.held.iter().try_for_each(|held| self.spares(held, later, &[], self.separation(None)).map(drop))?;
         }
         Ok(Window { own_wait: Some(own), last: Some(first), events, ..window })
     }
@@ -263,8 +260,7 @@ impl Scene<'_> {
     /// Whether the timeline shows every way in which an instruction runs.
     fn runs_only_here(&self, instruction: InstructionId) -> bool {
         let function = self.parents().block(instruction).map(|block| self.parents().function(block));
-        let is_followed =
-            |&call: &InstructionId| self.timeline.callee(ROOT, call).is_some();
+        let is_followed = |&call: &InstructionId| self.timeline.callee(ROOT, call).is_some();
         let callers = function.and_then(|function| self.context.flow.all_callers(function));
         function == Some(self.function) || callers.is_some_and(|callers| callers.iter().all(is_followed))
     }
@@ -295,7 +291,7 @@ impl Scene<'_> {
     /// What a post still holds when the wait is reached.
     fn pending_at(&self, wait: usize, post: usize, call: &MpiCall, is_local: bool) -> Awaited {
         let (timeline, event) = (&self.timeline, &self.timeline.events[post]);
-        let is_persistent = call.known.name.ends_with("_init");
+        let is_persistent = call.known.is_persistent();
         let settled = self.settling_wait(post).filter(|_| !is_persistent);
         let is_elsewhere = || {
             let [own, other] = [post, wait].map(|index| request_of(&timeline.events[index]));

@@ -161,8 +161,7 @@ impl Scene<'_> {
             _ => false,
         };
         let is_followed_argument = |(other, _): (InstructionId, &Call)| {
-            is_argument(program, other, instruction)
-                && self.timeline.callee(event.frame, other).is_some()
+            is_argument(program, other, instruction) && self.timeline.callee(event.frame, other).is_some()
         };
         let mut earlier_calls = program.calls_in(statement).take_while(|&(other, _)| other != instruction);
         Ok(Blocking {

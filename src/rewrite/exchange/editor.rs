@@ -38,7 +38,14 @@ impl<'a> Editor<'a> {
     ) -> Option<Editor<'a>> {
         let body = context.loaded.locate(context.program[context.program[function].definition()?.root].span)?;
         let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
-        is_written_out.then(|| Editor { context, function, step: step(&body.file), file: body.file, body: body.bytes, index })
+        is_written_out.then(|| Editor {
+            context,
+            function,
+            step: step(&body.file),
+            file: body.file,
+            body: body.bytes,
+            index,
+        })
     }
 
     pub fn text(&self, bytes: Range<usize>) -> String {

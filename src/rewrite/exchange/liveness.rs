@@ -26,7 +26,9 @@ fn operands(program: &Program, node: CfgNode) -> Vec<Node> {
             program[id].inputs().into_iter().map(Node::from).chain(outputs).collect()
         }
         CfgNode::Enter(region) if !matches!(program[region].kind, RegionKind::Return(_)) => Vec::new(),
-        CfgNode::Enter(region) | CfgNode::Decide(region) => program[region].expr().map(Node::from).into_iter().collect(),
+        CfgNode::Enter(region) | CfgNode::Decide(region) => {
+            program[region].expr().map(Node::from).into_iter().collect()
+        }
         CfgNode::Leave(_) | CfgNode::Exit => Vec::new(),
     }
 }
@@ -46,7 +48,9 @@ impl Liveness {
         let (mut readers, mut assignments) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
         for id in cfg.graph.node_indices() {
             let loads = operands(program, cfg.graph[id]).into_iter().flat_map(|operand| program.loads(operand));
-            loads.filter_map(|place| program.root_variable(place)).for_each(|it| readers.entry(it).or_default().push(id));
+            loads
+                .filter_map(|place| program.root_variable(place))
+                .for_each(|it| readers.entry(it).or_default().push(id));
             if let CfgNode::Instruction(instruction) = cfg.graph[id] {
                 assignments.extend(assigned(program, &program[instruction]).map(|variable| (variable, id)));
             }

@@ -118,14 +118,19 @@ impl Variant {
 pub fn assemble(shared: &Shared, plans: Vec<Plan>) -> Vec<Transformation> {
     let (mut groups, mut group_of) = (Vec::<Vec<Plan>>::new(), FxHashMap::<FunctionId, usize>::default());
     for plan in plans {
-        let related: BTreeSet<usize> = plan.variants.iter().filter_map(|it| group_of.get(&it.function)).copied().collect();
+        let related: BTreeSet<usize> =
+            plan.variants.iter().filter_map(|it| group_of.get(&it.function)).copied().collect();
         let earlier = related.into_iter().flat_map(|group| std::mem::take(&mut groups[group]));
         let group: Vec<Plan> = earlier.chain([plan]).collect();
         group_of.extend(group.iter().flat_map(|plan| &plan.variants).map(|variant| (variant.function, groups.len())));
         groups.push(group);
     }
     let mentions = Mentions::default();
-    groups.iter().filter(|group| !group.is_empty()).filter_map(|group| transformation(shared, &mentions, group)).collect()
+    groups
+        .iter()
+        .filter(|group| !group.is_empty())
+        .filter_map(|group| transformation(shared, &mentions, group))
+        .collect()
 }
 
 /// A word of a file, between the tokens before and after it.
@@ -210,10 +215,16 @@ fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
 }
 
 /// The parameter lists of the function's other declarations, if these calls are all its other mentions.
-fn prototypes(editor: &Editor, mentions: &Mentions, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
+fn prototypes(
+    editor: &Editor,
+    mentions: &Mentions,
+    head: &Head,
+    calls: &[&Variant],
+) -> Option<Vec<(Arc<SourceFile>, List)>> {
     let (context, function) = (editor.context, &editor.context.program[editor.function]);
     context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
-    let units = (0..context.program.sources.units.len() as u32).filter(|&it| !function.internal || it == function.span.unit);
+    let units =
+        (0..context.program.sources.units.len() as u32).filter(|&it| !function.internal || it == function.span.unit);
     let paths: IndexSet<Arc<Path>> = units.flat_map(|unit| context.loaded.files_of(unit)).collect();
     let mut lists = Vec::new();
     for file in paths.into_iter().filter_map(|path| context.loaded.file(&path)) {

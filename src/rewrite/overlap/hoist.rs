@@ -5,7 +5,9 @@ use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
 use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene, lexer};
+use crate::rewrite::exchange::{
+    Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene, lexer,
+};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
 const MOST_WORK: usize = 8;

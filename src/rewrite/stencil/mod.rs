@@ -15,7 +15,8 @@ mod tests;
 use rustc_hash::FxHashMap;
 
 use super::exchange::{
-    GivenNames, Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
+    GivenNames, Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant,
+    Window,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
@@ -136,7 +137,8 @@ fn plan(
             posts.can_wait_elsewhere(program[next].span)?;
             let (inner, given) = (scene.editor(frame)?, GivenNames::default());
             let count = posts.variable_count().map(|count| (inner.unused_name("pending", &given), count));
-            let names = RequestNames { count: count.clone().map(|it| it.0), ..RequestNames::new(&inner, false, &given) };
+            let names =
+                RequestNames { count: count.clone().map(|it| it.0), ..RequestNames::new(&inner, false, &given) };
             let (lines, jump) = loop_edits(&names, &[format!("{};", names.wait_for_all(posts.count))])?;
             let own_edits = [
                 inner.declare(split.before, &names.helpers(posts.count, polls, true), &lines).ok_or_else(uneditable)?,

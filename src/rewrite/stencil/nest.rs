@@ -101,7 +101,8 @@ impl Bound {
 /// The loops that stand one inside the other, starting with `statement`.
 pub fn levels(scene: &Scene, editor: &Editor, frame: FrameId, statement: RegionId) -> Vec<Level> {
     let inner = |outer: &Level| {
-        let items = if editor.block(outer.body).is_some() { editor.items(outer.body).to_vec() } else { vec![outer.body] };
+        let items =
+            if editor.block(outer.body).is_some() { editor.items(outer.body).to_vec() } else { vec![outer.body] };
         let [only] = items.into_iter().filter(|&item| scene.is_work(scene.events(frame, item))).collect::<Vec<_>>()[..]
         else {
             return None;

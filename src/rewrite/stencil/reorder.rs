@@ -77,8 +77,7 @@ impl<'s> Reordering<'s> {
             let RegionKind::Loop(Loop { step: Some(step), .. }) = self.scene.program[level.repeated].kind else {
                 return None;
             };
-            let is_exposed =
-                |region, end| self.liveness.is_read_before(variable, CfgNode::Enter(region), end);
+            let is_exposed = |region, end| self.liveness.is_read_before(variable, CfgNode::Enter(region), end);
             let outermost = self.levels[0].statement;
             let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
             // A flag that is set now and then is assigned before it is read, too, and is no scratch.
