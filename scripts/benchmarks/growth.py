@@ -61,6 +61,17 @@ BROADCAST = """    if (rank == 0)
     else
         MPI_Recv(u{n}, N, MPI_DOUBLE, 0, {n}, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 """
+GATHER = """    if (rank == 0)
+        for (peer = 1; peer < size; peer++)
+            MPI_Recv(&v{n}[peer], 1, MPI_DOUBLE, peer, {n}, MPI_COMM_WORLD, &status);
+    else
+        MPI_Send(u{n}, 1, MPI_DOUBLE, 0, {n}, MPI_COMM_WORLD);
+"""
+HANDED_ON = """    if (u{n}[0] > 0) {{
+        MPI_Send(u{n}, N, MPI_DOUBLE, right, {n}, MPI_COMM_WORLD);
+        MPI_Recv(u{n}, N, MPI_DOUBLE, left, {n}, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }}
+"""
 ARRAYS = "static double u{n}[N + 2], v{n}[N + 2], w{n}[N];\n"
 POINTERS = "static double *u{n}, *v{n};\nstatic int n{n};\n"
 ALLOCATION = """    n{n} = argc * N;
@@ -95,6 +106,10 @@ SHAPES: dict[str, Callable[[int], str]] = {
     "broadcasts written out": lambda count: program(count, "", BROADCAST + WORK + USE),
     "stencils on swapped pointers": lambda count: program(count, "", SWAPPED, POINTERS, ALLOCATION),
     "broadcasts in functions": lambda count: program(count, BROADCAST + WORK + USE, CALL),
+    "gathers that share their variables": lambda count: program(count, "", GATHER + WORK + USE).replace(
+        "    MPI_Init(", "    int peer;\n    MPI_Status status;\n    MPI_Init("
+    ),
+    "messages that depend on data": lambda count: program(count, "", HANDED_ON + WORK + USE),
 }
 
 

@@ -6,6 +6,8 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use crate::ir::{PlaceId, PlaceKind, Program, Type, TypeId};
 
 pub(super) type ObjectId = u32;
@@ -147,6 +149,22 @@ impl Footprint {
         } else {
             objects.0.iter().any(|&object| self.mask_of(object) & part.mask() != 0)
         }
+    }
+}
+
+/// The positions in some list at which each object occurs.
+#[derive(Default)]
+pub struct Occurrences(FxHashMap<ObjectId, Vec<usize>>);
+
+impl Occurrences {
+    /// Positions come in ascending order.
+    pub fn add(&mut self, position: usize, objects: &Objects) {
+        objects.0.iter().for_each(|&object| self.0.entry(object).or_default().push(position));
+    }
+
+    /// An ascending list for each of the objects that occurs.
+    pub fn of<'s>(&'s self, objects: &'s Objects) -> impl Iterator<Item = &'s [usize]> {
+        objects.0.iter().filter_map(|object| self.0.get(object).map(Vec::as_slice))
     }
 }
 

@@ -25,7 +25,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 pub use effects::{Actions, Effects, involves_other_threads, starts_threads};
-pub use footprint::{Footprint, Objects, Part};
+pub use footprint::{Footprint, Objects, Occurrences, Part};
 pub use library::{Callee, mpi_callee};
 pub use origins::Origin;
 
@@ -131,7 +131,7 @@ impl<'a> Flow<'a> {
     }
 
     /// A variable that the solver never met as an object is numbered after those that it did.
-    fn variable_objects(&self, variable: VariableId) -> Objects {
+    pub fn variable_objects(&self, variable: VariableId) -> Objects {
         let pointers = self.pointers();
         let own = || vec![pointers.objects.len() as ObjectId + variable.into_raw().into_u32()];
         let objects = || Objects::from_unsorted(pointers.variables.get(&variable).cloned().unwrap_or_else(own));

@@ -37,8 +37,7 @@ pub use prove::{Prover, Tests, implies, simplified};
 pub use symbols::{Fact, Symbols, Time};
 pub use walk::Codes;
 
-use super::footprint::ObjectId;
-use super::{Actions, Effects, Objects};
+use super::{Actions, Effects, Objects, Occurrences};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
 use crate::mpi;
 use chain::Chain;
@@ -65,7 +64,7 @@ pub struct Timeline {
     /// Of the static variables that are met, and of the root frame's.
     addresses: FxHashMap<VariableId, Symbol>,
     /// The events that may write each object.
-    writers: OnceCell<FxHashMap<ObjectId, Vec<usize>>>,
+    writers: OnceCell<Occurrences>,
     /// Whether control can reach the end.
     pub ends: bool,
 }
@@ -184,18 +183,16 @@ impl Timeline {
     /// The events that may write one of the objects, in order.
     pub fn writers(&self, objects: &Objects) -> Vec<usize> {
         let by_object = self.writers.get_or_init(|| {
-            let mut by_object = FxHashMap::<ObjectId, Vec<usize>>::default();
+            let mut by_object = Occurrences::default();
             for (index, event) in self.events.iter().enumerate() {
-                let written = event.accesses().filter(|access| access.writes);
-                let mut objects: Vec<ObjectId> = written.flat_map(|it| it.section.objects.0.iter().copied()).collect();
+                event.accesses().filter(|it| it.writes).for_each(|it| by_object.add(index, &it.section.objects));
                 if let EventKind::Summary(effects) = &event.kind {
-                    objects.extend(effects.writes.entries().iter().map(|&(object, _)| object));
+                    by_object.add(index, &effects.writes.objects());
                 }
-                objects.into_iter().for_each(|object| by_object.entry(object).or_default().push(index));
             }
             by_object
         });
-        let mut writers: Vec<usize> = objects.0.iter().filter_map(|it| by_object.get(it)).flatten().copied().collect();
+        let mut writers: Vec<usize> = by_object.of(objects).flatten().copied().collect();
         writers.sort_unstable();
         writers.dedup();
         writers

@@ -221,9 +221,9 @@ impl<'a> Blocks<'a> {
         let id = self.last_write(&Head::Variable(facts.as_variable(temporary)?).into(), hub)?;
         let InstructionKind::Assign { value, .. } = facts.program[id].kind else { return None };
         let ExprKind::Load(source) = facts.program[value].kind else { return None };
-        let (point, between) = (CfgNode::Instruction(id), facts.reaching(temporary, hub.point()).between);
+        let point = CfgNode::Instruction(id);
         let is_in_turn = facts.around(id).any(|it| it == self.repeated)
-            && facts.is_unchanged(&facts.address(source, point), between);
+            && facts.is_unchanged_since(&facts.address(source, point), temporary, hub.point());
         is_in_turn.then_some((source, point))
     }
 

@@ -1,30 +1,88 @@
 //! Removes the declarations that a replacement leaves unused, so that the compiler has nothing new to warn of.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
 use super::text::{Text, split_list, without_comments};
 use crate::front::Location;
 use crate::ir::*;
 use crate::rewrite::Edit;
 
-fn mentions(text: &[u8], name: &str) -> usize {
-    let text = without_comments(text);
-    text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').filter(|word| *word == name.as_bytes()).count()
+/// How often each name stands in some text.
+type Mentions = FxHashMap<Vec<u8>, usize>;
+
+fn mentions<'t>(texts: impl IntoIterator<Item = &'t [u8]>) -> Mentions {
+    let mut mentions = Mentions::default();
+    for text in texts {
+        for word in without_comments(text).split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') {
+            *mentions.entry(word.to_vec()).or_default() += 1;
+        }
+    }
+    mentions
 }
 
-struct Leftovers<'a> {
+fn declared(program: &Program, declaration: RegionId) -> Vec<(VariableId, &str)> {
+    let declared = program.instructions_in(declaration).filter_map(|id| match program[id].kind {
+        InstructionKind::Declare { variable, .. } => Some((variable, program[variable].name.as_deref()?)),
+        _ => None,
+    });
+    declared.collect()
+}
+
+/// The declarations of one function, as the replacements of one round find them.
+pub struct Declarations<'a> {
     text: &'a Text<'a>,
     root: RegionId,
     body: Location,
-    edits: &'a [Edit],
+    mentions: Mentions,
+    by_name: FxHashMap<&'a [u8], Vec<RegionId>>,
+    /// How many replacements so far have taken uses from each name.
+    takers: FxHashMap<Vec<u8>, usize>,
 }
 
-/// The further edits that go with `edits`, which lie in the function that holds `region`.
-pub fn tidy(text: &Text, region: RegionId, edits: &[Edit]) -> Vec<Edit> {
-    let program = text.facts.program;
-    let root = text.facts.flow.parents().ancestors(region).last().unwrap_or(region);
-    let Ok(body) = text.locate(program[root].span) else { return Vec::new() };
-    let leftovers = Leftovers { text, root, body, edits };
-    let declarations = program.regions_in(root).filter(|&it| program[it].statement == Some(Statement::Declaration));
-    declarations.filter_map(|declaration| leftovers.edit(declaration)).collect()
+struct Leftovers<'a> {
+    function: &'a Declarations<'a>,
+    edits: &'a [Edit],
+    removed: Mentions,
+    added: Mentions,
+}
+
+impl<'a> Declarations<'a> {
+    pub fn of(text: &'a Text<'a>, root: RegionId) -> Option<Declarations<'a>> {
+        let (program, mut by_name) = (text.facts.program, FxHashMap::<_, Vec<_>>::default());
+        let body = text.locate(program[root].span).ok()?;
+        for declaration in program.regions_in(root).filter(|&it| program[it].statement == Some(Statement::Declaration))
+        {
+            for (_, name) in declared(program, declaration) {
+                by_name.entry(name.as_bytes()).or_default().push(declaration);
+            }
+        }
+        Some(Declarations {
+            text,
+            root,
+            mentions: mentions([body.text()]),
+            body,
+            by_name,
+            takers: FxHashMap::default(),
+        })
+    }
+
+    /// The further edits that go with `edits`.
+    ///
+    /// The first two replacements that take uses from a name both edit its declaration, if only to what it was. So one
+    /// of them waits for a later round, where it counts afresh, and until then its uses keep the name for all others.
+    pub fn tidy(&mut self, edits: &[Edit]) -> Vec<Edit> {
+        let removed = mentions(edits.iter().filter_map(|edit| self.body.file.text.get(edit.bytes.clone())));
+        let (added, mut concerned) = (mentions(edits.iter().map(|edit| &edit.text[..])), BTreeSet::<RegionId>::new());
+        for (name, _) in removed.iter().filter(|&(name, count)| added.get(name).is_none_or(|added| added < count)) {
+            let takers = self.takers.entry(name.clone()).or_default();
+            *takers += 1;
+            concerned.extend(self.by_name.get(&name[..]).filter(|_| *takers <= 2).into_iter().flatten());
+        }
+        let leftovers = Leftovers { function: self, edits, removed, added };
+        concerned.into_iter().filter_map(|declaration| leftovers.edit(declaration)).collect()
+    }
 }
 
 impl Leftovers<'_> {
@@ -34,38 +92,38 @@ impl Leftovers<'_> {
 
     /// How often the function's text holds a name, before the edits and after.
     fn counts(&self, name: &str) -> (usize, usize) {
-        let before = mentions(self.body.text(), name);
-        let old = |edit: &Edit| self.body.file.text.get(edit.bytes.clone()).map_or(0, |text| mentions(text, name));
-        let added: usize = self.edits.iter().map(|edit| mentions(&edit.text, name)).sum();
-        (before, (before + added).saturating_sub(self.edits.iter().map(old).sum()))
+        let count = |mentions: &Mentions| mentions.get(name.as_bytes()).copied().unwrap_or(0);
+        let before = count(&self.function.mentions);
+        (before, (before + count(&self.added)).saturating_sub(count(&self.removed)))
     }
 
     /// A macro may use a variable without showing its name.
     fn is_used_elsewhere(&self, variable: VariableId, declaration: RegionId) -> bool {
-        let (facts, program) = (self.text.facts, self.text.facts.program);
+        let (facts, program) = (self.function.text.facts, self.function.text.facts.program);
         let is_outside = |&region: &RegionId| facts.flow.parents().ancestors(region).all(|it| it != declaration);
-        program.regions_in(self.root).filter(is_outside).filter(|&it| facts.names(it, variable)).any(|region| {
-            self.text.loaded.locate_enclosing(program[region].span).is_none_or(|location| !self.is_edited(&location))
-        })
+        program.regions_in(self.function.root).filter(is_outside).filter(|&it| facts.names(it, variable)).any(
+            |region| {
+                self.function
+                    .text
+                    .loaded
+                    .locate_enclosing(program[region].span)
+                    .is_none_or(|location| !self.is_edited(&location))
+            },
+        )
     }
 
     fn edit(&self, declaration: RegionId) -> Option<Edit> {
-        let program = self.text.facts.program;
-        let declared = program.instructions_in(declaration).filter_map(|id| match program[id].kind {
-            InstructionKind::Declare { variable, .. } => Some((variable, program[variable].name.as_deref()?)),
-            _ => None,
-        });
-        let declared: Vec<(VariableId, &str)> = declared.collect();
+        let program = self.function.text.facts.program;
+        let declared = declared(program, declaration);
         let counts: Vec<(usize, usize)> = declared.iter().map(|(_, name)| self.counts(name)).collect();
-        counts.iter().find(|(before, after)| after < before)?;
-        let location = self.text.locate_statements(&[declaration]).ok().filter(|it| !self.is_edited(it))?;
+        let location = self.function.text.locate_statements(&[declaration]).ok().filter(|it| !self.is_edited(it))?;
         let is_pure = program.instructions_in(declaration).all(|id| {
             let is_own = |&place: &PlaceId| declared.iter().any(|it| Some(it.0) == program.root_variable(place));
             program[id].call().is_none() && program[id].outputs().iter().all(is_own)
         });
         let is_bare = |variable: VariableId| {
             let is_fixed = program.types.size(program[variable].ty).is_some();
-            is_fixed && !program.regions_in(declaration).any(|region| self.text.facts.names(region, variable))
+            is_fixed && !program.regions_in(declaration).any(|region| self.function.text.facts.names(region, variable))
         };
         let is_kept = |(&(variable, _), &(before, after)): (&(VariableId, &str), &(usize, usize))| {
             !(is_pure || is_bare(variable))
@@ -75,9 +133,8 @@ impl Leftovers<'_> {
         };
         let kept: Vec<bool> = declared.iter().zip(&counts).map(is_kept).collect();
         if !kept.contains(&true) {
-            return self.text.replace(&[declaration], &[]).ok();
+            return self.function.text.replace(&[declaration], &[]).ok();
         }
-        // An edit that changes nothing makes another replacement in the function wait, and then count afresh.
         let shortened = shortened(location.text(), declared[0].1, &kept);
         Some(Edit::over(&location, shortened.unwrap_or_else(|| location.text().to_vec())))
     }

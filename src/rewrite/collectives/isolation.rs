@@ -3,7 +3,10 @@
 //! A collective may hold every rank until all have come. That is harmless if no message has one end before the window
 //! and the other after it. Other windows cannot hold such a message, so only the sites in no window are compared.
 
+use std::cell::LazyCell;
+
 use petgraph::Direction;
+use rustc_hash::FxHashMap;
 
 use super::paths::Facts;
 use super::replay::StrayRoots;
@@ -14,10 +17,15 @@ use crate::flow::Callee;
 use crate::ir::Span;
 use crate::mpi::{Kind, Role, SendMode};
 
-pub fn all_sites<'a>(facts: &Facts<'a>) -> Vec<Site<'a>> {
-    let program = facts.program;
-    let calls = facts.flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root));
-    calls.filter_map(|(id, _)| Site::at(program, id)).collect()
+/// The sites of the whole program that communicate.
+pub struct Traffic<'w> {
+    facts: &'w Facts<'w>,
+    sites: Vec<Site<'w>>,
+    /// Those that may be in no window that counts, each with the window that it is in.
+    doubtful: Vec<(Site<'w>, Option<&'w Window<'w>>)>,
+    /// Whether one of the others takes any tag.
+    takes_any_tag: bool,
+    from_any_source: Vec<Site<'w>>,
 }
 
 /// What must hold of the whole program before any of its messages is understood.
@@ -73,68 +81,89 @@ fn has_wildcard(facts: &Facts, site: Site, role: Role, wildcard: &str) -> bool {
     facts.flow.origins(argument).is_none_or(|origins| origins.iter().any(is_wildcard))
 }
 
-/// `windows` is every window of the program. With `keeps_causes`, each message still orders its two ends.
-pub fn check(facts: &Facts, window: &Window, windows: &[&Window], keeps_causes: bool) -> Verdict<()> {
-    if let Some(witness) = facts.flow.order_witness().filter(|_| !keeps_causes) {
-        return refuse(
-            "order-visible",
-            format!("{} could tell that the ranks no longer wait for each other", witness.what),
-            witness.span,
-        );
-    }
-    let speaks_for_us = |other: &&&Window| match (other.bound, window.bound) {
-        _ if other.stray_roots == StrayRoots::Unpaired => std::ptr::eq(**other, window),
+fn takes_any_tag(facts: &Facts, site: Site) -> bool {
+    has_wildcard(facts, site, Role::ReceiveTag, "MPI_ANY_TAG")
+}
+
+fn takes_any_source(facts: &Facts, site: Site) -> bool {
+    has_wildcard(facts, site, Role::Source, "MPI_ANY_SOURCE")
+}
+
+/// Whether the messages of `other` pair up among themselves at all the sizes at which those of `window` do.
+fn speaks_for(other: &Window, window: &Window) -> bool {
+    match (other.bound, window.bound) {
+        _ if other.stray_roots == StrayRoots::Unpaired => std::ptr::eq(other, window),
         (None, _) => true,
         (Some(theirs), Some(ours)) => ours <= theirs && other.skeleton.communicator == window.skeleton.communicator,
         (Some(_), None) => false,
-    };
-    let is_closed = |site: &Site| {
-        windows.iter().filter(speaks_for_us).any(|it| it.holds(site.id)) || is_joined_by_all(facts, *site)
-    };
-    let sites: Vec<Site> = all_sites(facts).into_iter().filter(|site| site.communicates()).collect();
-    let (closed, open): (Vec<Site>, Vec<Site>) = sites.iter().partition(|site| is_closed(site));
-    let before = facts.reach(window.entry(), Direction::Incoming);
-    let after = facts.reach(window.exit(), Direction::Outgoing);
+    }
+}
 
-    // A receive of any tag in a window lets a stray message push that window's own message on, under another tag.
-    let tags_separate = !closed.iter().any(|&site| has_wildcard(facts, site, Role::ReceiveTag, "MPI_ANY_TAG"));
-    let pairs = |send: Site, receive: Site| {
-        may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives())
-    };
-    for &early in open.iter().filter(|site| facts.is_within(site.point(), &before)) {
-        let crosses =
-            |&late: &Site| pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective());
-        if open.iter().filter(|site| facts.is_within(site.point(), &after)).any(crosses) {
-            return refuse(
-                "crossing-message",
-                "other communication may start before the exchange and end after it",
-                early.span,
-            );
-        }
+impl<'w> Traffic<'w> {
+    /// `windows` is every window of the program.
+    pub fn new(facts: &'w Facts<'w>, windows: impl Iterator<Item = &'w Window<'w>>) -> Traffic<'w> {
+        let program = facts.program;
+        let homes: FxHashMap<_, _> =
+            windows.flat_map(|window| window.sites.iter().map(move |site| (site.id, window))).collect();
+        let calls = facts.flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root));
+        let sites: Vec<Site> =
+            calls.filter_map(|(id, _)| Site::at(program, id)).filter(|it| it.communicates()).collect();
+        let speaks_for_all = |home: &Window| home.bound.is_none() && home.stray_roots != StrayRoots::Unpaired;
+        let housed = sites.iter().map(|&site| (site, homes.get(&site.id).copied()));
+        let (closed, doubtful): (Vec<_>, Vec<_>) =
+            housed.partition(|&(site, home)| home.is_some_and(speaks_for_all) || is_joined_by_all(facts, site));
+        let takes_any_tag = closed.iter().any(|&(site, _)| takes_any_tag(facts, site));
+        let from_any_source = sites.iter().copied().filter(|&site| takes_any_source(facts, site)).collect();
+        Traffic { facts, sites, doubtful, takes_any_tag, from_any_source }
     }
-    let is_probe =
-        |site: &&Site| matches!(site.known.kind, Kind::Probe { .. }) && facts.is_within(site.point(), &before);
-    for &probe in open.iter().filter(is_probe) {
-        if sites
-            .iter()
-            .any(|&late| (window.holds(late.id) || facts.is_within(late.point(), &after)) && pairs(late, probe))
-        {
-            return refuse("crossing-message", "a probe before the exchange may look for a later message", probe.span);
+
+    /// With `keeps_causes`, each message still orders its two ends.
+    pub fn check(&self, window: &Window, keeps_causes: bool) -> Verdict<()> {
+        let facts = self.facts;
+        if let Some(witness) = facts.flow.order_witness().filter(|_| !keeps_causes) {
+            let reason = format!("{} could tell that the ranks no longer wait for each other", witness.what);
+            return refuse("order-visible", reason, witness.span);
         }
-    }
-    let takes_any = |site: Site| has_wildcard(facts, site, Role::Source, "MPI_ANY_SOURCE");
-    for &other in sites.iter().filter(|site| !window.holds(site.id)) {
-        let steals = |&own: &Site| {
-            (facts.is_within(other.point(), &before) && takes_any(other) && pairs(own, other))
-                || (facts.is_within(other.point(), &after) && takes_any(own) && pairs(other, own))
+        let (closed, open): (Vec<_>, Vec<_>) =
+            self.doubtful.iter().partition(|(_, home)| home.is_some_and(|home| speaks_for(home, window)));
+        let open: Vec<Site> = open.into_iter().map(|(site, _)| site).collect();
+        let before = LazyCell::new(|| facts.reach(window.entry(), Direction::Incoming));
+        let after = LazyCell::new(|| facts.reach(window.exit(), Direction::Outgoing));
+        let is_before = |site: Site| facts.is_within(site.point(), &before);
+        let is_after = |site: Site| facts.is_within(site.point(), &after);
+
+        // A receive of any tag in a window lets a stray message push that window's own message on, under another tag.
+        let tags_separate = !self.takes_any_tag && !closed.iter().any(|&(site, _)| takes_any_tag(facts, site));
+        let pairs = |send: Site, receive: Site| {
+            may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives())
         };
-        if window.sites.iter().any(steals) {
-            return refuse(
-                "uncertain-match",
-                "a receive from any source may take a message that is meant for another",
-                other.span,
-            );
+        for &early in open.iter().filter(|&&site| is_before(site)) {
+            let crosses = |late: Site| {
+                pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective())
+            };
+            if open.iter().any(|&late| is_after(late) && crosses(late)) {
+                let reason = "other communication may start before the exchange and end after it";
+                return refuse("crossing-message", reason, early.span);
+            }
         }
+        for &probe in open.iter().filter(|site| matches!(site.known.kind, Kind::Probe { .. }) && is_before(**site)) {
+            if self.sites.iter().any(|&late| (window.holds(late.id) || is_after(late)) && pairs(late, probe)) {
+                let reason = "a probe before the exchange may look for a later message";
+                return refuse("crossing-message", reason, probe.span);
+            }
+        }
+        let takes_any = |site: Site| takes_any_source(facts, site);
+        let rivals = if window.sites.iter().any(|&own| takes_any(own)) { &self.sites } else { &self.from_any_source };
+        for &other in rivals.iter().filter(|site| !window.holds(site.id)) {
+            let steals = |&own: &Site| {
+                (pairs(own, other) && takes_any(other) && is_before(other))
+                    || (pairs(other, own) && takes_any(own) && is_after(other))
+            };
+            if window.sites.iter().any(steals) {
+                let reason = "a receive from any source may take a message that is meant for another";
+                return refuse("uncertain-match", reason, other.span);
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -8,7 +8,7 @@
 //! 3. [`removal`] checks that nothing else needs the code that goes, and [`isolation`] that no other message can be
 //!    confused with these or be held up by the collective.
 //!
-//! [`paths`], [`values`] and [`uniform`] answer their questions about the program.
+//! [`paths`], [`values`] and [`uniform`] answer their questions about the program, by the walks of [`routes`].
 
 mod blocks;
 mod combine;
@@ -19,6 +19,7 @@ mod paths;
 mod relay;
 mod removal;
 mod replay;
+mod routes;
 mod site;
 mod skeleton;
 mod star;
@@ -31,10 +32,14 @@ mod uniform;
 mod values;
 mod window;
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell, RefCell};
+
+use rustc_hash::FxHashSet;
 
 use super::{Context, Outcome, Refusal, Transformation};
-use crate::ir::{Definition, Span};
+use crate::ir::Span;
+use declarations::Declarations;
+use isolation::Traffic;
 use paths::Facts;
 use relay::Relay;
 use site::Site;
@@ -57,19 +62,18 @@ struct Proposal {
     keeps_causes: bool,
 }
 
-struct Search<'a> {
-    context: &'a Context<'a>,
-    facts: &'a Facts<'a>,
-    /// Most programs have no candidate, so a function's windows are found only when they are needed.
-    functions: Vec<(&'a Definition, OnceCell<Partition<'a>>)>,
-}
+/// The last checks of a proposal, and the edits that go with it.
+type Accept<'a> = &'a dyn Fn(&Window, Proposal) -> Verdict<Transformation>;
 
 pub fn run(context: &Context) -> Outcome {
     let facts = Facts::new(&context.flow);
-    let functions = context.flow.reachable_definitions().map(|(_, definition)| (definition, OnceCell::new())).collect();
-    let search = Search { context, facts: &facts, functions };
+    let text = Text { loaded: context.loaded, facts: &facts };
+    // Most programs have no candidate, so a function's windows are found only when they are needed.
+    let functions = context.flow.reachable_definitions().map(|(_, definition)| definition);
+    let functions: Vec<_> = functions.map(|it| (it, LazyCell::new(|| Partition::of(text.facts, it)))).collect();
+    let traffic = LazyCell::new(|| Traffic::new(&facts, functions.iter().flat_map(|(_, it)| &it.windows)));
     let (mut outcome, program_check) = (Outcome::default(), OnceCell::new());
-    for (index, (definition, _)) in search.functions.iter().enumerate() {
+    for (definition, partition) in &functions {
         let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| Site::at(context.program, id));
         let sites: Vec<Site> = sites.filter(|site| site.communicates()).collect();
         let has_both_ends = sites.iter().any(|site| site.sends()) && sites.iter().any(|site| site.receives());
@@ -83,10 +87,17 @@ pub fn run(context: &Context) -> Outcome {
             record(&mut outcome, &sites, Err(refusal));
             continue;
         }
-        let partition = search.partition(index);
-        let is_plain = |refusal: &&Refusal| sites.iter().any(|site| site.span == refusal.site && site.is_plain());
-        outcome.refusals.extend(partition.refusals.iter().filter(is_plain).cloned());
-        partition.windows.iter().for_each(|window| search.window(window, &mut outcome));
+        let plain: FxHashSet<Span> = sites.iter().filter(|site| site.is_plain()).map(|site| site.span).collect();
+        outcome.refusals.extend(partition.refusals.iter().filter(|refusal| plain.contains(&refusal.site)).cloned());
+        let declarations = LazyCell::new(|| RefCell::new(Declarations::of(&text, definition.root)));
+        let accept = |window: &Window, Proposal { mut transformation, keeps_causes }| {
+            text.check_all_active(window)?;
+            traffic.check(window, keeps_causes)?;
+            let tidied = declarations.borrow_mut().as_mut().map(|it| it.tidy(&transformation.edits));
+            transformation.edits.extend(tidied.into_iter().flatten());
+            Ok(transformation)
+        };
+        partition.windows.iter().for_each(|window| replace(context, &text, window, &accept, &mut outcome));
     }
     outcome
 }
@@ -101,52 +112,33 @@ fn record(outcome: &mut Outcome, sites: &[Site], verdict: Verdict<Transformation
     }
 }
 
-impl<'a> Search<'a> {
-    fn partition(&self, index: usize) -> &Partition<'a> {
-        let (definition, partition) = &self.functions[index];
-        partition.get_or_init(|| Partition::of(self.facts, definition))
-    }
-
-    fn accept(&self, text: &Text, window: &Window, proposal: Proposal) -> Verdict<Transformation> {
-        let windows: Vec<&Window> =
-            (0..self.functions.len()).flat_map(|index| &self.partition(index).windows).collect();
-        text.check_all_active(window)?;
-        isolation::check(self.facts, window, &windows, proposal.keeps_causes)?;
-        let mut transformation = proposal.transformation;
-        transformation.edits.extend(declarations::tidy(text, window.statements[0], &transformation.edits));
-        Ok(transformation)
-    }
-
-    fn window(&self, window: &Window, outcome: &mut Outcome) {
-        let (facts, text) = (self.facts, Text { loaded: self.context.loaded, facts: self.facts });
-        let relay = || self.accept(&text, window, Relay::of(facts, window, &text)?.propose()?);
-        let mut rest = window.sites.clone();
-        for &site in &window.sites {
-            let star = if rest.iter().any(|it| it.id == site.id) { Star::around(facts, window, site) } else { None };
-            let Some(star) = star else { continue };
-            let sites = star.as_ref().map_or_else(|_| vec![site], Star::sites);
-            let verdict = star.and_then(|star| self.accept(&text, window, star.propose(self.context, &text)?));
-            rest.retain(|other| sites.iter().all(|site| site.id != other.id));
-            match verdict {
-                Err(refusal) if window.sites.len() == 2 => {
-                    return record(
-                        outcome,
-                        &window.sites,
-                        relay().map_err(|it| if it.rule == "fallback" { it } else { refusal }),
-                    );
-                }
-                verdict => record(outcome, &sites, verdict),
+fn replace(context: &Context, text: &Text, window: &Window, accept: Accept, outcome: &mut Outcome) {
+    let facts = text.facts;
+    let relay = || accept(window, Relay::of(facts, window, text)?.propose()?);
+    let mut rest = window.sites.clone();
+    for &site in &window.sites {
+        let star = if rest.iter().any(|it| it.id == site.id) { Star::around(facts, window, site) } else { None };
+        let Some(star) = star else { continue };
+        let sites = star.as_ref().map_or_else(|_| vec![site], Star::sites);
+        let verdict = star.and_then(|star| accept(window, star.propose(context, text)?));
+        rest.retain(|other| sites.iter().all(|site| site.id != other.id));
+        match verdict {
+            Err(refusal) if window.sites.len() == 2 => {
+                return record(
+                    outcome,
+                    &window.sites,
+                    relay().map_err(|it| if it.rule == "fallback" { it } else { refusal }),
+                );
             }
+            verdict => record(outcome, &sites, verdict),
         }
-        let has_star = rest.len() < window.sites.len();
-        let verdict = match has_star {
-            true => refuse(
-                "not-a-collective",
-                "this message is no part of a complete exchange with a root",
-                Span::default(),
-            ),
-            false => relay(),
-        };
-        record(outcome, &rest, verdict);
     }
+    let has_star = rest.len() < window.sites.len();
+    let verdict = match has_star {
+        true => {
+            refuse("not-a-collective", "this message is no part of a complete exchange with a root", Span::default())
+        }
+        false => relay(),
+    };
+    record(outcome, &rest, verdict);
 }

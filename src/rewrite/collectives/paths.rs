@@ -7,9 +7,10 @@ use std::rc::Rc;
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::routes::{Routes, Watch};
 use super::term::Term;
 use super::uniform::Claim;
-use crate::flow::{Effects, Flow, Footprint, mpi_callee};
+use crate::flow::{Effects, Flow, Footprint, Objects, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
 
@@ -20,9 +21,9 @@ pub type Point = CfgNode;
 pub struct Facts<'a> {
     pub program: &'a Program,
     pub flow: &'a Flow<'a>,
-    graphs: RefCell<FxHashMap<FunctionId, Rc<Cfg>>>,
+    routes: RefCell<FxHashMap<FunctionId, Rc<Routes>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
-    reaches: RefCell<FxHashMap<(Point, Direction), Rc<Reach>>>,
+    earlier: RefCell<FxHashMap<InstructionId, Reach>>,
     variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// A place that each `Load` term was made from, by its simplified form.
@@ -46,14 +47,12 @@ pub struct Reaching {
     pub others: Vec<InstructionId>,
     pub from_entry: bool,
     pub may_be_unset: bool,
-    /// All that may run from those writes on, up to the point.
-    pub between: Vec<InstructionId>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
-        let (graphs, effects, reaches, variable_places, values, loaded_places, uniform) = Default::default();
-        Facts { program: flow.program, flow, graphs, effects, reaches, variable_places, values, loaded_places, uniform }
+        let (routes, effects, earlier, variable_places, values, loaded_places, uniform) = Default::default();
+        Facts { program: flow.program, flow, routes, effects, earlier, variable_places, values, loaded_places, uniform }
     }
 
     pub fn region_of(&self, point: Point) -> Option<RegionId> {
@@ -181,31 +180,32 @@ impl<'a> Facts<'a> {
         (parameter.access == Access::Write && is_one && always_writes).then_some(())
     }
 
-    /// Visits what lies in one direction from `start`, going on past each node for which `visit` is true.
-    fn walk(&self, start: Point, direction: Direction, visit: &mut dyn FnMut(Point) -> bool) {
-        let Some(function) = self.function_of(start) else { return };
-        let Some(definition) = self.program[function].definition() else { return };
-        let build = || Rc::new(Cfg::new(self.program, definition));
-        let cfg = self.graphs.borrow_mut().entry(function).or_insert_with(build).clone();
-        let (mut pending, mut seen) = (vec![cfg.id(start)], FxHashSet::default());
-        while let Some(node) = pending.pop() {
-            let next = cfg.graph.neighbors_directed(node, direction);
-            pending.extend(next.filter(|&next| seen.insert(next) && visit(cfg.graph[next])));
+    /// Those of the function that holds a region.
+    pub fn routes(&self, region: RegionId) -> Option<Rc<Routes>> {
+        let function = self.flow.parents().function(region);
+        let definition = self.program[function].definition()?;
+        Some(self.routes.borrow_mut().entry(function).or_insert_with(|| Rc::new(Routes::new(self, definition))).clone())
+    }
+
+    fn walk(&self, start: Point, direction: Direction, watch: Option<&Watch>, visit: &mut dyn FnMut(Point) -> bool) {
+        if let Some(routes) = self.region_of(start).and_then(|region| self.routes(region)) {
+            routes.walk(self, start, direction, watch, visit);
         }
     }
 
-    /// As [`Facts::walk`], and on into the callers unless `stays_in` names the function.
+    /// As [`Routes::walk`], and on into the callers unless `stays_in` names the function.
     fn walk_outwards(
         &self,
         start: Point,
         direction: Direction,
+        watch: Option<&Watch>,
         stays_in: Option<FunctionId>,
         visit: &mut dyn FnMut(Point) -> bool,
     ) {
         let (mut starts, mut left) = (vec![start], FxHashSet::default());
         while let Some(start) = starts.pop() {
             let mut leaves = direction == Direction::Incoming;
-            self.walk(start, direction, &mut |point| {
+            self.walk(start, direction, watch, &mut |point| {
                 leaves |= point == CfgNode::Exit;
                 visit(point)
             });
@@ -214,16 +214,21 @@ impl<'a> Facts<'a> {
         }
     }
 
+    fn writes_of(&self, places: &[PlaceId]) -> Watch {
+        let mut memory = Footprint::default();
+        places.iter().for_each(|&place| memory.union_with(&self.flow.objects(place)));
+        Watch { reads: Objects::default(), writes: memory.objects() }
+    }
+
     /// `place` is a variable or a part of one.
     pub fn reaching(&self, place: PlaceId, point: Point) -> Reaching {
         let variable = self.program.root_variable(place);
         let is_entry = |region| self.flow.parents().parent(region).is_none();
         let mut found =
             Reaching { from_entry: matches!(point, CfgNode::Enter(it) if is_entry(it)), ..Reaching::default() };
-        self.walk(point, Direction::Incoming, &mut |point| {
+        self.walk(point, Direction::Incoming, Some(&self.writes_of(&[place])), &mut |point| {
             found.from_entry |= matches!(point, CfgNode::Enter(region) if is_entry(region));
             let CfgNode::Instruction(id) = point else { return true };
-            found.between.push(id);
             let sets = variable.is_some_and(|variable| self.sets(id, variable));
             if sets && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
                 found.definitions.push(id);
@@ -235,6 +240,18 @@ impl<'a> Facts<'a> {
             !sets
         });
         found
+    }
+
+    /// Whether none of `places` may be written from the writes that set `variable` up to the point, those included.
+    pub fn are_kept_since(&self, places: &[PlaceId], variable: PlaceId, point: Point) -> bool {
+        let (watch, variable) = (self.writes_of(&[places, &[variable]].concat()), self.program.root_variable(variable));
+        let mut are_kept = true;
+        self.walk(point, Direction::Incoming, Some(&watch), &mut |point| {
+            let CfgNode::Instruction(id) = point else { return true };
+            are_kept &= !places.iter().any(|&place| self.may_write(id, place));
+            are_kept && !variable.is_some_and(|variable| self.sets(id, variable))
+        });
+        are_kept
     }
 
     /// A later read of `memory`, which is `variable` or a part of it if that is given.
@@ -249,8 +266,9 @@ impl<'a> Facts<'a> {
             Storage::Automatic(function) => Some(function),
             _ => None,
         });
-        let mut read = None;
-        self.walk_outwards(start, Direction::Outgoing, owner, &mut |point| {
+        let writes = variable.map(|variable| self.flow.variable_objects(variable)).unwrap_or_default();
+        let (watch, mut read) = (Watch { reads: memory.objects(), writes }, None);
+        self.walk_outwards(start, Direction::Outgoing, Some(&watch), owner, &mut |point| {
             let Some(region) = self.region_of(point).filter(|&region| !is_ignored(region)) else { return true };
             if let CfgNode::Instruction(id) = point {
                 read = read.or_else(|| self.read_by(id, memory, is_ignored));
@@ -298,14 +316,11 @@ impl<'a> Facts<'a> {
     }
 
     /// What may run before a point, or after it, callbacks included.
-    pub fn reach(&self, start: Point, direction: Direction) -> Rc<Reach> {
-        if let Some(known) = self.reaches.borrow().get(&(start, direction)) {
-            return known.clone();
-        }
+    pub fn reach(&self, start: Point, direction: Direction) -> Reach {
         let is_callback = |&it: &FunctionId| self.flow.all_callers(it).is_none() && Some(it) != self.program.main;
         let mut called: Vec<_> = self.flow.reachable_definitions().map(|(it, _)| it).filter(is_callback).collect();
         let mut reach = Reach::default();
-        self.walk_outwards(start, direction, None, &mut |point| {
+        self.walk_outwards(start, direction, None, None, &mut |point| {
             if let (true, CfgNode::Instruction(id)) = (reach.points.insert(point), point) {
                 called.extend(self.flow.callees(id));
             }
@@ -316,7 +331,13 @@ impl<'a> Facts<'a> {
             let calls = definition.into_iter().flat_map(|it| self.program.calls_in(it.root));
             called.extend(calls.flat_map(|(id, _)| self.flow.callees(id)));
         }
-        self.reaches.borrow_mut().entry((start, direction)).or_insert(Rc::new(reach)).clone()
+        reach
+    }
+
+    /// Whether the point may be passed before the instruction runs.
+    pub fn may_precede(&self, point: Point, id: InstructionId) -> bool {
+        let reach = || self.reach(CfgNode::Instruction(id), Direction::Incoming);
+        self.is_within(point, self.earlier.borrow_mut().entry(id).or_insert_with(reach))
     }
 
     pub fn is_within(&self, point: Point, reach: &Reach) -> bool {
@@ -327,12 +348,12 @@ impl<'a> Facts<'a> {
     pub fn runs_exactly_once(&self, mut id: InstructionId) -> bool {
         let mut seen = FxHashSet::default();
         loop {
-            let (Some(function), Some(root)) = (self.function_of(CfgNode::Instruction(id)), self.around(id).last())
-            else {
+            let routes = self.around(id).next().and_then(|block| self.routes(block));
+            let (Some(function), Some(routes)) = (self.function_of(CfgNode::Instruction(id)), routes) else {
                 return false;
             };
             let is_main = Some(function) == self.program.main;
-            let is_skipped = self.escapes(root).any(|jump| {
+            let is_skipped = routes.escapes.iter().any(|&jump| {
                 let is_end = is_main && matches!(self.program[jump].kind, RegionKind::Return(_));
                 !is_end && self.program[jump].span < self.program[id].span
             });

@@ -171,10 +171,9 @@ impl<'a> Relay<'a> {
             .try_for_each(|&site| removal.check_temporary_unused(site))?;
         let variable = facts.addressed(send.part(Part::Buffer)).and_then(|place| facts.program.root_variable(place));
         let carries_over = facts
-            .is_within(send.point(), &facts.reach(self.window.exit(), petgraph::Direction::Outgoing))
-            && facts
-                .read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region))
-                .is_some();
+            .read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region))
+            .is_some()
+            && facts.is_within(send.point(), &facts.reach(self.window.exit(), petgraph::Direction::Outgoing));
         match removal
             .read_later(&send.data(facts), variable, &|region| self.is_for_root(region))
             .or(carries_over.then_some(send.span))

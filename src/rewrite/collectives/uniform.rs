@@ -218,6 +218,7 @@ impl Facts<'_> {
     fn control_premises(&self, region: RegionId, premises: &mut Vec<Claim>) -> Proof {
         let (program, parents) = (self.program, self.flow.parents());
         let is_main = Some(parents.function(region)) == program.main;
+        let routes = self.routes(region).ok_or(program[region].span)?;
         for outer in parents.ancestors(region) {
             if starts_threads(&program[outer]) || program[outer].pragmas.iter().any(involves_other_threads) {
                 return Err(program[outer].span);
@@ -225,20 +226,16 @@ impl Facts<'_> {
             let Some(parent) = parents.parent(outer) else { break };
             premises.extend(program[parent].expr().map(|condition| Claim::Value(condition, CfgNode::Decide(parent))));
             // A jump matters if it comes earlier, or in an earlier turn. A rank that leaves `main` does nothing more.
-            let may_skip = |&it: &RegionId| self.as_loop(parent).is_some() || program[it].span < program[outer].span;
-            let siblings = program[parent].children().into_iter().filter(may_skip);
-            for jump in siblings.flat_map(|sibling| self.escapes(sibling)) {
+            let may_skip =
+                |sibling: RegionId| self.as_loop(parent).is_some() || program[sibling].span < program[outer].span;
+            for (_, jump) in routes.escapes_of_children(self, parent).into_iter().filter(|it| may_skip(it.0)) {
                 let is_end = is_main && matches!(program[jump].kind, RegionKind::Return(_));
                 let is_failure = parents.ancestors(jump).take_while(|&it| it != parent).any(|it| self.flow.fails(it));
                 premises.extend((!is_end && !is_failure).then_some(Claim::Within(jump)));
             }
         }
-        let root = parents.ancestors(region).last().unwrap_or(region);
-        let is_label =
-            |&it: &RegionId| matches!(program[it].kind, RegionKind::Label(label) if program[label].name.is_some());
-        if program.regions_in(root).filter(is_label).any(|label| program[label].span <= program[region].span) {
-            let jumps = program.regions_in(root).filter(|&it| matches!(program[it].kind, RegionKind::Goto(_)));
-            premises.extend(jumps.map(Claim::Within));
+        if routes.labels.iter().any(|&label| program[label].span <= program[region].span) {
+            premises.extend(routes.gotos.iter().copied().map(Claim::Within));
         }
         Ok(())
     }

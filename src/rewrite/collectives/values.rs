@@ -126,7 +126,7 @@ impl Facts<'_> {
             parameter.filter(|_| reaching.from_entry).map(|(function, index)| self.passed(function, index, depth));
         let value = the_one(written.chain(passed))?;
         let is_usable = reaching.others.is_empty() && !reaching.may_be_unset && value.parts().count() <= LARGEST_TERM;
-        (is_usable && self.is_unchanged(&value, reaching.between.iter().copied())).then_some(value)
+        (is_usable && self.is_unchanged_since(&value, place, point)).then_some(value)
     }
 
     pub fn as_parameter(&self, variable: VariableId) -> Option<(FunctionId, usize)> {
@@ -142,10 +142,18 @@ impl Facts<'_> {
         }
     }
 
+    fn places_read(&self, term: &Term) -> Option<Vec<PlaceId>> {
+        term.parts().filter(|it| it.is_state()).map(|it| self.place_read(it)).collect()
+    }
+
     pub fn is_unchanged(&self, term: &Term, by: impl IntoIterator<Item = InstructionId>) -> bool {
-        let places: Option<Vec<PlaceId>> =
-            term.parts().filter(|it| it.is_state()).map(|it| self.place_read(it)).collect();
-        places.is_some_and(|places| by.into_iter().all(|id| places.iter().all(|&place| !self.may_write(id, place))))
+        let Some(places) = self.places_read(term) else { return false };
+        by.into_iter().all(|id| places.iter().all(|&place| !self.may_write(id, place)))
+    }
+
+    /// Whether the term means the same at the point as where `variable` was set.
+    pub fn is_unchanged_since(&self, term: &Term, variable: PlaceId, point: Point) -> bool {
+        self.places_read(term).is_some_and(|places| self.are_kept_since(&places, variable, point))
     }
 
     /// The value that an instruction stores in `place`, which it is known to write.
@@ -272,9 +280,7 @@ impl Facts<'_> {
                             && value.has(|it| matches!(it, Head::Rank | Head::Size | Head::Named(_)))
                     }
                 };
-                let precedes =
-                    |id| !self.is_within(point, &self.reach(CfgNode::Instruction(id), petgraph::Direction::Incoming));
-                later.iter().any(|&id| is_sure(id) && self.runs_exactly_once(id) && precedes(id))
+                later.iter().any(|&id| is_sure(id) && self.runs_exactly_once(id) && !self.may_precede(point, id))
             }
         };
         is_given.then_some(value)

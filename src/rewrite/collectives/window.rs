@@ -1,5 +1,9 @@
 //! Finds windows: runs of statements that all ranks reach together, and whose messages pair up among themselves.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::number::SMALL_SIZES;
 use super::paths::{Facts, Point};
 use super::replay::{Replay, Run, StrayRoots};
@@ -125,35 +129,61 @@ impl<'a> Window<'a> {
 }
 
 /// The windows of one function, which share no site, and why its other sites are in none.
-#[derive(Default)]
 pub struct Partition<'a> {
     pub windows: Vec<Window<'a>>,
     pub refusals: Vec<Refusal>,
 }
 
+/// A partition in the making.
+#[derive(Default)]
+struct Divider<'a> {
+    /// `None` for one that a later window took in.
+    windows: Vec<Option<Window<'a>>>,
+    homes: FxHashMap<InstructionId, usize>,
+    /// The first and last of statements that are no window on a communicator.
+    failed: BTreeSet<(RegionId, RegionId, Option<Term>)>,
+}
+
 impl<'a> Partition<'a> {
     pub fn of(facts: &Facts<'a>, definition: &Definition) -> Partition<'a> {
-        let mut partition = Partition::default();
+        let (mut divider, mut refusals) = (Divider::default(), Vec::new());
         for (id, _) in facts.program.calls_in(definition.root) {
             let Some(site) = Site::at(facts.program, id).filter(|site| site.communicates()) else { continue };
-            if partition.windows.iter().any(|window| window.holds(id)) || is_joined_by_all(facts, site) {
+            if divider.homes.contains_key(&id) || is_joined_by_all(facts, site) {
                 continue;
             }
-            match partition.search(facts, site) {
-                Ok(found) => {
-                    partition.windows.retain(|window| !found.holds(window.sites[0].id));
-                    partition.windows.push(found);
-                }
-                Err(refusal) => partition.refusals.push(Refusal { site: site.span, ..refusal }),
+            match divider.search(facts, site) {
+                Ok(found) => divider.add(found),
+                Err(refusal) => refusals.push(Refusal { site: site.span, ..refusal }),
             }
         }
-        let windows = &partition.windows;
-        partition.refusals.retain(|refusal| !windows.iter().flat_map(|it| &it.sites).any(|it| it.span == refusal.site));
-        partition
+        let windows: Vec<Window> = divider.windows.into_iter().flatten().collect();
+        let held: FxHashSet<Span> = windows.iter().flat_map(|window| &window.sites).map(|site| site.span).collect();
+        refusals.retain(|refusal| !held.contains(&refusal.site));
+        Partition { windows, refusals }
+    }
+}
+
+impl<'a> Divider<'a> {
+    fn add(&mut self, window: Window<'a>) {
+        for site in &window.sites {
+            if let Some(inner) = self.homes.insert(site.id, self.windows.len()) {
+                self.windows[inner] = None;
+            }
+        }
+        self.windows.push(Some(window));
+    }
+
+    /// Whether the statements hold some sites of a window, and not all.
+    fn splits(&self, facts: &Facts, statements: &[RegionId]) -> bool {
+        let calls = statements.iter().flat_map(|&statement| facts.program.calls_in(statement));
+        let inside: FxHashSet<InstructionId> = calls.map(|(id, _)| id).collect();
+        let mut windows = inside.iter().filter_map(|id| self.windows[*self.homes.get(id)?].as_ref());
+        windows.any(|window| window.sites.iter().any(|site| !inside.contains(&site.id)))
     }
 
     /// The smallest window around a site.
-    fn search(&self, facts: &Facts<'a>, site: Site) -> Verdict<Window<'a>> {
+    fn search(&mut self, facts: &Facts<'a>, site: Site) -> Verdict<Window<'a>> {
         let (mut failure, mut divergence, mut tentative) = (None, None, None);
         for statement in facts.around(site.id).filter(|&region| facts.program[region].statement.is_some()) {
             let Some(parent) = facts.flow.parents().parent(statement) else { break };
@@ -165,10 +195,14 @@ impl<'a> Partition<'a> {
                 continue;
             }
             let is_list = facts.program[parent].statement == Some(Statement::Compound);
-            let siblings = if is_list { facts.program[parent].children() } else { vec![statement] };
-            for (first, last) in spans_around(facts, &siblings, statement) {
+            let (alone, routes) = ([statement], facts.routes(statement));
+            let seat = routes.as_ref().and_then(|routes| routes.seat(statement));
+            let (siblings, seat) = seat.filter(|_| is_list).unwrap_or((&alone, 0));
+            for (first, last) in spans_around(facts, siblings, seat) {
                 let statements = &siblings[first..=last];
-                if self.windows.iter().any(|window| splits(statements, window, facts)) {
+                let attempt = (siblings[first], siblings[last], site.term(facts, Role::Communicator));
+                let adds_nothing = (failure.is_some() || tentative.is_some()) && self.failed.contains(&attempt);
+                if adds_nothing || self.splits(facts, statements) {
                     continue;
                 }
                 let is_quiet = |&it: &RegionId| !communicates(facts, it) && facts.escapes(it).next().is_none();
@@ -187,7 +221,10 @@ impl<'a> Partition<'a> {
                         break;
                     }
                     Ok(window) => return Ok(tentative.filter(|_| !window.is_tree()).unwrap_or(window)),
-                    Err(refusal) => failure = failure.or(Some(refusal)),
+                    Err(refusal) => {
+                        self.failed.insert(attempt);
+                        failure = failure.or(Some(refusal));
+                    }
                 }
             }
         }
@@ -213,16 +250,12 @@ pub fn is_joined_by_all(facts: &Facts, site: Site) -> bool {
     is_reached.is_some_and(|block| facts.prove(Claim::Reached(block)).is_ok())
 }
 
-/// The first and last index of each run of siblings that holds `statement` and communicates at both ends, shortest first.
-fn spans_around(facts: &Facts, siblings: &[RegionId], statement: RegionId) -> Vec<(usize, usize)> {
-    let active: Vec<usize> = (0..siblings.len()).filter(|&index| communicates(facts, siblings[index])).collect();
+/// The first and last index of each run of siblings that holds `seat` and communicates at both ends, shortest first.
+fn spans_around(facts: &Facts, siblings: &[RegionId], seat: usize) -> Vec<(usize, usize)> {
+    let is_active = |&index: &usize| communicates(facts, siblings[index]);
+    let mut active: Vec<usize> = (0..seat).rev().filter(is_active).take(MOST_STATEMENTS - 1).collect();
+    active.reverse();
+    active.extend((seat..siblings.len()).filter(is_active).take(MOST_STATEMENTS));
     let runs = (1..=MOST_STATEMENTS).flat_map(|length| active.windows(length));
-    runs.filter(|run| run.iter().any(|&index| siblings[index] == statement))
-        .map(|run| (run[0], run[run.len() - 1]))
-        .collect()
-}
-
-fn splits(statements: &[RegionId], window: &Window, facts: &Facts) -> bool {
-    let is_inside = |site: &&Site| facts.around(site.id).any(|region| statements.contains(&region));
-    (1..window.sites.len()).contains(&window.sites.iter().filter(is_inside).count())
+    runs.filter(|run| run.contains(&seat)).map(|run| (run[0], run[run.len() - 1])).collect()
 }

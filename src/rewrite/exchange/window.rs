@@ -15,6 +15,8 @@ use crate::mpi::Role;
 const MOST_MEMBERS: usize = 32;
 /// A window takes no further statement once it spans this many events, so the cost of a function stays linear.
 pub const LONGEST_WINDOW: usize = 4096;
+/// A window that grows past work spans at most this many loops: one to pack and one to spare for each member.
+const MOST_PACKING_LOOPS: usize = 2 * MOST_MEMBERS;
 /// More waits than this in branches make a diff that nobody wants.
 pub const MOST_EARLY_WAITS: usize = 3;
 
@@ -270,7 +272,9 @@ impl<'s> Scan<'s> {
             };
             self.stops.push(window.clone());
             self.reaches_end = crossed == self.rest.len();
-            let Some(&item) = self.rest.get(crossed).filter(|_| window.events.len() < LONGEST_WINDOW) else { break };
+            let is_full = window.events.len() >= LONGEST_WINDOW
+                || (self.policy.groups_past_work && window.work.len() > MOST_PACKING_LOOPS);
+            let Some(&item) = self.rest.get(crossed).filter(|_| !is_full) else { break };
             crossed += 1;
             next = self.cross(&mut window, frame, item, 0).map(|()| window);
         }

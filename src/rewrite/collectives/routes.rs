@@ -1,0 +1,159 @@
+//! Walks through one function that leap over the statements which do not concern them.
+//!
+//! A statement is leapt only if control can pass through it, and leaves it nowhere else in the walk's direction. So a
+//! walk meets the same accesses of the memory that it watches as one that takes every step.
+
+use std::cell::OnceCell;
+
+use petgraph::Direction;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::{Facts, Point};
+use crate::flow::{Objects, Occurrences};
+use crate::ir::*;
+
+/// The reads and the writes that a walk must meet.
+pub struct Watch {
+    pub reads: Objects,
+    pub writes: Objects,
+}
+
+pub struct Routes {
+    cfg: Cfg,
+    /// Each child of a sequence, with that sequence and its position there.
+    seats: FxHashMap<RegionId, (RegionId, usize)>,
+    sequences: FxHashMap<RegionId, Sequence>,
+    /// Those that have names.
+    pub labels: Vec<RegionId>,
+    pub gotos: Vec<RegionId>,
+    /// All of [`Facts::escapes`] for the whole body.
+    pub escapes: Vec<RegionId>,
+}
+
+struct Sequence {
+    children: Vec<RegionId>,
+    /// Each of [`Facts::escapes`] of a child, with the child's position.
+    escapes: OnceCell<Vec<(usize, RegionId)>>,
+    stops: OnceCell<Stops>,
+}
+
+/// The positions of the children at which a walk may have to stop.
+#[derive(Default)]
+struct Stops {
+    forwards: Vec<usize>,
+    backwards: Vec<usize>,
+    reads: Occurrences,
+    writes: Occurrences,
+}
+
+impl Routes {
+    pub fn new(facts: &Facts, definition: &Definition) -> Routes {
+        let (program, (seats, sequences, labels, gotos)) = (facts.program, Default::default());
+        let (cfg, escapes) = (Cfg::new(program, definition), facts.escapes(definition.root).collect());
+        let mut routes = Routes { cfg, seats, sequences, labels, gotos, escapes };
+        for region in program.regions_in(definition.root) {
+            match &program[region].kind {
+                RegionKind::Sequence(children) => {
+                    routes.seats.extend(children.iter().enumerate().map(|(seat, &child)| (child, (region, seat))));
+                    let (escapes, stops) = Default::default();
+                    routes.sequences.insert(region, Sequence { children: children.clone(), escapes, stops });
+                }
+                RegionKind::Label(label) if program[*label].name.is_some() => routes.labels.push(region),
+                RegionKind::Goto(_) => routes.gotos.push(region),
+                _ => {}
+            }
+        }
+        routes
+    }
+
+    /// The children of the sequence that holds a region, and the region's position among them.
+    pub fn seat(&self, region: RegionId) -> Option<(&[RegionId], usize)> {
+        self.seats.get(&region).map(|(sequence, seat)| (&self.sequences[sequence].children[..], *seat))
+    }
+
+    /// Each child of a region with each of its [`Facts::escapes`].
+    pub fn escapes_of_children(&self, facts: &Facts, region: RegionId) -> Vec<(RegionId, RegionId)> {
+        match self.sequences.get(&region) {
+            Some(sequence) => sequence.escapes(facts).iter().map(|&(at, jump)| (sequence.children[at], jump)).collect(),
+            None => {
+                let children = facts.program[region].children().into_iter();
+                children.flat_map(|child| facts.escapes(child).map(move |jump| (child, jump))).collect()
+            }
+        }
+    }
+
+    /// Visits what lies in one direction from `start`, going on past each node for which `visit` is true.
+    /// Without `watch`, nothing is leapt.
+    pub fn walk(
+        &self,
+        facts: &Facts,
+        start: Point,
+        direction: Direction,
+        watch: Option<&Watch>,
+        visit: &mut dyn FnMut(Point) -> bool,
+    ) {
+        let (mut pending, mut seen) = (vec![self.cfg.id(start)], FxHashSet::default());
+        while let Some(node) = pending.pop() {
+            for next in self.cfg.graph.neighbors_directed(node, direction) {
+                let landing = watch.and_then(|watch| self.leap(facts, self.cfg.graph[next], direction, watch));
+                let next = landing.map_or(next, |point| self.cfg.id(point));
+                if seen.insert(next) && visit(self.cfg.graph[next]) {
+                    pending.push(next);
+                }
+            }
+        }
+    }
+
+    /// Where a walk goes on that is about to pass through a child of a sequence.
+    fn leap(&self, facts: &Facts, point: Point, direction: Direction, watch: &Watch) -> Option<Point> {
+        let ((CfgNode::Enter(child), Direction::Outgoing) | (CfgNode::Leave(child), Direction::Incoming)) =
+            (point, direction)
+        else {
+            return None;
+        };
+        let &(parent, seat) = self.seats.get(&child)?;
+        let (sequence, is_forwards) = (&self.sequences[&parent], direction == Direction::Outgoing);
+        let stops = sequence.stops.get_or_init(|| self.stops(facts, sequence));
+        let always = if is_forwards { &stops.forwards } else { &stops.backwards };
+        let lists = stops.reads.of(&watch.reads).chain(stops.writes.of(&watch.writes)).chain([&always[..]]);
+        Some(if is_forwards {
+            let next = lists.filter_map(|list| list.get(list.partition_point(|&it| it < seat))).min();
+            next.map_or(CfgNode::Leave(parent), |&stop| CfgNode::Enter(sequence.children[stop]))
+        } else {
+            let last = lists.filter_map(|list| list[..list.partition_point(|&it| it <= seat)].last()).max();
+            last.map_or(CfgNode::Enter(parent), |&stop| CfgNode::Leave(sequence.children[stop]))
+        })
+    }
+
+    fn stops(&self, facts: &Facts, sequence: &Sequence) -> Stops {
+        let (mut stops, escapes) = (Stops::default(), sequence.escapes(facts));
+        for (seat, &child) in sequence.children.iter().enumerate() {
+            let own = &escapes[escapes.partition_point(|it| it.0 < seat)..escapes.partition_point(|it| it.0 <= seat)];
+            let has_label = own.iter().any(|it| matches!(facts.program[it.1].kind, RegionKind::Label(_)));
+            let is_passable = !has_label && self.can_pass(facts, child);
+            stops.backwards.extend((!is_passable).then_some(seat));
+            stops.forwards.extend((!is_passable || !own.is_empty()).then_some(seat));
+            let effects = facts.flow.region_effects(child);
+            stops.reads.add(seat, &effects.reads.objects());
+            stops.writes.add(seat, &effects.writes.objects());
+        }
+        stops
+    }
+
+    /// Whether the end of a region with no label can be reached from its start.
+    fn can_pass(&self, facts: &Facts, region: RegionId) -> bool {
+        let mut passes = false;
+        self.walk(facts, CfgNode::Leave(region), Direction::Incoming, None, &mut |point| {
+            passes |= point == CfgNode::Enter(region);
+            !passes
+        });
+        passes
+    }
+}
+
+impl Sequence {
+    fn escapes(&self, facts: &Facts) -> &[(usize, RegionId)] {
+        let of_child = |(seat, &child): (usize, &RegionId)| facts.escapes(child).map(move |jump| (seat, jump));
+        self.escapes.get_or_init(|| self.children.iter().enumerate().flat_map(of_child).collect())
+    }
+}
