@@ -194,7 +194,9 @@ impl Space {
             && right.is_plain()
             && let Some(bits) = known_binary(op, shape, left.bits, right.bits)
         {
-            return Scalar::known(bits);
+            let finds_equal = matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) && left.bits == right.bits;
+            let doubt = finds_equal.then(|| self.shared_handles.get(&{ left.bits })).flatten();
+            return doubt.map_or(Scalar::known(bits), |&doubt| Scalar::unknown(doubt));
         }
         self.doubtful_binary(op, shape, left, right)
     }

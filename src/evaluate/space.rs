@@ -26,6 +26,8 @@ pub struct Space {
     pub scans: FxHashMap<(Target, Reach, u64), (u64, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the target's stamp after it.
     pub smears: FxHashMap<(Target, Reach, u64, u32), (u64, Ranks)>,
+    /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
+    pub shared_handles: FxHashMap<u64, DoubtId>,
 }
 
 /// Work done, in units of about one scalar operation. It decides budgets, so that results do not depend on the machine.
@@ -117,6 +119,7 @@ impl Space {
             meter: Meter::default(),
             scans: FxHashMap::default(),
             smears: FxHashMap::default(),
+            shared_handles: FxHashMap::default(),
         }
     }
 

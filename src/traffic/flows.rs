@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::expand::Expander;
-use super::{Action, Cause, CauseId, Event, Known, OneSided, SiteId, Step, Times, Traffic, WorldRank};
+use super::{Action, Cause, CauseId, Event, Known, OneSided, SiteId, Step, Times, Traffic, Volume, WorldRank};
 use crate::diagnostic::{Diagnostic, Result};
 
 /// The most flows that an expansion may give. A direct all-to-all on 14,000 ranks reaches it.
@@ -137,8 +137,15 @@ impl Traffic {
 impl Expander<'_> {
     /// The flows that `weight` occurrences of `event` cause, for the ranks in those lanes.
     pub fn flows(&self, event: &Event, lanes: Range<usize>, weight: Known<u64>, sink: &mut impl FnMut(Flow)) {
+        let (is_collective, omits_empty) = match &event.action {
+            Action::Collective(collective) => (true, matches!(collective.volume, Volume::Listed(_))),
+            action => (false, matches!(action, Action::Access { .. })),
+        };
         let mut emit = |source: WorldRank, destination: Known<WorldRank>, bytes: Known<u64>| {
-            sink(Flow { site: event.site, source, destination, messages: weight, bytes: product(weight, bytes) });
+            // An unknown size may be no message at all, and a collective's unknown parties may be any number.
+            let doubt = bytes.err().filter(|_| omits_empty).or(destination.err().filter(|_| is_collective));
+            let messages = product(weight, doubt.map_or(Ok(1), Err));
+            sink(Flow { site: event.site, source, destination, messages, bytes: product(messages, bytes) });
         };
         match &event.action {
             Action::Send(message) => {

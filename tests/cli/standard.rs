@@ -128,10 +128,33 @@ fn volumes_leave_out_arguments_that_do_not_describe_them() {
     assert_eq!(direct(block), ["0,1,1,6", "1,0,1,3", "1,2,1,3", "2,1,1,6"]);
     let listed = "int counts[2] = {rank == 1 ? 6 : 2, 4};
         MPI_Reduce_scatter(data, data + 99, counts, MPI_BYTE, MPI_BOR, comm);";
-    assert_eq!(direct(listed), ["0,1,1,?", "1,0,1,?", "1,2,1,?", "2,1,1,?"]);
+    assert_eq!(direct(listed), ["0,1,?,?", "1,0,?,?", "1,2,?,?", "2,1,?,?"]);
     let fetch = "MPI_Win window; MPI_Win_create(data, 8, 1, MPI_INFO_NULL, WORLD, &window);
         if (rank) MPI_Fetch_and_op(&x, &y, MPI_INT, 0, 0, rank == 1 ? MPI_NO_OP : MPI_SUM, window);";
     assert_eq!(direct(fetch), ["0,1,1,4", "0,2,1,4", "2,0,1,4"]);
+}
+
+#[test]
+fn a_share_of_unknown_size_may_be_no_message() {
+    let scatter = |count: &str| {
+        let counts = format!("int counts[3] = {{1, {count}, 1}}, starts[3] = {{0}};");
+        let call = "MPI_Scatterv(data, counts, starts, MPI_BYTE, data + 999, counts[rank], MPI_BYTE, 0, WORLD);";
+        rows(&(counts + call), "--collectives direct")
+    };
+    assert_eq!(scatter("0"), ["0,2,1,1"]);
+    assert_eq!(scatter("getchar()"), ["0,1,?,?", "0,2,1,1"]);
+}
+
+#[test]
+fn handles_of_objects_that_are_alike_are_not_taken_to_be_equal() {
+    let types = |count: u32| {
+        format!(
+            "MPI_Datatype twin; MPI_Type_contiguous(2, MPI_INT, &type); MPI_Type_contiguous({count}, MPI_INT, &twin);"
+        )
+    };
+    leaves(&(types(2) + "x = type == twin ? 1 : 2;"), "0,1,1,?");
+    leaves(&(types(3) + "x = type == twin || type == MPI_DATATYPE_NULL ? 1 : 2;"), "0,1,1,2");
+    leaves("MPI_Group a, b; MPI_Comm_group(WORLD, &a); MPI_Group_union(a, a, &b); x = a != b ? 1 : 2;", "0,1,1,?");
 }
 
 #[test]
@@ -160,6 +183,18 @@ fn formulas_forget_what_mpi_may_change() {
     shown("global = MPI_File_delete(\"absent\", MPI_INFO_NULL) ? 7 : 1;").prints("? 7 : 1 bytes}");
     shown("MPI_Psend_init(data, 2, 4, MPI_CHAR, 1, 0, WORLD, MPI_INFO_NULL, &request);")
         .prints("{every rank, 1, ? messages of 8 bytes}");
+}
+
+#[test]
+fn formulas_look_into_a_function_whose_only_messages_are_of_rare_kinds() {
+    let shown = |call: &str| {
+        let project = with_prelude("void pass(int); for (int turn = 0; turn < argc; turn++) pass(turn);");
+        let function = format!("void pass(int depth) {{ {call}; if (depth) pass(depth - 1); }}\n");
+        project.write("main.c", project.read("main.c") + &function);
+        project.mpiweave("analyze main.c --format json").ok().stdout
+    };
+    assert!(!shown("x++").contains("\"pass\""));
+    assert!(shown("MPI_Psend_init(ones, 2, 4, MPI_CHAR, 1, 0, WORLD, MPI_INFO_NULL, &request)").contains("\"pass\""));
 }
 
 /// The diff for `before`, then a loop that reads `read`, then `after`.

@@ -153,6 +153,7 @@ impl Machine<'_> {
                 arguments.layout_doubt,
             );
             let handle = session.machine.registry.datatypes.intern(made);
+            session.machine.note_shared(session.it, handle);
             session.give_handle(output, handle)
         };
         for (it, halt) in self.run_model(it, &construct) {

@@ -8,6 +8,7 @@ use super::communicator::Members;
 use super::{GROUPS, Signature};
 use crate::evaluate::doubt::DoubtId;
 use crate::evaluate::libc::{Halt, Step};
+use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::session::Session;
 use crate::evaluate::value::{Scalar, Value};
@@ -27,13 +28,20 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn group_handle(&mut self, members: Members) -> i64 {
+    pub(super) fn group_handle(&mut self, it: &Invocation, members: Members) -> i64 {
         self.space.meter.spend_on_lanes(members.len());
         if members.is_empty() {
-            handles().group_empty
-        } else {
-            GROUPS + self.registry.groups.insert_full(members).0 as i64
+            return handles().group_empty;
         }
+        let handle = GROUPS + self.registry.groups.insert_full(members).0 as i64;
+        self.note_shared(it, handle);
+        handle
+    }
+
+    /// Objects that are alike have one handle here, so a program that compares two of them gets no answer.
+    pub(super) fn note_shared(&mut self, it: &Invocation, handle: i64) {
+        let why = self.doubt_in(it, "gives a handle that may or may not equal that of an object like it");
+        self.space.shared_handles.entry(handle as u64).or_insert(why);
     }
 }
 
@@ -158,6 +166,6 @@ pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
         }
         _ => return Err(Halt::unmodelled("is not modelled")),
     };
-    let handle = session.machine.group_handle(made);
+    let handle = session.machine.group_handle(session.it, made);
     session.give_handle(signature.call.parameters.len() - 1, handle)
 }

@@ -211,6 +211,7 @@ impl Machine<'_> {
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
                     let handle = self.group_handle(
+                        it,
                         if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone(),
                     );
                     self.answer(&it.of(&part), signature, 1, Value::int(handle));

@@ -180,7 +180,7 @@ impl<'a> Blocks<'a> {
 
     fn last_write(&self, term: &Term, site: Site) -> Option<InstructionId> {
         let Head::Variable(variable) = term.head else { return None };
-        let reaching = self.facts.reaching(self.facts.place_of(variable)?, site.point());
+        let reaching = self.facts.reaching(self.facts.place_of(variable)?, site.point(), 1)?;
         let is_only = reaching.others.is_empty() && !reaching.from_entry && reaching.definitions.len() == 1;
         is_only.then(|| reaching.definitions[0])
     }

@@ -24,6 +24,8 @@ pub struct Facts<'a> {
     routes: RefCell<FxHashMap<FunctionId, Rc<Routes>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
     earlier: RefCell<FxHashMap<InstructionId, Reach>>,
+    /// No path from the point reads the value that the variable has there.
+    dead: RefCell<FxHashSet<(VariableId, Point)>>,
     variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// A place that each `Load` term was made from, by its simplified form.
@@ -51,8 +53,19 @@ pub struct Reaching {
 
 impl<'a> Facts<'a> {
     pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
-        let (routes, effects, earlier, variable_places, values, loaded_places, uniform) = Default::default();
-        Facts { program: flow.program, flow, routes, effects, earlier, variable_places, values, loaded_places, uniform }
+        let (routes, effects, earlier, dead, variable_places, values, loaded_places, uniform) = Default::default();
+        Facts {
+            program: flow.program,
+            flow,
+            routes,
+            effects,
+            earlier,
+            dead,
+            variable_places,
+            values,
+            loaded_places,
+            uniform,
+        }
     }
 
     pub fn region_of(&self, point: Point) -> Option<RegionId> {
@@ -220,8 +233,9 @@ impl<'a> Facts<'a> {
         Watch { reads: Objects::default(), writes: memory.objects() }
     }
 
-    /// `place` is a variable or a part of one.
-    pub fn reaching(&self, place: PlaceId, point: Point) -> Reaching {
+    /// `place` is a variable or a part of one. `None` if there are more than `most` writes.
+    pub fn reaching(&self, place: PlaceId, point: Point, most: usize) -> Option<Reaching> {
+        let is_few = |found: &Reaching| found.definitions.len() + found.others.len() <= most;
         let variable = self.program.root_variable(place);
         let is_entry = |region| self.flow.parents().parent(region).is_none();
         let mut found =
@@ -237,9 +251,9 @@ impl<'a> Facts<'a> {
             } else if self.may_write(id, place) {
                 found.others.push(id);
             }
-            !sets
+            !sets && is_few(&found)
         });
-        found
+        Some(found).filter(is_few)
     }
 
     /// Whether none of `places` may be written from the writes that set `variable` up to the point, those included.
@@ -262,6 +276,31 @@ impl<'a> Facts<'a> {
         variable: Option<VariableId>,
         is_ignored: &dyn Fn(RegionId) -> bool,
     ) -> Option<Span> {
+        self.flow.is_ever_read(memory).then(|| self.seek_read(start, memory, variable, is_ignored, &mut |_| true))?
+    }
+
+    /// Whether the value that a variable has after `start` may be read.
+    pub fn is_live(&self, variable: VariableId, place: PlaceId, start: Point) -> bool {
+        let mut passed = Vec::new();
+        let read = self.seek_read(start, &self.flow.objects(place), Some(variable), &|_| false, &mut |point| {
+            passed.extend((point != CfgNode::Exit).then_some((variable, point)));
+            !self.dead.borrow().contains(&(variable, point))
+        });
+        if read.is_none() {
+            self.dead.borrow_mut().extend(passed);
+        }
+        read.is_some()
+    }
+
+    /// As [`Facts::read_after`], on the paths through the points that it `enters`.
+    fn seek_read(
+        &self,
+        start: Point,
+        memory: &Footprint,
+        variable: Option<VariableId>,
+        is_ignored: &dyn Fn(RegionId) -> bool,
+        enters: &mut dyn FnMut(Point) -> bool,
+    ) -> Option<Span> {
         let owner = variable.and_then(|variable| match self.program[variable].storage {
             Storage::Automatic(function) => Some(function),
             _ => None,
@@ -269,19 +308,18 @@ impl<'a> Facts<'a> {
         let writes = variable.map(|variable| self.flow.variable_objects(variable)).unwrap_or_default();
         let (watch, mut read) = (Watch { reads: memory.objects(), writes }, None);
         self.walk_outwards(start, Direction::Outgoing, Some(&watch), owner, &mut |point| {
+            if read.is_some() || !enters(point) {
+                return false;
+            }
             let Some(region) = self.region_of(point).filter(|&region| !is_ignored(region)) else { return true };
             if let CfgNode::Instruction(id) = point {
-                read = read.or_else(|| self.read_by(id, memory, is_ignored));
+                read = self.read_by(id, memory, is_ignored);
                 return read.is_none() && !variable.is_some_and(|variable| self.sets(id, variable));
             }
             let evaluates =
                 matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
             let reads = |&expr: &ExprId| self.program.loads(expr).any(|it| self.flow.objects(it).overlaps(memory));
-            read = read.or(self.program[region]
-                .expr()
-                .filter(|_| evaluates)
-                .filter(reads)
-                .map(|it| self.program[it].span));
+            read = self.program[region].expr().filter(|_| evaluates).filter(reads).map(|it| self.program[it].span);
             read.is_none()
         });
         read

@@ -119,7 +119,8 @@ impl Removal<'_> {
         let (facts, program) = (self.facts, self.facts.program);
         let is_needed = |place: PlaceId| match facts.as_variable(place) {
             Some(variable) if !program[place].volatile => {
-                self.read_later(&facts.flow.objects(place), Some(variable), &|_| false).is_some()
+                facts.is_live(variable, place, self.exit())
+                    && self.read_later(&facts.flow.objects(place), Some(variable), &|_| false).is_some()
             }
             _ => true,
         };

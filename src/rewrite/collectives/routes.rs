@@ -3,7 +3,8 @@
 //! A statement is leapt only if control can pass through it, and leaves it nowhere else in the walk's direction. So a
 //! walk meets the same accesses of the memory that it watches as one that takes every step.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +19,9 @@ pub struct Watch {
     pub writes: Objects,
 }
 
+/// Children of one region, each with one of its [`Facts::escapes`].
+type InnerEscapes = Rc<[(RegionId, RegionId)]>;
+
 pub struct Routes {
     cfg: Cfg,
     /// Each child of a sequence, with that sequence and its position there.
@@ -28,12 +32,11 @@ pub struct Routes {
     pub gotos: Vec<RegionId>,
     /// All of [`Facts::escapes`] for the whole body.
     pub escapes: Vec<RegionId>,
+    inner_escapes: RefCell<FxHashMap<RegionId, InnerEscapes>>,
 }
 
 struct Sequence {
     children: Vec<RegionId>,
-    /// Each of [`Facts::escapes`] of a child, with the child's position.
-    escapes: OnceCell<Vec<(usize, RegionId)>>,
     stops: OnceCell<Stops>,
 }
 
@@ -48,15 +51,14 @@ struct Stops {
 
 impl Routes {
     pub fn new(facts: &Facts, definition: &Definition) -> Routes {
-        let (program, (seats, sequences, labels, gotos)) = (facts.program, Default::default());
+        let (program, (seats, sequences, labels, gotos, inner_escapes)) = (facts.program, Default::default());
         let (cfg, escapes) = (Cfg::new(program, definition), facts.escapes(definition.root).collect());
-        let mut routes = Routes { cfg, seats, sequences, labels, gotos, escapes };
+        let mut routes = Routes { cfg, seats, sequences, labels, gotos, escapes, inner_escapes };
         for region in program.regions_in(definition.root) {
             match &program[region].kind {
                 RegionKind::Sequence(children) => {
                     routes.seats.extend(children.iter().enumerate().map(|(seat, &child)| (child, (region, seat))));
-                    let (escapes, stops) = Default::default();
-                    routes.sequences.insert(region, Sequence { children: children.clone(), escapes, stops });
+                    routes.sequences.insert(region, Sequence { children: children.clone(), stops: OnceCell::new() });
                 }
                 RegionKind::Label(label) if program[*label].name.is_some() => routes.labels.push(region),
                 RegionKind::Goto(_) => routes.gotos.push(region),
@@ -71,15 +73,10 @@ impl Routes {
         self.seats.get(&region).map(|(sequence, seat)| (&self.sequences[sequence].children[..], *seat))
     }
 
-    /// Each child of a region with each of its [`Facts::escapes`].
-    pub fn escapes_of_children(&self, facts: &Facts, region: RegionId) -> Vec<(RegionId, RegionId)> {
-        match self.sequences.get(&region) {
-            Some(sequence) => sequence.escapes(facts).iter().map(|&(at, jump)| (sequence.children[at], jump)).collect(),
-            None => {
-                let children = facts.program[region].children().into_iter();
-                children.flat_map(|child| facts.escapes(child).map(move |jump| (child, jump))).collect()
-            }
-        }
+    pub fn escapes_of_children(&self, facts: &Facts, region: RegionId) -> InnerEscapes {
+        let of_child = |child| facts.escapes(child).map(move |jump| (child, jump));
+        let find = || facts.program[region].children().into_iter().flat_map(of_child).collect();
+        self.inner_escapes.borrow_mut().entry(region).or_insert_with(find).clone()
     }
 
     /// Visits what lies in one direction from `start`, going on past each node for which `visit` is true.
@@ -126,10 +123,10 @@ impl Routes {
     }
 
     fn stops(&self, facts: &Facts, sequence: &Sequence) -> Stops {
-        let (mut stops, escapes) = (Stops::default(), sequence.escapes(facts));
+        let mut stops = Stops::default();
         for (seat, &child) in sequence.children.iter().enumerate() {
-            let own = &escapes[escapes.partition_point(|it| it.0 < seat)..escapes.partition_point(|it| it.0 <= seat)];
-            let has_label = own.iter().any(|it| matches!(facts.program[it.1].kind, RegionKind::Label(_)));
+            let own: Vec<RegionId> = facts.escapes(child).collect();
+            let has_label = own.iter().any(|&it| matches!(facts.program[it].kind, RegionKind::Label(_)));
             let is_passable = !has_label && self.can_pass(facts, child);
             stops.backwards.extend((!is_passable).then_some(seat));
             stops.forwards.extend((!is_passable || !own.is_empty()).then_some(seat));
@@ -148,12 +145,5 @@ impl Routes {
             !passes
         });
         passes
-    }
-}
-
-impl Sequence {
-    fn escapes(&self, facts: &Facts) -> &[(usize, RegionId)] {
-        let of_child = |(seat, &child): (usize, &RegionId)| facts.escapes(child).map(move |jump| (seat, jump));
-        self.escapes.get_or_init(|| self.children.iter().enumerate().flat_map(of_child).collect())
     }
 }

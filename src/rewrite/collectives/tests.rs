@@ -225,3 +225,33 @@ fn what_the_code_leaves_behind_must_be_unused_and_its_text_editable() {
         (BROADCAST.replace("else", "\n#ifdef SOME\nelse if (rank == 1) a[0] = 0;\n#endif\nelse"), "preprocessor"),
     ]);
 }
+
+#[test]
+fn statements_that_are_leapt_hide_no_jump_and_no_write() {
+    let idle = "b[1]++; b[2]++;";
+    let shared = BROADCAST.replace("int p", "z").replace("p <", "z <").replace("p++", "z++").replace(" p,", " z,");
+    let rooted = |before: &str| {
+        format!("y = 0; {idle} {before} {idle} {}", BROADCAST.replace("n, MPI_INT, 0,", "n, MPI_INT, y,"))
+    };
+    check(&[
+        (rooted(""), "MPI_Bcast("),
+        (rooted("if (n > 9) { y = 1; b[3]++; exit(1); }"), "MPI_Bcast("),
+        (format!("{shared} {idle} z = 0; {idle} x = z;"), "rank;\n    MPI_Bcast("),
+    ]);
+    for before in ["if (n > 9) y = 1;", "y = 1; if (n > 9) goto on; y = 0; b[3]++; on: b[4]++;"] {
+        assert!(!rewrite(&rooted(before)).text.contains("MPI_Bcast("), "{before}");
+    }
+    for after in
+        ["x = z;", "if (n > 9) goto on; z = 0; on: x = z;", "do { if (n > 9) break; z = 0; } while (0); x = z;"]
+    {
+        let text = rewrite(&format!("z = 0; {shared} {idle} {after}")).text;
+        assert!(text.contains("z++"), "{text}");
+    }
+}
+
+#[test]
+fn replacements_that_share_a_variable_need_no_round_each_and_the_last_removes_it() {
+    let text = rewrite(&format!("int p;\n{}", format!("{}\n", BROADCAST.replace("int p", "p")).repeat(120))).text;
+    assert_eq!(text.matches("MPI_Bcast(").count(), 120);
+    assert!(!text.contains("int p;"), "{text}");
+}

@@ -109,7 +109,7 @@ impl Facts<'_> {
             premises.push(Claim::Memory(place));
             return Ok(());
         };
-        let reaching = self.reaching(place, point);
+        let reaching = self.reaching(place, point, MOST_CLAIMS).ok_or(self.program[place].span)?;
         for &id in &reaching.others {
             let has_source = self.flow.callees(id).iter().any(|&callee| self.flow.is_reachable(callee));
             premises.extend(has_source.then_some(Claim::Memory(place)));
@@ -228,7 +228,7 @@ impl Facts<'_> {
             // A jump matters if it comes earlier, or in an earlier turn. A rank that leaves `main` does nothing more.
             let may_skip =
                 |sibling: RegionId| self.as_loop(parent).is_some() || program[sibling].span < program[outer].span;
-            for (_, jump) in routes.escapes_of_children(self, parent).into_iter().filter(|it| may_skip(it.0)) {
+            for &(_, jump) in routes.escapes_of_children(self, parent).iter().filter(|it| may_skip(it.0)) {
                 let is_end = is_main && matches!(program[jump].kind, RegionKind::Return(_));
                 let is_failure = parents.ancestors(jump).take_while(|&it| it != parent).any(|it| self.flow.fails(it));
                 premises.extend((!is_end && !is_failure).then_some(Claim::Within(jump)));

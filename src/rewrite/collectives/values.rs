@@ -13,6 +13,8 @@ use crate::ir::*;
 const LARGEST_TERM: usize = 120;
 /// Nor is a chain of more definitions than this.
 const DEEPEST_CHAIN: u32 = 40;
+/// Nor is a variable that more writes than this may have given its value.
+const MOST_WRITES: usize = 32;
 
 /// A loop whose counter moves by one in each turn, and changes in no other way.
 pub struct Counter {
@@ -117,7 +119,7 @@ impl Facts<'_> {
     }
 
     fn defined(&self, variable: VariableId, place: PlaceId, point: Point, depth: u32) -> Option<Term> {
-        let (reaching, parameter) = (self.reaching(place, point), self.as_parameter(variable));
+        let (reaching, parameter) = (self.reaching(place, point, MOST_WRITES)?, self.as_parameter(variable));
         if parameter.is_none() && (reaching.from_entry || !reaching.others.is_empty()) {
             return self.settled(place, point, depth);
         }

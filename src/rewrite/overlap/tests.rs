@@ -201,3 +201,11 @@ fn a_value_and_its_low_half_may_take_different_branches() {
     };
     assert!(is_waited_first("low") && is_waited_first("(int)wide"));
 }
+
+#[test]
+fn a_post_goes_above_eight_loops_and_no_more() {
+    let body =
+        format!("{}MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\nsum += in[0];", "work();\n".repeat(11));
+    let text = rewrite("", &body).text;
+    assert_eq!(text.split_once("MPI_Irecv").unwrap().1.matches("work();").count(), 8, "{text}");
+}
