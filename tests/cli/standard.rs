@@ -193,6 +193,7 @@ fn formulas_look_into_a_function_whose_only_messages_are_of_rare_kinds() {
         project.write("main.c", project.read("main.c") + &function);
         project.mpiweave("analyze main.c --format json").ok().stdout
     };
+    assert!(shown("int MPIX_Spread(void); MPIX_Spread()").contains("\"pass\""));
     assert!(!shown("x++").contains("\"pass\""));
     assert!(shown("MPI_Psend_init(ones, 2, 4, MPI_CHAR, 1, 0, WORLD, MPI_INFO_NULL, &request)").contains("\"pass\""));
 }

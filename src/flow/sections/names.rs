@@ -67,8 +67,8 @@ impl Search<'_> {
     fn candidates(&self, symbol: Symbol, pointers: u32) -> Vec<VariableId> {
         let (timeline, info) = (self.names.timeline, self.names.timeline.symbols.info(symbol));
         let mut candidates: Vec<VariableId> = self.state.variables.holders(symbol).collect();
-        let stores = self.state.stores().filter(|(_, value)| value.near_symbol() == Some(symbol));
-        let mut homes: Vec<Symbol> = stores.filter_map(|(address, _)| timeline.base(address)).collect();
+        let stores = self.state.homes_of(&timeline.symbols, symbol);
+        let mut homes: Vec<Symbol> = stores.filter_map(|address| timeline.base(address)).collect();
         match &info.meaning {
             Meaning::Variable(variable) => candidates.push(*variable),
             Meaning::Operation(Operation::Content { address, .. }) => homes.extend(timeline.base(address)),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::chain::Chain;
 use super::disjoint::Section;
-use super::poly::Poly;
+use super::poly::{Poly, Symbol};
 use super::symbols::{Case, Fact, Info, Operation, Scalar, Symbols, Time};
 use super::variables::Variables;
 use crate::flow::Effects;
@@ -91,10 +91,12 @@ impl State {
         }
     }
 
-    /// The stores that a load may still find, newest first: where, and what.
-    pub fn stores(&self) -> impl Iterator<Item = (&Poly, &Poly)> {
-        self.writes.iter().take(WRITES_SEARCHED + 1).filter_map(|(write, _)| match write {
-            Write::To(section, Some((value, _))) => Some((section.address.as_ref()?, value)),
+    /// The addresses at which a load may still find the symbol plus a constant.
+    pub fn homes_of(&self, symbols: &Symbols, symbol: Symbol) -> impl Iterator<Item = &Poly> {
+        let added = symbols.added(symbol);
+        let recent = self.writes.iter().take(WRITES_SEARCHED + 1).take_while(move |(_, time)| *time >= added);
+        recent.filter_map(move |(write, _)| match write {
+            Write::To(section, Some((value, _))) if value.near_symbol() == Some(symbol) => section.address.as_ref(),
             _ => None,
         })
     }

@@ -142,6 +142,8 @@ pub(super) struct Info {
 #[derive(Default)]
 pub struct Symbols {
     infos: RefCell<Vec<Rc<Info>>>,
+    /// When each symbol was first used, which may be long after its value was born.
+    added: RefCell<Vec<Time>>,
     operations: RefCell<FxHashMap<Operation, Symbol>>,
     clock: Cell<Time>,
 }
@@ -163,7 +165,12 @@ impl Symbols {
     pub(super) fn add(&self, info: Info) -> Symbol {
         let mut infos = self.infos.borrow_mut();
         infos.push(Rc::new(info));
+        self.added.borrow_mut().push(self.clock.get());
         Symbol(infos.len() as u32 - 1)
+    }
+
+    pub(super) fn added(&self, symbol: Symbol) -> Time {
+        self.added.borrow()[symbol.0 as usize]
     }
 
     pub(super) fn fresh(&self, info: Info) -> Symbol {

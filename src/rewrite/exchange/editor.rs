@@ -36,7 +36,8 @@ impl<'a> Editor<'a> {
         index: Rc<Index>,
         step: impl FnOnce(&SourceFile) -> Arc<str>,
     ) -> Option<Editor<'a>> {
-        let body = context.loaded.locate(context.program[context.program[function].definition()?.root].span)?;
+        let span = context.program[context.program[function].definition()?.root].span;
+        let body = index.body.get_or_init(|| context.loaded.locate(span)).clone()?;
         let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
         is_written_out.then(|| Editor {
             context,

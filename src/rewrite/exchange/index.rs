@@ -7,10 +7,12 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Editor, lexer};
+use crate::front::Location;
 use crate::ir::{Program, RegionId, Statement};
 
 #[derive(Default)]
 pub struct Index {
+    pub(super) body: OnceCell<Option<Location>>,
     blocks: RefCell<FxHashMap<RegionId, Items>>,
     /// Of each item of those blocks.
     positions: RefCell<FxHashMap<RegionId, usize>>,

@@ -138,7 +138,9 @@ type Mention = [Range<usize>; 3];
 
 /// Where each word stands in the files that have been searched so far.
 #[derive(Default)]
-struct Mentions(RefCell<FxHashMap<Arc<Path>, FxHashMap<String, Vec<Mention>>>>);
+struct Mentions(RefCell<FxHashMap<Arc<Path>, MentionsByName>>);
+
+type MentionsByName = FxHashMap<String, Vec<Mention>>;
 
 impl Mentions {
     fn of(&self, file: &SourceFile, name: &str) -> Vec<Mention> {
