@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::text::{Text, split_list, without_comments};
 use crate::front::Location;
@@ -39,6 +39,8 @@ pub struct Declarations<'a> {
     by_name: FxHashMap<&'a [u8], Vec<RegionId>>,
     /// How many replacements so far have taken uses from each name.
     takers: FxHashMap<Vec<u8>, usize>,
+    /// The names that one of them has taken all uses from.
+    unused: FxHashSet<Vec<u8>>,
 }
 
 struct Leftovers<'a> {
@@ -65,6 +67,7 @@ impl<'a> Declarations<'a> {
             body,
             by_name,
             takers: FxHashMap::default(),
+            unused: FxHashSet::default(),
         })
     }
 
@@ -72,16 +75,24 @@ impl<'a> Declarations<'a> {
     ///
     /// The first two replacements that take uses from a name both edit its declaration, if only to what it was. So one
     /// of them waits for a later round, where it counts afresh, and until then its uses keep the name for all others.
+    /// So does one that uses a name which an earlier one left unused.
     pub fn tidy(&mut self, edits: &[Edit]) -> Vec<Edit> {
         let removed = mentions(edits.iter().filter_map(|edit| self.body.file.text.get(edit.bytes.clone())));
         let (added, mut concerned) = (mentions(edits.iter().map(|edit| &edit.text[..])), BTreeSet::<RegionId>::new());
-        for (name, _) in removed.iter().filter(|&(name, count)| added.get(name).is_none_or(|added| added < count)) {
+        for (name, &count) in removed.iter().filter(|&(name, count)| added.get(name).is_none_or(|added| added < count))
+        {
             let takers = self.takers.entry(name.clone()).or_default();
             *takers += 1;
             concerned.extend(self.by_name.get(&name[..]).filter(|_| *takers <= 2).into_iter().flatten());
+            self.unused.extend((self.mentions.get(name) == Some(&(count + 1))).then(|| name.clone()));
         }
+        let new: Vec<Vec<u8>> = added.keys().filter(|name| !removed.contains_key(*name)).cloned().collect();
+        let missed = new.iter().filter(|name| self.unused.contains(*name));
+        concerned.extend(missed.filter_map(|name| self.by_name.get(&name[..])).flatten());
         let leftovers = Leftovers { function: self, edits, removed, added };
-        concerned.into_iter().filter_map(|declaration| leftovers.edit(declaration)).collect()
+        let tidied = concerned.into_iter().filter_map(|declaration| leftovers.edit(declaration)).collect();
+        new.into_iter().for_each(|name| *self.mentions.entry(name).or_default() += 1);
+        tidied
     }
 }
 

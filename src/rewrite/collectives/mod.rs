@@ -67,11 +67,13 @@ type Accept<'a> = &'a dyn Fn(&Window, Proposal) -> Verdict<Transformation>;
 
 pub fn run(context: &Context) -> Outcome {
     let facts = Facts::new(&context.flow);
-    let text = Text { loaded: context.loaded, facts: &facts };
     // Most programs have no candidate, so a function's windows are found only when they are needed.
     let functions = context.flow.reachable_definitions().map(|(_, definition)| definition);
-    let functions: Vec<_> = functions.map(|it| (it, LazyCell::new(|| Partition::of(text.facts, it)))).collect();
-    let traffic = LazyCell::new(|| Traffic::new(&facts, functions.iter().flat_map(|(_, it)| &it.windows)));
+    let functions: Vec<_> = functions.map(|it| (it, LazyCell::new(|| Partition::of(&facts, it)))).collect();
+    let windows = || functions.iter().flat_map(|(_, partition)| &partition.windows);
+    let traffic = LazyCell::new(|| Traffic::new(&facts, windows()));
+    let assigned = LazyCell::new(|| windows().flat_map(|window| window.assigned(&facts)).collect::<FxHashSet<_>>());
+    let text = Text { loaded: context.loaded, facts: &facts, may_lose_value: &|variable| assigned.contains(&variable) };
     let (mut outcome, program_check) = (Outcome::default(), OnceCell::new());
     for (definition, partition) in &functions {
         let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| Site::at(context.program, id));

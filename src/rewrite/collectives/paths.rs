@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::routes::{Routes, Watch};
 use super::term::Term;
-use super::uniform::Claim;
+use super::uniform::{Claim, Need};
 use crate::flow::{Effects, Flow, Footprint, Objects, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
@@ -30,7 +30,7 @@ pub struct Facts<'a> {
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// A place that each `Load` term was made from, by its simplified form.
     pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
-    pub(super) uniform: RefCell<FxHashSet<Claim>>,
+    pub(super) uniform: RefCell<FxHashSet<(Need, Claim)>>,
 }
 
 /// Parts of the functions on the way from `main` to some point, and the whole of those that they call.

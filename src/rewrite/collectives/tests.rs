@@ -255,3 +255,23 @@ fn replacements_that_share_a_variable_need_no_round_each_and_the_last_removes_it
     assert_eq!(text.matches("MPI_Bcast(").count(), 120);
     assert!(!text.contains("int p;"), "{text}");
 }
+
+#[test]
+fn a_root_is_not_named_by_a_variable_whose_assignment_another_replacement_drops() {
+    let star = BROADCAST.replace("int p", "p");
+    let ring = RING.replace("; if (rank <", "; p = 0; if (rank <");
+    let text = rewrite(&format!("static int p = 1;\n{star}\n{star}\n{ring}\n{star}")).text;
+    assert_eq!(text.matches("MPI_Bcast(a, n, MPI_INT, 0, W)").count(), 4, "{text}");
+}
+
+#[test]
+fn a_communicator_that_may_be_null_on_some_ranks_decides_nothing_alike() {
+    let split = "MPI_Comm team, none[1] = {MPI_COMM_NULL}; MPI_Comm_split(W, rank < 2 ? 0 : MPI_UNDEFINED, 0, &team);";
+    let guarded = |test: &str| {
+        rewrite(&format!("{split} y = {test}; if (y) {{ {BROADCAST} }} else MPI_Recv(a, n, MPI_INT, 0, 0, W, S);")).text
+    };
+    for test in ["team != MPI_COMM_NULL", "team != none[0]", "(long)team - (long)none[0]"] {
+        assert!(!guarded(test).contains("MPI_Bcast"), "{test}");
+    }
+    assert!(rewrite(&format!("{split} if (n > 1) {{ {BROADCAST} }}")).text.contains("MPI_Bcast"));
+}

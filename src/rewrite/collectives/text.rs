@@ -16,6 +16,8 @@ use crate::rewrite::{Edit, indentation_at, indentation_step, line_start, next_li
 pub struct Text<'a> {
     pub loaded: &'a Loaded,
     pub facts: &'a Facts<'a>,
+    /// Whether a window assigns the variable. Its replacement drops an assignment that the present text does not read.
+    pub may_lose_value: &'a dyn Fn(VariableId) -> bool,
 }
 
 /// A stretch of C text.
@@ -211,8 +213,9 @@ impl Text<'_> {
             Node::Expr(expr) => Some(program.unconverted(expr)),
             Node::Place(_) => None,
         });
+        let can_name = |variable, span| self.loaded.is_visible(variable, span) && !(self.may_lose_value)(variable);
         let is_usable = |expr: ExprId, &(span, point): &(Span, CfgNode)| {
-            program.variables_in(expr).all(|it| self.loaded.is_visible(it, span))
+            program.variables_in(expr).all(|it| can_name(it, span))
                 && facts.term(expr, point).equals(value)
                 && program.loads(expr).all(|place| {
                     facts.as_variable(place).is_some() || window.is_shared(facts, &facts.term(expr, point))
@@ -222,7 +225,7 @@ impl Text<'_> {
         let variable = || {
             let holds = |&it: &VariableId| {
                 places.iter().all(|&(span, point)| {
-                    self.loaded.is_visible(it, span)
+                    can_name(it, span)
                         && facts.place_of(it).and_then(|it| facts.content(it, point)).as_ref() == Some(value)
                 })
             };

@@ -1,7 +1,8 @@
 //! Proves that all ranks hold the same value, or reach a statement equally often.
 //!
 //! Each claim rests on others, and a cycle of claims holds unless something on it varies. Pointers and handles count
-//! as the same if every rank made them in the same way.
+//! as the same if every rank made them in the same way. A new communicator may yet be null on some ranks only, so it
+//! counts as the same only while it is handed on, and not where something is decided by it.
 
 use rustc_hash::FxHashSet;
 
@@ -31,15 +32,29 @@ pub enum Claim {
     Reached(RegionId),
 }
 
+/// What a claim is needed for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// To name a communicator.
+    Handle,
+    Decision,
+}
+
 /// Where the ranks may part.
 type Proof = Result<(), Span>;
 
 impl Facts<'_> {
     pub fn prove(&self, claim: Claim) -> Proof {
-        let (mut pending, mut seen) = (vec![claim], FxHashSet::default());
-        while let Some(next) = pending.pop() {
+        self.prove_for(Need::Decision, claim)
+    }
+
+    fn prove_for(&self, need: Need, claim: Claim) -> Proof {
+        let (mut pending, mut seen, mut premises) = (vec![(need, claim)], FxHashSet::default(), Vec::new());
+        while let Some(next @ (need, claim)) = pending.pop() {
             if !self.uniform.borrow().contains(&next) && seen.insert(next) {
-                self.premises(next, &mut pending)?;
+                let need = if self.hands_on(claim) { need } else { Need::Decision };
+                self.premises(claim, need, &mut premises)?;
+                pending.extend(premises.drain(..).map(|premise| (need, premise)));
             }
             if seen.len() > MOST_CLAIMS {
                 return Err(Span::default());
@@ -49,21 +64,45 @@ impl Facts<'_> {
         Ok(())
     }
 
-    /// Whether all that a term reads is the same on every rank. Ranks and sizes in it are the caller's concern.
-    pub fn reads_alike(&self, term: &Term, point: Point) -> bool {
-        let is_alike = |part| self.place_read(part).is_some_and(|it| self.prove(Claim::Content(it, point)).is_ok());
-        term.parts().filter(|part| part.is_state()).all(is_alike)
+    /// Whether a claim decides nothing by the values that it rests on.
+    fn hands_on(&self, claim: Claim) -> bool {
+        let program = self.program;
+        let decides = |node: Node| match node {
+            Node::Expr(expr) => match program[expr].kind {
+                ExprKind::Binary(op, ..) => op.is_comparison(),
+                ExprKind::Unary(..) | ExprKind::Select { .. } => true,
+                _ => false,
+            },
+            Node::Place(_) => false,
+        };
+        match claim {
+            Claim::Value(expr, _) => !program.nodes(expr).any(decides),
+            Claim::Within(_) | Claim::Reached(_) => false,
+            _ => true,
+        }
     }
 
-    fn premises(&self, claim: Claim, premises: &mut Vec<Claim>) -> Proof {
+    /// Whether all that a term reads is the same on every rank. Ranks and sizes in it are the caller's concern.
+    fn reads_alike(&self, term: &Term, communicator: &Term, point: Point) -> bool {
+        let is_chosen = communicator.has(|head| {
+            matches!(head, Head::Select | Head::Unary(..)) || matches!(head, Head::Binary(op, _) if op.is_comparison())
+        });
+        term.parts().filter(|part| part.is_state()).all(|part| {
+            let need =
+                if !is_chosen && communicator.parts().any(|it| it == part) { Need::Handle } else { Need::Decision };
+            self.place_read(part).is_some_and(|it| self.prove_for(need, Claim::Content(it, point)).is_ok())
+        })
+    }
+
+    fn premises(&self, claim: Claim, need: Need, premises: &mut Vec<Claim>) -> Proof {
         let (program, flow) = (self.program, self.flow);
         match claim {
-            Claim::Value(expr, point) => self.node_premises(expr.into(), point, premises)?,
+            Claim::Value(expr, point) => self.node_premises(expr.into(), point, premises),
             Claim::Content(place, _) if program[place].volatile => return Err(program[place].span),
             Claim::Content(place, point) => self.content_premises(place, point, premises)?,
             Claim::Memory(place) => self.memory_premises(&flow.objects(place), premises),
             Claim::Pointee(pointer) => self.memory_premises(&flow.points_to(pointer), premises),
-            Claim::Write(id) => self.write_premises(id, premises)?,
+            Claim::Write(id) => self.write_premises(id, need, premises)?,
             Claim::Parameter(variable) => {
                 let Some((function, index)) = self.as_parameter(variable) else { return Ok(()) };
                 for &id in self.callers(function)? {
@@ -90,18 +129,8 @@ impl Facts<'_> {
         self.flow.all_callers(function).or(of_main).ok_or(self.program[function].span)
     }
 
-    fn node_premises(&self, node: Node, point: Point, premises: &mut Vec<Claim>) -> Proof {
-        for node in self.program.nodes(node) {
-            // A communicator may be null on some ranks only.
-            if let Node::Expr(expr) = node
-                && let ExprKind::Binary(_, left, right) = self.program[expr].kind
-                && [left, right].iter().any(|&operand| self.term(operand, point).is_named("MPI_COMM_NULL"))
-            {
-                return Err(self.program[expr].span);
-            }
-        }
+    fn node_premises(&self, node: Node, point: Point, premises: &mut Vec<Claim>) {
         premises.extend(self.program.loads(node).map(|place| Claim::Content(place, point)));
-        Ok(())
     }
 
     fn content_premises(&self, place: PlaceId, point: Point, premises: &mut Vec<Claim>) -> Proof {
@@ -152,10 +181,10 @@ impl Facts<'_> {
         premises.extend(parameters.filter(is_held).map(|&variable| Claim::Parameter(variable)));
     }
 
-    fn write_premises(&self, id: InstructionId, premises: &mut Vec<Claim>) -> Proof {
+    fn write_premises(&self, id: InstructionId, need: Need, premises: &mut Vec<Claim>) -> Proof {
         let (program, point) = (self.program, CfgNode::Instruction(id));
         for &output in program[id].outputs() {
-            self.node_premises(output.into(), point, premises)?;
+            self.node_premises(output.into(), point, premises);
         }
         let call = match &program[id].kind {
             InstructionKind::Call(call) => call,
@@ -195,7 +224,8 @@ impl Facts<'_> {
                 matches!(known.argument(position), LibcArgument::Read(_) | LibcArgument::ReadWrite(_))
             }),
             Callee::Mpi(known) => match known.kind {
-                Kind::Init | Kind::NewCommunicator | Kind::FreeCommunicator => {}
+                Kind::Init | Kind::FreeCommunicator => {}
+                Kind::NewCommunicator if need == Need::Handle => {}
                 Kind::Collective(CollectiveOp::Broadcast | CollectiveOp::Allreduce | CollectiveOp::Allgather, ..)
                     if is_world(known.position(Role::Communicator)) =>
                 {
@@ -247,6 +277,8 @@ impl Facts<'_> {
             Head::Size => part.operands[0] == *communicator || part.operands[0].is_named("MPI_COMM_WORLD"),
             _ => true,
         };
-        term.parts().all(is_common) && self.is_unchanged(term, through.iter().copied()) && self.reads_alike(term, point)
+        term.parts().all(is_common)
+            && self.is_unchanged(term, through.iter().copied())
+            && self.reads_alike(term, communicator, point)
     }
 }

@@ -104,6 +104,11 @@ impl<'a> Window<'a> {
         self.sites.iter().any(|site| site.id == id)
     }
 
+    /// The variables that its statements assign as a whole.
+    pub fn assigned(&self, facts: &Facts) -> impl Iterator<Item = VariableId> {
+        self.instructions.iter().flat_map(|&id| facts.program[id].outputs()).filter_map(|&it| facts.as_variable(it))
+    }
+
     pub fn site(&self, id: InstructionId) -> Option<Site<'a>> {
         self.sites.iter().copied().find(|site| site.id == id)
     }
