@@ -12,6 +12,8 @@ mod split;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use super::exchange::{
@@ -55,10 +57,13 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
     } else {
         let call = scene.blocking(index).map_err(|_| None)?;
         // A boundary condition that the interior cannot pass makes only the ranks that apply it wait early.
-        [false, true].into_iter().find_map(|waits_in_branches| {
+        let is_blocked = Cell::new(false);
+        [false, true].into_iter().filter(|&waits| !waits || is_blocked.get()).find_map(|waits_in_branches| {
             let mut ways = scene.statements_around(event).into_iter().flat_map(|first| [(first, true), (first, false)]);
             ways.find_map(|(first, posts_sends)| {
-                attempt(&Scan::from_call(scene, &call, first, Policy { posts_sends, waits_in_branches, ..policy }))
+                let scan = Scan::from_call(scene, &call, first, Policy { posts_sends, waits_in_branches, ..policy });
+                is_blocked.set(is_blocked.get() || scan.obstacle.rule != "no-work");
+                attempt(&scan)
             })
         })
     };
