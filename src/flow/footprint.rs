@@ -122,6 +122,15 @@ impl Footprint {
         Objects(self.0.iter().map(|&(object, _)| object).collect())
     }
 
+    #[cfg(test)]
+    pub fn of_numbers(objects: std::ops::Range<u32>) -> Footprint {
+        Footprint::from_unsorted(objects.map(|object| (object, Part::Any.mask())))
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

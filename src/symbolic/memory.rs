@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::leaps::Leaps;
 use super::machine::{Machine, State};
 use super::place::Overlap;
 use super::survey::Writes;
@@ -75,6 +76,7 @@ pub struct Cell {
 #[derive(Default)]
 pub struct Memory {
     events: Vec<Event>,
+    leaps: Leaps,
     loads: FxHashMap<(Version, Term), Term>,
     initializers: FxHashMap<VariableId, Version>,
     /// By the version at which the turns start.
@@ -89,6 +91,10 @@ fn is_word(sort: Sort) -> bool {
 
 impl Memory {
     fn push(&mut self, event: Event) -> Version {
+        match &event {
+            Event::Write { before, writes, .. } => self.leaps.add_write(before.0, &writes.all),
+            Event::Join { then, otherwise, .. } => self.leaps.add_join(then.0, otherwise.0),
+        }
         self.events.push(event);
         Version(self.events.len())
     }
@@ -149,6 +155,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn load(&mut self, version: Version, place: Term, footprint: &Rc<Footprint>) -> Term {
+        let version = Version(self.memory.leaps.leap(version.0, footprint));
         if let Some(&value) = self.memory.loads.get(&(version, place)) {
             return value;
         }

@@ -10,6 +10,7 @@ mod arithmetic;
 mod calls;
 mod connection;
 mod endings;
+mod leaps;
 mod library;
 mod logic;
 mod loops;
