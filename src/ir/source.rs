@@ -22,6 +22,18 @@ pub struct Sources {
 pub struct Unit {
     /// In token order.
     pub lines: Vec<Line>,
+    pub floating: Floating,
+}
+
+/// How far the compiler of a unit may depart from rounding each floating-point operation as it is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Floating {
+    #[default]
+    Exact,
+    /// It may skip a rounding: fuse a product into a sum, or keep excess precision.
+    Contracted,
+    /// It may also reassociate, use reciprocals, and assume that there is no NaN, infinity or signed zero.
+    Relaxed,
 }
 
 /// The source line of the tokens from `first_token` up to the next `Line`'s.
@@ -46,6 +58,10 @@ impl Sources {
             Some(line) => Position { file: line.file.clone(), line: line.number, column: None },
             None => Position::line_of(Path::new("<built in>"), 1),
         }
+    }
+
+    pub fn floating(&self, span: Span) -> Floating {
+        self.units.get(span.unit as usize).map_or(Floating::Exact, |unit| unit.floating)
     }
 
     pub fn is_system(&self, span: Span) -> bool {
