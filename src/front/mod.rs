@@ -1,6 +1,7 @@
 //! C text to IR: preprocess, parse, lower and link; and the way back from the IR to the bytes of the user's files.
 
 pub mod flags;
+mod floating;
 mod input;
 mod lex;
 mod limits;

@@ -23,6 +23,13 @@ pub struct Dialect {
     pub lp64: bool,
     /// The alignment of `max_align_t` and of a bare `aligned` attribute.
     pub biggest_alignment: u64,
+    pub optimizes: bool,
+    pub fused_multiply_add: bool,
+    /// Floating-point operations are carried out in a wider type than their own, as on the x87.
+    pub excess_precision: bool,
+    pub fast_math: bool,
+    /// The compiler is one of those that reassociate unless they are told not to.
+    pub relaxes_by_default: bool,
 }
 
 impl Dialect {
@@ -49,6 +56,14 @@ impl Dialect {
             lp64: ["__SIZEOF_LONG__", "__SIZEOF_POINTER__"].iter().all(|name| number(name).unwrap_or(8) == 8)
                 && value("__BYTE_ORDER__") != Some("__ORDER_BIG_ENDIAN__"),
             biggest_alignment: number("__BIGGEST_ALIGNMENT__").unwrap_or(16),
+            optimizes: defined("__OPTIMIZE__"),
+            fused_multiply_add: defined("__STDC__") && !defined("__x86_64__")
+                || ["__FP_FAST_FMA", "__FMA__", "__FMA4__", "__AVX512F__"].into_iter().any(defined),
+            excess_precision: value("__FLT_EVAL_METHOD__").is_some_and(|method| !matches!(method, "0" | "16")),
+            fast_math: defined("__FAST_MATH__") || number("__FINITE_MATH_ONLY__") == Some(1),
+            relaxes_by_default: ["__INTEL_COMPILER", "__INTEL_LLVM_COMPILER", "__PGI", "_CRAYC", "__ibmxl__"]
+                .into_iter()
+                .any(defined),
         }
     }
 

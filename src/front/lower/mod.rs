@@ -252,7 +252,7 @@ impl<'a> Lowerer<'a> {
             self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();
         self.program.main = self.functions.get(&link::Key::External("main".into())).copied();
         self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
-        let source = |unit: &Arc<Unit>| ir::Unit { lines: unit.tokens.lines.clone(), floating: ir::Floating::Exact };
+        let source = |unit: &Arc<Unit>| ir::Unit { lines: unit.tokens.lines.clone(), floating: unit.floating };
         self.program.sources.units = self.units.iter().map(source).collect();
         let declared = (0..self.units.len() as u32).map(|unit| self.declared_in(unit)).collect();
         Lowered { program: self.program, declared, record_spans: self.record_spans, problems: self.problems }

@@ -22,7 +22,7 @@ use super::limits::PREPROCESSED_BYTES;
 use super::syntax::Outline;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::ir::Name;
+use crate::ir::{Floating, Name};
 use crate::threads::{self, Task};
 use job::{Job, Reach};
 
@@ -32,6 +32,7 @@ pub struct Unit {
     pub tokens: Tokens,
     pub outline: Outline,
     pub options: Options,
+    pub floating: Floating,
     pub warnings: Vec<Diagnostic>,
     /// The unit's own file, as it was read.
     pub source: Arc<[u8]>,
@@ -41,7 +42,15 @@ impl Unit {
     fn new(command: Option<&CompileCommand>, tokens: Tokens, source: Arc<[u8]>) -> Unit {
         let options = command.map(|command| Options::new(&command.flags)).unwrap_or_default();
         let outline = Outline::new(&tokens);
-        Unit { command: command.cloned(), tokens, outline, options, warnings: Vec::new(), source }
+        Unit {
+            command: command.cloned(),
+            tokens,
+            outline,
+            options,
+            floating: Floating::Exact,
+            warnings: Vec::new(),
+            source,
+        }
     }
 
     /// A unit of text that needs no preprocessing. `system` makes all of it a library.
@@ -117,7 +126,8 @@ fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
     let tokens = tokens_through_overlay(input, command, &mut job).map_err(|error| explain(error, input, &path))?;
     check_tokens(&tokens)?;
     let mut unit = Unit::new(Some(command), tokens, source);
-
+    let named = command.compiler.as_deref().unwrap_or_default();
+    unit.floating = super::floating::floating(named, &command.flags, &job.dropped_flags, &unit.tokens);
     let ignored =
         |flag| Diagnostic::warning(format!("the flag {flag} is ignored: the C compiler at hand does not know it"));
     unit.warnings = job.dropped_flags.iter().map(ignored).collect();

@@ -1,6 +1,7 @@
 //! Tests of the front end as a whole. They run the real C compiler.
 
 mod against_compiler;
+mod floating;
 mod fuzz;
 mod grammar;
 mod linking;
