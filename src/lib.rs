@@ -12,6 +12,7 @@ mod files;
 mod flow;
 mod front;
 mod ir;
+mod memory;
 mod mpi;
 #[cfg(test)]
 mod mutation;
@@ -27,5 +28,7 @@ mod threads;
 mod trace;
 mod traffic;
 
+#[doc(hidden)]
+pub use cli::Allocator;
 pub use cli::run;
 pub use prediction::{Error, Matrix, Pair, Prediction};

@@ -3,14 +3,11 @@
 //!
 //! A cell that could be read in two ways is refused, never guessed.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::diagnostic::{Diagnostic, Position, Result};
 
-/// A matrix of a hundred million pairs is smaller.
-const LARGEST_FILE: u64 = 4 << 30;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 pub struct Table {
@@ -28,18 +25,11 @@ pub struct Row<'a> {
 
 /// The text of a file in UTF-8, in UTF-16 with a byte order mark, or else in Latin-1, with `\n` at each line's end.
 pub fn read_text(file: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let failed = |error| Diagnostic::io("read", file, &error);
-    let mut opened = std::fs::File::open(file).map_err(failed)?;
-    opened.by_ref().take(1024).read_to_end(&mut bytes).map_err(failed)?;
+    let bytes = crate::files::read(file).map_err(|error| Diagnostic::io("read", file, &error))?;
     let wide = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-    if !wide && bytes.contains(&0) {
+    if !wide && bytes.iter().take(1024).any(|&byte| byte == 0) {
         let error = Diagnostic::error(format!("{} is not text", file.display()));
         return Err(error.with_note("save it as plain text or CSV, in UTF-8"));
-    }
-    opened.take(LARGEST_FILE).read_to_end(&mut bytes).map_err(failed)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(Diagnostic::error(format!("{} is larger than the limit of 4 GiB", file.display())));
     }
     let text = if wide {
         let unit = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };

@@ -12,10 +12,7 @@ const CAPPED_SHARE: usize = 24;
 const CAPPED_THREADS: usize = 2;
 
 fn memory_cap() -> Option<usize> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: it only writes `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize)
+    crate::memory::cap().map(|cap| cap as usize)
 }
 
 fn stack_bytes() -> usize {

@@ -35,7 +35,7 @@ pub fn run_quietly(command: &mut Command, failure: impl FnOnce() -> String) -> R
 }
 
 pub fn scratch_folder() -> Result<tempfile::TempDir> {
-    let folder = tempfile::Builder::new().prefix("mpiweave").tempdir();
+    let folder = crate::files::scratch_in(&std::env::temp_dir());
     folder.map_err(|error| Diagnostic::io("create a folder in", &std::env::temp_dir(), &error))
 }
 

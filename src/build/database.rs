@@ -48,6 +48,7 @@ pub fn read_entries(path: &Path) -> Result<Vec<Entry>> {
 /// Reads the database at `place`, which is the file or its folder.
 pub fn read(place: &Path) -> Result<Database> {
     let path = if place.is_file() { place.to_path_buf() } else { place.join(FILE_NAME) };
+    crate::files::note_input(&path);
     let here = std::env::current_dir().unwrap_or_default();
     let mut units = IndexSet::new();
     let (mut foreign, mut missing) = (Vec::new(), Vec::new());

@@ -131,7 +131,10 @@ impl Invocation {
 fn read_response_files(directory: &Path, words: &[String], depth: u32) -> Result<Vec<String>> {
     let mut expanded = Vec::with_capacity(words.len());
     for word in words {
-        match word.strip_prefix('@').and_then(|name| std::fs::read_to_string(directory.join(name)).ok()) {
+        match word
+            .strip_prefix('@')
+            .and_then(|name| String::from_utf8(crate::files::read(&directory.join(name)).ok()?).ok())
+        {
             Some(_) if depth == DEEPEST_RESPONSE_FILE => {
                 return Err(Diagnostic::error(format!("response files nest more than {depth} deep at {word}")));
             }

@@ -37,7 +37,7 @@ pub fn folder() -> Option<PathBuf> {
 pub fn items(root: &Command, command: &Command) -> Result<Vec<Item>> {
     let Some(folder) = folder() else { return Ok(Vec::new()) };
     let path = folder.join(FILE_NAME);
-    let bytes = std::fs::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
+    let bytes = crate::files::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
     let text = String::from_utf8(bytes)
         .map_err(|_| Diagnostic::error(format!("{} is not UTF-8, which TOML requires", path.display())))?;
     Config { folder, text }.items(root, command)

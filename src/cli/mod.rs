@@ -9,7 +9,9 @@ mod capture;
 mod cc;
 mod config;
 mod decompose;
+mod exhaustion;
 mod generate;
+mod guesses;
 mod input;
 mod matrix;
 mod output;
@@ -27,7 +29,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::threads;
+use crate::{files, threads};
+
+pub use exhaustion::Allocator;
 
 /// Predicts who sends how much to whom in an MPI program in C, without running it, and rewrites the program so that
 /// circuits are set up ahead of use and messages overlap computation.
@@ -45,7 +49,7 @@ Examples:
   make CC=\"mpiweave cc mpicc\"
 
 Options may also stand in mpiweave.toml or in MPIWEAVE_FLAGS.
-Exit status: 0 done; 1 --check would change a file, or verify found a mismatch; 2 error.";
+Exit status: 0 done; 1 --check would change a file, or verify found a mismatch or an unfinished run; 2 error.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -104,7 +108,7 @@ enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Done,
-    /// `--check` would change a file, or `verify` found a mismatch.
+    /// `--check` would change a file, or `verify` found a mismatch or an unfinished run.
     Differs,
     /// That of a program which the command ran for the user.
     Child(std::process::ExitStatus),
@@ -113,6 +117,8 @@ pub enum Status {
 /// Runs the command that this process's arguments name, and gives its exit status.
 pub fn run() -> ExitCode {
     keep_freed_memory();
+    exhaustion::watch();
+    files::survive_file_size_limit();
     let result = std::panic::catch_unwind(|| threads::on_large_stack(dispatch))
         .unwrap_or_else(|_| Err(Diagnostic::error("internal error: the message above is a bug in mpiweave")));
     ExitCode::from(match result {

@@ -11,6 +11,7 @@ use codespan_reporting::term::{self, termcolor};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::diagnostic::{Diagnostic, Position, Result, Severity};
+use crate::files;
 
 /// A longer source line is generated or binary, and is not worth showing.
 const LONGEST_QUOTED_LINE: usize = 400;
@@ -39,9 +40,20 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 /// Writes a result to `path`, whole or not at all, or to standard output if there is none or it is `-`.
 pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     match path {
-        Some(path) if path != Path::new("-") => crate::files::write_whole(path, write),
+        Some(path) if path != Path::new("-") => require_no_source(path).and_then(|()| files::write_whole(path, write)),
         _ => print(write),
     }
+}
+
+/// No result is C, so a file of that kind is the user's, even where this configuration does not include it.
+fn require_no_source(path: &Path) -> Result<()> {
+    files::require_replaceable(path)?;
+    let is_c = |path: &Path| path.extension().is_some_and(|extension| extension == "c" || extension == "h");
+    if (is_c(path) || is_c(&files::real_path(path))) && path.is_file() {
+        let error = Diagnostic::error(format!("the output would overwrite the source {}", path.display()));
+        return Err(error.with_note("give the output another name"));
+    }
+    Ok(())
 }
 
 /// The width of the terminal that results go to, or 80.

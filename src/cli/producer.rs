@@ -5,6 +5,7 @@ use super::input::{Input, Kind, OwnOptions};
 use super::output::{self, Progress};
 use crate::decompose::{self, Cache, Decomposition, Overrides, Redistribution, RunOptions, Shape, Study};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::files::note_input;
 use crate::front::Loaded;
 use crate::mpi::Vendor;
 use crate::traffic::Traffic;
@@ -75,6 +76,10 @@ impl Producer {
 
     /// The program, unless the input is a trace or a matrix.
     pub fn source_program(&self) -> Result<Option<(Loaded, Vendor)>> {
+        // A file that the program's command line names is its input, whether or not this run gets to read it.
+        let planned = self.input.options(1, Vendor::OpenMpi)?;
+        let folder = planned.run_dir.unwrap_or_default();
+        planned.arguments.iter().for_each(|argument| note_input(&folder.join(argument)));
         (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Status;
 use super::analyze::write_connections;
+use super::guesses::{self, mark};
 use super::input::Kind;
 use super::output::{self, Progress};
 use super::producer::{Produced, Producer};
@@ -21,7 +22,7 @@ use crate::network::Network;
 use crate::network::units::duration;
 use crate::phase::{self, Plan};
 use crate::report::{self, Contents, Delay, Measure, Measured};
-use crate::trace::{self, Recording, verify};
+use crate::trace::{self, Coverage, Recording, verify};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
 use crate::{rewrite, simulate, symbolic};
 
@@ -62,18 +63,10 @@ enum Part {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (input, network) = (&arguments.input, arguments.passes.network.network()?);
-    if input
-        .source
-        .files
-        .iter()
-        .chain(&arguments.passes.trace)
-        .any(|file| real_path(file) == real_path(&arguments.output))
-    {
-        return Err(Diagnostic::error(format!("the report would overwrite its input {}", arguments.output.display())));
-    }
     let recording = arguments.passes.trace.as_deref().map(trace::open).transpose()?;
-    let has_totals = matches!(recording, Some(Recording::Totals(_)));
+    let has_totals = matches!(recording, Some(Recording::Totals(..)));
     let expansion = input.expansion(if has_totals { Expansion::None } else { Expansion::Tree });
+    let coverage = recording.as_ref().map(Recording::coverage).unwrap_or_default();
     let actual = recording.map(Recording::into_traffic);
     let produced = input.produce(actual.as_ref().map(|actual| actual.size))?;
     let (shown, sent, source) = match &produced {
@@ -117,7 +110,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         delays,
         delay_notes,
         diff,
-        measured: actual.as_ref().map(|actual| compare(sent, actual, options, plan.as_ref())),
+        measured: actual.as_ref().map(|actual| compare(sent, actual, &coverage, options, plan.as_ref())),
         findings: warnings.map(Diagnostic::to_string).collect(),
     })?;
     drop(progress);
@@ -169,6 +162,9 @@ fn delays(
     let options =
         simulate::Options { most_messages: MOST_SIMULATED_MESSAGES, ..simulate::Options::new(network, expansion) };
     let simulation = simulate::run(traffic, plan, &options)?;
+    let guesses = traffic.guesses(expansion);
+    let mark = mark(!guesses.is_empty());
+    let duration = |seconds| format!("{mark}{}", duration(seconds));
     let delay = |(policy, outcome): &(simulate::Policy, Option<simulate::Outcome>)| {
         outcome.map(|outcome| Delay {
             policy: policy.name().to_owned(),
@@ -178,10 +174,13 @@ fn delays(
             finish: duration(outcome.finish_seconds),
         })
     };
-    let gain = simulation
-        .gain()
-        .map(|gain| format!("Opening circuits at the best threshold gives {gain:.2} times the plan's mean delay."));
-    Ok((simulation.policies.iter().filter_map(delay).collect(), gain.into_iter().collect()))
+    let gain = simulation.gain().map(|gain| {
+        format!("Opening circuits at the best threshold gives {mark}{gain:.2} times the plan's mean delay.")
+    });
+    Ok((
+        simulation.policies.iter().filter_map(delay).collect(),
+        gain.into_iter().chain(guesses::lines(traffic, &guesses)).collect(),
+    ))
 }
 
 fn diff(Arguments { input, passes, .. }: &Arguments, ranks: u32) -> Result<String> {
@@ -201,10 +200,16 @@ fn text_of(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn compare<'a>(predicted: &Traffic, actual: &'a Traffic, options: phase::Options, plan: Option<&Plan>) -> Measured<'a> {
+fn compare<'a>(
+    predicted: &Traffic,
+    actual: &'a Traffic,
+    coverage: &Coverage,
+    options: phase::Options,
+    plan: Option<&Plan>,
+) -> Measured<'a> {
     let phases: Vec<Vec<SiteId>> = plan.iter().flat_map(|plan| &plan.phases).map(|phase| phase.sites.clone()).collect();
-    let found = verify::verify(predicted, actual, options.expansion, &phases, options.network);
-    Measured { traffic: actual, agrees: found.matches, comparison: text_of(|out| found.write_text(out)) }
+    let found = verify::verify(predicted, actual, coverage, options.expansion, &phases, options.network);
+    Measured { traffic: actual, outcome: found.outcome.sentence(), comparison: text_of(|out| found.write_text(out)) }
 }
 
 fn symbolic_connections(traffic: &Traffic, loaded: &Loaded) -> BTreeMap<SiteId, Vec<String>> {

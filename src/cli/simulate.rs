@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::Status;
+use super::guesses::{self, mark};
 use super::input::NetworkOption;
 use super::output::{self, Progress};
 use super::producer::Producer;
@@ -75,12 +76,16 @@ struct Trial {
     network: Network,
     phases: usize,
     simulation: Simulation,
+    /// Messages share queues and ranks wait for them, so one guess reaches every figure.
+    guessed: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let network = arguments.planning.network()?;
     let (traffic, loaded) = arguments.input.traffic()?;
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
+    simulate::require_memory(traffic.size)?;
+    let guesses = traffic.guesses(expansion);
     let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
         let network = Network { slots, ..network.clone() };
         let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
@@ -92,7 +97,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             ..simulate::Options::new(&network, expansion)
         };
         let simulation = simulate::run(&traffic, &plan, &options)?;
-        Ok((Trial { network, phases: plan.phases.len(), simulation }, plan.warnings))
+        Ok((Trial { network, phases: plan.phases.len(), simulation, guessed: !guesses.is_empty() }, plan.warnings))
     };
     let (trial, warnings) = try_with(network.slots)?;
     output::report_all(&warnings);
@@ -106,9 +111,11 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let counts = arguments.sweep.iter().flat_map(|sweep| &sweep.0);
     let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
     match arguments.format {
-        Format::Text => {
-            output::print(|out| write_text(out, &trial, traffic.size).and_then(|()| write_sweep(out, &sweep)))
-        }
+        Format::Text => output::print(|out| {
+            write_text(out, &trial, traffic.size)?;
+            write_sweep(out, &sweep)?;
+            guesses::write_text(out, &traffic, &guesses)
+        }),
         Format::Csv => {
             output::print(|out| write_csv(out, if sweep.is_empty() { std::slice::from_ref(&trial) } else { &sweep }))
         }
@@ -116,6 +123,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             version: JSON_VERSION,
             ranks: traffic.size,
             seconds_per_operation: arguments.compute,
+            guesses: guesses::json(&traffic, &guesses),
             main: Entry::of(&trial),
             sweep: sweep.iter().map(Entry::of).collect(),
         }),
@@ -123,12 +131,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     Ok(Status::Done)
 }
 
-fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial, ranks: u32) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32) -> io::Result<()> {
+    let Trial { network, phases, simulation, guessed } = trial;
+    let mark = mark(*guessed);
     let total = simulation.outcome(Policy::Planned).copied().unwrap_or_default();
     writeln!(out, "Ranks: {ranks}, on {network}")?;
     writeln!(
         out,
-        "Messages between nodes: {}, with {}. Phases: {phases}.\n",
+        "Messages between nodes: {mark}{}, with {mark}{}. Phases: {phases}.\n",
         total.messages,
         Measure::Bytes.short(total.bytes)
     )?;
@@ -141,21 +151,30 @@ fn write_text(out: &mut dyn Write, Trial { network, phases, simulation }: &Trial
         let Some(outcome) = outcome else { continue };
         let times =
             [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds];
-        let [mean, tail, longest, finish] = times.map(duration);
-        let carried = format!("{:.1}%", 100.0 * outcome.bytes_on_circuits as f64 / outcome.bytes.max(1) as f64);
-        row([policy.name(), &mean, &tail, &longest, &finish, &carried, &outcome.reconfigurations.to_string()])?;
+        let [mean, tail, longest, finish] = times.map(|time| format!("{mark}{}", duration(time)));
+        let carried = format!("{mark}{:.1}%", 100.0 * outcome.bytes_on_circuits as f64 / outcome.bytes.max(1) as f64);
+        row([
+            policy.name(),
+            &mean,
+            &tail,
+            &longest,
+            &finish,
+            &carried,
+            &format!("{mark}{}", outcome.reconfigurations),
+        ])?;
     }
     let threshold = match simulation.threshold_bytes {
         _ if network.packet_rate.is_none() => {
             "With no packet network, `threshold` opens a circuit for any message.".into()
         }
         Some(bytes) => {
-            format!("`threshold` opens a circuit once a pair has sent {}.", Measure::Bytes.short(bytes))
+            format!("`threshold` opens a circuit once a pair has sent {mark}{}.", Measure::Bytes.short(bytes))
         }
+        None if *guessed => "With these guesses, no threshold does better than never opening a circuit.".into(),
         None => "No threshold does better than never opening a circuit.".into(),
     };
     writeln!(out, "\n{threshold}")?;
-    simulation.gain().map_or(Ok(()), |gain| writeln!(out, "Mean delay, threshold/planned: {gain:.2}"))
+    simulation.gain().map_or(Ok(()), |gain| writeln!(out, "Mean delay, threshold/planned: {mark}{gain:.2}"))
 }
 
 fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
@@ -163,26 +182,32 @@ fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
     write!(out, "\nMean delay by number of {}:\n{0:>8} {:>7}", output::plural(first.network.slot_word()), "phases")?;
     first.simulation.policies.iter().try_for_each(|(policy, _)| write!(out, " {:>10}", policy.name()))?;
     writeln!(out, "  threshold/planned")?;
-    for Trial { network, phases, simulation } in sweep {
+    for Trial { network, phases, simulation, guessed } in sweep {
+        let figure = |text: Option<String>| text.map_or("-".into(), |text| format!("{}{text}", mark(*guessed)));
         write!(out, "{:>8} {phases:>7}", network.slots)?;
         for (_, outcome) in &simulation.policies {
-            write!(out, " {:>10}", outcome.map_or("-".into(), |outcome| duration(outcome.mean_delay_seconds)))?;
+            write!(out, " {:>10}", figure(outcome.map(|outcome| duration(outcome.mean_delay_seconds))))?;
         }
-        writeln!(out, " {:>18}", simulation.gain().map_or("-".into(), |gain| format!("{gain:.2}")))?;
+        writeln!(out, " {:>18}", figure(simulation.gain().map(|gain| format!("{gain:.2}"))))?;
     }
     Ok(())
 }
 
 fn write_csv(out: &mut dyn Write, trials: &[Trial]) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
-    for Trial { network, simulation, .. } in trials {
+    for Trial { network, simulation, guessed, .. } in trials {
         #[derive(serde::Serialize)]
         struct Key {
             slots: u32,
             policy: Policy,
         }
+        #[derive(serde::Serialize)]
+        struct Mark {
+            guessed: bool,
+        }
         for &(policy, outcome) in &simulation.policies {
-            outcome.map_or(Ok(()), |outcome| table.serialize((Key { slots: network.slots, policy }, outcome)))?;
+            let (key, mark) = (Key { slots: network.slots, policy }, Mark { guessed: *guessed });
+            outcome.map_or(Ok(()), |outcome| table.serialize((key, outcome, mark)))?;
         }
     }
     table.flush()
@@ -193,6 +218,7 @@ struct Document<'a> {
     version: u32,
     ranks: u32,
     seconds_per_operation: f64,
+    guesses: serde_json::Value,
     #[serde(flatten)]
     main: Entry<'a>,
     sweep: Vec<Entry<'a>>,
@@ -206,22 +232,26 @@ struct Entry<'a> {
     policies: BTreeMap<Policy, Measured<'a>>,
     threshold_bytes: Option<u64>,
     runs: usize,
+    guessed: bool,
 }
 
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 enum Measured<'a> {
-    Outcome(&'a Outcome),
-    /// The policy cannot run on this network, and its delay is null.
-    Nothing {
-        mean_delay_seconds: (),
+    Outcome {
+        #[serde(flatten)]
+        outcome: &'a Outcome,
+        guessed: bool,
     },
+    /// The policy cannot run on this network, and its delay is null.
+    Nothing { mean_delay_seconds: () },
 }
 
 impl<'a> Entry<'a> {
-    fn of(Trial { network, phases, simulation }: &'a Trial) -> Entry<'a> {
+    fn of(Trial { network, phases, simulation, guessed }: &'a Trial) -> Entry<'a> {
         let measured = |(policy, outcome): &'a (Policy, Option<Outcome>)| {
-            (*policy, outcome.as_ref().map_or(Measured::Nothing { mean_delay_seconds: () }, Measured::Outcome))
+            let marked = |outcome| Measured::Outcome { outcome, guessed: *guessed };
+            (*policy, outcome.as_ref().map_or(Measured::Nothing { mean_delay_seconds: () }, marked))
         };
         Entry {
             network: network.to_string(),
@@ -230,6 +260,7 @@ impl<'a> Entry<'a> {
             policies: simulation.policies.iter().map(measured).collect(),
             threshold_bytes: simulation.threshold_bytes,
             runs: simulation.runs,
+            guessed: *guessed,
         }
     }
 }

@@ -38,9 +38,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let progress = Progress::start("reading the trace");
     let recording = trace::open(&trace)?;
     // Totals hold the messages of the library's own algorithms, which no expansion of ours need match.
-    let has_totals = matches!(recording, Recording::Totals(_)) || matches!(input.kind(), Kind::Matrix(_));
+    let has_totals = matches!(recording, Recording::Totals(..)) || matches!(input.kind(), Kind::Matrix(_));
     let expansion = input.expansion(if has_totals { Expansion::None } else { Expansion::Tree });
-    let actual = recording.into_traffic();
+    let (coverage, actual) = (recording.coverage(), recording.into_traffic());
     drop(progress);
     output::report_all(&actual.findings);
 
@@ -57,14 +57,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Kind::Matrix(_) | Kind::Trace(_) => input.traffic()?,
     };
     require_size(predicted.size)?;
-    predicted.check_expansion(expansion)?;
+    predicted.check_expansion(expansion).and_then(|()| actual.check_expansion(expansion))?;
     let program = loaded.as_ref().map(|loaded| &loaded.program);
     let plan = phase::plan(&predicted, program, phase::Options { network: &network, expansion, strategy })?;
     let phases: Vec<Vec<SiteId>> = plan.phases.into_iter().map(|phase| phase.sites).collect();
-    let found = verify::verify(&predicted, &actual, expansion, &phases, &network);
+    let found = verify::verify(&predicted, &actual, &coverage, expansion, &phases, &network);
     match format {
         Format::Text => output::print(|out| found.write_text(out))?,
         Format::Json => output::print_json(&found)?,
     }
-    Ok(if found.matches { Status::Done } else { Status::Differs })
+    Ok(if found.matches == Some(false) || !found.unfinished.is_empty() { Status::Differs } else { Status::Done })
 }

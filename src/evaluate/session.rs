@@ -227,7 +227,7 @@ impl Host for Session<'_, '_> {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound && !is_of_machine => Ok(None),
             Ok(facts) if facts.is_file() && facts.len() <= LARGEST_FILE && !is_of_machine => {
                 let content =
-                    std::fs::read(&path).map_err(|error| Halt::unmodelled(format!("reads `{shown}`: {error}")))?;
+                    crate::files::read(&path).map_err(|error| Halt::unmodelled(format!("reads `{shown}`: {error}")))?;
                 Ok(Some(content.into()))
             }
             _ => Err(Halt::unmodelled(format!(

@@ -27,7 +27,7 @@ pub use lower::Meaning;
 pub use preprocess::{Compiler, Mirror, check_syntax};
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::real_path;
+use crate::files::{note_input, real_path};
 use crate::ir::{Body, ExprId, ExprKind, FunctionId, Node, Program, Span, Storage};
 use crate::threads::on_large_stack;
 use linker::Linker;
@@ -56,6 +56,8 @@ fn retry(input: &Input, error: Diagnostic) -> Result<Loaded> {
 
 fn read_and_link(input: &Input) -> Result<Loaded> {
     let (units, mut failures) = preprocess::preprocess_all(input);
+    input.units.iter().for_each(|command| note_input(&command.path()));
+    units.iter().flat_map(|unit| &unit.tokens.inclusions).for_each(|read| note_input(&read.path));
     // Where the units hold several programs, one that fails may belong to another.
     let is_wanted = |(command, _): &(&CompileCommand, _)| {
         let path = command.path();

@@ -26,6 +26,8 @@ pub use tally::Outcome;
 const MESSAGES_IN_A_SWEEP: f64 = 2e6;
 const THRESHOLDS_IN_A_SWEEP: std::ops::RangeInclusive<f64> = 8.0..=32.0;
 const REFINEMENTS: usize = 2;
+/// Of its script, its state and its mail, in one run.
+const LEAST_BYTES_OF_A_RANK: u64 = 300;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options<'a> {
@@ -91,8 +93,14 @@ impl Simulation {
     }
 }
 
+/// Refuses a rank count that is too large whatever the ranks send.
+pub fn require_memory(ranks: u32) -> Result<()> {
+    crate::memory::require(LEAST_BYTES_OF_A_RANK * u64::from(ranks), || format!("simulating {ranks} ranks"))
+}
+
 /// The plan must be that of the same traffic, network and expansion.
 pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulation> {
+    require_memory(traffic.size)?;
     let scripts = Scripts::compile(traffic, options)?;
     let timetable = Timetable::new(traffic, plan, options.network, &scripts);
     let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control));

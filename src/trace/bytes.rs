@@ -19,7 +19,7 @@ impl Damage {
 }
 
 pub fn read_file(file: &Path) -> Result<Vec<u8>, Diagnostic> {
-    std::fs::read(file).map_err(|error| Diagnostic::io("read", file, &error))
+    crate::files::read(file).map_err(|error| Diagnostic::io("read", file, &error))
 }
 
 #[derive(Clone)]

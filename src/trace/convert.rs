@@ -111,7 +111,7 @@ pub fn traffic(trace: &Trace) -> Traffic {
             members.push((rank, index));
             queue.push(Reverse((trace.timelines[rank.index()].events[index].start, *number)));
         }
-        let Some(Reverse((_, number))) = queue.pop() else { return converter.traffic };
+        let Some(Reverse((_, number))) = queue.pop() else { return converter.finish() };
         if let Some((shape, (_, mut members))) = shapes.remove(&number).and_then(|shape| groups.remove_entry(&shape)) {
             members.sort_unstable();
             converter.add(shape, &members);
@@ -144,6 +144,23 @@ impl<'a> Converter<'a> {
         let communicators = trace.communicators.iter().map(add).collect();
         let (causes, rank_sets) = Default::default();
         Converter { trace, traffic, origin: trace.span().start, communicators, causes, rank_sets }
+    }
+
+    /// While a rank was not recorded, it may have sent anything.
+    fn finish(self) -> Traffic {
+        let Converter { trace, mut traffic, .. } = self;
+        if !trace.gaps.is_empty() {
+            let what = "a part of the run is not recorded".into();
+            let cause = traffic.causes.alloc(Cause { what, position: None, because: None, remedy: None });
+            let site =
+                traffic.sites.alloc(Site { path: Vec::new(), operation: "unrecorded calls".into(), buffer: None });
+            let (communicator, tag) = (PerRank::Same(None), PerRank::Same(None));
+            let (peer, bytes) = (PerRank::Same(Err(cause)), PerRank::Same(Err(cause)));
+            let action = Action::Send(Message { communicator, peer, tag, bytes, request: None });
+            let event = Event { ranks: trace.gaps.iter().copied().map(WorldRank).collect(), site, action, times: None };
+            traffic.steps.push(Step::Repeat { times: Times::Unknown(cause), body: vec![Step::Event(event)] });
+        }
+        traffic
     }
 
     fn each<T: Clone + PartialEq>(&self, members: &[Member], value: impl Fn(&timeline::Event) -> T) -> PerRank<T> {

@@ -9,6 +9,7 @@
 mod bytes;
 mod clocks;
 mod convert;
+mod coverage;
 pub mod guide;
 mod matching;
 mod monitoring;
@@ -36,7 +37,10 @@ use la_arena::Arena;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::folder_of;
 use crate::traffic::{Site, Traffic, WorldRank};
+use coverage::Stop;
 use timeline::Timeline;
+
+pub use coverage::Coverage;
 
 #[derive(Debug, Default)]
 pub struct Trace {
@@ -48,6 +52,9 @@ pub struct Trace {
     pub warnings: Vec<Diagnostic>,
     /// What an import rests on, as sentences.
     assumptions: Vec<String>,
+    unfinished: Vec<Stop>,
+    /// The ranks that went on for some time without being recorded, ascending.
+    gaps: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,14 +77,21 @@ impl Communicator {
 pub enum Recording {
     Events(Trace),
     /// Totals for each pair of ranks, without order or times.
-    Totals(Traffic),
+    Totals(Traffic, Coverage),
 }
 
 impl Recording {
     pub fn into_traffic(self) -> Traffic {
         match self {
             Recording::Events(trace) => convert::traffic(&trace),
-            Recording::Totals(traffic) => traffic,
+            Recording::Totals(traffic, _) => traffic,
+        }
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        match self {
+            Recording::Events(trace) => Coverage { unfinished: trace.unfinished.clone(), ..Coverage::default() },
+            Recording::Totals(_, coverage) => coverage.clone(),
         }
     }
 }
@@ -94,11 +108,11 @@ pub fn open(path: &Path) -> Result<Recording> {
                 let message = format!("{} and {} are two traces: name one", one.display(), other.display());
                 return Err(Diagnostic::error(message));
             }
-            (.., Some(_)) => return monitoring::read_folder(path).map(Recording::Totals),
+            (.., Some(_)) => return monitoring::read_folder(path),
             _ => return Err(not_a_trace(path)),
         }
     } else if let Some(first) = monitoring::first_file(path) {
-        return monitoring::read(&first).map(Recording::Totals);
+        return monitoring::read(&first);
     } else {
         let mut start = Vec::new();
         let failed = |error| Diagnostic::io("read", path, &error);
@@ -117,7 +131,7 @@ pub fn open(path: &Path) -> Result<Recording> {
 pub fn open_events(path: &Path) -> Result<Trace> {
     match open(path)? {
         Recording::Events(trace) => Ok(trace),
-        Recording::Totals(_) => Err(Diagnostic::error(format!("{} holds totals, not events", path.display()))
+        Recording::Totals(..) => Err(Diagnostic::error(format!("{} holds totals, not events", path.display()))
             .with_note("record the run with `mpiweave trace`, Score-P or EZTrace")),
     }
 }
@@ -166,6 +180,14 @@ pub fn ranks_text(ranks: &[u32]) -> String {
 impl Trace {
     pub fn size(&self) -> u32 {
         self.timelines.len() as u32
+    }
+
+    fn set_gaps(&mut self, ranks: Vec<u32>) {
+        if !ranks.is_empty() {
+            let warning = Diagnostic::warning(format!("a part of the run is not recorded on {}", ranks_text(&ranks)));
+            self.warnings.push(warning.with_note("their totals are unknown"));
+        }
+        self.gaps = ranks;
     }
 
     /// From the first rank's start to the last rank's end.

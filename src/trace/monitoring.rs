@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files_in;
+use super::{Coverage, Recording, files_in};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::folder_of;
 use crate::table::read_text;
@@ -25,7 +25,7 @@ pub fn first_file(path: &Path) -> Option<PathBuf> {
     zeroth.or_else(|| split_name(path).map(|_| path.to_path_buf()))
 }
 
-pub fn read_folder(folder: &Path) -> Result<Traffic> {
+pub fn read_folder(folder: &Path) -> Result<Recording> {
     let files = files_in(folder)?;
     let mut named = files.iter().filter_map(|file| Some((split_name(file)?.0, file)));
     let (name, first) = named.next().ok_or_else(|| super::not_a_trace(folder))?;
@@ -55,7 +55,7 @@ struct Profile {
 }
 
 /// Reads `file` and the files of the other ranks beside it.
-pub fn read(file: &Path) -> Result<Traffic> {
+pub fn read(file: &Path) -> Result<Recording> {
     let name = split_name(file).map_or("", |(name, _)| name);
     let of_rank = |rank: u32| file.with_file_name(format!("{name}.{rank}.prof"));
     let siblings = files_in(folder_of(file))?;
@@ -71,7 +71,7 @@ pub fn read(file: &Path) -> Result<Traffic> {
         size = size.max(profile.size);
         profiles.push(profile);
     }
-    Ok(traffic(&profiles))
+    Ok(recording(&profiles))
 }
 
 fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
@@ -108,7 +108,7 @@ fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
     }
 }
 
-fn traffic(profiles: &[Profile]) -> Traffic {
+fn recording(profiles: &[Profile]) -> Recording {
     let mut traffic = Traffic { size: profiles.len() as u32, ..Traffic::default() };
     let mut site = |name: &str| traffic.sites.alloc(Site { path: Vec::new(), operation: name.into(), buffer: None });
     let sites = [site("point-to-point"), site(COLLECTIVES), site("MPI_Put"), site("MPI_Get")];
@@ -129,13 +129,17 @@ fn traffic(profiles: &[Profile]) -> Traffic {
         }
     }
     let has = |class| profiles.iter().any(|profile| profile.rows.iter().any(|row| row.class == class));
-    if profiles.iter().any(|profile| profile.has_collectives) && !has('I') {
+    let includes_collectives = profiles.iter().any(|profile| profile.has_collectives) && !has('I');
+    if includes_collectives {
         let warning = Diagnostic::warning("these totals count the messages inside collectives as the program's own");
         traffic.findings.push(warning.with_note("run with `--mca pml_monitoring_enable 2` to keep them apart"));
     }
     let note = "Open MPI's monitoring may leave out persistent sends, as version 4.1 does";
     traffic.findings.push(Diagnostic::note(note));
-    traffic
+    Recording::Totals(
+        traffic,
+        Coverage { includes_collectives, may_omit_persistent_sends: true, ..Coverage::default() },
+    )
 }
 
 /// With the index of its site. What the library really sent for collectives stands for either expansion.

@@ -13,9 +13,10 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::files::find_program;
 use crate::files::{folder_of, real_path};
 
-const SOURCES: [(&str, &str); 8] = [
+const SOURCES: [(&str, &str); 9] = [
     ("recorder.c", include_str!("recorder/recorder.c")),
     ("log.h", include_str!("recorder/log.h")),
+    ("real.h", include_str!("recorder/real.h")),
     ("sites.h", include_str!("recorder/sites.h")),
     ("communicators.h", include_str!("recorder/communicators.h")),
     ("calls.h", include_str!("recorder/calls.h")),
@@ -92,7 +93,7 @@ impl Recorder {
         SOURCES.iter().try_for_each(|(file, text)| write(file, text))?;
         let forwarding = Path::new(&name).with_extension("conf");
         write(&forwarding.to_string_lossy(), FORWARDING)?;
-        let built = run(&[&FLAGS[..], &[SOURCES[0].0, "-o", &name]].concat(), scratch.path())?;
+        let built = run(&[&FLAGS[..], &[SOURCES[0].0, "-o", &name, "-ldl"]].concat(), scratch.path())?;
         if !built.status.success() {
             let said = String::from_utf8_lossy(&built.stderr);
             let error = Diagnostic::error(format!("`{compiler}` cannot build the recorder"));
@@ -164,8 +165,11 @@ fn set_aside(folder: &Path, place: &Path) -> Result<Option<TempDir>> {
     if !place.exists() {
         return Ok(None);
     }
-    let is_ours = |file: &PathBuf| native::rank_of(file).is_some() || file.ends_with(symbols::FILE_NAME);
-    if !place.is_dir() || !files_in(place)?.iter().all(is_ours) || place == real_path(Path::new(".")) {
+    let is_ours = |file: &PathBuf| native::is_events(file) || file.ends_with(symbols::FILE_NAME);
+    let is_trace = |files: &[PathBuf]| {
+        files.is_empty() || (files.iter().all(is_ours) && files.iter().any(|file| native::is_events(file)))
+    };
+    if !place.is_dir() || !is_trace(&files_in(place)?) || place == real_path(Path::new(".")) {
         let message = format!("{} exists, and is not a trace that could be replaced", folder.display());
         return Err(Diagnostic::error(message).with_note("give -o another name"));
     }

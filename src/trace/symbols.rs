@@ -73,7 +73,7 @@ impl Symbols {
         let file = folder.join(FILE_NAME);
         let remedy = "delete it, and lines will be taken from the program if that has not changed";
         let unusable = |why: String| Diagnostic::error(format!("{} {why}", file.display())).with_note(remedy);
-        let saved: Saved = match std::fs::read(&file) {
+        let saved: Saved = match crate::files::read(&file) {
             Ok(text) => serde_json::from_slice(&text).map_err(|error| unusable(format!("is damaged: {error}")))?,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 Saved { version: VERSION, ..Saved::default() }
@@ -92,6 +92,7 @@ impl Symbols {
     }
 
     pub fn module(&mut self, module: Module) -> usize {
+        crate::files::note_input(&module.path);
         let entry = self.modules.entry(module);
         let index = entry.index();
         entry.or_insert(Source::Unopened);
@@ -199,6 +200,7 @@ fn load(module: &Module) -> std::result::Result<addr2line::Loader, String> {
         return Err("it has changed since the run".into());
     }
     let file = separate_debug_file(&module.path).unwrap_or_else(|| module.path.clone());
+    crate::files::note_input(&file);
     addr2line::Loader::new(file).map_err(|error| format!("its debug information cannot be read: {error}"))
 }
 

@@ -12,6 +12,7 @@ pub mod csv;
 mod event;
 mod expand;
 mod flows;
+mod guess;
 mod matrix;
 mod ranks;
 
@@ -23,6 +24,7 @@ use crate::ir::{InstructionId, Name};
 pub use event::*;
 pub use expand::Expander;
 pub use flows::*;
+pub use guess::{Guess, Guessed};
 pub use matrix::*;
 pub use ranks::*;
 

@@ -50,9 +50,22 @@ fn traced_dynamic() -> Project {
 }
 
 #[test]
-fn an_unknown_peer_is_covered_at_a_low_precision() {
-    let found = traced_dynamic().mpiweave("verify dynamic.c --trace run.trace --format json").ok().json();
-    assert_eq!((&found["run"]["verdict"], &found["mean_connections"]["percent"]), (&json!("covered"), &json!(25.0)));
+fn a_prediction_without_peers_gets_no_verdict_and_a_low_precision() {
+    let project = traced_dynamic();
+    let found = project.mpiweave("verify dynamic.c --trace run.trace --format json").ok().json();
+    assert_eq!((&found["outcome"], &found["matches"]), (&json!("nothing-compared"), &Value::Null));
+    assert_eq!((&found["run"]["verdict"], &found["mean_connections"]["percent"]), (&json!("unknown"), &json!(25.0)));
+    let text = project.mpiweave("verify dynamic.c --trace run.trace").ok().prints("destinations  0 messages (0.0%)");
+    assert!(!text.prints("Nothing could be compared").stdout.contains("agrees"));
+    project.mpiweave("verify dynamic.c --trace run.trace --run-dir .").ok().prints("The run agrees");
+}
+
+#[test]
+fn a_hung_run_is_named_with_its_lines() {
+    let project = built(Mpi::OpenMpi, "hung.c");
+    record(&project, Mpi::OpenMpi, 2, "hang");
+    let ran = project.mpiweave("verify hung.c --trace run.trace").exits(1).prints("The run hung");
+    assert!(!ran.prints("ranks 0-1 stopped inside MPI_Recv at hung.c:13").stdout.contains("MISMATCH"));
 }
 
 #[test]

@@ -39,11 +39,14 @@ fn an_archive_in_the_manner_of_score_p_is_read_with_its_mappings_and_clock_offse
     project.run("cc -w otf2-writer.c -o writer -lopen-trace-format2").ok();
     project.run("./writer archive long").ok();
     assert_eq!(rows(&project, "archive"), ["0,1,4,3024", "1,0,3,3000"]);
-    // The broadcast gives 64 bytes and the reduction 8 each way. Rank 1 puts 40 and accumulates 42, and gets 41.
-    assert_eq!(rows(&project, "archive --collectives direct"), ["0,1,6,3073", "1,0,7,3154"]);
+    // The broadcast gives 64 bytes and the reduction, in place, 9 each way. Rank 1 puts 40 and accumulates 42, and gets 41.
+    assert_eq!(rows(&project, "archive --collectives direct"), ["0,1,6,3074", "1,0,7,3155"]);
     let first = project.mpiweave("patterns archive --format json").ok().json()["findings"][0].clone();
     assert_eq!((&first["kind"], &first["place"]["function"]), (&"late-sender".into(), &"halo".into()));
     assert_eq!(first["times"], 3);
+
+    project.run("./writer paused long pause").ok();
+    assert_eq!(rows(&project, "paused"), ["0,1,4,3024", "1,0,?,?", "1,*,?,?"]);
 
     let events = project.bytes("archive/traces/0.evt");
     project.write("archive/traces/0.evt", &events[..events.len() / 2]);

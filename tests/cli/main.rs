@@ -10,6 +10,7 @@ mod decompose;
 mod front;
 mod guidance;
 mod imports;
+mod losses;
 mod matrix;
 mod overlap;
 mod plan;

@@ -52,3 +52,20 @@ fn a_run_that_sends_nothing_has_no_delay() {
     project.mpiweave("simulate m.csv").ok().prints("Messages between nodes: 0");
     project.mpiweave("plan m.csv").ok().prints("nothing to plan");
 }
+
+#[test]
+fn figures_that_rest_on_a_guess_are_marked_in_every_format() {
+    let project = Project::with(&[("known.csv", ONE_MESSAGE), ("open.csv", &ONE_MESSAGE.replace("1000000", "?"))]);
+    let text = project.mpiweave("simulate open.csv --sweep 2").ok().prints("with ~65.5 kB").prints("~131 us");
+    text.prints("~ marks figures that rest on a guess: an unknown size counts as 65536 bytes.\n  open.csv:2: ");
+    assert!(!project.mpiweave("simulate known.csv --sweep 2").ok().stdout.contains('~'));
+    for (file, guessed) in [("open.csv", true), ("known.csv", false)] {
+        let table = project.mpiweave(&format!("simulate {file} --format csv")).ok().prints(",guessed\n").stdout;
+        assert!(table.lines().skip(1).all(|row| row.ends_with(&format!(",{guessed}"))), "{table}");
+        let result = project.mpiweave(&format!("simulate {file} --format json")).ok().json();
+        assert_eq!([&result["guessed"], &result["policies"]["ideal"]["guessed"]], [guessed; 2]);
+        assert_eq!(result["guesses"][0]["what"] == "size", guessed);
+    }
+    project.write("open.csv", ONE_MESSAGE.replace("1,1,", "1,?,"));
+    project.mpiweave("report open.csv -o -").ok().prints("\"mean\":\"~").prints("an unknown trip count counts as 100");
+}

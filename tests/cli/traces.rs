@@ -60,6 +60,25 @@ fn every_call_is_recorded_under_mpich() {
 }
 
 #[test]
+fn calls_by_the_profiling_names_are_recorded_and_the_librarys_own_are_not() {
+    for (mpi, settings) in [(Mpi::OpenMpi, ""), (Mpi::OpenMpi, "OMPI_MCA_io=^ompio"), (Mpi::Mpich, "")] {
+        let project = built(mpi, "indirect.c");
+        trace(&project, &format!("--mpicc {} -- {} {settings} ./program", mpi.mpicc(), launcher(mpi, 2))).ok();
+        assert_eq!(rows(&project, "run.trace --collectives direct"), ["0,1,3,28", "1,0,3,28"], "{mpi:?} {settings}");
+    }
+}
+
+#[test]
+fn the_totals_of_a_rank_whose_recording_gave_up_are_unknown() {
+    let project = built(Mpi::OpenMpi, "hung.c");
+    record(&project, Mpi::OpenMpi, 2, "").ok();
+    let mut events = project.bytes("run.trace/rank-1.events");
+    events[20..24].fill(0xff);
+    project.write("run.trace/rank-1.events", events);
+    assert_eq!(rows(&project, "run.trace"), ["0,1,4,16", "1,0,?,?", "1,*,?,?"]);
+}
+
+#[test]
 fn the_recorder_is_free_of_warnings_under_both_families() {
     let (project, source) = (Project::new(), crate::support::repository("src/trace/recorder/recorder.c"));
     for mpi in [Mpi::OpenMpi, Mpi::Mpich] {

@@ -14,6 +14,7 @@ use super::output;
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::front::Loaded;
+use crate::network::Network;
 use crate::phase;
 use crate::report::{self, Export, Measure, Terminal};
 use crate::traffic::{Expansion, Frame, SiteId, Traffic};
@@ -81,10 +82,11 @@ fn parse_line(text: &str) -> std::result::Result<(PathBuf, u32), &'static str> {
 }
 
 pub fn run(arguments: Arguments) -> Result<Status> {
+    let network = arguments.planning.network()?;
     let (traffic, loaded) = arguments.input.traffic()?;
     let expansion = arguments.input.expansion(Expansion::None);
     traffic.check_expansion(expansion)?;
-    let kept = arguments.sites(&traffic, loaded.as_ref())?;
+    let kept = arguments.sites(&traffic, loaded.as_ref(), &network)?;
     let keep = |site: SiteId| kept.as_ref().is_none_or(|kept| kept.contains(&site));
     let steps = match arguments.per_iteration {
         None => &traffic.steps[..],
@@ -126,7 +128,12 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 
 impl Arguments {
     /// The sites that pass every kind of filter that is given, or `None` if there is no filter.
-    fn sites(&self, traffic: &Traffic, loaded: Option<&Loaded>) -> Result<Option<FxHashSet<SiteId>>> {
+    fn sites(
+        &self,
+        traffic: &Traffic,
+        loaded: Option<&Loaded>,
+        network: &Network,
+    ) -> Result<Option<FxHashSet<SiteId>>> {
         let through = |what: String, is_meant: &dyn Fn(&Frame) -> bool| {
             let sites = traffic.sites.iter().filter(|(_, site)| site.path.iter().any(is_meant));
             let sites: Vec<SiteId> = sites.map(|(id, _)| id).collect();
@@ -147,19 +154,19 @@ impl Arguments {
         let filters = [
             self.function.iter().map(in_function).collect::<Result<Vec<_>>>()?,
             self.line.iter().map(on_line).collect::<Result<Vec<_>>>()?,
-            self.phase_sites(traffic, loaded)?,
+            self.phase_sites(traffic, loaded, network)?,
         ];
         let sets =
             filters.iter().filter(|lists| !lists.is_empty()).map(|lists| lists.iter().flatten().copied().collect());
         Ok(sets.reduce(|kept: FxHashSet<SiteId>, more| &kept & &more))
     }
 
-    fn phase_sites(&self, traffic: &Traffic, loaded: Option<&Loaded>) -> Result<Vec<Vec<SiteId>>> {
+    fn phase_sites(&self, traffic: &Traffic, loaded: Option<&Loaded>, network: &Network) -> Result<Vec<Vec<SiteId>>> {
         if self.phase.is_empty() {
             return Ok(Vec::new());
         }
-        let (network, expansion) = (self.planning.network()?, self.input.expansion(Expansion::Tree));
-        let options = phase::Options { network: &network, expansion, strategy: self.planning.strategy };
+        let expansion = self.input.expansion(Expansion::Tree);
+        let options = phase::Options { network, expansion, strategy: self.planning.strategy };
         let phases = phase::plan(traffic, loaded.map(|loaded| &loaded.program), options)?.phases;
         let sites = |number: &u32| {
             let missing = || Diagnostic::error(format!("--phase {number}: the plan has {} phases", phases.len()));

@@ -9,7 +9,7 @@ use super::input::{Input, Kind, NetworkOption, OwnOptions};
 use super::output::{self, Progress};
 use super::{Status, config};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::{common_folder, folder_of, real_path, relative_to, write_whole};
+use crate::files::{common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
 use crate::rewrite::{self, Draft, Job, Pass, Pattern, Selection, transaction};
 use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
@@ -207,9 +207,8 @@ fn write_tree(draft: &Draft, folder: &Path, here: &Path) -> Result<()> {
     }
     let base = common_folder(here, copies.iter().map(|(name, _)| name.as_path()));
     let targets: Vec<PathBuf> = copies.iter().map(|(name, _)| folder.join(relative_to(name, &base))).collect();
-    if let Some(target) = targets.iter().find(|target| draft.get(&real_path(target)).is_some()) {
-        let error = Diagnostic::error(format!("--out-dir would overwrite the source {}", target.display()));
-        return Err(error.with_note("--in-place changes the sources safely"));
+    for target in &targets {
+        require_replaceable(target).map_err(|error| error.with_note("--in-place changes the sources safely"))?;
     }
     for (target, (_, file)) in targets.iter().zip(&copies) {
         std::fs::create_dir_all(folder_of(target))

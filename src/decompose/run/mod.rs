@@ -119,7 +119,7 @@ impl Instrumented {
             let message = format!("`{}` could not be read, so its accesses cannot be counted", function.name);
             return Err(Diagnostic::error(message).at(loaded.position(function.span)));
         }
-        let folder = tempfile::Builder::new().prefix("mpiweave").tempdir();
+        let folder = crate::files::scratch_in(&std::env::temp_dir());
         let folder = folder.map_err(|error| Diagnostic::io("make a folder in", &std::env::temp_dir(), &error))?;
         let (mut probes, mut objects) = (Probes::default(), Vec::new());
         for unit in loaded.commands().map(|(unit, _)| Span { unit, ..Span::default() }) {

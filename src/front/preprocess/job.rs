@@ -66,7 +66,7 @@ impl<'a> Job<'a> {
             .and_then(|directory| fs::metadata(&directory).map(|_| directory))
             .map_err(|error| Diagnostic::io("enter the build's folder", &command.directory, &error))?;
         let prepare = || -> io::Result<TempDir> {
-            let scratch = tempfile::Builder::new().prefix("mpiweave").tempdir_in(real_path(&std::env::temp_dir()))?;
+            let scratch = crate::files::scratch_in(&real_path(&std::env::temp_dir()))?;
             let headers = scratch.path().join("include");
             fs::create_dir(&headers)?;
             fs::write(headers.join("mpi.h"), crate::mpi::header(input.vendor))?;

@@ -69,7 +69,8 @@ pub struct Delay {
 /// A real run, and how the prediction compares with it.
 pub struct Measured<'a> {
     pub traffic: &'a Traffic,
-    pub agrees: bool,
+    /// As a heading.
+    pub outcome: &'static str,
     /// Site by site, as preformatted text.
     pub comparison: String,
 }
@@ -95,9 +96,9 @@ pub fn html(contents: &Contents) -> Result<String> {
     // The page unpacks the flows in this order: predicted, measured, phases.
     let layers = builder.layers(contents.traffic, Some)?;
     let measured = match &contents.measured {
-        Some(Measured { traffic, agrees, comparison }) => {
+        Some(Measured { traffic, outcome, comparison }) => {
             let layers = builder.layers(traffic, |site| counterpart(contents.traffic, &traffic.sites[site]))?;
-            json!({ "layers": layers, "agrees": agrees, "comparison": comparison })
+            json!({ "layers": layers, "outcome": outcome, "comparison": comparison })
         }
         None => Value::Null,
     };

@@ -48,9 +48,8 @@ function addDelays(delays) {
   addPanel("delays", "Simulated message delay", table(["Policy", "", "Mean", "99th percentile", "Run ends"], rows), bullets(data.delay_notes));
 }
 
-function addComparison({ agrees, comparison }) {
-  const title = `The run ${agrees ? "agrees with" : "contradicts"} the prediction`;
-  addPanel("comparison", title, element("div", { class: "code scroll", tabindex: 0 }, comparison));
+function addComparison({ outcome, comparison }) {
+  addPanel("comparison", outcome, element("div", { class: "code scroll", tabindex: 0 }, comparison));
 }
 
 function addDiff(diff) {

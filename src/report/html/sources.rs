@@ -51,7 +51,7 @@ fn read(path: &Path) -> Option<String> {
     let extension = path.extension()?.to_str()?.to_ascii_lowercase();
     let found = path.metadata().ok()?;
     (SOURCE_EXTENSIONS.contains(&extension.as_str()) && found.is_file() && found.len() <= LARGEST_FILE).then_some(())?;
-    let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned();
+    let text = String::from_utf8_lossy(&crate::files::read(path).ok()?).into_owned();
     Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -2,11 +2,15 @@
 
 mod records;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::bytes::{Bytes, Damage, Parsed, read_file};
+use super::coverage::Stop;
 use super::places::describe;
 use super::symbols::Symbols;
 use super::timeline::{LONGEST_TIME, Nanoseconds, Timeline, checked_time};
@@ -18,6 +22,8 @@ use records::{Communicators, Records};
 pub const MAGIC: &[u8] = b"MPIWEAVE";
 const VERSION: u64 = 1;
 const HEADER_BYTES: usize = 128;
+/// In place of the site of the call in progress: the recorder could not go on, and the program did.
+const GAVE_UP: u64 = u32::MAX as u64;
 
 struct Header<'a> {
     rank: u64,
@@ -64,9 +70,16 @@ impl Header<'_> {
 }
 
 /// The rank whose file this is.
-pub fn rank_of(file: &Path) -> Option<u32> {
+fn rank_of(file: &Path) -> Option<u32> {
     let digits = file.file_name()?.to_str()?.strip_prefix("rank-")?.strip_suffix(".events")?;
     digits.parse().ok().filter(|rank: &u32| rank.to_string() == digits)
+}
+
+/// Whether the recorder wrote this file. On a full disk it leaves an empty one.
+pub fn is_events(file: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = |opened: File| opened.take(MAGIC.len() as u64).read_to_end(&mut start);
+    rank_of(file).is_some() && file.is_file() && File::open(file).and_then(read).is_ok() && MAGIC.starts_with(&start)
 }
 
 pub fn read(folder: &Path) -> Result<Trace> {
@@ -86,7 +99,7 @@ pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trac
     let mut symbols = Symbols::open(folder)?;
     let mut communicators = Communicators::new(files.len() as u32);
     let mut clocks = Clocks::default();
-    let mut unfinished: Vec<(u32, Option<SiteId>)> = Vec::new();
+    let (mut unfinished, mut gaps) = (IndexMap::<Option<SiteId>, Vec<u32>>::new(), Vec::new());
     for (rank, file) in &files {
         let data = read_file(file)?;
         let header = Header::read(file, &data)?;
@@ -96,15 +109,21 @@ pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trac
         bytes.offset = HEADER_BYTES;
         let mut records = Records::new(*rank, began, &mut symbols, &mut communicators);
         records.read(&mut bytes).map_err(|damage| damage.in_file(file, bytes.offset))?;
-        if header.finished == 0 {
-            unfinished.push((*rank, records.site(header.inside).ok()));
+        if header.inside == GAVE_UP {
+            gaps.push(*rank);
+        } else if header.finished == 0 {
+            unfinished.entry(records.site(header.inside).ok()).or_default().push(*rank);
         }
         take(records.builder.finish(clock, began, ended));
     }
     let mut trace = Trace { warnings: symbols.warnings(), sites: symbols.take_sites(), ..Trace::default() };
-    if !unfinished.is_empty() {
-        trace.warnings.push(cut_off(&trace, &unfinished));
+    let stop =
+        |(site, ranks): (Option<SiteId>, _)| Stop { ranks, inside: site.map(|site| describe(&trace.sites[site])) };
+    trace.unfinished = unfinished.into_iter().map(stop).collect();
+    if !trace.unfinished.is_empty() {
+        trace.warnings.push(cut_off(&trace.unfinished));
     }
+    trace.set_gaps(gaps);
     if communicators.reach_outside {
         trace.warnings.push(Diagnostic::warning("messages to and from other jobs' processes are left out"));
     }
@@ -131,19 +150,11 @@ fn check_ranks(folder: &Path, files: &[(u32, PathBuf)], rank: u32, header: &Head
 }
 
 /// Says where the ranks that never reached `MPI_Finalize` were: after a deadlock, that is what the user wants.
-fn cut_off(trace: &Trace, unfinished: &[(u32, Option<SiteId>)]) -> Diagnostic {
-    const MOST_SITES: usize = 10;
-    let ranks: Vec<u32> = unfinished.iter().map(|entry| entry.0).collect();
-    let mut warning = Diagnostic::warning(format!("the trace ends before MPI_Finalize on {}", ranks_text(&ranks)))
-        .with_note("it holds every call that had returned");
-    let mut stuck: indexmap::IndexMap<SiteId, Vec<u32>> = Default::default();
-    for (rank, site) in unfinished.iter().filter_map(|&(rank, site)| Some((rank, site?))) {
-        stuck.entry(site).or_default().push(rank);
-    }
-    for (&site, ranks) in stuck.iter().take(MOST_SITES) {
-        warning = warning.with_note(format!("{} stopped inside {}", ranks_text(ranks), describe(&trace.sites[site])));
-    }
-    warning
+fn cut_off(stops: &[Stop]) -> Diagnostic {
+    let mut ranks: Vec<u32> = stops.iter().flat_map(|stop| &stop.ranks).copied().collect();
+    ranks.sort_unstable();
+    let warning = Diagnostic::warning(format!("the trace ends before MPI_Finalize on {}", ranks_text(&ranks)));
+    Stop::sentences(stops).fold(warning.with_note("it holds every call that had returned"), Diagnostic::with_note)
 }
 
 /// The ranks of a host share its monotonic clock. Hosts are set against each other by their dates.

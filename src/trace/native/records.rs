@@ -54,7 +54,7 @@ type Template = (Event, Option<Arc<[Share]>>);
 /// The communicators of all ranks.
 pub struct Communicators {
     pub list: Vec<Communicator>,
-    /// Whether some member is not of this job. Such a communicator's events are left out.
+    /// Whether some member is not of this job. Messages to such members are left out.
     pub reach_outside: bool,
     known: FxHashMap<Identity, Option<u32>>,
     size: u32,
@@ -108,6 +108,8 @@ pub struct Records<'a> {
     modules: Vec<usize>,
     sites: Vec<SiteId>,
     communicators: Vec<Option<u32>>,
+    /// The peers of each communicator that reaches outside the job, by its number.
+    mixed: FxHashMap<u64, Runs>,
     children: FxHashMap<(u64, [Runs; 2]), u32>,
     persistent: FxHashMap<u64, Template>,
     lists: FxHashSet<Arc<[Share]>>,
@@ -149,6 +151,7 @@ impl<'a> Records<'a> {
             modules: Vec::new(),
             sites: Vec::new(),
             communicators: vec![Some(0)],
+            mixed: FxHashMap::default(),
             children: FxHashMap::default(),
             persistent: FxHashMap::default(),
             lists: FxHashSet::default(),
@@ -219,6 +222,22 @@ impl<'a> Records<'a> {
         numbered(peers, number, "a peer is not in its communicator").map(Some)
     }
 
+    /// The same for a communicator that may reach outside the job. None for a peer out there.
+    fn peer_in_job(&self, communicator: u64, number: u64) -> Parsed<Option<WorldRank>> {
+        let Some(runs) = self.mixed.get(&communicator) else {
+            return self.peer(self.communicator(communicator)?, number);
+        };
+        let Some(mut index) = number.checked_sub(1) else { return Ok(None) };
+        for &(count, first, stride) in runs {
+            if index < count {
+                let rank = u32::try_from(i128::from(first) + i128::from(index) * i128::from(stride)).ok();
+                return Ok(rank.filter(|&rank| rank < self.all_communicators.size).map(WorldRank));
+            }
+            index -= count;
+        }
+        Err(Damage("a peer is not in its communicator"))
+    }
+
     fn define_module(&mut self, bytes: &mut Bytes) -> Parsed<()> {
         let (size, modified) = (bytes.varint()?, bytes.varint()?);
         let path = OsStr::from_bytes(text(bytes)?).into();
@@ -250,7 +269,11 @@ impl<'a> Records<'a> {
         let ordinal = self.children.entry((parent, groups.clone())).or_default();
         *ordinal += 1;
         let ordinal = if parent == !WINDOW { 0 } else { *ordinal };
+        let peers = groups[usize::from(!groups[1].is_empty())].clone();
         self.communicators.push(self.all_communicators.intern((parent, groups, ordinal))?);
+        if self.communicators.last() == Some(&None) {
+            self.mixed.insert(self.communicators.len() as u64, peers);
+        }
         Ok(())
     }
 
@@ -278,13 +301,13 @@ impl<'a> Records<'a> {
     }
 
     fn message(&mut self, bytes: &mut Bytes, kind: Kind, first: u8) -> Parsed<()> {
-        let communicator = self.communicator(bytes.varint()?)?;
-        let peer = self.peer(communicator, bytes.varint()?)?;
+        let number = bytes.varint()?;
+        let (communicator, peer) = (self.communicator(number)?, self.peer_in_job(number, bytes.varint()?)?);
         let mut event = Event::new(self.call()?, kind).with(peer, tag(bytes)?, Some(bytes.varint()?));
         event.buffer = bytes.little_endian(2)? as u16;
         let request = self.optional_request(bytes, first)?;
-        if let Some(communicator) = communicator {
-            self.issue(event.on(communicator), None, request, first);
+        if communicator.is_some() || peer.is_some() {
+            self.issue(communicator.map_or(event, |communicator| event.on(communicator)), None, request, first);
         }
         Ok(())
     }
@@ -302,9 +325,11 @@ impl<'a> Records<'a> {
             0 => (bytes.varint()?, None),
             _ => self.shares(bytes, communicator).map(|(total, shares)| (total, Some(shares)))?,
         };
-        if let Some(communicator) = communicator {
-            let event = Event::new(self.call()?, Kind::Collective(kind)).on(communicator).with(root, None, Some(block));
-            self.issue(event, shares, request, first);
+        let event = Event::new(self.call()?, Kind::Collective(kind));
+        match communicator {
+            Some(id) => self.issue(event.on(id).with(root, None, Some(block)), shares, request, first),
+            // The library's algorithm runs over other jobs' ranks too, so what stays within this job is unknown.
+            None => self.issue(event, None, request, first),
         }
         Ok(())
     }
@@ -323,8 +348,7 @@ impl<'a> Records<'a> {
     }
 
     fn access(&mut self, bytes: &mut Bytes, kind: Kind) -> Parsed<()> {
-        let group = self.communicator(bytes.varint()?)?;
-        let target = self.peer(group, bytes.varint()?)?;
+        let target = self.peer_in_job(bytes.varint()?, bytes.varint()?)?;
         let event = Event::new(self.call()?, kind).with(target, None, Some(bytes.varint()?));
         if target.is_some() {
             self.builder.push(event, None);

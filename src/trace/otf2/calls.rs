@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::definitions::{Definitions, Group};
 use super::events::{Envelope, Record, Thread};
+use super::sizes::{self, Seat};
 use crate::diagnostic::Diagnostic;
-use crate::mpi::{self, Completion, Form, Quantity, RemoteAccess};
+use crate::mpi::{self, CollectiveOp, Completion, Form, Quantity, RemoteAccess};
 use crate::trace::timeline::{Builder, Call, Event, Kind, Timeline};
 use crate::trace::{Communicator, Trace};
 use crate::traffic::{CollectiveKind, WorldRank};
@@ -16,8 +17,8 @@ use crate::traffic::{CollectiveKind, WorldRank};
 const THIS_RANK: u64 = u32::MAX as u64 - 1;
 
 /// By OTF2's number. Those after them make and free handles, and move no data.
-const COLLECTIVES: [(CollectiveKind, Form); 17] = {
-    use CollectiveKind::*;
+const COLLECTIVES: [(CollectiveOp, Form); 17] = {
+    use CollectiveOp::*;
     use Form::*;
     [
         (Barrier, Plain),
@@ -35,7 +36,7 @@ const COLLECTIVES: [(CollectiveKind, Form); 17] = {
         (Reduce, Plain),
         (ReduceScatter, V),
         (Scan, Plain),
-        (Scan, Plain),
+        (Exscan, Plain),
         (ReduceScatter, Plain),
     ]
 };
@@ -47,6 +48,9 @@ pub struct Translator<'a> {
     of_rank: FxHashMap<u64, Option<(u32, bool)>>,
     /// By the archive's number and which side, or for `MPI_COMM_SELF` which rank.
     sides: FxHashMap<(u64, u32), u32>,
+    /// Of the rank, by our number for the communicator.
+    seats: FxHashMap<usize, Option<Seat>>,
+    gaps: Vec<u32>,
     rank: WorldRank,
     builder: Builder,
     unrecorded_sends: u64,
@@ -55,13 +59,15 @@ pub struct Translator<'a> {
 
 impl<'a> Translator<'a> {
     pub fn new(definitions: &'a Definitions) -> Translator<'a> {
-        let (communicators, of_rank, sides, builder) = Default::default();
+        let (communicators, of_rank, sides, seats, gaps, builder) = Default::default();
         let (unrecorded_sends, unrecorded_senders) = (0, 0);
         Translator {
             definitions,
             communicators,
             of_rank,
             sides,
+            seats,
+            gaps,
             rank: WorldRank(0),
             builder,
             unrecorded_sends,
@@ -72,6 +78,8 @@ impl<'a> Translator<'a> {
     pub fn timeline(&mut self, rank: u32, threads: Vec<Thread>) -> Timeline {
         self.rank = WorldRank(rank);
         self.of_rank.clear();
+        self.seats.clear();
+        self.gaps.extend(threads.iter().any(|thread| thread.was_switched_off).then_some(rank));
         let times = threads.iter().filter_map(|thread| thread.times);
         let (began, ended) = times.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1))).unwrap_or_default();
         let mut records: Vec<_> = threads.into_iter().flat_map(|thread| thread.records).collect();
@@ -96,6 +104,7 @@ impl<'a> Translator<'a> {
     /// The trace without its timelines and sites.
     pub fn finish(self) -> Trace {
         let mut trace = Trace { communicators: self.communicators, ..Trace::default() };
+        trace.set_gaps(self.gaps);
         let remedy = "`mpiweave trace` records them";
         if self.unrecorded_sends > 0 {
             let message = format!("the trace does not say where {} sends went", self.unrecorded_sends);
@@ -189,10 +198,10 @@ impl<'a> Translator<'a> {
                 self.builder.push(new(Kind::Collective(kind)), Some(handle));
             }
             Record::Collective { operation, communicator, root, sent, received, request } => {
-                let collective = COLLECTIVES.get(usize::from(operation)).map(|&(kind, form)| {
-                    let (event, found) = self.locate(new(Kind::Collective(kind)), communicator, root);
+                let collective = COLLECTIVES.get(usize::from(operation)).map(|&(operation, form)| {
+                    let (event, found) = self.locate(new(Kind::Collective(operation.into())), communicator, root);
                     let root = if root == THIS_RANK { Some(self.rank) } else { found };
-                    event.with(root, None, self.block(&event, kind, form, sent, received))
+                    event.with(root, None, self.block(&event, operation, form, sent, received))
                 });
                 match request {
                     Some(handle) => self.settle(handle, call, collective),
@@ -211,25 +220,27 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// One block's bytes. EZTrace records a call's counts, and Score-P the totals over all members, itself included.
-    fn block(&self, event: &Event, kind: CollectiveKind, form: Form, sent: u64, received: u64) -> Option<u64> {
-        use CollectiveKind::*;
-        let members = self.communicators[event.communicator()?].peers().len() as u64;
-        match (kind, form) {
+    /// One block's bytes. EZTrace records a call's counts, and Score-P the totals over all members.
+    fn block(&mut self, event: &Event, operation: CollectiveOp, form: Form, sent: u64, received: u64) -> Option<u64> {
+        use CollectiveOp::*;
+        let number = event.communicator()?;
+        if !self.definitions.is_eztrace {
+            let Communicator { members, remote, .. } = &self.communicators[number];
+            let seat = || {
+                let rank = members.iter().position(|&member| member == self.rank)? as u64;
+                Some(Seat { rank, members: members.len() as u64, remote: remote.as_ref().map(|it| it.len() as u64) })
+            };
+            return sizes::block(operation, form, (*self.seats.entry(number).or_insert_with(seat))?, sent, received);
+        }
+        match (operation, form) {
             (Barrier, _) => Some(0),
             (Broadcast | Scatter, Form::Plain) if received > 0 => Some(received),
             (Scatter | Alltoall | ReduceScatter, Form::V | Form::W) => None,
-            _ if self.definitions.is_eztrace => Some(sent),
-            (Reduce | Gather, _) => Some(sent),
-            // Each pair's bytes count once, so what a rank sends and receives is a block more than the members'.
-            (Scan, _) => Some(sent.saturating_add(received))
-                .filter(|all| all % (members + 1) == 0)
-                .map(|all| all / (members + 1)),
-            _ => sent.checked_div(members).filter(|block| block * members == sent),
+            _ => Some(sent),
         }
     }
 
-    /// A call that EZTrace entered and left without saying what it did.
+    /// A call that was entered and left without a record of what it did.
     fn unrecorded(&mut self, call: Call, named: mpi::Kind) {
         let mut push = |kind, request| self.builder.push(Event::new(call, kind), request);
         match named {

@@ -16,6 +16,7 @@ use crate::trace::timeline::{Call, Kind, MOST_EVENTS, Nanoseconds, checked_time}
 use crate::traffic::{Frame, SiteId};
 
 const TIMESTAMP: u8 = 5;
+const MEASUREMENT_ON_OFF: u8 = 11;
 const ENTER: u8 = 12;
 const LEAVE: u8 = 13;
 const SEND: u8 = 14;
@@ -35,6 +36,8 @@ const GET: u8 = 47;
 const ATOMIC: u8 = 48;
 const COLLECTIVE_REQUEST: u8 = 85;
 const COLLECTIVE_COMPLETE: u8 = 86;
+
+const MEASUREMENT_OFF: u8 = 2;
 
 /// Deeper regions do not become part of a call path.
 const DEEPEST_PATH: usize = 1024;
@@ -80,6 +83,7 @@ pub struct Thread {
     /// With what the call's name says that it does.
     pub records: Vec<(Call, Option<mpi::Kind>, Record)>,
     pub times: Option<(Nanoseconds, Nanoseconds)>,
+    pub was_switched_off: bool,
 }
 
 /// An MPI call's site, and what its name says that it does.
@@ -137,6 +141,10 @@ impl<'a> Reader<'a> {
             ENTER => return self.enter(local.global(Mapped::Region, number(fields)?)),
             LEAVE => {
                 self.leave();
+                return Ok(());
+            }
+            MEASUREMENT_ON_OFF => {
+                self.thread.was_switched_off |= fields.byte()? == MEASUREMENT_OFF;
                 return Ok(());
             }
             SEND => Record::Send(envelope(fields)?, None),
@@ -215,7 +223,9 @@ impl<'a> Reader<'a> {
     fn leave(&mut self) {
         let call = self.current_call();
         if let Some((open, (site, kind))) = self.stack.pop().zip(call) {
-            if self.inside.is_empty() && self.definitions.is_eztrace {
+            // Score-P records all else, but nothing for `MPI_PROC_NULL`. OTF2 has no neighbourhood collectives.
+            if self.inside.is_empty() && (self.definitions.is_eztrace || matches!(kind, Some(mpi::Kind::Neighbour(..))))
+            {
                 self.inside.push(Record::Nothing);
             }
             self.emit(Call { site, thread: self.number, start: open.start, end: self.now }, kind);

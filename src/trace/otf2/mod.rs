@@ -7,6 +7,7 @@ mod buffer;
 mod calls;
 mod definitions;
 mod events;
+mod sizes;
 
 use std::path::Path;
 

@@ -9,13 +9,21 @@ static __attribute__((noinline)) Call enter(const char *operation, void *address
     Call call = {0, 0, 0};
     if (!recording) return call;
     lock();
-    header->inside = call.site = site_of(operation, (uintptr_t)address, (uintptr_t)stack);
+    uint32_t site = site_of(operation, (uintptr_t)address, (uintptr_t)stack);
+    if (site != LIBRARYS_SITE && recording) header->inside = call.site = site;
     unlock();
     call.start = now();
     return call;
 }
 
 #define ENTER enter(__func__, __builtin_return_address(0), __builtin_frame_address(0))
+
+/* A receive that is too short fails, yet its message has come, and the call's own have gone. */
+static inline int took_place(int result) {
+    int class = result;
+    if (result != MPI_SUCCESS) PMPI_Error_class(result, &class);
+    return class == MPI_SUCCESS || class == MPI_ERR_TRUNCATE || class == MPI_ERR_IN_STATUS;
+}
 
 /* Takes the lock and starts the call's records, unless it failed. `comm` may be MPI_COMM_NULL. */
 static __attribute__((noinline)) int begin(Call *call, int result, MPI_Comm comm) {
@@ -25,7 +33,7 @@ static __attribute__((noinline)) int begin(Call *call, int result, MPI_Comm comm
     if (!call->site || !recording) return 0;
     uint64_t returned = now();
     __atomic_store_n(&header->inside, 0, __ATOMIC_RELAXED);
-    if (result != MPI_SUCCESS) return 0;
+    if (!took_place(result)) return 0;
     if (comm != MPI_COMM_NULL) call->communicator = communicator_number(comm);
     lock();
     if (!thread) thread = ++threads;
@@ -45,6 +53,8 @@ static inline void end(void) {
     commit();
     unlock();
 }
+
+#define UNKNOWN_SIZE UINT64_MAX
 
 static inline uint64_t size_of(MPI_Count count, MPI_Datatype type) {
     MPI_Count size = 0;
@@ -77,13 +87,14 @@ static void put_status(const MPI_Status *status) {
 #define WRAP(name, parameters, arguments, ...) \
     int name parameters {                      \
         Call call = ENTER;                     \
-        int result = P##name arguments;        \
+        int result = REAL(name) arguments;     \
         if (begin(&call, result, comm)) {      \
             __VA_ARGS__;                       \
             end();                             \
         }                                      \
         return result;                         \
-    }
+    }                                          \
+    SECOND_NAME(name)
 
 /* Applies a macro of (suffix, count type, displacement type) to the plain forms, and to MPI 4's large-count forms. */
 #if MPI_VERSION >= 4

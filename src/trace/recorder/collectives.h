@@ -85,19 +85,22 @@ static int *neighbours_of(MPI_Comm comm, int *count) {
 #define FORM(name, form, request, parameters, arguments, ...) \
     WRAP(name, parameters, arguments, const int mode = form; const MPI_Request *pending = request; __VA_ARGS__)
 
-#if MPI_VERSION >= 4 || (defined OMPI_MAJOR_VERSION && OMPI_MAJOR_VERSION >= 5)
-#define PERSISTENT_FORM(name, parameters, arguments, ...)                                   \
+#define PERSISTENT_AS(name, parameters, arguments, ...)                                     \
     FORM(name, PERSISTENT, request, (LIST parameters, MPI_Info info, MPI_Request *request), \
          (LIST arguments, info, request), __VA_ARGS__)
+#if defined HAS_MPI_4_SENDS
+#define PERSISTENT_FORM(name, ...) PERSISTENT_AS(MPI_##name, __VA_ARGS__)
+#elif defined OMPI_HAVE_MPI_EXT_PCOLLREQ
+#define PERSISTENT_FORM(name, ...) PERSISTENT_AS(MPIX_##name, __VA_ARGS__)
 #else
-#define PERSISTENT_FORM(name, parameters, arguments, ...)
+#define PERSISTENT_FORM(name, ...)
 #endif
 
 #define FORMS(Name, name, suffix, parameters, arguments, ...)                                                         \
     FORM(MPI_##Name##suffix, BLOCKING, NULL, parameters, arguments, __VA_ARGS__)                                      \
     FORM(MPI_I##name##suffix, IMMEDIATE, request, (LIST parameters, MPI_Request *request), (LIST arguments, request), \
          __VA_ARGS__)                                                                                                 \
-    PERSISTENT_FORM(MPI_##Name##_init##suffix, parameters, arguments, __VA_ARGS__)
+    PERSISTENT_FORM(Name##_init##suffix, parameters, arguments, __VA_ARGS__)
 
 FORMS(Barrier, barrier, , (MPI_Comm comm), (comm), BLOCK(BARRIER, NULL, 0))
 
@@ -122,56 +125,57 @@ FORMS(Barrier, barrier, , (MPI_Comm comm), (comm), BLOCK(BARRIER, NULL, 0))
     FORMS(Name, name, suffix, (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm), \
           (out, in, count, type, op, comm), BLOCK(kind, NULL, SENT))
 
-#define COLLECTIVES(suffix, Count, Offset)                                                                             \
-    FORMS(Bcast, bcast, suffix, (void *out, Count count, MPI_Datatype type, int root, MPI_Comm comm),                  \
-          (OUT_ARGUMENTS, root, comm), ROOTED(BROADCAST, SENT))                                                        \
-    FORMS(Reduce, reduce, suffix,                                                                                      \
-          (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm),             \
-          (out, in, count, type, op, root, comm), ROOTED(REDUCE, SENT))                                                \
-    REDUCTION(Allreduce, allreduce, suffix, Count, ALLREDUCE)                                                          \
-    REDUCTION(Scan, scan, suffix, Count, SCAN)                                                                         \
-    REDUCTION(Exscan, exscan, suffix, Count, SCAN)                                                                     \
-    REDUCTION(Reduce_scatter_block, reduce_scatter_block, suffix, Count, REDUCE_SCATTER)                               \
-    FORMS(Reduce_scatter, reduce_scatter, suffix,                                                                      \
-          (const void *out, void *in, const Count counts[], MPI_Datatype type, MPI_Op op, MPI_Comm comm),              \
-          (out, in, counts, type, op, comm),                                                                           \
-          SHARES(REDUCE_SCATTER, NULL, is_inter(comm) ? 0 : destinations(comm), size_of(counts[i], type)))             \
-    FORMS(Gather, gather, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                    \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                   \
-          ROOTED(GATHER, is_root(root, comm) ? size_of(in_count, in_type) : SENT))                                     \
-    FORMS(Gatherv, gatherv, suffix, (OUT(Count), IN_V(Count, Offset), int root, MPI_Comm comm),                        \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, root, comm),                                                                 \
-          ROOTED(GATHER, root == MPI_ROOT ? 0 : SENT_OR(size_of(in_counts[root], in_type))))                           \
-    FORMS(Scatter, scatter, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                  \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                   \
-          ROOTED(SCATTER, is_root(root, comm) ? SENT : size_of(in_count, in_type)))                                    \
-    FORMS(Scatterv, scatterv, suffix, (OUT_V(Count, Offset), IN(Count), int root, MPI_Comm comm),                      \
-          (OUT_V_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                 \
-          SHARES(SCATTER, &root, is_root(root, comm) ? destinations(comm) : 0, size_of(counts[i], type)))              \
-    FORMS(Allgather, allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),   \
-          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_count, in_type))))                                                 \
-    FORMS(Allgatherv, allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),                            \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                       \
-          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_counts[rank_in(comm)], in_type))))                                 \
-    FORMS(Alltoall, alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),     \
-          BLOCK(ALLTOALL, NULL, SENT_OR(size_of(in_count, in_type))))                                                  \
-    FORMS(Alltoallv, alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),                    \
-          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                     \
-          SHARES(ALLTOALL, NULL, destinations(comm),                                                                   \
-                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_type) : size_of(counts[i], type)))                     \
-    FORMS(Alltoallw, alltoallw, suffix, (OUT_W(Count, Offset), IN_W(Count, Offset), MPI_Comm comm),                    \
-          (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm),                                                                     \
-          SHARES(ALLTOALL, NULL, destinations(comm),                                                                   \
-                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_types[i]) : size_of(counts[i], types[i])))             \
-    FORMS(Neighbor_allgather, neighbor_allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                      \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                       \
-    FORMS(Neighbor_allgatherv, neighbor_allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),          \
-          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                     \
-    FORMS(Neighbor_alltoall, neighbor_alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                        \
-          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                       \
-    FORMS(Neighbor_alltoallv, neighbor_alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),  \
-          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], type)))                               \
-    FORMS(Neighbor_alltoallw, neighbor_alltoallw, suffix,                                                              \
-          (OUT_W(Count, MPI_Aint), IN_W(Count, MPI_Aint), MPI_Comm comm),                                              \
+#define COLLECTIVES(suffix, Count, Offset)                                                                            \
+    FORMS(Bcast, bcast, suffix, (void *out, Count count, MPI_Datatype type, int root, MPI_Comm comm),                 \
+          (OUT_ARGUMENTS, root, comm), ROOTED(BROADCAST, SENT))                                                       \
+    FORMS(Reduce, reduce, suffix,                                                                                     \
+          (const void *out, void *in, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm),            \
+          (out, in, count, type, op, root, comm), ROOTED(REDUCE, SENT))                                               \
+    REDUCTION(Allreduce, allreduce, suffix, Count, ALLREDUCE)                                                         \
+    REDUCTION(Scan, scan, suffix, Count, SCAN)                                                                        \
+    REDUCTION(Exscan, exscan, suffix, Count, SCAN)                                                                    \
+    REDUCTION(Reduce_scatter_block, reduce_scatter_block, suffix, Count, REDUCE_SCATTER)                              \
+    FORMS(Reduce_scatter, reduce_scatter, suffix,                                                                     \
+          (const void *out, void *in, const Count counts[], MPI_Datatype type, MPI_Op op, MPI_Comm comm),             \
+          (out, in, counts, type, op, comm),                                                                          \
+          if (is_inter(comm)) BLOCK(REDUCE_SCATTER, NULL, UNKNOWN_SIZE); /* the counts are the other side's */        \
+          else { SHARES(REDUCE_SCATTER, NULL, destinations(comm), size_of(counts[i], type)); })                       \
+    FORMS(Gather, gather, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                   \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                  \
+          ROOTED(GATHER, is_root(root, comm) ? size_of(in_count, in_type) : SENT))                                    \
+    FORMS(Gatherv, gatherv, suffix, (OUT(Count), IN_V(Count, Offset), int root, MPI_Comm comm),                       \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, root, comm),                                                                \
+          ROOTED(GATHER, root == MPI_ROOT ? 0 : SENT_OR(size_of(in_counts[root], in_type))))                          \
+    FORMS(Scatter, scatter, suffix, (OUT(Count), IN(Count), int root, MPI_Comm comm),                                 \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                  \
+          ROOTED(SCATTER, is_root(root, comm) ? SENT : size_of(in_count, in_type)))                                   \
+    FORMS(Scatterv, scatterv, suffix, (OUT_V(Count, Offset), IN(Count), int root, MPI_Comm comm),                     \
+          (OUT_V_ARGUMENTS, IN_ARGUMENTS, root, comm),                                                                \
+          SHARES(SCATTER, &root, is_root(root, comm) ? destinations(comm) : 0, size_of(counts[i], type)))             \
+    FORMS(Allgather, allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),  \
+          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_count, in_type))))                                                \
+    FORMS(Allgatherv, allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),                           \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                      \
+          BLOCK(ALLGATHER, NULL, SENT_OR(size_of(in_counts[rank_in(comm)], in_type))))                                \
+    FORMS(Alltoall, alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm), (OUT_ARGUMENTS, IN_ARGUMENTS, comm),    \
+          BLOCK(ALLTOALL, NULL, SENT_OR(size_of(in_count, in_type))))                                                 \
+    FORMS(Alltoallv, alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm),                   \
+          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm),                                                                    \
+          SHARES(ALLTOALL, NULL, destinations(comm),                                                                  \
+                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_type) : size_of(counts[i], type)))                    \
+    FORMS(Alltoallw, alltoallw, suffix, (OUT_W(Count, Offset), IN_W(Count, Offset), MPI_Comm comm),                   \
+          (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm),                                                                    \
+          SHARES(ALLTOALL, NULL, destinations(comm),                                                                  \
+                 out == MPI_IN_PLACE ? size_of(in_counts[i], in_types[i]) : size_of(counts[i], types[i])))            \
+    FORMS(Neighbor_allgather, neighbor_allgather, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                     \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                      \
+    FORMS(Neighbor_allgatherv, neighbor_allgatherv, suffix, (OUT(Count), IN_V(Count, Offset), MPI_Comm comm),         \
+          (OUT_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                    \
+    FORMS(Neighbor_alltoall, neighbor_alltoall, suffix, (OUT(Count), IN(Count), MPI_Comm comm),                       \
+          (OUT_ARGUMENTS, IN_ARGUMENTS, comm), NEIGHBOURS(SENT))                                                      \
+    FORMS(Neighbor_alltoallv, neighbor_alltoallv, suffix, (OUT_V(Count, Offset), IN_V(Count, Offset), MPI_Comm comm), \
+          (OUT_V_ARGUMENTS, IN_V_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], type)))                              \
+    FORMS(Neighbor_alltoallw, neighbor_alltoallw, suffix,                                                             \
+          (OUT_W(Count, MPI_Aint), IN_W(Count, MPI_Aint), MPI_Comm comm),                                             \
           (OUT_W_ARGUMENTS, IN_W_ARGUMENTS, comm), NEIGHBOURS(size_of(counts[i], types[i])))
 FOR_EACH_WIDTH(COLLECTIVES)

@@ -119,17 +119,19 @@ static void start_communicators(void) {
 
 #define CONSTRUCTOR(name, parent, parameters, arguments)                                                            \
     int MPI_##name(MPI_Comm comm, LIST parameters, MPI_Comm *created) {                                             \
-        int result = PMPI_##name(comm, LIST arguments, created);                                                    \
+        int result = REAL(MPI_##name)(comm, LIST arguments, created);                                               \
         if (recording && result == MPI_SUCCESS && *created != MPI_COMM_NULL) define_communicator(*created, parent); \
         return result;                                                                                              \
-    }
+    }                                                                                                               \
+    SECOND_NAME(MPI_##name)
 #define CHILD(name, parameters, arguments) CONSTRUCTOR(name, communicator_number(comm), parameters, arguments)
 
 int MPI_Comm_dup(MPI_Comm comm, MPI_Comm *created) {
-    int result = PMPI_Comm_dup(comm, created);
+    int result = REAL(MPI_Comm_dup)(comm, created);
     if (recording && result == MPI_SUCCESS) define_communicator(*created, communicator_number(comm));
     return result;
 }
+SECOND_NAME(MPI_Comm_dup)
 
 CHILD(Comm_dup_with_info, (MPI_Info info), (info))
 CHILD(Comm_create, (MPI_Group group), (group))

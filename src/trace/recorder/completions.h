@@ -51,24 +51,26 @@ static inline int close_batch(Batch *batch, Call call, int result, int done, con
 #define ALL_STATUSES (status == MPI_STATUSES_IGNORE ? NULL : status)
 #define ANSWERED (result == MPI_SUCCESS || result == MPI_ERR_IN_STATUS)
 
-#define WAIT(name, parameters, arguments, count, room, done, indices, wanted)                   \
-    int name(LIST parameters, MPI_Status *status) {                                             \
-        Batch batch;                                                                            \
-        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status); \
-        Call call = ENTER;                                                                      \
-        int result = P##name(LIST arguments, batch.statuses);                                   \
-        return close_batch(&batch, call, result, done, indices, wanted);                        \
-    }
+#define WAIT(name, parameters, arguments, count, room, done, indices, wanted)                      \
+    int name(LIST parameters, MPI_Status *status) {                                                \
+        Batch batch;                                                                               \
+        if (!open_batch(&batch, count, requests, room)) return REAL(name)(LIST arguments, status); \
+        Call call = ENTER;                                                                         \
+        int result = REAL(name)(LIST arguments, batch.statuses);                                   \
+        return close_batch(&batch, call, result, done, indices, wanted);                           \
+    }                                                                                              \
+    SECOND_NAME(name)
 
-#define TEST(name, parameters, arguments, count, room, done, indices, wanted)                   \
-    int name(LIST parameters, MPI_Status *status) {                                             \
-        Batch batch;                                                                            \
-        if (!open_batch(&batch, count, requests, room)) return P##name(LIST arguments, status); \
-        int result = P##name(LIST arguments, batch.statuses), completed = done;                 \
-        Call call = {0, 0, 0};                                                                  \
-        if (any_active(&batch, completed, indices) && result == MPI_SUCCESS) call = ENTER;      \
-        return close_batch(&batch, call, result, completed, indices, wanted);                   \
-    }
+#define TEST(name, parameters, arguments, count, room, done, indices, wanted)                      \
+    int name(LIST parameters, MPI_Status *status) {                                                \
+        Batch batch;                                                                               \
+        if (!open_batch(&batch, count, requests, room)) return REAL(name)(LIST arguments, status); \
+        int result = REAL(name)(LIST arguments, batch.statuses), completed = done;                 \
+        Call call = {0, 0, 0};                                                                     \
+        if (any_active(&batch, completed, indices) && result == MPI_SUCCESS) call = ENTER;         \
+        return close_batch(&batch, call, result, completed, indices, wanted);                      \
+    }                                                                                              \
+    SECOND_NAME(name)
 
 /* A loop may go on testing a request that is done, and that must not fill the disk either. */
 static inline int any_active(const Batch *batch, int done, const int *indices) {
@@ -106,13 +108,15 @@ static inline int record_starts(Call call, int result, int count, const MPI_Requ
 
 int MPI_Start(MPI_Request *request) {
     Call call = ENTER;
-    return record_starts(call, PMPI_Start(request), 1, request);
+    return record_starts(call, REAL(MPI_Start)(request), 1, request);
 }
+SECOND_NAME(MPI_Start)
 
 int MPI_Startall(int count, MPI_Request requests[]) {
     Call call = ENTER;
-    return record_starts(call, PMPI_Startall(count, requests), count, requests);
+    return record_starts(call, REAL(MPI_Startall)(count, requests), count, requests);
 }
+SECOND_NAME(MPI_Startall)
 
 /* Recorded first: once it is freed, another thread may be given the same handle. */
 int MPI_Request_free(MPI_Request *request) {
@@ -122,10 +126,12 @@ int MPI_Request_free(MPI_Request *request) {
         put_request(*request);
         end();
     }
-    return PMPI_Request_free(request);
+    return REAL(MPI_Request_free)(request);
 }
+SECOND_NAME(MPI_Request_free)
 
 int MPI_Cancel(MPI_Request *request) {
     __atomic_store_n(&any_cancelled, 1, __ATOMIC_RELAXED);
-    return PMPI_Cancel(request);
+    return REAL(MPI_Cancel)(request);
 }
+SECOND_NAME(MPI_Cancel)

@@ -14,10 +14,12 @@ enum Record {
 /* The high bits of a record's first byte. */
 enum Mode { BLOCKING = 0, IMMEDIATE = 0x20, PERSISTENT = 0x40, LISTED = 0x80 };
 
+#define GAVE_UP UINT32_MAX
+
 typedef struct {
     char magic[8];
     uint32_t version, rank, size;
-    uint32_t inside;   /* the site of a blocking call that has not returned, or 0 */
+    uint32_t inside;   /* the site of a blocking call that has not returned, 0, or GAVE_UP */
     uint64_t length;   /* of the header and all whole calls */
     uint64_t began;    /* on the monotonic clock */
     uint64_t date;     /* the same moment on the real-time clock */
@@ -53,6 +55,7 @@ static inline uint64_t now(void) { return read_clock(CLOCK_MONOTONIC); }
 static void give_up(const char *why) {
     fprintf(stderr, "mpiweave: cannot record in %s: %s\n", log_path, why);
     recording = 0;
+    if (header) header->inside = GAVE_UP;
 }
 
 static void *map_log(uint64_t offset, size_t bytes) {
@@ -136,7 +139,7 @@ static void open_log(const char *folder, int rank, int size) {
 
 static void close_log(void) {
     if (!header) return;
-    if (!recording) header->finished = 0;
+    if (!recording) header->finished = 0, header->inside = GAVE_UP;
     recording = 0;
     move_window(0);
     if (ftruncate(log_file, (off_t)header->length) != 0 || close(log_file) != 0) give_up(strerror(errno));

@@ -45,16 +45,17 @@ static __attribute__((noinline)) void put_arrival(int kind, const Call *call, co
 /* The wrapper of a call whose last parameter is a status, which the program may not want. */
 #define WITH_STATUS(name, parameters, arguments, records) \
     int name(LIST parameters, MPI_Status *status) {       \
-        MPI_Status own;                                   \
+        MPI_Status own = {0};                             \
         if (status == MPI_STATUS_IGNORE) status = &own;   \
         Call call = ENTER;                                \
-        int result = P##name(LIST arguments, status);     \
+        int result = REAL(name)(LIST arguments, status);  \
         if (begin(&call, result, comm)) {                 \
             records;                                      \
             end();                                        \
         }                                                 \
         return result;                                    \
-    }
+    }                                                     \
+    SECOND_NAME(name)
 
 #define EXCHANGE(Count) \
     const void ENVELOPE(Count), void *in, Count room, MPI_Datatype in_type, int source, int in_tag, MPI_Comm comm
@@ -77,7 +78,7 @@ static __attribute__((noinline)) void put_arrival(int kind, const Call *call, co
                 (MESSAGE(SEND, NULL), put_arrival(RECEIVE, &call, buffer, status)))
 FOR_EACH_WIDTH(POINT_TO_POINT)
 
-#if MPI_VERSION >= 4
+#ifdef HAS_MPI_4_SENDS
 /* One request stands for both halves; it is recorded as the receive's. */
 #define IMMEDIATE_EXCHANGES(suffix, Count, Displacement)                                                      \
     WRAP(MPI_Isendrecv##suffix, (EXCHANGE(Count), MPI_Request *request), (EXCHANGE_ARGUMENTS, request),       \
@@ -94,13 +95,14 @@ FOR_EACH_WIDTH(IMMEDIATE_EXCHANGES)
     int wrap_##name(void *buffer, int parts, MPI_Count count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,     \
                     MPI_Info info, MPI_Request *request) {                                                             \
         Call call = enter(#name, __builtin_return_address(0), __builtin_frame_address(0));                             \
-        int result = P##name(buffer, parts, count, type, peer, tag, comm, info, request);                              \
+        int result = REAL_OF(wrap_##name, name)(buffer, parts, count, type, peer, tag, comm, info, request);           \
         if (begin(&call, result, comm)) {                                                                              \
             put_message(kind | PERSISTENT, &call, buffer, size_of(parts * count, type), peer, tag, request);           \
             end();                                                                                                     \
         }                                                                                                              \
         return result;                                                                                                 \
-    }
+    }                                                                                                                  \
+    SECOND_NAME_OF(wrap_##name, name)
 PARTITIONED(MPI_Psend_init, SEND)
 PARTITIONED(MPI_Precv_init, RECEIVE)
 #endif
@@ -115,7 +117,7 @@ WITH_STATUS(MPI_Mprobe, (int source, int tag, MPI_Comm comm, MPI_Message *messag
 int MPI_Improbe(int source, int tag, MPI_Comm comm, int *found, MPI_Message *message, MPI_Status *status) {
     MPI_Status own;
     if (status == MPI_STATUS_IGNORE) status = &own;
-    int result = PMPI_Improbe(source, tag, comm, found, message, status);
+    int result = REAL(MPI_Improbe)(source, tag, comm, found, message, status);
     if (result != MPI_SUCCESS || !*found) return result;
     Call call = ENTER;
     if (begin(&call, result, comm)) {
@@ -124,11 +126,12 @@ int MPI_Improbe(int source, int tag, MPI_Comm comm, int *found, MPI_Message *mes
     }
     return result;
 }
+SECOND_NAME(MPI_Improbe)
 
 #define ACCESS(name, kind, bytes, parameters, arguments)                              \
     int name parameters {                                                             \
         Call call = ENTER;                                                            \
-        int result = P##name arguments;                                               \
+        int result = REAL(name) arguments;                                            \
         uint32_t group = call.site && result == MPI_SUCCESS ? window_number(win) : 0; \
         if (begin(&call, result, MPI_COMM_NULL)) {                                    \
             if (target != MPI_PROC_NULL) {                                            \
@@ -140,7 +143,8 @@ int MPI_Improbe(int source, int tag, MPI_Comm comm, int *found, MPI_Message *mes
             end();                                                                    \
         }                                                                             \
         return result;                                                                \
-    }
+    }                                                                                 \
+    SECOND_NAME(name)
 
 #define TARGET(Count) int target, MPI_Aint offset, Count target_count, MPI_Datatype target_type
 #define TARGET_ARGUMENTS target, offset, target_count, target_type

@@ -8,6 +8,7 @@
  *
  * The parts are one translation unit, so that the path of a call is inlined and only the MPI names are exported. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
@@ -26,6 +27,8 @@
 #define LIST(...) __VA_ARGS__
 
 #include "log.h"
+
+#include "real.h"
 
 #include "sites.h"
 
@@ -67,18 +70,21 @@ static int start_recording(int result) {
 
 int MPI_Init(int *argc, char ***argv) {
     require_the_same_mpi();
-    return start_recording(PMPI_Init(argc, argv));
+    return start_recording(REAL(MPI_Init)(argc, argv));
 }
+SECOND_NAME(MPI_Init)
 
 int MPI_Init_thread(int *argc, char ***argv, int required, int *provided) {
     require_the_same_mpi();
-    return start_recording(PMPI_Init_thread(argc, argv, required, provided));
+    return start_recording(REAL(MPI_Init_thread)(argc, argv, required, provided));
 }
+SECOND_NAME(MPI_Init_thread)
 
 /* The log stays open through the real call, in which a library's attribute callbacks may still communicate. */
 int MPI_Finalize(void) {
     if (recording) header->finished = now();
-    int result = PMPI_Finalize();
+    int result = REAL(MPI_Finalize)();
     close_log();
     return result;
 }
+SECOND_NAME(MPI_Finalize)

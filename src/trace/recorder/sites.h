@@ -19,6 +19,9 @@ typedef struct {
     const uintptr_t *places[DEEPEST_PATH];
 } Path;
 
+/* The site of the calls that the library makes for itself. */
+#define LIBRARYS_SITE UINT32_MAX
+
 static Node nodes[NODES];
 static uint32_t nodes_used, sites_defined;
 
@@ -123,9 +126,9 @@ static uint32_t define_site(const char *operation, Path *path) {
 }
 
 static __attribute__((noinline)) uint32_t learn_site(const char *operation, uintptr_t address, uintptr_t stack) {
-    int programs_errno = errno;
+    int programs_errno = errno, is_librarys = is_in_library((void *)address);
     Path path = {0, NULL, {address}, {NULL}};
-    _Unwind_Backtrace(add_frame, &path);
+    if (!is_librarys) _Unwind_Backtrace(add_frame, &path);
     if (path.depth == 0) path.depth = 1;
     /* Forgetting keeps the table bounded. A path that comes again gets a second number, and the reader joins them. */
     if (nodes_used > NODES / 2) {
@@ -141,7 +144,7 @@ static __attribute__((noinline)) uint32_t learn_site(const char *operation, uint
     }
     /* One path comes with many stack pointers, in threads and below arrays of variable length. Odd parents are free. */
     Node *named = add_node(digest | 1, (uintptr_t)operation);
-    if (!named->site) named->site = define_site(operation, &path);
+    if (!named->site) named->site = is_librarys ? LIBRARYS_SITE : define_site(operation, &path);
     errno = programs_errno;
     return add_node(parent, (uintptr_t)operation)->site = named->site;
 }

@@ -2,7 +2,8 @@
 //!
 //! A mismatch is a predicted number that the run contradicts, or a pair that the prediction rules out. What is
 //! predicted as unknown contradicts nothing, but it costs precision: the run's connections and degree, as a share of
-//! those that the prediction makes a network provide for.
+//! those that the prediction makes a network provide for. It confirms nothing either, so the outcome says how much
+//! was compared.
 
 mod text;
 mod totals;
@@ -13,11 +14,13 @@ use la_arena::ArenaMap;
 use petgraph::unionfind::UnionFind;
 use serde::Serialize;
 
+use super::coverage::{Coverage, Stop};
 use super::places::Line;
 use super::ties;
+use crate::mpi::{self, Completion, Kind};
 use crate::network::{self, Demand, MOST_SLOTS, Network};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
-use totals::{Difference, Summary, Totals};
+use totals::{Compared, Difference, Slack, Summary, Totals};
 
 /// The most differing pairs that are listed for one site, or for the whole run.
 const MOST_DIFFERENCES: usize = 5;
@@ -31,7 +34,24 @@ pub enum Verdict {
     Covered,
     /// The messages are right, but the trace has them at another call of the same function. Compilers merge such calls.
     Merged,
+    /// Something is unknown, and no message of the run has a predicted destination.
+    Unknown,
+    /// The numbers differ only as the trace's own limits explain, such as a run that did not finish.
+    Partial,
     Mismatch,
+}
+
+/// What the run says about the prediction as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Agrees,
+    PartlyCompared,
+    NothingCompared,
+    /// Every rank that did not finish was inside an MPI call.
+    Hung,
+    Unfinished,
+    Contradicts,
 }
 
 #[derive(Debug, Serialize)]
@@ -77,7 +97,11 @@ pub struct Precision {
 pub struct Verification {
     pub version: u32,
     pub ranks: u32,
-    pub matches: bool,
+    /// `None` if the run can neither confirm nor contradict the prediction.
+    pub matches: Option<bool>,
+    pub outcome: Outcome,
+    pub compared: Compared,
+    pub unfinished: Vec<Stop>,
     pub run: Comparison,
     pub sites: Vec<SiteComparison>,
     pub phases: Vec<PhaseComparison>,
@@ -102,6 +126,7 @@ struct Group {
 struct Sides<'a> {
     predicted: (&'a Traffic, ArenaMap<SiteId, Totals>),
     actual: (&'a Traffic, ArenaMap<SiteId, Totals>),
+    slack: Slack,
 }
 
 impl Sides<'_> {
@@ -113,10 +138,16 @@ impl Sides<'_> {
     fn compare<'g>(&self, groups: impl Iterator<Item = &'g Group> + Clone) -> Comparison {
         let ((predicted, actual), size) = (self.totals(groups), self.actual.0.size);
         let mut differences = predicted.differences(&actual);
+        let is_same = differences.is_empty();
+        differences.retain(|difference| !self.slack.excuses(difference));
+        let mut compared = Compared::default();
+        compared.add(&predicted, &actual, self.slack);
         let verdict = match differences.is_empty() {
-            true if predicted.is_known() && actual.is_known() => Verdict::Exact,
-            true => Verdict::Covered,
             false => Verdict::Mismatch,
+            true if !is_same => Verdict::Partial,
+            true if predicted.is_known() && actual.is_known() => Verdict::Exact,
+            true if compared.destinations == 0 => Verdict::Unknown,
+            true => Verdict::Covered,
         };
         let differences_left_out = differences.len().saturating_sub(MOST_DIFFERENCES);
         differences.truncate(MOST_DIFFERENCES);
@@ -158,12 +189,20 @@ impl Sides<'_> {
 pub fn verify(
     predicted: &Traffic,
     actual: &Traffic,
+    coverage: &Coverage,
     expansion: Expansion,
     phases: &[Vec<SiteId>],
     network: &Network,
 ) -> Verification {
     let side = |traffic| (traffic, Totals::by_site(traffic, expansion));
-    let sides = Sides { predicted: side(predicted), actual: side(actual) };
+    let is_persistent = |site: &Site| {
+        let kind = mpi::lookup(&site.operation).map(|call| call.kind);
+        matches!(kind, Some(Kind::Start | Kind::Partitioned | Kind::Send(_, Completion::Persistent)))
+    };
+    let omits_some = coverage.may_omit_persistent_sends && predicted.sites.values().any(is_persistent);
+    let slack =
+        Slack { may_lack: omits_some || !coverage.unfinished.is_empty(), may_exceed: coverage.includes_collectives };
+    let sides = Sides { predicted: side(predicted), actual: side(actual), slack };
     let groups = sides.groups();
     let call =
         |site: &Site| Call { operation: site.operation.to_string(), path: site.path.iter().map(Line::from).collect() };
@@ -174,7 +213,16 @@ pub fn verify(
     let mut sites: Vec<SiteComparison> = groups.iter().map(site).collect();
     let merged = excuse_merged_calls(&sides, &groups, &mut sites);
     let run = sides.compare(groups.iter());
-    let matches = sites.iter().map(|site| &site.comparison).chain([&run]).all(|it| it.verdict != Verdict::Mismatch);
+    let mut compared = Compared::default();
+    for (predicted, actual) in groups.iter().map(|group| sides.totals(std::iter::once(group))) {
+        compared.add(&predicted, &actual, slack);
+    }
+    let outcome = outcome(&run, &sites, compared, &coverage.unfinished);
+    let matches = match outcome {
+        Outcome::Agrees | Outcome::PartlyCompared => Some(true),
+        Outcome::Contradicts => Some(false),
+        Outcome::NothingCompared | Outcome::Hung | Outcome::Unfinished => None,
+    };
     let phases = compare_phases(&sides, &groups, &merged, phases, network);
     let mean = |of: fn(&PhaseComparison) -> Precision| {
         let mean = |side: fn(Precision) -> f64| {
@@ -183,7 +231,37 @@ pub fn verify(
         Precision::new(mean(|it| it.actual), mean(|it| it.predicted))
     };
     let (mean_connections, mean_degree) = (mean(|phase| phase.connections), mean(|phase| phase.degree));
-    Verification { version: 1, ranks: actual.size, matches, run, sites, phases, mean_connections, mean_degree }
+    let (ranks, unfinished) = (actual.size, coverage.unfinished.clone());
+    Verification {
+        version: 1,
+        ranks,
+        matches,
+        outcome,
+        compared,
+        unfinished,
+        run,
+        sites,
+        phases,
+        mean_connections,
+        mean_degree,
+    }
+}
+
+fn outcome(run: &Comparison, sites: &[SiteComparison], compared: Compared, unfinished: &[Stop]) -> Outcome {
+    let any = |verdict| sites.iter().map(|site| &site.comparison).chain([run]).any(|it| it.verdict == verdict);
+    match ending(unfinished) {
+        _ if any(Verdict::Mismatch) => Outcome::Contradicts,
+        Some(ending) => ending,
+        None if run.verdict == Verdict::Exact && !any(Verdict::Partial) => Outcome::Agrees,
+        None if compared.destinations == 0 => Outcome::NothingCompared,
+        None => Outcome::PartlyCompared,
+    }
+}
+
+/// `None` for a run that finished.
+fn ending(unfinished: &[Stop]) -> Option<Outcome> {
+    let all_wait = unfinished.iter().all(|stop| stop.inside.is_some());
+    (!unfinished.is_empty()).then_some(if all_wait { Outcome::Hung } else { Outcome::Unfinished })
 }
 
 /// A compiler that merges two calls leaves one of them out of the trace, and gives the other their messages. Where
@@ -270,14 +348,18 @@ mod tests {
 
     /// Rank 0 of four does the sending, and each predicted site is a phase.
     fn verified(predicted: &str, actual: &str) -> Verification {
+        verified_with(predicted, actual, &Coverage::default())
+    }
+
+    fn verified_with(predicted: &str, actual: &str, coverage: &Coverage) -> Verification {
         let [predicted, actual] = [predicted, actual].map(|calls| traffic(&trace(&[calls, "", "", ""])));
         let phases: Vec<Vec<SiteId>> = predicted.sites.iter().map(|(site, _)| vec![site]).collect();
-        verify(&predicted, &actual, Expansion::Tree, &phases, &Network::default())
+        verify(&predicted, &actual, coverage, Expansion::Tree, &phases, &Network::default())
     }
 
     fn verdicts(predicted: &str, actual: &str) -> (bool, Vec<Verdict>) {
         let found = verified(predicted, actual);
-        (found.matches, found.sites.iter().map(|site| site.comparison.verdict).collect())
+        (found.matches == Some(true), found.sites.iter().map(|site| site.comparison.verdict).collect())
     }
 
     #[test]
@@ -293,10 +375,43 @@ mod tests {
     #[test]
     fn an_unknown_destination_matches_and_costs_precision() {
         let found = verified("send 1 line=10; send ? line=20", "send 1 line=10; send 2 line=20");
-        assert!(found.matches);
+        assert_eq!(found.outcome, Outcome::PartlyCompared);
+        assert_eq!((found.compared.destinations, found.compared.bytes, found.compared.recorded_bytes), (1, 8, 16));
         let percents = found.phases.iter().map(|phase| phase.connections.percent.unwrap().round());
         assert_eq!(percents.collect::<Vec<_>>(), [100.0, 33.0]);
         assert_eq!((found.mean_degree.actual, found.mean_degree.predicted), (1.0, 2.0));
+    }
+
+    #[test]
+    fn no_knowledge_on_either_side_gives_no_verdict() {
+        for (predicted, actual) in [("send ?", "send 1"), ("send 1", "send ?"), ("send ?", "")] {
+            let found = verified(predicted, actual);
+            assert_eq!((found.outcome, found.matches), (Outcome::NothingCompared, None), "{predicted} / {actual}");
+        }
+        assert_eq!(verified("", "").outcome, Outcome::Agrees);
+    }
+
+    #[test]
+    fn a_run_that_stopped_contradicts_only_by_sending_more() {
+        let outcome = |actual, inside: Option<&str>| {
+            let unfinished = vec![Stop { ranks: vec![0], inside: inside.map(Into::into) }];
+            verified_with("send 1; send 1", actual, &Coverage { unfinished, ..Coverage::default() }).outcome
+        };
+        assert_eq!(outcome("send 1", Some("MPI_Recv")), Outcome::Hung);
+        assert_eq!(outcome("send 1; send 1", Some("MPI_Recv")), Outcome::Hung);
+        assert_eq!(outcome("send 1", None), Outcome::Unfinished);
+        assert_eq!(outcome("send 2", Some("MPI_Recv")), Outcome::Contradicts);
+    }
+
+    #[test]
+    fn what_monitoring_miscounts_is_no_mismatch() {
+        let coverage = Coverage { may_omit_persistent_sends: true, ..Coverage::default() };
+        let outcome = |predicted, actual, coverage| verified_with(predicted, actual, coverage).outcome;
+        assert_eq!(outcome("send 1; send 2 name=MPI_Start line=30", "send 1", &coverage), Outcome::PartlyCompared);
+        assert_eq!(outcome("send 1; send 2 line=30", "send 1", &coverage), Outcome::Contradicts);
+        let coverage = Coverage { includes_collectives: true, ..Coverage::default() };
+        assert_eq!(outcome("send 1", "send 1; send 2", &coverage), Outcome::PartlyCompared);
+        assert_eq!(outcome("send 1; send 2", "send 1", &coverage), Outcome::Contradicts);
     }
 
     #[test]
@@ -304,8 +419,11 @@ mod tests {
         let across: Vec<String> = (0..8).map(|rank| format!("send {}", (rank + 4) % 8)).collect();
         let run = traffic(&trace(&across));
         let phases = [run.sites.iter().map(|(site, _)| site).collect()];
-        let degree =
-            |spec| verify(&run, &run, Expansion::None, &phases, &Network::parse(spec).unwrap()).mean_degree.actual;
+        let degree = |spec| {
+            verify(&run, &run, &Coverage::default(), Expansion::None, &phases, &Network::parse(spec).unwrap())
+                .mean_degree
+                .actual
+        };
         assert_eq!([degree("ocs"), degree("tdm-torus,shape=8x1,slots=1")], [1.0, 2.0]);
     }
 
@@ -314,9 +432,9 @@ mod tests {
         let predicted = "send 1 line=10; send ? line=20";
         assert_eq!(
             verdicts(predicted, "send 2 line=10; send 2 line=20"),
-            (false, vec![Verdict::Mismatch, Verdict::Covered])
+            (false, vec![Verdict::Mismatch, Verdict::Unknown])
         );
-        assert_eq!(verdicts(predicted, "send 2 line=20"), (false, vec![Verdict::Mismatch, Verdict::Covered]));
+        assert_eq!(verdicts(predicted, "send 2 line=20"), (false, vec![Verdict::Mismatch, Verdict::Unknown]));
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::totals::{Amount, Difference};
-use super::{Call, Comparison, Precision, Verdict, Verification};
+use super::totals::{Amount, Compared, Difference};
+use super::{Call, Comparison, Outcome, Precision, Stop, Verdict, Verification, ending};
 
 /// The most call paths that are listed for one row.
 const MOST_CALLS: usize = 3;
@@ -50,7 +50,43 @@ impl Verification {
             }
             writeln!(out, "{:<10}{}  {}", "mean", precision(self.mean_connections), precision(self.mean_degree))?;
         }
-        writeln!(out, "\nThe run {} the prediction.", if self.matches { "agrees with" } else { "contradicts" })
+        let Compared { recorded_messages, recorded_bytes, destinations, messages, bytes } = self.compared;
+        writeln!(
+            out,
+            "\nOf the trace's {recorded_messages} messages and {recorded_bytes} bytes, these were compared:"
+        )?;
+        writeln!(out, "  destinations  {}", share(destinations, recorded_messages, "messages"))?;
+        writeln!(out, "  counts        {}", share(messages, recorded_messages, "messages"))?;
+        writeln!(out, "  sizes         {}", share(bytes, recorded_bytes, "bytes"))?;
+        if let Some(ending) = ending(&self.unfinished) {
+            writeln!(out, "\n{}:", ending.sentence())?;
+            Stop::sentences(&self.unfinished).try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
+            if ending == self.outcome {
+                return writeln!(out, "What it sent until then does not contradict the prediction.");
+            }
+        }
+        writeln!(out, "\n{}.", self.outcome.sentence())
+    }
+}
+
+/// Rounded down, so that a part never reads as the whole.
+fn share(part: u64, whole: u64, unit: &str) -> String {
+    let per_mille = (1000 * u128::from(part)).checked_div(whole.into());
+    format!("{part} {unit}{}", per_mille.map(|it| format!(" ({}.{}%)", it / 10, it % 10)).unwrap_or_default())
+}
+
+impl Outcome {
+    pub fn sentence(self) -> &'static str {
+        match self {
+            Outcome::Agrees => "The run agrees with the prediction",
+            Outcome::PartlyCompared => "Only a part could be compared, and that part agrees with the prediction",
+            Outcome::NothingCompared => {
+                "Nothing could be compared, so the prediction is neither confirmed nor contradicted"
+            }
+            Outcome::Hung => "The run hung, or was ended while all its unfinished ranks waited in MPI",
+            Outcome::Unfinished => "The run did not finish, so it hung, crashed or was ended",
+            Outcome::Contradicts => "The run contradicts the prediction",
+        }
     }
 }
 
@@ -60,6 +96,8 @@ fn write_comparison(out: &mut dyn Write, title: &str, comparison: &Comparison) -
         Verdict::Exact => "exact",
         Verdict::Covered => "covered",
         Verdict::Merged => "merged",
+        Verdict::Unknown => "unknown",
+        Verdict::Partial => "partial",
         Verdict::Mismatch => "MISMATCH",
     };
     writeln!(out, "{word:<10}{title}")?;

@@ -37,6 +37,59 @@ pub struct Difference {
     pub actual: Amount,
 }
 
+/// The ways in which a trace is known to differ from the program's messages in a whole run.
+#[derive(Clone, Copy, Default)]
+pub struct Slack {
+    pub may_lack: bool,
+    pub may_exceed: bool,
+}
+
+impl Slack {
+    fn explains(self, predicted: Option<u64>, actual: Option<u64>) -> bool {
+        predicted.zip(actual).is_none_or(|(predicted, actual)| {
+            (self.may_lack || actual >= predicted) && (self.may_exceed || actual <= predicted)
+        })
+    }
+
+    pub fn excuses(self, Difference { predicted, actual, .. }: &Difference) -> bool {
+        self.explains(predicted.messages, actual.messages) && self.explains(predicted.bytes, actual.bytes)
+    }
+}
+
+/// How much of the recorded traffic the prediction could be held to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Compared {
+    pub recorded_messages: u64,
+    pub recorded_bytes: u64,
+    /// The messages of ranks whose peers at that site are known.
+    pub destinations: u64,
+    /// The messages of pairs whose count is known, and the bytes of pairs whose volume is.
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Compared {
+    pub fn add(&mut self, predicted: &Totals, actual: &Totals, slack: Slack) {
+        for (&pair, recorded) in &actual.pairs {
+            let (ours, theirs) = (predicted.of(pair), actual.of(pair));
+            let is_tested = |ours: Option<u64>, theirs: Option<u64>| {
+                ours.is_some() && theirs.is_some() && (ours == theirs || !slack.explains(ours, theirs))
+            };
+            let (messages, bytes) = (recorded.messages.unwrap_or(0), recorded.bytes.unwrap_or(0));
+            let is_placed = !predicted.anywhere.contains(&pair.0) && (!slack.may_exceed || ours != Amount::NOTHING);
+            for (total, amount, counts) in [
+                (&mut self.recorded_messages, messages, true),
+                (&mut self.recorded_bytes, bytes, true),
+                (&mut self.destinations, messages, is_placed),
+                (&mut self.messages, messages, is_tested(ours.messages, theirs.messages)),
+                (&mut self.bytes, bytes, is_tested(ours.bytes, theirs.bytes)),
+            ] {
+                *total = total.saturating_add(if counts { amount } else { 0 });
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Summary {
     /// Pairs of different ranks. A rank that may send anywhere has one with every other.

@@ -1,11 +1,15 @@
-//! Paths, and writing a file so that no reader ever sees a part of it.
+//! Paths, reading inputs, and writing outputs that never replace them.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+mod inputs;
+mod outputs;
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::diagnostic::{Diagnostic, Result};
+pub use inputs::{note_input, read};
+pub use outputs::{discard_temporaries, require_replaceable, scratch_in, survive_file_size_limit, write_whole};
 
 /// The file that a shell in `directory` would run for this name.
 pub fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {
@@ -38,29 +42,13 @@ pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
     base.components().skip(shared).map(|_| Component::ParentDir).chain(path.components().skip(shared)).collect()
 }
 
-/// Replaces the file by renaming a finished one over it. A link is followed, and a device or pipe is written as it is.
-pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let fill = |file: &File| {
-        let mut out = io::BufWriter::with_capacity(1 << 16, file);
-        write(&mut out).and_then(|()| out.flush())
-    };
-    let attempt = || match fs::metadata(path) {
-        Ok(existing) if !existing.is_file() => fill(&File::create(path)?),
-        existing => {
-            let target = real_path(path);
-            let mode = existing.map_or(fs::Permissions::from_mode(0o666), |existing| existing.permissions());
-            let draft =
-                tempfile::Builder::new().prefix(".mpiweave").permissions(mode).tempfile_in(folder_of(&target))?;
-            fill(draft.as_file())?;
-            draft.persist(target).map(drop).map_err(|error| error.error)
-        }
-    };
-    attempt().map_err(|error| Diagnostic::io("write", path, &error))
+fn is_same_file(one: &fs::Metadata, other: &fs::Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
 /// The file's bytes, or `None` if there is no such file.
 pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match fs::read(path) {
+    match read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
