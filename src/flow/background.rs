@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use super::effects::{Effects, Way};
 use super::library::{self, Callee, Touch, constant, literal};
-use super::{Flow, Footprint, Part};
-use crate::ir::Call;
+use super::pointers::OUTSIDE;
+use super::{Actions, Flow, Footprint, Part};
+use crate::ir::{Call, FunctionId};
 use crate::mpi::{self, Access, Kind, Role, Trait};
 
 /// The features of MPI that a program uses anywhere.
@@ -21,6 +22,14 @@ pub(super) struct Habits {
     pub completion_calls_back: bool,
     /// Messages between two ranks need not be matched in order.
     pub allows_overtaking: bool,
+    /// A library may have given it memory that other processes share.
+    has_channel: bool,
+}
+
+/// What the functions do that run with no call to show it.
+pub(super) struct Handlers {
+    jumping: Option<FunctionId>,
+    seen_on_error: Footprint,
 }
 
 impl<'a> Flow<'a> {
@@ -32,7 +41,7 @@ impl<'a> Flow<'a> {
     }
 
     pub(super) fn habits(&self) -> &Habits {
-        self.habits.get_or_init(|| self.find_habits())
+        self.known.habits.get_or_init(|| self.find_habits())
     }
 
     fn find_habits(&self) -> Habits {
@@ -50,9 +59,14 @@ impl<'a> Flow<'a> {
             known.name == "MPI_Info_set" && call.arguments.get(1).is_some_and(may_be_hint)
         };
         let has_own_op = self.calls_any(&["MPI_Op_create"]);
+        let calls_library = |test: &dyn Fn(FunctionId, Callee) -> bool| {
+            self.library_calls().iter().any(|&(_, function)| test(function, Callee::of(program, function)))
+        };
         Habits {
+            has_channel: calls_library(&|it, callee| matches!(callee, Callee::Unlisted) && self.may_open_channel(it)),
             handles_errors: any(&sets_handler),
-            displaces: !self.is_whole() || any(&|known, _| known.is(Trait::Addresses)),
+            displaces: !self.is_whole()
+                || any(&|known, _| known.is(Trait::Addresses) || known.named("location").is_some()),
             registers_callbacks: any(&|known, call| {
                 known.named("op").is_none() && library::registers_callback(program, known, call)
             }),
@@ -95,14 +109,48 @@ impl<'a> Flow<'a> {
             }
             Rc::new(effects)
         };
-        self.callbacks.get_or_init(find).clone()
+        self.known.callbacks.get_or_init(find).clone()
+    }
+
+    fn handlers(&self) -> &Handlers {
+        self.known.handlers.get_or_init(|| {
+            let (program, outside) = (self.program, &self.pointers().called_from_outside);
+            // Without the rest of the program, every function that it can name would count.
+            let is_handler =
+                |&it: &FunctionId| outside.contains(&it) && (self.is_whole() || self.callers(it).is_empty());
+            let handlers = || self.reachable_definitions().map(|(function, _)| function).filter(is_handler);
+            let jumps = |&(_, it): &_| matches!(Callee::of(program, it), Callee::Libc(known) if known.jumps);
+            let may_jump = self.library_calls().iter().any(jumps);
+            let jumping = handlers().find(|&it| may_jump && self.function_effects(it).actions.any(Actions::EXIT));
+            let mut seen_on_error = Footprint::default();
+            for handler in handlers().filter(|&it| self.habits().handles_errors && !self.function_fails(it)) {
+                seen_on_error.union_with(&self.function_effects(handler).reads);
+            }
+            Handlers { jumping, seen_on_error }
+        })
+    }
+
+    /// A handler of signals or of MPI's errors that may leave by `longjmp`.
+    pub fn jumping_handler(&self) -> Option<FunctionId> {
+        self.handlers().jumping
+    }
+
+    /// What an error handler may read that then lets the program go on.
+    pub fn seen_by_error_handlers(&self) -> &Footprint {
+        &self.handlers().seen_on_error
+    }
+
+    /// The memory of unlisted libraries, if other processes may share it. With `is_suspect`, any library may do that.
+    pub fn foreign_memory(&self, is_suspect: bool) -> Footprint {
+        let is_shared = is_suspect || self.habits().has_channel;
+        Footprint::from_unsorted(is_shared.then_some((OUTSIDE, Part::Any.mask())))
     }
 
     /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
     /// requests that are freed before they end, what callbacks write, and all that a call outside the table can reach.
     /// A message may be the signal that such memory is ready.
     pub fn background_memory(&self) -> &Footprint {
-        self.background.get_or_init(|| self.find_background_memory())
+        self.known.background.get_or_init(|| self.find_background_memory())
     }
 
     fn find_background_memory(&self) -> Footprint {

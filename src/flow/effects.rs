@@ -41,6 +41,8 @@ impl Actions {
     pub const THREADS: Actions = Actions(1 << 11);
     /// It runs code without source, which may do anything.
     pub const UNKNOWN: Actions = Actions(1 << 12);
+    /// It uses `errno`, or sets it to something that may be read before the next message.
+    pub const ERRNO: Actions = Actions(1 << 13);
 
     pub fn any(self, others: Actions) -> bool {
         self.0 & others.0 != 0
@@ -173,7 +175,7 @@ impl Flow<'_> {
             let modes = [reads.then_some(false), writes.then_some(true)];
             modes.into_iter().flatten().for_each(|writes| visit(Use { way, part, writes }));
         };
-        let mut actions = Actions::UNKNOWN.when(self.may_call_outside(call));
+        let mut actions = Actions::UNKNOWN.when(self.may_call_outside(call)) | self.errno_actions(id);
         for &function in self.callees(id) {
             let callee = Callee::of(program, function);
             actions = actions | library::actions(program, function, call);
@@ -254,14 +256,14 @@ impl Flow<'_> {
         }
     }
 
-    fn function_fails(&self, function: FunctionId) -> bool {
-        if let Some(&known) = self.failing.borrow().get(&function) {
+    pub(super) fn function_fails(&self, function: FunctionId) -> bool {
+        if let Some(&known) = self.known.failing.borrow().get(&function) {
             return known;
         }
-        self.failing.borrow_mut().insert(function, false);
+        self.known.failing.borrow_mut().insert(function, false);
         let fails =
             matches!(Callee::of(self.program, function), Callee::Defined(definition) if self.fails(definition.root));
-        self.failing.borrow_mut().insert(function, fails);
+        self.known.failing.borrow_mut().insert(function, fails);
         fails
     }
 
@@ -335,7 +337,7 @@ impl Flow<'_> {
 
     /// Callees come first, and functions that call each other share one summary.
     fn summaries(&self) -> &FxHashMap<FunctionId, Rc<Effects>> {
-        self.summaries.get_or_init(|| {
+        self.known.summaries.get_or_init(|| {
             let mut graph = DiGraphMap::<FunctionId, ()>::new();
             for (function, definition) in self.reachable_definitions() {
                 graph.add_node(function);
@@ -378,13 +380,13 @@ impl Flow<'_> {
     }
 
     pub fn region_effects(&self, region: RegionId) -> Rc<Effects> {
-        if let Some(known) = self.regions.borrow().get(&region) {
+        if let Some(known) = self.known.regions.borrow().get(&region) {
             return known.clone();
         }
         let mut gathered = Gathered::default();
         self.gather(region, false, false, &mut gathered);
         let effects = Rc::new(self.finish(&gathered, self.summaries()));
-        self.regions.borrow_mut().insert(region, effects.clone());
+        self.known.regions.borrow_mut().insert(region, effects.clone());
         effects
     }
 }

@@ -2,7 +2,9 @@
 
 use super::Actions;
 use super::footprint::Part;
-use crate::ir::{Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceKind, Program, Storage, Type};
+use crate::ir::{
+    Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceId, PlaceKind, Program, Storage, Type, TypeId,
+};
 use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, LibcResult, Role, Trait};
 
 #[derive(Clone, Copy)]
@@ -27,8 +29,18 @@ impl<'a> Callee<'a> {
             Body::Defined(definition) => Callee::Defined(definition),
             Body::Opaque { .. } if !is_system => Callee::Missing,
             _ if mpi::is_unlisted(&function.name) => Callee::Missing,
-            _ => listed().unwrap_or(if is_system { Callee::Unlisted } else { Callee::Missing }),
+            _ if is_system => listed().unwrap_or(Callee::Unlisted),
+            _ => listed().filter(|it| it.fits(program, function.ty)).unwrap_or(Callee::Missing),
         }
+    }
+
+    /// Whether a prototype of the program's own can be that of the library's function, and not of a namesake.
+    fn fits(self, program: &Program, ty: TypeId) -> bool {
+        let (Callee::Libc(known), Type::Function { parameters: Some(parameters), .. }) = (self, &program.types[ty])
+        else {
+            return true;
+        };
+        known.pointers().all(|it| parameters.get(it).is_some_and(|&it| matches!(program.types[it], Type::Pointer(_))))
     }
 }
 
@@ -62,7 +74,7 @@ pub struct Touch {
     pub reads: bool,
     pub writes: bool,
     pub extent: Extent,
-    /// Data laid out by a datatype that may be derived, which can lead into other objects.
+    /// Data laid out by displacements or by a datatype that may be derived, which can lead into other objects.
     pub is_derived: bool,
 }
 
@@ -127,9 +139,10 @@ fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize)
         |position: usize| call.arguments.get(position).is_none_or(|&it| predefined_bytes(program, it).is_none());
     let mut datatypes =
         (0..known.parameters.len()).filter(|&position| known.parameters[position].name.contains("type"));
+    let has_displacements = known.parameters.iter().any(|it| it.name.ends_with("displs"));
     let is_derived = match extent {
         Extent::Message { datatype, .. } => is_derived(datatype),
-        Extent::Unstated => program.types[item] == Type::Void && datatypes.any(is_derived),
+        Extent::Unstated => program.types[item] == Type::Void && (has_displacements || datatypes.any(is_derived)),
         Extent::Bytes { .. } => false,
     };
     Some(Touch { argument, reads, writes, extent, is_derived })
@@ -167,8 +180,7 @@ pub(super) fn literal(program: &Program, expr: ExprId) -> Option<&[u8]> {
 }
 
 impl Touch {
-    /// The field that the call stays within, if it is handed one by name. A count that is not a constant is trusted
-    /// only for an array of the message's own element type, since programs do send whole structs from their first field.
+    /// The field that the call is certain to stay within. Programs do send whole structs from their first field.
     pub fn part(&self, program: &Program, call: &Call) -> Part {
         self.part_given(program, call, |position| constant(program, *call.arguments.get(position)?))
     }
@@ -178,47 +190,46 @@ impl Touch {
         let ExprKind::Address(place) = program[program.unconverted(call.arguments[self.argument])].kind else {
             return Part::Any;
         };
-        let mut field = place;
-        while let PlaceKind::Element { base, .. } = program[field].kind {
-            field = base;
-        }
-        let room = program.types.size(program[field].ty).unwrap_or(0) as i128;
-        let fits = match self.extent {
-            Extent::Unstated => false,
+        let bytes = match self.extent {
+            Extent::Unstated => None,
             Extent::Bytes { bytes, times } => {
-                let total = times.iter().flatten().try_fold(bytes as i128, |total, &it| total.checked_mul(value(it)?));
-                total.is_some_and(|total| total <= room)
+                times.iter().flatten().try_fold(bytes as i128, |total, &it| total.checked_mul(value(it)?))
             }
             Extent::Message { count, datatype } => {
-                let bytes = call.arguments.get(datatype).and_then(|&it| predefined_bytes(program, it));
-                let is_array = matches!(program.types[program[field].ty], Type::Array { .. });
-                bytes.is_some_and(|bytes| {
-                    value(count).map_or(is_array && bytes > 1, |count| count * bytes as i128 <= room)
-                })
+                let item = call.arguments.get(datatype).and_then(|&it| predefined_bytes(program, it));
+                item.and_then(|item| value(count)?.checked_mul(item.into()))
             }
         };
-        if fits { Part::of(program, field) } else { Part::Any }
+        if bytes.is_some_and(|bytes| bytes <= room(program, place)) { Part::of(program, place) } else { Part::Any }
     }
+}
+
+/// How many bytes from the start of a place on are certain to lie in the same field.
+fn room(program: &Program, place: PlaceId) -> i128 {
+    let size = program.types.size(program[place].ty).map_or(0, i128::from);
+    let PlaceKind::Element { base, index, .. } = program[place].kind else { return size };
+    constant(program, index).map_or(size, |index| room(program, base) - index * size)
 }
 
 /// What a call to a function without source does besides touching memory.
 pub(super) fn actions(program: &Program, function: FunctionId, call: &Call) -> Actions {
-    let name = &*program[function].name;
     match Callee::of(program, function) {
         Callee::Defined(_) => Actions::NONE,
         Callee::Unlisted | Callee::Missing => Actions::UNKNOWN,
         Callee::Mpi(known) => mpi_actions(known),
         Callee::Libc(known) if known.jumps => Actions::EXIT,
         Callee::Libc(known) if known.result == LibcResult::Never => {
-            let takes_status = name.to_lowercase().contains("exit") || name.starts_with("err");
             let status = call.arguments.first().and_then(|&status| constant(program, status));
-            if takes_status && status.is_none_or(|status| status == 0) { Actions::EXIT } else { Actions::FAIL }
+            if known.takes_status && status.is_none_or(|status| status % 256 == 0) {
+                Actions::EXIT
+            } else {
+                Actions::FAIL
+            }
         }
         Callee::Libc(known) => {
-            let reads_clock = ["time", "clock", "rusage"].iter().any(|word| name.contains(word));
             Actions::IO.when(known.input || known.output)
-                | Actions::CLOCK.when(known.outside && reads_clock)
-                | Actions::THREADS.when(name.starts_with("omp_") && name.ends_with("_lock"))
+                | Actions::CLOCK.when(known.reads_clock)
+                | Actions::THREADS.when(known.locks)
                 | Actions::STATE.when(known.state.is_some())
         }
     }

@@ -8,12 +8,19 @@
 
 mod background;
 mod effects;
+mod epochs;
+mod errno;
+mod files;
+mod floating;
 mod footprint;
 mod library;
 mod order;
 mod origins;
 mod owners;
+mod paths;
 mod pointers;
+mod puns;
+mod routes;
 pub mod sections;
 mod solver;
 #[cfg(test)]
@@ -22,12 +29,14 @@ mod tests;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use effects::{Actions, Effects, involves_other_threads, starts_threads};
 pub use footprint::{Footprint, Objects, Occurrences, Part};
 pub use library::{Callee, mpi_callee};
+pub use order::News;
 pub use origins::Origin;
+pub use paths::{Paths, Point};
 
 use crate::ir::*;
 use crate::mpi;
@@ -38,6 +47,11 @@ use solver::NodeId;
 
 pub struct Flow<'a> {
     pub program: &'a Program,
+    known: Known,
+}
+
+#[derive(Default)]
+struct Known {
     parents: OnceCell<Parents>,
     pointers: OnceCell<Pointers>,
     callers: OnceCell<FxHashMap<FunctionId, Vec<InstructionId>>>,
@@ -45,6 +59,14 @@ pub struct Flow<'a> {
     summaries: OnceCell<FxHashMap<FunctionId, Rc<Effects>>>,
     accesses: OnceCell<origins::Accesses>,
     witness: OnceCell<Option<Witness>>,
+    file_uses: OnceCell<files::FileUses>,
+    epochs: OnceCell<Option<epochs::Epochs>>,
+    errno: OnceCell<FxHashSet<InstructionId>>,
+    punned: OnceCell<Objects>,
+    walked: paths::Walked,
+    cfgs: RefCell<FxHashMap<RegionId, Rc<Cfg>>>,
+    news: RefCell<FxHashMap<InstructionId, News>>,
+    handlers: OnceCell<background::Handlers>,
     habits: OnceCell<background::Habits>,
     background: OnceCell<Footprint>,
     callbacks: OnceCell<Rc<Effects>>,
@@ -59,35 +81,20 @@ pub struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
-        let (parents, pointers, callers, library_calls, summaries, accesses, witness) = Default::default();
-        let (habits, background, reached, variables, regions, failing, owners, constants) = Default::default();
-        Flow {
-            program,
-            parents,
-            pointers,
-            callers,
-            library_calls,
-            summaries,
-            accesses,
-            witness,
-            habits,
-            background,
-            callbacks: OnceCell::new(),
-            reached,
-            variables,
-            regions,
-            failing,
-            owners,
-            constants,
-        }
+        Flow { program, known: Known::default() }
+    }
+
+    fn cfg(&self, definition: &Definition) -> Rc<Cfg> {
+        let build = || Rc::new(Cfg::new(self.program, definition));
+        self.known.cfgs.borrow_mut().entry(definition.root).or_insert_with(build).clone()
     }
 
     pub fn parents(&self) -> &Parents {
-        self.parents.get_or_init(|| Parents::new(self.program))
+        self.known.parents.get_or_init(|| Parents::new(self.program))
     }
 
     fn pointers(&self) -> &Pointers {
-        self.pointers.get_or_init(|| Pointers::solve(self.program))
+        self.known.pointers.get_or_init(|| Pointers::solve(self.program))
     }
 
     /// All of the objects that a pointer may point into.
@@ -116,12 +123,12 @@ impl<'a> Flow<'a> {
         let mut nodes: Vec<NodeId> = nodes.iter().map(|&node| self.pointers().solver.representative(node)).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        if let Some(known) = self.reached.borrow().get(&nodes) {
+        if let Some(known) = self.known.reached.borrow().get(&nodes) {
             return known.clone();
         }
         let objects =
             Objects::from_unsorted(nodes.iter().flat_map(|&node| self.pointers().solver.objects(node)).collect());
-        self.reached.borrow_mut().insert(nodes, objects.clone());
+        self.known.reached.borrow_mut().insert(nodes, objects.clone());
         objects
     }
 
@@ -135,7 +142,7 @@ impl<'a> Flow<'a> {
         let pointers = self.pointers();
         let own = || vec![pointers.objects.len() as ObjectId + variable.into_raw().into_u32()];
         let objects = || Objects::from_unsorted(pointers.variables.get(&variable).cloned().unwrap_or_else(own));
-        self.variables.borrow_mut().entry(variable).or_insert_with(objects).clone()
+        self.known.variables.borrow_mut().entry(variable).or_insert_with(objects).clone()
     }
 
     fn variable_of(&self, object: ObjectId) -> Option<VariableId> {
@@ -208,7 +215,7 @@ impl<'a> Flow<'a> {
     }
 
     pub fn callers(&self, function: FunctionId) -> &[InstructionId] {
-        let callers = self.callers.get_or_init(|| {
+        let callers = self.known.callers.get_or_init(|| {
             let mut callers = FxHashMap::<FunctionId, Vec<InstructionId>>::default();
             for (call, _) in self.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root)) {
                 self.callees(call).iter().for_each(|&callee| callers.entry(callee).or_default().push(call));
@@ -226,7 +233,7 @@ impl<'a> Flow<'a> {
 
     /// The calls that can run and that go to a function without source.
     fn library_calls(&self) -> &[(InstructionId, FunctionId)] {
-        self.library_calls.get_or_init(|| {
+        self.known.library_calls.get_or_init(|| {
             let calls = self.reachable_definitions().flat_map(|(_, it)| self.program.calls_in(it.root));
             let pairs = calls.flat_map(|(call, _)| self.callees(call).iter().map(move |&callee| (call, callee)));
             pairs.filter(|&(_, callee)| !self.is_reachable(callee)).collect()

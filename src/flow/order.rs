@@ -4,9 +4,9 @@
 //! a result, as long as each channel keeps its order.
 
 use super::Flow;
-use super::library::{Callee, constant, literal, mpi_callee};
+use super::library::{Callee, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode};
+use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode, Tie};
 
 #[derive(Clone, Debug)]
 pub struct Witness {
@@ -15,45 +15,49 @@ pub struct Witness {
     pub what: String,
 }
 
-/// A call that names a file.
-struct FileUse<'a> {
-    call: InstructionId,
-    writes: bool,
-    name: FileName<'a>,
-    /// The one rank that makes the call.
-    rank: Option<i128>,
-}
-
-#[derive(PartialEq)]
-enum FileName<'a> {
-    Literal(&'a [u8]),
-    /// Printed from the rank's number, by a format with this text before its first conversion.
-    Ranked(&'a [u8]),
-    Unknown,
-}
-
-impl FileUse<'_> {
-    fn may_share_with(&self, other: &FileUse) -> bool {
-        let differ = match (&self.name, &other.name) {
-            (FileName::Literal(one), FileName::Literal(another)) => one != another,
-            (FileName::Ranked(_), FileName::Ranked(_)) => true,
-            (FileName::Literal(name), FileName::Ranked(prefix))
-            | (FileName::Ranked(prefix), FileName::Literal(name)) => !name.starts_with(prefix),
-            _ => false,
-        };
-        (self.writes || other.writes) && !differ && (self.rank.is_none() || self.rank != other.rank)
-    }
+/// What a rank learns from the end of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum News {
+    /// A standard send may end before anyone has received it.
+    #[default]
+    Nothing,
+    Data,
+    /// Only that another rank has got somewhere. The message exists to order something, such as printing.
+    Signal,
 }
 
 impl<'a> Flow<'a> {
-    pub fn order_witness(&self) -> Option<&Witness> {
-        let find = || {
-            self.missing_code()
-                .or_else(|| self.witness_call())
-                .or_else(|| self.wildcard())
-                .or_else(|| self.shared_file())
+    /// What could tell that a call no longer orders the ranks as it did. `None` stands for any call.
+    pub fn order_witness(&self, call: Option<InstructionId>) -> Option<Witness> {
+        let find = || self.missing_code().or_else(|| self.witness_call()).or_else(|| self.wildcard());
+        self.known.witness.get_or_init(find).clone().or_else(|| self.shared_file(call))
+    }
+
+    /// Of an MPI call that communicates.
+    pub fn news(&self, id: InstructionId) -> News {
+        *self.known.news.borrow_mut().entry(id).or_insert_with(|| self.find_news(id).unwrap_or(News::Signal))
+    }
+
+    fn find_news(&self, id: InstructionId) -> Option<News> {
+        let (program, paths, call) = (self.program, self.paths(), self.program[id].call()?);
+        let known = mpi_callee(program, call)?;
+        if matches!(known.kind, Kind::Send(SendMode::Standard, _)) {
+            return Some(News::Nothing);
+        }
+        let argument = |role| call.arguments.get(known.position(role)?).copied();
+        let buffer = argument(Role::ReceiveBuffer)?;
+        let is_empty = argument(Role::ReceiveCount).and_then(|count| self.constant(count)) == Some(0);
+        let data = self.buffer(id, known.position(Role::ReceiveBuffer)?);
+        // A token is sent from the variable into which it is received.
+        let sends = |region: RegionId| {
+            let mut calls = program[region].instructions().iter().filter_map(|&it| program[it].call());
+            calls.any(|call| {
+                mpi_callee(program, call).is_some_and(|it| matches!(it.kind, Kind::Send(..) | Kind::Sendrecv { .. }))
+            })
         };
-        self.witness.get_or_init(find).as_ref()
+        let variable = paths.addressed(buffer).and_then(|place| program.root_variable(place));
+        let is_read = || paths.read_after(CfgNode::Instruction(id), &data, variable, &sends).is_some();
+        (!is_empty && is_read()).then_some(News::Data)
     }
 
     fn missing_code(&self) -> Option<Witness> {
@@ -99,11 +103,19 @@ impl<'a> Flow<'a> {
                     }
                 },
                 Callee::Unlisted if self.takes_communicator(function) => "a library that communicates",
-                Callee::Unlisted if ["mmap", "shmat", "popen", "fork", "socket"].contains(&&*self.program[function].name) => "a channel outside MPI",
+                Callee::Unlisted if self.may_open_channel(function) => "a channel outside MPI",
                 _ => return None,
             };
             Some(Witness { span: self.program[id].span, what: what.into() })
         })
+    }
+
+    /// Whether a function of an unlisted library may leave behind a way to other processes, such as shared memory.
+    pub(super) fn may_open_channel(&self, function: FunctionId) -> bool {
+        let (types, function) = (&self.program.types, &self.program[function]);
+        let is_raw = |ty| matches!(types[ty], Type::Pointer(target) if types[target] == Type::Void);
+        let gives_memory = matches!(types[function.ty], Type::Function { result, .. } if is_raw(result));
+        mpi::libc_tie(&function.name).map_or(gives_memory, |tie| tie == Tie::Lasting)
     }
 
     pub fn takes_communicator(&self, function: FunctionId) -> bool {
@@ -173,98 +185,5 @@ impl<'a> Flow<'a> {
             matches!(&program[expr].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ANY_SOURCE")
                 .then(|| Witness { span: program[expr].span, what: "a wildcard receive".into() })
         })
-    }
-
-    fn shared_file(&self) -> Option<Witness> {
-        let uses: Vec<FileUse> =
-            self.library_calls().iter().filter_map(|&(call, function)| self.file_use(call, function)).collect();
-        let shared = uses.iter().find(|one| one.writes && uses.iter().any(|other| one.may_share_with(other)))?;
-        Some(Witness { span: self.program[shared.call].span, what: "a file that several ranks may use".into() })
-    }
-
-    fn file_use(&self, id: InstructionId, function: FunctionId) -> Option<FileUse<'a>> {
-        let (program, call) = (self.program, self.program[id].call()?);
-        let Callee::Libc(_) = Callee::of(program, function) else { return None };
-        let second = call.arguments.get(1).copied();
-        let called = mpi::libc_name(&program[function].name);
-        let writes = match called {
-            "fopen" | "freopen" => !matches!(literal(program, second?), Some(b"r" | b"rb" | b"rt")),
-            "open" => constant(program, second?) != Some(0),
-            "access" | "stat" | "lstat" => false,
-            "remove" | "unlink" | "rmdir" | "mkdir" | "creat" | "truncate" | "rename" | "system" => true,
-            _ => return None,
-        };
-        let name = if matches!(called, "rename" | "system") {
-            FileName::Unknown
-        } else {
-            self.file_name(*call.arguments.first()?)
-        };
-        let rank = self.only_rank(id, 6);
-        (name != FileName::Literal(b"/dev/null")).then_some(FileUse { call: id, writes, name, rank })
-    }
-
-    fn file_name(&self, name: ExprId) -> FileName<'a> {
-        let program = self.program;
-        if let Some(text) = literal(program, name) {
-            return FileName::Literal(text);
-        }
-        let memory = self.points_to(name);
-        let prefix = |writer: InstructionId| {
-            let call = program[writer].call()?;
-            let Callee::Libc(known) = Callee::of(program, program.direct_callee(call)?) else { return None };
-            let format = literal(program, *call.arguments.get(known.format?)?)?;
-            let has_rank =
-                call.arguments[known.format?..].iter().any(|&value| self.is_world_query(value, "MPI_Comm_rank"));
-            format.split(|&byte| byte == b'%').next().filter(|_| has_rank)
-        };
-        let is_buffer =
-            |&(object, _): &(u32, u64)| self.is_blank_heap(object) || self.automatic_variable(object).is_some();
-        let writers = self
-            .writers(&memory)
-            .into_iter()
-            .filter(|&it| !matches!(program[it].kind, InstructionKind::Declare { .. }));
-        match writers.map(prefix).collect::<Option<Vec<_>>>().as_deref() {
-            Some([only]) if memory.entries().iter().all(is_buffer) => FileName::Ranked(only),
-            Some([_, _, ..]) if memory.entries().iter().all(is_buffer) => FileName::Ranked(b""),
-            _ => FileName::Unknown,
-        }
-    }
-
-    /// The one world rank that can run an instruction, going by the tests around it and around its callers.
-    fn only_rank(&self, id: InstructionId, depth: u32) -> Option<i128> {
-        let (program, parents) = (self.program, self.parents());
-        let block = parents.block(id)?;
-        let guarded = parents.ancestors(block).find_map(|region| match program[parents.parent(region)?].kind {
-            RegionKind::If { condition, then, .. } => self.rank_where(condition, region == then),
-            _ => None,
-        });
-        guarded.or_else(|| {
-            let depth = depth.checked_sub(1)?;
-            let mut ranks =
-                self.all_callers(parents.function(block))?.iter().map(|&caller| self.only_rank(caller, depth));
-            let first = ranks.next()??;
-            ranks.all(|other| other == Some(first)).then_some(first)
-        })
-    }
-
-    fn rank_where(&self, condition: ExprId, holds: bool) -> Option<i128> {
-        let equal = |value, other| match self.constant(other)? {
-            rank if self.is_world_query(value, "MPI_Comm_rank") => Some(rank),
-            1 if self.is_world_query(value, "MPI_Comm_size") => Some(0),
-            _ => None,
-        };
-        match (&self.program[condition].kind, holds) {
-            (&ExprKind::Unary(UnaryOp::Not, operand), _) => self.rank_where(operand, !holds),
-            (&ExprKind::Binary(BinaryOp::And, left, right), true)
-            | (&ExprKind::Binary(BinaryOp::Or, left, right), false) => {
-                self.rank_where(left, holds).or_else(|| self.rank_where(right, holds))
-            }
-            (&ExprKind::Binary(BinaryOp::Equal, left, right), true)
-            | (&ExprKind::Binary(BinaryOp::NotEqual, left, right), false) => {
-                equal(left, right).or_else(|| equal(right, left))
-            }
-            (_, false) => self.is_world_query(condition, "MPI_Comm_rank").then_some(0),
-            _ => None,
-        }
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Accesses {
 
 impl Flow<'_> {
     fn accesses(&self) -> &Accesses {
-        self.accesses.get_or_init(|| {
+        self.known.accesses.get_or_init(|| {
             let (program, mut accesses) = (self.program, Accesses::default());
             let mut note = |instruction: Option<InstructionId>, used: Use| {
                 accesses
@@ -178,11 +178,11 @@ impl Flow<'_> {
     }
 
     fn constant_within(&self, expr: ExprId, depth: u32) -> Option<i128> {
-        if let Some(&known) = self.constants.borrow().get(&(expr, depth)) {
+        if let Some(&known) = self.known.constants.borrow().get(&(expr, depth)) {
             return known;
         }
         let value = self.find_constant(expr, depth);
-        self.constants.borrow_mut().insert((expr, depth), value);
+        self.known.constants.borrow_mut().insert((expr, depth), value);
         value
     }
 

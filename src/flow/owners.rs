@@ -38,7 +38,7 @@ impl Flow<'_> {
     /// Whether every pointer in this memory is the start of a block that no other entry of any such table was given.
     pub(super) fn owns_its_blocks(&self, objects: &Objects, part: Part) -> bool {
         let key = (objects.clone(), part);
-        if let Some(&known) = self.owners.borrow().get(&key) {
+        if let Some(&known) = self.known.owners.borrow().get(&key) {
             return known;
         }
         let stores_new_block = |store: InstructionId| match self.program[store].kind {
@@ -46,7 +46,7 @@ impl Flow<'_> {
             _ => false,
         };
         let owns = self.pointer_stores(objects, part).is_some_and(|stores| stores.into_iter().all(stores_new_block));
-        self.owners.borrow_mut().insert(key, owns);
+        self.known.owners.borrow_mut().insert(key, owns);
         owns
     }
 

@@ -27,6 +27,38 @@ pub struct LibcEffects {
     pub format: Option<usize>,
     /// The hidden state that it reads and changes, such as `rand`.
     pub state: Option<&'static str>,
+    pub reads_clock: bool,
+    /// It synchronises threads.
+    pub locks: bool,
+    /// Its first argument is the status with which the program ends.
+    pub takes_status: bool,
+    /// It prints what `errno` holds, or gives its address.
+    pub reads_errno: bool,
+    /// Where its input and output go.
+    pub file: FileRole,
+    /// It may send a standard stream to a file.
+    pub redirects: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileRole {
+    #[default]
+    Any,
+    Console,
+    /// The `FILE` at this position.
+    Stream(usize),
+    /// The descriptor in the first argument.
+    Descriptor,
+    /// The file that it opens, in the mode at this position.
+    Opens(usize),
+}
+
+/// What a function that has no row of effects may share with other processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    None,
+    /// Shared memory, a child or a connection, which outlasts the call.
+    Lasting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +117,12 @@ impl LibcEffects {
         self.arguments.get(position).or(further).copied().unwrap_or(LibcArgument::Value)
     }
 
+    /// The positions at which it takes a pointer, the rest of a variadic function aside.
+    pub fn pointers(&self) -> impl Iterator<Item = usize> {
+        let fixed = self.arguments.len() - usize::from(self.variadic);
+        (0..fixed).filter(|&it| !matches!(self.arguments[it], LibcArgument::Value | LibcArgument::List { .. }))
+    }
+
     /// Whether, `errno` aside, it only computes a result from its arguments and from what they point to.
     pub fn is_pure(&self) -> bool {
         let only_reads = self.arguments.iter().all(|it| matches!(it, LibcArgument::Value | LibcArgument::Read(_)));
@@ -105,6 +143,9 @@ impl LibcEffects {
             },
             ..LibcEffects::default()
         };
+        if let Some(position) = parsed.arguments.iter().position(|&it| it == LibcArgument::Stream) {
+            parsed.file = FileRole::Stream(position);
+        }
         for effect in effects.split_whitespace() {
             match effect.split_once('=').unwrap_or((effect, "")) {
                 ("output", _) => parsed.output = true,
@@ -114,6 +155,14 @@ impl LibcEffects {
                 ("copies", _) => parsed.copies = true,
                 ("jumps", _) => parsed.jumps = true,
                 ("format", position) => parsed.format = Some(position.parse().ok()?),
+                ("clock", _) => parsed.reads_clock = true,
+                ("lock", _) => parsed.locks = true,
+                ("status", _) => parsed.takes_status = true,
+                ("reads-errno", _) => parsed.reads_errno = true,
+                ("console", _) => parsed.file = FileRole::Console,
+                ("descriptor", _) => parsed.file = FileRole::Descriptor,
+                ("opens", position) => parsed.file = FileRole::Opens(position.parse().ok()?),
+                ("redirects", _) => parsed.redirects = true,
                 ("state", name) => parsed.state = Some(name),
                 _ => return None,
             }
@@ -148,19 +197,46 @@ fn argument(word: &str) -> Option<LibcArgument> {
     })
 }
 
+/// The rows, as their columns.
+fn rows() -> impl Iterator<Item = Vec<&'static str>> {
+    super::rows(include_str!("libc.txt")).map(|row| row.split(':').collect())
+}
+
+fn names(column: &'static str) -> impl Iterator<Item = String> {
+    column.split_whitespace().flat_map(|word| {
+        let (stem, suffixes) = word.trim_end_matches('}').split_once('{').unwrap_or((word, ""));
+        suffixes.split(',').chain([""]).map(move |suffix| format!("{stem}{suffix}"))
+    })
+}
+
 static TABLE: LazyLock<FxHashMap<String, Arc<LibcEffects>>> = LazyLock::new(|| {
     let mut table = FxHashMap::default();
-    for row in super::rows(include_str!("libc.txt")) {
-        let columns: Vec<&'static str> = row.split(':').collect();
+    for columns in rows().filter(|columns| columns.len() != 2) {
         let effects = if let [_, a, b, c] = columns[..] { LibcEffects::parse(a, b, c) } else { None };
-        let effects = Arc::new(effects.unwrap_or_else(|| panic!("bad row in libc.txt: {row}")));
-        for word in columns[0].split_whitespace() {
-            let (stem, suffixes) = word.trim_end_matches('}').split_once('{').unwrap_or((word, ""));
-            table.extend(suffixes.split(',').chain([""]).map(|suffix| (format!("{stem}{suffix}"), effects.clone())));
-        }
+        let effects = Arc::new(effects.unwrap_or_else(|| panic!("bad row in libc.txt: {columns:?}")));
+        table.extend(names(columns[0]).map(|name| (name, effects.clone())));
     }
     table
 });
+
+static TIES: LazyLock<Vec<(String, Tie)>> = LazyLock::new(|| {
+    let of_row = |columns: Vec<&'static str>| {
+        let tie = match columns[1].trim() {
+            "none" => Tie::None,
+            "lasting" => Tie::Lasting,
+            _ => panic!("bad row in libc.txt: {columns:?}"),
+        };
+        names(columns[0]).map(move |name| (name, tie))
+    };
+    rows().filter(|columns| columns.len() == 2).flat_map(of_row).collect()
+});
+
+/// `None` for a function of which nothing is known.
+pub fn libc_tie(name: &str) -> Option<Tie> {
+    let name = libc_name(name);
+    let fits = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |stem| name.starts_with(stem));
+    TIES.iter().find(|(pattern, _)| fits(pattern)).map(|&(_, tie)| tie)
+}
 
 /// The plain name behind the aliases that compilers and system headers use, such as `__isoc99_sscanf`.
 pub fn libc_name(name: &str) -> &str {

@@ -23,7 +23,9 @@ pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;
 pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
-pub use libc::{LibcArgument, LibcEffects, LibcResult, Reach, libc_effects, libc_name, stores_count};
+pub use libc::{
+    FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie, stores_count,
+};
 
 /// The lines of a table that are neither blank nor comments.
 fn rows(table: &'static str) -> impl Iterator<Item = &'static str> {

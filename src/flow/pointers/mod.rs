@@ -24,7 +24,7 @@ pub(super) enum Object {
     Function(FunctionId),
 }
 
-const OUTSIDE: ObjectId = 0;
+pub(super) const OUTSIDE: ObjectId = 0;
 const LIBRARY: ObjectId = 1;
 
 /// Pointers that are held in no particular place.

@@ -6,7 +6,7 @@ use super::symbols::{Info, Meaning, Scalar};
 use super::walk::{Codes, Jumps, Position, Walker};
 use super::{Access, EventKind, Frame, MpiCall, Poly, ROOT, Section};
 use crate::flow::library::{self, Callee, Extent, Touch};
-use crate::flow::{Actions, Flow, Part};
+use crate::flow::{Actions, Flow, Footprint, Part};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult, Role};
 
@@ -33,6 +33,10 @@ impl Walker<'_> {
             }
             Callee::Libc(known) if is_plain(known, call) => self.libc(id, call, function, known),
             _ => self.summarize(id),
+        }
+        // `setjmp` may return again, from any later point.
+        if matches!(callee, Callee::Libc(known) if known.jumps && known.result != LibcResult::Never) {
+            self.enter_from_anywhere();
         }
         let actions = library::actions(self.program, function, call);
         let never_returns = matches!(callee, Callee::Libc(known) if known.result == LibcResult::Never);
@@ -120,6 +124,7 @@ impl Walker<'_> {
     fn touched(&mut self, call: &Call, arguments: &[Option<Poly>], touch: Touch) -> Vec<Access> {
         let argument = |position: usize| arguments.get(position)?.clone();
         let symbols = &self.timeline.symbols;
+        let mut has_fixed_strides = true;
         let run = match touch.extent {
             Extent::Unstated => None,
             Extent::Bytes { bytes, times } => {
@@ -131,18 +136,20 @@ impl Walker<'_> {
                     .map(|bytes| (Poly::default(), bytes))
             }
             Extent::Message { count, datatype } => {
-                self.layout(call, arguments, datatype).and_then(|it| it.message(symbols, argument(count)?))
+                let layout = self.layout(call, arguments, datatype);
+                has_fixed_strides = layout.as_ref().is_some_and(Layout::has_fixed_strides);
+                layout.and_then(|it| it.message(symbols, argument(count)?))
             }
         };
         let pointer = argument(touch.argument);
         let objects = self.objects_at(pointer.as_ref(), || self.flow.targets(call.arguments[touch.argument]));
-        let far = self.flow.far_section(touch).filter(|_| run.is_none());
+        let far = self.flow.far_section(touch).filter(|_| run.is_none() || !has_fixed_strides);
         let (address, bytes) = match run {
             Some((offset, bytes)) => (pointer.map(|pointer| &pointer + &offset), Some(bytes)),
             None => (pointer, None),
         };
         let part = touch.part_given(self.program, call, |position| argument(position)?.as_constant());
-        let near = Section { address, bytes, objects, part };
+        let near = Section { address, bytes, part: self.flow.unless_punned(part, &objects), objects };
         std::iter::once(near)
             .chain(far)
             .map(|section| Access { section, reads: touch.reads, writes: touch.writes })
@@ -165,7 +172,7 @@ impl Walker<'_> {
                 self.emit(EventKind::Access(access, None), span);
             }
         }
-        self.act(library::actions(self.program, function, call), span);
+        self.act(library::actions(self.program, function, call) | self.flow.errno_actions(id), span);
         if let Some(place) = call.result {
             let is_new = known.result == LibcResult::New
                 && scalar(self.program, self.program[place].ty) == Some(Scalar::Pointer);
@@ -233,14 +240,22 @@ impl Flow<'_> {
             .iter()
             .flat_map(|&callee| library::touches(self.program, Callee::of(self.program, callee), call));
         let accesses = |touch: Touch| {
-            let near = Section {
-                part: touch.part(self.program, call),
-                ..Section::anywhere_in(self.targets(call.arguments[touch.argument]))
-            };
+            let objects = self.targets(call.arguments[touch.argument]);
+            let part = self.unless_punned(touch.part(self.program, call), &objects);
+            let near = Section { part, ..Section::anywhere_in(objects) };
             let sections = std::iter::once(near).chain(self.far_section(touch));
             sections.map(move |section| (touch.argument, Access { section, reads: touch.reads, writes: touch.writes }))
         };
         touches.flat_map(accesses).collect()
+    }
+
+    /// All that a call to a library may touch through one argument.
+    pub fn buffer(&self, id: InstructionId, position: usize) -> Footprint {
+        let mut memory = Footprint::default();
+        for (_, Access { section, .. }) in self.library_accesses(id).into_iter().filter(|it| it.0 == position) {
+            memory.union_with(&Footprint::new(&section.objects, section.part));
+        }
+        memory
     }
 
     /// Where a datatype that is built from addresses may lead.

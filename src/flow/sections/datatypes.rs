@@ -107,6 +107,11 @@ impl Layout {
         }
     }
 
+    /// A stride that is not a constant may be the distance between two objects.
+    pub fn has_fixed_strides(&self) -> bool {
+        self.repeats.iter().map(|(_, stride)| stride).chain(&self.extent).all(|it| it.as_constant().is_some())
+    }
+
     pub fn bytes(&self) -> Option<i128> {
         self.repeats
             .iter()

@@ -236,7 +236,8 @@ impl Walker<'_> {
         let objects = self.objects_at(address.as_ref(), || self.flow.reached(way_to(program, place)));
         let bytes =
             program.types.size(program[place].ty).map(|bytes| i128::from(bytes) + i128::from(!self.is_whole(place)));
-        let section = Section { address, bytes: bytes.map(Poly::from), objects, part: Part::of(program, place) };
+        let part = self.flow.unless_punned(Part::of(program, place), &objects);
+        let section = Section { address, bytes: bytes.map(Poly::from), objects, part };
         let is_temporary = matches!(program[place].kind, PlaceKind::Variable(it) if program[it].name.is_none() && self.flow.is_private(it));
         if !is_temporary {
             self.act(Actions::THREADS.when(self.flow.may_synchronise(place)), program[place].span);

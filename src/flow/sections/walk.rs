@@ -1,5 +1,7 @@
 //! The walk through regions and instructions.
 
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
@@ -7,7 +9,7 @@ use super::rows::Store;
 use super::state::{State, Write, scalar};
 use super::symbols::{Info, Meaning, Operation, Scalar};
 use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
-use crate::flow::{Actions, Flow, Part, involves_other_threads, starts_threads};
+use crate::flow::{Actions, Effects, Flow, Part, involves_other_threads, starts_threads};
 use crate::ir::*;
 
 /// How many operations deep a condition is searched for a narrowed value.
@@ -243,13 +245,18 @@ impl<'a> Walker<'a> {
 
     /// A label can be reached from anywhere in its switch or function, so all that those write is forgotten.
     fn label(&mut self, label: LabelId) {
-        let (entry, scope) = match &self.jumps.switch {
-            Some((entry, switch)) if self.program[label].name.is_none() => (entry.clone(), *switch),
-            _ => {
-                let outermost = self.flow.parents().ancestors(self.at.region).last();
-                (self.state_without_facts(), outermost.unwrap_or(self.at.region))
-            }
-        };
+        match self.jumps.switch.clone().filter(|_| self.program[label].name.is_none()) {
+            Some((entry, switch)) => self.enter_from_within(entry, switch),
+            None => self.enter_from_anywhere(),
+        }
+    }
+
+    pub fn enter_from_anywhere(&mut self) {
+        let outermost = self.flow.parents().ancestors(self.at.region).last();
+        self.enter_from_within(self.state_without_facts(), outermost.unwrap_or(self.at.region));
+    }
+
+    fn enter_from_within(&mut self, entry: State, scope: RegionId) {
         self.resume(Some(entry));
         self.state.assume_anything(&self.timeline.symbols);
         self.forget(scope);
@@ -284,7 +291,14 @@ impl<'a> Walker<'a> {
                 scalar(self.program, self.program[variable].ty).filter(|_| self.program[variable].name.is_some());
             self.state.variables.set(variable, kind.map(|kind| self.timeline.symbols.unknown(kind).into()));
         }
-        self.state.write(&self.timeline.symbols, Write::Summary(self.flow.region_effects(region)));
+        self.overwrite(self.flow.region_effects(region));
+    }
+
+    fn overwrite(&mut self, effects: Rc<Effects>) {
+        if effects.actions.any(Actions::UNKNOWN) {
+            self.state.write(&self.timeline.symbols, Write::Summary(self.flow.callback_effects()));
+        }
+        self.state.write(&self.timeline.symbols, Write::Summary(effects));
     }
 
     /// The end of a variable's life conflicts with any use of it, as a write does.
@@ -377,10 +391,7 @@ impl<'a> Walker<'a> {
     /// Takes an instruction's effects from the whole program's facts.
     pub fn summarize(&mut self, id: InstructionId) {
         let effects = self.flow.instruction_effects(id);
-        self.state.write(&self.timeline.symbols, Write::Summary(effects.clone()));
-        if effects.actions.any(Actions::UNKNOWN) {
-            self.state.write(&self.timeline.symbols, Write::Summary(self.flow.callback_effects()));
-        }
+        self.overwrite(effects.clone());
         self.emit(EventKind::Summary(effects), self.program[id].span);
         self.program[id].outputs().iter().for_each(|&place| self.store(place, None));
     }

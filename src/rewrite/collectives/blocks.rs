@@ -1,12 +1,13 @@
 //! Which collective a root's loop of sends or receives is, going by the block of data that each peer gets or gives.
 
 use super::combine::{Consumer, followers};
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::site::{Part, Site};
 use super::tables::Tables;
 use super::term::{Head, Term};
 use super::window::Window;
 use super::{Verdict, refuse};
+use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::Op;
 

@@ -1,9 +1,10 @@
 //! What a rank does with a message that it receives into a temporary: add it to a total, or file it in an array.
 
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::site::{Part, Site};
 use super::term::{Head, Term};
 use super::{Verdict, refuse};
+use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::{ElementKind, Op};
 

@@ -8,12 +8,12 @@ use std::cell::LazyCell;
 use petgraph::Direction;
 use rustc_hash::FxHashMap;
 
-use super::paths::Facts;
+use super::facts::Facts;
 use super::replay::StrayRoots;
 use super::site::Site;
 use super::window::{Window, is_joined_by_all};
 use super::{Verdict, refuse};
-use crate::flow::Callee;
+use crate::flow::{Callee, News};
 use crate::ir::Span;
 use crate::mpi::{Kind, Role, SendMode};
 
@@ -120,9 +120,15 @@ impl<'w> Traffic<'w> {
     /// With `keeps_causes`, each message still orders its two ends.
     pub fn check(&self, window: &Window, keeps_causes: bool) -> Verdict<()> {
         let facts = self.facts;
-        if let Some(witness) = facts.flow.order_witness().filter(|_| !keeps_causes) {
-            let reason = format!("{} could tell that the ranks no longer wait for each other", witness.what);
-            return refuse("order-visible", reason, witness.span);
+        for site in window.sites.iter().filter(|_| !keeps_causes) {
+            if let Some(witness) = facts.flow.order_witness(Some(site.id)) {
+                let reason = format!("{} could tell that the ranks no longer wait for each other", witness.what);
+                return refuse("order-visible", reason, witness.span);
+            }
+            if site.is_plain() && facts.flow.news(site.id) == News::Signal {
+                let reason = "the message is there to order the ranks, and a collective may let one go on earlier";
+                return refuse("signal", reason, site.span);
+            }
         }
         let (closed, open): (Vec<_>, Vec<_>) =
             self.doubtful.iter().partition(|(_, home)| home.is_some_and(|home| speaks_for(home, window)));

@@ -8,18 +8,17 @@
 //! 3. [`removal`] checks that nothing else needs the code that goes, and [`isolation`] that no other message can be
 //!    confused with these or be held up by the collective.
 //!
-//! [`paths`], [`values`] and [`uniform`] answer their questions about the program, by the walks of [`routes`].
+//! [`values`] and [`uniform`] answer their questions about the program, and [`facts`] keeps the answers.
 
 mod blocks;
 mod combine;
 mod declarations;
+mod facts;
 mod isolation;
 mod number;
-mod paths;
 mod relay;
 mod removal;
 mod replay;
-mod routes;
 mod site;
 mod skeleton;
 mod star;
@@ -39,8 +38,8 @@ use rustc_hash::FxHashSet;
 use super::{Context, Outcome, Refusal, Transformation};
 use crate::ir::Span;
 use declarations::Declarations;
+use facts::Facts;
 use isolation::Traffic;
-use paths::Facts;
 use relay::Relay;
 use site::Site;
 use star::Star;

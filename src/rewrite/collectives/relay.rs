@@ -3,7 +3,7 @@
 //! The whole window is replaced. Where its pattern is known only up to some size, the original stays for larger runs.
 
 use super::combine::Consumer;
-use super::paths::Facts;
+use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{Run, StrayRoots};
 use super::site::{Part, Site};

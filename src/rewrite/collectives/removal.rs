@@ -1,10 +1,10 @@
 //! Whether code can go: that nothing later uses a status, a counter or a temporary that it leaves behind.
 
 use super::combine::Consumer;
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::site::{Part, Site};
 use super::{Verdict, refuse};
-use crate::flow::{Actions, Footprint};
+use crate::flow::{Actions, Footprint, Point};
 use crate::ir::*;
 use crate::mpi::Role;
 
@@ -99,7 +99,7 @@ impl Removal<'_> {
                 let effects = facts.effects(id);
                 effects.writes.overlaps(memory)
                     || (is_written && effects.reads.overlaps(memory))
-                    || effects.actions.any(Actions::UNKNOWN | Actions::EXIT | Actions::THREADS)
+                    || effects.actions.any(Actions::UNKNOWN | Actions::EXIT | Actions::THREADS | Actions::ERRNO)
             };
             let sites = self.sites.iter().filter(|site| program[region].instructions().contains(&site.id));
             let mut inputs = sites.flat_map(|site| &site.call.arguments).copied().chain(program[region].expr());

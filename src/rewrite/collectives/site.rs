@@ -1,8 +1,8 @@
 //! A call of MPI, with its arguments by role.
 
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::term::Term;
-use crate::flow::{Footprint, mpi_callee};
+use crate::flow::{Footprint, Point, mpi_callee};
 use crate::ir::{Call, CfgNode, ExprId, InstructionId, Program, Span};
 use crate::mpi::{self, Completion, Kind, Role, SendMode};
 
@@ -81,19 +81,7 @@ impl<'a> Site<'a> {
 
     /// The memory that a plain site sends or receives.
     pub fn data(self, facts: &Facts) -> Footprint {
-        let effects = facts.effects(self.id);
-        let whole = facts.flow.points_to(self.part(Part::Buffer));
-        match facts.addressed(self.part(Part::Buffer)).map(|place| facts.flow.objects(place)) {
-            _ if self.element(facts).is_none() => {
-                if self.sends() {
-                    effects.reads.clone()
-                } else {
-                    effects.writes.clone()
-                }
-            }
-            Some(own) if self.value(facts, Part::Count).constant() == Some(1) => own,
-            _ => whole,
-        }
+        facts.flow.buffer(self.id, Part::Buffer as usize)
     }
 
     /// The one element of a plain site's datatype, if that is predefined.

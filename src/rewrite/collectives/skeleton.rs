@@ -5,11 +5,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::site::Site;
 use super::term::{Head, Term};
 use super::{Verdict, refuse};
-use crate::flow::Actions;
+use crate::flow::{Actions, Point};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
 

@@ -3,7 +3,7 @@
 //! The loop and the other ranks' calls are replaced where they stand, so the code around them stays as it is.
 
 use super::blocks::{Blocks, Exchange, Movement, Pair};
-use super::paths::Facts;
+use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{Event, Run, StrayRoots};
 use super::site::{Part, Site};
@@ -11,7 +11,9 @@ use super::term::{Head, Term};
 use super::text::{Text, operand};
 use super::window::{Root, Window};
 use super::{Proposal, Verdict, refuse};
+use crate::flow::Actions;
 use crate::ir::*;
+use crate::mpi::{Kind, SendMode};
 use crate::rewrite::{Context, Edit, Transformation};
 
 /// The messages of one loop, in the order in which the other ranks handle them.
@@ -179,7 +181,11 @@ impl<'a> Star<'a> {
             pair.hub.element(facts).is_some() && pair.hub.value(facts, Part::Count).constant().is_some_and(|it| it > 0)
         };
         let transformation = Transformation::new(title, self.sites().iter().map(|site| site.span).collect(), edits);
-        Ok(Proposal { transformation, keeps_causes: self.pairs.iter().all(has_data) })
+        // What stays of the loop no longer runs between the messages.
+        let keeps_causes = self.pairs.iter().all(has_data)
+            && !self.sites().iter().any(|site| matches!(site.known.kind, Kind::Send(SendMode::Synchronous, _)))
+            && !facts.flow.region_effects(self.statement).actions.any(Actions::IO);
+        Ok(Proposal { transformation, keeps_causes })
     }
 }
 

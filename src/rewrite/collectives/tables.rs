@@ -1,7 +1,7 @@
 //! Arrays with an entry for each rank, such as counts and displacements: what entry `p` holds, as a term in `p`.
 
 use super::combine::followers;
-use super::paths::Facts;
+use super::facts::Facts;
 use super::site::Site;
 use super::term::{Head, Term};
 use super::window::Window;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::blocks::Total;
-use super::paths::Facts;
+use super::facts::Facts;
 use super::site::Site;
 use super::term::Term;
 use super::window::Window;

@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::term::{Head, Term};
-use crate::flow::{Callee, Footprint, involves_other_threads, starts_threads};
+use crate::flow::{Callee, Footprint, Point, involves_other_threads, starts_threads};
 use crate::ir::*;
 use crate::mpi::{CollectiveOp, Kind, LibcArgument, LibcResult, Role};
 

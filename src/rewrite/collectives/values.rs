@@ -4,9 +4,9 @@
 //! the same term, and nothing that the term reads has changed since. MPI calls are taken to succeed, which the pass
 //! checks first.
 
-use super::paths::{Facts, Point};
+use super::facts::Facts;
 use super::term::{Head, Term, Width};
-use crate::flow::{Callee, mpi_callee};
+use crate::flow::{Callee, Point, mpi_callee};
 use crate::ir::*;
 
 /// A definition with more parts than this is not followed.

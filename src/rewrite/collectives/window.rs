@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::facts::Facts;
 use super::number::SMALL_SIZES;
-use super::paths::{Facts, Point};
 use super::replay::{Replay, Run, StrayRoots};
 use super::site::Site;
 use super::skeleton::{Skeleton, communicates};
 use super::term::{Head, Term};
 use super::uniform::Claim;
 use super::{Verdict, refuse};
+use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::Role;
 use crate::rewrite::Refusal;

@@ -8,9 +8,9 @@ use std::ops::Range;
 use super::blocking::call_text;
 use super::{Editor, Held, Obstacle, Scene, Status, Window, lexer};
 use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
-use crate::flow::{Actions, Footprint, mpi_callee};
+use crate::flow::{Actions, Footprint, News, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Kind, Quantity, Role, SendMode};
+use crate::mpi::{self, Kind, Quantity, Role};
 
 /// A wait for more requests than this stays in its function.
 const MOST_REQUESTS: i128 = 64;
@@ -19,8 +19,7 @@ const MOST_REQUESTS: i128 = 64;
 pub struct Awaited {
     pub held: Vec<Held>,
     pub buffer_names: Vec<Name>,
-    /// Some request is more than a standard send.
-    pub signals: bool,
+    pub news: News,
     pub may_send_much: bool,
 }
 
@@ -77,7 +76,7 @@ impl Awaited {
     pub fn add(&mut self, other: Awaited) {
         self.held.extend(other.held);
         self.buffer_names.extend(other.buffer_names);
-        self.signals |= other.signals;
+        self.news = self.news.max(other.news);
         self.may_send_much |= other.may_send_much;
     }
 }
@@ -267,7 +266,7 @@ impl Scene<'_> {
 
     fn posted_anywhere(&self, post: InstructionId, known: &mpi::Call) -> Awaited {
         let mut awaited = Awaited {
-            signals: !matches!(known.kind, Kind::Send(SendMode::Standard, _)),
+            news: self.context.flow.news(post),
             may_send_much: matches!(known.kind, Kind::Send(..)),
             ..Awaited::default()
         };

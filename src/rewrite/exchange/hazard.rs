@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Obstacle, Scene, lexer};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Separation, Symbol, Tests};
-use crate::flow::{Actions, Footprint};
+use crate::flow::{Actions, Footprint, News};
 use crate::front::DirectiveKind;
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
@@ -57,12 +57,19 @@ fn touches(event: &Event, memory: &Footprint) -> bool {
     }
 }
 
+fn writes(event: &Event, memory: &Footprint) -> bool {
+    match &event.kind {
+        EventKind::Summary(effects) => memory.overlaps(&effects.writes),
+        _ => event.accesses().any(|it| it.writes && memory.touches(&it.section.objects, it.section.part)),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     /// A post moves up.
     Earlier,
-    /// A wait moves down. It `signals` if the rank learns from it that another has got somewhere.
-    Later { signals: bool },
+    /// A wait moves down, from which the rank learns this.
+    Later(News),
 }
 
 impl Scene<'_> {
@@ -170,6 +177,7 @@ impl Scene<'_> {
             (Actions::THREADS, "threads", "this may synchronise with other threads"),
             (Actions::OTHER_MPI, "mpi-call", "this MPI call may not be reordered with a message"),
             (Actions::EXIT | Actions::FAIL.when(is_earlier), "control-flow", "the program may end or jump here"),
+            (Actions::ERRNO, "errno", "the program looks at `errno`, which an MPI call may change"),
             (Actions::CLOCK, "timed", "the program reads a clock here, and would measure something else"),
             (
                 Actions::IO.when(actions.any(Actions::IO) && (!is_earlier || has_synchronous_sends())),
@@ -186,8 +194,23 @@ impl Scene<'_> {
                 "this memory is shared with other ranks or with a freed request, and the message may say that it is ready",
             );
         }
+        if direction != Direction::Later(News::Nothing)
+            && touches(event, &flow.foreign_memory(direction == Direction::Later(News::Signal)))
+        {
+            return stop(
+                "order-revealed",
+                "a library may share this memory with other ranks, and the message may say that it is ready",
+            );
+        }
+        if let Some(handler) = flow.jumping_handler() {
+            let reason = "a handler may leave by `longjmp` at any point, and so skip the wait";
+            return Err(Obstacle::new("control-flow", reason, self.program[handler].span));
+        }
+        if !is_earlier && writes(event, flow.seen_by_error_handlers()) {
+            return stop("return-code", "an error handler reads this memory, and would run later");
+        }
         let reorders = match event.mpi().map(|call| call.known.kind) {
-            _ if direction == (Direction::Later { signals: false }) => false,
+            _ if direction == Direction::Later(News::Nothing) => false,
             // An earlier post shows only to a sender that waits for it.
             Some(Kind::Wait(_)) => is_earlier && (!flow.is_whole() || has_synchronous_sends()),
             Some(Kind::Receive(_)) if !is_earlier => !flow.is_whole() || has_synchronous_sends(),
@@ -195,7 +218,16 @@ impl Scene<'_> {
                 actions.any(Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::IO)
             }
         };
-        match reorders.then(|| flow.order_witness()).flatten() {
+        if reorders && direction == Direction::Later(News::Signal) {
+            return stop("signal", "the message brings no data that is read, so it is there to hold this call back");
+        }
+        if is_earlier
+            && actions.any(Actions::RECEIVE | Actions::COMPLETION | Actions::COLLECTIVE)
+            && has_synchronous_sends()
+        {
+            return stop("signal", "a synchronous send may be there to wait for this call");
+        }
+        match reorders.then(|| flow.order_witness(event.instruction)).flatten() {
             Some(witness) => {
                 let function = crate::rewrite::context::enclosing_function(self.program, witness.span);
                 let place = function.map(|it| format!(" (in `{}`)", self.program[it].name)).unwrap_or_default();

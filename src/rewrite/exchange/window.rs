@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::awaited::OwnWait;
 use super::blocking::{is_argument, is_convertible};
 use super::{Awaited, Blocking, Code, Direction, Held, Holdings, Items, Obstacle, Scene, Status};
-use crate::flow::Actions;
 use crate::flow::sections::{Event, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
+use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::mpi::Role;
 
@@ -49,7 +49,7 @@ pub struct Window {
     pub own_wait: Option<OwnWait>,
     pub held: Holdings,
     pub buffer_names: Vec<Name>,
-    pub signals: bool,
+    pub news: News,
     pub may_send_much: bool,
     pub tests: Tests,
     /// The first statement, in a block of the root frame.
@@ -86,7 +86,7 @@ impl Window {
             own_wait: None,
             held,
             buffer_names,
-            signals: false,
+            news: News::Nothing,
             may_send_much: false,
             tests,
             first,
@@ -101,7 +101,7 @@ impl Window {
     pub fn hold(&mut self, awaited: Awaited) {
         self.held.add(None, awaited.held);
         self.buffer_names.extend(awaited.buffer_names);
-        self.signals |= awaited.signals;
+        self.news = self.news.max(awaited.news);
         self.may_send_much |= awaited.may_send_much;
     }
 
@@ -188,7 +188,9 @@ impl<'s> Scene<'s> {
             return None;
         };
         let can_insert = self.editor(frame).ok()?.begin_body(*body, &[]).is_some();
-        (can_insert && self.is_work(self.events(frame, *body))).then_some(*body)
+        // A call in the loop may keep the compiler from vectorising it as it did, and so change the order of a sum.
+        let keeps_bits = || self.context.flow.loose_arithmetic(statement, Floating::Relaxed).is_none();
+        (can_insert && self.is_work(self.events(frame, *body)) && keeps_bits()).then_some(*body)
     }
 }
 
@@ -309,7 +311,7 @@ impl<'s> Scan<'s> {
             window.tests.extend(tests);
         }
         scene
-            .lets_pass(event, Direction::Later { signals: window.signals })
+            .lets_pass(event, Direction::Later(window.news))
             .or_else(|obstacle| if window.excludes(scene, event) { Ok(()) } else { Err(obstacle) })
     }
 
@@ -373,7 +375,7 @@ impl<'s> Scan<'s> {
             .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
         window.held.add(Some(window.members.len()), held);
         window.buffer_names.extend(scene.buffer_names(event));
-        window.signals |= call.receives;
+        window.news = window.news.max(scene.context.flow.news(call.instruction));
         window.may_send_much |= posts_send;
         window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
         Ok(())

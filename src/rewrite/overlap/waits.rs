@@ -1,8 +1,8 @@
 //! Moves a wait of the program's own below the work that follows it.
 
 use super::sink::{last_stop, no_progress, place_after, plan, polls};
-use crate::flow::Actions;
 use crate::flow::sections::{Event, EventKind, ROOT};
+use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::exchange::{Local, Obstacle, Plan, Policy, Scan, Scene, Window};
 
@@ -86,7 +86,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
 fn paying_window<'s>(scan: &'s Scan, can_poll: bool) -> Result<&'s Window, Obstacle> {
     let window = last_stop(scan)?;
     let drives_progress = can_poll && scan.scene.pollable_body(ROOT, window.work[0]).is_some();
-    if window.may_send_much && !window.signals && !drives_progress {
+    if window.may_send_much && window.news == News::Nothing && !drives_progress {
         Err(no_progress(scan.scene, window.work[0]))
     } else {
         Ok(window)

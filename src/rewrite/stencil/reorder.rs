@@ -4,8 +4,8 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::nest::Level;
 use super::reductions::{Reduction, Reductions};
-use crate::flow::Actions;
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
+use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::exchange::{Direction, Liveness, Obstacle, Scene};
 
@@ -105,6 +105,9 @@ impl<'s> Reordering<'s> {
                 {
                     return stop("loop-exit", "the loop can end early, so the order of its iterations shows");
                 }
+                _ if event.actions().any(Actions::ERRNO) => {
+                    return stop("errno", "the program looks at the `errno` that the last failing iteration leaves");
+                }
                 _ if event.actions().without(Actions::LOOP | Actions::FAIL) != Actions::NONE => {
                     return stop(
                         "loop-effect",
@@ -117,7 +120,7 @@ impl<'s> Reordering<'s> {
                         "this call writes memory, and is too large or indirect to be followed",
                     );
                 }
-                _ => scene.lets_pass(event, Direction::Later { signals: false })?,
+                _ => scene.lets_pass(event, Direction::Later(News::Nothing))?,
             }
         }
         Ok(())

@@ -4,8 +4,8 @@ use super::lift::Lifted;
 use super::margins::Search;
 use super::nest::{Level, Margin, NO_MARGIN, levels};
 use super::reorder::Reordering;
-use crate::flow::Actions;
 use crate::flow::sections::{FrameId, Separation, Tests};
+use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::Edit;
 use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Obstacle, Scene};
@@ -78,7 +78,7 @@ pub fn find(
                 || event.actions().without(Actions::LOOP | Actions::FAIL.when(event.is_failing)) == Actions::NONE;
             if !passes
                 || scene.leaves(event, frame, item)
-                || scene.lets_pass(event, Direction::Later { signals: false }).is_err()
+                || scene.lets_pass(event, Direction::Later(News::Nothing)).is_err()
             {
                 return Err(failure);
             }
@@ -201,6 +201,10 @@ impl Nest<'_> {
             || !self.lifted.keeps_meaning(scene, self.editor, statement, bytes)
         {
             return Err(Obstacle::new("loop-shape", "a copy of the loop would not name the same variables", span));
+        }
+        if let Some(operation) = scene.context.flow.loose_arithmetic(statement, Floating::Contracted) {
+            let reason = "the compiler may fuse or reorder this arithmetic, and need not do it alike in two copies";
+            return Err(Obstacle::new("floating-point-mode", reason, operation));
         }
         let is_needed = |&&variable: &&VariableId| {
             self.lifted.uses(scene, variable)

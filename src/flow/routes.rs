@@ -9,8 +9,8 @@ use std::rc::Rc;
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::paths::{Facts, Point};
-use crate::flow::{Objects, Occurrences};
+use super::paths::{Paths, Point};
+use super::{Objects, Occurrences};
 use crate::ir::*;
 
 /// The reads and the writes that a walk must meet.
@@ -19,18 +19,18 @@ pub struct Watch {
     pub writes: Objects,
 }
 
-/// Children of one region, each with one of its [`Facts::escapes`].
+/// Children of one region, each with one of its [`Paths::escapes`].
 type InnerEscapes = Rc<[(RegionId, RegionId)]>;
 
 pub struct Routes {
-    cfg: Cfg,
+    cfg: Rc<Cfg>,
     /// Each child of a sequence, with that sequence and its position there.
     seats: FxHashMap<RegionId, (RegionId, usize)>,
     sequences: FxHashMap<RegionId, Sequence>,
     /// Those that have names.
     pub labels: Vec<RegionId>,
     pub gotos: Vec<RegionId>,
-    /// All of [`Facts::escapes`] for the whole body.
+    /// All of [`Paths::escapes`] for the whole body.
     pub escapes: Vec<RegionId>,
     inner_escapes: RefCell<FxHashMap<RegionId, InnerEscapes>>,
 }
@@ -50,9 +50,9 @@ struct Stops {
 }
 
 impl Routes {
-    pub fn new(facts: &Facts, definition: &Definition) -> Routes {
-        let (program, (seats, sequences, labels, gotos, inner_escapes)) = (facts.program, Default::default());
-        let (cfg, escapes) = (Cfg::new(program, definition), facts.escapes(definition.root).collect());
+    pub fn new(paths: &Paths, definition: &Definition) -> Routes {
+        let (program, (seats, sequences, labels, gotos, inner_escapes)) = (paths.program, Default::default());
+        let (cfg, escapes) = (paths.flow.cfg(definition), paths.escapes(definition.root).collect());
         let mut routes = Routes { cfg, seats, sequences, labels, gotos, escapes, inner_escapes };
         for region in program.regions_in(definition.root) {
             match &program[region].kind {
@@ -73,9 +73,9 @@ impl Routes {
         self.seats.get(&region).map(|(sequence, seat)| (&self.sequences[sequence].children[..], *seat))
     }
 
-    pub fn escapes_of_children(&self, facts: &Facts, region: RegionId) -> InnerEscapes {
-        let of_child = |child| facts.escapes(child).map(move |jump| (child, jump));
-        let find = || facts.program[region].children().into_iter().flat_map(of_child).collect();
+    pub fn escapes_of_children(&self, paths: &Paths, region: RegionId) -> InnerEscapes {
+        let of_child = |child| paths.escapes(child).map(move |jump| (child, jump));
+        let find = || paths.program[region].children().into_iter().flat_map(of_child).collect();
         self.inner_escapes.borrow_mut().entry(region).or_insert_with(find).clone()
     }
 
@@ -83,7 +83,7 @@ impl Routes {
     /// Without `watch`, nothing is leapt.
     pub fn walk(
         &self,
-        facts: &Facts,
+        paths: &Paths,
         start: Point,
         direction: Direction,
         watch: Option<&Watch>,
@@ -92,7 +92,7 @@ impl Routes {
         let (mut pending, mut seen) = (vec![self.cfg.id(start)], FxHashSet::default());
         while let Some(node) = pending.pop() {
             for next in self.cfg.graph.neighbors_directed(node, direction) {
-                let landing = watch.and_then(|watch| self.leap(facts, self.cfg.graph[next], direction, watch));
+                let landing = watch.and_then(|watch| self.leap(paths, self.cfg.graph[next], direction, watch));
                 let next = landing.map_or(next, |point| self.cfg.id(point));
                 if seen.insert(next) && visit(self.cfg.graph[next]) {
                     pending.push(next);
@@ -102,7 +102,7 @@ impl Routes {
     }
 
     /// Where a walk goes on that is about to pass through a child of a sequence.
-    fn leap(&self, facts: &Facts, point: Point, direction: Direction, watch: &Watch) -> Option<Point> {
+    fn leap(&self, paths: &Paths, point: Point, direction: Direction, watch: &Watch) -> Option<Point> {
         let ((CfgNode::Enter(child), Direction::Outgoing) | (CfgNode::Leave(child), Direction::Incoming)) =
             (point, direction)
         else {
@@ -110,7 +110,7 @@ impl Routes {
         };
         let &(parent, seat) = self.seats.get(&child)?;
         let (sequence, is_forwards) = (&self.sequences[&parent], direction == Direction::Outgoing);
-        let stops = sequence.stops.get_or_init(|| self.stops(facts, sequence));
+        let stops = sequence.stops.get_or_init(|| self.stops(paths, sequence));
         let always = if is_forwards { &stops.forwards } else { &stops.backwards };
         let lists = stops.reads.of(&watch.reads).chain(stops.writes.of(&watch.writes)).chain([&always[..]]);
         Some(if is_forwards {
@@ -122,15 +122,15 @@ impl Routes {
         })
     }
 
-    fn stops(&self, facts: &Facts, sequence: &Sequence) -> Stops {
+    fn stops(&self, paths: &Paths, sequence: &Sequence) -> Stops {
         let mut stops = Stops::default();
         for (seat, &child) in sequence.children.iter().enumerate() {
-            let own: Vec<RegionId> = facts.escapes(child).collect();
-            let has_label = own.iter().any(|&it| matches!(facts.program[it].kind, RegionKind::Label(_)));
-            let is_passable = !has_label && self.can_pass(facts, child);
+            let own: Vec<RegionId> = paths.escapes(child).collect();
+            let has_label = own.iter().any(|&it| matches!(paths.program[it].kind, RegionKind::Label(_)));
+            let is_passable = !has_label && self.can_pass(paths, child);
             stops.backwards.extend((!is_passable).then_some(seat));
             stops.forwards.extend((!is_passable || !own.is_empty()).then_some(seat));
-            let effects = facts.flow.region_effects(child);
+            let effects = paths.flow.region_effects(child);
             stops.reads.add(seat, &effects.reads.objects());
             stops.writes.add(seat, &effects.writes.objects());
         }
@@ -138,9 +138,9 @@ impl Routes {
     }
 
     /// Whether the end of a region with no label can be reached from its start.
-    fn can_pass(&self, facts: &Facts, region: RegionId) -> bool {
+    fn can_pass(&self, paths: &Paths, region: RegionId) -> bool {
         let mut passes = false;
-        self.walk(facts, CfgNode::Leave(region), Direction::Incoming, None, &mut |point| {
+        self.walk(paths, CfgNode::Leave(region), Direction::Incoming, None, &mut |point| {
             passes |= point == CfgNode::Enter(region);
             !passes
         });

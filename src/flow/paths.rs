@@ -1,36 +1,35 @@
 //! Walks over the control flow: which writes reach a point, whether memory is read later, what runs before and after.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::routes::{Routes, Watch};
-use super::term::Term;
-use super::uniform::{Claim, Need};
-use crate::flow::{Effects, Flow, Footprint, Objects, mpi_callee};
+use super::{Effects, Flow, Footprint, Objects, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
 
 /// Just before this node runs.
 pub type Point = CfgNode;
 
-/// What the pass has found out about the program, kept for its later questions.
-pub struct Facts<'a> {
+#[derive(Clone, Copy)]
+pub struct Paths<'a> {
     pub program: &'a Program,
     pub flow: &'a Flow<'a>,
+    walked: &'a Walked,
+}
+
+/// What earlier walks have found.
+#[derive(Default)]
+pub(super) struct Walked {
     routes: RefCell<FxHashMap<FunctionId, Rc<Routes>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
     earlier: RefCell<FxHashMap<InstructionId, Reach>>,
     /// No path from the point reads the value that the variable has there.
     dead: RefCell<FxHashSet<(VariableId, Point)>>,
     variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
-    pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
-    /// A place that each `Load` term was made from, by its simplified form.
-    pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
-    pub(super) uniform: RefCell<FxHashSet<(Need, Claim)>>,
 }
 
 /// Parts of the functions on the way from `main` to some point, and the whole of those that they call.
@@ -51,23 +50,13 @@ pub struct Reaching {
     pub may_be_unset: bool,
 }
 
-impl<'a> Facts<'a> {
-    pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
-        let (routes, effects, earlier, dead, variable_places, values, loaded_places, uniform) = Default::default();
-        Facts {
-            program: flow.program,
-            flow,
-            routes,
-            effects,
-            earlier,
-            dead,
-            variable_places,
-            values,
-            loaded_places,
-            uniform,
-        }
+impl Flow<'_> {
+    pub fn paths(&self) -> Paths<'_> {
+        Paths { program: self.program, flow: self, walked: &self.known.walked }
     }
+}
 
+impl<'a> Paths<'a> {
     pub fn region_of(&self, point: Point) -> Option<RegionId> {
         match point {
             CfgNode::Enter(region) | CfgNode::Decide(region) | CfgNode::Leave(region) => Some(region),
@@ -119,7 +108,7 @@ impl<'a> Facts<'a> {
     }
 
     pub fn effects(&self, id: InstructionId) -> Rc<Effects> {
-        self.effects.borrow_mut().entry(id).or_insert_with(|| self.flow.instruction_effects(id)).clone()
+        self.walked.effects.borrow_mut().entry(id).or_insert_with(|| self.flow.instruction_effects(id)).clone()
     }
 
     pub fn place_of(&self, variable: VariableId) -> Option<PlaceId> {
@@ -127,7 +116,8 @@ impl<'a> Facts<'a> {
             PlaceKind::Variable(variable) => Some((variable, id)),
             _ => None,
         };
-        self.variable_places
+        self.walked
+            .variable_places
             .get_or_init(|| self.program.places.iter().filter_map(named).collect())
             .get(&variable)
             .copied()
@@ -197,7 +187,14 @@ impl<'a> Facts<'a> {
     pub fn routes(&self, region: RegionId) -> Option<Rc<Routes>> {
         let function = self.flow.parents().function(region);
         let definition = self.program[function].definition()?;
-        Some(self.routes.borrow_mut().entry(function).or_insert_with(|| Rc::new(Routes::new(self, definition))).clone())
+        Some(
+            self.walked
+                .routes
+                .borrow_mut()
+                .entry(function)
+                .or_insert_with(|| Rc::new(Routes::new(self, definition)))
+                .clone(),
+        )
     }
 
     fn walk(&self, start: Point, direction: Direction, watch: Option<&Watch>, visit: &mut dyn FnMut(Point) -> bool) {
@@ -284,15 +281,15 @@ impl<'a> Facts<'a> {
         let mut passed = Vec::new();
         let read = self.seek_read(start, &self.flow.objects(place), Some(variable), &|_| false, &mut |point| {
             passed.extend((point != CfgNode::Exit).then_some((variable, point)));
-            !self.dead.borrow().contains(&(variable, point))
+            !self.walked.dead.borrow().contains(&(variable, point))
         });
         if read.is_none() {
-            self.dead.borrow_mut().extend(passed);
+            self.walked.dead.borrow_mut().extend(passed);
         }
         read.is_some()
     }
 
-    /// As [`Facts::read_after`], on the paths through the points that it `enters`.
+    /// As [`Paths::read_after`], on the paths through the points that it `enters`.
     fn seek_read(
         &self,
         start: Point,
@@ -375,7 +372,7 @@ impl<'a> Facts<'a> {
     /// Whether the point may be passed before the instruction runs.
     pub fn may_precede(&self, point: Point, id: InstructionId) -> bool {
         let reach = || self.reach(CfgNode::Instruction(id), Direction::Incoming);
-        self.is_within(point, self.earlier.borrow_mut().entry(id).or_insert_with(reach))
+        self.is_within(point, self.walked.earlier.borrow_mut().entry(id).or_insert_with(reach))
     }
 
     pub fn is_within(&self, point: Point, reach: &Reach) -> bool {
