@@ -22,6 +22,7 @@ mod prediction;
 mod report;
 mod rewrite;
 mod simulate;
+mod source;
 mod symbolic;
 mod table;
 mod threads;

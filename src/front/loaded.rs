@@ -9,12 +9,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lex::{Standard, Symbol, Tokens};
 use super::linker::Linker;
-use super::locate::{Location, Locator, SourceFile};
+use super::locate::{Location, Locator};
 use super::lower::{Declared, Lowered, Meaning};
 use super::preprocess::Unit;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::ir::{Program, RecordId, Span, VariableId};
+use crate::source::SourceFile;
 
 pub struct Loaded {
     pub program: Program,
@@ -170,6 +171,17 @@ impl Loaded {
     /// The C standard under which the span's translation unit is compiled.
     pub fn standard(&self, span: Span) -> Standard {
         self.tokens_of(span).dialect.standard
+    }
+
+    /// Whether the standard, a flag or a pragma of the span's unit wants a block's declarations ahead of its statements.
+    pub fn declares_first(&self, span: Span) -> bool {
+        let is_named = |text: &String| {
+            !text.starts_with("-Wno-")
+                && ["declaration-after-statement", "c90-c99-compat"].iter().any(|it| text.contains(it))
+        };
+        let flags = self.command(span).into_iter().flat_map(|command| &command.flags);
+        let pragmas = self.tokens_of(span).pragmas.iter().filter(|pragma| !pragma.system).map(|pragma| &pragma.text);
+        self.standard(span) == Standard::C89 || flags.chain(pragmas).any(is_named)
     }
 
     /// How the span's translation unit is compiled. `None` for the library.

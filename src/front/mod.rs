@@ -22,7 +22,7 @@ use rustc_hash::FxHashSet;
 pub use input::{CompileCommand, Input, Overlay, resolve};
 pub use lex::Standard;
 pub use loaded::Loaded;
-pub use locate::{DirectiveKind, Location, SourceFile};
+pub use locate::Location;
 pub use lower::Meaning;
 pub use preprocess::{Compiler, Mirror, check_syntax};
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::Transformation;
 use super::draft::Draft;
-use super::{Edit, Transformation};
+use crate::source::Edit;
 
 pub struct Claims<'a> {
     draft: &'a Draft,

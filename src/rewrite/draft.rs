@@ -8,10 +8,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::layout::{has_bare_returns, line_at, line_ending, line_start, offset_of, with_line_ending};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
+use crate::source::{has_bare_returns, line_at, line_ending, line_start, offset_of, with_line_ending};
 
 /// What a comment starts with that addresses this program.
 pub const REQUEST: &str = "mpiweave:";

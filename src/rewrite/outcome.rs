@@ -1,35 +1,11 @@
 //! What a pass returns: edits as data, and the reasons for what it left alone.
 
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::diagnostic::Diagnostic;
-use crate::front::{Location, SourceFile};
 use crate::ir::Span;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edit {
-    pub file: Arc<Path>,
-    pub bytes: Range<usize>,
-    /// A bare `\n` in it becomes the file's own line ending.
-    pub text: Vec<u8>,
-}
-
-impl Edit {
-    pub fn replace(file: &SourceFile, bytes: Range<usize>, text: impl Into<Vec<u8>>) -> Edit {
-        Edit { file: file.path.clone(), bytes, text: text.into() }
-    }
-
-    /// Insertions at one offset keep the order in which they are listed.
-    pub fn insert(file: &SourceFile, offset: usize, text: impl Into<Vec<u8>>) -> Edit {
-        Edit::replace(file, offset..offset, text)
-    }
-
-    pub fn over(location: &Location, text: impl Into<Vec<u8>>) -> Edit {
-        Edit::replace(&location.file, location.bytes.clone(), text)
-    }
-}
+use crate::source::Edit;
 
 /// A file that a transformation needs beside the sources. Several may name the same one.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,10 +7,11 @@ use super::decision::{Decision, Verdict};
 use super::draft::{Author, Draft, DraftFile, Origin, Splice};
 use super::select::{Selection, Site};
 use super::sharing::is_same_file;
-use super::{Edit, Pass, Refusal, Transformation, reconfig};
+use super::{Pass, Refusal, Transformation, reconfig};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::Loaded;
 use crate::ir::Span;
+use crate::source::Edit;
 
 /// A program, and the draft that it was loaded from.
 #[derive(Clone, Copy)]
@@ -118,7 +119,7 @@ impl<'a> Round<'a> {
         for added in transformations.iter().flat_map(|transformation| &transformation.added_files) {
             let file = draft.open(&added.path)?;
             // A checkout may have converted the line endings, which is no reason to write the file again.
-            let text = super::with_line_ending(&added.text, super::line_ending(file.original()));
+            let text = crate::source::with_line_ending(&added.text, crate::source::line_ending(file.original()));
             file.replace(&text, None);
         }
         Ok(draft)

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 
 use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
-use super::layout::{line_start, offset_of};
 use super::{Pass, Rewritten};
 use crate::diagnostic::Position;
 use crate::files::{real_path, relative_to};
+use crate::source::{line_start, offset_of};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ROOT: &str = "SRCROOT";

@@ -5,8 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use super::draft::{DraftFile, REQUEST};
-use super::layout::{line_start, next_line_start};
 use crate::files::real_path;
+use crate::source::{line_start, next_line_start};
 
 /// `FUNCTION`, `FILE`, `FILE:LINE` or `FILE:FIRST-LAST`. A folder stands for the files in it.
 #[derive(Clone, Debug, PartialEq, Eq)]

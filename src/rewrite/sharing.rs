@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
+use super::Transformation;
 use super::draft::Draft;
-use super::{Edit, Transformation};
 use crate::files::real_path;
 use crate::front::{self, CompileCommand, Loaded};
 use crate::ir::{Body, ExprKind, Function, FunctionId};
+use crate::source::Edit;
 
 pub fn has_same_edits(draft: &Draft, one: &Transformation, other: &Transformation) -> bool {
     let is_same = |(one, other): (&Edit, &Edit)| {

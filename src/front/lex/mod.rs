@@ -3,9 +3,8 @@
 //! Invariants: the last token is `End`; an opening bracket knows its partner; every side table is in token order.
 
 mod dialect;
-mod kind;
+mod keyword;
 pub mod literal;
-mod scan;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -16,9 +15,8 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+pub use crate::source::{Kind, Lexeme, Scanner, identifier_text};
 pub use dialect::{Dialect, Standard};
-pub use kind::Kind;
-pub use scan::{Lexeme, Scanner, identifier_text};
 
 use super::input::resolve;
 use super::limits::BRACKET_DEPTH;
@@ -118,7 +116,7 @@ impl Tokens {
         let mut names = IndexSet::with_capacity_and_hasher(words.len(), FxBuildHasher);
         let classify = |word: &&[u8]| {
             let name = identifier_text(word);
-            (Kind::of_word(&name, &dialect), names.insert_full(Name::from(name)).0 as u32)
+            (keyword::kind_of_word(&name, &dialect), names.insert_full(Name::from(name)).0 as u32)
         };
         let words: Vec<(Kind, u32)> = words.iter().map(classify).collect();
         for token in tokens.iter_mut().filter(|token| token.kind == Kind::Identifier) {

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::expand::{Expander, Invocation, MacroIndex, Piece, Stream};
-use super::file::Renumbering;
 use super::{DirectiveKind, SourceFile};
 use crate::front::lex::{Kind, Tokens, identifier_text};
+use crate::source::Renumbering;
 
 /// One token of the file, or one outermost macro invocation, with what it became.
 struct Expansion {

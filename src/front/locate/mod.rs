@@ -2,7 +2,6 @@
 
 mod align;
 mod expand;
-mod file;
 
 use std::ops::Range;
 use std::path::Path;
@@ -10,12 +9,11 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-pub use file::{DirectiveKind, SourceFile};
-
 use super::Input;
 use super::preprocess::Unit;
 use crate::files::real_path;
 use crate::ir::Span;
+use crate::source::{DirectiveKind, SourceFile};
 use align::{Alignment, Extent};
 use expand::MacroIndex;
 

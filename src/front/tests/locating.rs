@@ -1,4 +1,5 @@
 use super::*;
+use crate::source::DirectiveKind;
 
 fn text_of(location: Option<Location>) -> String {
     location.map_or("-".to_owned(), |location| String::from_utf8_lossy(location.text()).into_owned())

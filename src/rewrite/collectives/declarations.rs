@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::text::{Text, split_list, without_comments};
+use super::text::Text;
 use crate::front::Location;
 use crate::ir::*;
-use crate::rewrite::Edit;
+use crate::source::{Edit, words};
 
 /// How often each name stands in some text.
 type Mentions = FxHashMap<Vec<u8>, usize>;
@@ -15,8 +15,8 @@ type Mentions = FxHashMap<Vec<u8>, usize>;
 fn mentions<'t>(texts: impl IntoIterator<Item = &'t [u8]>) -> Mentions {
     let mut mentions = Mentions::default();
     for text in texts {
-        for word in without_comments(text).split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') {
-            *mentions.entry(word.to_vec()).or_default() += 1;
+        for word in words::names(text, 0..text.len()) {
+            *mentions.entry(word.into()).or_default() += 1;
         }
     }
     mentions
@@ -147,15 +147,21 @@ impl Leftovers<'_> {
             return self.function.text.replace(&[declaration], &[]).ok();
         }
         let shortened = shortened(location.text(), declared[0].1, &kept);
-        Some(Edit::over(&location, shortened.unwrap_or_else(|| location.text().to_vec())))
+        Some(Edit::replace(
+            &location.file,
+            location.bytes.clone(),
+            shortened.unwrap_or_else(|| location.text().to_vec()),
+        ))
     }
 }
 
 /// A declaration with only the declarators that are `kept`. `first` is the name in its first one.
 fn shortened(declaration: &[u8], first: &str, kept: &[bool]) -> Option<Vec<u8>> {
-    let list =
-        declaration.strip_suffix(b";").filter(|list| kept.contains(&false) && without_comments(list) == *list)?;
-    let parts = split_list(list).into_iter().map(|part| str::from_utf8(part).ok()).collect::<Option<Vec<&str>>>()?;
+    let list = declaration
+        .strip_suffix(b";")
+        .filter(|list| kept.contains(&false) && words::comments(list).next().is_none())?;
+    let parts =
+        words::split_list(list).into_iter().map(|part| str::from_utf8(part).ok()).collect::<Option<Vec<&str>>>()?;
     let head = parts[0].split(['=', '[']).next()?.trim_end().strip_suffix(first)?.trim_end_matches(['*', ' ']);
     let declarators = std::iter::once(&parts[0][head.len()..]).chain(parts[1..].iter().copied());
     let declarators: Vec<&str> = declarators.zip(kept).filter(|(_, is_kept)| **is_kept).map(|(text, _)| text).collect();

@@ -13,7 +13,8 @@ use super::window::Window;
 use super::{Proposal, Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::Kind;
-use crate::rewrite::{Edit, Transformation};
+use crate::rewrite::Transformation;
+use crate::source::Edit;
 
 pub struct Relay<'a> {
     facts: &'a Facts<'a>,
@@ -257,13 +258,7 @@ impl<'a> Relay<'a> {
         if conditions.is_empty() {
             return Ok(vec![text.replace(&window.statements, &lines)?]);
         }
-        let location = text.locate_statements(&window.statements)?;
-        let note = b"/* Under this condition, the messages below are known to do just this. */";
-        let arms = [
-            text.braced(&location, &[note, lines[0].as_bytes()]),
-            text.braced(&location, &[&text.edited(&location, &[], true)]),
-        ];
-        let header = format!("if ({}) ", conditions.join(" && "));
-        Ok(vec![Edit::over(&location, [header.as_bytes(), &arms[0], b" else ", &arms[1]].concat())])
+        let note = "/* Under this condition, the messages below are known to do just this. */".to_owned();
+        Ok(vec![text.replace_if(&window.statements, &conditions.join(" && "), &[&[note], &lines[..]].concat())?])
     }
 }

@@ -14,7 +14,8 @@ use super::{Proposal, Verdict, refuse};
 use crate::flow::Actions;
 use crate::ir::*;
 use crate::mpi::{Kind, SendMode};
-use crate::rewrite::{Context, Edit, Transformation};
+use crate::rewrite::{Context, Transformation};
+use crate::source::Edit;
 
 /// The messages of one loop, in the order in which the other ranks handle them.
 pub struct Star<'a> {

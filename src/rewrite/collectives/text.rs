@@ -1,7 +1,5 @@
 //! The source text that the new calls are made of, and the edits that put them in place.
 
-use std::ops::Range;
-
 use super::blocks::Total;
 use super::facts::Facts;
 use super::site::Site;
@@ -10,8 +8,7 @@ use super::window::Window;
 use super::{Verdict, refuse};
 use crate::front::{Loaded, Location};
 use crate::ir::*;
-use crate::rewrite::exchange::lexer;
-use crate::rewrite::{Edit, indentation_at, indentation_step, line_start, next_line_start, starts_line};
+use crate::source::{Edit, Editor, words};
 
 pub struct Text<'a> {
     pub loaded: &'a Loaded,
@@ -20,73 +17,10 @@ pub struct Text<'a> {
     pub may_lose_value: &'a dyn Fn(VariableId) -> bool,
 }
 
-/// A stretch of C text.
-#[derive(PartialEq)]
-enum Piece {
-    Comment,
-    /// A literal, or one byte of anything else.
-    Code,
-}
-
-fn pieces(text: &[u8]) -> impl Iterator<Item = (Piece, Range<usize>)> {
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        let rest = &text[at..];
-        let (piece, length) = match rest {
-            [] => return None,
-            [b'/', b'*', inner @ ..] => {
-                (Piece::Comment, inner.windows(2).position(|it| it == b"*/").map_or(rest.len(), |end| end + 4))
-            }
-            [b'/', b'/', ..] => {
-                (Piece::Comment, rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len()))
-            }
-            [quote @ (b'"' | b'\''), inner @ ..] => {
-                let mut is_escaped = false;
-                let closes = |byte: &u8| {
-                    !std::mem::replace(&mut is_escaped, false) && {
-                        is_escaped = *byte == b'\\';
-                        byte == quote
-                    }
-                };
-                (Piece::Code, inner.iter().position(closes).map_or(rest.len(), |end| end + 2))
-            }
-            _ => (Piece::Code, 1),
-        };
-        at += length;
-        Some((piece, at - length..at))
-    })
-}
-
-fn comments(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    pieces(text).filter(|(piece, _)| *piece == Piece::Comment).map(|(_, bytes)| &text[bytes])
-}
-
-pub fn without_comments(text: &[u8]) -> Vec<u8> {
-    pieces(text).flat_map(|(piece, bytes)| if piece == Piece::Comment { b" " } else { &text[bytes] }).copied().collect()
-}
-
-/// The parts between the commas that no bracket encloses.
-pub fn split_list(text: &[u8]) -> Vec<&[u8]> {
-    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
-    for (_, bytes) in pieces(text) {
-        match &text[bytes.clone()] {
-            b"(" | b"[" | b"{" => depth += 1,
-            b")" | b"]" | b"}" => depth -= 1,
-            b"," if depth == 0 => parts.push(&text[std::mem::replace(&mut start, bytes.end)..bytes.start]),
-            _ => {}
-        }
-    }
-    parts.push(&text[start..]);
-    parts
-}
-
 /// The arguments of a call as they are written, each on one line and without comments.
 fn split_arguments(call: &[u8]) -> Option<Vec<String>> {
-    let call = without_comments(call);
-    let list = call[call.iter().position(|&byte| byte == b'(')? + 1..].strip_suffix(b")")?;
-    let on_one_line =
-        |text: &str| text.lines().map(|line| line.trim().trim_end_matches('\\')).collect::<Vec<_>>().join(" ");
-    split_list(list).into_iter().map(|part| Some(on_one_line(str::from_utf8(part.trim_ascii()).ok()?))).collect()
+    let pieces = words::list(call, 0..call.len(), b',').filter(|list| list.close + 1 == call.len())?.pieces;
+    pieces.into_iter().map(|piece| String::from_utf8(words::on_one_line(&call[piece])).ok()).collect()
 }
 
 /// The text in parentheses, unless it is one word.
@@ -171,7 +105,7 @@ impl Text<'_> {
         declared.is_some_and(|declarator| {
             let earlier = &declarator.file.text[..declarator.bytes.start];
             let start = earlier.iter().rposition(|byte| b";{}(".contains(byte)).map_or(0, |at| at + 1);
-            lexer::names(&declarator.file.text, start..declarator.bytes.end).any(|word| word == "const")
+            words::names(&declarator.file.text, start..declarator.bytes.end).any(|word| word == "const")
         })
     }
 
@@ -253,38 +187,33 @@ impl Text<'_> {
 
     /// Replaces a call by another, keeping the comments among its arguments.
     pub fn replace_call(&self, site: Site, call: &str) -> Verdict<Edit> {
-        let location = self.locate(site.span)?;
-        let indentation = indentation_at(&location.file.text, location.bytes.start);
-        let kept = comments(location.text()).flat_map(|comment| [comment, b"\n", indentation.as_bytes()]);
-        Ok(Edit::over(&location, kept.chain([call.as_bytes()]).collect::<Vec<_>>().concat()))
+        let Location { file, bytes, .. } = self.locate(site.span)?;
+        let editor = Editor::new(&file);
+        let lines = [editor.comments(bytes.clone()), as_bytes(&[call.to_owned()])].concat();
+        Ok(editor.replace(bytes.clone(), &editor.attached(&lines, bytes.start)))
     }
 
     /// Replaces statements by lines, which the comments among them then precede.
     pub fn replace(&self, statements: &[RegionId], lines: &[String]) -> Verdict<Edit> {
-        let location = self.locate_statements(statements)?;
-        let text = &location.file.text;
-        let all: Vec<&[u8]> = comments(location.text()).chain(lines.iter().map(String::as_bytes)).collect();
-        let ends_line = text[location.bytes.end..next_line_start(text, location.bytes.end)].trim_ascii().is_empty();
+        let Location { file, bytes, .. } = self.locate_statements(statements)?;
+        let editor = Editor::new(&file);
+        let all = [editor.comments(bytes.clone()), as_bytes(lines)].concat();
         let is_listed = self.is_in_list(statements[0]);
-        if all.is_empty() && is_listed && ends_line && starts_line(text, location.bytes.start) {
-            return Ok(Edit::replace(
-                &location.file,
-                line_start(text, location.bytes.start)..next_line_start(text, location.bytes.end),
-                "",
-            ));
+        if all.is_empty() && is_listed {
+            return Ok(editor.remove(bytes));
         }
-        let is_bare = (is_listed && (!lines.is_empty() || all.is_empty())) || (lines.len() == 1 && all.len() == 1);
-        Ok(Edit::over(&location, if is_bare { self.joined(&location, &all, "") } else { self.braced(&location, &all) }))
+        let is_bare = !lines.is_empty() && (is_listed || all.len() == 1);
+        let all = if is_bare { all } else { vec![editor.braced(&all)] };
+        Ok(editor.replace(bytes.clone(), &editor.attached(&all, bytes.start)))
     }
 
-    fn joined(&self, location: &Location, lines: &[&[u8]], step: &str) -> Vec<u8> {
-        lines.join(format!("\n{}{step}", indentation_at(&location.file.text, location.bytes.start)).as_bytes())
-    }
-
-    /// A block at the location's indentation.
-    pub fn braced(&self, location: &Location, lines: &[&[u8]]) -> Vec<u8> {
-        let inner = self.joined(location, &[&[&b"{"[..]], lines].concat(), &indentation_step(&location.file.text));
-        self.joined(location, &[&inner, b"}"], "")
+    /// Runs `lines` instead of the statements where the condition holds.
+    pub fn replace_if(&self, statements: &[RegionId], condition: &str, lines: &[String]) -> Verdict<Edit> {
+        let Location { file, bytes, .. } = self.locate_statements(statements)?;
+        let editor = Editor::new(&file);
+        let original = editor.braced(&[editor.detached(&editor.text(bytes.clone()), bytes.start)]);
+        let chosen = editor.nested(&format!("if ({})", words::decode(condition.as_bytes())), &as_bytes(lines));
+        Ok(editor.replace(bytes.clone(), &editor.attached(&[format!("{chosen} else {original}")], bytes.start)))
     }
 
     /// Puts lines around a statement, in which `edits` are made. They get a block of their own if they need one.
@@ -296,34 +225,16 @@ impl Text<'_> {
         after: &[String],
         declares: bool,
     ) -> Verdict<Edit> {
-        let location = self.locate_statements(&[statement])?;
-        let is_block = declares || !self.is_in_list(statement);
-        let middle = self.edited(&location, edits, is_block);
-        let lines = before.iter().map(String::as_bytes).chain([&middle[..]]).chain(after.iter().map(String::as_bytes));
-        let lines: Vec<&[u8]> = lines.collect();
-        Ok(Edit::over(
-            &location,
-            if is_block { self.braced(&location, &lines) } else { self.joined(&location, &lines, "") },
-        ))
+        let Location { file, bytes, .. } = self.locate_statements(&[statement])?;
+        let editor = Editor::new(&file);
+        let middle = editor.detached(&editor.edited(bytes.clone(), edits), bytes.start);
+        let lines = [as_bytes(before), vec![middle], as_bytes(after)].concat();
+        let lines = if declares || !self.is_in_list(statement) { vec![editor.braced(&lines)] } else { lines };
+        Ok(editor.replace(bytes.clone(), &editor.attached(&lines, bytes.start)))
     }
+}
 
-    /// The location's text with these sorted edits made in it, and perhaps indented one level more.
-    pub fn edited(&self, location: &Location, edits: &[Edit], is_deeper: bool) -> Vec<u8> {
-        let step = if is_deeper { indentation_step(&location.file.text) } else { String::new() };
-        let mut text = location.text().to_vec();
-        for edit in edits.iter().rev() {
-            text.splice(
-                edit.bytes.start - location.bytes.start..edit.bytes.end - location.bytes.start,
-                edit.text.iter().copied(),
-            );
-        }
-        let (mut nested, mut may_indent) = (Vec::new(), false);
-        for line in text.split_inclusive(|&byte| byte == b'\n') {
-            nested.extend(
-                step.bytes().filter(|_| may_indent && !line.trim_ascii().is_empty()).chain(line.iter().copied()),
-            );
-            may_indent = !line.trim_ascii_end().ends_with(b"\\");
-        }
-        nested
-    }
+/// The new calls are made of UTF-8, and the editor takes a `char` for each byte.
+fn as_bytes(lines: &[String]) -> Vec<String> {
+    lines.iter().map(|line| words::decode(line.as_bytes())).collect()
 }

@@ -6,11 +6,12 @@
 use std::ops::Range;
 
 use super::blocking::call_text;
-use super::{Editor, Held, Obstacle, Scene, Status, Window, lexer};
+use super::{Editor, Held, Obstacle, Scene, Status, Window};
 use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
 use crate::flow::{Actions, Footprint, News, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Kind, Quantity, Role};
+use crate::source::words;
 
 /// A wait for more requests than this stays in its function.
 const MOST_REQUESTS: i128 = 64;
@@ -187,7 +188,7 @@ impl Scene<'_> {
     fn is_measured(&self, editor: &Editor, array: &str) -> bool {
         let text = &editor.file.text;
         let tokens: Vec<&[u8]> =
-            lexer::tokens(text, editor.body.clone()).map(|token| &text[token]).filter(|&token| token != b"(").collect();
+            words::tokens(text, editor.body.clone()).map(|token| &text[token]).filter(|&token| token != b"(").collect();
         tokens.windows(3).any(|it| it[1] == array.as_bytes() && it[2] != b"[" && matches!(it[0], b"sizeof" | b"&"))
     }
 

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Editor, Obstacle, Scene, lexer};
+use super::{Editor, Obstacle, Scene};
 use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline};
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
 use crate::mpi::Role;
+use crate::source::words;
 
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
 const EAGER_BYTES: i128 = 4000;
@@ -88,7 +89,7 @@ pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<C
     let (program, text) = (editor.context.program, &editor.file.text);
     let call = program[instruction].call()?;
     let bytes = editor.context.loaded.locate(program[instruction].span).filter(|it| editor.is_here(it))?.bytes;
-    let (name, list) = (lexer::tokens(text, bytes.clone()).next()?, lexer::list(text, bytes.clone(), b',')?);
+    let (name, list) = (words::tokens(text, bytes.clone()).next()?, words::list(text, bytes.clone(), b',')?);
     let arguments: Vec<_> = list.pieces.into_iter().filter(|piece| !piece.is_empty()).collect();
     let is_plain = &text[name.clone()] == program[program.direct_callee(call)?].name.as_bytes()
         && arguments.len() == call.arguments.len()

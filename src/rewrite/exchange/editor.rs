@@ -1,22 +1,20 @@
 //! Puts lines of code between the statements of one function, in the layout of their neighbours.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::index::{Index, Items};
-use super::lexer::{self, decode, encode};
-use crate::front::{DirectiveKind, Location, SourceFile, Standard};
+use crate::front::Location;
 use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
-use crate::rewrite::{Context, Edit, indentation_at, line_start, next_line_start, starts_line};
+use crate::rewrite::Context;
+use crate::source::{self, DirectiveKind, Edit, line_start, next_line_start, starts_line, words};
 
 pub struct Editor<'a> {
     pub context: &'a Context<'a>,
     pub function: FunctionId,
-    pub file: Arc<SourceFile>,
+    source: source::Editor,
     /// From the opening brace to the closing one.
     pub body: Range<usize>,
-    step: Arc<str>,
     pub(super) index: Rc<Index>,
 }
 
@@ -28,29 +26,27 @@ pub struct Local {
     pub value: Option<String>,
 }
 
+impl Deref for Editor<'_> {
+    type Target = source::Editor;
+
+    fn deref(&self) -> &source::Editor {
+        &self.source
+    }
+}
+
 impl<'a> Editor<'a> {
     /// `None` for a function that a macro defines.
-    pub fn new(
-        context: &'a Context<'a>,
-        function: FunctionId,
-        index: Rc<Index>,
-        step: impl FnOnce(&SourceFile) -> Arc<str>,
-    ) -> Option<Editor<'a>> {
+    pub fn new(context: &'a Context<'a>, function: FunctionId, index: Rc<Index>) -> Option<Editor<'a>> {
         let span = context.program[context.program[function].definition()?.root].span;
         let body = index.body.get_or_init(|| context.loaded.locate(span)).clone()?;
         let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
         is_written_out.then(|| Editor {
             context,
             function,
-            step: step(&body.file),
-            file: body.file,
+            source: source::Editor::new(&body.file),
             body: body.bytes,
             index,
         })
-    }
-
-    pub fn text(&self, bytes: Range<usize>) -> String {
-        decode(&self.file.text[bytes])
     }
 
     pub fn is_here(&self, location: &Location) -> bool {
@@ -93,58 +89,13 @@ impl<'a> Editor<'a> {
         })
     }
 
-    pub fn is_c89(&self) -> bool {
-        self.context.loaded.standard(self.context.program[self.function].span) == Standard::C89
+    fn declares_first(&self) -> bool {
+        self.context.loaded.declares_first(self.context.program[self.function].span)
     }
 
     /// Whether a statement may be put in front of these items: in C89, only if none is a declaration.
     pub fn allows_statement_before(&self, items: &Items) -> bool {
-        !self.is_c89() || !items.has_declaration()
-    }
-
-    pub fn replace(&self, bytes: Range<usize>, text: &str) -> Edit {
-        Edit::replace(&self.file, bytes, encode(text))
-    }
-
-    fn indentation(&self, offset: usize) -> &str {
-        indentation_at(&self.file.text, offset)
-    }
-
-    /// The start of the next line, if only comments follow on this one.
-    fn line_after(&self, mut offset: usize) -> Option<usize> {
-        let text = &self.file.text;
-        loop {
-            match *text.get(offset)? {
-                b'\n' => return Some(offset + 1),
-                b' ' | b'\t' | b'\r' => offset += 1,
-                _ => offset = lexer::comment_end(text, offset)?,
-            }
-        }
-    }
-
-    /// Text that stands at `offset`, as lines that are indented from its first one.
-    pub fn detached(&self, text: &str, offset: usize) -> String {
-        text.replace(&format!("\n{}", self.indentation(offset)), "\n")
-    }
-
-    fn indented(lines: &[String], indentation: &str) -> String {
-        let mut is_spliced = false;
-        let mut indent = |line: &str| {
-            let prefix = if is_spliced || line.trim().is_empty() || line.starts_with('#') { "" } else { indentation };
-            is_spliced = line.trim_end().ends_with('\\');
-            format!("{prefix}{line}\n")
-        };
-        lines.iter().flat_map(|text| text.split('\n')).map(&mut indent).collect()
-    }
-
-    /// `head` and its body, which is indented one step further.
-    pub fn nested(&self, head: &str, body: &[String]) -> String {
-        format!("{head} {{\n{}}}", Editor::indented(body, &self.step))
-    }
-
-    /// Lines that start in the middle of one.
-    fn insert_within_line(&self, offset: usize, lines: &[String], indentation: &str) -> Edit {
-        self.replace(offset..offset, &format!("\n{}{indentation}", Editor::indented(lines, indentation)))
+        !self.declares_first() || !items.has_declaration()
     }
 
     /// Where lines go that are to come just before a statement of a block: above its comments and pragmas.
@@ -171,7 +122,7 @@ impl<'a> Editor<'a> {
             line = next_line_start(text, line);
         }
         // What a macro left out of the program may stand between the two.
-        let pragmas_only = lexer::tokens(text, line..start).next().is_none() || !program[statement].pragmas.is_empty();
+        let pragmas_only = words::tokens(text, line..start).next().is_none() || !program[statement].pragmas.is_empty();
         Some(if pragmas_only { line } else { start })
     }
 
@@ -181,13 +132,7 @@ impl<'a> Editor<'a> {
         if self.block_around(statement).is_none() {
             return self.embrace(statement, lines, &[]);
         }
-        let (offset, indentation) = (self.offset_before(statement)?, self.indentation(start));
-        let text = Editor::indented(lines, indentation);
-        let is_at_line_start = offset == line_start(&self.file.text, offset);
-        Some(vec![self.replace(
-            offset..offset,
-            &if is_at_line_start { text } else { format!("{}{indentation}", text.trim_start()) },
-        )])
+        Some(vec![self.source.before(self.offset_before(statement)?, start, lines)])
     }
 
     pub fn after(&self, statement: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
@@ -195,11 +140,7 @@ impl<'a> Editor<'a> {
         if self.block_around(statement).is_none() {
             return self.embrace(statement, &[], lines);
         }
-        let indentation = self.indentation(bytes.start);
-        Some(vec![match self.line_after(bytes.end) {
-            Some(line) => self.replace(line..line, &Editor::indented(lines, indentation)),
-            None => self.insert_within_line(bytes.end, lines, indentation),
-        }])
+        Some(vec![self.source.after(bytes.end, lines, self.indentation(bytes.start))])
     }
 
     /// Puts lines at the start of the body of a loop or an `if`.
@@ -217,47 +158,19 @@ impl<'a> Editor<'a> {
         let first = self.items(block).iter().find_map(|&item| self.statement(item)).map(|bytes| bytes.start);
         let inner =
             first.filter(|&start| starts_line(&self.file.text, start)).map(|start| self.indentation(start).to_owned());
-        let indentation = inner.unwrap_or_else(|| format!("{}{}", self.indentation(brace), self.step));
-        Some(match self.line_after(brace + 1) {
-            Some(line) => self.replace(line..line, &Editor::indented(lines, &indentation)),
-            None => self.insert_within_line(brace + 1, lines, &indentation),
-        })
+        let indentation =
+            inner.unwrap_or_else(|| format!("{}{}", self.indentation(brace), self.file.indentation_step()));
+        Some(self.source.after(brace + 1, lines, &indentation))
     }
 
-    /// Braces around a body, with lines on either side of it. Edits within the body still apply.
     fn embrace(&self, body: RegionId, before: &[String], after: &[String]) -> Option<Vec<Edit>> {
-        let (program, text, bytes) = (self.context.program, &self.file.text, self.statement(body)?);
-        let owner = self.context.flow.parents().parent(body)?;
-        let owner_start = self.context.loaded.locate_enclosing(program[owner].span)?.bytes.start;
-        let last_token = lexer::tokens(text, owner_start..bytes.start).last()?;
-        if !self.file.directives(owner_start..bytes.start).is_empty()
-            || !matches!(&text[last_token.clone()], b")" | b"else" | b"do")
-        {
-            return None;
-        }
-        let outer = self.indentation(if &text[last_token.clone()] == b"else" { last_token.start } else { owner_start });
-        let mut edits = vec![self.replace(last_token.end..last_token.end, " {")];
-        let inner = if starts_line(text, bytes.start) {
-            let (line, inner) = (line_start(text, bytes.start), self.indentation(bytes.start).to_owned());
-            edits.push(self.replace(line..line, &Editor::indented(before, &inner)));
-            inner
-        } else {
-            let (inner, gap) = (format!("{outer}{}", self.step), text[..bytes.start].trim_ascii_end().len());
-            edits.push(self.replace(gap..bytes.start, &format!("\n{}{inner}", Editor::indented(before, &inner))));
-            inner
-        };
-        // At the very end of the body, so that a copy of the enclosing statement holds the brace.
-        edits.push(self.replace(bytes.end..bytes.end, &format!("\n{}{outer}}}", Editor::indented(after, &inner))));
-        Some(edits)
-    }
-
-    /// Removes a statement of a block, with its line if nothing else is on it.
-    pub fn remove(&self, bytes: Range<usize>) -> Edit {
-        let text = &self.file.text;
-        let end = next_line_start(text, bytes.end);
-        let is_alone = starts_line(text, bytes.start) && text[bytes.end..end].trim_ascii().is_empty();
-        let spaces = text[bytes.end..].iter().take_while(|&&byte| byte == b' ').count();
-        self.replace(if is_alone { line_start(text, bytes.start)..end } else { bytes.start..bytes.end + spaces }, "")
+        let owner = self.context.program[self.context.flow.parents().parent(body)?].span;
+        self.source.embrace(
+            self.context.loaded.locate_enclosing(owner)?.bytes.start,
+            self.statement(body)?,
+            before,
+            after,
+        )
     }
 
     /// Declares variables, and then runs `lines`, before a statement of a block. Where a declaration cannot stand
@@ -265,7 +178,7 @@ impl<'a> Editor<'a> {
     pub fn declare(&self, statement: RegionId, locals: &[Local], lines: &[String]) -> Option<Vec<Edit>> {
         let block = self.block_around(statement)?;
         let is_labelled = self.context.flow.parents().parent(statement) != Some(block);
-        let in_place = !self.is_c89() && !is_labelled;
+        let in_place = !self.declares_first() && !is_labelled;
         let declarations: Vec<String> = locals.iter().map(|local| local.declaration(in_place)).collect();
         let assignments = locals.iter().filter_map(Local::assignment);
         let here: Vec<String> = if in_place { declarations.clone() } else { assignments.collect() };
@@ -281,18 +194,6 @@ impl<'a> Editor<'a> {
             edits.extend(self.before(statement, &here).filter(|_| self.allows_statement_before(&rest))?);
         }
         Some(edits)
-    }
-
-    /// A piece of the file with edits applied.
-    pub fn edited(&self, bytes: Range<usize>, edits: &[Edit]) -> String {
-        let mut edits: Vec<&Edit> = edits.iter().collect();
-        edits.sort_by_key(|edit| (edit.bytes.start, edit.bytes.end));
-        let (mut text, mut done) = (String::new(), bytes.start);
-        for edit in edits {
-            text += &(self.text(done..edit.bytes.start) + &decode(&edit.text));
-            done = edit.bytes.end;
-        }
-        text + &self.text(done..bytes.end)
     }
 }
 

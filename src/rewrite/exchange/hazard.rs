@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Obstacle, Scene, lexer};
+use super::{Obstacle, Scene};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Separation, Symbol, Tests};
 use crate::flow::{Actions, Footprint, News};
-use crate::front::DirectiveKind;
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
+use crate::source::{DirectiveKind, words};
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
 #[derive(Clone)]
@@ -345,12 +345,12 @@ impl Scene<'_> {
                 && variables.iter().all(|&it| self.program[it].name.as_deref() != Some(name))
         };
         let is_macro = |name: &str| self.context.loaded.is_macro(name, self.program[statement].span);
-        for token in lexer::tokens(text, bytes.clone()) {
+        for token in words::tokens(text, bytes.clone()) {
             let is_invoked =
                 text[token.end..].trim_ascii_start().starts_with(b"(") && is_macro(&editor.text(token.clone()));
-            let arguments = is_invoked.then(|| lexer::list(text, token.start..bytes.end, b',')).flatten();
+            let arguments = is_invoked.then(|| words::list(text, token.start..bytes.end, b',')).flatten();
             if let Some(name) =
-                arguments.and_then(|list| lexer::names(text, token.end..list.close).find(|name| is_dropped(name)))
+                arguments.and_then(|list| words::names(text, token.end..list.close).find(|name| is_dropped(name)))
             {
                 return Err(Obstacle::new(
                     "preprocessor",

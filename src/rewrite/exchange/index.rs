@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Editor, lexer};
+use super::Editor;
 use crate::front::Location;
 use crate::ir::{Program, RegionId, Statement};
+use crate::source::words;
 
 #[derive(Default)]
 pub struct Index {
@@ -103,7 +104,7 @@ impl Editor<'_> {
             let whole = self.context.loaded.locate_enclosing(function.span).map_or(self.body.clone(), |it| it.bytes);
             let locals = function.definition().into_iter().flat_map(|it| it.locals.iter().chain(&it.parameters));
             let declared = locals.filter_map(|&local| program[local].name.as_deref());
-            lexer::names(&self.file.text, whole).chain(declared).map(str::to_owned).collect()
+            words::names(&self.file.text, whole).chain(declared).map(str::to_owned).collect()
         })
     }
 

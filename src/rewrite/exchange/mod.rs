@@ -8,7 +8,6 @@ mod blocking;
 mod editor;
 mod hazard;
 mod index;
-pub mod lexer;
 mod liveness;
 mod posts;
 mod variant;
@@ -16,9 +15,7 @@ mod window;
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -34,7 +31,9 @@ pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
 
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
-use crate::rewrite::{Context, Edit, Refusal, indentation_step};
+use crate::rewrite::{Context, Refusal};
+use crate::source::Edit;
+use crate::source::words;
 
 /// Why a window ends, or a call stays as it is.
 #[derive(Clone, Debug)]
@@ -89,8 +88,6 @@ impl Plan {
 /// What is worked out once for a program.
 pub struct Shared<'a> {
     pub context: &'a Context<'a>,
-    /// One level of indentation in each file.
-    steps: RefCell<FxHashMap<Arc<Path>, Arc<str>>>,
     indices: RefCell<FxHashMap<FunctionId, Rc<index::Index>>>,
     liveness: RefCell<FxHashMap<FunctionId, Rc<Liveness>>>,
     /// For a function, whether its own text has an `#if` arm that is not compiled.
@@ -99,8 +96,8 @@ pub struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(context: &'a Context<'a>) -> Shared<'a> {
-        let (steps, indices, liveness, partly_compiled) = Default::default();
-        Shared { context, steps, indices, liveness, partly_compiled }
+        let (indices, liveness, partly_compiled) = Default::default();
+        Shared { context, indices, liveness, partly_compiled }
     }
 
     pub fn liveness(&self, function: FunctionId) -> Option<Rc<Liveness>> {
@@ -111,13 +108,7 @@ impl<'a> Shared<'a> {
 
     pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {
         let index = self.indices.borrow_mut().entry(function).or_default().clone();
-        Editor::new(self.context, function, index, |file| {
-            self.steps
-                .borrow_mut()
-                .entry(file.path.clone())
-                .or_insert_with(|| indentation_step(&file.text).into())
-                .clone()
-        })
+        Editor::new(self.context, function, index)
     }
 }
 
@@ -196,14 +187,14 @@ impl<'a> Scene<'a> {
         from: Span,
         to: Span,
     ) -> bool {
-        let (loaded, bytes) = (self.context.loaded, lexer::encode(text));
+        let (loaded, bytes) = (self.context.loaded, words::encode(text));
         let is_declared_within = |variable: VariableId| {
             (from.first..=from.last).contains(&self.program[variable].span.first)
                 && self.program[variable].span.unit == from.unit
         };
         let mut outer = variables.into_iter().filter(|&it| self.program[it].name.is_some() && !is_declared_within(it));
         outer.all(|variable| loaded.is_visible(variable, to))
-            && lexer::names(&bytes, 0..bytes.len()).all(|name| loaded.meaning(name, from) == loaded.meaning(name, to))
+            && words::names(&bytes, 0..bytes.len()).all(|name| loaded.meaning(name, from) == loaded.meaning(name, to))
     }
 
     /// Whether a second copy of some code would share its state and its constants with the first.
@@ -217,7 +208,7 @@ impl<'a> Scene<'a> {
                 && (span.first..=span.last).contains(&declared.first)
         };
         !self.variables(region).iter().any(is_own_static)
-            && lexer::names(&editor.file.text, bytes).all(|name| name != "__COUNTER__")
+            && words::names(&editor.file.text, bytes).all(|name| name != "__COUNTER__")
     }
 
     /// Every variable that a region names.

@@ -2,10 +2,10 @@
 
 use super::awaited::OwnWait;
 use super::window::Member;
-use super::{Blocking, Code, Editor, GivenNames, Local, Obstacle, Scene, Status, Variant, Window, lexer};
+use super::{Blocking, Code, Editor, GivenNames, Local, Obstacle, Scene, Status, Variant, Window};
 use crate::flow::sections::{FrameId, ROOT};
 use crate::ir::*;
-use crate::rewrite::Edit;
+use crate::source::{Edit, words};
 
 /// What the new variables are called in one function.
 #[derive(Clone)]
@@ -403,7 +403,7 @@ impl Scene<'_> {
             else {
                 continue;
             };
-            let mentions = lexer::names(text, editor.body.clone()).filter(|other| *other == &**name).count();
+            let mentions = words::names(text, editor.body.clone()).filter(|other| *other == &**name).count();
             let is_local = matches!(program[variable].storage, Storage::Automatic(_));
             if mentions > statements.clone().count() + usize::from(is_local) {
                 continue;

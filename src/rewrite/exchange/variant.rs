@@ -13,12 +13,12 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::blocking::call_text;
-use super::lexer::{self, List, encode};
 use super::{Editor, Obstacle, Plan, Scene, Shared};
 use crate::flow::sections::ROOT;
-use crate::front::{DirectiveKind, SourceFile};
 use crate::ir::*;
-use crate::rewrite::{Edit, Transformation, line_start, next_line_start};
+use crate::rewrite::Transformation;
+use crate::source::words::{self, List, encode};
+use crate::source::{DirectiveKind, Edit, SourceFile, line_start, next_line_start};
 
 pub struct Variant {
     pub call: InstructionId,
@@ -48,11 +48,11 @@ fn head(editor: &Editor) -> Option<Head> {
         .filter(|it| it.invocation.is_none() && it.file.path == editor.file.path)?
         .bytes
         .start;
-    let name = lexer::outer_tokens(text, start..editor.body.start)
+    let name = words::outer_tokens(text, start..editor.body.start)
         .find(|token| &text[token.clone()] == function.name.as_bytes())?;
-    let parameters = lexer::list(text, name.end..editor.body.start, b',')?;
+    let parameters = words::list(text, name.end..editor.body.start, b',')?;
     let is_prototype = matches!(editor.context.program.types[function.ty], Type::Function { variadic: false, .. })
-        && lexer::tokens(text, parameters.close + 1..editor.body.start).next().is_none()
+        && words::tokens(text, parameters.close + 1..editor.body.start).next().is_none()
         && editor.file.directives(start..editor.body.start).is_empty();
     is_prototype.then_some(Head { start, name, parameters })
 }
@@ -97,7 +97,7 @@ impl Variant {
                 && program[function].definition()?.parameters.len() == text.arguments.len();
             let is_in_macro = scene.context.loaded.locate(program[call].span)?.invocation.is_some();
             head(&editor).filter(|_| can_be_copied && !is_in_macro)?;
-            let passing = extend(&caller.file, &lexer::list(&caller.file.text, text.bytes, b',')?, &arguments);
+            let passing = extend(&caller.file, &words::list(&caller.file.text, text.bytes, b',')?, &arguments);
             Some(Variant { call, function, suffix, parameters, edits, called_at: text.name, passing })
         };
         variant().ok_or_else(|| {
@@ -145,10 +145,10 @@ type MentionsByName = FxHashMap<String, Vec<Mention>>;
 impl Mentions {
     fn of(&self, file: &SourceFile, name: &str) -> Vec<Mention> {
         let index = || {
-            let tokens: Vec<Range<usize>> = lexer::tokens(&file.text, 0..file.text.len()).collect();
+            let tokens: Vec<Range<usize>> = words::tokens(&file.text, 0..file.text.len()).collect();
             let mut by_word = FxHashMap::<String, Vec<Mention>>::default();
             for around in tokens.windows(3) {
-                for word in lexer::names(&file.text, around[1].clone()) {
+                for word in words::names(&file.text, around[1].clone()) {
                     by_word.entry(word.to_owned()).or_default().push([0, 1, 2].map(|at| around[at].clone()));
                 }
             }
@@ -182,7 +182,7 @@ fn transformation(shared: &Shared, mentions: &Mentions, plans: &[Plan]) -> Optio
             Some(prototypes) => {
                 for (file, list) in prototypes {
                     let earlier = &file.text[..list.close];
-                    if !lexer::names(earlier, 0..earlier.len()).any(|name| name == "mpi" || name.starts_with("MPI_"))
+                    if !words::names(earlier, 0..earlier.len()).any(|name| name == "mpi" || name.starts_with("MPI_"))
                         && !earlier.windows(5).any(|it| it == b"mpi.h")
                     {
                         whole.shared_edits.push(include_mpi(&file, list.close));
@@ -206,7 +206,7 @@ fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
         .find(|it| it.kind == DirectiveKind::Include)
         .or_else(|| earlier.clone().find(|it| it.kind == DirectiveKind::If));
     let first_line =
-        || line_start(&file.text, lexer::tokens(&file.text, 0..offset).next().map_or(offset, |token| token.start));
+        || line_start(&file.text, words::tokens(&file.text, 0..offset).next().map_or(offset, |token| token.start));
     let guard = last.and_then(|last| {
         file.directives(last.bytes.end..offset)
             .first()
@@ -237,13 +237,13 @@ fn prototypes(
         };
         for around in mentions.of(&file, &function.name).iter().filter(|it| !is_known(&it[1])) {
             let (before, after) = (&text[around[0].clone()], &text[around[2].clone()]);
-            let list = lexer::list(text, around[2].start..text.len(), b',').filter(|_| after == b"(")?;
+            let list = words::list(text, around[2].start..text.len(), b',').filter(|_| after == b"(")?;
             let follows_word =
-                lexer::names(before, 0..before.len()).any(|word| !matches!(word, "return" | "else" | "do" | "define"));
+                words::names(before, 0..before.len()).any(|word| !matches!(word, "return" | "else" | "do" | "define"));
             let follows_type =
                 follows_word || (before == b"*" && context.loaded.inactive_text(&file, around[1].clone()).is_empty());
             let is_unspecified = list.pieces.len() == 1 && list.pieces[0].is_empty();
-            let ends_declaration = lexer::tokens(text, list.close + 1..text.len())
+            let ends_declaration = words::tokens(text, list.close + 1..text.len())
                 .next()
                 .is_some_and(|it| matches!(text[it.start], b';' | b','));
             match (follows_type || (before == b"," && is_unspecified)) && ends_declaration {

@@ -4,10 +4,10 @@ use crate::flow::Actions;
 use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
-use crate::rewrite::Edit;
 use crate::rewrite::exchange::{
-    Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene, lexer,
+    Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene,
 };
+use crate::source::{Edit, words};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
 const MOST_WORK: usize = 8;
@@ -80,8 +80,8 @@ impl Climb<'_> {
                 self.scene.parents().parent(current).filter(|&it| program[it].statement == Some(Statement::If))?;
             let RegionKind::If { then, .. } = program[outer].kind else { return None };
             let (bytes, text) = (self.editor.statement(outer)?, &self.editor.file.text);
-            let list = lexer::list(text, bytes.clone(), b';')
-                .filter(|_| lexer::names(text, bytes.clone()).next() == Some("if"))?;
+            let list = words::list(text, bytes.clone(), b';')
+                .filter(|_| words::names(text, bytes.clone()).next() == Some("if"))?;
             let condition = self.editor.text(list.pieces.first()?.clone());
             let tests: Vec<&Event> =
                 self.scene.events(ROOT, outer).iter().take_while(|event| event.region == outer).collect();

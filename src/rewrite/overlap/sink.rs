@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::hoist::{self, Hoist};
 use crate::flow::sections::{ROOT, simplified};
 use crate::ir::{RegionId, Span};
-use crate::rewrite::Edit;
 use crate::rewrite::exchange::{Blocking, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, Scan, Scene, Window};
+use crate::source::Edit;
 
 pub fn overlap(scene: &Scene, event: usize) -> Result<Plan, Obstacle> {
     let call = scene.blocking(event)?;

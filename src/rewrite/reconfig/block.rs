@@ -196,7 +196,7 @@ fn trial(
 
 /// Whether no variable of the code is declared under an `#if` that the block would stand outside.
 fn uses_only_common_variables(context: &Context, spot: &Spot, preview: &mut Preview, items: &[Item]) -> bool {
-    if spot.file.directives(0..spot.bytes.start).iter().all(|it| it.kind != crate::front::DirectiveKind::EndIf) {
+    if spot.file.directives(0..spot.bytes.start).iter().all(|it| it.kind != crate::source::DirectiveKind::EndIf) {
         return true;
     }
     let held = preview.holders();

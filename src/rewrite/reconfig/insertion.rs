@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::markers;
-use crate::front::{DirectiveKind, SourceFile, Standard};
+use crate::front::Standard;
 use crate::ir::{RegionId, Statement};
-use crate::rewrite::{Context, Edit, indentation_at, indentation_step, line_start, next_line_start, starts_line};
+use crate::rewrite::Context;
+use crate::source::{
+    DirectiveKind, Edit, SourceFile, indentation_at, indentation_step, line_start, next_line_start, starts_line,
+};
 
 /// A line of C, and how many levels it is indented.
 pub type Line = (usize, String);

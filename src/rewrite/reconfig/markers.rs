@@ -14,7 +14,7 @@ use std::path::Path;
 
 use super::HEADER_NAME;
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::rewrite::{indentation_at, line_start, next_line_start};
+use crate::source::{indentation_at, line_start, next_line_start};
 
 const MARK: &str = "/* mpiweave v";
 const VERSION: &str = "1: ";

@@ -29,10 +29,11 @@ use rustc_hash::FxHashSet;
 
 pub use markers::strip;
 
-use super::{AddedFile, Context, Edit, Outcome, Refusal, Transformation};
+use super::{AddedFile, Context, Outcome, Refusal, Transformation};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::InstructionId;
 use crate::phase::{self, Plan};
+use crate::source::Edit;
 use crate::symbolic::{self, Class, Survey};
 use crate::{evaluate, traffic::Traffic};
 use block::Block;

@@ -13,8 +13,9 @@ use super::demand::{Demand, Need};
 use super::{HEADER, HEADER_NAME, insertion};
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
-use crate::front::{self, SourceFile};
-use crate::rewrite::{Context, Edit};
+use crate::front::{self};
+use crate::rewrite::Context;
+use crate::source::{Edit, SourceFile};
 use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
 
 /// How often a rank may change its circuits within one phase.

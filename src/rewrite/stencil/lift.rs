@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::flow::sections::{EventKind, FrameId};
 use crate::ir::*;
-use crate::rewrite::exchange::{Editor, Held, Scene, lexer};
+use crate::rewrite::exchange::{Editor, Held, Scene};
+use crate::source::words;
 
 pub struct Lifted {
     /// The statement that they move above.
@@ -31,7 +32,7 @@ impl Lifted {
         });
         let bytes = editor.statement(item).filter(|_| is_simple && is_free && item != self.target)?;
         let meaning = |name: &str, place: RegionId| loaded.meaning(name, program[place].span);
-        let declared: Vec<&str> = lexer::names(&editor.file.text, bytes.clone())
+        let declared: Vec<&str> = words::names(&editor.file.text, bytes.clone())
             .filter(|name| meaning(name, item) != meaning(name, next))
             .collect();
         let hides_nothing = declared.iter().all(|name| meaning(name, self.target).is_none());
@@ -45,7 +46,7 @@ impl Lifted {
     pub fn keeps_meaning(&self, scene: &Scene, editor: &Editor, statement: RegionId, bytes: Range<usize>) -> bool {
         let program = scene.program;
         let is_older = |name: &str| self.names.iter().all(|declared| declared != name);
-        let names: Vec<&str> = lexer::names(&editor.file.text, bytes).filter(|name| is_older(name)).collect();
+        let names: Vec<&str> = words::names(&editor.file.text, bytes).filter(|name| is_older(name)).collect();
         let variables =
             scene.variables(statement).into_iter().filter(|&it| program[it].name.as_deref().is_none_or(is_older));
         scene.means_the_same(&names.join(" "), variables, program[statement].span, program[self.target].span)

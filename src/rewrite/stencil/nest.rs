@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol, step_of};
 use crate::ir::*;
-use crate::rewrite::Edit;
-use crate::rewrite::exchange::{Editor, Scene, lexer};
+use crate::rewrite::exchange::{Editor, Scene};
+use crate::source::{Edit, words};
 
 /// Three dimensions, and one more over variables or blocks.
 const MOST_LEVELS: usize = 4;
@@ -60,12 +60,10 @@ pub const NO_MARGIN: Margin = [Width::Cells(0); 2];
 impl Bound {
     fn new(editor: &Editor, bytes: Range<usize>, expr: ExprId) -> Bound {
         let (text, span) = (&editor.file.text, editor.context.program[expr].span);
-        let marks: Vec<&[u8]> = lexer::outer_tokens(text, bytes.clone()).map(|token| &text[token]).collect();
-        let is_loose = |pair: &[&[u8]]| {
-            matches!(pair[1], b"<" | b"&" | b"|" | b"^" | b"?" | b"=" | b",") || (pair[1] == b">" && pair[0] != b"-")
-        };
-        let has_macro = lexer::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
-        let expands = has_macro && (span.last - span.first + 1) as usize != lexer::tokens(text, bytes.clone()).count();
+        let marks: Vec<&[u8]> = words::outer_tokens(text, bytes.clone()).map(|token| &text[token]).collect();
+        let is_loose = |pair: &[&[u8]]| pair[1] != b"->" && pair[1].iter().any(|byte| b"<>&|^?=,".contains(byte));
+        let has_macro = words::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
+        let expands = has_macro && (span.last - span.first + 1) as usize != words::tokens(text, bytes.clone()).count();
         Bound { text: editor.text(bytes.clone()), is_sum: !expands && !marks.windows(2).any(is_loose), bytes }
     }
 
@@ -143,15 +141,15 @@ impl Level {
             return None;
         };
         let bytes = editor.statement(statement).filter(|_| is_index(place) && counts && is_only_stepped)?;
-        let header = lexer::list(text, bytes.clone(), b';')
-            .filter(|_| lexer::names(text, bytes.clone()).next() == Some("for"))?;
+        let header = words::list(text, bytes.clone(), b';')
+            .filter(|_| words::names(text, bytes.clone()).next() == Some("for"))?;
         let [opening, test, _] = &header.pieces[..] else { return None };
-        let equals = lexer::outer_tokens(text, opening.clone()).find(|token| text[token.start] == b'=')?;
+        let equals = words::outer_tokens(text, opening.clone()).find(|token| text[token.start] == b'=')?;
         let name = program[index].name.as_deref()?.to_owned();
-        let words: Vec<Range<usize>> = lexer::tokens(text, test.clone()).collect();
-        let rest = words
-            .get(2 + usize::from(is_inclusive))
-            .filter(|_| editor.text(words[0].clone()) == name && matches!(text[words[1].start], b'<' | b'>'))?;
+        let parts: Vec<Range<usize>> = words::tokens(text, test.clone()).collect();
+        let rest = parts
+            .get(2)
+            .filter(|_| editor.text(parts[0].clone()) == name && matches!(text[parts[1].start], b'<' | b'>'))?;
         let turn = scene.timeline.loops.iter().position(|turn| turn.frame == frame && turn.region == repeated)?;
         let (_, symbol, entry) = scene.timeline.loops[turn].counters.iter().find(|counter| counter.0 == index)?;
         let [Fact::NotNegative(left)] = &scene.timeline.loops[turn].facts[..] else { return None };
@@ -168,7 +166,7 @@ impl Level {
             halo: (step == 1 && starts_signed == signed && !changes_sign).then(|| entry.clone()),
             operands: program.variables_in(first).chain(program.variables_in(bound)).collect(),
             name,
-            first: Bound::new(editor, lexer::tokens(text, equals.end..opening.end).next()?.start..opening.end, first),
+            first: Bound::new(editor, words::tokens(text, equals.end..opening.end).next()?.start..opening.end, first),
             bound: Bound::new(editor, rest.start..test.end, bound),
             condition: test.clone(),
             step,

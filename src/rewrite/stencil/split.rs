@@ -7,8 +7,8 @@ use super::reorder::Reordering;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::Edit;
 use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Obstacle, Scene};
+use crate::source::Edit;
 
 /// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
 const MOST_BETWEEN: usize = 24;

@@ -19,12 +19,17 @@ pub struct Scanner<'a> {
     at_line_start: bool,
     /// Line ends passed so far.
     pub lines: u32,
+    gives_comments: bool,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Scanner<'a> {
         let at = if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
-        Scanner { text, at, at_line_start: true, lines: 0 }
+        Scanner { text, at, at_line_start: true, lines: 0, gives_comments: false }
+    }
+
+    pub fn with_comments(text: &'a [u8]) -> Scanner<'a> {
+        Scanner { gives_comments: true, ..Scanner::new(text) }
     }
 
     fn byte(&self, ahead: usize) -> u8 {
@@ -48,14 +53,18 @@ impl<'a> Scanner<'a> {
                     self.at += 1;
                 }
                 b' ' | b'\t' | b'\r' | 0x0b | 0x0c | 0 => self.at += 1,
-                b'/' if self.byte(1) == b'/' => _ = self.skip_line(),
-                b'/' if self.byte(1) == b'*' => self.skip_comment(),
+                b'/' if !self.gives_comments && matches!(self.byte(1), b'/' | b'*') => self.skip_comment(),
                 _ => break,
             }
         }
     }
 
     fn skip_comment(&mut self) {
+        if self.byte(1) == b'/' {
+            let end = self.skip_line();
+            self.at -= usize::from(self.text[end - 1] == b'\r');
+            return;
+        }
         self.at += 2;
         while self.at < self.text.len() && !(self.text[self.at] == b'*' && self.byte(1) == b'/') {
             self.lines += u32::from(self.text[self.at] == b'\n');
@@ -179,6 +188,10 @@ impl Iterator for Scanner<'_> {
             b'0'..=b'9' => self.number(),
             b'.' if self.byte(1).is_ascii_digit() => self.number(),
             b'"' | b'\'' => self.quoted(),
+            b'/' if matches!(self.byte(1), b'/' | b'*') => {
+                self.skip_comment();
+                return Some(Lexeme { kind: Kind::Comment, start, end: self.at, starts_line: false });
+            }
             _ => self.punctuator(),
         };
         Some(Lexeme { kind, start, end: self.at, starts_line: std::mem::take(&mut self.at_line_start) })

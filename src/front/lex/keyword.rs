@@ -1,55 +1,16 @@
-//! The kinds of token, and which words are keywords in which dialect.
+//! Which words are keywords in which dialect.
 
-use super::{Dialect, Standard};
+use super::{Dialect, Kind, Standard};
 
-#[rustfmt::skip]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Identifier, Number, Character, String,
-    /// A byte that starts no token, or a literal that its line does not close.
-    Stray,
-    End,
-
-    OpenParen, CloseParen, OpenBracket, CloseBracket, OpenBrace, CloseBrace,
-    Dot, Arrow, Ellipsis, Comma, Colon, Semicolon, Question, Hash, HashHash,
-    Plus, Minus, Star, Slash, Percent, Ampersand, Bar, Caret, Tilde, Bang, ShiftLeft, ShiftRight,
-    Increment, Decrement, And, Or, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
-    Assign, PlusAssign, MinusAssign, StarAssign, SlashAssign, PercentAssign, AmpersandAssign, BarAssign, CaretAssign,
-    ShiftLeftAssign, ShiftRightAssign,
-
-    Typedef, Extern, Static, Auto, Register, ThreadLocal, Constexpr, Inline, Noreturn,
-    Const, Volatile, Restrict, Atomic, Nullability,
-    Void, Bool, Char, Short, Int, Long, Int128, Uint128, Signed, Unsigned, Float, Double, Complex,
-    Float16, Float32, Float64, Float64x, Float128, VaList,
-    Struct, Union, Enum, Typeof, TypeofUnqual, AutoType, Alignas, Attribute, Extension,
-    If, Else, Switch, Case, Default, While, Do, For, Goto, Continue, Break, Return, Asm, LocalLabel, StaticAssert,
-    Sizeof, Alignof, Generic, Real, Imaginary, True, False, Nullptr, VaArg, Offsetof, TypesCompatible, ConvertVector,
-}
-
-impl Kind {
-    pub fn closer(self) -> Option<Kind> {
-        match self {
-            Kind::OpenParen => Some(Kind::CloseParen),
-            Kind::OpenBracket => Some(Kind::CloseBracket),
-            Kind::OpenBrace => Some(Kind::CloseBrace),
-            _ => None,
-        }
-    }
-
-    pub fn is_closer(self) -> bool {
-        matches!(self, Kind::CloseParen | Kind::CloseBracket | Kind::CloseBrace)
-    }
-
-    pub fn of_word(word: &str, dialect: &Dialect) -> Kind {
-        let c99 = dialect.standard >= Standard::C99;
-        match word {
-            "inline" if c99 || dialect.gnu => Kind::Inline,
-            "restrict" if c99 => Kind::Restrict,
-            "asm" if dialect.gnu => Kind::Asm,
-            "typeof" if dialect.gnu || dialect.c23_keywords => Kind::Typeof,
-            _ if dialect.c23_keywords => c23_keyword(word).unwrap_or_else(|| keyword(word, dialect)),
-            _ => keyword(word, dialect),
-        }
+pub fn kind_of_word(word: &str, dialect: &Dialect) -> Kind {
+    let c99 = dialect.standard >= Standard::C99;
+    match word {
+        "inline" if c99 || dialect.gnu => Kind::Inline,
+        "restrict" if c99 => Kind::Restrict,
+        "asm" if dialect.gnu => Kind::Asm,
+        "typeof" if dialect.gnu || dialect.c23_keywords => Kind::Typeof,
+        _ if dialect.c23_keywords => c23_keyword(word).unwrap_or_else(|| keyword(word, dialect)),
+        _ => keyword(word, dialect),
     }
 }
 

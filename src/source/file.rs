@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::splice::Joined;
+use super::{Kind, Scanner};
 use crate::diagnostic::Position;
-use crate::front::lex::{Kind, Scanner};
 
 /// One of the user's files as it was loaded, the overlay applied.
 #[derive(Debug)]
@@ -15,16 +16,17 @@ pub struct SourceFile {
     /// The text without line splices.
     joined: Vec<u8>,
     /// Those outside directives.
-    pub(super) tokens: Vec<RawToken>,
-    pub(super) directives: Vec<Directive>,
-    pub(super) renumberings: Vec<Renumbering>,
+    pub tokens: Vec<RawToken>,
+    pub directives: Vec<Directive>,
+    pub renumberings: Vec<Renumbering>,
     /// In the order of their starts, so an arm comes before those inside it.
-    pub(super) arms: Vec<Arm>,
+    pub arms: Vec<Arm>,
     line_starts: Vec<usize>,
+    step: OnceLock<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct RawToken {
+pub struct RawToken {
     pub kind: Kind,
     pub bytes: Range<usize>,
     joined: Range<usize>,
@@ -54,7 +56,7 @@ pub enum DirectiveKind {
 
 /// A `#line` directive.
 #[derive(Debug)]
-pub(super) struct Renumbering {
+pub struct Renumbering {
     /// Where the directive ends.
     pub offset: usize,
     /// The number of the next line. `None` if a macro gives it.
@@ -63,53 +65,28 @@ pub(super) struct Renumbering {
 
 /// The text between a conditional directive and the next of the same `#if`.
 #[derive(Debug)]
-pub(super) struct Arm {
+pub struct Arm {
     pub bytes: Range<usize>,
     /// Where its `#if` starts.
     pub group: usize,
 }
 
-/// The text with line splices taken out and a lone CR as a line end, and for each splice where it was and how many
-/// bytes have been taken out up to there.
-fn join_lines(text: &[u8]) -> (Vec<u8>, Vec<(usize, usize)>) {
-    let (mut joined, mut splices, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
-    while let Some(special) = memchr::memchr2(b'\\', b'\r', &text[at..]) {
-        joined.extend_from_slice(&text[at..at + special]);
-        at += special;
-        let blanks = text[at + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
-        match (text[at], &text[at + 1 + blanks..]) {
-            (b'\\', rest @ [b'\r' | b'\n', ..]) => {
-                at += 1 + blanks + if rest.starts_with(b"\r\n") { 2 } else { 1 };
-                splices.push((joined.len(), at - joined.len()));
-            }
-            (byte, _) => {
-                joined.push(if byte == b'\r' && text.get(at + 1) != Some(&b'\n') { b'\n' } else { byte });
-                at += 1;
-            }
-        }
-    }
-    joined.extend_from_slice(&text[at..]);
-    (joined, splices)
-}
-
 impl SourceFile {
-    pub(in crate::front) fn new(path: Arc<Path>, text: Arc<[u8]>) -> SourceFile {
-        let (joined, splices) = join_lines(&text);
-        let original = |at: usize| {
-            at + splices[..splices.partition_point(|splice| splice.0 <= at)].last().map_or(0, |splice| splice.1)
-        };
-        let all: Vec<RawToken> = Scanner::new(&joined)
+    pub fn new(path: Arc<Path>, text: Arc<[u8]>) -> SourceFile {
+        let joined = Joined::new(&text);
+        let all: Vec<RawToken> = Scanner::new(&joined.text)
             .map(|lexeme| RawToken {
                 kind: lexeme.kind,
-                bytes: original(lexeme.start)..original(lexeme.end - 1) + 1,
+                bytes: joined.original(lexeme.start..lexeme.end),
                 joined: lexeme.start..lexeme.end,
                 starts_line: lexeme.starts_line,
             })
             .collect();
         let line_ends = memchr::memchr2_iter(b'\n', b'\r', &text).filter(|&at| !text[at..].starts_with(b"\r\n"));
         let line_starts = [0].into_iter().chain(line_ends.map(|at| at + 1)).collect();
-        let (tokens, directives, renumberings, arms) = Default::default();
-        let mut file = SourceFile { path, text, joined, tokens, directives, renumberings, arms, line_starts };
+        let (tokens, directives, renumberings, arms, step) = Default::default();
+        let joined = joined.text;
+        let mut file = SourceFile { path, text, joined, tokens, directives, renumberings, arms, line_starts, step };
         for line in all.chunk_by(|_, next| !next.starts_line) {
             match line[0].kind {
                 Kind::Hash => file.add_directive(line),
@@ -157,18 +134,29 @@ impl SourceFile {
         }
     }
 
-    pub(super) fn spelling(&self, token: &RawToken) -> &[u8] {
+    pub fn spelling(&self, token: &RawToken) -> &[u8] {
         &self.joined[token.joined.clone()]
     }
 
     /// The indices of the tokens that start in `bytes`.
-    pub(super) fn tokens_in(&self, bytes: &Range<usize>) -> Range<usize> {
+    pub fn tokens_in(&self, bytes: &Range<usize>) -> Range<usize> {
         let index = |offset: usize| self.tokens.partition_point(|token| token.bytes.start < offset);
         index(bytes.start)..index(bytes.end)
     }
 
+    /// Where the first token or directive from `offset` on starts, or else the end of the text.
+    pub fn next_token(&self, offset: usize) -> usize {
+        let rest = offset..self.text.len();
+        let token = self.tokens[self.tokens_in(&rest)].first().map_or(rest.end, |token| token.bytes.start);
+        self.directives(offset..token).first().map_or(token, |directive| directive.bytes.start)
+    }
+
+    pub fn indentation_step(&self) -> &str {
+        self.step.get_or_init(|| super::indentation_step(&self.text))
+    }
+
     /// Whether an identifier occurs anywhere, in directives and inactive text too.
-    pub(in crate::front) fn mentions(&self, name: &str) -> bool {
+    pub fn mentions(&self, name: &str) -> bool {
         let is_in_word = |at: Option<usize>| {
             at.and_then(|at| self.joined.get(at)).is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
@@ -190,7 +178,7 @@ impl SourceFile {
         innermost(first) == innermost(second)
     }
 
-    pub(super) fn line(&self, offset: usize) -> u32 {
+    pub fn line(&self, offset: usize) -> u32 {
         self.line_starts.partition_point(|&start| start <= offset) as u32
     }
 

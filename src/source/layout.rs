@@ -46,7 +46,7 @@ pub fn indentation_at(text: &[u8], offset: usize) -> &str {
 /// Whether only indentation stands before `offset` on its line, and no backslash joins that line to the last.
 pub fn starts_line(text: &[u8], offset: usize) -> bool {
     let start = line_start(text, offset);
-    let is_spliced = text[..start].ends_with(b"\\\n") || text[..start].ends_with(b"\\\r\n");
+    let is_spliced = start > 0 && text[line_start(text, start - 1).min(start)..start].trim_ascii_end().ends_with(b"\\");
     !is_spliced && start + indentation_at(text, offset).len() >= offset
 }
 
