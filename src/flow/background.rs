@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
+
 use super::effects::{Effects, Way};
 use super::library::{self, Callee, Touch, constant, literal};
 use super::pointers::OUTSIDE;
 use super::{Actions, Flow, Footprint, Part};
-use crate::ir::{Call, FunctionId};
+use crate::ir::{Call, Function, FunctionId, InstructionId};
 use crate::mpi::{self, Access, Kind, Role, Trait};
 
 /// The features of MPI that a program uses anywhere.
@@ -18,6 +20,8 @@ pub(super) struct Habits {
     /// It gives MPI a function of its own, other than for reductions.
     registers_callbacks: bool,
     pub has_own_op: bool,
+    /// Copying or freeing a datatype may run a function of its own.
+    pub has_type_attributes: bool,
     /// Completing a request may run a function of its own.
     pub completion_calls_back: bool,
     /// Messages between two ranks need not be matched in order.
@@ -71,6 +75,9 @@ impl<'a> Flow<'a> {
                 known.named("op").is_none() && library::registers_callback(program, known, call)
             }),
             has_own_op,
+            has_type_attributes: any(&|known, call| {
+                known.named("type_keyval").is_some() && library::registers_callback(program, known, call)
+            }),
             completion_calls_back: any(&|known, call| {
                 let may_use_own_op = has_own_op && varies(call, known.position(Role::Op));
                 known.makes_request() && (may_use_own_op || library::registers_callback(program, known, call))
@@ -110,6 +117,23 @@ impl<'a> Flow<'a> {
             Rc::new(effects)
         };
         self.known.callbacks.get_or_init(find).clone()
+    }
+
+    /// Whether an instruction, or a function that it runs, may commit a datatype.
+    pub fn may_commit_datatype(&self, id: InstructionId) -> bool {
+        let find = || {
+            let commits =
+                |&(_, it): &(_, &Function)| mpi::lookup(&it.name).is_some_and(|it| it.name == "MPI_Type_commit");
+            let mut functions: Vec<FunctionId> = self.program.functions.iter().filter(commits).map(|it| it.0).collect();
+            let mut calls = FxHashSet::default();
+            while let Some(function) = functions.pop() {
+                let blocks = self.callers(function).iter().filter(|&&it| calls.insert(it));
+                functions
+                    .extend(blocks.filter_map(|&it| self.parents().block(it)).map(|it| self.parents().function(it)));
+            }
+            calls
+        };
+        self.known.commits.get_or_init(find).contains(&id)
     }
 
     fn handlers(&self) -> &Handlers {

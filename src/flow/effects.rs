@@ -9,6 +9,7 @@ use super::Flow;
 use super::footprint::{Footprint, ObjectId, Objects, Part};
 use super::library::{self, Callee};
 use super::solver::NodeId;
+use super::threads::{Threading, starts_threads};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, Role};
 
@@ -96,24 +97,6 @@ pub(super) fn way_to(program: &Program, place: PlaceId) -> Way {
     }
 }
 
-/// Whether a pragma may tie the statement to other threads. A parallel region holds all of its own synchronisation.
-pub fn involves_other_threads(pragma: &Pragma) -> bool {
-    match pragma
-        .text
-        .split(|letter: char| !letter.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()[..]
-    {
-        ["omp", "parallel" | "simd", ..] => false,
-        ["omp" | "acc" | "offload", ..] => true,
-        _ => false,
-    }
-}
-
-pub fn starts_threads(region: &Region) -> bool {
-    region.pragmas.iter().any(|pragma| pragma.text.split_whitespace().take(2).eq(["omp", "parallel"]))
-}
-
 /// Effects as they are gathered.
 #[derive(Default)]
 struct Gathered {
@@ -158,6 +141,11 @@ impl Flow<'_> {
             }
         }
         actions
+    }
+
+    pub(super) fn clause_uses(&self, region: RegionId) -> impl Iterator<Item = Use> {
+        let read = |variable| Use { way: Way::Variable(variable), part: Part::Any, writes: false };
+        self.read_by_clauses(region).into_iter().map(read)
     }
 
     fn loads(&self, node: Node, visit: &mut dyn FnMut(Use)) -> Actions {
@@ -208,7 +196,8 @@ impl Flow<'_> {
                     let habits = self.habits();
                     let completes = known.position(Role::Request).is_some() && !known.makes_request();
                     let calls_back = may_be_users && habits.has_own_op || completes && habits.completion_calls_back;
-                    actions = actions | Actions::UNKNOWN.when(calls_back);
+                    let copies_attributes = known.kind == mpi::Kind::Datatype && habits.has_type_attributes;
+                    actions = actions | Actions::UNKNOWN.when(calls_back || copies_attributes);
                     let is_remote = matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::OneSided(..));
                     access(Way::Pool(pools.kept), Part::Any, is_remote, is_remote);
                     if known.kind == mpi::Kind::Start {
@@ -278,8 +267,9 @@ impl Flow<'_> {
 
     fn gather(&self, id: RegionId, is_failing: bool, in_team: bool, gathered: &mut Gathered) {
         let region = &self.program[id];
+        let mut actions = Threading::of(self.program, id).actions(in_team);
         let in_team = in_team || starts_threads(region);
-        let mut actions = Actions::THREADS.when(!in_team && region.pragmas.iter().any(involves_other_threads));
+        gathered.uses.extend(self.clause_uses(id));
         if let Some(expr) = region.expr() {
             actions = actions
                 | self.loads(expr.into(), &mut |used| {

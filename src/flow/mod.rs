@@ -25,18 +25,20 @@ pub mod sections;
 mod solver;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use effects::{Actions, Effects, involves_other_threads, starts_threads};
+pub use effects::{Actions, Effects};
 pub use footprint::{Footprint, Objects, Occurrences, Part};
 pub use library::{Callee, mpi_callee};
 pub use order::News;
 pub use origins::Origin;
 pub use paths::{Paths, Point};
+pub use threads::{has_directive, starts_threads};
 
 use crate::ir::*;
 use crate::mpi;
@@ -67,6 +69,9 @@ struct Known {
     cfgs: RefCell<FxHashMap<RegionId, Rc<Cfg>>>,
     news: RefCell<FxHashMap<InstructionId, News>>,
     handlers: OnceCell<background::Handlers>,
+    clauses: RefCell<FxHashMap<RegionId, Vec<VariableId>>>,
+    has_thread_locals: OnceCell<bool>,
+    commits: OnceCell<FxHashSet<InstructionId>>,
     habits: OnceCell<background::Habits>,
     background: OnceCell<Footprint>,
     callbacks: OnceCell<Rc<Effects>>,
@@ -84,7 +89,7 @@ impl<'a> Flow<'a> {
         Flow { program, known: Known::default() }
     }
 
-    fn cfg(&self, definition: &Definition) -> Rc<Cfg> {
+    pub fn cfg(&self, definition: &Definition) -> Rc<Cfg> {
         let build = || Rc::new(Cfg::new(self.program, definition));
         self.known.cfgs.borrow_mut().entry(definition.root).or_insert_with(build).clone()
     }

@@ -45,6 +45,7 @@ impl Flow<'_> {
                 for &instruction in program[region].instructions() {
                     self.direct_effects(instruction, &mut |used| note(Some(instruction), used));
                 }
+                self.clause_uses(region).for_each(|used| note(None, used));
                 for place in program[region].expr().into_iter().flat_map(|expr| program.loads(expr)) {
                     note(None, Use { way: way_to(program, place), part: Part::of(program, place), writes: false });
                 }

@@ -7,7 +7,7 @@ use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::routes::{Routes, Watch};
-use super::{Effects, Flow, Footprint, Objects, mpi_callee};
+use super::{Effects, Flow, Footprint, Objects, Part, has_directive, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
 
@@ -87,6 +87,7 @@ impl<'a> Paths<'a> {
     pub fn is_straight(&self, region: RegionId) -> bool {
         !matches!(self.program[region].kind, RegionKind::If { .. } | RegionKind::Switch { .. })
             && self.as_loop(region).is_none()
+            && !has_directive(&self.program[region])
     }
 
     /// The jumps that lead out of a region, and any label that may lead in.
@@ -149,13 +150,18 @@ impl<'a> Paths<'a> {
             matches!(self.program[variable], Variable { storage: Storage::Automatic(_), address_taken: false, .. })
         };
         match self.as_variable(place).filter(is_private) {
-            Some(variable) => self.sets(id, variable),
+            Some(variable) => self.assigns(id, variable),
             None => self.effects(id).writes.overlaps(&self.flow.objects(place)),
         }
     }
 
     /// Whether nothing of the variable's old value is left after the instruction.
     pub fn sets(&self, id: InstructionId, variable: VariableId) -> bool {
+        // Under a directive, it may be a thread's copy that is assigned.
+        self.assigns(id, variable) && !self.around(id).any(|region| has_directive(&self.program[region]))
+    }
+
+    fn assigns(&self, id: InstructionId, variable: VariableId) -> bool {
         let instruction = &self.program[id];
         matches!(instruction.kind, InstructionKind::Declare { variable: declared, .. } if declared == variable)
             || instruction.outputs().iter().any(|&place| self.as_variable(place) == Some(variable))
@@ -253,6 +259,16 @@ impl<'a> Paths<'a> {
         Some(found).filter(is_few)
     }
 
+    /// Whether reading a scalar at the point could draw a warning that it has no value yet.
+    pub fn may_be_unset(&self, variable: VariableId, point: Point) -> bool {
+        let is_scalar = !matches!(self.program.types[self.program[variable].ty], Type::Array { .. } | Type::Record(_));
+        let is_local = matches!(self.program[variable].storage, Storage::Automatic(_));
+        let place = self.place_of(variable).filter(|_| is_scalar && is_local);
+        let reaching = place.and_then(|place| self.reaching(place, point, usize::MAX));
+        // A call that is given its address counts as setting it.
+        reaching.is_some_and(|it| it.may_be_unset && !it.others.iter().any(|&id| self.program[id].call().is_some()))
+    }
+
     /// Whether none of `places` may be written from the writes that set `variable` up to the point, those included.
     pub fn are_kept_since(&self, places: &[PlaceId], variable: PlaceId, point: Point) -> bool {
         let (watch, variable) = (self.writes_of(&[places, &[variable]].concat()), self.program.root_variable(variable));
@@ -317,9 +333,17 @@ impl<'a> Paths<'a> {
                 matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
             let reads = |&expr: &ExprId| self.program.loads(expr).any(|it| self.flow.objects(it).overlaps(memory));
             read = self.program[region].expr().filter(|_| evaluates).filter(reads).map(|it| self.program[it].span);
+            read = read.or_else(|| self.read_by_clause(region, memory).filter(|_| point == CfgNode::Enter(region)));
             read.is_none()
         });
         read
+    }
+
+    fn read_by_clause(&self, region: RegionId, memory: &Footprint) -> Option<Span> {
+        let mut variables = self.flow.read_by_clauses(region).into_iter();
+        variables
+            .any(|it| memory.touches(&self.flow.variable_objects(it), Part::Any))
+            .then(|| self.program[region].span)
     }
 
     /// Where an instruction, or code that it calls and that is not ignored, may read this memory.
@@ -343,6 +367,9 @@ impl<'a> Paths<'a> {
             for region in program.regions_in(definition.root).filter(|&region| !is_ignored(region)) {
                 if let Some(condition) = program[region].expr().filter(|&it| loads(it.into())) {
                     return Some(program[condition].span);
+                }
+                if let Some(clause) = self.read_by_clause(region, memory) {
+                    return Some(clause);
                 }
                 pending.extend(program[region].instructions());
             }

@@ -79,3 +79,13 @@ fn effects_reach_through_calls_and_leave_out_the_way_to_a_failure() {
     assert_eq!(effects.actions, Actions::LOOP | Actions::FAIL);
     assert!(!effects.writes.is_empty() && !effects.reads.is_empty() && !effects.writes.overlaps(&effects.reads));
 }
+
+#[test]
+fn a_namesake_of_a_library_function_is_missing_code() {
+    let is_whole = |prototype: &str| {
+        let loaded = load_source(&format!("{prototype}; int main(void) {{ write(1, 0, 0); }}")).unwrap();
+        Flow::new(&loaded.program).is_whole()
+    };
+    assert!(is_whole("long write(int, const void *, unsigned long)"));
+    assert!(!is_whole("void write(int step, int row, int column)"));
+}

@@ -11,6 +11,7 @@
 mod c_text;
 mod cfg;
 mod code;
+mod directive;
 mod dot;
 mod print;
 mod source;
@@ -25,6 +26,7 @@ use la_arena::{Arena, Idx};
 
 pub use cfg::*;
 pub use code::*;
+pub use directive::*;
 pub use dot::dot;
 pub use print::Printer;
 pub use source::*;

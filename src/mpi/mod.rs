@@ -12,6 +12,7 @@ mod handles;
 mod header;
 mod kind;
 mod libc;
+mod reductions;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, Sen
 pub use libc::{
     FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie, stores_count,
 };
+pub use reductions::exact_reduction;
 
 /// The lines of a table that are neither blank nor comments.
 fn rows(table: &'static str) -> impl Iterator<Item = &'static str> {

@@ -18,7 +18,7 @@ fn each_kind_is_replaced_and_keeps_its_results() {
 
     let text = project.read("main.c");
     let functions: Vec<&str> = text.split("\n/* MPI_").skip(1).collect();
-    assert_eq!(functions.len(), 13);
+    assert_eq!(functions.len(), 15);
     for function in functions {
         let (names, body) = function.split_once(" */").unwrap();
         format!("MPI_{names}").split(' ').for_each(|name| assert!(body.contains(&format!("{name}(")), "{function}"));

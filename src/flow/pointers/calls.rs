@@ -68,16 +68,26 @@ impl Builder<'_> {
             .functions
             .iter()
             .filter(|(_, it)| it.definition().is_some() && !it.internal && !program.sources.is_system(it.span));
-        let functions = functions.filter(|&(id, _)| Some(id) != program.main).map(|(id, _)| Object::Function(id));
+        for (id, _) in functions.filter(|&(id, _)| Some(id) != program.main) {
+            self.let_escape(Object::Function(id));
+        }
+        self.open_variables();
+    }
+
+    pub(super) fn open_variables(&mut self) {
+        let program = self.program;
         let is_visible = |variable: &Variable| {
             matches!(variable.storage, Storage::Static { .. } | Storage::External) && !variable.internal
         };
-        let variables =
-            program.variables.iter().filter(|(_, it)| is_visible(it) && !program.sources.is_system(it.span));
-        for object in functions.chain(variables.map(|(id, _)| Object::Variable(id, 0))) {
-            let object = self.object(object);
-            self.facts.solver.point(self.facts.pools.escaped, object);
+        for (id, _) in program.variables.iter().filter(|(_, it)| is_visible(it) && !program.sources.is_system(it.span))
+        {
+            self.let_escape(Object::Variable(id, 0));
         }
+    }
+
+    fn let_escape(&mut self, object: Object) {
+        let object = self.object(object);
+        self.facts.solver.point(self.facts.pools.escaped, object);
     }
 
     /// A function whose text was not understood can also name what is private to its file.
@@ -90,8 +100,7 @@ impl Builder<'_> {
         for object in
             functions.map(|(id, _)| Object::Function(id)).chain(variables.map(|(id, _)| Object::Variable(id, 0)))
         {
-            let object = self.object(object);
-            self.facts.solver.point(self.facts.pools.escaped, object);
+            self.let_escape(object);
         }
     }
 

@@ -98,6 +98,8 @@ impl Pointers {
         };
         let (evaluated, loads, addresses, insides, calls) = Default::default();
         let mut builder = Builder { program, facts, evaluated, loads, addresses, insides, calls };
+        // A missing file may have made a pointer of its own point to any global.
+        let is_used = |id| program.places.values().any(|it| matches!(it.kind, PlaceKind::Variable(it) if it == id));
         for (id, variable) in program.variables.iter() {
             match &variable.storage {
                 Storage::Static { initializer } => initializer.iter().for_each(|&it| builder.instruction(it, 0)),
@@ -105,6 +107,11 @@ impl Pointers {
                     let home = Home::In(builder.holder(id, 0));
                     let is_system = program.sources.is_system(variable.span);
                     builder.store(home, Part::Any, Some(if is_system { kept } else { escaped }));
+                    let mut parts = Vec::new();
+                    builder.parts(variable.ty, Part::Any, &mut parts);
+                    if !is_system && !parts.is_empty() && !is_text(program, variable.ty) && is_used(id) {
+                        builder.open_variables();
+                    }
                 }
                 Storage::Automatic(_) | Storage::Literal(_) => {}
             }
@@ -382,6 +389,15 @@ impl Builder<'_> {
                 }
             }
         }
+    }
+}
+
+/// A string or a list of them, as `optarg` and `environ` are, which programs declare for themselves.
+fn is_text(program: &Program, ty: TypeId) -> bool {
+    match program.types[ty] {
+        Type::Pointer(inner) | Type::Array { element: inner, .. } => is_text(program, inner),
+        Type::Int { bytes, .. } => bytes == 1,
+        _ => false,
     }
 }
 

@@ -220,7 +220,7 @@ impl Walker<'_> {
     /// What is known of the one value that a call stores.
     fn output(&self, call: &Call, known: &'static mpi::Call, arguments: &[Option<Poly>]) -> Option<Info> {
         match &*known.name {
-            "MPI_Comm_rank" => Some(Info::of(Scalar::Unsigned)),
+            "MPI_Comm_rank" => Some(Info { lower: Some(0.into()), ..Info::default() }),
             "MPI_Comm_size" => Some(Info { lower: Some(1.into()), ..Info::default() }),
             constructor if known.kind == mpi::Kind::Datatype => {
                 let layout = Layout::construct(constructor, &Evaluated { walker: self, call, known, arguments })?;

@@ -102,6 +102,9 @@ impl Search<'_> {
         let Names { flow, timeline, .. } = *self.names;
         let (program, variable) = (flow.program, &flow.program[id]);
         let Some(name) = variable.name.as_ref().filter(|_| !variable.qualifiers.volatile) else { return };
+        if flow.paths().may_be_unset(id, CfgNode::Enter(self.names.statement)) {
+            return;
+        }
         let value = match (self.state.variables.get(id), timeline.addresses.get(&id)) {
             (Some(value), _) => Some(self.note(value.clone(), name, variable.ty)),
             (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => {

@@ -130,6 +130,8 @@ pub(super) struct Info {
     /// It goes round its cases as a loop turns, as swapped pointers do.
     pub alternates: bool,
     pub is_pointer: bool,
+    /// Arithmetic on it may wrap around, and a conversion may make it negative.
+    pub is_unsigned: bool,
     /// It stands both for a 64-bit value and for its low half, which a branch may tell apart.
     pub is_narrowed: bool,
     /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
@@ -307,6 +309,7 @@ impl Info {
         Info {
             lower: (kind == Scalar::Unsigned).then(Poly::default),
             is_pointer: kind == Scalar::Pointer,
+            is_unsigned: kind == Scalar::Unsigned,
             ..Info::default()
         }
     }

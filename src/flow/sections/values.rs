@@ -5,7 +5,7 @@ use super::symbols::{Entry, Meaning, Operation, Scalar, not};
 use super::walk::Walker;
 use super::{Access, EventKind, Poly, Prover, Section};
 use crate::flow::effects::way_to;
-use crate::flow::{Actions, Objects, Part};
+use crate::flow::{Actions, Objects, Origin, Part};
 use crate::ir::*;
 
 impl Walker<'_> {
@@ -72,8 +72,9 @@ impl Walker<'_> {
             }
             ExprKind::Binary(op, left, right) if op.is_comparison() => Some(self.compare(op, left, right, false)),
             ExprKind::Binary(op, left, right) => {
+                let wraps = op == BinaryOp::Add && (self.may_be_negated(left) || self.may_be_negated(right));
                 let (left, right) = (self.value(left), self.value(right));
-                self.arithmetic(op, left?, right?, ty)
+                self.arithmetic(op, left?, right?, ty).filter(|_| !wraps)
             }
             ExprKind::Convert(operand) if program.types[ty] == Type::Bool => Some(self.truth(operand)),
             ExprKind::Convert(operand) => {
@@ -139,6 +140,7 @@ impl Walker<'_> {
         let symbols = &self.timeline.symbols;
         let is_ordered = kind == Some(Scalar::Signed)
             || (kind == Some(Scalar::Unsigned) && (cannot_wrap || (self.is_natural(&left) && self.is_natural(&right))));
+        let is_ordered = is_ordered && (cannot_wrap || !self.asks_about_wrapping(op, &left, &right));
         let at_least = |difference: Poly| symbols.operation(Operation::IsNotNegative(difference.reduced()));
         match op {
             BinaryOp::Equal if is_ordered || kind == Some(Scalar::Pointer) => symbols.is_zero(&(&left - &right)),
@@ -157,6 +159,36 @@ impl Walker<'_> {
                 is_natural: false,
             }))),
         }
+    }
+
+    /// Whether a comparison, such as `a + b < a` or `(int)hash < 0`, has only one outcome unless something wraps around.
+    fn asks_about_wrapping(&self, op: BinaryOp, left: &Poly, right: &Poly) -> bool {
+        let (symbols, excess) = (&self.timeline.symbols, left - right);
+        let is_at_least = |value: &Poly, least: i128| Prover::new(symbols, []).proves(&value.plus(-least));
+        let [above, below] = match op {
+            BinaryOp::Less | BinaryOp::GreaterEqual => [0, 1],
+            BinaryOp::Greater | BinaryOp::LessEqual => [1, 0],
+            _ => [1, 1],
+        };
+        left.symbols().chain(right.symbols()).any(|symbol| symbols.info(symbol).is_unsigned)
+            && (is_at_least(&excess, above) || is_at_least(&-&excess, below))
+    }
+
+    /// Whether an unsigned value may come from a negative constant, so that adding it is meant to subtract.
+    fn may_be_negated(&self, expr: ExprId) -> bool {
+        let is_unsigned = |expr: ExprId| scalar(self.program, self.program[expr].ty) == Some(Scalar::Unsigned);
+        let is_negated = |origin: Origin| {
+            let Origin::Computed(value) = origin else { return false };
+            match self.program[self.program.unconverted(value)].kind {
+                ExprKind::Int { value, .. } => !(0..1 << 31).contains(&value),
+                ExprKind::Unary(UnaryOp::Negate | UnaryOp::Complement, _) => true,
+                _ => false,
+            }
+        };
+        is_unsigned(expr)
+            && is_unsigned(self.program.unconverted(expr))
+            && matches!(self.program[self.program.unconverted(expr)].kind, ExprKind::Load(_))
+            && self.flow.origins(expr).is_some_and(|origins| origins.into_iter().any(is_negated))
     }
 
     fn arithmetic(&mut self, op: BinaryOp, left: Poly, right: Poly, ty: TypeId) -> Option<Poly> {

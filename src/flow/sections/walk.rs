@@ -9,7 +9,8 @@ use super::rows::Store;
 use super::state::{State, Write, scalar};
 use super::symbols::{Info, Meaning, Operation, Scalar};
 use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
-use crate::flow::{Actions, Effects, Flow, Part, involves_other_threads, starts_threads};
+use crate::flow::threads::Threading;
+use crate::flow::{Actions, Effects, Flow, Part};
 use crate::ir::*;
 
 /// How many operations deep a condition is searched for a narrowed value.
@@ -31,7 +32,6 @@ pub(super) struct Position {
     pub instruction: Option<InstructionId>,
     pub turn: Option<LoopId>,
     pub is_failing: bool,
-    pub in_team: bool,
 }
 
 /// The states that jump ahead, until their target is reached.
@@ -86,7 +86,7 @@ impl<'a> Walker<'a> {
     fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> Walker<'a> {
         let timeline = Timeline { frames: vec![Frame { function, caller: None, start: 0 }], ..Timeline::default() };
         let code = timeline.symbols.add(Info::default());
-        let at = Position { frame: ROOT, region, instruction: None, turn: None, is_failing: false, in_team: false };
+        let at = Position { frame: ROOT, region, instruction: None, turn: None, is_failing: false };
         let (state, jumps, constants, sizes, tables) = Default::default();
         Walker {
             flow,
@@ -151,14 +151,41 @@ impl<'a> Walker<'a> {
             return;
         }
         let (region, outer, first) = (&self.program[id], self.at, self.timeline.events.len());
-        self.at = Position { region: id, instruction: None, in_team: outer.in_team || starts_threads(region), ..outer };
+        self.at = Position { region: id, instruction: None, ..outer };
         if outer.frame == ROOT && region.statement.is_some() && self.is_reachable {
             self.timeline.states.insert(id, self.state.clone());
         }
-        self.act(
-            Actions::THREADS.when(!self.at.in_team && region.pragmas.iter().any(involves_other_threads)),
-            region.span,
-        );
+        for variable in self.flow.read_by_clauses(id) {
+            let section = self.whole(variable);
+            self.emit(EventKind::Access(Access { section, reads: true, writes: false }, None), region.span);
+        }
+        match Threading::of(self.program, id) {
+            Threading::None => self.parts(id),
+            threading => self.threaded(id, threading),
+        }
+        self.at = outer;
+        self.timeline.visits.insert((outer.frame, id), first..self.timeline.events.len());
+    }
+
+    /// Threads may have copies of any variable, so only within a shared loop are values followed through a directive.
+    fn threaded(&mut self, id: RegionId, threading: Threading) {
+        let (effects, span) = (self.flow.region_effects(id), self.program[id].span);
+        let messages = Actions::SEND | Actions::RECEIVE | Actions::COMPLETION;
+        let is_closed = threading <= Threading::Team && !effects.actions.any(messages) && self.is_reachable;
+        if is_closed && threading == Threading::Loop && !self.flow.has_thread_locals() {
+            return self.parts(id);
+        }
+        self.forget(id);
+        if is_closed {
+            return self.emit(EventKind::Summary(effects), span);
+        }
+        self.act(Actions::THREADS, span);
+        self.parts(id);
+        self.forget(id);
+    }
+
+    fn parts(&mut self, id: RegionId) {
+        let region = &self.program[id];
         match &region.kind {
             RegionKind::Block(instructions) => {
                 instructions.iter().for_each(|&instruction| self.instruction(instruction))
@@ -175,8 +202,6 @@ impl<'a> Walker<'a> {
             RegionKind::Label(label) => self.label(*label),
             RegionKind::Goto(_) | RegionKind::Break | RegionKind::Continue | RegionKind::Return(_) => self.jump(region),
         }
-        self.at = outer;
-        self.timeline.visits.insert((outer.frame, id), first..self.timeline.events.len());
     }
 
     fn jump(&mut self, region: &Region) {

@@ -55,10 +55,15 @@ impl Consumer {
                 "floating-point values are combined, and another order could round differently",
                 span,
             ),
-            (Some(Consumer { op: Some(Op::Max | Op::Min), .. }), Some((ElementKind::Unsigned, _))) => {
-                refuse("inexact-reduction", "some MPI libraries compare unsigned integers as if they were signed", span)
-            }
-            (Some(consumer), Some((_, 4 | 8))) => Ok(Some(consumer)),
+            (Some(consumer @ Consumer { op: Some(op), .. }), Some((_, 4 | 8))) => match receive.reduced_type(facts, op)
+            {
+                Some(_) => Ok(Some(consumer)),
+                None => {
+                    let reason =
+                        format!("MPI does not define `{}` on this datatype, or a library gets it wrong", op.name());
+                    refuse("inexact-reduction", reason, span)
+                }
+            },
             _ => refuse(
                 "not-a-reduction",
                 "what is done with each message is no reduction that MPI defines on its type",

@@ -19,6 +19,7 @@ mod number;
 mod relay;
 mod removal;
 mod replay;
+mod scratch;
 mod site;
 mod skeleton;
 mod star;
@@ -115,7 +116,7 @@ fn record(outcome: &mut Outcome, sites: &[Site], verdict: Verdict<Transformation
 
 fn replace(context: &Context, text: &Text, window: &Window, accept: Accept, outcome: &mut Outcome) {
     let facts = text.facts;
-    let relay = || accept(window, Relay::of(facts, window, text)?.propose()?);
+    let relay = || accept(window, Relay::of(facts, window, text)?.propose(context)?);
     let mut rest = window.sites.clone();
     for &site in &window.sites {
         let star = if rest.iter().any(|it| it.id == site.id) { Star::around(facts, window, site) } else { None };

@@ -2,18 +2,20 @@
 //!
 //! The whole window is replaced. Where its pattern is known only up to some size, the original stays for larger runs.
 
+use super::blocks::Total;
 use super::combine::Consumer;
 use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{Run, StrayRoots};
+use super::scratch::Operand;
 use super::site::{Part, Site};
 use super::term::{Head, Term};
 use super::text::{Text, operand};
 use super::window::Window;
 use super::{Proposal, Verdict, refuse};
 use crate::ir::*;
-use crate::mpi::Kind;
-use crate::rewrite::Transformation;
+use crate::mpi::{Kind, Op};
+use crate::rewrite::{Context, Transformation};
 use crate::source::Edit;
 
 pub struct Relay<'a> {
@@ -86,7 +88,10 @@ impl<'a> Relay<'a> {
                 Some(&RegionKind::If { then, otherwise, .. }) if otherwise == Some(arm) => {
                     let is_collective =
                         |id| Site::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
-                    matches!(program.instructions_in(then).collect::<Vec<_>>()[..], [only] if is_collective(only))
+                    let sites = program
+                        .instructions_in(then)
+                        .filter(|&it| Site::at(program, it).is_some_and(Site::communicates));
+                    matches!(sites.collect::<Vec<_>>()[..], [only] if is_collective(only))
                 }
                 _ => false,
             }
@@ -147,7 +152,7 @@ impl<'a> Relay<'a> {
     }
 
     /// The operation by which each rank adds what it receives to the buffer that it sends on.
-    fn reduction(&self, send: Site, removal: &mut Removal) -> Verdict<crate::mpi::Op> {
+    fn reduction(&self, send: Site, removal: &mut Removal) -> Verdict<Op> {
         let facts = self.facts;
         let mut ops = Vec::new();
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
@@ -184,7 +189,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    pub fn propose(&self) -> Verdict<Proposal> {
+    pub fn propose(&self, context: &Context) -> Verdict<Proposal> {
         let (facts, window, text) = (self.facts, self.window, self.text);
         if self.is_fallback() {
             return refuse(
@@ -214,14 +219,27 @@ impl<'a> Relay<'a> {
         }
         let (arguments, root) = (text.arguments(send)?, self.naming(&self.root)?);
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
-        let (name, data) = match op {
-            None => ("MPI_Bcast", format!("{buffer}, {count}, {datatype}")),
+        let call = |name: &str, data: String| format!("{name}({data}, {root}, {communicator});");
+        let reduce =
+            |op: Op, own: &str| call("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()));
+        let (name, statement) = match op {
+            None => ("MPI_Bcast", call("MPI_Bcast", format!("{buffer}, {count}, {datatype}"))),
+            Some(op) if self.root.constant() == Some(0) => {
+                let rank = self.naming(&window.own(Head::Rank))?;
+                ("MPI_Reduce", reduce(op, &format!("{rank} == {root} ? MPI_IN_PLACE : {buffer}")))
+            }
             Some(op) => {
-                let own = format!("{} == {root} ? MPI_IN_PLACE : {buffer}", self.naming(&window.own(Head::Rank))?);
-                ("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()))
+                let total = match facts.addressed(send.part(Part::Buffer)) {
+                    Some(place) if count == "1" && facts.width(facts.program[place].ty).is_some() => {
+                        Total::Scalar(place)
+                    }
+                    _ => Total::Array(send.part(Part::Buffer).into()),
+                };
+                let scratch = Operand { context, text, site: send, op }.copy(total)?;
+                ("MPI_Reduce", scratch.block(text, &window.statements, &reduce(op, &scratch.pointer))?)
             }
         };
-        let edits = self.edits(format!("{name}({data}, {root}, {communicator});"), &root)?;
+        let edits = self.edits(statement, &root)?;
         let limit = window.bound.map(|bound| format!(", on up to {bound} ranks")).unwrap_or_default();
         let title = format!("replace the messages that the ranks pass on by `{name}`{limit}");
         let transformation = Transformation::new(title, window.sites.iter().map(|site| site.span).collect(), edits);

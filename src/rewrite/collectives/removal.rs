@@ -4,7 +4,7 @@ use super::combine::Consumer;
 use super::facts::Facts;
 use super::site::{Part, Site};
 use super::{Verdict, refuse};
-use crate::flow::{Actions, Footprint, Point};
+use crate::flow::{Actions, Footprint, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::Role;
 
@@ -103,7 +103,7 @@ impl Removal<'_> {
             };
             let sites = self.sites.iter().filter(|site| program[region].instructions().contains(&site.id));
             let mut inputs = sites.flat_map(|site| &site.call.arguments).copied().chain(program[region].expr());
-            if instructions.iter().any(touches) || inputs.any(is_loaded) {
+            if has_directive(&program[region]) || instructions.iter().any(touches) || inputs.any(is_loaded) {
                 return refuse(
                     "buffer-in-use",
                     "the data may be used or changed between one message and the next",

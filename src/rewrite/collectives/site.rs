@@ -84,6 +84,12 @@ impl<'a> Site<'a> {
         facts.flow.buffer(self.id, Part::Buffer as usize)
     }
 
+    /// The C type of a plain site's elements, if MPI can be relied on to combine them by `op`.
+    pub fn reduced_type(self, facts: &Facts, op: mpi::Op) -> Option<&'static str> {
+        let super::term::Head::Named(name) = self.value(facts, Part::Datatype).head else { return None };
+        mpi::exact_reduction(&name, op)
+    }
+
     /// The one element of a plain site's datatype, if that is predefined.
     pub fn element(self, facts: &Facts) -> Option<mpi::Element> {
         let super::term::Head::Named(name) = self.value(facts, Part::Datatype).head else { return None };

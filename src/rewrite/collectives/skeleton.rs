@@ -9,7 +9,7 @@ use super::facts::Facts;
 use super::site::Site;
 use super::term::{Head, Term};
 use super::{Verdict, refuse};
-use crate::flow::{Actions, Point};
+use crate::flow::{Actions, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
 
@@ -178,6 +178,9 @@ impl Builder<'_> {
             return Ok(());
         }
         match &region.kind {
+            // Threads may run it several times, and with copies of their own.
+            _ if has_directive(region) && matters => steps.push(Step::Stop(region.span)),
+            _ if has_directive(region) => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
             RegionKind::Block(instructions) => instructions.iter().try_for_each(|&it| self.instruction(it, steps))?,
             RegionKind::Sequence(children) => children.iter().try_for_each(|&child| self.region(child, steps))?,
             // A rank that fails ends the job, and then no result is left to change.

@@ -6,6 +6,7 @@ use super::blocks::{Blocks, Exchange, Movement, Pair};
 use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{Event, Run, StrayRoots};
+use super::scratch::{Operand, Scratch};
 use super::site::{Part, Site};
 use super::term::{Head, Term};
 use super::text::{Text, operand};
@@ -216,8 +217,36 @@ impl Writer<'_> {
         self.text.naming(self.star.window, value, &[place])
     }
 
-    /// The call of the root, with these arrays of counts and displacements, or the call of the other ranks.
-    fn call(&self, exchange: &Exchange, at_root: bool, arrays: Option<[String; 2]>) -> Verdict<String> {
+    /// The second buffer of a reduction, if it needs one.
+    fn scratch(&self, exchange: &Exchange, at_root: bool) -> Verdict<Option<Scratch>> {
+        let Movement::Reduce(op, total) = exchange.movement else { return Ok(None) };
+        let site = if at_root { exchange.pair.hub } else { exchange.pair.leaf };
+        let operand = Operand { context: self.context, text: self.text, site, op };
+        let make = || if at_root { operand.copy(total) } else { operand.room() };
+        (self.star.root.constant() != Some(0)).then(make).transpose()
+    }
+
+    /// The statement of the root.
+    fn root_line(&self, exchange: &Exchange) -> Verdict<String> {
+        let scratch = self.scratch(exchange, true)?;
+        let line = self.call(exchange, true, scratch.as_ref().map(|it| it.pointer.clone()))? + ";";
+        scratch.map_or(Ok(line.clone()), |scratch| scratch.block(self.text, &[self.star.statement], &line))
+    }
+
+    /// The call of the other ranks, and the edit that puts it in place.
+    fn leaf_call(&self, exchange: &Exchange) -> Verdict<(String, Edit)> {
+        let (text, leaf, scratch) = (self.text, exchange.pair.leaf, self.scratch(exchange, false)?);
+        let call = self.call(exchange, false, scratch.as_ref().map(|it| it.pointer.clone()))?;
+        let (edit, statement) = (text.replace_call(leaf, &call)?, text.statement_of(leaf));
+        let Some(Scratch { before, after, .. }) = scratch else { return Ok((call, edit)) };
+        if self.star.facts.program[statement].statement != Some(Statement::Expression) {
+            return refuse("not-expressible", "the call needs a block of its own, for a second buffer", leaf.span);
+        }
+        Ok((call, text.surround(statement, &before, &[edit], &after, true)?))
+    }
+
+    /// `extra` is what the program lacks: the arrays of counts and displacements, or the second buffer of a reduction.
+    fn call(&self, exchange: &Exchange, at_root: bool, extra: Option<String>) -> Verdict<String> {
         let (text, site) = (self.text, if at_root { exchange.pair.hub } else { exchange.pair.leaf });
         let (arguments, null) = (text.arguments(site)?, text.null(site.span));
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
@@ -244,21 +273,26 @@ impl Writer<'_> {
                 if *buffer != text.arguments(exchange.pair.leaf)?[0]
                     && text.may_point_to_const(site.part(Part::Buffer)) =>
             {
-                format!("(void *){}, {count}, {datatype}", operand(buffer))
+                let mut flags = self.context.loaded.command(site.span).into_iter().flat_map(|it| &it.flags);
+                let detour = if flags.any(|flag| flag.ends_with("cast-qual")) { "(MPI_Aint)" } else { "" };
+                format!("(void *){detour}{}, {count}, {datatype}", operand(buffer))
             }
             (Movement::Broadcast, _) => format!("{buffer}, {count}, {datatype}"),
             (Movement::Reduce(op, total), true) => {
-                format!("MPI_IN_PLACE, {}, {count}, {datatype}, {}", text.total(*total)?, op.name())
+                let own = extra.as_deref().unwrap_or("MPI_IN_PLACE");
+                format!("{own}, {}, {count}, {datatype}, {}", text.total(*total)?, op.name())
             }
-            (Movement::Reduce(op, _), false) => format!("{buffer}, {null}, {count}, {datatype}, {}", op.name()),
+            (Movement::Reduce(op, _), false) => {
+                format!("{buffer}, {}, {count}, {datatype}, {}", extra.as_deref().unwrap_or(null), op.name())
+            }
             (Movement::Blocks(base), true) => with_own(format!("{}, {count}", text.node(*base)?)),
             (Movement::Blocks(_), false) => with_own(format!("{null}, 0")),
             (Movement::Uneven { base, tables, .. }, true) => {
-                let [counts, starts] = match tables {
-                    Some([counts, starts]) => [text.node(*counts)?, text.node(*starts)?],
-                    None => arrays.unwrap_or_default(),
+                let tables = match tables {
+                    Some([counts, starts]) => format!("{}, {}", text.node(*counts)?, text.node(*starts)?),
+                    None => extra.unwrap_or_default(),
                 };
-                with_own(format!("{}, {counts}, {starts}", text.node(*base)?))
+                with_own(format!("{}, {tables}", text.node(*base)?))
             }
             (Movement::Uneven { .. }, false) => with_own(format!("{null}, {null}, {null}")),
         };
@@ -267,17 +301,14 @@ impl Writer<'_> {
 
     fn edits(&self, exchanges: &[Exchange], other_work: Option<Span>) -> Verdict<Vec<Edit>> {
         let (text, statement) = (self.text, [self.star.statement]);
-        let leaf_calls: Vec<String> = exchanges.iter().map(|it| self.call(it, false, None)).collect::<Verdict<_>>()?;
-        let leaves =
-            exchanges.iter().zip(&leaf_calls).map(|(exchange, call)| text.replace_call(exchange.pair.leaf, call));
-        let mut edits: Vec<Edit> = leaves.collect::<Verdict<_>>()?;
+        let (leaf_calls, mut edits): (Vec<String>, Vec<Edit>) =
+            exchanges.iter().map(|it| self.leaf_call(it)).collect::<Verdict<_>>()?;
         let lacks_tables = |exchange: &Exchange| matches!(exchange.movement, Movement::Uneven { tables: None, .. });
         if exchanges.iter().any(lacks_tables) {
             edits.push(self.tabulating_loop(exchanges)?);
             return Ok(edits);
         }
-        let lines: Vec<String> =
-            exchanges.iter().map(|it| Ok(self.call(it, true, None)? + ";")).collect::<Verdict<_>>()?;
+        let lines: Vec<String> = exchanges.iter().map(|it| self.root_line(it)).collect::<Verdict<_>>()?;
         match (other_work, self.bare_choice(exchanges)) {
             (None, Some(choice))
                 if lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call)) =>
@@ -341,12 +372,12 @@ impl Writer<'_> {
         let notes = [format!("{counts}[{peer}] = {count};"), format!("{starts}[{peer}] = {};", text.node(*index)?)];
         let before = [
             format!("int *{counts}, *{starts};"),
-            format!("MPI_Alloc_mem(2 * sizeof(int) * {size}, MPI_INFO_NULL, &{counts});"),
+            format!("MPI_Alloc_mem(2 * (MPI_Aint)sizeof(int) * {size}, MPI_INFO_NULL, &{counts});"),
             format!("{starts} = {counts} + {size};"),
             format!("{counts}[{root}] = {starts}[{root}] = 0;"),
         ];
         let after =
-            [self.call(exchange, true, Some([counts.clone(), starts]))? + ";", format!("MPI_Free_mem({counts});")];
+            [self.call(exchange, true, Some(format!("{counts}, {starts}")))? + ";", format!("MPI_Free_mem({counts});")];
         text.surround(self.star.statement, &before, &[text.replace(&[text.statement_of(hub)], &notes)?], &after, true)
     }
 }

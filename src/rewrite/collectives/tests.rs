@@ -155,6 +155,10 @@ fn a_reduction_must_be_exact_and_all_that_is_wanted() {
     check(&[
         (of_type("double", "MPI_DOUBLE"), "inexact-reduction"),
         (of_type("unsigned long", "MPI_UNSIGNED_LONG").replace("x += y", "if (y > x) x = y"), "inexact-reduction"),
+        (of_type("int", "MPI_INTEGER").replace("x += y", "x = x && y"), "inexact-reduction"),
+        (of_type("long", "MPI_OFFSET").replace("x += y", "if (y < x) x = y"), "inexact-reduction"),
+        (of_type("int", "MPI_WCHAR"), "inexact-reduction"),
+        (of_type("long", "MPI_OFFSET"), "MPI_SUM"),
         (of_type("short", "MPI_SHORT"), "not-a-reduction"),
         (SUM.replace("x += y", "x = 2 * x + y"), "not-a-reduction"),
         (SUM.replace("x += y", "x -= y"), "not-a-reduction"),
@@ -274,4 +278,33 @@ fn a_communicator_that_may_be_null_on_some_ranks_decides_nothing_alike() {
         assert!(!guarded(test).contains("MPI_Bcast"), "{test}");
     }
     assert!(rewrite(&format!("{split} if (n > 1) {{ {BROADCAST} }}")).text.contains("MPI_Bcast"));
+}
+
+#[test]
+fn a_reduction_to_another_root_than_0_has_two_buffers_on_every_rank() {
+    let last = SUM.replace("rank == 0", "rank == size - 1").replace("p = 1; p < size", "p = 0; p < size - 1");
+    let text = rewrite(&last.replace("MPI_INT, 0, 0", "MPI_INT, size - 1, 0")).text;
+    assert!(text.contains("int own = x;") && text.contains("MPI_Reduce(&own, &x, 1,"), "{text}");
+    assert!(text.contains("MPI_Reduce(&x, &unused, 1,") && !text.contains("MPI_IN_PLACE"), "{text}");
+}
+
+#[test]
+fn messages_that_order_the_ranks_stay() {
+    let writes = "{ fclose(fopen(\"part\", \"a\")); MPI_Send(a, 1, MPI_INT, p, 0, W); }";
+    let one = BROADCAST.replace("a, n", "a, 1");
+    check(&[
+        (RING.replace("(a, n", "(b, 1"), "signal"),
+        (BROADCAST.replace("a, n", "a, 0"), "signal"),
+        (one.replace("MPI_Send", "MPI_Ssend"), "signal"),
+        (format!("{} remove(\"part\");", one.replace("MPI_Send(a, 1, MPI_INT, p, 0, W);", writes)), "order-visible"),
+        (format!("if (rank == 1) remove(\"part\"); {RING} if (rank == 2) remove(\"part\");"), "order-visible"),
+        (one.replace("(a, 1", "(b, 1"), "MPI_Bcast(b, 1,"),
+    ]);
+}
+
+#[test]
+fn a_thread_s_copy_of_a_variable_gives_it_no_value() {
+    let rooted = BROADCAST.replace("n, MPI_INT, 0,", "n, MPI_INT, y,");
+    let text = rewrite(&format!("y = 1;\n#pragma omp parallel private(y)\n{{ y = 0; }}\n{rooted}")).text;
+    assert!(!text.contains("MPI_Bcast("), "{text}");
 }

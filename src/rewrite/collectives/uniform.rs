@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
 use super::term::{Head, Term};
-use crate::flow::{Callee, Footprint, Point, involves_other_threads, starts_threads};
+use crate::flow::{Callee, Footprint, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::{CollectiveOp, Kind, LibcArgument, LibcResult, Role};
 
@@ -250,7 +250,7 @@ impl Facts<'_> {
         let is_main = Some(parents.function(region)) == program.main;
         let routes = self.routes(region).ok_or(program[region].span)?;
         for outer in parents.ancestors(region) {
-            if starts_threads(&program[outer]) || program[outer].pragmas.iter().any(involves_other_threads) {
+            if has_directive(&program[outer]) {
                 return Err(program[outer].span);
             }
             let Some(parent) = parents.parent(outer) else { break };

@@ -160,7 +160,9 @@ impl Scene<'_> {
             event.instruction.and_then(|it| self.program[it].call()).and_then(|call| self.program.direct_callee(call));
         match (&event.kind, callee) {
             (EventKind::Access(_, Some(place)), _) => format!("{verb} as `{}`", self.program.describe(*place)),
-            (EventKind::Access(_, None), None) if event.instruction.is_none() => "at the end of its life".into(),
+            (EventKind::Access(_, None), None) if event.instruction.is_none() => {
+                if writes { "at the end of its life" } else { "read by a clause of a directive" }.into()
+            }
             (_, Some(callee)) => format!("{verb} by `{}`", self.program[callee].name),
             _ => verb.into(),
         }
@@ -201,6 +203,9 @@ impl Scene<'_> {
                 "order-revealed",
                 "a library may share this memory with other ranks, and the message may say that it is ready",
             );
+        }
+        if is_earlier && event.instruction.is_some_and(|it| flow.may_commit_datatype(it)) {
+            return stop("mpi-call", "this may commit the datatype, through a copy of its handle");
         }
         if let Some(handler) = flow.jumping_handler() {
             let reason = "a handler may leave by `longjmp` at any point, and so skip the wait";

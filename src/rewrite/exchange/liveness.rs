@@ -6,11 +6,12 @@ use std::rc::Rc;
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::flow::Flow;
 use crate::ir::*;
 
 /// Of one function. A question costs as much as the variable's live range, however long the function is.
 pub struct Liveness {
-    cfg: Cfg,
+    cfg: Rc<Cfg>,
     readers: FxHashMap<VariableId, Vec<CfgNodeId>>,
     assignments: FxHashSet<(VariableId, CfgNodeId)>,
     ranges: RefCell<FxHashMap<VariableId, Rc<LiveRange>>>,
@@ -43,16 +44,25 @@ fn assigned<'a>(program: &'a Program, instruction: &'a Instruction) -> impl Iter
 }
 
 impl Liveness {
-    pub fn new(program: &Program, definition: &Definition) -> Liveness {
-        let cfg = Cfg::new(program, definition);
+    pub fn new(flow: &Flow, definition: &Definition) -> Liveness {
+        let (program, cfg) = (flow.program, flow.cfg(definition));
         let (mut readers, mut assignments) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
         for id in cfg.graph.node_indices() {
             let loads = operands(program, cfg.graph[id]).into_iter().flat_map(|operand| program.loads(operand));
             loads
                 .filter_map(|place| program.root_variable(place))
                 .for_each(|it| readers.entry(it).or_default().push(id));
-            if let CfgNode::Instruction(instruction) = cfg.graph[id] {
-                assignments.extend(assigned(program, &program[instruction]).map(|variable| (variable, id)));
+            match cfg.graph[id] {
+                CfgNode::Enter(region) => {
+                    flow.read_by_clauses(region).into_iter().for_each(|it| readers.entry(it).or_default().push(id))
+                }
+                CfgNode::Instruction(instruction) => {
+                    // A thread's copy ends with its construct, and the old value is then back.
+                    let is_declaration = matches!(program[instruction].kind, InstructionKind::Declare { .. });
+                    let is_own = |&variable: &VariableId| is_declaration || flow.paths().sets(instruction, variable);
+                    assignments.extend(assigned(program, &program[instruction]).filter(is_own).map(|it| (it, id)))
+                }
+                _ => {}
             }
         }
         Liveness { cfg, readers, assignments, ranges: RefCell::default() }

@@ -10,6 +10,8 @@ mod hazard;
 mod index;
 mod liveness;
 mod posts;
+#[cfg(test)]
+mod tests;
 mod variant;
 mod window;
 
@@ -103,7 +105,7 @@ impl<'a> Shared<'a> {
     pub fn liveness(&self, function: FunctionId) -> Option<Rc<Liveness>> {
         let (program, mut known) = (self.context.program, self.liveness.borrow_mut());
         let definition = program[function].definition()?;
-        Some(known.entry(function).or_insert_with(|| Rc::new(Liveness::new(program, definition))).clone())
+        Some(known.entry(function).or_insert_with(|| Rc::new(Liveness::new(&self.context.flow, definition))).clone())
     }
 
     pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {

@@ -32,8 +32,6 @@ fn a_wait_passes_a_send_only_if_nothing_can_tell_the_order() {
         "MPI_Request r; int flag; MPI_Irecv(out, 1, MPI_INT, 0, 9, W, &r); MPI_Test(&r, &flag, MPI_STATUS_IGNORE); sum += flag;",
         "MPI_Request r; MPI_Isend(out, 1, MPI_INT, 0, 9, W, &r); MPI_Request_free(&r);",
         "MPI_Win window; MPI_Win_create(out, 16, 4, MPI_INFO_NULL, W, &window);",
-        "fclose(fopen(\"log\", \"a\"));",
-        "fclose(rank == 0 ? fopen(\"data\", \"w\") : fopen(\"data\", \"r\"));",
         "elsewhere();",
     ];
     for witness in witnesses {

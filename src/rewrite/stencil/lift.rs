@@ -35,7 +35,9 @@ impl Lifted {
         let declared: Vec<&str> = words::names(&editor.file.text, bytes.clone())
             .filter(|name| meaning(name, item) != meaning(name, next))
             .collect();
-        let hides_nothing = declared.iter().all(|name| meaning(name, self.target).is_none());
+        let mut passed = words::names(&editor.file.text, editor.statement(self.target)?.start..bytes.start);
+        let hides_nothing = declared.iter().all(|name| meaning(name, self.target).is_none())
+            && !passed.any(|name| declared.contains(&name));
         (hides_nothing && self.keeps_meaning(scene, &editor, item, bytes.clone())).then_some(())?;
         self.names.extend(declared.into_iter().map(str::to_owned));
         self.statements.push((item, bytes));

@@ -94,6 +94,11 @@ impl<'s> Reordering<'s> {
             return Err(Obstacle::new("pragma", "the loop is governed by a pragma", pragma.span));
         }
         for event in self.events {
+            let mut around = scene.parents().ancestors(event.region);
+            if let Some(sum) = around.find(|&it| program.directives(it).iter().any(|it| it.has("reduction"))) {
+                let reason = "a reduction clause lets the compiler order the terms otherwise in each copy of the loop";
+                return Err(Obstacle::new("pragma", reason, program[sum].span));
+            }
             let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
             let is_break = matches!(program[event.region].kind, RegionKind::Break);
             let breaks_level =
