@@ -19,12 +19,33 @@
 #ifndef MPIWEAVE_H
 #define MPIWEAVE_H 1
 
-/* `mw_bytes` are sent an unknown number of times. The driver is told -1; the size still ranks the peers. */
+/* The program's warning flags are meant for its own code. */
+#if defined(__GNUC__) && __INCLUDE_LEVEL__ && !defined(MPIWEAVE_ANALYSIS)
+#pragma GCC system_header
+#endif
+
+/* `mw_bytes` are sent an unknown number of times. The driver is told -1; the size still ranks the peers.
+ * A size that is unknown ranks as 64 KiB, as it does in a plan. */
 #define MPIWEAVE_REPEATED(mw_bytes) (-1.0 - (mw_bytes))
-#define MPIWEAVE_UNKNOWN (-1.0)
+#define MPIWEAVE_UNKNOWN MPIWEAVE_REPEATED(65536.0)
 
 /* Like mpiweave_active(), for a block that applies only under a condition, which is not tested without a driver. */
 #define mpiweave_active_if(mw_condition) (mpiweave_active() && ((mw_condition) || mpiweave_cancel()))
+
+/* Around code that reads a variable which the program sets, and reads, only under a condition. */
+#if defined(MPIWEAVE_ANALYSIS) || !defined(__GNUC__) || (__GNUC__ < 5 && !defined(__clang__))
+#define MPIWEAVE_QUIET (void)0
+#define MPIWEAVE_END_QUIET (void)0
+#else
+#ifdef __clang__
+#define MPIWEAVE_UNSET_WARNING _Pragma("GCC diagnostic ignored \"-Wconditional-uninitialized\"")
+#else
+#define MPIWEAVE_UNSET_WARNING _Pragma("GCC diagnostic ignored \"-Wmaybe-uninitialized\"")
+#endif
+#define MPIWEAVE_QUIET \
+    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wuninitialized\"") MPIWEAVE_UNSET_WARNING (void)0
+#define MPIWEAVE_END_QUIET _Pragma("GCC diagnostic pop") (void)0
+#endif
 
 /* mw_runs runs of mw_length consecutive ranks, mw_stride apart from mw_first, each send mw_bytes to rank + mw_offset. */
 typedef struct {
@@ -332,7 +353,8 @@ static __attribute__((__unused__, __noinline__)) void mpiweave_peer(MPI_Comm mw_
     }
     mw_circuit = &mw_state->mw_wanted[mw_state->mw_place[mw_to] - 1];
     mw_sum = mpiweave_weight(mw_circuit->mw_bytes) + mpiweave_weight(mw_bytes);
-    mw_circuit->mw_bytes = mw_circuit->mw_bytes < 0 || mw_bytes < 0 ? MPIWEAVE_REPEATED(mw_sum) : mw_sum;
+    /* Empty messages come to nothing, however often they are sent. */
+    mw_circuit->mw_bytes = mw_circuit->mw_bytes < 0 || mw_bytes < -1 ? MPIWEAVE_REPEATED(mw_sum) : mw_sum;
 }
 
 /* Names the peers that a table gives this rank. */
@@ -341,7 +363,8 @@ MPIWEAVE_FUNCTION void mpiweave_table(const mpiweave_row *mw_rows, int mw_count)
         int mw_along = mpiweave_process_1.mw_rank - mw_rows->mw_first;
         if (mw_along >= 0 && mw_along / mw_rows->mw_stride < mw_rows->mw_runs &&
             mw_along % mw_rows->mw_stride < mw_rows->mw_length)
-            mpiweave_peer(MPI_COMM_WORLD, mpiweave_process_1.mw_rank + mw_rows->mw_offset, mw_rows->mw_bytes);
+            mpiweave_peer(MPI_COMM_WORLD, mpiweave_process_1.mw_rank + mw_rows->mw_offset,
+                          mw_rows->mw_bytes < 0 ? MPIWEAVE_UNKNOWN : mw_rows->mw_bytes);
     }
 }
 

@@ -9,12 +9,9 @@ use super::output;
 use crate::phase::{NOMINAL_BYTES, NOMINAL_TURNS};
 use crate::traffic::{Cause, Guess, Guessed, Traffic};
 
-const MOST_LISTED: usize = 5;
+pub use crate::traffic::guess_mark as mark;
 
-/// What stands in front of a figure in text.
-pub fn mark(is_guessed: bool) -> &'static str {
-    if is_guessed { "~" } else { "" }
-}
+const MOST_LISTED: usize = 5;
 
 fn origin<'a>(traffic: &'a Traffic, guess: &Guess) -> &'a Cause {
     traffic.chain(guess.cause).last().unwrap_or(&traffic.causes[guess.cause])

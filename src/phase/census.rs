@@ -3,9 +3,12 @@
 //! Sites are numbered as in the traffic's arena.
 
 use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashSet;
 
 use super::{Options, nominal_bytes, nominal_turns};
-use crate::traffic::{Action, CauseId, Event, Expander, Flow, Known, Ranks, SiteId, Step, Traffic, WorldRank, product};
+use crate::traffic::{
+    Action, CauseId, Event, Expander, Flow, Guess, Guessed, Known, Ranks, SiteId, Step, Traffic, WorldRank, product,
+};
 
 /// What one rank sends to one on another node. Amounts are nominal where they are not known.
 #[derive(Clone, Copy, Debug)]
@@ -17,14 +20,28 @@ pub(super) struct Load {
     pub bytes_are_known: bool,
 }
 
+/// What goes to destinations which are unknown.
+#[derive(Clone, Copy)]
+pub(super) struct Unplaced {
+    /// Of the average rank that takes part.
+    pub messages: f64,
+    pub bytes: f64,
+    /// Of all ranks, which may have one receiver.
+    pub all_bytes: f64,
+    pub cause: CauseId,
+}
+
 #[derive(Default)]
 pub(super) struct SiteCensus {
     /// Sorted, with each pair once.
     pub loads: Vec<Load>,
     /// How many loads there were after the last merge.
     merged: usize,
-    /// The messages and bytes that one rank sends to destinations which are unknown, and why they are.
-    pub unplaced: Option<(f64, f64, CauseId)>,
+    pub unplaced: Option<Unplaced>,
+    /// Nothing bounds its bytes, since a size or a trip count is unknown.
+    pub is_unbounded: bool,
+    /// Its messages are the program's own, and not those of a collective or a one-sided access.
+    pub is_point_to_point: bool,
     /// The ranks that reach the site. Empty if it only computes, or is never reached.
     pub participants: FixedBitSet,
     last_ranks: Option<Ranks>,
@@ -36,6 +53,8 @@ pub(super) struct Census {
     pub sites: Vec<SiteCensus>,
     /// Why some amount is nominal, if any is.
     pub unknown_amount: Option<CauseId>,
+    /// Those that bear on what goes to other nodes.
+    pub guesses: Vec<Guess>,
 }
 
 pub(super) fn index_of(site: SiteId) -> usize {
@@ -94,6 +113,7 @@ impl SiteCensus {
             event.ranks.iter().for_each(|rank| self.participants.insert(rank.index()));
             self.last_ranks = Some(event.ranks.clone());
         }
+        self.is_point_to_point |= matches!(event.action, Action::Send(_));
         self.overlaps |= !matches!(&event.action, Action::Send(message) if message.request.is_none());
     }
 }
@@ -103,16 +123,19 @@ impl Census {
         let mut sites: Vec<SiteCensus> =
             std::iter::repeat_with(SiteCensus::default).take(traffic.sites.len()).collect();
         let (expander, network) = (Expander::new(traffic, options.expansion), options.network);
-        let mut unknown_amount = None;
+        let (mut unknown_amount, mut guesses) = (None, traffic.guesses(options.expansion));
+        let in_open_loops: FxHashSet<SiteId> =
+            guesses.iter().filter(|it| it.what == Guessed::Trips).flat_map(|it| it.sites.iter().copied()).collect();
         visit(&traffic.steps, (1.0, Ok(1)), &mut |event, times, known_times| {
             let site = &mut sites[index_of(event.site)];
             if !event.ranks.is_empty() {
                 site.admit(event, traffic.size);
             }
+            let is_open = in_open_loops.contains(&event.site);
             expander.flows(event, 0..event.ranks.len(), Ok(1), &mut |Flow { source, destination, bytes, .. }| {
                 match destination {
-                    Ok(destination) if destination.0 >= traffic.size => {}
-                    Ok(destination) if network.node_of(source) == network.node_of(destination) => {}
+                    Ok(destination) if destination.0 >= traffic.size => return,
+                    Ok(destination) if network.node_of(source) == network.node_of(destination) => return,
                     Ok(destination) => {
                         let total = product(known_times, bytes);
                         unknown_amount = unknown_amount.or(total.err());
@@ -126,12 +149,15 @@ impl Census {
                         });
                     }
                     Err(cause) => {
-                        let unplaced = site.unplaced.get_or_insert((0.0, 0.0, cause));
-                        let share = times / event.ranks.len() as f64;
-                        (unplaced.0, unplaced.1) =
-                            (unplaced.0 + share, unplaced.1 + share * nominal_bytes(bytes) as f64);
+                        let none = Unplaced { messages: 0.0, bytes: 0.0, all_bytes: 0.0, cause };
+                        let (unplaced, ranks) = (site.unplaced.get_or_insert(none), event.ranks.len() as f64);
+                        let total = times * nominal_bytes(bytes) as f64;
+                        unplaced.messages += times / ranks;
+                        unplaced.bytes += total / ranks;
+                        unplaced.all_bytes += total;
                     }
                 }
+                site.is_unbounded |= bytes.is_err() || (is_open && bytes != Ok(0));
             });
             if site.loads.len() > 4 * site.merged + 8 * traffic.size as usize {
                 merge(&mut site.loads);
@@ -139,7 +165,8 @@ impl Census {
             }
         });
         sites.iter_mut().for_each(|site| merge(&mut site.loads));
-        Census { sites, unknown_amount }
+        guesses.retain(|guess| guess.sites.iter().any(|&site| sites[index_of(site)].sends()));
+        Census { sites, unknown_amount, guesses }
     }
 
     /// The ranks that reach any of the sites.

@@ -35,7 +35,11 @@ pub(super) struct Price {
     /// The time of the bytes if the phase has no circuits, and how much of it circuits save.
     pub transfer: f64,
     pub saved: f64,
-    /// Whether circuits are worth asking for.
+    /// The most that they may save besides, on messages whose destinations only the run knows.
+    pub may_save: f64,
+    /// Some amount is unknown, so there is no telling how much they save.
+    pub is_unbounded: bool,
+    /// Whether circuits are worth asking for. They are, unless they are known to save less than their set-up.
     pub pays: bool,
 }
 
@@ -50,6 +54,8 @@ pub(super) struct Costs<'a> {
     shares: Vec<Vec<Share>>,
     /// For each leaf, the seconds of all its pairs without circuits, and of its messages to unknown destinations.
     transfer: Vec<(f64, f64)>,
+    /// For each leaf, [`Price::may_save`] and [`Price::is_unbounded`].
+    doubts: Vec<(f64, bool)>,
     is_major: Vec<bool>,
     executions: Vec<f64>,
     /// Between all leaves, and between the major ones alone.
@@ -124,11 +130,12 @@ impl<'a> Costs<'a> {
         let shares: Vec<Vec<Share>> = sites().map(|site| shares_of(site, network, &mut busy)).collect();
         let transfer: Vec<(f64, f64)> = (sites().zip(&shares))
             .map(|(site, shares)| {
-                let unplaced =
-                    site.unplaced.map(|(messages, bytes, _)| seconds_without_circuit(network, messages, bytes));
+                let unplaced = site.unplaced.map(|it| seconds_without_circuit(network, it.messages, it.bytes));
                 (shares.iter().map(|share| share.off).sum(), unplaced.unwrap_or(0.0))
             })
             .collect();
+        let may_save = |site: &SiteCensus| site.unplaced.zip(network.packet_rate).map(|(it, rate)| it.all_bytes / rate);
+        let doubts = sites().map(|site| (may_save(site).unwrap_or(0.0), site.is_unbounded)).collect();
         let is_major =
             majors(&transfer.iter().map(|(placed, unplaced)| placed + unplaced).collect::<Vec<_>>(), network);
         let mut leaf_of = vec![None; census.sites.len()];
@@ -147,7 +154,19 @@ impl<'a> Costs<'a> {
             }
         }
         let (profile, bounds, scheduled) = Default::default();
-        Costs { network, shares, transfer, is_major, executions, transitions, profile, bounds, scheduled, work: 0 }
+        Costs {
+            network,
+            shares,
+            transfer,
+            doubts,
+            is_major,
+            executions,
+            transitions,
+            profile,
+            bounds,
+            scheduled,
+            work: 0,
+        }
     }
 
     /// How often the run enters those leaves from any others.
@@ -177,10 +196,10 @@ impl<'a> Costs<'a> {
         let has_major = self.is_major[leaves.clone()].contains(&true);
         let crossings = entries(&self.transitions[usize::from(has_major)], leaves).max(1.0);
         let setup = crossings * self.network.setup_seconds;
-        // The run may know destinations that the plan does not, and give them circuits.
-        let unplaced: f64 = self.transfer[leaves.clone()].iter().map(|transfer| transfer.1).sum();
-        let pays = self.network.packet_rate.is_none() || saved + unplaced > setup;
-        Price { crossings, setup, transfer: self.transfer(leaves), saved, pays }
+        let doubts = &self.doubts[leaves.clone()];
+        let (may_save, is_unbounded) = (doubts.iter().map(|it| it.0).sum(), doubts.iter().any(|it| it.1));
+        let pays = self.network.packet_rate.is_none() || is_unbounded || saved + may_save > setup;
+        Price { crossings, setup, transfer: self.transfer(leaves), saved, may_save, is_unbounded, pays }
     }
 
     fn merged(&self, leaves: &Range<usize>) -> Vec<Share> {
@@ -211,7 +230,8 @@ impl<'a> Costs<'a> {
         }
         let saved = self.profile().most_saved(leaves, self.network.slots, |slots| self.slowdown(slots));
         let price = self.price(leaves, saved);
-        let price = Price { pays: self.network.packet_rate.is_none() || saved > price.setup, ..price };
+        let price =
+            Price { pays: self.network.packet_rate.is_none() || price.is_unbounded || saved > price.setup, ..price };
         *self.bounds.entry(leaves.clone()).or_insert(price)
     }
 

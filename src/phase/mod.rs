@@ -21,7 +21,7 @@ mod witness;
 
 use crate::diagnostic::{Diagnostic, Position};
 use crate::network::{Circuit, Network};
-use crate::traffic::{Expansion, Known, SiteId, Times, WorldRank};
+use crate::traffic::{Expansion, Guess, Known, SiteId, Times, WorldRank};
 
 pub use degree::{SymbolicPhase, cut_by_degree};
 pub use planner::plan;
@@ -69,6 +69,40 @@ pub struct Plan {
     /// Why the plan is as it is, as sentences.
     pub reasons: Vec<String>,
     pub warnings: Vec<Diagnostic>,
+    /// What the estimates, and so the cut, rest on.
+    pub guesses: Vec<Guess>,
+}
+
+/// Bytes between nodes, nominal where they are unknown, and how many of them have a circuit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Coverage {
+    pub bytes: f64,
+    pub carried: f64,
+    pub has_guessed_bytes: bool,
+    pub has_unknown_peers: bool,
+}
+
+impl Coverage {
+    /// From 0 to 1. `None` if there are no bytes, or if only the run knows where some of them go.
+    pub fn share(&self) -> Option<f64> {
+        (self.bytes > 0.0 && !self.has_unknown_peers).then(|| self.carried / self.bytes)
+    }
+
+    /// Whether the share depends on a guess, which all or nothing does not.
+    pub fn is_guessed(&self) -> bool {
+        self.has_guessed_bytes && 0.0 < self.carried && self.carried < self.bytes
+    }
+}
+
+impl std::iter::Sum for Coverage {
+    fn sum<I: Iterator<Item = Coverage>>(parts: I) -> Coverage {
+        parts.fold(Coverage::default(), |all, part| Coverage {
+            bytes: all.bytes + part.bytes,
+            carried: all.carried + part.carried,
+            has_guessed_bytes: all.has_guessed_bytes || part.has_guessed_bytes,
+            has_unknown_peers: all.has_unknown_peers || part.has_unknown_peers,
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +134,11 @@ pub struct Phase {
     pub crossings: f64,
     /// The estimated time of its communication and set-up, over the whole run.
     pub seconds: f64,
+    /// Whether its time, its crossings or its choice of circuits rests on one of the plan's guesses.
+    pub is_guessed: bool,
+    /// Of all its traffic, and of its point-to-point sends alone.
+    pub coverage: Coverage,
+    pub send_coverage: Coverage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::census::{Census, Load, index_of, merge, site_at};
+use super::census::{Census, Load, SiteCensus, index_of, merge, site_at};
 use super::cost::{Costs, Price, Scheduled};
 use super::cut::{self, Cut};
 use super::tree::{Facts, Tree};
 use super::witness::{Transition, Witnesses};
-use super::{Connection, NOMINAL_BYTES, NOMINAL_TURNS, Options, Phase, Plan, Strategy, order, outline};
+use super::{Connection, Coverage, NOMINAL_BYTES, NOMINAL_TURNS, Options, Phase, Plan, Strategy, order, outline};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{InstructionId, Program};
 use crate::network::units::duration;
 use crate::network::{self, Network, Schedule};
-use crate::traffic::{CauseId, Traffic};
+use crate::traffic::{CauseId, Guess, Guessed, Traffic, guess_mark};
 
 pub(super) struct Planner<'a> {
     traffic: &'a Traffic,
@@ -37,13 +37,27 @@ pub fn plan(traffic: &Traffic, program: Option<&Program>, options: Options) -> R
     let mut phases = planner.phases(&cut, options.strategy)?;
     planner.link(&mut phases);
     let seconds = phases.iter().fold(0.0, |seconds, phase| seconds + phase.seconds);
-    Ok(Plan { ranks: traffic.size, seconds, reasons, warnings: planner.warnings(&phases), phases })
+    let warnings = planner.warnings(&phases);
+    Ok(Plan { ranks: traffic.size, seconds, reasons, warnings, phases, guesses: planner.census.guesses })
 }
 
 fn call_paths(traffic: &Traffic, sites: &[usize]) -> Option<Vec<(usize, Vec<InstructionId>)>> {
     let path =
         |site: usize| traffic.sites[site_at(site)].path.iter().map(|frame| frame.instruction).collect::<Option<_>>();
     sites.iter().map(|&site| Some((site, path(site)?))).collect()
+}
+
+/// `connections` are those of the site's phase.
+fn coverage(site: &SiteCensus, connections: &[Connection]) -> Coverage {
+    let mut rest = connections.iter();
+    let of_load = |load: &Load| {
+        let pair = rest.find(|it| (it.source, it.destination) == (load.source, load.destination));
+        let (bytes, has_circuit) = (load.bytes as f64, pair.is_some_and(|it| it.slot.is_some()));
+        let carried = if has_circuit { bytes } else { 0.0 };
+        Coverage { bytes, carried, has_guessed_bytes: !load.bytes_are_known, has_unknown_peers: false }
+    };
+    let has_unknown_peers = site.unplaced.is_some_and(|it| it.all_bytes > 0.0);
+    Coverage { has_unknown_peers, ..site.loads.iter().map(of_load).sum() }
 }
 
 impl<'a> Planner<'a> {
@@ -79,7 +93,8 @@ impl<'a> Planner<'a> {
 
     /// The cheapest cut, and how it compares with the obvious others.
     fn optimal(&mut self) -> (Cut, Vec<String>) {
-        let Planner { tree, costs, network, .. } = self;
+        let Planner { tree, costs, network, census, .. } = self;
+        let mark = guess_mark(!census.guesses.is_empty());
         let all = 0..tree.leaves.len();
         let (greedy, (cut, is_complete)) = if all.len() == 1 {
             (vec![all.clone()], (vec![all.clone()], true))
@@ -93,26 +108,33 @@ impl<'a> Planner<'a> {
         let setup = duration(network.setup_seconds);
         let mut reasons = vec![match (paying, cut.len()) {
             (0, _) => format!(
-                "No circuits: one configuration would save at most {} of transfer, and its set-up takes {setup}.",
-                duration(whole.saved.max(0.0))
+                "No circuits: one configuration would save at most {mark}{} of transfer, and its set-up takes {setup}.",
+                duration(whole.saved.max(0.0) + whole.may_save)
             ),
             (1, 1) => "One configuration serves the whole run, and is never changed.".into(),
             _ => {
-                format!("One configuration for the whole run would take at least {}.", duration(whole.with_circuits()))
+                format!(
+                    "One configuration for the whole run would take at least {mark}{}.",
+                    duration(whole.with_circuits())
+                )
             }
         }];
         if greedy != cut && greedy.len() > 1 {
             let prices: Vec<Price> = greedy.iter().map(|leaves| costs.best_case(leaves)).collect();
             let total = |part: fn(&Price) -> f64| prices.iter().map(part).sum::<f64>();
             reasons.push(format!(
-                "The greedy cut's {} phases would take at least {}, with {} set-ups of {setup}.",
+                "The greedy cut's {} phases would take at least {mark}{}, with {mark}{} set-ups of {setup}.",
                 greedy.len(),
                 duration(total(Price::with_circuits)),
                 total(|price| price.crossings)
             ));
         }
         if paying > 0 && network.packet_rate.is_some() {
-            reasons.push(format!("The packet network alone would take {}.", duration(whole.transfer)));
+            reasons.push(format!("The packet network alone would take {mark}{}.", duration(whole.transfer)));
+        }
+        let is_in_doubt = |price: &Price| price.pays && price.saved <= price.setup && network.packet_rate.is_some();
+        for (_, number) in prices.iter().zip(1..).filter(|it| is_in_doubt(it.0)) {
+            reasons.push(format!("Phase {number} asks for circuits because its unknown traffic may repay them."));
         }
         if !is_complete {
             reasons.push("There were too many cuts to rule out all others; this one is no worse than greedy.".into());
@@ -165,10 +187,21 @@ impl<'a> Planner<'a> {
             });
             Connection { source, destination, slot, bytes }
         };
-        let connections = loads.iter().map(connection).collect();
+        let connections: Vec<Connection> = loads.iter().map(connection).collect();
+        let sites: Vec<_> = members.iter().map(|leaf| site_at(leaf.site)).collect();
+        let censuses = members.iter().map(|leaf| &self.census.sites[leaf.site]);
+        let covered: Vec<_> = censuses.map(|site| (site.is_point_to_point, coverage(site, &connections))).collect();
+        // How often a phase is entered also depends on how often the others run.
+        let bears = |guess: &Guess| {
+            (price.crossings > 1.0 && matches!(guess.what, Guessed::Trips | Guessed::Branch))
+                || sites.iter().any(|site| guess.sites.contains(site))
+        };
         Ok(Phase {
             number,
-            sites: members.iter().map(|leaf| site_at(leaf.site)).collect(),
+            is_guessed: self.census.guesses.iter().any(bears),
+            coverage: covered.iter().map(|it| it.1).sum(),
+            send_coverage: covered.iter().filter(|it| it.0).map(|it| it.1).sum(),
+            sites,
             passive_sites: members.iter().flat_map(|leaf| &leaf.passive).map(|&site| site_at(site)).collect(),
             position: self.tree.position(leaves),
             announced: price.pays,
@@ -212,7 +245,7 @@ impl<'a> Planner<'a> {
             );
             warnings.push(because(Diagnostic::note(message), cause));
         }
-        if let Some((_, _, cause)) = self.census.sites.iter().find_map(|site| site.unplaced) {
+        if let Some(cause) = self.census.sites.iter().find_map(|site| Some(site.unplaced?.cause)) {
             warnings.push(because(
                 Diagnostic::warning("some destinations are unknown, and get no circuit in the plan"),
                 cause,

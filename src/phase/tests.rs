@@ -10,7 +10,7 @@ use super::sketch::{Sketch, message, planned, repeat};
 use super::tree::{Facts, Item, Shape, Tree, can_be_phase, leaves_of};
 use super::{Options, Plan, Strategy};
 use crate::network::Network;
-use crate::traffic::{Action, Expansion, RequestId, Step, Traffic, WorldRank};
+use crate::traffic::{Action, CauseId, Expansion, PerRank, RequestId, Step, Times, Traffic, WorldRank};
 
 const MEGABYTE: u64 = 1_000_000;
 
@@ -96,6 +96,30 @@ fn unknown_peers_are_announced_but_get_no_circuit() {
     let plan = planned(&sketch.run([steps]), "ocs", Strategy::Optimal);
     assert_eq!((outline(&plan), plan.phases[0].announced), (vec![(1, 0, 1.0)], true));
     assert!(plan.warnings[0].message.contains("destinations are unknown"));
+}
+
+#[test]
+fn circuits_are_refused_only_where_they_are_known_not_to_pay() {
+    let pays = |times: fn(CauseId) -> Times, bytes: Option<u64>| {
+        let mut sketch = Sketch::new(2);
+        let (cause, mut send) = (sketch.cause(), message(Ok(WorldRank(1)), 0, 0, None));
+        send.bytes = PerRank::Same(bytes.ok_or(cause));
+        let body = sketch.site("MPI_Send", [(0, Action::Send(send))]);
+        let plan = planned(&sketch.run([vec![Step::Repeat { times: times(cause), body }]]), "ocs", Strategy::Optimal);
+        assert_eq!(plan.reasons.iter().any(|it| it.contains("may repay")), plan.phases[0].announced);
+        assert!(plan.phases[0].is_guessed);
+        plan.phases[0].announced
+    };
+    assert!(pays(|_| Times::Exactly(1), None) && pays(Times::Unknown, Some(8)));
+    assert!(!pays(Times::Maybe, Some(8)) && !pays(Times::Unknown, Some(0)));
+}
+
+#[test]
+fn small_messages_to_unknown_peers_may_all_go_to_one() {
+    let mut sketch = Sketch::new(16);
+    let send = Action::Send(message(Err(sketch.cause()), 0, 50_000, None));
+    let steps = sketch.site("MPI_Send", (0..16).map(|rank| (rank, send.clone())));
+    assert!(planned(&sketch.run([steps]), "ocs", Strategy::Optimal).phases[0].announced);
 }
 
 #[test]

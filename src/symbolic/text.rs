@@ -58,6 +58,14 @@ impl Writer<'_, '_> {
         Some(if is_chain { piece.1 } else { piece.at(least_binding(op, false)) })
     }
 
+    /// As a factor of a `double`, with a cast where `-Wconversion` or `-Wdouble-promotion` asks for one.
+    pub fn as_double(&self, term: Term) -> Option<String> {
+        match self.terms.sort(term) {
+            Sort::Int { bytes: ..=4, .. } | Sort::Float { bytes: 8 } => self.operand(term, BinaryOp::Multiply),
+            _ => Some(format!("(double){}", self.piece(term)?.at(PREFIX))),
+        }
+    }
+
     pub fn guard(&self, guard: &[Term]) -> Option<String> {
         match guard {
             [only] => self.text(*only),

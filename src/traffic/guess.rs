@@ -23,6 +23,11 @@ pub struct Guess {
     pub sites: BTreeSet<SiteId>,
 }
 
+/// What stands in front of a figure in text.
+pub fn guess_mark(is_guessed: bool) -> &'static str {
+    if is_guessed { "~" } else { "" }
+}
+
 type Found = IndexMap<(Guessed, CauseId), BTreeSet<SiteId>>;
 
 impl Traffic {

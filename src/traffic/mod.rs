@@ -24,7 +24,7 @@ use crate::ir::{InstructionId, Name};
 pub use event::*;
 pub use expand::Expander;
 pub use flows::*;
-pub use guess::{Guess, Guessed};
+pub use guess::*;
 pub use matrix::*;
 pub use ranks::*;
 

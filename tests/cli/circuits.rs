@@ -90,6 +90,16 @@ fn each_phase_gets_the_plans_slots_and_no_port_is_overbooked() {
 }
 
 #[test]
+fn a_size_that_has_no_formula_outranks_empty_messages() {
+    let project = Project::fixture("circuits/empty-barrier");
+    project.mpiweave("rewrite main.c --in-place --passes reconfig --network ocs,switches=2 --ranks 8").ok();
+    assert!(!project.read("main.c").contains("mpiweave_table"));
+    build(&project, Mpi::OpenMpi, "main.c");
+    let audit = audit(&project, Mpi::OpenMpi, 8, "./program");
+    assert!((0..8).all(|rank| audit.circuits.contains(&[1, -1, rank, (rank + 3) % 8])), "{audit:?}");
+}
+
+#[test]
 fn a_table_serves_the_planned_run_only() {
     let options = "--network ocs,switches=9,setup=1us --collectives none --ranks 7";
     let project = rewritten("multigrid", "main.c", options, Mpi::OpenMpi);
@@ -137,6 +147,7 @@ fn the_runtime_keeps_the_heaviest_and_one_state_for_all_files() {
         Project::with(&[("main.c", main), ("other.c", other), ("plan.txt", "mpiweave-plan 1\nranks 4\n1 0 1\n")]);
     project.write("mpiweave.h", std::fs::read(repository("runtime/mpiweave.h")).unwrap());
     project.run("mpicc.openmpi -std=c89 -Wall -Wextra -Wshadow -Wconversion -Werror -fsyntax-only main.c other.c").ok();
+    project.run("mpicc.openmpi -std=c89 -Wall -Wextra -Wshadow -Wconversion -Werror -fsyntax-only mpiweave.h").ok();
     project.run("cc -std=c89 -Wall -Wextra -Werror -fsyntax-only other.c").ok();
     build(&project, Mpi::OpenMpi, "main.c other.c");
     project

@@ -81,6 +81,25 @@ fn a_slow_switch_is_explained() {
 }
 
 #[test]
+fn a_figure_that_rests_on_a_guess_is_marked_in_every_format() {
+    let project = program(&["static void run(void) { to(1); to(1);", "while (MPI_Wtime() < 9) to(2); }"]);
+    let plan =
+        |format: &str| project.mpiweave(&format!("plan main.c -n 8 --network ocs,switches=1 --format {format}")).ok();
+    plan("text")
+        .prints("an estimated ~")
+        .prints("time      7 ms")
+        .prints("time      ~205 ms")
+        .prints("~ marks figures");
+    plan("csv").prints("route,guessed").prints("1,0,1,0,2000000,,false").prints("2,0,2,0,?,,true");
+    let json = plan("json").json();
+    let flags = [&json["guessed"], &json["phases"][0]["guessed"], &json["phases"][1]["guessed"]];
+    assert_eq!(flags, [true, false, true]);
+    assert_eq!((&json["guesses"][0]["what"], json["share"].as_f64()), (&"trips".into(), Some(1.0)));
+    let known = program(&["static void run(void) { to(1); }"]).mpiweave("plan main.c -n 8").ok();
+    assert!(!known.prints("Circuits carry 100% of the bytes.").stdout.contains('~'));
+}
+
+#[test]
 fn a_function_is_cut_once_for_each_call_path() {
     let lines = ["static void both(void) {", "to(1);", "to(2); }", "static void run(void) {", "both();", "both(); }"];
     assert_eq!(cut(&lines, ""), [(3, 1), (4, 1), (3, 1), (4, 1)]);
@@ -128,7 +147,10 @@ fn the_configuration_lists_every_pair_with_its_slot() {
     let written = project.read("run.plan");
     let lines: Vec<&str> = written.lines().filter(|line| !line.starts_with('#')).collect();
     assert_eq!(lines, ["mpiweave-plan 1", "ranks 4", "1 0 1 0", "1 0 2 -1"]);
-    project.mpiweave("plan m.csv --format csv").ok().prints("phase,source,destination,slot,bytes,route\n1,0,1,");
+    project
+        .mpiweave("plan m.csv --format csv")
+        .ok()
+        .prints("phase,source,destination,slot,bytes,route,guessed\n1,0,1,");
 }
 
 #[test]

@@ -8,15 +8,16 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Status;
+use super::guesses;
 use super::input::NetworkOption;
 use super::output::{self, Progress, counted, position_json};
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::network::units::duration;
 use crate::network::{Circuit, Network, Ports};
-use crate::phase::{self, Connection, Phase, Plan, Strategy};
+use crate::phase::{self, Connection, Coverage, Phase, Plan, Strategy};
 use crate::report::Measure;
-use crate::traffic::{Expansion, Frame, Site, Traffic};
+use crate::traffic::{Expansion, Frame, Site, Traffic, guess_mark};
 
 const JSON_VERSION: u32 = 1;
 /// The text names this many of a phase's sites, unless all details are asked for.
@@ -128,19 +129,42 @@ fn write_sites(out: &mut dyn Write, sites: &[String], all: bool) -> io::Result<(
     if shown < sites.len() { writeln!(out, "  {:9} and {} more", "", sites.len() - shown) } else { Ok(()) }
 }
 
-/// The bytes of the connections that `keep` accepts, if they are all known.
-fn bytes_of(phase: &Phase, keep: impl Fn(&Connection) -> bool) -> Option<u64> {
-    let mut kept = phase.connections.iter().filter(|connection| keep(connection));
-    kept.try_fold(0u64, |total, connection| Some(total.saturating_add(connection.bytes?)))
+/// Such as `99.9%`. It is never rounded up.
+fn percent(coverage: &Coverage) -> Option<String> {
+    let tenths = (coverage.share()? * 1000.0 + 1e-9).floor();
+    Some(format!("{}{}%", guess_mark(coverage.is_guessed()), tenths / 10.0))
+}
+
+/// Of all the traffic, and of the point-to-point sends.
+fn coverages(plan: &Plan) -> (Coverage, Coverage) {
+    (plan.phases.iter().map(|it| it.coverage).sum(), plan.phases.iter().map(|it| it.send_coverage).sum())
+}
+
+fn write_promise(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    let (all, sends) = coverages(plan);
+    match (percent(&all), percent(&sends)) {
+        _ if plan.phases.iter().all(|phase| !phase.announced) => Ok(()),
+        (Some(of_all), Some(of_sends)) if sends.bytes < all.bytes => {
+            writeln!(out, "Circuits carry {of_all} of the bytes, and {of_sends} of those of point-to-point sends.")
+        }
+        (Some(of_all), _) => writeln!(out, "Circuits carry {of_all} of the bytes."),
+        (None, Some(of_sends)) => writeln!(out, "Circuits carry {of_sends} of the bytes of point-to-point sends."),
+        (None, None) if all.has_unknown_peers => {
+            writeln!(out, "The share of the bytes that circuits carry is unknown, since only the run knows some peers.")
+        }
+        (None, None) => Ok(()),
+    }
 }
 
 fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Network, all: bool) -> io::Result<()> {
     let (ranks, phases) = (counted(plan.ranks, "rank"), counted(plan.phases.len(), "phase"));
     writeln!(
         out,
-        "{ranks} on {network}\n{phases}, with an estimated {} of communication and set-up.",
+        "{ranks} on {network}\n{phases}, with an estimated {}{} of communication and set-up.",
+        guess_mark(!plan.guesses.is_empty()),
         duration(plan.seconds)
     )?;
+    write_promise(out, plan)?;
     plan.reasons.iter().try_for_each(|reason| writeln!(out, "{reason}"))?;
     for phase in &plan.phases {
         writeln!(out, "\n{}", heading(phase.number, &phase.position))?;
@@ -153,11 +177,12 @@ fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Net
             writeln!(out, "    {} -> {}: {slot} {}, {bytes}{by}", circuit.source, circuit.destination, circuit.slot)?;
         }
     }
-    Ok(())
+    guesses::write_text(out, traffic, &plan.guesses)
 }
 
 fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Result<()> {
-    let (bytes, carried) = (bytes_of(phase, |_| true), bytes_of(phase, |connection| connection.slot.is_some()));
+    let bytes = phase.connections.iter().try_fold(0u64, |total, it| Some(total.saturating_add(it.bytes?)));
+    let (bytes, mark) = (bytes.filter(|_| !phase.coverage.has_unknown_peers), guess_mark(phase.is_guessed));
     let pairs = counted(phase.connections.len(), "pair");
     let amount = bytes.map_or("unknown bytes".into(), |bytes| Measure::Bytes.short(bytes));
     writeln!(out, "  traffic   {amount} between {pairs}, degree {}", phase.degree)?;
@@ -168,8 +193,8 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
     } else {
         let slots = counted(phase.slots_used, network.slot_word());
         write!(out, "  circuits  {} in {slots} (lower bound {})", phase.circuits.len(), phase.slots_lower_bound)?;
-        if let Some((bytes, carried)) = bytes.filter(|&bytes| bytes > 0).zip(carried) {
-            write!(out, ", for {}% of the bytes", (u128::from(carried) * 1000 / u128::from(bytes)) as f64 / 10.0)?;
+        if let Some(share) = percent(&phase.coverage) {
+            write!(out, ", for {share} of the bytes")?;
         }
         writeln!(
             out,
@@ -178,7 +203,8 @@ fn write_phase(out: &mut dyn Write, phase: &Phase, network: &Network) -> io::Res
         )?;
     }
     let setups = counted(if phase.announced { phase.crossings } else { 0.0 }, "set-up");
-    writeln!(out, "  time      {}, with {setups}", duration(phase.seconds))
+    let of_setups = guess_mark(phase.is_guessed && phase.announced && phase.crossings > 1.0);
+    writeln!(out, "  time      {mark}{}, with {of_setups}{setups}", duration(phase.seconds))
 }
 
 fn route(circuit: &Circuit) -> String {
@@ -186,11 +212,17 @@ fn route(circuit: &Circuit) -> String {
 }
 
 fn write_csv(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
-    writeln!(out, "phase,source,destination,slot,bytes,route")?;
+    writeln!(out, "phase,source,destination,slot,bytes,route,guessed")?;
     for phase in &plan.phases {
         for circuit @ Circuit { source, destination, slot, bytes, .. } in &phase.circuits {
             let bytes = bytes.map_or("?".into(), |bytes| bytes.to_string());
-            writeln!(out, "{},{source},{destination},{slot},{bytes},{}", phase.number, route(circuit))?;
+            writeln!(
+                out,
+                "{},{source},{destination},{slot},{bytes},{},{}",
+                phase.number,
+                route(circuit),
+                phase.is_guessed
+            )?;
         }
     }
     Ok(())
@@ -203,6 +235,10 @@ struct Document<'a> {
     network: String,
     strategy: Strategy,
     estimated_seconds: f64,
+    share: Option<f64>,
+    share_of_sends: Option<f64>,
+    guessed: bool,
+    guesses: serde_json::Value,
     reasons: &'a [String],
     phases: Vec<PhaseEntry<'a>>,
 }
@@ -216,6 +252,8 @@ struct PhaseEntry<'a> {
     follows: &'a [u32],
     crossings: f64,
     estimated_seconds: f64,
+    share: Option<f64>,
+    guessed: bool,
     degree: u32,
     slots: u32,
     lower_bound: u32,
@@ -239,6 +277,8 @@ impl<'a> Document<'a> {
             follows: &phase.follows,
             crossings: phase.crossings,
             estimated_seconds: phase.seconds,
+            share: phase.coverage.share(),
+            guessed: phase.is_guessed,
             degree: phase.degree,
             slots: phase.slots_used,
             lower_bound: phase.slots_lower_bound,
@@ -246,12 +286,17 @@ impl<'a> Document<'a> {
             circuits: &phase.circuits,
             without_circuit: phase.connections.iter().filter(|connection| connection.slot.is_none()).collect(),
         };
+        let (all, sends) = coverages(plan);
         Document {
             version: JSON_VERSION,
             ranks: plan.ranks,
             network: network.to_string(),
             strategy,
             estimated_seconds: plan.seconds,
+            share: all.share(),
+            share_of_sends: sends.share(),
+            guessed: !plan.guesses.is_empty(),
+            guesses: guesses::json(traffic, &plan.guesses),
             reasons: &plan.reasons,
             phases: plan.phases.iter().map(entry).collect(),
         }

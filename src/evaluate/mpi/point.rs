@@ -320,7 +320,8 @@ impl Machine<'_> {
         self.spoil_received(it.ranks(), &Buffer::received(it, signature), why);
     }
 
-    /// Records a peer that an inserted block names, as a send that is never made.
+    /// Records a peer that an inserted block names, as a send that is never made. Its bytes are the bits of the
+    /// block's `double`.
     pub fn rehearse_peer(&mut self, it: &Invocation) {
         let null = Scalar::int(crate::mpi::handles().comm_null);
         for (handle, part) in Part::by_value(it.ranks(), &it.argument(0)).into_iter().filter(|part| part.0 != null) {
@@ -335,7 +336,7 @@ impl Machine<'_> {
                 communicator: PerRank::Same(None),
                 peer,
                 tag: PerRank::Same(None),
-                bytes: PerRank::Same(Ok(0)),
+                bytes: self.known(&it.argument(2).of(&part), None, |bits| bits as u64),
                 request: None,
             };
             let site = self.site(&it);

@@ -120,7 +120,7 @@ pub fn longest(
                 for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
                     let outcomes = [0, MOST_LISTED].map(|listed| {
                         let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
-                        trial(context, &spot, preview, items, setting)
+                        trial(context, survey, &spot, preview, items, setting)
                     });
                     obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
                     if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, effort(&it.code)))
@@ -153,6 +153,7 @@ fn effort(code: &Code) -> usize {
 
 fn trial(
     context: &Context,
+    survey: &Survey,
     spot: &Spot,
     preview: &mut Preview,
     items: Vec<Item>,
@@ -175,8 +176,9 @@ fn trial(
     let name =
         |(term, variable): (Term, VariableId)| Some((term, context.program[variable].name.as_deref()?.to_owned()));
     let (scope, names) = (preview.scope(), preview.holders().into_iter().filter_map(name).collect());
+    let may_look_unset = |variable| super::unset::may_look_unset(context, survey, variable, spot.statement);
     let code = Coder::new(preview.terms(), scope, names)
-        .code(items, setting.is_repeated)
+        .code(items, setting.is_repeated, &may_look_unset)
         .ok_or_else(|| refuse("its loop cannot be repeated"))?;
     let widest = code.lines.iter().map(|line| &line.1).chain(&code.condition).map(String::len).max().unwrap_or(0);
     if code.lines.len() > MOST_LINES + LINES_PER_SEND * paths.len() || widest > LONGEST_LINE {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::insertion::Line;
-use crate::ir::BinaryOp;
+use crate::ir::{BinaryOp, VariableId};
 use crate::symbolic::{Carried, Item, Loop, Node, Query, Scope, Send, Sort, Term, Terms, Writer};
 
 /// A longer volume is not worth reading, and is given as unknown.
@@ -26,6 +26,7 @@ pub struct Code {
     /// What must hold for the phase to take place at all.
     pub condition: Option<String>,
     pub lines: Vec<Line>,
+    pub has_unknown_volume: bool,
 }
 
 /// One call that names a peer, or one loop.
@@ -48,11 +49,12 @@ pub struct Coder<'t, 'a> {
     declared: IndexMap<String, Sort>,
     /// The variables of the loops around the present statement.
     busy: Vec<String>,
+    has_unknown_volume: bool,
 }
 
 impl<'t, 'a> Coder<'t, 'a> {
     pub fn new(terms: &'t mut Terms<'a>, scope: Scope<'a>, names: FxHashMap<Term, String>) -> Self {
-        Coder { terms, scope, names, declared: IndexMap::new(), busy: Vec::new() }
+        Coder { terms, scope, names, declared: IndexMap::new(), busy: Vec::new(), has_unknown_volume: false }
     }
 
     fn writer(&self) -> Writer<'_, 'a> {
@@ -61,14 +63,22 @@ impl<'t, 'a> Coder<'t, 'a> {
 
     /// A rank that sits a phase out must still give up its circuits. But where a phase does not take place, because its
     /// loops have no turn or (if `is_repeated`) because this is not its turn, the circuits must stay as they are.
-    pub fn code(mut self, mut items: Vec<Item>, is_repeated: bool) -> Option<Code> {
+    pub fn code(
+        mut self,
+        mut items: Vec<Item>,
+        is_repeated: bool,
+        may_look_unset: &dyn Fn(VariableId) -> bool,
+    ) -> Option<Code> {
+        let mut doubtful =
+            self.terms.subterms(crate::symbolic::terms_of(&items, true), |it| !self.names.contains_key(&it));
+        doubtful.retain(|&it| matches!(*self.terms.node(it), Node::Variable(variable) if may_look_unset(variable)));
         let mut entries = Vec::new();
         crate::symbolic::each_send(&items, &mut |send| entries.extend(send.entries.iter().copied()));
         let mut common = common_prefix(items.iter().map(|item| &item.guard()[..])).to_vec();
         let is_rank = |&part: &Term| matches!(self.terms.node(part), Node::Query(Query::Rank, _));
         let is_for_all = |condition: &&Term| {
             (is_repeated || entries.contains(condition))
-                && !self.terms.subterms([**condition], |_| true).iter().any(is_rank)
+                && !self.terms.subterms([**condition], |_| true).iter().any(|it| is_rank(it) || doubtful.contains(it))
         };
         let is_about_peer = |condition: &&Term| matches!(&items[..], [Item::Send(send)] if self.terms.subterms([**condition], |_| true).contains(&send.destination));
         common.truncate(common.iter().take_while(|it| is_for_all(it) && !is_about_peer(it)).count());
@@ -84,8 +94,9 @@ impl<'t, 'a> Coder<'t, 'a> {
             let declaration = self.writer().declaration(sort, &names).filter(|text| !text.contains("**"))?;
             lines.push((0, format!("{qualifier}{declaration};")));
         }
-        lines.extend(body);
-        Some(Code { condition, lines })
+        let quiet = |line: &str| (!doubtful.is_empty()).then(|| (0, line.to_owned()));
+        lines.extend(quiet("MPIWEAVE_QUIET;").into_iter().chain(body).chain(quiet("MPIWEAVE_END_QUIET;")));
+        Some(Code { condition, lines, has_unknown_volume: self.has_unknown_volume })
     }
 
     /// Declares variables for the world's rank and size, where the program has none at hand.
@@ -122,7 +133,9 @@ impl<'t, 'a> Coder<'t, 'a> {
     /// Adds a send, to an earlier one to the same peer if it can.
     fn add_peer(&mut self, send: Send, steps: &mut Vec<(Vec<Term>, Step)>) {
         let mut volume = Volume { products: Vec::new(), is_lower_bound: !send.is_counted || send.bytes_vary };
-        if !send.bytes_vary {
+        if send.bytes.iter().any(|&it| self.terms.constant(it) == Some(0)) {
+            volume = Volume { products: vec![(Vec::new(), 0.0)], is_lower_bound: false };
+        } else if !send.bytes_vary {
             let factors = || send.bytes.iter().chain(&send.times).copied();
             let constant = factors().filter_map(|it| self.terms.constant(it)).map(|it| it as f64).product();
             volume.products.push((factors().filter(|&it| self.terms.constant(it).is_none()).collect(), constant));
@@ -131,7 +144,8 @@ impl<'t, 'a> Coder<'t, 'a> {
         let is_same_peer = |step: &Step| matches!(*step, Step::Peer { communicator: a, destination: b, .. } if (a, b) == (communicator, destination));
         while let Some(index) = steps.iter().rposition(|step| is_same_peer(&step.1)) {
             let (earlier_guard, Step::Peer { volume: earlier, .. }) = &mut steps[index] else { break };
-            if *earlier_guard == guard {
+            // The runtime adds a size that is unknown to one that is known.
+            if *earlier_guard == guard && earlier.products.is_empty() == volume.products.is_empty() {
                 return earlier.add(volume);
             }
             let Some(either) = self.either(earlier_guard, &guard).filter(|_| *earlier == volume) else { break };
@@ -253,15 +267,15 @@ impl<'t, 'a> Coder<'t, 'a> {
         }
     }
 
-    fn volume(&self, volume: &Volume) -> Option<String> {
+    fn volume(&mut self, volume: &Volume) -> Option<String> {
         let mut products = Vec::new();
         for (factors, constant) in &volume.products {
-            let factors = factors.iter().map(|&factor| self.writer().operand(factor, BinaryOp::Multiply));
+            let factors = factors.iter().map(|&factor| self.writer().as_double(factor));
             products.push(
                 [Some(format!("{constant:?}"))].into_iter().chain(factors).collect::<Option<Vec<_>>>()?.join(" * "),
             );
         }
-        Some(match products.join(" + ") {
+        let text = match products.join(" + ") {
             sum if sum.is_empty()
                 || sum.len() > LONGEST_VOLUME
                 || volume.products.iter().any(|it| it.1.is_infinite()) =>
@@ -270,7 +284,9 @@ impl<'t, 'a> Coder<'t, 'a> {
             }
             sum if volume.is_lower_bound => format!("MPIWEAVE_REPEATED({sum})"),
             sum => sum,
-        })
+        };
+        self.has_unknown_volume |= text.starts_with("MPIWEAVE_");
+        Some(text)
     }
 
     fn declare(&mut self, symbol: Term) -> String {

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::delivery::TOLERANCE;
 use crate::ir::{FunctionId, InstructionId, Parents};
 use crate::mpi;
 use crate::network::Network;
@@ -9,14 +10,11 @@ use crate::phase::{Plan, SymbolicPhase};
 use crate::symbolic;
 use crate::traffic::{Expansion, SiteId, Traffic};
 
-/// Collectives that carry a smaller share of a phase's bytes are not worth a table, if there is a packet network.
-const LEAST_COLLECTIVE_SHARE: f64 = 0.05;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// It is left to the packet network, or to a table.
     Unwanted,
-    /// The planned run does not reach it, but another may.
+    /// The planned run sends no bytes there, but another may.
     Welcome,
     Required,
 }
@@ -86,21 +84,26 @@ impl Demand {
         let has_packets = network.packet_rate.is_some();
         let mut demand = Demand { phase_count: plan.phases.len(), ..Demand::default() };
         for phase in &plan.phases {
-            let (mut sent, mut collected, mut has_collectives) = (0.0, 0.0, false);
+            let mut has_collectives = false;
             for &id in &phase.sites {
                 let (site, load) = (&traffic.sites[id], loads[index_of(id)]);
                 let path: Vec<InstructionId> = site.path.iter().filter_map(|frame| frame.instruction).collect();
                 let is_send = mpi::lookup(&site.operation).is_some_and(|known| symbolic::is_send(known.kind));
                 let is_wanted = !has_packets || load.has_circuit || (load.has_unknown_peer && !is_dynamic(&path));
-                let need = if phase.announced && is_send && is_wanted { Need::Required } else { Need::Unwanted };
+                let need = match phase.announced && is_send && is_wanted {
+                    true if has_packets && load.bytes == 0.0 => Need::Welcome,
+                    true => Need::Required,
+                    false => Need::Unwanted,
+                };
                 if need == Need::Required && load.has_unknown_peer {
                     demand.uncertain_phases.insert(phase.number);
                 }
-                *if is_send { &mut sent } else { &mut collected } += if load.has_circuit { load.bytes } else { 0.0 };
                 has_collectives |= !is_send && load.has_circuit;
                 demand.sites.push(Site { path, phase: phase.number, need, id: Some(id) });
             }
-            let is_heavy = sent.is_finite() && collected >= LEAST_COLLECTIVE_SHARE * (sent + collected);
+            // A table would take the ports from the peers that only the run knows.
+            let is_heavy = !demand.uncertain_phases.contains(&phase.number)
+                && phase.coverage.carried - phase.send_coverage.carried > TOLERANCE * phase.coverage.bytes;
             if phase.announced && has_collectives && (!has_packets || is_heavy) {
                 demand.collective_phases.insert(phase.number);
             }

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::markers;
-use crate::front::Standard;
 use crate::ir::{RegionId, Statement};
 use crate::rewrite::Context;
 use crate::source::{
-    DirectiveKind, Edit, SourceFile, indentation_at, indentation_step, line_start, next_line_start, starts_line,
+    DirectiveKind, Edit, Editor, Kind, SourceFile, indentation_at, line_start, next_line_start, starts_line, words,
 };
 
 /// A line of C, and how many levels it is indented.
@@ -33,8 +32,8 @@ impl Spot {
         if !region.pragmas.is_empty() || follows_pragma(&location.file, location.bytes.start) {
             return Err("a pragma belongs to the statement");
         }
-        if region.statement == Some(Statement::Declaration) && context.loaded.standard(region.span) == Standard::C89 {
-            return Err("C89 allows no statement before a declaration");
+        if region.statement == Some(Statement::Declaration) && context.loaded.declares_first(region.span) {
+            return Err("the file's flags allow no statement before a declaration");
         }
         let mut holders = context.flow.parents().ancestors(statement).skip(1).map(|it| program[it].statement);
         let needs_braces = holders.find(|&it| it != Some(Statement::Labelled)) != Some(Some(Statement::Compound));
@@ -56,13 +55,14 @@ impl Spot {
         if self.needs_braces || !starts_line(text, offset) {
             return offset;
         }
-        for token in markers::comments_and_braces(&text[..offset]).into_iter().rev() {
+        let last_token = self.file.tokens[self.file.tokens_in(&(0..offset))].last().map_or(0, |it| it.bytes.end);
+        for (kind, token) in words::lexemes(text, last_token..offset).into_iter().rev() {
             let gap = &text[token.end..offset];
             let is_directly_over =
                 gap.trim_ascii().is_empty() && gap.iter().filter(|&&byte| byte == b'\n').count() == 1;
             let is_aligned =
                 starts_line(text, token.start) && indentation_at(text, token.start) == indentation_at(text, offset);
-            if text[token.start] != b'/' || !is_directly_over || !is_aligned {
+            if kind != Kind::Comment || !is_directly_over || !is_aligned {
                 break;
             }
             offset = token.start;
@@ -70,22 +70,19 @@ impl Spot {
         offset
     }
 
+    /// Unlike the editor's own braces, these change no byte around them, so that `strip` can give every byte back.
     pub fn edits(&self, lines: &[Line]) -> Vec<Edit> {
-        let (text, step) = (&self.file.text[..], indentation_step(&self.file.text));
-        let outer = indentation_at(text, self.bytes.start);
-        let is_inline_body = self.needs_braces && !starts_line(text, self.bytes.start);
-        let indentation = if is_inline_body { format!("{outer}{step}") } else { outer.to_owned() };
-        let mut block =
-            if self.needs_braces { format!("{}\n{indentation}", markers::opening_brace()) } else { String::new() };
-        for (level, line) in lines {
-            block += &format!("{}{line}\n{indentation}", step.repeat(*level));
+        let (editor, step, start) = (Editor::new(&self.file), self.file.indentation_step(), self.bytes.start);
+        let text = |(level, line): &Line| step.repeat(*level) + &words::decode(line.as_bytes());
+        let lines: Vec<String> = lines.iter().map(text).collect();
+        if !self.needs_braces {
+            return vec![editor.before(self.offset(), start, &lines)];
         }
-        let mut edits = vec![Edit::insert(&self.file, self.offset(), block)];
-        if self.needs_braces {
-            let closing = format!("\n{outer}{}", markers::closing_brace(&text[self.bytes.clone()]));
-            edits.push(Edit::insert(&self.file, self.bytes.end, closing));
-        }
-        edits
+        let outer = editor.indentation(start);
+        let inner = if starts_line(&self.file.text, start) { outer.to_owned() } else { format!("{outer}{step}") };
+        let opening = format!("{}\n{}{inner}", markers::opening_brace(), Editor::indented(&lines, &inner));
+        let closing = format!("\n{outer}{}", markers::closing_brace(&self.file.text[self.bytes.clone()]));
+        vec![editor.replace(start..start, &opening), editor.replace(self.bytes.end..self.bytes.end, &closing)]
     }
 
     /// The same code without a line break, so that every line of the file keeps its number.
@@ -128,11 +125,11 @@ pub fn is_compiled_with(file: &SourceFile, earlier: usize, later: usize) -> bool
 pub fn include_offset(file: &SourceFile, blocks: &[usize]) -> usize {
     let text = &file.text[..];
     let first = blocks.iter().copied().min().unwrap_or(0);
-    let mut braces = markers::comments_and_braces(&text[..first]).into_iter().peekable();
+    let mut tokens = file.tokens.iter().peekable();
     let (mut offset, mut depth, mut is_due) = (line_start(text, 0), 0, false);
     for directive in file.directives(0..first) {
-        while let Some(token) = braces.next_if(|token| token.start < directive.bytes.start) {
-            depth += i32::from(text[token.start] == b'{') - i32::from(text[token.start] == b'}');
+        while let Some(token) = tokens.next_if(|token| token.bytes.start < directive.bytes.start) {
+            depth += i32::from(file.spelling(token) == b"{") - i32::from(file.spelling(token) == b"}");
         }
         is_due = depth == 0 && (is_due || directive.kind == DirectiveKind::Include);
         let after = next_line_start(text, directive.bytes.end.saturating_sub(1));

@@ -11,6 +11,7 @@
 
 mod block;
 mod code;
+mod delivery;
 mod demand;
 mod insertion;
 mod markers;
@@ -21,6 +22,7 @@ mod rehearsal;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unset;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,7 +129,7 @@ impl PlannedRun<'_> {
         if has_packets && !limits.tabled.is_empty() {
             placement = Placer::place(self.context, self.survey, self.demand, &limits);
         }
-        let mut tables = Vec::new();
+        let (mut tables, mut yielding) = (Vec::new(), BTreeSet::new());
         for phase in &self.plan.phases {
             let (number, fault) = (phase.number, faults.get(&phase.number).copied());
             let collectives = self
@@ -140,23 +142,32 @@ impl PlannedRun<'_> {
                 outcome.refusals.extend(first.map(|&call| Refusal::new(self.context.program[call].span, rule, reason)));
             };
             if !phase.announced {
+                yielding.extend(has_packets.then_some(number));
                 refuse("circuits-do-not-pay", format!("phase {number} sends too little to repay setting up circuits"));
             }
             let Some(reason) = fault.map(Fault::reason).or(collectives).filter(|_| phase.announced) else { continue };
             let Some(table) = self.table(phase, &placement, reason) else {
-                refuse("no-table", format!("phase {number} needs a table, since {reason}, but none fits"));
+                let message = format!("phase {number} needs a table, since {reason}, but none fits");
+                refuse("no-table", message.clone());
+                if !phase.circuits.is_empty() {
+                    let warning = Diagnostic::warning(message).with_note("its circuits will differ from the plan's");
+                    outcome.findings.push(Diagnostic { position: phase.position.clone(), ..warning });
+                }
                 continue;
             };
             tables.push(table);
             placement.refusals.retain(|(phases, _)| phases != &BTreeSet::from([number]));
             // Code that asks only for some of the table's circuits changes nothing, so it may run after the table.
-            let must_yield = has_packets || fault == Some(Fault::Wasteful);
-            for block in placement.blocks.iter_mut().filter(|it| must_yield && it.phases == BTreeSet::from([number])) {
-                let other_runs = format!("mpiweave_size(MPI_COMM_WORLD) != {}", self.run.ranks);
-                block.code.condition = Some(
-                    block.code.condition.take().map_or(other_runs.clone(), |own| format!("{other_runs} && ({own})")),
-                );
-            }
+            // So may code for the peers that the table lacks.
+            let must_yield = (has_packets && !self.demand.uncertain_phases.contains(&number))
+                || matches!(fault, Some(Fault::Wasteful | Fault::Strays));
+            yielding.extend(must_yield.then_some(number));
+        }
+        let has_table = |block: &Block| tables.iter().any(|table| block.phases.contains(&table.number()));
+        for block in placement.blocks.iter_mut().filter(|it| it.phases.is_subset(&yielding) && has_table(it)) {
+            let other_runs = format!("mpiweave_size(MPI_COMM_WORLD) != {}", self.run.ranks);
+            block.code.condition =
+                Some(block.code.condition.take().map_or(other_runs.clone(), |own| format!("{other_runs} && ({own})")));
         }
         placement.blocks.splice(0..0, tables);
         placement
@@ -165,19 +176,25 @@ impl PlannedRun<'_> {
     fn faults(&self, placement: &Placement, outcome: &mut Outcome) -> BTreeMap<u32, Fault> {
         let refused = placement.refusals.iter().flat_map(|refusal| &refusal.0).map(|&phase| (phase, Fault::Misses));
         let numbers: BTreeSet<u32> = placement.blocks.iter().map(Block::number).collect();
-        let is_proved =
-            numbers.len() == placement.blocks.len() && placement.blocks.iter().all(|it| it.is_exact && !it.is_restless);
+        let network = &self.context.options.network;
+        let shares_nodes = network.nodes_for(self.run.ranks).is_ok_and(|nodes| nodes < self.run.ranks);
+        let picks_the_heaviest = |block: &Block| {
+            let has_room =
+                self.plan.phases.get(block.number() as usize - 1).is_none_or(|it| it.degree <= network.slots);
+            !shares_nodes && (has_room || !block.code.has_unknown_volume)
+        };
+        let is_proved = numbers.len() == placement.blocks.len()
+            && placement.blocks.iter().all(|it| it.is_exact && !it.is_restless && picks_the_heaviest(it));
         if placement.blocks.is_empty() || (is_proved && self.run.ranks > MOST_RANKS_REHEARSED) {
             return refused.collect();
         }
-        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, &self.traffic).unwrap_or_else(
-            |error| {
+        rehearsal::rehearse(self.context, &self.run, &placement.blocks, self.demand, (&self.traffic, &self.plan))
+            .unwrap_or_else(|error| {
                 outcome.findings.push(Diagnostic::warning(format!(
                     "the blocks could not be rehearsed, so tables stand in: {error}"
                 )));
                 self.plan.phases.iter().map(|phase| (phase.number, Fault::Restless)).collect()
-            },
-        )
+            })
     }
 
     fn table(&self, phase: &phase::Phase, placement: &Placement, reason: &str) -> Option<Block> {

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
+use super::delivery::Delivery;
 use super::demand::{Demand, Need};
 use super::{HEADER, HEADER_NAME, insertion};
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
-use crate::front::{self};
+use crate::front;
+use crate::phase::{self, Plan};
 use crate::rewrite::Context;
 use crate::source::{Edit, SourceFile};
 use crate::traffic::{Action, Event, Site, SiteId, Step, Times, Traffic, WorldRank};
@@ -26,6 +28,7 @@ pub enum Fault {
     Misses,
     Wasteful,
     Restless,
+    Strays,
 }
 
 impl Fault {
@@ -34,6 +37,7 @@ impl Fault {
             Fault::Misses => "some of its peers cannot be written as code",
             Fault::Wasteful => "code would name peers that it does not send to",
             Fault::Restless => "its peers can only be written where they keep changing",
+            Fault::Strays => "code would give the ports to other peers",
         }
     }
 }
@@ -44,16 +48,18 @@ pub fn rehearse(
     run: &evaluate::Options,
     blocks: &[Block],
     demand: &Demand,
-    planned: &Traffic,
+    (planned, plan): (&Traffic, &Plan),
 ) -> Result<BTreeMap<u32, Fault>> {
     let loaded = front::load(&with_blocks(context, blocks))?;
     let traffic = evaluate::run(&loaded.program, run)?;
     let lines = |site: &Site| {
         (site.operation.clone(), site.path.iter().map(|frame| frame.position.clone()).collect::<Vec<_>>())
     };
-    let required = demand.sites.iter().filter(|site| site.need == Need::Required);
-    let phases: FxHashMap<_, u32> =
-        required.filter_map(|site| Some((lines(&planned.sites[site.id?]), site.phase))).collect();
+    let mut sends = FxHashMap::<_, (Need, u32)>::default();
+    for (site, id) in demand.sites.iter().filter_map(|site| Some((site, site.id?))) {
+        let known = sends.entry(lines(&planned.sites[id])).or_insert((site.need, site.phase));
+        *known = (site.need, site.phase).max(*known);
+    }
     let spots: Vec<Position> =
         blocks.iter().map(|it| context.program.sources.position(context.program[it.spot.statement].span)).collect();
     let role = |site: &Site| match &*site.operation {
@@ -62,7 +68,7 @@ pub fn rehearse(
             let position = site.path.last().and_then(|frame| frame.position.as_ref());
             spots.iter().position(|spot| Some(spot) == position).map_or(Role::Other, Role::Request)
         }
-        _ => phases.get(&lines(site)).map_or(Role::Other, |&phase| Role::Send(phase)),
+        _ => sends.get(&lines(site)).map_or(Role::Other, |&(need, phase)| Role::Send(need, phase)),
     };
     let mut replay = Replay {
         blocks,
@@ -71,8 +77,9 @@ pub fn rehearse(
         tallies: vec![Tally::default(); blocks.len()],
         changes: FxHashMap::default(),
         missed: BTreeSet::new(),
+        delivery: Delivery::new(plan, &context.options.network),
     };
-    replay.steps(&traffic.steps, 1.0, true);
+    replay.steps(&traffic.steps, 1.0, 1.0, true);
     Ok(replay.faults(demand, if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
 }
 
@@ -107,8 +114,8 @@ enum Role {
     Peer,
     /// Of that block.
     Request(usize),
-    /// That is to have a circuit, in that phase.
-    Send(u32),
+    /// Of that phase.
+    Send(Need, u32),
     Other,
 }
 
@@ -139,47 +146,56 @@ struct Replay<'a> {
     tallies: Vec<Tally>,
     changes: FxHashMap<(u32, WorldRank), f64>,
     missed: BTreeSet<u32>,
+    delivery: Delivery<'a>,
 }
 
 impl Replay<'_> {
-    /// The second turn of a loop stands for all the later ones.
-    fn steps(&mut self, steps: &[Step], weight: f64, may_repeat: bool) {
+    /// The second turn of a loop stands for all the later ones. `weight` counts the turns that may change circuits, and
+    /// `runs` those that send, as the plan does.
+    fn steps(&mut self, steps: &[Step], weight: f64, runs: f64, may_repeat: bool) {
         for step in steps {
             let (times, body) = match step {
                 Step::Event(event) => {
-                    self.event(event, weight);
+                    self.event(event, weight, runs);
                     continue;
                 }
-                Step::Repeat { times: Times::Exactly(count), body } => (*count as f64, body),
-                Step::Repeat { times: Times::Maybe(_), body } => (1.0, body),
-                Step::Repeat { times: Times::Unknown(_), body } => (f64::INFINITY, body),
+                Step::Repeat { times, body } => (*times, body),
             };
-            if times > 0.0 {
-                self.steps(body, weight, may_repeat && times == 1.0);
-            }
-            if times > 1.0 && may_repeat {
-                self.steps(body, weight * (times - 1.0), true);
+            let turns = phase::nominal_turns(times) as f64;
+            if turns > 1.0 && may_repeat {
+                let later = if matches!(times, Times::Unknown(_)) { f64::INFINITY } else { turns - 1.0 };
+                self.steps(body, weight, runs, false);
+                self.steps(body, weight * later, runs * (turns - 1.0), true);
+            } else if turns > 0.0 {
+                self.steps(body, weight, runs * turns, may_repeat);
             }
         }
     }
 
-    fn event(&mut self, event: &Event, weight: f64) {
+    fn event(&mut self, event: &Event, weight: f64, runs: f64) {
         let role = self.roles[&event.site];
         for (lane, &source) in event.ranks.iter().enumerate() {
             let rank = &mut self.ranks[source.index()];
             match (role, &event.action) {
                 (Role::Request(block), _) => self.request(source, block, weight),
-                (Role::Peer, Action::Send(message)) => match *message.peer.at(lane) {
-                    Ok(peer) => rank.wanted.extend((peer != source).then_some(peer)),
-                    Err(_) => rank.wants_unknown = true,
-                },
+                (Role::Peer, Action::Send(message)) => {
+                    let (peer, volume) = (*message.peer.at(lane), message.bytes.at(lane).ok().map(f64::from_bits));
+                    rank.wanted.extend(peer.ok().filter(|&peer| peer != source));
+                    rank.wants_unknown |= peer.is_err();
+                    self.delivery.name(source, peer, volume);
+                }
                 (_, Action::Send(message)) => {
                     let Some(peer) = message.peer.at(lane).ok().filter(|&peer| peer != source) else { continue };
+                    if let Role::Send(_, phase) = role {
+                        self.delivery.send(phase, (source, peer), *message.bytes.at(lane), runs);
+                    }
                     match (rank.open.binary_search_by_key(&peer, |circuit| circuit.0), role) {
                         (Ok(index), _) if !std::mem::replace(&mut rank.open[index].1, true) => {
                             rank.block.into_iter().for_each(|block| self.tallies[block].used += 1);
                         }
-                        (Err(_), Role::Send(phase)) if !rank.holds_unknown => _ = self.missed.insert(phase),
+                        (Err(_), Role::Send(Need::Required, phase)) if !rank.holds_unknown => {
+                            _ = self.missed.insert(phase)
+                        }
                         _ => {}
                     }
                 }
@@ -190,6 +206,7 @@ impl Replay<'_> {
 
     fn request(&mut self, source: WorldRank, block: usize, weight: f64) {
         let (rank, phase) = (&mut self.ranks[source.index()], self.blocks[block].number());
+        self.delivery.request(source, phase);
         let mut wanted = std::mem::take(&mut rank.wanted);
         wanted.sort();
         wanted.dedup();
@@ -224,6 +241,13 @@ impl Replay<'_> {
                         .iter()
                         .map(|&phase| (phase, if is_wasteful { Fault::Wasteful } else { Fault::Restless })),
                 );
+            }
+        }
+        // A table knows only the peers that the plan knows. A block yields to it only for all of its phases at once.
+        for phase in self.delivery.straying().into_iter().filter(|it| !demand.uncertain_phases.contains(it)) {
+            let sharing = self.blocks.iter().filter(|block| block.phases.contains(&phase));
+            for &phase in sharing.flat_map(|block| &block.phases).chain([&phase]) {
+                faults.entry(phase).or_insert(Fault::Strays);
             }
         }
         faults

@@ -288,6 +288,29 @@ fn a_table_stands_in_where_code_would_keep_changing_the_circuits() {
 }
 
 #[test]
+fn a_table_stands_in_where_code_would_give_the_ports_to_other_peers_than_the_plan() {
+    let is_tabled = |body: &str| {
+        let code = code(&rewrite(&source("", body), "ocs,switches=1", Some(4)));
+        assert_eq!(code.contains("mpiweave_table("), code.contains("mpiweave_size(MPI_COMM_WORLD) != 4"), "{code}");
+        code.contains("mpiweave_table(")
+    };
+    let light = "MPI_Send(data, n, MPI_CHAR, (rank + 2) % size, 0, MPI_COMM_WORLD);";
+    let turns = |step: &str| format!("for (int n = argc; n < 99; {step}) {{ {light}\n SEND((rank + 1) % size); }}");
+    assert!(!is_tabled(&turns("n += n / 2 + 1").replace("n, MPI_CHAR", "9, MPI_CHAR")));
+    // The block cannot tell how little the light send carries.
+    assert!(is_tabled(&turns("n++")));
+    // One receiver's port cannot take every sender's circuit.
+    assert!(is_tabled("if (rank > 0) SEND(0);"));
+}
+
+#[test]
+fn empty_messages_get_no_block_of_their_own() {
+    let body = "SEND(1);\n  int to; MPI_Bcast(&to, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  MPI_Send(data, 0, MPI_CHAR, to, 0, MPI_COMM_WORLD);";
+    assert_eq!(code(&rewrite(&source("", body), "ocs", Some(2))).matches("reconfigNetwork").count(), 1);
+}
+
+#[test]
 fn collectives_get_a_table() {
     let body = "for (int i = 0; i < 99; i++) MPI_Bcast(data, 1000000, MPI_CHAR, 0, MPI_COMM_WORLD);";
     assert!(code(&rewrite(&source("", body), "ocs", Some(4))).contains("mpiweave_table(mw_rows,"));
