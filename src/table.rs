@@ -65,11 +65,16 @@ impl Table {
             let cells = record.iter().map(|cell| cell.trim().trim_matches('"').trim());
             let mut cells: Vec<&str> = cells.filter(|cell| self.delimiter != b' ' || !cell.is_empty()).collect();
             while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-            if !cells.is_empty() && !is_comment(&cells) {
-                let start = record.position().map_or((1, 0), |position| (position.line(), position.byte()));
-                // A record's position is that of the empty lines before it.
-                let blank = self.text.as_bytes()[start.1 as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-                visit(Row { table: self, line: start.0 as u32 + blank as u32, cells })?;
+            let (line, start) = record.position().map_or((1, 0), |position| (position.line(), position.byte()));
+            let written = &self.text.as_bytes()[start as usize..reader.position().byte() as usize];
+            // A record's position is that of the empty lines before it.
+            let blank = written.iter().take_while(|&&byte| byte == b'\n').count();
+            let row = Row { table: self, line: line as u32 + blank as u32, cells };
+            if written.trim_ascii().contains(&b'\n') && memchr::memchr_iter(b'"', written).count() % 2 == 1 {
+                return Err(row.error("a quote is not closed, so it would take in the rows below"));
+            }
+            if !row.cells.is_empty() && !is_comment(&row.cells) {
+                visit(row)?;
             }
         }
         Ok(())

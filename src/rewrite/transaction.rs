@@ -239,8 +239,10 @@ impl<'a> Journal<'a> {
                     self.act("delete", &path, || fs::remove_file(&path))?;
                 }
             } else if was_swapped && saved.is_some() {
-                let mut kept = OsString::from(&path);
-                kept.push(".before-mpiweave");
+                let mut kept = PathBuf::from(&path);
+                while kept.symlink_metadata().is_ok() || kept == path {
+                    kept.as_mut_os_string().push(".before-mpiweave");
+                }
                 self.act("restore", &path, || fs::rename(&parked, &kept))?;
                 let message =
                     format!("{} was edited after a rewrite was interrupted, and stays as it is", path.display());
@@ -256,12 +258,17 @@ impl<'a> Journal<'a> {
             let parked = beside(&path, "old");
             let text = read_if_present(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
             if let Some(text) = text.filter(|_| parked.symlink_metadata().is_ok_and(|found| found.is_file())) {
-                self.act("write", &path, || {
+                let filled = self.act("write", &path, || {
                     let inode = OpenOptions::new().write(true).open(&parked)?;
                     inode.write_all_at(&text, 0)?;
                     inode.set_len(text.len() as u64).and_then(|()| inode.sync_all())
-                })?;
-                self.act("replace", &path, || fs::rename(&parked, &path))?;
+                });
+                match filled {
+                    Ok(()) => self.act("replace", &path, || fs::rename(&parked, &path))?,
+                    // The file is right already, and on a full disk only another name makes its old inode worth a wait.
+                    Err(_) if parked.metadata().is_ok_and(|found| found.nlink() == 1) => {}
+                    Err(error) => return Err(error),
+                }
             }
             self.act("clean up after", &path, || remove_if_present(&parked))?;
         }
@@ -352,9 +359,16 @@ mod tests {
         for is_fatal in [false, true] {
             let mut outcomes = Vec::new();
             for faulty in 1.. {
-                let scene = Scene::new();
+                let (scene, has_failed) = (Scene::new(), std::cell::Cell::new(false));
                 // When every later step fails too, the disk is as a kill leaves it.
-                let Err(error) = scene.commit(|step| step == faulty || (is_fatal && step > faulty)) else { break };
+                let result = scene.commit(|step| {
+                    has_failed.set(step >= faulty);
+                    step == faulty || (is_fatal && step > faulty)
+                });
+                let Err(error) = result else {
+                    assert_eq!(scene.tree(), after, "step {faulty}");
+                    if has_failed.get() { continue } else { break }
+                };
                 let left = scene.tree();
                 for name in before.keys().chain(after.keys()) {
                     assert!([before.get(name), after.get(name)].contains(&left.get(name)), "{name} at step {faulty}");
@@ -392,9 +406,10 @@ mod tests {
         });
         let scene = half_done.into_iter().find(|scene| scene.tree()["a.c"] == "new a\n").unwrap();
         fs::write(scene.home.join("a.c"), "mine\n").unwrap();
+        fs::write(scene.home.join("a.c.before-mpiweave"), "older\n").unwrap();
         assert_eq!(recover([scene.home.as_path()]).unwrap().len(), 2);
-        let tree = scene.tree();
-        assert_eq!([&tree["a.c"], &tree["a.c.before-mpiweave"], &tree["new.h"]], ["mine\n", "a\n", "new\n"]);
+        let names = ["a.c", "a.c.before-mpiweave", "a.c.before-mpiweave.before-mpiweave", "new.h"];
+        assert_eq!(names.map(|name| scene.tree()[name].clone()), ["mine\n", "older\n", "a\n", "new\n"]);
     }
 
     #[test]

@@ -3,14 +3,40 @@
 use serde::Serialize;
 
 use super::ranks_text;
+use crate::mpi::{self, CollectiveOp, Completion, Form, Kind, RemoteAccess};
 
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
     /// The ranks that never reached `MPI_Finalize`, by where they were.
     pub unfinished: Vec<Stop>,
-    pub may_omit_persistent_sends: bool,
+    /// The calls that the recording tool may not have seen.
+    pub blind_spot: Option<BlindSpot>,
     /// The messages inside collectives count as the program's own.
     pub includes_collectives: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum BlindSpot {
+    OfMonitoring,
+    OfEzTrace,
+}
+
+impl BlindSpot {
+    pub fn hides(self, operation: &str) -> bool {
+        use {CollectiveOp::*, Completion::*};
+        let Some(call) = mpi::lookup(operation) else { return false };
+        match self {
+            BlindSpot::OfMonitoring => matches!(call.kind, Kind::Start | Kind::Partitioned | Kind::Send(_, Persistent)),
+            BlindSpot::OfEzTrace => match call.kind {
+                Kind::OneSided(RemoteAccess::Put | RemoteAccess::Get, Blocking) => false,
+                Kind::OneSided(..) | Kind::Neighbour(..) | Kind::Partitioned => true,
+                Kind::Sendrecv { completion, .. } => completion == Immediate,
+                Kind::Collective(Exscan, ..) | Kind::Collective(ReduceScatter, Form::Plain, _) => true,
+                Kind::Collective(_, form, completion) => form == Form::W || completion == Persistent,
+                _ => operation.ends_with("_c"),
+            },
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -37,7 +37,6 @@ use la_arena::Arena;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::folder_of;
 use crate::traffic::{Site, Traffic, WorldRank};
-use coverage::Stop;
 use timeline::Timeline;
 
 pub use coverage::Coverage;
@@ -52,7 +51,7 @@ pub struct Trace {
     pub warnings: Vec<Diagnostic>,
     /// What an import rests on, as sentences.
     assumptions: Vec<String>,
-    unfinished: Vec<Stop>,
+    coverage: Coverage,
     /// The ranks that went on for some time without being recorded, ascending.
     gaps: Vec<u32>,
 }
@@ -90,7 +89,7 @@ impl Recording {
 
     pub fn coverage(&self) -> Coverage {
         match self {
-            Recording::Events(trace) => Coverage { unfinished: trace.unfinished.clone(), ..Coverage::default() },
+            Recording::Events(trace) => trace.coverage.clone(),
             Recording::Totals(_, coverage) => coverage.clone(),
         }
     }

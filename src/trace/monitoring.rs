@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::coverage::BlindSpot;
 use super::{Coverage, Recording, files_in};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::folder_of;
@@ -138,7 +139,7 @@ fn recording(profiles: &[Profile]) -> Recording {
     traffic.findings.push(Diagnostic::note(note));
     Recording::Totals(
         traffic,
-        Coverage { includes_collectives, may_omit_persistent_sends: true, ..Coverage::default() },
+        Coverage { includes_collectives, blind_spot: Some(BlindSpot::OfMonitoring), ..Coverage::default() },
     )
 }
 

@@ -20,6 +20,8 @@ use crate::files::{folder_of, real_path, write_whole};
 use crate::traffic::{Frame, Site, SiteId};
 
 pub const FILE_NAME: &str = "lines.json";
+/// The libraries through which Fortran and C++ call MPI. Their frames are no part of a site.
+const BINDINGS: [&str; 5] = ["libmpi_mpifh", "libmpi_usempi", "libmpi_cxx", "libmpifort", "libmpichfort"];
 const VERSION: u32 = 1;
 
 /// An executable or a shared library, as it was when the program ran.
@@ -105,7 +107,8 @@ impl Symbols {
         if let Some(&site) = self.known.get(&key) {
             return site;
         }
-        let own = self.without_start_up(&key.1);
+        let bindings = key.1.iter().rev().take_while(|address| self.is_in(address, &BINDINGS)).count();
+        let own = self.without_start_up(&key.1[..key.1.len() - bindings]);
         let frames: Vec<Frame> = own.iter().flat_map(|&address| self.frames(address)).collect();
         if frames.last().is_some_and(|frame| frame.position.is_none()) {
             self.bare.extend(own.last().and_then(|address| address.module).filter(|last| !self.bare.contains(last)));
@@ -115,13 +118,16 @@ impl Symbols {
         site
     }
 
+    /// Whether the name of the address's file starts with one of these.
+    fn is_in(&self, address: &Address, prefixes: &[&str]) -> bool {
+        let module = address.module.and_then(|index| self.modules.get_index(index));
+        let name = module.and_then(|(module, _)| module.path.file_name()?.to_str()).unwrap_or_default();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
     /// A stack begins with `_start` and the C library's way to `main`, or with its way into a thread.
     fn without_start_up<'a>(&self, addresses: &'a [Address]) -> &'a [Address] {
-        let is_libc = |address: &&Address| {
-            let module = address.module.and_then(|index| self.modules.get_index(index));
-            let name = module.and_then(|(module, _)| module.path.file_name()?.to_str()).unwrap_or_default();
-            ["libc.so", "libc-", "libpthread", "ld-musl"].iter().any(|prefix| name.starts_with(prefix))
-        };
+        let is_libc = |address: &&Address| self.is_in(address, &["libc.so", "libc-", "libpthread", "ld-musl"]);
         match addresses.iter().skip(1).take_while(is_libc).count() {
             0 => addresses,
             count => &addresses[count + 1..],

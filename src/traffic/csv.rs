@@ -24,6 +24,8 @@ struct Columns {
     destination: usize,
     messages: Option<usize>,
     bytes: usize,
+    /// How many columns the file has.
+    width: usize,
 }
 
 /// A message's source, destination and size.
@@ -101,7 +103,7 @@ impl Columns {
         }
         match NAMES.map(|names| find(names).next()) {
             [Some(source), Some(destination), messages, Some(bytes)] => {
-                Ok(Some(Columns { source, destination, messages, bytes }))
+                Ok(Some(Columns { source, destination, messages, bytes, width: row.cells.len() }))
             }
             [None, None, ..] => Ok(None),
             [source, destination, ..] => {
@@ -129,11 +131,13 @@ impl Reader {
         }
         let is_numbers =
             |cells: &[&str]| cells.iter().all(|cell| cell.parse::<u64>().is_ok() || ["?", "*"].contains(cell));
+        // A first row with a bad rank is no title.
+        let has_totals = row.cells.len() == 4 && is_numbers(&row.cells[2..]);
         let columns = match self.columns {
             Some(columns) => columns,
-            None if !is_numbers(&row.cells[..row.cells.len().min(2)]) => return Ok(()),
+            None if !is_numbers(&row.cells[..row.cells.len().min(2)]) && !has_totals => return Ok(()),
             None if row.cells.len() == 4 => {
-                *self.columns.insert(Columns { source: 0, destination: 1, messages: Some(2), bytes: 3 })
+                *self.columns.insert(Columns { source: 0, destination: 1, messages: Some(2), bytes: 3, width: 4 })
             }
             None => {
                 return Err(
@@ -147,6 +151,12 @@ impl Reader {
         let is_note = row.cells.len() == 1 && !source.starts_with(|first: char| first.is_ascii_digit());
         if is_note || (source.parse::<u32>().is_err() && row.cells.iter().any(|cell| is_total(cell))) {
             return Ok(());
+        }
+        let beyond = row.cell(columns.width);
+        if beyond.len() == 3 && beyond.bytes().all(|byte| byte.is_ascii_digit()) {
+            let error =
+                row.error(format!("`{beyond}` stands past the last column, as if a separator had split a number"));
+            return Err(error.with_note("save numbers without thousands separators, or name the column"));
         }
         self.pair(row, columns)
     }
@@ -239,6 +249,9 @@ mod tests {
             ("0,1,1,1\n0,1,0,5", "no messages"),
             ("0,1,1,1\n0,99999999,1,1", "past the limit"),
             ("title\nsource,destination,messages,kB", "no `bytes` column"),
+            ("0,1,1,1\n0,1,1,1,000", "past the last column"),
+            ("0,1,1,1\n\"a note\n0,1,1,1\n", "quote is not closed"),
+            ("title\nO,1,1,1\n0,1,1,1", "source `O`"),
             ("title\n0,1,2,3,4", "four columns"),
         ] {
             let error = pairs(rows).unwrap_err();

@@ -76,3 +76,15 @@ fn open_mpis_monitoring_files_give_the_programs_own_messages() {
     project.run("rm run.3.prof").ok();
     project.mpiweave("matrix run").exits(2).says("run.3.prof is missing");
 }
+
+#[test]
+fn an_eztrace_trace_has_in_place_sizes_and_contradicts_nothing_that_it_cannot_see() {
+    let source = "#include <mpi.h>\nint main(void) {\n  int all[10] = {0}, sum;\n  MPI_Init(0, 0);\n  \
+        MPI_Allgather(MPI_IN_PLACE, 0, MPI_INT, all, 5, MPI_INT, MPI_COMM_WORLD);\n  \
+        MPI_Exscan(all, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);\n  return MPI_Finalize();\n}\n";
+    let project = Project::with(&[("main.c", source)]);
+    project.build(Mpi::OpenMpi, "main.c");
+    project.launch(Mpi::OpenMpi, 2, "eztrace -t openmpi ./program");
+    assert_eq!(rows(&project, "program_trace --collectives direct"), ["0,1,1,20", "1,0,1,20"]);
+    project.mpiweave("verify main.c --trace program_trace").ok().prints("Only a part could be compared");
+}

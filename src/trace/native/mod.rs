@@ -119,9 +119,9 @@ pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trac
     let mut trace = Trace { warnings: symbols.warnings(), sites: symbols.take_sites(), ..Trace::default() };
     let stop =
         |(site, ranks): (Option<SiteId>, _)| Stop { ranks, inside: site.map(|site| describe(&trace.sites[site])) };
-    trace.unfinished = unfinished.into_iter().map(stop).collect();
-    if !trace.unfinished.is_empty() {
-        trace.warnings.push(cut_off(&trace.unfinished));
+    trace.coverage.unfinished = unfinished.into_iter().map(stop).collect();
+    if !trace.coverage.unfinished.is_empty() {
+        trace.warnings.push(cut_off(&trace.coverage.unfinished));
     }
     trace.set_gaps(gaps);
     if communicators.reach_outside {

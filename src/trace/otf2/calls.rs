@@ -10,6 +10,7 @@ use super::events::{Envelope, Record, Thread};
 use super::sizes::{self, Seat};
 use crate::diagnostic::Diagnostic;
 use crate::mpi::{self, CollectiveOp, Completion, Form, Quantity, RemoteAccess};
+use crate::trace::coverage::BlindSpot;
 use crate::trace::timeline::{Builder, Call, Event, Kind, Timeline};
 use crate::trace::{Communicator, Trace};
 use crate::traffic::{CollectiveKind, WorldRank};
@@ -114,6 +115,12 @@ impl<'a> Translator<'a> {
             let message = format!("the trace has no sender for {} receives", self.unrecorded_senders);
             let effect = format!("totals do not depend on senders, but waits for them cannot be found; {remedy}");
             trace.warnings.push(Diagnostic::note(message).with_note(effect));
+        }
+        if self.definitions.is_eztrace {
+            trace.coverage.blind_spot = Some(BlindSpot::OfEzTrace);
+            let message = "EZTrace does not see accumulates, neighbourhood collectives, MPI_Exscan, MPI_Alltoallw, \
+                           MPI_Reduce_scatter_block or the calls of MPI 4";
+            trace.warnings.push(Diagnostic::note(message).with_note(remedy));
         }
         trace.assumptions.push(if self.definitions.is_eztrace {
             "Where EZTrace recorded no completion, MPI_Waitall ended every request and MPI_Wait the oldest.".into()
@@ -236,6 +243,9 @@ impl<'a> Translator<'a> {
             (Barrier, _) => Some(0),
             (Broadcast | Scatter, Form::Plain) if received > 0 => Some(received),
             (Scatter | Alltoall | ReduceScatter, Form::V | Form::W) => None,
+            // In place, the count that is sent means nothing. Within one group it is that which is received.
+            (Allgather | Alltoall, Form::Plain) if self.communicators[number].remote.is_none() => Some(received),
+            (Allgather, Form::V) if sent == 0 => None,
             _ => Some(sent),
         }
     }

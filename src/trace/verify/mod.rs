@@ -17,7 +17,6 @@ use serde::Serialize;
 use super::coverage::{Coverage, Stop};
 use super::places::Line;
 use super::ties;
-use crate::mpi::{self, Completion, Kind};
 use crate::network::{self, Demand, MOST_SLOTS, Network};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
 use totals::{Compared, Difference, Slack, Summary, Totals};
@@ -195,11 +194,8 @@ pub fn verify(
     network: &Network,
 ) -> Verification {
     let side = |traffic| (traffic, Totals::by_site(traffic, expansion));
-    let is_persistent = |site: &Site| {
-        let kind = mpi::lookup(&site.operation).map(|call| call.kind);
-        matches!(kind, Some(Kind::Start | Kind::Partitioned | Kind::Send(_, Completion::Persistent)))
-    };
-    let omits_some = coverage.may_omit_persistent_sends && predicted.sites.values().any(is_persistent);
+    let omits_some =
+        coverage.blind_spot.is_some_and(|spot| predicted.sites.values().any(|site| spot.hides(&site.operation)));
     let slack =
         Slack { may_lack: omits_some || !coverage.unfinished.is_empty(), may_exceed: coverage.includes_collectives };
     let sides = Sides { predicted: side(predicted), actual: side(actual), slack };
@@ -344,6 +340,7 @@ fn multiplexing_degree(totals: &Totals, size: u32, network: &Network) -> u32 {
 mod tests {
     use super::*;
     use crate::trace::convert::traffic;
+    use crate::trace::coverage::BlindSpot;
     use crate::trace::samples::trace;
 
     /// Rank 0 of four does the sending, and each predicted site is a phase.
@@ -405,7 +402,7 @@ mod tests {
 
     #[test]
     fn what_monitoring_miscounts_is_no_mismatch() {
-        let coverage = Coverage { may_omit_persistent_sends: true, ..Coverage::default() };
+        let coverage = Coverage { blind_spot: Some(BlindSpot::OfMonitoring), ..Coverage::default() };
         let outcome = |predicted, actual, coverage| verified_with(predicted, actual, coverage).outcome;
         assert_eq!(outcome("send 1; send 2 name=MPI_Start line=30", "send 1", &coverage), Outcome::PartlyCompared);
         assert_eq!(outcome("send 1; send 2 line=30", "send 1", &coverage), Outcome::Contradicts);
