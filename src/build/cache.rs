@@ -34,7 +34,7 @@ pub struct Record {
 impl Record {
     pub fn new(unit: CompileCommand, inputs: Vec<PathBuf>) -> Result<Record> {
         let CompileCommand { directory, file, compiler, flags } = unit;
-        let with_digest = |input: PathBuf| match fs::read(directory.join(&input)) {
+        let with_digest = |input: PathBuf| match crate::files::read(&directory.join(&input)) {
             Ok(text) => Ok((input, digest(&text))),
             Err(error) => Err(Diagnostic::io("read", &input, &error)),
         };

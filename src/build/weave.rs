@@ -14,7 +14,7 @@ use super::objects::{self, Holder, Object};
 use super::stopwatch::{Spent, Stopwatch};
 use super::{flags, shadow, vendor};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::real_path;
+use crate::files::{self, real_path};
 use crate::front;
 use crate::mpi::{self, Kind, Vendor};
 use crate::rewrite::{self, Job, Rewritten};
@@ -51,6 +51,12 @@ impl Link<'_> {
     /// Links the program. `plan` makes the rewrite's job of the recorded units.
     pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Linked> {
         let invocation = self.invocation;
+        for argument in &invocation.arguments {
+            if let Argument::Source(file) | Argument::File(file) = argument {
+                files::note_input(Path::new(file));
+            }
+        }
+        files::require_no_input(&self.output())?;
         if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) {
             return Ok(Linked::Original(run(&mut command(self.words))?));
         }
@@ -95,7 +101,9 @@ impl Link<'_> {
         }
         let original = |link: &mut Self| match first {
             Some(status) => Ok(status),
-            None if invocation.sources().next().is_none() => link.timed("link", |link| run(&mut command(link.words))),
+            None if invocation.sources().next().is_none() => link.timed("link", |link| {
+                files::require_no_input(&link.output()).and_then(|()| run(&mut command(link.words)))
+            }),
             None => link.timed("link", |link| run(&mut link.linker(&arguments, scratch.path())?)),
         };
         match self.weave(&arguments, records, plan) {
@@ -174,6 +182,8 @@ impl Link<'_> {
     }
 
     fn linker(&self, arguments: &[Argument], scratch: &Path) -> Result<std::process::Command> {
+        // The compiler sees only objects here, so it cannot refuse to overwrite a source.
+        files::require_no_input(&self.output())?;
         let words = arguments.iter().flat_map(|argument| match argument {
             Argument::Flag(group) => group.as_slice(),
             Argument::Source(file) | Argument::File(file) => std::slice::from_ref(file),

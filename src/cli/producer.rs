@@ -76,10 +76,14 @@ impl Producer {
 
     /// The program, unless the input is a trace or a matrix.
     pub fn source_program(&self) -> Result<Option<(Loaded, Vendor)>> {
-        // A file that the program's command line names is its input, whether or not this run gets to read it.
+        // A file that the program's command line or environment names is its input, whether or not this run gets to read it.
         let planned = self.input.options(1, Vendor::OpenMpi)?;
         let folder = planned.run_dir.unwrap_or_default();
-        planned.arguments.iter().for_each(|argument| note_input(&folder.join(argument)));
+        let values =
+            planned.arguments.iter().flat_map(|argument| std::iter::once(&**argument).chain(argument.split('=')));
+        values
+            .chain(planned.environment.iter().map(|(_, value)| &**value))
+            .for_each(|name| note_input(&folder.join(name)));
         (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()
     }
 

@@ -9,7 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 pub use inputs::{note_input, read};
-pub use outputs::{discard_temporaries, require_replaceable, scratch_in, survive_file_size_limit, write_whole};
+pub use outputs::{
+    discard_temporaries, require_no_input, require_replaceable, scratch_in, survive_file_size_limit, write_whole,
+};
 
 /// The file that a shell in `directory` would run for this name.
 pub fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {

@@ -35,16 +35,26 @@ pub fn scratch_in(folder: &Path) -> io::Result<TempDir> {
     tempfile::Builder::new().prefix("mpiweave").tempdir_in(folder).inspect(|scratch| note_temporary(scratch.path()))
 }
 
+const REMEDY: &str = "give the output another name";
+
 /// Refuses a place for output that holds one of this command's inputs, or a file that may not be written.
 pub fn require_replaceable(path: &Path) -> Result<()> {
+    require_no_input(path)?;
+    if fs::metadata(path).is_ok_and(|found| found.is_file() && found.permissions().readonly()) {
+        return Err(Diagnostic::error(format!("{} is read-only", path.display())).with_note(REMEDY));
+    }
+    Ok(())
+}
+
+/// For an output that another program writes, by its own rules.
+pub fn require_no_input(path: &Path) -> Result<()> {
     let Some(existing) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else { return Ok(()) };
     let message = match inputs::name_of_input(&existing) {
         Some(input) if input == path => format!("the output would overwrite the input {}", path.display()),
         Some(input) => format!("the output {} would overwrite the input {}", path.display(), input.display()),
-        None if existing.permissions().readonly() => format!("{} is read-only", path.display()),
         None => return Ok(()),
     };
-    Err(Diagnostic::error(message).with_note("give the output another name"))
+    Err(Diagnostic::error(message).with_note(REMEDY))
 }
 
 /// Standard output or error, if it goes to this file. A rename would take away what `>>` was to keep.

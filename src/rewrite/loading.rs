@@ -15,6 +15,8 @@ use crate::mpi;
 pub fn remove(job: &Job) -> Result<Rewritten> {
     let (mut draft, warnings) = match first_load(job, true) {
         Ok((draft, _)) => (draft, Vec::new()),
+        // The fault then lies with an edited block, or with code of the user's that needs what would be taken out.
+        Err(error) if load(job, &job.input).is_ok() => return Err(error),
         Err(error) => {
             let warning = Diagnostic::warning("headers were not searched for blocks, since the program does not load");
             (open_units(job, true)?, vec![warning.with_note(error.to_string())])
@@ -59,6 +61,7 @@ fn open(draft: &mut Draft, name: &Path, job: &Job, strips: bool) -> Result<()> {
     if strips && !file.is_changed() && !reconfig::is_header(file.text()) && job.selection.may_select_in(file) {
         let stripped = reconfig::strip(name, file.text())?;
         if stripped != file.text() {
+            reconfig::require_unedited_header(&name.with_file_name(reconfig::HEADER_NAME))?;
             file.replace(&stripped, None);
         }
     }
@@ -114,6 +117,7 @@ pub fn drop_unused_headers(draft: &mut Draft, selection: &Selection) -> Result<(
         };
         let neighbours = std::fs::read_dir(folder_of(&header)).into_iter().flatten().flatten();
         if !neighbours.map(|entry| entry.path()).any(uses_it) && !header.is_symlink() {
+            reconfig::require_unedited_header(&header)?;
             let file = draft.open(&header)?;
             if reconfig::is_header(file.text()) && selection.is_in_project(&file.path) {
                 file.after = None;

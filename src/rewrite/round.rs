@@ -89,9 +89,12 @@ impl<'a> Round<'a> {
             }
         });
         edited.or_else(|| {
-            let is_foreign = |path: &Path| std::fs::read(path).is_ok_and(|text| !reconfig::is_header(&text));
+            let is_foreign = |path: &Path| reconfig::require_unedited_header(path).is_err();
             let taken = transformation.added_files.iter().find(|added| is_foreign(&added.path))?;
-            Some(Verdict::left("name-taken", format!("{} exists, and mpiweave did not write it", taken.path.display())))
+            Some(Verdict::left(
+                "name-taken",
+                format!("{} exists, and is not as mpiweave wrote it", taken.path.display()),
+            ))
         })
     }
 

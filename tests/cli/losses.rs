@@ -1,6 +1,6 @@
 //! Nothing of the user's is lost: not to an output, a full disk, or a lack of memory.
 
-use crate::support::{Mpi, Project, Ran};
+use crate::support::{Mpi, Project, Ran, repository};
 use crate::traces::{built, record};
 
 const READS_A_DECK: &str = r#"#include <mpi.h>
@@ -15,6 +15,14 @@ int main(int argc, char **argv) {
     MPI_Sendrecv_replace(data, count, MPI_CHAR, 0, 0, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
     return MPI_Finalize();
 }
+"#;
+const SEQUENTIAL: &str = r#"#include <stdio.h>
+#pragma xmp nodes p[2]
+#pragma xmp template t[8]
+#pragma xmp distribute t[block] onto p
+double a[8];
+#pragma xmp align a[i] with t[i]
+int main(void) { return fscanf(fopen("deck", "r"), "%lf", &a[0]) != 1; }
 "#;
 const MATRIX: &str = "source,destination,messages,bytes\n0,1,1,8\n";
 
@@ -41,6 +49,7 @@ fn no_output_replaces_an_input_under_any_name() {
         ("main.c", READS_A_DECK),
         ("sizes.inc", "#define CELLS 64\n"),
         ("unread.h", "/* for another configuration */\n"),
+        ("sequential.c", SEQUENTIAL),
         ("deck", "7\n"),
         ("m.csv", MATRIX),
         ("net.toml", "kind = 'ocs'\n"),
@@ -61,6 +70,9 @@ fn no_output_replaces_an_input_under_any_name() {
             "matrix main.c --run-dir . -o deck",
             "matrix main.c -o deck -- deck",
             "matrix -p sub -o sub/compile_commands.json",
+            "matrix main.c -o deck -- --input=deck",
+            "matrix main.c --env DECK=deck -o deck",
+            "matrix sequential.c --run -o deck",
             "matrix -p sub -o flags",
             "matrix m.csv -o mpiweave.toml",
             "matrix m.csv -o ./m.csv",
@@ -122,4 +134,90 @@ fn work_past_the_memory_is_refused_with_the_limit() {
     shell(&project, "truncate -s 600M large.csv && ln -s /dev/zero endless.csv").ok();
     capped("matrix large.csv").says("larger than the limit of 512 MB");
     capped("matrix endless.csv").says("larger than the limit of 128 MB");
+}
+
+#[test]
+fn no_link_replaces_a_source_or_an_object() {
+    let project = Project::with(&[("main.c", READS_A_DECK), ("sizes.inc", "#define CELLS 64\n")]);
+    project.mpiweave("cc mpicc.openmpi -c main.c").ok();
+    let lines = ["main.c -o main.c", "main.c -o sizes.inc", "main.o -o ./main.o", "main.o -o main.c"];
+    lines.iter().for_each(|line| refuses_to_overwrite(&project, &[&format!("cc mpicc.openmpi {line}")]));
+}
+
+/// `fixtures/released/woven.c`, as version 0.1.0 made it of `plain.c`, with that version's header.
+fn released() -> Project {
+    let project = Project::fixture("released");
+    project.write("mpiweave.h", std::fs::read(repository("runtime/released/mpiweave-0.1.0.h")).unwrap());
+    project
+}
+
+fn rewritten() -> Project {
+    let project = released();
+    project.mpiweave(&format!("{REWRITE} --in-place")).ok();
+    project
+}
+
+const REWRITE: &str = "rewrite woven.c --passes reconfig --ranks 8";
+
+#[test]
+fn what_the_first_release_wrote_is_planned_afresh_and_removed() {
+    let project = rewritten();
+    assert_eq!(project.bytes("mpiweave.h"), std::fs::read(repository("runtime/mpiweave.h")).unwrap());
+    project.build(Mpi::OpenMpi, "woven.c");
+    for project in [project, released()] {
+        project.mpiweave("rewrite woven.c --remove --in-place").ok();
+        assert_eq!(project.read("woven.c"), project.read("plain.c"));
+        assert!(!project.path("mpiweave.h").exists());
+    }
+}
+
+#[test]
+fn a_line_of_the_users_in_a_block_or_the_header_is_named_and_kept() {
+    let edits = [
+        ("woven.c", "reconfigNetwork(", "fputs(\"switching\", stderr);"),
+        ("woven.c", "reconfigNetwork(", "mpiweave_peer(MPI_COMM_WORLD, 0, 4096);"),
+        ("woven.c", "if (mpiweave_active", "/* slow on the new switch */"),
+        ("mpiweave.h", "#ifndef MPIWEAVE_H", "#define SITE_SWITCHES 4"),
+    ];
+    for project in [released(), rewritten()] {
+        for (file, before, line) in edits {
+            let original = project.read(file);
+            project.write(file, original.replacen(before, &format!("{line}\n{before}"), 1));
+            let edited = contents(&project);
+            for command in [REWRITE, "rewrite woven.c --remove"] {
+                project.mpiweave(&format!("{command} --in-place")).exits(2).says("has been edited").says(line);
+                assert!(contents(&project) == edited);
+            }
+            project.write(file, original);
+        }
+    }
+}
+
+#[test]
+fn a_call_that_only_a_checksum_could_tell_from_ours_is_quoted_when_it_goes() {
+    let (project, line) = (released(), "mpiweave_peer(MPI_COMM_WORLD, 0, 4096.0);");
+    project.write("woven.c", project.read("woven.c").replacen("reconfigN", &format!("{line}\nreconfigN"), 1));
+    project.mpiweave(&format!("{REWRITE} --in-place")).ok().says("had no checksum").says(line);
+}
+
+#[test]
+fn an_edited_header_is_kept_where_no_block_uses_it_and_in_a_copy() {
+    let project = released();
+    project.mpiweave("rewrite plain.c --ranks 8 --out-dir copy").ok();
+    for folder in [".", "copy"] {
+        shell(&project, &format!("echo '#define SITE_SWITCHES 4' >> {folder}/mpiweave.h")).ok();
+    }
+    let before = contents(&project);
+    project.mpiweave("rewrite plain.c --passes reconfig --in-place --explain").ok().prints("not as mpiweave wrote it");
+    assert!(contents(&project) == before);
+    shell(&project, "rm mpiweave.h").ok();
+    project.mpiweave("rewrite plain.c --out-dir copy").exits(2).says("#define SITE_SWITCHES 4");
+}
+
+#[test]
+fn an_edited_block_in_a_header_stops_a_removal() {
+    let project = released();
+    project.write("woven.h", project.read("woven.c").replacen("reconfigN", "puts(\"mine\");\nreconfigN", 1));
+    project.write("main.c", "#include \"woven.h\"\n");
+    project.mpiweave("rewrite main.c --remove --in-place").exits(2).says("puts(\"mine\");");
 }

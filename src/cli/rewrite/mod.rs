@@ -10,7 +10,7 @@ use super::output::{self, Progress};
 use super::{Status, config};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
-use crate::rewrite::{self, Draft, Job, Pass, Pattern, Selection, transaction};
+use crate::rewrite::{self, Draft, DraftFile, Job, Pass, Pattern, Selection, transaction};
 use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
 use crate::{evaluate, front};
@@ -151,6 +151,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let draft = &rewritten.draft;
     if arguments.in_place {
         transaction::commit(draft, folder_of(&sources[0]))?;
+        let losses = |file: &DraftFile| rewrite::unchecked_losses(&file.names[0], file.original(), file.text());
+        draft.changed().filter_map(losses).for_each(|note| output::report(&note));
     } else if let Some(folder) = &arguments.out_dir {
         write_tree(draft, folder, &here)?;
     }
@@ -207,16 +209,21 @@ fn write_tree(draft: &Draft, folder: &Path, here: &Path) -> Result<()> {
     }
     let base = common_folder(here, copies.iter().map(|(name, _)| name.as_path()));
     let targets: Vec<PathBuf> = copies.iter().map(|(name, _)| folder.join(relative_to(name, &base))).collect();
-    for target in &targets {
-        require_replaceable(target).map_err(|error| error.with_note("--in-place changes the sources safely"))?;
-    }
+    let mut due = Vec::new();
     for (target, (_, file)) in targets.iter().zip(&copies) {
+        require_replaceable(target).map_err(|error| error.with_note("--in-place changes the sources safely"))?;
+        match target.is_file().then(|| std::fs::read(target).ok()).flatten() {
+            // A file that is already right keeps its time, so a build of the copy redoes only what changed.
+            Some(text) if text == file.text() => continue,
+            Some(text) => rewrite::require_no_edits(target, &text)?,
+            None => {}
+        }
+        due.push((target, file));
+    }
+    for (target, file) in due {
         std::fs::create_dir_all(folder_of(target))
             .map_err(|error| Diagnostic::io("create", folder_of(target), &error))?;
-        // A file that is already right keeps its time, so a build of the copy redoes only what changed.
-        if !std::fs::read(target).is_ok_and(|text| text == file.text()) {
-            write_whole(target, |out| out.write_all(file.text()))?;
-        }
+        write_whole(target, |out| out.write_all(file.text()))?;
     }
     Ok(())
 }

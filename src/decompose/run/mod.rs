@@ -104,6 +104,16 @@ fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     std::fs::write(path, content).map_err(|error| Diagnostic::io("write", path, &error))
 }
 
+/// Which files the run opens is not seen, so each that the program names counts as an input.
+fn note_named_files(program: &crate::ir::Program, options: &RunOptions) {
+    let folder = options.directory.clone().unwrap_or_default();
+    for variable in program.variables.values() {
+        if let crate::ir::Storage::Literal(text) = &variable.storage {
+            crate::files::note_input(&folder.join(String::from_utf8_lossy(text).trim_end_matches('\0')));
+        }
+    }
+}
+
 impl Instrumented {
     pub fn build(
         loaded: &Loaded,
@@ -119,6 +129,7 @@ impl Instrumented {
             let message = format!("`{}` could not be read, so its accesses cannot be counted", function.name);
             return Err(Diagnostic::error(message).at(loaded.position(function.span)));
         }
+        note_named_files(program, &options);
         let folder = crate::files::scratch_in(&std::env::temp_dir());
         let folder = folder.map_err(|error| Diagnostic::io("make a folder in", &std::env::temp_dir(), &error))?;
         let (mut probes, mut objects) = (Probes::default(), Vec::new());

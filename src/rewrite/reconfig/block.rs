@@ -91,7 +91,8 @@ impl Block {
         };
         let request = (0, format!("reconfigNetwork({}, {degree});", self.number()));
         let mut lines = code::braced(head, self.code.lines.iter().cloned().chain([request]).collect());
-        lines.insert(0, (0, markers::comment(&format!("{}.", self.title(phase_count)))));
+        let code: String = lines.iter().map(|(_, line)| format!("{line}\n")).collect();
+        lines.insert(0, (0, markers::block_comment(&format!("{}.", self.title(phase_count)), &code)));
         lines
     }
 }

@@ -1,129 +1,200 @@
-//! The marks on inserted text, and how it is taken out again. This works on bytes alone, so it needs no parse.
+//! The marks on inserted text, and how it is taken out again. This works on tokens alone, so it needs no parse.
 //!
 //! | Inserted | Recognised by |
 //! |---|---|
 //! | `#include "mpiweave.h" /* mpiweave v1: … */` | its line |
-//! | `/* mpiweave v1: … */ if (mpiweave_active…) { … reconfigNetwork(…); }` | its comment and balanced braces |
+//! | `/* mpiweave v1: … [CHECKSUM] */ if (mpiweave_active…) { … }`, perhaps under `#if` | its comment and balanced braces |
 //! | `{ /* mpiweave v1: begin */` and `} /* mpiweave v1: end CHECKSUM */` | their comments |
 //!
 //! Braces are added around a statement that was the whole body of another. They are taken out only while the checksum
 //! shows that they still hold just that statement.
+//!
+//! Invariant: text that a user added to any of these is kept, or is an error that quotes it.
 
 use std::ops::Range;
 use std::path::Path;
 
 use super::HEADER_NAME;
+use super::authorship::{
+    Lexeme, block_checksum, checksum, directive_length, edited_lines, essence, lines_of, refusal, visible,
+};
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::source::{indentation_at, line_start, next_line_start};
+use crate::source::{Kind, indentation_at, line_at, line_start, next_line_start, words};
 
 const MARK: &str = "/* mpiweave v";
 const VERSION: &str = "1: ";
-const BEGIN: &str = "begin */";
-const END: &str = "end ";
+const INCLUDE: &str = "for the blocks that ask for circuits";
+const BEGIN: &str = "begin";
+const END: &str = "end";
+const CHECKSUM_DIGITS: usize = 8;
 
-pub fn comment(text: &str) -> String {
+fn comment(text: &str) -> String {
     format!("{MARK}{VERSION}{text} */")
 }
 
+/// What stands above a block with this code, directives included.
+pub fn block_comment(title: &str, code: &str) -> String {
+    let sum = block_checksum(title.as_bytes(), code.as_bytes(), &words::lexemes(code.as_bytes(), 0..code.len()));
+    comment(&format!("{title} [{sum}]"))
+}
+
 pub fn include_line() -> String {
-    format!("#include \"{HEADER_NAME}\" {}\n", comment("for the blocks that ask for circuits"))
+    format!("#include \"{HEADER_NAME}\" {}\n", comment(INCLUDE))
 }
 
 pub fn opening_brace() -> String {
-    format!("{{ {MARK}{VERSION}{BEGIN}")
+    format!("{{ {}", comment(BEGIN))
 }
 
 pub fn closing_brace(statement: &[u8]) -> String {
-    format!("}} {}", comment(&format!("{END}{}", checksum(statement))))
+    format!("}} {}", comment(&format!("{END} {}", checksum(statement.iter().copied()))))
 }
 
-/// FNV-1a of all but the white space, which formatters and checkouts change.
-fn checksum(text: &[u8]) -> String {
-    let visible = text.iter().filter(|byte| !byte.is_ascii_whitespace());
-    format!("{:08x}", visible.fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
-}
-
-/// The comments and braces of a file, in order. Those inside literals do not count.
+/// The comments and braces of a file, in order.
 pub fn comments_and_braces(text: &[u8]) -> Vec<Range<usize>> {
-    let find = |from: usize, end: &[u8]| {
-        text[from..].windows(end.len()).position(|it| it == end).map(|at| from + at + end.len())
-    };
-    // A backslash hides the next character, and with it the end of a line.
-    let until = |mut at: usize, end: u8| {
-        while at < text.len() && text[at] != end && text[at] != b'\n' {
-            at += if text[at..].starts_with(b"\\\r\n") { 3 } else { 1 + usize::from(text[at] == b'\\') };
-        }
-        at.min(text.len())
-    };
-    let (mut found, mut at) = (Vec::new(), 0);
-    while at < text.len() {
-        let end = match text[at..] {
-            [b'/', b'*', ..] => find(at + 2, b"*/").unwrap_or(text.len()),
-            [b'/', b'/', ..] => until(at, b'\n'),
-            [quote @ (b'"' | b'\''), ..] => until(at + 1, quote) + 1,
-            [first, ..] if first.is_ascii_alphanumeric() || first == b'_' => {
-                let is_part = |byte: &&u8| {
-                    byte.is_ascii_alphanumeric() || **byte == b'_' || (**byte == b'\'' && first.is_ascii_digit())
-                };
-                at + text[at..].iter().take_while(is_part).count()
-            }
-            _ => at + 1,
-        };
-        if matches!(text[at..], [b'/', b'*' | b'/', ..] | [b'{' | b'}', ..]) {
-            found.push(at..end);
-        }
-        at = end;
-    }
-    found
+    let is_wanted = |(kind, _): &Lexeme| matches!(kind, Kind::Comment | Kind::OpenBrace | Kind::CloseBrace);
+    words::lexemes(text, 0..text.len()).into_iter().filter(is_wanted).map(|(_, bytes)| bytes).collect()
 }
 
-/// The text without what the pass has inserted. A mark that is damaged, or of another version, is an error.
-pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
-    if !text.windows(MARK.len()).any(|it| it == MARK.as_bytes()) {
-        return Ok(text.to_vec());
+/// One of our comments.
+struct Mark<'a> {
+    path: &'a Path,
+    text: &'a [u8],
+    /// The comment, and the rest of the file.
+    lexemes: &'a [Lexeme],
+    is_current: bool,
+    /// What follows the version, without layout.
+    says: Vec<u8>,
+}
+
+fn marks<'a>(path: &'a Path, text: &'a [u8], lexemes: &'a [Lexeme]) -> impl Iterator<Item = Mark<'a>> {
+    lexemes.iter().enumerate().filter_map(move |(index, (_, bytes))| {
+        let rest = text[bytes.clone()].strip_prefix(MARK.as_bytes())?;
+        let (version, rest) = rest.split_at(rest.iter().take_while(|it| it.is_ascii_digit()).count());
+        let rest = rest.strip_prefix(b":").filter(|_| !version.is_empty())?;
+        let says = visible(rest, &(Kind::Comment, 0..rest.len() - 1.min(rest.len()))).collect();
+        let is_current = VERSION.as_bytes().strip_suffix(b": ") == Some(version);
+        Some(Mark { path, text, lexemes: &lexemes[index..], is_current, says })
+    })
+}
+
+impl<'a> Mark<'a> {
+    fn bytes(&self) -> Range<usize> {
+        self.lexemes[0].1.clone()
     }
-    let tokens = comments_and_braces(text);
-    let (mut kept, mut copied, mut open_braces) = (Vec::with_capacity(text.len()), 0, Vec::new());
-    for (index, token) in tokens.iter().enumerate() {
-        let Some(rest) = text[token.clone()].strip_prefix(MARK.as_bytes()).filter(|_| token.start >= copied) else {
-            continue;
+
+    fn error(&self, why: &str) -> Diagnostic {
+        let position = Position::line_of(self.path, line_at(self.text, self.bytes().start));
+        Diagnostic::error(why)
+            .at(position)
+            .with_note("delete the comment and the code that it marks by hand, or restore them")
+    }
+
+    fn damaged(&self) -> Diagnostic {
+        self.error("this block of mpiweave's has been changed, so its end is not known")
+    }
+
+    /// A block's title and checksum. Version 0.1.0 wrote no checksum.
+    fn title(&self) -> (&[u8], Option<&[u8]>) {
+        let sum = self.says.strip_suffix(b"]").and_then(|rest| {
+            let (title, sum) = rest.split_at_checked(rest.len().checked_sub(CHECKSUM_DIGITS)?)?;
+            Some((title.strip_suffix(b"[")?, Some(sum)))
+        });
+        sum.unwrap_or((&self.says, None))
+    }
+
+    /// The block that follows the comment, with the `#endif` of each `#if` that it starts with.
+    fn block(&self) -> Option<&'a [Lexeme]> {
+        let (text, code) = (self.text, &self.lexemes[1..]);
+        let is = |index: usize, start: &[u8]| code.get(index).is_some_and(|it| text[it.1.clone()].starts_with(start));
+        let open = code.iter().position(|(kind, _)| *kind == Kind::OpenBrace)?;
+        (0..open).find(|&index| is(index, b"mpiweave_active"))?;
+        let mut depth = 0;
+        let inside = code[open..].iter().position(|(kind, _)| {
+            depth += i32::from(*kind == Kind::OpenBrace) - i32::from(*kind == Kind::CloseBrace);
+            depth == 0
+        })?;
+        let mut end = open + inside + 1;
+        for _ in (0..open).filter(|&index| is(index, b"#") && is(index + 1, b"if")) {
+            if is(end, b"#") && is(end + 1, b"endif") {
+                end += directive_length(text, &code[end..]);
+            }
+        }
+        let next = code[end..].iter().find(|(kind, _)| *kind != Kind::Comment);
+        next.is_none_or(|(_, bytes)| &text[bytes.clone()] != b"else").then_some(&code[..end])
+    }
+
+    /// Just past the block, if it holds nothing of the user's.
+    fn end_of_block(&self) -> Result<usize> {
+        let (code, (title, sum)) = (self.block().ok_or_else(|| self.damaged())?, self.title());
+        let is_one_sentence = title.rsplit(|&byte| byte == b':').next().and_then(|purpose| purpose.strip_suffix(b"."));
+        let has_our_title = title.starts_with(b"phase") && is_one_sentence.is_some_and(|it| !it.contains(&b'.'));
+        let lines = match edited_lines(self.text, title, sum, code) {
+            edited if !has_our_title && (edited.is_some() || sum.is_none()) => lines_of(self.text, &self.lexemes[..1]),
+            Some(lines) if lines.is_empty() => lines_of(self.text, &self.lexemes[..=code.len()]),
+            Some(lines) => lines,
+            None => {
+                let calls = |(_, bytes): &Lexeme| &self.text[bytes.clone()] == b"reconfigNetwork";
+                let is_whole = code.iter().any(calls);
+                return code.last().filter(|_| is_whole).map(|(_, bytes)| bytes.end).ok_or_else(|| self.damaged());
+            }
         };
-        if !rest.first().is_some_and(u8::is_ascii_digit)
-            || !rest.iter().skip_while(|it| it.is_ascii_digit()).take(1).eq(b":")
-        {
+        let message = "this block of mpiweave's has been edited, and a rewrite would lose that";
+        Err(refusal(message.into(), self.path, self.text, &lines)
+            .with_note("move what is yours out of the block, or delete the block with its comment"))
+    }
+
+    /// The lines of the marked `#include`, if they hold nothing of the user's.
+    fn include(&self) -> Result<Range<usize>> {
+        let lines = line_start(self.text, self.bytes().start)..next_line_start(self.text, self.bytes().end - 1);
+        let ours = include_line();
+        if essence(self.text, lines.clone()) == essence(ours.as_bytes(), 0..ours.len()) {
+            return Ok(lines);
+        }
+        let message = "this line of mpiweave's has been edited, and a rewrite would lose that";
+        Err(refusal(message.into(), self.path, self.text, &lines_of(self.text, &self.lexemes[..1]))
+            .with_note("move what is yours to a line of its own"))
+    }
+}
+
+fn lexemes_if_marked(text: &[u8]) -> Vec<Lexeme> {
+    memchr::memmem::find(text, MARK.as_bytes()).map(|_| words::lexemes(text, 0..text.len())).unwrap_or_default()
+}
+
+/// The text without what the pass has inserted. A mark that is damaged, edited or of another version is an error.
+pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
+    let lexemes = lexemes_if_marked(text);
+    let (mut kept, mut copied, mut open_braces) = (Vec::with_capacity(text.len()), 0, Vec::new());
+    for mark in marks(path, text, &lexemes) {
+        let comment = mark.bytes();
+        if comment.start < copied {
             continue;
         }
-        let fail = |why: &str| {
-            let line = 1 + text[..token.start].iter().filter(|&&byte| byte == b'\n').count();
-            let note = "delete the comment and the code that it marks by hand, or restore them";
-            Diagnostic::error(why).at(Position::line_of(path, line as u32)).with_note(note)
-        };
-        let rest = rest
-            .strip_prefix(VERSION.as_bytes())
-            .ok_or_else(|| fail("another version of mpiweave wrote this block"))?;
-        let damaged = || fail("this block of mpiweave's has been changed, so its end is not known");
-        let before = text[copied..token.start].trim_ascii_end();
-        if before.ends_with(format!("\"{HEADER_NAME}\"").as_bytes())
-            && copied + before.len() > line_start(text, token.start)
-        {
-            kept.extend(&text[copied..line_start(text, token.start).max(copied)]);
-            copied = next_line_start(text, token.end - 1);
-        } else if rest == BEGIN.as_bytes() {
-            kept.extend(before.strip_suffix(b"{").ok_or_else(damaged)?);
+        if !mark.is_current {
+            return Err(mark.error("another version of mpiweave wrote this block"));
+        }
+        let before = text[copied..comment.start].trim_ascii_end();
+        let on_its_line = &text[line_start(text, comment.start)..comment.start];
+        if memchr::memmem::find(on_its_line, format!("\"{HEADER_NAME}\"").as_bytes()).is_some() {
+            let lines = mark.include()?;
+            kept.extend(&text[copied..lines.start.max(copied)]);
+            copied = lines.end;
+        } else if mark.says == BEGIN.as_bytes() {
+            kept.extend(before.strip_suffix(b"{").ok_or_else(|| mark.damaged())?);
             open_braces.push(kept.len());
-            copied = next_code(text, token.end);
-        } else if let Some(sum) = rest.strip_prefix(END.as_bytes()) {
-            let (start, inside) =
-                (open_braces.pop().ok_or_else(damaged)?, before.strip_suffix(b"}").ok_or_else(damaged)?);
+            copied = next_code(text, comment.end);
+        } else if let Some(sum) = mark.says.strip_prefix(END.as_bytes()) {
+            let closed = open_braces.pop().zip(before.strip_suffix(b"}")).filter(|_| sum.len() == CHECKSUM_DIGITS);
+            let (start, inside) = closed.ok_or_else(|| mark.damaged())?;
             kept.extend(inside.trim_ascii_end());
-            if !sum.starts_with(checksum(&kept[start..]).as_bytes()) {
+            if sum != checksum(kept[start..].iter().copied()).as_bytes() {
                 kept.splice(start..start, *b"{ ");
                 kept.extend(&before[inside.trim_ascii_end().len()..]);
             }
-            copied = token.end;
+            copied = comment.end;
         } else {
-            kept.extend(&text[copied..token.start]);
-            copied = next_code(text, block_end(text, token.end, &tokens[index + 1..]).ok_or_else(damaged)?);
+            kept.extend(&text[copied..comment.start]);
+            copied = next_code(text, mark.end_of_block()?);
         }
     }
     if !open_braces.is_empty() {
@@ -136,6 +207,22 @@ pub fn strip(path: &Path, text: &[u8]) -> Result<Vec<u8>> {
     Ok(kept)
 }
 
+/// Without a checksum, a user's call of the header's functions looks like the pass's own. This quotes each line with
+/// such a call that is in `before` and no longer in `after`.
+pub fn unchecked_losses(path: &Path, before: &[u8], after: &[u8]) -> Option<Diagnostic> {
+    let lexemes = lexemes_if_marked(before);
+    let unchecked =
+        marks(path, before, &lexemes).filter(|mark| mark.says.starts_with(b"phase") && mark.title().1.is_none());
+    let is_gone = |(_, bytes): &&Lexeme| {
+        let line = before[bytes.start..next_line_start(before, bytes.start)].trim_ascii_end();
+        &before[bytes.clone()] == b"mpiweave_peer" && memchr::memmem::find(after, line).is_none()
+    };
+    let lines = lines_of(before, unchecked.filter_map(|mark| mark.block()).flatten().filter(is_gone));
+    let message = format!("blocks of {} had no checksum; if you wrote one of these lines, it is gone", path.display());
+    let notes = refusal(String::new(), path, before, &lines).notes;
+    (!lines.is_empty()).then(|| Diagnostic { notes, ..Diagnostic::note(message) })
+}
+
 /// Past the rest of the line and the next one's indentation, if nothing else stands on the line.
 fn next_code(text: &[u8], at: usize) -> usize {
     let next = next_line_start(text, at);
@@ -146,32 +233,27 @@ fn next_code(text: &[u8], at: usize) -> usize {
     }
 }
 
-/// Just past the brace that closes the block which starts at `start`.
-fn block_end(text: &[u8], start: usize, tokens: &[Range<usize>]) -> Option<usize> {
-    let mut depth = 0usize;
-    let closing = tokens.iter().find(|token| {
-        depth = match text[token.start] {
-            b'{' => depth + 1,
-            b'}' => depth.saturating_sub(1),
-            _ => return false,
-        };
-        depth == 0
-    })?;
-    let code: Vec<u8> = text[start..closing.end].iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-    let last = code.strip_suffix(b");}")?.rsplit(|byte| b";{}".contains(byte)).next()?;
-    let is_whole = code.starts_with(b"if(mpiweave_active") && last.starts_with(b"reconfigNetwork(");
-    (is_whole && !text[closing.end..].trim_ascii_start().starts_with(b"else ")).then_some(closing.end)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const CODE: &str =
+        "if (mpiweave_active()) {\n    if (a) { mpiweave_peer(c, b, 8.0); }\n    reconfigNetwork(1, 4);\n  }";
+
+    const PEER: &str = "mpiweave_peer(c, 0, 1024);";
+
     fn block() -> String {
-        format!(
-            "{}\n  if (mpiweave_active()) {{\n    if (a) {{ b; }}\n    reconfigNetwork(1, 4);\n  }}\n  ",
-            comment("phase 1.")
-        )
+        format!("{}\n  {CODE}\n  ", block_comment("phase 1.", CODE))
+    }
+
+    fn without_checksum() -> String {
+        format!("{}\n  {CODE}\n  ", comment("phase 1."))
+    }
+
+    /// The lines that the refusal quotes.
+    fn named(block: &str) -> Vec<String> {
+        let notes = strip(Path::new("f"), block.as_bytes()).unwrap_err().notes;
+        notes.iter().filter_map(|note| Some(note.strip_prefix("f:")?.to_owned())).collect()
     }
 
     fn stripped(text: &str) -> std::result::Result<String, String> {
@@ -205,10 +287,41 @@ mod tests {
 
     #[test]
     fn damage_is_an_error_at_its_line() {
-        for (from, to) in [("4);\n  }", "4);"), ("4);", "4); mine();"), ("if (mpiweave", "mine(); if (mpiweave")] {
-            let error = stripped(&format!("f() {{\n{}h();\n}}", block().replace(from, to))).unwrap_err();
-            assert!(error.starts_with("main.c:2: this block"), "{error}");
+        for (from, to) in [("4);\n  }", "4);"), ("if (mpiweave_active())", "if (on)"), ("\n  }", "} else{}")] {
+            let error = stripped(&format!("{}h();", block().replace(from, to))).unwrap_err();
+            assert!(error.starts_with("main.c:1: this block"), "{error}");
         }
         assert!(stripped(&block().replace("v1", "v2")).unwrap_err().contains("another version"));
+    }
+
+    #[test]
+    fn a_line_of_the_users_is_named_with_or_without_a_checksum() {
+        for block in [block(), without_checksum()] {
+            for line in ["log(mw_i);", "// why", "count++;", "#pragma x", "if (v) puts(\"}\");", "int n = mw_i;", PEER]
+            {
+                for (before, number) in [("  if (mpiweave", 2), ("    reconfig", 4), ("  }\n", 5)] {
+                    let edited = block.replace(&format!("\n{before}"), &format!("\n{line}\n{before}"));
+                    assert_eq!(named(&edited), [format!("{number}: {line}")]);
+                }
+            }
+            assert_eq!(named(&block.replace("phase 1.", "phase 1. Ask Ada.")).len(), 1);
+        }
+        assert_eq!(named(&include_line().replace('\n', " // keep\n")).len(), 1);
+    }
+
+    #[test]
+    fn the_checksum_shows_edits_in_our_own_forms_and_not_those_of_a_formatter() {
+        let added = block().replace("    reconfig", "mpiweave_peer(c, 0, 1.0);\nreconfig");
+        assert_eq!(named(&added), ["4: mpiweave_peer(c, 0, 1.0);"]);
+        assert_eq!(named(&block().replace("1, 4", "1, 8")).len(), 5);
+        let formatted = block().replace("{ mpiweave_peer(c, b, 8.0); }", "\nmpiweave_peer (c,\n b, 8.0);");
+        assert_eq!(stripped(&(formatted.replace("1. [", "1.\n * [") + "h();")).unwrap(), "h();");
+    }
+
+    #[test]
+    fn a_guard_goes_with_its_block() {
+        let code = format!("#if N == 1 && \\\n M\n{CODE}\n#endif");
+        let guarded = format!("#if A\n{}\n{code}\n#endif\n", block_comment("phase 1.", &code));
+        assert_eq!(stripped(&guarded).unwrap(), "#if A\n#endif\n");
     }
 }

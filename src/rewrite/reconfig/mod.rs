@@ -9,10 +9,12 @@
 //!   fault. Without a driver it does not run at all.
 //! - Deleting the marked text, as [`strip`] does, gives back every byte.
 
+mod authorship;
 mod block;
 mod code;
 mod delivery;
 mod demand;
+mod header;
 mod insertion;
 mod markers;
 mod placement;
@@ -29,7 +31,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
-pub use markers::strip;
+pub use header::{HEADER_NAME, is_header, require_no_edits, require_unedited_header};
+pub use markers::{strip, unchecked_losses};
 
 use super::{AddedFile, Context, Outcome, Refusal, Transformation};
 use crate::diagnostic::{Diagnostic, Result};
@@ -40,19 +43,12 @@ use crate::symbolic::{self, Class, Survey};
 use crate::{evaluate, traffic::Traffic};
 use block::Block;
 use demand::Demand;
+use header::HEADER;
 use placement::{Limits, Placement, Placer};
 use rehearsal::Fault;
 
-pub const HEADER_NAME: &str = "mpiweave.h";
-const HEADER: &str = include_str!("../../../runtime/mpiweave.h");
-
 /// Code that is exact by construction is rehearsed only up to this rank count, since that is a second evaluation.
 const MOST_RANKS_REHEARSED: u32 = 512;
-
-/// Whether a file is some version of our header.
-pub fn is_header(text: &[u8]) -> bool {
-    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).starts_with(b"/* mpiweave.h, version ")
-}
 
 pub fn run(context: &Context) -> Result<Outcome> {
     let (options, survey) = (context.options, Survey::new(&context.flow));

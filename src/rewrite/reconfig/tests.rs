@@ -48,7 +48,7 @@ fn a_block_reads_like_its_neighbours() {
     let body = "int right = (rank + 1) % size, steps = atoi(argv[1]);\n  // Pass it on.\n  for (int i = 0; i < steps; i++) pass(right);";
     let text = rewrite(&source("static void pass(int to) { SEND(to); }", body), "ocs", None).text;
     let expected = "
-  /* mpiweave v1: phase 1 of 1: open circuits ahead of the sends in pass(). */
+  /* mpiweave v1: phase 1 of 1: open circuits ahead of the sends in pass(). [3d5ce250] */
   if (mpiweave_active_if(steps > 0)) {
     mpiweave_peer(MPI_COMM_WORLD, right, 1000000.0 * steps);
     reconfigNetwork(1, 4);
