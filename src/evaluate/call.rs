@@ -177,7 +177,7 @@ impl Machine<'_> {
         arguments: Vec<Value>,
         recursion: Recursion,
     ) {
-        let code = self.code(function);
+        let code = self.code(function, call.threading);
         self.space.meter.spend(10 + u64::from(code.slots) / 4);
         let frame = self.state.frames.callee(group.frame, group.pc, function).unwrap_or_else(|| {
             let frames = &self.state.frames;

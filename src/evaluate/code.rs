@@ -182,6 +182,18 @@ pub struct Call {
     pub result: Option<Destination>,
     /// The variable that gets the result, if it has a name.
     pub named: Option<VariableId>,
+    pub threading: Threading,
+}
+
+/// What else may run at the same time. A function is compiled once for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Threading {
+    /// Nothing that it could notice.
+    #[default]
+    Alone,
+    Racing,
+    /// It may also run on a device.
+    Remote,
 }
 
 #[derive(Clone, Debug)]
@@ -204,6 +216,7 @@ pub enum Op {
     /// Makes unknown all that these values lead to.
     Clobber {
         roots: Vec<Expr>,
+        what: &'static str,
         span: Span,
     },
     Call(Rc<Call>),

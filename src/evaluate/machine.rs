@@ -5,7 +5,7 @@ use std::rc::Rc;
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{Code, Destination, Expr, Fate, Op, Pc, Shape};
+use super::code::{Code, Destination, Expr, Fate, Op, Pc, Shape, Threading};
 use super::compile::{self, Resolved};
 use super::doubt::{DoubtId, Reason};
 use super::frame::{Contexts, FrameId, Frames, Group};
@@ -38,7 +38,8 @@ pub struct Setting<'a> {
 /// What is worked out at first use, and kept for later passes.
 #[derive(Default)]
 pub struct Caches {
-    pub codes: ArenaMap<FunctionId, Rc<Code>>,
+    /// By [`Threading`].
+    pub codes: [ArenaMap<FunctionId, Rc<Code>>; 3],
     pub routines: ArenaMap<FunctionId, Routine>,
     pub footprints: FxHashMap<Vec<FunctionId>, Rc<fallback::Footprint>>,
 }
@@ -99,10 +100,10 @@ pub enum Flow {
 }
 
 impl Machine<'_> {
-    pub fn code(&mut self, function: FunctionId) -> Rc<Code> {
+    pub fn code(&mut self, function: FunctionId, threading: Threading) -> Rc<Code> {
         let Setting { program, survey, assumptions, .. } = self.setting;
-        let compile = || Rc::new(compile::function(program, survey, assumptions, function));
-        self.caches.codes.entry(function).or_insert_with(compile).clone()
+        let compile = || Rc::new(compile::function(program, survey, assumptions, function, threading));
+        self.caches.codes[threading as usize].entry(function).or_insert_with(compile).clone()
     }
 
     /// Why what is being executed may not happen in the run.
@@ -131,9 +132,9 @@ impl Machine<'_> {
                 self.space.fill(&group.ranks, &address, &Value::int(0), &bytes);
             }
             Op::Allocate { slot, bytes } => self.allocate_array(group, *slot, bytes),
-            Op::Clobber { roots, span } => {
+            Op::Clobber { roots, what, span } => {
                 let roots: Vec<Value> = roots.iter().map(|root| self.evaluate(group, root)).collect();
-                let why = self.space.doubts.because(Reason::new("this assembly may write to memory", Some(*span)));
+                let why = self.space.doubts.because(Reason::new(*what, Some(*span)));
                 self.spoil_reachable(&group.ranks, &roots, why);
             }
             Op::Call(call) => return self.call(group, call),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::code::{Code, Shape};
+use super::code::{Code, Shape, Threading};
 use super::compile;
 use super::content::Content;
 use super::doubt::Reason;
@@ -97,7 +97,7 @@ impl<'a> Machine<'a> {
         let initialisers = Rc::new(compile::initialisers(self.program, &self.setting.survey));
         self.run_root(None, initialisers);
         for &function in self.program.constructors.iter().chain([&main]) {
-            let code = self.code(function);
+            let code = self.code(function, Threading::Alone);
             self.run_root(Some(function), code);
         }
         if !self.lessons.is_pass_void {
@@ -121,6 +121,11 @@ impl<'a> Machine<'a> {
             for (parameter, (value, shape)) in code.parameters.iter().zip([count].into_iter().chain(lists)) {
                 self.pass(&group, parameter, value, Some(shape));
             }
+        }
+        if function == self.program.main && self.setting.survey.has_variants {
+            let what = "`omp declare variant` may replace any call, which is not followed";
+            let why = self.space.doubts.because(Reason::new(what, function.map(|it| self.program[it].span)));
+            return self.give_up(&group, why);
         }
         self.enqueue(group);
         self.run_queue();

@@ -25,6 +25,20 @@ pub struct Survey {
     /// The variables that are not automatic. The one at index `i` is object `i + 1`, and the functions follow.
     pub statics: Vec<VariableId>,
     objects: FxHashMap<VariableId, ObjectId>,
+    /// Whether the program has directives of OpenMP or OpenACC, and whether one gives a function a stand-in.
+    pub has_directives: bool,
+    pub has_variants: bool,
+    /// The static variables of which each thread of a team has its own.
+    pub thread_locals: FxHashSet<VariableId>,
+}
+
+pub fn holds_pointer(program: &Program, ty: TypeId) -> bool {
+    match program.types[ty] {
+        Type::Pointer(_) => true,
+        Type::Array { element, .. } => holds_pointer(program, element),
+        Type::Record(record) => program.types.records[record].fields.iter().any(|it| holds_pointer(program, it.ty)),
+        _ => false,
+    }
 }
 
 fn communicates(name: &str) -> bool {
@@ -69,7 +83,11 @@ impl Survey {
         }
         let is_static = |storage: &Storage| !matches!(storage, Storage::Automatic(_));
         let statics: Vec<_> = program.variables.iter().filter(|it| is_static(&it.1.storage)).map(|it| it.0).collect();
+        let has_directives = program.all_directives().next().is_some();
         let mut survey = Survey {
+            has_directives,
+            has_variants: program.all_directives().any(|it| it.has("declare") && it.has("variant")),
+            thread_locals: if has_directives { program.thread_locals() } else { FxHashSet::default() },
             callees,
             indirect,
             talking: FxHashSet::default(),
@@ -158,8 +176,12 @@ impl Survey {
         self.talking.contains(&function)
     }
 
+    pub fn candidates(&self, program: &Program, call: &Call) -> Vec<FunctionId> {
+        candidates(program, &self.indirect, call)
+    }
+
     pub fn call_talks(&self, program: &Program, call: &Call) -> bool {
-        candidates(program, &self.indirect, call).into_iter().any(|function| self.talks(function))
+        self.candidates(program, call).into_iter().any(|function| self.talks(function))
     }
 
     pub fn is_recursive(&self, function: FunctionId) -> bool {

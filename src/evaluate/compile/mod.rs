@@ -1,18 +1,21 @@
 //! Turns a function of the IR into [`Code`].
 
-mod directive;
+mod assumption;
 mod graph;
+mod sharing;
+mod team;
+mod threads;
 mod value;
 mod wide;
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Argument, Call, Code, Destination, Expr, Loop, Op, Pc, Shape, Slot};
+use super::code::{Argument, Call, Code, Destination, Expr, Loop, Op, Pc, Shape, Slot, Threading};
 use super::survey::Survey;
 use crate::ir::{self, BinaryOp, ExprKind, FunctionId, InstructionId, InstructionKind, LabelId, Program, RegionId};
 use crate::ir::{RegionKind, Span, Storage, VariableId};
 
-pub use directive::{Resolved, resolve_assumptions};
+pub use assumption::{Resolved, resolve_assumptions};
 pub use graph::successors;
 
 /// A position that is not known yet. Jumps hold its number until the function is complete.
@@ -32,11 +35,16 @@ struct Compiler<'a> {
     exit: Mark,
     breaks: Vec<Mark>,
     continues: Vec<Mark>,
-    /// Set while compiling what the further threads of an OpenMP team run.
-    is_extra_thread: bool,
+    threads: threads::Threads,
 }
 
-pub fn function(program: &Program, survey: &Survey, assumptions: &[Resolved], function: FunctionId) -> Code {
+pub fn function(
+    program: &Program,
+    survey: &Survey,
+    assumptions: &[Resolved],
+    function: FunctionId,
+    threading: Threading,
+) -> Code {
     let mut compiler = Compiler::new(program, survey, assumptions, Some(function));
     if let (Some(definition), &ir::Type::Function { result, variadic, .. }) =
         (program[function].definition(), &program.types[program[function].ty])
@@ -53,6 +61,9 @@ pub fn function(program: &Program, survey: &Survey, assumptions: &[Resolved], fu
                 RegionKind::Goto(label) if seen.contains(&label) => _ = compiler.label_loops.insert(label, None),
                 _ => {}
             }
+        }
+        if survey.has_directives {
+            compiler.start_threads(threading, definition.root, &definition.parameters);
         }
         compiler.region(definition.root);
     }
@@ -91,7 +102,7 @@ impl<'a> Compiler<'a> {
             exit: 0,
             breaks: Vec::new(),
             continues: Vec::new(),
-            is_extra_thread: false,
+            threads: Default::default(),
         }
     }
 
@@ -152,16 +163,14 @@ impl<'a> Compiler<'a> {
     }
 
     fn region(&mut self, id: RegionId) {
-        if !self.directed(id) {
-            self.plain_region(id);
-        }
+        self.threaded_region(id);
         self.assume_values(id);
     }
 
     fn plain_region(&mut self, id: RegionId) {
         let region = &self.program[id];
         match &region.kind {
-            RegionKind::Block(instructions) => instructions.iter().for_each(|&it| self.instruction(it)),
+            RegionKind::Block(instructions) => instructions.iter().for_each(|&it| self.threaded_instruction(it)),
             RegionKind::Sequence(children) => children.iter().for_each(|&child| self.region(child)),
             &RegionKind::If { condition, then, otherwise } => {
                 let (other, test) = (self.new_mark(), self.condition(condition));
@@ -326,7 +335,7 @@ impl<'a> Compiler<'a> {
             InstructionKind::Asm { outputs, inputs, clobbers_memory } => {
                 let operands: Vec<Expr> = inputs.iter().map(|&input| self.value(input)).collect();
                 if *clobbers_memory {
-                    self.emit(Op::Clobber { roots: operands.clone(), span });
+                    self.emit(Op::Clobber { roots: operands.clone(), what: "this assembly may write to memory", span });
                 }
                 let value = Expr::Unmodelled { what: "assembly or an atomic operation", span, operands };
                 outputs.iter().for_each(|&output| self.assign_place(output, value.clone(), None, span));
@@ -352,6 +361,7 @@ impl<'a> Compiler<'a> {
             arguments: call.arguments.iter().map(|it| argument(self, it)).collect(),
             result: call.result.map(|result| self.destination(result)),
             named: call.result.and_then(|result| self.named(result)),
+            threading: self.threads.threading,
         };
         self.emit(Op::Call(call.into()));
     }

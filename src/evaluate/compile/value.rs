@@ -261,7 +261,7 @@ impl Compiler<'_> {
         Some(match program[id].kind {
             ExprKind::Int { value, .. } => Expr::int(value as i64),
             ExprKind::Float(value) => Expr::Constant(Scalar::known(shape.of_float(value))),
-            ExprKind::Load(place) => self.load(place, shape),
+            ExprKind::Load(place) => self.stale_load(place, shape).unwrap_or_else(|| self.load(place, shape)),
             ExprKind::Address(place) => match (&program[place].kind, &program.types[program[place].ty]) {
                 (&PlaceKind::Field { record, index, .. }, Type::Array { .. })
                     if index + 1 < program.types.records[record].fields.len() =>

@@ -3,19 +3,11 @@
 use super::Signature;
 use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
+use crate::evaluate::survey::holds_pointer;
 use crate::evaluate::target::ObjectId;
 use crate::evaluate::value::{Scalar, Value};
-use crate::ir::{Program, Type, TypeId, Variable};
+use crate::ir::Variable;
 use crate::mpi::{self, Role};
-
-fn holds_pointer(program: &Program, ty: TypeId) -> bool {
-    match program.types[ty] {
-        Type::Pointer(_) => true,
-        Type::Array { element, .. } => holds_pointer(program, element),
-        Type::Record(record) => program.types.records[record].fields.iter().any(|it| holds_pointer(program, it.ty)),
-        _ => false,
-    }
-}
 
 impl Machine<'_> {
     /// Whether one of the static objects is a variable of the program's own that passes the test.

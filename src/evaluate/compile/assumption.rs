@@ -1,4 +1,4 @@
-//! What changes the meaning of a statement from outside C: the user's assumptions, and OpenMP's directives.
+//! The values and trip counts that the user assumes.
 
 use super::Compiler;
 use crate::diagnostic::{Diagnostic, Position, Result};
@@ -69,21 +69,6 @@ fn variable_named(program: &Program, definition: &Definition, region: RegionId, 
     used.chain(earlier).chain(globals).find(fits)
 }
 
-/// The words of an OpenMP directive, each with what stands in parentheses after it.
-fn clauses(pragma: &str) -> Vec<(&str, &str)> {
-    let mut clauses = Vec::new();
-    let mut rest = pragma.trim_start().strip_prefix("omp").unwrap_or("");
-    while let Some(start) = rest.find(|it: char| it.is_alphabetic()) {
-        let length = rest[start..].find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(rest.len() - start);
-        let (word, after) = rest[start..].split_at(length);
-        let (list, after) =
-            after.trim_start().strip_prefix('(').and_then(|it| it.split_once(')')).unwrap_or(("", after));
-        clauses.push((word, list));
-        rest = after;
-    }
-    clauses
-}
-
 impl Compiler<'_> {
     pub(super) fn assumed_trips(&self, region: RegionId) -> Option<i64> {
         self.assumptions.iter().find(|it| it.region == region && it.variable.is_none()).map(|it| it.value)
@@ -97,71 +82,5 @@ impl Compiler<'_> {
                 self.assign(home, value, self.program[region].span);
             }
         }
-    }
-
-    /// Compiles a statement under OpenMP directives, if it has any that matter.
-    ///
-    /// Work that a team shares is done once, as in the sequential program. The rest of a parallel region is run by an
-    /// unknown number of further threads too, before and after the first.
-    pub(super) fn directed(&mut self, region: RegionId) -> bool {
-        let program = self.program;
-        let clauses: Vec<_> = program[region].pragmas.iter().flat_map(|pragma| clauses(&pragma.text)).collect();
-        let has = |words: &[&str]| clauses.iter().any(|clause| words.contains(&clause.0));
-        let is_shared = has(&["for", "loop", "sections", "single", "master", "masked", "distribute"]);
-        let is_team = has(&["parallel", "teams"]);
-        if clauses.is_empty() || is_shared && !is_team && self.is_extra_thread {
-            return !clauses.is_empty();
-        }
-        let repeats = is_team && !is_shared && !self.is_extra_thread;
-        if repeats {
-            self.extra_threads(region);
-        }
-        self.plain_region(region);
-        if repeats {
-            self.extra_threads(region);
-        }
-        let Some(definition) = self.function.and_then(|function| program[function].definition()) else { return true };
-        for &(clause, list) in clauses.iter().filter(|it| matches!(it.0, "private" | "firstprivate" | "reduction")) {
-            for name in list.rsplit(':').next().unwrap_or(list).split(',') {
-                let Some(home) = variable_named(program, definition, region, name.trim()).map(|it| self.home(it))
-                else {
-                    continue;
-                };
-                // An integer reduction gives the sequential result.
-                if clause != "reduction" || home.shape().is_some_and(Shape::is_floating) {
-                    let span = program[region].span;
-                    self.assign(
-                        home,
-                        Expr::Unmodelled { what: "a value that OpenMP threads keep apart", span, operands: vec![] },
-                        span,
-                    );
-                }
-            }
-        }
-        true
-    }
-
-    fn extra_threads(&mut self, region: RegionId) {
-        let (span, end) = (self.program[region].span, self.new_mark());
-        let opened = self.open_loop(region, None);
-        self.require(Expr::Unmodelled { what: "the size of an OpenMP team", span, operands: Vec::new() }, end, span);
-        let labels = std::mem::take(&mut self.labels);
-        self.is_extra_thread = true;
-        self.plain_region(region);
-        self.is_extra_thread = false;
-        self.labels = labels;
-        self.close_loop(opened, end);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_directive_is_split_into_its_clauses() {
-        assert_eq!(
-            super::clauses("omp parallel for private (i, j), reduction(+:sum) nowait"),
-            [("parallel", ""), ("for", ""), ("private", "i, j"), ("reduction", "+:sum"), ("nowait", "")]
-        );
-        assert_eq!(super::clauses("GCC unroll 4"), []);
     }
 }
