@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::directive::fold;
-use super::references::{contains, is_users};
+use super::references::{contains, is_left_out, is_users};
 use crate::ir::*;
 
 /// Ends the search through variables that are defined by one another.
@@ -61,9 +61,12 @@ impl<'a> Constants<'a> {
             matches!(function.body, Body::Opaque { .. }) && is_users(program, id)
         };
         let has_unread_code = program.functions.iter().any(is_unread);
+        let mut callees = program.instructions.values().filter_map(|it| program.direct_callee(it.call()?));
+        let calls_other_files = callees.any(|callee| is_left_out(program, callee));
         constants.values.retain(|id, _| {
-            let Variable { address_taken, qualifiers, storage, .. } = &program[*id];
-            let is_exposed = *address_taken || (has_unread_code && !matches!(storage, Storage::Automatic(_)));
+            let Variable { address_taken, qualifiers, storage, internal, .. } = &program[*id];
+            let is_exposed = *address_taken
+                || ((has_unread_code || calls_other_files && !internal) && !matches!(storage, Storage::Automatic(_)));
             let is_defined_here = !matches!(storage, Storage::External);
             is_defined_here && !varying.contains(id) && !qualifiers.volatile && (!is_exposed || qualifiers.constant)
         });

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::mapping::Mapping;
 use crate::diagnostic::Diagnostic;
+use crate::flow::Callee;
 use crate::front::Loaded;
 use crate::ir::*;
 use crate::mpi::libc_name;
@@ -42,6 +43,11 @@ pub fn contains(outer: Span, inner: Span) -> bool {
 /// Whether a function's source is the user's, so that its accesses count.
 pub fn is_users(program: &Program, function: FunctionId) -> bool {
     !matches!(program[function].body, Body::External) && !program.sources.is_system(program[function].span)
+}
+
+/// Whether the program itself declares the function, and none of its files defines it.
+pub fn is_left_out(program: &Program, function: FunctionId) -> bool {
+    matches!((&program[function].body, Callee::of(program, function)), (Body::External, Callee::Missing))
 }
 
 /// The name of the library function that a call names.

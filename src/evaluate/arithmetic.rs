@@ -2,10 +2,12 @@
 
 use super::code::Shape;
 use super::doubt::{DoubtId, Doubts, Drift};
+use super::memory::Kind;
 use super::space::Space;
 use super::target::{ObjectId, Reach, gcd};
 use super::value::{Scalar, Tag};
 use crate::ir::{BinaryOp, UnaryOp};
+use crate::traffic::WorldRank;
 
 /// What has been learnt about a loop's turn while it runs with drifting values.
 #[derive(Clone, Copy)]
@@ -35,11 +37,11 @@ impl Shape {
         if self == Shape::Float { (value as f32).to_bits().into() } else { value.to_bits() }
     }
 
-    fn integer_of(self, bits: u64) -> i128 {
+    pub fn integer_of(self, bits: u64) -> i128 {
         if self.is_signed() { (bits as i64).into() } else { bits.into() }
     }
 
-    fn limits(self) -> (i128, i128) {
+    pub fn limits(self) -> (i128, i128) {
         let count = 1i128 << (8 * self.bytes());
         if self.is_signed() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
     }
@@ -211,7 +213,9 @@ impl Space {
         let Some(first) = left.doubt().or(right.doubt()) else { return self.address_binary(op, left, right) };
         let followed = match shape.is_floating() {
             true => self.doubts.rounded_binary(op, shape, left, right),
-            false => self.drifting_binary(op, shape, left, right),
+            false => self
+                .drifting_binary(op, shape, left, right)
+                .or_else(|| self.doubts.signed_binary(op, shape, left, right)),
         };
         if let Some(result) = followed {
             return result;
@@ -235,6 +239,9 @@ impl Space {
             Add if !both => Scalar::address(left.bits.wrapping_add(right.bits)),
             Subtract if right.is_plain() => Scalar::address(left.bits.wrapping_sub(right.bits)),
             Subtract if same_object => Scalar::known(left.bits.wrapping_sub(right.bits)),
+            Equal | NotEqual if both && !same_object && self.may_be_merged(left, right) => {
+                Scalar::unknown(self.doubts.from_address)
+            }
             Equal | NotEqual => Scalar::known(u64::from((left.bits == right.bits) == (op == Equal))),
             _ if op.is_comparison() => match compare(op, left.bits, right.bits).filter(|_| same_object || against_null)
             {
@@ -251,6 +258,15 @@ impl Space {
                 let distance = self.doubts.with_drift(mixed, Some(Drift { trial: Drift::DISTANCE, slope: 0 }));
                 Scalar { bits: left.bits.wrapping_sub(right.bits), tag: Tag::new(distance, 0xFF) }
             }
+        }
+    }
+
+    /// Whether two addresses are in literals that read alike from there on, which a linker may store once.
+    fn may_be_merged(&mut self, left: Scalar, right: Scalar) -> bool {
+        let is_literal = |it: Scalar| self.memory[ObjectId::locate(it.bits).0].kind == Kind::Constant;
+        is_literal(left) && is_literal(right) && {
+            let mut bytes = (0..).map(|at| [left, right].map(|it| self.load_one(WorldRank(0), it.moved(at), 1)));
+            bytes.find(|[a, b]| a != b || !a.is_plain() || *a == Scalar::ZERO).is_some_and(|[a, b]| a == b)
         }
     }
 
@@ -365,6 +381,7 @@ impl Space {
                     return Scalar::known(whole);
                 }
             }
+            Shape::Int { bytes: 4.., signed: true } if self.doubts.sign(operand).is_some() => return operand,
             Shape::Int { .. } => {
                 let lines = self.lines(from, [operand]);
                 if let Some(kept) = lines.and_then(|([line], doubt, trial)| self.drifting(to, line, doubt, trial)) {

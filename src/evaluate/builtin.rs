@@ -6,7 +6,8 @@ use super::library::Invocation;
 use super::machine::{Machine, largest};
 use super::memory::Kind;
 use super::survey::{REHEARSED_CALL, REHEARSED_PEER, is_exit};
-use super::target::ObjectId;
+use super::target::{LARGEST_OBJECT, ObjectId};
+use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value};
 use super::word::Word;
 use crate::traffic::{Action, Ranks};
@@ -15,6 +16,8 @@ pub type Builtin = fn(&mut Machine, &Invocation);
 
 /// `FE_TONEAREST`.
 const TO_NEAREST: i64 = 0;
+/// `RLIMIT_DATA` and `RLIMIT_AS`.
+const MEMORY_LIMITS: [i64; 2] = [2, 9];
 
 pub fn lookup(name: &str) -> Option<Builtin> {
     let name = name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk")).unwrap_or(name);
@@ -24,11 +27,17 @@ pub fn lookup(name: &str) -> Option<Builtin> {
         "calloc" => |machine, it| {
             let bytes = machine.space.product(&it.argument(0), &it.argument(1));
             let object = machine.allocate(it, largest(&bytes), Scalar::ZERO);
-            give(machine, it, object);
+            let pointer = [it.argument(0), it.argument(1), bytes]
+                .iter()
+                .fold(object.into(), |pointer, size| machine.or_null(it, pointer, size));
+            machine.set_result(it, pointer, Some(Shape::Pointer));
         },
         "posix_memalign" => |machine, it| {
-            machine.allocate_into(it, &it.argument(0), &it.argument(2));
-            machine.set_result(it, Value::int(0), Some(Shape::INT));
+            let is_bad = |it: Scalar| it.is_plain() && (it.bits < 8 || !{ it.bits }.is_power_of_two());
+            let bytes = it
+                .argument(2)
+                .zip(&it.argument(1), |bytes, alignment| if is_bad(alignment) { Scalar::int(-1) } else { bytes });
+            machine.allocate_into(it, &it.argument(0), &bytes);
         },
         "alloca" | "alloca_with_align" => |machine, it| {
             let object = machine.allocate_in_frame(it.group.frame, it.group.pc, largest(&it.argument(0)));
@@ -57,12 +66,19 @@ pub fn lookup(name: &str) -> Option<Builtin> {
         "setjmp" | "_setjmp" | "sigsetjmp" | "__sigsetjmp" => set_jump,
         "longjmp" | "_longjmp" | "siglongjmp" => long_jump,
         "atexit" | "at_quick_exit" | "on_exit" => at_exit,
-        "signal" | "sigaction" | "__sysv_signal" | "bsd_signal" => |machine, it| {
-            let why = machine.doubt_in(it, "installs a handler, which may run at any time");
-            machine.state.library.signals = Some(why);
+        "setrlimit" | "setrlimit64" => |machine, it| {
+            let why = machine.doubt_in(it, "limits memory, so allocation may fail");
+            let is_other = |it: &Scalar| it.number().is_ok_and(|resource| !MEMORY_LIMITS.contains(&resource));
+            if !it.argument(0).stored().iter().all(is_other) {
+                machine.state.library.memory_limit = Some(why);
+            }
             machine.set_unknown_result(it, why);
         },
-        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" => {
+        "execl" | "execle" | "execlp" | "execv" | "execve" | "execvp" | "execvpe" | "fexecve" => {
+            |machine, it| machine.stop_at(it, "starts another program, which is not followed")
+        }
+        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" | "setcontext" | "swapcontext"
+        | "clone" | "daemon" | "timer_create" => {
             |machine, it| machine.stop_at(it, "starts a second flow of control, which is not followed")
         }
         "fesetround" => |machine, it| match it.argument(0) == Value::int(TO_NEAREST) {
@@ -78,7 +94,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             machine.record(it.ranks(), site, Action::Wait(Vec::new()));
         },
         _ if is_exit(name) => exit,
-        _ => return None,
+        _ => return super::signal::lookup(name),
     })
 }
 
@@ -93,7 +109,8 @@ fn give_first_argument(machine: &mut Machine, it: &Invocation) {
 fn allocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
     let unset = machine.unset_by(it);
     let object = machine.allocate(it, largest(bytes), unset);
-    give(machine, it, object);
+    let pointer = machine.or_null(it, object.into(), bytes);
+    machine.set_result(it, pointer, Some(Shape::Pointer));
 }
 
 fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
@@ -116,14 +133,17 @@ fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
                 Scalar::address(object.address())
             }
         };
-        machine.free(it.ranks(), &old.into());
+        let pointers = machine.or_null(&it, object.into(), &sizes);
+        if pointers == object.into() {
+            machine.free(it.ranks(), &old.into());
+        }
         // glibc frees a block that is shrunk to nothing. An unknown size is taken to be more, as the call succeeds.
         let freed = match old.doubt() {
             Some(why) => Scalar::unknown(machine.space.doubts.blur(object, why)),
             None if old.is_address() => Scalar::ZERO,
             None => object,
         };
-        let result = sizes.map(|size| if size == Scalar::ZERO { freed } else { object });
+        let result = sizes.zip(&pointers, |size, pointer| if size == Scalar::ZERO { freed } else { pointer });
         machine.set_result(&it, result, Some(Shape::Pointer));
     }
 }
@@ -142,10 +162,30 @@ impl Machine<'_> {
         Scalar::unknown(self.stock_doubt(it.call.span, "unset", |machine| machine.space.doubts.because(reason)))
     }
 
-    /// Stores the address of a new object through `pointer`.
+    /// The pointer that an allocation gives. It succeeds, unless no machine has that much or the program has set a limit.
+    fn or_null(&mut self, it: &Invocation, pointer: Value, bytes: &Value) -> Value {
+        let is_huge = |bytes: &Scalar| bytes.is_plain() && bytes.bits > LARGEST_OBJECT;
+        let huge =
+            bytes.stored().iter().any(is_huge).then(|| self.doubt_in(it, "asks for more memory than it may get"));
+        let Some(why) = huge.or(self.state.library.memory_limit) else { return pointer };
+        pointer.map(|pointer| Scalar::unknown(self.space.doubts.blur(pointer, why)))
+    }
+
+    /// Stores the address of a new object through `pointer`, and gives zero for success.
     pub fn allocate_into(&mut self, it: &Invocation, pointer: &Value, bytes: &Value) {
         let object = self.allocate(it, largest(bytes), Scalar::unknown(self.space.doubts.unset));
-        self.space.store(it.ranks(), pointer, 8, object.into());
+        let given = self.or_null(it, object.into(), bytes);
+        match given.doubt().filter(|_| given != object.into()) {
+            Some(why) => {
+                self.space.blur(it.ranks(), pointer, &Value::int(8), why, Overwrite::Perhaps);
+                let why = self.space.doubts.number(why);
+                self.set_unknown_result(it, why);
+            }
+            None => {
+                self.space.store(it.ranks(), pointer, 8, given);
+                self.set_result(it, Value::int(0), Some(Shape::INT));
+            }
+        }
     }
 
     pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {

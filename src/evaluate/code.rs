@@ -57,6 +57,14 @@ pub enum Expr {
     Unary(UnaryOp, Shape, Box<Expr>),
     /// The shape is that of the left operand.
     Binary(BinaryOp, Shape, Box<[Expr; 2]>),
+    /// A floating-point operation that the compiler need not carry out as it is written.
+    Loose {
+        op: BinaryOp,
+        shape: Shape,
+        leeway: Leeway,
+        span: Span,
+        operands: Box<[Expr; 2]>,
+    },
     Convert(Shape, Shape, Box<Expr>),
     /// A condition, which is an integer or a pointer, and the two arms.
     Select(Box<[Expr; 3]>),
@@ -88,6 +96,16 @@ pub enum Expr {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leeway {
+    /// A product may enter a sum unrounded.
+    Fused,
+    /// Any rule of algebra may be applied.
+    Relaxed,
+    /// Likewise, but no further arithmetic uses the result.
+    RelaxedLast,
+}
+
 impl Expr {
     pub fn int(value: i64) -> Expr {
         Expr::Constant(Scalar::int(value))
@@ -116,7 +134,9 @@ impl Expr {
             | Expr::Shifted(operand, _)
             | Expr::Member(operand, _)
             | Expr::OrZero(operand) => std::slice::from_ref(operand),
-            Expr::Binary(_, _, operands) | Expr::Element { operands, .. } => &operands[..],
+            Expr::Binary(_, _, operands) | Expr::Element { operands, .. } | Expr::Loose { operands, .. } => {
+                &operands[..]
+            }
             Expr::Select(operands) | Expr::Offset(operands) => &operands[..],
             Expr::Wide { operands, .. } => &operands[..],
             Expr::Unmodelled { operands, .. } => operands,

@@ -65,10 +65,12 @@ pub struct Drift {
 }
 
 impl Drift {
-    /// In place of a trial's number: the slope is the exponent of two that bounds a rounding error.
+    /// In place of a trial's number: the bits are the low end of an interval, and the slope tells its width.
     pub const ROUNDED: u8 = u8::MAX;
     /// In place of a trial's number: the bits are how far apart two objects lie here, though not in the run.
     pub const DISTANCE: u8 = u8::MAX - 1;
+    /// In place of a trial's number: the slope is the sign of an integer that is not zero.
+    pub const SIGNED: u8 = u8::MAX - 2;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

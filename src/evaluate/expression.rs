@@ -85,6 +85,17 @@ impl Machine<'_> {
                 let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
             }
+            Expr::Loose { op, shape, leeway, span, operands } => {
+                let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                let reason =
+                    || Reason::new("the compiler's flags let it round this otherwise than it is written", Some(*span));
+                let why = self.stock_doubt(*span, "loose", |machine| machine.space.doubts.because(reason()));
+                let is_shared = matches!((&left, &right), (Value::Same(_), Value::Same(_)))
+                    && group.ranks.len() == self.space.world;
+                let why = self.space.doubts.with_shared(why, is_shared);
+                self.space
+                    .combine(&left, &right, |space, a, b| space.doubts.loose_binary(*op, *shape, *leeway, [a, b], why))
+            }
             Expr::Convert(from, to, operand) => {
                 let operand = self.evaluate(group, operand);
                 self.space.apply(&operand, |space, operand| space.convert(*from, *to, operand))

@@ -10,7 +10,8 @@ use super::doubt::DoubtId;
 use super::frame::{Context, Group};
 use super::log::Gap;
 use super::machine::Machine;
-use super::survey::REHEARSED_PEER;
+use super::signal::runs_handlers;
+use super::survey::{REHEARSED_PEER, is_left_out};
 use super::target::{ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Scalar, Value};
@@ -37,7 +38,12 @@ pub struct Footprint {
     lends_to_mpi: bool,
     /// Calls that may communicate: the function that each stands in, and its callee.
     sites: Vec<(FunctionId, InstructionId, FunctionId)>,
-    is_opaque: bool,
+    pub is_opaque: bool,
+    /// A function of the program that it may call, and whose source is missing.
+    pub left_out: Option<FunctionId>,
+    /// It may cancel a request, or choose an error handler.
+    cancels: bool,
+    sets_handler: bool,
 }
 
 impl Machine<'_> {
@@ -45,7 +51,7 @@ impl Machine<'_> {
         self.joint_footprint(vec![function])
     }
 
-    fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
+    pub fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
         if !self.caches.footprints.contains_key(&functions) {
             let footprint = Rc::new(self.footprint_of(functions.clone()));
             self.caches.footprints.insert(functions.clone(), footprint);
@@ -77,8 +83,14 @@ impl Machine<'_> {
                 Body::External => {
                     let effects = mpi::libc_effects(&program[function].name);
                     let only_prints = effects.is_some_and(|it| it.output && it.format.is_some() || it.is_pure());
+                    footprint.left_out = footprint.left_out.or(is_left_out(program, function).then_some(function));
+                    if runs_handlers(&program[function].name) {
+                        pending.extend(&survey.handlers);
+                    }
                     if let Some(known) = mpi::lookup(&program[function].name) {
                         let is_kept = |access| matches!(access, Access::Kept | Access::Callback);
+                        footprint.cancels |= known.name == "MPI_Cancel";
+                        footprint.sets_handler |= known.named("errhandler").is_some();
                         footprint.handles_requests |= known.position(Role::Request).is_some();
                         footprint.lends_to_mpi |=
                             known.is_persistent() || known.parameters.iter().any(|it| is_kept(it.access));
@@ -172,10 +184,9 @@ impl Machine<'_> {
         };
         if footprint.writes_through_pointers {
             // A static variable whose address is never taken changes only by name.
-            let statics = &self.setting.survey.statics;
             let is_open = |&(target, _): &(Target, Reach)| match target {
                 Target::Object(object) if !footprint.is_opaque => {
-                    let variable = statics.get(object.0 as usize - 1).map(|&variable| &self.program[variable]);
+                    let variable = self.setting.survey.variable(object).map(|variable| &self.program[variable]);
                     variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
                 }
                 _ => true,
@@ -198,6 +209,15 @@ impl Machine<'_> {
             if footprint.lends_to_mpi {
                 self.space.memory.expose(*object, Scalar::unknown(reached));
             }
+        }
+        if let Some(function) = footprint.left_out {
+            self.spoil_nameable(ranks, function, why);
+        }
+        if footprint.sets_handler {
+            self.note_unknown_error_handler();
+        }
+        if footprint.cancels && !self.registry.send_requests.is_empty() {
+            self.lessons.note_cancelled_send();
         }
         if footprint.handles_requests {
             self.abandon_receives(ranks, why);

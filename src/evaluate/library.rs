@@ -1,6 +1,5 @@
 //! Calls of functions without source: finds out how each is modelled, and applies the declared effects of the rest.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,11 +8,11 @@ use super::builtin::{self, Builtin};
 use super::code::{Call, Pc, Shape};
 use super::doubt::{DoubtId, Reason};
 use super::frame::{FrameId, Group};
-use super::libc::{self, Datum, Halt, Model, Pure};
+use super::libc::{self, Halt, Model, Pure};
 use super::machine::{Flow, Machine, assumption_for};
 use super::memory::Kind;
 use super::mpi::Signature;
-use super::session::datum;
+use super::session::FileId;
 use super::target::{ClassId, LARGEST_OBJECT, ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value};
@@ -36,7 +35,9 @@ pub struct Library {
     /// The objects that hold its state, and the states that became unknown before their first use.
     pub objects: FxHashMap<&'static str, ObjectId>,
     pub spoilt: FxHashMap<Option<&'static str>, DoubtId>,
-    pub files_read: FxHashSet<PathBuf>,
+    pub files_read: FxHashSet<FileId>,
+    /// Set once the program has limited its memory, so that allocation may fail.
+    pub memory_limit: Option<DoubtId>,
     /// Set once a signal handler is installed, which may write any volatile variable at any time.
     pub signals: Option<DoubtId>,
     /// The calls of `setjmp`, by the number that they store.
@@ -74,6 +75,17 @@ impl Invocation {
     }
 }
 
+/// Whether a state of the library outlasts calls that are not followed, as the tables of `isdigit` do.
+pub fn is_lasting(state: &str) -> bool {
+    state.contains("ctype") || state == "locale"
+}
+
+/// Whether a call may leave any number in `errno`, even if it succeeds.
+fn disturbs_errno(name: &str) -> bool {
+    mpi::libc_effects(name)
+        .is_none_or(|it| it.output || it.input || it.outside || it.result == LibcResult::New || name.ends_with("scanf"))
+}
+
 fn routine(name: &str) -> Routine {
     if let Some(call) = mpi::lookup(name) {
         return Routine::Mpi(Rc::new(Signature::new(call)));
@@ -104,6 +116,13 @@ impl Machine<'_> {
             let site = self.site(&it);
             self.record_computation(group, site);
             it.group.operations = 0;
+        }
+        if let Some(&why) = self.state.library.spoilt.get(&Some("errno"))
+            && self.state.library.objects.contains_key("errno")
+            && !matches!(routine, Routine::Pure(..))
+            && disturbs_errno(name)
+        {
+            self.spoil_library_state(it.ranks(), Some("errno"), why);
         }
         match routine {
             Routine::Mpi(signature) => self.call_mpi(&it, &signature),
@@ -173,53 +192,11 @@ impl Machine<'_> {
         }
     }
 
-    fn apply_pure(&mut self, it: &Invocation, pure: Pure, effects: Option<&LibcEffects>) {
-        let lanes = it.arguments.iter().map(|argument| argument.stored().len()).max().unwrap_or(1);
-        let shape = it.call.result.as_ref().and_then(|to| to.shape());
-        let (mut data, mut may_fail) = (Vec::new(), None);
-        self.space.meter.spend_on_lanes(8 * lanes);
-        let result = Value::from_fn(lanes, |lane| {
-            let (doubts, mut unknown) = (&mut self.space.doubts, None);
-            data.clear();
-            for (value, argument) in it.arguments.iter().zip(&it.call.arguments) {
-                match datum(value.at(lane), argument.shape) {
-                    Ok(datum) => data.push(datum),
-                    Err(tag) => doubts.mix_into(&mut unknown, tag.doubt().unwrap_or(doubts.undefined)),
-                }
-            }
-            let result = if unknown.is_none() { pure.apply(&data) } else { None };
-            if let Some(shape) = shape
-                .filter(|_| it.arguments.iter().any(|it| it.at(lane).doubt().is_some_and(|it| doubts.is_rounded(it))))
-            {
-                let arguments: Vec<Scalar> = it.arguments.iter().map(|it| it.at(lane)).collect();
-                if let Some(bounded) = doubts.rounded_function(&self.program[it.function].name, shape, &arguments) {
-                    return if lanes > 1 { doubts.unshare(bounded) } else { bounded };
-                }
-            }
-            let doubt = unknown.map_or(doubts.undefined, |doubt| doubts.number(doubt));
-            if result.is_none_or(libc::may_signal_error) {
-                may_fail = Some(doubt);
-            }
-            match (result, shape) {
-                (Some(Datum::Float(value)), Some(shape)) if shape.is_floating() => Scalar::known(shape.of_float(value)),
-                (Some(Datum::Int(value)), Some(shape)) if !shape.is_floating() => {
-                    Scalar::known(shape.wrap(value as u64))
-                }
-                _ => Scalar::unknown(if lanes > 1 { doubts.private(doubt) } else { doubt }),
-            }
-        });
-        if let Some(why) = may_fail.filter(|_| effects.is_some_and(|it| it.sets_errno)) {
-            self.spoil_library_state(it.ranks(), Some("errno"), why);
-        }
-        self.set_result(it, result, shape);
-    }
-
     /// Makes one of the library's states unknown, or all of them.
     pub fn spoil_library_state(&mut self, ranks: &Ranks, name: Option<&'static str>, why: DoubtId) {
         let library = &mut self.state.library;
         library.spoilt.entry(name).or_insert(why);
-        // Tables such as those of `isdigit` never change.
-        let is_meant = |own: &str| name.map_or(!own.contains("ctype"), |name| name == own);
+        let is_meant = |own: &str| name.map_or(!is_lasting(own), |name| name == own);
         for (_, object) in library.objects.iter().filter(|it| is_meant(it.0)) {
             self.space.blur(
                 ranks,
@@ -366,29 +343,5 @@ impl Machine<'_> {
                 .filter(|&byte| byte != 0)
         };
         (0..).map_while(byte).collect()
-    }
-
-    /// A function of which nothing is known may write what its arguments reach, call the functions among them, and
-    /// communicate if it is given a communicator.
-    pub fn call_foreign(&mut self, it: &Invocation) {
-        let (program, why) = (self.program, self.doubt_in(it, "has no source, so what it does is not known"));
-        self.log.assume(format!(
-            "`{}`, which has no source, touches only what its arguments reach",
-            program[it.function].name
-        ));
-        let reached = self.spoil_reachable(it.ranks(), &it.arguments, why);
-        for function in self.functions_at(Scalar::unknown(reached)) {
-            self.skip_call(&it.group, function, &[Value::unknown(reached)], why);
-        }
-        if it.arguments.iter().any(|argument| self.registry.is_communicator(argument.at(0))) {
-            let site = self.site(it);
-            self.record_anything(it.ranks(), &[], Some(site), why);
-        }
-        self.spoil_library_state(it.ranks(), Some("errno"), why);
-        self.set_unknown_result(it, reached);
-        if program[it.function].noreturn {
-            self.exit(it.ranks());
-            self.held.push(it.ranks().clone());
-        }
     }
 }

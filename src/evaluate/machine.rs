@@ -111,6 +111,15 @@ impl Machine<'_> {
         self.scopes.iter().rev().find_map(|scope| scope.why).or(self.state.may_have_ended)
     }
 
+    /// Does what MPI may or may not do, if there is a reason to doubt it.
+    pub fn perhaps<T>(&mut self, why: Option<DoubtId>, act: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(why) = why.filter(|_| self.state.may_have_ended.is_none()) else { return act(self) };
+        self.state.may_have_ended = Some(why);
+        let result = act(self);
+        self.state.may_have_ended = None;
+        result
+    }
+
     pub fn stock_doubt(&mut self, span: Span, kind: &'static str, make: impl FnOnce(&mut Self) -> DoubtId) -> DoubtId {
         let doubt = self.stock.get(&(span, kind)).copied().unwrap_or_else(|| make(self));
         *self.stock.entry((span, kind)).or_insert(doubt)

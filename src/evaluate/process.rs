@@ -20,11 +20,12 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{FunctionId, Span, Storage};
 use crate::traffic::{Ranks, Traffic};
 
-const ASSUMPTIONS: [&str; 4] = [
+const ASSUMPTIONS: [&str; 5] = [
     "all ranks run this program, as ./NAME with these arguments, and it has no undefined behaviour",
     "the run completes: a path that can only abort is not taken on an unknown condition",
-    "allocation, creating a file and MPI calls succeed, and `reorder` keeps ranks in place",
-    "environment variables are unset, unless --env gives them",
+    "allocation and creating a file succeed, and an MPI call fails only if its arguments make it fail",
+    "no signal comes from outside, and `reorder` keeps ranks in place",
+    "the program's own environment variables are unset, unless --env gives them",
 ];
 
 impl Space {
@@ -68,6 +69,9 @@ impl<'a> Machine<'a> {
             };
         }
         program.functions.iter().for_each(|(id, _)| _ = space.memory.allocate(Kind::Function(id), 0, Scalar::ZERO));
+        let mut state = State { exchange: Exchange::new(&mut space), ..State::default() };
+        let errno = Reason::new("a library call may leave any number in `errno`, even if it succeeds", None);
+        state.library.spoilt.insert(Some("errno"), space.doubts.because(errno));
         Machine {
             program,
             setting,
@@ -75,7 +79,7 @@ impl<'a> Machine<'a> {
             lessons,
             budget,
             lost: Default::default(),
-            state: State { exchange: Exchange::new(&mut space), ..State::default() },
+            state,
             mailboxes: Mailboxes::new(ranks as usize),
             registry: Registry::new(&everyone, &mut log.traffic),
             contexts: Default::default(),

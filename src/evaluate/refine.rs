@@ -4,8 +4,6 @@
 //! skipped for it. The next pass runs just the skipped work that the traffic turned out to depend on: first what
 //! decides peers and messages, then bytes, then collectives.
 
-use std::path::PathBuf;
-
 use rustc_hash::FxHashSet;
 
 use super::compile::resolve_assumptions;
@@ -13,6 +11,7 @@ use super::doubt::{DoubtId, Reason, Shortcut};
 use super::frame::Group;
 use super::log::Gap;
 use super::machine::{Caches, Machine, Setting};
+use super::session::FileId;
 use super::survey::Survey;
 use super::{Effort, MOST_RANKS, Options};
 use crate::diagnostic::{Diagnostic, Result};
@@ -36,7 +35,7 @@ pub struct Lessons {
     /// Those of them whose order could not be shown not to matter.
     pub ordered: FxHashSet<InstructionId>,
     /// The files that the program changes, and whether it changes one whose name is unknown.
-    pub changed_files: FxHashSet<PathBuf>,
+    pub changed_files: FxHashSet<FileId>,
     pub changes_any_file: bool,
     /// Whether a send with a request may be cancelled, so that a later message takes its place.
     pub cancels_sends: bool,
@@ -45,6 +44,10 @@ pub struct Lessons {
 }
 
 impl Lessons {
+    pub fn note_cancelled_send(&mut self) {
+        self.is_pass_void |= !std::mem::replace(&mut self.cancels_sends, true);
+    }
+
     pub fn note_order_matters(&mut self, receive: InstructionId) {
         self.ordered.insert(receive);
         self.is_pass_void = true;

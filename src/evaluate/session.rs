@@ -1,13 +1,14 @@
 //! Runs a model that is written for one rank, for a whole group.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::call::{FURTHER_FLOAT, FURTHER_POINTER};
 use super::code::Shape;
 use super::doubt::DoubtId;
 use super::libc::{Address, Datum, Halt, Host, Step};
-use super::library::{Invocation, Routine};
+use super::library::{Invocation, Routine, is_lasting};
 use super::machine::Machine;
 use super::memory::Kind;
 use super::vague::Overwrite;
@@ -30,6 +31,25 @@ pub struct Session<'s, 'a> {
 enum Write {
     Value(Value, u8),
     Unknown(u64, DoubtId),
+}
+
+/// A file under any of its names.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum FileId {
+    Present { device: u64, node: u64 },
+    Absent(PathBuf),
+}
+
+impl FileId {
+    fn of(path: &Path) -> FileId {
+        std::fs::metadata(path)
+            .map_or_else(|_| FileId::Absent(path.into()), |it| FileId::Present { device: it.dev(), node: it.ino() })
+    }
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.into())
 }
 
 /// What a scalar of that shape is to a model.
@@ -74,16 +94,14 @@ impl<'a> Machine<'a> {
     }
 
     fn path_of(&self, path: &[u8]) -> PathBuf {
-        let path = self.setting.options.run_dir.clone().unwrap_or_default().join(&*String::from_utf8_lossy(path));
-        let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-        path.canonicalize().ok().or_else(in_real_folder).unwrap_or(path)
+        real_path(&self.setting.options.run_dir.clone().unwrap_or_default().join(&*String::from_utf8_lossy(path)))
     }
 
     pub fn note_file_change(&mut self, path: Option<&[u8]>) {
         let path = path.map(|path| self.path_of(path));
         let (lessons, read) = (&mut *self.lessons, &self.state.library.files_read);
-        lessons.is_pass_void |= match path {
-            Some(path) => lessons.changed_files.insert(path.clone()) && read.contains(&path),
+        lessons.is_pass_void |= match path.as_deref().map(FileId::of) {
+            Some(file) => lessons.changed_files.insert(file.clone()) && read.contains(&file),
             None => !std::mem::replace(&mut lessons.changes_any_file, true) && !read.is_empty(),
         };
     }
@@ -126,6 +144,10 @@ impl Session<'_, '_> {
             Some(Datum::Int(value)) => (Scalar::int(value), Shape::LONG),
             Some(Datum::Float(value)) => (Scalar::known(value.to_bits()), Shape::Double),
             Some(Datum::Pointer(address)) => (address.scalar(), Shape::Pointer),
+            Some(Datum::Sign(sign)) => {
+                let why = machine.doubt_in(it, "gives a result of which only the sign is defined");
+                (machine.space.doubts.with_sign(sign, why), Shape::LONG)
+            }
             None if self.keeps_result => return,
             None => {
                 let why = self.doubt.unwrap_or_else(|| machine.doubt_in(it, "has a result that is not modelled"));
@@ -198,7 +220,7 @@ impl Host for Session<'_, '_> {
 
     fn state(&mut self, name: &'static str, initial: &dyn Fn() -> Vec<u8>) -> Address {
         let (library, space) = (&mut self.machine.state.library, &mut self.machine.space);
-        let spoilt = library.spoilt.get(&Some(name)).or(library.spoilt.get(&None).filter(|_| !name.contains("ctype")));
+        let spoilt = library.spoilt.get(&Some(name)).or(library.spoilt.get(&None).filter(|_| !is_lasting(name)));
         let make = || match spoilt {
             Some(&why) => space.memory.allocate(Kind::Static, initial().len() as u64, Scalar::unknown(why)),
             None => space.object_of(Kind::Static, &initial()),
@@ -217,10 +239,14 @@ impl Host for Session<'_, '_> {
         if machine.setting.options.run_dir.is_none() {
             return Err(Halt::Unmodelled { why: format!("reads `{shown}`"), remedy: Some("--run-dir DIR".into()) });
         }
-        if machine.lessons.changes_any_file || machine.lessons.changed_files.contains(&path) {
+        // A change to a folder on the way, or to a link, changes what the name means.
+        let written =
+            machine.setting.options.run_dir.iter().map(|folder| folder.join(&*shown)).next().unwrap_or_default();
+        let files: Vec<FileId> = written.ancestors().chain([&*path]).map(|it| FileId::of(&real_path(it))).collect();
+        if machine.lessons.changes_any_file || files.iter().any(|file| machine.lessons.changed_files.contains(file)) {
             return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may change")));
         }
-        machine.state.library.files_read.insert(path.clone());
+        machine.state.library.files_read.extend(files);
         let is_of_machine =
             ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
         match std::fs::metadata(&path) {

@@ -6,7 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Fate;
 use super::target::ObjectId;
-use crate::ir::{Body, Call, ExprKind, FunctionId, Program, RegionId, RegionKind, Storage, Type, TypeId, VariableId};
+use crate::flow::Callee;
+use crate::ir::{
+    Body, Call, Expr, ExprKind, FunctionId, Program, RegionId, RegionKind, Storage, Type, TypeId, Variable, VariableId,
+};
 use crate::mpi::{self, Kind, LibcResult};
 
 /// The functions through which a rewritten program is rehearsed: one names a peer, the other ends the list.
@@ -30,6 +33,13 @@ pub struct Survey {
     pub has_variants: bool,
     /// The static variables of which each thread of a team has its own.
     pub thread_locals: FxHashSet<VariableId>,
+    /// The variables that other files can name, and the state of the C library.
+    pub nameable: Vec<ObjectId>,
+    /// The functions that only other files can have a use for.
+    pub uncalled: Vec<FunctionId>,
+    /// The functions that may handle signals.
+    pub handlers: Vec<FunctionId>,
+    pub names_errors_return: bool,
 }
 
 pub fn holds_pointer(program: &Program, ty: TypeId) -> bool {
@@ -39,6 +49,14 @@ pub fn holds_pointer(program: &Program, ty: TypeId) -> bool {
         Type::Record(record) => program.types.records[record].fields.iter().any(|it| holds_pointer(program, it.ty)),
         _ => false,
     }
+}
+
+/// Whether the program itself declares the function, and neither its files nor the tables say what it does.
+pub fn is_left_out(program: &Program, function: FunctionId) -> bool {
+    let name = &*program[function].name;
+    matches!((&program[function].body, Callee::of(program, function)), (Body::External, Callee::Missing))
+        && super::builtin::lookup(mpi::libc_name(name)).is_none()
+        && super::libc::model(name).is_none()
 }
 
 fn communicates(name: &str) -> bool {
@@ -84,7 +102,30 @@ impl Survey {
         let is_static = |storage: &Storage| !matches!(storage, Storage::Automatic(_));
         let statics: Vec<_> = program.variables.iter().filter(|it| is_static(&it.1.storage)).map(|it| it.0).collect();
         let has_directives = program.all_directives().next().is_some();
+        let used: FxHashSet<FunctionId> = callees
+            .values()
+            .flatten()
+            .chain(&indirect)
+            .chain(&program.main)
+            .chain(&program.constructors)
+            .copied()
+            .collect();
+        let is_uncalled = |&it: &FunctionId| {
+            !used.contains(&it) && !program[it].internal && !program.sources.is_system(program[it].span)
+        };
+        let is_nameable = |it: &Variable| it.name.is_some() && (!it.internal || program.sources.is_system(it.span));
+        let errors_return =
+            |it: &Expr| matches!(&it.kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ERRORS_RETURN");
         let mut survey = Survey {
+            nameable: statics
+                .iter()
+                .zip(1..)
+                .filter(|it| is_nameable(&program[*it.0]))
+                .map(|it| ObjectId(it.1))
+                .collect(),
+            uncalled: program.definitions().map(|it| it.0).filter(is_uncalled).collect(),
+            handlers: super::signal::handlers(program, &indirect),
+            names_errors_return: program.exprs.values().any(errors_return),
             has_directives,
             has_variants: program.all_directives().any(|it| it.has("declare") && it.has("variant")),
             thread_locals: if has_directives { program.thread_locals() } else { FxHashSet::default() },
@@ -157,14 +198,22 @@ impl Survey {
         let Some(callee) = program.direct_callee(call) else { return Fate::Returns };
         let status = call.arguments.first().map(|&status| &program[program.unconverted(status)].kind);
         let is_failure = match status {
-            Some(ExprKind::Int { value, .. }) => *value != 0,
-            Some(&ExprKind::Unary(_, operand)) => matches!(program[operand].kind, ExprKind::Int { value: 1.., .. }),
+            Some(ExprKind::Int { value, .. }) => *value as u8 != 0,
+            Some(&ExprKind::Unary(_, operand)) => matches!(program[operand].kind, ExprKind::Int { value: 1..255, .. }),
             _ => false,
         };
         match self.fates.get(&callee) {
             Some(Fate::Exits) if is_failure && program[callee].definition().is_none() => Fate::Aborts,
             fate => fate.copied().unwrap_or(Fate::Returns),
         }
+    }
+
+    pub fn fate_of(&self, function: FunctionId) -> Fate {
+        self.fates.get(&function).copied().unwrap_or(Fate::Returns)
+    }
+
+    pub fn variable(&self, object: ObjectId) -> Option<VariableId> {
+        self.statics.get((object.0 as usize).checked_sub(1)?).copied()
     }
 
     fn callees(&self, function: FunctionId) -> &[FunctionId] {
@@ -213,7 +262,7 @@ fn external_fate(program: &Program, function: FunctionId) -> Fate {
 
 /// Whether the function ends the process with the status in its first argument.
 pub fn is_exit(name: &str) -> bool {
-    matches!(name, "exit" | "_exit" | "_Exit" | "quick_exit" | "err" | "errx")
+    mpi::libc_effects(name).is_some_and(|it| it.takes_status)
 }
 
 fn sorted(mut functions: Vec<FunctionId>) -> Vec<FunctionId> {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::{Op, handle_name, predefined_datatype};
+
 /// Deeper types are not built, which bounds the recursion over them.
 const MAX_DEPTH: u32 = 200;
 
@@ -216,5 +218,24 @@ impl Datatype {
             (made.upper, made.upper_is_explicit) = (upper, is_explicit);
         }
         (made.depth <= MAX_DEPTH && i64::try_from(made.size).is_ok()).then_some(Datatype { blocks, ..made })
+    }
+}
+
+/// Whether the standard defines the operation on that datatype. It defines none on a derived one.
+pub fn is_defined_reduction(op: Op, datatype: i64) -> bool {
+    use ElementKind::*;
+    let runs = predefined_datatype(datatype).and_then(|it| it.runs(1, 2)).unwrap_or_default();
+    let (Some(first), Some(name)) = (runs.first(), handle_name(datatype)) else { return false };
+    let (kind, is_pair) = (first.element.kind, runs.iter().map(|run| run.count).sum::<u64>() == 2);
+    let is_integer = matches!(kind, Signed | Unsigned);
+    let is_fortrans = name.starts_with("MPI_INTEGER") || matches!(name, "MPI_AINT" | "MPI_OFFSET" | "MPI_COUNT");
+    match op {
+        Op::MaxLocation | Op::MinLocation => is_pair && kind != Complex,
+        _ if is_pair || matches!(name, "MPI_CHAR" | "MPI_WCHAR" | "MPI_CHARACTER" | "MPI_PACKED") => false,
+        Op::Max | Op::Min => is_integer || kind == Float,
+        Op::Sum | Op::Product => is_integer || matches!(kind, Float | Complex),
+        Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor => is_integer && !is_fortrans || kind == Logical,
+        Op::BitAnd | Op::BitOr | Op::BitXor => is_integer || name == "MPI_BYTE",
+        Op::Replace | Op::Keep => false,
     }
 }

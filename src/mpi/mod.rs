@@ -19,7 +19,7 @@ mod tests;
 pub use call::{Access, Call, Length, OVERTAKING_HINT, Role, is_unlisted, lookup};
 pub use constants::{Constants, Vendor};
 pub use construct::Operands;
-pub use datatype::{Datatype, Element, ElementKind, Run};
+pub use datatype::{Datatype, Element, ElementKind, Run, is_defined_reduction};
 pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;

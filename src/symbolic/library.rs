@@ -1,4 +1,5 @@
-//! What calls to MPI and to the C library do to the symbolic state. MPI calls and allocations succeed.
+//! What calls to MPI and to the C library do to the symbolic state. Allocations succeed, and so do MPI calls
+//! whose errors would end the run.
 
 use std::rc::Rc;
 
@@ -46,6 +47,7 @@ impl<'a> Machine<'a> {
             Kind::Send(_, completion) | Kind::Sendrecv { completion, .. } => {
                 let roles = [Role::Communicator, Role::Destination, Role::SendCount, Role::SendType];
                 let mut send = self.send(id, roles.map(role), state);
+                send.is_counted &= !self.survey.may_cancel(self.call_at(id), known);
                 if completion == Completion::Persistent {
                     send.prepared_as = Some(self.persistent.len());
                     let request = role(Role::Request).unwrap_or_else(|| self.unknown(INT, span));
@@ -77,7 +79,8 @@ impl<'a> Machine<'a> {
         if let Some(result) = self.call_at(id).result {
             let is_code = self.program.types[self.program[result].ty] == Type::Int { bytes: 4, signed: true };
             let is_handle = ["_c2f", "_f2c"].iter().any(|suffix| known.name.ends_with(suffix));
-            let succeeds = is_code && !is_handle && !known.is(Trait::Fallible);
+            let may_fail = known.is(Trait::Fallible) || known.kind == Kind::File || self.survey.survives_errors();
+            let succeeds = is_code && !is_handle && !may_fail;
             self.assign(result, if succeeds { Content::Zero } else { Content::Unknown }, state);
         }
     }
@@ -298,7 +301,7 @@ impl<'a> Machine<'a> {
         let name = mpi::libc_name(&self.program[function].name);
         if known.result == LibcResult::Never {
             let has_failed =
-                scalar(arguments, 0).and_then(|status| self.terms.constant(status)).is_some_and(|it| it != 0);
+                scalar(arguments, 0).and_then(|status| self.terms.constant(status)).is_some_and(|it| it as u8 != 0);
             let is_orderly = self.survey.call_effects(id).1.any(Actions::EXIT) && (known.jumps || !has_failed);
             self.may_end(None, is_orderly, span, state);
             return state.aborted = true;

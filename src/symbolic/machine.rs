@@ -83,6 +83,8 @@ pub struct Machine<'a> {
     pub(super) may_have_ended: bool,
     /// How many `?:`, `&&` and `||` may skip the operand that is being computed.
     pub(super) skipping: usize,
+    /// How many constructs that other threads may run lie around the present point.
+    pub(super) threaded: usize,
     /// The statements whose sends are wanted, if execution does not start at `main`.
     pub(super) statements: &'a [RegionId],
 }
@@ -106,6 +108,7 @@ impl<'a> Machine<'a> {
             accessed: Vec::new(),
             may_have_ended: false,
             skipping: 0,
+            threaded: 0,
             statements: &[],
         };
         // Terms are added up in the order in which they were made, and people write the rank and the size first.
@@ -135,20 +138,14 @@ impl<'a> Machine<'a> {
 
     /// A region that no state enters is still walked, since a jump may lead into it.
     pub(super) fn region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
-        if !crate::flow::starts_threads(&self.program[id]) {
-            return self.serial_region(id, state);
+        if self.program[id].pragmas.is_empty() {
+            self.serial_region(id, state)
+        } else {
+            self.directed_region(id, state)
         }
-        // Any number of threads run it, each perhaps with copies of the variables.
-        let (before, span) = (self.items.len(), self.program[id].span);
-        let state = state.map(|state| self.forget_writes(id, span, state));
-        let state = self.serial_region(id, state);
-        super::outline::each_send_mut(&mut self.items[before..], &mut |send| {
-            (send.is_counted, send.is_irregular) = (false, true)
-        });
-        state.map(|state| self.forget_writes(id, span, state))
     }
 
-    fn forget_writes(&mut self, region: RegionId, span: Span, mut state: State) -> State {
+    pub(super) fn forget_writes(&mut self, region: RegionId, span: Span, mut state: State) -> State {
         for &variable in self.survey.registers_written(region).iter() {
             let value = self.unknown(Sort::of(self.program, self.program[variable].ty), span);
             self.set_register(variable, value, &mut state);
@@ -157,7 +154,7 @@ impl<'a> Machine<'a> {
         state
     }
 
-    fn serial_region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
+    pub(super) fn serial_region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
         let region = &self.program[id];
         self.steps += 1;
         match &region.kind {

@@ -27,6 +27,7 @@ mod term;
 #[cfg(test)]
 pub mod tests;
 mod text;
+mod threads;
 mod values;
 
 pub use connection::{Class, Connection, Definition};

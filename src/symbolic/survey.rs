@@ -60,6 +60,11 @@ pub struct Survey<'a> {
     roles: OnceCell<FxHashMap<VariableId, Query>>,
     unseen: OnceCell<[(Actions, Footprint); 3]>,
     copies_requests: OnceCell<bool>,
+    survives_errors: OnceCell<bool>,
+    /// Where the requests that may be cancelled were made. `None` if that is not known.
+    cancelled: OnceCell<Option<Footprint>>,
+    contested: OnceCell<FxHashSet<VariableId>>,
+    thread_locals: OnceCell<FxHashSet<VariableId>>,
     footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
     call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
     region_writes: RefCell<FxHashMap<RegionId, Writes>>,
@@ -90,6 +95,10 @@ impl<'a> Survey<'a> {
             roles,
             unseen,
             copies_requests: OnceCell::new(),
+            survives_errors: OnceCell::new(),
+            cancelled: OnceCell::new(),
+            contested: OnceCell::new(),
+            thread_locals: OnceCell::new(),
             footprints,
             call_effects,
             region_writes,
@@ -376,6 +385,60 @@ impl<'a> Survey<'a> {
                         && self.flow.instruction_effects(id).reads.overlaps(&kept))
             })
         })
+    }
+
+    /// Whether the program may set an error handler that lets the run go on.
+    pub fn survives_errors(&self) -> bool {
+        let program = self.program;
+        *self.survives_errors.get_or_init(|| {
+            self.mpi_calls().any(|(_, call, known)| {
+                let handler = known.named("errhandler").filter(|&it| known.parameters[it].access == mpi::Access::Value);
+                handler.and_then(|it| call.arguments.get(it)).is_some_and(|&it| {
+                    match &program[program.unconverted(it)].kind {
+                        ExprKind::Int { name: Some(name), .. } => &**name != "MPI_ERRORS_ARE_FATAL",
+                        _ => true,
+                    }
+                })
+            })
+        })
+    }
+
+    /// Whether the program may cancel the request that a call makes.
+    pub fn may_cancel(&self, call: &Call, known: &mpi::Call) -> bool {
+        let requests = |call: &Call, known: &mpi::Call| {
+            Some(self.flow.points_to(*call.arguments.get(known.position(Role::Request)?)?))
+        };
+        let cancelled = self.cancelled.get_or_init(|| {
+            let mut cancelled = Footprint::default();
+            for (_, call, known) in self.mpi_calls().filter(|it| it.2.name == "MPI_Cancel") {
+                cancelled.union_with(&requests(call, known)?);
+            }
+            // A request that is assigned to its place may come from anywhere.
+            let program = self.program;
+            let mut assigned = program.instructions.values().filter_map(|it| match it.kind {
+                InstructionKind::Assign { place, value }
+                    if !matches!(program[program.unconverted(value)].kind, ExprKind::Int { .. }) =>
+                {
+                    Some(place)
+                }
+                _ => None,
+            });
+            (cancelled.is_empty() || !assigned.any(|place| self.footprint(place).overlaps(&cancelled)))
+                .then_some(cancelled)
+        });
+        requests(call, known).is_some_and(|own| cancelled.as_ref().is_none_or(|it| it.overlaps(&own)))
+    }
+
+    /// Whether a construct that other threads may run takes the variable from outside.
+    pub fn is_contested(&self, variable: VariableId) -> bool {
+        let program = self.program;
+        self.contested
+            .get_or_init(|| program.definitions().flat_map(|it| program.contested_in(it.1.root)).collect())
+            .contains(&variable)
+    }
+
+    pub fn is_thread_local(&self, variable: VariableId) -> bool {
+        self.thread_locals.get_or_init(|| self.program.thread_locals()).contains(&variable)
     }
 
     /// Whether a static variable keeps its initial value.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::machine::{Machine, State};
 use super::memory::Content;
 use super::term::{INT, LONG, Node, Query, Sort, Term};
-use crate::ir::{BinaryOp, ExprId, ExprKind, Name, PlaceId, PlaceKind, Span, Type, VariableId};
+use crate::ir::{BinaryOp, ExprId, ExprKind, Floating, Name, PlaceId, PlaceKind, Span, Type, VariableId};
 use crate::mpi;
 
 /// A larger or deeper term is of no use to a reader, and becomes unknown.
@@ -76,6 +76,7 @@ impl Machine<'_> {
                 let operand = self.operand(operand, state)?;
                 self.terms.unary(op, operand)
             }
+            ExprKind::Binary(op, left, _) if self.may_round_otherwise(op, left) => return None,
             ExprKind::Binary(op, left, right) => {
                 let left = self.operand(left, state)?;
                 let right = match op {
@@ -112,6 +113,19 @@ impl Machine<'_> {
             }
             ExprKind::Unmodelled { .. } => return None,
         })
+    }
+
+    /// Whether the compiler need not carry out an operation as it is written.
+    fn may_round_otherwise(&self, op: BinaryOp, left: ExprId) -> bool {
+        let is_floating = matches!(self.program.types[self.program[left].ty], Type::Float { .. });
+        is_floating
+            && match self.program.sources.floating(self.program[left].span) {
+                Floating::Exact => false,
+                Floating::Contracted => op == BinaryOp::Multiply,
+                Floating::Relaxed => {
+                    matches!(op, BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::Divide)
+                }
+            }
     }
 
     fn literal(&mut self, value: i128, name: Option<&Name>, sort: Sort) -> Term {
@@ -155,7 +169,7 @@ impl Machine<'_> {
     }
 
     fn read(&mut self, id: PlaceId, state: &State) -> Option<Term> {
-        if self.program[id].volatile {
+        if self.program[id].volatile || self.is_thread_local(id) {
             return None;
         }
         let value = match self.survey.register(id) {
@@ -259,6 +273,7 @@ impl Machine<'_> {
 
     pub(super) fn assign(&mut self, id: PlaceId, content: Content, state: &mut State) {
         let span = self.program[id].span;
+        let content = if self.is_contested(id) { Content::Unknown } else { content };
         if let Some(variable) = self.survey.register(id) {
             let value = self.scalar(&content, Sort::of(self.program, self.program[id].ty), span);
             return self.set_register(variable, value, state);

@@ -21,4 +21,5 @@ mod simulate;
 mod standard;
 mod support;
 mod traces;
+mod unknowns;
 mod wildcards;

@@ -10,7 +10,7 @@ use super::effects::{is_structured, passes_a_function};
 use super::symbols::{Doubt, Reason};
 use super::{Executor, Frame, Target, Trips, Turns, Value, Walker};
 use crate::decompose::affine::{Affine, Condition};
-use crate::decompose::references::{Bulk, bulk, is_users};
+use crate::decompose::references::{Bulk, bulk, is_left_out, is_users};
 use crate::ir::{Call, FunctionId, InstructionId, Span, Storage, VariableId};
 use crate::mpi::{LibcResult, libc_effects, libc_name};
 
@@ -95,6 +95,11 @@ impl Walker<'_> {
                 Doubt::other(span, "the library calls back an unknown number of times"),
             );
         }
+        if is_left_out(self.program, function) {
+            let why =
+                "the function that is called here is in none of the files, and may use any variable that they export";
+            self.cover(vec![function], Doubt::other(span, why));
+        }
         if let Some(bulk) = bulk(self.program, call) {
             let bytes = self.sum(arguments[2].clone(), span);
             if bulk == Bulk::Copy {
@@ -105,7 +110,7 @@ impl Walker<'_> {
         }
         let result = effects.map(|effects| effects.result);
         if self.program[function].noreturn || result == Some(LibcResult::Never) {
-            match name.to_ascii_lowercase().ends_with("exit") && !is_failure(arguments.first()) {
+            match effects.is_none_or(|effects| effects.takes_status && !is_failure(arguments.first())) {
                 true => self.jump(Target::Exit, None),
                 false => self.is_reached = false,
             }

@@ -183,5 +183,5 @@ impl Walker<'_> {
 
 /// Whether an exit status certainly reports a failure.
 pub fn is_failure(status: Option<&Value>) -> bool {
-    matches!(status, Some(Value::Int(status)) if status.as_constant().is_some_and(|status| status != 0))
+    matches!(status, Some(Value::Int(status)) if status.as_constant().is_some_and(|status| status as u8 != 0))
 }

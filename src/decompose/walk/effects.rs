@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Walker;
-use crate::decompose::references::{bulk, is_users};
+use crate::decompose::references::{bulk, is_left_out, is_users};
 use crate::ir::*;
 
 #[derive(Debug, Default)]
@@ -60,6 +60,16 @@ impl Walker<'_> {
             for function in functions.drain(..).filter(|&function| seen.insert(function)) {
                 match program[function].definition() {
                     Some(definition) => regions.push(definition.root),
+                    None if is_left_out(program, function) => {
+                        let exported = program
+                            .variables
+                            .iter()
+                            .filter(|it| !matches!(it.1.storage, Storage::Automatic(_)) && !it.1.internal);
+                        for (id, variable) in exported {
+                            effects.assigned.extend((!variable.qualifiers.constant).then_some(id));
+                            effects.arrays.extend(self.mapping.array_of(id));
+                        }
+                    }
                     None => {
                         let statics =
                             program.variables.iter().filter(|(_, one)| matches!(one.storage, Storage::Static { .. }));
@@ -80,6 +90,10 @@ impl Walker<'_> {
                 let Some(call) = instruction.call() else { continue };
                 match program.direct_callee(call) {
                     Some(callee) if is_users(program, callee) => functions.push(callee),
+                    Some(callee) if is_left_out(program, callee) => {
+                        functions.push(callee);
+                        functions.extend(self.passed_around.iter().filter(|_| passes_a_function(program, call)));
+                    }
                     Some(_) if bulk(program, call).is_some() => effects.arrays.extend(&self.references.exposed),
                     Some(_) if !passes_a_function(program, call) => {}
                     _ => functions.extend(&self.passed_around),

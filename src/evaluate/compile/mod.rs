@@ -345,8 +345,15 @@ impl<'a> Compiler<'a> {
 
     fn call(&mut self, instruction: InstructionId, call: &ir::Call) {
         let program = self.program;
+        let rounds = program.direct_callee(call).is_some_and(|it| {
+            matches!(program[it].body, ir::Body::External) && super::libc::rounds_to_integer(&program[it].name)
+        });
         let argument = |this: &mut Self, &argument: &ir::ExprId| Argument {
-            value: this.value(argument),
+            value: if rounds && this.shape(program[argument].ty).is_some() {
+                this.last(argument)
+            } else {
+                this.value(argument)
+            },
             shape: this.shape(program[argument].ty),
             bytes: program.types.size(program[argument].ty).unwrap_or(0),
         };

@@ -165,7 +165,7 @@ impl Inspector<'_> {
         }
         let is_independent = match (mpi::lookup(name), mpi::libc_effects(name)) {
             (Some(call), _) => call.is(Trait::Clock) || call.kind == mpi::Kind::Abort,
-            (_, Some(effects)) if effects.jumps || name.starts_with("omp_") && name.ends_with("_lock") => return false,
+            (_, Some(effects)) if effects.jumps || effects.locks => return false,
             (_, Some(effects)) => {
                 let is_read = |position| {
                     matches!(
@@ -175,7 +175,9 @@ impl Inspector<'_> {
                 };
                 let only_reads = (0..8).all(is_read) && effects.result != LibcResult::New;
                 let has_state = effects.state.is_some() || effects.input || effects.sets_errno && !effects.is_pure();
-                !has_state && (only_reads || runner != Runner::Every) && &**name != "__errno_location"
+                !has_state
+                    && (only_reads || runner != Runner::Every)
+                    && !(effects.reads_errno && effects.result == LibcResult::Static)
             }
             _ => false,
         };

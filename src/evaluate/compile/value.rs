@@ -2,10 +2,10 @@
 
 use super::Compiler;
 use crate::evaluate::arithmetic::known_binary;
-use crate::evaluate::code::{Destination, Expr, Op, Shape};
+use crate::evaluate::code::{Destination, Expr, Leeway, Op, Shape};
 use crate::evaluate::value::Scalar;
 use crate::ir::{
-    BinaryOp, BitField, ExprId, ExprKind, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
+    BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
 };
 
 pub(super) const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
@@ -252,6 +252,31 @@ impl Compiler<'_> {
         self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id))
     }
 
+    /// A scalar that no further floating-point arithmetic uses.
+    pub(super) fn last(&mut self, id: ExprId) -> Expr {
+        self.floating(id, true).unwrap_or_else(|| self.scalar(id))
+    }
+
+    /// `None` unless it is an operation on two floating-point numbers.
+    fn floating(&mut self, id: ExprId, is_last: bool) -> Option<Expr> {
+        let (program, span) = (self.program, self.program[id].span);
+        let ExprKind::Binary(op, left, right) = program[id].kind else { return None };
+        let shape = self
+            .shape(program[left].ty)
+            .filter(|it| it.is_floating() && !matches!(op, BinaryOp::And | BinaryOp::Or))?;
+        let [left, right] = [left, right].map(|it| if op.is_comparison() { self.last(it) } else { self.scalar(it) });
+        let leeway = match program.sources.floating(span) {
+            _ if matches!((&left, &right), (Expr::Constant(_), Expr::Constant(_))) => None,
+            Floating::Exact => None,
+            Floating::Contracted => (op == BinaryOp::Multiply && !is_last).then_some(Leeway::Fused),
+            Floating::Relaxed => Some(if is_last { Leeway::RelaxedLast } else { Leeway::Relaxed }),
+        };
+        Some(match leeway {
+            Some(leeway) => Expr::Loose { op, shape, leeway, span, operands: Box::new([left, right]) },
+            None => binary(op, shape, left, right),
+        })
+    }
+
     fn modelled(&mut self, id: ExprId) -> Option<Expr> {
         let program = self.program;
         if let ExprKind::Function(function) = program[id].kind {
@@ -281,11 +306,15 @@ impl Compiler<'_> {
             ExprKind::Binary(BinaryOp::Or, left, right) => {
                 select(self.condition(left), Expr::int(1), self.truth(right))
             }
+            ExprKind::Binary(_, left, _) if self.shape(program[left].ty)?.is_floating() => self.floating(id, false)?,
             ExprKind::Binary(op, left, right) => {
                 binary(op, self.shape(program[left].ty)?, self.scalar(left), self.scalar(right))
             }
             ExprKind::Convert(operand) if matches!(program[operand].kind, ExprKind::Function(_)) => {
                 self.scalar(operand)
+            }
+            ExprKind::Convert(operand) if !shape.is_floating() => {
+                convert(self.shape(program[operand].ty)?, shape, self.last(operand))
             }
             ExprKind::Convert(operand) => convert(self.shape(program[operand].ty)?, shape, self.scalar(operand)),
             ExprKind::Select { condition, then, otherwise } => {

@@ -121,6 +121,16 @@ impl dyn Host + '_ {
         self.state("errno", &|| vec![0; 4])
     }
 
+    /// Unknown once the program has asked for another locale than "C".
+    pub(super) fn locale(&mut self) -> Address {
+        self.state("locale", &|| vec![0; 8])
+    }
+
+    pub(super) fn require_plain_locale(&mut self) -> Step<()> {
+        let locale = self.locale();
+        self.read(locale, 8).map(drop)
+    }
+
     pub(super) fn set_errno(&mut self, code: i64) {
         let errno = self.errno();
         self.write_integer(errno, code, 4);

@@ -33,10 +33,12 @@ pub fn model(name: &str) -> Option<Model> {
         "rewind" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, 0, false)),
         "fseek" | "fseeko" => seek,
         "access" => test_existence,
-        "freopen" | "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
+        "freopen" | "remove" | "unlink" | "truncate" | "creat" | "mkdir" | "rmdir" | "mkfifo" | "mknod" | "chmod"
+        | "chown" => |host| change_files(host, &[0]),
         "rename" | "link" | "symlink" => |host| change_files(host, &[0, 1]),
         "open" => open_descriptor,
-        "system" | "popen" | "chdir" | "fchdir" | "openat" => |host| {
+        "system" | "popen" | "chdir" | "fchdir" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat"
+        | "linkat" | "symlinkat" | "mkdirat" | "fchmodat" | "posix_spawn" | "posix_spawnp" => |host| {
             host.file_changes(None);
             Err(Halt::unmodelled("may change any file, or what a path names"))
         },

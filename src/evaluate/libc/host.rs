@@ -57,6 +57,15 @@ pub enum Datum {
     /// A `float` is widened. As a result, it is rounded to the type that the call has.
     Float(f64),
     Pointer(Address),
+    /// A result that is not zero, and whose size depends on the compiler.
+    Sign(Sign),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    Negative = -1,
+    Either = 0,
+    Positive = 1,
 }
 
 pub trait Host {

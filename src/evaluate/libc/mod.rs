@@ -17,8 +17,8 @@ mod system;
 #[cfg(test)]
 mod tests;
 
-pub use host::{Address, Datum, Halt, Host, Step};
-pub use math::{Pure, may_signal_error, pure};
+pub use host::{Address, Datum, Halt, Host, Sign, Step};
+pub use math::{Pure, may_signal_error, pure, rounds_to_integer};
 
 use crate::mpi::libc_name;
 

@@ -81,6 +81,7 @@ fn integer(host: &mut dyn Host, base: u32, signed: bool) -> Step<usize> {
 
 /// Sets the result, and gives the number of bytes taken.
 fn float(host: &mut dyn Host, single: bool) -> Step<usize> {
+    host.require_plain_locale()?;
     let word = CString::new(leading_word(host)?).expect("a word holds no NUL");
     let mut end = std::ptr::null_mut();
     // SAFETY: `word` ends in a NUL, and both functions leave `end` pointing into it.

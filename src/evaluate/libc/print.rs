@@ -112,6 +112,9 @@ impl Conversion {
     }
 
     fn apply(&self, host: &mut dyn Host, argument: Datum) -> Step<Vec<u8>> {
+        if self.flags.contains('\'') || matches!(argument, Datum::Float(_)) {
+            host.require_plain_locale()?;
+        }
         let unused_bits = 64 - 8 * integer_bytes(&self.modifier);
         Ok(match (self.letter, &self.modifier[..]) {
             (b'd' | b'i', _) => self.number(Datum::Int(argument.integer()? << unused_bits >> unused_bits)),
@@ -145,7 +148,7 @@ impl Conversion {
             match value {
                 Datum::Int(value) => libc::snprintf(buffer, room, format.as_ptr(), width, precision, value),
                 Datum::Float(value) => libc::snprintf(buffer, room, format.as_ptr(), width, precision, value),
-                Datum::Pointer(_) => 0,
+                Datum::Pointer(_) | Datum::Sign(_) => 0,
             }
         };
         text.truncate(length as usize);

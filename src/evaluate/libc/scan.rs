@@ -87,6 +87,9 @@ fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Step<()> {
             input.saw_end = true;
             return host.return_integer(if assigned == 0 { END_OF_FILE } else { assigned });
         }
+        if b"efgEFG".contains(&directive.letter) {
+            host.require_plain_locale()?;
+        }
         let Some(bytes) = directive.read(input, start)? else { break };
         if directive.assigns {
             let target = targets.take(host)?.pointer()?;

@@ -1,14 +1,17 @@
 //! `string.h`. Each function reads no further than the real one must, since the rest may be unknown.
 
+use std::cmp::Ordering;
+
 use super::Model;
 use super::access::within_limit;
-use super::host::{Address, Host, Step};
+use super::host::{Address, Datum, Host, Sign, Step};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
         "strlen" => |host| length(host, None),
         "strnlen" => |host| length(host, Some(1)),
-        "strcmp" | "strcoll" => |host| compare(host, None, true, |byte| *byte),
+        "strcmp" => |host| compare(host, None, true, |byte| *byte),
+        "strcoll" => |host| host.require_plain_locale().and_then(|()| compare(host, None, true, |byte| *byte)),
         "strncmp" => |host| compare(host, Some(2), true, |byte| *byte),
         "strcasecmp" => |host| compare(host, None, true, u8::to_ascii_lowercase),
         "strncasecmp" => |host| compare(host, Some(2), true, u8::to_ascii_lowercase),
@@ -69,7 +72,12 @@ fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: f
     for index in 0..bound(host, limit)? {
         let (left, right) = (fold(&host.byte(left, index)?), fold(&host.byte(right, index)?));
         if left != right || (ends_at_nul && left == 0) {
-            return host.return_integer(i64::from(left) - i64::from(right));
+            host.set_result(match left.cmp(&right) {
+                Ordering::Less => Datum::Sign(Sign::Negative),
+                Ordering::Equal => Datum::Int(0),
+                Ordering::Greater => Datum::Sign(Sign::Positive),
+            });
+            return Ok(());
         }
     }
     host.return_integer(0)

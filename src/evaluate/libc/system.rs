@@ -6,6 +6,15 @@
 use super::Model;
 use super::host::{Address, Halt, Host, Step};
 
+/// The variables that shells, batch systems, launchers and sites set. A `*` stands for any ending.
+const FOREIGN_VARIABLES: &str = "_ HOME PATH PWD OLDPWD USER USERNAME LOGNAME SHELL SHLVL TERM* COLORTERM COLUMNS LINES \
+    LANG LANGUAGE LC_* TZ HOST HOSTNAME HOSTTYPE MACHTYPE OSTYPE MAIL EDITOR VISUAL PAGER DISPLAY TMPDIR TMP TEMP TMUX* \
+    SCRATCH LS_COLORS MANPATH INFOPATH BASH* SSH_* XDG_* DBUS_* SUDO_* LD_* DYLD_* MODULE* LOADEDMODULES LMOD_* CONDA_* \
+    SLURM* SRUN_* PBS_* LSB_* LSF_* SGE_* JOB_ID JOB_NAME NSLOTS NHOSTS PE_* COBALT_* FLUX_* JSM_* ALPS_* PALS_* CRAY* \
+    PJM_* OAR_* OMPI_* OPAL_* ORTE_* PRTE_* PMI* HYDRA_* HYDI_* MPI_LOCAL* MPI_RANK* MPIRUN_* MPIEXEC_* MPICH_* MPIR_* \
+    MPT_* I_MPI_* MV2_* MP_CHILD MP_PROCS UCX_* FI_* HWLOC_* IPATH_* HFI_* GFORTRAN_* OMP_* GOMP_* KMP_* \
+    CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
+
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
         "__errno_location" => |host| {
@@ -16,6 +25,13 @@ pub fn model(name: &str) -> Option<Model> {
             let name = host.string(0)?;
             variable(host, &name).and_then(|value| host.return_pointer(value))
         },
+        "clearenv" => |host| {
+            let head = changes(host);
+            host.write_unknown(head, 8, &Halt::unmodelled("is not modelled"));
+            host.return_integer(0)
+        },
+        "setlocale" => |host| set_locale(host, 1),
+        "uselocale" => |host| set_locale(host, 0),
         "setenv" => set_variable,
         "unsetenv" => |host| host.string(0).and_then(|name| add_copied_entry(host, &name)),
         "putenv" => |host| host.pointer(0).and_then(|entry| add_entry(host, entry)),
@@ -54,14 +70,30 @@ fn variable(host: &mut dyn Host, name: &[u8]) -> Step<Address> {
             _ => node = host.read_pointer(node)?,
         }
     }
-    let launchers: [&[u8]; 5] = [b"OMPI_COMM_WORLD_", b"OMPI_UNIVERSE_", b"PMI_", b"PMIX_", b"MPI_LOCAL"];
+    let is_it =
+        |listed: &str| listed.strip_suffix('*').map_or(listed.as_bytes() == name, |it| name.starts_with(it.as_bytes()));
     match host.environment(name) {
         Some(value) => Ok(host.allocate_string(&value)),
-        None if launchers.iter().any(|prefix| name.starts_with(prefix)) => {
-            Err(Halt::unmodelled("reads a variable that the launcher sets"))
-        }
+        None if FOREIGN_VARIABLES.split_whitespace().any(is_it) => Err(Halt::Unmodelled {
+            why: format!("reads `{}`, which a shell or a launcher may set", name.escape_ascii()),
+            remedy: Some(format!("--env {}=VALUE", name.escape_ascii())),
+        }),
         None => Ok(Address::NULL),
     }
+}
+
+fn set_locale(host: &mut dyn Host, position: usize) -> Step<()> {
+    let name =
+        host.pointer(position).and_then(|name| if name.is_null() { Ok(b"C".to_vec()) } else { host.string(position) });
+    match name {
+        Ok(name) if name == b"C" || name == b"POSIX" => {}
+        Err(differs @ Halt::Differs(_)) => return Err(differs),
+        _ => {
+            let locale = host.locale();
+            host.write_unknown(locale, 8, &Halt::unmodelled("may change how numbers are written and text is sorted"));
+        }
+    }
+    Ok(())
 }
 
 fn add_entry(host: &mut dyn Host, entry: Address) -> Step<()> {

@@ -110,6 +110,7 @@ fn word(datum: Datum) -> i64 {
         Int(value) => value,
         Float(value) => value.to_bits() as i64,
         Pointer(address) => address.0 as i64,
+        Datum::Sign(sign) => sign as i64,
     }
 }
 

@@ -10,6 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::COMMUNICATORS;
 use super::datatype::Datatypes;
+use super::failure::Errors;
 use super::topology::Topology;
 use crate::evaluate::code::Pc;
 use crate::evaluate::doubt::DoubtId;
@@ -116,6 +117,7 @@ pub struct Registry {
     /// The functions of reductions that may change more than their buffers and the variables that they name.
     pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
     pub may_hint_overtaking: bool,
+    pub errors: Errors,
     /// The objects in which a send has stored its request.
     pub send_requests: FxHashSet<ObjectId>,
 }
@@ -130,6 +132,7 @@ impl Registry {
             classes: IndexSet::default(),
             far_reaching_ops: IndexSet::default(),
             may_hint_overtaking: false,
+            errors: Errors::default(),
             send_requests: FxHashSet::default(),
         };
         registry.add_family(vec![Draft::plain(everyone.iter().copied().collect())], traffic);

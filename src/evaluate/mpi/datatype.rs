@@ -140,6 +140,13 @@ impl Machine<'_> {
     pub(super) fn make_datatype(&mut self, it: &Invocation, signature: &Signature) {
         let (call, vendor) = (signature.call, self.vendor());
         let Some(output) = call.named("newtype") else {
+            if signature.name() == "Type_commit" {
+                let handles = self.load_handle(it.ranks(), &it.argument(0));
+                if handles.stored().iter().any(|&handle| self.datatype(handle).size.is_err()) {
+                    self.may_fail(it.ranks());
+                }
+                self.registry.errors.committed.extend(handles.stored().iter().filter_map(|it| it.number().ok()));
+            }
             if signature.name() == "Type_free" {
                 self.store_handle(it.ranks(), &it.argument(0), mpi::handle("MPI_DATATYPE_NULL").unwrap_or(0));
             }
@@ -153,11 +160,14 @@ impl Machine<'_> {
                 arguments.layout_doubt,
             );
             let handle = session.machine.registry.datatypes.intern(made);
+            let copied = if signature.name() == "Type_dup" { Some(session.integer(0)?) } else { None };
+            session.machine.registry.errors.note_new_datatype(handle, copied);
             session.machine.note_shared(session.it, handle);
             session.give_handle(output, handle)
         };
         for (it, halt) in self.run_model(it, &construct) {
             let mut why = self.halt_doubt(&it, &halt);
+            self.may_fail(it.ranks());
             for &array in call
                 .named("array_of_displacements")
                 .map(|position| it.argument(position))

@@ -193,6 +193,7 @@ impl Machine<'_> {
     ) {
         for (it, halt) in self.run_model(it, model) {
             let why = self.halt_doubt(&it, &halt);
+            self.may_fail(it.ranks());
             self.spoil_outputs(&it, signature, why);
         }
     }

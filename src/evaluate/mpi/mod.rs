@@ -11,6 +11,7 @@ mod communicator;
 mod create;
 mod datatype;
 mod exchange;
+mod failure;
 mod group;
 mod hint;
 mod local;
@@ -40,7 +41,7 @@ use super::library::Invocation;
 use super::machine::Machine;
 use super::target::{Reach, Target};
 use super::vague::Overwrite;
-use super::value::Value;
+use super::value::{Scalar, Value};
 use crate::mpi::{self, Access, Completion, Constants, Kind, Length, Role, Trait, Vendor};
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
@@ -77,13 +78,17 @@ const ROLES: [Role; 17] = {
 pub struct Signature {
     pub call: &'static mpi::Call,
     positions: [Option<usize>; ROLES.len()],
+    /// The position of the error handler that it sets. That of a file bears only on calls whose codes are unknown.
+    handler: Option<usize>,
 }
 
 impl Signature {
     pub fn new(call: &'static mpi::Call) -> Signature {
         let mut positions = [None; ROLES.len()];
         ROLES.iter().for_each(|&role| positions[role as usize] = call.position(role));
-        Signature { call, positions }
+        let is_set = |&position: &usize| call.parameters[position].access == Access::Value && call.returns_code();
+        let handler = call.named("errhandler").filter(is_set).filter(|_| !call.name.starts_with("MPI_File"));
+        Signature { call, positions, handler }
     }
 
     /// Without `MPI_`.
@@ -115,10 +120,26 @@ impl Machine<'_> {
     }
 
     pub fn call_mpi(&mut self, it: &Invocation, signature: &Signature) {
-        if !matches!(signature.name(), "Wtime" | "Wtick") && !matches!(it.group.stage, Stage::Resumed(_)) {
+        let is_new = !matches!(it.group.stage, Stage::Resumed(_));
+        if is_new && !matches!(signature.name(), "Wtime" | "Wtick") {
             self.set_result(it, Value::int(0), Some(Shape::INT));
         }
-        if signature.call.is(Trait::Fallible) {
+        match signature.handler {
+            Some(position)
+                if signature.call.kind == Kind::Local
+                    && self.family(signature.get(it, Role::Communicator).at(0)).is_ok() =>
+            {
+                return self.note_error_handler(it, position);
+            }
+            Some(position) => self.note_error_handler(it, position),
+            None => {}
+        }
+        if self.survives_errors() { self.call_fallibly(it, signature, is_new) } else { self.perform(it, signature) }
+    }
+
+    fn perform(&mut self, it: &Invocation, signature: &Signature) {
+        // Errors on files are returned by default.
+        if signature.call.is(Trait::Fallible) || signature.call.kind == Kind::File && signature.name() != "File_close" {
             let why = self.doubt_in(it, "may fail without ending the run");
             self.set_unknown_result(it, why);
         }
@@ -161,6 +182,7 @@ impl Machine<'_> {
     fn leave_unmodelled(&mut self, it: &Invocation, signature: &Signature) {
         let why = self.doubt_in(it, "gives a result that is not modelled, or that depends on the MPI library");
         self.spoil_outputs(it, signature, why);
+        self.may_fail(it.ranks());
     }
 
     /// Makes unknown all that the table says the call writes.
@@ -206,6 +228,19 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether each rank's string is known to name a file in the working folder.
+    fn is_plain_name(&mut self, it: &Invocation, name: &Value) -> bool {
+        for offset in 0.. {
+            let address = self.space.shifted(name, offset);
+            match self.space.load(it.ranks(), &address, 1) {
+                Value::Same(Scalar::ZERO) => return offset > 0,
+                bytes if bytes.stored().iter().all(|it| it.is_plain() && !b"/\0".contains(&(it.bits as u8))) => {}
+                _ => break,
+            }
+        }
+        false
+    }
+
     fn access_file(&mut self, it: &Invocation, signature: &Signature) {
         let why = self.doubt_in(it, "works on a file through MPI-IO, which is not modelled");
         // Whether the mode has a flag on each rank, if that is known.
@@ -221,7 +256,7 @@ impl Machine<'_> {
         if alters || signature.call.is(Trait::Alters) {
             self.note_file_change(None);
         }
-        if creates {
+        if creates && self.is_plain_name(it, &signature.named(it, "filename")) {
             self.set_result(it, Value::int(0), Some(Shape::INT));
         }
         self.spoil_outputs(it, signature, why);

@@ -280,7 +280,7 @@ impl Machine<'_> {
             &root,
             &supplies,
             operation,
-            &layout,
+            datatype.at(0),
             total as u64,
             matches!(op, CollectiveOp::Scan | CollectiveOp::Exscan),
         )?;

@@ -191,12 +191,12 @@ impl Machine<'_> {
             let peers = self.world_ranks(it.ranks(), &family, &transfer.peer);
             let Some(part) = self.with_peer(&it, &transfer.peer, &peers, Side::Sender) else { continue };
             let (it, transfer, peers) = (it.of(&part), transfer.of(&part), peers.of(&part));
-            let bytes = self.record_transfer(&it, &transfer, &family, &peers, Side::Sender, request);
-            let mut transfer = transfer;
-            if self.lessons.cancels_sends && request.is_some_and(|request| request != BLOCKING) {
-                transfer.tag = Value::unknown(self.doubt_in(&it, "starts a send, and the program cancels sends"));
-            }
-            let certain = self.certain_part(&it, &transfer, &family, &peers, Side::Sender);
+            let may_be_cancelled = self.lessons.cancels_sends && request.is_some_and(|request| request != BLOCKING);
+            let why = may_be_cancelled.then(|| self.doubt_in(&it, "starts a send, and the program cancels sends"));
+            let (bytes, certain) = self.perhaps(why, |machine| {
+                let bytes = machine.record_transfer(&it, &transfer, &family, &peers, Side::Sender, request);
+                (bytes, machine.certain_part(&it, &transfer, &family, &peers, Side::Sender))
+            });
             let (Some(part), Ok(family), Some(buffer)) = (certain, family, &transfer.buffer) else { continue };
             let (it, peers) = (it.of(&part), peers.of(&part));
             let parcel = Rc::new(Parcel {

@@ -1,7 +1,5 @@
 //! The arithmetic of reductions. A result that depends on the order in which MPI combines the values is known only to within a bound, or not at all.
 
-use std::sync::Arc;
-
 use super::movement::Supplies;
 use crate::evaluate::bulk::Stream;
 use crate::evaluate::code::Shape;
@@ -11,7 +9,7 @@ use crate::evaluate::machine::Machine;
 use crate::evaluate::space::Space;
 use crate::evaluate::value::Scalar;
 use crate::ir::BinaryOp;
-use crate::mpi::{Datatype, Element, ElementKind, Op};
+use crate::mpi::{self, Element, ElementKind, Op};
 
 fn shape_of(element: Element) -> Option<Shape> {
     match (element.kind, element.bytes) {
@@ -59,6 +57,32 @@ impl Exactness {
         let bounded =
             ends.and_then(|([least, most], error)| doubts.between(shape, &[least - error, most + error], why));
         bounded.unwrap_or(Scalar::unknown(why))
+    }
+}
+
+/// The values so far of an integer reduction, as far as MPI libraries disagree about them.
+#[derive(Default)]
+struct Extremes {
+    positive: i128,
+    negative: i128,
+    has_natural: bool,
+}
+
+impl Extremes {
+    /// With vector instructions, sums of 8 and 16 bits saturate. Open MPI compares `MPI_OFFSET` as unsigned.
+    fn dispute(&mut self, op: Op, shape: Shape, value: Scalar, is_offset: bool) -> Option<&'static str> {
+        let (number, (least, most)) = (shape.integer_of(value.number().ok()? as u64), shape.limits());
+        *if number < 0 { &mut self.negative } else { &mut self.positive } += number;
+        self.has_natural |= number >= 0;
+        match op {
+            Op::Sum if shape.bytes() <= 2 && (self.negative < least || self.positive > most) => {
+                Some("may overflow a narrow sum, which some MPI libraries saturate")
+            }
+            Op::Min | Op::Max if is_offset && self.has_natural && self.negative < 0 => {
+                Some("compares `MPI_OFFSET`s, which some MPI libraries compare as unsigned")
+            }
+            _ => None,
+        }
     }
 }
 
@@ -115,7 +139,7 @@ impl Machine<'_> {
         it: &Invocation,
         supplies: &Supplies,
         op: Op,
-        layout: &Arc<Datatype>,
+        datatype: Scalar,
         count: u64,
         scans: bool,
     ) -> Result<Vec<Stream>, DoubtId> {
@@ -130,7 +154,12 @@ impl Machine<'_> {
                 .for_each(|&why| self.space.doubts.mix_into(&mut unknown, why));
         }
         unknown.map_or(Ok(()), Err)?;
-        let runs = layout.runs(count, usize::MAX).unwrap_or_default();
+        let handle = datatype.number()?;
+        if !mpi::is_defined_reduction(op, handle) {
+            return Err(self.doubt_in(it, "applies an operation that MPI does not define for this datatype"));
+        }
+        let is_offset = mpi::handle("MPI_OFFSET") == Some(handle);
+        let runs = self.datatype(datatype).layout?.runs(count, usize::MAX).unwrap_or_default();
         let shapes = runs.iter().flat_map(|run| std::iter::repeat_n(shape_of(run.element), run.count as usize));
         let shapes: Vec<Shape> =
             shapes.collect::<Option<_>>().ok_or_else(|| self.doubt_in(it, "reduces a type that is not modelled"))?;
@@ -142,6 +171,7 @@ impl Machine<'_> {
         for item in shapes.chunks(if is_paired { 2 } else { 1 }) {
             let shapes = [item[0], item[item.len() - 1]];
             let (mut sum, mut exactness) = ([Scalar::ZERO; 2], Exactness { values: 0, magnitude: 0.0, grain: 1.0 });
+            let mut extremes = Extremes::default();
             for member in 0..supplies.len() {
                 let (Ok(stream), lane) = supplies.of(member) else { continue };
                 let mut value = [Scalar::ZERO; 2];
@@ -153,6 +183,11 @@ impl Machine<'_> {
                         shape.bytes(),
                     );
                     value[index] = self.space.doubts.loaded(raw, shape);
+                }
+                if !shapes[0].is_floating()
+                    && let Some(what) = extremes.dispute(op, shapes[0], value[0], is_offset)
+                {
+                    value[0] = Scalar::unknown(self.doubt_in(it, what));
                 }
                 let is_exact =
                     !shapes[0].is_floating() || exactness.holds_with(op, shapes[0], value[0], &self.space.doubts);

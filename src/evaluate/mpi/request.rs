@@ -123,9 +123,9 @@ impl Machine<'_> {
                     // It may be any of the rank's persistent requests.
                     let rows = (PERSISTENT..).map(|request| (request, self.word_of(request)));
                     let rows: Vec<_> = rows.take(self.persistent_rows(it.ranks())).collect();
-                    let outer = self.state.may_have_ended.replace(why);
-                    rows.iter().for_each(|(request, row)| self.start_row(&it, row, *request));
-                    self.state.may_have_ended = outer;
+                    self.perhaps(Some(why), |machine| {
+                        rows.iter().for_each(|(request, row)| machine.start_row(&it, row, *request))
+                    });
                 }
             }
         }
@@ -151,15 +151,14 @@ impl Machine<'_> {
                 self.space.load(it.ranks(), &place, 8).map(|word| word.doubt().map_or(word, Scalar::unknown))
             });
             let transfer = Transfer { buffer: Some(Buffer { address, count, datatype }), peer, tag, communicator };
-            let outer = self.state.may_have_ended;
-            self.state.may_have_ended = outer.or(kind.doubt());
-            if kind == SEND || !kind.is_plain() {
-                self.send(&it, &transfer, Some(request));
-            }
-            if kind == RECEIVE || !kind.is_plain() {
-                self.receive(&it, &transfer, request);
-            }
-            self.state.may_have_ended = outer;
+            self.perhaps(kind.doubt(), |machine| {
+                if kind == SEND || !kind.is_plain() {
+                    machine.send(&it, &transfer, Some(request));
+                }
+                if kind == RECEIVE || !kind.is_plain() {
+                    machine.receive(&it, &transfer, request);
+                }
+            });
         }
     }
 
@@ -181,7 +180,7 @@ impl Machine<'_> {
             }
             "Cancel" => {
                 if !self.lessons.cancels_sends && self.may_be_send(it, &address) {
-                    (self.lessons.cancels_sends, self.lessons.is_pass_void) = (true, true);
+                    self.lessons.note_cancelled_send();
                 }
                 self.taint(Side::Receiver, it.ranks(), Channel::ANY, why);
                 self.abandon_receives(it.ranks(), why);
@@ -214,9 +213,8 @@ impl Machine<'_> {
         if signature.position(Role::Destination).is_some() {
             let mut transfer = Transfer::sent(it, signature);
             transfer.buffer.iter_mut().for_each(|buffer| buffer.count = Value::unknown(why));
-            let (first, outer) = (self.log.len(), self.state.may_have_ended.replace(why));
-            self.send(it, &transfer, None);
-            self.state.may_have_ended = outer;
+            let first = self.log.len();
+            self.perhaps(Some(why), |machine| machine.send(it, &transfer, None));
             let cause = self.log.cause(why, &self.space.doubts);
             self.log.wrap(first, Times::Unknown(cause));
         } else {

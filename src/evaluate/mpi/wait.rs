@@ -87,6 +87,7 @@ impl Machine<'_> {
     fn finish_receive(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
         let why = self.vagueness();
         if self.uncertainty().is_some() {
+            self.may_fail(ranks);
             self.spoil_receives(ranks, why, |receive| receive.request == request);
             return status.into_iter().for_each(|status| self.spoil_status(ranks, status, why));
         }
@@ -95,7 +96,10 @@ impl Machine<'_> {
             let index = receives.iter().position(|receive| receive.request == request && receive.is_followed)?;
             if index == 0 { receives.pop_front() } else { receives.remove(index) }
         };
-        let taken: Vec<Option<Pending>> = ranks.iter().map(take).collect();
+        let mut taken: Vec<Option<Pending>> = ranks.iter().map(take).collect();
+        if self.survives_errors() {
+            self.check_lengths(ranks, &mut taken);
+        }
         self.space.meter.spend_on_lanes(12 * ranks.len());
         if !self.services.is_empty() {
             ranks.iter().zip(&taken).for_each(|(&rank, receive)| self.audit_receipt(rank, receive.as_ref()));
@@ -152,11 +156,11 @@ impl Machine<'_> {
         }
     }
 
-    /// A call that gives several statuses may set `MPI_ERROR`, which both vendors keep after the tag, to success.
+    /// A call that gives several statuses may set `MPI_ERROR`, which both vendors keep after the tag.
     fn may_clear_error(&mut self, it: &Invocation, status: &Value) {
         let place = self.space.shifted(status, self.vendor().status().source as i64 + 8);
         let errors = self.space.load(it.ranks(), &place, 4);
-        if errors.stored().iter().any(|error| error.number().is_ok_and(|error| error != 0)) {
+        if errors.stored().iter().any(|error| error.number().is_ok_and(|error| error != 0 || self.survives_errors())) {
             let why = self.doubt_in(it, "may or may not set `MPI_ERROR`");
             self.space.blur(it.ranks(), &place, &Value::int(4), why, Overwrite::Perhaps);
         }
@@ -320,6 +324,7 @@ impl Machine<'_> {
     /// A wait on a handle that is unknown. If the list's length is unknown too, any of its handles may become null.
     fn finish_unknown(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
         let why = self.space.doubts.number(why);
+        self.may_fail(it.ranks());
         self.spoil_statuses(it, signature, why);
         let (list, size) = (signature.get(it, Role::Request), self.vendor().handle_bytes());
         if signature.call.named("request").is_some() {

@@ -1,0 +1,281 @@
+//! Calls that fail by their arguments, in a program that lets the run go on after an error.
+//!
+//! A call succeeds only if each of its arguments is seen to be valid. One that may fail may have no effect, gives an
+//! unknown code, and may run the program's handlers. Communicators are not told apart: a handler on one counts for all.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::Signature;
+use super::communicator::Family;
+use super::mail::{Outcome, Pending};
+use crate::evaluate::code::Fate;
+use crate::evaluate::doubt::{DoubtId, Reason};
+use crate::evaluate::library::Invocation;
+use crate::evaluate::machine::Machine;
+use crate::evaluate::value::{Part, Scalar, union};
+use crate::ir::FunctionId;
+use crate::mpi::{self, Access, CollectiveOp, Kind, Quantity, Role, SendMode};
+use crate::traffic::Ranks;
+
+/// Both vendors take tags up to this.
+const LARGEST_TAG: i64 = (1 << 23) - 1;
+
+/// What an error does, at its mildest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Policy {
+    #[default]
+    Aborts,
+    /// A handler exits, which a run that completes avoids unless it plainly cannot.
+    Exits,
+    Returns,
+}
+
+#[derive(Default)]
+pub struct Errors {
+    policy: Policy,
+    pub handlers: IndexSet<FunctionId, FxBuildHasher>,
+    pub committed: FxHashSet<i64>,
+    /// The ranks for which the call in progress has turned out to be one that may fail.
+    failing: Vec<Ranks>,
+}
+
+impl Errors {
+    /// Types that are alike share a handle, which counts as committed only if the newest of them is.
+    pub fn note_new_datatype(&mut self, handle: i64, copied: Option<i64>) {
+        if copied.is_some_and(|it| mpi::predefined_datatype(it).is_some() || self.committed.contains(&it)) {
+            self.committed.insert(handle);
+        } else {
+            self.committed.remove(&handle);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Verdict {
+    Valid,
+    /// The call's model gives unknown results if it fails, but does not tell whether it does.
+    Unchecked,
+    Unknown(DoubtId),
+    Suspect,
+}
+
+impl Verdict {
+    fn of(number: Scalar, is_valid: impl FnOnce(i64) -> bool) -> Verdict {
+        number.number().map_or_else(Verdict::Unknown, |it| if is_valid(it) { Verdict::Valid } else { Verdict::Suspect })
+    }
+
+    fn gravity(&self) -> u8 {
+        match self {
+            Verdict::Valid => 0,
+            Verdict::Unchecked => 1,
+            Verdict::Unknown(_) => 2,
+            Verdict::Suspect => 3,
+        }
+    }
+}
+
+/// One rank's call.
+struct Case<'c> {
+    it: &'c Invocation,
+    signature: &'c Signature,
+    lane: usize,
+    family: Option<&'c Family>,
+}
+
+impl Case<'_> {
+    fn role(&self, role: Role) -> Option<Scalar> {
+        Some(self.it.argument(self.signature.position(role)?).at(self.lane))
+    }
+
+    fn peers(&self) -> i64 {
+        self.family.and_then(|family| family.of(self.it.ranks()[self.lane])).map_or(0, |it| it.peers().len() as i64)
+    }
+
+    /// Whether the standard lets this rank pass anything for that parameter.
+    fn ignores(&self, name: &str, in_place: i64) -> bool {
+        let Kind::Collective(op, ..) = self.signature.call.kind else { return false };
+        let own = self.family.map(|family| family.rank.at(self.it.ranks()[self.lane]));
+        let is_elsewhere = self.role(Role::Root).is_some_and(|root| Some(root) != own);
+        let is_in_place = |role| self.role(role) == Some(Scalar::int(in_place));
+        match op {
+            _ if name.starts_with("send") => {
+                is_in_place(Role::SendBuffer) || is_elsewhere && op == CollectiveOp::Scatter
+            }
+            CollectiveOp::Scatter => name.starts_with("recv") && is_in_place(Role::ReceiveBuffer),
+            _ => name.starts_with("recv") && is_elsewhere,
+        }
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn note_error_handler(&mut self, it: &Invocation, position: usize) {
+        let fatal = ["MPI_ERRORS_ARE_FATAL", "MPI_ERRORS_ABORT"].map(mpi::handle);
+        for handler in it.argument(position).stored() {
+            match handler.number() {
+                Ok(handler) if fatal.contains(&Some(handler)) => {}
+                Ok(_) => self.registry.errors.policy = Policy::Returns,
+                Err(_) => self.note_unknown_error_handler(),
+            }
+        }
+    }
+
+    /// It may be any that the program has made or names.
+    pub fn note_unknown_error_handler(&mut self) {
+        let (survey, errors) = (&self.setting.survey, &mut self.registry.errors);
+        let made = errors.handlers.iter().map(|&handler| match survey.fate_of(handler) {
+            Fate::Aborts => Policy::Aborts,
+            Fate::Exits => Policy::Exits,
+            Fate::Returns => Policy::Returns,
+        });
+        errors.policy =
+            made.chain(survey.names_errors_return.then_some(Policy::Returns)).fold(errors.policy, Policy::max);
+    }
+
+    pub(super) fn survives_errors(&self) -> bool {
+        self.registry.errors.policy != Policy::Aborts
+    }
+
+    /// Notes that the model of the call in progress cannot tell whether it succeeds.
+    pub(super) fn may_fail(&mut self, ranks: &Ranks) {
+        if self.registry.errors.policy == Policy::Returns {
+            self.registry.errors.failing.push(ranks.clone());
+        }
+    }
+
+    /// Makes a call whose errors do not end the run.
+    pub(super) fn call_fallibly(&mut self, it: &Invocation, signature: &Signature, is_new: bool) {
+        let parts = if is_new { self.verdicts(it, signature) } else { vec![(Verdict::Valid, Part::whole(it.ranks()))] };
+        for (verdict, part) in parts {
+            let (it, own) = (&it.of(&part), self.doubt_in(it, "may fail, and errors do not end the run"));
+            let why = match verdict {
+                Verdict::Valid | Verdict::Unchecked => None,
+                Verdict::Unknown(why) => Some(self.space.doubts.number(why)),
+                Verdict::Suspect => Some(own),
+            };
+            let why = why.map(|why| self.space.doubts.private(why));
+            self.perhaps(why, |machine| machine.perform(it, signature));
+            if let Some(why) = why.filter(|_| signature.call.kind.is_local()) {
+                self.spoil_outputs(it, signature, why);
+            }
+            let late = std::mem::take(&mut self.registry.errors.failing);
+            let late = (!late.is_empty()).then(|| union(&late));
+            let is_failing = |lane| {
+                verdict != Verdict::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
+            };
+            if let Some(failing) = Part::filter(it.ranks(), is_failing) {
+                let (it, handlers) = (it.of(&failing), Vec::from_iter(self.registry.errors.handlers.iter().copied()));
+                self.set_unknown_result(&it, why.unwrap_or(own));
+                self.run_handlers(&it, &handlers, why.unwrap_or(own));
+            }
+        }
+    }
+
+    /// A receive fails if its message is too long, and then its buffer and status may hold anything.
+    pub(super) fn check_lengths(&mut self, ranks: &Ranks, receives: &mut [Option<Pending>]) {
+        let mut fits = vec![None; ranks.len()];
+        for (fits, receive) in fits.iter_mut().zip(receives) {
+            let Some(receive) = receive else { continue };
+            *fits = match (&receive.outcome, &receive.post.buffer) {
+                (Outcome::Empty, _) | (_, None) => Some(true),
+                (Outcome::Matched(letter), Some(buffer)) => {
+                    let [count, datatype] = [&buffer.count, &buffer.datatype].map(|it| it.at(receive.lane as usize));
+                    let room = count.number().and_then(|count| Ok(count.saturating_mul(self.datatype(datatype).size?)));
+                    letter.parcel.bytes.at(letter.lane as usize).number().and_then(|bytes| Ok(bytes <= room?)).ok()
+                }
+                _ => None,
+            };
+            if *fits == Some(false) {
+                let reason = Reason::new("the message is longer than this receive", Some(receive.post.span));
+                receive.outcome = Outcome::Unknown(self.space.doubts.because(reason));
+            }
+        }
+        let is_returned = self.registry.errors.policy == Policy::Returns;
+        let failing = Part::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
+        self.registry.errors.failing.extend(failing.map(|part| part.ranks));
+    }
+
+    fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Verdict, Part)> {
+        let (call, mut verdicts) = (signature.call, vec![Verdict::Valid; it.ranks().len()]);
+        self.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
+        let common = match call.kind {
+            _ if !call.returns_code() => return vec![(Verdict::Valid, Part::whole(it.ranks()))],
+            // The attached buffer may be full.
+            Kind::Send(SendMode::Buffered, _) => Verdict::Suspect,
+            Kind::Wait(Quantity::Any | Quantity::Some) | Kind::Test(_) | Kind::Request | Kind::Start => {
+                Verdict::Unchecked
+            }
+            Kind::OneSided(..) | Kind::Window | Kind::Neighbour(..) | Kind::MatchedReceive(_) => Verdict::Unchecked,
+            _ if call.name.starts_with("MPI_Comm_remote") => Verdict::Unchecked,
+            _ => Verdict::Valid,
+        };
+        for (family, part) in self.families(it.ranks(), &signature.get(it, Role::Communicator)) {
+            for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
+                let case = Case { it, signature, lane, family: family.as_deref().ok() };
+                let each = (0..call.parameters.len()).map(|position| self.verdict(&case, position));
+                verdicts[lane] = each.chain([common]).max_by_key(Verdict::gravity).unwrap_or(common);
+            }
+        }
+        let is_returned = self.registry.errors.policy == Policy::Returns;
+        Part::by_lane(it.ranks(), |lane| {
+            if is_returned || verdicts[lane] == Verdict::Suspect { verdicts[lane] } else { Verdict::Valid }
+        })
+    }
+
+    fn verdict(&mut self, case: &Case, position: usize) -> Verdict {
+        let (call, constants) = (case.signature.call, self.constants());
+        let (parameter, argument) = (&call.parameters[position], case.it.argument(position).at(case.lane));
+        let is_rank = |number| (0..case.peers()).contains(&number);
+        let is_tag = |number| (0..=LARGEST_TAG).contains(&number);
+        let has = |role| case.signature.position(role) == Some(position);
+        match parameter.name {
+            name if case.ignores(name, constants.in_place) => Verdict::Valid,
+            _ if has(Role::Communicator) => {
+                Verdict::of(argument, |_| case.family.is_some_and(|it| it.of(case.it.ranks()[case.lane]).is_some()))
+            }
+            _ if has(Role::SendBuffer) || has(Role::ReceiveBuffer) => {
+                let count = case.role(if has(Role::SendBuffer) { Role::SendCount } else { Role::ReceiveCount });
+                let datatype = case.role(if has(Role::SendBuffer) { Role::SendType } else { Role::ReceiveType });
+                let is_derived = datatype.and_then(|it| mpi::predefined_datatype(it.number().ok()?)).is_none();
+                let is_aliased = case.signature.position(Role::SendBuffer)
+                    != case.signature.position(Role::ReceiveBuffer)
+                    && case.role(Role::SendBuffer) == case.role(Role::ReceiveBuffer)
+                    && !case.ignores("recvbuf", constants.in_place);
+                match argument {
+                    _ if count == Some(Scalar::ZERO) || argument.doubt().is_some() => Verdict::Valid,
+                    _ if is_aliased || argument.is_plain() && !is_derived => Verdict::Suspect,
+                    _ => Verdict::Valid,
+                }
+            }
+            "status" | "array_of_statuses" | "argc" | "argv" => Verdict::Valid,
+            "request" | "array_of_requests" if matches!(call.kind, Kind::Wait(_)) => Verdict::Valid,
+            _ if parameter.access == Access::Write && argument == Scalar::ZERO => Verdict::Suspect,
+            _ if parameter.access == Access::Write => Verdict::Valid,
+            "datatype" if call.name == "MPI_Type_commit" => Verdict::Valid,
+            _ if parameter.access != Access::Value => Verdict::Unchecked,
+            "count" | "sendcount" | "recvcount" | "blocklength" | "origin_count" | "target_count" => {
+                Verdict::of(argument, |it| it >= 0)
+            }
+            "datatype" | "sendtype" | "recvtype" | "oldtype" => Verdict::of(argument, |handle| {
+                let is_ready = call.kind.is_local() || self.registry.errors.committed.contains(&handle);
+                mpi::predefined_datatype(handle).is_some() || is_ready && self.datatype(argument).size.is_ok()
+            }),
+            "dest" => Verdict::of(argument, |it| is_rank(it) || it == constants.proc_null),
+            "source" => {
+                Verdict::of(argument, |it| is_rank(it) || it == constants.proc_null || it == constants.any_source)
+            }
+            "root" if case.family.is_some_and(|family| family.is_inter()) => Verdict::Unchecked,
+            "root" | "rank" if case.family.is_some() => Verdict::of(argument, is_rank),
+            _ if has(Role::ReceiveTag) => Verdict::of(argument, |it| is_tag(it) || it == constants.any_tag),
+            "tag" | "sendtag" => Verdict::of(argument, is_tag),
+            "color" => Verdict::of(argument, |it| it >= 0 || it == constants.undefined),
+            "op" if argument.is_plain() => {
+                Verdict::of(case.role(Role::ReceiveType).unwrap_or(Scalar::ZERO), |datatype| {
+                    mpi::predefined_op(argument.bits as i64).is_some_and(|op| mpi::is_defined_reduction(op, datatype))
+                })
+            }
+            "key" | "stride" | "reorder" | "required" | "errhandler" | "errorcode" | "commute" => Verdict::Valid,
+            _ => Verdict::Unchecked,
+        }
+    }
+}

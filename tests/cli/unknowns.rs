@@ -1,0 +1,310 @@
+//! What threads, compilers, libraries and errors may do to a number: it is either right or unknown.
+//!
+//! A case is the body of `main`, which computes `count`, after any declarations and `@`. A line that starts with `#`
+//! is a pragma. Rank 0 then sends `count` bytes.
+
+use crate::support::Project;
+
+const HEADERS: &str = "errno locale math signal stdio stdlib string unistd sys/resource omp";
+
+fn source(case: &str, start: &str, end: &str) -> String {
+    let (outside, body) = case.split_once('@').unwrap_or(("", case));
+    let headers: String = HEADERS.split(' ').map(|name| format!("#include <{name}.h>\n")).collect();
+    let text = format!("{outside}\nint main(int argc, char **argv) {{\nint count = 0;{start}\n{body}\n{end}\n}}\n");
+    headers + &text.replace("\n#", "\n#pragma ")
+}
+
+fn project(case: &str) -> Project {
+    let start = "int rank; static char data[4096]; MPI_Init(&argc, &argv); MPI_Comm_rank(W, &rank);";
+    let end = "if (rank == 0) MPI_Send(data, count, MPI_CHAR, 2, 99, W);\nMPI_Finalize();";
+    Project::with(&[("main.c", &format!("#include <mpi.h>\n#define W MPI_COMM_WORLD\n{}", source(case, start, end)))])
+}
+
+/// Each case with the bytes from rank 0 to rank 2.
+#[track_caller]
+fn check(flags: &str, cases: &[(&str, &str)]) {
+    let wrong = cases.iter().filter_map(|&(case, expected)| {
+        let ran = project(case).mpiweave(&format!("matrix main.c {flags} --ranks 3 --format csv")).ok();
+        let row = ran.stdout.lines().find(|row| row.starts_with("0,2,") || row.starts_with("0,*,"));
+        let bytes = row.and_then(|row| row.rsplit(',').next());
+        (bytes != Some(expected)).then(|| format!("{case}\ngives {bytes:?}, not {expected}\n{}", ran.stderr))
+    });
+    let wrong: Vec<String> = wrong.collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// Likewise for cases without MPI, whose known numbers must also be those of the compiled program.
+#[track_caller]
+fn check_and_run(flags: &str, cases: &[(&str, &str)]) {
+    check(flags, cases);
+    for (case, expected) in cases.iter().filter(|case| case.1 != "?") {
+        let project = Project::with(&[("main.c", &source(case, "", "printf(\"%d\", count);"))]);
+        project.run(&format!("cc {flags} main.c -lm")).ok();
+        assert_eq!(project.run("env OMP_NUM_THREADS=3 ./a.out").ok().stdout, *expected, "{case}");
+    }
+}
+
+#[test]
+fn an_orderly_team_gives_the_sequential_numbers() {
+    check_and_run(
+        "-fopenmp",
+        &[
+            (
+                "int i, t, a[40];\n#omp parallel for private(t)\nfor (i = 0; i < 40; i++) { t = 2 * i; a[i] = t; }\ncount = a[39];",
+                "78",
+            ),
+            (
+                "int i, j, a[5][6];\n#omp parallel for collapse(2)\nfor (i = 0; i < 5; i++) for (j = 0; j < 6; j++) a[i][j] = i * j;\ncount = a[4][5];",
+                "20",
+            ),
+            (
+                "#omp parallel for reduction(+:count)\nfor (int i = 0; i < 40; i++) if (i % 2) count++; else count += 2;",
+                "60",
+            ),
+            (
+                "#omp parallel for reduction(max:count)\nfor (int i = 0; i < 40; i++) if (i * i % 17 > count) count = i * i % 17;",
+                "16",
+            ),
+            (
+                "count = 99;\n#omp parallel for reduction(min:count)\nfor (int i = 5; i < 40; i++) count = count < i ? count : i;",
+                "5",
+            ),
+            ("#omp parallel for lastprivate(count)\nfor (int i = 0; i < 40; i++) count = i;", "39"),
+            ("#omp parallel for\nfor (int i = 0; i < 40; i++) {\n#omp atomic\ncount += 2;\n}", "80"),
+            (
+                "int n = 3, a[9];\n#omp parallel firstprivate(n)\n{ int m = n + 1;\n#omp for\nfor (int i = 0; i < 9; i++) a[i] = m;\n#omp single\ncount = a[8] + n;\n}",
+                "7",
+            ),
+            (
+                "int a[9]; void fill(void) {\n#omp for\nfor (int i = 0; i < 9; i++) a[i] = i;\n}@\n#omp parallel\nfill();\ncount = a[8];",
+                "8",
+            ),
+            (
+                "int a = 0, b = 0;\n#omp parallel sections\n{\n#omp section\na = 1;\n#omp section\nb = 2;\n}\ncount = a + b;",
+                "3",
+            ),
+            ("int n = 5, x = 0;\n#omp parallel\n{\n#omp critical\nx += n;\n}\ncount = n;", "5"),
+            ("int n = 5;\n#omp target data map(to: n)\n{ count = n; }", "5"),
+        ],
+    );
+    let steps = "#omp parallel\nfor (int step = 0; step < 3; step++) {\n#omp master\nif (rank == 0) MPI_Send(data, 5, MPI_CHAR, 2, 0, W);\n#omp barrier\n}";
+    check("-fopenmp", &[(steps, "15")]);
+}
+
+#[test]
+fn what_threads_keep_apart_or_race_for_is_unknown() {
+    let cases = [
+        "int i = 7, a[9];\n#omp parallel for\nfor (i = 0; i < 9; i++) a[i] = 1;\ncount = i;",
+        "int n = 0, a[9];\n#omp parallel for firstprivate(n)\nfor (int i = 0; i < 9; i++) a[i] = n++;\ncount = a[8];",
+        "int n = 0, a[9];\n#omp parallel for reduction(+:n)\nfor (int i = 0; i < 9; i++) a[i] = ++n;\ncount = a[8];",
+        "#omp parallel for reduction(+:count)\nfor (int i = 0; i < 9; i++) count = 5;",
+        "#omp parallel reduction(+:count)\ncount += 1;",
+        "int a[2] = {1, 1}, *p = a;\n#omp parallel for reduction(+:p[0:2])\nfor (int i = 0; i < 9; i++) p[0] = 1;\ncount = a[0];",
+        "int e[2] = {5, 7};\n#omp parallel for private(e)\nfor (int i = 0; i < 9; i++) e[0] = i;\ncount = e[0];",
+        "int x = 1, *p = &x, a[9];\n#omp parallel for firstprivate(x)\nfor (int i = 0; i < 9; i++) { x = 2; a[i] = *p; }\ncount = a[0];",
+        "int a = 1, b = 1, *p = &a;\n#omp parallel private(p)\np = &b;\n*p = 2; count = a;",
+        "#omp parallel\n{ int n = 0;\n#omp for\nfor (int i = 0; i < 9; i++) n++;\n#omp master\ncount = n;\n}",
+        "#omp parallel\n{ int *n = calloc(1, 4);\n#omp for\nfor (int i = 0; i < 9; i++) ++*n;\n#omp master\ncount = *n;\n}",
+        "void add(int *n) {\n#omp for\nfor (int i = 0; i < 9; i++) ++*n;\n}@\n#omp parallel\n{ int n = 0; add(&n);\n#omp master\ncount = n;\n}",
+        "#omp parallel\n{ int n = 0;\n#omp single\nn = 4;\n#omp master\ncount = n;\n}",
+        "int n = 0, a, b;\n#omp parallel sections firstprivate(n)\n{\n#omp section\na = ++n;\n#omp section\nb = ++n;\n}\ncount = b;",
+        "int n;\n#omp parallel\n{\n#omp single\nn = 0;\n#omp critical\nn++;\n#omp barrier\n#omp master\ncount = n;\n}",
+        "int flag = 0, a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) {\n#omp critical\n{ a[i] = flag; if (i == 8) flag = 1; }\n}\ncount = a[0];",
+        "int n = 0, a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) {\n#omp atomic capture\na[i] = n++;\n}\ncount = a[3];",
+        "omp_lock_t l; omp_init_lock(&l); int a[1];\n#omp parallel for\nfor (int i = 0; i < 9; i++) { omp_set_lock(&l); a[0] = i; omp_unset_lock(&l); }\ncount = a[0];",
+        "int a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = rand() % 99;\ncount = a[3];",
+        "_Thread_local int n = 1;@int a[9]; n = 2;\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = n;\ncount = a[8];",
+        "int next(void) { static int n;\n#omp threadprivate(n)\nreturn ++n; }@int a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = next();\ncount = a[8];",
+        "count = 3;\n#omp task\ncount += 10;\n#omp taskwait",
+        "int j = 0, a[9];\n#omp simd linear(j:2)\nfor (int i = 0; i < 9; i++) a[i] = j;\ncount = a[8];",
+        "count = 3;\n#omp target\ncount += 10;",
+        "int n = 1;\n#omp target enter data map(to: n)\nn = 0;\n#omp target map(tofrom: count)\nif (n) count = 1;",
+        "int a[1] = {1}, *p = a;\n#omp target data map(tofrom: p[0:1])\n{ p[0] = 2; }\ncount = a[0];",
+        "count = 3;\n#acc parallel num_gangs(2)\ncount += 10;",
+        "#omp parallel\nif (rank == 0) MPI_Send(data, 5, MPI_CHAR, 2, 0, W);",
+        "int two(void) { return 2; }\n#omp declare variant(two) match(construct={parallel})\nint one(void) { return 1; }@\n#omp parallel\n#omp master\ncount = one();",
+    ];
+    check("-fopenmp -fopenacc", &cases.map(|case| (case, "?")));
+}
+
+#[test]
+fn a_number_is_known_only_if_every_rounding_gives_it() {
+    let (fused, divided) =
+        ("double x = 0.1 * argc; count = 10 + ceil(x * (10 * argc) - 1);", "count = 49.0 * argc / 49;");
+    let usual =
+        "double n = 27 * argc; count = (int)(pow(n, 1.0 / 3) + 0.5) + (int)sqrt(n + 9) + (int)(n * 0.3 + 1) + n / 2;";
+    check_and_run(
+        "-O2",
+        &[
+            (fused, "10"),
+            (divided, "1"),
+            (usual, "31"),
+            ("count = (int)cbrt(27 * argc) + ceil(log2(8 * argc)) + pow(2, 4 + argc) + log10(1000 * argc);", "41"),
+            ("count = ceil(cbrt(27));", "?"),
+        ],
+    );
+    check("-O2 -ffp-contract=fast -mfma", &[(fused, "?"), (divided, "1"), (usual, "31")]);
+    check_and_run(
+        "-O2 -ffast-math",
+        &[
+            (divided, "?"),
+            (usual, "31"),
+            ("double x = 1e16 * argc, y = x - 1e16; count = y + argc;", "?"),
+            ("double zero = argc - 1; count = isnan(zero / zero) ? 1 : 2;", "?"),
+        ],
+    );
+}
+
+#[test]
+fn the_c_library_is_known_only_where_it_is_defined() {
+    check_and_run(
+        "",
+        &[
+            ("count = 10 + strcmp(\"d\", \"a\");", "?"),
+            ("int order = -memcmp(\"d\", \"a\", 1); count = 1 + (order < 0) + !order + (order >= 1);", "2"),
+            ("const char *a = \"yx\"; count = a + 1 == \"x\" ? 1 : 2;", "?"),
+            ("count = getenv(\"HOME\") ? 1 : 2;", "?"),
+            ("count = getenv(\"SLURM_NTASKS\") ? 1 : 2;", "?"),
+            ("count = getenv(\"HALO_WIDTH\") ? 1 : 2;", "2"),
+            ("count = errno ? 1 : 2;", "?"),
+            ("errno = 0; puts(\"\"); count = errno ? 1 : 2;", "?"),
+            ("errno = 0; count = strtol(\"7\", 0, 10); count += errno;", "7"),
+            ("setlocale(LC_ALL, \"\"); count = 2 * atof(\"1.5\");", "?"),
+            ("setlocale(LC_ALL, \"C\"); count = 2 * atof(\"1.5\");", "3"),
+            ("count = malloc((size_t)argc << 60) ? 1 : 2;", "?"),
+            ("struct rlimit r = {1 << 20, 1 << 20}; setrlimit(RLIMIT_AS, &r); count = malloc(1 << 30) ? 1 : 2;", "?"),
+            ("int seen; void note(int s) { seen = 1; }@signal(SIGUSR1, note); raise(SIGUSR1); count = seen;", "?"),
+            (
+                "int seen; void note(int s) { seen = 1; }@signal(SIGALRM, note); alarm(1); seen = 0; pause(); count = seen;",
+                "?",
+            ),
+            ("int seen; void note(int s) { seen = 1; }@signal(SIGINT, note); count = 1 + seen;", "1"),
+            ("void die(int s) { puts(\"late\"); exit(1); }@signal(SIGALRM, die); alarm(60); count = 1;", "1"),
+        ],
+    );
+}
+
+#[test]
+fn a_file_is_unknown_under_every_name_once_the_program_changes_it() {
+    let case = "fclose(fopen(\"other\", \"w\")); FILE *f = fopen(\"input\", \"r\"); fscanf(f, \"%d\", &count);";
+    let project = project(case);
+    project.write("input", "7");
+    project.mpiweave("matrix main.c --ranks 3 --run-dir . --format csv").ok().prints("0,2,1,7");
+    std::fs::hard_link(project.path("input"), project.path("other")).unwrap();
+    project.mpiweave("matrix main.c --ranks 3 --run-dir . --format csv").ok().prints("0,2,1,?");
+}
+
+#[test]
+fn a_missing_function_may_write_what_other_files_can_name() {
+    let exported = "int n = 3; void tune(void);@tune(); count = n;";
+    check(
+        "",
+        &[
+            (exported, "?"),
+            ("int *p; void tune(void);@int n = 3; p = &n; tune(); count = n;", "?"),
+            ("void keep(int *), tune(void);@int n; keep(&n); n = 3; tune(); count = n;", "?"),
+            ("static int n = 3; void set(int m) { n = m; } void tune(void);@tune(); count = n;", "?"),
+            ("static int n = 3; const int m = 4; void tune(void);@tune(); count = n + m;", "7"),
+            ("int n = 3;@getlogin(); count = n;", "3"),
+        ],
+    );
+    project(exported)
+        .mpiweave("matrix main.c --ranks 3 --format csv")
+        .ok()
+        .says("`tune` is defined in none of the files");
+}
+
+#[test]
+fn an_mpi_call_fails_by_its_arguments_where_errors_are_not_fatal() {
+    let cases = [
+        ("count = MPI_Send(data, -1, MPI_CHAR, 1, 0, W) ? 1 : 2;", "?"),
+        ("if (rank == 0) MPI_Send(data, 5, MPI_CHAR, 2, -7, W);", "?"),
+        ("MPI_Datatype t; MPI_Type_contiguous(2, MPI_INT, &t); if (rank == 0) MPI_Send(data, 1, t, 2, 0, W);", "?"),
+        ("MPI_Datatype t; MPI_Type_dup(MPI_INT, &t); if (rank == 0) MPI_Send(data, 1, t, 2, 0, W);", "4"),
+        ("count = MPI_Bcast(data, 1, MPI_CHAR, 3, W) ? 1 : 2;", "?"),
+        ("double x = 1, y; count = MPI_Allreduce(&x, &y, 1, MPI_DOUBLE, MPI_BAND, W) ? 1 : 2;", "?"),
+        ("int n; count = MPI_Comm_size(MPI_COMM_NULL, &n) ? 1 : 2;", "?"),
+        ("int n; count = MPI_Cartdim_get(W, &n) ? 1 : 2;", "?"),
+        ("MPI_Request r; MPI_Irecv(data, 2, MPI_CHAR, (rank + 2) % 3, 0, W, &r); MPI_Send(data + 8, 4, MPI_CHAR, (rank + 1) % 3, 0, W);
+          count = MPI_Wait(&r, MPI_STATUS_IGNORE) ? 1 : 2;", "?"),
+        ("int n = 4, m; MPI_Datatype t; count = MPI_Type_contiguous(1, MPI_INT, &t); count += MPI_Type_commit(&t);
+          count += MPI_Sendrecv(&n, 1, t, (rank + 1) % 3, 0, &m, 1, MPI_INT, (rank + 2) % 3, MPI_ANY_TAG, W, MPI_STATUS_IGNORE);
+          count += MPI_Reduce(&m, rank ? 0 : &n, 1, MPI_INT, MPI_SUM, 0, W); count += MPI_Barrier(W) + n;", "12"),
+    ];
+    let returning = cases.map(|(case, _)| format!("MPI_Comm_set_errhandler(W, MPI_ERRORS_RETURN); {case}"));
+    check("", &returning.iter().zip(cases).map(|(text, case)| (&**text, case.1)).collect::<Vec<_>>());
+    let handled = |call: &str| {
+        format!(
+            "int *seen; void note(MPI_Comm *c, int *e, ...) {{ ++*seen; }}@count = 1; seen = &count; MPI_Errhandler h;
+                 MPI_Comm_create_errhandler(note, &h); MPI_Comm_set_errhandler(W, h); {call}"
+        )
+    };
+    check("", &[(&handled("MPI_Send(data, 1, MPI_CHAR, 7, 0, W);"), "?"), (&handled("MPI_Barrier(W);"), "1")]);
+}
+
+#[test]
+fn what_mpi_libraries_disagree_on_is_unknown() {
+    let reduced = |ty: &str, name: &str, value: &str, op: &str| {
+        format!("{ty} x = {value}, y; MPI_Allreduce(&x, &y, 1, MPI_{name}, MPI_{op}, W); count = 10 + y;")
+    };
+    check(
+        "",
+        &[
+            (&reduced("unsigned char", "UNSIGNED_CHAR", "100", "SUM"), "?"),
+            (&reduced("unsigned char", "UNSIGNED_CHAR", "80", "SUM"), "250"),
+            (&reduced("short", "SHORT", "rank == 1 ? -30000 : 20000", "SUM"), "?"),
+            (&reduced("MPI_Offset", "OFFSET", "rank - 1", "MIN"), "?"),
+            (&reduced("MPI_Offset", "OFFSET", "rank + 1", "MAX"), "13"),
+            (&reduced("long", "LONG", "rank - 1", "MIN"), "9"),
+            (&reduced("char", "CHAR", "rank - 1", "MIN"), "?"),
+            (&reduced("char", "BYTE", "rank", "MAX"), "?"),
+            (&reduced("char", "BYTE", "rank", "BOR"), "13"),
+            (&reduced("_Bool", "C_BOOL", "rank", "LOR"), "11"),
+            (&reduced("_Bool", "C_BOOL", "rank", "SUM"), "?"),
+            (&reduced("MPI_Aint", "AINT", "rank", "LOR"), "?"),
+            (
+                "MPI_Request r; MPI_Isend(data, 4, MPI_CHAR, 2, 0, W, &r); MPI_Cancel(&r); MPI_Wait(&r, MPI_STATUS_IGNORE);",
+                "?",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn closed_forms_state_no_number_that_threads_errors_or_flags_may_change() {
+    let cases = [
+        ("-fopenmp", "count = 3;\n#omp task\ncount += 10;"),
+        (
+            "-fopenmp",
+            "#omp parallel\n{ int n = 0;\n#omp for\nfor (int i = 0; i < 9; i++) n++;\n#omp master\nMPI_Send(data, n, MPI_CHAR, 1, 0, W);\n}",
+        ),
+        ("-fopenmp", "count = 3;\n#omp target update from(count)"),
+        ("-O2 -ffast-math", "double x = 49; count = x / 49;"),
+        ("", "MPI_Comm_set_errhandler(W, MPI_ERRORS_RETURN); count = MPI_Barrier(MPI_COMM_NULL) ? 1 : 2;"),
+        ("", "int n = 3; void tune(void);@tune(); count = n;"),
+    ];
+    for (flags, case) in cases {
+        let json = project(case).mpiweave(&format!("analyze main.c {flags} --format json")).ok().json();
+        let bytes = json["connections"][0]["message_bytes"].as_str();
+        assert!(bytes.is_none_or(|bytes| bytes.parse::<u64>().is_err()), "{case}\n{json}");
+    }
+    let cancelled = project("MPI_Request r; MPI_Isend(data, 4, MPI_CHAR, 2, 0, W, &r); MPI_Cancel(&r);");
+    let json = cancelled.mpiweave("analyze main.c --format json").ok().json();
+    assert!(json["connections"][0]["messages"].is_null() && !json["connections"][1]["messages"].is_null(), "{json}");
+}
+
+#[test]
+fn a_decomposition_is_unknown_after_a_possible_exit_or_a_missing_function() {
+    let counts = |statement: &str| {
+        let text = format!(
+            "#include <err.h>\n#include <stdlib.h>\n#pragma xmp nodes p[2]\n#pragma xmp template t[8]\n\
+             #pragma xmp distribute t[block] onto p\nstatic double a[8];\n#pragma xmp align a[i] with t[i]\n\
+             int n = 8; void tune(void);\nint main(void) {{ {statement} for (int i = 1; i < n; i++) a[i] = a[i - 1]; }}\n"
+        );
+        Project::with(&[("main.c", &text)]).mpiweave("decompose main.c --format csv").ok().stdout
+    };
+    assert!(!counts("if (getenv(\"STOP\")) errx(1, \"no\");").contains('?'));
+    for statement in ["if (getenv(\"STOP\")) errx(0, \"no\");", "if (getenv(\"STOP\")) exit(256);", "tune();"] {
+        assert!(counts(statement).contains('?'), "{statement}");
+    }
+}
