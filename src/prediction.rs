@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use crate::build::vendor;
 use crate::diagnostic::Diagnostic;
-use crate::mpi::Vendor;
 use crate::traffic::Expansion;
 use crate::{evaluate, front, threads};
 
-/// A run of an MPI program in C whose point-to-point traffic is to be predicted, with Open MPI's constants.
+/// A run of an MPI program in C whose point-to-point traffic is to be predicted.
 ///
 /// ```
 /// let run = mpiweave::Prediction::new(27).file("fixtures/syn/main.c").arguments(["--steps", "5", "--bytes", "8"]);
@@ -73,21 +73,17 @@ impl Prediction {
         self
     }
 
-    /// Reads the files, through `$CC` or `cc`, and evaluates the run.
+    /// Reads the files, for the compiler and the MPI of `$CC` or else `mpicc`, and evaluates the run.
     pub fn matrix(&self) -> Result<Matrix, Error> {
         threads::on_large_stack(|| self.evaluate()).map_err(Error)
     }
 
     fn evaluate(&self) -> Result<Matrix, Diagnostic> {
-        let unit = |file: &PathBuf| front::CompileCommand {
-            directory: PathBuf::new(),
-            file: file.clone(),
-            compiler: None,
-            flags: self.flags.clone(),
-        };
-        let input = front::Input::new(self.files.iter().map(unit).collect(), Vendor::OpenMpi);
-        let loaded = front::load(&front::Input { library: Some(evaluate::LIBRARY), ..input })?;
-        let options = evaluate::Options { arguments: self.arguments.clone(), ..evaluate::Options::new(self.ranks) };
+        let input = vendor::input(vendor::plain_units(self.files.clone(), &self.flags), None, None)?;
+        let input = front::Input { library: Some(evaluate::LIBRARY), ..input };
+        let loaded = front::load(&input)?;
+        let (arguments, vendor) = (self.arguments.clone(), input.vendor);
+        let options = evaluate::Options { arguments, vendor, ..evaluate::Options::new(self.ranks) };
         let traffic = evaluate::run(&loaded.program, &options)?;
         let totals = traffic.matrix(Expansion::None, |_| true);
         let named = totals.pairs.iter().map(|it| Pair {

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{digest, real_path, write_whole};
-use crate::front::CompileCommand;
+use crate::front::{CompileCommand, Compiler};
 
-const VERSION_FOLDER: &str = "cc-1";
+const VERSION_FOLDER: &str = "cc-2";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Private objects are kept this long after their last link, since a debugger may want their split debug files.
@@ -29,22 +29,39 @@ pub struct Record {
     pub flags: Vec<String>,
     /// The source and its headers, as the compiler spelled them, each with its digest.
     pub inputs: Vec<(PathBuf, String)>,
+    /// If the compiler is a script, which may add flags by what it finds, the digest of the commands that it ran.
+    pub commands: Option<String>,
+}
+
+fn commands_of_script(unit: &CompileCommand) -> Option<String> {
+    let script = Compiler::find(unit).ok().filter(Compiler::is_script)?;
+    let arguments = [&unit.flags[..], &["-###", "-E", "-x", "c", "/dev/null"].map(String::from)].concat();
+    let said = script.run(&unit.directory, &arguments).ok()?.messages;
+    // Commands are indented. clang names the working folder in them, by whichever link it was entered.
+    let words = said.lines().filter(|line| line.starts_with(' ')).flat_map(str::split_whitespace);
+    Some(digest(words.filter(|word| !word.contains("-compilation-dir")).collect::<Vec<_>>().join(" ").as_bytes()))
 }
 
 impl Record {
     pub fn new(unit: CompileCommand, inputs: Vec<PathBuf>) -> Result<Record> {
+        let commands = commands_of_script(&unit);
         let CompileCommand { directory, file, compiler, flags } = unit;
         let with_digest = |input: PathBuf| match crate::files::read(&directory.join(&input)) {
             Ok(text) => Ok((input, digest(&text))),
             Err(error) => Err(Diagnostic::io("read", &input, &error)),
         };
         let inputs = inputs.into_iter().map(with_digest).collect::<Result<_>>()?;
-        Ok(Record { directory, file, compiler: compiler.unwrap_or_default(), flags, inputs })
+        Ok(Record { directory, file, compiler: compiler.unwrap_or_default(), flags, inputs, commands })
     }
 
     pub fn unit(&self) -> CompileCommand {
         let Record { directory, file, compiler, flags, .. } = self.clone();
         CompileCommand { directory, file, compiler: Some(compiler), flags }
+    }
+
+    /// Whether the compiler would do here what it did for the object.
+    pub fn is_repeatable(&self) -> bool {
+        self.commands.is_none() || self.commands == commands_of_script(&self.unit())
     }
 
     /// An input that is no longer what was compiled.

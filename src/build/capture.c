@@ -1,14 +1,21 @@
 /* Preloaded into every process of a build by `mpiweave capture`. A process that may be compiling C leaves one file in
- * $MPIWEAVE_CAPTURE: its folder and then its arguments, each ended by a zero byte. */
+ * $MPIWEAVE_CAPTURE: its folder, the path that it was started by, $CPATH, $C_INCLUDE_PATH and then its arguments, each
+ * ended by a zero byte. */
 #define _XOPEN_SOURCE 700
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 static int may_name_c(const char *word) {
     size_t length = strlen(word);
     return word[0] == '@' || strncmp(word, "-x", 2) == 0 || (length > 2 && strcmp(word + length - 2, ".c") == 0);
+}
+
+static void write_field(FILE *log, const char *text) {
+    if (text) fputs(text, log);
+    fputc(0, log);
 }
 
 /* A build deletes its response files, so their text is kept in the argument's place, after a byte 1. */
@@ -36,7 +43,10 @@ __attribute__((constructor)) static void record(int argc, char **argv) {
     if (!folder || !is_wanted || !getcwd(here, sizeof here)) return;
     if (snprintf(name, sizeof name, "%s/XXXXXX", folder) >= (int)sizeof name) return;
     if ((descriptor = mkstemp(name)) < 0 || !(log = fdopen(descriptor, "w"))) return;
-    write_argument(log, here);
+    write_field(log, here);
+    write_field(log, (const char *)getauxval(AT_EXECFN));
+    write_field(log, getenv("CPATH"));
+    write_field(log, getenv("C_INCLUDE_PATH"));
     for (i = 0; i < argc; i++) write_argument(log, argv[i]);
     fclose(log);
 }

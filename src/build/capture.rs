@@ -11,8 +11,9 @@ use super::cache::Cache;
 use super::compile::{command, run, run_quietly, scratch_folder};
 use super::database::Entry;
 use super::invocation::{Invocation, Stage, response_words};
+use super::wrapper::{is_clang, path_flags};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::find_program;
+use crate::files::{find_program, real_path};
 use crate::front::resolve;
 
 const LIBRARY: &str = include_str!("capture.c");
@@ -65,6 +66,7 @@ fn is_compiler(program: &str) -> bool {
 fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
     let mut fields = std::str::from_utf8(log).ok()?.split_terminator('\0');
     let directory = Path::new(fields.next()?);
+    let (program, cpath, c_include_path) = (fields.next()?, fields.next()?, fields.next()?);
     let words: Vec<String> =
         fields.flat_map(|word| word.strip_prefix('\u{1}').map_or_else(|| vec![word.into()], response_words)).collect();
     let invocation = Invocation::parse(directory, &words).ok()?;
@@ -72,15 +74,20 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
         return None;
     }
     let output = invocation.values("-o").last().filter(|_| invocation.stage() == Stage::Compile);
+    // The build may have a search path of its own.
+    let usual = find_program(&invocation.compiler, directory).map(|path| real_path(&path));
+    let is_usual = program.is_empty() || usual == Some(real_path(&directory.join(program)));
+    let compiler = if is_usual { &invocation.compiler } else { program };
+    let paths = path_flags(|name| Some(if name == "CPATH" { cpath } else { c_include_path }.into()));
+    let compile = [vec![compiler.to_owned()], invocation.code_flags(is_clang(compiler, directory)), paths].concat();
     let entry = |source: &str| {
-        let compile = [invocation.compiler.clone()].into_iter().chain(invocation.code_flags());
         let language = if source.ends_with(".c") { &[][..] } else { &["-x", "c"] };
         let rest =
             language.iter().copied().chain(["-c", source]).chain(output.into_iter().flat_map(|object| ["-o", object]));
         Entry {
             directory: directory.to_path_buf(),
             file: resolve(directory, Path::new(source)),
-            arguments: Some(compile.chain(rest.map(String::from)).collect()),
+            arguments: Some(compile.iter().cloned().chain(rest.map(String::from)).collect()),
             command: None,
             output: output.map(|object| resolve(directory, Path::new(object))),
         }
@@ -111,8 +118,8 @@ mod tests {
 
     #[test]
     fn a_link_of_two_sources_gives_two_compiles() {
-        let entries = entries_of(b"/src\0gcc\0\x01-DA='1 2' a.c\0b.c\0-o\0ab\0-lm\0").unwrap();
-        assert_eq!(entries[0].arguments.as_ref().unwrap(), &["gcc", "-DA=1 2", "-c", "a.c"]);
+        let entries = entries_of(b"/src\0\0h\0\0gcc\0\x01-DA='1 2' a.c\0b.c\0-o\0ab\0-lm\0").unwrap();
+        assert_eq!(entries[0].arguments.as_ref().unwrap(), &["gcc", "-DA=1 2", "-I", "h", "-c", "a.c"]);
         assert_eq!((entries.len(), entries[1].file.as_path()), (2, Path::new("/src/b.c")));
     }
 }

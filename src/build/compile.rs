@@ -6,7 +6,9 @@ use std::process::{Command, ExitStatus, Output, Stdio};
 
 use super::cache::{Cache, Record};
 use super::invocation::Invocation;
+use super::wrapper::{Wrappers, is_clang};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::front::CompileCommand;
 
 pub fn command<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> Command {
     let mut words = words.into_iter();
@@ -56,12 +58,20 @@ fn object_of(invocation: &Invocation, source: &str) -> PathBuf {
     }
 }
 
-/// The dependency file that the build itself asks for.
-fn own_dependency_file(invocation: &Invocation, object: &Path) -> Option<PathBuf> {
-    let passed_on =
-        invocation.values("-Wp,-MD,").chain(invocation.values("-Wp,-MMD,")).filter_map(|rest| rest.split(',').next());
-    let named = invocation.values("-MF").chain(passed_on).last().map(PathBuf::from);
-    named.or_else(|| invocation.has_flag(&["-MD", "-MMD"]).then(|| object.with_extension("d")))
+/// Whether the build asks for a dependency file of its own, in any spelling.
+fn lists_dependencies(invocation: &Invocation) -> bool {
+    let asks = |word: &String| word.split(',').any(|flag| flag == "-MD" || flag == "-MMD" || flag.starts_with("-MF"));
+    invocation.flags().flatten().any(asks)
+        || ["DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"].iter().any(|name| invocation.variable(name).is_some())
+}
+
+/// The build's own dependency file, if its name is plain and it lists all the headers but the compiler's.
+fn own_dependency_file(invocation: &Invocation, unit: &CompileCommand, object: &Path) -> Option<PathBuf> {
+    let has_system_folders = unit.flags.iter().any(|flag| flag.starts_with("-isystem") || flag.starts_with("-idir"));
+    let is_whole = invocation.has_flag(&["-MD"]) || invocation.has_flag(&["-MMD"]) && !has_system_folders;
+    let is_plain = !invocation.flags().any(|group| group[0].starts_with("-Wp,-M"));
+    let named = invocation.values("-MF").last().map(PathBuf::from);
+    (is_whole && is_plain).then(|| named.unwrap_or_else(|| object.with_extension("d")))
 }
 
 /// Runs a command with `-c`, as given. Failing to record it is no failure of the build, so that is returned apart.
@@ -69,42 +79,42 @@ pub fn compile_and_record(invocation: &Invocation, words: &[String]) -> Result<(
     let scratch = scratch_folder()?;
     let mut compile = command(words);
     // The compiler lists the headers as it goes, which spares preprocessing the file again.
-    let listing = match invocation.sources().collect::<Vec<_>>().as_slice() {
-        [source] if invocation.operands() == 1 => own_dependency_file(invocation, &object_of(invocation, source))
-            .or_else(|| {
-                let listing = scratch.path().join("inputs.d");
-                compile.args(["-MMD", "-MF"]).arg(&listing);
-                Some(listing)
-            }),
-        _ => None,
-    };
+    let (is_single, ours) = (invocation.operands() == 1, scratch.path().join("inputs.d"));
+    if is_single && invocation.sources().next().is_some() && !lists_dependencies(invocation) {
+        compile.args(["-MD", "-MF"]).arg(&ours);
+    }
     let status = run(&mut compile)?;
+    let mut wrappers = Wrappers::default();
     let record = |source: &str| {
         let object = object_of(invocation, source);
         if !status.success() || !object.is_file() {
             return Ok(());
         }
         let bytes = std::fs::read(&object).map_err(|error| Diagnostic::io("read", &object, &error))?;
-        Cache::open()?.store(&bytes, &record_of(invocation, source, listing.as_deref())?)
+        let unit = wrappers.unit(invocation, source);
+        let listing = own_dependency_file(invocation, &unit, &object).filter(|_| is_single);
+        Cache::open()?.store(&bytes, &record_of(unit, listing.as_deref().unwrap_or(&ours))?)
     };
     Ok((status, invocation.sources().try_for_each(record)))
 }
 
-fn record_of(invocation: &Invocation, source: &str, listing: Option<&Path>) -> Result<Record> {
-    let mut unit = invocation.unit(source);
-    // The link may run without these variables.
-    for (variable, flag) in [("CPATH", "-I"), ("C_INCLUDE_PATH", "-isystem")] {
-        let list = std::env::var(variable).unwrap_or_default();
-        let folders = list.split(':').filter(|_| !list.is_empty()).map(|it| if it.is_empty() { "." } else { it });
-        unit.flags.extend(folders.flat_map(|folder| [flag, folder]).map(String::from));
-    }
-    let listed = listing.filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
+/// The unit's own compiler, which takes no include path from this process's environment.
+pub fn compiler_of(unit: &CompileCommand) -> Command {
+    let mut compiler = command(&unit.compiler);
+    crate::front::PATH_VARIABLES.iter().for_each(|(variable, _)| _ = compiler.env_remove(variable));
+    compiler.env_remove("DEPENDENCIES_OUTPUT").env_remove("SUNPRO_DEPENDENCIES").current_dir(&unit.directory);
+    compiler
+}
+
+fn record_of(unit: CompileCommand, listing: &Path) -> Result<Record> {
+    let listed = Some(listing).filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
     let inputs = match listed.map(|rules| prerequisites(&rules)).filter(|inputs| !inputs.is_empty()) {
         Some(inputs) => inputs,
         None => {
-            let mut list = command([&invocation.compiler]);
-            list.args(&unit.flags).args(["-MM", "-x", "c", source]);
-            prerequisites(&run_quietly(&mut list, || format!("cannot list the headers of {source}"))?.stdout)
+            let mut list = compiler_of(&unit);
+            list.args(&unit.flags).args(["-w", "-M", "-x", "c"]).arg(&unit.file);
+            let failure = || format!("cannot list the headers of {}", unit.file.display());
+            prerequisites(&run_quietly(&mut list, failure)?.stdout)
         }
     };
     Record::new(unit, inputs)
@@ -117,11 +127,12 @@ pub fn compile_apart(
     object: &Path,
     is_quiet: bool,
 ) -> Result<(ExitStatus, Option<Record>)> {
-    let listing = object.with_extension("d");
+    let (listing, unit) = (object.with_extension("d"), Wrappers::default().unit(invocation, source));
+    let is_clang = unit.compiler.as_deref().is_some_and(|compiler| is_clang(compiler, &unit.directory));
     let mut compile = command(invocation.launchers.iter().chain([&invocation.compiler]));
     compile
-        .args(invocation.code_flags())
-        .args(["-MMD", "-MF"])
+        .args(invocation.code_flags(is_clang))
+        .args(["-MD", "-MF"])
         .arg(&listing)
         .args(["-c", "-x", "c", source, "-o"])
         .arg(object);
@@ -129,7 +140,7 @@ pub fn compile_apart(
         compile.stderr(Stdio::null());
     }
     let status = run(&mut compile)?;
-    Ok((status, status.success().then(|| record_of(invocation, source, Some(&listing)).ok()).flatten()))
+    Ok((status, status.success().then(|| record_of(unit, &listing).ok()).flatten()))
 }
 
 #[cfg(test)]

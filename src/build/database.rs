@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::invocation::Invocation;
+use super::wrapper::Wrappers;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, CompileCommand};
 
@@ -50,7 +51,7 @@ pub fn read(place: &Path) -> Result<Database> {
     let path = if place.is_file() { place.to_path_buf() } else { place.join(FILE_NAME) };
     crate::files::note_input(&path);
     let here = std::env::current_dir().unwrap_or_default();
-    let mut units = IndexSet::new();
+    let (mut units, mut wrappers) = (IndexSet::new(), Wrappers::default());
     let (mut foreign, mut missing) = (Vec::new(), Vec::new());
     for entry in read_entries(&path)? {
         let fault = |what: &str| {
@@ -71,7 +72,7 @@ pub fn read(place: &Path) -> Result<Database> {
             // clang lists its own internal step beside the user's command.
             _ if invocation.has_flag(&["-cc1"]) => {}
             Some(_) if !file.exists() => missing.push(file),
-            Some(source) => _ = units.insert(invocation.unit(source)),
+            Some(source) => _ = units.insert(wrappers.unit(&invocation, source)),
             None => foreign.push(file),
         }
     }

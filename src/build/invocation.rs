@@ -3,11 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::flags;
+use super::launcher::{self, Prefix, file_name};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::front::CompileCommand;
-
-/// Programs that run the compiler named after them.
-const LAUNCHERS: [&str; 5] = ["ccache", "sccache", "distcc", "icecc", "buildcache"];
 
 /// Response files may name others, and a cycle must end.
 const DEEPEST_RESPONSE_FILE: u32 = 32;
@@ -33,26 +30,36 @@ pub enum Argument {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invocation {
     pub directory: PathBuf,
-    /// Such as `ccache`.
+    /// The words before the compiler, such as `ccache` or `env NAME=VALUE`.
     pub launchers: Vec<String>,
+    /// The variables that those set, or remove.
+    pub environment: Vec<(String, Option<String>)>,
+    pub is_libtool: bool,
     pub compiler: String,
     /// In order, with response files read in.
     pub arguments: Vec<Argument>,
 }
 
-fn file_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
+/// libtool hands the compiler the words of `-Wc,` and `-Xcompiler`.
+fn without_libtool(words: Vec<String>) -> Vec<String> {
+    let unwrap = |word: String| match word.strip_prefix("-Wc,") {
+        Some(list) => list.split(',').map(String::from).collect(),
+        None if word == "-Xcompiler" => Vec::new(),
+        None => vec![word],
+    };
+    words.into_iter().flat_map(unwrap).collect()
 }
 
 impl Invocation {
     pub fn parse(directory: &Path, words: &[String]) -> Result<Invocation> {
-        let start = words.iter().position(|word| !LAUNCHERS.contains(&file_name(word)));
-        let start = start.ok_or_else(|| Diagnostic::error("the command names no compiler"))?;
+        let Prefix { length: start, environment, is_libtool } = launcher::prefix(words)?;
         let expanded = read_response_files(directory, &words[start + 1..], 0)?;
+        let expanded = flags::with_short_names(&if is_libtool { without_libtool(expanded) } else { expanded });
         let mut language = "none";
         let arguments = flags::groups(&expanded).map(|group| {
             let word = &group[0];
-            if word.starts_with('-') && word != "-" {
+            // A response file that cannot be read may have held any flag.
+            if word.starts_with(['-', '@']) && word != "-" {
                 language = flags::value_of(group, "-x").unwrap_or(language);
                 Argument::Flag(group.to_vec())
             } else if word != "-" && (language == "c" || (language == "none" && word.ends_with(".c"))) {
@@ -64,6 +71,8 @@ impl Invocation {
         Ok(Invocation {
             directory: directory.to_path_buf(),
             launchers: words[..start].to_vec(),
+            environment,
+            is_libtool,
             compiler: words[start].clone(),
             arguments: arguments.collect(),
         })
@@ -112,18 +121,19 @@ impl Invocation {
     }
 
     /// The flags that decide what each of its C files means.
-    pub fn code_flags(&self) -> Vec<String> {
-        self.flags().filter(|group| flags::shapes_code(&group[0])).flatten().cloned().collect()
+    pub fn code_flags(&self, is_clang: bool) -> Vec<String> {
+        flags::code_flags(&self.flags().flatten().cloned().collect::<Vec<_>>(), is_clang)
     }
 
-    /// How one of its C files is compiled.
-    pub fn unit(&self, source: &str) -> CompileCommand {
-        let compiler = match self.compiler.contains('/') {
-            true => crate::files::real_path(&self.directory).join(&self.compiler).to_string_lossy().into_owned(),
-            false => self.compiler.clone(),
-        };
-        let (directory, flags) = (self.directory.clone(), self.code_flags());
-        CompileCommand { directory, file: source.into(), compiler: Some(compiler), flags }
+    pub fn with_flags(mut self, more: &[String]) -> Invocation {
+        self.arguments.extend(flags::groups(more).map(|group| Argument::Flag(group.to_vec())));
+        self
+    }
+
+    /// A variable as the compiler has it.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let set = self.environment.iter().rfind(|(own, _)| own == name);
+        set.map_or_else(|| std::env::var(name).ok(), |(_, value)| value.clone())
     }
 }
 
@@ -189,12 +199,22 @@ mod tests {
     }
 
     #[test]
+    fn the_compiler_is_found_behind_env_and_libtool() {
+        let invocation = parse("A=1 env -u B C=2=3 ccache mpicc -xHost -c a.c");
+        assert_eq!((invocation.compiler.as_str(), invocation.sources().count()), ("mpicc", 1));
+        assert_eq!([invocation.variable("C"), invocation.variable("B")], [Some("2=3".into()), None]);
+        let invocation = parse("/bin/sh ../libtool --tag CC --mode=compile gcc -Wc,-DA -Xcompiler -DB -prefer-pic a.c");
+        assert_eq!((invocation.compiler.as_str(), invocation.code_flags(false)), ("gcc", words("-DA -DB")));
+        assert!(Invocation::parse(Path::new(""), &words("env -C elsewhere cc a.c")).is_err());
+    }
+
+    #[test]
     fn response_files_nest_but_not_for_ever() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("outer"), "-DA='x y' @inner\n#b.c").unwrap();
         std::fs::write(folder.path().join("inner"), r#"-DB=\"s\" "a b.c""#).unwrap();
         let invocation = Invocation::parse(folder.path(), &words("cc @outer")).unwrap();
-        assert_eq!(invocation.code_flags(), ["-DA=x y", "-DB=\"s\""]);
+        assert_eq!(invocation.code_flags(false), ["-DA=x y", "-DB=\"s\""]);
         assert_eq!(invocation.sources().collect::<Vec<_>>(), ["a b.c", "#b.c"]);
         std::fs::write(folder.path().join("inner"), "@outer").unwrap();
         assert!(Invocation::parse(folder.path(), &words("cc @outer")).unwrap_err().message.contains("nest"));

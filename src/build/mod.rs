@@ -8,12 +8,14 @@ pub mod capture;
 pub mod compile;
 pub mod database;
 pub mod invocation;
+mod launcher;
 mod numbering;
 mod objects;
 mod shadow;
 pub mod stopwatch;
 pub mod vendor;
 pub mod weave;
+mod wrapper;
 
 /// Targets for a Makefile to include.
 pub const MAKE_FRAGMENT: &str = include_str!("mpiweave.mk");

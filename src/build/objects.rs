@@ -90,12 +90,13 @@ impl Linker {
             Some("Bdynamic") => self.is_static = false,
             Some("start-group" | "(") => self.is_in_group = true,
             Some("end-group" | ")") => (self.is_in_group, self.waiting) = (false, Vec::new()),
-            Some("wrap" | "defsym" | "allow-multiple-definition") => {
+            Some("wrap" | "defsym" | "allow-multiple-definition" | "init" | "fini" | "entry") => {
                 return Err(Diagnostic::error(format!(
                     "with the linker's {word}, a call may not reach the function that it names"
                 )));
             }
-            None if word.ends_with(".o") || word.ends_with(".a") => {
+            None if word == "muldefs" => return self.obey("--allow-multiple-definition"),
+            None if word.ends_with(".o") || word.ends_with(".a") || word.starts_with('@') => {
                 return Err(Diagnostic::error(format!("{word} is passed to the linker behind the compiler's back")));
             }
             _ => {}

@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::cache::Record;
-use super::compile::{command, prerequisites, run_quietly};
+use super::compile::{compiler_of, prerequisites, run_quietly};
 use super::flags;
 use super::numbering::with_original_lines;
 use crate::diagnostic::{Diagnostic, Result};
@@ -31,27 +31,47 @@ pub fn woven_inputs<'a>(record: &Record, draft: &'a Draft) -> Vec<(PathBuf, &'a 
     woven
 }
 
-/// The woven object of a unit, in `folder`, and whether it had to be compiled.
-pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(PathBuf, bool)> {
+/// The assembler may read files that no list of inputs names. Then the unit must still give the object at hand.
+fn check_assembler_inputs(record: &Record, original: &[u8], scratch: &Path) -> Result<()> {
+    let reads_files = |(name, _): &(PathBuf, String)| {
+        let text = fs::read(record.directory.join(name)).unwrap_or_default();
+        [".incbin", ".include "].iter().any(|directive| memchr::memmem::find(&text, directive.as_bytes()).is_some())
+    };
+    if !record.inputs.iter().any(reads_files) {
+        return Ok(());
+    }
+    let (file, again) = (record.file.display(), scratch.join("original.o"));
+    let mut compile = compiler_of(&record.unit());
+    compile.args(&record.flags).args(["-w", "-c", "-x", "c"]).arg(&record.file).arg("-o").arg(&again);
+    run_quietly(&mut compile, || format!("{file} no longer compiles"))?;
+    match fs::read(&again).is_ok_and(|bytes| bytes == original) {
+        true => Ok(()),
+        false => Err(Diagnostic::error(format!("{file} has the assembler read a file, which may have changed since"))),
+    }
+}
+
+/// The woven object of a unit, in `folder`, and whether it had to be compiled. `original` is the unit's own object.
+pub fn woven_object(record: &Record, original: &[u8], draft: &Draft, folder: &Path) -> Result<(PathBuf, bool)> {
     let text_of =
         |file: &DraftFile| if file.before.is_some() { with_original_lines(file) } else { file.text().to_vec() };
     let woven: Vec<(PathBuf, Vec<u8>)> =
         woven_inputs(record, draft).into_iter().map(|(name, file)| (name, text_of(file))).collect();
     let texts = woven.iter().map(|(_, text)| digest(text));
-    let key = digest(format!("{record:?} {}", texts.collect::<String>()).as_bytes());
+    let key = digest(format!("{record:?} {} {}", digest(original), texts.collect::<String>()).as_bytes());
     let object = folder.join(format!("{key}.o"));
     if object.exists() {
         return Ok((object, false));
     }
     let failed = |error: io::Error| Diagnostic::io("write in", folder, &error);
     let scratch = tempfile::tempdir_in(folder).map_err(failed)?;
+    check_assembler_inputs(record, original, scratch.path())?;
     let mut mirror = Mirror::new(scratch.path().join("root"), false).map_err(failed)?;
     let directory = mirror.open(&record.directory).map_err(failed)?;
     let flags = fill(&mut mirror, record, &woven).map_err(failed)?;
     let source = if record.file.is_absolute() { mirror.image(&record.file) } else { record.file.clone() };
     // Until it is renamed, no later link can mistake a part of the object for the whole.
     let (partial, listing) = (object.with_extension("part"), scratch.path().join("inputs.d"));
-    let mut compile = command([&record.compiler]);
+    let mut compile = compiler_of(&record.unit());
     compile.current_dir(&directory).env("PWD", &directory).args(flags).args(["-w", "-MD", "-MF"]).arg(&listing);
     compile.args(["-c", "-x", "c"]).arg(source).arg("-o").arg(&partial);
     run_quietly(&mut compile, || format!("the woven {} does not compile", record.file.display()))?;
@@ -63,6 +83,15 @@ pub fn woven_object(record: &Record, draft: &Draft, folder: &Path) -> Result<(Pa
             "{} is included in a way that its woven copy cannot take",
             name.display()
         )));
+    }
+    // A precompiled header is taken in the place of the text beside it, and then that text is not listed.
+    let is_read = |name: &Path| read.iter().any(|other| other.file_name() == name.file_name());
+    let is_precompiled = |name: &Path| {
+        ["gch", "pch"].iter().any(|kind| record.directory.join(format!("{}.{kind}", name.display())).exists())
+    };
+    let mut edited = woven.iter().map(|(name, _)| name).filter(|name| record.inputs.iter().any(|it| it.0 == **name));
+    if let Some(name) = edited.find(|name| !is_read(name) || is_precompiled(name)) {
+        return Err(Diagnostic::error(format!("{} is precompiled, so its woven copy is not read", name.display())));
     }
     fs::rename(&partial, &object).map_err(failed)?;
     Ok((object, true))

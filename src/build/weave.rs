@@ -37,6 +37,7 @@ pub struct Link<'a> {
     /// The command as the build gave it.
     pub words: &'a [String],
     pub vendor: Option<Vendor>,
+    pub harmless: &'a [String],
     /// How long each part took.
     pub timings: Vec<(String, Spent)>,
     /// What the link of the woven objects printed, held back until it had succeeded.
@@ -69,9 +70,20 @@ impl Link<'_> {
             return Ok(Linked::Impossible(reason.with_note("compile the C files with -c, and link in a second step")));
         }
         // The names of side files depend on the whole command, so only the command itself writes them rightly.
-        let side_files =
-            ["-MD", "-MMD", "-Wp,-M", "--coverage", "-ftest-coverage", "-gsplit-dwarf", "-save-temps", "-fstack-usage"];
-        let has_side_files = invocation.flags().any(|group| side_files.iter().any(|flag| group[0].starts_with(flag)));
+        let side_files = [
+            "-MD",
+            "-MMD",
+            "-Wp,-M",
+            "-Xpreprocessor",
+            "--coverage",
+            "-ftest-coverage",
+            "-gsplit-dwarf",
+            "-save-temps",
+            "-fstack-usage",
+        ];
+        let has_side_files = invocation
+            .flags()
+            .any(|group| side_files.iter().any(|flag| group[0].starts_with(flag)) || group[0].contains(",-M"));
         let runs_first = has_side_files && invocation.sources().next().is_some();
         let first =
             runs_first.then(|| self.timed("link the original", |link| run(&mut command(link.words)))).transpose()?;
@@ -145,8 +157,12 @@ impl Link<'_> {
         };
         let program = self.timed("find records", |_| Program::new(&objects, find))?;
         let units: Vec<_> = program.recorded.iter().map(|(_, record)| record.unit()).collect();
-        let vendor = self.vendor.or_else(|| vendor::detect(&units)).unwrap_or(Vendor::OpenMpi);
-        let job = Job { unknown_functions: program.unknown_functions, ..plan(front::Input::new(units, vendor))? };
+        let input = front::Input {
+            harmless: self.harmless.to_vec(),
+            minds_warnings: false,
+            ..vendor::input(units, None, self.vendor)?
+        };
+        let job = Job { unknown_functions: program.unknown_functions, ..plan(input)? };
         let mut rewritten = self.timed("analyse", |_| rewrite::run(&job, None))?;
         rewritten.warnings.extend(program.warnings);
         if let Some(input) = program.recorded.iter().find_map(|(_, record)| record.changed_input()) {
@@ -156,6 +172,7 @@ impl Link<'_> {
             return Ok(Some(rewritten));
         }
 
+        program.recorded.iter().try_for_each(|(_, record)| check_headers(record, &job.input))?;
         let folder = cache.link_folder(&real_path(&self.output()))?;
         let start = Stopwatch::start();
         let changed = program
@@ -163,7 +180,9 @@ impl Link<'_> {
             .par_iter()
             .filter(|(_, record)| !shadow::woven_inputs(record, &rewritten.draft).is_empty());
         let built: Vec<Result<_>> = changed
-            .map(|(index, record)| Ok((*index, shadow::woven_object(record, &rewritten.draft, &folder)?)))
+            .map(|(index, record)| {
+                Ok((*index, shadow::woven_object(record, &objects[*index].bytes, &rewritten.draft, &folder)?))
+            })
             .collect();
         let woven: BTreeMap<usize, (PathBuf, bool)> = built.into_iter().collect::<Result<_>>()?;
         let fresh = woven.values().filter(|(_, is_fresh)| *is_fresh).count();
@@ -199,6 +218,21 @@ impl Link<'_> {
             linker.arg(format!("@{}", path.display()));
         }
         Ok(linker)
+    }
+}
+
+/// The analysis must have read no header that the compile did not, as it does when a new one hides the old.
+fn check_headers(record: &Record, input: &front::Input) -> Result<()> {
+    let compiled: BTreeSet<PathBuf> =
+        record.inputs.iter().map(|(name, _)| real_path(&record.directory.join(name))).collect();
+    let is_other =
+        |path: &Path| !compiled.contains(&real_path(path)) && path.is_file() && !path.ends_with(rewrite::HEADER_NAME);
+    match input.cache.files_read(&record.unit(), input.vendor).into_iter().find(|path| is_other(path)) {
+        Some(header) => {
+            let message = format!("{} was compiled without reading {}", record.file.display(), header.display());
+            Err(Diagnostic::error(message).with_note("the header is newer than the object, or precompiled"))
+        }
+        None => Ok(()),
     }
 }
 
@@ -248,7 +282,10 @@ impl Program {
             let record = record.ok_or_else(|| format!("{} was not compiled from C by `mpiweave cc`", object.name))?;
             match record.changed_input() {
                 Some(input) => Err(format!("{} has changed since {} was compiled", input.display(), object.name)),
-                None => Ok(record),
+                None if record.is_repeatable() => Ok(record),
+                None => {
+                    Err(format!("{} compiled {} with flags that it does not add now", record.compiler, object.name))
+                }
             }
         };
         let (mut recorded, mut unknown) = (Vec::new(), Vec::new());
@@ -268,6 +305,14 @@ impl Program {
         // Code that can reach neither MPI nor the program is a library, which touches only what it is passed.
         let mut dangerous: BTreeSet<&String> =
             recorded.iter().flat_map(|&(index, _)| &objects[index].symbols.defined).collect();
+        // The linker takes a strong definition over a weak one, and an initialised variable over a common one.
+        for (object, reason) in unknown.iter().filter(|(object, _)| object.holder != Holder::Shared) {
+            if let Some(name) =
+                object.symbols.defined.iter().find(|name| dangerous.contains(name) && !name.starts_with("__"))
+            {
+                return Err(Diagnostic::error(format!("{reason}, and it defines `{name}` as the source does")));
+            }
+        }
         let mut program = Program { recorded: Vec::new(), unknown_functions: BTreeMap::new(), warnings: Vec::new() };
         let reaches = |object: &Object, dangerous: &BTreeSet<&String>| {
             object

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::input::{Run, parse_vendor};
+use super::input::{Harmless, Run, parse_vendor};
 use super::rewrite::{Passes, show};
 use super::{Status, output};
 use crate::build::compile::{self, command};
@@ -34,6 +34,9 @@ pub struct Arguments {
     mpi: Option<Vendor>,
 
     #[command(flatten)]
+    harmless: Harmless,
+
+    #[command(flatten)]
     run: Run,
 
     #[command(flatten)]
@@ -51,6 +54,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     };
     let start = Stopwatch::start();
     match invocation.stage() {
+        // libtool's own objects are not the compiler's. As its compiler, this command is understood.
+        _ if invocation.is_libtool => as_given(),
         Stage::Query => as_given(),
         Stage::Compile => {
             let (status, recorded) = compile::compile_and_record(&invocation, &words)?;
@@ -63,7 +68,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         }
         Stage::Link => link(
             &arguments,
-            Link { invocation: &invocation, words: &words, vendor: arguments.mpi, timings: Vec::new(), printed: None },
+            Link {
+                invocation: &invocation,
+                words: &words,
+                vendor: arguments.mpi,
+                harmless: &arguments.harmless.words,
+                timings: Vec::new(),
+                printed: None,
+            },
         ),
     }
 }

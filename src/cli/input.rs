@@ -29,12 +29,22 @@ pub struct Source {
     #[arg(long, value_name = "FILE")]
     pub main: Option<PathBuf>,
 
-    /// The MPI whose constants and handle sizes apply [default: the build's, else openmpi]
+    /// The MPI whose constants and handle sizes apply [default: the build's, else that of $CC or mpicc]
     #[arg(long, value_name = "openmpi|mpich", value_parser = parse_vendor)]
     pub mpi: Option<Vendor>,
 
+    #[command(flatten)]
+    harmless: Harmless,
+
     #[arg(long = "cflag", hide = true, allow_hyphen_values = true)]
     pub cflags: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Harmless {
+    /// A flag, pragma or missing compiler that mpiweave does not understand, and that changes no result
+    #[arg(long = "harmless", id = "harmless", value_name = "WORD", allow_hyphen_values = true)]
+    pub words: Vec<String>,
 }
 
 /// Which run of a program.
@@ -166,8 +176,8 @@ impl Source {
             None if self.files.is_empty() && at_hand.exists() => self.units_in(at_hand)?,
             None => self.named_units()?,
         };
-        let vendor = self.mpi.or_else(|| vendor::detect(&units)).unwrap_or(Vendor::OpenMpi);
-        Ok(front::Input { main: self.main.clone(), ..front::Input::new(units, vendor) })
+        let input = vendor::input(units, self.main.clone(), self.mpi)?;
+        Ok(front::Input { harmless: self.harmless.words.clone(), ..input })
     }
 
     fn units_in(&self, place: &Path) -> Result<Vec<CompileCommand>> {
@@ -189,7 +199,7 @@ impl Source {
 
     fn named_units(&self) -> Result<Vec<CompileCommand>> {
         let mut seen = rustc_hash::FxHashSet::default();
-        let mut units = Vec::new();
+        let mut files = Vec::new();
         // `*.[ch]` is a natural thing to type, and the C files include the headers anyway.
         let skips_headers = self.files.iter().any(|file| !has_extension(file, &["h"]));
         for file in &self.files {
@@ -202,15 +212,14 @@ impl Source {
                 return Err(Diagnostic::error(format!("{} is {language}, and mpiweave reads only C", file.display())));
             }
             if !(skips_headers && has_extension(file, &["h"])) && seen.insert(real_path(file)) {
-                let (file, flags) = (file.clone(), self.cflags.clone());
-                units.push(CompileCommand { directory: PathBuf::new(), file, compiler: None, flags });
+                files.push(file.clone());
             }
         }
-        if units.is_empty() {
+        if files.is_empty() {
             let note = "name C files, or a compile database with `-p DIR`, here or in mpiweave.toml";
             return Err(Diagnostic::error("no input").with_note(note));
         }
-        Ok(units)
+        Ok(vendor::plain_units(files, &self.cflags))
     }
 
     /// The linked program, with the model of the C library. Its warnings have been printed.
@@ -225,6 +234,9 @@ pub fn load(input: &front::Input) -> Result<Loaded> {
     let progress = Progress::start("reading the source");
     let loaded = front::load(input)?;
     drop(progress);
+    if crate::rewrite::require_mpi(&loaded).is_ok() {
+        output::say(vendor::describe(input));
+    }
     output::report_all(&loaded.warnings);
     Ok(loaded)
 }

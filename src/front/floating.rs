@@ -2,8 +2,10 @@
 //!
 //! The answer is for the whole unit, so a pragma or attribute that loosens one function loosens them all.
 
+use super::flags::Family;
 use super::lex::literal::plain_string;
-use super::lex::{Kind, Tokens};
+use super::lex::{Dialect, Kind, Tokens};
+use super::syntax::attribute_names;
 use crate::ir::Floating;
 
 /// Flags that allow more than fusing, by their first letters.
@@ -32,10 +34,7 @@ const RELAXING: [&str; 22] = [
     "-no-prec-",
 ];
 
-/// Compilers that relax arithmetic unless they are told otherwise, by the ends of their names.
-const RELAXED_COMPILERS: [&str; 8] = ["icc", "icx", "nvc", "pgcc", "craycc", "xlc", "xlc_r", "fccpx"];
-
-/// What tells them otherwise.
+/// Compilers other than gcc and clang relax arithmetic unless they are told one of these.
 const PRECISE: [&str; 7] = [
     "-fp-model precise",
     "-fp-model=precise",
@@ -46,14 +45,18 @@ const PRECISE: [&str; 7] = [
     "-qstrict",
 ];
 
-/// `compiler` is the one that the build names, and `lacking` are the flags that its substitute did not take.
-pub fn floating(compiler: &str, flags: &[String], lacking: &[String], tokens: &Tokens) -> Floating {
-    let (dialect, written) = (&tokens.dialect, Written::in_unit(tokens));
-    let name = compiler.rsplit('/').next().unwrap_or(compiler);
-    let is_foreign = name != "mpicc" && RELAXED_COMPILERS.iter().any(|ending| name.ends_with(ending));
-    let is_foreign = is_foreign || dialect.relaxes_by_default;
+/// `lacks_target` says that the compiler at hand did not take a flag that chooses instructions.
+pub fn floating(
+    family: Family,
+    flags: &[String],
+    lacks_target: bool,
+    written: &Written,
+    dialect: &Dialect,
+) -> Floating {
+    let is_foreign = family == Family::Other;
     let line = flags.join(" ");
     if dialect.fast_math
+        || dialect.excess_precision
         || written.relaxes
         || relaxes(flags)
         || relaxes(&written.flags)
@@ -62,27 +65,22 @@ pub fn floating(compiler: &str, flags: &[String], lacking: &[String], tokens: &T
         return Floating::Relaxed;
     }
     // The machine that compiles may not be this one, and a target that is too new for the substitute can fuse.
-    let names_target = |flag: &String| flag.starts_with("-m") || flag.starts_with("-x") || flag.starts_with("-ax");
     let has_instruction = dialect.fused_multiply_add
         || written.changes_target
-        || lacking.iter().any(names_target)
+        || lacks_target
         || flags.iter().any(|flag| flag == "-march=native");
     let setting = flags.iter().rev().find_map(|flag| match flag.as_str() {
         "-ffp-model=strict" => Some("off"),
         "-ffp-model=precise" => Some("on"),
         flag => flag.strip_prefix("-ffp-contract="),
     });
-    let by_default = dialect.gnu || dialect.clang || is_foreign || compiler.contains("clang");
+    let by_default = dialect.gnu || family != Family::Gcc;
     let is_allowed = setting.map_or(by_default, |setting| setting != "off")
         || written.contracts
         || written.flags.iter().any(|flag| flag.starts_with("-ffp-contract"));
     // Where clang knows the operands, it fuses them as it optimises, whatever the target.
-    let can_fuse = has_instruction || dialect.clang && dialect.optimizes;
-    if dialect.excess_precision || written.keeps_precision || is_allowed && can_fuse {
-        Floating::Contracted
-    } else {
-        Floating::Exact
-    }
+    let can_fuse = has_instruction || family != Family::Gcc && dialect.optimizes;
+    if is_allowed && can_fuse { Floating::Contracted } else { Floating::Exact }
 }
 
 fn relaxes(flags: &[String]) -> bool {
@@ -100,7 +98,6 @@ pub struct Written {
     pub flags: Vec<String>,
     changes_target: bool,
     contracts: bool,
-    keeps_precision: bool,
     relaxes: bool,
 }
 
@@ -110,8 +107,7 @@ impl Written {
         // The headers of intrinsics change the target for their own functions, and then restore it.
         let mut saved = 0usize;
         for pragma in &tokens.pragmas {
-            let words: Vec<&str> =
-                pragma.text.split(|it: char| " \t(),\"".contains(it)).filter(|word| !word.is_empty()).collect();
+            let words = pragma.words();
             match words[..] {
                 ["GCC", "push_options"] | ["clang", "attribute", "push", ..] if pragma.system => saved += 1,
                 ["GCC", "pop_options"] | ["clang", "attribute", "pop"] if pragma.system => {
@@ -121,10 +117,9 @@ impl Written {
                 _ => written.pragma(&words),
             }
         }
-        for opener in (1..tokens.end()).filter(|&token| tokens.kind(token) == Kind::OpenParen) {
-            let has_string = matches!(tokens.kind(opener + 1), Kind::String | Kind::Number);
-            if has_string && tokens.kind(opener - 1) == Kind::Identifier && is_in_attribute(tokens, opener - 1) {
-                written.attribute(tokens, opener);
+        for (token, name) in attribute_names(tokens) {
+            if tokens.kind(token + 1) == Kind::OpenParen {
+                written.attribute(tokens, name, token + 1);
             }
         }
         written
@@ -145,7 +140,6 @@ impl Written {
             ["clang", "fp", settings @ ..] => settings.chunks(2).for_each(|setting| match setting {
                 [_, "off"] | ["exceptions", _] => {}
                 ["contract", _] => self.contracts = true,
-                ["eval_method", _] => self.keeps_precision = true,
                 _ => self.relaxes = true,
             }),
             // Asking for vectors lets the compiler reorder a sum.
@@ -157,15 +151,12 @@ impl Written {
         }
     }
 
-    fn attribute(&mut self, tokens: &Tokens, opener: u32) {
-        if tokens.line(opener).system {
-            return;
-        }
+    fn attribute(&mut self, tokens: &Tokens, name: &str, opener: u32) {
         let strings = (opener..tokens.partner(opener)).filter(|&token| tokens.kind(token) == Kind::String);
         let strings: Vec<String> =
             strings.map(|token| String::from_utf8_lossy(&plain_string(tokens.spelling(token))).into_owned()).collect();
         let options = strings.iter().flat_map(|text| text.split(',')).map(str::trim);
-        match tokens.name(tokens.symbol(opener - 1)).trim_matches('_') {
+        match name {
             "optimize" => self.optimize(options),
             "target" | "target_clones" | "target_version" => self.target(options),
             _ => {}
@@ -184,23 +175,9 @@ impl Written {
     fn target<'a>(&mut self, options: impl Iterator<Item = &'a str>) {
         let without_fusing = ["default", "sse", "ssse3", "popcnt", "bmi", "lzcnt", "aes", "pclmul", "no-", "tune="];
         for option in options {
-            self.keeps_precision |= option.starts_with("fpmath=") && option != "fpmath=sse";
+            self.relaxes |= option.starts_with("fpmath=") && option != "fpmath=sse";
             self.changes_target |=
                 !matches!(option, "avx" | "avx2") && !without_fusing.iter().any(|start| option.starts_with(start));
         }
     }
-}
-
-/// Whether a word is an item of `__attribute__((...))`, or follows `gnu::`.
-fn is_in_attribute(tokens: &Tokens, word: u32) -> bool {
-    let name = tokens.name(tokens.symbol(word)).trim_matches('_');
-    if name != "optimize" && !name.starts_with("target") {
-        return false;
-    }
-    let starts_list = |&token: &u32| {
-        tokens.kind(token) == Kind::Attribute && tokens.kind(token + 1) == Kind::OpenParen
-            || tokens.kind(token) == Kind::OpenBracket && tokens.kind(token + 1) == Kind::OpenBracket
-    };
-    let mut earlier = (0..word).rev().take_while(|&token| tokens.kind(token) != Kind::Semicolon);
-    earlier.find(starts_list).is_some_and(|token| tokens.partner(token + 1) > word)
 }

@@ -8,7 +8,7 @@ use super::limits::SOURCE_BYTES;
 use super::preprocess::Cache;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
-use crate::mpi::Vendor;
+use crate::mpi::{Installed, Vendor};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CompileCommand {
@@ -16,9 +16,9 @@ pub struct CompileCommand {
     pub directory: PathBuf,
     pub file: PathBuf,
     /// The compiler as the build names it. `None` stands for `$CC`, or else the first of `cc`, `gcc` and `clang`.
-    /// An MPI wrapper stands for the same, so it need not exist.
+    /// So does one that is not installed.
     pub compiler: Option<String>,
-    /// Any flags of a compile or link line. Those that do not bear on the meaning of the source are ignored.
+    /// Any flags of a compile or link line, and those that stand for the include paths of its environment.
     pub flags: Vec<String>,
 }
 
@@ -37,6 +37,12 @@ pub type Overlay = BTreeMap<PathBuf, Arc<[u8]>>;
 pub struct Input {
     pub units: Vec<CompileCommand>,
     pub vendor: Vendor,
+    /// The build's own `mpi.h`, if it is installed.
+    pub installed: Option<Arc<Installed>>,
+    /// Flags, pragmas and missing compilers that the user knows to change nothing.
+    pub harmless: Vec<String>,
+    /// Whether an edit must build under the warning flags of its units. One that only `cc` compiles need not.
+    pub minds_warnings: bool,
     /// The file whose `main` is meant, where the units hold several programs.
     pub main: Option<PathBuf>,
     /// Whether it is an error that no file defines `main`.
@@ -52,12 +58,20 @@ impl Input {
         Input {
             units,
             vendor,
+            installed: None,
+            harmless: Vec::new(),
+            minds_warnings: true,
             main: None,
             needs_main: true,
             library: None,
             overlay: Overlay::new(),
             cache: Cache::default(),
         }
+    }
+
+    /// The word may be named without what follows its `=`.
+    pub(super) fn is_harmless(&self, word: &str) -> bool {
+        self.harmless.iter().any(|named| named == word || Some(named.as_str()) == word.split('=').next())
     }
 
     /// The overlay's text for a file, under any of the file's names.

@@ -24,7 +24,9 @@ pub use lex::Standard;
 pub use loaded::Loaded;
 pub use locate::Location;
 pub use lower::Meaning;
-pub use preprocess::{Compiler, Mirror, check_syntax};
+pub use preprocess::{
+    Compiler, Mirror, PATH_VARIABLES, check_syntax, check_warnings, family_of, installed_mpi, is_wrapper,
+};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{note_input, real_path};

@@ -23,6 +23,8 @@ pub struct Unit {
     /// In token order.
     pub lines: Vec<Line>,
     pub floating: Floating,
+    /// Whether its compiler may act on the pragmas of OpenMP or OpenACC.
+    pub directives: bool,
 }
 
 /// How far the compiler of a unit may depart from rounding each floating-point operation as it is written.
@@ -30,9 +32,10 @@ pub struct Unit {
 pub enum Floating {
     #[default]
     Exact,
-    /// It may skip a rounding: fuse a product into a sum, or keep excess precision.
+    /// It may fuse a product into a sum, and so skip its rounding.
     Contracted,
-    /// It may also reassociate, use reciprocals, and assume that there is no NaN, infinity or signed zero.
+    /// It may also keep excess precision, reassociate, use reciprocals, flush to zero, and assume that there is no
+    /// NaN, infinity or signed zero.
     Relaxed,
 }
 
@@ -62,6 +65,10 @@ impl Sources {
 
     pub fn floating(&self, span: Span) -> Floating {
         self.units.get(span.unit as usize).map_or(Floating::Exact, |unit| unit.floating)
+    }
+
+    pub fn honours_directives(&self, span: Span) -> bool {
+        self.units.get(span.unit as usize).is_none_or(|unit| unit.directives)
     }
 
     pub fn is_system(&self, span: Span) -> bool {

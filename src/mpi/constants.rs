@@ -72,6 +72,13 @@ pub(super) static CONSTANTS: LazyLock<Vec<Constant>> = LazyLock::new(|| {
 impl Vendor {
     pub const ALL: [Vendor; 2] = [Vendor::OpenMpi, Vendor::Mpich];
 
+    pub fn title(self) -> &'static str {
+        match self {
+            Vendor::OpenMpi => "Open MPI",
+            Vendor::Mpich => "MPICH",
+        }
+    }
+
     /// The value of any constant or predefined handle of the model header.
     pub fn constant(self, name: &str) -> Option<i64> {
         let constant = CONSTANTS.iter().find(|constant| constant.name == name);

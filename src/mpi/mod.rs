@@ -10,6 +10,7 @@ mod datatype;
 mod dims;
 mod handles;
 mod header;
+mod installed;
 mod kind;
 mod libc;
 mod reductions;
@@ -23,6 +24,7 @@ pub use datatype::{Datatype, Element, ElementKind, Run, is_defined_reduction};
 pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;
+pub use installed::Installed;
 pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
 pub use libc::{
     FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie, stores_count,

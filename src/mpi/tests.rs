@@ -31,7 +31,7 @@ fn compile(compiler: &str, vendor: Vendor, source: &str, flags: &[&str]) -> (tem
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("main.c"), format!("#include \"mpi.h\"\n#include <stdio.h>\n{source}")).unwrap();
     if compiler == "cc" {
-        std::fs::write(folder.path().join("mpi.h"), header(vendor)).unwrap();
+        std::fs::write(folder.path().join("mpi.h"), header(vendor, None)).unwrap();
     }
     let printed = output_of(Command::new(compiler).current_dir(&folder).args(["main.c", "-w"]).args(flags));
     (folder, printed)

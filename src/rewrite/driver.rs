@@ -306,7 +306,7 @@ impl Driver<'_, '_> {
         if taken.is_empty() {
             return Ok(None);
         }
-        if let Ok(built) = self.attempt(pass, taken, others) {
+        if let Ok(Ok(built)) = self.attempt(pass, taken, others) {
             return Ok(Some(built));
         }
         let edited = taken.iter().flat_map(|transformation| &transformation.edits).map(|edit| &*edit.file);
@@ -315,7 +315,12 @@ impl Driver<'_, '_> {
         for transformation in std::mem::take(taken) {
             taken.push(transformation);
             match self.attempt(pass, taken, others) {
-                Ok(attempt) => built = Some(attempt),
+                Ok(Ok(attempt)) => built = Some(attempt),
+                Ok(Err(warning)) => {
+                    taken.pop();
+                    let reason = format!("the file's own warning flags would refuse the edit: {}", warning.message);
+                    self.settle(pass, transformation, &Verdict::left("adds-warning", reason));
+                }
                 Err(error) => {
                     taken.pop();
                     let reason = format!("the edit does not compile, which is a fault in mpiweave: {}", error.message);
@@ -329,7 +334,13 @@ impl Driver<'_, '_> {
         Ok(built)
     }
 
-    fn attempt(&self, pass: Pass, taken: &[&Transformation], others: &[&Loaded]) -> Result<(Draft, Option<Loaded>)> {
+    /// The inner error is a warning that the edits bring, and that the build takes for an error.
+    fn attempt(
+        &self,
+        pass: Pass,
+        taken: &[&Transformation],
+        others: &[&Loaded],
+    ) -> Result<Result<(Draft, Option<Loaded>)>> {
         let draft = self.current().apply(taken, self.result.builds_on_earlier.len())?;
         let input = input_of(self.job, &draft);
         let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
@@ -340,7 +351,9 @@ impl Driver<'_, '_> {
             || check_syntax(&input, &units),
         );
         compiled?;
-        Ok((draft, loaded?))
+        let (loaded, earlier) = (loaded?, input_of(job, &self.result.draft));
+        let warned: Vec<_> = units.par_iter().map(|unit| front::check_warnings(&earlier, &input, unit)).collect();
+        Ok(warned.into_iter().collect::<Result<()>>().map(|()| (draft, loaded)))
     }
 
     fn compile(&self, input: &front::Input, files: &[&Path], others: &[&Loaded]) -> Result<()> {

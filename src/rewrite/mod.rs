@@ -38,7 +38,7 @@ pub use draft::{Draft, DraftFile, Origin};
 pub use driver::{Job, Proposal, Rewritten, run};
 pub use loading::{remove, require_mpi};
 pub use outcome::*;
-pub use reconfig::{require_no_edits, unchecked_losses};
+pub use reconfig::{HEADER_NAME, require_no_edits, unchecked_losses};
 pub use select::{Pattern, Selection};
 
 /// The passes, in the order in which they run.

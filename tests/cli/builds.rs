@@ -114,7 +114,7 @@ fn include_paths_in_the_compiles_environment_are_recorded() {
 fn a_command_that_cannot_be_taken_apart_runs_as_given() {
     let project = Project::fixture("relay");
     project.write("empty.s", "");
-    for compiler in ["env NAME=1 mpicc.openmpi", "mpicc.openmpi empty.s"] {
+    for compiler in ["nohup mpicc.openmpi", "mpicc.openmpi empty.s"] {
         project.mpiweave(&format!("cc {compiler} main.c stage.c -o program")).ok().says("neither C nor an object");
         assert!(!is_woven(&project, "program"));
     }

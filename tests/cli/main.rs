@@ -6,6 +6,7 @@ mod builds;
 mod circuits;
 mod collectives;
 mod commands;
+mod compiler;
 mod decompose;
 mod front;
 mod guidance;

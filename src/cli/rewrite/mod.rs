@@ -130,6 +130,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         return Err(Diagnostic::error(format!("{} is not a C file, and `rewrite` needs the source", path.display())));
     }
     let input = arguments.input.source.front_input()?;
+    output::say(crate::build::vendor::describe(&input));
     let sources: Vec<PathBuf> = input.units.iter().map(|unit| real_path(&unit.path())).collect();
     let here = real_path(Path::new("."));
     output::report_all(&transaction::recover(sources.iter().map(|source| folder_of(source)).chain([&*here]))?);

@@ -23,13 +23,18 @@ pub struct Dialect {
     pub lp64: bool,
     /// The alignment of `max_align_t` and of a bare `aligned` attribute.
     pub biggest_alignment: u64,
+    /// In bytes, and whether it is signed.
+    pub wchar: (u64, bool),
+    pub long_double_bytes: u64,
+    /// OpenMP or OpenACC is on.
+    pub directives: bool,
     pub optimizes: bool,
     pub fused_multiply_add: bool,
     /// Floating-point operations are carried out in a wider type than their own, as on the x87.
     pub excess_precision: bool,
     pub fast_math: bool,
-    /// The compiler is one of those that reassociate unless they are told not to.
-    pub relaxes_by_default: bool,
+    /// The compiler is neither gcc nor clang, though it may define their macros.
+    pub other_compiler: bool,
 }
 
 impl Dialect {
@@ -56,12 +61,18 @@ impl Dialect {
             lp64: ["__SIZEOF_LONG__", "__SIZEOF_POINTER__"].iter().all(|name| number(name).unwrap_or(8) == 8)
                 && value("__BYTE_ORDER__") != Some("__ORDER_BIG_ENDIAN__"),
             biggest_alignment: number("__BIGGEST_ALIGNMENT__").unwrap_or(16),
+            wchar: (
+                number("__SIZEOF_WCHAR_T__").unwrap_or(4),
+                value("__WCHAR_TYPE__").is_none_or(|ty| !ty.contains("unsigned")),
+            ),
+            long_double_bytes: number("__SIZEOF_LONG_DOUBLE__").unwrap_or(16),
+            directives: defined("_OPENMP") || defined("_OPENACC"),
             optimizes: defined("__OPTIMIZE__"),
             fused_multiply_add: defined("__STDC__") && !defined("__x86_64__")
                 || ["__FP_FAST_FMA", "__FMA__", "__FMA4__", "__AVX512F__"].into_iter().any(defined),
             excess_precision: value("__FLT_EVAL_METHOD__").is_some_and(|method| !matches!(method, "0" | "16")),
             fast_math: defined("__FAST_MATH__") || number("__FINITE_MATH_ONLY__") == Some(1),
-            relaxes_by_default: ["__INTEL_COMPILER", "__INTEL_LLVM_COMPILER", "__PGI", "_CRAYC", "__ibmxl__"]
+            other_compiler: ["__INTEL_COMPILER", "__INTEL_LLVM_COMPILER", "__PGI", "_CRAYC", "__ibmxl__"]
                 .into_iter()
                 .any(defined),
         }

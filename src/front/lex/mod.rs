@@ -42,6 +42,8 @@ pub struct Inclusion {
     /// The path as the preprocessor wrote it, for a file of the user's that it included.
     pub spelling: Option<PathBuf>,
     pub system: bool,
+    /// How many inclusions are around it.
+    pub depth: usize,
 }
 
 /// A `#define` or `#undef`.
@@ -63,6 +65,13 @@ pub struct PragmaDirective {
     pub system: bool,
     pub text: String,
     pub position: crate::diagnostic::Position,
+}
+
+impl PragmaDirective {
+    /// Without brackets, commas and quotes.
+    pub fn words(&self) -> Vec<&str> {
+        self.text.split(|it: char| " \t(),\"".contains(it)).filter(|word| !word.is_empty()).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -100,7 +109,7 @@ impl Tokens {
             words: IndexSet::default(),
             lines: Vec::new(),
             line_inclusions: Vec::new(),
-            inclusions: vec![Inclusion { path: file.clone(), spelling: None, system: origin.system }],
+            inclusions: vec![Inclusion { path: file.clone(), spelling: None, system: origin.system, depth: 0 }],
             macros: Vec::new(),
             pragmas: Vec::new(),
             predefined: FxHashMap::default(),
@@ -150,6 +159,18 @@ impl Tokens {
     pub fn user_spellings(&self) -> impl Iterator<Item = &[u8]> {
         let lines = self.lines.windows(2).filter(|pair| !pair[0].system);
         lines.flat_map(|pair| pair[0].first_token..pair[1].first_token).map(|token| self.spelling(token))
+    }
+
+    /// The indices of an inclusion and of all that it holds.
+    pub fn within(&self, inclusion: usize) -> Range<usize> {
+        let depth = self.inclusions[inclusion].depth;
+        inclusion..inclusion + 1 + self.inclusions[inclusion + 1..].iter().take_while(|it| it.depth > depth).count()
+    }
+
+    /// The name of the macro that a directive defines or removes.
+    pub fn macro_name(&self, directive: &MacroDirective) -> &str {
+        let name = self.text[directive.bytes.clone()].split(|byte| matches!(byte, b' ' | b'(')).next();
+        name.and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
     }
 
     /// The symbol of an identifier or keyword.
@@ -305,7 +326,7 @@ impl<'a> Reader<'a> {
                 let system = self.origin.system || self.in_pseudo_file() || words.next() == Some(b"3");
                 self.open.push(std::mem::replace(&mut self.inclusion, self.inclusions.len() as u32));
                 let spelling = (!system).then(|| OsStr::from_bytes(&literal::plain_string(quoted)).into());
-                self.inclusions.push(Inclusion { path: self.file.clone(), spelling, system });
+                self.inclusions.push(Inclusion { path: self.file.clone(), spelling, system, depth: self.open.len() });
             }
             b"2" => self.inclusion = self.open.pop()?,
             _ => {}

@@ -10,13 +10,14 @@ use crate::front::syntax::{Outcome, fail};
 use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
 
 /// The value and type of `inf`, `huge_valf`, `nanl` and the like.
-fn special_float(name: &str) -> Option<(f64, FloatRank)> {
+fn special_float(name: &str, long_double: FloatRank) -> Option<(f64, FloatRank)> {
     let stems = [("huge_val", f64::INFINITY), ("inf", f64::INFINITY), ("nans", f64::NAN), ("nan", f64::NAN)];
     let (suffix, value) = stems.iter().find_map(|(stem, value)| Some((name.strip_prefix(stem)?, *value)))?;
     match suffix {
         "f" | "f32" => Some((value, FloatRank::Float)),
         "" | "f64" | "f32x" => Some((value, FloatRank::Double)),
-        "l" | "f64x" => Some((value, FloatRank::LongDouble)),
+        "l" => Some((value, long_double)),
+        "f64x" => Some((value, FloatRank::LongDouble)),
         "q" | "f128" => Some((value, FloatRank::Quad)),
         _ => None,
     }
@@ -55,7 +56,7 @@ impl Lowerer<'_> {
     /// `None` if a call of that name is an ordinary call.
     pub(super) fn builtin(&mut self, name: &str, arguments: &[Expr], span: Span) -> Outcome<Option<Value>> {
         let Some(name) = name.strip_prefix("__builtin_") else { return self.atomic(name, arguments, span) };
-        if let Some((value, rank)) = special_float(name) {
+        if let Some((value, rank)) = special_float(name, FloatRank::long_double(&self.tokens().dialect)) {
             return Ok(Some(self.make(ExprKind::Float(value), CType::float(rank), span)));
         }
         Ok(Some(match (name, arguments) {

@@ -8,7 +8,7 @@ use super::signatures::builtin_signature;
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
 use crate::front::lex::literal::Encoding;
-use crate::front::syntax::ast::{Expr, ExprKind};
+use crate::front::syntax::ast::{Expr, ExprKind, FloatRank};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{self, Call, InstructionKind, Span};
 
@@ -57,7 +57,7 @@ impl<'a> Lowerer<'a> {
                 Some(value) => return Ok(Prepared::Done(value)),
                 None => self.implicit_function(name, arguments.len(), callee.span)?,
             },
-            None => self.value(callee)?,
+            None => self.value(callee).map(|callee| self.surely_linked(callee))?,
         };
         let mut values = vec![callee];
         let backwards = self.tokens().dialect.arguments_backwards();
@@ -93,6 +93,11 @@ impl<'a> Lowerer<'a> {
             ir::ExprKind::Function(function) => self.is_system(self.program[function].span),
             _ => false,
         };
+        let is_shortened = |ty: &CType| matches!(ty.kind, TypeKind::Float(FloatRank::ShortLongDouble));
+        let passes_one = is_shortened(&signature.result) || values.iter().any(|value| is_shortened(&value.ty));
+        if is_library && self.tokens().dialect.x86_64 && passes_one {
+            return fail(span.first, "the library was not built with -mlong-double-64");
+        }
         let is_read_only =
             |value: &Value| value.ty.is_real() || value.ty.target().is_some_and(|target| target.qualifiers.constant);
         let clobbers = !is_library || !values[1..].iter().all(is_read_only);

@@ -45,7 +45,7 @@ fn integer_operation(op: BinaryOp, left: i128, right: i128, ty: &CType) -> Optio
 fn round(value: f64, ty: &CType) -> Option<ExprKind> {
     match ty.kind {
         TypeKind::Float(FloatRank::Float) => Some(ExprKind::Float(f64::from(value as f32))),
-        TypeKind::Float(FloatRank::Double) => Some(ExprKind::Float(value)),
+        TypeKind::Float(FloatRank::Double | FloatRank::ShortLongDouble) => Some(ExprKind::Float(value)),
         _ => None,
     }
 }
@@ -142,7 +142,17 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn number(&mut self, span: Span) -> Outcome<Value> {
-        match literal::number(self.tokens().spelling(span.first)) {
+        let (spelling, dialect) = (self.tokens().spelling(span.first), &self.tokens().dialect);
+        let rank_of = |bytes: u8| match bytes {
+            16 if spelling.iter().any(|letter| matches!(letter, b'l' | b'L')) => FloatRank::long_double(dialect),
+            _ => FloatRank::of_bytes(bytes),
+        };
+        let mut number = literal::number(spelling);
+        if self.unit().options.single_precision_constants && !matches!(number, Some(Number::Integer { .. })) {
+            // Only a constant that has no suffix can take this one.
+            number = literal::number(&[spelling, b"f"].concat()).or(number);
+        }
+        match number {
             Some(Number::Integer { value, decimal, unsigned, longs }) => {
                 let ranks = [IntRank::Int, IntRank::Long, IntRank::LongLong, IntRank::Int128];
                 let candidates = ranks[longs..].iter().flat_map(|&rank| [(rank, true), (rank, false)]);
@@ -153,14 +163,11 @@ impl Lowerer<'_> {
                 Ok(self.integer(value.into(), ty.unwrap_or_else(CType::size_t), span))
             }
             Some(Number::Float { value, bytes }) => {
-                Ok(self.make(ExprKind::Float(value), CType::float(FloatRank::of_bytes(bytes)), span))
+                Ok(self.make(ExprKind::Float(value), CType::float(rank_of(bytes)), span))
             }
-            Some(Number::Imaginary { bytes }) => Ok(self.unmodelled(
-                "complex arithmetic",
-                &[],
-                TypeKind::Complex(FloatRank::of_bytes(bytes)).into(),
-                span,
-            )),
+            Some(Number::Imaginary { bytes }) => {
+                Ok(self.unmodelled("complex arithmetic", &[], TypeKind::Complex(rank_of(bytes)).into(), span))
+            }
             None => fail(span.first, "this number is not understood"),
         }
     }
@@ -171,14 +178,22 @@ impl Lowerer<'_> {
             Encoding::Plain | Encoding::Utf8 => CType::integer(IntRank::PlainChar, !dialect.unsigned_char),
             Encoding::Utf16 => CType::integer(IntRank::Short, false),
             Encoding::Utf32 => CType::integer(IntRank::Int, false),
-            Encoding::Wide => CType::int(),
+            Encoding::Wide => {
+                let (bytes, signed) = dialect.wchar;
+                CType::integer(if bytes == 2 { IntRank::Short } else { IntRank::Int }, signed)
+            }
         }
+    }
+
+    /// The encoding whose code units a literal holds.
+    fn stored_as(&self, encoding: Encoding) -> Encoding {
+        if encoding == Encoding::Wide && self.tokens().dialect.wchar.0 == 2 { Encoding::Utf16 } else { encoding }
     }
 
     pub(super) fn character(&mut self, span: Span) -> Outcome<Value> {
         let spelling = self.tokens().spelling(span.first);
         let (encoding, mut units) = (Encoding::of(spelling), Vec::new());
-        literal::decode(spelling, encoding, &mut units);
+        literal::decode(spelling, self.stored_as(encoding), &mut units);
         let own =
             if encoding == Encoding::Utf8 { CType::integer(IntRank::Char, false) } else { self.char_type(encoding) };
         let value = match (encoding, &units[..]) {
@@ -197,7 +212,7 @@ impl Lowerer<'_> {
         let spellings = (span.first..=span.last).map(|token| tokens.spelling(token));
         let encoding = spellings.clone().map(Encoding::of).max().unwrap_or(Encoding::Plain);
         let mut units = Vec::new();
-        spellings.for_each(|spelling| literal::decode(spelling, encoding, &mut units));
+        spellings.for_each(|spelling| literal::decode(spelling, self.stored_as(encoding), &mut units));
         units.push(0);
         units.truncate(most.map_or(usize::MAX, |most| most as usize));
         self.literal(&units, encoding, span)

@@ -13,6 +13,10 @@ pub struct CType {
     pub qualifiers: Qualifiers,
     /// Given by an attribute of a typedef.
     pub align: Option<u32>,
+    /// gcc computes with a bit-field that is wider than `int` in a type of just so many bits.
+    pub width: Option<u8>,
+    /// It is an enumeration, or was declared `signed`, so a bit-field of it is signed under any flag.
+    pub keeps_sign: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +54,7 @@ pub struct Signature {
 
 impl From<TypeKind> for CType {
     fn from(kind: TypeKind) -> CType {
-        CType { kind, qualifiers: Qualifiers::default(), align: None }
+        CType { kind, qualifiers: Qualifiers::default(), align: None, width: None, keeps_sign: false }
     }
 }
 
@@ -71,7 +75,7 @@ impl FloatRank {
         match self {
             FloatRank::Half => 2,
             FloatRank::Float => 4,
-            FloatRank::Double => 8,
+            FloatRank::Double | FloatRank::ShortLongDouble => 8,
             FloatRank::LongDouble | FloatRank::Quad => 16,
         }
     }
@@ -218,9 +222,18 @@ impl CType {
         }
     }
 
+    /// The bits of an integer type, and whether it is unsigned.
+    pub fn precision(&self) -> Option<(u8, bool)> {
+        let TypeKind::Int { rank, signed } = self.kind else { return None };
+        Some((self.width.unwrap_or(8 * rank.bytes()), !signed))
+    }
+
     /// The result of the usual arithmetic conversions, if both types are arithmetic.
     pub fn common(&self, other: &CType) -> Option<CType> {
         use TypeKind::*;
+        if self.width.or(other.width).is_some() && self.is_integer() && other.is_integer() {
+            return [self, other].into_iter().max_by_key(|ty| ty.precision()).map(CType::unqualified);
+        }
         Some(match (self.promoted().kind, other.promoted().kind) {
             (vector @ Vector { .. }, Vector { .. } | Int { .. } | Float(_))
             | (Int { .. } | Float(_), vector @ Vector { .. }) => vector.into(),
@@ -242,7 +255,7 @@ impl CType {
 
     pub fn is_compatible(&self, other: &CType) -> bool {
         use TypeKind::*;
-        self.qualifiers == other.qualifiers
+        (self.qualifiers, self.width) == (other.qualifiers, other.width)
             && match (&self.kind, &other.kind) {
                 (Void, Void) | (VaState { .. }, VaState { .. }) => true,
                 (Int { rank, signed }, Int { rank: other_rank, signed: other_signed }) => {

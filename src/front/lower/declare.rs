@@ -85,12 +85,29 @@ impl Lowerer<'_> {
         for attribute in attributes(specifiers, declarator) {
             match attribute {
                 Attribute::NoReturn => linked.noreturn = true,
+                Attribute::Weak => linked.weak = true,
+                Attribute::LinkName(_) | Attribute::Alias(_) if self.is_renamed_in_block(name) => {
+                    return fail(declarator.span.first, "a declaration in a block renames a symbol");
+                }
                 Attribute::Constructor(priority) => linked.constructor = Some(self.priority(priority.as_ref())?),
                 Attribute::Destructor(priority) => linked.destructor = Some(self.priority(priority.as_ref())?),
                 _ => {}
             }
         }
-        self.declare_linked(linked)
+        let linked = self.declare_linked(linked)?;
+        // gcc takes the attributes of a declaration that follows the definition.
+        let defined = self.unit().outline.definitions.get(&name).is_some_and(|&(_, entry)| entry < self.frame.entry);
+        if defined && linked.constructor.or(linked.destructor).is_some() && !self.tokens().dialect.clang {
+            let function = self.function_id(&linked);
+            self.register(function, &linked);
+        }
+        Ok(linked)
+    }
+
+    /// The outline knows the other names of only what is declared at file scope.
+    fn is_renamed_in_block(&self, name: Symbol) -> bool {
+        let outline = &self.unit().outline;
+        !self.frame.scopes.is_empty() && !outline.link_names.contains_key(&name) && !outline.aliases.contains_key(&name)
     }
 
     fn priority(&mut self, given: Option<&Expr>) -> Outcome<i128> {
@@ -103,6 +120,7 @@ impl Lowerer<'_> {
         if declarand.initializer.is_none() && declarand.specifiers.storage == Some(StorageClass::Extern) {
             return Ok(());
         }
+        self.trust_unit(span.first)?;
         let variable = self.is_chosen_definition(name).then(|| self.variable_id(&linked));
         let Some(initializer) = declarand.initializer else {
             // Until its initialiser is understood, a variable that has one stays unknown.

@@ -130,8 +130,7 @@ impl Lowerer<'_> {
             ExprKind::Cast(name, operand) => self.cast_expression(name, operand, usage, span),
             ExprKind::SizeOf(operand) => self.type_or_type_of(operand).and_then(|ty| self.size_value(&ty, span)),
             ExprKind::AlignOf(operand) => {
-                let alignment = self.type_or_type_of(operand)?.alignment(&mut self.program.types);
-                Ok(self.integer(alignment.into(), CType::size_t(), span))
+                self.type_or_type_of(operand).map(|ty| self.alignment_value(&ty, operand, span))
             }
             ExprKind::Statements(compound) => self.statement_expression(compound, usage),
             ExprKind::LabelAddress(label) => Ok(self.label_address(*label, span)),
@@ -159,7 +158,8 @@ impl Lowerer<'_> {
                 Operand::Place(self.make_place(PlaceKind::Variable(variable), ty, span))
             }
             Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => {
-                Operand::Function(self.function_address(&linked, span))
+                let address = self.function_address(&linked, span);
+                Operand::Function(if self.may_be_absent(&linked) { self.perhaps_null(address) } else { address })
             }
             Some(Binding::Linked(linked)) => {
                 let variable = self.variable_id(&linked);

@@ -38,6 +38,7 @@ impl Lowerer<'_> {
         }
 
         self.program.functions[id].span = span;
+        self.trust_unit(span.first)?;
 
         let jumps = self.jumps_for(labels);
         self.frame.function = Some(FunctionState { id, result: signature.result.clone(), locals: Vec::new(), jumps });
@@ -49,6 +50,15 @@ impl Lowerer<'_> {
         let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
         self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });
         Ok(())
+    }
+
+    /// Stands for code that runs before `main` though nothing declares it a constructor.
+    pub(super) fn unknown_constructor(&mut self, reason: &str, span: Span) {
+        let ty = self.intern(&CType::function(CType::void(), Some(Vec::new()), false));
+        let (name, body) = ("<start-up>".into(), Body::Opaque { reason: reason.to_owned() });
+        let function =
+            self.program.functions.alloc(ir::Function { name, ty, span, noreturn: false, internal: true, body });
+        self.constructors.insert(function, 0);
     }
 
     /// A constructor that hands the destructors to `atexit`, so that analyses need not know of them.

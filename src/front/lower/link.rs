@@ -2,15 +2,19 @@
 
 use std::rc::Rc;
 
+use super::emit::Value;
 use super::scope::{Binding, Meaning};
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
 use crate::front::linker::Site;
 use crate::front::syntax::{Outcome, fail};
-use crate::ir::{Body, Function, FunctionId, Name, Span, Storage, VariableId};
+use crate::ir::{Body, ExprKind, Function, FunctionId, Name, Span, Storage, VariableId};
 
 /// Aliases are followed so far, which ends a circle of them.
 const ALIAS_STEPS: usize = 16;
+
+/// The cause of an unknown address.
+const MAY_BE_NULL: &str = "a weak symbol that a library may define";
 
 /// A function or variable with linkage, as one unit has declared it so far.
 pub struct Linked {
@@ -19,6 +23,7 @@ pub struct Linked {
     pub span: Span,
     pub noreturn: bool,
     pub thread_local: bool,
+    pub weak: bool,
     /// Its priority, if it runs before `main`.
     pub constructor: Option<i128>,
     /// Its priority, if it runs after `main`.
@@ -27,7 +32,16 @@ pub struct Linked {
 
 impl Linked {
     pub fn new(name: Symbol, ty: CType, span: Span) -> Linked {
-        Linked { name, ty, span, noreturn: false, thread_local: false, constructor: None, destructor: None }
+        Linked {
+            name,
+            ty,
+            span,
+            noreturn: false,
+            thread_local: false,
+            weak: false,
+            constructor: None,
+            destructor: None,
+        }
     }
 }
 
@@ -87,6 +101,7 @@ impl Lowerer<'_> {
                 }
                 linked.ty = linked.ty.composite(&earlier.ty);
                 linked.noreturn |= earlier.noreturn;
+                linked.weak |= earlier.weak;
                 linked.constructor = linked.constructor.or(earlier.constructor);
                 linked.destructor = linked.destructor.or(earlier.destructor);
             }
@@ -102,9 +117,12 @@ impl Lowerer<'_> {
 
     pub(super) fn function_id(&mut self, linked: &Linked) -> FunctionId {
         let (key, definition) = self.resolve(linked.name);
-        let name =
-            definition.map_or(self.name(linked.name), |site| self.units[site.unit as usize].tokens.name(site.name));
-        let function = self.function_with_key(key, definition, name, &linked.ty, linked.span);
+        let name = match (definition, &key) {
+            (Some(site), _) => self.units[site.unit as usize].tokens.name(site.name).clone(),
+            (None, Key::External(name)) => name.clone(),
+            (None, Key::Internal(..)) => self.name(linked.name).clone(),
+        };
+        let function = self.function_with_key(key, definition, &name, &linked.ty, linked.span);
         self.program.functions[function].noreturn |= linked.noreturn;
         function
     }
@@ -143,9 +161,14 @@ impl Lowerer<'_> {
     pub(super) fn defined_function(&mut self, linked: &Linked) -> FunctionId {
         let function = self.function_id(linked);
         self.program.functions[function].ty = self.intern(&linked.ty);
+        self.register(function, linked);
+        function
+    }
+
+    /// Notes whether a function runs before or after `main`.
+    pub(super) fn register(&mut self, function: FunctionId, linked: &Linked) {
         self.constructors.extend(linked.constructor.map(|priority| (function, priority)));
         self.destructors.extend(linked.destructor.map(|priority| (function, priority)));
-        function
     }
 
     /// A function whose definition failed, perhaps before its type was known.
@@ -161,15 +184,42 @@ impl Lowerer<'_> {
 
     pub(super) fn variable_id(&mut self, linked: &Linked) -> VariableId {
         let (key, definition) = self.resolve(linked.name);
-        if let Some(&variable) = self.variables.get(&key) {
-            return variable;
+        let variable = self.variables.get(&key).copied().unwrap_or_else(|| {
+            self.require(definition);
+            let variable = self.new_variable(Some(linked.name), &linked.ty, linked.span, Storage::External);
+            self.program.variables[variable].internal = matches!(key, Key::Internal(..));
+            self.program.variables[variable].qualifiers.thread_local = linked.thread_local;
+            self.variables.insert(key, variable);
+            variable
+        });
+        if self.may_be_absent(linked) {
+            self.weak_variables.insert(variable);
         }
-        self.require(definition);
-        let variable = self.new_variable(Some(linked.name), &linked.ty, linked.span, Storage::External);
-        self.program.variables[variable].internal = matches!(key, Key::Internal(..));
-        self.program.variables[variable].qualifiers.thread_local = linked.thread_local;
-        self.variables.insert(key, variable);
         variable
+    }
+
+    /// Whether it is weak and has no definition among the files. Its address is null unless a library has one.
+    pub(super) fn may_be_absent(&mut self, linked: &Linked) -> bool {
+        (linked.weak || self.unit().outline.weak.contains(&linked.name)) && self.resolve(linked.name).1.is_none()
+    }
+
+    pub(super) fn perhaps_null(&mut self, address: Value) -> Value {
+        let span = self.span_of(&address);
+        let is_linked = self.unmodelled(MAY_BE_NULL, &[], CType::int(), span);
+        let null = self.integer(0, address.ty.clone(), span);
+        self.select(is_linked, address, null, span)
+    }
+
+    /// A function that is called is there.
+    pub(super) fn surely_linked(&self, callee: Value) -> Value {
+        match self.program[callee.expr].kind {
+            ExprKind::Select { condition, then, .. }
+                if matches!(self.program[condition].kind, ExprKind::Unmodelled { what: MAY_BE_NULL, .. }) =>
+            {
+                Value { expr: then, ..callee }
+            }
+            _ => callee,
+        }
     }
 
     pub(super) fn linked_meaning(&mut self, name: Symbol) -> Meaning {

@@ -30,11 +30,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use la_arena::ArenaMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use scope::{Declared, Meaning};
 
-use super::lex::{Symbol, Tokens};
+use super::lex::{Kind, Symbol, Tokens};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::syntax::ast::External;
@@ -62,23 +62,7 @@ pub struct Problem {
 
 /// Lowers the units that the linker starts with, and those that they draw in.
 pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
-    let mut lowerer = Lowerer {
-        program: Program::default(),
-        units,
-        files: units.iter().map(|unit| FileScope::new(unit.outline.entries.len())).collect(),
-        linker,
-        functions: FxHashMap::default(),
-        variables: FxHashMap::default(),
-        wanted: Vec::new(),
-        member_types: ArenaMap::default(),
-        record_spans: ArenaMap::default(),
-        literals: FxHashMap::default(),
-
-        constructors: IndexMap::new(),
-        destructors: IndexMap::new(),
-        problems: Vec::new(),
-        frame: Frame::default(),
-    };
+    let mut lowerer = Lowerer::new(units, linker);
     loop {
         if let Some(unit) = lowerer.linker.next_unit() {
             lowerer.user_declarations(unit);
@@ -90,6 +74,17 @@ pub fn lower(units: &[Arc<Unit>], linker: &mut Linker) -> Lowered {
     }
 }
 
+/// The values of enumerators at the end of a unit, all of which is a system header.
+pub fn enumerators(unit: &Arc<Unit>, linker: &mut Linker, names: &[Symbol]) -> Vec<Option<i128>> {
+    let mut lowerer = Lowerer::new(std::slice::from_ref(unit), linker);
+    lowerer.frame.entry = unit.outline.entries.len() as u32;
+    let value = |&name: &Symbol| match lowerer.lookup(name)? {
+        Binding::Enumerator(value, _) => Some(value),
+        _ => None,
+    };
+    names.iter().map(value).collect()
+}
+
 struct Lowerer<'a> {
     program: Program,
     units: &'a [Arc<Unit>],
@@ -97,6 +92,8 @@ struct Lowerer<'a> {
     linker: &'a mut Linker,
     functions: FxHashMap<link::Key, FunctionId>,
     variables: FxHashMap<link::Key, VariableId>,
+    /// Those that may have no address.
+    weak_variables: FxHashSet<VariableId>,
     /// Definitions in system headers and the library that the program refers to, by unit and entry.
     wanted: Vec<(u32, u32)>,
     /// The types of a complete record's fields.
@@ -137,6 +134,26 @@ struct Mode {
 }
 
 impl<'a> Lowerer<'a> {
+    fn new(units: &'a [Arc<Unit>], linker: &'a mut Linker) -> Lowerer<'a> {
+        Lowerer {
+            program: Program::default(),
+            units,
+            files: units.iter().map(|unit| FileScope::new(unit.outline.entries.len())).collect(),
+            linker,
+            functions: FxHashMap::default(),
+            variables: FxHashMap::default(),
+            weak_variables: FxHashSet::default(),
+            wanted: Vec::new(),
+            member_types: ArenaMap::default(),
+            record_spans: ArenaMap::default(),
+            literals: FxHashMap::default(),
+            constructors: IndexMap::new(),
+            destructors: IndexMap::new(),
+            problems: Vec::new(),
+            frame: Frame::default(),
+        }
+    }
+
     fn unit(&self) -> &'a Unit {
         &self.units[self.frame.unit as usize]
     }
@@ -164,6 +181,9 @@ impl<'a> Lowerer<'a> {
         let Unit { tokens, outline, .. } = &*self.units[unit as usize];
         for (index, _) in outline.entries.iter().enumerate().filter(|(_, entry)| !entry.system) {
             self.entry(unit, index as u32, Bodies::Read);
+        }
+        if let Some((token, reason)) = &self.units[unit as usize].startup {
+            self.unknown_constructor(reason, Span { unit, first: *token, last: *token });
         }
         for pragma in tokens.pragmas.iter().filter(|pragma| !pragma.system) {
             let token = pragma.token;
@@ -229,6 +249,21 @@ impl<'a> Lowerer<'a> {
         }
     }
 
+    /// Whether a function whose declaration may have failed is a constructor.
+    fn may_run_unasked(&self, entry: &syntax::Entry) -> bool {
+        let tokens = self.tokens();
+        let ends_head = |token: u32| matches!(tokens.kind(token), Kind::OpenBrace | Kind::Semicolon | Kind::End);
+        let head = (entry.first..).take_while(|&token| !ends_head(token));
+        let mut words = head.filter(|&token| tokens.kind(token) == Kind::Identifier);
+        words.any(|word| tokens.name(tokens.symbol(word)).trim_matches('_') == "constructor")
+    }
+
+    /// Fails where the unit's code may not mean what it says.
+    fn trust_unit(&self, token: u32) -> Done {
+        let is_users = !self.unit().outline.entries[self.frame.entry as usize].system;
+        self.unit().doubt.as_ref().filter(|_| is_users).map_or(Ok(()), |doubt| syntax::fail(token, doubt))
+    }
+
     fn give_up(&mut self, entry: &syntax::Entry, failure: Failure) {
         let unit = self.frame.unit;
         let span = Span { unit, first: entry.first, last: entry.first };
@@ -237,11 +272,15 @@ impl<'a> Lowerer<'a> {
         if let Some(function) = function {
             self.program.functions[function].body = Body::Opaque { reason: failure.message.clone() };
             self.program.functions[function].span = span;
+            if self.may_run_unasked(entry) {
+                self.constructors.entry(function).or_insert(0);
+            }
         }
         for &name in &entry.names {
             self.file().scope.names.entry(name).or_insert((Binding::Broken, entry.first));
         }
-        if !entry.system {
+        // A doubt of the whole unit has one warning of its own.
+        if !entry.system && self.unit().doubt.is_none() {
             self.problems.push(Problem { unit, failure, function });
         }
     }
@@ -252,7 +291,11 @@ impl<'a> Lowerer<'a> {
             self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();
         self.program.main = self.functions.get(&link::Key::External("main".into())).copied();
         self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
-        let source = |unit: &Arc<Unit>| ir::Unit { lines: unit.tokens.lines.clone(), floating: unit.floating };
+        let source = |unit: &Arc<Unit>| ir::Unit {
+            lines: unit.tokens.lines.clone(),
+            floating: unit.floating,
+            directives: unit.directives,
+        };
         self.program.sources.units = self.units.iter().map(source).collect();
         let declared = (0..self.units.len() as u32).map(|unit| self.declared_in(unit)).collect();
         Lowered { program: self.program, declared, record_spans: self.record_spans, problems: self.problems }

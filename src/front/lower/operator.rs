@@ -4,6 +4,7 @@ use super::constant::wrap;
 use super::ctype::TypeKind;
 use super::emit::Value;
 use super::{CType, Lowerer};
+use crate::front::flags::Family;
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
 
@@ -11,7 +12,31 @@ fn unmodelled_arithmetic(ty: &CType) -> &'static str {
     if matches!(ty.kind, TypeKind::Complex(_)) { "complex arithmetic" } else { "vector arithmetic" }
 }
 
+/// Whether each value of one integer type is a value of the other.
+fn holds(wide: &CType, narrow: &CType) -> bool {
+    wide.precision().zip(narrow.precision()).is_some_and(|((bits, unsigned), (own_bits, own_unsigned))| {
+        if unsigned == own_unsigned { own_bits <= bits } else { own_unsigned && own_bits < bits }
+    })
+}
+
 impl Lowerer<'_> {
+    /// Brings what was computed in 64 bits into the range of its type, if that is a bit-field's.
+    fn narrowed(&mut self, value: Value) -> Outcome<Value> {
+        let (Some(width), Some((_, unsigned))) = (value.ty.width, value.ty.precision()) else { return Ok(value) };
+        let (span, ty) = (self.span_of(&value), value.ty.clone());
+        if self.unit().options.family == Family::Other {
+            return Ok(self.unmodelled("arithmetic on a wide bit-field", &[value], ty, span));
+        }
+        let wide = CType { width: None, ..ty.clone() };
+        let [mask, sign] = [(1 << width) - 1, 1 << (width - 1)].map(|bits| self.integer(bits, wide.clone(), span));
+        let mut cut = self.binary(BinaryOp::BitAnd, Value { expr: value.expr, ty: wide }, mask, span)?;
+        if !unsigned {
+            cut = self.binary(BinaryOp::BitXor, cut, sign.clone(), span)?;
+            cut = self.binary(BinaryOp::Subtract, cut, sign, span)?;
+        }
+        Ok(Value { expr: cut.expr, ty })
+    }
+
     /// As by assignment or a cast. Pointers and integers mix freely, as they do in old C.
     pub(super) fn convert(&mut self, value: Value, to: &CType) -> Outcome<Value> {
         let (span, to, from) = (self.span_of(&value), to.unqualified(), &value.ty);
@@ -20,6 +45,9 @@ impl Lowerer<'_> {
             |pointer: &CType, other: &CType| pointer.is_pointer() && !other.is_pointer() && !other.is_integer();
         if to.is_void() {
             Ok(self.void(span))
+        } else if to.width.is_some() && !holds(&to, from) {
+            let wide = self.convert(value, &CType { width: None, ..to.clone() })?;
+            self.narrowed(Value { expr: wide.expr, ty: to })
         } else if !to.is_array() && self.intern(&to) == self.program[value.expr].ty {
             Ok(Value { expr: value.expr, ty: to })
         } else if !is_computed(from)
@@ -89,7 +117,8 @@ impl Lowerer<'_> {
             _ => return fail(span.first, format!("`{}` does not take this operand", op.symbol())),
         };
         let kind = self.fold_unary(op, &operand).unwrap_or(ExprKind::Unary(op, operand.expr));
-        Ok(self.make(kind, ty, span))
+        let result = self.make(kind, ty, span);
+        self.narrowed(result)
     }
 
     /// Any operator but `&&` and `||`.
@@ -117,7 +146,8 @@ impl Lowerer<'_> {
         };
         let ty = if op.is_comparison() { CType::int() } else { left.ty.clone() };
         let kind = self.fold_binary(op, &left, &right, &ty).unwrap_or(ExprKind::Binary(op, left.expr, right.expr));
-        Ok(self.make(kind, ty, span))
+        let result = self.make(kind, ty, span);
+        if matches!(op, Add | Subtract | Multiply | ShiftLeft) { self.narrowed(result) } else { Ok(result) }
     }
 
     fn pointer_scale(&mut self, pointer: &Value, span: Span) -> Outcome<Value> {

@@ -4,6 +4,7 @@ use super::constant::wrap;
 use super::ctype::TypeKind;
 use super::emit::{Lvalue, Value};
 use super::{CType, Lowerer};
+use crate::front::flags::Family;
 use crate::front::lex::Symbol;
 use crate::front::syntax::ast::{Designator, IntRank, TypeName};
 use crate::front::syntax::{Outcome, fail};
@@ -42,6 +43,14 @@ impl Lowerer<'_> {
             (Some(BitField { width: 32, .. }), &TypeKind::Int { signed, .. }) => {
                 self.convert(value, &CType::integer(IntRank::Int, signed))
             }
+            (Some(BitField { width, .. }), TypeKind::Int { rank, .. })
+                if width < 8 * rank.bytes() && self.unit().options.family != Family::Clang =>
+            {
+                if *rank == IntRank::Int128 {
+                    return fail(span.first, "bit-fields of `__int128` are not supported");
+                }
+                Ok(Value { expr: value.expr, ty: CType { width: Some(width), ..value.ty } })
+            }
             _ => Ok(value),
         }
     }
@@ -66,7 +75,11 @@ impl Lowerer<'_> {
                 }
             }
         }
-        self.make(ExprKind::Address(place.place), pointer, span)
+        let address = self.make(ExprKind::Address(place.place), pointer, span);
+        match self.program.root_variable(place.place) {
+            Some(variable) if self.weak_variables.contains(&variable) => self.perhaps_null(address),
+            _ => address,
+        }
     }
 
     /// What the initialiser of a `const` static variable gave to a part of it, which gcc accepts as a constant.

@@ -7,6 +7,7 @@ use super::ctype::TypeKind;
 use super::scope::{Binding, Tag};
 use super::types::attributes;
 use super::{CType, Lowerer};
+use crate::front::flags::Family;
 use crate::front::lex::{Symbol, Tokens};
 use crate::front::syntax::ast::*;
 use crate::front::syntax::{Outcome, fail};
@@ -20,6 +21,10 @@ struct Layout {
     most_aligned: Option<u64>,
     /// Whether a bit-field without a name aligns the record, as it does on AArch64.
     padding_aligns: bool,
+    /// Whether bit-fields are placed as by Microsoft's compiler.
+    microsoft: bool,
+    /// Under that rule, the size of the unit that the latest member began or joined as a bit-field, and its first free bit.
+    open_unit: Option<(u64, u128)>,
     end: u128,
     align: u64,
 }
@@ -35,6 +40,24 @@ struct Request {
 }
 
 impl Layout {
+    /// A bit-field joins the one before it if their types have one size and it fits, and otherwise takes a whole unit
+    /// of its own. `None` for the corners in which compilers differ.
+    fn place_as_microsoft(&mut self, request: &Request) -> Option<u128> {
+        let open_unit = self.open_unit.take();
+        let Some(width) = request.width.map(u128::from) else { return Some(self.place(request)) };
+        let is_packed = self.packed || request.packed || self.most_aligned.is_some();
+        if self.is_union || is_packed || request.declared_align.is_some() || request.natural_align != request.bytes {
+            return None;
+        }
+        let start = match open_unit {
+            None if width == 0 => return Some(self.end),
+            Some((bytes, free)) if bytes == request.bytes && width > 0 && free + width <= self.end => free,
+            _ => self.place(&Request { width: None, bytes: if width == 0 { 0 } else { request.bytes }, ..*request }),
+        };
+        self.open_unit = (width > 0).then_some((request.bytes, start + width));
+        Some(start)
+    }
+
     /// Gives the member's first bit.
     fn place(&mut self, request: &Request) -> u128 {
         let bits = |bytes: u64| 8 * u128::from(bytes);
@@ -135,11 +158,18 @@ impl Lowerer<'_> {
         span: Span,
     ) -> Outcome<()> {
         let options = &self.unit().options;
+        let asked_layout = specifier.attributes.iter().find_map(|attribute| match attribute {
+            // clang ignores `gcc_struct`.
+            Attribute::MicrosoftLayout(is) => Some(*is).filter(|&is| is || options.family != Family::Clang),
+            _ => None,
+        });
         let mut layout = Layout {
             is_union: specifier.is_union,
             packed: options.packs_structs || is_packed(specifier.attributes.iter()),
             most_aligned: pack_limit(self.tokens(), span.last, options.pack_limit),
             padding_aligns: !self.tokens().dialect.x86_64,
+            microsoft: asked_layout.unwrap_or(options.microsoft_bit_fields),
+            open_unit: None,
             end: 0,
             align: self.requested_alignment(specifier.attributes.iter())?.unwrap_or(1),
         };
@@ -174,7 +204,16 @@ impl Lowerer<'_> {
         if declarator.name.is_none() && width.is_none() && !is_anonymous {
             return Ok(None);
         }
-        let ty = self.declared_type(base.clone(), specifiers, declarator)?;
+        let mut ty = self.declared_type(base.clone(), specifiers, declarator)?;
+        if let TypeKind::Int { signed, .. } = &mut ty.kind
+            && width.is_some()
+            && self.unit().options.unsigned_bit_fields
+        {
+            if matches!(specifiers.base, BaseType::OfType { .. } | BaseType::OfExpr { .. }) {
+                return fail(declarator.span.first, "the sign of this bit-field is unknown under -funsigned-bitfields");
+            }
+            *signed &= ty.keeps_sign;
+        }
         let is_flexible = matches!(ty.kind, TypeKind::Array(_, Length::Unspecified));
         let Some(bytes) = ty.size(&mut self.program.types).or(is_flexible.then_some(0)) else {
             return fail(declarator.span.first, "a member has an incomplete type or a variable length");
@@ -188,14 +227,21 @@ impl Lowerer<'_> {
             }
             width => width.map(|width| width as u8),
         };
-        let start = layout.place(&Request {
+        let request = Request {
             bytes,
             natural_align: ty.alignment(&mut self.program.types),
             declared_align: self.requested_alignment(attributes(specifiers, declarator))?,
             packed: is_packed(attributes(specifiers, declarator)),
             width,
             named: declarator.name.is_some(),
-        });
+        };
+        let start = match layout.microsoft {
+            true => layout.place_as_microsoft(&request).filter(|_| ty.innermost().align.is_none()),
+            false => Some(layout.place(&request)),
+        };
+        let Some(start) = start else {
+            return fail(declarator.span.first, "where Microsoft's layout puts this member is unknown");
+        };
         if declarator.name.is_none() && width.is_some() {
             return Ok(None);
         }
@@ -233,6 +279,11 @@ impl Lowerer<'_> {
                 };
             }
         };
+        if self.requested_alignment(specifier.attributes.iter())?.is_some() {
+            return fail(span.first, "compilers differ on an aligned enumeration");
+        }
+        let ty = specifier.attributes.iter().try_fold(ty, |ty, attribute| self.resized(ty, attribute, span))?;
+        let ty = CType { keeps_sign: true, ..ty };
         if let Some(tag) = specifier.tag {
             self.innermost_scope().tags.insert(tag, Tag::Enum(ty.clone()));
         }

@@ -25,7 +25,9 @@ impl Lowerer<'_> {
         let keeping = |ty: CType, keeps_qualifiers: bool| if keeps_qualifiers { ty } else { ty.unqualified() };
         let ty = match &specifiers.base {
             BaseType::Void => CType::void(),
-            BaseType::Int { rank, signed } => CType::integer(*rank, *signed),
+            BaseType::Int { rank, signed } => {
+                CType { keeps_sign: specifiers.says_signed, ..CType::integer(*rank, *signed) }
+            }
             BaseType::Float(rank) => CType::float(*rank),
             BaseType::Complex(rank) => TypeKind::Complex(*rank).into(),
             BaseType::VaList => {
@@ -62,12 +64,13 @@ impl Lowerer<'_> {
         specifiers: &Specifiers,
         declarator: &Declarator,
     ) -> Outcome<CType> {
-        let base = attributes(specifiers, declarator).try_fold(base, |ty, attribute| self.resized(ty, attribute))?;
+        let base = attributes(specifiers, declarator)
+            .try_fold(base, |ty, attribute| self.resized(ty, attribute, declarator.span))?;
         self.derived(base, &declarator.derivations, declarator.span)
     }
 
     /// Applies `mode` and `vector_size`.
-    fn resized(&mut self, ty: CType, attribute: &Attribute) -> Outcome<CType> {
+    pub(super) fn resized(&mut self, ty: CType, attribute: &Attribute, span: Span) -> Outcome<CType> {
         let kind = match (attribute, &ty.kind) {
             (Attribute::VectorSize(size), _) => match u32::try_from(self.constant_integer(size)?) {
                 Ok(bytes) if bytes.is_power_of_two() && ty.is_real() => {
@@ -75,25 +78,25 @@ impl Lowerer<'_> {
                 }
                 _ => return fail(size.span.first, "this is not the size of a vector"),
             },
-            (Attribute::Mode(mode), &TypeKind::Int { signed, rank }) => {
+            (Attribute::Mode(mode), &TypeKind::Int { signed, .. }) => {
                 let rank = match &**mode {
                     "QI" | "byte" => IntRank::Char,
                     "HI" => IntRank::Short,
                     "SI" => IntRank::Int,
                     "DI" | "word" | "pointer" | "unwind_word" => IntRank::Long,
                     "TI" => IntRank::Int128,
-                    _ => rank,
+                    _ => return fail(span.first, format!("the mode {mode} is not understood")),
                 };
                 TypeKind::Int { rank, signed }
             }
-            (Attribute::Mode(mode), &(TypeKind::Float(rank) | TypeKind::Complex(rank))) => {
-                let rank = match mode.get(..1) {
+            (Attribute::Mode(mode), TypeKind::Float(_) | TypeKind::Complex(_)) => {
+                let rank = match mode.strip_suffix(['F', 'C']) {
                     Some("H") => FloatRank::Half,
                     Some("S") => FloatRank::Float,
                     Some("D") => FloatRank::Double,
                     Some("X") => FloatRank::LongDouble,
                     Some("T" | "K") => FloatRank::Quad,
-                    _ => rank,
+                    _ => return fail(span.first, format!("the mode {mode} is not understood")),
                 };
                 if ty.is_real() { TypeKind::Float(rank) } else { TypeKind::Complex(rank) }
             }
@@ -169,6 +172,8 @@ impl Lowerer<'_> {
         let TypeName { specifiers, declarator } = parameter;
         if let Some((Derivation::Array { qualifiers, .. }, inner)) = declarator.derivations.split_last() {
             let base = self.base_type(specifiers)?;
+            let base =
+                attributes(specifiers, declarator).try_fold(base, |ty, it| self.resized(ty, it, declarator.span))?;
             return Ok(self.derived(base, inner, declarator.span)?.pointer().qualified(*qualifiers));
         }
         let ty = self.type_name(parameter)?;
@@ -198,6 +203,18 @@ impl Lowerer<'_> {
             largest = largest.max(Some(alignment));
         }
         Ok(largest)
+    }
+
+    /// GNU C's `__alignof__` of a variable or member is that of its declaration, which is not kept.
+    pub(super) fn alignment_value(&mut self, ty: &CType, operand: &TypeOrExpr, span: Span) -> Value {
+        let is_declared = |expr: &ast::Expr| {
+            matches!(expr.without_parentheses().kind, ExprKind::Name(_) | ExprKind::Member { .. } | ExprKind::Deref(_))
+        };
+        if matches!(operand, TypeOrExpr::Expr(expr) if is_declared(expr)) && self.unit().changes_alignment() {
+            return self.unmodelled("an object's alignment", &[], CType::size_t(), span);
+        }
+        let alignment = ty.alignment(&mut self.program.types);
+        self.integer(alignment.into(), CType::size_t(), span)
     }
 
     /// As a `size_t`. As in GNU C, `void` and functions have the size 1.

@@ -1,12 +1,14 @@
 //! What earlier loads of one input have learnt, so that loading it with another overlay repeats only the units that
 //! the overlay changes. The disk is assumed not to change meanwhile.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use super::Unit;
+use super::compiler::{Compiler, Output};
+use crate::diagnostic::Result;
 use crate::front::{CompileCommand, Input};
 use crate::mpi::Vendor;
 
@@ -18,6 +20,8 @@ pub struct Cache(Arc<Mutex<Content>>);
 struct Content {
     units: FxHashMap<(CompileCommand, Vendor), Entry>,
     adds_pthread: bool,
+    /// What each compiler gave when it was run with these arguments and no source.
+    answers: FxHashMap<(PathBuf, Vec<String>), Arc<Output>>,
 }
 
 #[derive(Clone)]
@@ -49,6 +53,30 @@ impl Cache {
     pub(super) fn insert(&self, input: &Input, command: &CompileCommand, unit: Arc<Unit>) {
         let entry = Entry { overlay: overlay_near(input, &unit), unit };
         self.content().units.insert((command.clone(), input.vendor), entry);
+    }
+
+    /// What the latest load made of a command.
+    pub(super) fn unit(&self, command: &CompileCommand, vendor: Vendor) -> Option<Arc<Unit>> {
+        self.content().units.get(&(command.clone(), vendor)).map(|entry| entry.unit.clone())
+    }
+
+    /// The user's files that the latest load read for a command.
+    pub fn files_read(&self, command: &CompileCommand, vendor: Vendor) -> Vec<Arc<Path>> {
+        let unit = self.unit(command, vendor);
+        let read = unit.iter().flat_map(|unit| &unit.tokens.inclusions);
+        read.filter(|read| !read.system).map(|read| read.path.clone()).collect()
+    }
+
+    /// Runs a compiler on an empty file, once for each set of flags.
+    pub(super) fn ask(&self, compiler: &Compiler, flags: &[String]) -> Result<Arc<Output>> {
+        let key = (compiler.path.clone(), flags.to_vec());
+        if let Some(answer) = self.content().answers.get(&key) {
+            return Ok(answer.clone());
+        }
+        let arguments: Vec<&str> = flags.iter().map(String::as_str).chain(["-E", "-x", "c", "/dev/null"]).collect();
+        let answer = Arc::new(compiler.run(&std::env::temp_dir(), &arguments)?);
+        self.content().answers.insert(key, answer.clone());
+        Ok(answer)
     }
 
     /// Whether the program has been found to compile only with `-pthread`.

@@ -27,7 +27,8 @@ fn position(place: &str, directory: &Path) -> Option<Position> {
 }
 
 /// The place and text of a line that reports an error.
-fn error_in(line: &str) -> Option<(&str, &str)> {
+pub fn error_in(line: &str) -> Option<(&str, &str)> {
+    let line = Some(line).filter(|line| !line.starts_with(' '))?;
     line.split_once(": fatal error: ").or_else(|| line.split_once(": error: "))
 }
 
@@ -60,10 +61,4 @@ pub fn first_error(messages: &str, command: &CompileCommand) -> Diagnostic {
         None => Diagnostic::error(shortened(text)),
     }
     .at(position)
-}
-
-/// A flag that the compiler says it does not know.
-pub fn unknown_flag(messages: &str) -> Option<&str> {
-    let signs = ["unrecognized command-line option", "unrecognized command line option", "unknown argument"];
-    messages.lines().find(|line| signs.iter().any(|sign| line.contains(sign)))?.split('\'').nth(1)
 }

@@ -7,18 +7,25 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-use super::compiler::{Compiler, Output, relevant_flags};
-use super::complaint::unknown_flag;
+use super::compiler::{Compiler, Output};
+use super::fitting::Fitted;
 use super::mirror::Mirror;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{folder_of, real_path};
 use crate::front::{CompileCommand, Input, flags};
+use crate::mpi::{Installed, Vendor};
 
 /// Stands for the folder of our headers in line markers and messages.
 const OWN_FOLDER: &str = "<mpiweave>";
 
-/// The headers that an MPI installs beside `mpi.h`, and the other names that distributions give to that.
-const COMPANION_HEADERS: [&str; 5] = ["mpi-ext.h", "mpio.h", "mpi/mpi.h", "openmpi/mpi.h", "mpich/mpi.h"];
+/// The other names that vendors and distributions give to `mpi.h`.
+const OTHER_NAMES: [&str; 4] = ["mpio.h", "mpi/mpi.h", "openmpi/mpi.h", "mpich/mpi.h"];
+
+/// Open MPI's extensions.
+const EXTENSIONS: &str = "mpi-ext.h";
+
+/// They keep the C library's calls as the source writes them, not as its inline and checking versions.
+const PLAIN_LIBRARY: [&str; 3] = ["-Wp,-U_FORTIFY_SOURCE", "-D__NO_INLINE__=1", "-D__NO_CTYPE=1"];
 
 /// How much of the file system the compiler sees through the mirror.
 pub enum Reach<'a> {
@@ -31,16 +38,18 @@ pub enum Reach<'a> {
 pub struct Job<'a> {
     input: &'a Input,
     command: &'a CompileCommand,
-    compiler: Compiler,
-    flags: Vec<String>,
+    pub compiler: Compiler,
+    pub flags: Fitted,
     /// Absolute.
     directory: PathBuf,
     scratch: TempDir,
     runs: u32,
     /// The mirror of the latest run, with the image of `directory`.
     mirror: Option<(Mirror, PathBuf)>,
-    /// The flags that the compiler did not know.
-    pub dropped_flags: Vec<String>,
+    /// Whether our `mpi.h` is read before the file, which reaches the real one in a way that we cannot hide.
+    pub forces_header: bool,
+    /// Whether the compiler warns and reads headers as in the build. Our `mpi.h` is then only the last resort.
+    pub is_as_built: bool,
 }
 
 fn replaced(text: Vec<u8>, from: &Path, to: &str) -> Vec<u8> {
@@ -65,20 +74,9 @@ impl<'a> Job<'a> {
         let directory = std::path::absolute(command.directory.join("."))
             .and_then(|directory| fs::metadata(&directory).map(|_| directory))
             .map_err(|error| Diagnostic::io("enter the build's folder", &command.directory, &error))?;
-        let prepare = || -> io::Result<TempDir> {
-            let scratch = crate::files::scratch_in(&real_path(&std::env::temp_dir()))?;
-            let headers = scratch.path().join("include");
-            fs::create_dir(&headers)?;
-            fs::write(headers.join("mpi.h"), crate::mpi::header(input.vendor))?;
-            for path in COMPANION_HEADERS.map(|name| headers.join(name)) {
-                fs::create_dir_all(folder_of(&path))?;
-                fs::write(path, "#include <mpi.h>\n")?;
-            }
-            Ok(scratch)
-        };
-        let scratch = prepare().map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
-        let mut flags = relevant_flags(&command.flags);
-        flags.extend(input.cache.adds_pthread().then(|| "-pthread".to_owned()));
+        let scratch = crate::files::scratch_in(&real_path(&std::env::temp_dir()));
+        let scratch = scratch.map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
+        let flags = Fitted::new(input, command, &compiler);
         Ok(Job {
             input,
             command,
@@ -88,7 +86,47 @@ impl<'a> Job<'a> {
             scratch,
             runs: 0,
             mirror: None,
-            dropped_flags: Vec::new(),
+            forces_header: false,
+            is_as_built: false,
+        })
+    }
+
+    fn write_headers(&self, folder: &Path) -> io::Result<()> {
+        let installed = self.input.installed.as_deref();
+        fs::create_dir(folder)?;
+        fs::write(folder.join("mpi.h"), crate::mpi::header(self.input.vendor, installed))?;
+        for path in OTHER_NAMES.map(|name| folder.join(name)) {
+            fs::create_dir_all(folder_of(&path))?;
+            fs::write(path, "#include <mpi.h>\n")?;
+        }
+        let real = match installed.map(Self::extensions) {
+            Some(Some(path)) => format!("#include \"{}\"\n", path.display()),
+            None if self.input.vendor == Vendor::OpenMpi => String::new(),
+            _ => return Ok(()),
+        };
+        fs::write(folder.join(EXTENSIONS), format!("#pragma GCC system_header\n#include <mpi.h>\n{real}"))
+    }
+
+    fn extensions(installed: &Installed) -> Option<PathBuf> {
+        Some(installed.path.with_file_name(EXTENSIONS)).filter(|path| path.is_file())
+    }
+
+    /// Runs the compiler, and again without any flags that it turns out to lack.
+    fn run_fitted(&mut self, directory: &Path, arguments: impl Fn(&Self) -> Vec<OsString>) -> Result<Output> {
+        let output = self.compiler.run(directory, &arguments(self))?;
+        if output.succeeded || !self.flags.drop_lacking(&self.input.cache, &self.compiler)? {
+            return Ok(output);
+        }
+        self.compiler.run(directory, &arguments(self))
+    }
+
+    /// Runs the compiler on a text of ours, with the unit's flags and the build's own `mpi.h`.
+    pub fn probe(&mut self, stage: &[&str], text: &str) -> Result<Output> {
+        let file = self.scratch.path().join("probe.c");
+        fs::write(&file, text).map_err(|error| Diagnostic::io("write", &file, &error))?;
+        self.run_fitted(&self.directory.clone(), |job| {
+            let flags = job.flags.given.iter().filter(|flag| !flag.forces_header()).flat_map(|flag| &flag.words);
+            flags.map(OsString::from).chain(stage.iter().map(OsString::from)).chain([file.clone().into()]).collect()
         })
     }
 
@@ -100,21 +138,17 @@ impl<'a> Job<'a> {
             self.mirror = Some(mirror);
         }
         let headers = self.scratch.path().join("include");
-        loop {
-            let directory = self.mirror.as_ref().map_or(&self.directory, |(_, image)| image);
-            let output = self.compiler.run(directory, &self.arguments(stage, &headers))?;
-            let unknown = unknown_flag(&output.messages).filter(|_| !output.succeeded && self.compiler.is_substitute);
-            if let Some(index) = unknown.and_then(|unknown| self.flags.iter().position(|flag| flag == unknown)) {
-                self.dropped_flags.push(self.flags.remove(index));
-                continue;
-            }
-            let restore = |text: Vec<u8>| {
-                let text = replaced(text, &headers, OWN_FOLDER);
-                self.mirror.iter().fold(text, |text, (mirror, _)| replaced(text, mirror.root(), ""))
-            };
-            let messages = String::from_utf8_lossy(&restore(output.messages.into_bytes())).into_owned();
-            return Ok(Output { succeeded: output.succeeded, text: restore(output.text), messages });
+        if !headers.exists() {
+            self.write_headers(&headers).map_err(|error| Diagnostic::io("write in", self.scratch.path(), &error))?;
         }
+        let directory = self.mirror.as_ref().map_or(&self.directory, |(_, image)| image).clone();
+        let output = self.run_fitted(&directory, |job| job.arguments(stage, &headers))?;
+        let restore = |text: Vec<u8>| {
+            let text = replaced(text, &headers, OWN_FOLDER);
+            self.mirror.iter().fold(text, |text, (mirror, _)| replaced(text, mirror.root(), ""))
+        };
+        let messages = String::from_utf8_lossy(&restore(output.messages.into_bytes())).into_owned();
+        Ok(Output { succeeded: output.succeeded, text: restore(output.text), messages })
     }
 
     fn arguments(&self, stage: &[&str], headers: &Path) -> Vec<OsString> {
@@ -122,15 +156,31 @@ impl<'a> Job<'a> {
             Some((mirror, _)) if path.is_absolute() && mirror.image(path).exists() => mirror.image(path),
             _ => path.to_path_buf(),
         };
-        let flags = flags::map_paths(&self.flags, |flag, path| match self.is_mirrored(flag, Path::new(path)) {
+        let flags = flags::map_paths(&self.flags.words(), |flag, path| match self.is_mirrored(flag, Path::new(path)) {
             true => seen(Path::new(path)).to_string_lossy().into_owned(),
             false => path.to_owned(),
         });
         let is_like_a_flag = self.command.file.as_os_str().as_bytes().starts_with(b"-");
         let file = if is_like_a_flag { Path::new(".").join(&self.command.file) } else { seen(&self.command.file) };
-        let mut arguments: Vec<OsString> = vec!["-I".into(), headers.into()];
+        let mut arguments: Vec<OsString> =
+            if self.is_as_built { Vec::new() } else { vec!["-I".into(), headers.into()] };
+        if self.forces_header {
+            arguments.extend(["-include".into(), headers.join("mpi.h").into()]);
+        }
         arguments.extend(flags.into_iter().map(OsString::from));
-        arguments.extend(stage.iter().chain(&["-w", "-x", "c"]).map(OsString::from));
+        // The extensions include other headers of their folder.
+        let needs_folder = |installed: &&Installed| self.is_as_built || Self::extensions(installed).is_some();
+        let folder = self.input.installed.as_deref().filter(needs_folder).map(|installed| folder_of(&installed.path));
+        // Naming a folder again would make a system folder of it, and so move it in the search.
+        if let Some(folder) = folder.filter(|folder| !self.flags.names_folder(&self.directory, folder)) {
+            arguments.extend(["-idirafter".into(), folder.into()]);
+        }
+        match self.is_as_built {
+            true => arguments.extend(["-idirafter".into(), headers.into()]),
+            false => arguments.extend(PLAIN_LIBRARY.iter().chain(&["-w"]).map(OsString::from)),
+        }
+        arguments.extend(self.input.cache.adds_pthread().then(|| "-pthread".into()));
+        arguments.extend(stage.iter().chain(&["-x", "c"]).map(OsString::from));
         arguments.push(file.into());
         arguments
     }
@@ -152,7 +202,7 @@ impl<'a> Job<'a> {
         let root = self.scratch.path().join(format!("root{}", self.runs));
         let mut mirror = Mirror::new(root, matches!(reach, Reach::Thorough(_)))?;
         let mut folders = vec![folder_of(&self.directory.join(&self.command.file)).to_path_buf()];
-        flags::map_paths(&self.flags, |flag, path| {
+        flags::map_paths(&self.flags.words(), |flag, path| {
             let absolute = self.directory.join(path);
             if self.is_mirrored(flag, Path::new(path)) {
                 folders.push(if matches!(flag, "-include" | "-imacros") {

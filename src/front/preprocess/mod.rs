@@ -1,11 +1,17 @@
 //! From a compile command to a translation unit's tokens and outline, by way of the user's own preprocessor.
 
+mod attributes;
+mod audit;
 mod cache;
 mod compiler;
 mod complaint;
+mod fitting;
+mod installed;
 mod job;
 mod mirror;
+mod pragmas;
 mod screen;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,14 +20,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustc_hash::FxHashSet;
 
 pub use cache::Cache;
-pub use compiler::{Compiler, Options};
+pub use compiler::{Compiler, PATH_VARIABLES, family_of, is_wrapper};
+pub use installed::installed_mpi;
 pub use mirror::Mirror;
+pub use warnings::check_warnings;
 
+use super::flags::Options;
 use super::lex::{Origin, Symbol, Tokens};
 use super::limits::PREPROCESSED_BYTES;
 use super::syntax::Outline;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
+use crate::files::real_path;
 use crate::ir::{Floating, Name};
 use crate::threads::{self, Task};
 use job::{Job, Reach};
@@ -33,6 +43,13 @@ pub struct Unit {
     pub outline: Outline,
     pub options: Options,
     pub floating: Floating,
+    /// Whether its compiler may act on the pragmas of OpenMP or OpenACC.
+    pub directives: bool,
+    /// Why nothing that it defines is known, if a flag, a pragma or its compiler is not understood.
+    pub doubt: Option<String>,
+    /// Where it may have unknown code run though nothing calls it, and why.
+    pub startup: Option<(u32, String)>,
+    forces_header: bool,
     pub warnings: Vec<Diagnostic>,
     /// The unit's own file, as it was read.
     pub source: Arc<[u8]>,
@@ -40,14 +57,16 @@ pub struct Unit {
 
 impl Unit {
     fn new(command: Option<&CompileCommand>, tokens: Tokens, source: Arc<[u8]>) -> Unit {
-        let options = command.map(|command| Options::new(&command.flags)).unwrap_or_default();
-        let outline = Outline::new(&tokens);
         Unit {
             command: command.cloned(),
+            outline: Outline::new(&tokens),
             tokens,
-            outline,
-            options,
+            options: Options::default(),
             floating: Floating::Exact,
+            directives: false,
+            doubt: None,
+            startup: None,
+            forces_header: false,
             warnings: Vec::new(),
             source,
         }
@@ -62,6 +81,15 @@ impl Unit {
 
     pub fn path(&self) -> &Arc<Path> {
         &self.tokens.inclusions[0].path
+    }
+
+    /// Whether a flag, or a pragma or attribute of the user's, may align an object otherwise than its type.
+    pub fn changes_alignment(&self) -> bool {
+        let words: [&[u8]; 6] = [b"aligned", b"__aligned__", b"packed", b"__packed__", b"_Alignas", b"alignas"];
+        self.options.packs_structs
+            || self.options.pack_limit.is_some()
+            || self.tokens.pragmas.iter().any(|pragma| pragma.text.starts_with("pack"))
+            || self.tokens.user_spellings().any(|word| words.contains(&word))
     }
 
     /// The name under which the linker knows an external function or variable.
@@ -123,17 +151,37 @@ fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
     let source = input.read(&path)?;
     screen::check(&path, &source)?;
     let mut job = Job::new(input, command)?;
-    let tokens = tokens_through_overlay(input, command, &mut job).map_err(|error| explain(error, input, &path))?;
+    let tokens = tokens_with_our_header(input, command, &mut job)
+        .map_err(|error| audit::with_left_out_flag(explain(error, input, &path), &job))?;
     check_tokens(&tokens)?;
     let mut unit = Unit::new(Some(command), tokens, source);
-    let named = command.compiler.as_deref().unwrap_or_default();
-    unit.floating = super::floating::floating(named, &command.flags, &job.dropped_flags, &unit.tokens);
-    let ignored =
-        |flag| Diagnostic::warning(format!("the flag {flag} is ignored: the C compiler at hand does not know it"));
-    unit.warnings = job.dropped_flags.iter().map(ignored).collect();
+    unit.forces_header = job.forces_header;
+    audit::judge(input, command, &mut job, &mut unit)?;
     let unit = Arc::new(unit);
     input.cache.insert(input, command, unit.clone());
     Ok(unit)
+}
+
+/// The real `mpi.h` gives handles values that are not ours, so it must not be read in the model's place.
+fn tokens_with_our_header(input: &Input, command: &CompileCommand, job: &mut Job) -> Result<Tokens> {
+    let reads_real = |tokens: &Tokens| {
+        let Some(installed) = &input.installed else { return false };
+        let is_real = |path: &Path| path.ends_with("mpi.h") && real_path(path) == real_path(&installed.path);
+        let mut real = (0..).zip(&tokens.inclusions).filter(|(_, read)| is_real(&read.path));
+        real.any(|(inclusion, _)| tokens.line_inclusions.contains(&inclusion))
+    };
+    let tokens = tokens_through_overlay(input, command, job)?;
+    if !reads_real(&tokens) {
+        return Ok(tokens);
+    }
+    job.forces_header = true;
+    match tokens_through_overlay(input, command, job)? {
+        tokens if !reads_real(&tokens) => Ok(tokens),
+        _ => {
+            Err(Diagnostic::error(format!("{} reads mpi.h in a way that is not understood", command.path().display()))
+                .with_note("mpiweave puts its model in the place of <mpi.h>"))
+        }
+    }
 }
 
 /// A small mirror nearly always does. If a header is not found in it, or is reached around it, a thorough one is made.
@@ -176,12 +224,13 @@ fn tokens(command: &CompileCommand, job: &mut Job, reach: Reach) -> Result<Token
 /// Asks the compiler whether a unit is valid C, and gives its first error if not.
 pub fn check_syntax(input: &Input, command: &CompileCommand) -> Result<()> {
     let mut job = Job::new(input, command)?;
+    job.forces_header = input.cache.unit(command, input.vendor).is_some_and(|unit| unit.forces_header);
     if job.run(&["-fsyntax-only"], Reach::Near)?.succeeded {
         return Ok(());
     }
     // Since version 11, gcc counts columns as a terminal shows them. Other compilers count bytes, and lack the flag.
     let mut output = job.run(&["-fsyntax-only", "-fdiagnostics-column-unit=byte"], Reach::Thorough(&[]))?;
-    if complaint::unknown_flag(&output.messages).is_some() {
+    if output.messages.contains("-fdiagnostics-column-unit") {
         output = job.run(&["-fsyntax-only"], Reach::Thorough(&[]))?;
     }
     match output.succeeded {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::front::lex::Symbol;
+use crate::front::lex::{Dialect, Symbol};
 use crate::ir::{BinaryOp, Name, Span, UnaryOp};
 
 pub enum External {
@@ -41,6 +41,8 @@ pub struct Specifiers {
     pub storage: Option<StorageClass>,
     pub thread_local: bool,
     pub inline: bool,
+    /// The keyword `signed` is among them.
+    pub says_signed: bool,
     pub qualifiers: Qualifiers,
     pub base: BaseType,
     pub attributes: Vec<Attribute>,
@@ -93,8 +95,16 @@ pub enum FloatRank {
     Half,
     Float,
     Double,
+    /// `long double`, where it has the format of `double`.
+    ShortLongDouble,
     LongDouble,
     Quad,
+}
+
+impl FloatRank {
+    pub fn long_double(dialect: &Dialect) -> FloatRank {
+        if dialect.long_double_bytes == 8 { FloatRank::ShortLongDouble } else { FloatRank::LongDouble }
+    }
 }
 
 pub enum BaseType {
@@ -162,6 +172,8 @@ pub enum Attribute {
     VectorSize(Expr),
     Alias(Name),
     Weak,
+    /// `ms_struct`, or with `false`, `gcc_struct`.
+    MicrosoftLayout(bool),
     /// `asm("name")` after a declarator.
     LinkName(Name),
 }

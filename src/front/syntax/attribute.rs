@@ -1,9 +1,70 @@
 //! `__attribute__((...))`, `[[...]]` and `asm("name")`.
 
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashSet;
+
 use super::ast::{Attribute, Expr};
 use super::{Kind, Outcome, Parser, fail};
+use crate::front::lex::Tokens;
 use crate::front::lex::literal::plain_string;
 use crate::ir::Name;
+
+/// Without the underscores that may stand around them.
+const UNDERSTOOD: [&str; 5] = [
+    // Modelled.
+    "alias aligned cleanup constructor destructor gcc_struct mode ms_struct noreturn Noreturn optimize overloadable \
+     packed target target_clones transparent_union vector_size weak weakref",
+    // They concern messages.
+    "access annotate availability btf_decl_tag btf_type_tag deprecated designated_init diagnose_if enum_extensibility \
+     error fallthrough fd_arg fd_arg_read fd_arg_write flag_enum format format_arg maybe_unused nodiscard nonstring \
+     null_terminated_string_arg ownership_holds ownership_returns ownership_takes sentinel tainted_args unavailable \
+     unused warn_if_not_aligned warn_unused warn_unused_result warning analyzer_noreturn argument_with_type_tag \
+     pointer_with_type_tag type_tag_for_datatype",
+    // Promises, which a correct program keeps.
+    "align_value alloc_align alloc_size assume assume_aligned const counted_by leaf malloc may_alias noescape nonnull \
+     nonnull_if_nonzero nothrow pure reproducible returns_nonnull strict_flex_array unsequenced",
+    // They concern how code is made.
+    "always_inline artificial cdecl cf_check cold flatten force_align_arg_pointer gnu_inline hot likely \
+     min_vector_width minsize musttail no_address_safety_analysis no_icf no_instrument_function \
+     no_profile_instrument_function no_reorder no_sanitize no_sanitize_address no_sanitize_coverage no_sanitize_memory \
+     no_sanitize_thread no_sanitize_undefined no_split_stack no_stack_limit no_stack_protector nocf_check noclone \
+     nodebug noinline noipa nomerge noplt optnone patchable_function_entry regparm simd stack_protect stdcall sysv_abi \
+     uninitialized unlikely zero_call_used_regs",
+    // They concern where a symbol lies, and who sees it.
+    "common dllexport dllimport externally_visible nocommon retain section tls_model used visibility",
+];
+
+/// Whether an attribute is modelled, or known not to bear on meaning.
+pub fn is_understood_attribute(name: &str) -> bool {
+    static NAMES: LazyLock<FxHashSet<&str>> =
+        LazyLock::new(|| UNDERSTOOD.iter().flat_map(|it| it.split(' ')).collect());
+    NAMES.contains(name)
+}
+
+/// The names of the attributes outside system headers, each after its token.
+pub fn attribute_names(tokens: &Tokens) -> Vec<(u32, &str)> {
+    let mut names = Vec::new();
+    for first in 0..tokens.end() {
+        let opener = match (tokens.kind(first), tokens.kind(first + 1)) {
+            (Kind::Attribute, Kind::OpenParen) if !tokens.line(first).system => first + 2,
+            (Kind::OpenBracket, Kind::OpenBracket) if !tokens.line(first).system => first + 1,
+            _ => continue,
+        };
+        let end = if tokens.kind(opener).closer().is_some() { tokens.partner(opener).min(tokens.end()) } else { 0 };
+        let mut token = opener + 1;
+        while token < end {
+            match tokens.kind(token) {
+                kind if kind.closer().is_some() => token = tokens.partner(token).max(token),
+                Kind::Comma | Kind::Colon => {}
+                _ if tokens.kind(token + 1) == Kind::Colon => {}
+                _ => names.push((token, str::from_utf8(tokens.spelling(token)).unwrap_or("").trim_matches('_'))),
+            }
+            token += 1;
+        }
+    }
+    names
+}
 
 impl<'a> Parser<'a> {
     /// The first token from `token` on that is not part of an attribute.
@@ -31,7 +92,7 @@ impl<'a> Parser<'a> {
             self.expect(opener)?;
             while !self.eat(closer) {
                 if !self.eat(Kind::Comma) {
-                    found.extend(self.attribute()?);
+                    self.attribute(opener == Kind::OpenBracket, found)?;
                 }
             }
             self.expect(closer)?;
@@ -54,12 +115,25 @@ impl<'a> Parser<'a> {
         Ok(word.trim_matches('_'))
     }
 
-    fn attribute(&mut self) -> Outcome<Option<Attribute>> {
+    /// Between brackets, compilers ignore the attributes of GNU C unless `gnu::` stands before them.
+    fn attribute(&mut self, is_bracketed: bool, found: &mut Vec<Attribute>) -> Outcome<()> {
         let mut name = self.attribute_word()?;
+        let mut is_obeyed = !is_bracketed || matches!(name, "noreturn" | "Noreturn");
         if self.eat(Kind::Colon) {
             self.expect(Kind::Colon)?;
+            is_obeyed = name == "gnu" || self.tokens.dialect.clang && name == "clang";
             name = self.attribute_word()?;
         }
+        // The user's own are judged for the whole unit.
+        if self.skim.is_none() && self.tokens.line(self.at - 1).system && !is_understood_attribute(name) {
+            return fail(self.at - 1, format!("the attribute `{name}` is not understood"));
+        }
+        found.extend((name == "weakref").then_some(Attribute::Weak));
+        found.extend(self.attribute_named(name)?.filter(|_| is_obeyed));
+        Ok(())
+    }
+
+    fn attribute_named(&mut self, name: &str) -> Outcome<Option<Attribute>> {
         let has_arguments = self.peek() == Kind::OpenParen;
         let plain = match name {
             "aligned" => return Ok(Some(Attribute::Aligned(self.optional_argument()?))),
@@ -75,6 +149,7 @@ impl<'a> Parser<'a> {
             "packed" => Some(Attribute::Packed),
             "noreturn" | "Noreturn" => Some(Attribute::NoReturn),
             "weak" => Some(Attribute::Weak),
+            "ms_struct" | "gcc_struct" => Some(Attribute::MicrosoftLayout(name == "ms_struct")),
             _ => None,
         };
         if has_arguments {

@@ -11,6 +11,7 @@ mod outline;
 mod specifiers;
 mod statement;
 
+pub use attribute::{attribute_names, is_understood_attribute};
 pub use outline::{Entry, Outline, Strength};
 
 use super::lex::{Kind, Symbol, Tokens};

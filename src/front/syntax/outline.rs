@@ -41,10 +41,10 @@ pub struct Outline {
     pub definitions: FxHashMap<Symbol, (Strength, u32)>,
     /// The names with internal linkage.
     pub statics: FxHashSet<Symbol>,
-    /// The user's `asm("name")` labels. Those of system headers only choose between versions of one function.
+    /// The user's `asm("name")` labels and their like. Those of system headers only choose between versions of one function.
     pub link_names: FxHashMap<Symbol, Name>,
     pub aliases: FxHashMap<Symbol, Symbol>,
-    weak: FxHashSet<Symbol>,
+    pub weak: FxHashSet<Symbol>,
     initialized: FxHashSet<Symbol>,
 }
 
@@ -78,7 +78,7 @@ impl Outline {
             entry.names.iter().for_each(|&name| outline.declarations.entry(name).or_default().push(index));
             outline.entries.push(entry);
         }
-        outline.note_weak_pragmas(tokens);
+        outline.note_pragmas(tokens);
         for name in &outline.weak {
             outline.definitions.entry(*name).and_modify(|(strength, _)| *strength = Strength::Weak);
         }
@@ -134,7 +134,7 @@ impl Outline {
             match attribute {
                 Attribute::Weak => _ = self.weak.insert(name),
                 Attribute::LinkName(label) if !entry.system => _ = self.link_names.insert(name, label.clone()),
-                Attribute::Alias(target) => self.alias(name, tokens.find(target)),
+                Attribute::Alias(target) => self.alias(tokens, name, target),
                 _ => {}
             }
         }
@@ -149,20 +149,29 @@ impl Outline {
         }
     }
 
-    fn alias(&mut self, name: Symbol, target: Option<Symbol>) {
-        if let Some(target) = target {
+    /// A target that the unit does not otherwise name is a symbol of the linker's.
+    fn alias(&mut self, tokens: &Tokens, name: Symbol, target: &str) {
+        if let Some(target) = tokens.find(target) {
             self.aliases.insert(name, target);
             self.define(name, Strength::Strong);
+        } else {
+            self.statics.remove(&name);
+            self.link_names.insert(name, target.into());
         }
     }
 
-    /// `#pragma weak name`, and `#pragma weak name = target`.
-    fn note_weak_pragmas(&mut self, tokens: &Tokens) {
-        for names in tokens.pragmas.iter().filter_map(|pragma| pragma.text.strip_prefix("weak ")) {
-            let mut names = names.split('=').map(|name| tokens.find(name.trim()));
-            if let Some(name) = names.next().flatten() {
-                self.weak.insert(name);
-                self.alias(name, names.next().flatten());
+    fn note_pragmas(&mut self, tokens: &Tokens) {
+        for pragma in &tokens.pragmas {
+            let mut words = pragma.text.split([' ', '\t', '=']).filter(|word| !word.is_empty());
+            match (words.next(), words.next().and_then(|name| tokens.find(name)), words.next()) {
+                (Some("weak"), Some(name), target) => {
+                    self.weak.insert(name);
+                    target.into_iter().for_each(|target| self.alias(tokens, name, target));
+                }
+                (Some("redefine_extname"), Some(name), Some(label)) if !pragma.system => {
+                    self.link_names.entry(name).or_insert_with(|| label.into());
+                }
+                _ => {}
             }
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::ast::*;
 use super::{Kind, Outcome, Parser, fail};
-use crate::front::lex::Symbol;
+use crate::front::lex::{Dialect, Symbol};
 
 /// The keywords of a basic type, which may come in any order.
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl TypeWords {
     }
 
     /// With no word at all it is `int`. `None` for a complex integer.
-    fn base(&self, unsigned_char: bool) -> Option<BaseType> {
+    fn base(&self, dialect: &Dialect) -> Option<BaseType> {
         let float = |rank| Some(if self.complex { BaseType::Complex(rank) } else { BaseType::Float(rank) });
         let int = |rank, signed| (!self.complex).then_some(BaseType::Int { rank, signed });
         let signed = self.signed.unwrap_or(true);
@@ -52,13 +52,13 @@ impl TypeWords {
             Some(Kind::AutoType) => Some(BaseType::Inferred),
             Some(Kind::Float16) => float(FloatRank::Half),
             Some(Kind::Float | Kind::Float32) => float(FloatRank::Float),
-            Some(Kind::Double) if self.longs > 0 => float(FloatRank::LongDouble),
+            Some(Kind::Double) if self.longs > 0 => float(FloatRank::long_double(dialect)),
             Some(Kind::Double | Kind::Float64) => float(FloatRank::Double),
             None if self.complex => float(FloatRank::Double),
             Some(Kind::Float64x) => float(FloatRank::LongDouble),
             Some(Kind::Float128) => float(FloatRank::Quad),
             Some(Kind::Bool) => int(IntRank::Bool, false),
-            Some(Kind::Char) if self.signed.is_none() => int(IntRank::PlainChar, !unsigned_char),
+            Some(Kind::Char) if self.signed.is_none() => int(IntRank::PlainChar, !dialect.unsigned_char),
             Some(Kind::Char) => int(IntRank::Char, signed),
             Some(Kind::Int128) => int(IntRank::Int128, signed),
             _ if self.short => int(IntRank::Short, signed),
@@ -131,9 +131,9 @@ impl Parser<'_> {
         }
         let dialect = &self.tokens.dialect;
         let inferred = auto && words.is_empty() && dialect.c23_keywords;
-        let base = named.or(inferred.then_some(BaseType::Inferred)).or_else(|| words.base(dialect.unsigned_char));
+        let base = named.or(inferred.then_some(BaseType::Inferred)).or_else(|| words.base(dialect));
         let Some(base) = base else { return fail(first, "complex integers are not supported") };
-        Ok(Specifiers { base, span: self.span_from(first), ..specifiers })
+        Ok(Specifiers { base, says_signed: words.signed == Some(true), span: self.span_from(first), ..specifiers })
     }
 
     pub(super) fn implicit_int(&self) -> Specifiers {
@@ -141,6 +141,7 @@ impl Parser<'_> {
             storage: None,
             thread_local: false,
             inline: false,
+            says_signed: false,
             qualifiers: Qualifiers::default(),
             base: BaseType::Int { rank: IntRank::Int, signed: true },
             attributes: Vec::new(),

@@ -56,7 +56,7 @@ fn records_are_laid_out_as_the_compiler_does() {
     for mut random in Random::seeds(2) {
         let (mut definitions, mut body) = (Vec::new(), String::new());
         for index in 0..100 {
-            let members: Vec<String> = (0..=random.below(6))
+            let mut members: Vec<String> = (0..=random.below(6))
                 .map(|member| random_member(&mut random, &format!("m{member}"), index.min(20)))
                 .collect();
             let (kind, pack) = (
@@ -64,6 +64,13 @@ fn records_are_laid_out_as_the_compiler_does() {
                 random.pick(&["", "", "", "", "1", "2", "4", "8"]),
             );
             let attribute = random.pick(&["", "", "", "", "__attribute__((packed))", "__attribute__((aligned(16)))"]);
+            let is_microsoft =
+                cfg!(target_arch = "x86_64") && (kind, pack, attribute) == ("struct", "", "") && index % 3 > 0;
+            let attribute = if is_microsoft { "__attribute__((ms_struct))" } else { attribute };
+            for member in members.iter_mut().filter(|_| is_microsoft) {
+                *member =
+                    member.split(" __attribute__").next().unwrap().trim_end_matches(';').replace("loose", "long") + ";";
+            }
             definitions.push(format!(
                 "#pragma pack({pack})\ntypedef {kind} {{ {} }} {attribute} record{index};\n",
                 members.join(" ")

@@ -34,7 +34,7 @@ fn the_target_decides_whether_operations_fuse() {
         ("gcc -O2 -march=haswell", "", Contracted),
         ("gcc -O2 -march=haswell -std=c11", "", Exact),
         ("gcc -O2 -mfma -std=c11 -ffp-contract=fast", "", Contracted),
-        ("gcc -mfpmath=387", "", Contracted),
+        ("gcc -mfpmath=387", "", Relaxed),
         ("gcc", "#pragma GCC target(\"avx2,fma\")", Contracted),
         ("gcc", "__attribute__((noinline, target_clones(\"default\", \"arch=haswell\"))) void f(void) {}", Contracted),
         ("gcc", "#pragma GCC optimize(\"O3\", \"unroll-loops\")", Exact),

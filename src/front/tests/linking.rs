@@ -117,9 +117,10 @@ fn a_missing_wrapper_or_compiler_and_its_flags_are_replaced() {
     let (_folder, mut input) = project(&[("main.c", source), ("real/mpi.h", "#error the build's own header")]);
     input.units[0].compiler = Some("/opt/absent/bin/mpiicc".into());
     input.units[0].flags =
-        shlex::split("-std=c99 -Ireal -Wp,-DSIZE=4,-MD,side.d -fno-such-flag -xHost -Werror -o main -MMD").unwrap();
+        shlex::split("-std=c99 -Ireal -Wp,-DSIZE=4,-MD,side.d -flto=thin -march=znver9 -xHost -Werror -o main -MMD")
+            .unwrap();
     let loaded = loaded(&input);
-    assert!(loaded.program.to_string().contains("return 4") && loaded.warnings[0].message.contains("-fno-such-flag"));
+    assert!(loaded.program.to_string().contains("return 4") && loaded.warnings.is_empty());
     check_syntax(&input, &input.units[0]).unwrap();
     assert_eq!(fs::read_dir(&input.units[0].directory).unwrap().count(), 2);
 }

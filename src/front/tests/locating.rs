@@ -108,7 +108,7 @@ fn conditional_arms_and_inactive_text_are_known() {
     assert_eq!([same(&first, &last), same(&second, &third), same(&first, &second)], [true, true, false]);
     let inactive: Vec<&str> = loaded.inactive_text(file, whole).into_iter().map(|arm| source[arm].trim()).collect();
     assert_eq!(inactive, ["f(hidden);"]);
-    assert_eq!(loaded.inactive_text(file, second.bytes.start..last.bytes.end), []);
+    assert!(loaded.inactive_text(file, second.bytes.start..last.bytes.end).is_empty());
     assert!(!loaded.is_fresh("hidden", calls[0].0));
 }
 
