@@ -31,7 +31,7 @@ pub struct Database {
 }
 
 pub fn read_entries(path: &Path) -> Result<Vec<Entry>> {
-    let bytes = std::fs::read(path).map_err(|error| {
+    let bytes = crate::files::read_to_update(path).map_err(|error| {
         Diagnostic::io("read", path, &error)
             .with_note("`mpiweave capture -- make` writes one, and so does `cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON`")
     })?;

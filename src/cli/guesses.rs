@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::output;
 use crate::phase::{NOMINAL_BYTES, NOMINAL_TURNS};
-use crate::traffic::{Cause, Guess, Guessed, Traffic};
+use crate::traffic::{Cause, Guess, Guessed, NOMINAL_SILENT_TURNS, Traffic};
 
 pub use crate::traffic::guess_mark as mark;
 
@@ -23,6 +23,7 @@ pub fn lines(traffic: &Traffic, guesses: &[Guess]) -> Vec<String> {
         Guessed::Size => format!("an unknown size counts as {NOMINAL_BYTES} bytes"),
         Guessed::Trips => format!("an unknown trip count counts as {NOMINAL_TURNS}"),
         Guessed::Branch => "an unknown branch counts as taken".to_owned(),
+        Guessed::Work => format!("an unknown number of turns of computation counts as {NOMINAL_SILENT_TURNS}"),
         Guessed::Peer => "a message to an unknown rank has no circuit and no receiver".to_owned(),
     };
     let line = |guess: &Guess| {

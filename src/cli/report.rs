@@ -85,6 +85,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let options = phase::Options { network: &network, expansion, strategy: arguments.passes.network.strategy };
     let plan = wants(Part::Plan).then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
     let mut plan = optional(plan, "the phases", &mut omissions);
+    plan.iter_mut().for_each(|plan| plan.reasons.extend(guesses::lines(sent, &plan.guesses)));
     let delays = plan.as_ref().filter(|_| wants(Part::Simulation)).map(|plan| delays(sent, plan, &network, expansion));
     let (delays, delay_notes) = optional(delays, "the simulation", &mut omissions).unwrap_or_default();
     let diff = mpi_source.filter(|_| wants(Part::Diff) && wants(Part::Source)).map(|_| diff(&arguments, shown.size));
@@ -162,7 +163,7 @@ fn delays(
     let options =
         simulate::Options { most_messages: MOST_SIMULATED_MESSAGES, ..simulate::Options::new(network, expansion) };
     let simulation = simulate::run(traffic, plan, &options)?;
-    let guesses = traffic.guesses(expansion);
+    let guesses = traffic.guesses_with_work(expansion);
     let mark = mark(!guesses.is_empty());
     let duration = |seconds| format!("{mark}{}", duration(seconds));
     let delay = |(policy, outcome): &(simulate::Policy, Option<simulate::Outcome>)| {

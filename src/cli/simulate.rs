@@ -14,7 +14,7 @@ use crate::network::{MOST_SLOTS, Network};
 use crate::phase;
 use crate::report::Measure;
 use crate::simulate::{self, Outcome, Policy, Simulation};
-use crate::traffic::Expansion;
+use crate::traffic::{Expansion, Guess, Guessed};
 
 const JSON_VERSION: u32 = 1;
 const MOST_IN_A_SWEEP: usize = 64;
@@ -85,7 +85,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (traffic, loaded) = arguments.input.traffic()?;
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
     simulate::require_memory(traffic.size)?;
-    let guesses = traffic.guesses(expansion);
+    let guesses =
+        if arguments.compute > 0.0 { traffic.guesses_with_work(expansion) } else { traffic.guesses(expansion) };
     let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
         let network = Network { slots, ..network.clone() };
         let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
@@ -112,7 +113,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
     match arguments.format {
         Format::Text => output::print(|out| {
-            write_text(out, &trial, traffic.size)?;
+            write_text(out, &trial, traffic.size, &guesses)?;
             write_sweep(out, &sweep)?;
             guesses::write_text(out, &traffic, &guesses)
         }),
@@ -131,14 +132,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     Ok(Status::Done)
 }
 
-fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32, guesses: &[Guess]) -> io::Result<()> {
     let Trial { network, phases, simulation, guessed } = trial;
-    let mark = mark(*guessed);
+    let (of_totals, mark) = (mark(guesses.iter().any(|guess| guess.what != Guessed::Work)), mark(*guessed));
     let total = simulation.outcome(Policy::Planned).copied().unwrap_or_default();
     writeln!(out, "Ranks: {ranks}, on {network}")?;
     writeln!(
         out,
-        "Messages between nodes: {mark}{}, with {mark}{}. Phases: {phases}.\n",
+        "Messages between nodes: {of_totals}{}, with {of_totals}{}. Phases: {phases}.\n",
         total.messages,
         Measure::Bytes.short(total.bytes)
     )?;

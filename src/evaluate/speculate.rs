@@ -17,7 +17,7 @@ use super::memory::{Changes, Kind};
 use super::target::{LARGEST_OBJECT, Reach, Target};
 use super::value::{Part, Scalar, Value, union};
 use super::word::Word;
-use crate::traffic::{Ranks, Times};
+use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
 
 /// A loop with an unknown exit is unrolled if its counter ends it within this many turns.
 const UNROLLED_IF_TALKING: u64 = 64;
@@ -59,9 +59,9 @@ struct Widening {
     clock: u64,
     offspring: Option<DoubtId>,
     first_step: usize,
-    /// The estimate of operations before the loop, and of the turns that remained.
+    /// The estimate of operations before the loop, and the turns that remained.
     operations: u64,
-    turns: u64,
+    turns: Option<u64>,
 }
 
 /// A state that is set aside.
@@ -409,7 +409,7 @@ impl Machine<'_> {
         let is_short = remaining.is_some_and(|turns| turns + widening.doubtful_turns <= most + 1);
         let is_widened = widening.is_forced || widening.seen.is_some() || widening.doubtful_turns > 0 && !is_short;
         if widening.seen.is_none() && is_widened {
-            (widening.operations, widening.turns) = (group.operations, remaining.unwrap_or(10));
+            (widening.operations, widening.turns) = (group.operations, remaining);
         }
         self.scope().widenings.push(widening);
         is_widened.then(|| self.next_round(group, it))
@@ -498,7 +498,11 @@ impl Machine<'_> {
             (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
         if !it.talks {
             let skipped = &mut self.scope().skipped_operations;
-            *skipped = skipped.saturating_add(turns.saturating_mul(turn_operations));
+            *skipped = skipped.saturating_add(turns.unwrap_or(NOMINAL_SILENT_TURNS).saturating_mul(turn_operations));
+            if turns.is_none() {
+                let cause = self.log.cause(why, &self.space.doubts);
+                self.log.traffic.guessed_work.insert(cause);
+            }
         }
         if first_step < self.log.len() {
             let cause = self.log.cause(why, &self.space.doubts);

@@ -33,6 +33,11 @@ pub(super) fn name_of_input(file: &fs::Metadata) -> Option<PathBuf> {
 /// All of an input's bytes. One that leaves no memory to work on it is refused unread.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     note_input(path);
+    read_to_update(path)
+}
+
+/// The same for a file that the command is meant to write again, with all that it held.
+pub fn read_to_update(path: &Path) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
     let found = file.metadata()?;
     let limit = if found.is_file() { memory::limit() / 2 } else { LONGEST_STREAM.min(memory::limit() / 8) };

@@ -146,9 +146,13 @@ pub fn record(recorder: &Recorder, command: &[OsString], folder: &Path) -> Resul
     let status = fs::create_dir(&place)
         .map_err(|error| Diagnostic::io("create", folder, &error))
         .and_then(|()| run_to_the_end(&mut recorder.command(command, &place)));
-    if status.is_ok() && files_in(&place).is_ok_and(|files| !files.is_empty()) {
+    let files = status.iter().flat_map(|_| files_in(&place)).flatten().collect::<Vec<_>>();
+    if !native::never_began(&files) {
+        // Its room may be needed for the lines.
+        drop(earlier);
         return finish(folder, status?);
     }
+    files.iter().for_each(|file| _ = fs::remove_file(file));
     _ = fs::remove_dir(&place);
     if let Some(earlier) = earlier
         && let Err(error) = fs::rename(earlier.path().join("trace"), &place)
@@ -156,6 +160,10 @@ pub fn record(recorder: &Recorder, command: &[OsString], folder: &Path) -> Resul
         return Err(Diagnostic::io("put back the earlier trace from", &earlier.keep(), &error));
     }
     let ending = status.map(|status| if status.success() { String::new() } else { format!(" ({status})") })?;
+    if !files.is_empty() {
+        let error = format!("the command{ending} recorded nothing: its ranks could not write in {}", folder.display());
+        return Err(Diagnostic::error(error).with_note("make room there, or give -o another place"));
+    }
     Err(Diagnostic::error(format!("the command{ending} recorded nothing: no process reached the recorder's MPI_Init"))
         .with_note("the program must be linked dynamically, to the MPI that --mpicc names"))
 }

@@ -13,7 +13,12 @@ pub enum Guessed {
     Trips,
     Branch,
     Peer,
+    /// The trip count of a loop that only computes. It bears on times alone.
+    Work,
 }
+
+/// What [`Guessed::Work`] takes that trip count to be.
+pub const NOMINAL_SILENT_TURNS: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guess {
@@ -36,6 +41,12 @@ impl Traffic {
         let mut found = Found::default();
         self.gather_guesses(&self.steps, expansion, &mut Vec::new(), &mut found);
         found.into_iter().map(|((what, cause), sites)| Guess { what, cause, sites }).collect()
+    }
+
+    /// Those of [`Traffic::guesses`], and those in the computation between the messages.
+    pub fn guesses_with_work(&self, expansion: Expansion) -> Vec<Guess> {
+        let of_work = |&cause| Guess { what: Guessed::Work, cause, sites: BTreeSet::new() };
+        self.guesses(expansion).into_iter().chain(self.guessed_work.iter().map(of_work)).collect()
     }
 
     fn gather_guesses(&self, steps: &[Step], how: Expansion, around: &mut Vec<(Guessed, CauseId)>, found: &mut Found) {

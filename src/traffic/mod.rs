@@ -47,6 +47,8 @@ pub struct Traffic {
     pub findings: Vec<Diagnostic>,
     /// What the numbers rest on, as sentences.
     pub assumptions: Vec<String>,
+    /// Why loops that only compute have an unknown trip count, for which [`Action::Compute`] holds a guess.
+    pub guessed_work: indexmap::IndexSet<CauseId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

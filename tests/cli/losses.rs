@@ -107,6 +107,24 @@ fn no_output_replaces_a_part_of_a_trace_and_no_trace_replaces_other_files() {
 }
 
 #[test]
+fn a_recording_that_finds_no_room_leaves_the_earlier_trace() {
+    let project = built(Mpi::OpenMpi, "hung.c");
+    record(&project, Mpi::OpenMpi, 2, "").ok();
+    // What the recorder leaves without room for a header, and with room for nothing else.
+    let mut header = project.bytes("run.trace/rank-0.events")[..128].to_vec();
+    header[20..24].fill(0xff);
+    header[24..32].copy_from_slice(&128u64.to_le_bytes());
+    for left in [Vec::new(), header] {
+        project.write("left", left);
+        let before = contents(&project);
+        crate::traces::trace(&project, "--mpicc mpicc.openmpi -- cp left run.trace/rank-0.events")
+            .exits(2)
+            .says("could not write in run.trace");
+        assert!(contents(&project) == before);
+    }
+}
+
+#[test]
 fn a_replaced_file_keeps_its_mode_and_a_log_its_lines() {
     let project = Project::with(&[("m.csv", MATRIX), ("log", "before\n"), ("shared", ""), ("kept", "kept")]);
     shell(&project, "mpiweave matrix m.csv --format csv -o /dev/stdout >> log").ok();

@@ -67,5 +67,35 @@ fn figures_that_rest_on_a_guess_are_marked_in_every_format() {
         assert_eq!(result["guesses"][0]["what"] == "size", guessed);
     }
     project.write("open.csv", ONE_MESSAGE.replace("1,1,", "1,?,"));
-    project.mpiweave("report open.csv -o -").ok().prints("\"mean\":\"~").prints("an unknown trip count counts as 100");
+    project
+        .mpiweave("report open.csv -o -")
+        .ok()
+        .prints("\"mean\":\"~")
+        .prints("an unknown trip count counts as 100")
+        .prints("\"mark\":\"~\"");
+}
+
+#[test]
+fn computation_of_unknown_length_marks_the_times_and_not_the_totals() {
+    let source = r#"#include <mpi.h>
+        #include <stdlib.h>
+        #include <time.h>
+        int main(int argc, char **argv) {
+            int rank;
+            static double x[1000];
+            MPI_Init(&argc, &argv);
+            MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+            long turns = argc > 1 ? atol(argv[1]) : time(NULL);
+            for (long turn = 0; turn < turns; turn++)
+                for (int i = 0; i < 1000; i++) x[i] += i;
+            MPI_Sendrecv_replace(x, 1000, MPI_DOUBLE, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            return MPI_Finalize();
+        }"#;
+    let project = Project::with(&[("main.c", source)]);
+    let simulate = |options: &str| project.mpiweave(&format!("simulate main.c -n 2 {options}")).ok();
+    simulate("").prints("nodes: 2, with 16 kB").prints(" ~").prints("turns of computation counts as 10");
+    assert_eq!(simulate("--format json").json()["guesses"][0]["what"], "work");
+    for options in ["--compute 0", "-- 100000000"] {
+        assert!(!simulate(options).stdout.contains('~'), "{options}");
+    }
 }

@@ -201,6 +201,7 @@ impl Builder<'_> {
             "degree": phase.degree,
             "circuits": phase.circuits.len(),
             "slots": phase.slots_used,
+            "mark": crate::traffic::guess_mark(phase.is_guessed),
             "flows": phase.connections.len(),
         })
     }

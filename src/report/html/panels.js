@@ -13,7 +13,8 @@ function addPhases({ network, phases, reasons }) {
   const row = (phase) => [
     (phase.button = element("button", { click: () => toggle(filters[0], `Phase ${phase.number}`) }, `Phase ${phase.number}`)),
     phase.place ? element("button", { click: () => openPlace(phase.place) }, placeName(phase.place)) : "",
-    ...[phase.degree, phase.flows, phase.circuits, phase.slots].map(grouped),
+    ...[phase.degree, phase.flows].map(grouped),
+    ...[phase.circuits, phase.slots].map((count) => phase.mark + grouped(count)),
   ];
   const listed = table(["", "Starts at", "Degree", "Connections", "Circuits", "Slots"], phases.map(row));
   const circuits = element("div", { id: "circuits", class: "scroll", tabindex: 0 });

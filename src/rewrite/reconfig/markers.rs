@@ -50,12 +50,6 @@ pub fn closing_brace(statement: &[u8]) -> String {
     format!("}} {}", comment(&format!("{END} {}", checksum(statement.iter().copied()))))
 }
 
-/// The comments and braces of a file, in order.
-pub fn comments_and_braces(text: &[u8]) -> Vec<Range<usize>> {
-    let is_wanted = |(kind, _): &Lexeme| matches!(kind, Kind::Comment | Kind::OpenBrace | Kind::CloseBrace);
-    words::lexemes(text, 0..text.len()).into_iter().filter(is_wanted).map(|(_, bytes)| bytes).collect()
-}
-
 /// One of our comments.
 struct Mark<'a> {
     path: &'a Path,

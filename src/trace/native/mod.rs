@@ -82,6 +82,17 @@ pub fn is_events(file: &Path) -> bool {
     rank_of(file).is_some() && file.is_file() && File::open(file).and_then(read).is_ok() && MAGIC.starts_with(&start)
 }
 
+/// Whether the recorder could not even begin, as on a full disk: some rank has no header, or none got past it.
+pub fn never_began(files: &[PathBuf]) -> bool {
+    let length = |file: &PathBuf| file.metadata().map_or(0, |found| found.len());
+    let gave_up = |file: &PathBuf| {
+        length(file) == HEADER_BYTES as u64
+            && read_file(file).is_ok_and(|data| Header::read(file, &data).is_ok_and(|header| header.inside == GAVE_UP))
+    };
+    files.iter().all(|file| is_events(file))
+        && (files.iter().any(|file| length(file) < HEADER_BYTES as u64) || files.iter().all(gave_up))
+}
+
 pub fn read(folder: &Path) -> Result<Trace> {
     let mut timelines = Vec::new();
     let (trace, _) = read_ranks(folder, |timeline| timelines.push(timeline))?;
