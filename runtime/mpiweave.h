@@ -32,6 +32,14 @@
 /* Like mpiweave_active(), for a block that applies only under a condition, which is not tested without a driver. */
 #define mpiweave_active_if(mw_condition) (mpiweave_active() && ((mw_condition) || mpiweave_cancel()))
 
+/* Whether a macro expands as it did when the block was written. The compiler computes this. */
+#define MPIWEAVE_QUOTED(mw_text) #mw_text
+#if defined(__GNUC__) && !defined(MPIWEAVE_ANALYSIS)
+#define MPIWEAVE_IS(mw_macro, mw_body) (!__builtin_strcmp(MPIWEAVE_QUOTED((mw_macro)), MPIWEAVE_QUOTED((mw_body))))
+#else
+#define MPIWEAVE_IS(mw_macro, mw_body) 1
+#endif
+
 /* Around code that reads a variable which the program sets, and reads, only under a condition. */
 #if defined(MPIWEAVE_ANALYSIS) || !defined(__GNUC__) || (__GNUC__ < 5 && !defined(__clang__))
 #define MPIWEAVE_QUIET (void)0
@@ -167,7 +175,6 @@ struct mpiweave_state_1 {
 extern struct mpiweave_state_1 mpiweave_process_1;
 __attribute__((__weak__, __visibility__("default"))) struct mpiweave_state_1 mpiweave_process_1;
 
-#define MPIWEAVE_QUOTED(mw_text) #mw_text
 #define MPIWEAVE_QUOTE(mw_text) MPIWEAVE_QUOTED(mw_text)
 #define MPIWEAVE_SYMBOL(mw_name) __asm__(MPIWEAVE_QUOTE(__USER_LABEL_PREFIX__) mw_name)
 

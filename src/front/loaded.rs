@@ -29,6 +29,26 @@ pub struct Loaded {
     record_spans: ArenaMap<RecordId, Span>,
 }
 
+/// A `#define` or `#undef` that the preprocessor carried out.
+pub struct MacroLine<'a> {
+    pub name: &'a str,
+    /// From the name on. `None` for `#undef`.
+    pub definition: Option<&'a [u8]>,
+    pub source: MacroSource,
+    pub file: &'a Path,
+    pub line: u32,
+    /// The token that follows it.
+    pub token: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MacroSource {
+    Flag,
+    /// The compiler, or a system header.
+    Platform,
+    Project,
+}
+
 impl Loaded {
     pub(super) fn new(input: &Input, units: Vec<Arc<Unit>>, lowered: Lowered, linker: Linker) -> Loaded {
         let Lowered { program, declared, record_spans, .. } = lowered;
@@ -156,6 +176,24 @@ impl Loaded {
     /// Whether `name` is a macro anywhere in the span's translation unit.
     pub fn is_macro(&self, name: &str, span: Span) -> bool {
         self.locator.is_macro(span.unit, name)
+    }
+
+    /// Those of a unit, in order.
+    pub fn macro_lines(&self, unit: u32) -> impl Iterator<Item = MacroLine<'_>> {
+        let tokens = &self.unit(unit).tokens;
+        tokens.macros.iter().filter_map(|directive| {
+            let text = &tokens.text[directive.bytes.clone()];
+            let name = str::from_utf8(text.split(|byte| matches!(byte, b' ' | b'(' | b'\r')).next()?).ok()?;
+            let source = match directive.file.to_str().unwrap_or_default() {
+                "<command-line>" | "<command line>" => MacroSource::Flag,
+                file if file.starts_with('<') || tokens.inclusions[directive.inclusion as usize].system => {
+                    MacroSource::Platform
+                }
+                _ => MacroSource::Project,
+            };
+            let (definition, file) = (directive.defines.then_some(text), &*directive.file);
+            Some(MacroLine { name, definition, source, file, line: directive.line, token: directive.token })
+        })
     }
 
     /// Whether `name` occurs nowhere in the span's translation unit: as no identifier, as no macro, and in none of

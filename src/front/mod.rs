@@ -21,7 +21,7 @@ use rustc_hash::FxHashSet;
 
 pub use input::{CompileCommand, Input, Overlay, resolve};
 pub use lex::Standard;
-pub use loaded::Loaded;
+pub use loaded::{Loaded, MacroLine, MacroSource};
 pub use locate::Location;
 pub use lower::Meaning;
 pub use preprocess::{

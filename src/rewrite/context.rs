@@ -13,7 +13,7 @@ use crate::ir::{FunctionId, Program, Span};
 use crate::network::Network;
 use crate::phase::Strategy;
 use crate::trace::guide::Guide;
-use crate::traffic::{Expansion, Traffic};
+use crate::traffic::{Expansion, Guess, Guessed, Traffic};
 
 /// What the user asked of the passes.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub struct Options {
     pub ranks: Option<u32>,
     /// The planned run. Its rank count means nothing unless `ranks` is set.
     pub run: evaluate::Options,
+    /// The effort of a second evaluation, if the first leaves a peer unknown for want of it.
+    pub further_effort: Option<evaluate::Effort>,
     pub expansion: Expansion,
     pub network: Network,
     pub strategy: Strategy,
@@ -70,18 +72,30 @@ impl<'a> Context<'a> {
         (self.is_selected)(site)
     }
 
-    /// The traffic of the planned run, if there is one: as evaluated, or as traced where that leaves something unknown.
+    /// The planned run, if there is one, and its traffic: as evaluated, or as traced where that leaves something unknown.
     /// This thread is free for `meanwhile` during the evaluation.
-    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<Traffic>> {
+    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<(evaluate::Options, Traffic)>> {
         let Some(ranks) = self.options.ranks else { return Ok(None) };
-        let (program, run) = (self.program, evaluate::Options { ranks, ..self.options.run.clone() });
-        let predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
-        let Some(guide) = &self.options.guide else { return Ok(Some(predicted)) };
+        let (program, mut run) = (self.program, evaluate::Options { ranks, ..self.options.run.clone() });
+        let mut predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
+        let Some(guide) = &self.options.guide else {
+            let wants_effort = |guess: &Guess| {
+                let mut remedies = predicted.chain(guess.cause).filter_map(|cause| cause.remedy.as_deref());
+                guess.what == Guessed::Peer && remedies.any(|remedy| remedy.starts_with("--effort"))
+            };
+            if let Some(effort) = self.options.further_effort
+                && predicted.guesses(self.options.expansion).iter().any(wants_effort)
+            {
+                run.effort = effort;
+                predicted = evaluate::run(program, &run)?;
+            }
+            return Ok(Some((run, predicted)));
+        };
         let mut traced = predicted.sites.clone();
         for frame in traced.values_mut().flat_map(|site| &mut site.path) {
             frame.position = frame.instruction.map(|call| (self.original_position)(self.program[call].span));
         }
-        Ok(Some(guide.supply(predicted, &traced, self.options.expansion)))
+        Ok(Some((run, guide.supply(predicted, &traced, self.options.expansion))))
     }
 
     /// `stem`, or `stem_2` and so on: a name for a new local near `span` that nothing else has or is given.

@@ -34,6 +34,7 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
     let options = Options {
         ranks: None,
         run: evaluate::Options::new(1),
+        further_effort: None,
         expansion: crate::traffic::Expansion::None,
         network: Default::default(),
         strategy: Default::default(),

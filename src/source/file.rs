@@ -38,6 +38,9 @@ pub struct RawToken {
 pub struct Directive {
     pub kind: DirectiveKind,
     pub bytes: Range<usize>,
+    /// Without line splices: the word after the `#`, and all that follows it.
+    keyword: Range<usize>,
+    rest: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,12 +117,15 @@ impl SourceFile {
             let line = number(1).or(number(2));
             self.renumberings.push(Renumbering { offset: bytes.end, line });
         }
-        self.directives.push(Directive { kind, bytes });
+        let end = line[line.len() - 1].joined.end;
+        let keyword = line.get(1).map_or(end..end, |token| token.joined.clone());
+        let rest = line.get(2).map_or(end, |token| token.joined.start)..end;
+        self.directives.push(Directive { kind, bytes, keyword, rest });
     }
 
     fn find_arms(&mut self) {
         let mut open: Vec<usize> = Vec::new();
-        for Directive { kind, bytes } in &self.directives {
+        for Directive { kind, bytes, .. } in &self.directives {
             let mut group = bytes.start;
             if matches!(kind, DirectiveKind::Else | DirectiveKind::EndIf)
                 && let Some(arm) = open.pop()
@@ -136,6 +142,11 @@ impl SourceFile {
 
     pub fn spelling(&self, token: &RawToken) -> &[u8] {
         &self.joined[token.joined.clone()]
+    }
+
+    /// The word that names a directive, and the text after it.
+    pub fn parts(&self, directive: &Directive) -> (&[u8], &[u8]) {
+        (&self.joined[directive.keyword.clone()], &self.joined[directive.rest.clone()])
     }
 
     /// The indices of the tokens that start in `bytes`.

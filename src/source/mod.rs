@@ -7,11 +7,13 @@ mod file;
 mod kind;
 mod layout;
 mod scan;
+mod sections;
 mod splice;
 pub mod words;
 
 pub use edit::{Edit, Editor};
-pub use file::{DirectiveKind, Renumbering, SourceFile};
+pub use file::{Directive, DirectiveKind, Renumbering, SourceFile};
 pub use kind::Kind;
 pub use layout::*;
 pub use scan::{Lexeme, Scanner, identifier_text};
+pub use sections::{Branch, Section};

@@ -100,6 +100,51 @@ fn a_size_that_has_no_formula_outranks_empty_messages() {
 }
 
 #[test]
+fn blocks_are_harmless_in_builds_with_other_macros() {
+    let project = Project::fixture("circuits/switches");
+    let builds = ["", "-DSTEPS=1e0", "-DNO_HALO", "-DWAYS=1", "-DTRACE", "-DSERIAL"];
+    let printed = |flags: &str| {
+        build(&project, Mpi::OpenMpi, &format!("-O2 -Wall -Wextra -Wundef -Werror {flags} main.c halo.c"));
+        project.write("log", "");
+        let ranks = if flags == "-DSERIAL" { 1 } else { 3 };
+        let printed = project.launch(Mpi::OpenMpi, ranks, &format!("{DRIVER} ./program")).stdout;
+        (printed, project.read("log").contains("phase 1"))
+    };
+    let (sources, before) = (["main.c", "halo.c"].map(|it| project.bytes(it)), builds.map(printed));
+    project.mpiweave(&format!("rewrite main.c halo.c --in-place --passes reconfig {CIRCUITS_ONLY}")).ok();
+    assert!(project.read("main.c").contains("mpiweave_peer"));
+    for (flags, (original, _)) in builds.into_iter().zip(before) {
+        assert_eq!(printed(flags), (original, flags.is_empty()), "{flags}");
+    }
+    project.mpiweave("rewrite main.c halo.c --remove --in-place").ok();
+    assert_eq!(["main.c", "halo.c"].map(|it| project.bytes(it)), sources);
+}
+
+#[test]
+fn a_block_stays_in_the_file_whose_own_flag_it_depends_on() {
+    let project = Project::fixture("circuits/switches");
+    let entry = |file: &str, flags: &str| serde_json::json!({"directory": project.path(""), "file": file, "command": format!("cc {flags} -c {file}")});
+    let entries = serde_json::json!([entry("main.c", ""), entry("halo.c", "-DSHIFT=2")]);
+    project.write("compile_commands.json", entries.to_string());
+    project.mpiweave(&format!("rewrite -p . --in-place --passes reconfig {CIRCUITS_ONLY}")).ok();
+    assert!(!project.read("main.c").contains("mpiweave") && project.read("halo.c").contains("MPIWEAVE_IS(SHIFT, 2)"));
+}
+
+#[test]
+fn a_block_keeps_errno_and_draws_no_warning() {
+    let project = Project::fixture("circuits/strict");
+    let flags = "-Wall -Wextra -Wconversion -Wdouble-promotion -Wshadow -Wnull-dereference -Werror";
+    project.mpiweave(&format!("rewrite main.c --in-place --passes reconfig {CIRCUITS_ONLY}")).ok();
+    assert!(project.read("main.c").contains("MPIWEAVE_QUIET"));
+    for level in ["-O1", "-O3"] {
+        build(&project, Mpi::OpenMpi, &format!("{level} {flags} main.c"));
+    }
+    for driver in [DRIVER, "MPIWEAVE_DRIVER=./absent.so", "MPIWEAVE_DRIVER=./driver.so MPIWEAVE_PLAN=absent"] {
+        assert_eq!(project.launch(Mpi::OpenMpi, 2, &format!("{driver} ./program 1")).stdout, "errno is kept\n");
+    }
+}
+
+#[test]
 fn a_table_serves_the_planned_run_only() {
     let options = "--network ocs,switches=9,setup=1us --collectives none --ranks 7";
     let project = rewritten("multigrid", "main.c", options, Mpi::OpenMpi);

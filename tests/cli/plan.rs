@@ -94,7 +94,8 @@ fn a_figure_that_rests_on_a_guess_is_marked_in_every_format() {
     let json = plan("json").json();
     let flags = [&json["guessed"], &json["phases"][0]["guessed"], &json["phases"][1]["guessed"]];
     assert_eq!(flags, [true, false, true]);
-    assert_eq!((&json["guesses"][0]["what"], json["share"].as_f64()), (&"trips".into(), Some(1.0)));
+    assert!(json["guesses"].as_array().unwrap().iter().any(|guess| guess["what"] == "trips"));
+    assert_eq!(json["share"].as_f64(), Some(1.0));
     let known = program(&["static void run(void) { to(1); }"]).mpiweave("plan main.c -n 8").ok();
     assert!(!known.prints("Circuits carry 100% of the bytes.").stdout.contains('~'));
 }

@@ -53,6 +53,7 @@ impl Passes {
         let options = rewrite::Options {
             ranks,
             run: evaluate::Options { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
+            further_effort: run.effort.is_none().then_some(evaluate::Effort::Normal),
             guide: guide.map(Into::into),
             expansion: run.collectives.unwrap_or(Expansion::Tree),
             network: self.network.network()?,

@@ -52,6 +52,8 @@ pub struct MacroDirective {
     /// The token that follows it.
     pub token: u32,
     pub inclusion: u32,
+    /// As `#line` names it. Flags and the compiler's own macros have names in angle brackets.
+    pub file: Arc<Path>,
     pub line: u32,
     pub defines: bool,
     /// In [`Tokens::text`], from the macro's name on.
@@ -292,6 +294,7 @@ impl<'a> Reader<'a> {
             self.macros.push(MacroDirective {
                 token,
                 inclusion: self.inclusion,
+                file: self.file.clone(),
                 line,
                 defines: text[0] == b'd',
                 bytes,

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 
 use super::code::{self, Code, Coder};
+use super::configuration::{self, Guard};
 use super::demand::{self, Need};
-use super::insertion::{self, Line, Spot};
+use super::insertion::{Line, Spot};
 use super::markers;
 use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::{self, Item, Node, Obstacle, Preview, Scope, Survey, Term};
+use crate::symbolic::{self, Item, Obstacle, Preview, Scope, Survey, Term};
 
 /// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
 /// the program, and the block moves in to where the program has done that work.
@@ -84,13 +85,18 @@ impl Block {
         format!("phase{plural} {}{more} of {phase_count}: {}", numbers.join(", "), self.purpose)
     }
 
-    pub fn lines(&self, phase_count: usize, degree: u32) -> Vec<Line> {
-        let head = match &self.code.condition {
-            Some(condition) => format!("if (mpiweave_active_if({condition}))"),
-            None => "if (mpiweave_active())".into(),
+    pub fn lines(&self, phase_count: usize, degree: u32, guard: &Guard) -> Vec<Line> {
+        let active = match &self.code.condition {
+            Some(condition) => format!("mpiweave_active_if({condition})"),
+            None => "mpiweave_active()".into(),
         };
+        let head = format!("if ({})", code::conjunction(guard.active.iter().chain([&active]), "\n    "));
         let request = (0, format!("reconfigNetwork({}, {degree});", self.number()));
         let mut lines = code::braced(head, self.code.lines.iter().cloned().chain([request]).collect());
+        if !guard.compiled.is_empty() {
+            lines.insert(0, (0, format!("#if {}", code::conjunction(&guard.compiled, " \\\n    "))));
+            lines.push((0, "#endif".into()));
+        }
         let code: String = lines.iter().map(|(_, line)| format!("{line}\n")).collect();
         lines.insert(0, (0, markers::block_comment(&format!("{}.", self.title(phase_count)), &code)));
         lines
@@ -171,9 +177,7 @@ fn trial(
         return Err(refuse("data decides whether it takes place"));
     }
     let is_single = matches!(&items[..], [Item::Send(send)] if send.left_loops.is_empty());
-    if !uses_only_common_variables(context, spot, preview, &items) {
-        return Err(refuse("its peer is held in a variable that some builds leave out"));
-    }
+    let harmless_reads = configuration::harmless_reads(context, preview, &items);
     let name =
         |(term, variable): (Term, VariableId)| Some((term, context.program[variable].name.as_deref()?.to_owned()));
     let (scope, names) = (preview.scope(), preview.holders().into_iter().filter_map(name).collect());
@@ -190,28 +194,9 @@ fn trial(
     let others = functions.filter(|&function| function != parents.function(spot.statement));
     Ok(Trial {
         spot: spot.clone(),
-        code,
+        code: Code { harmless_reads, ..code },
         senders: others.map(|it| context.program[it].name.clone()).collect(),
         is_exact,
         is_single,
-    })
-}
-
-/// Whether no variable of the code is declared under an `#if` that the block would stand outside.
-fn uses_only_common_variables(context: &Context, spot: &Spot, preview: &mut Preview, items: &[Item]) -> bool {
-    if spot.file.directives(0..spot.bytes.start).iter().all(|it| it.kind != crate::source::DirectiveKind::EndIf) {
-        return true;
-    }
-    let held = preview.holders();
-    let terms = preview.terms();
-    let parts = terms.subterms(symbolic::terms_of(items, true), |_| true);
-    let variables = parts.iter().filter_map(|part| match *terms.node(*part) {
-        Node::Variable(variable) => Some(variable),
-        _ => held.get(part).copied(),
-    });
-    let mut declarations =
-        variables.filter_map(|variable| context.loaded.locate_enclosing(context.program[variable].span));
-    declarations.all(|it| {
-        it.file.path != spot.file.path || insertion::is_compiled_with(&spot.file, it.bytes.start, spot.bytes.start)
     })
 }

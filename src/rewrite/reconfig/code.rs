@@ -27,6 +27,8 @@ pub struct Code {
     pub condition: Option<String>,
     pub lines: Vec<Line>,
     pub has_unknown_volume: bool,
+    /// The program's variables that it reads, if it is harmless whatever they hold.
+    pub harmless_reads: Option<Vec<VariableId>>,
 }
 
 /// One call that names a peer, or one loop.
@@ -96,7 +98,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         }
         let quiet = |line: &str| (!doubtful.is_empty()).then(|| (0, line.to_owned()));
         lines.extend(quiet("MPIWEAVE_QUIET;").into_iter().chain(body).chain(quiet("MPIWEAVE_END_QUIET;")));
-        Some(Code { condition, lines, has_unknown_volume: self.has_unknown_volume })
+        Some(Code { condition, lines, has_unknown_volume: self.has_unknown_volume, harmless_reads: None })
     }
 
     /// Declares variables for the world's rank and size, where the program has none at hand.
@@ -418,6 +420,16 @@ impl Volume {
 
 fn common_prefix<'g>(guards: impl Iterator<Item = &'g [Term]>) -> &'g [Term] {
     guards.reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]).unwrap_or_default()
+}
+
+/// The conditions joined by `&&`, with `line_break` after it wherever a line grows too long.
+pub fn conjunction<'c>(conditions: impl IntoIterator<Item = &'c String>, line_break: &str) -> String {
+    let join = |text: String, next: &String| match text.rsplit('\n').next().map_or(0, str::len) {
+        0 => next.clone(),
+        width if width + next.len() < WIDTH => format!("{text} && {next}"),
+        _ => format!("{text} &&{line_break}{next}"),
+    };
+    conditions.into_iter().fold(String::new(), join)
 }
 
 pub fn braced(head: String, body: Vec<Line>) -> Vec<Line> {

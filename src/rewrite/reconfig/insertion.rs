@@ -43,10 +43,23 @@ impl Spot {
             .parent(statement)
             .is_some_and(|it| program[it].statement == Some(Statement::Labelled));
         let has_directives = !location.file.directives(location.bytes.clone()).is_empty();
-        if needs_braces && (is_labelled || has_directives) {
+        // In a build that has it, an `else` after the statement may belong to an `if` inside it.
+        let next = location.file.tokens.get(location.file.tokens_in(&location.bytes).end);
+        let may_meet_else = next.is_some_and(|it| {
+            location.file.spelling(it) == b"else"
+                && !location.file.directives(location.bytes.end..it.bytes.start).is_empty()
+        });
+        if needs_braces && (is_labelled || has_directives || may_meet_else) {
             return Err("the statement cannot be put in braces");
         }
         Ok(Spot { statement, file: location.file, bytes: location.bytes, needs_braces })
+    }
+
+    /// Whether the text shows that a statement starts here. A macro before it might be a pragma or an `if` in some build.
+    pub fn follows_no_macro(&self) -> bool {
+        let previous = self.file.tokens[self.file.tokens_in(&(0..self.bytes.start))].last().map(|it| it.kind);
+        self.needs_braces
+            || matches!(previous, Some(Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace | Kind::Colon))
     }
 
     /// The block goes above the comments that stand directly over the statement.
@@ -111,7 +124,7 @@ fn follows_pragma(file: &SourceFile, mut offset: usize) -> bool {
 }
 
 /// Whether every build that compiles the text at `later` also compiles that at `earlier`.
-pub fn is_compiled_with(file: &SourceFile, earlier: usize, later: usize) -> bool {
+fn is_compiled_with(file: &SourceFile, earlier: usize, later: usize) -> bool {
     let mut depth = 0;
     file.directives(earlier..later.max(earlier)).iter().all(|directive| {
         let stays_in_arm = depth > 0 || !matches!(directive.kind, DirectiveKind::Else | DirectiveKind::EndIf);

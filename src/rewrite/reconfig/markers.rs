@@ -2,7 +2,7 @@
 //!
 //! | Inserted | Recognised by |
 //! |---|---|
-//! | `#include "mpiweave.h" /* mpiweave v1: … */` | its line |
+//! | `#include "mpiweave.h" /* mpiweave v1: … */` | its line; with a checksum, also the `#if` and `#endif` around it |
 //! | `/* mpiweave v1: … [CHECKSUM] */ if (mpiweave_active…) { … }`, perhaps under `#if` | its comment and balanced braces |
 //! | `{ /* mpiweave v1: begin */` and `} /* mpiweave v1: end CHECKSUM */` | their comments |
 //!
@@ -40,6 +40,11 @@ pub fn block_comment(title: &str, code: &str) -> String {
 
 pub fn include_line() -> String {
     format!("#include \"{HEADER_NAME}\" {}\n", comment(INCLUDE))
+}
+
+/// The same under `#if`, for a program that some builds compile without MPI.
+pub fn include_lines(condition: &str) -> String {
+    format!("#if {condition}\n#include \"{HEADER_NAME}\" {}\n#endif\n", block_comment(INCLUDE, condition))
 }
 
 pub fn opening_brace() -> String {
@@ -101,7 +106,11 @@ impl<'a> Mark<'a> {
     fn block(&self) -> Option<&'a [Lexeme]> {
         let (text, code) = (self.text, &self.lexemes[1..]);
         let is = |index: usize, start: &[u8]| code.get(index).is_some_and(|it| text[it.1.clone()].starts_with(start));
-        let open = code.iter().position(|(kind, _)| *kind == Kind::OpenBrace)?;
+        let mut parentheses = 0;
+        let open = code.iter().position(|(kind, _)| {
+            parentheses += i32::from(*kind == Kind::OpenParen) - i32::from(*kind == Kind::CloseParen);
+            *kind == Kind::OpenBrace && parentheses == 0
+        })?;
         (0..open).find(|&index| is(index, b"mpiweave_active"))?;
         let mut depth = 0;
         let inside = code[open..].iter().position(|(kind, _)| {
@@ -140,8 +149,14 @@ impl<'a> Mark<'a> {
 
     /// The lines of the marked `#include`, if they hold nothing of the user's.
     fn include(&self) -> Result<Range<usize>> {
-        let lines = line_start(self.text, self.bytes().start)..next_line_start(self.text, self.bytes().end - 1);
-        let ours = include_line();
+        let mut lines = line_start(self.text, self.bytes().start)..next_line_start(self.text, self.bytes().end - 1);
+        let mut ours = include_line();
+        if self.title().1.is_some() && lines.start > line_start(self.text, 0) {
+            let above = line_start(self.text, lines.start - 1)..lines.start;
+            let condition = words::tokens(self.text, above.clone()).nth(2).map_or(above.end, |first| first.start);
+            ours = include_lines(String::from_utf8_lossy(&self.text[condition..above.end]).trim());
+            lines = above.start..next_line_start(self.text, lines.end);
+        }
         if essence(self.text, lines.clone()) == essence(ours.as_bytes(), 0..ours.len()) {
             return Ok(lines);
         }

@@ -7,11 +7,13 @@
 //! Invariants:
 //! - Inserted code changes nothing of the program's, and computes only what the program will compute or what cannot
 //!   fault. Without a driver it does not run at all.
+//! - In a build with other macros a block is still harmless, or is left out: see `configuration`.
 //! - Deleting the marked text, as [`strip`] does, gives back every byte.
 
 mod authorship;
 mod block;
 mod code;
+mod configuration;
 mod delivery;
 mod demand;
 mod header;
@@ -21,6 +23,7 @@ mod placement;
 #[cfg(test)]
 mod random;
 mod rehearsal;
+mod switches;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -42,6 +45,7 @@ use crate::source::Edit;
 use crate::symbolic::{self, Class, Survey};
 use crate::{evaluate, traffic::Traffic};
 use block::Block;
+use configuration::Configuration;
 use demand::Demand;
 use header::HEADER;
 use placement::{Limits, Placement, Placer};
@@ -57,28 +61,33 @@ pub fn run(context: &Context) -> Result<Outcome> {
         connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>()
     });
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
-    let mut outcome = Outcome::default();
+    let (mut outcome, configuration) = (Outcome::default(), &Configuration::new(context));
+    if let Some((rule, reason)) = configuration.objection() {
+        let sends = connections.iter().filter_map(|it| it.path.last());
+        outcome.refusals.extend(sends.map(|&send| Refusal::new(context.program[send].span, rule, &reason)));
+        outcome.findings.push(Diagnostic::warning(format!("no circuits are asked for: {reason}")));
+        return Ok(outcome);
+    }
     let planning =
         phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
     let mut planned = None;
-    if let Some(traffic) = context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
+    if let Some((run, traffic)) = context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
         let plan = phase::plan(&traffic, Some(context.program), planning)?;
         outcome.findings.extend(traffic.findings.iter().chain(&plan.warnings).cloned());
         // Other runs may send where this one does not, and without a packet network they need circuits.
-        planned = (!plan.phases.is_empty() || options.network.packet_rate.is_some()).then_some((traffic, plan));
+        planned = (!plan.phases.is_empty() || options.network.packet_rate.is_some()).then_some((run, traffic, plan));
     }
     let (demand, mut placement) = match planned {
         None => {
             let phases = phase::cut_by_degree(context.program, &connections, &options.network);
             let demand = Demand::of_cut(&connections, &phases, &options.network, &is_dynamic);
-            let placement = Placer::place(context, &survey, &demand, &Limits::default());
+            let placement = Placer::place(context, &survey, configuration, &demand, &Limits::default());
             (demand, placement)
         }
-        Some((traffic, plan)) => {
-            let run = evaluate::Options { ranks: traffic.size, ..options.run.clone() };
+        Some((run, traffic, plan)) => {
             let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
-            let placement =
-                PlannedRun { context, survey: &survey, demand: &demand, run, traffic, plan }.place(&mut outcome);
+            let placement = PlannedRun { context, survey: &survey, configuration, demand: &demand, run, traffic, plan }
+                .place(&mut outcome);
             (demand, placement)
         }
     };
@@ -86,7 +95,7 @@ pub fn run(context: &Context) -> Result<Outcome> {
         drop_blocks_for_single_messages(context, &demand, &mut placement.blocks, &mut outcome);
     }
     outcome.refusals.extend(placement.refusals.into_iter().map(|refusal| refusal.1));
-    outcome.transformations = transformations(context, &placement.blocks, demand.phase_count);
+    outcome.transformations = transformations(context, configuration, &placement.blocks, demand.phase_count);
     Ok(outcome)
 }
 
@@ -102,6 +111,7 @@ fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &
 struct PlannedRun<'a> {
     context: &'a Context<'a>,
     survey: &'a Survey<'a>,
+    configuration: &'a Configuration<'a>,
     demand: &'a Demand,
     run: evaluate::Options,
     traffic: Traffic,
@@ -109,21 +119,25 @@ struct PlannedRun<'a> {
 }
 
 impl PlannedRun<'_> {
+    fn place_within(&self, limits: &Limits) -> Placement {
+        Placer::place(self.context, self.survey, self.configuration, self.demand, limits)
+    }
+
     fn place(&self, outcome: &mut Outcome) -> Placement {
-        let mut placement = Placer::place(self.context, self.survey, self.demand, &Limits::default());
+        let mut placement = self.place_within(&Limits::default());
         let mut faults = self.faults(&placement, outcome);
         let having =
             |faults: &BTreeMap<u32, Fault>, fault| faults.iter().filter(|it| *it.1 == fault).map(|it| *it.0).collect();
         let mut limits = Limits { exact: having(&faults, Fault::Wasteful), ..Limits::default() };
         if !limits.exact.is_empty() {
-            placement = Placer::place(self.context, self.survey, self.demand, &limits);
+            placement = self.place_within(&limits);
             faults = self.faults(&placement, outcome);
         }
         let has_packets = self.context.options.network.packet_rate.is_some();
         // Without a packet network, other runs need their circuits however often they change.
         limits.tabled = having(&faults, Fault::Restless);
         if has_packets && !limits.tabled.is_empty() {
-            placement = Placer::place(self.context, self.survey, self.demand, &limits);
+            placement = self.place_within(&limits);
         }
         let (mut tables, mut yielding) = (Vec::new(), BTreeSet::new());
         for phase in &self.plan.phases {
@@ -209,18 +223,30 @@ impl PlannedRun<'_> {
 }
 
 /// One for each statement that gets blocks.
-fn transformations(context: &Context, blocks: &[Block], phase_count: usize) -> Vec<Transformation> {
+fn transformations(
+    context: &Context,
+    configuration: &Configuration,
+    blocks: &[Block],
+    phase_count: usize,
+) -> Vec<Transformation> {
     let mut by_statement = indexmap::IndexMap::<_, Vec<&Block>>::new();
     blocks.iter().for_each(|block| by_statement.entry(block.spot.statement).or_default().push(block));
     by_statement.sort_by_cached_key(|_, group| (group[0].spot.file.path.clone(), group[0].spot.bytes.start));
     let transformation = |group: Vec<&Block>| {
         let (spot, file) = (&group[0].spot, &group[0].spot.file);
-        let lines: Vec<_> =
-            group.iter().flat_map(|block| block.lines(phase_count, context.options.network.slots)).collect();
-        let in_file = blocks.iter().filter(|block| block.spot.file.path == file.path);
-        let offset = insertion::include_offset(file, &in_file.map(|block| block.spot.bytes.start).collect::<Vec<_>>());
+        let in_file: Vec<&Block> = blocks.iter().filter(|block| block.spot.file.path == file.path).collect();
+        let offset = insertion::include_offset(file, &in_file.iter().map(|it| it.spot.bytes.start).collect::<Vec<_>>());
+        let with_mpi = configuration.of_include(&in_file, offset);
+        let include =
+            if with_mpi.is_empty() { markers::include_line() } else { markers::include_lines(&with_mpi.join(" && ")) };
+        let lines_of = |block: &&Block| {
+            let is_copy = |it: &&Block| it.spot.bytes == spot.bytes && it.purpose == block.purpose;
+            let copies: Vec<&Block> = in_file.iter().copied().filter(is_copy).collect();
+            block.lines(phase_count, context.options.network.slots, &configuration.guard(&copies, !with_mpi.is_empty()))
+        };
+        let lines: Vec<_> = group.iter().flat_map(lines_of).collect();
         Transformation {
-            shared_edits: vec![Edit::insert(file, offset, markers::include_line())],
+            shared_edits: vec![Edit::insert(file, offset, include)],
             added_files: vec![AddedFile {
                 path: file.path.with_file_name(HEADER_NAME),
                 text: HEADER.as_bytes().into(),

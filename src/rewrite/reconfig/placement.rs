@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::block::{self, Block, Longest, Trial};
+use super::configuration::Configuration;
 use super::demand::{self, Demand, Need};
 use super::insertion::Spot;
 use crate::flow::{self, Actions};
@@ -86,6 +87,7 @@ struct Passage<'a> {
 pub struct Placer<'a> {
     context: &'a Context<'a>,
     survey: &'a Survey<'a>,
+    configuration: &'a Configuration<'a>,
     limits: &'a Limits,
     /// For each call, the sites that it is on the way to.
     passing: FxHashMap<InstructionId, Vec<Passage<'a>>>,
@@ -104,6 +106,7 @@ impl<'a> Placer<'a> {
     pub fn place(
         context: &'a Context<'a>,
         survey: &'a Survey<'a>,
+        configuration: &'a Configuration<'a>,
         demand: &'a Demand,
         limits: &'a Limits,
     ) -> Placement {
@@ -129,6 +132,7 @@ impl<'a> Placer<'a> {
         let mut placer = Placer {
             context,
             survey,
+            configuration,
             limits,
             passing,
             unplanned,
@@ -359,6 +363,12 @@ impl<'a> Placer<'a> {
                 must_be_exact: !self.limits.exact.is_empty() && run.iter().any(is_limited),
             };
             let outcome = block::longest(self.context, self.survey, run, &|path| self.need(path), setting);
+            let outcome = outcome.and_then(|(count, trial)| {
+                let hidden =
+                    self.configuration.hidden_flag(&run[..count]).filter(|_| trial.code.harmless_reads.is_none());
+                let reason = hidden.map(|name| format!("it depends on `{name}`, which only another file's flags set"));
+                reason.map_or(Ok((count, trial)), |reason| Err(Obstacle { reason, blocker: None }))
+            });
             self.trials.insert(key, outcome);
         }
         self.trials[&key].clone()

@@ -1,5 +1,7 @@
-//! Random programs are rewritten and run. No block may fault or change a message, and each message must have a circuit.
+//! Random programs are rewritten and run. No block may fault, change a message or draw a new kind of warning, and each
+//! message must have a circuit.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -14,6 +16,13 @@ fn shell(folder: &Path, line: &str) -> Option<String> {
     done.status.success().then(|| String::from_utf8(done.stdout).unwrap())
 }
 
+/// The options that the compiler names in its warnings about a text, which is left in `main.c`.
+fn warnings(folder: &Path, text: &str) -> BTreeSet<String> {
+    std::fs::write(folder.join("main.c"), text).unwrap();
+    let said = shell(folder, "mpicc.mpich -O2 -Wall -Wextra -Wconversion -Wshadow -c main.c 2>&1").unwrap();
+    said.lines().filter_map(|line| Some(line.rsplit_once("[-W")?.1.to_owned())).collect()
+}
+
 #[test]
 fn blocks_in_random_programs_are_harmless_and_name_every_peer() {
     let scratch = tempfile::tempdir().unwrap();
@@ -26,7 +35,8 @@ fn blocks_in_random_programs_are_harmless_and_name_every_peer() {
             job.options.network = Network::parse("ocs,switches=64,packet=none").unwrap();
         });
         let text = &rewrite.text;
-        std::fs::write(folder.join("main.c"), text).unwrap();
+        let (earlier, now) = (warnings(folder, source), warnings(folder, text));
+        assert!(now.is_subset(&earlier), "{:?}:\n{text}", now.difference(&earlier).collect::<Vec<_>>());
         let build = "mpicc.mpich -w main.c ./alone.so -o program";
         let before = shell(folder, &format!("{build} && ./program")).unwrap_or_else(|| panic!("it fails:\n{text}"));
         let after =

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
+use super::configuration::Guard;
 use super::delivery::Delivery;
 use super::demand::{Demand, Need};
 use super::{HEADER, HEADER_NAME, insertion};
@@ -91,7 +92,7 @@ fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
         // The copies of a function in a header have one text.
         if !offsets.contains(&block.spot.bytes.start) {
             offsets.push(block.spot.bytes.start);
-            edits.extend(block.spot.edits_in_line(&block.lines(1, 1)));
+            edits.extend(block.spot.edits_in_line(&block.lines(1, 1, &Guard::default())));
         }
     }
     let mut input = context.input.clone();

@@ -62,7 +62,8 @@ pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<Code> 
         }
     }
     lines.extend([(0, "};".into()), (0, format!("mpiweave_table({name}, {});", rows.len()))]);
-    Some(Code { condition: Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}")), lines, ..Code::default() })
+    let condition = Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}"));
+    Some(Code { condition, lines, has_unknown_volume: false, harmless_reads: Some(Vec::new()) })
 }
 
 #[cfg(test)]

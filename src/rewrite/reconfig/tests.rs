@@ -248,12 +248,46 @@ fn a_peer_is_not_read_before_it_is_written() {
 }
 
 #[test]
-fn a_name_that_is_hidden_or_left_out_of_some_builds_is_not_used() {
+fn a_name_that_is_hidden_is_not_used() {
     let functions = "static int to;\nstatic void pass(void) { SEND(to); }";
     check(functions, "to = atoi(argv[1]);\n  { int to = 0; data[to]++; pass(); }", "(1, 8); } { int to = 0;");
-    let body = "\n#ifndef SERIAL\n  int to = atoi(argv[1]);\n#endif\n  for (int i = 0; i < 9; i++) {\n#ifndef SERIAL\n  SEND(to);\n#endif\n  }";
-    let code = code(&rewrite(&source("", body), CIRCUITS_ONLY, None));
-    assert!(!code.contains("#endif if (mpiweave_active"), "{code}");
+}
+
+#[test]
+fn a_block_that_is_harmless_in_any_state_serves_every_build() {
+    let switches = "#ifndef N\n#define N 9\n#endif\n#ifdef DEBUG\nstatic int depth;\n#endif";
+    let body = "int to[2] = {rank - 1, atoi(argv[1])};\n  MPI_Bcast(to, 2, MPI_INT, 0, MPI_COMM_WORLD);
+  for (int i = 0; i < N; i++) SEND(to[1] + rank);";
+    check(switches, body, "WORLD); if (mpiweave_active()) { mpiweave_peer(");
+    let guarded = "#if !defined(DEBUG) && defined(N) if (MPIWEAVE_IS(N, 9) && mpiweave_active()) {";
+    check(switches, &body.replace("to[2]", "to[N]"), guarded);
+    check(switches, &body.replace("to[1] + rank", "to[rank]"), guarded);
+    check(switches, &body.replace("+ rank", "% size"), guarded);
+    check(&switches.replace("static int depth;", "void reset(void) { rank = 0; }"), body, guarded);
+    check(switches, "\n#ifdef DEBUG\n  if (argc > N)\n#endif\n  SEND(0);", guarded);
+}
+
+#[test]
+fn a_guard_asks_of_each_macro_what_the_program_asks() {
+    let guards = |text: &str, expected: &str| {
+        check(&format!("{text}\nextern int *to;"), "SEND(*to);", &format!("&size); {expected}mpiweave_active())"))
+    };
+    guards("#if 0\n#endif\n#ifdef __cplusplus\n#endif\n#if __has_include(<a.h>)\n#endif", "if (");
+    guards("#if MPI_VERSION >= 2\n#endif", "#if defined(MPI_VERSION) && MPI_VERSION >= 2 if (");
+    guards("#define D 3\n#if D < 2 || D == 4\n#endif", "#if defined(D) && D >= 2 && D != 4 if (");
+    guards("#define D (E + 1)\n#if D\n#endif", "#if defined(D) && !defined(E) if (MPIWEAVE_IS(D, (E + 1)) && ");
+    guards("#ifndef T\n#define T {1, 2}\n#endif\nint t[] = T;", "#if defined(T) if (MPIWEAVE_IS((T), ({1, 2})) && ");
+    guards("#include <assert.h>\nvoid f(int a) { assert(a >= 1); }", "if (");
+    guards("#include <assert.h>\nvoid f(int a) { assert(a = 1); }", "#if !defined(NDEBUG) if (");
+}
+
+#[test]
+fn a_program_with_its_own_meaning_for_a_name_of_the_headers_gets_no_block() {
+    for own in ["#define MPI_Comm_group(a, b) abort()", "int MPI_Initialized(int *it) { return *it = ++size; }"] {
+        let source = source(own, "SEND(0);");
+        let rewrite = rewrite(&source, CIRCUITS_ONLY, None);
+        assert_eq!((rewrite.text, rewrite.refusals), (source, vec![(11, "own-mpi")]));
+    }
 }
 
 #[test]
@@ -294,11 +328,13 @@ fn a_table_stands_in_where_code_would_give_the_ports_to_other_peers_than_the_pla
         assert_eq!(code.contains("mpiweave_table("), code.contains("mpiweave_size(MPI_COMM_WORLD) != 4"), "{code}");
         code.contains("mpiweave_table(")
     };
-    let light = "MPI_Send(data, n, MPI_CHAR, (rank + 2) % size, 0, MPI_COMM_WORLD);";
-    let turns = |step: &str| format!("for (int n = argc; n < 99; {step}) {{ {light}\n SEND((rank + 1) % size); }}");
-    assert!(!is_tabled(&turns("n += n / 2 + 1").replace("n, MPI_CHAR", "9, MPI_CHAR")));
-    // The block cannot tell how little the light send carries.
-    assert!(is_tabled(&turns("n++")));
+    let turns = "for (int n = argc; n < 99; n += n / 2 + 1) {
+    MPI_Send(data, 9, MPI_CHAR, (rank + 2) % size, 0, MPI_COMM_WORLD);\n    SEND((rank + 1) % size); }";
+    assert!(!is_tabled(turns));
+    // No block can tell which of two sizes without a formula is the larger.
+    let sized = "for (int n = argc; n < 99; n += n / 2 + 1) for (int by = 1; by < 3; by++)
+    MPI_Send(data, n * by * 5000, MPI_CHAR, (rank + by) % size, 0, MPI_COMM_WORLD);";
+    assert!(is_tabled(sized));
     // One receiver's port cannot take every sender's circuit.
     assert!(is_tabled("if (rank > 0) SEND(0);"));
 }

@@ -1,0 +1,326 @@
+//! Keeps blocks harmless in builds with other macros than the one that was read.
+//!
+//! A block is *common* if it is harmless in any state and every build declares what it names. Any other block rests on
+//! facts about the whole program, so it tests that each of the program's switches is as it was.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::HEADER;
+use super::block::Block;
+use super::insertion::Spot;
+use super::switches::{Definition, Switch, Switches, integer};
+use crate::front::{MacroLine, MacroSource, Meaning};
+use crate::ir::{BinaryOp, FunctionId, RegionId, Span, Storage, VariableId};
+use crate::rewrite::Context;
+use crate::source::{Kind, words};
+use crate::symbolic::{self, Item, Node, Preview, Sort};
+
+/// What a build must be like for a block to apply.
+#[derive(Clone, Default)]
+pub struct Guard {
+    /// Conditions for `#if`.
+    pub compiled: Vec<String>,
+    /// Constant conditions in C, for values that `#if` might not be able to read.
+    pub active: Vec<String>,
+}
+
+pub struct Configuration<'a> {
+    context: &'a Context<'a>,
+    switches: Switches,
+    /// By unit and name, in order.
+    lines: FxHashMap<u32, FxHashMap<&'a str, Vec<MacroLine<'a>>>>,
+    /// By unit, the definitions of its flags that the text mentions.
+    flags: FxHashMap<u32, BTreeMap<&'a str, &'a [u8]>>,
+}
+
+/// The names of MPI's that the header uses.
+pub fn mpi_names() -> impl Iterator<Item = &'static str> {
+    static NAMES: LazyLock<IndexSet<&str>> = LazyLock::new(|| {
+        words::names(HEADER.as_bytes(), 0..HEADER.len()).filter(|name| name.starts_with("MPI_")).collect()
+    });
+    NAMES.iter().copied()
+}
+
+/// The variables that code for these items reads, if it cannot fault or loop whatever numbers they hold.
+pub fn harmless_reads(context: &Context, preview: &mut Preview, items: &[Item]) -> Option<Vec<VariableId>> {
+    let (program, held) = (context.program, preview.holders());
+    let terms = preview.terms();
+    let is_plain_send = |item: &Item| matches!(item, Item::Send(send) if terms.is_literal(send.communicator));
+    let roots = symbolic::terms_of(items, true);
+    if !items.iter().all(is_plain_send) || roots.iter().any(|&term| terms.may_fault(term, &[])) {
+        return None;
+    }
+    // That a variable holds the rank or the size, and so lies in some range, is known from all that writes it.
+    let is_own = |variable: VariableId| match program[variable].storage {
+        Storage::Automatic(function) => {
+            program[function].definition().is_some_and(|it| !it.parameters.contains(&variable))
+        }
+        _ => false,
+    };
+    let needs_no_range =
+        |term| terms.subterms([term], |_| true).iter().filter_map(|it| held.get(it)).all(|&it| is_own(it));
+    let mut variables = Vec::new();
+    for part in terms.subterms(roots, |_| true) {
+        variables.extend(held.get(&part));
+        match *terms.node(part) {
+            Node::Variable(variable) => variables.push(variable),
+            Node::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, operand) | Node::Element(_, operand) => {
+                needs_no_range(operand).then_some(())?
+            }
+            Node::Constant(..) => {}
+            _ if matches!(terms.sort(part), Sort::Pointer(_)) => return None,
+            Node::Int(_) | Node::Float(_) | Node::Query(..) | Node::Load(..) | Node::Convert(_) => {}
+            Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Select(..) => {}
+            _ => return None,
+        }
+    }
+    Some(variables)
+}
+
+impl<'a> Configuration<'a> {
+    pub fn new(context: &'a Context<'a>) -> Configuration<'a> {
+        let switches = Switches::of(context.loaded);
+        let (mut lines, mut flags) = (FxHashMap::<_, FxHashMap<_, Vec<_>>>::default(), FxHashMap::default());
+        for (unit, _) in context.loaded.commands() {
+            let (lines, flags): (_, &mut BTreeMap<_, _>) =
+                (lines.entry(unit).or_default(), flags.entry(unit).or_default());
+            for line in context.loaded.macro_lines(unit) {
+                let is_mentioned = || switches.used.contains(line.name) || switches.tested.contains_key(line.name);
+                if line.source == MacroSource::Flag && is_mentioned() {
+                    flags.extend(line.definition.map(|text| (line.name, text)));
+                }
+                lines.entry(line.name).or_default().push(line);
+            }
+        }
+        Configuration { context, switches, lines, flags }
+    }
+
+    /// The rule and the reason, if no block can be shown to be harmless in this program.
+    pub fn objection(&self) -> Option<(&'static str, String)> {
+        let program = self.context.program;
+        let is_function = |name: &str| {
+            let mut defined = program.definitions().filter(|(function, _)| &*program[*function].name == name);
+            defined.any(|(_, definition)| !program.sources.is_system(program[definition.root].span))
+        };
+        let is_macro = |name: &str| self.all_lines(name).any(|line| line.source != MacroSource::Platform);
+        if let Some(name) = mpi_names().find(|name| is_function(name) || is_macro(name)) {
+            return Some(("own-mpi", format!("the program has its own `{name}`, which blocks would use")));
+        }
+        let file = self.switches.unreadable.as_ref()?;
+        Some(("unreadable-if", format!("the `#if` groups of {} cannot be told", file.path.display())))
+    }
+
+    fn all_lines(&self, name: &str) -> impl Iterator<Item = &MacroLine<'a>> {
+        self.lines.values().filter_map(move |lines| lines.get(name)).flatten()
+    }
+
+    fn line_at(&self, name: &str, span: Span) -> Option<&MacroLine<'a>> {
+        let last = self.lines.get(&span.unit)?.get(name)?.iter().rfind(|line| line.token <= span.first);
+        last.filter(|line| line.definition.is_some())
+    }
+
+    /// A macro that a block before `statements` cannot test, since only the file of a function that they call has a
+    /// flag for it.
+    pub fn hidden_flag(&self, statements: &[RegionId]) -> Option<&'a str> {
+        let (program, loaded) = (self.context.program, self.context.loaded);
+        let own = self.flags.get(&program[*statements.first()?].span.unit)?;
+        if self.flags.values().all(|flags| flags == own) {
+            return None;
+        }
+        let (mut pending, mut seen) = (statements.to_vec(), FxHashSet::<FunctionId>::default());
+        let mut units = IndexSet::new();
+        while let Some(region) = pending.pop() {
+            units.insert(program[region].span.unit);
+            let callees = program.calls_in(region).flat_map(|(call, _)| self.context.flow.callees(call));
+            pending
+                .extend(callees.filter(|&&it| seen.insert(it)).filter_map(|&it| Some(program[it].definition()?.root)));
+        }
+        units.into_iter().find_map(|unit| {
+            let is_mentioned =
+                |name| loaded.files_of(unit).iter().filter_map(|it| loaded.file(it)).any(|it| it.mentions(name));
+            let differing = self.flags.get(&unit)?.iter().filter(|(name, text)| own.get(*name) != Some(*text));
+            differing.map(|(name, _)| *name).find(|name| is_mentioned(name))
+        })
+    }
+
+    /// The conditions under which the header is included for these blocks of one file, at this offset.
+    pub fn of_include(&self, blocks: &[&Block], offset: usize) -> Vec<String> {
+        let of_block = |block: &&Block| {
+            let (span, file) = (self.context.program[block.spot.statement].span, &block.spot.file);
+            let comes_later = |line: &MacroLine| *line.file == *file.path && line.line >= file.line(offset);
+            let mut guard = Guard::default();
+            for (name, switch) in self.switches.tested.iter().filter(|it| it.1.selects_mpi) {
+                let is_platforms = self.all_lines(name).any(|line| line.source == MacroSource::Platform);
+                if !is_platforms && !self.line_at(name, span).is_some_and(comes_later) {
+                    self.pin(name, switch, span, &mut guard);
+                }
+            }
+            guard.compiled
+        };
+        shared(blocks.iter().map(of_block))
+    }
+
+    /// `copies` are one block, as each unit that reads its file sees it.
+    pub fn guard(&self, copies: &[&Block], is_include_guarded: bool) -> Guard {
+        let guards: Vec<Guard> = copies.iter().map(|block| self.guard_of(block)).collect();
+        let mut compiled = shared(guards.iter().map(|it| it.compiled.clone()));
+        compiled.splice(0..0, is_include_guarded.then(|| "defined(MPIWEAVE_H)".to_owned()));
+        Guard { compiled, active: shared(guards.into_iter().map(|it| it.active)) }
+    }
+
+    fn guard_of(&self, block: &Block) -> Guard {
+        let (span, mut guard) = (self.context.program[block.spot.statement].span, Guard::default());
+        if self.is_common(block) {
+            return guard;
+        }
+        let Switches { tested, used, asserts_act, .. } = &self.switches;
+        // A block that was read without the program's checks may fault before one of them ends the program.
+        let has_asserts = used.contains("assert") && (*asserts_act || self.line_at("NDEBUG", span).is_some());
+        let flagged = self.flags.values().flat_map(|flags| flags.keys().copied());
+        let names = tested.keys().map(String::as_str).chain(flagged).chain(has_asserts.then_some("NDEBUG"));
+        for name in names.collect::<std::collections::BTreeSet<_>>() {
+            self.pin(name, tested.get(name).unwrap_or(&Switch::default()), span, &mut guard);
+        }
+        guard
+    }
+
+    /// Adds the conditions that hold while a macro makes of the text what it does now.
+    fn pin(&self, name: &str, switch: &Switch, span: Span, guard: &mut Guard) {
+        let Some(line) = self.line_at(name, span) else {
+            // The header's own includes may define it, and the preprocessor lists no macro such as `__LINE__`.
+            let is_platforms = self.all_lines(name).any(|line| line.source == MacroSource::Platform)
+                || (self.context.loaded.is_macro(name, span) && self.all_lines(name).next().is_none());
+            guard.compiled.extend((!is_platforms).then(|| format!("!defined({name})")));
+            return;
+        };
+        guard.compiled.push(format!("defined({name})"));
+        let Some(definition) = line.definition.and_then(Definition::parse) else { return };
+        let is_defined = |other: String| other != name && self.line_at(&other, span).is_some();
+        match value(&definition) {
+            Some(value) if switch.is_computed_with => return guard.compiled.push(format!("{name} == {value}")),
+            Some(value) => {
+                let outcomes = switch
+                    .comparisons
+                    .iter()
+                    .map(|(op, bound)| format!("{name} {} {bound}", holding(value, op, *bound)));
+                guard.compiled.extend(outcomes.collect::<IndexSet<_>>());
+            }
+            None if line.source == MacroSource::Platform => {}
+            None if (switch.is_computed_with || !switch.comparisons.is_empty())
+                && is_arithmetic(&definition)
+                && definition.names().all(is_defined) =>
+            {
+                return guard.compiled.push(format!("({name}) == ({})", definition.text));
+            }
+            None => {}
+        }
+        let is_read = self.switches.used.contains(name) || (switch.is_computed_with && value(&definition).is_none());
+        if is_read && line.source != MacroSource::Platform {
+            guard.active.extend(same_text(&definition));
+        }
+    }
+
+    fn is_common(&self, block: &Block) -> bool {
+        let (program, spot) = (self.context.program, &block.spot);
+        let function = program[self.context.flow.parents().function(spot.statement)].definition();
+        let body = function.and_then(|it| self.context.loaded.locate(program[it.root].span));
+        let (Some(body), Some(variables)) = (body, &block.code.harmless_reads) else { return false };
+        let groups = self.switches.groups.iter();
+        let is_here = |path: &std::path::Path| *path == *spot.file.path;
+        let others = groups.filter(|it| !is_here(&it.file.path) || !it.bytes.contains(&spot.bytes.start));
+        let is_mentioned = |&variable: &VariableId| {
+            let is_local = program[variable].internal || matches!(program[variable].storage, Storage::Automatic(_));
+            let mut groups = others.clone().filter(|it| is_here(&it.file.path) || !is_local);
+            program[variable].name.as_deref().is_none_or(|name| groups.any(|it| it.names.contains(name)))
+        };
+        let cuts_in =
+            |bytes: &std::ops::Range<usize>| [bytes.start, bytes.end].iter().any(|it| body.bytes.contains(it));
+        !self.switches.groups.iter().any(|it| is_here(&it.file.path) && cuts_in(&it.bytes))
+            && !words::names(&spot.file.text, body.bytes.clone()).any(|name| self.switches.pragmas.contains(name))
+            && spot.follows_no_macro()
+            && variables.iter().all(|variable| !is_mentioned(variable) && self.is_declared_plainly(*variable, spot))
+    }
+
+    /// Whether the spot's file declares it with keywords and numbers, and with no macro or name of a type.
+    fn is_declared_plainly(&self, variable: VariableId, spot: &Spot) -> bool {
+        let (loaded, span, file) = (self.context.loaded, self.context.program[variable].span, &spot.file);
+        let Some(declarator) = loaded.locate(span).filter(|it| it.file.path == file.path) else { return false };
+        let tokens = &file.tokens[..file.tokens_in(&declarator.bytes).end];
+        let ends = |kind| matches!(kind, Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace);
+        let declaration = tokens.rsplit(|it| ends(it.kind)).next().unwrap_or_default();
+        let is_plain = |name: &str| {
+            !loaded.is_macro(name, span)
+                && matches!(loaded.meaning(name, span), None | Some(Meaning::Variable(_) | Meaning::Function(_)))
+        };
+        declaration.first().is_some_and(|first| {
+            first.kind == Kind::Identifier
+                && words::names(&file.text, first.bytes.start..declarator.bytes.end).all(is_plain)
+        })
+    }
+}
+
+/// The conditions that all the lists have.
+fn shared(lists: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+    let both = |kept: Vec<String>, other: Vec<String>| kept.into_iter().filter(|it| other.contains(it)).collect();
+    lists.reduce(both).unwrap_or_default()
+}
+
+/// Of a macro that stands for an integer. The model of `mpi.h` writes one as `(NAME ? NAME : 3)`.
+fn value(definition: &Definition) -> Option<i128> {
+    let words = definition.body.iter().filter(|word| !matches!(word.0, Kind::OpenParen | Kind::CloseParen));
+    match words.map(|word| word.1.as_str()).collect::<Vec<_>>()[..] {
+        _ if definition.parameters.is_some() => None,
+        [number] => integer(number),
+        [own, "?", _, ":", number] if own == definition.name => integer(number),
+        _ => None,
+    }
+    .filter(|&value| value <= i128::from(i64::MAX))
+}
+
+/// The comparison or its opposite, whichever is true.
+fn holding(value: i128, op: &str, bound: i128) -> &'static str {
+    match op {
+        "<" | ">=" if value < bound => "<",
+        "<" | ">=" => ">=",
+        ">" | "<=" if value > bound => ">",
+        ">" | "<=" => "<=",
+        _ if value == bound => "==",
+        _ => "!=",
+    }
+}
+
+/// Whether `#if` can compute the body, if it can compute the names in it.
+fn is_arithmetic(definition: &Definition) -> bool {
+    let fits = |(kind, word): &(Kind, String)| match kind {
+        Kind::Number => word.starts_with("0x") || !word.contains(['.', 'e', 'E']),
+        Kind::Identifier => true,
+        _ => {
+            word.chars().all(|it| "()+-*/%<>&|^~!?:".contains(it)) || ["==", "!=", "<=", ">="].contains(&word.as_str())
+        }
+    };
+    definition.parameters.is_none() && !definition.body.is_empty() && definition.body.iter().all(fits)
+}
+
+/// A test that the macro still expands as it does. `None` for one whose body means something else outside it.
+fn same_text(definition: &Definition) -> Option<String> {
+    let Definition { name, parameters, body, text } = definition;
+    let has = |kinds: &[Kind]| body.iter().chain(parameters.iter().flatten()).any(|word| kinds.contains(&word.0));
+    let count = |kind| body.iter().filter(|word| word.0 == kind).count();
+    let is_special = |other: String| other == *name || other == "_Pragma" || other == "__COUNTER__";
+    if has(&[Kind::Hash, Kind::HashHash, Kind::Ellipsis, Kind::Stray])
+        || count(Kind::OpenParen) != count(Kind::CloseParen)
+        || definition.names().any(is_special)
+    {
+        return None;
+    }
+    let list = parameters.as_ref().map(|list| format!("({})", list.iter().map(|it| it.1.as_str()).collect::<String>()));
+    let used = format!("{name}{}", list.unwrap_or_default());
+    Some(match body.is_empty() || count(Kind::Comma) > 0 {
+        true => format!("MPIWEAVE_IS(({used}), ({text}))"),
+        false => format!("MPIWEAVE_IS({used}, {text})"),
+    })
+}
