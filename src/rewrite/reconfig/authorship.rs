@@ -18,10 +18,15 @@ const LONGEST_QUOTE: usize = 100;
 /// Each part is tried as the one that was added, in a block of at most this many.
 const MOST_TRIED_PARTS: usize = 300;
 
-/// Without what formatters and checkouts change: space, splices, and the stars at the margin of a comment.
+/// Without what formatters and checkouts change: space, splices, the stars at the margin of a comment, and the quotes
+/// at which a long string is broken.
 pub fn visible<'a>(text: &'a [u8], (kind, bytes): &Lexeme) -> impl Iterator<Item = u8> + use<'a> {
-    let is_comment = *kind == Kind::Comment;
-    let is_layout = move |byte: &u8| byte.is_ascii_whitespace() || *byte == b'\\' || (is_comment && *byte == b'*');
+    let own = match kind {
+        Kind::Comment => b'*',
+        Kind::String => b'"',
+        _ => b' ',
+    };
+    let is_layout = move |byte: &u8| byte.is_ascii_whitespace() || *byte == b'\\' || *byte == own;
     text[bytes.clone()].iter().copied().filter(move |byte| !is_layout(byte))
 }
 

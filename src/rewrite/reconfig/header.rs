@@ -72,6 +72,7 @@ mod tests {
         for known in KNOWN {
             assert_eq!(objection(&known.replace('\n', "\r\n").replace("    ", "\t")), None);
             assert_eq!(objection(&known.replacen("which peers", "which\n * peers", 1)), None);
+            assert_eq!(objection(&known.replacen("its version is", "its \"\n\"version is", 1)), None);
         }
     }
 
