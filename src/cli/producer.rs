@@ -41,7 +41,7 @@ struct Distribution {
 
 pub enum Produced {
     /// With the program, if it came from source.
-    Messages(Traffic, Option<Loaded>),
+    Messages(Box<Traffic>, Option<Loaded>),
     Decomposed(Box<Decomposition>, Loaded),
 }
 
@@ -106,9 +106,9 @@ impl Producer {
             Some((loaded, vendor)) => {
                 crate::rewrite::require_mpi(&loaded)?;
                 let ranks = self.input.ranks().or_else(|missing| ranks.ok_or(missing))?;
-                Ok(Produced::Messages(self.input.evaluate(&loaded, vendor, ranks)?, Some(loaded)))
+                Ok(Produced::Messages(self.input.evaluate(&loaded, vendor, ranks)?.into(), Some(loaded)))
             }
-            None => Ok(Produced::Messages(self.input.traffic()?.0, None)),
+            None => Ok(Produced::Messages(self.input.traffic()?.0.into(), None)),
         }
     }
 
@@ -120,7 +120,7 @@ impl Producer {
     /// The same, once [`Producer::source_program`] has been called.
     pub fn traffic_of(&self, program: Option<(Loaded, Vendor)>) -> Result<(Traffic, Option<Loaded>)> {
         Ok(match self.produce_from(program, None)? {
-            Produced::Messages(traffic, loaded) => (traffic, loaded),
+            Produced::Messages(traffic, loaded) => (*traffic, loaded),
             Produced::Decomposed(decomposition, _) => (decomposition.transfers, None),
         })
     }

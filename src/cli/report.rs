@@ -70,7 +70,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let actual = recording.map(Recording::into_traffic);
     let produced = input.produce(actual.as_ref().map(|actual| actual.size))?;
     let (shown, sent, source) = match &produced {
-        Produced::Messages(traffic, loaded) => (traffic, traffic, loaded.as_ref()),
+        Produced::Messages(traffic, loaded) => (&**traffic, &**traffic, loaded.as_ref()),
         Produced::Decomposed(found, loaded) => (&found.accesses, &found.transfers, Some(loaded)),
     };
     let mpi_source = source.filter(|_| matches!(produced, Produced::Messages(..)));

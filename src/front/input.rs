@@ -95,7 +95,7 @@ impl Input {
         if found.len() > SOURCE_BYTES {
             return Err(Diagnostic::error(format!("{} is larger than {} MB", path.display(), SOURCE_BYTES >> 20)));
         }
-        std::fs::read(path).map(Arc::from).map_err(unreadable)
+        crate::files::read(path).map(Arc::from).map_err(unreadable)
     }
 }
 
