@@ -63,8 +63,14 @@ pub fn read(place: &Path) -> Result<Database> {
             (None, None) => return Err(fault("has neither `arguments` nor `command`")),
         };
         let directory = front::resolve(path.parent().unwrap_or(Path::new("")), &entry.directory);
+        let (directory, words) = match &words[..] {
+            [cd, folder, and, rest @ ..] if cd == "cd" && and == "&&" => {
+                (front::resolve(&directory, Path::new(folder)), rest)
+            }
+            all => (directory, all),
+        };
         let directory = directory.strip_prefix(&here).unwrap_or(&directory);
-        let invocation = Invocation::parse(directory, &words).map_err(|error| fault(&format!("is wrong: {error}")))?;
+        let invocation = Invocation::parse(directory, words).map_err(|error| fault(&format!("is wrong: {error}")))?;
         let file = front::resolve(directory, &entry.file);
         let is_this =
             |source: &&str| crate::files::real_path(&directory.join(source)) == crate::files::real_path(&file);

@@ -58,8 +58,9 @@ impl Invocation {
         let mut language = "none";
         let arguments = flags::groups(&expanded).map(|group| {
             let word = &group[0];
-            // A response file that cannot be read may have held any flag.
-            if word.starts_with(['-', '@']) && word != "-" {
+            // A response file that cannot be read may have held any flag, and so may what a shell was to expand.
+            let is_unexpanded = word.starts_with(['$', '`']) && !directory.join(word).exists();
+            if word.starts_with(['-', '@']) && word != "-" || is_unexpanded {
                 language = flags::value_of(group, "-x").unwrap_or(language);
                 Argument::Flag(group.to_vec())
             } else if word != "-" && (language == "c" || (language == "none" && word.ends_with(".c"))) {

@@ -3,7 +3,7 @@
 use crate::diagnostic::{Diagnostic, Result};
 
 /// Programs that run the command after them, and take no options.
-const LAUNCHERS: [&str; 8] = ["ccache", "sccache", "distcc", "icecc", "buildcache", "time", "nice", "exec"];
+const LAUNCHERS: [&str; 7] = ["ccache", "sccache", "distcc", "icecc", "buildcache", "time", "exec"];
 
 /// libtool is a script, which Makefiles hand to a shell.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ksh"];
@@ -37,7 +37,7 @@ pub fn prefix(words: &[String]) -> Result<Prefix> {
                 prefix.environment.push((next.to_owned(), None));
                 2
             }
-            ("libtool", "--tag" | "--mode", _) => 2,
+            ("nice", "-n", _) | ("libtool", "--tag" | "--mode", _) => 2,
             ("libtool", _, _) | (_, "--", _) if word.starts_with('-') => 1,
             _ if word.starts_with('-') => {
                 return Err(Diagnostic::error(format!("{word} stands before the compiler, and is not understood")));
@@ -46,10 +46,11 @@ pub fn prefix(words: &[String]) -> Result<Prefix> {
                 prefix.environment.extend(assignment(word).map(|(name, value)| (name.into(), Some(value.into()))));
                 1
             }
-            (.., "env") => {
-                options_of = "env";
+            (.., name @ ("env" | "nice")) => {
+                options_of = name;
                 1
             }
+            (.., "timeout") if next.starts_with(|it: char| it.is_ascii_digit()) => 2,
             (.., "cmake") if next == "-E" => 2,
             (.., name) if name.ends_with("libtool") => {
                 (options_of, prefix.is_libtool) = ("libtool", true);

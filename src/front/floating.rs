@@ -9,7 +9,7 @@ use super::syntax::attribute_names;
 use crate::ir::Floating;
 
 /// Flags that allow more than fusing, by their first letters.
-const RELAXING: [&str; 22] = [
+const RELAXING: [&str; 24] = [
     "-Ofast",
     "-fast",
     "-Kfast",
@@ -31,6 +31,8 @@ const RELAXING: [&str; 22] = [
     "-menable-unsafe-fp-math",
     "-mreassociate",
     "-Mfprelaxed",
+    "-Mvect",
+    "-qhot",
     "-no-prec-",
 ];
 

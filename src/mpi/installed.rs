@@ -107,6 +107,15 @@ impl Installed {
                 false => writeln!(text, "#define {name}{rest}"),
             };
         }
+        if self.divides_otherwise() {
+            text += "int earlier_Dims_create(int, int, int *);\n#define MPI_Dims_create earlier_Dims_create\n";
+        }
         text
+    }
+
+    /// Before 3.3, MPICH chose grids by a rule that is not modelled. MVAPICH2 2.3 still does.
+    fn divides_otherwise(&self) -> bool {
+        let version = self.macros.get("MPICH_NUMVERSION").and_then(|text| text.trim().parse::<u32>().ok());
+        self.vendor() == Some(Vendor::Mpich) && version.is_none_or(|version| version < 30_300_000)
     }
 }

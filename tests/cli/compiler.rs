@@ -165,12 +165,16 @@ fn entries_of_other_tools_and_compilers_are_understood() {
         ("ccache mpicc @flags", 4),
         ("env OMPI_CPPFLAGS=-DSIZE=4 mpicc.openmpi", 4),
         ("/bin/sh ../libtool --tag=CC --mode=compile mpicc -Wc,-DSIZE=4 -prefer-pic", 4),
+        ("cd . && nice -n 5 timeout 60 mpicc -DSIZE=4", 4),
         ("/absent/cc -flto=thin -march=znver9", 8),
         ("mpiicx -O3 -xHost -qopenmp", 2),
     ] {
         assert_eq!(entry(&format!("{command} -c main.c")).stdout, format!("{HEADER}0,1,1,{bytes}\n"), "{command}");
     }
     assert_eq!(project.files(), ["compile_commands.json", "flags", "main.c", "size.h"]);
+    is_unknown(entry("mpicc $CFLAGS -c main.c")).says("$CFLAGS is not understood");
+    project.write("main.c", source.replace("_OPENMP", "_FORTIFY_SOURCE"));
+    entry("mpicc -O2 -D_FORTIFY_SOURCE=2 -c main.c").prints("\n0,1,1,2\n");
     project.write("main.c", source.replace("_OPENMP", "__AVX512F__"));
     is_unknown(entry("gcc -march=znver9 -c main.c")).says("whether it defines __AVX512F__");
 }
@@ -199,6 +203,38 @@ fn versions_and_extra_constants_come_from_the_builds_own_header() {
     let project = Project::with(&[("main.c", &sender(check, &["MPIX_EXTRA"])), ("newer/mpi.h", header)]);
     let matrix = "env CC=mpicc.openmpi mpiweave matrix main.c -Inewer --ranks 2 --format csv";
     project.run(matrix).ok().says("MPI: Open MPI 7.").prints("\n0,1,1,30\n");
+}
+
+#[test]
+fn an_earlier_mpich_has_grids_of_its_own() {
+    let rows = "int rows(void) { int dims[2] = {0}; MPI_Dims_create(72, 2, dims); return dims[0]; }";
+    let header = "#include_next <mpi.h>\n#undef MPICH_NUMVERSION\n#define MPICH_NUMVERSION 30201300";
+    let project = Project::with(&[("main.c", &sender(rows, &["rows()"])), ("older/mpi.h", header)]);
+    let matrix = "env CC=mpicc.mpich mpiweave matrix main.c -Iolder --ranks 2 --format csv";
+    project.run(matrix).ok().prints("\n0,1,1,?\n");
+}
+
+#[test]
+fn what_depends_on_an_order_that_gcc_may_change_is_unknown() {
+    let declarations = "int count = 2, cells[8], other = 9;
+        int next(void) { return ++count; } int twice(void) { return count *= 2; } int step(int *at) { return ++*at; }";
+    computes(
+        "",
+        declarations,
+        &["-other + next() + 20", "count + next()", "next() - twice() + 20", "2 * step(&count) + other"],
+    );
+    for value in [
+        "-count + next()",
+        "next() * (2 * next()) + 0",
+        "-next() + twice()",
+        "-(other - step(&other))",
+        "({ int *at = &other; -*at + step(at); })",
+        "(cells[count] = (long)next(), cells[2])",
+    ] {
+        let project = Project::with(&[("main.c", &sender(declarations, &[value]))]);
+        is_unknown(project.run("env CC=gcc mpiweave matrix main.c --ranks 2 --format csv").ok())
+            .says("order of evaluation");
+    }
 }
 
 /// The receive can overlap the loop, unless `SLOT` is 0.

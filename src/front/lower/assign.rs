@@ -3,6 +3,7 @@
 use super::call::Prepared;
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
+use super::order::Mark;
 use super::{CType, Done, Lowerer};
 use crate::front::syntax::ast::{Expr, ExprKind};
 use crate::front::syntax::{Outcome, fail};
@@ -41,8 +42,10 @@ impl Lowerer<'_> {
     /// gcc evaluates the source, then the target. If the source is a call whose result needs no conversion, the
     /// target comes between the arguments and the call.
     pub(super) fn assignment(&mut self, target: &Expr, source: &Expr, usage: Use, span: Span) -> Outcome<Value> {
-        let mut prepared = self.source(source)?;
+        let start = self.mark();
+        let (mut prepared, middle) = (self.source(source)?, self.mark());
         let (mut place, effects) = self.capture(|this| this.modifiable(target))?;
+        self.unordered_target([start, middle], source, !effects.steps.is_empty(), span);
         if let Prepared::Call(call) = &prepared {
             let is_direct = call.result.is_pointer() && place.ty.is_pointer()
                 || self.intern(&call.result) == self.intern(&place.ty);
@@ -58,6 +61,16 @@ impl Lowerer<'_> {
             place.place = self.protect_place(place.place)?;
         }
         self.finish_assignment(&place, prepared, source.span, usage, span)
+    }
+
+    /// gcc may drop a cast around a call, and leaves a source's variables unread until the target has had its effects.
+    fn unordered_target(&mut self, [start, middle]: [Mark; 2], source: &Expr, has_effects: bool, span: Span) {
+        let is_plain = match source.without_parentheses().kind {
+            ExprKind::Call(..) => true,
+            ExprKind::Binary(_, _, ref right) => !has_effects || matches!(right.kind, ExprKind::Number),
+            _ => false,
+        };
+        self.unordered([start, middle, self.mark()], Vec::new(), is_plain, span);
     }
 
     fn finish_assignment(
@@ -103,8 +116,14 @@ impl Lowerer<'_> {
         usage: Use,
         span: Span,
     ) -> Outcome<Value> {
-        let mut earlier = [self.value(source)?];
-        let place = self.after(&mut earlier, |this| this.modifiable(target))?;
+        let start = self.mark();
+        let (mut earlier, middle) = ([self.value(source)?], self.mark());
+        let (place, effects) = self.capture(|this| this.modifiable(target))?;
+        self.unordered_target([start, middle], source, !effects.steps.is_empty(), span);
+        if effects.clobbers {
+            self.protect(&mut earlier[0])?;
+        }
+        self.append(effects);
         let (old, [operand]) = (self.read(&place, target.span)?, earlier);
         let new = self.binary(op, old, operand, span)?;
         self.assign_value(&place, new, usage, span)

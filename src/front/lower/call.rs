@@ -6,6 +6,7 @@ use super::expression::Use;
 use super::link::Linked;
 use super::signatures::builtin_signature;
 use super::{CType, Lowerer};
+use crate::front::flags::Family;
 use crate::front::lex::Symbol;
 use crate::front::lex::literal::Encoding;
 use crate::front::syntax::ast::{Expr, ExprKind, FloatRank};
@@ -61,10 +62,20 @@ impl<'a> Lowerer<'a> {
         };
         let mut values = vec![callee];
         let backwards = self.tokens().dialect.arguments_backwards();
+        let start = self.mark();
         for turn in 0..arguments.len() {
+            let middle = self.mark();
             let argument = &arguments[if backwards { arguments.len() - 1 - turn } else { turn }];
             let value = self.after(&mut values, |this| this.value(argument))?;
             values.push(value);
+            if turn > 0 && self.unit().options.family == Family::Other {
+                self.unordered(
+                    [start, middle, self.mark()],
+                    values[1..].iter().map(|value| value.expr).collect(),
+                    true,
+                    span,
+                );
+            }
         }
         if backwards {
             values[1..].reverse();
@@ -101,10 +112,11 @@ impl<'a> Lowerer<'a> {
         let is_read_only =
             |value: &Value| value.ty.is_real() || value.ty.target().is_some_and(|target| target.qualifiers.constant);
         let clobbers = !is_library || !values[1..].iter().all(is_read_only);
+        self.order.library_writes += usize::from(is_library && clobbers);
         Ok(PendingCall { values, result: signature.result.clone(), clobbers, span })
     }
 
-    fn is_system(&self, span: Span) -> bool {
+    pub(super) fn is_system(&self, span: Span) -> bool {
         self.units[span.unit as usize].tokens.line(span.first).system
     }
 

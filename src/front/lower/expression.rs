@@ -3,6 +3,7 @@
 use super::ctype::TypeKind;
 use super::emit::{Effects, Lvalue, Value};
 use super::link::Linked;
+use super::order::{is_plain, is_plain_under};
 use super::scope::Binding;
 use super::{CType, Done, Lowerer};
 use crate::front::lex::Symbol;
@@ -61,8 +62,16 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn condition(&mut self, expr: &Expr) -> Outcome<Value> {
-        let value = self.value(expr)?;
+        let value = self.tested(expr)?;
         self.scalar(value)
+    }
+
+    /// gcc tests `a - b` as `a != b`.
+    fn tested(&mut self, expr: &Expr) -> Outcome<Value> {
+        match expr.without_parentheses().kind {
+            ExprKind::Binary(BinaryOp::Subtract, ..) => self.rearranged(expr, |this| this.value(expr)),
+            _ => self.value(expr),
+        }
     }
 
     pub(super) fn lvalue(&mut self, expr: &Expr) -> Outcome<Lvalue> {
@@ -113,7 +122,10 @@ impl Lowerer<'_> {
             ExprKind::Character => self.character(span),
             ExprKind::Bool(truth) => Ok(self.integer((*truth).into(), CType::bool(), span)),
             ExprKind::Nullptr => Ok(self.integer(0, CType::void().pointer(), span)),
-            ExprKind::Unary(op, operand) => self.value(operand).and_then(|operand| self.unary(*op, operand, span)),
+            ExprKind::Unary(op, operand) => {
+                let operand = self.rearranged(operand, |this| this.value(operand))?;
+                self.unary(*op, operand, span)
+            }
             ExprKind::Plus(operand) => self.value(operand).and_then(|operand| self.promote(operand)),
             ExprKind::AddressOf(operand) => match self.operand(operand)? {
                 Operand::Function(pointer) => Ok(pointer),
@@ -269,17 +281,27 @@ impl Lowerer<'_> {
         if ty.is_void() || usage == Use::Discarded {
             return self.value_for(operand, Use::Discarded);
         }
-        let value = self.value(operand)?;
+        let value = self.rearranged(operand, |this| this.value(operand))?;
         self.cast(value, &ty, span)
     }
 
     fn arithmetic(&mut self, op: BinaryOp, left: &Expr, right: &Expr, span: Span) -> Outcome<Value> {
-        let mut first = self.value(left)?;
-        let (second, effects) = self.capture(|this| this.value(right))?;
+        let operand = |this: &mut Self, expr: &Expr, other: &Expr| match (op, &other.without_parentheses().kind) {
+            (BinaryOp::Add | BinaryOp::Remainder, ExprKind::Number) => this.value(expr),
+            (BinaryOp::Add, _) if is_plain(other) && is_plain_under(op, expr) => this.value(expr),
+            _ => this.rearranged(expr, |this| this.value(expr)),
+        };
+        let start = self.mark();
+        let (mut first, middle) = (operand(self, left, right)?, self.mark());
+        let (second, effects) = self.capture(|this| operand(this, right, left))?;
+        let end = self.mark();
         if effects.clobbers && !self.reads_left_last(op, left, &first, &second) {
             self.protect(&mut first)?;
         }
         self.append(effects);
+        let is_unconverted = [&first, &second].iter().all(|value| value.ty.is_compatible(&first.ty.promoted()));
+        let is_plain = is_plain_under(op, left) && is_plain(right) && is_unconverted;
+        self.unordered([start, middle, end], vec![first.expr, second.expr], is_plain, span);
         self.binary(op, first, second, span)
     }
 
@@ -329,7 +351,7 @@ impl Lowerer<'_> {
         usage: Use,
         span: Span,
     ) -> Outcome<Value> {
-        let mut tested = self.value(condition)?;
+        let mut tested = self.tested(condition)?;
         if then.is_none() {
             tested = self.shareable(tested)?;
         }

@@ -45,7 +45,9 @@ impl Lowerer<'_> {
         let takes_none = signature.parameters.as_ref().is_some_and(Vec::is_empty) && parameters.prototype;
         let list = if takes_none { &[] } else { &parameters.list[..] };
         let is_promoted = signature.parameters.is_none();
+        let start = self.mark();
         let (parameters, root) = self.function_body(id, list, is_promoted, body)?;
+        self.order.bodies.insert(id, start..self.mark());
         self.check_labels(body.span)?;
         let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
         self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });

@@ -18,6 +18,7 @@ mod initializer;
 mod jump;
 mod link;
 mod operator;
+mod order;
 mod place;
 mod record;
 mod scope;
@@ -104,6 +105,7 @@ struct Lowerer<'a> {
     /// The functions that run before and after `main`, each with its priority.
     constructors: IndexMap<FunctionId, i128>,
     destructors: IndexMap<FunctionId, i128>,
+    order: order::Order,
     problems: Vec<Problem>,
     frame: Frame,
 }
@@ -149,6 +151,7 @@ impl<'a> Lowerer<'a> {
             literals: FxHashMap::default(),
             constructors: IndexMap::new(),
             destructors: IndexMap::new(),
+            order: order::Order::default(),
             problems: Vec::new(),
             frame: Frame::default(),
         }
@@ -286,6 +289,7 @@ impl<'a> Lowerer<'a> {
     }
 
     fn finish(mut self) -> Lowered {
+        self.judge_order();
         self.constructors.sort_by(|_, first, _, second| first.cmp(second));
         self.program.constructors =
             self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();

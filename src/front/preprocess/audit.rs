@@ -6,7 +6,7 @@ use std::path::Path;
 use super::compiler::family_of;
 use super::fitting::hidden_flags;
 use super::job::{Job, Reach};
-use super::{Unit, attributes, line_of, pragmas};
+use super::{Unit, attributes, line_of, pragmas, user_texts};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::flags::{self, Class, Family, Flag, Options};
 use crate::front::floating::{Written, floating};
@@ -32,6 +32,9 @@ const TARGET_MACROS: [&str; 16] = [
     "__ARM_FEATURE",
     "__tune_",
 ];
+
+/// Those that say how code is optimised and guarded.
+const TUNING_MACROS: [&str; 6] = ["__OPTIMIZE", "__FAST_MATH", "__SANITIZE", "__SSP", "__PIC", "__PIE"];
 
 /// The macros that say which compiler it is, for a part of each compiler's name.
 const COMPILER_MACROS: [(&str, &[&str]); 8] = [
@@ -161,6 +164,7 @@ fn hidden_arm(input: &Input, command: &CompileCommand, job: &mut Job, tokens: &T
     let of_flag = |flag: &Flag| {
         let starts: &[&str] = match flag.class {
             Class::Target => &TARGET_MACROS,
+            Class::Tuning | Class::Floating => &TUNING_MACROS,
             Class::OpenMp => &["_OPENMP"],
             Class::OpenAcc => &["_OPENACC"],
             _ => return None,
@@ -193,9 +197,8 @@ fn hidden_arm(input: &Input, command: &CompileCommand, job: &mut Job, tokens: &T
 
 /// The words of the user's files that start so, and that are not macros.
 fn undefined_names(input: &Input, tokens: &Tokens, starts: &[&str]) -> Vec<String> {
-    let files: BTreeSet<&Path> = tokens.inclusions.iter().filter(|read| !read.system).map(|read| &*read.path).collect();
     let mut names = BTreeSet::new();
-    for text in files.into_iter().filter_map(|path| input.read(path).ok()) {
+    for text in user_texts(input, tokens) {
         let words = Scanner::new(&text).filter(|it| it.kind == Kind::Identifier).map(|it| &text[it.start..it.end]);
         let fitting = words.filter(|word| starts.iter().any(|start| word.starts_with(start.as_bytes())));
         names.extend(fitting.map(|word| String::from_utf8_lossy(word).into_owned()));

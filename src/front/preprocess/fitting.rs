@@ -39,7 +39,8 @@ impl Fitted {
         for flag in flags::classified(&command.flags, family == Some(Family::Clang)) {
             // gcc would not refuse `-openmp` or `-xHost`, but take them for an output and a language.
             let is_foreign = family != Some(Family::Other)
-                && (flag.name == "-mp" || !["-f", "-m", "-O"].iter().any(|start| flag.name.starts_with(start)));
+                && (flag.name == "-mp"
+                    || !["-f", "-m", "-O", "-specs"].iter().any(|start| flag.name.starts_with(start)));
             match flag.class {
                 Class::Silent | Class::Wrapper => {}
                 Class::Unknown if !input.is_harmless(&flag.name) => fitted.unknown.push(flag),

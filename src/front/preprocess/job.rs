@@ -24,8 +24,13 @@ const OTHER_NAMES: [&str; 4] = ["mpio.h", "mpi/mpi.h", "openmpi/mpi.h", "mpich/m
 /// Open MPI's extensions.
 const EXTENSIONS: &str = "mpi-ext.h";
 
-/// They keep the C library's calls as the source writes them, not as its inline and checking versions.
-const PLAIN_LIBRARY: [&str; 3] = ["-Wp,-U_FORTIFY_SOURCE", "-D__NO_INLINE__=1", "-D__NO_CTYPE=1"];
+/// They keep the C library's calls as the source writes them, not as its inline and checking versions. Each flag
+/// follows its macro.
+const PLAIN_LIBRARY: [(&str, &str); 3] = [
+    ("_FORTIFY_SOURCE", "-Wp,-U_FORTIFY_SOURCE"),
+    ("__NO_INLINE__", "-D__NO_INLINE__=1"),
+    ("__NO_CTYPE", "-D__NO_CTYPE=1"),
+];
 
 /// How much of the file system the compiler sees through the mirror.
 pub enum Reach<'a> {
@@ -50,6 +55,8 @@ pub struct Job<'a> {
     pub forces_header: bool,
     /// Whether the compiler warns and reads headers as in the build. Our `mpi.h` is then only the last resort.
     pub is_as_built: bool,
+    /// Those of [`PLAIN_LIBRARY`] that the compiler gets.
+    plain_library: Vec<(&'static str, &'static str)>,
 }
 
 fn replaced(text: Vec<u8>, from: &Path, to: &str) -> Vec<u8> {
@@ -88,7 +95,15 @@ impl<'a> Job<'a> {
             mirror: None,
             forces_header: false,
             is_as_built: false,
+            plain_library: PLAIN_LIBRARY.into(),
         })
+    }
+
+    /// A macro that the user's text names must have its real value. Tells whether the flags change for that.
+    pub fn spare_macros_in(&mut self, text: &[u8]) -> bool {
+        let count = self.plain_library.len();
+        self.plain_library.retain(|(name, _)| memchr::memmem::find(text, name.as_bytes()).is_none());
+        self.plain_library.len() < count
     }
 
     fn write_headers(&self, folder: &Path) -> io::Result<()> {
@@ -177,7 +192,9 @@ impl<'a> Job<'a> {
         }
         match self.is_as_built {
             true => arguments.extend(["-idirafter".into(), headers.into()]),
-            false => arguments.extend(PLAIN_LIBRARY.iter().chain(&["-w"]).map(OsString::from)),
+            false => {
+                arguments.extend(self.plain_library.iter().map(|(_, flag)| flag).chain(&["-w"]).map(OsString::from))
+            }
         }
         arguments.extend(self.input.cache.adds_pthread().then(|| "-pthread".into()));
         arguments.extend(stage.iter().chain(&["-x", "c"]).map(OsString::from));

@@ -13,6 +13,7 @@ mod pragmas;
 mod screen;
 mod warnings;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -103,6 +104,12 @@ fn line_of(tokens: &Tokens, token: u32) -> Position {
     Position::line_of(&line.file, line.number)
 }
 
+/// The text of each file outside system headers that a unit read.
+fn user_texts(input: &Input, tokens: &Tokens) -> impl Iterator<Item = Arc<[u8]>> {
+    let files: BTreeSet<&Path> = tokens.inclusions.iter().filter(|read| !read.system).map(|read| &*read.path).collect();
+    files.into_iter().filter_map(|path| input.read(path).ok())
+}
+
 fn check_tokens(tokens: &Tokens) -> Result<()> {
     if let Some(token) = tokens.too_deep {
         return Err(screen::too_deep(line_of(tokens, token)));
@@ -170,7 +177,10 @@ fn tokens_with_our_header(input: &Input, command: &CompileCommand, job: &mut Job
         let mut real = (0..).zip(&tokens.inclusions).filter(|(_, read)| is_real(&read.path));
         real.any(|(inclusion, _)| tokens.line_inclusions.contains(&inclusion))
     };
-    let tokens = tokens_through_overlay(input, command, job)?;
+    let mut tokens = tokens_through_overlay(input, command, job)?;
+    while user_texts(input, &tokens).filter(|text| job.spare_macros_in(text)).count() > 0 {
+        tokens = tokens_through_overlay(input, command, job)?;
+    }
     if !reads_real(&tokens) {
         return Ok(tokens);
     }
