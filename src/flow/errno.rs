@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use super::library::{Callee, literal, mpi_callee};
 use super::{Actions, Flow};
 use crate::ir::*;
+use crate::mpi::LibcResult;
 
 impl Flow<'_> {
     pub(super) fn errno_actions(&self, id: InstructionId) -> Actions {
@@ -57,6 +58,7 @@ impl Flow<'_> {
                                 calls.insert(id);
                                 is_spoilt = (known.input || known.output) && self.callees(id).len() == 1;
                             }
+                            Callee::Libc(known) if known.result == LibcResult::New => _ = calls.insert(id),
                             _ => {}
                         }
                     }

@@ -105,7 +105,7 @@ impl Flow<'_> {
                 }
                 _ => console,
             };
-            modes.extend(opened.map(|opened| (id, if known.output { opened } else { Mode::Reads })));
+            modes.extend(opened.map(|opened| (id, if known.output || known.flushes { opened } else { Mode::Reads })));
         }
         let mut uses = IndexMap::new();
         for (&id, &mode) in modes.iter().filter(|_| any == Some(Mode::Writes)) {

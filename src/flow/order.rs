@@ -29,7 +29,8 @@ pub enum News {
 impl<'a> Flow<'a> {
     /// What could tell that a call no longer orders the ranks as it did. `None` stands for any call.
     pub fn order_witness(&self, call: Option<InstructionId>) -> Option<Witness> {
-        let find = || self.missing_code().or_else(|| self.witness_call()).or_else(|| self.wildcard());
+        let threads = || Some(Witness { span: self.talking_threads()?, what: "threads that communicate".into() });
+        let find = || self.missing_code().or_else(|| self.witness_call()).or_else(|| self.wildcard()).or_else(threads);
         self.known.witness.get_or_init(find).clone().or_else(|| self.shared_file(call))
     }
 

@@ -1,7 +1,16 @@
-//! What the directives of OpenMP and OpenACC mean for the order of accesses. One that is not modelled may mean anything.
+//! What pragmas, above all those of OpenMP, mean for the order of accesses. One that is not modelled may mean anything.
 
-use super::{Actions, Flow};
+use super::{Actions, Callee, Flow};
 use crate::ir::*;
+
+/// The first words of the pragmas that start no thread and move no data: hints, diagnostics, layout and linkage.
+const INERT_PRAGMAS: &str = "GCC clang STDC once pack weak redefine_extname push_macro pop_macro message warning region \
+    endregion mark ident comment diag_suppress diag_default diag_warning diag_error diag_remark nv_diag_suppress \
+    unroll nounroll unroll_and_jam nounroll_and_jam ivdep vector novector simd loop_count distribute_point nofusion \
+    inline noinline forceinline prefetch noprefetch optimize optimization_level fp_contract float_control scop endscop";
+
+/// `MPI_THREAD_FUNNELED`, the highest level at which only the main thread calls MPI.
+const FUNNELED: i128 = 1;
 
 /// How the directives before a statement tie it to other threads, in ascending order of what they may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +28,9 @@ pub(super) enum Threading {
 impl Threading {
     pub(super) fn of(program: &Program, region: RegionId) -> Threading {
         let of_pragma = |pragma: &Pragma| {
-            let Some(directive) = Directive::parse(&pragma.text) else { return Threading::None };
+            let Some(directive) = Directive::parse(&pragma.text) else {
+                return if is_inert(pragma) { Threading::None } else { Threading::Unknown };
+            };
             match directive.construct() {
                 _ if !has_plain_clauses(&pragma.text) => Threading::Unknown,
                 Construct::Team(Some(Share::Loop)) | Construct::Lanes => Threading::Loop,
@@ -48,9 +59,14 @@ fn has_plain_clauses(pragma: &str) -> bool {
     !text.contains(['[', '*']) && !text.contains("->") && depths.all(|depth| depth < 2)
 }
 
-/// Whether a directive of OpenMP or OpenACC stands before the statement.
+fn is_inert(pragma: &Pragma) -> bool {
+    let family = pragma.text.trim_start().split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap_or("");
+    family.is_empty() || INERT_PRAGMAS.split_whitespace().any(|word| word == family)
+}
+
+/// Whether a directive of OpenMP or OpenACC, or a pragma that is not known, stands before the statement.
 pub fn has_directive(region: &Region) -> bool {
-    region.pragmas.iter().any(|pragma| Directive::parse(&pragma.text).is_some())
+    !region.pragmas.iter().all(is_inert)
 }
 
 pub fn starts_threads(region: &Region) -> bool {
@@ -75,6 +91,24 @@ impl Flow<'_> {
         }
         let find = || self.program.variables_called(self.parents().function(region), &names);
         self.known.clauses.borrow_mut().entry(region).or_insert_with(find).clone()
+    }
+
+    /// Code that may communicate on several threads of a rank, which then see in what order their messages come.
+    pub fn talking_threads(&self) -> Option<Span> {
+        let program = self.program;
+        let frees_threads = |&(id, function): &(InstructionId, FunctionId)| {
+            let Callee::Mpi(known) = Callee::of(program, function) else { return false };
+            let level = known.named("required").and_then(|it| program[id].call()?.arguments.get(it));
+            level.is_some_and(|&level| !matches!(self.constant(level), Some(..=FUNNELED)))
+        };
+        self.library_calls().iter().find(|it| frees_threads(it))?;
+        let messages = Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION;
+        self.reachable_definitions().find_map(|(function, definition)| {
+            let is_started = self.pointers().called_from_outside.contains(&function);
+            let is_parallel = |&it: &RegionId| has_directive(&program[it]) || (is_started && it == definition.root);
+            let mut regions = program.regions_in(definition.root).filter(is_parallel);
+            regions.find(|&it| self.region_effects(it).actions.any(messages)).map(|it| program[it].span)
+        })
     }
 
     /// Whether some static variable has a value of its own in each thread.

@@ -38,6 +38,8 @@ pub struct LibcEffects {
     pub file: FileRole,
     /// It may send a standard stream to a file.
     pub redirects: bool,
+    /// It writes what earlier calls have left in the stream's buffer.
+    pub flushes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -163,6 +165,7 @@ impl LibcEffects {
                 ("descriptor", _) => parsed.file = FileRole::Descriptor,
                 ("opens", position) => parsed.file = FileRole::Opens(position.parse().ok()?),
                 ("redirects", _) => parsed.redirects = true,
+                ("flushes", _) => parsed.flushes = true,
                 ("state", name) => parsed.state = Some(name),
                 _ => return None,
             }

@@ -321,6 +321,12 @@ impl Builder<'_> {
             LibcResult::Value | LibcResult::Never => None,
             LibcResult::New => self.new_memory(id, instance),
             LibcResult::Static => Some(pools.kept),
+            // Given a null pointer, `getcwd` allocates.
+            LibcResult::Into(position)
+                if call.arguments.get(position).is_some_and(|&it| constant(self.program, it).is_some()) =>
+            {
+                self.new_memory(id, instance)
+            }
             LibcResult::Into(position) => self.inside(arguments.get(position).copied().flatten()),
         };
         self.give_result(call, instance, result);

@@ -38,6 +38,9 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
             Span::default(),
         );
     }
+    if let Some(threads) = flow.talking_threads() {
+        return refuse("program-not-known", "several threads of a rank may communicate, in any order", threads);
+    }
     for (id, call) in flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root)) {
         for &callee in flow.callees(id) {
             let what = match Callee::of(program, callee) {

@@ -10,6 +10,7 @@
 //!
 //! [`values`] and [`uniform`] answer their questions about the program, and [`facts`] keeps the answers.
 
+mod alone;
 mod blocks;
 mod combine;
 mod declarations;

@@ -272,7 +272,10 @@ impl<'a> Relay<'a> {
         if window.stray_roots != StrayRoots::Abort {
             conditions.push(format!("{root} >= 0 && {root} < {}", size()?));
         }
-        let lines = [call];
+        let lines = match self.facts.may_need_peers(&window.statements) {
+            true => [format!("if ({} > 1) {call}", size()?)],
+            false => [call],
+        };
         if conditions.is_empty() {
             return Ok(vec![text.replace(&window.statements, &lines)?]);
         }

@@ -233,6 +233,17 @@ impl Writer<'_> {
         scratch.map_or(Ok(line.clone()), |scratch| scratch.block(self.text, &[self.star.statement], &line))
     }
 
+    /// The root's statement, which is skipped on one rank if its arguments may not be valid there.
+    fn among_peers(&self, line: String) -> Verdict<String> {
+        let Star { facts, window, repeated, statement, .. } = *self.star;
+        let runs_alone =
+            window.runs.iter().any(|run| run.size() == 1 && run.events[0].contains(&Event::EnterLoop(repeated)));
+        if !runs_alone || !facts.may_need_peers(&[statement]) {
+            return Ok(line);
+        }
+        Ok(format!("if ({} > 1) {line}", operand(&self.naming(&window.own(Head::Size), self.before_loop())?)))
+    }
+
     /// The call of the other ranks, and the edit that puts it in place.
     fn leaf_call(&self, exchange: &Exchange) -> Verdict<(String, Edit)> {
         let (text, leaf, scratch) = (self.text, exchange.pair.leaf, self.scratch(exchange, false)?);
@@ -309,16 +320,23 @@ impl Writer<'_> {
             return Ok(edits);
         }
         let lines: Vec<String> = exchanges.iter().map(|it| self.root_line(it)).collect::<Verdict<_>>()?;
+        let are_alike = lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call));
+        let lines: Vec<String> = lines.into_iter().map(|line| self.among_peers(line)).collect::<Verdict<_>>()?;
         match (other_work, self.bare_choice(exchanges)) {
-            (None, Some(choice))
-                if lines.iter().zip(&leaf_calls).all(|(line, call)| line.strip_suffix(';') == Some(call)) =>
-            {
+            (None, Some(choice)) if are_alike && self.names_size_at(choice, &lines) => {
                 edits = vec![text.replace(&[choice], &lines)?];
             }
             (None, _) => edits.push(text.replace(&statement, &lines)?),
             (Some(work), _) => edits.push(self.emptied_loop(exchanges, lines, work)?),
         }
         Ok(edits)
+    }
+
+    /// Whether a test of the size that these lines have means the same before another statement.
+    fn names_size_at(&self, statement: RegionId, lines: &[String]) -> bool {
+        let size = |place| self.naming(&self.star.window.own(Head::Size), place).ok();
+        !lines.iter().any(|line| line.starts_with("if "))
+            || size(self.before_loop()) == size((self.star.facts.program[statement].span, CfgNode::Enter(statement)))
     }
 
     /// The `if` whose arms hold the loop, the other ranks' calls and nothing else.
@@ -376,8 +394,8 @@ impl Writer<'_> {
             format!("{starts} = {counts} + {size};"),
             format!("{counts}[{root}] = {starts}[{root}] = 0;"),
         ];
-        let after =
-            [self.call(exchange, true, Some(format!("{counts}, {starts}")))? + ";", format!("MPI_Free_mem({counts});")];
+        let call = self.among_peers(self.call(exchange, true, Some(format!("{counts}, {starts}")))? + ";")?;
+        let after = [call, format!("MPI_Free_mem({counts});")];
         text.surround(self.star.statement, &before, &[text.replace(&[text.statement_of(hub)], &notes)?], &after, true)
     }
 }

@@ -308,3 +308,18 @@ fn a_thread_s_copy_of_a_variable_gives_it_no_value() {
     let text = rewrite(&format!("y = 1;\n#pragma omp parallel private(y)\n{{ y = 0; }}\n{rooted}")).text;
     assert!(!text.contains("MPI_Bcast("), "{text}");
 }
+
+#[test]
+fn one_rank_skips_a_collective_whose_arguments_may_need_a_peer() {
+    let with = |start: &str, exchange: &str| format!("int *c = {start}; {} x = c[0];", exchange.replace("(a", "(c"));
+    check(&[
+        (with("size > 1 ? a : NULL", BROADCAST), "if (size > 1) MPI_Bcast(c, n,"),
+        (with("size > 1 ? a : NULL", RING), "if (size > 1) MPI_Bcast(c, n,"),
+        (
+            with("size > 1 ? a : NULL", GATHER),
+            "if (size > 1) MPI_Gather(MPI_IN_PLACE, 0, MPI_INT, c, n, MPI_INT, 0, W);\n    } else",
+        ),
+        (BROADCAST.replace("a, n", "a, 60 / (size - 1)"), "if (size > 1) MPI_Bcast(a, 60 / (size - 1),"),
+        (with("malloc(4 * n)", BROADCAST), "n); MPI_Bcast(c, n,"),
+    ]);
+}

@@ -202,7 +202,7 @@ impl Text<'_> {
         if all.is_empty() && is_listed {
             return Ok(editor.remove(bytes));
         }
-        let is_bare = !lines.is_empty() && (is_listed || all.len() == 1);
+        let is_bare = !lines.is_empty() && (is_listed || (all.len() == 1 && !all[0].starts_with("if ")));
         let all = if is_bare { all } else { vec![editor.braced(&all)] };
         Ok(editor.replace(bytes.clone(), &editor.attached(&all, bytes.start)))
     }

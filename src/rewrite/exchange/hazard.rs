@@ -176,7 +176,11 @@ impl Scene<'_> {
         let has_synchronous_sends = || flow.calls_any(&["MPI_Ssend", "MPI_Issend", "MPI_Ssend_init"]);
         let barriers = [
             (Actions::UNKNOWN, "unknown-code", "code without source may do anything"),
-            (Actions::THREADS, "threads", "this may synchronise with other threads"),
+            (
+                Actions::THREADS,
+                "threads",
+                "this may synchronise with other threads, or is under a pragma that is not known",
+            ),
             (Actions::OTHER_MPI, "mpi-call", "this MPI call may not be reordered with a message"),
             (Actions::EXIT | Actions::FAIL.when(is_earlier), "control-flow", "the program may end or jump here"),
             (Actions::ERRNO, "errno", "the program looks at `errno`, which an MPI call may change"),
@@ -246,6 +250,18 @@ impl Scene<'_> {
             }
             None => Ok(()),
         }
+    }
+
+    /// Checks that a copy of some code is certain to compute the same bits as the original.
+    pub fn rounds_alike(&self, region: RegionId) -> Result<(), Obstacle> {
+        let reason = "the compiler may fuse or reorder this arithmetic, and need not do it alike in two copies";
+        let loose = self.context.flow.loose_arithmetic(region, Floating::Contracted);
+        loose.map_or(Ok(()), |operation| Err(Obstacle::new("floating-point-mode", reason, operation)))
+    }
+
+    pub fn callee_rounds_alike(&self, call: InstructionId) -> Result<(), Obstacle> {
+        let mut bodies = self.context.flow.callees(call).iter().filter_map(|&it| self.program[it].definition());
+        bodies.try_for_each(|body| self.rounds_alike(body.root))
     }
 
     /// Whether an event is a jump out of `statement`, which is in `frame`.

@@ -39,6 +39,7 @@ fn a_file_shows_the_order_of_ranks_unless_a_barrier_gives_it_too() {
         (read.into(), "if (rank == 2) remove(\"c\");".into(), "order-revealed"),
         ("if (rank == 0) symlink(\"a\", \"b\");".into(), "sum = access(\"b\", 0);".into(), "order-revealed"),
         (format!("{opened} fputc(1, f); fflush(f);"), "sum = fgetc(f);".into(), "order-revealed"),
+        (format!("{opened} fputc(1, f); {barrier} rewind(f);"), "sum = fgetc(f);".into(), "order-revealed"),
         (format!("{opened} dup2(fileno(f), 1); {barrier} puts(\"a\");"), "puts(\"b\");".into(), "order-revealed"),
         (format!("{write} if (argc > 1) {barrier}"), read.into(), "order-revealed"),
         (format!("{write} MPI_Barrier(MPI_COMM_SELF);"), read.into(), "order-revealed"),
@@ -129,6 +130,8 @@ fn a_wait_passes_only_directives_that_are_modelled() {
         ("omp task", "threads"),
         ("omp target", "threads"),
         ("acc parallel loop", "threads"),
+        ("oss task", "threads"),
+        ("GCC unroll 2", "moved"),
     ];
     for (pragma, expected) in cases {
         let pragma = pragma.replace('\n', "\n{\n");
@@ -182,6 +185,7 @@ fn no_call_goes_between_errno_and_its_reader() {
         verdict("", ["", RECEIVE, &after.replace("LOGS", "for (int i = 0; i < argc; i++) sum += log(i);")])
     };
     assert_eq!(rule("errno = 0; LOGS if (errno) sum = 0;"), "errno");
+    assert_eq!(rule("void *p = malloc(argc); work(); sum += in[0]; if (!p) perror(\"malloc\");"), "errno");
     assert_eq!(rule("LOGS sum += in[0]; perror(\"log\");"), "errno");
     assert_eq!(rule("LOGS sum += in[0]; MPI_Barrier(W); errno = 0; sum = strtol(argv[1], 0, 0) + errno;"), "moved");
     assert_eq!(rule("LOGS sum += in[0]; if (!malloc(8)) { perror(\"malloc\"); exit(1); }"), "moved");
@@ -234,4 +238,34 @@ fn a_loop_is_not_copied_where_the_compiler_may_round_the_copies_differently() {
     if cfg!(target_arch = "x86_64") {
         assert!(is_split(&["-O2", "-mfma"], "double", sum) && !is_split(&["-O2", "-mfma"], "double", product));
     }
+}
+
+#[test]
+fn a_function_is_not_copied_where_the_copy_may_round_differently() {
+    let globals = format!("static double x; static void get(void) {{ x = x * x + 1; {RECEIVE} }}");
+    let moves =
+        |flag| rewrite(&[flag], &globals, ["", "", "get();\nwork();\nsum += in[0];"]).text.contains("MPI_Irecv");
+    assert_eq!(["-ffp-contract=off", "-ffast-math"].map(moves), [true, false]);
+}
+
+#[test]
+fn a_loop_whose_error_names_the_iteration_keeps_its_order() {
+    let is_split = |message: &str| {
+        let after = format!(
+            "for (int i = 1; i < 99; i++) {{ if (u[i] < 0) {{ printf({message}); exit(1); }} v[i] = u[i - 1]; }}"
+        );
+        let body = ["", "MPI_Recv(u, 1, MPI_INT, 0, 0, W, S);", &after];
+        rewrite(&[], "static int u[99], v[99];", body).text.contains("done above")
+    };
+    assert_eq!(["\"negative on %d\", rank", "\"negative at %d\", i"].map(is_split), [true, false]);
+}
+
+#[test]
+fn threads_that_communicate_can_tell_the_order() {
+    let rule = |level: &str| {
+        let team = "#pragma omp parallel\nMPI_Send(out, 1, MPI_INT, 3, 1, W);";
+        let before = format!("MPI_Init_thread(0, 0, MPI_THREAD_{level}, &sum);\n{team}");
+        verdict("", [&before, RECEIVE, &format!("{SEND} work();")])
+    };
+    assert_eq!(["FUNNELED", "MULTIPLE"].map(rule), ["moved", "order-revealed"]);
 }

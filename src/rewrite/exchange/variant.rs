@@ -87,6 +87,7 @@ impl Variant {
     ) -> Result<Variant, Obstacle> {
         let (program, caller) = (scene.program, scene.editor(ROOT)?);
         let (parameters, arguments): (Vec<String>, Vec<String>) = parameters.into_iter().unzip();
+        scene.callee_rounds_alike(call)?;
         let variant = || {
             let function = program.direct_callee(program[call].call()?)?;
             let (editor, text) = (scene.shared.editor(function)?, call_text(&caller, call)?);

@@ -93,6 +93,7 @@ impl<'s> Reordering<'s> {
         if let Some(pragma) = self.levels.iter().find_map(|level| program[level.statement].pragmas.first()) {
             return Err(Obstacle::new("pragma", "the loop is governed by a pragma", pragma.span));
         }
+        let written = self.written();
         for event in self.events {
             let mut around = scene.parents().ancestors(event.region);
             if let Some(sum) = around.find(|&it| program.directives(it).iter().any(|it| it.has("reduction"))) {
@@ -109,6 +110,9 @@ impl<'s> Reordering<'s> {
                         && (breaks_level() || scene.leaves(event, self.frame, self.levels[0].statement)) =>
                 {
                     return stop("loop-exit", "the loop can end early, so the order of its iterations shows");
+                }
+                _ if event.is_failing && self.tells_its_turn(event, &written) => {
+                    return stop("loop-exit", "the error tells which iteration fails first, so their order shows");
                 }
                 _ if event.actions().any(Actions::ERRNO) => {
                     return stop("errno", "the program looks at the `errno` that the last failing iteration leaves");
@@ -129,6 +133,18 @@ impl<'s> Reordering<'s> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the event's instruction names a number that may differ from one iteration to another.
+    fn tells_its_turn(&self, event: &Event, written: &IndexMap<VariableId, IndexSet<usize>>) -> bool {
+        let (program, function) = (self.scene.program, self.scene.timeline.frames[self.frame].function);
+        let varies = |id: VariableId| {
+            let is_number = matches!(program.types[program[id].ty], Type::Int { .. } | Type::Float { .. });
+            let is_callee_s = matches!(program[id].storage, Storage::Automatic(owner) if owner != function);
+            program[id].name.is_some() && (written.contains_key(&id) || (is_callee_s && is_number))
+        };
+        let inputs = event.instruction.into_iter().flat_map(|it| program[it].inputs());
+        inputs.flat_map(|input| program.variables_in(input)).any(varies)
     }
 
     fn only_stores_result(&self, event: &Event) -> bool {

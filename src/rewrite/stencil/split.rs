@@ -202,10 +202,7 @@ impl Nest<'_> {
         {
             return Err(Obstacle::new("loop-shape", "a copy of the loop would not name the same variables", span));
         }
-        if let Some(operation) = scene.context.flow.loose_arithmetic(statement, Floating::Contracted) {
-            let reason = "the compiler may fuse or reorder this arithmetic, and need not do it alike in two copies";
-            return Err(Obstacle::new("floating-point-mode", reason, operation));
-        }
+        scene.rounds_alike(statement)?;
         let is_needed = |&&variable: &&VariableId| {
             self.lifted.uses(scene, variable)
                 || (self.before != statement
