@@ -118,7 +118,9 @@ impl State {
         let (writes, added) = one.writes.fork(&other.writes);
         let mut joined = State { variables, writes, facts };
         let mut stores: Vec<(&Section, Scalar)> = Vec::new();
-        for (age, (write, _)) in added.iter().flat_map(|arm| arm.iter().enumerate()) {
+        // No load looks past so many. After a label the arms share nothing, and each join would double the writes.
+        let recent = added.iter().flat_map(|arm| arm.iter().take(WRITES_SEARCHED + STORES_JOINED + 1).enumerate());
+        for (age, (write, _)) in recent {
             match write {
                 Write::To(section, Some((_, kind))) if age < STORES_JOINED => {
                     if !stores.iter().any(|(known, _)| known.address == section.address && known.bytes == section.bytes)

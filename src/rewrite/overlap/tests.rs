@@ -207,3 +207,14 @@ fn a_post_goes_above_eight_loops_and_no_more() {
     let text = rewrite("", &body).text;
     assert_eq!(text.split_once("MPI_Irecv").unwrap().1.matches("work();").count(), 8, "{text}");
 }
+
+#[test]
+fn labels_in_many_callees_cost_no_more_than_their_number() {
+    let step = "static void step(int *x) { if (x[0]) { if (x[1]) goto end; x[2] = 1; end: x[3] = 2; } }";
+    let source = format!(
+        "#include <mpi.h>\n{step}\nint main(int argc, char **argv) {{\nint x[4] = {{argc}}, in;\n{}\n\
+         MPI_Recv(&in, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);\nwhile (x[0] < 9) x[0]++;\nreturn in;\n}}\n",
+        "if (x[0] > 1) step(x);\n".repeat(40)
+    );
+    assert!(crate::rewrite::testing::rewritten(&source, &[Pass::Overlap]).text.contains("MPI_Irecv"));
+}
