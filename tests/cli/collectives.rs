@@ -5,8 +5,14 @@ use crate::support::{Mpi, Project};
 #[test]
 fn each_kind_is_replaced_and_keeps_its_results() {
     let project = Project::fixture("collectives");
-    let runs =
-        [(Mpi::OpenMpi, 1, 2), (Mpi::OpenMpi, 5, 3), (Mpi::OpenMpi, 6, 4), (Mpi::Mpich, 3, 1), (Mpi::Mpich, 3, 2)];
+    let runs = [
+        (Mpi::OpenMpi, 1, 2),
+        (Mpi::OpenMpi, 5, 3),
+        (Mpi::OpenMpi, 6, 4),
+        (Mpi::Mpich, 1, 1),
+        (Mpi::Mpich, 3, 1),
+        (Mpi::Mpich, 3, 2),
+    ];
     let outputs = || {
         runs.map(|(mpi, ranks, choice)| {
             project.build(mpi, "main.c");
@@ -18,7 +24,7 @@ fn each_kind_is_replaced_and_keeps_its_results() {
 
     let text = project.read("main.c");
     let functions: Vec<&str> = text.split("\n/* MPI_").skip(1).collect();
-    assert_eq!(functions.len(), 15);
+    assert_eq!(functions.len(), 17);
     for function in functions {
         let (names, body) = function.split_once(" */").unwrap();
         format!("MPI_{names}").split(' ').for_each(|name| assert!(body.contains(&format!("{name}(")), "{function}"));

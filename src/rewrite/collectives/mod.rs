@@ -17,6 +17,7 @@ mod declarations;
 mod facts;
 mod isolation;
 mod number;
+mod orphans;
 mod relay;
 mod removal;
 mod replay;
@@ -42,6 +43,7 @@ use crate::ir::Span;
 use declarations::Declarations;
 use facts::Facts;
 use isolation::Traffic;
+use orphans::Orphans;
 use relay::Relay;
 use site::Site;
 use star::Star;
@@ -75,6 +77,7 @@ pub fn run(context: &Context) -> Outcome {
     let traffic = LazyCell::new(|| Traffic::new(&facts, windows()));
     let assigned = LazyCell::new(|| windows().flat_map(|window| window.assigned(&facts)).collect::<FxHashSet<_>>());
     let text = Text { loaded: context.loaded, facts: &facts, may_lose_value: &|variable| assigned.contains(&variable) };
+    let orphans = LazyCell::new(|| Orphans::new(&text));
     let (mut outcome, program_check) = (Outcome::default(), OnceCell::new());
     for (definition, partition) in &functions {
         let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| Site::at(context.program, id));
@@ -98,6 +101,8 @@ pub fn run(context: &Context) -> Outcome {
             traffic.check(window, keeps_causes)?;
             let tidied = declarations.borrow_mut().as_mut().map(|it| it.tidy(&transformation.edits));
             transformation.edits.extend(tidied.into_iter().flatten());
+            let casts = orphans.keep_used(window, &transformation.edits);
+            transformation.edits.splice(0..0, casts);
             Ok(transformation)
         };
         partition.windows.iter().for_each(|window| replace(context, &text, window, &accept, &mut outcome));
