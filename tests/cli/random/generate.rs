@@ -2,6 +2,37 @@
 //!
 //! `u`, `v`, `w` and `common_global` are equal on all ranks, and only they steer communication. All else is a rank's own.
 
+mod files;
+mod macros;
+mod threads;
+
+/// Scenes share a program, since compiling and launching take longer than all else.
+pub const SCENES_IN_A_PROGRAM: u64 = 12;
+
+/// What the scenes of a program use besides plain C and MPI. Much of what keeps a rewrite away holds for a whole
+/// program, so one theme would hide the faults that another finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Theme {
+    /// Wildcards and tests, which can tell the order of messages. No other theme has them.
+    Races,
+    Files,
+    Threads,
+    Macros,
+}
+
+impl Theme {
+    pub const ALL: [Theme; 4] = [Theme::Races, Theme::Files, Theme::Threads, Theme::Macros];
+
+    /// With the number of earlier programs that have it.
+    pub fn of(seed: u64) -> (Theme, u64) {
+        let (program, themes) = (seed / SCENES_IN_A_PROGRAM, Theme::ALL.len() as u64);
+        (Theme::ALL[(program % themes) as usize], program / themes)
+    }
+}
+
+/// A loop that touches no buffer.
+const WORK: &str = "for (int k = 1; k <= CELLS; k++) next[k] = 0.5 * next[k] + k;";
+
 /// Text, or statements between an opening and a closing line. Any of them can be left out of a scene.
 #[derive(Clone)]
 pub struct Statement {
@@ -41,10 +72,17 @@ struct Generator {
     /// In one scene of three, values may be ones that the evaluator cannot know.
     hides: bool,
     tag: u32,
+    theme: Theme,
+    round: u64,
+    /// Whether each site has a tag of its own in the whole program. Only then are collectives proved apart from the rest.
+    is_tidy: bool,
 }
 
 pub fn scene(seed: u64) -> Vec<Statement> {
-    let mut generator = Generator { state: seed, hides: seed.is_multiple_of(3), tag: 0 };
+    let (theme, round) = Theme::of(seed);
+    let (tag, is_tidy) = (1000 * (seed % SCENES_IN_A_PROGRAM) as u32, theme != Theme::Races && round % 7 < 3);
+    let mut generator =
+        Generator { state: seed, hides: seed.is_multiple_of(3) && !is_tidy, tag, theme, round, is_tidy };
     let mut statements = generator.statements(8, Place::default());
     statements.push(leaf(generator.shift(Place::default(), "MPI_COMM_WORLD", "rank", "size")));
     statements
@@ -82,6 +120,7 @@ impl Generator {
     fn number(&mut self, depth: u32, is_common: bool, place: Place) -> String {
         if depth == 0 || self.below(4) == 0 {
             return match (self.below(8), place.counter) {
+                (7, _) if self.theme == Theme::Macros => self.pick(&["KNOB", "REACH", "EITHER(u, v)", "w"]).into(),
                 (0, _) => self.below(12).to_string(),
                 (1 | 2, Some(counter)) => format!("(i{counter} % {})", 2 + self.below(6)),
                 (3..=6, _) if !is_common => self
@@ -120,11 +159,38 @@ impl Generator {
     }
 
     fn statement(&mut self, place: Place) -> Statement {
+        if let Some(statement) = (self.below(4) == 0).then(|| self.themed(place)).flatten() {
+            return statement;
+        }
         match self.below(10) {
             0..=2 if place.depth < 3 => self.compound(place),
             3..=6 if !place.is_apart => leaf(self.communication(place)),
             _ => leaf(self.computation(place)),
         }
+    }
+
+    fn themed(&mut self, place: Place) -> Option<Statement> {
+        match self.theme {
+            Theme::Macros => Some(self.with_macros(place)),
+            _ if place.is_in_long_loop => None,
+            Theme::Files if !place.is_apart => Some(leaf(self.with_files(place))),
+            Theme::Threads => Some(self.with_threads(place)),
+            Theme::Files | Theme::Races => None,
+        }
+    }
+
+    fn new_tag(&mut self) -> u32 {
+        self.tag += 1;
+        self.tag
+    }
+
+    /// Each rank sends `count` integers to the next, and the last one to the first.
+    fn pass_on(&mut self, from: &str, into: &str, count: &str) -> String {
+        let tag = self.new_tag();
+        format!(
+            "MPI_Sendrecv({from}, {count}, MPI_INT, (rank + 1) % size, {tag}, {into}, {count}, MPI_INT,\n\
+             (rank + size - 1) % size, {tag}, MPI_COMM_WORLD, MPI_STATUS_IGNORE);"
+        )
     }
 
     fn compound(&mut self, place: Place) -> Statement {
@@ -141,8 +207,7 @@ impl Generator {
                 format!("break; default: {} }}\n", self.computation(inner)),
             ),
             6 => {
-                self.tag += 1;
-                let label = format!("past{}", self.tag);
+                let label = format!("past{}", self.new_tag());
                 (format!("{{ if ({}) goto {label};", self.condition(is_common, place)), format!("{label}:; }}\n"))
             }
             0 => (format!("if ({}) {{", self.condition(is_common, place)), "}\n".into()),
@@ -203,7 +268,7 @@ impl Generator {
                     self.pick(&["r->table[k % ROOM]", "*p", "out[k % 3]", "*r[k % 2].link"])
                 )
             }
-            8 => "for (int k = 1; k <= CELLS; k++) next[k] = 0.5 * next[k] + k;".into(),
+            8 => WORK.into(),
             _ => format!("{} = {value};", self.own_place(place)),
         }
     }
@@ -211,10 +276,26 @@ impl Generator {
     fn communication(&mut self, place: Place) -> String {
         let (own, common, world) = (self.own_place(place), self.pick(&["u", "v", "w"]), "MPI_COMM_WORLD");
         let (value, root) = (self.number(1, false, place), format!("{} % size", self.number(0, true, place)));
-        self.tag += 1;
-        let tag = self.tag;
-        match self.below(23) {
-            21 => format!(
+        let (tag, races) = (self.new_tag(), self.theme == Theme::Races);
+        let kind = self.below(25);
+        match if self.is_tidy && matches!(kind, 4 | 8..=13 | 19) { [5, 17, 22, 23][kind as usize % 4] } else { kind } {
+            22 => {
+                let (root, count) = (self.pick(&["0", "size - 1", "1"]), self.pick(&["1", "3"]));
+                format!(
+                    "{{ int x[3] = {{{value}, a, 1}}, y[3];\nif (rank == {root}) {{ for (int k = 0; k < size; k++) {{\n\
+                     if (k == {root}) continue;\nMPI_Recv(y, {count}, MPI_INT, k, {tag}, {world}, MPI_STATUS_IGNORE);\n\
+                     for (int j = 0; j < {count}; j++) {}; }}\n}} else MPI_Send(x, {count}, MPI_INT, {root}, {tag}, {world});\n\
+                     {own} = (x[0] + x[2]) % 97; }}",
+                    self.pick(&["x[j] += y[j]", "x[j] = x[j] && y[j]", "if (y[j] < x[j]) x[j] = y[j]", "x[j] = y[j]"])
+                )
+            }
+            23 => format!(
+                "if (rank > 0) MPI_Recv(in, 3, MPI_INT, rank - 1, {tag}, {world}, MPI_STATUS_IGNORE);\n{}\n\
+                 if (rank < size - 1) MPI_Send({}, 3, MPI_INT, rank + 1, {tag}, {world});",
+                self.pick(&["", WORK]),
+                self.pick(&["in", "out"])
+            ),
+            21 if races => format!(
                 "if (rank == 0) for (int k = 1; k < size; k++) {{ int x;\n\
                  MPI_Recv(&x, 1, MPI_INT, MPI_ANY_SOURCE, 200 + {tag}, {world}, &status); {}; }}\n\
                  else MPI_Send(&a, 1, MPI_INT, 0, 200 + {tag}, {world});\nMPI_Barrier({world});",
@@ -293,12 +374,14 @@ impl Generator {
                  for (int k = 0; k < 2; k++) MPI_Irecv(got + k, 1, MPI_INT, peers[k], 100 + k, {world}, q + k);\n\
                  for (int k = 0; k < 2; k++) MPI_Isend(&sent, 1, MPI_INT, peers[k], 101 - k, {world}, q + 2 + k);\n{}\n\
                  MPI_Waitall(4, q, MPI_STATUSES_IGNORE); {own} = got[{}]; }}",
-                self.pick(&[
-                    "",
-                    "for (int k = 0; k < 2; k++) { MPI_Waitany(2, q, &done, &status); out[done] = got[done]; }",
-                    "do MPI_Test(q, &done, &status); while (!done);",
-                    "if (a % 2) { MPI_Wait(q + 1, &status); b = got[1]; }",
-                ]),
+                self.pick(
+                    &[
+                        "",
+                        "if (a % 2) { MPI_Wait(q + 1, &status); b = got[1]; }",
+                        "for (int k = 0; k < 2; k++) { MPI_Waitany(2, q, &done, &status); out[done] = got[done]; }",
+                        "do MPI_Test(q, &done, &status); while (!done);",
+                    ][..if races { 4 } else { 2 }]
+                ),
                 self.below(2)
             ),
             _ => self.shift(place, world, "rank", "size"),
@@ -306,9 +389,9 @@ impl Generator {
     }
 
     fn shift(&mut self, place: Place, comm: &str, me: &str, all: &str) -> String {
-        let (distance, count, from) =
-            (self.number(1, true, place), self.number(2, false, place), self.pick(&["from", "from", "MPI_ANY_SOURCE"]));
-        let tag = self.pick(&["0", "0", "u % 3", "7"]);
+        let (distance, count) = (self.number(1, true, place), self.number(2, false, place));
+        let from = if self.theme == Theme::Races && self.below(3) == 0 { "MPI_ANY_SOURCE" } else { "from" };
+        let tag = if self.is_tidy { self.new_tag().to_string() } else { self.pick(&["0", "0", "u % 3", "7"]).into() };
         let after = match from {
             "from" => self.pick(&["", "", "MPI_Get_count(&status, MPI_INT, &b);"]).into(),
             _ => format!("c = status.MPI_SOURCE; MPI_Barrier({comm});"),
