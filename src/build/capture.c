@@ -1,6 +1,6 @@
 /* Preloaded into every process of a build by `mpiweave capture`. A process that may be compiling C leaves one file in
- * $MPIWEAVE_CAPTURE: its folder, the path that it was started by, $CPATH, $C_INCLUDE_PATH and then its arguments, each
- * ended by a zero byte. */
+ * $MPIWEAVE_CAPTURE: its folder, the path that it was started by, $CPATH, $C_INCLUDE_PATH, $CCC_OVERRIDE_OPTIONS and
+ * then its arguments, each ended by a zero byte. */
 #define _XOPEN_SOURCE 700
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +47,7 @@ __attribute__((constructor)) static void record(int argc, char **argv) {
     write_field(log, (const char *)getauxval(AT_EXECFN));
     write_field(log, getenv("CPATH"));
     write_field(log, getenv("C_INCLUDE_PATH"));
+    write_field(log, getenv("CCC_OVERRIDE_OPTIONS"));
     for (i = 0; i < argc; i++) write_argument(log, argv[i]);
     fclose(log);
 }

@@ -11,7 +11,7 @@ use super::cache::Cache;
 use super::compile::{command, run, run_quietly, scratch_folder};
 use super::database::Entry;
 use super::invocation::{Invocation, Stage, response_words};
-use super::wrapper::{is_clang, path_flags};
+use super::wrapper::{OVERRIDE, is_clang, path_flags};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{find_program, real_path};
 use crate::front::resolve;
@@ -66,7 +66,7 @@ fn is_compiler(program: &str) -> bool {
 fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
     let mut fields = std::str::from_utf8(log).ok()?.split_terminator('\0');
     let directory = Path::new(fields.next()?);
-    let (program, cpath, c_include_path) = (fields.next()?, fields.next()?, fields.next()?);
+    let (program, cpath, c_include_path, overrides) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
     let words: Vec<String> =
         fields.flat_map(|word| word.strip_prefix('\u{1}').map_or_else(|| vec![word.into()], response_words)).collect();
     let invocation = Invocation::parse(directory, &words).ok()?;
@@ -79,7 +79,10 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
     let is_usual = program.is_empty() || usual == Some(real_path(&directory.join(program)));
     let compiler = if is_usual { &invocation.compiler } else { program };
     let paths = path_flags(|name| Some(if name == "CPATH" { cpath } else { c_include_path }.into()));
-    let compile = [vec![compiler.to_owned()], invocation.code_flags(is_clang(compiler, directory)), paths].concat();
+    let is_clang = is_clang(compiler, directory);
+    let prefix =
+        if is_clang && !overrides.is_empty() { vec!["env".into(), format!("{OVERRIDE}={overrides}")] } else { vec![] };
+    let compile = [prefix, vec![compiler.to_owned()], invocation.code_flags(is_clang), paths].concat();
     let entry = |source: &str| {
         let language = if source.ends_with(".c") { &[][..] } else { &["-x", "c"] };
         let rest =
@@ -118,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_link_of_two_sources_gives_two_compiles() {
-        let entries = entries_of(b"/src\0\0h\0\0gcc\0\x01-DA='1 2' a.c\0b.c\0-o\0ab\0-lm\0").unwrap();
+        let entries = entries_of(b"/src\0\0h\0\0\0gcc\0\x01-DA='1 2' a.c\0b.c\0-o\0ab\0-lm\0").unwrap();
         assert_eq!(entries[0].arguments.as_ref().unwrap(), &["gcc", "-DA=1 2", "-I", "h", "-c", "a.c"]);
         assert_eq!((entries.len(), entries[1].file.as_path()), (2, Path::new("/src/b.c")));
     }

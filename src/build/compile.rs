@@ -129,13 +129,14 @@ pub fn compile_apart(
 ) -> Result<(ExitStatus, Option<Record>)> {
     let (listing, unit) = (object.with_extension("d"), Wrappers::default().unit(invocation, source));
     let is_clang = unit.compiler.as_deref().is_some_and(|compiler| is_clang(compiler, &unit.directory));
-    let mut compile = command(invocation.launchers.iter().chain([&invocation.compiler]));
-    compile
-        .args(invocation.code_flags(is_clang))
-        .args(["-MD", "-MF"])
-        .arg(&listing)
-        .args(["-c", "-x", "c", source, "-o"])
-        .arg(object);
+    // Under `-c` a wrapper leaves out its flags for linking, so if any of them shapes code, the wrapper is passed by.
+    let is_alike = Wrappers::default().unit(&invocation.clone().with_flags(&["-c".into()]), source) == unit;
+    let (compiler, flags) = match &unit.compiler {
+        Some(compiler) if !is_alike => (compiler, unit.flags.clone()),
+        _ => (&invocation.compiler, invocation.code_flags(is_clang)),
+    };
+    let mut compile = command(invocation.launchers.iter().chain([compiler]));
+    compile.args(flags).args(["-MD", "-MF"]).arg(&listing).args(["-c", "-x", "c", source, "-o"]).arg(object);
     if is_quiet {
         compile.stderr(Stdio::null());
     }

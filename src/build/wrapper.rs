@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::compile::command;
 use super::flags::{self, Class, Family};
-use super::invocation::Invocation;
+use super::invocation::{Invocation, Stage};
 use crate::files::find_program;
 use crate::front::{self, CompileCommand, Compiler};
 
@@ -19,7 +19,7 @@ const PLACE: &str = "mpiweave-arguments.c";
 const WRAPPER_VARIABLES: [&str; 3] = ["OMPI_", "MPICH_", "I_MPI_"];
 
 /// It edits clang's command line.
-const OVERRIDE: &str = "CCC_OVERRIDE_OPTIONS";
+pub const OVERRIDE: &str = "CCC_OVERRIDE_OPTIONS";
 
 /// A compiler, with the flags that go before and after the caller's own.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ fn shown_words(text: &str) -> Vec<String> {
 
 fn show(wrapper: &Path, own: &[String], invocation: &Invocation) -> Option<Shown> {
     let mut show = command([wrapper]);
-    show.args(own).args(["-show", "-c", PLACE]).current_dir(invocation.directory.join("."));
+    show.args(own).args(["-show", PLACE]).current_dir(invocation.directory.join("."));
     for (name, value) in &invocation.environment {
         match value {
             Some(value) => show.env(name, value),
@@ -90,7 +90,9 @@ impl Wrappers {
         let directory = &invocation.directory;
         let (own, passed): (Vec<_>, Vec<_>) =
             invocation.flags().partition(|group| flags::class_of(&group[0]) == Class::Wrapper);
-        let (own, passed) = (own.concat(), passed.concat());
+        let (mut own, passed) = (own.concat(), passed.concat());
+        // A command that also links gets the wrapper's flags for linking, and the compiler sees those too.
+        own.extend((invocation.stage() != Stage::Link).then(|| "-c".to_owned()));
         let wrapper = find_program(&invocation.compiler, directory).filter(|_| front::is_wrapper(&invocation.compiler));
         let shown = wrapper.and_then(|wrapper| {
             let key = [&[wrapper.to_string_lossy().into_owned()], &own[..], &invocation.launchers].concat();

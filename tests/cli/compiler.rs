@@ -276,6 +276,21 @@ fn cc_proves_the_program_that_the_wrapper_compiles() {
         assert_eq!(project.read("program.mpiweave.diff").contains("MPI_Irecv"), printed == "0 4\n", "{environment}");
         assert_eq!(project.launch(Mpi::OpenMpi, 2, "./program").stdout, printed, "{environment} {flags}");
     }
+    // A wrapper adds these only to a command that links.
+    let environment = "env OMPI_LIBS='-DSLOT=0 -lmpi'";
+    project.run(&format!("{environment} mpiweave cc --strict mpicc.openmpi -I. main.c -o program")).ok();
+    assert_eq!(project.launch(Mpi::OpenMpi, 2, "./program").stdout, "4000 4\n");
+}
+
+#[test]
+fn capture_keeps_what_the_environment_told_the_compiler() {
+    let project = Project::with(&[("main.c", &sender("#ifndef SIZE\n#define SIZE 8\n#endif", &["SIZE"]))]);
+    let predict = |environment: &str| {
+        project.mpiweave(&format!("capture -- env {environment} mpicc.openmpi -c main.c")).ok();
+        project.mpiweave("matrix -p . --ranks 2 --format csv").ok()
+    };
+    predict("OMPI_CFLAGS=-DSIZE=4").prints("\n0,1,1,4\n");
+    is_unknown(predict("OMPI_CC=clang CCC_OVERRIDE_OPTIONS=+-DSIZE=4")).says("CCC_OVERRIDE_OPTIONS");
 }
 
 #[test]
@@ -288,6 +303,10 @@ fn an_edit_that_would_fail_the_files_own_warning_flags_is_left_out() {
     let rewrite = |flags: &str| project.mpiweave(&format!("rewrite main.c --passes overlap --explain {flags}")).ok();
     rewrite("-O2 -Wall -Wextra -Werror").prints("overlap: done");
     rewrite("-Istrict -Wall").prints("overlap: done");
+    project
+        .run("env OMPI_CC=clang mpiweave rewrite main.c --explain -Istrict -Werror -Wlogical-op")
+        .ok()
+        .prints("[adds-warning]");
     let refused = rewrite("-Istrict -Werror").prints("unwanted").prints("[adds-warning]");
     assert!(!refused.stdout.contains("overlap: done") && !refused.stderr.contains("fault"), "{}", refused.stderr);
 }
