@@ -2,7 +2,7 @@
 
 use super::code::Shape;
 use super::doubt::{DoubtId, Doubts, Drift};
-use super::memory::Kind;
+use super::memory::{Kind, Object};
 use super::space::Space;
 use super::target::{ObjectId, Reach, gcd};
 use super::value::{Scalar, Tag};
@@ -215,7 +215,9 @@ impl Space {
             true => self.doubts.rounded_binary(op, shape, left, right),
             false => self
                 .drifting_binary(op, shape, left, right)
-                .or_else(|| self.doubts.signed_binary(op, shape, left, right)),
+                .or_else(|| self.doubts.signed_binary(op, shape, left, right))
+                .or_else(|| self.doubts.ranged_binary(op, shape, left, right))
+                .or_else(|| self.doubts.compare_initial(op, left, right)),
         };
         if let Some(result) = followed {
             return result;
@@ -239,7 +241,7 @@ impl Space {
             Add if !both => Scalar::address(left.bits.wrapping_add(right.bits)),
             Subtract if right.is_plain() => Scalar::address(left.bits.wrapping_sub(right.bits)),
             Subtract if same_object => Scalar::known(left.bits.wrapping_sub(right.bits)),
-            Equal | NotEqual if both && !same_object && self.may_be_merged(left, right) => {
+            Equal | NotEqual if both && !same_object && self.may_coincide(left, right) => {
                 Scalar::unknown(self.doubts.from_address)
             }
             Equal | NotEqual => Scalar::known(u64::from((left.bits == right.bits) == (op == Equal))),
@@ -259,6 +261,19 @@ impl Space {
                 Scalar { bits: left.bits.wrapping_sub(right.bits), tag: Tag::new(distance, 0xFF) }
             }
         }
+    }
+
+    /// Whether addresses in two objects may be equal in the run.
+    fn may_coincide(&mut self, left: Scalar, right: Scalar) -> bool {
+        let [(first, first_offset), (second, second_offset)] =
+            [left, right].map(|it| ObjectId::locate(it.bits)).map(|(id, offset)| (&self.memory[id], offset));
+        let is_gone = |it: &Object| it.is_reallocated || it.kind == Kind::Released;
+        let is_past = |it: &Object, offset: i64| it.bytes > 0 && !(0..it.bytes as i64).contains(&offset);
+        let may_adjoin = first.kind == second.kind && matches!(first.kind, Kind::Static | Kind::Stack);
+        is_gone(first)
+            || is_gone(second)
+            || may_adjoin && (is_past(first, first_offset) || is_past(second, second_offset))
+            || self.may_be_merged(left, right)
     }
 
     /// Whether two addresses are in literals that read alike from there on, which a linker may store once.
@@ -374,14 +389,8 @@ impl Space {
                     return kept;
                 }
             }
-            Shape::Int { .. } if from.is_floating() => {
-                let ends = self.doubts.interval(from, operand).unwrap_or([f64::NAN; 2]);
-                let [least, most] = ends.map(|end| known_conversion(Shape::Double, to, end.to_bits()));
-                if let Some(whole) = least.filter(|_| least == most) {
-                    return Scalar::known(whole);
-                }
-            }
             Shape::Int { bytes: 4.., signed: true } if self.doubts.sign(operand).is_some() => return operand,
+            Shape::Int { .. } if self.doubts.is_initial(operand) => return operand,
             Shape::Int { .. } => {
                 let lines = self.lines(from, [operand]);
                 if let Some(kept) = lines.and_then(|([line], doubt, trial)| self.drifting(to, line, doubt, trial)) {
@@ -389,6 +398,9 @@ impl Space {
                 }
             }
             _ => {}
+        }
+        if let Some(kept) = self.doubts.ranged_conversion(from, to, operand) {
+            return kept;
         }
         let doubt = self.doubts.blur(operand, operand.doubt().unwrap_or(self.doubts.from_address));
         Scalar::unknown(if to.is_floating() { self.doubts.number(doubt) } else { doubt })

@@ -10,6 +10,7 @@ use super::target::{LARGEST_OBJECT, ObjectId};
 use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value};
 use super::word::Word;
+use crate::mpi::Control;
 use crate::traffic::{Action, Ranks};
 
 pub type Builtin = fn(&mut Machine, &Invocation);
@@ -23,7 +24,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
     let name = name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk")).unwrap_or(name);
     Some(match name {
         "malloc" | "valloc" | "pvalloc" => |machine, it| allocate(machine, it, &it.argument(0)),
-        "aligned_alloc" | "memalign" => |machine, it| allocate(machine, it, &it.argument(1)),
+        "aligned_alloc" | "memalign" => |machine, it| allocate(machine, it, &aligned_size(it, 1, 0, 1)),
         "calloc" => |machine, it| {
             let bytes = machine.space.product(&it.argument(0), &it.argument(1));
             let object = machine.allocate(it, largest(&bytes), Scalar::ZERO);
@@ -33,11 +34,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             machine.set_result(it, pointer, Some(Shape::Pointer));
         },
         "posix_memalign" => |machine, it| {
-            let is_bad = |it: Scalar| it.is_plain() && (it.bits < 8 || !{ it.bits }.is_power_of_two());
-            let bytes = it
-                .argument(2)
-                .zip(&it.argument(1), |bytes, alignment| if is_bad(alignment) { Scalar::int(-1) } else { bytes });
-            machine.allocate_into(it, &it.argument(0), &bytes);
+            machine.allocate_into(it, &it.argument(0), &aligned_size(it, 2, 1, 8));
         },
         "alloca" | "alloca_with_align" => |machine, it| {
             let object = machine.allocate_in_frame(it.group.frame, it.group.pc, largest(&it.argument(0)));
@@ -74,28 +71,40 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             }
             machine.set_unknown_result(it, why);
         },
-        "execl" | "execle" | "execlp" | "execv" | "execve" | "execvp" | "execvpe" | "fexecve" => {
-            |machine, it| machine.stop_at(it, "starts another program, which is not followed")
-        }
-        "pthread_create" | "thrd_create" | "fork" | "vfork" | "makecontext" | "setcontext" | "swapcontext"
-        | "clone" | "daemon" | "timer_create" => {
-            |machine, it| machine.stop_at(it, "starts a second flow of control, which is not followed")
-        }
         "fesetround" => |machine, it| match it.argument(0) == Value::int(TO_NEAREST) {
             true => machine.set_result(it, Value::int(0), Some(Shape::INT)),
             false => machine.stop_at(it, "changes how numbers are rounded, which is not modelled"),
         },
-        "ia32_ldmxcsr" | "_mm_setcsr" | "_MM_SET_ROUNDING_MODE" | "_MM_SET_FLUSH_ZERO_MODE" => {
-            |machine, it| machine.stop_at(it, "may change how numbers are rounded, which is not modelled")
-        }
         REHEARSED_PEER => |machine, it| machine.rehearse_peer(it),
         REHEARSED_CALL => |machine, it| {
             let site = machine.site(it);
             machine.record(it.ranks(), site, Action::Wait(Vec::new()));
         },
         _ if is_exit(name) => exit,
-        _ => return super::signal::lookup(name),
+        _ => match Control::of(name)? {
+            Control::Forks => {
+                |machine, it| machine.stop_at(it, "starts a second flow of control, which is not followed")
+            }
+            Control::Replaces => {
+                |machine, it| machine.stop_at(it, "hands control to other code, which is not followed")
+            }
+            Control::Rounds => {
+                |machine, it| machine.stop_at(it, "may change how numbers are rounded, which is not modelled")
+            }
+            Control::Limits => |machine, it| {
+                machine.state.library.memory_limit =
+                    Some(machine.doubt_in(it, "limits memory, so allocation may fail"));
+                machine.call_foreign(it);
+            },
+            control => return super::signal::lookup(control),
+        },
     })
+}
+
+/// The size at that position, or one that no allocation gets if the alignment is not a power of two from `least` up.
+fn aligned_size(it: &Invocation, size: usize, alignment: usize, least: u64) -> Value {
+    let is_bad = |it: Scalar| it.is_plain() && (it.bits < least || !{ it.bits }.is_power_of_two());
+    it.argument(size).zip(&it.argument(alignment), |size, it| if is_bad(it) { Scalar::int(-1) } else { size })
 }
 
 fn give(machine: &mut Machine, it: &Invocation, pointer: Scalar) {
@@ -133,6 +142,9 @@ fn reallocate(machine: &mut Machine, it: &Invocation, bytes: &Value) {
                 Scalar::address(object.address())
             }
         };
+        if let Some(old) = machine.space.memory.object_mut(ObjectId::locate(old.bits).0).filter(|_| old.is_address()) {
+            old.is_reallocated = true;
+        }
         let pointers = machine.or_null(&it, object.into(), &sizes);
         if pointers == object.into() {
             machine.free(it.ranks(), &old.into());

@@ -102,7 +102,7 @@ pub enum Leeway {
     Fused,
     /// Any rule of algebra may be applied.
     Relaxed,
-    /// Likewise, but no further arithmetic uses the result.
+    /// Likewise, but nothing is added to the result.
     RelaxedLast,
 }
 
@@ -233,9 +233,10 @@ pub enum Op {
         slot: Slot,
         bytes: Expr,
     },
-    /// Makes unknown all that these values lead to.
+    /// Makes unknown all that these values lead to, or all that these functions may write if they are given them.
     Clobber {
         roots: Vec<Expr>,
+        functions: Vec<FunctionId>,
         what: &'static str,
         span: Span,
     },

@@ -71,6 +71,33 @@ impl Drift {
     pub const DISTANCE: u8 = u8::MAX - 1;
     /// In place of a trial's number: the slope is the sign of an integer that is not zero.
     pub const SIGNED: u8 = u8::MAX - 2;
+    /// In place of a trial's number: it is the first letter of the program's name.
+    pub const INITIAL: u8 = u8::MAX - 3;
+    /// In place of a trial's number: the bits are the least value of an integer, which may be up to the slope greater.
+    pub const RANGED: u8 = u8::MAX - 4;
+    /// In place of a trial's number: the slope holds another mark, which describes only some of the unknown bytes.
+    const PARTIAL: u8 = u8::MAX - 5;
+
+    /// Whether it describes a value, and has nothing to do with a loop.
+    pub fn is_mark(self) -> bool {
+        self.trial >= Drift::PARTIAL
+    }
+
+    /// The mark in a word with these unknown bytes, and the bytes that it describes.
+    pub fn mark(self, unknown: u8) -> Option<(Drift, u8)> {
+        match self.trial {
+            Drift::PARTIAL => {
+                Some((Drift { trial: (self.slope >> 8) as u8, slope: self.slope >> 16 }, self.slope as u8))
+            }
+            _ => self.is_mark().then_some((self, unknown)),
+        }
+    }
+
+    /// The inverse of [`Drift::mark`].
+    pub fn marking(self, bytes: u8, unknown: u8) -> Drift {
+        let slope = self.slope << 16 | i64::from(self.trial) << 8 | i64::from(bytes);
+        if bytes == unknown { self } else { Drift { trial: Drift::PARTIAL, slope } }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -183,6 +210,11 @@ impl Doubts {
         &self.reasons[id.0 as usize]
     }
 
+    /// Its reasons, from the latest step back to the cause.
+    pub fn chain(&self, id: DoubtId) -> impl Iterator<Item = ReasonId> {
+        std::iter::successors(Some(self[id].reason), |&link| self.reason(link).because)
+    }
+
     pub fn shortcuts(&self, id: DoubtId) -> &[Shortcut] {
         &self.shortcuts[self[id].shortcuts as usize]
     }
@@ -219,14 +251,14 @@ impl Doubts {
 
     /// The same doubt, with a step at `span` added to its chain of reasons.
     pub fn link(&mut self, id: DoubtId, span: Span, step: impl FnOnce() -> Reason) -> DoubtId {
-        if self[id].drift.is_some() {
+        if self[id].drift.is_some_and(|drift| drift.trial != Drift::RANGED) {
             return id;
         }
         if let Some(&linked) = self.linked.get(&(id, span)) {
             return linked;
         }
         let earlier = self[id].reason;
-        let chain: Vec<_> = std::iter::successors(Some(earlier), |&link| self.reason(link).because).collect();
+        let chain: Vec<_> = self.chain(id).collect();
         let linked = if chain.len() >= LONGEST_CHAIN || chain.iter().any(|&link| self.reason(link).span == Some(span)) {
             id
         } else {

@@ -8,15 +8,15 @@ use super::code::{Fate, Op, Pc};
 use super::compile::successors;
 use super::doubt::DoubtId;
 use super::frame::{Context, Group};
+use super::libc::LOCALE;
 use super::log::Gap;
 use super::machine::Machine;
-use super::signal::runs_handlers;
-use super::survey::{REHEARSED_PEER, is_left_out};
+use super::survey::{REHEARSED_CALL, is_left_out};
 use super::target::{ObjectId, Reach, Target};
 use super::vague::Overwrite;
 use super::value::{Scalar, Value};
 use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Type};
-use crate::mpi::{self, Access, Kind, Role};
+use crate::mpi::{self, Access, Control, Kind, Role};
 use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
 
 /// All that a call of a function may do, callees included.
@@ -44,6 +44,7 @@ pub struct Footprint {
     /// It may cancel a request, or choose an error handler.
     cancels: bool,
     sets_handler: bool,
+    controls: Vec<Control>,
 }
 
 impl Machine<'_> {
@@ -84,7 +85,9 @@ impl Machine<'_> {
                     let effects = mpi::libc_effects(&program[function].name);
                     let only_prints = effects.is_some_and(|it| it.output && it.format.is_some() || it.is_pure());
                     footprint.left_out = footprint.left_out.or(is_left_out(program, function).then_some(function));
-                    if runs_handlers(&program[function].name) {
+                    let control = Control::of(&program[function].name);
+                    footprint.controls.extend(control);
+                    if control.is_some_and(Control::runs_handlers) {
                         pending.extend(&survey.handlers);
                     }
                     if let Some(known) = mpi::lookup(&program[function].name) {
@@ -213,6 +216,15 @@ impl Machine<'_> {
         if let Some(function) = footprint.left_out {
             self.spoil_nameable(ranks, function, why);
         }
+        for control in &footprint.controls {
+            match control {
+                Control::Forks | Control::Replaces | Control::Rounds => self.give_up(group, why),
+                Control::Localises => self.spoil_library_state(ranks, Some(LOCALE), why),
+                Control::Limits => self.state.library.memory_limit = Some(why),
+                Control::Installs => self.state.library.signals = Some(why),
+                Control::Delivers | Control::Schedules => {}
+            }
+        }
         if footprint.sets_handler {
             self.note_unknown_error_handler();
         }
@@ -311,7 +323,9 @@ impl Machine<'_> {
         for &(function, instruction, callee) in calls {
             let name = &self.program[callee].name;
             let action = match mpi::lookup(name).map(|call| call.kind) {
-                None if &**name == REHEARSED_PEER || mpi::is_unlisted(name) => Action::Send(message.clone()),
+                None if &**name != REHEARSED_CALL && matches!(self.program[callee].body, Body::External) => {
+                    Action::Send(message.clone())
+                }
                 Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => {
                     Action::Send(message.clone())
                 }

@@ -8,7 +8,7 @@ use super::builtin::{self, Builtin};
 use super::code::{Call, Pc, Shape};
 use super::doubt::{DoubtId, Reason};
 use super::frame::{FrameId, Group};
-use super::libc::{self, Halt, Model, Pure};
+use super::libc::{self, Halt, LOCALE, Model, Pure};
 use super::machine::{Flow, Machine, assumption_for};
 use super::memory::Kind;
 use super::mpi::Signature;
@@ -18,7 +18,7 @@ use super::vague::Overwrite;
 use super::value::{Part, Scalar, Value};
 use crate::ir::{ExprKind, FunctionId, PlaceKind};
 use crate::mpi::{self, LibcArgument, LibcEffects, LibcResult};
-use crate::traffic::{Ranks, SiteId};
+use crate::traffic::{Ranks, SiteId, WorldRank};
 
 #[derive(Clone)]
 pub enum Routine {
@@ -77,7 +77,7 @@ impl Invocation {
 
 /// Whether a state of the library outlasts calls that are not followed, as the tables of `isdigit` do.
 pub fn is_lasting(state: &str) -> bool {
-    state.contains("ctype") || state == "locale"
+    state.contains("ctype") || state == LOCALE
 }
 
 /// Whether a call may leave any number in `errno`, even if it succeeds.
@@ -127,6 +127,7 @@ impl Machine<'_> {
         match routine {
             Routine::Mpi(signature) => self.call_mpi(&it, &signature),
             Routine::Builtin(builtin) => builtin(self, &it),
+            Routine::Pure(_, effects) if self.depends_on_locale(&it) => self.apply_effects(&it, effects, None),
             Routine::Pure(pure, effects) => self.apply_pure(&it, pure, effects),
             Routine::Modelled(model, effects) => {
                 for (part, halt) in self.run_model(&it, &|session| model(session)) {
@@ -136,6 +137,17 @@ impl Machine<'_> {
             Routine::Declared(effects) => self.apply_effects(&it, effects, None),
         }
         self.after_library(group)
+    }
+
+    /// Whether it classifies a character beyond ASCII in a locale that may not be "C".
+    fn depends_on_locale(&mut self, it: &Invocation) -> bool {
+        let library = &self.state.library;
+        let is_ascii = |it: &Scalar| it.number().is_ok_and(|letter| (-1..128).contains(&letter));
+        let locale = library.objects.get(LOCALE).map(|object| Scalar::address(object.address()).into());
+        (locale.is_some() || library.spoilt.contains_key(&Some(LOCALE)))
+            && libc::is_character_function(&self.program[it.function].name)
+            && !it.argument(0).stored().iter().all(is_ascii)
+            && locale.is_none_or(|locale| self.space.load(it.ranks(), &locale, 8) != Value::int(0))
     }
 
     pub fn site(&mut self, it: &Invocation) -> SiteId {
@@ -222,6 +234,10 @@ impl Machine<'_> {
             None if effects.input => self.doubt_in(it, "reads input that is not known"),
             None => self.doubt_in(it, "is not modelled"),
         };
+        if effects.output {
+            self.file_addresses(it, effects, format.windows(2).any(|it| it == b"%p"));
+        }
+        let read = self.space.filed.filter(|_| effects.input).map(|filed| self.space.doubts.mix(why, filed));
         let mut kept = Vec::new();
         let copied =
             effects.copies.then(|| self.space.reachable(it.arguments.iter().flat_map(|it| it.stored()).copied(), why));
@@ -232,7 +248,7 @@ impl Machine<'_> {
                 | LibcArgument::Freed
                 | LibcArgument::List { writes: false } => continue,
                 LibcArgument::Write(reach) | LibcArgument::ReadWrite(reach) => {
-                    (self.bytes_written(it, position, reach, why), copied.unwrap_or(why))
+                    (self.bytes_written(it, position, reach, why), copied.or(read).unwrap_or(why))
                 }
                 LibcArgument::Stream => (Value::unknown(why), why),
                 LibcArgument::EndPointer => (Value::int(8), self.pointer_into(&it.argument(0), why)),
@@ -262,6 +278,25 @@ impl Machine<'_> {
             LibcResult::Never => return builtin::abort(self, it),
         };
         self.set_unknown_result(it, result);
+    }
+
+    /// Notes the addresses that a call writes to a file, from which they may be read back.
+    fn file_addresses(&mut self, it: &Invocation, effects: &LibcEffects, prints_pointers: bool) {
+        for (position, pointers) in it.arguments.iter().enumerate() {
+            let is_data =
+                matches!(effects.argument(position), LibcArgument::Read(reach) if reach != mpi::Reach::Unstated);
+            let is_printed = prints_pointers && effects.format.is_some_and(|format| position > format);
+            for &pointer in pointers.stored().iter().filter(|it| !it.is_plain() && (is_data || is_printed)) {
+                let doubts = &mut self.space.doubts;
+                let written =
+                    if is_data { self.space.found_at(pointer, None) } else { doubts.blur(pointer, doubts.undefined) };
+                let targets = self.space.doubts.targets(written).to_vec();
+                if !targets.is_empty() {
+                    let written = self.space.doubts.pointing(self.space.doubts.undefined, targets);
+                    self.space.doubts.mix_into(&mut self.space.filed, written);
+                }
+            }
+        }
     }
 
     /// Where no size is stated, a pointer to a scalar or an array stays within what the source names.
@@ -333,15 +368,19 @@ impl Machine<'_> {
         let Some(format) = effects.format.filter(is_followed).map(|position| it.argument(position).at(0)) else {
             return Vec::new();
         };
-        let byte = |offset: i64| {
-            let address = self.space.doubts.shifted(format, offset);
-            self.space
-                .load_one(it.ranks()[0], address, 1)
-                .number()
-                .ok()
-                .map(|byte| byte as u8)
-                .filter(|&byte| byte != 0)
-        };
-        (0..).map_while(byte).collect()
+        self.known_text(it.ranks()[0], format).0
+    }
+
+    /// A string as far as it is known, and whether that is all of it.
+    pub fn known_text(&mut self, rank: WorldRank, start: Scalar) -> (Vec<u8>, bool) {
+        let mut text = Vec::new();
+        loop {
+            let address = self.space.doubts.shifted(start, text.len() as i64);
+            match self.space.load_one(rank, address, 1).number() {
+                Ok(0) => return (text, true),
+                Ok(byte) => text.push(byte as u8),
+                Err(_) => return (text, false),
+            }
+        }
     }
 }

@@ -105,8 +105,9 @@ impl Machine<'_> {
         let (now, bound) = (self.evaluate(group, &counter.variable), self.evaluate(group, &counter.bound));
         let lanes = now.stored().len().max(bound.stored().len());
         let doubts = &self.space.doubts;
-        let number =
-            |it: super::value::Scalar| it.doubt().is_none_or(|it| doubts[it].drift.is_some()).then_some(it.bits as i64);
+        let number = |it: super::value::Scalar| {
+            it.doubt().is_none_or(|it| doubts[it].drift.is_some_and(|it| !it.is_mark())).then_some(it.bits as i64)
+        };
         (0..lanes).try_fold(0, |most: u64, lane| {
             let distance = (i128::from(number(bound.at(lane))?) - i128::from(number(now.at(lane))?))
                 * i128::from(counter.step.signum());

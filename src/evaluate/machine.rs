@@ -21,7 +21,7 @@ use super::space::Space;
 use super::speculate::Scope;
 use super::survey::Survey;
 use super::target::{LARGEST_OBJECT, ObjectId};
-use super::value::{Part, Scalar, Value};
+use super::value::{Part, Scalar, Tag, Value};
 use super::{Options, fallback};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{BinaryOp, FunctionId, Program, Span, VariableId};
@@ -141,10 +141,13 @@ impl Machine<'_> {
                 self.space.fill(&group.ranks, &address, &Value::int(0), &bytes);
             }
             Op::Allocate { slot, bytes } => self.allocate_array(group, *slot, bytes),
-            Op::Clobber { roots, what, span } => {
+            Op::Clobber { roots, functions, what, span } => {
                 let roots: Vec<Value> = roots.iter().map(|root| self.evaluate(group, root)).collect();
                 let why = self.space.doubts.because(Reason::new(*what, Some(*span)));
-                self.spoil_reachable(&group.ranks, &roots, why);
+                if functions.is_empty() {
+                    self.spoil_reachable(&group.ranks, &roots, why);
+                }
+                functions.iter().for_each(|&function| _ = self.skip_call(group, function, &roots, why));
             }
             Op::Call(call) => return self.call(group, call),
             Op::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
@@ -212,7 +215,9 @@ impl Machine<'_> {
             (_, Some((before, after))) if before == scalar => after,
             (Some(doubt), _) => {
                 let linked = self.space.doubts.link(doubt, span, step);
-                last.insert((scalar, if linked == doubt { scalar } else { Scalar::unknown(linked) })).1
+                let keeps_bits = linked == doubt || self.space.doubts[linked].drift.is_some();
+                let kept = Scalar { tag: Tag::new(linked, scalar.tag().unknown_bytes()), ..scalar };
+                last.insert((scalar, if keeps_bits { kept } else { Scalar::unknown(linked) })).1
             }
         })
     }

@@ -33,6 +33,8 @@ pub struct Object {
     pub owners: u32,
     /// Other ranks write it at any time, through a window, so it never holds a known value.
     pub exposed: bool,
+    /// The object that has taken its place may have its address in the run.
+    pub is_reallocated: bool,
     /// The clock at its allocation, and at its last change.
     pub born: u64,
     pub stamp: u64,
@@ -112,7 +114,8 @@ impl Memory {
             _ => (fresh, 0),
         };
         let (born, stamp) = (self.clock, self.clock);
-        let object = Object { content, kind, bytes, owners: 0, exposed: false, born, stamp, seat };
+        let object =
+            Object { content, kind, bytes, owners: 0, exposed: false, is_reallocated: false, born, stamp, seat };
         match self.objects.get_mut(id.0 as usize) {
             Some(old) => *old = object,
             None => self.objects.push(object),

@@ -26,6 +26,7 @@ mod memory;
 mod mpi;
 mod process;
 mod pure;
+mod range;
 mod refine;
 mod repeat;
 mod rounding;

@@ -17,13 +17,13 @@ use super::target::{LARGEST_OBJECT, ObjectId, Reach, Target};
 use super::value::{Scalar, Value};
 use super::word::Word;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::{FunctionId, Span, Storage};
+use crate::ir::{FunctionId, Program, Span, Storage, Variable};
 use crate::traffic::{Ranks, Traffic};
 
 const ASSUMPTIONS: [&str; 5] = [
-    "all ranks run this program, as ./NAME with these arguments, and it has no undefined behaviour",
+    "all ranks run this program with these arguments, and it has no undefined behaviour",
     "the run completes: a path that can only abort is not taken on an unknown condition",
-    "allocation and creating a file succeed, and an MPI call fails only if its arguments make it fail",
+    "allocation succeeds, and an MPI call fails only if its arguments make it fail",
     "no signal comes from outside, and `reorder` keeps ranks in place",
     "the program's own environment variables are unset, unless --env gives them",
 ];
@@ -72,6 +72,10 @@ impl<'a> Machine<'a> {
         let mut state = State { exchange: Exchange::new(&mut space), ..State::default() };
         let errno = Reason::new("a library call may leave any number in `errno`, even if it succeeds", None);
         state.library.spoilt.insert(Some("errno"), space.doubts.because(errno));
+        if let Some(span) = environment_edit(program) {
+            let edit = Reason::new("the program changes `environ` itself", Some(span));
+            state.library.spoilt.insert(Some("environment"), space.doubts.because(edit));
+        }
         Machine {
             program,
             setting,
@@ -137,21 +141,18 @@ impl<'a> Machine<'a> {
 
     fn command_line(&mut self) -> Scalar {
         let reason = Reason::new("the name under which the program is started is not known", None);
-        let unknown = Scalar::unknown(self.space.doubts.because(reason));
-        let name = self.space.memory.allocate(Kind::Static, 4096, unknown);
-        // Programs compare their own name with their options, which this much is enough to settle.
-        let folder = Scalar::known(u16::from_le_bytes(*b"./").into());
-        self.space.store(&self.everyone, &Scalar::address(name.address()).into(), 2, folder.into());
+        let why = self.space.doubts.because(reason);
+        let name = self.space.memory.allocate(Kind::Static, 4104, Scalar::unknown(why));
+        // Programs compare their own name with their options. The first letter settles that, from a word of its own.
+        let (word, initial) = (Scalar::address(name.address()), self.space.doubts.initial(why));
+        self.space.store(&self.everyone, &word.into(), 8, Value::int(0));
+        self.space.store(&self.everyone, &word.moved(7).into(), 1, initial.into());
         let texts = self.setting.options.arguments.iter().map(|argument| format!("{argument}\0"));
         let strings: Vec<ObjectId> = texts.map(|text| self.space.object_of(Kind::Static, text.as_bytes())).collect();
         let list = self.space.memory.allocate(Kind::Static, 8 * strings.len() as u64 + 16, Scalar::ZERO).address();
-        for (string, place) in [name].iter().chain(&strings).zip((list..).step_by(8)) {
-            self.space.store(
-                &self.everyone,
-                &Scalar::address(place).into(),
-                8,
-                Scalar::address(string.address()).into(),
-            );
+        let strings = [word.moved(7)].into_iter().chain(strings.iter().map(|it| Scalar::address(it.address())));
+        for (string, place) in strings.zip((list..).step_by(8)) {
+            self.space.store(&self.everyone, &Scalar::address(place).into(), 8, string.into());
         }
         Scalar::address(list)
     }
@@ -203,6 +204,14 @@ impl<'a> Machine<'a> {
         traffic.assumptions.splice(0..0, ASSUMPTIONS.map(String::from).into_iter().chain(given));
         Ok(traffic)
     }
+}
+
+/// An assignment to `environ`, or through it.
+fn environment_edit(program: &Program) -> Option<Span> {
+    let is_list = |it: &Variable| it.name.as_deref() == Some("environ") && matches!(it.storage, Storage::External);
+    let (list, _) = program.variables.iter().find(|it| is_list(it.1))?;
+    let outputs = program.instructions.values().flat_map(|instruction| instruction.outputs());
+    outputs.copied().find(|&place| program.variables_in(place).any(|it| it == list)).map(|place| program[place].span)
 }
 
 /// Room for the elements of a flexible array member.

@@ -139,8 +139,7 @@ impl Rewriter<'_> {
 /// What a word that went from `before` to `now` in one turn may hold at the start of any later one.
 fn guess(doubts: &mut Doubts, now: Scalar, before: Scalar, home: Home, trial: u8, period: u64, why: DoubtId) -> Scalar {
     let differing = (now.bits ^ before.bits) & !bit_mask(now.tag().unknown_bytes() | before.tag().unknown_bytes());
-    let has_bits =
-        |doubt| [Drift::ROUNDED, Drift::DISTANCE, Drift::SIGNED].iter().any(|&it| doubts.is_marked(doubt, it));
+    let has_bits = |doubt: DoubtId| doubts[doubt].drift.is_some_and(Drift::is_mark);
     let counter = match home {
         _ if now != before && now.doubt().is_some_and(has_bits) => None,
         _ if differing == 0 => return now,

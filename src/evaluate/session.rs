@@ -1,5 +1,7 @@
 //! Runs a model that is written for one rank, for a whole group.
 
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use super::machine::Machine;
 use super::memory::Kind;
 use super::vague::Overwrite;
 use super::value::{Part, Scalar, Tag, Value};
+use crate::ir::BinaryOp;
 
 /// Larger input files are not read.
 const LARGEST_FILE: u64 = 64 << 20;
@@ -36,8 +39,13 @@ enum Write {
 /// A file under any of its names.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum FileId {
-    Present { device: u64, node: u64 },
+    Present {
+        device: u64,
+        node: u64,
+    },
     Absent(PathBuf),
+    /// Stands for all that decides whether a file can be created.
+    Folders,
 }
 
 impl FileId {
@@ -50,6 +58,11 @@ impl FileId {
 fn real_path(path: &Path) -> PathBuf {
     let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.into())
+}
+
+fn is_writable(path: &Path) -> bool {
+    // SAFETY: the string ends in a NUL.
+    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::W_OK) } == 0)
 }
 
 /// What a scalar of that shape is to a model.
@@ -94,13 +107,16 @@ impl<'a> Machine<'a> {
     }
 
     fn path_of(&self, path: &[u8]) -> PathBuf {
-        real_path(&self.setting.options.run_dir.clone().unwrap_or_default().join(&*String::from_utf8_lossy(path)))
+        self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(path))
     }
 
     pub fn note_file_change(&mut self, path: Option<&[u8]>) {
-        let path = path.map(|path| self.path_of(path));
+        self.note_change(path.map(|path| FileId::of(&real_path(&self.path_of(path)))));
+    }
+
+    fn note_change(&mut self, file: Option<FileId>) {
         let (lessons, read) = (&mut *self.lessons, &self.state.library.files_read);
-        lessons.is_pass_void |= match path.as_deref().map(FileId::of) {
+        lessons.is_pass_void |= match file {
             Some(file) => lessons.changed_files.insert(file.clone()) && read.contains(&file),
             None => !std::mem::replace(&mut lessons.changes_any_file, true) && !read.is_empty(),
         };
@@ -190,6 +206,11 @@ impl Host for Session<'_, '_> {
         if scalar.doubt().is_none() { Ok(Address(scalar.bits)) } else { Err(Halt::Unknown(scalar.tag())) }
     }
 
+    fn differs(&mut self, address: Address, byte: u8) -> bool {
+        let (known, letter) = (Scalar::int(byte.into()), self.load(address, 1));
+        letter.is_ok_and(|letter| self.machine.space.binary(BinaryOp::Equal, Shape::INT, letter, known) == Scalar::ZERO)
+    }
+
     fn write_bytes(&mut self, address: Address, bytes: &[u8]) {
         for (chunk, offset) in bytes.chunks(8).zip((0..).step_by(8)) {
             let bits = chunk.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
@@ -234,14 +255,12 @@ impl Host for Session<'_, '_> {
     }
 
     fn file(&mut self, name: &[u8]) -> Step<Option<Arc<[u8]>>> {
-        let (path, machine) = (self.machine.path_of(name), &mut *self.machine);
-        let shown = String::from_utf8_lossy(name);
+        let (written, machine) = (self.machine.path_of(name), &mut *self.machine);
+        let (path, shown) = (real_path(&written), String::from_utf8_lossy(name));
         if machine.setting.options.run_dir.is_none() {
             return Err(Halt::Unmodelled { why: format!("reads `{shown}`"), remedy: Some("--run-dir DIR".into()) });
         }
         // A change to a folder on the way, or to a link, changes what the name means.
-        let written =
-            machine.setting.options.run_dir.iter().map(|folder| folder.join(&*shown)).next().unwrap_or_default();
         let files: Vec<FileId> = written.ancestors().chain([&*path]).map(|it| FileId::of(&real_path(it))).collect();
         if machine.lessons.changes_any_file || files.iter().any(|file| machine.lessons.changed_files.contains(file)) {
             return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may change")));
@@ -261,6 +280,27 @@ impl Host for Session<'_, '_> {
                 LARGEST_FILE >> 20
             ))),
         }
+    }
+
+    fn require_writable(&mut self, name: &[u8]) -> Step<()> {
+        let (path, machine) = (self.machine.path_of(name), &mut *self.machine);
+        let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
+        let Some(folder) = &machine.setting.options.run_dir else {
+            return Err(Halt::Unmodelled { why, remedy: Some("--run-dir DIR".into()) });
+        };
+        let is_allowed = match std::fs::symlink_metadata(&path) {
+            Ok(facts) => facts.is_file() && is_writable(&path),
+            Err(error) => error.kind() == std::io::ErrorKind::NotFound && is_writable(folder),
+        };
+        if !is_allowed || machine.lessons.changes_any_file || machine.lessons.changed_files.contains(&FileId::Folders) {
+            return Err(Halt::unmodelled(why));
+        }
+        machine.state.library.files_read.insert(FileId::Folders);
+        Ok(())
+    }
+
+    fn folders_change(&mut self) {
+        self.machine.note_change(Some(FileId::Folders));
     }
 
     fn file_changes(&mut self, path: Option<&[u8]>) {

@@ -1,4 +1,5 @@
-//! Integers of which only the sign is known, such as the result of `strcmp`, whose size a compiler may change.
+//! Integers of which only the sign is known, such as the result of `strcmp`, whose size a compiler may change, and
+//! the first letter of the program's name, which is known only not to start an option.
 
 use super::code::Shape;
 use super::doubt::{DoubtId, Doubts, Drift};
@@ -15,6 +16,22 @@ impl Doubts {
     pub fn sign(&self, number: Scalar) -> Option<Sign> {
         let drift = self[number.doubt()?].drift.filter(|drift| drift.trial == Drift::SIGNED)?;
         [Sign::Negative, Sign::Either, Sign::Positive].into_iter().find(|&sign| sign as i64 == drift.slope)
+    }
+
+    pub fn initial(&mut self, why: DoubtId) -> Scalar {
+        let doubt = self.with_drift(why, Some(Drift { trial: Drift::INITIAL, slope: 0 }));
+        Scalar { bits: 0, tag: Tag::new(doubt, 0xFF) }
+    }
+
+    pub fn is_initial(&self, letter: Scalar) -> bool {
+        letter.doubt().is_some_and(|doubt| self.is_marked(doubt, Drift::INITIAL))
+    }
+
+    pub fn compare_initial(&self, op: BinaryOp, left: Scalar, right: Scalar) -> Option<Scalar> {
+        let (vague, known) = if left.is_plain() { (right, left) } else { (left, right) };
+        let differ = self.is_initial(vague) && [b'-', 0].map(|it| Scalar::int(it.into())).contains(&known);
+        (differ && matches!(op, BinaryOp::Equal | BinaryOp::NotEqual))
+            .then(|| Scalar::int((op == BinaryOp::NotEqual).into()))
     }
 
     /// An operation on such an integer and a known one, if the sign decides it.

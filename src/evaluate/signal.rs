@@ -8,37 +8,14 @@ use super::machine::Machine;
 use super::vague::Overwrite;
 use super::value::Value;
 use crate::ir::{FunctionId, Program, Type};
-use crate::mpi::libc_name;
+use crate::mpi::Control;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Installs,
-    /// Handlers run before it returns.
-    Delivers,
-    /// Handlers run at any later time, on this rank or another.
-    Schedules,
-}
-
-fn role(name: &str) -> Option<Role> {
-    Some(match name {
-        "signal" | "sigaction" | "sigset" | "ssignal" | "sysv_signal" | "__sysv_signal" | "bsd_signal" => {
-            Role::Installs
-        }
-        "raise" | "gsignal" | "sigprocmask" | "pthread_sigmask" | "sigsuspend" | "sigrelse" => Role::Delivers,
-        "kill" | "killpg" | "tgkill" | "pthread_kill" | "sigqueue" | "pthread_sigqueue" | "alarm" | "ualarm"
-        | "setitimer" | "timer_settime" => Role::Schedules,
-        _ => return None,
-    })
-}
-
-/// Whether a library function may make a handler run.
-pub fn runs_handlers(name: &str) -> bool {
-    role(libc_name(name)).is_some_and(|role| role != Role::Installs)
-}
+/// `SIGABRT`.
+const ABORT: i64 = 6;
 
 /// Those of the functions whose address is taken that may be handlers.
 pub fn handlers(program: &Program, indirect: &[FunctionId]) -> Vec<FunctionId> {
-    let installs = program.functions.values().any(|it| role(libc_name(&it.name)) == Some(Role::Installs));
+    let installs = program.functions.values().any(|it| Control::of(&it.name) == Some(Control::Installs));
     let fits = |&function: &FunctionId| match &program.types[program[function].ty] {
         Type::Function { parameters: Some(parameters), .. } => {
             matches!(parameters.len(), 0 | 1 | 3)
@@ -49,21 +26,26 @@ pub fn handlers(program: &Program, indirect: &[FunctionId]) -> Vec<FunctionId> {
     indirect.iter().copied().filter(|it| installs && fits(it)).collect()
 }
 
-pub fn lookup(name: &str) -> Option<Builtin> {
-    Some(match role(name)? {
-        Role::Installs => |machine, it| {
+pub fn lookup(control: Control) -> Option<Builtin> {
+    Some(match control {
+        Control::Installs => |machine, it| {
             let why = machine.doubt_in(it, "installs a handler, which may run at any time");
+            let handlers = &machine.setting.survey.handlers;
+            let may_catch_abort = it.argument(0).stored().iter().any(|it| it.number().unwrap_or(ABORT) == ABORT);
+            if may_catch_abort && handlers.iter().any(|&handler| machine.footprint(handler).is_opaque) {
+                return machine.stop_at(it, "may install a handler that goes on after `abort`");
+            }
             machine.state.library.signals = Some(why);
             machine.spoil_last_argument(it, why);
         },
-        Role::Delivers => |machine, it| {
+        Control::Delivers => |machine, it| {
             let why = machine.doubt_in(it, "may run a signal handler");
             let handlers = machine.setting.survey.handlers.clone();
             if machine.run_handlers(it, &handlers, why) {
                 machine.spoil_last_argument(it, why);
             }
         },
-        Role::Schedules => |machine, it| {
+        Control::Schedules => |machine, it| {
             let why = machine.doubt_in(it, "may make a signal handler run at any time");
             let survey = &machine.setting.survey;
             let mut returning = survey.handlers.iter().filter(|&&handler| survey.fate_of(handler) != Fate::Aborts);
@@ -71,6 +53,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
                 machine.spoil_last_argument(it, why);
             }
         },
+        _ => return None,
     })
 }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::arithmetic::Trial;
-use super::doubt::{DoubtId, Doubts};
+use super::doubt::{DoubtId, Doubts, Drift};
 use super::memory::Memory;
 use super::target::{ObjectId, Reach, Target};
 use super::value::{Part, Scalar, Tag, Value, bit_mask, byte_mask};
@@ -19,6 +19,8 @@ pub struct Space {
     pub is_apart: bool,
     /// Points to all that has been stored in the libraries' memory.
     pub escaped: Option<DoubtId>,
+    /// Points to all whose address has been written to a file.
+    pub filed: Option<DoubtId>,
     /// The loops whose turns are being tried for repetition, outermost first.
     pub trials: Vec<Trial>,
     pub meter: Meter,
@@ -72,7 +74,13 @@ impl Doubts {
         if word.tag().unknown_bytes() == byte_mask(offset, size) || self[doubt].drift.is_none() {
             return Scalar { bits, tag: Tag::new(doubt, unknown) };
         }
-        Scalar { bits: bits & !bit_mask(unknown), tag: Tag::new(self.with_drift(doubt, None), unknown) }
+        let mark = self.mark_of(word).filter(|mark| mark.1 == byte_mask(offset, size)).map(|mark| mark.0);
+        let bits = if mark.is_some() { bits } else { bits & !bit_mask(unknown) };
+        Scalar { bits, tag: Tag::new(self.with_drift(doubt, mark), unknown) }
+    }
+
+    fn mark_of(&self, word: Scalar) -> Option<(Drift, u8)> {
+        self[word.doubt()?].drift?.mark(word.tag().unknown_bytes())
     }
 
     /// A word with `size` bytes from `offset` on replaced by the low bytes of `new`.
@@ -99,7 +107,21 @@ impl Doubts {
             (None, None) => return Scalar::known(bits),
             (None, Some(doubt)) => doubt,
             (Some(doubt), None) if kept == word.tag().unknown_bytes() => doubt,
-            (Some(old), new) => self.mix(old, new.unwrap_or(old)),
+            (Some(old), other) => {
+                // A word has room for one mark, so that an interval survives beside padding that was never set.
+                let place = byte_mask(offset, size);
+                let fresh = self.mark_of(new).filter(|mark| added == place && mark.1 == new.tag().unknown_bytes());
+                let mark = fresh.map(|mark| (mark.0, place)).or(self.mark_of(word).filter(|mark| mark.1 & place == 0));
+                let mixed = self.mix(old, other.unwrap_or(old));
+                if let Some((mark, bytes)) = mark {
+                    let doubt = self.with_drift(mixed, Some(mark.marking(bytes, kept | added)));
+                    return Scalar {
+                        bits: bits & !bit_mask((kept | added) & !bytes),
+                        tag: Tag::new(doubt, kept | added),
+                    };
+                }
+                mixed
+            }
         };
         let bits = if self[doubt].drift.is_some() { bits } else { bits & !bit_mask(kept | added) };
         Scalar { bits, tag: Tag::new(doubt, kept | added) }
@@ -115,6 +137,7 @@ impl Space {
             world,
             is_apart: false,
             escaped: None,
+            filed: None,
             trials: Vec::new(),
             meter: Meter::default(),
             scans: FxHashMap::default(),

@@ -40,6 +40,8 @@ pub struct Survey {
     /// The functions that may handle signals.
     pub handlers: Vec<FunctionId>,
     pub names_errors_return: bool,
+    /// The functions that are left out, and whose own files use MPI.
+    pub senders: FxHashSet<FunctionId>,
 }
 
 pub fn holds_pointer(program: &Program, ty: TypeId) -> bool {
@@ -101,7 +103,7 @@ impl Survey {
         }
         let is_static = |storage: &Storage| !matches!(storage, Storage::Automatic(_));
         let statics: Vec<_> = program.variables.iter().filter(|it| is_static(&it.1.storage)).map(|it| it.0).collect();
-        let has_directives = program.all_directives().next().is_some();
+        let has_directives = program.all_directives().any(|(_, is_active)| is_active);
         let used: FxHashSet<FunctionId> = callees
             .values()
             .flatten()
@@ -126,8 +128,11 @@ impl Survey {
             uncalled: program.definitions().map(|it| it.0).filter(is_uncalled).collect(),
             handlers: super::signal::handlers(program, &indirect),
             names_errors_return: program.exprs.values().any(errors_return),
+            senders: crate::front::left_out_senders(program),
             has_directives,
-            has_variants: program.all_directives().any(|it| it.has("declare") && it.has("variant")),
+            has_variants: program
+                .all_directives()
+                .any(|(it, is_active)| is_active && it.has("declare") && it.has("variant")),
             thread_locals: if has_directives { program.thread_locals() } else { FxHashSet::default() },
             callees,
             indirect,
@@ -150,7 +155,7 @@ impl Survey {
         }
         for cycle in petgraph::algo::kosaraju_scc(&graph) {
             let talks = cycle.iter().any(|&function| match program[function].body {
-                Body::External => communicates(&program[function].name),
+                Body::External => communicates(&program[function].name) || self.senders.contains(&function),
                 Body::Opaque { .. } => true,
                 Body::Defined(_) => self.callees(function).iter().any(|callee| self.talking.contains(callee)),
             });

@@ -9,6 +9,7 @@ mod linker;
 mod loaded;
 mod locate;
 mod lower;
+mod neighbours;
 mod preprocess;
 mod syntax;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use lex::Standard;
 pub use loaded::{Loaded, MacroLine, MacroSource};
 pub use locate::Location;
 pub use lower::Meaning;
+pub use neighbours::left_out_senders;
 pub use preprocess::{
     Compiler, Mirror, PATH_VARIABLES, check_syntax, check_warnings, family_of, installed_mpi, is_wrapper,
 };

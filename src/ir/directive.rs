@@ -87,6 +87,27 @@ fn names(list: &str) -> Vec<(&str, bool)> {
     [0].into_iter().chain(starts).map(name).filter(|it| !it.0.is_empty()).collect()
 }
 
+fn words_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it| !is_in_name(it)).filter(|word| !word.is_empty())
+}
+
+/// The names that stand before an opening parenthesis.
+fn called_in(clause: &str) -> impl Iterator<Item = &str> {
+    clause
+        .match_indices('(')
+        .filter_map(|(at, _)| clause[..at].trim_end().rsplit(|it| !is_in_name(it)).next())
+        .filter(|it| !it.is_empty())
+}
+
+/// Whether an expression in the clause assigns, or gives a function an address.
+fn may_assign(clause: &str) -> bool {
+    let rest = ["==", "!=", "&&"].iter().fold(clause.to_owned(), |text, harmless| text.replace(harmless, " "));
+    let assigns = rest.replace("<=", " ").replace(">=", " ").contains('=');
+    assigns
+        || ["++", "--", "<<=", ">>="].iter().any(|operator| clause.contains(operator))
+        || rest.contains('&') && called_in(clause).next().is_some()
+}
+
 impl<'a> Directive<'a> {
     /// `None` for a pragma that starts no thread and moves no data.
     pub fn parse(pragma: &'a str) -> Option<Directive<'a>> {
@@ -136,9 +157,12 @@ impl<'a> Directive<'a> {
 
     fn is_understood(&self) -> bool {
         self.words[1..].iter().all(|&(word, inside)| match word {
+            _ if may_assign(inside) => false,
             "default" => matches!(inside.trim(), "shared" | "none"),
             "collapse" => inside.trim().parse::<usize>().is_ok(),
-            "reduction" => !items(inside).0.contains(',') && items(inside).1.iter().all(|item| item.1),
+            "reduction" => {
+                is_among(items(inside).0, "+ - * & | ^ && || max min") && items(inside).1.iter().all(|item| item.1)
+            }
             _ => is_among(word, PLAIN_WORDS) || PRIVATE_CLAUSES.contains(&word),
         })
     }
@@ -173,7 +197,15 @@ impl<'a> Directive<'a> {
                 || is_among(word, READING_CLAUSES)
                 || PRIVATE_CLAUSES.contains(&word)
         };
-        self.words.iter().filter(|word| !only_reads(word)).flat_map(|word| names(word.1)).map(|name| name.0).collect()
+        let listed = self.words.iter().filter(|word| !only_reads(word)).flat_map(|word| names(word.1));
+        let assigned = self.words.iter().filter(|word| may_assign(word.1)).flat_map(|word| words_in(word.1));
+        listed.map(|name| name.0).chain(assigned).collect()
+    }
+
+    /// The names of the functions that its clauses call, and all the names in those clauses.
+    pub fn calls(&self) -> (Vec<&'a str>, Vec<&'a str>) {
+        let clauses = || self.words.iter().map(|word| word.1).filter(|it| called_in(it).next().is_some());
+        (clauses().flat_map(called_in).collect(), clauses().flat_map(words_in).collect())
     }
 }
 
@@ -190,16 +222,21 @@ impl Program {
         self[region].pragmas.iter().filter_map(|pragma| Directive::parse(&pragma.text)).collect()
     }
 
-    /// Those inside functions and outside.
-    pub fn all_directives(&self) -> impl Iterator<Item = Directive<'_>> {
+    /// Likewise, if this build acts on them. An edit must hold in other builds too.
+    pub fn active_directives(&self, region: RegionId) -> Vec<Directive<'_>> {
+        if self.sources.honours_directives(self[region].span) { self.directives(region) } else { Vec::new() }
+    }
+
+    /// Those inside functions and outside, each with whether this build acts on it.
+    pub fn all_directives(&self) -> impl Iterator<Item = (Directive<'_>, bool)> {
         let pragmas = self.pragmas.iter().chain(self.regions.values().flat_map(|region| &region.pragmas));
-        pragmas.filter_map(|pragma| Directive::parse(&pragma.text))
+        pragmas.filter_map(|it| Some((Directive::parse(&it.text)?, self.sources.honours_directives(it.span))))
     }
 
     /// The static variables of which each thread has its own.
     pub fn thread_locals(&self) -> FxHashSet<VariableId> {
         let listed = |it: Directive<'_>| it.listed("threadprivate").map(|it| it.0.to_owned()).collect::<Vec<_>>();
-        let names: FxHashSet<String> = self.all_directives().flat_map(listed).collect();
+        let names: FxHashSet<String> = self.all_directives().flat_map(|it| listed(it.0)).collect();
         let is_own =
             |it: &Variable| it.qualifiers.thread_local || it.name.as_deref().is_some_and(|it| names.contains(it));
         let statics = self.variables.iter().filter(|it| !matches!(it.1.storage, Storage::Automatic(_)));
@@ -217,6 +254,17 @@ impl Program {
         } else {
             self.variables.iter().filter(|it| is_meant(it.1)).map(|it| it.0).collect()
         }
+    }
+
+    /// The functions that a directive's clauses may call, apart from the library's that change nothing.
+    pub fn functions_called(&self, directive: &Directive) -> Vec<FunctionId> {
+        let names = directive.calls().0;
+        let only_answers = |it: &Function| {
+            let effects = crate::mpi::libc_effects(&it.name).filter(|_| matches!(it.body, Body::External));
+            effects.is_some_and(|effects| effects.is_pure() || effects.outside)
+        };
+        let functions = self.functions.iter().take_while(|_| !names.is_empty());
+        functions.filter(|it| names.contains(&&*it.1.name) && !only_answers(it.1)).map(|it| it.0).collect()
     }
 
     /// Every node that a region evaluates, at any depth.
@@ -272,6 +320,9 @@ mod tests {
             ("omp for simd collapse(2) nowait", Work(Share::Loop)),
             ("omp parallel for reduction(+:a[0:n])", Racing),
             ("omp parallel for reduction(inscan, +:a)", Racing),
+            ("omp parallel for reduction(merge:a)", Racing),
+            ("omp parallel for if(n >= 2 && m != 1) reduction(&&:a)", Team(Some(Share::Loop))),
+            ("omp parallel num_threads(n += 2)", Racing),
             ("omp parallel default(firstprivate)", Racing),
             ("omp simd linear(j:2)", Racing),
             ("omp masked filter(1)", Racing),

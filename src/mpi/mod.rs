@@ -6,6 +6,7 @@
 mod call;
 mod constants;
 mod construct;
+mod control;
 mod datatype;
 mod dims;
 mod handles;
@@ -20,6 +21,7 @@ mod tests;
 pub use call::{Access, Call, Length, OVERTAKING_HINT, Role, is_unlisted, lookup};
 pub use constants::{Constants, Vendor};
 pub use construct::Operands;
+pub use control::Control;
 pub use datatype::{Datatype, Element, ElementKind, Run, is_defined_reduction};
 pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};

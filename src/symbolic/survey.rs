@@ -61,6 +61,7 @@ pub struct Survey<'a> {
     unseen: OnceCell<[(Actions, Footprint); 3]>,
     copies_requests: OnceCell<bool>,
     survives_errors: OnceCell<bool>,
+    senders: OnceCell<FxHashSet<FunctionId>>,
     /// Where the requests that may be cancelled were made. `None` if that is not known.
     cancelled: OnceCell<Option<Footprint>>,
     contested: OnceCell<FxHashSet<VariableId>>,
@@ -96,6 +97,7 @@ impl<'a> Survey<'a> {
             unseen,
             copies_requests: OnceCell::new(),
             survives_errors: OnceCell::new(),
+            senders: OnceCell::new(),
             cancelled: OnceCell::new(),
             contested: OnceCell::new(),
             thread_locals: OnceCell::new(),
@@ -142,7 +144,12 @@ impl<'a> Survey<'a> {
             Callee::Unlisted => return Profile::default(),
             Callee::Missing => {
                 let is_opaque = matches!(program[function].body, Body::Opaque { .. });
-                return Profile { sends: is_opaque || mpi::is_unlisted(&program[function].name), ..Profile::default() };
+                let is_sender =
+                    self.senders.get_or_init(|| crate::front::left_out_senders(program)).contains(&function);
+                return Profile {
+                    sends: is_opaque || is_sender || mpi::is_unlisted(&program[function].name),
+                    ..Profile::default()
+                };
             }
         };
         let mut profile = Profile { is_pure: true, is_tangled: self.note_jumps(definition.root), ..Profile::default() };

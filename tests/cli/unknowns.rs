@@ -5,7 +5,7 @@
 
 use crate::support::Project;
 
-const HEADERS: &str = "errno locale math signal stdio stdlib string unistd sys/resource omp";
+const HEADERS: &str = "ctype errno locale math setjmp signal stdio stdlib string unistd sys/resource omp";
 
 fn source(case: &str, start: &str, end: &str) -> String {
     let (outside, body) = case.split_once('@').unwrap_or(("", case));
@@ -84,9 +84,23 @@ fn an_orderly_team_gives_the_sequential_numbers() {
                 "3",
             ),
             ("int n = 5, x = 0;\n#omp parallel\n{\n#omp critical\nx += n;\n}\ncount = n;", "5"),
+            (
+                "int g = 1; void bump(void) { g++; }@\n#omp parallel firstprivate(g)\n#omp single\n{ bump(); count = g; }",
+                "1",
+            ),
+            (
+                "int x = 1, *p = &x;\n#omp parallel firstprivate(x)\n#omp single\n{ *p = 5; count = x; }\ncount += x;",
+                "6",
+            ),
+            (
+                "int i, a[9];@\n#omp parallel for lastprivate(i)\nfor (i = 0; i < 9; i++) a[i] = i;\ncount = i + a[3];",
+                "12",
+            ),
+            ("int two(int n) { return n + 1; }@count = 1;\n#omp parallel num_threads(two(count))\n{}", "1"),
             ("int n = 5;\n#omp target data map(to: n)\n{ count = n; }", "5"),
         ],
     );
+    check_and_run("", &[("count = 3;\n#omp task\ncount += 10;", "13")]);
     let steps = "#omp parallel\nfor (int step = 0; step < 3; step++) {\n#omp master\nif (rank == 0) MPI_Send(data, 5, MPI_CHAR, 2, 0, W);\n#omp barrier\n}";
     check("-fopenmp", &[(steps, "15")]);
 }
@@ -116,6 +130,15 @@ fn what_threads_keep_apart_or_race_for_is_unknown() {
         "_Thread_local int n = 1;@int a[9]; n = 2;\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = n;\ncount = a[8];",
         "int next(void) { static int n;\n#omp threadprivate(n)\nreturn ++n; }@int a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = next();\ncount = a[8];",
         "count = 3;\n#omp task\ncount += 10;\n#omp taskwait",
+        "int t = 4; int get(void) { return t; }@int a[9];\n#omp parallel for private(t)\nfor (int i = 0; i < 9; i++) { t = i; a[i] = get(); }\ncount = a[8];",
+        "int i = 4; int get(void) { return i; }@int a[9];\n#omp parallel for\nfor (i = 0; i < 9; i++) a[i] = get();\ncount = a[8];",
+        "count = 5;\n#omp parallel for reduction(&&:count)\nfor (int i = 0; i < 9; i++) {}",
+        "count = 2;\n#omp parallel num_threads(count++)\n{}",
+        "int n; int next(void) { return ++n; }@\n#omp parallel num_threads(next())\n{}\ncount = n;",
+        "omp_set_num_threads(3);\n#omp parallel\n#omp single\nomp_set_num_threads(2);\ncount = omp_get_max_threads();",
+        "#omp parallel\n{ static int n;\n#omp atomic\nn++;\n#omp barrier\n#omp master\ncount = n;\n}",
+        "_Atomic int n; int next(void) { return n++; }@int a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = next();\ncount = a[3];",
+        "int n[1] = {0}, a[9];\n#omp parallel for\nfor (int i = 0; i < 9; i++) a[i] = __sync_fetch_and_add(n, 1);\ncount = a[3];",
         "int j = 0, a[9];\n#omp simd linear(j:2)\nfor (int i = 0; i < 9; i++) a[i] = j;\ncount = a[8];",
         "count = 3;\n#omp target\ncount += 10;",
         "int n = 1;\n#omp target enter data map(to: n)\nn = 0;\n#omp target map(tofrom: count)\nif (n) count = 1;",
@@ -149,7 +172,14 @@ fn a_number_is_known_only_if_every_rounding_gives_it() {
         &[
             (divided, "?"),
             (usual, "31"),
+            (
+                "struct { int n; long m; } s; float h = 400 * argc, w = 21.42f; s.n = h / 5; s.m = s.n * 2420L; count = (long)(s.m * w / (2 * w + h / 5)) / 10000;",
+                "3",
+            ),
+            ("struct { int n; long m; } s; s.n = 49.0 * argc / 49; s.m = 0; count = s.n + 1;", "?"),
+            ("int n = 49.0 * argc / 49, m = 10 * n + 25; count = m / 20;", "1"),
             ("double x = 1e16 * argc, y = x - 1e16; count = y + argc;", "?"),
+            ("double x = 0.1 * argc; float y = x; count = y == x ? 1 : 2;", "?"),
             ("double zero = argc - 1; count = isnan(zero / zero) ? 1 : 2;", "?"),
         ],
     );
@@ -163,6 +193,27 @@ fn the_c_library_is_known_only_where_it_is_defined() {
             ("count = 10 + strcmp(\"d\", \"a\");", "?"),
             ("int order = -memcmp(\"d\", \"a\", 1); count = 1 + (order < 0) + !order + (order >= 1);", "2"),
             ("const char *a = \"yx\"; count = a + 1 == \"x\" ? 1 : 2;", "?"),
+            ("char *p = malloc(8), *q = realloc(p, 9); count = p == q ? 1 : 2;", "?"),
+            ("int a[2], b[2];@int *p = a + 2; count = p == b ? 1 : 2;", "?"),
+            ("count = argv[0][0] == '.' ? 1 : 2;", "?"),
+            ("count = strchr(argv[0], '/') ? 1 : 2;", "?"),
+            ("count = 1 + !strcmp(argv[0], \"-n\") + (**argv == '-') + !**argv;", "1"),
+            ("extern char **environ;@char *list[] = {\"A=1\", 0}; environ = list; count = getenv(\"A\") ? 1 : 2;", "?"),
+            ("count = aligned_alloc(3, 9) ? 1 : 2;", "?"),
+            ("double zero = argc - 1; count = snprintf(0, 0, \"%f\", zero / zero);", "?"),
+            (
+                "jmp_buf b; void back(int s) { longjmp(b, 1); }@signal(SIGABRT, back); if (setjmp(b)) count = 1; else if (clock()) abort();",
+                "?",
+            ),
+            ("count = setenv(\"A=B\", \"1\", 1) ? 1 : 2;", "1"),
+            ("FILE *f = fopen(\"/dev/full\", \"w\"); fputs(\"x\", f); count = fclose(f) ? 1 : 2;", "?"),
+            (
+                "int n = 1, *p = &n, *q; FILE *f = tmpfile(); fwrite(&p, 8, 1, f); rewind(f); fread(&q, 8, 1, f); *q = 2; count = n;",
+                "?",
+            ),
+            ("setlocale(LC_ALL, \"\"); count = isalpha(200 * argc) ? 1 : 2;", "?"),
+            ("setlocale(LC_ALL, \"\"); count = (tolower)(200 * argc);", "?"),
+            ("setlocale(LC_ALL, \"\"); count = isalpha(65 * argc) ? (tolower)(65 * argc) : 2;", "97"),
             ("count = getenv(\"HOME\") ? 1 : 2;", "?"),
             ("count = getenv(\"SLURM_NTASKS\") ? 1 : 2;", "?"),
             ("count = getenv(\"HALO_WIDTH\") ? 1 : 2;", "2"),
@@ -195,23 +246,63 @@ fn a_file_is_unknown_under_every_name_once_the_program_changes_it() {
 }
 
 #[test]
-fn a_missing_function_may_write_what_other_files_can_name() {
-    let exported = "int n = 3; void tune(void);@tune(); count = n;";
+fn a_file_can_be_created_only_if_the_run_folder_shows_it() {
+    let predict = |before: &str, options: &str| {
+        let project = project(&format!("{before} count = fopen(\"out\", \"w\") ? 1 : 2;"));
+        project.write("taken/out/file", "");
+        project.mpiweave(&format!("matrix main.c --ranks 3 {options} --format csv")).ok()
+    };
+    predict("", "--run-dir .").prints("0,2,1,1");
+    predict("", "").prints("0,2,1,?").says("--run-dir");
+    predict("", "--run-dir taken").prints("0,2,1,?");
+    predict("int mkdir(const char *, unsigned); mkdir(\"out\", 0777);", "--run-dir .").prints("0,2,1,?");
+}
+
+#[test]
+fn a_missing_function_may_send_and_write_what_other_files_can_name() {
     check(
         "",
         &[
-            (exported, "?"),
-            ("int *p; void tune(void);@int n = 3; p = &n; tune(); count = n;", "?"),
-            ("void keep(int *), tune(void);@int n; keep(&n); n = 3; tune(); count = n;", "?"),
-            ("static int n = 3; void set(int m) { n = m; } void tune(void);@tune(); count = n;", "?"),
-            ("static int n = 3; const int m = 4; void tune(void);@tune(); count = n + m;", "7"),
+            ("void tune(); int n = 3;@tune(); count = n;", "?"),
+            ("void tune(); int *p;@int n = 3; p = &n; tune(); count = n;", "?"),
+            ("void tune(); @int n; tune(&n); n = 3; tune(); count = n;", "?"),
+            ("void tune(); static int n = 3; void set(int m) { n = m; }@tune(); count = n;", "?"),
+            ("void tune(); static int n = 3; const int m = 4;@tune(); count = n + m;", "7"),
             ("int n = 3;@getlogin(); count = n;", "3"),
         ],
     );
-    project(exported)
+    let missing = project("void exchange(void);@exchange(); count = 3;");
+    let predict = || missing.mpiweave("matrix main.c --ranks 3 --format csv").ok();
+    missing.write("other.c", "void test(void) { exchange(); MPI_Barrier(MPI_COMM_WORLD); }");
+    predict().prints("0,2,1,3").says("`exchange` is defined in none of the files");
+    missing.write("halo.c", "void exchange(void) { MPI_Send(0, 0, MPI_INT, 0, 0, MPI_COMM_WORLD); }");
+    predict().prints("1,*,?,?");
+    project("MPI_Comm c; void exchange(void);@c = W; exchange();")
         .mpiweave("matrix main.c --ranks 3 --format csv")
         .ok()
-        .says("`tune` is defined in none of the files");
+        .prints("1,*,?,?");
+    missing.mpiweave("analyze main.c").ok().prints("1 dynamic");
+}
+
+#[test]
+fn a_library_sends_once_it_reaches_a_communicator_and_changes_the_files_that_it_is_told() {
+    let predict = |body: &str| {
+        let read = "FILE *f = fopen(\"input\", \"r\"); fscanf(f, \"%d\", &count);";
+        let project = project(&format!("#include <solver.h>\n@{body} {read}"));
+        project.write(
+            "library/solver.h",
+            "struct grid { int n; MPI_Comm comm; }; void solve(struct grid *), save(const char *);",
+        );
+        project.write("input", "7");
+        project.mpiweave("matrix main.c -isystem library --ranks 3 --run-dir . --format csv").ok()
+    };
+    predict("struct grid g = {1, MPI_COMM_NULL}; solve(&g); save(\"output\");").prints("0,2,1,7");
+    predict("save(\"input\");").prints("0,2,1,?");
+    predict("struct grid g = {1, W}; solve(&g);").prints("1,*,?,?");
+    predict(
+        "struct grid g = {1, W}; MPI_Comm_split_type(W, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &g.comm); solve(&g);",
+    )
+    .prints("1,*,?,?");
 }
 
 #[test]
@@ -262,6 +353,7 @@ fn what_mpi_libraries_disagree_on_is_unknown() {
             (&reduced("_Bool", "C_BOOL", "rank", "LOR"), "11"),
             (&reduced("_Bool", "C_BOOL", "rank", "SUM"), "?"),
             (&reduced("MPI_Aint", "AINT", "rank", "LOR"), "?"),
+            ("MPI_Comm c; MPI_Comm_dup(W, &c); count = (long)c % 7;", "?"),
             (
                 "MPI_Request r; MPI_Isend(data, 4, MPI_CHAR, 2, 0, W, &r); MPI_Cancel(&r); MPI_Wait(&r, MPI_STATUS_IGNORE);",
                 "?",
@@ -294,17 +386,25 @@ fn closed_forms_state_no_number_that_threads_errors_or_flags_may_change() {
 }
 
 #[test]
-fn a_decomposition_is_unknown_after_a_possible_exit_or_a_missing_function() {
+fn a_decomposition_is_unknown_after_a_possible_exit_a_missing_function_or_threads() {
     let counts = |statement: &str| {
         let text = format!(
             "#include <err.h>\n#include <stdlib.h>\n#pragma xmp nodes p[2]\n#pragma xmp template t[8]\n\
              #pragma xmp distribute t[block] onto p\nstatic double a[8];\n#pragma xmp align a[i] with t[i]\n\
-             int n = 8; void tune(void);\nint main(void) {{ {statement} for (int i = 1; i < n; i++) a[i] = a[i - 1]; }}\n"
+             int n = 8; void tune(void); void quit(int m) {{ if (m) quit(m - 1); else exit(0); }}\nint main(void) {{ {statement} for (int i = 1; i < n; i++) a[i] = a[i - 1]; }}\n"
         );
-        Project::with(&[("main.c", &text)]).mpiweave("decompose main.c --format csv").ok().stdout
+        Project::with(&[("main.c", &text)]).mpiweave("decompose main.c -fopenmp --format csv").ok().stdout
     };
     assert!(!counts("if (getenv(\"STOP\")) errx(1, \"no\");").contains('?'));
-    for statement in ["if (getenv(\"STOP\")) errx(0, \"no\");", "if (getenv(\"STOP\")) exit(256);", "tune();"] {
+    assert_eq!(counts("\n#pragma omp parallel for\n"), counts(""));
+    for statement in [
+        "if (getenv(\"STOP\")) errx(0, \"no\");",
+        "if (getenv(\"STOP\")) exit(256);",
+        "tune();",
+        "quit(2);",
+        "\n#pragma omp parallel\na[0] = 1;",
+        "\n#pragma omp task\nn = 4;",
+    ] {
         assert!(counts(statement).contains('?'), "{statement}");
     }
 }

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::control::is_failure;
-use super::effects::{is_structured, passes_a_function};
+use super::effects::{Effects, calls_back, is_structured};
 use super::symbols::{Doubt, Reason};
-use super::{Executor, Frame, Target, Trips, Turns, Value, Walker};
+use super::{Executor, Frame, Jump, Target, Trips, Turns, Value, Walker};
 use crate::decompose::affine::{Affine, Condition};
 use crate::decompose::references::{Bulk, bulk, is_left_out, is_users};
-use crate::ir::{Call, FunctionId, InstructionId, Span, Storage, VariableId};
-use crate::mpi::{LibcResult, libc_effects, libc_name};
+use crate::ir::{Call, FunctionId, InstructionId, Span, Storage};
+use crate::mpi::{Control, LibcResult, libc_effects, libc_name};
 
 impl Walker<'_> {
     pub(super) fn call(&mut self, id: InstructionId, call: &Call) {
@@ -70,17 +70,26 @@ impl Walker<'_> {
     }
 
     /// Stands in for any calls of these functions.
-    fn cover(&mut self, functions: Vec<FunctionId>, doubt: Doubt) -> Value {
-        let effects = self.effects_of(None, functions);
+    pub(super) fn cover(&mut self, functions: Vec<FunctionId>, doubt: Doubt) -> Value {
+        let mut effects = self.effects_of(None, functions);
+        effects.assigned.retain(|&variable| matches!(self.program[variable].storage, Storage::Static { .. }));
+        self.apply_effects(&effects, doubt);
+        Value::Unknown(doubt)
+    }
+
+    pub(super) fn apply_effects(&mut self, effects: &Effects, doubt: Doubt) {
         let outer = replace(&mut self.executor, Executor::Any(doubt));
         for (&array, writes) in effects.arrays.iter().flat_map(|array| [(array, false), (array, true)]) {
             self.record_any_element(array, doubt, doubt.span, writes);
         }
         self.executor = outer;
-        let is_static = |&variable: &VariableId| matches!(self.program[variable].storage, Storage::Static { .. });
-        let statics: Vec<_> = effects.assigned.into_iter().filter(is_static).collect();
-        statics.into_iter().for_each(|variable| self.store(variable, Value::Unknown(doubt)));
-        Value::Unknown(doubt)
+        effects.assigned.iter().for_each(|&variable| self.store(variable, Value::Unknown(doubt)));
+        if effects.may_exit {
+            let (exits, mut state) = (self.symbols.unknown_condition(doubt), self.state.clone());
+            self.state.guard.push(exits.negated());
+            state.guard.push(exits);
+            self.jumps.push(Jump { target: Target::Exit, state, result: None });
+        }
     }
 
     fn library(&mut self, function: FunctionId, call: &Call, arguments: Vec<Value>, span: Span) -> Value {
@@ -89,7 +98,10 @@ impl Walker<'_> {
         if effects.is_some_and(|effects| effects.jumps) {
             self.give_up(span, "`setjmp` and `longjmp` cannot be followed");
         }
-        if passes_a_function(self.program, call) {
+        if matches!(Control::of(name), Some(Control::Forks | Control::Replaces)) {
+            self.give_up(span, "another thread or program cannot be followed");
+        }
+        if calls_back(self.program, function, call) {
             self.cover(
                 self.passed_around.clone(),
                 Doubt::other(span, "the library calls back an unknown number of times"),

@@ -32,7 +32,11 @@ impl Walker<'_> {
                 Action::Invalidate(_) => {}
             }
         }
-        self.follow(id);
+        if self.is_reached && !self.program[id].pragmas.is_empty() {
+            self.directed(id)
+        } else {
+            self.follow(id)
+        }
         if let Some(outer) = outer {
             self.executor = outer;
         }
@@ -51,7 +55,7 @@ impl Walker<'_> {
         Executor::Owner { positions: positions.collect(), template: placement.template }
     }
 
-    fn follow(&mut self, id: RegionId) {
+    pub(super) fn follow(&mut self, id: RegionId) {
         let span = self.program[id].span;
         match &self.program[id].kind {
             RegionKind::Sequence(children) => children.iter().for_each(|&child| self.region(child)),

@@ -6,11 +6,14 @@ use std::rc::Rc;
 use super::Walker;
 use crate::decompose::references::{bulk, is_left_out, is_users};
 use crate::ir::*;
+use crate::mpi::{Control, libc_effects};
 
 #[derive(Debug, Default)]
 pub struct Effects {
     pub assigned: BTreeSet<VariableId>,
     pub arrays: BTreeSet<usize>,
+    /// It may end the program with success.
+    pub may_exit: bool,
 }
 
 /// The functions whose address is used for anything but a direct call.
@@ -23,9 +26,22 @@ pub fn functions_passed_around(program: &Program) -> Vec<FunctionId> {
     functions.filter(|&function| is_users(program, function)).collect()
 }
 
-pub fn passes_a_function(program: &Program, call: &Call) -> bool {
+fn passes_a_function(program: &Program, call: &Call) -> bool {
     let is_function = |ty: TypeId| matches!(program.types[ty], Type::Pointer(target) if matches!(program.types[target], Type::Function { .. }));
     call.arguments.iter().any(|&argument| is_function(program[argument].ty))
+}
+
+/// Whether a library call may run a function of the program.
+pub fn calls_back(program: &Program, callee: FunctionId, call: &Call) -> bool {
+    passes_a_function(program, call) || Control::of(&program[callee].name).is_some_and(Control::runs_handlers)
+}
+
+fn may_exit(program: &Program, callee: FunctionId, call: &Call) -> bool {
+    let fails = |&status: &ExprId| matches!(program[program.unconverted(status)].kind, ExprKind::Int { value, .. } if value as u8 != 0);
+    match libc_effects(&program[callee].name) {
+        Some(effects) => effects.takes_status && !call.arguments.first().is_some_and(fails),
+        None => program[callee].noreturn && !is_users(program, callee),
+    }
 }
 
 /// Whether every jump goes forwards, and none into a loop.
@@ -75,6 +91,7 @@ impl Walker<'_> {
                             program.variables.iter().filter(|(_, one)| matches!(one.storage, Storage::Static { .. }));
                         effects.assigned.extend(statics.map(|(id, _)| id));
                         effects.arrays.extend(0..self.mapping.arrays.len());
+                        effects.may_exit = true;
                     }
                 }
             }
@@ -88,6 +105,7 @@ impl Walker<'_> {
             for instruction in program.instructions_in(region).map(|id| &program[id]) {
                 effects.assigned.extend(instruction.outputs().iter().filter_map(|&place| program.root_variable(place)));
                 let Some(call) = instruction.call() else { continue };
+                effects.may_exit |= program.direct_callee(call).is_some_and(|callee| may_exit(program, callee, call));
                 match program.direct_callee(call) {
                     Some(callee) if is_users(program, callee) => functions.push(callee),
                     Some(callee) if is_left_out(program, callee) => {
@@ -95,7 +113,7 @@ impl Walker<'_> {
                         functions.extend(self.passed_around.iter().filter(|_| passes_a_function(program, call)));
                     }
                     Some(_) if bulk(program, call).is_some() => effects.arrays.extend(&self.references.exposed),
-                    Some(_) if !passes_a_function(program, call) => {}
+                    Some(callee) if !calls_back(program, callee, call) => {}
                     _ => functions.extend(&self.passed_around),
                 }
             }

@@ -10,6 +10,7 @@ mod effects;
 mod loops;
 mod places;
 mod symbols;
+mod threads;
 mod values;
 
 use std::collections::BTreeMap;

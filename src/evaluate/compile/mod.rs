@@ -155,6 +155,10 @@ impl<'a> Compiler<'a> {
         self.emit(Op::Assign { to, value, named: None, span });
     }
 
+    fn clobber(&mut self, roots: Vec<Expr>, what: &'static str, span: Span) {
+        self.emit(Op::Clobber { roots, functions: Vec::new(), what, span });
+    }
+
     /// Goes on if the condition holds, and jumps otherwise.
     fn require(&mut self, condition: Expr, otherwise: Mark, span: Span) {
         let then = self.new_mark();
@@ -335,7 +339,7 @@ impl<'a> Compiler<'a> {
             InstructionKind::Asm { outputs, inputs, clobbers_memory } => {
                 let operands: Vec<Expr> = inputs.iter().map(|&input| self.value(input)).collect();
                 if *clobbers_memory {
-                    self.emit(Op::Clobber { roots: operands.clone(), what: "this assembly may write to memory", span });
+                    self.clobber(operands.clone(), "this assembly may write to memory", span);
                 }
                 let value = Expr::Unmodelled { what: "assembly or an atomic operation", span, operands };
                 outputs.iter().for_each(|&output| self.assign_place(output, value.clone(), None, span));

@@ -14,6 +14,8 @@ pub struct Sharing {
     pub totals: Vec<VariableId>,
     /// The variables whose value depends on the work that the thread has done so far.
     pub apart: Vec<VariableId>,
+    /// The private variables whose originals a callee or a pointer may reach in the meantime.
+    pub copied: Vec<VariableId>,
 }
 
 /// The variables whose address a region takes, once for each time.
@@ -31,7 +33,7 @@ pub fn assigned_in(program: &Program, region: RegionId) -> impl Iterator<Item = 
 
 impl Sharing {
     /// `None` if the construct cannot be followed after all.
-    pub fn of(program: &Program, function: FunctionId, region: RegionId, directive: &Directive) -> Option<Sharing> {
+    pub fn of(program: &Program, region: RegionId, directive: &Directive) -> Option<Sharing> {
         let (mut sharing, declared) = (Sharing::default(), program.declared_in(region));
         let name = |variable: VariableId| program[variable].name.as_deref().filter(|_| !declared.contains(&variable));
         let share = match directive.construct() {
@@ -41,23 +43,12 @@ impl Sharing {
         };
         let changed = assigned_in(program, region).chain(addressed_in(program, region));
         sharing.apart = changed.filter(|&it| name(it).is_some_and(|name| directive.copies(name))).collect();
-        // A copy and its original are one object here, so no pointer may lead to the original.
-        let root = program[function].definition()?.root;
-        let count = |region, variable| addressed_in(program, region).filter(|&it| it == variable).count();
-        let is_aliased = |&it: &VariableId| match program[it].storage {
-            _ if !program[it].address_taken => false,
-            Storage::Automatic(_) => count(root, it) > count(region, it),
-            _ => true,
-        };
-        let is_reduced = |it: VariableId| directive.listed("reduction").any(|listed| Some(listed.0) == name(it));
-        if sharing.apart.iter().filter(|&&it| !is_reduced(it)).any(is_aliased) {
-            return None;
-        }
         match share {
             Some(Share::Loop) => sharing.share_loops(program, region, directive.depth())?,
             Some(Share::Sections) => {
-                let is_section =
-                    |&it: &RegionId| program.directives(it).iter().any(|it| it.construct() == Construct::Section);
+                let is_section = |&it: &RegionId| {
+                    program.active_directives(it).iter().any(|it| it.construct() == Construct::Section)
+                };
                 sharing.starts = program.regions_in(region).filter(is_section).collect();
             }
             _ => {}
@@ -74,6 +65,14 @@ impl Sharing {
             .retain(|&it| name(it).is_some() && !sharing.totals.contains(&it) && !sharing.counters.contains(&it));
         sharing.apart.sort_unstable();
         sharing.apart.dedup();
+        let is_private = |it: &VariableId| {
+            let is_copy = |name| directive.copies(name) && directive.listed("reduction").all(|it| it.0 != name);
+            name(*it).is_some_and(|name| is_copy(name) || sharing.counters.contains(it))
+        };
+        let is_reachable = |it: &Variable| it.address_taken || !matches!(it.storage, Storage::Automatic(_));
+        sharing.copied = mentioned.into_iter().filter(|it| is_private(it) && is_reachable(&program[*it])).collect();
+        sharing.copied.sort_unstable();
+        sharing.copied.iter().try_for_each(|&it| program.types.size(program[it].ty).map(drop))?;
         Some(sharing)
     }
 
@@ -91,7 +90,7 @@ impl Sharing {
         // Turns that assign a shared scalar leave in it whatever was written last.
         let mut pending = vec![body];
         while let Some(region) = pending.pop() {
-            if program.directives(region).iter().all(|it| it.construct() != Construct::Update) {
+            if program.active_directives(region).iter().all(|it| it.construct() != Construct::Update) {
                 let outputs = program[region].instructions().iter().flat_map(|&id| program[id].outputs());
                 self.apart.extend(outputs.filter_map(|&place| match program[place].kind {
                     PlaceKind::Variable(variable) => Some(variable),

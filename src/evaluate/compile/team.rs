@@ -38,14 +38,8 @@ struct Inspector<'a> {
 }
 
 /// The first of `directives` starts the team.
-pub fn is_orderly(
-    program: &Program,
-    survey: &Survey,
-    function: FunctionId,
-    region: RegionId,
-    directives: &[Directive],
-) -> bool {
-    Inspector { program, survey, seen: FxHashSet::default(), sole: None }.team(function, region, directives)
+pub fn is_orderly(program: &Program, survey: &Survey, region: RegionId, directives: &[Directive]) -> bool {
+    Inspector { program, survey, seen: FxHashSet::default(), sole: None }.team(region, directives)
 }
 
 /// The variables of a team's statement that its threads do not share.
@@ -65,7 +59,7 @@ impl Own {
 }
 
 impl Inspector<'_> {
-    fn team(&mut self, function: FunctionId, region: RegionId, directives: &[Directive]) -> bool {
+    fn team(&mut self, region: RegionId, directives: &[Directive]) -> bool {
         let (program, team) = (self.program, &directives[0]);
         let own = Own {
             named: Some(own_variables(program, region, team)),
@@ -75,29 +69,21 @@ impl Inspector<'_> {
             Construct::Team(Some(share)) => runner_of(share, team),
             _ => Runner::Every,
         };
-        Sharing::of(program, function, region, team).is_some()
-            && self.directed(function, region, &directives[1..], runner, &own)
+        Sharing::of(program, region, team).is_some() && self.directed(region, &directives[1..], runner, &own)
     }
 
-    fn region(&mut self, function: FunctionId, region: RegionId, runner: Runner, own: &Own) -> bool {
-        self.directed(function, region, &self.program.directives(region), runner, own)
+    fn region(&mut self, region: RegionId, runner: Runner, own: &Own) -> bool {
+        self.directed(region, &self.program.active_directives(region), runner, own)
     }
 
-    fn directed(
-        &mut self,
-        function: FunctionId,
-        region: RegionId,
-        directives: &[Directive],
-        runner: Runner,
-        own: &Own,
-    ) -> bool {
+    fn directed(&mut self, region: RegionId, directives: &[Directive], runner: Runner, own: &Own) -> bool {
         let program = self.program;
         let Some((directive, rest)) = directives.split_first() else {
             return program.own_nodes(region).all(|node| self.may_evaluate(node, runner, own))
                 && program[region].instructions().iter().all(|&id| self.instruction(id, runner, own))
-                && program[region].children().into_iter().all(|child| self.region(function, child, runner, own));
+                && program[region].children().into_iter().all(|child| self.region(child, runner, own));
         };
-        let is_modelled = || Sharing::of(program, function, region, directive).is_some();
+        let is_modelled = || Sharing::of(program, region, directive).is_some();
         let runner = match directive.construct() {
             Construct::Inert | Construct::Section => runner,
             Construct::Update if runner != Runner::Every => runner,
@@ -106,11 +92,11 @@ impl Inspector<'_> {
             // Nothing in a nested team is alone, unless the team is.
             Construct::Team(_) if runner != Runner::Every => {
                 let mut inner = Inspector { seen: self.seen.clone(), sole: None, ..*self };
-                return inner.team(function, region, directives) && (inner.sole.is_none() || self.takes_turns(runner));
+                return inner.team(region, directives) && (inner.sole.is_none() || self.takes_turns(runner));
             }
             _ => return false,
         };
-        self.directed(function, region, rest, runner, own)
+        self.directed(region, rest, runner, own)
     }
 
     fn may_evaluate(&self, node: Node, runner: Runner, own: &Own) -> bool {
@@ -161,11 +147,11 @@ impl Inspector<'_> {
         let (program, name) = (self.program, &self.program[function].name);
         if let Some(definition) = program[function].definition() {
             let own = || Own { named: None, addressed: addressed_in(program, definition.root).collect() };
-            return !self.seen.insert((function, runner)) || self.region(function, definition.root, runner, &own());
+            return !self.seen.insert((function, runner)) || self.region(definition.root, runner, &own());
         }
         let is_independent = match (mpi::lookup(name), mpi::libc_effects(name)) {
             (Some(call), _) => call.is(Trait::Clock) || call.kind == mpi::Kind::Abort,
-            (_, Some(effects)) if effects.jumps || effects.locks => return false,
+            (_, Some(effects)) if effects.jumps || effects.locks || effects.state == Some("openmp") => return false,
             (_, Some(effects)) => {
                 let is_read = |position| {
                     matches!(

@@ -10,7 +10,9 @@ use super::sharing::{Sharing, addressed_in, assigned_in, combining_operator};
 use super::team::{is_orderly, own_variables};
 use crate::evaluate::code::{Destination, Expr, Op, Shape, Threading};
 use crate::evaluate::survey::holds_pointer;
-use crate::ir::{Construct, Directive, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId};
+use crate::ir::{
+    Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
+};
 
 const APART: &str = "a value that threads keep apart";
 const RACING: &str = "the number and the order of threads";
@@ -27,6 +29,8 @@ pub struct Threads {
     shadows: FxHashMap<VariableId, Destination>,
     /// The variables of the function that several threads may use.
     contested: FxHashSet<VariableId>,
+    /// The private copies that stand in for variables here, innermost last.
+    pub copies: Vec<(VariableId, Destination)>,
 }
 
 impl Compiler<'_> {
@@ -46,7 +50,7 @@ impl Compiler<'_> {
         for variable in self.threads.starts.remove(&region).unwrap_or_default() {
             self.forget(variable, self.program[region].span);
         }
-        self.directed(region, &self.program.directives(region));
+        self.directed(region, &self.program.active_directives(region));
     }
 
     fn directed(&mut self, region: RegionId, directives: &[Directive]) {
@@ -54,6 +58,7 @@ impl Compiler<'_> {
             return self.plain_region(region);
         };
         let (program, construct) = (self.program, directive.construct());
+        self.call_clauses(function, directive, program[region].span);
         let sharing = match construct {
             Construct::Inert | Construct::Signal | Construct::Section => return self.directed(region, rest),
             Construct::Transfer => {
@@ -66,16 +71,34 @@ impl Compiler<'_> {
             }
             _ if self.threads.threading != Threading::Alone => None,
             Construct::Update => return self.update(region, rest),
-            Construct::Team(_) if !is_orderly(program, self.survey, function, region, directives) => None,
-            Construct::Team(_) | Construct::Work(_) | Construct::Lanes => {
-                Sharing::of(program, function, region, directive)
-            }
+            Construct::Team(_) if !is_orderly(program, self.survey, region, directives) => None,
+            Construct::Team(_) | Construct::Work(_) | Construct::Lanes => Sharing::of(program, region, directive),
             Construct::Racing | Construct::Remote => None,
         };
         match sharing {
             Some(sharing) => self.shared(region, directive, rest, sharing),
             None => self.racing(region, directive, rest),
         }
+    }
+
+    fn call_clauses(&mut self, function: FunctionId, directive: &Directive, span: Span) {
+        let functions = self.program.functions_called(directive);
+        if !functions.is_empty() {
+            let named = self.program.variables_called(function, &directive.calls().1);
+            let roots = named.into_iter().map(|variable| self.home(variable).read()).collect();
+            self.emit(Op::Clobber { roots, functions, what: "a clause of this directive calls a function", span });
+        }
+    }
+
+    /// Gives the statement its own copy. Callees and pointers still see the original.
+    fn privatise(&mut self, variable: VariableId, is_changed: bool, span: Span) {
+        let (ty, original) = (self.program[variable].ty, self.home(variable));
+        let copy = self.new_home(ty, self.program[variable].address_taken);
+        self.assign(copy.clone(), original.read(), span);
+        if is_changed {
+            self.forget(variable, span);
+        }
+        self.threads.copies.push((variable, copy));
     }
 
     fn shared(&mut self, region: RegionId, directive: &Directive, rest: &[Directive], mut sharing: Sharing) {
@@ -91,6 +114,13 @@ impl Compiler<'_> {
         let is_listed = |clause, it: VariableId| {
             directive.listed(clause).any(|listed| Some(listed.0) == program[it].name.as_deref())
         };
+        // These leave 0 or 1, even in a variable that the statement does not name.
+        let truths: Vec<&str> =
+            directive.listed("reduction").filter(|it| matches!(it.1, "&&" | "||")).map(|it| it.0).collect();
+        sharing.apart.extend(self.function.map_or(Vec::new(), |function| program.variables_called(function, &truths)));
+        let is_changed = |it: &VariableId| sharing.apart.contains(it) || sharing.counters.contains(it);
+        let outer_copies = self.threads.copies.len();
+        sharing.copied.iter().for_each(|it| self.privatise(*it, is_changed(it), span));
         for &variable in sharing.apart.iter().chain(&sharing.counters) {
             self.remember_pointers(variable, span);
         }
@@ -99,13 +129,18 @@ impl Compiler<'_> {
         {
             self.forget(variable, span);
         }
-        for start in sharing.starts {
+        for &start in &sharing.starts {
             self.threads.starts.entry(start).or_default().extend(&sharing.apart);
         }
         let team = matches!(construct, Construct::Team(_)).then(|| (region, own_variables(program, region, directive)));
         let outer = team.map(|team| self.threads.team.replace(team));
         self.directed(region, rest);
         outer.into_iter().for_each(|outer| self.threads.team = outer);
+        for (variable, copy) in self.threads.copies.split_off(outer_copies).into_iter().filter(|it| is_changed(&it.0)) {
+            self.remember_pointers(variable, span);
+            let original = self.home(variable);
+            self.assign(original, copy.read(), span);
+        }
         for variable in sharing.apart.into_iter().chain(sharing.counters).filter(|&it| !is_listed("lastprivate", it)) {
             self.forget(variable, span);
         }
@@ -116,8 +151,9 @@ impl Compiler<'_> {
     fn own_changed_by(&self, work: RegionId) -> Vec<VariableId> {
         let (program, team, declared) = (self.program, self.threads.team.as_ref(), self.program.declared_in(work));
         let root = self.function.and_then(|function| program[function].definition()).map(|it| it.root);
-        let is_work =
-            |&it: &RegionId| program.directives(it).iter().any(|it| matches!(it.construct(), Construct::Work(_)));
+        let is_work = |&it: &RegionId| {
+            program.active_directives(it).iter().any(|it| matches!(it.construct(), Construct::Work(_)))
+        };
         let all_work = program.regions_in(team.map(|team| team.0).or(root).unwrap_or(work)).filter(is_work);
         let is_own = |it: &VariableId| match team {
             Some((_, own)) => own.contains(it),
@@ -220,7 +256,7 @@ impl Compiler<'_> {
         for variable in self.function.map_or(Vec::new(), |it| program.variables_called(it, &directive.overwritten())) {
             match self.home(variable) {
                 home if home.shape().is_some_and(|it| it != Shape::Pointer) => self.forget(variable, span),
-                home => self.emit(Op::Clobber { roots: vec![home.read()], what: "this directive may write it", span }),
+                home => self.clobber(vec![home.read()], "this directive may write it", span),
             }
         }
     }
@@ -241,7 +277,7 @@ impl Compiler<'_> {
         let home = self.home(variable);
         match (&home, self.remember_pointers(variable, span)) {
             (Destination::Aggregate(address, 0), _) => {
-                self.emit(Op::Clobber { roots: vec![address.clone()], what: "threads keep it apart", span })
+                self.clobber(vec![address.clone()], "threads keep it apart", span)
             }
             (_, Some(shadow)) => self.assign(home, shadow.read(), span),
             _ => {

@@ -87,6 +87,9 @@ impl Compiler<'_> {
 
     pub(super) fn home(&mut self, id: VariableId) -> Destination {
         let variable = &self.program[id];
+        if let Some((_, copy)) = self.threads.copies.iter().rfind(|it| it.0 == id) {
+            return copy.clone();
+        }
         if let Some(object) = self.survey.object(id) {
             return self.at(Expr::Constant(Scalar::address(object.address())), variable.ty);
         }
@@ -264,7 +267,11 @@ impl Compiler<'_> {
         let shape = self
             .shape(program[left].ty)
             .filter(|it| it.is_floating() && !matches!(op, BinaryOp::And | BinaryOp::Or))?;
-        let [left, right] = [left, right].map(|it| if op.is_comparison() { self.last(it) } else { self.scalar(it) });
+        // Reordering takes no term of a sum out of the product or quotient that the sum is in.
+        let closes_sums = matches!(op, BinaryOp::Multiply | BinaryOp::Divide);
+        let is_sum = |it: ExprId| matches!(program[it].kind, ExprKind::Binary(BinaryOp::Add | BinaryOp::Subtract, ..));
+        let [left, right] = [left, right]
+            .map(|it| if op.is_comparison() || closes_sums && is_sum(it) { self.last(it) } else { self.scalar(it) });
         let leeway = match program.sources.floating(span) {
             _ if matches!((&left, &right), (Expr::Constant(_), Expr::Constant(_))) => None,
             Floating::Exact => None,
@@ -275,6 +282,14 @@ impl Compiler<'_> {
             Some(leeway) => Expr::Loose { op, shape, leeway, span, operands: Box::new([left, right]) },
             None => binary(op, shape, left, right),
         })
+    }
+
+    /// Open MPI's handles point to its own records.
+    fn is_handle(&self, id: ExprId) -> bool {
+        let types = &self.program.types;
+        let Type::Pointer(target) = types[self.program[id].ty] else { return false };
+        let Type::Record(record) = types[target] else { return false };
+        types.size(target).is_none() && types.records[record].tag.as_deref().is_some_and(|tag| tag.starts_with("ompi_"))
     }
 
     fn modelled(&mut self, id: ExprId) -> Option<Expr> {
@@ -312,6 +327,18 @@ impl Compiler<'_> {
             }
             ExprKind::Convert(operand) if matches!(program[operand].kind, ExprKind::Function(_)) => {
                 self.scalar(operand)
+            }
+            ExprKind::Convert(operand) if self.is_handle(operand) && matches!(shape, Shape::Int { .. }) => {
+                Expr::Unmodelled { what: "the number in an MPI handle", span: program[id].span, operands: Vec::new() }
+            }
+            // The compiler may skip this rounding, which bounds the result as a product with 1 would be.
+            ExprKind::Convert(operand)
+                if (self.shape(program[operand].ty), shape) == (Some(Shape::Double), Shape::Float)
+                    && program.sources.floating(program[id].span) == Floating::Relaxed =>
+            {
+                let narrowed = convert(Shape::Double, shape, self.scalar(operand));
+                let operands = Box::new([narrowed, Expr::Constant(Scalar::known(shape.of_float(1.0)))]);
+                Expr::Loose { op: BinaryOp::Multiply, shape, leeway: Leeway::Relaxed, span: program[id].span, operands }
             }
             ExprKind::Convert(operand) if !shape.is_floating() => {
                 convert(self.shape(program[operand].ty)?, shape, self.last(operand))

@@ -123,7 +123,7 @@ impl dyn Host + '_ {
 
     /// Unknown once the program has asked for another locale than "C".
     pub(super) fn locale(&mut self) -> Address {
-        self.state("locale", &|| vec![0; 8])
+        self.state(super::LOCALE, &|| vec![0; 8])
     }
 
     pub(super) fn require_plain_locale(&mut self) -> Step<()> {

@@ -1,7 +1,7 @@
 //! Character classes in the C locale, as glibc's functions give them and as the tables that its macros index.
 
 use super::Model;
-use super::host::{Host, Step};
+use super::host::{Halt, Host, Step};
 
 const UPPER: u16 = 0x100;
 const LOWER: u16 = 0x200;
@@ -76,10 +76,23 @@ pub fn function(name: &str) -> Option<fn(i64) -> Option<i64>> {
     })
 }
 
+pub fn is_character_function(name: &str) -> bool {
+    function(crate::mpi::libc_name(name)).is_some()
+}
+
 /// Returns the address of a pointer to the entry for character 0.
 fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, entry: fn(i64) -> i64) -> Step<()> {
     let content = || (FIRST_INDEX..256).flat_map(|index| entry(index).to_le_bytes().into_iter().take(bytes)).collect();
     let table = host.state(names[0], &content);
+    match host.require_plain_locale() {
+        Err(differs @ Halt::Differs(_)) => return Err(differs),
+        // Locales agree on ASCII and on the end of a file.
+        Err(why) => {
+            host.write_unknown(table, 127 * bytes as u64, &why);
+            host.write_unknown(table.offset(256 * bytes as i64), 128 * bytes as u64, &why);
+        }
+        Ok(()) => {}
+    }
     let pointer = host.state(names[1], &|| vec![0; 8]);
     host.write_pointer(pointer, table.offset(-FIRST_INDEX * bytes as i64));
     host.return_pointer(pointer)
@@ -87,12 +100,12 @@ fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, ent
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
-        "__ctype_b_loc" => |host| locate_table(host, ["classes", "__ctype_b"], 2, |it| classes(it).into()),
+        "__ctype_b_loc" => |host| locate_table(host, ["ctype classes", "__ctype_b"], 2, |it| classes(it).into()),
         "__ctype_tolower_loc" => |host| {
-            locate_table(host, ["lower case", "__ctype_tolower"], 4, |it| change_case(it, u8::to_ascii_lowercase))
+            locate_table(host, ["ctype lower case", "__ctype_tolower"], 4, |it| change_case(it, u8::to_ascii_lowercase))
         },
         "__ctype_toupper_loc" => |host| {
-            locate_table(host, ["upper case", "__ctype_toupper"], 4, |it| change_case(it, u8::to_ascii_uppercase))
+            locate_table(host, ["ctype upper case", "__ctype_toupper"], 4, |it| change_case(it, u8::to_ascii_uppercase))
         },
         _ => return None,
     })

@@ -17,7 +17,11 @@ const PATH: i64 = 24;
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
         "fopen" => open,
-        "fclose" | "fflush" => |host| host.return_integer(0),
+        // What was written may not fit on the disk.
+        "fclose" | "fflush" => |host| match Stream::at_argument(host, 0) {
+            Ok(_) => host.return_integer(0),
+            Err(_) => Ok(()),
+        },
         "fgetc" | "getc" | "_IO_getc" => get_byte,
         "ungetc" => unget_byte,
         "fgets" => get_text,
@@ -33,9 +37,9 @@ pub fn model(name: &str) -> Option<Model> {
         "rewind" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, 0, false)),
         "fseek" | "fseeko" => seek,
         "access" => test_existence,
-        "freopen" | "remove" | "unlink" | "truncate" | "creat" | "mkdir" | "rmdir" | "mkfifo" | "mknod" | "chmod"
-        | "chown" => |host| change_files(host, &[0]),
-        "rename" | "link" | "symlink" => |host| change_files(host, &[0, 1]),
+        "freopen" | "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
+        "mkdir" | "rmdir" | "mkfifo" | "mknod" | "chmod" | "chown" => |host| change_folders(host, &[0]),
+        "rename" | "link" | "symlink" => |host| change_folders(host, &[0, 1]),
         "open" => open_descriptor,
         "system" | "popen" | "chdir" | "fchdir" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat"
         | "linkat" | "symlinkat" | "mkdirat" | "fchmodat" | "posix_spawn" | "posix_spawnp" => |host| {
@@ -103,6 +107,11 @@ fn change_files(host: &mut dyn Host, positions: &[usize]) -> Step<()> {
     Err(Halt::unmodelled("depends on the file system"))
 }
 
+fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Step<()> {
+    host.folders_change();
+    change_files(host, positions)
+}
+
 fn open_descriptor(host: &mut dyn Host) -> Step<()> {
     match host.integer(1) {
         Err(differs @ Halt::Differs(_)) => Err(differs),
@@ -118,7 +127,6 @@ fn return_stream(host: &mut dyn Host, path: &[u8]) -> Step<()> {
     host.return_pointer(stream)
 }
 
-/// Creating a file in the working folder is taken to succeed, as allocation is.
 fn open(host: &mut dyn Host) -> Step<()> {
     let mode = match host.string(1) {
         Ok(mode) => mode,
@@ -139,6 +147,7 @@ fn open(host: &mut dyn Host) -> Step<()> {
     if !creates || name.contains(&b'/') || name.iter().all(|&byte| byte == b'.') {
         return Err(Halt::unmodelled("may or may not be able to write that file"));
     }
+    host.require_writable(name)?;
     return_stream(host, b"")
 }
 

@@ -78,6 +78,9 @@ pub trait Host {
     fn read(&mut self, address: Address, bytes: u8) -> Step<u64>;
     fn read_pointer(&mut self, address: Address) -> Step<Address>;
 
+    /// Whether the byte at `address` is known not to be `byte`, even if it is not known.
+    fn differs(&mut self, address: Address, byte: u8) -> bool;
+
     fn write_bytes(&mut self, address: Address, bytes: &[u8]);
     fn write_pointer(&mut self, address: Address, pointer: Address);
     /// Makes `bytes` bytes unknown, for the reason in `why`, without giving up on the rest of the call.
@@ -95,6 +98,10 @@ pub trait Host {
     /// The content of an input file, or `None` if there is no such file. It halts without `--run-dir`, and for a
     /// file that any rank may write at any time of the run.
     fn file(&mut self, path: &[u8]) -> Step<Option<Arc<[u8]>>>;
+    /// Halts unless a file of that name can be written in the working folder, at any time of the run.
+    fn require_writable(&mut self, name: &[u8]) -> Step<()>;
+    /// Notes that the program makes, replaces or protects something other than a plain file.
+    fn folders_change(&mut self);
     /// Notes that the program creates, changes or removes that file, or any file if the path is unknown. Unlike a
     /// write to memory, this holds even if the model then halts.
     fn file_changes(&mut self, path: Option<&[u8]>);

@@ -17,10 +17,14 @@ mod system;
 #[cfg(test)]
 mod tests;
 
+pub use ctype::is_character_function;
 pub use host::{Address, Datum, Halt, Host, Sign, Step};
 pub use math::{Pure, may_signal_error, pure, rounds_to_integer};
 
 use crate::mpi::libc_name;
+
+/// The state that is unknown once the program has asked for another locale than "C".
+pub const LOCALE: &str = "locale";
 
 pub type Model = fn(&mut dyn Host) -> Step<()>;
 

@@ -115,6 +115,9 @@ impl Conversion {
         if self.flags.contains('\'') || matches!(argument, Datum::Float(_)) {
             host.require_plain_locale()?;
         }
+        if matches!(argument, Datum::Float(number) if number.is_nan()) {
+            return Err(Halt::unmodelled("prints a NaN, whose sign depends on the compiler"));
+        }
         let unused_bits = 64 - 8 * integer_bytes(&self.modifier);
         Ok(match (self.letter, &self.modifier[..]) {
             (b'd' | b'i', _) => self.number(Datum::Int(argument.integer()? << unused_bits >> unused_bits)),

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::Model;
 use super::access::within_limit;
-use super::host::{Address, Datum, Host, Sign, Step};
+use super::host::{Address, Datum, Halt, Host, Sign, Step};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
@@ -70,7 +70,16 @@ fn length(host: &mut dyn Host, limit: Option<usize>) -> Step<()> {
 fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: fn(&u8) -> u8) -> Step<()> {
     let (left, right) = (host.pointer(0)?, host.pointer(1)?);
     for index in 0..bound(host, limit)? {
-        let (left, right) = (fold(&host.byte(left, index)?), fold(&host.byte(right, index)?));
+        let (left, right) = match [(left, host.byte(left, index)), (right, host.byte(right, index))] {
+            [(_, Ok(left)), (_, Ok(right))] => (fold(&left), fold(&right)),
+            [(vague, Err(Halt::Unknown(_))), (_, Ok(byte))] | [(_, Ok(byte)), (vague, Err(Halt::Unknown(_)))]
+                if host.differs(vague.offset(index as i64), byte) =>
+            {
+                host.set_result(Datum::Sign(Sign::Either));
+                return Ok(());
+            }
+            [(_, Err(halt)), _] | [_, (_, Err(halt))] => return Err(halt),
+        };
         if left != right || (ends_at_nul && left == 0) {
             host.set_result(match left.cmp(&right) {
                 Ordering::Less => Datum::Sign(Sign::Negative),

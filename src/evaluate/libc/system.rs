@@ -4,6 +4,7 @@
 //! node and a pointer to `NAME=VALUE`, or to a bare `NAME` that was unset.
 
 use super::Model;
+use super::access::EINVAL;
 use super::host::{Address, Halt, Host, Step};
 
 /// The variables that shells, batch systems, launchers and sites set. A `*` stands for any ending.
@@ -112,6 +113,10 @@ fn add_copied_entry(host: &mut dyn Host, text: &[u8]) -> Step<()> {
 
 fn set_variable(host: &mut dyn Host) -> Step<()> {
     let (name, value) = (host.string(0)?, host.string(1)?);
+    if name.is_empty() || name.contains(&b'=') {
+        host.set_errno(EINVAL);
+        return host.return_integer(-1);
+    }
     if host.integer(2)? == 0 && !variable(host, &name)?.is_null() {
         return host.return_integer(0);
     }

@@ -22,6 +22,7 @@ struct NativeHost {
     held_writes: Vec<(Address, Vec<u8>)>,
     input: Option<Arc<[u8]>>,
     changed_files: Vec<Option<Vec<u8>>>,
+    changes_folders: bool,
 }
 
 fn bytes_at<'a>(address: Address, length: usize) -> &'a mut [u8] {
@@ -44,6 +45,9 @@ impl Host for NativeHost {
     }
     fn read_pointer(&mut self, address: Address) -> Step<Address> {
         self.read(address, 8).map(Address)
+    }
+    fn differs(&mut self, address: Address, byte: u8) -> bool {
+        bytes_at(address, 1)[0] != byte
     }
     fn write_bytes(&mut self, address: Address, bytes: &[u8]) {
         self.held_writes.push((address, bytes.to_vec()));
@@ -70,6 +74,12 @@ impl Host for NativeHost {
     }
     fn file(&mut self, path: &[u8]) -> Step<Option<Arc<[u8]>>> {
         Ok(self.input.clone().filter(|_| path == b"input.txt"))
+    }
+    fn require_writable(&mut self, _name: &[u8]) -> Step<()> {
+        if self.changes_folders { Err(Halt::unmodelled("may find a folder")) } else { Ok(()) }
+    }
+    fn folders_change(&mut self) {
+        self.changes_folders = true;
     }
     fn file_changes(&mut self, path: Option<&[u8]>) {
         self.changed_files.push(path.map(<[u8]>::to_vec));

@@ -13,7 +13,7 @@ use super::datatype::Datatypes;
 use super::failure::Errors;
 use super::topology::Topology;
 use crate::evaluate::code::Pc;
-use crate::evaluate::doubt::DoubtId;
+use crate::evaluate::doubt::{DoubtId, ReasonId};
 use crate::evaluate::frame::ContextId;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::target::ObjectId;
@@ -118,6 +118,10 @@ pub struct Registry {
     pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
     pub may_hint_overtaking: bool,
     pub errors: Errors,
+    /// A library may hold a communicator, and send through it in any of its calls.
+    pub has_lent_communicator: bool,
+    /// Why the communicators that are not followed are unknown.
+    pub unknown_communicators: FxHashSet<ReasonId>,
     /// The objects in which a send has stored its request.
     pub send_requests: FxHashSet<ObjectId>,
 }
@@ -133,6 +137,8 @@ impl Registry {
             far_reaching_ops: IndexSet::default(),
             may_hint_overtaking: false,
             errors: Errors::default(),
+            has_lent_communicator: false,
+            unknown_communicators: FxHashSet::default(),
             send_requests: FxHashSet::default(),
         };
         registry.add_family(vec![Draft::plain(everyone.iter().copied().collect())], traffic);

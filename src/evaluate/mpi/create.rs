@@ -99,6 +99,7 @@ impl Machine<'_> {
 
     fn store_unknown_communicator(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
         let why = self.space.doubts.number(why);
+        self.registry.unknown_communicators.insert(self.space.doubts[why].reason);
         self.space.store(it.ranks(), &output(it, signature), self.vendor().handle_bytes() as u8, Value::unknown(why));
     }
 

@@ -164,6 +164,7 @@ impl Machine<'_> {
             "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
             _ if name.ends_with("_c2f") || name.ends_with("_f2c") => {
                 let why = self.doubt_in(it, "converts a handle for Fortran");
+                self.registry.has_lent_communicator |= name == "Comm_c2f";
                 self.set_unknown_result(it, why);
                 self.spoil_outputs(it, signature, why);
             }
