@@ -84,16 +84,23 @@ impl Flow<'_> {
             };
             modes.extend(mode.map(|mode| (id, mode)));
         }
-        let redirects = |&(_, it): &_| matches!(Callee::of(program, it), Callee::Libc(known) if known.redirects);
+        let is_standard = |id: InstructionId| {
+            let descriptor = program[id].call().and_then(|call| self.constant(*call.arguments.first()?));
+            matches!(descriptor, Some(0..=2))
+        };
+        let redirects = |&(id, it): &_| matches!(Callee::of(program, it), Callee::Libc(known) if known.redirects || (known.closes && is_standard(id)));
         let any = modes.values().copied().max();
         let console = any.filter(|_| self.library_calls().iter().any(redirects));
         for (id, known) in handled {
             let argument = |position: usize| program[id].call()?.arguments.get(position).copied();
             let opened = match known.file {
-                FileRole::Descriptor => match argument(0).and_then(|it| self.constant(it)) {
-                    Some(0..=2) => console,
-                    _ => any,
-                },
+                FileRole::Descriptor => {
+                    if is_standard(id) {
+                        console
+                    } else {
+                        any
+                    }
+                }
                 FileRole::Stream(position) => {
                     let streams = argument(position).map(|it| self.targets(it)).unwrap_or_default();
                     let mode = |&stream: &u32| match self.pointers().objects.get_index(stream as usize) {

@@ -3,8 +3,9 @@
 //! Without such a witness each rank is a function of the messages on its channels, so no change of timing changes
 //! a result, as long as each channel keeps its order.
 
-use super::Flow;
 use super::library::{Callee, mpi_callee};
+use super::sections::{Event, Poly, ROOT};
+use super::{Flow, Footprint};
 use crate::ir::*;
 use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode, Tie};
 
@@ -36,10 +37,23 @@ impl<'a> Flow<'a> {
 
     /// Of an MPI call that communicates.
     pub fn news(&self, id: InstructionId) -> News {
-        *self.known.news.borrow_mut().entry(id).or_insert_with(|| self.find_news(id).unwrap_or(News::Signal))
+        *self.known.news.borrow_mut().entry(id).or_insert_with(|| self.find_news(id, None).unwrap_or(News::Signal))
     }
 
-    fn find_news(&self, id: InstructionId) -> Option<News> {
+    /// The same for one caller of a helper, which may pass it data in one place and a token in another.
+    pub fn news_at(&self, event: &Event) -> News {
+        let (Some(id), Some(call)) = (event.instruction, event.mpi()) else { return News::Signal };
+        if event.frame == ROOT || self.news(id) != News::Data {
+            return self.news(id);
+        }
+        let mut data = Footprint::default();
+        call.through(Role::ReceiveBuffer)
+            .for_each(|it| data.union_with(&Footprint::new(&it.section.objects, it.section.part)));
+        let is_empty = call.argument(Role::ReceiveCount).and_then(Poly::as_constant) == Some(0);
+        self.find_news(id, Some(data)).filter(|_| !is_empty).unwrap_or(News::Signal)
+    }
+
+    fn find_news(&self, id: InstructionId, data: Option<Footprint>) -> Option<News> {
         let (program, paths, call) = (self.program, self.paths(), self.program[id].call()?);
         let known = mpi_callee(program, call)?;
         if matches!(known.kind, Kind::Send(SendMode::Standard, _)) {
@@ -48,7 +62,7 @@ impl<'a> Flow<'a> {
         let argument = |role| call.arguments.get(known.position(role)?).copied();
         let buffer = argument(Role::ReceiveBuffer)?;
         let is_empty = argument(Role::ReceiveCount).and_then(|count| self.constant(count)) == Some(0);
-        let data = self.buffer(id, known.position(Role::ReceiveBuffer)?);
+        let data = data.or_else(|| Some(self.buffer(id, known.position(Role::ReceiveBuffer)?)))?;
         // A token is sent from the variable into which it is received.
         let sends = |region: RegionId| {
             let mut calls = program[region].instructions().iter().filter_map(|&it| program[it].call());

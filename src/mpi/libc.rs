@@ -38,6 +38,8 @@ pub struct LibcEffects {
     pub file: FileRole,
     /// It may send a standard stream to a file.
     pub redirects: bool,
+    /// The next file that is opened may take the place of its descriptor.
+    pub closes: bool,
     /// It writes what earlier calls have left in the stream's buffer.
     pub flushes: bool,
 }
@@ -165,6 +167,7 @@ impl LibcEffects {
                 ("descriptor", _) => parsed.file = FileRole::Descriptor,
                 ("opens", position) => parsed.file = FileRole::Opens(position.parse().ok()?),
                 ("redirects", _) => parsed.redirects = true,
+                ("closes", _) => parsed.closes = true,
                 ("flushes", _) => parsed.flushes = true,
                 ("state", name) => parsed.state = Some(name),
                 _ => return None,

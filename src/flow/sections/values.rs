@@ -5,6 +5,7 @@ use super::symbols::{Entry, Meaning, Operation, Scalar, not};
 use super::walk::Walker;
 use super::{Access, EventKind, Poly, Prover, Section};
 use crate::flow::effects::way_to;
+use crate::flow::library::constant;
 use crate::flow::{Actions, Objects, Origin, Part};
 use crate::ir::*;
 
@@ -174,21 +175,37 @@ impl Walker<'_> {
             && (is_at_least(&excess, above) || is_at_least(&-&excess, below))
     }
 
-    /// Whether an unsigned value may come from a negative constant, so that adding it is meant to subtract.
+    /// Whether an unsigned value may come from a negative one, so that adding it is meant to subtract.
     fn may_be_negated(&self, expr: ExprId) -> bool {
-        let is_unsigned = |expr: ExprId| scalar(self.program, self.program[expr].ty) == Some(Scalar::Unsigned);
-        let is_negated = |origin: Origin| {
-            let Origin::Computed(value) = origin else { return false };
-            match self.program[self.program.unconverted(value)].kind {
+        let (program, operand) = (self.program, self.program.unconverted(expr));
+        let is_unsigned = |expr: ExprId| scalar(program, program[expr].ty) == Some(Scalar::Unsigned);
+        let (ExprKind::Load(place), true) = (&program[operand].kind, is_unsigned(expr) && is_unsigned(operand)) else {
+            return false;
+        };
+        let index = match program[*place].kind {
+            PlaceKind::Element { index, .. } => Some(index),
+            PlaceKind::Deref(pointer) if let ExprKind::Offset { index, .. } = program[pointer].kind => Some(index),
+            _ => None,
+        };
+        // A table may hold the offsets of neighbours, however it was filled.
+        self.has_negative_origin(expr, index.is_some_and(|it| constant(program, it).is_none()), 2)
+    }
+
+    /// `otherwise` is the answer for a value that is computed in some other way than by negation.
+    fn has_negative_origin(&self, expr: ExprId, otherwise: bool, depth: u32) -> bool {
+        let is_negative = |origin: Origin| match origin {
+            Origin::Zero => false,
+            Origin::Call(_) => otherwise,
+            Origin::Computed(value) => match self.program[self.program.unconverted(value)].kind {
                 ExprKind::Int { value, .. } => !(0..1 << 31).contains(&value),
                 ExprKind::Unary(UnaryOp::Negate | UnaryOp::Complement, _) => true,
-                _ => false,
-            }
+                ExprKind::Load(_) | ExprKind::Select { .. } if depth > 0 => {
+                    self.has_negative_origin(self.program.unconverted(value), otherwise, depth - 1)
+                }
+                _ => otherwise,
+            },
         };
-        is_unsigned(expr)
-            && is_unsigned(self.program.unconverted(expr))
-            && matches!(self.program[self.program.unconverted(expr)].kind, ExprKind::Load(_))
-            && self.flow.origins(expr).is_some_and(|origins| origins.into_iter().any(is_negated))
+        self.flow.origins(expr).map_or(otherwise, |origins| origins.into_iter().any(is_negative))
     }
 
     fn arithmetic(&mut self, op: BinaryOp, left: Poly, right: Poly, ty: TypeId) -> Option<Poly> {

@@ -304,6 +304,7 @@ impl Scene<'_> {
         let Some(mut awaited) = event.instruction.map(|it| self.posted_anywhere(it, call.known)) else {
             return Awaited::default();
         };
+        awaited.news = self.context.flow.news_at(event);
         awaited.may_send_much = call.may_send_much();
         awaited.buffer_names = self.buffer_names(event);
         let exact = call.accesses.iter().filter(|(position, _)| Some(*position) != call.known.position(Role::Request));

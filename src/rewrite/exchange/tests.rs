@@ -40,6 +40,7 @@ fn a_file_shows_the_order_of_ranks_unless_a_barrier_gives_it_too() {
         ("if (rank == 0) symlink(\"a\", \"b\");".into(), "sum = access(\"b\", 0);".into(), "order-revealed"),
         (format!("{opened} fputc(1, f); fflush(f);"), "sum = fgetc(f);".into(), "order-revealed"),
         (format!("{opened} fputc(1, f); {barrier} rewind(f);"), "sum = fgetc(f);".into(), "order-revealed"),
+        (format!("close(1); {opened} puts(\"a\");"), read.into(), "order-revealed"),
         (format!("{opened} dup2(fileno(f), 1); {barrier} puts(\"a\");"), "puts(\"b\");".into(), "order-revealed"),
         (format!("{write} if (argc > 1) {barrier}"), read.into(), "order-revealed"),
         (format!("{write} MPI_Barrier(MPI_COMM_SELF);"), read.into(), "order-revealed"),
@@ -177,6 +178,8 @@ fn unsigned_arithmetic_may_wrap_around() {
     let steps = |first: &str| format!("static const unsigned steps[] = {{{first}, 1}};");
     let turn = "sum += (in + 3)[1u + steps[i % 2]];";
     assert_eq!(["0", "-1"].map(|first| is_proved_apart(&steps(first), "", turn)), [true, false]);
+    assert!(!is_proved_apart("static unsigned steps[2];", "steps[0] = argc - 2;", turn));
+    assert!(!is_proved_apart("static unsigned step;", "int k = -argc; step = k;", "sum += (in + 3)[1u + step];"));
 }
 
 #[test]
@@ -268,4 +271,14 @@ fn threads_that_communicate_can_tell_the_order() {
         verdict("", [&before, RECEIVE, &format!("{SEND} work();")])
     };
     assert_eq!(["FUNNELED", "MULTIPLE"].map(rule), ["moved", "order-revealed"]);
+}
+
+#[test]
+fn a_helper_that_receives_data_elsewhere_may_receive_a_signal_here() {
+    let moves = |arguments: &str| {
+        let get = "static int token; static void get(int *into, int n) { MPI_Recv(into, n, MPI_INT, 0, 0, W, S); }";
+        let after = format!("get({arguments});\n{SEND}\nwork();\nsum += in[0]; puts(\"\"); get(in, 4);");
+        rewrite(&[], get, ["", "", &after]).text.contains("MPI_Irecv")
+    };
+    assert_eq!(["in, 2", "in, 0", "&token, 1"].map(moves), [true, false, false]);
 }

@@ -375,7 +375,7 @@ impl<'s> Scan<'s> {
             .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
         window.held.add(Some(window.members.len()), held);
         window.buffer_names.extend(scene.buffer_names(event));
-        window.news = window.news.max(scene.context.flow.news(call.instruction));
+        window.news = window.news.max(scene.context.flow.news_at(event));
         window.may_send_much |= posts_send;
         window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
         Ok(())
