@@ -1,4 +1,6 @@
 //! Phases without a rank count: the greedy cut, by the number of different destinations alone.
+//!
+//! Empty messages do not count where a packet network can take them.
 
 use std::ops::Range;
 
@@ -26,8 +28,9 @@ pub fn cut_by_degree(program: &Program, sends: &[Connection], network: &Network)
     let tree = Tree::new(&shapes, &Facts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[] });
     let degree = |leaves: &Range<usize>| {
         let mut peers: FxHashSet<u32> = FxHashSet::default();
-        for leaf in &tree.leaves[leaves.clone()] {
-            peers.insert(sends[leaf.site].peer?);
+        let needs_a_port = |send: &&Connection| !send.is_empty || network.packet_rate.is_none();
+        for send in tree.leaves[leaves.clone()].iter().map(|leaf| &sends[leaf.site]).filter(needs_a_port) {
+            peers.insert(send.peer?);
         }
         Some(peers.len() as u32)
     };

@@ -34,6 +34,10 @@ pub struct Connection {
     pub source: Option<String>,
     /// A further condition on data decides, in each turn of some loop.
     pub is_conditional: bool,
+    /// Some loop sends it again and again to the same peers, whatever its class.
+    pub is_repeated: bool,
+    /// Its messages have no bytes.
+    pub is_empty: bool,
     /// Where a rank may have ended in good order by then, on a condition that `source` does not give.
     pub unless_ended_at: Option<Position>,
     pub destination: String,
@@ -211,6 +215,8 @@ impl<'t, 'a> Describer<'t, 'a> {
             path: send.path.clone(),
             class,
             source: self.guard(&conditions),
+            is_repeated: !send.left_loops.is_empty(),
+            is_empty: send.bytes.iter().any(|&it| self.terms.constant(it) == Some(0)),
             is_conditional: send.is_approximate,
             unless_ended_at: send.cut_off_at.map(|span| self.terms.program.sources.position(span)),
             destination: text(send.destination),

@@ -27,6 +27,8 @@ pub struct Code {
     pub condition: Option<String>,
     pub lines: Vec<Line>,
     pub has_unknown_volume: bool,
+    /// It stands ahead of a loop that sends to the same peer in each turn.
+    pub serves_a_loop: bool,
     /// The program's variables that it reads, if it is harmless whatever they hold.
     pub harmless_reads: Option<Vec<VariableId>>,
 }
@@ -74,8 +76,11 @@ impl<'t, 'a> Coder<'t, 'a> {
         let mut doubtful =
             self.terms.subterms(crate::symbolic::terms_of(&items, true), |it| !self.names.contains_key(&it));
         doubtful.retain(|&it| matches!(*self.terms.node(it), Node::Variable(variable) if may_look_unset(variable)));
-        let mut entries = Vec::new();
-        crate::symbolic::each_send(&items, &mut |send| entries.extend(send.entries.iter().copied()));
+        let (mut entries, mut serves_a_loop) = (Vec::new(), false);
+        crate::symbolic::each_send(&items, &mut |send| {
+            entries.extend(send.entries.iter().copied());
+            serves_a_loop |= !send.left_loops.is_empty();
+        });
         let mut common = common_prefix(items.iter().map(|item| &item.guard()[..])).to_vec();
         let is_rank = |&part: &Term| matches!(self.terms.node(part), Node::Query(Query::Rank, _));
         let is_for_all = |condition: &&Term| {
@@ -98,7 +103,13 @@ impl<'t, 'a> Coder<'t, 'a> {
         }
         let quiet = |line: &str| (!doubtful.is_empty()).then(|| (0, line.to_owned()));
         lines.extend(quiet("MPIWEAVE_QUIET;").into_iter().chain(body).chain(quiet("MPIWEAVE_END_QUIET;")));
-        Some(Code { condition, lines, has_unknown_volume: self.has_unknown_volume, harmless_reads: None })
+        Some(Code {
+            condition,
+            lines,
+            has_unknown_volume: self.has_unknown_volume,
+            serves_a_loop,
+            harmless_reads: None,
+        })
     }
 
     /// Declares variables for the world's rank and size, where the program has none at hand.

@@ -35,6 +35,8 @@ pub struct Demand {
     pub collective_phases: FxHashSet<u32>,
     /// The phases with a send whose peer the evaluation does not know.
     pub uncertain_phases: FxHashSet<u32>,
+    /// Without a planned run: the phases whose peers may change, but stay the same for the turns of some inner loop.
+    pub episodic_phases: FxHashSet<u32>,
 }
 
 /// What a site's flows come to.
@@ -120,10 +122,16 @@ impl Demand {
         let mut demand = Demand { phase_count: phases.len(), ..Demand::default() };
         for phase in phases {
             demand.uncertain_phases.insert(phase.number);
-            for path in phase.sends.iter().map(|&send| &sends[send].path) {
-                let need =
-                    if network.packet_rate.is_some() && is_dynamic(path) { Need::Unwanted } else { Need::Required };
-                demand.sites.push(Site { path: path.to_vec(), phase: phase.number, need, id: None });
+            let members = || phase.sends.iter().map(|&send| &sends[send]);
+            let is_episodic = members().filter(|it| !it.is_empty).all(|it| it.is_repeated && is_dynamic(&it.path));
+            demand.episodic_phases.extend(is_episodic.then_some(phase.number));
+            for send in members() {
+                let need = match network.packet_rate {
+                    Some(_) if is_dynamic(&send.path) && (send.is_empty || !is_episodic) => Need::Unwanted,
+                    Some(_) if send.is_empty => Need::Welcome,
+                    _ => Need::Required,
+                };
+                demand.sites.push(Site { path: send.path.to_vec(), phase: phase.number, need, id: None });
             }
         }
         demand

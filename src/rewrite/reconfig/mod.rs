@@ -102,7 +102,11 @@ pub fn run(context: &Context) -> Result<Outcome> {
 /// A circuit that is set up for each message costs more than it saves. Where the peers are known, the rehearsal tells.
 fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &mut Vec<Block>, outcome: &mut Outcome) {
     let is_unchecked = |block: &Block| demand.uncertain_phases.contains(&block.number());
-    for block in blocks.extract_if(.., |block| block.is_restless && block.is_single && is_unchecked(block)) {
+    let is_brief = |block: &mut Block| {
+        (block.is_restless && block.is_single && is_unchecked(block))
+            || (!block.code.serves_a_loop && block.phases.iter().all(|it| demand.episodic_phases.contains(it)))
+    };
+    for block in blocks.extract_if(.., is_brief) {
         let reason = "the peer is known only just before each message, so it is left to the packet network";
         outcome.refusals.push(Refusal::new(context.program[block.spot.statement].span, "dynamic-peers", reason));
     }

@@ -63,7 +63,7 @@ pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<Code> 
     }
     lines.extend([(0, "};".into()), (0, format!("mpiweave_table({name}, {});", rows.len()))]);
     let condition = Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}"));
-    Some(Code { condition, lines, has_unknown_volume: false, harmless_reads: Some(Vec::new()) })
+    Some(Code { condition, lines, harmless_reads: Some(Vec::new()), ..Code::default() })
 }
 
 #[cfg(test)]

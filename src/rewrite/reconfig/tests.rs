@@ -310,6 +310,17 @@ fn a_peer_that_keeps_changing_is_left_to_the_packet_network() {
 }
 
 #[test]
+fn without_a_planned_run_peers_that_last_for_an_inner_loop_get_circuits_and_empty_messages_get_none() {
+    let barrier = "static void meet(void) {
+  for (int by = 1; by < size; by *= 2) MPI_Send(data, 0, MPI_CHAR, (rank + by) % size, 0, MPI_COMM_WORLD); }";
+    let body = "while (rand()) { int to = rand() % size; meet();
+    for (int i = 0; i < 99; i++) SEND(to); }\n  meet();";
+    let code = code(&rewrite(&source(barrier, body), "ocs", None));
+    assert_eq!(code.matches("mpiweave_peer(").count(), 1, "{code}");
+    assert!(code.contains("mpiweave_peer(MPI_COMM_WORLD, to, 99000000.0);"), "{code}");
+}
+
+#[test]
 fn a_table_stands_in_where_code_would_keep_changing_the_circuits() {
     let functions = "static int next(void) { static unsigned turn; return (rank + 1 + turn++ * 7 % 3) % size; }";
     let body = "for (int i = 0; i < 99; i++) { data[i % 2] ^= 1; int to = (next() + data[0] * data[1] * size) % size; SEND(to); }";
