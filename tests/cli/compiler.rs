@@ -221,7 +221,13 @@ fn what_depends_on_an_order_that_gcc_may_change_is_unknown() {
     computes(
         "",
         declarations,
-        &["-other + next() + 20", "count + next()", "next() - twice() + 20", "2 * step(&count) + other"],
+        &[
+            "-other + next() + 20",
+            "count + next()",
+            "next() * 256 + next() + count",
+            "next() - twice() + 20",
+            "2 * step(&count) + other",
+        ],
     );
     for value in [
         "-count + next()",

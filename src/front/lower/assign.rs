@@ -3,7 +3,7 @@
 use super::call::Prepared;
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
-use super::order::Mark;
+use super::order::{Mark, is_plain};
 use super::{CType, Done, Lowerer};
 use crate::front::syntax::ast::{Expr, ExprKind};
 use crate::front::syntax::{Outcome, fail};
@@ -63,11 +63,15 @@ impl Lowerer<'_> {
         self.finish_assignment(&place, prepared, source.span, usage, span)
     }
 
-    /// gcc may drop a cast around a call, and leaves a source's variables unread until the target has had its effects.
+    /// gcc may simplify a source to a bare call, and leaves its variables unread until the target has had its effects.
     fn unordered_target(&mut self, [start, middle]: [Mark; 2], source: &Expr, has_effects: bool, span: Span) {
         let is_plain = match source.without_parentheses().kind {
             ExprKind::Call(..) => true,
-            ExprKind::Binary(_, _, ref right) => !has_effects || matches!(right.kind, ExprKind::Number),
+            ExprKind::Binary(op, ref left, ref right) if matches!(right.kind, ExprKind::Number) => {
+                let neutral = if matches!(op, BinaryOp::Multiply | BinaryOp::Divide) { b"1" } else { b"0" };
+                is_plain(left) && self.tokens().spelling(right.span.first) != neutral
+            }
+            ExprKind::Binary(..) => !has_effects,
             _ => false,
         };
         self.unordered([start, middle, self.mark()], Vec::new(), is_plain, span);

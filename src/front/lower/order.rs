@@ -84,11 +84,17 @@ pub fn is_plain(operand: &ast::Expr) -> bool {
     }
 }
 
-/// gcc also leaves the terms of a sum in their order.
+/// gcc also leaves the terms of a sum in their order, of which the first may be a call with a constant factor.
 pub fn is_plain_under(op: BinaryOp, operand: &ast::Expr) -> bool {
     match &operand.without_parentheses().kind {
         Written::Binary(BinaryOp::Add, left, right) if op == BinaryOp::Add => {
             is_plain(right) && is_plain_under(op, left)
+        }
+        Written::Binary(BinaryOp::Multiply, left, right) if op == BinaryOp::Add => {
+            // A variable times 1 would be a bare variable, which gcc moves.
+            let is_call = |factor: &ast::Expr| matches!(factor.without_parentheses().kind, Written::Call(..));
+            matches!(left.kind, Written::Number) && is_call(right)
+                || is_call(left) && matches!(right.kind, Written::Number)
         }
         _ => is_plain(operand),
     }
