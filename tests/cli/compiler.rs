@@ -145,6 +145,8 @@ fn what_is_not_understood_is_unknown_unless_it_is_called_harmless() {
         is_unknown(predict(declarations, "8", flags)).says(&format!("--harmless={word}"));
         predict(declarations, "8", &format!("{flags} --harmless={word}")).prints("\n0,1,1,8\n");
     }
+    is_unknown(predict("", "({ int local = 4; __builtin_constant_p(local); })", "-O2"));
+    predict("", "__builtin_constant_p(4) + __builtin_constant_p(argc)", "").prints("\n0,1,1,1\n");
     is_unknown(predict("int wide __attribute__((aligned(64)));", "__alignof__(wide)", ""));
 }
 

@@ -70,7 +70,12 @@ impl Lowerer<'_> {
             ("assume", _) => self.void(span),
             ("constant_p", [expr]) => {
                 let value = self.unevaluated(|this| this.folded(expr))?;
-                self.integer(self.truth_of(&value).is_some().into(), CType::int(), span)
+                // An optimiser may find more. System headers only choose between forms of one computation with it.
+                let is_open = self.tokens().dialect.optimizes && !self.frame.mode.constant && !self.is_system(span);
+                match self.truth_of(&value) {
+                    None if is_open => self.unmodelled("a question to the optimiser", &[], CType::int(), span),
+                    truth => self.integer(truth.is_some().into(), CType::int(), span),
+                }
             }
             ("object_size" | "dynamic_object_size", _) => {
                 self.unmodelled("an object's size", &[], CType::size_t(), span)
