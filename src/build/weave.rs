@@ -162,7 +162,7 @@ impl Link<'_> {
             minds_warnings: false,
             ..vendor::input(units, None, self.vendor)?
         };
-        let job = Job { unknown_functions: program.unknown_functions, ..plan(input)? };
+        let job = Job { unknown_functions: program.unknown_functions, is_for_one_build: true, ..plan(input)? };
         let mut rewritten = self.timed("analyse", |_| rewrite::run(&job, None))?;
         rewritten.warnings.extend(program.warnings);
         if let Some(input) = program.recorded.iter().find_map(|(_, record)| record.changed_input()) {

@@ -7,20 +7,22 @@ use std::sync::Arc;
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lex::{Standard, Symbol, Tokens};
+use super::lex::{MacroDirective, MacroOrigin, Standard, Symbol, Tokens, Unknown};
 use super::linker::Linker;
 use super::locate::{Location, Locator};
 use super::lower::{Declared, Lowered, Meaning};
 use super::preprocess::Unit;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::ir::{Program, RecordId, Span, VariableId};
+use crate::ir::{Line, Program, RecordId, Span, VariableId};
 use crate::source::SourceFile;
 
 pub struct Loaded {
     pub program: Program,
     pub warnings: Vec<Diagnostic>,
-    locator: Locator,
+    /// That of the original, if this is a widened program.
+    locator: Arc<Locator>,
+    units: Vec<Arc<Unit>>,
     /// The user's units that are part of the program.
     linked: Vec<u32>,
     other_mains: Vec<PathBuf>,
@@ -51,6 +53,15 @@ pub enum MacroSource {
 
 impl Loaded {
     pub(super) fn new(input: &Input, units: Vec<Arc<Unit>>, lowered: Lowered, linker: Linker) -> Loaded {
+        Loaded::with_locator(Arc::new(Locator::new(input, units.clone())), units, lowered, linker)
+    }
+
+    /// A program whose units are rebuilt from those of this one, and whose text is this one's.
+    pub(super) fn varied(&self, units: Vec<Arc<Unit>>, lowered: Lowered, linker: Linker) -> Loaded {
+        Loaded::with_locator(self.locator.clone(), units, lowered, linker)
+    }
+
+    fn with_locator(locator: Arc<Locator>, units: Vec<Arc<Unit>>, lowered: Lowered, linker: Linker) -> Loaded {
         let Lowered { program, declared, record_spans, .. } = lowered;
         let by_name = |declared: Vec<Declared>| {
             let mut by_name: FxHashMap<Symbol, Vec<Declared>> = FxHashMap::default();
@@ -62,7 +73,8 @@ impl Loaded {
             program,
             warnings: Vec::new(),
             linked: (0..units.len() as u32).filter(is_linked).collect(),
-            locator: Locator::new(input, units),
+            locator,
+            units,
             other_mains: linker.other_mains,
             declared: declared.into_iter().map(by_name).collect(),
             record_spans,
@@ -70,7 +82,27 @@ impl Loaded {
     }
 
     fn unit(&self, unit: u32) -> &Unit {
-        &self.locator.units[unit as usize]
+        &self.units[unit as usize]
+    }
+
+    pub(super) fn locator(&self) -> &Locator {
+        &self.locator
+    }
+
+    /// The tokens of the original program in a span of a widened one. If it has none, the next of them.
+    pub fn original(&self, span: Span) -> Span {
+        let origins = self.units.get(span.unit as usize).map_or(&[][..], |unit| &unit.tokens.origins);
+        match (origins.get(span.first as usize), origins.get(span.last as usize)) {
+            (Some(&(first, _)), Some(&(last, is_own))) => {
+                Span { first, last: first.max(last.saturating_sub(u32::from(!is_own))), ..span }
+            }
+            _ => span,
+        }
+    }
+
+    /// Whether the token is one of the original program.
+    fn is_original(&self, unit: u32, token: u32) -> bool {
+        self.units.get(unit as usize).and_then(|unit| unit.tokens.origins.get(token as usize)).is_none_or(|it| it.1)
     }
 
     fn tokens_of(&self, span: Span) -> &Tokens {
@@ -80,13 +112,20 @@ impl Loaded {
     /// `None` if the span starts or ends inside a macro's body, in an argument that its macro uses twice, in a system
     /// header, or in two different files.
     pub fn locate(&self, span: Span) -> Option<Location> {
-        self.locator.locate(span).filter(|(_, is_exact)| *is_exact).map(|(location, _)| location)
+        let is_written = self.is_original(span.unit, span.first) && self.is_original(span.unit, span.last);
+        self.locator
+            .locate(self.original(span))
+            .filter(|(_, is_exact)| *is_exact && is_written)
+            .map(|(location, _)| location)
     }
 
     /// The least run of bytes whose expansion holds the span: a span in a macro's body gives the whole invocation.
     pub fn locate_enclosing(&self, span: Span) -> Option<Location> {
-        let (location, is_exact) = self.locator.locate(span)?;
+        let (location, is_exact) = self.locator.locate(self.original(span))?;
+        let is_added = !(span.first..=span.last).any(|token| self.is_original(span.unit, token));
+        let start = location.invocation.as_ref().unwrap_or(&location.bytes).start;
         Some(match location.invocation {
+            _ if is_added => Location { bytes: start..start, invocation: None, ..location },
             Some(bytes) if !is_exact => Location { bytes, invocation: None, ..location },
             _ => location,
         })
@@ -94,7 +133,7 @@ impl Loaded {
 
     /// Where the span starts in the real file, with its column. Failing that, the line that the preprocessor gave.
     pub fn position(&self, span: Span) -> Position {
-        match self.locator.locate(Span { last: span.first, ..span }) {
+        match self.locator.locate(self.original(Span { last: span.first, ..span })) {
             Some((location, _)) => location.file.position(location.bytes.start),
             None => self.program.sources.position(span),
         }
@@ -128,7 +167,8 @@ impl Loaded {
     /// Whether code inserted just before the span could write the variable's name and mean that variable.
     pub fn is_visible(&self, variable: VariableId, before: Span) -> bool {
         self.program[variable].name.as_deref().is_some_and(|name| {
-            self.meaning(name, before) == Some(Meaning::Variable(variable)) && !self.locator.is_replaced(name, before)
+            self.meaning(name, before) == Some(Meaning::Variable(variable))
+                && !self.locator.is_replaced(name, self.original(before))
         })
     }
 
@@ -175,7 +215,53 @@ impl Loaded {
 
     /// Whether `name` is a macro anywhere in the span's translation unit.
     pub fn is_macro(&self, name: &str, span: Span) -> bool {
-        self.locator.is_macro(span.unit, name)
+        self.locator.is_macro(span.unit, name) || self.has_unseen_macro(span.unit, name)
+    }
+
+    /// Whether the user's text or flags define or remove a macro of this name in the unit.
+    pub fn is_users_macro(&self, name: &str, unit: u32) -> bool {
+        let tokens = &self.locator.units[unit as usize].tokens;
+        let mut directives = self
+            .locator
+            .macros(unit as usize)
+            .directives(name.as_bytes())
+            .iter()
+            .map(|&it| &tokens.macros[it as usize]);
+        let is_users = |it: &MacroDirective| {
+            it.origin == MacroOrigin::Flag
+                || it.origin == MacroOrigin::File && !tokens.inclusions[it.inclusion as usize].system
+        };
+        directives.any(is_users) || self.has_unseen_macro(unit, name)
+    }
+
+    /// Arms that were not compiled count once [`super::Variations`] has read them.
+    fn has_unseen_macro(&self, unit: u32, name: &str) -> bool {
+        self.locator.units[unit as usize].tree.get().is_some_and(|tree| tree.macro_names.contains(name.as_bytes()))
+    }
+
+    /// The tokens of a unit that hold the number of their line in this file, each with the offset at which its use ends.
+    pub fn line_numbers(&self, unit: u32, file: &Path) -> Vec<(u32, usize)> {
+        let (tokens, compiled) = (&self.unit(unit).tokens, self.locator.line_numbers(unit as usize, file));
+        if tokens.origins.is_empty() {
+            return compiled;
+        }
+        let compiled: FxHashMap<u32, usize> = compiled.into_iter().collect();
+        let offset = |(token, &(origin, is_own)): (u32, &(u32, bool))| match tokens.mark(token).value {
+            Some(Unknown::Line) => {
+                let next =
+                    self.locator.locate(Span { unit, first: origin, last: origin }).map(|(location, _)| location);
+                Some((token, next.filter(|it| *it.file.path == *file).map_or(usize::MAX, |it| it.bytes.end)))
+            }
+            _ => Some((token, *compiled.get(&origin).filter(|_| is_own)?)),
+        };
+        (0..).zip(&tokens.origins).filter_map(offset).collect()
+    }
+
+    /// A token of the unit that no directive after the line of this offset precedes. 0 if none is known.
+    pub fn token_by(&self, unit: u32, file: &SourceFile, offset: usize) -> u32 {
+        let (tokens, line) = (&self.unit(unit).tokens, file.line(offset));
+        let is_there = |it: &&Line| it.file == file.path && it.number >= line && file.renumberings.is_empty();
+        tokens.lines.iter().find(is_there).map_or(0, |it| it.first_token.saturating_sub(u32::from(it.number > line)))
     }
 
     /// Those of a unit, in order.

@@ -14,6 +14,7 @@ mod preprocess;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod vary;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +22,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 pub use input::{CompileCommand, Input, Overlay, resolve};
-pub use lex::Standard;
 pub use loaded::{Loaded, MacroLine, MacroSource};
 pub use locate::Location;
 pub use lower::Meaning;
@@ -29,10 +29,11 @@ pub use neighbours::left_out_senders;
 pub use preprocess::{
     Compiler, Mirror, PATH_VARIABLES, check_syntax, check_warnings, family_of, installed_mpi, is_wrapper,
 };
+pub use vary::{Held, Switch, Variations, Widened};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{note_input, real_path};
-use crate::ir::{Body, ExprId, ExprKind, FunctionId, Node, Program, Span, Storage};
+use crate::ir::{Body, Program, Span, Storage};
 use crate::threads::on_large_stack;
 use linker::Linker;
 use lower::Problem;
@@ -127,7 +128,9 @@ fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Dia
             check_syntax(input, command)?;
         }
     }
-    let reached = if problems.is_empty() { None } else { reachable(&loaded.program) };
+    let program = &loaded.program;
+    let roots = program.main.filter(|_| !problems.is_empty()).map(|main| [&program.constructors[..], &[main]].concat());
+    let reached = roots.and_then(|roots| program.reachable_from(roots));
     let warning = |problem: &Problem| {
         let (subject, consequence) = match problem.function {
             Some(function) => {
@@ -145,40 +148,6 @@ fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Dia
         .at(loaded.position(span(problem)))
     };
     Ok(problems.iter().map(warning).collect())
-}
-
-/// The functions that a run may enter. `None` if that may be any.
-fn reachable(program: &Program) -> Option<FxHashSet<FunctionId>> {
-    let named = |expr: ExprId| {
-        program.nodes(expr).filter_map(|node| match node {
-            Node::Expr(expr) => match program[expr].kind {
-                ExprKind::Function(function) => Some(function),
-                _ => None,
-            },
-            Node::Place(_) => None,
-        })
-    };
-    let mut pending = [&program.constructors[..], &[program.main?]].concat();
-    for variable in program.variables.values() {
-        if let Storage::Static { initializer } = &variable.storage {
-            pending.extend(initializer.iter().flat_map(|&assignment| program[assignment].inputs()).flat_map(named));
-        }
-    }
-    let mut reached = FxHashSet::default();
-    while let Some(function) = pending.pop() {
-        match &program[function].body {
-            _ if !reached.insert(function) => {}
-            Body::Opaque { .. } => return None,
-            Body::External => {}
-            Body::Defined(definition) => {
-                let tested = program.regions_in(definition.root).filter_map(|region| program[region].expr());
-                let used =
-                    program.instructions_in(definition.root).flat_map(|instruction| program[instruction].inputs());
-                pending.extend(tested.chain(used).flat_map(named));
-            }
-        }
-    }
-    Some(reached)
 }
 
 /// The program of one file, `main.c`, that holds `source`.

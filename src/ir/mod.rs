@@ -115,6 +115,13 @@ pub struct Variable {
     pub qualifiers: Qualifiers,
 }
 
+impl Variable {
+    /// Whether it stands for a constant that other build configurations may change.
+    pub fn is_setting(&self) -> bool {
+        self.name.is_none() && self.qualifiers.constant && matches!(self.storage, Storage::Static { .. })
+    }
+}
+
 /// Those of the variable itself, or of its elements if it is an array.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Qualifiers {

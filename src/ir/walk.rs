@@ -4,6 +4,8 @@
 
 use la_arena::ArenaMap;
 
+use rustc_hash::FxHashSet;
+
 use super::*;
 
 /// A node of the data flow.
@@ -180,6 +182,38 @@ impl Program {
     }
 
     /// The first function of that name.
+    /// The functions that a run of these may enter. `None` if that may be any.
+    pub fn reachable_from(&self, mut pending: Vec<FunctionId>) -> Option<FxHashSet<FunctionId>> {
+        let named = |expr: ExprId| {
+            self.nodes(expr).filter_map(|node| match node {
+                Node::Expr(expr) => match self[expr].kind {
+                    ExprKind::Function(function) => Some(function),
+                    _ => None,
+                },
+                Node::Place(_) => None,
+            })
+        };
+        for variable in self.variables.values() {
+            if let Storage::Static { initializer } = &variable.storage {
+                pending.extend(initializer.iter().flat_map(|&assignment| self[assignment].inputs()).flat_map(named));
+            }
+        }
+        let mut reached = FxHashSet::default();
+        while let Some(function) = pending.pop() {
+            match &self[function].body {
+                _ if !reached.insert(function) => {}
+                Body::Opaque { .. } => return None,
+                Body::External => {}
+                Body::Defined(definition) => {
+                    let tested = self.regions_in(definition.root).filter_map(|region| self[region].expr());
+                    let used = self.instructions_in(definition.root).flat_map(|instruction| self[instruction].inputs());
+                    pending.extend(tested.chain(used).flat_map(named));
+                }
+            }
+        }
+        Some(reached)
+    }
+
     pub fn function_named(&self, name: &str) -> Option<FunctionId> {
         self.functions.iter().find(|(_, function)| &*function.name == name).map(|(id, _)| id)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::configurations::Outsiders;
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
 use crate::flow::Flow;
@@ -39,6 +40,8 @@ pub struct Context<'a> {
     /// What `loaded` was loaded from, with the edits so far as its overlay.
     pub input: &'a front::Input,
     pub options: &'a Options,
+    /// `None` if the edits are for one build alone.
+    pub outsiders: Option<&'a Outsiders>,
     is_selected: &'a dyn Fn(Span) -> bool,
     /// Where a span stood before any edit.
     original_position: &'a dyn Fn(Span) -> Position,
@@ -50,6 +53,7 @@ impl<'a> Context<'a> {
         loaded: &'a Loaded,
         input: &'a front::Input,
         options: &'a Options,
+        outsiders: Option<&'a Outsiders>,
         is_selected: &'a dyn Fn(Span) -> bool,
         original_position: &'a dyn Fn(Span) -> Position,
     ) -> Context<'a> {
@@ -60,6 +64,7 @@ impl<'a> Context<'a> {
             flow: Flow::new(program),
             input,
             options,
+            outsiders,
             is_selected,
             original_position,
             given_names: RefCell::default(),

@@ -9,16 +9,19 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::claims::Claims;
+use super::configurations::{self, Outsiders, Rejection};
 use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
+use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::round::Round;
 use super::select::Selection;
-use super::{Context, Options, Outcome, Pass, Transformation, diff, guided, sharing};
+use super::{Context, Options, Outcome, Pass, Transformation, diff, guided, mpi_names, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::front::{self, Loaded};
+use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
 use crate::mpi::{self, Completion, Kind};
+use crate::source::grammar;
 use crate::trace::guide::Targets;
 
 /// Each round takes every transformation that conflicts with no other, so programs need a handful.
@@ -33,6 +36,8 @@ pub struct Job {
     pub unknown_functions: BTreeMap<String, String>,
     /// Whether to record what is left alone, which costs locating every blocking call.
     pub explains: bool,
+    /// The edits are compiled once, with these flags, and are never written to the sources.
+    pub is_for_one_build: bool,
 }
 
 /// One transformation, shown to whoever decides on it.
@@ -63,6 +68,7 @@ struct Driver<'a, 'r> {
     loaded: Loaded,
     /// Sites whose transformation was turned down for good, so that later rounds plan without them.
     settled: BTreeMap<(Pass, Position), Decision>,
+    outsiders: Option<Outsiders>,
     /// Where a trace's calls are in the user's text.
     targets: Option<Targets<'a>>,
     /// What each pass said in its latest round.
@@ -80,8 +86,10 @@ pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let mut warnings: Vec<Diagnostic> = loaded.warnings.iter().map(|warning| draft.restore(warning.clone())).collect();
     warnings.extend(targets.iter().flat_map(|targets| targets.warnings.clone()));
     let result = Rewritten { draft, warnings, ..Rewritten::default() };
+    let is_shared = !job.is_for_one_build && job.passes.iter().any(|&pass| pass != Pass::Reconfig);
+    let outsiders = is_shared.then(|| Outsiders::new(&loaded, job.selection.project.as_deref().unwrap_or_default()));
     let mut driver =
-        Driver { job, reviewer, result, loaded, targets, settled: BTreeMap::new(), latest: BTreeMap::new() };
+        Driver { job, reviewer, result, loaded, targets, outsiders, settled: BTreeMap::new(), latest: BTreeMap::new() };
     let unexplained = driver.blocking_calls();
     let repeated: Vec<Pass> =
         [Pass::Collectives, Pass::Overlap].into_iter().filter(|pass| job.passes.contains(pass)).collect();
@@ -138,7 +146,31 @@ impl Driver<'_, '_> {
             .collect()
     }
 
-    fn propose(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
+    /// What the pass proposes that holds in all configurations, and what it proposes that does not.
+    fn propose(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<(Outcome, Vec<Rejection>)> {
+        let mut outcome = self.run_pass(pass, input, loaded)?;
+        let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
+        let round = Round { loaded, draft: &self.result.draft };
+        let variations = (!self.job.is_for_one_build && !proposed.is_empty()).then(|| Variations::new(loaded, input));
+        let lines = LineNumbers::new(round, variations.as_ref());
+        let proved = match variations.as_ref().zip(self.outsiders.as_ref()).filter(|_| pass != Pass::Reconfig) {
+            Some((variations, outsiders)) => {
+                let run = |widened: &Loaded| self.run_pass(pass, input, widened);
+                configurations::prove(round, variations, outsiders, &run, proposed, &mut rejected)?
+            }
+            None => proposed,
+        };
+        for transformation in proved {
+            let named = || (pass != Pass::Reconfig).then(|| mpi_names::objection(round, &transformation)).flatten();
+            match named().or_else(|| lines.objection(&transformation)) {
+                Some(verdict) => rejected.push((transformation, verdict)),
+                None => outcome.transformations.push(transformation),
+            }
+        }
+        Ok((outcome, rejected))
+    }
+
+    fn run_pass(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
         let round = Round { loaded, draft: &self.result.draft };
         let is_selected = |span: Span| {
             // Blocks are planned as a whole, and chosen among afterwards.
@@ -153,7 +185,9 @@ impl Driver<'_, '_> {
                 assumption.line = file.current_line(assumption.line);
             }
         }
-        let outcome = pass.run(&Context::new(loaded, input, &options, &is_selected, &|span| round.position(span)));
+        let position = |span: Span| round.position(span);
+        let outcome =
+            pass.run(&Context::new(loaded, input, &options, self.outsiders.as_ref(), &is_selected, &position));
         let mut outcome = outcome.map_err(|error| round.draft.restore(error))?;
         outcome.findings = outcome.findings.into_iter().map(|finding| round.draft.restore(finding)).collect();
         Ok(outcome)
@@ -162,9 +196,10 @@ impl Driver<'_, '_> {
     /// Runs a pass once, and says whether it is worth running again.
     fn round(&mut self, pass: Pass) -> Result<bool> {
         let input = input_of(self.job, &self.result.draft);
-        let outcome = self.propose(pass, &input, &self.loaded)?;
+        let (outcome, rejected) = self.propose(pass, &input, &self.loaded)?;
         self.current().require_current(&outcome.transformations)?;
         let settled_before = self.settled.len();
+        rejected.iter().for_each(|(transformation, verdict)| self.settle(pass, transformation, verdict));
         let others = self.other_programs(pass, &input, &outcome)?;
         let earlier = self.result.draft.clone();
         let (mut taken, mut claims) = (Vec::new(), Claims::new(&earlier));
@@ -229,7 +264,7 @@ impl Driver<'_, '_> {
             let edits = outcome.transformations.iter().flat_map(|transformation| &transformation.edits);
             let shares =
                 edits.into_iter().any(|edit| !sharing::readers(&self.result.draft, &loaded, &edit.file).is_empty());
-            let outcome = if shares { self.propose(pass, &input, &loaded)? } else { Outcome::default() };
+            let outcome = if shares { self.propose(pass, &input, &loaded)?.0 } else { Outcome::default() };
             Ok((loaded, outcome))
         };
         sharing::other_inputs(input, &self.loaded).into_iter().map(judge).collect()
@@ -316,10 +351,9 @@ impl Driver<'_, '_> {
             taken.push(transformation);
             match self.attempt(pass, taken, others) {
                 Ok(Ok(attempt)) => built = Some(attempt),
-                Ok(Err(warning)) => {
+                Ok(Err(verdict)) => {
                     taken.pop();
-                    let reason = format!("the file's own warning flags would refuse the edit: {}", warning.message);
-                    self.settle(pass, transformation, &Verdict::left("adds-warning", reason));
+                    self.settle(pass, transformation, &verdict);
                 }
                 Err(error) => {
                     taken.pop();
@@ -334,15 +368,24 @@ impl Driver<'_, '_> {
         Ok(built)
     }
 
-    /// The inner error is a warning that the edits bring, and that the build takes for an error.
+    /// The inner error tells why edits that compile here may not be made.
     fn attempt(
         &self,
         pass: Pass,
         taken: &[&Transformation],
         others: &[&Loaded],
-    ) -> Result<Result<(Draft, Option<Loaded>)>> {
+    ) -> Result<std::result::Result<(Draft, Option<Loaded>), Verdict>> {
         let draft = self.current().apply(taken, self.result.builds_on_earlier.len())?;
         let input = input_of(self.job, &draft);
+        let breaks_arm = |file: &DraftFile| {
+            let earlier = self.loaded.file(&file.names[0]).filter(|it| !it.arms.is_empty());
+            earlier.is_some_and(|it| !grammar::is_well_formed(file.text()) && grammar::is_well_formed(&it.text))
+        };
+        // A block is a whole statement, with arguments of macros that no grammar knows.
+        let is_for_all = !self.job.is_for_one_build && pass != Pass::Reconfig;
+        if is_for_all && draft.changed_since(&self.result.draft).any(breaks_arm) {
+            return Ok(Err(Verdict::left("configuration", "the edit might not compile with other arms of an `#if`")));
+        }
         let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
         let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
         let job = self.job;
@@ -353,7 +396,13 @@ impl Driver<'_, '_> {
         compiled?;
         let (loaded, earlier) = (loaded?, input_of(job, &self.result.draft));
         let warned: Vec<_> = units.par_iter().map(|unit| front::check_warnings(&earlier, &input, unit)).collect();
-        Ok(warned.into_iter().collect::<Result<()>>().map(|()| (draft, loaded)))
+        let refusal = |warning: Diagnostic| {
+            Verdict::left(
+                "adds-warning",
+                format!("the file's own warning flags would refuse the edit: {}", warning.message),
+            )
+        };
+        Ok(warned.into_iter().collect::<Result<()>>().map(|()| (draft, loaded)).map_err(refusal))
     }
 
     fn compile(&self, input: &front::Input, files: &[&Path], others: &[&Loaded]) -> Result<()> {

@@ -10,6 +10,7 @@
 
 mod claims;
 mod collectives;
+mod configurations;
 mod context;
 mod decision;
 pub mod diff;
@@ -17,7 +18,9 @@ mod draft;
 mod driver;
 mod exchange;
 mod guided;
+mod line_numbers;
 mod loading;
+mod mpi_names;
 mod outcome;
 mod overlap;
 mod reconfig;

@@ -47,6 +47,7 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
         selection: Selection::default(),
         unknown_functions: Default::default(),
         explains: true,
+        is_for_one_build: false,
     };
     adjust(&mut job);
     let result = super::run(&job, None).unwrap();

@@ -36,6 +36,34 @@ impl Kind {
         }
     }
 
+    pub fn is_keyword(self) -> bool {
+        self.is_among(Kind::Typedef, Kind::ConvertVector)
+    }
+
+    /// Whether it is a keyword that can stand among the specifiers of a declaration.
+    pub fn starts_declaration(self) -> bool {
+        self.is_among(Kind::Typedef, Kind::Attribute)
+    }
+
+    pub fn is_basic_type(self) -> bool {
+        self.is_among(Kind::Void, Kind::VaList) || self == Kind::AutoType
+    }
+
+    /// `++` and `--` included.
+    pub fn is_assignment(self) -> bool {
+        self.is_among(Kind::Assign, Kind::ShiftRightAssign) || matches!(self, Kind::Increment | Kind::Decrement)
+    }
+
+    /// Whether it is a parenthesis, or an operator that computes with values and changes nothing.
+    pub fn is_pure_operator(self) -> bool {
+        self.is_among(Kind::Plus, Kind::GreaterEqual) && !self.is_assignment()
+            || matches!(self, Kind::OpenParen | Kind::CloseParen | Kind::Question | Kind::Colon)
+    }
+
+    fn is_among(self, first: Kind, last: Kind) -> bool {
+        (first as u8..=last as u8).contains(&(self as u8))
+    }
+
     pub fn is_closer(self) -> bool {
         matches!(self, Kind::CloseParen | Kind::CloseBracket | Kind::CloseBrace)
     }

@@ -4,6 +4,7 @@
 
 mod edit;
 mod file;
+pub mod grammar;
 mod kind;
 mod layout;
 mod scan;

@@ -7,6 +7,7 @@ mod circuits;
 mod collectives;
 mod commands;
 mod compiler;
+mod configurations;
 mod decompose;
 mod front;
 mod guidance;

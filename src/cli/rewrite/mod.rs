@@ -66,6 +66,7 @@ impl Passes {
             selection: Selection { only: self.only.clone(), skip: self.skip.clone(), project: None },
             unknown_functions: Default::default(),
             explains: false,
+            is_for_one_build: false,
         })
     }
 }

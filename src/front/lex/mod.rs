@@ -5,6 +5,7 @@
 mod dialect;
 mod keyword;
 pub mod literal;
+mod rebuild;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -17,6 +18,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use crate::source::{Kind, Lexeme, Scanner, identifier_text};
 pub use dialect::{Dialect, Standard};
+pub use rebuild::{Doubt, Mark, Spelling, Unknown, Word};
 
 use super::input::resolve;
 use super::limits::BRACKET_DEPTH;
@@ -36,7 +38,7 @@ pub struct Token {
 }
 
 /// One entry into a file. The first is the unit's own file.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Inclusion {
     pub path: Arc<Path>,
     /// The path as the preprocessor wrote it, for a file of the user's that it included.
@@ -44,6 +46,27 @@ pub struct Inclusion {
     pub system: bool,
     /// How many inclusions are around it.
     pub depth: usize,
+    pub parent: u32,
+    /// Where its `#include` ends in the parent, or 0 if a flag asks for it.
+    pub line: u32,
+    /// The first token from its start on.
+    pub token: u32,
+    /// The macro directives in it, and in all that it holds.
+    pub directives: Range<u32>,
+}
+
+impl Inclusion {
+    fn first(path: Arc<Path>, system: bool) -> Inclusion {
+        Inclusion { path, spelling: None, system, depth: 0, parent: 0, line: 0, token: 0, directives: 0..0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MacroOrigin {
+    File,
+    Flag,
+    /// The compiler, or one of our own headers.
+    Predefined,
 }
 
 /// A `#define` or `#undef`.
@@ -56,11 +79,12 @@ pub struct MacroDirective {
     pub file: Arc<Path>,
     pub line: u32,
     pub defines: bool,
+    pub origin: MacroOrigin,
     /// In [`Tokens::text`], from the macro's name on.
     pub bytes: Range<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PragmaDirective {
     /// The token that follows it.
     pub token: u32,
@@ -90,6 +114,10 @@ pub struct Tokens {
     pub dialect: Dialect,
     /// The first bracket that is nested past the limit.
     pub too_deep: Option<u32>,
+    /// For each token, if they are [`Tokens::rebuilt`], and otherwise empty.
+    pub marks: Vec<Mark>,
+    /// Likewise: the first of the old tokens from there on, and whether it is that one.
+    pub origins: Vec<(u32, bool)>,
 }
 
 /// Where preprocessed text comes from.
@@ -111,7 +139,7 @@ impl Tokens {
             words: IndexSet::default(),
             lines: Vec::new(),
             line_inclusions: Vec::new(),
-            inclusions: vec![Inclusion { path: file.clone(), spelling: None, system: origin.system, depth: 0 }],
+            inclusions: vec![Inclusion::first(file.clone(), origin.system)],
             macros: Vec::new(),
             pragmas: Vec::new(),
             predefined: FxHashMap::default(),
@@ -134,7 +162,21 @@ impl Tokens {
             (token.kind, token.link) = words[token.link as usize];
         }
         let too_deep = pair_brackets(&mut tokens);
-        Tokens { text, tokens, names, lines, line_inclusions, inclusions, macros, pragmas, dialect, too_deep }
+        let (marks, origins) = Default::default();
+        Tokens {
+            text,
+            tokens,
+            names,
+            lines,
+            line_inclusions,
+            inclusions,
+            macros,
+            pragmas,
+            dialect,
+            too_deep,
+            marks,
+            origins,
+        }
     }
 
     /// The index of the `End` token.
@@ -297,6 +339,11 @@ impl<'a> Reader<'a> {
                 file: self.file.clone(),
                 line,
                 defines: text[0] == b'd',
+                origin: match self.file.as_os_str().as_bytes() {
+                    b"<command-line>" | b"<command line>" => MacroOrigin::Flag,
+                    _ if self.in_pseudo_file() => MacroOrigin::Predefined,
+                    _ => MacroOrigin::File,
+                },
                 bytes,
             });
             if self.in_pseudo_file()
@@ -327,11 +374,18 @@ impl<'a> Reader<'a> {
             b"1" => {
                 // Flag 3 counts only here: gcc also sets it on the user's lines, wherever a system macro expands.
                 let system = self.origin.system || self.in_pseudo_file() || words.next() == Some(b"3");
-                self.open.push(std::mem::replace(&mut self.inclusion, self.inclusions.len() as u32));
+                let parent = std::mem::replace(&mut self.inclusion, self.inclusions.len() as u32);
+                self.open.push(parent);
                 let spelling = (!system).then(|| OsStr::from_bytes(&literal::plain_string(quoted)).into());
-                self.inclusions.push(Inclusion { path: self.file.clone(), spelling, system, depth: self.open.len() });
+                let (depth, token, first) = (self.open.len(), self.tokens.len() as u32, self.macros.len() as u32);
+                let (path, directives) = (self.file.clone(), first..first);
+                self.inclusions.push(Inclusion { path, spelling, system, depth, parent, line: 0, token, directives });
             }
-            b"2" => self.inclusion = self.open.pop()?,
+            b"2" => {
+                let line = if self.in_pseudo_file() { 0 } else { line.saturating_sub(1) };
+                let left = &mut self.inclusions[std::mem::replace(&mut self.inclusion, self.open.pop()?) as usize];
+                (left.line, left.directives.end) = (line, self.macros.len() as u32);
+            }
             _ => {}
         }
         Some(())

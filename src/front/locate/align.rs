@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::expand::{Expander, Invocation, MacroIndex, Piece, Stream};
 use super::{DirectiveKind, SourceFile};
-use crate::front::lex::{Kind, Tokens, identifier_text};
+use crate::front::lex::Tokens;
 use crate::source::Renumbering;
 
 /// One token of the file, or one outermost macro invocation, with what it became.
@@ -17,6 +17,7 @@ struct Expansion {
     invocations: Vec<Invocation>,
 }
 
+#[derive(Default)]
 pub struct Alignment {
     /// The unit's tokens that come from this inclusion, in order.
     tokens: Vec<u32>,
@@ -25,6 +26,8 @@ pub struct Alignment {
     expansions: Vec<Expansion>,
     /// The outermost arms that hold code or an `#include`, and gave no token of their own.
     pub inactive: Vec<Range<usize>>,
+    /// The tokens that hold the number of their line, each with where its invocation ends.
+    pub line_numbers: Vec<(u32, usize)>,
 }
 
 /// Bytes that expand to a run of tokens.
@@ -97,17 +100,9 @@ fn active_tokens<'a>(
     (active, numbering)
 }
 
-fn is_same(piece: &Piece, tokens: &Tokens, token: u32) -> bool {
-    let spelling = tokens.spelling(token);
-    piece.text.as_deref().is_none_or(|text| {
-        text == spelling || piece.kind == Kind::Identifier && identifier_text(text) == identifier_text(spelling)
-    })
-}
-
 impl Alignment {
     pub fn new(tokens: &Tokens, macros: &MacroIndex, inclusion: u32, file: &SourceFile) -> Alignment {
-        let mut alignment =
-            Alignment { tokens: Vec::new(), origins: Vec::new(), expansions: Vec::new(), inactive: Vec::new() };
+        let mut alignment = Alignment::default();
         // Each line of the output, with the index of its first token among ours.
         let mut lines: Vec<(usize, u32)> = Vec::new();
         for (pair, _) in tokens.lines.windows(2).zip(&tokens.line_inclusions).filter(|(_, own)| **own == inclusion) {
@@ -118,7 +113,7 @@ impl Alignment {
         let mut numbers: Vec<u32> = lines.iter().map(|&(_, number)| number).collect();
         numbers.sort_unstable();
         let (active, numbering) = active_tokens(file, &numbers, &mut alignment.inactive);
-        let (mut expander, mut stream) = (Expander::new(tokens, macros, file), Stream::new(file, &active));
+        let (mut expander, mut stream) = (Expander::new(tokens, macros), Stream::new(file, &active));
         let mut at = 0;
         while let (Some(&first), Some(&next)) = (stream.rest.first(), alignment.tokens.get(at)) {
             let (rest, line) = (stream.rest, numbering.line(file.tokens[first].bytes.start));
@@ -142,11 +137,14 @@ impl Alignment {
 
     fn matches(&self, pieces: &[Piece], tokens: &Tokens, at: usize) -> bool {
         let results = self.tokens.get(at..at + pieces.len());
-        results.is_some_and(|results| pieces.iter().zip(results).all(|(piece, &token)| is_same(piece, tokens, token)))
+        results.is_some_and(|results| pieces.iter().zip(results).all(|(piece, &token)| piece.is(tokens, token)))
     }
 
     fn record(&mut self, at: usize, pieces: Vec<Piece>, invocations: Vec<Invocation>) -> usize {
         let results = at..at + pieces.len();
+        for (piece, &token) in pieces.iter().zip(&self.tokens[results.clone()]) {
+            self.line_numbers.extend(piece.is_line.then_some((token, piece.origin.end)));
+        }
         for (origin, piece) in self.origins[results.clone()].iter_mut().zip(pieces) {
             *origin = Some((piece.origin, self.expansions.len()));
         }

@@ -10,24 +10,21 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::SourceFile;
-use crate::front::lex::{Kind, Scanner, Tokens};
+use crate::front::lex::{Kind, Scanner, Tokens, identifier_text};
 
 /// Tokens that one invocation may handle, and how deeply arguments may nest, before it is left unlocated.
 const STEPS: usize = 2_000_000;
 const DEPTH: u32 = 200;
 
-/// Macros that expand to one token which only the preprocessor knows.
-const DYNAMIC: [&[u8]; 9] = [
-    b"__LINE__",
-    b"__FILE__",
-    b"__FILE_NAME__",
-    b"__BASE_FILE__",
-    b"__COUNTER__",
-    b"__DATE__",
-    b"__TIME__",
-    b"__TIMESTAMP__",
-    b"__INCLUDE_LEVEL__",
-];
+/// The kind of the one token, known only to the preprocessor, that a macro of this name expands to.
+fn dynamic(name: &[u8]) -> Option<Kind> {
+    match name {
+        b"__LINE__" | b"__COUNTER__" | b"__INCLUDE_LEVEL__" => Some(Kind::Number),
+        b"__FILE__" | b"__FILE_NAME__" | b"__BASE_FILE__" => Some(Kind::String),
+        b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => Some(Kind::String),
+        _ => None,
+    }
+}
 
 /// The `#define` and `#undef` directives of a unit, as indices into its list, by name.
 #[derive(Default)]
@@ -55,7 +52,19 @@ impl MacroIndex {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name.as_bytes()) || DYNAMIC.contains(&name.as_bytes())
+        self.0.contains_key(name.as_bytes()) || dynamic(name.as_bytes()).is_some()
+    }
+
+    /// The numbers of the directives that define or remove a name, in order.
+    pub fn directives(&self, name: &[u8]) -> &[u32] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The directive that defines a name once so many have taken effect.
+    pub fn definition(&self, tokens: &Tokens, name: &[u8], directives: u32) -> Option<u32> {
+        let numbers = self.directives(name);
+        let last = numbers[..numbers.partition_point(|&number| number < directives)].last();
+        last.copied().filter(|&number| tokens.macros[number as usize].defines)
     }
 }
 
@@ -67,8 +76,29 @@ pub struct Piece<'a> {
     pub text: Option<Cow<'a, [u8]>>,
     /// The token itself if it is written in the file, and otherwise the invocation whose macro body it comes from.
     pub origin: Range<usize>,
+    /// It is what `__LINE__` gives.
+    pub is_line: bool,
     is_written: bool,
-    hidden: Hidden,
+    /// The definitions that it has come through, outermost first.
+    pub hidden: Hidden,
+}
+
+impl Piece<'_> {
+    /// Whether a token of the preprocessor's output can be this one.
+    pub fn is(&self, tokens: &Tokens, token: u32) -> bool {
+        let spelling = tokens.spelling(token);
+        self.text.as_deref().is_none_or(|text| {
+            text == spelling || self.kind == Kind::Identifier && identifier_text(text) == identifier_text(spelling)
+        })
+    }
+}
+
+/// Definitions other than those that the preprocessor met.
+pub trait Redefiner<'a> {
+    /// The definition to use for a name, given the preprocessor's.
+    fn choose(&self, name: &[u8], actual: Option<u32>) -> Option<u32>;
+    /// From the macro's name on. Such definitions are numbered after the unit's directives.
+    fn text(&self, number: u32) -> &'a [u8];
 }
 
 /// The macros that a token may not invoke.
@@ -82,15 +112,15 @@ pub struct Invocation {
     pub separators: Vec<usize>,
 }
 
-struct Macro<'a> {
+pub struct Macro<'a> {
     number: u32,
-    parameters: Option<Vec<&'a [u8]>>,
+    pub parameters: Option<Vec<&'a [u8]>>,
     variadic: bool,
-    body: Vec<(Kind, &'a [u8])>,
+    pub body: Vec<(Kind, &'a [u8])>,
 }
 
 impl<'a> Macro<'a> {
-    fn parse(number: u32, text: &'a [u8]) -> Macro<'a> {
+    pub fn parse(number: u32, text: &'a [u8]) -> Macro<'a> {
         let mut lexemes = Scanner::new(text).peekable();
         let name_end = lexemes.next().map_or(0, |name| name.end);
         let (mut parameters, mut variadic) = (None, false);
@@ -116,29 +146,37 @@ impl<'a> Macro<'a> {
 }
 
 /// Tokens to read: first those pushed back, last first, and then those of the file.
-pub struct Stream<'a> {
+pub struct Stream<'a, 'r> {
     pending: Vec<Piece<'a>>,
-    file: &'a SourceFile,
+    file: Option<&'a SourceFile>,
     /// The indices of the file's active tokens that are still to be read.
-    pub rest: &'a [usize],
+    pub rest: &'r [usize],
     nothing_hidden: Hidden,
 }
 
-impl<'a> Stream<'a> {
-    pub fn new(file: &'a SourceFile, rest: &'a [usize]) -> Stream<'a> {
-        Stream { pending: Vec::new(), file, rest, nothing_hidden: Rc::new([]) }
+impl<'a, 'r> Stream<'a, 'r> {
+    pub fn new(file: &'a SourceFile, rest: &'r [usize]) -> Stream<'a, 'r> {
+        Stream { pending: Vec::new(), file: Some(file), rest, nothing_hidden: Rc::new([]) }
     }
 
     fn is_at(&self, kind: Kind) -> bool {
-        self.pending.last().map(|piece| piece.kind).or(self.rest.first().map(|&index| self.file.tokens[index].kind))
-            == Some(kind)
+        let written = || Some(self.file?.tokens[*self.rest.first()?].kind);
+        self.pending.last().map(|piece| piece.kind).or_else(written) == Some(kind)
     }
 
     fn next(&mut self) -> Option<Piece<'a>> {
         self.pending.pop().or_else(|| {
-            let token = &self.file.tokens[*self.rest.split_off_first()?];
-            let (text, hidden) = (Some(self.file.spelling(token).into()), self.nothing_hidden.clone());
-            Some(Piece { kind: token.kind, text, origin: token.bytes.clone(), is_written: true, hidden })
+            let file = self.file?;
+            let token = &file.tokens[*self.rest.split_off_first()?];
+            let (text, hidden) = (Some(file.spelling(token).into()), self.nothing_hidden.clone());
+            Some(Piece {
+                kind: token.kind,
+                text,
+                origin: token.bytes.clone(),
+                is_line: false,
+                is_written: true,
+                hidden,
+            })
         })
     }
 }
@@ -153,14 +191,24 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn piece(&self, kind: Kind, text: Option<Cow<'a, [u8]>>) -> Piece<'a> {
-        Piece { kind, text, origin: self.origin.clone(), is_written: false, hidden: self.hidden.clone() }
+        Piece {
+            kind,
+            text,
+            origin: self.origin.clone(),
+            is_line: false,
+            is_written: false,
+            hidden: self.hidden.clone(),
+        }
     }
 }
 
 pub struct Expander<'a> {
     tokens: &'a Tokens,
     index: &'a MacroIndex,
-    file: &'a SourceFile,
+    /// With one, `_Pragma` gives a piece of the kind `Hash`, with the text of its string if that is known.
+    pub redefiner: Option<&'a dyn Redefiner<'a>>,
+    /// The definitions that the operands of `##` had come through.
+    pub pasted: Vec<u32>,
     parsed: FxHashMap<u32, Rc<Macro<'a>>>,
     /// How many of the unit's macro directives have taken effect.
     pub directives: u32,
@@ -169,19 +217,40 @@ pub struct Expander<'a> {
 }
 
 impl<'a> Expander<'a> {
-    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex, file: &'a SourceFile) -> Expander<'a> {
-        Expander { tokens, index, file, parsed: FxHashMap::default(), directives: 0, invocations: Vec::new(), steps: 0 }
+    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex) -> Expander<'a> {
+        let (redefiner, pasted, parsed, invocations) = Default::default();
+        Expander { tokens, index, redefiner, pasted, parsed, directives: 0, invocations, steps: 0 }
+    }
+
+    pub fn is_defined(&self, name: &[u8]) -> bool {
+        self.index.definition(self.tokens, name, self.directives).is_some() || dynamic(name).is_some()
+    }
+
+    /// The expansion of text that stands in no file.
+    pub fn expand_text(&mut self, text: &[u8]) -> Option<Vec<Piece<'a>>> {
+        let hidden: Hidden = Rc::new([]);
+        let piece = |it: crate::source::Lexeme| Piece {
+            kind: it.kind,
+            text: Some(text[it.start..it.end].to_vec().into()),
+            origin: 0..0,
+            is_line: false,
+            is_written: false,
+            hidden: hidden.clone(),
+        };
+        let mut pending: Vec<Piece> = Scanner::new(text).map(piece).collect();
+        pending.reverse();
+        self.expand_next(&mut Stream { pending, file: None, rest: &[], nothing_hidden: hidden })
     }
 
     /// The expansion of the stream's next token, with all that it takes as arguments. `None` if it cannot be made.
-    pub fn expand_next(&mut self, stream: &mut Stream<'a>) -> Option<Vec<Piece<'a>>> {
+    pub fn expand_next(&mut self, stream: &mut Stream<'a, '_>) -> Option<Vec<Piece<'a>>> {
         self.steps = STEPS;
         let expanded = self.expand(stream, 0);
         stream.pending.clear();
         expanded
     }
 
-    fn expand(&mut self, stream: &mut Stream<'a>, depth: u32) -> Option<Vec<Piece<'a>>> {
+    fn expand(&mut self, stream: &mut Stream<'a, '_>, depth: u32) -> Option<Vec<Piece<'a>>> {
         let mut output = Vec::new();
         while let Some(mut piece) = stream.next() {
             match self
@@ -195,10 +264,17 @@ impl<'a> Expander<'a> {
                     stream.pending.extend(result.into_iter().rev());
                 }
                 None if depth == 0 && piece.text.as_deref() == Some(b"_Pragma") => {
-                    while stream.next()?.kind != Kind::CloseParen {}
+                    let mut inside = std::iter::from_fn(|| stream.next()).skip(1);
+                    let string = inside.next()?;
+                    inside.find(|it| it.kind == Kind::CloseParen)?;
+                    let text = string.text.filter(|_| string.kind == Kind::String);
+                    output.extend(self.redefiner.map(|_| Piece { kind: Kind::Hash, text, ..piece }));
                 }
                 None => {
-                    piece.text.take_if(|text| DYNAMIC.contains(&&**text));
+                    if let Some(kind) = piece.text.as_deref().and_then(dynamic) {
+                        piece.is_line = piece.text.take().is_some_and(|name| *name == *b"__LINE__");
+                        piece.kind = kind;
+                    }
                     output.push(piece);
                 }
             }
@@ -210,16 +286,19 @@ impl<'a> Expander<'a> {
     }
 
     fn definition(&mut self, piece: &Piece) -> Option<Rc<Macro<'a>>> {
-        let numbers = self.index.0.get(piece.text.as_deref().filter(|_| piece.kind == Kind::Identifier)?)?;
-        let number = *numbers[..numbers.partition_point(|&number| number < self.directives)].last()?;
-        let (tokens, directive) = (self.tokens, &self.tokens.macros[number as usize]);
-        let parse = || Rc::new(Macro::parse(number, &tokens.text[directive.bytes.clone()]));
-        (directive.defines && !piece.hidden.contains(&number))
-            .then(|| self.parsed.entry(number).or_insert_with(parse).clone())
+        let (tokens, redefiner) = (self.tokens, self.redefiner);
+        let name = piece.text.as_deref().filter(|_| piece.kind == Kind::Identifier)?;
+        let actual = self.index.definition(tokens, name, self.directives);
+        let number = redefiner.map_or(actual, |it| it.choose(name, actual)).filter(|it| !piece.hidden.contains(it))?;
+        let text = match tokens.macros.get(number as usize) {
+            Some(directive) => &tokens.text[directive.bytes.clone()],
+            None => redefiner?.text(number),
+        };
+        Some(self.parsed.entry(number).or_insert_with(|| Rc::new(Macro::parse(number, text))).clone())
     }
 
     /// Reads the arguments of the macro that `name` invokes.
-    fn call(&mut self, definition: &Macro, name: &Piece<'a>, stream: &mut Stream<'a>) -> Option<Call<'a>> {
+    fn call(&mut self, definition: &Macro, name: &Piece<'a>, stream: &mut Stream<'a, '_>) -> Option<Call<'a>> {
         let (mut arguments, mut separators, mut last) = (Vec::<Vec<Piece>>::new(), Vec::new(), name.clone());
         if let Some(parameters) = &definition.parameters {
             let mut depth = 0;
@@ -254,7 +333,7 @@ impl<'a> Expander<'a> {
     fn expanded_argument(&mut self, call: &mut Call<'a>, index: usize, depth: u32) -> Option<Vec<Piece<'a>>> {
         if call.expanded[index].is_none() && depth < DEPTH {
             let pending = call.arguments[index].iter().rev().cloned().collect();
-            let mut stream = Stream { pending, file: self.file, rest: &[], nothing_hidden: call.hidden.clone() };
+            let mut stream = Stream { pending, file: None, rest: &[], nothing_hidden: call.hidden.clone() };
             call.expanded[index] = Some(self.expand(&mut stream, depth + 1)?);
         }
         call.expanded[index].clone()
@@ -300,6 +379,8 @@ impl<'a> Expander<'a> {
             let is_empty = operand.is_empty();
             if pastes && !left_is_empty {
                 let is_variadic = definition.variadic && parameter == Some(call.arguments.len() - 1);
+                let operands = output.last().into_iter().chain(operand.first()).filter(|_| !is_variadic);
+                self.pasted.extend(operands.flat_map(|it| it.hidden.iter()).filter(|it| !call.hidden.contains(it)));
                 paste(&mut output, &mut operand, is_variadic, call)?;
             }
             output.extend(operand);

@@ -1,7 +1,7 @@
 //! The way back from preprocessed tokens to the bytes of the user's files. Nothing is computed until it is asked for.
 
 mod align;
-mod expand;
+pub(super) mod expand;
 
 use std::ops::Range;
 use std::path::Path;
@@ -71,7 +71,7 @@ impl Locator {
         self.macros(before.unit as usize).replaces(&self.units[before.unit as usize].tokens, name, before.first)
     }
 
-    fn macros(&self, unit: usize) -> &MacroIndex {
+    pub fn macros(&self, unit: usize) -> &MacroIndex {
         self.macros[unit].get_or_init(|| MacroIndex::new(&self.units[unit].tokens))
     }
 
@@ -93,6 +93,15 @@ impl Locator {
             self.alignment(span.unit as usize, tokens.line_inclusions[tokens.line_index(span.first)])?;
         let Extent { bytes, is_exact, invocation } = alignment.extent(span.first, span.last)?;
         Some((Location { file: file.clone(), bytes, invocation }, is_exact))
+    }
+
+    /// The tokens of a unit that hold the number of their line in this file, each with the offset at which its use ends.
+    pub fn line_numbers(&self, unit: usize, file: &Path) -> Vec<(u32, usize)> {
+        let inclusions = (0..).zip(&self.units[unit].tokens.inclusions).filter(|(_, read)| *read.path == *file);
+        inclusions
+            .filter_map(|(inclusion, _)| self.alignment(unit, inclusion))
+            .flat_map(|it| it.1.line_numbers.clone())
+            .collect()
     }
 
     /// The arms of a file that overlap `bytes` and that any of these units leaves out.

@@ -12,6 +12,7 @@ use crate::front::lex::literal::Encoding;
 use crate::front::syntax::ast::{Expr, ExprKind, FloatRank};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{self, Call, InstructionKind, Span};
+use crate::mpi::{self, LibcResult};
 
 /// A call whose callee and arguments have been evaluated.
 pub struct PendingCall {
@@ -54,6 +55,9 @@ impl<'a> Lowerer<'a> {
 
     pub(super) fn prepare_call(&mut self, callee: &Expr, arguments: &[Expr], span: Span) -> Outcome<Prepared> {
         let callee = match self.undeclared(callee) {
+            Some(name) if self.is_foreign_macro(name, callee.span) => {
+                return fail(span.first, "this may be a macro of a header that is not at hand");
+            }
             Some(name) => match self.builtin(self.name(name), arguments, span)? {
                 Some(value) => return Ok(Prepared::Done(value)),
                 None => self.implicit_function(name, arguments.len(), callee.span)?,
@@ -163,7 +167,11 @@ impl<'a> Lowerer<'a> {
         let ty = known
             .map(|known| known.ty)
             .filter(|ty| ty.signature().is_some_and(|signature| takes(signature, arguments)));
-        let ty = ty.unwrap_or_else(|| CType::function(CType::int(), None, false));
+        // Only another configuration includes its header.
+        let gives_pointer = self.is_added(span)
+            && mpi::libc_effects(text).is_some_and(|it| !matches!(it.result, LibcResult::Value | LibcResult::Never));
+        let result = if gives_pointer { CType::void().pointer() } else { CType::int() };
+        let ty = ty.unwrap_or_else(|| CType::function(result, None, false));
         if plain.is_none() {
             let linked = Linked { noreturn, ..Linked::new(name, ty, span) };
             return Ok(self.function_address(&linked, span));

@@ -130,7 +130,7 @@ impl Lowerer<'_> {
 
     /// Lowers an expression that is meant to be constant, though it need not be.
     pub(super) fn folded(&mut self, expr: &ast::Expr) -> Outcome<Value> {
-        self.in_mode(Mode { constant: true, ..self.frame.mode }, |this| this.value(expr))
+        self.in_mode(Mode { constant: true, integer: true, ..self.frame.mode }, |this| this.value(expr))
     }
 
     pub(super) fn constant_integer(&mut self, expr: &ast::Expr) -> Outcome<i128> {

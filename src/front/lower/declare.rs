@@ -46,9 +46,11 @@ impl Lowerer<'_> {
             }
             _ => self.base_type(specifiers)?,
         };
+        self.declare_doubt(specifiers, None)?;
         for (declarator, initializer) in declarators {
             let Some(name) = declarator.name else { continue };
             let ty = self.declared_type(base.clone(), specifiers, declarator)?;
+            self.declare_doubt(specifiers, Some(declarator))?;
             let is_function = ty.signature().is_some();
             let declarand = Declarand { name, ty, specifiers, declarator, initializer: initializer.as_ref() };
             match specifiers.storage {
@@ -131,7 +133,7 @@ impl Lowerer<'_> {
             }
             return Ok(());
         };
-        let mode = Mode { constant: true, unevaluated: variable.is_none(), prototype: false };
+        let mode = Mode { constant: true, unevaluated: variable.is_none(), ..Mode::default() };
         let contents = self.in_mode(mode, |this| this.contents(&linked.ty, initializer))?;
         declarand.ty = contents.ty.clone();
         self.linked(&declarand)?;

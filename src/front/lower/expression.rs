@@ -86,6 +86,14 @@ impl Lowerer<'_> {
     }
 
     fn operand_for(&mut self, expr: &Expr, usage: Use) -> Outcome<Operand> {
+        let own = |this: &mut Self| this.own_operand(expr, Use::Value).and_then(|it| this.value_of(it, expr.span));
+        match if self.is_widened() { self.unsettled(expr, own)? } else { None } {
+            Some(value) => Ok(Operand::Value(value)),
+            None => self.own_operand(expr, usage),
+        }
+    }
+
+    fn own_operand(&mut self, expr: &Expr, usage: Use) -> Outcome<Operand> {
         let span = expr.span;
         match &expr.kind {
             ExprKind::Name(name) => self.named(*name, span),
@@ -213,7 +221,7 @@ impl Lowerer<'_> {
             other => {
                 let mut earlier = [self.value_of(other, base.span)?];
                 let index = self.after(&mut earlier, |this| this.value(index))?;
-                let [pointer] = earlier;
+                let ([pointer], index) = (earlier, self.unsettled_offset(index, base.span));
                 let pointer = self.binary(BinaryOp::Add, pointer, index, span)?;
                 return self.deref(&pointer, span);
             }
@@ -223,6 +231,7 @@ impl Lowerer<'_> {
             array.place = self.protect_place(array.place)?;
         }
         self.append(effects);
+        let index = self.unsettled_offset(index, base.span);
         self.element(&array, index, span)
     }
 
@@ -302,6 +311,7 @@ impl Lowerer<'_> {
         let is_unconverted = [&first, &second].iter().all(|value| value.ty.is_compatible(&first.ty.promoted()));
         let is_plain = is_plain_under(op, left) && is_plain(right) && is_unconverted;
         self.unordered([start, middle, end], vec![first.expr, second.expr], is_plain, span);
+        let second = if first.ty.is_pointer() { self.unsettled_offset(second, left.span) } else { second };
         self.binary(op, first, second, span)
     }
 

@@ -5,6 +5,7 @@ use super::emit::Step;
 use super::expression::Use;
 use super::jump::Jumps;
 use super::{Bodies, CType, Done, Lowerer};
+use crate::front::lex::Doubt;
 use crate::front::syntax::ast::{self, FunctionDefinition, StatementKind, TypeName};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{
@@ -24,6 +25,7 @@ impl Lowerer<'_> {
         let (Some(name), Some(parameters)) = (declarator.name, declarator.parameters()) else { return Ok(()) };
         let base = self.base_type(specifiers)?;
         let ty = self.declared_type(base, specifiers, declarator)?;
+        self.declare_doubt(specifiers, Some(declarator))?;
         let linked = self.linked(&Declarand { name, ty, specifiers, declarator, initializer: None })?;
         let Some(signature) = linked.ty.signature() else { return Ok(()) };
         if bodies == Bodies::Skip || !self.is_chosen_definition(name) {
@@ -49,6 +51,7 @@ impl Lowerer<'_> {
         let (parameters, root) = self.function_body(id, list, is_promoted, body)?;
         self.order.bodies.insert(id, start..self.mark());
         self.check_labels(body.span)?;
+        self.retyped.extend((self.doubt(span) == Doubt::Type && !self.is_added(body.span)).then_some(span));
         let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
         self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });
         Ok(())
@@ -115,6 +118,7 @@ impl Lowerer<'_> {
     fn parameter(&mut self, function: FunctionId, parameter: &TypeName, is_promoted: bool) -> Outcome<VariableId> {
         let (name, span) = (parameter.declarator.name, parameter.declarator.span);
         let ty = self.parameter_type(parameter)?;
+        self.declare_doubt(&parameter.specifiers, Some(&parameter.declarator))?;
         if ty.size(&mut self.program.types).is_none() {
             return fail(span.first, "a parameter has an incomplete type");
         }

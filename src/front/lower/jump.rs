@@ -9,6 +9,7 @@ use super::constant::wrap;
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
 use super::{CType, Done, Lowerer};
+use crate::front::lex::Doubt;
 use crate::front::syntax::ast::{self, Expr, LabelIndex, Marker, Statement};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{BinaryOp, Case, Label, LabelId, RegionKind, Span};
@@ -46,6 +47,8 @@ pub struct Cases {
     ty: CType,
     cases: Vec<Case>,
     default: Option<LabelId>,
+    /// Another configuration may give a case another value.
+    may_move: bool,
 }
 
 pub enum Enclosure {
@@ -96,7 +99,8 @@ impl Lowerer<'_> {
             Enclosure::Expression => outer_switch = Some(jumps.switch.take()),
             Enclosure::Switch(ty) => {
                 jumps.outside_break = here;
-                outer_switch = Some(jumps.switch.replace(Cases { ty, cases: Vec::new(), default: None }));
+                outer_switch =
+                    Some(jumps.switch.replace(Cases { ty, cases: Vec::new(), default: None, may_move: false }));
             }
         }
         let lowered = lower(self)?;
@@ -108,7 +112,7 @@ impl Lowerer<'_> {
     pub(super) fn switch(&mut self, value: &Expr, body: &Statement, span: Span) -> Done {
         let tested = self.value(value).and_then(|tested| self.promote(tested))?;
         let (body, cases) = self.enclosed(Enclosure::Switch(tested.ty.clone()), |this| this.statement(body))?;
-        let Some(Cases { cases, default, .. }) = cases.filter(|_| tested.ty.is_integer()) else {
+        let Some(Cases { cases, default, may_move, .. }) = cases.filter(|_| tested.ty.is_integer()) else {
             return fail(value.span.first, "a switch needs an integer");
         };
         let mut ranges: Vec<_> = cases.iter().map(|case| (case.values.start(), case.values.end())).collect();
@@ -116,6 +120,7 @@ impl Lowerer<'_> {
         if ranges.windows(2).any(|pair| pair[0].1 >= pair[1].0) {
             return fail(span.first, "two cases of the switch have the same value");
         }
+        let tested = self.unknown_if(tested, may_move, span);
         self.emit_region(RegionKind::Switch { value: tested.expr, cases, default, body }, span);
         Ok(())
     }
@@ -126,6 +131,9 @@ impl Lowerer<'_> {
             Marker::Label(label) => self.jumps()?.labels[*label].id,
             Marker::Default => self.case(None, span)?,
             Marker::Case { first, last } => {
+                let may_move =
+                    self.doubt(Span { last: last.as_ref().unwrap_or(first).span.last, ..first.span }) > Doubt::None;
+                self.jumps()?.switch.iter_mut().for_each(|cases| cases.may_move |= may_move);
                 let low = self.constant_integer(first)?;
                 let high = last.as_ref().map_or(Ok(low), |last| self.constant_integer(last))?;
                 self.case(Some((low, high)), span)?

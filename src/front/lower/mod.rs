@@ -25,6 +25,7 @@ mod scope;
 mod signatures;
 mod statement;
 mod types;
+mod unsettled;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -51,6 +52,8 @@ pub struct Lowered {
     /// Where each struct and union is defined.
     pub record_spans: ArenaMap<RecordId, Span>,
     pub problems: Vec<Problem>,
+    /// The functions of a widened program that mention a type that other configurations may change.
+    pub retyped: Vec<Span>,
 }
 
 /// A declaration of the user's that was not understood.
@@ -107,6 +110,7 @@ struct Lowerer<'a> {
     destructors: IndexMap<FunctionId, i128>,
     order: order::Order,
     problems: Vec<Problem>,
+    retyped: Vec<Span>,
     frame: Frame,
 }
 
@@ -131,6 +135,8 @@ struct Mode {
     unevaluated: bool,
     /// A constant is expected, so all that can be folded is.
     constant: bool,
+    /// An integer constant is expected, for which nothing can stand in.
+    integer: bool,
     /// In the parameters of a function type, where array lengths are not computed.
     prototype: bool,
 }
@@ -153,6 +159,7 @@ impl<'a> Lowerer<'a> {
             destructors: IndexMap::new(),
             order: order::Order::default(),
             problems: Vec::new(),
+            retyped: Vec::new(),
             frame: Frame::default(),
         }
     }
@@ -302,7 +309,13 @@ impl<'a> Lowerer<'a> {
         };
         self.program.sources.units = self.units.iter().map(source).collect();
         let declared = (0..self.units.len() as u32).map(|unit| self.declared_in(unit)).collect();
-        Lowered { program: self.program, declared, record_spans: self.record_spans, problems: self.problems }
+        Lowered {
+            program: self.program,
+            declared,
+            record_spans: self.record_spans,
+            problems: self.problems,
+            retyped: self.retyped,
+        }
     }
 }
 

@@ -50,6 +50,8 @@ impl Lowerer<'_> {
             self.narrowed(Value { expr: wide.expr, ty: to })
         } else if !to.is_array() && self.intern(&to) == self.program[value.expr].ty {
             Ok(Value { expr: value.expr, ty: to })
+        } else if to.is_pointer() && self.is_foreign_result(&value) {
+            fail(span.first, "a function that is not declared gives a pointer")
         } else if !is_computed(from)
             || !is_computed(&to)
             || mixes_pointer_and_float(from, &to)

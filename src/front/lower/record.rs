@@ -205,6 +205,10 @@ impl Lowerer<'_> {
             return Ok(None);
         }
         let mut ty = self.declared_type(base.clone(), specifiers, declarator)?;
+        // No message ends in the middle of a name.
+        if !matches!(base.kind, TypeKind::Int { rank: IntRank::PlainChar, .. }) {
+            self.note_strides(&declarator.derivations);
+        }
         if let TypeKind::Int { signed, .. } = &mut ty.kind
             && width.is_some()
             && self.unit().options.unsigned_bit_fields
@@ -292,8 +296,11 @@ impl Lowerer<'_> {
 
     /// Declares the enumerators, and gives the enumeration's type.
     fn enumerators(&mut self, enumerators: &[Enumerator], fixed: Option<CType>, packed: bool) -> Outcome<CType> {
-        let mut values: Vec<i128> = Vec::new();
+        let (mut values, mut doubt): (Vec<i128>, _) = Default::default();
         for enumerator in enumerators {
+            let last = enumerator.value.as_ref().map_or(enumerator.span, |value| value.span).last;
+            doubt = self.doubt(Span { last, ..enumerator.span }).max(doubt);
+            self.pass_doubt(enumerator.name, doubt);
             let next = values.last().map_or(0, |last| last.wrapping_add(1));
             let value = enumerator.value.as_ref().map_or(Ok(next), |value| self.constant_integer(value))?;
             let ty = fixed.clone().unwrap_or_else(|| holding(&[value], IntRank::Int, value <= i32::MAX.into()));

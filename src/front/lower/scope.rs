@@ -67,6 +67,7 @@ pub struct FileScope {
     pub postponed: BTreeSet<u32>,
     /// The block scopes that have ended.
     closed: Vec<Scope>,
+    pub unsettled: super::unsettled::Unsettled,
 }
 
 impl FileScope {

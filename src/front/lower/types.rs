@@ -18,6 +18,14 @@ pub fn attributes<'a>(specifiers: &'a Specifiers, declarator: &'a Declarator) ->
     specifiers.attributes.iter().chain(&declarator.attributes)
 }
 
+fn without_const(mut ty: CType) -> CType {
+    ty.qualifiers.constant = false;
+    if let TypeKind::Array(element, _) = &mut ty.kind {
+        *element = Rc::new(without_const(CType::clone(element)));
+    }
+    ty
+}
+
 impl Lowerer<'_> {
     /// Also declares the tags and enumerators that the specifiers define.
     pub(super) fn base_type(&mut self, specifiers: &Specifiers) -> Outcome<CType> {
@@ -66,7 +74,9 @@ impl Lowerer<'_> {
     ) -> Outcome<CType> {
         let base = attributes(specifiers, declarator)
             .try_fold(base, |ty, attribute| self.resized(ty, attribute, declarator.span))?;
-        self.derived(base, &declarator.derivations, declarator.span)
+        self.note_strides(declarator.derivations.split_last().map_or(&[], |(_, inner)| inner));
+        let ty = self.derived(base, &declarator.derivations, declarator.span)?;
+        Ok(if self.is_optional(declarator.span) { without_const(ty) } else { ty })
     }
 
     /// Applies `mode` and `vector_size`.

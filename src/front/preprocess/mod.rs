@@ -15,8 +15,8 @@ mod warnings;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 
@@ -30,6 +30,7 @@ use super::flags::Options;
 use super::lex::{Origin, Symbol, Tokens};
 use super::limits::PREPROCESSED_BYTES;
 use super::syntax::Outline;
+use super::vary::Tree;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
@@ -54,6 +55,8 @@ pub struct Unit {
     pub warnings: Vec<Diagnostic>,
     /// The unit's own file, as it was read.
     pub source: Arc<[u8]>,
+    /// Its text in all configurations, once that is asked for.
+    pub tree: OnceLock<Tree>,
 }
 
 impl Unit {
@@ -70,6 +73,20 @@ impl Unit {
             forces_header: false,
             warnings: Vec::new(),
             source,
+            tree: OnceLock::new(),
+        }
+    }
+
+    /// The same unit with tokens that are [`Tokens::rebuilt`] from its own.
+    pub fn with_tokens(&self, tokens: Tokens, doubt: Option<&str>) -> Unit {
+        let (doubt, place) = (self.doubt.as_deref().or(doubt), tokens.end());
+        Unit {
+            options: self.options.clone(),
+            floating: self.floating,
+            directives: true,
+            doubt: doubt.map(str::to_owned),
+            startup: self.startup.as_ref().map(|(_, reason)| (place, reason.clone())),
+            ..Unit::new(self.command.as_ref(), tokens, self.source.clone())
         }
     }
 

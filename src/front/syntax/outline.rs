@@ -46,6 +46,7 @@ pub struct Outline {
     pub aliases: FxHashMap<Symbol, Symbol>,
     pub weak: FxHashSet<Symbol>,
     initialized: FxHashSet<Symbol>,
+    enumerators: FxHashSet<Symbol>,
 }
 
 /// What a declaration defines inside its specifiers.
@@ -65,6 +66,7 @@ impl Outline {
             let parsed = parser.external();
             let (end, nested) = (parser.at, parser.skim.unwrap_or_default());
             let index = outline.entries.len() as u32;
+            outline.enumerators.extend(&nested.enumerators);
             outline.tags.extend(nested.tags.iter().map(|&tag| (tag, index)));
             let mut entry =
                 Entry { first, system: tokens.line(first).system, names: nested.enumerators, function: None };
@@ -88,6 +90,14 @@ impl Outline {
     /// Whether some declaration gives the variable an initialiser.
     pub fn is_initialized(&self, name: Symbol) -> bool {
         self.initialized.contains(&name)
+    }
+
+    pub fn is_typedef(&self, name: Symbol) -> bool {
+        self.typedefs[name.0 as usize] != u32::MAX
+    }
+
+    pub fn is_enumerator(&self, name: Symbol) -> bool {
+        self.enumerators.contains(&name)
     }
 
     fn note(&mut self, tokens: &Tokens, external: &External, entry: &mut Entry) {

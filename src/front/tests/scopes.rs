@@ -1,4 +1,5 @@
 use super::*;
+use crate::front::lex::Standard;
 
 #[test]
 fn names_mean_what_is_in_scope_before_a_statement() {

@@ -97,7 +97,6 @@ pub fn run(context: &Context) -> Outcome {
         outcome.refusals.extend(partition.refusals.iter().filter(|refusal| plain.contains(&refusal.site)).cloned());
         let declarations = LazyCell::new(|| RefCell::new(Declarations::of(&text, definition.root)));
         let accept = |window: &Window, Proposal { mut transformation, keeps_causes }| {
-            text.check_all_active(window)?;
             traffic.check(window, keeps_causes)?;
             let tidied = declarations.borrow_mut().as_mut().map(|it| it.tidy(&transformation.edits));
             transformation.edits.extend(tidied.into_iter().flatten());

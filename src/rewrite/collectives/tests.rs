@@ -226,7 +226,7 @@ fn what_the_code_leaves_behind_must_be_unused_and_its_text_editable() {
             ),
             "macro",
         ),
-        (BROADCAST.replace("else", "\n#ifdef SOME\nelse if (rank == 1) a[0] = 0;\n#endif\nelse"), "preprocessor"),
+        (BROADCAST.replace("p++)", "p++)\n#define SOME\n"), "preprocessor"),
     ]);
 }
 

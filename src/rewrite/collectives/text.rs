@@ -56,25 +56,6 @@ impl Text<'_> {
         Ok(location)
     }
 
-    /// Code that was not compiled may hold further messages.
-    pub fn check_all_active(&self, window: &Window) -> Verdict<()> {
-        let is_active = |&statement: &RegionId| {
-            let span =
-                Span { last: self.facts.program[statement].span.last, ..self.facts.program[window.statements[0]].span };
-            self.loaded
-                .locate_enclosing(span)
-                .is_some_and(|it| self.loaded.inactive_text(&it.file, it.bytes).is_empty())
-        };
-        match window.statements.iter().find(|it| !is_active(it)) {
-            Some(&statement) => refuse(
-                "preprocessor",
-                "the exchange holds code that `#if` left out",
-                self.facts.program[statement].span,
-            ),
-            None => Ok(()),
-        }
-    }
-
     /// The arguments of a site. Some are dropped, so none may have an effect of its own.
     pub fn arguments(&self, site: Site) -> Verdict<Vec<String>> {
         let program = self.facts.program;

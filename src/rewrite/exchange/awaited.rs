@@ -19,7 +19,6 @@ const MOST_REQUESTS: i128 = 64;
 #[derive(Clone, Default)]
 pub struct Awaited {
     pub held: Vec<Held>,
-    pub buffer_names: Vec<Name>,
     pub news: News,
     pub may_send_much: bool,
 }
@@ -76,7 +75,6 @@ impl Event {
 impl Awaited {
     pub fn add(&mut self, other: Awaited) {
         self.held.extend(other.held);
-        self.buffer_names.extend(other.buffer_names);
         self.news = self.news.max(other.news);
         self.may_send_much |= other.may_send_much;
     }
@@ -172,7 +170,7 @@ impl Scene<'_> {
         let (first, array, own, editor) =
             found().ok_or_else(|| Obstacle::new("no-work", "no loop follows before the end of its block", None))?;
         let (span, events) = (program[first].span, self.timeline.events_of(ROOT, first));
-        self.is_all_compiled(event.frame, editor.body.clone(), span)?;
+        self.keeps_macros(event.frame, editor.body.clone(), span)?;
         let mut window =
             Window::new(first, events.start, self.editor(ROOT)?.statement(first).map_or(0, |bytes| bytes.end));
         window.hold(self.awaited(index)?);
@@ -306,7 +304,6 @@ impl Scene<'_> {
         };
         awaited.news = self.context.flow.news_at(event);
         awaited.may_send_much = call.may_send_much();
-        awaited.buffer_names = self.buffer_names(event);
         let exact = call.accesses.iter().filter(|(position, _)| Some(*position) != call.known.position(Role::Request));
         let exact: Vec<&Access> = exact.map(|(_, access)| access).collect();
         if settled.is_some() || (is_local && self.is_same_each_turn(event, &exact)) {

@@ -8,7 +8,7 @@ use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Se
 use crate::flow::{Actions, Footprint, News};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
-use crate::source::{DirectiveKind, words};
+use crate::source::DirectiveKind;
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
 #[derive(Clone)]
@@ -305,92 +305,18 @@ impl Scene<'_> {
         }
     }
 
-    /// Checks text that a request stays pending over: other compiler flags must not find more code in it.
-    pub fn is_all_compiled(&self, frame: FrameId, bytes: Range<usize>, blocker: Span) -> Result<(), Obstacle> {
+    /// Checks text that code is moved over: a name must mean the same at both ends.
+    pub fn keeps_macros(&self, frame: FrameId, bytes: Range<usize>, blocker: Span) -> Result<(), Obstacle> {
         let file = self.editor(frame)?.file.clone();
-        let bytes = bytes.start.min(bytes.end)..bytes.end;
-        let redefines = file
-            .directives(bytes.clone())
-            .iter()
-            .any(|it| matches!(it.kind, DirectiveKind::Define | DirectiveKind::Include));
-        if redefines
-            || !file.in_same_arm(bytes.start, bytes.end)
-            || !self.context.loaded.inactive_text(&file, bytes).is_empty()
-        {
-            return Err(Obstacle::new(
-                "preprocessor",
-                "an `#if` arm or a `#define` lies in the way, and other flags may compile it differently",
-                blocker,
-            ));
+        let directives = file.directives(bytes.start.min(bytes.end)..bytes.end);
+        match directives.iter().any(|it| matches!(it.kind, DirectiveKind::Define | DirectiveKind::Include)) {
+            true => Err(Obstacle::new("preprocessor", "a `#define` or an `#include` lies in the way", blocker)),
+            false => Ok(()),
         }
-        Ok(())
-    }
-
-    /// The same for all functions that a statement may run.
-    pub fn callees_are_all_compiled(&self, statement: RegionId) -> Result<(), Obstacle> {
-        let (program, flow, loaded) = (self.program, &self.context.flow, self.context.loaded);
-        let callees = |region| program.calls_in(region).flat_map(|(call, _)| flow.callees(call)).copied();
-        let mut reached: indexmap::IndexSet<FunctionId> = callees(statement).collect();
-        let mut next = 0;
-        while let Some(&function) = reached.get_index(next) {
-            next += 1;
-            let Some(definition) = program[function].definition().filter(|_| flow.is_reachable(function)) else {
-                continue;
-            };
-            let has_inactive_text = || {
-                loaded
-                    .locate_enclosing(program[definition.root].span)
-                    .is_some_and(|it| !loaded.inactive_text(&it.file, it.bytes).is_empty())
-            };
-            if *self.shared.partly_compiled.borrow_mut().entry(function).or_insert_with(has_inactive_text) {
-                let reason = format!("`{}` has an `#if` arm that other flags may compile", program[function].name);
-                return Err(Obstacle::new("preprocessor", reason, program[statement].span));
-            }
-            reached.extend(callees(definition.root));
-        }
-        Ok(())
-    }
-
-    /// Checks that no macro, such as a disabled `assert`, drops a mention of a buffer from the statement's text.
-    pub fn hides_no_use(
-        &self,
-        frame: FrameId,
-        statement: RegionId,
-        bytes: Range<usize>,
-        buffers: &[Name],
-    ) -> Result<(), Obstacle> {
-        let (editor, variables) = (self.editor(frame)?, self.variables(statement));
-        let text = &editor.file.text;
-        let is_dropped = |name: &str| {
-            buffers.iter().any(|it| &**it == name)
-                && variables.iter().all(|&it| self.program[it].name.as_deref() != Some(name))
-        };
-        let is_macro = |name: &str| self.context.loaded.is_macro(name, self.program[statement].span);
-        for token in words::tokens(text, bytes.clone()) {
-            let is_invoked =
-                text[token.end..].trim_ascii_start().starts_with(b"(") && is_macro(&editor.text(token.clone()));
-            let arguments = is_invoked.then(|| words::list(text, token.start..bytes.end, b',')).flatten();
-            if let Some(name) =
-                arguments.and_then(|list| words::names(text, token.end..list.close).find(|name| is_dropped(name)))
-            {
-                return Err(Obstacle::new(
-                    "preprocessor",
-                    format!("a macro drops a use of `{name}` that other flags may compile"),
-                    self.program[statement].span,
-                ));
-            }
-        }
-        Ok(())
     }
 
     /// All checks of a statement that do not go event by event. `from` is where the window's text has got to.
-    pub fn can_be_crossed(
-        &self,
-        frame: FrameId,
-        statement: RegionId,
-        from: usize,
-        buffers: &[Name],
-    ) -> Result<usize, Obstacle> {
+    pub fn can_be_crossed(&self, frame: FrameId, statement: RegionId, from: usize) -> Result<usize, Obstacle> {
         let (editor, span) = (self.editor(frame)?, self.program[statement].span);
         self.has_one_entry(statement)?;
         let location = self
@@ -400,10 +326,7 @@ impl Scene<'_> {
             .filter(|it| editor.is_here(it))
             .ok_or_else(|| Obstacle::uneditable(span))?;
         let bytes = location.invocation.unwrap_or(location.bytes);
-        let crossed = from.min(bytes.start)..from.max(bytes.end);
-        self.is_all_compiled(frame, crossed.clone(), span)?;
-        self.hides_no_use(frame, statement, crossed, buffers)?;
-        self.callees_are_all_compiled(statement)?;
+        self.keeps_macros(frame, from.min(bytes.start)..from.max(bytes.end), span)?;
         Ok(if from <= bytes.start {
             bytes.end
         } else if from >= bytes.end {
@@ -411,18 +334,5 @@ impl Scene<'_> {
         } else {
             from
         })
-    }
-
-    /// The names of the arrays, pointers and variables that a call's buffers are written with.
-    pub fn buffer_names(&self, event: &Event) -> Vec<Name> {
-        let (program, Some(mpi)) = (self.program, event.mpi()) else { return Vec::new() };
-        let arguments = event.instruction.and_then(|it| program[it].call()).map_or(&[][..], |call| &call.arguments);
-        let buffers = [Role::ReceiveBuffer, Role::SendBuffer]
-            .into_iter()
-            .filter_map(|role| arguments.get(mpi.known.position(role)?));
-        buffers
-            .filter_map(|&buffer| program.variables_in(buffer).next())
-            .filter_map(|it| program[it].name.clone())
-            .collect()
     }
 }

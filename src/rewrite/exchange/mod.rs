@@ -92,14 +92,12 @@ pub struct Shared<'a> {
     pub context: &'a Context<'a>,
     indices: RefCell<FxHashMap<FunctionId, Rc<index::Index>>>,
     liveness: RefCell<FxHashMap<FunctionId, Rc<Liveness>>>,
-    /// For a function, whether its own text has an `#if` arm that is not compiled.
-    partly_compiled: RefCell<FxHashMap<FunctionId, bool>>,
 }
 
 impl<'a> Shared<'a> {
     pub fn new(context: &'a Context<'a>) -> Shared<'a> {
-        let (indices, liveness, partly_compiled) = Default::default();
-        Shared { context, indices, liveness, partly_compiled }
+        let (indices, liveness) = Default::default();
+        Shared { context, indices, liveness }
     }
 
     pub fn liveness(&self, function: FunctionId) -> Option<Rc<Liveness>> {

@@ -226,6 +226,9 @@ fn prototypes(
 ) -> Option<Vec<(Arc<SourceFile>, List)>> {
     let (context, function) = (editor.context, &editor.context.program[editor.function]);
     context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
+    if !function.internal && context.outsiders.is_some_and(|it| it.name(&function.name)) {
+        return None;
+    }
     let units =
         (0..context.program.sources.units.len() as u32).filter(|&it| !function.internal || it == function.span.unit);
     let paths: IndexSet<Arc<Path>> = units.flat_map(|unit| context.loaded.files_of(unit)).collect();

@@ -48,7 +48,6 @@ pub struct Window {
     /// A wait of the program's own, which is moved in place of new ones.
     pub own_wait: Option<OwnWait>,
     pub held: Holdings,
-    pub buffer_names: Vec<Name>,
     pub news: News,
     pub may_send_much: bool,
     pub tests: Tests,
@@ -80,12 +79,11 @@ pub struct Scan<'s> {
 
 impl Window {
     pub fn new(first: RegionId, start: usize, offset: usize) -> Window {
-        let (members, held, buffer_names, tests, work, early_waits) = Default::default();
+        let (members, held, tests, work, early_waits) = Default::default();
         Window {
             members,
             own_wait: None,
             held,
-            buffer_names,
             news: News::Nothing,
             may_send_much: false,
             tests,
@@ -100,7 +98,6 @@ impl Window {
 
     pub fn hold(&mut self, awaited: Awaited) {
         self.held.add(None, awaited.held);
-        self.buffer_names.extend(awaited.buffer_names);
         self.news = self.news.max(awaited.news);
         self.may_send_much |= awaited.may_send_much;
     }
@@ -248,7 +245,7 @@ impl<'s> Scan<'s> {
             let (editor, mut window) =
                 (scene.editor(frame)?, self.stops.last().cloned().ok_or_else(|| self.obstacle.clone())?);
             let root = scene.root_of(frame).ok_or_else(|| self.obstacle.clone())?;
-            scene.can_be_crossed(ROOT, statement, window.offset, &window.buffer_names)?;
+            scene.can_be_crossed(ROOT, statement, window.offset)?;
             scene.has_one_entry(root)?;
             for index in scene.timeline.events_of(ROOT, statement).start..scene.timeline.events_of(frame, root).start {
                 self.pass(&mut window, index)?;
@@ -365,7 +362,7 @@ impl<'s> Scan<'s> {
             let called_at =
                 scene.parents().block(caller).into_iter().flat_map(|block| scene.parents().ancestors(block));
             let (editor, root) = (scene.editor(call.frame)?, scene.root_of(call.frame));
-            scene.is_all_compiled(call.frame, editor.body.clone(), span)?;
+            scene.keeps_macros(call.frame, editor.body.clone(), span)?;
             root.map_or(Ok(()), |root| scene.has_one_entry(root))?;
             is_guarded |= called_at.take_while(|&region| region != statement).any(is_branch);
         }
@@ -374,7 +371,6 @@ impl<'s> Scan<'s> {
             .iter()
             .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
         window.held.add(Some(window.members.len()), held);
-        window.buffer_names.extend(scene.buffer_names(event));
         window.news = window.news.max(scene.context.flow.news_at(event));
         window.may_send_much |= posts_send;
         window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
@@ -425,7 +421,7 @@ impl<'s> Scan<'s> {
         if is_work || window.overlaps_work(scene, resumed.min(events.end)..events.end) {
             window.work.push(statement);
         }
-        window.offset = scene.can_be_crossed(frame, statement, window.offset, &window.buffer_names)?;
+        window.offset = scene.can_be_crossed(frame, statement, window.offset)?;
         window.events.end = window.events.end.max(events.end);
         window.last = Some(statement);
         Ok(())

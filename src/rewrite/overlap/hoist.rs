@@ -149,9 +149,7 @@ impl Climb<'_> {
         };
         let is_near = self.work_crossed < MOST_WORK && self.call.event - events.end < LONGEST_WINDOW;
         ((is_near || events.is_empty()) && events.clone().all(may_pass)).then_some(())?;
-        self.offset = scene
-            .can_be_crossed(ROOT, statement, self.offset, &scene.buffer_names(&scene.timeline.events[self.call.event]))
-            .ok()?;
+        self.offset = scene.can_be_crossed(ROOT, statement, self.offset).ok()?;
         let result = program[self.call.instruction].outputs().first().and_then(|&place| program.root_variable(place));
         self.names_code |= result.is_some_and(|code| scene.variables(statement).contains(&code));
         let span = program[statement].span;
@@ -160,7 +158,7 @@ impl Climb<'_> {
                 && self
                     .editor
                     .offset_before(statement)
-                    .is_some_and(|offset| scene.is_all_compiled(ROOT, offset..self.offset, span).is_ok())
+                    .is_some_and(|offset| scene.keeps_macros(ROOT, offset..self.offset, span).is_ok())
         };
         let is_work = scene.is_work(&scene.timeline.events[events.clone()]);
         self.work_crossed += usize::from(is_work);

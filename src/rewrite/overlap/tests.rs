@@ -55,7 +55,7 @@ fn what_stands_between_a_receive_and_the_work_names_its_rule() {
         ("flag = 1;", "threads"),
         ("MPI_Comm copy; MPI_Comm_dup(W, &copy);", "mpi-call"),
         ("again: sum++; if (sum < argc) goto again;", "control-flow"),
-        ("\n#if 0\nsum += in[1];\n#endif\n", "preprocessor"),
+        ("\n#define LATER 1\n", "preprocessor"),
     ];
     for (between, rule) in cases {
         let body = format!("MPI_Recv(in, 4, MPI_INT, 0, 0, W, MPI_STATUS_IGNORE);\n{between}\nwork();");

@@ -39,7 +39,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let events = scene.timeline.events_of(ROOT, statement);
     let mut window = Window::new(statement, events.start, bytes.start);
     (window.last, window.events.end) = (Some(statement), events.end);
-    window.offset = scene.can_be_crossed(ROOT, statement, bytes.start, &[])?;
+    window.offset = scene.can_be_crossed(ROOT, statement, bytes.start)?;
     let waits: Vec<usize> = events.clone().filter(|&it| scene.timeline.events[it].is_full_wait()).collect();
     for &wait in &waits {
         window.hold(scene.awaited(wait)?);

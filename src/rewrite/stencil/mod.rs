@@ -74,7 +74,7 @@ fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
     let window = scan.stops.last().filter(|_| scan.obstacle.rule == "buffer-in-use").ok_or(None)?;
     let held: Vec<Held> = window.held.iter().cloned().collect();
     let split = scan.with_separation(window, |separation| {
-        split::find(scan.scene, frame, &scan.rest, &held, window.offset, &window.buffer_names, separation)
+        split::find(scan.scene, frame, &scan.rest, &held, window.offset, separation)
     })?;
     let stalls =
         !window.members.is_empty() && window.may_send_much && !(window.wants_polling() && split.can_poll(scan.scene));
@@ -199,7 +199,7 @@ fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Pla
         let Some((bytes, items)) = editor.statement(first).zip(editor.items_from(first)) else { continue };
         let names = scene.names_before(first);
         let is_testable = |symbol: Symbol| names.has(symbol);
-        let find = || split::find(scene, ROOT, &items, &[], bytes.start, &[], scene.separation(Some(&is_testable)));
+        let find = || split::find(scene, ROOT, &items, &[], bytes.start, scene.separation(Some(&is_testable)));
         let split = match tried.get(&first).cloned().map_or_else(find, Err) {
             Ok(split) => split,
             Err(reason) => {

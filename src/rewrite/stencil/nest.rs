@@ -64,6 +64,9 @@ impl Bound {
         let is_loose = |pair: &[&[u8]]| pair[1] != b"->" && pair[1].iter().any(|byte| b"<>&|^?=,".contains(byte));
         let has_macro = words::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
         let expands = has_macro && (span.last - span.first + 1) as usize != words::tokens(text, bytes.clone()).count();
+        // A flag may define it as `1<<10`.
+        let program = editor.context.program;
+        let expands = expands || has_macro && program.variables_in(expr).any(|it| program[it].is_setting());
         Bound { text: editor.text(bytes.clone()), is_sum: !expands && !marks.windows(2).any(is_loose), bytes }
     }
 

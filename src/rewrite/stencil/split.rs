@@ -37,16 +37,15 @@ pub fn find(
     items: &Items,
     pending: &[Held],
     from: usize,
-    buffers: &[Name],
     separation: Separation,
 ) -> Result<Split, Failure> {
     let editor = scene.editor(frame).ok().filter(|editor| editor.allows_statement_before(items)).ok_or(None)?;
-    let (mut pending, mut between, mut buffers) = (pending.to_vec(), Vec::new(), buffers.to_vec());
+    let (mut pending, mut between) = (pending.to_vec(), Vec::new());
     // What the statements that are not lifted access.
     let (mut staying, mut lifted) = (Vec::new(), Lifted::above(*items.first().ok_or(None)?));
     let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
     for (position, &item) in items.iter().enumerate().take(MOST_BETWEEN) {
-        let crossed = scene.can_be_crossed(frame, item, offset, &buffers);
+        let crossed = scene.can_be_crossed(frame, item, offset);
         let (before, unlifted) = (items[0], Lifted::above(items[0]));
         let nest = Nest {
             scene,
@@ -89,7 +88,6 @@ pub fn find(
             if event.is_full_wait() {
                 let awaited = scene.awaited(index).map_err(Some)?;
                 pending.extend(awaited.held);
-                buffers.extend(awaited.buffer_names);
                 may_send_much |= awaited.may_send_much;
                 waits.push(index);
             }

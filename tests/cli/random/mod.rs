@@ -182,7 +182,6 @@ fn programs_with_threads_keep_both_promises() {
 }
 
 #[test]
-#[ignore = "a rewrite holds only for the macros that it was given"]
 fn programs_with_configurable_macros_keep_both_promises() {
     keeps_both_promises(Theme::Macros);
 }

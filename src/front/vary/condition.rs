@@ -1,0 +1,158 @@
+//! The conditions of `#if`: their values in this build, and the tests that say the same elsewhere in the unit.
+
+use crate::front::lex::literal::{self, Number};
+use crate::front::locate::expand::{Expander, Piece};
+use crate::source::{Kind, words};
+
+/// No C compiler defines these.
+const OF_OTHER_LANGUAGES: [&str; 3] = ["__cplusplus", "c_plusplus", "__OBJC__"];
+/// A longer condition is not evaluated, which bounds the recursion.
+const LONGEST: usize = 1000;
+
+fn tokens(condition: &str) -> Vec<(Kind, &str)> {
+    let lexemes = words::lexemes(condition.as_bytes(), 0..condition.len());
+    lexemes.into_iter().filter_map(|(kind, bytes)| Some((kind, condition.get(bytes)?))).collect()
+}
+
+pub fn names(condition: &str) -> Vec<String> {
+    let names = tokens(condition).into_iter().filter(|&(kind, word)| kind == Kind::Identifier && word != "defined");
+    names.map(|(_, word)| word.to_owned()).collect()
+}
+
+/// Whether it could be an error to evaluate it where other conditions do not shield it, as `__has_feature(x)` is.
+pub fn calls(condition: &str) -> bool {
+    let is_call = |pair: &[(Kind, &str)]| (pair[0].0, pair[1].0) == (Kind::Identifier, Kind::OpenParen);
+    tokens(condition).windows(2).any(|pair| is_call(pair) && pair[0].1 != "defined")
+}
+
+fn outer_marks(condition: &str) -> Vec<&str> {
+    words::outer_tokens(condition.as_bytes(), 0..condition.len()).filter_map(|token| condition.get(token)).collect()
+}
+
+/// Conditions that `&&` may join, and that all hold just if this one does.
+pub fn conjuncts(condition: &str) -> Vec<String> {
+    if outer_marks(condition).iter().any(|mark| matches!(*mark, "||" | "?" | ",")) {
+        return vec![format!("({condition})")];
+    }
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for token in words::outer_tokens(condition.as_bytes(), 0..condition.len()) {
+        if condition.get(token.clone()) == Some("&&") {
+            parts.push(condition[std::mem::replace(&mut start, token.end)..token.start].trim().to_owned());
+        }
+    }
+    parts.push(condition[start..].trim().to_owned());
+    parts
+}
+
+pub fn negation(condition: &str) -> String {
+    match outer_marks(condition)[..] {
+        ["!", _] | ["!"] => condition[1..].to_owned(),
+        [_] | [] => format!("!{condition}"),
+        _ => format!("!({condition})"),
+    }
+}
+
+/// The value of a condition, or of the body of a macro. `None` unless it is surely the preprocessor's.
+pub fn value(condition: &str, expander: &mut Expander) -> Option<i64> {
+    let (mut text, all) = (String::new(), tokens(condition));
+    let mut rest = &all[..];
+    while let Some((&(_, word), after)) = rest.split_first() {
+        match (word, after) {
+            ("defined", [(_, "("), (_, name), (_, ")"), more @ ..]) => {
+                text += if expander.is_defined(name.as_bytes()) { "1 " } else { "0 " };
+                rest = more;
+            }
+            _ => (text, rest) = (text + word + " ", after),
+        }
+    }
+    let pieces = expander.expand_text(text.as_bytes()).filter(|it| it.len() <= LONGEST)?;
+    let mut rest = &pieces[..];
+    expression(&mut rest, 0).filter(|_| rest.is_empty())
+}
+
+pub fn first_true(conditions: &[Option<String>], expander: &mut Expander) -> Option<usize> {
+    let mut values = conditions.iter().map(|it| it.as_ref().map_or(Some(1), |it| value(it, expander))).enumerate();
+    values.find(|(_, value)| *value != Some(0)).and_then(|(arm, value)| value.map(|_| arm))
+}
+
+/// Whether some build of C may take an arm. The expander must know no macro.
+pub fn can_hold(conditions: &[Option<String>], arm: usize, expander: &mut Expander) -> bool {
+    let mut fixed = |condition: &String| {
+        let is_fixed = names(condition).iter().all(|name| OF_OTHER_LANGUAGES.contains(&name.as_str()));
+        is_fixed.then(|| value(condition, expander)).flatten().map(|value| value != 0)
+    };
+    conditions[..arm].iter().flatten().all(|earlier| fixed(earlier) != Some(true))
+        && conditions[arm].iter().flat_map(|own| conjuncts(own)).all(|part| fixed(&part) != Some(false))
+}
+
+fn precedence(kind: Kind) -> Option<u8> {
+    use Kind::*;
+    let levels: [&[Kind]; 11] = [
+        &[Question],
+        &[Or],
+        &[And],
+        &[Bar],
+        &[Caret],
+        &[Ampersand],
+        &[Equal, NotEqual],
+        &[Less, LessEqual, Greater, GreaterEqual],
+        &[ShiftLeft, ShiftRight],
+        &[Plus, Minus],
+        &[Star, Slash, Percent],
+    ];
+    levels.iter().position(|level| level.contains(&kind)).map(|level| level as u8)
+}
+
+fn expect(rest: &mut &[Piece], kind: Kind) -> Option<()> {
+    (rest.split_off_first()?.kind == kind).then_some(())
+}
+
+fn operand(rest: &mut &[Piece]) -> Option<i64> {
+    let piece = rest.split_off_first()?;
+    match piece.kind {
+        Kind::Identifier if !matches!(piece.text.as_deref(), Some(b"defined" | b"true")) => Some(0),
+        Kind::Number => match literal::number(piece.text.as_deref()?)? {
+            Number::Integer { value, unsigned: false, .. } => value.try_into().ok(),
+            _ => None,
+        },
+        Kind::OpenParen => expression(rest, 0).filter(|_| expect(rest, Kind::CloseParen).is_some()),
+        Kind::Bang => operand(rest).map(|value| (value == 0).into()),
+        Kind::Tilde => operand(rest).map(|value| !value),
+        Kind::Minus => operand(rest)?.checked_neg(),
+        Kind::Plus => operand(rest),
+        _ => None,
+    }
+}
+
+fn expression(rest: &mut &[Piece], least: u8) -> Option<i64> {
+    let mut left = operand(rest)?;
+    while let Some(level) = rest.first().and_then(|it| precedence(it.kind)).filter(|&level| level >= least) {
+        let kind = rest.split_off_first()?.kind;
+        let right = expression(rest, if kind == Kind::Question { 0 } else { level + 1 })?;
+        left = match kind {
+            Kind::Question => {
+                let otherwise = expect(rest, Kind::Colon).and_then(|()| expression(rest, 0))?;
+                if left != 0 { right } else { otherwise }
+            }
+            Kind::Or => (left != 0 || right != 0).into(),
+            Kind::And => (left != 0 && right != 0).into(),
+            Kind::Bar => left | right,
+            Kind::Caret => left ^ right,
+            Kind::Ampersand => left & right,
+            Kind::Equal => (left == right).into(),
+            Kind::NotEqual => (left != right).into(),
+            Kind::Less => (left < right).into(),
+            Kind::LessEqual => (left <= right).into(),
+            Kind::Greater => (left > right).into(),
+            Kind::GreaterEqual => (left >= right).into(),
+            Kind::ShiftLeft => left.checked_mul(2i64.checked_pow(right.try_into().ok()?)?)?,
+            Kind::ShiftRight => left.checked_shr(right.try_into().ok()?)?,
+            Kind::Plus => left.checked_add(right)?,
+            Kind::Minus => left.checked_sub(right)?,
+            Kind::Star => left.checked_mul(right)?,
+            Kind::Slash => left.checked_div(right)?,
+            _ => left.checked_rem(right)?,
+        };
+    }
+    Some(left)
+}

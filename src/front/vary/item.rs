@@ -1,0 +1,95 @@
+//! Statements and declarations with the choices that lead to them, and the C that is written around them.
+
+use super::macros::undecorated;
+use crate::front::lex::{Unknown, Word};
+use crate::front::preprocess::Unit;
+use crate::source::{Kind, Scanner};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Statement,
+    Declaration,
+    /// With the place of its opening brace.
+    Function(usize),
+    MissingHeader,
+}
+
+/// One arm of a choice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Guard {
+    pub setting: u32,
+    pub taken: usize,
+    pub arm: usize,
+}
+
+pub struct Item {
+    pub form: Form,
+    pub words: Vec<Word>,
+    pub guards: Vec<Guard>,
+}
+
+impl Item {
+    pub fn new(form: Form, words: Vec<Word>) -> Item {
+        Item { form, words, guards: Vec::new() }
+    }
+
+    /// Whether only other configurations have it.
+    pub fn is_other(&self) -> bool {
+        self.guards.iter().any(|guard| guard.arm != guard.taken)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub unit: &'a Unit,
+}
+
+impl<'a> Writer<'a> {
+    pub fn text<'w>(self, word: &'w Word) -> &'w [u8]
+    where
+        'a: 'w,
+    {
+        self.unit.tokens.text_of(word)
+    }
+
+    /// Each `#` in the template stands for the next of `parts`, and each number for any.
+    pub fn write(self, template: &str, parts: &[&[Word]]) -> Vec<Word> {
+        let (mut words, mut parts) = (Vec::new(), parts.iter());
+        for lexeme in Scanner::new(template.as_bytes()) {
+            let mut word = self.unit.tokens.new_word(lexeme.kind, &template.as_bytes()[lexeme.start..lexeme.end]);
+            word.mark.value = (lexeme.kind == Kind::Number).then_some(Unknown::Any);
+            match lexeme.kind {
+                Kind::Hash => words.extend_from_slice(parts.next().copied().unwrap_or_default()),
+                _ => words.push(word),
+            }
+        }
+        words
+    }
+
+    /// True just in the builds that take these arms.
+    pub fn condition(self, guards: &[Guard]) -> Vec<Word> {
+        let number = |value: usize| self.unit.tokens.new_word(Kind::Number, value.to_string().as_bytes());
+        let tests = guards.iter().map(|guard| {
+            let mut setting = number(guard.taken);
+            setting.mark.value = Some(Unknown::Setting(guard.setting));
+            self.write("# == #", &[&[setting], &[number(guard.arm)]])
+        });
+        tests.reduce(|all, test| self.write("# && #", &[&all, &test])).unwrap_or_else(|| self.write("1", &[]))
+    }
+
+    /// A name for another configuration's version of something.
+    pub fn other_name(self, name: &Word, number: usize) -> Word {
+        self.unit.tokens.new_word(Kind::Identifier, &[self.text(name), format!("__other_{number}").as_bytes()].concat())
+    }
+
+    /// Whether two runs of words mean the same.
+    pub fn is_same(self, one: &[Word], other: &[Word]) -> bool {
+        let [one, other] = [one, other].map(|words| undecorated(self.unit, words));
+        one.len() == other.len()
+            && one.iter().zip(other).all(|(one, other)| self.text(one) == self.text(other) && one.mark == other.mark)
+    }
+}
+
+pub fn copy(word: &Word) -> Word {
+    Word { is_live: false, ..word.clone() }
+}

@@ -1,0 +1,310 @@
+//! Joins the functions and variables of all configurations into one program.
+//!
+//! A second definition of a name gets another. The first function may then hand its call on to the second, and the
+//! first variable may be given the second's value before `main`.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::declaration::{self, Declaration};
+use super::item::{Form, Item, Writer, copy};
+use super::lift::Lifted;
+use super::scopes::rename;
+use crate::front::lex::{Doubt, Mark, Spelling, Word};
+use crate::ir::{Body, Program, Storage};
+use crate::source::Kind;
+
+type Text = Vec<u8>;
+
+/// One unit on its way to words.
+pub struct Joined<'a> {
+    writer: Writer<'a>,
+    items: Vec<Item>,
+    pub released: Vec<RangeInclusive<u32>>,
+    /// Something at its file scope is not understood.
+    pub is_lost: bool,
+    /// For every mention of a name.
+    marks: FxHashMap<Text, Mark>,
+    /// What runs before `main`.
+    start_up: Vec<Word>,
+    /// The type of each name that has been declared so far.
+    declared: FxHashMap<Text, Vec<Word>>,
+}
+
+impl<'a> Joined<'a> {
+    pub fn new(writer: Writer<'a>, lifted: Option<Lifted>) -> Joined<'a> {
+        let is_lost = lifted.is_none();
+        let (items, released) = lifted.map(|it| (it.items, it.released)).unwrap_or_default();
+        let (marks, start_up, declared) = Default::default();
+        Joined { writer, items, released, is_lost, marks, start_up, declared }
+    }
+
+    pub fn words(&mut self) -> Vec<Word> {
+        let mut words: Vec<Word> = self.items.drain(..).flat_map(|item| item.words).collect();
+        if !self.start_up.is_empty() {
+            let template = "__attribute__((constructor)) static void __other_values(void) { # }";
+            words.extend(self.writer.write(template, &[&self.start_up]));
+        }
+        for word in words.iter_mut().filter(|word| word.kind == Kind::Identifier && !self.marks.is_empty()) {
+            if let Some(mark) = self.marks.get(self.writer.text(word)) {
+                word.mark.doubt = word.mark.doubt.max(mark.doubt);
+                word.mark.is_optional |= mark.is_optional;
+            }
+        }
+        words
+    }
+
+    fn doubt(&mut self, name: &[u8], doubt: Doubt, is_optional: bool) {
+        let mark = self.marks.entry(name.to_vec()).or_default();
+        (mark.doubt, mark.is_optional) = (mark.doubt.max(doubt), mark.is_optional || is_optional);
+    }
+
+    /// Whether this build declares the name at file scope: `Some(true)` if a system header does.
+    fn is_of_system(&self, name: &[u8], is_tag: bool) -> Option<bool> {
+        let unit = self.writer.unit;
+        let symbol = unit.tokens.find(str::from_utf8(name).ok()?)?;
+        let entry = match is_tag {
+            true => unit.outline.tags.get(&symbol)?,
+            false => unit.outline.declarations.get(&symbol)?.first()?,
+        };
+        Some(unit.outline.entries[*entry as usize].system)
+    }
+
+    fn is_static(&self, name: &[u8]) -> bool {
+        let unit = self.writer.unit;
+        str::from_utf8(name)
+            .ok()
+            .and_then(|name| unit.tokens.find(name))
+            .is_some_and(|it| unit.outline.statics.contains(&it))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Definition {
+    unit: usize,
+    item: usize,
+    is_static: bool,
+}
+
+struct Linkage<'a, 'u> {
+    units: &'u mut [Joined<'a>],
+    definitions: FxHashMap<Text, Vec<Definition>>,
+    /// What this build uses and does not define, and whether a system header declares it.
+    undefined: FxHashMap<&'a [u8], bool>,
+    /// What has been renamed so far.
+    count: usize,
+}
+
+pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program) {
+    let functions = program.functions.values().filter(|it| matches!(it.body, Body::External));
+    let variables = program.variables.values().filter(|it| matches!(it.storage, Storage::External));
+    let undefined =
+        functions.map(|it| (&it.name, it.span)).chain(variables.filter_map(|it| Some((it.name.as_ref()?, it.span))));
+    let undefined = undefined.map(|(name, span)| (name.as_bytes(), program.sources.is_system(span))).collect();
+    let places = units.iter().enumerate().flat_map(|(unit, it)| (0..it.items.len()).map(move |item| (unit, item)));
+    let places: Vec<(usize, usize)> = places.collect();
+    let mut linkage = Linkage { units, definitions: FxHashMap::default(), undefined, count: 0 };
+    for &(unit, item) in &places {
+        if !linkage.units[unit].items[item].is_other() {
+            linkage.note_definitions(unit, item);
+        }
+    }
+    for (unit, index) in places {
+        let item = &linkage.units[unit].items[index];
+        if item.is_other() {
+            match item.form {
+                Form::Function(body) => linkage.other_function(unit, index, body),
+                Form::Declaration => linkage.other_declaration(unit, index),
+                Form::Statement | Form::MissingHeader => {}
+            }
+            linkage.note_definitions(unit, index);
+        }
+        let Joined { writer, items, declared, .. } = &mut linkage.units[unit];
+        let (words, parts) = (&items[index].words, head(&items[index]));
+        let types = parts.declarators.iter().map(|it| (it.name, parts.type_words(words, it)));
+        for (name, type_words) in
+            types.chain(parts.defined.iter().map(|&at| (at, words[parts.specifiers.clone()].to_vec())))
+        {
+            declared.entry(key(*writer, words, name)).or_insert(type_words);
+        }
+    }
+}
+
+fn is_tag(words: &[Word], name: usize) -> bool {
+    declaration::awaited_body(&words[..=name]).is_some()
+        && words.get(name + 1).is_some_and(|it| it.kind == Kind::OpenBrace)
+}
+
+/// Tags are names of their own.
+fn key(writer: Writer, words: &[Word], name: usize) -> Text {
+    [writer.text(&words[name]), if is_tag(words, name) { b" " } else { b"" }].concat()
+}
+
+/// The declaration of an item. That of a function is its head, with one declarator.
+fn head(item: &Item) -> Declaration {
+    let Form::Function(body) = item.form else { return declaration::read(&item.words) };
+    let mut parts = declaration::read(&item.words[..body]);
+    parts.declarators.truncate(1);
+    parts
+}
+
+impl Linkage<'_, '_> {
+    fn note_definitions(&mut self, unit: usize, index: usize) {
+        let (joined, item) = (&self.units[unit], &self.units[unit].items[index]);
+        let parts = head(item);
+        let only_declares = parts.has(&item.words, Kind::Extern) || parts.has(&item.words, Kind::Typedef);
+        let defines = |it: &&declaration::Declarator| {
+            matches!(item.form, Form::Function(_)) || it.value.is_some() || !it.is_function && !only_declares
+        };
+        for name in parts.declarators.iter().filter(defines).map(|it| joined.writer.text(&item.words[it.name])) {
+            let is_static = parts.has(&item.words, Kind::Static) || joined.is_static(name);
+            self.definitions.entry(name.to_vec()).or_default().push(Definition { unit, item: index, is_static });
+        }
+    }
+
+    /// The definitions that a name means so far, where a unit defines it anew.
+    fn rivals(&self, unit: usize, name: &[u8], is_static: bool) -> Vec<Definition> {
+        let all = self.definitions.get(name).into_iter().flatten().copied();
+        let own: Vec<Definition> = all.clone().filter(|it| it.unit == unit).collect();
+        let is_apart = is_static && self.units[unit].is_of_system(name, false).is_none();
+        if own.is_empty() && !is_apart { all.filter(|it| !it.is_static).collect() } else { own }
+    }
+
+    fn other_function(&mut self, unit: usize, index: usize, body: usize) {
+        let (writer, item) = (self.units[unit].writer, &self.units[unit].items[index]);
+        let (parts, words) = (head(item), item.words.clone());
+        let Some(place) = parts.declarators.first().map(|it| it.name) else { return self.units[unit].is_lost = true };
+        let name = writer.text(&words[place]);
+        let rivals = self.rivals(unit, name, parts.has(&words, Kind::Static));
+        let undefined = self.undefined.get(name).copied();
+        let own = &mut self.units[unit];
+        if rivals.is_empty() {
+            match undefined.or(own.is_of_system(name, false).filter(|&it| it)) {
+                // A stand-in for a function of the system keeps its contract.
+                Some(true) => own.items[index] = Item::new(Form::Statement, Vec::new()),
+                Some(false) => own.items[index].words = writer.write("# { @ }", &[&words[..body]]),
+                None => {}
+            }
+            return;
+        }
+        self.count += 1;
+        let (other, parameters) =
+            (writer.other_name(&words[place], self.count), declaration::parameters(&words, place));
+        let other_text = writer.text(&other).to_vec();
+        self.units[unit].items[index].words[place] = other;
+        let is_shared = rivals.iter().any(|it| it.unit != unit);
+        for rival in rivals {
+            let first = &mut self.units[rival.unit];
+            let (own, item) = (first.writer, &first.items[rival.item]);
+            let (Form::Function(start), Some(at)) = (item.form, head(item).declarators.first().map(|it| it.name))
+            else {
+                first.is_lost = true;
+                continue;
+            };
+            let passed = declaration::parameters(&item.words, at);
+            let has_same_names = parameters
+                .as_ref()
+                .zip(passed.as_ref())
+                .map_or(parameters.is_none() && passed.is_none(), |(one, other)| {
+                    one.iter().map(|it| writer.text(it)).eq(other.iter().map(|it| own.text(it)))
+                });
+            let is_understood = words[..body].iter().all(|it| it.kind != Kind::Stray);
+            if rival.unit == unit
+                && has_same_names
+                && is_understood
+                && own.is_same(&item.words[start..], &words[body..])
+            {
+                first.items[rival.item].words[start].mark.doubt = Doubt::Type;
+                first.items[index] = Item::new(Form::Statement, Vec::new());
+                return;
+            }
+            let tokens = words[body..]
+                .iter()
+                .filter_map(|it| if let Spelling::Token(it) = it.spelling { Some(it) } else { None });
+            self.units[unit].released.extend(tokens.clone().min().zip(tokens.max()).map(|(first, last)| first..=last));
+            let first = &mut self.units[rival.unit];
+            let item = &mut first.items[rival.item];
+            let fits =
+                |passed: &Vec<Word>| name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len());
+            let call = passed.filter(|it| is_understood && fits(it)).map_or_else(
+                || own.write("@", &[]),
+                |passed| {
+                    let arguments =
+                        passed.iter().map(|it| vec![copy(it)]).reduce(|all, it| own.write("#, #", &[&all, &it]));
+                    let other = &[own.unit.tokens.new_word(Kind::Identifier, &other_text)][..];
+                    let parts = [&[copy(&item.words[at])][..], other, other, &arguments.unwrap_or_default()];
+                    own.write("if (1) { __typeof__(#) #; return #(#); }", &parts)
+                },
+            );
+            item.words.splice(start + 1..start + 1, call);
+        }
+        // The first may be in another file, which must be able to name this one.
+        let specifiers = self.units[unit].items[index].words[parts.specifiers].iter_mut();
+        specifiers.filter(|it| is_shared && it.kind == Kind::Static).for_each(|it| it.kind = Kind::Extern);
+    }
+
+    fn other_declaration(&mut self, unit: usize, index: usize) {
+        let joined = &mut self.units[unit];
+        let (writer, words) = (joined.writer, std::mem::take(&mut joined.items[index].words));
+        let parts = declaration::read(&words);
+        let text = |at: usize| writer.text(&words[at]);
+        let is_known = |&at: &usize| {
+            joined.declared.contains_key(&key(writer, &words, at))
+                || joined.is_of_system(text(at), is_tag(&words, at)).is_some()
+        };
+        let is_typedef = parts.has(&words, Kind::Typedef);
+        let redefines = parts.defined.iter().any(is_known) || is_typedef && parts.names().any(|at| is_known(&at));
+        let is_understood = words.iter().all(|it| it.kind != Kind::Stray);
+        if redefines || !is_understood {
+            let has_type = |at: usize, type_words: &[Word]| {
+                joined.declared.get(&key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
+            };
+            let is_repeat = parts.defined.iter().all(|&at| has_type(at, &words[parts.specifiers.clone()]))
+                && parts.declarators.iter().all(|it| has_type(it.name, &parts.type_words(&words, it)));
+            joined.is_lost |= parts.declarators.iter().any(|it| it.value.is_some()) || parts.names().next().is_none();
+            return parts.names().filter(|_| !is_repeat).for_each(|at| joined.doubt(text(at), Doubt::Type, false));
+        }
+        let (mut kept, mut after, mut is_needed) =
+            (words.clone(), Vec::new(), parts.declarators.is_empty() || !parts.defined.is_empty());
+        let mut seen = FxHashSet::default();
+        for declarator in parts.declarators.iter().filter(|it| seen.insert(text(it.name))) {
+            let (name, type_words) = (text(declarator.name), parts.type_words(&words, declarator));
+            let rivals = self.rivals(unit, name, parts.has(&words, Kind::Static));
+            let joined = &mut self.units[unit];
+            let origin = joined.is_of_system(name, false);
+            let is_declared = joined.declared.contains_key(name) || origin == Some(true);
+            let only_declares =
+                declarator.value.is_none() && (declarator.is_function || parts.has(&words, Kind::Extern));
+            let is_foreign = !only_declares && self.undefined.contains_key(name);
+            if is_typedef || !is_declared && origin.is_none() && !is_foreign && (only_declares || rivals.is_empty()) {
+                is_needed = true;
+                continue;
+            }
+            self.count += 1;
+            let other = writer.other_name(&words[declarator.name], self.count);
+            rename(writer, &mut kept[..declarator.words.end], declarator.name, &other);
+            let (own, other) = (&[copy(&words[declarator.name])][..], &[other][..]);
+            let is_same = joined.declared.get(name).is_some_and(|it| writer.is_same(it, &type_words));
+            if !is_declared {
+                after.extend(writer.write("extern __typeof__(#) #;", &[other, own]));
+            }
+            is_needed |= !is_declared || !only_declares;
+            let doubt = if is_same || declarator.is_function || !is_declared && origin.is_none() {
+                Doubt::None
+            } else {
+                Doubt::Type
+            };
+            joined.doubt(name, doubt, false);
+            if !only_declares {
+                joined
+                    .start_up
+                    .extend(writer.write("if (1) __builtin_memcpy(&#, &#, sizeof #);", &[own, other, other]));
+                rivals.iter().for_each(|it| self.units[it.unit].doubt(name, doubt.max(Doubt::Size), true));
+            }
+        }
+        if is_needed {
+            self.units[unit].items[index].words = [kept, after].concat();
+        }
+    }
+}

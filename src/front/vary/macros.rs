@@ -1,0 +1,276 @@
+//! The configurable macros of a unit: what else each may stand for, and what holds it to this build's definition.
+//!
+//! A macro is configurable if a flag defines it, if the user's text tests it, or if that text defines it under a
+//! condition. `assert` is one too. One that a flag can define is *open*: no list of its definitions is complete.
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxHashSet;
+
+use super::condition;
+use super::survey::Definition;
+use super::switches::{History, Switch, Switches};
+use crate::front::lex::literal::{self, Number};
+use crate::front::lex::{MacroOrigin, Word};
+use crate::front::locate::expand::{Expander, Macro};
+use crate::front::preprocess::Unit;
+use crate::source::{Kind, words};
+
+const ASSERTIONS: [&[u8]; 2] = [b"assert(e) ((void)0)", b"assert(e) ((e) ? (void)0 : __builtin_abort())"];
+/// The attributes that change what a program does.
+const MEANINGFUL: [&str; 8] =
+    ["cleanup", "packed", "vector_size", "mode", "constructor", "destructor", "alias", "weak"];
+
+/// What all known definitions of a macro are. A flag is taken to give one of the same kind, unless that is `Code`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// Nothing, or only what bears on speed and warnings, such as `inline`.
+    Decoration,
+    Integer,
+    Real,
+    /// An integer in one build and a floating-point number in another.
+    Number,
+    String,
+    Type,
+    /// A value that is computed from the macro's arguments alone.
+    Formula,
+    Code,
+}
+
+pub struct Configurable {
+    pub shape: Shape,
+    pub is_open: bool,
+    /// Numbered as for a [`crate::front::locate::expand::Redefiner`].
+    pub definitions: Vec<u32>,
+    /// Some build may leave it undefined.
+    pub may_be_absent: bool,
+    /// Together they hold it to its definition here.
+    pub switches: Vec<Switch>,
+    /// Its one switch tests its value, and so covers the macros in its body.
+    pub is_held_by_value: bool,
+}
+
+#[derive(Default)]
+pub struct Macros<'a> {
+    pub by_name: IndexMap<&'a [u8], Configurable>,
+    /// The definitions that the preprocessor did not meet.
+    others: IndexSet<&'a [u8]>,
+}
+
+struct Builder<'a, 'b> {
+    unit: &'a Unit,
+    history: &'b History<'a>,
+    of_groups: &'b [Vec<Switch>],
+    switches: &'b mut Switches,
+    tested: FxHashSet<String>,
+    macros: Macros<'a>,
+}
+
+impl<'a> Macros<'a> {
+    pub fn new(
+        unit: &'a Unit,
+        history: &History<'a>,
+        of_groups: &[Vec<Switch>],
+        switches: &mut Switches,
+    ) -> Macros<'a> {
+        let (tokens, survey) = (history.tokens, history.survey);
+        let conditions = survey.groups.iter().flat_map(|group| group.conditions.iter().flatten());
+        let tested = conditions.flat_map(|it| condition::names(it)).collect();
+        let mut builder = Builder { unit, history, of_groups, switches, tested, macros: Macros::default() };
+        let of_flags = tokens.macros.iter().filter(|it| it.origin == MacroOrigin::Flag);
+        let names =
+            of_flags.map(|it| tokens.macro_name(it).as_bytes()).chain(survey.definitions.iter().map(|it| &*it.name));
+        for name in names.collect::<IndexSet<&[u8]>>() {
+            if let Some(configurable) = builder.configurable(name) {
+                builder.macros.by_name.insert(name, configurable);
+            }
+        }
+        builder.add_assert();
+        builder.macros
+    }
+
+    /// From the macro's name on.
+    pub fn text(&self, history: &History<'a>, number: u32) -> &'a [u8] {
+        let tokens = history.tokens;
+        match tokens.macros.get(number as usize) {
+            Some(directive) => &tokens.text[directive.bytes.clone()],
+            None => self.others[number as usize - tokens.macros.len()],
+        }
+    }
+}
+
+impl<'a> Builder<'a, '_> {
+    fn number(&mut self, text: &'a [u8]) -> u32 {
+        (self.history.tokens.macros.len() + self.macros.others.insert_full(text).0) as u32
+    }
+
+    fn expander(&self) -> Expander<'a> {
+        let mut expander = Expander::new(self.history.tokens, self.history.index);
+        expander.directives = self.history.tokens.macros.len() as u32;
+        expander
+    }
+
+    fn add_assert(&mut self) {
+        let (history, name) = (self.history, &b"assert"[..]);
+        let Some(&first) = history.index.directives(name).first().filter(|_| history.written(name).count() == 0) else {
+            return;
+        };
+        let is_off = history.index.definition(history.tokens, b"NDEBUG", first).is_some();
+        let moment = super::survey::Moment { directives: first, definitions: usize::MAX };
+        let switch = match history.settled(&["NDEBUG".to_owned()], Some(moment)) {
+            Some(from) if from <= history.tokens.macros[first as usize].token => {
+                self.switches.tested(format!("{}defined(NDEBUG)", if is_off { "" } else { "!" }), from)
+            }
+            _ => self.switches.never(),
+        };
+        let definitions = vec![self.number(ASSERTIONS[usize::from(is_off)])];
+        let (shape, switches) = (Shape::Code, vec![switch]);
+        let assert = Configurable {
+            shape,
+            is_open: false,
+            definitions,
+            may_be_absent: false,
+            switches,
+            is_held_by_value: false,
+        };
+        self.macros.by_name.insert(name, assert);
+    }
+
+    fn configurable(&mut self, name: &'a [u8]) -> Option<Configurable> {
+        let (history, tokens) = (self.history, self.history.tokens);
+        let compiled = history.index.directives(name).iter().map(|&it| (it, &tokens.macros[it as usize]));
+        let is_of_flag = compiled.clone().any(|(_, it)| it.origin == MacroOrigin::Flag);
+        let is_of_system =
+            compiled.clone().any(|(_, it)| it.defines && tokens.inclusions[it.inclusion as usize].system);
+        // A stand-in for what a system header lacks keeps that header's contract.
+        let counts = |it: &&Definition| is_of_flag || !(is_of_system && it.is_default);
+        let written: Vec<&Definition> = history.written(name).map(|(_, it)| it).filter(counts).collect();
+        let groups: IndexSet<usize> = written.iter().flat_map(|it| it.groups.iter().copied()).collect();
+        let is_open = is_of_flag || written.iter().any(|it| it.is_default && it.text.is_some());
+        let is_tested = !written.is_empty() && self.tested.contains(&words::decode(name));
+        if !is_open && !is_tested && groups.is_empty() {
+            return None;
+        }
+        let mut definitions: Vec<u32> = compiled.filter(|(_, it)| it.defines).map(|(number, _)| number).collect();
+        let unseen = written.iter().filter(|it| it.number.is_none()).filter_map(|it| it.text.as_deref());
+        definitions.extend(unseen.map(|text| self.number(text)).collect::<IndexSet<u32>>());
+        let shapes: Vec<Shape> = definitions.iter().map(|&it| self.shape(self.macros.text(history, it))).collect();
+        let shape = match shapes.into_iter().reduce(Shape::or)? {
+            Shape::Formula if !is_open => Shape::Code,
+            shape => shape,
+        };
+        let by_groups =
+            (!is_open).then(|| groups.iter().flat_map(|&it| self.of_groups[it].clone()).collect::<Vec<_>>());
+        let is_testable = |all: &Vec<Switch>| all.iter().all(|&it| self.switches.test(it, u32::MAX).is_some());
+        let wants_value = shape == Shape::Integer && (is_tested || !by_groups.as_ref().is_some_and(is_testable));
+        let by_value = wants_value.then(|| self.value_switch(name, &definitions, is_tested)).flatten();
+        let switches = by_value.map(|it| vec![it]).or(by_groups).unwrap_or_else(|| vec![self.switches.never()]);
+        let may_be_absent = !is_of_system;
+        Some(Configurable {
+            shape,
+            is_open,
+            definitions,
+            may_be_absent,
+            switches,
+            is_held_by_value: by_value.is_some(),
+        })
+    }
+
+    /// The test `(NAME) == value`, if `#if` can compute each definition.
+    fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_tested: bool) -> Option<Switch> {
+        let (history, name) = (self.history, words::decode(name));
+        let is_plain = |&number: &u32| {
+            let pieces = self.expander().expand_text(body(self.macros.text(history, number)));
+            pieces.is_some_and(|all| all.iter().all(|it| it.kind != Kind::Identifier))
+        };
+        let from = history.settled(std::slice::from_ref(&name), None).filter(|_| definitions.iter().all(is_plain))?;
+        let is_one_macro = history.index.directives(name.as_bytes()).len() == 1
+            && history.written(name.as_bytes()).all(|(_, it)| it.text.is_some());
+        // In `#if`, the name of a variable or an enumerator is zero too.
+        let value =
+            condition::value(&name, &mut self.expander()).filter(|&it| is_one_macro && (it != 0 || is_tested))?;
+        let is_used_before =
+            history.index.directives(name.as_bytes()).iter().any(|&it| history.tokens.macros[it as usize].token < from);
+        (!is_used_before).then(|| self.switches.tested(format!("({name}) == {value}"), from))
+    }
+
+    fn shape(&self, text: &[u8]) -> Shape {
+        let (tokens, parsed) = (self.history.tokens, Macro::parse(0, text));
+        let Some(pieces) = self.expander().expand_text(body(text)) else { return Shape::Code };
+        let word = |kind: Kind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
+        let all: Vec<Word> = pieces.iter().map(|it| word(it.kind, it.text.as_deref())).collect();
+        let words: Vec<&Word> = undecorated(self.unit, &all);
+        let outline = &self.unit.outline;
+        let symbol = |word: &Word| tokens.find(str::from_utf8(tokens.text_of(word)).ok()?);
+        let is_type = |at: usize| match words[at].kind {
+            Kind::Identifier if at > 0 && matches!(words[at - 1].kind, Kind::Struct | Kind::Union | Kind::Enum) => true,
+            Kind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_typedef(it)),
+            kind => kind.starts_declaration(),
+        };
+        let is_operand = |at: usize| match words[at].kind {
+            Kind::Identifier if let Some(parameters) = &parsed.parameters => {
+                parameters.contains(&tokens.text_of(words[at]))
+            }
+            Kind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_enumerator(it)),
+            kind => matches!(kind, Kind::Number | Kind::Character | Kind::Sizeof),
+        };
+        let follows = |at: usize, kind: Kind| words.get(at + 1).is_some_and(|it| it.kind == kind);
+        let is_arithmetic = |at: usize| match words[at].kind {
+            // A pointer leads somewhere, which no unknown number does.
+            Kind::Star => !follows(at, Kind::CloseParen) && at > 0 && words[at - 1].kind != Kind::OpenParen,
+            Kind::Identifier if follows(at, Kind::OpenParen) => false,
+            kind => is_type(at) || is_operand(at) || kind.is_pure_operator(),
+        };
+        let is_value = (0..words.len()).all(is_arithmetic) && (0..words.len()).any(is_operand);
+        let is_real = |word: &&Word| match word.kind {
+            Kind::Number => !matches!(literal::number(tokens.text_of(word)), Some(Number::Integer { .. })),
+            kind => matches!(kind, Kind::Float | Kind::Double),
+        };
+        match &parsed.parameters {
+            Some(_) if words.is_empty() && !all.is_empty() => Shape::Decoration,
+            Some(_) if is_value && words::outer_tokens(body(text), 0..body(text).len()).count() == 0 => Shape::Formula,
+            Some(_) => Shape::Code,
+            None if words.is_empty() => Shape::Decoration,
+            None if words.iter().all(|it| it.kind == Kind::String) => Shape::String,
+            None if is_value && words.iter().any(is_real) => Shape::Real,
+            None if is_value => Shape::Integer,
+            None if is_type(0) && (0..words.len()).all(|at| is_type(at) || words[at].kind == Kind::Star) => Shape::Type,
+            None => Shape::Code,
+        }
+    }
+}
+
+impl Shape {
+    fn or(self, other: Shape) -> Shape {
+        use Shape::*;
+        match (self, other) {
+            _ if self == other => self,
+            (Integer | Real | Number, Integer | Real | Number) => Number,
+            (Decoration | Type, Decoration | Type) => Type,
+            _ => Code,
+        }
+    }
+}
+
+/// What follows a macro's name and parameters.
+fn body(text: &[u8]) -> &[u8] {
+    let name = words::tokens(text, 0..text.len()).next().map_or(0, |it| it.end);
+    let list = words::list(text, name..text.len(), b',').filter(|_| text.get(name) == Some(&b'('));
+    &text[list.map_or(name, |it| it.close + 1)..]
+}
+
+/// The words without those that bear only on speed, linkage and warnings.
+pub fn undecorated<'w>(unit: &Unit, words: &'w [Word]) -> Vec<&'w Word> {
+    let (mut kept, mut rest) = (Vec::new(), words);
+    while let Some(word) = rest.split_off_first() {
+        let text = |word: &Word| words::decode(unit.tokens.text_of(word));
+        let is_attribute = word.kind == Kind::Attribute || word.kind == Kind::Identifier && text(word) == "__declspec";
+        let group = super::declaration::group(rest).filter(|_| is_attribute);
+        match group.filter(|group| group.iter().all(|it| !MEANINGFUL.contains(&text(it).trim_matches('_')))) {
+            Some(group) => rest = &rest[group.len()..],
+            None if matches!(word.kind, Kind::Inline | Kind::Restrict | Kind::Extension | Kind::Noreturn) => {}
+            None if matches!(word.kind, Kind::Const | Kind::Extern) => {}
+            None => kept.push(word),
+        }
+    }
+    kept
+}

@@ -1,0 +1,184 @@
+//! One program that can do whatever any build configuration of the sources can, for proofs that must hold in all.
+//!
+//! - [`survey`] reads the text as written beside the preprocessor's output, and [`macros`] finds what is configurable.
+//! - [`tree`] holds the words of all configurations, with a choice wherever they part.
+//! - [`lift`] widens each choice to whole statements, which become the arms of an `if` on an unknown setting.
+//!   [`scopes`] and [`linkage`] join what several arms declare.
+//! - A constant that may differ becomes an unknown setting in the lowering, which also follows types that may differ.
+//!
+//! Invariants:
+//! - What is not understood makes its function, or else its unit, code that may do anything.
+//! - A [`Switch`] that is held keeps its part of one unit as this build has it. Other units may have other flags.
+
+mod condition;
+mod declaration;
+mod item;
+mod lift;
+mod linkage;
+mod macros;
+mod scopes;
+mod survey;
+mod switches;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+pub use switches::Switch;
+pub(super) use tree::Tree;
+
+use super::lex::{Unknown, Word};
+use super::linker::Linker;
+use super::preprocess::Unit;
+use super::{Input, Loaded, lower};
+use crate::files::real_path;
+use crate::ir::Span;
+use crate::source::Kind;
+use crate::threads::on_large_stack;
+use item::Writer;
+use linkage::Joined;
+use tree::Node;
+
+/// By unit, the switches that are taken to hold.
+pub type Held = BTreeMap<u32, BTreeSet<Switch>>;
+
+/// How the other builds of a program differ from the one that was loaded.
+pub struct Variations<'a> {
+    loaded: &'a Loaded,
+    input: &'a Input,
+    /// For each unit that is or may become a part of the program.
+    trees: BTreeMap<u32, &'a Tree>,
+}
+
+/// Its spans are its own: see [`Loaded::original`].
+pub struct Widened {
+    pub loaded: Loaded,
+    /// Text of the original program that other builds compile differently, so that no edit within it is proved.
+    pub released: Vec<Span>,
+    /// Functions of the original program that mention a type that other builds may change.
+    pub retyped: Vec<Span>,
+}
+
+impl<'a> Variations<'a> {
+    pub fn new(loaded: &'a Loaded, input: &'a Input) -> Variations<'a> {
+        let (locator, others) = (loaded.locator(), loaded.other_mains());
+        let is_own =
+            |(_, unit): &(u32, &Arc<Unit>)| unit.command.is_some() && others.iter().all(|it| **unit.path() != **it);
+        let tree = |(number, unit): (u32, &'a Arc<Unit>)| {
+            (number, unit.tree.get_or_init(|| Tree::new(locator, number as usize)))
+        };
+        let trees = on_large_stack(|| (0..).zip(&locator.units).filter(is_own).map(tree).collect());
+        Variations { loaded, input, trees }
+    }
+
+    pub fn exist(&self) -> bool {
+        self.trees.values().any(|tree| tree.varies())
+    }
+
+    /// What holds wherever the text at this offset is compiled.
+    pub fn around(&self, unit: u32, file: &Path, offset: usize) -> BTreeSet<Switch> {
+        let (arms, real) = (self.trees.get(&unit).into_iter().flat_map(|tree| &tree.arms), real_path(file));
+        let around = arms.filter(|(path, bytes, _)| *path == real && (bytes.start..=bytes.end).contains(&offset));
+        around.flat_map(|(.., switches)| switches.iter().copied()).collect()
+    }
+
+    /// Without these the unit may have another `mpi.h`, or none.
+    pub fn for_mpi(&self, unit: u32) -> &[Switch] {
+        self.trees.get(&unit).map_or(&[], |tree| &tree.for_mpi)
+    }
+
+    /// The condition with which an `#if` from the start of the span on can tell that the switch holds.
+    pub fn test(&self, switch: Switch, from: Span) -> Option<&'a str> {
+        self.trees.get(&from.unit)?.switches.test(switch, from.first)
+    }
+
+    /// The switches that bear on some code of the span's unit, those that bear on the span first, and how many those are.
+    pub fn switches(&self, near: Span) -> (Vec<Switch>, usize) {
+        let Some(tree) = self.trees.get(&near.unit) else { return Default::default() };
+        let (mut all, mut token) = ([IndexSet::new(), IndexSet::new()], 0);
+        for node in &tree.nodes {
+            let needs = match node {
+                Node::Word(word, needs) => {
+                    token = word.live().unwrap_or(token);
+                    *needs
+                }
+                Node::Choice(choice) => choice.needs,
+                Node::Jump(_) | Node::MissingHeader => continue,
+            };
+            all[usize::from(!(near.first..=near.last).contains(&token))].extend(&tree.needs[needs]);
+        }
+        let [near, far]: [IndexSet<Switch>; 2] = all;
+        (near.union(&far).copied().collect(), near.len())
+    }
+
+    /// `None` if the configurations do not link as one program.
+    pub fn widen(&self, held: &Held) -> Option<Widened> {
+        on_large_stack(|| self.link(held))
+    }
+
+    fn link(&self, held: &Held) -> Option<Widened> {
+        let (mut units, nothing) = (self.loaded.locator().units.clone(), BTreeSet::new());
+        let lift = |(number, tree): (&u32, &&Tree)| {
+            let writer = Writer { unit: &self.loaded.locator().units[*number as usize] };
+            Joined::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
+        };
+        let mut joined: Vec<Joined> = self.trees.iter().map(lift).collect();
+        linkage::join(&mut joined, &self.loaded.program);
+        let mut released = Vec::new();
+        for (&unit, mut joined) in self.trees.keys().zip(joined) {
+            let original = &units[unit as usize];
+            released.extend(joined.released.iter().map(|it| Span { unit, first: *it.start(), last: *it.end() }));
+            let tokens =
+                Some(original.tokens.rebuilt(&joined.words())).filter(|it| !joined.is_lost && it.too_deep.is_none());
+            units[unit as usize] =
+                Arc::new(tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)));
+        }
+        loop {
+            let mut linker = Linker::new(&units, self.input).ok()?;
+            let mut lowered = lower::lower(&units, &mut linker);
+            let lost: BTreeSet<u32> =
+                lowered.problems.iter().filter(|it| loses_value(&units, it)).map(|it| it.unit).collect();
+            lost.iter().for_each(|&unit| {
+                units[unit as usize] = Arc::new(unknown(&self.loaded.locator().units[unit as usize]))
+            });
+            if lost.is_empty() {
+                let retyped = std::mem::take(&mut lowered.retyped);
+                let loaded = self.loaded.varied(units, lowered, linker);
+                return Some(Widened {
+                    retyped: retyped.into_iter().map(|it| loaded.original(it)).collect(),
+                    loaded,
+                    released,
+                });
+            }
+        }
+    }
+
+    /// Whether text that was not compiled has a use of `__LINE__`.
+    pub fn have_line_numbers(&self) -> bool {
+        let is_line = |node: &Node| matches!(node, Node::Word(word, _) if word.mark.value == Some(Unknown::Line));
+        self.trees.values().any(|tree| tree.nodes.iter().any(is_line))
+    }
+}
+
+/// The unit as this build has it, with all that it defines unknown.
+fn unknown(unit: &Unit) -> Unit {
+    let lines = unit.tokens.lines.windows(2).filter(|pair| !pair[0].system);
+    let tokens = lines.flat_map(|pair| pair[0].first_token..pair[1].first_token);
+    let words: Vec<Word> = tokens.map(|token| unit.tokens.word(token)).collect();
+    unit.with_tokens(unit.tokens.rebuilt(&words), Some("another configuration of its file is not understood"))
+}
+
+/// Whether a variable's initialiser is not understood, which may name any function of its unit.
+fn loses_value(units: &[Arc<Unit>], problem: &lower::Problem) -> bool {
+    let Unit { tokens, outline, .. } = &*units[problem.unit as usize];
+    let next = outline.entries.partition_point(|entry| entry.first <= problem.failure.token);
+    let end = outline.entries.get(next).map_or(tokens.end(), |entry| entry.first);
+    let entry = outline.entries[..next].last().filter(|entry| entry.function.is_none());
+    !tokens.marks.is_empty()
+        && entry.is_some_and(|entry| (entry.first..end).any(|token| tokens.kind(token) == Kind::Assign))
+}

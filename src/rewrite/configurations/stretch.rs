@@ -1,0 +1,113 @@
+//! Where the edits of a transformation lie: in which functions, and under which `#if` arms.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Outsiders;
+use crate::front::{Held, Location, Switch, Variations};
+use crate::ir::{FunctionId, Span};
+use crate::rewrite::Transformation;
+use crate::rewrite::round::Round;
+use crate::rewrite::sharing::readers;
+use crate::source::{Edit, SourceFile};
+
+pub struct Stretch {
+    pub functions: BTreeSet<FunctionId>,
+    /// Of those functions.
+    pub spans: Vec<Span>,
+    /// What must hold for all edits to be compiled, and with MPI's own names.
+    pub needed: Held,
+    /// What holds wherever any of them is compiled.
+    pub implied: Held,
+    /// If they all lie in one file of one unit, that file and a token before the first.
+    pub start: Option<(Arc<SourceFile>, Span)>,
+    /// Files outside the program may run the edited code.
+    pub is_library: bool,
+}
+
+pub struct Functions<'a> {
+    round: Round<'a>,
+    variations: &'a Variations<'a>,
+    /// Those that outsiders can link to and name.
+    entries: Vec<FunctionId>,
+    /// Those that they may run. `None` for all.
+    reached: OnceCell<Option<FxHashSet<FunctionId>>>,
+    /// By unit.
+    places: Vec<OnceCell<Vec<(FunctionId, Location)>>>,
+}
+
+impl<'a> Functions<'a> {
+    pub fn new(round: Round<'a>, variations: &'a Variations<'a>, outsiders: &Outsiders) -> Functions<'a> {
+        let program = &round.loaded.program;
+        let main_unit = program.main.map(|main| program[main].span.unit);
+        let is_entry = |&id: &FunctionId| {
+            !program[id].internal && Some(program[id].span.unit) != main_unit && outsiders.name(&program[id].name)
+        };
+        let entries = program.definitions().map(|(id, _)| id).filter(is_entry).collect();
+        let places = program.sources.units.iter().map(|_| OnceCell::new()).collect();
+        Functions { round, variations, entries, reached: OnceCell::new(), places }
+    }
+
+    pub fn has_outside_callers(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    /// The function that an edit lies in or next to, in the unit of the site if that has it.
+    fn host(&self, edit: &Edit, site: Span) -> Option<&(FunctionId, Location)> {
+        let (loaded, program) = (self.round.loaded, &self.round.loaded.program);
+        let mut units = readers(self.round.draft, loaded, &edit.file);
+        units.sort_by_key(|&unit| unit != site.unit);
+        let mut places = units.into_iter().flat_map(|unit| {
+            self.places[unit as usize].get_or_init(|| {
+                let own = program.definitions().filter(|&(id, _)| program[id].span.unit == unit);
+                own.filter_map(|(id, _)| Some((id, loaded.locate_enclosing(program[id].span)?))).collect()
+            })
+        });
+        places.find(|(_, it)| it.file.path == edit.file && (it.bytes.start..=it.bytes.end).contains(&edit.bytes.start))
+    }
+
+    pub fn stretch(&self, transformation: &Transformation) -> Stretch {
+        let (loaded, variations) = (self.round.loaded, self.variations);
+        let (program, site) = (&loaded.program, transformation.sites.first().copied().unwrap_or_default());
+        let hosted = transformation.edits.iter().filter_map(|edit| Some((edit, self.host(edit, site)?)));
+        let hosted: Vec<(&Edit, &(FunctionId, Location))> = hosted.collect();
+        let ends = hosted.iter().flat_map(|&(edit, &(function, _))| {
+            let unit = program[function].span.unit;
+            [edit.bytes.start, edit.bytes.end].map(|offset| (unit, variations.around(unit, &edit.file, offset)))
+        });
+        let (ends, mut needed, mut implied): (Vec<(u32, BTreeSet<Switch>)>, Held, Held) =
+            (ends.collect(), Held::new(), Held::new());
+        let test = |unit: u32, switch: Switch| variations.test(switch, Span { unit, first: u32::MAX, last: u32::MAX });
+        for (unit, around) in &ends {
+            let is_everywhere = |&&switch: &&Switch| {
+                let is_alike = |other_unit: u32, other: Switch| match other_unit == *unit {
+                    true => other == switch,
+                    false => test(*unit, switch).is_some_and(|own| test(other_unit, other) == Some(own)),
+                };
+                ends.iter().all(|(other_unit, others)| others.iter().any(|&other| is_alike(*other_unit, other)))
+            };
+            needed.entry(*unit).or_default().extend(around.iter().chain(variations.for_mpi(*unit)));
+            implied.entry(*unit).or_default().extend(around.iter().filter(is_everywhere));
+        }
+        needed.retain(|_, own| !own.is_empty());
+        let functions: BTreeSet<FunctionId> = hosted.iter().map(|(_, host)| host.0).collect();
+        let first = transformation.edits.iter().min_by_key(|edit| edit.bytes.start);
+        let first = first.filter(|first| transformation.edits.iter().all(|edit| edit.file == first.file));
+        let start = first.zip(ends.first()).and_then(|(first, &(unit, _))| {
+            let file = loaded.file(&first.file)?;
+            let token = loaded.token_by(unit, &file, first.bytes.start);
+            Some((file, Span { unit, first: token, last: token }))
+        });
+        let reached = || self.reached.get_or_init(|| program.reachable_from(self.entries.clone()));
+        let is_run = |(edit, (function, place)): &(&Edit, &(FunctionId, Location))| {
+            let is_within = place.bytes.start < edit.bytes.start && edit.bytes.start < place.bytes.end;
+            is_within && Some(*function) != program.main && reached().as_ref().is_none_or(|all| all.contains(function))
+        };
+        let is_library = self.has_outside_callers() && hosted.iter().any(is_run);
+        let spans = functions.iter().map(|&it| program[it].span).collect();
+        Stretch { functions, spans, needed, implied, start, is_library }
+    }
+}
