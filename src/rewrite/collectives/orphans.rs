@@ -93,9 +93,12 @@ impl<'a> Orphans<'a> {
             self.edit_at(span, edits).is_some()
                 || (!is_local && self.replaced.borrow().iter().any(|(file, bytes)| self.lies_in(span, file, bytes)))
         };
+        // Another edit may name a namesake.
+        let concerns =
+            |edit: &&Edit| uses.iter().chain([&variable.span]).any(|&it| self.lies_in(it, &edit.file, &edit.bytes));
         declaration.is_none_or(|edit| mentions(edit) > 0)
-            && edits.iter().map(mentions).sum::<usize>() == usize::from(declaration.is_some())
             && uses.iter().all(is_taken)
+            && edits.iter().filter(concerns).map(mentions).sum::<usize>() == usize::from(declaration.is_some())
     }
 
     /// A statement that stays or is replaced as a whole, and before which another may name the variable.
