@@ -151,7 +151,10 @@ impl Driver<'_, '_> {
         let mut outcome = self.run_pass(pass, input, loaded)?;
         let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
         let round = Round { loaded, draft: &self.result.draft };
-        let variations = (!self.job.is_for_one_build && !proposed.is_empty()).then(|| Variations::new(loaded, input));
+        let none = FxHashSet::default();
+        let replaced = self.outsiders.as_ref().map_or(&none, |it| &it.replaced);
+        let variations =
+            (!self.job.is_for_one_build && !proposed.is_empty()).then(|| Variations::new(loaded, input, replaced));
         let lines = LineNumbers::new(round, variations.as_ref());
         let proved = match variations.as_ref().zip(self.outsiders.as_ref()).filter(|_| pass != Pass::Reconfig) {
             Some((variations, outsiders)) => {

@@ -13,6 +13,7 @@ use super::sharing::readers;
 use crate::flow::{Actions, Callee, Flow, Footprint};
 use crate::front::{Held, Loaded, Variations, Widened};
 use crate::ir::*;
+use crate::mpi::LibcArgument;
 
 pub struct LineNumbers<'a> {
     round: Round<'a>,
@@ -48,7 +49,7 @@ impl<'a> LineNumbers<'a> {
         };
         let own = uses(loaded);
         let others = self.variations.filter(|it| it.have_line_numbers() || !own.is_empty() && it.exist());
-        let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&Held::new())).as_ref());
+        let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&Held::new(), false)).as_ref());
         let in_others = widened.and_then(|it| last_deciding(&it.loaded.program, uses(&it.loaded), false));
         last_deciding(&loaded.program, own, true).max(in_others)
     }
@@ -74,6 +75,8 @@ struct Spread<'a> {
     /// The functions that get one among their further arguments.
     lists: FxHashSet<FunctionId>,
     stored: FxHashSet<PlaceId>,
+    /// The pointers through which the C library writes one, as in the text of a message.
+    filled: FxHashSet<ExprId>,
 }
 
 impl Spread<'_> {
@@ -87,9 +90,17 @@ impl Spread<'_> {
             kind => matches!(kind, ExprKind::Int { .. } | ExprKind::Float(_)) && program.types[expr.ty] != Type::Void,
         };
         let sources = program.exprs.iter().filter(|(_, it)| is_leaf(it) && held(it.span).next().is_some());
-        let (memory, variables, results, lists, stored) = Default::default();
-        let mut spread =
-            Spread { flow, sources: sources.map(|(id, _)| id).collect(), memory, variables, results, lists, stored };
+        let (memory, variables, results, lists, stored, filled) = Default::default();
+        let mut spread = Spread {
+            flow,
+            sources: sources.map(|(id, _)| id).collect(),
+            memory,
+            variables,
+            results,
+            lists,
+            stored,
+            filled,
+        };
         let statements =
             program.regions.values().filter(|it| matches!(it.statement, Some(Statement::Expression | Statement::Jump)));
         let inputs = program
@@ -119,7 +130,7 @@ impl Spread<'_> {
     }
 
     fn size(&self) -> usize {
-        self.variables.len() + self.results.len() + self.lists.len() + self.stored.len()
+        self.variables.len() + self.results.len() + self.lists.len() + self.stored.len() + self.filled.len()
     }
 
     fn has(&self, node: impl Into<Node>) -> bool {
@@ -225,8 +236,18 @@ impl Spread<'_> {
                 Some(self.results.contains(&callee))
             }
             Callee::Mpi(known) => (given.is_empty() && !reaches() || known.name == "MPI_Abort").then_some(false),
-            // Text that holds the number is a message.
-            Callee::Libc(known) => Some(!given.is_empty() && !known.output && known.format.is_none()),
+            Callee::Libc(known) if known.output || given.is_empty() && !reaches() => Some(false),
+            Callee::Libc(known) if known.state.is_some() => None,
+            Callee::Libc(known) => {
+                let is_written =
+                    |&at: &usize| matches!(known.argument(at), LibcArgument::Write(_) | LibcArgument::ReadWrite(_));
+                for at in (0..call.arguments.len()).filter(is_written) {
+                    if self.filled.insert(call.arguments[at]) {
+                        self.memory.union_with(&flow.points_to(call.arguments[at]));
+                    }
+                }
+                Some(true)
+            }
             // With the name of its file, it is a place for a message.
             Callee::Unlisted | Callee::Missing => {
                 (given.is_empty() || call.arguments.iter().any(names_file)).then_some(false)

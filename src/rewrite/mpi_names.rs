@@ -31,6 +31,12 @@ fn edit_objection(round: Round, transformation: &Transformation, edit: &Edit) ->
     let kept: Vec<&str> = words::names(&old.text, edit.bytes.clone()).collect();
     let names = words::names(&edit.text, 0..edit.text.len()).filter(|name| name.starts_with("MPI_"));
     let names: IndexSet<&str> = names.collect();
+    if let Some(name) = kept.iter().find(|it| it.starts_with("MPI_") && !names.contains(*it) && is_defined(loaded, it))
+    {
+        return Some(format!(
+            "the edit drops a call of `{name}`, which the program defines itself in another configuration"
+        ));
+    }
     let gets_header = transformation.shared_edits.iter().any(|it| it.file == edit.file);
     let units = readers(round.draft, loaded, &edit.file);
     names.into_iter().find_map(|name| {

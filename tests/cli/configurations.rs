@@ -34,7 +34,7 @@ fn check(name: &str, said: &str) {
 #[test]
 fn an_edit_tests_the_macros_that_its_proof_needs() {
     check("halo-width.c", "where (RADIUS) == 1");
-    check("first-worker.c", "where (FIRST_WORKER) == 1");
+    check("first-worker.c", "[configuration]");
     check("type-switch.c", "where !defined(REAL)");
 }
 
@@ -64,4 +64,31 @@ fn line_numbers_and_the_names_of_mpi_keep_their_meanings() {
     check("own-bcast.c", "which the program defines itself");
     check("wrapped-wait.c", "which the program defines as a macro");
     check("no-mpi-header", "does not include mpi.h");
+}
+
+#[test]
+fn other_files_may_reach_include_or_replace_the_code() {
+    let library = "#include \"l.h\"\nint shift;\nlong work(long *in, long *grid) {\nlong sum = 0;\n\
+        MPI_Recv(in, 1, MPI_LONG, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);\n\
+        for (int i = 0; i < 9; i++) sum += grid[i] + kernel(i);\nreturn sum + *in;\n}\nlong (*chosen)(long *, long *) = work;\n";
+    let header = "#include <mpi.h>\nlong work(long *, long *), kernel(int);\nextern long (*chosen)(long *, long *);\n\
+        #define WORK(a) work(a, a)\n";
+    let main = "#include \"l.h\"\nint main(void) { long in, grid[9] = {0}; MPI_Init(0, 0); return work(&in, grid); }\n";
+    let is_rewritten = |other: &str| {
+        let kernel = "long kernel(int i) { return i; }\n";
+        let project =
+            Project::with(&[("l.c", library), ("l.h", header), ("k.c", kernel), ("p.c", main), ("other.c", other)]);
+        let diff = project.mpiweave("rewrite p.c l.c k.c --passes overlap").ok().stdout;
+        diff.contains("MPI_Irecv") && !diff.contains("int overlap")
+    };
+    assert!(is_rewritten("long work(void) { return 0; }\nint main(void) { return work(); }\n"));
+    let others = [
+        "#include \"l.h\"\nint main(void) { long a[9]; return WORK(a); }\n",
+        "#include \"l.h\"\nint main(void) { long a[9]; return chosen(a, a); }\n",
+        "#include \"l.c\"\n",
+        "long kernel(int i) { return 2 * i; }\n",
+    ];
+    for other in others {
+        assert!(!is_rewritten(other), "{other}");
+    }
 }

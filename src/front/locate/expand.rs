@@ -209,6 +209,7 @@ pub struct Expander<'a> {
     pub redefiner: Option<&'a dyn Redefiner<'a>>,
     /// The definitions that the operands of `##` had come through.
     pub pasted: Vec<u32>,
+    pub has_met_pragma: bool,
     parsed: FxHashMap<u32, Rc<Macro<'a>>>,
     /// How many of the unit's macro directives have taken effect.
     pub directives: u32,
@@ -218,8 +219,8 @@ pub struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub fn new(tokens: &'a Tokens, index: &'a MacroIndex) -> Expander<'a> {
-        let (redefiner, pasted, parsed, invocations) = Default::default();
-        Expander { tokens, index, redefiner, pasted, parsed, directives: 0, invocations, steps: 0 }
+        let (redefiner, pasted, has_met_pragma, parsed, invocations) = Default::default();
+        Expander { tokens, index, redefiner, pasted, has_met_pragma, parsed, directives: 0, invocations, steps: 0 }
     }
 
     pub fn is_defined(&self, name: &[u8]) -> bool {
@@ -264,6 +265,7 @@ impl<'a> Expander<'a> {
                     stream.pending.extend(result.into_iter().rev());
                 }
                 None if depth == 0 && piece.text.as_deref() == Some(b"_Pragma") => {
+                    self.has_met_pragma = true;
                     let mut inside = std::iter::from_fn(|| stream.next()).skip(1);
                     let string = inside.next()?;
                     inside.find(|it| it.kind == Kind::CloseParen)?;

@@ -102,7 +102,8 @@ impl Lowerer<'_> {
 
     /// Converts and stores a value, and gives what was stored.
     pub(super) fn assign_value(&mut self, place: &Lvalue, value: Value, usage: Use, span: Span) -> Outcome<Value> {
-        let mut value = self.convert(value, &place.ty)?;
+        let value = self.convert(value, &place.ty)?;
+        let mut value = self.unsettled_number(value, span);
         // Storing may change what the place's own address is computed from, and a bit-field drops bits.
         let reads_back = self.is_plain_variable(place) || self.bit_field(place.place).is_some();
         if usage == Use::Value && !reads_back {
@@ -129,6 +130,7 @@ impl Lowerer<'_> {
         }
         self.append(effects);
         let (old, [operand]) = (self.read(&place, target.span)?, earlier);
+        let operand = self.unsettled_offset(operand, target.span);
         let new = self.binary(op, old, operand, span)?;
         self.assign_value(&place, new, usage, span)
     }
@@ -144,6 +146,7 @@ impl Lowerer<'_> {
         let place = self.modifiable(target)?;
         let (old, one) = (self.read(&place, target.span)?, self.integer(1, CType::int(), span));
         let kept = if postfix && usage == Use::Value { Some(self.keep(old.clone())?) } else { None };
+        let one = self.unsettled_offset(one, target.span);
         let new = self.binary(op, old, one, span)?;
         let new = self.assign_value(&place, new, if postfix { Use::Discarded } else { usage }, span)?;
         Ok(kept.unwrap_or(new))

@@ -51,6 +51,7 @@ impl Lowerer<'_> {
             let Some(name) = declarator.name else { continue };
             let ty = self.declared_type(base.clone(), specifiers, declarator)?;
             self.declare_doubt(specifiers, Some(declarator))?;
+            initializer.iter().for_each(|it| self.declare_length(declarator, it.span()));
             let is_function = ty.signature().is_some();
             let declarand = Declarand { name, ty, specifiers, declarator, initializer: initializer.as_ref() };
             match specifiers.storage {

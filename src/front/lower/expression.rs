@@ -6,8 +6,8 @@ use super::link::Linked;
 use super::order::{is_plain, is_plain_under};
 use super::scope::Binding;
 use super::{CType, Done, Lowerer};
-use crate::front::lex::Symbol;
 use crate::front::lex::literal::Encoding;
+use crate::front::lex::{Doubt, Symbol};
 use crate::front::syntax::ast::{Expr, ExprKind, TypeName, TypeOrExpr};
 use crate::front::syntax::{Outcome, fail};
 use crate::ir::{self, BinaryOp, PlaceKind, RegionKind, Span};
@@ -238,7 +238,9 @@ impl Lowerer<'_> {
     fn member_access(&mut self, base: &Expr, name: Symbol, through_pointer: bool, span: Span) -> Outcome<Lvalue> {
         let record = match self.operand(base)? {
             pointer if through_pointer => {
-                self.value_of(pointer, base.span).and_then(|pointer| self.deref(&pointer, base.span))?
+                let pointer = self.value_of(pointer, base.span)?;
+                let pointer = self.unknown_if(pointer, self.doubt(base.span) == Doubt::Type, base.span);
+                self.deref(&pointer, base.span)?
             }
             Operand::Place(place) => place,
             Operand::Value(value) | Operand::Function(value) => self.materialize(value)?,

@@ -192,6 +192,24 @@ impl Lowerer<'_> {
         self.unknown_if(index, is_unknown, span)
     }
 
+    /// What an assignment stores, which tells nothing if another build may compute it in another type.
+    pub(super) fn unsettled_number(&mut self, value: Value, span: Span) -> Value {
+        let may_be_real =
+            || (span.first..=span.last).any(|token| self.tokens().mark(token).value == Some(Unknown::Any));
+        let is_unknown =
+            self.is_widened() && value.ty.is_integer() && (self.doubt(span) == Doubt::Type || may_be_real());
+        self.unknown_if(value, is_unknown, span)
+    }
+
+    /// An array without a length takes one from its initialiser.
+    pub(super) fn declare_length(&mut self, declarator: &Declarator, initializer: Span) {
+        if let (Some(name), Some(Derivation::Array { length: None, .. })) =
+            (declarator.name, declarator.derivations.last())
+        {
+            self.pass_doubt(name, self.doubt(initializer).min(Doubt::Size));
+        }
+    }
+
     pub(super) fn unknown_if(&mut self, value: Value, is_unknown: bool, span: Span) -> Value {
         if is_unknown { self.unmodelled(CAUSE, std::slice::from_ref(&value), value.ty.clone(), span) } else { value }
     }

@@ -19,6 +19,17 @@ pub fn names(condition: &str) -> Vec<String> {
     names.map(|(_, word)| word.to_owned()).collect()
 }
 
+/// The names whose values it computes with.
+pub fn values(condition: &str) -> Vec<String> {
+    let all = tokens(condition);
+    let is_value = |&(at, it): &(usize, &(Kind, &str))| {
+        it.0 == Kind::Identifier
+            && it.1 != "defined"
+            && at.checked_sub(2).is_none_or(|before| all[before].1 != "defined")
+    };
+    all.iter().enumerate().filter(is_value).map(|(_, it)| it.1.to_owned()).collect()
+}
+
 /// Whether it could be an error to evaluate it where other conditions do not shield it, as `__has_feature(x)` is.
 pub fn calls(condition: &str) -> bool {
     let is_call = |pair: &[(Kind, &str)]| (pair[0].0, pair[1].0) == (Kind::Identifier, Kind::OpenParen);

@@ -40,6 +40,11 @@ impl<'a> Joined<'a> {
         Joined { writer, items, released, is_lost, marks, start_up, declared }
     }
 
+    /// Has code without source run before `main`, which may set every external variable.
+    pub fn admit_other_files(&mut self) {
+        self.start_up.extend(self.writer.write("{ void __other_files(void); __other_files(); }", &[]));
+    }
+
     pub fn words(&mut self) -> Vec<Word> {
         let mut words: Vec<Word> = self.items.drain(..).flat_map(|item| item.words).collect();
         if !self.start_up.is_empty() {
@@ -92,11 +97,14 @@ struct Linkage<'a, 'u> {
     definitions: FxHashMap<Text, Vec<Definition>>,
     /// What this build uses and does not define, and whether a system header declares it.
     undefined: FxHashMap<&'a [u8], bool>,
+    /// The functions that other arms define too.
+    with_others: FxHashSet<Text>,
     /// What has been renamed so far.
     count: usize,
 }
 
-pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program) {
+/// `replaced` names the functions that files outside the program define too.
+pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program, replaced: &FxHashSet<String>) {
     let functions = program.functions.values().filter(|it| matches!(it.body, Body::External));
     let variables = program.variables.values().filter(|it| matches!(it.storage, Storage::External));
     let undefined =
@@ -104,7 +112,8 @@ pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program) {
     let undefined = undefined.map(|(name, span)| (name.as_bytes(), program.sources.is_system(span))).collect();
     let places = units.iter().enumerate().flat_map(|(unit, it)| (0..it.items.len()).map(move |item| (unit, item)));
     let places: Vec<(usize, usize)> = places.collect();
-    let mut linkage = Linkage { units, definitions: FxHashMap::default(), undefined, count: 0 };
+    let mut linkage =
+        Linkage { units, definitions: FxHashMap::default(), undefined, with_others: FxHashSet::default(), count: 0 };
     for &(unit, item) in &places {
         if !linkage.units[unit].items[item].is_other() {
             linkage.note_definitions(unit, item);
@@ -129,6 +138,17 @@ pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program) {
             declared.entry(key(*writer, words, name)).or_insert(type_words);
         }
     }
+    for unit in 0..linkage.units.len() {
+        linkage.admit_strangers(unit, replaced);
+    }
+}
+
+/// A statement with which a function may hand its call on to another. It is not understood without the parameters.
+fn forwarding(writer: Writer, name: &Word, other: &Word, parameters: Option<Vec<Word>>) -> Vec<Word> {
+    let Some(parameters) = parameters else { return writer.write("@", &[]) };
+    let arguments = parameters.iter().map(|it| vec![copy(it)]).reduce(|all, it| writer.write("#, #", &[&all, &it]));
+    let (name, other) = (std::slice::from_ref(name), std::slice::from_ref(other));
+    writer.write("if (1) { __typeof__(#) #; return #(#); }", &[name, other, other, &arguments.unwrap_or_default()])
 }
 
 fn is_tag(words: &[Word], name: usize) -> bool {
@@ -189,6 +209,7 @@ impl Linkage<'_, '_> {
             return;
         }
         self.count += 1;
+        self.with_others.insert(name.to_vec());
         let (other, parameters) =
             (writer.other_name(&words[place], self.count), declaration::parameters(&words, place));
         let other_text = writer.text(&other).to_vec();
@@ -227,21 +248,46 @@ impl Linkage<'_, '_> {
             let item = &mut first.items[rival.item];
             let fits =
                 |passed: &Vec<Word>| name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len());
-            let call = passed.filter(|it| is_understood && fits(it)).map_or_else(
-                || own.write("@", &[]),
-                |passed| {
-                    let arguments =
-                        passed.iter().map(|it| vec![copy(it)]).reduce(|all, it| own.write("#, #", &[&all, &it]));
-                    let other = &[own.unit.tokens.new_word(Kind::Identifier, &other_text)][..];
-                    let parts = [&[copy(&item.words[at])][..], other, other, &arguments.unwrap_or_default()];
-                    own.write("if (1) { __typeof__(#) #; return #(#); }", &parts)
-                },
-            );
+            let other = own.unit.tokens.new_word(Kind::Identifier, &other_text);
+            let call = forwarding(own, &copy(&item.words[at]), &other, passed.filter(|it| is_understood && fits(it)));
             item.words.splice(start + 1..start + 1, call);
         }
         // The first may be in another file, which must be able to name this one.
         let specifiers = self.units[unit].items[index].words[parts.specifiers].iter_mut();
         specifiers.filter(|it| is_shared && it.kind == Kind::Static).for_each(|it| it.kind = Kind::Extern);
+    }
+
+    /// Lets a function be one without source where other builds may take it from a header or file that is not read.
+    fn admit_strangers(&mut self, unit: usize, replaced: &FxHashSet<String>) {
+        let joined = &mut self.units[unit];
+        let (writer, lacks_header) = (joined.writer, joined.items.iter().any(|it| it.form == Form::MissingHeader));
+        for index in 0..joined.items.len() {
+            let item = &joined.items[index];
+            let (Form::Function(start), false) = (item.form, item.is_other()) else { continue };
+            let parts = head(item);
+            let Some(name) = parts.declarators.first().map(|it| it.name) else { continue };
+            let (word, text) = (copy(&item.words[name]), writer.text(&item.words[name]));
+            let is_static = parts.has(&item.words, Kind::Static) || joined.is_static(text);
+            let is_used_beyond = || {
+                let mut beyond = joined
+                    .items
+                    .iter()
+                    .filter(|it| matches!(it.form, Form::Function(_)) && !it.guards.starts_with(&item.guards));
+                beyond.any(|it| it.words.iter().any(|word| writer.text(word) == text))
+            };
+            let is_alone =
+                lacks_header && !item.guards.is_empty() && !self.with_others.contains(text) && is_used_beyond();
+            if is_alone || !is_static && str::from_utf8(text).is_ok_and(|it| replaced.contains(it)) {
+                self.count += 1;
+                let call = forwarding(
+                    writer,
+                    &word,
+                    &writer.other_name(&word, self.count),
+                    declaration::parameters(&item.words, name),
+                );
+                joined.items[index].words.splice(start + 1..start + 1, call);
+            }
+        }
     }
 
     fn other_declaration(&mut self, unit: usize, index: usize) {

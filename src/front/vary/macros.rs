@@ -17,8 +17,8 @@ use crate::source::{Kind, words};
 
 const ASSERTIONS: [&[u8]; 2] = [b"assert(e) ((void)0)", b"assert(e) ((e) ? (void)0 : __builtin_abort())"];
 /// The attributes that change what a program does.
-const MEANINGFUL: [&str; 8] =
-    ["cleanup", "packed", "vector_size", "mode", "constructor", "destructor", "alias", "weak"];
+const MEANINGFUL: [&str; 9] =
+    ["aligned", "cleanup", "packed", "vector_size", "mode", "constructor", "destructor", "alias", "weak"];
 
 /// What all known definitions of a macro are. A flag is taken to give one of the same kind, unless that is `Code`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,10 @@ pub struct Configurable {
     pub definitions: Vec<u32>,
     /// Some build may leave it undefined.
     pub may_be_absent: bool,
+    /// A header that is not at hand may give it, where the text does not.
+    pub may_be_foreign: bool,
+    /// A flag may make it a floating-point number, though it is an integer here.
+    pub may_be_real: bool,
     /// Together they hold it to its definition here.
     pub switches: Vec<Switch>,
     /// Its one switch tests its value, and so covers the macros in its body.
@@ -62,6 +66,9 @@ struct Builder<'a, 'b> {
     of_groups: &'b [Vec<Switch>],
     switches: &'b mut Switches,
     tested: FxHashSet<String>,
+    /// The names that `#if` computes with, and all that must be integers.
+    computed: FxHashSet<Vec<u8>>,
+    integers: FxHashSet<Vec<u8>>,
     macros: Macros<'a>,
 }
 
@@ -75,7 +82,9 @@ impl<'a> Macros<'a> {
         let (tokens, survey) = (history.tokens, history.survey);
         let conditions = survey.groups.iter().flat_map(|group| group.conditions.iter().flatten());
         let tested = conditions.flat_map(|it| condition::names(it)).collect();
-        let mut builder = Builder { unit, history, of_groups, switches, tested, macros: Macros::default() };
+        let (computed, integers) = super::integers::demanded(survey);
+        let mut builder =
+            Builder { unit, history, of_groups, switches, tested, computed, integers, macros: Macros::default() };
         let of_flags = tokens.macros.iter().filter(|it| it.origin == MacroOrigin::Flag);
         let names =
             of_flags.map(|it| tokens.macro_name(it).as_bytes()).chain(survey.definitions.iter().map(|it| &*it.name));
@@ -129,6 +138,8 @@ impl<'a> Builder<'a, '_> {
             is_open: false,
             definitions,
             may_be_absent: false,
+            may_be_foreign: false,
+            may_be_real: false,
             switches,
             is_held_by_value: false,
         };
@@ -144,7 +155,7 @@ impl<'a> Builder<'a, '_> {
         // A stand-in for what a system header lacks keeps that header's contract.
         let counts = |it: &&Definition| is_of_flag || !(is_of_system && it.is_default);
         let written: Vec<&Definition> = history.written(name).map(|(_, it)| it).filter(counts).collect();
-        let groups: IndexSet<usize> = written.iter().flat_map(|it| it.groups.iter().copied()).collect();
+        let groups: IndexSet<usize> = written.iter().flat_map(|it| &it.groups).map(|it| it.0).collect();
         let is_open = is_of_flag || written.iter().any(|it| it.is_default && it.text.is_some());
         let is_tested = !written.is_empty() && self.tested.contains(&words::decode(name));
         if !is_open && !is_tested && groups.is_empty() {
@@ -161,22 +172,33 @@ impl<'a> Builder<'a, '_> {
         let by_groups =
             (!is_open).then(|| groups.iter().flat_map(|&it| self.of_groups[it].clone()).collect::<Vec<_>>());
         let is_testable = |all: &Vec<Switch>| all.iter().all(|&it| self.switches.test(it, u32::MAX).is_some());
-        let wants_value = shape == Shape::Integer && (is_tested || !by_groups.as_ref().is_some_and(is_testable));
-        let by_value = wants_value.then(|| self.value_switch(name, &definitions, is_tested)).flatten();
+        let (is_computed, may_be_real) = (self.computed.contains(name), is_open && !self.integers.contains(name));
+        let wants_value =
+            shape == Shape::Integer && !may_be_real && (is_tested || !by_groups.as_ref().is_some_and(is_testable));
+        let by_value = wants_value.then(|| self.value_switch(name, &definitions, is_computed)).flatten();
         let switches = by_value.map(|it| vec![it]).or(by_groups).unwrap_or_else(|| vec![self.switches.never()]);
+        let arms: IndexSet<Option<&(usize, usize)>> = written.iter().map(|it| it.groups.last()).collect();
+        let has_all = |&(group, _): &(usize, usize)| {
+            (0..history.survey.groups[group].arms).all(|arm| arms.contains(&Some(&(group, arm))))
+        };
         let may_be_absent = !is_of_system;
+        let may_be_foreign =
+            may_be_absent && history.survey.lacks_header && !is_open && !arms.iter().any(|it| it.is_none_or(has_all));
+        let may_be_real = may_be_real && shape == Shape::Integer;
         Some(Configurable {
             shape,
             is_open,
             definitions,
             may_be_absent,
+            may_be_foreign,
+            may_be_real,
             switches,
             is_held_by_value: by_value.is_some(),
         })
     }
 
     /// The test `(NAME) == value`, if `#if` can compute each definition.
-    fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_tested: bool) -> Option<Switch> {
+    fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_computed: bool) -> Option<Switch> {
         let (history, name) = (self.history, words::decode(name));
         let is_plain = |&number: &u32| {
             let pieces = self.expander().expand_text(body(self.macros.text(history, number)));
@@ -187,7 +209,7 @@ impl<'a> Builder<'a, '_> {
             && history.written(name.as_bytes()).all(|(_, it)| it.text.is_some());
         // In `#if`, the name of a variable or an enumerator is zero too.
         let value =
-            condition::value(&name, &mut self.expander()).filter(|&it| is_one_macro && (it != 0 || is_tested))?;
+            condition::value(&name, &mut self.expander()).filter(|&it| is_one_macro && (it != 0 || is_computed))?;
         let is_used_before =
             history.index.directives(name.as_bytes()).iter().any(|&it| history.tokens.macros[it as usize].token < from);
         (!is_used_before).then(|| self.switches.tested(format!("({name}) == {value}"), from))
@@ -195,7 +217,10 @@ impl<'a> Builder<'a, '_> {
 
     fn shape(&self, text: &[u8]) -> Shape {
         let (tokens, parsed) = (self.history.tokens, Macro::parse(0, text));
-        let Some(pieces) = self.expander().expand_text(body(text)) else { return Shape::Code };
+        let mut expander = self.expander();
+        let Some(pieces) = expander.expand_text(body(text)).filter(|_| !expander.has_met_pragma) else {
+            return Shape::Code;
+        };
         let word = |kind: Kind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
         let all: Vec<Word> = pieces.iter().map(|it| word(it.kind, it.text.as_deref())).collect();
         let words: Vec<&Word> = undecorated(self.unit, &all);
@@ -225,9 +250,20 @@ impl<'a> Builder<'a, '_> {
             Kind::Number => !matches!(literal::number(tokens.text_of(word)), Some(Number::Integer { .. })),
             kind => matches!(kind, Kind::Float | Kind::Double),
         };
+        let has = |kinds: &[Kind]| words.iter().any(|it| kinds.contains(&it.kind));
+        let is_formula = is_value && has(&[Kind::Identifier]) && !has(&[Kind::Void]);
         match &parsed.parameters {
+            // Only on a variable does it bear on meaning.
+            None if matches!(words[..], [Word { kind: Kind::Static, .. }])
+                && all.iter().any(|it| it.kind == Kind::Inline) =>
+            {
+                Shape::Decoration
+            }
+            _ if has(&[Kind::Static, Kind::ThreadLocal]) => Shape::Code,
             Some(_) if words.is_empty() && !all.is_empty() => Shape::Decoration,
-            Some(_) if is_value && words::outer_tokens(body(text), 0..body(text).len()).count() == 0 => Shape::Formula,
+            Some(_) if is_formula && words::outer_tokens(body(text), 0..body(text).len()).count() == 0 => {
+                Shape::Formula
+            }
             Some(_) => Shape::Code,
             None if words.is_empty() => Shape::Decoration,
             None if words.iter().all(|it| it.kind == Kind::String) => Shape::String,

@@ -12,6 +12,7 @@
 
 mod condition;
 mod declaration;
+mod integers;
 mod item;
 mod lift;
 mod linkage;
@@ -28,6 +29,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use rustc_hash::FxHashSet;
 
 pub use switches::Switch;
 pub(super) use tree::Tree;
@@ -53,6 +55,8 @@ pub struct Variations<'a> {
     input: &'a Input,
     /// For each unit that is or may become a part of the program.
     trees: BTreeMap<u32, &'a Tree>,
+    /// The functions that files outside the program define too.
+    replaced: &'a FxHashSet<String>,
 }
 
 /// Its spans are its own: see [`Loaded::original`].
@@ -65,7 +69,7 @@ pub struct Widened {
 }
 
 impl<'a> Variations<'a> {
-    pub fn new(loaded: &'a Loaded, input: &'a Input) -> Variations<'a> {
+    pub fn new(loaded: &'a Loaded, input: &'a Input, replaced: &'a FxHashSet<String>) -> Variations<'a> {
         let (locator, others) = (loaded.locator(), loaded.other_mains());
         let is_own =
             |(_, unit): &(u32, &Arc<Unit>)| unit.command.is_some() && others.iter().all(|it| **unit.path() != **it);
@@ -73,11 +77,11 @@ impl<'a> Variations<'a> {
             (number, unit.tree.get_or_init(|| Tree::new(locator, number as usize)))
         };
         let trees = on_large_stack(|| (0..).zip(&locator.units).filter(is_own).map(tree).collect());
-        Variations { loaded, input, trees }
+        Variations { loaded, input, trees, replaced }
     }
 
     pub fn exist(&self) -> bool {
-        self.trees.values().any(|tree| tree.varies())
+        !self.replaced.is_empty() || self.trees.values().any(|tree| tree.varies())
     }
 
     /// What holds wherever the text at this offset is compiled.
@@ -117,18 +121,20 @@ impl<'a> Variations<'a> {
     }
 
     /// `None` if the configurations do not link as one program.
-    pub fn widen(&self, held: &Held) -> Option<Widened> {
-        on_large_stack(|| self.link(held))
+    /// A library has no `main`, and other files may call and set all that is external.
+    pub fn widen(&self, held: &Held, is_library: bool) -> Option<Widened> {
+        on_large_stack(|| self.link(held, is_library))
     }
 
-    fn link(&self, held: &Held) -> Option<Widened> {
+    fn link(&self, held: &Held, is_library: bool) -> Option<Widened> {
         let (mut units, nothing) = (self.loaded.locator().units.clone(), BTreeSet::new());
         let lift = |(number, tree): (&u32, &&Tree)| {
             let writer = Writer { unit: &self.loaded.locator().units[*number as usize] };
             Joined::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
         };
         let mut joined: Vec<Joined> = self.trees.iter().map(lift).collect();
-        linkage::join(&mut joined, &self.loaded.program);
+        linkage::join(&mut joined, &self.loaded.program, self.replaced);
+        joined.iter_mut().filter(|_| is_library).for_each(Joined::admit_other_files);
         let mut released = Vec::new();
         for (&unit, mut joined) in self.trees.keys().zip(joined) {
             let original = &units[unit as usize];
@@ -147,6 +153,7 @@ impl<'a> Variations<'a> {
                 units[unit as usize] = Arc::new(unknown(&self.loaded.locator().units[unit as usize]))
             });
             if lost.is_empty() {
+                lowered.program.main.take_if(|_| is_library);
                 let retyped = std::mem::take(&mut lowered.retyped);
                 let loaded = self.loaded.varied(units, lowered, linker);
                 return Some(Widened {

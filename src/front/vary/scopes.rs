@@ -77,15 +77,21 @@ impl Block<'_> {
                 firsts.push((declarator.name, type_words));
                 continue;
             };
+            let lasts = |words: &[Word]| words.iter().any(|it| it.kind == Kind::Static);
+            if lasts(&first.type_words) != lasts(&type_words) {
+                return self.words.extend(writer.write("@", &[]));
+            }
+            // The length of an array may come from its initialiser.
+            let is_array = type_words.iter().any(|it| it.kind == Kind::OpenBracket);
+            let own = if is_array { Doubt::Size } else { Doubt::None };
             let mark = &mut self.words[first.place].mark;
-            mark.doubt =
-                mark.doubt.max(if writer.is_same(&first.type_words, &type_words) { Doubt::None } else { Doubt::Type });
+            mark.doubt = mark.doubt.max(if writer.is_same(&first.type_words, &type_words) { own } else { Doubt::Type });
             let other = writer.other_name(&name, self.words.len());
             rename(writer, &mut words, declarator.name, &other);
             // A static variable is given its value once, and so may or may not be here.
             let condition = writer.condition(if is_static { &[] } else { &item.guards });
             let (name, other) = (&[name][..], &[other][..]);
-            copies.extend(match type_words.iter().any(|it| it.kind == Kind::OpenBracket) {
+            copies.extend(match is_array {
                 _ if declarator.value.is_none() && !is_static => Vec::new(),
                 true => writer.write("if (#) __builtin_memcpy(&#, &#, sizeof #);", &[&condition, name, other, other]),
                 false => writer.write("if (#) # = #;", &[&condition, name, other]),

@@ -50,6 +50,7 @@ pub struct Group {
     pub chosen: Option<usize>,
     /// An index into its parts, with the bytes of that arm if it is compiled.
     pub taken: usize,
+    pub arms: usize,
     pub compiled: Option<Range<usize>>,
     pub moment: Moment,
 }
@@ -70,8 +71,9 @@ pub struct Definition {
     pub number: Option<u32>,
     /// The first of the unit's tokens after it.
     pub token: u32,
-    /// Those around it that decide whether it is compiled, given that all outer ones are as in this build.
-    pub groups: Vec<usize>,
+    /// Those around it that decide whether it is compiled, given that all outer ones are as in this build. Each
+    /// comes with the index of its arm.
+    pub groups: Vec<(usize, usize)>,
     /// It stands under a test of its own name, so a flag may take its place.
     pub is_default: bool,
 }
@@ -83,6 +85,8 @@ pub struct Survey {
     pub definitions: Vec<Definition>,
     /// The groups around the `#include` through which the unit read `mpi.h`.
     pub around_mpi: Vec<usize>,
+    /// Some other configuration reads a header that is not at hand.
+    pub lacks_header: bool,
 }
 
 enum Event {
@@ -119,8 +123,8 @@ struct Walker<'a> {
     survey: Survey,
     directives: u32,
     token: u32,
-    /// The groups around the current text, each with whether its arm is the taken one.
-    open: Vec<(usize, bool)>,
+    /// The groups around the current text, each with its arm and whether that is the taken one.
+    open: Vec<(usize, usize, bool)>,
     /// The names that the conditions around the current text mention, guards included.
     tested: Vec<String>,
     read: FxHashSet<PathBuf>,
@@ -185,7 +189,7 @@ impl Walker<'_> {
         self.directives = self.directives.max(read.directives.end);
         let defines_mpi = |&number: &u32| read.directives.contains(&number);
         if read.system && self.macros.directives(b"MPI_COMM_WORLD").first().is_some_and(defines_mpi) {
-            self.survey.around_mpi = self.deciding_groups();
+            self.survey.around_mpi = self.deciding_groups().into_iter().map(|(group, _)| group).collect();
         }
         output.events.is_empty().then_some(parts)
     }
@@ -235,9 +239,9 @@ impl Walker<'_> {
         Some(Part::Text(Text { file: file.clone(), written, compiled, directives: self.directives }))
     }
 
-    fn deciding_groups(&self) -> Vec<usize> {
-        let taken = self.open.iter().take_while(|(_, is_taken)| *is_taken).count();
-        self.open.iter().take(taken + 1).map(|&(group, _)| group).collect()
+    fn deciding_groups(&self) -> Vec<(usize, usize)> {
+        let taken = self.open.iter().take_while(|it| it.2).count();
+        self.open.iter().take(taken + 1).map(|&(group, arm, _)| (group, arm)).collect()
     }
 
     fn directive(
@@ -291,7 +295,10 @@ impl Walker<'_> {
         let name = operand.get(1..operand.len().saturating_sub(1)).and_then(|name| str::from_utf8(name).ok());
         let own = operand.starts_with(b"\"").then(|| folder_of(&file.path).to_path_buf());
         let mut paths = own.iter().chain(&self.folders).filter_map(|folder| Some(resolve(folder, Path::new(name?))));
-        let Some(header) = paths.find_map(|path| self.locator.file(&path)) else { return Some(vec![Part::Missing]) };
+        let Some(header) = paths.find_map(|path| self.locator.file(&path)) else {
+            self.survey.lacks_header = true;
+            return Some(vec![Part::Missing]);
+        };
         let is_read_once = matches!(&header.sections()?[..], [Section::Group(arms)] if header.is_guard(arms, true))
             || header.directives.iter().any(|it| header.parts(it) == (b"pragma", b"once"));
         if !self.read.insert(real_path(&header.path)) && is_read_once {
@@ -337,12 +344,20 @@ impl Walker<'_> {
         let taken = possible.iter().position(|&arm| Some(arm) == chosen).unwrap_or(possible.len());
         let compiled = chosen.filter(|_| output.is_some()).and_then(|arm| Some(arms.get(arm)?.bytes.clone()));
         let moment = Moment { directives: self.directives, definitions: self.survey.definitions.len() };
-        self.survey.groups.push(Group { file: file.clone(), conditions, chosen, taken, compiled, moment });
+        self.survey.groups.push(Group {
+            file: file.clone(),
+            conditions,
+            chosen,
+            taken,
+            arms: possible.len(),
+            compiled,
+            moment,
+        });
         for arm in possible {
             let is_taken = Some(arm) == chosen;
             // Another arm does not see what the compiled one defines.
             let after = std::mem::replace(&mut self.directives, moment.directives);
-            self.open.push((group, is_taken));
+            self.open.push((group, parts.len(), is_taken));
             parts.push(self.sections(file, sections(arm), false, output.as_deref_mut().filter(|_| is_taken))?);
             self.open.pop();
             self.directives = self.directives.max(after);

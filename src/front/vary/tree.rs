@@ -76,6 +76,16 @@ struct Chooser<'a> {
     is_compiled: std::cell::Cell<bool>,
     /// The macros met so far, each with the index of its pick and how many there are.
     picks: RefCell<Vec<(usize, usize, usize)>>,
+    /// The constants and types met so far.
+    marked: RefCell<Vec<usize>>,
+    /// What holds at the text in hand, by the arms that it stands in.
+    holding: RefCell<Vec<Switch>>,
+}
+
+impl Chooser<'_> {
+    fn may_be_foreign(&self, known: &Configurable) -> bool {
+        known.may_be_foreign && !known.switches.iter().all(|it| self.holding.borrow().contains(it))
+    }
 }
 
 impl<'a> Redefiner<'a> for Chooser<'a> {
@@ -86,11 +96,14 @@ impl<'a> Redefiner<'a> for Chooser<'a> {
         let is_plain_word = actual.is_none() && (self.is_compiled.get() || is_declared);
         let own = if is_plain_word { None } else { actual.or(known.definitions.first().copied()) };
         if known.shape != Shape::Code && !is_plain_word {
+            self.marked.borrow_mut().push(index);
             return own;
         }
         let text = |number: u32| Scanner::new(self.text(number)).map(move |it| &self.text(number)[it.start..it.end]);
         let others = known.definitions.iter().filter(|&&it| own.is_none_or(|own| !text(own).eq(text(it))));
-        let absent = (own.is_some() && known.may_be_absent && is_declared).then_some(None);
+        let absent = (own.is_some()
+            && (known.may_be_absent && is_declared || actual.is_some() && self.may_be_foreign(known)))
+        .then_some(None);
         let all: Vec<Option<u32>> = [own].into_iter().chain(others.map(|&it| Some(it))).chain(absent).collect();
         let mut picks = self.picks.borrow_mut();
         let pick = picks.iter().find(|it| it.0 == index).map(|it| it.1);
@@ -119,6 +132,8 @@ struct Builder<'a> {
     by_number: FxHashMap<u32, &'a Configurable>,
     of_groups: &'a [Vec<Switch>],
     settings: IndexSet<Setting>,
+    /// The switches of a part of a type that is empty here. The word beside it takes its mark.
+    unwritten: Vec<Switch>,
     tree: Tree,
 }
 
@@ -139,13 +154,14 @@ impl Tree {
             macro_names: survey.definitions.iter().map(|it| it.name.clone()).collect(),
             ..Tree::default()
         };
-        let (is_compiled, picks) = Default::default();
-        let chooser = Chooser { unit, history: &history, macros: &macros, is_compiled, picks };
+        let (is_compiled, picks, marked, holding) = Default::default();
+        let chooser = Chooser { unit, history: &history, macros: &macros, is_compiled, picks, marked, holding };
         let mut expander = Expander::new(&unit.tokens, history.index);
         expander.redefiner = Some(&chooser);
         let by_number = macros.by_name.values().flat_map(|it| it.definitions.iter().map(move |&number| (number, it)));
         let (by_number, of_groups, settings) = (by_number.collect(), &of_groups[..], IndexSet::default());
-        let mut builder = Builder { unit, chooser: &chooser, expander, by_number, of_groups, settings, tree };
+        let mut builder =
+            Builder { unit, chooser: &chooser, expander, by_number, of_groups, settings, unwritten: Vec::new(), tree };
         builder.needs([]);
         builder.parts(&survey.parts);
         builder.pragmas(unit.tokens.end());
@@ -176,7 +192,26 @@ impl<'a> Builder<'a> {
     }
 
     fn push(&mut self, word: Word) {
-        self.tree.nodes.push(Node::Word(word, 0));
+        self.push_marked(word, 0);
+    }
+
+    fn push_marked(&mut self, word: Word, needs: Needs) {
+        let ends = matches!(word.kind, Kind::Semicolon | Kind::Comma | Kind::Assign | Kind::CloseParen);
+        self.tree.nodes.push(Node::Word(word, needs));
+        if !self.unwritten.is_empty() {
+            let mut words =
+                (0..self.tree.nodes.len()).rev().filter(|&at| matches!(self.tree.nodes[at], Node::Word(..)));
+            let (at, switches) = (words.nth(usize::from(ends)), std::mem::take(&mut self.unwritten));
+            at.into_iter().for_each(|at| self.add_doubt(at, Doubt::Type, &switches));
+        }
+    }
+
+    fn add_doubt(&mut self, at: usize, doubt: Doubt, switches: &[Switch]) {
+        let Node::Word(_, own) = self.tree.nodes[at] else { return };
+        let all = self.needs([&self.tree.needs[own], switches].concat());
+        if let Node::Word(word, needs) = &mut self.tree.nodes[at] {
+            (word.mark.doubt, *needs) = (word.mark.doubt.max(doubt), all);
+        }
     }
 
     fn pragmas(&mut self, token: u32) {
@@ -234,7 +269,12 @@ impl<'a> Builder<'a> {
                     {
                         choice.setting = self.setting(Setting::Conditions(group.conditions.clone(), group.taken));
                     }
-                    self.choice(choice, arms.len(), |this, arm| this.parts(&arms[arm]));
+                    self.choice(choice, arms.len(), |this, arm| {
+                        let outer = this.chooser.holding.borrow().len();
+                        this.chooser.holding.borrow_mut().extend(switches.iter().filter(|_| arm == group.taken));
+                        this.parts(&arms[arm]);
+                        this.chooser.holding.borrow_mut().truncate(outer);
+                    });
                 }
             }
         }
@@ -317,6 +357,7 @@ impl<'a> Builder<'a> {
     fn invocation(&mut self, text: &'a Text, written: &[usize], compiled: &mut Option<Range<u32>>) -> Option<usize> {
         let (tokens, macros) = (&self.unit.tokens, &self.chooser.macros.by_name);
         self.expander.pasted.clear();
+        self.chooser.marked.take();
         let Expansions { length, mut all, macros: met, is_complete } = self.expansions(text, written)?;
         self.expander.invocations.clear();
         let mut own = compiled.clone();
@@ -330,13 +371,29 @@ impl<'a> Builder<'a> {
         }
         let switches: Vec<Switch> = met.iter().flat_map(|&index| macros[index].switches.clone()).collect();
         let is_open_code = |&index: &usize| macros[index].is_open && macros[index].shape == Shape::Code;
-        let spelled = |at: Option<usize>| at.and_then(|at| text.file.tokens.get(at)).map(|it| it.kind);
-        // Nothing at all, as a statement of its own, is a place for others to put code.
-        let is_hook = macros.get(text.file.spelling(&text.file.tokens[written[0]])).is_some_and(|it| it.is_open)
-            && all[0].is_empty()
-            && spelled(written.get(length).copied())
-                .is_none_or(|next| matches!(next, Kind::Semicolon | Kind::CloseBrace))
-            && spelled(written[0].checked_sub(1)) != Some(Kind::Identifier);
+        let spelled =
+            |at: Option<usize>| at.and_then(|at| text.file.tokens.get(at)).map(|it| (it.kind, text.file.spelling(it)));
+        let starts_statement = |(kind, word): (Kind, &[u8])| {
+            matches!(kind, Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace)
+                || matches!(word, b"for" | b"while" | b"do" | b"if")
+        };
+        // Nothing at all, where a statement could stand, is a place for others to put code.
+        let hook = macros.get(text.file.spelling(&text.file.tokens[written[0]])).filter(|it| {
+            (it.is_open || it.shape == Shape::Decoration && self.chooser.may_be_foreign(it))
+                && all[0].is_empty()
+                && spelled(written.get(length).copied()).is_none_or(starts_statement)
+                && spelled(written[0].checked_sub(1)).is_none_or(|it| it.0 != Kind::Identifier)
+        });
+        let is_written =
+            |known: &&Configurable| all[0].iter().any(|it| it.hidden.iter().any(|it| known.definitions.contains(it)));
+        let marked: Vec<&Configurable> =
+            self.chooser.marked.take().into_iter().map(|it| &macros[it]).filter(|it| !is_written(it)).collect();
+        let switches_of = |is_type: bool| {
+            let own = marked.iter().filter(|it| it.shape != Shape::Decoration && (it.shape == Shape::Type) == is_type);
+            own.flat_map(|it| it.switches.clone()).collect::<Vec<Switch>>()
+        };
+        let (start, of_strings) = (self.tree.nodes.len(), switches_of(false));
+        self.unwritten.extend(switches_of(true));
         let pasted = self.expander.pasted.iter().filter_map(|number| self.by_number.get(number));
         let pasted: Vec<Switch> =
             pasted.filter(|it| it.shape != Shape::Code).flat_map(|it| it.switches.clone()).collect();
@@ -345,8 +402,14 @@ impl<'a> Builder<'a> {
             1 => self.pieces(&all[0], own),
             count => self.choice(choice, count, |this, arm| this.pieces(&all[arm], own.take())),
         }
-        if is_hook {
-            self.unknown(None);
+        // A constant that left no word may have been made a string.
+        for at in (start..self.tree.nodes.len()).filter(|_| !of_strings.is_empty()) {
+            if matches!(&self.tree.nodes[at], Node::Word(word, _) if word.kind == Kind::String) {
+                self.add_doubt(at, Doubt::Size, &of_strings);
+            }
+        }
+        if let Some(hook) = hook {
+            self.unknown(Some(hook.switches.clone()));
         } else if !is_complete || met.iter().any(is_open_code) || !pasted.is_empty() {
             self.unknown(Some([switches, pasted].concat()));
         }
@@ -388,7 +451,7 @@ impl<'a> Builder<'a> {
                     (None, _, None) => tokens.new_word(Kind::Stray, b"@"),
                 };
                 let needs = number.filter(|_| !is_formula).map_or(0, |number| self.mark(&mut word, piece, number, at));
-                self.tree.nodes.push(Node::Word(word, needs));
+                self.push_marked(word, needs);
             }
             if is_formula {
                 self.any_value(b": 0 )", Unknown::Any);
@@ -414,7 +477,10 @@ impl<'a> Builder<'a> {
         let is_operand = matches!(word.kind, Kind::Number | Kind::Character)
             || word.kind == Kind::Identifier && name.is_some_and(|it| self.unit.outline.is_enumerator(it));
         word.mark.doubt = if matches!(known.shape, Shape::Type | Shape::Number) { Doubt::Type } else { Doubt::Size };
-        if is_operand && known.shape != Shape::Type {
+        if word.kind == Kind::Number && known.may_be_real {
+            // Two uses of one integer would be known to leave no room between 0 and 1.
+            word.mark.value = Some(Unknown::Any);
+        } else if is_operand && known.shape != Shape::Type {
             word.mark.value = Some(Unknown::Setting(self.setting(Setting::Constant(number, at))));
         }
         let chain = piece.hidden.iter().skip_while(|&&it| it != number).filter_map(|it| self.by_number.get(it));

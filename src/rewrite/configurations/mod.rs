@@ -79,7 +79,7 @@ pub fn prove(
     rejected: &mut Vec<Rejection>,
 ) -> Result<Vec<Transformation>> {
     let functions = Functions::new(round, variations, outsiders);
-    if !variations.exist() && !functions.has_outside_callers() {
+    if !variations.exist() && !functions.has_outside_callers() && !outsiders.include_any() {
         return Ok(proposed);
     }
     let mut prover = Prover { round, variations, functions, run, trials: FxHashMap::default() };
@@ -111,8 +111,8 @@ impl Prover<'_> {
             return Ok(known.clone());
         }
         let mut trial = Trial::default();
-        if let Some(Widened { mut loaded, released, retyped }) = self.variations.widen(&premises.held) {
-            loaded.program.main.take_if(|_| premises.is_library);
+        if let Some(Widened { loaded, released, retyped }) = self.variations.widen(&premises.held, premises.is_library)
+        {
             let Outcome { mut transformations, mut refusals, .. } = (self.run)(&loaded)?;
             // A call that only other builds have cannot be edited, but one that a copy repeats can be named twice.
             for transformation in &mut transformations {
@@ -161,7 +161,13 @@ impl Prover<'_> {
                 .needed
                 .iter()
                 .all(|(unit, own)| own.iter().all(|it| premises.held.get(unit).is_some_and(|held| held.contains(it))));
-            if stretch.spans.iter().any(|own| trial.retyped.iter().any(|it| (it.unit, it.last) == (own.unit, own.last)))
+            if let Some(includer) = &stretch.includer {
+                let reason = format!("{} includes this text, with macros and callers of its own", includer.display());
+                verdict = Verdict::left("shared-text", reason);
+            } else if stretch
+                .spans
+                .iter()
+                .any(|own| trial.retyped.iter().any(|it| (it.unit, it.last) == (own.unit, own.last)))
             {
                 verdict = refusal("in another configuration, the function has other types");
             } else if !is_covered || twin.edits.iter().any(|edit| trial.released.iter().any(|it| disturbs(edit, it))) {
@@ -224,7 +230,7 @@ impl Prover<'_> {
             Err(verdict) => verdict,
         };
         let (Some((_, start)), Some(&host)) = (stretch.start, stretch.spans.first()) else { return Ok(Err(verdict)) };
-        if wanted.sites.iter().all(|&site| self.is_fallback(site)) {
+        if stretch.includer.is_some() || wanted.sites.iter().all(|&site| self.is_fallback(site)) {
             return Ok(Err(verdict));
         }
         let (mut all, near) = self.variations.switches(host);

@@ -1,23 +1,47 @@
-//! The project's source files that are no part of this program, and may call its functions.
+//! The project's source files that are no part of this program, and may call, include or replace its code.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::files::{folder_of, real_path};
 use crate::front::Loaded;
-use crate::source::{grammar, words};
+use crate::ir::Storage;
+use crate::source::{DirectiveKind, SourceFile, grammar, words};
 
-const OF_C: [&str; 9] = ["c", "cc", "cpp", "cxx", "c++", "cu", "hip", "m", "upc"];
-const OF_FORTRAN: [&str; 6] = ["f", "for", "f77", "f90", "f03", "f08"];
-/// Past so many entries of folders, or in a larger file, any function may be named.
+const SOURCES: [&str; 9] = ["c", "cc", "cpp", "cxx", "c++", "cu", "hip", "m", "upc"];
+const HEADERS: [&str; 7] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl"];
+const FORTRAN: [&str; 6] = ["f", "for", "f77", "f90", "f03", "f08"];
+/// Past so many entries of folders, or in a larger file, anything may be named.
 const MOST_ENTRIES: usize = 200_000;
 const LARGEST_FILE: u64 = 64 << 20;
 
+#[derive(Default)]
 pub struct Outsiders {
-    /// The program's external functions that they name.
+    /// The program's external functions and variables that they name, themselves or through its macros.
     named: FxHashSet<String>,
+    /// Its functions of which they have another definition that could be linked instead.
+    pub replaced: FxHashSet<String>,
+    /// The real paths of its files that they include, each with one that does.
+    included: FxHashMap<PathBuf, PathBuf>,
+}
+
+/// What one such file has to do with the program.
+struct Outsider<'a> {
+    path: &'a Path,
+    named: FxHashSet<&'a str>,
+    defined: FxHashSet<&'a str>,
+    has_main: bool,
+    included: Vec<PathBuf>,
+}
+
+/// The program as other files see it.
+struct Offer<'a> {
+    names: FxHashSet<&'a str>,
+    /// By real path.
+    files: FxHashMap<PathBuf, Arc<SourceFile>>,
 }
 
 /// The sources under the folders, hidden ones aside. `None` if there are too many to tell.
@@ -30,60 +54,131 @@ fn sources(project: &[PathBuf]) -> Option<Vec<PathBuf>> {
     let entries =
         folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).into_iter().filter_entry(is_visible));
     let entries: Vec<PathBuf> = entries.flatten().map(walkdir::DirEntry::into_path).take(MOST_ENTRIES).collect();
-    let is_source = |path: &PathBuf| (has_extension(path, &OF_C) || has_extension(path, &OF_FORTRAN)) && path.is_file();
-    (entries.len() < MOST_ENTRIES).then(|| entries.into_iter().filter(is_source).collect())
+    let is_source =
+        |path: &PathBuf| has_extension(path, &[&SOURCES[..], &HEADERS, &FORTRAN].concat()) && path.is_file();
+    let is_whole = entries.len() < MOST_ENTRIES;
+    let sources: Vec<PathBuf> = entries.into_iter().filter(is_source).collect();
+    (is_whole && sources.iter().all(|it| it.metadata().is_ok_and(|it| it.len() <= LARGEST_FILE))).then_some(sources)
 }
 
 fn has_extension(path: &Path, among: &[&str]) -> bool {
     path.extension().is_some_and(|own| among.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
-impl Outsiders {
-    pub fn new(loaded: &Loaded, project: &[PathBuf]) -> Outsiders {
+impl<'a> Offer<'a> {
+    fn new(loaded: &'a Loaded) -> Offer<'a> {
         let program = &loaded.program;
-        let is_offered = |(id, it): &(_, &crate::ir::Function)| {
-            it.definition().is_some()
-                && !it.internal
-                && !program.sources.is_system(it.span)
-                && Some(*id) != program.main
-        };
-        let offered: FxHashSet<&str> = program.functions.iter().filter(is_offered).map(|(_, it)| &*it.name).collect();
-        let all = || Outsiders { named: offered.iter().map(|&it| it.to_owned()).collect() };
-        let Some(paths) = (if offered.is_empty() { Some(Vec::new()) } else { sources(project) }) else { return all() };
-        let own = loaded.commands().flat_map(|(unit, _)| loaded.files_of(unit)).map(|path| real_path(&path));
-        // The other programs of the build are judged as themselves.
-        let own: FxHashSet<PathBuf> = own.chain(loaded.other_mains().iter().map(|it| real_path(it))).collect();
-        let own_folders: FxHashSet<&Path> = own.iter().map(|it| folder_of(it)).collect();
-        let (mut named, mut defined) = (Vec::new(), FxHashSet::default());
-        for path in paths.iter().filter(|path| !own.contains(&real_path(path))) {
-            if path.metadata().is_ok_and(|it| it.len() > LARGEST_FILE) {
-                return all();
-            }
-            let text = crate::files::read(path).unwrap_or_default();
-            let mut mentioned = mentions(path, &text, &offered);
-            for name in if mentioned.is_empty() { Vec::new() } else { grammar::defined_functions(&text) } {
-                let own = str::from_utf8(name).ok().and_then(|name| mentioned.take(name));
-                defined.extend(own.map(|name| (folder_of(path), name)));
-            }
-            named.extend(mentioned.into_iter().map(|name| (folder_of(path), name)));
+        let functions = program.definitions().filter(|&(id, _)| Some(id) != program.main).map(|(id, _)| &program[id]);
+        let functions = functions.filter(|it| !it.internal).map(|it| (&it.name, it.span));
+        let variables =
+            program.variables.values().filter(|it| !it.internal && matches!(it.storage, Storage::Static { .. }));
+        let all = functions.chain(variables.filter_map(|it| Some((it.name.as_ref()?, it.span))));
+        let paths = loaded.commands().flat_map(|(unit, _)| loaded.files_of(unit));
+        Offer {
+            names: all.filter(|&(_, span)| !program.sources.is_system(span)).map(|(name, _)| &**name).collect(),
+            files: paths.filter_map(|path| Some((real_path(&path), loaded.file(&path)?))).collect(),
         }
-        // A folder with a definition of its own holds another program, or a copy of this one.
-        named.retain(|it| own_folders.contains(it.0) || !defined.contains(it));
-        Outsiders { named: named.into_iter().map(|(_, name)| name.to_owned()).collect() }
     }
 
-    pub fn name(&self, function: &str) -> bool {
-        self.named.contains(function)
+    /// Our files that an `#include` may mean: the one beside the including file, or else any of that name.
+    fn meant(&self, file: &SourceFile) -> Vec<PathBuf> {
+        let includes = file.directives.iter().filter(|it| it.kind == DirectiveKind::Include).map(|it| file.parts(it).1);
+        let names = includes.filter_map(|operand| str::from_utf8(operand.get(1..operand.len().checked_sub(1)?)?).ok());
+        let meant = |name: &str| {
+            let beside = Some(folder_of(&file.path).join(name)).filter(|it| it.is_file()).map(|it| real_path(&it));
+            let is_meant = |own: &&PathBuf| beside.as_ref().map_or(own.ends_with(name), |it| it == *own);
+            self.files.keys().filter(is_meant).cloned().collect::<Vec<_>>()
+        };
+        names.flat_map(meant).collect()
+    }
+
+    fn read(&self, path: &'a Path) -> Outsider<'a> {
+        let text = crate::files::read(path).unwrap_or_default();
+        let (named, defined, included) = Default::default();
+        let mut outsider = Outsider { path, named, defined, has_main: false, included };
+        if has_extension(path, &FORTRAN) {
+            // Fortran knows no letter case, and its compilers add an underscore.
+            let text = String::from_utf8_lossy(&text).to_lowercase();
+            let words = text.split(|it: char| !it.is_alphanumeric() && it != '_').map(|it| it.trim_end_matches('_'));
+            let words: FxHashSet<&str> = words.collect();
+            outsider.named = self
+                .names
+                .iter()
+                .copied()
+                .filter(|it| words.contains(it.to_lowercase().trim_end_matches('_')))
+                .collect();
+            return outsider;
+        }
+        let file = SourceFile::new(path.into(), text.into());
+        let (mut included, mut next): (IndexSet<PathBuf>, usize) = (self.meant(&file).into_iter().collect(), 0);
+        while let Some(header) = included.get_index(next) {
+            included.extend(self.meant(&self.files[header]));
+            next += 1;
+        }
+        let mut mentioned: FxHashSet<&str> = words::names(&file.text, 0..file.text.len()).collect();
+        let headers = included.iter().map(|it| &self.files[it]);
+        let macros =
+            headers.flat_map(|own| own.directives.iter().map(|it| own.parts(it)).filter(|it| it.0 == b"define"));
+        let mut macros: Vec<Vec<&str>> = macros.map(|(_, text)| words::names(text, 0..text.len()).collect()).collect();
+        while let Some(used) = macros.iter().position(|it| it.first().is_some_and(|name| mentioned.contains(name))) {
+            mentioned.extend(macros.swap_remove(used));
+        }
+        outsider.named = mentioned.iter().filter_map(|&name| self.names.get(name).copied()).collect();
+        let may_define = !outsider.named.is_empty() || mentioned.contains("main");
+        for name in may_define.then(|| grammar::defined_functions(&file.text)).into_iter().flatten() {
+            let own = str::from_utf8(name).ok().and_then(|name| self.names.get(name).copied());
+            outsider.defined.extend(own.filter(|own| outsider.named.remove(own)));
+            outsider.has_main |= name == b"main";
+        }
+        Outsider { included: included.into_iter().collect(), ..outsider }
     }
 }
 
-fn mentions<'n>(path: &Path, text: &[u8], names: &FxHashSet<&'n str>) -> FxHashSet<&'n str> {
-    if has_extension(path, &OF_C) {
-        return words::names(text, 0..text.len()).filter_map(|word| names.get(word).copied()).collect();
+impl Outsiders {
+    pub fn new(loaded: &Loaded, project: &[PathBuf]) -> Outsiders {
+        let offer = Offer::new(loaded);
+        let owned = |names: &mut dyn Iterator<Item = &&str>| names.map(|&it| it.to_owned()).collect();
+        let Some(paths) = sources(project) else {
+            return Outsiders { named: owned(&mut offer.names.iter()), ..Outsiders::default() };
+        };
+        // The other programs of the build are judged as themselves.
+        let other_mains: Vec<PathBuf> = loaded.other_mains().iter().map(|it| real_path(it)).collect();
+        let is_outside = |path: &&PathBuf| {
+            Some(real_path(path)).is_some_and(|it| !offer.files.contains_key(&it) && !other_mains.contains(&it))
+        };
+        let mut all: Vec<Outsider> = paths.iter().filter(is_outside).map(|path| offer.read(path)).collect();
+        // A folder with a file of the same name that defines the same is a copy of this one, or its twin.
+        let is_twin = |it: &&Outsider| {
+            !it.defined.is_empty() && offer.files.keys().any(|own| own.file_name() == it.path.file_name())
+        };
+        let twins: FxHashSet<&Path> = all.iter().filter(is_twin).map(|it| folder_of(it.path)).collect();
+        let programs: FxHashSet<&Path> = all.iter().filter(|it| it.has_main).map(|it| folder_of(it.path)).collect();
+        let is_ours = |folder: &Path| offer.files.keys().any(|own| folder_of(own) == folder);
+        all.retain(|it| !it.included.is_empty() || is_ours(folder_of(it.path)) || !twins.contains(folder_of(it.path)));
+        let is_variant = |it: &&Outsider| {
+            let folder = folder_of(it.path);
+            !it.has_main && has_extension(it.path, &SOURCES) && (is_ours(folder) || !programs.contains(folder))
+        };
+        // A definition that sees our declaration must keep fitting it.
+        let fitting = all.iter().filter(|it| !it.included.is_empty()).flat_map(|it| &it.defined);
+        let included = all.iter().flat_map(|it| it.included.iter().map(|own| (own.clone(), it.path.to_path_buf())));
+        Outsiders {
+            named: owned(&mut all.iter().flat_map(|it| &it.named).chain(fitting)),
+            replaced: owned(&mut all.iter().filter(is_variant).flat_map(|it| &it.defined)),
+            included: included.collect(),
+        }
     }
-    // Fortran knows no letter case, and its compilers add an underscore.
-    let text = String::from_utf8_lossy(text).to_lowercase();
-    let words: FxHashSet<&str> =
-        text.split(|it: char| !it.is_alphanumeric() && it != '_').map(|it| it.trim_end_matches('_')).collect();
-    names.iter().copied().filter(|name| words.contains(name.to_lowercase().trim_end_matches('_'))).collect()
+
+    pub fn name(&self, name: &str) -> bool {
+        self.named.contains(name)
+    }
+
+    /// A file that compiles this one with macros and callers of its own.
+    pub fn includer(&self, file: &Path) -> Option<&Path> {
+        self.included.get(&real_path(file)).map(PathBuf::as_path)
+    }
+
+    pub fn include_any(&self) -> bool {
+        !self.included.is_empty()
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -26,13 +27,16 @@ pub struct Stretch {
     pub start: Option<(Arc<SourceFile>, Span)>,
     /// Files outside the program may run the edited code.
     pub is_library: bool,
+    /// One that includes it.
+    pub includer: Option<PathBuf>,
 }
 
 pub struct Functions<'a> {
     round: Round<'a>,
     variations: &'a Variations<'a>,
-    /// Those that outsiders can link to and name.
-    entries: Vec<FunctionId>,
+    outsiders: &'a Outsiders,
+    /// Those that outsiders can link to and name, or include. `None` if they use nothing of the program.
+    entries: Option<Vec<FunctionId>>,
     /// Those that they may run. `None` for all.
     reached: OnceCell<Option<FxHashSet<FunctionId>>>,
     /// By unit.
@@ -40,19 +44,40 @@ pub struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub fn new(round: Round<'a>, variations: &'a Variations<'a>, outsiders: &Outsiders) -> Functions<'a> {
-        let program = &round.loaded.program;
-        let main_unit = program.main.map(|main| program[main].span.unit);
-        let is_entry = |&id: &FunctionId| {
-            !program[id].internal && Some(program[id].span.unit) != main_unit && outsiders.name(&program[id].name)
+    pub fn new(round: Round<'a>, variations: &'a Variations<'a>, outsiders: &'a Outsiders) -> Functions<'a> {
+        let (loaded, program) = (round.loaded, &round.loaded.program);
+        // No other program can link to the file of `main`, unless it can do without that function.
+        let is_fixed = |&span: &Span| {
+            loaded
+                .locate_enclosing(span)
+                .is_some_and(|it| variations.around(span.unit, &it.file.path, it.bytes.start).is_empty())
         };
-        let entries = program.definitions().map(|(id, _)| id).filter(is_entry).collect();
+        let main_unit = program.main.map(|main| program[main].span).filter(is_fixed).map(|span| span.unit);
+        let is_named = |name: &str, span: Span| Some(span.unit) != main_unit && outsiders.name(name);
+        let is_entry = |&id: &FunctionId| {
+            let function = &program[id];
+            !function.internal && is_named(&function.name, function.span)
+                || outsiders.include_any()
+                    && outsiders.includer(&program.sources.position(function.span).file).is_some()
+        };
+        let entries: Vec<FunctionId> = program.definitions().map(|(id, _)| id).filter(is_entry).collect();
+        // A variable may hold the address of a function, if the other file knows its type.
+        let mut variables = program.variables.values().filter(|it| !it.internal && outsiders.include_any());
+        let is_used =
+            !entries.is_empty() || variables.any(|it| it.name.as_ref().is_some_and(|name| is_named(name, it.span)));
         let places = program.sources.units.iter().map(|_| OnceCell::new()).collect();
-        Functions { round, variations, entries, reached: OnceCell::new(), places }
+        Functions {
+            round,
+            variations,
+            outsiders,
+            entries: is_used.then_some(entries),
+            reached: OnceCell::new(),
+            places,
+        }
     }
 
     pub fn has_outside_callers(&self) -> bool {
-        !self.entries.is_empty()
+        self.entries.is_some()
     }
 
     /// The function that an edit lies in or next to, in the unit of the site if that has it.
@@ -101,13 +126,14 @@ impl<'a> Functions<'a> {
             let token = loaded.token_by(unit, &file, first.bytes.start);
             Some((file, Span { unit, first: token, last: token }))
         });
-        let reached = || self.reached.get_or_init(|| program.reachable_from(self.entries.clone()));
+        let reached = || self.reached.get_or_init(|| program.reachable_from(self.entries.clone().unwrap_or_default()));
         let is_run = |(edit, (function, place)): &(&Edit, &(FunctionId, Location))| {
             let is_within = place.bytes.start < edit.bytes.start && edit.bytes.start < place.bytes.end;
             is_within && Some(*function) != program.main && reached().as_ref().is_none_or(|all| all.contains(function))
         };
         let is_library = self.has_outside_callers() && hosted.iter().any(is_run);
         let spans = functions.iter().map(|&it| program[it].span).collect();
-        Stretch { functions, spans, needed, implied, start, is_library }
+        let includer = hosted.iter().find_map(|(edit, _)| self.outsiders.includer(&edit.file)).map(PathBuf::from);
+        Stretch { functions, spans, needed, implied, start, is_library, includer }
     }
 }

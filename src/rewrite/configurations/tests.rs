@@ -40,7 +40,7 @@ fn other_arms_stand_in_the_way_only_if_they_reach_the_buffer() {
 
 #[test]
 fn a_constant_stays_symbolic_or_is_tested() {
-    let default = |value: &str| format!("#ifndef N | #define N {value} | #endif");
+    let default = |value: &str| format!("#ifndef N | #define N {value} | #endif | extern char lengths[N + 1];");
     assert_eq!(outcome(&default("4"), "in, 4, MPI_INT, N", ""), "");
     assert_eq!(outcome(&default("4"), "in, N, MPI_INT, 0", ""), "(N) == 4");
     assert_eq!(outcome(&default("(1 << 2)"), "in, N, MPI_INT, 0", ""), "(N) == 4");
@@ -57,6 +57,31 @@ fn a_constant_stays_symbolic_or_is_tested() {
     assert_eq!(outcome(&(default("4") + " | static const int M = N;"), "in, M, MPI_INT, 0", ""), "run-time test");
     let chosen = "#ifdef BIG | enum { M = 16 }; | #else | enum { M = 4 }; | #endif";
     assert_eq!(outcome(chosen, "in, M, MPI_INT, 0", ""), "!defined(BIG)");
+}
+
+#[test]
+fn a_value_is_tested_only_if_no_other_value_can_pass_or_break_the_test() {
+    let default = |value: u32| format!("#ifndef N | #define N {value} | #endif");
+    assert_eq!(outcome(&default(4), "in, N, MPI_INT, 0", ""), "configuration");
+    assert_eq!(outcome(&default(0), "&in[N], 4, MPI_INT, 0", ""), "configuration");
+    assert_eq!(outcome(&default(0), FOUR, "if (N > 0 && N < 1) sum += in[0];"), "configuration");
+}
+
+#[test]
+fn a_macro_that_does_nothing_here_may_do_something_elsewhere() {
+    let stub = "#ifdef A | #include <absent.h> | #else | #define flush(p) ((void)0) | #endif";
+    assert_eq!(outcome(stub, FOUR, "flush(in);"), "!defined(A)");
+    let function =
+        "#ifdef A | #include <absent.h> | #endif | #ifndef A | static void flush(int *p) { (void)p; } | #endif";
+    assert_eq!(outcome(function, FOUR, "flush(in);"), "!defined(A)");
+    assert_eq!(outcome("#ifndef HOOK | #define HOOK(p) ((void)0) | #endif", FOUR, "HOOK(in);"), "configuration");
+    let pragma = "#ifdef A | #define SHARED _Pragma(\"omp parallel for\") | #else | #define SHARED | #endif";
+    assert_eq!(outcome(pragma, FOUR, "SHARED"), "!defined(A)");
+    for wider in ["long", "__attribute__((aligned(16)))"] {
+        let record =
+            format!("#ifdef A | #define WIDE {wider} | #else | #define WIDE | #endif | struct s {{ WIDE int a; }};");
+        assert_eq!(outcome(&record, "in, sizeof(struct s), MPI_INT, 0", ""), "!defined(A)", "{wider}");
+    }
 }
 
 #[test]
