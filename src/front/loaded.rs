@@ -14,7 +14,7 @@ use super::lower::{Declared, Lowered, Meaning};
 use super::preprocess::Unit;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::ir::{Line, Program, RecordId, Span, VariableId};
+use crate::ir::{Line, Name, Program, RecordId, Span, VariableId, setting_name};
 use crate::source::SourceFile;
 
 pub struct Loaded {
@@ -166,6 +166,13 @@ impl Loaded {
 
     /// Whether code inserted just before the span could write the variable's name and mean that variable.
     pub fn is_visible(&self, variable: VariableId, before: Span) -> bool {
+        let own = &self.program[variable];
+        if own.is_setting() {
+            let is_defined = |(name, from): &(Name, u32)| {
+                own.name == Some(setting_name(name)) && *from <= self.original(before).first
+            };
+            return own.span.unit == before.unit && self.tokens_of(before).setting_names.values().any(is_defined);
+        }
         self.program[variable].name.as_deref().is_some_and(|name| {
             self.meaning(name, before) == Some(Meaning::Variable(variable))
                 && !self.locator.is_replaced(name, self.original(before))

@@ -115,10 +115,17 @@ pub struct Variable {
     pub qualifiers: Qualifiers,
 }
 
+/// How code reads the setting that a macro gives. A flag may define the macro as unsigned, or without parentheses.
+pub fn setting_name(name: &str) -> Name {
+    format!("(long)({name})").into()
+}
+
 impl Variable {
     /// Whether it stands for a constant that other build configurations may change.
     pub fn is_setting(&self) -> bool {
-        self.name.is_none() && self.qualifiers.constant && matches!(self.storage, Storage::Static { .. })
+        self.name.as_ref().is_none_or(|it| it.starts_with('('))
+            && self.qualifiers.constant
+            && matches!(self.storage, Storage::Static { .. })
     }
 }
 

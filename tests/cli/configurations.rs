@@ -33,7 +33,7 @@ fn check(name: &str, said: &str) {
 
 #[test]
 fn an_edit_tests_the_macros_that_its_proof_needs() {
-    check("halo-width.c", "where (RADIUS) == 1");
+    check("halo-width.c", "under a run-time test");
     check("first-worker.c", "[configuration]");
     check("type-switch.c", "where !defined(REAL)");
 }

@@ -118,6 +118,8 @@ pub struct Tokens {
     pub marks: Vec<Mark>,
     /// Likewise: the first of the old tokens from there on, and whether it is that one.
     pub origins: Vec<(u32, bool)>,
+    /// For each setting that is all of a macro: its name, and the first of the old tokens that it is defined for.
+    pub setting_names: FxHashMap<u32, (Name, u32)>,
 }
 
 /// Where preprocessed text comes from.
@@ -162,7 +164,7 @@ impl Tokens {
             (token.kind, token.link) = words[token.link as usize];
         }
         let too_deep = pair_brackets(&mut tokens);
-        let (marks, origins) = Default::default();
+        let (marks, origins, setting_names) = Default::default();
         Tokens {
             text,
             tokens,
@@ -176,6 +178,7 @@ impl Tokens {
             too_deep,
             marks,
             origins,
+            setting_names,
         }
     }
 

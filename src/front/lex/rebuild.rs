@@ -97,6 +97,7 @@ impl Tokens {
             pragmas: Vec::new(),
             marks: Vec::new(),
             origins: Vec::new(),
+            setting_names: Default::default(),
             dialect: self.dialect.clone(),
             too_deep: None,
         };

@@ -177,7 +177,14 @@ impl Lowerer<'_> {
                 );
                 let kind = ir::InstructionKind::Assign { place: place.place, value: value.expr };
                 let initializer = vec![self.program.instructions.alloc(ir::Instruction { kind, span })];
+                let name = match key.0 {
+                    Setting::Marked(number) => {
+                        self.tokens().setting_names.get(&number).map(|it| ir::setting_name(&it.0))
+                    }
+                    _ => None,
+                };
                 let defined = &mut self.program.variables[variable];
+                defined.name = name;
                 (defined.storage, defined.qualifiers.constant) = (Storage::Static { initializer }, true);
                 *self.file().unsettled.settings.entry(key).or_insert(variable)
             }

@@ -34,7 +34,7 @@ use rustc_hash::FxHashSet;
 pub use switches::Switch;
 pub(super) use tree::Tree;
 
-use super::lex::{Unknown, Word};
+use super::lex::{Tokens, Unknown, Word};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::{Input, Loaded, lower};
@@ -136,11 +136,12 @@ impl<'a> Variations<'a> {
         linkage::join(&mut joined, &self.loaded.program, self.replaced);
         joined.iter_mut().filter(|_| is_library).for_each(Joined::admit_other_files);
         let mut released = Vec::new();
-        for (&unit, mut joined) in self.trees.keys().zip(joined) {
+        for ((&unit, tree), mut joined) in self.trees.iter().zip(joined) {
             let original = &units[unit as usize];
             released.extend(joined.released.iter().map(|it| Span { unit, first: *it.start(), last: *it.end() }));
             let tokens =
-                Some(original.tokens.rebuilt(&joined.words())).filter(|it| !joined.is_lost && it.too_deep.is_none());
+                Some(Tokens { setting_names: tree.setting_names.clone(), ..original.tokens.rebuilt(&joined.words()) })
+                    .filter(|it| !joined.is_lost && it.too_deep.is_none());
             units[unit as usize] =
                 Arc::new(tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)));
         }

@@ -14,10 +14,11 @@ use super::macros::{Configurable, Macros, Shape};
 use super::survey::{self, Part, Text};
 use super::switches::{History, Switch, Switches};
 use crate::files::real_path;
-use crate::front::lex::{Doubt, Mark, Unknown, Word, literal};
+use crate::front::lex::{Doubt, MacroDirective, Mark, Unknown, Word, literal};
 use crate::front::locate::Locator;
 use crate::front::locate::expand::{Expander, Piece, Redefiner, Stream};
 use crate::front::preprocess::Unit;
+use crate::ir::Name;
 use crate::source::{Kind, Scanner};
 
 /// A use of macros that can expand in more ways is not understood.
@@ -58,6 +59,7 @@ pub struct Tree {
     pub for_mpi: Vec<Switch>,
     /// All that the user's text defines as macros, in any arm.
     pub macro_names: FxHashSet<Box<[u8]>>,
+    pub setting_names: FxHashMap<u32, (Name, u32)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -481,7 +483,14 @@ impl<'a> Builder<'a> {
             // Two uses of one integer would be known to leave no room between 0 and 1.
             word.mark.value = Some(Unknown::Any);
         } else if is_operand && known.shape != Shape::Type {
-            word.mark.value = Some(Unknown::Setting(self.setting(Setting::Constant(number, at))));
+            let setting = self.setting(Setting::Constant(number, at));
+            word.mark.value = Some(Unknown::Setting(setting));
+            let is_whole = |it: &&MacroDirective| {
+                known.is_held_by_value && Scanner::new(&tokens.text[it.bytes.clone()]).count() == 2
+            };
+            let directive =
+                tokens.macros.get(number as usize).filter(is_whole).filter(|_| piece.hidden.last() == Some(&number));
+            self.tree.setting_names.extend(directive.map(|it| (setting, (tokens.macro_name(it).into(), it.token))));
         }
         let chain = piece.hidden.iter().skip_while(|&&it| it != number).filter_map(|it| self.by_number.get(it));
         let chain = chain.take(if known.is_held_by_value { 1 } else { usize::MAX });

@@ -61,8 +61,8 @@ impl<'a> Functions<'a> {
                     && outsiders.includer(&program.sources.position(function.span).file).is_some()
         };
         let entries: Vec<FunctionId> = program.definitions().map(|(id, _)| id).filter(is_entry).collect();
-        // A variable may hold the address of a function, if the other file knows its type.
-        let mut variables = program.variables.values().filter(|it| !it.internal && outsiders.include_any());
+        // A variable may hold the address of a function.
+        let mut variables = program.variables.values().filter(|it| !it.internal);
         let is_used =
             !entries.is_empty() || variables.any(|it| it.name.as_ref().is_some_and(|name| is_named(name, it.span)));
         let places = program.sources.units.iter().map(|_| OnceCell::new()).collect();

@@ -42,7 +42,7 @@ fn other_arms_stand_in_the_way_only_if_they_reach_the_buffer() {
 fn a_constant_stays_symbolic_or_is_tested() {
     let default = |value: &str| format!("#ifndef N | #define N {value} | #endif | extern char lengths[N + 1];");
     assert_eq!(outcome(&default("4"), "in, 4, MPI_INT, N", ""), "");
-    assert_eq!(outcome(&default("4"), "in, N, MPI_INT, 0", ""), "(N) == 4");
+    assert_eq!(outcome(&default("4"), "in, N, MPI_INT, 0", ""), "run-time test");
     assert_eq!(outcome(&default("(1 << 2)"), "in, N, MPI_INT, 0", ""), "(N) == 4");
     assert_eq!(outcome(&default("sizeof(int)"), "in, N, MPI_INT, 0", ""), "configuration");
     assert_eq!(outcome("#define N 4", "in, N, MPI_INT, 0", ""), "");
@@ -64,7 +64,7 @@ fn a_value_is_tested_only_if_no_other_value_can_pass_or_break_the_test() {
     let default = |value: u32| format!("#ifndef N | #define N {value} | #endif");
     assert_eq!(outcome(&default(4), "in, N, MPI_INT, 0", ""), "configuration");
     assert_eq!(outcome(&default(0), "&in[N], 4, MPI_INT, 0", ""), "configuration");
-    assert_eq!(outcome(&default(0), FOUR, "if (N > 0 && N < 1) sum += in[0];"), "configuration");
+    assert_eq!(outcome(&default(0), FOUR, "sum += N > 0 && N < 1 ? in[0] : 0;"), "configuration");
 }
 
 #[test]

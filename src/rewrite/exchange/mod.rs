@@ -204,6 +204,7 @@ impl<'a> Scene<'a> {
             let declared = program[variable].span;
             matches!(program[variable].storage, Storage::Static { .. })
                 && program[variable].name.is_some()
+                && !program[variable].is_setting()
                 && declared.unit == span.unit
                 && (span.first..=span.last).contains(&declared.first)
         };

@@ -18,7 +18,7 @@ use crate::flow::sections::ROOT;
 use crate::ir::*;
 use crate::rewrite::Transformation;
 use crate::source::words::{self, List, encode};
-use crate::source::{DirectiveKind, Edit, SourceFile, line_start, next_line_start};
+use crate::source::{self, DirectiveKind, Edit, SourceFile, line_start, next_line_start};
 
 pub struct Variant {
     pub call: InstructionId,
@@ -282,6 +282,14 @@ fn copy(
             && calls.iter().all(|it| context.loaded.is_fresh(name, context.program[it.call].span))
     })?;
     own_edits.push(editor.replace(head.name.clone(), &name));
+    // Only other configurations still call the original.
+    if function.internal
+        && context.flow.callers(editor.function).iter().all(|it| calls.iter().any(|own| own.call == *it))
+    {
+        let end = editor.body.end - 1;
+        let mention = format!("{}(void){};", editor.file.indentation_step(), function.name);
+        own_edits.push(source::Editor::before(editor, end, end, &[mention]));
+    }
     let in_head: Vec<Edit> = own_edits.iter().filter(|edit| edit.bytes.end <= editor.body.start).cloned().collect();
     let prototype = format!("{};\n\n", editor.edited(head.start..head.parameters.close + 1, &in_head));
     let definition = editor.edited(head.start..editor.body.end, &own_edits);

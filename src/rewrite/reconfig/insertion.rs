@@ -52,6 +52,13 @@ impl Spot {
         if needs_braces && (is_labelled || has_directives || may_meet_else) {
             return Err("the statement cannot be put in braces");
         }
+        let previous = location.file.tokens[location.file.tokens_in(&(0..location.bytes.start))].last();
+        if !needs_braces
+            && region.statement == Some(Statement::For)
+            && previous.is_some_and(|it| it.kind == Kind::Identifier)
+        {
+            return Err("a macro before the loop may be a pragma in another build");
+        }
         Ok(Spot { statement, file: location.file, bytes: location.bytes, needs_braces })
     }
 
