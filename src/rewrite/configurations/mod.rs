@@ -10,7 +10,6 @@ mod stretch;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -242,7 +241,7 @@ impl Prover<'_> {
         all.retain(is_free);
         let attempt = |this: &mut Self, switches: &[Switch]| {
             let mut premises = least.clone();
-            premises.held.entry(start.unit).or_insert_with(BTreeSet::new).extend(switches);
+            premises.held.entry(start.unit).or_default().extend(switches);
             if switches.is_empty() { Ok(Err(verdict.clone())) } else { this.attempt(wanted, &premises) }
         };
         let (mut best, mut switches) = match attempt(self, &near)? {
