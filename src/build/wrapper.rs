@@ -92,7 +92,9 @@ impl Wrappers {
             invocation.flags().partition(|group| flags::class_of(&group[0]) == Class::Wrapper);
         let (mut own, passed) = (own.concat(), passed.concat());
         // A command that also links gets the wrapper's flags for linking, and the compiler sees those too.
-        own.extend((invocation.stage() != Stage::Link).then(|| "-c".to_owned()));
+        // One without operands stands for a build in one step.
+        let links = invocation.stage() == Stage::Link || invocation.operands() == 0 && !invocation.has_flag(&["-c"]);
+        own.extend((!links).then(|| "-c".to_owned()));
         let wrapper = find_program(&invocation.compiler, directory).filter(|_| front::is_wrapper(&invocation.compiler));
         let shown = wrapper.and_then(|wrapper| {
             let key = [&[wrapper.to_string_lossy().into_owned()], &own[..], &invocation.launchers].concat();

@@ -48,8 +48,10 @@ pub fn write_to(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::R
 /// No result is C, so a file of that kind is the user's, even where this configuration does not include it.
 fn require_no_source(path: &Path) -> Result<()> {
     files::require_replaceable(path)?;
-    let is_c = |path: &Path| path.extension().is_some_and(|extension| extension == "c" || extension == "h");
-    if (is_c(path) || is_c(&files::real_path(path))) && path.is_file() {
+    const SOURCES: &str = "c h inc inl def cc cpp cxx hh hpp hxx cu cuh f for f77 f90 f95 f03 f08";
+    let is_source =
+        |path: &Path| path.extension().is_some_and(|it| SOURCES.split(' ').any(|end| it.eq_ignore_ascii_case(end)));
+    if (is_source(path) || is_source(&files::real_path(path))) && path.is_file() {
         let error = Diagnostic::error(format!("the output would overwrite the source {}", path.display()));
         return Err(error.with_note("give the output another name"));
     }

@@ -110,6 +110,24 @@ impl<'a> Machine<'a> {
         self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(path))
     }
 
+    /// Halts unless a file of that name can surely be written in the working folder.
+    pub fn require_writable(&mut self, name: &[u8]) -> Step<()> {
+        let path = self.path_of(name);
+        let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
+        let Some(folder) = &self.setting.options.run_dir else {
+            return Err(Halt::Unmodelled { why, remedy: Some("--run-dir DIR".into()) });
+        };
+        let is_allowed = match std::fs::symlink_metadata(&path) {
+            Ok(facts) => facts.is_file() && is_writable(&path),
+            Err(error) => error.kind() == std::io::ErrorKind::NotFound && is_writable(folder),
+        };
+        if !is_allowed || self.lessons.changes_any_file || self.lessons.changed_files.contains(&FileId::Folders) {
+            return Err(Halt::unmodelled(why));
+        }
+        self.state.library.files_read.insert(FileId::Folders);
+        Ok(())
+    }
+
     pub fn note_file_change(&mut self, path: Option<&[u8]>) {
         self.note_change(path.map(|path| FileId::of(&real_path(&self.path_of(path)))));
     }
@@ -283,20 +301,7 @@ impl Host for Session<'_, '_> {
     }
 
     fn require_writable(&mut self, name: &[u8]) -> Step<()> {
-        let (path, machine) = (self.machine.path_of(name), &mut *self.machine);
-        let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
-        let Some(folder) = &machine.setting.options.run_dir else {
-            return Err(Halt::Unmodelled { why, remedy: Some("--run-dir DIR".into()) });
-        };
-        let is_allowed = match std::fs::symlink_metadata(&path) {
-            Ok(facts) => facts.is_file() && is_writable(&path),
-            Err(error) => error.kind() == std::io::ErrorKind::NotFound && is_writable(folder),
-        };
-        if !is_allowed || machine.lessons.changes_any_file || machine.lessons.changed_files.contains(&FileId::Folders) {
-            return Err(Halt::unmodelled(why));
-        }
-        machine.state.library.files_read.insert(FileId::Folders);
-        Ok(())
+        self.machine.require_writable(name)
     }
 
     fn folders_change(&mut self) {

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod outputs;
+mod written;
 
 use std::fs;
 use std::io;
@@ -12,6 +13,7 @@ pub use inputs::{note_input, read, read_to_update};
 pub use outputs::{
     discard_temporaries, require_no_input, require_replaceable, scratch_in, survive_file_size_limit, write_whole,
 };
+pub use written::Written;
 
 /// The file that a shell in `directory` would run for this name.
 pub fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {

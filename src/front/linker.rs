@@ -211,6 +211,22 @@ impl Linker {
         *self.chosen.entry(name.clone()).or_insert(best.map(|&(site, _)| site))
     }
 
+    /// The names whose chosen definition would give way to that of one more file.
+    pub fn yielding(&self) -> Vec<&Name> {
+        let yields = |&(site, strength): &(Site, Strength)| {
+            let unit = &self.units[site.unit as usize];
+            unit.command.is_some()
+                && (strength == Strength::Weak || strength == Strength::Tentative && unit.options.common_variables)
+        };
+        let chosen = self.chosen.iter().filter_map(|(name, &site)| Some((name, site?)));
+        let mut names: Vec<&Name> = chosen
+            .filter(|&(name, site)| self.candidates[name].iter().any(|it| it.0 == site && yields(it)))
+            .map(|(name, _)| name)
+            .collect();
+        names.sort();
+        names
+    }
+
     /// How likely a unit is to belong to the same program as `main`: by the paths that they share, then by flags.
     fn closeness(&self, unit: u32) -> (usize, bool) {
         let Some(main) = self.main.filter(|_| !self.other_mains.is_empty()) else { return (0, false) };

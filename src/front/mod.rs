@@ -98,6 +98,7 @@ fn link(input: &Input, units: Vec<Arc<Unit>>) -> Result<Loaded> {
     let mut lowered = lower::lower(&units, &mut linker);
     warnings.extend(linker.warnings());
     debug_assert_eq!(crate::ir::verify(&lowered.program), Vec::<String>::new());
+    warnings.extend(neighbours::doubt_replaced(&mut lowered.program, &linker.yielding()));
     let problems = std::mem::take(&mut lowered.problems);
     let mut loaded = Loaded::new(input, units, lowered, linker);
     warnings.extend(judge(input, &loaded, &problems)?);

@@ -1,19 +1,18 @@
-//! What the files beside a program tell about the functions that it lacks.
+//! What the files beside a program tell about the definitions that it lacks.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Body, FunctionId, Program};
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Body, FunctionId, Name, Program, Storage};
 use crate::source::SourceFile;
 
-/// The functions without source that a file beside the program's own defines, if that file uses MPI.
-pub fn left_out_senders(program: &Program) -> FxHashSet<FunctionId> {
-    let lacking = program.functions.iter().filter(|it| matches!(it.1.body, Body::External));
-    let lacking: Vec<_> = lacking.filter(|it| !program.sources.is_system(it.1.span)).collect();
-    if lacking.is_empty() {
-        return FxHashSet::default();
+/// The source files in the program's folders that are no part of it, and that hold all of `words` and one of `names`.
+fn files_beside(program: &Program, words: &[&str], names: &[&Name]) -> Vec<SourceFile> {
+    if names.is_empty() {
+        return Vec::new();
     }
     let lines = program.sources.units.iter().flat_map(|unit| &unit.lines).filter(|line| !line.system);
     let written: FxHashSet<&Path> = lines.map(|line| &*line.file).collect();
@@ -22,17 +21,49 @@ pub fn left_out_senders(program: &Program) -> FxHashSet<FunctionId> {
     let beside = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let is_source =
         |path: &PathBuf| path.extension().is_some_and(|it| ["c", "cc", "cpp", "cxx"].iter().any(|end| it == *end));
-    let mut senders = FxHashSet::default();
-    for path in beside.filter(|path| is_source(path) && path.is_file() && !own.contains(path)) {
+    let read = |path: PathBuf| {
         let text = crate::files::read(&path).unwrap_or_default();
         let holds = |word: &str| memchr::memmem::find(&text, word.as_bytes()).is_some();
-        let named: Vec<_> = lacking.iter().filter(|it| holds(&it.1.name)).collect();
-        if !named.is_empty() && holds("MPI_") {
-            let file = SourceFile::new(path.into(), text.into());
-            senders.extend(named.into_iter().filter(|it| defines(&file, &it.1.name)).map(|it| it.0));
+        let is_wanted = names.iter().any(|name| holds(name)) && words.iter().all(|word| holds(word));
+        is_wanted.then(|| SourceFile::new(path.into(), text.into()))
+    };
+    beside.filter(|path| is_source(path) && path.is_file() && !own.contains(path)).filter_map(read).collect()
+}
+
+/// The functions without source that a file beside the program's own defines, if that file uses MPI.
+pub fn left_out_senders(program: &Program) -> FxHashSet<FunctionId> {
+    let lacking = program.functions.iter().filter(|it| matches!(it.1.body, Body::External));
+    let lacking: Vec<_> = lacking.filter(|it| !program.sources.is_system(it.1.span)).collect();
+    let files = files_beside(program, &["MPI_"], &Vec::from_iter(lacking.iter().map(|it| &it.1.name)));
+    lacking.iter().filter(|it| files.iter().any(|file| defines(file, &it.1.name))).map(|it| it.0).collect()
+}
+
+/// Makes unknown those of the `yielding` definitions that a file beside the program's own would replace.
+pub fn doubt_replaced(program: &mut Program, yielding: &[&Name]) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for file in files_beside(program, &[], yielding).iter().filter(|file| !defines(file, "main")) {
+        for &name in yielding.iter().filter(|name| defines(file, name) || initialises(file, name)) {
+            let reason = format!("{} would replace the definition of `{name}`", file.path.display());
+            for variable in program.variables.values_mut().filter(|it| !it.internal && it.name.as_ref() == Some(name)) {
+                variable.storage = Storage::External;
+            }
+            for function in program.functions.values_mut().filter(|it| !it.internal && it.name == *name) {
+                function.body = Body::Opaque { reason: reason.clone() };
+            }
+            warnings.push(Diagnostic::warning(reason).with_note("add that file if it is a part of the program"));
         }
     }
-    senders
+    warnings
+}
+
+/// Whether the name is declared outside all braces, with an initialiser.
+fn initialises(file: &SourceFile, name: &str) -> bool {
+    let (mut depth, mut is_named) = (0, false);
+    file.tokens.iter().map(|token| file.spelling(token)).any(|word| {
+        depth += i32::from(word == b"{") - i32::from(word == b"}");
+        is_named = depth == 0 && word != b";" && (is_named || word == name.as_bytes());
+        is_named && word == b"="
+    })
 }
 
 /// Whether the name is followed by a list in parentheses, and that by a body.

@@ -219,7 +219,10 @@ fn an_earlier_mpich_has_grids_of_its_own() {
 #[test]
 fn what_depends_on_an_order_that_gcc_may_change_is_unknown() {
     let declarations = "int count = 2, cells[8], other = 9;
-        int next(void) { return ++count; } int twice(void) { return count *= 2; } int step(int *at) { return ++*at; }";
+        int next(void) { return ++count; } int twice(void) { return count *= 2; } int step(int *at) { return ++*at; }
+        int *alias = &other, *second = &other; int hidden(void) { return ++*second; } int (*chosen)(void) = next;
+        int named(void) { return ++other; } double scale = 3, *factor = &scale;
+        struct grid { int rows, calls; } grid = {4, 0}, *mine = &grid; int tick(void) { return ++mine->calls; }";
     computes(
         "",
         declarations,
@@ -229,12 +232,19 @@ fn what_depends_on_an_order_that_gcc_may_change_is_unknown() {
             "next() * 256 + next() + count",
             "next() - twice() + 20",
             "2 * step(&count) + other",
+            "-hidden() + *factor + 20",
+            "-tick() + mine->rows",
         ],
     );
     for value in [
         "-count + next()",
         "next() * (2 * next()) + 0",
         "-next() + twice()",
+        "-hidden() + *alias",
+        "-hidden() + other",
+        "-named() + *alias",
+        "-chosen() + count",
+        "(cells[*alias - 9] = (long)hidden(), cells[0])",
         "-(other - step(&other))",
         "({ int *at = &other; -*at + step(at); })",
         "(cells[count] = (long)next(), cells[2])",
@@ -243,6 +253,60 @@ fn what_depends_on_an_order_that_gcc_may_change_is_unknown() {
         is_unknown(project.run("env CC=gcc mpiweave matrix main.c --ranks 2 --format csv").ok())
             .says("order of evaluation");
     }
+}
+
+#[test]
+fn initialisers_and_struct_targets_follow_the_compilers_order() {
+    let declarations = "struct point { int x, y, more[4]; } list[3]; int used, count;
+        int next(void) { return ++count; } struct point make(void) { used++; return (struct point){5}; }";
+    let values = [
+        "({ struct point p = {.y = next(), .x = next()}; 10 * p.x + p.y; })",
+        "({ int a[3] = {[2] = next(), [0] = next(), next()}; 100 * a[0] + 10 * a[1] + a[2]; })",
+        "(list[used] = make(), 10 * list[0].x + list[1].x)",
+    ];
+    computes("", declarations, &values);
+    is_unknown(predict(declarations, "({ struct point p = {.x = next(), .x = next()}; p.x; })", ""));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn macros_and_builtins_give_the_compilers_values() {
+    computes("", "#include <ctype.h>\nchar digit = '7';", &["isdigit(digit)", "(isdigit)(digit) != 0"]);
+    computes("-mavx2", "struct cell { double x; } __attribute__((aligned));", &["sizeof(struct cell)"]);
+    let gcc = |declarations: &str, value: &str, flags: &str| {
+        let project = Project::with(&[("main.c", &sender(declarations, &[value]))]);
+        project.run(&format!("env CC=gcc mpiweave matrix main.c {flags} --ranks 2 --format csv")).ok()
+    };
+    gcc("#include <tgmath.h>\nint n = 1; int next(void) { return ++n; }", "pow(next(), next())", "").prints(",1,9\n");
+    let noise = "({ double noise = 3 + 9 * (sqrt(-2 * log(drand48())) * cos(6 * drand48())); 8; })";
+    gcc("#include <math.h>\n#include <stdlib.h>", noise, "").prints("\n0,1,1,8\n");
+    let own = "double round(double x) { return (int)x; }";
+    is_unknown(gcc(own, "round(2.7)", "")).says("builtin");
+    gcc(own, "round(2.7)", "-fno-builtin").prints("\n0,1,1,2\n");
+    gcc("", "8", "-fbounds-check -qopt-matmul -no-multibyte-chars").prints("\n0,1,1,8\n");
+    is_unknown(gcc("", "8", "-parallel")).says("--harmless=-parallel");
+}
+
+#[test]
+fn a_definition_that_a_file_beside_would_replace_is_unknown() {
+    for (own, flags, other, value) in [
+        ("int width __attribute__((weak)) = 2;", "", "int width = 9;", "width"),
+        ("int width;", "-fcommon", "int width = 9;", "width + 2"),
+        ("__attribute__((weak)) int width(void) { return 2; }", "", "int width(void) { return 9; }", "width()"),
+    ] {
+        let project = Project::with(&[("main.c", &sender(own, &[value]))]);
+        let matrix = || project.mpiweave(&format!("matrix main.c {flags} --ranks 2 --format csv")).ok();
+        matrix().prints("\n0,1,1,2\n");
+        project.write("other.c", other);
+        is_unknown(matrix()).says("other.c would replace");
+    }
+}
+
+#[test]
+fn files_without_a_build_get_the_wrappers_flags_for_linking() {
+    let project = Project::with(&[("main.c", &sender("", &["(char)200 < 0 ? 4 : 8"]))]);
+    let matrix = "env CC=mpicc.openmpi OMPI_LDFLAGS=-funsigned-char mpiweave matrix main.c --ranks 2 --format csv";
+    project.run(matrix).ok().prints("\n0,1,1,8\n");
 }
 
 /// The receive can overlap the loop, unless `SLOT` is 0.

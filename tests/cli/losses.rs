@@ -233,6 +233,24 @@ fn an_edited_header_is_kept_where_no_block_uses_it_and_in_a_copy() {
 }
 
 #[test]
+fn a_copy_replaces_only_what_an_earlier_run_wrote() {
+    let project = released();
+    let copy = |ranks: u32| project.mpiweave(&format!("rewrite plain.c --ranks {ranks} --out-dir copy"));
+    project.write("copy/plain.c", "/* mine */");
+    copy(8).exits(2).says("not as mpiweave wrote it");
+    assert_eq!(project.read("copy/plain.c"), "/* mine */");
+    shell(&project, "rm copy/plain.c").ok();
+    copy(8).ok();
+    project.write("plain.c", project.read("plain.c") + "int later;\n");
+    copy(8).ok();
+    assert!(project.read("copy/plain.c").contains("int later;"));
+    project.write("copy/plain.c", project.read("copy/plain.c") + "int mine;\n");
+    copy(8).exits(2).says("not as mpiweave wrote it");
+    project.write("other.cpp", "int mine;");
+    project.mpiweave("matrix plain.c --ranks 8 -o other.cpp").exits(2).says("would overwrite the source");
+}
+
+#[test]
 fn an_edited_block_in_a_header_stops_a_removal() {
     let project = released();
     project.write("woven.h", project.read("woven.c").replacen("reconfigN", "puts(\"mine\");\nreconfigN", 1));

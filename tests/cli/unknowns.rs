@@ -259,6 +259,35 @@ fn a_file_can_be_created_only_if_the_run_folder_shows_it() {
 }
 
 #[test]
+fn mpi_creates_a_file_only_with_a_valid_mode_and_a_free_name() {
+    let open = |name: &str, mode: &str| {
+        format!("MPI_File f; count = MPI_File_open(W, \"{name}\", MPI_MODE_CREATE {mode}, MPI_INFO_NULL, &f) ? 1 : 2;")
+    };
+    let valid = open("out", "| MPI_MODE_RDWR");
+    check("--run-dir .", &[(&valid, "2"), (&open("out", ""), "?"), (&open("out", "| MPI_MODE_RDONLY"), "?")]);
+    check("", &[(&valid, "?")]);
+    let taken = project(&valid);
+    taken.write("out/file", "");
+    taken.mpiweave("matrix main.c --ranks 3 --run-dir . --format csv").ok().prints("0,2,1,?");
+}
+
+#[test]
+fn a_collective_may_fail_where_its_members_disagree() {
+    let cases = [
+        ("MPI_Bcast(x, rank ? 4 : 1, MPI_INT, 1, W)", "?"),
+        ("(rank ? MPI_Bcast(x, 4, MPI_INT, 1, W) : MPI_Bcast(x, 1, MPI_INT, 1, W))", "?"),
+        ("MPI_Gather(x, 2, MPI_INT, y, 1, MPI_INT, 0, W)", "?"),
+        ("MPI_Bcast(x, 4, MPI_INT, 1, W)", "2"),
+        ("MPI_Gather(x, 2, MPI_INT, y, rank ? 0 : 2, MPI_INT, 0, W)", "2"),
+        ("MPI_Allreduce(MPI_IN_PLACE, x, 2, MPI_INT, MPI_SUM, W)", "2"),
+    ];
+    for (call, bytes) in cases {
+        let start = "int x[4] = {0}, y[8]; MPI_Comm_set_errhandler(W, MPI_ERRORS_RETURN);";
+        check("", &[(&format!("{start} count = {call} ? 1 : 2;"), bytes)]);
+    }
+}
+
+#[test]
 fn a_missing_function_may_send_and_write_what_other_files_can_name() {
     check(
         "",

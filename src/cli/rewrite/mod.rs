@@ -9,7 +9,7 @@ use super::input::{Input, Kind, NetworkOption, OwnOptions};
 use super::output::{self, Progress};
 use super::{Status, config};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::{common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
+use crate::files::{Written, common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
 use crate::rewrite::{self, Draft, DraftFile, Job, Pass, Pattern, Selection, transaction};
 use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
@@ -212,17 +212,26 @@ fn write_tree(draft: &Draft, folder: &Path, here: &Path) -> Result<()> {
     }
     let base = common_folder(here, copies.iter().map(|(name, _)| name.as_path()));
     let targets: Vec<PathBuf> = copies.iter().map(|(name, _)| folder.join(relative_to(name, &base))).collect();
-    let mut due = Vec::new();
+    let (mut due, mut written) = (Vec::new(), Written::below(folder));
     for (target, (_, file)) in targets.iter().zip(&copies) {
         require_replaceable(target).map_err(|error| error.with_note("--in-place changes the sources safely"))?;
-        match target.is_file().then(|| std::fs::read(target).ok()).flatten() {
+        let old = target.is_file().then(|| std::fs::read(target)).transpose();
+        let old = old.map_err(|error| Diagnostic::io("read", target, &error))?;
+        written.note(target, old.as_deref().into_iter().chain([file.text()]));
+        match old {
             // A file that is already right keeps its time, so a build of the copy redoes only what changed.
             Some(text) if text == file.text() => continue,
-            Some(text) => rewrite::require_no_edits(target, &text)?,
+            Some(text) => {
+                rewrite::require_no_edits(target, &text)?;
+                if text != file.original() && !target.ends_with(rewrite::HEADER_NAME) {
+                    written.require_own(target, &text)?;
+                }
+            }
             None => {}
         }
         due.push((target, file));
     }
+    written.save()?;
     for (target, file) in due {
         std::fs::create_dir_all(folder_of(target))
             .map_err(|error| Diagnostic::io("create", folder_of(target), &error))?;

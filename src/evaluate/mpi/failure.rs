@@ -7,6 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Signature;
+use super::buffer::Buffer;
+use super::collective::Meeting;
 use super::communicator::Family;
 use super::mail::{Outcome, Pending};
 use crate::evaluate::code::Fate;
@@ -15,7 +17,7 @@ use crate::evaluate::library::Invocation;
 use crate::evaluate::machine::Machine;
 use crate::evaluate::value::{Part, Scalar, union};
 use crate::ir::FunctionId;
-use crate::mpi::{self, Access, CollectiveOp, Kind, Quantity, Role, SendMode};
+use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode};
 use crate::traffic::Ranks;
 
 /// Both vendors take tags up to this.
@@ -193,6 +195,42 @@ impl Machine<'_> {
         let is_returned = self.registry.errors.policy == Policy::Returns;
         let failing = Part::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
         self.registry.errors.failing.extend(failing.map(|part| part.ranks));
+    }
+
+    /// A collective may fail, on any member, unless all name one root and one length. Tells whether it may.
+    pub(super) fn members_disagree(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
+        let is_plain =
+            matches!(signature.call.kind, Kind::Collective(op, Form::Plain, _) if op != CollectiveOp::Barrier);
+        if self.registry.errors.policy != Policy::Returns || !is_plain || meeting.family.is_inter() {
+            return false;
+        }
+        let (mut lengths, mut roots, in_place) = (Vec::new(), Vec::new(), self.constants().in_place);
+        for party in &meeting.parties {
+            roots.extend(signature.get(party, Role::Root).stored().iter().map(|root| root.number().ok()));
+            for (role, buffer) in [
+                (Role::SendCount, Buffer::sent(party, signature)),
+                (Role::ReceiveCount, Buffer::received(party, signature)),
+            ] {
+                let Some(position) = signature.position(role) else { continue };
+                let (name, bytes) = (signature.call.parameters[position].name, self.size_of(&buffer));
+                let counts = |&lane: &usize| {
+                    !Case { it: party, signature, lane, family: Some(&meeting.family) }.ignores(name, in_place)
+                };
+                lengths.extend((0..party.ranks().len()).filter(counts).map(|lane| bytes.at(lane).number().ok()));
+            }
+        }
+        if [lengths, roots].iter().all(|all| all.iter().all(|it| it.is_some() && *it == all[0])) {
+            return false;
+        }
+        let why = self.doubt_in(&meeting.parties[0], "may fail, as its members may differ in their roots or lengths");
+        let (why, handlers) =
+            (self.space.doubts.private(why), Vec::from_iter(self.registry.errors.handlers.iter().copied()));
+        for party in &meeting.parties {
+            self.spoil_collective(party, signature, Some(&meeting.family), why);
+            self.set_unknown_result(party, why);
+            self.run_handlers(party, &handlers, why);
+        }
+        true
     }
 
     fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Verdict, Part)> {

@@ -33,6 +33,8 @@ pub use exchange::Exchange;
 pub use mail::Mailboxes;
 pub use serve::Service;
 
+use std::collections::BTreeSet;
+
 use super::builtin;
 use super::code::Shape;
 use super::doubt::DoubtId;
@@ -41,7 +43,7 @@ use super::library::Invocation;
 use super::machine::Machine;
 use super::target::{Reach, Target};
 use super::vague::Overwrite;
-use super::value::{Scalar, Value};
+use super::value::Value;
 use crate::mpi::{self, Access, Completion, Constants, Kind, Length, Role, Trait, Vendor};
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
@@ -228,17 +230,21 @@ impl Machine<'_> {
         }
     }
 
-    /// Whether each rank's string is known to name a file in the working folder.
-    fn is_plain_name(&mut self, it: &Invocation, name: &Value) -> bool {
-        for offset in 0.. {
-            let address = self.space.shifted(name, offset);
-            match self.space.load(it.ranks(), &address, 1) {
-                Value::Same(Scalar::ZERO) => return offset > 0,
-                bytes if bytes.stored().iter().all(|it| it.is_plain() && !b"/\0".contains(&(it.bits as u8))) => {}
-                _ => break,
-            }
-        }
-        false
+    /// The ranks' strings, if each is known to name a file in the working folder. A colon follows a driver's name.
+    fn plain_names(&mut self, it: &Invocation, names: &Value) -> Option<BTreeSet<Vec<u8>>> {
+        let name = |(lane, &rank)| {
+            let (name, is_whole) = self.known_text(rank, names.at(lane));
+            let is_plain = !name.iter().any(|byte| b"/:".contains(byte)) && name.iter().any(|&byte| byte != b'.');
+            (is_whole && is_plain).then(|| name.to_vec())
+        };
+        it.ranks().iter().enumerate().map(name).collect()
+    }
+
+    /// Whether the mode is valid, and creates the file unless it is there.
+    fn surely_creates(&self, mode: i64) -> bool {
+        let flag = |name: &str| self.vendor().constant(&format!("MPI_MODE_{name}")).unwrap_or(0);
+        let access = mode & !(flag("APPEND") | flag("DELETE_ON_CLOSE") | flag("UNIQUE_OPEN"));
+        ["WRONLY", "RDWR"].into_iter().any(|name| access == flag("CREATE") | flag(name))
     }
 
     fn access_file(&mut self, it: &Invocation, signature: &Signature) {
@@ -252,12 +258,22 @@ impl Machine<'_> {
         let may_have = |name: &str| has(name).any(|it| it != Some(false));
         let opens = signature.name() == "File_open";
         let alters = opens && (may_have("MPI_MODE_CREATE") || may_have("MPI_MODE_DELETE_ON_CLOSE"));
-        let creates = opens && has("MPI_MODE_CREATE").all(|it| it == Some(true)) && !may_have("MPI_MODE_EXCL");
-        if alters || signature.call.is(Trait::Alters) {
-            self.note_file_change(None);
-        }
-        if creates && self.is_plain_name(it, &signature.named(it, "filename")) {
-            self.set_result(it, Value::int(0), Some(Shape::INT));
+        match alters.then(|| self.plain_names(it, &signature.named(it, "filename"))).flatten() {
+            Some(names) => {
+                names.iter().for_each(|name| self.note_file_change(Some(name)));
+                let creates =
+                    matches!(modes, Value::Same(mode) if mode.number().is_ok_and(|it| self.surely_creates(it)));
+                match names.iter().try_for_each(|name| self.require_writable(name)) {
+                    Ok(()) if creates => self.set_result(it, Value::int(0), Some(Shape::INT)),
+                    Ok(()) => {}
+                    Err(halt) => {
+                        let why = self.halt_doubt(it, &halt);
+                        self.set_unknown_result(it, why);
+                    }
+                }
+            }
+            None if alters || signature.call.is(Trait::Alters) => self.note_file_change(None),
+            None => {}
         }
         self.spoil_outputs(it, signature, why);
         if signature.position(Role::ReceiveBuffer).is_some() {

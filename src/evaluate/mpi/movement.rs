@@ -58,7 +58,7 @@ impl Machine<'_> {
     pub(super) fn move_data(&mut self, meeting: &Meeting, signature: &Signature) {
         let (Kind::Collective(op, form, _) | Kind::Neighbour(op, form, _)) = signature.call.kind else { return };
         let is_neighbourly = matches!(signature.call.kind, Kind::Neighbour(..));
-        if op == CollectiveOp::Barrier {
+        if op == CollectiveOp::Barrier || self.members_disagree(meeting, signature) {
             return;
         }
         self.space.meter.spend_on_lanes(8 * meeting.communicator.members.len());

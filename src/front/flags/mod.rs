@@ -23,7 +23,7 @@ pub fn is_compiler_flag(word: &str) -> bool {
         Some((_, "-o" | "-p" | "-x" | "-T" | "-u" | "-z" | "-e")) => false,
         Some((Class::Long(short), _)) => class_of(short) == Class::Text,
         Some(_) => true,
-        None => word.starts_with("-f") || word.starts_with("-m"),
+        None => ["-f", "-m", "-q", "-no-"].iter().any(|start| word.starts_with(start)),
     }
 }
 

@@ -24,6 +24,12 @@ pub struct Options {
     pub unsigned_bit_fields: bool,
     /// A floating constant without a suffix is a `float`.
     pub single_precision_constants: bool,
+    /// An object may be read and written as any type.
+    pub aliases_freely: bool,
+    /// A variable without an initialiser gives way to another file's definition.
+    pub common_variables: bool,
+    /// The compiler does not take a function for the C library's by its name.
+    pub lacks_builtins: bool,
 }
 
 impl Options {
@@ -50,6 +56,9 @@ impl Options {
                     &["-fsigned-bitfields", "-fno-unsigned-bitfields"],
                 ),
             single_precision_constants: obeys && is_on("-fsingle-precision-constant"),
+            aliases_freely: last_of(&["-fno-strict-aliasing"], &["-fstrict-aliasing"]),
+            common_variables: is_on("-fcommon"),
+            lacks_builtins: last_of(&["-fno-builtin", "-ffreestanding"], &["-fbuiltin", "-fhosted"]),
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Dialect {
     pub x86_64: bool,
     /// Little-endian, with a `long` and pointers of 8 bytes: the only layout that the IR knows.
     pub lp64: bool,
-    /// The alignment of `max_align_t` and of a bare `aligned` attribute.
+    /// That of a bare `aligned` attribute, which wider vector registers do not raise.
     pub biggest_alignment: u64,
     /// In bytes, and whether it is signed.
     pub wchar: (u64, bool),
@@ -60,7 +60,7 @@ impl Dialect {
             x86_64: defined("__x86_64__") || !defined("__STDC__"),
             lp64: ["__SIZEOF_LONG__", "__SIZEOF_POINTER__"].iter().all(|name| number(name).unwrap_or(8) == 8)
                 && value("__BYTE_ORDER__") != Some("__ORDER_BIG_ENDIAN__"),
-            biggest_alignment: number("__BIGGEST_ALIGNMENT__").unwrap_or(16),
+            biggest_alignment: number("__BIGGEST_ALIGNMENT__").map_or(16, |bytes| bytes.min(16)),
             wchar: (
                 number("__SIZEOF_WCHAR_T__").unwrap_or(4),
                 value("__WCHAR_TYPE__").is_none_or(|ty| !ty.contains("unsigned")),

@@ -1,6 +1,7 @@
 //! Assignments, increments and decrements.
 
 use super::call::Prepared;
+use super::ctype::TypeKind;
 use super::emit::{Lvalue, Value};
 use super::expression::Use;
 use super::order::{Mark, is_plain};
@@ -42,6 +43,10 @@ impl Lowerer<'_> {
     /// gcc evaluates the source, then the target. If the source is a call whose result needs no conversion, the
     /// target comes between the arguments and the call.
     pub(super) fn assignment(&mut self, target: &Expr, source: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+        let is_variable = matches!(target.without_parentheses().kind, ExprKind::Name(_));
+        if self.tokens().dialect.clang && !is_variable && self.is_record(target)? {
+            return self.target_first(target, source, usage, span);
+        }
         let start = self.mark();
         let (mut prepared, middle) = (self.source(source)?, self.mark());
         let (mut place, effects) = self.capture(|this| this.modifiable(target))?;
@@ -61,6 +66,21 @@ impl Lowerer<'_> {
             place.place = self.protect_place(place.place)?;
         }
         self.finish_assignment(&place, prepared, source.span, usage, span)
+    }
+
+    fn is_record(&mut self, expr: &Expr) -> Outcome<bool> {
+        Ok(matches!(self.unevaluated(|this| this.lvalue(expr))?.ty.kind, TypeKind::Record(_)))
+    }
+
+    /// clang finds the target of a struct or union before it evaluates the source.
+    fn target_first(&mut self, target: &Expr, source: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+        let mut place = self.modifiable(target)?;
+        let (value, effects) = self.capture(|this| this.value(source))?;
+        if effects.clobbers {
+            place.place = self.protect_place(place.place)?;
+        }
+        self.append(effects);
+        self.finish_assignment(&place, Prepared::Done(value), source.span, usage, span)
     }
 
     /// gcc may simplify a source to a bare call, and leaves its variables unread until the target has had its effects.

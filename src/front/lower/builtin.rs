@@ -41,14 +41,20 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Operands that gcc may evaluate in any order.
     pub(super) fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Outcome<Vec<Value>> {
-        let mut values = Vec::new();
+        let (mut values, start) = (Vec::new(), self.mark());
         for expr in exprs {
+            let middle = self.mark();
             let value = self.after(&mut values, |this| this.value(expr))?;
             if value.ty.is_void() {
                 return fail(expr.span.first, "a void value is used");
             }
             values.push(value);
+            if values.len() > 1 {
+                let yielded = values.iter().map(|value| value.expr).collect();
+                self.unordered([start, middle, self.mark()], yielded, false, expr.span);
+            }
         }
         Ok(values)
     }
@@ -227,7 +233,8 @@ impl Lowerer<'_> {
             family.iter().any(|list| list.len() == count && !list[index].is_compatible(&family[0][index]))
         };
         let generic: Vec<usize> = (0..count).filter(varies).collect();
-        let mut values = self.values(arguments)?;
+        let mut values = Vec::new();
+        self.arguments(&mut values, arguments, span)?;
         let floating = |&index: &usize| {
             if values[index].ty.is_integer() { CType::float(FloatRank::Double) } else { values[index].ty.clone() }
         };

@@ -5,7 +5,7 @@ use super::emit::{Lvalue, Value};
 use super::expression::Use;
 use super::link::Linked;
 use super::signatures::builtin_signature;
-use super::{CType, Lowerer};
+use super::{CType, Done, Lowerer};
 use crate::front::flags::Family;
 use crate::front::lex::Symbol;
 use crate::front::lex::literal::Encoding;
@@ -64,27 +64,65 @@ impl<'a> Lowerer<'a> {
             },
             None => self.value(callee).map(|callee| self.surely_linked(callee))?,
         };
+        let is_known = self.may_be_taken_for_builtin(&callee);
         let mut values = vec![callee];
+        self.arguments(&mut values, arguments, span)?;
+        let call = self.pending_call(values, span)?;
+        if is_known { self.doubtful_call(call).map(Prepared::Done) } else { Ok(Prepared::Call(call)) }
+    }
+
+    /// Whether it is the program's own version of a function that the compiler computes by itself where it can.
+    fn may_be_taken_for_builtin(&mut self, callee: &Value) -> bool {
+        let ir::ExprKind::Function(function) = self.program[callee.expr].kind else { return false };
+        let name = self.program[function].name.clone();
+        if self.program[function].internal
+            || self.unit().options.lacks_builtins
+            || !mpi::libc_effects(&name).is_some_and(|effects| effects.is_pure())
+        {
+            return false;
+        }
+        let is_own = self.linker.definition(&name).is_some_and(|site| self.units[site.unit as usize].command.is_some());
+        let known = is_own.then(|| builtin_signature(&name, self.char_type(Encoding::Plain))).flatten();
+        let signatures =
+            known.as_ref().and_then(|it| it.ty.signature()).zip(callee.ty.target().and_then(CType::signature));
+        signatures.is_some_and(|(known, own)| {
+            known.result.is_compatible(&own.result) || known.result.is_pointer() && own.result.is_pointer()
+        })
+    }
+
+    /// A call that may not be made, and whose result is unknown.
+    fn doubtful_call(&mut self, call: PendingCall) -> Outcome<Value> {
+        const CAUSE: &str = "a function for which the compiler may use its builtin of that name";
+        let (arguments, ty, span) = (call.values[1..].to_vec(), call.result.clone(), call.span);
+        let (_, effects) = self.capture(|this| this.finish_call(Prepared::Call(call), Use::Discarded))?;
+        let (condition, then) = (self.unmodelled(CAUSE, &[], CType::int(), span).expr, self.seal(effects, span));
+        self.emit_region(ir::RegionKind::If { condition, then, otherwise: None }, span);
+        Ok(self.unmodelled(CAUSE, &arguments, ty, span))
+    }
+
+    /// Evaluates them in the compiler's order, and appends them in their own.
+    pub(super) fn arguments(&mut self, values: &mut Vec<Value>, arguments: &[Expr], span: Span) -> Done {
+        let first = values.len();
         let backwards = self.tokens().dialect.arguments_backwards();
         let start = self.mark();
         for turn in 0..arguments.len() {
             let middle = self.mark();
             let argument = &arguments[if backwards { arguments.len() - 1 - turn } else { turn }];
-            let value = self.after(&mut values, |this| this.value(argument))?;
+            let value = self.after(values, |this| this.value(argument))?;
             values.push(value);
             if turn > 0 && self.unit().options.family == Family::Other {
                 self.unordered(
                     [start, middle, self.mark()],
-                    values[1..].iter().map(|value| value.expr).collect(),
+                    values[first..].iter().map(|value| value.expr).collect(),
                     true,
                     span,
                 );
             }
         }
         if backwards {
-            values[1..].reverse();
+            values[first..].reverse();
         }
-        self.pending_call(values, span).map(Prepared::Call)
+        Ok(())
     }
 
     /// `values` are the callee and its arguments, which are converted here.

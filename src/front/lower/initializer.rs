@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::ctype::TypeKind;
 use super::emit::{Effects, Lvalue, Value};
 use super::{CType, Done, Lowerer, Mode};
+use crate::front::flags::Family;
 use crate::front::limits::DESIGNATED_ELEMENTS;
 use crate::front::syntax::ast::{self, Designator, ExprKind, Initializer, InitializerList, TypeName};
 use crate::front::syntax::{Outcome, fail, refuse};
@@ -361,8 +362,22 @@ impl Lowerer<'_> {
         Ok(())
     }
 
+    /// gcc and clang evaluate the parts in the order of the members, whatever the designators say.
+    fn arrange(&self, parts: &mut [Part], span: Span) -> Done {
+        let follows = |first: &Part, second: &Part| first.path < second.path && !second.path.starts_with(&first.path);
+        if parts.iter().all(|part| part.effects.steps.is_empty()) || parts.is_sorted_by(follows) {
+            return Ok(());
+        }
+        parts.sort_by(|first, second| first.path.cmp(&second.path));
+        if !parts.is_sorted_by(follows) || self.unit().options.family == Family::Other {
+            return fail(span.first, "the compiler decides which of the initialiser's effects happen, and when");
+        }
+        Ok(())
+    }
+
     /// Gives an automatic variable its contents, and the type that they complete.
-    pub(super) fn initialize(&mut self, variable: VariableId, contents: Contents, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn initialize(&mut self, variable: VariableId, mut contents: Contents, span: Span) -> Outcome<Lvalue> {
+        self.arrange(&mut contents.parts, span)?;
         self.program.variables[variable].ty = self.intern(&contents.ty);
         let place = self.make_place(PlaceKind::Variable(variable), contents.ty.clone(), self.program[variable].span);
         if contents.ty.is_aggregate() || contents.parts.is_empty() {

@@ -4,6 +4,7 @@
 //! of theirs is first needed, and their function bodies last of all. A declaration that fails leaves its names
 //! broken, and a function that fails is opaque; the caller learns of both and decides whether that is an error.
 
+mod access;
 mod assign;
 mod atomic;
 mod builtin;

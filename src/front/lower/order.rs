@@ -9,11 +9,13 @@ use std::ops::Range;
 use la_arena::{Arena, Idx, RawIdx};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::access::Accesses;
 use super::{Lowerer, Problem};
 use crate::front::flags::Family;
 use crate::front::syntax::Failure;
 use crate::front::syntax::ast::{self, ExprKind as Written};
 use crate::ir::*;
+use crate::mpi;
 
 const CAUSE: &str = "an order of evaluation that is up to the compiler";
 
@@ -21,8 +23,8 @@ const CAUSE: &str = "an order of evaluation that is up to the compiler";
 #[derive(Clone, Copy)]
 pub struct Mark {
     places: usize,
-    exprs: usize,
-    instructions: usize,
+    pub exprs: usize,
+    pub instructions: usize,
     library_writes: usize,
     pairs: usize,
 }
@@ -43,9 +45,11 @@ pub struct Order {
     pub bodies: FxHashMap<FunctionId, Range<Mark>>,
     /// Counts the calls of library functions that may write through an argument.
     pub library_writes: usize,
+    /// The functions whose address is taken, once all are known.
+    indirect: Vec<FunctionId>,
 }
 
-/// What a piece of code touches by name.
+/// What a piece of code touches.
 #[derive(Clone, Default)]
 struct Footprint {
     named: FxHashSet<VariableId>,
@@ -53,6 +57,7 @@ struct Footprint {
     addressed: FxHashSet<VariableId>,
     reads_through_pointer: bool,
     writes_through_pointer: bool,
+    accesses: Accesses,
     callees: Vec<FunctionId>,
 }
 
@@ -63,6 +68,7 @@ impl Footprint {
         self.addressed.extend(&other.addressed);
         self.reads_through_pointer |= other.reads_through_pointer;
         self.writes_through_pointer |= other.writes_through_pointer;
+        self.accesses.add(&other.accesses);
     }
 
     fn disturbs(&self, other: &Footprint) -> bool {
@@ -71,7 +77,7 @@ impl Footprint {
     }
 }
 
-fn slice<T>(arena: &Arena<T>, range: Range<usize>) -> impl Iterator<Item = &T> {
+pub fn slice<T>(arena: &Arena<T>, range: Range<usize>) -> impl Iterator<Item = &T> {
     range.map(|index| &arena[Idx::from_raw(RawIdx::from(index as u32))])
 }
 
@@ -162,6 +168,12 @@ impl Lowerer<'_> {
                 found.writes_through_pointer |= program.root_variable(place).is_none();
             }
         }
+        for call in self.calls(code).filter_map(Instruction::call).filter(|it| program.direct_callee(it).is_none()) {
+            let fits = |&it: &FunctionId| {
+                program[it].definition().is_none_or(|it| it.parameters.len() <= call.arguments.len())
+            };
+            found.callees.extend(self.order.indirect.iter().copied().filter(fits));
+        }
         found
     }
 
@@ -170,12 +182,19 @@ impl Lowerer<'_> {
         while let Some(next) = pending.pop() {
             match self.order.bodies.get(&next) {
                 Some(body) if seen.insert(next) => {
-                    let own = self.footprint(body, |variable| !matches!(variable.storage, Storage::Automatic(_)));
+                    let mut own = self.footprint(body, |variable| !matches!(variable.storage, Storage::Automatic(_)));
+                    if !self.is_library(next) {
+                        own.accesses = self.accesses(body, Some(next));
+                    }
                     all.add(&own);
                     pending.extend(own.callees);
                 }
                 Some(_) => {}
-                None => all.writes_through_pointer |= !self.is_system(self.program[next].span),
+                None if self.is_library(next) => {}
+                None => {
+                    all.writes_through_pointer = true;
+                    all.accesses.add(&Accesses::any());
+                }
             }
         }
         all
@@ -195,24 +214,39 @@ impl Lowerer<'_> {
         pointers.any(|pointer| self.program.variables_in(pointer).any(|variable| named.contains(&variable)))
     }
 
-    /// Whether all the calls of both sides are written alike, so that any order leaves the same state.
+    /// Whether it only computes a number from numbers, as `sqrt` does.
+    fn is_formula(&self, instruction: &Instruction) -> bool {
+        let callee = instruction.call().and_then(|call| self.program.direct_callee(call));
+        let effects = callee.filter(|&it| self.is_library(it)).and_then(|it| mpi::libc_effects(&self.program[it].name));
+        effects.is_some_and(|it| it.is_pure() && it.pointers().next().is_none())
+    }
+
+    /// Whether all the calls of both sides, formulas aside, are written alike, so that any order leaves the same state.
     fn calls_alike(&self, [first, second]: &[Range<Mark>; 2]) -> bool {
         let words = |call: &Instruction| {
             let (tokens, span) = (&self.units[call.span.unit as usize].tokens, call.span);
             (span.first..=span.last).map(|token| tokens.spelling(token))
         };
-        let mut others = self.calls(first).chain(self.calls(second));
-        self.calls(second).next().is_some()
+        let mut others = self.calls(first).chain(self.calls(second)).filter(|it| !self.is_formula(it));
+        self.calls(second).any(|it| !self.is_formula(it))
             && others.next().is_some_and(|one| others.all(|other| words(one).eq(words(other))))
     }
 
     /// Where the order matters, the values become unknown, or the whole function if more than those depends on it.
     pub(super) fn judge_order(&mut self) {
         let mut summaries: FxHashMap<FunctionId, Footprint> = FxHashMap::default();
+        let calls = self.program.instructions.values().filter_map(Instruction::call);
+        let called: FxHashSet<ExprId> = calls.map(|call| call.callee).collect();
+        let taken = self.program.exprs.iter().filter_map(|(id, expr)| match expr.kind {
+            ExprKind::Function(function) if !called.contains(&id) => Some(function),
+            _ => None,
+        });
+        self.order.indirect = Vec::from_iter(taken.collect::<FxHashSet<_>>());
         for pair in std::mem::take(&mut self.order.pairs).into_iter().filter(|pair| !pair.is_settled) {
             let mut sides = pair.sides.each_ref().map(|side| {
                 let mut own =
                     self.footprint(side, |it| it.address_taken || !matches!(it.storage, Storage::Automatic(_)));
+                own.accesses = self.accesses(side, None);
                 for callee in std::mem::take(&mut own.callees) {
                     own.add(summaries.entry(callee).or_insert_with(|| self.footprint_of_function(callee)));
                 }
@@ -227,9 +261,11 @@ impl Lowerer<'_> {
                     sides[1].named.remove(&variable);
                 }
             }
+            let trusts_types = !self.units[pair.span.unit as usize].options.aliases_freely;
             let disturbs = |one: usize, other: usize| {
                 let is_read = sides[other].reads_through_pointer || self.calls(&pair.sides[other]).next().is_some();
                 sides[one].disturbs(&sides[other])
+                    || sides[one].accesses.may_disturb(&sides[other].accesses, trusts_types)
                     || sides[one].writes_through_pointer
                         && is_read
                         && !pair.values.is_empty()

@@ -25,11 +25,11 @@ const OTHER_NAMES: [&str; 4] = ["mpio.h", "mpi/mpi.h", "openmpi/mpi.h", "mpich/m
 const EXTENSIONS: &str = "mpi-ext.h";
 
 /// They keep the C library's calls as the source writes them, not as its inline and checking versions. Each flag
-/// follows its macro.
-const PLAIN_LIBRARY: [(&str, &str); 3] = [
-    ("_FORTIFY_SOURCE", "-Wp,-U_FORTIFY_SOURCE"),
-    ("__NO_INLINE__", "-D__NO_INLINE__=1"),
-    ("__NO_CTYPE", "-D__NO_CTYPE=1"),
+/// follows the macros whose values it changes: the macro `isdigit` gives another number than the compiler's builtin.
+const PLAIN_LIBRARY: [(&[&str], &str); 3] = [
+    (&["_FORTIFY_SOURCE"], "-Wp,-U_FORTIFY_SOURCE"),
+    (&["__NO_INLINE__"], "-D__NO_INLINE__=1"),
+    (&["__NO_CTYPE", "isdigit"], "-D__NO_CTYPE=1"),
 ];
 
 /// How much of the file system the compiler sees through the mirror.
@@ -56,7 +56,7 @@ pub struct Job<'a> {
     /// Whether the compiler warns and reads headers as in the build. Our `mpi.h` is then only the last resort.
     pub is_as_built: bool,
     /// Those of [`PLAIN_LIBRARY`] that the compiler gets.
-    plain_library: Vec<(&'static str, &'static str)>,
+    plain_library: Vec<(&'static [&'static str], &'static str)>,
 }
 
 fn replaced(text: Vec<u8>, from: &Path, to: &str) -> Vec<u8> {
@@ -102,7 +102,8 @@ impl<'a> Job<'a> {
     /// A macro that the user's text names must have its real value. Tells whether the flags change for that.
     pub fn spare_macros_in(&mut self, text: &[u8]) -> bool {
         let count = self.plain_library.len();
-        self.plain_library.retain(|(name, _)| memchr::memmem::find(text, name.as_bytes()).is_none());
+        self.plain_library
+            .retain(|(names, _)| names.iter().all(|name| memchr::memmem::find(text, name.as_bytes()).is_none()));
         self.plain_library.len() < count
     }
 
