@@ -1,7 +1,7 @@
 //! What was done to each call, or why it was not, at its place in the text that the user wrote.
 
-use super::Pass;
 use super::draft::Author;
+use super::{Pass, Rule};
 use crate::diagnostic::Position;
 use crate::ir::Name;
 
@@ -26,14 +26,14 @@ pub enum Verdict {
         title: String,
     },
     Left {
-        rule: &'static str,
+        rule: Rule,
         reason: String,
         blocker: Option<Position>,
     },
 }
 
 impl Verdict {
-    pub fn left(rule: &'static str, reason: impl Into<String>) -> Verdict {
+    pub fn left(rule: Rule, reason: impl Into<String>) -> Verdict {
         Verdict::Left { rule, reason: reason.into(), blocker: None }
     }
 }

@@ -16,7 +16,7 @@ use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::round::Round;
 use super::select::Selection;
-use super::{Context, Options, Outcome, Pass, Transformation, diff, guided, mpi_names, sharing};
+use super::{Context, Options, Outcome, Pass, Rule, Transformation, diff, guided, mpi_names, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
@@ -134,7 +134,7 @@ impl Driver<'_, '_> {
             )
         };
         let calls = program.instructions.values().filter(|_| self.job.explains).filter(blocks);
-        let untouched = || Verdict::left("no-pattern", "no pass that ran has a rewrite for it");
+        let untouched = || Verdict::left(Rule::NoPattern, "no pass that ran has a rewrite for it");
         calls
             .map(|call| {
                 round.decision(
@@ -210,7 +210,8 @@ impl Driver<'_, '_> {
         for transformation in outcome.transformations.iter().filter(|transformation| !transformation.sites.is_empty()) {
             if let Some(rival) = claims.rival(transformation) {
                 if pass == Pass::Reconfig && !sharing::has_same_edits(&earlier, rival, transformation) {
-                    let verdict = Verdict::left("place-taken", "another phase's block is inserted at the same place");
+                    let verdict =
+                        Verdict::left(Rule::PlaceTaken, "another phase's block is inserted at the same place");
                     said.push(self.current().decision(Some(pass), transformation.sites[0], verdict));
                 }
                 continue;
@@ -308,13 +309,13 @@ impl Driver<'_, '_> {
         }
         if !suits(round.loaded, outcome) {
             return Some(Verdict::left(
-                "shared-text",
+                Rule::SharedText,
                 "several files include this text, and the edit is not right for all",
             ));
         }
         if !others.iter().all(|(loaded, outcome)| suits(loaded, outcome)) {
             return Some(Verdict::left(
-                "shared-text",
+                Rule::SharedText,
                 "the build has another use of this text, and the edit is not right for it",
             ));
         }
@@ -324,7 +325,7 @@ impl Driver<'_, '_> {
         let decision = round.decision(Some(pass), transformation.sites[0], verdict);
         let after = round.apply(&[transformation], author).ok()?;
         let is_taken = reviewer(&Proposal { decision, before: round.draft, after });
-        (!is_taken).then(|| Verdict::left("declined", "it was skipped in review"))
+        (!is_taken).then(|| Verdict::left(Rule::Declined, "it was skipped in review"))
     }
 
     fn settle(&mut self, pass: Pass, transformation: &Transformation, verdict: &Verdict) {
@@ -364,7 +365,7 @@ impl Driver<'_, '_> {
                     let warning =
                         Diagnostic::warning(format!("dropped \"{}\"", transformation.title)).with_note(&reason);
                     self.result.warnings.push(warning.at(self.current().position(transformation.sites[0])));
-                    self.settle(pass, transformation, &Verdict::left("does-not-compile", reason));
+                    self.settle(pass, transformation, &Verdict::left(Rule::DoesNotCompile, reason));
                 }
             }
         }
@@ -387,7 +388,10 @@ impl Driver<'_, '_> {
         // A block is a whole statement, with arguments of macros that no grammar knows.
         let is_for_all = !self.job.is_for_one_build && pass != Pass::Reconfig;
         if is_for_all && draft.changed_since(&self.result.draft).any(breaks_arm) {
-            return Ok(Err(Verdict::left("configuration", "the edit might not compile with other arms of an `#if`")));
+            return Ok(Err(Verdict::left(
+                Rule::Configuration,
+                "the edit might not compile with other arms of an `#if`",
+            )));
         }
         let changed = draft.changed_since(&self.result.draft).filter(|file| file.is_changed());
         let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
@@ -401,7 +405,7 @@ impl Driver<'_, '_> {
         let warned: Vec<_> = units.par_iter().map(|unit| front::check_warnings(&earlier, &input, unit)).collect();
         let refusal = |warning: Diagnostic| {
             Verdict::left(
-                "adds-warning",
+                Rule::AddsWarning,
                 format!("the file's own warning flags would refuse the edit: {}", warning.message),
             )
         };

@@ -2,7 +2,7 @@
 
 use super::decision::Verdict;
 use super::round::Round;
-use super::{Pass, Transformation};
+use super::{Pass, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::network::units::duration;
 use crate::trace::guide::{Aim, Targets};
@@ -26,7 +26,7 @@ pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &T
         Aim::Wait => "no rank of the traced run waits long here",
         Aim::HandWrittenCollective => "these messages form no collective in the traced run",
     };
-    Some(Verdict::left("not-measured", reason))
+    Some(Verdict::left(Rule::NotMeasured, reason))
 }
 
 pub fn gain(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Diagnostic> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Transformation;
 use super::decision::Verdict;
 use super::round::Round;
 use super::sharing::readers;
+use super::{Rule, Transformation};
 use crate::flow::{Actions, Callee, Flow, Footprint};
 use crate::front::{Held, Loaded, Variations, Widened};
 use crate::ir::*;
@@ -36,7 +36,7 @@ impl<'a> LineNumbers<'a> {
             let reason =
                 "it would change `__LINE__` below, whose value the program computes or communicates with".into();
             let blocker = (last <= file.text().len()).then(|| file.position(file.origin(last - 1).offset()));
-            Some(Verdict::Left { rule: "line-number", reason, blocker })
+            Some(Verdict::Left { rule: Rule::LineNumber, reason, blocker })
         })
     }
 

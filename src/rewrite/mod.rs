@@ -24,6 +24,7 @@ mod mpi_names;
 mod outcome;
 mod overlap;
 mod reconfig;
+mod refusal;
 mod round;
 pub mod sarif;
 mod select;
@@ -42,6 +43,7 @@ pub use driver::{Job, Proposal, Rewritten, run};
 pub use loading::{remove, require_mpi};
 pub use outcome::*;
 pub use reconfig::{HEADER_NAME, require_no_edits, unchecked_losses};
+pub use refusal::{Obstacle, Refusal, Rule};
 pub use select::{Pattern, Selection};
 
 /// The passes, in the order in which they run.

@@ -2,10 +2,10 @@
 
 use indexmap::IndexSet;
 
-use super::Transformation;
 use super::decision::Verdict;
 use super::round::Round;
 use super::sharing::readers;
+use super::{Rule, Transformation};
 use crate::front::Loaded;
 use crate::ir::{Body, Span};
 use crate::source::{Edit, grammar, words};
@@ -59,5 +59,5 @@ fn edit_objection(round: Round, transformation: &Transformation, edit: &Edit) ->
 
 pub fn objection(round: Round, transformation: &Transformation) -> Option<Verdict> {
     let reason = transformation.edits.iter().find_map(|edit| edit_objection(round, transformation, edit))?;
-    Some(Verdict::left("mpi-name", reason))
+    Some(Verdict::left(Rule::MpiName, reason))
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Refusal;
 use crate::diagnostic::Diagnostic;
 use crate::ir::Span;
 use crate::source::Edit;
@@ -31,24 +32,6 @@ pub struct Transformation {
 impl Transformation {
     pub fn new(title: impl Into<String>, sites: Vec<Span>, edits: Vec<Edit>) -> Transformation {
         Transformation { title: title.into(), sites, edits, ..Transformation::default() }
-    }
-}
-
-/// Why a call, or the start of a phase, stays as it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub site: Span,
-    /// A short fixed name in lower case with hyphens, such as `buffer-in-use`. Review tools group findings by it.
-    pub rule: &'static str,
-    /// The rule as it applies here, as in "`halo` is read before any other work".
-    pub reason: String,
-    /// The statement that stands in the way.
-    pub blocker: Option<Span>,
-}
-
-impl Refusal {
-    pub fn new(site: Span, rule: &'static str, reason: impl Into<String>) -> Refusal {
-        Refusal { site, rule, reason: reason.into(), blocker: None }
     }
 }
 

@@ -7,7 +7,7 @@ use super::decision::{Decision, Verdict};
 use super::draft::{Author, Draft, DraftFile, Origin, Splice};
 use super::select::{Selection, Site};
 use super::sharing::is_same_file;
-use super::{Pass, Refusal, Transformation, reconfig};
+use super::{Obstacle, Pass, Refusal, Rule, Transformation, reconfig};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::Loaded;
 use crate::ir::Span;
@@ -56,12 +56,9 @@ impl<'a> Round<'a> {
     }
 
     pub fn refusal(&self, pass: Pass, refusal: &Refusal) -> Decision {
-        let blocker = refusal.blocker.map(|statement| self.position(statement));
-        self.decision(
-            Some(pass),
-            refusal.site,
-            Verdict::Left { rule: refusal.rule, reason: refusal.reason.clone(), blocker },
-        )
+        let Obstacle { rule, reason, blocker } = refusal.obstacle.clone();
+        let blocker = blocker.map(|statement| self.position(statement));
+        self.decision(Some(pass), refusal.site, Verdict::Left { rule, reason, blocker })
     }
 
     pub fn exclusion(&self, selection: &Selection, span: Span) -> Option<Verdict> {
@@ -75,15 +72,15 @@ impl<'a> Round<'a> {
             let name = edit.file.display();
             match self.draft.get(&edit.file) {
                 Some(file) if selection.protects(file) => {
-                    Some(Verdict::left("not-selected", format!("it would change {name}, which --skip names")))
+                    Some(Verdict::left(Rule::NotSelected, format!("it would change {name}, which --skip names")))
                 }
                 Some(file) if file.has_bare_returns() => Some(Verdict::left(
-                    "line-endings",
+                    Rule::LineEndings,
                     format!("lines of {name} end in CR alone, which diffs do not know: convert them to LF"),
                 )),
                 Some(file) if selection.is_in_project(&file.path) => None,
                 _ => Some(Verdict::left(
-                    "outside-project",
+                    Rule::OutsideProject,
                     format!("it would change {name}, which is outside the project"),
                 )),
             }
@@ -92,7 +89,7 @@ impl<'a> Round<'a> {
             let is_foreign = |path: &Path| reconfig::require_unedited_header(path).is_err();
             let taken = transformation.added_files.iter().find(|added| is_foreign(&added.path))?;
             Some(Verdict::left(
-                "name-taken",
+                Rule::NameTaken,
                 format!("{} exists, and is not as mpiweave wrote it", taken.path.display()),
             ))
         })

@@ -34,7 +34,7 @@ pub fn log(rewritten: &Rewritten, base: &Path) -> Value {
         let (rule, level, mut text) = match &decision.verdict {
             Verdict::InPlace { .. } => continue,
             Verdict::Done { title, .. } => (None, "warning", title.clone()),
-            Verdict::Left { rule, reason, .. } => (Some(*rule), "note", format!("left alone: {reason}")),
+            Verdict::Left { rule, reason, .. } => (Some(rule.code()), "note", format!("left alone: {reason}")),
         };
         match &decision.verdict {
             Verdict::Done { author, .. } if fixed.insert(groups.find(*author)) => {

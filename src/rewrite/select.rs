@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
+use super::Rule;
 use super::draft::{DraftFile, REQUEST};
 use crate::files::real_path;
 use crate::source::{line_start, next_line_start};
@@ -85,13 +86,13 @@ pub struct Selection {
 
 impl Selection {
     /// The rule and the reason, if the site is to be left alone.
-    pub fn exclusion(&self, site: &Site) -> Option<(&'static str, String)> {
+    pub fn exclusion(&self, site: &Site) -> Option<(Rule, String)> {
         if is_opted_out(site.file, site.bytes.clone()) {
-            Some(("opted-out", "a comment in the source opts it out".into()))
+            Some((Rule::OptedOut, "a comment in the source opts it out".into()))
         } else if let Some(pattern) = self.skip.iter().find(|pattern| pattern.matches(site)) {
-            Some(("not-selected", format!("--skip {pattern} leaves it out")))
+            Some((Rule::NotSelected, format!("--skip {pattern} leaves it out")))
         } else if !self.only.is_empty() && !self.only.iter().any(|pattern| pattern.matches(site)) {
-            Some(("not-selected", "--only does not name it".into()))
+            Some((Rule::NotSelected, "--only does not name it".into()))
         } else {
             None
         }

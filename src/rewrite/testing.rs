@@ -1,6 +1,6 @@
 //! Runs passes on a program of one file, for their tests.
 
-use super::{Job, Options, Pass, Selection, Verdict};
+use super::{Job, Options, Pass, Rule, Selection, Verdict};
 use crate::evaluate;
 use crate::front::{self, CompileCommand};
 use crate::mpi::Vendor;
@@ -52,8 +52,8 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
     adjust(&mut job);
     let result = super::run(&job, None).unwrap();
     let refusals = result.decisions.iter().filter_map(|decision| match &decision.verdict {
-        Verdict::Left { rule: "does-not-compile", reason, .. } => panic!("{}: {reason}", decision.position),
-        Verdict::Left { rule, .. } => Some((decision.position.line, *rule)),
+        Verdict::Left { rule: Rule::DoesNotCompile, reason, .. } => panic!("{}: {reason}", decision.position),
+        Verdict::Left { rule, .. } => Some((decision.position.line, rule.code())),
         _ => None,
     });
     let text = String::from_utf8_lossy(result.draft.get(&path).unwrap().text()).into_owned();

@@ -88,7 +88,7 @@ pub fn explain(out: &mut dyn Write, rewritten: &Rewritten) -> io::Result<()> {
                 Verdict::Done { title, .. } => writeln!(out, "done: {title}")?,
                 Verdict::InPlace { title } => writeln!(out, "already in place: {title}")?,
                 Verdict::Left { rule, reason, blocker } => {
-                    writeln!(out, "left alone: {reason} [{rule}]")?;
+                    writeln!(out, "left alone: {reason} [{}]", rule.code())?;
                     if let Some(blocker) = blocker {
                         writeln!(out, "        blocked by {blocker}: {}", quote(&rewritten.draft, blocker))?;
                     }
@@ -120,7 +120,7 @@ pub fn json(rewritten: &Rewritten, base: &Path) -> Value {
             Verdict::Done { title, author } => json!({ "verdict": "done", "title": title, "transformation": author }),
             Verdict::InPlace { title } => json!({ "verdict": "in-place", "title": title }),
             Verdict::Left { rule, reason, blocker } => {
-                json!({ "verdict": "left", "rule": rule, "reason": reason, "blocker": blocker.as_ref().map(place) })
+                json!({ "verdict": "left", "rule": rule.code(), "reason": reason, "blocker": blocker.as_ref().map(place) })
             }
         };
         (entry["position"], entry["pass"]) = (place(&decision.position), json!(decision.pass));

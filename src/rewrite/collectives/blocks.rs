@@ -10,6 +10,7 @@ use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::Op;
+use crate::rewrite::Rule;
 
 /// The root's end of some messages, and the other ranks' end.
 #[derive(Clone, Copy)]
@@ -121,7 +122,7 @@ impl Facts<'_> {
         total.map_or_else(
             || {
                 refuse(
-                    "not-a-reduction",
+                    Rule::NotAReduction,
                     "the messages go into different totals",
                     self.program[consumer.statement].span,
                 )
@@ -135,7 +136,7 @@ impl<'a> Blocks<'a> {
     pub fn classify(&self, pair: Pair<'a>) -> Verdict<Exchange<'a>> {
         let (facts, hub) = (self.facts, pair.hub);
         if !self.agree(pair, Part::Datatype) {
-            return refuse("different-layout", "the two ends may use different datatypes", pair.leaf.span);
+            return refuse(Rule::DifferentLayout, "the two ends may use different datatypes", pair.leaf.span);
         }
         let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.statement);
         let is_temporary =
@@ -163,7 +164,7 @@ impl<'a> Blocks<'a> {
                 even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?
             }
             _ if is_even => {
-                return refuse("not-a-collective", "each message overwrites the last, or is made anew", hub.span);
+                return refuse(Rule::NotACollective, "each message overwrites the last, or is made anew", hub.span);
             }
             _ => return different_counts(pair),
         };
@@ -265,7 +266,7 @@ impl<'a> Blocks<'a> {
         }
         if !self.are_disjoint(&tables, hub, &counter, &start, &tables.expanded(&count)) {
             return refuse(
-                "overlapping-blocks",
+                Rule::OverlappingBlocks,
                 "the blocks of two ranks may overlap, which a collective does not allow",
                 hub.span,
             );
@@ -314,9 +315,9 @@ impl<'a> Blocks<'a> {
 }
 
 fn different_counts<T>(pair: Pair) -> Verdict<T> {
-    refuse("different-layout", "the two ends may give different counts", pair.leaf.span)
+    refuse(Rule::DifferentLayout, "the two ends may give different counts", pair.leaf.span)
 }
 
 fn out_of_order<T>(hub: Site) -> Verdict<T> {
-    refuse("different-layout", "the blocks do not lie in one array in the order of the ranks", hub.span)
+    refuse(Rule::DifferentLayout, "the blocks do not lie in one array in the order of the ranks", hub.span)
 }

@@ -7,6 +7,7 @@ use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::{ElementKind, Op};
+use crate::rewrite::Rule;
 
 #[derive(Clone)]
 pub struct Consumer {
@@ -51,7 +52,7 @@ impl Consumer {
         match (consumer, element.map(|it| (it.kind, it.bytes))) {
             (Some(consumer), _) if consumer.op.is_none() => Ok(Some(consumer)),
             (_, Some((ElementKind::Float, _))) => refuse(
-                "inexact-reduction",
+                Rule::InexactReduction,
                 "floating-point values are combined, and another order could round differently",
                 span,
             ),
@@ -61,11 +62,11 @@ impl Consumer {
                 None => {
                     let reason =
                         format!("MPI does not define `{}` on this datatype, or a library gets it wrong", op.name());
-                    refuse("inexact-reduction", reason, span)
+                    refuse(Rule::InexactReduction, reason, span)
                 }
             },
             _ => refuse(
-                "not-a-reduction",
+                Rule::NotAReduction,
                 "what is done with each message is no reduction that MPI defines on its type",
                 span,
             ),

@@ -16,6 +16,7 @@ use super::{Verdict, refuse};
 use crate::flow::{Callee, News};
 use crate::ir::Span;
 use crate::mpi::{Kind, Role, SendMode};
+use crate::rewrite::Rule;
 
 /// The sites of the whole program that communicate.
 pub struct Traffic<'w> {
@@ -33,13 +34,13 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
     let (program, flow) = (facts.program, facts.flow);
     if !flow.errors_are_fatal() {
         return refuse(
-            "program-not-known",
+            Rule::ProgramNotKnown,
             "part of the program is not at hand, or it handles MPI's errors itself",
             Span::default(),
         );
     }
     if let Some(threads) = flow.talking_threads() {
-        return refuse("program-not-known", "several threads of a rank may communicate, in any order", threads);
+        return refuse(Rule::ProgramNotKnown, "several threads of a rank may communicate, in any order", threads);
     }
     for (id, call) in flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root)) {
         for &callee in flow.callees(id) {
@@ -58,7 +59,7 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
                 _ => continue,
             };
             return refuse(
-                "program-not-known",
+                Rule::ProgramNotKnown,
                 format!("the program uses {what}, with which the order of its messages cannot be followed"),
                 program[id].span,
             );
@@ -126,11 +127,11 @@ impl<'w> Traffic<'w> {
         for site in window.sites.iter().filter(|_| !keeps_causes) {
             if let Some(witness) = facts.flow.order_witness(Some(site.id)) {
                 let reason = format!("{} could tell that the ranks no longer wait for each other", witness.what);
-                return refuse("order-visible", reason, witness.span);
+                return refuse(Rule::OrderVisible, reason, witness.span);
             }
             if site.is_plain() && facts.flow.news(site.id) == News::Signal {
                 let reason = "the message is there to order the ranks, and a collective may let one go on earlier";
-                return refuse("signal", reason, site.span);
+                return refuse(Rule::Signal, reason, site.span);
             }
         }
         let (closed, open): (Vec<_>, Vec<_>) =
@@ -152,13 +153,13 @@ impl<'w> Traffic<'w> {
             };
             if open.iter().any(|&late| is_after(late) && crosses(late)) {
                 let reason = "other communication may start before the exchange and end after it";
-                return refuse("crossing-message", reason, early.span);
+                return refuse(Rule::CrossingMessage, reason, early.span);
             }
         }
         for &probe in open.iter().filter(|site| matches!(site.known.kind, Kind::Probe { .. }) && is_before(**site)) {
             if self.sites.iter().any(|&late| (window.holds(late.id) || is_after(late)) && pairs(late, probe)) {
                 let reason = "a probe before the exchange may look for a later message";
-                return refuse("crossing-message", reason, probe.span);
+                return refuse(Rule::CrossingMessage, reason, probe.span);
             }
         }
         let takes_any = |site: Site| takes_any_source(facts, site);
@@ -170,7 +171,7 @@ impl<'w> Traffic<'w> {
             };
             if window.sites.iter().any(steals) {
                 let reason = "a receive from any source may take a message that is meant for another";
-                return refuse("uncertain-match", reason, other.span);
+                return refuse(Rule::UncertainMatch, reason, other.span);
             }
         }
         Ok(())

@@ -38,7 +38,7 @@ use std::cell::{LazyCell, OnceCell, RefCell};
 
 use rustc_hash::FxHashSet;
 
-use super::{Context, Outcome, Refusal, Transformation};
+use super::{Context, Obstacle, Outcome, Rule, Transformation};
 use crate::ir::Span;
 use declarations::Declarations;
 use facts::Facts;
@@ -50,12 +50,11 @@ use star::Star;
 use text::Text;
 use window::{Partition, Window};
 
-/// A refusal gets its site from the caller that knows which calls it concerns.
-type Verdict<T> = Result<T, Refusal>;
+/// An obstacle gets its site from the caller that knows which calls it concerns.
+type Verdict<T> = Result<T, Obstacle>;
 
-fn refuse<T>(rule: &'static str, reason: impl Into<String>, blocker: Span) -> Verdict<T> {
-    let blocker = Some(blocker).filter(|&span| span != Span::default());
-    Err(Refusal { blocker, ..Refusal::new(Span::default(), rule, reason) })
+fn refuse<T>(rule: Rule, reason: impl Into<String>, blocker: Span) -> Verdict<T> {
+    Err(Obstacle::new(rule, reason, Some(blocker).filter(|&span| span != Span::default())))
 }
 
 /// A replacement that is right as far as its own window goes.
@@ -86,7 +85,7 @@ pub fn run(context: &Context) -> Outcome {
         let checked = match has_both_ends && sites.iter().any(|site| site.is_plain()) {
             true => program_check.get_or_init(|| isolation::check_program(&facts)).clone(),
             false => {
-                refuse("not-a-collective", "the other end of the message is not in this function", Span::default())
+                refuse(Rule::NotACollective, "the other end of the message is not in this function", Span::default())
             }
         };
         if let Err(refusal) = checked {
@@ -114,7 +113,7 @@ fn record(outcome: &mut Outcome, sites: &[Site], verdict: Verdict<Transformation
         Ok(transformation) => outcome.transformations.push(transformation),
         Err(refusal) => {
             let plain = sites.iter().filter(|site| site.is_plain());
-            outcome.refusals.extend(plain.map(|site| Refusal { site: site.span, ..refusal.clone() }));
+            outcome.refusals.extend(plain.map(|site| refusal.clone().refuse(site.span)));
         }
     }
 }
@@ -134,7 +133,7 @@ fn replace(context: &Context, text: &Text, window: &Window, accept: Accept, outc
                 return record(
                     outcome,
                     &window.sites,
-                    relay().map_err(|it| if it.rule == "fallback" { it } else { refusal }),
+                    relay().map_err(|it| if it.rule == Rule::Fallback { it } else { refusal }),
                 );
             }
             verdict => record(outcome, &sites, verdict),
@@ -143,7 +142,7 @@ fn replace(context: &Context, text: &Text, window: &Window, accept: Accept, outc
     let has_star = rest.len() < window.sites.len();
     let verdict = match has_star {
         true => {
-            refuse("not-a-collective", "this message is no part of a complete exchange with a root", Span::default())
+            refuse(Rule::NotACollective, "this message is no part of a complete exchange with a root", Span::default())
         }
         false => relay(),
     };

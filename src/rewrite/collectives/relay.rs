@@ -15,7 +15,7 @@ use super::window::Window;
 use super::{Proposal, Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::{Kind, Op};
-use crate::rewrite::{Context, Transformation};
+use crate::rewrite::{Context, Rule, Transformation};
 use crate::source::Edit;
 
 pub struct Relay<'a> {
@@ -43,7 +43,7 @@ fn check_tree(run: &Run, root: Option<usize>, is_inward: bool, span: Span) -> Ve
     match (0..run.size()).find(|rank| !is_linked(rank)) {
         Some(rank) => {
             let fault = if is_inward { "does not give its data to the root" } else { "does not get the root's data" };
-            refuse("incomplete", format!("on {} ranks, rank {rank} {fault} exactly once", run.size()), span)
+            refuse(Rule::Incomplete, format!("on {} ranks, rank {rank} {fault} exactly once", run.size()), span)
         }
         None => Ok(()),
     }
@@ -53,7 +53,7 @@ impl<'a> Relay<'a> {
     pub fn of(facts: &'a Facts<'a>, window: &'a Window<'a>, text: &'a Text<'a>) -> Verdict<Relay<'a>> {
         let span = facts.program[window.statements[0]].span;
         let no_pattern =
-            || refuse("not-a-collective", "the messages form no broadcast, scatter, gather or reduction", span);
+            || refuse(Rule::NotACollective, "the messages form no broadcast, scatter, gather or reduction", span);
         let Some(run) = window.runs.last().filter(|run| run.size() > 2) else { return no_pattern() };
         let at_most_one =
             |sends| (0..run.size()).all(|rank| run.messages(rank).filter(|(_, it)| it.sends == sends).count() <= 1);
@@ -112,7 +112,7 @@ impl<'a> Relay<'a> {
         let (facts, window) = (self.facts, self.window);
         let send = window.sites.iter().copied().find(|site| site.sends()).unwrap_or(window.sites[0]);
         if let Some(site) = window.sites.iter().find(|site| !site.is_plain()) {
-            return refuse("not-blocking", "only plain blocking sends and receives are replaced", site.span);
+            return refuse(Rule::NotBlocking, "only plain blocking sends and receives are replaced", site.span);
         }
         facts.check_writable(send)?;
         for &site in &window.sites {
@@ -122,10 +122,14 @@ impl<'a> Relay<'a> {
                 |part| site.value(facts, part).equals(&send.value(facts, part)) && self.is_invariant(site.part(part));
             let is_shared = |part| is_same(part) && window.is_shared(facts, &site.value(facts, part));
             if !is_shared(Part::Count) || !is_shared(Part::Datatype) || !is_same(Part::Communicator) {
-                return refuse("different-layout", "the ranks may give different counts or datatypes", site.span);
+                return refuse(Rule::DifferentLayout, "the ranks may give different counts or datatypes", site.span);
             }
             if (site.sends() || !self.is_inward) && !is_same(Part::Buffer) {
-                return refuse("different-layout", "the ranks do not all pass on one and the same buffer", site.span);
+                return refuse(
+                    Rule::DifferentLayout,
+                    "the ranks do not all pass on one and the same buffer",
+                    site.span,
+                );
             }
         }
         Ok(send)
@@ -162,7 +166,7 @@ impl<'a> Relay<'a> {
                 consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op))
             else {
                 return refuse(
-                    "not-a-reduction",
+                    Rule::NotAReduction,
                     "what a rank receives does not go into what it sends on by one operation",
                     receive.span,
                 );
@@ -184,7 +188,7 @@ impl<'a> Relay<'a> {
             .read_later(&send.data(facts), variable, &|region| self.is_for_root(region))
             .or(carries_over.then_some(send.span))
         {
-            Some(read) => refuse("buffer-in-use", "ranks other than the root may use their partial results", read),
+            Some(read) => refuse(Rule::BufferInUse, "ranks other than the root may use their partial results", read),
             None => Ok(ops[0]),
         }
     }
@@ -193,14 +197,14 @@ impl<'a> Relay<'a> {
         let (facts, window, text) = (self.facts, self.window, self.text);
         if self.is_fallback() {
             return refuse(
-                "fallback",
+                Rule::Fallback,
                 "this is what runs where the collective beside it is not proved the same",
                 window.sites[0].span,
             );
         }
         if window.bound.is_some() && !window.is_tree() {
             return refuse(
-                "not-proved",
+                Rule::NotProved,
                 "who sends to whom could change on more ranks than were tried",
                 window.sites[0].span,
             );
@@ -215,7 +219,7 @@ impl<'a> Relay<'a> {
             .iter()
             .find(|&&it| facts.program[it].statement == Some(Statement::Declaration) && self.is_named_later(it));
         if let Some(work) = removal.other_work().or(declaration.map(|&it| facts.program[it].span)) {
-            return refuse("other-work", "the statements do more than the collective would", work);
+            return refuse(Rule::OtherWork, "the statements do more than the collective would", work);
         }
         let (arguments, root) = (text.arguments(send)?, self.naming(&self.root)?);
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);

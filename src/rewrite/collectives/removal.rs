@@ -7,6 +7,7 @@ use super::{Verdict, refuse};
 use crate::flow::{Actions, Footprint, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::Role;
+use crate::rewrite::Rule;
 
 /// Statements that are to be removed, or at least to lose their messages.
 pub struct Removal<'a> {
@@ -25,7 +26,9 @@ impl Facts<'_> {
     pub fn check_status_unused(&self, site: Site) -> Verdict<()> {
         let Some(status) = site.argument(Role::Status) else { return Ok(()) };
         match self.read_after(site.point(), &self.flow.points_to(status), self.variable_behind(status), &|_| false) {
-            Some(read) => refuse("status-used", "the status of a receive is read, and a collective gives none", read),
+            Some(read) => {
+                refuse(Rule::StatusUsed, "the status of a receive is read, and a collective gives none", read)
+            }
             None => Ok(()),
         }
     }
@@ -34,7 +37,7 @@ impl Facts<'_> {
     pub fn check_writable(&self, send: Site) -> Verdict<()> {
         match self.flow.may_be_read_only(send.part(Part::Buffer)) {
             true => refuse(
-                "read-only",
+                Rule::ReadOnly,
                 "the data may be constant, and `MPI_Bcast` takes a buffer that it may write",
                 send.span,
             ),
@@ -105,7 +108,7 @@ impl Removal<'_> {
             let mut inputs = sites.flat_map(|site| &site.call.arguments).copied().chain(program[region].expr());
             if has_directive(&program[region]) || instructions.iter().any(touches) || inputs.any(is_loaded) {
                 return refuse(
-                    "buffer-in-use",
+                    Rule::BufferInUse,
                     "the data may be used or changed between one message and the next",
                     program[region].span,
                 );
@@ -152,7 +155,7 @@ impl Removal<'_> {
             decides && !self.is_consumed(*region)
         };
         match read.or(self.others().find(is_reader).map(|(region, _)| facts.program[region].span)) {
-            Some(read) => refuse("buffer-in-use", "a single message is used too, not only the result", read),
+            Some(read) => refuse(Rule::BufferInUse, "a single message is used too, not only the result", read),
             None => Ok(()),
         }
     }

@@ -9,6 +9,7 @@ use super::skeleton::{Anchor, Repetition, Skeleton, Step};
 use super::term::{Head, Term};
 use super::{Verdict, refuse};
 use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
+use crate::rewrite::Rule;
 
 /// A rank that takes more turns of loops than this, for each rank of the run, is doing more than a collective.
 const TURNS_PER_RANK: usize = 8;
@@ -88,7 +89,7 @@ impl Run {
             }
         }
         let unmatched = |site: InstructionId, what: &str| {
-            refuse("unmatched", format!("on {size} ranks, {what} outside these statements"), program[site].span)
+            refuse(Rule::Unmatched, format!("on {size} ranks, {what} outside these statements"), program[site].span)
         };
         for (rank, mut arriving) in arriving.into_iter().enumerate() {
             let receives: Vec<_> =
@@ -105,7 +106,7 @@ impl Run {
                 let is_race = receive.peer.is_none() && arriving.iter().any(|it| fits(it) && it.2.site != send.site);
                 if is_race || (receive.tag != Tag::Any && receive.tag != send.tag) {
                     return refuse(
-                        "uncertain-match",
+                        Rule::UncertainMatch,
                         "a receive may or may not take this message",
                         program[send.site].span,
                     );
@@ -160,7 +161,9 @@ impl Replay {
             match flow {
                 Flow::Next | Flow::Return => run.events.push(machine.events),
                 Flow::Abort => return Ok(None),
-                Flow::Break | Flow::Continue => return refuse("jump", "a jump leaves the exchange", Span::default()),
+                Flow::Break | Flow::Continue => {
+                    return refuse(Rule::Jump, "a jump leaves the exchange", Span::default());
+                }
             }
         }
         run.pair(program)?;
@@ -305,7 +308,11 @@ impl Machine<'_> {
             Step::Continue => return Ok(Flow::Continue),
             Step::Return => return Ok(Flow::Return),
             Step::Stop(span) => {
-                return refuse("other-communication", "a jump or other communication lies among the messages", *span);
+                return refuse(
+                    Rule::OtherCommunication,
+                    "a jump or other communication lies among the messages",
+                    *span,
+                );
             }
         }
         Ok(Flow::Next)
@@ -324,7 +331,7 @@ impl Machine<'_> {
                 Some(peer.value as usize)
             }
             Some(Value::Number(_)) if self.line.places[Anchor::Root as usize] < 0 => return Ok(Flow::Abort),
-            _ => return refuse("unknown-peer", "a peer does not follow from the rank, the size and a root", span),
+            _ => return refuse(Rule::UnknownPeer, "a peer does not follow from the rank, the size and a root", span),
         };
         let tag = match self.value(tag) {
             Some(Value::Named(name)) if &*name == "MPI_ANY_TAG" => Tag::Any,
@@ -333,7 +340,7 @@ impl Machine<'_> {
                 self.is_irregular |= tag.slopes.is_none();
                 Tag::Number(tag.value)
             }
-            _ => return refuse("uncertain-match", "a tag may differ between the two ends", span),
+            _ => return refuse(Rule::UncertainMatch, "a tag may differ between the two ends", span),
         };
         self.events.push(Event::Message(Message { site, sends, peer, tag, partner: None }));
         Ok(Flow::Next)
@@ -361,7 +368,7 @@ impl Machine<'_> {
         loop {
             self.turns += 1;
             if self.turns > TURNS_PER_RANK * (self.line.places[Anchor::Size as usize] as usize + 4) {
-                return refuse("not-a-collective", "the loop takes more turns than a collective would", span);
+                return refuse(Rule::NotACollective, "the loop takes more turns than a collective would", span);
             }
             self.begin_turn(repetition, counter);
             if !std::mem::take(&mut skips_test) {
@@ -393,5 +400,5 @@ impl Machine<'_> {
 }
 
 fn undecided<T>(span: Span) -> Verdict<T> {
-    refuse("unknown-condition", "who sends depends on more than the rank, the size and a root", span)
+    refuse(Rule::UnknownCondition, "who sends depends on more than the rank, the size and a root", span)
 }

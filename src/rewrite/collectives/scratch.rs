@@ -8,7 +8,7 @@ use super::text::{Text, operand};
 use super::{Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::Op;
-use crate::rewrite::Context;
+use crate::rewrite::{Context, Rule};
 use crate::source::Editor;
 
 /// The lines go in a block of their own, around the call.
@@ -28,7 +28,7 @@ pub struct Operand<'a> {
 
 impl Operand<'_> {
     fn element(&self) -> Verdict<&'static str> {
-        let unknown = || refuse("not-expressible", "the type of the elements has no name", self.site.span);
+        let unknown = || refuse(Rule::NotExpressible, "the type of the elements has no name", self.site.span);
         self.site.reduced_type(self.text.facts, self.op).map_or_else(unknown, Ok)
     }
 

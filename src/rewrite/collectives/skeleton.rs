@@ -12,6 +12,7 @@ use super::{Verdict, refuse};
 use crate::flow::{Actions, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
+use crate::rewrite::Rule;
 
 /// The numbers that decisions compare with each other.
 #[derive(Clone, Copy)]
@@ -204,7 +205,7 @@ impl Builder<'_> {
             RegionKind::Break => steps.push(Step::Break),
             RegionKind::Continue => steps.push(Step::Continue),
             RegionKind::Return(_) if self.may_return => steps.push(Step::Return),
-            RegionKind::Label(_) => return refuse("jump", "a jump may lead into the exchange", region.span),
+            RegionKind::Label(_) => return refuse(Rule::Jump, "a jump may lead into the exchange", region.span),
             _ if matters => steps.push(Step::Stop(region.span)),
             _ => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
         }
@@ -232,7 +233,11 @@ impl Builder<'_> {
     fn site(&mut self, site: Site, steps: &mut Vec<Step>) -> Verdict<()> {
         use Completion::{Blocking, Immediate};
         if site.term(self.facts, Role::Communicator).as_ref() != Some(&self.communicator) {
-            return refuse("other-communication", "a call on another communicator lies among the messages", site.span);
+            return refuse(
+                Rule::OtherCommunication,
+                "a call on another communicator lies among the messages",
+                site.span,
+            );
         }
         match site.known.kind {
             Kind::Collective(_, _, Blocking) => steps.push(Step::Collective(site.id)),

@@ -15,7 +15,7 @@ use super::{Proposal, Verdict, refuse};
 use crate::flow::Actions;
 use crate::ir::*;
 use crate::mpi::{Kind, SendMode};
-use crate::rewrite::{Context, Transformation};
+use crate::rewrite::{Context, Rule, Transformation};
 use crate::source::Edit;
 
 /// The messages of one loop, in the order in which the other ranks handle them.
@@ -64,7 +64,7 @@ impl<'a> Star<'a> {
         let size = run.size();
         let incomplete = || {
             refuse(
-                "incomplete",
+                Rule::Incomplete,
                 format!("on {size} ranks, the loop does not reach every other rank exactly once"),
                 site.span,
             )
@@ -91,7 +91,7 @@ impl<'a> Star<'a> {
         }
         let crossing = |id: InstructionId| {
             refuse(
-                "crossing-message",
+                Rule::CrossingMessage,
                 "other communication passes the exchange, and could wait for it in a circle",
                 self.facts.program[id].span,
             )
@@ -115,18 +115,18 @@ impl<'a> Star<'a> {
     fn classify(&self) -> Verdict<Vec<Exchange<'a>>> {
         let (facts, first) = (self.facts, self.pairs[0].hub);
         if let Some(site) = self.sites().into_iter().find(|site| !site.is_plain()) {
-            return refuse("not-blocking", "only plain blocking sends and receives are replaced", site.span);
+            return refuse(Rule::NotBlocking, "only plain blocking sends and receives are replaced", site.span);
         }
         let is_extra = |site: &&Site| {
             facts.around(site.id).any(|it| it == self.statement) && self.pairs.iter().all(|pair| pair.hub.id != site.id)
         };
         let turns_back = self.pairs.iter().map(|pair| &pair.hub).find(|hub| hub.sends() != first.sends());
         if let Some(site) = self.window.sites.iter().find(is_extra).or(turns_back) {
-            return refuse("other-communication", "the loop holds other communication too", site.span);
+            return refuse(Rule::OtherCommunication, "the loop holds other communication too", site.span);
         }
         if self.window.bound.is_some() || self.window.stray_roots != StrayRoots::Abort {
             return refuse(
-                "not-proved",
+                Rule::NotProved,
                 "who sends to whom could change with another size or root than those tried",
                 first.span,
             );
@@ -151,7 +151,7 @@ impl<'a> Star<'a> {
                 })
             {
                 return refuse(
-                    "overlapping-blocks",
+                    Rule::OverlappingBlocks,
                     "two receives of the loop may write the same memory",
                     pair.hub.span,
                 );
@@ -251,7 +251,7 @@ impl Writer<'_> {
         let (edit, statement) = (text.replace_call(leaf, &call)?, text.statement_of(leaf));
         let Some(Scratch { before, after, .. }) = scratch else { return Ok((call, edit)) };
         if self.star.facts.program[statement].statement != Some(Statement::Expression) {
-            return refuse("not-expressible", "the call needs a block of its own, for a second buffer", leaf.span);
+            return refuse(Rule::NotExpressible, "the call needs a block of its own, for a second buffer", leaf.span);
         }
         Ok((call, text.surround(statement, &before, &[edit], &after, true)?))
     }
@@ -266,7 +266,7 @@ impl Writer<'_> {
                 .iter()
                 .all(|&it| self.star.facts.is_invariant(site.part(it), self.star.statement))
         {
-            return refuse("not-expressible", "the loop sets the datatype or the communicator", site.span);
+            return refuse(Rule::NotExpressible, "the loop sets the datatype or the communicator", site.span);
         }
         let root =
             self.naming(&self.star.root, if at_root { self.before_loop() } else { (site.span, site.point()) })?;
@@ -363,7 +363,7 @@ impl Writer<'_> {
         let (text, facts) = (self.text, self.star.facts);
         let is_separable = exchanges.iter().all(|it| it.consumer.is_none() && text.is_whole_statement(it.pair.hub));
         if !is_separable || facts.escapes(self.star.statement).next().is_some() {
-            return refuse("other-work", "the loop does more than the collective would", work);
+            return refuse(Rule::OtherWork, "the loop does more than the collective would", work);
         }
         let mut removals: Vec<Edit> =
             exchanges.iter().map(|it| text.replace(&[text.statement_of(it.pair.hub)], &[])).collect::<Verdict<_>>()?;
@@ -375,10 +375,14 @@ impl Writer<'_> {
     fn tabulating_loop(&self, exchanges: &[Exchange]) -> Verdict<Edit> {
         let (text, hub) = (self.text, exchanges[0].pair.hub);
         let [exchange @ Exchange { movement: Movement::Uneven { index, .. }, .. }] = exchanges else {
-            return refuse("other-communication", "the loop holds other messages beside the uneven blocks", hub.span);
+            return refuse(
+                Rule::OtherCommunication,
+                "the loop holds other messages beside the uneven blocks",
+                hub.span,
+            );
         };
         if !text.is_whole_statement(hub) || self.star.facts.escapes(self.star.statement).next().is_some() {
-            return refuse("other-work", "the loop does more than the collective would", hub.span);
+            return refuse(Rule::OtherWork, "the loop does more than the collective would", hub.span);
         }
         let [counts, starts] = ["counts", "displacements"].map(|stem| self.context.fresh_name(stem, hub.span));
         let (root, size) = (

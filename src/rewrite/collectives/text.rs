@@ -8,6 +8,7 @@ use super::window::Window;
 use super::{Verdict, refuse};
 use crate::front::{Loaded, Location};
 use crate::ir::*;
+use crate::rewrite::Rule;
 use crate::source::{Edit, Editor, words};
 
 pub struct Text<'a> {
@@ -33,7 +34,7 @@ pub fn operand(text: &str) -> String {
 }
 
 fn in_macro<T>(span: Span) -> Verdict<T> {
-    refuse("macro", "part of the exchange is written in a macro's body", span)
+    refuse(Rule::Macro, "part of the exchange is written in a macro's body", span)
 }
 
 impl Text<'_> {
@@ -51,7 +52,7 @@ impl Text<'_> {
         }
         let has_pragma = statements.iter().any(|&it| !self.facts.program[it].pragmas.is_empty());
         if has_pragma || !location.file.directives(location.bytes.clone()).is_empty() {
-            return refuse("preprocessor", "a preprocessor directive stands in the exchange", span);
+            return refuse(Rule::Preprocessor, "a preprocessor directive stands in the exchange", span);
         }
         Ok(location)
     }
@@ -64,7 +65,7 @@ impl Text<'_> {
         };
         let statement = self.statement_of(site);
         if let Some(id) = program.instructions_in(statement).find(is_inside) {
-            return refuse("side-effect", "an argument has an effect of its own", program[id].span);
+            return refuse(Rule::SideEffect, "an argument has an effect of its own", program[id].span);
         }
         let location = self.locate(site.span)?;
         let arguments = split_arguments(location.text()).filter(|it| it.len() == site.call.arguments.len());
@@ -152,7 +153,7 @@ impl Text<'_> {
         let other = || value.constant().map(|number| number.to_string()).or_else(variable);
         let text = found.and_then(|expr| self.node(expr).ok()).or_else(other);
         text.map_or_else(
-            || refuse("not-expressible", "no expression in scope gives the root or the size", places[0].0),
+            || refuse(Rule::NotExpressible, "no expression in scope gives the root or the size", places[0].0),
             Ok,
         )
     }

@@ -15,7 +15,7 @@ use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::Role;
-use crate::rewrite::Refusal;
+use crate::rewrite::{Refusal, Rule};
 
 /// A window holds at most this many statements that communicate.
 const MOST_STATEMENTS: usize = 6;
@@ -63,7 +63,7 @@ impl<'a> Window<'a> {
             facts.is_shared(communicator, communicator, CfgNode::Enter(statements[0]), &instructions)
         });
         let Some(communicator) = communicator else {
-            return refuse("ranks-may-differ", "the ranks may hold different communicators", site.span);
+            return refuse(Rule::RanksMayDiffer, "the ranks may hold different communicators", site.span);
         };
         let skeleton = Skeleton::new(facts, prelude, statements, communicator)?;
         let mut replay = Replay::default();
@@ -160,7 +160,7 @@ impl<'a> Partition<'a> {
             }
             match divider.search(facts, site) {
                 Ok(found) => divider.add(found),
-                Err(refusal) => refusals.push(Refusal { site: site.span, ..refusal }),
+                Err(refusal) => refusals.push(refusal.refuse(site.span)),
             }
         }
         let windows: Vec<Window> = divider.windows.into_iter().flatten().collect();
@@ -215,7 +215,7 @@ impl<'a> Divider<'a> {
                 let prelude =
                     &siblings[siblings[..first].iter().rposition(|it| !is_quiet(it)).map_or(0, |at| at + 1)..first];
                 let found = Window::new(facts, site, &[], statements).or_else(|refusal| match refusal.rule {
-                    "unknown-peer" | "unknown-condition" if !prelude.is_empty() => {
+                    Rule::UnknownPeer | Rule::UnknownCondition if !prelude.is_empty() => {
                         Window::new(facts, site, prelude, statements).or(Err(refusal))
                     }
                     _ => Err(refusal),
@@ -240,7 +240,7 @@ impl<'a> Divider<'a> {
         failure.map_or_else(
             || {
                 refuse(
-                    "ranks-may-differ",
+                    Rule::RanksMayDiffer,
                     "some ranks may not come here, or not as often",
                     divergence.unwrap_or(site.span),
                 )

@@ -18,7 +18,7 @@ pub use outsiders::Outsiders;
 
 use super::decision::Verdict;
 use super::round::Round;
-use super::{Outcome, Refusal, Transformation};
+use super::{Obstacle, Outcome, Refusal, Rule, Transformation};
 use crate::diagnostic::Result;
 use crate::flow::mpi_callee;
 use crate::front::{Held, Loaded, Location, Switch, Variations, Widened};
@@ -101,7 +101,7 @@ pub fn prove(
 }
 
 fn refusal(reason: impl Into<String>) -> Verdict {
-    Verdict::left("configuration", reason)
+    Verdict::left(Rule::Configuration, reason)
 }
 
 impl Prover<'_> {
@@ -118,8 +118,8 @@ impl Prover<'_> {
                 transformation.sites.iter_mut().for_each(|site| *site = loaded.original(*site));
             }
             for refusal in &mut refusals {
-                (refusal.site, refusal.blocker) =
-                    (loaded.original(refusal.site), refusal.blocker.map(|it| loaded.original(it)));
+                (refusal.site, refusal.obstacle.blocker) =
+                    (loaded.original(refusal.site), refusal.obstacle.blocker.map(|it| loaded.original(it)));
             }
             let released = released.into_iter().filter_map(|span| self.round.loaded.locate_enclosing(span)).collect();
             let opaque = loaded.program.functions.values().filter(|it| matches!(it.body, Body::Opaque { .. }));
@@ -140,8 +140,8 @@ impl Prover<'_> {
         let subject =
             if premises.is_library { "for other files that call this code" } else { "in another configuration" };
         let mut verdict = match trial.refusals.iter().find(|it| wanted.sites.contains(&it.site)) {
-            Some(Refusal { reason, blocker, .. }) => Verdict::Left {
-                rule: "configuration",
+            Some(Refusal { obstacle: Obstacle { reason, blocker, .. }, .. }) => Verdict::Left {
+                rule: Rule::Configuration,
                 reason: format!("{subject}, {reason}"),
                 blocker: blocker.map(|it| self.round.position(it)),
             },
@@ -151,7 +151,7 @@ impl Prover<'_> {
                     trial.opaque.iter().find(|it| spans.iter().any(|own| (own.unit, own.first) == (it.unit, it.first)));
                 let near = own.or_else(|| trial.opaque.iter().min_by_key(|it| it.unit != site.unit));
                 let reason = format!("{subject}, code that is not understood may run the call");
-                Verdict::Left { rule: "configuration", reason, blocker: near.map(|&it| self.round.position(it)) }
+                Verdict::Left { rule: Rule::Configuration, reason, blocker: near.map(|&it| self.round.position(it)) }
             }
         };
         for twin in trial.transformations.iter().filter(shares) {
@@ -162,7 +162,7 @@ impl Prover<'_> {
                 .all(|(unit, own)| own.iter().all(|it| premises.held.get(unit).is_some_and(|held| held.contains(it))));
             if let Some(includer) = &stretch.includer {
                 let reason = format!("{} includes this text, with macros and callers of its own", includer.display());
-                verdict = Verdict::left("shared-text", reason);
+                verdict = Verdict::left(Rule::SharedText, reason);
             } else if stretch
                 .spans
                 .iter()

@@ -11,6 +11,7 @@ use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
 use crate::flow::{Actions, Footprint, News, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Kind, Quantity, Role};
+use crate::rewrite::Rule;
 use crate::source::words;
 
 /// A wait for more requests than this stays in its function.
@@ -121,7 +122,7 @@ impl Scene<'_> {
         let events = self.timeline.events_of(ROOT, wait.statement);
         let mut window = Window::new(wait.statement, events.start, wait.bytes.end);
         window.hold(self.awaited(index).ok()?);
-        window.held.add(None, self.held_by_all(&self.timeline.events[events.clone()], "request-in-use"));
+        window.held.add(None, self.held_by_all(&self.timeline.events[events.clone()], Rule::RequestInUse));
         (window.last, window.events.end) = (Some(wait.statement), events.end);
         let is_movable =
             self.statements_around(event).first() == Some(&wait.statement) && (1..=MOST_REQUESTS).contains(&count);
@@ -168,7 +169,7 @@ impl Scene<'_> {
             self.context.is_selected(event.span).then_some((first, array, own, editor))
         };
         let (first, array, own, editor) =
-            found().ok_or_else(|| Obstacle::new("no-work", "no loop follows before the end of its block", None))?;
+            found().ok_or_else(|| Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None))?;
         let (span, events) = (program[first].span, self.timeline.events_of(ROOT, first));
         self.keeps_macros(event.frame, editor.body.clone(), span)?;
         let mut window =
@@ -196,8 +197,9 @@ impl Scene<'_> {
 
     fn find_awaited(&self, wait: usize) -> Result<Awaited, Obstacle> {
         let (program, timeline) = (self.program, &self.timeline);
-        let untold =
-            |span: Span| Obstacle::new("request-unknown", "which messages the requests stand for cannot be told", span);
+        let untold = |span: Span| {
+            Obstacle::new(Rule::RequestUnknown, "which messages the requests stand for cannot be told", span)
+        };
         let request = request_of(&timeline.events[wait]).ok_or_else(|| untold(timeline.events[wait].span))?;
         if self.context.flow.has_parameter(&request.objects) {
             return Err(untold(timeline.events[wait].span));
@@ -278,7 +280,7 @@ impl Scene<'_> {
                 awaited.held.push(Held {
                     access,
                     facts: Vec::new(),
-                    rule: "buffer-in-use",
+                    rule: Rule::BufferInUse,
                     what: format!("the buffer `{what}`"),
                 });
             }
@@ -312,7 +314,7 @@ impl Scene<'_> {
             let held = |access: &Access| Held {
                 access: access.clone(),
                 facts: facts.clone(),
-                rule: "buffer-in-use",
+                rule: Rule::BufferInUse,
                 what: what.clone(),
             };
             awaited.held = exact.into_iter().map(held).collect();

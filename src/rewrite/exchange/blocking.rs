@@ -8,6 +8,7 @@ use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline}
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
 use crate::mpi::Role;
+use crate::rewrite::Rule;
 use crate::source::words;
 
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
@@ -106,23 +107,24 @@ impl Scene<'_> {
     fn read_call(&self, index: usize) -> Result<Blocking, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[index]);
         let other_mode =
-            || Obstacle::new("other-mode", "only MPI_Recv, MPI_Send and MPI_Sendrecv are made nonblocking", None);
+            || Obstacle::new(Rule::OtherMode, "only MPI_Recv, MPI_Send and MPI_Sendrecv are made nonblocking", None);
         let (mpi, instruction) =
             event.mpi().filter(|call| is_convertible(call)).zip(event.instruction).ok_or_else(other_mode)?;
         let call = program[instruction].call().ok_or_else(other_mode)?;
         let editor = self.editor(event.frame)?;
-        let in_macro =
-            || Obstacle::new("macro", "the call is made by a macro's body, which all uses of the macro share", None);
+        let in_macro = || {
+            Obstacle::new(Rule::Macro, "the call is made by a macro's body, which all uses of the macro share", None)
+        };
         let CallText { bytes, name, arguments } = call_text(&editor, instruction).ok_or_else(in_macro)?;
         if editor.text(name.clone()) != mpi.known.name {
             return Err(other_mode());
         }
         if !self.context.is_selected(event.span) {
-            return Err(Obstacle::new("not-selected", "the call is not selected", None));
+            return Err(Obstacle::new(Rule::NotSelected, "the call is not selected", None));
         }
         if let Some(pragma) = self.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first())
         {
-            return Err(Obstacle::new("pragma", "the call is governed by a pragma", pragma.span));
+            return Err(Obstacle::new(Rule::Pragma, "the call is governed by a pragma", pragma.span));
         }
         let around =
             self.parents().ancestors(event.region).find_map(|region| Some((region, editor.statement(region)?)));
@@ -142,7 +144,7 @@ impl Scene<'_> {
             .any(|(other, _)| other != instruction && call_text(&editor, other).is_none_or(|it| it.bytes == bytes));
         if !is_unconditional || is_repeated {
             return Err(Obstacle::new(
-                "in-expression",
+                Rule::InExpression,
                 "the call is part of a condition or of a macro that may not run it exactly once",
                 program[statement].span,
             ));

@@ -8,6 +8,7 @@ use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Se
 use crate::flow::{Actions, Footprint, News};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
+use crate::rewrite::Rule;
 use crate::source::DirectiveKind;
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
@@ -16,7 +17,7 @@ pub struct Held {
     pub access: Access,
     /// What is known wherever it is held.
     pub facts: Vec<Fact>,
-    pub rule: &'static str,
+    pub rule: Rule,
     /// As in "the buffer `halo`".
     pub what: String,
 }
@@ -80,7 +81,8 @@ impl Scene<'_> {
             .known
             .position(role)
             .and_then(|position| self.program[event.instruction?].call()?.arguments.get(position).copied());
-        let (rule, noun) = if role == Role::Status { ("status-in-use", "status") } else { ("buffer-in-use", "buffer") };
+        let (rule, noun) =
+            if role == Role::Status { (Rule::StatusInUse, "status") } else { (Rule::BufferInUse, "buffer") };
         let what = format!("the {noun} `{}`", argument.map(|it| self.program.describe(it)).unwrap_or_default());
         call.through(role)
             .map(|access| Held { access: access.clone(), facts: event.facts(), rule, what: what.clone() })
@@ -88,7 +90,7 @@ impl Scene<'_> {
     }
 
     /// All that some events access, which code that changes places with them must leave alone.
-    pub fn held_by_all(&self, events: &[Event], rule: &'static str) -> Vec<Held> {
+    pub fn held_by_all(&self, events: &[Event], rule: Rule) -> Vec<Held> {
         let mut held = Vec::new();
         for event in events {
             let what = match &event.kind {
@@ -128,7 +130,7 @@ impl Scene<'_> {
     ) -> Result<Tests, Obstacle> {
         let facts = || [held.facts.clone(), event.facts(), assumed.to_vec()].concat();
         let obstacle = |writes: bool| {
-            let unknown_extent = if held.access.section.bytes.is_none() && held.rule == "buffer-in-use" {
+            let unknown_extent = if held.access.section.bytes.is_none() && held.rule == Rule::BufferInUse {
                 ", whose extent is not known,"
             } else {
                 ""
@@ -175,19 +177,19 @@ impl Scene<'_> {
         let is_earlier = direction == Direction::Earlier;
         let has_synchronous_sends = || flow.calls_any(&["MPI_Ssend", "MPI_Issend", "MPI_Ssend_init"]);
         let barriers = [
-            (Actions::UNKNOWN, "unknown-code", "code without source may do anything"),
+            (Actions::UNKNOWN, Rule::UnknownCode, "code without source may do anything"),
             (
                 Actions::THREADS,
-                "threads",
+                Rule::Threads,
                 "this may synchronise with other threads, or is under a pragma that is not known",
             ),
-            (Actions::OTHER_MPI, "mpi-call", "this MPI call may not be reordered with a message"),
-            (Actions::EXIT | Actions::FAIL.when(is_earlier), "control-flow", "the program may end or jump here"),
-            (Actions::ERRNO, "errno", "the program looks at `errno`, which an MPI call may change"),
-            (Actions::CLOCK, "timed", "the program reads a clock here, and would measure something else"),
+            (Actions::OTHER_MPI, Rule::MpiCall, "this MPI call may not be reordered with a message"),
+            (Actions::EXIT | Actions::FAIL.when(is_earlier), Rule::ControlFlow, "the program may end or jump here"),
+            (Actions::ERRNO, Rule::Errno, "the program looks at `errno`, which an MPI call may change"),
+            (Actions::CLOCK, Rule::Timed, "the program reads a clock here, and would measure something else"),
             (
                 Actions::IO.when(actions.any(Actions::IO) && (!is_earlier || has_synchronous_sends())),
-                "input-output",
+                Rule::InputOutput,
                 "input or output here may show whether the message has arrived",
             ),
         ];
@@ -196,7 +198,7 @@ impl Scene<'_> {
         }
         if touches(event, flow.background_memory()) {
             return stop(
-                "order-revealed",
+                Rule::OrderRevealed,
                 "this memory is shared with other ranks or with a freed request, and the message may say that it is ready",
             );
         }
@@ -204,19 +206,19 @@ impl Scene<'_> {
             && touches(event, &flow.foreign_memory(direction == Direction::Later(News::Signal)))
         {
             return stop(
-                "order-revealed",
+                Rule::OrderRevealed,
                 "a library may share this memory with other ranks, and the message may say that it is ready",
             );
         }
         if is_earlier && event.instruction.is_some_and(|it| flow.may_commit_datatype(it)) {
-            return stop("mpi-call", "this may commit the datatype, through a copy of its handle");
+            return stop(Rule::MpiCall, "this may commit the datatype, through a copy of its handle");
         }
         if let Some(handler) = flow.jumping_handler() {
             let reason = "a handler may leave by `longjmp` at any point, and so skip the wait";
-            return Err(Obstacle::new("control-flow", reason, self.program[handler].span));
+            return Err(Obstacle::new(Rule::ControlFlow, reason, self.program[handler].span));
         }
         if !is_earlier && writes(event, flow.seen_by_error_handlers()) {
-            return stop("return-code", "an error handler reads this memory, and would run later");
+            return stop(Rule::ReturnCode, "an error handler reads this memory, and would run later");
         }
         let reorders = match event.mpi().map(|call| call.known.kind) {
             _ if direction == Direction::Later(News::Nothing) => false,
@@ -228,20 +230,23 @@ impl Scene<'_> {
             }
         };
         if reorders && direction == Direction::Later(News::Signal) {
-            return stop("signal", "the message brings no data that is read, so it is there to hold this call back");
+            return stop(
+                Rule::Signal,
+                "the message brings no data that is read, so it is there to hold this call back",
+            );
         }
         if is_earlier
             && actions.any(Actions::RECEIVE | Actions::COMPLETION | Actions::COLLECTIVE)
             && has_synchronous_sends()
         {
-            return stop("signal", "a synchronous send may be there to wait for this call");
+            return stop(Rule::Signal, "a synchronous send may be there to wait for this call");
         }
         match reorders.then(|| flow.order_witness(event.instruction)).flatten() {
             Some(witness) => {
                 let function = crate::rewrite::context::enclosing_function(self.program, witness.span);
                 let place = function.map(|it| format!(" (in `{}`)", self.program[it].name)).unwrap_or_default();
                 stop(
-                    "order-revealed",
+                    Rule::OrderRevealed,
                     &format!(
                         "this may tell other ranks that the message has arrived, and {} could reveal a change of order{place}",
                         witness.what
@@ -256,7 +261,7 @@ impl Scene<'_> {
     pub fn rounds_alike(&self, region: RegionId) -> Result<(), Obstacle> {
         let reason = "the compiler may fuse or reorder this arithmetic, and need not do it alike in two copies";
         let loose = self.context.flow.loose_arithmetic(region, Floating::Contracted);
-        loose.map_or(Ok(()), |operation| Err(Obstacle::new("floating-point-mode", reason, operation)))
+        loose.map_or(Ok(()), |operation| Err(Obstacle::new(Rule::FloatingPointMode, reason, operation)))
     }
 
     pub fn callee_rounds_alike(&self, call: InstructionId) -> Result<(), Obstacle> {
@@ -300,7 +305,9 @@ impl Scene<'_> {
             _ => false,
         };
         match program.regions_in(statement).find(is_entry) {
-            Some(label) => Err(Obstacle::new("control-flow", "control can enter at this label", program[label].span)),
+            Some(label) => {
+                Err(Obstacle::new(Rule::ControlFlow, "control can enter at this label", program[label].span))
+            }
             None => Ok(()),
         }
     }
@@ -310,7 +317,7 @@ impl Scene<'_> {
         let file = self.editor(frame)?.file.clone();
         let directives = file.directives(bytes.start.min(bytes.end)..bytes.end);
         match directives.iter().any(|it| matches!(it.kind, DirectiveKind::Define | DirectiveKind::Include)) {
-            true => Err(Obstacle::new("preprocessor", "a `#define` or an `#include` lies in the way", blocker)),
+            true => Err(Obstacle::new(Rule::Preprocessor, "a `#define` or an `#include` lies in the way", blocker)),
             false => Ok(()),
         }
     }

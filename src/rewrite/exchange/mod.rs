@@ -33,31 +33,9 @@ pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
 
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
-use crate::rewrite::{Context, Refusal};
+use crate::rewrite::{Context, Obstacle};
 use crate::source::Edit;
 use crate::source::words;
-
-/// Why a window ends, or a call stays as it is.
-#[derive(Clone, Debug)]
-pub struct Obstacle {
-    pub rule: &'static str,
-    pub reason: String,
-    pub blocker: Option<Span>,
-}
-
-impl Obstacle {
-    pub fn new(rule: &'static str, reason: impl Into<String>, blocker: impl Into<Option<Span>>) -> Obstacle {
-        Obstacle { rule, reason: reason.into(), blocker: blocker.into() }
-    }
-
-    pub fn uneditable(blocker: Span) -> Obstacle {
-        Obstacle::new("macro", "new code would have to go into a macro or between directives", blocker)
-    }
-
-    pub fn refuse(self, site: Span) -> Refusal {
-        Refusal { site, rule: self.rule, reason: self.reason, blocker: self.blocker }
-    }
-}
 
 /// A transformation before the functions that it changes are settled.
 pub struct Plan {

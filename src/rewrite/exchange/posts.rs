@@ -5,6 +5,7 @@ use super::window::Member;
 use super::{Blocking, Code, Editor, GivenNames, Local, Obstacle, Scene, Status, Variant, Window};
 use crate::flow::sections::{FrameId, ROOT};
 use crate::ir::*;
+use crate::rewrite::Rule;
 use crate::source::{Edit, words};
 
 /// What the new variables are called in one function.
@@ -157,14 +158,14 @@ impl<'s> Posts<'s> {
         if let Some(OwnWait { wait, .. }) = self.root_wait() {
             let (variables, span) = (self.scene.variables(wait.statement), self.scene.program[wait.statement].span);
             if !self.scene.means_the_same(&wait.arguments.join(" "), variables, span, place) {
-                return Err(Obstacle::new("request-in-use", "a name in the wait means something else here", place));
+                return Err(Obstacle::new(Rule::RequestInUse, "a name in the wait means something else here", place));
             }
         }
         let is_checked =
             |call: &Blocking| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
         match self.window.members.iter().find(|member| member.call.status == Status::Used || is_checked(&member.call)) {
             Some(member) => {
-                let rule = if member.call.status == Status::Used { "status-in-use" } else { "return-code" };
+                let rule = if member.call.status == Status::Used { Rule::StatusInUse } else { Rule::ReturnCode };
                 Err(Obstacle::new(
                     rule,
                     "the wait would stand in another function, and this one looks at its outcome",
@@ -328,7 +329,7 @@ impl<'s> Posts<'s> {
         let (scene, editor) = (self.scene, self.scene.editor(ROOT)?);
         if let Some(member) = self.window.members.iter().find(|member| !scene.wait_fits(&member.call, place)) {
             return Err(Obstacle::new(
-                "status-in-use",
+                Rule::StatusInUse,
                 "the status is out of scope where the wait would stand",
                 scene.program[member.call.statement].span,
             ));
@@ -343,7 +344,7 @@ impl<'s> Posts<'s> {
             None => match checks.next().filter(|_| !scene.context.flow.errors_are_fatal()) {
                 Some(member) => {
                     return Err(Obstacle::new(
-                        "return-code",
+                        Rule::ReturnCode,
                         "the check of the return code cannot be repeated at the wait",
                         scene.program[member.call.statement].span,
                     ));

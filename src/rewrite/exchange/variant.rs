@@ -16,7 +16,7 @@ use super::blocking::call_text;
 use super::{Editor, Obstacle, Plan, Scene, Shared};
 use crate::flow::sections::ROOT;
 use crate::ir::*;
-use crate::rewrite::Transformation;
+use crate::rewrite::{Rule, Transformation};
 use crate::source::words::{self, List, encode};
 use crate::source::{self, DirectiveKind, Edit, SourceFile, line_start, next_line_start};
 
@@ -103,7 +103,7 @@ impl Variant {
         };
         variant().ok_or_else(|| {
             Obstacle::new(
-                "signature",
+                Rule::Signature,
                 "the function cannot be given another parameter as it is written",
                 program[call].span,
             )

@@ -10,6 +10,7 @@ use crate::flow::sections::{Event, Fact, FrameId, Names, ROOT, Separation, Symbo
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::mpi::Role;
+use crate::rewrite::Rule;
 
 /// A window holds at most this many blocking calls.
 const MOST_MEMBERS: usize = 32;
@@ -194,7 +195,7 @@ impl<'s> Scene<'s> {
 impl<'s> Scan<'s> {
     fn new(scene: &'s Scene<'s>, first: RegionId, policy: Policy) -> Scan<'s> {
         let names = policy.allows_tests.then(|| scene.names_before(first));
-        let obstacle = Obstacle::new("no-work", "no loop follows before the end of its block", None);
+        let obstacle = Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None);
         Scan {
             scene,
             policy,
@@ -296,7 +297,8 @@ impl<'s> Scan<'s> {
         let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
         for (member, held) in window.held.clone().concerned_by(event) {
             // Members' waits keep their order, so they may share a status.
-            if joins && held.rule == "status-in-use" && held.access.writes && !scene.overwrites_with_data(event, held) {
+            if joins && held.rule == Rule::StatusInUse && held.access.writes && !scene.overwrites_with_data(event, held)
+            {
                 continue;
             }
             let tests = self.with_separation(window, |separation| scene.spares(held, event, &[], separation))?;
@@ -319,18 +321,18 @@ impl<'s> Scan<'s> {
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, span));
         let top = scene.events(ROOT, statement).first().and_then(|first| first.turn);
         if !call.receives && !posts_send {
-            return stop("no-progress", "the send stays blocking");
+            return stop(Rule::NoProgress, "the send stays blocking");
         }
         if event.turn != top || scene.timeline.call_path(call.frame).count() > 2 || window.members.len() == MOST_MEMBERS
         {
-            return stop("no-work", "the call is repeated by a loop with no other work in it");
+            return stop(Rule::NoWork, "the call is repeated by a loop with no other work in it");
         }
         if matches!(call.code, Code::Used)
             || (call.frame != ROOT
                 && matches!(call.code, Code::Checked { .. })
                 && !scene.context.flow.errors_are_fatal())
         {
-            return stop("return-code", "the return code is used at once, and only a wait can tell it");
+            return stop(Rule::ReturnCode, "the return code is used at once, and only a wait can tell it");
         }
         let declares = program[call.statement].statement == Some(Statement::Declaration);
         if call.sends
@@ -339,7 +341,7 @@ impl<'s> Scan<'s> {
                 || declares
                 || program.instructions_in(call.statement).any(|it| scene.stores_other_than_code(it, call)))
         {
-            return stop("in-expression", "the call would become two, and its statement has side effects");
+            return stop(Rule::InExpression, "the call would become two, and its statement has side effects");
         }
         let mut held = scene.held_by(event, Role::ReceiveBuffer);
         let own = &scene.timeline.events[scene.timeline.events_of(call.frame, call.statement).start..call.event];
@@ -380,7 +382,7 @@ impl<'s> Scan<'s> {
     fn step(&self, window: &mut Window, frame: FrameId, statement: RegionId, index: usize) -> Result<(), Obstacle> {
         let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
         if scene.leaves(event, frame, statement) {
-            return Err(Obstacle::new("control-flow", "control leaves the block here", event.span));
+            return Err(Obstacle::new(Rule::ControlFlow, "control leaves the block here", event.span));
         }
         let is_open = frame == ROOT
             && (self.policy.groups_past_work || (self.policy.groups && window.work.is_empty()))
@@ -481,7 +483,7 @@ impl Scene<'_> {
         let calls_function = arguments.iter().any(|event| event.frame != call.frame);
         if call.frame != ROOT || !call.has_pure_arguments || calls_function || !window.tests.is_empty() {
             return Err(Obstacle::new(
-                "status-in-use",
+                Rule::StatusInUse,
                 "the status is read, and a later wait could not fill it in",
                 program[call.statement].span,
             ));
@@ -489,7 +491,7 @@ impl Scene<'_> {
         let operands = arguments
             .iter()
             .filter(reads_for_status)
-            .flat_map(|it| self.held_by_all(std::slice::from_ref(it), "status-in-use"));
+            .flat_map(|it| self.held_by_all(std::slice::from_ref(it), Rule::StatusInUse));
         Ok(self.held_by(event, Role::Status).into_iter().chain(operands).collect())
     }
 

@@ -4,6 +4,7 @@ use crate::flow::Actions;
 use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
+use crate::rewrite::Rule;
 use crate::rewrite::exchange::{
     Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene,
 };
@@ -42,7 +43,7 @@ struct Climb<'s> {
 pub fn find(scene: &Scene, call: &Blocking) -> Option<Hoist> {
     let (editor, events) = (scene.editor(ROOT).ok()?, &scene.timeline.events);
     let own = &events[scene.timeline.events_of(ROOT, call.statement).start..call.event];
-    let reads = scene.held_by_all(own, "argument").into_iter().filter(|held| !held.access.writes);
+    let reads = scene.held_by_all(own, Rule::RequestInUse).into_iter().filter(|held| !held.access.writes);
     let held = scene.held_by(&events[call.event], Role::ReceiveBuffer).into_iter().chain(reads).collect();
     let mut climb = Climb {
         scene,
@@ -87,7 +88,9 @@ impl Climb<'_> {
                 self.scene.events(ROOT, outer).iter().take_while(|event| event.region == outer).collect();
             self.scene.has_one_entry(outer).ok().filter(|()| tests.iter().all(|event| self.lets_pass(event)))?;
             self.held.extend(
-                tests.into_iter().flat_map(|event| self.scene.held_by_all(std::slice::from_ref(event), "argument")),
+                tests
+                    .into_iter()
+                    .flat_map(|event| self.scene.held_by_all(std::slice::from_ref(event), Rule::RequestInUse)),
             );
             self.guards.push((if current == then { condition } else { format!("!({condition})") }, outer));
             current = outer;

@@ -18,8 +18,8 @@ use std::ops::Range;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashSet;
 
-use super::exchange::{Obstacle, Plan, Scene, Shared, assemble};
-use super::{Context, Outcome, stencil};
+use super::exchange::{Plan, Scene, Shared, assemble};
+use super::{Context, Obstacle, Outcome, Rule, stencil};
 use crate::flow::mpi_callee;
 use crate::flow::sections::ROOT;
 use crate::ir::{Call, FunctionId, InstructionId, Program};
@@ -85,10 +85,12 @@ pub fn run(context: &Context) -> Outcome {
     let planned: IndexSet<InstructionId> = plans.iter().flat_map(|plan| plan.sites.iter().copied()).collect();
     let refusals = calls.into_iter().filter(|(call, _)| !planned.contains(call)).map(|(call, function)| {
         let unused = || match flow.is_reachable(function) {
-            true => Obstacle::new("never-runs", "no path leads to the call", None),
-            false => {
-                Obstacle::new("never-runs", format!("nothing in this program calls `{}`", program[function].name), None)
-            }
+            true => Obstacle::new(Rule::NeverRuns, "no path leads to the call", None),
+            false => Obstacle::new(
+                Rule::NeverRuns,
+                format!("nothing in this program calls `{}`", program[function].name),
+                None,
+            ),
         };
         let obstacle = reasons.of_splits.swap_remove(&call).or_else(|| reasons.of_motion.swap_remove(&call));
         obstacle.unwrap_or_else(unused).refuse(program[call].span)
@@ -128,12 +130,12 @@ fn plan_function(scene: &Scene, reasons: &mut Reasons) -> Vec<Plan> {
             Some(Ok(plan)) => plans.offer(scene, plan),
             // A caller knows better only if the function's own end was all that stood in the way.
             Some(Err(obstacle)) if events[index].frame == ROOT => match reasons.of_motion.get(&call) {
-                Some(_) if obstacle.rule == "no-work" => {}
+                Some(_) if obstacle.rule == Rule::NoWork => {}
                 _ => drop(reasons.of_motion.insert(call, obstacle)),
             },
             Some(Err(obstacle))
                 if obstacle.blocker.is_some()
-                    && reasons.of_motion.get(&call).is_none_or(|known| known.rule == "no-work") =>
+                    && reasons.of_motion.get(&call).is_none_or(|known| known.rule == Rule::NoWork) =>
             {
                 reasons.of_motion.insert(call, obstacle);
             }

@@ -5,14 +5,15 @@ use std::rc::Rc;
 use super::hoist::{self, Hoist};
 use crate::flow::sections::{ROOT, simplified};
 use crate::ir::{RegionId, Span};
-use crate::rewrite::exchange::{Blocking, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, Scan, Scene, Window};
+use crate::rewrite::exchange::{Blocking, MOST_EARLY_WAITS, Plan, Policy, Posts, Scan, Scene, Window};
+use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 
 pub fn overlap(scene: &Scene, event: usize) -> Result<Plan, Obstacle> {
     let call = scene.blocking(event)?;
     if !call.receives && !call.is_large {
         return Err(Obstacle::new(
-            "small-message",
+            Rule::SmallMessage,
             "MPI sends so small a message at once, so the call does not wait",
             None,
         ));
@@ -28,7 +29,7 @@ pub fn overlap(scene: &Scene, event: usize) -> Result<Plan, Obstacle> {
 /// The window with the most work, under the plainest policy that finds any, and its run-time test.
 fn latest_window(scene: &Scene, call: &Rc<Blocking>) -> Result<(Window, Option<String>), Obstacle> {
     let firsts = scene.statements_around(&scene.timeline.events[call.event]);
-    let mut obstacle = Obstacle::new("no-work", "no loop follows before the end of its block", None);
+    let mut obstacle = Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None);
     for (groups, allows_tests) in [(true, false), (true, true), (false, false), (false, true)] {
         for posts_sends in [true, false].into_iter().filter(|&posts| posts || call.receives) {
             let policy = Policy { posts_sends, groups, allows_tests, waits_in_branches: true, ..Policy::default() };
@@ -87,7 +88,7 @@ pub fn last_stop<'s>(scan: &'s Scan) -> Result<&'s Window, Obstacle> {
 pub fn no_progress(scene: &Scene, work: RegionId) -> Obstacle {
     let reason =
         "a large message moves only inside MPI calls, and this work has no outer loop in which to test the request";
-    Obstacle::new("no-progress", reason, scene.program[work].span)
+    Obstacle::new(Rule::NoProgress, reason, scene.program[work].span)
 }
 
 fn settle(scan: &Scan) -> Result<(Window, Option<String>), Obstacle> {

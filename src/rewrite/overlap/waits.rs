@@ -4,12 +4,13 @@ use super::sink::{last_stop, no_progress, place_after, plan, polls};
 use crate::flow::sections::{Event, EventKind, ROOT};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Local, Obstacle, Plan, Policy, Scan, Scene, Window};
+use crate::rewrite::exchange::{Local, Plan, Policy, Scan, Scene, Window};
+use crate::rewrite::{Obstacle, Rule};
 
 pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let event = &scene.timeline.events[index];
     if !event.is_full_wait() {
-        return Err(Obstacle::new("other-mode", "only MPI_Wait and MPI_Waitall are moved", None));
+        return Err(Obstacle::new(Rule::OtherMode, "only MPI_Wait and MPI_Waitall are moved", None));
     }
     if event.frame != ROOT {
         let scan = Scan::from_window(
@@ -21,7 +22,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     }
     let (program, editor) = (scene.program, scene.editor(ROOT)?);
     if let Some(pragma) = scene.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first()) {
-        return Err(Obstacle::new("pragma", "the call is governed by a pragma", pragma.span));
+        return Err(Obstacle::new(Rule::Pragma, "the call is governed by a pragma", pragma.span));
     }
     let around = scene.parents().ancestors(event.region).take_while(|&region| only_waits(scene, region));
     let statement = around
@@ -35,7 +36,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     };
     let (statement, bytes) = statement
         .filter(is_movable)
-        .ok_or_else(|| Obstacle::new("in-expression", "the wait's statement does more than wait", None))?;
+        .ok_or_else(|| Obstacle::new(Rule::InExpression, "the wait's statement does more than wait", None))?;
     let events = scene.timeline.events_of(ROOT, statement);
     let mut window = Window::new(statement, events.start, bytes.start);
     (window.last, window.events.end) = (Some(statement), events.end);
@@ -44,7 +45,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     for &wait in &waits {
         window.hold(scene.awaited(wait)?);
     }
-    window.held.add(None, scene.held_by_all(&scene.timeline.events[events], "request-in-use"));
+    window.held.add(None, scene.held_by_all(&scene.timeline.events[events], Rule::RequestInUse));
     let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
     let scan = Scan::from_window(scene, window, Policy::default());
     let window = paying_window(&scan, plain.is_some())?;
@@ -52,7 +53,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let fits = |place: Span| scene.means_the_same(&text, scene.variables(statement), program[statement].span, place);
     if !fits(place_after(scene, last)) {
         return Err(Obstacle::new(
-            "request-in-use",
+            Rule::RequestInUse,
             "a name in the wait would mean something else after the work",
             program[last].span,
         ));

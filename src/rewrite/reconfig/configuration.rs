@@ -15,7 +15,7 @@ use super::insertion::Spot;
 use super::switches::{Definition, Switch, Switches, integer};
 use crate::front::{MacroLine, MacroSource, Meaning};
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span, Storage, VariableId};
-use crate::rewrite::Context;
+use crate::rewrite::{Context, Rule};
 use crate::source::{Kind, words};
 use crate::symbolic::{self, Item, Node, Preview, Sort};
 
@@ -100,7 +100,7 @@ impl<'a> Configuration<'a> {
     }
 
     /// The rule and the reason, if no block can be shown to be harmless in this program.
-    pub fn objection(&self) -> Option<(&'static str, String)> {
+    pub fn objection(&self) -> Option<(Rule, String)> {
         let program = self.context.program;
         let is_function = |name: &str| {
             let mut defined = program.definitions().filter(|(function, _)| &*program[*function].name == name);
@@ -108,10 +108,10 @@ impl<'a> Configuration<'a> {
         };
         let is_macro = |name: &str| self.all_lines(name).any(|line| line.source != MacroSource::Platform);
         if let Some(name) = mpi_names().find(|name| is_function(name) || is_macro(name)) {
-            return Some(("own-mpi", format!("the program has its own `{name}`, which blocks would use")));
+            return Some((Rule::OwnMpi, format!("the program has its own `{name}`, which blocks would use")));
         }
         let file = self.switches.unreadable.as_ref()?;
-        Some(("unreadable-if", format!("the `#if` groups of {} cannot be told", file.path.display())))
+        Some((Rule::UnreadableIf, format!("the `#if` groups of {} cannot be told", file.path.display())))
     }
 
     fn all_lines(&self, name: &str) -> impl Iterator<Item = &MacroLine<'a>> {

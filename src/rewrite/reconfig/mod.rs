@@ -37,7 +37,7 @@ use rustc_hash::FxHashSet;
 pub use header::{HEADER_NAME, is_header, require_no_edits, require_unedited_header};
 pub use markers::{strip, unchecked_losses};
 
-use super::{AddedFile, Context, Outcome, Refusal, Transformation};
+use super::{AddedFile, Context, Outcome, Refusal, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::InstructionId;
 use crate::phase::{self, Plan};
@@ -108,7 +108,7 @@ fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &
     };
     for block in blocks.extract_if(.., is_brief) {
         let reason = "the peer is known only just before each message, so it is left to the packet network";
-        outcome.refusals.push(Refusal::new(context.program[block.spot.statement].span, "dynamic-peers", reason));
+        outcome.refusals.push(Refusal::new(context.program[block.spot.statement].span, Rule::DynamicPeers, reason));
     }
 }
 
@@ -157,12 +157,12 @@ impl PlannedRun<'_> {
             };
             if !phase.announced {
                 yielding.extend(has_packets.then_some(number));
-                refuse("circuits-do-not-pay", format!("phase {number} sends too little to repay setting up circuits"));
+                refuse(Rule::CircuitsDoNotPay, format!("phase {number} sends too little to repay setting up circuits"));
             }
             let Some(reason) = fault.map(Fault::reason).or(collectives).filter(|_| phase.announced) else { continue };
             let Some(table) = self.table(phase, &placement, reason) else {
                 let message = format!("phase {number} needs a table, since {reason}, but none fits");
-                refuse("no-table", message.clone());
+                refuse(Rule::NoTable, message.clone());
                 if !phase.circuits.is_empty() {
                     let warning = Diagnostic::warning(message).with_note("its circuits will differ from the plan's");
                     outcome.findings.push(Diagnostic { position: phase.position.clone(), ..warning });

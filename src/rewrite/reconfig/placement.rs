@@ -16,7 +16,7 @@ use super::insertion::Spot;
 use crate::flow::{self, Actions};
 use crate::ir::{FunctionId, InstructionId, RegionId, RegionKind, Statement};
 use crate::mpi::{Completion, Kind};
-use crate::rewrite::{Context, Refusal};
+use crate::rewrite::{Context, Refusal, Rule};
 use crate::symbolic::{Obstacle, Survey};
 
 /// How many earlier statements are tried, for set-up to hide behind their work.
@@ -269,10 +269,10 @@ impl<'a> Placer<'a> {
             let reason = obstacle.map_or("it shares its statement with other sends", |it| &it.reason);
             let mut refusal = Refusal::new(
                 self.context.program[call].span,
-                "peers-unwritable",
+                Rule::PeersUnwritable,
                 format!("no block can name this send's peers: {reason}"),
             );
-            refusal.blocker = obstacle.and_then(|it| it.blocker);
+            refusal.obstacle.blocker = obstacle.and_then(|it| it.blocker);
             self.placement.refusals.push((phases, refusal));
         }
     }

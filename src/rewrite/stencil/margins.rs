@@ -3,7 +3,8 @@
 use super::nest::{Level, Margin, NO_MARGIN, Width};
 use crate::flow::sections::{Event, Fact, FrameId, Prover, Separation, Tests, implies, simplified};
 use crate::ir::VariableId;
-use crate::rewrite::exchange::{Held, Obstacle, Scene};
+use crate::rewrite::Obstacle;
+use crate::rewrite::exchange::{Held, Scene};
 
 /// Margins of up to this many cells are tried. A wider halo is found only if the index starts at its width.
 const MOST_RADIUS: i128 = 4;

@@ -17,11 +17,11 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use super::exchange::{
-    GivenNames, Held, Local, MOST_EARLY_WAITS, Obstacle, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant,
-    Window,
+    GivenNames, Held, Local, MOST_EARLY_WAITS, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
+use crate::rewrite::{Obstacle, Rule};
 use split::{Failure, Split};
 
 /// The calls of an exchange that a stencil follows, and what stopped the split.
@@ -62,7 +62,7 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
             let mut ways = scene.statements_around(event).into_iter().flat_map(|first| [(first, true), (first, false)]);
             ways.find_map(|(first, posts_sends)| {
                 let scan = Scan::from_call(scene, &call, first, Policy { posts_sends, waits_in_branches, ..policy });
-                is_blocked.set(is_blocked.get() || scan.obstacle.rule != "no-work");
+                is_blocked.set(is_blocked.get() || scan.obstacle.rule != Rule::NoWork);
                 attempt(&scan)
             })
         })
@@ -71,7 +71,7 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
 }
 
 fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
-    let window = scan.stops.last().filter(|_| scan.obstacle.rule == "buffer-in-use").ok_or(None)?;
+    let window = scan.stops.last().filter(|_| scan.obstacle.rule == Rule::BufferInUse).ok_or(None)?;
     let held: Vec<Held> = window.held.iter().cloned().collect();
     let split = scan.with_separation(window, |separation| {
         split::find(scan.scene, frame, &scan.rest, &held, window.offset, separation)

@@ -7,7 +7,8 @@ use super::reductions::{Reduction, Reductions};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Liveness, Obstacle, Scene};
+use crate::rewrite::exchange::{Direction, Liveness, Scene};
+use crate::rewrite::{Obstacle, Rule};
 
 /// More pairs of accesses than this are not compared.
 const MOST_PAIRS: usize = 20_000;
@@ -91,14 +92,14 @@ impl<'s> Reordering<'s> {
     pub fn has_no_effects(&self) -> Result<(), Obstacle> {
         let (scene, program) = (self.scene, self.scene.program);
         if let Some(pragma) = self.levels.iter().find_map(|level| program[level.statement].pragmas.first()) {
-            return Err(Obstacle::new("pragma", "the loop is governed by a pragma", pragma.span));
+            return Err(Obstacle::new(Rule::Pragma, "the loop is governed by a pragma", pragma.span));
         }
         let written = self.written();
         for event in self.events {
             let mut around = scene.parents().ancestors(event.region);
             if let Some(sum) = around.find(|&it| program.directives(it).iter().any(|it| it.has("reduction"))) {
                 let reason = "a reduction clause lets the compiler order the terms otherwise in each copy of the loop";
-                return Err(Obstacle::new("pragma", reason, program[sum].span));
+                return Err(Obstacle::new(Rule::Pragma, reason, program[sum].span));
             }
             let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
             let is_break = matches!(program[event.region].kind, RegionKind::Break);
@@ -109,23 +110,26 @@ impl<'s> Reordering<'s> {
                     if event.frame == self.frame
                         && (breaks_level() || scene.leaves(event, self.frame, self.levels[0].statement)) =>
                 {
-                    return stop("loop-exit", "the loop can end early, so the order of its iterations shows");
+                    return stop(Rule::LoopExit, "the loop can end early, so the order of its iterations shows");
                 }
                 _ if event.is_failing && self.tells_its_turn(event, &written) => {
-                    return stop("loop-exit", "the error tells which iteration fails first, so their order shows");
+                    return stop(Rule::LoopExit, "the error tells which iteration fails first, so their order shows");
                 }
                 _ if event.actions().any(Actions::ERRNO) => {
-                    return stop("errno", "the program looks at the `errno` that the last failing iteration leaves");
+                    return stop(
+                        Rule::Errno,
+                        "the program looks at the `errno` that the last failing iteration leaves",
+                    );
                 }
                 _ if event.actions().without(Actions::LOOP | Actions::FAIL) != Actions::NONE => {
                     return stop(
-                        "loop-effect",
+                        Rule::LoopEffect,
                         "the loop has input, output, communication or library state, so the order of its iterations shows",
                     );
                 }
                 EventKind::Summary(effects) if !effects.writes.is_empty() && !self.only_stores_result(event) => {
                     return stop(
-                        "loop-dependence",
+                        Rule::LoopDependence,
                         "this call writes memory, and is too large or indirect to be followed",
                     );
                 }
@@ -183,7 +187,7 @@ impl<'s> Reordering<'s> {
         let writes: Vec<(&Event, &Access)> = accesses.iter().copied().filter(|(_, access)| access.writes).collect();
         if writes.len() * accesses.len() > MOST_PAIRS {
             return Err(Obstacle::new(
-                "loop-dependence",
+                Rule::LoopDependence,
                 "the loop has too many accesses to compare",
                 self.scene.program[self.levels[0].statement].span,
             ));
@@ -262,17 +266,17 @@ impl<'s> Reordering<'s> {
             && other.accesses().any(|it| it.reads);
         match is_float && is_updated {
             true => Obstacle::new(
-                "floating-point-sum",
+                Rule::FloatingPointSum,
                 format!("the bits of {} depend on the order of the iterations", name(writer)),
                 writer.span,
             ),
             false if name(writer) == name(other) => Obstacle::new(
-                "loop-dependence",
+                Rule::LoopDependence,
                 format!("{} may carry a value from one iteration to another", name(writer)),
                 writer.span,
             ),
             false => Obstacle::new(
-                "loop-dependence",
+                Rule::LoopDependence,
                 format!("one iteration writes {}, which another may use as {}", name(writer), name(other)),
                 writer.span,
             ),

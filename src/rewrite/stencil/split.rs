@@ -7,7 +7,8 @@ use super::reorder::Reordering;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Obstacle, Scene};
+use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Scene};
+use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 
 /// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
@@ -92,7 +93,7 @@ pub fn find(
                 waits.push(index);
             }
         }
-        let accessed = scene.held_by_all(scene.events(frame, item), "loop-dependence");
+        let accessed = scene.held_by_all(scene.events(frame, item), Rule::LoopDependence);
         let mut lift = |&next| lifted.add(scene, frame, [item, next], &[&pending[..], &staying].concat());
         if items.get(position + 1).and_then(&mut lift).is_none() {
             staying.extend_from_slice(&accessed);
@@ -193,12 +194,12 @@ impl Nest<'_> {
                 )
         };
         if levels.iter().zip(margins).any(|(level, margin)| *margin != NO_MARGIN && !has_fixed_bounds(level)) {
-            return Err(Obstacle::new("loop-shape", "the bounds of the loop change while it runs", span));
+            return Err(Obstacle::new(Rule::LoopShape, "the bounds of the loop change while it runs", span));
         }
         if !scene.can_be_duplicated(self.editor, statement, bytes.clone())
             || !self.lifted.keeps_meaning(scene, self.editor, statement, bytes)
         {
-            return Err(Obstacle::new("loop-shape", "a copy of the loop would not name the same variables", span));
+            return Err(Obstacle::new(Rule::LoopShape, "a copy of the loop would not name the same variables", span));
         }
         scene.rounds_alike(statement)?;
         let is_needed = |&&variable: &&VariableId| {
@@ -208,7 +209,7 @@ impl Nest<'_> {
         };
         match scratch.iter().find(is_needed) {
             Some(&variable) => Err(Obstacle::new(
-                "loop-dependence",
+                Rule::LoopDependence,
                 format!(
                     "the loop overwrites `{}`, which is needed before it",
                     program[variable].name.as_deref().unwrap_or_default()
