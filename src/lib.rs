@@ -3,6 +3,7 @@
 //!
 //! [`Prediction`] gives a matrix to a Rust program, and [`run`] is the whole command.
 
+mod algebra;
 mod build;
 mod cli;
 mod decompose;

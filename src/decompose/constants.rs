@@ -3,7 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::directive::fold;
-use super::references::{contains, is_left_out, is_users};
+use super::references::{contains, is_users};
+use crate::algebra::IntegerType;
+use crate::flow::is_left_out;
 use crate::ir::*;
 
 /// Ends the search through variables that are defined by one another.
@@ -106,9 +108,7 @@ impl<'a> Constants<'a> {
             },
             _ => return None,
         };
-        let modulus = 1i128 << (8 * bytes);
-        let lowest = if signed { -modulus / 2 } else { 0 };
-        Some((value - lowest).rem_euclid(modulus) + lowest)
+        Some(IntegerType { bytes, signed }.wrap(value))
     }
 
     /// The extents of an array type, or of the array that a pointer points into, and the size of an element.

@@ -3,7 +3,7 @@
 //! An access that rests on an unknown gets the pairs that it can reach, with unknown counts: the unknown may take any
 //! value that keeps the subscripts in bounds.
 
-use super::affine::{Affine, Condition, Symbol};
+use super::constraints::{Affine, Condition, Symbol};
 use super::lattice::{Coordinate, Counter, Counts, Problem, TooCostly};
 use super::layout::{Axis, Layout};
 use super::mapping::Mapping;

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::affine::Affine;
+use super::constraints::Affine;
 use crate::ir::BinaryOp::{self, *};
 
 const MOST_TOKENS: usize = 2000;

@@ -6,11 +6,12 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::affine::{Affine, Interval, Symbol};
 use super::constants::Constants;
+use super::constraints::{Affine, Symbol};
 use super::directive::{self, Directive, Expression, Reference, Subscript};
 use super::layout::{self, Format, MOST_PROCESSORS, Nodes, checked_size};
 use super::macros::{Expansions, is_directive};
+use crate::algebra::Interval;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{Loaded, Meaning};
 use crate::ir::{BinaryOp, Loop, Name, Pragma, Program, RegionId, RegionKind, Span, Statement, Type, VariableId};

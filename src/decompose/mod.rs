@@ -4,9 +4,9 @@
 //! symbolically, for `count` and `transfers` to turn into numbers, or `run` counts them in an instrumented copy.
 //! Both give the same [`Tally`] for any program whose accesses are affine.
 
-mod affine;
 mod compiler;
 mod constants;
+mod constraints;
 mod count;
 mod directive;
 mod lattice;

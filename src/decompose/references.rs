@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::mapping::Mapping;
 use crate::diagnostic::Diagnostic;
-use crate::flow::Callee;
+use crate::flow::libc_callee;
 use crate::front::Loaded;
 use crate::ir::*;
-use crate::mpi::libc_name;
+use crate::mpi::{Computation, LibcEffects, libc_name};
 
 /// An lvalue as it is written once, however often the IR repeats it.
 #[derive(Debug)]
@@ -17,15 +17,6 @@ pub struct Reference {
     pub reads: bool,
     /// The whole assignment, if this is its target.
     pub assignment: Option<Span>,
-}
-
-/// A call to the C library whose accesses are counted, element by element.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bulk {
-    /// `memcpy` and `memmove`.
-    Copy,
-    /// `memset`.
-    Fill,
 }
 
 #[derive(Debug, Default)]
@@ -45,11 +36,6 @@ pub fn is_users(program: &Program, function: FunctionId) -> bool {
     !matches!(program[function].body, Body::External) && !program.sources.is_system(program[function].span)
 }
 
-/// Whether the program itself declares the function, and none of its files defines it.
-pub fn is_left_out(program: &Program, function: FunctionId) -> bool {
-    matches!((&program[function].body, Callee::of(program, function)), (Body::External, Callee::Missing))
-}
-
 /// The name of the library function that a call names.
 pub fn library_callee<'a>(program: &'a Program, call: &Call) -> Option<&'a str> {
     program
@@ -58,12 +44,15 @@ pub fn library_callee<'a>(program: &'a Program, call: &Call) -> Option<&'a str> 
         .map(|callee| libc_name(&program[callee].name))
 }
 
-pub fn bulk(program: &Program, call: &Call) -> Option<Bulk> {
-    match (library_callee(program, call)?, call.arguments.len()) {
-        ("memcpy" | "memmove", 3) => Some(Bulk::Copy),
-        ("memset", 3) => Some(Bulk::Fill),
-        _ => None,
-    }
+/// What a call to the C library does, if its accesses are counted element by element.
+pub fn bulk(program: &Program, call: &Call) -> Option<Computation> {
+    libc_callee(program, call)?
+        .computes
+        .filter(|it| matches!(it, Computation::Copy | Computation::Fill) && call.arguments.len() == 3)
+}
+
+pub fn frees(program: &Program, call: &Call) -> bool {
+    libc_callee(program, call).is_some_and(LibcEffects::frees)
 }
 
 impl References {
@@ -150,7 +139,7 @@ pub fn token(loaded: &Loaded, span: Span, index: u32) -> &[u8] {
 /// A warning for a library function that is plainly given a distributed array.
 fn uncounted(loaded: &Loaded, mapping: &Mapping, call: &Call, span: Span) -> Option<Diagnostic> {
     let program = &loaded.program;
-    let name = library_callee(program, call).filter(|&name| name != "free" && bulk(program, call).is_none())?;
+    let name = library_callee(program, call).filter(|_| !frees(program, call) && bulk(program, call).is_none())?;
     let pointers =
         call.arguments.iter().filter(|&&argument| matches!(program.types[program[argument].ty], Type::Pointer(_)));
     let array = pointers.filter_map(|&pointer| mapping.array_of(program.variables_in(pointer).next()?)).next()?;

@@ -2,18 +2,16 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashSet;
-
 use super::effects::{Effects, Way};
 use super::library::{self, Callee, Touch, constant, literal};
 use super::pointers::OUTSIDE;
-use super::{Actions, Flow, Footprint, Part};
-use crate::ir::{Call, Function, FunctionId, InstructionId};
+use super::{Actions, Ending, Flow, Footprint, Part};
+use crate::ir::{Call, ExprKind, FunctionId, InstructionId};
 use crate::mpi::{self, Access, Kind, Role, Trait};
 
 /// The features of MPI that a program uses anywhere.
 pub(super) struct Habits {
-    /// It chooses the error handler of something other than a file.
+    /// It gives something other than a file an error handler that lets the run go on.
     handles_errors: bool,
     /// A datatype or a displacement may be made from addresses, and so reach from one object into others.
     pub displaces: bool,
@@ -36,33 +34,29 @@ pub(super) struct Handlers {
     seen_on_error: Footprint,
 }
 
-impl<'a> Flow<'a> {
-    fn mpi_calls(&self) -> impl Iterator<Item = (&'static mpi::Call, &'a Call)> + '_ {
-        self.library_calls().iter().filter_map(|&(id, function)| match Callee::of(self.program, function) {
-            Callee::Mpi(known) => Some((known, self.program[id].call()?)),
-            _ => None,
-        })
-    }
-
+impl Flow<'_> {
     pub(super) fn habits(&self) -> &Habits {
         self.known.habits.get_or_init(|| self.find_habits())
     }
 
     fn find_habits(&self) -> Habits {
         let program = self.program;
-        let any = |test: &dyn Fn(&mpi::Call, &Call) -> bool| self.mpi_calls().any(|(known, call)| test(known, call));
+        let any = |test: &dyn Fn(&mpi::Call, &Call) -> bool| self.mpi_calls().any(|(_, known, call)| test(known, call));
         let varies = |call: &Call, position: Option<usize>| {
             position.and_then(|it| call.arguments.get(it)).is_some_and(|&it| constant(program, it).is_none())
         };
-        let sets_handler = |known: &mpi::Call, _: &Call| {
-            known.named("errhandler").is_some_and(|it| known.parameters[it].access == Access::Value)
-                && known.named("file").is_none()
+        let sets_handler = |known: &mpi::Call, call: &Call| {
+            let handler = known.named("errhandler").filter(|&it| known.parameters[it].access == Access::Value);
+            let is_fatal = |&handler| matches!(&program[program.unconverted(handler)].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ERRORS_ARE_FATAL");
+            handler.is_some_and(|it| !call.arguments.get(it).is_some_and(is_fatal)) && known.named("file").is_none()
         };
         let may_hint_overtaking = |known: &mpi::Call, call: &Call| {
             let may_be_hint = |&key| literal(program, key).is_none_or(|key| key == mpi::OVERTAKING_HINT);
-            known.name == "MPI_Info_set" && call.arguments.get(1).is_some_and(may_be_hint)
+            known.is(Trait::Hints) && known.named("key").and_then(|it| call.arguments.get(it)).is_some_and(may_be_hint)
         };
-        let has_own_op = self.calls_any(&["MPI_Op_create"]);
+        let has_own_op = self.calls_any(|known| {
+            known.named("op").is_some() && known.parameters.iter().any(|it| it.access == Access::Callback)
+        });
         let calls_library = |test: &dyn Fn(FunctionId, Callee) -> bool| {
             self.library_calls().iter().any(|&(_, function)| test(function, Callee::of(program, function)))
         };
@@ -87,6 +81,11 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// Whether the code at hand may set an error handler that lets the run go on.
+    pub fn survives_errors(&self) -> bool {
+        self.habits().handles_errors
+    }
+
     /// Whether every MPI call on a communicator either succeeds or ends the job.
     pub fn errors_are_fatal(&self) -> bool {
         self.is_whole() && !self.habits().handles_errors
@@ -95,7 +94,7 @@ impl<'a> Flow<'a> {
     /// The memory that stays in use with the requests of the calls that `is_meant` accepts.
     pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::Call) -> bool) -> Vec<(Way, Touch)> {
         let mut held = Vec::new();
-        for (known, call) in self.mpi_calls().filter(|(known, _)| is_meant(known)) {
+        for (_, known, call) in self.mpi_calls().filter(|(_, known, _)| is_meant(known)) {
             let touches = library::touches(self.program, Callee::Mpi(known), call).into_iter();
             for touch in touches.filter(|touch| Some(touch.argument) != known.position(Role::Request)) {
                 held.push((Way::Pointer(call.arguments[touch.argument]), touch));
@@ -121,19 +120,10 @@ impl<'a> Flow<'a> {
 
     /// Whether an instruction, or a function that it runs, may commit a datatype.
     pub fn may_commit_datatype(&self, id: InstructionId) -> bool {
-        let find = || {
-            let commits =
-                |&(_, it): &(_, &Function)| mpi::lookup(&it.name).is_some_and(|it| it.name == "MPI_Type_commit");
-            let mut functions: Vec<FunctionId> = self.program.functions.iter().filter(commits).map(|it| it.0).collect();
-            let mut calls = FxHashSet::default();
-            while let Some(function) = functions.pop() {
-                let blocks = self.callers(function).iter().filter(|&&it| calls.insert(it));
-                functions
-                    .extend(blocks.filter_map(|&it| self.parents().block(it)).map(|it| self.parents().function(it)));
-            }
-            calls
-        };
-        self.known.commits.get_or_init(find).contains(&id)
+        let commits =
+            |function| matches!(Callee::of(self.program, function), Callee::Mpi(known) if known.is(Trait::Commits));
+        let committers = self.known.committers.get_or_init(|| self.call_graph().leading_to(commits));
+        self.callees(id).iter().any(|callee| committers.contains(callee))
     }
 
     fn handlers(&self) -> &Handlers {
@@ -147,7 +137,9 @@ impl<'a> Flow<'a> {
             let may_jump = self.library_calls().iter().any(jumps);
             let jumping = handlers().find(|&it| may_jump && self.function_effects(it).actions.any(Actions::EXIT));
             let mut seen_on_error = Footprint::default();
-            for handler in handlers().filter(|&it| self.habits().handles_errors && !self.function_fails(it)) {
+            for handler in handlers()
+                .filter(|&it| self.habits().handles_errors && self.ending_of_function(it) != Some(Ending::Failure))
+            {
                 seen_on_error.union_with(&self.function_effects(handler).reads);
             }
             Handlers { jumping, seen_on_error }
@@ -179,13 +171,13 @@ impl<'a> Flow<'a> {
 
     fn find_background_memory(&self) -> Footprint {
         let (pointers, mut ways) = (self.pointers(), Vec::new());
-        if self.mpi_calls().any(|(known, _)| known.kind == Kind::Window) {
+        if self.calls_any(|known| known.kind == Kind::Window) {
             ways.push(Way::Pool(pointers.pools.kept));
         }
         if self.library_calls().iter().any(|&(_, function)| mpi::is_unlisted(&self.program[function].name)) {
             ways.push(Way::Pool(pointers.pools.escaped));
         }
-        if self.calls_any(&["MPI_Request_free"]) {
+        if self.calls_any(|known| known.kind == Kind::Request && known.is(Trait::Frees)) {
             ways.extend(self.held_by_requests(mpi::Call::makes_request).into_iter().map(|(way, _)| way));
         }
         let mut memory = Footprint::default();

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use petgraph::graphmap::DiGraphMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
@@ -218,44 +217,6 @@ impl Flow<'_> {
             && self.targets(call.callee).0.first().is_none_or(|&first| first == 0)
     }
 
-    /// Whether running a region always ends the program with an error.
-    pub fn fails(&self, region: RegionId) -> bool {
-        let program = self.program;
-        let leaves = |region| {
-            program.regions_in(region).any(|inner| {
-                matches!(
-                    program[inner].kind,
-                    RegionKind::Goto(_) | RegionKind::Break | RegionKind::Continue | RegionKind::Return(_)
-                )
-            })
-        };
-        match &program[region].kind {
-            RegionKind::Block(instructions) => instructions.iter().filter_map(|&id| program[id].call()).any(|call| {
-                program.direct_callee(call).is_some_and(|function| {
-                    library::actions(program, function, call) == Actions::FAIL || self.function_fails(function)
-                })
-            }),
-            RegionKind::Sequence(children) => children
-                .iter()
-                .position(|&child| self.fails(child))
-                .is_some_and(|end| !children[..end].iter().any(|&child| leaves(child))),
-            RegionKind::If { then, otherwise: Some(otherwise), .. } => self.fails(*then) && self.fails(*otherwise),
-            RegionKind::Loop(Loop { body, body_first: true, .. }) => self.fails(*body),
-            _ => false,
-        }
-    }
-
-    pub(super) fn function_fails(&self, function: FunctionId) -> bool {
-        if let Some(&known) = self.known.failing.borrow().get(&function) {
-            return known;
-        }
-        self.known.failing.borrow_mut().insert(function, false);
-        let fails =
-            matches!(Callee::of(self.program, function), Callee::Defined(definition) if self.fails(definition.root));
-        self.known.failing.borrow_mut().insert(function, fails);
-        fails
-    }
-
     fn gather_instruction(&self, id: InstructionId, is_failing: bool, gathered: &mut Gathered) {
         let actions = self.direct_effects(id, &mut |used| {
             gathered.uses.insert(used);
@@ -328,19 +289,13 @@ impl Flow<'_> {
     /// Callees come first, and functions that call each other share one summary.
     fn summaries(&self) -> &FxHashMap<FunctionId, Rc<Effects>> {
         self.known.summaries.get_or_init(|| {
-            let mut graph = DiGraphMap::<FunctionId, ()>::new();
-            for (function, definition) in self.reachable_definitions() {
-                graph.add_node(function);
-                let callees = self.program.calls_in(definition.root).flat_map(|(call, _)| self.callees(call));
-                graph.extend(callees.filter(|&&callee| self.is_reachable(callee)).map(|&callee| (function, callee)));
-            }
-            let mut summaries = FxHashMap::default();
-            for cycle in petgraph::algo::kosaraju_scc(&graph) {
+            let (graph, mut summaries) = (self.call_graph(), FxHashMap::default());
+            for cycle in graph.cycles().iter().filter(|cycle| self.is_reachable(cycle[0])) {
                 let mut gathered = Gathered::default();
                 for definition in cycle.iter().filter_map(|&function| self.program[function].definition()) {
                     self.gather(definition.root, false, false, &mut gathered);
                 }
-                let is_recursive = cycle.len() > 1 || graph.contains_edge(cycle[0], cycle[0]);
+                let is_recursive = graph.is_recursive(cycle[0]);
                 let mut effects = self.finish(&gathered, &summaries);
                 effects.actions = effects.actions | Actions::LOOP.when(is_recursive);
                 let outlives_call = |object| match self.automatic_variable(object) {

@@ -210,14 +210,15 @@ impl Flow<'_> {
         waits_for_all && argument(Role::Communicator).is_some_and(|it| self.holds_all_ranks(it))
     }
 
-    fn holds_all_ranks(&self, communicator: ExprId) -> bool {
+    /// Whether a communicator is always `MPI_COMM_WORLD` or a duplicate of it.
+    pub(super) fn holds_all_ranks(&self, communicator: ExprId) -> bool {
         let (program, handles) = (self.program, mpi::handles());
         let is = |expr, handle: i64| self.constant(expr) == Some(handle.into());
         let holds_all = |origin| match origin {
             Origin::Zero => true,
             Origin::Computed(expr) => is(expr, handles.comm_world) || is(expr, handles.comm_null),
             Origin::Call(id) => program[id].call().is_some_and(|call| match mpi_callee(program, call) {
-                Some(known) if known.name == "MPI_Comm_dup" => {
+                Some(known) if known.is(mpi::Trait::Duplicates) => {
                     call.arguments.first().is_some_and(|&it| is(it, handles.comm_world))
                 }
                 known => known.is_some_and(|it| it.kind == Kind::FreeCommunicator),

@@ -14,7 +14,7 @@ use super::library::{Callee, constant, literal, mpi_callee};
 use super::order::Witness;
 use super::pointers::Object;
 use crate::ir::*;
-use crate::mpi::{self, FileRole, LibcEffects};
+use crate::mpi::{self, Answer, FileRole, LibcEffects};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct FileUse {
@@ -156,8 +156,8 @@ impl Flow<'_> {
 
     fn rank_where(&self, condition: ExprId, holds: bool) -> Option<i128> {
         let equal = |value, other| match self.constant(other)? {
-            rank if self.is_world_query(value, "MPI_Comm_rank") => Some(rank),
-            1 if self.is_world_query(value, "MPI_Comm_size") => Some(0),
+            rank if self.is_world_query(value, Answer::Rank) => Some(rank),
+            1 if self.is_world_query(value, Answer::Size) => Some(0),
             _ => None,
         };
         match (&self.program[condition].kind, holds) {
@@ -170,7 +170,7 @@ impl Flow<'_> {
             | (&ExprKind::Binary(BinaryOp::NotEqual, left, right), false) => {
                 equal(left, right).or_else(|| equal(right, left))
             }
-            (_, false) => self.is_world_query(condition, "MPI_Comm_rank").then_some(0),
+            (_, false) => self.is_world_query(condition, Answer::Rank).then_some(0),
             _ => None,
         }
     }

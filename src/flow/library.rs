@@ -1,11 +1,12 @@
 //! What a call without source does, in one vocabulary for the tables of MPI and of the C library.
 
 use super::Actions;
+use super::exits::{Ending, exit_status, library_ending};
 use super::footprint::Part;
 use crate::ir::{
     Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceId, PlaceKind, Program, Storage, Type, TypeId,
 };
-use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, LibcResult, Role, Trait};
+use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, Role, Trait};
 
 #[derive(Clone, Copy)]
 pub enum Callee<'a> {
@@ -41,6 +42,19 @@ impl<'a> Callee<'a> {
             return true;
         };
         known.pointers().all(|it| parameters.get(it).is_some_and(|&it| matches!(program.types[it], Type::Pointer(_))))
+    }
+}
+
+/// Whether the program itself declares the function, and neither its files nor the tables say what it does.
+pub fn is_left_out(program: &Program, function: FunctionId) -> bool {
+    matches!((&program[function].body, Callee::of(program, function)), (Body::External, Callee::Missing))
+}
+
+/// The function of the C library that a call names.
+pub fn libc_callee(program: &Program, call: &Call) -> Option<&'static LibcEffects> {
+    match Callee::of(program, program.direct_callee(call)?) {
+        Callee::Libc(known) => Some(known),
+        _ => None,
     }
 }
 
@@ -112,7 +126,7 @@ pub(super) fn registers_callback(program: &Program, known: &mpi::Call, call: &Ca
 fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize) -> Option<Touch> {
     let parameter = known.parameters.get(argument)?;
     let (reads, writes) = match parameter.access {
-        Access::Value if known.name == "MPI_Free_mem" => (false, true),
+        Access::Value if known.is(Trait::Frees) => (false, true),
         Access::Value | Access::Callback => return None,
         Access::Read => (true, false),
         Access::Write => (false, true),
@@ -218,13 +232,8 @@ pub(super) fn actions(program: &Program, function: FunctionId, call: &Call) -> A
         Callee::Unlisted | Callee::Missing => Actions::UNKNOWN,
         Callee::Mpi(known) => mpi_actions(known),
         Callee::Libc(known) if known.jumps => Actions::EXIT,
-        Callee::Libc(known) if known.result == LibcResult::Never => {
-            let status = call.arguments.first().and_then(|&status| constant(program, status));
-            if known.takes_status && status.is_none_or(|status| status % 256 == 0) {
-                Actions::EXIT
-            } else {
-                Actions::FAIL
-            }
+        Callee::Libc(_) if let Some(ending) = library_ending(program, function, exit_status(program, call)) => {
+            if ending == Ending::Exit { Actions::EXIT } else { Actions::FAIL }
         }
         Callee::Libc(known) => {
             Actions::IO.when(known.input || known.output)

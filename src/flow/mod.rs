@@ -7,38 +7,55 @@
 //! - Only code that can run is analysed: the rest has no targets and no callees. See [`Flow::is_reachable`].
 
 mod background;
+mod call_graph;
+mod counters;
 mod effects;
 mod epochs;
 mod errno;
+mod exits;
 mod files;
 mod floating;
 mod footprint;
+mod jumps;
 mod library;
+mod liveness;
 mod order;
 mod origins;
 mod owners;
 mod paths;
 mod pointers;
+mod profiles;
 mod puns;
+mod requests;
+mod roles;
 mod routes;
 pub mod sections;
 mod solver;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod uniform;
+mod variables;
+mod writes;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use call_graph::{CallGraph, functions_passed_around, likely_callees};
+pub use counters::CountedLoop;
 pub use effects::{Actions, Effects};
+pub use exits::{Ending, exit_status, library_ending};
 pub use footprint::{Footprint, Objects, Occurrences, Part};
-pub use library::{Callee, mpi_callee};
+pub use jumps::IrregularJumps;
+pub use library::{Callee, is_left_out, libc_callee, mpi_callee};
 pub use order::News;
 pub use origins::Origin;
 pub use paths::{Paths, Point};
 pub use threads::{has_directive, starts_threads};
+pub use uniform::Sameness;
+pub use writes::Writes;
 
 use crate::ir::*;
 use crate::mpi;
@@ -70,15 +87,25 @@ struct Known {
     news: RefCell<FxHashMap<InstructionId, News>>,
     handlers: OnceCell<background::Handlers>,
     clauses: RefCell<FxHashMap<RegionId, Vec<VariableId>>>,
-    has_thread_locals: OnceCell<bool>,
-    commits: OnceCell<FxHashSet<InstructionId>>,
+    committers: OnceCell<FxHashSet<FunctionId>>,
+    call_graph: OnceCell<CallGraph>,
+    profiles: OnceCell<profiles::FunctionProfiles>,
+    roles: OnceCell<FxHashMap<VariableId, mpi::Answer>>,
+    jumps: RefCell<FxHashMap<FunctionId, Rc<IrregularJumps>>>,
+    exits: exits::KnownExits,
+    requests: requests::KnownRequests,
+    variables: variables::KnownVariables,
+    writes: writes::KnownWrites,
+    uniform: uniform::ProvedClaims,
+    /// No path from the point reads the value that the variable has there.
+    dead: RefCell<FxHashSet<(VariableId, Point)>>,
     habits: OnceCell<background::Habits>,
     background: OnceCell<Footprint>,
     callbacks: OnceCell<Rc<Effects>>,
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
-    variables: RefCell<FxHashMap<VariableId, Objects>>,
+    variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
-    failing: RefCell<FxHashMap<FunctionId, bool>>,
+
     owners: RefCell<FxHashMap<(Objects, Part), bool>>,
     /// By expression, and by how deep the search may go.
     constants: RefCell<FxHashMap<(ExprId, u32), Option<i128>>>,
@@ -147,7 +174,7 @@ impl<'a> Flow<'a> {
         let pointers = self.pointers();
         let own = || vec![pointers.objects.len() as ObjectId + variable.into_raw().into_u32()];
         let objects = || Objects::from_unsorted(pointers.variables.get(&variable).cloned().unwrap_or_else(own));
-        self.known.variables.borrow_mut().entry(variable).or_insert_with(objects).clone()
+        self.known.variable_objects.borrow_mut().entry(variable).or_insert_with(objects).clone()
     }
 
     fn variable_of(&self, object: ObjectId) -> Option<VariableId> {
@@ -184,12 +211,14 @@ impl<'a> Flow<'a> {
         let Some(&Object::Heap(call, _)) = self.pointers().objects.get_index(object as usize) else { return false };
         self.callees(call)
             .iter()
-            .all(|&callee| ["malloc", "calloc", "aligned_alloc"].contains(&&*self.program[callee].name))
+            .all(|&callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.allocates()))
     }
 
     /// The blocks that a call of `alloca` gives, which last until its function returns.
     fn stack_blocks(&self, id: InstructionId) -> Option<Objects> {
-        self.callees(id).iter().find(|&&callee| mpi::libc_name(&self.program[callee].name) == "alloca")?;
+        self.callees(id)
+            .iter()
+            .find(|&&callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.uses_stack))?;
         let numbered = (0..).zip(&self.pointers().objects);
         let own = numbered.filter(|(_, object)| matches!(object, Object::Heap(call, _) if *call == id));
         Some(Objects::from_unsorted(own.map(|(number, _)| number).collect()))
@@ -245,10 +274,17 @@ impl<'a> Flow<'a> {
         })
     }
 
-    /// Whether an MPI function with one of these names can be called, from the files at hand.
-    pub fn calls_any(&self, names: &[&str]) -> bool {
-        let is_named = |function: &Function| mpi::lookup(&function.name).is_some_and(|it| names.contains(&&*it.name));
-        self.program.functions.iter().any(|(id, function)| is_named(function) && !self.callers(id).is_empty())
+    /// The calls that can run, each with an MPI function that it may go to.
+    fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'static mpi::Call, &'a Call)> + '_ {
+        self.library_calls().iter().filter_map(|&(id, function)| match Callee::of(self.program, function) {
+            Callee::Mpi(known) => Some((id, known, self.program[id].call()?)),
+            _ => None,
+        })
+    }
+
+    /// Whether the files at hand can call an MPI function that is meant.
+    pub fn calls_any(&self, is_meant: impl Fn(&mpi::Call) -> bool) -> bool {
+        self.mpi_calls().any(|(_, known, _)| is_meant(known))
     }
 
     /// Whether all of the program's own code is at hand.

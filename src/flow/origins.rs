@@ -8,6 +8,7 @@ use super::effects::{Use, way_to};
 use super::footprint::{Footprint, ObjectId, Objects, Part};
 use super::library::{self, Callee, mpi_callee};
 use crate::ir::*;
+use crate::mpi::Answer;
 
 /// A search that meets more expressions than this gives up.
 const SEARCH_LIMIT: usize = 200;
@@ -147,7 +148,7 @@ impl Flow<'_> {
                             regions.filter(|it| matches!(it.kind, RegionKind::Return(_))).filter_map(Region::expr),
                         );
                     }
-                    Callee::Libc(known) if known.argument(0) == crate::mpi::LibcArgument::Freed && !known.copies => {}
+                    Callee::Libc(known) if known.frees() => {}
                     _ => origins.push(Origin::Call(writer)),
                 },
                 _ => return None,
@@ -219,14 +220,14 @@ impl Flow<'_> {
         values.all(|other| other == Some(first)).then_some(first)
     }
 
-    /// Whether the value is always what the MPI query `name` gave for `MPI_COMM_WORLD`. A zero that precedes the query
+    /// Whether the value is always what a query gave for `MPI_COMM_WORLD`. A zero that precedes the query
     /// is overlooked: no program uses its rank before asking for it.
-    pub(super) fn is_world_query(&self, expr: ExprId, name: &str) -> bool {
+    pub(super) fn is_world_query(&self, expr: ExprId, answer: Answer) -> bool {
         let program = self.program;
         let is_query = |origin: &Origin| {
             let Origin::Call(id) = *origin else { return false };
             program[id].call().is_some_and(|call| {
-                mpi_callee(program, call).is_some_and(|known| known.name == name)
+                mpi_callee(program, call).is_some_and(|known| known.answer() == Some(answer))
                     && call.arguments.first().and_then(|&it| self.constant(it))
                         == Some(crate::mpi::handles().comm_world.into())
             })

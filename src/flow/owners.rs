@@ -2,9 +2,9 @@
 
 use super::Flow;
 use super::footprint::{Footprint, Objects, Part};
-use super::library::{Callee, constant, is_pointer};
+use super::library::{Callee, constant, is_pointer, libc_callee};
 use crate::ir::*;
-use crate::mpi::{LibcArgument, LibcResult};
+use crate::mpi::LibcEffects;
 
 /// A pointer that may lead into more objects than this is not taken for a table.
 const MOST_TABLES: usize = 32;
@@ -20,15 +20,11 @@ impl Flow<'_> {
             Some(variable) => matches!(program[variable].storage, Storage::Automatic(_) | Storage::Static { .. }),
             None => self.is_blank_heap(object),
         };
-        let is_idle = |&writer: &InstructionId| {
-            match &program[writer].kind {
+        let is_idle = |&writer: &InstructionId| match &program[writer].kind {
             InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
             InstructionKind::Assign { value, .. } => is_null(program, *value),
-            InstructionKind::Call(call) => program.direct_callee(call).is_some_and(|callee| {
-                matches!(Callee::of(program, callee), Callee::Libc(known) if known.argument(0) == LibcArgument::Freed && !known.copies)
-            }),
+            InstructionKind::Call(call) => libc_callee(program, call).is_some_and(LibcEffects::frees),
             _ => false,
-        }
         };
         let is_known = objects.0.len() <= MOST_TABLES && objects.0.iter().all(starts_blank);
         (is_known && !self.has_parameter(objects))
@@ -85,7 +81,7 @@ impl Flow<'_> {
 
     fn allocates(&self, function: FunctionId, depth: u32) -> bool {
         match Callee::of(self.program, function) {
-            Callee::Libc(known) => known.result == LibcResult::New && known.argument(0) == LibcArgument::Value,
+            Callee::Libc(known) => known.allocates(),
             Callee::Defined(definition) => {
                 returned(self.program, definition).all(|value| self.is_new_block(value, true, depth))
             }

@@ -1,13 +1,13 @@
 //! Walks over the control flow: which writes reach a point, whether memory is read later, what runs before and after.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::routes::{Routes, Watch};
-use super::{Effects, Flow, Footprint, Objects, Part, has_directive, mpi_callee};
+use super::{Effects, Flow, Footprint, Objects, has_directive, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
 
@@ -27,9 +27,6 @@ pub(super) struct Walked {
     routes: RefCell<FxHashMap<FunctionId, Rc<Routes>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
     earlier: RefCell<FxHashMap<InstructionId, Reach>>,
-    /// No path from the point reads the value that the variable has there.
-    dead: RefCell<FxHashSet<(VariableId, Point)>>,
-    variable_places: OnceCell<FxHashMap<VariableId, PlaceId>>,
 }
 
 /// Parts of the functions on the way from `main` to some point, and the whole of those that they call.
@@ -113,15 +110,13 @@ impl<'a> Paths<'a> {
     }
 
     pub fn place_of(&self, variable: VariableId) -> Option<PlaceId> {
-        let named = |(id, place): (PlaceId, &Place)| match place.kind {
-            PlaceKind::Variable(variable) => Some((variable, id)),
-            _ => None,
-        };
-        self.walked
-            .variable_places
-            .get_or_init(|| self.program.places.iter().filter_map(named).collect())
-            .get(&variable)
-            .copied()
+        self.flow.mentions(variable).last().copied()
+    }
+
+    /// The function of a parameter, and its position.
+    pub fn as_parameter(&self, variable: VariableId) -> Option<(FunctionId, usize)> {
+        let Storage::Automatic(function) = self.program[variable].storage else { return None };
+        Some((function, self.program[function].definition()?.parameters.iter().position(|&it| it == variable)?))
     }
 
     pub fn as_variable(&self, place: PlaceId) -> Option<VariableId> {
@@ -146,10 +141,7 @@ impl<'a> Paths<'a> {
     }
 
     pub fn may_write(&self, id: InstructionId, place: PlaceId) -> bool {
-        let is_private = |&variable: &VariableId| {
-            matches!(self.program[variable], Variable { storage: Storage::Automatic(_), address_taken: false, .. })
-        };
-        match self.as_variable(place).filter(is_private) {
+        match self.as_variable(place).filter(|&variable| self.flow.is_private(variable)) {
             Some(variable) => self.assigns(id, variable),
             None => self.effects(id).writes.overlaps(&self.flow.objects(place)),
         }
@@ -210,7 +202,7 @@ impl<'a> Paths<'a> {
     }
 
     /// As [`Routes::walk`], and on into the callers unless `stays_in` names the function.
-    fn walk_outwards(
+    pub(super) fn walk_outwards(
         &self,
         start: Point,
         direction: Direction,
@@ -233,7 +225,7 @@ impl<'a> Paths<'a> {
     fn writes_of(&self, places: &[PlaceId]) -> Watch {
         let mut memory = Footprint::default();
         places.iter().for_each(|&place| memory.union_with(&self.flow.objects(place)));
-        Watch { reads: Objects::default(), writes: memory.objects() }
+        Watch { reads: Objects::default(), writes: memory.objects(), end: None }
     }
 
     /// `place` is a variable or a part of one. `None` if there are more than `most` writes.
@@ -281,102 +273,6 @@ impl<'a> Paths<'a> {
         are_kept
     }
 
-    /// A later read of `memory`, which is `variable` or a part of it if that is given.
-    pub fn read_after(
-        &self,
-        start: Point,
-        memory: &Footprint,
-        variable: Option<VariableId>,
-        is_ignored: &dyn Fn(RegionId) -> bool,
-    ) -> Option<Span> {
-        self.flow.is_ever_read(memory).then(|| self.seek_read(start, memory, variable, is_ignored, &mut |_| true))?
-    }
-
-    /// Whether the value that a variable has after `start` may be read.
-    pub fn is_live(&self, variable: VariableId, place: PlaceId, start: Point) -> bool {
-        let mut passed = Vec::new();
-        let read = self.seek_read(start, &self.flow.objects(place), Some(variable), &|_| false, &mut |point| {
-            passed.extend((point != CfgNode::Exit).then_some((variable, point)));
-            !self.walked.dead.borrow().contains(&(variable, point))
-        });
-        if read.is_none() {
-            self.walked.dead.borrow_mut().extend(passed);
-        }
-        read.is_some()
-    }
-
-    /// As [`Paths::read_after`], on the paths through the points that it `enters`.
-    fn seek_read(
-        &self,
-        start: Point,
-        memory: &Footprint,
-        variable: Option<VariableId>,
-        is_ignored: &dyn Fn(RegionId) -> bool,
-        enters: &mut dyn FnMut(Point) -> bool,
-    ) -> Option<Span> {
-        let owner = variable.and_then(|variable| match self.program[variable].storage {
-            Storage::Automatic(function) => Some(function),
-            _ => None,
-        });
-        let writes = variable.map(|variable| self.flow.variable_objects(variable)).unwrap_or_default();
-        let (watch, mut read) = (Watch { reads: memory.objects(), writes }, None);
-        self.walk_outwards(start, Direction::Outgoing, Some(&watch), owner, &mut |point| {
-            if read.is_some() || !enters(point) {
-                return false;
-            }
-            let Some(region) = self.region_of(point).filter(|&region| !is_ignored(region)) else { return true };
-            if let CfgNode::Instruction(id) = point {
-                read = self.read_by(id, memory, is_ignored);
-                return read.is_none() && !variable.is_some_and(|variable| self.sets(id, variable));
-            }
-            let evaluates =
-                matches!(point, CfgNode::Decide(_)) || matches!(self.program[region].kind, RegionKind::Return(_));
-            let reads = |&expr: &ExprId| self.program.loads(expr).any(|it| self.flow.objects(it).overlaps(memory));
-            read = self.program[region].expr().filter(|_| evaluates).filter(reads).map(|it| self.program[it].span);
-            read = read.or_else(|| self.read_by_clause(region, memory).filter(|_| point == CfgNode::Enter(region)));
-            read.is_none()
-        });
-        read
-    }
-
-    fn read_by_clause(&self, region: RegionId, memory: &Footprint) -> Option<Span> {
-        let mut variables = self.flow.read_by_clauses(region).into_iter();
-        variables
-            .any(|it| memory.touches(&self.flow.variable_objects(it), Part::Any))
-            .then(|| self.program[region].span)
-    }
-
-    /// Where an instruction, or code that it calls and that is not ignored, may read this memory.
-    fn read_by(&self, id: InstructionId, memory: &Footprint, is_ignored: &dyn Fn(RegionId) -> bool) -> Option<Span> {
-        let (program, flow) = (self.program, self.flow);
-        let loads = |node: Node| program.loads(node).any(|place| flow.objects(place).overlaps(memory));
-        let (mut pending, mut entered) = (vec![id], FxHashSet::default());
-        while let Some(id) = pending.pop() {
-            if !self.effects(id).reads.overlaps(memory) {
-                continue;
-            }
-            let callee = program[id].call().and_then(|call| program.direct_callee(call));
-            let definition = callee.filter(|&it| flow.is_reachable(it)).and_then(|it| program[it].definition());
-            let Some(definition) = definition.filter(|_| !program[id].inputs().into_iter().any(|it| loads(it.into())))
-            else {
-                return Some(program[id].span);
-            };
-            if !entered.insert(definition.root) {
-                continue;
-            }
-            for region in program.regions_in(definition.root).filter(|&region| !is_ignored(region)) {
-                if let Some(condition) = program[region].expr().filter(|&it| loads(it.into())) {
-                    return Some(program[condition].span);
-                }
-                if let Some(clause) = self.read_by_clause(region, memory) {
-                    return Some(clause);
-                }
-                pending.extend(program[region].instructions());
-            }
-        }
-        None
-    }
-
     /// What may run before a point, or after it, callbacks included.
     pub fn reach(&self, start: Point, direction: Direction) -> Reach {
         let is_callback = |&it: &FunctionId| self.flow.all_callers(it).is_none() && Some(it) != self.program.main;
@@ -388,12 +284,7 @@ impl<'a> Paths<'a> {
             }
             true
         });
-        while let Some(function) = called.pop() {
-            let definition = self.program[function].definition().filter(|_| reach.functions.insert(function));
-            let calls = definition.into_iter().flat_map(|it| self.program.calls_in(it.root));
-            called.extend(calls.flat_map(|(id, _)| self.flow.callees(id)));
-        }
-        reach
+        Reach { functions: self.flow.call_graph().reached_from(called), ..reach }
     }
 
     /// Whether the point may be passed before the instruction runs.

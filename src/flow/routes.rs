@@ -17,6 +17,8 @@ use crate::ir::*;
 pub struct Watch {
     pub reads: Objects,
     pub writes: Objects,
+    /// A region that a walk forwards must not leap over, whatever it holds.
+    pub end: Option<RegionId>,
 }
 
 /// Children of one region, each with one of its [`Paths::escapes`].
@@ -114,7 +116,12 @@ impl Routes {
         let always = if is_forwards { &stops.forwards } else { &stops.backwards };
         let lists = stops.reads.of(&watch.reads).chain(stops.writes.of(&watch.writes)).chain([&always[..]]);
         Some(if is_forwards {
-            let next = lists.filter_map(|list| list.get(list.partition_point(|&it| it < seat))).min();
+            let around_end = watch.end.into_iter().flat_map(|end| paths.flow.parents().ancestors(end));
+            let end = around_end.filter_map(|it| self.seats.get(&it)).find(|it| it.0 == parent && it.1 >= seat);
+            let next = lists
+                .filter_map(|list| list.get(list.partition_point(|&it| it < seat)))
+                .chain(end.map(|it| &it.1))
+                .min();
             next.map_or(CfgNode::Leave(parent), |&stop| CfgNode::Enter(sequence.children[stop]))
         } else {
             let last = lists.filter_map(|list| list[..list.partition_point(|&it| it <= seat)].last()).max();

@@ -110,9 +110,4 @@ impl Flow<'_> {
             regions.find(|&it| self.region_effects(it).actions.any(messages)).map(|it| program[it].span)
         })
     }
-
-    /// Whether some static variable has a value of its own in each thread.
-    pub(super) fn has_thread_locals(&self) -> bool {
-        *self.known.has_thread_locals.get_or_init(|| !self.program.thread_locals().is_empty())
-    }
 }

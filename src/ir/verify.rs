@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::*;
+use crate::algebra::IntegerType;
 
 /// Each broken invariant, with its source line.
 pub fn verify(program: &Program) -> Vec<String> {
@@ -57,9 +58,7 @@ fn is_in_range(value: i128, ty: &Type) -> bool {
     match *ty {
         Type::Bool => (0..=1).contains(&value),
         Type::Pointer(_) => u64::try_from(value).is_ok(),
-        Type::Int { bytes: 16, signed } => signed || value >= 0,
-        Type::Int { bytes, signed: true } => (-(1 << (8 * bytes - 1))..1 << (8 * bytes - 1)).contains(&value),
-        Type::Int { bytes, signed: false } => (0..1 << (8 * bytes)).contains(&value),
+        Type::Int { bytes, signed } => IntegerType { bytes, signed }.range().contains(value),
         _ => false,
     }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::{Completion, Kind, Trait, Vendor};
+use super::{Answer, Completion, Constructor, Kind, Trait, Vendor};
 
 /// The hint that frees a communicator's messages from keeping their order.
 pub const OVERTAKING_HINT: &[u8] = b"mpi_assert_allow_overtaking";
@@ -99,6 +99,51 @@ impl Call {
 
     pub fn is(&self, wanted: Trait) -> bool {
         self.traits.contains(&wanted)
+    }
+
+    pub fn answer(&self) -> Option<Answer> {
+        self.traits.iter().find_map(|it| if let Trait::Answers(answer) = *it { Some(answer) } else { None })
+    }
+
+    pub fn constructor(&self) -> Option<Constructor> {
+        self.traits.iter().find_map(|it| if let Trait::Builds(constructor) = *it { Some(constructor) } else { None })
+    }
+
+    /// The call that starts what this blocking one does. It takes the same arguments but for any status, which goes to
+    /// the wait, and then a request.
+    pub fn nonblocking_twin(&self) -> Option<&'static Call> {
+        use Completion::{Blocking, Immediate};
+        let kind = match self.kind {
+            Kind::Send(mode, Blocking) => Kind::Send(mode, Immediate),
+            Kind::Receive(Blocking) => Kind::Receive(Immediate),
+            Kind::MatchedReceive(Blocking) => Kind::MatchedReceive(Immediate),
+            Kind::Sendrecv { replace, completion: Blocking } => Kind::Sendrecv { replace, completion: Immediate },
+            Kind::Collective(op, form, Blocking) => Kind::Collective(op, form, Immediate),
+            Kind::Neighbour(op, form, Blocking) => Kind::Neighbour(op, form, Immediate),
+            _ => return None,
+        };
+        let types = |call: &Call| -> Vec<&str> {
+            call.parameters
+                .iter()
+                .map(|it| it.item)
+                .filter(|item| !matches!(*item, "MPI_Status" | "MPI_Request"))
+                .collect()
+        };
+        CALLS.values().find(|twin| twin.kind == kind && types(twin) == types(self))
+    }
+
+    /// Whether it goes on writing the program's memory after it has returned, until a later call completes it.
+    pub fn writes_later(&self) -> bool {
+        match self.kind {
+            Kind::Send(..) => false,
+            Kind::OneSided(..) => true,
+            Kind::NewCommunicator => self.makes_request(),
+            Kind::File => {
+                let is_split = self.parameters.iter().any(|it| it.access == Access::Kept);
+                !self.is(Trait::Alters) && (self.makes_request() || is_split)
+            }
+            _ => self.position(Role::Request).is_some() && self.position(Role::ReceiveBuffer).is_some(),
+        }
     }
 
     /// Whether it gives a request. Until that completes, all other memory that the call is handed stays in use.

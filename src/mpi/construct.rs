@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::datatype::{Block, Padding};
-use super::{Call, Datatype, Vendor};
+use super::{Call, Constructor, Datatype, Vendor};
 
 /// The arguments of one call, by position.
 pub trait Operands {
@@ -39,7 +39,7 @@ impl Datatype {
                 }
             }
         }
-        Ok(arguments.construct(call.name.trim_start_matches("MPI_Type_").trim_start_matches("create_")))
+        Ok(call.constructor().and_then(|constructor| arguments.construct(constructor)))
     }
 }
 
@@ -63,23 +63,20 @@ impl Arguments {
         self.integer(name)?.try_into().ok()
     }
 
-    fn construct(&self, constructor: &str) -> Option<Datatype> {
+    fn construct(&self, constructor: Constructor) -> Option<Datatype> {
         let padding = if self.vendor == Vendor::OpenMpi { Padding::EachBlock } else { Padding::Never };
-        if constructor == "struct" {
-            return self.structure(padding);
-        }
-        let old = self.types.first()?;
+        let old = self.types.first();
         let blocks = match constructor {
-            "dup" => return Some(Datatype::clone(old)),
-            "resized" => return Datatype::clone(old).resized(self.integer("lb")?, self.integer("extent")?),
-            "subarray" => return self.array(self.list("sizes")?, Arguments::subarray_blocks),
-            "darray" => return self.array(self.list("gsizes")?, Arguments::distributed_blocks),
-            "contiguous" => vec![Block::adjacent(0, self.count("count")?, old)],
-            "vector" => self.strided_blocks(old.extent())?,
-            "hvector" => self.strided_blocks(1)?,
-            "indexed" | "indexed_block" => self.listed_blocks(old.extent())?,
-            "hindexed" | "hindexed_block" => self.listed_blocks(1)?,
-            _ => return None,
+            Constructor::Struct => return self.structure(padding),
+            Constructor::Copy => return Some(Datatype::clone(old?)),
+            Constructor::Resized => return Datatype::clone(old?).resized(self.integer("lb")?, self.integer("extent")?),
+            Constructor::Subarray => return self.array(self.list("sizes")?, Arguments::subarray_blocks),
+            Constructor::DistributedArray => return self.array(self.list("gsizes")?, Arguments::distributed_blocks),
+            Constructor::Contiguous => vec![Block::adjacent(0, self.count("count")?, old?)],
+            Constructor::Vector => self.strided_blocks(old?.extent())?,
+            Constructor::HVector => self.strided_blocks(1)?,
+            Constructor::Indexed => self.listed_blocks(old?.extent())?,
+            Constructor::HIndexed => self.listed_blocks(1)?,
         };
         Datatype::of_blocks(blocks, padding)
     }

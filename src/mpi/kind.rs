@@ -120,6 +120,51 @@ pub enum Trait {
     Addresses,
     /// It changes a file.
     Alters,
+    /// It only reads the calling rank's communicators, so making it once more changes nothing.
+    Inspects,
+    Answers(Answer),
+    /// It stores a pointer to new memory.
+    Allocates,
+    /// It gives up memory or a handle. What it writes is no value that the program can use.
+    Frees,
+    /// It makes a datatype usable, and leaves the handle as it is.
+    Commits,
+    Cancels,
+    /// It sets the hint that its `key` names.
+    Hints,
+    /// Its new communicator has the members of the old one.
+    Duplicates,
+    /// It makes, finds or merges an intercommunicator.
+    Bridges,
+    Builds(Constructor),
+}
+
+/// What a query stores, where analyses compute with that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Of a communicator.
+    Rank,
+    Size,
+    TypeSize,
+    /// The two neighbours along an axis of a grid.
+    Shift,
+    CartRank,
+    Dimensions,
+}
+
+/// How a new datatype lays out the old. Those with `H` count in bytes, and not in extents of the old type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Constructor {
+    Copy,
+    Contiguous,
+    Resized,
+    Vector,
+    HVector,
+    Indexed,
+    HIndexed,
+    Struct,
+    Subarray,
+    DistributedArray,
 }
 
 impl Trait {
@@ -131,6 +176,30 @@ impl Trait {
             ("raises", Trait::Raises),
             ("addresses", Trait::Addresses),
             ("alters", Trait::Alters),
+            ("inspects", Trait::Inspects),
+            ("allocates", Trait::Allocates),
+            ("frees", Trait::Frees),
+            ("commits", Trait::Commits),
+            ("cancels", Trait::Cancels),
+            ("hints", Trait::Hints),
+            ("duplicates", Trait::Duplicates),
+            ("bridges", Trait::Bridges),
+            ("rank", Trait::Answers(Answer::Rank)),
+            ("size", Trait::Answers(Answer::Size)),
+            ("type-size", Trait::Answers(Answer::TypeSize)),
+            ("shift", Trait::Answers(Answer::Shift)),
+            ("cart-rank", Trait::Answers(Answer::CartRank)),
+            ("dimensions", Trait::Answers(Answer::Dimensions)),
+            ("copy", Trait::Builds(Constructor::Copy)),
+            ("contiguous", Trait::Builds(Constructor::Contiguous)),
+            ("resized", Trait::Builds(Constructor::Resized)),
+            ("vector", Trait::Builds(Constructor::Vector)),
+            ("hvector", Trait::Builds(Constructor::HVector)),
+            ("indexed", Trait::Builds(Constructor::Indexed)),
+            ("hindexed", Trait::Builds(Constructor::HIndexed)),
+            ("struct", Trait::Builds(Constructor::Struct)),
+            ("subarray", Trait::Builds(Constructor::Subarray)),
+            ("darray", Trait::Builds(Constructor::DistributedArray)),
         ];
         choose(word, &traits)
     }
@@ -173,6 +242,11 @@ impl Kind {
             ["file"] => Kind::File,
             _ => return None,
         })
+    }
+
+    /// Whether the call may send a message from one rank to another.
+    pub fn sends(self) -> bool {
+        matches!(self, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start)
     }
 
     /// Whether the call neither involves another rank nor touches a request.

@@ -42,6 +42,22 @@ pub struct LibcEffects {
     pub closes: bool,
     /// It writes what earlier calls have left in the stream's buffer.
     pub flushes: bool,
+    /// Its new memory lasts until the caller returns.
+    pub uses_stack: bool,
+    pub computes: Option<Computation>,
+}
+
+/// What a function does, where analyses compute with that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Computation {
+    /// It returns its first argument.
+    First,
+    /// It returns the absolute value of that.
+    Magnitude,
+    /// As `memcpy`.
+    Copy,
+    /// As `memset`.
+    Fill,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,6 +143,21 @@ impl LibcEffects {
         (0..fixed).filter(|&it| !matches!(self.arguments[it], LibcArgument::Value | LibcArgument::List { .. }))
     }
 
+    /// Whether it only returns new memory, which holds nothing yet.
+    pub fn allocates(&self) -> bool {
+        self.result == LibcResult::New && self.arguments.is_empty() && !self.output
+    }
+
+    /// Whether it returns new memory with the content of the block that it frees.
+    pub fn reallocates(&self) -> bool {
+        self.argument(0) == LibcArgument::Freed && self.copies
+    }
+
+    /// Whether it only gives up the memory in its first argument.
+    pub fn frees(&self) -> bool {
+        self.argument(0) == LibcArgument::Freed && !self.copies
+    }
+
     /// Whether, `errno` aside, it only computes a result from its arguments and from what they point to.
     pub fn is_pure(&self) -> bool {
         let only_reads = self.arguments.iter().all(|it| matches!(it, LibcArgument::Value | LibcArgument::Read(_)));
@@ -169,6 +200,11 @@ impl LibcEffects {
                 ("redirects", _) => parsed.redirects = true,
                 ("closes", _) => parsed.closes = true,
                 ("flushes", _) => parsed.flushes = true,
+                ("stack", _) => parsed.uses_stack = true,
+                ("computes", "first") => parsed.computes = Some(Computation::First),
+                ("computes", "magnitude") => parsed.computes = Some(Computation::Magnitude),
+                ("computes", "copy") => parsed.computes = Some(Computation::Copy),
+                ("computes", "fill") => parsed.computes = Some(Computation::Fill),
                 ("state", name) => parsed.state = Some(name),
                 _ => return None,
             }

@@ -27,9 +27,10 @@ pub use dims::dims_create;
 pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;
 pub use installed::Installed;
-pub use kind::{CollectiveOp, Completion, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
+pub use kind::{Answer, CollectiveOp, Completion, Constructor, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
 pub use libc::{
-    FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie, stores_count,
+    Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie,
+    stores_count,
 };
 pub use reductions::exact_reduction;
 

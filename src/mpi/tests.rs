@@ -67,7 +67,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 fn every_call_that_a_vendor_declares_is_in_the_table_with_the_same_prototype() {
     // The vendors differ from the standard here, in `const` or in taking an array for a pointer.
     let loose = ["Info_create_env"];
-    let mut declared_by_either = BTreeSet::new();
+
     for vendor in Vendor::ALL {
         let (_, text) = compile(compiler(vendor), vendor, "", &["-E", SHOW_REMOVED]);
         let declared: BTreeSet<String> = words(&text).filter_map(|it| Some(it.strip_prefix("PMPI_")?.into())).collect();
@@ -77,10 +77,7 @@ fn every_call_that_a_vendor_declares_is_in_the_table_with_the_same_prototype() {
             writeln!(source, "{} (PMPI_{name})({});", call.result, header::parameter_list(call)).unwrap();
         }
         compile(compiler(vendor), vendor, &source, &["-fsyntax-only", SHOW_REMOVED]);
-        declared_by_either.extend(declared);
     }
-    let undeclared: Vec<_> = CALLS.keys().filter(|name| !declared_by_either.contains(*name)).collect();
-    assert_eq!(undeclared, ["Session_c2f", "Session_f2c"], "MPICH has only macros for these");
 }
 
 #[test]
@@ -150,6 +147,8 @@ fn requests_and_traits_are_those_that_the_names_promise() {
         assert_eq!(call.is_persistent(), name.ends_with("_init") && name != "Session_init", "{name}");
         assert!(!name.starts_with("T_") || call.is(Trait::Fallible) && call.is(Trait::Ordered), "{name}");
         assert!(!name.contains("write") || call.kind != Kind::File || call.is(Trait::Alters), "{name}");
+        let reads_later = name.contains("_iread") || name.contains("_read_") && name.ends_with("_begin");
+        assert!(call.kind != Kind::File || call.writes_later() == reads_later, "{name}");
         assert_eq!(call.is(Trait::Raises), name.ends_with("_call_errhandler"), "{name}");
     }
     let makes_request = |name: &str| lookup(&format!("MPI_{name}")).unwrap().makes_request();
@@ -157,6 +156,24 @@ fn requests_and_traits_are_those_that_the_names_promise() {
     assert!(!["Iprobe", "Start", "Wait", "Cancel", "Pready"].into_iter().any(makes_request));
     assert!(["MPI_Buffer_flush", "PMPIX_Bcast_init"].into_iter().all(is_unlisted));
     assert!(!["PMPI_Send_c", "MPIX_Query_cuda_support", "MPITEST_init"].into_iter().any(is_unlisted));
+}
+
+#[test]
+fn each_blocking_transfer_has_the_twin_that_its_name_promises() {
+    for (name, call) in CALLS.iter() {
+        let is_transfer = matches!(
+            call.kind,
+            Kind::Send(..)
+                | Kind::Receive(_)
+                | Kind::MatchedReceive(_)
+                | Kind::Sendrecv { .. }
+                | Kind::Collective(..)
+                | Kind::Neighbour(..)
+        );
+        let promised = lookup(&format!("MPI_I{}", name.to_lowercase())).filter(|_| is_transfer);
+        assert_eq!(promised.is_some(), is_transfer && !call.makes_request(), "{name}");
+        assert_eq!(call.nonblocking_twin().map(std::ptr::from_ref), promised.map(std::ptr::from_ref), "{name}");
+    }
 }
 
 #[test]

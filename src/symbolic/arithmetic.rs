@@ -2,52 +2,31 @@
 //!
 //! Products of two variables are not multiplied out, so a term stays close to what the program wrote.
 
-use super::term::{INT, Interval, LONG, Node, Query, Sort, Term, Terms};
+use super::term::{INT, LONG, Node, Query, Sort, Term, Terms};
+use crate::algebra::{Interval, Linear};
 use crate::ir::{BinaryOp, UnaryOp};
 
 const LARGEST_SIZE: i128 = i32::MAX as i128;
 
-/// A constant, and terms with their coefficients.
-pub type Linear = (i128, Vec<(Term, i128)>);
-
 impl Terms<'_> {
-    pub fn linear(&self, term: Term) -> Linear {
+    pub fn linear(&self, term: Term) -> Linear<Term> {
         match self.node(term) {
-            Node::Sum(constant, parts) => (*constant, parts.to_vec()),
-            _ => self.constant(term).map_or_else(|| (0, vec![(term, 1)]), |value| (value, Vec::new())),
+            Node::Sum(constant, parts) => Linear { constant: *constant, coefficients: parts.to_vec() },
+            _ => self.constant(term).map_or_else(|| Linear::symbol(term), Linear::from),
         }
-    }
-
-    /// Flattens and collects, without wrapping.
-    pub fn combine(&self, mut constant: i128, parts: impl IntoIterator<Item = (Term, i128)>) -> Linear {
-        let mut flat = Vec::new();
-        for (term, factor) in parts {
-            let (inner_constant, inner) = self.linear(term);
-            constant = constant.wrapping_add(inner_constant.wrapping_mul(factor));
-            flat.extend(inner.into_iter().map(|(atom, coefficient)| (atom, coefficient.wrapping_mul(factor))));
-        }
-        flat.sort_by_key(|part| part.0);
-        flat.dedup_by(|later, kept| {
-            let same = later.0 == kept.0;
-            if same {
-                kept.1 = kept.1.wrapping_add(later.1);
-            }
-            same
-        });
-        flat.retain(|part| part.1 != 0);
-        (constant, flat)
     }
 
     pub fn sum(&mut self, constant: i128, parts: impl IntoIterator<Item = (Term, i128)>, sort: Sort) -> Term {
-        let (constant, mut parts) = self.combine(constant, parts);
         // A signed sum is exact, so its numbers may exceed the type. An unsigned one keeps the nearest to zero.
-        let nearest = if sort.is_signed() { LONG } else { Sort::Int { bytes: (sort.bits() / 8) as u8, signed: true } };
-        parts.iter_mut().for_each(|part| part.1 = nearest.wrap(part.1));
-        parts.retain(|part| part.1 != 0);
-        match (nearest.wrap(constant), &parts[..]) {
-            (constant, []) => self.int(constant, sort),
+        let nearest = |number| if sort.is_signed() { LONG.wrap(number) } else { sort.nearest(number) };
+        let scaled =
+            |(term, factor): (Term, i128)| self.linear(term).map_numbers(|it| nearest(it.wrapping_mul(factor)));
+        let whole = parts.into_iter().map(scaled).fold(Linear::from(nearest(constant)), |sum, part| sum + part);
+        let Linear { constant, coefficients } = whole.map_numbers(nearest);
+        match (constant, &coefficients[..]) {
+            (_, []) => self.int(constant, sort),
             (0, &[(atom, 1)]) => atom,
-            (constant, _) => self.intern(Node::Sum(constant, parts.into()), sort),
+            _ => self.intern(Node::Sum(constant, coefficients.into()), sort),
         }
     }
 
@@ -122,23 +101,23 @@ impl Terms<'_> {
 
     /// Whether `0 <= value < modulus`.
     fn is_residue(&self, value: Term, modulus: Term) -> bool {
-        self.range(value).0 >= 0 && self.difference(value, modulus).1 < 0
+        self.range(value).low >= 0 && self.difference(value, modulus).high < 0
     }
 
     fn exact_quotient(&mut self, dividend: Term, divisor: i128) -> Option<Term> {
-        let (constant, parts) = self.linear(dividend);
-        let divides = constant % divisor == 0 && parts.iter().all(|part| part.1 % divisor == 0);
-        let parts = parts.into_iter().map(|(atom, coefficient)| (atom, coefficient / divisor));
-        divides.then(|| self.sum(constant / divisor, parts, self.sort(dividend)))
+        let whole = self.linear(dividend);
+        let divides = whole.clone().map_numbers(|number| number % divisor) == Linear::default();
+        let quotient = whole.map_numbers(|number| number / divisor);
+        divides.then(|| self.sum(quotient.constant, quotient.coefficients, self.sort(dividend)))
     }
 
     /// `(x + k * m) % m` is `x % m`, provided that neither dividend is negative: C's remainder takes their sign.
     fn without_multiples(&mut self, dividend: Term, modulus: Term) -> Option<Term> {
-        let (constant, mut parts) = self.linear(dividend);
-        let (_, count) = parts.remove(parts.iter().position(|part| part.0 == modulus)?);
-        let rest_is_natural = self.range_of_linear(constant, &parts).0 >= 0;
-        (count > 0 && self.range(modulus).0 > 0 && rest_is_natural).then(|| {
-            let rest = self.sum(constant, parts, self.sort(dividend));
+        let whole = self.linear(dividend);
+        let rest = whole.substituted(modulus, &Linear::default());
+        let is_natural = whole.coefficient(modulus) > 0 && self.range_of_linear(rest.clone()).low >= 0;
+        (is_natural && self.range(modulus).low > 0).then(|| {
+            let rest = self.sum(rest.constant, rest.coefficients, self.sort(dividend));
             self.binary(BinaryOp::Remainder, rest, modulus)
         })
     }
@@ -203,66 +182,61 @@ impl Terms<'_> {
 
     /// The range of `left - right`, as whole numbers.
     pub fn difference(&self, left: Term, right: Term) -> Interval {
-        let (a, b) = (self.range(left), self.range(right));
-        let apart = Interval(a.0 - b.1, a.1 - b.0);
+        let apart = self.range(left).minus(self.range(right));
         if !self.sort(left).is_signed() || self.sort(left) != self.sort(right) {
-            return if left == right { Interval(0, 0) } else { apart };
+            return if left == right { Interval::point(0) } else { apart };
         }
-        let (constant, parts) = self.combine(0, [(left, 1), (right, -1)]);
-        let together = self.range_of_linear(constant, &parts);
-        Interval(apart.0.max(together.0), apart.1.min(together.1))
+        apart.intersection(self.range_of_linear(self.linear(left) - self.linear(right)))
     }
 
     /// Whether `small < large` by what they are: a rank and its communicator's size, or a remainder and its modulus.
     fn is_bounded_by(&self, small: Term, large: Term) -> bool {
         match (self.node(small), self.node(large)) {
             (Node::Query(Query::Rank, first), Node::Query(Query::Size, second)) => first == second,
-            (&Node::Binary(BinaryOp::Remainder, _, modulus), _) => modulus == large && self.range(large).0 > 0,
+            (&Node::Binary(BinaryOp::Remainder, _, modulus), _) => modulus == large && self.range(large).low > 0,
             _ => false,
         }
     }
 
-    fn range_of_linear(&self, constant: i128, parts: &[(Term, i128)]) -> Interval {
-        let mut total = Interval(constant, constant);
-        let mut add = |range: Interval, factor: i128| {
-            let (a, b) = (range.0.saturating_mul(factor), range.1.saturating_mul(factor));
-            total = Interval(total.0.saturating_add(a.min(b)), total.1.saturating_add(a.max(b)));
-        };
-        let mut parts = parts.to_vec();
+    fn range_of_linear(&self, mut sum: Linear<Term>) -> Interval {
+        // A term less its bound is negative. The term then stands for that difference.
+        let (parts, mut gaps) = (&mut sum.coefficients, Vec::new());
         for index in 0..parts.len() {
             let (small, factor) = parts[index];
-            let is_partner = |part: &(Term, i128)| part.1 == -factor && self.is_bounded_by(small, part.0);
+            let is_partner = |part: &(Term, i128)| {
+                part.1 == -factor
+                    && self.is_bounded_by(small, part.0)
+                    && gaps.iter().all(|&(paired, _)| paired != part.0)
+            };
             if let Some(partner) = parts.iter().position(is_partner) {
-                add(Interval(self.range(small).0 - self.range(parts[partner].0).1, -1), factor);
-                (parts[index].1, parts[partner].1) = (0, 0);
+                gaps.push((small, Interval::new(self.range(small).low - self.range(parts[partner].0).high, -1)));
+                parts[partner].1 = 0;
             }
         }
-        parts.iter().for_each(|&(atom, factor)| add(self.range(atom), factor));
-        total
+        sum.interval(|atom| gaps.iter().find(|gap| gap.0 == atom).map_or_else(|| self.range(atom), |gap| gap.1))
     }
 
     pub(super) fn derive_range(&self, node: &Node, sort: Sort) -> Interval {
         let whole = sort.range();
         let exact = match *node {
-            Node::Int(value) | Node::Enumerator(_, value) => Interval(value, value),
+            Node::Int(value) | Node::Enumerator(_, value) => Interval::point(value),
             _ if !sort.is_int() => whole,
-            Node::Constant(ref name, _) if matches!(&**name, "MPI_PROC_NULL" | "MPI_ANY_SOURCE") => Interval(-2, -1),
-            Node::Query(Query::Rank, _) => Interval(0, LARGEST_SIZE - 1),
-            Node::Query(Query::Size | Query::Dimension, _) => Interval(1, LARGEST_SIZE),
-            Node::Query(Query::TypeSize, _) => Interval(0, whole.1),
-            Node::Sum(constant, ref parts) => self.range_of_linear(constant, parts),
-            Node::Unary(UnaryOp::Not, _) => Interval(0, 1),
+            Node::Constant(ref name, _) if matches!(&**name, "MPI_PROC_NULL" | "MPI_ANY_SOURCE") => {
+                Interval::new(-2, -1)
+            }
+            Node::Query(Query::Rank, _) => Interval::new(0, LARGEST_SIZE - 1),
+            Node::Query(Query::Size | Query::Dimension, _) => Interval::new(1, LARGEST_SIZE),
+            Node::Query(Query::TypeSize, _) => Interval::new(0, whole.high),
+            Node::Sum(constant, ref parts) => self.range_of_linear(Linear { constant, coefficients: parts.to_vec() }),
+            Node::Unary(UnaryOp::Not, _) => Interval::new(0, 1),
             Node::Binary(op, left, right) => binary_range(op, self.range(left), self.range(right)).unwrap_or(whole),
             Node::Convert(operand) if self.loses_nothing(operand, sort) => self.range(operand),
             Node::Alias(_, value) => self.range(value),
-            Node::Select(_, then, otherwise) => {
-                let (a, b) = (self.range(then), self.range(otherwise));
-                Interval(a.0.min(b.0), a.1.max(b.1))
-            }
+            Node::Select(_, then, otherwise) => self.range(then).hull(self.range(otherwise)),
             _ => whole,
         };
-        let clipped = Interval(exact.0.max(whole.0), exact.1.min(whole.1));
-        if whole.holds(exact) || (sort.is_signed() && clipped.0 <= clipped.1) { clipped } else { whole }
+        let clipped = exact.intersection(whole);
+        if whole.holds(exact) || (sort.is_signed() && clipped.low <= clipped.high) { clipped } else { whole }
     }
 
     /// An index or a count in a sort of at least `int`, without conversions that keep its value.
@@ -294,21 +268,19 @@ impl Terms<'_> {
 
 fn binary_range(op: BinaryOp, left: Interval, right: Interval) -> Option<Interval> {
     use BinaryOp::*;
-    let natural = left.0 >= 0 && right.0 >= 0;
-    Some(match op {
-        _ if op.is_comparison() || matches!(op, And | Or) => Interval(0, 1),
-        Multiply if natural => Interval(left.0.saturating_mul(right.0), left.1.saturating_mul(right.1)),
-        Divide if right.0 > 0 => {
-            Interval((left.0 / right.0).min(left.0 / right.1), (left.1 / right.0).max(left.1 / right.1))
-        }
+    let (Interval { low, high }, natural) = (left, left.low >= 0 && right.low >= 0);
+    let (low, high) = match op {
+        _ if op.is_comparison() || matches!(op, And | Or) => (0, 1),
+        Multiply if natural => (low.saturating_mul(right.low), high.saturating_mul(right.high)),
+        Divide if right.low > 0 => ((low / right.low).min(low / right.high), (high / right.low).max(high / right.high)),
         Remainder => {
-            let most = (right.0.abs().max(right.1.abs()) - 1).max(0);
-            Interval(left.0.clamp(-most, 0), left.1.clamp(0, most))
+            let most = (right.low.abs().max(right.high.abs()) - 1).max(0);
+            (low.clamp(-most, 0), high.clamp(0, most))
         }
-        ShiftRight if left.0 >= 0 => Interval(0, left.1),
-        BitAnd if left.0 >= 0 => Interval(0, left.1),
-        BitAnd if right.0 >= 0 => Interval(0, right.1),
-        BitOr | BitXor if natural => Interval(0, (left.1.max(right.1) as u128 + 1).next_power_of_two() as i128 - 1),
+        ShiftRight | BitAnd if low >= 0 => (0, high),
+        BitAnd if right.low >= 0 => (0, right.high),
+        BitOr | BitXor if natural => (0, (high.max(right.high) as u128 + 1).next_power_of_two() as i128 - 1),
         _ => return None,
-    })
+    };
+    Some(Interval::new(low, high))
 }

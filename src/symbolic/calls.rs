@@ -29,13 +29,13 @@ impl<'a> Machine<'a> {
 
     /// Executes `main`. What the C library or other threads may run besides is told without being followed.
     pub(super) fn run_program(&mut self, main: FunctionId) {
-        let flow = self.survey.flow;
+        let flow = self.flow;
         for (function, definition) in flow.reachable_definitions() {
             let is_main = function == main;
-            if is_main && !self.survey.profile(main).is_tangled {
+            if is_main && !flow.irregular_jumps(main).enters_loop {
                 self.region(definition.root, Some(State::default()));
             } else if is_main || flow.all_callers(function).is_none() {
-                let calls = self.program.calls_in(definition.root).filter(|call| self.survey.call_sends(call.0));
+                let calls = self.program.calls_in(definition.root).filter(|call| self.flow.call_sends(call.0));
                 calls.for_each(|(call, _)| self.send_anywhere(call, &State::default()));
             }
         }
@@ -46,7 +46,7 @@ impl<'a> Machine<'a> {
         let callee = self.value(call.callee, state);
         let targets = match *self.terms.node(callee) {
             Node::Function(function) => vec![function],
-            _ => self.survey.flow.callees(id).to_vec(),
+            _ => self.flow.callees(id).to_vec(),
         };
         let kept = self.kept_call(callee, &targets, call, &arguments);
         match targets[..] {
@@ -57,7 +57,7 @@ impl<'a> Machine<'a> {
             _ => self.call_each(id, callee, &targets, &arguments, state),
         }
         let Some((kept, result)) = kept.zip(call.result) else { return };
-        let computed = self.survey.register(result).and_then(|it| state.registers.get(&it).copied());
+        let computed = self.flow.register(result).and_then(|it| state.registers.get(&it).copied());
         let is_better = computed.filter(|_| self.terms.is_literal(callee)).is_some_and(|computed| {
             let facts = self.terms.facts(computed);
             let is_short = self.scope.is_none() || facts.size <= self.terms.facts(kept).size + 4;
@@ -73,18 +73,18 @@ impl<'a> Machine<'a> {
     fn kept_call(&mut self, callee: Term, targets: &[FunctionId], call: &Call, arguments: &[Content]) -> Option<Term> {
         let sort = Sort::of(self.program, self.program[call.result?].ty);
         let is_same_at_start = |&function: &FunctionId| {
-            if self.survey.is_arithmetic(function, arguments.len(), false) {
+            if self.flow.is_arithmetic(function, arguments.len(), false) {
                 return true;
             }
-            if self.scope.is_some() && self.survey.is_arithmetic(function, arguments.len(), true) {
-                let mut reached = call.arguments.iter().map(|&argument| self.survey.flow.points_to(argument));
+            if self.scope.is_some() && self.flow.is_arithmetic(function, arguments.len(), true) {
+                let mut reached = call.arguments.iter().map(|&argument| self.flow.points_to(argument));
                 return !reached.any(|objects| self.memory.may_have_written(&objects));
             }
-            let reads = &self.survey.flow.function_effects(function).reads;
+            let reads = &self.flow.function_effects(function).reads;
             let is_users = !self.program.sources.is_system(self.program[function].span);
             let is_unchanged =
                 || if self.scope.is_some() { !self.memory.may_have_written(reads) } else { reads.is_empty() };
-            self.keeps_calls && is_users && self.survey.profile(function).is_pure && is_unchanged()
+            self.keeps_calls && is_users && self.flow.profile(function).is_pure && is_unchanged()
         };
         let is_visible = self.scope.is_none_or(|scope| self.terms.is_writable(callee, scope));
         if sort == Sort::Other || targets.is_empty() || !is_visible || !targets.iter().all(is_same_at_start) {
@@ -121,13 +121,16 @@ impl<'a> Machine<'a> {
     }
 
     fn call_function(&mut self, id: InstructionId, function: FunctionId, arguments: &[Content], state: &mut State) {
-        let profile = self.survey.profile(function);
+        let profile = self.flow.profile(function);
         let is_worth_it = match profile.sends {
             true => self.steps < STEPS_FOR_SENDS,
             false => self.has_steps_for_values() && profile.weight <= HEAVIEST_HELPER && !profile.is_recursive,
         };
         let is_users = !self.program.sources.is_system(self.program[function].span);
-        let may_follow = is_worth_it && is_users && !profile.is_tangled && self.frames.len() < DEEPEST_CALL;
+        let may_follow = is_worth_it
+            && is_users
+            && !self.flow.irregular_jumps(function).enters_loop
+            && self.frames.len() < DEEPEST_CALL;
         // The first frame may have been entered anywhere, so a call back to it is an activation like any other.
         let active = self.frames.iter().skip(1).position(|frame| frame.function == function).map(|index| index + 1);
         match (Callee::of(self.program, function), active) {
@@ -148,17 +151,17 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn skip_call(&mut self, id: InstructionId, state: &mut State) {
-        if self.survey.call_sends(id) {
+        if self.flow.call_sends(id) {
             self.send_anywhere(id, state);
         }
         self.forget_effects(id, state);
     }
 
     fn forget_effects(&mut self, id: InstructionId, state: &mut State) {
-        let ((writes, actions), span) = (self.survey.call_effects(id), self.program[id].span);
+        let ((writes, actions), span) = (self.flow.call_effects(id), self.program[id].span);
         if actions.any(Actions::EXIT | Actions::FAIL | Actions::UNKNOWN) {
             let condition = self.unknown_condition(span);
-            let ends_mpi = self.survey.flow.callees(id).iter().any(|&callee| self.survey.profile(callee).ends_mpi);
+            let ends_mpi = self.flow.callees(id).iter().any(|&callee| self.flow.profile(callee).ends_mpi);
             self.may_end(Some(condition), ends_mpi && actions.any(Actions::EXIT), span, state);
         }
         self.clobber(writes, None, span, state);
@@ -176,7 +179,7 @@ impl<'a> Machine<'a> {
         let (span, since) = (self.program[id].span, self.steps);
         let result = self.program[id].outputs().first().copied();
         let is_record = |&place: &_| {
-            self.survey.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other
+            self.flow.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other
         };
         let record = result.filter(is_record).and_then(|written| Some((self.place(written, state)?, written)));
         let mut inner = State { registers: Rc::default(), result: None, ..state.clone() };
@@ -185,7 +188,7 @@ impl<'a> Machine<'a> {
             self.bind(parameter, arguments.get(position).cloned().unwrap_or(Content::Unknown), &mut inner);
         }
         let turns =
-            self.survey.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
+            self.flow.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
         (self.frame().guard, self.frame().depth) = (inner.guard.clone(), self.depth());
         let end = self.region(definition.root, Some(inner));
         let end = self.land(Target::Return, since, span, end);
@@ -204,9 +207,9 @@ impl<'a> Machine<'a> {
 
     fn start_recursion(&mut self, definition: &Definition, span: Span, state: &mut State) -> Turns {
         let (registers, others): (Vec<_>, Vec<_>) =
-            definition.parameters.iter().partition(|&&it| self.survey.is_register(it));
+            definition.parameters.iter().partition(|&&it| self.flow.is_register(it));
         let turns = self.start_turns(&registers, None, span, state);
-        self.clobber(self.survey.region_writes(definition.root), None, span, state);
+        self.clobber(self.flow.region_writes(definition.root), None, span, state);
         others.into_iter().for_each(|parameter| self.bind(parameter, Content::Unknown, state));
         turns
     }

@@ -185,7 +185,7 @@ impl<'t, 'a> Describer<'t, 'a> {
         let guards = families.iter().flat_map(|family| &family.repeated.guard).chain(&send.guard);
         let source: Vec<Term> = guards.clone().filter(|it| !is_told(it)).copied().collect();
         // Two counts below zero have a product above it, so then only the outermost loop's entry goes without saying.
-        let may_cancel = send.times.iter().filter(|&&it| self.terms.range(it).0 < 0).count() > 1;
+        let may_cancel = send.times.iter().filter(|&&it| self.terms.range(it).low < 0).count() > 1;
         let inner_entries = send.entries.split_last().filter(|_| may_cancel).map_or(&[][..], |it| it.1);
         let conditions: Vec<Term> = guards.filter(|it| !is_told(it) || inner_entries.contains(it)).copied().collect();
         let messages = send.is_counted.then(|| self.product(&send.times));

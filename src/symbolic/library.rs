@@ -7,9 +7,11 @@ use super::machine::{Machine, State};
 use super::memory::Content;
 use super::outline::{self, Item, Send};
 use super::term::{INT, Loops, Node, Query, Sort, Term};
-use crate::flow::Actions;
+use crate::flow::{Actions, Ending, library_ending};
 use crate::ir::{BinaryOp, Call, FunctionId, InstructionId, Type};
-use crate::mpi::{self, Access, Completion, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role, Trait};
+use crate::mpi::{
+    self, Access, Answer, Completion, Computation, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role, Trait,
+};
 
 const MOST_DIMENSIONS: i128 = 8;
 /// As many as `mpiweave_cart_rank` takes.
@@ -47,7 +49,7 @@ impl<'a> Machine<'a> {
             Kind::Send(_, completion) | Kind::Sendrecv { completion, .. } => {
                 let roles = [Role::Communicator, Role::Destination, Role::SendCount, Role::SendType];
                 let mut send = self.send(id, roles.map(role), state);
-                send.is_counted &= !self.survey.may_cancel(self.call_at(id), known);
+                send.is_counted &= !self.flow.may_cancel(self.call_at(id), known);
                 if completion == Completion::Persistent {
                     send.prepared_as = Some(self.persistent.len());
                     let request = role(Role::Request).unwrap_or_else(|| self.unknown(INT, span));
@@ -78,9 +80,9 @@ impl<'a> Machine<'a> {
         self.write_outputs(id, known, arguments, state);
         if let Some(result) = self.call_at(id).result {
             let is_code = self.program.types[self.program[result].ty] == Type::Int { bytes: 4, signed: true };
-            let is_handle = ["_c2f", "_f2c"].iter().any(|suffix| known.name.ends_with(suffix));
-            let may_fail = known.is(Trait::Fallible) || known.kind == Kind::File || self.survey.survives_errors();
-            let succeeds = is_code && !is_handle && !may_fail;
+
+            let may_fail = known.is(Trait::Fallible) || known.kind == Kind::File || self.flow.survives_errors();
+            let succeeds = is_code && known.returns_code() && !may_fail;
             self.assign(result, if succeeds { Content::Zero } else { Content::Unknown }, state);
         }
     }
@@ -126,7 +128,7 @@ impl<'a> Machine<'a> {
     }
 
     fn prepare(&mut self, request: Term, send: Send) {
-        let is_doubtful = self.overwrite_request(request) || self.depth() > 0 || self.survey.copies_requests();
+        let is_doubtful = self.overwrite_request(request) || self.depth() > 0 || self.flow.copies_requests();
         self.persistent.push(Persistent { request: self.terms.base_and_index(request), send, is_doubtful });
     }
 
@@ -192,11 +194,11 @@ impl<'a> Machine<'a> {
     /// The value that a query stores through the parameter of that name.
     fn answer(&mut self, known: &mpi::Call, parameter: &str, arguments: &[Content]) -> Option<Term> {
         let first = scalar(arguments, 0)?;
-        Some(match &*known.name {
-            "MPI_Comm_rank" => self.communicator_query(Query::Rank, Some(first)),
-            "MPI_Comm_size" => self.communicator_query(Query::Size, Some(first)),
-            "MPI_Type_size" => self.type_size(first),
-            "MPI_Cart_shift" => {
+        Some(match known.answer()? {
+            Answer::Rank => self.communicator_query(Query::Rank, Some(first)),
+            Answer::Size => self.communicator_query(Query::Size, Some(first)),
+            Answer::TypeSize => self.type_size(first),
+            Answer::Shift => {
                 let sign = if parameter == "rank_source" { -1 } else { 1 };
                 let distance = self.terms.sum(0, [(scalar(arguments, 2)?, sign)], INT);
                 self.terms.query(Query::Shift, &[first, scalar(arguments, 1)?, distance], INT)
@@ -206,7 +208,7 @@ impl<'a> Machine<'a> {
     }
 
     fn write_outputs(&mut self, id: InstructionId, known: &mpi::Call, arguments: &[Content], state: &mut State) {
-        if known.name == "MPI_Dims_create" && self.create_dimensions(id, arguments, state).is_some() {
+        if known.answer() == Some(Answer::Dimensions) && self.create_dimensions(id, arguments, state).is_some() {
             return;
         }
         let (call, span) = (self.call_at(id), self.program[id].span);
@@ -223,7 +225,7 @@ impl<'a> Machine<'a> {
                 _ => buffers.push(pointer),
             }
         }
-        let (writes, actions) = self.survey.call_effects(id);
+        let (writes, actions) = self.flow.call_effects(id);
         let datatype = known.position(Role::ReceiveType).and_then(|position| scalar(arguments, position));
         // What is unpacked through a derived type may land in other objects.
         let unpacked = known.named("outcount").and(known.named("datatype")).and_then(|it| scalar(arguments, it));
@@ -238,14 +240,14 @@ impl<'a> Machine<'a> {
             if !buffers.is_empty() {
                 self.clobber(writes, self.objects(&buffers), span, state);
             }
-            self.clobber(Rc::new(self.survey.arrivals(actions)), None, span, state);
+            self.clobber(Rc::new(self.flow.arrivals(actions)), None, span, state);
         }
         for (position, place) in stores {
-            let answer = match &*known.name {
-                "MPI_Cart_rank" => self.cart_rank(call, arguments, state),
+            let answer = match known.answer() {
+                Some(Answer::CartRank) => self.cart_rank(call, arguments, state),
                 _ => self.answer(known, known.parameters[position].name, arguments),
             };
-            let footprint = Rc::new(self.survey.flow.points_to(call.arguments[position]));
+            let footprint = Rc::new(self.flow.points_to(call.arguments[position]));
             self.store_within(place, footprint, answer.map_or(Content::Unknown, Content::Value), span, state);
         }
     }
@@ -255,8 +257,7 @@ impl<'a> Machine<'a> {
         let (array, first) = self.terms.base_and_index(scalar(arguments, 1)?);
         let is_whole = matches!(self.terms.sort(array), Sort::Place(_)) && self.terms.constant(first) == Some(0);
         let length = is_whole.then(|| self.terms.length(array))?.filter(|&it| it <= MOST_COORDINATES as i128)?;
-        let (footprint, mut operands) =
-            (Rc::new(self.survey.flow.points_to(call.arguments[1])), vec![scalar(arguments, 0)?]);
+        let (footprint, mut operands) = (Rc::new(self.flow.points_to(call.arguments[1])), vec![scalar(arguments, 0)?]);
         for axis in 0..length {
             let axis = self.terms.int(axis, INT);
             let place = self.terms.element(array, axis)?;
@@ -272,7 +273,7 @@ impl<'a> Machine<'a> {
     /// `None` unless every dimension is left to MPI.
     fn create_dimensions(&mut self, id: InstructionId, arguments: &[Content], state: &mut State) -> Option<()> {
         let (nodes, axes, array) = (scalar(arguments, 0)?, scalar(arguments, 1)?, scalar(arguments, 2)?);
-        let footprint = Rc::new(self.survey.flow.points_to(self.call_at(id).arguments[2]));
+        let footprint = Rc::new(self.flow.points_to(self.call_at(id).arguments[2]));
         let mut sizes = Vec::new();
         for axis in 0..self.terms.constant(axes).filter(|&axes| axes <= MOST_DIMENSIONS)? {
             let axis = self.terms.int(axis, INT);
@@ -298,11 +299,10 @@ impl<'a> Machine<'a> {
         state: &mut State,
     ) {
         let (call, span) = (self.call_at(id), self.program[id].span);
-        let name = mpi::libc_name(&self.program[function].name);
+
         if known.result == LibcResult::Never {
-            let has_failed =
-                scalar(arguments, 0).and_then(|status| self.terms.constant(status)).is_some_and(|it| it as u8 != 0);
-            let is_orderly = self.survey.call_effects(id).1.any(Actions::EXIT) && (known.jumps || !has_failed);
+            let status = scalar(arguments, 0).and_then(|status| self.terms.constant(status));
+            let is_orderly = library_ending(self.program, function, status) != Some(Ending::Failure);
             self.may_end(None, is_orderly, span, state);
             return state.aborted = true;
         }
@@ -322,16 +322,16 @@ impl<'a> Machine<'a> {
         let pointers: Vec<Term> =
             written.filter_map(|(position, _)| scalar(arguments, position)).filter(is_pointer).collect();
         if !pointers.is_empty() {
-            self.clobber(self.survey.call_effects(id).0, self.objects(&pointers), span, state);
+            self.clobber(self.flow.call_effects(id).0, self.objects(&pointers), span, state);
         }
         if known.jumps {
             *state = self.revisit(span, Some(state.clone()));
         }
         let Some(result) = call.result else { return };
-        let allocates = matches!(name, "malloc" | "calloc" | "realloc" | "aligned_alloc");
+
         let content = match scalar(arguments, 0) {
-            Some(value) if name == "expect" => Content::Value(value),
-            _ if allocates => {
+            Some(value) if known.computes == Some(Computation::First) => Content::Value(value),
+            _ if known.allocates() || known.reallocates() => {
                 let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
                 Content::Value(self.terms.intern(Node::Fresh(symbol), Sort::of(self.program, self.program[result].ty)))
             }

@@ -3,7 +3,8 @@
 //! A condition is an `int` that is 0 or 1. A guard is a list of conditions that all hold, each safe to evaluate once
 //! those before it do.
 
-use super::term::{INT, Interval, Node, Sort, Term, Terms};
+use super::term::{INT, Node, Sort, Term, Terms};
+use crate::algebra::Interval;
 use crate::ir::{BinaryOp, UnaryOp};
 
 /// Comparisons, each with the outcomes that make it true: 1 is less, 2 is equal and 4 is greater.
@@ -25,8 +26,7 @@ fn mirrored(outcomes: u8) -> u8 {
 }
 
 fn outcomes_of(difference: Interval) -> u8 {
-    let may_be_zero = difference.0 <= 0 && 0 <= difference.1;
-    u8::from(difference.0 < 0) | u8::from(may_be_zero) << 1 | u8::from(difference.1 > 0) << 2
+    u8::from(difference.low < 0) | u8::from(difference.contains(0)) << 1 | u8::from(difference.high > 0) << 2
 }
 
 fn verdict(possible: u8, wanted: u8) -> Option<bool> {
@@ -101,7 +101,7 @@ impl Terms<'_> {
         }
         match (self.node(left).clone(), self.node(right).clone()) {
             _ if self.is_condition(left) && number.is_some() => {
-                let holds_at_one = outcomes_of(Interval(1 - number?, 1 - number?)) & wanted != 0;
+                let holds_at_one = outcomes_of(Interval::point(1 - number?)) & wanted != 0;
                 Some(if holds_at_one { left } else { self.not(left) })
             }
             (Node::Select(condition, then, otherwise), _) if self.is_literal(right) => {
@@ -122,7 +122,7 @@ impl Terms<'_> {
             (Node::Sum(constant, parts), _) if constant != 0 && self.sort(left).is_signed() => {
                 let (sort, moved) = (self.sort(left), number? - constant);
                 let &[(atom, 1)] = &parts[..] else { return None };
-                sort.range().holds(Interval(moved, moved)).then(|| {
+                sort.range().contains(moved).then(|| {
                     let moved = self.int(moved, sort);
                     self.compare(op, atom, moved)
                 })
@@ -229,12 +229,12 @@ impl Terms<'_> {
                 possible &= mirrored(known);
             } else if a == left {
                 let (bound, step) = (self.range(b), i128::from(known & 2 == 0));
-                range.0 = if known & 1 == 0 { range.0.max(bound.0 + step) } else { range.0 };
-                range.1 = if known & 4 == 0 { range.1.min(bound.1 - step) } else { range.1 };
+                range.low = if known & 1 == 0 { range.low.max(bound.low + step) } else { range.low };
+                range.high = if known & 4 == 0 { range.high.min(bound.high - step) } else { range.high };
             }
         }
         let bound = self.range(right);
-        verdict(possible & outcomes_of(Interval(range.0 - bound.1, range.1 - bound.0)), wanted)
+        verdict(possible & outcomes_of(range.minus(bound)), wanted)
     }
 
     /// A term that has the same value wherever the guard holds.

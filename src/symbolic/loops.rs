@@ -31,7 +31,7 @@ pub(super) struct Turns {
 
 impl<'a> Machine<'a> {
     pub(super) fn repeat(&mut self, id: RegionId, repeated: &'a Loop, state: State) -> Option<State> {
-        if self.survey.flow.runs_once(repeated) {
+        if self.flow.runs_once(repeated) {
             return self.unroll(id, repeated, 1, state);
         }
         let (since, items, prepared) = (self.steps, self.items.len(), self.persistent.len());
@@ -94,8 +94,8 @@ impl<'a> Machine<'a> {
     /// Gives the state after the loop, and the number of turns if that is a small constant.
     fn roll(&mut self, id: RegionId, repeated: &'a Loop, before: State) -> (Option<State>, Option<usize>) {
         let (since, span, mut state) = (self.steps, self.program[id].span, before.clone());
-        let writes = self.survey.region_writes(id);
-        let turns = self.start_turns(&self.survey.registers_written(id), Some(id), span, &mut state);
+        let writes = self.flow.region_writes(id);
+        let turns = self.start_turns(&self.flow.registers_written(id), Some(id), span, &mut state);
         self.start_turn(writes.clone(), span, &mut state);
         let start = state.memory;
         let end = self.turn(repeated, span, state);
@@ -134,7 +134,7 @@ impl<'a> Machine<'a> {
             let condition = leave(self, condition);
             let Some((Some(mut left), others)) = rest.clone().map(|rest| self.fork(condition, rest)) else { continue };
             rest = others;
-            for &variable in self.survey.registers_written(id).iter() {
+            for &variable in self.flow.registers_written(id).iter() {
                 let Some(&value) = exit.registers.get(&variable) else { continue };
                 let value = leave(self, value);
                 self.set_register(variable, value, &mut left);
@@ -194,7 +194,7 @@ impl<'a> Machine<'a> {
     /// Whether all that a loop does to a pointer is to add to it.
     fn only_moves(&self, pointer: VariableId, region: RegionId) -> bool {
         let program = self.program;
-        let is_pointer = |place| self.survey.register(place) == Some(pointer);
+        let is_pointer = |place| self.flow.register(place) == Some(pointer);
         let mut writes = program.instructions_in(region).map(|id| &program[id]);
         writes.all(|write| match write.kind {
             InstructionKind::Assign { place, value } if is_pointer(place) => matches!(program[value].kind,

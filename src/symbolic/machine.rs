@@ -18,8 +18,8 @@ use super::library::Persistent;
 use super::memory::{Content, Memory, Version};
 use super::outline::Item;
 use super::scope::Scope;
-use super::survey::Survey;
 use super::term::{INT, Loops, Node, Query, Sort, Term, Terms};
+use crate::flow::Flow;
 use crate::ir::{self, *};
 
 #[derive(Clone, Default)]
@@ -63,7 +63,7 @@ pub(super) struct Frame {
 pub struct Machine<'a> {
     pub terms: Terms<'a>,
     pub(super) program: &'a Program,
-    pub(super) survey: &'a Survey<'a>,
+    pub(super) flow: &'a Flow<'a>,
     /// `None` if execution starts at `main`.
     pub(super) scope: Option<Scope<'a>>,
     /// Whether a call to a function without effects may stay a call.
@@ -90,11 +90,11 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub(super) fn new(survey: &'a Survey<'a>, function: FunctionId, scope: Option<Scope<'a>>) -> Machine<'a> {
+    pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<Scope<'a>>) -> Machine<'a> {
         let mut machine = Machine {
-            terms: Terms::new(survey.program),
-            program: survey.program,
-            survey,
+            terms: Terms::new(flow.program),
+            program: flow.program,
+            flow,
             scope,
             keeps_calls: true,
             memory: Memory::default(),
@@ -146,11 +146,11 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn forget_writes(&mut self, region: RegionId, span: Span, mut state: State) -> State {
-        for &variable in self.survey.registers_written(region).iter() {
+        for &variable in self.flow.registers_written(region).iter() {
             let value = self.unknown(Sort::of(self.program, self.program[variable].ty), span);
             self.set_register(variable, value, &mut state);
         }
-        self.clobber(self.survey.region_writes(region), None, span, &mut state);
+        self.clobber(self.flow.region_writes(region), None, span, &mut state);
         state
     }
 
@@ -206,7 +206,7 @@ impl<'a> Machine<'a> {
 
     fn label(&mut self, label: LabelId, span: Span, state: Option<State>) -> Option<State> {
         let state = self.land(Target::Label(label), 0, span, state);
-        if self.survey.is_revisited(label) { Some(self.revisit(span, state)) } else { state }
+        if self.flow.is_revisited(label) { Some(self.revisit(span, state)) } else { state }
     }
 
     /// A state that stands for every visit to a point that a jump may lead back to.
@@ -362,7 +362,7 @@ impl<'a> Machine<'a> {
             InstructionKind::Zero(place) => self.assign(*place, Content::Zero, state),
             InstructionKind::Call(call) => self.call(id, call, state),
             InstructionKind::VaStart { .. } | InstructionKind::VaArg { .. } | InstructionKind::Asm { .. } => {
-                self.clobber(self.survey.call_effects(id).0, None, *span, state);
+                self.clobber(self.flow.call_effects(id).0, None, *span, state);
                 self.program[id].outputs().iter().for_each(|&place| self.assign(place, Content::Unknown, state));
             }
         }

@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 use super::leaps::Leaps;
 use super::machine::{Machine, State};
 use super::place::Overlap;
-use super::survey::Writes;
-use super::term::{Loops, Node, Sort, Symbol, Term};
-use crate::flow::Footprint;
+use crate::mpi::Answer;
+
+use super::term::{Loops, Node, Query, Sort, Symbol, Term};
+use crate::flow::{Footprint, Writes};
 use crate::ir::{InstructionKind, Span, Storage, VariableId};
 
 /// A load looks through at most this many joins, one inside another.
@@ -298,18 +299,18 @@ impl Machine<'_> {
         let Node::Variable(variable) = *self.terms.node(self.terms.path(place)[0]) else { return held };
         let Some(scope) = self.scope else { return self.initialized(variable, place).unwrap_or(held) };
         let is_visible = scope.sees_variable(variable);
-        if let Some(role) = self.survey.role(variable).filter(|_| !self.is_set_later(variable)) {
-            let value = self.communicator_query(role, None);
+        if let Some(role) = self.flow.role(variable).filter(|_| !self.is_set_later(variable)) {
+            let value = self.communicator_query(if role == Answer::Rank { Query::Rank } else { Query::Size }, None);
             if is_visible {
                 self.holders.entry(value).or_insert(variable);
             }
             return value;
         }
         match self.program[variable].storage {
-            Storage::Automatic(_) if self.survey.is_unset(variable, scope.statement) => {
+            Storage::Automatic(_) if self.flow.is_unset(variable, scope.statement) => {
                 self.terms.intern(Node::Undefined, sort)
             }
-            Storage::Static { .. } if !is_visible && self.survey.is_constant(variable) => {
+            Storage::Static { .. } if !is_visible && self.flow.is_constant(variable) => {
                 self.initialized(variable, place).unwrap_or(held)
             }
             _ => held,
@@ -317,15 +318,15 @@ impl Machine<'_> {
     }
 
     fn is_set_later(&self, variable: VariableId) -> bool {
-        let footprint = self.survey.variable_footprint(variable);
-        self.statements.iter().any(|&statement| self.survey.region_writes(statement).all.overlaps(&footprint))
+        let footprint = self.flow.variable_footprint(variable);
+        self.statements.iter().any(|&statement| self.flow.region_writes(statement).all.overlaps(&footprint))
     }
 
     /// What a static variable's initialiser puts at a place.
     fn initialized(&mut self, variable: VariableId, place: Term) -> Option<Term> {
         let Storage::Static { initializer } = &self.program[variable].storage else { return None };
-        let footprint = self.survey.variable_footprint(variable);
-        let constructors = self.program.constructors.iter().map(|&it| self.survey.flow.function_effects(it));
+        let footprint = self.flow.variable_footprint(variable);
+        let constructors = self.program.constructors.iter().map(|&it| self.flow.function_effects(it));
         if initializer.len() > LONGEST_INITIALIZER || constructors.into_iter().any(|it| it.writes.overlaps(&footprint))
         {
             return None;

@@ -20,9 +20,7 @@ mod outline;
 mod place;
 mod preview;
 mod recurrence;
-mod roles;
 mod scope;
-mod survey;
 mod term;
 #[cfg(test)]
 pub mod tests;
@@ -34,7 +32,6 @@ pub use connection::{Class, Connection, Definition};
 pub use outline::{Carried, Item, Loop, Send, each_send, terms_of};
 pub use preview::{Obstacle, Preview};
 pub use scope::Scope;
-pub use survey::{Survey, is_send};
 pub use term::{Node, Query, Sort, Term, Terms};
 pub use text::Writer;
 
@@ -48,24 +45,24 @@ const MOST_COUNTED: usize = 32;
 
 /// Each send's connections, for each call path, in program order.
 pub fn connections(flow: &Flow) -> Vec<Connection> {
-    describe(&Survey::new(flow), MOST_SHOWN)
+    describe(flow, MOST_SHOWN)
 }
 
 /// The same, with as many families as possible written out, so that their peers can be counted.
-pub fn connections_to_count(survey: &Survey) -> Vec<Connection> {
-    describe(survey, MOST_COUNTED)
+pub fn connections_to_count(flow: &Flow) -> Vec<Connection> {
+    describe(flow, MOST_COUNTED)
 }
 
-fn describe(survey: &Survey, listed: usize) -> Vec<Connection> {
-    let Some(main) = survey.program.main else { return Vec::new() };
-    let (mut terms, items) = outline_from(survey, main, listed);
+fn describe(flow: &Flow, listed: usize) -> Vec<Connection> {
+    let Some(main) = flow.program.main else { return Vec::new() };
+    let (mut terms, items) = outline_from(flow, main, listed);
     let mut describer = connection::Describer::new(&mut terms);
     describer.describe(items);
     describer.connections
 }
 
-fn outline_from<'a>(survey: &'a Survey<'a>, main: FunctionId, listed: usize) -> (Terms<'a>, Vec<Item>) {
-    let mut machine = Machine::new(survey, main, None);
+fn outline_from<'a>(flow: &'a Flow<'a>, main: FunctionId, listed: usize) -> (Terms<'a>, Vec<Item>) {
+    let mut machine = Machine::new(flow, main, None);
     machine.run_program(main);
     let mut items = std::mem::take(&mut machine.items);
     machine.settle_persistent(&mut items);

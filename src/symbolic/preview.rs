@@ -10,9 +10,9 @@ use super::endings;
 use super::machine::{Machine, State};
 use super::outline::{self, Item};
 use super::scope::Scope;
-use super::survey::Survey;
 use super::term::{Node, Query, Term, Terms};
 use super::text::Writer;
+use crate::flow::Flow;
 use crate::ir::{BinaryOp, InstructionId, RegionId, Span, VariableId};
 
 pub struct Preview<'a> {
@@ -31,8 +31,8 @@ pub struct Obstacle {
 
 impl<'a> Preview<'a> {
     /// `statements` follow each other, from the scope's own. With `keeps_calls`, terms may call the program's functions.
-    pub fn new(survey: &'a Survey<'a>, scope: Scope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
-        let mut machine = Machine::new(survey, survey.flow.parents().function(scope.statement), Some(scope));
+    pub fn new(flow: &'a Flow<'a>, scope: Scope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
+        let mut machine = Machine::new(flow, flow.parents().function(scope.statement), Some(scope));
         (machine.keeps_calls, machine.statements) = (keeps_calls, statements);
         let (mut state, mut ends) = (Some(State::default()), Vec::new());
         for &statement in statements {
@@ -73,7 +73,7 @@ impl<'a> Preview<'a> {
         let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
         self.machine.settle_persistent(&mut items);
         outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
-        let (scope, survey, terms) = (self.scope, self.machine.survey, &mut self.machine.terms);
+        let (scope, flow, terms) = (self.scope, self.machine.flow, &mut self.machine.terms);
         let (mut checks, mut ends_at, mut sends) = (Vec::new(), None, Vec::new());
         for mut item in items {
             match &item {
@@ -85,7 +85,7 @@ impl<'a> Preview<'a> {
                 _ => endings::mark(terms, repeats_checks.then_some(scope), &mut item, &mut ends_at),
             }
             for mut gathered in outline::gather(terms, vec![item], Some(scope), listed) {
-                check(terms, (survey, scope), &mut gathered, &[], &[])?;
+                check(terms, (flow, scope), &mut gathered, &[], &[])?;
                 let parts = outline::terms_of(std::slice::from_ref(&gathered), true);
                 let mut passed = Vec::new();
                 let is_risky =
@@ -110,7 +110,7 @@ fn has_own_communicator(terms: &Terms, item: &Item) -> bool {
 /// compute. A volume that cannot be written becomes unknown.
 fn check(
     terms: &Terms,
-    (survey, scope): (&Survey, Scope),
+    (flow, scope): (&Flow, Scope),
     item: &mut Item,
     outer: &[Term],
     early: &[Term],
@@ -128,7 +128,7 @@ fn check(
             );
             let read_early = repeated.carried.iter().filter(|it| it.is_in_memory).map(|it| it.first);
             let early: Vec<Term> = early.iter().copied().chain(read_early).collect();
-            return repeated.items.iter_mut().try_for_each(|item| check(terms, (survey, scope), item, &parts, &early));
+            return repeated.items.iter_mut().try_for_each(|item| check(terms, (flow, scope), item, &parts, &early));
         }
         Item::Abort(..) => return Ok(()),
     };
@@ -139,7 +139,7 @@ fn check(
     }
     let accessed: Vec<Term> = send.accessed.iter().filter(|it| it.1 || !send.is_speculative).map(|it| it.0).collect();
     let is_uncertain = send.is_uncertain();
-    let may_be_unset = |&part: &Term| matches!(*terms.node(part), Node::Variable(it) if survey.is_register(it) && !survey.is_set(it, scope.statement));
+    let may_be_unset = |&part: &Term| matches!(*terms.node(part), Node::Variable(it) if flow.is_register(it) && !flow.is_set(it, scope.statement));
     let is_unsafe = |term: Term| {
         is_uncertain && (terms.may_fault(term, &accessed) || terms.subterms([term], |_| true).iter().any(may_be_unset))
     };
@@ -176,10 +176,10 @@ impl Terms<'_> {
         parts.into_iter().any(|part| match *self.node(part) {
             Node::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
                 let range = self.range(divisor);
-                self.sort(part).is_int() && range.0 <= 0 && range.1 >= -1
+                self.sort(part).is_int() && range.low <= 0 && range.high >= -1
             }
             Node::Element(array, index) => {
-                self.length(array).is_none_or(|it| self.range(index).0 < 0 || self.range(index).1 >= it)
+                self.length(array).is_none_or(|it| self.range(index).low < 0 || self.range(index).high >= it)
             }
             Node::Query(Query::Shift | Query::CartRank, _) | Node::Pointee(..) | Node::Call(_) => true,
             Node::Query(_, ref operands) => !self.is_literal(operands[0]),

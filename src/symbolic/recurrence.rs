@@ -83,22 +83,20 @@ impl Terms<'_> {
     /// What each turn adds to a symbol, if that does not depend on the symbol.
     fn increment(&mut self, carried: &Carried) -> Option<Term> {
         let sort = self.sort(carried.symbol);
-        let is_sum = sort.is_int() && self.linear(carried.next).1.contains(&(carried.symbol, 1));
+        let is_sum = sort.is_int() && self.linear(carried.next).coefficient(carried.symbol) == 1;
         is_sum.then(|| self.sum(0, [(carried.next, 1), (carried.symbol, -1)], sort))
     }
 
     /// What each turn adds to an integer, if that is a constant.
     pub fn stride(&mut self, term: Term, repeated: &Loop) -> Option<i128> {
         let mut total = 0i128;
-        for (atom, factor) in self.linear(term).1 {
+        for (atom, factor) in self.linear(term).coefficients {
             let stride = match *self.node(atom) {
                 _ if !self.varies(atom, repeated.depth) => 0,
-                Node::Carried(_) => {
-                    self.increment(repeated.find(atom)?).and_then(|it| self.constant(it)).map(|it| {
-                        let half = 1 << (self.sort(atom).bits() - 1);
-                        if it >= half { it - 2 * half } else { it }
-                    })?
-                }
+                Node::Carried(_) => self
+                    .increment(repeated.find(atom)?)
+                    .and_then(|it| self.constant(it))
+                    .map(|it| self.sort(atom).nearest(it))?,
                 Node::Convert(inner)
                     if self.sort(inner).is_int() && self.sort(inner).bits() <= self.sort(atom).bits() =>
                 {
@@ -148,7 +146,7 @@ impl Terms<'_> {
         let trips = self.trips(repeated)?;
         let is_entered = self.substitute(repeated.stay[0], repeated.depth, &repeated.first_values());
         let zero = self.int(0, self.sort(trips));
-        Some(if self.range(trips).0 >= 0 && self.is_zero_unless(trips, is_entered) {
+        Some(if self.range(trips).low >= 0 && self.is_zero_unless(trips, is_entered) {
             trips
         } else {
             self.select(is_entered, trips, zero)

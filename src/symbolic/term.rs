@@ -8,6 +8,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+use crate::algebra::{IntegerType, Interval};
 use crate::ir::{BinaryOp, FunctionId, Name, Program, RecordId, Span, Type, TypeId, UnaryOp, VariableId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -59,25 +60,22 @@ impl Sort {
         }
     }
 
+    /// An address counts as unsigned.
+    pub fn integer_type(self) -> IntegerType {
+        IntegerType { bytes: (self.bits() / 8) as u8, signed: self.is_signed() }
+    }
+
     pub fn range(self) -> Interval {
-        let half = 1 << (self.bits() - 1);
-        if self.is_signed() { Interval(-half, half - 1) } else { Interval(0, 2 * half - 1) }
+        self.integer_type().range()
     }
 
-    /// The value of this sort that is congruent to `value`.
     pub fn wrap(self, value: i128) -> i128 {
-        let least = self.range().0;
-        value.wrapping_sub(least).rem_euclid(1 << self.bits()) + least
+        self.integer_type().wrap(value)
     }
-}
 
-/// The least and the greatest value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Interval(pub i128, pub i128);
-
-impl Interval {
-    pub fn holds(self, other: Interval) -> bool {
-        self.0 <= other.0 && other.1 <= self.1
+    /// The number nearest to zero that a value of this sort is congruent to.
+    pub fn nearest(self, value: i128) -> i128 {
+        IntegerType { signed: true, ..self.integer_type() }.wrap(value)
     }
 }
 

@@ -273,7 +273,7 @@ impl Writer<'_, '_> {
             }
             _ => "",
         };
-        if sort.is_signed() && sort.bits() >= 32 && value == sort.range().0 {
+        if sort.is_signed() && sort.bits() >= 32 && value == sort.range().low {
             return name(format!("({}{suffix} - 1)", value + 1));
         }
         Some(Piece(if value < 0 { PREFIX } else { POSTFIX }, format!("{value}{suffix}")))

@@ -39,7 +39,7 @@ impl Machine<'_> {
                 let mut reached = Footprint::default();
                 for (expr, _) in program.exprs.iter().filter(|it| is_pointer(it.1.ty)) {
                     if program.variables_in(expr).any(|it| it == variable) {
-                        reached.union_with(&self.survey.flow.points_to(expr));
+                        reached.union_with(&self.flow.points_to(expr));
                     }
                 }
                 self.clobber(Rc::new(reached), None, span, state);
@@ -50,12 +50,12 @@ impl Machine<'_> {
     /// Whether another thread may write the place, or have a copy of it.
     pub(super) fn is_contested(&self, place: PlaceId) -> bool {
         let is_own =
-            |id: VariableId| matches!(self.program[id].storage, Storage::Automatic(_)) && !self.survey.is_contested(id);
+            |id: VariableId| matches!(self.program[id].storage, Storage::Automatic(_)) && !self.flow.is_contested(id);
         self.threaded > 0 && !self.program.root_variable(place).is_some_and(is_own)
     }
 
     /// Whether the running thread may have another value there than the one that the program started with.
     pub(super) fn is_thread_local(&self, place: PlaceId) -> bool {
-        self.threaded > 0 && self.program.root_variable(place).is_some_and(|it| self.survey.is_thread_local(it))
+        self.threaded > 0 && self.program.root_variable(place).is_some_and(|it| self.flow.is_thread_local(it))
     }
 }

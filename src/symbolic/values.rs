@@ -172,13 +172,13 @@ impl Machine<'_> {
         if self.program[id].volatile || self.is_thread_local(id) {
             return None;
         }
-        let value = match self.survey.register(id) {
+        let value = match self.flow.register(id) {
             Some(variable) => self.register(variable, state),
             None => {
                 let place = self.place(id, state)?;
                 self.note_access(place, state);
                 let is_data = matches!(Sort::of(self.program, self.program[id].ty), Sort::Float { .. });
-                let footprint = self.survey.footprint(id);
+                let footprint = self.flow.footprint(id);
                 // A field is not worth following, but a block can read a table that stays as it is.
                 let is_table = || self.scope.is_some() && !self.memory.may_have_written(&footprint);
                 if is_data && !self.terms.facts(place).varies.is_empty() && !is_table() {
@@ -236,8 +236,7 @@ impl Machine<'_> {
         match (&self.program.types[expr.ty], &expr.kind) {
             (Type::Record(_), &ExprKind::Load(source)) if !self.program[source].volatile => {
                 let place = self.place(source, state);
-                place
-                    .map_or(Content::Unknown, |place| Content::Copy(state.memory, place, self.survey.footprint(source)))
+                place.map_or(Content::Unknown, |place| Content::Copy(state.memory, place, self.flow.footprint(source)))
             }
             (Type::Record(_) | Type::Array { .. }, _) => Content::Unknown,
             _ => Content::Value(self.value(id, state)),
@@ -260,7 +259,7 @@ impl Machine<'_> {
     pub(super) fn bind(&mut self, variable: VariableId, mut content: Content, state: &mut State) {
         let declared = &self.program[variable];
         let sort = Sort::of(self.program, declared.ty);
-        if self.survey.is_register(variable) {
+        if self.flow.is_register(variable) {
             let value = self.scalar(&content, sort, declared.span);
             return self.set_register(variable, value, state);
         }
@@ -268,19 +267,19 @@ impl Machine<'_> {
             content = Content::Value(self.scalar(&content, sort, declared.span));
         }
         let place = self.terms.variable(variable);
-        self.store_within(place, self.survey.variable_footprint(variable), content, declared.span, state);
+        self.store_within(place, self.flow.variable_footprint(variable), content, declared.span, state);
     }
 
     pub(super) fn assign(&mut self, id: PlaceId, content: Content, state: &mut State) {
         let span = self.program[id].span;
         let content = if self.is_contested(id) { Content::Unknown } else { content };
-        if let Some(variable) = self.survey.register(id) {
+        if let Some(variable) = self.flow.register(id) {
             let value = self.scalar(&content, Sort::of(self.program, self.program[id].ty), span);
             return self.set_register(variable, value, state);
         }
         match self.place(id, state) {
             Some(place) => self.store(place, id, content, state),
-            None => self.clobber(self.survey.footprint(id), None, span, state),
+            None => self.clobber(self.flow.footprint(id), None, span, state),
         }
     }
 
@@ -297,6 +296,6 @@ impl Machine<'_> {
             }
             content => content,
         };
-        self.store_within(place, self.survey.footprint(written), content, span, state);
+        self.store_within(place, self.flow.footprint(written), content, span, state);
     }
 }

@@ -11,7 +11,7 @@ use crate::flow::Flow;
 use crate::ir::{InstructionId, Parents, Program};
 use crate::network::Network;
 use crate::phase::{self, Strategy, SymbolicPhase};
-use crate::symbolic::{self, Survey};
+use crate::symbolic;
 use crate::traffic::{Frame, Site};
 
 pub fn run(arguments: &Arguments, program: &Program, network: &Network) -> Result<()> {
@@ -19,7 +19,7 @@ pub fn run(arguments: &Arguments, program: &Program, network: &Network) -> Resul
         return Err(Diagnostic::error("circuits and slots depend on the rank count: give --ranks N"));
     }
     let progress = Progress::start("following the sends");
-    let connections = symbolic::connections_to_count(&Survey::new(&Flow::new(program)));
+    let connections = symbolic::connections_to_count(&Flow::new(program));
     let phases = phase::cut_by_degree(program, &connections, network);
     drop(progress);
     let parents = Parents::new(program);

@@ -1,7 +1,8 @@
 //! Finds where the slices of a polytope change their shape, and with what period their counts repeat in between.
 
 use super::{Counter, Outcome, Problem, TooCostly};
-use crate::decompose::affine::{Affine, Symbol, gcd, lcm};
+use crate::algebra::{gcd, lcm};
+use crate::decompose::constraints::{Affine, Symbol};
 
 pub struct Corners {
     /// Sorted. Each corner's place along the axis, rounded down, and the integer after that.

@@ -11,7 +11,8 @@ mod sum;
 
 use rustc_hash::FxHashMap;
 
-use super::affine::{Affine, Interval, Symbol, gcd, lcm};
+use super::constraints::{Affine, Symbol};
+use crate::algebra::{Interval, gcd, lcm};
 use simplify::Bounds;
 
 /// A hidden symbol that nothing bounds is a C integer: large, but finite.

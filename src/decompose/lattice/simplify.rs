@@ -1,7 +1,8 @@
 //! Rewrites a problem into smaller ones with the same counts, and bounds its symbols.
 
 use super::{Outcome, Problem, TooCostly};
-use crate::decompose::affine::{Affine, Interval, Symbol, UNBOUNDED, gcd};
+use crate::algebra::{Interval, UNBOUNDED, gcd};
+use crate::decompose::constraints::{Affine, Symbol};
 
 /// Eliminating a symbol pairs each of its lower bounds with each upper one.
 const MOST_PAIRS: usize = 36;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::simplify::Bounds;
 use super::{Counter, Counts, Outcome, Problem, TooCostly};
-use crate::decompose::affine::Symbol;
+use crate::decompose::constraints::Symbol;
 
 /// A symbol with this few values is enumerated, and before any other.
 const FEW: i128 = 6;

@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::strides::strided_body;
 use crate::decompose::macros::{hash_lines, is_directive};
 use crate::decompose::mapping::{Action, Mapping, Placement};
-use crate::decompose::references::{Bulk, Reference, References, bulk, contains, is_users, library_callee, token};
+use crate::decompose::references::{Reference, References, bulk, contains, is_users, library_callee, token};
 use crate::front::Loaded;
 use crate::ir::*;
+use crate::mpi::Computation;
 
 const LOOP_PRAGMAS: [&str; 6] = ["omp", "acc", "GCC ivdep", "GCC unroll", "clang loop", "unroll"];
 
@@ -235,10 +236,10 @@ impl Instrumenter<'_> {
             return;
         };
         let replacement = match bulk(program, call) {
-            Some(Bulk::Copy) => format!("__mw_copy({0}, {0} + 1, ", self.source(function, span)),
-            Some(Bulk::Fill) => format!("__mw_fill({} + 1, ", self.source(function, span)),
-            None if library_callee(program, call) == Some("free") => "__mw_free(".to_owned(),
-            None => return,
+            Some(Computation::Copy) => format!("__mw_copy({0}, {0} + 1, ", self.source(function, span)),
+            Some(Computation::Fill) => format!("__mw_fill({} + 1, ", self.source(function, span)),
+            _ if library_callee(program, call) == Some("free") => "__mw_free(".to_owned(),
+            _ => return,
         };
         self.take(span, span.first..span.first + 2);
         self.wrap(span, replacement, "");

@@ -3,12 +3,12 @@
 //! In such a loop every turn makes each access once, and every address and template position moves by a fixed stride.
 //! Two probed turns then tell for how many more the owners stay the same, and those run the original body.
 
-use crate::decompose::affine::Symbol;
+use crate::decompose::constraints::Symbol;
 use crate::decompose::mapping::{Action, Mapping};
-use crate::decompose::references::{References, contains, library_callee};
+use crate::decompose::references::{References, contains};
+use crate::flow::libc_callee;
 use crate::front::{Loaded, Meaning};
 use crate::ir::*;
-use crate::mpi::libc_effects;
 
 struct Motion<'a> {
     program: &'a Program,
@@ -58,9 +58,7 @@ fn stepped_variable(program: &Program, instruction: &Instruction) -> Option<Vari
 fn is_unconditional(program: &Program, instruction: &Instruction) -> bool {
     let chooses = |node: Node| matches!(node, Node::Expr(expr) if matches!(program[expr].kind, ExprKind::Select { .. } | ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..)));
     let is_plain = match &instruction.kind {
-        InstructionKind::Call(call) => {
-            library_callee(program, call).and_then(libc_effects).is_some_and(|effects| effects.is_pure())
-        }
+        InstructionKind::Call(call) => libc_callee(program, call).is_some_and(|effects| effects.is_pure()),
         InstructionKind::Assign { .. } | InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
         _ => false,
     };

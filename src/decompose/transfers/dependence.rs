@@ -3,7 +3,7 @@
 //! A read may go before a loop unless another processor writes its element earlier in that loop. A write may go
 //! after a loop unless another processor touches its element later in it. What cannot be ruled out is a dependence.
 
-use crate::decompose::affine::{Affine, Cases, Symbol, conjoin};
+use crate::decompose::constraints::{Affine, Cases, Symbol, conjoin};
 use crate::decompose::lattice::{Counter, Problem};
 use crate::decompose::walk::{Access, Executor, Walk};
 

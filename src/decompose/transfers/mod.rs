@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::affine::{Affine, Condition, Symbol};
+use super::constraints::{Affine, Condition, Symbol};
 use super::count::{UNKNOWN_COUNTS, coordinates, count_points, is_steady, link_of, saturated};
 use super::lattice::{Problem, TooCostly};
 use super::layout::Layout;

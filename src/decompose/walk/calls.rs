@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::control::is_failure;
-use super::effects::{Effects, calls_back, is_structured};
+use super::effects::{Effects, calls_back};
 use super::symbols::{Doubt, Reason};
 use super::{Executor, Frame, Jump, Target, Trips, Turns, Value, Walker};
-use crate::decompose::affine::{Affine, Condition};
-use crate::decompose::references::{Bulk, bulk, is_left_out, is_users};
+use crate::decompose::constraints::{Affine, Condition};
+use crate::decompose::references::{bulk, is_users};
+use crate::flow::{Ending, IrregularJumps, is_left_out, library_ending};
 use crate::ir::{Call, FunctionId, InstructionId, Span, Storage};
-use crate::mpi::{Control, LibcResult, libc_effects, libc_name};
+use crate::mpi::{Computation, Control, LibcResult, libc_effects};
 
 impl Walker<'_> {
     pub(super) fn call(&mut self, id: InstructionId, call: &Call) {
@@ -41,7 +41,7 @@ impl Walker<'_> {
         let definition = match program[function].definition() {
             None => Err("the function that is called here could not be read"),
             Some(_) if self.frames.iter().any(|frame| frame.function == function) => Err("this call is recursive"),
-            Some(definition) if !is_structured(program, &self.parents, definition.root) => {
+            Some(definition) if !IrregularJumps::of(program, &self.parents, definition).is_empty() => {
                 Err("the function jumps backwards or into a loop")
             }
             Some(definition) => Ok(definition),
@@ -93,7 +93,7 @@ impl Walker<'_> {
     }
 
     fn library(&mut self, function: FunctionId, call: &Call, arguments: Vec<Value>, span: Span) -> Value {
-        let name = libc_name(&self.program[function].name);
+        let name = &self.program[function].name;
         let effects = libc_effects(name);
         if effects.is_some_and(|effects| effects.jumps) {
             self.give_up(span, "`setjmp` and `longjmp` cannot be followed");
@@ -114,24 +114,24 @@ impl Walker<'_> {
         }
         if let Some(bulk) = bulk(self.program, call) {
             let bytes = self.sum(arguments[2].clone(), span);
-            if bulk == Bulk::Copy {
+            if bulk == Computation::Copy {
                 self.sweep(&arguments[1], &bytes, span, false);
             }
             self.sweep(&arguments[0], &bytes, span, true);
             return arguments[0].clone();
         }
         let result = effects.map(|effects| effects.result);
-        if self.program[function].noreturn || result == Some(LibcResult::Never) {
-            match effects.is_none_or(|effects| effects.takes_status && !is_failure(arguments.first())) {
-                true => self.jump(Target::Exit, None),
-                false => self.is_reached = false,
-            }
+        let status = if let Some(Value::Int(status)) = arguments.first() { status.as_constant() } else { None };
+        match library_ending(self.program, function, status) {
+            Some(Ending::Exit) => self.jump(Target::Exit, None),
+            Some(Ending::Failure) => self.is_reached = false,
+            None => {}
         }
-        match (name, &arguments[..], result) {
-            ("abs" | "labs" | "llabs", [Value::Int(value)], _) => {
+        match (effects.and_then(|effects| effects.computes), &arguments[..], result) {
+            (Some(Computation::Magnitude), [Value::Int(value)], _) => {
                 Value::Int(self.symbols.choice(self.symbols.not_negative(value.clone()), value.clone(), -value.clone()))
             }
-            ("expect" | "assume_aligned", [value, ..], _) => value.clone(),
+            (Some(Computation::First), [value, ..], _) => value.clone(),
             (.., Some(LibcResult::Static)) => Value::Elsewhere,
             (.., Some(LibcResult::New)) => {
                 self.allocations += 1;

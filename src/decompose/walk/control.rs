@@ -5,7 +5,7 @@
 use std::mem::{replace, take};
 
 use super::{Executor, Jump, State, Target, Value, Walker};
-use crate::decompose::affine::Condition;
+use crate::decompose::constraints::Condition;
 use crate::decompose::mapping::{Action, Placement};
 use crate::ir::{Case, ExprId, LabelId, RegionId, RegionKind, Span};
 
@@ -186,6 +186,6 @@ impl Walker<'_> {
 }
 
 /// Whether an exit status certainly reports a failure.
-pub fn is_failure(status: Option<&Value>) -> bool {
+fn is_failure(status: Option<&Value>) -> bool {
     matches!(status, Some(Value::Int(status)) if status.as_constant().is_some_and(|status| status as u8 != 0))
 }

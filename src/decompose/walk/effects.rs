@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Walker;
-use crate::decompose::references::{bulk, is_left_out, is_users};
+use crate::decompose::references::{bulk, is_users};
+use crate::flow::{Ending, exit_status, is_left_out, library_ending};
 use crate::ir::*;
-use crate::mpi::{Control, libc_effects};
+use crate::mpi::Control;
 
 #[derive(Debug, Default)]
 pub struct Effects {
@@ -14,16 +15,6 @@ pub struct Effects {
     pub arrays: BTreeSet<usize>,
     /// It may end the program with success.
     pub may_exit: bool,
-}
-
-/// The functions whose address is used for anything but a direct call.
-pub fn functions_passed_around(program: &Program) -> Vec<FunctionId> {
-    let callees: BTreeSet<ExprId> =
-        program.instructions.iter().filter_map(|(_, one)| Some(one.call()?.callee)).collect();
-    let named = program.exprs.iter().filter(|(id, _)| !callees.contains(id));
-    let functions =
-        named.filter_map(|(_, expr)| if let ExprKind::Function(function) = expr.kind { Some(function) } else { None });
-    functions.filter(|&function| is_users(program, function)).collect()
 }
 
 fn passes_a_function(program: &Program, call: &Call) -> bool {
@@ -34,31 +25,6 @@ fn passes_a_function(program: &Program, call: &Call) -> bool {
 /// Whether a library call may run a function of the program.
 pub fn calls_back(program: &Program, callee: FunctionId, call: &Call) -> bool {
     passes_a_function(program, call) || Control::of(&program[callee].name).is_some_and(Control::runs_handlers)
-}
-
-fn may_exit(program: &Program, callee: FunctionId, call: &Call) -> bool {
-    let fails = |&status: &ExprId| matches!(program[program.unconverted(status)].kind, ExprKind::Int { value, .. } if value as u8 != 0);
-    match libc_effects(&program[callee].name) {
-        Some(effects) => effects.takes_status && !call.arguments.first().is_some_and(fails),
-        None => program[callee].noreturn && !is_users(program, callee),
-    }
-}
-
-/// Whether every jump goes forwards, and none into a loop.
-pub fn is_structured(program: &Program, parents: &Parents, root: RegionId) -> bool {
-    program.regions_in(root).all(|region| {
-        let labels = match &program[region].kind {
-            RegionKind::Goto(label) => vec![*label],
-            RegionKind::Switch { cases, default, .. } => cases.iter().map(|case| case.label).chain(*default).collect(),
-            _ => Vec::new(),
-        };
-        labels.into_iter().map(|label| parents.label(label)).all(|target| {
-            let mut loops =
-                parents.ancestors(target).filter(|&outer| matches!(program[outer].kind, RegionKind::Loop(_)));
-            program[region].span.first < program[target].span.first
-                && loops.all(|outer| parents.ancestors(region).any(|around| around == outer))
-        })
-    })
 }
 
 impl Walker<'_> {
@@ -105,7 +71,10 @@ impl Walker<'_> {
             for instruction in program.instructions_in(region).map(|id| &program[id]) {
                 effects.assigned.extend(instruction.outputs().iter().filter_map(|&place| program.root_variable(place)));
                 let Some(call) = instruction.call() else { continue };
-                effects.may_exit |= program.direct_callee(call).is_some_and(|callee| may_exit(program, callee, call));
+                effects.may_exit |= program.direct_callee(call).is_some_and(|callee| {
+                    !is_users(program, callee)
+                        && library_ending(program, callee, exit_status(program, call)) == Some(Ending::Exit)
+                });
                 match program.direct_callee(call) {
                     Some(callee) if is_users(program, callee) => functions.push(callee),
                     Some(callee) if is_left_out(program, callee) => {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::symbols::{Doubt, Reason};
 use super::{Access, Jump, MOST_REGIONS, State, Target, Trips, Turns, Value, Walker};
-use crate::decompose::affine::{Affine, Condition, Symbol};
+use crate::decompose::constraints::{Affine, Condition, Symbol};
 use crate::ir::{Loop, RegionId, Span, Storage, Variable, VariableId};
 
 const MOST_UNROLLED_TURNS: i128 = 256;

@@ -18,8 +18,8 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::affine::{Affine, Condition, Symbol};
 use super::constants::Constants;
+use super::constraints::{Affine, Condition, Symbol};
 use super::mapping::Mapping;
 use super::references::References;
 use crate::diagnostic::{Diagnostic, Result};
@@ -171,7 +171,10 @@ pub fn walk(program: &Program, mapping: &Mapping, references: &References) -> Re
         references,
         constants: Constants::of(program),
         parents: Parents::new(program),
-        passed_around: effects::functions_passed_around(program),
+        passed_around: crate::flow::functions_passed_around(program)
+            .into_iter()
+            .filter(|&it| super::references::is_users(program, it))
+            .collect(),
         effects: FxHashMap::default(),
         symbols: Symbols::default(),
         accesses: Vec::new(),

@@ -2,8 +2,8 @@
 
 use super::symbols::{Doubt, Reason};
 use super::{Access, Executor, Value, Walker};
-use crate::decompose::affine::{Affine, Condition};
 use crate::decompose::constants::offset_in_variable;
+use crate::decompose::constraints::{Affine, Condition};
 use crate::decompose::mapping::Alignment;
 use crate::decompose::references::contains;
 use crate::ir::{PlaceId, PlaceKind, Span, Type, VariableId};

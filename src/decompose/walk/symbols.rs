@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::decompose::affine::{Affine, Cases, Condition, Interval, Symbol, conjoin, gcd};
+use crate::algebra::{Interval, gcd};
+use crate::decompose::constraints::{Affine, Cases, Condition, Symbol, conjoin};
 use crate::ir::{ExprId, FunctionId, PlaceId, Program, Span, VariableId};
 
 /// Why a value is unknown.
@@ -117,8 +118,7 @@ impl Symbols {
             Condition::Constant(false) => otherwise,
             _ if condition == Condition::Constant(true) || then == otherwise => then,
             _ => {
-                let (one, other) = (self.interval(&then), self.interval(&otherwise));
-                let interval = Interval { low: one.low.min(other.low), high: one.high.max(other.high) };
+                let interval = self.interval(&then).hull(self.interval(&otherwise));
                 self.add(Origin::Choice(condition, [then, otherwise]), interval).into()
             }
         }

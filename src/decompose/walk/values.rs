@@ -5,7 +5,8 @@
 
 use super::symbols::{Doubt, Reason};
 use super::{Value, Walker};
-use crate::decompose::affine::{Affine, Condition, UNBOUNDED};
+use crate::algebra::{IntegerType, UNBOUNDED};
+use crate::decompose::constraints::{Affine, Condition};
 use crate::decompose::directive::{Expression, fold};
 use crate::decompose::mapping::Placement;
 use crate::front::Meaning;
@@ -58,9 +59,9 @@ impl Walker<'_> {
     fn result(&self, expr: ExprId, sum: Option<Affine>) -> Value {
         let typed = sum.zip(self.width(self.program[expr].ty)).filter(|(sum, _)| sum.is_moderate());
         let Some((mut sum, (bits, signed))) = typed else { return Value::Unknown(self.not_affine(expr)) };
-        let lowest = if signed || sum.as_constant().is_none() { -(1i128 << (bits - 1)) } else { 0 };
         if bits > 1 && (!signed || sum.as_constant().is_some()) {
-            sum.constant = (sum.constant - lowest).rem_euclid(1 << bits) + lowest;
+            let nearest = IntegerType { bytes: (bits / 8) as u8, signed: signed || sum.as_constant().is_none() };
+            sum.constant = nearest.wrap(sum.constant);
         }
         Value::Int(sum)
     }

@@ -198,7 +198,7 @@ impl Builder<'_> {
                 Callee::Libc(known) => {
                     (known.result == LibcResult::New && !known.output) || known.argument(0) == LibcArgument::NewPointer
                 }
-                Callee::Mpi(known) => known.name == "MPI_Alloc_mem",
+                Callee::Mpi(known) => known.is(mpi::Trait::Allocates),
                 _ => inner.is_some(),
             };
         }
@@ -287,7 +287,7 @@ impl Builder<'_> {
                     self.carry(value, name == "base", name == "base", pools.travelling);
                 }
                 (Access::Value, "location") => self.flow(value, pools.exposed),
-                (_, "baseptr") if known.name == "MPI_Alloc_mem" => {
+                (_, "baseptr") if known.is(mpi::Trait::Allocates) => {
                     let memory = self.new_memory(id, instance);
                     self.store(Home::Behind(value), Part::Any, memory);
                 }

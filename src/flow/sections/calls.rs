@@ -191,7 +191,7 @@ impl Walker<'_> {
         }
         let output = self.output(call, known, &arguments);
         // Committing leaves the handle as it is.
-        for (position, access) in accesses.iter().filter(|(_, access)| access.writes && known.name != "MPI_Type_commit")
+        for (position, access) in accesses.iter().filter(|(_, access)| access.writes && !known.is(mpi::Trait::Commits))
         {
             let kind = match self.program.types[self.program[call.arguments[*position]].ty] {
                 Type::Pointer(item) => scalar(self.program, item),
@@ -219,10 +219,10 @@ impl Walker<'_> {
 
     /// What is known of the one value that a call stores.
     fn output(&self, call: &Call, known: &'static mpi::Call, arguments: &[Option<Poly>]) -> Option<Info> {
-        match &*known.name {
-            "MPI_Comm_rank" => Some(Info { lower: Some(0.into()), ..Info::default() }),
-            "MPI_Comm_size" => Some(Info { lower: Some(1.into()), ..Info::default() }),
-            constructor if known.kind == mpi::Kind::Datatype => {
+        match (known.answer(), known.constructor()) {
+            (Some(mpi::Answer::Rank), _) => Some(Info { lower: Some(0.into()), ..Info::default() }),
+            (Some(mpi::Answer::Size), _) => Some(Info { lower: Some(1.into()), ..Info::default() }),
+            (_, Some(constructor)) => {
                 let layout = Layout::construct(constructor, &Evaluated { walker: self, call, known, arguments })?;
                 Some(Info { meaning: Meaning::Datatype(layout), ..Info::default() })
             }

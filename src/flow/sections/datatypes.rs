@@ -1,10 +1,10 @@
 //! Which bytes a message covers, for the datatypes that describe parts of a grid.
 
-use super::poly::Poly;
+use super::Poly;
 use super::symbols::{Info, Meaning, Symbols};
 use crate::flow::{Flow, Origin, mpi_callee};
 use crate::ir::ExprId;
-use crate::mpi;
+use crate::mpi::{self, Constructor, Trait};
 
 /// Runs of `width` bytes, at `offset` plus some number of each stride.
 #[derive(Clone, Debug)]
@@ -55,10 +55,10 @@ impl Layout {
                 Origin::Call(id) => {
                     let call = flow.program[id].call()?;
                     let known = mpi_callee(flow.program, call)?;
-                    if !matches!(&*known.name, "MPI_Type_commit" | "MPI_Type_free") {
+                    if !known.is(Trait::Commits) && !known.is(Trait::Frees) {
                         let arguments =
                             Constants { flow, known, arguments: &call.arguments, depth: depth.checked_sub(1)? };
-                        layouts.push(Layout::construct(&known.name, &arguments)?);
+                        layouts.push(Layout::construct(known.constructor()?, &arguments)?);
                     }
                 }
             }
@@ -83,18 +83,18 @@ impl Layout {
         Some(Layout { extent: product(&extent, &count), ..self.repeated(count, extent)? })
     }
 
-    pub fn construct(constructor: &str, arguments: &dyn Arguments) -> Option<Layout> {
+    pub fn construct(constructor: Constructor, arguments: &dyn Arguments) -> Option<Layout> {
         let (old, number) = (arguments.old_type()?, |name| arguments.number(name));
         match constructor {
-            "MPI_Type_dup" => Some(old),
-            "MPI_Type_contiguous" => old.contiguous(number("count")?),
-            "MPI_Type_create_resized" => Some(Layout { extent: number("extent"), ..old }),
-            "MPI_Type_vector" | "MPI_Type_create_hvector" | "MPI_Type_hvector" => {
-                let unit = if constructor == "MPI_Type_vector" { old.extent.clone()? } else { 1.into() };
+            Constructor::Copy => Some(old),
+            Constructor::Contiguous => old.contiguous(number("count")?),
+            Constructor::Resized => Some(Layout { extent: number("extent"), ..old }),
+            Constructor::Vector | Constructor::HVector => {
+                let unit = if constructor == Constructor::Vector { old.extent.clone()? } else { 1.into() };
                 let block = old.contiguous(number("blocklength")?)?;
                 Some(Layout { extent: None, ..block.repeated(number("count")?, product(&number("stride")?, &unit)?)? })
             }
-            "MPI_Type_create_subarray" if arguments.is_in_c_order() => {
+            Constructor::Subarray if arguments.is_in_c_order() => {
                 let (mut stride, mut layout) = (old.extent.clone()?, old);
                 for axis in (0..number("ndims")?.as_constant().filter(|&axes| axes <= 8)?).rev() {
                     layout.offset = &layout.offset + &product(&arguments.entry("array_of_starts", axis)?, &stride)?;

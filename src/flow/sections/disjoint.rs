@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::poly::{Poly, Symbol};
 use super::prove::{Prover, Tests};
 use super::symbols::{Case, Entry, Fact, Info, Meaning, Symbols, Time};
+use super::{Poly, Symbol};
 use crate::flow::{Objects, Part};
 
 /// The bytes that an access touches, for each value that its symbols may take.
@@ -234,7 +234,7 @@ impl Separation<'_> {
     /// A test that two indices differ, as those of an old and a new grid do.
     fn is_not_zero(&self, difference: &Poly) -> Option<Tests> {
         let is_testable = self.is_testable?;
-        let is_pair = difference.terms().len() == 2 && difference.constant_term() == 0 && difference.degree() == 1;
+        let is_pair = difference.terms().count() == 2 && difference.constant_term() == 0 && difference.degree() == 1;
         (is_pair && difference.symbols().all(is_testable)).then(|| vec![Fact::NotZero(difference.without_sign())])
     }
 }

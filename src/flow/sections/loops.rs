@@ -6,25 +6,11 @@ use super::symbols::Case;
 use super::walk::Walker;
 use super::{Poly, Symbol, Turn};
 use crate::flow::Actions;
-use crate::flow::library::constant;
+
 use crate::ir::*;
 
 /// The longest cycle that is looked for: three grids rotate in a wave equation.
 const LONGEST_PERIOD: usize = 3;
-
-/// The constant that an assignment adds to its own variable.
-pub fn step_of(program: &Program, instruction: InstructionId) -> Option<(VariableId, i128)> {
-    let InstructionKind::Assign { place, value } = program[instruction].kind else { return None };
-    let PlaceKind::Variable(variable) = program[place].kind else { return None };
-    let is_itself = |expr| matches!(program[program.unconverted(expr)].kind, ExprKind::Load(place) if matches!(program[place].kind, PlaceKind::Variable(it) if it == variable));
-    let step = match program[program.unconverted(value)].kind {
-        ExprKind::Binary(BinaryOp::Add, left, right) if is_itself(left) => constant(program, right)?,
-        ExprKind::Binary(BinaryOp::Subtract, left, right) if is_itself(left) => -constant(program, right)?,
-        _ => return None,
-    };
-    let is_wide = matches!(program.types[program[variable].ty], Type::Int { bytes: 4.., .. });
-    (is_wide && step != 0 && step.abs() < 1 << 30).then_some((variable, step))
-}
 
 impl Walker<'_> {
     pub fn repeat(&mut self, id: RegionId, repeated: &Loop) {
@@ -134,7 +120,7 @@ impl Walker<'_> {
             program[instruction].outputs().iter().any(|&it| self.followed(it) == Some(variable))
         };
         let steps: Option<Vec<i128>> =
-            program.instructions_in(id).filter(assigns).map(|it| Some(step_of(program, it)?.1)).collect();
+            program.instructions_in(id).filter(assigns).map(|it| Some(self.flow.step_of(it)?.1)).collect();
         let Some(steps) = steps else { return false };
         let (rises, falls) = (steps.iter().all(|&step| step > 0), steps.iter().all(|&step| step < 0));
         self.timeline.symbols.change(symbol, |info| {

@@ -9,12 +9,12 @@
 //! - Subscripts, counts and loop bounds are taken not to wrap around in types of 32 bits or more.
 
 mod calls;
-mod chain;
+
 mod datatypes;
 mod disjoint;
 mod loops;
 mod names;
-mod poly;
+
 mod prove;
 mod rows;
 mod state;
@@ -27,20 +27,21 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use rpds::List;
 use rustc_hash::FxHashMap;
 
 pub use disjoint::{Renaming, Section, Separation};
-pub use loops::step_of;
+
 pub use names::Names;
-pub use poly::{Poly, Symbol};
+
 pub use prove::{Prover, Tests, implies, simplified};
-pub use symbols::{Fact, Symbols, Time};
+pub use symbols::{Fact, Poly, Symbol, Symbols, Time};
 pub use walk::Codes;
 
 use super::{Actions, Effects, Objects, Occurrences};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
 use crate::mpi;
-use chain::Chain;
+
 use state::State;
 
 pub type FrameId = usize;
@@ -98,7 +99,7 @@ pub struct Event {
     pub turn: Option<LoopId>,
     /// On a path that ends the program with an error.
     pub is_failing: bool,
-    facts: Chain<Fact>,
+    facts: List<Fact>,
 }
 
 #[derive(Clone, Debug)]

@@ -86,14 +86,14 @@ impl Search<'_> {
     }
 
     fn is_followed(&self, pointer: Symbol) -> bool {
-        let (timeline, depth) = (self.names.timeline, self.state.facts.iter().count());
+        let (timeline, depth) = (self.names.timeline, self.state.facts.len());
         let may_leave = |event: &Event| match event.kind {
             EventKind::Jump => event.frame == ROOT && !event.is_failing,
             EventKind::Summary(_) => !event.is_failing && event.actions().any(Actions::EXIT),
             _ => false,
         };
         let ahead = timeline.events[self.names.ahead.clone()].iter().take(EVENTS_AHEAD);
-        let certain = ahead.take_while(|event| !may_leave(event)).filter(|event| event.facts.iter().count() == depth);
+        let certain = ahead.take_while(|event| !may_leave(event)).filter(|event| event.facts.len() == depth);
         let mut addresses = certain.flat_map(|event| event.accesses()).filter_map(|it| it.section.address.as_ref());
         addresses.any(|address| timeline.base(address) == Some(pointer))
     }
@@ -205,14 +205,13 @@ impl Names<'_> {
         let is_strict = matches!(test, Fact::NotNegative(_)) && poly.constant_term() < 0;
         let poly = poly.plus(is_strict.into());
         let side = |sign: i128| {
-            let terms = poly.terms().iter().rev().filter(|(_, coefficient)| coefficient * sign > 0).map(
-                |(monomial, coefficient)| {
+            let terms =
+                poly.terms().rev().filter(|(_, coefficient)| coefficient * sign > 0).map(|(monomial, coefficient)| {
                     let factors =
                         monomial.iter().map(|symbol| &holders[symbol]).map(|it| format!("{}{}", cast(it.ty), it.text));
                     let scale = (coefficient.abs() != 1 || monomial.is_empty()).then(|| coefficient.abs().to_string());
                     scale.into_iter().chain(factors).collect::<Vec<_>>().join(" * ")
-                },
-            );
+                });
             Some(terms.collect::<Vec<_>>().join(" + ")).filter(|sum| !sum.is_empty()).unwrap_or_else(|| "0".into())
         };
         let (greater, less) = (side(1), side(-1));

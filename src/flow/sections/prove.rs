@@ -6,8 +6,8 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::poly::{Poly, Symbol};
 use super::symbols::{Fact, Meaning, Symbols, Time};
+use super::{Poly, Symbol};
 
 /// Steps for one claim.
 const EFFORT: u32 = 400;

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use super::chain::Chain;
+use rpds::List;
+
 use super::disjoint::Section;
-use super::poly::{Poly, Symbol};
 use super::symbols::{Case, Fact, Info, Operation, Scalar, Symbols, Time};
 use super::variables::Variables;
+use super::{Poly, Symbol};
 use crate::flow::Effects;
 use crate::ir::{Program, Type, TypeId};
 
@@ -25,8 +26,8 @@ pub(super) enum Write {
 pub(super) struct State {
     /// Integers and pointers whose address is never taken.
     pub variables: Variables,
-    writes: Chain<(Write, Time)>,
-    pub facts: Chain<Fact>,
+    writes: List<(Write, Time)>,
+    pub facts: List<Fact>,
 }
 
 /// `None` for a type whose values are not followed.
@@ -41,11 +42,11 @@ pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<Scalar> {
 
 impl State {
     pub fn write(&mut self, symbols: &Symbols, write: Write) {
-        self.writes.push((write, symbols.tick()));
+        self.writes.push_front_mut((write, symbols.tick()));
     }
 
     pub fn assume(&mut self, symbols: &Symbols, condition: &Poly, holds: bool) {
-        symbols.facts(condition, holds).into_iter().for_each(|fact| self.facts.push(fact));
+        symbols.facts(condition, holds).into_iter().for_each(|fact| self.facts.push_front_mut(fact));
         if condition.as_constant().is_some_and(|constant| (constant != 0) != holds) {
             self.assume_anything(symbols);
         }
@@ -53,7 +54,7 @@ impl State {
 
     /// Code with no fact of its own counts as certain to run. This gives one to code that is not.
     pub fn assume_anything(&mut self, symbols: &Symbols) {
-        self.facts.push(Fact::NotZero(symbols.unknown(Scalar::Signed).into()));
+        self.facts.push_front_mut(Fact::NotZero(symbols.unknown(Scalar::Signed).into()));
     }
 
     /// The value that was last stored there, or else a symbol for the content since the last write that may have hit.
@@ -106,7 +107,7 @@ impl State {
             (Some(one), Some(other)) => (one, other),
             (one, other) => return one.or(other),
         };
-        let (facts, arms) = one.facts.fork(&other.facts);
+        let (facts, arms) = fork(&one.facts, &other.facts);
         let arms = arms.map(|facts| facts.into_iter().cloned().collect::<Vec<_>>());
         let variables = one.variables.join(&other.variables, |id, values| {
             let kind = scalar(program, program[id].ty)?;
@@ -115,7 +116,7 @@ impl State {
                 _ => program[id].name.as_ref().map(|_| symbols.unknown(kind).into()),
             }
         });
-        let (writes, added) = one.writes.fork(&other.writes);
+        let (writes, added) = fork(&one.writes, &other.writes);
         let mut joined = State { variables, writes, facts };
         let mut stores: Vec<(&Section, Scalar)> = Vec::new();
         // No load looks past so many. After a label the arms share nothing, and each join would double the writes.
@@ -139,6 +140,18 @@ impl State {
         }
         Some(joined)
     }
+}
+
+/// The part that two lists have from the list that both grew from, and what each has added, newest first.
+pub(super) fn fork<'l, T>(one: &'l List<T>, other: &'l List<T>) -> (List<T>, [Vec<&'l T>; 2]) {
+    let (mut items, mut added) = ([one.iter().peekable(), other.iter().peekable()], [Vec::new(), Vec::new()]);
+    while items[0].peek().map(|&it| std::ptr::from_ref(it)) != items[1].peek().map(|&it| std::ptr::from_ref(it)) {
+        let side = usize::from(other.len() - added[1].len() > one.len() - added[0].len());
+        added[side].extend(items[side].next());
+    }
+    let mut shared = one.clone();
+    added[0].iter().for_each(|_| _ = shared.drop_first_mut());
+    (shared, added)
 }
 
 /// A value that is one of two, each under its facts.

@@ -7,10 +7,22 @@ use rustc_hash::FxHashMap;
 
 use super::datatypes::Layout;
 use super::disjoint::Section;
-use super::poly::{Poly, Symbol};
 use super::rows::index_at;
+use crate::algebra::Polynomial;
 use crate::flow::Objects;
 use crate::ir::{BinaryOp, VariableId};
+
+/// A value that is not known, but is the same wherever the symbol stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Symbol(pub(super) u32);
+
+pub type Poly = Polynomial<Symbol>;
+
+impl From<Symbol> for Poly {
+    fn from(symbol: Symbol) -> Poly {
+        Polynomial::symbol(symbol)
+    }
+}
 
 /// A moment of the walk. A symbol that is born before a loop starts has one value throughout that loop.
 pub type Time = u32;

@@ -4,6 +4,7 @@ use super::state::{Write, either, scalar};
 use super::symbols::{Entry, Meaning, Operation, Scalar, not};
 use super::walk::Walker;
 use super::{Access, EventKind, Poly, Prover, Section};
+use crate::algebra::IntegerType;
 use crate::flow::effects::way_to;
 use crate::flow::library::constant;
 use crate::flow::{Actions, Objects, Origin, Part};
@@ -121,8 +122,7 @@ impl Walker<'_> {
     fn wrapped(&self, ty: TypeId, value: Poly) -> Option<Poly> {
         match (value.as_constant(), &self.program.types[ty]) {
             (Some(value), &Type::Int { bytes: bytes @ ..16, signed }) => {
-                let (size, least) = (1i128 << (8 * bytes), if signed { -1i128 << (8 * bytes - 1) } else { 0 });
-                Some(((value - least).rem_euclid(size) + least).into())
+                Some(IntegerType { bytes, signed }.wrap(value).into())
             }
             _ => Some(value),
         }
@@ -211,7 +211,7 @@ impl Walker<'_> {
     fn arithmetic(&mut self, op: BinaryOp, left: Poly, right: Poly, ty: TypeId) -> Option<Poly> {
         let is_signed = scalar(self.program, ty)? == Scalar::Signed;
         // Unsigned arithmetic with a huge constant is meant to wrap around.
-        let is_huge = |value: &Poly| value.terms().iter().any(|(_, coefficient)| coefficient.abs() >= 1 << 28);
+        let is_huge = |value: &Poly| value.terms().any(|(_, coefficient)| coefficient.abs() >= 1 << 28);
         let is_plain = |value: &Poly| is_signed || value.as_constant().is_some() || !is_huge(value);
         let exact = match (op, right.as_constant()) {
             (BinaryOp::Add, _) => Some(&left + &right),

@@ -2,8 +2,8 @@
 
 use rpds::{RedBlackTreeMap, RedBlackTreeSet};
 
-use super::chain::Chain;
-use super::poly::{Poly, Symbol};
+use super::state::fork;
+use super::{Poly, Symbol};
 use crate::ir::VariableId;
 
 #[derive(Clone, Default)]
@@ -12,7 +12,7 @@ pub(super) struct Variables {
     /// Each variable whose value is a symbol plus a constant. `None` stands before all variables.
     holders: RedBlackTreeSet<(Symbol, Option<VariableId>)>,
     /// Every variable that was set or removed.
-    changed: Chain<VariableId>,
+    changed: rpds::List<VariableId>,
 }
 
 impl Variables {
@@ -35,7 +35,7 @@ impl Variables {
             Some(value) => self.values.insert_mut(variable, value),
             None => _ = self.values.remove_mut(&variable),
         }
-        self.changed.push(variable);
+        self.changed.push_front_mut(variable);
     }
 
     /// The variables whose value is this symbol plus a constant.
@@ -49,7 +49,7 @@ impl Variables {
         other: &Variables,
         mut merge: impl FnMut(VariableId, [Option<&Poly>; 2]) -> Option<Poly>,
     ) -> Variables {
-        let (mut changed, added) = self.changed.fork(&other.changed);
+        let (mut changed, added) = fork(&self.changed, &other.changed);
         let mut variables: Vec<VariableId> = added.into_iter().flatten().copied().collect();
         variables.sort_unstable();
         variables.dedup();
@@ -59,7 +59,7 @@ impl Variables {
             if values[0] != values[1] {
                 joined.set(variable, merge(variable, values));
             }
-            changed.push(variable);
+            changed.push_front_mut(variable);
         }
         Variables { changed, ..joined }
     }

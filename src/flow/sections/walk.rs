@@ -172,7 +172,7 @@ impl<'a> Walker<'a> {
         let (effects, span) = (self.flow.region_effects(id), self.program[id].span);
         let messages = Actions::SEND | Actions::RECEIVE | Actions::COMPLETION;
         let is_closed = threading <= Threading::Team && !effects.actions.any(messages) && self.is_reachable;
-        if is_closed && threading == Threading::Loop && !self.flow.has_thread_locals() {
+        if is_closed && threading == Threading::Loop && self.flow.thread_locals().is_empty() {
             return self.parts(id);
         }
         self.forget(id);

@@ -5,6 +5,7 @@
 use super::ctype::TypeKind;
 use super::emit::{Lvalue, Value};
 use super::{CType, Lowerer, Mode};
+use crate::algebra::IntegerType;
 use crate::front::lex::literal::{self, Encoding, Number};
 use crate::front::syntax::ast::{self, FloatRank, IntRank};
 use crate::front::syntax::{Outcome, fail};
@@ -18,8 +19,8 @@ pub fn wrap(value: i128, ty: &CType) -> Option<i128> {
         TypeKind::Pointer(_) => (8, false),
         _ => return None,
     };
-    let unused = 128 - 8 * u32::from(bytes);
-    if signed { Some(value << unused >> unused) } else { i128::try_from((value as u128) << unused >> unused).ok() }
+    let ty = IntegerType { bytes, signed };
+    Some(ty.wrap(value)).filter(|&value| ty.range().contains(value))
 }
 
 fn integer_operation(op: BinaryOp, left: i128, right: i128, ty: &CType) -> Option<i128> {

@@ -9,7 +9,7 @@ use super::window::Window;
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
-use crate::mpi::Op;
+use crate::mpi::{CollectiveOp, Completion, Kind, Op};
 use crate::rewrite::Rule;
 
 /// The root's end of some messages, and the other ranks' end.
@@ -202,7 +202,8 @@ impl<'a> Blocks<'a> {
                 .facts
                 .around(site.id)
                 .take_while(|&it| Some(it) != self.facts.flow.parents().parent(self.window.statements[0]));
-            site.known.name == "MPI_Bcast" && inner.all(|it| self.facts.as_loop(it).is_none())
+            matches!(site.known.kind, Kind::Collective(CollectiveOp::Broadcast, _, Completion::Blocking))
+                && inner.all(|it| self.facts.as_loop(it).is_none())
         });
         is_one_call && is_once
     }
@@ -299,11 +300,7 @@ impl<'a> Blocks<'a> {
         {
             let mut own = facts.around(id).take_while(|&it| facts.is_straight(it));
             let follows = own.any(|it| followers(facts, hub.id).contains(&it));
-            let counted_last = facts
-                .as_loop(self.repeated)
-                .and_then(|it| it.step)
-                .zip(facts.counter(self.repeated))
-                .is_some_and(|(step, it)| facts.increment(step, it.variable).is_some());
+            let counted_last = facts.counter_in_step(self.repeated).is_some();
             return follows && counted_last && is_steady(count) && has_room(&tables.expanded(&added));
         }
         let expanded = tables.expanded(start);

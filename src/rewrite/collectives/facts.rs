@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::term::Term;
-use super::uniform::{Claim, Need};
+
 use crate::flow::{Flow, Paths, Point};
 use crate::ir::{PlaceId, VariableId};
 
@@ -15,13 +15,12 @@ pub struct Facts<'a> {
     pub(super) values: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// A place that each `Load` term was made from, by its simplified form.
     pub(super) loaded_places: RefCell<BTreeMap<Term, PlaceId>>,
-    pub(super) uniform: RefCell<FxHashSet<(Need, Claim)>>,
 }
 
 impl<'a> Facts<'a> {
     pub fn new(flow: &'a Flow<'a>) -> Facts<'a> {
-        let (values, loaded_places, uniform) = Default::default();
-        Facts { paths: flow.paths(), values, loaded_places, uniform }
+        let (values, loaded_places) = Default::default();
+        Facts { paths: flow.paths(), values, loaded_places }
     }
 }
 

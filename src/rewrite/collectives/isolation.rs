@@ -15,7 +15,7 @@ use super::window::{Window, is_joined_by_all};
 use super::{Verdict, refuse};
 use crate::flow::{Callee, News};
 use crate::ir::Span;
-use crate::mpi::{Kind, Role, SendMode};
+use crate::mpi::{Kind, Role, SendMode, Trait};
 use crate::rewrite::Rule;
 
 /// The sites of the whole program that communicate.
@@ -45,8 +45,8 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
     for (id, call) in flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root)) {
         for &callee in flow.callees(id) {
             let what = match Callee::of(program, callee) {
-                Callee::Mpi(known) if known.name.starts_with("MPI_Intercomm") => "intercommunicators",
-                Callee::Mpi(known) if known.name == "MPI_Cancel" || known.name == "MPI_Comm_get_parent" => &known.name,
+                Callee::Mpi(known) if known.is(Trait::Bridges) && !known.kind.is_local() => "intercommunicators",
+                Callee::Mpi(known) if known.is(Trait::Cancels) || known.is(Trait::Bridges) => &known.name,
                 Callee::Mpi(known) if !known.kind.is_local() && program.direct_callee(call).is_none() => {
                     "pointers to MPI's functions"
                 }

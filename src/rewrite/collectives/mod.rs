@@ -8,7 +8,7 @@
 //! 3. [`removal`] checks that nothing else needs the code that goes, and [`isolation`] that no other message can be
 //!    confused with these or be held up by the collective.
 //!
-//! [`values`] and [`uniform`] answer their questions about the program, and [`facts`] keeps the answers.
+//! [`values`] answers their questions about the program, and [`facts`] keeps the answers.
 
 mod alone;
 mod blocks;
@@ -30,7 +30,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod text;
-mod uniform;
+
 mod values;
 mod window;
 

@@ -122,7 +122,7 @@ impl Removal<'_> {
         let (facts, program) = (self.facts, self.facts.program);
         let is_needed = |place: PlaceId| match facts.as_variable(place) {
             Some(variable) if !program[place].volatile => {
-                facts.is_live(variable, place, self.exit())
+                facts.is_live(variable, self.exit())
                     && self.read_later(&facts.flow.objects(place), Some(variable), &|_| false).is_some()
             }
             _ => true,

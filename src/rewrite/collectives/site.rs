@@ -54,7 +54,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn sends(self) -> bool {
-        matches!(self.known.kind, Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start)
+        self.known.kind.sends()
     }
 
     pub fn receives(self) -> bool {

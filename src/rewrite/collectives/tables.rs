@@ -6,7 +6,7 @@ use super::site::Site;
 use super::term::{Head, Term};
 use super::window::Window;
 use crate::ir::*;
-use crate::mpi::Role;
+use crate::mpi::{CollectiveOp, Completion, Form, Kind, Role};
 
 /// Tables that are made from tables are followed this far.
 const DEEPEST: u32 = 3;
@@ -136,8 +136,12 @@ impl Tables<'_> {
     pub fn gathered(&self, entry: &Term, index: &Term) -> Option<Term> {
         let (facts, Head::Load(width)) = (self.facts, &entry.head) else { return None };
         let [id] = facts.givers(facts.place_read(entry)?)[..] else { return None };
-        let site =
-            Site::at(facts.program, id).filter(|site| matches!(&*site.known.name, "MPI_Gather" | "MPI_Allgather"))?;
+        let site = Site::at(facts.program, id).filter(|site| {
+            matches!(
+                site.known.kind,
+                Kind::Collective(CollectiveOp::Gather | CollectiveOp::Allgather, Form::Plain, Completion::Blocking)
+            )
+        })?;
         let term = |role| site.term(facts, role);
         let (table, sent) = (term(Role::ReceiveBuffer)?, facts.addressed(site.argument(Role::SendBuffer)?)?);
         let is_entry =

@@ -6,8 +6,9 @@
 
 use super::facts::Facts;
 use super::term::{Head, Term, Width};
-use crate::flow::{Callee, Point, mpi_callee};
+use crate::flow::{Callee, CountedLoop, Point, Sameness, libc_callee, mpi_callee};
 use crate::ir::*;
+use crate::mpi::{Answer, Kind, LibcEffects};
 
 /// A definition with more parts than this is not followed.
 const LARGEST_TERM: usize = 120;
@@ -15,12 +16,6 @@ const LARGEST_TERM: usize = 120;
 const DEEPEST_CHAIN: u32 = 40;
 /// Nor is a variable that more writes than this may have given its value.
 const MOST_WRITES: usize = 32;
-
-/// A loop whose counter moves by one in each turn, and changes in no other way.
-pub struct Counter {
-    pub variable: VariableId,
-    pub step: i128,
-}
 
 impl Facts<'_> {
     pub fn width(&self, ty: TypeId) -> Option<Width> {
@@ -131,11 +126,6 @@ impl Facts<'_> {
         (is_usable && self.is_unchanged_since(&value, place, point)).then_some(value)
     }
 
-    pub fn as_parameter(&self, variable: VariableId) -> Option<(FunctionId, usize)> {
-        let Storage::Automatic(function) = self.program[variable].storage else { return None };
-        Some((function, self.program[function].definition()?.parameters.iter().position(|&it| it == variable)?))
-    }
-
     /// The place that a variable or a load reads.
     pub fn place_read(&self, term: &Term) -> Option<PlaceId> {
         match term.head {
@@ -171,8 +161,13 @@ impl Facts<'_> {
         let is_result = call.result.is_some_and(|result| self.flow.objects(result).overlaps(&self.flow.objects(place)));
         match Callee::of(program, program.direct_callee(call)?) {
             Callee::Mpi(known) if is_result => (!known.kind.is_local()).then(|| Term::int(0)),
-            Callee::Mpi(_) => {
-                Some(Term::new(self.query(id)?, [self.term_within(*call.arguments.first()?, point, depth)]))
+            Callee::Mpi(known) => {
+                let head = match known.answer()? {
+                    Answer::Rank => Head::Rank,
+                    Answer::Size => Head::Size,
+                    _ => return None,
+                };
+                Some(Term::new(head, [self.term_within(*call.arguments.first()?, point, depth)]))
             }
             Callee::Defined(definition) if is_result => {
                 let returns = program.regions_in(definition.root).filter_map(|region| match program[region].kind {
@@ -183,18 +178,6 @@ impl Facts<'_> {
                 });
                 the_one(returns).filter(|value| self.is_timeless(value))
             }
-            _ => None,
-        }
-    }
-
-    fn mpi_name(&self, id: InstructionId) -> Option<&'static str> {
-        Some(&mpi_callee(self.program, self.program[id].call()?)?.name)
-    }
-
-    fn query(&self, id: InstructionId) -> Option<Head> {
-        match self.mpi_name(id)? {
-            "MPI_Comm_rank" => Some(Head::Rank),
-            "MPI_Comm_size" => Some(Head::Size),
             _ => None,
         }
     }
@@ -227,8 +210,8 @@ impl Facts<'_> {
     /// The writes that give memory a value: not those that declare or free it.
     pub fn givers(&self, place: PlaceId) -> Vec<InstructionId> {
         let frees = |call: &Call| {
-            let name = self.program.direct_callee(call).map(|function| &*self.program[function].name);
-            matches!(name, Some("free" | "MPI_Comm_free"))
+            libc_callee(self.program, call).is_some_and(LibcEffects::frees)
+                || mpi_callee(self.program, call).is_some_and(|it| it.kind == Kind::FreeCommunicator)
         };
         let mut writers = self.flow.writers(&self.flow.objects(place));
         writers.retain(|&id| {
@@ -245,10 +228,11 @@ impl Facts<'_> {
                 let is_in_code = |&id: &InstructionId| self.flow.parents().block(id).is_some();
                 let mut givers = self.place_of(variable).map(|place| self.givers(place)).unwrap_or_default();
                 givers.retain(is_in_code);
-                let creates = |id| {
-                    self.mpi_name(id)
-                        .and_then(crate::mpi::lookup)
-                        .is_some_and(|it| it.kind == crate::mpi::Kind::NewCommunicator)
+                let creates = |id: InstructionId| {
+                    self.program[id]
+                        .call()
+                        .and_then(|call| mpi_callee(self.program, call))
+                        .is_some_and(|it| it.kind == Kind::NewCommunicator)
                 };
                 matches!(givers[..], [only] if creates(only) && self.runs_exactly_once(only))
             }
@@ -299,50 +283,58 @@ impl Facts<'_> {
         is_constant && statement.is_some_and(|it| self.program[it].statement == Some(Statement::Declaration))
     }
 
+    /// Whether all that a term reads is the same on every rank. Ranks and sizes in it are the caller's concern.
+    fn reads_alike(&self, term: &Term, communicator: &Term, point: Point) -> bool {
+        let is_chosen = communicator.has(|head| {
+            matches!(head, Head::Select | Head::Unary(..)) || matches!(head, Head::Binary(op, _) if op.is_comparison())
+        });
+        term.parts().filter(|part| part.is_state()).all(|part| {
+            let need = if !is_chosen && communicator.parts().any(|it| it == part) {
+                Sameness::Handle
+            } else {
+                Sameness::Decision
+            };
+            self.place_read(part).is_some_and(|it| self.holds_same_on_all_ranks(it, point, need).is_ok())
+        })
+    }
+
+    /// Whether a term is the same on all members of `communicator`, and stays so through these instructions.
+    pub fn is_shared(&self, term: &Term, communicator: &Term, point: Point, through: &[InstructionId]) -> bool {
+        let is_common = |part: &Term| match part.head {
+            Head::Rank => false,
+            Head::Size => part.operands[0] == *communicator || part.operands[0].is_named("MPI_COMM_WORLD"),
+            _ => true,
+        };
+        term.parts().all(is_common)
+            && self.is_unchanged(term, through.iter().copied())
+            && self.reads_alike(term, communicator, point)
+    }
+
+    /// The one instruction of a region that changes a variable, if it adds something to it, and what it adds.
+    pub fn increment(&self, region: RegionId, variable: VariableId) -> Option<(InstructionId, Term)> {
+        let (id, old) = (self.only_setter(region, variable)?, Term::from(Head::Variable(variable)));
+        let added = self.stored(id, self.place_of(variable)?, DEEPEST_CHAIN)?.minus(&old).simplified();
+        (!added.has(|head| *head == old.head)).then_some((id, added))
+    }
+
+    /// The counter, its first value and its bound, if the loop is `for (i = first; i < bound; i++)` and runs to its end.
+    pub fn range(&self, region: RegionId) -> Option<(Term, Term, Term)> {
+        let CountedLoop { counter, bound, is_inclusive } = self.counted_loop(region)?;
+        let bound = self.term(bound, CfgNode::Decide(region));
+        let bound = if is_inclusive { bound.plus(&Term::int(1)) } else { bound };
+        let first = self.content(self.place_of(counter)?, CfgNode::Enter(region))?;
+        self.is_unchanged(&bound, self.program.instructions_in(region)).then_some((
+            Head::Variable(counter).into(),
+            first,
+            bound,
+        ))
+    }
+
     fn is_indexed(&self, place: PlaceId) -> bool {
         self.program.nodes(place).any(|node| match node {
             Node::Expr(expr) => matches!(self.program[expr].kind, ExprKind::Offset { .. }),
             Node::Place(place) => matches!(self.program[place].kind, PlaceKind::Element { .. }),
         })
-    }
-
-    /// The one instruction of a region that changes a variable, if it adds something to it, and what it adds.
-    pub fn increment(&self, region: RegionId, variable: VariableId) -> Option<(InstructionId, Term)> {
-        let place = self.place_of(variable)?;
-        let writers: Vec<_> = self.program.instructions_in(region).filter(|&id| self.may_write(id, place)).collect();
-        let [id] = writers[..] else { return None };
-        let old = Term::from(Head::Variable(variable));
-        let added = self.stored(id, place, DEEPEST_CHAIN)?.minus(&old).simplified();
-        (self.sets(id, variable) && !added.has(|head| *head == old.head)).then_some((id, added))
-    }
-
-    pub fn counter(&self, region: RegionId) -> Option<Counter> {
-        let repeated = self.as_loop(region)?;
-        let continues = self.escapes(repeated.body).any(|jump| matches!(self.program[jump].kind, RegionKind::Continue));
-        self.program.variables_in(repeated.condition?).find_map(|variable| {
-            let (id, added) = self.increment(region, variable)?;
-            let mut inner = self.around(id).take_while(|&it| it != region);
-            let always_runs = inner.all(|it| self.is_straight(it) && !(continues && it == repeated.body));
-            let step = added.constant().filter(|step| step.abs() == 1 && always_runs)?;
-            Some(Counter { variable, step })
-        })
-    }
-
-    /// The counter, its first value and its bound, if the loop is `for (i = first; i < bound; i++)` and runs to its end.
-    pub fn range(&self, region: RegionId) -> Option<(Term, Term, Term)> {
-        let (repeated, counter) = (self.as_loop(region)?, self.counter(region).filter(|it| it.step == 1)?);
-        let variable = Term::from(Head::Variable(counter.variable));
-        let condition = self.term(repeated.condition?, CfgNode::Decide(region));
-        let bound = match (&condition.head, &condition.operands[..]) {
-            (Head::Binary(BinaryOp::Less, _), [left, bound]) if left.equals(&variable) => bound.clone(),
-            (Head::Binary(BinaryOp::LessEqual, _), [left, last]) if left.equals(&variable) => last.plus(&Term::int(1)),
-            _ => return None,
-        };
-        let is_plain = !repeated.body_first && repeated.step.is_some() && self.escapes(repeated.body).next().is_none();
-        let first = self.content(self.place_of(counter.variable)?, CfgNode::Enter(region))?;
-        let is_counted_in_step = self.increment(repeated.step?, counter.variable).is_some();
-        let is_fixed = self.is_unchanged(&bound, self.program.instructions_in(region));
-        (is_plain && is_counted_in_step && is_fixed).then_some((variable, first, bound))
     }
 }
 

@@ -10,7 +10,7 @@ use super::replay::{Replay, Run, StrayRoots};
 use super::site::Site;
 use super::skeleton::{Skeleton, communicates};
 use super::term::{Head, Term};
-use super::uniform::Claim;
+
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
@@ -196,7 +196,7 @@ impl<'a> Divider<'a> {
             if tentative.is_some() && facts.program.regions_in(statement).all(|it| facts.as_loop(it).is_none()) {
                 continue;
             }
-            if let Err(cause) = facts.prove(Claim::Reached(statement)) {
+            if let Err(cause) = facts.is_reached_by_all_ranks(statement) {
                 divergence = Some(cause);
                 continue;
             }
@@ -253,7 +253,7 @@ impl<'a> Divider<'a> {
 /// A collective that needs no window, since every rank makes this very call.
 pub fn is_joined_by_all(facts: &Facts, site: Site) -> bool {
     let is_reached = facts.flow.parents().block(site.id).filter(|_| !site.sends() && !site.receives());
-    is_reached.is_some_and(|block| facts.prove(Claim::Reached(block)).is_ok())
+    is_reached.is_some_and(|block| facts.is_reached_by_all_ranks(block).is_ok())
 }
 
 /// The first and last index of each run of siblings that holds `seat` and communicates at both ends, shortest first.

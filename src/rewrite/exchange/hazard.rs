@@ -175,7 +175,9 @@ impl Scene<'_> {
         let (flow, actions) = (&self.context.flow, event.actions());
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
         let is_earlier = direction == Direction::Earlier;
-        let has_synchronous_sends = || flow.calls_any(&["MPI_Ssend", "MPI_Issend", "MPI_Ssend_init"]);
+        let has_synchronous_sends = || {
+            flow.calls_any(|known| matches!(known.kind, crate::mpi::Kind::Send(crate::mpi::SendMode::Synchronous, _)))
+        };
         let barriers = [
             (Actions::UNKNOWN, Rule::UnknownCode, "code without source may do anything"),
             (

@@ -8,7 +8,7 @@ mod blocking;
 mod editor;
 mod hazard;
 mod index;
-mod liveness;
+
 mod posts;
 #[cfg(test)]
 mod tests;
@@ -26,7 +26,7 @@ pub use blocking::{Blocking, Code, Status};
 pub use editor::{Editor, Local};
 pub use hazard::{Direction, Held, Holdings};
 pub use index::{GivenNames, Items};
-pub use liveness::Liveness;
+
 pub use posts::{Posts, RequestNames};
 pub use variant::{Variant, assemble};
 pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
@@ -69,19 +69,11 @@ impl Plan {
 pub struct Shared<'a> {
     pub context: &'a Context<'a>,
     indices: RefCell<FxHashMap<FunctionId, Rc<index::Index>>>,
-    liveness: RefCell<FxHashMap<FunctionId, Rc<Liveness>>>,
 }
 
 impl<'a> Shared<'a> {
     pub fn new(context: &'a Context<'a>) -> Shared<'a> {
-        let (indices, liveness) = Default::default();
-        Shared { context, indices, liveness }
-    }
-
-    pub fn liveness(&self, function: FunctionId) -> Option<Rc<Liveness>> {
-        let (program, mut known) = (self.context.program, self.liveness.borrow_mut());
-        let definition = program[function].definition()?;
-        Some(known.entry(function).or_insert_with(|| Rc::new(Liveness::new(&self.context.flow, definition))).clone())
+        Shared { context, indices: RefCell::default() }
     }
 
     pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {

@@ -11,7 +11,7 @@ use super::insertion::{Line, Spot};
 use super::markers;
 use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::{self, Item, Obstacle, Preview, Scope, Survey, Term};
+use crate::symbolic::{self, Item, Obstacle, Preview, Scope, Term};
 
 /// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
 /// the program, and the block moves in to where the program has done that work.
@@ -109,7 +109,7 @@ pub type Longest = Result<(usize, Trial), Obstacle>;
 /// The code for the longest run of statements, from the first on, whose peers can be written before the first.
 pub fn longest(
     context: &Context,
-    survey: &Survey,
+
     run: &[RegionId],
     need: &dyn Fn(&[InstructionId]) -> Need,
     setting: Setting,
@@ -117,7 +117,7 @@ pub fn longest(
     let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
     let scope = Scope { loaded: context.loaded, statement: run[0] };
     let mut previews = [true, false].map(|keeps_calls| {
-        std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(survey, scope, run, keeps_calls)))
+        std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(&context.flow, scope, run, keeps_calls)))
     });
     let mut attempt = |count: usize| {
         let mut obstacle = None;
@@ -127,7 +127,7 @@ pub fn longest(
                 for repeats_checks in [false].into_iter().chain(preview.has_checks_in_loops().then_some(true)) {
                     let outcomes = [0, MOST_LISTED].map(|listed| {
                         let items = preview.sends(count, &|path| need(path) >= least, listed, repeats_checks)?;
-                        trial(context, survey, &spot, preview, items, setting)
+                        trial(context, &spot, preview, items, setting)
                     });
                     obstacle = obstacle.or(outcomes[0].as_ref().err().cloned());
                     if let Some(best) = outcomes.into_iter().flatten().min_by_key(|it| (!it.is_exact, effort(&it.code)))
@@ -140,7 +140,8 @@ pub fn longest(
         Err(obstacle.expect("a failed attempt has left its obstacle"))
     };
     attempt(run.len()).or_else(|obstacle| {
-        let sends = |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| survey.call_sends(call));
+        let sends =
+            |&count: &usize| context.program.calls_in(run[count - 1]).any(|(call, _)| context.flow.call_sends(call));
         let mut best = Err(obstacle);
         for count in (1..run.len()).filter(sends) {
             match attempt(count) {
@@ -160,7 +161,7 @@ fn effort(code: &Code) -> usize {
 
 fn trial(
     context: &Context,
-    survey: &Survey,
+
     spot: &Spot,
     preview: &mut Preview,
     items: Vec<Item>,
@@ -181,7 +182,7 @@ fn trial(
     let name =
         |(term, variable): (Term, VariableId)| Some((term, context.program[variable].name.as_deref()?.to_owned()));
     let (scope, names) = (preview.scope(), preview.holders().into_iter().filter_map(name).collect());
-    let may_look_unset = |variable| super::unset::may_look_unset(context, survey, variable, spot.statement);
+    let may_look_unset = |variable| super::unset::may_look_unset(context, variable, spot.statement);
     let code = Coder::new(preview.terms(), scope, names)
         .code(items, setting.is_repeated, &may_look_unset)
         .ok_or_else(|| refuse("its loop cannot be repeated"))?;

@@ -385,15 +385,16 @@ impl<'t, 'a> Coder<'t, 'a> {
             let free = pending.iter().position(|it| !is_read_later(it));
             let Carried { symbol, next, .. } = pending.remove(free.unwrap_or(0));
             let (name, value) = (self.names.get(&symbol)?.clone(), self.writer().text(next)?);
-            updates.push(match self.terms.linear(next) {
+            let step = self.terms.linear(next) - self.terms.linear(symbol);
+            updates.push(match step.as_constant() {
                 _ if free.is_none() => {
                     let spare =
                         self.variable(&format!("next {}", self.terms.describe(symbol)), self.terms.sort(symbol));
                     deferred.push(format!("{name} = {spare}"));
                     format!("{spare} = {value}")
                 }
-                (1, parts) if parts == [(symbol, 1)] => format!("{name}++"),
-                (-1, parts) if parts == [(symbol, 1)] => format!("{name}--"),
+                Some(1) => format!("{name}++"),
+                Some(-1) => format!("{name}--"),
                 _ => format!("{name} = {value}"),
             });
         }

@@ -90,7 +90,7 @@ impl Demand {
             for &id in &phase.sites {
                 let (site, load) = (&traffic.sites[id], loads[index_of(id)]);
                 let path: Vec<InstructionId> = site.path.iter().filter_map(|frame| frame.instruction).collect();
-                let is_send = mpi::lookup(&site.operation).is_some_and(|known| symbolic::is_send(known.kind));
+                let is_send = mpi::lookup(&site.operation).is_some_and(|known| known.kind.sends());
                 let is_wanted = !has_packets || load.has_circuit || (load.has_unknown_peer && !is_dynamic(&path));
                 let need = match phase.announced && is_send && is_wanted {
                     true if has_packets && load.bytes == 0.0 => Need::Welcome,

@@ -42,7 +42,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::InstructionId;
 use crate::phase::{self, Plan};
 use crate::source::Edit;
-use crate::symbolic::{self, Class, Survey};
+use crate::symbolic::{self, Class};
 use crate::{evaluate, traffic::Traffic};
 use block::Block;
 use configuration::Configuration;
@@ -55,8 +55,8 @@ use rehearsal::Fault;
 const MOST_RANKS_REHEARSED: u32 = 512;
 
 pub fn run(context: &Context) -> Result<Outcome> {
-    let (options, survey) = (context.options, Survey::new(&context.flow));
-    let connections = LazyCell::new(|| symbolic::connections_to_count(&survey));
+    let options = context.options;
+    let connections = LazyCell::new(|| symbolic::connections_to_count(&context.flow));
     let dynamic = LazyCell::new(|| {
         connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>()
     });
@@ -81,13 +81,13 @@ pub fn run(context: &Context) -> Result<Outcome> {
         None => {
             let phases = phase::cut_by_degree(context.program, &connections, &options.network);
             let demand = Demand::of_cut(&connections, &phases, &options.network, &is_dynamic);
-            let placement = Placer::place(context, &survey, configuration, &demand, &Limits::default());
+            let placement = Placer::place(context, configuration, &demand, &Limits::default());
             (demand, placement)
         }
         Some((run, traffic, plan)) => {
             let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
-            let placement = PlannedRun { context, survey: &survey, configuration, demand: &demand, run, traffic, plan }
-                .place(&mut outcome);
+            let placement =
+                PlannedRun { context, configuration, demand: &demand, run, traffic, plan }.place(&mut outcome);
             (demand, placement)
         }
     };
@@ -114,7 +114,7 @@ fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &
 
 struct PlannedRun<'a> {
     context: &'a Context<'a>,
-    survey: &'a Survey<'a>,
+
     configuration: &'a Configuration<'a>,
     demand: &'a Demand,
     run: evaluate::Options,
@@ -124,7 +124,7 @@ struct PlannedRun<'a> {
 
 impl PlannedRun<'_> {
     fn place_within(&self, limits: &Limits) -> Placement {
-        Placer::place(self.context, self.survey, self.configuration, self.demand, limits)
+        Placer::place(self.context, self.configuration, self.demand, limits)
     }
 
     fn place(&self, outcome: &mut Outcome) -> Placement {

@@ -17,7 +17,7 @@ use crate::flow::{self, Actions};
 use crate::ir::{FunctionId, InstructionId, RegionId, RegionKind, Statement};
 use crate::mpi::{Completion, Kind};
 use crate::rewrite::{Context, Refusal, Rule};
-use crate::symbolic::{Obstacle, Survey};
+use crate::symbolic::Obstacle;
 
 /// How many earlier statements are tried, for set-up to hide behind their work.
 const MOST_EARLIER_TRIES: usize = 3;
@@ -86,7 +86,7 @@ struct Passage<'a> {
 
 pub struct Placer<'a> {
     context: &'a Context<'a>,
-    survey: &'a Survey<'a>,
+
     configuration: &'a Configuration<'a>,
     limits: &'a Limits,
     /// For each call, the sites that it is on the way to.
@@ -105,7 +105,7 @@ pub struct Placer<'a> {
 impl<'a> Placer<'a> {
     pub fn place(
         context: &'a Context<'a>,
-        survey: &'a Survey<'a>,
+
         configuration: &'a Configuration<'a>,
         demand: &'a Demand,
         limits: &'a Limits,
@@ -131,7 +131,7 @@ impl<'a> Placer<'a> {
         let (holding, opened, trials, placement) = Default::default();
         let mut placer = Placer {
             context,
-            survey,
+
             configuration,
             limits,
             passing,
@@ -154,7 +154,7 @@ impl<'a> Placer<'a> {
         self.opened = program.main.into_iter().map(|main| (main, Descent::default())).collect();
         let mut index = 0;
         while let Some((&function, &descent)) = self.opened.get_index(index) {
-            let is_recursive = self.survey.profile(function).is_recursive;
+            let is_recursive = self.context.flow.profile(function).is_recursive;
             let descent = Descent {
                 is_repeated: descent.is_repeated || is_recursive,
                 is_restless: descent.is_restless || is_recursive,
@@ -187,13 +187,13 @@ impl<'a> Placer<'a> {
                     ..Content::default()
                 });
             }
-            let profiles = || flow.callees(call).iter().map(|&callee| self.survey.profile(callee));
+            let profiles = || flow.callees(call).iter().map(|&callee| self.context.flow.profile(callee));
             content.holds_block |= flow.callees(call).iter().any(|it| self.holding.contains(it));
             content.is_mixed |= profiles().any(|it| it.starts_mpi);
             if profiles().any(|it| it.prepares_sends) {
                 content.need = content.need.max(Some(self.prepared));
             }
-            if !self.passing.contains_key(&call) && self.survey.call_sends(call) {
+            if !self.passing.contains_key(&call) && self.context.flow.call_sends(call) {
                 content.need = content.need.max(Some(self.unplanned));
             }
         }
@@ -240,7 +240,7 @@ impl<'a> Placer<'a> {
             if callees.is_empty() {
                 self.refuse(call, obstacle);
             }
-            let is_relevant = self.passing.contains_key(&call) || self.survey.call_sends(call);
+            let is_relevant = self.passing.contains_key(&call) || self.context.flow.call_sends(call);
             for callee in callees.into_iter().filter(|_| is_relevant) {
                 let known = self.opened.entry(callee).or_default();
                 *known = Descent {
@@ -290,7 +290,7 @@ impl<'a> Placer<'a> {
                 }
             } else if first.need == Some(Need::Required) {
                 let run = &statements[index..index + self.run_length(&statements[index..], &contents[index..])];
-                let repeats = self.survey.may_repeat(statement);
+                let repeats = self.context.flow.may_repeat(statement);
                 match self.longest(run, descent.is_repeated || repeats) {
                     Ok((count, trial)) => {
                         taken = count;
@@ -362,7 +362,7 @@ impl<'a> Placer<'a> {
                 is_repeated,
                 must_be_exact: !self.limits.exact.is_empty() && run.iter().any(is_limited),
             };
-            let outcome = block::longest(self.context, self.survey, run, &|path| self.need(path), setting);
+            let outcome = block::longest(self.context, run, &|path| self.need(path), setting);
             let outcome = outcome.and_then(|(count, trial)| {
                 let hidden =
                     self.configuration.hidden_flag(&run[..count]).filter(|_| trial.code.harmless_reads.is_none());

@@ -4,16 +4,15 @@
 
 use crate::ir::{ExprKind, InstructionId, InstructionKind, Node, PlaceKind, RegionId, RegionKind, Storage, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::Survey;
 
-pub fn may_look_unset(context: &Context, survey: &Survey, variable: VariableId, statement: RegionId) -> bool {
+pub fn may_look_unset(context: &Context, variable: VariableId, statement: RegionId) -> bool {
     let (program, parents) = (context.program, context.flow.parents());
     let Storage::Automatic(function) = program[variable].storage else { return false };
     let Some(definition) = program[function].definition().filter(|it| !it.parameters.contains(&variable)) else {
         return false;
     };
-    if survey.is_register(variable) {
-        return !survey.is_set(variable, statement);
+    if context.flow.is_register(variable) {
+        return !context.flow.is_set(variable, statement);
     }
     let is_own = |place| program.root_variable(place) == Some(variable);
     let takes_address = |id: InstructionId| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol, step_of};
+use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol};
 use crate::ir::*;
 use crate::rewrite::exchange::{Editor, Scene};
 use crate::source::{Edit, words};
@@ -123,7 +123,7 @@ impl Level {
             return None;
         };
         let [step] = program.instructions_in(step).collect::<Vec<_>>()[..] else { return None };
-        let (index, step @ (1 | -1)) = step_of(program, step)? else { return None };
+        let (index, step @ (1 | -1)) = scene.context.flow.step_of(step)? else { return None };
         let is_index = |place: PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == index);
         let assignments = program
             .instructions_in(start)

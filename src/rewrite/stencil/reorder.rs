@@ -7,7 +7,7 @@ use super::reductions::{Reduction, Reductions};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Liveness, Scene};
+use crate::rewrite::exchange::{Direction, Scene};
 use crate::rewrite::{Obstacle, Rule};
 
 /// More pairs of accesses than this are not compared.
@@ -17,18 +17,17 @@ pub struct Reordering<'s> {
     scene: &'s Scene<'s>,
     frame: FrameId,
     levels: &'s [Level],
-    liveness: &'s Liveness,
     events: &'s [Event],
     reductions: Reductions<'s>,
 }
 
 impl<'s> Reordering<'s> {
-    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level], liveness: &'s Liveness) -> Reordering<'s> {
+    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level]) -> Reordering<'s> {
         let events = scene.events(frame, levels[0].statement);
         let callees: IndexSet<RegionId> =
             events.iter().filter(|it| it.frame != frame).filter_map(|it| scene.root_of(it.frame)).collect();
         let roots: Vec<RegionId> = callees.into_iter().chain([levels[0].statement]).collect();
-        Reordering { scene, frame, levels, liveness, events, reductions: Reductions::find(&scene.context.flow, &roots) }
+        Reordering { scene, frame, levels, events, reductions: Reductions::find(&scene.context.flow, &roots) }
     }
 
     /// How many of the levels have the event in their body.
@@ -71,6 +70,7 @@ impl<'s> Reordering<'s> {
 
     /// The private variables whose values from before the nest do not matter to it.
     pub fn scratch(&self) -> Vec<VariableId> {
+        let paths = self.scene.context.flow.paths();
         let is_scratch = |(&variable, depths): (&VariableId, &IndexSet<usize>)| {
             let [depth] = depths.iter().copied().collect::<Vec<_>>()[..] else { return None };
             let is_index = self.levels.get(depth).is_some_and(|level| level.index == variable);
@@ -78,11 +78,11 @@ impl<'s> Reordering<'s> {
             let RegionKind::Loop(Loop { step: Some(step), .. }) = self.scene.program[level.repeated].kind else {
                 return None;
             };
-            let is_exposed = |region, end| self.liveness.is_read_before(variable, CfgNode::Enter(region), end);
+            let is_exposed = |region, end| paths.is_read_before(variable, region, end);
             let outermost = self.levels[0].statement;
             let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
             // A flag that is set now and then is assigned before it is read, too, and is no scratch.
-            let outlasts = !is_index && self.liveness.is_live(variable, CfgNode::Leave(outermost));
+            let outlasts = !is_index && paths.is_live(variable, CfgNode::Leave(outermost));
             (is_local_to_turn && !outlasts && !is_exposed(outermost, CfgNode::Leave(outermost))).then_some(variable)
         };
         self.written().iter().filter_map(is_scratch).collect()

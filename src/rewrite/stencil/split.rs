@@ -7,7 +7,7 @@ use super::reorder::Reordering;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Editor, Held, Items, Liveness, Scene};
+use crate::rewrite::exchange::{Direction, Editor, Held, Items, Scene};
 use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 
@@ -134,10 +134,10 @@ impl Nest<'_> {
     fn split(&self, statement: RegionId) -> Result<(Vec<Level>, Vec<Margin>, Tests), Failure> {
         let scene = self.scene;
         let mut levels = levels(scene, self.editor, self.frame, statement);
-        let liveness = levels.first().and_then(|_| scene.shared.liveness(self.editor.function)).ok_or(None)?;
+
         let (held, mut failure) = ([self.pending, self.between].concat(), None);
         for depth in 1..=levels.len() {
-            let reordering = Reordering::new(scene, self.frame, &levels[..depth], &liveness);
+            let reordering = Reordering::new(scene, self.frame, &levels[..depth]);
             let scratch = reordering.scratch();
             let search = Search {
                 scene,
@@ -154,9 +154,9 @@ impl Nest<'_> {
             };
             let legal =
                 reordering.has_no_effects().and_then(|()| reordering.has_no_dependence(&scratch, self.separation));
-            match legal.and_then(|more| {
-                self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch, &liveness).map(|()| more)
-            }) {
+            match legal
+                .and_then(|more| self.can_be_copied(&levels[..depth], &margins, &reordering, &scratch).map(|()| more))
+            {
                 Ok(more) if margins[depth - 1] != NO_MARGIN => {
                     tests.extend(more);
                     drop(reordering);
@@ -176,7 +176,6 @@ impl Nest<'_> {
         margins: &[Margin],
         reordering: &Reordering,
         scratch: &[VariableId],
-        liveness: &Liveness,
     ) -> Result<(), Obstacle> {
         let (scene, program, statement) = (self.scene, self.scene.program, levels[0].statement);
         let (span, deepest) = (program[statement].span, program[levels[levels.len() - 1].body].span);
@@ -205,7 +204,7 @@ impl Nest<'_> {
         let is_needed = |&&variable: &&VariableId| {
             self.lifted.uses(scene, variable)
                 || (self.before != statement
-                    && liveness.is_read_before(variable, CfgNode::Enter(self.before), CfgNode::Enter(statement)))
+                    && scene.context.flow.paths().is_read_before(variable, self.before, CfgNode::Enter(statement)))
         };
         match scratch.iter().find(is_needed) {
             Some(&variable) => Err(Obstacle::new(

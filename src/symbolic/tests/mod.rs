@@ -6,7 +6,6 @@ mod simplifier;
 
 use rustc_hash::FxHashMap;
 
-use super::term::Interval;
 use super::{Class, Connection, Definition, Node, Query, Term, Terms};
 use crate::flow::Flow;
 use crate::front::{self, Loaded};
@@ -99,7 +98,7 @@ fn number(terms: &Terms, term: Term, given: &FxHashMap<Term, i128>) -> i128 {
         _ => panic!("`{}` is not a closed form", terms.describe(term)),
     };
     let value = sort.wrap(value);
-    assert!(terms.range(term).holds(Interval(value, value)), "`{}` is {value}", terms.describe(term));
+    assert!(terms.range(term).contains(value), "`{}` is {value}", terms.describe(term));
     value
 }
 

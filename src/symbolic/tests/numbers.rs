@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{generate, number, source};
 use crate::flow::Flow;
 use crate::ir::InstructionId;
-use crate::symbolic::{Item, Node, Query, Survey, Term, Terms, outline, outline_from, terms_of};
+use crate::symbolic::{Item, Node, Query, Term, Terms, outline, outline_from, terms_of};
 use crate::traffic::{Expansion, SiteId};
 use crate::{evaluate, front};
 
@@ -59,14 +59,12 @@ fn is_closed(terms: &Terms, items: &[Item]) -> bool {
 fn compare(source: &str, is_closed: fn(&Terms, &[Item]) -> bool) -> [usize; 2] {
     let loaded = front::load_source(source).unwrap();
     let (program, flow) = (&loaded.program, Flow::new(&loaded.program));
-    let survey = Survey::new(&flow);
-    let is_send =
-        |call| crate::flow::mpi_callee(program, call).is_some_and(|known| crate::symbolic::is_send(known.kind));
+    let is_send = |call| crate::flow::mpi_callee(program, call).is_some_and(|known| known.kind.sends());
     let calls = program.definitions().flat_map(|(_, definition)| program.calls_in(definition.root));
     let sends: Vec<InstructionId> = calls.filter(|&(_, call)| is_send(call)).map(|(id, _)| id).collect();
     let (mut closed, mut open) = (BTreeSet::new(), BTreeSet::new());
     for (size, listed) in [(1, 0), (2, 8), (7, 0), (7, 32), (12, 8)] {
-        let (terms, all) = outline_from(&survey, program.main.unwrap(), listed);
+        let (terms, all) = outline_from(&flow, program.main.unwrap(), listed);
         let traffic = evaluate::run(program, &evaluate::Options::new(size as u32)).unwrap();
         for &send in &sends {
             let mut items = all.clone();

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::{number, operate};
 use crate::ir::{BinaryOp, Program, Span, UnaryOp};
-use crate::symbolic::term::{INT, Interval, LONG, Loops};
+use crate::symbolic::term::{INT, LONG, Loops};
 use crate::symbolic::{Node, Query, Sort, Term, Terms};
 
 #[derive(Clone, Debug)]
@@ -110,7 +110,7 @@ fn build(terms: &mut Terms, tree: &Tree, leaves: &[(Term, i128)]) -> Built {
         }
     };
     let sort = terms.sort(term);
-    (term, value.filter(|&it| !sort.is_signed() || sort.range().holds(Interval(it, it))).map(|it| sort.wrap(it)))
+    (term, value.filter(|&it| !sort.is_signed() || sort.range().contains(it)).map(|it| sort.wrap(it)))
 }
 
 proptest! {

@@ -4,19 +4,19 @@
 //! as the same if every rank made them in the same way. A new communicator may yet be null on some ranks only, so it
 //! counts as the same only while it is handed on, and not where something is decided by it.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashSet;
 
-use super::facts::Facts;
-use super::term::{Head, Term};
-use crate::flow::{Callee, Footprint, Point, has_directive};
+use super::{Callee, Footprint, Paths, Point, has_directive, libc_callee};
 use crate::ir::*;
-use crate::mpi::{CollectiveOp, Kind, LibcArgument, LibcResult, Role};
+use crate::mpi::{Answer, CollectiveOp, Kind, LibcArgument, Role};
 
 /// A proof that needs more claims than this is given up.
 const MOST_CLAIMS: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Claim {
+enum Claim {
     Value(ExprId, Point),
     /// What the place holds, wherever its indices lead.
     Content(PlaceId, Point),
@@ -32,27 +32,65 @@ pub enum Claim {
     Reached(RegionId),
 }
 
-/// What a claim is needed for.
+/// In which sense ranks hold the same value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Need {
-    /// To name a communicator.
+pub enum Sameness {
+    /// All members of a communicator hold its handle there. Other ranks may hold another, or null.
     Handle,
+    /// All ranks come to the same decision by it.
     Decision,
 }
 
-/// Where the ranks may part.
-type Proof = Result<(), Span>;
+/// `Err` tells where the ranks may part.
+type UniformityProof = Result<(), Span>;
 
-impl Facts<'_> {
-    pub fn prove(&self, claim: Claim) -> Proof {
-        self.prove_for(Need::Decision, claim)
+#[derive(Default)]
+pub(super) struct ProvedClaims(RefCell<FxHashSet<(Sameness, Claim)>>);
+
+/// A chain of more copies than this is not followed back to `MPI_COMM_WORLD`.
+const MOST_COPIES: u32 = 8;
+
+/// These hold of a program whose code is all at hand, and whose MPI calls succeed: see `Flow::errors_are_fatal`.
+impl Paths<'_> {
+    /// That all ranks run a region equally often.
+    pub fn is_reached_by_all_ranks(&self, region: RegionId) -> UniformityProof {
+        self.prove_for(Sameness::Decision, Claim::Reached(region))
     }
 
-    fn prove_for(&self, need: Need, claim: Claim) -> Proof {
+    /// That the ranks which come to a point together find the same value for an expression.
+    pub fn is_same_on_all_ranks(&self, expr: ExprId, point: Point, sameness: Sameness) -> UniformityProof {
+        self.prove_for(sameness, Claim::Value(expr, point))
+    }
+
+    /// The same of what a place holds, wherever its indices lead.
+    pub fn holds_same_on_all_ranks(&self, place: PlaceId, point: Point, sameness: Sameness) -> UniformityProof {
+        self.prove_for(sameness, Claim::Content(place, point))
+    }
+
+    /// Whether every rank is a member of a communicator.
+    fn is_world(&self, communicator: ExprId, point: Point, depth: u32) -> bool {
+        let is_given_world = |&id: &InstructionId| match self.program[id].kind {
+            InstructionKind::Assign { value, .. } => self.is_world(value, CfgNode::Instruction(id), depth - 1),
+            _ => false,
+        };
+        self.flow.holds_all_ranks(communicator)
+            || match self.program[communicator].kind {
+                ExprKind::Load(place)
+                    if depth > 0 && !self.program[place].volatile && self.as_variable(place).is_some() =>
+                {
+                    self.reaching(place, point, 2).is_some_and(|it| {
+                        !it.from_entry && it.others.is_empty() && it.definitions.iter().all(is_given_world)
+                    })
+                }
+                _ => false,
+            }
+    }
+
+    fn prove_for(&self, need: Sameness, claim: Claim) -> UniformityProof {
         let (mut pending, mut seen, mut premises) = (vec![(need, claim)], FxHashSet::default(), Vec::new());
         while let Some(next @ (need, claim)) = pending.pop() {
-            if !self.uniform.borrow().contains(&next) && seen.insert(next) {
-                let need = if self.hands_on(claim) { need } else { Need::Decision };
+            if !self.flow.known.uniform.0.borrow().contains(&next) && seen.insert(next) {
+                let need = if self.hands_on(claim) { need } else { Sameness::Decision };
                 self.premises(claim, need, &mut premises)?;
                 pending.extend(premises.drain(..).map(|premise| (need, premise)));
             }
@@ -60,7 +98,7 @@ impl Facts<'_> {
                 return Err(Span::default());
             }
         }
-        self.uniform.borrow_mut().extend(seen);
+        self.flow.known.uniform.0.borrow_mut().extend(seen);
         Ok(())
     }
 
@@ -82,19 +120,7 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether all that a term reads is the same on every rank. Ranks and sizes in it are the caller's concern.
-    fn reads_alike(&self, term: &Term, communicator: &Term, point: Point) -> bool {
-        let is_chosen = communicator.has(|head| {
-            matches!(head, Head::Select | Head::Unary(..)) || matches!(head, Head::Binary(op, _) if op.is_comparison())
-        });
-        term.parts().filter(|part| part.is_state()).all(|part| {
-            let need =
-                if !is_chosen && communicator.parts().any(|it| it == part) { Need::Handle } else { Need::Decision };
-            self.place_read(part).is_some_and(|it| self.prove_for(need, Claim::Content(it, point)).is_ok())
-        })
-    }
-
-    fn premises(&self, claim: Claim, need: Need, premises: &mut Vec<Claim>) -> Proof {
+    fn premises(&self, claim: Claim, need: Sameness, premises: &mut Vec<Claim>) -> UniformityProof {
         let (program, flow) = (self.program, self.flow);
         match claim {
             Claim::Value(expr, point) => self.node_premises(expr.into(), point, premises),
@@ -133,7 +159,7 @@ impl Facts<'_> {
         premises.extend(self.program.loads(node).map(|place| Claim::Content(place, point)));
     }
 
-    fn content_premises(&self, place: PlaceId, point: Point, premises: &mut Vec<Claim>) -> Proof {
+    fn content_premises(&self, place: PlaceId, point: Point, premises: &mut Vec<Claim>) -> UniformityProof {
         let (Some(variable), Some(function)) = (self.program.root_variable(place), self.function_of(point)) else {
             premises.push(Claim::Memory(place));
             return Ok(());
@@ -164,9 +190,10 @@ impl Facts<'_> {
     fn memory_premises(&self, memory: &Footprint, premises: &mut Vec<Claim>) {
         for id in self.flow.writers(memory) {
             // A stream is written only in the library's own memory, which holds nothing that the program computes with.
-            let only_prints = self.program[id].call().and_then(|call| self.program.direct_callee(call)).is_some_and(
-                |callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.output && !known.input),
-            );
+            let only_prints = self.program[id]
+                .call()
+                .and_then(|call| libc_callee(self.program, call))
+                .is_some_and(|it| it.output && !it.input);
             if !only_prints && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
                 premises.extend(
                     self.flow.parents().block(id).into_iter().flat_map(|it| [Claim::Write(id), Claim::Reached(it)]),
@@ -181,7 +208,7 @@ impl Facts<'_> {
         premises.extend(parameters.filter(is_held).map(|&variable| Claim::Parameter(variable)));
     }
 
-    fn write_premises(&self, id: InstructionId, need: Need, premises: &mut Vec<Claim>) -> Proof {
+    fn write_premises(&self, id: InstructionId, need: Sameness, premises: &mut Vec<Claim>) -> UniformityProof {
         let (program, point) = (self.program, CfgNode::Instruction(id));
         for &output in program[id].outputs() {
             self.node_premises(output.into(), point, premises);
@@ -195,9 +222,7 @@ impl Facts<'_> {
             }
         };
         let is_world = |position: Option<usize>| {
-            position
-                .and_then(|it| call.arguments.get(it))
-                .is_some_and(|&it| self.term(it, point).is_named("MPI_COMM_WORLD"))
+            position.and_then(|it| call.arguments.get(it)).is_some_and(|&it| self.is_world(it, point, MOST_COPIES))
         };
         let mut depends_on_arguments = |is_read: &dyn Fn(usize) -> bool| {
             for (position, &argument) in call.arguments.iter().enumerate() {
@@ -216,7 +241,7 @@ impl Facts<'_> {
             Callee::Libc(known) if known.input || known.output || known.outside || known.state.is_some() => {
                 return Err(program[id].span);
             }
-            Callee::Libc(known) if known.result == LibcResult::New && known.argument(0) == LibcArgument::Value => {}
+            Callee::Libc(known) if known.allocates() => {}
             Callee::Libc(known) if (0..call.arguments.len()).any(|it| known.argument(it) == LibcArgument::Callback) => {
                 return Err(program[id].span);
             }
@@ -225,15 +250,21 @@ impl Facts<'_> {
             }),
             Callee::Mpi(known) => match known.kind {
                 Kind::Init | Kind::FreeCommunicator => {}
-                Kind::NewCommunicator if need == Need::Handle => {}
+                Kind::NewCommunicator if need == Sameness::Handle => {
+                    // Ranks that start from different communicators may get the same one from different calls.
+                    let parent = known.position(Role::Communicator).and_then(|it| call.arguments.get(it));
+                    premises.push(Claim::Value(*parent.ok_or(program[id].span)?, point));
+                }
                 Kind::Collective(CollectiveOp::Broadcast | CollectiveOp::Allreduce | CollectiveOp::Allgather, ..)
                     if is_world(known.position(Role::Communicator)) =>
                 {
                     let target = known.position(Role::ReceiveBuffer).and_then(|it| call.arguments.get(it));
                     premises.extend(target.map(|&target| Claim::Value(target, point)));
                 }
-                _ if known.name == "MPI_Comm_size" && is_world(Some(0)) => {}
-                _ if known.kind == Kind::Datatype || ["MPI_Dims_create", "MPI_Type_size"].contains(&&*known.name) => {
+                _ if known.answer() == Some(Answer::Size) && is_world(Some(0)) => {}
+                _ if known.kind == Kind::Datatype
+                    || matches!(known.answer(), Some(Answer::Dimensions | Answer::TypeSize)) =>
+                {
                     depends_on_arguments(&|position| {
                         known.parameters.get(position).is_some_and(|it| it.name.starts_with("array"))
                     });
@@ -245,7 +276,7 @@ impl Facts<'_> {
         Ok(())
     }
 
-    fn control_premises(&self, region: RegionId, premises: &mut Vec<Claim>) -> Proof {
+    fn control_premises(&self, region: RegionId, premises: &mut Vec<Claim>) -> UniformityProof {
         let (program, parents) = (self.program, self.flow.parents());
         let is_main = Some(parents.function(region)) == program.main;
         let routes = self.routes(region).ok_or(program[region].span)?;
@@ -268,17 +299,5 @@ impl Facts<'_> {
             premises.extend(routes.gotos.iter().copied().map(Claim::Within));
         }
         Ok(())
-    }
-
-    /// Whether a term is the same on all members of `communicator`, and stays so through these instructions.
-    pub fn is_shared(&self, term: &Term, communicator: &Term, point: Point, through: &[InstructionId]) -> bool {
-        let is_common = |part: &Term| match part.head {
-            Head::Rank => false,
-            Head::Size => part.operands[0] == *communicator || part.operands[0].is_named("MPI_COMM_WORLD"),
-            _ => true,
-        };
-        term.parts().all(is_common)
-            && self.is_unchanged(term, through.iter().copied())
-            && self.reads_alike(term, communicator, point)
     }
 }

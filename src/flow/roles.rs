@@ -1,24 +1,23 @@
-//! The variables that only ever hold the rank in `MPI_COMM_WORLD`, or its size. A block knows their ranges.
-
+//! The variables that only ever hold the rank in `MPI_COMM_WORLD`, or its size.
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::survey::Survey;
-use super::term::Query;
+use super::Flow;
 use crate::ir::{ExprKind, InstructionId, PlaceId, PlaceKind, Statement, VariableId};
-use crate::mpi;
+use crate::mpi::{self, Answer};
 
-impl Survey<'_> {
-    pub(super) fn derive_roles(&self) -> FxHashMap<VariableId, Query> {
+impl Flow<'_> {
+    /// Whether a variable is only ever given the rank in `MPI_COMM_WORLD`, or only its size.
+    pub fn role(&self, variable: VariableId) -> Option<Answer> {
+        self.known.roles.get_or_init(|| self.find_roles()).get(&variable).copied()
+    }
+
+    fn find_roles(&self) -> FxHashMap<VariableId, Answer> {
         let program = self.program;
         let variable_of =
             |place: PlaceId| if let PlaceKind::Variable(it) = program[place].kind { Some(it) } else { None };
-        let mut setters = FxHashMap::<VariableId, Vec<Query>>::default();
-        for (_, call, known) in self.mpi_calls() {
-            let query = match &*known.name {
-                "MPI_Comm_rank" => Query::Rank,
-                "MPI_Comm_size" => Query::Size,
-                _ => continue,
-            };
+        let mut setters = FxHashMap::<VariableId, Vec<Answer>>::default();
+        for (_, known, call) in self.mpi_calls() {
+            let Some(query @ (Answer::Rank | Answer::Size)) = known.answer() else { continue };
             if let [communicator, target] = call.arguments[..]
                 && let ExprKind::Int { value, .. } = program[program.unconverted(communicator)].kind
                 && value == mpi::handles().comm_world.into()
@@ -38,19 +37,19 @@ impl Survey<'_> {
         let mut assigned = FxHashSet::default();
         for (_, definition) in program.definitions() {
             for region in program.regions_in(definition.root) {
-                let statement = self.flow.parents().statement(program, region);
+                let statement = self.parents().statement(program, region);
                 if statement.is_none_or(|it| program[it].statement != Some(Statement::Declaration)) {
                     let outputs = program[region].instructions().iter().flat_map(|&id| program[id].outputs());
                     assigned.extend(outputs.filter_map(|&place| variable_of(place)));
                 }
             }
         }
-        let is_only_set = |variable: &VariableId, queries: &[Query]| {
+        let is_only_set = |variable: &VariableId, queries: &[Answer]| {
             addresses.get(variable) == Some(&queries.len())
                 && queries.iter().all(|&query| query == queries[0])
                 && !assigned.contains(variable)
         };
-        let mut roles: FxHashMap<VariableId, Query> = setters
+        let mut roles: FxHashMap<VariableId, Answer> = setters
             .iter()
             .filter(|(it, queries)| is_only_set(it, queries))
             .map(|(&it, queries)| (it, queries[0]))
@@ -61,12 +60,12 @@ impl Survey<'_> {
 
     fn pass_roles_to_parameters(
         &self,
-        roles: &mut FxHashMap<VariableId, Query>,
+        roles: &mut FxHashMap<VariableId, Answer>,
         assigned: &FxHashSet<VariableId>,
     ) -> bool {
         let (program, before) = (self.program, roles.len());
-        for (function, definition) in self.flow.reachable_definitions() {
-            let callers = self.flow.all_callers(function).unwrap_or_default();
+        for (function, definition) in self.reachable_definitions() {
+            let callers = self.all_callers(function).unwrap_or_default();
             for (position, &parameter) in definition.parameters.iter().enumerate() {
                 let passed = |&call: &InstructionId| match program[*program[call].call()?.arguments.get(position)?].kind
                 {

@@ -1,0 +1,240 @@
+//! Polynomials with integer coefficients: linear sums of products of symbols.
+
+use std::cmp::Ordering;
+use std::ops::{Add, Mul, Neg, Sub};
+use std::rc::Rc;
+
+use super::{Linear, gcd};
+
+/// At least one factor, in ascending order. Products are ordered by their degree first.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Monomial<S>(Vec<S>);
+
+impl<S: Ord> Ord for Monomial<S> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.0.len(), &self.0).cmp(&(other.0.len(), &other.0))
+    }
+}
+
+impl<S: Ord> PartialOrd for Monomial<S> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Cheap to clone. Arithmetic is exact on operands that are [modest](Polynomial::is_modest).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Polynomial<S>(Rc<Linear<Monomial<S>>>);
+
+impl<S> Default for Polynomial<S> {
+    fn default() -> Polynomial<S> {
+        Polynomial::from(0)
+    }
+}
+
+impl<S> From<i128> for Polynomial<S> {
+    fn from(value: i128) -> Polynomial<S> {
+        Polynomial(Rc::new(value.into()))
+    }
+}
+
+impl<S: Ord + Copy> Polynomial<S> {
+    pub fn symbol(symbol: S) -> Polynomial<S> {
+        Polynomial(Rc::new(Linear::symbol(Monomial(vec![symbol]))))
+    }
+
+    fn from_terms(terms: impl IntoIterator<Item = (Vec<S>, i128)>) -> Polynomial<S> {
+        let (mut constant, mut products) = (0, Vec::new());
+        for (factors, coefficient) in terms {
+            match factors.is_empty() {
+                true => constant += coefficient,
+                false => products.push((Monomial(factors), coefficient)),
+            }
+        }
+        Polynomial(Rc::new(Linear::new(constant, products)))
+    }
+
+    fn linear(&self) -> Linear<Monomial<S>> {
+        Linear::clone(&self.0)
+    }
+
+    /// Factors and a coefficient that is not zero, in ascending order of degree and then of factors.
+    pub fn terms(&self) -> impl DoubleEndedIterator<Item = (&[S], i128)> {
+        let constant = (self.0.constant != 0).then_some((&[][..], self.0.constant));
+        constant.into_iter().chain(self.0.coefficients.iter().map(|(product, times)| (&product.0[..], *times)))
+    }
+
+    pub fn as_constant(&self) -> Option<i128> {
+        self.0.as_constant()
+    }
+
+    pub fn constant_term(&self) -> i128 {
+        self.0.constant
+    }
+
+    pub fn as_symbol(&self) -> Option<S> {
+        self.near_symbol().filter(|_| self.0.constant == 0)
+    }
+
+    /// The symbol that it differs from by a constant.
+    pub fn near_symbol(&self) -> Option<S> {
+        match &self.0.coefficients[..] {
+            [(Monomial(factors), 1)] if factors.len() == 1 => Some(factors[0]),
+            _ => None,
+        }
+    }
+
+    /// With repeats.
+    pub fn symbols(&self) -> impl Iterator<Item = S> + '_ {
+        self.0.coefficients.iter().flat_map(|(product, _)| product.0.iter().copied())
+    }
+
+    pub fn degree(&self) -> usize {
+        self.0.coefficients.last().map_or(0, |(product, _)| product.0.len())
+    }
+
+    /// Whether it is small enough to be multiplied by another such, with no overflow and little work.
+    pub fn is_modest(&self) -> bool {
+        self.terms().count() <= 32 && self.degree() <= 5 && self.terms().all(|term| term.1.abs() < 1 << 48)
+    }
+
+    pub fn plus(&self, constant: i128) -> Polynomial<S> {
+        Polynomial(Rc::new(self.linear() + constant))
+    }
+
+    /// `(factor, rest)` with `self = factor * symbol + rest`, and no `symbol` in `rest`.
+    pub fn split(&self, symbol: S) -> (Polynomial<S>, Polynomial<S>) {
+        let (mut factor, mut rest) = (Vec::new(), Vec::new());
+        for (factors, coefficient) in self.terms() {
+            match without(factors, &[symbol]) {
+                Some(others) => factor.push((others, coefficient)),
+                None => rest.push((factors.to_vec(), coefficient)),
+            }
+        }
+        (Polynomial::from_terms(factor), Polynomial::from_terms(rest))
+    }
+
+    /// `None` if `value` gives none for a symbol, or if the result grows too large.
+    pub fn substitute(&self, mut value: impl FnMut(S) -> Option<Polynomial<S>>) -> Option<Polynomial<S>> {
+        self.terms().try_fold(Polynomial::default(), |sum, (factors, coefficient)| {
+            let product = factors.iter().try_fold(Polynomial::from(coefficient), |product, &symbol| {
+                let factor = value(symbol).filter(|factor| factor.is_modest() && product.is_modest())?;
+                Some(&product * &factor)
+            });
+            Some(&sum + &product?).filter(Polynomial::is_modest)
+        })
+    }
+
+    pub fn replace(&self, symbol: S, value: &Polynomial<S>) -> Option<Polynomial<S>> {
+        self.substitute(|other| Some(if other == symbol { value.clone() } else { Polynomial::symbol(other) }))
+    }
+
+    /// `(quotient, rest)` with `self = divisor * quotient + rest`, taking out each term that the divisor's last divides.
+    pub fn divide(&self, divisor: &Polynomial<S>) -> (Polynomial<S>, Polynomial<S>) {
+        let (mut quotient, mut rest) = (Polynomial::default(), self.clone());
+        let Some((leading, scale)) = divisor.terms().next_back() else { return (quotient, rest) };
+        let share = |(factors, coefficient): (&[S], i128)| {
+            let times = if factors.is_empty() || coefficient % scale == 0 { coefficient.div_euclid(scale) } else { 0 };
+            Some(Polynomial::from_terms([(without(factors, leading).filter(|_| times != 0)?, times)]))
+        };
+        while rest.is_modest() && quotient.is_modest() {
+            let Some(part) = rest.terms().rev().find_map(share) else { break };
+            rest = &rest - &(&part * divisor);
+            quotient = &quotient + &part;
+        }
+        (quotient, rest)
+    }
+
+    /// The greatest common divisor of the coefficients, the constant term aside.
+    pub fn content(&self) -> i128 {
+        self.0.coefficients.iter().map(|term| term.1).fold(0, gcd).max(1)
+    }
+
+    /// The smallest polynomial that is negative exactly when this one is.
+    pub fn reduced(&self) -> Polynomial<S> {
+        let content = self.content();
+        Polynomial(Rc::new(self.linear().map_numbers(|number| number.div_euclid(content))))
+    }
+
+    /// Itself or its negation, whichever ends in a positive term.
+    pub fn without_sign(&self) -> Polynomial<S> {
+        if self.terms().next_back().is_some_and(|term| term.1 < 0) { -self } else { self.clone() }
+    }
+}
+
+fn without<S: Ord + Copy>(product: &[S], factors: &[S]) -> Option<Vec<S>> {
+    let mut rest = product.to_vec();
+    for factor in factors {
+        rest.remove(rest.iter().position(|symbol| symbol == factor)?);
+    }
+    Some(rest)
+}
+
+impl<S: Ord + Copy> Add for &Polynomial<S> {
+    type Output = Polynomial<S>;
+
+    fn add(self, other: &Polynomial<S>) -> Polynomial<S> {
+        Polynomial(Rc::new(self.linear() + other.linear()))
+    }
+}
+
+impl<S: Ord + Copy> Neg for &Polynomial<S> {
+    type Output = Polynomial<S>;
+
+    fn neg(self) -> Polynomial<S> {
+        Polynomial(Rc::new(-self.linear()))
+    }
+}
+
+impl<S: Ord + Copy> Sub for &Polynomial<S> {
+    type Output = Polynomial<S>;
+
+    fn sub(self, other: &Polynomial<S>) -> Polynomial<S> {
+        Polynomial(Rc::new(self.linear() - other.linear()))
+    }
+}
+
+impl<S: Ord + Copy> Mul for &Polynomial<S> {
+    type Output = Polynomial<S>;
+
+    fn mul(self, other: &Polynomial<S>) -> Polynomial<S> {
+        Polynomial::from_terms(self.terms().flat_map(|(left, scale)| {
+            other.terms().map(move |(right, coefficient)| {
+                let mut factors = [left, right].concat();
+                factors.sort_unstable();
+                (factors, scale * coefficient)
+            })
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flat_subscript_divides_into_row_and_column() {
+        let [i, j, n] = ['i', 'j', 'n'].map(Polynomial::symbol);
+        let width = n.plus(2);
+        let (row, column) = (&(&i.plus(-1) * &width) + &j.plus(1)).divide(&width);
+        assert_eq!((row, column), (i.plus(-1), j.plus(1)));
+    }
+
+    #[test]
+    fn reducing_rounds_towards_the_stricter_side() {
+        let n = Polynomial::symbol('n');
+        assert_eq!((&n * &Polynomial::from(8)).plus(-1).reduced(), n.plus(-1));
+        assert_eq!((&n * &Polynomial::from(-8)).plus(15).reduced(), (-&n).plus(1));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn arithmetic_agrees_with_that_on_numbers(numbers: [i8; 4]) {
+            let [a, b, x, y] = numbers.map(i128::from);
+            let [left, right] = [('x', a), ('y', b)].map(|(name, offset)| Polynomial::symbol(name).plus(offset));
+            let whole = &(&(&left + &right) * &(&left - &right)) + &-&left;
+            let value = whole.substitute(|name| Some(Polynomial::from(if name == 'x' { x } else { y })));
+            assert_eq!(value, Some(Polynomial::from((x + a).pow(2) - (y + b).pow(2) - (x + a))));
+        }
+    }
+}

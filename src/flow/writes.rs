@@ -1,0 +1,135 @@
+//! What calls and regions may overwrite, with what arrives from MPI and other threads while they run.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Actions, Callee, Effects, Flow, Footprint, Part};
+use crate::ir::*;
+
+/// What some code may write.
+#[derive(Clone)]
+pub struct Writes {
+    pub all: Rc<Footprint>,
+    /// Where it may change an integer or a pointer. C lets no floating-point store do that, outside a union, and
+    /// whatever is read after `free` was not freed.
+    pub words: Rc<Footprint>,
+}
+
+impl From<Rc<Footprint>> for Writes {
+    fn from(all: Rc<Footprint>) -> Writes {
+        Writes { words: all.clone(), all }
+    }
+}
+
+fn union(parts: impl Iterator<Item = Rc<Footprint>>) -> Rc<Footprint> {
+    let mut whole = Footprint::default();
+    parts.filter(|part| !part.is_empty()).for_each(|part| whole.union_with(&part));
+    Rc::new(whole)
+}
+
+#[derive(Default)]
+pub(super) struct KnownWrites {
+    unseen: OnceCell<[(Actions, Footprint); 3]>,
+    footprints: RefCell<FxHashMap<PlaceId, Rc<Footprint>>>,
+    call_effects: RefCell<FxHashMap<InstructionId, (Writes, Actions)>>,
+    region_writes: RefCell<FxHashMap<RegionId, Writes>>,
+}
+
+impl Flow<'_> {
+    pub fn variable_footprint(&self, variable: VariableId) -> Rc<Footprint> {
+        Rc::new(Footprint::new(&self.variable_objects(variable), Part::Any))
+    }
+
+    /// As [`Flow::objects`], and kept for the next question.
+    pub fn footprint(&self, place: PlaceId) -> Rc<Footprint> {
+        self.known.writes.footprints.borrow_mut().entry(place).or_insert_with(|| Rc::new(self.objects(place))).clone()
+    }
+
+    /// What a call may write and do.
+    pub fn call_effects(&self, call: InstructionId) -> (Writes, Actions) {
+        if let Some(known) = self.known.writes.call_effects.borrow().get(&call) {
+            return known.clone();
+        }
+        let (program, effects) = (self.program, self.instruction_effects(call));
+        let all = self.with_arrivals(&effects);
+        let words_of = |&callee: &FunctionId| match Callee::of(program, callee) {
+            Callee::Defined(definition) if !self.call_graph().is_recursive(callee) => {
+                Some(self.region_writes(definition.root).words)
+            }
+            Callee::Libc(known) if known.frees() => Some(Rc::default()),
+            _ => None,
+        };
+        let is_plain = !all.is_empty() && !effects.actions.any(Actions::UNKNOWN) && program[call].call().is_some();
+        let parts = is_plain.then(|| self.callees(call).iter().map(words_of).collect::<Option<Vec<_>>>());
+        let words =
+            parts.flatten().map_or(all.clone(), |parts| union(parts.into_iter().chain(self.stored_words(call))));
+        let known = (Writes { all, words }, effects.actions);
+        self.known.writes.call_effects.borrow_mut().insert(call, known.clone());
+        known
+    }
+
+    /// What an instruction writes by name, floating-point places aside.
+    fn stored_words(&self, instruction: InstructionId) -> impl Iterator<Item = Rc<Footprint>> + '_ {
+        let program = self.program;
+        let is_in_union = move |place: PlaceId| {
+            program.nodes(place).any(|node| {
+                matches!(node, Node::Place(it) if matches!(program[it].kind,
+                    PlaceKind::Field { record, .. } if program.types.records[record].is_union))
+            })
+        };
+        let is_word = move |&&place: &&PlaceId| {
+            let is_float = matches!(program.types[program[place].ty], Type::Float { .. });
+            self.register(place).is_none() && (!is_float || is_in_union(place))
+        };
+        program[instruction].outputs().iter().filter(is_word).map(|&place| self.footprint(place))
+    }
+
+    pub fn region_writes(&self, region: RegionId) -> Writes {
+        if let Some(known) = self.known.writes.region_writes.borrow().get(&region) {
+            return known.clone();
+        }
+        let words = self.program.instructions_in(region).flat_map(|id| match self.program[id].kind {
+            InstructionKind::Assign { .. } | InstructionKind::Zero(_) => self.stored_words(id).collect(),
+            InstructionKind::Declare { .. } => Vec::new(),
+            _ => vec![self.call_effects(id).0.words],
+        });
+        let effects = self.region_effects(region);
+        let words = union(words.chain([Rc::new(self.arrivals(effects.actions))]));
+        let known = Writes { words, all: self.with_arrivals(&effects) };
+        self.known.writes.region_writes.borrow_mut().insert(region, known.clone());
+        known
+    }
+
+    fn with_arrivals(&self, effects: &Effects) -> Rc<Footprint> {
+        let mut writes = self.arrivals(effects.actions);
+        writes.union_with(&effects.writes);
+        Rc::new(writes)
+    }
+
+    /// What MPI, other ranks and other threads write behind the program's back. It counts as written by each action
+    /// after which the program may rely on it.
+    pub fn arrivals(&self, actions: Actions) -> Footprint {
+        let unseen = self.known.writes.unseen.get_or_init(|| {
+            let completes = Actions::COMPLETION | Actions::OTHER_MPI | Actions::UNKNOWN;
+            let signals = completes | Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::THREADS;
+            [
+                (completes, self.posted_buffers()),
+                (signals, self.background_memory().clone()),
+                (Actions::THREADS | Actions::UNKNOWN, self.callback_effects().writes.clone()),
+            ]
+        });
+        let mut arrived = Footprint::default();
+        unseen.iter().filter(|it| actions.any(it.0)).for_each(|it| arrived.union_with(&it.1));
+        arrived
+    }
+
+    fn posted_buffers(&self) -> Footprint {
+        let mut buffers = Footprint::default();
+        for (id, ..) in self.mpi_calls().filter(|(_, known, _)| known.writes_later()) {
+            buffers.union_with(&self.instruction_effects(id).writes);
+        }
+        buffers
+    }
+}
