@@ -1,52 +1,40 @@
 //! Runs a program for all ranks together, with unknown values, and gives its traffic. `docs/evaluator.md` explains how.
 //!
+//! Each part can reach only those above it:
+//! - `values`, and `memory` with its `Space`;
+//! - `code`, the program as it is run, which `compile` makes;
+//! - `execution`: one pass, with its frames, log and budget;
+//! - `schedule`: which ranks run, and which wait;
+//! - `libc` and `mpi`, neither of which knows the other;
+//! - `machine`: the interpreter, which holds one of each.
+//!
 //! Invariants:
 //! - The user's code is interpreted, never run, and no file is written.
 //! - A known value is the one that every run has. Whatever is skipped, or not modelled, becomes unknown with a reason.
 //! - Budgets count operations, not seconds, so the result does not depend on the machine.
 
-mod arithmetic;
-mod builtin;
-mod bulk;
-mod call;
 mod code;
 mod compile;
-mod content;
-mod doubt;
-mod expression;
-mod fallback;
-mod foreign;
-mod frame;
+mod execution;
 mod libc;
-mod library;
-mod log;
-mod loops;
 mod machine;
 mod memory;
 mod mpi;
-mod process;
-mod pure;
-mod range;
-mod refine;
-mod repeat;
-mod rounding;
 mod schedule;
-mod session;
-mod sign;
-mod signal;
-mod space;
-mod speculate;
-mod survey;
-mod target;
-mod vague;
-mod value;
-mod word;
+mod values;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use libc::LIBRARY;
-pub use refine::run;
+
+use crate::diagnostic::Diagnostic;
+use crate::ir::Program;
+use crate::traffic::Traffic;
+use code::Survey;
+use compile::resolve_assumptions;
+use execution::{Setting, refine};
+use machine::{Caches, is_provided, run_pass};
 
 /// An unknown may differ for each rank, and the number that names it has 24 bits.
 pub const MOST_RANKS: u32 = 1 << 22;
@@ -114,4 +102,18 @@ impl std::str::FromStr for Assumption {
         });
         parts.ok_or_else(|| format!("`{text}` is not FILE:LINE:NAME=N, with whole numbers for LINE and N"))
     }
+}
+
+pub fn run(program: &Program, options: &Options) -> crate::diagnostic::Result<Traffic> {
+    if !(1..=MOST_RANKS).contains(&options.ranks) {
+        return Err(Diagnostic::error(format!(
+            "cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}",
+            options.ranks
+        )));
+    }
+    let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
+    let assumptions = resolve_assumptions(program, &options.assumptions)?;
+    let setting = Setting { program, options, survey: Survey::new(program, is_provided), assumptions };
+    let mut caches = Caches::default();
+    refine(&setting, &mut |run| run_pass(run, &mut caches, main))
 }

@@ -3,7 +3,8 @@
 use super::Compiler;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::evaluate::Assumption;
-use crate::evaluate::code::{Expr, Shape};
+use crate::evaluate::code::Expr;
+use crate::evaluate::values::Shape;
 use crate::ir::{Definition, Program, RegionId, RegionKind, Storage, VariableId};
 
 /// An assumption at its statement.

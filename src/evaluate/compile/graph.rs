@@ -3,8 +3,8 @@
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::evaluate::code::{Code, Counter, Destination, Expr, Fate, Op, Pc, Shape, Slot};
-use crate::evaluate::survey::Survey;
+use crate::evaluate::code::{Code, Counter, Destination, Expr, Fate, Op, Pc, Slot, Survey};
+use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, Program};
 
 /// Where an operation may lead, taking every call to return.

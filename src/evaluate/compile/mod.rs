@@ -10,13 +10,16 @@ mod wide;
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Argument, Call, Code, Destination, Expr, Loop, Op, Pc, Shape, Slot, Threading};
-use super::survey::Survey;
-use crate::ir::{self, BinaryOp, ExprKind, FunctionId, InstructionId, InstructionKind, LabelId, Program, RegionId};
-use crate::ir::{RegionKind, Span, Storage, VariableId};
-
 pub use assumption::{Resolved, resolve_assumptions};
 pub use graph::successors;
+
+use super::code::{Argument, Call, Code, Destination, Expr, FurtherArgument, Loop, Op, Pc, Slot, Survey, Threading};
+use super::libc::rounds_to_integer;
+use super::values::Shape;
+use crate::ir::{
+    self, BinaryOp, ExprKind, FunctionId, InstructionId, InstructionKind, LabelId, Program, RegionId, RegionKind, Span,
+    Storage, VariableId,
+};
 
 /// A position that is not known yet. Jumps hold its number until the function is complete.
 type Mark = Pc;
@@ -331,10 +334,12 @@ impl<'a> Compiler<'a> {
             }
             &InstructionKind::VaArg { result, list } => {
                 let (list, ty) = (Destination::Scalar(self.scalar(list), Shape::Pointer), self.program[result].ty);
-                let (next, bytes) = (list.read().shifted(8), self.program.types.size(ty).unwrap_or(8));
+                let (next, bytes) =
+                    (list.read().shifted(FurtherArgument::VALUE), self.program.types.size(ty).unwrap_or(8));
                 let value = self.shape(ty).map_or(next.clone(), |shape| Expr::Load(Box::new(next.clone()), shape));
                 self.assign_place(result, value, None, span);
-                self.assign(list, next.shifted(bytes.next_multiple_of(8) as i64), span);
+                let after = list.read().shifted(FurtherArgument::bytes(bytes) as i64);
+                self.assign(list, after, span);
             }
             InstructionKind::Asm { outputs, inputs, clobbers_memory } => {
                 let operands: Vec<Expr> = inputs.iter().map(|&input| self.value(input)).collect();
@@ -349,9 +354,9 @@ impl<'a> Compiler<'a> {
 
     fn call(&mut self, instruction: InstructionId, call: &ir::Call) {
         let program = self.program;
-        let rounds = program.direct_callee(call).is_some_and(|it| {
-            matches!(program[it].body, ir::Body::External) && super::libc::rounds_to_integer(&program[it].name)
-        });
+        let rounds = program
+            .direct_callee(call)
+            .is_some_and(|it| matches!(program[it].body, ir::Body::External) && rounds_to_integer(&program[it].name));
         let argument = |this: &mut Self, &argument: &ir::ExprId| Argument {
             value: if rounds && this.shape(program[argument].ty).is_some() {
                 this.last(argument)

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 
 use super::sharing::{Sharing, addressed_in};
-use crate::evaluate::survey::Survey;
+use crate::evaluate::code::Survey;
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult, Trait};
 

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Compiler;
 use super::sharing::{Sharing, addressed_in, assigned_in, combining_operator};
 use super::team::{is_orderly, own_variables};
-use crate::evaluate::code::{Destination, Expr, Op, Shape, Threading};
-use crate::evaluate::survey::holds_pointer;
+use crate::evaluate::code::{Destination, Expr, Op, Threading, holds_pointer};
+use crate::evaluate::values::Shape;
 use crate::ir::{
     Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
 };

@@ -1,9 +1,8 @@
 //! Compiles expressions and places.
 
 use super::Compiler;
-use crate::evaluate::arithmetic::known_binary;
-use crate::evaluate::code::{Destination, Expr, Leeway, Op, Shape};
-use crate::evaluate::value::Scalar;
+use crate::evaluate::code::{Destination, Expr, Op};
+use crate::evaluate::values::{Leeway, Scalar, Shape, known_binary};
 use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
 };

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use super::Compiler;
 use super::value::{UNSIGNED_LONG, binary, convert, select};
-use crate::evaluate::code::{Destination, Expr, Shape};
+use crate::evaluate::code::{Destination, Expr};
+use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, ExprId, ExprKind, Type, UnaryOp};
 
 /// Each half evaluates both halves of its operands, so the cost doubles with each level.

@@ -1,6 +1,8 @@
 //! Typed arguments, strings and `errno`, on top of [`Host`].
 
-use super::host::{Address, Datum, Halt, Host, Step};
+use super::LOCALE;
+use super::host::Host;
+use crate::evaluate::execution::{Address, Datum, Halt, Step};
 
 /// The most bytes that one call reads or writes.
 pub const MAX_BYTES: u64 = 1 << 26;
@@ -123,7 +125,7 @@ impl dyn Host + '_ {
 
     /// Unknown once the program has asked for another locale than "C".
     pub(super) fn locale(&mut self) -> Address {
-        self.state(super::LOCALE, &|| vec![0; 8])
+        self.state(LOCALE, &|| vec![0; 8])
     }
 
     pub(super) fn require_plain_locale(&mut self) -> Step<()> {
@@ -146,3 +148,11 @@ impl dyn Host + '_ {
         Ok(())
     }
 }
+
+/// The address of a field of a record that lies in the program's memory.
+macro_rules! field {
+    ($address:expr, $record:ident.$field:ident) => {
+        $address.offset(std::mem::offset_of!($record, $field) as i64)
+    };
+}
+pub(super) use field;

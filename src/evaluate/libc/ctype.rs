@@ -1,7 +1,8 @@
 //! Character classes in the C locale, as glibc's functions give them and as the tables that its macros index.
 
 use super::Model;
-use super::host::{Halt, Host, Step};
+use super::host::Host;
+use crate::evaluate::execution::{Halt, Step};
 
 const UPPER: u16 = 0x100;
 const LOWER: u16 = 0x200;

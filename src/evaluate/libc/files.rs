@@ -1,24 +1,30 @@
 //! `stdio.h` on input files, and notice of the files that the program changes.
 //!
-//! A `FILE` is a heap object of three words (position, end-of-file flag, length of the path) and then the path, which
-//! is empty for a stream that is written. The content is asked of the host at each call.
+//! The content of a file is asked of the host at each call.
 
 use std::sync::Arc;
 
 use super::Model;
-use super::access::{EINVAL, ENOENT, within_limit};
-use super::host::{Address, Halt, Host, Step};
+use super::access::{EINVAL, ENOENT, field, within_limit};
+use super::host::Host;
 use super::scan::Cursor;
+use crate::evaluate::execution::{Address, Halt, Step};
 
-const END_FLAG: i64 = 8;
-const PATH_LENGTH: i64 = 16;
-const PATH: i64 = 24;
+/// What a `FILE` holds, in the program's heap.
+#[repr(C)]
+struct FileRecord {
+    position: u64,
+    saw_end: u64,
+    path_length: u64,
+    /// Empty for a stream that is written.
+    path: [u8; 0],
+}
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
         "fopen" => open,
         // What was written may not fit on the disk.
-        "fclose" | "fflush" => |host| match Stream::at_argument(host, 0) {
+        "fclose" | "fflush" => |host| match InputFile::at_argument(host, 0) {
             Ok(_) => host.return_integer(0),
             Err(_) => Ok(()),
         },
@@ -28,13 +34,13 @@ pub fn model(name: &str) -> Option<Model> {
         "getline" => |host| get_delimited(host, b'\n', 2),
         "getdelim" => |host| host.integer(2).and_then(|delimiter| get_delimited(host, delimiter as u8, 3)),
         "fread" => read_items,
-        "feof" => |host| Stream::at_argument(host, 0).and_then(|it| host.return_integer(it.saw_end.into())),
-        "ferror" => |host| Stream::at_argument(host, 0).and_then(|_| host.return_integer(0)),
+        "feof" => |host| InputFile::at_argument(host, 0).and_then(|it| host.return_integer(it.saw_end.into())),
+        "ferror" => |host| InputFile::at_argument(host, 0).and_then(|_| host.return_integer(0)),
         "ftell" | "ftello" => {
-            |host| Stream::at_argument(host, 0).and_then(|it| host.return_integer(it.position as i64))
+            |host| InputFile::at_argument(host, 0).and_then(|it| host.return_integer(it.position as i64))
         }
-        "clearerr" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, it.position, false)),
-        "rewind" => |host| Stream::at_argument(host, 0).map(|it| it.store(host, 0, false)),
+        "clearerr" => |host| InputFile::at_argument(host, 0).map(|it| it.store(host, it.position, false)),
+        "rewind" => |host| InputFile::at_argument(host, 0).map(|it| it.store(host, 0, false)),
         "fseek" | "fseeko" => seek,
         "access" => test_existence,
         "freopen" | "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
@@ -50,30 +56,30 @@ pub fn model(name: &str) -> Option<Model> {
     })
 }
 
-pub struct Stream {
+pub struct InputFile {
     address: Address,
     content: Arc<[u8]>,
     position: usize,
     saw_end: bool,
 }
 
-impl Stream {
-    pub fn at_argument(host: &mut dyn Host, position: usize) -> Step<Stream> {
+impl InputFile {
+    pub fn at_argument(host: &mut dyn Host, position: usize) -> Step<InputFile> {
         let address = host.pointer(position)?;
         if address.is_null() {
             return Err(Halt::unmodelled("is given a file that could not be opened"));
         }
-        let length = within_limit(host.read(address.offset(PATH_LENGTH), 8)?)?;
+        let length = within_limit(host.read(field!(address, FileRecord.path_length), 8)?)?;
         let mut path = Vec::new();
         while path.len() < length {
-            path.extend(host.read(address.offset(PATH + path.len() as i64), 8)?.to_le_bytes());
+            path.extend(host.read(field!(address, FileRecord.path).offset(path.len() as i64), 8)?.to_le_bytes());
         }
         let content = if length == 0 { None } else { host.file(&path[..length])? };
-        Ok(Stream {
+        Ok(InputFile {
             address,
             content: content.ok_or_else(|| Halt::unmodelled("uses a file that the program writes"))?,
-            position: host.read(address, 8)? as usize,
-            saw_end: host.read(address.offset(END_FLAG), 8)? != 0,
+            position: host.read(field!(address, FileRecord.position), 8)? as usize,
+            saw_end: host.read(field!(address, FileRecord.saw_end), 8)? != 0,
         })
     }
 
@@ -86,8 +92,8 @@ impl Stream {
     }
 
     fn store(&self, host: &mut dyn Host, position: usize, saw_end: bool) {
-        host.write_integer(self.address, position as i64, 8);
-        host.write_integer(self.address.offset(END_FLAG), saw_end.into(), 8);
+        host.write_integer(field!(self.address, FileRecord.position), position as i64, 8);
+        host.write_integer(field!(self.address, FileRecord.saw_end), saw_end.into(), 8);
     }
 }
 
@@ -121,9 +127,9 @@ fn open_descriptor(host: &mut dyn Host) -> Step<()> {
 }
 
 fn return_stream(host: &mut dyn Host, path: &[u8]) -> Step<()> {
-    let mut object = [&[0; PATH_LENGTH as usize][..], &path.len().to_le_bytes(), path].concat();
-    object.resize(object.len().next_multiple_of(8), 0);
-    let stream = host.allocate(&object);
+    let stream = host.allocate(&vec![0; size_of::<FileRecord>() + path.len().next_multiple_of(8)]);
+    host.write_integer(field!(stream, FileRecord.path_length), path.len() as i64, 8);
+    host.write_bytes(field!(stream, FileRecord.path), path);
     host.return_pointer(stream)
 }
 
@@ -160,12 +166,12 @@ fn test_existence(host: &mut dyn Host) -> Step<()> {
 }
 
 fn get_byte(host: &mut dyn Host) -> Step<()> {
-    Stream::at_argument(host, 0)?
+    InputFile::at_argument(host, 0)?
         .read(host, |host, input| host.return_integer(input.take(1, |_| true).first().map_or(-1, |&byte| byte.into())))
 }
 
 fn unget_byte(host: &mut dyn Host) -> Step<()> {
-    let (character, stream) = (host.integer(0)?, Stream::at_argument(host, 1)?);
+    let (character, stream) = (host.integer(0)?, InputFile::at_argument(host, 1)?);
     if character == -1 {
         return host.return_integer(-1);
     }
@@ -182,7 +188,7 @@ fn take_line<'a>(input: &mut Cursor<'a>, delimiter: u8, limit: u64) -> &'a [u8] 
 
 fn get_text(host: &mut dyn Host) -> Step<()> {
     let (target, room) = (host.pointer(0)?, host.integer(1)?);
-    Stream::at_argument(host, 2)?.read(host, |host, input| {
+    InputFile::at_argument(host, 2)?.read(host, |host, input| {
         let line = take_line(input, b'\n', (room - 1).max(0) as u64);
         if line.is_empty() && room != 1 {
             return host.return_pointer(Address::NULL);
@@ -197,7 +203,7 @@ fn get_delimited(host: &mut dyn Host, delimiter: u8, stream: usize) -> Step<()> 
     let (buffer_at, room_at) = (host.pointer(0)?, host.pointer(1)?);
     let mut buffer = host.read_pointer(buffer_at)?;
     let room = if buffer.is_null() { 0 } else { within_limit(host.read(room_at, 8)?)? };
-    Stream::at_argument(host, stream)?.read(host, |host, input| {
+    InputFile::at_argument(host, stream)?.read(host, |host, input| {
         let line = take_line(input, delimiter, u64::MAX);
         if line.len() >= room {
             let room = (line.len() + 1).max(2 * if room == 0 { FIRST_ROOM / 2 } else { room });
@@ -215,7 +221,7 @@ fn get_delimited(host: &mut dyn Host, delimiter: u8, stream: usize) -> Step<()> 
 
 fn read_items(host: &mut dyn Host) -> Step<()> {
     let (target, size, count) = (host.pointer(0)?, host.size(1)?, host.size(2)?);
-    Stream::at_argument(host, 3)?.read(host, |host, input| {
+    InputFile::at_argument(host, 3)?.read(host, |host, input| {
         let bytes = input.take(size.saturating_mul(count), |_| true);
         within_limit(bytes.len() as u64)?;
         host.write_bytes(target, bytes);
@@ -224,7 +230,7 @@ fn read_items(host: &mut dyn Host) -> Step<()> {
 }
 
 fn seek(host: &mut dyn Host) -> Step<()> {
-    let (stream, offset, whence) = (Stream::at_argument(host, 0)?, host.integer(1)?, host.integer(2)?);
+    let (stream, offset, whence) = (InputFile::at_argument(host, 0)?, host.integer(1)?, host.integer(2)?);
     let origin = [0, stream.position, stream.content.len()].get(whence as usize).copied();
     match origin.and_then(|origin| origin.checked_add_signed(offset as isize)) {
         Some(position) => {

@@ -1,10 +1,8 @@
 //! What a model of a library function may ask of the evaluator.
 //!
 //! A model is written for one rank, as `fn(&mut dyn Host) -> Step<()>`, and passes every [`Halt`] on with `?`.
-//! The evaluator runs it once for a whole group of ranks. If something that it reads differs between them, the group
-//! is split and the model starts again for each part. If something is unknown, the function's declared effects are
-//! applied instead. Writes are held back until the model returns `Ok`, so starting again is safe, and a model does
-//! not read its own writes.
+//! The evaluator runs it in a `Session`, once for a whole group of ranks. If something is unknown, the function's
+//! declared effects are applied instead.
 //!
 //! A model keeps no state of its own. What must last (a file's position, `errno`) lives in evaluated memory, from
 //! [`Host::allocate`] or [`Host::state`], where it can differ between ranks and become unknown under an unknown branch.
@@ -12,61 +10,7 @@
 
 use std::sync::Arc;
 
-use crate::evaluate::value::{Tag, Value};
-
-pub type Step<T> = Result<T, Halt>;
-
-/// Why a model cannot go on.
-#[derive(Debug)]
-pub enum Halt {
-    /// This value differs between the ranks.
-    Differs(Value),
-    /// An input is unknown.
-    Unknown(Tag),
-    /// The model does not know the outcome. `why` completes "`name` ...", as in "reads the clock".
-    Unmodelled { why: String, remedy: Option<String> },
-}
-
-impl Halt {
-    pub fn unmodelled(why: impl Into<String>) -> Halt {
-        Halt::Unmodelled { why: why.into(), remedy: None }
-    }
-}
-
-/// A byte of one object, or null. Its number means nothing: a model must not print it or compute with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address(pub(in crate::evaluate) u64);
-
-impl Address {
-    pub const NULL: Address = Address(0);
-
-    pub fn is_null(self) -> bool {
-        self == Address::NULL
-    }
-
-    pub fn offset(self, bytes: i64) -> Address {
-        Address(self.0.wrapping_add_signed(bytes))
-    }
-}
-
-/// An argument, a result, or the content of memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Datum {
-    /// Extended to 64 bits as its type demands. As a result, it is cut to the type that the call has.
-    Int(i64),
-    /// A `float` is widened. As a result, it is rounded to the type that the call has.
-    Float(f64),
-    Pointer(Address),
-    /// A result that is not zero, and whose size depends on the compiler.
-    Sign(Sign),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sign {
-    Negative = -1,
-    Either = 0,
-    Positive = 1,
-}
+use crate::evaluate::execution::{Address, Datum, Halt, Step};
 
 pub trait Host {
     fn argument_count(&self) -> usize;

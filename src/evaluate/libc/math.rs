@@ -6,7 +6,8 @@
 use std::ffi::{CString, c_int, c_void};
 use std::mem::transmute;
 
-use super::host::{Datum, Sign};
+use crate::evaluate::execution::Datum;
+use crate::evaluate::values::Sign;
 use crate::mpi::libc_name;
 
 /// A function without pointers or state, which the evaluator may apply to each rank's values in turn.

@@ -1,39 +1,206 @@
 //! Models of the C library, as glibc behaves in the C locale.
 //!
-//! A function is modelled in one of three ways: as a [`Pure`] function of numbers, as a native [`Model`], or in C, in
-//! [`LIBRARY`], if it calls back or has state that is worth keeping for all ranks together. What has none of these
-//! gets its effects from [`crate::mpi::libc_effects`].
+//! A function is modelled as a [`Primitive`] on memory, as a [`Pure`] function of numbers, as a native [`Model`], or in
+//! C, in [`LIBRARY`], if it calls back or has state that is worth keeping for all ranks together. What has none of
+//! these gets its effects from [`crate::mpi::libc_effects`].
+//!
+//! [`Libc`] can reach an [`Execution`] and nothing else. What changes the flow of control is the interpreter's.
 
 mod access;
 mod ctype;
+mod effects;
 mod files;
+mod group;
 mod host;
 mod math;
+mod memory;
 mod numbers;
 mod print;
+mod pure;
 mod scan;
 mod strings;
 mod system;
 #[cfg(test)]
 mod tests;
 
-pub use ctype::is_character_function;
-pub use host::{Address, Datum, Halt, Host, Sign, Step};
-pub use math::{Pure, may_signal_error, pure, rounds_to_integer};
+use rustc_hash::FxHashMap;
 
-use crate::mpi::libc_name;
+pub use math::{pure, rounds_to_integer};
+
+use super::execution::{Execution, Invocation, Step};
+use super::memory::Overwrite;
+use super::values::{DoubtId, ObjectId, Reason, Scalar, Value};
+use crate::ir::{Program, Span, Storage, Variable};
+use crate::mpi::{self, LibcEffects, LibcResult, libc_name};
+use crate::traffic::Ranks;
+use ctype::is_character_function;
+use group::GroupHost;
+use host::Host;
+use math::Pure;
+use memory::{Primitive, primitive};
 
 /// The state that is unknown once the program has asked for another locale than "C".
 pub const LOCALE: &str = "locale";
 
-pub type Model = fn(&mut dyn Host) -> Step<()>;
+type Model = fn(&mut dyn Host) -> Step<()>;
 
 /// C without directives, whose definitions are linked in where the program has none of its own.
 pub const LIBRARY: &str =
     concat!(include_str!("library/general.c"), include_str!("library/getopt.c"), include_str!("library/random.c"));
 
-pub fn model(name: &str) -> Option<Model> {
+fn model(name: &str) -> Option<Model> {
     let families =
         [ctype::model, files::model, numbers::model, print::model, scan::model, strings::model, system::model];
     families.iter().find_map(|family| family(libc_name(name)))
+}
+
+/// How a function is evaluated.
+#[derive(Clone, Copy)]
+pub struct LibcRoutine {
+    method: Modelling,
+    effects: Option<&'static LibcEffects>,
+}
+
+#[derive(Clone, Copy)]
+enum Modelling {
+    Primitive(Primitive),
+    Pure(Pure),
+    Model(Model),
+    Declared,
+}
+
+impl LibcRoutine {
+    pub fn of(name: &str) -> LibcRoutine {
+        let method = primitive(name)
+            .map(Modelling::Primitive)
+            .or_else(|| pure(name).map(Modelling::Pure))
+            .or_else(|| model(name).map(Modelling::Model));
+        LibcRoutine { method: method.unwrap_or(Modelling::Declared), effects: mpi::libc_effects(name) }
+    }
+
+    pub fn is_pure(self) -> bool {
+        matches!(self.method, Modelling::Pure(_))
+    }
+}
+
+/// Whether the function works on memory, and is evaluated here whoever declares it.
+pub fn is_modelled(name: &str) -> bool {
+    primitive(name).is_some() || model(name).is_some()
+}
+
+/// What is left of a call for the interpreter to do.
+pub enum Unfinished {
+    /// It may do whatever a function without source may.
+    Foreign,
+    Aborts,
+}
+
+/// The state of the C library.
+#[derive(Clone, Default)]
+pub struct Libc {
+    /// The objects that hold its state, and the states that became unknown before their first use.
+    objects: FxHashMap<&'static str, ObjectId>,
+    spoilt: FxHashMap<Option<&'static str>, DoubtId>,
+    /// Points to all whose address has been written to a file.
+    filed: Option<DoubtId>,
+}
+
+impl Libc {
+    pub fn new(run: &mut Execution) -> Libc {
+        let mut libc = Libc::default();
+        let errno = Reason::new("a library call may leave any number in `errno`, even if it succeeds", None);
+        libc.spoilt.insert(Some("errno"), run.space.doubts.because(errno));
+        if let Some(span) = environment_edit(run.program) {
+            let edit = Reason::new("the program changes `environ` itself", Some(span));
+            libc.spoilt.insert(Some("environment"), run.space.doubts.because(edit));
+        }
+        libc
+    }
+
+    /// Gives the parts of the call that it cannot finish.
+    pub fn call(
+        &mut self,
+        run: &mut Execution,
+        it: &Invocation,
+        routine: LibcRoutine,
+    ) -> Vec<(Invocation, Unfinished)> {
+        match routine.method {
+            Modelling::Primitive(primitive) => primitive(run, it),
+            Modelling::Pure(pure) if !self.depends_on_locale(run, it) => {
+                self.apply_pure(run, it, pure, routine.effects)
+            }
+            Modelling::Model(model) => {
+                let halted = run.run_model(it, false, &mut |session| model(&mut GroupHost { session, libc: self }));
+                let finish =
+                    |(it, halt)| self.apply_effects(run, &it, routine.effects, Some(halt)).map(|rest| (it, rest));
+                return halted.into_iter().filter_map(finish).collect();
+            }
+            _ => {
+                return Vec::from_iter(
+                    self.apply_effects(run, it, routine.effects, None).map(|rest| (it.clone(), rest)),
+                );
+            }
+        }
+        Vec::new()
+    }
+
+    /// Comes before each call of a function without source that is not pure, MPI's included.
+    pub fn disturb_errno(&mut self, run: &mut Execution, it: &Invocation) {
+        if self.objects.contains_key("errno")
+            && let Some(&why) = self.spoilt.get(&Some("errno"))
+            && disturbs_errno(&run.program[it.function].name)
+        {
+            self.spoil(run, it.ranks(), Some("errno"), why);
+        }
+    }
+
+    /// Makes one of the library's states unknown, or all of them.
+    pub fn spoil(&mut self, run: &mut Execution, ranks: &Ranks, name: Option<&'static str>, why: DoubtId) {
+        self.spoilt.entry(name).or_insert(why);
+        let is_meant = |own: &str| name.map_or(!is_lasting(own), |name| name == own);
+        for (_, object) in self.objects.iter().filter(|it| is_meant(it.0)) {
+            run.space.blur(
+                ranks,
+                &Scalar::address(object.address()).into(),
+                &Value::unknown(why),
+                why,
+                Overwrite::Perhaps,
+            );
+        }
+    }
+
+    /// Whether it classifies a character beyond ASCII in a locale that may not be "C".
+    fn depends_on_locale(&mut self, run: &mut Execution, it: &Invocation) -> bool {
+        let is_ascii = |it: &Scalar| it.number().is_ok_and(|letter| (-1..128).contains(&letter));
+        let locale = self.objects.get(LOCALE).map(|object| Scalar::address(object.address()).into());
+        (locale.is_some() || self.spoilt.contains_key(&Some(LOCALE)))
+            && is_character_function(&run.program[it.function].name)
+            && !it.argument(0).stored().iter().all(is_ascii)
+            && locale.is_none_or(|locale| run.space.load(it.ranks(), &locale, 8) != Value::int(0))
+    }
+}
+
+/// Whether a state of the library outlasts calls that are not followed, as the tables of `isdigit` do.
+fn is_lasting(state: &str) -> bool {
+    state.contains("ctype") || state == LOCALE
+}
+
+/// Whether a call may leave any number in `errno`, even if it succeeds.
+fn disturbs_errno(name: &str) -> bool {
+    mpi::libc_effects(name)
+        .is_none_or(|it| it.output || it.input || it.outside || it.result == LibcResult::New || name.ends_with("scanf"))
+}
+
+/// An assignment to `environ`, or through it.
+fn environment_edit(program: &Program) -> Option<Span> {
+    let is_list = |it: &Variable| it.name.as_deref() == Some("environ") && matches!(it.storage, Storage::External);
+    let (list, _) = program.variables.iter().find(|it| is_list(it.1))?;
+    let outputs = program.instructions.values().flat_map(|instruction| instruction.outputs());
+    outputs.copied().find(|&place| program.variables_in(place).any(|it| it == list)).map(|place| program[place].span)
+}
+
+/// The name of the function that a fortified or built-in one stands for.
+pub fn unchecked_name(name: &str) -> &str {
+    let name = libc_name(name);
+    name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk")).unwrap_or(name)
 }

@@ -5,7 +5,8 @@ use std::ffi::CString;
 use super::Model;
 use super::access::{EINVAL, ERANGE};
 use super::ctype::is_space;
-use super::host::{Datum, Halt, Host, Step};
+use super::host::Host;
+use crate::evaluate::execution::{Datum, Halt, Step};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {

@@ -5,7 +5,8 @@ use std::iter::Peekable;
 
 use super::Model;
 use super::access::{Variadic, within_limit};
-use super::host::{Datum, Halt, Host, Step};
+use super::host::Host;
+use crate::evaluate::execution::{Datum, Halt, Step};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {

@@ -5,9 +5,10 @@ use std::ffi::CString;
 use super::Model;
 use super::access::Variadic;
 use super::ctype::is_space;
-use super::files::Stream;
-use super::host::{Halt, Host, Step};
+use super::files::InputFile;
+use super::host::Host;
 use super::print::{Format, integer_bytes, take_modifier, take_number, unsupported};
+use crate::evaluate::execution::{Halt, Step};
 
 const END_OF_FILE: i64 = -1;
 
@@ -67,7 +68,7 @@ fn scan_string(host: &mut dyn Host, listed: bool) -> Step<()> {
 }
 
 fn scan_file(host: &mut dyn Host, listed: bool) -> Step<()> {
-    Stream::at_argument(host, 0)?.read(host, |host, input| scan(host, input, listed))
+    InputFile::at_argument(host, 0)?.read(host, |host, input| scan(host, input, listed))
 }
 
 fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Step<()> {

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use super::Model;
 use super::access::within_limit;
-use super::host::{Address, Datum, Halt, Host, Sign, Step};
+use super::host::Host;
+use crate::evaluate::execution::{Address, Datum, Halt, Step};
+use crate::evaluate::values::Sign;
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {

@@ -1,11 +1,9 @@
 //! The environment, `errno`, and the calls whose outcome no source can tell.
-//!
-//! The program's own changes to its environment are a list, newest first, of nodes that hold a pointer to the next
-//! node and a pointer to `NAME=VALUE`, or to a bare `NAME` that was unset.
 
 use super::Model;
-use super::access::EINVAL;
-use super::host::{Address, Halt, Host, Step};
+use super::access::{EINVAL, field};
+use super::host::Host;
+use crate::evaluate::execution::{Address, Halt, Step};
 
 /// The variables that shells, batch systems, launchers and sites set. A `*` stands for any ending.
 const FOREIGN_VARIABLES: &str = "_ HOME PATH PWD OLDPWD USER USERNAME LOGNAME SHELL SHLVL TERM* COLORTERM COLUMNS LINES \
@@ -15,6 +13,14 @@ const FOREIGN_VARIABLES: &str = "_ HOME PATH PWD OLDPWD USER USERNAME LOGNAME SH
     PJM_* OAR_* OMPI_* OPAL_* ORTE_* PRTE_* PMI* HYDRA_* HYDI_* MPI_LOCAL* MPI_RANK* MPIRUN_* MPIEXEC_* MPICH_* MPIR_* \
     MPT_* I_MPI_* MV2_* MP_CHILD MP_PROCS UCX_* FI_* HWLOC_* IPATH_* HFI_* GFORTRAN_* OMP_* GOMP_* KMP_* \
     CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK";
+
+/// One of the program's own changes to its environment. They make a list, newest first.
+#[repr(C)]
+struct EnvironmentChange {
+    older: u64,
+    /// Points to `NAME=VALUE`, or to a bare `NAME` that was unset.
+    entry: u64,
+}
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
@@ -64,11 +70,11 @@ fn variable(host: &mut dyn Host, name: &[u8]) -> Step<Address> {
     let head = changes(host);
     let mut node = host.read_pointer(head)?;
     while !node.is_null() {
-        let entry = host.read_pointer(node.offset(8))?;
+        let entry = host.read_pointer(field!(node, EnvironmentChange.entry))?;
         match host.string_at(entry, name.len() as u64 + 1)?.strip_prefix(name) {
             Some(b"=") => return Ok(entry.offset(name.len() as i64 + 1)),
             Some(b"") => return Ok(Address::NULL),
-            _ => node = host.read_pointer(node)?,
+            _ => node = host.read_pointer(field!(node, EnvironmentChange.older))?,
         }
     }
     let is_it =
@@ -99,9 +105,9 @@ fn set_locale(host: &mut dyn Host, position: usize) -> Step<()> {
 
 fn add_entry(host: &mut dyn Host, entry: Address) -> Step<()> {
     let head = changes(host);
-    let (older, node) = (host.read_pointer(head)?, host.allocate(&[0; 16]));
-    host.write_pointer(node, older);
-    host.write_pointer(node.offset(8), entry);
+    let (older, node) = (host.read_pointer(head)?, host.allocate(&[0; size_of::<EnvironmentChange>()]));
+    host.write_pointer(field!(node, EnvironmentChange.older), older);
+    host.write_pointer(field!(node, EnvironmentChange.entry), entry);
     host.write_pointer(head, node);
     host.return_integer(0)
 }

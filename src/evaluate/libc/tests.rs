@@ -10,8 +10,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::Datum::{Float, Int, Pointer};
+use super::host::Host;
 use super::*;
+use crate::evaluate::execution::Datum::{self, Float, Int, Pointer};
+use crate::evaluate::execution::{Address, Halt};
 
 #[derive(Default)]
 struct NativeHost {

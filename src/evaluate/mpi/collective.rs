@@ -3,19 +3,19 @@
 //! Every member waits for all others, also in a call that does not block. If that leaves no rank able to go on, the
 //! calls that do not block are let go, with unknown results.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Signature;
-use super::buffer::Buffer;
-use super::communicator::{Draft, Family, Members};
-use super::exchange::Waiting;
+use super::Mpi;
+use super::communicator::{Draft, Family, FamilyId, Members};
+use super::data::Buffer;
+use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
-use crate::evaluate::doubt::DoubtId;
-use crate::evaluate::library::{Invocation, Routine};
-use crate::evaluate::machine::Machine;
-use crate::evaluate::value::{Part, Scalar};
+use crate::evaluate::execution::Invocation;
+use crate::evaluate::schedule::Waiting;
+use crate::evaluate::values::{DoubtId, Part, Scalar};
 use crate::mpi::{CollectiveOp, Completion, Kind, Role};
-use crate::traffic::{Times, WorldRank};
+use crate::traffic::WorldRank;
 
 /// The ranks that have come to a collective, while others have not.
 #[derive(Clone)]
@@ -23,9 +23,12 @@ pub struct Gathering {
     parties: Vec<Invocation>,
     arrived: usize,
     /// Whether no MPI lets any member leave before all have come.
-    pub holds_everyone: bool,
+    holds_everyone: bool,
     blocks: bool,
 }
+
+/// By family, lowest member and, for `MPI_Comm_create_group`, group.
+pub type Gatherings = BTreeMap<(FamilyId, WorldRank, i64), Gathering>;
 
 /// All the members of one collective, in the groups in which they came.
 pub struct Meeting {
@@ -58,7 +61,7 @@ fn completion(signature: &Signature) -> Completion {
     }
 }
 
-impl Machine<'_> {
+impl Mpi<'_, '_> {
     /// Whether no member can leave before all have come. An empty reduction need not wait, and on an
     /// intercommunicator a member waits only for the other group.
     fn holds_everyone(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
@@ -66,49 +69,45 @@ impl Machine<'_> {
             _ if family.is_inter() => false,
             Kind::Collective(CollectiveOp::Barrier, _, Completion::Blocking) => true,
             Kind::Collective(CollectiveOp::Allreduce, _, Completion::Blocking) => {
-                let bytes = self.size_of(&Buffer::received(it, signature));
+                let bytes = self.buffers().size_of(&Buffer::received(it, signature));
                 bytes.stored().iter().all(|bytes| bytes.number().is_ok_and(|bytes| bytes > 0))
             }
             _ => false,
         }
     }
 
-    pub(super) fn signature_of(&self, it: &Invocation) -> Rc<Signature> {
-        match &self.caches.routines[it.function] {
-            Routine::Mpi(signature) => signature.clone(),
-            _ => unreachable!("only MPI calls gather"),
-        }
+    /// Of a call that has been made.
+    pub fn signature_of(&self, it: &Invocation) -> Rc<Signature> {
+        self.signatures[it.function].clone()
     }
 
-    pub(super) fn collective(&mut self, it: &Invocation, signature: &Signature) {
+    pub fn collective(&mut self, it: &Invocation, signature: &Signature) {
         let completion = completion(signature);
         let request = (completion == Completion::Immediate).then(|| self.new_request(it, signature, false));
-        for (family, part) in self.families(it.ranks(), &signature.get(it, Role::Communicator)) {
-            let (it, first) = (it.of(&part), self.log.len());
-            self.record_collective(&it, signature, &family, request);
+        for (family, part) in self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator)) {
+            let (it, first) = (it.of(&part), self.run.log.len());
+            self.buffers().record_collective(&it, signature, &family, request);
             if completion == Completion::Persistent {
-                let why = self.doubt_in(&it, "sets up a persistent collective, whose starts are not followed");
-                let cause = self.log.cause(why, &self.space.doubts);
-                self.log.wrap(first, Times::Unknown(cause));
-                self.expose_received(&it, signature, why);
+                let why = self.run.doubt_in(&it, "sets up a persistent collective, whose starts are not followed");
+                self.run.repeat_unknown(first, why);
+                self.buffers().expose_received(&it, signature, why);
                 self.prepare_idle(&it, signature);
                 continue;
             }
             let family = match family {
                 Ok(family) => family,
                 Err(why) => {
-                    self.break_family(None, why);
+                    self.channels.break_family(&mut self.run.space.doubts, None, why);
                     self.go_alone(&it, signature, None, why);
                     continue;
                 }
             };
             // Under an unknown branch nobody may wait, so all members must be in this very call.
-            let all_meet =
-                self.is_together(it.ranks()) && !family.is_inter() && self.state.exchange.gatherings.is_empty();
-            let uncertainty = self.uncertainty().filter(|_| !all_meet);
-            match self.state.exchange.why_broken(family.id).or(uncertainty) {
+            let all_meet = self.run.is_together(it.ranks()) && !family.is_inter() && self.gatherings.is_empty();
+            let uncertainty = self.run.uncertainty().filter(|_| !all_meet);
+            match self.channels.why_broken(family.id).or(uncertainty) {
                 Some(why) => {
-                    self.break_family(Some(family.id), why);
+                    self.channels.break_family(&mut self.run.space.doubts, Some(family.id), why);
                     self.go_alone(&it, signature, Some(&family), why);
                 }
                 None => self.gather(&it, signature, family),
@@ -117,8 +116,8 @@ impl Machine<'_> {
     }
 
     /// Whether no rank that waits in a collective can leave it before `rank` has come.
-    pub(super) fn collectives_wait_for(&self, rank: WorldRank) -> bool {
-        self.state.exchange.gatherings.iter().all(|(key, gathering)| {
+    pub fn collectives_wait_for(&self, rank: WorldRank) -> bool {
+        self.gatherings.iter().all(|(key, gathering)| {
             let (family, first) = (self.registry.family(key.0), &gathering.parties[0]);
             let signature = self.signature_of(first);
             let is_its_broadcast = || {
@@ -134,11 +133,11 @@ impl Machine<'_> {
 
     /// The call without its other members.
     fn go_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
-        let why = self.space.doubts.number(why);
-        let why = self.space.doubts.private(why);
+        let why = self.run.space.doubts.number(why);
+        let why = self.run.space.doubts.private(why);
         match signature.call.kind {
             Kind::NewCommunicator => self.create_alone(it, signature, family, why),
-            _ => self.spoil_collective(it, signature, family.map(|family| &**family), why),
+            _ => self.buffers().spoil_collective(it, signature, family.map(|family| &**family), why),
         }
     }
 
@@ -149,13 +148,16 @@ impl Machine<'_> {
         for (communicator, part) in family.split(it.ranks()) {
             for (group, inner) in Part::by_value(&part.ranks, &groups.of(&part)) {
                 let party = it.of(&part.narrowed(inner));
-                let members: Result<Members, DoubtId> =
-                    if group == Scalar::ZERO { Ok(communicator.members.clone()) } else { self.members_of(group) };
+                let members: Result<Members, DoubtId> = if group == Scalar::ZERO {
+                    Ok(communicator.members.clone())
+                } else {
+                    self.registry.members_of(group)
+                };
                 let members = match members {
                     Ok(members) if group == Scalar::ZERO || members.contains(&party.ranks()[0]) => members,
                     failed => {
-                        let why = failed.err().unwrap_or(self.space.doubts.undefined);
-                        self.break_family(Some(family.id), why);
+                        let why = failed.err().unwrap_or(self.run.space.doubts.undefined);
+                        self.channels.break_family(&mut self.run.space.doubts, Some(family.id), why);
                         self.go_alone(&party, signature, Some(&family), why);
                         continue;
                     }
@@ -168,16 +170,16 @@ impl Machine<'_> {
                     vec![party]
                 } else {
                     let fresh = Gathering { parties: Vec::new(), arrived: 0, holds_everyone: true, blocks: true };
-                    let gathering = self.state.exchange.gatherings.entry(key).or_insert(fresh);
+                    let gathering = self.gatherings.entry(key).or_insert(fresh);
                     gathering.arrived += ranks.len();
                     gathering.holds_everyone &= holds_everyone;
                     gathering.blocks &= completion(signature) == Completion::Blocking;
                     gathering.parties.push(party);
                     if gathering.arrived < expected {
-                        self.park(it, &ranks, Waiting::Collective);
+                        self.scheduler.park(self.run, it, &ranks, Waiting::Collective);
                         continue;
                     }
-                    self.state.exchange.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
+                    self.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
                 };
                 woken.extend(parties[..parties.len() - 1].iter().flat_map(|party| party.ranks().iter()));
                 meetings.push(Meeting {
@@ -189,17 +191,21 @@ impl Machine<'_> {
         }
         meetings.retain(|meeting| self.is_one_call(meeting, signature));
         if holds_everyone
-            && meetings.iter().any(|it| it.communicator.members.len() == self.space.world)
-            && self.scopes.is_empty()
+            && meetings.iter().any(|it| it.communicator.members.len() == self.run.space.world)
+            && !self.run.is_speculating()
         {
-            self.state.exchange.barriers += 1;
+            self.mailboxes.note_barrier();
         }
         if signature.call.kind == Kind::NewCommunicator {
             self.create(it, signature, meetings, &mut woken);
         } else {
-            meetings.iter().for_each(|meeting| self.move_data(meeting, signature));
+            for meeting in &meetings {
+                if !self.members_disagree(meeting, signature) {
+                    self.buffers().move_data(meeting, signature);
+                }
+            }
         }
-        self.wake(woken);
+        self.scheduler.wake(self.run, woken);
     }
 
     /// Reports members that meet in different calls, and lets them go.
@@ -214,9 +220,9 @@ impl Machine<'_> {
             self.signature_of(other).call.name,
             signature.call.name
         );
-        self.log.report(Diagnostic::warning(message).at(self.program.sources.position(other.call.span)));
-        let why = self.doubt_in(other, "meets another collective");
-        self.break_family(Some(meeting.family.id), why);
+        self.run.log.report(Diagnostic::warning(message).at(self.run.program.sources.position(other.call.span)));
+        let why = self.run.doubt_in(other, "meets another collective");
+        self.channels.break_family(&mut self.run.space.doubts, Some(meeting.family.id), why);
         meeting
             .parties
             .iter()
@@ -226,30 +232,28 @@ impl Machine<'_> {
 
     /// Lets go the ranks that wait on a doubted communicator, and with `unblocking` those in calls that do not block.
     /// Tells whether there were any.
-    pub(super) fn disband_gatherings(&mut self, unblocking: bool) -> bool {
-        let exchange = &self.state.exchange;
-        let unblocked = exchange
+    pub fn disband_gatherings(&mut self, unblocking: bool) -> bool {
+        let unblocked = self
             .gatherings
             .iter()
             .filter(|it| unblocking && !it.1.blocks)
             .map(|(key, it)| (key.0, it.parties[0].clone()));
         for (family, party) in unblocked.collect::<Vec<_>>() {
-            let why = self.doubt_in(&party, "completes in an order that is not followed");
-            self.break_family(Some(family), why);
+            let why = self.run.doubt_in(&party, "completes in an order that is not followed");
+            self.channels.break_family(&mut self.run.space.doubts, Some(family), why);
         }
-        let exchange = &mut self.state.exchange;
+
         let doubted: Vec<_> =
-            exchange.gatherings.keys().filter_map(|&key| Some((key, exchange.why_broken(key.0)?))).collect();
+            self.gatherings.keys().filter_map(|&key| Some((key, self.channels.why_broken(key.0)?))).collect();
         let mut parties: Vec<_> = Vec::new();
         for (key, why) in doubted {
             parties.extend(
-                exchange.gatherings.remove(&key).into_iter().flat_map(|it| it.parties).map(|party| (party, key.0, why)),
+                self.gatherings.remove(&key).into_iter().flat_map(|it| it.parties).map(|party| (party, key.0, why)),
             );
         }
-        if let Some(why) = exchange.why_any_broken() {
+        if let Some(why) = self.channels.why_any_broken() {
             parties.extend(
-                exchange
-                    .bridgeheads
+                self.bridgeheads
                     .drain(..)
                     .flat_map(|head| head.parties.into_iter().map(move |party| (party, head.family, why))),
             );
@@ -260,7 +264,7 @@ impl Machine<'_> {
             woken.extend(party.ranks().iter());
         }
         let any = !woken.is_empty();
-        self.wake(woken);
+        self.scheduler.wake(self.run, woken);
         any
     }
 }

@@ -1,4 +1,4 @@
-//! The communicators, groups and datatypes that exist, by their handles.
+//! The communicators and groups that exist, by their handles.
 //!
 //! One call that makes communicators makes a *family*: disjoint communicators with one handle, so that the handle is
 //! the same on all ranks and a group of ranks need not split on it. A message's context is its family.
@@ -8,17 +8,11 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::COMMUNICATORS;
-use super::datatype::Datatypes;
-use super::failure::Errors;
 use super::topology::Topology;
-use crate::evaluate::code::Pc;
-use crate::evaluate::doubt::{DoubtId, ReasonId};
-use crate::evaluate::frame::ContextId;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::target::ObjectId;
-use crate::evaluate::value::{Part, Scalar, Value};
-use crate::evaluate::word::Word;
+use super::{COMMUNICATORS, GROUPS};
+use crate::evaluate::execution::{Execution, Invocation};
+use crate::evaluate::memory::Space;
+use crate::evaluate::values::{DoubtId, ObjectId, Part, ReasonId, Scalar, Value, Word};
 use crate::ir::FunctionId;
 use crate::mpi::handles;
 use crate::traffic::{Communicator, CommunicatorId, PerRank, Ranks, Traffic, WorldRank};
@@ -55,6 +49,9 @@ pub struct Family {
     index: Word,
     pub rank: Word,
 }
+
+/// The family that a handle names, or why that is unknown.
+pub type KnownFamily = Result<Rc<Family>, DoubtId>;
 
 impl Family {
     pub fn handle(&self) -> i64 {
@@ -110,38 +107,33 @@ pub struct Registry {
     families: Vec<Rc<Family>>,
     /// `MPI_COMM_SELF`, once it is used.
     own: Option<FamilyId>,
-    pub groups: IndexSet<Members, FxBuildHasher>,
-    pub datatypes: Datatypes,
-    /// The call paths that allocate.
-    pub classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
+    groups: IndexSet<Members, FxBuildHasher>,
+    /// Of a handle that names nothing.
+    invalid: DoubtId,
     /// The functions of reductions that may change more than their buffers and the variables that they name.
     pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
     pub may_hint_overtaking: bool,
-    pub errors: Errors,
+
     /// A library may hold a communicator, and send through it in any of its calls.
     pub has_lent_communicator: bool,
     /// Why the communicators that are not followed are unknown.
-    pub unknown_communicators: FxHashSet<ReasonId>,
-    /// The objects in which a send has stored its request.
-    pub send_requests: FxHashSet<ObjectId>,
+    unknown_communicators: FxHashSet<ReasonId>,
 }
 
 impl Registry {
-    pub fn new(everyone: &Ranks, traffic: &mut Traffic) -> Registry {
+    pub fn new(run: &mut Execution) -> Registry {
         let mut registry = Registry {
             families: Vec::new(),
             own: None,
             groups: IndexSet::default(),
-            datatypes: Datatypes::default(),
-            classes: IndexSet::default(),
+            invalid: run.space.doubts.undefined,
             far_reaching_ops: IndexSet::default(),
             may_hint_overtaking: false,
-            errors: Errors::default(),
+
             has_lent_communicator: false,
             unknown_communicators: FxHashSet::default(),
-            send_requests: FxHashSet::default(),
         };
-        registry.add_family(vec![Draft::plain(everyone.iter().copied().collect())], traffic);
+        registry.add_family(vec![Draft::plain(run.everyone.iter().copied().collect())], &mut run.log.traffic);
         registry
     }
 
@@ -172,31 +164,103 @@ impl Registry {
         self.families[id.0 as usize].clone()
     }
 
-    pub fn is_communicator(&self, value: Scalar) -> bool {
+    pub fn family_of(&mut self, run: &mut Execution, handle: Scalar) -> KnownFamily {
+        let handle = handle.number().map_err(|doubt| run.space.doubts.private(doubt))?;
+        let index = if handle == handles().comm_world {
+            0
+        } else if handle == handles().comm_self {
+            let alone = || run.everyone.iter().map(|&rank| Draft::plain(Rc::new([rank]))).collect();
+            let own = self.own.unwrap_or_else(|| self.add_family(alone(), &mut run.log.traffic).id);
+            self.own.insert(own).0 as usize
+        } else {
+            handle.wrapping_sub(COMMUNICATORS) as usize
+        };
+        self.families.get(index).cloned().ok_or(self.invalid)
+    }
+
+    /// Splits ranks by the family that their handle names.
+    pub fn families(&mut self, run: &mut Execution, ranks: &Ranks, handle: &Value) -> Vec<(KnownFamily, Part)> {
+        Part::by_value(ranks, handle).into_iter().map(|(handle, part)| (self.family_of(run, handle), part)).collect()
+    }
+
+    pub fn members_of(&self, group: Scalar) -> Result<Members, DoubtId> {
+        match group.number()? {
+            handle if handle == handles().group_empty => Ok(Members::default()),
+            handle => self.groups.get_index(handle.wrapping_sub(GROUPS) as usize).cloned().ok_or(self.invalid),
+        }
+    }
+
+    pub fn group_handle(&mut self, run: &mut Execution, it: &Invocation, members: Members) -> i64 {
+        run.space.meter.spend_on_lanes(members.len());
+        if members.is_empty() {
+            return handles().group_empty;
+        }
+        let handle = GROUPS + self.groups.insert_full(members).0 as i64;
+        note_shared(run, it, handle);
+        handle
+    }
+
+    /// A value that is unknown for that reason may be a communicator.
+    pub fn note_unknown(&mut self, reason: ReasonId) {
+        self.unknown_communicators.insert(reason);
+    }
+
+    /// Whether an argument may be a communicator, or one of them or of the objects leads to one.
+    pub fn reaches_communicator(&self, space: &mut Space, it: &Invocation, objects: &[ObjectId], why: DoubtId) -> bool {
+        let arguments = || it.arguments.iter().flat_map(|argument| argument.stored()).copied();
+        let roots = arguments().chain(objects.iter().map(|object| Scalar::address(object.address())));
+        let reached = space.reachable(roots, why);
+        let doubts = &space.doubts;
+        let is_unknown_one = |word: Scalar| {
+            word.doubt().is_some_and(|why| doubts.chain(why).any(|it| self.unknown_communicators.contains(&it)))
+        };
+        let is_one = |word: Scalar| {
+            let halves = [word.bits >> 32, word.bits & 0xFFFF_FFFF].map(Scalar::known);
+            is_unknown_one(word) || !word.is_address() && halves.into_iter().any(|half| self.is_communicator(half))
+        };
+        let mut is_found = arguments().any(|argument| self.is_communicator(argument) || is_unknown_one(argument));
+        let (memory, targets) = (&space.memory, space.doubts.targets(reached));
+        for object in targets.iter().flat_map(|target| memory.members(target.0)).map(|id| &memory[id]) {
+            object.content.runs(0..object.bytes.div_ceil(8), |_, word| word.each_stored(|it| is_found |= is_one(it)));
+        }
+        is_found
+    }
+
+    fn is_communicator(&self, value: Scalar) -> bool {
         let created = COMMUNICATORS..COMMUNICATORS + self.families.len() as i64;
         let predefined = [handles().comm_world, handles().comm_self];
         value.is_plain() && value.number().is_ok_and(|handle| predefined.contains(&handle) || created.contains(&handle))
     }
 }
 
-impl Machine<'_> {
-    pub(super) fn family(&mut self, handle: Scalar) -> Result<Rc<Family>, DoubtId> {
-        let (registry, handle) =
-            (&mut self.registry, handle.number().map_err(|doubt| self.space.doubts.private(doubt))?);
-        let index = if handle == handles().comm_world {
-            0
-        } else if handle == handles().comm_self {
-            let alone = || self.everyone.iter().map(|&rank| Draft::plain(Rc::new([rank]))).collect();
-            let own = registry.own.unwrap_or_else(|| registry.add_family(alone(), &mut self.log.traffic).id);
-            registry.own.insert(own).0 as usize
-        } else {
-            handle.wrapping_sub(COMMUNICATORS) as usize
-        };
-        registry.families.get(index).cloned().ok_or(self.space.doubts.undefined)
-    }
+/// Objects that are alike have one handle here, so a program that compares two of them gets no answer.
+pub fn note_shared(run: &mut Execution, it: &Invocation, handle: i64) {
+    let why = run.doubt_in(it, "gives a handle that may or may not equal that of an object like it");
+    run.space.share_handle(handle, why);
+}
 
-    /// Splits ranks by the family that their handle names.
-    pub(super) fn families(&mut self, ranks: &Ranks, handle: &Value) -> Vec<(Result<Rc<Family>, DoubtId>, Part)> {
-        Part::by_value(ranks, handle).into_iter().map(|(handle, part)| (self.family(handle), part)).collect()
+/// What a peer is, other than a world rank.
+pub const NOBODY: Scalar = Scalar::int(-1);
+pub const ANYBODY: Scalar = Scalar::int(-2);
+pub const ABSENT: Scalar = Scalar::int(-3);
+
+/// The world rank that each rank number stands for, or one of the constants here.
+pub fn world_ranks(run: &mut Execution, ranks: &Ranks, family: &KnownFamily, numbers: &Value) -> Value {
+    let constants = run.constants();
+    let translate = |peers: Result<&[WorldRank], DoubtId>, number: Scalar| match (number.number(), peers) {
+        (Ok(number), _) if number == constants.proc_null => NOBODY,
+        (Err(doubt), _) | (_, Err(doubt)) => Scalar::unknown(doubt),
+        (Ok(number), _) if number == constants.any_source => ANYBODY,
+        (Ok(number), Ok(peers)) => peers.get(number as usize).map_or(ABSENT, |peer| Scalar::int(peer.0.into())),
+    };
+    run.space.meter.spend_on_lanes(numbers.stored().len());
+    match family {
+        Ok(family) if family.communicators.len() == 1 => {
+            numbers.map(|it| translate(Ok(family.communicators[0].0.peers()), it))
+        }
+        Ok(family) => {
+            family.each(ranks, ABSENT, |lane, communicator, _| translate(Ok(communicator.peers()), numbers.at(lane)))
+        }
+        Err(doubt) => numbers.map(|number| translate(Err(*doubt), number)),
     }
 }

@@ -2,14 +2,15 @@
 
 use std::rc::Rc;
 
-use super::Signature;
+use super::Mpi;
 use super::collective::Meeting;
-use super::communicator::{Draft, Family, FamilyId, Members};
-use super::exchange::{Channel, Side, Waiting};
-use crate::evaluate::doubt::DoubtId;
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::value::{Part, Scalar, Value};
+use super::communicator::{Draft, Family, FamilyId, Members, world_ranks};
+use super::point::{Channel, Side};
+use super::signature::Signature;
+use super::topology::with_topology;
+use crate::evaluate::execution::Invocation;
+use crate::evaluate::schedule::Waiting;
+use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
 use crate::mpi::handles;
 use crate::traffic::WorldRank;
 
@@ -40,9 +41,9 @@ fn facing(sides: &[Members]) -> Vec<Draft> {
     if let [one, other] = sides { vec![end(one, other), end(other, one)] } else { Vec::new() }
 }
 
-impl Machine<'_> {
+impl Mpi<'_, '_> {
     /// `woken` holds the members that came earlier. Those that must wait longer are taken off it.
-    pub(super) fn create(
+    pub fn create(
         &mut self,
         it: &Invocation,
         signature: &Signature,
@@ -54,7 +55,7 @@ impl Machine<'_> {
         for meeting in meetings {
             let made = match signature.name() {
                 "Intercomm_create" => self.bridgehead(&meeting).map(|head| {
-                    let heads = &mut self.state.exchange.bridgeheads;
+                    let heads = &mut self.bridgeheads;
                     let Some(other) = heads.iter().position(|other| other.key == (head.key.1, head.key.0, head.key.2))
                     else {
                         unpaired.push(head.key);
@@ -71,15 +72,18 @@ impl Machine<'_> {
                 }),
             };
             if let Err(why) = made {
-                let why = self.space.doubts.private(why);
+                let why = self.run.space.doubts.private(why);
                 meeting.parties.iter().for_each(|party| self.store_unknown_communicator(party, signature, why));
             }
         }
         let waiting: Vec<Bridgehead> =
-            self.state.exchange.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
+            self.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
         for head in waiting {
             woken.retain(|rank| !head.members.contains(rank));
-            head.parties.last().into_iter().for_each(|party| self.park(it, party.ranks(), Waiting::Collective));
+            head.parties
+                .last()
+                .into_iter()
+                .for_each(|party| self.scheduler.park(self.run, it, party.ranks(), Waiting::Collective));
         }
         if !parties.is_empty() {
             self.hand_out(drafts, &parties, signature);
@@ -87,30 +91,34 @@ impl Machine<'_> {
     }
 
     fn hand_out(&mut self, drafts: Vec<Draft>, parties: &[Invocation], signature: &Signature) -> FamilyId {
-        self.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
-        let family = self.registry.add_family(drafts, &mut self.log.traffic);
+        self.run.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
+        let family = self.registry.add_family(drafts, &mut self.run.log.traffic);
         for party in parties {
             let handle =
                 family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
-            self.space.store(party.ranks(), &output(party, signature), self.vendor().handle_bytes() as u8, handle);
+            self.run.space.store(
+                party.ranks(),
+                &output(party, signature),
+                self.run.vendor().handle_bytes() as u8,
+                handle,
+            );
         }
         family.id
     }
 
     fn store_unknown_communicator(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
-        let why = self.space.doubts.number(why);
-        self.registry.unknown_communicators.insert(self.space.doubts[why].reason);
-        self.space.store(it.ranks(), &output(it, signature), self.vendor().handle_bytes() as u8, Value::unknown(why));
+        let why = self.run.space.doubts.number(why);
+        self.registry.note_unknown(self.run.space.doubts[why].reason);
+        self.run.space.store(
+            it.ranks(),
+            &output(it, signature),
+            self.run.vendor().handle_bytes() as u8,
+            Value::unknown(why),
+        );
     }
 
     /// The members of the new communicator may still be known, but its messages are never matched.
-    pub(super) fn create_alone(
-        &mut self,
-        it: &Invocation,
-        signature: &Signature,
-        family: Option<&Rc<Family>>,
-        why: DoubtId,
-    ) {
+    pub fn create_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
         let needs_other_side = |family: &Family| family.is_inter() && !signature.name().contains("dup");
         let Some(family) = family.filter(|family| is_local(signature.name()) && !needs_other_side(family)) else {
             return self.store_unknown_communicator(it, signature, why);
@@ -121,7 +129,7 @@ impl Machine<'_> {
             match self.drafts(&meeting, signature) {
                 Ok(drafts) => {
                     let made = self.hand_out(drafts, &meeting.parties, signature);
-                    self.break_family(Some(made), why);
+                    self.channels.break_family(&mut self.run.space.doubts, Some(made), why);
                     self.taint(Side::Receiver, &part.ranks, Channel { family: Some(made), tag: None }, why);
                 }
                 Err(why) => self.store_unknown_communicator(&meeting.parties[0], signature, why),
@@ -142,18 +150,20 @@ impl Machine<'_> {
                     meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
                 handles.sort_unstable_by_key(|handle| handle.bits);
                 handles.dedup();
-                let groups =
-                    handles.into_iter().map(|handle| self.members_of(handle)).collect::<Result<Vec<_>, _>>()?;
+                let groups = handles
+                    .into_iter()
+                    .map(|handle| self.registry.members_of(handle))
+                    .collect::<Result<Vec<_>, _>>()?;
                 let groups: Vec<Members> = groups.into_iter().filter(|members| !members.is_empty()).collect();
                 Ok(if old.remote.is_some() { facing(&groups) } else { groups.into_iter().map(Draft::plain).collect() })
             }
-            "Comm_split_type" => Err(self.doubt_in(first, "depends on where the ranks run")),
-            _ => self.with_topology(meeting, signature),
+            "Comm_split_type" => Err(self.run.doubt_in(first, "depends on where the ranks run")),
+            _ => with_topology(self.run, meeting, signature),
         }
     }
 
     fn split(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
-        let (undefined, mut order) = (self.constants().undefined, Vec::new());
+        let (undefined, mut order) = (self.run.constants().undefined, Vec::new());
         let side = |rank: WorldRank| meeting.family.of(rank).map(|own| own.members[0]);
         for party in &meeting.parties {
             let (colours, keys) = (party.argument(1), party.argument(2));
@@ -185,20 +195,20 @@ impl Machine<'_> {
         match (is_high(sides[0])?, is_high(sides[1])?) {
             (false, true) => Ok(vec![Draft::plain([&sides[0][..], sides[1]].concat().into())]),
             (true, false) => Ok(vec![Draft::plain([&sides[1][..], sides[0]].concat().into())]),
-            _ => Err(self.doubt_in(&meeting.parties[0], "leaves the order of the two groups to MPI")),
+            _ => Err(self.run.doubt_in(&meeting.parties[0], "leaves the order of the two groups to MPI")),
         }
     }
 
     fn bridgehead(&mut self, meeting: &Meeting) -> Result<Bridgehead, DoubtId> {
-        let (members, undefined) = (meeting.communicator.members.clone(), self.space.doubts.undefined);
+        let (members, undefined) = (meeting.communicator.members.clone(), self.run.space.doubts.undefined);
         let leader = *members.get(meeting.parties[0].argument(1).at(0).number()? as usize).ok_or(undefined)?;
         let seat = meeting.parties.iter().find_map(|party| Some((party, party.ranks().lane_of(leader)?)));
         let (party, lane) = seat.ok_or(undefined)?;
         let party = party.of(&Part::of_lanes(party.ranks(), vec![lane as u32]));
-        let bridge = self.family(party.argument(2).at(0));
-        let other = self.world_ranks(party.ranks(), &bridge, &party.argument(3)).at(0).number()?;
+        let bridge = self.registry.family_of(self.run, party.argument(2).at(0));
+        let other = world_ranks(self.run, party.ranks(), &bridge, &party.argument(3)).at(0).number()?;
         let key = (leader, WorldRank(u32::try_from(other).map_err(|_| undefined)?), party.argument(4).at(0).number()?);
-        if let Some(why) = self.uncertainty() {
+        if let Some(why) = self.run.uncertainty() {
             return Err(why);
         }
         Ok(Bridgehead { family: meeting.family.id, parties: meeting.parties.clone(), members, key })

@@ -7,14 +7,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{DATATYPES, Signature};
-use crate::evaluate::doubt::{DoubtId, Drift};
-use crate::evaluate::libc::{Halt, Step};
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::session::Session;
-use crate::evaluate::target::{LARGEST_OBJECT, Reach};
-use crate::evaluate::value::Scalar;
+use super::communicator::note_shared;
+use super::signature::Signature;
+use super::{DATATYPES, Mpi};
+use crate::evaluate::execution::{Halt, Invocation, Session, Step};
+use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Reach, Scalar};
 use crate::mpi::{self, Datatype, Operands, Trait};
 
 #[derive(Clone, PartialEq)]
@@ -25,16 +22,34 @@ pub struct Description {
 }
 
 /// Equal types have one handle, so a loop that makes and frees a type comes back to the same state.
-#[derive(Default)]
 pub struct Datatypes {
     /// With a type of the right size, whatever its layout.
     made: Vec<(Arc<Datatype>, Option<DoubtId>)>,
     by_bounds: FxHashMap<(u64, i64, i64, i64), Vec<usize>>,
-    /// Points to all the objects whose addresses any type was made from.
-    pub addresses: Option<DoubtId>,
+    addresses: Option<DoubtId>,
+    /// Of a handle that names nothing.
+    invalid: DoubtId,
 }
 
 impl Datatypes {
+    pub fn new(invalid: DoubtId) -> Datatypes {
+        Datatypes { made: Vec::new(), by_bounds: FxHashMap::default(), addresses: None, invalid }
+    }
+
+    /// Points to all the objects whose addresses any type was made from.
+    pub fn addresses(&self) -> Option<DoubtId> {
+        self.addresses
+    }
+
+    pub fn describe(&self, handle: Scalar) -> Description {
+        match handle.number().and_then(|it| self.get(it).ok_or(self.invalid)) {
+            Ok((datatype, doubt)) => {
+                Description { size: Ok(datatype.size as i64), layout: doubt.map_or(Ok(datatype), Err) }
+            }
+            Err(doubt) => Description { size: Err(doubt), layout: Err(doubt) },
+        }
+    }
+
     fn intern(&mut self, made: (Arc<Datatype>, Option<DoubtId>)) -> i64 {
         let alike =
             self.by_bounds.entry((made.0.size, made.0.upper, made.0.true_lower, made.0.true_upper)).or_default();
@@ -60,6 +75,7 @@ pub fn is_scattered(layout: &Datatype) -> bool {
 /// The arguments of a constructor. One that only places the data is taken as zero if it is unknown.
 struct Arguments<'r, 's, 'a> {
     session: &'r mut Session<'s, 'a>,
+    datatypes: &'r mut Datatypes,
     call: &'static mpi::Call,
     layout_doubt: Option<DoubtId>,
 }
@@ -67,21 +83,21 @@ struct Arguments<'r, 's, 'a> {
 impl Arguments<'_, '_, '_> {
     fn number(&mut self, position: usize, scalar: Scalar) -> Step<i64> {
         let name = self.call.parameters[position].name.trim_start_matches("array_of_");
-        let is_wide = self.call.parameters[position].item_bytes(self.session.machine.vendor()) == 8;
-        let doubts = &mut self.session.machine.space.doubts;
+        let is_wide = self.call.parameters[position].item_bytes(self.session.run.vendor()) == 8;
+        let doubts = &mut self.session.run.space.doubts;
         match name {
             _ if scalar.is_plain() => Ok(scalar.bits as i64),
             "displacements" if scalar.doubt().is_none_or(|it| doubts.is_marked(it, Drift::DISTANCE)) && is_wide => {
                 let objects = doubts.blur(scalar, doubts.from_address);
                 let objects = doubts.moved(objects, |_| Reach::ANYWHERE);
-                doubts.mix_into(&mut self.session.machine.registry.datatypes.addresses, objects);
+                doubts.mix_into(&mut self.datatypes.addresses, objects);
                 Ok(scalar.bits as i64)
             }
             "displacements" | "stride" | "lb" | "extent" | "starts" => {
                 let doubt = doubts.blur(scalar, scalar.doubt().unwrap_or(doubts.from_address));
                 let doubt = doubts.private(doubt);
                 if doubts.has_targets(doubt) {
-                    doubts.mix_into(&mut self.session.machine.registry.datatypes.addresses, doubt);
+                    doubts.mix_into(&mut self.datatypes.addresses, doubt);
                 }
                 doubts.mix_into(&mut self.layout_doubt, doubt);
                 Ok(0)
@@ -91,10 +107,8 @@ impl Arguments<'_, '_, '_> {
     }
 
     fn type_of(&mut self, handle: i64) -> Step<Arc<Datatype>> {
-        let machine = &mut *self.session.machine;
-        let (datatype, doubt) =
-            machine.registry.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
-        doubt.into_iter().for_each(|doubt| machine.space.doubts.mix_into(&mut self.layout_doubt, doubt));
+        let (datatype, doubt) = self.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
+        doubt.into_iter().for_each(|doubt| self.session.run.space.doubts.mix_into(&mut self.layout_doubt, doubt));
         Ok(datatype)
     }
 }
@@ -122,51 +136,42 @@ impl Operands for Arguments<'_, '_, '_> {
     }
 
     fn datatypes(&mut self, position: usize, count: u64) -> Step<Vec<Arc<Datatype>>> {
-        let handles = self.integers(position, count, self.session.machine.vendor().handle_bytes())?;
+        let handles = self.integers(position, count, self.session.run.vendor().handle_bytes())?;
         handles.into_iter().map(|handle| self.type_of(handle)).collect()
     }
 }
 
-impl Machine<'_> {
-    pub(super) fn datatype(&self, handle: Scalar) -> Description {
-        match handle.number().and_then(|it| self.registry.datatypes.get(it).ok_or(self.space.doubts.undefined)) {
-            Ok((datatype, doubt)) => {
-                Description { size: Ok(datatype.size as i64), layout: doubt.map_or(Ok(datatype), Err) }
-            }
-            Err(doubt) => Description { size: Err(doubt), layout: Err(doubt) },
-        }
-    }
-
-    pub(super) fn make_datatype(&mut self, it: &Invocation, signature: &Signature) {
-        let (call, vendor) = (signature.call, self.vendor());
+impl Mpi<'_, '_> {
+    pub fn make_datatype(&mut self, it: &Invocation, signature: &Signature) {
+        let (call, vendor) = (signature.call, self.run.vendor());
         let Some(output) = call.named("newtype") else {
             if signature.name() == "Type_commit" {
                 let handles = self.load_handle(it.ranks(), &it.argument(0));
-                if handles.stored().iter().any(|&handle| self.datatype(handle).size.is_err()) {
+                if handles.stored().iter().any(|&handle| self.datatypes.describe(handle).size.is_err()) {
                     self.may_fail(it.ranks());
                 }
-                self.registry.errors.committed.extend(handles.stored().iter().filter_map(|it| it.number().ok()));
+                self.errors.commit(handles.stored().iter().filter_map(|it| it.number().ok()));
             }
             if signature.name() == "Type_free" {
                 self.store_handle(it.ranks(), &it.argument(0), mpi::handle("MPI_DATATYPE_NULL").unwrap_or(0));
             }
             return;
         };
-        let construct = |session: &mut Session| {
-            let mut arguments = Arguments { session, call, layout_doubt: None };
+        let mut construct = |session: &mut Session| {
+            let mut arguments = Arguments { session, datatypes: self.datatypes, call, layout_doubt: None };
             let made = Datatype::construct(call, vendor, &mut arguments)?;
             let made = (
                 Arc::new(made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?),
                 arguments.layout_doubt,
             );
-            let handle = session.machine.registry.datatypes.intern(made);
+            let handle = self.datatypes.intern(made);
             let copied = if signature.name() == "Type_dup" { Some(session.integer(0)?) } else { None };
-            session.machine.registry.errors.note_new_datatype(handle, copied);
-            session.machine.note_shared(session.it, handle);
+            self.errors.note_new_datatype(handle, copied);
+            note_shared(session.run, session.it, handle);
             session.give_handle(output, handle)
         };
-        for (it, halt) in self.run_model(it, &construct) {
-            let mut why = self.halt_doubt(&it, &halt);
+        for (it, halt) in self.run.run_model(it, true, &mut construct) {
+            let mut why = self.run.halt_doubt(&it, &halt);
             self.may_fail(it.ranks());
             for &array in call
                 .named("array_of_displacements")
@@ -174,10 +179,10 @@ impl Machine<'_> {
                 .iter()
                 .flat_map(|it| it.stored())
             {
-                let addresses = self.space.found_at(array, None);
-                why = self.space.doubts.mix(why, addresses);
-                if call.is(Trait::Addresses) && self.space.doubts.has_targets(addresses) {
-                    self.space.doubts.mix_into(&mut self.registry.datatypes.addresses, addresses);
+                let addresses = self.run.space.found_at(array, None);
+                why = self.run.space.doubts.mix(why, addresses);
+                if call.is(Trait::Addresses) && self.run.space.doubts.has_targets(addresses) {
+                    self.run.space.doubts.mix_into(&mut self.datatypes.addresses, addresses);
                 }
             }
             self.spoil_outputs(&it, signature, why);

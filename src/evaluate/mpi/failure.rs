@@ -6,16 +6,15 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::Signature;
-use super::buffer::Buffer;
 use super::collective::Meeting;
 use super::communicator::Family;
-use super::mail::{Outcome, Pending};
-use crate::evaluate::code::Fate;
-use crate::evaluate::doubt::{DoubtId, Reason};
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::value::{Part, Scalar, union};
+use super::data::Buffer;
+use super::point::{Outcome, Pending};
+use super::signature::Signature;
+use super::{Mpi, Sequel};
+use crate::evaluate::code::{Fate, Survey};
+use crate::evaluate::execution::Invocation;
+use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, union};
 use crate::ir::FunctionId;
 use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode};
 use crate::traffic::Ranks;
@@ -36,13 +35,31 @@ enum Policy {
 #[derive(Default)]
 pub struct Errors {
     policy: Policy,
-    pub handlers: IndexSet<FunctionId, FxBuildHasher>,
-    pub committed: FxHashSet<i64>,
+    handlers: IndexSet<FunctionId, FxBuildHasher>,
+    committed: FxHashSet<i64>,
     /// The ranks for which the call in progress has turned out to be one that may fail.
     failing: Vec<Ranks>,
 }
 
 impl Errors {
+    pub fn add_handlers(&mut self, handlers: impl Iterator<Item = FunctionId>) {
+        self.handlers.extend(handlers);
+    }
+
+    /// It may be any that the program has made or names.
+    pub fn note_unknown_handler(&mut self, survey: &Survey) {
+        let made = self.handlers.iter().map(|&handler| match survey.fate_of(handler) {
+            Fate::Aborts => Policy::Aborts,
+            Fate::Exits => Policy::Exits,
+            Fate::Returns => Policy::Returns,
+        });
+        self.policy = made.chain(survey.names_errors_return.then_some(Policy::Returns)).fold(self.policy, Policy::max);
+    }
+
+    pub fn commit(&mut self, datatypes: impl Iterator<Item = i64>) {
+        self.committed.extend(datatypes);
+    }
+
     /// Types that are alike share a handle, which counts as committed only if the newest of them is.
     pub fn note_new_datatype(&mut self, handle: i64, copied: Option<i64>) {
         if copied.is_some_and(|it| mpi::predefined_datatype(it).is_some() || self.committed.contains(&it)) {
@@ -110,71 +127,63 @@ impl Case<'_> {
     }
 }
 
-impl Machine<'_> {
-    pub(super) fn note_error_handler(&mut self, it: &Invocation, position: usize) {
+impl Mpi<'_, '_> {
+    pub fn note_error_handler(&mut self, it: &Invocation, position: usize) {
         let fatal = ["MPI_ERRORS_ARE_FATAL", "MPI_ERRORS_ABORT"].map(mpi::handle);
         for handler in it.argument(position).stored() {
             match handler.number() {
                 Ok(handler) if fatal.contains(&Some(handler)) => {}
-                Ok(_) => self.registry.errors.policy = Policy::Returns,
-                Err(_) => self.note_unknown_error_handler(),
+                Ok(_) => self.errors.policy = Policy::Returns,
+                Err(_) => self.errors.note_unknown_handler(&self.run.setting.survey),
             }
         }
     }
 
-    /// It may be any that the program has made or names.
-    pub fn note_unknown_error_handler(&mut self) {
-        let (survey, errors) = (&self.setting.survey, &mut self.registry.errors);
-        let made = errors.handlers.iter().map(|&handler| match survey.fate_of(handler) {
-            Fate::Aborts => Policy::Aborts,
-            Fate::Exits => Policy::Exits,
-            Fate::Returns => Policy::Returns,
-        });
-        errors.policy =
-            made.chain(survey.names_errors_return.then_some(Policy::Returns)).fold(errors.policy, Policy::max);
-    }
-
-    pub(super) fn survives_errors(&self) -> bool {
-        self.registry.errors.policy != Policy::Aborts
+    pub fn survives_errors(&self) -> bool {
+        self.errors.policy != Policy::Aborts
     }
 
     /// Notes that the model of the call in progress cannot tell whether it succeeds.
-    pub(super) fn may_fail(&mut self, ranks: &Ranks) {
-        if self.registry.errors.policy == Policy::Returns {
-            self.registry.errors.failing.push(ranks.clone());
+    pub fn may_fail(&mut self, ranks: &Ranks) {
+        if self.errors.policy == Policy::Returns {
+            self.errors.failing.push(ranks.clone());
         }
     }
 
+    /// The call gives an unknown code, and may run the handlers.
+    fn fail_perhaps(&mut self, it: &Invocation, why: DoubtId) {
+        self.run.set_unknown_result(it, why);
+        self.defer(it, why, Sequel::Handlers(self.errors.handlers.iter().copied().collect()));
+    }
+
     /// Makes a call whose errors do not end the run.
-    pub(super) fn call_fallibly(&mut self, it: &Invocation, signature: &Signature, is_new: bool) {
+    pub fn call_fallibly(&mut self, it: &Invocation, signature: &Signature, is_new: bool) {
         let parts = if is_new { self.verdicts(it, signature) } else { vec![(Verdict::Valid, Part::whole(it.ranks()))] };
         for (verdict, part) in parts {
-            let (it, own) = (&it.of(&part), self.doubt_in(it, "may fail, and errors do not end the run"));
+            let (it, own) = (&it.of(&part), self.run.doubt_in(it, "may fail, and errors do not end the run"));
             let why = match verdict {
                 Verdict::Valid | Verdict::Unchecked => None,
-                Verdict::Unknown(why) => Some(self.space.doubts.number(why)),
+                Verdict::Unknown(why) => Some(self.run.space.doubts.number(why)),
                 Verdict::Suspect => Some(own),
             };
-            let why = why.map(|why| self.space.doubts.private(why));
-            self.perhaps(why, |machine| machine.perform(it, signature));
+            let why = why.map(|why| self.run.space.doubts.private(why));
+            self.perhaps(why, |mpi| mpi.perform(it, signature));
             if let Some(why) = why.filter(|_| signature.call.kind.is_local()) {
                 self.spoil_outputs(it, signature, why);
             }
-            let late = std::mem::take(&mut self.registry.errors.failing);
+            let late = std::mem::take(&mut self.errors.failing);
             let late = (!late.is_empty()).then(|| union(&late));
             let is_failing = |lane| {
                 verdict != Verdict::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
             };
             if let Some(failing) = Part::filter(it.ranks(), is_failing) {
-                let (it, handlers) = (it.of(&failing), Vec::from_iter(self.registry.errors.handlers.iter().copied()));
-                self.set_unknown_result(&it, why.unwrap_or(own));
-                self.run_handlers(&it, &handlers, why.unwrap_or(own));
+                self.fail_perhaps(&it.of(&failing), why.unwrap_or(own));
             }
         }
     }
 
     /// A receive fails if its message is too long, and then its buffer and status may hold anything.
-    pub(super) fn check_lengths(&mut self, ranks: &Ranks, receives: &mut [Option<Pending>]) {
+    pub fn check_lengths(&mut self, ranks: &Ranks, receives: &mut [Option<Pending>]) {
         let mut fits = vec![None; ranks.len()];
         for (fits, receive) in fits.iter_mut().zip(receives) {
             let Some(receive) = receive else { continue };
@@ -182,29 +191,31 @@ impl Machine<'_> {
                 (Outcome::Empty, _) | (_, None) => Some(true),
                 (Outcome::Matched(letter), Some(buffer)) => {
                     let [count, datatype] = [&buffer.count, &buffer.datatype].map(|it| it.at(receive.lane as usize));
-                    let room = count.number().and_then(|count| Ok(count.saturating_mul(self.datatype(datatype).size?)));
+                    let room = count
+                        .number()
+                        .and_then(|count| Ok(count.saturating_mul(self.datatypes.describe(datatype).size?)));
                     letter.parcel.bytes.at(letter.lane as usize).number().and_then(|bytes| Ok(bytes <= room?)).ok()
                 }
                 _ => None,
             };
             if *fits == Some(false) {
                 let reason = Reason::new("the message is longer than this receive", Some(receive.post.span));
-                receive.outcome = Outcome::Unknown(self.space.doubts.because(reason));
+                receive.outcome = Outcome::Unknown(self.run.space.doubts.because(reason));
             }
         }
-        let is_returned = self.registry.errors.policy == Policy::Returns;
+        let is_returned = self.errors.policy == Policy::Returns;
         let failing = Part::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
-        self.registry.errors.failing.extend(failing.map(|part| part.ranks));
+        self.errors.failing.extend(failing.map(|part| part.ranks));
     }
 
     /// A collective may fail, on any member, unless all name one root and one length. Tells whether it may.
-    pub(super) fn members_disagree(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
+    pub fn members_disagree(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
         let is_plain =
             matches!(signature.call.kind, Kind::Collective(op, Form::Plain, _) if op != CollectiveOp::Barrier);
-        if self.registry.errors.policy != Policy::Returns || !is_plain || meeting.family.is_inter() {
+        if self.errors.policy != Policy::Returns || !is_plain || meeting.family.is_inter() {
             return false;
         }
-        let (mut lengths, mut roots, in_place) = (Vec::new(), Vec::new(), self.constants().in_place);
+        let (mut lengths, mut roots, in_place) = (Vec::new(), Vec::new(), self.run.constants().in_place);
         for party in &meeting.parties {
             roots.extend(signature.get(party, Role::Root).stored().iter().map(|root| root.number().ok()));
             for (role, buffer) in [
@@ -212,7 +223,7 @@ impl Machine<'_> {
                 (Role::ReceiveCount, Buffer::received(party, signature)),
             ] {
                 let Some(position) = signature.position(role) else { continue };
-                let (name, bytes) = (signature.call.parameters[position].name, self.size_of(&buffer));
+                let (name, bytes) = (signature.call.parameters[position].name, self.buffers().size_of(&buffer));
                 let counts = |&lane: &usize| {
                     !Case { it: party, signature, lane, family: Some(&meeting.family) }.ignores(name, in_place)
                 };
@@ -222,20 +233,19 @@ impl Machine<'_> {
         if [lengths, roots].iter().all(|all| all.iter().all(|it| it.is_some() && *it == all[0])) {
             return false;
         }
-        let why = self.doubt_in(&meeting.parties[0], "may fail, as its members may differ in their roots or lengths");
-        let (why, handlers) =
-            (self.space.doubts.private(why), Vec::from_iter(self.registry.errors.handlers.iter().copied()));
+        let why =
+            self.run.doubt_in(&meeting.parties[0], "may fail, as its members may differ in their roots or lengths");
+        let why = self.run.space.doubts.private(why);
         for party in &meeting.parties {
-            self.spoil_collective(party, signature, Some(&meeting.family), why);
-            self.set_unknown_result(party, why);
-            self.run_handlers(party, &handlers, why);
+            self.buffers().spoil_collective(party, signature, Some(&meeting.family), why);
+            self.fail_perhaps(party, why);
         }
         true
     }
 
     fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Verdict, Part)> {
         let (call, mut verdicts) = (signature.call, vec![Verdict::Valid; it.ranks().len()]);
-        self.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
+        self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
         let common = match call.kind {
             _ if !call.returns_code() => return vec![(Verdict::Valid, Part::whole(it.ranks()))],
             // The attached buffer may be full.
@@ -247,21 +257,21 @@ impl Machine<'_> {
             _ if call.name.starts_with("MPI_Comm_remote") => Verdict::Unchecked,
             _ => Verdict::Valid,
         };
-        for (family, part) in self.families(it.ranks(), &signature.get(it, Role::Communicator)) {
+        for (family, part) in self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator)) {
             for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
                 let case = Case { it, signature, lane, family: family.as_deref().ok() };
                 let each = (0..call.parameters.len()).map(|position| self.verdict(&case, position));
                 verdicts[lane] = each.chain([common]).max_by_key(Verdict::gravity).unwrap_or(common);
             }
         }
-        let is_returned = self.registry.errors.policy == Policy::Returns;
+        let is_returned = self.errors.policy == Policy::Returns;
         Part::by_lane(it.ranks(), |lane| {
             if is_returned || verdicts[lane] == Verdict::Suspect { verdicts[lane] } else { Verdict::Valid }
         })
     }
 
     fn verdict(&mut self, case: &Case, position: usize) -> Verdict {
-        let (call, constants) = (case.signature.call, self.constants());
+        let (call, constants) = (case.signature.call, self.run.constants());
         let (parameter, argument) = (&call.parameters[position], case.it.argument(position).at(case.lane));
         let is_rank = |number| (0..case.peers()).contains(&number);
         let is_tag = |number| (0..=LARGEST_TAG).contains(&number);
@@ -295,8 +305,8 @@ impl Machine<'_> {
                 Verdict::of(argument, |it| it >= 0)
             }
             "datatype" | "sendtype" | "recvtype" | "oldtype" => Verdict::of(argument, |handle| {
-                let is_ready = call.kind.is_local() || self.registry.errors.committed.contains(&handle);
-                mpi::predefined_datatype(handle).is_some() || is_ready && self.datatype(argument).size.is_ok()
+                let is_ready = call.kind.is_local() || self.errors.committed.contains(&handle);
+                mpi::predefined_datatype(handle).is_some() || is_ready && self.datatypes.describe(argument).size.is_ok()
             }),
             "dest" => Verdict::of(argument, |it| is_rank(it) || it == constants.proc_null),
             "source" => {

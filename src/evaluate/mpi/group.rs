@@ -4,46 +4,12 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::communicator::Members;
-use super::{GROUPS, Signature};
-use crate::evaluate::doubt::DoubtId;
-use crate::evaluate::libc::{Halt, Step};
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::session::Session;
-use crate::evaluate::value::{Scalar, Value};
+use super::communicator::{Members, Registry};
+use super::signature::Signature;
+use crate::evaluate::execution::{Halt, Session, Step};
+use crate::evaluate::values::{Scalar, Value};
 use crate::mpi::handles;
 use crate::traffic::WorldRank;
-
-impl Machine<'_> {
-    pub(super) fn members_of(&self, handle: Scalar) -> Result<Members, DoubtId> {
-        match handle.number()? {
-            handle if handle == handles().group_empty => Ok(Members::default()),
-            handle => self
-                .registry
-                .groups
-                .get_index(handle.wrapping_sub(GROUPS) as usize)
-                .cloned()
-                .ok_or(self.space.doubts.undefined),
-        }
-    }
-
-    pub(super) fn group_handle(&mut self, it: &Invocation, members: Members) -> i64 {
-        self.space.meter.spend_on_lanes(members.len());
-        if members.is_empty() {
-            return handles().group_empty;
-        }
-        let handle = GROUPS + self.registry.groups.insert_full(members).0 as i64;
-        self.note_shared(it, handle);
-        handle
-    }
-
-    /// Objects that are alike have one handle here, so a program that compares two of them gets no answer.
-    pub(super) fn note_shared(&mut self, it: &Invocation, handle: i64) {
-        let why = self.doubt_in(it, "gives a handle that may or may not equal that of an object like it");
-        self.space.shared_handles.entry(handle as u64).or_insert(why);
-    }
-}
 
 fn places(members: &Members) -> FxHashMap<WorldRank, i64> {
     members.iter().copied().zip(0..).collect()
@@ -61,9 +27,9 @@ fn likeness(first: &Members, second: &Members, alike: &'static str) -> &'static 
     }
 }
 
-pub fn compare_communicators(session: &mut Session) -> Step<()> {
+pub fn compare_communicators(session: &mut Session, registry: &mut Registry) -> Step<()> {
     let handles = [session.integer(0)?, session.integer(1)?];
-    let [Ok(first), Ok(second)] = handles.map(|handle| session.machine.family(Scalar::int(handle))) else {
+    let [Ok(first), Ok(second)] = handles.map(|handle| registry.family_of(session.run, Scalar::int(handle))) else {
         return Err(Halt::unmodelled("is given no communicator"));
     };
     if first.is_inter() || second.is_inter() {
@@ -84,14 +50,13 @@ pub fn compare_communicators(session: &mut Session) -> Step<()> {
 
 impl Session<'_, '_> {
     fn constant(&self, name: &str) -> Step<Value> {
-        self.machine.vendor().constant(name).map(Value::int).ok_or_else(|| Halt::unmodelled("is not modelled"))
+        self.run.vendor().constant(name).map(Value::int).ok_or_else(|| Halt::unmodelled("is not modelled"))
     }
 
-    fn group(&mut self, position: usize) -> Step<Members> {
+    fn group(&mut self, registry: &Registry, position: usize) -> Step<Members> {
         let handle = self.integer(position)?;
-        let members =
-            self.machine.members_of(Scalar::int(handle)).map_err(|_| Halt::unmodelled("is given no group"))?;
-        self.machine.space.meter.spend_on_lanes(8 * members.len());
+        let members = registry.members_of(Scalar::int(handle)).map_err(|_| Halt::unmodelled("is given no group"))?;
+        self.run.space.meter.spend_on_lanes(8 * members.len());
         Ok(members)
     }
 
@@ -105,7 +70,7 @@ impl Session<'_, '_> {
         for range in numbers.chunks_exact(3) {
             let steps = (range[1] - range[0])
                 .checked_div(range[2])
-                .filter(|steps| (0..self.machine.space.world as i64).contains(steps));
+                .filter(|steps| (0..self.run.space.world as i64).contains(steps));
             ranks.extend(
                 (0..=steps.ok_or_else(|| Halt::unmodelled("is given an invalid range"))?)
                     .map(|step| range[0] + step * range[2]),
@@ -115,12 +80,12 @@ impl Session<'_, '_> {
     }
 }
 
-pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
-    let (name, undefined) = (&signature.name()["Group_".len()..], session.machine.constants().undefined);
+pub fn group_call(session: &mut Session, registry: &mut Registry, signature: &Signature) -> Step<()> {
+    let (name, undefined) = (&signature.name()["Group_".len()..], session.run.constants().undefined);
     if name == "free" {
         return session.give_handle(0, handles().group_null);
     }
-    let first = session.group(0)?;
+    let first = session.group(registry, 0)?;
     let made: Members = match name {
         "size" => return session.give(1, 4, Value::int(first.len() as i64)),
         "rank" => {
@@ -132,12 +97,12 @@ pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
             );
         }
         "compare" => {
-            let likeness = likeness(&first, &session.group(1)?, "MPI_IDENT");
+            let likeness = likeness(&first, &session.group(registry, 1)?, "MPI_IDENT");
             return session.give(2, 4, session.constant(likeness)?);
         }
         "translate_ranks" => {
             let (numbers, places, output) =
-                (session.listed_ranks(false)?, places(&session.group(3)?), session.pointer(4)?);
+                (session.listed_ranks(false)?, places(&session.group(registry, 3)?), session.pointer(4)?);
             for (number, offset) in numbers.into_iter().zip((0..).step_by(4)) {
                 let translated =
                     first.get(number as usize).map_or(number, |rank| places.get(rank).copied().unwrap_or(undefined));
@@ -157,15 +122,15 @@ pub fn model(session: &mut Session, signature: &Signature) -> Step<()> {
             first.iter().zip(0..).filter(|it| !left_out.contains(&it.1)).map(|it| *it.0).collect()
         }
         "union" => {
-            let (second, known) = (session.group(1)?, places(&first));
+            let (second, known) = (session.group(registry, 1)?, places(&first));
             first.iter().chain(second.iter().filter(|rank| !known.contains_key(rank))).copied().collect()
         }
         "intersection" | "difference" => {
-            let second = places(&session.group(1)?);
+            let second = places(&session.group(registry, 1)?);
             first.iter().filter(|rank| second.contains_key(rank) == (name == "intersection")).copied().collect()
         }
         _ => return Err(Halt::unmodelled("is not modelled")),
     };
-    let handle = session.machine.group_handle(session.it, made);
+    let handle = registry.group_handle(session.run, session.it, made);
     session.give_handle(signature.call.parameters.len() - 1, handle)
 }

@@ -1,38 +1,61 @@
 //! MPI calls that involve no other rank.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::buffer::Buffer;
-use super::communicator::Family;
+use super::Mpi;
+use super::communicator::{Family, Registry};
+use super::data::Buffer;
 use super::datatype::is_scattered;
-use super::{Signature, group};
-use crate::evaluate::code::Shape;
-use crate::evaluate::libc::{Address, Halt, Step};
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::session::Session;
-use crate::evaluate::value::{Scalar, Value};
+use super::group::{compare_communicators, group_call};
+use super::point::MessageStatus;
+use super::signature::Signature;
+use super::topology::ask_topology;
+use crate::evaluate::execution::{Address, Halt, Invocation, Session, Step};
+use crate::evaluate::memory::{Column, Space};
+use crate::evaluate::values::{Scalar, Shape, Value};
 use crate::ir::BinaryOp;
 use crate::mpi::{self, Role, Trait, handles};
+use crate::traffic::Ranks;
+
+/// Whether each rank has called `MPI_Init` and `MPI_Finalize`.
+#[derive(Clone)]
+pub struct Lifecycle {
+    initialised: Column,
+    finalised: Column,
+    /// The ranks that have finalised on every path.
+    surely_finalised: Rc<Vec<bool>>,
+}
+
+impl Lifecycle {
+    pub fn new(space: &mut Space) -> Lifecycle {
+        let [initialised, finalised] = std::array::from_fn(|_| Column::new(space, 1, 8));
+        Lifecycle { initialised, finalised, surely_finalised: Rc::new(vec![false; space.world]) }
+    }
+
+    pub fn have_finalised(&self, ranks: &Ranks) -> bool {
+        ranks.iter().all(|rank| self.surely_finalised[rank.index()])
+    }
+}
 
 impl Session<'_, '_> {
     /// An integer or a handle.
-    pub(super) fn integer(&mut self, position: usize) -> Step<i64> {
+    pub fn integer(&mut self, position: usize) -> Step<i64> {
         let scalar = self.uniform(self.it.argument(position))?;
         scalar.number().map_err(|_| Halt::Unknown(scalar.tag()))
     }
 
-    pub(super) fn pointer(&mut self, position: usize) -> Step<Address> {
+    pub fn pointer(&mut self, position: usize) -> Step<Address> {
         self.integer(position).map(|bits| Address(bits as u64))
     }
 
-    pub(super) fn signed(&mut self, address: Address, bytes: u8) -> Step<Scalar> {
+    pub fn signed(&mut self, address: Address, bytes: u8) -> Step<Scalar> {
         let raw = self.load(address, bytes)?;
-        Ok(self.machine.space.doubts.loaded(raw, Shape::Int { bytes, signed: true }))
+        Ok(self.run.space.doubts.loaded(raw, Shape::Int { bytes, signed: true }))
     }
 
     /// The `int`s in the array that the argument points to.
-    pub(super) fn integers(&mut self, position: usize, count: i64) -> Step<Vec<i64>> {
+    pub fn integers(&mut self, position: usize, count: i64) -> Step<Vec<i64>> {
         let array = self.pointer(position)?;
         let element = |index: i64| {
             self.signed(array.offset(4 * index), 4).and_then(|it| it.number().map_err(|_| Halt::Unknown(it.tag())))
@@ -41,21 +64,21 @@ impl Session<'_, '_> {
     }
 
     /// Writes through the argument. The call's own result stays as it is.
-    pub(super) fn give(&mut self, position: usize, bytes: u8, value: Value) -> Step<()> {
+    pub fn give(&mut self, position: usize, bytes: u8, value: Value) -> Step<()> {
         let address = self.pointer(position)?;
         self.write(address, bytes, value);
         Ok(())
     }
 
-    pub(super) fn give_handle(&mut self, position: usize, handle: i64) -> Step<()> {
-        self.give(position, self.machine.vendor().handle_bytes() as u8, Value::int(handle))
+    pub fn give_handle(&mut self, position: usize, handle: i64) -> Step<()> {
+        self.give(position, self.run.vendor().handle_bytes() as u8, Value::int(handle))
     }
 }
 
 fn choose_dimensions(session: &mut Session) -> Step<()> {
     let (nodes, count) = (session.integer(0)?, session.integer(1)?);
     let given = session.integers(2, count)?;
-    let chosen = mpi::dims_create(session.machine.vendor(), nodes, &given)
+    let chosen = mpi::dims_create(session.run.vendor(), nodes, &given)
         .ok_or_else(|| Halt::unmodelled("cannot make such a grid"))?;
     let array = session.pointer(2)?;
     chosen
@@ -65,51 +88,49 @@ fn choose_dimensions(session: &mut Session) -> Step<()> {
     Ok(())
 }
 
-impl Machine<'_> {
+impl Mpi<'_, '_> {
     /// Stores the value through the argument at that position.
     fn answer(&mut self, it: &Invocation, signature: &Signature, position: usize, value: Value) {
-        let bytes = signature.call.parameters[position].item_bytes(self.vendor());
-        self.space.store(it.ranks(), &it.argument(position), bytes as u8, value);
+        let bytes = signature.call.parameters[position].item_bytes(self.run.vendor());
+        self.run.space.store(it.ranks(), &it.argument(position), bytes as u8, value);
     }
 
     /// Stores a count, or `MPI_UNDEFINED` where it does not fit.
     fn answer_count(&mut self, it: &Invocation, signature: &Signature, position: usize, count: Value) {
-        let is_narrow = signature.call.parameters[position].item_bytes(self.vendor()) == 4;
+        let is_narrow = signature.call.parameters[position].item_bytes(self.run.vendor()) == 4;
         let overflows = |count: Scalar| is_narrow && count.number().is_ok_and(|count| count > i32::MAX.into());
-        let undefined = Scalar::int(self.constants().undefined);
+        let undefined = Scalar::int(self.run.constants().undefined);
         self.answer(it, signature, position, count.map(|count| if overflows(count) { undefined } else { count }));
     }
 
-    fn phase_word(&self, index: u64) -> Value {
-        Scalar::address(self.state.exchange.phase.address() + 8 * index).into()
-    }
-
-    pub(super) fn initialise(&mut self, it: &Invocation, signature: &Signature) {
-        let why = self.doubt_in(it, "gives a result that depends on the MPI library");
-        self.spoil_some_outputs(it, signature, why, |name| !name.starts_with("arg"));
+    pub fn initialise(&mut self, it: &Invocation, signature: &Signature) {
+        let why = self.run.doubt_in(it, "gives a result that depends on the MPI library");
+        signature.spoil_some(self.run, it, why, &|name| !name.starts_with("arg"));
         if signature.name().starts_with("Init") {
-            self.space.store(it.ranks(), &self.phase_word(0), 8, Value::int(1));
+            self.lifecycle.initialised.set(&mut self.run.space, it.ranks(), 0, Value::int(1));
         }
     }
 
-    pub(super) fn finalise(&mut self, it: &Invocation, signature: &Signature) {
+    pub fn finalise(&mut self, it: &Invocation, signature: &Signature) {
         if signature.name() == "Finalize" {
-            self.space.store(it.ranks(), &self.phase_word(1), 8, Value::int(1));
-            if self.scopes.is_empty() {
-                self.state.exchange.finalise(it.ranks());
+            self.lifecycle.finalised.set(&mut self.run.space, it.ranks(), 0, Value::int(1));
+            if !self.run.is_speculating() {
+                let finalised = Rc::make_mut(&mut self.lifecycle.surely_finalised);
+                it.ranks().iter().for_each(|rank| finalised[rank.index()] = true);
             }
         }
     }
 
-    pub(super) fn call_locally(&mut self, it: &Invocation, signature: &Signature) {
+    pub fn call_locally(&mut self, it: &Invocation, signature: &Signature) {
         let name = signature.name();
         match name {
-            "Wtime" | "Wtick" => {
-                let why = self.doubt_in(it, "reads the clock");
-                self.set_unknown_result(it, why);
+            _ if signature.reads_clock() => {
+                let why = self.run.doubt_in(it, "reads the clock");
+                self.run.set_unknown_result(it, why);
             }
             "Initialized" | "Finalized" => {
-                let flag = self.space.load(it.ranks(), &self.phase_word((name == "Finalized").into()), 8);
+                let flags = if name == "Finalized" { self.lifecycle.finalised } else { self.lifecycle.initialised };
+                let flag = flags.get(&mut self.run.space, it.ranks(), 0);
                 self.answer(it, signature, 0, flag);
             }
             "Comm_free" | "Comm_disconnect" => self.store_handle(it.ranks(), &it.argument(0), handles().comm_null),
@@ -118,34 +139,36 @@ impl Machine<'_> {
             "Aint_add" | "Aint_diff" => {
                 let op = if name == "Aint_add" { BinaryOp::Add } else { BinaryOp::Subtract };
                 let result = self
+                    .run
                     .space
                     .combine(&it.argument(0), &it.argument(1), |space, a, b| space.binary(op, Shape::LONG, a, b));
-                self.set_result(it, result, Some(Shape::LONG));
+                self.run.set_result(it, result, Some(Shape::LONG));
             }
-            "Alloc_mem" => self.allocate_into(it, &it.argument(2), &it.argument(0)),
-            "Free_mem" => self.free(it.ranks(), &it.argument(0)),
+            "Alloc_mem" => self.run.allocate_into(it, &it.argument(2), &it.argument(0)),
+            "Free_mem" => self.run.free(it.ranks(), &it.argument(0)),
             "Get_count" => self.count_received(
                 it,
                 signature,
-                &it.argument(1).map(|it| Scalar::from_number(self.datatype(it).size)),
+                &it.argument(1).map(|it| Scalar::from_number(self.datatypes.describe(it).size)),
             ),
             "Get_elements" => {
-                let why = self.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
+                let why = self.run.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
                 // Open MPI takes a predefined pair for one element, and MPICH for two.
                 let element = |handle: Scalar| {
                     let is_predefined = mpi::predefined_datatype(handle.number()?).is_some();
-                    let run = self.datatype(handle).layout?.dense.filter(|run| !is_predefined || run.count == 1);
+                    let run =
+                        self.datatypes.describe(handle).layout?.dense.filter(|run| !is_predefined || run.count == 1);
                     run.map(|run| run.element.bytes.into()).ok_or(why)
                 };
                 self.count_received(it, signature, &it.argument(1).map(|it| Scalar::from_number(element(it))));
             }
             "Pack" | "Unpack" => self.pack(it, name == "Pack"),
             "Unpack_external" | "Reduce_local" => {
-                let why = self.doubt_in(it, "gives data that is not followed");
+                let why = self.run.doubt_in(it, "gives data that is not followed");
                 let names = if name == "Reduce_local" { ["inoutbuf", "count"] } else { ["outbuf", "outcount"] };
                 let [address, count] = names.map(|name| signature.named(it, name));
-                self.spoil_some_outputs(it, signature, why, |name| name == "position");
-                self.spoil_buffer(
+                signature.spoil_some(self.run, it, why, &|name| name == "position");
+                self.buffers().spoil_buffer(
                     it.ranks(),
                     &Buffer { address, count, datatype: signature.named(it, "datatype") },
                     why,
@@ -153,28 +176,31 @@ impl Machine<'_> {
             }
             "Info_set" => self.note_hint(it, &it.argument(1)),
             "Pack_size" => {
-                let bytes =
-                    self.size_of(&Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) });
-                let why = self.doubt_in(it, "gives a size beyond an `int`, for which MPI libraries differ");
-                let is_wide = signature.call.parameters[3].item_bytes(self.vendor()) == 8;
+                let bytes = self.buffers().size_of(&Buffer {
+                    address: Value::int(0),
+                    count: it.argument(0),
+                    datatype: it.argument(1),
+                });
+                let why = self.run.doubt_in(it, "gives a size beyond an `int`, for which MPI libraries differ");
+                let is_wide = signature.call.parameters[3].item_bytes(self.run.vendor()) == 8;
                 let fits = |bytes: Scalar| is_wide || !bytes.number().is_ok_and(|bytes| bytes > i32::MAX.into());
                 self.answer(it, signature, 3, bytes.map(|it| if fits(it) { it } else { Scalar::unknown(why) }));
             }
-            "Comm_compare" => self.model_mpi(it, signature, &group::compare_communicators),
-            "Dims_create" => self.model_mpi(it, signature, &choose_dimensions),
+            "Comm_compare" => self.model_mpi(it, signature, &compare_communicators),
+            "Dims_create" => self.model_mpi(it, signature, &|session, _| choose_dimensions(session)),
             _ if name.ends_with("_c2f") || name.ends_with("_f2c") => {
-                let why = self.doubt_in(it, "converts a handle for Fortran");
+                let why = self.run.doubt_in(it, "converts a handle for Fortran");
                 self.registry.has_lent_communicator |= name == "Comm_c2f";
-                self.set_unknown_result(it, why);
+                self.run.set_unknown_result(it, why);
                 self.spoil_outputs(it, signature, why);
             }
             _ if signature.call.is(Trait::Raises) => self.stop_at(it, "runs an error handler"),
             _ if name.starts_with("Group_") => {
-                self.model_mpi(it, signature, &|session| group::model(session, signature))
+                self.model_mpi(it, signature, &|session, registry| group_call(session, registry, signature))
             }
             _ if name.starts_with("Type_") && self.describe_datatype(it, signature) => {}
             _ if signature.position(Role::Communicator) == Some(0) => {
-                for (family, part) in self.families(it.ranks(), &it.argument(0)) {
+                for (family, part) in self.registry.families(self.run, it.ranks(), &it.argument(0)) {
                     match family {
                         Ok(family) if self.describe_communicator(&it.of(&part), signature, &family) => {}
                         Ok(_) => self.leave_unmodelled(&it.of(&part), signature),
@@ -186,14 +212,14 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn model_mpi(
+    fn model_mpi(
         &mut self,
         it: &Invocation,
         signature: &Signature,
-        model: &dyn Fn(&mut Session) -> Step<()>,
+        model: &dyn Fn(&mut Session, &mut Registry) -> Step<()>,
     ) {
-        for (it, halt) in self.run_model(it, model) {
-            let why = self.halt_doubt(&it, &halt);
+        for (it, halt) in self.run.run_model(it, true, &mut |session| model(session, self.registry)) {
+            let why = self.run.halt_doubt(&it, &halt);
             self.may_fail(it.ranks());
             self.spoil_outputs(&it, signature, why);
         }
@@ -201,18 +227,19 @@ impl Machine<'_> {
 
     /// Tells whether the question was one that can be answered.
     fn describe_communicator(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
-        let (ranks, undefined) = (it.ranks(), Scalar::unknown(self.space.doubts.undefined));
+        let (ranks, undefined) = (it.ranks(), Scalar::unknown(self.run.space.doubts.undefined));
         let answer = match signature.name() {
             "Comm_rank" => family.rank.read(ranks),
             "Comm_size" => family.property(ranks, undefined, |it| Scalar::int(it.members.len() as i64)),
             "Comm_remote_size" => family.property(ranks, undefined, |it| Scalar::int(it.peers().len() as i64)),
             "Comm_test_inter" => family.property(ranks, undefined, |it| Scalar::int(it.remote.is_some().into())),
             "Topo_test" => family.property(ranks, undefined, |it| {
-                self.vendor().constant(it.topology.kind()).map_or(undefined, Scalar::int)
+                self.run.vendor().constant(it.topology.kind()).map_or(undefined, Scalar::int)
             }),
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
-                    let handle = self.group_handle(
+                    let handle = self.registry.group_handle(
+                        self.run,
                         it,
                         if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone(),
                     );
@@ -220,7 +247,9 @@ impl Machine<'_> {
                 }
                 return true;
             }
-            name if name.contains("art") || name.contains("raph") => return self.ask_topology(it, signature, family),
+            name if name.contains("art") || name.contains("raph") => {
+                return ask_topology(self.run, it, signature, family);
+            }
             _ => return false,
         };
         self.answer(it, signature, 1, answer);
@@ -230,7 +259,7 @@ impl Machine<'_> {
     fn describe_datatype(&mut self, it: &Invocation, signature: &Signature) -> bool {
         let measures: &[fn(&mpi::Datatype) -> i64] = match signature.name().trim_end_matches("_x") {
             "Type_size" => {
-                let size = it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).size));
+                let size = it.argument(0).map(|handle| Scalar::from_number(self.datatypes.describe(handle).size));
                 self.answer_count(it, signature, 1, size);
                 &[]
             }
@@ -243,20 +272,20 @@ impl Machine<'_> {
         };
         for (measure, position) in measures.iter().zip(1..) {
             let measured = |layout: Arc<mpi::Datatype>| match is_scattered(&layout) {
-                true => Err(self.space.doubts.from_address),
+                true => Err(self.run.space.doubts.from_address),
                 false => Ok(measure(&layout)),
             };
-            let value =
-                it.argument(0).map(|handle| Scalar::from_number(self.datatype(handle).layout.and_then(measured)));
+            let value = it
+                .argument(0)
+                .map(|handle| Scalar::from_number(self.datatypes.describe(handle).layout.and_then(measured)));
             self.answer(it, signature, position, value);
         }
         true
     }
 
     fn count_received(&mut self, it: &Invocation, signature: &Signature, sizes: &Value) {
-        let (place, undefined) =
-            (self.space.shifted(&it.argument(0), self.vendor().status().count as i64), self.constants().undefined);
-        let bytes = self.space.load(it.ranks(), &place, 8);
+        let (bytes, undefined) =
+            (MessageStatus::load_bytes(self.run, it.ranks(), &it.argument(0)), self.run.constants().undefined);
         let count = bytes.zip(sizes, |bytes, size| {
             let count = |bytes: i64, size: i64| {
                 if size == 0 {
@@ -269,8 +298,8 @@ impl Machine<'_> {
             };
             Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, size.number()?))))
         });
-        let count = self.space.unshare(&count);
-        let count = count.map(|it| it.doubt().map_or(it, |why| Scalar::unknown(self.space.doubts.number(why))));
+        let count = self.run.space.unshare(&count);
+        let count = count.map(|it| it.doubt().map_or(it, |why| Scalar::unknown(self.run.space.doubts.number(why))));
         self.answer_count(it, signature, 2, count);
     }
 
@@ -278,21 +307,23 @@ impl Machine<'_> {
     fn pack(&mut self, it: &Invocation, packs: bool) {
         let [packed, position, address, count, datatype] =
             if packs { [3, 5, 0, 1, 2] } else { [0, 2, 3, 4, 5] }.map(|at| it.argument(at));
-        let position_shape = if self.program[it.function].name.ends_with("_c") { Shape::LONG } else { Shape::INT };
+        let position_shape = if self.run.program[it.function].name.ends_with("_c") { Shape::LONG } else { Shape::INT };
         let start = self
+            .run
             .space
             .load(it.ranks(), &position, position_shape.bytes())
-            .map(|raw| self.space.doubts.loaded(raw, position_shape));
+            .map(|raw| self.run.space.doubts.loaded(raw, position_shape));
         let typed = Buffer { address, count, datatype };
-        let bytes = self.size_of(&typed);
-        let address = self.space.combine(&packed, &start, |space, packed, start| space.offset(packed, start, 1));
+        let bytes = self.buffers().size_of(&typed);
+        let address = self.run.space.combine(&packed, &start, |space, packed, start| space.offset(packed, start, 1));
         let bare = Buffer { address, count: bytes.clone(), datatype: Value::int(mpi::handle("MPI_BYTE").unwrap_or(0)) };
         let (from, to) = if packs { (typed, bare) } else { (bare, typed) };
-        let payload = self.read_buffer(it, &from);
-        self.deliver_each(it.ranks(), &to, |lane| payload.at(lane));
+        let payload = self.buffers().read_buffer(it, &from);
+        self.buffers().deliver_each(it.ranks(), &to, |lane| payload.at(lane));
         let end = self
+            .run
             .space
             .combine(&start, &bytes, |space, start, bytes| space.binary(BinaryOp::Add, Shape::LONG, start, bytes));
-        self.space.store(it.ranks(), &position, position_shape.bytes(), end);
+        self.run.space.store(it.ranks(), &position, position_shape.bytes(), end);
     }
 }

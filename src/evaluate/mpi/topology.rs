@@ -2,13 +2,11 @@
 
 use std::rc::Rc;
 
-use super::Signature;
 use super::collective::Meeting;
 use super::communicator::{Draft, Family};
-use crate::evaluate::doubt::DoubtId;
-use crate::evaluate::library::Invocation;
-use crate::evaluate::machine::Machine;
-use crate::evaluate::value::{Part, Scalar, Value};
+use super::signature::Signature;
+use crate::evaluate::execution::{Execution, Invocation};
+use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
 use crate::mpi::Vendor;
 
 #[derive(Clone)]
@@ -106,217 +104,218 @@ impl Topology {
     }
 }
 
-impl Machine<'_> {
-    /// `count` integers from the array that one rank passes.
-    fn integers_of(&mut self, it: &Invocation, lane: usize, position: usize, count: i64) -> Result<Vec<i64>, DoubtId> {
-        let (rank, array) = (it.ranks()[lane], it.argument(position).at(lane));
-        self.space.meter.spend(4 * count.clamp(0, 1 << 24) as u64);
-        let element = |index: i64| {
-            let address = self.space.doubts.shifted(array, 4 * index);
-            self.space.load_one(rank, address, 4).number().map(|number| i64::from(number as i32))
-        };
-        (0..count.min(1 << 24)).map(element).collect()
-    }
+/// `count` integers from the array that one rank passes.
+fn integers_of(
+    run: &mut Execution,
+    it: &Invocation,
+    lane: usize,
+    position: usize,
+    count: i64,
+) -> Result<Vec<i64>, DoubtId> {
+    let (rank, array) = (it.ranks()[lane], it.argument(position).at(lane));
+    run.space.meter.spend(4 * count.clamp(0, 1 << 24) as u64);
+    let element = |index: i64| {
+        let address = run.space.doubts.shifted(array, 4 * index);
+        run.space.load_one(rank, address, 4).number().map(|number| i64::from(number as i32))
+    };
+    (0..count.min(1 << 24)).map(element).collect()
+}
 
-    pub(super) fn with_topology(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
-        let (first, members, undefined) =
-            (&meeting.parties[0], &meeting.communicator.members, self.space.doubts.undefined);
-        let count = first.argument(1).at(0).number();
-        let (size, topology) = match (signature.name(), &meeting.communicator.topology) {
-            ("Cart_create", _) => {
-                let (lengths, periods) =
-                    (self.integers_of(first, 0, 2, count?)?, self.integers_of(first, 0, 3, count?)?);
-                let size =
-                    lengths.iter().try_fold(1i64, |size, &length| size.checked_mul(length).filter(|_| length > 0));
-                let axes = lengths.into_iter().zip(periods).map(|(length, period)| (length, period != 0)).collect();
-                (size.ok_or(undefined)? as usize, Topology::Grid(Rc::new(Grid { axes })))
-            }
-            ("Cart_sub", Topology::Grid(grid)) => {
-                let kept = self.integers_of(first, 0, 1, grid.axes.len() as i64)?;
-                if self.vendor() == Vendor::Mpich && kept.iter().all(|&it| it == 0) {
-                    return Err(self.doubt_in(first, "keeps no dimension, and MPICH then leaves some ranks out"));
-                }
-                let axes = grid.axes.iter().zip(&kept).filter(|it| *it.1 != 0).map(|it| *it.0).collect();
-                let topology = Topology::Grid(Rc::new(Grid { axes }));
-                let dropped = |rank: usize| {
-                    (0..kept.len())
-                        .filter(|&axis| kept[axis] == 0)
-                        .map(|axis| grid.coordinate(rank, axis) * grid.stride(axis))
-                        .sum::<i64>()
-                };
-                let mut order: Vec<(i64, usize)> = (0..members.len()).map(|rank| (dropped(rank), rank)).collect();
-                order.sort_unstable();
-                let slices =
-                    order.chunk_by(|a, b| a.0 == b.0).map(|slice| slice.iter().map(|it| members[it.1]).collect());
-                return Ok(slices.map(|members| Draft { members, remote: None, topology: topology.clone() }).collect());
-            }
-            ("Graph_create", _) => {
-                let ends = self.integers_of(first, 0, 2, count?)?;
-                let edges = self.integers_of(first, 0, 3, ends.last().copied().unwrap_or(0))?;
-                let node = |(&start, &end): (&i64, &i64)| {
-                    let own = edges.get(start as usize..end as usize).ok_or(undefined)?;
-                    Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec(), is_distributed: false })
-                };
-                (
-                    ends.len(),
-                    Topology::Graph(Rc::new([0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?)),
-                )
-            }
-            ("Dist_graph_create_adjacent", _) => {
-                let mut graph = Vec::new();
-                for (party, lane) in meeting.seats() {
-                    let party = &meeting.parties[party];
-                    let mut list = |position: usize| {
-                        self.integers_of(party, lane, position + 1, party.argument(position).at(lane).number()?)
-                    };
-                    graph.push(Neighbours { sources: list(1)?, destinations: list(4)?, is_distributed: true });
-                }
-                (members.len(), Topology::Graph(Rc::new(graph)))
-            }
-            ("Dist_graph_create", _) => (members.len(), Topology::Unordered),
-            _ => return Err(undefined),
-        };
-        let members =
-            if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
-        Ok(if size == 0 { Vec::new() } else { vec![Draft { members, remote: None, topology }] })
-    }
-
-    /// Answers a question about the topology. Tells whether it was one that can be answered.
-    pub(super) fn ask_topology(&mut self, it: &Invocation, signature: &Signature, family: &Family) -> bool {
-        let parts = match family.communicators.first().map(|first| &first.0.topology) {
-            // The grids of one family are alike, unless they were cut from different ones.
-            Some(Topology::Grid(first))
-                if family
-                    .communicators
-                    .iter()
-                    .all(|it| matches!(&it.0.topology, Topology::Grid(grid) if grid.axes == first.axes)) =>
-            {
-                vec![(&family.communicators[0].0, Part::whole(it.ranks()))]
-            }
-            _ => family.split(it.ranks()),
-        };
-        parts.into_iter().all(|(communicator, part)| {
-            let (it, own) = (it.of(&part), family.rank.read(&part.ranks));
-            match &communicator.topology {
-                Topology::Grid(grid) => self.ask_grid(&it, signature, grid, &own),
-                Topology::Graph(graph) => self.ask_graph(&it, signature, graph, &own),
-                Topology::None | Topology::Unordered => false,
-            }
-        })
-    }
-
-    /// Stores element `index` of the array at that position, for the ranks whose `room` holds it.
-    fn store_element(&mut self, it: &Invocation, position: usize, index: usize, room: &Value, value: Value) {
-        let fits = |room: Scalar| room.number().map(|room| room > index as i64);
-        for (fits, part) in Part::by(it.ranks(), room, fits).into_iter().filter(|part| part.0 != Ok(false)) {
-            let address = self.space.shifted(&it.argument(position).of(&part), 4 * index as i64);
-            self.space.store(&part.ranks, &address, 4, fits.map_or_else(Value::unknown, |_| value.of(&part)));
+pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
+    let (first, members, undefined) = (&meeting.parties[0], &meeting.communicator.members, run.space.doubts.undefined);
+    let count = first.argument(1).at(0).number();
+    let (size, topology) = match (signature.name(), &meeting.communicator.topology) {
+        ("Cart_create", _) => {
+            let (lengths, periods) = (integers_of(run, first, 0, 2, count?)?, integers_of(run, first, 0, 3, count?)?);
+            let size = lengths.iter().try_fold(1i64, |size, &length| size.checked_mul(length).filter(|_| length > 0));
+            let axes = lengths.into_iter().zip(periods).map(|(length, period)| (length, period != 0)).collect();
+            (size.ok_or(undefined)? as usize, Topology::Grid(Rc::new(Grid { axes })))
         }
-    }
-
-    fn ask_grid(&mut self, it: &Invocation, signature: &Signature, grid: &Grid, own: &Value) -> bool {
-        let (null, undefined, one) = (self.constants().proc_null, self.space.doubts.undefined, Value::int(1));
-        let coordinates = |ranks: &Value, axis: usize| {
-            ranks.map(|rank| {
-                Scalar::from_number(
-                    rank.number()
-                        .and_then(|rank| usize::try_from(rank).map_err(|_| undefined))
-                        .map(|rank| grid.coordinate(rank, axis)),
-                )
-            })
-        };
-        self.space.meter.spend_on_lanes(8 * it.ranks().len());
-        match signature.name() {
-            "Cartdim_get" => self.store_element(it, 1, 0, &one, Value::int(grid.axes.len() as i64)),
-            "Cart_coords" => {
-                let ranks = self.space.unshare(&it.argument(1));
-                (0..grid.axes.len())
-                    .for_each(|axis| self.store_element(it, 3, axis, &it.argument(2), coordinates(&ranks, axis)));
+        ("Cart_sub", Topology::Grid(grid)) => {
+            let kept = integers_of(run, first, 0, 1, grid.axes.len() as i64)?;
+            if run.vendor() == Vendor::Mpich && kept.iter().all(|&it| it == 0) {
+                return Err(run.doubt_in(first, "keeps no dimension, and MPICH then leaves some ranks out"));
             }
-            "Cart_get" => {
-                for (axis, &(length, is_periodic)) in grid.axes.iter().enumerate() {
-                    let values = [Value::int(length), Value::int(is_periodic.into()), coordinates(own, axis)];
-                    values
-                        .into_iter()
-                        .zip(2..)
-                        .for_each(|(value, position)| self.store_element(it, position, axis, &it.argument(1), value));
-                }
-            }
-            "Cart_rank" => {
-                let mut rank = Value::int(0);
-                for axis in 0..grid.axes.len() {
-                    let coordinate = self.element(it, signature, 1, &Value::int(axis as i64));
-                    let step = |rank: Scalar, at: Scalar| {
-                        Ok(rank.number()? + grid.wrapped(axis, at.number()?).ok_or(undefined)? * grid.stride(axis))
-                    };
-                    rank = rank.zip(&coordinate, |rank, at| Scalar::from_number(step(rank, at)));
-                }
-                let rank = self.space.unshare(&rank);
-                self.store_element(it, 2, 0, &one, rank);
-            }
-            "Cart_shift" => {
-                let (axes, distances) = (self.space.unshare(&it.argument(1)), self.space.unshare(&it.argument(2)));
-                for (position, sign) in [(3, -1), (4, 1)] {
-                    let neighbour = |lane: usize| {
-                        let axis = usize::try_from(axes.at(lane).number()?)
-                            .ok()
-                            .filter(|&axis| axis < grid.axes.len())
-                            .ok_or(undefined)?;
-                        Ok(grid
-                            .neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?)
-                            .unwrap_or(null))
-                    };
-                    self.store_element(
-                        it,
-                        position,
-                        0,
-                        &one,
-                        Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane))),
-                    );
-                }
-            }
-            _ => return false,
-        }
-        true
-    }
-
-    fn ask_graph(&mut self, it: &Invocation, signature: &Signature, graph: &[Neighbours], own: &Value) -> bool {
-        let nodes = if signature.call.named("rank").is_some() { it.argument(1) } else { own.clone() };
-        let lists: Option<Vec<&Neighbours>> =
-            (0..it.ranks().len()).map(|lane| graph.get(nodes.at(lane).number().ok()? as usize)).collect();
-        let Some(lists) = lists else { return false };
-        let (sources, destinations): (Vec<_>, Vec<_>) = lists.iter().map(|it| (&it.sources, &it.destinations)).unzip();
-        let lengths = |lists: &[&Vec<i64>]| Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].len() as i64));
-        // For each list: where its length or its elements go, and where the room for them is given.
-        let (answers, why) = match signature.name() {
-            "Graph_neighbors_count" => (vec![(&sources, 2, None)], None),
-            "Graph_neighbors" => (vec![(&sources, 3, Some(2))], None),
-            "Dist_graph_neighbors_count" => (vec![(&sources, 1, None), (&destinations, 2, None)], Some("weighted")),
-            "Dist_graph_neighbors" => (vec![(&sources, 2, Some(1)), (&destinations, 5, Some(4))], Some("weights")),
-            _ => return false,
-        };
-        if let Some(suffix) = why {
-            let why = self.doubt_in(it, "gives weights, which are not followed");
-            self.spoil_some_outputs(it, signature, why, |name| name.ends_with(suffix));
-        }
-        for (lists, position, room) in answers {
-            let Some(room) = room else {
-                self.store_element(it, position, 0, &Value::int(1), lengths(lists));
-                continue;
+            let axes = grid.axes.iter().zip(&kept).filter(|it| *it.1 != 0).map(|it| *it.0).collect();
+            let topology = Topology::Grid(Rc::new(Grid { axes }));
+            let dropped = |rank: usize| {
+                (0..kept.len())
+                    .filter(|&axis| kept[axis] == 0)
+                    .map(|axis| grid.coordinate(rank, axis) * grid.stride(axis))
+                    .sum::<i64>()
             };
-            let room = it.argument(room).zip(&lengths(lists), |room, length| {
-                Scalar::from_number(room.number().map(|room| room.min(length.bits as i64)))
-            });
-            for index in 0..lists.iter().map(|list| list.len()).max().unwrap_or(0) {
-                self.store_element(
+            let mut order: Vec<(i64, usize)> = (0..members.len()).map(|rank| (dropped(rank), rank)).collect();
+            order.sort_unstable();
+            let slices = order.chunk_by(|a, b| a.0 == b.0).map(|slice| slice.iter().map(|it| members[it.1]).collect());
+            return Ok(slices.map(|members| Draft { members, remote: None, topology: topology.clone() }).collect());
+        }
+        ("Graph_create", _) => {
+            let ends = integers_of(run, first, 0, 2, count?)?;
+            let edges = integers_of(run, first, 0, 3, ends.last().copied().unwrap_or(0))?;
+            let node = |(&start, &end): (&i64, &i64)| {
+                let own = edges.get(start as usize..end as usize).ok_or(undefined)?;
+                Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec(), is_distributed: false })
+            };
+            (
+                ends.len(),
+                Topology::Graph(Rc::new([0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?)),
+            )
+        }
+        ("Dist_graph_create_adjacent", _) => {
+            let mut graph = Vec::new();
+            for (party, lane) in meeting.seats() {
+                let party = &meeting.parties[party];
+                let mut list = |position: usize| {
+                    integers_of(run, party, lane, position + 1, party.argument(position).at(lane).number()?)
+                };
+                graph.push(Neighbours { sources: list(1)?, destinations: list(4)?, is_distributed: true });
+            }
+            (members.len(), Topology::Graph(Rc::new(graph)))
+        }
+        ("Dist_graph_create", _) => (members.len(), Topology::Unordered),
+        _ => return Err(undefined),
+    };
+    let members = if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
+    Ok(if size == 0 { Vec::new() } else { vec![Draft { members, remote: None, topology }] })
+}
+
+/// Answers a question about the topology. Tells whether it was one that can be answered.
+pub fn ask_topology(run: &mut Execution, it: &Invocation, signature: &Signature, family: &Family) -> bool {
+    let parts = match family.communicators.first().map(|first| &first.0.topology) {
+        // The grids of one family are alike, unless they were cut from different ones.
+        Some(Topology::Grid(first))
+            if family
+                .communicators
+                .iter()
+                .all(|it| matches!(&it.0.topology, Topology::Grid(grid) if grid.axes == first.axes)) =>
+        {
+            vec![(&family.communicators[0].0, Part::whole(it.ranks()))]
+        }
+        _ => family.split(it.ranks()),
+    };
+    parts.into_iter().all(|(communicator, part)| {
+        let (it, own) = (it.of(&part), family.rank.read(&part.ranks));
+        match &communicator.topology {
+            Topology::Grid(grid) => ask_grid(run, &it, signature, grid, &own),
+            Topology::Graph(graph) => ask_graph(run, &it, signature, graph, &own),
+            Topology::None | Topology::Unordered => false,
+        }
+    })
+}
+
+/// Stores element `index` of the array at that position, for the ranks whose `room` holds it.
+fn store_element(run: &mut Execution, it: &Invocation, position: usize, index: usize, room: &Value, value: Value) {
+    let fits = |room: Scalar| room.number().map(|room| room > index as i64);
+    for (fits, part) in Part::by(it.ranks(), room, fits).into_iter().filter(|part| part.0 != Ok(false)) {
+        let address = run.space.shifted(&it.argument(position).of(&part), 4 * index as i64);
+        run.space.store(&part.ranks, &address, 4, fits.map_or_else(Value::unknown, |_| value.of(&part)));
+    }
+}
+
+fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &Grid, own: &Value) -> bool {
+    let (null, undefined, one) = (run.constants().proc_null, run.space.doubts.undefined, Value::int(1));
+    let coordinates = |ranks: &Value, axis: usize| {
+        ranks.map(|rank| {
+            Scalar::from_number(
+                rank.number()
+                    .and_then(|rank| usize::try_from(rank).map_err(|_| undefined))
+                    .map(|rank| grid.coordinate(rank, axis)),
+            )
+        })
+    };
+    run.space.meter.spend_on_lanes(8 * it.ranks().len());
+    match signature.name() {
+        "Cartdim_get" => store_element(run, it, 1, 0, &one, Value::int(grid.axes.len() as i64)),
+        "Cart_coords" => {
+            let ranks = run.space.unshare(&it.argument(1));
+            (0..grid.axes.len())
+                .for_each(|axis| store_element(run, it, 3, axis, &it.argument(2), coordinates(&ranks, axis)));
+        }
+        "Cart_get" => {
+            for (axis, &(length, is_periodic)) in grid.axes.iter().enumerate() {
+                let values = [Value::int(length), Value::int(is_periodic.into()), coordinates(own, axis)];
+                values
+                    .into_iter()
+                    .zip(2..)
+                    .for_each(|(value, position)| store_element(run, it, position, axis, &it.argument(1), value));
+            }
+        }
+        "Cart_rank" => {
+            let mut rank = Value::int(0);
+            for axis in 0..grid.axes.len() {
+                let coordinate = signature.element(run, it, 1, &Value::int(axis as i64));
+                let step = |rank: Scalar, at: Scalar| {
+                    Ok(rank.number()? + grid.wrapped(axis, at.number()?).ok_or(undefined)? * grid.stride(axis))
+                };
+                rank = rank.zip(&coordinate, |rank, at| Scalar::from_number(step(rank, at)));
+            }
+            let rank = run.space.unshare(&rank);
+            store_element(run, it, 2, 0, &one, rank);
+        }
+        "Cart_shift" => {
+            let (axes, distances) = (run.space.unshare(&it.argument(1)), run.space.unshare(&it.argument(2)));
+            for (position, sign) in [(3, -1), (4, 1)] {
+                let neighbour = |lane: usize| {
+                    let axis = usize::try_from(axes.at(lane).number()?)
+                        .ok()
+                        .filter(|&axis| axis < grid.axes.len())
+                        .ok_or(undefined)?;
+                    Ok(grid
+                        .neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?)
+                        .unwrap_or(null))
+                };
+                store_element(
+                    run,
                     it,
                     position,
-                    index,
-                    &room,
-                    Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].get(index).copied().unwrap_or(0))),
+                    0,
+                    &one,
+                    Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane))),
                 );
             }
         }
-        true
+        _ => return false,
     }
+    true
+}
+
+fn ask_graph(run: &mut Execution, it: &Invocation, signature: &Signature, graph: &[Neighbours], own: &Value) -> bool {
+    let nodes = if signature.call.named("rank").is_some() { it.argument(1) } else { own.clone() };
+    let lists: Option<Vec<&Neighbours>> =
+        (0..it.ranks().len()).map(|lane| graph.get(nodes.at(lane).number().ok()? as usize)).collect();
+    let Some(lists) = lists else { return false };
+    let (sources, destinations): (Vec<_>, Vec<_>) = lists.iter().map(|it| (&it.sources, &it.destinations)).unzip();
+    let lengths = |lists: &[&Vec<i64>]| Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].len() as i64));
+    // For each list: where its length or its elements go, and where the room for them is given.
+    let (answers, why) = match signature.name() {
+        "Graph_neighbors_count" => (vec![(&sources, 2, None)], None),
+        "Graph_neighbors" => (vec![(&sources, 3, Some(2))], None),
+        "Dist_graph_neighbors_count" => (vec![(&sources, 1, None), (&destinations, 2, None)], Some("weighted")),
+        "Dist_graph_neighbors" => (vec![(&sources, 2, Some(1)), (&destinations, 5, Some(4))], Some("weights")),
+        _ => return false,
+    };
+    if let Some(suffix) = why {
+        let why = run.doubt_in(it, "gives weights, which are not followed");
+        signature.spoil_some(run, it, why, &|name| name.ends_with(suffix));
+    }
+    for (lists, position, room) in answers {
+        let Some(room) = room else {
+            store_element(run, it, position, 0, &Value::int(1), lengths(lists));
+            continue;
+        };
+        let room = it.argument(room).zip(&lengths(lists), |room, length| {
+            Scalar::from_number(room.number().map(|room| room.min(length.bits as i64)))
+        });
+        for index in 0..lists.iter().map(|list| list.len()).max().unwrap_or(0) {
+            store_element(
+                run,
+                it,
+                position,
+                index,
+                &room,
+                Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].get(index).copied().unwrap_or(0))),
+            );
+        }
+    }
+    true
 }

@@ -1,0 +1,186 @@
+//! The value of an expression for each rank of a group, and its assignment.
+
+use super::Execution;
+use super::frame::{FrameId, Group};
+use crate::evaluate::code::{Destination, Expr};
+use crate::evaluate::memory::ObjectKind;
+use crate::evaluate::values::{Reach, Reason, Scalar, Shape, Tag, Value};
+use crate::ir::{Program, Span, VariableId};
+use crate::traffic::Ranks;
+
+impl Execution<'_> {
+    pub fn evaluate(&mut self, group: &Group, expr: &Expr) -> Value {
+        self.space.meter.spend(1);
+        match expr {
+            Expr::Constant(scalar) => Value::Same(*scalar),
+            Expr::Slot(slot) => self.frames[group.frame].slots[*slot as usize].read(&group.ranks),
+            Expr::Local(index) => self.local(group, *index as usize).into(),
+            Expr::VolatileLoad(..) if self.course.signals.is_some() => {
+                Value::unknown(self.course.signals.unwrap_or(self.space.doubts.undefined))
+            }
+            Expr::Load(address, shape) | Expr::VolatileLoad(address, shape) => {
+                let address = self.evaluate(group, address);
+                let raw = self.space.load(&group.ranks, &address, shape.bytes());
+                self.space.apply(&raw, |space, raw| space.doubts.loaded(raw, *shape))
+            }
+            Expr::Unary(op, shape, operand) => {
+                let operand = self.evaluate(group, operand);
+                self.space.apply(&operand, |space, operand| space.unary(*op, *shape, operand))
+            }
+            Expr::Binary(op, shape, operands) => {
+                let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
+            }
+            Expr::Loose { op, shape, leeway, span, operands } => {
+                let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                let reason =
+                    || Reason::new("the compiler's flags let it round this otherwise than it is written", Some(*span));
+                let why = self.stock_doubt(*span, "loose", |run| run.space.doubts.because(reason()));
+                let is_shared = matches!((&left, &right), (Value::Same(_), Value::Same(_)))
+                    && group.ranks.len() == self.space.world;
+                let why = self.space.doubts.with_shared(why, is_shared);
+                self.space
+                    .combine(&left, &right, |space, a, b| space.doubts.loose_binary(*op, *shape, *leeway, [a, b], why))
+            }
+            Expr::Convert(from, to, operand) => {
+                let operand = self.evaluate(group, operand);
+                self.space.apply(&operand, |space, operand| space.convert(*from, *to, operand))
+            }
+            Expr::Select(operands) => {
+                let condition = self.evaluate(group, &operands[0]);
+                if let Value::Same(condition) = condition
+                    && let Ok(holds) = self.space.truth(condition)
+                {
+                    return self.evaluate(group, &operands[if holds { 1 } else { 2 }]);
+                }
+                // Values have no effects and never trap, so all lanes may compute both arms.
+                let (then, otherwise) = (self.evaluate(group, &operands[1]), self.evaluate(group, &operands[2]));
+                self.space.select(group.ranks.len(), &condition, &then, &otherwise)
+            }
+            Expr::Shifted(pointer, bytes) => {
+                let pointer = self.evaluate(group, pointer);
+                self.space.apply(&pointer, |space, pointer| space.doubts.shifted(pointer, *bytes))
+            }
+            Expr::Member(array, bytes) => {
+                let array = self.evaluate(group, array);
+                self.space.apply(&array, |space, array| match array.doubt() {
+                    Some(doubt) => Scalar::unknown(space.doubts.moved(doubt, |reach| Reach { array: *bytes, ..reach })),
+                    None => array.at_array(*bytes),
+                })
+            }
+            Expr::Offset(operands) => {
+                let (pointer, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                let (index, scale) = match self.evaluate(group, &operands[2]) {
+                    Value::Same(scale) if scale.is_plain() => (index, scale.bits as i64),
+                    scale => (self.space.product(&index, &scale), 1),
+                };
+                self.space.combine(&pointer, &index, |space, pointer, index| space.offset(pointer, index, scale))
+            }
+            Expr::Element { operands, scale, count } => {
+                let (array, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                self.space.combine(&array, &index, |space, array, index| match index.doubt() {
+                    Some(index) => space.doubts.indexed(array, index, |reach| reach.within(*scale, *count)),
+                    None => space.offset(array, index, *scale as i64),
+                })
+            }
+            Expr::Wide { op, signed, is_high, operands } => {
+                let halves = operands.each_ref().map(|half| self.evaluate(group, half));
+                let lanes = halves.iter().map(|half| half.stored().len()).max().unwrap_or(1);
+                self.space.meter.spend_on_lanes(4 * lanes);
+                Value::from_fn(lanes, |lane| {
+                    let result = self.space.doubts.wide_binary(*op, *signed, halves.each_ref().map(|it| it.at(lane)));
+                    Scalar::from_number(result.map(|result| (result >> if *is_high { 64 } else { 0 }) as i64))
+                })
+            }
+            Expr::OrZero(operand) => {
+                let operand = self.evaluate(group, operand);
+                operand.map(
+                    |it| if it.doubt().is_some_and(|it| self.space.doubts.is_unset(it)) { Scalar::ZERO } else { it },
+                )
+            }
+            Expr::Unmodelled { what, span, operands } => {
+                let reason = || Reason::new(format!("this is {what}, which is not modelled"), Some(*span));
+                let mut doubt = self.stock_doubt(*span, what, |run| run.space.doubts.because(reason()));
+                for operand in operands {
+                    for &scalar in self.evaluate(group, operand).stored().iter().filter(|it| !it.is_plain()) {
+                        doubt = self.space.doubts.blur(scalar, doubt);
+                    }
+                }
+                Value::unknown(self.space.doubts.moved(doubt, |_| Reach::ANYWHERE))
+            }
+        }
+    }
+
+    pub fn assign(&mut self, group: &Group, to: &Destination, value: Value) {
+        match to {
+            Destination::Slot(slot, _) => self.set_slot(group.frame, &group.ranks, *slot, value),
+            Destination::Scalar(address, shape) => {
+                let address = self.evaluate(group, address);
+                self.space.store(&group.ranks, &address, shape.bytes(), value);
+            }
+            Destination::Aggregate(address, bytes) => {
+                let address = self.evaluate(group, address);
+                self.space.copy(&group.ranks, &address, &value, &Value::int(*bytes as i64));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn set_slot(&mut self, frame: FrameId, ranks: &Ranks, slot: u32, value: Value) {
+        let value = self.space.for_storing(ranks, value);
+        self.frames[frame].slots[slot as usize].write(ranks, self.space.world, &value);
+    }
+
+    /// Adds an assignment to the chain of reasons of an unknown value, where the user could name the variable.
+    #[inline]
+    pub fn explained(&mut self, value: Value, variable: Option<VariableId>, span: Span) -> Value {
+        let Some(variable) = variable.filter(|_| value.doubt().is_some()) else { return value };
+        let program = self.program;
+        let step = || {
+            let name = program[variable].name.as_deref().unwrap_or_default();
+            let step = Reason::new(format!("`{name}` is assigned here"), Some(span));
+            step.with_remedy(assumption_for(program, variable, span))
+        };
+        if self.is_summarising() || program.sources.is_system(span) {
+            return value;
+        }
+        let mut last = None;
+        value.map(|scalar| match (scalar.doubt(), last) {
+            (None, _) => scalar,
+            (_, Some((before, after))) if before == scalar => after,
+            (Some(doubt), _) => {
+                let linked = self.space.doubts.link(doubt, span, step);
+                let keeps_bits = linked == doubt || self.space.doubts[linked].drift.is_some();
+                let kept = Scalar { tag: Tag::new(linked, scalar.tag().unknown_bytes()), ..scalar };
+                last.insert((scalar, if keeps_bits { kept } else { Scalar::unknown(linked) })).1
+            }
+        })
+    }
+
+    /// Assigns a value whose type need not be the destination's, as happens without a prototype.
+    pub fn pass(&mut self, group: &Group, to: &Destination, value: Value, shape: Option<Shape>) {
+        let value = match (shape, to.shape()) {
+            (from, to) if from == to => value,
+            (Some(from), Some(to)) if from.is_floating() == to.is_floating() => {
+                self.space.apply(&value, |space, scalar| space.convert(from, to, scalar))
+            }
+            _ => Value::unknown(value.doubt().unwrap_or(self.space.doubts.undefined)),
+        };
+        self.assign(group, to, value);
+    }
+
+    fn local(&mut self, group: &Group, index: usize) -> Scalar {
+        let frame = &mut self.frames[group.frame];
+        let (bytes, unset) = (frame.code.locals[index], Scalar::unknown(self.space.doubts.unset));
+        let object =
+            frame.locals[index].get_or_insert_with(|| self.space.memory.allocate(ObjectKind::Stack, bytes, unset));
+        Scalar::address(object.address())
+    }
+}
+
+/// The option that gives an integer variable a value after the line of `span`.
+pub fn assumption_for(program: &Program, variable: VariableId, span: Span) -> Option<String> {
+    let is_integer = matches!(program.types[program[variable].ty], crate::ir::Type::Int { .. } | crate::ir::Type::Bool);
+    let name = program[variable].name.as_deref().filter(|_| is_integer)?;
+    Some(format!("--assume {}:{name}=N", program.sources.position(span)))
+}

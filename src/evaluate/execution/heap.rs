@@ -1,0 +1,132 @@
+//! Objects that the program allocates. They are told apart by the call path that allocates them.
+
+use rustc_hash::FxHashMap;
+
+use super::Execution;
+use super::frame::{FrameId, Group};
+use super::invocation::Invocation;
+use crate::evaluate::code::{Expr, Pc};
+use crate::evaluate::memory::{ObjectKind, Overwrite};
+use crate::evaluate::values::{
+    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Part, Reach, Reason, Scalar, Shape, Target, Value, Weight,
+};
+use crate::traffic::Ranks;
+
+#[derive(Clone, Default)]
+pub struct Heap {
+    /// Set once the program has limited its memory, so that allocation may fail.
+    limit: Option<DoubtId>,
+    /// The objects that stand for the allocations of summarised loops, by class, size and whether they start as zeros.
+    summaries: FxHashMap<(ClassId, u64, bool), ObjectId>,
+}
+
+/// The largest size that any rank asks for.
+pub fn largest(bytes: &Value) -> u64 {
+    let sizes = bytes.stored().iter().map(|bytes| bytes.number().map_or(LARGEST_OBJECT, |bytes| bytes as u64));
+    sizes.max().unwrap_or(0).min(LARGEST_OBJECT)
+}
+
+impl Execution<'_> {
+    pub fn limit_memory(&mut self, why: DoubtId) {
+        self.course.heap.limit = Some(why);
+    }
+
+    /// The class of what is allocated at that position.
+    pub fn class_at(&mut self, frame: FrameId, pc: Pc) -> ClassId {
+        ClassId(self.classes.insert_full((self.frames[frame].context, pc)).0 as u32)
+    }
+
+    pub fn allocate_array(&mut self, group: &Group, slot: u32, bytes: &Expr) {
+        let bytes = self.evaluate(group, bytes);
+        let frame = &mut self.frames[group.frame];
+        // The array of the loop's last turn is out of scope, unless other ranks or other paths still have it.
+        if let Value::Same(old) = frame.slots[slot as usize].read(&group.ranks)
+            && old.is_address()
+            && group.ranks.len() == self.space.world
+            && self.scopes.is_empty()
+        {
+            let old = ObjectId::locate(old.bits).0;
+            frame.owned.retain(|&owned| owned != old);
+            self.space.memory.release(old);
+        }
+        let array = self.allocate_in_frame(group.frame, group.pc, largest(&bytes));
+        self.set_slot(group.frame, &group.ranks, slot, Scalar::address(array.address()).into());
+    }
+
+    /// An object that lasts as long as the frame.
+    pub fn allocate_in_frame(&mut self, frame: FrameId, pc: Pc, bytes: u64) -> ObjectId {
+        let class = self.class_at(frame, pc);
+        let object =
+            self.space.memory.allocate(ObjectKind::Heap(class), bytes, Scalar::unknown(self.space.doubts.unset));
+        self.space.doubts.set_class(object, class);
+        self.frames[frame].owned.push(object);
+        object
+    }
+
+    /// A pointer to a new heap object. In a summarised loop, one object stands for all that a call path allocates,
+    /// and the pointer to it is unknown, so that no store replaces what it holds.
+    pub fn allocate(&mut self, it: &Invocation, bytes: u64, fill: Scalar) -> Scalar {
+        let class = self.class_at(it.group.frame, it.group.pc);
+        let Some(why) = self.uncertainty().filter(|_| self.is_summarising()) else {
+            let object = self.space.memory.allocate(ObjectKind::Heap(class), bytes, fill);
+            self.adopt(it, object);
+            return Scalar::address(object.address());
+        };
+        let (bytes, memory) = (bytes.next_power_of_two(), &mut self.space.memory);
+        let summaries = self.course.heap.summaries.entry((class, bytes, fill == Scalar::ZERO));
+        let object = *summaries.or_insert_with(|| memory.allocate(ObjectKind::Heap(class), bytes, fill));
+        self.space.doubts.set_class(object, class);
+        let why = self.space.doubts.private(why);
+        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Reach::exactly(0))]);
+        if let Some(content) = fill.doubt().filter(|&content| !self.space.doubts.is_unset(content)) {
+            self.space.smear(it.ranks(), pointer, None, content);
+        }
+        Scalar::unknown(pointer)
+    }
+
+    /// Makes a new heap object that of the calling ranks.
+    pub fn adopt(&mut self, it: &Invocation, object: ObjectId) {
+        if let Some(class) = self.space.memory.set_owners(object, it.ranks().len()) {
+            self.space.doubts.set_class(object, class);
+        }
+    }
+
+    pub fn unset_by(&mut self, it: &Invocation) -> Scalar {
+        let reason =
+            Reason { weight: Weight::Unset, ..Reason::new("it is allocated here, and never set", Some(it.call.span)) };
+        Scalar::unknown(self.stock_doubt(it.call.span, "unset", |run| run.space.doubts.because(reason)))
+    }
+
+    /// The pointer that an allocation gives. It succeeds, unless no machine has that much or the program has set a limit.
+    pub fn or_null(&mut self, it: &Invocation, pointer: Value, bytes: &Value) -> Value {
+        let is_huge = |bytes: &Scalar| bytes.is_plain() && bytes.bits > LARGEST_OBJECT;
+        let huge =
+            bytes.stored().iter().any(is_huge).then(|| self.doubt_in(it, "asks for more memory than it may get"));
+        let Some(why) = huge.or(self.course.heap.limit) else { return pointer };
+        pointer.map(|pointer| Scalar::unknown(self.space.doubts.blur(pointer, why)))
+    }
+
+    /// Stores the address of a new object through `pointer`, and gives zero for success.
+    pub fn allocate_into(&mut self, it: &Invocation, pointer: &Value, bytes: &Value) {
+        let object = self.allocate(it, largest(bytes), Scalar::unknown(self.space.doubts.unset));
+        let given = self.or_null(it, object.into(), bytes);
+        match given.doubt().filter(|_| given != object.into()) {
+            Some(why) => {
+                self.space.blur(it.ranks(), pointer, &Value::int(8), why, Overwrite::Perhaps);
+                let why = self.space.doubts.number(why);
+                self.set_unknown_result(it, why);
+            }
+            None => {
+                self.space.store(it.ranks(), pointer, 8, given);
+                self.set_result(it, Value::int(0), Some(Shape::INT));
+            }
+        }
+    }
+
+    pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
+        let epoch = self.scopes.last().map_or(0, |scope| scope.epoch);
+        for (pointer, part) in Part::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
+            self.space.memory.disown(ObjectId::locate(pointer.bits).0, part.ranks.len(), epoch);
+        }
+    }
+}

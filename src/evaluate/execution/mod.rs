@@ -1,0 +1,208 @@
+//! One pass over the program, as every part of the evaluator sees it: memory, frames, the log, the budget, and how
+//! certain it is that what is being executed happens.
+//!
+//! An [`Execution`] can evaluate, assign, allocate and record. It cannot run an operation, and it cannot reach the
+//! scheduler, MPI or the C library.
+
+mod expression;
+mod files;
+mod frame;
+mod heap;
+mod invocation;
+mod log;
+mod process;
+mod refine;
+mod session;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+pub use frame::{Context, Frame, FrameId, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
+pub use heap::largest;
+pub use invocation::Invocation;
+pub use log::{Fold, Gap, OuterList};
+pub use refine::{Lessons, refine};
+pub use session::{Address, Datum, Halt, Session, Step, datum};
+
+use super::Options;
+use super::code::{Pc, Survey};
+use super::compile::Resolved;
+use super::memory::Space;
+use super::values::DoubtId;
+use crate::diagnostic::Diagnostic;
+use crate::ir::{Program, Span};
+use crate::mpi::{Constants, Vendor};
+use crate::traffic::{Ranks, WorldRank};
+use files::FileIdentity;
+use frame::{ContextId, Contexts};
+use heap::Heap;
+use log::{Checkpoint, Log};
+use refine::Budget;
+
+/// What all passes over one program share.
+pub struct Setting<'a> {
+    pub program: &'a Program,
+    pub options: &'a Options,
+    pub survey: Survey,
+    pub assumptions: Vec<Resolved>,
+}
+
+pub struct Execution<'a> {
+    pub program: &'a Program,
+    pub setting: &'a Setting<'a>,
+    pub everyone: Ranks,
+    pub space: Space,
+    pub frames: Frames,
+    pub contexts: Contexts,
+    pub log: Log<'a>,
+    pub lessons: &'a mut Lessons,
+    budget: Budget,
+    /// The ranks that have sent to an unknown destination.
+    lost: FxHashSet<WorldRank>,
+    /// The unknown branches and summarised loops in progress, outermost first.
+    scopes: Vec<Scope>,
+    course: Course,
+    /// The call paths that allocate.
+    classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
+    /// Doubts that are made again and again, by where they arise and what kind they are.
+    stock: FxHashMap<(Span, &'static str), DoubtId>,
+}
+
+/// What has happened to the process so far, outside its memory and frames.
+#[derive(Clone, Default)]
+struct Course {
+    /// Set once a rank may have ended under an unknown branch. No later traffic is certain.
+    may_have_ended: Option<DoubtId>,
+    /// Why the run fails, if it does.
+    failure: Option<Diagnostic>,
+    /// The last branch that led away from all communication.
+    guard: Option<Span>,
+    /// Set once a signal handler is installed, which may write any volatile variable at any time.
+    signals: Option<DoubtId>,
+    heap: Heap,
+    files_read: FxHashSet<FileIdentity>,
+}
+
+/// From an unknown branch to the point where its arms meet.
+struct Scope {
+    frame: FrameId,
+    /// `None` while ranks have only parted on known conditions. It is shared while all ranks are known to take one path.
+    why: Option<DoubtId>,
+    /// The memory's clock when a path was last set aside. What was allocated since is the running path's alone.
+    epoch: u64,
+    /// Whether the running path is in a silent loop that is being summarised.
+    is_in_summary: bool,
+}
+
+/// What a trial that fails goes back to, apart from memory.
+pub struct SavedExecution(Frames, Course, Checkpoint);
+
+impl Execution<'_> {
+    pub fn vendor(&self) -> Vendor {
+        self.setting.options.vendor
+    }
+
+    pub fn constants(&self) -> &'static Constants {
+        self.vendor().constants()
+    }
+
+    pub fn stock_doubt(&mut self, span: Span, kind: &'static str, make: impl FnOnce(&mut Self) -> DoubtId) -> DoubtId {
+        let doubt = self.stock.get(&(span, kind)).copied().unwrap_or_else(|| make(self));
+        *self.stock.entry((span, kind)).or_insert(doubt)
+    }
+
+    /// Why what is being executed may not happen in the run.
+    pub fn uncertainty(&self) -> Option<DoubtId> {
+        self.scopes.iter().rev().find_map(|scope| scope.why).or(self.course.may_have_ended)
+    }
+
+    /// Whether other paths than the running one are under way.
+    #[inline]
+    pub fn is_speculating(&self) -> bool {
+        !self.scopes.is_empty()
+    }
+
+    pub fn is_summarising(&self) -> bool {
+        self.scopes.iter().any(|scope| scope.is_in_summary)
+    }
+
+    /// Whether all ranks are known to be on the running path together, if any is.
+    pub fn is_together(&self, ranks: &Ranks) -> bool {
+        self.space.is_whole(ranks) && !self.may_have_ended()
+    }
+
+    pub fn may_have_ended(&self) -> bool {
+        self.course.may_have_ended.is_some()
+    }
+
+    /// Nothing that follows is certain. Gives the first reason for that.
+    pub fn doubt_rest(&mut self, why: DoubtId) -> DoubtId {
+        *self.course.may_have_ended.get_or_insert(why)
+    }
+
+    /// Takes back [`Execution::doubt_rest`], where it was meant for one action.
+    pub fn trust_rest(&mut self) {
+        self.course.may_have_ended = None;
+    }
+
+    pub fn install_signal_handler(&mut self, why: DoubtId) {
+        self.course.signals = Some(why);
+    }
+
+    pub fn open_scope(&mut self, frame: FrameId, why: Option<DoubtId>) -> OuterList {
+        self.scopes.push(Scope { frame, why, epoch: self.space.memory.clock(), is_in_summary: false });
+        self.note_scopes();
+        self.space.meter.spend(50);
+        self.space.memory.open_level();
+        self.log.open_list()
+    }
+
+    pub fn close_scope(&mut self, outer_steps: OuterList) {
+        let why = self.scopes.pop().and_then(|scope| scope.why);
+        self.note_scopes();
+        self.space.memory.close_level();
+        self.log.close_list(outer_steps, why, &self.space.doubts);
+    }
+
+    /// The innermost scope forks again.
+    pub fn note_fork(&mut self, why: DoubtId) {
+        let Some(scope) = self.scopes.last_mut() else { return };
+        // Ranks that have parted on a known condition are not together, whatever they branch on next.
+        let earlier = scope.why.unwrap_or_else(|| self.space.doubts.private(why));
+        scope.why = Some(self.space.doubts.mix(earlier, why));
+        self.note_scopes();
+    }
+
+    fn note_scopes(&mut self) {
+        let is_shared = |scope: &Scope| scope.why.is_some_and(|why| self.space.doubts[why].shared);
+        self.space.set_apart(!self.scopes.iter().all(is_shared));
+    }
+
+    pub fn note_path_set_aside(&mut self) {
+        self.scopes.last_mut().into_iter().for_each(|scope| scope.epoch = self.space.memory.clock());
+    }
+
+    #[inline]
+    pub fn set_summarising(&mut self, is_in_summary: bool) {
+        self.scopes.last_mut().into_iter().for_each(|scope| scope.is_in_summary = is_in_summary);
+    }
+
+    /// Why the paths of the innermost scope differ.
+    pub fn scope_doubt(&self) -> DoubtId {
+        self.scopes.last().and_then(|scope| scope.why).unwrap_or(self.space.doubts.undefined)
+    }
+
+    /// The innermost unknown branch in progress.
+    pub fn last_fork(&self) -> Option<(FrameId, DoubtId)> {
+        self.scopes.iter().rev().find_map(|scope| Some((scope.frame, scope.why?)))
+    }
+
+    pub fn save(&self) -> SavedExecution {
+        SavedExecution(self.frames.clone(), self.course.clone(), self.log.checkpoint())
+    }
+
+    pub fn roll_back(&mut self, SavedExecution(frames, course, checkpoint): &SavedExecution) {
+        (self.frames, self.course) = (frames.clone(), course.clone());
+        self.log.roll_back(*checkpoint);
+    }
+}

@@ -1,0 +1,269 @@
+//! Passes over the program, each of which runs more of it than the last, within a budget.
+//!
+//! There is no static slice. The first pass skips all costly computation, and each unknown value remembers what was
+//! skipped for it. The next pass runs just the skipped work that the traffic turned out to depend on: first what
+//! decides peers and messages, then bytes, then collectives.
+
+use rustc_hash::FxHashSet;
+
+use super::files::FileIdentity;
+use super::log::Gap;
+use super::{Execution, Setting};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::evaluate::values::{DoubtId, Reason, Shortcut};
+use crate::evaluate::{Effort, Options};
+use crate::ir::{InstructionId, Span};
+use crate::traffic::{Traffic, WorldRank};
+
+const MOST_PASSES: usize = 60;
+/// With more ranks, a pass that skips nothing is tried one pass later, since it is more often in vain.
+const FEW_RANKS: u32 = 256;
+const MOST_GENEROUS: u64 = 32;
+/// The work that is left for a pass once every rank may send anywhere.
+const AFTERMATH: u64 = 10_000_000;
+const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
+
+/// What earlier passes found out.
+#[derive(Default)]
+pub struct Lessons {
+    needed: FxHashSet<Shortcut>,
+    /// Wildcard receives that more than one sender may reach first.
+    racing: FxHashSet<InstructionId>,
+    /// Those of them whose order could not be shown not to matter.
+    ordered: FxHashSet<InstructionId>,
+    /// The files that the program changes, and whether it changes one whose name is unknown.
+    pub(super) changed_files: FxHashSet<FileIdentity>,
+    pub(super) changes_any_file: bool,
+    /// Whether a send with a request may be cancelled, so that a later message takes its place.
+    cancels_sends: bool,
+    /// Set when this pass has relied on something that it has since learnt to be false.
+    pub(super) is_pass_void: bool,
+}
+
+impl Lessons {
+    #[inline]
+    pub fn is_pass_void(&self) -> bool {
+        self.is_pass_void
+    }
+
+    pub fn cancels_sends(&self) -> bool {
+        self.cancels_sends
+    }
+
+    pub fn is_racing(&self, receive: InstructionId) -> bool {
+        self.racing.contains(&receive)
+    }
+
+    pub fn order_matters(&self, receive: InstructionId) -> bool {
+        self.ordered.contains(&receive)
+    }
+
+    pub fn note_race(&mut self, receive: InstructionId) {
+        self.is_pass_void |= self.racing.insert(receive);
+    }
+
+    pub fn note_cancelled_send(&mut self) {
+        self.is_pass_void |= !std::mem::replace(&mut self.cancels_sends, true);
+    }
+
+    pub fn note_order_matters(&mut self, receive: InstructionId) {
+        self.ordered.insert(receive);
+        self.is_pass_void = true;
+    }
+}
+
+/// Limits on the work of one pass.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// Beyond this, work that the traffic depends on is skipped like any other.
+    optional: u64,
+    /// Beyond this, communicating loops are summarised; later silent calls are skipped, and at last the ranks given up.
+    essential: u64,
+    /// The work of earlier passes, and of all that are allowed, for showing progress.
+    spent: u64,
+    total: u64,
+    next_check: u64,
+    /// The gaps that have been looked at, and the work at which the pass ends early because peers need another.
+    gaps_seen: usize,
+    cut_at: Option<u64>,
+    /// Later passes give every loop more, since each pass finds only the next few that are needed.
+    generosity: u64,
+    /// One pass skips nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
+    is_lavish: bool,
+}
+
+impl Effort {
+    /// The work, over all passes, that may go into closing that kind of gap.
+    fn work_for(self, gap: Gap, ranks: u32) -> u64 {
+        let (base, per_rank) = match (self, gap) {
+            (Effort::Quick, Gap::Peers) => (100_000_000, 5_000),
+            (Effort::Quick, Gap::Messages) => (10_000_000, 500),
+            (Effort::Quick, _) => (1_000_000, 500),
+            (Effort::Normal, Gap::Peers | Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, _) => (100_000_000, 5_000),
+            (Effort::Thorough, _) => (20_000_000_000, 200_000),
+        };
+        base + per_rank * u64::from(ranks)
+    }
+}
+
+/// `run_pass` runs the program from its start to its end.
+pub fn refine(setting: &Setting, run_pass: &mut dyn for<'a> FnMut(Execution<'a>) -> Execution<'a>) -> Result<Traffic> {
+    let (options, mut lessons) = (setting.options, Lessons::default());
+
+    let essential = options.effort.work_for(Gap::Peers, options.ranks);
+    let mut budget = Budget {
+        optional: essential,
+        essential,
+        spent: 0,
+        total: 2 * essential,
+        next_check: 0,
+        gaps_seen: 0,
+        cut_at: None,
+        generosity: 1,
+        is_lavish: false,
+    };
+    let mut best: Option<Traffic> = None;
+    for pass in 0.. {
+        lessons.is_pass_void = false;
+        budget.is_lavish = pass == if options.ranks <= FEW_RANKS { 1 } else { 2 };
+        budget.cut_at =
+            budget.is_lavish.then_some(budget.optional.min(options.effort.work_for(Gap::Messages, options.ranks) / 3));
+        let run = run_pass(Execution::new(setting, &mut lessons, budget));
+        let (work, wanted) = (run.space.meter.work, run.wanted());
+        budget.spent += work;
+        if run.budget.cut_at.is_some_and(|cut| work >= cut) {
+            lessons.needed.extend(wanted.into_iter().filter(|_| !budget.is_lavish).flat_map(|wanted| wanted.1));
+            budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
+            if best.is_some() && budget.spent > 2 * budget.optional {
+                break;
+            }
+            continue;
+        }
+        if run.lessons.is_pass_void {
+            best = None;
+            continue;
+        }
+        if work > essential && best.is_some() {
+            break;
+        }
+        best = Some(run.into_traffic()?);
+        let Some((gap, wanted)) = wanted else { break };
+        budget.optional = options.effort.work_for(gap, options.ranks).saturating_sub(budget.spent);
+        if budget.optional < work || pass >= MOST_PASSES {
+            break;
+        }
+        lessons.needed.extend(wanted);
+    }
+    Ok(best.unwrap_or_default())
+}
+
+impl Execution<'_> {
+    /// The most important kind of gap that more work might close, and that work.
+    fn wanted(&self) -> Option<(Gap, Vec<Shortcut>)> {
+        let is_thorough = self.setting.options.effort != Effort::Quick;
+        let gaps: FxHashSet<(u8, DoubtId)> = self.log.gaps.iter().map(|&(gap, doubt)| (gap as u8, doubt)).collect();
+        [Gap::Peers, Gap::Messages, Gap::Bytes, Gap::Collectives].into_iter().find_map(|gap| {
+            let shortcuts = gaps
+                .iter()
+                .filter(|it| it.0 == gap as u8 || is_thorough && gap == Gap::Peers && it.0 == Gap::Messages as u8)
+                .flat_map(|it| self.space.doubts.shortcuts(it.1));
+            let new: Vec<Shortcut> = shortcuts.filter(|it| !self.lessons.needed.contains(it)).copied().collect();
+            (!new.is_empty()).then_some((gap, new))
+        })
+    }
+
+    /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
+    fn is_in_vain(&mut self) -> bool {
+        let (work, budget) = (self.space.meter.work, &mut self.budget);
+        if budget.cut_at.is_none() && self.space.trial_depth() == 0 {
+            let Options { effort, ranks, .. } = *self.setting.options;
+            let is_affordable =
+                |gap: Gap| gap <= Gap::Messages && budget.spent + 3 * work < effort.work_for(gap, ranks) / 3 * 2;
+            let new = self.log.gaps.get(budget.gaps_seen..).unwrap_or_default();
+            let mut shortcuts =
+                new.iter().filter(|it| is_affordable(it.0)).flat_map(|it| self.space.doubts.shortcuts(it.1));
+            budget.cut_at = shortcuts.any(|it| !self.lessons.needed.contains(it)).then_some(work + work / 4);
+            budget.gaps_seen = self.log.gaps.len();
+        }
+        budget.cut_at.is_some_and(|cut| work >= cut)
+    }
+
+    /// Notes that these ranks may send anywhere.
+    pub fn note_lost(&mut self, ranks: impl Iterator<Item = WorldRank>) {
+        if self.space.trial_depth() == 0 && self.budget.essential > self.space.meter.work + AFTERMATH {
+            self.lost.extend(ranks);
+            if self.lost.len() == self.space.world {
+                self.budget.essential = self.space.meter.work + AFTERMATH;
+            }
+        }
+    }
+
+    pub fn is_needed(&self, shortcut: Shortcut) -> bool {
+        self.budget.is_lavish || self.is_asked_for(shortcut)
+    }
+
+    pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
+        self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
+    }
+
+    pub fn can_afford(&self, work: u64) -> bool {
+        self.space.meter.work.saturating_add(work) <= self.budget.essential
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.space.meter.work > self.budget.essential
+    }
+
+    pub fn is_far_over_budget(&self) -> bool {
+        self.space.meter.work > self.budget.essential / 4 * 5
+    }
+
+    /// The factor on the allowance of each loop.
+    pub fn generosity(&self) -> u64 {
+        self.budget.generosity
+    }
+
+    /// Whether the pass goes on. An error is why nothing is left for the running ranks.
+    #[inline]
+    pub fn may_continue(&mut self) -> std::result::Result<bool, DoubtId> {
+        Ok(!self.lessons.is_pass_void && (self.space.meter.work < self.budget.next_check || self.check_budget()?))
+    }
+
+    /// Also reports progress.
+    #[cold]
+    fn check_budget(&mut self) -> std::result::Result<bool, DoubtId> {
+        self.space.meter.work += std::mem::take(&mut self.space.doubts.work);
+        let work = self.space.meter.work;
+        let is_full = self.space.doubts.is_nearly_full() || self.space.memory.is_nearly_full();
+        if work > self.budget.essential / 2 * 3 || is_full {
+            return Err(self.budget_doubt(None));
+        }
+        if self.is_in_vain() {
+            self.lessons.is_pass_void = true;
+            return Ok(false);
+        }
+        self.budget.next_check = work + WORK_BETWEEN_CHECKS;
+        if let Some(progress) = &self.setting.options.progress {
+            progress(((self.budget.spent + work) as f64 / self.budget.total as f64).min(1.0));
+        }
+        Ok(true)
+    }
+
+    pub fn more_effort(&self) -> Option<String> {
+        match self.setting.options.effort {
+            Effort::Quick => Some("--effort normal".into()),
+            Effort::Normal => Some("--effort thorough".into()),
+            Effort::Thorough => None,
+        }
+    }
+
+    pub fn budget_doubt(&mut self, span: Option<Span>) -> DoubtId {
+        let note = Diagnostic::note("the evaluation's budget ran out, so the rest of the run is less certain");
+        self.log.report(
+            self.more_effort().into_iter().fold(note, |note, more| note.with_note(format!("`{more}` raises it"))),
+        );
+        let reason = Reason::new("the evaluation's budget ran out", span);
+        self.space.doubts.because(reason.with_remedy(self.more_effort()))
+    }
+}

@@ -1,0 +1,110 @@
+//! The [`Host`] of a model that runs for a group of evaluated ranks.
+
+use std::sync::Arc;
+
+use super::access::field;
+use super::host::Host;
+use super::{Libc, is_lasting};
+use crate::evaluate::code::FurtherArgument;
+use crate::evaluate::execution::{Address, Datum, Halt, Session, Step, datum};
+use crate::evaluate::memory::ObjectKind;
+use crate::evaluate::values::{Scalar, Shape};
+use crate::ir::BinaryOp;
+
+pub struct GroupHost<'h, 's, 'a> {
+    pub session: &'h mut Session<'s, 'a>,
+    pub libc: &'h mut Libc,
+}
+
+impl Host for GroupHost<'_, '_, '_> {
+    fn argument_count(&self) -> usize {
+        self.session.it.arguments.len()
+    }
+
+    fn argument(&mut self, index: usize) -> Step<Datum> {
+        let argument =
+            self.session.it.call.arguments.get(index).ok_or_else(|| Halt::unmodelled("is given too few arguments"))?;
+        datum(self.session.uniform(self.session.it.argument(index))?, argument.shape).map_err(Halt::Unknown)
+    }
+
+    fn listed_argument(&mut self, list: Address, index: usize) -> Step<Datum> {
+        let next = self.read_pointer(list)?.offset((size_of::<FurtherArgument>() * index) as i64);
+        let shape = FurtherArgument::SHAPES.get(self.read(field!(next, FurtherArgument.kind), 8)? as usize);
+        let shape = *shape.ok_or_else(|| Halt::unmodelled("is given a number that is too wide to follow"))?;
+        datum(self.session.load(field!(next, FurtherArgument.value), 8)?, Some(shape)).map_err(Halt::Unknown)
+    }
+
+    fn read(&mut self, address: Address, bytes: u8) -> Step<u64> {
+        let scalar = self.session.load(address, bytes)?;
+        if scalar.is_plain() { Ok(scalar.bits) } else { Err(Halt::Unknown(scalar.tag())) }
+    }
+
+    fn read_pointer(&mut self, address: Address) -> Step<Address> {
+        let scalar = self.session.load(address, 8)?;
+        if scalar.doubt().is_none() { Ok(Address(scalar.bits)) } else { Err(Halt::Unknown(scalar.tag())) }
+    }
+
+    fn differs(&mut self, address: Address, byte: u8) -> bool {
+        let (known, letter) = (Scalar::int(byte.into()), self.session.load(address, 1));
+        letter.is_ok_and(|letter| {
+            self.session.run.space.binary(BinaryOp::Equal, Shape::INT, letter, known) == Scalar::ZERO
+        })
+    }
+
+    fn write_bytes(&mut self, address: Address, bytes: &[u8]) {
+        for (chunk, offset) in bytes.chunks(8).zip((0..).step_by(8)) {
+            let bits = chunk.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            self.session.write(address.offset(offset), chunk.len() as u8, Scalar::known(bits).into());
+        }
+    }
+
+    fn write_pointer(&mut self, address: Address, pointer: Address) {
+        self.session.write(address, 8, pointer.scalar().into());
+    }
+
+    fn write_unknown(&mut self, address: Address, bytes: u64, why: &Halt) {
+        self.session.write_unknown(address, bytes, why);
+    }
+
+    fn set_result(&mut self, result: Datum) {
+        self.session.set_result(result);
+    }
+
+    fn allocate(&mut self, content: &[u8]) -> Address {
+        let class = self.session.run.class_at(self.session.it.group.frame, self.session.it.group.pc);
+        let object = self.session.run.space.object_of(ObjectKind::Heap(class), content);
+        self.session.run.adopt(self.session.it, object);
+        Address(object.address())
+    }
+
+    fn state(&mut self, name: &'static str, initial: &dyn Fn() -> Vec<u8>) -> Address {
+        let (library, space) = (&mut *self.libc, &mut self.session.run.space);
+        let spoilt = library.spoilt.get(&Some(name)).or(library.spoilt.get(&None).filter(|_| !is_lasting(name)));
+        let make = || match spoilt {
+            Some(&why) => space.memory.allocate(ObjectKind::Static, initial().len() as u64, Scalar::unknown(why)),
+            None => space.object_of(ObjectKind::Static, &initial()),
+        };
+        Address(library.objects.entry(name).or_insert_with(make).address())
+    }
+
+    fn environment(&self, name: &[u8]) -> Option<Vec<u8>> {
+        let given = self.session.run.setting.options.environment.iter().rfind(|it| it.0.as_bytes() == name);
+        given.map(|it| it.1.clone().into_bytes())
+    }
+
+    fn file(&mut self, name: &[u8]) -> Step<Option<Arc<[u8]>>> {
+        self.session.run.read_file(name)
+    }
+
+    fn require_writable(&mut self, name: &[u8]) -> Step<()> {
+        self.session.run.require_writable(name)
+    }
+
+    fn folders_change(&mut self) {
+        self.session.run.note_folder_change();
+    }
+
+    fn file_changes(&mut self, path: Option<&[u8]>) {
+        self.session.run.note_file_change(path);
+    }
+}

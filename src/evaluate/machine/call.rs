@@ -1,0 +1,212 @@
+//! Calls of the program's own functions, and returns from them.
+
+use std::rc::Rc;
+
+use super::{Flow, Machine};
+use crate::evaluate::code::{Call, Code, FurtherArgument, Op};
+use crate::evaluate::execution::{Context, Frame, Group, Recursion, Stage};
+use crate::evaluate::memory::{ObjectKind, Overwrite};
+use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, Shortcut, Target, Value};
+use crate::ir::{Body, FunctionId};
+
+/// Calls nested more deeply than this are not followed.
+const DEEPEST_CALL: u32 = 4000;
+/// The effort that a recursion which does not communicate may take before the rest of it is skipped.
+const RECURSION_ALLOWANCE: u64 = 100_000;
+
+impl Machine<'_> {
+    pub fn call(&mut self, group: &mut Group, call: &Rc<Call>) -> Flow {
+        let function = match (group.stage, call.direct) {
+            (Stage::Chosen(function) | Stage::Resumed(function), _) | (_, Some(function)) => function,
+            (Stage::Fresh, None) => return self.choose_callee(group, call),
+        };
+        let arguments: Vec<Value> = call.arguments.iter().map(|it| self.run.evaluate(group, &it.value)).collect();
+        let program = self.run.program;
+        let refusal = match &program[function].body {
+            Body::External => return self.call_library(group, call, function, arguments),
+            Body::Opaque { reason } => {
+                let what = format!("`{}` could not be analysed: {reason}", program[function].name);
+                Err(self.run.space.doubts.because(Reason::new(what, Some(program[function].span))))
+            }
+            Body::Defined(_) if self.sorts_blindly(group, function, &arguments) => {
+                *group = group.at(group.ranks.clone(), group.pc + 1);
+                return Flow::Onward;
+            }
+            Body::Defined(_) => self.admit(group, call, function),
+        };
+        match refusal {
+            Ok(recursion) => self.enter(group, call, function, arguments, recursion),
+            Err(why) => {
+                let result = self.skip_call(group, function, &arguments, why);
+                call.result.iter().for_each(|to| self.run.assign(group, to, Value::unknown(result)));
+                *group = group.at(group.ranks.clone(), group.pc + 1);
+            }
+        }
+        Flow::Onward
+    }
+
+    /// Where `qsort` cannot be followed to any purpose, shuffles its array instead, and tells so.
+    fn sorts_blindly(&mut self, group: &Group, function: FunctionId, arguments: &[Value]) -> bool {
+        let is_ours = &*self.run.program[function].name == "qsort"
+            && self.run.program.sources.is_system(self.run.program[function].span);
+        let ([array, count, size, order], true) = (arguments, is_ours) else { return false };
+        let summary = self.run.uncertainty().filter(|_| self.run.is_summarising());
+        let Some(why) = summary.or(array.doubt()).or(count.doubt()) else { return false };
+        let mut why = self.run.space.doubts.number(why);
+        let comparisons: Vec<FunctionId> =
+            order.stored().iter().flat_map(|&it| self.run.space.functions_at(it)).collect();
+        for comparison in comparisons {
+            self.skip_call(group, comparison, std::slice::from_ref(array), why);
+        }
+        for &start in array.stored() {
+            let found = self.run.space.found_at(start, None);
+            why = self.run.space.doubts.mix(why, found);
+        }
+        let bytes = self.run.space.product(count, size);
+        self.run.space.blur(&group.ranks, array, &bytes, why, Overwrite::Perhaps);
+        true
+    }
+
+    fn choose_callee(&mut self, group: &mut Group, call: &Rc<Call>) -> Flow {
+        let pointer = self.run.evaluate(group, &call.callee);
+        let (mut sure, mut arms, mut why) = (Vec::new(), Vec::new(), None);
+        for (pointer, part) in Part::by_value(&group.ranks, &pointer) {
+            let functions = self.run.space.functions_at(pointer);
+            let chosen = |&function: &FunctionId| Group {
+                stage: Stage::Chosen(function),
+                ..group.at(part.ranks.clone(), group.pc)
+            };
+            let doubt = pointer.doubt().unwrap_or(self.run.space.doubts.undefined);
+            let leads_outside = self.run.space.doubts.targets(doubt).last().is_some_and(|it| it.0 == Target::Outside);
+            if functions.is_empty() || leads_outside {
+                let step = || Reason::new("the function that is called here depends on it", Some(call.span));
+                let why = self.run.space.doubts.link(doubt, call.span, step);
+                let lost = group.at(part.ranks, group.pc);
+                // It may be one of MPI's own that `dlsym` found, in a program with no other send.
+                let own = self.own_site(&lost);
+                self.record_anything(&lost.ranks, &[], own, why);
+                self.give_up(&lost, why);
+            } else if functions.len() == 1 {
+                sure.extend(functions.iter().map(chosen));
+            } else {
+                arms.extend(functions.iter().map(chosen));
+                let doubt = self.run.space.doubts.number(doubt);
+                let doubt = self.run.space.doubts.private(doubt);
+                self.run.space.doubts.mix_into(&mut why, doubt);
+            }
+        }
+        match why {
+            Some(why) => Flow::Fork { sure, arms, why },
+            None if sure.len() == 1 && sure[0].ranks.len() == group.ranks.len() => {
+                group.stage = sure[0].stage;
+                self.call(group, call)
+            }
+            None => Flow::Parts(sure),
+        }
+    }
+
+    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<&Frame> {
+        let frames = &self.run.frames;
+        let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
+        self.run.setting.survey.is_recursive(function).then(|| stack.find(|it| it.function == Some(function)))?
+    }
+
+    /// Decides whether a call is followed.
+    fn admit(&mut self, group: &Group, call: &Call, function: FunctionId) -> Result<Recursion, DoubtId> {
+        let (survey, frames) = (&self.run.setting.survey, &self.run.frames);
+        let (talks, effort) = (survey.talks(function), self.run.space.meter.effort);
+        if !talks && self.run.is_summarising() && self.run.is_far_over_budget() {
+            return Err(self.run.budget_doubt(Some(call.span)));
+        }
+        if frames[group.frame].depth >= DEEPEST_CALL {
+            let what = format!("calls are nested more than {DEEPEST_CALL} deep, which is the limit");
+            return Err(self.run.space.doubts.because(Reason::new(what, Some(call.span))));
+        }
+        let Some(earlier) = self.earlier_activation(group, function) else {
+            return Ok(Recursion { began: effort, doubted: 0 });
+        };
+        if let Some(why) = self.run.uncertainty().filter(|_| !talks && self.run.is_summarising()) {
+            return Err(why);
+        }
+        let fork = self.run.last_fork().filter(|fork| frames[fork.0].depth >= earlier.depth).map(|fork| fork.1);
+        let recursion =
+            Recursion { doubted: earlier.recursion.doubted + u32::from(fork.is_some()), ..earlier.recursion };
+        let name = &self.run.program[function].name;
+        if let Some(fork) = fork.filter(|_| recursion.doubted > if talks { 4 } else { 1 }) {
+            let step = || Reason::new(format!("the depth of the recursion of `{name}` depends on it"), Some(call.span));
+            return Err(self.run.space.doubts.link(fork, call.span, step));
+        }
+        let shortcut = Shortcut::Recursion(function);
+        if !talks && effort - recursion.began > RECURSION_ALLOWANCE && !self.run.is_needed(shortcut) {
+            let reason = Reason::new(format!("the recursion of `{name}` is too costly to follow"), Some(call.span));
+            return Err(self.run.space.doubts.skipped(shortcut, reason.with_remedy(self.run.more_effort())));
+        }
+        Ok(recursion)
+    }
+
+    fn enter(
+        &mut self,
+        group: &mut Group,
+        call: &Call,
+        function: FunctionId,
+        arguments: Vec<Value>,
+        recursion: Recursion,
+    ) {
+        let code = self.code(function, call.threading);
+        self.run.space.meter.spend(10 + u64::from(code.slots) / 4);
+        let frame = self.run.frames.callee(group.frame, group.pc, function).unwrap_or_else(|| {
+            let frames = &self.run.frames;
+            let folded = self.earlier_activation(group, function).map(|earlier| earlier.context);
+            let direct =
+                Context { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
+            let context = folded.unwrap_or_else(|| self.run.contexts.intern(direct));
+            let unset = Scalar::unknown(self.run.space.doubts.unset);
+            self.run.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset)
+        });
+        self.run.frames[frame].users += group.ranks.len();
+        self.run.frames[frame].recursion = recursion;
+        (group.frame, group.pc, group.stage) = (frame, 0, Stage::Fresh);
+        if let Some(slot) = code.further {
+            let list = self.list_further(group, call, &arguments, code.parameters.len());
+            self.run.set_slot(frame, &group.ranks, slot, list.into());
+        }
+        for ((parameter, argument), value) in code.parameters.iter().zip(&call.arguments).zip(arguments) {
+            self.run.pass(group, parameter, value, argument.shape);
+        }
+    }
+
+    fn list_further(&mut self, group: &Group, call: &Call, values: &[Value], named: usize) -> Scalar {
+        let further = call.arguments.iter().zip(values).skip(named);
+        let bytes = further.clone().map(|(argument, _)| FurtherArgument::bytes(argument.bytes)).sum();
+        let list = self.run.space.memory.allocate(ObjectKind::Stack, bytes, Scalar::ZERO);
+        self.run.frames[group.frame].owned.push(list);
+        let mut next = list.address();
+        for (argument, value) in further {
+            let kind = FurtherArgument::kind_of(argument.shape);
+            self.run.space.store(&group.ranks, &Scalar::address(next).into(), 8, Value::int(kind));
+            let place = Scalar::address(next).moved(FurtherArgument::VALUE).into();
+            match argument.shape {
+                Some(_) => self.run.space.store(&group.ranks, &place, 8, value.clone()),
+                None => self.run.space.copy(&group.ranks, &place, value, &Value::int(argument.bytes as i64)),
+            }
+            next += FurtherArgument::bytes(argument.bytes);
+        }
+        Scalar::address(list.address())
+    }
+
+    pub fn leave(&mut self, group: &mut Group, code: &Code) -> Flow {
+        let callee = group.frame;
+        let Some((frame, pc)) = self.run.frames[callee].caller else { return Flow::Parts(Vec::new()) };
+        let calling = self.run.frames[frame].code.clone();
+        let result = code.result.as_ref().map(|result| (self.run.evaluate(group, &result.read()), result.shape()));
+        (group.frame, group.pc) = (frame, pc + 1);
+        if let (Op::Call(call), Some((value, shape))) = (&calling.ops[pc as usize], result)
+            && let Some(to) = &call.result
+        {
+            let value = self.run.explained(value, call.named, call.span);
+            self.run.pass(group, to, value, shape);
+        }
+        self.run.frames.leave(callee, group.ranks.len(), &mut self.run.space.memory);
+        Flow::Onward
+    }
+}

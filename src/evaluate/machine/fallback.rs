@@ -1,0 +1,235 @@
+//! What is assumed of code that is not run: a call that is skipped, or all that is left of a rank's program.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::Machine;
+use crate::evaluate::code::{Footprint, Op, Pc, REHEARSED_CALL};
+use crate::evaluate::compile::successors;
+use crate::evaluate::execution::{Context, Gap, Group, Invocation};
+use crate::evaluate::libc::LOCALE;
+use crate::evaluate::memory::Overwrite;
+use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
+use crate::ir::{Body, FunctionId, InstructionId};
+use crate::mpi::{self, Control, Kind};
+use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
+
+impl Machine<'_> {
+    pub fn footprint(&mut self, function: FunctionId) -> Rc<Footprint> {
+        self.joint_footprint(vec![function])
+    }
+
+    pub fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
+        let make = |functions: &Vec<FunctionId>| {
+            Rc::new(Footprint::of(
+                self.run.program,
+                &self.run.setting.survey,
+                functions.clone(),
+                &mut self.run.space.meter,
+            ))
+        };
+        self.caches.footprints.entry(functions).or_insert_with_key(make).clone()
+    }
+
+    /// Applies the footprint of a call. Gives the doubt of its result.
+    pub fn skip_call(&mut self, group: &Group, function: FunctionId, arguments: &[Value], why: DoubtId) -> DoubtId {
+        let (mut footprint, mut functions, ranks) = (self.footprint(function), vec![function], &group.ranks);
+        let reached = loop {
+            if !footprint.writes_through_pointers && !footprint.calls_through_pointers && !footprint.gives_pointers {
+                break self.run.space.doubts.private(why);
+            }
+            let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
+            let roots: Vec<Scalar> = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics).collect();
+            let (reached, count) = (self.run.space.reachable(roots, why), functions.len());
+            let pointed = self
+                .run
+                .space
+                .functions_at(Scalar::unknown(reached))
+                .into_iter()
+                .filter(|_| footprint.calls_through_pointers);
+            functions.extend(pointed.filter(|it| !functions.contains(it)).collect::<Vec<_>>());
+            if functions.len() == count {
+                break reached;
+            }
+            footprint = self.joint_footprint(functions.clone());
+        };
+        if footprint.writes_through_pointers {
+            // A static variable whose address is never taken changes only by name.
+            let is_open = |&(target, _): &(Target, Reach)| match target {
+                Target::Object(object) if !footprint.is_opaque => {
+                    let variable = self.run.setting.survey.variable(object).map(|variable| &self.run.program[variable]);
+                    variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
+                }
+                _ => true,
+            };
+            let open = self.run.space.doubts.targets(reached).iter().copied().filter(is_open).collect();
+            let open = self.run.space.doubts.pointing(reached, open);
+            self.run.space.smear(ranks, open, None, reached);
+            if footprint.lends_to_mpi {
+                self.run.space.expose(&Value::unknown(open), reached);
+            }
+        }
+        for object in &footprint.assigned {
+            self.run.space.blur(
+                ranks,
+                &Scalar::address(object.address()).into(),
+                &Value::unknown(why),
+                reached,
+                Overwrite::Perhaps,
+            );
+            if footprint.lends_to_mpi {
+                self.run.space.memory.expose(*object, Scalar::unknown(reached));
+            }
+        }
+        if let Some(function) = footprint.left_out {
+            self.spoil_nameable(ranks, function, why);
+        }
+        for control in &footprint.controls {
+            match control {
+                Control::Forks | Control::Replaces | Control::Rounds => self.give_up(group, why),
+                Control::Localises => self.libc.spoil(&mut self.run, ranks, Some(LOCALE), why),
+                Control::Limits => self.run.limit_memory(why),
+                Control::Installs => self.run.install_signal_handler(why),
+                Control::Delivers | Control::Schedules => {}
+            }
+        }
+        if footprint.sets_handler {
+            self.mpi.note_unknown_error_handler(&self.run.setting.survey);
+        }
+        if footprint.cancels && self.mpi.has_send_requests() {
+            self.run.lessons.note_cancelled_send();
+        }
+        if footprint.handles_requests {
+            self.mpi.abandon_receives(&mut self.run, &mut self.scheduler, ranks, why);
+        }
+        if footprint.calls_libraries {
+            self.libc.spoil(&mut self.run, ranks, None, why);
+        }
+        if footprint.changes_files {
+            self.run.note_file_change(None);
+        }
+        if !footprint.sites.is_empty() || footprint.is_opaque {
+            let own = self.own_site(group).filter(|_| footprint.is_opaque);
+            self.record_anything(ranks, &footprint.sites, own, why);
+            self.mpi.abandon_receives(&mut self.run, &mut self.scheduler, ranks, why);
+        }
+        if footprint.may_exit {
+            self.may_end(why);
+        }
+        reached
+    }
+
+    /// A rank may have ended, so no message and no collective is certain.
+    pub fn may_end(&mut self, why: DoubtId) {
+        let (why, everyone) = (self.run.doubt_rest(why), self.run.everyone.clone());
+        self.mpi.doubt_mail(&mut self.run, &mut self.scheduler, &everyone, why);
+    }
+
+    /// Ends the evaluation of the calling ranks.
+    pub fn stop(&mut self, it: &Invocation, why: DoubtId) {
+        self.give_up(&it.group, why);
+        self.scheduler.hold(it.ranks().clone());
+    }
+
+    /// The site of the call that the group stands at, or failing that any site in its function.
+    pub fn own_site(&mut self, group: &Group) -> Option<SiteId> {
+        let frame = &self.run.frames[group.frame];
+        if let (Op::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
+            return Some(self.run.site_in(frame.context, call.instruction, call.direct.unwrap_or(function)));
+        }
+        let operation = frame.function.map(|function| self.run.program[function].name.clone())?;
+        Some(self.run.log.traffic.sites.alloc(crate::traffic::Site { path: Vec::new(), operation, buffer: None }))
+    }
+
+    /// Ends the evaluation of a group: any site that it may still reach may send anything.
+    pub fn give_up(&mut self, group: &Group, why: DoubtId) {
+        let (mut sites, mut callees) = (Vec::new(), Vec::new());
+        for (frame, pc) in self.run.frames.stack(group.frame, group.pc) {
+            let (frame, mut seen) = (&self.run.frames[frame], FxHashSet::default());
+            let mut pending: Vec<Pc> = if self.run.frames.landings().is_empty() { vec![pc] } else { vec![0, pc] };
+            while let Some(pc) = pending.pop() {
+                let op = &frame.code.ops[pc as usize];
+                if !seen.insert(pc) {
+                    continue;
+                }
+                pending.extend(successors(op, pc));
+                if let (Op::Call(call), Some(function)) = (op, frame.function) {
+                    callees.extend(call.direct);
+                    sites.extend(
+                        self.run
+                            .setting
+                            .survey
+                            .talking_callees(self.run.program, call.direct)
+                            .map(|callee| (function, call.instruction, callee)),
+                    );
+                }
+            }
+        }
+        // Callbacks, threads and exit handlers may run too.
+        callees.extend(&self.run.setting.survey.indirect);
+        callees.sort_unstable();
+        callees.dedup();
+        let footprint = self.joint_footprint(callees);
+        sites.extend(&footprint.sites);
+        sites.sort_unstable();
+        sites.dedup();
+        let own = self.own_site(group).filter(|_| footprint.is_opaque);
+        self.record_anything(&group.ranks, &sites, own, why);
+        if footprint.changes_files {
+            self.run.note_file_change(None);
+        }
+        if self.run.is_speculating() {
+            self.run.doubt_rest(why);
+        }
+    }
+
+    /// Records that those calls, and `own` as a send, may happen any number of times with any arguments.
+    pub fn record_anything(
+        &mut self,
+        ranks: &Ranks,
+        calls: &[(FunctionId, InstructionId, FunctionId)],
+        own: Option<SiteId>,
+        why: DoubtId,
+    ) {
+        let (first, cause) = (self.run.log.len(), self.run.cause(why));
+        let message = Message {
+            communicator: PerRank::Same(None),
+            peer: PerRank::Same(Err(cause)),
+            tag: PerRank::Same(None),
+            bytes: PerRank::Same(Err(cause)),
+            request: None,
+        };
+        own.into_iter().for_each(|site| self.run.record(ranks, site, Action::Send(message.clone())));
+        for &(function, instruction, callee) in calls {
+            let name = &self.run.program[callee].name;
+            let action = match mpi::lookup(name).map(|call| call.kind) {
+                None if &**name != REHEARSED_CALL && matches!(self.run.program[callee].body, Body::External) => {
+                    Action::Send(message.clone())
+                }
+                Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => {
+                    Action::Send(message.clone())
+                }
+                Some(Kind::Collective(..) | Kind::Neighbour(..)) => Action::Collective(Collective {
+                    kind: CollectiveKind::Alltoall,
+                    communicator: PerRank::Same(Err(cause)),
+                    root: None,
+                    volume: Volume::Block(message.bytes.clone()),
+                    request: None,
+                }),
+                Some(Kind::OneSided(..)) => Action::OneSided {
+                    access: OneSided::Get,
+                    target: message.peer.clone(),
+                    bytes: message.bytes.clone(),
+                },
+                _ => continue,
+            };
+            let context = self.run.contexts.intern(Context { call: None, function: Some(function) });
+            let site = self.run.site_in(context, instruction, callee);
+            self.run.record(ranks, site, action);
+        }
+        self.run.log.wrap(first, Times::Unknown(cause));
+        self.run.log.note_gap(Gap::Peers, why);
+        self.mpi.doubt_mail(&mut self.run, &mut self.scheduler, ranks, why);
+    }
+}

@@ -1,0 +1,101 @@
+//! Calls of functions without source: hands each to the part that models it, and does what that part cannot.
+
+use std::rc::Rc;
+
+use super::control::{Builtin, lookup};
+use super::{Flow, Machine};
+use crate::evaluate::code::Call;
+use crate::evaluate::execution::{Group, Invocation};
+use crate::evaluate::libc::{LibcRoutine, Unfinished, is_modelled};
+use crate::evaluate::mpi::Sequel;
+use crate::evaluate::values::Value;
+use crate::ir::FunctionId;
+use crate::mpi;
+
+#[derive(Clone, Copy)]
+pub enum Routine {
+    Mpi(&'static mpi::Call),
+    Builtin(Builtin),
+    Libc(LibcRoutine),
+}
+
+impl Routine {
+    fn of(name: &str) -> Routine {
+        if let Some(call) = mpi::lookup(name) {
+            return Routine::Mpi(call);
+        }
+        if mpi::is_unlisted(name) {
+            return Routine::Builtin(|machine, it| {
+                machine.stop_at(it, "is not a call of MPI 4.0, and may do anything")
+            });
+        }
+        lookup(name).map_or_else(|| Routine::Libc(LibcRoutine::of(name)), Routine::Builtin)
+    }
+}
+
+/// Whether the evaluator has a model of the function, whoever declares it.
+pub fn is_provided(name: &str) -> bool {
+    lookup(name).is_some() || is_modelled(name)
+}
+
+impl Machine<'_> {
+    pub fn call_library(
+        &mut self,
+        group: &mut Group,
+        call: &Rc<Call>,
+        function: FunctionId,
+        arguments: Vec<Value>,
+    ) -> Flow {
+        let name = &self.run.program[function].name;
+        let routine = *self.caches.routines.entry(function).or_insert_with(|| Routine::of(name));
+        let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
+        self.run.space.meter.spend(10);
+        if self.run.setting.survey.talks(function) {
+            let site = self.run.site(&it);
+            self.run.record_computation(group, site);
+            it.group.operations = 0;
+        }
+        if !matches!(routine, Routine::Libc(routine) if routine.is_pure()) {
+            self.libc.disturb_errno(&mut self.run, &it);
+        }
+        match routine {
+            Routine::Mpi(known) => return self.call_mpi(group, &it, known),
+            Routine::Builtin(builtin) => builtin(self, &it),
+            Routine::Libc(routine) => {
+                for (it, rest) in self.libc.call(&mut self.run, &it, routine) {
+                    match rest {
+                        Unfinished::Foreign => self.call_foreign(&it),
+                        Unfinished::Aborts => self.abort(&it),
+                    }
+                }
+            }
+        }
+        self.scheduler.finish_call(group).map_or(Flow::Onward, Flow::Parts)
+    }
+
+    fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::Call) -> Flow {
+        let mut choices = Vec::new();
+        for (it, why, sequel) in self.mpi.call(&mut self.run, &mut self.scheduler, it, known) {
+            match sequel {
+                Sequel::Stop => self.stop(&it, why),
+                Sequel::Handlers(handlers) => _ = self.run_handlers(&it, &handlers, why),
+                Sequel::Operators(functions) => {
+                    functions.into_iter().for_each(|function| _ = self.skip_call(&it.group, function, &[], why))
+                }
+                Sequel::Callbacks { functions, is_op } => {
+                    _ = functions.into_iter().all(|function| self.admit_callback(&it, function, is_op, why))
+                }
+                Sequel::Orders(orders) => choices.push((it, why, orders)),
+            }
+        }
+        let Some(mut parts) = self.scheduler.finish_call(group) else { return Flow::Onward };
+        for (it, why, orders) in choices {
+            let mut take = |machine: &mut Self, first: usize| {
+                machine.mpi.complete_first(&mut machine.run, &mut machine.scheduler, &it, &orders, first)
+            };
+            let start = it.group.at(it.ranks().clone(), it.group.pc + 1);
+            parts.extend(self.explore_each(start, orders.stop, why, orders.count(), &mut take));
+        }
+        Flow::Parts(parts)
+    }
+}

@@ -1,0 +1,211 @@
+//! The interpreter: runs operations, follows calls, joins the arms of unknown branches, and skips or multiplies loops.
+//!
+//! It alone holds all the other parts, and it can use each only through that part's methods.
+
+mod call;
+mod callback;
+mod control;
+mod drive;
+mod fallback;
+mod foreign;
+mod library;
+mod loops;
+mod repeat;
+mod speculate;
+
+use std::rc::Rc;
+
+use la_arena::ArenaMap;
+use rustc_hash::FxHashMap;
+
+pub use library::is_provided;
+
+use super::code::{Code, Expr, Fate, Footprint, Loop, Op, Pc, Threading};
+use super::compile::successors;
+use super::execution::{Execution, Group, Setting};
+use super::libc::Libc;
+use super::mpi::MpiState;
+use super::schedule::Scheduler;
+use super::values::{DoubtId, Part, Reason, Scalar, Shape, Value, union};
+use crate::evaluate::compile;
+use crate::ir::{BinaryOp, FunctionId, RegionId, Span};
+use library::Routine;
+use loops::LoopRecord;
+use speculate::Exploration;
+
+/// What is worked out at first use, and kept for later passes.
+#[derive(Default)]
+pub struct Caches {
+    /// By [`Threading`].
+    codes: [ArenaMap<FunctionId, Rc<Code>>; 3],
+    routines: ArenaMap<FunctionId, Routine>,
+    footprints: FxHashMap<Vec<FunctionId>, Rc<Footprint>>,
+}
+
+struct Machine<'a> {
+    run: Execution<'a>,
+    scheduler: Scheduler,
+    mpi: MpiState,
+    libc: Libc,
+    caches: Caches,
+    /// One for each of the execution's scopes.
+    explorations: Vec<Exploration>,
+    loop_records: ArenaMap<RegionId, LoopRecord>,
+}
+
+/// Runs the program from its start to its end.
+pub fn run_pass<'a>(mut run: Execution<'a>, caches: &mut Caches, main: FunctionId) -> Execution<'a> {
+    let (mpi, libc) = (MpiState::new(&mut run), Libc::new(&mut run));
+    let (scheduler, explorations, loop_records) = Default::default();
+    let mut machine = Machine { run, scheduler, mpi, libc, caches: std::mem::take(caches), explorations, loop_records };
+    machine.run_program(main);
+    *caches = machine.caches;
+    machine.run
+}
+
+/// What becomes of a group after one operation.
+enum Flow {
+    /// It has moved on.
+    Onward,
+    /// It is replaced by these groups, of which there may be none.
+    Parts(Vec<Group>),
+    /// `sure` have moved on. The other ranks go on as one of `arms`, depending on an unknown value.
+    Fork { sure: Vec<Group>, arms: Vec<Group>, why: DoubtId },
+    /// It stands at the header of a loop that is to be summarised.
+    Summary { index: usize, why: DoubtId },
+}
+
+impl Machine<'_> {
+    fn code(&mut self, function: FunctionId, threading: Threading) -> Rc<Code> {
+        let Setting { program, survey, assumptions, .. } = self.run.setting;
+        let compile = || Rc::new(compile::function(program, survey, assumptions, function, threading));
+        self.caches.codes[threading as usize].entry(function).or_insert_with(compile).clone()
+    }
+
+    fn step(&mut self, group: &mut Group, code: &Code) -> Flow {
+        group.operations = group.operations.saturating_add(3);
+        if self.mpi.is_serving() {
+            self.mpi.audit(&mut self.run, &mut self.scheduler, group, code);
+        }
+        match &code.ops[group.pc as usize] {
+            Op::Assign { to, value, named, span } => {
+                let value = self.run.evaluate(group, value);
+                let value = self.run.explained(value, *named, *span);
+                self.run.assign(group, to, value);
+            }
+            Op::Zero { address, bytes } => {
+                let (address, bytes) = (self.run.evaluate(group, address), self.run.evaluate(group, bytes));
+                self.run.space.fill(&group.ranks, &address, &Value::int(0), &bytes);
+            }
+            Op::Allocate { slot, bytes } => self.run.allocate_array(group, *slot, bytes),
+            Op::Clobber { roots, functions, what, span } => {
+                let roots: Vec<Value> = roots.iter().map(|root| self.run.evaluate(group, root)).collect();
+                let why = self.run.space.doubts.because(Reason::new(*what, Some(*span)));
+                if functions.is_empty() {
+                    self.run.space.spoil_reachable(&group.ranks, &roots, why);
+                }
+                functions.iter().for_each(|&function| _ = self.skip_call(group, function, &roots, why));
+            }
+            Op::Call(call) => return self.call(group, call),
+            Op::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
+            Op::Switch { value, signed, cases, default, span } => {
+                let value = self.run.evaluate(group, value);
+                let arm = |scalar: Scalar| {
+                    let number = scalar.number().map(|it| if *signed { i128::from(it) } else { i128::from(it as u64) });
+                    number.map(|it| cases.iter().find(|case| case.0.contains(&it)).map_or(*default, |case| case.1))
+                };
+                let parts = Part::by(&group.ranks, &value, arm);
+                return self.divide(group, code, parts, *span);
+            }
+            Op::Jump(target) => {
+                group.pc = *target;
+                return Flow::Onward;
+            }
+            Op::Enter(index) => self.enter_loop(group, *index),
+            Op::Header(index) => return self.turn(group, code, *index),
+            Op::Fail(span) => {
+                self.run.fail(&group.ranks, "`main` returns a failure", *span, self.mpi.have_finalised(&group.ranks));
+                return Flow::Parts(Vec::new());
+            }
+            Op::Exit => return self.leave(group, code),
+        }
+        group.pc += 1;
+        Flow::Onward
+    }
+
+    fn branch(&mut self, group: &mut Group, code: &Code, condition: &Expr, arms: [Pc; 2], span: Span) -> Flow {
+        let condition = self.run.evaluate(group, condition);
+        if let Value::Same(condition) = condition
+            && let Ok(holds) = self.run.space.truth(condition)
+        {
+            group.pc = arms[usize::from(!holds)];
+            self.run.note_guard(code, arms, group.pc, span);
+            return Flow::Onward;
+        }
+        let condition = match self.assumed_exit(group, code, arms) {
+            Some(assumed) => {
+                condition.zip(&assumed, |it, assumed| if self.run.space.truth(it).is_ok() { it } else { assumed })
+            }
+            None => condition,
+        };
+        let parts =
+            Part::by(&group.ranks, &condition, |it| self.run.space.truth(it).map(|holds| arms[usize::from(!holds)]));
+        parts.iter().filter_map(|part| part.0.ok()).for_each(|taken| self.run.note_guard(code, arms, taken, span));
+        self.divide(group, code, parts, span)
+    }
+
+    /// If this branch leaves a loop whose trip count is assumed, the condition that the assumption implies.
+    fn assumed_exit(&mut self, group: &Group, code: &Code, arms: [Pc; 2]) -> Option<Value> {
+        let exits = |it: &&Loop| it.continues_from(arms[0]) != it.continues_from(arms[1]);
+        let it = code.loops_at(group.pc).filter(exits).find(|it| it.assumed.is_some())?;
+        let (trips, turns) = it.assumed?;
+        let op = if it.continues_from(arms[0]) { BinaryOp::Less } else { BinaryOp::GreaterEqual };
+        Some(self.run.evaluate(group, &Expr::binary(op, Shape::LONG, Expr::Slot(turns), Expr::int(trips))))
+    }
+
+    /// Sends each part to its position, or to all that the operation has if its position is unknown.
+    fn divide(&mut self, group: &mut Group, code: &Code, parts: Vec<(Result<Pc, DoubtId>, Part)>, span: Span) -> Flow {
+        if parts.len() > 1 {
+            self.run.space.meter.spend_on_lanes(2 * group.ranks.len() + 64);
+        }
+        let (mut sure, mut unsure, mut why) = (Vec::new(), Vec::new(), None);
+        for (pc, part) in parts {
+            match pc {
+                Ok(pc) => sure.push(group.at(part.ranks, pc)),
+                Err(doubt) => {
+                    self.run.space.doubts.mix_into(&mut why, doubt);
+                    unsure.push(part.ranks);
+                }
+            }
+        }
+        let Some(why) = why else { return Flow::Parts(sure) };
+        let mut positions = successors(&code.ops[group.pc as usize], group.pc);
+        positions.sort_unstable();
+        positions.dedup();
+        // The run completes, so it takes no path that can only abort.
+        if positions.iter().any(|&pc| code.fates[pc as usize] != Fate::Aborts) {
+            positions.retain(|&pc| code.fates[pc as usize] != Fate::Aborts);
+        }
+        let ranks = union(&unsure);
+        let arms: Vec<Group> = positions.iter().map(|&pc| group.at(ranks.clone(), pc)).collect();
+        if arms.len() == 1 {
+            sure.extend(arms);
+            return Flow::Parts(sure);
+        }
+        let left = code.loops_at(group.pc).find(|it| positions.iter().any(|&pc| !it.continues_from(pc)));
+        let program = self.run.program;
+        let step = || match left {
+            Some(it) => Reason::new("the loop ends on this condition", Some(span))
+                .with_remedy(Some(format!("--assume {}:trips=N", program.sources.position(it.span)))),
+            None => Reason::new("this branch depends on it", Some(span)),
+        };
+        let why = self.run.space.doubts.number(why);
+        let why = if program.sources.is_system(span) { why } else { self.run.space.doubts.link(why, span, step) };
+        let why = if unsure.len() == 1 && ranks.len() == self.run.space.world {
+            why
+        } else {
+            self.run.space.doubts.private(why)
+        };
+        Flow::Fork { sure, arms, why }
+    }
+}

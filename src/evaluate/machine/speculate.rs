@@ -1,0 +1,491 @@
+//! Unknown branches: every arm is run, and where the arms meet, their states are joined.
+//!
+//! A scope lasts from a branch to its meeting point, and runs to its end before any other rank does anything. Nothing
+//! in it waits for a message. Its paths are taken in program order and merged wherever they meet, so the work is not
+//! exponential in the number of branches. At a loop's header a path is joined with those that came before, until
+//! that adds nothing.
+
+use std::ops::Range;
+
+use super::{Flow, Machine};
+use crate::evaluate::code::{Code, Loop, Op, Pc};
+use crate::evaluate::execution::{FrameId, Group, OuterList, Stage};
+use crate::evaluate::memory::{Changes, Content, ObjectKind};
+use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Part, Reach, Scalar, Target, Value, Word, union};
+use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
+
+/// A loop with an unknown exit is unrolled if its counter ends it within this many turns.
+const UNROLLED_IF_TALKING: u64 = 64;
+const UNROLLED_IF_SILENT: u64 = 16;
+/// A join that has not come to rest after this many rounds is given up.
+const MOST_ROUNDS: u32 = 40;
+
+/// What is kept of the paths of one scope.
+pub struct Exploration {
+    frame: FrameId,
+    stop: Option<Pc>,
+
+    /// The forks on unknown conditions so far, and those of them that did more than leave a loop.
+    forks: u32,
+    ragged_forks: u32,
+
+    widenings: Vec<Widening>,
+    /// The silent loop that is being summarised.
+    summary: Option<Range<Pc>>,
+
+    /// An estimate of the work in the turns of silent loops that were not run.
+    skipped_operations: u64,
+}
+
+/// The state of one loop in a scope.
+#[derive(Default)]
+struct Widening {
+    header: Pc,
+    /// The scope's forks at the header's last visit.
+    forks: u32,
+    ragged_forks: u32,
+    doubtful_turns: u64,
+    is_forced: bool,
+    rounds: u32,
+    /// The join of all states at the header so far.
+    seen: Option<Path>,
+    /// The memory's clock when `seen` was taken, and where the objects born since its first taking may lead.
+    clock: u64,
+    offspring: Option<DoubtId>,
+    first_step: usize,
+    /// The estimate of operations before the loop, and the turns that remained.
+    operations: u64,
+    turns: Option<u64>,
+}
+
+/// A state that is set aside.
+#[derive(Clone)]
+struct Path {
+    group: Group,
+    slots: Vec<Word>,
+    changes: Changes,
+}
+
+/// Joins the words of two paths.
+struct Joiner<'a> {
+    doubts: &'a mut Doubts,
+    world: usize,
+    both: Option<Ranks>,
+    theirs_alone: Option<Ranks>,
+    why: DoubtId,
+    /// Whether the result allows something that the other path did not.
+    is_wider: bool,
+    /// In a summary, a word that is wholly unknown does not collect further reasons.
+    is_hasty: bool,
+    lanes: usize,
+}
+
+impl Joiner<'_> {
+    fn join(&mut self, ours: &Word, theirs: &Word, is_slot: bool) -> Option<Word> {
+        let mut joined = None;
+        if ours.is_identical(theirs) {
+            return None;
+        }
+        self.lanes += 24;
+        if let Some(both) = &self.both {
+            let (our, their) = (ours.read(both), theirs.read(both));
+            let is_uniform = matches!((&our, &their), (Value::Same(_), Value::Same(_)));
+            let why = if is_uniform { self.why } else { self.doubts.private(self.why) };
+            self.lanes += if is_uniform { 0 } else { 4 * both.len() };
+            let value = their.zip(&our, |their, our| {
+                if self.is_hasty
+                    && their.tag().unknown_bytes() == 0xFF
+                    && !our.is_address()
+                    && their.doubt().is_some_and(|doubt| self.doubts.covers(doubt, our.doubt().unwrap_or(doubt)))
+                    && !is_slot
+                {
+                    return their;
+                }
+                let wider =
+                    if is_slot { self.doubts.join_whole(their, our, why) } else { self.doubts.join(their, our, why) };
+                self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
+                wider
+            });
+            joined = (value != our).then(|| ours.with(both, self.world, &value));
+        }
+        if let Some(alone) = &self.theirs_alone {
+            self.lanes += alone.len();
+            joined = Some(joined.as_ref().unwrap_or(ours).with(alone, self.world, &theirs.read(alone)));
+        }
+        joined
+    }
+}
+
+impl Machine<'_> {
+    fn scope(&mut self) -> &mut Exploration {
+        self.explorations.last_mut().expect("a scope is open")
+    }
+
+    /// Runs the arms, which are in one frame, up to `stop`. Gives the ranks that may arrive there.
+    /// With `summarised`, the one arm stands at the header of that loop.
+    pub fn explore(
+        &mut self,
+        arms: Vec<Group>,
+        stop: Option<Pc>,
+        why: Option<DoubtId>,
+        summarised: Option<usize>,
+    ) -> Option<Group> {
+        let frame = arms.first()?.frame;
+        let code = self.run.frames[frame].code.clone();
+        let outer_steps = self.open_scope(frame, stop, why);
+        summarised.into_iter().for_each(|index| self.force_widening(&code.loops[index]));
+        let mut waiting = Vec::new();
+        let mut running = self.set_aside_all_but_first(arms, &mut waiting);
+        let mut arrived: Option<Path> = None;
+        let result = loop {
+            if let Some(mut group) = running.and_then(|group| self.run_path(group, &code, &mut waiting)) {
+                if Some(group.pc) != stop || group.stage != Stage::Fresh {
+                    waiting.push(self.set_aside(group));
+                } else {
+                    arrived.take().into_iter().for_each(|other| _ = self.merge(&mut group, &other, None));
+                    if waiting.is_empty() {
+                        break Some(group);
+                    }
+                    arrived = Some(self.set_aside(group));
+                }
+            }
+            running = self.resume_earliest(&mut waiting);
+            if running.is_none() {
+                break arrived.map(|path| self.resume(path));
+            }
+        };
+        self.close_scope(outer_steps, result)
+    }
+
+    /// Runs the group up to `stop` once for each of `count` alternatives, which `prepare` sets up. They are joined
+    /// only there.
+    pub fn explore_each(
+        &mut self,
+        group: Group,
+        stop: Pc,
+        why: DoubtId,
+        count: usize,
+        prepare: &mut dyn FnMut(&mut Self, usize),
+    ) -> Option<Group> {
+        let outer_steps = self.open_scope(group.frame, Some(stop), Some(why));
+        let (start, mut arrived) = (self.set_aside(group), None::<Path>);
+        for alternative in 0..count {
+            let group = self.resume(start.clone());
+            prepare(self, alternative);
+            if let Some(mut group) = self.explore(vec![group], Some(stop), None, None) {
+                arrived.take().into_iter().for_each(|other| _ = self.merge(&mut group, &other, None));
+                arrived = Some(self.set_aside(group));
+            }
+        }
+        let result = arrived.map(|path| self.resume(path));
+
+        self.close_scope(outer_steps, result)
+    }
+
+    fn open_scope(&mut self, frame: FrameId, stop: Option<Pc>, why: Option<DoubtId>) -> OuterList {
+        let (forks, widenings) = (u32::from(why.is_some()), Vec::new());
+        self.explorations.push(Exploration {
+            frame,
+            stop,
+            forks,
+            ragged_forks: 0,
+            widenings,
+            summary: None,
+            skipped_operations: 0,
+        });
+        self.run.open_scope(frame, why)
+    }
+
+    fn close_scope(&mut self, outer_steps: OuterList, result: Option<Group>) -> Option<Group> {
+        let Exploration { skipped_operations, .. } = self.explorations.pop()?;
+        self.run.close_scope(outer_steps);
+        if !self.run.is_speculating() {
+            self.mpi.settle_doubted_receives(&mut self.run, &mut self.scheduler);
+        }
+        result.map(|group| Group { operations: group.operations.saturating_add(skipped_operations), ..group })
+    }
+
+    fn set_aside(&mut self, group: Group) -> Path {
+        let (slots, changes) = (self.run.frames[group.frame].slots.clone(), self.run.space.memory.changes());
+        self.run.space.meter.spend(10 + slots.len() as u64 / 4 + 2 * changes.len() as u64);
+        self.run.note_path_set_aside();
+        Path { group, slots, changes }
+    }
+
+    fn set_aside_all_but_first(&mut self, mut groups: Vec<Group>, waiting: &mut Vec<Path>) -> Option<Group> {
+        groups.sort_by_key(|group| std::cmp::Reverse(group.pc));
+        let first = groups.pop();
+        waiting.extend(groups.into_iter().map(|group| self.set_aside(group)));
+        first
+    }
+
+    fn resume(&mut self, path: Path) -> Group {
+        self.run.space.memory.undo();
+        self.run.space.meter.spend(10 + 4 * path.changes.len() as u64);
+        path.changes.into_iter().for_each(|(id, content)| self.run.space.memory.replace(id, content));
+        self.run.frames[path.group.frame].slots = path.slots;
+        path.group
+    }
+
+    /// Takes up the earliest path, merged with all others at its position.
+    fn resume_earliest(&mut self, waiting: &mut Vec<Path>) -> Option<Group> {
+        let earliest = (0..waiting.len()).min_by_key(|&index| waiting[index].group.pc)?;
+        let mut group = self.resume(waiting.remove(earliest));
+        while let Some(index) = waiting.iter().position(|it| (it.group.pc, it.group.stage) == (group.pc, group.stage)) {
+            self.merge(&mut group, &waiting.remove(index), None);
+        }
+        Some(group)
+    }
+
+    /// Runs until the path reaches the scope's end or another path. `None` if it ends first.
+    fn run_path(&mut self, mut group: Group, scope_code: &Code, waiting: &mut Vec<Path>) -> Option<Group> {
+        let (home, stop) = (self.scope().frame, self.scope().stop);
+        let (mut frame, mut code) = (home, self.run.frames[home].code.clone());
+        let mut has_moved = false;
+        loop {
+            if group.frame != frame {
+                (frame, code) = (group.frame, self.run.frames[group.frame].code.clone());
+            }
+            if frame == home && group.stage == Stage::Fresh {
+                let is_behind = |path: &Path| path.group.pc <= group.pc && Some(path.group.pc) != stop;
+                if Some(group.pc) == stop || has_moved && waiting.iter().any(is_behind) {
+                    return Some(group);
+                }
+                let is_in_summary = self.scope().summary.as_ref().is_some_and(|range| range.contains(&group.pc));
+                self.run.set_summarising(is_in_summary);
+            }
+            if !self.may_continue(&group) {
+                return None;
+            }
+            has_moved = true;
+            let pc = group.pc;
+            let (mut arms, why) = match self.step(&mut group, &code) {
+                Flow::Onward => continue,
+                Flow::Parts(parts) => (parts, None),
+                Flow::Fork { sure, arms, why } => (sure.into_iter().chain(arms).collect(), Some(why)),
+                Flow::Summary { index, why } => {
+                    let it = &code.loops[index];
+                    if frame == home && (it.meeting == stop || stop.is_some_and(|stop| it.range.contains(&stop))) {
+                        self.note_fork(why, false);
+                        self.force_widening(it);
+                    } else {
+                        group = self.explore(vec![group], it.meeting, Some(why), Some(index))?;
+                    }
+                    continue;
+                }
+            };
+            let meeting = code.meetings[pc as usize];
+            group = if arms.len() <= 1 {
+                arms.pop()?
+            } else if frame == home
+                && (meeting == stop || meeting.is_none() || arms.iter().any(|arm| Some(arm.pc) == stop))
+            {
+                let goes_round =
+                    |arm: &&Group| scope_code.loops_at(pc).next().is_some_and(|it| it.continues_from(arm.pc));
+                let is_ragged = arms.iter().filter(goes_round).count() > 1;
+                why.into_iter().for_each(|why| self.note_fork(why, is_ragged));
+                self.set_aside_all_but_first(arms, waiting)?
+            } else {
+                // A call may have run the rest of its loop for some of the ranks, which then stand beyond its own meeting.
+                let is_call = matches!(code.ops[pc as usize], Op::Call(_)) && arms.iter().any(|arm| arm.pc > pc + 1);
+                let meeting = if is_call { arms.iter().map(|arm| arm.pc).max() } else { meeting };
+                self.explore(arms, meeting, why, None)?
+            };
+        }
+    }
+
+    fn note_fork(&mut self, why: DoubtId, is_ragged: bool) {
+        self.run.note_fork(why);
+        self.scope().forks += 1;
+        self.scope().ragged_forks += u32::from(is_ragged);
+    }
+
+    /// Joins another path into the running one. With `live`, other slots do not count. Tells whether the result
+    /// allows anything that the other path did not.
+    fn merge(&mut self, group: &mut Group, other: &Path, live: Option<&[u32]>) -> bool {
+        let (ours, theirs) = (&group.ranks, &other.group.ranks);
+        let (both, theirs_alone) = if ours == theirs {
+            (Some(ours.clone()), None)
+        } else {
+            let among = |is_ours: bool| Part::filter(theirs, |lane| ours.lane_of(theirs[lane]).is_some() == is_ours);
+            (among(true).map(|part| part.ranks), among(false).map(|part| part.ranks))
+        };
+        let is_wider = both.as_ref().map_or(0, |both| both.len()) < ours.len();
+        let why = self.run.scope_doubt();
+        let is_whole = both.as_ref().is_some_and(|both| both.len() == self.run.space.world);
+        let why = if is_whole { why } else { self.run.space.doubts.private(why) };
+        let is_hasty = self.run.is_summarising();
+        let memory = &mut self.run.space.memory;
+        let mut joiner = Joiner {
+            doubts: &mut self.run.space.doubts,
+            world: self.run.space.world,
+            both,
+            theirs_alone,
+            why,
+            is_wider,
+            is_hasty,
+            lanes: 0,
+        };
+        for (slot, (ours, theirs)) in self.run.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {
+            if live.is_none_or(|live| live.binary_search(&(slot as u32)).is_ok())
+                && let Some(joined) = joiner.join(ours, theirs, true)
+            {
+                *ours = joined;
+            }
+        }
+        let born_after =
+            live.map_or(u64::MAX, |_| self.explorations.last().map_or(0, |scope| scope.clock_of(group.pc)));
+        let unchanged = memory.earlier().iter().filter(|(id, _)| !other.changes.contains_key(*id));
+        let joined: Vec<(_, Content)> = (other.changes.iter().chain(unchanged))
+            .filter(|(id, _)| memory[**id].born <= born_after && memory[**id].kind != ObjectKind::Released)
+            .filter_map(|(&id, theirs)| {
+                Some((id, memory[id].content.combined(theirs, |a, b| joiner.join(a, b, false))?))
+            })
+            .collect();
+        let (is_wider, lanes) = (joiner.is_wider, joiner.lanes + 8 * other.changes.len());
+        joined.into_iter().for_each(|(id, content)| memory.replace(id, content));
+        self.run.space.meter.spend_on_lanes(lanes);
+        if ours != theirs {
+            group.ranks = union(&[ours.clone(), theirs.clone()]);
+        }
+        group.operations = group.operations.max(other.group.operations);
+        is_wider
+    }
+
+    fn force_widening(&mut self, it: &Loop) {
+        let scope = self.scope();
+        scope.widenings.retain(|widening| widening.header != it.range.start);
+        scope.widenings.push(Widening { header: it.range.start, is_forced: true, ..Widening::default() });
+    }
+
+    /// A loop starts anew.
+    pub fn reset_widening(&mut self, frame: FrameId, header: Pc) {
+        if let Some(scope) = self.explorations.last_mut().filter(|scope| scope.frame == frame) {
+            scope.widenings.retain(|widening| widening.header != header);
+            scope.widenings.push(Widening { header, forks: scope.forks, ..Widening::default() });
+        }
+    }
+
+    /// What a loop's header does in a scope. `None` if the loop goes on as a known one.
+    pub fn widen(&mut self, group: &mut Group, it: &Loop) -> Option<Flow> {
+        let scope = self.explorations.last_mut().filter(|scope| scope.frame == group.frame)?;
+        let index = scope.widenings.iter().position(|widening| widening.header == group.pc);
+        let mut widening =
+            index.map_or(Widening { header: group.pc, ..Widening::default() }, |it| scope.widenings.swap_remove(it));
+        widening.doubtful_turns += u64::from(std::mem::replace(&mut widening.forks, scope.forks) != scope.forks);
+        let most = if it.talks { UNROLLED_IF_TALKING } else { UNROLLED_IF_SILENT };
+        let remaining = if widening.seen.is_none() { self.remaining_turns(group, it) } else { None };
+        let is_short = remaining.is_some_and(|turns| turns + widening.doubtful_turns <= most + 1);
+        let is_widened = widening.is_forced || widening.seen.is_some() || widening.doubtful_turns > 0 && !is_short;
+        if widening.seen.is_none() && is_widened {
+            (widening.operations, widening.turns) = (group.operations, remaining);
+        }
+        self.scope().widenings.push(widening);
+        is_widened.then(|| self.next_round(group, it))
+    }
+
+    fn widening(&mut self) -> &mut Widening {
+        self.scope().widenings.last_mut().expect("the loop's state was just put last")
+    }
+
+    fn next_round(&mut self, group: &mut Group, it: &Loop) -> Flow {
+        let why = self.run.scope_doubt();
+        let turn = group.operations.saturating_sub(self.widening().operations);
+        match self.widening().seen.take() {
+            None if !it.talks => self.blur_assigned(group, it, why),
+            None => {}
+            Some(seen) => {
+                let has_offspring = self.note_offspring(why);
+                if !self.merge(group, &seen, Some(&it.live)) && !has_offspring {
+                    self.widening().seen = Some(seen);
+                    self.finish_widening(it, why, turn);
+                    return Flow::Parts(Vec::new());
+                }
+            }
+        }
+        if self.widening().rounds >= MOST_ROUNDS {
+            self.give_up(group, why);
+            return Flow::Parts(Vec::new());
+        }
+        group.operations = self.widening().operations;
+        let (seen, clock, first_step) =
+            (self.set_aside(group.clone()), self.run.space.memory.clock(), self.run.log.len());
+        if !it.talks && self.scope().summary.as_ref().is_none_or(|outer| !outer.contains(&group.pc)) {
+            self.scope().summary = Some(it.range.clone());
+            self.run.set_summarising(true);
+        }
+        let ragged_forks = self.scope().ragged_forks;
+        let widening = self.widening();
+        *widening =
+            Widening { seen: Some(seen), clock, first_step, ragged_forks, rounds: widening.rounds + 1, ..*widening };
+        group.pc += 1;
+        Flow::Onward
+    }
+
+    /// Saves a silent loop the round in which its counters would become unknown.
+    fn blur_assigned(&mut self, group: &Group, it: &Loop, why: DoubtId) {
+        let why = self.run.space.doubts.private(why);
+        for &(slot, _) in &it.assigned {
+            let old = self.run.frames[group.frame].slots[slot as usize].read(&group.ranks);
+            let new = self.run.space.apply(&old, |space, old| Scalar::unknown(space.doubts.blur(old, why)));
+            self.run.set_slot(group.frame, &group.ranks, slot, new);
+        }
+    }
+
+    /// Objects born in a round have no earlier state to compare with. Later rounds see them only through their
+    /// class, so it is enough that they lead nowhere new. Tells whether they do.
+    fn note_offspring(&mut self, why: DoubtId) -> bool {
+        let (clock, before) = (self.widening().clock, self.widening().offspring);
+        let memory = &self.run.space.memory;
+        let is_new = |id: &&_| memory[**id].born > clock && matches!(memory[**id].kind, ObjectKind::Heap(_));
+        let born: Vec<_> = memory.earlier().keys().filter(is_new).copied().collect();
+        let mut targets = before.map_or(Vec::new(), |before| self.run.space.doubts.targets(before).to_vec());
+        for id in born {
+            let held = self.run.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
+            for &(target, reach) in
+                held.iter().flat_map(|&held| self.run.space.doubts.targets(held).to_vec()).collect::<Vec<_>>().iter()
+            {
+                targets.push(match target {
+                    Target::Object(id) if let ObjectKind::Heap(class) = self.run.space.memory[id].kind => {
+                        (Target::Class(class), reach)
+                    }
+                    _ => (target, reach),
+                });
+            }
+        }
+        if targets.is_empty() {
+            return false;
+        }
+        let after = self.run.space.doubts.pointing(why, targets);
+        self.widening().offspring = Some(after);
+        before.is_none_or(|before| self.run.space.doubts.targets(before) != self.run.space.doubts.targets(after))
+    }
+
+    /// The last round stands for every turn.
+    fn finish_widening(&mut self, it: &Loop, why: DoubtId, turn_operations: u64) {
+        let (ragged_forks, widening) = (self.scope().ragged_forks, self.widening());
+        let (first_step, is_ragged, turns) =
+            (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
+        if !it.talks {
+            let skipped = &mut self.scope().skipped_operations;
+            *skipped = skipped.saturating_add(turns.unwrap_or(NOMINAL_SILENT_TURNS).saturating_mul(turn_operations));
+            if turns.is_none() {
+                let cause = self.run.cause(why);
+                self.run.log.traffic.guessed_work.insert(cause);
+            }
+        }
+        if first_step < self.run.log.len() {
+            let cause = self.run.cause(why);
+            if is_ragged {
+                self.run.log.wrap(first_step, Times::Maybe(cause));
+            }
+            self.run.log.wrap(first_step, Times::Unknown(cause));
+        }
+    }
+}
+
+impl Exploration {
+    fn clock_of(&self, header: Pc) -> u64 {
+        self.widenings.iter().find(|widening| widening.header == header).map_or(u64::MAX, |widening| widening.clock)
+    }
+}

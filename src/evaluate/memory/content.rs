@@ -1,0 +1,222 @@
+//! The words of one object, as a tree that shares what copies have in common.
+//!
+//! A run of equal words is one node, so a 10 GB array that is all zero or all unknown costs nothing, and so does
+//! keeping a copy of an object to go back to.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use crate::evaluate::values::Word;
+
+const BITS: u32 = 4;
+const FAN: usize = 1 << BITS;
+
+#[derive(Clone, Debug)]
+pub struct Content {
+    height: u8,
+    root: Node,
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    Run(Word),
+    Split(Rc<[Node; FAN]>),
+}
+
+/// The number of words under a node of that height.
+fn span(height: u8) -> u64 {
+    1 << (BITS * u32::from(height))
+}
+
+impl Node {
+    fn children_mut(&mut self) -> &mut [Node; FAN] {
+        if let Node::Run(_) = self {
+            *self = Node::Split(Rc::new(std::array::from_fn(|_| self.clone())));
+        }
+        match self {
+            Node::Split(children) => Rc::make_mut(children),
+            Node::Run(_) => unreachable!("it has just been split"),
+        }
+    }
+
+    fn child(&self, index: usize) -> &Node {
+        match self {
+            Node::Run(_) => self,
+            Node::Split(children) => &children[index],
+        }
+    }
+
+    fn is_identical(&self, other: &Node) -> bool {
+        match (self, other) {
+            (Node::Run(left), Node::Run(right)) => left.is_identical(right),
+            (Node::Split(left), Node::Split(right)) => Rc::ptr_eq(left, right),
+            _ => false,
+        }
+    }
+
+    fn runs(&self, height: u8, first: u64, range: &Range<u64>, visit: &mut impl FnMut(Range<u64>, &Word)) {
+        let covered = first.max(range.start)..(first + span(height)).min(range.end);
+        match self {
+            _ if covered.is_empty() => {}
+            Node::Run(word) => visit(covered, word),
+            Node::Split(children) => {
+                let each = span(height - 1);
+                for index in (covered.start - first) / each..(covered.end - first).div_ceil(each) {
+                    children[index as usize].runs(height - 1, first + index * each, range, visit);
+                }
+            }
+        }
+    }
+
+    /// This node with `change` applied to the words in `range`, or `None` if that changes nothing.
+    fn changed(
+        &self,
+        height: u8,
+        first: u64,
+        range: &Range<u64>,
+        change: &mut impl FnMut(&Word) -> Option<Word>,
+    ) -> Option<Node> {
+        let end = first + span(height);
+        match self {
+            _ if end <= range.start || range.end <= first => None,
+            Node::Run(word) if range.start <= first && end <= range.end => change(word).map(Node::Run),
+            _ => {
+                let each = span(height - 1);
+                let indices = range.start.saturating_sub(first) / each..(range.end.min(end) - first).div_ceil(each);
+                self.rebuilt(indices, |index, child| {
+                    child.changed(height - 1, first + index as u64 * each, range, change)
+                })
+            }
+        }
+    }
+
+    fn combined(&self, other: &Node, combine: &mut impl FnMut(&Word, &Word) -> Option<Word>) -> Option<Node> {
+        match (self, other) {
+            _ if self.is_identical(other) => None,
+            (Node::Run(left), Node::Run(right)) => combine(left, right).map(Node::Run),
+            _ => self.rebuilt(0..FAN as u64, |index, child| child.combined(other.child(index), combine)),
+        }
+    }
+
+    fn rebuilt(&self, indices: Range<u64>, mut replace: impl FnMut(usize, &Node) -> Option<Node>) -> Option<Node> {
+        let mut result: Option<Node> = None;
+        for index in indices.map(|index| index as usize) {
+            if let Some(child) = replace(index, self.child(index)) {
+                result.get_or_insert_with(|| self.clone()).children_mut()[index] = child;
+            }
+        }
+        result.map(|node| match node.child(0) {
+            Node::Run(_) if (1..FAN).all(|index| node.child(index).is_identical(node.child(0))) => {
+                node.child(0).clone()
+            }
+            _ => node,
+        })
+    }
+}
+
+impl Content {
+    /// At least `words` copies of `word`.
+    pub fn filled(words: u64, word: Word) -> Content {
+        let height = (0..).find(|&height| span(height) >= words).unwrap_or(0);
+        Content { height, root: Node::Run(word) }
+    }
+
+    pub fn capacity(&self) -> u64 {
+        span(self.height)
+    }
+
+    /// Makes room for `words` words, and fills the new ones with `word`.
+    pub fn grow(&mut self, words: u64, word: &Word) {
+        while self.capacity() < words {
+            let mut root = Node::Run(word.clone());
+            std::mem::swap(&mut root.children_mut()[0], &mut self.root);
+            *self = Content { height: self.height + 1, root };
+        }
+    }
+
+    #[inline]
+    pub fn word(&self, index: u64) -> Option<&Word> {
+        if index >= self.capacity() {
+            return None;
+        }
+        let (mut node, mut shift) = (&self.root, BITS * u32::from(self.height));
+        loop {
+            match node {
+                Node::Run(word) => return Some(word),
+                Node::Split(children) => {
+                    shift -= BITS;
+                    node = &children[(index >> shift) as usize % FAN];
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub fn word_mut(&mut self, index: u64) -> Option<&mut Word> {
+        if index >= self.capacity() {
+            return None;
+        }
+        let mut node = &mut self.root;
+        for level in (0..u32::from(self.height)).rev() {
+            node = &mut node.children_mut()[(index >> (BITS * level)) as usize % FAN];
+        }
+        match node {
+            Node::Run(word) => Some(word),
+            Node::Split(_) => None,
+        }
+    }
+
+    /// Calls `visit` for each run of equal words in the range.
+    pub fn runs(&self, range: Range<u64>, mut visit: impl FnMut(Range<u64>, &Word)) {
+        self.root.runs(self.height, 0, &range, &mut visit);
+    }
+
+    /// A copy in which `change` has replaced words of the range, or `None` if it replaced none.
+    pub fn changed(&self, range: Range<u64>, mut change: impl FnMut(&Word) -> Option<Word>) -> Option<Content> {
+        Some(Content { height: self.height, root: self.root.changed(self.height, 0, &range, &mut change)? })
+    }
+
+    /// Likewise for the words that may differ from those of `other`, an earlier or later content of the same object.
+    pub fn combined(&self, other: &Content, mut combine: impl FnMut(&Word, &Word) -> Option<Word>) -> Option<Content> {
+        if self.height != other.height {
+            return None;
+        }
+        Some(Content { height: self.height, root: self.root.combined(&other.root, &mut combine)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evaluate::values::Scalar;
+    use crate::traffic::WorldRank;
+
+    fn number(content: &Content, index: u64) -> u64 {
+        content.word(index).unwrap().at(WorldRank(0)).bits
+    }
+
+    #[test]
+    fn a_change_to_a_range_of_a_huge_object_is_exact_and_small() {
+        let zeros = Content::filled(1 << 31, Word::Same(Scalar::ZERO));
+        let ones = zeros.changed(5..(1 << 30) + 3, |_| Some(Word::Same(Scalar::int(1)))).unwrap();
+        let probes = [4, 5, 1 << 20, (1 << 30) + 2, (1 << 30) + 3];
+        assert_eq!(probes.map(|index| number(&ones, index)), [0, 1, 1, 1, 0]);
+        assert_eq!(probes.map(|index| number(&zeros, index)), [0; 5]);
+        let mut runs = 0;
+        ones.runs(0..1 << 31, |_, _| runs += 1);
+        assert!(runs < 300, "{runs} runs");
+    }
+
+    #[test]
+    fn combining_visits_only_the_words_that_differ() {
+        let before = Content::filled(100_000, Word::Same(Scalar::ZERO));
+        let mut after = before.clone();
+        *after.word_mut(777).unwrap() = Word::Same(Scalar::int(7));
+        let mut visits = 0;
+        let sum = before.combined(&after, |_, right| {
+            visits += 1;
+            Some(right.clone())
+        });
+        assert_eq!((visits, number(&sum.unwrap(), 777)), (1, 7));
+    }
+}

@@ -1,0 +1,314 @@
+//! The program's memory. [`Space`] loads, stores and computes for a group of ranks, at addresses that may differ
+//! between them or be unknown.
+//!
+//! It knows nothing of functions, MPI or the C library.
+
+mod arithmetic;
+mod bulk;
+mod column;
+mod content;
+mod objects;
+mod vague;
+
+use rustc_hash::FxHashMap;
+
+pub use arithmetic::Trial;
+pub use bulk::Stream;
+pub use column::Column;
+pub use content::Content;
+pub use objects::{Changes, Memory, ObjectKind};
+pub use vague::Overwrite;
+
+use super::values::{DoubtId, Doubts, ObjectId, Part, Reach, Scalar, Tag, Target, Value, Word, byte_mask};
+use crate::ir::FunctionId;
+use crate::traffic::{Ranks, WorldRank};
+
+/// What values live in: memory, and the doubts that unknown values refer to.
+pub struct Space {
+    pub memory: Memory,
+    pub doubts: Doubts,
+    /// The number of ranks in the run.
+    pub world: usize,
+    /// Set while ranks may be on different paths, even if all of them are in the group that runs.
+    is_apart: bool,
+
+    /// The loops whose turns are being tried for repetition, outermost first.
+    trials: Vec<Trial>,
+    pub meter: Meter,
+    /// What reads through unknown pointers found, with the target's stamp at the time.
+    scans: FxHashMap<(Target, Reach, u64), (u64, Option<DoubtId>)>,
+    /// The last write through an unknown pointer, with the target's stamp after it.
+    smears: FxHashMap<(Target, Reach, u64, u32), (u64, Ranks)>,
+    /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
+    shared_handles: FxHashMap<u64, DoubtId>,
+}
+
+/// Work done, in units of about one scalar operation. It decides budgets, so that results do not depend on the machine.
+#[derive(Clone, Copy, Default)]
+pub struct Meter {
+    pub work: u64,
+    /// Like `work`, but an operation on many ranks counts for a limited amount, so that a loop which fits its
+    /// allowance on some ranks mostly fits it on many.
+    pub effort: u64,
+}
+
+impl Meter {
+    #[inline]
+    pub fn spend(&mut self, operations: u64) {
+        self.work += operations;
+        self.effort += operations;
+    }
+
+    #[inline]
+    pub fn spend_on_lanes(&mut self, lanes: usize) {
+        self.work += 2 + lanes as u64 / 4;
+        self.effort += (1 + lanes as u64 / 8).min(64);
+    }
+}
+
+impl Space {
+    pub fn new(world: usize) -> Space {
+        let doubts = Doubts::new();
+        Space {
+            memory: Memory::new(Scalar::unknown(doubts.undefined)),
+            doubts,
+            world,
+            is_apart: false,
+
+            trials: Vec::new(),
+            meter: Meter::default(),
+            scans: FxHashMap::default(),
+            smears: FxHashMap::default(),
+            shared_handles: FxHashMap::default(),
+        }
+    }
+
+    pub fn set_apart(&mut self, is_apart: bool) {
+        self.is_apart = is_apart;
+    }
+
+    /// Whether these are all the ranks, and known to be on one path.
+    #[inline]
+    pub fn is_whole(&self, ranks: &Ranks) -> bool {
+        ranks.len() == self.world && !self.is_apart
+    }
+
+    /// The libraries may keep that pointer.
+    pub fn escape(&mut self, pointer: DoubtId) {
+        self.doubts.mix_into(&mut self.memory.escaped, pointer);
+    }
+
+    /// Points to all that has been stored in the libraries' memory.
+    pub fn escaped(&self) -> Option<DoubtId> {
+        self.memory.escaped
+    }
+
+    /// From now on, it is unknown whether two copies of the handle are equal.
+    pub fn share_handle(&mut self, handle: i64, why: DoubtId) {
+        self.shared_handles.entry(handle as u64).or_insert(why);
+    }
+
+    /// Goes back, or on, to a copy of the memory.
+    pub fn restore(&mut self, mut memory: Memory) {
+        memory.clock = memory.clock.max(self.memory.clock);
+        self.memory = memory;
+        self.scans.clear();
+        self.smears.clear();
+    }
+
+    /// A new object that holds those bytes.
+    pub fn object_of(&mut self, kind: ObjectKind, bytes: &[u8]) -> ObjectId {
+        let mut content = Content::filled(bytes.len().div_ceil(8) as u64, Word::Same(Scalar::ZERO));
+        for (chunk, index) in bytes.chunks(8).zip(0..) {
+            let bits = chunk.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            content.word_mut(index).into_iter().for_each(|word| *word = Word::Same(Scalar::known(bits)));
+        }
+        self.meter.spend(bytes.len() as u64 / 8);
+        self.memory.adopt(kind, bytes.len() as u64, content)
+    }
+
+    /// The functions that a pointer may point to.
+    pub fn functions_at(&self, pointer: Scalar) -> Vec<FunctionId> {
+        let function = |object: ObjectId| match self.memory[object].kind {
+            ObjectKind::Function(function) => Some(function),
+            _ => None,
+        };
+        let Some(doubt) = pointer.doubt() else {
+            return function(ObjectId::locate(pointer.bits).0).into_iter().collect();
+        };
+        let targets = self.doubts.targets(doubt);
+        targets
+            .iter()
+            .filter_map(|it| if let Target::Object(object) = it.0 { function(object) } else { None })
+            .collect()
+    }
+
+    /// A string as far as it is known, and whether that is all of it.
+    pub fn known_text(&mut self, rank: WorldRank, start: Scalar) -> (Vec<u8>, bool) {
+        let mut text = Vec::new();
+        loop {
+            let address = self.doubts.shifted(start, text.len() as i64);
+            match self.load_one(rank, address, 1).number() {
+                Ok(0) => return (text, true),
+                Ok(byte) => text.push(byte as u8),
+                Err(_) => return (text, false),
+            }
+        }
+    }
+
+    /// The value as these ranks may store it: only what all ranks store together stays shared.
+    #[inline]
+    pub fn for_storing(&mut self, ranks: &Ranks, value: Value) -> Value {
+        match value {
+            Value::Same(scalar) if !scalar.is_plain() && !self.is_whole(ranks) => self.doubts.unshare(scalar).into(),
+            _ => value,
+        }
+    }
+
+    pub fn unshare(&mut self, value: &Value) -> Value {
+        if value.doubt().is_none() { value.clone() } else { value.map(|scalar| self.doubts.unshare(scalar)) }
+    }
+
+    /// `size` bytes (at most 8), extended with zeros. Some of them may be unknown and others not.
+    pub fn load(&mut self, ranks: &Ranks, address: &Value, size: u8) -> Value {
+        match address {
+            Value::Same(address) if address.is_address() => self.load_at(ranks, address.bits, size),
+            Value::Same(address) => self.load_vaguely(*address, size).into(),
+            Value::Each(addresses) => {
+                self.meter.spend_on_lanes(2 * ranks.len());
+                Value::from_fn(ranks.len(), |lane| {
+                    let loaded = self.load_one(ranks[lane], addresses[lane], size);
+                    self.doubts.unshare(loaded)
+                })
+            }
+        }
+    }
+
+    fn load_vaguely(&mut self, address: Scalar, size: u8) -> Scalar {
+        Scalar { bits: 0, tag: Tag::new(self.found_at(address, Some(size.into())), byte_mask(0, size)) }
+    }
+
+    fn load_at(&mut self, ranks: &Ranks, address: u64, size: u8) -> Value {
+        let (object, offset) = ObjectId::locate(address);
+        let within = (offset & 7) as u8;
+        if within + size > 8 {
+            let low = self.load_at(ranks, address, 8 - within);
+            let high = self.load_at(ranks, address + u64::from(8 - within), within + size - 8);
+            return low.zip(&high, |low, high| self.doubts.insert(low, 8 - within, within + size - 8, high));
+        }
+        match self.memory[object].content.word((offset >> 3) as u64) {
+            Some(word) if size == 8 => word.read(ranks),
+            Some(word) => word.read(ranks).map(|word| self.doubts.extract(word, within, size)),
+            None => Value::unknown(self.doubts.undefined),
+        }
+    }
+
+    pub fn load_one(&mut self, rank: WorldRank, address: Scalar, size: u8) -> Scalar {
+        if !address.is_address() {
+            return self.load_vaguely(address, size);
+        }
+        let (object, offset) = ObjectId::locate(address.bits);
+        let within = (offset & 7) as u8;
+        if within + size > 8 {
+            return self.load_at(&Ranks::one(rank), address.bits, size).at(0);
+        }
+        match self.memory[object].content.word((offset >> 3) as u64) {
+            Some(word) => self.doubts.extract(word.at(rank), within, size),
+            None => Scalar::unknown(self.doubts.undefined),
+        }
+    }
+
+    /// Stores the low `size` bytes (at most 8) of the value.
+    pub fn store(&mut self, ranks: &Ranks, address: &Value, size: u8, value: Value) {
+        match address {
+            Value::Same(address) if address.is_address() => {
+                let value = self.for_storing(ranks, value);
+                self.store_at(ranks, address.bits, size, &value);
+            }
+            Value::Same(address) => self.store_vaguely(ranks, *address, size, &value),
+            Value::Each(addresses) => {
+                self.meter.spend_on_lanes(4 * ranks.len());
+                for (vague, part) in Part::by(ranks, address, |it| (!it.is_address()).then_some(it)) {
+                    if let Some(vague) = vague {
+                        self.store_vaguely(&part.ranks, vague, size, &value.of(&part));
+                        continue;
+                    }
+                    for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
+                        self.store_one(ranks[lane], addresses[lane].bits, size, value.at(lane));
+                    }
+                }
+            }
+        }
+    }
+
+    fn store_vaguely(&mut self, ranks: &Ranks, address: Scalar, size: u8, value: &Value) {
+        if let Some(pointer) = address.doubt() {
+            let mut why = self.doubts.number(pointer);
+            for &stored in value.stored().iter().filter(|stored| !stored.is_plain()) {
+                why = self.doubts.blur(stored, why);
+            }
+            self.smear(ranks, pointer, Some(size.into()), why);
+        }
+    }
+
+    fn store_at(&mut self, ranks: &Ranks, address: u64, size: u8, value: &Value) {
+        let (object, offset) = ObjectId::locate(address);
+        let within = (offset & 7) as u8;
+        if within + size > 8 {
+            for (start, size) in [(0, 8 - within), (8 - within, within + size - 8)] {
+                let half = value.map(|value| self.doubts.extract(value, start, size));
+                self.store_at(ranks, address + u64::from(start), size, &half);
+            }
+            return;
+        }
+        let Some(word) = self.memory.content_mut(object).and_then(|it| it.word_mut((offset >> 3) as u64)) else {
+            return;
+        };
+        if size == 8 {
+            word.write(ranks, self.world, value);
+        } else {
+            let merged = word.read(ranks).zip(value, |old, new| self.doubts.insert(old, within, size, new));
+            word.write(ranks, self.world, &merged);
+        }
+        if matches!(value, Value::Each(_)) {
+            self.meter.spend_on_lanes(ranks.len());
+        }
+    }
+
+    pub fn store_one(&mut self, rank: WorldRank, address: u64, size: u8, value: Scalar) {
+        let value = self.doubts.unshare(value);
+        let (object, offset) = ObjectId::locate(address);
+        let within = (offset & 7) as u8;
+        if within + size > 8 {
+            return self.store_at(&Ranks::one(rank), address, size, &value.into());
+        }
+        if let Some(word) = self.memory.content_mut(object).and_then(|it| it.word_mut((offset >> 3) as u64)) {
+            let merged = self.doubts.insert(word.at(rank), within, size, value);
+            word.write_one(rank, self.world, merged);
+        }
+    }
+
+    /// The pointers, moved by a number of bytes.
+    #[inline]
+    pub fn shifted(&mut self, pointer: &Value, bytes: i64) -> Value {
+        if bytes == 0 { pointer.clone() } else { pointer.map(|pointer| self.doubts.shifted(pointer, bytes)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_half_of_a_word_leaves_the_other_half_known() {
+        let (mut space, ranks) = (Space::new(4), Ranks::all(4));
+        let base = Value::from(Scalar::address(space.memory.allocate(ObjectKind::Static, 16, Scalar::ZERO).address()));
+        let [second, straddling] = [4, 6].map(|bytes| space.shifted(&base, bytes));
+        let numbers = Value::from_fn(4, |lane| Scalar::int(0x0102_0304 + lane as i64));
+        space.store(&ranks, &straddling, 4, numbers.clone());
+        space.store(&ranks, &base, 4, Value::unknown(space.doubts.undefined));
+        assert_eq!(space.load(&ranks, &straddling, 4), numbers);
+        assert_eq!(space.load(&ranks, &second, 2), Value::int(0));
+        assert!(space.load(&ranks, &base, 4).doubt().is_some());
+    }
+}

@@ -1,0 +1,254 @@
+//! The objects of the evaluated program, and a journal that can take back what was written to them.
+//!
+//! Only content is journalled. An object that is allocated on one path of an unknown branch exists on the others too,
+//! where nothing points to it.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::content::Content;
+use crate::evaluate::values::{ClassId, DoubtId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Scalar, Target, Word};
+use crate::ir::FunctionId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Static,
+    /// Never written: a literal or a constant.
+    Constant,
+    Function(FunctionId),
+    Stack,
+    Heap(ClassId),
+    Released,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub content: Content,
+    pub kind: ObjectKind,
+    /// The largest that any rank asked for.
+    pub bytes: u64,
+    /// The ranks that have not freed it.
+    owners: u32,
+    /// Other ranks write it at any time, through a window, so it never holds a known value.
+    pub(super) exposed: bool,
+    /// The object that has taken its place may have its address in the run.
+    pub(super) is_reallocated: bool,
+    /// The clock at its allocation, and at its last change.
+    pub born: u64,
+    pub(super) stamp: u64,
+    /// Its place in its class's list.
+    seat: u32,
+}
+
+#[derive(Clone, Default)]
+struct Class {
+    members: Vec<ObjectId>,
+    /// Released members. An identity stays in its class, since pointers to it may have been replaced by the class.
+    spare: Vec<ObjectId>,
+    stamp: u64,
+}
+
+/// The contents of the objects that a path has changed.
+pub type Changes = IndexMap<ObjectId, Content, FxBuildHasher>;
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    objects: Vec<Object>,
+    classes: Vec<Class>,
+    spare_stack: Vec<ObjectId>,
+    /// For each open level, the earlier contents of what has changed since it was opened.
+    journal: Vec<Changes>,
+    pub(super) clock: u64,
+    /// Points to all that has been stored in the libraries' memory.
+    pub(super) escaped: Option<DoubtId>,
+}
+
+impl std::ops::Index<ObjectId> for Memory {
+    type Output = Object;
+
+    #[inline]
+    fn index(&self, id: ObjectId) -> &Object {
+        self.objects.get(id.0 as usize).unwrap_or(&self.objects[0])
+    }
+}
+
+impl Memory {
+    /// Object 0 stands for every address that names no object.
+    pub fn new(unset: Scalar) -> Memory {
+        let mut memory = Memory::default();
+        memory.allocate(ObjectKind::Released, 0, unset);
+        memory
+    }
+
+    pub fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.objects.len() > MOST_OBJECTS / 2
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> + use<> {
+        (0..self.objects.len() as u32).map(ObjectId)
+    }
+
+    pub fn allocate(&mut self, kind: ObjectKind, bytes: u64, fill: Scalar) -> ObjectId {
+        let bytes = bytes.min(LARGEST_OBJECT);
+        self.adopt(kind, bytes, Content::filled(bytes.div_ceil(8), Word::Same(fill)))
+    }
+
+    /// A new object with that content.
+    pub fn adopt(&mut self, kind: ObjectKind, bytes: u64, content: Content) -> ObjectId {
+        self.clock += 1;
+        let fresh = ObjectId(self.objects.len() as u32);
+        let (id, seat) = match kind {
+            ObjectKind::Heap(class) => {
+                self.classes.resize_with(self.classes.len().max(class.0 as usize + 1), Class::default);
+                let class = &mut self.classes[class.0 as usize];
+                let id = class.spare.pop().unwrap_or(fresh);
+                class.members.push(id);
+                class.stamp = self.clock;
+                (id, class.members.len() as u32 - 1)
+            }
+            ObjectKind::Stack => (self.spare_stack.pop().unwrap_or(fresh), 0),
+            _ => (fresh, 0),
+        };
+        let (born, stamp) = (self.clock, self.clock);
+        let object =
+            Object { content, kind, bytes, owners: 0, exposed: false, is_reallocated: false, born, stamp, seat };
+        match self.objects.get_mut(id.0 as usize) {
+            Some(old) => *old = object,
+            None => self.objects.push(object),
+        }
+        id
+    }
+
+    pub fn release(&mut self, id: ObjectId) {
+        let (kind, seat) = (self[id].kind, self[id].seat);
+        match kind {
+            ObjectKind::Stack => self.spare_stack.push(id),
+            ObjectKind::Heap(class) => {
+                let class = &mut self.classes[class.0 as usize];
+                class.members.swap_remove(seat as usize);
+                class.spare.push(id);
+                if let Some(moved) = class.members.get(seat as usize) {
+                    self.objects[moved.0 as usize].seat = seat;
+                }
+            }
+            _ => return,
+        }
+        self.journal.iter_mut().for_each(|level| _ = level.swap_remove(&id));
+        let content = self.objects[0].content.clone();
+        let object = &mut self.objects[id.0 as usize];
+        (object.kind, object.content) = (ObjectKind::Released, content);
+    }
+
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// That many ranks have the heap object. Gives its class.
+    pub fn set_owners(&mut self, id: ObjectId, ranks: usize) -> Option<ClassId> {
+        let ObjectKind::Heap(class) = self[id].kind else { return None };
+        self.objects[id.0 as usize].owners = ranks as u32;
+        Some(class)
+    }
+
+    /// That many ranks free the object. Another path may still have one that was born by `epoch`.
+    pub fn disown(&mut self, id: ObjectId, ranks: usize, epoch: u64) {
+        if let Some(object) = self.objects.get_mut(id.0 as usize).filter(|it| it.owners > 0 && it.born > epoch) {
+            object.owners = object.owners.saturating_sub(ranks as u32);
+            if object.owners == 0 {
+                self.release(id);
+            }
+        }
+    }
+
+    pub fn mark_reallocated(&mut self, id: ObjectId) {
+        self.objects.get_mut(id.0 as usize).into_iter().for_each(|object| object.is_reallocated = true);
+    }
+
+    /// The objects that a target stands for.
+    pub fn members(&self, target: Target) -> Vec<ObjectId> {
+        match target {
+            Target::Object(id) => vec![id],
+            Target::Class(class) => self.classes.get(class.0 as usize).map_or(Vec::new(), |it| it.members.clone()),
+            Target::Outside => Vec::new(),
+        }
+    }
+
+    /// The clock at the target's last change.
+    pub(super) fn stamp(&self, target: Target) -> u64 {
+        match target {
+            Target::Object(id) => self[id].stamp,
+            Target::Class(class) => self.classes.get(class.0 as usize).map_or(0, |it| it.stamp),
+            Target::Outside => 0,
+        }
+    }
+
+    /// `None` if the program cannot write there.
+    #[inline]
+    pub(super) fn content_mut(&mut self, id: ObjectId) -> Option<&mut Content> {
+        let object = self.objects.get(id.0 as usize)?;
+        if object.exposed || !matches!(object.kind, ObjectKind::Static | ObjectKind::Stack | ObjectKind::Heap(_)) {
+            return None;
+        }
+        if let Some(level) = self.journal.last_mut() {
+            level.entry(id).or_insert_with(|| object.content.clone());
+        }
+        Some(self.touch(id))
+    }
+
+    #[inline]
+    fn touch(&mut self, id: ObjectId) -> &mut Content {
+        let object = &mut self.objects[id.0 as usize];
+        self.clock += 1;
+        object.stamp = self.clock;
+        if let ObjectKind::Heap(class) = object.kind {
+            self.classes[class.0 as usize].stamp = self.clock;
+        }
+        &mut object.content
+    }
+
+    pub fn replace(&mut self, id: ObjectId, content: Content) {
+        if let Some(old) = self.content_mut(id) {
+            *old = content;
+        }
+    }
+
+    /// Makes the object unknown for good, on every path.
+    pub fn expose(&mut self, id: ObjectId, unknown: Scalar) {
+        if matches!(self[id].kind, ObjectKind::Static | ObjectKind::Stack | ObjectKind::Heap(_)) {
+            self.journal.iter_mut().for_each(|level| _ = level.swap_remove(&id));
+            *self.touch(id) = Content::filled(self[id].content.capacity(), Word::Same(unknown));
+            self.objects[id.0 as usize].exposed = true;
+        }
+    }
+
+    pub fn open_level(&mut self) {
+        self.journal.push(Changes::default());
+    }
+
+    /// Keeps the changes of the innermost level.
+    pub fn close_level(&mut self) {
+        if let (Some(closed), Some(outer)) = (self.journal.pop(), self.journal.last_mut()) {
+            closed.into_iter().for_each(|(id, earlier)| _ = outer.entry(id).or_insert(earlier));
+        }
+    }
+
+    /// The objects that have changed in the innermost level, with what they held before.
+    pub fn earlier(&self) -> &Changes {
+        self.journal.last().expect("a level is open")
+    }
+
+    pub fn changes(&self) -> Changes {
+        self.earlier().keys().map(|&id| (id, self[id].content.clone())).collect()
+    }
+
+    /// Takes back the changes of the innermost level, which stays open.
+    pub fn undo(&mut self) {
+        for (id, earlier) in self.journal.last_mut().map(std::mem::take).unwrap_or_default() {
+            *self.touch(id) = earlier;
+        }
+    }
+}

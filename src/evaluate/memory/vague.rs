@@ -1,0 +1,323 @@
+//! Reads and writes whose place or content is unknown.
+//!
+//! An unknown pointer still has targets, so a write through it spoils those alone. One without targets points to the
+//! libraries' memory.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::Space;
+use crate::evaluate::values::{
+    DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Part, Reach, Scalar, Target, Value, Word, byte_mask,
+};
+use crate::traffic::Ranks;
+
+/// An array with more elements than this is spoilt as a whole rather than field by field.
+const MOST_ELEMENTS: u64 = 1 << 14;
+
+/// Whether what was there before may still be there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overwrite {
+    Surely,
+    Perhaps,
+    /// Likewise, but a word that is unknown already keeps its reasons. Otherwise each loop over a program's fields
+    /// would rewrite them all, just to add itself to their doubts.
+    Lightly,
+}
+
+impl Reach {
+    /// The bytes of an object of that size that an access of `size` bytes may touch, gaps included.
+    fn extent(self, size: u64, object: u64) -> Range<u64> {
+        if !self.is_bounded() {
+            return 0..object;
+        }
+        let length = self.stride.saturating_mul(self.count - 1).saturating_add(self.slack).saturating_add(size);
+        self.first.max(0) as u64..(self.first.saturating_add_unsigned(length).max(0) as u64).min(object)
+    }
+
+    fn has_gaps(self, size: u64) -> bool {
+        self.stride > self.slack.saturating_add(size)
+    }
+
+    fn touches_word(self, size: u64, word: u64) -> bool {
+        let position = || (8 * word as i64).wrapping_sub(self.first).rem_euclid(self.stride as i64) as u64;
+        !self.has_gaps(size) || position() < self.slack + size || position() + 8 > self.stride
+    }
+}
+
+impl Space {
+    /// The doubt of whatever lies in the `size` bytes at the pointer, or from the pointer on.
+    pub fn found_at(&mut self, pointer: Scalar, size: Option<u64>) -> DoubtId {
+        let pointer = self.doubts.blur(pointer, pointer.doubt().unwrap_or(self.doubts.undefined));
+        let number = self.doubts.number(pointer);
+        let found = match self.held(pointer, size) {
+            Some(held) => self.doubts.mix(number, held),
+            None => number,
+        };
+        self.doubts.private(found)
+    }
+
+    /// The doubts and addresses in the `size` bytes at an unknown pointer. `None` if there are only known numbers.
+    pub fn held(&mut self, pointer: DoubtId, size: Option<u64>) -> Option<DoubtId> {
+        let targets = self.doubts.targets(pointer);
+        let mut found = if targets.is_empty() { self.escaped() } else { None };
+        for &(target, reach) in targets.iter() {
+            let held = match target {
+                Target::Outside => {
+                    let outside = self.doubts.pointing(pointer, vec![(target, reach)]);
+                    Some(self.doubts.mix(outside, self.escaped().unwrap_or(outside)))
+                }
+                _ => self.scan(target, reach, size.unwrap_or(LARGEST_OBJECT)),
+            };
+            held.into_iter().for_each(|held| self.doubts.mix_into(&mut found, held));
+        }
+        found
+    }
+
+    pub fn scan(&mut self, target: Target, reach: Reach, size: u64) -> Option<DoubtId> {
+        let stamp = self.memory.stamp(target);
+        self.meter.spend(2);
+        if let Some(&(_, found)) = self.scans.get(&(target, reach, size)).filter(|known| known.0 == stamp) {
+            return found;
+        }
+        let (mut tags, mut addresses) = (FxHashSet::default(), FxHashSet::default());
+        let mut visited = 0;
+        for id in self.memory.members(target) {
+            let bytes = reach.extent(size, self.memory[id].bytes);
+            self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
+                visited += 4;
+                if run.end - run.start > 1 || reach.touches_word(size, run.start) {
+                    word.each_stored(|scalar| {
+                        visited += 1;
+                        match scalar.doubt() {
+                            Some(doubt) => _ = tags.insert(doubt),
+                            None if scalar.is_address() => _ = addresses.insert(scalar.bits),
+                            None => {}
+                        }
+                    });
+                }
+            });
+        }
+        self.meter.spend(visited / 4);
+        let mut tags: Vec<DoubtId> = tags.into_iter().collect();
+        tags.sort_unstable_by_key(|doubt| doubt.0);
+        let mut found = None;
+        tags.into_iter().for_each(|doubt| self.doubts.mix_into(&mut found, doubt));
+        if !addresses.is_empty() {
+            let located = addresses.into_iter().map(ObjectId::locate);
+            let targets = located.map(|(object, offset)| (Target::Object(object), Reach::exactly(offset)));
+            let pointing = self.doubts.pointing(self.doubts.undefined, targets.collect());
+            self.doubts.mix_into(&mut found, pointing);
+        }
+        self.scans.insert((target, reach, size), (stamp, found));
+        found
+    }
+
+    /// Something unknown may be written to the `size` bytes at an unknown pointer, or anywhere from the pointer on.
+    pub fn smear(&mut self, ranks: &Ranks, pointer: DoubtId, size: Option<u64>, why: DoubtId) {
+        let (why, size) = (self.doubts.private(why), size.unwrap_or(LARGEST_OBJECT));
+        let overwrite = if size == 8 { Overwrite::Lightly } else { Overwrite::Perhaps };
+        let targets = self.doubts.targets(pointer);
+        if targets.last().is_none_or(|last| last.0 == Target::Outside) && self.doubts.has_targets(why) {
+            self.escape(why);
+        }
+        for &(target, reach) in targets.iter() {
+            self.meter.spend(2);
+            let key = (
+                target,
+                reach,
+                size,
+                if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) },
+            );
+            let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| it.0);
+            if done == Some(self.memory.stamp(target)) {
+                continue;
+            }
+            let mut members = self.memory.members(target);
+            self.meter.spend(members.len() as u64 / 4);
+            members.retain(|&id| done.is_none_or(|done| self.memory[id].stamp > done));
+            for id in members {
+                self.smear_object(ranks, id, reach, size, why, overwrite);
+            }
+            self.smears.insert(key, (self.memory.stamp(target), ranks.clone()));
+        }
+    }
+
+    fn smear_object(
+        &mut self,
+        ranks: &Ranks,
+        id: ObjectId,
+        reach: Reach,
+        size: u64,
+        why: DoubtId,
+        overwrite: Overwrite,
+    ) {
+        let bytes = reach.extent(size, self.memory[id].bytes);
+        if !reach.has_gaps(size) {
+            return self.spoil(ranks, id, bytes, why, overwrite);
+        }
+        // Where whole stretches are unknown already, the gaps between the fields need no care.
+        let mut stretches: Vec<(Range<u64>, bool)> = Vec::new();
+        self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
+            let is_lost = run.end - run.start > 1 && matches!(word, Word::Same(it) if it.tag().unknown_bytes() == 0xFF);
+            match stretches.last_mut().filter(|last| last.1 == is_lost) {
+                Some(last) => last.0.end = (8 * run.end).min(bytes.end),
+                None => stretches.push(((8 * run.start).max(bytes.start)..(8 * run.end).min(bytes.end), is_lost)),
+            }
+        });
+        for (stretch, is_lost) in stretches {
+            if is_lost || stretch.end.saturating_sub(stretch.start) / reach.stride > MOST_ELEMENTS {
+                self.spoil(ranks, id, stretch, why, overwrite);
+                continue;
+            }
+            let first = stretch.start as i64 - (stretch.start as i64 - reach.first).rem_euclid(reach.stride as i64);
+            for start in (first..stretch.end as i64).step_by(reach.stride as usize) {
+                let end = (start.saturating_add_unsigned(reach.slack + size).max(0) as u64).min(stretch.end);
+                self.spoil(ranks, id, start.max(stretch.start as i64) as u64..end, why, overwrite);
+            }
+        }
+    }
+
+    /// Makes those bytes of an object unknown.
+    fn spoil(&mut self, ranks: &Ranks, id: ObjectId, bytes: Range<u64>, why: DoubtId, overwrite: Overwrite) {
+        // The padding of an object's last word is never read, and spoiling it too keeps runs whole.
+        let end = if bytes.end >= self.memory[id].bytes { self.memory[id].content.capacity() * 8 } else { bytes.end };
+        if bytes.is_empty() {
+            return;
+        }
+        self.rewrite(ranks, id, bytes.start..end, |doubts, old, offset, size| {
+            let is_hit = old.is_address() || old.tag().unknown_bytes() & byte_mask(offset, size) != 0;
+            let is_lost = overwrite == Overwrite::Lightly && old.tag().unknown_bytes() == 0xFF;
+            if is_lost && old.doubt().is_some_and(|old| doubts.covers(old, why)) {
+                return old;
+            }
+            let doubt = if overwrite != Overwrite::Surely && is_hit { doubts.blur(old, why) } else { why };
+            doubts.insert(old, offset, size, Scalar::unknown(doubt))
+        });
+    }
+
+    /// Replaces each word in the range by what `change` makes of it, given the offset and size of the part in range.
+    pub(super) fn rewrite(
+        &mut self,
+        ranks: &Ranks,
+        id: ObjectId,
+        bytes: Range<u64>,
+        mut change: impl FnMut(&mut Doubts, Scalar, u8, u8) -> Scalar,
+    ) {
+        let middle = bytes.start.next_multiple_of(8).min(bytes.end);
+        let last = (bytes.end / 8 * 8).max(middle);
+        for piece in [bytes.start..middle, middle..last, last..bytes.end].into_iter().filter(|it| !it.is_empty()) {
+            let (offset, size) = ((piece.start % 8) as u8, (piece.end - piece.start).min(8) as u8);
+            let words = piece.start / 8..piece.end.div_ceil(8);
+            let mut replacement = |word: &Word| {
+                self.meter.spend(3);
+                if ranks.len() > 1 && (ranks.len() < self.world || !matches!(word, Word::Same(_))) {
+                    self.meter.spend_on_lanes(4 * ranks.len());
+                }
+                let old = word.read(ranks);
+                let new = old.map(|old| change(&mut self.doubts, old, offset, size));
+                (new != old).then(|| word.with(ranks, self.world, &new))
+            };
+            let content = &self.memory[id].content;
+            if words.end - words.start == 1 {
+                if let Some(new) = content.word(words.start).and_then(replacement) {
+                    self.memory
+                        .content_mut(id)
+                        .and_then(|it| it.word_mut(words.start))
+                        .into_iter()
+                        .for_each(|old| *old = new.clone());
+                }
+                continue;
+            }
+            // Neighbouring words are often one and the same, and then their replacements should be too.
+            let (mut previous, mut visited): (Option<(Word, Option<Word>)>, u64) = (None, 0);
+            let changed = content.changed(words, |word| {
+                visited += 1;
+                if previous.as_ref().is_none_or(|(old, _)| !old.is_identical(word)) {
+                    previous = Some((word.clone(), replacement(word)));
+                }
+                previous.as_ref()?.1.clone()
+            });
+            self.meter.spend(10 + visited);
+            changed.into_iter().for_each(|content| self.memory.replace(id, content));
+        }
+    }
+
+    /// Makes `bytes` bytes at each rank's pointer unknown. An unknown length reaches to the end of the object.
+    pub fn blur(&mut self, ranks: &Ranks, pointer: &Value, bytes: &Value, why: DoubtId, overwrite: Overwrite) {
+        let is_uniform = matches!((pointer, bytes), (Value::Same(_), Value::Same(_)));
+        let why = if is_uniform && self.is_whole(ranks) { why } else { self.doubts.private(why) };
+        let why = self.doubts.with_drift(why, None);
+        for ((pointer, bytes), part) in Part::by_pair(ranks, pointer, bytes) {
+            let size = bytes.number().ok().map(|bytes| (bytes.max(0) as u64).min(LARGEST_OBJECT));
+            match pointer.doubt() {
+                _ if size == Some(0) => {}
+                Some(pointer) => self.smear(&part.ranks, pointer, size, why),
+                None if pointer.is_address() => {
+                    let (id, offset) = ObjectId::locate(pointer.bits);
+                    let range = Reach::exactly(offset).extent(size.unwrap_or(LARGEST_OBJECT), self.memory[id].bytes);
+                    let overwrite = if size.is_some() { overwrite } else { Overwrite::Perhaps };
+                    let why = if overwrite == Overwrite::Surely { why } else { self.doubts.private(why) };
+                    self.spoil(&part.ranks, id, range, why, overwrite);
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// The objects that the pointers may lead into.
+    pub fn objects_behind(&self, pointer: &Value) -> Vec<ObjectId> {
+        let mut objects = Vec::new();
+        for &pointer in pointer.stored() {
+            match pointer.doubt() {
+                Some(doubt) => {
+                    objects.extend(self.doubts.targets(doubt).iter().flat_map(|it| self.memory.members(it.0)))
+                }
+                None if pointer.is_address() => objects.push(ObjectId::locate(pointer.bits).0),
+                None => {}
+            }
+        }
+        objects.dedup();
+        objects
+    }
+
+    /// Makes the objects that the pointers lead into unknown for the rest of the run.
+    pub fn expose(&mut self, pointer: &Value, why: DoubtId) {
+        for object in self.objects_behind(pointer) {
+            if !self.memory[object].exposed {
+                self.memory.expose(object, Scalar::unknown(why));
+            }
+        }
+    }
+
+    /// Makes unknown all that the values lead to. Gives a pointer to any of it.
+    pub fn spoil_reachable(&mut self, ranks: &Ranks, roots: &[Value], why: DoubtId) -> DoubtId {
+        let reached = self.reachable(roots.iter().flat_map(|root| root.stored()).copied(), why);
+        self.smear(ranks, reached, None, reached);
+        reached
+    }
+
+    /// A pointer to any byte of all that these values lead to, directly or through other pointers.
+    pub fn reachable(&mut self, roots: impl IntoIterator<Item = Scalar>, why: DoubtId) -> DoubtId {
+        let mut pending = Vec::new();
+        for root in roots.into_iter().filter(|root| !root.is_plain()) {
+            let root = self.doubts.blur(root, why);
+            pending.extend(self.doubts.targets(root).iter().map(|target| target.0));
+        }
+        let mut seen: FxHashSet<Target> = FxHashSet::default();
+        while let Some(target) = pending.pop() {
+            if !seen.insert(target) {
+                continue;
+            }
+            let held = match target {
+                Target::Outside => self.escaped(),
+                _ => self.scan(target, Reach::ANYWHERE, LARGEST_OBJECT),
+            };
+            pending.extend(held.iter().flat_map(|&held| self.doubts.targets(held).to_vec()).map(|target| target.0));
+        }
+        seen.insert(Target::Outside);
+        let why = self.doubts.private(why);
+        self.doubts.pointing(why, seen.into_iter().map(|target| (target, Reach::ANYWHERE)).collect())
+    }
+}

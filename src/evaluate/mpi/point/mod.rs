@@ -1,0 +1,338 @@
+//! Sends, receives and probes.
+
+mod channels;
+mod hint;
+mod mail;
+mod order;
+mod request;
+mod serve;
+mod status;
+mod turns;
+mod wait;
+mod wildcard;
+
+use std::rc::Rc;
+
+pub use channels::{Channel, Channels, Side};
+pub use mail::{Mailboxes, Outcome, Pending, SavedMail};
+pub use order::Orders;
+pub use request::Requests;
+pub use serve::Service;
+pub use status::MessageStatus;
+
+use super::Mpi;
+use super::communicator::{ABSENT, ANYBODY, KnownFamily, NOBODY, world_ranks};
+use super::data::Buffer;
+use super::signature::Signature;
+use crate::diagnostic::Diagnostic;
+use crate::evaluate::execution::{Gap, Invocation, Stage};
+use crate::evaluate::schedule::Waiting;
+use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
+use crate::mpi::{Completion, Kind, Role};
+use crate::traffic::{Action, Message, PerRank, Ranks, RequestId, WorldRank};
+use mail::{Letter, Parcel, Post};
+use request::BLOCKING;
+
+/// The arguments of a send or a receive.
+#[derive(Clone)]
+pub struct Transfer {
+    /// `None` for a probe.
+    pub buffer: Option<Buffer>,
+    pub peer: Value,
+    pub tag: Value,
+    pub communicator: Value,
+}
+
+impl Transfer {
+    pub fn sent(it: &Invocation, signature: &Signature) -> Transfer {
+        let [peer, tag, communicator] =
+            [Role::Destination, Role::SendTag, Role::Communicator].map(|role| signature.get(it, role));
+        Transfer { buffer: Some(Buffer::sent(it, signature)), peer, tag, communicator }
+    }
+
+    pub fn received(it: &Invocation, signature: &Signature) -> Transfer {
+        let [peer, tag, communicator] =
+            [Role::Source, Role::ReceiveTag, Role::Communicator].map(|role| signature.get(it, role));
+        let buffer = signature.position(Role::ReceiveBuffer).map(|_| Buffer::received(it, signature));
+        Transfer { buffer, peer, tag, communicator }
+    }
+
+    fn of(&self, part: &Part) -> Transfer {
+        let [peer, tag, communicator] = [&self.peer, &self.tag, &self.communicator].map(|value| value.of(part));
+        Transfer { buffer: self.buffer.as_ref().map(|buffer| buffer.of(part)), peer, tag, communicator }
+    }
+}
+
+impl Mpi<'_, '_> {
+    /// The ranks whose peer exists. A peer that does not is reported.
+    pub fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: Side) -> Option<Part> {
+        let is_absent = |peer: Scalar| peer == ABSENT || peer == ANYBODY && side == Side::Sender;
+        if let Some(lane) =
+            peers.stored().iter().position(|&peer| is_absent(peer)).filter(|_| self.run.uncertainty().is_none())
+        {
+            let (verb, number) =
+                (if side == Side::Sender { "sends to" } else { "receives from" }, numbers.at(lane).bits as i64);
+            let message =
+                format!("rank {} {verb} rank {number}, which its communicator does not have", it.ranks()[lane]);
+            let warning = Diagnostic::warning(message).at(self.run.program.sources.position(it.call.span));
+            self.run.log.report(warning.with_note("MPI ends such a run; the numbers leave that message out"));
+        }
+        let exists = |peer: Scalar| peer != NOBODY && !is_absent(peer);
+        if peers.stored().iter().all(|&peer| exists(peer)) {
+            return Some(Part::whole(it.ranks()));
+        }
+        if let Some(failing) = Part::filter(it.ranks(), |lane| is_absent(peers.at(lane))) {
+            let why = self.run.doubt_in(it, "fails, and returns a code if errors are not fatal");
+            self.run.set_unknown_result(&it.of(&failing), why);
+        }
+        Part::filter(it.ranks(), |lane| exists(peers.at(lane)))
+    }
+
+    fn record_transfer(
+        &mut self,
+        it: &Invocation,
+        transfer: &Transfer,
+        family: &KnownFamily,
+        peers: &Value,
+        side: Side,
+        request: Option<u32>,
+    ) -> Value {
+        let Some(buffer) = &transfer.buffer else { return Value::int(0) };
+        let (bytes, any_tag) = (self.buffers().size_of(buffer), self.run.constants().any_tag);
+        let tag = |tag: &Scalar| tag.number().ok().filter(|&tag| tag != any_tag).map(|tag| tag as i32);
+        let wildcard = peers.stored().contains(&ANYBODY).then(|| self.run.doubt_in(it, "receives from any rank"));
+        let peers = wildcard
+            .map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
+        if side == Side::Sender && peers.doubt().is_some() {
+            self.run.note_lost(it.ranks().iter().enumerate().filter(|it| !peers.at(it.0).is_plain()).map(|it| *it.1));
+        }
+        let message = Message {
+            communicator: family.as_ref().map_or(PerRank::Same(None), |family| family.ids(it.ranks(), |id| id)),
+            peer: self.run.known(&peers, (side == Side::Sender).then_some(Gap::Peers), |peer| WorldRank(peer as u32)),
+            tag: transfer.tag.stored().iter().map(tag).collect(),
+            bytes: self.run.known(&bytes, (side == Side::Sender).then_some(Gap::Bytes), |bytes| bytes as u64),
+            request: request.map(RequestId),
+        };
+        let site = self.run.site(it);
+        self.run.record(
+            it.ranks(),
+            site,
+            if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) },
+        );
+        bytes
+    }
+
+    /// Taints the channels of the ranks whose transfer is not certain, and gives the other ranks.
+    fn certain_part(
+        &mut self,
+        it: &Invocation,
+        transfer: &Transfer,
+        family: &KnownFamily,
+        peers: &Value,
+        side: Side,
+    ) -> Option<Part> {
+        let (common, any_tag) =
+            (self.run.uncertainty().or(family.as_ref().err().copied()), self.run.constants().any_tag);
+        if common.is_none() && peers.doubt().is_none() && transfer.tag.doubt().is_none() {
+            return Some(Part::whole(it.ranks()));
+        }
+        let mut certain = None;
+        for (doubt, part) in
+            Part::by_lane(it.ranks(), |lane| common.or(peers.at(lane).doubt()).or(transfer.tag.at(lane).doubt()))
+        {
+            let Some(why) = doubt else {
+                certain = Some(part);
+                continue;
+            };
+            let tag = match transfer.tag.of(&part) {
+                Value::Same(tag) => tag.number().ok().filter(|&tag| tag != any_tag).map(|tag| tag as i32),
+                Value::Each(_) => None,
+            };
+            let why = self.run.space.doubts.number(why);
+            match &transfer.buffer {
+                Some(buffer) if side == Side::Receiver => self.spoil_received(&part.ranks, &buffer.of(&part), why),
+                Some(buffer) => {
+                    // Pointers in a message that is not followed may come back in another.
+                    let held = self.buffers().unread(&buffer.address.of(&part), why);
+                    self.channels.note_travellers(&mut self.run.space.doubts, held);
+                }
+                None => continue,
+            }
+            self.taint(side, &part.ranks, Channel { family: family.as_ref().ok().map(|family| family.id), tag }, why);
+        }
+        certain
+    }
+
+    /// A message that is not followed arrives in the buffer.
+    pub fn spoil_received(&mut self, ranks: &Ranks, buffer: &Buffer, why: DoubtId) {
+        let why = self.run.space.doubts.mix(why, self.channels.travellers().unwrap_or(why));
+        let why = self.run.space.doubts.private(why);
+        self.buffers().spoil_buffer(ranks, buffer, why);
+    }
+
+    pub fn send(&mut self, it: &Invocation, transfer: &Transfer, request: Option<u32>) {
+        for (family, part) in self.registry.families(self.run, it.ranks(), &transfer.communicator) {
+            let (it, transfer) = (it.of(&part), transfer.of(&part));
+            let peers = world_ranks(self.run, it.ranks(), &family, &transfer.peer);
+            let Some(part) = self.with_peer(&it, &transfer.peer, &peers, Side::Sender) else { continue };
+            let (it, transfer, peers) = (it.of(&part), transfer.of(&part), peers.of(&part));
+            let may_be_cancelled =
+                self.run.lessons.cancels_sends() && request.is_some_and(|request| request != BLOCKING);
+            let why = may_be_cancelled.then(|| self.run.doubt_in(&it, "starts a send, and the program cancels sends"));
+            let (bytes, certain) = self.perhaps(why, |mpi| {
+                let bytes = mpi.record_transfer(&it, &transfer, &family, &peers, Side::Sender, request);
+                (bytes, mpi.certain_part(&it, &transfer, &family, &peers, Side::Sender))
+            });
+            let (Some(part), Ok(family), Some(buffer)) = (certain, family, &transfer.buffer) else { continue };
+            let (it, peers) = (it.of(&part), peers.of(&part));
+            let parcel = Rc::new(Parcel {
+                family: family.id,
+                tag: transfer.tag.of(&part),
+                bytes: self.run.space.unshare(&bytes.of(&part)),
+                source: family.rank.read(it.ranks()),
+                payload: self.buffers().read_buffer(&it, &buffer.of(&part)),
+            });
+            let mut woken = Vec::new();
+            for (lane, &sender) in it.ranks().iter().enumerate() {
+                let receiver = WorldRank(peers.at(lane).bits as u32);
+                let letter = Letter { parcel: parcel.clone(), lane: lane as u32, sender };
+                if self.mailboxes.post_letter(receiver, letter, self.channels, self.run.lessons)
+                    && self.scheduler.parked().waiting(receiver).is_some_and(|waiting| waiting != Waiting::Collective)
+                {
+                    woken.push(receiver);
+                }
+            }
+            self.run.space.meter.spend_on_lanes(8 * it.ranks().len());
+            self.scheduler.wake(self.run, woken);
+        }
+    }
+
+    pub fn receive(&mut self, it: &Invocation, transfer: &Transfer, request: u32) {
+        let any_tag = self.run.constants().any_tag;
+        for (family, part) in self.registry.families(self.run, it.ranks(), &transfer.communicator) {
+            let (it, transfer) = (it.of(&part), transfer.of(&part));
+            let peers = world_ranks(self.run, it.ranks(), &family, &transfer.peer);
+            let present = self.with_peer(&it, &transfer.peer, &peers, Side::Receiver);
+            if let Some(part) = &present {
+                let (it, transfer, peers) = (it.of(part), transfer.of(part), peers.of(part));
+                self.record_transfer(
+                    &it,
+                    &transfer,
+                    &family,
+                    &peers,
+                    Side::Receiver,
+                    (request != BLOCKING).then_some(request),
+                );
+                self.certain_part(&it, &transfer, &family, &peers, Side::Receiver);
+            }
+            let (Ok(family), None) = (family, self.run.uncertainty()) else { continue };
+            let (instruction, span) = (it.call.instruction, it.call.span);
+            let is_paired = matches!(self.signature_of(&it).call.kind, Kind::Sendrecv { .. });
+            let post = Rc::new(Post {
+                ranks: it.ranks().clone(),
+                family: family.id,
+                buffer: transfer.buffer,
+                instruction,
+                span,
+                is_paired,
+            });
+            for (lane, rank) in it.ranks().iter().enumerate() {
+                let (peer, tag) = (peers.at(lane), transfer.tag.at(lane));
+                let outcome = match peer.doubt().or(tag.doubt()) {
+                    _ if peer == NOBODY || peer == ABSENT => Outcome::Empty,
+                    Some(why) => Outcome::Unknown(self.run.space.doubts.private(why)),
+                    None => Outcome::Open,
+                };
+                let receive = Pending {
+                    post: post.clone(),
+                    lane: lane as u32,
+                    request,
+                    sender: (peer != ANYBODY).then_some(WorldRank(peer.bits as u32)),
+                    tag: (tag.bits as i64 != any_tag).then_some(tag.bits as i32),
+                    outcome,
+                    is_followed: true,
+                    is_doubted: false,
+                };
+                self.mailboxes.post_receive(*rank, receive);
+            }
+            self.run.space.meter.spend_on_lanes(8 * it.ranks().len());
+        }
+    }
+
+    /// A send, a receive, or both.
+    pub fn transfer(&mut self, it: &Invocation, signature: &Signature, completion: Completion) {
+        let (sends, receives) =
+            (signature.position(Role::Destination).is_some(), signature.position(Role::Source).is_some());
+        if !matches!(it.group.stage, Stage::Resumed(_)) {
+            let request = (completion == Completion::Immediate).then(|| self.new_request(it, signature, receives));
+            let is_paired = sends && receives && request.is_none();
+            if sends {
+                self.send(it, &Transfer::sent(it, signature), request.or(is_paired.then_some(BLOCKING)));
+            }
+            if receives {
+                self.receive(it, &Transfer::received(it, signature), request.unwrap_or(BLOCKING));
+            }
+            if is_paired {
+                let site = self.run.site(it);
+                self.run.record(it.ranks(), site, Action::Wait(vec![RequestId(BLOCKING)]));
+            }
+        }
+        if receives && completion == Completion::Blocking {
+            self.await_blocking(it, signature);
+        }
+    }
+
+    pub fn probe(&mut self, it: &Invocation, signature: &Signature) {
+        if !matches!(it.group.stage, Stage::Resumed(_)) {
+            self.receive(it, &Transfer::received(it, signature), BLOCKING);
+        }
+        self.await_blocking(it, signature);
+    }
+
+    /// A probe that does not wait, or that takes the message for a later receive.
+    pub fn poll(&mut self, it: &Invocation, signature: &Signature, takes: bool) {
+        let why = self.run.doubt_in(it, "depends on when messages arrive");
+        let transfer = Transfer::received(it, signature);
+        for (family, part) in
+            self.registry.families(self.run, it.ranks(), &transfer.communicator).into_iter().filter(|_| takes)
+        {
+            self.taint(
+                Side::Receiver,
+                &part.ranks,
+                Channel { family: family.ok().map(|family| family.id), tag: None },
+                why,
+            );
+        }
+        self.spoil_outputs(it, signature, why);
+    }
+
+    pub fn receive_probed(&mut self, it: &Invocation, signature: &Signature) {
+        let why = self.run.doubt_in(it, "receives a message that a probe took");
+        self.spoil_outputs(it, signature, why);
+        self.spoil_received(it.ranks(), &Buffer::received(it, signature), why);
+    }
+
+    /// Records a peer that an inserted block names, as a send that is never made. Its bytes are the bits of the
+    /// block's `double`.
+    pub fn rehearse_peer(&mut self, it: &Invocation) {
+        let null = Scalar::int(crate::mpi::handles().comm_null);
+        for (handle, part) in Part::by_value(it.ranks(), &it.argument(0)).into_iter().filter(|part| part.0 != null) {
+            let (it, family) = (it.of(&part), self.registry.family_of(self.run, handle));
+            let peers = world_ranks(self.run, it.ranks(), &family, &it.argument(1));
+            let is_rank = |lane: usize| {
+                [&peers, &it.argument(1)].iter().all(|it| it.at(lane).number().ok().is_none_or(|it| it >= 0))
+            };
+            let Some(part) = Part::filter(it.ranks(), is_rank) else { continue };
+            let peer = self.run.known(&peers.of(&part), Some(Gap::Peers), |peer| WorldRank(peer as u32));
+            let message = Message {
+                communicator: PerRank::Same(None),
+                peer,
+                tag: PerRank::Same(None),
+                bytes: self.run.known(&it.argument(2).of(&part), None, |bits| bits as u64),
+                request: None,
+            };
+            let site = self.run.site(&it);
+            self.run.record(&part.ranks, site, Action::Send(message));
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! What ranks hold: known numbers, addresses, and unknown values with all that is known about them.
+//!
+//! Nothing here can reach memory or the program's state.
+
+mod doubt;
+mod range;
+mod rounding;
+mod scalar;
+mod shape;
+mod sign;
+mod target;
+mod value;
+mod word;
+
+pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, Shortcut, Weight};
+pub use rounding::{Interval, Leeway, RELAXED_ERROR};
+pub use shape::{Shape, compare, known_binary, known_conversion};
+pub use sign::Sign;
+pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Reach, Target, gcd};
+pub use value::{Part, Scalar, Tag, Value, bit_mask, byte_mask, union};
+pub use word::Word;
