@@ -3,11 +3,11 @@
 use rustc_hash::FxHashSet;
 
 use super::Fate;
-use super::survey::Survey;
+use super::survey::{Survey, effects_of};
 use crate::evaluate::memory::Meter;
 use crate::evaluate::values::ObjectId;
 use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Program, Type};
-use crate::mpi::{self, Access, Control, Role};
+use crate::mpi::{self, Access, Control, Role, Trait};
 
 /// All that a call of a function may do, callees included.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Footprint {
                     continue;
                 }
                 Body::External => {
-                    let effects = mpi::libc_effects(&program[function].name);
+                    let effects = effects_of(program, function);
                     let only_prints = effects.is_some_and(|it| it.output && it.format.is_some() || it.is_pure());
                     footprint.left_out = footprint.left_out.or(survey.left_out.contains(&function).then_some(function));
                     let control = Control::of(&program[function].name);
@@ -69,7 +69,7 @@ impl Footprint {
                     }
                     if let Some(known) = mpi::lookup(&program[function].name) {
                         let is_kept = |access| matches!(access, Access::Kept | Access::Callback);
-                        footprint.cancels |= known.name == "MPI_Cancel";
+                        footprint.cancels |= known.is(Trait::Cancels);
                         footprint.sets_handler |= known.named("errhandler").is_some();
                         footprint.handles_requests |= known.position(Role::Request).is_some();
                         footprint.lends_to_mpi |=
@@ -117,13 +117,8 @@ impl Footprint {
         }
         if footprint.is_opaque {
             footprint.named = survey.statics.iter().filter_map(|&it| survey.object(it)).collect();
-            footprint = Footprint {
-                writes_through_pointers: true,
-                calls_libraries: true,
-                changes_files: true,
-                may_exit: true,
-                ..footprint
-            };
+            (footprint.writes_through_pointers, footprint.calls_libraries) = (true, true);
+            (footprint.changes_files, footprint.may_exit) = (true, true);
         }
         for objects in [&mut footprint.named, &mut footprint.assigned] {
             objects.sort_unstable();

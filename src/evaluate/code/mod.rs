@@ -10,7 +10,7 @@ use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 pub use footprint::Footprint;
-pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, holds_pointer, is_exit};
+pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, effects_of, holds_pointer};
 
 use super::values::{Leeway, Scalar, Shape};
 use crate::ir::{BinaryOp, FunctionId, InstructionId, RegionId, Span, UnaryOp, VariableId};

@@ -172,11 +172,8 @@ fn extreme_operator(
     let is_new_first = is_load_of(program, right, place);
     let (old, compared) = if is_new_first { (right, left) } else { (left, right) };
     let takes_greater = (matches!(op, Greater | GreaterEqual) == is_new_first) == truth;
-    (is_load_of(program, old, place) && is_same(program, compared, new)).then_some(if takes_greater {
-        "max"
-    } else {
-        "min"
-    })
+    let operator = if takes_greater { "max" } else { "min" };
+    (is_load_of(program, old, place) && is_same(program, compared, new)).then_some(operator)
 }
 
 /// Whether the region names an integer variable only to combine it with other values by that operator.

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 
 use super::sharing::{Sharing, addressed_in};
-use crate::evaluate::code::Survey;
+use crate::evaluate::code::{Survey, effects_of};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult, Trait};
 
@@ -149,7 +149,7 @@ impl Inspector<'_> {
             let own = || Own { named: None, addressed: addressed_in(program, definition.root).collect() };
             return !self.seen.insert((function, runner)) || self.region(definition.root, runner, &own());
         }
-        let is_independent = match (mpi::lookup(name), mpi::libc_effects(name)) {
+        let is_independent = match (mpi::lookup(name), effects_of(program, function)) {
             (Some(call), _) => call.is(Trait::Clock) || call.kind == mpi::Kind::Abort,
             (_, Some(effects)) if effects.jumps || effects.locks || effects.state == Some("openmp") => return false,
             (_, Some(effects)) => {

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Compiler;
 use super::sharing::{Sharing, addressed_in, assigned_in, combining_operator};
 use super::team::{is_orderly, own_variables};
-use crate::evaluate::code::{Destination, Expr, Op, Threading, holds_pointer};
+use crate::evaluate::code::{Destination, Expr, Op, Threading, effects_of, holds_pointer};
 use crate::evaluate::values::Shape;
 use crate::ir::{
     Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
@@ -227,7 +227,7 @@ impl Compiler<'_> {
         } else {
             let has_hidden_writes = match &instruction.kind {
                 InstructionKind::Call(call) => program.direct_callee(call).is_none_or(|callee| {
-                    let is_pure = crate::mpi::libc_effects(&program[callee].name).is_some_and(|it| it.is_pure());
+                    let is_pure = effects_of(program, callee).is_some_and(|it| it.is_pure());
                     program[callee].definition().is_none() && !is_pure
                 }),
                 _ => false,

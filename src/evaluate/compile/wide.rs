@@ -67,11 +67,8 @@ impl Compiler<'_> {
         let halves = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
         let address = self.new_home(self.program[id].ty, true).address()?.clone();
         for (half, offset) in halves.into_iter().zip([0, 8]) {
-            self.assign(
-                Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG),
-                half,
-                self.program[id].span,
-            );
+            let to = Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG);
+            self.assign(to, half, self.program[id].span);
         }
         Some(address)
     }

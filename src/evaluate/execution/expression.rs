@@ -64,7 +64,9 @@ impl Execution<'_> {
             Expr::Member(array, bytes) => {
                 let array = self.evaluate(group, array);
                 self.space.apply(&array, |space, array| match array.doubt() {
-                    Some(doubt) => Scalar::unknown(space.doubts.moved(doubt, |reach| Reach { array: *bytes, ..reach })),
+                    Some(doubt) => {
+                        Scalar::unknown(space.doubts.moved(doubt, &|reach| Reach { array: *bytes, ..reach }))
+                    }
                     None => array.at_array(*bytes),
                 })
             }
@@ -74,12 +76,12 @@ impl Execution<'_> {
                     Value::Same(scale) if scale.is_plain() => (index, scale.bits as i64),
                     scale => (self.space.product(&index, &scale), 1),
                 };
-                self.space.combine(&pointer, &index, |space, pointer, index| space.offset(pointer, index, scale))
+                self.space.offsets(&pointer, &index, scale)
             }
             Expr::Element { operands, scale, count } => {
                 let (array, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 self.space.combine(&array, &index, |space, array, index| match index.doubt() {
-                    Some(index) => space.doubts.indexed(array, index, |reach| reach.within(*scale, *count)),
+                    Some(index) => space.doubts.indexed(array, index, &|reach| reach.within(*scale, *count)),
                     None => space.offset(array, index, *scale as i64),
                 })
             }
@@ -94,9 +96,8 @@ impl Execution<'_> {
             }
             Expr::OrZero(operand) => {
                 let operand = self.evaluate(group, operand);
-                operand.map(
-                    |it| if it.doubt().is_some_and(|it| self.space.doubts.is_unset(it)) { Scalar::ZERO } else { it },
-                )
+                let is_unset = |it: Scalar| it.doubt().is_some_and(|it| self.space.doubts.is_unset(it));
+                operand.map(|it| if is_unset(it) { Scalar::ZERO } else { it })
             }
             Expr::Unmodelled { what, span, operands } => {
                 let reason = || Reason::new(format!("this is {what}, which is not modelled"), Some(*span));
@@ -106,7 +107,7 @@ impl Execution<'_> {
                         doubt = self.space.doubts.blur(scalar, doubt);
                     }
                 }
-                Value::unknown(self.space.doubts.moved(doubt, |_| Reach::ANYWHERE))
+                Value::unknown(self.space.doubts.moved(doubt, &|_| Reach::ANYWHERE))
             }
         }
     }

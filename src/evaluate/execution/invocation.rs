@@ -65,10 +65,7 @@ impl Execution<'_> {
 
     pub fn halt_doubt(&mut self, it: &Invocation, halt: &Halt) -> DoubtId {
         match halt {
-            Halt::Unknown(tag) => {
-                let doubt = self.space.doubts.number(tag.doubt().unwrap_or(self.space.doubts.from_address));
-                self.space.doubts.private(doubt)
-            }
+            Halt::Unknown(tag) => self.space.doubts.bare(tag.doubt().unwrap_or(self.space.doubts.from_address)),
             Halt::Differs(_) => self.space.doubts.undefined,
             Halt::Unmodelled { why, remedy } => {
                 let what = format!("`{}` {why}", mpi::libc_name(&self.program[it.function].name));

@@ -1,6 +1,6 @@
 //! Functions without a model, or whose model has halted: what the table says that they may write becomes unknown.
 
-use super::{Libc, Unfinished};
+use super::{Libc, LibcRoutine, Unfinished};
 use crate::evaluate::execution::{Execution, Halt, Invocation};
 use crate::evaluate::memory::Overwrite;
 use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Reach, Scalar, Shape, Target, Value};
@@ -12,11 +12,14 @@ impl Libc {
         &mut self,
         run: &mut Execution,
         it: &Invocation,
-        effects: Option<&'static LibcEffects>,
+        routine: LibcRoutine,
         halt: Option<Halt>,
     ) -> Option<Unfinished> {
+        let effects = routine.effects;
         let format = effects.map_or(Vec::new(), |effects| format_of_pointers(run, it, effects));
-        let Some(effects) = effects.filter(|_| !mpi::stores_count(&format)) else { return Some(Unfinished::Foreign) };
+        let Some(effects) = effects.filter(|_| !mpi::stores_count(&format)) else {
+            return Some(Unfinished::Foreign(it.clone()));
+        };
         if !effects.output && format.windows(2).any(|it| it == b"%p") {
             let why = run.doubt_in(it, "puts an address in a string, from which it may be read back");
             let printed = it.arguments.iter().skip(effects.format.unwrap_or(0) + 1);
@@ -47,7 +50,7 @@ impl Libc {
                 LibcArgument::Stream => (Value::unknown(why), why),
                 LibcArgument::EndPointer => (Value::int(8), pointer_into(run, &it.argument(0), why)),
                 LibcArgument::NewPointer => (Value::int(8), unknown_allocation(run, it, why)),
-                LibcArgument::Callback => return Some(Unfinished::Foreign),
+                LibcArgument::Callback => return Some(Unfinished::Foreign(it.clone())),
                 LibcArgument::Kept | LibcArgument::List { writes: true } => {
                     kept.push(pointer.clone());
                     continue;
@@ -69,7 +72,7 @@ impl Libc {
             LibcResult::New => unknown_allocation(run, it, why),
             LibcResult::Static => library,
             LibcResult::Into(position) => pointer_into(run, &it.argument(position), why),
-            LibcResult::Never => return Some(Unfinished::Aborts),
+            LibcResult::Never => return Some(Unfinished::Aborts(it.clone())),
         };
         run.set_unknown_result(it, result);
         None
@@ -117,7 +120,7 @@ fn bytes_written(run: &mut Execution, it: &Invocation, position: usize, reach: m
 
 fn pointer_into(run: &mut Execution, pointer: &Value, why: DoubtId) -> DoubtId {
     let inside = pointer.stored().iter().fold(why, |doubt, &pointer| run.space.doubts.blur(pointer, doubt));
-    run.space.doubts.moved(inside, |_| Reach::ANYWHERE)
+    run.space.doubts.moved(inside, &|_| Reach::ANYWHERE)
 }
 
 /// A pointer that is null or points to a new object of unknown content.

@@ -27,10 +27,11 @@ use rustc_hash::FxHashMap;
 
 pub use math::{pure, rounds_to_integer};
 
+use super::code::effects_of;
 use super::execution::{Execution, Invocation, Step};
-use super::memory::Overwrite;
+
 use super::values::{DoubtId, ObjectId, Reason, Scalar, Value};
-use crate::ir::{Program, Span, Storage, Variable};
+use crate::ir::{FunctionId, Program, Span, Storage, Variable};
 use crate::mpi::{self, LibcEffects, LibcResult, libc_name};
 use crate::traffic::Ranks;
 use ctype::is_character_function;
@@ -70,12 +71,11 @@ enum Modelling {
 }
 
 impl LibcRoutine {
-    pub fn of(name: &str) -> LibcRoutine {
-        let method = primitive(name)
-            .map(Modelling::Primitive)
-            .or_else(|| pure(name).map(Modelling::Pure))
-            .or_else(|| model(name).map(Modelling::Model));
-        LibcRoutine { method: method.unwrap_or(Modelling::Declared), effects: mpi::libc_effects(name) }
+    pub fn of(program: &Program, function: FunctionId) -> LibcRoutine {
+        let name = &program[function].name;
+        let method = primitive(name).map(Modelling::Primitive).or_else(|| pure(name).map(Modelling::Pure));
+        let method = method.or_else(|| model(name).map(Modelling::Model)).unwrap_or(Modelling::Declared);
+        LibcRoutine { method, effects: effects_of(program, function) }
     }
 
     pub fn is_pure(self) -> bool {
@@ -91,8 +91,8 @@ pub fn is_modelled(name: &str) -> bool {
 /// What is left of a call for the interpreter to do.
 pub enum Unfinished {
     /// It may do whatever a function without source may.
-    Foreign,
-    Aborts,
+    Foreign(Invocation),
+    Aborts(Invocation),
 }
 
 /// The state of the C library.
@@ -118,28 +118,18 @@ impl Libc {
     }
 
     /// Gives the parts of the call that it cannot finish.
-    pub fn call(
-        &mut self,
-        run: &mut Execution,
-        it: &Invocation,
-        routine: LibcRoutine,
-    ) -> Vec<(Invocation, Unfinished)> {
+    pub fn call(&mut self, run: &mut Execution, it: &Invocation, routine: LibcRoutine) -> Vec<Unfinished> {
         match routine.method {
             Modelling::Primitive(primitive) => primitive(run, it),
-            Modelling::Pure(pure) if !self.depends_on_locale(run, it) => {
-                self.apply_pure(run, it, pure, routine.effects)
-            }
+            Modelling::Pure(pure) if !self.depends_on_locale(run, it) => self.apply_pure(run, it, pure, routine),
             Modelling::Model(model) => {
                 let halted = run.run_model(it, false, &mut |session| model(&mut GroupHost { session, libc: self }));
-                let finish =
-                    |(it, halt)| self.apply_effects(run, &it, routine.effects, Some(halt)).map(|rest| (it, rest));
-                return halted.into_iter().filter_map(finish).collect();
+                return halted
+                    .into_iter()
+                    .filter_map(|(it, halt)| self.apply_effects(run, &it, routine, Some(halt)))
+                    .collect();
             }
-            _ => {
-                return Vec::from_iter(
-                    self.apply_effects(run, it, routine.effects, None).map(|rest| (it.clone(), rest)),
-                );
-            }
+            _ => return Vec::from_iter(self.apply_effects(run, it, routine, None)),
         }
         Vec::new()
     }
@@ -159,13 +149,7 @@ impl Libc {
         self.spoilt.entry(name).or_insert(why);
         let is_meant = |own: &str| name.map_or(!is_lasting(own), |name| name == own);
         for (_, object) in self.objects.iter().filter(|it| is_meant(it.0)) {
-            run.space.blur(
-                ranks,
-                &Scalar::address(object.address()).into(),
-                &Value::unknown(why),
-                why,
-                Overwrite::Perhaps,
-            );
+            run.space.blur_object(ranks, *object, why);
         }
     }
 

@@ -3,12 +3,11 @@
 //! A compiler that knows the arguments gives the correctly rounded result, and the library may give a neighbour of it.
 //! Where the two differ, the result is the interval between them.
 
-use super::Libc;
 use super::math::{Pure, may_signal_error};
+use super::{Libc, LibcRoutine};
 use crate::evaluate::execution::{Datum, Execution, Invocation, datum};
 use crate::evaluate::values::{DoubtId, Doubts, Interval, RELAXED_ERROR, Scalar, Shape, Value};
 use crate::ir::Floating;
-use crate::mpi::LibcEffects;
 
 /// One rank's call.
 struct Application {
@@ -85,13 +84,7 @@ impl Application {
 }
 
 impl Libc {
-    pub(super) fn apply_pure(
-        &mut self,
-        run: &mut Execution,
-        it: &Invocation,
-        pure: Pure,
-        effects: Option<&LibcEffects>,
-    ) {
+    pub(super) fn apply_pure(&mut self, run: &mut Execution, it: &Invocation, pure: Pure, routine: LibcRoutine) {
         let lanes = it.arguments.iter().map(|argument| argument.stored().len()).max().unwrap_or(1);
         let shape = it.call.result.as_ref().and_then(|to| to.shape());
         let is_relaxed = run.program.sources.floating(it.call.span) == Floating::Relaxed;
@@ -127,7 +120,7 @@ impl Libc {
             }
             bounded.unwrap_or(Scalar::unknown(why))
         });
-        if let Some(why) = may_fail.filter(|_| effects.is_some_and(|it| it.sets_errno)) {
+        if let Some(why) = may_fail.filter(|_| routine.effects.is_some_and(|it| it.sets_errno)) {
             self.spoil(run, it.ranks(), Some("errno"), why);
         }
         run.set_result(it, result, shape);

@@ -90,8 +90,7 @@ impl Machine<'_> {
                 sure.extend(functions.iter().map(chosen));
             } else {
                 arms.extend(functions.iter().map(chosen));
-                let doubt = self.run.space.doubts.number(doubt);
-                let doubt = self.run.space.doubts.private(doubt);
+                let doubt = self.run.space.doubts.bare(doubt);
                 self.run.space.doubts.mix_into(&mut why, doubt);
             }
         }

@@ -2,11 +2,11 @@
 
 use super::Machine;
 use super::callback::signal_builtin;
-use crate::evaluate::code::{Op, REHEARSED_CALL, REHEARSED_PEER, is_exit};
+use crate::evaluate::code::{Op, REHEARSED_CALL, REHEARSED_PEER};
 use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::libc::unchecked_name;
 use crate::evaluate::values::{Part, Scalar, Shape, Value};
-use crate::mpi::Control;
+use crate::mpi::{Control, libc_effects};
 use crate::traffic::{Action, Ranks};
 
 pub type Builtin = fn(&mut Machine, &Invocation);
@@ -39,7 +39,7 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             let site = machine.run.site(it);
             machine.run.record(it.ranks(), site, Action::Wait(Vec::new()));
         },
-        _ if is_exit(name) => exit,
+        _ if libc_effects(name).is_some_and(|it| it.takes_status) => exit,
         _ => match Control::of(name)? {
             Control::Forks => {
                 |machine, it| machine.stop_at(it, "starts a second flow of control, which is not followed")
@@ -119,10 +119,8 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
         let stack: Vec<_> = frames.stack(it.group.frame, it.group.pc).map(|it| it.0).collect();
         let place = number.number().ok().and_then(|number| machine.run.frames.landings().get(number as usize)).copied();
         let Some((frame, pc)) = place.filter(|place| stack.contains(&place.0) && !machine.run.is_speculating()) else {
-            let why = machine
-                .run
-                .uncertainty()
-                .unwrap_or_else(|| machine.run.doubt_in(&it, "jumps to a place that is not known"));
+            let why = machine.run.uncertainty();
+            let why = why.unwrap_or_else(|| machine.run.doubt_in(&it, "jumps to a place that is not known"));
             machine.give_up(&it.group, why);
             continue;
         };
@@ -133,12 +131,8 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
         if let Some(Op::Call(call)) = machine.run.frames[frame].code.clone().ops.get(pc as usize)
             && let Some(to) = &call.result
         {
-            machine.run.pass(
-                &landed,
-                to,
-                it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it }),
-                Some(Shape::INT),
-            );
+            let result = it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it });
+            machine.run.pass(&landed, to, result, Some(Shape::INT));
         }
         machine.scheduler.divert(landed);
     }

@@ -7,9 +7,9 @@ use rustc_hash::FxHashSet;
 use super::Machine;
 use crate::evaluate::code::{Footprint, Op, Pc, REHEARSED_CALL};
 use crate::evaluate::compile::successors;
-use crate::evaluate::execution::{Context, Gap, Group, Invocation};
+use crate::evaluate::execution::{Context, Execution, Gap, Group, Invocation};
 use crate::evaluate::libc::LOCALE;
-use crate::evaluate::memory::Overwrite;
+
 use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
 use crate::ir::{Body, FunctionId, InstructionId};
 use crate::mpi::{self, Control, Kind};
@@ -21,14 +21,9 @@ impl Machine<'_> {
     }
 
     pub fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
-        let make = |functions: &Vec<FunctionId>| {
-            Rc::new(Footprint::of(
-                self.run.program,
-                &self.run.setting.survey,
-                functions.clone(),
-                &mut self.run.space.meter,
-            ))
-        };
+        let Execution { program, setting, space, .. } = &mut self.run;
+        let make =
+            |it: &Vec<FunctionId>| Rc::new(Footprint::of(program, &setting.survey, it.clone(), &mut space.meter));
         self.caches.footprints.entry(functions).or_insert_with_key(make).clone()
     }
 
@@ -42,13 +37,9 @@ impl Machine<'_> {
             let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
             let roots: Vec<Scalar> = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics).collect();
             let (reached, count) = (self.run.space.reachable(roots, why), functions.len());
-            let pointed = self
-                .run
-                .space
-                .functions_at(Scalar::unknown(reached))
-                .into_iter()
-                .filter(|_| footprint.calls_through_pointers);
-            functions.extend(pointed.filter(|it| !functions.contains(it)).collect::<Vec<_>>());
+            let mut pointed = self.run.space.functions_at(Scalar::unknown(reached));
+            pointed.retain(|it| footprint.calls_through_pointers && !functions.contains(it));
+            functions.extend(pointed);
             if functions.len() == count {
                 break reached;
             }
@@ -71,13 +62,7 @@ impl Machine<'_> {
             }
         }
         for object in &footprint.assigned {
-            self.run.space.blur(
-                ranks,
-                &Scalar::address(object.address()).into(),
-                &Value::unknown(why),
-                reached,
-                Overwrite::Perhaps,
-            );
+            self.run.space.blur_object(ranks, *object, reached);
             if footprint.lends_to_mpi {
                 self.run.space.memory.expose(*object, Scalar::unknown(reached));
             }
@@ -156,13 +141,8 @@ impl Machine<'_> {
                 pending.extend(successors(op, pc));
                 if let (Op::Call(call), Some(function)) = (op, frame.function) {
                     callees.extend(call.direct);
-                    sites.extend(
-                        self.run
-                            .setting
-                            .survey
-                            .talking_callees(self.run.program, call.direct)
-                            .map(|callee| (function, call.instruction, callee)),
-                    );
+                    let talking = self.run.setting.survey.talking_callees(self.run.program, call.direct);
+                    sites.extend(talking.map(|callee| (function, call.instruction, callee)));
                 }
             }
         }
@@ -207,9 +187,7 @@ impl Machine<'_> {
                 None if &**name != REHEARSED_CALL && matches!(self.run.program[callee].body, Body::External) => {
                     Action::Send(message.clone())
                 }
-                Some(Kind::Send(..) | Kind::Sendrecv { .. } | Kind::Start | Kind::Partitioned) => {
-                    Action::Send(message.clone())
-                }
+                Some(kind) if kind.sends() || kind == Kind::Partitioned => Action::Send(message.clone()),
                 Some(Kind::Collective(..) | Kind::Neighbour(..)) => Action::Collective(Collective {
                     kind: CollectiveKind::Alltoall,
                     communicator: PerRank::Same(Err(cause)),

@@ -6,6 +6,7 @@
 
 use super::Machine;
 use crate::diagnostic::Diagnostic;
+use crate::evaluate::code::effects_of;
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
 use crate::ir::{FunctionId, Type};
@@ -17,7 +18,7 @@ impl Machine<'_> {
     pub fn call_foreign(&mut self, it: &Invocation) {
         let (program, why) = (self.run.program, self.run.doubt_in(it, "has no source, so what it does is not known"));
         let name = &program[it.function].name;
-        let is_unlisted = mpi::libc_effects(name).is_none() && mpi::libc_tie(name) != Some(Tie::None);
+        let is_unlisted = effects_of(program, it.function).is_none() && mpi::libc_tie(name) != Some(Tie::None);
         let is_left_out = self.run.setting.survey.left_out.contains(&it.function);
         let mut may_send = self.run.setting.survey.senders.contains(&it.function);
         if is_unlisted {

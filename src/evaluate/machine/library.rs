@@ -9,7 +9,7 @@ use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::libc::{LibcRoutine, Unfinished, is_modelled};
 use crate::evaluate::mpi::Sequel;
 use crate::evaluate::values::Value;
-use crate::ir::FunctionId;
+use crate::ir::{FunctionId, Program};
 use crate::mpi;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,8 @@ pub enum Routine {
 }
 
 impl Routine {
-    fn of(name: &str) -> Routine {
+    fn of(program: &Program, function: FunctionId) -> Routine {
+        let name = &program[function].name;
         if let Some(call) = mpi::lookup(name) {
             return Routine::Mpi(call);
         }
@@ -29,7 +30,7 @@ impl Routine {
                 machine.stop_at(it, "is not a call of MPI 4.0, and may do anything")
             });
         }
-        lookup(name).map_or_else(|| Routine::Libc(LibcRoutine::of(name)), Routine::Builtin)
+        lookup(name).map_or_else(|| Routine::Libc(LibcRoutine::of(program, function)), Routine::Builtin)
     }
 }
 
@@ -46,8 +47,7 @@ impl Machine<'_> {
         function: FunctionId,
         arguments: Vec<Value>,
     ) -> Flow {
-        let name = &self.run.program[function].name;
-        let routine = *self.caches.routines.entry(function).or_insert_with(|| Routine::of(name));
+        let routine = *self.caches.routines.entry(function).or_insert_with(|| Routine::of(self.run.program, function));
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.run.space.meter.spend(10);
         if self.run.setting.survey.talks(function) {
@@ -62,10 +62,10 @@ impl Machine<'_> {
             Routine::Mpi(known) => return self.call_mpi(group, &it, known),
             Routine::Builtin(builtin) => builtin(self, &it),
             Routine::Libc(routine) => {
-                for (it, rest) in self.libc.call(&mut self.run, &it, routine) {
+                for rest in self.libc.call(&mut self.run, &it, routine) {
                     match rest {
-                        Unfinished::Foreign => self.call_foreign(&it),
-                        Unfinished::Aborts => self.abort(&it),
+                        Unfinished::Foreign(it) => self.call_foreign(&it),
+                        Unfinished::Aborts(it) => self.abort(&it),
                     }
                 }
             }

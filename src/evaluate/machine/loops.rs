@@ -58,10 +58,8 @@ impl Machine<'_> {
             self.run.log.fold(&mut self.run.frames[group.frame].loops[index].fold);
             if self.run.is_over_budget() {
                 let why = self.run.budget_doubt(Some(it.span));
-                return Flow::Summary {
-                    index,
-                    why: self.run.space.doubts.with_shared(why, group.ranks.len() == self.run.space.world),
-                };
+                let why = self.run.space.doubts.with_shared(why, group.ranks.len() == self.run.space.world);
+                return Flow::Summary { index, why };
             }
             if self.run.uncertainty().is_none() && !self.mpi.is_serving() && self.multiply(group, code, index) {
                 return if group.ranks.is_empty() { Flow::Parts(Vec::new()) } else { Flow::Onward };

@@ -201,11 +201,8 @@ impl Machine<'_> {
         };
         let why = self.run.space.doubts.number(why);
         let why = if program.sources.is_system(span) { why } else { self.run.space.doubts.link(why, span, step) };
-        let why = if unsure.len() == 1 && ranks.len() == self.run.space.world {
-            why
-        } else {
-            self.run.space.doubts.private(why)
-        };
+        let is_whole = unsure.len() == 1 && ranks.len() == self.run.space.world;
+        let why = if is_whole { why } else { self.run.space.doubts.private(why) };
         Flow::Fork { sure, arms, why }
     }
 }

@@ -259,17 +259,10 @@ impl Machine<'_> {
         why: DoubtId,
     ) -> Verdict {
         let trial = self.run.space.trial_depth() as u8;
-        for id in self
-            .run
-            .space
-            .memory
-            .ids()
-            .filter(|&id| {
-                self.run.space.memory[id].born != guessed.memory[id].born
-                    || self.run.space.memory[id].kind != guessed.memory[id].kind
-            })
-            .collect::<Vec<_>>()
-        {
+        let memory = &self.run.space.memory;
+        let is_replaced =
+            |&id: &_| (memory[id].born, memory[id].kind) != (guessed.memory[id].born, guessed.memory[id].kind);
+        for id in memory.ids().filter(is_replaced).collect::<Vec<_>>() {
             let held = self.run.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
             let is_leak = matches!(self.run.space.memory[id].kind, ObjectKind::Heap(_) | ObjectKind::Released)
                 && held.is_none_or(|it| !self.run.space.doubts.has_targets(it));
@@ -292,10 +285,8 @@ impl Machine<'_> {
             return Verdict::Repeats(outcome.repeats);
         }
         // Words that were widened hold for any turn. Those that still drift go back one step.
-        Verdict::Widen(
-            rewriter
-                .rewrite(&wider, real, |doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word)),
-        )
+        let back = |doubts: &mut Doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word);
+        Verdict::Widen(rewriter.rewrite(&wider, real, back))
     }
 
     /// Moves the state to the end of the last repetition.

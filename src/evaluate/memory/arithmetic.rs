@@ -2,8 +2,9 @@
 
 use super::Space;
 use super::objects::{Object, ObjectKind};
+use crate::algebra::{gcd, lcm};
 use crate::evaluate::values::{
-    DoubtId, Drift, ObjectId, Reach, Scalar, Shape, Tag, Value, compare, gcd, known_binary, known_conversion,
+    DoubtId, Drift, ObjectId, Reach, Scalar, Shape, Tag, Value, compare, known_binary, known_conversion,
 };
 use crate::ir::{BinaryOp, UnaryOp};
 use crate::traffic::WorldRank;
@@ -73,10 +74,17 @@ impl Space {
     }
 
     /// Of two 64-bit integers.
+    pub fn long_binary(&mut self, op: BinaryOp, left: &Value, right: &Value) -> Value {
+        self.combine(left, right, |space, left, right| space.binary(op, Shape::LONG, left, right))
+    }
+
     pub fn product(&mut self, left: &Value, right: &Value) -> Value {
-        self.combine(left, right, |space, left, right| {
-            space.binary(crate::ir::BinaryOp::Multiply, Shape::LONG, left, right)
-        })
+        self.long_binary(BinaryOp::Multiply, left, right)
+    }
+
+    #[inline]
+    pub fn offsets(&mut self, pointers: &Value, indices: &Value, scale: i64) -> Value {
+        self.combine(pointers, indices, |space, pointer, index| space.offset(pointer, index, scale))
     }
 
     pub fn select(&mut self, lanes: usize, condition: &Value, then: &Value, otherwise: &Value) -> Value {
@@ -134,7 +142,7 @@ impl Space {
         if op.is_comparison() || shape.is_floating() {
             return Scalar::unknown(self.doubts.number(mixed));
         }
-        Scalar::unknown(self.doubts.moved(mixed, |_| Reach::ANYWHERE))
+        Scalar::unknown(self.doubts.moved(mixed, &|_| Reach::ANYWHERE))
     }
 
     fn address_binary(&mut self, op: BinaryOp, left: Scalar, right: Scalar) -> Scalar {
@@ -160,7 +168,7 @@ impl Space {
             _ => {
                 let mixed = self.doubts.blur(left, self.doubts.from_address);
                 let mixed = self.doubts.blur(right, mixed);
-                let mixed = self.doubts.moved(mixed, |_| Reach::ANYWHERE);
+                let mixed = self.doubts.moved(mixed, &|_| Reach::ANYWHERE);
                 if op != Subtract || !both {
                     return Scalar::unknown(mixed);
                 }
@@ -255,10 +263,10 @@ impl Space {
     }
 
     fn drifting_remainder(&mut self, line: Line, modulus: i128, trial: u8) -> Option<Scalar> {
-        let period = modulus as u64 / gcd(modulus as u64, line.slope.unsigned_abs() as u64);
+        let period = modulus / gcd(modulus, line.slope);
         if period > 1 || line.value < 0 {
             let known = &mut self.trials[usize::from(trial)].period;
-            *known = (*known / gcd(*known, period)).saturating_mul(period);
+            *known = u64::try_from(lcm((*known).into(), period)).unwrap_or(u64::MAX);
             return None;
         }
         self.confine(trial, line, 0, 1 << 100);
@@ -328,7 +336,7 @@ impl Space {
         match index.doubt() {
             None if index.is_address() => self.binary(BinaryOp::Add, Shape::LONG, pointer, index),
             None => self.doubts.shifted(pointer, (index.bits as i64).wrapping_mul(scale)),
-            Some(index) => self.doubts.indexed(pointer, index, |reach| reach.indexed(scale.unsigned_abs())),
+            Some(index) => self.doubts.indexed(pointer, index, &|reach| reach.indexed(scale.unsigned_abs())),
         }
     }
 }

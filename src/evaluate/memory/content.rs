@@ -54,7 +54,7 @@ impl Node {
         }
     }
 
-    fn runs(&self, height: u8, first: u64, range: &Range<u64>, visit: &mut impl FnMut(Range<u64>, &Word)) {
+    fn runs(&self, height: u8, first: u64, range: &Range<u64>, visit: &mut dyn FnMut(Range<u64>, &Word)) {
         let covered = first.max(range.start)..(first + span(height)).min(range.end);
         match self {
             _ if covered.is_empty() => {}
@@ -74,7 +74,7 @@ impl Node {
         height: u8,
         first: u64,
         range: &Range<u64>,
-        change: &mut impl FnMut(&Word) -> Option<Word>,
+        change: &mut dyn FnMut(&Word) -> Option<Word>,
     ) -> Option<Node> {
         let end = first + span(height);
         match self {
@@ -90,7 +90,7 @@ impl Node {
         }
     }
 
-    fn combined(&self, other: &Node, combine: &mut impl FnMut(&Word, &Word) -> Option<Word>) -> Option<Node> {
+    fn combined(&self, other: &Node, combine: &mut dyn FnMut(&Word, &Word) -> Option<Word>) -> Option<Node> {
         match (self, other) {
             _ if self.is_identical(other) => None,
             (Node::Run(left), Node::Run(right)) => combine(left, right).map(Node::Run),

@@ -19,7 +19,7 @@ pub use content::Content;
 pub use objects::{Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
-use super::values::{DoubtId, Doubts, ObjectId, Part, Reach, Scalar, Tag, Target, Value, Word, byte_mask};
+use super::values::{DoubtId, Doubts, ObjectId, Part, Reach, Scalar, Shape, Tag, Target, Value, Word, byte_mask};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 
@@ -136,11 +136,8 @@ impl Space {
         let Some(doubt) = pointer.doubt() else {
             return function(ObjectId::locate(pointer.bits).0).into_iter().collect();
         };
-        let targets = self.doubts.targets(doubt);
-        targets
-            .iter()
-            .filter_map(|it| if let Target::Object(object) = it.0 { function(object) } else { None })
-            .collect()
+        let object = |it: &(Target, Reach)| if let Target::Object(object) = it.0 { function(object) } else { None };
+        self.doubts.targets(doubt).iter().filter_map(object).collect()
     }
 
     /// A string as far as it is known, and whether that is all of it.
@@ -182,6 +179,10 @@ impl Space {
                 })
             }
         }
+    }
+
+    pub fn load_shaped(&mut self, ranks: &Ranks, address: &Value, shape: Shape) -> Value {
+        self.load(ranks, address, shape.bytes()).map(|raw| self.doubts.loaded(raw, shape))
     }
 
     fn load_vaguely(&mut self, address: Scalar, size: u8) -> Scalar {

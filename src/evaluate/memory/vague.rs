@@ -124,12 +124,8 @@ impl Space {
         }
         for &(target, reach) in targets.iter() {
             self.meter.spend(2);
-            let key = (
-                target,
-                reach,
-                size,
-                if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) },
-            );
+            let written = if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) };
+            let key = (target, reach, size, written);
             let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| it.0);
             if done == Some(self.memory.stamp(target)) {
                 continue;
@@ -222,11 +218,8 @@ impl Space {
             let content = &self.memory[id].content;
             if words.end - words.start == 1 {
                 if let Some(new) = content.word(words.start).and_then(replacement) {
-                    self.memory
-                        .content_mut(id)
-                        .and_then(|it| it.word_mut(words.start))
-                        .into_iter()
-                        .for_each(|old| *old = new.clone());
+                    let old = self.memory.content_mut(id).and_then(|it| it.word_mut(words.start));
+                    old.into_iter().for_each(|old| *old = new.clone());
                 }
                 continue;
             }
@@ -296,6 +289,11 @@ impl Space {
         let reached = self.reachable(roots.iter().flat_map(|root| root.stored()).copied(), why);
         self.smear(ranks, reached, None, reached);
         reached
+    }
+
+    /// Any byte of the object may change.
+    pub fn blur_object(&mut self, ranks: &Ranks, object: ObjectId, why: DoubtId) {
+        self.blur(ranks, &Scalar::address(object.address()).into(), &Value::unknown(why), why, Overwrite::Perhaps);
     }
 
     /// A pointer to any byte of all that these values lead to, directly or through other pointers.

@@ -43,10 +43,8 @@ impl Meeting {
         let mut seats = vec![(0, 0); self.communicator.members.len()];
         for (index, party) in self.parties.iter().enumerate() {
             for (lane, &rank) in party.ranks().iter().enumerate() {
-                seats
-                    .get_mut(self.family.rank.at(rank).bits as usize)
-                    .into_iter()
-                    .for_each(|seat| *seat = (index, lane));
+                let seat = seats.get_mut(self.family.rank.at(rank).bits as usize);
+                seat.into_iter().for_each(|seat| *seat = (index, lane));
             }
         }
         seats
@@ -133,8 +131,7 @@ impl Mpi<'_, '_> {
 
     /// The call without its other members.
     fn go_alone(&mut self, it: &Invocation, signature: &Signature, family: Option<&Rc<Family>>, why: DoubtId) {
-        let why = self.run.space.doubts.number(why);
-        let why = self.run.space.doubts.private(why);
+        let why = self.run.space.doubts.bare(why);
         match signature.call.kind {
             Kind::NewCommunicator => self.create_alone(it, signature, family, why),
             _ => self.buffers().spoil_collective(it, signature, family.map(|family| &**family), why),
@@ -182,11 +179,8 @@ impl Mpi<'_, '_> {
                     self.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
                 };
                 woken.extend(parties[..parties.len() - 1].iter().flat_map(|party| party.ranks().iter()));
-                meetings.push(Meeting {
-                    family: family.clone(),
-                    communicator: Draft { members, ..communicator.clone() },
-                    parties,
-                });
+                let communicator = Draft { members, ..communicator.clone() };
+                meetings.push(Meeting { family: family.clone(), communicator, parties });
             }
         }
         meetings.retain(|meeting| self.is_one_call(meeting, signature));
@@ -223,22 +217,17 @@ impl Mpi<'_, '_> {
         self.run.log.report(Diagnostic::warning(message).at(self.run.program.sources.position(other.call.span)));
         let why = self.run.doubt_in(other, "meets another collective");
         self.channels.break_family(&mut self.run.space.doubts, Some(meeting.family.id), why);
-        meeting
-            .parties
-            .iter()
-            .for_each(|party| self.go_alone(party, &self.signature_of(party), Some(&meeting.family), why));
+        for party in &meeting.parties {
+            self.go_alone(party, &self.signature_of(party), Some(&meeting.family), why);
+        }
         false
     }
 
     /// Lets go the ranks that wait on a doubted communicator, and with `unblocking` those in calls that do not block.
     /// Tells whether there were any.
     pub fn disband_gatherings(&mut self, unblocking: bool) -> bool {
-        let unblocked = self
-            .gatherings
-            .iter()
-            .filter(|it| unblocking && !it.1.blocks)
-            .map(|(key, it)| (key.0, it.parties[0].clone()));
-        for (family, party) in unblocked.collect::<Vec<_>>() {
+        let unblocked = self.gatherings.iter().filter(|it| unblocking && !it.1.blocks);
+        for (family, party) in unblocked.map(|(key, it)| (key.0, it.parties[0].clone())).collect::<Vec<_>>() {
             let why = self.run.doubt_in(&party, "completes in an order that is not followed");
             self.channels.break_family(&mut self.run.space.doubts, Some(family), why);
         }
@@ -252,11 +241,9 @@ impl Mpi<'_, '_> {
             );
         }
         if let Some(why) = self.channels.why_any_broken() {
-            parties.extend(
-                self.bridgeheads
-                    .drain(..)
-                    .flat_map(|head| head.parties.into_iter().map(move |party| (party, head.family, why))),
-            );
+            for head in self.bridgeheads.drain(..) {
+                parties.extend(head.parties.into_iter().map(|party| (party, head.family, why)));
+            }
         }
         let mut woken: Vec<WorldRank> = Vec::new();
         for (party, family, why) in parties {

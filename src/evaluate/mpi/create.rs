@@ -80,10 +80,9 @@ impl Mpi<'_, '_> {
             self.bridgeheads.iter().filter(|head| unpaired.contains(&head.key)).cloned().collect();
         for head in waiting {
             woken.retain(|rank| !head.members.contains(rank));
-            head.parties
-                .last()
-                .into_iter()
-                .for_each(|party| self.scheduler.park(self.run, it, party.ranks(), Waiting::Collective));
+            if let Some(party) = head.parties.last() {
+                self.scheduler.park(self.run, it, party.ranks(), Waiting::Collective);
+            }
         }
         if !parties.is_empty() {
             self.hand_out(drafts, &parties, signature);
@@ -96,12 +95,7 @@ impl Mpi<'_, '_> {
         for party in parties {
             let handle =
                 family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
-            self.run.space.store(
-                party.ranks(),
-                &output(party, signature),
-                self.run.vendor().handle_bytes() as u8,
-                handle,
-            );
+            self.store_handles(party.ranks(), &output(party, signature), handle);
         }
         family.id
     }
@@ -109,12 +103,7 @@ impl Mpi<'_, '_> {
     fn store_unknown_communicator(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
         let why = self.run.space.doubts.number(why);
         self.registry.note_unknown(self.run.space.doubts[why].reason);
-        self.run.space.store(
-            it.ranks(),
-            &output(it, signature),
-            self.run.vendor().handle_bytes() as u8,
-            Value::unknown(why),
-        );
+        self.store_handles(it.ranks(), &output(it, signature), Value::unknown(why));
     }
 
     /// The members of the new communicator may still be known, but its messages are never matched.
@@ -150,10 +139,8 @@ impl Mpi<'_, '_> {
                     meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
                 handles.sort_unstable_by_key(|handle| handle.bits);
                 handles.dedup();
-                let groups = handles
-                    .into_iter()
-                    .map(|handle| self.registry.members_of(handle))
-                    .collect::<Result<Vec<_>, _>>()?;
+                let groups: Vec<Members> =
+                    handles.into_iter().map(|it| self.registry.members_of(it)).collect::<Result<_, _>>()?;
                 let groups: Vec<Members> = groups.into_iter().filter(|members| !members.is_empty()).collect();
                 Ok(if old.remote.is_some() { facing(&groups) } else { groups.into_iter().map(Draft::plain).collect() })
             }

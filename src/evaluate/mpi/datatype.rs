@@ -11,8 +11,8 @@ use super::communicator::note_shared;
 use super::signature::Signature;
 use super::{DATATYPES, Mpi};
 use crate::evaluate::execution::{Halt, Invocation, Session, Step};
-use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Reach, Scalar};
-use crate::mpi::{self, Datatype, Operands, Trait};
+use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Reach, Scalar, Value};
+use crate::mpi::{self, Constructor, Datatype, Operands, Trait};
 
 #[derive(Clone, PartialEq)]
 pub struct Description {
@@ -39,6 +39,10 @@ impl Datatypes {
     /// Points to all the objects whose addresses any type was made from.
     pub fn addresses(&self) -> Option<DoubtId> {
         self.addresses
+    }
+
+    pub fn sizes(&self, handles: &Value) -> Value {
+        handles.map(|handle| Scalar::from_number(self.describe(handle).size))
     }
 
     pub fn describe(&self, handle: Scalar) -> Description {
@@ -89,7 +93,7 @@ impl Arguments<'_, '_, '_> {
             _ if scalar.is_plain() => Ok(scalar.bits as i64),
             "displacements" if scalar.doubt().is_none_or(|it| doubts.is_marked(it, Drift::DISTANCE)) && is_wide => {
                 let objects = doubts.blur(scalar, doubts.from_address);
-                let objects = doubts.moved(objects, |_| Reach::ANYWHERE);
+                let objects = doubts.moved(objects, &|_| Reach::ANYWHERE);
                 doubts.mix_into(&mut self.datatypes.addresses, objects);
                 Ok(scalar.bits as i64)
             }
@@ -145,14 +149,14 @@ impl Mpi<'_, '_> {
     pub fn make_datatype(&mut self, it: &Invocation, signature: &Signature) {
         let (call, vendor) = (signature.call, self.run.vendor());
         let Some(output) = call.named("newtype") else {
-            if signature.name() == "Type_commit" {
+            if call.is(Trait::Commits) {
                 let handles = self.load_handle(it.ranks(), &it.argument(0));
                 if handles.stored().iter().any(|&handle| self.datatypes.describe(handle).size.is_err()) {
                     self.may_fail(it.ranks());
                 }
                 self.errors.commit(handles.stored().iter().filter_map(|it| it.number().ok()));
             }
-            if signature.name() == "Type_free" {
+            if call.is(Trait::Frees) {
                 self.store_handle(it.ranks(), &it.argument(0), mpi::handle("MPI_DATATYPE_NULL").unwrap_or(0));
             }
             return;
@@ -160,12 +164,10 @@ impl Mpi<'_, '_> {
         let mut construct = |session: &mut Session| {
             let mut arguments = Arguments { session, datatypes: self.datatypes, call, layout_doubt: None };
             let made = Datatype::construct(call, vendor, &mut arguments)?;
-            let made = (
-                Arc::new(made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?),
-                arguments.layout_doubt,
-            );
+            let made = made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?;
+            let made = (Arc::new(made), arguments.layout_doubt);
             let handle = self.datatypes.intern(made);
-            let copied = if signature.name() == "Type_dup" { Some(session.integer(0)?) } else { None };
+            let copied = if call.constructor() == Some(Constructor::Copy) { Some(session.integer(0)?) } else { None };
             self.errors.note_new_datatype(handle, copied);
             note_shared(session.run, session.it, handle);
             session.give_handle(output, handle)
@@ -173,12 +175,8 @@ impl Mpi<'_, '_> {
         for (it, halt) in self.run.run_model(it, true, &mut construct) {
             let mut why = self.run.halt_doubt(&it, &halt);
             self.may_fail(it.ranks());
-            for &array in call
-                .named("array_of_displacements")
-                .map(|position| it.argument(position))
-                .iter()
-                .flat_map(|it| it.stored())
-            {
+            let arrays = call.named("array_of_displacements").map(|position| it.argument(position));
+            for &array in arrays.iter().flat_map(|it| it.stored()) {
                 let addresses = self.run.space.found_at(array, None);
                 why = self.run.space.doubts.mix(why, addresses);
                 if call.is(Trait::Addresses) && self.run.space.doubts.has_targets(addresses) {

@@ -91,7 +91,11 @@ impl Mpi<'_, '_> {
     }
 
     pub fn store_handle(&mut self, ranks: &Ranks, address: &Value, handle: i64) {
-        self.run.space.store(ranks, address, self.run.vendor().handle_bytes() as u8, Value::int(handle));
+        self.store_handles(ranks, address, Value::int(handle));
+    }
+
+    pub fn store_handles(&mut self, ranks: &Ranks, address: &Value, handles: Value) {
+        self.run.space.store(ranks, address, self.run.vendor().handle_bytes() as u8, handles);
     }
 
     pub fn load_handle(&mut self, ranks: &Ranks, address: &Value) -> Value {

@@ -16,7 +16,7 @@ use crate::evaluate::code::{Fate, Survey};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, union};
 use crate::ir::FunctionId;
-use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode};
+use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode, Trait};
 use crate::traffic::Ranks;
 
 /// Both vendors take tags up to this.
@@ -299,7 +299,7 @@ impl Mpi<'_, '_> {
             "request" | "array_of_requests" if matches!(call.kind, Kind::Wait(_)) => Verdict::Valid,
             _ if parameter.access == Access::Write && argument == Scalar::ZERO => Verdict::Suspect,
             _ if parameter.access == Access::Write => Verdict::Valid,
-            "datatype" if call.name == "MPI_Type_commit" => Verdict::Valid,
+            "datatype" if call.is(Trait::Commits) => Verdict::Valid,
             _ if parameter.access != Access::Value => Verdict::Unchecked,
             "count" | "sendcount" | "recvcount" | "blocklength" | "origin_count" | "target_count" => {
                 Verdict::of(argument, |it| it >= 0)

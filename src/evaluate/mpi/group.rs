@@ -71,10 +71,8 @@ impl Session<'_, '_> {
             let steps = (range[1] - range[0])
                 .checked_div(range[2])
                 .filter(|steps| (0..self.run.space.world as i64).contains(steps));
-            ranks.extend(
-                (0..=steps.ok_or_else(|| Halt::unmodelled("is given an invalid range"))?)
-                    .map(|step| range[0] + step * range[2]),
-            );
+            let steps = steps.ok_or_else(|| Halt::unmodelled("is given an invalid range"))?;
+            ranks.extend((0..=steps).map(|step| range[0] + step * range[2]));
         }
         Ok(ranks)
     }
@@ -90,11 +88,8 @@ pub fn group_call(session: &mut Session, registry: &mut Registry, signature: &Si
         "size" => return session.give(1, 4, Value::int(first.len() as i64)),
         "rank" => {
             let (places, ranks) = (places(&first), session.it.ranks());
-            return session.give(
-                1,
-                4,
-                Value::from_fn(ranks.len(), |lane| Scalar::int(places.get(&ranks[lane]).copied().unwrap_or(undefined))),
-            );
+            let place = |lane| Scalar::int(places.get(&ranks[lane]).copied().unwrap_or(undefined));
+            return session.give(1, 4, Value::from_fn(ranks.len(), place));
         }
         "compare" => {
             let likeness = likeness(&first, &session.group(registry, 1)?, "MPI_IDENT");

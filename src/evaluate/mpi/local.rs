@@ -81,10 +81,9 @@ fn choose_dimensions(session: &mut Session) -> Step<()> {
     let chosen = mpi::dims_create(session.run.vendor(), nodes, &given)
         .ok_or_else(|| Halt::unmodelled("cannot make such a grid"))?;
     let array = session.pointer(2)?;
-    chosen
-        .into_iter()
-        .zip((0..).step_by(4))
-        .for_each(|(length, offset)| session.write(array.offset(offset), 4, Value::int(length)));
+    for (length, offset) in chosen.into_iter().zip((0..).step_by(4)) {
+        session.write(array.offset(offset), 4, Value::int(length));
+    }
     Ok(())
 }
 
@@ -133,24 +132,20 @@ impl Mpi<'_, '_> {
                 let flag = flags.get(&mut self.run.space, it.ranks(), 0);
                 self.answer(it, signature, 0, flag);
             }
-            "Comm_free" | "Comm_disconnect" => self.store_handle(it.ranks(), &it.argument(0), handles().comm_null),
-            "Comm_get_parent" => self.store_handle(it.ranks(), &it.argument(0), handles().comm_null),
+            "Comm_free" | "Comm_disconnect" | "Comm_get_parent" => {
+                self.store_handle(it.ranks(), &it.argument(0), handles().comm_null)
+            }
             "Get_address" | "Address" => self.answer(it, signature, 1, it.argument(0)),
             "Aint_add" | "Aint_diff" => {
                 let op = if name == "Aint_add" { BinaryOp::Add } else { BinaryOp::Subtract };
-                let result = self
-                    .run
-                    .space
-                    .combine(&it.argument(0), &it.argument(1), |space, a, b| space.binary(op, Shape::LONG, a, b));
+                let result = self.run.space.long_binary(op, &it.argument(0), &it.argument(1));
                 self.run.set_result(it, result, Some(Shape::LONG));
             }
-            "Alloc_mem" => self.run.allocate_into(it, &it.argument(2), &it.argument(0)),
+            _ if signature.call.is(Trait::Allocates) => {
+                self.run.allocate_into(it, &signature.named(it, "baseptr"), &signature.named(it, "size"))
+            }
             "Free_mem" => self.run.free(it.ranks(), &it.argument(0)),
-            "Get_count" => self.count_received(
-                it,
-                signature,
-                &it.argument(1).map(|it| Scalar::from_number(self.datatypes.describe(it).size)),
-            ),
+            "Get_count" => self.count_received(it, signature, &self.datatypes.sizes(&it.argument(1))),
             "Get_elements" => {
                 let why = self.run.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
                 // Open MPI takes a predefined pair for one element, and MPICH for two.
@@ -168,19 +163,13 @@ impl Mpi<'_, '_> {
                 let names = if name == "Reduce_local" { ["inoutbuf", "count"] } else { ["outbuf", "outcount"] };
                 let [address, count] = names.map(|name| signature.named(it, name));
                 signature.spoil_some(self.run, it, why, &|name| name == "position");
-                self.buffers().spoil_buffer(
-                    it.ranks(),
-                    &Buffer { address, count, datatype: signature.named(it, "datatype") },
-                    why,
-                );
+                let buffer = Buffer { address, count, datatype: signature.named(it, "datatype") };
+                self.buffers().spoil_buffer(it.ranks(), &buffer, why);
             }
-            "Info_set" => self.note_hint(it, &it.argument(1)),
+            _ if signature.call.is(Trait::Hints) => self.note_hint(it, &signature.named(it, "key")),
             "Pack_size" => {
-                let bytes = self.buffers().size_of(&Buffer {
-                    address: Value::int(0),
-                    count: it.argument(0),
-                    datatype: it.argument(1),
-                });
+                let buffer = Buffer { address: Value::int(0), count: it.argument(0), datatype: it.argument(1) };
+                let bytes = self.buffers().size_of(&buffer);
                 let why = self.run.doubt_in(it, "gives a size beyond an `int`, for which MPI libraries differ");
                 let is_wide = signature.call.parameters[3].item_bytes(self.run.vendor()) == 8;
                 let fits = |bytes: Scalar| is_wide || !bytes.number().is_ok_and(|bytes| bytes > i32::MAX.into());
@@ -238,11 +227,8 @@ impl Mpi<'_, '_> {
             }),
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
-                    let handle = self.registry.group_handle(
-                        self.run,
-                        it,
-                        if name == "Comm_group" { &communicator.members } else { communicator.peers() }.clone(),
-                    );
+                    let members = if name == "Comm_group" { &communicator.members } else { communicator.peers() };
+                    let handle = self.registry.group_handle(self.run, it, members.clone());
                     self.answer(&it.of(&part), signature, 1, Value::int(handle));
                 }
                 return true;
@@ -259,8 +245,7 @@ impl Mpi<'_, '_> {
     fn describe_datatype(&mut self, it: &Invocation, signature: &Signature) -> bool {
         let measures: &[fn(&mpi::Datatype) -> i64] = match signature.name().trim_end_matches("_x") {
             "Type_size" => {
-                let size = it.argument(0).map(|handle| Scalar::from_number(self.datatypes.describe(handle).size));
-                self.answer_count(it, signature, 1, size);
+                self.answer_count(it, signature, 1, self.datatypes.sizes(&it.argument(0)));
                 &[]
             }
             "Type_get_extent" => &[|it| it.lower, |it| it.extent()],
@@ -288,13 +273,7 @@ impl Mpi<'_, '_> {
             (MessageStatus::load_bytes(self.run, it.ranks(), &it.argument(0)), self.run.constants().undefined);
         let count = bytes.zip(sizes, |bytes, size| {
             let count = |bytes: i64, size: i64| {
-                if size == 0 {
-                    0
-                } else if bytes % size == 0 {
-                    bytes / size
-                } else {
-                    undefined
-                }
+                bytes.checked_div(size).map_or(0, |it| if it * size == bytes { it } else { undefined })
             };
             Scalar::from_number(bytes.number().and_then(|bytes| Ok(count(bytes, size.number()?))))
         });
@@ -308,22 +287,15 @@ impl Mpi<'_, '_> {
         let [packed, position, address, count, datatype] =
             if packs { [3, 5, 0, 1, 2] } else { [0, 2, 3, 4, 5] }.map(|at| it.argument(at));
         let position_shape = if self.run.program[it.function].name.ends_with("_c") { Shape::LONG } else { Shape::INT };
-        let start = self
-            .run
-            .space
-            .load(it.ranks(), &position, position_shape.bytes())
-            .map(|raw| self.run.space.doubts.loaded(raw, position_shape));
+        let start = self.run.space.load_shaped(it.ranks(), &position, position_shape);
         let typed = Buffer { address, count, datatype };
         let bytes = self.buffers().size_of(&typed);
-        let address = self.run.space.combine(&packed, &start, |space, packed, start| space.offset(packed, start, 1));
+        let address = self.run.space.offsets(&packed, &start, 1);
         let bare = Buffer { address, count: bytes.clone(), datatype: Value::int(mpi::handle("MPI_BYTE").unwrap_or(0)) };
         let (from, to) = if packs { (typed, bare) } else { (bare, typed) };
         let payload = self.buffers().read_buffer(it, &from);
         self.buffers().deliver_each(it.ranks(), &to, |lane| payload.at(lane));
-        let end = self
-            .run
-            .space
-            .combine(&start, &bytes, |space, start, bytes| space.binary(BinaryOp::Add, Shape::LONG, start, bytes));
+        let end = self.run.space.long_binary(BinaryOp::Add, &start, &bytes);
         self.run.space.store(it.ranks(), &position, position_shape.bytes(), end);
     }
 }

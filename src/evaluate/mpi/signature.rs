@@ -103,10 +103,7 @@ impl Signature {
     /// Element `index` of each rank's array of signed numbers.
     pub fn element(&self, run: &mut Execution, it: &Invocation, position: usize, index: &Value) -> Value {
         let bytes = self.call.parameters[position].item_bytes(run.vendor());
-        let address = run
-            .space
-            .combine(&it.argument(position), index, |space, array, index| space.offset(array, index, bytes as i64));
-        let raw = run.space.load(it.ranks(), &address, bytes as u8);
-        raw.map(|raw| run.space.doubts.loaded(raw, Shape::Int { bytes: bytes as u8, signed: true }))
+        let address = run.space.offsets(&it.argument(position), index, bytes as i64);
+        run.space.load_shaped(it.ranks(), &address, Shape::Int { bytes: bytes as u8, signed: true })
     }
 }

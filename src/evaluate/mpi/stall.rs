@@ -11,8 +11,7 @@ use crate::traffic::{Ranks, WorldRank};
 impl Mpi<'_, '_> {
     /// Notes that the ranks may send, or take, messages on the channel that are not followed.
     pub fn taint(&mut self, side: Side, ranks: &Ranks, channel: Channel, why: DoubtId) {
-        let why = self.run.space.doubts.number(why);
-        let why = self.run.space.doubts.private(why);
+        let why = self.run.space.doubts.bare(why);
         self.channels.note_vague(&mut self.run.space.doubts, why);
         self.run.space.meter.spend_on_lanes(ranks.len());
         if side == Side::Receiver {

@@ -139,10 +139,8 @@ pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signatu
             let axes = grid.axes.iter().zip(&kept).filter(|it| *it.1 != 0).map(|it| *it.0).collect();
             let topology = Topology::Grid(Rc::new(Grid { axes }));
             let dropped = |rank: usize| {
-                (0..kept.len())
-                    .filter(|&axis| kept[axis] == 0)
-                    .map(|axis| grid.coordinate(rank, axis) * grid.stride(axis))
-                    .sum::<i64>()
+                let axes = (0..kept.len()).filter(|&axis| kept[axis] == 0);
+                axes.map(|axis| grid.coordinate(rank, axis) * grid.stride(axis)).sum::<i64>()
             };
             let mut order: Vec<(i64, usize)> = (0..members.len()).map(|rank| (dropped(rank), rank)).collect();
             order.sort_unstable();
@@ -156,10 +154,8 @@ pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signatu
                 let own = edges.get(start as usize..end as usize).ok_or(undefined)?;
                 Ok(Neighbours { sources: own.to_vec(), destinations: own.to_vec(), is_distributed: false })
             };
-            (
-                ends.len(),
-                Topology::Graph(Rc::new([0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?)),
-            )
+            let graph = [0].iter().chain(&ends).zip(&ends).map(node).collect::<Result<_, _>>()?;
+            (ends.len(), Topology::Graph(Rc::new(graph)))
         }
         ("Dist_graph_create_adjacent", _) => {
             let mut graph = Vec::new();
@@ -215,13 +211,8 @@ fn store_element(run: &mut Execution, it: &Invocation, position: usize, index: u
 fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &Grid, own: &Value) -> bool {
     let (null, undefined, one) = (run.constants().proc_null, run.space.doubts.undefined, Value::int(1));
     let coordinates = |ranks: &Value, axis: usize| {
-        ranks.map(|rank| {
-            Scalar::from_number(
-                rank.number()
-                    .and_then(|rank| usize::try_from(rank).map_err(|_| undefined))
-                    .map(|rank| grid.coordinate(rank, axis)),
-            )
-        })
+        let place = |rank: Scalar| usize::try_from(rank.number()?).map_err(|_| undefined);
+        ranks.map(|rank| Scalar::from_number(place(rank).map(|rank| grid.coordinate(rank, axis))))
     };
     run.space.meter.spend_on_lanes(8 * it.ranks().len());
     match signature.name() {
@@ -256,22 +247,14 @@ fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &
             let (axes, distances) = (run.space.unshare(&it.argument(1)), run.space.unshare(&it.argument(2)));
             for (position, sign) in [(3, -1), (4, 1)] {
                 let neighbour = |lane: usize| {
-                    let axis = usize::try_from(axes.at(lane).number()?)
-                        .ok()
-                        .filter(|&axis| axis < grid.axes.len())
-                        .ok_or(undefined)?;
+                    let axis = usize::try_from(axes.at(lane).number()?).ok();
+                    let axis = axis.filter(|&axis| axis < grid.axes.len()).ok_or(undefined)?;
                     Ok(grid
                         .neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?)
                         .unwrap_or(null))
                 };
-                store_element(
-                    run,
-                    it,
-                    position,
-                    0,
-                    &one,
-                    Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane))),
-                );
+                let neighbours = Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane)));
+                store_element(run, it, position, 0, &one, neighbours);
             }
         }
         _ => return false,
@@ -307,14 +290,8 @@ fn ask_graph(run: &mut Execution, it: &Invocation, signature: &Signature, graph:
             Scalar::from_number(room.number().map(|room| room.min(length.bits as i64)))
         });
         for index in 0..lists.iter().map(|list| list.len()).max().unwrap_or(0) {
-            store_element(
-                run,
-                it,
-                position,
-                index,
-                &room,
-                Value::from_fn(lists.len(), |lane| Scalar::int(lists[lane].get(index).copied().unwrap_or(0))),
-            );
+            let element = |lane: usize| Scalar::int(lists[lane].get(index).copied().unwrap_or(0));
+            store_element(run, it, position, index, &room, Value::from_fn(lists.len(), element));
         }
     }
     true

@@ -362,7 +362,7 @@ impl Doubts {
     }
 
     /// The same pointer, with its offsets changed.
-    pub fn moved(&mut self, id: DoubtId, change: impl Fn(Reach) -> Reach) -> DoubtId {
+    pub fn moved(&mut self, id: DoubtId, change: &dyn Fn(Reach) -> Reach) -> DoubtId {
         if !self.has_targets(id) {
             return self.with_drift(id, None);
         }
@@ -391,6 +391,12 @@ impl Doubts {
     /// The doubt of a value that is no longer known to be the same on all ranks.
     pub fn private(&mut self, id: DoubtId) -> DoubtId {
         self.edit(id, |doubt| (doubt.shared, doubt.drift) = (false, None))
+    }
+
+    /// The doubt of what only depends on the value: it points nowhere, and may differ between ranks.
+    pub fn bare(&mut self, id: DoubtId) -> DoubtId {
+        let number = self.number(id);
+        self.private(number)
     }
 
     pub fn unshare(&mut self, scalar: Scalar) -> Scalar {

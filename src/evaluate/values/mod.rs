@@ -16,6 +16,6 @@ pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, Shortcut, Weight};
 pub use rounding::{Interval, Leeway, RELAXED_ERROR};
 pub use shape::{Shape, compare, known_binary, known_conversion};
 pub use sign::Sign;
-pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Reach, Target, gcd};
+pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Reach, Target};
 pub use value::{Part, Scalar, Tag, Value, bit_mask, byte_mask, union};
 pub use word::Word;

@@ -82,7 +82,7 @@ impl Doubts {
     pub fn wide_binary(&mut self, op: BinaryOp, signed: bool, halves: [Scalar; 4]) -> Result<u128, DoubtId> {
         if let Some(first) = halves.iter().find(|half| !half.is_plain()) {
             let mixed = halves.iter().fold(first.doubt().unwrap_or(self.from_address), |sum, &it| self.blur(it, sum));
-            let mixed = self.moved(mixed, |_| Reach::ANYWHERE);
+            let mixed = self.moved(mixed, &|_| Reach::ANYWHERE);
             return Err(self.private(mixed));
         }
         let whole = |low: usize| u128::from(halves[low + 1].bits) << 64 | u128::from(halves[low].bits);
@@ -94,12 +94,12 @@ impl Doubts {
     pub fn shifted(&mut self, pointer: Scalar, bytes: i64) -> Scalar {
         match pointer.doubt() {
             None => pointer.moved(bytes),
-            Some(doubt) => Scalar::unknown(self.moved(doubt, |reach| reach.shifted(bytes))),
+            Some(doubt) => Scalar::unknown(self.moved(doubt, &|reach| reach.shifted(bytes))),
         }
     }
 
     /// A pointer moved by an amount that is unknown because of `index`.
-    pub fn indexed(&mut self, pointer: Scalar, index: DoubtId, change: impl Fn(Reach) -> Reach) -> Scalar {
+    pub fn indexed(&mut self, pointer: Scalar, index: DoubtId, change: &dyn Fn(Reach) -> Reach) -> Scalar {
         let leads_nowhere = !pointer.is_address() && pointer.doubt().is_none_or(|doubt| !self.has_targets(doubt));
         let index = if leads_nowhere { index } else { self.number(index) };
         let pointer = self.blur(pointer, index);

@@ -1,5 +1,6 @@
 //! C's scalar types, and its operators on numbers that are known.
 
+use crate::algebra::IntegerType;
 use crate::ir::BinaryOp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +33,17 @@ impl Shape {
         matches!(self, Shape::Int { signed: true, .. })
     }
 
-    /// Cuts an integer to the shape's width, and extends it again.
+    fn integer_type(self) -> IntegerType {
+        IntegerType { bytes: self.bytes(), signed: self.is_signed() }
+    }
+
+    /// Cuts an integer to the shape's width, and extends it again. The commonest shapes need no wide arithmetic.
     #[inline]
     pub fn wrap(self, bits: u64) -> u64 {
         match self {
             Shape::Int { bytes: 8, .. } | Shape::Double | Shape::Pointer => bits,
-            Shape::Int { bytes, signed: true } => ((bits << (64 - 8 * bytes)) as i64 >> (64 - 8 * bytes)) as u64,
-            _ => bits & ((1 << (8 * self.bytes())) - 1),
+            Shape::Int { bytes: 4, signed: true } => bits as i32 as u64,
+            _ => self.integer_type().wrap(bits.into()) as u64,
         }
     }
 
@@ -55,8 +60,8 @@ impl Shape {
     }
 
     pub fn limits(self) -> (i128, i128) {
-        let count = 1i128 << (8 * self.bytes());
-        if self.is_signed() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
+        let range = self.integer_type().range();
+        (range.low, range.high)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Objects, addresses, and the places that an unknown pointer may point to.
 
+use crate::algebra::gcd;
+
 /// An object has one identity for all the ranks that have it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId(pub u32);
@@ -50,10 +52,6 @@ const UNBOUNDED: u64 = u64::MAX;
 /// Programs walk through neighbouring short arrays, such as a position and a velocity, as if they were one.
 const SHORTEST_BOUNDING_ARRAY: u64 = 16;
 
-pub fn gcd(left: u64, right: u64) -> u64 {
-    if right == 0 { left } else { gcd(right, left % right) }
-}
-
 impl Reach {
     pub const ANYWHERE: Reach = Reach { first: 0, stride: 1, count: UNBOUNDED, slack: 0, array: 0 };
 
@@ -92,7 +90,7 @@ impl Reach {
     pub fn indexed(self, scale: u64) -> Reach {
         match u64::from(self.array).checked_div(scale) {
             Some(count @ SHORTEST_BOUNDING_ARRAY..) => self.within(scale, count),
-            _ => Reach::periodic(self.first, gcd(self.stride, scale), self.slack),
+            _ => Reach::periodic(self.first, gcd(self.stride.into(), scale.into()) as u64, self.slack),
         }
     }
 
@@ -114,7 +112,7 @@ impl Reach {
         if self == other {
             return self;
         }
-        let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
+        let stride = gcd(gcd(self.stride.into(), other.stride.into()), self.first.abs_diff(other.first).into()) as u64;
         let joined = match stride {
             0 => Reach::exactly(self.first),
             _ => Reach::periodic(self.first, stride, self.slack.max(other.slack)),

@@ -261,6 +261,12 @@ impl Part {
             }
             parts[at].1.push(lane as u32);
         }
+        Part::keyed(ranks, parts)
+    }
+
+    /// Apart from [`Part::by_lane`], so that it is not compiled again for each closure.
+    #[inline(never)]
+    fn keyed<K>(ranks: &Ranks, parts: Vec<(K, Vec<u32>)>) -> Vec<(K, Part)> {
         parts.into_iter().map(|(key, lanes)| (key, Part::of_lanes(ranks, lanes))).collect()
     }
 

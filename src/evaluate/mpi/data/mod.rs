@@ -84,8 +84,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
     }
 
     pub fn size_of(&mut self, buffer: &Buffer) -> Value {
-        let size = buffer.datatype.map(|handle| Scalar::from_number(self.datatypes.describe(handle).size));
-        let bytes = self.run.space.product(&buffer.count, &size);
+        let bytes = self.run.space.product(&buffer.count, &self.datatypes.sizes(&buffer.datatype));
         bytes.map(|bytes| {
             if bytes.number().is_ok_and(|it| it < 0) { Scalar::unknown(self.run.space.doubts.undefined) } else { bytes }
         })
@@ -127,7 +126,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
         let ends = [address.stored().first(), address.stored().last()];
         let why = self.run.space.doubts.number(why);
         let why = ends.into_iter().flatten().fold(why, |why, &address| {
-            let whole = self.run.space.doubts.indexed(address, why, |_| Reach::ANYWHERE).doubt().unwrap_or(why);
+            let whole = self.run.space.doubts.indexed(address, why, &|_| Reach::ANYWHERE).doubt().unwrap_or(why);
             let held = self.run.space.held(whole, None);
             self.run.space.doubts.mix(why, held.unwrap_or(why))
         });
@@ -249,11 +248,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
                 }
                 (Ok(count), Ok(layout)) => match layout.runs(count as u64, MOST_SPOILT_RUNS) {
                     Some(runs) => runs.iter().map(|run: &Run| (run.offset, Scalar::known(run.bytes()))).collect(),
-                    None => layout
-                        .span(count as u64)
-                        .map(|(first, end)| (first, Scalar::int(end - first)))
-                        .into_iter()
-                        .collect(),
+                    None => Vec::from_iter(layout.span(count as u64).map(|it| (it.0, Scalar::int(it.1 - it.0)))),
                 },
                 (Err(doubt), Ok(layout)) if layout.extent() >= 0 => vec![(layout.true_lower, Scalar::unknown(doubt))],
                 (_, layout) => {
@@ -263,7 +258,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
                         self.run.space.doubts.mix(elsewhere, self.datatypes.addresses().unwrap_or(elsewhere));
                     let anywhere =
                         address.stored().iter().fold(elsewhere, |doubt, &it| self.run.space.doubts.blur(it, doubt));
-                    let anywhere = self.run.space.doubts.moved(anywhere, |_| Reach::ANYWHERE);
+                    let anywhere = self.run.space.doubts.moved(anywhere, &|_| Reach::ANYWHERE);
                     self.run.space.smear(&part.ranks, anywhere, None, why);
                     Vec::new()
                 }

@@ -75,15 +75,11 @@ impl Buffers<'_, '_> {
             let is_common = matches!(op, CollectiveOp::Allreduce | CollectiveOp::Allgather)
                 && meeting.communicator.remote.is_none()
                 && !is_neighbourly;
-            let why = self
-                .run
-                .space
-                .doubts
-                .with_shared(why, is_common && meeting.communicator.members.len() == self.run.space.world);
-            meeting
-                .parties
-                .iter()
-                .for_each(|party| self.spoil_collective(party, signature, Some(&meeting.family), why));
+            let is_whole = meeting.communicator.members.len() == self.run.space.world;
+            let why = self.run.space.doubts.with_shared(why, is_common && is_whole);
+            for party in &meeting.parties {
+                self.spoil_collective(party, signature, Some(&meeting.family), why);
+            }
         }
     }
 
@@ -95,13 +91,8 @@ impl Buffers<'_, '_> {
         }
         let roots: Vec<Value> = meeting.parties.iter().map(|party| signature.get(party, Role::Root)).collect();
         // All members name one root, so it is enough that one of them is known to.
-        let root = roots
-            .iter()
-            .flat_map(Value::stored)
-            .find(|root| root.is_plain())
-            .copied()
-            .unwrap_or(roots[0].at(0))
-            .number()?;
+        let root = roots.iter().flat_map(Value::stored).find(|root| root.is_plain());
+        let root = root.copied().unwrap_or(roots[0].at(0)).number()?;
         let role = if op == CollectiveOp::Scatter { Role::ReceiveBuffer } else { Role::SendBuffer };
         let split = |party: &Invocation| {
             self.by_placement(party, signature, role).into_iter().map(|it| (it.0, party.of(&it.1))).collect::<Vec<_>>()
@@ -118,7 +109,7 @@ impl Buffers<'_, '_> {
     fn supplies<'t>(
         &mut self,
         table: &'t Table,
-        mut buffer: impl FnMut(&mut Self, &Invocation, bool) -> Buffer,
+        buffer: &dyn Fn(&mut Self, &Invocation, bool) -> Buffer,
     ) -> Supplies<'t> {
         let read = |(party, &in_place): (&Invocation, &bool)| {
             let buffer = buffer(self, party, in_place);
@@ -167,7 +158,7 @@ impl Buffers<'_, '_> {
         op: CollectiveOp,
         form: Form,
     ) -> Result<(), DoubtId> {
-        let supplies = self.supplies(table, |buffers, party, in_place| match in_place {
+        let supplies = self.supplies(table, &|buffers, party, in_place| match in_place {
             true => {
                 buffers.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks()))
             }
@@ -180,13 +171,10 @@ impl Buffers<'_, '_> {
             return Err(others.fold(*why, |why, &other| self.run.space.doubts.mix(why, other)));
         }
         for member in 0..supplies.len() {
-            let data = if op == CollectiveOp::Gather {
-                supplies.lane(member)
-            } else {
-                self.common(table, supplies.lane(member))
-            };
+            let data = supplies.lane(member);
+            let data = if op == CollectiveOp::Gather { data } else { self.common(table, data) };
             for party in receivers {
-                let block = self.block(party, signature, Direction::Received, &Value::int(member as i64));
+                let block = self.nth_block(party, signature, Direction::Received, member);
                 self.deliver(party.ranks(), &block, &data);
             }
         }
@@ -196,7 +184,7 @@ impl Buffers<'_, '_> {
     fn scatter(&mut self, table: &Table, signature: &Signature) -> Result<(), DoubtId> {
         let root = table.root_alone();
         let block = |member: usize| {
-            let block = self.block(&root, signature, Direction::Sent, &Value::int(member as i64));
+            let block = self.nth_block(&root, signature, Direction::Sent, member);
             self.read_buffer(&root, &block)
         };
         let blocks: Vec<Payload> = (0..table.seats.len()).map(block).collect();
@@ -215,19 +203,15 @@ impl Buffers<'_, '_> {
             return Err(sources.fold(why, |why, address| self.unread(&address, why)));
         }
         let for_member = |member: usize| {
-            self.supplies(table, |buffers, party, in_place| {
-                buffers.block(
-                    party,
-                    signature,
-                    if in_place { Direction::Received } else { Direction::Sent },
-                    &Value::int(member as i64),
-                )
+            self.supplies(table, &|buffers, party, in_place| {
+                let direction = if in_place { Direction::Received } else { Direction::Sent };
+                buffers.nth_block(party, signature, direction, member)
             })
         };
         let blocks: Vec<Supplies> = (0..size).map(for_member).collect();
         for party in &table.meeting.parties {
             for source in 0..size {
-                let block = self.block(party, signature, Direction::Received, &Value::int(source as i64));
+                let block = self.nth_block(party, signature, Direction::Received, source);
                 self.deliver_each(party.ranks(), &block, |lane| blocks[table.member(party, lane)].of(source));
             }
         }
@@ -241,9 +225,7 @@ impl Buffers<'_, '_> {
         let outlet = |inlet: Inlet| if op == CollectiveOp::Allgather { 0 } else { inlet.outlet };
         let outlets = inlets.iter().flatten().flatten().map(|&inlet| outlet(inlet) + 1).max().unwrap_or(0);
         let leaving = |index: usize| {
-            self.supplies(table, |buffers, party, _| {
-                buffers.block(party, signature, Direction::Sent, &Value::int(index as i64))
-            })
+            self.supplies(table, &|buffers, party, _| buffers.nth_block(party, signature, Direction::Sent, index))
         };
         let blocks: Vec<Supplies> = (0..outlets).map(leaving).collect();
         for index in 0..inlets.iter().map(Vec::len).max().unwrap_or(0) {
@@ -251,7 +233,7 @@ impl Buffers<'_, '_> {
                 let inlet = |lane: usize| inlets[table.member(party, lane)].get(index).copied().flatten();
                 let Some(part) = Part::filter(party.ranks(), |lane| inlet(lane).is_some()) else { continue };
                 let sources: Vec<Inlet> = (0..party.ranks().len()).filter_map(inlet).collect();
-                let block = self.block(&party.of(&part), signature, Direction::Received, &Value::int(index as i64));
+                let block = self.nth_block(&party.of(&part), signature, Direction::Received, index);
                 self.deliver_each(&part.ranks, &block, |lane| blocks[outlet(sources[lane])].of(sources[lane].source));
             }
         }
@@ -266,28 +248,16 @@ impl Buffers<'_, '_> {
         })?;
         let mut counts = Vec::new();
         for member in 0..if op == CollectiveOp::ReduceScatter { size } else { 1 } {
-            counts.push(
-                self.block(&root, signature, Direction::Received, &Value::int(member as i64))
-                    .count
-                    .at(0)
-                    .number()?
-                    .max(0),
-            );
+            counts.push(self.nth_block(&root, signature, Direction::Received, member).count.at(0).number()?.max(0));
         }
         let (total, datatype) = (counts.iter().sum(), signature.get(&root, Role::ReceiveType));
-        let supplies = self.supplies(table, |_, party, in_place| {
+        let supplies = self.supplies(table, &|_, party, in_place| {
             let address = signature.get(party, if in_place { Role::ReceiveBuffer } else { Role::SendBuffer });
             Buffer { address, count: Value::int(total), datatype: signature.get(party, Role::ReceiveType) }
         });
         let layout = self.datatypes.describe(datatype.at(0)).layout?;
-        let mut sums = self.reduce(
-            &root,
-            &supplies,
-            operation,
-            datatype.at(0),
-            total as u64,
-            matches!(op, CollectiveOp::Scan | CollectiveOp::Exscan),
-        )?;
+        let scans = matches!(op, CollectiveOp::Scan | CollectiveOp::Exscan);
+        let mut sums = self.reduce(&root, &supplies, operation, datatype.at(0), total as u64, scans)?;
         let results: Vec<Data> = match op {
             CollectiveOp::Reduce => {
                 self.deliver(root.ranks(), &Buffer::received(&root, signature), &Ok(sums.remove(0)));

@@ -141,14 +141,8 @@ impl Buffers<'_, '_> {
         scans: bool,
     ) -> Result<Vec<Stream>, DoubtId> {
         let mut unknown = None;
-        for member in 0..supplies.len() {
-            supplies
-                .of(member)
-                .0
-                .as_ref()
-                .err()
-                .into_iter()
-                .for_each(|&why| self.run.space.doubts.mix_into(&mut unknown, why));
+        for &why in (0..supplies.len()).filter_map(|member| supplies.of(member).0.as_ref().err()) {
+            self.run.space.doubts.mix_into(&mut unknown, why);
         }
         unknown.map_or(Ok(()), Err)?;
         let handle = datatype.number()?;
@@ -174,12 +168,8 @@ impl Buffers<'_, '_> {
                 let (Ok(stream), lane) = supplies.of(member) else { continue };
                 let mut value = [Scalar::ZERO; 2];
                 for (index, &shape) in item.iter().enumerate() {
-                    let raw = stream.get_lane(
-                        &mut self.run.space.doubts,
-                        lane,
-                        offset + index as u64 * u64::from(item[0].bytes()),
-                        shape.bytes(),
-                    );
+                    let start = offset + index as u64 * u64::from(item[0].bytes());
+                    let raw = stream.get_lane(&mut self.run.space.doubts, lane, start, shape.bytes());
                     value[index] = self.run.space.doubts.loaded(raw, shape);
                 }
                 if !shapes[0].is_floating()

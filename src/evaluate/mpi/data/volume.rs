@@ -41,9 +41,12 @@ impl Buffers<'_, '_> {
         let extent = |handle| Scalar::from_number(self.datatypes.describe(handle).layout.map(|layout| layout.extent()));
         let unit = if datatype.is_some() { Value::int(1) } else { whole.datatype.map(extent) };
         let bytes = self.run.space.product(&items, &unit);
-        let address =
-            self.run.space.combine(&whole.address, &bytes, |space, address, bytes| space.offset(address, bytes, 1));
+        let address = self.run.space.offsets(&whole.address, &bytes, 1);
         Buffer { address, count, datatype: datatype.unwrap_or(whole.datatype) }
+    }
+
+    pub fn nth_block(&mut self, it: &Invocation, signature: &Signature, direction: Direction, n: usize) -> Buffer {
+        self.block(it, signature, direction, &Value::int(n as i64))
     }
 
     /// Splits ranks by whether that buffer of theirs is `MPI_IN_PLACE`. An unknown pointer is not.
@@ -103,12 +106,8 @@ impl Buffers<'_, '_> {
                     self.list_shares(&inner, signature, family, direction, &roots)
                 }
                 _ => {
-                    let block = self.block(
-                        &inner,
-                        signature,
-                        direction,
-                        &if form == Form::Plain { Value::int(0) } else { own.of(&part) },
-                    );
+                    let member = if form == Form::Plain { Value::int(0) } else { own.of(&part) };
+                    let block = self.block(&inner, signature, direction, &member);
                     let mut bytes = if op == CollectiveOp::Barrier { Value::int(0) } else { self.size_of(&block) };
                     if let (Ok(family), CollectiveOp::ReduceScatter, true) = (family, op, is_inter) {
                         // The count is that of the rank's own group, and the other cuts the same total its own way.
@@ -133,11 +132,8 @@ impl Buffers<'_, '_> {
             let root = is_rooted.then(|| self.run.known(&roots, Some(Gap::Collectives), |root| WorldRank(root as u32)));
             let kind = if is_neighbourly { CollectiveKind::Neighbourhood } else { op.into() };
             let site = self.run.site(it);
-            self.run.record(
-                inner.ranks(),
-                site,
-                Action::Collective(Collective { kind, communicator, root, volume, request: request.map(RequestId) }),
-            );
+            let collective = Collective { kind, communicator, root, volume, request: request.map(RequestId) };
+            self.run.record(inner.ranks(), site, Action::Collective(collective));
         }
     }
 
@@ -165,14 +161,8 @@ impl Buffers<'_, '_> {
                 continue;
             };
             let (party, roots) = (it.of(&part), roots.of(&part));
-            let shares = self.shares_of(
-                &party,
-                signature,
-                family,
-                communicator,
-                direction,
-                roots.doubt().filter(|_| op == CollectiveOp::Scatter),
-            );
+            let doubt = roots.doubt().filter(|_| op == CollectiveOp::Scatter);
+            let shares = self.shares_of(&party, signature, family, communicator, direction, doubt);
             (0..part.ranks.len()).for_each(|lane| lists[part.lane(lane)] = shares.at(lane).clone());
         }
         Volume::Listed(PerRank::Each(lists.into()))
@@ -211,18 +201,14 @@ impl Buffers<'_, '_> {
         let elsewhere =
             is_cut_elsewhere.then(|| self.run.doubt_in(it, "sends blocks whose sizes the other group gives"));
         for index in 0..count {
-            let block =
-                self.block(it, signature, direction, &Value::int(if sends_one_block { 0 } else { index as i64 }));
+            let block = self.nth_block(it, signature, direction, if sends_one_block { 0 } else { index });
             let bytes = elsewhere.map_or_else(|| self.size_of(&block), Value::unknown);
             let bytes: PerRank<Known<u64>> = self.run.known(&bytes, Some(Gap::Collectives), |bytes| bytes as u64);
             self.run.space.meter.spend_on_lanes(4 * ranks.len());
             for (lane, list) in lists.iter_mut().enumerate().filter(|it| *bytes.at(it.0) != Ok(0)) {
                 let member = neighbours.as_ref().map_or(Some(index), |lists| lists[lane].get(index).copied().flatten());
-                list.extend(
-                    member
-                        .and_then(|member| peers.get(member))
-                        .map(|&peer| Share { destination: Ok(peer), bytes: *bytes.at(lane) }),
-                );
+                let peer = member.and_then(|member| peers.get(member));
+                list.extend(peer.map(|&peer| Share { destination: Ok(peer), bytes: *bytes.at(lane) }));
             }
         }
         lists.into_iter().map(Arc::from).collect()

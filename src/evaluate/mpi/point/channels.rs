@@ -104,8 +104,7 @@ impl Channels {
     /// Notes that the family's collectives, or with `None` all, may no longer meet as they are written.
     pub fn break_family(&mut self, doubts: &mut Doubts, family: Option<FamilyId>, why: DoubtId) {
         if !self.broken.contains_key(&family) && !self.broken.contains_key(&None) {
-            let why = doubts.number(why);
-            self.broken.insert(family, doubts.private(why));
+            self.broken.insert(family, doubts.bare(why));
             self.version += 1;
         }
     }

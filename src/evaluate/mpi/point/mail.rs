@@ -231,11 +231,8 @@ impl Mailboxes {
 
     /// Messages that are not followed may have raced with those that wildcard receives took.
     pub fn look_for_races(&self, channel: Channel, lessons: &mut Lessons) {
-        self.watches
-            .values()
-            .flatten()
-            .filter(|watch| watch.channel.overlaps(channel))
-            .for_each(|watch| watch.trip(lessons));
+        let watches = self.watches.values().flatten();
+        watches.filter(|watch| watch.channel.overlaps(channel)).for_each(|watch| watch.trip(lessons));
     }
 
     pub fn wildcard(&self, rank: WorldRank) -> Option<Wildcard> {

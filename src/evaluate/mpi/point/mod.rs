@@ -114,11 +114,8 @@ impl Mpi<'_, '_> {
             request: request.map(RequestId),
         };
         let site = self.run.site(it);
-        self.run.record(
-            it.ranks(),
-            site,
-            if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) },
-        );
+        let action = if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) };
+        self.run.record(it.ranks(), site, action);
         bytes
     }
 
@@ -215,27 +212,15 @@ impl Mpi<'_, '_> {
             let present = self.with_peer(&it, &transfer.peer, &peers, Side::Receiver);
             if let Some(part) = &present {
                 let (it, transfer, peers) = (it.of(part), transfer.of(part), peers.of(part));
-                self.record_transfer(
-                    &it,
-                    &transfer,
-                    &family,
-                    &peers,
-                    Side::Receiver,
-                    (request != BLOCKING).then_some(request),
-                );
+                let request = (request != BLOCKING).then_some(request);
+                self.record_transfer(&it, &transfer, &family, &peers, Side::Receiver, request);
                 self.certain_part(&it, &transfer, &family, &peers, Side::Receiver);
             }
             let (Ok(family), None) = (family, self.run.uncertainty()) else { continue };
             let (instruction, span) = (it.call.instruction, it.call.span);
             let is_paired = matches!(self.signature_of(&it).call.kind, Kind::Sendrecv { .. });
-            let post = Rc::new(Post {
-                ranks: it.ranks().clone(),
-                family: family.id,
-                buffer: transfer.buffer,
-                instruction,
-                span,
-                is_paired,
-            });
+            let (ranks, buffer) = (it.ranks().clone(), transfer.buffer);
+            let post = Rc::new(Post { ranks, family: family.id, buffer, instruction, span, is_paired });
             for (lane, rank) in it.ranks().iter().enumerate() {
                 let (peer, tag) = (peers.at(lane), transfer.tag.at(lane));
                 let outcome = match peer.doubt().or(tag.doubt()) {
@@ -296,12 +281,8 @@ impl Mpi<'_, '_> {
         for (family, part) in
             self.registry.families(self.run, it.ranks(), &transfer.communicator).into_iter().filter(|_| takes)
         {
-            self.taint(
-                Side::Receiver,
-                &part.ranks,
-                Channel { family: family.ok().map(|family| family.id), tag: None },
-                why,
-            );
+            let channel = Channel { family: family.ok().map(|family| family.id), tag: None };
+            self.taint(Side::Receiver, &part.ranks, channel, why);
         }
         self.spoil_outputs(it, signature, why);
     }

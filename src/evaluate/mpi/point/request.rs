@@ -13,7 +13,7 @@ use crate::evaluate::mpi::data::Buffer;
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::mpi::{Mpi, REQUESTS};
 use crate::evaluate::values::{ObjectId, Part, Scalar, Value};
-use crate::mpi::{Role, handles};
+use crate::mpi::{Role, Trait, handles};
 use crate::traffic::Ranks;
 
 /// The request of a call that waits itself.
@@ -218,8 +218,8 @@ impl Mpi<'_, '_> {
     pub fn manage_request(&mut self, it: &Invocation, signature: &Signature) {
         let why = self.run.doubt_in(it, "acts on a request in a way that is not followed");
         let address = signature.get(it, Role::Request);
-        match signature.name() {
-            "Request_free" => {
+        match () {
+            _ if signature.call.is(Trait::Frees) => {
                 for entry in self.listed_requests(it, &address, &Value::int(1)) {
                     let is_it = |request: u32| entry.request.ok().is_none_or(|freed| freed == Some(request));
                     self.spoil_receives(&entry.part.ranks, why, &|receive| is_it(receive.request));
@@ -229,7 +229,7 @@ impl Mpi<'_, '_> {
                 }
                 self.store_handle(it.ranks(), &address, handles().request_null);
             }
-            "Cancel" => {
+            _ if signature.call.is(Trait::Cancels) => {
                 if !self.run.lessons.cancels_sends() && self.may_be_send(it, &address) {
                     self.run.lessons.note_cancelled_send();
                 }

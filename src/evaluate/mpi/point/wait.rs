@@ -65,10 +65,9 @@ impl Mpi<'_, '_> {
                 .receives(ranks[lane])
                 .any(|receive| receive.is_open() && receive.is_followed && is_awaited(lane, receive))
         });
-        parts
-            .iter()
-            .filter(|part| !part.0)
-            .for_each(|(_, stuck)| self.scheduler.park(self.run, it, &stuck.ranks, waiting));
+        for (_, stuck) in parts.iter().filter(|part| !part.0) {
+            self.scheduler.park(self.run, it, &stuck.ranks, waiting);
+        }
         parts.into_iter().find(|part| part.0).map(|part| part.1)
     }
 
@@ -84,8 +83,7 @@ impl Mpi<'_, '_> {
         self.run.space.meter.spend_on_lanes(ranks.len());
         let posts = self.mailboxes.unfollow(ranks, !self.run.is_speculating(), which);
         if !posts.is_empty() {
-            let why = self.run.space.doubts.number(why);
-            let why = self.run.space.doubts.private(why);
+            let why = self.run.space.doubts.bare(why);
             self.channels.note_vague(&mut self.run.space.doubts, why);
 
             for (post, lanes) in posts {
@@ -108,8 +106,7 @@ impl Mpi<'_, '_> {
 
     fn vagueness(&mut self) -> DoubtId {
         let why = self.run.uncertainty().or(self.channels.vagueness()).unwrap_or(self.run.space.doubts.undefined);
-        let why = self.run.space.doubts.number(why);
-        self.run.space.doubts.private(why)
+        self.run.space.doubts.bare(why)
     }
 
     /// Delivers the data and the status of each rank's receive.
@@ -185,13 +182,8 @@ impl Mpi<'_, '_> {
     }
 
     fn spoil_status(&mut self, ranks: &Ranks, status: &Value, why: DoubtId) {
-        self.run.space.blur(
-            ranks,
-            status,
-            &Value::int(self.run.vendor().status().bytes as i64),
-            why,
-            Overwrite::Surely,
-        );
+        let bytes = Value::int(self.run.vendor().status().bytes as i64);
+        self.run.space.blur(ranks, status, &bytes, why, Overwrite::Surely);
     }
 
     pub fn complete(&mut self, it: &Invocation, signature: &Signature, quantity: Quantity, is_test: bool) {
@@ -312,12 +304,8 @@ impl Mpi<'_, '_> {
                         for (name, value) in
                             [("index", entry.index), ("array_of_indices", entry.index), ("outcount", 1)]
                         {
-                            self.run.space.store(
-                                ranks,
-                                &signature.named(it, name).of(&entry.part),
-                                4,
-                                Value::int(value),
-                            );
+                            let place = signature.named(it, name).of(&entry.part);
+                            self.run.space.store(ranks, &place, 4, Value::int(value));
                         }
                     }
                 }
@@ -351,7 +339,7 @@ impl Mpi<'_, '_> {
         if request < PERSISTENT {
             self.requests.release_request(&mut self.run.space, ranks, request);
             let left = status.map_or_else(Value::unknown, |_| Value::int(handles().request_null));
-            self.run.space.store(ranks, handle, self.run.vendor().handle_bytes() as u8, left);
+            self.store_handles(ranks, handle, left);
         }
     }
 
@@ -364,7 +352,7 @@ impl Mpi<'_, '_> {
         if signature.call.named("request").is_some() {
             self.run.space.blur(it.ranks(), &list, &Value::int(size as i64), why, Overwrite::Perhaps);
         } else if it.argument(0).doubt().is_some() || list.doubt().is_some() {
-            let any = list.map(|list| self.run.space.doubts.indexed(list, why, |reach: Reach| reach.indexed(size)));
+            let any = list.map(|list| self.run.space.doubts.indexed(list, why, &|reach: Reach| reach.indexed(size)));
             let onwards =
                 if list.doubt().is_some() { (any, Value::int(size as i64)) } else { (list, Value::unknown(why)) };
             self.run.space.blur(it.ranks(), &onwards.0, &onwards.1, why, Overwrite::Perhaps);
