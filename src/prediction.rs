@@ -83,7 +83,7 @@ impl Prediction {
         let input = front::Input { library: Some(evaluate::LIBRARY), ..input };
         let loaded = front::load(&input)?;
         let (arguments, vendor) = (self.arguments.clone(), input.vendor);
-        let options = evaluate::Options { arguments, vendor, ..evaluate::Options::new(self.ranks) };
+        let options = evaluate::EvaluationOptions { arguments, vendor, ..evaluate::EvaluationOptions::new(self.ranks) };
         let traffic = evaluate::run(&loaded.program, &options)?;
         let totals = traffic.matrix(Expansion::None, |_| true);
         let named = totals.pairs.iter().map(|it| Pair {

@@ -68,7 +68,7 @@ pub struct Run {
     env: Vec<(String, String)>,
 
     /// A variable's value after that line, which the source cannot tell; trips=N for the loop there
-    #[arg(long, value_name = "FILE:LINE:NAME=N")]
+    #[arg(long, value_name = "FILE:LINE:NAME=N", value_parser = parse_assumption)]
     assume: Vec<Assumption>,
 
     /// How much computation is interpreted for the sake of a number [default: quick for rewrites, else normal]
@@ -144,6 +144,16 @@ fn parse_command_line(text: &str) -> std::result::Result<CommandLine, &'static s
 fn parse_variable(text: &str) -> std::result::Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
     pair.map(|(name, value)| (name.to_string(), value.to_string())).ok_or("expected NAME=VALUE")
+}
+
+fn parse_assumption(text: &str) -> std::result::Result<Assumption, String> {
+    let parts = text.rsplit_once('=').and_then(|(place, value)| {
+        let (place, name) = place.rsplit_once(':')?;
+        let (file, line) = place.rsplit_once(':')?;
+        let (line, value) = (line.trim().parse().ok()?, value.trim().parse().ok()?);
+        Some(Assumption { file: file.into(), line, name: name.trim().into(), value })
+    });
+    parts.ok_or_else(|| format!("`{text}` is not FILE:LINE:NAME=N, with whole numbers for LINE and N"))
 }
 
 pub fn parse_vendor(text: &str) -> std::result::Result<Vendor, &'static str> {
@@ -255,18 +265,18 @@ fn language_of(file: &Path) -> Option<&'static str> {
 
 impl Run {
     /// The run to evaluate, at `ranks` ranks.
-    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::Options> {
+    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::EvaluationOptions> {
         if let Some(folder) = self.run_dir.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(Diagnostic::error(format!("--run-dir: {} is not a folder", folder.display())));
         }
-        Ok(evaluate::Options {
+        Ok(evaluate::EvaluationOptions {
             arguments: self.args.clone().map(|line| line.0).unwrap_or_default(),
             run_dir: self.run_dir.clone(),
             environment: self.env.clone(),
             assumptions: self.assume.clone(),
             effort: self.effort.unwrap_or(Effort::Normal),
             vendor,
-            ..evaluate::Options::new(ranks)
+            ..evaluate::EvaluationOptions::new(ranks)
         })
     }
 }
@@ -291,7 +301,7 @@ impl Input {
         Ok((loaded, vendor))
     }
 
-    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::Options> {
+    pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::EvaluationOptions> {
         let mut options = self.run.options(ranks, vendor)?;
         options.arguments.extend(self.trailing.iter().cloned());
         Ok(options)
@@ -300,7 +310,7 @@ impl Input {
     /// Evaluates the program at `ranks` ranks while showing progress, and prints the findings.
     pub fn evaluate(&self, loaded: &Loaded, vendor: Vendor, ranks: u32) -> Result<Traffic> {
         let progress = Progress::start(&format!("evaluating {ranks} ranks"));
-        let options = evaluate::Options { progress: Some(progress.share()), ..self.options(ranks, vendor)? };
+        let options = evaluate::EvaluationOptions { progress: Some(progress.share()), ..self.options(ranks, vendor)? };
         let traffic = evaluate::run(&loaded.program, &options)?;
         drop(progress);
         output::report_all(&traffic.findings);

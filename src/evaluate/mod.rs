@@ -5,7 +5,7 @@
 //! - `code`, the program as it is run, which `compile` makes;
 //! - `execution`: one pass, with its frames, log and budget;
 //! - `schedule`: which ranks run, and which wait;
-//! - `libc` and `mpi`, neither of which knows the other;
+//! - `libc` and `mpi`, neither of which can reach the state of the other;
 //! - `machine`: the interpreter, which holds one of each.
 //!
 //! Invariants:
@@ -28,12 +28,12 @@ use std::sync::Arc;
 
 pub use libc::LIBRARY;
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::Program;
 use crate::traffic::Traffic;
 use code::Survey;
 use compile::resolve_assumptions;
-use execution::{Setting, refine};
+use execution::{PassSetting, refine};
 use machine::{Caches, is_provided, run_pass};
 
 /// An unknown may differ for each rank, and the number that names it has 24 bits.
@@ -41,7 +41,7 @@ pub const MOST_RANKS: u32 = 1 << 22;
 
 /// The run to predict.
 #[derive(Clone)]
-pub struct Options {
+pub struct EvaluationOptions {
     pub ranks: u32,
     pub vendor: crate::mpi::Vendor,
     /// The command line, without the program's name.
@@ -54,9 +54,9 @@ pub struct Options {
     pub progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
 }
 
-impl Options {
-    pub fn new(ranks: u32) -> Options {
-        Options {
+impl EvaluationOptions {
+    pub fn new(ranks: u32) -> EvaluationOptions {
+        EvaluationOptions {
             ranks,
             vendor: crate::mpi::Vendor::OpenMpi,
             arguments: Vec::new(),
@@ -81,7 +81,7 @@ pub enum Effort {
     Thorough,
 }
 
-/// `FILE:LINE:NAME=N`: a variable's value after that line, or with the name `trips` the trip count of the loop there.
+/// A variable's value after that line, or with the name `trips` the trip count of the loop there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assumption {
     pub file: PathBuf,
@@ -90,30 +90,14 @@ pub struct Assumption {
     pub value: i64,
 }
 
-impl std::str::FromStr for Assumption {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Assumption, String> {
-        let parts = text.rsplit_once('=').and_then(|(place, value)| {
-            let (place, name) = place.rsplit_once(':')?;
-            let (file, line) = place.rsplit_once(':')?;
-            let (line, value) = (line.trim().parse().ok()?, value.trim().parse().ok()?);
-            Some(Assumption { file: file.into(), line, name: name.trim().into(), value })
-        });
-        parts.ok_or_else(|| format!("`{text}` is not FILE:LINE:NAME=N, with whole numbers for LINE and N"))
-    }
-}
-
-pub fn run(program: &Program, options: &Options) -> crate::diagnostic::Result<Traffic> {
+pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
     if !(1..=MOST_RANKS).contains(&options.ranks) {
-        return Err(Diagnostic::error(format!(
-            "cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}",
-            options.ranks
-        )));
+        let message = format!("cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}", options.ranks);
+        return Err(Diagnostic::error(message));
     }
     let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
-    let setting = Setting { program, options, survey: Survey::new(program, is_provided), assumptions };
+    let setting = PassSetting { program, options, survey: Survey::new(program, is_provided), assumptions };
     let mut caches = Caches::default();
     refine(&setting, &mut |run| run_pass(run, &mut caches, main))
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::code::Pc;
-use super::execution::{Execution, FrameId, Frames, Group, Invocation, Stage};
+use super::execution::{ActivationId, Execution, Frames, Group, Invocation, Stage};
 use super::values::{Part, union};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
@@ -38,7 +38,7 @@ pub struct Parked {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Parking {
-    pub frame: FrameId,
+    pub frame: ActivationId,
     pub pc: Pc,
     pub function: FunctionId,
     pub waiting: Waiting,
@@ -55,7 +55,7 @@ pub enum Waiting {
 
 /// A trial in progress, in which the ranks of one loop run alone.
 struct Rehearsal {
-    frame: FrameId,
+    frame: ActivationId,
     range: Range<Pc>,
     ranks: Ranks,
     arrived: usize,
@@ -118,7 +118,7 @@ impl Scheduler {
     }
 
     /// Where the group will have caught up with the next one: a frame that both are in, and a position there.
-    pub fn horizon(&self, frames: &Frames, group: &Group) -> Option<(FrameId, Pc)> {
+    pub fn horizon(&self, frames: &Frames, group: &Group) -> Option<(ActivationId, Pc)> {
         let (_, (next, _)) = self.queue.first_key_value()?;
         let depth = frames[group.frame].depth.min(frames[next.frame].depth);
         let common = |it: &Group| frames.stack(it.frame, it.pc).skip((frames[it.frame].depth - depth) as usize);

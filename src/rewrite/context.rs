@@ -22,7 +22,7 @@ pub struct Options {
     /// The rank count of the planned run, if one was given.
     pub ranks: Option<u32>,
     /// The planned run. Its rank count means nothing unless `ranks` is set.
-    pub run: evaluate::Options,
+    pub run: evaluate::EvaluationOptions,
     /// The effort of a second evaluation, if the first leaves a peer unknown for want of it.
     pub further_effort: Option<evaluate::Effort>,
     pub expansion: Expansion,
@@ -79,9 +79,9 @@ impl<'a> Context<'a> {
 
     /// The planned run, if there is one, and its traffic: as evaluated, or as traced where that leaves something unknown.
     /// This thread is free for `meanwhile` during the evaluation.
-    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<(evaluate::Options, Traffic)>> {
+    pub fn planned_traffic(&self, meanwhile: impl FnOnce()) -> Result<Option<(evaluate::EvaluationOptions, Traffic)>> {
         let Some(ranks) = self.options.ranks else { return Ok(None) };
-        let (program, mut run) = (self.program, evaluate::Options { ranks, ..self.options.run.clone() });
+        let (program, mut run) = (self.program, evaluate::EvaluationOptions { ranks, ..self.options.run.clone() });
         let mut predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
         let Some(guide) = &self.options.guide else {
             let wants_effort = |guess: &Guess| {

@@ -33,7 +33,7 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
     let path = unit.path();
     let options = Options {
         ranks: None,
-        run: evaluate::Options::new(1),
+        run: evaluate::EvaluationOptions::new(1),
         further_effort: None,
         expansion: crate::traffic::Expansion::None,
         network: Default::default(),

@@ -44,7 +44,12 @@ pub struct Passes {
 
 impl Passes {
     /// A job that may edit any file but a system header.
-    pub fn job(&self, input: front::Input, run: &super::input::Run, planned: evaluate::Options) -> Result<Job> {
+    pub fn job(
+        &self,
+        input: front::Input,
+        run: &super::input::Run,
+        planned: evaluate::EvaluationOptions,
+    ) -> Result<Job> {
         let guide = self.trace.as_deref().map(Guide::open).transpose()?;
         output::report_all(guide.iter().flat_map(|guide| &guide.trace().warnings));
         let ranks = run.ranks.or(guide.as_ref().map(|guide| guide.trace().size()));
@@ -52,7 +57,7 @@ impl Passes {
         let effort = run.effort.unwrap_or(evaluate::Effort::Quick);
         let options = rewrite::Options {
             ranks,
-            run: evaluate::Options { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
+            run: evaluate::EvaluationOptions { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
             further_effort: run.effort.is_none().then_some(evaluate::Effort::Normal),
             guide: guide.map(Into::into),
             expansion: run.collectives.unwrap_or(Expansion::Tree),

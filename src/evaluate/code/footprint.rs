@@ -11,7 +11,7 @@ use crate::mpi::{self, Access, Control, Role, Trait};
 
 /// All that a call of a function may do, callees included.
 #[derive(Default)]
-pub struct Footprint {
+pub struct CallFootprint {
     /// The static variables that it names, and those of them that it assigns by name.
     pub named: Vec<ObjectId>,
     pub assigned: Vec<ObjectId>,
@@ -37,10 +37,10 @@ pub struct Footprint {
     pub controls: Vec<Control>,
 }
 
-impl Footprint {
+impl CallFootprint {
     /// It follows direct calls and the functions that are named, but not those that memory points to.
-    pub fn of(program: &Program, survey: &Survey, mut pending: Vec<FunctionId>, meter: &mut Meter) -> Footprint {
-        let mut footprint = Footprint::default();
+    pub fn of(program: &Program, survey: &Survey, mut pending: Vec<FunctionId>, meter: &mut Meter) -> CallFootprint {
+        let mut footprint = CallFootprint::default();
         let may_point = |ty| {
             !matches!(program.types[ty], Type::Void | Type::Bool | Type::Float { .. } | Type::Int { bytes: ..8, .. })
         };
@@ -82,7 +82,7 @@ impl Footprint {
                     continue;
                 }
             };
-            let mut note = |footprint: &mut Footprint, node: Node| {
+            let mut note = |footprint: &mut CallFootprint, node: Node| {
                 footprint.named.extend(program.variables_in(node).filter_map(|variable| survey.object(variable)));
                 pending.extend(program.nodes(node).filter_map(|node| match node {
                     Node::Expr(expr) if let ExprKind::Function(named) = program[expr].kind => Some(named),

@@ -9,7 +9,7 @@ mod survey;
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
-pub use footprint::Footprint;
+pub use footprint::CallFootprint;
 pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, effects_of, holds_pointer};
 
 use super::values::{Leeway, Scalar, Shape};
@@ -21,36 +21,36 @@ pub type Pc = u32;
 pub type Slot = u32;
 
 #[derive(Clone, Debug)]
-pub enum Expr {
+pub enum Formula {
     Constant(Scalar),
     Slot(Slot),
     /// The address of one of the frame's objects.
     Local(u32),
-    Load(Box<Expr>, Shape),
+    Load(Box<Formula>, Shape),
     /// A load that a signal handler may race with.
-    VolatileLoad(Box<Expr>, Shape),
-    Unary(UnaryOp, Shape, Box<Expr>),
+    VolatileLoad(Box<Formula>, Shape),
+    Unary(UnaryOp, Shape, Box<Formula>),
     /// The shape is that of the left operand.
-    Binary(BinaryOp, Shape, Box<[Expr; 2]>),
+    Binary(BinaryOp, Shape, Box<[Formula; 2]>),
     /// A floating-point operation that the compiler need not carry out as it is written.
     Loose {
         op: BinaryOp,
         shape: Shape,
         leeway: Leeway,
         span: Span,
-        operands: Box<[Expr; 2]>,
+        operands: Box<[Formula; 2]>,
     },
-    Convert(Shape, Shape, Box<Expr>),
+    Convert(Shape, Shape, Box<Formula>),
     /// A condition, which is an integer or a pointer, and the two arms.
-    Select(Box<[Expr; 3]>),
-    Shifted(Box<Expr>, i64),
+    Select(Box<[Formula; 3]>),
+    Shifted(Box<Formula>, i64),
     /// The address of an array of that many bytes, which is one of several members of a record.
-    Member(Box<Expr>, u32),
+    Member(Box<Formula>, u32),
     /// A pointer, an index and a scale.
-    Offset(Box<[Expr; 3]>),
+    Offset(Box<[Formula; 3]>),
     /// The start of an array of `count` elements of `scale` bytes, and the index of one of them.
     Element {
-        operands: Box<[Expr; 2]>,
+        operands: Box<[Formula; 2]>,
         scale: u64,
         count: u64,
     },
@@ -59,58 +59,58 @@ pub enum Expr {
         op: BinaryOp,
         signed: bool,
         is_high: bool,
-        operands: Rc<[Expr; 4]>,
+        operands: Rc<[Formula; 4]>,
     },
     /// Zero where the operand was never set.
-    OrZero(Box<Expr>),
+    OrZero(Box<Formula>),
     /// An unknown value. `what` completes "this is ...".
     Unmodelled {
         what: &'static str,
         span: Span,
-        operands: Vec<Expr>,
+        operands: Vec<Formula>,
     },
 }
 
-impl Expr {
-    pub fn int(value: i64) -> Expr {
-        Expr::Constant(Scalar::int(value))
+impl Formula {
+    pub fn int(value: i64) -> Formula {
+        Formula::Constant(Scalar::int(value))
     }
 
-    pub fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
-        Expr::Binary(op, shape, Box::new([left, right]))
+    pub fn binary(op: BinaryOp, shape: Shape, left: Formula, right: Formula) -> Formula {
+        Formula::Binary(op, shape, Box::new([left, right]))
     }
 
-    pub fn shifted(self, bytes: i64) -> Expr {
+    pub fn shifted(self, bytes: i64) -> Formula {
         match self {
             _ if bytes == 0 => self,
-            Expr::Constant(base) => Expr::Constant(base.moved(bytes)),
-            Expr::Shifted(base, earlier) => Expr::Shifted(base, earlier.wrapping_add(bytes)),
-            _ => Expr::Shifted(Box::new(self), bytes),
+            Formula::Constant(base) => Formula::Constant(base.moved(bytes)),
+            Formula::Shifted(base, earlier) => Formula::Shifted(base, earlier.wrapping_add(bytes)),
+            _ => Formula::Shifted(Box::new(self), bytes),
         }
     }
 
-    pub fn operands(&self) -> &[Expr] {
+    pub fn operands(&self) -> &[Formula] {
         match self {
-            Expr::Constant(_) | Expr::Slot(_) | Expr::Local(_) => &[],
-            Expr::Load(operand, _)
-            | Expr::VolatileLoad(operand, _)
-            | Expr::Unary(_, _, operand)
-            | Expr::Convert(_, _, operand)
-            | Expr::Shifted(operand, _)
-            | Expr::Member(operand, _)
-            | Expr::OrZero(operand) => std::slice::from_ref(operand),
-            Expr::Binary(_, _, operands) | Expr::Element { operands, .. } | Expr::Loose { operands, .. } => {
+            Formula::Constant(_) | Formula::Slot(_) | Formula::Local(_) => &[],
+            Formula::Load(operand, _)
+            | Formula::VolatileLoad(operand, _)
+            | Formula::Unary(_, _, operand)
+            | Formula::Convert(_, _, operand)
+            | Formula::Shifted(operand, _)
+            | Formula::Member(operand, _)
+            | Formula::OrZero(operand) => std::slice::from_ref(operand),
+            Formula::Binary(_, _, operands) | Formula::Element { operands, .. } | Formula::Loose { operands, .. } => {
                 &operands[..]
             }
-            Expr::Select(operands) | Expr::Offset(operands) => &operands[..],
-            Expr::Wide { operands, .. } => &operands[..],
-            Expr::Unmodelled { operands, .. } => operands,
+            Formula::Select(operands) | Formula::Offset(operands) => &operands[..],
+            Formula::Wide { operands, .. } => &operands[..],
+            Formula::Unmodelled { operands, .. } => operands,
         }
     }
 
     pub fn each_slot(&self, visit: &mut impl FnMut(Slot)) {
         match self {
-            Expr::Slot(slot) => visit(*slot),
+            Formula::Slot(slot) => visit(*slot),
             _ => self.operands().iter().for_each(|operand| operand.each_slot(visit)),
         }
     }
@@ -120,8 +120,8 @@ impl Expr {
 #[derive(Clone, Debug)]
 pub enum Destination {
     Slot(Slot, Shape),
-    Scalar(Expr, Shape),
-    Aggregate(Expr, u64),
+    Scalar(Formula, Shape),
+    Aggregate(Formula, u64),
 }
 
 impl Destination {
@@ -132,7 +132,7 @@ impl Destination {
         }
     }
 
-    pub fn address(&self) -> Option<&Expr> {
+    pub fn address(&self) -> Option<&Formula> {
         match self {
             Destination::Slot(..) => None,
             Destination::Scalar(address, _) | Destination::Aggregate(address, _) => Some(address),
@@ -140,10 +140,10 @@ impl Destination {
     }
 
     /// The value that it holds.
-    pub fn read(&self) -> Expr {
+    pub fn read(&self) -> Formula {
         match self.clone() {
-            Destination::Slot(slot, _) => Expr::Slot(slot),
-            Destination::Scalar(address, shape) => Expr::Load(Box::new(address), shape),
+            Destination::Slot(slot, _) => Formula::Slot(slot),
+            Destination::Scalar(address, shape) => Formula::Load(Box::new(address), shape),
             Destination::Aggregate(address, _) => address,
         }
     }
@@ -151,23 +151,23 @@ impl Destination {
 
 #[derive(Clone, Debug)]
 pub struct Argument {
-    pub value: Expr,
+    pub value: Formula,
     /// `None` for an aggregate.
     pub shape: Option<Shape>,
     pub bytes: u64,
 }
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct CallOp {
     pub instruction: InstructionId,
     pub span: Span,
     pub direct: Option<FunctionId>,
-    pub callee: Expr,
+    pub callee: Formula,
     pub arguments: Vec<Argument>,
     pub result: Option<Destination>,
     /// The variable that gets the result, if it has a name.
     pub named: Option<VariableId>,
-    pub threading: Threading,
+    pub threading: Concurrency,
 }
 
 /// How a further argument of a variadic function lies in memory. An aggregate takes as many words as it needs.
@@ -199,7 +199,7 @@ impl FurtherArgument {
 
 /// What else may run at the same time. A function is compiled once for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Threading {
+pub enum Concurrency {
     /// Nothing that it could notice.
     #[default]
     Alone,
@@ -212,34 +212,34 @@ pub enum Threading {
 pub enum Op {
     Assign {
         to: Destination,
-        value: Expr,
+        value: Formula,
         named: Option<VariableId>,
         span: Span,
     },
     Zero {
-        address: Expr,
-        bytes: Expr,
+        address: Formula,
+        bytes: Formula,
     },
     /// Makes a variable-length array, and keeps its address in the slot.
     Allocate {
         slot: Slot,
-        bytes: Expr,
+        bytes: Formula,
     },
     /// Makes unknown all that these values lead to, or all that these functions may write if they are given them.
     Clobber {
-        roots: Vec<Expr>,
+        roots: Vec<Formula>,
         functions: Vec<FunctionId>,
         what: &'static str,
         span: Span,
     },
-    Call(Rc<Call>),
+    Call(Rc<CallOp>),
     Branch {
-        condition: Expr,
+        condition: Formula,
         arms: [Pc; 2],
         span: Span,
     },
     Switch {
-        value: Expr,
+        value: Formula,
         signed: bool,
         cases: Vec<(RangeInclusive<i128>, Pc)>,
         default: Pc,
@@ -264,7 +264,7 @@ pub enum Fate {
 }
 
 #[derive(Clone, Debug)]
-pub struct Loop {
+pub struct CodeLoop {
     pub region: RegionId,
     pub span: Span,
     /// From the header to the last jump back to it.
@@ -282,12 +282,12 @@ pub struct Loop {
     pub live: Vec<Slot>,
     /// Those of `live` that hold numbers and are assigned in the loop.
     pub assigned: Vec<(Slot, Shape)>,
-    pub counter: Option<Counter>,
+    pub counter: Option<TurnCounter>,
     /// With an assumed trip count, it and the slot that counts the turns begun.
     pub assumed: Option<(i64, Slot)>,
 }
 
-impl Loop {
+impl CodeLoop {
     pub fn continues_from(&self, pc: Pc) -> bool {
         self.range.contains(&pc) && self.goes_round[(pc - self.range.start) as usize]
     }
@@ -295,9 +295,9 @@ impl Loop {
 
 /// The loop ends at the latest when a variable that moves by `step` each turn reaches `bound`. It serves estimates only.
 #[derive(Clone, Debug)]
-pub struct Counter {
-    pub variable: Expr,
-    pub bound: Expr,
+pub struct TurnCounter {
+    pub variable: Formula,
+    pub bound: Formula,
     pub step: i64,
     pub inclusive: bool,
 }
@@ -312,7 +312,7 @@ pub struct Code {
     pub result: Option<Destination>,
     /// In a variadic function, holds the address of the first [`FurtherArgument`].
     pub further: Option<Slot>,
-    pub loops: Vec<Loop>,
+    pub loops: Vec<CodeLoop>,
     /// For each operation, how the function ends at best from there on.
     pub fates: Vec<Fate>,
     /// For each operation, the first one that all paths from it reach, those of a worse fate aside.
@@ -323,7 +323,7 @@ pub struct Code {
 
 impl Code {
     /// The loops around a position, innermost first.
-    pub fn loops_at(&self, pc: Pc) -> impl Iterator<Item = &Loop> {
+    pub fn loops_at(&self, pc: Pc) -> impl Iterator<Item = &CodeLoop> {
         self.loops.iter().rev().filter(move |it| it.range.contains(&pc))
     }
 }

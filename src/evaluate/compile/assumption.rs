@@ -1,21 +1,21 @@
 //! The values and trip counts that the user assumes.
 
-use super::Compiler;
+use super::CodeCompiler;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::evaluate::Assumption;
-use crate::evaluate::code::Expr;
+use crate::evaluate::code::Formula;
 use crate::evaluate::values::Shape;
 use crate::ir::{Definition, Program, RegionId, RegionKind, Storage, VariableId};
 
 /// An assumption at its statement.
-pub struct Resolved {
+pub struct ResolvedAssumption {
     region: RegionId,
     /// `None` for a loop's trip count.
     variable: Option<VariableId>,
     value: i64,
 }
 
-pub fn resolve_assumptions(program: &Program, assumptions: &[Assumption]) -> Result<Vec<Resolved>> {
+pub fn resolve_assumptions(program: &Program, assumptions: &[Assumption]) -> Result<Vec<ResolvedAssumption>> {
     let mut resolved = Vec::new();
     for assumption in assumptions {
         let real_path = std::fs::canonicalize(&assumption.file).ok();
@@ -30,12 +30,12 @@ pub fn resolve_assumptions(program: &Program, assumptions: &[Assumption]) -> Res
             let there: Vec<RegionId> = program.regions_in(definition.root).filter(is_there).collect();
             let first_loop = there.iter().find(|&&region| matches!(program[region].kind, RegionKind::Loop(_)));
             if let Some(&region) = first_loop.filter(|_| assumption.name == "trips") {
-                resolved.push(Resolved { region, variable: None, value: assumption.value });
+                resolved.push(ResolvedAssumption { region, variable: None, value: assumption.value });
             } else if let Some(region) = last_statement(program, &there, definition) {
                 match variable_named(program, definition, region, &assumption.name) {
                     None if assumption.name == "trips" => problem = "no loop starts on that line".into(),
                     None => problem = format!("no number called `{}` is in scope there", assumption.name),
-                    variable => resolved.push(Resolved { region, variable, value: assumption.value }),
+                    variable => resolved.push(ResolvedAssumption { region, variable, value: assumption.value }),
                 }
             }
         }
@@ -70,7 +70,7 @@ fn variable_named(program: &Program, definition: &Definition, region: RegionId, 
     used.chain(earlier).chain(globals).find(fits)
 }
 
-impl Compiler<'_> {
+impl CodeCompiler<'_> {
     pub(super) fn assumed_trips(&self, region: RegionId) -> Option<i64> {
         self.assumptions.iter().find(|it| it.region == region && it.variable.is_none()).map(|it| it.value)
     }
@@ -79,7 +79,7 @@ impl Compiler<'_> {
         for assumption in self.assumptions.iter().filter(|it| it.region == region) {
             let Some(home) = assumption.variable.map(|variable| self.home(variable)) else { continue };
             if let Some(shape) = home.shape() {
-                let value = Expr::Convert(Shape::LONG, shape, Box::new(Expr::int(assumption.value)));
+                let value = Formula::Convert(Shape::LONG, shape, Box::new(Formula::int(assumption.value)));
                 self.assign(home, value, self.program[region].span);
             }
         }

@@ -3,7 +3,7 @@
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::evaluate::code::{Code, Counter, Destination, Expr, Fate, Op, Pc, Slot, Survey};
+use crate::evaluate::code::{Code, Destination, Fate, Formula, TurnCounter, Op, Pc, Slot, Survey};
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, Program};
 
@@ -127,8 +127,8 @@ fn destination(op: &Op) -> Option<&Destination> {
 
 fn stores_into_float_array(op: &Op) -> bool {
     matches!(destination(op), Some(Destination::Scalar(address, shape)) if shape.is_floating() && {
-        let element = if let Expr::Shifted(element, _) = address { element } else { address };
-        matches!(element, Expr::Offset(_) | Expr::Element { .. })
+        let element = if let Formula::Shifted(element, _) = address { element } else { address };
+        matches!(element, Formula::Offset(_) | Formula::Element { .. })
     })
 }
 
@@ -152,7 +152,7 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
         if let (Some(&Destination::Slot(slot, _)), _) | (_, &Op::Allocate { slot, .. }) = (destination(op), op) {
             set[slot as usize / 64] &= !(1 << (slot % 64));
         }
-        let mut read: Vec<&Expr> = match op {
+        let mut read: Vec<&Formula> = match op {
             Op::Assign { value, .. } | Op::Switch { value, .. } => vec![value],
             Op::Branch { condition: value, .. } | Op::Allocate { bytes: value, .. } => vec![value],
             Op::Zero { address, bytes } => vec![address, bytes],
@@ -173,31 +173,33 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
 }
 
 /// Whether two expressions read one variable.
-fn is_same_variable(left: &Expr, right: &Expr) -> bool {
+fn is_same_variable(left: &Formula, right: &Formula) -> bool {
     match (left, right) {
-        (Expr::Convert(_, _, inner), other) | (other, Expr::Convert(_, _, inner)) => is_same_variable(inner, other),
-        (Expr::Slot(left), Expr::Slot(right)) | (Expr::Local(left), Expr::Local(right)) => left == right,
-        (Expr::Constant(left), Expr::Constant(right)) => left == right,
-        (Expr::Load(left, _), Expr::Load(right, _)) => is_same_variable(left, right),
-        (Expr::Shifted(left, by), Expr::Shifted(right, other)) => by == other && is_same_variable(left, right),
+        (Formula::Convert(_, _, inner), other) | (other, Formula::Convert(_, _, inner)) => {
+            is_same_variable(inner, other)
+        }
+        (Formula::Slot(left), Formula::Slot(right)) | (Formula::Local(left), Formula::Local(right)) => left == right,
+        (Formula::Constant(left), Formula::Constant(right)) => left == right,
+        (Formula::Load(left, _), Formula::Load(right, _)) => is_same_variable(left, right),
+        (Formula::Shifted(left, by), Formula::Shifted(right, other)) => by == other && is_same_variable(left, right),
         _ => false,
     }
 }
 
-fn counter(test: &Expr, ops: &[Op]) -> Option<Counter> {
+fn counter(test: &Formula, ops: &[Op]) -> Option<TurnCounter> {
     use BinaryOp::*;
     let (op, [variable, bound]) = match test {
-        Expr::Select(arms) if matches!(arms[2], Expr::Constant(it) if it.bits == 0) => {
+        Formula::Select(arms) if matches!(arms[2], Formula::Constant(it) if it.bits == 0) => {
             return counter(&arms[0], ops).or_else(|| counter(&arms[1], ops));
         }
-        Expr::Binary(op, Shape::Int { .. }, operands) if op.is_comparison() => (*op, &**operands),
+        Formula::Binary(op, Shape::Int { .. }, operands) if op.is_comparison() => (*op, &**operands),
         _ => return None,
     };
     let step = ops.iter().rev().find_map(|it| {
         let Op::Assign { to, value, .. } = it else { return None };
-        match if let Expr::Convert(_, _, value) = value { value } else { value } {
-            Expr::Binary(op @ (Add | Subtract), _, operands) if is_same_variable(&to.read(), variable) => {
-                let [old, Expr::Constant(step)] = &**operands else { return None };
+        match if let Formula::Convert(_, _, value) = value { value } else { value } {
+            Formula::Binary(op @ (Add | Subtract), _, operands) if is_same_variable(&to.read(), variable) => {
+                let [old, Formula::Constant(step)] = &**operands else { return None };
                 let step = step.bits as i64;
                 is_same_variable(old, variable).then_some(if *op == Add { step } else { step.wrapping_neg() })
             }
@@ -205,5 +207,5 @@ fn counter(test: &Expr, ops: &[Op]) -> Option<Counter> {
         }
     });
     let inclusive = matches!(op, LessEqual | GreaterEqual);
-    Some(Counter { variable: variable.clone(), bound: bound.clone(), step: step.filter(|&it| it != 0)?, inclusive })
+    Some(TurnCounter { variable: variable.clone(), bound: bound.clone(), step: step.filter(|&it| it != 0)?, inclusive })
 }

@@ -10,10 +10,12 @@ mod wide;
 
 use rustc_hash::FxHashMap;
 
-pub use assumption::{Resolved, resolve_assumptions};
+pub use assumption::{ResolvedAssumption, resolve_assumptions};
 pub use graph::successors;
 
-use super::code::{Argument, Call, Code, Destination, Expr, FurtherArgument, Loop, Op, Pc, Slot, Survey, Threading};
+use super::code::{
+    Argument, CallOp, Code, CodeLoop, Concurrency, Destination, Formula, FurtherArgument, Op, Pc, Slot, Survey,
+};
 use super::libc::rounds_to_integer;
 use super::values::Shape;
 use crate::ir::{
@@ -22,33 +24,33 @@ use crate::ir::{
 };
 
 /// A position that is not known yet. Jumps hold its number until the function is complete.
-type Mark = Pc;
+type JumpMark = Pc;
 
-struct Compiler<'a> {
+struct CodeCompiler<'a> {
     program: &'a Program,
     survey: &'a Survey,
-    assumptions: &'a [Resolved],
+    assumptions: &'a [ResolvedAssumption],
     function: Option<FunctionId>,
     code: Code,
     homes: FxHashMap<VariableId, Destination>,
     marks: Vec<Pc>,
-    labels: FxHashMap<LabelId, Mark>,
+    labels: FxHashMap<LabelId, JumpMark>,
     /// The loop that starts at each label that a later `goto` names.
     label_loops: FxHashMap<LabelId, Option<usize>>,
-    exit: Mark,
-    breaks: Vec<Mark>,
-    continues: Vec<Mark>,
+    exit: JumpMark,
+    breaks: Vec<JumpMark>,
+    continues: Vec<JumpMark>,
     threads: threads::Threads,
 }
 
 pub fn function(
     program: &Program,
     survey: &Survey,
-    assumptions: &[Resolved],
+    assumptions: &[ResolvedAssumption],
     function: FunctionId,
-    threading: Threading,
+    threading: Concurrency,
 ) -> Code {
-    let mut compiler = Compiler::new(program, survey, assumptions, Some(function));
+    let mut compiler = CodeCompiler::new(program, survey, assumptions, Some(function));
     if let (Some(definition), &ir::Type::Function { result, variadic, .. }) =
         (program[function].definition(), &program.types[program[function].ty])
     {
@@ -75,7 +77,7 @@ pub fn function(
 
 /// What runs before any function: the initialisers of static variables.
 pub fn initialisers(program: &Program, survey: &Survey) -> Code {
-    let mut compiler = Compiler::new(program, survey, &[], None);
+    let mut compiler = CodeCompiler::new(program, survey, &[], None);
     for &variable in &survey.statics {
         if let Storage::Static { initializer } = &program[variable].storage {
             initializer.iter().for_each(|&instruction| compiler.instruction(instruction));
@@ -85,14 +87,14 @@ pub fn initialisers(program: &Program, survey: &Survey) -> Code {
     compiler.code
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> CodeCompiler<'a> {
     fn new(
         program: &'a Program,
         survey: &'a Survey,
-        assumptions: &'a [Resolved],
+        assumptions: &'a [ResolvedAssumption],
         function: Option<FunctionId>,
     ) -> Self {
-        Compiler {
+        CodeCompiler {
             program,
             survey,
             assumptions,
@@ -112,7 +114,7 @@ impl<'a> Compiler<'a> {
     fn finish(mut self) -> Code {
         self.place(self.exit);
         self.emit(Op::Exit);
-        let resolve = |mark: &mut Mark| *mark = self.marks[*mark as usize];
+        let resolve = |mark: &mut JumpMark| *mark = self.marks[*mark as usize];
         for op in &mut self.code.ops {
             match op {
                 Op::Jump(target) => resolve(target),
@@ -135,16 +137,16 @@ impl<'a> Compiler<'a> {
         self.code.ops.push(op);
     }
 
-    fn new_mark(&mut self) -> Mark {
+    fn new_mark(&mut self) -> JumpMark {
         self.marks.push(0);
-        self.marks.len() as Mark - 1
+        self.marks.len() as JumpMark - 1
     }
 
-    fn place(&mut self, mark: Mark) {
+    fn place(&mut self, mark: JumpMark) {
         self.marks[mark as usize] = self.here();
     }
 
-    fn label(&mut self, label: LabelId) -> Mark {
+    fn label(&mut self, label: LabelId) -> JumpMark {
         let mark = self.labels.get(&label).copied().unwrap_or_else(|| self.new_mark());
         *self.labels.entry(label).or_insert(mark)
     }
@@ -154,16 +156,16 @@ impl<'a> Compiler<'a> {
         self.code.slots - 1
     }
 
-    fn assign(&mut self, to: Destination, value: Expr, span: Span) {
+    fn assign(&mut self, to: Destination, value: Formula, span: Span) {
         self.emit(Op::Assign { to, value, named: None, span });
     }
 
-    fn clobber(&mut self, roots: Vec<Expr>, what: &'static str, span: Span) {
+    fn clobber(&mut self, roots: Vec<Formula>, what: &'static str, span: Span) {
         self.emit(Op::Clobber { roots, functions: Vec::new(), what, span });
     }
 
     /// Goes on if the condition holds, and jumps otherwise.
-    fn require(&mut self, condition: Expr, otherwise: Mark, span: Span) {
+    fn require(&mut self, condition: Formula, otherwise: JumpMark, span: Span) {
         let then = self.new_mark();
         self.emit(Op::Branch { condition, arms: [then, otherwise], span });
         self.place(then);
@@ -227,7 +229,7 @@ impl<'a> Compiler<'a> {
     fn leave(&mut self, value: Option<ir::ExprId>, span: Span) {
         if let (Some(value), Some(result)) = (value, self.code.result.clone()) {
             let value = self.value(value);
-            let is_failure = matches!(value, Expr::Constant(status) if status.bits as u8 != 0);
+            let is_failure = matches!(value, Formula::Constant(status) if status.bits as u8 != 0);
             if is_failure && self.function == self.program.main {
                 return self.emit(Op::Fail(span));
             }
@@ -237,11 +239,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// Gives the loop's index and the mark of its header.
-    fn open_loop(&mut self, region: RegionId, assumed: Option<(i64, Slot)>) -> (usize, Mark) {
+    fn open_loop(&mut self, region: RegionId, assumed: Option<(i64, Slot)>) -> (usize, JumpMark) {
         let (index, header) = (self.code.loops.len(), self.new_mark());
         self.emit(Op::Enter(index));
         self.place(header);
-        self.code.loops.push(Loop {
+        self.code.loops.push(CodeLoop {
             region,
             span: self.program[region].span,
             range: self.here()..self.here() + 1,
@@ -259,7 +261,7 @@ impl<'a> Compiler<'a> {
         (index, header)
     }
 
-    fn close_loop(&mut self, (index, header): (usize, Mark), end: Mark) {
+    fn close_loop(&mut self, (index, header): (usize, JumpMark), end: JumpMark) {
         self.emit(Op::Jump(header));
         self.code.loops[index].range.end = self.here();
         self.place(end);
@@ -270,22 +272,22 @@ impl<'a> Compiler<'a> {
         let (next, end) = (self.new_mark(), self.new_mark());
         let condition = it.condition.map(|condition| (self.condition(condition), self.program[condition].span));
         // `do ... while (0)` is how macros make a block.
-        let is_block = it.body_first && matches!(condition, Some((Expr::Constant(test), _)) if test.bits == 0);
+        let is_block = it.body_first && matches!(condition, Some((Formula::Constant(test), _)) if test.bits == 0);
         let assumed = self.assumed_trips(id).map(|trips| (trips, self.new_slot()));
         if let Some((_, turns)) = assumed {
-            self.assign(Destination::Slot(turns, Shape::LONG), Expr::int(0), span);
+            self.assign(Destination::Slot(turns, Shape::LONG), Formula::int(0), span);
         }
         let opened = (!is_block).then(|| self.open_loop(id, assumed));
         let test = |this: &mut Self| {
             it.head.into_iter().for_each(|head| this.region(head));
-            let condition = condition.clone().filter(|it| !matches!(it.0, Expr::Constant(test) if test.bits != 0));
+            let condition = condition.clone().filter(|it| !matches!(it.0, Formula::Constant(test) if test.bits != 0));
             condition.into_iter().for_each(|(condition, span)| this.require(condition, end, span));
         };
         if !it.body_first {
             test(self);
         }
         if let Some((trips, turns)) = assumed {
-            let with = |op, number| Expr::binary(op, Shape::LONG, Expr::Slot(turns), Expr::int(number));
+            let with = |op, number| Formula::binary(op, Shape::LONG, Formula::Slot(turns), Formula::int(number));
             self.require(with(BinaryOp::Less, trips), end, span);
             self.assign(Destination::Slot(turns, Shape::LONG), with(BinaryOp::Add, 1), span);
         }
@@ -310,7 +312,7 @@ impl<'a> Compiler<'a> {
         match &self.program[id].kind {
             InstructionKind::Declare { bytes: None, .. } => {}
             &InstructionKind::Declare { variable, bytes: Some(bytes) } => {
-                if let Destination::Aggregate(Expr::Slot(slot), _) = self.home(variable) {
+                if let Destination::Aggregate(Formula::Slot(slot), _) = self.home(variable) {
                     let bytes = self.scalar(bytes);
                     self.emit(Op::Allocate { slot, bytes });
                 }
@@ -325,28 +327,28 @@ impl<'a> Compiler<'a> {
                     let bytes = self.size(self.program[place].ty);
                     self.emit(Op::Zero { address, bytes });
                 }
-                scalar => self.assign(scalar, Expr::int(0), span),
+                scalar => self.assign(scalar, Formula::int(0), span),
             },
             InstructionKind::Call(call) => self.call(id, call),
             &InstructionKind::VaStart { list } => {
                 let list = Destination::Scalar(self.scalar(list), Shape::Pointer);
-                self.assign(list, self.code.further.map_or(Expr::int(0), Expr::Slot), span);
+                self.assign(list, self.code.further.map_or(Formula::int(0), Formula::Slot), span);
             }
             &InstructionKind::VaArg { result, list } => {
                 let (list, ty) = (Destination::Scalar(self.scalar(list), Shape::Pointer), self.program[result].ty);
                 let (next, bytes) =
                     (list.read().shifted(FurtherArgument::VALUE), self.program.types.size(ty).unwrap_or(8));
-                let value = self.shape(ty).map_or(next.clone(), |shape| Expr::Load(Box::new(next.clone()), shape));
+                let value = self.shape(ty).map_or(next.clone(), |shape| Formula::Load(Box::new(next.clone()), shape));
                 self.assign_place(result, value, None, span);
                 let after = list.read().shifted(FurtherArgument::bytes(bytes) as i64);
                 self.assign(list, after, span);
             }
             InstructionKind::Asm { outputs, inputs, clobbers_memory } => {
-                let operands: Vec<Expr> = inputs.iter().map(|&input| self.value(input)).collect();
+                let operands: Vec<Formula> = inputs.iter().map(|&input| self.value(input)).collect();
                 if *clobbers_memory {
                     self.clobber(operands.clone(), "this assembly may write to memory", span);
                 }
-                let value = Expr::Unmodelled { what: "assembly or an atomic operation", span, operands };
+                let value = Formula::Unmodelled { what: "assembly or an atomic operation", span, operands };
                 outputs.iter().for_each(|&output| self.assign_place(output, value.clone(), None, span));
             }
         }
@@ -366,7 +368,7 @@ impl<'a> Compiler<'a> {
             shape: this.shape(program[argument].ty),
             bytes: program.types.size(program[argument].ty).unwrap_or(0),
         };
-        let call = Call {
+        let call = CallOp {
             instruction,
             span: program[instruction].span,
             direct: match program[program.unconverted(call.callee)].kind {

@@ -5,10 +5,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Compiler;
+use super::CodeCompiler;
 use super::sharing::{Sharing, addressed_in, assigned_in, combining_operator};
 use super::team::{is_orderly, own_variables};
-use crate::evaluate::code::{Destination, Expr, Op, Threading, effects_of, holds_pointer};
+use crate::evaluate::code::{Concurrency, Destination, Formula, Op, effects_of, holds_pointer};
 use crate::evaluate::values::Shape;
 use crate::ir::{
     Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
@@ -20,7 +20,7 @@ const RACING: &str = "the number and the order of threads";
 /// What the compiler knows of the constructs around the present statement.
 #[derive(Default)]
 pub struct Threads {
-    pub threading: Threading,
+    pub threading: Concurrency,
     /// The statement of the innermost team in this function, and the variables that its threads do not share.
     team: Option<(RegionId, FxHashSet<VariableId>)>,
     /// The variables that become unknown before these statements.
@@ -33,10 +33,10 @@ pub struct Threads {
     pub copies: Vec<(VariableId, Destination)>,
 }
 
-impl Compiler<'_> {
-    pub(super) fn start_threads(&mut self, threading: Threading, root: RegionId, parameters: &[VariableId]) {
+impl CodeCompiler<'_> {
+    pub(super) fn start_threads(&mut self, threading: Concurrency, root: RegionId, parameters: &[VariableId]) {
         self.threads = Threads { threading, contested: self.program.contested_in(root), ..Threads::default() };
-        if threading != Threading::Alone {
+        if threading != Concurrency::Alone {
             self.forget_thread_locals(root);
             for variable in assigned_in(self.program, root).filter(|it| parameters.contains(it)) {
                 if self.threads.contested.contains(&variable) {
@@ -69,7 +69,7 @@ impl Compiler<'_> {
                 self.directed(region, rest);
                 return self.overwrite(region, directive);
             }
-            _ if self.threads.threading != Threading::Alone => None,
+            _ if self.threads.threading != Concurrency::Alone => None,
             Construct::Update => return self.update(region, rest),
             Construct::Team(_) if !is_orderly(program, self.survey, region, directives) => None,
             Construct::Team(_) | Construct::Work(_) | Construct::Lanes => Sharing::of(program, region, directive),
@@ -173,7 +173,7 @@ impl Compiler<'_> {
                 && combining_operator(program, place, value) != Some("+")
             {
                 let (span, operands) = (program[id].span, vec![self.destination(place).read()]);
-                self.assign_place(place, Expr::Unmodelled { what: RACING, span, operands }, None, span);
+                self.assign_place(place, Formula::Unmodelled { what: RACING, span, operands }, None, span);
             }
         }
     }
@@ -186,10 +186,10 @@ impl Compiler<'_> {
         let (span, end, outer) = (self.program[region].span, self.new_mark(), self.threads.threading);
         self.overwrite(region, directive);
         self.forget_thread_locals(region);
-        let own = if directive.construct() == Construct::Remote { Threading::Remote } else { Threading::Racing };
+        let own = if directive.construct() == Construct::Remote { Concurrency::Remote } else { Concurrency::Racing };
         self.threads.threading = own.max(outer);
         let opened = self.open_loop(region, None);
-        self.require(Expr::Unmodelled { what: RACING, span, operands: Vec::new() }, end, span);
+        self.require(Formula::Unmodelled { what: RACING, span, operands: Vec::new() }, end, span);
         self.directed(region, rest);
         self.close_loop(opened, end);
         self.threads.threading = outer;
@@ -206,10 +206,10 @@ impl Compiler<'_> {
     }
 
     /// What a load gives in place of the host's value, if a device may hold an older one.
-    pub(super) fn stale_load(&self, place: PlaceId, shape: Shape) -> Option<Expr> {
+    pub(super) fn stale_load(&self, place: PlaceId, shape: Shape) -> Option<Formula> {
         let is_stale =
-            self.threads.threading == Threading::Remote && shape != Shape::Pointer && !self.is_private(place);
-        is_stale.then(|| Expr::Unmodelled {
+            self.threads.threading == Concurrency::Remote && shape != Shape::Pointer && !self.is_private(place);
+        is_stale.then(|| Formula::Unmodelled {
             what: "a device's copy",
             span: self.program[place].span,
             operands: Vec::new(),
@@ -219,7 +219,7 @@ impl Compiler<'_> {
     /// Where other threads may write the same memory before or after it, an instruction may as well not have happened.
     pub(super) fn threaded_instruction(&mut self, id: InstructionId) {
         let (program, instruction) = (self.program, &self.program[id]);
-        let is_optional = if self.threads.threading == Threading::Alone {
+        let is_optional = if self.threads.threading == Concurrency::Alone {
             // Other threads keep their copies, and may still use the pointers in them.
             let keeps =
                 |it: VariableId| self.survey.thread_locals.contains(&it) && holds_pointer(program, program[it].ty);
@@ -237,7 +237,7 @@ impl Compiler<'_> {
         let end = is_optional.then(|| self.new_mark());
         let span = instruction.span;
         end.into_iter()
-            .for_each(|end| self.require(Expr::Unmodelled { what: RACING, span, operands: Vec::new() }, end, span));
+            .for_each(|end| self.require(Formula::Unmodelled { what: RACING, span, operands: Vec::new() }, end, span));
         self.instruction(id);
         end.into_iter().for_each(|end| self.place(end));
     }
@@ -267,7 +267,7 @@ impl Compiler<'_> {
         self.program.types.size(ty)?;
         let shadow = self.threads.shadows.get(&variable).cloned().unwrap_or_else(|| self.new_home(ty, false));
         let operands = vec![shadow.read(), self.home(variable).read()];
-        self.assign(shadow.clone(), Expr::Unmodelled { what: APART, span, operands }, span);
+        self.assign(shadow.clone(), Formula::Unmodelled { what: APART, span, operands }, span);
         self.threads.shadows.insert(variable, shadow.clone());
         Some(shadow)
     }
@@ -283,7 +283,7 @@ impl Compiler<'_> {
             _ => {
                 let is_number = home.shape().is_some_and(|it| it.is_floating() || it.bytes() < 8);
                 let operands = if is_number { Vec::new() } else { vec![home.read()] };
-                let value = Expr::Unmodelled { what: APART, span, operands };
+                let value = Formula::Unmodelled { what: APART, span, operands };
                 self.emit(Op::Assign { to: home, value, named: Some(variable), span });
             }
         }

@@ -1,7 +1,7 @@
 //! Compiles expressions and places.
 
-use super::Compiler;
-use crate::evaluate::code::{Destination, Expr, Op};
+use super::CodeCompiler;
+use crate::evaluate::code::{Destination, Formula, Op};
 use crate::evaluate::values::{Leeway, Scalar, Shape, known_binary};
 use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
@@ -9,25 +9,25 @@ use crate::ir::{
 
 pub(super) const UNSIGNED_LONG: Shape = Shape::Int { bytes: 8, signed: false };
 
-pub(super) fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
-    Expr::Select(Box::new([condition, then, otherwise]))
+pub(super) fn select(condition: Formula, then: Formula, otherwise: Formula) -> Formula {
+    Formula::Select(Box::new([condition, then, otherwise]))
 }
 
 /// Folds what the estimates and the tests for constant conditions look for.
-pub(super) fn binary(op: BinaryOp, shape: Shape, left: Expr, right: Expr) -> Expr {
-    if let (Expr::Constant(a), Expr::Constant(b)) = (&left, &right)
+pub(super) fn binary(op: BinaryOp, shape: Shape, left: Formula, right: Formula) -> Formula {
+    if let (Formula::Constant(a), Formula::Constant(b)) = (&left, &right)
         && let Some(bits) = known_binary(op, shape, a.bits, b.bits).filter(|_| a.is_plain() && b.is_plain())
     {
-        return Expr::Constant(Scalar::known(bits));
+        return Formula::Constant(Scalar::known(bits));
     }
-    Expr::binary(op, shape, left, right)
+    Formula::binary(op, shape, left, right)
 }
 
-pub(super) fn convert(from: Shape, to: Shape, operand: Expr) -> Expr {
+pub(super) fn convert(from: Shape, to: Shape, operand: Formula) -> Formula {
     match (from, to, &operand) {
         _ if from == to => operand,
-        (Shape::Int { .. }, Shape::Int { .. } | Shape::Pointer, Expr::Constant(it)) if it.is_plain() => {
-            Expr::Constant(Scalar::known(to.wrap(it.bits)))
+        (Shape::Int { .. }, Shape::Int { .. } | Shape::Pointer, Formula::Constant(it)) if it.is_plain() => {
+            Formula::Constant(Scalar::known(to.wrap(it.bits)))
         }
         // Integers are kept extended, so widening changes nothing unless it drops a sign.
         (Shape::Int { bytes, signed }, Shape::Int { bytes: wider, signed: still_signed }, _)
@@ -35,11 +35,11 @@ pub(super) fn convert(from: Shape, to: Shape, operand: Expr) -> Expr {
         {
             operand
         }
-        _ => Expr::Convert(from, to, Box::new(operand)),
+        _ => Formula::Convert(from, to, Box::new(operand)),
     }
 }
 
-impl Compiler<'_> {
+impl CodeCompiler<'_> {
     /// `None` for aggregates, and for numbers that are too wide to compute with.
     pub(super) fn shape(&self, ty: TypeId) -> Option<Shape> {
         match self.program.types[ty] {
@@ -52,17 +52,17 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn size(&mut self, ty: TypeId) -> Expr {
+    pub(super) fn size(&mut self, ty: TypeId) -> Formula {
         match (self.program.types.size(ty), &self.program.types[ty]) {
             (None, &Type::Array { element, length }) => {
                 let count = match length {
-                    Length::Fixed(count) => Expr::int(count as i64),
+                    Length::Fixed(count) => Formula::int(count as i64),
                     Length::Variable(variable) => self.home(variable).read(),
-                    Length::Unspecified => Expr::int(0),
+                    Length::Unspecified => Formula::int(0),
                 };
                 binary(BinaryOp::Multiply, Shape::LONG, count, self.size(element))
             }
-            (bytes, _) => Expr::int(bytes.unwrap_or(0) as i64),
+            (bytes, _) => Formula::int(bytes.unwrap_or(0) as i64),
         }
     }
 
@@ -71,13 +71,13 @@ impl Compiler<'_> {
             (Some(shape), _) if !is_addressed => Destination::Slot(self.new_slot(), shape),
             (_, Some(bytes)) => {
                 self.code.locals.push(bytes);
-                self.at(Expr::Local(self.code.locals.len() as u32 - 1), ty)
+                self.at(Formula::Local(self.code.locals.len() as u32 - 1), ty)
             }
-            (_, None) => Destination::Aggregate(Expr::Slot(self.new_slot()), 0),
+            (_, None) => Destination::Aggregate(Formula::Slot(self.new_slot()), 0),
         }
     }
 
-    fn at(&self, address: Expr, ty: TypeId) -> Destination {
+    fn at(&self, address: Formula, ty: TypeId) -> Destination {
         match self.shape(ty) {
             Some(shape) => Destination::Scalar(address, shape),
             None => Destination::Aggregate(address, self.program.types.size(ty).unwrap_or(0)),
@@ -90,7 +90,7 @@ impl Compiler<'_> {
             return copy.clone();
         }
         if let Some(object) = self.survey.object(id) {
-            return self.at(Expr::Constant(Scalar::address(object.address())), variable.ty);
+            return self.at(Formula::Constant(Scalar::address(object.address())), variable.ty);
         }
         if !self.homes.contains_key(&id) {
             let home = self.new_home(variable.ty, variable.address_taken);
@@ -117,9 +117,9 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn address(&mut self, place: PlaceId) -> Expr {
+    pub(super) fn address(&mut self, place: PlaceId) -> Formula {
         match self.program[place].kind {
-            PlaceKind::Variable(variable) => self.home(variable).address().cloned().unwrap_or(Expr::int(0)),
+            PlaceKind::Variable(variable) => self.home(variable).address().cloned().unwrap_or(Formula::int(0)),
             PlaceKind::Deref(pointer) => self.scalar(pointer),
             PlaceKind::Field { base, record, index } => {
                 self.address(base).shifted(self.program.types.records[record].fields[index].offset as i64)
@@ -132,7 +132,7 @@ impl Compiler<'_> {
     }
 
     /// An element of an array of fixed size. The dimensions are taken as one, since programs index across rows.
-    fn element(&mut self, place: PlaceId) -> Option<Expr> {
+    fn element(&mut self, place: PlaceId) -> Option<Formula> {
         let types = &self.program.types;
         let scale = types.size(self.program[place].ty).filter(|&scale| scale > 0)?;
         let (mut array, mut terms) = (place, Vec::new());
@@ -144,21 +144,21 @@ impl Compiler<'_> {
         let count = Some(types.size(self.program[array].ty)? / scale).filter(|&count| count > 1)?;
         let terms = terms.into_iter().map(|(index, weight)| match (self.scalar(index), weight) {
             (index, 1) => index,
-            (index, _) => binary(BinaryOp::Multiply, Shape::LONG, index, Expr::int(weight as i64)),
+            (index, _) => binary(BinaryOp::Multiply, Shape::LONG, index, Formula::int(weight as i64)),
         });
         let index = terms.reduce(|sum, term| binary(BinaryOp::Add, Shape::LONG, sum, term))?;
         Some(match (self.address(array), index) {
-            (base, Expr::Constant(index)) => base.shifted((index.bits as i64).wrapping_mul(scale as i64)),
-            (base, index) => Expr::Element { operands: Box::new([base, index]), scale, count },
+            (base, Formula::Constant(index)) => base.shifted((index.bits as i64).wrapping_mul(scale as i64)),
+            (base, index) => Formula::Element { operands: Box::new([base, index]), scale, count },
         })
     }
 
-    fn offset(&mut self, pointer: Expr, index: ExprId, scale: ExprId) -> Expr {
+    fn offset(&mut self, pointer: Formula, index: ExprId, scale: ExprId) -> Formula {
         match (self.scalar(index), self.scalar(scale)) {
-            (Expr::Constant(index), Expr::Constant(scale)) if index.is_plain() => {
+            (Formula::Constant(index), Formula::Constant(scale)) if index.is_plain() => {
                 pointer.shifted(index.bits.wrapping_mul(scale.bits) as i64)
             }
-            (index, scale) => Expr::Offset(Box::new([pointer, index, scale])),
+            (index, scale) => Formula::Offset(Box::new([pointer, index, scale])),
         }
     }
 
@@ -174,16 +174,16 @@ impl Compiler<'_> {
     }
 
     /// `most` limits the bytes that are copied to an aggregate.
-    pub(super) fn assign_place(&mut self, place: PlaceId, value: Expr, most: Option<u64>, span: Span) {
+    pub(super) fn assign_place(&mut self, place: PlaceId, value: Formula, most: Option<u64>, span: Span) {
         let (to, value) = match self.bit_field(place) {
             Some((field, to @ Destination::Scalar(..))) => {
                 let with = |op, left, right| binary(op, UNSIGNED_LONG, left, right);
                 let mask = (u64::MAX >> (64 - u32::from(field.width)) << field.shift) as i64;
-                let kept = with(BinaryOp::BitAnd, Expr::OrZero(Box::new(to.read())), Expr::int(!mask));
-                let moved = with(BinaryOp::ShiftLeft, value, Expr::int(field.shift.into()));
-                (to, with(BinaryOp::BitOr, kept, with(BinaryOp::BitAnd, moved, Expr::int(mask))))
+                let kept = with(BinaryOp::BitAnd, Formula::OrZero(Box::new(to.read())), Formula::int(!mask));
+                let moved = with(BinaryOp::ShiftLeft, value, Formula::int(field.shift.into()));
+                (to, with(BinaryOp::BitOr, kept, with(BinaryOp::BitAnd, moved, Formula::int(mask))))
             }
-            Some((_, to)) => (to, Expr::Unmodelled { what: "a very wide bit-field", span, operands: vec![value] }),
+            Some((_, to)) => (to, Formula::Unmodelled { what: "a very wide bit-field", span, operands: vec![value] }),
             None => match self.destination(place) {
                 Destination::Aggregate(to, bytes) => {
                     (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value)
@@ -194,25 +194,25 @@ impl Compiler<'_> {
         self.emit(Op::Assign { to, value, named: self.named(place), span });
     }
 
-    fn load(&mut self, place: PlaceId, shape: Shape) -> Expr {
+    fn load(&mut self, place: PlaceId, shape: Shape) -> Formula {
         match self.bit_field(place) {
             Some((BitField { shift, width }, from @ Destination::Scalar(..))) => {
                 let wide = Shape::Int { bytes: 8, signed: shape.is_signed() };
-                let top = binary(BinaryOp::ShiftLeft, wide, from.read(), Expr::int((64 - shift - width).into()));
-                binary(BinaryOp::ShiftRight, wide, top, Expr::int((64 - width).into()))
+                let top = binary(BinaryOp::ShiftLeft, wide, from.read(), Formula::int((64 - shift - width).into()));
+                binary(BinaryOp::ShiftRight, wide, top, Formula::int((64 - width).into()))
             }
             Some(_) => {
-                Expr::Unmodelled { what: "a very wide bit-field", span: self.program[place].span, operands: vec![] }
+                Formula::Unmodelled { what: "a very wide bit-field", span: self.program[place].span, operands: vec![] }
             }
             None => match self.destination(place).read() {
-                Expr::Load(address, shape) if self.program[place].volatile => Expr::VolatileLoad(address, shape),
+                Formula::Load(address, shape) if self.program[place].volatile => Formula::VolatileLoad(address, shape),
                 load => load,
             },
         }
     }
 
     /// A scalar, or the address of an aggregate.
-    pub(super) fn value(&mut self, id: ExprId) -> Expr {
+    pub(super) fn value(&mut self, id: ExprId) -> Formula {
         match self.program[id].kind {
             _ if self.shape(self.program[id].ty).is_some() => self.scalar(id),
             ExprKind::Load(place) if self.bit_field(place).is_none() => self.address(place),
@@ -223,44 +223,44 @@ impl Compiler<'_> {
         }
     }
 
-    fn unmodelled(&mut self, id: ExprId) -> Expr {
+    fn unmodelled(&mut self, id: ExprId) -> Formula {
         let what = match self.program[id].kind {
             ExprKind::Unmodelled { what, .. } => what,
             _ => "arithmetic in a wide type",
         };
-        Expr::Unmodelled { what, span: self.program[id].span, operands: Vec::new() }
+        Formula::Unmodelled { what, span: self.program[id].span, operands: Vec::new() }
     }
 
     /// A value that is zero or not as C's condition is.
-    pub(super) fn condition(&mut self, id: ExprId) -> Expr {
+    pub(super) fn condition(&mut self, id: ExprId) -> Formula {
         match self.shape(self.program[id].ty) {
-            Some(shape) if shape.is_floating() => binary(BinaryOp::NotEqual, shape, self.scalar(id), Expr::int(0)),
+            Some(shape) if shape.is_floating() => binary(BinaryOp::NotEqual, shape, self.scalar(id), Formula::int(0)),
             Some(_) => self.scalar(id),
             None => self.wide_condition(id).unwrap_or_else(|| self.unmodelled(id)),
         }
     }
 
     /// One or zero.
-    fn truth(&mut self, id: ExprId) -> Expr {
+    fn truth(&mut self, id: ExprId) -> Formula {
         match self.program[id].kind {
             ExprKind::Binary(op, ..) if op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or) => {
                 self.scalar(id)
             }
-            _ => binary(BinaryOp::NotEqual, Shape::LONG, self.condition(id), Expr::int(0)),
+            _ => binary(BinaryOp::NotEqual, Shape::LONG, self.condition(id), Formula::int(0)),
         }
     }
 
-    pub(super) fn scalar(&mut self, id: ExprId) -> Expr {
+    pub(super) fn scalar(&mut self, id: ExprId) -> Formula {
         self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id))
     }
 
     /// A scalar that no further floating-point arithmetic uses.
-    pub(super) fn last(&mut self, id: ExprId) -> Expr {
+    pub(super) fn last(&mut self, id: ExprId) -> Formula {
         self.floating(id, true).unwrap_or_else(|| self.scalar(id))
     }
 
     /// `None` unless it is an operation on two floating-point numbers.
-    fn floating(&mut self, id: ExprId, is_last: bool) -> Option<Expr> {
+    fn floating(&mut self, id: ExprId, is_last: bool) -> Option<Formula> {
         let (program, span) = (self.program, self.program[id].span);
         let ExprKind::Binary(op, left, right) = program[id].kind else { return None };
         let shape = self
@@ -272,13 +272,13 @@ impl Compiler<'_> {
         let [left, right] = [left, right]
             .map(|it| if op.is_comparison() || closes_sums && is_sum(it) { self.last(it) } else { self.scalar(it) });
         let leeway = match program.sources.floating(span) {
-            _ if matches!((&left, &right), (Expr::Constant(_), Expr::Constant(_))) => None,
+            _ if matches!((&left, &right), (Formula::Constant(_), Formula::Constant(_))) => None,
             Floating::Exact => None,
             Floating::Contracted => (op == BinaryOp::Multiply && !is_last).then_some(Leeway::Fused),
             Floating::Relaxed => Some(if is_last { Leeway::RelaxedLast } else { Leeway::Relaxed }),
         };
         Some(match leeway {
-            Some(leeway) => Expr::Loose { op, shape, leeway, span, operands: Box::new([left, right]) },
+            Some(leeway) => Formula::Loose { op, shape, leeway, span, operands: Box::new([left, right]) },
             None => binary(op, shape, left, right),
         })
     }
@@ -291,34 +291,36 @@ impl Compiler<'_> {
         types.size(target).is_none() && types.records[record].tag.as_deref().is_some_and(|tag| tag.starts_with("ompi_"))
     }
 
-    fn modelled(&mut self, id: ExprId) -> Option<Expr> {
+    fn modelled(&mut self, id: ExprId) -> Option<Formula> {
         let program = self.program;
         if let ExprKind::Function(function) = program[id].kind {
-            return Some(Expr::Constant(Scalar::address(self.survey.function_object(function).address())));
+            return Some(Formula::Constant(Scalar::address(self.survey.function_object(function).address())));
         }
         let shape = self.shape(program[id].ty)?;
         Some(match program[id].kind {
-            ExprKind::Int { value, .. } => Expr::int(value as i64),
-            ExprKind::Float(value) => Expr::Constant(Scalar::known(shape.of_float(value))),
+            ExprKind::Int { value, .. } => Formula::int(value as i64),
+            ExprKind::Float(value) => Formula::Constant(Scalar::known(shape.of_float(value))),
             ExprKind::Load(place) => self.stale_load(place, shape).unwrap_or_else(|| self.load(place, shape)),
             ExprKind::Address(place) => match (&program[place].kind, &program.types[program[place].ty]) {
                 (&PlaceKind::Field { record, index, .. }, Type::Array { .. })
                     if index + 1 < program.types.records[record].fields.len() =>
                 {
                     let bytes = program.types.size(program[place].ty).and_then(|bytes| bytes.try_into().ok());
-                    Expr::Member(Box::new(self.address(place)), bytes.unwrap_or(0))
+                    Formula::Member(Box::new(self.address(place)), bytes.unwrap_or(0))
                 }
                 _ => self.address(place),
             },
             ExprKind::Unary(op, operand) => match (op, self.shape(program[operand].ty)?, self.scalar(operand)) {
-                (UnaryOp::Negate, from @ Shape::Int { .. }, it) => binary(BinaryOp::Subtract, from, Expr::int(0), it),
-                (_, from, it) => Expr::Unary(op, from, Box::new(it)),
+                (UnaryOp::Negate, from @ Shape::Int { .. }, it) => {
+                    binary(BinaryOp::Subtract, from, Formula::int(0), it)
+                }
+                (_, from, it) => Formula::Unary(op, from, Box::new(it)),
             },
             ExprKind::Binary(BinaryOp::And, left, right) => {
-                select(self.condition(left), self.truth(right), Expr::int(0))
+                select(self.condition(left), self.truth(right), Formula::int(0))
             }
             ExprKind::Binary(BinaryOp::Or, left, right) => {
-                select(self.condition(left), Expr::int(1), self.truth(right))
+                select(self.condition(left), Formula::int(1), self.truth(right))
             }
             ExprKind::Binary(_, left, _) if self.shape(program[left].ty)?.is_floating() => self.floating(id, false)?,
             ExprKind::Binary(op, left, right) => {
@@ -328,7 +330,11 @@ impl Compiler<'_> {
                 self.scalar(operand)
             }
             ExprKind::Convert(operand) if self.is_handle(operand) && matches!(shape, Shape::Int { .. }) => {
-                Expr::Unmodelled { what: "the number in an MPI handle", span: program[id].span, operands: Vec::new() }
+                Formula::Unmodelled {
+                    what: "the number in an MPI handle",
+                    span: program[id].span,
+                    operands: Vec::new(),
+                }
             }
             // The compiler may skip this rounding, which bounds the result as a product with 1 would be.
             ExprKind::Convert(operand)
@@ -336,8 +342,14 @@ impl Compiler<'_> {
                     && program.sources.floating(program[id].span) == Floating::Relaxed =>
             {
                 let narrowed = convert(Shape::Double, shape, self.scalar(operand));
-                let operands = Box::new([narrowed, Expr::Constant(Scalar::known(shape.of_float(1.0)))]);
-                Expr::Loose { op: BinaryOp::Multiply, shape, leeway: Leeway::Relaxed, span: program[id].span, operands }
+                let operands = Box::new([narrowed, Formula::Constant(Scalar::known(shape.of_float(1.0)))]);
+                Formula::Loose {
+                    op: BinaryOp::Multiply,
+                    shape,
+                    leeway: Leeway::Relaxed,
+                    span: program[id].span,
+                    operands,
+                }
             }
             ExprKind::Convert(operand) if !shape.is_floating() => {
                 convert(self.shape(program[operand].ty)?, shape, self.last(operand))

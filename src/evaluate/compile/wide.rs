@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::Compiler;
+use super::CodeCompiler;
 use super::value::{UNSIGNED_LONG, binary, convert, select};
-use crate::evaluate::code::{Destination, Expr};
+use crate::evaluate::code::{Destination, Formula};
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, ExprId, ExprKind, Type, UnaryOp};
 
@@ -12,14 +12,14 @@ use crate::ir::{BinaryOp, ExprId, ExprKind, Type, UnaryOp};
 const DEEPEST: u32 = 8;
 
 /// Low, then high.
-type Halves = [Expr; 2];
+type Halves = [Formula; 2];
 
 fn operation(op: BinaryOp, signed: bool, [a, b]: Halves, [c, d]: Halves) -> Halves {
     let operands = Rc::new([a, b, c, d]);
-    [false, true].map(|is_high| Expr::Wide { op, signed, is_high, operands: operands.clone() })
+    [false, true].map(|is_high| Formula::Wide { op, signed, is_high, operands: operands.clone() })
 }
 
-impl Compiler<'_> {
+impl CodeCompiler<'_> {
     /// Whether the expression is signed, if it is a 128-bit integer.
     fn wide_sign(&self, id: ExprId) -> Option<bool> {
         match self.program.types[self.program[id].ty] {
@@ -32,16 +32,16 @@ impl Compiler<'_> {
     fn halves(&mut self, id: ExprId, depth: u32) -> Option<Halves> {
         let Some(signed) = self.wide_sign(id) else {
             let (shape, low) = (self.shape(self.program[id].ty).filter(|it| !it.is_floating())?, self.scalar(id));
-            let sign = binary(BinaryOp::ShiftRight, Shape::LONG, low.clone(), Expr::int(63));
-            return Some([low, if shape.is_signed() { sign } else { Expr::int(0) }]);
+            let sign = binary(BinaryOp::ShiftRight, Shape::LONG, low.clone(), Formula::int(63));
+            return Some([low, if shape.is_signed() { sign } else { Formula::int(0) }]);
         };
         let depth = Some(depth + 1).filter(|&depth| depth <= DEEPEST)?;
-        let constant = |value: i128| [value as i64, (value >> 64) as i64].map(Expr::int);
+        let constant = |value: i128| [value as i64, (value >> 64) as i64].map(Formula::int);
         Some(match self.program[id].kind {
             ExprKind::Int { value, .. } => constant(value),
             ExprKind::Load(place) if self.bit_field(place).is_none() => {
                 let address = self.address(place);
-                [0, 8].map(|offset| Expr::Load(Box::new(address.clone().shifted(offset)), UNSIGNED_LONG))
+                [0, 8].map(|offset| Formula::Load(Box::new(address.clone().shifted(offset)), UNSIGNED_LONG))
             }
             ExprKind::Convert(operand) => self.halves(operand, depth - 1)?,
             ExprKind::Unary(UnaryOp::Negate, it) => {
@@ -63,7 +63,7 @@ impl Compiler<'_> {
     }
 
     /// Puts the value in a temporary, and gives its address.
-    pub(super) fn stored_wide(&mut self, id: ExprId) -> Option<Expr> {
+    pub(super) fn stored_wide(&mut self, id: ExprId) -> Option<Formula> {
         let halves = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
         let address = self.new_home(self.program[id].ty, true).address()?.clone();
         for (half, offset) in halves.into_iter().zip([0, 8]) {
@@ -73,15 +73,15 @@ impl Compiler<'_> {
         Some(address)
     }
 
-    pub(super) fn wide_condition(&mut self, id: ExprId) -> Option<Expr> {
+    pub(super) fn wide_condition(&mut self, id: ExprId) -> Option<Formula> {
         let [low, high] = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
         Some(binary(BinaryOp::BitOr, UNSIGNED_LONG, low, high))
     }
 
     /// A narrower integer that is computed from 128-bit ones.
-    pub(super) fn narrowed_wide(&mut self, id: ExprId) -> Option<Expr> {
+    pub(super) fn narrowed_wide(&mut self, id: ExprId) -> Option<Formula> {
         let shape = self.shape(self.program[id].ty).filter(|shape| !shape.is_floating())?;
-        let is_zero = |op, condition| binary(op, UNSIGNED_LONG, condition, Expr::int(0));
+        let is_zero = |op, condition| binary(op, UNSIGNED_LONG, condition, Formula::int(0));
         let [low, _] = match self.program[id].kind {
             ExprKind::Convert(operand) if shape == Shape::Bool => {
                 return Some(is_zero(BinaryOp::NotEqual, self.wide_condition(operand)?));

@@ -1,37 +1,37 @@
 //! The value of an expression for each rank of a group, and its assignment.
 
 use super::Execution;
-use super::frame::{FrameId, Group};
-use crate::evaluate::code::{Destination, Expr};
+use super::frame::{ActivationId, Group};
+use crate::evaluate::code::{Destination, Formula};
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{Reach, Reason, Scalar, Shape, Tag, Value};
 use crate::ir::{Program, Span, VariableId};
 use crate::traffic::Ranks;
 
 impl Execution<'_> {
-    pub fn evaluate(&mut self, group: &Group, expr: &Expr) -> Value {
+    pub fn evaluate(&mut self, group: &Group, expr: &Formula) -> Value {
         self.space.meter.spend(1);
         match expr {
-            Expr::Constant(scalar) => Value::Same(*scalar),
-            Expr::Slot(slot) => self.frames[group.frame].slots[*slot as usize].read(&group.ranks),
-            Expr::Local(index) => self.local(group, *index as usize).into(),
-            Expr::VolatileLoad(..) if self.course.signals.is_some() => {
+            Formula::Constant(scalar) => Value::Same(*scalar),
+            Formula::Slot(slot) => self.frames[group.frame].slots[*slot as usize].read(&group.ranks),
+            Formula::Local(index) => self.local(group, *index as usize).into(),
+            Formula::VolatileLoad(..) if self.course.signals.is_some() => {
                 Value::unknown(self.course.signals.unwrap_or(self.space.doubts.undefined))
             }
-            Expr::Load(address, shape) | Expr::VolatileLoad(address, shape) => {
+            Formula::Load(address, shape) | Formula::VolatileLoad(address, shape) => {
                 let address = self.evaluate(group, address);
                 let raw = self.space.load(&group.ranks, &address, shape.bytes());
                 self.space.apply(&raw, |space, raw| space.doubts.loaded(raw, *shape))
             }
-            Expr::Unary(op, shape, operand) => {
+            Formula::Unary(op, shape, operand) => {
                 let operand = self.evaluate(group, operand);
                 self.space.apply(&operand, |space, operand| space.unary(*op, *shape, operand))
             }
-            Expr::Binary(op, shape, operands) => {
+            Formula::Binary(op, shape, operands) => {
                 let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
             }
-            Expr::Loose { op, shape, leeway, span, operands } => {
+            Formula::Loose { op, shape, leeway, span, operands } => {
                 let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 let reason =
                     || Reason::new("the compiler's flags let it round this otherwise than it is written", Some(*span));
@@ -42,11 +42,11 @@ impl Execution<'_> {
                 self.space
                     .combine(&left, &right, |space, a, b| space.doubts.loose_binary(*op, *shape, *leeway, [a, b], why))
             }
-            Expr::Convert(from, to, operand) => {
+            Formula::Convert(from, to, operand) => {
                 let operand = self.evaluate(group, operand);
                 self.space.apply(&operand, |space, operand| space.convert(*from, *to, operand))
             }
-            Expr::Select(operands) => {
+            Formula::Select(operands) => {
                 let condition = self.evaluate(group, &operands[0]);
                 if let Value::Same(condition) = condition
                     && let Ok(holds) = self.space.truth(condition)
@@ -57,11 +57,11 @@ impl Execution<'_> {
                 let (then, otherwise) = (self.evaluate(group, &operands[1]), self.evaluate(group, &operands[2]));
                 self.space.select(group.ranks.len(), &condition, &then, &otherwise)
             }
-            Expr::Shifted(pointer, bytes) => {
+            Formula::Shifted(pointer, bytes) => {
                 let pointer = self.evaluate(group, pointer);
                 self.space.apply(&pointer, |space, pointer| space.doubts.shifted(pointer, *bytes))
             }
-            Expr::Member(array, bytes) => {
+            Formula::Member(array, bytes) => {
                 let array = self.evaluate(group, array);
                 self.space.apply(&array, |space, array| match array.doubt() {
                     Some(doubt) => {
@@ -70,7 +70,7 @@ impl Execution<'_> {
                     None => array.at_array(*bytes),
                 })
             }
-            Expr::Offset(operands) => {
+            Formula::Offset(operands) => {
                 let (pointer, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 let (index, scale) = match self.evaluate(group, &operands[2]) {
                     Value::Same(scale) if scale.is_plain() => (index, scale.bits as i64),
@@ -78,14 +78,14 @@ impl Execution<'_> {
                 };
                 self.space.offsets(&pointer, &index, scale)
             }
-            Expr::Element { operands, scale, count } => {
+            Formula::Element { operands, scale, count } => {
                 let (array, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 self.space.combine(&array, &index, |space, array, index| match index.doubt() {
                     Some(index) => space.doubts.indexed(array, index, &|reach| reach.within(*scale, *count)),
                     None => space.offset(array, index, *scale as i64),
                 })
             }
-            Expr::Wide { op, signed, is_high, operands } => {
+            Formula::Wide { op, signed, is_high, operands } => {
                 let halves = operands.each_ref().map(|half| self.evaluate(group, half));
                 let lanes = halves.iter().map(|half| half.stored().len()).max().unwrap_or(1);
                 self.space.meter.spend_on_lanes(4 * lanes);
@@ -94,12 +94,12 @@ impl Execution<'_> {
                     Scalar::from_number(result.map(|result| (result >> if *is_high { 64 } else { 0 }) as i64))
                 })
             }
-            Expr::OrZero(operand) => {
+            Formula::OrZero(operand) => {
                 let operand = self.evaluate(group, operand);
                 let is_unset = |it: Scalar| it.doubt().is_some_and(|it| self.space.doubts.is_unset(it));
                 operand.map(|it| if is_unset(it) { Scalar::ZERO } else { it })
             }
-            Expr::Unmodelled { what, span, operands } => {
+            Formula::Unmodelled { what, span, operands } => {
                 let reason = || Reason::new(format!("this is {what}, which is not modelled"), Some(*span));
                 let mut doubt = self.stock_doubt(*span, what, |run| run.space.doubts.because(reason()));
                 for operand in operands {
@@ -127,7 +127,7 @@ impl Execution<'_> {
     }
 
     #[inline]
-    pub fn set_slot(&mut self, frame: FrameId, ranks: &Ranks, slot: u32, value: Value) {
+    pub fn set_slot(&mut self, frame: ActivationId, ranks: &Ranks, slot: u32, value: Value) {
         let value = self.space.for_storing(ranks, value);
         self.frames[frame].slots[slot as usize].write(ranks, self.space.world, &value);
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Execution;
-use super::session::{Halt, Step};
+use super::session::{Halt, Modelled};
 
 /// Larger input files are not read.
 const LARGEST_FILE: u64 = 64 << 20;
@@ -49,7 +49,7 @@ impl Execution<'_> {
     }
 
     /// The content of an input file, or `None` if there is no such file.
-    pub fn read_file(&mut self, name: &[u8]) -> Step<Option<Arc<[u8]>>> {
+    pub fn read_file(&mut self, name: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
         let written = self.path_of(name);
         let (path, shown) = (real_path(&written), String::from_utf8_lossy(name));
         if self.setting.options.run_dir.is_none() {
@@ -79,7 +79,7 @@ impl Execution<'_> {
     }
 
     /// Halts unless a file of that name can surely be written in the working folder.
-    pub fn require_writable(&mut self, name: &[u8]) -> Step<()> {
+    pub fn require_writable(&mut self, name: &[u8]) -> Modelled<()> {
         let path = self.path_of(name);
         let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
         let Some(folder) = &self.setting.options.run_dir else {

@@ -16,13 +16,13 @@ use crate::ir::{FunctionId, InstructionId};
 use crate::traffic::Ranks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FrameId(u32);
+pub struct ActivationId(u32);
 
 /// Ranks at one point of the program.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub ranks: Ranks,
-    pub frame: FrameId,
+    pub frame: ActivationId,
     pub pc: Pc,
     pub stage: Stage,
     /// An estimate of the operations that each rank has executed since it last communicated.
@@ -46,12 +46,12 @@ impl Group {
 }
 
 #[derive(Clone)]
-pub struct Frame {
+pub struct Activation {
     /// `None` while static variables are initialised.
     pub function: Option<FunctionId>,
     pub code: Rc<Code>,
     /// The frame and position of the call.
-    pub caller: Option<(FrameId, Pc)>,
+    pub caller: Option<(ActivationId, Pc)>,
     pub depth: u32,
     pub context: ContextId,
     pub slots: Vec<Word>,
@@ -63,7 +63,7 @@ pub struct Frame {
     /// The ranks that are in it or in its callees.
     pub users: usize,
     pub recursion: Recursion,
-    callees: Vec<FrameId>,
+    callees: Vec<ActivationId>,
 }
 
 /// The current run of a loop in a frame.
@@ -106,32 +106,33 @@ pub struct Recursion {
 
 #[derive(Clone, Default)]
 pub struct Frames {
-    frames: Vec<Frame>,
-    spare: Vec<FrameId>,
+    frames: Vec<Activation>,
+    spare: Vec<ActivationId>,
     /// The calls of `setjmp`, by the number that they store.
-    landings: Vec<(FrameId, Pc)>,
+    landings: Vec<(ActivationId, Pc)>,
 }
 
-impl std::ops::Index<FrameId> for Frames {
-    type Output = Frame;
+impl std::ops::Index<ActivationId> for Frames {
+    type Output = Activation;
 
     #[inline]
-    fn index(&self, id: FrameId) -> &Frame {
+    fn index(&self, id: ActivationId) -> &Activation {
         &self.frames[id.0 as usize]
     }
 }
 
-impl std::ops::IndexMut<FrameId> for Frames {
+impl std::ops::IndexMut<ActivationId> for Frames {
     #[inline]
-    fn index_mut(&mut self, id: FrameId) -> &mut Frame {
+    fn index_mut(&mut self, id: ActivationId) -> &mut Activation {
         &mut self.frames[id.0 as usize]
     }
 }
 
 impl Frames {
     /// The frame of that call, if some rank is in it.
-    pub fn callee(&self, caller: FrameId, pc: Pc, function: FunctionId) -> Option<FrameId> {
-        let is_it = |id: &&FrameId| self[**id].caller == Some((caller, pc)) && self[**id].function == Some(function);
+    pub fn callee(&self, caller: ActivationId, pc: Pc, function: FunctionId) -> Option<ActivationId> {
+        let is_it =
+            |id: &&ActivationId| self[**id].caller == Some((caller, pc)) && self[**id].function == Some(function);
         self[caller].callees.iter().find(is_it).copied()
     }
 
@@ -139,11 +140,11 @@ impl Frames {
         &mut self,
         function: Option<FunctionId>,
         code: Rc<Code>,
-        caller: Option<(FrameId, Pc)>,
+        caller: Option<(ActivationId, Pc)>,
         context: ContextId,
         unset: Scalar,
-    ) -> FrameId {
-        let frame = Frame {
+    ) -> ActivationId {
+        let frame = Activation {
             function,
             caller,
             depth: caller.map_or(0, |caller| self[caller.0].depth + 1),
@@ -157,7 +158,7 @@ impl Frames {
             callees: Vec::new(),
             code,
         };
-        let id = self.spare.pop().unwrap_or(FrameId(self.frames.len() as u32));
+        let id = self.spare.pop().unwrap_or(ActivationId(self.frames.len() as u32));
         match self.frames.get_mut(id.0 as usize) {
             Some(old) => *old = frame,
             None => self.frames.push(frame),
@@ -169,7 +170,7 @@ impl Frames {
     }
 
     /// That many ranks return. The last to do so takes the frame's objects with it.
-    pub fn leave(&mut self, id: FrameId, ranks: usize, memory: &mut Memory) {
+    pub fn leave(&mut self, id: ActivationId, ranks: usize, memory: &mut Memory) {
         let frame = &mut self[id];
         frame.users = frame.users.saturating_sub(ranks);
         if frame.users > 0 || !frame.callees.is_empty() {
@@ -185,18 +186,18 @@ impl Frames {
     }
 
     /// The number by which a `longjmp` names that call of `setjmp`.
-    pub fn landing_number(&mut self, place: (FrameId, Pc)) -> usize {
+    pub fn landing_number(&mut self, place: (ActivationId, Pc)) -> usize {
         let number = self.landings.iter().position(|&known| known == place).unwrap_or(self.landings.len());
         self.landings.extend((number == self.landings.len()).then_some(place));
         number
     }
 
-    pub fn landings(&self) -> &[(FrameId, Pc)] {
+    pub fn landings(&self) -> &[(ActivationId, Pc)] {
         &self.landings
     }
 
     /// That position, and those of the calls that lead to it, innermost first.
-    pub fn stack(&self, frame: FrameId, pc: Pc) -> impl Iterator<Item = (FrameId, Pc)> + '_ {
+    pub fn stack(&self, frame: ActivationId, pc: Pc) -> impl Iterator<Item = (ActivationId, Pc)> + '_ {
         std::iter::successors(Some((frame, pc)), |&(frame, _)| self[frame].caller)
     }
 }
@@ -206,20 +207,20 @@ impl Frames {
 pub struct ContextId(pub u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Context {
+pub struct CallPath {
     pub call: Option<(ContextId, InstructionId)>,
     pub function: Option<FunctionId>,
 }
 
 #[derive(Default)]
-pub struct Contexts(IndexSet<Context, FxBuildHasher>);
+pub struct Contexts(IndexSet<CallPath, FxBuildHasher>);
 
 impl Contexts {
-    pub fn intern(&mut self, context: Context) -> ContextId {
+    pub fn intern(&mut self, context: CallPath) -> ContextId {
         ContextId(self.0.insert_full(context).0 as u32)
     }
 
-    pub fn get(&self, id: ContextId) -> Context {
+    pub fn get(&self, id: ContextId) -> CallPath {
         self.0[id.0 as usize]
     }
 }

@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::Execution;
-use super::frame::{FrameId, Group};
+use super::frame::{ActivationId, Group};
 use super::invocation::Invocation;
-use crate::evaluate::code::{Expr, Pc};
+use crate::evaluate::code::{Formula, Pc};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{
-    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Part, Reach, Reason, Scalar, Shape, Target, Value, Weight,
+    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Part, Reach, Reason, ReasonWeight, Scalar, Shape, Target, Value,
 };
 use crate::traffic::Ranks;
 
@@ -32,11 +32,11 @@ impl Execution<'_> {
     }
 
     /// The class of what is allocated at that position.
-    pub fn class_at(&mut self, frame: FrameId, pc: Pc) -> ClassId {
+    pub fn class_at(&mut self, frame: ActivationId, pc: Pc) -> ClassId {
         ClassId(self.classes.insert_full((self.frames[frame].context, pc)).0 as u32)
     }
 
-    pub fn allocate_array(&mut self, group: &Group, slot: u32, bytes: &Expr) {
+    pub fn allocate_array(&mut self, group: &Group, slot: u32, bytes: &Formula) {
         let bytes = self.evaluate(group, bytes);
         let frame = &mut self.frames[group.frame];
         // The array of the loop's last turn is out of scope, unless other ranks or other paths still have it.
@@ -54,7 +54,7 @@ impl Execution<'_> {
     }
 
     /// An object that lasts as long as the frame.
-    pub fn allocate_in_frame(&mut self, frame: FrameId, pc: Pc, bytes: u64) -> ObjectId {
+    pub fn allocate_in_frame(&mut self, frame: ActivationId, pc: Pc, bytes: u64) -> ObjectId {
         let class = self.class_at(frame, pc);
         let object =
             self.space.memory.allocate(ObjectKind::Heap(class), bytes, Scalar::unknown(self.space.doubts.unset));
@@ -92,8 +92,10 @@ impl Execution<'_> {
     }
 
     pub fn unset_by(&mut self, it: &Invocation) -> Scalar {
-        let reason =
-            Reason { weight: Weight::Unset, ..Reason::new("it is allocated here, and never set", Some(it.call.span)) };
+        let reason = Reason {
+            weight: ReasonWeight::Unset,
+            ..Reason::new("it is allocated here, and never set", Some(it.call.span))
+        };
         Scalar::unknown(self.stock_doubt(it.call.span, "unset", |run| run.space.doubts.because(reason)))
     }
 

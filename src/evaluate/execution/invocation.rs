@@ -6,7 +6,7 @@ use super::Execution;
 use super::expression::assumption_for;
 use super::frame::Group;
 use super::session::Halt;
-use crate::evaluate::code::Call;
+use crate::evaluate::code::CallOp;
 use crate::evaluate::values::{DoubtId, Part, Reason, Shape, Value};
 use crate::ir::{ExprKind, FunctionId, PlaceKind};
 use crate::mpi;
@@ -16,7 +16,7 @@ use crate::traffic::{Ranks, SiteId};
 #[derive(Clone)]
 pub struct Invocation {
     pub group: Group,
-    pub call: Rc<Call>,
+    pub call: Rc<CallOp>,
     pub function: FunctionId,
     pub arguments: Vec<Value>,
 }

@@ -17,16 +17,16 @@ mod session;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-pub use frame::{Context, Frame, FrameId, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
+pub use frame::{Activation, ActivationId, CallPath, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
 pub use heap::largest;
 pub use invocation::Invocation;
 pub use log::{Fold, Gap, OuterList};
 pub use refine::{Lessons, refine};
-pub use session::{Address, Datum, Halt, Session, Step, datum};
+pub use session::{Address, Datum, Halt, Modelled, Session, datum};
 
-use super::Options;
+use super::EvaluationOptions;
 use super::code::{Pc, Survey};
-use super::compile::Resolved;
+use super::compile::ResolvedAssumption;
 use super::memory::Space;
 use super::values::DoubtId;
 use crate::diagnostic::Diagnostic;
@@ -40,16 +40,16 @@ use log::{Checkpoint, Log};
 use refine::Budget;
 
 /// What all passes over one program share.
-pub struct Setting<'a> {
+pub struct PassSetting<'a> {
     pub program: &'a Program,
-    pub options: &'a Options,
+    pub options: &'a EvaluationOptions,
     pub survey: Survey,
-    pub assumptions: Vec<Resolved>,
+    pub assumptions: Vec<ResolvedAssumption>,
 }
 
 pub struct Execution<'a> {
     pub program: &'a Program,
-    pub setting: &'a Setting<'a>,
+    pub setting: &'a PassSetting<'a>,
     pub everyone: Ranks,
     pub space: Space,
     pub frames: Frames,
@@ -85,7 +85,7 @@ struct Course {
 
 /// From an unknown branch to the point where its arms meet.
 struct Scope {
-    frame: FrameId,
+    frame: ActivationId,
     /// `None` while ranks have only parted on known conditions. It is shared while all ranks are known to take one path.
     why: Option<DoubtId>,
     /// The memory's clock when a path was last set aside. What was allocated since is the running path's alone.
@@ -149,7 +149,7 @@ impl Execution<'_> {
         self.course.signals = Some(why);
     }
 
-    pub fn open_scope(&mut self, frame: FrameId, why: Option<DoubtId>) -> OuterList {
+    pub fn open_scope(&mut self, frame: ActivationId, why: Option<DoubtId>) -> OuterList {
         self.scopes.push(Scope { frame, why, epoch: self.space.memory.clock(), is_in_summary: false });
         self.note_scopes();
         self.space.meter.spend(50);
@@ -193,7 +193,7 @@ impl Execution<'_> {
     }
 
     /// The innermost unknown branch in progress.
-    pub fn last_fork(&self) -> Option<(FrameId, DoubtId)> {
+    pub fn last_fork(&self) -> Option<(ActivationId, DoubtId)> {
         self.scopes.iter().rev().find_map(|scope| Some((scope.frame, scope.why?)))
     }
 

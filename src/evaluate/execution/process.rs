@@ -4,7 +4,7 @@ use super::frame::{Contexts, Frames};
 use super::invocation::Invocation;
 use super::log::Log;
 use super::refine::{Budget, Lessons};
-use super::{Course, Execution, Setting};
+use super::{Course, Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::code::{Code, Pc};
 use crate::evaluate::memory::{ObjectKind, Space};
@@ -21,7 +21,7 @@ const ASSUMPTIONS: [&str; 5] = [
 ];
 
 impl<'a> Execution<'a> {
-    pub(super) fn new(setting: &'a Setting<'a>, lessons: &'a mut Lessons, budget: Budget) -> Execution<'a> {
+    pub(super) fn new(setting: &'a PassSetting<'a>, lessons: &'a mut Lessons, budget: Budget) -> Execution<'a> {
         let (program, ranks) = (setting.program, setting.options.ranks);
         let mut space = Space::new(ranks as usize);
         for variable in setting.survey.statics.iter().map(|&variable| &program[variable]) {
@@ -144,7 +144,7 @@ impl<'a> Execution<'a> {
 }
 
 /// Room for the elements of a flexible array member.
-fn flexible_room(setting: &Setting, variable: &crate::ir::Variable) -> u64 {
+fn flexible_room(setting: &PassSetting, variable: &crate::ir::Variable) -> u64 {
     let (types, Storage::Static { initializer }) = (&setting.program.types, &variable.storage) else { return 0 };
     let crate::ir::Type::Record(record) = types[variable.ty] else { return 0 };
     let is_flexible = types.records[record].fields.last().is_some_and(|last| types.size(last.ty).unwrap_or(0) == 0);

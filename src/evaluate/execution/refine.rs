@@ -8,10 +8,10 @@ use rustc_hash::FxHashSet;
 
 use super::files::FileIdentity;
 use super::log::Gap;
-use super::{Execution, Setting};
+use super::{Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::values::{DoubtId, Reason, Shortcut};
-use crate::evaluate::{Effort, Options};
+use crate::evaluate::{Effort, EvaluationOptions};
 use crate::ir::{InstructionId, Span};
 use crate::traffic::{Traffic, WorldRank};
 
@@ -108,7 +108,10 @@ impl Effort {
 }
 
 /// `run_pass` runs the program from its start to its end.
-pub fn refine(setting: &Setting, run_pass: &mut dyn for<'a> FnMut(Execution<'a>) -> Execution<'a>) -> Result<Traffic> {
+pub fn refine(
+    setting: &PassSetting,
+    run_pass: &mut dyn for<'a> FnMut(Execution<'a>) -> Execution<'a>,
+) -> Result<Traffic> {
     let (options, mut lessons) = (setting.options, Lessons::default());
 
     let essential = options.effort.work_for(Gap::Peers, options.ranks);
@@ -177,7 +180,7 @@ impl Execution<'_> {
     fn is_in_vain(&mut self) -> bool {
         let (work, budget) = (self.space.meter.work, &mut self.budget);
         if budget.cut_at.is_none() && self.space.trial_depth() == 0 {
-            let Options { effort, ranks, .. } = *self.setting.options;
+            let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
             let is_affordable =
                 |gap: Gap| gap <= Gap::Messages && budget.spent + 3 * work < effort.work_for(gap, ranks) / 3 * 2;
             let new = self.log.gaps.get(budget.gaps_seen..).unwrap_or_default();

@@ -9,7 +9,7 @@ use super::invocation::Invocation;
 use crate::evaluate::memory::Overwrite;
 use crate::evaluate::values::{DoubtId, Part, Scalar, Shape, Sign, Tag, Value};
 
-pub type Step<T> = Result<T, Halt>;
+pub type Modelled<T> = Result<T, Halt>;
 
 /// Why a model cannot go on.
 #[derive(Debug)]
@@ -47,13 +47,13 @@ pub enum Datum {
 pub struct Session<'s, 'a> {
     pub run: &'s mut Execution<'a>,
     pub it: &'s Invocation,
-    writes: Vec<(Address, Write)>,
+    writes: Vec<(Address, HeldWrite)>,
     result: Option<Datum>,
     /// Why the result is unknown, if the model leaves it so.
     doubt: Option<DoubtId>,
 }
 
-enum Write {
+enum HeldWrite {
     Value(Value, u8),
     Unknown(u64, DoubtId),
 }
@@ -92,7 +92,7 @@ impl<'a> Execution<'a> {
         &mut self,
         it: &Invocation,
         keeps_result: bool,
-        model: &mut dyn FnMut(&mut Session<'_, 'a>) -> Step<()>,
+        model: &mut dyn FnMut(&mut Session<'_, 'a>) -> Modelled<()>,
     ) -> Vec<(Invocation, Halt)> {
         let (mut pending, mut halted) = (vec![it.clone()], Vec::new());
         while let Some(it) = pending.pop() {
@@ -113,7 +113,7 @@ impl<'a> Execution<'a> {
 
 impl Session<'_, '_> {
     /// The one scalar that all the ranks hold.
-    pub fn uniform(&mut self, value: Value) -> Step<Scalar> {
+    pub fn uniform(&mut self, value: Value) -> Modelled<Scalar> {
         self.run.space.meter.spend(2);
         match value {
             Value::Same(scalar) => Ok(scalar),
@@ -121,20 +121,20 @@ impl Session<'_, '_> {
         }
     }
 
-    pub fn load(&mut self, address: Address, bytes: u8) -> Step<Scalar> {
+    pub fn load(&mut self, address: Address, bytes: u8) -> Modelled<Scalar> {
         let value = self.run.space.load(self.it.ranks(), &address.scalar().into(), bytes);
         self.uniform(value)
     }
 
     /// Writes a value that may differ between the ranks.
     pub fn write(&mut self, address: Address, bytes: u8, value: Value) {
-        self.writes.push((address, Write::Value(value, bytes)));
+        self.writes.push((address, HeldWrite::Value(value, bytes)));
     }
 
     pub fn write_unknown(&mut self, address: Address, bytes: u64, why: &Halt) {
         let why = self.run.halt_doubt(self.it, why);
         self.doubt = Some(why);
-        self.writes.push((address, Write::Unknown(bytes, why)));
+        self.writes.push((address, HeldWrite::Unknown(bytes, why)));
     }
 
     pub fn set_result(&mut self, result: Datum) {
@@ -147,8 +147,8 @@ impl Session<'_, '_> {
             let address = address.scalar().into();
             run.space.meter.spend(2);
             match write {
-                Write::Value(value, bytes) => run.space.store(it.ranks(), &address, bytes, value),
-                Write::Unknown(bytes, why) => {
+                HeldWrite::Value(value, bytes) => run.space.store(it.ranks(), &address, bytes, value),
+                HeldWrite::Unknown(bytes, why) => {
                     run.space.blur(it.ranks(), &address, &Value::int(bytes as i64), why, Overwrite::Surely)
                 }
             }

@@ -2,7 +2,7 @@
 
 use super::LOCALE;
 use super::host::Host;
-use crate::evaluate::execution::{Address, Datum, Halt, Step};
+use crate::evaluate::execution::{Address, Datum, Halt, Modelled};
 
 /// The most bytes that one call reads or writes.
 pub const MAX_BYTES: u64 = 1 << 26;
@@ -15,7 +15,7 @@ fn mistyped() -> Halt {
     Halt::unmodelled("is given an argument of the wrong type")
 }
 
-pub fn within_limit(bytes: u64) -> Step<usize> {
+pub fn within_limit(bytes: u64) -> Modelled<usize> {
     if bytes > MAX_BYTES {
         return Err(Halt::unmodelled(format!("handles more than {} MiB at once", MAX_BYTES >> 20)));
     }
@@ -23,15 +23,15 @@ pub fn within_limit(bytes: u64) -> Step<usize> {
 }
 
 impl Datum {
-    pub(super) fn integer(self) -> Step<i64> {
+    pub(super) fn integer(self) -> Modelled<i64> {
         if let Datum::Int(value) = self { Ok(value) } else { Err(mistyped()) }
     }
 
-    pub(super) fn float(self) -> Step<f64> {
+    pub(super) fn float(self) -> Modelled<f64> {
         if let Datum::Float(value) = self { Ok(value) } else { Err(mistyped()) }
     }
 
-    pub(super) fn pointer(self) -> Step<Address> {
+    pub(super) fn pointer(self) -> Modelled<Address> {
         match self {
             Datum::Pointer(address) => Ok(address),
             Datum::Int(0) => Ok(Address::NULL),
@@ -48,12 +48,12 @@ pub struct Variadic {
 
 impl Variadic {
     /// The arguments from `position` on, or with `listed` those of the `va_list` there.
-    pub fn new(host: &mut dyn Host, position: usize, listed: bool) -> Step<Variadic> {
+    pub fn new(host: &mut dyn Host, position: usize, listed: bool) -> Modelled<Variadic> {
         let list = if listed { Some(host.pointer(position)?) } else { None };
         Ok(Variadic { list, next: if listed { 0 } else { position } })
     }
 
-    pub fn take(&mut self, host: &mut dyn Host) -> Step<Datum> {
+    pub fn take(&mut self, host: &mut dyn Host) -> Modelled<Datum> {
         self.next += 1;
         match self.list {
             Some(list) => host.listed_argument(list, self.next - 1),
@@ -63,26 +63,26 @@ impl Variadic {
 }
 
 impl dyn Host + '_ {
-    fn datum(&mut self, position: usize) -> Step<Datum> {
+    fn datum(&mut self, position: usize) -> Modelled<Datum> {
         if position >= self.argument_count() {
             return Err(Halt::unmodelled("is given too few arguments"));
         }
         self.argument(position)
     }
 
-    pub(super) fn integer(&mut self, position: usize) -> Step<i64> {
+    pub(super) fn integer(&mut self, position: usize) -> Modelled<i64> {
         self.datum(position)?.integer()
     }
 
-    pub(super) fn size(&mut self, position: usize) -> Step<u64> {
+    pub(super) fn size(&mut self, position: usize) -> Modelled<u64> {
         Ok(self.integer(position)? as u64)
     }
 
-    pub(super) fn pointer(&mut self, position: usize) -> Step<Address> {
+    pub(super) fn pointer(&mut self, position: usize) -> Modelled<Address> {
         self.datum(position)?.pointer()
     }
 
-    pub(super) fn byte(&mut self, start: Address, index: u64) -> Step<u8> {
+    pub(super) fn byte(&mut self, start: Address, index: u64) -> Modelled<u8> {
         within_limit(index)?;
         if start.is_null() {
             return Err(Halt::unmodelled("is given a null pointer"));
@@ -91,7 +91,7 @@ impl dyn Host + '_ {
     }
 
     /// The bytes before the first NUL, and at most `limit` of them.
-    pub(super) fn string_at(&mut self, start: Address, limit: u64) -> Step<Vec<u8>> {
+    pub(super) fn string_at(&mut self, start: Address, limit: u64) -> Modelled<Vec<u8>> {
         let mut text = Vec::new();
         while (text.len() as u64) < limit {
             match self.byte(start, text.len() as u64)? {
@@ -102,7 +102,7 @@ impl dyn Host + '_ {
         Ok(text)
     }
 
-    pub(super) fn string(&mut self, position: usize) -> Step<Vec<u8>> {
+    pub(super) fn string(&mut self, position: usize) -> Modelled<Vec<u8>> {
         let start = self.pointer(position)?;
         self.string_at(start, u64::MAX)
     }
@@ -128,7 +128,7 @@ impl dyn Host + '_ {
         self.state(LOCALE, &|| vec![0; 8])
     }
 
-    pub(super) fn require_plain_locale(&mut self) -> Step<()> {
+    pub(super) fn require_plain_locale(&mut self) -> Modelled<()> {
         let locale = self.locale();
         self.read(locale, 8).map(drop)
     }
@@ -138,12 +138,12 @@ impl dyn Host + '_ {
         self.write_integer(errno, code, 4);
     }
 
-    pub(super) fn return_integer(&mut self, value: i64) -> Step<()> {
+    pub(super) fn return_integer(&mut self, value: i64) -> Modelled<()> {
         self.set_result(Datum::Int(value));
         Ok(())
     }
 
-    pub(super) fn return_pointer(&mut self, address: Address) -> Step<()> {
+    pub(super) fn return_pointer(&mut self, address: Address) -> Modelled<()> {
         self.set_result(Datum::Pointer(address));
         Ok(())
     }

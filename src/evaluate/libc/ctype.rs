@@ -2,7 +2,7 @@
 
 use super::Model;
 use super::host::Host;
-use crate::evaluate::execution::{Halt, Step};
+use crate::evaluate::execution::{Halt, Modelled};
 
 const UPPER: u16 = 0x100;
 const LOWER: u16 = 0x200;
@@ -82,7 +82,7 @@ pub fn is_character_function(name: &str) -> bool {
 }
 
 /// Returns the address of a pointer to the entry for character 0.
-fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, entry: fn(i64) -> i64) -> Step<()> {
+fn locate_table(host: &mut dyn Host, names: [&'static str; 2], bytes: usize, entry: fn(i64) -> i64) -> Modelled<()> {
     let content = || (FIRST_INDEX..256).flat_map(|index| entry(index).to_le_bytes().into_iter().take(bytes)).collect();
     let table = host.state(names[0], &content);
     match host.require_plain_locale() {

@@ -8,7 +8,7 @@ use super::Model;
 use super::access::{EINVAL, ENOENT, field, within_limit};
 use super::host::Host;
 use super::scan::Cursor;
-use crate::evaluate::execution::{Address, Halt, Step};
+use crate::evaluate::execution::{Address, Halt, Modelled};
 
 /// What a `FILE` holds, in the program's heap.
 #[repr(C)]
@@ -64,7 +64,7 @@ pub struct InputFile {
 }
 
 impl InputFile {
-    pub fn at_argument(host: &mut dyn Host, position: usize) -> Step<InputFile> {
+    pub fn at_argument(host: &mut dyn Host, position: usize) -> Modelled<InputFile> {
         let address = host.pointer(position)?;
         if address.is_null() {
             return Err(Halt::unmodelled("is given a file that could not be opened"));
@@ -84,7 +84,11 @@ impl InputFile {
     }
 
     /// Runs `reader` at the stream's position, and moves the stream on.
-    pub fn read(&self, host: &mut dyn Host, reader: impl FnOnce(&mut dyn Host, &mut Cursor) -> Step<()>) -> Step<()> {
+    pub fn read(
+        &self,
+        host: &mut dyn Host,
+        reader: impl FnOnce(&mut dyn Host, &mut Cursor) -> Modelled<()>,
+    ) -> Modelled<()> {
         let mut cursor = Cursor { content: &self.content, position: self.position, saw_end: self.saw_end };
         reader(host, &mut cursor)?;
         self.store(host, cursor.position, cursor.saw_end);
@@ -98,7 +102,7 @@ impl InputFile {
 }
 
 /// Notes a change to the file that an argument names.
-fn note_change(host: &mut dyn Host, position: usize) -> Step<Vec<u8>> {
+fn note_change(host: &mut dyn Host, position: usize) -> Modelled<Vec<u8>> {
     let path = host.string(position);
     if !matches!(path, Err(Halt::Differs(_))) {
         host.file_changes(path.as_deref().ok());
@@ -106,19 +110,19 @@ fn note_change(host: &mut dyn Host, position: usize) -> Step<Vec<u8>> {
     path
 }
 
-fn change_files(host: &mut dyn Host, positions: &[usize]) -> Step<()> {
+fn change_files(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
     for &position in positions {
         note_change(host, position)?;
     }
     Err(Halt::unmodelled("depends on the file system"))
 }
 
-fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Step<()> {
+fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
     host.folders_change();
     change_files(host, positions)
 }
 
-fn open_descriptor(host: &mut dyn Host) -> Step<()> {
+fn open_descriptor(host: &mut dyn Host) -> Modelled<()> {
     match host.integer(1) {
         Err(differs @ Halt::Differs(_)) => Err(differs),
         Ok(flags) if flags == i64::from(libc::O_RDONLY) => Err(Halt::unmodelled("opens a file without `fopen`")),
@@ -126,14 +130,14 @@ fn open_descriptor(host: &mut dyn Host) -> Step<()> {
     }
 }
 
-fn return_stream(host: &mut dyn Host, path: &[u8]) -> Step<()> {
+fn return_stream(host: &mut dyn Host, path: &[u8]) -> Modelled<()> {
     let stream = host.allocate(&vec![0; size_of::<FileRecord>() + path.len().next_multiple_of(8)]);
     host.write_integer(field!(stream, FileRecord.path_length), path.len() as i64, 8);
     host.write_bytes(field!(stream, FileRecord.path), path);
     host.return_pointer(stream)
 }
 
-fn open(host: &mut dyn Host) -> Step<()> {
+fn open(host: &mut dyn Host) -> Modelled<()> {
     let mode = match host.string(1) {
         Ok(mode) => mode,
         Err(differs @ Halt::Differs(_)) => return Err(differs),
@@ -157,7 +161,7 @@ fn open(host: &mut dyn Host) -> Step<()> {
     return_stream(host, b"")
 }
 
-fn test_existence(host: &mut dyn Host) -> Step<()> {
+fn test_existence(host: &mut dyn Host) -> Modelled<()> {
     let (path, mode) = (host.string(0)?, host.integer(1)?);
     match host.file(&path)? {
         Some(_) if mode & !i64::from(libc::R_OK) == 0 => host.return_integer(0),
@@ -165,12 +169,12 @@ fn test_existence(host: &mut dyn Host) -> Step<()> {
     }
 }
 
-fn get_byte(host: &mut dyn Host) -> Step<()> {
+fn get_byte(host: &mut dyn Host) -> Modelled<()> {
     InputFile::at_argument(host, 0)?
         .read(host, |host, input| host.return_integer(input.take(1, |_| true).first().map_or(-1, |&byte| byte.into())))
 }
 
-fn unget_byte(host: &mut dyn Host) -> Step<()> {
+fn unget_byte(host: &mut dyn Host) -> Modelled<()> {
     let (character, stream) = (host.integer(0)?, InputFile::at_argument(host, 1)?);
     if character == -1 {
         return host.return_integer(-1);
@@ -186,7 +190,7 @@ fn take_line<'a>(input: &mut Cursor<'a>, delimiter: u8, limit: u64) -> &'a [u8] 
     input.take(length.map_or(limit, |length| length as u64 + 1), |_| true)
 }
 
-fn get_text(host: &mut dyn Host) -> Step<()> {
+fn get_text(host: &mut dyn Host) -> Modelled<()> {
     let (target, room) = (host.pointer(0)?, host.integer(1)?);
     InputFile::at_argument(host, 2)?.read(host, |host, input| {
         let line = take_line(input, b'\n', (room - 1).max(0) as u64);
@@ -198,7 +202,7 @@ fn get_text(host: &mut dyn Host) -> Step<()> {
     })
 }
 
-fn get_delimited(host: &mut dyn Host, delimiter: u8, stream: usize) -> Step<()> {
+fn get_delimited(host: &mut dyn Host, delimiter: u8, stream: usize) -> Modelled<()> {
     const FIRST_ROOM: usize = 120;
     let (buffer_at, room_at) = (host.pointer(0)?, host.pointer(1)?);
     let mut buffer = host.read_pointer(buffer_at)?;
@@ -219,7 +223,7 @@ fn get_delimited(host: &mut dyn Host, delimiter: u8, stream: usize) -> Step<()> 
     })
 }
 
-fn read_items(host: &mut dyn Host) -> Step<()> {
+fn read_items(host: &mut dyn Host) -> Modelled<()> {
     let (target, size, count) = (host.pointer(0)?, host.size(1)?, host.size(2)?);
     InputFile::at_argument(host, 3)?.read(host, |host, input| {
         let bytes = input.take(size.saturating_mul(count), |_| true);
@@ -229,7 +233,7 @@ fn read_items(host: &mut dyn Host) -> Step<()> {
     })
 }
 
-fn seek(host: &mut dyn Host) -> Step<()> {
+fn seek(host: &mut dyn Host) -> Modelled<()> {
     let (stream, offset, whence) = (InputFile::at_argument(host, 0)?, host.integer(1)?, host.integer(2)?);
     let origin = [0, stream.position, stream.content.len()].get(whence as usize).copied();
     match origin.and_then(|origin| origin.checked_add_signed(offset as isize)) {

@@ -6,7 +6,7 @@ use super::access::field;
 use super::host::Host;
 use super::{Libc, is_lasting};
 use crate::evaluate::code::FurtherArgument;
-use crate::evaluate::execution::{Address, Datum, Halt, Session, Step, datum};
+use crate::evaluate::execution::{Address, Datum, Halt, Modelled, Session, datum};
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{Scalar, Shape};
 use crate::ir::BinaryOp;
@@ -21,25 +21,25 @@ impl Host for GroupHost<'_, '_, '_> {
         self.session.it.arguments.len()
     }
 
-    fn argument(&mut self, index: usize) -> Step<Datum> {
+    fn argument(&mut self, index: usize) -> Modelled<Datum> {
         let argument =
             self.session.it.call.arguments.get(index).ok_or_else(|| Halt::unmodelled("is given too few arguments"))?;
         datum(self.session.uniform(self.session.it.argument(index))?, argument.shape).map_err(Halt::Unknown)
     }
 
-    fn listed_argument(&mut self, list: Address, index: usize) -> Step<Datum> {
+    fn listed_argument(&mut self, list: Address, index: usize) -> Modelled<Datum> {
         let next = self.read_pointer(list)?.offset((size_of::<FurtherArgument>() * index) as i64);
         let shape = FurtherArgument::SHAPES.get(self.read(field!(next, FurtherArgument.kind), 8)? as usize);
         let shape = *shape.ok_or_else(|| Halt::unmodelled("is given a number that is too wide to follow"))?;
         datum(self.session.load(field!(next, FurtherArgument.value), 8)?, Some(shape)).map_err(Halt::Unknown)
     }
 
-    fn read(&mut self, address: Address, bytes: u8) -> Step<u64> {
+    fn read(&mut self, address: Address, bytes: u8) -> Modelled<u64> {
         let scalar = self.session.load(address, bytes)?;
         if scalar.is_plain() { Ok(scalar.bits) } else { Err(Halt::Unknown(scalar.tag())) }
     }
 
-    fn read_pointer(&mut self, address: Address) -> Step<Address> {
+    fn read_pointer(&mut self, address: Address) -> Modelled<Address> {
         let scalar = self.session.load(address, 8)?;
         if scalar.doubt().is_none() { Ok(Address(scalar.bits)) } else { Err(Halt::Unknown(scalar.tag())) }
     }
@@ -92,11 +92,11 @@ impl Host for GroupHost<'_, '_, '_> {
         given.map(|it| it.1.clone().into_bytes())
     }
 
-    fn file(&mut self, name: &[u8]) -> Step<Option<Arc<[u8]>>> {
+    fn file(&mut self, name: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
         self.session.run.read_file(name)
     }
 
-    fn require_writable(&mut self, name: &[u8]) -> Step<()> {
+    fn require_writable(&mut self, name: &[u8]) -> Modelled<()> {
         self.session.run.require_writable(name)
     }
 

@@ -10,17 +10,17 @@
 
 use std::sync::Arc;
 
-use crate::evaluate::execution::{Address, Datum, Halt, Step};
+use crate::evaluate::execution::{Address, Datum, Halt, Modelled};
 
 pub trait Host {
     fn argument_count(&self) -> usize;
-    fn argument(&mut self, index: usize) -> Step<Datum>;
+    fn argument(&mut self, index: usize) -> Modelled<Datum>;
     /// Argument number `index` of those still to come in the `va_list` at `list`.
-    fn listed_argument(&mut self, list: Address, index: usize) -> Step<Datum>;
+    fn listed_argument(&mut self, list: Address, index: usize) -> Modelled<Datum>;
 
     /// The `bytes` (1, 2, 4 or 8) at `address`, extended with zeros.
-    fn read(&mut self, address: Address, bytes: u8) -> Step<u64>;
-    fn read_pointer(&mut self, address: Address) -> Step<Address>;
+    fn read(&mut self, address: Address, bytes: u8) -> Modelled<u64>;
+    fn read_pointer(&mut self, address: Address) -> Modelled<Address>;
 
     /// Whether the byte at `address` is known not to be `byte`, even if it is not known.
     fn differs(&mut self, address: Address, byte: u8) -> bool;
@@ -41,9 +41,9 @@ pub trait Host {
     fn environment(&self, name: &[u8]) -> Option<Vec<u8>>;
     /// The content of an input file, or `None` if there is no such file. It halts without `--run-dir`, and for a
     /// file that any rank may write at any time of the run.
-    fn file(&mut self, path: &[u8]) -> Step<Option<Arc<[u8]>>>;
+    fn file(&mut self, path: &[u8]) -> Modelled<Option<Arc<[u8]>>>;
     /// Halts unless a file of that name can be written in the working folder, at any time of the run.
-    fn require_writable(&mut self, name: &[u8]) -> Step<()>;
+    fn require_writable(&mut self, name: &[u8]) -> Modelled<()>;
     /// Notes that the program makes, replaces or protects something other than a plain file.
     fn folders_change(&mut self);
     /// Notes that the program creates, changes or removes that file, or any file if the path is unknown. Unlike a

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 pub use math::{pure, rounds_to_integer};
 
 use super::code::effects_of;
-use super::execution::{Execution, Invocation, Step};
+use super::execution::{Execution, Invocation, Modelled};
 
 use super::values::{DoubtId, ObjectId, Reason, Scalar, Value};
 use crate::ir::{FunctionId, Program, Span, Storage, Variable};
@@ -43,7 +43,7 @@ use memory::{Primitive, primitive};
 /// The state that is unknown once the program has asked for another locale than "C".
 pub const LOCALE: &str = "locale";
 
-type Model = fn(&mut dyn Host) -> Step<()>;
+type Model = fn(&mut dyn Host) -> Modelled<()>;
 
 /// C without directives, whose definitions are linked in where the program has none of its own.
 pub const LIBRARY: &str =

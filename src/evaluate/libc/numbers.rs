@@ -6,7 +6,7 @@ use super::Model;
 use super::access::{EINVAL, ERANGE};
 use super::ctype::is_space;
 use super::host::Host;
-use crate::evaluate::execution::{Datum, Halt, Step};
+use crate::evaluate::execution::{Datum, Halt, Modelled};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
@@ -21,7 +21,7 @@ pub fn model(name: &str) -> Option<Model> {
 }
 
 /// The leading blanks of argument 0 and what might be a number. The text after that may be long, or unknown.
-fn leading_word(host: &mut dyn Host) -> Step<Vec<u8>> {
+fn leading_word(host: &mut dyn Host) -> Modelled<Vec<u8>> {
     let (start, mut word) = (host.pointer(0)?, Vec::new());
     loop {
         let byte = host.byte(start, word.len() as u64)?;
@@ -33,7 +33,7 @@ fn leading_word(host: &mut dyn Host) -> Step<Vec<u8>> {
     }
 }
 
-fn store_end(host: &mut dyn Host, length: usize) -> Step<()> {
+fn store_end(host: &mut dyn Host, length: usize) -> Modelled<()> {
     let (start, end) = (host.pointer(0)?, host.pointer(1)?);
     if !end.is_null() {
         host.write_pointer(end, start.offset(length as i64));
@@ -41,7 +41,7 @@ fn store_end(host: &mut dyn Host, length: usize) -> Step<()> {
     Ok(())
 }
 
-fn integer_in_base(host: &mut dyn Host, signed: bool) -> Step<()> {
+fn integer_in_base(host: &mut dyn Host, signed: bool) -> Modelled<()> {
     match host.integer(2)? {
         base @ (0 | 2..=36) => integer(host, base as u32, signed).and_then(|length| store_end(host, length)),
         _ => {
@@ -52,7 +52,7 @@ fn integer_in_base(host: &mut dyn Host, signed: bool) -> Step<()> {
 }
 
 /// Sets the result, and gives the number of bytes taken.
-fn integer(host: &mut dyn Host, base: u32, signed: bool) -> Step<usize> {
+fn integer(host: &mut dyn Host, base: u32, signed: bool) -> Modelled<usize> {
     let word = leading_word(host)?;
     let trimmed = &word[word.iter().take_while(|&&byte| is_space(byte)).count()..];
     let unsigned = trimmed.strip_prefix(b"-").or(trimmed.strip_prefix(b"+")).unwrap_or(trimmed);
@@ -81,7 +81,7 @@ fn integer(host: &mut dyn Host, base: u32, signed: bool) -> Step<usize> {
 }
 
 /// Sets the result, and gives the number of bytes taken.
-fn float(host: &mut dyn Host, single: bool) -> Step<usize> {
+fn float(host: &mut dyn Host, single: bool) -> Modelled<usize> {
     host.require_plain_locale()?;
     let word = CString::new(leading_word(host)?).expect("a word holds no NUL");
     let mut end = std::ptr::null_mut();

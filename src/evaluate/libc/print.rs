@@ -6,7 +6,7 @@ use std::iter::Peekable;
 use super::Model;
 use super::access::{Variadic, within_limit};
 use super::host::Host;
-use crate::evaluate::execution::{Datum, Halt, Step};
+use crate::evaluate::execution::{Datum, Halt, Modelled};
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
@@ -20,7 +20,7 @@ pub fn model(name: &str) -> Option<Model> {
     })
 }
 
-fn print_into(host: &mut dyn Host, is_bounded: bool, listed: bool) -> Step<()> {
+fn print_into(host: &mut dyn Host, is_bounded: bool, listed: bool) -> Modelled<()> {
     let (target, room) = (host.pointer(0)?, if is_bounded { host.size(1)? } else { u64::MAX });
     let text = format(host, 1 + usize::from(is_bounded), listed)?;
     if room > 0 {
@@ -29,22 +29,22 @@ fn print_into(host: &mut dyn Host, is_bounded: bool, listed: bool) -> Step<()> {
     host.return_integer(text.len() as i64)
 }
 
-fn print_allocated(host: &mut dyn Host, listed: bool) -> Step<()> {
+fn print_allocated(host: &mut dyn Host, listed: bool) -> Modelled<()> {
     let (target, text) = (host.pointer(0)?, format(host, 1, listed)?);
     let copy = host.allocate_string(&text);
     host.write_pointer(target, copy);
     host.return_integer(text.len() as i64)
 }
 
-pub type Format = Peekable<std::vec::IntoIter<u8>>;
+pub type FormatText = Peekable<std::vec::IntoIter<u8>>;
 
-pub fn take_number(format: &mut Format) -> Option<u64> {
+pub fn take_number(format: &mut FormatText) -> Option<u64> {
     let digits = std::iter::from_fn(|| format.next_if(u8::is_ascii_digit)).map(|digit| u64::from(digit - b'0'));
     digits.reduce(|number, digit| number.saturating_mul(10).saturating_add(digit))
 }
 
 /// The letters that give the size of a conversion's argument.
-pub fn take_modifier(format: &mut Format) -> Vec<u8> {
+pub fn take_modifier(format: &mut FormatText) -> Vec<u8> {
     std::iter::from_fn(|| format.next_if(|letter| b"hlLqjzt".contains(letter))).collect()
 }
 
@@ -69,7 +69,7 @@ struct Conversion {
     letter: u8,
 }
 
-fn format(host: &mut dyn Host, position: usize, listed: bool) -> Step<Vec<u8>> {
+fn format(host: &mut dyn Host, position: usize, listed: bool) -> Modelled<Vec<u8>> {
     let mut format = host.string(position)?.into_iter().peekable();
     let mut arguments = Variadic::new(host, position + 1, listed)?;
     let mut text = Vec::new();
@@ -91,10 +91,10 @@ fn format(host: &mut dyn Host, position: usize, listed: bool) -> Step<Vec<u8>> {
 }
 
 impl Conversion {
-    fn parse(format: &mut Format, starred: &mut dyn FnMut() -> Step<i64>) -> Step<Conversion> {
+    fn parse(format: &mut FormatText, starred: &mut dyn FnMut() -> Modelled<i64>) -> Modelled<Conversion> {
         let flags = std::iter::from_fn(|| format.next_if(|flag| b"-+ #0'".contains(flag)));
         let mut flags: String = flags.map(char::from).collect();
-        let mut number = |format: &mut Format| match format.next_if_eq(&b'*') {
+        let mut number = |format: &mut FormatText| match format.next_if_eq(&b'*') {
             Some(_) => Ok(i64::from(starred()? as i32)),
             None => within_limit(take_number(format).unwrap_or(0)).map(|number| number as i64),
         };
@@ -112,7 +112,7 @@ impl Conversion {
         })
     }
 
-    fn apply(&self, host: &mut dyn Host, argument: Datum) -> Step<Vec<u8>> {
+    fn apply(&self, host: &mut dyn Host, argument: Datum) -> Modelled<Vec<u8>> {
         if self.flags.contains('\'') || matches!(argument, Datum::Float(_)) {
             host.require_plain_locale()?;
         }

@@ -6,7 +6,7 @@
 use super::math::{Pure, may_signal_error};
 use super::{Libc, LibcRoutine};
 use crate::evaluate::execution::{Datum, Execution, Invocation, datum};
-use crate::evaluate::values::{DoubtId, Doubts, Interval, RELAXED_ERROR, Scalar, Shape, Value};
+use crate::evaluate::values::{DoubtId, Doubts, FloatRange, RELAXED_ERROR, Scalar, Shape, Value};
 use crate::ir::Floating;
 
 /// One rank's call.
@@ -28,7 +28,7 @@ impl Application {
     }
 
     /// All that the call may give for these arguments, where the library gives `result`.
-    fn ends(&self, arguments: &[Datum], result: f64, is_exact_input: bool) -> Interval {
+    fn ends(&self, arguments: &[Datum], result: f64, is_exact_input: bool) -> FloatRange {
         let is_whole_root = self.shape == Shape::Double && self.shape.is_tame(result) && self.pure.name() == "sqrt";
         let is_estimated = self.pure.is_approximate() || self.pure.name() == "sqrt" && !is_whole_root;
         let error = match self.pure.correctly_rounded(arguments) {
@@ -58,7 +58,7 @@ impl Application {
         }
     }
 
-    fn of_intervals(&self, doubts: &mut Doubts, intervals: &[Interval]) -> Option<Scalar> {
+    fn of_intervals(&self, doubts: &mut Doubts, intervals: &[FloatRange]) -> Option<Scalar> {
         let points: Vec<Vec<f64>> = match (self.pure.name(), intervals) {
             ("fabs", &[[a, b]]) => vec![vec![a], vec![0f64.clamp(a, b)], vec![b]],
             ("pow", &[[a, _], _]) if a <= 0.0 => return None,
@@ -112,7 +112,7 @@ impl Libc {
                 }
                 let intervals =
                     arguments.map(|(scalar, it)| doubts.interval(it.shape.filter(|it| it.is_floating())?, scalar));
-                let intervals: Vec<Interval> = intervals.collect::<Option<_>>()?;
+                let intervals: Vec<FloatRange> = intervals.collect::<Option<_>>()?;
                 application.of_intervals(doubts, &intervals)
             });
             if result.map_or(bounded.is_none(), may_signal_error) {

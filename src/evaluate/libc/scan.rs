@@ -7,8 +7,8 @@ use super::access::Variadic;
 use super::ctype::is_space;
 use super::files::InputFile;
 use super::host::Host;
-use super::print::{Format, integer_bytes, take_modifier, take_number, unsupported};
-use crate::evaluate::execution::{Halt, Step};
+use super::print::{FormatText, integer_bytes, take_modifier, take_number, unsupported};
+use crate::evaluate::execution::{Halt, Modelled};
 
 const END_OF_FILE: i64 = -1;
 
@@ -44,7 +44,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The bytes of the number that `conversion` reads next.
-    fn number(&mut self, conversion: &str) -> Step<Option<[u8; 8]>> {
+    fn number(&mut self, conversion: &str) -> Modelled<Option<[u8; 8]>> {
         let (rest, conversion) = (self.rest(), CString::new(conversion).expect("a conversion holds no NUL"));
         let mut value = 0u64;
         // SAFETY: the stream only reads `rest`, and is closed here. The one conversion stores at most 8 bytes.
@@ -62,16 +62,16 @@ impl<'a> Cursor<'a> {
     }
 }
 
-fn scan_string(host: &mut dyn Host, listed: bool) -> Step<()> {
+fn scan_string(host: &mut dyn Host, listed: bool) -> Modelled<()> {
     let content = host.string(0)?;
     scan(host, &mut Cursor { content: &content, position: 0, saw_end: false }, listed)
 }
 
-fn scan_file(host: &mut dyn Host, listed: bool) -> Step<()> {
+fn scan_file(host: &mut dyn Host, listed: bool) -> Modelled<()> {
     InputFile::at_argument(host, 0)?.read(host, |host, input| scan(host, input, listed))
 }
 
-fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Step<()> {
+fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Modelled<()> {
     let mut format = host.string(1)?.into_iter().peekable();
     let mut targets = Variadic::new(host, 2, listed)?;
     let (start, mut assigned) = (input.position, 0);
@@ -80,7 +80,7 @@ fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Step<()> {
             input.take(u64::MAX, is_space);
             continue;
         }
-        let directive = if byte == b'%' { Directive::parse(&mut format)? } else { Directive::literal(byte) };
+        let directive = if byte == b'%' { ScanDirective::parse(&mut format)? } else { ScanDirective::literal(byte) };
         if !b"c[n=".contains(&directive.letter) {
             input.take(u64::MAX, is_space);
         }
@@ -101,7 +101,7 @@ fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Step<()> {
     host.return_integer(assigned)
 }
 
-struct Directive {
+struct ScanDirective {
     /// `=` for a byte that must match itself.
     letter: u8,
     assigns: bool,
@@ -111,26 +111,26 @@ struct Directive {
     accepted: Vec<u8>,
 }
 
-impl Directive {
-    fn literal(byte: u8) -> Directive {
-        Directive { letter: b'=', assigns: false, width: None, modifier: Vec::new(), accepted: vec![byte] }
+impl ScanDirective {
+    fn literal(byte: u8) -> ScanDirective {
+        ScanDirective { letter: b'=', assigns: false, width: None, modifier: Vec::new(), accepted: vec![byte] }
     }
 
-    fn parse(format: &mut Format) -> Step<Directive> {
+    fn parse(format: &mut FormatText) -> Modelled<ScanDirective> {
         let assigns = format.next_if_eq(&b'*').is_none();
         let width = take_number(format).filter(|&width| width > 0);
         let (modifier, letter) = (take_modifier(format), format.next().unwrap_or(0));
         let accepted = match letter {
-            b'%' => return Ok(Directive { letter, ..Directive::literal(b'%') }),
+            b'%' => return Ok(ScanDirective { letter, ..ScanDirective::literal(b'%') }),
             b'[' => parse_set(format).ok_or_else(|| unsupported(letter))?,
             b'=' => return Err(unsupported(letter)),
             _ => Vec::new(),
         };
-        Ok(Directive { letter, assigns, width, modifier, accepted })
+        Ok(ScanDirective { letter, assigns, width, modifier, accepted })
     }
 
     /// What the directive stores, or `None` if the input does not match.
-    fn read(&self, input: &mut Cursor, start: usize) -> Step<Option<Vec<u8>>> {
+    fn read(&self, input: &mut Cursor, start: usize) -> Modelled<Option<Vec<u8>>> {
         let accepts = |byte| self.accepted.contains(&byte);
         let text = |taken: &[u8], end: &[u8]| (!taken.is_empty()).then(|| [taken, end].concat());
         let number = |input: &mut Cursor, modifier: &str, bytes: usize| {
@@ -154,7 +154,7 @@ impl Directive {
 }
 
 /// The bytes that the set after `%[` accepts. `None` if it is not closed.
-fn parse_set(format: &mut Format) -> Option<Vec<u8>> {
+fn parse_set(format: &mut FormatText) -> Option<Vec<u8>> {
     let is_negated = format.next_if_eq(&b'^').is_some();
     let mut listed = vec![format.next()?];
     loop {

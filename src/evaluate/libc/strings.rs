@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::Model;
 use super::access::within_limit;
 use super::host::Host;
-use crate::evaluate::execution::{Address, Datum, Halt, Step};
+use crate::evaluate::execution::{Address, Datum, Halt, Modelled};
 use crate::evaluate::values::Sign;
 
 pub fn model(name: &str) -> Option<Model> {
@@ -38,22 +38,22 @@ pub fn model(name: &str) -> Option<Model> {
 }
 
 /// The value of the argument at `position`, if the function has such a bound.
-fn bound(host: &mut dyn Host, position: Option<usize>) -> Step<u64> {
+fn bound(host: &mut dyn Host, position: Option<usize>) -> Modelled<u64> {
     position.map_or(Ok(u64::MAX), |position| host.size(position))
 }
 
-fn bounded_string(host: &mut dyn Host, position: usize, limit: Option<usize>) -> Step<Vec<u8>> {
+fn bounded_string(host: &mut dyn Host, position: usize, limit: Option<usize>) -> Modelled<Vec<u8>> {
     let (start, limit) = (host.pointer(position)?, bound(host, limit)?);
     host.string_at(start, limit)
 }
 
-fn return_match(host: &mut dyn Host, index: Option<u64>) -> Step<()> {
+fn return_match(host: &mut dyn Host, index: Option<u64>) -> Modelled<()> {
     let start = host.pointer(0)?;
     host.return_pointer(index.map_or(Address::NULL, |index| start.offset(index as i64)))
 }
 
 /// The index and value of the first byte of argument 0, within `limit`, that `stops` accepts.
-fn search(host: &mut dyn Host, limit: u64, stops: impl Fn(u8) -> bool) -> Step<Option<(u64, u8)>> {
+fn search(host: &mut dyn Host, limit: u64, stops: impl Fn(u8) -> bool) -> Modelled<Option<(u64, u8)>> {
     let start = host.pointer(0)?;
     for index in 0..limit {
         let byte = host.byte(start, index)?;
@@ -64,12 +64,12 @@ fn search(host: &mut dyn Host, limit: u64, stops: impl Fn(u8) -> bool) -> Step<O
     Ok(None)
 }
 
-fn length(host: &mut dyn Host, limit: Option<usize>) -> Step<()> {
+fn length(host: &mut dyn Host, limit: Option<usize>) -> Modelled<()> {
     let text = bounded_string(host, 0, limit)?;
     host.return_integer(text.len() as i64)
 }
 
-fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: fn(&u8) -> u8) -> Step<()> {
+fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: fn(&u8) -> u8) -> Modelled<()> {
     let (left, right) = (host.pointer(0)?, host.pointer(1)?);
     for index in 0..bound(host, limit)? {
         let (left, right) = match [(left, host.byte(left, index)), (right, host.byte(right, index))] {
@@ -94,63 +94,63 @@ fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: f
     host.return_integer(0)
 }
 
-fn find_first(host: &mut dyn Host) -> Step<()> {
+fn find_first(host: &mut dyn Host) -> Modelled<()> {
     let wanted = host.integer(1)? as u8;
     let found = search(host, u64::MAX, |byte| byte == wanted || byte == 0)?;
     return_match(host, found.filter(|&(_, byte)| byte == wanted).map(|(index, _)| index))
 }
 
-fn find_last(host: &mut dyn Host) -> Step<()> {
+fn find_last(host: &mut dyn Host) -> Modelled<()> {
     let (mut text, wanted) = (host.string(0)?, host.integer(1)? as u8);
     text.push(0);
     return_match(host, text.iter().rposition(|&byte| byte == wanted).map(|index| index as u64))
 }
 
-fn find_in_memory(host: &mut dyn Host) -> Step<()> {
+fn find_in_memory(host: &mut dyn Host) -> Modelled<()> {
     let (wanted, limit) = (host.integer(1)? as u8, host.size(2)?);
     let found = search(host, limit, |byte| byte == wanted)?;
     return_match(host, found.map(|(index, _)| index))
 }
 
-fn find_text(host: &mut dyn Host, fold: fn(&u8) -> u8) -> Step<()> {
+fn find_text(host: &mut dyn Host, fold: fn(&u8) -> u8) -> Modelled<()> {
     let mut folded = |position| host.string(position).map(|text| text.iter().map(fold).collect::<Vec<u8>>());
     let (text, wanted) = (folded(0)?, folded(1)?);
     let index = (0..=text.len()).find(|&index| text[index..].starts_with(&wanted));
     return_match(host, index.map(|index| index as u64))
 }
 
-fn span(host: &mut dyn Host, of_members: bool) -> Step<u64> {
+fn span(host: &mut dyn Host, of_members: bool) -> Modelled<u64> {
     let set = host.string(1)?;
     let end = search(host, u64::MAX, |byte| byte == 0 || set.contains(&byte) != of_members)?;
     Ok(end.map_or(0, |(index, _)| index))
 }
 
-fn find_any(host: &mut dyn Host) -> Step<()> {
+fn find_any(host: &mut dyn Host) -> Modelled<()> {
     let (start, index) = (host.pointer(0)?, span(host, false)?);
     let is_found = host.byte(start, index)? != 0;
     return_match(host, is_found.then_some(index))
 }
 
-fn copy(host: &mut dyn Host, returns_end: bool) -> Step<()> {
+fn copy(host: &mut dyn Host, returns_end: bool) -> Modelled<()> {
     let (target, text) = (host.pointer(0)?, host.string(1)?);
     host.write_string(target, &text);
     host.return_pointer(if returns_end { target.offset(text.len() as i64) } else { target })
 }
 
-fn copy_padded(host: &mut dyn Host) -> Step<()> {
+fn copy_padded(host: &mut dyn Host) -> Modelled<()> {
     let (target, mut text) = (host.pointer(0)?, bounded_string(host, 1, Some(2))?);
     text.resize(within_limit(host.size(2)?)?, 0);
     host.write_bytes(target, &text);
     host.return_pointer(target)
 }
 
-fn append(host: &mut dyn Host, limit: Option<usize>) -> Step<()> {
+fn append(host: &mut dyn Host, limit: Option<usize>) -> Modelled<()> {
     let (target, end, text) = (host.pointer(0)?, host.string(0)?.len(), bounded_string(host, 1, limit)?);
     host.write_string(target.offset(end as i64), &text);
     host.return_pointer(target)
 }
 
-fn duplicate(host: &mut dyn Host, limit: Option<usize>) -> Step<()> {
+fn duplicate(host: &mut dyn Host, limit: Option<usize>) -> Modelled<()> {
     let text = bounded_string(host, 0, limit)?;
     let copy = host.allocate_string(&text);
     host.return_pointer(copy)

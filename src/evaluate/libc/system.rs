@@ -3,7 +3,7 @@
 use super::Model;
 use super::access::{EINVAL, field};
 use super::host::Host;
-use crate::evaluate::execution::{Address, Halt, Step};
+use crate::evaluate::execution::{Address, Halt, Modelled};
 
 /// The variables that shells, batch systems, launchers and sites set. A `*` stands for any ending.
 const FOREIGN_VARIABLES: &str = "_ HOME PATH PWD OLDPWD USER USERNAME LOGNAME SHELL SHLVL TERM* COLORTERM COLUMNS LINES \
@@ -66,7 +66,7 @@ fn changes(host: &mut dyn Host) -> Address {
 }
 
 /// The address of the value, or null.
-fn variable(host: &mut dyn Host, name: &[u8]) -> Step<Address> {
+fn variable(host: &mut dyn Host, name: &[u8]) -> Modelled<Address> {
     let head = changes(host);
     let mut node = host.read_pointer(head)?;
     while !node.is_null() {
@@ -89,7 +89,7 @@ fn variable(host: &mut dyn Host, name: &[u8]) -> Step<Address> {
     }
 }
 
-fn set_locale(host: &mut dyn Host, position: usize) -> Step<()> {
+fn set_locale(host: &mut dyn Host, position: usize) -> Modelled<()> {
     let name =
         host.pointer(position).and_then(|name| if name.is_null() { Ok(b"C".to_vec()) } else { host.string(position) });
     match name {
@@ -103,7 +103,7 @@ fn set_locale(host: &mut dyn Host, position: usize) -> Step<()> {
     Ok(())
 }
 
-fn add_entry(host: &mut dyn Host, entry: Address) -> Step<()> {
+fn add_entry(host: &mut dyn Host, entry: Address) -> Modelled<()> {
     let head = changes(host);
     let (older, node) = (host.read_pointer(head)?, host.allocate(&[0; size_of::<EnvironmentChange>()]));
     host.write_pointer(field!(node, EnvironmentChange.older), older);
@@ -112,12 +112,12 @@ fn add_entry(host: &mut dyn Host, entry: Address) -> Step<()> {
     host.return_integer(0)
 }
 
-fn add_copied_entry(host: &mut dyn Host, text: &[u8]) -> Step<()> {
+fn add_copied_entry(host: &mut dyn Host, text: &[u8]) -> Modelled<()> {
     let entry = host.allocate_string(text);
     add_entry(host, entry)
 }
 
-fn set_variable(host: &mut dyn Host) -> Step<()> {
+fn set_variable(host: &mut dyn Host) -> Modelled<()> {
     let (name, value) = (host.string(0)?, host.string(1)?);
     if name.is_empty() || name.contains(&b'=') {
         host.set_errno(EINVAL);
@@ -134,7 +134,7 @@ fn thread_limit(host: &mut dyn Host) -> Address {
     host.state("openmp", &|| vec![0; 8])
 }
 
-fn max_threads(host: &mut dyn Host) -> Step<()> {
+fn max_threads(host: &mut dyn Host) -> Modelled<()> {
     let state = thread_limit(host);
     let given = host.environment(b"OMP_NUM_THREADS").and_then(|text| str::from_utf8(&text).ok()?.parse().ok());
     match [Some(host.read(state, 8)? as i64), given].into_iter().flatten().find(|&count| count > 0) {

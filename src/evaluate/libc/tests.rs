@@ -36,16 +36,16 @@ impl Host for NativeHost {
     fn argument_count(&self) -> usize {
         self.arguments.len()
     }
-    fn argument(&mut self, index: usize) -> Step<Datum> {
+    fn argument(&mut self, index: usize) -> Modelled<Datum> {
         Ok(self.arguments[index])
     }
-    fn listed_argument(&mut self, list: Address, index: usize) -> Step<Datum> {
+    fn listed_argument(&mut self, list: Address, index: usize) -> Modelled<Datum> {
         self.read(list.offset(8 * index as i64), 8).map(|word| Int(word as i64))
     }
-    fn read(&mut self, address: Address, bytes: u8) -> Step<u64> {
+    fn read(&mut self, address: Address, bytes: u8) -> Modelled<u64> {
         Ok(bytes_at(address, bytes.into()).iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
     }
-    fn read_pointer(&mut self, address: Address) -> Step<Address> {
+    fn read_pointer(&mut self, address: Address) -> Modelled<Address> {
         self.read(address, 8).map(Address)
     }
     fn differs(&mut self, address: Address, byte: u8) -> bool {
@@ -74,10 +74,10 @@ impl Host for NativeHost {
     fn environment(&self, name: &[u8]) -> Option<Vec<u8>> {
         (name == b"GIVEN").then(|| b"yes".to_vec())
     }
-    fn file(&mut self, path: &[u8]) -> Step<Option<Arc<[u8]>>> {
+    fn file(&mut self, path: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
         Ok(self.input.clone().filter(|_| path == b"input.txt"))
     }
-    fn require_writable(&mut self, _name: &[u8]) -> Step<()> {
+    fn require_writable(&mut self, _name: &[u8]) -> Modelled<()> {
         if self.changes_folders { Err(Halt::unmodelled("may find a folder")) } else { Ok(()) }
     }
     fn folders_change(&mut self) {
@@ -91,7 +91,7 @@ impl Host for NativeHost {
 const ROOM: usize = 700;
 
 impl NativeHost {
-    fn try_call(&mut self, name: &str, arguments: &[Datum]) -> Step<Datum> {
+    fn try_call(&mut self, name: &str, arguments: &[Datum]) -> Modelled<Datum> {
         (self.arguments, self.result) = (arguments.to_vec(), None);
         self.held_writes.clear();
         model(name).unwrap()(self)?;

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::{Flow, Machine};
-use crate::evaluate::code::{Call, Code, FurtherArgument, Op};
-use crate::evaluate::execution::{Context, Frame, Group, Recursion, Stage};
+use super::{Machine, Stepped};
+use crate::evaluate::code::{CallOp, Code, FurtherArgument, Op};
+use crate::evaluate::execution::{Activation, CallPath, Group, Recursion, Stage};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, Shortcut, Target, Value};
 use crate::ir::{Body, FunctionId};
@@ -15,7 +15,7 @@ const DEEPEST_CALL: u32 = 4000;
 const RECURSION_ALLOWANCE: u64 = 100_000;
 
 impl Machine<'_> {
-    pub fn call(&mut self, group: &mut Group, call: &Rc<Call>) -> Flow {
+    pub fn call(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
         let function = match (group.stage, call.direct) {
             (Stage::Chosen(function) | Stage::Resumed(function), _) | (_, Some(function)) => function,
             (Stage::Fresh, None) => return self.choose_callee(group, call),
@@ -30,7 +30,7 @@ impl Machine<'_> {
             }
             Body::Defined(_) if self.sorts_blindly(group, function, &arguments) => {
                 *group = group.at(group.ranks.clone(), group.pc + 1);
-                return Flow::Onward;
+                return Stepped::Onward;
             }
             Body::Defined(_) => self.admit(group, call, function),
         };
@@ -42,7 +42,7 @@ impl Machine<'_> {
                 *group = group.at(group.ranks.clone(), group.pc + 1);
             }
         }
-        Flow::Onward
+        Stepped::Onward
     }
 
     /// Where `qsort` cannot be followed to any purpose, shuffles its array instead, and tells so.
@@ -67,7 +67,7 @@ impl Machine<'_> {
         true
     }
 
-    fn choose_callee(&mut self, group: &mut Group, call: &Rc<Call>) -> Flow {
+    fn choose_callee(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
         let pointer = self.run.evaluate(group, &call.callee);
         let (mut sure, mut arms, mut why) = (Vec::new(), Vec::new(), None);
         for (pointer, part) in Part::by_value(&group.ranks, &pointer) {
@@ -95,23 +95,23 @@ impl Machine<'_> {
             }
         }
         match why {
-            Some(why) => Flow::Fork { sure, arms, why },
+            Some(why) => Stepped::Fork { sure, arms, why },
             None if sure.len() == 1 && sure[0].ranks.len() == group.ranks.len() => {
                 group.stage = sure[0].stage;
                 self.call(group, call)
             }
-            None => Flow::Parts(sure),
+            None => Stepped::Parts(sure),
         }
     }
 
-    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<&Frame> {
+    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<&Activation> {
         let frames = &self.run.frames;
         let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
         self.run.setting.survey.is_recursive(function).then(|| stack.find(|it| it.function == Some(function)))?
     }
 
     /// Decides whether a call is followed.
-    fn admit(&mut self, group: &Group, call: &Call, function: FunctionId) -> Result<Recursion, DoubtId> {
+    fn admit(&mut self, group: &Group, call: &CallOp, function: FunctionId) -> Result<Recursion, DoubtId> {
         let (survey, frames) = (&self.run.setting.survey, &self.run.frames);
         let (talks, effort) = (survey.talks(function), self.run.space.meter.effort);
         if !talks && self.run.is_summarising() && self.run.is_far_over_budget() {
@@ -146,7 +146,7 @@ impl Machine<'_> {
     fn enter(
         &mut self,
         group: &mut Group,
-        call: &Call,
+        call: &CallOp,
         function: FunctionId,
         arguments: Vec<Value>,
         recursion: Recursion,
@@ -157,7 +157,7 @@ impl Machine<'_> {
             let frames = &self.run.frames;
             let folded = self.earlier_activation(group, function).map(|earlier| earlier.context);
             let direct =
-                Context { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
+                CallPath { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
             let context = folded.unwrap_or_else(|| self.run.contexts.intern(direct));
             let unset = Scalar::unknown(self.run.space.doubts.unset);
             self.run.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset)
@@ -174,7 +174,7 @@ impl Machine<'_> {
         }
     }
 
-    fn list_further(&mut self, group: &Group, call: &Call, values: &[Value], named: usize) -> Scalar {
+    fn list_further(&mut self, group: &Group, call: &CallOp, values: &[Value], named: usize) -> Scalar {
         let further = call.arguments.iter().zip(values).skip(named);
         let bytes = further.clone().map(|(argument, _)| FurtherArgument::bytes(argument.bytes)).sum();
         let list = self.run.space.memory.allocate(ObjectKind::Stack, bytes, Scalar::ZERO);
@@ -193,9 +193,9 @@ impl Machine<'_> {
         Scalar::address(list.address())
     }
 
-    pub fn leave(&mut self, group: &mut Group, code: &Code) -> Flow {
+    pub fn leave(&mut self, group: &mut Group, code: &Code) -> Stepped {
         let callee = group.frame;
-        let Some((frame, pc)) = self.run.frames[callee].caller else { return Flow::Parts(Vec::new()) };
+        let Some((frame, pc)) = self.run.frames[callee].caller else { return Stepped::Parts(Vec::new()) };
         let calling = self.run.frames[frame].code.clone();
         let result = code.result.as_ref().map(|result| (self.run.evaluate(group, &result.read()), result.shape()));
         (group.frame, group.pc) = (frame, pc + 1);
@@ -206,6 +206,6 @@ impl Machine<'_> {
             self.run.pass(group, to, value, shape);
         }
         self.run.frames.leave(callee, group.ranks.len(), &mut self.run.space.memory);
-        Flow::Onward
+        Stepped::Onward
     }
 }

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{Flow, Machine};
-use crate::evaluate::code::{Code, Threading};
+use super::{Machine, Stepped};
+use crate::evaluate::code::{Code, Concurrency};
 use crate::evaluate::compile;
-use crate::evaluate::execution::{Context, Group, Stage};
+use crate::evaluate::execution::{CallPath, Group, Stage};
 use crate::evaluate::values::{Reason, Scalar, Shape, Value};
 use crate::ir::FunctionId;
 
@@ -14,7 +14,7 @@ impl Machine<'_> {
         let initialisers = Rc::new(compile::initialisers(self.run.program, &self.run.setting.survey));
         self.run_root(None, initialisers);
         for &function in self.run.program.constructors.iter().chain([&main]) {
-            let code = self.code(function, Threading::Alone);
+            let code = self.code(function, Concurrency::Alone);
             self.run_root(Some(function), code);
         }
         if !self.run.lessons.is_pass_void() {
@@ -23,7 +23,7 @@ impl Machine<'_> {
     }
 
     fn run_root(&mut self, function: Option<FunctionId>, code: Rc<Code>) {
-        let context = self.run.contexts.intern(Context { call: None, function });
+        let context = self.run.contexts.intern(CallPath { call: None, function });
         let frame =
             self.run.frames.open(function, code.clone(), None, context, Scalar::unknown(self.run.space.doubts.unset));
         let group = Group { ranks: self.run.everyone.clone(), frame, pc: 0, stage: Stage::Fresh, operations: 0 };
@@ -71,16 +71,16 @@ impl Machine<'_> {
             }
             let pc = group.pc;
             match self.step(&mut group, &code) {
-                Flow::Onward => {}
-                Flow::Parts(parts) => return parts.into_iter().for_each(|part| self.enqueue(part)),
-                Flow::Fork { sure, arms, why } => {
+                Stepped::Onward => {}
+                Stepped::Parts(parts) => return parts.into_iter().for_each(|part| self.enqueue(part)),
+                Stepped::Fork { sure, arms, why } => {
                     let joined = self.explore(arms, code.meetings[pc as usize], Some(why), None);
                     if !sure.is_empty() || joined.is_none() {
                         return sure.into_iter().chain(joined).for_each(|part| self.enqueue(part));
                     }
                     group = joined.unwrap_or(group);
                 }
-                Flow::Summary { index, why } => {
+                Stepped::Summary { index, why } => {
                     let Some(after) = self.explore(vec![group], code.loops[index].meeting, Some(why), Some(index))
                     else {
                         return;

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::Machine;
-use crate::evaluate::code::{Footprint, Op, Pc, REHEARSED_CALL};
+use crate::evaluate::code::{CallFootprint, Op, Pc, REHEARSED_CALL};
 use crate::evaluate::compile::successors;
-use crate::evaluate::execution::{Context, Execution, Gap, Group, Invocation};
+use crate::evaluate::execution::{CallPath, Execution, Gap, Group, Invocation};
 use crate::evaluate::libc::LOCALE;
 
 use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
@@ -16,14 +16,14 @@ use crate::mpi::{self, Control, Kind};
 use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
 
 impl Machine<'_> {
-    pub fn footprint(&mut self, function: FunctionId) -> Rc<Footprint> {
+    pub fn footprint(&mut self, function: FunctionId) -> Rc<CallFootprint> {
         self.joint_footprint(vec![function])
     }
 
-    pub fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<Footprint> {
+    pub fn joint_footprint(&mut self, functions: Vec<FunctionId>) -> Rc<CallFootprint> {
         let Execution { program, setting, space, .. } = &mut self.run;
         let make =
-            |it: &Vec<FunctionId>| Rc::new(Footprint::of(program, &setting.survey, it.clone(), &mut space.meter));
+            |it: &Vec<FunctionId>| Rc::new(CallFootprint::of(program, &setting.survey, it.clone(), &mut space.meter));
         self.caches.footprints.entry(functions).or_insert_with_key(make).clone()
     }
 
@@ -202,7 +202,7 @@ impl Machine<'_> {
                 },
                 _ => continue,
             };
-            let context = self.run.contexts.intern(Context { call: None, function: Some(function) });
+            let context = self.run.contexts.intern(CallPath { call: None, function: Some(function) });
             let site = self.run.site_in(context, instruction, callee);
             self.run.record(ranks, site, action);
         }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::control::{Builtin, lookup};
-use super::{Flow, Machine};
-use crate::evaluate::code::Call;
+use super::{Machine, Stepped};
+use crate::evaluate::code::CallOp;
 use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::libc::{LibcRoutine, Unfinished, is_modelled};
 use crate::evaluate::mpi::Sequel;
@@ -43,10 +43,10 @@ impl Machine<'_> {
     pub fn call_library(
         &mut self,
         group: &mut Group,
-        call: &Rc<Call>,
+        call: &Rc<CallOp>,
         function: FunctionId,
         arguments: Vec<Value>,
-    ) -> Flow {
+    ) -> Stepped {
         let routine = *self.caches.routines.entry(function).or_insert_with(|| Routine::of(self.run.program, function));
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.run.space.meter.spend(10);
@@ -70,10 +70,10 @@ impl Machine<'_> {
                 }
             }
         }
-        self.scheduler.finish_call(group).map_or(Flow::Onward, Flow::Parts)
+        self.scheduler.finish_call(group).map_or(Stepped::Onward, Stepped::Parts)
     }
 
-    fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::Call) -> Flow {
+    fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::Call) -> Stepped {
         let mut choices = Vec::new();
         for (it, why, sequel) in self.mpi.call(&mut self.run, &mut self.scheduler, it, known) {
             match sequel {
@@ -88,7 +88,7 @@ impl Machine<'_> {
                 Sequel::Orders(orders) => choices.push((it, why, orders)),
             }
         }
-        let Some(mut parts) = self.scheduler.finish_call(group) else { return Flow::Onward };
+        let Some(mut parts) = self.scheduler.finish_call(group) else { return Stepped::Onward };
         for (it, why, orders) in choices {
             let mut take = |machine: &mut Self, first: usize| {
                 machine.mpi.complete_first(&mut machine.run, &mut machine.scheduler, &it, &orders, first)
@@ -96,6 +96,6 @@ impl Machine<'_> {
             let start = it.group.at(it.ranks().clone(), it.group.pc + 1);
             parts.extend(self.explore_each(start, orders.stop, why, orders.count(), &mut take));
         }
-        Flow::Parts(parts)
+        Stepped::Parts(parts)
     }
 }

@@ -3,8 +3,8 @@
 //! A loop that does not communicate gets a small allowance. When that is spent, the rest is summarised: what it writes
 //! becomes unknown, and remembers the loop. If traffic then depends on such a value, the next pass runs the loop.
 
-use super::{Flow, Machine};
-use crate::evaluate::code::{Code, Loop};
+use super::{Machine, Stepped};
+use crate::evaluate::code::{Code, CodeLoop};
 use crate::evaluate::execution::{Group, LoopRun};
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut};
 
@@ -32,10 +32,10 @@ impl Machine<'_> {
         self.reset_widening(group.frame, group.pc + 1);
     }
 
-    pub fn turn(&mut self, group: &mut Group, code: &Code, index: usize) -> Flow {
+    pub fn turn(&mut self, group: &mut Group, code: &Code, index: usize) -> Stepped {
         let it = &code.loops[index];
         if self.scheduler.arrive(group, self.run.is_speculating()) {
-            return Flow::Parts(Vec::new());
+            return Stepped::Parts(Vec::new());
         }
         let meter = self.run.space.meter;
         let generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
@@ -59,30 +59,30 @@ impl Machine<'_> {
             if self.run.is_over_budget() {
                 let why = self.run.budget_doubt(Some(it.span));
                 let why = self.run.space.doubts.with_shared(why, group.ranks.len() == self.run.space.world);
-                return Flow::Summary { index, why };
+                return Stepped::Summary { index, why };
             }
             if self.run.uncertainty().is_none() && !self.mpi.is_serving() && self.multiply(group, code, index) {
-                return if group.ranks.is_empty() { Flow::Parts(Vec::new()) } else { Flow::Onward };
+                return if group.ranks.is_empty() { Stepped::Parts(Vec::new()) } else { Stepped::Onward };
             }
         } else if self.run.is_summarising()
             || (is_spent || is_first && self.is_hopeless(group, it, allowance))
                 && !self.run.is_needed(Shortcut::Loop(it.region))
         {
-            return Flow::Summary { index, why: self.skip_doubt(it) };
+            return Stepped::Summary { index, why: self.skip_doubt(it) };
         }
         group.pc += 1;
-        Flow::Onward
+        Stepped::Onward
     }
 
     /// Whether it is plain at the start that running the loop would be wasted.
-    fn is_hopeless(&mut self, group: &Group, it: &Loop, allowance: u64) -> bool {
+    fn is_hopeless(&mut self, group: &Group, it: &CodeLoop, allowance: u64) -> bool {
         let Some(turns) = self.remaining_turns(group, it) else { return false };
         let least_effort = turns.saturating_mul(2 * it.range.len() as u64);
         it.has_one_exit && (least_effort > allowance || it.computes && turns > SHORT_COMPUTATION)
     }
 
     /// The most turns that the loop's counter leaves any rank.
-    pub fn remaining_turns(&mut self, group: &Group, it: &Loop) -> Option<u64> {
+    pub fn remaining_turns(&mut self, group: &Group, it: &CodeLoop) -> Option<u64> {
         let counter = it.counter.as_ref()?;
         let (now, bound) = (self.run.evaluate(group, &counter.variable), self.run.evaluate(group, &counter.bound));
         let lanes = now.stored().len().max(bound.stored().len());
@@ -98,7 +98,7 @@ impl Machine<'_> {
         })
     }
 
-    pub fn skip_doubt(&mut self, it: &Loop) -> DoubtId {
+    pub fn skip_doubt(&mut self, it: &CodeLoop) -> DoubtId {
         self.run.stock_doubt(it.span, "loop", |run| {
             let reason = Reason::new("this loop computes it, and is too costly to run", Some(it.span));
             run.space.doubts.skipped(Shortcut::Loop(it.region), reason.with_remedy(run.more_effort()))

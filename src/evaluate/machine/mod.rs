@@ -20,9 +20,9 @@ use rustc_hash::FxHashMap;
 
 pub use library::is_provided;
 
-use super::code::{Code, Expr, Fate, Footprint, Loop, Op, Pc, Threading};
+use super::code::{CallFootprint, Code, CodeLoop, Concurrency, Fate, Formula, Op, Pc};
 use super::compile::successors;
-use super::execution::{Execution, Group, Setting};
+use super::execution::{Execution, Group, PassSetting};
 use super::libc::Libc;
 use super::mpi::MpiState;
 use super::schedule::Scheduler;
@@ -36,10 +36,10 @@ use speculate::Exploration;
 /// What is worked out at first use, and kept for later passes.
 #[derive(Default)]
 pub struct Caches {
-    /// By [`Threading`].
+    /// By [`Concurrency`].
     codes: [ArenaMap<FunctionId, Rc<Code>>; 3],
     routines: ArenaMap<FunctionId, Routine>,
-    footprints: FxHashMap<Vec<FunctionId>, Rc<Footprint>>,
+    footprints: FxHashMap<Vec<FunctionId>, Rc<CallFootprint>>,
 }
 
 struct Machine<'a> {
@@ -64,7 +64,7 @@ pub fn run_pass<'a>(mut run: Execution<'a>, caches: &mut Caches, main: FunctionI
 }
 
 /// What becomes of a group after one operation.
-enum Flow {
+enum Stepped {
     /// It has moved on.
     Onward,
     /// It is replaced by these groups, of which there may be none.
@@ -76,13 +76,13 @@ enum Flow {
 }
 
 impl Machine<'_> {
-    fn code(&mut self, function: FunctionId, threading: Threading) -> Rc<Code> {
-        let Setting { program, survey, assumptions, .. } = self.run.setting;
+    fn code(&mut self, function: FunctionId, threading: Concurrency) -> Rc<Code> {
+        let PassSetting { program, survey, assumptions, .. } = self.run.setting;
         let compile = || Rc::new(compile::function(program, survey, assumptions, function, threading));
         self.caches.codes[threading as usize].entry(function).or_insert_with(compile).clone()
     }
 
-    fn step(&mut self, group: &mut Group, code: &Code) -> Flow {
+    fn step(&mut self, group: &mut Group, code: &Code) -> Stepped {
         group.operations = group.operations.saturating_add(3);
         if self.mpi.is_serving() {
             self.mpi.audit(&mut self.run, &mut self.scheduler, group, code);
@@ -119,28 +119,28 @@ impl Machine<'_> {
             }
             Op::Jump(target) => {
                 group.pc = *target;
-                return Flow::Onward;
+                return Stepped::Onward;
             }
             Op::Enter(index) => self.enter_loop(group, *index),
             Op::Header(index) => return self.turn(group, code, *index),
             Op::Fail(span) => {
                 self.run.fail(&group.ranks, "`main` returns a failure", *span, self.mpi.have_finalised(&group.ranks));
-                return Flow::Parts(Vec::new());
+                return Stepped::Parts(Vec::new());
             }
             Op::Exit => return self.leave(group, code),
         }
         group.pc += 1;
-        Flow::Onward
+        Stepped::Onward
     }
 
-    fn branch(&mut self, group: &mut Group, code: &Code, condition: &Expr, arms: [Pc; 2], span: Span) -> Flow {
+    fn branch(&mut self, group: &mut Group, code: &Code, condition: &Formula, arms: [Pc; 2], span: Span) -> Stepped {
         let condition = self.run.evaluate(group, condition);
         if let Value::Same(condition) = condition
             && let Ok(holds) = self.run.space.truth(condition)
         {
             group.pc = arms[usize::from(!holds)];
             self.run.note_guard(code, arms, group.pc, span);
-            return Flow::Onward;
+            return Stepped::Onward;
         }
         let condition = match self.assumed_exit(group, code, arms) {
             Some(assumed) => {
@@ -156,15 +156,21 @@ impl Machine<'_> {
 
     /// If this branch leaves a loop whose trip count is assumed, the condition that the assumption implies.
     fn assumed_exit(&mut self, group: &Group, code: &Code, arms: [Pc; 2]) -> Option<Value> {
-        let exits = |it: &&Loop| it.continues_from(arms[0]) != it.continues_from(arms[1]);
+        let exits = |it: &&CodeLoop| it.continues_from(arms[0]) != it.continues_from(arms[1]);
         let it = code.loops_at(group.pc).filter(exits).find(|it| it.assumed.is_some())?;
         let (trips, turns) = it.assumed?;
         let op = if it.continues_from(arms[0]) { BinaryOp::Less } else { BinaryOp::GreaterEqual };
-        Some(self.run.evaluate(group, &Expr::binary(op, Shape::LONG, Expr::Slot(turns), Expr::int(trips))))
+        Some(self.run.evaluate(group, &Formula::binary(op, Shape::LONG, Formula::Slot(turns), Formula::int(trips))))
     }
 
     /// Sends each part to its position, or to all that the operation has if its position is unknown.
-    fn divide(&mut self, group: &mut Group, code: &Code, parts: Vec<(Result<Pc, DoubtId>, Part)>, span: Span) -> Flow {
+    fn divide(
+        &mut self,
+        group: &mut Group,
+        code: &Code,
+        parts: Vec<(Result<Pc, DoubtId>, Part)>,
+        span: Span,
+    ) -> Stepped {
         if parts.len() > 1 {
             self.run.space.meter.spend_on_lanes(2 * group.ranks.len() + 64);
         }
@@ -178,7 +184,7 @@ impl Machine<'_> {
                 }
             }
         }
-        let Some(why) = why else { return Flow::Parts(sure) };
+        let Some(why) = why else { return Stepped::Parts(sure) };
         let mut positions = successors(&code.ops[group.pc as usize], group.pc);
         positions.sort_unstable();
         positions.dedup();
@@ -190,7 +196,7 @@ impl Machine<'_> {
         let arms: Vec<Group> = positions.iter().map(|&pc| group.at(ranks.clone(), pc)).collect();
         if arms.len() == 1 {
             sure.extend(arms);
-            return Flow::Parts(sure);
+            return Stepped::Parts(sure);
         }
         let left = code.loops_at(group.pc).find(|it| positions.iter().any(|&pc| !it.continues_from(pc)));
         let program = self.run.program;
@@ -203,6 +209,6 @@ impl Machine<'_> {
         let why = if program.sources.is_system(span) { why } else { self.run.space.doubts.link(why, span, step) };
         let is_whole = unsure.len() == 1 && ranks.len() == self.run.space.world;
         let why = if is_whole { why } else { self.run.space.doubts.private(why) };
-        Flow::Fork { sure, arms, why }
+        Stepped::Fork { sure, arms, why }
     }
 }

@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use super::Machine;
 use crate::diagnostic::Diagnostic;
-use crate::evaluate::code::{Code, Loop};
-use crate::evaluate::execution::{Fold, FrameId, Group, Observation, Snapshot};
-use crate::evaluate::memory::{ObjectKind, Trial};
+use crate::evaluate::code::{Code, CodeLoop};
+use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, Snapshot};
+use crate::evaluate::memory::{ObjectKind, TrialLimits};
 use crate::evaluate::values::{
     DoubtId, Doubts, Drift, LARGEST_OBJECT, Reach, Scalar, Shortcut, Tag, Target, Word, bit_mask,
 };
@@ -25,7 +25,7 @@ const FEWEST_TURNS: u64 = 6;
 const LONGEST_PERIOD: u64 = 10_000;
 const MOST_NESTED_TRIALS: usize = 8;
 
-enum Verdict {
+enum TrialVerdict {
     Repeats(u64),
     /// The guess was too narrow; this one is wider.
     Widen(Snapshot),
@@ -39,11 +39,11 @@ struct Rewriter<'a> {
     doubts: &'a mut Doubts,
     ranks: &'a Ranks,
     world: usize,
-    it: &'a Loop,
+    it: &'a CodeLoop,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Home {
+enum WordHome {
     Memory,
     Integer,
     OtherSlot,
@@ -55,11 +55,11 @@ impl Rewriter<'_> {
         &mut self,
         ours: &Snapshot,
         theirs: &Snapshot,
-        mut change: impl FnMut(&mut Doubts, Scalar, Scalar, Home) -> Scalar,
+        mut change: impl FnMut(&mut Doubts, Scalar, Scalar, WordHome) -> Scalar,
     ) -> Snapshot {
         let mut result = ours.clone();
         let (doubts, ranks, world) = (&mut *self.doubts, self.ranks, self.world);
-        let mut word = |our: &Word, their: &Word, home: Home| {
+        let mut word = |our: &Word, their: &Word, home: WordHome| {
             let old = our.read(ranks);
             let new = old.zip(&their.read(ranks), |our, their| change(doubts, our, their, home));
             (new != old).then(|| our.with(ranks, world, &new))
@@ -68,9 +68,9 @@ impl Rewriter<'_> {
             result.slots.iter_mut().zip(&theirs.slots).enumerate().filter(|it| !it.1.0.is_identical(it.1.1))
         {
             let home = match self.it.assigned.iter().find(|it| it.0 as usize == slot) {
-                Some((_, shape)) if !shape.is_floating() => Home::Integer,
-                _ if self.it.live.contains(&(slot as u32)) => Home::OtherSlot,
-                _ => Home::DeadSlot,
+                Some((_, shape)) if !shape.is_floating() => WordHome::Integer,
+                _ if self.it.live.contains(&(slot as u32)) => WordHome::OtherSlot,
+                _ => WordHome::DeadSlot,
             };
             *our = word(our, their, home).unwrap_or_else(|| our.clone());
         }
@@ -78,9 +78,9 @@ impl Rewriter<'_> {
             let our = &ours.memory[id].content;
             let changed = match &theirs.memory[id] {
                 their if their.born == ours.memory[id].born => {
-                    our.combined(&their.content, |a, b| word(a, b, Home::Memory))
+                    our.combined(&their.content, |a, b| word(a, b, WordHome::Memory))
                 }
-                _ => our.changed(0..our.capacity(), |ours| word(ours, ours, Home::Memory)),
+                _ => our.changed(0..our.capacity(), |ours| word(ours, ours, WordHome::Memory)),
             };
             changed.into_iter().for_each(|content| result.memory.replace(id, content));
         }
@@ -89,24 +89,34 @@ impl Rewriter<'_> {
 }
 
 /// What a word that went from `before` to `now` in one turn may hold at the start of any later one.
-fn guess(doubts: &mut Doubts, now: Scalar, before: Scalar, home: Home, trial: u8, period: u64, why: DoubtId) -> Scalar {
+fn guess(
+    doubts: &mut Doubts,
+    now: Scalar,
+    before: Scalar,
+    home: WordHome,
+    trial: u8,
+    period: u64,
+    why: DoubtId,
+) -> Scalar {
     let differing = (now.bits ^ before.bits) & !bit_mask(now.tag().unknown_bytes() | before.tag().unknown_bytes());
     let has_bits = |doubt: DoubtId| doubts[doubt].drift.is_some_and(Drift::is_mark);
     let counter = match home {
         _ if now != before && now.doubt().is_some_and(has_bits) => None,
         _ if differing == 0 => return now,
-        Home::DeadSlot => return now,
+        WordHome::DeadSlot => return now,
         _ if now.is_address() || before.is_address() => None,
-        Home::Integer => Some((0xFF, now.bits.wrapping_sub(before.bits) as i64)),
-        Home::Memory if differing >> 32 == 0 => Some((0x0F, (now.bits as i32).wrapping_sub(before.bits as i32).into())),
-        Home::Memory if differing << 32 == 0 => {
+        WordHome::Integer => Some((0xFF, now.bits.wrapping_sub(before.bits) as i64)),
+        WordHome::Memory if differing >> 32 == 0 => {
+            Some((0x0F, (now.bits as i32).wrapping_sub(before.bits as i32).into()))
+        }
+        WordHome::Memory if differing << 32 == 0 => {
             Some((0xF0, ((now.bits >> 32) as i32).wrapping_sub((before.bits >> 32) as i32).into()))
         }
-        Home::Memory | Home::OtherSlot => None,
+        WordHome::Memory | WordHome::OtherSlot => None,
     };
     // Floating-point numbers differ in their high bits, so a large step in memory is hardly a counter's.
     let counter =
-        counter.filter(|&(_, step): &(u8, i64)| now.is_plain() && (home == Home::Integer || step.abs() < 1 << 16));
+        counter.filter(|&(_, step): &(u8, i64)| now.is_plain() && (home == WordHome::Integer || step.abs() < 1 << 16));
     match counter.and_then(|(bytes, step)| Some((bytes, step.checked_mul(period as i64)?))) {
         Some((bytes, slope)) => {
             Scalar { bits: now.bits, tag: Tag::new(doubts.with_drift(why, Some(Drift { trial, slope })), bytes) }
@@ -115,8 +125,8 @@ fn guess(doubts: &mut Doubts, now: Scalar, before: Scalar, home: Home, trial: u8
     }
 }
 
-fn widened(doubts: &mut Doubts, ours: Scalar, theirs: Scalar, home: Home, why: DoubtId) -> Scalar {
-    if home == Home::Memory { doubts.join(ours, theirs, why) } else { doubts.join_whole(ours, theirs, why) }
+fn widened(doubts: &mut Doubts, ours: Scalar, theirs: Scalar, home: WordHome, why: DoubtId) -> Scalar {
+    if home == WordHome::Memory { doubts.join(ours, theirs, why) } else { doubts.join_whole(ours, theirs, why) }
 }
 
 /// The word after that many repetitions of the trial, if it drifts in it.
@@ -128,12 +138,12 @@ fn advanced(doubts: &Doubts, word: Scalar, trial: u8, repetitions: u64) -> Optio
 }
 
 impl Machine<'_> {
-    fn restore(&mut self, frame: FrameId, snapshot: Snapshot) {
+    fn restore(&mut self, frame: ActivationId, snapshot: Snapshot) {
         self.run.space.restore(snapshot.memory);
         self.run.frames[frame].slots = snapshot.slots;
     }
 
-    fn snapshot(&mut self, frame: FrameId) -> Snapshot {
+    fn snapshot(&mut self, frame: ActivationId) -> Snapshot {
         self.run.space.meter.spend(2 * self.run.space.memory.len() as u64);
         Snapshot { memory: self.run.space.memory.clone(), slots: self.run.frames[frame].slots.clone() }
     }
@@ -174,7 +184,7 @@ impl Machine<'_> {
         succeeded
     }
 
-    fn attempt(&mut self, group: &mut Group, it: &Loop, observation: &Observation, remaining: u64) -> bool {
+    fn attempt(&mut self, group: &mut Group, it: &CodeLoop, observation: &Observation, remaining: u64) -> bool {
         let (frame, trial, why) = (group.frame, self.run.space.trial_depth() as u8, self.skip_doubt(it));
         let (real, saved, logged) = (self.snapshot(frame), self.run.save(), self.run.log.unknowns());
         let (parked, mpi, libc) = (self.scheduler.parked().clone(), self.mpi.save(), self.libc.clone());
@@ -196,14 +206,14 @@ impl Machine<'_> {
                 && self.run.uncertainty().is_none();
             let verdict = match outcome {
                 Some(outcome) if !is_as_certain && period == 1 && outcome.period > 1 => {
-                    Verdict::Lengthen(outcome.period)
+                    TrialVerdict::Lengthen(outcome.period)
                 }
                 Some(outcome) if is_as_certain && is_closed && outcome.repeats > 1 => {
                     self.judge(group, it, &real, &guessed, outcome, why)
                 }
-                _ => Verdict::Failed,
+                _ => TrialVerdict::Failed,
             };
-            if let Verdict::Repeats(repeats) = verdict {
+            if let TrialVerdict::Repeats(repeats) = verdict {
                 group.operations = operations;
                 self.conclude(group, it, &real, repeats, why);
                 self.run.log.close_list(outer_steps, None, &self.run.space.doubts);
@@ -215,8 +225,8 @@ impl Machine<'_> {
             self.mpi.roll_back(&mpi);
             self.libc = libc.clone();
             match verdict {
-                Verdict::Widen(wider) => start = Some(wider),
-                Verdict::Lengthen(longer) if longer <= LONGEST_PERIOD.min(remaining / 3) => period = longer,
+                TrialVerdict::Widen(wider) => start = Some(wider),
+                TrialVerdict::Lengthen(longer) if longer <= LONGEST_PERIOD.min(remaining / 3) => period = longer,
                 _ => break,
             }
         }
@@ -224,13 +234,13 @@ impl Machine<'_> {
         false
     }
 
-    fn rewriter<'a>(&'a mut self, group: &'a Group, it: &'a Loop) -> Rewriter<'a> {
+    fn rewriter<'a>(&'a mut self, group: &'a Group, it: &'a CodeLoop) -> Rewriter<'a> {
         self.run.space.meter.spend(4 * self.run.space.memory.len() as u64);
         Rewriter { doubts: &mut self.run.space.doubts, ranks: &group.ranks, world: self.run.space.world, it }
     }
 
     /// Runs that many turns. `None` unless all the ranks come back to the header each time.
-    fn rehearse(&mut self, group: &Group, it: &Loop, turns: u64) -> (Option<Trial>, u64) {
+    fn rehearse(&mut self, group: &Group, it: &CodeLoop, turns: u64) -> (Option<TrialLimits>, u64) {
         let turn_work = self.loop_records[it.region].turn_work.unwrap_or(0);
         let work_limit = self.run.space.meter.work + turns * (8 * turn_work + 10_000) + WORTHWHILE;
         self.scheduler.begin_rehearsal(group, it.range.clone(), work_limit);
@@ -252,12 +262,12 @@ impl Machine<'_> {
     fn judge(
         &mut self,
         group: &Group,
-        it: &Loop,
+        it: &CodeLoop,
         real: &Snapshot,
         guessed: &Snapshot,
-        outcome: Trial,
+        outcome: TrialLimits,
         why: DoubtId,
-    ) -> Verdict {
+    ) -> TrialVerdict {
         let trial = self.run.space.trial_depth() as u8;
         let memory = &self.run.space.memory;
         let is_replaced =
@@ -267,7 +277,7 @@ impl Machine<'_> {
             let is_leak = matches!(self.run.space.memory[id].kind, ObjectKind::Heap(_) | ObjectKind::Released)
                 && held.is_none_or(|it| !self.run.space.doubts.has_targets(it));
             if guessed.memory[id].kind != ObjectKind::Released || !is_leak {
-                return Verdict::Failed;
+                return TrialVerdict::Failed;
             }
         }
         let after = self.snapshot(group.frame);
@@ -276,21 +286,21 @@ impl Machine<'_> {
             rewriter.rewrite(guessed, real, |doubts, word, _, _| advanced(doubts, word, trial, 1).unwrap_or(word));
         let mut holds = true;
         let wider = rewriter.rewrite(&expected, &after, |doubts, expected, found, home| {
-            let wider = if home == Home::DeadSlot { expected } else { widened(doubts, expected, found, home, why) };
+            let wider = if home == WordHome::DeadSlot { expected } else { widened(doubts, expected, found, home, why) };
             let is_covered = expected == found || doubts.is_settled(expected, wider);
             holds &= is_covered;
             if is_covered { expected } else { wider }
         });
         if holds {
-            return Verdict::Repeats(outcome.repeats);
+            return TrialVerdict::Repeats(outcome.repeats);
         }
         // Words that were widened hold for any turn. Those that still drift go back one step.
         let back = |doubts: &mut Doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word);
-        Verdict::Widen(rewriter.rewrite(&wider, real, back))
+        TrialVerdict::Widen(rewriter.rewrite(&wider, real, back))
     }
 
     /// Moves the state to the end of the last repetition.
-    fn conclude(&mut self, group: &mut Group, it: &Loop, real: &Snapshot, repeats: u64, why: DoubtId) {
+    fn conclude(&mut self, group: &mut Group, it: &CodeLoop, real: &Snapshot, repeats: u64, why: DoubtId) {
         let (trial, after) = (self.run.space.trial_depth() as u8, self.snapshot(group.frame));
         let last = |doubts: &mut Doubts, word, _, _| {
             advanced(doubts, word, trial, repeats - 1).map_or(word, |it| Scalar::known(it.bits))

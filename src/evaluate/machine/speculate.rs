@@ -7,10 +7,10 @@
 
 use std::ops::Range;
 
-use super::{Flow, Machine};
-use crate::evaluate::code::{Code, Loop, Op, Pc};
-use crate::evaluate::execution::{FrameId, Group, OuterList, Stage};
-use crate::evaluate::memory::{Changes, Content, ObjectKind};
+use super::{Machine, Stepped};
+use crate::evaluate::code::{Code, CodeLoop, Op, Pc};
+use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
+use crate::evaluate::memory::{Changes, ObjectKind, WordTree};
 use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Part, Reach, Scalar, Target, Value, Word, union};
 use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
 
@@ -22,7 +22,7 @@ const MOST_ROUNDS: u32 = 40;
 
 /// What is kept of the paths of one scope.
 pub struct Exploration {
-    frame: FrameId,
+    frame: ActivationId,
     stop: Option<Pc>,
 
     /// The forks on unknown conditions so far, and those of them that did more than leave a loop.
@@ -182,7 +182,7 @@ impl Machine<'_> {
         self.close_scope(outer_steps, result)
     }
 
-    fn open_scope(&mut self, frame: FrameId, stop: Option<Pc>, why: Option<DoubtId>) -> OuterList {
+    fn open_scope(&mut self, frame: ActivationId, stop: Option<Pc>, why: Option<DoubtId>) -> OuterList {
         let (forks, widenings) = (u32::from(why.is_some()), Vec::new());
         self.explorations.push(Exploration {
             frame,
@@ -260,10 +260,10 @@ impl Machine<'_> {
             has_moved = true;
             let pc = group.pc;
             let (mut arms, why) = match self.step(&mut group, &code) {
-                Flow::Onward => continue,
-                Flow::Parts(parts) => (parts, None),
-                Flow::Fork { sure, arms, why } => (sure.into_iter().chain(arms).collect(), Some(why)),
-                Flow::Summary { index, why } => {
+                Stepped::Onward => continue,
+                Stepped::Parts(parts) => (parts, None),
+                Stepped::Fork { sure, arms, why } => (sure.into_iter().chain(arms).collect(), Some(why)),
+                Stepped::Summary { index, why } => {
                     let it = &code.loops[index];
                     if frame == home && (it.meeting == stop || stop.is_some_and(|stop| it.range.contains(&stop))) {
                         self.note_fork(why, false);
@@ -336,7 +336,7 @@ impl Machine<'_> {
         let born_after =
             live.map_or(u64::MAX, |_| self.explorations.last().map_or(0, |scope| scope.clock_of(group.pc)));
         let unchanged = memory.earlier().iter().filter(|(id, _)| !other.changes.contains_key(*id));
-        let joined: Vec<(_, Content)> = (other.changes.iter().chain(unchanged))
+        let joined: Vec<(_, WordTree)> = (other.changes.iter().chain(unchanged))
             .filter(|(id, _)| memory[**id].born <= born_after && memory[**id].kind != ObjectKind::Released)
             .filter_map(|(&id, theirs)| {
                 Some((id, memory[id].content.combined(theirs, |a, b| joiner.join(a, b, false))?))
@@ -352,14 +352,14 @@ impl Machine<'_> {
         is_wider
     }
 
-    fn force_widening(&mut self, it: &Loop) {
+    fn force_widening(&mut self, it: &CodeLoop) {
         let scope = self.scope();
         scope.widenings.retain(|widening| widening.header != it.range.start);
         scope.widenings.push(Widening { header: it.range.start, is_forced: true, ..Widening::default() });
     }
 
     /// A loop starts anew.
-    pub fn reset_widening(&mut self, frame: FrameId, header: Pc) {
+    pub fn reset_widening(&mut self, frame: ActivationId, header: Pc) {
         if let Some(scope) = self.explorations.last_mut().filter(|scope| scope.frame == frame) {
             scope.widenings.retain(|widening| widening.header != header);
             scope.widenings.push(Widening { header, forks: scope.forks, ..Widening::default() });
@@ -367,7 +367,7 @@ impl Machine<'_> {
     }
 
     /// What a loop's header does in a scope. `None` if the loop goes on as a known one.
-    pub fn widen(&mut self, group: &mut Group, it: &Loop) -> Option<Flow> {
+    pub fn widen(&mut self, group: &mut Group, it: &CodeLoop) -> Option<Stepped> {
         let scope = self.explorations.last_mut().filter(|scope| scope.frame == group.frame)?;
         let index = scope.widenings.iter().position(|widening| widening.header == group.pc);
         let mut widening =
@@ -388,7 +388,7 @@ impl Machine<'_> {
         self.scope().widenings.last_mut().expect("the loop's state was just put last")
     }
 
-    fn next_round(&mut self, group: &mut Group, it: &Loop) -> Flow {
+    fn next_round(&mut self, group: &mut Group, it: &CodeLoop) -> Stepped {
         let why = self.run.scope_doubt();
         let turn = group.operations.saturating_sub(self.widening().operations);
         match self.widening().seen.take() {
@@ -399,13 +399,13 @@ impl Machine<'_> {
                 if !self.merge(group, &seen, Some(&it.live)) && !has_offspring {
                     self.widening().seen = Some(seen);
                     self.finish_widening(it, why, turn);
-                    return Flow::Parts(Vec::new());
+                    return Stepped::Parts(Vec::new());
                 }
             }
         }
         if self.widening().rounds >= MOST_ROUNDS {
             self.give_up(group, why);
-            return Flow::Parts(Vec::new());
+            return Stepped::Parts(Vec::new());
         }
         group.operations = self.widening().operations;
         let (seen, clock, first_step) =
@@ -419,11 +419,11 @@ impl Machine<'_> {
         *widening =
             Widening { seen: Some(seen), clock, first_step, ragged_forks, rounds: widening.rounds + 1, ..*widening };
         group.pc += 1;
-        Flow::Onward
+        Stepped::Onward
     }
 
     /// Saves a silent loop the round in which its counters would become unknown.
-    fn blur_assigned(&mut self, group: &Group, it: &Loop, why: DoubtId) {
+    fn blur_assigned(&mut self, group: &Group, it: &CodeLoop, why: DoubtId) {
         let why = self.run.space.doubts.private(why);
         for &(slot, _) in &it.assigned {
             let old = self.run.frames[group.frame].slots[slot as usize].read(&group.ranks);
@@ -462,7 +462,7 @@ impl Machine<'_> {
     }
 
     /// The last round stands for every turn.
-    fn finish_widening(&mut self, it: &Loop, why: DoubtId, turn_operations: u64) {
+    fn finish_widening(&mut self, it: &CodeLoop, why: DoubtId, turn_operations: u64) {
         let (ragged_forks, widening) = (self.scope().ragged_forks, self.widening());
         let (first_step, is_ragged, turns) =
             (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);

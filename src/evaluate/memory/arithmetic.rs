@@ -11,7 +11,7 @@ use crate::traffic::WorldRank;
 
 /// What has been learnt about a loop's turn while it runs with drifting values.
 #[derive(Clone, Copy)]
-pub struct Trial {
+pub struct TrialLimits {
     /// How often it repeats, itself included, before a comparison changes or a value overflows.
     pub repeats: u64,
     /// The number of turns after which the remainders that were asked for repeat.
@@ -20,7 +20,7 @@ pub struct Trial {
 
 /// An integer that grows by `slope` with each repetition of a trial.
 #[derive(Clone, Copy)]
-struct Line {
+struct DriftLine {
     value: i128,
     slope: i128,
 }
@@ -28,10 +28,10 @@ struct Line {
 impl Space {
     /// Values that drift with the next trial's number are followed from now on.
     pub fn begin_trial(&mut self) {
-        self.trials.push(Trial { repeats: u64::MAX, period: 1 });
+        self.trials.push(TrialLimits { repeats: u64::MAX, period: 1 });
     }
 
-    pub fn end_trial(&mut self) -> Option<Trial> {
+    pub fn end_trial(&mut self) -> Option<TrialLimits> {
         self.trials.pop()
     }
 
@@ -201,10 +201,10 @@ impl Space {
     }
 
     /// The operands as lines, if each is known or drifts in one trial, and the doubt of one that drifts.
-    fn lines<const N: usize>(&self, shape: Shape, operands: [Scalar; N]) -> Option<([Line; N], DoubtId, u8)> {
+    fn lines<const N: usize>(&self, shape: Shape, operands: [Scalar; N]) -> Option<([DriftLine; N], DoubtId, u8)> {
         let doubt = operands.iter().find_map(|operand| operand.doubt())?;
         let trial = self.doubts[doubt].drift?.trial;
-        let mut lines = operands.map(|operand| Line { value: shape.integer_of(operand.bits), slope: 0 });
+        let mut lines = operands.map(|operand| DriftLine { value: shape.integer_of(operand.bits), slope: 0 });
         for (line, operand) in lines.iter_mut().zip(operands).filter(|(_, operand)| !operand.is_plain()) {
             line.slope = self.doubts[operand.doubt()?].drift.filter(|drift| drift.trial == trial)?.slope.into();
         }
@@ -212,7 +212,7 @@ impl Space {
     }
 
     /// Limits the trial to the repetitions in which the line stays between the bounds.
-    fn confine(&mut self, trial: u8, line: Line, least: i128, most: i128) {
+    fn confine(&mut self, trial: u8, line: DriftLine, least: i128, most: i128) {
         let room = if line.slope > 0 { most - line.value } else { line.value - least };
         if line.slope != 0 {
             let repeats = u64::try_from(room / line.slope.abs() + 1).unwrap_or(u64::MAX);
@@ -221,7 +221,7 @@ impl Space {
         }
     }
 
-    fn drifting(&mut self, shape: Shape, line: Line, doubt: DoubtId, trial: u8) -> Option<Scalar> {
+    fn drifting(&mut self, shape: Shape, line: DriftLine, doubt: DoubtId, trial: u8) -> Option<Scalar> {
         let (least, most) = shape.limits();
         let slope = i64::try_from(line.slope).ok().filter(|_| (least..=most).contains(&line.value))?;
         if slope == 0 {
@@ -236,17 +236,17 @@ impl Space {
         use BinaryOp::*;
         let ([a, b], doubt, trial) = self.lines(shape, [left, right])?;
         let line = match op {
-            Add => Line { value: a.value + b.value, slope: a.slope + b.slope },
-            Subtract => Line { value: a.value - b.value, slope: a.slope - b.slope },
+            Add => DriftLine { value: a.value + b.value, slope: a.slope + b.slope },
+            Subtract => DriftLine { value: a.value - b.value, slope: a.slope - b.slope },
             Multiply if a.slope == 0 || b.slope == 0 => {
-                Line { value: a.value.checked_mul(b.value)?, slope: a.slope * b.value + b.slope * a.value }
+                DriftLine { value: a.value.checked_mul(b.value)?, slope: a.slope * b.value + b.slope * a.value }
             }
             Remainder if b.slope == 0 && b.value > 0 => return self.drifting_remainder(a, b.value, trial),
             BitAnd if b.slope == 0 && b.value > 0 && (b.value + 1).count_ones() == 1 => {
                 return self.drifting_remainder(a, b.value + 1, trial);
             }
             _ if op.is_comparison() => {
-                let gap = Line { value: a.value - b.value, slope: a.slope - b.slope };
+                let gap = DriftLine { value: a.value - b.value, slope: a.slope - b.slope };
                 let truth = compare(op, gap.value, 0)?;
                 let holds = |value: i128| compare(op, value, 0) == Some(truth);
                 // The outcome can change only at zero, or just beside it.
@@ -262,7 +262,7 @@ impl Space {
         self.drifting(shape, line, doubt, trial)
     }
 
-    fn drifting_remainder(&mut self, line: Line, modulus: i128, trial: u8) -> Option<Scalar> {
+    fn drifting_remainder(&mut self, line: DriftLine, modulus: i128, trial: u8) -> Option<Scalar> {
         let period = modulus / gcd(modulus, line.slope);
         if period > 1 || line.value < 0 {
             let known = &mut self.trials[usize::from(trial)].period;
@@ -357,7 +357,7 @@ mod tests {
             use BinaryOp::*;
             let op = [Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual][which];
             let mut space = Space::new(1);
-            space.trials.push(Trial { repeats: 100, period: 1 });
+            space.trials.push(TrialLimits { repeats: 100, period: 1 });
             let doubt = space.doubts.with_drift(space.doubts.undefined, Some(Drift { trial: 0, slope }));
             let drifting = Scalar { bits: start as u64, tag: Tag::new(doubt, 0xFF) };
             let outcome = space.binary(op, Shape::INT, drifting, Scalar::int(bound));

@@ -12,15 +12,15 @@ const BITS: u32 = 4;
 const FAN: usize = 1 << BITS;
 
 #[derive(Clone, Debug)]
-pub struct Content {
+pub struct WordTree {
     height: u8,
-    root: Node,
+    root: WordNode,
 }
 
 #[derive(Clone, Debug)]
-enum Node {
+enum WordNode {
     Run(Word),
-    Split(Rc<[Node; FAN]>),
+    Split(Rc<[WordNode; FAN]>),
 }
 
 /// The number of words under a node of that height.
@@ -28,28 +28,28 @@ fn span(height: u8) -> u64 {
     1 << (BITS * u32::from(height))
 }
 
-impl Node {
-    fn children_mut(&mut self) -> &mut [Node; FAN] {
-        if let Node::Run(_) = self {
-            *self = Node::Split(Rc::new(std::array::from_fn(|_| self.clone())));
+impl WordNode {
+    fn children_mut(&mut self) -> &mut [WordNode; FAN] {
+        if let WordNode::Run(_) = self {
+            *self = WordNode::Split(Rc::new(std::array::from_fn(|_| self.clone())));
         }
         match self {
-            Node::Split(children) => Rc::make_mut(children),
-            Node::Run(_) => unreachable!("it has just been split"),
+            WordNode::Split(children) => Rc::make_mut(children),
+            WordNode::Run(_) => unreachable!("it has just been split"),
         }
     }
 
-    fn child(&self, index: usize) -> &Node {
+    fn child(&self, index: usize) -> &WordNode {
         match self {
-            Node::Run(_) => self,
-            Node::Split(children) => &children[index],
+            WordNode::Run(_) => self,
+            WordNode::Split(children) => &children[index],
         }
     }
 
-    fn is_identical(&self, other: &Node) -> bool {
+    fn is_identical(&self, other: &WordNode) -> bool {
         match (self, other) {
-            (Node::Run(left), Node::Run(right)) => left.is_identical(right),
-            (Node::Split(left), Node::Split(right)) => Rc::ptr_eq(left, right),
+            (WordNode::Run(left), WordNode::Run(right)) => left.is_identical(right),
+            (WordNode::Split(left), WordNode::Split(right)) => Rc::ptr_eq(left, right),
             _ => false,
         }
     }
@@ -58,8 +58,8 @@ impl Node {
         let covered = first.max(range.start)..(first + span(height)).min(range.end);
         match self {
             _ if covered.is_empty() => {}
-            Node::Run(word) => visit(covered, word),
-            Node::Split(children) => {
+            WordNode::Run(word) => visit(covered, word),
+            WordNode::Split(children) => {
                 let each = span(height - 1);
                 for index in (covered.start - first) / each..(covered.end - first).div_ceil(each) {
                     children[index as usize].runs(height - 1, first + index * each, range, visit);
@@ -75,11 +75,11 @@ impl Node {
         first: u64,
         range: &Range<u64>,
         change: &mut dyn FnMut(&Word) -> Option<Word>,
-    ) -> Option<Node> {
+    ) -> Option<WordNode> {
         let end = first + span(height);
         match self {
             _ if end <= range.start || range.end <= first => None,
-            Node::Run(word) if range.start <= first && end <= range.end => change(word).map(Node::Run),
+            WordNode::Run(word) if range.start <= first && end <= range.end => change(word).map(WordNode::Run),
             _ => {
                 let each = span(height - 1);
                 let indices = range.start.saturating_sub(first) / each..(range.end.min(end) - first).div_ceil(each);
@@ -90,23 +90,27 @@ impl Node {
         }
     }
 
-    fn combined(&self, other: &Node, combine: &mut dyn FnMut(&Word, &Word) -> Option<Word>) -> Option<Node> {
+    fn combined(&self, other: &WordNode, combine: &mut dyn FnMut(&Word, &Word) -> Option<Word>) -> Option<WordNode> {
         match (self, other) {
             _ if self.is_identical(other) => None,
-            (Node::Run(left), Node::Run(right)) => combine(left, right).map(Node::Run),
+            (WordNode::Run(left), WordNode::Run(right)) => combine(left, right).map(WordNode::Run),
             _ => self.rebuilt(0..FAN as u64, |index, child| child.combined(other.child(index), combine)),
         }
     }
 
-    fn rebuilt(&self, indices: Range<u64>, mut replace: impl FnMut(usize, &Node) -> Option<Node>) -> Option<Node> {
-        let mut result: Option<Node> = None;
+    fn rebuilt(
+        &self,
+        indices: Range<u64>,
+        mut replace: impl FnMut(usize, &WordNode) -> Option<WordNode>,
+    ) -> Option<WordNode> {
+        let mut result: Option<WordNode> = None;
         for index in indices.map(|index| index as usize) {
             if let Some(child) = replace(index, self.child(index)) {
                 result.get_or_insert_with(|| self.clone()).children_mut()[index] = child;
             }
         }
         result.map(|node| match node.child(0) {
-            Node::Run(_) if (1..FAN).all(|index| node.child(index).is_identical(node.child(0))) => {
+            WordNode::Run(_) if (1..FAN).all(|index| node.child(index).is_identical(node.child(0))) => {
                 node.child(0).clone()
             }
             _ => node,
@@ -114,11 +118,11 @@ impl Node {
     }
 }
 
-impl Content {
+impl WordTree {
     /// At least `words` copies of `word`.
-    pub fn filled(words: u64, word: Word) -> Content {
+    pub fn filled(words: u64, word: Word) -> WordTree {
         let height = (0..).find(|&height| span(height) >= words).unwrap_or(0);
-        Content { height, root: Node::Run(word) }
+        WordTree { height, root: WordNode::Run(word) }
     }
 
     pub fn capacity(&self) -> u64 {
@@ -128,9 +132,9 @@ impl Content {
     /// Makes room for `words` words, and fills the new ones with `word`.
     pub fn grow(&mut self, words: u64, word: &Word) {
         while self.capacity() < words {
-            let mut root = Node::Run(word.clone());
+            let mut root = WordNode::Run(word.clone());
             std::mem::swap(&mut root.children_mut()[0], &mut self.root);
-            *self = Content { height: self.height + 1, root };
+            *self = WordTree { height: self.height + 1, root };
         }
     }
 
@@ -142,8 +146,8 @@ impl Content {
         let (mut node, mut shift) = (&self.root, BITS * u32::from(self.height));
         loop {
             match node {
-                Node::Run(word) => return Some(word),
-                Node::Split(children) => {
+                WordNode::Run(word) => return Some(word),
+                WordNode::Split(children) => {
                     shift -= BITS;
                     node = &children[(index >> shift) as usize % FAN];
                 }
@@ -161,8 +165,8 @@ impl Content {
             node = &mut node.children_mut()[(index >> (BITS * level)) as usize % FAN];
         }
         match node {
-            Node::Run(word) => Some(word),
-            Node::Split(_) => None,
+            WordNode::Run(word) => Some(word),
+            WordNode::Split(_) => None,
         }
     }
 
@@ -172,16 +176,20 @@ impl Content {
     }
 
     /// A copy in which `change` has replaced words of the range, or `None` if it replaced none.
-    pub fn changed(&self, range: Range<u64>, mut change: impl FnMut(&Word) -> Option<Word>) -> Option<Content> {
-        Some(Content { height: self.height, root: self.root.changed(self.height, 0, &range, &mut change)? })
+    pub fn changed(&self, range: Range<u64>, mut change: impl FnMut(&Word) -> Option<Word>) -> Option<WordTree> {
+        Some(WordTree { height: self.height, root: self.root.changed(self.height, 0, &range, &mut change)? })
     }
 
     /// Likewise for the words that may differ from those of `other`, an earlier or later content of the same object.
-    pub fn combined(&self, other: &Content, mut combine: impl FnMut(&Word, &Word) -> Option<Word>) -> Option<Content> {
+    pub fn combined(
+        &self,
+        other: &WordTree,
+        mut combine: impl FnMut(&Word, &Word) -> Option<Word>,
+    ) -> Option<WordTree> {
         if self.height != other.height {
             return None;
         }
-        Some(Content { height: self.height, root: self.root.combined(&other.root, &mut combine)? })
+        Some(WordTree { height: self.height, root: self.root.combined(&other.root, &mut combine)? })
     }
 }
 
@@ -191,13 +199,13 @@ mod tests {
     use crate::evaluate::values::Scalar;
     use crate::traffic::WorldRank;
 
-    fn number(content: &Content, index: u64) -> u64 {
+    fn number(content: &WordTree, index: u64) -> u64 {
         content.word(index).unwrap().at(WorldRank(0)).bits
     }
 
     #[test]
     fn a_change_to_a_range_of_a_huge_object_is_exact_and_small() {
-        let zeros = Content::filled(1 << 31, Word::Same(Scalar::ZERO));
+        let zeros = WordTree::filled(1 << 31, Word::Same(Scalar::ZERO));
         let ones = zeros.changed(5..(1 << 30) + 3, |_| Some(Word::Same(Scalar::int(1)))).unwrap();
         let probes = [4, 5, 1 << 20, (1 << 30) + 2, (1 << 30) + 3];
         assert_eq!(probes.map(|index| number(&ones, index)), [0, 1, 1, 1, 0]);
@@ -209,7 +217,7 @@ mod tests {
 
     #[test]
     fn combining_visits_only_the_words_that_differ() {
-        let before = Content::filled(100_000, Word::Same(Scalar::ZERO));
+        let before = WordTree::filled(100_000, Word::Same(Scalar::ZERO));
         let mut after = before.clone();
         *after.word_mut(777).unwrap() = Word::Same(Scalar::int(7));
         let mut visits = 0;

@@ -12,10 +12,10 @@ mod vague;
 
 use rustc_hash::FxHashMap;
 
-pub use arithmetic::Trial;
+pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
-pub use content::Content;
+pub use content::WordTree;
 pub use objects::{Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
@@ -33,7 +33,7 @@ pub struct Space {
     is_apart: bool,
 
     /// The loops whose turns are being tried for repetition, outermost first.
-    trials: Vec<Trial>,
+    trials: Vec<TrialLimits>,
     pub meter: Meter,
     /// What reads through unknown pointers found, with the target's stamp at the time.
     scans: FxHashMap<(Target, Reach, u64), (u64, Option<DoubtId>)>,
@@ -118,7 +118,7 @@ impl Space {
 
     /// A new object that holds those bytes.
     pub fn object_of(&mut self, kind: ObjectKind, bytes: &[u8]) -> ObjectId {
-        let mut content = Content::filled(bytes.len().div_ceil(8) as u64, Word::Same(Scalar::ZERO));
+        let mut content = WordTree::filled(bytes.len().div_ceil(8) as u64, Word::Same(Scalar::ZERO));
         for (chunk, index) in bytes.chunks(8).zip(0..) {
             let bits = chunk.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
             content.word_mut(index).into_iter().for_each(|word| *word = Word::Same(Scalar::known(bits)));

@@ -6,7 +6,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::content::Content;
+use super::content::WordTree;
 use crate::evaluate::values::{ClassId, DoubtId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Scalar, Target, Word};
 use crate::ir::FunctionId;
 
@@ -23,7 +23,7 @@ pub enum ObjectKind {
 
 #[derive(Clone, Debug)]
 pub struct Object {
-    pub content: Content,
+    pub content: WordTree,
     pub kind: ObjectKind,
     /// The largest that any rank asked for.
     pub bytes: u64,
@@ -41,7 +41,7 @@ pub struct Object {
 }
 
 #[derive(Clone, Default)]
-struct Class {
+struct HeapClass {
     members: Vec<ObjectId>,
     /// Released members. An identity stays in its class, since pointers to it may have been replaced by the class.
     spare: Vec<ObjectId>,
@@ -49,12 +49,12 @@ struct Class {
 }
 
 /// The contents of the objects that a path has changed.
-pub type Changes = IndexMap<ObjectId, Content, FxBuildHasher>;
+pub type Changes = IndexMap<ObjectId, WordTree, FxBuildHasher>;
 
 #[derive(Clone, Default)]
 pub struct Memory {
     objects: Vec<Object>,
-    classes: Vec<Class>,
+    classes: Vec<HeapClass>,
     spare_stack: Vec<ObjectId>,
     /// For each open level, the earlier contents of what has changed since it was opened.
     journal: Vec<Changes>,
@@ -94,16 +94,16 @@ impl Memory {
 
     pub fn allocate(&mut self, kind: ObjectKind, bytes: u64, fill: Scalar) -> ObjectId {
         let bytes = bytes.min(LARGEST_OBJECT);
-        self.adopt(kind, bytes, Content::filled(bytes.div_ceil(8), Word::Same(fill)))
+        self.adopt(kind, bytes, WordTree::filled(bytes.div_ceil(8), Word::Same(fill)))
     }
 
     /// A new object with that content.
-    pub fn adopt(&mut self, kind: ObjectKind, bytes: u64, content: Content) -> ObjectId {
+    pub fn adopt(&mut self, kind: ObjectKind, bytes: u64, content: WordTree) -> ObjectId {
         self.clock += 1;
         let fresh = ObjectId(self.objects.len() as u32);
         let (id, seat) = match kind {
             ObjectKind::Heap(class) => {
-                self.classes.resize_with(self.classes.len().max(class.0 as usize + 1), Class::default);
+                self.classes.resize_with(self.classes.len().max(class.0 as usize + 1), HeapClass::default);
                 let class = &mut self.classes[class.0 as usize];
                 let id = class.spare.pop().unwrap_or(fresh);
                 class.members.push(id);
@@ -188,7 +188,7 @@ impl Memory {
 
     /// `None` if the program cannot write there.
     #[inline]
-    pub(super) fn content_mut(&mut self, id: ObjectId) -> Option<&mut Content> {
+    pub(super) fn content_mut(&mut self, id: ObjectId) -> Option<&mut WordTree> {
         let object = self.objects.get(id.0 as usize)?;
         if object.exposed || !matches!(object.kind, ObjectKind::Static | ObjectKind::Stack | ObjectKind::Heap(_)) {
             return None;
@@ -200,7 +200,7 @@ impl Memory {
     }
 
     #[inline]
-    fn touch(&mut self, id: ObjectId) -> &mut Content {
+    fn touch(&mut self, id: ObjectId) -> &mut WordTree {
         let object = &mut self.objects[id.0 as usize];
         self.clock += 1;
         object.stamp = self.clock;
@@ -210,7 +210,7 @@ impl Memory {
         &mut object.content
     }
 
-    pub fn replace(&mut self, id: ObjectId, content: Content) {
+    pub fn replace(&mut self, id: ObjectId, content: WordTree) {
         if let Some(old) = self.content_mut(id) {
             *old = content;
         }
@@ -220,7 +220,7 @@ impl Memory {
     pub fn expose(&mut self, id: ObjectId, unknown: Scalar) {
         if matches!(self[id].kind, ObjectKind::Static | ObjectKind::Stack | ObjectKind::Heap(_)) {
             self.journal.iter_mut().for_each(|level| _ = level.swap_remove(&id));
-            *self.touch(id) = Content::filled(self[id].content.capacity(), Word::Same(unknown));
+            *self.touch(id) = WordTree::filled(self[id].content.capacity(), Word::Same(unknown));
             self.objects[id.0 as usize].exposed = true;
         }
     }

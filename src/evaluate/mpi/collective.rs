@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Mpi;
-use super::communicator::{Draft, Family, FamilyId, Members};
+use super::communicator::{Family, FamilyId, Members, Membership};
 use super::data::Buffer;
 use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
@@ -33,7 +33,7 @@ pub type Gatherings = BTreeMap<(FamilyId, WorldRank, i64), Gathering>;
 /// All the members of one collective, in the groups in which they came.
 pub struct Meeting {
     pub family: Rc<Family>,
-    pub communicator: Draft,
+    pub communicator: Membership,
     pub parties: Vec<Invocation>,
 }
 
@@ -179,7 +179,7 @@ impl Mpi<'_, '_> {
                     self.gatherings.remove(&key).map_or(Vec::new(), |gathering| gathering.parties)
                 };
                 woken.extend(parties[..parties.len() - 1].iter().flat_map(|party| party.ranks().iter()));
-                let communicator = Draft { members, ..communicator.clone() };
+                let communicator = Membership { members, ..communicator.clone() };
                 meetings.push(Meeting { family: family.clone(), communicator, parties });
             }
         }

@@ -24,16 +24,16 @@ pub struct FamilyId(pub u32);
 
 /// What a communicator is made from.
 #[derive(Clone)]
-pub struct Draft {
+pub struct Membership {
     pub members: Members,
     /// The other side of an intercommunicator.
     pub remote: Option<Members>,
     pub topology: Topology,
 }
 
-impl Draft {
-    pub fn plain(members: Members) -> Draft {
-        Draft { members, remote: None, topology: Topology::None }
+impl Membership {
+    pub fn plain(members: Members) -> Membership {
+        Membership { members, remote: None, topology: Topology::None }
     }
 
     /// The ranks that a rank number in a send or receive stands for.
@@ -44,7 +44,7 @@ impl Draft {
 
 pub struct Family {
     pub id: FamilyId,
-    pub communicators: Vec<(Draft, CommunicatorId)>,
+    pub communicators: Vec<(Membership, CommunicatorId)>,
     /// For each rank, which of them it is in (or -1), and its rank there.
     index: Word,
     pub rank: Word,
@@ -63,12 +63,12 @@ impl Family {
     }
 
     #[inline]
-    pub fn of(&self, rank: WorldRank) -> Option<&Draft> {
+    pub fn of(&self, rank: WorldRank) -> Option<&Membership> {
         self.communicators.get(self.index.at(rank).bits as usize).map(|it| &it.0)
     }
 
     /// Splits ranks by their communicator. Those that are in none are left out.
-    pub fn split(&self, ranks: &Ranks) -> Vec<(&Draft, Part)> {
+    pub fn split(&self, ranks: &Ranks) -> Vec<(&Membership, Part)> {
         let parts = Part::by_value(ranks, &self.index.read(ranks)).into_iter();
         parts.filter_map(|(index, part)| Some((&self.communicators.get(index.bits as usize)?.0, part))).collect()
     }
@@ -78,7 +78,7 @@ impl Family {
         &self,
         ranks: &Ranks,
         otherwise: Scalar,
-        mut value: impl FnMut(usize, &Draft, usize) -> Scalar,
+        mut value: impl FnMut(usize, &Membership, usize) -> Scalar,
     ) -> Value {
         Value::from_fn(ranks.len(), |lane| match self.of(ranks[lane]) {
             Some(communicator) => value(lane, communicator, self.rank.at(ranks[lane]).bits as usize),
@@ -87,7 +87,7 @@ impl Family {
     }
 
     /// A value that depends on the communicator alone.
-    pub fn property(&self, ranks: &Ranks, otherwise: Scalar, value: impl Fn(&Draft) -> Scalar) -> Value {
+    pub fn property(&self, ranks: &Ranks, otherwise: Scalar, value: impl Fn(&Membership) -> Scalar) -> Value {
         self.index
             .read(ranks)
             .map(|index| self.communicators.get(index.bits as usize).map_or(otherwise, |it| value(&it.0)))
@@ -133,11 +133,11 @@ impl Registry {
             has_lent_communicator: false,
             unknown_communicators: FxHashSet::default(),
         };
-        registry.add_family(vec![Draft::plain(run.everyone.iter().copied().collect())], &mut run.log.traffic);
+        registry.add_family(vec![Membership::plain(run.everyone.iter().copied().collect())], &mut run.log.traffic);
         registry
     }
 
-    pub fn add_family(&mut self, drafts: Vec<Draft>, traffic: &mut Traffic) -> Rc<Family> {
+    pub fn add_family(&mut self, drafts: Vec<Membership>, traffic: &mut Traffic) -> Rc<Family> {
         let world = traffic.size as usize;
         let (mut index, mut rank) = (Word::Same(Scalar::int(-1)), Word::Same(Scalar::int(-1)));
         for (number, draft) in drafts.iter().enumerate() {
@@ -149,7 +149,7 @@ impl Registry {
                 rank.write_one(member, world, Scalar::int(place as i64));
             }
         }
-        let register = |draft: Draft| {
+        let register = |draft: Membership| {
             let remote = draft.remote.as_deref().map(<[_]>::to_vec);
             let id = traffic.communicators.alloc(Communicator { members: Ok(draft.members.to_vec()), remote });
             (draft, id)
@@ -169,7 +169,7 @@ impl Registry {
         let index = if handle == handles().comm_world {
             0
         } else if handle == handles().comm_self {
-            let alone = || run.everyone.iter().map(|&rank| Draft::plain(Rc::new([rank]))).collect();
+            let alone = || run.everyone.iter().map(|&rank| Membership::plain(Rc::new([rank]))).collect();
             let own = self.own.unwrap_or_else(|| self.add_family(alone(), &mut run.log.traffic).id);
             self.own.insert(own).0 as usize
         } else {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::Mpi;
 use super::collective::Meeting;
-use super::communicator::{Draft, Family, FamilyId, Members, world_ranks};
-use super::point::{Channel, Side};
+use super::communicator::{Family, FamilyId, Members, Membership, world_ranks};
+use super::point::{Channel, MessageEnd};
 use super::signature::Signature;
 use super::topology::with_topology;
 use crate::evaluate::execution::Invocation;
@@ -36,8 +36,8 @@ fn output(it: &Invocation, signature: &Signature) -> Value {
 }
 
 /// The two ends of an intercommunicator. With one side missing there is none.
-fn facing(sides: &[Members]) -> Vec<Draft> {
-    let end = |own: &Members, far: &Members| Draft { remote: Some(far.clone()), ..Draft::plain(own.clone()) };
+fn facing(sides: &[Members]) -> Vec<Membership> {
+    let end = |own: &Members, far: &Members| Membership { remote: Some(far.clone()), ..Membership::plain(own.clone()) };
     if let [one, other] = sides { vec![end(one, other), end(other, one)] } else { Vec::new() }
 }
 
@@ -89,7 +89,7 @@ impl Mpi<'_, '_> {
         }
     }
 
-    fn hand_out(&mut self, drafts: Vec<Draft>, parties: &[Invocation], signature: &Signature) -> FamilyId {
+    fn hand_out(&mut self, drafts: Vec<Membership>, parties: &[Invocation], signature: &Signature) -> FamilyId {
         self.run.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
         let family = self.registry.add_family(drafts, &mut self.run.log.traffic);
         for party in parties {
@@ -119,17 +119,19 @@ impl Mpi<'_, '_> {
                 Ok(drafts) => {
                     let made = self.hand_out(drafts, &meeting.parties, signature);
                     self.channels.break_family(&mut self.run.space.doubts, Some(made), why);
-                    self.taint(Side::Receiver, &part.ranks, Channel { family: Some(made), tag: None }, why);
+                    self.taint(MessageEnd::Receiver, &part.ranks, Channel { family: Some(made), tag: None }, why);
                 }
                 Err(why) => self.store_unknown_communicator(&meeting.parties[0], signature, why),
             }
         }
     }
 
-    fn drafts(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
+    fn drafts(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Membership>, DoubtId> {
         let (old, first) = (&meeting.communicator, &meeting.parties[0]);
-        let mirrored =
-            old.remote.clone().map(|remote| Draft { remote: Some(old.members.clone()), ..Draft::plain(remote) });
+        let mirrored = old
+            .remote
+            .clone()
+            .map(|remote| Membership { remote: Some(old.members.clone()), ..Membership::plain(remote) });
         match signature.name() {
             name if name.contains("dup") => Ok([old.clone()].into_iter().chain(mirrored).collect()),
             "Intercomm_merge" => self.merged(meeting),
@@ -142,14 +144,18 @@ impl Mpi<'_, '_> {
                 let groups: Vec<Members> =
                     handles.into_iter().map(|it| self.registry.members_of(it)).collect::<Result<_, _>>()?;
                 let groups: Vec<Members> = groups.into_iter().filter(|members| !members.is_empty()).collect();
-                Ok(if old.remote.is_some() { facing(&groups) } else { groups.into_iter().map(Draft::plain).collect() })
+                Ok(if old.remote.is_some() {
+                    facing(&groups)
+                } else {
+                    groups.into_iter().map(Membership::plain).collect()
+                })
             }
             "Comm_split_type" => Err(self.run.doubt_in(first, "depends on where the ranks run")),
             _ => with_topology(self.run, meeting, signature),
         }
     }
 
-    fn split(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
+    fn split(&mut self, meeting: &Meeting) -> Result<Vec<Membership>, DoubtId> {
         let (undefined, mut order) = (self.run.constants().undefined, Vec::new());
         let side = |rank: WorldRank| meeting.family.of(rank).map(|own| own.members[0]);
         for party in &meeting.parties {
@@ -166,13 +172,13 @@ impl Mpi<'_, '_> {
             let sides = colour.chunk_by(|a, b| a.1 == b.1).map(|side| side.iter().map(|member| member.4).collect());
             match meeting.communicator.remote {
                 Some(_) => facing(&sides.collect::<Vec<_>>()),
-                None => sides.map(Draft::plain).collect(),
+                None => sides.map(Membership::plain).collect(),
             }
         });
         Ok(drafts.collect())
     }
 
-    fn merged(&mut self, meeting: &Meeting) -> Result<Vec<Draft>, DoubtId> {
+    fn merged(&mut self, meeting: &Meeting) -> Result<Vec<Membership>, DoubtId> {
         let sides = [&meeting.communicator.members, meeting.communicator.peers()];
         let is_high = |side: &Members| {
             let found =
@@ -180,8 +186,8 @@ impl Mpi<'_, '_> {
             found.map_or(Ok(0), Scalar::number).map(|high| high != 0)
         };
         match (is_high(sides[0])?, is_high(sides[1])?) {
-            (false, true) => Ok(vec![Draft::plain([&sides[0][..], sides[1]].concat().into())]),
-            (true, false) => Ok(vec![Draft::plain([&sides[1][..], sides[0]].concat().into())]),
+            (false, true) => Ok(vec![Membership::plain([&sides[0][..], sides[1]].concat().into())]),
+            (true, false) => Ok(vec![Membership::plain([&sides[1][..], sides[0]].concat().into())]),
             _ => Err(self.run.doubt_in(&meeting.parties[0], "leaves the order of the two groups to MPI")),
         }
     }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::communicator::note_shared;
 use super::signature::Signature;
 use super::{DATATYPES, Mpi};
-use crate::evaluate::execution::{Halt, Invocation, Session, Step};
+use crate::evaluate::execution::{Halt, Invocation, Modelled, Session};
 use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Reach, Scalar, Value};
 use crate::mpi::{self, Constructor, Datatype, Operands, Trait};
 
@@ -77,15 +77,15 @@ pub fn is_scattered(layout: &Datatype) -> bool {
 }
 
 /// The arguments of a constructor. One that only places the data is taken as zero if it is unknown.
-struct Arguments<'r, 's, 'a> {
+struct ConstructorArguments<'r, 's, 'a> {
     session: &'r mut Session<'s, 'a>,
     datatypes: &'r mut Datatypes,
     call: &'static mpi::Call,
     layout_doubt: Option<DoubtId>,
 }
 
-impl Arguments<'_, '_, '_> {
-    fn number(&mut self, position: usize, scalar: Scalar) -> Step<i64> {
+impl ConstructorArguments<'_, '_, '_> {
+    fn number(&mut self, position: usize, scalar: Scalar) -> Modelled<i64> {
         let name = self.call.parameters[position].name.trim_start_matches("array_of_");
         let is_wide = self.call.parameters[position].item_bytes(self.session.run.vendor()) == 8;
         let doubts = &mut self.session.run.space.doubts;
@@ -110,22 +110,22 @@ impl Arguments<'_, '_, '_> {
         }
     }
 
-    fn type_of(&mut self, handle: i64) -> Step<Arc<Datatype>> {
+    fn type_of(&mut self, handle: i64) -> Modelled<Arc<Datatype>> {
         let (datatype, doubt) = self.datatypes.get(handle).ok_or_else(|| Halt::unmodelled("is given no datatype"))?;
         doubt.into_iter().for_each(|doubt| self.session.run.space.doubts.mix_into(&mut self.layout_doubt, doubt));
         Ok(datatype)
     }
 }
 
-impl Operands for Arguments<'_, '_, '_> {
+impl Operands for ConstructorArguments<'_, '_, '_> {
     type Error = Halt;
 
-    fn integer(&mut self, position: usize) -> Step<i64> {
+    fn integer(&mut self, position: usize) -> Modelled<i64> {
         let scalar = self.session.uniform(self.session.it.argument(position))?;
         self.number(position, scalar)
     }
 
-    fn integers(&mut self, position: usize, count: u64, bytes: u64) -> Step<Vec<i64>> {
+    fn integers(&mut self, position: usize, count: u64, bytes: u64) -> Modelled<Vec<i64>> {
         let array = self.session.pointer(position)?;
         let element = |index: u64| {
             let scalar = self.session.signed(array.offset((index * bytes) as i64), bytes as u8)?;
@@ -134,12 +134,12 @@ impl Operands for Arguments<'_, '_, '_> {
         (0..count).map(element).collect()
     }
 
-    fn datatype(&mut self, position: usize) -> Step<Arc<Datatype>> {
+    fn datatype(&mut self, position: usize) -> Modelled<Arc<Datatype>> {
         let handle = self.session.integer(position)?;
         self.type_of(handle)
     }
 
-    fn datatypes(&mut self, position: usize, count: u64) -> Step<Vec<Arc<Datatype>>> {
+    fn datatypes(&mut self, position: usize, count: u64) -> Modelled<Vec<Arc<Datatype>>> {
         let handles = self.integers(position, count, self.session.run.vendor().handle_bytes())?;
         handles.into_iter().map(|handle| self.type_of(handle)).collect()
     }
@@ -162,7 +162,7 @@ impl Mpi<'_, '_> {
             return;
         };
         let mut construct = |session: &mut Session| {
-            let mut arguments = Arguments { session, datatypes: self.datatypes, call, layout_doubt: None };
+            let mut arguments = ConstructorArguments { session, datatypes: self.datatypes, call, layout_doubt: None };
             let made = Datatype::construct(call, vendor, &mut arguments)?;
             let made = made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?;
             let made = (Arc::new(made), arguments.layout_doubt);

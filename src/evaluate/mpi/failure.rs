@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::collective::Meeting;
 use super::communicator::Family;
 use super::data::Buffer;
-use super::point::{Outcome, Pending};
+use super::point::{Pending, Receipt};
 use super::signature::Signature;
 use super::{Mpi, Sequel};
 use crate::evaluate::code::{Fate, Survey};
@@ -24,7 +24,7 @@ const LARGEST_TAG: i64 = (1 << 23) - 1;
 
 /// What an error does, at its mildest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Policy {
+enum ErrorPolicy {
     #[default]
     Aborts,
     /// A handler exits, which a run that completes avoids unless it plainly cannot.
@@ -34,7 +34,7 @@ enum Policy {
 
 #[derive(Default)]
 pub struct Errors {
-    policy: Policy,
+    policy: ErrorPolicy,
     handlers: IndexSet<FunctionId, FxBuildHasher>,
     committed: FxHashSet<i64>,
     /// The ranks for which the call in progress has turned out to be one that may fail.
@@ -49,11 +49,12 @@ impl Errors {
     /// It may be any that the program has made or names.
     pub fn note_unknown_handler(&mut self, survey: &Survey) {
         let made = self.handlers.iter().map(|&handler| match survey.fate_of(handler) {
-            Fate::Aborts => Policy::Aborts,
-            Fate::Exits => Policy::Exits,
-            Fate::Returns => Policy::Returns,
+            Fate::Aborts => ErrorPolicy::Aborts,
+            Fate::Exits => ErrorPolicy::Exits,
+            Fate::Returns => ErrorPolicy::Returns,
         });
-        self.policy = made.chain(survey.names_errors_return.then_some(Policy::Returns)).fold(self.policy, Policy::max);
+        self.policy =
+            made.chain(survey.names_errors_return.then_some(ErrorPolicy::Returns)).fold(self.policy, ErrorPolicy::max);
     }
 
     pub fn commit(&mut self, datatypes: impl Iterator<Item = i64>) {
@@ -71,7 +72,7 @@ impl Errors {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Verdict {
+enum Validity {
     Valid,
     /// The call's model gives unknown results if it fails, but does not tell whether it does.
     Unchecked,
@@ -79,30 +80,32 @@ enum Verdict {
     Suspect,
 }
 
-impl Verdict {
-    fn of(number: Scalar, is_valid: impl FnOnce(i64) -> bool) -> Verdict {
-        number.number().map_or_else(Verdict::Unknown, |it| if is_valid(it) { Verdict::Valid } else { Verdict::Suspect })
+impl Validity {
+    fn of(number: Scalar, is_valid: impl FnOnce(i64) -> bool) -> Validity {
+        number
+            .number()
+            .map_or_else(Validity::Unknown, |it| if is_valid(it) { Validity::Valid } else { Validity::Suspect })
     }
 
     fn gravity(&self) -> u8 {
         match self {
-            Verdict::Valid => 0,
-            Verdict::Unchecked => 1,
-            Verdict::Unknown(_) => 2,
-            Verdict::Suspect => 3,
+            Validity::Valid => 0,
+            Validity::Unchecked => 1,
+            Validity::Unknown(_) => 2,
+            Validity::Suspect => 3,
         }
     }
 }
 
 /// One rank's call.
-struct Case<'c> {
+struct RankCall<'c> {
     it: &'c Invocation,
     signature: &'c Signature,
     lane: usize,
     family: Option<&'c Family>,
 }
 
-impl Case<'_> {
+impl RankCall<'_> {
     fn role(&self, role: Role) -> Option<Scalar> {
         Some(self.it.argument(self.signature.position(role)?).at(self.lane))
     }
@@ -133,19 +136,19 @@ impl Mpi<'_, '_> {
         for handler in it.argument(position).stored() {
             match handler.number() {
                 Ok(handler) if fatal.contains(&Some(handler)) => {}
-                Ok(_) => self.errors.policy = Policy::Returns,
+                Ok(_) => self.errors.policy = ErrorPolicy::Returns,
                 Err(_) => self.errors.note_unknown_handler(&self.run.setting.survey),
             }
         }
     }
 
     pub fn survives_errors(&self) -> bool {
-        self.errors.policy != Policy::Aborts
+        self.errors.policy != ErrorPolicy::Aborts
     }
 
     /// Notes that the model of the call in progress cannot tell whether it succeeds.
     pub fn may_fail(&mut self, ranks: &Ranks) {
-        if self.errors.policy == Policy::Returns {
+        if self.errors.policy == ErrorPolicy::Returns {
             self.errors.failing.push(ranks.clone());
         }
     }
@@ -158,13 +161,14 @@ impl Mpi<'_, '_> {
 
     /// Makes a call whose errors do not end the run.
     pub fn call_fallibly(&mut self, it: &Invocation, signature: &Signature, is_new: bool) {
-        let parts = if is_new { self.verdicts(it, signature) } else { vec![(Verdict::Valid, Part::whole(it.ranks()))] };
+        let parts =
+            if is_new { self.verdicts(it, signature) } else { vec![(Validity::Valid, Part::whole(it.ranks()))] };
         for (verdict, part) in parts {
             let (it, own) = (&it.of(&part), self.run.doubt_in(it, "may fail, and errors do not end the run"));
             let why = match verdict {
-                Verdict::Valid | Verdict::Unchecked => None,
-                Verdict::Unknown(why) => Some(self.run.space.doubts.number(why)),
-                Verdict::Suspect => Some(own),
+                Validity::Valid | Validity::Unchecked => None,
+                Validity::Unknown(why) => Some(self.run.space.doubts.number(why)),
+                Validity::Suspect => Some(own),
             };
             let why = why.map(|why| self.run.space.doubts.private(why));
             self.perhaps(why, |mpi| mpi.perform(it, signature));
@@ -174,7 +178,7 @@ impl Mpi<'_, '_> {
             let late = std::mem::take(&mut self.errors.failing);
             let late = (!late.is_empty()).then(|| union(&late));
             let is_failing = |lane| {
-                verdict != Verdict::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
+                verdict != Validity::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
             };
             if let Some(failing) = Part::filter(it.ranks(), is_failing) {
                 self.fail_perhaps(&it.of(&failing), why.unwrap_or(own));
@@ -188,8 +192,8 @@ impl Mpi<'_, '_> {
         for (fits, receive) in fits.iter_mut().zip(receives) {
             let Some(receive) = receive else { continue };
             *fits = match (&receive.outcome, &receive.post.buffer) {
-                (Outcome::Empty, _) | (_, None) => Some(true),
-                (Outcome::Matched(letter), Some(buffer)) => {
+                (Receipt::Empty, _) | (_, None) => Some(true),
+                (Receipt::Matched(letter), Some(buffer)) => {
                     let [count, datatype] = [&buffer.count, &buffer.datatype].map(|it| it.at(receive.lane as usize));
                     let room = count
                         .number()
@@ -200,10 +204,10 @@ impl Mpi<'_, '_> {
             };
             if *fits == Some(false) {
                 let reason = Reason::new("the message is longer than this receive", Some(receive.post.span));
-                receive.outcome = Outcome::Unknown(self.run.space.doubts.because(reason));
+                receive.outcome = Receipt::Unknown(self.run.space.doubts.because(reason));
             }
         }
-        let is_returned = self.errors.policy == Policy::Returns;
+        let is_returned = self.errors.policy == ErrorPolicy::Returns;
         let failing = Part::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
         self.errors.failing.extend(failing.map(|part| part.ranks));
     }
@@ -212,7 +216,7 @@ impl Mpi<'_, '_> {
     pub fn members_disagree(&mut self, meeting: &Meeting, signature: &Signature) -> bool {
         let is_plain =
             matches!(signature.call.kind, Kind::Collective(op, Form::Plain, _) if op != CollectiveOp::Barrier);
-        if self.errors.policy != Policy::Returns || !is_plain || meeting.family.is_inter() {
+        if self.errors.policy != ErrorPolicy::Returns || !is_plain || meeting.family.is_inter() {
             return false;
         }
         let (mut lengths, mut roots, in_place) = (Vec::new(), Vec::new(), self.run.constants().in_place);
@@ -225,7 +229,7 @@ impl Mpi<'_, '_> {
                 let Some(position) = signature.position(role) else { continue };
                 let (name, bytes) = (signature.call.parameters[position].name, self.buffers().size_of(&buffer));
                 let counts = |&lane: &usize| {
-                    !Case { it: party, signature, lane, family: Some(&meeting.family) }.ignores(name, in_place)
+                    !RankCall { it: party, signature, lane, family: Some(&meeting.family) }.ignores(name, in_place)
                 };
                 lengths.extend((0..party.ranks().len()).filter(counts).map(|lane| bytes.at(lane).number().ok()));
             }
@@ -243,43 +247,43 @@ impl Mpi<'_, '_> {
         true
     }
 
-    fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Verdict, Part)> {
-        let (call, mut verdicts) = (signature.call, vec![Verdict::Valid; it.ranks().len()]);
+    fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Validity, Part)> {
+        let (call, mut verdicts) = (signature.call, vec![Validity::Valid; it.ranks().len()]);
         self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
         let common = match call.kind {
-            _ if !call.returns_code() => return vec![(Verdict::Valid, Part::whole(it.ranks()))],
+            _ if !call.returns_code() => return vec![(Validity::Valid, Part::whole(it.ranks()))],
             // The attached buffer may be full.
-            Kind::Send(SendMode::Buffered, _) => Verdict::Suspect,
+            Kind::Send(SendMode::Buffered, _) => Validity::Suspect,
             Kind::Wait(Quantity::Any | Quantity::Some) | Kind::Test(_) | Kind::Request | Kind::Start => {
-                Verdict::Unchecked
+                Validity::Unchecked
             }
-            Kind::OneSided(..) | Kind::Window | Kind::Neighbour(..) | Kind::MatchedReceive(_) => Verdict::Unchecked,
-            _ if call.name.starts_with("MPI_Comm_remote") => Verdict::Unchecked,
-            _ => Verdict::Valid,
+            Kind::OneSided(..) | Kind::Window | Kind::Neighbour(..) | Kind::MatchedReceive(_) => Validity::Unchecked,
+            _ if call.name.starts_with("MPI_Comm_remote") => Validity::Unchecked,
+            _ => Validity::Valid,
         };
         for (family, part) in self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator)) {
             for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
-                let case = Case { it, signature, lane, family: family.as_deref().ok() };
+                let case = RankCall { it, signature, lane, family: family.as_deref().ok() };
                 let each = (0..call.parameters.len()).map(|position| self.verdict(&case, position));
-                verdicts[lane] = each.chain([common]).max_by_key(Verdict::gravity).unwrap_or(common);
+                verdicts[lane] = each.chain([common]).max_by_key(Validity::gravity).unwrap_or(common);
             }
         }
-        let is_returned = self.errors.policy == Policy::Returns;
+        let is_returned = self.errors.policy == ErrorPolicy::Returns;
         Part::by_lane(it.ranks(), |lane| {
-            if is_returned || verdicts[lane] == Verdict::Suspect { verdicts[lane] } else { Verdict::Valid }
+            if is_returned || verdicts[lane] == Validity::Suspect { verdicts[lane] } else { Validity::Valid }
         })
     }
 
-    fn verdict(&mut self, case: &Case, position: usize) -> Verdict {
+    fn verdict(&mut self, case: &RankCall, position: usize) -> Validity {
         let (call, constants) = (case.signature.call, self.run.constants());
         let (parameter, argument) = (&call.parameters[position], case.it.argument(position).at(case.lane));
         let is_rank = |number| (0..case.peers()).contains(&number);
         let is_tag = |number| (0..=LARGEST_TAG).contains(&number);
         let has = |role| case.signature.position(role) == Some(position);
         match parameter.name {
-            name if case.ignores(name, constants.in_place) => Verdict::Valid,
+            name if case.ignores(name, constants.in_place) => Validity::Valid,
             _ if has(Role::Communicator) => {
-                Verdict::of(argument, |_| case.family.is_some_and(|it| it.of(case.it.ranks()[case.lane]).is_some()))
+                Validity::of(argument, |_| case.family.is_some_and(|it| it.of(case.it.ranks()[case.lane]).is_some()))
             }
             _ if has(Role::SendBuffer) || has(Role::ReceiveBuffer) => {
                 let count = case.role(if has(Role::SendBuffer) { Role::SendCount } else { Role::ReceiveCount });
@@ -290,40 +294,40 @@ impl Mpi<'_, '_> {
                     && case.role(Role::SendBuffer) == case.role(Role::ReceiveBuffer)
                     && !case.ignores("recvbuf", constants.in_place);
                 match argument {
-                    _ if count == Some(Scalar::ZERO) || argument.doubt().is_some() => Verdict::Valid,
-                    _ if is_aliased || argument.is_plain() && !is_derived => Verdict::Suspect,
-                    _ => Verdict::Valid,
+                    _ if count == Some(Scalar::ZERO) || argument.doubt().is_some() => Validity::Valid,
+                    _ if is_aliased || argument.is_plain() && !is_derived => Validity::Suspect,
+                    _ => Validity::Valid,
                 }
             }
-            "status" | "array_of_statuses" | "argc" | "argv" => Verdict::Valid,
-            "request" | "array_of_requests" if matches!(call.kind, Kind::Wait(_)) => Verdict::Valid,
-            _ if parameter.access == Access::Write && argument == Scalar::ZERO => Verdict::Suspect,
-            _ if parameter.access == Access::Write => Verdict::Valid,
-            "datatype" if call.is(Trait::Commits) => Verdict::Valid,
-            _ if parameter.access != Access::Value => Verdict::Unchecked,
+            "status" | "array_of_statuses" | "argc" | "argv" => Validity::Valid,
+            "request" | "array_of_requests" if matches!(call.kind, Kind::Wait(_)) => Validity::Valid,
+            _ if parameter.access == Access::Write && argument == Scalar::ZERO => Validity::Suspect,
+            _ if parameter.access == Access::Write => Validity::Valid,
+            "datatype" if call.is(Trait::Commits) => Validity::Valid,
+            _ if parameter.access != Access::Value => Validity::Unchecked,
             "count" | "sendcount" | "recvcount" | "blocklength" | "origin_count" | "target_count" => {
-                Verdict::of(argument, |it| it >= 0)
+                Validity::of(argument, |it| it >= 0)
             }
-            "datatype" | "sendtype" | "recvtype" | "oldtype" => Verdict::of(argument, |handle| {
+            "datatype" | "sendtype" | "recvtype" | "oldtype" => Validity::of(argument, |handle| {
                 let is_ready = call.kind.is_local() || self.errors.committed.contains(&handle);
                 mpi::predefined_datatype(handle).is_some() || is_ready && self.datatypes.describe(argument).size.is_ok()
             }),
-            "dest" => Verdict::of(argument, |it| is_rank(it) || it == constants.proc_null),
+            "dest" => Validity::of(argument, |it| is_rank(it) || it == constants.proc_null),
             "source" => {
-                Verdict::of(argument, |it| is_rank(it) || it == constants.proc_null || it == constants.any_source)
+                Validity::of(argument, |it| is_rank(it) || it == constants.proc_null || it == constants.any_source)
             }
-            "root" if case.family.is_some_and(|family| family.is_inter()) => Verdict::Unchecked,
-            "root" | "rank" if case.family.is_some() => Verdict::of(argument, is_rank),
-            _ if has(Role::ReceiveTag) => Verdict::of(argument, |it| is_tag(it) || it == constants.any_tag),
-            "tag" | "sendtag" => Verdict::of(argument, is_tag),
-            "color" => Verdict::of(argument, |it| it >= 0 || it == constants.undefined),
+            "root" if case.family.is_some_and(|family| family.is_inter()) => Validity::Unchecked,
+            "root" | "rank" if case.family.is_some() => Validity::of(argument, is_rank),
+            _ if has(Role::ReceiveTag) => Validity::of(argument, |it| is_tag(it) || it == constants.any_tag),
+            "tag" | "sendtag" => Validity::of(argument, is_tag),
+            "color" => Validity::of(argument, |it| it >= 0 || it == constants.undefined),
             "op" if argument.is_plain() => {
-                Verdict::of(case.role(Role::ReceiveType).unwrap_or(Scalar::ZERO), |datatype| {
+                Validity::of(case.role(Role::ReceiveType).unwrap_or(Scalar::ZERO), |datatype| {
                     mpi::predefined_op(argument.bits as i64).is_some_and(|op| mpi::is_defined_reduction(op, datatype))
                 })
             }
-            "key" | "stride" | "reorder" | "required" | "errhandler" | "errorcode" | "commute" => Verdict::Valid,
-            _ => Verdict::Unchecked,
+            "key" | "stride" | "reorder" | "required" | "errhandler" | "errorcode" | "commute" => Validity::Valid,
+            _ => Validity::Unchecked,
         }
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::communicator::{Members, Registry};
 use super::signature::Signature;
-use crate::evaluate::execution::{Halt, Session, Step};
+use crate::evaluate::execution::{Halt, Modelled, Session};
 use crate::evaluate::values::{Scalar, Value};
 use crate::mpi::handles;
 use crate::traffic::WorldRank;
@@ -27,7 +27,7 @@ fn likeness(first: &Members, second: &Members, alike: &'static str) -> &'static 
     }
 }
 
-pub fn compare_communicators(session: &mut Session, registry: &mut Registry) -> Step<()> {
+pub fn compare_communicators(session: &mut Session, registry: &mut Registry) -> Modelled<()> {
     let handles = [session.integer(0)?, session.integer(1)?];
     let [Ok(first), Ok(second)] = handles.map(|handle| registry.family_of(session.run, Scalar::int(handle))) else {
         return Err(Halt::unmodelled("is given no communicator"));
@@ -49,11 +49,11 @@ pub fn compare_communicators(session: &mut Session, registry: &mut Registry) -> 
 }
 
 impl Session<'_, '_> {
-    fn constant(&self, name: &str) -> Step<Value> {
+    fn constant(&self, name: &str) -> Modelled<Value> {
         self.run.vendor().constant(name).map(Value::int).ok_or_else(|| Halt::unmodelled("is not modelled"))
     }
 
-    fn group(&mut self, registry: &Registry, position: usize) -> Step<Members> {
+    fn group(&mut self, registry: &Registry, position: usize) -> Modelled<Members> {
         let handle = self.integer(position)?;
         let members = registry.members_of(Scalar::int(handle)).map_err(|_| Halt::unmodelled("is given no group"))?;
         self.run.space.meter.spend_on_lanes(8 * members.len());
@@ -61,7 +61,7 @@ impl Session<'_, '_> {
     }
 
     /// The ranks that `MPI_Group_incl` and its kin list.
-    fn listed_ranks(&mut self, are_ranges: bool) -> Step<Vec<i64>> {
+    fn listed_ranks(&mut self, are_ranges: bool) -> Modelled<Vec<i64>> {
         let count = self.integer(1)?;
         if !are_ranges {
             return self.integers(2, count);
@@ -78,7 +78,7 @@ impl Session<'_, '_> {
     }
 }
 
-pub fn group_call(session: &mut Session, registry: &mut Registry, signature: &Signature) -> Step<()> {
+pub fn group_call(session: &mut Session, registry: &mut Registry, signature: &Signature) -> Modelled<()> {
     let (name, undefined) = (&signature.name()["Group_".len()..], session.run.constants().undefined);
     if name == "free" {
         return session.give_handle(0, handles().group_null);

@@ -11,7 +11,7 @@ use super::group::{compare_communicators, group_call};
 use super::point::MessageStatus;
 use super::signature::Signature;
 use super::topology::ask_topology;
-use crate::evaluate::execution::{Address, Halt, Invocation, Session, Step};
+use crate::evaluate::execution::{Address, Halt, Invocation, Modelled, Session};
 use crate::evaluate::memory::{Column, Space};
 use crate::evaluate::values::{Scalar, Shape, Value};
 use crate::ir::BinaryOp;
@@ -40,22 +40,22 @@ impl Lifecycle {
 
 impl Session<'_, '_> {
     /// An integer or a handle.
-    pub fn integer(&mut self, position: usize) -> Step<i64> {
+    pub fn integer(&mut self, position: usize) -> Modelled<i64> {
         let scalar = self.uniform(self.it.argument(position))?;
         scalar.number().map_err(|_| Halt::Unknown(scalar.tag()))
     }
 
-    pub fn pointer(&mut self, position: usize) -> Step<Address> {
+    pub fn pointer(&mut self, position: usize) -> Modelled<Address> {
         self.integer(position).map(|bits| Address(bits as u64))
     }
 
-    pub fn signed(&mut self, address: Address, bytes: u8) -> Step<Scalar> {
+    pub fn signed(&mut self, address: Address, bytes: u8) -> Modelled<Scalar> {
         let raw = self.load(address, bytes)?;
         Ok(self.run.space.doubts.loaded(raw, Shape::Int { bytes, signed: true }))
     }
 
     /// The `int`s in the array that the argument points to.
-    pub fn integers(&mut self, position: usize, count: i64) -> Step<Vec<i64>> {
+    pub fn integers(&mut self, position: usize, count: i64) -> Modelled<Vec<i64>> {
         let array = self.pointer(position)?;
         let element = |index: i64| {
             self.signed(array.offset(4 * index), 4).and_then(|it| it.number().map_err(|_| Halt::Unknown(it.tag())))
@@ -64,18 +64,18 @@ impl Session<'_, '_> {
     }
 
     /// Writes through the argument. The call's own result stays as it is.
-    pub fn give(&mut self, position: usize, bytes: u8, value: Value) -> Step<()> {
+    pub fn give(&mut self, position: usize, bytes: u8, value: Value) -> Modelled<()> {
         let address = self.pointer(position)?;
         self.write(address, bytes, value);
         Ok(())
     }
 
-    pub fn give_handle(&mut self, position: usize, handle: i64) -> Step<()> {
+    pub fn give_handle(&mut self, position: usize, handle: i64) -> Modelled<()> {
         self.give(position, self.run.vendor().handle_bytes() as u8, Value::int(handle))
     }
 }
 
-fn choose_dimensions(session: &mut Session) -> Step<()> {
+fn choose_dimensions(session: &mut Session) -> Modelled<()> {
     let (nodes, count) = (session.integer(0)?, session.integer(1)?);
     let given = session.integers(2, count)?;
     let chosen = mpi::dims_create(session.run.vendor(), nodes, &given)
@@ -205,7 +205,7 @@ impl Mpi<'_, '_> {
         &mut self,
         it: &Invocation,
         signature: &Signature,
-        model: &dyn Fn(&mut Session, &mut Registry) -> Step<()>,
+        model: &dyn Fn(&mut Session, &mut Registry) -> Modelled<()>,
     ) {
         for (it, halt) in self.run.run_model(it, true, &mut |session| model(session, self.registry)) {
             let why = self.run.halt_doubt(&it, &halt);

@@ -1,7 +1,7 @@
 //! What is done when no rank can go on, and when ranks may have sent or taken messages that are not followed.
 
 use super::Mpi;
-use super::point::{Channel, Pending, Side};
+use super::point::{Channel, MessageEnd, Pending};
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::Op;
 use crate::evaluate::schedule::Waiting;
@@ -10,11 +10,11 @@ use crate::traffic::{Ranks, WorldRank};
 
 impl Mpi<'_, '_> {
     /// Notes that the ranks may send, or take, messages on the channel that are not followed.
-    pub fn taint(&mut self, side: Side, ranks: &Ranks, channel: Channel, why: DoubtId) {
+    pub fn taint(&mut self, side: MessageEnd, ranks: &Ranks, channel: Channel, why: DoubtId) {
         let why = self.run.space.doubts.bare(why);
         self.channels.note_vague(&mut self.run.space.doubts, why);
         self.run.space.meter.spend_on_lanes(ranks.len());
-        if side == Side::Receiver {
+        if side == MessageEnd::Receiver {
             // Receives that were posted before have the first pick, and later ones none.
             ranks.iter().for_each(|&rank| self.mailboxes.match_mail(rank, self.channels, &mut self.run.space.meter));
             if self.channels.add_taint(side, ranks, channel, why) {
@@ -29,8 +29,8 @@ impl Mpi<'_, '_> {
     }
 
     pub fn doubt_mail(&mut self, ranks: &Ranks, why: DoubtId) {
-        self.taint(Side::Sender, ranks, Channel::ANY, why);
-        self.taint(Side::Receiver, ranks, Channel::ANY, why);
+        self.taint(MessageEnd::Sender, ranks, Channel::ANY, why);
+        self.taint(MessageEnd::Receiver, ranks, Channel::ANY, why);
         self.channels.break_family(&mut self.run.space.doubts, None, why);
     }
 

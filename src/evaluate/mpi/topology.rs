@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::collective::Meeting;
-use super::communicator::{Draft, Family};
+use super::communicator::{Family, Membership};
 use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
@@ -121,7 +121,11 @@ fn integers_of(
     (0..count.min(1 << 24)).map(element).collect()
 }
 
-pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signature) -> Result<Vec<Draft>, DoubtId> {
+pub fn with_topology(
+    run: &mut Execution,
+    meeting: &Meeting,
+    signature: &Signature,
+) -> Result<Vec<Membership>, DoubtId> {
     let (first, members, undefined) = (&meeting.parties[0], &meeting.communicator.members, run.space.doubts.undefined);
     let count = first.argument(1).at(0).number();
     let (size, topology) = match (signature.name(), &meeting.communicator.topology) {
@@ -145,7 +149,9 @@ pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signatu
             let mut order: Vec<(i64, usize)> = (0..members.len()).map(|rank| (dropped(rank), rank)).collect();
             order.sort_unstable();
             let slices = order.chunk_by(|a, b| a.0 == b.0).map(|slice| slice.iter().map(|it| members[it.1]).collect());
-            return Ok(slices.map(|members| Draft { members, remote: None, topology: topology.clone() }).collect());
+            return Ok(slices
+                .map(|members| Membership { members, remote: None, topology: topology.clone() })
+                .collect());
         }
         ("Graph_create", _) => {
             let ends = integers_of(run, first, 0, 2, count?)?;
@@ -172,7 +178,7 @@ pub fn with_topology(run: &mut Execution, meeting: &Meeting, signature: &Signatu
         _ => return Err(undefined),
     };
     let members = if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
-    Ok(if size == 0 { Vec::new() } else { vec![Draft { members, remote: None, topology }] })
+    Ok(if size == 0 { Vec::new() } else { vec![Membership { members, remote: None, topology }] })
 }
 
 /// Answers a question about the topology. Tells whether it was one that can be answered.

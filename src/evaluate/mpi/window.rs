@@ -2,7 +2,7 @@
 
 use super::communicator::world_ranks;
 use super::data::Buffer;
-use super::point::Side;
+use super::point::MessageEnd;
 use super::signature::Signature;
 use super::{COMMUNICATORS, Mpi, WINDOWS};
 use crate::evaluate::execution::{Gap, Invocation};
@@ -58,7 +58,7 @@ impl Mpi<'_, '_> {
         for (family, part) in self.registry.families(self.run, it.ranks(), &handles) {
             let (inner, numbers) = (it.of(&part), signature.get(it, Role::Destination).of(&part));
             let targets = world_ranks(self.run, inner.ranks(), &family, &numbers);
-            let Some(present) = self.with_peer(&inner, &numbers, &targets, Side::Sender) else { continue };
+            let Some(present) = self.with_peer(&inner, &numbers, &targets, MessageEnd::Sender) else { continue };
             for &(access, buffer) in &transfers {
                 let bytes = self.buffers().size_of(&buffer.of(&part).of(&present));
                 let target =

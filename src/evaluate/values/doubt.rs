@@ -31,7 +31,7 @@ pub enum Shortcut {
 
 /// How much a reason explains. Where two meet, the greater is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Weight {
+pub enum ReasonWeight {
     Unset,
     Skipped,
     Inherent,
@@ -43,12 +43,12 @@ pub struct Reason {
     pub span: Option<Span>,
     pub remedy: Option<Rc<str>>,
     pub because: Option<ReasonId>,
-    pub weight: Weight,
+    pub weight: ReasonWeight,
 }
 
 impl Reason {
     pub fn new(what: impl Into<Rc<str>>, span: Option<Span>) -> Reason {
-        Reason { what: what.into(), span, remedy: None, because: None, weight: Weight::Inherent }
+        Reason { what: what.into(), span, remedy: None, because: None, weight: ReasonWeight::Inherent }
     }
 
     pub fn with_remedy(self, remedy: Option<String>) -> Reason {
@@ -110,7 +110,7 @@ pub struct Doubt {
     pub drift: Option<Drift>,
 }
 
-pub type Targets = Rc<[(Target, Reach)]>;
+pub type PointerTargets = Rc<[(Target, Reach)]>;
 
 /// This many objects of one class among a pointer's targets are replaced by the class.
 const OBJECTS_FOR_A_CLASS: usize = 3;
@@ -123,7 +123,7 @@ pub struct Doubts {
     /// Sorted sets. The first is empty.
     shortcuts: Interner<Rc<[Shortcut]>>,
     /// Sorted by target, each once. The first is empty.
-    targets: Interner<Targets>,
+    targets: Interner<PointerTargets>,
     /// The class of each heap object.
     classes: FxHashMap<ObjectId, ClassId>,
     mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
@@ -168,8 +168,9 @@ impl Doubts {
         };
         doubts.from_address = doubts.because(Reason::new("it is computed from a memory address", None));
         let undefined = Reason::new("C does not define the result of an operation", None);
-        doubts.undefined = doubts.because(Reason { weight: Weight::Unset, ..undefined });
-        doubts.unset = doubts.because(Reason { weight: Weight::Unset, ..Reason::new("it has never been set", None) });
+        doubts.undefined = doubts.because(Reason { weight: ReasonWeight::Unset, ..undefined });
+        doubts.unset =
+            doubts.because(Reason { weight: ReasonWeight::Unset, ..Reason::new("it has never been set", None) });
         doubts
     }
 
@@ -197,7 +198,7 @@ impl Doubts {
     }
 
     pub fn skipped(&mut self, shortcut: Shortcut, reason: Reason) -> DoubtId {
-        let doubt = self.because(Reason { weight: Weight::Skipped, ..reason });
+        let doubt = self.because(Reason { weight: ReasonWeight::Skipped, ..reason });
         self.with_shortcut(doubt, shortcut)
     }
 
@@ -219,7 +220,7 @@ impl Doubts {
         &self.shortcuts[self[id].shortcuts as usize]
     }
 
-    pub fn targets(&self, id: DoubtId) -> Targets {
+    pub fn targets(&self, id: DoubtId) -> PointerTargets {
         self.targets[self[id].targets as usize].clone()
     }
 
@@ -242,7 +243,7 @@ impl Doubts {
     }
 
     pub fn is_unset(&self, id: DoubtId) -> bool {
-        self.reason(self[id].reason).weight == Weight::Unset
+        self.reason(self[id].reason).weight == ReasonWeight::Unset
     }
 
     pub fn set_class(&mut self, object: ObjectId, class: ClassId) {

@@ -12,8 +12,8 @@ mod target;
 mod value;
 mod word;
 
-pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, Shortcut, Weight};
-pub use rounding::{Interval, Leeway, RELAXED_ERROR};
+pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, ReasonWeight, Shortcut};
+pub use rounding::{FloatRange, Leeway, RELAXED_ERROR};
 pub use shape::{Shape, compare, known_binary, known_conversion};
 pub use sign::Sign;
 pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Reach, Target};

@@ -10,7 +10,7 @@ use super::value::{Scalar, Tag};
 use crate::ir::BinaryOp;
 
 /// The least and the greatest value.
-pub type Interval = [f64; 2];
+pub type FloatRange = [f64; 2];
 
 /// The low bits of an interval's width that are rounded away, so that few doubts serve many numbers.
 const DROPPED_BITS: u32 = 44;
@@ -48,7 +48,7 @@ impl Shape {
         number == 0.0 || if self == Shape::Float { (number as f32).is_normal() } else { number.is_normal() }
     }
 
-    fn beside(self, number: f64) -> Interval {
+    fn beside(self, number: f64) -> FloatRange {
         match self {
             Shape::Float => [(number as f32).next_down().into(), (number as f32).next_up().into()],
             _ => [number.next_down(), number.next_up()],
@@ -56,12 +56,12 @@ impl Shape {
     }
 }
 
-fn corners([a, b]: Interval, [c, d]: Interval) -> [(f64, f64); 4] {
+fn corners([a, b]: FloatRange, [c, d]: FloatRange) -> [(f64, f64); 4] {
     [(a, c), (a, d), (b, c), (b, d)]
 }
 
 /// The results at the corners, between which all others lie, since rounding keeps order.
-fn results(op: BinaryOp, left: Interval, right: Interval) -> Option<[f64; 4]> {
+fn results(op: BinaryOp, left: FloatRange, right: FloatRange) -> Option<[f64; 4]> {
     let result = |(x, y): (f64, f64)| known_binary(op, Shape::Double, x.to_bits(), y.to_bits());
     let results = corners(left, right).map(|corner| result(corner).map_or(f64::NAN, f64::from_bits));
     (op != BinaryOp::Divide || right[0] > 0.0 || right[1] < 0.0).then_some(results)
@@ -72,7 +72,7 @@ impl Doubts {
         self.is_marked(doubt, Drift::ROUNDED)
     }
 
-    pub fn interval(&self, shape: Shape, number: Scalar) -> Option<Interval> {
+    pub fn interval(&self, shape: Shape, number: Scalar) -> Option<FloatRange> {
         let least = Some(shape.float_of(number.bits)).filter(|least| least.is_finite())?;
         let Some(doubt) = number.doubt() else { return Some([least; 2]) };
         let width = self[doubt].drift.filter(|drift| drift.trial == Drift::ROUNDED)?.slope;

@@ -117,7 +117,7 @@ struct PlannedRun<'a> {
 
     configuration: &'a Configuration<'a>,
     demand: &'a Demand,
-    run: evaluate::Options,
+    run: evaluate::EvaluationOptions,
     traffic: Traffic,
     plan: Plan,
 }

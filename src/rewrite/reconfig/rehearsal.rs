@@ -46,7 +46,7 @@ impl Fault {
 /// What is wrong with the blocks of each phase in the planned run, whose traffic is `planned`.
 pub fn rehearse(
     context: &Context,
-    run: &evaluate::Options,
+    run: &evaluate::EvaluationOptions,
     blocks: &[Block],
     demand: &Demand,
     (planned, plan): (&Traffic, &Plan),

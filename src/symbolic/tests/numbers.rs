@@ -65,7 +65,7 @@ fn compare(source: &str, is_closed: fn(&Terms, &[Item]) -> bool) -> [usize; 2] {
     let (mut closed, mut open) = (BTreeSet::new(), BTreeSet::new());
     for (size, listed) in [(1, 0), (2, 8), (7, 0), (7, 32), (12, 8)] {
         let (terms, all) = outline_from(&flow, program.main.unwrap(), listed);
-        let traffic = evaluate::run(program, &evaluate::Options::new(size as u32)).unwrap();
+        let traffic = evaluate::run(program, &evaluate::EvaluationOptions::new(size as u32)).unwrap();
         for &send in &sends {
             let mut items = all.clone();
             outline::retain_sends(&mut items, &|it| it.path.last() == Some(&send));

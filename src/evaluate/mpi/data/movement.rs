@@ -1,6 +1,6 @@
 //! Moves the data of a collective whose members have all come.
 
-use super::volume::Direction;
+use super::volume::BlockDirection;
 use super::{Buffer, Buffers, Data, Payload};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::memory::Stream;
@@ -32,14 +32,14 @@ impl Supplies<'_> {
 }
 
 /// A meeting whose parties each work in place or not, with its root.
-struct Table {
+struct Seating {
     meeting: Meeting,
     in_place: Vec<bool>,
     seats: Vec<(usize, usize)>,
     root: usize,
 }
 
-impl Table {
+impl Seating {
     fn member(&self, party: &Invocation, lane: usize) -> usize {
         self.meeting.family.rank.at(party.ranks()[lane]).bits as usize
     }
@@ -83,7 +83,7 @@ impl Buffers<'_, '_> {
         }
     }
 
-    fn lay_table(&mut self, meeting: &Meeting, signature: &Signature, op: CollectiveOp) -> Result<Table, DoubtId> {
+    fn lay_table(&mut self, meeting: &Meeting, signature: &Signature, op: CollectiveOp) -> Result<Seating, DoubtId> {
         if meeting.communicator.remote.is_some() {
             return Err(self
                 .run
@@ -102,13 +102,13 @@ impl Buffers<'_, '_> {
         let seats = meeting.seats();
         let root =
             usize::try_from(root).ok().filter(|&root| root < seats.len()).ok_or(self.run.space.doubts.undefined)?;
-        Ok(Table { meeting, in_place, seats, root })
+        Ok(Seating { meeting, in_place, seats, root })
     }
 
     /// Reads from each party the buffer that `buffer` gives, told whether the party works in place.
     fn supplies<'t>(
         &mut self,
-        table: &'t Table,
+        table: &'t Seating,
         buffer: &dyn Fn(&mut Self, &Invocation, bool) -> Buffer,
     ) -> Supplies<'t> {
         let read = |(party, &in_place): (&Invocation, &bool)| {
@@ -122,7 +122,7 @@ impl Buffers<'_, '_> {
     }
 
     /// Data that every rank of the run receives is the same on all of them, whatever it is.
-    fn common(&mut self, table: &Table, data: Data) -> Data {
+    fn common(&mut self, table: &Seating, data: Data) -> Data {
         if table.seats.len() < self.run.space.world {
             return data;
         }
@@ -137,7 +137,7 @@ impl Buffers<'_, '_> {
         Ok(Stream::of_words(stream.words().iter().map(|word| word.map(&mut share)).collect(), stream.len()))
     }
 
-    fn broadcast(&mut self, table: &Table, signature: &Signature) {
+    fn broadcast(&mut self, table: &Seating, signature: &Signature) {
         let root = table.root_alone();
         let data = self.read_buffer(&root, &Buffer::sent(&root, signature)).lane(0);
         let data = self.common(table, data);
@@ -153,15 +153,18 @@ impl Buffers<'_, '_> {
 
     fn gather_blocks(
         &mut self,
-        table: &Table,
+        table: &Seating,
         signature: &Signature,
         op: CollectiveOp,
         form: Form,
     ) -> Result<(), DoubtId> {
         let supplies = self.supplies(table, &|buffers, party, in_place| match in_place {
-            true => {
-                buffers.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks()))
-            }
+            true => buffers.block(
+                party,
+                signature,
+                BlockDirection::Received,
+                &table.meeting.family.rank.read(party.ranks()),
+            ),
             false => Buffer::sent(party, signature),
         });
         let root = [table.root_alone()];
@@ -174,17 +177,17 @@ impl Buffers<'_, '_> {
             let data = supplies.lane(member);
             let data = if op == CollectiveOp::Gather { data } else { self.common(table, data) };
             for party in receivers {
-                let block = self.nth_block(party, signature, Direction::Received, member);
+                let block = self.nth_block(party, signature, BlockDirection::Received, member);
                 self.deliver(party.ranks(), &block, &data);
             }
         }
         Ok(())
     }
 
-    fn scatter(&mut self, table: &Table, signature: &Signature) -> Result<(), DoubtId> {
+    fn scatter(&mut self, table: &Seating, signature: &Signature) -> Result<(), DoubtId> {
         let root = table.root_alone();
         let block = |member: usize| {
-            let block = self.nth_block(&root, signature, Direction::Sent, member);
+            let block = self.nth_block(&root, signature, BlockDirection::Sent, member);
             self.read_buffer(&root, &block)
         };
         let blocks: Vec<Payload> = (0..table.seats.len()).map(block).collect();
@@ -196,7 +199,7 @@ impl Buffers<'_, '_> {
         Ok(())
     }
 
-    fn transpose(&mut self, table: &Table, signature: &Signature) -> Result<(), DoubtId> {
+    fn transpose(&mut self, table: &Seating, signature: &Signature) -> Result<(), DoubtId> {
         let (size, first) = (table.seats.len(), &table.meeting.parties[0]);
         if let Some(why) = self.too_large(first, 8 * size as u64, size) {
             let sources = table.meeting.parties.iter().map(|party| signature.get(party, Role::SendBuffer));
@@ -204,28 +207,28 @@ impl Buffers<'_, '_> {
         }
         let for_member = |member: usize| {
             self.supplies(table, &|buffers, party, in_place| {
-                let direction = if in_place { Direction::Received } else { Direction::Sent };
+                let direction = if in_place { BlockDirection::Received } else { BlockDirection::Sent };
                 buffers.nth_block(party, signature, direction, member)
             })
         };
         let blocks: Vec<Supplies> = (0..size).map(for_member).collect();
         for party in &table.meeting.parties {
             for source in 0..size {
-                let block = self.nth_block(party, signature, Direction::Received, source);
+                let block = self.nth_block(party, signature, BlockDirection::Received, source);
                 self.deliver_each(party.ranks(), &block, |lane| blocks[table.member(party, lane)].of(source));
             }
         }
         Ok(())
     }
 
-    fn pass_to_neighbours(&mut self, table: &Table, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
+    fn pass_to_neighbours(&mut self, table: &Seating, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
         let inlets = table.meeting.communicator.topology.inlets(table.seats.len()).ok_or_else(|| {
             self.run.doubt_in(&table.meeting.parties[0], "has neighbours whose order depends on the MPI library")
         })?;
         let outlet = |inlet: Inlet| if op == CollectiveOp::Allgather { 0 } else { inlet.outlet };
         let outlets = inlets.iter().flatten().flatten().map(|&inlet| outlet(inlet) + 1).max().unwrap_or(0);
         let leaving = |index: usize| {
-            self.supplies(table, &|buffers, party, _| buffers.nth_block(party, signature, Direction::Sent, index))
+            self.supplies(table, &|buffers, party, _| buffers.nth_block(party, signature, BlockDirection::Sent, index))
         };
         let blocks: Vec<Supplies> = (0..outlets).map(leaving).collect();
         for index in 0..inlets.iter().map(Vec::len).max().unwrap_or(0) {
@@ -233,14 +236,14 @@ impl Buffers<'_, '_> {
                 let inlet = |lane: usize| inlets[table.member(party, lane)].get(index).copied().flatten();
                 let Some(part) = Part::filter(party.ranks(), |lane| inlet(lane).is_some()) else { continue };
                 let sources: Vec<Inlet> = (0..party.ranks().len()).filter_map(inlet).collect();
-                let block = self.nth_block(&party.of(&part), signature, Direction::Received, index);
+                let block = self.nth_block(&party.of(&part), signature, BlockDirection::Received, index);
                 self.deliver_each(&part.ranks, &block, |lane| blocks[outlet(sources[lane])].of(sources[lane].source));
             }
         }
         Ok(())
     }
 
-    fn reduce_blocks(&mut self, table: &Table, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
+    fn reduce_blocks(&mut self, table: &Seating, signature: &Signature, op: CollectiveOp) -> Result<(), DoubtId> {
         let (root, size) = (table.root_alone(), table.seats.len());
         let operation = mpi::predefined_op(signature.get(&root, Role::Op).at(0).number()?);
         let operation = operation.ok_or_else(|| {
@@ -248,7 +251,8 @@ impl Buffers<'_, '_> {
         })?;
         let mut counts = Vec::new();
         for member in 0..if op == CollectiveOp::ReduceScatter { size } else { 1 } {
-            counts.push(self.nth_block(&root, signature, Direction::Received, member).count.at(0).number()?.max(0));
+            counts
+                .push(self.nth_block(&root, signature, BlockDirection::Received, member).count.at(0).number()?.max(0));
         }
         let (total, datatype) = (counts.iter().sum(), signature.get(&root, Role::ReceiveType));
         let supplies = self.supplies(table, &|_, party, in_place| {
@@ -282,7 +286,8 @@ impl Buffers<'_, '_> {
                 let whole = Buffer { count: Value::int(total), ..Buffer::received(party, signature) };
                 self.spoil_buffer(party.ranks(), &whole, why);
             }
-            let own = self.block(party, signature, Direction::Received, &table.meeting.family.rank.read(party.ranks()));
+            let own =
+                self.block(party, signature, BlockDirection::Received, &table.meeting.family.rank.read(party.ranks()));
             let buffer = Buffer { address: signature.get(party, Role::ReceiveBuffer), ..own };
             self.deliver_each(party.ranks(), &buffer, |lane| (&results[table.member(party, lane)], 0));
         }

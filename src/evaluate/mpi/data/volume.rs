@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Buffer, Buffers};
 use crate::evaluate::execution::{Gap, Invocation};
-use crate::evaluate::mpi::communicator::{Draft, Family, KnownFamily, world_ranks};
+use crate::evaluate::mpi::communicator::{Family, KnownFamily, Membership, world_ranks};
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
 use crate::mpi::{CollectiveOp, Form, Kind, Role};
@@ -14,19 +14,25 @@ use crate::traffic::{Action, Collective, CollectiveKind, Known, PerRank, Request
 const MOST_SHARES: usize = 1 << 25;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub enum BlockDirection {
     Sent,
     Received,
 }
 
 impl Buffers<'_, '_> {
     /// The block of a buffer that belongs to the member `index`.
-    pub fn block(&mut self, it: &Invocation, signature: &Signature, direction: Direction, index: &Value) -> Buffer {
+    pub fn block(
+        &mut self,
+        it: &Invocation,
+        signature: &Signature,
+        direction: BlockDirection,
+        index: &Value,
+    ) -> Buffer {
         let (whole, roles) = match direction {
-            Direction::Sent => {
+            BlockDirection::Sent => {
                 (Buffer::sent(it, signature), [Role::SendCount, Role::SendDisplacements, Role::SendType])
             }
-            Direction::Received => {
+            BlockDirection::Received => {
                 (Buffer::received(it, signature), [Role::ReceiveCount, Role::ReceiveDisplacements, Role::ReceiveType])
             }
         };
@@ -45,7 +51,7 @@ impl Buffers<'_, '_> {
         Buffer { address, count, datatype: datatype.unwrap_or(whole.datatype) }
     }
 
-    pub fn nth_block(&mut self, it: &Invocation, signature: &Signature, direction: Direction, n: usize) -> Buffer {
+    pub fn nth_block(&mut self, it: &Invocation, signature: &Signature, direction: BlockDirection, n: usize) -> Buffer {
         self.block(it, signature, direction, &Value::int(n as i64))
     }
 
@@ -79,14 +85,16 @@ impl Buffers<'_, '_> {
         // Which side's arguments mean something differs between the root, the others, and ranks that work in place.
         let direction = |lane: usize| match op {
             _ if is_inter && is_rooted && numbers.at(lane) == Scalar::int(constants.proc_null) => None,
-            CollectiveOp::Scatter if form == Form::Plain && !is_root(lane) => Some(Direction::Received),
+            CollectiveOp::Scatter if form == Form::Plain && !is_root(lane) => Some(BlockDirection::Received),
             CollectiveOp::Gather | CollectiveOp::Reduce if is_inter && is_root(lane) => None,
-            CollectiveOp::ReduceScatter => Some(Direction::Received),
-            _ if in_place.at(lane) != Scalar::ZERO => Some(Direction::Received),
-            _ => Some(Direction::Sent),
+            CollectiveOp::ReduceScatter => Some(BlockDirection::Received),
+            _ if in_place.at(lane) != Scalar::ZERO => Some(BlockDirection::Received),
+            _ => Some(BlockDirection::Sent),
         };
-        for (direction, part) in Part::by_lane(it.ranks(), |lane| direction(lane).map(|it| it == Direction::Sent)) {
-            let Some(direction) = direction.map(|is_sent| if is_sent { Direction::Sent } else { Direction::Received })
+        for (direction, part) in Part::by_lane(it.ranks(), |lane| direction(lane).map(|it| it == BlockDirection::Sent))
+        {
+            let Some(direction) =
+                direction.map(|is_sent| if is_sent { BlockDirection::Sent } else { BlockDirection::Received })
             else {
                 continue;
             };
@@ -142,7 +150,7 @@ impl Buffers<'_, '_> {
         it: &Invocation,
         signature: &Signature,
         family: &Family,
-        direction: Direction,
+        direction: BlockDirection,
         roots: &Value,
     ) -> Volume {
         let (Kind::Collective(op, ..) | Kind::Neighbour(op, ..)) = signature.call.kind else {
@@ -173,8 +181,8 @@ impl Buffers<'_, '_> {
         it: &Invocation,
         signature: &Signature,
         family: &Family,
-        communicator: &Draft,
-        direction: Direction,
+        communicator: &Membership,
+        direction: BlockDirection,
         doubt: Option<DoubtId>,
     ) -> PerRank<Arc<[Share]>> {
         let (ranks, peers) = (it.ranks(), communicator.peers());

@@ -27,7 +27,7 @@ impl Channel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum MessageEnd {
     Sender,
     Receiver,
 }
@@ -36,7 +36,7 @@ pub enum Side {
 #[derive(Clone)]
 struct Taint {
     channel: Channel,
-    side: Side,
+    side: MessageEnd,
     ranks: Rc<Vec<bool>>,
     why: DoubtId,
 }
@@ -64,7 +64,7 @@ impl Channels {
 
     /// Why that rank's messages on the channel are in doubt, or with `None` any rank's.
     #[inline]
-    pub fn why_tainted(&self, side: Side, rank: Option<WorldRank>, channel: Channel) -> Option<DoubtId> {
+    pub fn why_tainted(&self, side: MessageEnd, rank: Option<WorldRank>, channel: Channel) -> Option<DoubtId> {
         let applies = |it: &&Taint| {
             it.side == side && it.channel.overlaps(channel) && rank.is_none_or(|rank| it.ranks[rank.index()])
         };
@@ -72,7 +72,7 @@ impl Channels {
     }
 
     /// Tells whether that is news.
-    pub fn add_taint(&mut self, side: Side, ranks: &[WorldRank], channel: Channel, why: DoubtId) -> bool {
+    pub fn add_taint(&mut self, side: MessageEnd, ranks: &[WorldRank], channel: Channel, why: DoubtId) -> bool {
         let is_listed = self.taints.iter().any(|it| (it.side, it.channel) == (side, channel));
         let channel = match self.taints.len() {
             count if is_listed || count < MOST_TAINTS => channel,

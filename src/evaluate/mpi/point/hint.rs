@@ -1,6 +1,6 @@
 //! The one hint that changes what a correct program receives: that messages may overtake each other.
 
-use super::channels::{Channel, Side};
+use super::channels::{Channel, MessageEnd};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::mpi::Mpi;
 use crate::evaluate::mpi::signature::Signature;
@@ -30,8 +30,8 @@ impl Mpi<'_, '_> {
         };
         if mpi::handle("MPI_INFO_NULL").map(Value::int) != Some(it.argument(hints)) {
             let why = self.run.doubt_in(it, "may let messages overtake each other");
-            self.taint(Side::Sender, it.ranks(), Channel::ANY, why);
-            self.taint(Side::Receiver, it.ranks(), Channel::ANY, why);
+            self.taint(MessageEnd::Sender, it.ranks(), Channel::ANY, why);
+            self.taint(MessageEnd::Receiver, it.ranks(), Channel::ANY, why);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::channels::{Channel, Channels, Side};
+use super::channels::{Channel, Channels, MessageEnd};
 use crate::evaluate::execution::Lessons;
 use crate::evaluate::memory::Meter;
 use crate::evaluate::mpi::communicator::FamilyId;
@@ -50,7 +50,7 @@ pub struct Post {
 }
 
 #[derive(Clone)]
-pub enum Outcome {
+pub enum Receipt {
     Open,
     Matched(Letter),
     /// It is from `MPI_PROC_NULL`.
@@ -67,7 +67,7 @@ pub struct Pending {
     /// `None` for any.
     pub sender: Option<WorldRank>,
     pub tag: Option<i32>,
-    pub outcome: Outcome,
+    pub outcome: Receipt,
     /// Once it is not, its buffer has been made unknown, and it only stays to take its message.
     pub is_followed: bool,
     pub is_doubted: bool,
@@ -84,7 +84,7 @@ impl Pending {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.outcome, Outcome::Open)
+        matches!(self.outcome, Receipt::Open)
     }
 }
 
@@ -96,13 +96,13 @@ struct Mailbox {
 
 /// A wildcard receive that was matched with the only sender in sight, or with none a loop that served all in sight.
 #[derive(Clone, Copy, PartialEq)]
-struct Watch {
+struct RaceWatch {
     channel: Channel,
     sender: Option<WorldRank>,
     instruction: InstructionId,
 }
 
-impl Watch {
+impl RaceWatch {
     /// Another message could have come first.
     fn trip(&self, lessons: &mut Lessons) {
         match self.sender {
@@ -113,7 +113,7 @@ impl Watch {
 }
 
 /// By receiver. They last until the next barrier.
-type Watches = FxHashMap<WorldRank, Vec<Watch>>;
+type Watches = FxHashMap<WorldRank, Vec<RaceWatch>>;
 
 pub struct Mailboxes {
     boxes: Vec<Mailbox>,
@@ -191,8 +191,8 @@ impl Mailboxes {
                 .filter(|watch| watch.sender != Some(letter.sender) && watch.channel.overlaps(channel))
                 .for_each(|watch| watch.trip(lessons));
         }
-        let tainted = channels.why_tainted(Side::Sender, Some(letter.sender), channel);
-        if tainted.or_else(|| channels.why_tainted(Side::Receiver, Some(receiver), channel)).is_some() {
+        let tainted = channels.why_tainted(MessageEnd::Sender, Some(letter.sender), channel);
+        if tainted.or_else(|| channels.why_tainted(MessageEnd::Receiver, Some(receiver), channel)).is_some() {
             return false;
         }
         self.boxes[receiver.index()].letters.push_back(letter);
@@ -218,7 +218,7 @@ impl Mailboxes {
 
     /// A later message on the channel voids the pass, unless it is from that sender.
     pub fn watch(&mut self, rank: WorldRank, channel: Channel, sender: Option<WorldRank>, instruction: InstructionId) {
-        let (watch, watches) = (Watch { channel, sender, instruction }, self.watches.entry(rank).or_default());
+        let (watch, watches) = (RaceWatch { channel, sender, instruction }, self.watches.entry(rank).or_default());
         if !watches.contains(&watch) {
             watches.push(watch);
         }
@@ -249,7 +249,7 @@ impl Mailboxes {
     pub fn settle(&mut self, it: &Wildcard, doubt: Option<DoubtId>) {
         let Mailbox { letters, receives } = &mut self.boxes[it.rank.index()];
         receives[it.index].outcome =
-            doubt.map_or_else(|| Outcome::Matched(take(letters, it.letter, &it.receive)), Outcome::Unknown);
+            doubt.map_or_else(|| Receipt::Matched(take(letters, it.letter, &it.receive)), Receipt::Unknown);
     }
 
     /// Stops following the ranks' receives that `which` accepts, and gives them with their lanes. Unless that is for
@@ -295,28 +295,28 @@ impl Mailboxes {
             looked += found.unwrap_or(letters.len());
             // A doubted sender's letters come before those that are not shown, but only on one tag.
             let is_first = found.is_some() && receive.sender.is_some() && receive.tag.is_some();
-            let doubt = channels.why_tainted(Side::Receiver, Some(rank), channel);
-            if let Some(why) = doubt
-                .or_else(|| if is_first { None } else { channels.why_tainted(Side::Sender, receive.sender, channel) })
-            {
+            let doubt = channels.why_tainted(MessageEnd::Receiver, Some(rank), channel);
+            if let Some(why) = doubt.or_else(|| {
+                if is_first { None } else { channels.why_tainted(MessageEnd::Sender, receive.sender, channel) }
+            }) {
                 if receive.post.buffer.is_some() && (receive.sender.is_none() || receive.tag.is_none()) {
-                    channels.add_taint(Side::Receiver, &[rank], channel, why);
+                    channels.add_taint(MessageEnd::Receiver, &[rank], channel, why);
                 }
-                receives[index].outcome = Outcome::Unknown(why);
+                receives[index].outcome = Receipt::Unknown(why);
             } else if receive.sender.is_none() {
                 has_open_wildcard = true;
             } else if let Some(found) = found {
                 let is_claimed = |earlier: &Pending| earlier.is_open() && earlier.accepts(&letters[found]);
                 if !has_open_wildcard || !receives.range(..index).any(is_claimed) {
-                    receives[index].outcome = Outcome::Matched(take(letters, found, receive));
+                    receives[index].outcome = Receipt::Matched(take(letters, found, receive));
                 }
             }
         }
         if has_unfollowed {
             receives.retain(|receive| receive.is_followed || receive.is_open());
         }
-        if channels.why_tainted(Side::Receiver, Some(rank), Channel::ANY).is_some() {
-            letters.retain(|letter| channels.why_tainted(Side::Receiver, Some(rank), letter.channel()).is_none());
+        if channels.why_tainted(MessageEnd::Receiver, Some(rank), Channel::ANY).is_some() {
+            letters.retain(|letter| channels.why_tainted(MessageEnd::Receiver, Some(rank), letter.channel()).is_none());
         }
         meter.work += 4 + (receives.len() + looked) as u64 / 2;
     }

@@ -13,8 +13,8 @@ mod wildcard;
 
 use std::rc::Rc;
 
-pub use channels::{Channel, Channels, Side};
-pub use mail::{Mailboxes, Outcome, Pending, SavedMail};
+pub use channels::{Channel, Channels, MessageEnd};
+pub use mail::{Mailboxes, Pending, Receipt, SavedMail};
 pub use order::Orders;
 pub use request::Requests;
 pub use serve::Service;
@@ -65,13 +65,13 @@ impl Transfer {
 
 impl Mpi<'_, '_> {
     /// The ranks whose peer exists. A peer that does not is reported.
-    pub fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: Side) -> Option<Part> {
-        let is_absent = |peer: Scalar| peer == ABSENT || peer == ANYBODY && side == Side::Sender;
+    pub fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: MessageEnd) -> Option<Part> {
+        let is_absent = |peer: Scalar| peer == ABSENT || peer == ANYBODY && side == MessageEnd::Sender;
         if let Some(lane) =
             peers.stored().iter().position(|&peer| is_absent(peer)).filter(|_| self.run.uncertainty().is_none())
         {
             let (verb, number) =
-                (if side == Side::Sender { "sends to" } else { "receives from" }, numbers.at(lane).bits as i64);
+                (if side == MessageEnd::Sender { "sends to" } else { "receives from" }, numbers.at(lane).bits as i64);
             let message =
                 format!("rank {} {verb} rank {number}, which its communicator does not have", it.ranks()[lane]);
             let warning = Diagnostic::warning(message).at(self.run.program.sources.position(it.call.span));
@@ -94,7 +94,7 @@ impl Mpi<'_, '_> {
         transfer: &Transfer,
         family: &KnownFamily,
         peers: &Value,
-        side: Side,
+        side: MessageEnd,
         request: Option<u32>,
     ) -> Value {
         let Some(buffer) = &transfer.buffer else { return Value::int(0) };
@@ -103,18 +103,20 @@ impl Mpi<'_, '_> {
         let wildcard = peers.stored().contains(&ANYBODY).then(|| self.run.doubt_in(it, "receives from any rank"));
         let peers = wildcard
             .map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
-        if side == Side::Sender && peers.doubt().is_some() {
+        if side == MessageEnd::Sender && peers.doubt().is_some() {
             self.run.note_lost(it.ranks().iter().enumerate().filter(|it| !peers.at(it.0).is_plain()).map(|it| *it.1));
         }
         let message = Message {
             communicator: family.as_ref().map_or(PerRank::Same(None), |family| family.ids(it.ranks(), |id| id)),
-            peer: self.run.known(&peers, (side == Side::Sender).then_some(Gap::Peers), |peer| WorldRank(peer as u32)),
+            peer: self
+                .run
+                .known(&peers, (side == MessageEnd::Sender).then_some(Gap::Peers), |peer| WorldRank(peer as u32)),
             tag: transfer.tag.stored().iter().map(tag).collect(),
-            bytes: self.run.known(&bytes, (side == Side::Sender).then_some(Gap::Bytes), |bytes| bytes as u64),
+            bytes: self.run.known(&bytes, (side == MessageEnd::Sender).then_some(Gap::Bytes), |bytes| bytes as u64),
             request: request.map(RequestId),
         };
         let site = self.run.site(it);
-        let action = if side == Side::Sender { Action::Send(message) } else { Action::Receive(message) };
+        let action = if side == MessageEnd::Sender { Action::Send(message) } else { Action::Receive(message) };
         self.run.record(it.ranks(), site, action);
         bytes
     }
@@ -126,7 +128,7 @@ impl Mpi<'_, '_> {
         transfer: &Transfer,
         family: &KnownFamily,
         peers: &Value,
-        side: Side,
+        side: MessageEnd,
     ) -> Option<Part> {
         let (common, any_tag) =
             (self.run.uncertainty().or(family.as_ref().err().copied()), self.run.constants().any_tag);
@@ -147,7 +149,9 @@ impl Mpi<'_, '_> {
             };
             let why = self.run.space.doubts.number(why);
             match &transfer.buffer {
-                Some(buffer) if side == Side::Receiver => self.spoil_received(&part.ranks, &buffer.of(&part), why),
+                Some(buffer) if side == MessageEnd::Receiver => {
+                    self.spoil_received(&part.ranks, &buffer.of(&part), why)
+                }
                 Some(buffer) => {
                     // Pointers in a message that is not followed may come back in another.
                     let held = self.buffers().unread(&buffer.address.of(&part), why);
@@ -171,14 +175,14 @@ impl Mpi<'_, '_> {
         for (family, part) in self.registry.families(self.run, it.ranks(), &transfer.communicator) {
             let (it, transfer) = (it.of(&part), transfer.of(&part));
             let peers = world_ranks(self.run, it.ranks(), &family, &transfer.peer);
-            let Some(part) = self.with_peer(&it, &transfer.peer, &peers, Side::Sender) else { continue };
+            let Some(part) = self.with_peer(&it, &transfer.peer, &peers, MessageEnd::Sender) else { continue };
             let (it, transfer, peers) = (it.of(&part), transfer.of(&part), peers.of(&part));
             let may_be_cancelled =
                 self.run.lessons.cancels_sends() && request.is_some_and(|request| request != BLOCKING);
             let why = may_be_cancelled.then(|| self.run.doubt_in(&it, "starts a send, and the program cancels sends"));
             let (bytes, certain) = self.perhaps(why, |mpi| {
-                let bytes = mpi.record_transfer(&it, &transfer, &family, &peers, Side::Sender, request);
-                (bytes, mpi.certain_part(&it, &transfer, &family, &peers, Side::Sender))
+                let bytes = mpi.record_transfer(&it, &transfer, &family, &peers, MessageEnd::Sender, request);
+                (bytes, mpi.certain_part(&it, &transfer, &family, &peers, MessageEnd::Sender))
             });
             let (Some(part), Ok(family), Some(buffer)) = (certain, family, &transfer.buffer) else { continue };
             let (it, peers) = (it.of(&part), peers.of(&part));
@@ -209,12 +213,12 @@ impl Mpi<'_, '_> {
         for (family, part) in self.registry.families(self.run, it.ranks(), &transfer.communicator) {
             let (it, transfer) = (it.of(&part), transfer.of(&part));
             let peers = world_ranks(self.run, it.ranks(), &family, &transfer.peer);
-            let present = self.with_peer(&it, &transfer.peer, &peers, Side::Receiver);
+            let present = self.with_peer(&it, &transfer.peer, &peers, MessageEnd::Receiver);
             if let Some(part) = &present {
                 let (it, transfer, peers) = (it.of(part), transfer.of(part), peers.of(part));
                 let request = (request != BLOCKING).then_some(request);
-                self.record_transfer(&it, &transfer, &family, &peers, Side::Receiver, request);
-                self.certain_part(&it, &transfer, &family, &peers, Side::Receiver);
+                self.record_transfer(&it, &transfer, &family, &peers, MessageEnd::Receiver, request);
+                self.certain_part(&it, &transfer, &family, &peers, MessageEnd::Receiver);
             }
             let (Ok(family), None) = (family, self.run.uncertainty()) else { continue };
             let (instruction, span) = (it.call.instruction, it.call.span);
@@ -224,9 +228,9 @@ impl Mpi<'_, '_> {
             for (lane, rank) in it.ranks().iter().enumerate() {
                 let (peer, tag) = (peers.at(lane), transfer.tag.at(lane));
                 let outcome = match peer.doubt().or(tag.doubt()) {
-                    _ if peer == NOBODY || peer == ABSENT => Outcome::Empty,
-                    Some(why) => Outcome::Unknown(self.run.space.doubts.private(why)),
-                    None => Outcome::Open,
+                    _ if peer == NOBODY || peer == ABSENT => Receipt::Empty,
+                    Some(why) => Receipt::Unknown(self.run.space.doubts.private(why)),
+                    None => Receipt::Open,
                 };
                 let receive = Pending {
                     post: post.clone(),
@@ -282,7 +286,7 @@ impl Mpi<'_, '_> {
             self.registry.families(self.run, it.ranks(), &transfer.communicator).into_iter().filter(|_| takes)
         {
             let channel = Channel { family: family.ok().map(|family| family.id), tag: None };
-            self.taint(Side::Receiver, &part.ranks, channel, why);
+            self.taint(MessageEnd::Receiver, &part.ranks, channel, why);
         }
         self.spoil_outputs(it, signature, why);
     }

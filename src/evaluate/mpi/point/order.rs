@@ -4,7 +4,7 @@
 //! depend on the order, such as the ghost cells that it unpacks, stays known.
 
 use super::request::PERSISTENT;
-use super::wait::Entry;
+use super::wait::ListedRequest;
 use crate::evaluate::code::{Op, Pc};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::mpi::{Mpi, Sequel};
@@ -45,16 +45,16 @@ impl Mpi<'_, '_> {
     }
 
     /// The active requests, if all these ranks have the same few.
-    fn few_requests(&self, it: &Invocation, entries: &[Entry]) -> Option<Vec<(i64, u32)>> {
+    fn few_requests(&self, it: &Invocation, entries: &[ListedRequest]) -> Option<Vec<(i64, u32)>> {
         let active = entries.iter().filter(|entry| entry.request != Ok(None));
-        let request = |entry: &Entry| Some((entry.index, entry.request.ok()?.filter(|&it| it < PERSISTENT)?));
+        let request = |entry: &ListedRequest| Some((entry.index, entry.request.ok()?.filter(|&it| it < PERSISTENT)?));
         let requests: Vec<_> =
             active.map(|entry| request(entry).filter(|_| entry.part.ranks == *it.ranks())).collect::<Option<_>>()?;
         (requests.len() <= MOST_ORDERED).then_some(requests)
     }
 
     /// Splits the ranks into those that have the same requests, if their orders are to be tried.
-    pub fn parts_for_orders(&self, it: &Invocation, entries: &[Entry]) -> Option<Vec<Part>> {
+    pub fn parts_for_orders(&self, it: &Invocation, entries: &[ListedRequest]) -> Option<Vec<Part>> {
         self.end_of_choosing(it)?;
         let mut keys = vec![Some(0u128); it.ranks().len()];
         for entry in entries.iter().filter(|entry| entry.request != Ok(None)) {
@@ -69,7 +69,7 @@ impl Mpi<'_, '_> {
     }
 
     /// Tells whether the rest of the loop will be run in every order. The receives must have been matched.
-    pub fn try_orders(&mut self, it: &Invocation, entries: &[Entry]) -> bool {
+    pub fn try_orders(&mut self, it: &Invocation, entries: &[ListedRequest]) -> bool {
         let (Some(stop), Some(requests)) = (self.end_of_choosing(it), self.few_requests(it, entries)) else {
             return false;
         };

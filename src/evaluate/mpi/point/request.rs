@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Transfer;
-use super::channels::{Channel, Side};
+use super::channels::{Channel, MessageEnd};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::memory::{Column, Space};
 use crate::evaluate::mpi::data::Buffer;
@@ -233,7 +233,7 @@ impl Mpi<'_, '_> {
                 if !self.run.lessons.cancels_sends() && self.may_be_send(it, &address) {
                     self.run.lessons.note_cancelled_send();
                 }
-                self.taint(Side::Receiver, it.ranks(), Channel::ANY, why);
+                self.taint(MessageEnd::Receiver, it.ranks(), Channel::ANY, why);
                 self.abandon_receives(it.ranks(), why);
             }
             _ => {

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::channels::{Channel, Side};
-use super::mail::{Outcome, Pending};
-use super::turns::{Place, Turns};
-use crate::evaluate::code::{Call, Code, Destination, Expr, Op, Pc};
-use crate::evaluate::execution::{Execution, FrameId, Group};
+use super::channels::{Channel, MessageEnd};
+use super::mail::{Pending, Receipt};
+use super::turns::{AuditedPlace, TurnAudit};
+use crate::evaluate::code::{CallOp, Code, Destination, Formula, Op, Pc};
+use crate::evaluate::execution::{ActivationId, Execution, Group};
 use crate::evaluate::libc::pure;
 use crate::evaluate::memory::Overwrite;
 use crate::evaluate::mpi::Mpi;
@@ -24,23 +24,23 @@ use crate::mpi::{self, Completion, Kind, Role};
 use crate::traffic::WorldRank;
 
 /// Slots are numbered below this, and addresses above.
-const FIRST_ADDRESS: Place = 1 << 32;
+const FIRST_ADDRESS: AuditedPlace = 1 << 32;
 const MOST_RUNS: usize = 4096;
 
 /// One rank's run of such a loop.
 pub struct Service {
     pub instruction: InstructionId,
     channel: Channel,
-    frame: FrameId,
+    frame: ActivationId,
     range: Range<Pc>,
     /// The doubt of what the last turn leaves. It points wherever a value that any turn left points.
     why: DoubtId,
     /// Whether another rank may send before the loop has ended.
     is_exposed: bool,
-    turns: Turns,
+    turns: TurnAudit,
     last_pc: Pc,
     sender: Option<WorldRank>,
-    written: Vec<Range<Place>>,
+    written: Vec<Range<AuditedPlace>>,
     /// The turn that sends to each communicator's rank.
     answered: FxHashMap<(u64, u64), u32>,
 }
@@ -51,13 +51,13 @@ impl Service {
         self.range.start + 1
     }
 
-    fn write(&mut self, places: Range<Place>) -> Option<()> {
+    fn write(&mut self, places: Range<AuditedPlace>) -> Option<()> {
         self.written.push(places.clone());
         self.turns.write(places)
     }
 }
 
-fn bytes_at(address: Scalar, bytes: u64) -> Option<Range<Place>> {
+fn bytes_at(address: Scalar, bytes: u64) -> Option<Range<AuditedPlace>> {
     (address.is_address() && address.bits >= FIRST_ADDRESS).then_some(address.bits..address.bits.checked_add(bytes)?)
 }
 
@@ -67,7 +67,7 @@ impl<'a> Mpi<'_, 'a> {
     }
 
     /// The frame and the positions of the loop whose turns start with the receive in which the rank waits.
-    pub fn serving_loop(&self, rank: WorldRank, receive: InstructionId) -> Option<(FrameId, Range<Pc>)> {
+    pub fn serving_loop(&self, rank: WorldRank, receive: InstructionId) -> Option<(ActivationId, Range<Pc>)> {
         let Parking { frame, pc, .. } = self.scheduler.parked().of(rank)?;
         let code = &self.run.frames[frame].code;
         let range = code.loops_at(pc).next().filter(|it| it.range.start + 2 == pc)?.range.clone();
@@ -132,7 +132,7 @@ impl<'a> Mpi<'_, 'a> {
 
     fn end_service(&mut self, service: &Service, alone: &Group) -> Option<()> {
         let (rank, why) = (alone.ranks[0], self.run.space.doubts.private(service.why));
-        let is_doubted = self.channels.why_tainted(Side::Sender, None, service.channel).is_some();
+        let is_doubted = self.channels.why_tainted(MessageEnd::Sender, None, service.channel).is_some();
         if service.last_pc != service.test() || is_doubted || self.mailboxes.holds(rank, service.channel) {
             return None;
         }
@@ -160,7 +160,7 @@ struct Auditor<'m, 'a> {
 
 impl Auditor<'_, '_> {
     fn note_receipt(&mut self, service: &mut Service, receive: &Pending) -> Option<()> {
-        let Outcome::Matched(letter) = &receive.outcome else { return None };
+        let Receipt::Matched(letter) = &receive.outcome else { return None };
         let is_own = match receive.sender {
             None => receive.post.instruction == service.instruction && service.sender.replace(letter.sender).is_none(),
             Some(_) => receive.sender == service.sender,
@@ -172,7 +172,7 @@ impl Auditor<'_, '_> {
     }
 
     /// Where the first `bytes` bytes of a buffer's data lie.
-    fn pieces(&mut self, address: Scalar, datatype: Scalar, mut bytes: u64) -> Option<Vec<Range<Place>>> {
+    fn pieces(&mut self, address: Scalar, datatype: Scalar, mut bytes: u64) -> Option<Vec<Range<AuditedPlace>>> {
         let layout = self.datatypes.describe(datatype).layout.ok()?;
         self.run.space.meter.spend(bytes.min(1 << 20));
         let runs = layout.runs(bytes.div_ceil(layout.size.max(1)), MOST_RUNS)?;
@@ -184,14 +184,14 @@ impl Auditor<'_, '_> {
         runs.into_iter().map(piece).collect()
     }
 
-    fn scalar(&mut self, alone: &Group, expr: &Expr) -> Scalar {
+    fn scalar(&mut self, alone: &Group, expr: &Formula) -> Scalar {
         self.run.evaluate(alone, expr).at(0)
     }
 
-    fn places_read(&mut self, alone: &Group, expr: &Expr, read: &mut Vec<Range<Place>>) -> Option<()> {
+    fn places_read(&mut self, alone: &Group, expr: &Formula, read: &mut Vec<Range<AuditedPlace>>) -> Option<()> {
         match expr {
-            &Expr::Slot(slot) => read.push(slot.into()..Place::from(slot) + 1),
-            Expr::Load(address, shape) | Expr::VolatileLoad(address, shape) => {
+            &Formula::Slot(slot) => read.push(slot.into()..AuditedPlace::from(slot) + 1),
+            Formula::Load(address, shape) | Formula::VolatileLoad(address, shape) => {
                 read.push(bytes_at(self.scalar(alone, address), shape.bytes().into())?);
             }
             _ => {}
@@ -199,16 +199,16 @@ impl Auditor<'_, '_> {
         expr.operands().iter().try_for_each(|operand| self.places_read(alone, operand, read))
     }
 
-    fn note_read(&mut self, service: &mut Service, alone: &Group, expr: &Expr) -> Option<()> {
+    fn note_read(&mut self, service: &mut Service, alone: &Group, expr: &Formula) -> Option<()> {
         let mut read = Vec::new();
         self.places_read(alone, expr, &mut read)?;
         read.into_iter().try_for_each(|places| service.turns.read(places))
     }
 
     /// Where a value goes. What it takes to find that counts as read.
-    fn places_of(&mut self, service: &mut Service, alone: &Group, to: &Destination) -> Option<Range<Place>> {
+    fn places_of(&mut self, service: &mut Service, alone: &Group, to: &Destination) -> Option<Range<AuditedPlace>> {
         let (address, bytes) = match to {
-            &Destination::Slot(slot, _) => return Some(slot.into()..Place::from(slot) + 1),
+            &Destination::Slot(slot, _) => return Some(slot.into()..AuditedPlace::from(slot) + 1),
             Destination::Scalar(address, shape) => (address, shape.bytes().into()),
             Destination::Aggregate(address, bytes) => (address, *bytes),
         };
@@ -234,11 +234,17 @@ impl Auditor<'_, '_> {
         }
     }
 
-    fn audit_assignment(&mut self, service: &mut Service, alone: &Group, to: &Destination, value: &Expr) -> Option<()> {
+    fn audit_assignment(
+        &mut self,
+        service: &mut Service,
+        alone: &Group,
+        to: &Destination,
+        value: &Formula,
+    ) -> Option<()> {
         use BinaryOp::*;
         let places = self.places_of(service, alone, to)?;
-        if let Expr::Binary(op @ (Add | Subtract | Multiply | BitAnd | BitOr | BitXor), shape, operands) = value
-            && let [total @ (Expr::Slot(_) | Expr::Load(..)), amount] = &**operands
+        if let Formula::Binary(op @ (Add | Subtract | Multiply | BitAnd | BitOr | BitXor), shape, operands) = value
+            && let [total @ (Formula::Slot(_) | Formula::Load(..)), amount] = &**operands
             && to.shape() == Some(*shape)
             && *shape != Shape::Pointer
         {
@@ -259,7 +265,7 @@ impl Auditor<'_, '_> {
         service.write(places)
     }
 
-    fn audit_call(&mut self, service: &mut Service, alone: &Group, call: &Call) -> Option<()> {
+    fn audit_call(&mut self, service: &mut Service, alone: &Group, call: &CallOp) -> Option<()> {
         let callee = Some(&self.run.program[call.direct?]).filter(|callee| matches!(callee.body, Body::External))?;
         call.arguments.iter().try_for_each(|argument| self.note_read(service, alone, &argument.value))?;
         let pointers = call.arguments.iter().filter(|argument| argument.shape == Some(Shape::Pointer)).count();
@@ -277,7 +283,7 @@ impl Auditor<'_, '_> {
             .try_for_each(|to| self.places_of(service, alone, to).and_then(|places| service.write(places)))
     }
 
-    fn audit_mpi(&mut self, service: &mut Service, alone: &Group, call: &Call, known: &mpi::Call) -> Option<()> {
+    fn audit_mpi(&mut self, service: &mut Service, alone: &Group, call: &CallOp, known: &mpi::Call) -> Option<()> {
         let arguments: Vec<Scalar> = call.arguments.iter().map(|it| self.scalar(alone, &it.value)).collect();
         let argument = |role: Role| arguments.get(known.position(role)?).copied();
         let status = |pointer: Scalar| bytes_at(pointer, self.run.vendor().status().bytes);
@@ -312,7 +318,7 @@ impl Auditor<'_, '_> {
     fn note_pointers_left(&mut self, service: &mut Service, alone: &Group) {
         for places in std::mem::take(&mut service.written) {
             let left = match u32::try_from(places.start) {
-                Ok(slot) => self.scalar(alone, &Expr::Slot(slot)),
+                Ok(slot) => self.scalar(alone, &Formula::Slot(slot)),
                 Err(_) => Scalar::unknown(
                     self.run.space.found_at(Scalar::address(places.start), Some(places.end - places.start)),
                 ),

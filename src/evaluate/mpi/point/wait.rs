@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::mail::{Letter, Outcome, Parcel, Pending};
+use super::mail::{Letter, Parcel, Pending, Receipt};
 use super::request::{BLOCKING, PERSISTENT, request_of};
 use super::status::MessageStatus;
 use crate::evaluate::execution::Invocation;
@@ -19,7 +19,7 @@ use crate::mpi::{Kind, Quantity, Role, Vendor, handles};
 use crate::traffic::{Action, Ranks, RequestId};
 
 /// One handle of a list, which some ranks hold at that index.
-pub struct Entry {
+pub struct ListedRequest {
     pub index: i64,
     pub part: Part,
     /// `None` for a null handle. It is unknown for all indices if the list's length is.
@@ -27,12 +27,12 @@ pub struct Entry {
 }
 
 impl Mpi<'_, '_> {
-    pub fn listed_requests(&mut self, it: &Invocation, list: &Value, count: &Value) -> Vec<Entry> {
+    pub fn listed_requests(&mut self, it: &Invocation, list: &Value, count: &Value) -> Vec<ListedRequest> {
         let mut entries = Vec::new();
         for (count, part) in Part::by_value(it.ranks(), count) {
             let list = list.of(&part);
             if let Some(why) = count.doubt() {
-                entries.push(Entry { index: 0, part, request: Err(why) });
+                entries.push(ListedRequest { index: 0, part, request: Err(why) });
                 continue;
             }
             for index in 0..(count.bits as i64).min(PERSISTENT.into()) {
@@ -40,7 +40,7 @@ impl Mpi<'_, '_> {
                 let handles = self.load_handle(&part.ranks, &address);
                 self.run.space.meter.spend(10);
                 for (request, holders) in Part::by(&part.ranks, &handles, |handle| handle.number().map(request_of)) {
-                    entries.push(Entry { index, part: part.narrowed(holders), request });
+                    entries.push(ListedRequest { index, part: part.narrowed(holders), request });
                 }
             }
         }
@@ -128,7 +128,7 @@ impl Mpi<'_, '_> {
         }
         let nothing: Data = Ok(Stream::default());
         let origin = |receive: &Pending| {
-            (Rc::as_ptr(&receive.post), if let Outcome::Unknown(why) = receive.outcome { Some(why) } else { None })
+            (Rc::as_ptr(&receive.post), if let Receipt::Unknown(why) = receive.outcome { Some(why) } else { None })
         };
         for (origin, part) in Part::by_lane(ranks, |lane| taken[lane].as_ref().map(origin)) {
             let receive = |lane: usize| taken[part.lane(lane)].as_ref();
@@ -144,7 +144,7 @@ impl Mpi<'_, '_> {
                 Some(why) => self.spoil_received(&part.ranks, &buffer, why),
                 None => self.buffers().deliver_each(&part.ranks, &buffer, |lane| {
                     match receive(lane).map(|receive| &receive.outcome) {
-                        Some(Outcome::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
+                        Some(Receipt::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
                         _ => (&nothing, 0),
                     }
                 }),
@@ -155,15 +155,15 @@ impl Mpi<'_, '_> {
         };
         let constants = self.run.constants();
         // MPICH leaves the status of such a request unset, whatever the standard says.
-        let is_unset = |receive: &Pending| receive.post.is_paired || matches!(receive.outcome, Outcome::Empty);
+        let is_unset = |receive: &Pending| receive.post.is_paired || matches!(receive.outcome, Receipt::Empty);
         let (may_be_unset, unset) =
             (request != BLOCKING && self.run.vendor() == Vendor::Mpich, self.run.space.doubts.undefined);
         let field = |sent: fn(&Parcel) -> &Value, empty: i64| {
             Value::from_fn(ranks.len(), |lane| match taken[lane].as_ref().map(|receive| &receive.outcome) {
                 _ if may_be_unset && taken[lane].as_ref().is_some_and(is_unset) => Scalar::unknown(unset),
-                Some(Outcome::Matched(Letter { parcel, lane, .. })) => sent(parcel).at(*lane as usize),
-                Some(Outcome::Empty) => Scalar::int(empty),
-                Some(&Outcome::Unknown(why)) => Scalar::unknown(why),
+                Some(Receipt::Matched(Letter { parcel, lane, .. })) => sent(parcel).at(*lane as usize),
+                Some(Receipt::Empty) => Scalar::int(empty),
+                Some(&Receipt::Unknown(why)) => Scalar::unknown(why),
                 _ => Scalar::unknown(why),
             })
         };
@@ -235,7 +235,7 @@ impl Mpi<'_, '_> {
         &mut self,
         it: &Invocation,
         signature: &Signature,
-        entries: Vec<Entry>,
+        entries: Vec<ListedRequest>,
         waiting: Waiting,
         quantity: Quantity,
     ) {

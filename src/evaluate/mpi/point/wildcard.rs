@@ -4,7 +4,7 @@
 //! then watched: if another sender turns out to have had a chance, the pass is void, and the next leaves that receive
 //! unknown, unless `serve` can show that the order does not matter.
 
-use super::channels::Side;
+use super::channels::MessageEnd;
 use super::mail::{Pending, Wildcard};
 use crate::evaluate::mpi::Mpi;
 use crate::evaluate::schedule::Waiting;
@@ -45,7 +45,7 @@ impl Mpi<'_, '_> {
         }
         self.channels.note_vague(&mut self.run.space.doubts, why);
         if receive.post.buffer.is_some() {
-            self.channels.add_taint(Side::Receiver, &[rank], receive.channel(), why);
+            self.channels.add_taint(MessageEnd::Receiver, &[rank], receive.channel(), why);
         }
         Some(why)
     }
