@@ -3,7 +3,7 @@
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::evaluate::code::{Code, Destination, Fate, Formula, TurnCounter, Op, Pc, Slot, Survey};
+use crate::evaluate::code::{Code, Destination, Fate, Formula, Op, Pc, Slot, Survey, TurnCounter};
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, Program};
 

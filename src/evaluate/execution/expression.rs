@@ -135,7 +135,13 @@ impl Execution<'_> {
     /// Adds an assignment to the chain of reasons of an unknown value, where the user could name the variable.
     #[inline]
     pub fn explained(&mut self, value: Value, variable: Option<VariableId>, span: Span) -> Value {
-        let Some(variable) = variable.filter(|_| value.doubt().is_some()) else { return value };
+        match variable {
+            Some(variable) if value.doubt().is_some() => self.explained_by(value, variable, span),
+            _ => value,
+        }
+    }
+
+    fn explained_by(&mut self, value: Value, variable: VariableId, span: Span) -> Value {
         let program = self.program;
         let step = || {
             let name = program[variable].name.as_deref().unwrap_or_default();
