@@ -147,6 +147,17 @@ impl<'a> Paths<'a> {
         }
     }
 
+    /// Whether an expression, or the address of a place, is the same before a region as anywhere in it.
+    pub fn is_invariant(&self, node: impl Into<Node>, region: RegionId) -> bool {
+        let node = node.into();
+        let is_local = |variable: VariableId| {
+            let (declared, outer) = (self.program[variable].span, self.program[region].span);
+            declared.unit == outer.unit && (outer.first..=outer.last).contains(&declared.first)
+        };
+        let is_written = |place| self.program.instructions_in(region).any(|id| self.may_write(id, place));
+        !self.program.variables_in(node).any(is_local) && !self.program.loads(node).any(is_written)
+    }
+
     /// Whether nothing of the variable's old value is left after the instruction.
     pub fn sets(&self, id: InstructionId, variable: VariableId) -> bool {
         // Under a directive, it may be a thread's copy that is assigned.

@@ -4,12 +4,16 @@
 //! left is an `outline` of sends and loops. From `main`, that becomes [`connections`] for a reader; from any statement,
 //! a [`Preview`] that can be written there as C.
 //!
+//! [`PointValues`] builds the same terms backwards, from the definitions that reach one point, for a pass to compare.
+//!
 //! Invariant: a closed form is true of every run that completes. Where there is none, a term names the program's lvalue.
 
 mod arithmetic;
 mod calls;
 mod connection;
+mod definitions;
 mod endings;
+mod expansion;
 mod leaps;
 mod library;
 mod logic;
@@ -18,6 +22,7 @@ mod machine;
 mod memory;
 mod outline;
 mod place;
+mod point_values;
 mod preview;
 mod recurrence;
 mod scope;
@@ -30,6 +35,7 @@ mod values;
 
 pub use connection::{Class, Connection, Definition};
 pub use outline::{Carried, Item, Loop, Send, each_send, terms_of};
+pub use point_values::PointValues;
 pub use preview::{Obstacle, Preview};
 pub use scope::Scope;
 pub use term::{Node, Query, Sort, Term, Terms};

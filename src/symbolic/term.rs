@@ -116,7 +116,8 @@ pub enum Node {
     /// A function without effects, and then its arguments.
     Call(Box<[Term]>),
     Address(Term),
-    /// What a place held at the start (`None`), or after the write that the symbol stands for.
+    /// What a place held at the start (`None`), or after the write that the symbol stands for. In `PointValues` the
+    /// start is the point, and a place other than a variable is given by its address, as a `long`.
     Load(Option<Symbol>, Term),
     Variable(VariableId),
     Member(Term, RecordId, usize),
@@ -133,6 +134,8 @@ pub enum Node {
     Undefined,
     /// A long term, under the name of the lvalue that holds it.
     Alias(Name, Term),
+    /// Stands for something that the holder of the term has put in its place.
+    Placeholder(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -195,6 +198,14 @@ pub struct Terms<'a> {
 }
 
 impl Node {
+    /// An integer of the source. `MPI_SUCCESS` is the one constant of MPI whose value the standard gives.
+    pub fn literal(value: i128, name: Option<&Name>) -> Node {
+        match name {
+            Some(name) if name.starts_with("MPI_") && &**name != "MPI_SUCCESS" => Node::Constant(name.clone(), value),
+            _ => Node::Int(value),
+        }
+    }
+
     pub fn operands(&self) -> Vec<Term> {
         match self {
             Node::Query(_, operands) | Node::Call(operands) => operands.to_vec(),
@@ -381,7 +392,7 @@ impl<'a> Terms<'a> {
         result
     }
 
-    fn rebuild(&mut self, term: Term, operands: &[Term]) -> Term {
+    pub(super) fn rebuild(&mut self, term: Term, operands: &[Term]) -> Term {
         let sort = self.sort(term);
         match self.node(term).clone() {
             Node::Query(query, _) => self.query(query, operands, sort),

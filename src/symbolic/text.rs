@@ -170,6 +170,7 @@ impl Writer<'_, '_> {
             }
             Node::Unknown(symbol) | Node::Fresh(symbol) => self.symbol(symbol),
             Node::Undefined => name("<unset>"),
+            Node::Placeholder(_) => None,
             Node::Int(value) => self.integer(value, sort),
             Node::Float(bits) => {
                 let value = Some(f64::from_bits(bits)).filter(|value| value.is_finite())?;

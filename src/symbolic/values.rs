@@ -129,12 +129,10 @@ impl Machine<'_> {
     }
 
     fn literal(&mut self, value: i128, name: Option<&Name>, sort: Sort) -> Term {
-        let node = match name {
-            Some(name) if name.starts_with("MPI_") && &**name != "MPI_SUCCESS" => Node::Constant(name.clone(), value),
-            Some(name) if sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, value)) => {
-                Node::Enumerator(name.clone(), value)
-            }
-            _ => Node::Int(value),
+        let is_seen = |name: &Name| sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, value));
+        let node = match (Node::literal(value, name), name) {
+            (Node::Int(_), Some(name)) if is_seen(name) => Node::Enumerator(name.clone(), value),
+            (node, _) => node,
         };
         self.terms.intern(node, sort)
     }

@@ -4,9 +4,9 @@ use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
 use super::site::{Part, Site};
-use super::term::Head;
 use crate::flow::{Origin, Point};
 use crate::ir::*;
+use crate::symbolic::{self, Query};
 
 impl Facts<'_> {
     /// Whether the calls and assignments of these statements may divide by zero, or use a null pointer or datatype,
@@ -27,7 +27,8 @@ impl Facts<'_> {
         match self.program[expr].kind {
             ExprKind::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
                 let divisor = self.term(divisor, point);
-                divisor.head != Head::Size && divisor.constant().is_none_or(|it| it == 0)
+                !matches!(self.node(divisor), symbolic::Node::Query(Query::Size, _))
+                    && self.constant(divisor).is_none_or(|it| it == 0)
             }
             ExprKind::Load(_) if matches!(self.program.types[self.program[expr].ty], Type::Pointer(_)) => {
                 self.may_be_null(expr, entry)

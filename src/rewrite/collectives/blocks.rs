@@ -4,13 +4,13 @@ use super::combine::{Consumer, followers};
 use super::facts::Facts;
 use super::site::{Part, Site};
 use super::tables::Tables;
-use super::term::{Head, Term};
 use super::window::Window;
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::{CollectiveOp, Completion, Kind, Op};
 use crate::rewrite::Rule;
+use crate::symbolic::{Query, Term};
 
 /// The root's end of some messages, and the other ranks' end.
 #[derive(Clone, Copy)]
@@ -60,37 +60,18 @@ pub struct Blocks<'a> {
 }
 
 impl Facts<'_> {
-    /// Whether an expression, or the address of a place, is the same before a region as anywhere in it.
-    pub fn is_invariant(&self, node: impl Into<Node>, region: RegionId) -> bool {
-        let node = node.into();
-        let is_local = |variable: VariableId| {
-            let (declared, outer) = (self.program[variable].span, self.program[region].span);
-            declared.unit == outer.unit && (outer.first..=outer.last).contains(&declared.first)
-        };
-        let is_written = |place| self.program.instructions_in(region).any(|id| self.may_write(id, place));
-        !self.program.variables_in(node).any(is_local) && !self.program.loads(node).any(is_written)
-    }
-
     /// A pointer or an array within `node` that has the address `start`, and can be written outside the region.
-    pub fn base(&self, node: Node, start: &Term, point: Point, region: RegionId) -> Option<Node> {
+    pub fn base(&self, node: Node, start: Term, point: Point, region: RegionId) -> Option<Node> {
         let types = &self.program.types;
         self.program.nodes(node).filter(|&part| self.is_invariant(part, region)).find(|&part| match part {
             Node::Expr(expr) => {
-                matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.term(expr, point).equals(start)
+                matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.equals(self.term(expr, point), start)
             }
             Node::Place(place) => {
-                matches!(types[self.program[place].ty], Type::Array { .. }) && self.address(place, point).equals(start)
+                matches!(types[self.program[place].ty], Type::Array { .. })
+                    && self.equals(self.address(place, point), start)
             }
         })
-    }
-
-    /// As [`Term::replaced`], keeping track of the places that its loads read.
-    pub fn substituted(&self, term: &Term, old: &Term, new: &Term) -> Term {
-        for load in term.parts().filter(|part| matches!(part.head, Head::Load(_))) {
-            let place = self.place_read(load);
-            self.loaded_places.borrow_mut().extend(place.map(|place| (load.replaced(old, new).simplified(), place)));
-        }
-        term.replaced(old, new)
     }
 
     /// `base[index]` or `base + index`, with an `int` index and elements of that size.
@@ -116,7 +97,7 @@ impl Facts<'_> {
 
     pub fn total(&self, consumer: &Consumer, region: RegionId) -> Verdict<Total> {
         let total = match consumer.is_loop {
-            true => self.base(consumer.target.into(), &consumer.start, consumer.point, region).map(Total::Array),
+            true => self.base(consumer.target.into(), consumer.start, consumer.point, region).map(Total::Array),
             false => self.is_invariant(consumer.target, region).then_some(Total::Scalar(consumer.target)),
         };
         total.map_or_else(
@@ -149,18 +130,18 @@ impl<'a> Blocks<'a> {
                 Movement::Reduce(*op, facts.total(consumer, self.statement)?)
             }
             Some(Consumer { op: None, target, start, point, .. }) if is_even => {
-                self.even(hub, (*target).into(), start, *point)?
+                self.even(hub, (*target).into(), *start, *point)?
             }
             None if is_even
                 && hub.sends()
                 && let Some((source, point)) = self.copied_from(hub) =>
             {
                 memory = facts.flow.objects(source);
-                self.even(hub, source.into(), &facts.address(source, point), point)?
+                self.even(hub, source.into(), facts.address(source, point), point)?
             }
             None if is_even && is_fixed && hub.sends() => facts.check_writable(hub).map(|()| Movement::Broadcast)?,
             None if !is_temporary => {
-                let even = self.even(hub, hub.part(Part::Buffer).into(), &hub.value(facts, Part::Buffer), hub.point());
+                let even = self.even(hub, hub.part(Part::Buffer).into(), hub.value(facts, Part::Buffer), hub.point());
                 even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?
             }
             _ if is_even => {
@@ -174,21 +155,25 @@ impl<'a> Blocks<'a> {
     /// Whether an argument has one value, at both ends and for every peer.
     fn agree(&self, pair: Pair, part: Part) -> bool {
         let [ours, theirs] = [pair.hub, pair.leaf].map(|site| site.value(self.facts, part));
-        let unshared = theirs.rewritten(&mut |part| self.was_broadcast(part, pair).then(|| Term::int(0)));
-        let same_before = ours.equals(&theirs) && self.window.is_shared(self.facts, &unshared);
-        let mut sent = self.broadcasts.iter().filter(|earlier| self.was_sent(**earlier, pair, &ours, &theirs));
+        let mut excused = 0;
+        let unshared = self.facts.rewritten(theirs, &mut |part| {
+            excused += 1;
+            self.was_broadcast(part, pair).then(|| self.facts.placeholder(excused, part))
+        });
+        let same_before = self.facts.equals(ours, theirs) && self.window.is_shared(self.facts, unshared);
+        let mut sent = self.broadcasts.iter().filter(|earlier| self.was_sent(**earlier, pair, ours, theirs));
         (same_before || sent.next().is_some()) && self.facts.is_invariant(pair.hub.part(part), self.statement)
     }
 
-    fn last_write(&self, term: &Term, site: Site) -> Option<InstructionId> {
-        let Head::Variable(variable) = term.head else { return None };
+    fn last_write(&self, term: Term, site: Site) -> Option<InstructionId> {
+        let variable = self.facts.variable_read(term)?;
         let reaching = self.facts.reaching(self.facts.place_of(variable)?, site.point(), 1)?;
         let is_only = reaching.others.is_empty() && !reaching.from_entry && reaching.definitions.len() == 1;
         is_only.then(|| reaching.definitions[0])
     }
 
     /// Whether both ends hold the variable from one `MPI_Bcast` of the window.
-    fn was_broadcast(&self, variable: &Term, pair: Pair) -> bool {
+    fn was_broadcast(&self, variable: Term, pair: Pair) -> bool {
         let writes =
             [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
         let [Some(ours), Some(theirs)] = writes else { return false };
@@ -209,32 +194,37 @@ impl<'a> Blocks<'a> {
     }
 
     /// Whether an earlier message of the same loop carried the root's value `ours` into the variable `theirs`.
-    fn was_sent(&self, earlier: Pair, pair: Pair, ours: &Term, theirs: &Term) -> bool {
+    fn was_sent(&self, earlier: Pair, pair: Pair, ours: Term, theirs: Term) -> bool {
         let facts = self.facts;
         let sent = facts.addressed(earlier.hub.part(Part::Buffer)).and_then(|it| facts.content(it, pair.hub.point()));
-        let is_int = earlier.hub.value(facts, Part::Datatype).is_named("MPI_INT")
-            && earlier.hub.value(facts, Part::Count).constant() == Some(1);
-        is_int && sent.as_ref() == Some(ours) && self.last_write(theirs, pair.leaf) == Some(earlier.leaf.id)
+        let is_int = facts.is_named(earlier.hub.value(facts, Part::Datatype), "MPI_INT")
+            && facts.constant(earlier.hub.value(facts, Part::Count)) == Some(1);
+        is_int && sent == Some(ours) && self.last_write(theirs, pair.leaf) == Some(earlier.leaf.id)
     }
 
     /// The element that the loop copies into a variable in order to send it.
     fn copied_from(&self, hub: Site) -> Option<(PlaceId, Point)> {
         let facts = self.facts;
         let temporary = facts.addressed(hub.part(Part::Buffer))?;
-        let id = self.last_write(&Head::Variable(facts.as_variable(temporary)?).into(), hub)?;
+        let id = self.last_write(facts.value_of(facts.as_variable(temporary)?), hub)?;
         let InstructionKind::Assign { value, .. } = facts.program[id].kind else { return None };
         let ExprKind::Load(source) = facts.program[value].kind else { return None };
         let point = CfgNode::Instruction(id);
         let is_in_turn = facts.around(id).any(|it| it == self.repeated)
-            && facts.is_unchanged_since(&facts.address(source, point), temporary, hub.point());
+            && facts.is_unchanged_since(facts.address(source, point), temporary, hub.point());
         is_in_turn.then_some((source, point))
     }
 
-    fn even(&self, hub: Site, node: Node, address: &Term, point: Point) -> Verdict<Movement> {
+    fn even(&self, hub: Site, node: Node, address: Term, point: Point) -> Verdict<Movement> {
         let facts = self.facts;
         let base = hub.element(facts).and_then(|element| {
-            let block = hub.value(facts, Part::Count).times(&Term::int(element.bytes.into()));
-            facts.base(node, &address.minus(&hub.value(facts, Part::Peer).times(&block)), point, self.statement)
+            let block = facts.times(hub.value(facts, Part::Count), facts.number(element.bytes.into()));
+            facts.base(
+                node,
+                facts.minus(address, facts.times(hub.value(facts, Part::Peer), block)),
+                point,
+                self.statement,
+            )
         });
         base.map_or_else(|| out_of_order(hub), |base| Ok(Movement::Blocks(base)))
     }
@@ -248,24 +238,24 @@ impl<'a> Blocks<'a> {
         let (Some((base, index)), Some(counter)) = (indexed, facts.counter(self.repeated)) else {
             return out_of_order(hub);
         };
-        let (counter, peer) = (Term::from(Head::Variable(counter.variable)), hub.value(facts, Part::Peer));
-        let (Some(shift), true) = (peer.minus(&counter).constant(), facts.is_invariant(base, self.statement)) else {
+        let (counter, peer) = (facts.value_of(counter.variable), hub.value(facts, Part::Peer));
+        let (Some(shift), true) =
+            (facts.constant(facts.minus(peer, counter)), facts.is_invariant(base, self.statement))
+        else {
             return out_of_order(hub);
         };
         let [tables, leaf_tables] = [hub, pair.leaf].map(|site| Tables { facts, window: self.window, user: site.id });
         let (count, start) = (hub.value(facts, Part::Count), facts.term(index, hub.point()));
         let theirs = pair.leaf.value(facts, Part::Count);
-        let own_turn = self.window.own(Head::Rank).minus(&Term::int(shift));
-        let expected = facts.substituted(&tables.expanded(&count), &counter, &own_turn);
-        let is_alike =
-            self.window.is_shared(facts, &facts.substituted(&expected, &self.window.own(Head::Rank), &Term::int(0)))
-                && !tables.expanded(&count).has(|head| *head == Head::Rank);
-        if !(is_alike && expected.equals(&leaf_tables.expanded(&theirs)))
-            && tables.gathered(&count, &peer) != Some(theirs)
+        let (rank, ours) = (self.window.own(facts, Query::Rank), tables.expanded(count));
+        let expected = facts.substituted(ours, counter, facts.shifted(rank, -shift));
+        let is_alike = self.window.is_shared(facts, facts.apart_from(expected, rank)) && !facts.has_rank(ours);
+        if !(is_alike && facts.equals(expected, leaf_tables.expanded(theirs)))
+            && tables.gathered(count, peer) != Some(theirs)
         {
             return different_counts(pair);
         }
-        if !self.are_disjoint(&tables, hub, &counter, &start, &tables.expanded(&count)) {
+        if !self.are_disjoint(&tables, hub, counter, start, ours) {
             return refuse(
                 Rule::OverlappingBlocks,
                 "the blocks of two ranks may overlap, which a collective does not allow",
@@ -275,9 +265,10 @@ impl<'a> Blocks<'a> {
         let table = |expr: ExprId| {
             let (base, index) = facts.indexed(expr.into(), 4)?;
             let entry = facts.term(expr, hub.point());
-            let is_entry =
-                matches!(entry.head, Head::Load(width) if width.signed) && facts.term(index, hub.point()).equals(&peer);
-            (is_entry && tables.is_full(&entry) && facts.is_invariant(base, self.statement)).then_some(base)
+            let is_entry = facts.address_read(entry).is_some()
+                && facts.sort(entry).is_signed()
+                && facts.equals(facts.term(index, hub.point()), peer);
+            (is_entry && tables.is_full(entry) && facts.is_invariant(base, self.statement)).then_some(base)
         };
         Ok(Movement::Uneven {
             base,
@@ -287,27 +278,23 @@ impl<'a> Blocks<'a> {
     }
 
     /// Whether each block ends where the next one starts, or before.
-    fn are_disjoint(&self, tables: &Tables, hub: Site, counter: &Term, start: &Term, count: &Term) -> bool {
+    fn are_disjoint(&self, tables: &Tables, hub: Site, counter: Term, start: Term, count: Term) -> bool {
         let facts = self.facts;
-        let has_room = |growth: &Term| growth.minus(count).constant().is_some_and(|gap| gap >= 0);
-        let is_steady = |term: &Term| {
-            let rest = facts.substituted(term, counter, &Term::int(0));
-            facts.is_unchanged(&rest, facts.program.instructions_in(self.repeated))
-        };
-        if let Head::Variable(offset) = start.head
+        let has_room = |growth| facts.constant(facts.minus(growth, count)).is_some_and(|gap| gap >= 0);
+        let is_steady =
+            |term| facts.is_unchanged(facts.apart_from(term, counter), facts.program.instructions_in(self.repeated));
+        if let Some(offset) = facts.variable_read(start)
             && start != counter
             && let Some((id, added)) = facts.increment(self.repeated, offset)
         {
             let mut own = facts.around(id).take_while(|&it| facts.is_straight(it));
             let follows = own.any(|it| followers(facts, hub.id).contains(&it));
             let counted_last = facts.counter_in_step(self.repeated).is_some();
-            return follows && counted_last && is_steady(count) && has_room(&tables.expanded(&added));
+            return follows && counted_last && is_steady(count) && has_room(tables.expanded(added));
         }
         let expanded = tables.expanded(start);
-        let step = facts.substituted(&expanded, counter, &counter.plus(&Term::int(1))).minus(&expanded);
-        is_steady(start)
-            && is_steady(count)
-            && (has_room(&step) || tables.growth(start).is_some_and(|it| has_room(&it)))
+        let step = facts.minus(facts.substituted(expanded, counter, facts.shifted(counter, 1)), expanded);
+        is_steady(start) && is_steady(count) && (has_room(step) || tables.growth(start).is_some_and(has_room))
     }
 }
 

@@ -2,12 +2,12 @@
 
 use super::facts::Facts;
 use super::site::{Part, Site};
-use super::term::{Head, Term};
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::{ElementKind, Op};
 use crate::rewrite::Rule;
+use crate::symbolic::Term;
 
 #[derive(Clone)]
 pub struct Consumer {
@@ -85,11 +85,13 @@ impl Consumer {
                     .ancestors(region)
                     .skip(1)
                     .take_while(|&it| Some(it) != facts.flow.parents().parent(statement));
-                (first.constant() == Some(0) && bound.equals(&count) && outer.all(|it| facts.is_straight(it)))
-                    .then_some(())?;
-                (facts.as_loop(region)?.body, counter.times(&Term::int(element.bytes.into())))
+                (facts.constant(first) == Some(0)
+                    && facts.equals(bound, count)
+                    && outer.all(|it| facts.is_straight(it)))
+                .then_some(())?;
+                (facts.as_loop(region)?.body, facts.times(counter, facts.number(element.bytes.into())))
             }
-            None => (count.constant() == Some(1)).then_some((statement, Term::int(0)))?,
+            None => (facts.constant(count) == Some(1)).then_some((statement, facts.number(0)))?,
         };
         let is_named = |&id: &InstructionId| {
             program[id].outputs().iter().any(|&it| facts.as_variable(it).is_none_or(|it| program[it].name.is_some()))
@@ -102,25 +104,25 @@ impl Consumer {
 
         let is_message = |&place: &PlaceId| {
             program[place].ty == program[target].ty
-                && facts.address(place, point).equals(&receive.value(facts, Part::Buffer).plus(&offset))
+                && facts.equals(facts.address(place, point), facts.plus(receive.value(facts, Part::Buffer), offset))
         };
         let inputs = program.instructions_in(body).flat_map(|it| program[it].inputs());
         let message = inputs.flat_map(|input| program.loads(input)).find(is_message)?;
-        let start = facts.address(target, point).minus(&offset).simplified();
+        let start = facts.minus(facts.address(target, point), offset);
         let followers = followers(facts, receive.id).into_iter().take_while(|&it| it != statement);
         let mut between = followers.flat_map(|it| program.instructions_in(it));
         let is_sound = program.calls_in(statement).next().is_none()
             && program.types.size(program[target].ty) == Some(element.bytes.into())
             && !facts.flow.objects(target).overlaps(&receive.data(facts))
             && between.all(|it| {
-                !facts.may_write(it, message) && facts.is_unchanged(&receive.value(facts, Part::Buffer), [it])
+                !facts.may_write(it, message) && facts.is_unchanged(receive.value(facts, Part::Buffer), [it])
             });
         let is_copy = guards.is_empty() && matches!(program[value].kind, ExprKind::Load(place) if is_message(&place));
         let op = match is_copy {
             true => None,
             false => {
-                let width = facts.width(program[target].ty)?;
-                let kind = if width.signed { ElementKind::Signed } else { ElementKind::Unsigned };
+                let is_signed = facts.sort_of(program[target].ty)?.is_signed();
+                let kind = if is_signed { ElementKind::Signed } else { ElementKind::Unsigned };
                 (kind == element.kind).then_some(())?;
                 Some(operation(facts, [target, message], facts.term(value, point), &guards, point)?)
             }
@@ -129,6 +131,24 @@ impl Consumer {
     }
 }
 
+const OPERATORS: [(BinaryOp, Op); 7] = [
+    (BinaryOp::Add, Op::Sum),
+    (BinaryOp::Multiply, Op::Product),
+    (BinaryOp::And, Op::LogicalAnd),
+    (BinaryOp::Or, Op::LogicalOr),
+    (BinaryOp::BitAnd, Op::BitAnd),
+    (BinaryOp::BitOr, Op::BitOr),
+    (BinaryOp::BitXor, Op::BitXor),
+];
+
+/// Each comparison with what `a OP b ? a : b` gives, and what `a OP b ? b : a` does.
+const CHOICES: [(BinaryOp, Op, Op); 4] = [
+    (BinaryOp::Greater, Op::Max, Op::Min),
+    (BinaryOp::GreaterEqual, Op::Max, Op::Min),
+    (BinaryOp::Less, Op::Min, Op::Max),
+    (BinaryOp::LessEqual, Op::Min, Op::Max),
+];
+
 /// The operation that gives the new value of `places[0]` from both places.
 fn operation(facts: &Facts, places: [PlaceId; 2], value: Term, guards: &[RegionId], point: Point) -> Option<Op> {
     let [old, message] = [facts.content(places[0], point)?, facts.content(places[1], point)?];
@@ -136,32 +156,23 @@ fn operation(facts: &Facts, places: [PlaceId; 2], value: Term, guards: &[RegionI
         [] => value,
         [guard] => {
             let RegionKind::If { condition, otherwise: None, .. } = facts.program[guard].kind else { return None };
-            Term::new(Head::Select, [facts.term(condition, CfgNode::Decide(guard)), value, old.clone()])
+            let condition = facts.term(condition, CfgNode::Decide(guard));
+            facts.build(|terms| terms.select(condition, value, old))
         }
         _ => return None,
     };
-    let is_both =
-        |left: &Term, right: &Term| (*left == old && *right == message) || (*left == message && *right == old);
-    match (&value.head, &value.operands[..]) {
-        (Head::Binary(op, _), [left, right]) if is_both(left, right) => match op {
-            BinaryOp::Add => Some(Op::Sum),
-            BinaryOp::Multiply => Some(Op::Product),
-            BinaryOp::And => Some(Op::LogicalAnd),
-            BinaryOp::Or => Some(Op::LogicalOr),
-            BinaryOp::BitAnd => Some(Op::BitAnd),
-            BinaryOp::BitOr => Some(Op::BitOr),
-            BinaryOp::BitXor => Some(Op::BitXor),
-            _ => None,
-        },
-        (Head::Select, [condition, then, otherwise]) if is_both(then, otherwise) => {
-            let (Head::Binary(op, _), [left, right]) = (&condition.head, &condition.operands[..]) else { return None };
-            let left_is_larger = match op {
-                BinaryOp::Greater | BinaryOp::GreaterEqual => true,
-                BinaryOp::Less | BinaryOp::LessEqual => false,
-                _ => return None,
-            };
-            is_both(left, right).then_some(if left_is_larger == (then == left) { Op::Max } else { Op::Min })
+    facts.build(|terms| {
+        let mut spellings = Vec::new();
+        for (left, right) in [(old, message), (message, old)] {
+            spellings.extend(OPERATORS.map(|(operator, op)| (terms.binary(operator, left, right), op)));
+            for (comparison, keeping, crossing) in CHOICES {
+                let holds = terms.compare(comparison, left, right);
+                spellings.extend([
+                    (terms.select(holds, left, right), keeping),
+                    (terms.select(holds, right, left), crossing),
+                ]);
+            }
         }
-        _ => None,
-    }
+        spellings.into_iter().find(|&(spelling, _)| spelling == value).map(|(_, op)| op)
+    })
 }

@@ -69,7 +69,7 @@ pub fn check_program(facts: &Facts) -> Verdict<()> {
 }
 
 fn may_match(facts: &Facts, send: Site, receive: Site) -> bool {
-    let tag = |site: Site, role| site.term(facts, role)?.constant().filter(|&tag| tag >= 0);
+    let tag = |site: Site, role| facts.constant(site.term(facts, role)?).filter(|&tag| tag >= 0);
     let differ = tag(send, Role::SendTag).zip(tag(receive, Role::ReceiveTag)).is_some_and(|(one, other)| one != other);
     send.sends() && receive.receives() && !differ
 }

@@ -8,7 +8,7 @@
 //! 3. [`removal`] checks that nothing else needs the code that goes, and [`isolation`] that no other message can be
 //!    confused with these or be held up by the collective.
 //!
-//! [`values`] answers their questions about the program, and [`facts`] keeps the answers.
+//! [`crate::symbolic::PointValues`] answers their questions about values.
 
 mod alone;
 mod blocks;
@@ -26,12 +26,11 @@ mod site;
 mod skeleton;
 mod star;
 mod tables;
-mod term;
+
 #[cfg(test)]
 mod tests;
 mod text;
 
-mod values;
 mod window;
 
 use std::cell::{LazyCell, OnceCell, RefCell};

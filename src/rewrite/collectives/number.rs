@@ -6,7 +6,7 @@
 //! same as the small one. So a pattern that holds up to [`SMALL_SIZES`] with such decisions holds at every size.
 
 use super::skeleton::Anchor;
-use super::term::Width;
+use crate::algebra::IntegerType;
 use crate::ir::BinaryOp;
 
 pub const WIDE: i128 = 4;
@@ -37,7 +37,7 @@ impl Number {
     }
 
     /// `self + factor * other`.
-    fn add(self, factor: i128, other: Number) -> Option<Number> {
+    pub fn add(self, factor: i128, other: Number) -> Option<Number> {
         let value = self.value.checked_add(factor.checked_mul(other.value)?)?;
         let (Some([a, b, c, d]), Some([e, f, g, h])) = (self.slopes, other.slopes) else {
             return Some(Number::irregular(value));
@@ -104,13 +104,13 @@ impl Line {
         number.slopes.is_some() && (is_beside(Number::constant(0)) || (0..ANCHORS).any(|it| is_beside(self.anchor(it))))
     }
 
-    pub fn wrapped(&self, number: Number, width: Width) -> Number {
+    pub fn wrapped(&self, number: Number, width: IntegerType) -> Number {
         let value = width.wrap(number.value);
         let never_wraps = value == number.value && width.bytes >= 4 && (width.signed || self.keeps_sign(number));
         Number { value, slopes: number.slopes.filter(|_| never_wraps || number.is_constant()) }
     }
 
-    pub fn binary(&self, op: BinaryOp, width: Width, left: Number, right: Number) -> Option<Number> {
+    pub fn binary(&self, op: BinaryOp, width: IntegerType, left: Number, right: Number) -> Option<Number> {
         let value = op.apply(left.value, right.value)?;
         let regular_if = |holds: bool| if holds { Number::constant(value) } else { Number::irregular(value) };
         let result = match op {

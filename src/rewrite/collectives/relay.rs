@@ -9,7 +9,6 @@ use super::removal::Removal;
 use super::replay::{Run, StrayRoots};
 use super::scratch::Operand;
 use super::site::{Part, Site};
-use super::term::{Head, Term};
 use super::text::{Text, operand};
 use super::window::Window;
 use super::{Proposal, Verdict, refuse};
@@ -17,6 +16,7 @@ use crate::ir::*;
 use crate::mpi::{Kind, Op};
 use crate::rewrite::{Context, Rule, Transformation};
 use crate::source::Edit;
+use crate::symbolic::{self, Query, Term};
 
 pub struct Relay<'a> {
     facts: &'a Facts<'a>,
@@ -66,8 +66,9 @@ impl<'a> Relay<'a> {
             run.messages(rank).next().is_some() && run.messages(rank).all(|(_, it)| it.sends != is_inward)
         };
         let (Some(rank), true) = ((0..run.size()).find(is_end), at_most_one(is_inward)) else { return no_pattern() };
-        let root = window
-            .root(rank, |root| window.runs.iter().try_for_each(|run| check_tree(run, root.of(run), is_inward, span)))?;
+        let root = window.root(facts, rank, |root| {
+            window.runs.iter().try_for_each(|run| check_tree(run, root.of(run), is_inward, span))
+        })?;
         Ok(Relay { facts, window, text, is_inward, root })
     }
 
@@ -102,7 +103,7 @@ impl<'a> Relay<'a> {
         self.window.statements.iter().all(|&statement| self.facts.is_invariant(node, statement))
     }
 
-    fn naming(&self, value: &Term) -> Verdict<String> {
+    fn naming(&self, value: Term) -> Verdict<String> {
         let span = self.facts.program[self.window.statements[0]].span;
         self.text.naming(self.window, value, &[(span, self.window.entry())]).map(|text| operand(&text))
     }
@@ -118,9 +119,10 @@ impl<'a> Relay<'a> {
         for &site in &window.sites {
             facts.check_status_unused(site)?;
             self.text.arguments(site)?;
-            let is_same =
-                |part| site.value(facts, part).equals(&send.value(facts, part)) && self.is_invariant(site.part(part));
-            let is_shared = |part| is_same(part) && window.is_shared(facts, &site.value(facts, part));
+            let is_same = |part| {
+                facts.equals(site.value(facts, part), send.value(facts, part)) && self.is_invariant(site.part(part))
+            };
+            let is_shared = |part| is_same(part) && window.is_shared(facts, site.value(facts, part));
             if !is_shared(Part::Count) || !is_shared(Part::Datatype) || !is_same(Part::Communicator) {
                 return refuse(Rule::DifferentLayout, "the ranks may give different counts or datatypes", site.span);
             }
@@ -137,21 +139,15 @@ impl<'a> Relay<'a> {
 
     /// Whether only the root runs a region, going by an `if (rank == root)` around it.
     fn is_for_root(&self, region: RegionId) -> bool {
-        let (facts, parents, rank) = (self.facts, self.facts.flow.parents(), self.window.own(Head::Rank));
+        let (facts, parents, rank) = (self.facts, self.facts.flow.parents(), self.window.own(self.facts, Query::Rank));
         parents.ancestors(region).any(|arm| {
             let Some(parent) = parents.parent(arm) else { return false };
             let RegionKind::If { condition, then, .. } = facts.program[parent].kind else { return false };
-            let condition = facts.term(condition, CfgNode::Decide(parent));
-            let is_root = |term: &Term| term.equals(&self.root) && !term.parts().any(Term::is_state);
-            arm == then
-                && !rank.parts().any(Term::is_state)
-                && match (&condition.head, &condition.operands[..]) {
-                    (Head::Binary(BinaryOp::Equal, _), [left, right]) => {
-                        (*left == rank && is_root(right)) || (*right == rank && is_root(left))
-                    }
-                    (Head::Unary(UnaryOp::Not, _), [operand]) => *operand == rank && is_root(&Term::int(0)),
-                    _ => false,
-                }
+            let condition = facts.node(facts.term(condition, CfgNode::Decide(parent)));
+            let symbolic::Node::Binary(BinaryOp::Equal, left, right) = condition else { return false };
+            let is_fixed = |term| facts.reads(term).next().is_none();
+            let is_root = |term| facts.equals(term, self.root) && is_fixed(term);
+            arm == then && is_fixed(rank) && ((left == rank && is_root(right)) || (right == rank && is_root(left)))
         })
     }
 
@@ -161,7 +157,7 @@ impl<'a> Relay<'a> {
         let mut ops = Vec::new();
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
             let consumer = Relay::consumer(facts, self.window, receive)?
-                .filter(|it| it.start.equals(&send.value(facts, Part::Buffer)));
+                .filter(|it| facts.equals(it.start, send.value(facts, Part::Buffer)));
             let Some(consumer @ Consumer { op: Some(op), .. }) =
                 consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op))
             else {
@@ -221,20 +217,20 @@ impl<'a> Relay<'a> {
         if let Some(work) = removal.other_work().or(declaration.map(|&it| facts.program[it].span)) {
             return refuse(Rule::OtherWork, "the statements do more than the collective would", work);
         }
-        let (arguments, root) = (text.arguments(send)?, self.naming(&self.root)?);
+        let (arguments, root) = (text.arguments(send)?, self.naming(self.root)?);
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
         let call = |name: &str, data: String| format!("{name}({data}, {root}, {communicator});");
         let reduce =
             |op: Op, own: &str| call("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()));
         let (name, statement) = match op {
             None => ("MPI_Bcast", call("MPI_Bcast", format!("{buffer}, {count}, {datatype}"))),
-            Some(op) if self.root.constant() == Some(0) => {
-                let rank = self.naming(&window.own(Head::Rank))?;
+            Some(op) if facts.constant(self.root) == Some(0) => {
+                let rank = self.naming(window.own(facts, Query::Rank))?;
                 ("MPI_Reduce", reduce(op, &format!("{rank} == {root} ? MPI_IN_PLACE : {buffer}")))
             }
             Some(op) => {
                 let total = match facts.addressed(send.part(Part::Buffer)) {
-                    Some(place) if count == "1" && facts.width(facts.program[place].ty).is_some() => {
+                    Some(place) if count == "1" && facts.sort_of(facts.program[place].ty).is_some() => {
                         Total::Scalar(place)
                     }
                     _ => Total::Array(send.part(Part::Buffer).into()),
@@ -268,7 +264,7 @@ impl<'a> Relay<'a> {
 
     fn edits(&self, call: String, root: &str) -> Verdict<Vec<Edit>> {
         let (window, text) = (self.window, self.text);
-        let size = || self.naming(&window.own(Head::Size));
+        let size = || self.naming(window.own(self.facts, Query::Size));
         let mut conditions = Vec::new();
         if let Some(bound) = window.bound {
             conditions.push(format!("{} <= {bound}", size()?));

@@ -51,7 +51,7 @@ impl Facts<'_> {
         parents.ancestors(region).any(|arm| {
             let Some(parent) = parents.parent(arm) else { return false };
             let RegionKind::If { condition, then, .. } = self.program[parent].kind else { return false };
-            let value = self.term(condition, CfgNode::Decide(parent)).constant();
+            let value = self.constant(self.term(condition, CfgNode::Decide(parent)));
             value.is_some_and(|value| (value != 0) != (arm == then)) && self.flow.fails(arm)
         })
     }

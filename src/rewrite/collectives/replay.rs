@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use super::number::{Line, Number, SMALL_SIZES, WIDE};
-use super::skeleton::{Anchor, Repetition, Skeleton, Step};
-use super::term::{Head, Term};
+use super::skeleton::{Anchor, Repetition, Skeleton, Step, TagTerm};
 use super::{Verdict, refuse};
 use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
 use crate::rewrite::Rule;
+use crate::symbolic::{Node, Term, Terms};
 
 /// A rank that takes more turns of loops than this, for each rank of the run, is doing more than a collective.
 const TURNS_PER_RANK: usize = 8;
@@ -17,7 +17,8 @@ const TURNS_PER_RANK: usize = 8;
 #[derive(Clone, PartialEq)]
 pub enum Tag {
     Number(i128),
-    Symbol(Name),
+    Named(Name),
+    Shared(Term),
     Any,
 }
 
@@ -139,10 +140,10 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn extend(&mut self, program: &Program, skeleton: &Skeleton, sizes: RangeInclusive<u32>) -> Verdict<()> {
+    pub fn extend(&mut self, terms: &Terms, skeleton: &Skeleton, sizes: RangeInclusive<u32>) -> Verdict<()> {
         for size in sizes.map(|size| size as usize) {
             for root in 0..if skeleton.root.is_some() { size } else { 1 } {
-                let run = self.run(program, skeleton, size, root as i128)?;
+                let run = self.run(terms, skeleton, size, root as i128)?;
                 self.runs.extend(run);
             }
         }
@@ -150,11 +151,11 @@ impl Replay {
     }
 
     /// `None` if a rank ends the job.
-    fn run(&mut self, program: &Program, skeleton: &Skeleton, size: usize, root: i128) -> Verdict<Option<Run>> {
+    fn run(&mut self, terms: &Terms, skeleton: &Skeleton, size: usize, root: i128) -> Verdict<Option<Run>> {
         let mut run = Run { root: root as usize, events: Vec::new() };
         self.last_turns = 0;
         for rank in 0..size {
-            let mut machine = Machine::new(program, size, rank, root, !self.is_irregular);
+            let mut machine = Machine::new(terms, size, rank, root, !self.is_irregular);
             let flow = machine.run(&skeleton.steps)?;
             self.is_irregular |= machine.is_irregular;
             self.last_turns += machine.turns;
@@ -166,7 +167,7 @@ impl Replay {
                 }
             }
         }
-        run.pair(program)?;
+        run.pair(terms.program)?;
         Ok(Some(run))
     }
 }
@@ -180,13 +181,13 @@ pub enum StrayRoots {
 }
 
 impl StrayRoots {
-    pub fn of(program: &Program, skeleton: &Skeleton) -> StrayRoots {
+    pub fn of(terms: &Terms, skeleton: &Skeleton) -> StrayRoots {
         let sizes = (1..=SMALL_SIZES as usize).filter(|_| skeleton.root.is_some());
         let cases =
             sizes.flat_map(|size| (1..=WIDE + 1).flat_map(move |gap| [(size, -gap), (size, size as i128 - 1 + gap)]));
         let outcomes = cases.map(|(size, root)| {
             let mut replay = Replay::default();
-            match replay.run(program, skeleton, size, root) {
+            match replay.run(terms, skeleton, size, root) {
                 Ok(None) => StrayRoots::Abort,
                 Ok(Some(_)) if !replay.is_irregular => StrayRoots::Paired,
                 _ => StrayRoots::Unpaired,
@@ -212,7 +213,7 @@ enum Flow {
 }
 
 struct Machine<'a> {
-    program: &'a Program,
+    terms: &'a Terms<'a>,
     line: Line,
     variables: FxHashMap<VariableId, Value>,
     events: Vec<Event>,
@@ -221,42 +222,48 @@ struct Machine<'a> {
     is_irregular: bool,
 }
 
-impl Machine<'_> {
-    fn new(program: &Program, size: usize, rank: usize, root: i128, measured: bool) -> Machine<'_> {
+impl<'a> Machine<'a> {
+    fn new(terms: &'a Terms<'a>, size: usize, rank: usize, root: i128, measured: bool) -> Machine<'a> {
         let (variables, events, is_counting, is_irregular) = Default::default();
         let line = Line::new([size as i128, rank as i128, root, 0], measured);
-        Machine { program, line, variables, events, turns: 0, is_counting, is_irregular }
+        Machine { terms, line, variables, events, turns: 0, is_counting, is_irregular }
     }
 
-    fn number(&mut self, term: &Term) -> Option<Number> {
+    fn number(&mut self, term: Term) -> Option<Number> {
         if let Value::Number(number) = self.value(term)? { Some(number) } else { None }
     }
 
-    fn truth(&mut self, term: &Term) -> Option<bool> {
+    fn truth(&mut self, term: Term) -> Option<bool> {
         let number = self.number(term)?;
         self.is_irregular |= !self.line.keeps_sign(number);
         Some(number.value != 0)
     }
 
-    fn value(&mut self, term: &Term) -> Option<Value> {
-        let boolean = |holds: bool| Number::constant(holds.into());
-        Some(Value::Number(match (&term.head, &term.operands[..]) {
-            (&Head::Int(value), _) => Number::constant(value),
-            (Head::Named(name), _) => return Some(Value::Named(name.clone())),
-            (&Head::Placeholder(anchor), _) => self.line.anchor(anchor),
-            (Head::Variable(variable), _) => return self.variables.get(variable).cloned(),
-            (Head::Select, [condition, then, otherwise]) => {
+    fn value(&mut self, term: Term) -> Option<Value> {
+        let (terms, boolean) = (self.terms, |holds: bool| Number::constant(holds.into()));
+        let width = terms.sort(term).integer_type();
+        Some(Value::Number(match *terms.node(term) {
+            Node::Int(value) => Number::constant(value),
+            Node::Constant(ref name, _) => return Some(Value::Named(name.clone())),
+            Node::Placeholder(anchor) => self.line.anchor(anchor),
+            Node::Load(..) => return self.variables.get(&terms.variable_read(term)?).cloned(),
+            Node::Select(condition, then, otherwise) => {
                 return if self.truth(condition)? { self.value(then) } else { self.value(otherwise) };
             }
-            (&Head::Convert(width), [operand]) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
-            (Head::Unary(UnaryOp::Not, _), [operand]) => boolean(!self.truth(operand)?),
-            (&Head::Unary(op, width), [operand]) => {
-                let (from, operand) = (Number::constant(-i128::from(op == UnaryOp::Complement)), self.number(operand)?);
-                self.line.binary(BinaryOp::Subtract, width, from, operand)?
+            Node::Sum(constant, ref parts) => {
+                let add = |sum: Number, &(part, times): &(Term, i128)| sum.add(times, self.number(part)?);
+                let sum = parts.iter().try_fold(Number::constant(constant), add)?;
+                self.line.wrapped(sum, width)
             }
-            (Head::Binary(BinaryOp::And, _), [left, right]) => boolean(self.truth(left)? && self.truth(right)?),
-            (Head::Binary(BinaryOp::Or, _), [left, right]) => boolean(self.truth(left)? || self.truth(right)?),
-            (&Head::Binary(op, width), [left, right]) => match (self.value(left)?, self.value(right)?) {
+            Node::Convert(operand) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
+            Node::Unary(UnaryOp::Not, operand) => boolean(!self.truth(operand)?),
+            Node::Unary(UnaryOp::Complement, operand) => {
+                let operand = self.number(operand)?;
+                self.line.binary(BinaryOp::Subtract, width, Number::constant(-1), operand)?
+            }
+            Node::Binary(BinaryOp::And, left, right) => boolean(self.truth(left)? && self.truth(right)?),
+            Node::Binary(BinaryOp::Or, left, right) => boolean(self.truth(left)? || self.truth(right)?),
+            Node::Binary(op, left, right) => match (self.value(left)?, self.value(right)?) {
                 (Value::Number(left), Value::Number(right)) => self.line.binary(op, width, left, right)?,
                 (left, right) if matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) => {
                     boolean(self.is_same_peer(&left, &right)? == (op == BinaryOp::Equal))
@@ -292,13 +299,13 @@ impl Machine<'_> {
     fn step(&mut self, step: &Step) -> Verdict<Flow> {
         match step {
             Step::Set(variable, term) => {
-                let value = term.as_ref().and_then(|term| self.value(term));
+                let value = term.and_then(|term| self.value(term));
                 self.variables.remove(variable);
                 self.variables.extend(value.map(|value| (*variable, value)));
             }
-            Step::Message { site, sends, peer, tag } => return self.message(*site, *sends, peer, tag),
+            Step::Message { site, sends, peer, tag } => return self.message(*site, *sends, *peer, tag),
             Step::Collective(site) => self.events.push(Event::Collective(*site)),
-            Step::If { condition, arms, span, assigned } => match (self.truth(condition), assigned) {
+            Step::If { condition, arms, span, assigned } => match (self.truth(*condition), assigned) {
                 (Some(holds), _) => return self.run(&arms[usize::from(!holds)]),
                 (None, Some(assigned)) => self.variables.retain(|variable, _| !assigned.contains(variable)),
                 (None, None) => return undecided(*span),
@@ -318,8 +325,8 @@ impl Machine<'_> {
         Ok(Flow::Next)
     }
 
-    fn message(&mut self, site: InstructionId, sends: bool, peer: &Term, tag: &Term) -> Verdict<Flow> {
-        let span = self.program[site].span;
+    fn message(&mut self, site: InstructionId, sends: bool, peer: Term, tag: &TagTerm) -> Verdict<Flow> {
+        let span = self.terms.program[site].span;
         let peer = match self.value(peer) {
             Some(Value::Named(name)) if &*name == "MPI_PROC_NULL" => return Ok(Flow::Next),
             Some(Value::Named(name)) if &*name == "MPI_ANY_SOURCE" && !sends => None,
@@ -333,14 +340,17 @@ impl Machine<'_> {
             Some(Value::Number(_)) if self.line.places[Anchor::Root as usize] < 0 => return Ok(Flow::Abort),
             _ => return refuse(Rule::UnknownPeer, "a peer does not follow from the rank, the size and a root", span),
         };
-        let tag = match self.value(tag) {
-            Some(Value::Named(name)) if &*name == "MPI_ANY_TAG" => Tag::Any,
-            Some(Value::Named(name)) => Tag::Symbol(name),
-            Some(Value::Number(tag)) if tag.value >= 0 => {
-                self.is_irregular |= tag.slopes.is_none();
-                Tag::Number(tag.value)
-            }
-            _ => return refuse(Rule::UncertainMatch, "a tag may differ between the two ends", span),
+        let tag = match *tag {
+            TagTerm::Shared(term) => Tag::Shared(term),
+            TagTerm::Computed(term) => match self.value(term) {
+                Some(Value::Named(name)) if &*name == "MPI_ANY_TAG" => Tag::Any,
+                Some(Value::Named(name)) => Tag::Named(name),
+                Some(Value::Number(tag)) if tag.value >= 0 => {
+                    self.is_irregular |= tag.slopes.is_none();
+                    Tag::Number(tag.value)
+                }
+                _ => return refuse(Rule::UncertainMatch, "a tag may differ between the two ends", span),
+            },
         };
         self.events.push(Event::Message(Message { site, sends, peer, tag, partner: None }));
         Ok(Flow::Next)
@@ -359,7 +369,7 @@ impl Machine<'_> {
     }
 
     fn repeat(&mut self, repetition: &Repetition) -> Verdict<Flow> {
-        let span = self.program[repetition.region].span;
+        let span = self.terms.program[repetition.region].span;
         let starts_anchored = |variable: &VariableId| matches!(self.variables.get(variable), Some(&Value::Number(first)) if self.line.is_anchored(first));
         let counter = repetition.counter.filter(|_| !self.is_counting).filter(starts_anchored);
         self.is_counting |= counter.is_some();
@@ -375,7 +385,7 @@ impl Machine<'_> {
                 if let end @ (Flow::Abort | Flow::Return) = self.run(&repetition.head)? {
                     return Ok(end);
                 }
-                match repetition.condition.as_ref().map_or(Some(true), |condition| self.truth(condition)) {
+                match repetition.condition.map_or(Some(true), |condition| self.truth(condition)) {
                     Some(true) => {}
                     Some(false) => break,
                     None => return undecided(span),

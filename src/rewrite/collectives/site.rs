@@ -1,10 +1,10 @@
 //! A call of MPI, with its arguments by role.
 
 use super::facts::Facts;
-use super::term::Term;
 use crate::flow::{Footprint, Point, mpi_callee};
 use crate::ir::{Call, CfgNode, ExprId, InstructionId, Program, Span};
 use crate::mpi::{self, Completion, Kind, Role, SendMode};
+use crate::symbolic::Term;
 
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
@@ -86,13 +86,13 @@ impl<'a> Site<'a> {
 
     /// The C type of a plain site's elements, if MPI can be relied on to combine them by `op`.
     pub fn reduced_type(self, facts: &Facts, op: mpi::Op) -> Option<&'static str> {
-        let super::term::Head::Named(name) = self.value(facts, Part::Datatype).head else { return None };
+        let name = facts.name(self.value(facts, Part::Datatype))?;
         mpi::exact_reduction(&name, op)
     }
 
     /// The one element of a plain site's datatype, if that is predefined.
     pub fn element(self, facts: &Facts) -> Option<mpi::Element> {
-        let super::term::Head::Named(name) = self.value(facts, Part::Datatype).head else { return None };
+        let name = facts.name(self.value(facts, Part::Datatype))?;
         Some(mpi::predefined_datatype(mpi::handle(&name)?)?.dense.filter(|run| run.count == 1)?.element)
     }
 }

@@ -7,12 +7,12 @@ use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
 use super::site::Site;
-use super::term::{Head, Term};
 use super::{Verdict, refuse};
 use crate::flow::{Actions, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
 use crate::rewrite::Rule;
+use crate::symbolic::{Node, Query, Term};
 
 /// The numbers that decisions compare with each other.
 #[derive(Clone, Copy)]
@@ -23,10 +23,10 @@ pub enum Anchor {
     Counter,
 }
 
-impl Anchor {
-    pub fn term(self) -> Term {
-        Head::Placeholder(self as usize).into()
-    }
+pub enum TagTerm {
+    Computed(Term),
+    /// All ranks agree on it, so it needs no value, only to be the same term at both ends.
+    Shared(Term),
 }
 
 pub enum Step {
@@ -36,7 +36,7 @@ pub enum Step {
         site: InstructionId,
         sends: bool,
         peer: Term,
-        tag: Term,
+        tag: TagTerm,
     },
     Collective(InstructionId),
     /// `assigned` lists what the arms set, if that is all that they do.
@@ -113,50 +113,54 @@ impl Builder<'_> {
         let facts = self.facts;
         let values = variables.into_iter().map(|variable| {
             let value = facts.place_of(variable).and_then(|place| facts.content(place, self.start));
-            let is_fixed = |value: &Term| facts.is_unchanged(value, self.instructions.iter().copied());
+            let is_fixed = |&value: &Term| facts.is_unchanged(value, self.instructions.iter().copied());
             let value = value.filter(is_fixed);
-            Step::Set(variable, value.map(|value| self.anchored(&value, true)))
+            Step::Set(variable, value.map(|value| self.anchored(value, true)))
         });
         values.collect()
     }
 
-    fn is_shared(&self, term: &Term) -> bool {
-        self.facts.is_shared(term, &self.communicator, self.entry, &self.instructions)
+    fn is_shared(&self, term: Term) -> bool {
+        self.facts.is_shared(term, self.communicator, self.entry, &self.instructions)
     }
 
-    fn anchored(&mut self, term: &Term, may_be_root: bool) -> Term {
-        term.rewritten(&mut |part| match part.head {
-            Head::Rank if part.operands[0] == self.communicator => Some(Anchor::Rank.term()),
-            Head::Size if part.operands[0] == self.communicator => Some(Anchor::Size.term()),
-            Head::Rank | Head::Size => Some(part.clone()),
-            Head::Variable(variable) if !self.facts.is_unchanged(part, self.instructions.iter().copied()) => {
-                self.needed.insert(variable);
-                None
-            }
-            Head::Binary(op, _) if op != BinaryOp::Remainder => None,
-            Head::Unary(..) | Head::Convert(_) | Head::Select => None,
-            _ => {
-                let is_root = match &self.root {
-                    Some(root) => root == part,
-                    None => may_be_root && self.reads_state(part) && self.is_shared(part),
-                };
-                is_root.then(|| {
-                    self.root = Some(part.clone());
-                    Anchor::Root.term()
-                })
-            }
+    fn anchored(&mut self, term: Term, may_be_root: bool) -> Term {
+        let facts = self.facts;
+        facts.rewritten(term, &mut |part| {
+            let anchor = match facts.node(part) {
+                Node::Query(Query::Rank, of) if of[0] == self.communicator => Anchor::Rank,
+                Node::Query(Query::Size, of) if of[0] == self.communicator => Anchor::Size,
+                Node::Query(..) => return Some(part),
+                _ if let Some(variable) = facts.variable_read(part)
+                    && !facts.is_unchanged(part, self.instructions.iter().copied()) =>
+                {
+                    self.needed.insert(variable);
+                    return None;
+                }
+                Node::Binary(op, ..) if op != BinaryOp::Remainder => return None,
+                Node::Sum(..) | Node::Unary(..) | Node::Convert(_) | Node::Select(..) => return None,
+                _ => {
+                    let is_candidate = || may_be_root && self.reads_state(part) && self.is_shared(part);
+                    self.root.map_or_else(is_candidate, |root| root == part).then_some(())?;
+                    self.root = Some(part);
+                    Anchor::Root
+                }
+            };
+            Some(facts.placeholder(anchor as usize, part))
         })
     }
 
-    fn reads_state(&self, term: &Term) -> bool {
-        term.is_state()
-            || (!matches!(term.head, Head::Rank | Head::Size) && term.operands.iter().any(|it| self.reads_state(it)))
+    /// Other than to name the communicator of a rank or a size.
+    fn reads_state(&self, term: Term) -> bool {
+        let terms = self.facts.terms();
+        let parts = terms.subterms([term], |part| !matches!(terms.node(part), Node::Query(..)));
+        parts.into_iter().any(|part| self.facts.is_state(part))
     }
 
     fn condition(&mut self, region: RegionId, decides_messages: bool) -> Option<Term> {
         let condition = self.facts.term(self.facts.program[region].expr()?, CfgNode::Decide(region));
-        let is_about_rank = condition.has(|head| *head == Head::Rank) || self.root.is_some();
-        Some(self.anchored(&condition, decides_messages && is_about_rank))
+        let is_about_rank = self.facts.has_rank(condition) || self.root.is_some();
+        Some(self.anchored(condition, decides_messages && is_about_rank))
     }
 
     fn steps(&mut self, region: Option<RegionId>) -> Verdict<Vec<Step>> {
@@ -225,14 +229,14 @@ impl Builder<'_> {
                 _ if facts.place_of(variable).is_some_and(|place| facts.may_write(id, place)) => None,
                 _ => continue,
             };
-            steps.push(Step::Set(variable, value.map(|value| self.anchored(&facts.term(value, point), true))));
+            steps.push(Step::Set(variable, value.map(|value| self.anchored(facts.term(value, point), true))));
         }
         Ok(())
     }
 
     fn site(&mut self, site: Site, steps: &mut Vec<Step>) -> Verdict<()> {
         use Completion::{Blocking, Immediate};
-        if site.term(self.facts, Role::Communicator).as_ref() != Some(&self.communicator) {
+        if site.term(self.facts, Role::Communicator) != Some(self.communicator) {
             return refuse(
                 Rule::OtherCommunication,
                 "a call on another communicator lies among the messages",
@@ -248,14 +252,11 @@ impl Builder<'_> {
                     let (Some(peer), Some(tag)) = (site.term(self.facts, peer), site.term(self.facts, tag)) else {
                         continue;
                     };
-                    // A tag that all ranks agree on needs no value, only a name.
-                    let is_symbol = self.reads_state(&tag) && self.is_shared(&tag);
-                    let tag = if is_symbol {
-                        Head::Named(format!("{:?}", tag.simplified()).into()).into()
-                    } else {
-                        self.anchored(&tag, false)
+                    let tag = match self.reads_state(tag) && self.is_shared(tag) {
+                        true => TagTerm::Shared(self.facts.expanded(tag)),
+                        false => TagTerm::Computed(self.anchored(tag, false)),
                     };
-                    steps.push(Step::Message { site: site.id, sends, peer: self.anchored(&peer, true), tag });
+                    steps.push(Step::Message { site: site.id, sends, peer: self.anchored(peer, true), tag });
                 }
             }
             _ => steps.push(Step::Stop(site.span)),

@@ -8,7 +8,6 @@ use super::removal::Removal;
 use super::replay::{Event, Run, StrayRoots};
 use super::scratch::{Operand, Scratch};
 use super::site::{Part, Site};
-use super::term::{Head, Term};
 use super::text::{Text, operand};
 use super::window::{Root, Window};
 use super::{Proposal, Verdict, refuse};
@@ -17,6 +16,7 @@ use crate::ir::*;
 use crate::mpi::{Kind, SendMode};
 use crate::rewrite::{Context, Rule, Transformation};
 use crate::source::Edit;
+use crate::symbolic::{Query, Term};
 
 /// The messages of one loop, in the order in which the other ranks handle them.
 pub struct Star<'a> {
@@ -47,8 +47,8 @@ impl<'a> Star<'a> {
             }
         }
         let statement = facts.flow.parents().statement(facts.program, repeated).filter(|_| run.size() > 2)?;
-        let mut star = Star { facts, window, repeated, statement, pairs, root: Term::int(0) };
-        let root = window.root(hub, |root| window.runs.iter().try_for_each(|run| star.check(run, root, site)));
+        let mut star = Star { facts, window, repeated, statement, pairs, root: facts.number(0) };
+        let root = window.root(facts, hub, |root| window.runs.iter().try_for_each(|run| star.check(run, root, site)));
         Some(root.map(|root| {
             star.root = root;
             star
@@ -180,7 +180,8 @@ impl<'a> Star<'a> {
         let messages = if self.pairs[0].hub.sends() { "sends to" } else { "receives from" };
         let title = format!("replace the loop that {messages} every rank by `{}`", names.join("` and `"));
         let has_data = |pair: &Pair| {
-            pair.hub.element(facts).is_some() && pair.hub.value(facts, Part::Count).constant().is_some_and(|it| it > 0)
+            pair.hub.element(facts).is_some()
+                && facts.constant(pair.hub.value(facts, Part::Count)).is_some_and(|it| it > 0)
         };
         let transformation = Transformation::new(title, self.sites().iter().map(|site| site.span).collect(), edits);
         // What stays of the loop no longer runs between the messages.
@@ -213,7 +214,7 @@ impl Writer<'_> {
         (self.star.facts.program[self.star.statement].span, CfgNode::Enter(self.star.statement))
     }
 
-    fn naming(&self, value: &Term, place: (Span, CfgNode)) -> Verdict<String> {
+    fn naming(&self, value: Term, place: (Span, CfgNode)) -> Verdict<String> {
         self.text.naming(self.star.window, value, &[place])
     }
 
@@ -223,7 +224,7 @@ impl Writer<'_> {
         let site = if at_root { exchange.pair.hub } else { exchange.pair.leaf };
         let operand = Operand { context: self.context, text: self.text, site, op };
         let make = || if at_root { operand.copy(total) } else { operand.room() };
-        (self.star.root.constant() != Some(0)).then(make).transpose()
+        (self.star.facts.constant(self.star.root) != Some(0)).then(make).transpose()
     }
 
     /// The statement of the root.
@@ -241,7 +242,7 @@ impl Writer<'_> {
         if !runs_alone || !facts.may_need_peers(&[statement]) {
             return Ok(line);
         }
-        Ok(format!("if ({} > 1) {line}", operand(&self.naming(&window.own(Head::Size), self.before_loop())?)))
+        Ok(format!("if ({} > 1) {line}", operand(&self.naming(window.own(facts, Query::Size), self.before_loop())?)))
     }
 
     /// The call of the other ranks, and the edit that puts it in place.
@@ -268,8 +269,7 @@ impl Writer<'_> {
         {
             return refuse(Rule::NotExpressible, "the loop sets the datatype or the communicator", site.span);
         }
-        let root =
-            self.naming(&self.star.root, if at_root { self.before_loop() } else { (site.span, site.point()) })?;
+        let root = self.naming(self.star.root, if at_root { self.before_loop() } else { (site.span, site.point()) })?;
         let own =
             if at_root { format!("MPI_IN_PLACE, 0, {datatype}") } else { format!("{buffer}, {count}, {datatype}") };
         let with_own = |all: String| {
@@ -334,7 +334,7 @@ impl Writer<'_> {
 
     /// Whether a test of the size that these lines have means the same before another statement.
     fn names_size_at(&self, statement: RegionId, lines: &[String]) -> bool {
-        let size = |place| self.naming(&self.star.window.own(Head::Size), place).ok();
+        let size = |place| self.naming(self.star.window.own(self.star.facts, Query::Size), place).ok();
         !lines.iter().any(|line| line.starts_with("if "))
             || size(self.before_loop()) == size((self.star.facts.program[statement].span, CfgNode::Enter(statement)))
     }
@@ -386,8 +386,8 @@ impl Writer<'_> {
         }
         let [counts, starts] = ["counts", "displacements"].map(|stem| self.context.fresh_name(stem, hub.span));
         let (root, size) = (
-            self.naming(&self.star.root, self.before_loop())?,
-            self.naming(&self.star.window.own(Head::Size), self.before_loop())?,
+            self.naming(self.star.root, self.before_loop())?,
+            self.naming(self.star.window.own(self.star.facts, Query::Size), self.before_loop())?,
         );
         let (arguments, size) = (text.arguments(hub)?, operand(&size));
         let (count, peer) = (&arguments[Part::Count as usize], &arguments[Part::Peer as usize]);

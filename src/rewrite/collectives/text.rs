@@ -3,13 +3,13 @@
 use super::blocks::Total;
 use super::facts::Facts;
 use super::site::Site;
-use super::term::Term;
 use super::window::Window;
 use super::{Verdict, refuse};
 use crate::front::{Loaded, Location};
 use crate::ir::*;
 use crate::rewrite::Rule;
 use crate::source::{Edit, Editor, words};
+use crate::symbolic::Term;
 
 pub struct Text<'a> {
     pub loaded: &'a Loaded,
@@ -117,7 +117,7 @@ impl Text<'_> {
     }
 
     /// An expression of the window that has this value, and may be written before each of `places`.
-    pub fn naming(&self, window: &Window, value: &Term, places: &[(Span, CfgNode)]) -> Verdict<String> {
+    pub fn naming(&self, window: &Window, value: Term, places: &[(Span, CfgNode)]) -> Verdict<String> {
         let (facts, program) = (self.facts, self.facts.program);
         let conditions =
             window.statements.iter().flat_map(|&it| program.regions_in(it)).filter_map(|it| program[it].expr());
@@ -132,17 +132,16 @@ impl Text<'_> {
         let can_name = |variable, span| self.loaded.is_visible(variable, span) && !(self.may_lose_value)(variable);
         let is_usable = |expr: ExprId, &(span, point): &(Span, CfgNode)| {
             program.variables_in(expr).all(|it| can_name(it, span))
-                && facts.term(expr, point).equals(value)
-                && program.loads(expr).all(|place| {
-                    facts.as_variable(place).is_some() || window.is_shared(facts, &facts.term(expr, point))
-                })
+                && facts.equals(facts.term(expr, point), value)
+                && program
+                    .loads(expr)
+                    .all(|place| facts.as_variable(place).is_some() || window.is_shared(facts, facts.term(expr, point)))
         };
         let found = exprs.into_iter().find(|&expr| places.iter().all(|place| is_usable(expr, place)));
         let variable = || {
             let holds = |&it: &VariableId| {
                 places.iter().all(|&(span, point)| {
-                    can_name(it, span)
-                        && facts.place_of(it).and_then(|it| facts.content(it, point)).as_ref() == Some(value)
+                    can_name(it, span) && facts.place_of(it).and_then(|it| facts.content(it, point)) == Some(value)
                 })
             };
             program[self.loaded.visible_variables(places[0].0).into_iter().find(holds)?]
@@ -150,7 +149,7 @@ impl Text<'_> {
                 .as_deref()
                 .map(String::from)
         };
-        let other = || value.constant().map(|number| number.to_string()).or_else(variable);
+        let other = || facts.constant(value).map(|number| number.to_string()).or_else(variable);
         let text = found.and_then(|expr| self.node(expr).ok()).or_else(other);
         text.map_or_else(
             || refuse(Rule::NotExpressible, "no expression in scope gives the root or the size", places[0].0),

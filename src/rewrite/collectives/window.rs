@@ -9,13 +9,13 @@ use super::number::SMALL_SIZES;
 use super::replay::{Replay, Run, StrayRoots};
 use super::site::Site;
 use super::skeleton::{Skeleton, communicates};
-use super::term::{Head, Term};
 
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
 use crate::mpi::Role;
 use crate::rewrite::{Refusal, Rule};
+use crate::symbolic::{Query, Term};
 
 /// A window holds at most this many statements that communicate.
 const MOST_STATEMENTS: usize = 6;
@@ -59,7 +59,7 @@ impl Root {
 impl<'a> Window<'a> {
     fn new(facts: &Facts<'a>, site: Site, prelude: &[RegionId], statements: &[RegionId]) -> Verdict<Window<'a>> {
         let instructions: Vec<_> = statements.iter().flat_map(|&it| facts.program.instructions_in(it)).collect();
-        let communicator = site.term(facts, Role::Communicator).filter(|communicator| {
+        let communicator = site.term(facts, Role::Communicator).filter(|&communicator| {
             facts.is_shared(communicator, communicator, CfgNode::Enter(statements[0]), &instructions)
         });
         let Some(communicator) = communicator else {
@@ -67,21 +67,22 @@ impl<'a> Window<'a> {
         };
         let skeleton = Skeleton::new(facts, prelude, statements, communicator)?;
         let mut replay = Replay::default();
-        replay.extend(facts.program, &skeleton, 1..=SMALL_SIZES)?;
+        replay.extend(&facts.terms(), &skeleton, 1..=SMALL_SIZES)?;
         let ends = |run: &Run| (0..run.size()).map(|rank| run.messages(rank).count()).sum::<usize>();
         let mut bound = replay.is_irregular.then_some(SMALL_SIZES);
         let is_shallow = replay.last_turns <= TREE_TURNS * SMALL_SIZES as usize;
         if replay.is_irregular && is_shallow && replay.runs.iter().all(|run| ends(run) == 2 * (run.size() - 1)) {
             let largest = TREE_SIZES[usize::from(skeleton.root.is_some())];
-            replay.extend(facts.program, &skeleton, SMALL_SIZES + 1..=largest)?;
+            replay.extend(&facts.terms(), &skeleton, SMALL_SIZES + 1..=largest)?;
             bound = Some(largest);
         }
+        let stray_roots = StrayRoots::of(&facts.terms(), &skeleton);
         let sites = instructions.iter().filter_map(|&id| Site::at(facts.program, id)).filter(|it| it.communicates());
         Ok(Window {
             statements: statements.into(),
             sites: sites.collect(),
             instructions,
-            stray_roots: StrayRoots::of(facts.program, &skeleton),
+            stray_roots,
             skeleton,
             runs: replay.runs,
             bound,
@@ -114,21 +115,22 @@ impl<'a> Window<'a> {
         self.sites.iter().copied().find(|site| site.id == id)
     }
 
-    pub fn own(&self, head: Head) -> Term {
-        Term::new(head, [self.skeleton.communicator.clone()])
+    /// The rank in its communicator, or the size.
+    pub fn own(&self, facts: &Facts, query: Query) -> Term {
+        facts.query(query, self.skeleton.communicator)
     }
 
-    pub fn is_shared(&self, facts: &Facts, term: &Term) -> bool {
-        facts.is_shared(term, &self.skeleton.communicator, self.entry(), &self.instructions)
+    pub fn is_shared(&self, facts: &Facts, term: Term) -> bool {
+        facts.is_shared(term, self.skeleton.communicator, self.entry(), &self.instructions)
     }
 
     /// The root, going by its rank in the largest run, if `holds` accepts that rule for all runs.
-    pub fn root(&self, rank: usize, holds: impl Fn(Root) -> Verdict<()>) -> Verdict<Term> {
+    pub fn root(&self, facts: &Facts, rank: usize, holds: impl Fn(Root) -> Verdict<()>) -> Verdict<Term> {
         let distance = self.runs.last().map_or(0, Run::size) - rank;
-        let (root, term) = match &self.skeleton.root {
-            Some(given) => (Root::Given, given.clone()),
-            None if rank <= distance => (Root::Rank(rank), Term::int(rank as i128)),
-            None => (Root::FromEnd(distance), self.own(Head::Size).minus(&Term::int(distance as i128))),
+        let (root, term) = match self.skeleton.root {
+            Some(given) => (Root::Given, given),
+            None if rank <= distance => (Root::Rank(rank), facts.number(rank as i128)),
+            None => (Root::FromEnd(distance), facts.shifted(self.own(facts, Query::Size), -(distance as i128))),
         };
         holds(root).map(|()| term)
     }
