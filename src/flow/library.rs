@@ -4,7 +4,7 @@ use super::Actions;
 use super::exits::{Ending, exit_status, library_ending};
 use super::footprint::Part;
 use crate::ir::{
-    Body, Call, Definition, ExprId, ExprKind, FunctionId, PlaceId, PlaceKind, Program, Storage, Type, TypeId,
+    Body, Call, Definition, ExprId, ExprKind, Function, FunctionId, PlaceId, PlaceKind, Program, Storage, Type, TypeId,
 };
 use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, Role, Trait};
 
@@ -12,6 +12,7 @@ use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, Role, Trait};
 pub enum Callee<'a> {
     Defined(&'a Definition),
     Mpi(&'static mpi::Call),
+    /// Of the C library, BLAS or LAPACK.
     Libc(&'static LibcEffects),
     /// Of a library that no table lists. It cannot name anything of the program's.
     Unlisted,
@@ -30,9 +31,22 @@ impl<'a> Callee<'a> {
             Body::Defined(definition) => Callee::Defined(definition),
             Body::Opaque { .. } if !is_system => Callee::Missing,
             _ if mpi::is_unlisted(&function.name) => Callee::Missing,
+            _ if let Some(routine) = Callee::numeric(program, id) => routine,
             _ if is_system => listed().unwrap_or(Callee::Unlisted),
             _ => listed().filter(|it| it.fits(program, function.ty)).unwrap_or(Callee::Missing),
         }
+    }
+
+    /// `None` unless it is a routine of BLAS or LAPACK. If the program replaces a part of those, as it may `xerbla`, any
+    /// routine may call the program.
+    fn numeric(program: &Program, id: FunctionId) -> Option<Callee<'a>> {
+        let Type::Function { parameters, .. } = &program.types[program[id].ty] else { return None };
+        let is_pointer = |&ty: &TypeId| matches!(program.types[ty], Type::Pointer(_));
+        let are_pointers = || parameters.as_ref().map(|it| it.iter().map(is_pointer).collect());
+        let known = mpi::numeric_effects(&program[id].name, are_pointers)?;
+        let replaces =
+            |it: &Function| !it.internal && !matches!(it.body, Body::External) && mpi::is_called_by_numerics(&it.name);
+        Some(if program.functions.values().any(replaces) { Callee::Missing } else { Callee::Libc(known) })
     }
 
     /// Whether a prototype of the program's own can be that of the library's function, and not of a namesake.

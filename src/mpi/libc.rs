@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 #[derive(Debug, Default)]
 pub struct LibcEffects {
-    arguments: Vec<LibcArgument>,
+    pub(super) arguments: Vec<LibcArgument>,
     /// Whether the last of `arguments` stands for all further ones.
-    variadic: bool,
+    pub(super) variadic: bool,
     pub result: LibcResult,
     /// It writes a stream or changes the file system.
     pub output: bool,
@@ -277,7 +277,8 @@ static TIES: LazyLock<Vec<(String, Tie)>> = LazyLock::new(|| {
 pub fn libc_tie(name: &str) -> Option<Tie> {
     let name = libc_name(name);
     let fits = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |stem| name.starts_with(stem));
-    TIES.iter().find(|(pattern, _)| fits(pattern)).map(|&(_, tie)| tie)
+    let listed = TIES.iter().find(|(pattern, _)| fits(pattern)).map(|&(_, tie)| tie);
+    listed.or_else(|| super::numerics::is_decorated(name).then_some(Tie::None))
 }
 
 /// The plain name behind the aliases that compilers and system headers use, such as `__isoc99_sscanf`.

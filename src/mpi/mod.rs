@@ -1,4 +1,4 @@
-//! What MPI and the C library mean, as tables: every call with the roles and effects of its arguments, the constants
+//! What MPI, the C library, BLAS and LAPACK mean, as tables: every call with the roles and effects of its arguments, the constants
 //! of each vendor, datatypes, and the model `mpi.h` that is generated from them.
 //!
 //! Nothing here knows the IR. The tables are text files beside the code, and are parsed at first use.
@@ -14,6 +14,7 @@ mod header;
 mod installed;
 mod kind;
 mod libc;
+mod numerics;
 mod reductions;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use libc::{
     Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie,
     stores_count,
 };
+pub use numerics::{is_called_by_numerics, numeric_effects};
 pub use reductions::exact_reduction;
 
 /// The lines of a table that are neither blank nor comments.

@@ -323,3 +323,10 @@ fn one_rank_skips_a_collective_whose_arguments_may_need_a_peer() {
         (with("malloc(4 * n)", BROADCAST), "n); MPI_Bcast(c, n,"),
     ]);
 }
+
+#[test]
+fn a_count_that_is_multiplied_by_the_rank_must_be_shared_too() {
+    let uneven = "y = 0; if (rank == 0) for (int p = 1; p < size; p++) { MPI_Recv(a + y, p * z, MPI_INT, p, 0, W, S); y += p * z; }
+        else MPI_Send(b, rank * z, MPI_INT, 0, 0, W);";
+    check(&[(format!("z = n; {uneven}"), "MPI_Gatherv("), (format!("z = getchar(); {uneven}"), "different-layout")]);
+}
