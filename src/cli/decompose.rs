@@ -8,7 +8,7 @@ use super::Status;
 use super::input::Kind;
 use super::output::{self, Progress};
 use super::producer::Producer;
-use crate::decompose::{Cache, CacheReport, Decomposition, Descriptor, Suggestion, Total};
+use crate::decompose::{AccessTotal, CacheGeometry, CacheReport, Decomposition, Descriptor, Suggestion};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::report::{self, Measure, Terminal};
 use crate::traffic::{Expansion, Known, sum};
@@ -25,7 +25,7 @@ pub struct Arguments {
 
     /// Run with a cache on each processor, and list the lines that read a stale copy: 32k, or 32k,line=64,ways=8
     #[arg(long, value_name = "SPEC", conflicts_with = "suggest")]
-    cache: Option<Cache>,
+    cache: Option<CacheGeometry>,
 
     /// Rank the usual layouts for as many processors, by remote traffic and load balance
     #[arg(long)]
@@ -65,7 +65,7 @@ pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<Sta
         Format::Json => output::print_json(&document(&found)),
         Format::Csv => output::print(|out| {
             writeln!(out, "processor,memory,reads,writes")?;
-            let row = |total: &Total| {
+            let row = |total: &AccessTotal| {
                 writeln!(out, "{},{},{},{}", total.processor, total.memory, shown(total.reads), shown(total.writes))
             };
             found.totals.iter().try_for_each(row)
@@ -137,7 +137,7 @@ fn write_text(out: &mut dyn Write, found: &Decomposition) -> io::Result<()> {
     }
     let mut lines = Vec::new();
     for line in &found.lines {
-        let total = |is_remote: bool, of: fn(&Total) -> Known<u64>| {
+        let total = |is_remote: bool, of: fn(&AccessTotal) -> Known<u64>| {
             line.totals.iter().filter(|total| is_remote == (total.processor != total.memory)).map(of).fold(Ok(0), sum)
         };
         let counts = [
@@ -169,7 +169,7 @@ fn write_text(out: &mut dyn Write, found: &Decomposition) -> io::Result<()> {
 }
 
 fn write_caches(out: &mut dyn Write, CacheReport { cache, hits, misses, stale }: &CacheReport) -> io::Result<()> {
-    let Cache { bytes, line, ways } = cache;
+    let CacheGeometry { bytes, line, ways } = cache;
     let share = percent(*hits, hits + misses);
     writeln!(
         out,
@@ -184,8 +184,8 @@ fn write_caches(out: &mut dyn Write, CacheReport { cache, hits, misses, stale }:
 
 fn document(found: &Decomposition) -> Value {
     let place = |position: &Position| json!({ "file": position.file.display().to_string(), "line": position.line });
-    let pairs = |totals: &[Total]| -> Vec<Value> {
-        let pair = |total: &Total| json!({ "processor": total.processor, "memory": total.memory, "reads": total.reads.ok(), "writes": total.writes.ok() });
+    let pairs = |totals: &[AccessTotal]| -> Vec<Value> {
+        let pair = |total: &AccessTotal| json!({ "processor": total.processor, "memory": total.memory, "reads": total.reads.ok(), "writes": total.writes.ok() });
         totals.iter().map(pair).collect()
     };
     let lines = found.lines.iter().map(|line| json!({ "at": place(&line.position), "function": &*line.function, "array": &*line.array, "pairs": pairs(&line.totals) }));

@@ -3,7 +3,9 @@
 
 use super::input::{Input, Kind, OwnOptions};
 use super::output::{self, Progress};
-use crate::decompose::{self, Cache, Decomposition, Overrides, Redistribution, RunOptions, Shape, Study};
+use crate::decompose::{
+    self, CacheGeometry, Decomposition, Overrides, ProcessorShape, Redistribution, RunOptions, Study,
+};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::note_input;
 use crate::front::Loaded;
@@ -25,7 +27,7 @@ pub struct Producer {
 struct Distribution {
     /// The processors, in place of the `nodes` directive's: a count such as 16, or a shape such as 4x4
     #[arg(long, value_name = "SHAPE")]
-    nodes: Option<Shape>,
+    nodes: Option<ProcessorShape>,
 
     /// A template's distribution, in place of its directive's, such as 't[block][cyclic(2)]' or 'block,*'
     #[arg(long, value_name = "FORMATS")]
@@ -55,12 +57,13 @@ impl std::ops::Deref for Producer {
 
 impl Producer {
     pub fn overrides(&self) -> Overrides {
-        let nodes = self.distribution.nodes.clone().or(self.input.run.ranks.map(|ranks| Shape(vec![ranks.into()])));
+        let nodes =
+            self.distribution.nodes.clone().or(self.input.run.ranks.map(|ranks| ProcessorShape(vec![ranks.into()])));
         Overrides { nodes, distribute: self.distribution.distribute.clone() }
     }
 
     /// A cache can be simulated only in a run, so it implies one.
-    pub fn study<'a>(&self, loaded: &'a Loaded, cache: Option<Cache>) -> Result<Study<'a>> {
+    pub fn study<'a>(&self, loaded: &'a Loaded, cache: Option<CacheGeometry>) -> Result<Study<'a>> {
         let planned = self.input.options(1, Vendor::OpenMpi)?;
         let run = RunOptions {
             arguments: planned.arguments,

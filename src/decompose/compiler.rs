@@ -16,12 +16,12 @@ const MOST_QUOTED_LINES: usize = 12;
 const CODE_FLAGS: [&str; 8] = ["-O", "-f", "-m", "-std=", "--std=", "-ansi", "-pthread", "--target="];
 const LINK_FLAGS: [&str; 7] = ["-l", "-L", "-Wl,", "-pthread", "-fopenmp", "-fsanitize", "-m"];
 
-pub struct Compiler<'a>(&'a CompileCommand);
+pub struct HostCompiler<'a>(&'a CompileCommand);
 
-impl<'a> Compiler<'a> {
-    pub fn of(loaded: &'a Loaded, span: Span) -> Result<Compiler<'a>> {
+impl<'a> HostCompiler<'a> {
+    pub fn of(loaded: &'a Loaded, span: Span) -> Result<HostCompiler<'a>> {
         let unbuilt = || Diagnostic::error("this is in none of the program's files").at(loaded.position(span));
-        loaded.command(span).map(Compiler).ok_or_else(unbuilt)
+        loaded.command(span).map(HostCompiler).ok_or_else(unbuilt)
     }
 
     fn flags(&self, prefixes: &'a [&str]) -> impl Iterator<Item = &'a String> {

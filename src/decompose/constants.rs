@@ -11,15 +11,15 @@ use crate::ir::*;
 /// Ends the search through variables that are defined by one another.
 const LONGEST_CHAIN: u32 = 32;
 
-pub struct Constants<'a> {
+pub struct ConstantVariables<'a> {
     program: &'a Program,
     /// What each scalar of a variable is set to, once, by its offset in bytes. The others are zero.
     values: FxHashMap<VariableId, FxHashMap<i128, ExprId>>,
 }
 
-impl<'a> Constants<'a> {
-    pub fn of(program: &'a Program) -> Constants<'a> {
-        let mut constants = Constants { program, values: FxHashMap::default() };
+impl<'a> ConstantVariables<'a> {
+    pub fn of(program: &'a Program) -> ConstantVariables<'a> {
+        let mut constants = ConstantVariables { program, values: FxHashMap::default() };
         let parameters = program.definitions().flat_map(|(_, definition)| &definition.parameters);
         let mut varying: FxHashSet<VariableId> = parameters.copied().collect();
         let (mut zeroed, mut initialisers) = (FxHashSet::default(), FxHashSet::<InstructionId>::default());
@@ -48,7 +48,7 @@ impl<'a> Constants<'a> {
                     }
                     InstructionKind::Assign { value, .. } if is_first && is_scalar => {
                         let offset = offset_in_variable(program, place, &mut |index, scale| {
-                            let number = |expr| Constants::alone(program, expr);
+                            let number = |expr| ConstantVariables::alone(program, expr);
                             number(index)?.checked_mul(number(scale)?)
                         });
                         let parts = constants.values.entry(variable).or_default();
@@ -77,7 +77,7 @@ impl<'a> Constants<'a> {
 
     /// The value of an expression that names no variable.
     fn alone(program: &Program, expr: ExprId) -> Option<i128> {
-        Constants { program, values: FxHashMap::default() }.expr(expr, LONGEST_CHAIN)
+        ConstantVariables { program, values: FxHashMap::default() }.expr(expr, LONGEST_CHAIN)
     }
 
     pub fn has(&self, variable: VariableId) -> bool {

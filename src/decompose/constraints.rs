@@ -5,21 +5,22 @@ use std::rc::Rc;
 use crate::algebra::Linear;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Symbol(pub usize);
+pub struct AffineSymbol(pub usize);
 
-pub type Affine = Linear<Symbol>;
+pub type Affine = Linear<AffineSymbol>;
 
-impl From<Symbol> for Affine {
-    fn from(symbol: Symbol) -> Affine {
+impl From<AffineSymbol> for Affine {
+    fn from(symbol: AffineSymbol) -> Affine {
         Linear::symbol(symbol)
     }
 }
 
 impl Affine {
     /// Adds `offset` to the number of each symbol from `first` on.
-    pub fn renamed(&self, first: Symbol, offset: usize) -> Affine {
-        let rename =
-            |&(symbol, factor): &(Symbol, i128)| (Symbol(symbol.0 + offset * usize::from(symbol >= first)), factor);
+    pub fn renamed(&self, first: AffineSymbol, offset: usize) -> Affine {
+        let rename = |&(symbol, factor): &(AffineSymbol, i128)| {
+            (AffineSymbol(symbol.0 + offset * usize::from(symbol >= first)), factor)
+        };
         Affine { coefficients: self.coefficients.iter().map(rename).collect(), constant: self.constant }
     }
 
@@ -53,13 +54,13 @@ pub enum Condition {
 }
 
 /// Lists of constraints, of which no two hold together.
-pub type Cases = Vec<Vec<Affine>>;
+pub type DisjointCases = Vec<Vec<Affine>>;
 
 const MOST_CASES: usize = 1024;
 
 /// The cases in which one of `left` and one of `right` hold. `None` if they are too many.
-pub fn conjoin(left: &Cases, right: &Cases) -> Option<Cases> {
-    let mut cases = Cases::new();
+pub fn conjoin(left: &DisjointCases, right: &DisjointCases) -> Option<DisjointCases> {
+    let mut cases = DisjointCases::new();
     for (first, second) in left.iter().flat_map(|first| right.iter().map(move |second| (first, second))) {
         if !first.iter().any(|one| second.iter().any(|other| one.contradicts(other))) {
             cases.push([first.as_slice(), second].concat());
@@ -106,13 +107,13 @@ impl Condition {
     }
 
     /// The cases in which the condition is `truth`. `None` if they are too many.
-    pub fn cases(&self, truth: bool) -> Option<Cases> {
+    pub fn cases(&self, truth: bool) -> Option<DisjointCases> {
         match self {
             Condition::Constant(holds) => Some(vec![Vec::new(); usize::from(*holds == truth)]),
             Condition::NotNegative(value) => Some(vec![vec![if truth { value.clone() } else { -value.clone() + -1 }]]),
             Condition::Not(inner) => inner.cases(!truth),
             Condition::Both(parts) => {
-                let mut cases = if truth { Cases::new() } else { parts[0].cases(false)? };
+                let mut cases = if truth { DisjointCases::new() } else { parts[0].cases(false)? };
                 cases.extend(conjoin(&parts[0].cases(true)?, &parts[1].cases(truth)?)?);
                 Some(cases)
             }

@@ -3,12 +3,12 @@
 //! An access that rests on an unknown gets the pairs that it can reach, with unknown counts: the unknown may take any
 //! value that keeps the subscripts in bounds.
 
-use super::constraints::{Affine, Condition, Symbol};
-use super::lattice::{Coordinate, Counter, Counts, Problem, TooCostly};
-use super::layout::{Axis, Layout};
+use super::constraints::{Affine, AffineSymbol, Condition};
+use super::lattice::{Coordinate, CountingProblem, PointCounter, PointCounts, TooCostly};
+use super::layout::{Axis, ProcessorLayout};
 use super::mapping::Mapping;
-use super::tally::{Catalogue, Link, Tally};
-use super::walk::{Access, Doubt, Executor, Symbols, Trips, Turns, Walk};
+use super::tally::{AccessTally, Catalogue, ProcessorLink};
+use super::walk::{AffineSymbols, ArrayAccess, Executor, ProgramWalk, SymbolicLoop, Trips, UnknownCause};
 use crate::diagnostic::{Diagnostic, Result};
 
 /// For one access: a few seconds.
@@ -23,7 +23,7 @@ pub const UNKNOWN_COUNTS: &str = "the connections are given with unknown counts"
 /// A key holds the processor above the memory.
 const PROCESSOR_SHIFT: u32 = 32;
 
-pub fn link_of(key: u64) -> Link {
+pub fn link_of(key: u64) -> ProcessorLink {
     ((key >> PROCESSOR_SHIFT) as u32, key as u32)
 }
 
@@ -32,7 +32,12 @@ pub fn saturated(count: i128) -> u64 {
 }
 
 /// The coordinates of the access's processor, and then of the memory that holds the element at `subscripts`.
-pub fn coordinates(access: &Access, subscripts: &[Affine], mapping: &Mapping, layout: &Layout) -> [Vec<Coordinate>; 2] {
+pub fn coordinates(
+    access: &ArrayAccess,
+    subscripts: &[Affine],
+    mapping: &Mapping,
+    layout: &ProcessorLayout,
+) -> [Vec<Coordinate>; 2] {
     let on = |template: usize, positions: Vec<Option<Affine>>, shift: u32| {
         let spread = positions.into_iter().zip(&layout.axes[template]).filter(|(_, axis)| axis.processors > 1);
         let coordinate = |(position, axis): (Option<Affine>, &Axis)| {
@@ -54,7 +59,7 @@ pub fn coordinates(access: &Access, subscripts: &[Affine], mapping: &Mapping, la
 }
 
 /// Each subscript and template position of the access, with the extent that it must stay below.
-fn bounded<'a>(access: &'a Access, mapping: &'a Mapping) -> Vec<(&'a Affine, i128)> {
+fn bounded<'a>(access: &'a ArrayAccess, mapping: &'a Mapping) -> Vec<(&'a Affine, i128)> {
     let mut values: Vec<_> =
         access.subscripts.iter().zip(mapping.arrays[access.array].extents.iter().copied()).collect();
     if let Executor::Owner { template, positions } = &access.executor {
@@ -65,21 +70,21 @@ fn bounded<'a>(access: &'a Access, mapping: &'a Mapping) -> Vec<(&'a Affine, i12
 }
 
 /// Whether every turn of a loop repeats the same thing, as far as `values` and `conditions` go.
-pub fn is_steady(turns: &Turns, symbols: &Symbols, values: &[&Affine], conditions: &[Condition]) -> bool {
+pub fn is_steady(turns: &SymbolicLoop, symbols: &AffineSymbols, values: &[&Affine], conditions: &[Condition]) -> bool {
     let sums = conditions.iter().flat_map(Condition::atoms).chain(values.iter().copied());
     turns.trips != Trips::Varying && !symbols.closure(sums).contains(&turns.turn)
 }
 
 /// Counts the points at which `conditions` hold, over all their cases. Only `visible` symbols tell points apart.
 pub fn count_points(
-    symbols: &Symbols,
+    symbols: &AffineSymbols,
     conditions: &[Condition],
-    base: &Problem,
-    is_visible: impl Fn(Symbol) -> bool,
-) -> std::result::Result<Counts, TooCostly> {
+    base: &CountingProblem,
+    is_visible: impl Fn(AffineSymbol) -> bool,
+) -> std::result::Result<PointCounts, TooCostly> {
     let values: Vec<&Affine> =
         base.constraints.iter().chain(base.coordinates.iter().map(|one| &one.position)).collect();
-    let (mut counter, mut total) = (Counter { budget: BUDGET }, Counts::default());
+    let (mut counter, mut total) = (PointCounter { budget: BUDGET }, PointCounts::default());
     for case in symbols.cases(conditions, &values).ok_or(TooCostly)? {
         let mut problem = base.clone();
         problem.constraints.extend(case);
@@ -92,8 +97,13 @@ pub fn count_points(
 }
 
 /// One for each access, in order.
-pub fn tallies(walk: &Walk, mapping: &Mapping, layout: &Layout, catalogue: &mut Catalogue) -> Result<Vec<Tally>> {
-    let tally = |access: &Access| {
+pub fn tallies(
+    walk: &ProgramWalk,
+    mapping: &Mapping,
+    layout: &ProcessorLayout,
+    catalogue: &mut Catalogue,
+) -> Result<Vec<AccessTally>> {
+    let tally = |access: &ArrayAccess| {
         let mut tally = catalogue.tally(&access.path, access.function, access.span, access.array, access.writes);
         if let Err(doubt) = count(access, &walk.symbols, mapping, layout, catalogue, &mut tally) {
             let cause = catalogue.cause(doubt, ALL_TO_ALL);
@@ -119,17 +129,17 @@ pub fn tallies(walk: &Walk, mapping: &Mapping, layout: &Layout, catalogue: &mut 
 
 /// Fills the tally, or tells why any processor may touch any memory.
 fn count(
-    access: &Access,
-    symbols: &Symbols,
+    access: &ArrayAccess,
+    symbols: &AffineSymbols,
     mapping: &Mapping,
-    layout: &Layout,
+    layout: &ProcessorLayout,
     catalogue: &mut Catalogue,
-    tally: &mut Tally,
-) -> std::result::Result<(), Doubt> {
+    tally: &mut AccessTally,
+) -> std::result::Result<(), UnknownCause> {
     if let Executor::Any(doubt) = access.executor {
         return Err(doubt);
     }
-    let too_costly = |_| Doubt::other(access.span, "counting this access would take too long");
+    let too_costly = |_| UnknownCause::other(access.span, "counting this access would take too long");
     let [processor, memory] = coordinates(access, &access.subscripts, mapping, layout);
     let (at_processor, at_memory) = (processor.iter().map(|one| &one.position), memory.iter().map(|one| &one.position));
     let may_overrun =
@@ -151,7 +161,8 @@ fn count(
             _ => conditions.push(turns.condition.clone()),
         }
     }
-    let mut problem = Problem { coordinates: [processor.clone(), memory.clone()].concat(), ..Problem::default() };
+    let mut problem =
+        CountingProblem { coordinates: [processor.clone(), memory.clone()].concat(), ..CountingProblem::default() };
     if let Some(doubt) = symbols.first_doubt(conditions.iter().flat_map(Condition::atoms).chain(values.iter().copied()))
     {
         problem
@@ -168,9 +179,9 @@ fn count(
         return Ok(());
     }
     for outside in risky.iter().flat_map(|&(value, extent)| [-value.clone() + -1, value.clone() + -extent]) {
-        let overrun = Problem { constraints: vec![outside], ..Problem::default() };
+        let overrun = CountingProblem { constraints: vec![outside], ..CountingProblem::default() };
         if !count_points(symbols, &conditions, &overrun, |_| false).map_err(too_costly)?.is_empty() {
-            return Err(Doubt::other(access.span, "a subscript goes outside its array or template"));
+            return Err(UnknownCause::other(access.span, "a subscript goes outside its array or template"));
         }
     }
     for (key, count) in count_points(symbols, &conditions, &problem, |_| true).map_err(too_costly)? {

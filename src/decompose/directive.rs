@@ -37,7 +37,7 @@ const OPERATORS: [BinaryOp; 18] = [
 const PASSIVE: [&str; 8] =
     ["shadow", "barrier", "reduction", "bcast", "gmove", "wait_async", "reflect_init", "reflect_do"];
 
-type Parsed<T> = Result<T, String>;
+type DirectiveResult<T> = Result<T, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expression {
@@ -59,7 +59,7 @@ pub enum Subscript {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reference {
+pub struct SubscriptedName {
     /// Empty if the directive names its subjects after `::`.
     pub name: String,
     pub subscripts: Vec<Subscript>,
@@ -67,22 +67,22 @@ pub struct Reference {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Directive {
-    Nodes(Reference),
-    Template(Reference),
+pub enum LayoutDirective {
+    Nodes(SubscriptedName),
+    Template(SubscriptedName),
     Distribute {
-        template: Reference,
+        template: SubscriptedName,
         nodes: String,
     },
     Align {
-        array: Reference,
-        with: Reference,
+        array: SubscriptedName,
+        with: SubscriptedName,
     },
     Loop {
         indices: Vec<String>,
-        on: Reference,
+        on: SubscriptedName,
     },
-    Task(Reference),
+    Task(SubscriptedName),
     /// Drops the cached lines of these arrays, or of all.
     Invalidate(Vec<String>),
 }
@@ -106,7 +106,7 @@ impl Expression {
         }
     }
 
-    pub fn affine(&self, name: &impl Fn(&str) -> Parsed<Affine>) -> Parsed<Affine> {
+    pub fn affine(&self, name: &impl Fn(&str) -> DirectiveResult<Affine>) -> DirectiveResult<Affine> {
         let not_affine = || format!("`{self}` is not a constant, or a multiple of an index plus a constant");
         let value = match self {
             Expression::Number(number) => Affine::from(*number),
@@ -146,8 +146,8 @@ impl fmt::Display for Expression {
 }
 
 /// The directives that the text after `#pragma` stands for: none if it is another tool's or has no bearing.
-pub fn parse(text: &str) -> Parsed<Vec<Directive>> {
-    let mut parser = Parser::new(text)?;
+pub fn parse(text: &str) -> DirectiveResult<Vec<LayoutDirective>> {
+    let mut parser = DirectiveParser::new(text)?;
     let (family, keyword) = (parser.next(), parser.next());
     let directives = match (family, keyword) {
         ("xmp", "nodes") => parser.declarations(|parser| {
@@ -155,24 +155,24 @@ pub fn parse(text: &str) -> Parsed<Vec<Directive>> {
             if parser.accept("=") && !parser.accept("*") {
                 return Err("nodes that are a subset of other nodes are not supported".into());
             }
-            Ok(Directive::Nodes(nodes))
+            Ok(LayoutDirective::Nodes(nodes))
         })?,
-        ("xmp", "template") => parser.declarations(|parser| Ok(Directive::Template(parser.reference()?)))?,
+        ("xmp", "template") => parser.declarations(|parser| Ok(LayoutDirective::Template(parser.reference()?)))?,
         ("xmp", "distribute") => parser.declarations(|parser| {
             let template = parser.reference()?;
-            Ok(Directive::Distribute { template, nodes: parser.expect("onto").and_then(|()| parser.name())? })
+            Ok(LayoutDirective::Distribute { template, nodes: parser.expect("onto").and_then(|()| parser.name())? })
         })?,
         ("xmp", "align") => parser.declarations(|parser| {
             let array = parser.reference()?;
-            Ok(Directive::Align { array, with: parser.expect("with").and_then(|()| parser.reference())? })
+            Ok(LayoutDirective::Align { array, with: parser.expect("with").and_then(|()| parser.reference())? })
         })?,
         // The clauses that may follow these three, such as `reduction`, touch no distributed array.
-        ("xmp", "loop") => return Ok(vec![Directive::Loop { indices: parser.names()?, on: parser.on()? }]),
-        ("xmp", "task") => return Ok(vec![Directive::Task(parser.on()?)]),
-        ("xmp", "reflect") => return Ok(vec![Directive::Invalidate(parser.names()?)]),
+        ("xmp", "loop") => return Ok(vec![LayoutDirective::Loop { indices: parser.names()?, on: parser.on()? }]),
+        ("xmp", "task") => return Ok(vec![LayoutDirective::Task(parser.on()?)]),
+        ("xmp", "reflect") => return Ok(vec![LayoutDirective::Invalidate(parser.names()?)]),
         ("xmp", "tasks") | ("mpiweave", "section") => return Ok(Vec::new()),
         ("xmp", passive) if PASSIVE.contains(&passive) => return Ok(Vec::new()),
-        ("mpiweave", "invalidate") => vec![Directive::Invalidate(parser.names()?)],
+        ("mpiweave", "invalidate") => vec![LayoutDirective::Invalidate(parser.names()?)],
         ("xmp", _) => {
             return Err(format!(
                 "`xmp {keyword}` is not supported; known are nodes, template, distribute, align, loop, task and reflect"
@@ -187,13 +187,13 @@ pub fn parse(text: &str) -> Parsed<Vec<Directive>> {
 }
 
 /// A lone reference such as `t[block][*]`, whose name may be left out.
-pub fn parse_reference(text: &str) -> Parsed<Reference> {
-    let mut parser = Parser::new(text)?;
+pub fn parse_reference(text: &str) -> DirectiveResult<SubscriptedName> {
+    let mut parser = DirectiveParser::new(text)?;
     let reference = parser.reference()?;
     parser.end().map(|()| reference)
 }
 
-struct Parser<'a> {
+struct DirectiveParser<'a> {
     /// Last first.
     tokens: Vec<&'a str>,
     depth: usize,
@@ -216,8 +216,8 @@ fn number(token: &str) -> Option<i128> {
     parsed.ok().map(i128::from)
 }
 
-impl<'a> Parser<'a> {
-    fn new(text: &'a str) -> Parsed<Parser<'a>> {
+impl<'a> DirectiveParser<'a> {
+    fn new(text: &'a str) -> DirectiveResult<DirectiveParser<'a>> {
         let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
         while let Some(first) = rest.chars().next() {
             let mut symbols = OPERATORS.iter().map(|operator| operator.symbol()).chain(["::"]);
@@ -232,7 +232,7 @@ impl<'a> Parser<'a> {
             }
         }
         tokens.reverse();
-        Ok(Parser { tokens, depth: 0 })
+        Ok(DirectiveParser { tokens, depth: 0 })
     }
 
     /// Empty past the end.
@@ -248,27 +248,27 @@ impl<'a> Parser<'a> {
         self.tokens.pop_if(|next| *next == token).is_some()
     }
 
-    fn unexpected<T>(&self, wanted: &str) -> Parsed<T> {
+    fn unexpected<T>(&self, wanted: &str) -> DirectiveResult<T> {
         match self.ahead(0) {
             "" => Err(format!("expected {wanted}, but the directive ends")),
             found => Err(format!("expected {wanted}, but found `{found}`")),
         }
     }
 
-    fn expect(&mut self, token: &str) -> Parsed<()> {
+    fn expect(&mut self, token: &str) -> DirectiveResult<()> {
         if self.accept(token) { Ok(()) } else { self.unexpected(&format!("`{token}`")) }
     }
 
-    fn end(&mut self) -> Parsed<()> {
+    fn end(&mut self) -> DirectiveResult<()> {
         self.accept(";");
         if self.tokens.is_empty() { Ok(()) } else { self.unexpected("the end of the directive") }
     }
 
-    fn name(&mut self) -> Parsed<String> {
+    fn name(&mut self) -> DirectiveResult<String> {
         if is_name(self.ahead(0)) { Ok(self.next().to_owned()) } else { self.unexpected("a name") }
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> DirectiveResult<T>) -> DirectiveResult<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.accept(",") {
             items.push(item(self)?);
@@ -277,7 +277,7 @@ impl<'a> Parser<'a> {
     }
 
     /// A list in parentheses, if one follows.
-    fn names(&mut self) -> Parsed<Vec<String>> {
+    fn names(&mut self) -> DirectiveResult<Vec<String>> {
         if !self.accept("(") {
             return Ok(Vec::new());
         }
@@ -285,12 +285,15 @@ impl<'a> Parser<'a> {
         self.expect(")").map(|()| names)
     }
 
-    fn on(&mut self) -> Parsed<Reference> {
+    fn on(&mut self) -> DirectiveResult<SubscriptedName> {
         self.expect("on").and_then(|()| self.reference())
     }
 
     /// Either declarations with names of their own, or one without a name and then `:: NAME, ...`.
-    fn declarations(&mut self, one: impl FnMut(&mut Self) -> Parsed<Directive>) -> Parsed<Vec<Directive>> {
+    fn declarations(
+        &mut self,
+        one: impl FnMut(&mut Self) -> DirectiveResult<LayoutDirective>,
+    ) -> DirectiveResult<Vec<LayoutDirective>> {
         let is_nameless = !is_name(self.ahead(0));
         let directives = self.list(one)?;
         if !is_nameless {
@@ -299,10 +302,10 @@ impl<'a> Parser<'a> {
         self.expect("::")?;
         let named = |name: String| {
             let mut directive = directives[0].clone();
-            if let Directive::Nodes(subject)
-            | Directive::Template(subject)
-            | Directive::Distribute { template: subject, .. }
-            | Directive::Align { array: subject, .. } = &mut directive
+            if let LayoutDirective::Nodes(subject)
+            | LayoutDirective::Template(subject)
+            | LayoutDirective::Distribute { template: subject, .. }
+            | LayoutDirective::Align { array: subject, .. } = &mut directive
             {
                 subject.name = name;
             }
@@ -311,7 +314,7 @@ impl<'a> Parser<'a> {
         Ok(self.list(Self::name)?.into_iter().map(named).collect())
     }
 
-    fn reference(&mut self) -> Parsed<Reference> {
+    fn reference(&mut self) -> DirectiveResult<SubscriptedName> {
         let name = self.name().unwrap_or_default();
         let parenthesised = self.accept("(");
         let mut subscripts = Vec::new();
@@ -326,12 +329,12 @@ impl<'a> Parser<'a> {
         }
         match subscripts.len() {
             0 => self.unexpected("`[` or `(`"),
-            1..=MOST_DIMENSIONS => Ok(Reference { name, subscripts, parenthesised }),
+            1..=MOST_DIMENSIONS => Ok(SubscriptedName { name, subscripts, parenthesised }),
             _ => Err(format!("`{name}` has more than {MOST_DIMENSIONS} dimensions")),
         }
     }
 
-    fn subscript(&mut self) -> Parsed<Subscript> {
+    fn subscript(&mut self) -> DirectiveResult<Subscript> {
         if self.accept("*") {
             return Ok(Subscript::Star);
         }
@@ -349,7 +352,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<Expression>) -> Parsed<Expression> {
+    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> DirectiveResult<Expression>) -> DirectiveResult<Expression> {
         if self.depth == DEEPEST_NESTING {
             return Err(format!("the expression is nested more than {DEEPEST_NESTING} deep"));
         }
@@ -357,7 +360,7 @@ impl<'a> Parser<'a> {
         parse(self).inspect(|_| self.depth -= 1)
     }
 
-    fn expression(&mut self) -> Parsed<Expression> {
+    fn expression(&mut self) -> DirectiveResult<Expression> {
         let condition = self.binary(0)?;
         if !self.accept("?") {
             return Ok(condition);
@@ -367,7 +370,7 @@ impl<'a> Parser<'a> {
         Ok(Expression::Select(Box::new([condition, then, self.nested(Self::expression)?])))
     }
 
-    fn binary(&mut self, loosest: u8) -> Parsed<Expression> {
+    fn binary(&mut self, loosest: u8) -> DirectiveResult<Expression> {
         let mut left = self.nested(Self::operand)?;
         while let Some(&operator) =
             OPERATORS.iter().find(|one| one.symbol() == self.ahead(0) && one.precedence() >= loosest)
@@ -378,7 +381,7 @@ impl<'a> Parser<'a> {
         Ok(left)
     }
 
-    fn operand(&mut self) -> Parsed<Expression> {
+    fn operand(&mut self) -> DirectiveResult<Expression> {
         let is_integer_type = |word| ["int", "long", "unsigned", "signed", "size_t"].contains(&word);
         if self.accept("(") {
             if is_integer_type(self.ahead(0)) {
@@ -460,7 +463,7 @@ mod tests {
             let directives = parse(&String::from_iter(text));
             prop_assert_ne!(directives.as_ref().err(), Some(&String::new()));
             for directive in directives.unwrap_or_default() {
-                let (Directive::Template(reference) | Directive::Loop { on: reference, .. }) = directive else { continue };
+                let (LayoutDirective::Template(reference) | LayoutDirective::Loop { on: reference, .. }) = directive else { continue };
                 for subscript in reference.subscripts {
                     let (Subscript::Value(value) | Subscript::Range(_, Some(value))) = subscript else { continue };
                     _ = value.affine(&|_| Ok(3.into()));

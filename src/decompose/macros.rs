@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::compiler::Compiler;
+use super::compiler::HostCompiler;
 use crate::diagnostic::Result;
 use crate::front::Loaded;
 use crate::ir::{Pragma, Span};
@@ -26,18 +26,18 @@ pub fn hash_lines(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &[u8])> {
     lines.filter_map(|(bytes, line)| Some((bytes, line.trim_ascii_start().strip_prefix(b"#")?.trim_ascii())))
 }
 
-struct Line {
+struct DirectiveLine {
     offset: usize,
     written: String,
     expanded: String,
 }
 
 /// The directives of one translation unit, in order.
-pub struct Expansions(Vec<Line>);
+pub struct ExpandedDirectives(Vec<DirectiveLine>);
 
-impl Expansions {
+impl ExpandedDirectives {
     /// For the translation unit that holds `span`.
-    pub fn of(loaded: &Loaded, span: Span) -> Result<Expansions> {
+    pub fn of(loaded: &Loaded, span: Span) -> Result<ExpandedDirectives> {
         let (mut lines, mut script) = (Vec::new(), Vec::new());
         for (bytes, rest) in hash_lines(loaded.preprocessed(span.unit)) {
             let pragma = rest.strip_prefix(b"pragma").map(|text| String::from_utf8_lossy(text).trim().to_owned());
@@ -53,14 +53,14 @@ impl Expansions {
                 let (kept, operands) =
                     if is_balanced && !keywords.ends_with("section") { (keywords, operands) } else { (&*written, "") };
                 script.extend(format!("{MARKER} {operands}\n").bytes());
-                lines.push(Line { offset: bytes.start, expanded: kept.to_owned(), written });
+                lines.push(DirectiveLine { offset: bytes.start, expanded: kept.to_owned(), written });
             }
         }
-        let output = Compiler::of(loaded, span)?.preprocess(&script)?;
+        let output = HostCompiler::of(loaded, span)?.preprocess(&script)?;
         for (line, operands) in lines.iter_mut().zip(output.split(MARKER).skip(1)) {
             line.expanded += operands;
         }
-        Ok(Expansions(lines))
+        Ok(ExpandedDirectives(lines))
     }
 
     pub fn text<'a>(&'a self, loaded: &Loaded, pragma: &'a Pragma) -> &'a str {

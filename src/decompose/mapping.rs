@@ -6,25 +6,25 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
-use super::constants::Constants;
-use super::constraints::{Affine, Symbol};
-use super::directive::{self, Directive, Expression, Reference, Subscript};
-use super::layout::{self, Format, MOST_PROCESSORS, Nodes, checked_size};
-use super::macros::{Expansions, is_directive};
+use super::constants::ConstantVariables;
+use super::constraints::{Affine, AffineSymbol};
+use super::directive::{self, Expression, LayoutDirective, Subscript, SubscriptedName};
+use super::layout::{self, AxisFormat, MOST_PROCESSORS, Nodes, checked_size};
+use super::macros::{ExpandedDirectives, is_directive};
 use crate::algebra::Interval;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{Loaded, Meaning};
 use crate::ir::{BinaryOp, Loop, Name, Pragma, Program, RegionId, RegionKind, Span, Statement, Type, VariableId};
 
-type Resolved<T> = std::result::Result<T, String>;
+type MappingResult<T> = std::result::Result<T, String>;
 
 #[derive(Debug)]
-pub struct Template {
+pub struct IndexTemplate {
     pub name: String,
     pub position: Position,
     lower_bounds: Vec<i128>,
     pub extents: Vec<i128>,
-    pub formats: Option<Vec<Format>>,
+    pub formats: Option<Vec<AxisFormat>>,
     pub nodes: Option<Nodes>,
     /// A `nodes` directive counts as a template with one position a processor, since `on` may name either.
     pub is_nodes: bool,
@@ -32,7 +32,7 @@ pub struct Template {
 
 /// Where an array's element lies in one dimension of its template.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Alignment {
+pub enum AxisAlignment {
     /// A sum in which symbol `d` is the element's subscript `d`. It has at most one symbol.
     At(Affine),
     /// Every processor along that dimension has a copy.
@@ -44,7 +44,7 @@ pub struct Array {
     pub variable: VariableId,
     pub name: Name,
     pub template: usize,
-    pub alignment: Vec<Alignment>,
+    pub alignment: Vec<AxisAlignment>,
     pub extents: Vec<i128>,
     pub element_bytes: i128,
     /// The array is whatever memory the variable is made to point to.
@@ -55,7 +55,7 @@ pub struct Array {
 
 /// Makes a region run on the owner of a template's element.
 #[derive(Debug)]
-pub struct Placement {
+pub struct WorkPlacement {
     pub template: usize,
     /// `None` keeps the coordinate of the placement around this one, if that is on the same template, and else is 0.
     pub positions: Vec<Option<Expression>>,
@@ -65,8 +65,8 @@ pub struct Placement {
 
 /// What a directive makes happen on entering a region.
 #[derive(Debug)]
-pub enum Action {
-    Place(Placement),
+pub enum MappingAction {
+    Place(WorkPlacement),
     /// A local array becomes distributed.
     Bind(usize),
     Invalidate(Vec<usize>),
@@ -74,22 +74,22 @@ pub enum Action {
 
 #[derive(Debug, Default)]
 pub struct Mapping {
-    pub templates: Vec<Template>,
+    pub templates: Vec<IndexTemplate>,
     pub arrays: Vec<Array>,
-    pub actions: FxHashMap<RegionId, Vec<Action>>,
+    pub actions: FxHashMap<RegionId, Vec<MappingAction>>,
 }
 
-impl fmt::Display for Template {
+impl fmt::Display for IndexTemplate {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}", self.name)?;
         self.extents.iter().try_for_each(|extent| write!(out, "[{extent}]"))
     }
 }
 
-impl Alignment {
+impl AxisAlignment {
     /// `None` if the element is replicated.
     pub fn position(&self, subscripts: &[Affine]) -> Option<Affine> {
-        let Alignment::At(position) = self else { return None };
+        let AxisAlignment::At(position) = self else { return None };
         let scaled = position.coefficients.iter().map(|&(dimension, scale)| subscripts[dimension.0].clone() * scale);
         Some(scaled.fold(position.constant.into(), |total, part| total + part))
     }
@@ -119,12 +119,12 @@ pub fn has_directives(program: &Program) -> bool {
 
 impl Mapping {
     pub fn of(loaded: &Loaded) -> Result<Mapping> {
-        let constants = Constants::of(&loaded.program);
+        let constants = ConstantVariables::of(&loaded.program);
         let mut mapping = Mapping::default();
         for unit in directives(&loaded.program).chunk_by(|one, other| one.0.span.unit == other.0.span.unit) {
-            let expansions = Expansions::of(loaded, unit[0].0.span)?;
+            let expansions = ExpandedDirectives::of(loaded, unit[0].0.span)?;
             for &(pragma, region) in unit {
-                let mut reader = Reader { loaded, constants: &constants, mapping: &mut mapping, pragma, region };
+                let mut reader = MappingReader { loaded, constants: &constants, mapping: &mut mapping, pragma, region };
                 let directives = directive::parse(expansions.text(loaded, pragma));
                 let outcome =
                     directives.and_then(|all| all.into_iter().try_for_each(|directive| reader.read(directive)));
@@ -143,51 +143,51 @@ impl Mapping {
         self.arrays.iter().position(|array| array.variable == variable)
     }
 
-    pub fn actions(&self, region: RegionId) -> &[Action] {
+    pub fn actions(&self, region: RegionId) -> &[MappingAction] {
         self.actions.get(&region).map_or(&[], Vec::as_slice)
     }
 }
 
 /// Adds one directive to the mapping.
-struct Reader<'a> {
+struct MappingReader<'a> {
     loaded: &'a Loaded,
-    constants: &'a Constants<'a>,
+    constants: &'a ConstantVariables<'a>,
     mapping: &'a mut Mapping,
     pragma: &'a Pragma,
     region: Option<RegionId>,
 }
 
-impl Reader<'_> {
-    fn read(&mut self, directive: Directive) -> Resolved<()> {
+impl MappingReader<'_> {
+    fn read(&mut self, directive: LayoutDirective) -> MappingResult<()> {
         match directive {
-            Directive::Nodes(nodes) => self.nodes(nodes),
-            Directive::Template(template) => self.template(template),
-            Directive::Distribute { template, nodes } => self.distribute(&template, &nodes),
-            Directive::Align { array, with } => self.align(&array, &with),
-            Directive::Loop { indices, on } => self.nest(indices, &on),
-            Directive::Task(on) => self.place(self.statement()?, &on, &[]),
-            Directive::Invalidate(names) => {
+            LayoutDirective::Nodes(nodes) => self.nodes(nodes),
+            LayoutDirective::Template(template) => self.template(template),
+            LayoutDirective::Distribute { template, nodes } => self.distribute(&template, &nodes),
+            LayoutDirective::Align { array, with } => self.align(&array, &with),
+            LayoutDirective::Loop { indices, on } => self.nest(indices, &on),
+            LayoutDirective::Task(on) => self.place(self.statement()?, &on, &[]),
+            LayoutDirective::Invalidate(names) => {
                 let array = |name: &String| {
                     self.mapping.array_of(self.variable(name)?).ok_or(format!("`{name}` is not aligned"))
                 };
-                let action = Action::Invalidate(names.iter().map(array).collect::<Resolved<_>>()?);
+                let action = MappingAction::Invalidate(names.iter().map(array).collect::<MappingResult<_>>()?);
                 self.statement().map(|region| self.mapping.actions.entry(region).or_default().push(action))
             }
         }
     }
 
-    fn statement(&self) -> Resolved<RegionId> {
+    fn statement(&self) -> MappingResult<RegionId> {
         self.region.ok_or_else(|| "this directive belongs inside a function, before a statement".into())
     }
 
-    fn variable(&self, name: &str) -> Resolved<VariableId> {
+    fn variable(&self, name: &str) -> MappingResult<VariableId> {
         match self.loaded.meaning(name, self.pragma.span) {
             Some(Meaning::Variable(variable)) => Ok(variable),
             _ => Err(format!("no variable `{name}` is declared before this directive")),
         }
     }
 
-    fn named_constant(&self, name: &str) -> Resolved<Affine> {
+    fn named_constant(&self, name: &str) -> MappingResult<Affine> {
         let value = match self.loaded.meaning(name, self.pragma.span) {
             Some(Meaning::Enumerator(value)) => Some(value),
             Some(Meaning::Variable(variable)) => self.constants.variable(variable),
@@ -198,12 +198,12 @@ impl Reader<'_> {
             .ok_or_else(|| format!("`{name}` is not a constant here; a macro can be set with -D{name}=N"))
     }
 
-    fn constant(&self, expression: &Expression) -> Resolved<i128> {
+    fn constant(&self, expression: &Expression) -> MappingResult<i128> {
         Ok(expression.affine(&|name| self.named_constant(name))?.constant)
     }
 
     /// The latest template or nodes of that name, which the reference must fit.
-    fn find(&self, reference: &Reference) -> Resolved<usize> {
+    fn find(&self, reference: &SubscriptedName) -> MappingResult<usize> {
         let (name, templates) = (&reference.name, &self.mapping.templates);
         let index = templates.iter().rposition(|template| template.name == *name);
         let index = index.ok_or_else(|| format!("no template `{name}` is declared before this directive"))?;
@@ -214,32 +214,41 @@ impl Reader<'_> {
     }
 
     /// A header that several files include declares each template once.
-    fn declare(&mut self, reference: Reference, bounds: Vec<(i128, i128)>, nodes: Option<Nodes>) {
+    fn declare(&mut self, reference: SubscriptedName, bounds: Vec<(i128, i128)>, nodes: Option<Nodes>) {
         let (name, position) = (reference.name, self.pragma.position.clone());
         let (lower_bounds, extents): (Vec<_>, Vec<_>) = bounds.into_iter().unzip();
-        let is_same = |old: &Template| {
+        let is_same = |old: &IndexTemplate| {
             old.lower_bounds == lower_bounds && old.extents == extents && (nodes.is_none() || old.nodes == nodes)
         };
         if !self.mapping.templates.iter().rfind(|old| old.name == name).is_some_and(is_same) {
-            let (is_nodes, formats) = (nodes.is_some(), nodes.as_ref().map(|_| vec![Format::Cyclic(1); extents.len()]));
-            self.mapping.templates.push(Template { name, position, lower_bounds, extents, formats, nodes, is_nodes });
+            let (is_nodes, formats) =
+                (nodes.is_some(), nodes.as_ref().map(|_| vec![AxisFormat::Cyclic(1); extents.len()]));
+            self.mapping.templates.push(IndexTemplate {
+                name,
+                position,
+                lower_bounds,
+                extents,
+                formats,
+                nodes,
+                is_nodes,
+            });
         }
     }
 
-    fn nodes(&mut self, reference: Reference) -> Resolved<()> {
+    fn nodes(&mut self, reference: SubscriptedName) -> MappingResult<()> {
         let extent = |subscript: &Subscript| match subscript {
             Subscript::Star => Ok(None),
             Subscript::Value(extent) => checked_size(self.constant(extent)?).map(Some),
             _ => Err("a dimension of `nodes` is a number or `*`".to_owned()),
         };
-        let extents: Vec<Option<i128>> = reference.subscripts.iter().map(extent).collect::<Resolved<_>>()?;
+        let extents: Vec<Option<i128>> = reference.subscripts.iter().map(extent).collect::<MappingResult<_>>()?;
         let bounds = vec![(reference.parenthesised.into(), MOST_PROCESSORS); extents.len()];
         let nodes = Nodes { extents, parenthesised: reference.parenthesised };
         self.declare(reference, bounds, Some(nodes));
         Ok(())
     }
 
-    fn template(&mut self, reference: Reference) -> Resolved<()> {
+    fn template(&mut self, reference: SubscriptedName) -> MappingResult<()> {
         let bounds = |subscript: &Subscript| match subscript {
             Subscript::Value(extent) => Ok((reference.parenthesised.into(), checked_size(self.constant(extent)?)?)),
             Subscript::Range(Some(low), Some(high)) => {
@@ -248,12 +257,12 @@ impl Reader<'_> {
             }
             _ => Err("a template's size must be a constant, as in `t[N]` or `t(0:N-1)`".to_owned()),
         };
-        let bounds = reference.subscripts.iter().map(bounds).collect::<Resolved<_>>()?;
+        let bounds = reference.subscripts.iter().map(bounds).collect::<MappingResult<_>>()?;
         self.declare(reference, bounds, None);
         Ok(())
     }
 
-    fn distribute(&mut self, template: &Reference, onto: &str) -> Resolved<()> {
+    fn distribute(&mut self, template: &SubscriptedName, onto: &str) -> MappingResult<()> {
         let index = self.find(template)?;
         let formats = layout::formats(template, |size| checked_size(self.constant(size)?))?;
         let nodes = self
@@ -263,7 +272,7 @@ impl Reader<'_> {
             .rfind(|nodes| nodes.is_nodes && nodes.name == onto)
             .and_then(|nodes| nodes.nodes.clone());
         let nodes = nodes.ok_or_else(|| format!("no nodes `{onto}` are declared before this directive"))?;
-        let spread = formats.iter().filter(|&&format| format != Format::Whole).count();
+        let spread = formats.iter().filter(|&&format| format != AxisFormat::Whole).count();
         let template = &mut self.mapping.templates[index];
         if spread != nodes.extents.len() {
             return Err(format!("{spread} dimensions are distributed, but `{onto}` has {}", nodes.extents.len()));
@@ -276,7 +285,12 @@ impl Reader<'_> {
     }
 
     /// The alignment of each of the template's dimensions.
-    fn alignment(&self, array: &Reference, with: &Reference, template: &Template) -> Resolved<Vec<Alignment>> {
+    fn alignment(
+        &self,
+        array: &SubscriptedName,
+        with: &SubscriptedName,
+        template: &IndexTemplate,
+    ) -> MappingResult<Vec<AxisAlignment>> {
         let dummy = |name: &str| {
             array
                 .subscripts
@@ -291,24 +305,24 @@ impl Reader<'_> {
                 Subscript::Star => None,
                 Subscript::Value(value) => {
                     let name = |name: &str| {
-                        dummy(name).map_or_else(|| self.named_constant(name), |index| Ok(Symbol(index).into()))
+                        dummy(name).map_or_else(|| self.named_constant(name), |index| Ok(AffineSymbol(index).into()))
                     };
                     Some(value.affine(&name)? + -lower)
                 }
                 Subscript::Range(None, None) => {
-                    Some(Symbol(colons.next().ok_or("the array has fewer `:` than the template")?).into())
+                    Some(AffineSymbol(colons.next().ok_or("the array has fewer `:` than the template")?).into())
                 }
                 _ => return Err("a template's subscript in `align` is `*`, `:` or a sum such as `2*i+1`".into()),
             };
             if position.as_ref().is_some_and(|position| position.coefficients.len() > 1) {
                 return Err("a template's subscript in `align` may use only one of the array's".into());
             }
-            alignment.push(position.map_or(Alignment::Replicated, Alignment::At));
+            alignment.push(position.map_or(AxisAlignment::Replicated, AxisAlignment::At));
         }
         Ok(alignment)
     }
 
-    fn align(&mut self, array: &Reference, with: &Reference) -> Resolved<()> {
+    fn align(&mut self, array: &SubscriptedName, with: &SubscriptedName) -> MappingResult<()> {
         let (variable, index, name) = (self.variable(&array.name)?, self.find(with)?, &array.name);
         let (program, template) = (&self.loaded.program, &self.mapping.templates[index]);
         let alignment = self.alignment(array, with, template)?;
@@ -322,16 +336,15 @@ impl Reader<'_> {
         if extents.len() < array.subscripts.len() {
             return Err(format!("`{name}` has {} dimensions, but {} are given", extents.len(), array.subscripts.len()));
         }
-        let positions = || {
-            let both = alignment.iter().zip(&template.extents);
-            both.filter_map(
-                |(alignment, &extent)| {
-                    if let Alignment::At(position) = alignment { Some((position, extent)) } else { None }
-                },
-            )
-        };
+        let positions =
+            || {
+                let both = alignment.iter().zip(&template.extents);
+                both.filter_map(|(alignment, &extent)| {
+                    if let AxisAlignment::At(position) = alignment { Some((position, extent)) } else { None }
+                })
+            };
         // A pointer's array is as long as its template allows.
-        let room = positions().filter_map(|(position, extent)| match position.coefficient(Symbol(0)) {
+        let room = positions().filter_map(|(position, extent)| match position.coefficient(AffineSymbol(0)) {
             0 => None,
             scale if scale > 0 => Some((extent - 1 - position.constant) / scale + 1),
             scale => Some(position.constant / -scale + 1),
@@ -366,7 +379,7 @@ impl Reader<'_> {
             None => {}
         }
         if let Some(region) = self.region {
-            self.mapping.actions.entry(region).or_default().push(Action::Bind(self.mapping.arrays.len()));
+            self.mapping.actions.entry(region).or_default().push(MappingAction::Bind(self.mapping.arrays.len()));
         }
         let (name, at_file_scope) = (name.as_str().into(), self.region.is_none().then_some(self.pragma.span));
         self.mapping.arrays.push(Array {
@@ -383,7 +396,7 @@ impl Reader<'_> {
     }
 
     /// Places the body of each loop of the nest, as far as the indices that are bound there tell.
-    fn nest(&mut self, listed: Vec<String>, on: &Reference) -> Resolved<()> {
+    fn nest(&mut self, listed: Vec<String>, on: &SubscriptedName) -> MappingResult<()> {
         let (program, statement) = (&self.loaded.program, self.statement()?);
         if program[statement].statement != Some(Statement::For) {
             return Err("`loop` must stand just before a `for` statement".into());
@@ -420,10 +433,10 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn place(&mut self, region: RegionId, on: &Reference, unbound: &[&str]) -> Resolved<()> {
+    fn place(&mut self, region: RegionId, on: &SubscriptedName, unbound: &[&str]) -> MappingResult<()> {
         let (template, span) = (self.find(on)?, self.loaded.program[region].span);
         let mut placement =
-            Placement { template, positions: Vec::new(), names: FxHashMap::default(), span: self.pragma.span };
+            WorkPlacement { template, positions: Vec::new(), names: FxHashMap::default(), span: self.pragma.span };
         for (subscript, &lower) in on.subscripts.iter().zip(&self.mapping.templates[template].lower_bounds) {
             let value = match subscript {
                 Subscript::Value(value) | Subscript::Range(Some(value), _) => Some(value),
@@ -444,7 +457,7 @@ impl Reader<'_> {
                 value.map(|value| Expression::binary(BinaryOp::Subtract, value.clone(), Expression::Number(lower))),
             );
         }
-        self.mapping.actions.entry(region).or_default().push(Action::Place(placement));
+        self.mapping.actions.entry(region).or_default().push(MappingAction::Place(placement));
         Ok(())
     }
 }

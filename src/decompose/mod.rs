@@ -2,7 +2,7 @@
 //!
 //! `mapping` reads the directives and `layout` spreads them over processors. Then either `walk` lists the accesses
 //! symbolically, for `count` and `transfers` to turn into numbers, or `run` counts them in an instrumented copy.
-//! Both give the same [`Tally`] for any program whose accesses are affine.
+//! Both give the same [`AccessTally`] for any program whose accesses are affine.
 
 mod compiler;
 mod constants;
@@ -25,16 +25,16 @@ mod walk;
 use crate::diagnostic::Result;
 use crate::front::Loaded;
 use crate::traffic::Traffic;
-use layout::Layout;
+use layout::ProcessorLayout;
 use mapping::Mapping;
 use references::References;
-use tally::{Catalogue, Tally};
+use tally::{AccessTally, Catalogue};
 
-pub use layout::{Overrides, Redistribution, Shape};
+pub use layout::{Overrides, ProcessorShape, Redistribution};
 pub use mapping::has_directives;
-pub use run::{Cache, CacheReport, RunOptions};
+pub use run::{CacheGeometry, CacheReport, RunOptions};
 pub use suggest::Suggestion;
-pub use tally::{Balance, LineTotals, Total};
+pub use tally::{AccessTotal, Balance, LineTotals};
 pub use transfers::Descriptor;
 
 /// A program that is ready to be tried under any layout.
@@ -46,7 +46,7 @@ pub struct Study<'a> {
 }
 
 enum Method {
-    Walked(walk::Walk),
+    Walked(walk::ProgramWalk),
     Built(run::Instrumented),
 }
 
@@ -59,7 +59,7 @@ pub struct Decomposition {
     pub transfers: Traffic,
     /// Empty after a run.
     pub descriptors: Vec<Descriptor>,
-    pub totals: Vec<Total>,
+    pub totals: Vec<AccessTotal>,
     pub lines: Vec<LineTotals>,
     /// `None` if a count is unknown.
     pub balance: Option<Balance>,
@@ -80,10 +80,10 @@ impl<'a> Study<'a> {
 
     fn tally(
         &self,
-        layout: &Layout,
+        layout: &ProcessorLayout,
         catalogue: &mut Catalogue,
         is_quiet: bool,
-    ) -> Result<(Vec<Tally>, Option<CacheReport>)> {
+    ) -> Result<(Vec<AccessTally>, Option<CacheReport>)> {
         match &self.method {
             Method::Walked(walk) => Ok((count::tallies(walk, &self.mapping, layout, catalogue)?, None)),
             Method::Built(program) => program.run(&self.mapping, layout, catalogue, is_quiet),
@@ -91,7 +91,7 @@ impl<'a> Study<'a> {
     }
 
     pub fn decompose(&self, overrides: &Overrides) -> Result<Decomposition> {
-        let (mapping, layout) = (&self.mapping, Layout::new(&self.mapping, overrides)?);
+        let (mapping, layout) = (&self.mapping, ProcessorLayout::new(&self.mapping, overrides)?);
         let mut catalogue = Catalogue::new(&self.loaded.program, mapping, &layout);
         catalogue.findings.extend(self.references.warnings.iter().cloned());
         let (tallies, caches) = self.tally(&layout, &mut catalogue, false)?;

@@ -1,7 +1,7 @@
 //! Tries the usual layouts for as many processors, and ranks them by what the slowest processor would spend.
 
 use super::Study;
-use super::layout::{Format, Layout, Overrides, Redistribution, Shape};
+use super::layout::{AxisFormat, Overrides, ProcessorLayout, ProcessorShape, Redistribution};
 use super::tally::{Balance, Catalogue};
 use crate::diagnostic::{Diagnostic, Result};
 
@@ -48,9 +48,9 @@ impl Study<'_> {
             for grid in grids(processors, spread.count_ones() as usize) {
                 // Between block and cyclic lies a block size that gives each processor about four blocks.
                 let between = (1i128 << (shortest / grid.iter().max().unwrap_or(&1) / 4).max(1).ilog2()).min(64);
-                for kind in [Format::Block(None), Format::Cyclic(1), Format::Cyclic(between)] {
+                for kind in [AxisFormat::Block(None), AxisFormat::Cyclic(1), AxisFormat::Cyclic(between)] {
                     let formats = (0..dimensions)
-                        .map(|dimension| if spread >> dimension & 1 == 1 { kind } else { Format::Whole });
+                        .map(|dimension| if spread >> dimension & 1 == 1 { kind } else { AxisFormat::Whole });
                     let wanted = Redistribution { template: name.to_owned(), formats: formats.collect() };
                     let distribute = base
                         .distribute
@@ -58,7 +58,10 @@ impl Study<'_> {
                         .filter(|other| other.formats.len() != dimensions)
                         .cloned()
                         .chain([wanted]);
-                    candidates.push(Overrides { nodes: Some(Shape(grid.clone())), distribute: distribute.collect() });
+                    candidates.push(Overrides {
+                        nodes: Some(ProcessorShape(grid.clone())),
+                        distribute: distribute.collect(),
+                    });
                 }
             }
         }
@@ -67,7 +70,7 @@ impl Study<'_> {
 
     /// Best first.
     pub fn suggest(&self, base: &Overrides) -> Result<Vec<Suggestion>> {
-        let current = Layout::new(&self.mapping, base)?;
+        let current = ProcessorLayout::new(&self.mapping, base)?;
         let mut dimensions: Vec<usize> =
             self.mapping.arrays.iter().map(|array| self.mapping.templates[array.template].extents.len()).collect();
         dimensions.sort_unstable();
@@ -75,8 +78,8 @@ impl Study<'_> {
         let others =
             dimensions.into_iter().flat_map(|dimensions| self.candidates(base, current.processors.into(), dimensions));
         let mut layouts = vec![(base.clone(), current.clone())];
-        for (overrides, layout) in
-            others.filter_map(|overrides| Some((overrides.clone(), Layout::new(&self.mapping, &overrides).ok()?)))
+        for (overrides, layout) in others
+            .filter_map(|overrides| Some((overrides.clone(), ProcessorLayout::new(&self.mapping, &overrides).ok()?)))
         {
             if layouts.iter().all(|(_, known)| !known.places_alike(&layout, &self.mapping)) {
                 layouts.push((overrides, layout));

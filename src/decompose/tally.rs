@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use la_arena::Arena;
 use rustc_hash::FxHashMap;
 
-use super::layout::Layout;
-use super::mapping::{Alignment, Mapping};
-use super::walk::Doubt;
+use super::layout::ProcessorLayout;
+use super::mapping::{AxisAlignment, Mapping};
+use super::walk::UnknownCause;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::ir::{FunctionId, InstructionId, Name, Program, Span};
 use crate::traffic::*;
@@ -16,21 +16,21 @@ use crate::traffic::*;
 const REMOTE_COST: f64 = 10.0;
 
 /// A processor, and the processor in whose memory it reads or writes.
-pub type Link = (u32, u32);
+pub type ProcessorLink = (u32, u32);
 
 /// The accesses of one site.
 #[derive(Debug)]
-pub struct Tally {
+pub struct AccessTally {
     pub site: SiteId,
     pub array: usize,
     pub writes: bool,
     /// Set if the counts are those of one turn of a loop whose trip count is unknown.
     pub repeats: Option<CauseId>,
-    pub counts: BTreeMap<Link, Known<u64>>,
+    pub counts: BTreeMap<ProcessorLink, Known<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Total {
+pub struct AccessTotal {
     pub processor: u32,
     pub memory: u32,
     pub reads: Known<u64>,
@@ -43,7 +43,7 @@ pub struct LineTotals {
     pub position: Position,
     pub function: Name,
     pub array: Name,
-    pub totals: Vec<Total>,
+    pub totals: Vec<AccessTotal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -64,16 +64,16 @@ pub struct Balance {
 pub struct Catalogue<'a> {
     pub program: &'a Program,
     mapping: &'a Mapping,
-    layout: &'a Layout,
+    layout: &'a ProcessorLayout,
     sites: Arena<Site>,
     site_ids: FxHashMap<(Vec<InstructionId>, Span, usize, bool), SiteId>,
     causes: Arena<Cause>,
-    cause_ids: FxHashMap<Doubt, CauseId>,
+    cause_ids: FxHashMap<UnknownCause, CauseId>,
     pub findings: Vec<Diagnostic>,
 }
 
 impl<'a> Catalogue<'a> {
-    pub fn new(program: &'a Program, mapping: &'a Mapping, layout: &'a Layout) -> Catalogue<'a> {
+    pub fn new(program: &'a Program, mapping: &'a Mapping, layout: &'a ProcessorLayout) -> Catalogue<'a> {
         let (sites, site_ids, causes, cause_ids, findings) = Default::default();
         Catalogue { program, mapping, layout, sites, site_ids, causes, cause_ids, findings }
     }
@@ -86,7 +86,7 @@ impl<'a> Catalogue<'a> {
         span: Span,
         array: usize,
         writes: bool,
-    ) -> Tally {
+    ) -> AccessTally {
         let program = self.program;
         let site = self.site_ids.entry((path.to_vec(), span, array, writes)).or_insert_with(|| {
             let callee = |&call: &InstructionId| program[call].call().and_then(|call| program.direct_callee(call));
@@ -103,11 +103,11 @@ impl<'a> Catalogue<'a> {
                 buffer: Some(self.mapping.arrays[array].name.clone()),
             })
         });
-        Tally { site: *site, array, writes, repeats: None, counts: BTreeMap::new() }
+        AccessTally { site: *site, array, writes, repeats: None, counts: BTreeMap::new() }
     }
 
     /// The first time that a doubt is met, it is also reported, with what follows from it.
-    pub fn cause(&mut self, doubt: Doubt, consequence: &str) -> CauseId {
+    pub fn cause(&mut self, doubt: UnknownCause, consequence: &str) -> CauseId {
         *self.cause_ids.entry(doubt).or_insert_with(|| {
             let (what, position) = (doubt.describe(self.program), self.program.sources.position(doubt.span));
             let warning = Diagnostic::warning(format!("{what}, so {consequence}")).at(position.clone());
@@ -118,11 +118,13 @@ impl<'a> Catalogue<'a> {
 
     /// The links that an access stands for, given the one to the first copy of its element. A replicated array is
     /// read in the processor's own copy, and written in every copy.
-    pub fn copies(&self, array: usize, writes: bool, (processor, memory): Link) -> Vec<Link> {
+    pub fn copies(&self, array: usize, writes: bool, (processor, memory): ProcessorLink) -> Vec<ProcessorLink> {
         let array = &self.mapping.arrays[array];
         let axes = array.alignment.iter().zip(&self.layout.axes[array.template]);
         let mut links = vec![(processor, memory)];
-        for (_, axis) in axes.filter(|(alignment, axis)| **alignment == Alignment::Replicated && axis.processors > 1) {
+        for (_, axis) in
+            axes.filter(|(alignment, axis)| **alignment == AxisAlignment::Replicated && axis.processors > 1)
+        {
             let (stride, count) = (axis.stride as u32, axis.processors as u32);
             let own = processor / stride % count;
             let coordinates = if writes { 0..count } else { own..own + 1 };
@@ -134,15 +136,15 @@ impl<'a> Catalogue<'a> {
         links
     }
 
-    pub fn add(&self, tally: &mut Tally, link: Link, count: Known<u64>) {
+    pub fn add(&self, tally: &mut AccessTally, link: ProcessorLink, count: Known<u64>) {
         for link in self.copies(tally.array, tally.writes, link) {
             tally.counts.entry(link).and_modify(|total| *total = sum(*total, count)).or_insert(count);
         }
     }
 
     /// In the order of the source.
-    pub fn lines(&self, tallies: &[Tally]) -> Vec<LineTotals> {
-        let mut lines: BTreeMap<_, Vec<&Tally>> = BTreeMap::new();
+    pub fn lines(&self, tallies: &[AccessTally]) -> Vec<LineTotals> {
+        let mut lines: BTreeMap<_, Vec<&AccessTally>> = BTreeMap::new();
         for tally in tallies.iter().filter(|tally| !tally.counts.is_empty()) {
             if let Some(Frame { function, position: Some(position), .. }) = self.sites[tally.site].path.last().cloned()
             {
@@ -172,8 +174,8 @@ impl<'a> Catalogue<'a> {
 }
 
 /// An event gives each processor one memory, so a processor's links, which must come in order, go to successive events.
-pub fn events(site: SiteId, writes: bool, element_bytes: u64, counts: &[(Link, Known<u64>)]) -> Vec<Step> {
-    let mut rounds: Vec<Vec<(Link, Known<u64>)>> = Vec::new();
+pub fn events(site: SiteId, writes: bool, element_bytes: u64, counts: &[(ProcessorLink, Known<u64>)]) -> Vec<Step> {
+    let mut rounds: Vec<Vec<(ProcessorLink, Known<u64>)>> = Vec::new();
     for of_processor in counts.chunk_by(|one, other| one.0.0 == other.0.0) {
         rounds.resize(rounds.len().max(of_processor.len()), Vec::new());
         // Each starts with its own neighbour, so that not all turn to one memory at once.
@@ -181,7 +183,7 @@ pub fn events(site: SiteId, writes: bool, element_bytes: u64, counts: &[(Link, K
             of_processor.split_at(of_processor.partition_point(|((processor, memory), _)| memory < processor));
         rounds.iter_mut().zip(above.iter().chain(below)).for_each(|(round, &entry)| round.push(entry));
     }
-    let event = |round: Vec<(Link, Known<u64>)>| {
+    let event = |round: Vec<(ProcessorLink, Known<u64>)>| {
         let (elements, none) = (round.iter().map(|entry| entry.1).collect(), PerRank::Same(Ok(0)));
         let (reads, writes) = if writes { (none, elements) } else { (elements, none) };
         let action = Action::Access {
@@ -200,8 +202,8 @@ pub fn events(site: SiteId, writes: bool, element_bytes: u64, counts: &[(Link, K
     rounds.into_iter().map(event).collect()
 }
 
-pub fn steps(tallies: &[Tally], mapping: &Mapping) -> Vec<Step> {
-    let of_tally = |tally: &Tally| {
+pub fn steps(tallies: &[AccessTally], mapping: &Mapping) -> Vec<Step> {
+    let of_tally = |tally: &AccessTally| {
         let counts: Vec<_> = tally.counts.iter().map(|(&link, &count)| (link, count)).collect();
         let body = events(tally.site, tally.writes, mapping.arrays[tally.array].element_bytes as u64, &counts);
         match tally.repeats {
@@ -213,12 +215,16 @@ pub fn steps(tallies: &[Tally], mapping: &Mapping) -> Vec<Step> {
 }
 
 /// Sorted, without the pairs that have no access.
-pub fn totals<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Vec<Total> {
-    let mut totals: BTreeMap<Link, Total> = BTreeMap::new();
+pub fn totals<'a>(tallies: impl IntoIterator<Item = &'a AccessTally>) -> Vec<AccessTotal> {
+    let mut totals: BTreeMap<ProcessorLink, AccessTotal> = BTreeMap::new();
     for tally in tallies {
         for (&(processor, memory), &count) in &tally.counts {
-            let total =
-                totals.entry((processor, memory)).or_insert(Total { processor, memory, reads: Ok(0), writes: Ok(0) });
+            let total = totals.entry((processor, memory)).or_insert(AccessTotal {
+                processor,
+                memory,
+                reads: Ok(0),
+                writes: Ok(0),
+            });
             let column = if tally.writes { &mut total.writes } else { &mut total.reads };
             *column = sum(*column, tally.repeats.map_or(count, Err));
         }
@@ -228,7 +234,7 @@ pub fn totals<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Vec<Total> {
 
 impl Balance {
     /// `None` if a count is unknown.
-    pub fn of(tallies: &[Tally], processors: u32) -> Option<Balance> {
+    pub fn of(tallies: &[AccessTally], processors: u32) -> Option<Balance> {
         let (mut loads, mut connections) = (vec![[0u64; 2]; processors as usize], rustc_hash::FxHashSet::default());
         for (&(processor, memory), &count) in tallies.iter().flat_map(|tally| &tally.counts) {
             let load = &mut loads[processor as usize][usize::from(processor != memory)];

@@ -53,7 +53,7 @@ fn compare(source: &str, is_exact: bool) {
             }
             assert_eq!(predicted.totals, counted.totals, "{context}");
         }
-        let find = |all: &[Total], one: &Total| {
+        let find = |all: &[AccessTotal], one: &AccessTotal| {
             all.iter().copied().find(|it| (it.processor, it.memory) == (one.processor, one.memory))
         };
         assert_eq!(counted.totals.iter().find(|total| find(&predicted.totals, total).is_none()), None, "{context}");

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::effects::{Effects, Way};
+use super::effects::{Effects, WayToMemory};
 use super::library::{self, Callee, Touch, constant, literal};
 use super::pointers::OUTSIDE;
 use super::{Actions, Ending, Flow, Footprint, Part};
@@ -92,14 +92,14 @@ impl Flow<'_> {
     }
 
     /// The memory that stays in use with the requests of the calls that `is_meant` accepts.
-    pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::Call) -> bool) -> Vec<(Way, Touch)> {
+    pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::Call) -> bool) -> Vec<(WayToMemory, Touch)> {
         let mut held = Vec::new();
         for (_, known, call) in self.mpi_calls().filter(|(_, known, _)| is_meant(known)) {
             let touches = library::touches(self.program, Callee::Mpi(known), call).into_iter();
             for touch in touches.filter(|touch| Some(touch.argument) != known.position(Role::Request)) {
-                held.push((Way::Pointer(call.arguments[touch.argument]), touch));
+                held.push((WayToMemory::Pointer(call.arguments[touch.argument]), touch));
                 if touch.is_derived && self.habits().displaces {
-                    held.push((Way::Pool(self.pointers().pools.exposed), touch));
+                    held.push((WayToMemory::Pool(self.pointers().pools.exposed), touch));
                 }
             }
         }
@@ -172,10 +172,10 @@ impl Flow<'_> {
     fn find_background_memory(&self) -> Footprint {
         let (pointers, mut ways) = (self.pointers(), Vec::new());
         if self.calls_any(|known| known.kind == Kind::Window) {
-            ways.push(Way::Pool(pointers.pools.kept));
+            ways.push(WayToMemory::Pool(pointers.pools.kept));
         }
         if self.library_calls().iter().any(|&(_, function)| mpi::is_unlisted(&self.program[function].name)) {
-            ways.push(Way::Pool(pointers.pools.escaped));
+            ways.push(WayToMemory::Pool(pointers.pools.escaped));
         }
         if self.calls_any(|known| known.kind == Kind::Request && known.is(Trait::Frees)) {
             ways.extend(self.held_by_requests(mpi::Call::makes_request).into_iter().map(|(way, _)| way));

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::footprint::{Footprint, ObjectId, Objects, Part};
+use super::footprint::{Footprint, MemoryObjectId, Objects, Part};
 use super::library::{self, Callee};
 use super::solver::NodeId;
-use super::threads::{Threading, starts_threads};
+use super::threads::{DirectiveThreading, starts_threads};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, Role};
 
@@ -75,23 +75,23 @@ pub struct Effects {
 
 /// How an access finds its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Way {
+pub(super) enum WayToMemory {
     Variable(VariableId),
     Pointer(ExprId),
     Pool(NodeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Use {
-    pub way: Way,
+pub(super) struct MemoryUse {
+    pub way: WayToMemory,
     pub part: Part,
     pub writes: bool,
 }
 
-pub(super) fn way_to(program: &Program, place: PlaceId) -> Way {
+pub(super) fn way_to(program: &Program, place: PlaceId) -> WayToMemory {
     match program[place].kind {
-        PlaceKind::Variable(variable) => Way::Variable(variable),
-        PlaceKind::Deref(pointer) => Way::Pointer(pointer),
+        PlaceKind::Variable(variable) => WayToMemory::Variable(variable),
+        PlaceKind::Deref(pointer) => WayToMemory::Pointer(pointer),
         PlaceKind::Field { base, .. } | PlaceKind::Element { base, .. } => way_to(program, base),
     }
 }
@@ -99,7 +99,7 @@ pub(super) fn way_to(program: &Program, place: PlaceId) -> Way {
 /// Effects as they are gathered.
 #[derive(Default)]
 struct Gathered {
-    uses: FxHashSet<Use>,
+    uses: FxHashSet<MemoryUse>,
     callees: FxHashSet<FunctionId>,
     /// Callees on the way to a failure, whose output does not count.
     failing_callees: FxHashSet<FunctionId>,
@@ -108,7 +108,7 @@ struct Gathered {
 
 impl Flow<'_> {
     /// Visits what an instruction itself accesses, the functions with source that it calls aside.
-    pub(super) fn direct_effects(&self, id: InstructionId, visit: &mut dyn FnMut(Use)) -> Actions {
+    pub(super) fn direct_effects(&self, id: InstructionId, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let (program, instruction) = (self.program, &self.program[id]);
         let mut actions = Actions::NONE;
         for input in instruction.inputs() {
@@ -118,15 +118,15 @@ impl Flow<'_> {
             actions = actions | self.loads(output.into(), visit) | Actions::THREADS.when(self.may_synchronise(output));
             let is_updated = matches!(instruction.kind, InstructionKind::Asm { .. });
             for writes in [true, !is_updated] {
-                visit(Use { way: way_to(program, output), part: Part::of(program, output), writes });
+                visit(MemoryUse { way: way_to(program, output), part: Part::of(program, output), writes });
             }
         }
         match &instruction.kind {
             InstructionKind::Declare { variable, .. } => {
-                visit(Use { way: Way::Variable(*variable), part: Part::Any, writes: true })
+                visit(MemoryUse { way: WayToMemory::Variable(*variable), part: Part::Any, writes: true })
             }
             InstructionKind::VaStart { list } | InstructionKind::VaArg { list, .. } => {
-                visit(Use { way: Way::Pointer(*list), part: Part::Any, writes: true });
+                visit(MemoryUse { way: WayToMemory::Pointer(*list), part: Part::Any, writes: true });
             }
             InstructionKind::Asm { clobbers_memory, .. } => {
                 actions = actions | Actions::THREADS | Actions::UNKNOWN.when(*clobbers_memory);
@@ -136,31 +136,31 @@ impl Flow<'_> {
         }
         if actions.any(Actions::UNKNOWN) {
             for writes in [false, true] {
-                visit(Use { way: Way::Pool(self.pointers().pools.escaped), part: Part::Any, writes });
+                visit(MemoryUse { way: WayToMemory::Pool(self.pointers().pools.escaped), part: Part::Any, writes });
             }
         }
         actions
     }
 
-    pub(super) fn clause_uses(&self, region: RegionId) -> impl Iterator<Item = Use> {
-        let read = |variable| Use { way: Way::Variable(variable), part: Part::Any, writes: false };
+    pub(super) fn clause_uses(&self, region: RegionId) -> impl Iterator<Item = MemoryUse> {
+        let read = |variable| MemoryUse { way: WayToMemory::Variable(variable), part: Part::Any, writes: false };
         self.read_by_clauses(region).into_iter().map(read)
     }
 
-    fn loads(&self, node: Node, visit: &mut dyn FnMut(Use)) -> Actions {
+    fn loads(&self, node: Node, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let mut actions = Actions::NONE;
         for place in self.program.loads(node) {
-            visit(Use { way: way_to(self.program, place), part: Part::of(self.program, place), writes: false });
+            visit(MemoryUse { way: way_to(self.program, place), part: Part::of(self.program, place), writes: false });
             actions = actions | Actions::THREADS.when(self.may_synchronise(place));
         }
         actions
     }
 
-    fn library_effects(&self, id: InstructionId, call: &Call, visit: &mut dyn FnMut(Use)) -> Actions {
+    fn library_effects(&self, id: InstructionId, call: &Call, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let (program, pools) = (self.program, self.pointers().pools);
         let mut access = |way, part, reads: bool, writes: bool| {
             let modes = [reads.then_some(false), writes.then_some(true)];
-            modes.into_iter().flatten().for_each(|writes| visit(Use { way, part, writes }));
+            modes.into_iter().flatten().for_each(|writes| visit(MemoryUse { way, part, writes }));
         };
         let mut actions = Actions::UNKNOWN.when(self.may_call_outside(call)) | self.errno_actions(id);
         for &function in self.callees(id) {
@@ -168,13 +168,13 @@ impl Flow<'_> {
             actions = actions | library::actions(program, function, call);
             for touch in library::touches(program, callee, call) {
                 access(
-                    Way::Pointer(call.arguments[touch.argument]),
+                    WayToMemory::Pointer(call.arguments[touch.argument]),
                     touch.part(program, call),
                     touch.reads,
                     touch.writes,
                 );
                 if touch.is_derived && self.habits().displaces {
-                    access(Way::Pool(pools.exposed), Part::Any, touch.reads, touch.writes);
+                    access(WayToMemory::Pool(pools.exposed), Part::Any, touch.reads, touch.writes);
                 }
             }
             match callee {
@@ -182,10 +182,10 @@ impl Flow<'_> {
                     let arguments = || (0..call.arguments.len()).map(|position| known.argument(position));
                     if arguments().any(|argument| matches!(argument, LibcArgument::List { .. })) {
                         let writes = arguments().any(|argument| argument == LibcArgument::List { writes: true });
-                        access(Way::Pool(pools.variadic), Part::Any, true, writes);
+                        access(WayToMemory::Pool(pools.variadic), Part::Any, true, writes);
                     }
                     let uses_kept = known.result == mpi::LibcResult::Static && known.state.is_some();
-                    access(Way::Pool(pools.kept), Part::Any, uses_kept, uses_kept);
+                    access(WayToMemory::Pool(pools.kept), Part::Any, uses_kept, uses_kept);
                     let calls_back = arguments().any(|argument| argument == LibcArgument::Callback);
                     actions = actions | Actions::LOOP.when(calls_back);
                 }
@@ -198,7 +198,7 @@ impl Flow<'_> {
                     let copies_attributes = known.kind == mpi::Kind::Datatype && habits.has_type_attributes;
                     actions = actions | Actions::UNKNOWN.when(calls_back || copies_attributes);
                     let is_remote = matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::OneSided(..));
-                    access(Way::Pool(pools.kept), Part::Any, is_remote, is_remote);
+                    access(WayToMemory::Pool(pools.kept), Part::Any, is_remote, is_remote);
                     if known.kind == mpi::Kind::Start {
                         for (way, touch) in self.held_by_requests(mpi::Call::is_persistent) {
                             access(way, Part::Any, touch.reads, touch.writes);
@@ -228,7 +228,7 @@ impl Flow<'_> {
 
     fn gather(&self, id: RegionId, is_failing: bool, in_team: bool, gathered: &mut Gathered) {
         let region = &self.program[id];
-        let mut actions = Threading::of(self.program, id).actions(in_team);
+        let mut actions = DirectiveThreading::of(self.program, id).actions(in_team);
         let in_team = in_team || starts_threads(region);
         gathered.uses.extend(self.clause_uses(id));
         if let Some(expr) = region.expr() {
@@ -254,18 +254,18 @@ impl Flow<'_> {
         repeated.body_first && repeated.condition.is_some_and(|it| library::constant(self.program, it) == Some(0))
     }
 
-    pub(super) fn reached(&self, way: Way) -> Objects {
+    pub(super) fn reached(&self, way: WayToMemory) -> Objects {
         match way {
-            Way::Variable(variable) => self.variable_objects(variable),
-            Way::Pointer(pointer) => self.targets(pointer),
-            Way::Pool(node) => self.node_objects(node),
+            WayToMemory::Variable(variable) => self.variable_objects(variable),
+            WayToMemory::Pointer(pointer) => self.targets(pointer),
+            WayToMemory::Pool(node) => self.node_objects(node),
         }
     }
 
     fn finish(&self, gathered: &Gathered, summaries: &FxHashMap<FunctionId, Rc<Effects>>) -> Effects {
-        let mut masks: [FxHashMap<ObjectId, u64>; 2] = Default::default();
+        let mut masks: [FxHashMap<MemoryObjectId, u64>; 2] = Default::default();
         // Many accesses share one set of targets, which is then walked once.
-        let mut by_targets: FxHashMap<(*const ObjectId, bool), (Objects, u64)> = FxHashMap::default();
+        let mut by_targets: FxHashMap<(*const MemoryObjectId, bool), (Objects, u64)> = FxHashMap::default();
         for used in &gathered.uses {
             let objects = self.reached(used.way);
             by_targets.entry((objects.0.as_ptr(), used.writes)).or_insert((objects, 0)).1 |= used.part.mask();

@@ -18,7 +18,7 @@ const MANY: u8 = 6;
 
 /// What the paths from one end of the run, or of a function, to some point hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Stretch {
+pub(super) struct BarrierStretch {
     least: u8,
     most: u8,
     /// The rank may communicate between the point and the nearest barrier.
@@ -28,34 +28,34 @@ pub(super) struct Stretch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Moment {
-    pub before: Stretch,
-    pub after: Stretch,
+pub(super) struct EpochRange {
+    pub before: BarrierStretch,
+    pub after: BarrierStretch,
 }
 
-pub(super) struct Epochs([Side; 2]);
+pub(super) struct Epochs([BarrierSide; 2]);
 
 /// What lies before each call, or after it.
-struct Side {
+struct BarrierSide {
     direction: Direction,
     /// A function that communicates and cannot be passed has no entry.
-    through: FxHashMap<FunctionId, Stretch>,
+    through: FxHashMap<FunctionId, BarrierStretch>,
     /// From the end of its function to each call of the functions that communicate.
-    within: FxHashMap<InstructionId, Stretch>,
+    within: FxHashMap<InstructionId, BarrierStretch>,
     /// From the end of the run to each function.
-    outside: FxHashMap<FunctionId, Stretch>,
+    outside: FxHashMap<FunctionId, BarrierStretch>,
 }
 
-impl Stretch {
-    const ANY: Stretch = Stretch { least: 0, most: MANY, talks: true, exits: true };
+impl BarrierStretch {
+    const ANY: BarrierStretch = BarrierStretch { least: 0, most: MANY, talks: true, exits: true };
 
-    fn or(self, other: Stretch) -> Stretch {
+    fn or(self, other: BarrierStretch) -> BarrierStretch {
         let (least, most) = (self.least.min(other.least), self.most.max(other.most));
-        Stretch { least, most, talks: self.talks || other.talks, exits: self.exits || other.exits }
+        BarrierStretch { least, most, talks: self.talks || other.talks, exits: self.exits || other.exits }
     }
 
-    fn then(self, nearer: Stretch) -> Stretch {
-        Stretch {
+    fn then(self, nearer: BarrierStretch) -> BarrierStretch {
+        BarrierStretch {
             least: if nearer.exits { nearer.least } else { MANY.min(self.least + nearer.least) },
             most: MANY.min(self.most + nearer.most),
             talks: nearer.talks || (self.talks && nearer.least == 0),
@@ -63,34 +63,34 @@ impl Stretch {
         }
     }
 
-    fn meets(self, other: Stretch) -> bool {
+    fn meets(self, other: BarrierStretch) -> bool {
         self.least <= other.most && other.least <= self.most
     }
 }
 
-impl Moment {
-    pub const ANY: Moment = Moment { before: Stretch::ANY, after: Stretch::ANY };
+impl EpochRange {
+    pub const ANY: EpochRange = EpochRange { before: BarrierStretch::ANY, after: BarrierStretch::ANY };
 
-    pub fn may_share_epoch(self, other: Moment) -> bool {
+    pub fn may_share_epoch(self, other: EpochRange) -> bool {
         self.before.meets(other.before) && self.after.meets(other.after)
     }
 }
 
 /// Adds to an entry, and tells whether that changed it.
-fn widen<K: std::hash::Hash + Eq>(map: &mut FxHashMap<K, Stretch>, key: K, stretch: Stretch) -> bool {
+fn widen<K: std::hash::Hash + Eq>(map: &mut FxHashMap<K, BarrierStretch>, key: K, stretch: BarrierStretch) -> bool {
     let wider = map.get(&key).map_or(stretch, |known| known.or(stretch));
     map.insert(key, wider) != Some(wider)
 }
 
 impl Flow<'_> {
     /// The epochs in which a call, or anything that it calls, may run.
-    pub(super) fn moment(&self, id: InstructionId) -> Moment {
-        let Some(Epochs(sides)) = self.known.epochs.get_or_init(|| self.find_epochs()) else { return Moment::ANY };
+    pub(super) fn moment(&self, id: InstructionId) -> EpochRange {
+        let Some(Epochs(sides)) = self.known.epochs.get_or_init(|| self.find_epochs()) else { return EpochRange::ANY };
         let [before, after] = sides.each_ref().map(|side| {
             let (own, around) = self.step(side, id).zip(self.leading_to(side, id))?;
             Some(around.or(around.then(own)))
         });
-        Moment { before: before.unwrap_or(Stretch::ANY), after: after.unwrap_or(Stretch::ANY) }
+        EpochRange { before: before.unwrap_or(BarrierStretch::ANY), after: after.unwrap_or(BarrierStretch::ANY) }
     }
 
     /// `None` if the control flow does not show all barriers.
@@ -106,9 +106,9 @@ impl Flow<'_> {
         self.function_effects(function).actions.any(messages | Actions::OTHER_MPI)
     }
 
-    fn side(&self, direction: Direction) -> Side {
+    fn side(&self, direction: Direction) -> BarrierSide {
         let (through, within, outside) = Default::default();
-        let mut side = Side { direction, through, within, outside };
+        let mut side = BarrierSide { direction, through, within, outside };
         let functions = || self.reachable_definitions().map(|(function, _)| function);
         let mut pending: IndexSet<FunctionId> = functions().filter(|&it| self.talks(it)).collect();
         while let Some(function) = pending.pop() {
@@ -120,13 +120,13 @@ impl Flow<'_> {
         for function in functions().filter(|&it| self.all_callers(it).is_none()) {
             let is_main =
                 Some(function) == self.program.main && !self.pointers().called_from_outside.contains(&function);
-            side.outside.insert(function, if is_main { Stretch::default() } else { Stretch::ANY });
+            side.outside.insert(function, if is_main { BarrierStretch::default() } else { BarrierStretch::ANY });
             pending.insert(function);
         }
         while let Some(function) = pending.pop() {
             let definition = self.program[function].definition();
             for (id, _) in definition.into_iter().flat_map(|it| self.program.calls_in(it.root)) {
-                let stretch = self.leading_to(&side, id).unwrap_or(Stretch::ANY);
+                let stretch = self.leading_to(&side, id).unwrap_or(BarrierStretch::ANY);
                 let callees = self.callees(id).iter().filter(|&&callee| self.is_reachable(callee));
                 pending.extend(callees.filter(|&&callee| widen(&mut side.outside, callee, stretch)));
             }
@@ -134,31 +134,31 @@ impl Flow<'_> {
         side
     }
 
-    fn leading_to(&self, side: &Side, id: InstructionId) -> Option<Stretch> {
+    fn leading_to(&self, side: &BarrierSide, id: InstructionId) -> Option<BarrierStretch> {
         let function = self.parents().function(self.parents().block(id)?);
         let within = if self.talks(function) { *side.within.get(&id)? } else { self.silent(side, function) };
         Some(side.outside.get(&function)?.then(within))
     }
 
     /// Any part of a function that does not communicate.
-    fn silent(&self, side: &Side, function: FunctionId) -> Stretch {
+    fn silent(&self, side: &BarrierSide, function: FunctionId) -> BarrierStretch {
         let exits = side.direction == Direction::Incoming && self.function_effects(function).actions.any(Actions::EXIT);
-        Stretch { exits, ..Stretch::default() }
+        BarrierStretch { exits, ..BarrierStretch::default() }
     }
 
     /// Notes what leads to each call of a function, and gives what leads through all of it.
-    fn pass_through(&self, side: &mut Side, function: FunctionId) -> Option<Stretch> {
+    fn pass_through(&self, side: &mut BarrierSide, function: FunctionId) -> Option<BarrierStretch> {
         let cfg = self.cfg(self.program[function].definition()?);
         let (start, end) =
             if side.direction == Direction::Outgoing { (cfg.entry, cfg.exit) } else { (cfg.exit, cfg.entry) };
         let step = |node: CfgNodeId| match cfg.graph[node] {
             CfgNode::Instruction(id) => self.step(side, id),
-            _ => Some(Stretch::default()),
+            _ => Some(BarrierStretch::default()),
         };
-        let steps: Vec<Option<Stretch>> = cfg.graph.node_indices().map(step).collect();
+        let steps: Vec<Option<BarrierStretch>> = cfg.graph.node_indices().map(step).collect();
         let is_start = |node: &CfgNodeId| *node == start || steps[node.index()].is_some_and(|it| it.exits);
         let mut pending: IndexSet<CfgNodeId> = cfg.graph.node_indices().filter(is_start).collect();
-        let mut reached: FxHashMap<_, _> = pending.iter().map(|&node| (node, Stretch::default())).collect();
+        let mut reached: FxHashMap<_, _> = pending.iter().map(|&node| (node, BarrierStretch::default())).collect();
         while let Some(node) = pending.pop() {
             let Some(stretch) = steps[node.index()].map(|step| reached[&node].then(step)) else { continue };
             let next = cfg.graph.neighbors_directed(node, side.direction);
@@ -172,29 +172,32 @@ impl Flow<'_> {
     }
 
     /// What leads through one instruction.
-    fn step(&self, side: &Side, id: InstructionId) -> Option<Stretch> {
-        let Some(call) = self.program[id].call() else { return Some(Stretch::default()) };
+    fn step(&self, side: &BarrierSide, id: InstructionId) -> Option<BarrierStretch> {
+        let Some(call) = self.program[id].call() else { return Some(BarrierStretch::default()) };
         let of_callee = |&callee: &FunctionId| match Callee::of(self.program, callee) {
             Callee::Defined(_) if self.talks(callee) => side.through.get(&callee).copied(),
             Callee::Defined(_) => Some(self.silent(side, callee)),
             Callee::Mpi(known) => Some(self.mpi_step(known, call)),
             _ => {
                 let exits = library::actions(self.program, callee, call).any(Actions::EXIT);
-                Some(Stretch { exits: exits && side.direction == Direction::Incoming, ..Stretch::default() })
+                Some(BarrierStretch {
+                    exits: exits && side.direction == Direction::Incoming,
+                    ..BarrierStretch::default()
+                })
             }
         };
-        let unknown = self.may_call_outside(call).then_some(Stretch::default());
-        self.callees(id).iter().filter_map(of_callee).chain(unknown).reduce(Stretch::or)
+        let unknown = self.may_call_outside(call).then_some(BarrierStretch::default());
+        self.callees(id).iter().filter_map(of_callee).chain(unknown).reduce(BarrierStretch::or)
     }
 
-    fn mpi_step(&self, known: &mpi::Call, call: &Call) -> Stretch {
+    fn mpi_step(&self, known: &mpi::Call, call: &Call) -> BarrierStretch {
         use CollectiveOp::{Allreduce, Barrier};
         if self.is_barrier(known, call) {
-            return Stretch { least: 1, most: 1, ..Stretch::default() };
+            return BarrierStretch { least: 1, most: 1, ..BarrierStretch::default() };
         }
         let may_be_barrier = matches!(known.kind, Kind::Collective(Barrier | Allreduce, _, Completion::Blocking));
         let talks = !known.kind.is_local() && !matches!(known.kind, Kind::Init | Kind::Finalize | Kind::Abort);
-        Stretch { most: may_be_barrier.into(), talks, ..Stretch::default() }
+        BarrierStretch { most: may_be_barrier.into(), talks, ..BarrierStretch::default() }
     }
 
     pub(super) fn is_barrier(&self, known: &mpi::Call, call: &Call) -> bool {

@@ -9,10 +9,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::Flow;
-use super::epochs::Moment;
+use super::epochs::EpochRange;
 use super::library::{Callee, constant, literal, mpi_callee};
 use super::order::Witness;
-use super::pointers::Object;
+use super::pointers::MemoryObject;
 use crate::ir::*;
 use crate::mpi::{self, Answer, FileRole, LibcEffects};
 
@@ -21,19 +21,19 @@ struct FileUse {
     writes: bool,
     /// The one rank that makes the call.
     rank: Option<i128>,
-    moment: Moment,
+    moment: EpochRange,
 }
 
 pub(super) struct FileUses {
     /// Each with the first call of its kind.
     uses: IndexMap<FileUse, InstructionId>,
     /// The call that relies on the messages of some moment, if any does.
-    witnesses: RefCell<FxHashMap<Moment, Option<InstructionId>>>,
+    witnesses: RefCell<FxHashMap<EpochRange, Option<InstructionId>>>,
 }
 
 /// How a call uses the file system, in ascending order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Mode {
+enum FileMode {
     Reads,
     Writes,
 }
@@ -56,7 +56,7 @@ impl Flow<'_> {
         if uses.is_empty() || call.and_then(|it| self.program[it].call()).is_some_and(is_barrier) {
             return None;
         }
-        let moment = call.map_or(Moment::ANY, |call| self.moment(call));
+        let moment = call.map_or(EpochRange::ANY, |call| self.moment(call));
         let near = || uses.iter().filter(|(it, _)| it.moment.may_share_epoch(moment));
         let find = || near().find(|&(&later, _)| near().any(|(it, _)| it.may_be_awaited_by(later))).map(|it| *it.1);
         let witness = (*witnesses.borrow_mut().entry(moment).or_insert_with(find))?;
@@ -67,12 +67,12 @@ impl Flow<'_> {
     fn find_file_uses(&self) -> FileUses {
         let program = self.program;
         let calls = self.reachable_definitions().flat_map(|(_, it)| program.calls_in(it.root));
-        let unknown = calls.filter(|(_, call)| self.may_call_outside(call)).map(|(id, _)| (id, Mode::Writes));
-        let mut modes: IndexMap<InstructionId, Mode> = unknown.collect();
+        let unknown = calls.filter(|(_, call)| self.may_call_outside(call)).map(|(id, _)| (id, FileMode::Writes));
+        let mut modes: IndexMap<InstructionId, FileMode> = unknown.collect();
         let mut handled = Vec::new();
         for &(id, function) in self.library_calls() {
             let mode = match Callee::of(program, function) {
-                Callee::Unlisted => mpi::libc_tie(&program[function].name).is_none().then_some(Mode::Writes),
+                Callee::Unlisted => mpi::libc_tie(&program[function].name).is_none().then_some(FileMode::Writes),
                 Callee::Libc(known) if known.input || known.output => match known.file {
                     FileRole::Any | FileRole::Opens(_) => self.mode_by_name(id, known),
                     _ => {
@@ -104,26 +104,29 @@ impl Flow<'_> {
                 FileRole::Stream(position) => {
                     let streams = argument(position).map(|it| self.targets(it)).unwrap_or_default();
                     let mode = |&stream: &u32| match self.pointers().objects.get_index(stream as usize) {
-                        Some(Object::Heap(opener, _)) => modes.get(opener).copied().max(console),
-                        Some(Object::Outside) => any,
+                        Some(MemoryObject::Heap(opener, _)) => modes.get(opener).copied().max(console),
+                        Some(MemoryObject::Outside) => any,
                         _ => console,
                     };
                     streams.0.iter().map(mode).max().unwrap_or(any)
                 }
                 _ => console,
             };
-            modes.extend(opened.map(|opened| (id, if known.output || known.flushes { opened } else { Mode::Reads })));
+            modes.extend(
+                opened.map(|opened| (id, if known.output || known.flushes { opened } else { FileMode::Reads })),
+            );
         }
         let mut uses = IndexMap::new();
-        for (&id, &mode) in modes.iter().filter(|_| any == Some(Mode::Writes)) {
-            let usage = FileUse { writes: mode == Mode::Writes, rank: self.only_rank(id, 6), moment: self.moment(id) };
+        for (&id, &mode) in modes.iter().filter(|_| any == Some(FileMode::Writes)) {
+            let usage =
+                FileUse { writes: mode == FileMode::Writes, rank: self.only_rank(id, 6), moment: self.moment(id) };
             uses.entry(usage).or_insert(id);
         }
         FileUses { uses, witnesses: RefCell::default() }
     }
 
     /// Of a call that names its file. `None` for the null device.
-    fn mode_by_name(&self, id: InstructionId, known: &LibcEffects) -> Option<Mode> {
+    fn mode_by_name(&self, id: InstructionId, known: &LibcEffects) -> Option<FileMode> {
         let (program, arguments) = (self.program, &self.program[id].call()?.arguments);
         let only_reads = match known.file {
             FileRole::Opens(_) if arguments.first().and_then(|&it| literal(program, it)) == Some(b"/dev/null") => {
@@ -134,7 +137,7 @@ impl Flow<'_> {
             }),
             _ => !known.output,
         };
-        Some(if only_reads { Mode::Reads } else { Mode::Writes })
+        Some(if only_reads { FileMode::Reads } else { FileMode::Writes })
     }
 
     /// The one world rank that can run an instruction, going by the tests around it and around its callers.

@@ -10,14 +10,14 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{PlaceId, PlaceKind, Program, Type, TypeId};
 
-pub(super) type ObjectId = u32;
+pub(super) type MemoryObjectId = u32;
 
 /// Objects in ascending order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Objects(pub(super) Rc<[ObjectId]>);
+pub struct Objects(pub(super) Rc<[MemoryObjectId]>);
 
 impl Objects {
-    pub(super) fn from_unsorted(mut objects: Vec<ObjectId>) -> Objects {
+    pub(super) fn from_unsorted(mut objects: Vec<MemoryObjectId>) -> Objects {
         objects.sort_unstable();
         objects.dedup();
         Objects(objects.into())
@@ -91,14 +91,14 @@ pub(super) fn is_record(program: &Program, ty: TypeId) -> bool {
 
 /// Objects in ascending order, each with a mask of its parts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Footprint(Vec<(ObjectId, u64)>);
+pub struct Footprint(Vec<(MemoryObjectId, u64)>);
 
 impl Footprint {
     pub fn new(objects: &Objects, part: Part) -> Footprint {
         Footprint(objects.0.iter().map(|&object| (object, part.mask())).collect())
     }
 
-    pub(super) fn from_unsorted(entries: impl IntoIterator<Item = (ObjectId, u64)>) -> Footprint {
+    pub(super) fn from_unsorted(entries: impl IntoIterator<Item = (MemoryObjectId, u64)>) -> Footprint {
         let mut entries: Vec<_> = entries.into_iter().collect();
         entries.sort();
         entries.dedup_by(|later, earlier| {
@@ -110,11 +110,11 @@ impl Footprint {
         Footprint(entries)
     }
 
-    pub(super) fn entries(&self) -> &[(ObjectId, u64)] {
+    pub(super) fn entries(&self) -> &[(MemoryObjectId, u64)] {
         &self.0
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(ObjectId) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(MemoryObjectId) -> bool) {
         self.0.retain(|&(object, _)| keep(object));
     }
 
@@ -141,7 +141,7 @@ impl Footprint {
         }
     }
 
-    fn mask_of(&self, object: ObjectId) -> u64 {
+    fn mask_of(&self, object: MemoryObjectId) -> u64 {
         self.0.binary_search_by_key(&object, |entry| entry.0).map_or(0, |found| self.0[found].1)
     }
 
@@ -163,7 +163,7 @@ impl Footprint {
 
 /// The positions in some list at which each object occurs.
 #[derive(Default)]
-pub struct Occurrences(FxHashMap<ObjectId, Vec<usize>>);
+pub struct Occurrences(FxHashMap<MemoryObjectId, Vec<usize>>);
 
 impl Occurrences {
     /// Positions come in ascending order.

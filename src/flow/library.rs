@@ -82,7 +82,7 @@ pub fn mpi_callee(program: &Program, call: &Call) -> Option<&'static mpi::Call> 
 
 /// How far from its pointer a call reaches. Numbers name arguments by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
+pub enum TouchExtent {
     Unstated,
     /// `bytes` times the values of the arguments.
     Bytes {
@@ -101,7 +101,7 @@ pub struct Touch {
     pub argument: usize,
     pub reads: bool,
     pub writes: bool,
-    pub extent: Extent,
+    pub extent: TouchExtent,
     /// Data laid out by displacements or by a datatype that may be derived, which can lead into other objects.
     pub is_derived: bool,
 }
@@ -152,16 +152,16 @@ fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize)
         || matches!(known.kind, Kind::Collective(op, ..) if matches!(op, mpi::CollectiveOp::Broadcast | mpi::CollectiveOp::Allreduce | mpi::CollectiveOp::Reduce));
     let message = |buffer, count, datatype| {
         known.position(buffer).filter(|&position| position == argument && is_one_message)?;
-        Some(Extent::Message { count: known.position(count)?, datatype: known.position(datatype)? })
+        Some(TouchExtent::Message { count: known.position(count)?, datatype: known.position(datatype)? })
     };
     let extent = match parameter.length {
         mpi::Length::Fixed(items) if parameter.access != Access::Value => {
-            Extent::Bytes { bytes: items * item_bytes, times: [None; 2] }
+            TouchExtent::Bytes { bytes: items * item_bytes, times: [None; 2] }
         }
-        mpi::Length::Argument(count) => Extent::Bytes { bytes: item_bytes, times: [Some(count), None] },
+        mpi::Length::Argument(count) => TouchExtent::Bytes { bytes: item_bytes, times: [Some(count), None] },
         _ => message(Role::SendBuffer, Role::SendCount, Role::SendType)
             .or_else(|| message(Role::ReceiveBuffer, Role::ReceiveCount, Role::ReceiveType))
-            .unwrap_or(Extent::Unstated),
+            .unwrap_or(TouchExtent::Unstated),
     };
     let is_derived =
         |position: usize| call.arguments.get(position).is_none_or(|&it| predefined_bytes(program, it).is_none());
@@ -169,9 +169,9 @@ fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize)
         (0..known.parameters.len()).filter(|&position| known.parameters[position].name.contains("type"));
     let has_displacements = known.parameters.iter().any(|it| it.name.ends_with("displs"));
     let is_derived = match extent {
-        Extent::Message { datatype, .. } => is_derived(datatype),
-        Extent::Unstated => program.types[item] == Type::Void && (has_displacements || datatypes.any(is_derived)),
-        Extent::Bytes { .. } => false,
+        TouchExtent::Message { datatype, .. } => is_derived(datatype),
+        TouchExtent::Unstated => program.types[item] == Type::Void && (has_displacements || datatypes.any(is_derived)),
+        TouchExtent::Bytes { .. } => false,
     };
     Some(Touch { argument, reads, writes, extent, is_derived })
 }
@@ -189,10 +189,10 @@ fn libc_touch(program: &Program, known: &LibcEffects, call: &Call, argument: usi
         LibcArgument::Stream | LibcArgument::Kept | LibcArgument::List { .. } => (true, true, mpi::Reach::Unstated),
     };
     let extent = match reach {
-        mpi::Reach::Unstated => Extent::Unstated,
-        mpi::Reach::Bytes(bytes) => Extent::Bytes { bytes, times: [None; 2] },
-        mpi::Reach::Argument(count) => Extent::Bytes { bytes: 1, times: [Some(count), None] },
-        mpi::Reach::Product(size, count) => Extent::Bytes { bytes: 1, times: [Some(size), Some(count)] },
+        mpi::Reach::Unstated => TouchExtent::Unstated,
+        mpi::Reach::Bytes(bytes) => TouchExtent::Bytes { bytes, times: [None; 2] },
+        mpi::Reach::Argument(count) => TouchExtent::Bytes { bytes: 1, times: [Some(count), None] },
+        mpi::Reach::Product(size, count) => TouchExtent::Bytes { bytes: 1, times: [Some(size), Some(count)] },
     };
     Some(Touch { argument, reads, writes, extent, is_derived: false })
 }
@@ -219,11 +219,11 @@ impl Touch {
             return Part::Any;
         };
         let bytes = match self.extent {
-            Extent::Unstated => None,
-            Extent::Bytes { bytes, times } => {
+            TouchExtent::Unstated => None,
+            TouchExtent::Bytes { bytes, times } => {
                 times.iter().flatten().try_fold(bytes as i128, |total, &it| total.checked_mul(value(it)?))
             }
-            Extent::Message { count, datatype } => {
+            TouchExtent::Message { count, datatype } => {
                 let item = call.arguments.get(datatype).and_then(|&it| predefined_bytes(program, it));
                 item.and_then(|item| value(count)?.checked_mul(item.into()))
             }

@@ -3,7 +3,7 @@
 use petgraph::Direction;
 use rustc_hash::FxHashSet;
 
-use super::routes::Watch;
+use super::routes::WatchedMemory;
 use super::{Footprint, Part, Paths, Point};
 use crate::ir::*;
 
@@ -65,7 +65,7 @@ impl Paths<'_> {
             _ => variable.is_some_and(|variable| self.sets(id, variable)),
         };
         let writes = variable.map(|variable| self.flow.variable_objects(variable)).unwrap_or_default();
-        let watch = Watch { reads: memory.objects(), writes, end: end.and_then(|end| self.region_of(end)) };
+        let watch = WatchedMemory { reads: memory.objects(), writes, end: end.and_then(|end| self.region_of(end)) };
         let mut read = None;
         self.walk_outwards(start, Direction::Outgoing, Some(&watch), owner, &mut |point| {
             if read.is_some() || Some(point) == end || !enters(point) {

@@ -59,24 +59,24 @@ pub use writes::Writes;
 
 use crate::ir::*;
 use crate::mpi;
-use footprint::ObjectId;
+use footprint::MemoryObjectId;
 use order::Witness;
-use pointers::{Object, Pointers};
+use pointers::{MemoryObject, Pointers};
 use solver::NodeId;
 
 pub struct Flow<'a> {
     pub program: &'a Program,
-    known: Known,
+    known: KnownFacts,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownFacts {
     parents: OnceCell<Parents>,
     pointers: OnceCell<Pointers>,
     callers: OnceCell<FxHashMap<FunctionId, Vec<InstructionId>>>,
     library_calls: OnceCell<Vec<(InstructionId, FunctionId)>>,
     summaries: OnceCell<FxHashMap<FunctionId, Rc<Effects>>>,
-    accesses: OnceCell<origins::Accesses>,
+    accesses: OnceCell<origins::AccessIndex>,
     witness: OnceCell<Option<Witness>>,
     file_uses: OnceCell<files::FileUses>,
     epochs: OnceCell<Option<epochs::Epochs>>,
@@ -113,7 +113,7 @@ struct Known {
 
 impl<'a> Flow<'a> {
     pub fn new(program: &'a Program) -> Flow<'a> {
-        Flow { program, known: Known::default() }
+        Flow { program, known: KnownFacts::default() }
     }
 
     pub fn cfg(&self, definition: &Definition) -> Rc<Cfg> {
@@ -172,21 +172,21 @@ impl<'a> Flow<'a> {
     /// A variable that the solver never met as an object is numbered after those that it did.
     pub fn variable_objects(&self, variable: VariableId) -> Objects {
         let pointers = self.pointers();
-        let own = || vec![pointers.objects.len() as ObjectId + variable.into_raw().into_u32()];
+        let own = || vec![pointers.objects.len() as MemoryObjectId + variable.into_raw().into_u32()];
         let objects = || Objects::from_unsorted(pointers.variables.get(&variable).cloned().unwrap_or_else(own));
         self.known.variable_objects.borrow_mut().entry(variable).or_insert_with(objects).clone()
     }
 
-    fn variable_of(&self, object: ObjectId) -> Option<VariableId> {
+    fn variable_of(&self, object: MemoryObjectId) -> Option<VariableId> {
         let objects = &self.pointers().objects;
         match objects.get_index(object as usize) {
-            Some(&Object::Variable(variable, _)) => Some(variable),
+            Some(&MemoryObject::Variable(variable, _)) => Some(variable),
             Some(_) => None,
-            None => Some(VariableId::from_raw((object - objects.len() as ObjectId).into())),
+            None => Some(VariableId::from_raw((object - objects.len() as MemoryObjectId).into())),
         }
     }
 
-    fn automatic_variable(&self, object: ObjectId) -> Option<(VariableId, FunctionId)> {
+    fn automatic_variable(&self, object: MemoryObjectId) -> Option<(VariableId, FunctionId)> {
         let variable = self.variable_of(object)?;
         let Storage::Automatic(function) = self.program[variable].storage else { return None };
         Some((variable, function))
@@ -207,8 +207,10 @@ impl<'a> Flow<'a> {
     }
 
     /// A block that starts empty, as one from `strdup` or `realloc` does not.
-    fn is_blank_heap(&self, object: ObjectId) -> bool {
-        let Some(&Object::Heap(call, _)) = self.pointers().objects.get_index(object as usize) else { return false };
+    fn is_blank_heap(&self, object: MemoryObjectId) -> bool {
+        let Some(&MemoryObject::Heap(call, _)) = self.pointers().objects.get_index(object as usize) else {
+            return false;
+        };
         self.callees(call)
             .iter()
             .all(|&callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.allocates()))
@@ -220,7 +222,7 @@ impl<'a> Flow<'a> {
             .iter()
             .find(|&&callee| matches!(Callee::of(self.program, callee), Callee::Libc(known) if known.uses_stack))?;
         let numbered = (0..).zip(&self.pointers().objects);
-        let own = numbered.filter(|(_, object)| matches!(object, Object::Heap(call, _) if *call == id));
+        let own = numbered.filter(|(_, object)| matches!(object, MemoryObject::Heap(call, _) if *call == id));
         Some(Objects::from_unsorted(own.map(|(number, _)| number).collect()))
     }
 

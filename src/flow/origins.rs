@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::effects::{Use, way_to};
-use super::footprint::{Footprint, ObjectId, Objects, Part};
+use super::effects::{MemoryUse, way_to};
+use super::footprint::{Footprint, MemoryObjectId, Objects, Part};
 use super::library::{self, Callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::Answer;
@@ -25,17 +25,17 @@ pub enum Origin {
 
 /// The direct accesses of all code that can run.
 #[derive(Default)]
-pub(super) struct Accesses {
+pub(super) struct AccessIndex {
     /// The instructions, by what they touch and whether they write it. A read by a condition has no instruction.
     groups: IndexMap<(Objects, Part, bool), Vec<InstructionId>, FxBuildHasher>,
-    by_object: FxHashMap<ObjectId, Vec<usize>>,
+    by_object: FxHashMap<MemoryObjectId, Vec<usize>>,
 }
 
 impl Flow<'_> {
-    fn accesses(&self) -> &Accesses {
+    fn accesses(&self) -> &AccessIndex {
         self.known.accesses.get_or_init(|| {
-            let (program, mut accesses) = (self.program, Accesses::default());
-            let mut note = |instruction: Option<InstructionId>, used: Use| {
+            let (program, mut accesses) = (self.program, AccessIndex::default());
+            let mut note = |instruction: Option<InstructionId>, used: MemoryUse| {
                 accesses
                     .groups
                     .entry((self.reached(used.way), used.part, used.writes))
@@ -48,7 +48,10 @@ impl Flow<'_> {
                 }
                 self.clause_uses(region).for_each(|used| note(None, used));
                 for place in program[region].expr().into_iter().flat_map(|expr| program.loads(expr)) {
-                    note(None, Use { way: way_to(program, place), part: Part::of(program, place), writes: false });
+                    note(
+                        None,
+                        MemoryUse { way: way_to(program, place), part: Part::of(program, place), writes: false },
+                    );
                 }
             }
             for (_, variable) in program.variables.iter() {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::routes::{Routes, Watch};
+use super::routes::{Routes, WatchedMemory};
 use super::{Effects, Flow, Footprint, Objects, has_directive, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
@@ -26,12 +26,12 @@ pub struct Paths<'a> {
 pub(super) struct Walked {
     routes: RefCell<FxHashMap<FunctionId, Rc<Routes>>>,
     effects: RefCell<FxHashMap<InstructionId, Rc<Effects>>>,
-    earlier: RefCell<FxHashMap<InstructionId, Reach>>,
+    earlier: RefCell<FxHashMap<InstructionId, ReachedCode>>,
 }
 
 /// Parts of the functions on the way from `main` to some point, and the whole of those that they call.
 #[derive(Default)]
-pub struct Reach {
+pub struct ReachedCode {
     points: FxHashSet<Point>,
     functions: FxHashSet<FunctionId>,
 }
@@ -206,7 +206,13 @@ impl<'a> Paths<'a> {
         )
     }
 
-    fn walk(&self, start: Point, direction: Direction, watch: Option<&Watch>, visit: &mut dyn FnMut(Point) -> bool) {
+    fn walk(
+        &self,
+        start: Point,
+        direction: Direction,
+        watch: Option<&WatchedMemory>,
+        visit: &mut dyn FnMut(Point) -> bool,
+    ) {
         if let Some(routes) = self.region_of(start).and_then(|region| self.routes(region)) {
             routes.walk(self, start, direction, watch, visit);
         }
@@ -217,7 +223,7 @@ impl<'a> Paths<'a> {
         &self,
         start: Point,
         direction: Direction,
-        watch: Option<&Watch>,
+        watch: Option<&WatchedMemory>,
         stays_in: Option<FunctionId>,
         visit: &mut dyn FnMut(Point) -> bool,
     ) {
@@ -233,10 +239,10 @@ impl<'a> Paths<'a> {
         }
     }
 
-    fn writes_of(&self, places: &[PlaceId]) -> Watch {
+    fn writes_of(&self, places: &[PlaceId]) -> WatchedMemory {
         let mut memory = Footprint::default();
         places.iter().for_each(|&place| memory.union_with(&self.flow.objects(place)));
-        Watch { reads: Objects::default(), writes: memory.objects(), end: None }
+        WatchedMemory { reads: Objects::default(), writes: memory.objects(), end: None }
     }
 
     /// `place` is a variable or a part of one. `None` if there are more than `most` writes.
@@ -285,17 +291,17 @@ impl<'a> Paths<'a> {
     }
 
     /// What may run before a point, or after it, callbacks included.
-    pub fn reach(&self, start: Point, direction: Direction) -> Reach {
+    pub fn reach(&self, start: Point, direction: Direction) -> ReachedCode {
         let is_callback = |&it: &FunctionId| self.flow.all_callers(it).is_none() && Some(it) != self.program.main;
         let mut called: Vec<_> = self.flow.reachable_definitions().map(|(it, _)| it).filter(is_callback).collect();
-        let mut reach = Reach::default();
+        let mut reach = ReachedCode::default();
         self.walk_outwards(start, direction, None, None, &mut |point| {
             if let (true, CfgNode::Instruction(id)) = (reach.points.insert(point), point) {
                 called.extend(self.flow.callees(id));
             }
             true
         });
-        Reach { functions: self.flow.call_graph().reached_from(called), ..reach }
+        ReachedCode { functions: self.flow.call_graph().reached_from(called), ..reach }
     }
 
     /// Whether the point may be passed before the instruction runs.
@@ -304,7 +310,7 @@ impl<'a> Paths<'a> {
         self.is_within(point, self.walked.earlier.borrow_mut().entry(id).or_insert_with(reach))
     }
 
-    pub fn is_within(&self, point: Point, reach: &Reach) -> bool {
+    pub fn is_within(&self, point: Point, reach: &ReachedCode) -> bool {
         reach.points.contains(&point) || self.function_of(point).is_some_and(|it| reach.functions.contains(&it))
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::footprint::{ObjectId, Objects, Part};
+use super::footprint::{MemoryObjectId, Objects, Part};
 use crate::ir::*;
 
 impl Flow<'_> {
@@ -28,11 +28,11 @@ impl Flow<'_> {
             };
             views.extend(record_of(&program.types, program[base].ty).map(|record| (objects, record)));
         }
-        let mut records = FxHashMap::<ObjectId, Vec<RecordId>>::default();
+        let mut records = FxHashMap::<MemoryObjectId, Vec<RecordId>>::default();
         for (objects, record) in views {
             objects.0.iter().for_each(|&object| records.entry(object).or_default().push(record));
         }
-        let is_punned = |(object, mut records): (ObjectId, Vec<RecordId>)| {
+        let is_punned = |(object, mut records): (MemoryObjectId, Vec<RecordId>)| {
             records.extend(self.variable_of(object).and_then(|it| record_of(&program.types, program[it].ty)));
             let holds_all = |&outer: &RecordId| records.iter().all(|&inner| holds(&program.types, outer, inner));
             (!records.iter().any(holds_all)).then_some(object)

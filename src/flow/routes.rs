@@ -14,7 +14,7 @@ use super::{Objects, Occurrences};
 use crate::ir::*;
 
 /// The reads and the writes that a walk must meet.
-pub struct Watch {
+pub struct WatchedMemory {
     pub reads: Objects,
     pub writes: Objects,
     /// A region that a walk forwards must not leap over, whatever it holds.
@@ -28,7 +28,7 @@ pub struct Routes {
     cfg: Rc<Cfg>,
     /// Each child of a sequence, with that sequence and its position there.
     seats: FxHashMap<RegionId, (RegionId, usize)>,
-    sequences: FxHashMap<RegionId, Sequence>,
+    sequences: FxHashMap<RegionId, StatementSequence>,
     /// Those that have names.
     pub labels: Vec<RegionId>,
     pub gotos: Vec<RegionId>,
@@ -37,7 +37,7 @@ pub struct Routes {
     inner_escapes: RefCell<FxHashMap<RegionId, InnerEscapes>>,
 }
 
-struct Sequence {
+struct StatementSequence {
     children: Vec<RegionId>,
     stops: OnceCell<Stops>,
 }
@@ -60,7 +60,9 @@ impl Routes {
             match &program[region].kind {
                 RegionKind::Sequence(children) => {
                     routes.seats.extend(children.iter().enumerate().map(|(seat, &child)| (child, (region, seat))));
-                    routes.sequences.insert(region, Sequence { children: children.clone(), stops: OnceCell::new() });
+                    routes
+                        .sequences
+                        .insert(region, StatementSequence { children: children.clone(), stops: OnceCell::new() });
                 }
                 RegionKind::Label(label) if program[*label].name.is_some() => routes.labels.push(region),
                 RegionKind::Goto(_) => routes.gotos.push(region),
@@ -88,7 +90,7 @@ impl Routes {
         paths: &Paths,
         start: Point,
         direction: Direction,
-        watch: Option<&Watch>,
+        watch: Option<&WatchedMemory>,
         visit: &mut dyn FnMut(Point) -> bool,
     ) {
         let (mut pending, mut seen) = (vec![self.cfg.id(start)], FxHashSet::default());
@@ -104,7 +106,7 @@ impl Routes {
     }
 
     /// Where a walk goes on that is about to pass through a child of a sequence.
-    fn leap(&self, paths: &Paths, point: Point, direction: Direction, watch: &Watch) -> Option<Point> {
+    fn leap(&self, paths: &Paths, point: Point, direction: Direction, watch: &WatchedMemory) -> Option<Point> {
         let ((CfgNode::Enter(child), Direction::Outgoing) | (CfgNode::Leave(child), Direction::Incoming)) =
             (point, direction)
         else {
@@ -129,7 +131,7 @@ impl Routes {
         })
     }
 
-    fn stops(&self, paths: &Paths, sequence: &Sequence) -> Stops {
+    fn stops(&self, paths: &Paths, sequence: &StatementSequence) -> Stops {
         let mut stops = Stops::default();
         for (seat, &child) in sequence.children.iter().enumerate() {
             let own: Vec<RegionId> = paths.escapes(child).collect();

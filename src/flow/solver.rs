@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::footprint::{ObjectId, Part};
+use super::footprint::{MemoryObjectId, Part};
 use crate::ir::{FunctionId, VariableId};
 
 pub(super) type NodeId = u32;
@@ -23,11 +23,11 @@ const MOST_TARGETS: u32 = 400;
 
 /// The nonzero words of a bit set, in ascending order.
 #[derive(Clone, Default)]
-struct Targets(Vec<(u32, u64)>);
+struct PointerTargets(Vec<(u32, u64)>);
 
-impl Targets {
+impl PointerTargets {
     /// Returns those that were new.
-    fn add(&mut self, others: &Targets, inside: bool) -> Targets {
+    fn add(&mut self, others: &PointerTargets, inside: bool) -> PointerTargets {
         let (mut added, mut position, old_length) = (Vec::new(), 0, self.0.len());
         for &(index, word) in &others.0 {
             let word = if inside { (word | word << 1) & INSIDE } else { word };
@@ -47,14 +47,14 @@ impl Targets {
         if self.0.len() > old_length {
             self.0.sort_by_key(|entry| entry.0);
         }
-        Targets(added)
+        PointerTargets(added)
     }
 
     fn len(&self) -> u32 {
         self.0.iter().map(|(_, word)| word.count_ones()).sum()
     }
 
-    fn objects(&self) -> impl Iterator<Item = ObjectId> + '_ {
+    fn objects(&self) -> impl Iterator<Item = MemoryObjectId> + '_ {
         self.0.iter().flat_map(|&(index, word)| {
             let bits =
                 std::iter::successors(Some((word | word << 1) & INSIDE), |bits| Some(bits & bits.wrapping_sub(1)));
@@ -65,8 +65,8 @@ impl Targets {
 
 /// What can hold pointers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Holder {
-    Object(ObjectId),
+pub(super) enum PointerHolder {
+    Object(MemoryObjectId),
     /// An automatic variable whose address is never taken.
     Local(VariableId, Instance),
     Result(FunctionId, Instance),
@@ -88,10 +88,10 @@ pub(super) enum Through {
 }
 
 #[derive(Default)]
-struct Node {
-    targets: Targets,
+struct PointerNode {
+    targets: PointerTargets,
     /// Those not yet passed on.
-    fresh: Targets,
+    fresh: PointerTargets,
     /// With `true`, the successor gets the targets' insides.
     successors: Vec<(NodeId, bool)>,
     uses: Vec<Through>,
@@ -101,15 +101,15 @@ struct Node {
 
 #[derive(Default)]
 pub(super) struct Solver {
-    nodes: Vec<Node>,
+    nodes: Vec<PointerNode>,
     edges: FxHashSet<(NodeId, NodeId, bool)>,
     /// For each holder, what is stored to an unknown part, and what a load from an unknown part gives.
-    wholes: FxHashMap<Holder, (NodeId, NodeId)>,
-    fields: FxHashMap<(Holder, u32), NodeId>,
+    wholes: FxHashMap<PointerHolder, (NodeId, NodeId)>,
+    fields: FxHashMap<(PointerHolder, u32), NodeId>,
     /// Holders whose parts are not told apart.
-    undivided: FxHashSet<Holder>,
+    undivided: FxHashSet<PointerHolder>,
     queue: VecDeque<NodeId>,
-    callees: Vec<(usize, ObjectId)>,
+    callees: Vec<(usize, MemoryObjectId)>,
     crowd: Option<NodeId>,
     /// One node for all loads of a part through the crowd and, with `true`, one for all stores.
     hubs: FxHashMap<(Part, bool), NodeId>,
@@ -117,26 +117,26 @@ pub(super) struct Solver {
 
 impl Solver {
     pub fn node(&mut self) -> NodeId {
-        self.nodes.push(Node::default());
+        self.nodes.push(PointerNode::default());
         self.nodes.len() as NodeId - 1
     }
 
-    pub fn point(&mut self, node: NodeId, object: ObjectId) {
-        self.receive(node, &Targets(vec![(object / 32, 1 << (object % 32 * 2))]), false);
+    pub fn point(&mut self, node: NodeId, object: MemoryObjectId) {
+        self.receive(node, &PointerTargets(vec![(object / 32, 1 << (object % 32 * 2))]), false);
     }
 
     /// Makes `node` stand for all that the holder holds.
-    pub fn set_undivided(&mut self, holder: Holder, node: NodeId) {
+    pub fn set_undivided(&mut self, holder: PointerHolder, node: NodeId) {
         self.wholes.insert(holder, (node, node));
         self.undivided.insert(holder);
     }
 
-    pub fn knows(&self, holder: Holder) -> bool {
+    pub fn knows(&self, holder: PointerHolder) -> bool {
         self.wholes.contains_key(&holder)
     }
 
     /// The node that a store to this part goes to, and the one that a load reads.
-    pub fn cell(&mut self, holder: Holder, part: Part) -> (NodeId, NodeId) {
+    pub fn cell(&mut self, holder: PointerHolder, part: Part) -> (NodeId, NodeId) {
         let (stored, loaded) = self.wholes.get(&holder).copied().unwrap_or_else(|| {
             let (stored, loaded) = (self.node(), self.node());
             self.copy(stored, loaded, false);
@@ -173,8 +173,8 @@ impl Solver {
     fn join_crowd(&mut self, id: NodeId) {
         let crowd = self.crowd.unwrap_or_else(|| self.node());
         self.crowd = Some(crowd);
-        let merged = Node { merged_into: Some(crowd), ..Node::default() };
-        let Node { targets, successors, uses, .. } = std::mem::replace(&mut self.nodes[id as usize], merged);
+        let merged = PointerNode { merged_into: Some(crowd), ..PointerNode::default() };
+        let PointerNode { targets, successors, uses, .. } = std::mem::replace(&mut self.nodes[id as usize], merged);
         self.receive(crowd, &targets, false);
         successors.into_iter().for_each(|(successor, inside)| self.copy(crowd, successor, inside));
         uses.into_iter().for_each(|action| self.through(crowd, action));
@@ -212,21 +212,21 @@ impl Solver {
         }
     }
 
-    fn apply(&mut self, action: Through, object: ObjectId) {
+    fn apply(&mut self, action: Through, object: MemoryObjectId) {
         match action {
             Through::Load { part, into } => {
-                let (_, loaded) = self.cell(Holder::Object(object), part);
+                let (_, loaded) = self.cell(PointerHolder::Object(object), part);
                 self.copy(loaded, into, false);
             }
             Through::Store { part, from } => {
-                let (stored, _) = self.cell(Holder::Object(object), part);
+                let (stored, _) = self.cell(PointerHolder::Object(object), part);
                 self.copy(from, stored, false);
             }
             Through::Call(call) => self.callees.push((call, object)),
         }
     }
 
-    fn receive(&mut self, id: NodeId, targets: &Targets, inside: bool) {
+    fn receive(&mut self, id: NodeId, targets: &PointerTargets, inside: bool) {
         let id = self.representative(id);
         let node = &mut self.nodes[id as usize];
         let added = node.targets.add(targets, inside);
@@ -239,7 +239,7 @@ impl Solver {
     }
 
     /// Solves until an object reaches a [`Through::Call`]. `None` once all constraints hold. Pairs may repeat.
-    pub fn next_callee(&mut self) -> Option<(usize, ObjectId)> {
+    pub fn next_callee(&mut self) -> Option<(usize, MemoryObjectId)> {
         while self.callees.is_empty() {
             let id = self.queue.pop_front()? as usize;
             if Some(id as NodeId) != self.crowd && self.nodes[id].targets.len() > MOST_TARGETS {
@@ -258,7 +258,7 @@ impl Solver {
         self.callees.pop()
     }
 
-    pub fn objects(&self, node: NodeId) -> impl Iterator<Item = ObjectId> + '_ {
+    pub fn objects(&self, node: NodeId) -> impl Iterator<Item = MemoryObjectId> + '_ {
         self.nodes[self.representative(node) as usize].targets.objects()
     }
 

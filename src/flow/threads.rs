@@ -14,7 +14,7 @@ const FUNNELED: i128 = 1;
 
 /// How the directives before a statement tie it to other threads, in ascending order of what they may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Threading {
+pub(super) enum DirectiveThreading {
     None,
     /// A loop whose turns run side by side, and have all ended when it ends.
     Loop,
@@ -25,27 +25,28 @@ pub(super) enum Threading {
     Unknown,
 }
 
-impl Threading {
-    pub(super) fn of(program: &Program, region: RegionId) -> Threading {
+impl DirectiveThreading {
+    pub(super) fn of(program: &Program, region: RegionId) -> DirectiveThreading {
         let of_pragma = |pragma: &Pragma| {
             let Some(directive) = Directive::parse(&pragma.text) else {
-                return if is_inert(pragma) { Threading::None } else { Threading::Unknown };
+                return if is_inert(pragma) { DirectiveThreading::None } else { DirectiveThreading::Unknown };
             };
             match directive.construct() {
-                _ if !has_plain_clauses(&pragma.text) => Threading::Unknown,
-                Construct::Team(Some(Share::Loop)) | Construct::Lanes => Threading::Loop,
-                Construct::Team(_) => Threading::Team,
-                Construct::Work(_) | Construct::Section => Threading::WithinTeam,
-                Construct::Inert if directive.has("barrier") => Threading::WithinTeam,
-                _ => Threading::Unknown,
+                _ if !has_plain_clauses(&pragma.text) => DirectiveThreading::Unknown,
+                Construct::Team(Some(Share::Loop)) | Construct::Lanes => DirectiveThreading::Loop,
+                Construct::Team(_) => DirectiveThreading::Team,
+                Construct::Work(_) | Construct::Section => DirectiveThreading::WithinTeam,
+                Construct::Inert if directive.has("barrier") => DirectiveThreading::WithinTeam,
+                _ => DirectiveThreading::Unknown,
             }
         };
-        program[region].pragmas.iter().map(of_pragma).max().unwrap_or(Threading::None)
+        program[region].pragmas.iter().map(of_pragma).max().unwrap_or(DirectiveThreading::None)
     }
 
     /// For a statement that is passed as a whole, with the team around it if it has one.
     pub(super) fn actions(self, is_in_team: bool) -> Actions {
-        Actions::THREADS.when(self == Threading::Unknown || (self == Threading::WithinTeam && !is_in_team))
+        Actions::THREADS
+            .when(self == DirectiveThreading::Unknown || (self == DirectiveThreading::WithinTeam && !is_in_team))
     }
 }
 

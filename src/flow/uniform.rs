@@ -16,7 +16,7 @@ use crate::mpi::{Answer, CollectiveOp, Kind, LibcArgument, Role};
 const MOST_CLAIMS: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Claim {
+enum UniformityClaim {
     Value(ExprId, Point),
     /// What the place holds, wherever its indices lead.
     Content(PlaceId, Point),
@@ -45,7 +45,7 @@ pub enum Sameness {
 type UniformityProof = Result<(), Span>;
 
 #[derive(Default)]
-pub(super) struct ProvedClaims(RefCell<FxHashSet<(Sameness, Claim)>>);
+pub(super) struct ProvedClaims(RefCell<FxHashSet<(Sameness, UniformityClaim)>>);
 
 /// A chain of more copies than this is not followed back to `MPI_COMM_WORLD`.
 const MOST_COPIES: u32 = 8;
@@ -54,17 +54,17 @@ const MOST_COPIES: u32 = 8;
 impl Paths<'_> {
     /// That all ranks run a region equally often.
     pub fn is_reached_by_all_ranks(&self, region: RegionId) -> UniformityProof {
-        self.prove_for(Sameness::Decision, Claim::Reached(region))
+        self.prove_for(Sameness::Decision, UniformityClaim::Reached(region))
     }
 
     /// That the ranks which come to a point together find the same value for an expression.
     pub fn is_same_on_all_ranks(&self, expr: ExprId, point: Point, sameness: Sameness) -> UniformityProof {
-        self.prove_for(sameness, Claim::Value(expr, point))
+        self.prove_for(sameness, UniformityClaim::Value(expr, point))
     }
 
     /// The same of what a place holds, wherever its indices lead.
     pub fn holds_same_on_all_ranks(&self, place: PlaceId, point: Point, sameness: Sameness) -> UniformityProof {
-        self.prove_for(sameness, Claim::Content(place, point))
+        self.prove_for(sameness, UniformityClaim::Content(place, point))
     }
 
     /// Whether every rank is a member of a communicator.
@@ -86,7 +86,7 @@ impl Paths<'_> {
             }
     }
 
-    fn prove_for(&self, need: Sameness, claim: Claim) -> UniformityProof {
+    fn prove_for(&self, need: Sameness, claim: UniformityClaim) -> UniformityProof {
         let (mut pending, mut seen, mut premises) = (vec![(need, claim)], FxHashSet::default(), Vec::new());
         while let Some(next @ (need, claim)) = pending.pop() {
             if !self.flow.known.uniform.0.borrow().contains(&next) && seen.insert(next) {
@@ -103,7 +103,7 @@ impl Paths<'_> {
     }
 
     /// Whether a claim decides nothing by the values that it rests on.
-    fn hands_on(&self, claim: Claim) -> bool {
+    fn hands_on(&self, claim: UniformityClaim) -> bool {
         let program = self.program;
         let decides = |node: Node| match node {
             Node::Expr(expr) => match program[expr].kind {
@@ -114,36 +114,38 @@ impl Paths<'_> {
             Node::Place(_) => false,
         };
         match claim {
-            Claim::Value(expr, _) => !program.nodes(expr).any(decides),
-            Claim::Within(_) | Claim::Reached(_) => false,
+            UniformityClaim::Value(expr, _) => !program.nodes(expr).any(decides),
+            UniformityClaim::Within(_) | UniformityClaim::Reached(_) => false,
             _ => true,
         }
     }
 
-    fn premises(&self, claim: Claim, need: Sameness, premises: &mut Vec<Claim>) -> UniformityProof {
+    fn premises(&self, claim: UniformityClaim, need: Sameness, premises: &mut Vec<UniformityClaim>) -> UniformityProof {
         let (program, flow) = (self.program, self.flow);
         match claim {
-            Claim::Value(expr, point) => self.node_premises(expr.into(), point, premises),
-            Claim::Content(place, _) if program[place].volatile => return Err(program[place].span),
-            Claim::Content(place, point) => self.content_premises(place, point, premises)?,
-            Claim::Memory(place) => self.memory_premises(&flow.objects(place), premises),
-            Claim::Pointee(pointer) => self.memory_premises(&flow.points_to(pointer), premises),
-            Claim::Write(id) => self.write_premises(id, need, premises)?,
-            Claim::Parameter(variable) => {
+            UniformityClaim::Value(expr, point) => self.node_premises(expr.into(), point, premises),
+            UniformityClaim::Content(place, _) if program[place].volatile => return Err(program[place].span),
+            UniformityClaim::Content(place, point) => self.content_premises(place, point, premises)?,
+            UniformityClaim::Memory(place) => self.memory_premises(&flow.objects(place), premises),
+            UniformityClaim::Pointee(pointer) => self.memory_premises(&flow.points_to(pointer), premises),
+            UniformityClaim::Write(id) => self.write_premises(id, need, premises)?,
+            UniformityClaim::Parameter(variable) => {
                 let Some((function, index)) = self.as_parameter(variable) else { return Ok(()) };
                 for &id in self.callers(function)? {
                     let call =
                         program[id].call().filter(|&it| program.direct_callee(it).is_none_or(|it| it == function));
                     let argument = call.and_then(|call| call.arguments.get(index)).ok_or(program[id].span)?;
-                    premises.push(Claim::Value(*argument, CfgNode::Instruction(id)));
+                    premises.push(UniformityClaim::Value(*argument, CfgNode::Instruction(id)));
                 }
             }
-            Claim::Within(region) => self.control_premises(region, premises)?,
-            Claim::Reached(region) => {
-                premises.push(Claim::Within(region));
+            UniformityClaim::Within(region) => self.control_premises(region, premises)?,
+            UniformityClaim::Reached(region) => {
+                premises.push(UniformityClaim::Within(region));
                 for &id in self.callers(flow.parents().function(region))? {
-                    premises.extend(flow.parents().block(id).map(Claim::Reached));
-                    premises.extend(program[id].call().map(|call| Claim::Value(call.callee, CfgNode::Instruction(id))));
+                    premises.extend(flow.parents().block(id).map(UniformityClaim::Reached));
+                    premises.extend(
+                        program[id].call().map(|call| UniformityClaim::Value(call.callee, CfgNode::Instruction(id))),
+                    );
                 }
             }
         }
@@ -155,39 +157,40 @@ impl Paths<'_> {
         self.flow.all_callers(function).or(of_main).ok_or(self.program[function].span)
     }
 
-    fn node_premises(&self, node: Node, point: Point, premises: &mut Vec<Claim>) {
-        premises.extend(self.program.loads(node).map(|place| Claim::Content(place, point)));
+    fn node_premises(&self, node: Node, point: Point, premises: &mut Vec<UniformityClaim>) {
+        premises.extend(self.program.loads(node).map(|place| UniformityClaim::Content(place, point)));
     }
 
-    fn content_premises(&self, place: PlaceId, point: Point, premises: &mut Vec<Claim>) -> UniformityProof {
+    fn content_premises(&self, place: PlaceId, point: Point, premises: &mut Vec<UniformityClaim>) -> UniformityProof {
         let (Some(variable), Some(function)) = (self.program.root_variable(place), self.function_of(point)) else {
-            premises.push(Claim::Memory(place));
+            premises.push(UniformityClaim::Memory(place));
             return Ok(());
         };
         let reaching = self.reaching(place, point, MOST_CLAIMS).ok_or(self.program[place].span)?;
         for &id in &reaching.others {
             let has_source = self.flow.callees(id).iter().any(|&callee| self.flow.is_reachable(callee));
-            premises.extend(has_source.then_some(Claim::Memory(place)));
+            premises.extend(has_source.then_some(UniformityClaim::Memory(place)));
         }
         for &id in reaching.definitions.iter().chain(&reaching.others) {
-            premises.extend(self.flow.parents().block(id).map(Claim::Within));
+            premises.extend(self.flow.parents().block(id).map(UniformityClaim::Within));
             let is_result =
                 self.program[id].outputs().iter().any(|&it| self.program.root_variable(it) == Some(variable));
             if is_result || !self.flow.callees(id).iter().any(|&callee| self.flow.is_reachable(callee)) {
-                premises.push(Claim::Write(id));
+                premises.push(UniformityClaim::Write(id));
             }
         }
         match self.program[variable].storage {
             _ if !reaching.from_entry => {}
-            Storage::Automatic(_) => premises.push(Claim::Parameter(variable)),
+            Storage::Automatic(_) => premises.push(UniformityClaim::Parameter(variable)),
             Storage::External => return Err(self.program[place].span),
-            _ => premises
-                .extend(self.callers(function)?.iter().map(|&id| Claim::Content(place, CfgNode::Instruction(id)))),
+            _ => premises.extend(
+                self.callers(function)?.iter().map(|&id| UniformityClaim::Content(place, CfgNode::Instruction(id))),
+            ),
         }
         Ok(())
     }
 
-    fn memory_premises(&self, memory: &Footprint, premises: &mut Vec<Claim>) {
+    fn memory_premises(&self, memory: &Footprint, premises: &mut Vec<UniformityClaim>) {
         for id in self.flow.writers(memory) {
             // A stream is written only in the library's own memory, which holds nothing that the program computes with.
             let only_prints = self.program[id]
@@ -196,7 +199,11 @@ impl Paths<'_> {
                 .is_some_and(|it| it.output && !it.input);
             if !only_prints && !matches!(self.program[id].kind, InstructionKind::Declare { .. }) {
                 premises.extend(
-                    self.flow.parents().block(id).into_iter().flat_map(|it| [Claim::Write(id), Claim::Reached(it)]),
+                    self.flow
+                        .parents()
+                        .block(id)
+                        .into_iter()
+                        .flat_map(|it| [UniformityClaim::Write(id), UniformityClaim::Reached(it)]),
                 );
             }
         }
@@ -205,10 +212,15 @@ impl Paths<'_> {
             self.program[variable].address_taken
                 && self.place_of(variable).is_some_and(|it| self.flow.objects(it).overlaps(memory))
         };
-        premises.extend(parameters.filter(is_held).map(|&variable| Claim::Parameter(variable)));
+        premises.extend(parameters.filter(is_held).map(|&variable| UniformityClaim::Parameter(variable)));
     }
 
-    fn write_premises(&self, id: InstructionId, need: Sameness, premises: &mut Vec<Claim>) -> UniformityProof {
+    fn write_premises(
+        &self,
+        id: InstructionId,
+        need: Sameness,
+        premises: &mut Vec<UniformityClaim>,
+    ) -> UniformityProof {
         let (program, point) = (self.program, CfgNode::Instruction(id));
         for &output in program[id].outputs() {
             self.node_premises(output.into(), point, premises);
@@ -217,7 +229,7 @@ impl Paths<'_> {
             InstructionKind::Call(call) => call,
             InstructionKind::Asm { .. } | InstructionKind::VaArg { .. } => return Err(program[id].span),
             _ => {
-                premises.extend(program[id].inputs().into_iter().map(|input| Claim::Value(input, point)));
+                premises.extend(program[id].inputs().into_iter().map(|input| UniformityClaim::Value(input, point)));
                 return Ok(());
             }
         };
@@ -226,15 +238,18 @@ impl Paths<'_> {
         };
         let mut depends_on_arguments = |is_read: &dyn Fn(usize) -> bool| {
             for (position, &argument) in call.arguments.iter().enumerate() {
-                premises.push(Claim::Value(argument, point));
-                premises.extend(is_read(position).then_some(Claim::Pointee(argument)));
+                premises.push(UniformityClaim::Value(argument, point));
+                premises.extend(is_read(position).then_some(UniformityClaim::Pointee(argument)));
             }
         };
         match Callee::of(program, program.direct_callee(call).ok_or(program[id].span)?) {
             Callee::Defined(definition) => {
                 for region in program.regions_in(definition.root) {
                     if let RegionKind::Return(Some(value)) = program[region].kind {
-                        premises.extend([Claim::Value(value, CfgNode::Enter(region)), Claim::Within(region)]);
+                        premises.extend([
+                            UniformityClaim::Value(value, CfgNode::Enter(region)),
+                            UniformityClaim::Within(region),
+                        ]);
                     }
                 }
             }
@@ -253,13 +268,13 @@ impl Paths<'_> {
                 Kind::NewCommunicator if need == Sameness::Handle => {
                     // Ranks that start from different communicators may get the same one from different calls.
                     let parent = known.position(Role::Communicator).and_then(|it| call.arguments.get(it));
-                    premises.push(Claim::Value(*parent.ok_or(program[id].span)?, point));
+                    premises.push(UniformityClaim::Value(*parent.ok_or(program[id].span)?, point));
                 }
                 Kind::Collective(CollectiveOp::Broadcast | CollectiveOp::Allreduce | CollectiveOp::Allgather, ..)
                     if is_world(known.position(Role::Communicator)) =>
                 {
                     let target = known.position(Role::ReceiveBuffer).and_then(|it| call.arguments.get(it));
-                    premises.extend(target.map(|&target| Claim::Value(target, point)));
+                    premises.extend(target.map(|&target| UniformityClaim::Value(target, point)));
                 }
                 _ if known.answer() == Some(Answer::Size) && is_world(Some(0)) => {}
                 _ if known.kind == Kind::Datatype
@@ -276,7 +291,7 @@ impl Paths<'_> {
         Ok(())
     }
 
-    fn control_premises(&self, region: RegionId, premises: &mut Vec<Claim>) -> UniformityProof {
+    fn control_premises(&self, region: RegionId, premises: &mut Vec<UniformityClaim>) -> UniformityProof {
         let (program, parents) = (self.program, self.flow.parents());
         let is_main = Some(parents.function(region)) == program.main;
         let routes = self.routes(region).ok_or(program[region].span)?;
@@ -285,18 +300,20 @@ impl Paths<'_> {
                 return Err(program[outer].span);
             }
             let Some(parent) = parents.parent(outer) else { break };
-            premises.extend(program[parent].expr().map(|condition| Claim::Value(condition, CfgNode::Decide(parent))));
+            premises.extend(
+                program[parent].expr().map(|condition| UniformityClaim::Value(condition, CfgNode::Decide(parent))),
+            );
             // A jump matters if it comes earlier, or in an earlier turn. A rank that leaves `main` does nothing more.
             let may_skip =
                 |sibling: RegionId| self.as_loop(parent).is_some() || program[sibling].span < program[outer].span;
             for &(_, jump) in routes.escapes_of_children(self, parent).iter().filter(|it| may_skip(it.0)) {
                 let is_end = is_main && matches!(program[jump].kind, RegionKind::Return(_));
                 let is_failure = parents.ancestors(jump).take_while(|&it| it != parent).any(|it| self.flow.fails(it));
-                premises.extend((!is_end && !is_failure).then_some(Claim::Within(jump)));
+                premises.extend((!is_end && !is_failure).then_some(UniformityClaim::Within(jump)));
             }
         }
         if routes.labels.iter().any(|&label| program[label].span <= program[region].span) {
-            premises.extend(routes.gotos.iter().copied().map(Claim::Within));
+            premises.extend(routes.gotos.iter().copied().map(UniformityClaim::Within));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::datatype::{Block, Padding};
+use super::datatype::{DatatypeBlock, Padding};
 use super::{Call, Constructor, Datatype, Vendor};
 
 /// The arguments of one call, by position.
@@ -19,7 +19,7 @@ impl Datatype {
     /// The type that `call` stores in `newtype`. `None` if the call is no constructor that is modelled, if its
     /// arguments are erroneous, or if the outcome is in doubt.
     pub fn construct<O: Operands>(call: &Call, vendor: Vendor, operands: &mut O) -> Result<Option<Datatype>, O::Error> {
-        let mut arguments = Arguments { vendor, integers: Vec::new(), types: Vec::new() };
+        let mut arguments = DatatypeArguments { vendor, integers: Vec::new(), types: Vec::new() };
         let mut length = 0;
         for (position, parameter) in call.parameters.iter().enumerate() {
             match (parameter.name, parameter.is_pointer) {
@@ -43,13 +43,13 @@ impl Datatype {
     }
 }
 
-struct Arguments {
+struct DatatypeArguments {
     vendor: Vendor,
     integers: Vec<(&'static str, Vec<i64>)>,
     types: Vec<Arc<Datatype>>,
 }
 
-impl Arguments {
+impl DatatypeArguments {
     fn list(&self, name: &str) -> Option<&[i64]> {
         let matches = |own: &str| own.strip_prefix("array_of_").unwrap_or(own) == name;
         self.integers.iter().find(|(own, _)| matches(own)).map(|(_, values)| &values[..])
@@ -70,9 +70,11 @@ impl Arguments {
             Constructor::Struct => return self.structure(padding),
             Constructor::Copy => return Some(Datatype::clone(old?)),
             Constructor::Resized => return Datatype::clone(old?).resized(self.integer("lb")?, self.integer("extent")?),
-            Constructor::Subarray => return self.array(self.list("sizes")?, Arguments::subarray_blocks),
-            Constructor::DistributedArray => return self.array(self.list("gsizes")?, Arguments::distributed_blocks),
-            Constructor::Contiguous => vec![Block::adjacent(0, self.count("count")?, old?)],
+            Constructor::Subarray => return self.array(self.list("sizes")?, DatatypeArguments::subarray_blocks),
+            Constructor::DistributedArray => {
+                return self.array(self.list("gsizes")?, DatatypeArguments::distributed_blocks);
+            }
+            Constructor::Contiguous => vec![DatatypeBlock::adjacent(0, self.count("count")?, old?)],
             Constructor::Vector => self.strided_blocks(old?.extent())?,
             Constructor::HVector => self.strided_blocks(1)?,
             Constructor::Indexed => self.listed_blocks(old?.extent())?,
@@ -92,18 +94,23 @@ impl Arguments {
         (is_mixed || padded.upper == made.upper).then_some(padded)
     }
 
-    fn strided_blocks(&self, unit: i64) -> Option<Vec<Block>> {
+    fn strided_blocks(&self, unit: i64) -> Option<Vec<DatatypeBlock>> {
         let length = self.count("blocklength")?;
-        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length, self.types.first()?)], Padding::Never)?);
+        let ty = Arc::new(Datatype::of_blocks(
+            vec![DatatypeBlock::adjacent(0, length, self.types.first()?)],
+            Padding::Never,
+        )?);
         let count = if length == 0 { 0 } else { self.count("count")? };
-        Some(vec![Block { offset: 0, count, stride: self.integer("stride")?.checked_mul(unit)?, ty }])
+        Some(vec![DatatypeBlock { offset: 0, count, stride: self.integer("stride")?.checked_mul(unit)?, ty }])
     }
 
-    fn listed_blocks(&self, unit: i64) -> Option<Vec<Block>> {
+    fn listed_blocks(&self, unit: i64) -> Option<Vec<DatatypeBlock>> {
         let lengths = self.list("blocklengths").or(self.list("blocklength"))?.iter().cycle();
         let parts = self.list("displacements")?.iter().zip(lengths).zip(self.types.iter().cycle());
         parts
-            .map(|((at, &length), ty)| Some(Block::adjacent(at.checked_mul(unit)?, length.try_into().ok()?, ty)))
+            .map(|((at, &length), ty)| {
+                Some(DatatypeBlock::adjacent(at.checked_mul(unit)?, length.try_into().ok()?, ty))
+            })
             .collect()
     }
 
@@ -111,7 +118,7 @@ impl Arguments {
     fn array(
         &self,
         sizes: &[i64],
-        select: impl Fn(&Self, usize, &Arc<Datatype>) -> Option<Vec<Block>>,
+        select: impl Fn(&Self, usize, &Arc<Datatype>) -> Option<Vec<DatatypeBlock>>,
     ) -> Option<Datatype> {
         let mut dimensions: Vec<usize> = (0..sizes.len()).collect();
         if self.integer("order") == self.vendor.constant("MPI_ORDER_C") {
@@ -123,13 +130,13 @@ impl Arguments {
         })
     }
 
-    fn subarray_blocks(&self, dimension: usize, row: &Arc<Datatype>) -> Option<Vec<Block>> {
+    fn subarray_blocks(&self, dimension: usize, row: &Arc<Datatype>) -> Option<Vec<DatatypeBlock>> {
         let offset = self.list("starts")?[dimension].checked_mul(row.extent())?;
-        Some(vec![Block::adjacent(offset, self.list("subsizes")?[dimension].try_into().ok()?, row)])
+        Some(vec![DatatypeBlock::adjacent(offset, self.list("subsizes")?[dimension].try_into().ok()?, row)])
     }
 
     /// Every distribution is cyclic, with some length of block.
-    fn distributed_blocks(&self, dimension: usize, row: &Arc<Datatype>) -> Option<Vec<Block>> {
+    fn distributed_blocks(&self, dimension: usize, row: &Arc<Datatype>) -> Option<Vec<DatatypeBlock>> {
         let is = |value: i64, name: &str| Some(value) == self.vendor.constant(name);
         let grid = self.list("psizes")?;
         let (size, owners) = (self.list("gsizes")?[dimension], grid[dimension]);
@@ -152,10 +159,10 @@ impl Arguments {
         let remaining = (size - first).max(0);
         let (whole, rest) = (remaining / period, (remaining % period).min(length));
         let bytes = |rows: i64| rows.checked_mul(row.extent());
-        let ty = Arc::new(Datatype::of_blocks(vec![Block::adjacent(0, length as u64, row)], Padding::Never)?);
+        let ty = Arc::new(Datatype::of_blocks(vec![DatatypeBlock::adjacent(0, length as u64, row)], Padding::Never)?);
         Some(vec![
-            Block { offset: bytes(first)?, count: whole as u64, stride: bytes(period)?, ty },
-            Block::adjacent(bytes(first + whole * period)?, rest as u64, row),
+            DatatypeBlock { offset: bytes(first)?, count: whole as u64, stride: bytes(period)?, ty },
+            DatatypeBlock::adjacent(bytes(first + whole * period)?, rest as u64, row),
         ])
     }
 }

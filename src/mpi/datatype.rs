@@ -54,7 +54,7 @@ pub struct Datatype {
     upper_is_explicit: bool,
     align: u64,
     depth: u32,
-    blocks: Vec<Block>,
+    blocks: Vec<DatatypeBlock>,
 }
 
 /// When the extent is rounded up to the strictest alignment, as that of a C struct is.
@@ -69,16 +69,16 @@ pub(super) enum Padding {
 
 /// `count` copies of `ty`, `stride` bytes apart.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Block {
+pub(super) struct DatatypeBlock {
     pub offset: i64,
     pub count: u64,
     pub stride: i64,
     pub ty: Arc<Datatype>,
 }
 
-impl Block {
-    pub fn adjacent(offset: i64, count: u64, ty: &Arc<Datatype>) -> Block {
-        Block { offset, count, stride: ty.extent(), ty: ty.clone() }
+impl DatatypeBlock {
+    pub fn adjacent(offset: i64, count: u64, ty: &Arc<Datatype>) -> DatatypeBlock {
+        DatatypeBlock { offset, count, stride: ty.extent(), ty: ty.clone() }
     }
 
     /// The interval that the copies cover, if one copy covers `lower..upper`.
@@ -113,7 +113,7 @@ impl Block {
         for copy in 0..self.count as i64 {
             let offset = copy.checked_mul(self.stride)?.checked_add(self.offset)?;
             match self.ty.dense {
-                Some(_) => Block::adjacent(offset, 1, &self.ty).collect(base, runs, budget)?,
+                Some(_) => DatatypeBlock::adjacent(offset, 1, &self.ty).collect(base, runs, budget)?,
                 None => {
                     let base = base.checked_add(offset)?;
                     self.ty.blocks.iter().try_for_each(|block| block.collect(base, runs, budget))?;
@@ -138,7 +138,7 @@ impl Datatype {
     /// The data of `count` items in the order in which it is sent, or `None` if that takes more than `limit` runs.
     pub fn runs(self: &Arc<Self>, count: u64, limit: usize) -> Option<Vec<Run>> {
         let mut runs = Vec::new();
-        Block::adjacent(0, count, self).collect(0, &mut runs, &mut { limit })?;
+        DatatypeBlock::adjacent(0, count, self).collect(0, &mut runs, &mut { limit })?;
         Some(runs)
     }
 
@@ -147,7 +147,7 @@ impl Datatype {
         if count == 0 || self.size == 0 {
             return Some((0, 0));
         }
-        Block::adjacent(0, count, self).cover(self.true_lower, self.true_upper)
+        DatatypeBlock::adjacent(0, count, self).cover(self.true_lower, self.true_upper)
     }
 
     pub(super) fn basic(element: Element) -> Datatype {
@@ -164,7 +164,7 @@ impl Datatype {
 
     /// A value and an index, as `MPI_MAXLOC` takes them.
     pub(super) fn pair(value: Element, index: Element) -> Option<Datatype> {
-        let part = |offset: u8, element| Block::adjacent(offset.into(), 1, &Arc::new(Datatype::basic(element)));
+        let part = |offset: u8, element| DatatypeBlock::adjacent(offset.into(), 1, &Arc::new(Datatype::basic(element)));
         Datatype::of_blocks(vec![part(0, value), part(value.bytes.max(index.bytes), index)], Padding::AtEnd)
     }
 
@@ -182,7 +182,7 @@ impl Datatype {
     }
 
     /// `None` if a size or bound overflows, or the type is nested too deeply.
-    pub(super) fn of_blocks(mut blocks: Vec<Block>, padding: Padding) -> Option<Datatype> {
+    pub(super) fn of_blocks(mut blocks: Vec<DatatypeBlock>, padding: Padding) -> Option<Datatype> {
         blocks.retain(|block| block.count > 0);
         let mut made = Datatype::default();
         // As pairs, an explicit bound is ordered before any other.

@@ -5,9 +5,9 @@
 
 use std::rc::Rc;
 
-use super::loops::Turns;
-use super::machine::{Frame, Machine, State, Target};
-use super::memory::Content;
+use super::loops::LoopInProgress;
+use super::machine::{JumpTarget, SymbolicFrame, SymbolicMachine, SymbolicState};
+use super::memory::StoredContent;
 use super::outline::{Carried, Item};
 use super::term::{Node, Sort, Term};
 use crate::flow::{Actions, Callee};
@@ -21,7 +21,7 @@ const HEAVIEST_HELPER: usize = 400;
 const DEEPEST_CALL: usize = 64;
 const MOST_TARGETS: usize = 16;
 
-impl<'a> Machine<'a> {
+impl<'a> SymbolicMachine<'a> {
     pub(super) fn has_steps_for_values(&self) -> bool {
         // Many statements are tried as the place of a block, and `main` only once.
         self.steps < if self.scope.is_some() { STEPS_FOR_VALUES / 10 } else { STEPS_FOR_VALUES }
@@ -33,16 +33,17 @@ impl<'a> Machine<'a> {
         for (function, definition) in flow.reachable_definitions() {
             let is_main = function == main;
             if is_main && !flow.irregular_jumps(main).enters_loop {
-                self.region(definition.root, Some(State::default()));
+                self.region(definition.root, Some(SymbolicState::default()));
             } else if is_main || flow.all_callers(function).is_none() {
                 let calls = self.program.calls_in(definition.root).filter(|call| self.flow.call_sends(call.0));
-                calls.for_each(|(call, _)| self.send_anywhere(call, &State::default()));
+                calls.for_each(|(call, _)| self.send_anywhere(call, &SymbolicState::default()));
             }
         }
     }
 
-    pub(super) fn call(&mut self, id: InstructionId, call: &'a Call, state: &mut State) {
-        let arguments: Vec<Content> = call.arguments.iter().map(|&argument| self.content(argument, state)).collect();
+    pub(super) fn call(&mut self, id: InstructionId, call: &'a Call, state: &mut SymbolicState) {
+        let arguments: Vec<StoredContent> =
+            call.arguments.iter().map(|&argument| self.content(argument, state)).collect();
         let callee = self.value(call.callee, state);
         let targets = match *self.terms.node(callee) {
             Node::Function(function) => vec![function],
@@ -65,12 +66,18 @@ impl<'a> Machine<'a> {
             (!facts.unknown && is_short && is_written) || self.terms.facts(kept).unknown
         });
         if !is_better {
-            self.assign(result, Content::Value(kept), state);
+            self.assign(result, StoredContent::Value(kept), state);
         }
     }
 
     /// The call as a term, if making it at the start would give the same value and do nothing else.
-    fn kept_call(&mut self, callee: Term, targets: &[FunctionId], call: &Call, arguments: &[Content]) -> Option<Term> {
+    fn kept_call(
+        &mut self,
+        callee: Term,
+        targets: &[FunctionId],
+        call: &Call,
+        arguments: &[StoredContent],
+    ) -> Option<Term> {
         let sort = Sort::of(self.program, self.program[call.result?].ty);
         let is_same_at_start = |&function: &FunctionId| {
             if self.flow.is_arithmetic(function, arguments.len(), false) {
@@ -90,7 +97,8 @@ impl<'a> Machine<'a> {
         if sort == Sort::Other || targets.is_empty() || !is_visible || !targets.iter().all(is_same_at_start) {
             return None;
         }
-        let values = arguments.iter().map(|argument| if let Content::Value(it) = argument { Some(*it) } else { None });
+        let values =
+            arguments.iter().map(|argument| if let StoredContent::Value(it) = argument { Some(*it) } else { None });
         let operands = [Some(callee)].into_iter().chain(values).collect::<Option<_>>()?;
         Some(self.terms.intern(Node::Call(operands), sort))
     }
@@ -100,8 +108,8 @@ impl<'a> Machine<'a> {
         id: InstructionId,
         callee: Term,
         targets: &[FunctionId],
-        arguments: &[Content],
-        state: &mut State,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
     ) {
         let (mut rest, mut outcomes) = (Some(state.clone()), Vec::new());
         for (index, &function) in targets.iter().enumerate() {
@@ -116,11 +124,17 @@ impl<'a> Machine<'a> {
         }
         let span = self.program[id].span;
         if let Some(joined) = outcomes.into_iter().rev().fold(None, |later, outcome| self.join(outcome, later, span)) {
-            *state = State { guard: std::mem::take(&mut state.guard), ..joined };
+            *state = SymbolicState { guard: std::mem::take(&mut state.guard), ..joined };
         }
     }
 
-    fn call_function(&mut self, id: InstructionId, function: FunctionId, arguments: &[Content], state: &mut State) {
+    fn call_function(
+        &mut self,
+        id: InstructionId,
+        function: FunctionId,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
+    ) {
         let profile = self.flow.profile(function);
         let is_worth_it = match profile.sends {
             true => self.steps < STEPS_FOR_SENDS,
@@ -150,14 +164,14 @@ impl<'a> Machine<'a> {
         }
     }
 
-    pub(super) fn skip_call(&mut self, id: InstructionId, state: &mut State) {
+    pub(super) fn skip_call(&mut self, id: InstructionId, state: &mut SymbolicState) {
         if self.flow.call_sends(id) {
             self.send_anywhere(id, state);
         }
         self.forget_effects(id, state);
     }
 
-    fn forget_effects(&mut self, id: InstructionId, state: &mut State) {
+    fn forget_effects(&mut self, id: InstructionId, state: &mut SymbolicState) {
         let ((writes, actions), span) = (self.flow.call_effects(id), self.program[id].span);
         if actions.any(Actions::EXIT | Actions::FAIL | Actions::UNKNOWN) {
             let condition = self.unknown_condition(span);
@@ -165,7 +179,7 @@ impl<'a> Machine<'a> {
             self.may_end(Some(condition), ends_mpi && actions.any(Actions::EXIT), span, state);
         }
         self.clobber(writes, None, span, state);
-        self.program[id].outputs().iter().for_each(|&result| self.assign(result, Content::Unknown, state));
+        self.program[id].outputs().iter().for_each(|&result| self.assign(result, StoredContent::Unknown, state));
     }
 
     fn follow(
@@ -173,8 +187,8 @@ impl<'a> Machine<'a> {
         id: InstructionId,
         function: FunctionId,
         definition: &'a Definition,
-        arguments: &[Content],
-        state: &mut State,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
     ) {
         let (span, since) = (self.program[id].span, self.steps);
         let result = self.program[id].outputs().first().copied();
@@ -182,16 +196,16 @@ impl<'a> Machine<'a> {
             self.flow.register(place).is_none() && Sort::of(self.program, self.program[place].ty) == Sort::Other
         };
         let record = result.filter(is_record).and_then(|written| Some((self.place(written, state)?, written)));
-        let mut inner = State { registers: Rc::default(), result: None, ..state.clone() };
-        self.frames.push(Frame { result: record, ..Frame::new(function, Some(id)) });
+        let mut inner = SymbolicState { registers: Rc::default(), result: None, ..state.clone() };
+        self.frames.push(SymbolicFrame { result: record, ..SymbolicFrame::new(function, Some(id)) });
         for (position, &parameter) in definition.parameters.iter().enumerate() {
-            self.bind(parameter, arguments.get(position).cloned().unwrap_or(Content::Unknown), &mut inner);
+            self.bind(parameter, arguments.get(position).cloned().unwrap_or(StoredContent::Unknown), &mut inner);
         }
         let turns =
             self.flow.profile(function).is_recursive.then(|| self.start_recursion(definition, span, &mut inner));
         (self.frame().guard, self.frame().depth) = (inner.guard.clone(), self.depth());
         let end = self.region(definition.root, Some(inner));
-        let end = self.land(Target::Return, since, span, end);
+        let end = self.land(JumpTarget::Return, since, span, end);
         self.jumps.retain(|jump| jump.serial <= since);
         let frame = self.frames.pop().expect("it was pushed above");
         if let Some(turns) = turns {
@@ -201,20 +215,20 @@ impl<'a> Machine<'a> {
         let Some(end) = end.filter(|end| !end.aborted) else { return state.aborted = true };
         state.memory = end.memory;
         if let Some(result) = result.filter(|_| record.is_none()) {
-            self.assign(result, end.result.map_or(Content::Unknown, Content::Value), state);
+            self.assign(result, end.result.map_or(StoredContent::Unknown, StoredContent::Value), state);
         }
     }
 
-    fn start_recursion(&mut self, definition: &Definition, span: Span, state: &mut State) -> Turns {
+    fn start_recursion(&mut self, definition: &Definition, span: Span, state: &mut SymbolicState) -> LoopInProgress {
         let (registers, others): (Vec<_>, Vec<_>) =
             definition.parameters.iter().partition(|&&it| self.flow.is_register(it));
         let turns = self.start_turns(&registers, None, span, state);
         self.clobber(self.flow.region_writes(definition.root), None, span, state);
-        others.into_iter().for_each(|parameter| self.bind(parameter, Content::Unknown, state));
+        others.into_iter().for_each(|parameter| self.bind(parameter, StoredContent::Unknown, state));
         turns
     }
 
-    fn finish_recursion(&mut self, turns: Turns, definition: &Definition, frame: Frame) {
+    fn finish_recursion(&mut self, turns: LoopInProgress, definition: &Definition, frame: SymbolicFrame) {
         let guards: Option<Vec<&Vec<Term>>> = frame.recursions.iter().map(|call| call.0.as_ref()).collect();
         let mut conditions = guards
             .filter(|_| !frame.is_irregular)
@@ -233,7 +247,7 @@ impl<'a> Machine<'a> {
             let sort = self.terms.sort(register.symbol);
             let mut passed = Vec::new();
             for (_, arguments) in &frame.recursions {
-                passed.push(self.scalar(arguments.get(position).unwrap_or(&Content::Unknown), sort, turns.span));
+                passed.push(self.scalar(arguments.get(position).unwrap_or(&StoredContent::Unknown), sort, turns.span));
             }
             let next = match (&conditions, passed.split_last()) {
                 _ if passed.iter().all(|&value| value == register.symbol) => register.symbol,

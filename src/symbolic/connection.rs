@@ -70,7 +70,7 @@ pub struct Describer<'t, 'a> {
 }
 
 /// A loop around a send, as it is shown.
-struct Family {
+struct ConnectionFamily {
     repeated: Loop,
     text: String,
     /// The conditions that the text already gives.
@@ -86,7 +86,7 @@ impl<'t, 'a> Describer<'t, 'a> {
         self.describe_within(items, &mut Vec::new());
     }
 
-    fn describe_within(&mut self, items: Vec<Item>, families: &mut Vec<Family>) {
+    fn describe_within(&mut self, items: Vec<Item>, families: &mut Vec<ConnectionFamily>) {
         for item in items {
             match item {
                 Item::Send(send) => {
@@ -105,7 +105,7 @@ impl<'t, 'a> Describer<'t, 'a> {
     }
 
     /// A counted loop is shown by its index alone, with the closed forms of what else it carries put into `items`.
-    fn family(&mut self, mut repeated: Loop, items: &mut Vec<Item>) -> Family {
+    fn family(&mut self, mut repeated: Loop, items: &mut Vec<Item>) -> ConnectionFamily {
         let terms = &mut *self.terms;
         let is_tested_first = items.iter().all(|item| repeated.stay.iter().all(|it| item.guard().contains(it)));
         let counted = terms.needed(&repeated, repeated.stay.clone());
@@ -138,7 +138,7 @@ impl<'t, 'a> Describer<'t, 'a> {
             parts.push(format!("{words} {}", self.guard(&repeated.stay).unwrap_or_default()));
         }
         let told = if is_tested_first { repeated.stay.clone() } else { Vec::new() };
-        Family { repeated, text: parts.join("; "), told }
+        ConnectionFamily { repeated, text: parts.join("; "), told }
     }
 
     fn guard(&self, guard: &[Term]) -> Option<String> {
@@ -180,7 +180,7 @@ impl<'t, 'a> Describer<'t, 'a> {
         product
     }
 
-    fn connection(&mut self, send: &Send, families: &[Family]) -> Connection {
+    fn connection(&mut self, send: &Send, families: &[ConnectionFamily]) -> Connection {
         let is_told = |it: &Term| send.entries.contains(it) || families.iter().any(|family| family.told.contains(it));
         let guards = families.iter().flat_map(|family| &family.repeated.guard).chain(&send.guard);
         let source: Vec<Term> = guards.clone().filter(|it| !is_told(it)).copied().collect();
@@ -194,7 +194,7 @@ impl<'t, 'a> Describer<'t, 'a> {
 
         let mut topology = [&[send.destination, send.communicator], &source[..]].concat();
         let mut has_family = false;
-        for Family { repeated, .. } in families.iter().rev() {
+        for ConnectionFamily { repeated, .. } in families.iter().rev() {
             if topology.iter().any(|&term| self.terms.varies(term, repeated.depth)) {
                 // Data that ends the loop decides how many peers there are, if each turn has its own.
                 let has_own_peers = self.terms.varies(send.destination, repeated.depth);
@@ -232,7 +232,7 @@ impl<'t, 'a> Describer<'t, 'a> {
         connection
     }
 
-    fn class(&self, send: &Send, topology: &[Term], families: &[Family]) -> Class {
+    fn class(&self, send: &Send, topology: &[Term], families: &[ConnectionFamily]) -> Class {
         let facts = || topology.iter().map(|&term| self.terms.facts(term));
         let changes_in = |depth: usize| facts().any(|facts| facts.varies_unknowably.has(depth));
         let innermost = families.iter().map(|family| family.repeated.depth).filter(|&depth| changes_in(depth)).max();

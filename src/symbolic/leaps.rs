@@ -13,7 +13,7 @@ const MOST_OBJECTS: usize = 16;
 const MOST_WIDE_WRITES: usize = 64;
 
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct HistoryLink {
     parent: usize,
     /// A further ancestor, at the distances of skew binary numbers, so that a climb takes logarithmic time.
     far: usize,
@@ -23,21 +23,21 @@ struct Link {
 #[derive(Default)]
 pub struct Leaps {
     /// From version 1 on.
-    links: Vec<Link>,
+    links: Vec<HistoryLink>,
     narrow: Occurrences,
     wide: Vec<(usize, Rc<Footprint>)>,
 }
 
 impl Leaps {
-    fn link(&self, version: usize) -> Link {
-        version.checked_sub(1).map_or(Link::default(), |index| self.links[index])
+    fn link(&self, version: usize) -> HistoryLink {
+        version.checked_sub(1).map_or(HistoryLink::default(), |index| self.links[index])
     }
 
     fn add(&mut self, parent: usize) {
         let near = self.link(parent);
         let (far, further) = (self.link(near.far), self.link(self.link(near.far).far));
         let is_even = near.depth - far.depth == far.depth - further.depth;
-        self.links.push(Link { parent, far: if is_even { far.far } else { parent }, depth: near.depth + 1 });
+        self.links.push(HistoryLink { parent, far: if is_even { far.far } else { parent }, depth: near.depth + 1 });
     }
 
     /// The next version is `before` with a write.
@@ -60,7 +60,7 @@ impl Leaps {
     /// The earliest of a version and its ancestors that is not below `floor`.
     fn climb(&self, mut version: usize, floor: usize) -> usize {
         while version > floor && self.link(version).parent >= floor {
-            let Link { parent, far, .. } = self.link(version);
+            let HistoryLink { parent, far, .. } = self.link(version);
             version = if far >= floor { far } else { parent };
         }
         version

@@ -3,8 +3,8 @@
 
 use std::rc::Rc;
 
-use super::machine::{Machine, State};
-use super::memory::Content;
+use super::machine::{SymbolicMachine, SymbolicState};
+use super::memory::StoredContent;
 use super::outline::{self, Item, Send};
 use super::term::{INT, Loops, Node, Query, Sort, Term};
 use crate::flow::{Actions, Ending, library_ending};
@@ -26,19 +26,25 @@ pub struct Persistent {
     is_doubtful: bool,
 }
 
-fn scalar(arguments: &[Content], position: usize) -> Option<Term> {
+fn scalar(arguments: &[StoredContent], position: usize) -> Option<Term> {
     match arguments.get(position)? {
-        Content::Value(value) => Some(*value),
+        StoredContent::Value(value) => Some(*value),
         _ => None,
     }
 }
 
-impl<'a> Machine<'a> {
+impl<'a> SymbolicMachine<'a> {
     fn call_at(&self, id: InstructionId) -> &'a Call {
         self.program[id].call().expect("only calls come here")
     }
 
-    pub(super) fn mpi_call(&mut self, id: InstructionId, known: &mpi::Call, arguments: &[Content], state: &mut State) {
+    pub(super) fn mpi_call(
+        &mut self,
+        id: InstructionId,
+        known: &mpi::Call,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
+    ) {
         let span = self.program[id].span;
         let role = |role| scalar(arguments, known.position(role)?);
         match known.kind {
@@ -83,12 +89,12 @@ impl<'a> Machine<'a> {
 
             let may_fail = known.is(Trait::Fallible) || known.kind == Kind::File || self.flow.survives_errors();
             let succeeds = is_code && known.returns_code() && !may_fail;
-            self.assign(result, if succeeds { Content::Zero } else { Content::Unknown }, state);
+            self.assign(result, if succeeds { StoredContent::Zero } else { StoredContent::Unknown }, state);
         }
     }
 
     /// From its communicator, destination, count and datatype.
-    fn send(&mut self, id: InstructionId, arguments: [Option<Term>; 4], state: &State) -> Send {
+    fn send(&mut self, id: InstructionId, arguments: [Option<Term>; 4], state: &SymbolicState) -> Send {
         let span = self.program[id].span;
         let [communicator, destination, count, datatype] = arguments.map(|argument| {
             let value = argument.unwrap_or_else(|| self.unknown(INT, span));
@@ -122,7 +128,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Stands for whatever a call that is not followed may send.
-    pub(super) fn send_anywhere(&mut self, id: InstructionId, state: &State) {
+    pub(super) fn send_anywhere(&mut self, id: InstructionId, state: &SymbolicState) {
         let send = self.send(id, [None; 4], state);
         self.items.push(Item::Send(Send { is_counted: false, is_irregular: true, ..send }));
     }
@@ -148,7 +154,7 @@ impl<'a> Machine<'a> {
         found
     }
 
-    fn start(&mut self, id: InstructionId, requests: Option<Term>, count: Term, state: &State) {
+    fn start(&mut self, id: InstructionId, requests: Option<Term>, count: Term, state: &SymbolicState) {
         let Some(requests) = requests.filter(|_| !self.persistent.is_empty()) else {
             // From `main`, no send has been prepared. From elsewhere, one may have been prepared earlier.
             return if self.scope.is_some() {
@@ -192,7 +198,7 @@ impl<'a> Machine<'a> {
     }
 
     /// The value that a query stores through the parameter of that name.
-    fn answer(&mut self, known: &mpi::Call, parameter: &str, arguments: &[Content]) -> Option<Term> {
+    fn answer(&mut self, known: &mpi::Call, parameter: &str, arguments: &[StoredContent]) -> Option<Term> {
         let first = scalar(arguments, 0)?;
         Some(match known.answer()? {
             Answer::Rank => self.communicator_query(Query::Rank, Some(first)),
@@ -207,7 +213,13 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn write_outputs(&mut self, id: InstructionId, known: &mpi::Call, arguments: &[Content], state: &mut State) {
+    fn write_outputs(
+        &mut self,
+        id: InstructionId,
+        known: &mpi::Call,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
+    ) {
         if known.answer() == Some(Answer::Dimensions) && self.create_dimensions(id, arguments, state).is_some() {
             return;
         }
@@ -248,12 +260,18 @@ impl<'a> Machine<'a> {
                 _ => self.answer(known, known.parameters[position].name, arguments),
             };
             let footprint = Rc::new(self.flow.points_to(call.arguments[position]));
-            self.store_within(place, footprint, answer.map_or(Content::Unknown, Content::Value), span, state);
+            self.store_within(
+                place,
+                footprint,
+                answer.map_or(StoredContent::Unknown, StoredContent::Value),
+                span,
+                state,
+            );
         }
     }
 
     /// `None` unless the coordinates are a whole, short array.
-    fn cart_rank(&mut self, call: &Call, arguments: &[Content], state: &State) -> Option<Term> {
+    fn cart_rank(&mut self, call: &Call, arguments: &[StoredContent], state: &SymbolicState) -> Option<Term> {
         let (array, first) = self.terms.base_and_index(scalar(arguments, 1)?);
         let is_whole = matches!(self.terms.sort(array), Sort::Place(_)) && self.terms.constant(first) == Some(0);
         let length = is_whole.then(|| self.terms.length(array))?.filter(|&it| it <= MOST_COORDINATES as i128)?;
@@ -271,7 +289,12 @@ impl<'a> Machine<'a> {
     }
 
     /// `None` unless every dimension is left to MPI.
-    fn create_dimensions(&mut self, id: InstructionId, arguments: &[Content], state: &mut State) -> Option<()> {
+    fn create_dimensions(
+        &mut self,
+        id: InstructionId,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
+    ) -> Option<()> {
         let (nodes, axes, array) = (scalar(arguments, 0)?, scalar(arguments, 1)?, scalar(arguments, 2)?);
         let footprint = Rc::new(self.flow.points_to(self.call_at(id).arguments[2]));
         let mut sizes = Vec::new();
@@ -285,7 +308,7 @@ impl<'a> Machine<'a> {
         for (place, size) in sizes {
             let name = self.terms.describe(place);
             let size = if self.scope.is_none() { self.terms.intern(Node::Alias(name.into(), size), INT) } else { size };
-            self.store_within(place, footprint.clone(), Content::Value(size), self.program[id].span, state);
+            self.store_within(place, footprint.clone(), StoredContent::Value(size), self.program[id].span, state);
         }
         Some(())
     }
@@ -295,8 +318,8 @@ impl<'a> Machine<'a> {
         id: InstructionId,
         function: FunctionId,
         known: &LibcEffects,
-        arguments: &[Content],
-        state: &mut State,
+        arguments: &[StoredContent],
+        state: &mut SymbolicState,
     ) {
         let (call, span) = (self.call_at(id), self.program[id].span);
 
@@ -330,12 +353,14 @@ impl<'a> Machine<'a> {
         let Some(result) = call.result else { return };
 
         let content = match scalar(arguments, 0) {
-            Some(value) if known.computes == Some(Computation::First) => Content::Value(value),
+            Some(value) if known.computes == Some(Computation::First) => StoredContent::Value(value),
             _ if known.allocates() || known.reallocates() => {
                 let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
-                Content::Value(self.terms.intern(Node::Fresh(symbol), Sort::of(self.program, self.program[result].ty)))
+                StoredContent::Value(
+                    self.terms.intern(Node::Fresh(symbol), Sort::of(self.program, self.program[result].ty)),
+                )
             }
-            _ => Content::Unknown,
+            _ => StoredContent::Unknown,
         };
         self.assign(result, content, state);
     }

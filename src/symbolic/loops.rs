@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::machine::{Jump, Machine, State, Target};
-use super::memory::{Cell, Content, Version};
+use super::machine::{JumpTarget, SymbolicJump, SymbolicMachine, SymbolicState};
+use super::memory::{CarriedCell, StoredContent, Version};
 use super::outline::{self, Carried, Item};
 use super::term::{INT, Loops, Node, Sort, Term};
 use crate::ir::{ExprKind, InstructionKind, Loop, RegionId, Span, VariableId};
@@ -23,14 +23,14 @@ pub(super) struct Register {
 }
 
 /// A loop whose one turn is being executed.
-pub(super) struct Turns {
+pub(super) struct LoopInProgress {
     pub span: Span,
     pub registers: Vec<Register>,
     outer_items: Vec<Item>,
 }
 
-impl<'a> Machine<'a> {
-    pub(super) fn repeat(&mut self, id: RegionId, repeated: &'a Loop, state: State) -> Option<State> {
+impl<'a> SymbolicMachine<'a> {
+    pub(super) fn repeat(&mut self, id: RegionId, repeated: &'a Loop, state: SymbolicState) -> Option<SymbolicState> {
         if self.flow.runs_once(repeated) {
             return self.unroll(id, repeated, 1, state);
         }
@@ -54,8 +54,8 @@ impl<'a> Machine<'a> {
     }
 
     /// One turn. Gives the state with which the next starts, and leaves the others as jumps.
-    fn turn(&mut self, repeated: &'a Loop, span: Span, state: State) -> Option<State> {
-        let test = |machine: &mut Self, state: Option<State>| {
+    fn turn(&mut self, repeated: &'a Loop, span: Span, state: SymbolicState) -> Option<SymbolicState> {
+        let test = |machine: &mut Self, state: Option<SymbolicState>| {
             let state = match repeated.head {
                 Some(head) => machine.region(head, state)?,
                 None => state?,
@@ -63,13 +63,13 @@ impl<'a> Machine<'a> {
             let Some(condition) = repeated.condition.filter(|_| !state.aborted) else { return Some(state) };
             let condition = machine.value(condition, &state);
             let (staying, leaving) = machine.fork(condition, state);
-            leaving.and_then(|leaving| machine.jump(Target::Break, leaving));
+            leaving.and_then(|leaving| machine.jump(JumpTarget::Break, leaving));
             staying
         };
         let since = self.steps;
         let state = if repeated.body_first { Some(state) } else { test(self, Some(state)) };
         let state = self.region(repeated.body, state);
-        let state = self.land(Target::Continue, since, span, state);
+        let state = self.land(JumpTarget::Continue, since, span, state);
         let state = match repeated.step {
             Some(step) => self.region(step, state),
             None => state,
@@ -77,14 +77,20 @@ impl<'a> Machine<'a> {
         if repeated.body_first { test(self, state) } else { state }
     }
 
-    fn unroll(&mut self, id: RegionId, repeated: &'a Loop, turns: usize, state: State) -> Option<State> {
+    fn unroll(
+        &mut self,
+        id: RegionId,
+        repeated: &'a Loop,
+        turns: usize,
+        state: SymbolicState,
+    ) -> Option<SymbolicState> {
         let (since, span, pending) = (self.steps, self.program[id].span, self.jumps.len());
         let (guard, mut state) = (state.guard.clone(), Some(state));
         for _ in 0..turns {
             state = state.and_then(|state| if state.aborted { Some(state) } else { self.turn(repeated, span, state) });
         }
         let rest = state.and_then(|state| if state.aborted { Some(state) } else { self.roll(id, repeated, state).0 });
-        let mut after = self.land(Target::Break, since, span, rest)?;
+        let mut after = self.land(JumpTarget::Break, since, span, rest)?;
         if self.jumps.len() == pending && !self.frame().is_irregular {
             after.guard = guard;
         }
@@ -92,20 +98,25 @@ impl<'a> Machine<'a> {
     }
 
     /// Gives the state after the loop, and the number of turns if that is a small constant.
-    fn roll(&mut self, id: RegionId, repeated: &'a Loop, before: State) -> (Option<State>, Option<usize>) {
+    fn roll(
+        &mut self,
+        id: RegionId,
+        repeated: &'a Loop,
+        before: SymbolicState,
+    ) -> (Option<SymbolicState>, Option<usize>) {
         let (since, span, mut state) = (self.steps, self.program[id].span, before.clone());
         let writes = self.flow.region_writes(id);
         let turns = self.start_turns(&self.flow.registers_written(id), Some(id), span, &mut state);
         self.start_turn(writes.clone(), span, &mut state);
         let start = state.memory;
         let end = self.turn(repeated, span, state);
-        let jumps: Vec<Jump> = self.jumps.extract_if(.., |jump| jump.serial > since).collect();
-        let mut exits: Vec<(Target, State)> = Vec::new();
-        for Jump { target, state, .. } in jumps.into_iter().rev().filter(|jump| !jump.state.aborted) {
+        let jumps: Vec<SymbolicJump> = self.jumps.extract_if(.., |jump| jump.serial > since).collect();
+        let mut exits: Vec<(JumpTarget, SymbolicState)> = Vec::new();
+        for SymbolicJump { target, state, .. } in jumps.into_iter().rev().filter(|jump| !jump.state.aborted) {
             let later = exits.iter().position(|exit| exit.0 == target).map(|index| exits.remove(index).1);
             exits.extend(self.join(Some(state), later, span).map(|joined| (target, joined)));
         }
-        exits.sort_by_key(|exit| exit.0 == Target::Break);
+        exits.sort_by_key(|exit| exit.0 == JumpTarget::Break);
 
         let stay = end.as_ref().map_or_else(|| vec![self.terms.boolean(false)], |end| end.guard.clone());
         let end = end.filter(|end| !end.aborted);
@@ -141,8 +152,8 @@ impl<'a> Machine<'a> {
             }
             left.result = exit.result.map(|result| leave(self, result));
             self.clobber(writes.clone(), None, span, &mut left);
-            if let (Target::Return, Some((place, written))) = (target, self.frame().result) {
-                self.store(place, written, Content::Unknown, &mut left);
+            if let (JumpTarget::Return, Some((place, written))) = (target, self.frame().result) {
+                self.store(place, written, StoredContent::Unknown, &mut left);
             }
             for (cell, value) in cells.iter().zip(finals) {
                 let value = leave(self, value);
@@ -150,11 +161,11 @@ impl<'a> Machine<'a> {
                     self.restore(cell, value, span, &mut left);
                 }
             }
-            after = if target == Target::Break { Some(left) } else { self.jump(target, left) };
+            after = if target == JumpTarget::Break { Some(left) } else { self.jump(target, left) };
         }
         if exit_count == 0 {
             self.may_end(None, false, span, &before);
-            after = Some(State { aborted: true, ..before });
+            after = Some(SymbolicState { aborted: true, ..before });
         }
         (after, count)
     }
@@ -163,10 +174,10 @@ impl<'a> Machine<'a> {
     fn close_cells(
         &mut self,
         start: Version,
-        end: Option<&State>,
-        exits: &[(Target, State)],
+        end: Option<&SymbolicState>,
+        exits: &[(JumpTarget, SymbolicState)],
         carried: &mut Vec<Carried>,
-    ) -> (Vec<Cell>, Vec<Vec<Term>>) {
+    ) -> (Vec<CarriedCell>, Vec<Vec<Term>>) {
         let (mut done, mut finals) = (0, vec![Vec::new(); exits.len()]);
         // Finding one value may read further places.
         while let Some(cell) = self.memory.cells.get(&start).and_then(|cells| cells.get(done)).cloned() {
@@ -208,8 +219,8 @@ impl<'a> Machine<'a> {
         variables: &[VariableId],
         region: Option<RegionId>,
         span: Span,
-        state: &mut State,
-    ) -> Turns {
+        state: &mut SymbolicState,
+    ) -> LoopInProgress {
         let (depth, mut registers) = (self.depth(), Vec::new());
         for &variable in variables {
             let Some(name) = &self.program[variable].name else { continue };
@@ -225,13 +236,13 @@ impl<'a> Machine<'a> {
             registers.push(Register { variable, symbol, first, base });
         }
         self.loop_guards.push(std::mem::take(&mut state.guard));
-        Turns { span, registers, outer_items: std::mem::take(&mut self.items) }
+        LoopInProgress { span, registers, outer_items: std::mem::take(&mut self.items) }
     }
 
     /// Gives the loop, and the values of the symbols that turned out not to change.
     pub(super) fn finish_turns(
         &mut self,
-        turns: Turns,
+        turns: LoopInProgress,
         carried: Vec<Carried>,
         stay: Vec<Term>,
     ) -> (outline::Loop, FxHashMap<Term, Term>) {

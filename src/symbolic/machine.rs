@@ -15,7 +15,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::library::Persistent;
-use super::memory::{Content, Memory, Version};
+use super::memory::{StoredContent, Version, WriteHistory};
 use super::outline::Item;
 use super::scope::Scope;
 use super::term::{INT, Loops, Node, Query, Sort, Term, Terms};
@@ -23,7 +23,7 @@ use crate::flow::Flow;
 use crate::ir::{self, *};
 
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(super) struct SymbolicState {
     pub guard: Vec<Term>,
     /// Those of the innermost call. One that is absent has its value from the start, or none.
     pub registers: Rc<FxHashMap<VariableId, Term>>,
@@ -33,20 +33,20 @@ pub(super) struct State {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum JumpTarget {
     Break,
     Continue,
     Return,
     Label(LabelId),
 }
 
-pub(super) struct Jump {
+pub(super) struct SymbolicJump {
     pub serial: usize,
-    pub target: Target,
-    pub state: State,
+    pub target: JumpTarget,
+    pub state: SymbolicState,
 }
 
-pub(super) struct Frame {
+pub(super) struct SymbolicFrame {
     pub function: FunctionId,
     pub call: Option<InstructionId>,
     /// Where a record that is returned goes.
@@ -57,10 +57,10 @@ pub(super) struct Frame {
     /// A jump may lead back to a point that has been passed, so counts and joins are unknown.
     pub is_irregular: bool,
     /// The guard and arguments of each call back to it. No guard, if that call is inside a further loop.
-    pub recursions: Vec<(Option<Vec<Term>>, Vec<Content>)>,
+    pub recursions: Vec<(Option<Vec<Term>>, Vec<StoredContent>)>,
 }
 
-pub struct Machine<'a> {
+pub struct SymbolicMachine<'a> {
     pub terms: Terms<'a>,
     pub(super) program: &'a Program,
     pub(super) flow: &'a Flow<'a>,
@@ -68,9 +68,9 @@ pub struct Machine<'a> {
     pub(super) scope: Option<Scope<'a>>,
     /// Whether a call to a function without effects may stay a call.
     pub(super) keeps_calls: bool,
-    pub(super) memory: Memory,
-    pub(super) frames: Vec<Frame>,
-    pub(super) jumps: Vec<Jump>,
+    pub(super) memory: WriteHistory,
+    pub(super) frames: Vec<SymbolicFrame>,
+    pub(super) jumps: Vec<SymbolicJump>,
     pub(super) items: Vec<Item>,
     /// The guard at the entry of each loop around the present point.
     pub(super) loop_guards: Vec<Vec<Term>>,
@@ -89,16 +89,16 @@ pub struct Machine<'a> {
     pub(super) statements: &'a [RegionId],
 }
 
-impl<'a> Machine<'a> {
-    pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<Scope<'a>>) -> Machine<'a> {
-        let mut machine = Machine {
+impl<'a> SymbolicMachine<'a> {
+    pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<Scope<'a>>) -> SymbolicMachine<'a> {
+        let mut machine = SymbolicMachine {
             terms: Terms::new(flow.program),
             program: flow.program,
             flow,
             scope,
             keeps_calls: true,
-            memory: Memory::default(),
-            frames: vec![Frame::new(function, None)],
+            memory: WriteHistory::default(),
+            frames: vec![SymbolicFrame::new(function, None)],
             jumps: Vec::new(),
             items: Vec::new(),
             loop_guards: Vec::new(),
@@ -122,7 +122,7 @@ impl<'a> Machine<'a> {
         self.loop_guards.len()
     }
 
-    pub(super) fn frame(&mut self) -> &mut Frame {
+    pub(super) fn frame(&mut self) -> &mut SymbolicFrame {
         self.frames.last_mut().expect("the first frame is never left")
     }
 
@@ -137,7 +137,7 @@ impl<'a> Machine<'a> {
     }
 
     /// A region that no state enters is still walked, since a jump may lead into it.
-    pub(super) fn region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
+    pub(super) fn region(&mut self, id: RegionId, state: Option<SymbolicState>) -> Option<SymbolicState> {
         if self.program[id].pragmas.is_empty() {
             self.serial_region(id, state)
         } else {
@@ -145,7 +145,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    pub(super) fn forget_writes(&mut self, region: RegionId, span: Span, mut state: State) -> State {
+    pub(super) fn forget_writes(&mut self, region: RegionId, span: Span, mut state: SymbolicState) -> SymbolicState {
         for &variable in self.flow.registers_written(region).iter() {
             let value = self.unknown(Sort::of(self.program, self.program[variable].ty), span);
             self.set_register(variable, value, &mut state);
@@ -154,7 +154,7 @@ impl<'a> Machine<'a> {
         state
     }
 
-    pub(super) fn serial_region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
+    pub(super) fn serial_region(&mut self, id: RegionId, state: Option<SymbolicState>) -> Option<SymbolicState> {
         let region = &self.program[id];
         self.steps += 1;
         match &region.kind {
@@ -175,49 +175,56 @@ impl<'a> Machine<'a> {
                 state if state.aborted => Some(state),
                 state => self.repeat(id, repeated, state),
             },
-            RegionKind::Goto(label) => self.jump(Target::Label(*label), state?),
-            RegionKind::Break => self.jump(Target::Break, state?),
-            RegionKind::Continue => self.jump(Target::Continue, state?),
+            RegionKind::Goto(label) => self.jump(JumpTarget::Label(*label), state?),
+            RegionKind::Break => self.jump(JumpTarget::Break, state?),
+            RegionKind::Continue => self.jump(JumpTarget::Continue, state?),
             RegionKind::Return(value) => {
                 let mut state = state?;
                 if let Some(value) = value.filter(|_| !state.aborted) {
                     match (self.content(value, &state), self.frame().result) {
-                        (Content::Value(value), _) => state.result = Some(value),
+                        (StoredContent::Value(value), _) => state.result = Some(value),
                         (record, Some((place, written))) => self.store(place, written, record, &mut state),
                         _ => {}
                     }
                 }
-                self.jump(Target::Return, state)
+                self.jump(JumpTarget::Return, state)
             }
         }
     }
 
-    pub(super) fn jump(&mut self, target: Target, state: State) -> Option<State> {
+    pub(super) fn jump(&mut self, target: JumpTarget, state: SymbolicState) -> Option<SymbolicState> {
         self.steps += 1;
-        self.jumps.push(Jump { serial: self.steps, target, state });
+        self.jumps.push(SymbolicJump { serial: self.steps, target, state });
         None
     }
 
     /// Joins to `state` the jumps to `target` that were made after step `since`.
-    pub(super) fn land(&mut self, target: Target, since: usize, span: Span, state: Option<State>) -> Option<State> {
-        let arrived: Vec<Jump> = self.jumps.extract_if(.., |it| it.target == target && it.serial > since).collect();
+    pub(super) fn land(
+        &mut self,
+        target: JumpTarget,
+        since: usize,
+        span: Span,
+        state: Option<SymbolicState>,
+    ) -> Option<SymbolicState> {
+        let arrived: Vec<SymbolicJump> =
+            self.jumps.extract_if(.., |it| it.target == target && it.serial > since).collect();
         arrived.into_iter().rev().fold(state, |state, jump| self.join(Some(jump.state), state, span))
     }
 
-    fn label(&mut self, label: LabelId, span: Span, state: Option<State>) -> Option<State> {
-        let state = self.land(Target::Label(label), 0, span, state);
+    fn label(&mut self, label: LabelId, span: Span, state: Option<SymbolicState>) -> Option<SymbolicState> {
+        let state = self.land(JumpTarget::Label(label), 0, span, state);
         if self.flow.is_revisited(label) { Some(self.revisit(span, state)) } else { state }
     }
 
     /// A state that stands for every visit to a point that a jump may lead back to.
-    pub(super) fn revisit(&mut self, span: Span, state: Option<State>) -> State {
+    pub(super) fn revisit(&mut self, span: Span, state: Option<SymbolicState>) -> SymbolicState {
         let (depth, function) = (self.depth(), self.frame().function);
         self.frame().is_irregular = true;
         let mut guard = if self.frame().depth == depth { self.frame().guard.clone() } else { Vec::new() };
         guard.push(self.unknown_condition(span));
         // What other paths through the function have written is forgotten below, so any of them will do.
         let known = state.or_else(|| self.jumps.last().map(|jump| jump.state.clone()));
-        let state = State { guard, result: None, aborted: false, ..known.unwrap_or_default() };
+        let state = SymbolicState { guard, result: None, aborted: false, ..known.unwrap_or_default() };
         match self.program[function].definition() {
             Some(definition) => self.forget_writes(definition.root, span, state),
             None => state,
@@ -225,7 +232,11 @@ impl<'a> Machine<'a> {
     }
 
     /// The states in which a condition holds, and in which it does not.
-    pub(super) fn fork(&mut self, condition: Term, state: State) -> (Option<State>, Option<State>) {
+    pub(super) fn fork(
+        &mut self,
+        condition: Term,
+        state: SymbolicState,
+    ) -> (Option<SymbolicState>, Option<SymbolicState>) {
         let condition = self.terms.truth(condition);
         let condition = self.terms.assume(condition, &state.guard);
         let negation = self.terms.not(condition);
@@ -238,9 +249,9 @@ impl<'a> Machine<'a> {
     /// Runs a construct. If no jump leaves or enters it, all that went in comes out, under the guard that it had.
     fn enclosed(
         &mut self,
-        state: Option<State>,
-        run: impl FnOnce(&mut Self, Option<State>) -> Option<State>,
-    ) -> Option<State> {
+        state: Option<SymbolicState>,
+        run: impl FnOnce(&mut Self, Option<SymbolicState>) -> Option<SymbolicState>,
+    ) -> Option<SymbolicState> {
         let pending = |machine: &Self| (machine.jumps.len(), machine.jumps.last().map(|jump| jump.serial));
         let (before, guard) = (pending(self), state.as_ref().map(|state| state.guard.clone()));
         let mut state = run(self, state)?;
@@ -255,8 +266,8 @@ impl<'a> Machine<'a> {
         condition: ExprId,
         then: RegionId,
         otherwise: Option<RegionId>,
-        state: Option<State>,
-    ) -> Option<State> {
+        state: Option<SymbolicState>,
+    ) -> Option<SymbolicState> {
         self.enclosed(state, |machine, state| {
             let (taken, skipped) = match state {
                 Some(state) if !state.aborted => {
@@ -280,8 +291,8 @@ impl<'a> Machine<'a> {
         cases: &[Case],
         default: Option<LabelId>,
         body: RegionId,
-        state: Option<State>,
-    ) -> Option<State> {
+        state: Option<SymbolicState>,
+    ) -> Option<SymbolicState> {
         let (since, span) = (self.steps, self.program[value].span);
         self.enclosed(state, |machine, mut rest| {
             if let Some(state) = rest.take_if(|state| !state.aborted) {
@@ -291,13 +302,13 @@ impl<'a> Machine<'a> {
                     let Some(state) = rest.take() else { break };
                     let condition = machine.matches(value, case);
                     let (taken, skipped) = machine.fork(condition, state);
-                    taken.and_then(|taken| machine.jump(Target::Label(case.label), taken));
+                    taken.and_then(|taken| machine.jump(JumpTarget::Label(case.label), taken));
                     rest = skipped;
                 }
             }
-            rest.and_then(|rest| machine.jump(default.map_or(Target::Break, Target::Label), rest));
+            rest.and_then(|rest| machine.jump(default.map_or(JumpTarget::Break, JumpTarget::Label), rest));
             let end = machine.region(body, None);
-            machine.land(Target::Break, since, span, end)
+            machine.land(JumpTarget::Break, since, span, end)
         })
     }
 
@@ -312,7 +323,12 @@ impl<'a> Machine<'a> {
         self.terms.and(above, below)
     }
 
-    pub(super) fn join(&mut self, first: Option<State>, second: Option<State>, span: Span) -> Option<State> {
+    pub(super) fn join(
+        &mut self,
+        first: Option<SymbolicState>,
+        second: Option<SymbolicState>,
+        span: Span,
+    ) -> Option<SymbolicState> {
         let (first, second) = match (first, second) {
             (Some(first), Some(second)) => (first, second),
             (first, second) => return first.or(second),
@@ -324,7 +340,7 @@ impl<'a> Machine<'a> {
         let either = self.terms.truth(either);
         guard.extend(self.terms.conjuncts(either));
         if first.aborted || second.aborted {
-            return Some(State { guard, ..if first.aborted { second } else { first } });
+            return Some(SymbolicState { guard, ..if first.aborted { second } else { first } });
         }
         let is_exclusive = shared < first.guard.len().min(second.guard.len()) && !self.frame().is_irregular;
         let condition = if is_exclusive { in_first } else { self.unknown_condition(span) };
@@ -347,30 +363,30 @@ impl<'a> Machine<'a> {
             (then, otherwise) => then.or(otherwise),
         };
         let memory = self.memory.join(condition, first.memory, second.memory);
-        Some(State { guard, registers, result, memory, aborted: false })
+        Some(SymbolicState { guard, registers, result, memory, aborted: false })
     }
 
-    fn instruction(&mut self, id: InstructionId, state: &mut State) {
+    fn instruction(&mut self, id: InstructionId, state: &mut SymbolicState) {
         let ir::Instruction { kind, span } = &self.program[id];
         self.steps += 1;
         match kind {
-            InstructionKind::Declare { variable, .. } => self.bind(*variable, Content::Undefined, state),
+            InstructionKind::Declare { variable, .. } => self.bind(*variable, StoredContent::Undefined, state),
             InstructionKind::Assign { place, value } => {
                 let content = self.content(*value, state);
                 self.assign(*place, content, state);
             }
-            InstructionKind::Zero(place) => self.assign(*place, Content::Zero, state),
+            InstructionKind::Zero(place) => self.assign(*place, StoredContent::Zero, state),
             InstructionKind::Call(call) => self.call(id, call, state),
             InstructionKind::VaStart { .. } | InstructionKind::VaArg { .. } | InstructionKind::Asm { .. } => {
                 self.clobber(self.flow.call_effects(id).0, None, *span, state);
-                self.program[id].outputs().iter().for_each(|&place| self.assign(place, Content::Unknown, state));
+                self.program[id].outputs().iter().for_each(|&place| self.assign(place, StoredContent::Unknown, state));
             }
         }
     }
 
     /// Records that the program may end here if `condition` holds. Closed forms are of runs that complete, so from
     /// `main` only an end in good order counts.
-    pub(super) fn may_end(&mut self, condition: Option<Term>, is_orderly: bool, span: Span, state: &State) {
+    pub(super) fn may_end(&mut self, condition: Option<Term>, is_orderly: bool, span: Span, state: &SymbolicState) {
         self.may_have_ended = true;
         if is_orderly || self.scope.is_some() {
             self.items.push(Item::Abort(state.guard.iter().copied().chain(condition).collect(), span));
@@ -378,8 +394,16 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Frame {
-    pub fn new(function: FunctionId, call: Option<InstructionId>) -> Frame {
-        Frame { function, call, result: None, guard: Vec::new(), depth: 0, is_irregular: false, recursions: Vec::new() }
+impl SymbolicFrame {
+    pub fn new(function: FunctionId, call: Option<InstructionId>) -> SymbolicFrame {
+        SymbolicFrame {
+            function,
+            call,
+            result: None,
+            guard: Vec::new(),
+            depth: 0,
+            is_irregular: false,
+            recursions: Vec::new(),
+        }
     }
 }

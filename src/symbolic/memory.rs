@@ -8,11 +8,11 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::leaps::Leaps;
-use super::machine::{Machine, State};
+use super::machine::{SymbolicMachine, SymbolicState};
 use super::place::Overlap;
 use crate::mpi::Answer;
 
-use super::term::{Loops, Node, Query, Sort, Symbol, Term};
+use super::term::{Loops, Node, Query, Sort, Term, TermSymbol};
 use crate::flow::{Footprint, Writes};
 use crate::ir::{InstructionKind, Span, Storage, VariableId};
 
@@ -29,7 +29,7 @@ impl Version {
 }
 
 #[derive(Clone)]
-pub enum Content {
+pub enum StoredContent {
     Value(Term),
     Zero,
     Undefined,
@@ -39,10 +39,10 @@ pub enum Content {
 }
 
 #[derive(Clone)]
-enum Change {
+enum MemoryChange {
     Store {
         place: Term,
-        content: Content,
+        content: StoredContent,
     },
     /// Unknown values are written, and if `objects` is given only into those.
     Clobber {
@@ -60,14 +60,14 @@ enum Change {
 }
 
 #[derive(Clone)]
-enum Event {
-    Write { before: Version, change: Change, writes: Writes, symbol: Symbol },
+enum MemoryEvent {
+    Write { before: Version, change: MemoryChange, writes: Writes, symbol: TermSymbol },
     Join { condition: Term, then: Version, otherwise: Version },
 }
 
 /// A place whose value a loop carries from turn to turn.
 #[derive(Clone)]
-pub struct Cell {
+pub struct CarriedCell {
     pub place: Term,
     pub footprint: Rc<Footprint>,
     pub symbol: Term,
@@ -75,13 +75,13 @@ pub struct Cell {
 }
 
 #[derive(Default)]
-pub struct Memory {
-    events: Vec<Event>,
+pub struct WriteHistory {
+    events: Vec<MemoryEvent>,
     leaps: Leaps,
     loads: FxHashMap<(Version, Term), Term>,
     initializers: FxHashMap<VariableId, Version>,
     /// By the version at which the turns start.
-    pub cells: FxHashMap<Version, Vec<Cell>>,
+    pub cells: FxHashMap<Version, Vec<CarriedCell>>,
     nesting: usize,
 }
 
@@ -90,18 +90,18 @@ fn is_word(sort: Sort) -> bool {
     matches!(sort, Sort::Int { bytes: 2.., .. } | Sort::Pointer(_))
 }
 
-impl Memory {
-    fn push(&mut self, event: Event) -> Version {
+impl WriteHistory {
+    fn push(&mut self, event: MemoryEvent) -> Version {
         match &event {
-            Event::Write { before, writes, .. } => self.leaps.add_write(before.0, &writes.all),
-            Event::Join { then, otherwise, .. } => self.leaps.add_join(then.0, otherwise.0),
+            MemoryEvent::Write { before, writes, .. } => self.leaps.add_write(before.0, &writes.all),
+            MemoryEvent::Join { then, otherwise, .. } => self.leaps.add_join(then.0, otherwise.0),
         }
         self.events.push(event);
         Version(self.events.len())
     }
 
     pub fn join(&mut self, condition: Term, then: Version, otherwise: Version) -> Version {
-        if then == otherwise { then } else { self.push(Event::Join { condition, then, otherwise }) }
+        if then == otherwise { then } else { self.push(MemoryEvent::Join { condition, then, otherwise }) }
     }
 
     /// Whether any write so far, on any path, may have touched the footprint.
@@ -111,25 +111,26 @@ impl Memory {
                 .events
                 .iter()
                 .rev()
-                .any(|event| matches!(event, Event::Write { writes, .. } if writes.all.overlaps(reads)))
+                .any(|event| matches!(event, MemoryEvent::Write { writes, .. } if writes.all.overlaps(reads)))
     }
 }
 
-impl Machine<'_> {
-    fn write(&mut self, change: Change, writes: impl Into<Writes>, span: Span, state: &mut State) {
+impl SymbolicMachine<'_> {
+    fn write(&mut self, change: MemoryChange, writes: impl Into<Writes>, span: Span, state: &mut SymbolicState) {
         let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
-        state.memory = self.memory.push(Event::Write { before: state.memory, change, writes: writes.into(), symbol });
+        state.memory =
+            self.memory.push(MemoryEvent::Write { before: state.memory, change, writes: writes.into(), symbol });
     }
 
     pub(super) fn store_within(
         &mut self,
         place: Term,
         footprint: Rc<Footprint>,
-        content: Content,
+        content: StoredContent,
         span: Span,
-        state: &mut State,
+        state: &mut SymbolicState,
     ) {
-        self.write(Change::Store { place, content }, footprint, span, state);
+        self.write(MemoryChange::Store { place, content }, footprint, span, state);
     }
 
     pub(super) fn clobber(
@@ -137,22 +138,22 @@ impl Machine<'_> {
         writes: impl Into<Writes>,
         objects: Option<Rc<[Term]>>,
         span: Span,
-        state: &mut State,
+        state: &mut SymbolicState,
     ) {
         let writes = writes.into();
         if !writes.all.is_empty() {
-            self.write(Change::Clobber { objects }, writes, span, state);
+            self.write(MemoryChange::Clobber { objects }, writes, span, state);
         }
     }
 
     /// Starts a turn of the innermost loop.
-    pub(super) fn start_turn(&mut self, writes: Writes, span: Span, state: &mut State) {
-        self.write(Change::Turn { depth: self.depth() - 1 }, writes, span, state);
+    pub(super) fn start_turn(&mut self, writes: Writes, span: Span, state: &mut SymbolicState) {
+        self.write(MemoryChange::Turn { depth: self.depth() - 1 }, writes, span, state);
     }
 
     /// Gives a place that a loop carried its value after the loop. It changes no other place.
-    pub(super) fn restore(&mut self, cell: &Cell, value: Term, span: Span, state: &mut State) {
-        self.write(Change::Reveal { place: cell.place, value }, cell.footprint.clone(), span, state);
+    pub(super) fn restore(&mut self, cell: &CarriedCell, value: Term, span: Span, state: &mut SymbolicState) {
+        self.write(MemoryChange::Reveal { place: cell.place, value }, cell.footprint.clone(), span, state);
     }
 
     pub(super) fn load(&mut self, version: Version, place: Term, footprint: &Rc<Footprint>) -> Term {
@@ -174,14 +175,14 @@ impl Machine<'_> {
         }
         while version != Version::START {
             let (before, change, symbol) = match &self.memory.events[version.0 - 1] {
-                Event::Write { before, writes, .. }
+                MemoryEvent::Write { before, writes, .. }
                     if !(if is_word(sort) { &writes.words } else { &writes.all }).overlaps(read) =>
                 {
                     version = *before;
                     continue;
                 }
-                Event::Write { before, change, symbol, .. } => (*before, change.clone(), *symbol),
-                &Event::Join { condition, then, otherwise } => {
+                MemoryEvent::Write { before, change, symbol, .. } => (*before, change.clone(), *symbol),
+                &MemoryEvent::Join { condition, then, otherwise } => {
                     if let Some(&value) = self.memory.loads.get(&(version, place)) {
                         return value;
                     }
@@ -192,7 +193,7 @@ impl Machine<'_> {
                 }
             };
             let written = match change {
-                Change::Store { place: stored, content } => match self.terms.overlap(stored, place) {
+                MemoryChange::Store { place: stored, content } => match self.terms.overlap(stored, place) {
                     Overlap::Disjoint => None,
                     Overlap::Unknown if self.differ_in_kind(stored, place) => None,
                     Overlap::Unknown => Some(None),
@@ -204,12 +205,12 @@ impl Machine<'_> {
                         self.terms.select(condition, value, earlier)
                     })),
                 },
-                Change::Clobber { objects } => {
+                MemoryChange::Clobber { objects } => {
                     let is_spared = objects.zip(self.terms.object(place)).is_some_and(|(all, it)| !all.contains(&it));
                     (!is_spared).then_some(None)
                 }
-                Change::Reveal { place: known, value } => (known == place).then_some(Some(value)),
-                Change::Turn { depth } => Some(self.cell(version, before, depth, place, read)),
+                MemoryChange::Reveal { place: known, value } => (known == place).then_some(Some(value)),
+                MemoryChange::Turn { depth } => Some(self.cell(version, before, depth, place, read)),
             };
             match written {
                 Some(Some(value)) => return value,
@@ -234,8 +235,8 @@ impl Machine<'_> {
         }
         let latest = || {
             self.memory.events[..version.0].iter().rev().find_map(|event| match event {
-                Event::Write { symbol, .. } => Some(*symbol),
-                Event::Join { .. } => None,
+                MemoryEvent::Write { symbol, .. } => Some(*symbol),
+                MemoryEvent::Join { .. } => None,
             })
         };
         let span = overwritten.or_else(latest).map(|symbol| self.terms.origin(symbol).span);
@@ -254,13 +255,13 @@ impl Machine<'_> {
     }
 
     /// The value of `read`, which is `stored` or a part of it.
-    fn part(&mut self, content: &Content, stored: Term, read: Term) -> Option<Term> {
+    fn part(&mut self, content: &StoredContent, stored: Term, read: Term) -> Option<Term> {
         let sort = Sort::of(self.program, self.terms.place_type(read));
         match content {
-            Content::Value(value) => (self.terms.sort(*value) == sort).then_some(*value),
-            Content::Zero | Content::Undefined => Some(self.scalar(content, sort, Span::default())),
-            Content::Unknown => None,
-            Content::Copy(version, source, footprint) => {
+            StoredContent::Value(value) => (self.terms.sort(*value) == sort).then_some(*value),
+            StoredContent::Zero | StoredContent::Undefined => Some(self.scalar(content, sort, Span::default())),
+            StoredContent::Unknown => None,
+            StoredContent::Copy(version, source, footprint) => {
                 let place = self.terms.counterpart(read, stored, *source)?;
                 Some(self.load(*version, place, footprint))
             }
@@ -288,7 +289,12 @@ impl Machine<'_> {
         let symbol = self.terms.intern(Node::Carried(symbol), self.terms.sort(first));
         let name = self.terms.describe(place);
         self.terms.name(symbol, 0, || name);
-        self.memory.cells.entry(turn).or_default().push(Cell { place, footprint: footprint.clone(), symbol, first });
+        self.memory.cells.entry(turn).or_default().push(CarriedCell {
+            place,
+            footprint: footprint.clone(),
+            symbol,
+            first,
+        });
         Some(symbol)
     }
 
@@ -332,9 +338,9 @@ impl Machine<'_> {
             return None;
         }
         if !self.memory.initializers.contains_key(&variable) {
-            let mut state = State::default();
+            let mut state = SymbolicState::default();
             let (whole, span) = (self.terms.variable(variable), self.program[variable].span);
-            self.store_within(whole, footprint.clone(), Content::Zero, span, &mut state);
+            self.store_within(whole, footprint.clone(), StoredContent::Zero, span, &mut state);
             for &instruction in initializer {
                 if let InstructionKind::Assign { place, value } = self.program[instruction].kind {
                     let content = self.content(value, &state);

@@ -43,7 +43,7 @@ pub use text::Writer;
 
 use crate::flow::Flow;
 use crate::ir::FunctionId;
-use machine::Machine;
+use machine::SymbolicMachine;
 
 /// A loop of up to this many constant turns is shown as a list, and counted as so many peers.
 const MOST_SHOWN: usize = 8;
@@ -68,7 +68,7 @@ fn describe(flow: &Flow, listed: usize) -> Vec<Connection> {
 }
 
 fn outline_from<'a>(flow: &'a Flow<'a>, main: FunctionId, listed: usize) -> (Terms<'a>, Vec<Item>) {
-    let mut machine = Machine::new(flow, main, None);
+    let mut machine = SymbolicMachine::new(flow, main, None);
     machine.run_program(main);
     let mut items = std::mem::take(&mut machine.items);
     machine.settle_persistent(&mut items);

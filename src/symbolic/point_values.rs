@@ -2,17 +2,18 @@
 //!
 //! Pointers count as `long`, and a load reads the state as it is at the point. [`super::definitions`] makes the terms.
 
-use std::cell::{Ref, RefCell};
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::term::{INT, LONG, Node, Query, Sort, Term, Terms};
+use super::term::{INT, LONG, Node, Query, Sort, Term, TermStore, Terms};
 use crate::flow::{Flow, Paths, Point, Sameness};
 use crate::ir::{BinaryOp, ExprId, InstructionId, Name, PlaceId, Type, TypeId, VariableId};
 
 pub struct PointValues<'a> {
     paths: Paths<'a>,
-    terms: RefCell<Terms<'a>>,
+    store: RefCell<Rc<TermStore>>,
     pub(super) variables: RefCell<FxHashMap<(VariableId, Point), Term>>,
     /// The expressions that are not modelled. Each is equal to nothing else.
     pub(super) unknowns: RefCell<FxHashMap<ExprId, Term>>,
@@ -30,23 +31,22 @@ impl<'a> std::ops::Deref for PointValues<'a> {
 
 impl<'a> PointValues<'a> {
     pub fn new(flow: &'a Flow<'a>) -> PointValues<'a> {
-        let (variables, unknowns, loaded_places) = Default::default();
-        PointValues {
-            paths: flow.paths(),
-            terms: RefCell::new(Terms::new(flow.program)),
-            variables,
-            unknowns,
-            loaded_places,
-        }
+        let (store, variables, unknowns, loaded_places) = Default::default();
+        PointValues { paths: flow.paths(), store, variables, unknowns, loaded_places }
     }
 
-    /// No term can be made while this is held.
-    pub fn terms(&self) -> Ref<'_, Terms<'a>> {
-        self.terms.borrow()
+    /// The terms so far, for reading. Making another while this is held copies them all.
+    pub fn terms(&self) -> Terms<'a> {
+        Terms { program: self.program, store: self.store.borrow().clone() }
     }
 
+    /// `make` may use only the terms that it is given, and not `self`.
     pub fn build<T>(&self, make: impl FnOnce(&mut Terms<'a>) -> T) -> T {
-        make(&mut self.terms.borrow_mut())
+        let mut store = self.store.borrow_mut();
+        let mut terms = Terms { program: self.program, store: std::mem::take(&mut store) };
+        let made = make(&mut terms);
+        *store = terms.store;
+        made
     }
 
     pub fn node(&self, term: Term) -> Node {

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::endings;
-use super::machine::{Machine, State};
+use super::machine::{SymbolicMachine, SymbolicState};
 use super::outline::{self, Item};
 use super::scope::Scope;
 use super::term::{Node, Query, Term, Terms};
@@ -16,7 +16,7 @@ use crate::flow::Flow;
 use crate::ir::{BinaryOp, InstructionId, RegionId, Span, VariableId};
 
 pub struct Preview<'a> {
-    machine: Machine<'a>,
+    machine: SymbolicMachine<'a>,
     scope: Scope<'a>,
     /// How many items there were after each statement.
     ends: Vec<usize>,
@@ -32,9 +32,9 @@ pub struct Obstacle {
 impl<'a> Preview<'a> {
     /// `statements` follow each other, from the scope's own. With `keeps_calls`, terms may call the program's functions.
     pub fn new(flow: &'a Flow<'a>, scope: Scope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
-        let mut machine = Machine::new(flow, flow.parents().function(scope.statement), Some(scope));
+        let mut machine = SymbolicMachine::new(flow, flow.parents().function(scope.statement), Some(scope));
         (machine.keeps_calls, machine.statements) = (keeps_calls, statements);
-        let (mut state, mut ends) = (Some(State::default()), Vec::new());
+        let (mut state, mut ends) = (Some(SymbolicState::default()), Vec::new());
         for &statement in statements {
             state = machine.region(statement, state);
             ends.push(machine.items.len());

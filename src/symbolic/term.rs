@@ -5,6 +5,8 @@
 //! - A term means what C would compute. Signed arithmetic does not overflow, and unsigned arithmetic wraps.
 //! - The operands of `&&`, `||` and `?:` keep their order, since the first may be what makes the next safe.
 
+use std::rc::Rc;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -118,7 +120,7 @@ pub enum Node {
     Address(Term),
     /// What a place held at the start (`None`), or after the write that the symbol stands for. In `PointValues` the
     /// start is the point, and a place other than a variable is given by its address, as a `long`.
-    Load(Option<Symbol>, Term),
+    Load(Option<TermSymbol>, Term),
     Variable(VariableId),
     Member(Term, RecordId, usize),
     /// Of an array.
@@ -126,10 +128,10 @@ pub enum Node {
     /// `pointer[index]`.
     Pointee(Term, Term),
     /// A value at the start of the present turn of a loop.
-    Carried(Symbol),
-    Unknown(Symbol),
+    Carried(TermSymbol),
+    Unknown(TermSymbol),
     /// The result of one allocation.
-    Fresh(Symbol),
+    Fresh(TermSymbol),
     /// What a variable holds before it is assigned.
     Undefined,
     /// A long term, under the name of the lvalue that holds it.
@@ -139,11 +141,11 @@ pub enum Node {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Symbol(u32);
+pub struct TermSymbol(u32);
 
 /// Where a symbol comes from.
 #[derive(Clone, Debug)]
-pub struct Origin {
+pub struct SymbolOrigin {
     pub span: Span,
     /// The program's lvalue for it, and the depth of the call that gave that name.
     pub name: Option<(String, usize)>,
@@ -174,7 +176,7 @@ impl Loops {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Facts {
+pub struct TermFacts {
     pub range: Interval,
     /// The nodes that it takes to write it. An alias is one.
     pub size: u32,
@@ -190,11 +192,17 @@ pub struct Facts {
 
 pub struct Terms<'a> {
     pub program: &'a Program,
+    pub(super) store: Rc<TermStore>,
+}
+
+/// It borrows nothing, so a cell can hold it without tying down the lifetime of what holds the cell.
+#[derive(Clone, Default)]
+pub(super) struct TermStore {
     nodes: IndexSet<(Node, Sort), FxBuildHasher>,
-    facts: Vec<Facts>,
-    origins: Vec<Origin>,
+    facts: Vec<TermFacts>,
+    origins: Vec<SymbolOrigin>,
     /// The lvalue in which the program first kept a term.
-    pub(super) keepers: FxHashMap<Term, Name>,
+    keepers: FxHashMap<Term, Name>,
 }
 
 impl Node {
@@ -221,25 +229,19 @@ impl Node {
 
 impl<'a> Terms<'a> {
     pub fn new(program: &'a Program) -> Terms<'a> {
-        Terms {
-            program,
-            nodes: IndexSet::default(),
-            facts: Vec::new(),
-            origins: Vec::new(),
-            keepers: FxHashMap::default(),
-        }
+        Terms { program, store: Rc::default() }
     }
 
     pub fn node(&self, term: Term) -> &Node {
-        &self.nodes[term.0 as usize].0
+        &self.store.nodes[term.0 as usize].0
     }
 
     pub fn sort(&self, term: Term) -> Sort {
-        self.nodes[term.0 as usize].1
+        self.store.nodes[term.0 as usize].1
     }
 
-    pub fn facts(&self, term: Term) -> &Facts {
-        &self.facts[term.0 as usize]
+    pub fn facts(&self, term: Term) -> &TermFacts {
+        &self.store.facts[term.0 as usize]
     }
 
     pub fn range(&self, term: Term) -> Interval {
@@ -250,17 +252,21 @@ impl<'a> Terms<'a> {
         self.facts(term).varies.has(depth)
     }
 
-    pub fn origin(&self, symbol: Symbol) -> &Origin {
-        &self.origins[symbol.0 as usize]
+    pub fn origin(&self, symbol: TermSymbol) -> &SymbolOrigin {
+        &self.store.origins[symbol.0 as usize]
     }
 
     pub fn keeper(&self, term: Term) -> Option<&Name> {
-        self.keepers.get(&term)
+        self.store.keepers.get(&term)
     }
 
-    pub fn symbol(&mut self, span: Span, loops: Loops) -> Symbol {
-        self.origins.push(Origin { span, name: None, loops });
-        Symbol(self.origins.len() as u32 - 1)
+    pub(super) fn keep_in(&mut self, term: Term, lvalue: Name) {
+        Rc::make_mut(&mut self.store).keepers.insert(term, lvalue);
+    }
+
+    pub fn symbol(&mut self, span: Span, loops: Loops) -> TermSymbol {
+        Rc::make_mut(&mut self.store).origins.push(SymbolOrigin { span, name: None, loops });
+        TermSymbol(self.store.origins.len() as u32 - 1)
     }
 
     /// Gives a symbol the name of an lvalue that holds it. The outermost call's name is the one that readers know.
@@ -268,7 +274,7 @@ impl<'a> Terms<'a> {
         match *self.node(term) {
             Node::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => self.name(inner, call_depth, name),
             Node::Unknown(symbol) | Node::Fresh(symbol) | Node::Carried(symbol) => {
-                let held = &mut self.origins[symbol.0 as usize].name;
+                let held = &mut Rc::make_mut(&mut self.store).origins[symbol.0 as usize].name;
                 if held.as_ref().is_none_or(|(_, depth)| call_depth < *depth) {
                     *held = Some((name(), call_depth));
                 }
@@ -279,18 +285,26 @@ impl<'a> Terms<'a> {
 
     /// Interns a node as it stands.
     pub(super) fn intern(&mut self, node: Node, sort: Sort) -> Term {
-        let (index, is_new) = self.nodes.insert_full((node, sort));
+        let (index, is_new) = Rc::make_mut(&mut self.store).nodes.insert_full((node, sort));
         if is_new {
-            self.facts.push(self.derive_facts(&self.nodes[index].0, sort));
+            let facts = self.derive_facts(&self.store.nodes[index].0, sort);
+            Rc::make_mut(&mut self.store).facts.push(facts);
         }
         Term(index as u32)
     }
 
-    fn derive_facts(&self, node: &Node, sort: Sort) -> Facts {
+    fn derive_facts(&self, node: &Node, sort: Sort) -> TermFacts {
         let none = Loops::default();
         let range = self.derive_range(node, sort);
-        let mut facts =
-            Facts { range, size: 1, height: 1, varies: none, varies_unknowably: none, unknown: false, reads: false };
+        let mut facts = TermFacts {
+            range,
+            size: 1,
+            height: 1,
+            varies: none,
+            varies_unknowably: none,
+            unknown: false,
+            reads: false,
+        };
         for operand in node.operands() {
             let inner = self.facts(operand);
             facts.size = facts.size.saturating_add(inner.size);
@@ -385,8 +399,8 @@ impl<'a> Terms<'a> {
         let old = self.node(term).operands();
         let new: Vec<Term> = old.iter().map(|&operand| self.rewrite_once(operand, replace, done)).collect();
         let result = if old == new { term } else { self.rebuild(term, &new) };
-        if let Some(name) = self.keepers.get(&term).filter(|_| result != term).cloned() {
-            self.keepers.entry(result).or_insert(name);
+        if let Some(name) = self.store.keepers.get(&term).filter(|_| result != term).cloned() {
+            Rc::make_mut(&mut self.store).keepers.entry(result).or_insert(name);
         }
         done.insert(term, result);
         result

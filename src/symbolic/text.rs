@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::library::MOST_COORDINATES;
 use super::scope::Scope;
-use super::term::{INT, Node, Query, Sort, Symbol, Term, Terms};
+use super::term::{INT, Node, Query, Sort, Term, TermSymbol, Terms};
 use crate::ir::{BinaryOp, Storage, Type, TypeId, VariableId};
 
 /// How tightly a piece of text binds, on the scale of [`BinaryOp::precedence`].
@@ -12,17 +12,17 @@ const CONDITIONAL: u8 = 2;
 const PREFIX: u8 = 13;
 const POSTFIX: u8 = 14;
 
-struct Piece(u8, String);
+struct WrittenTerm(u8, String);
 
-impl Piece {
+impl WrittenTerm {
     /// The text, in parentheses unless it binds at least so tightly.
     fn at(self, binding: u8) -> String {
         if self.0 >= binding { self.1 } else { format!("({})", self.1) }
     }
 }
 
-fn name(text: impl Into<String>) -> Option<Piece> {
-    Some(Piece(POSTFIX, text.into()))
+fn name(text: impl Into<String>) -> Option<WrittenTerm> {
+    Some(WrittenTerm(POSTFIX, text.into()))
 }
 
 #[derive(Clone, Copy)]
@@ -111,23 +111,23 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn symbol(&self, symbol: Symbol) -> Option<Piece> {
+    fn symbol(&self, symbol: TermSymbol) -> Option<WrittenTerm> {
         let origin = self.terms.origin(symbol);
         match &origin.name {
             Some((own, _)) if matches!(&own[..], "rank" | "size") => name(format!("{own}'")),
-            Some((own, _)) => Some(Piece(if own.starts_with('*') { PREFIX } else { POSTFIX }, own.clone())),
+            Some((own, _)) => Some(WrittenTerm(if own.starts_with('*') { PREFIX } else { POSTFIX }, own.clone())),
             None => name(format!("<line {}>", self.terms.program.sources.position(origin.span).line)),
         }
     }
 
-    fn piece(&self, term: Term) -> Option<Piece> {
+    fn piece(&self, term: Term) -> Option<WrittenTerm> {
         if let Some(known) = self.names.get(&term) {
             return name(known);
         }
         let piece = self.bare_piece(term)?;
         // A reader is spared the conversions that keep a value, so an operation that wraps must show its type.
         if self.scope.is_none() && self.may_wrap(term) && !self.has_unsigned_operand(term) {
-            return Some(Piece(
+            return Some(WrittenTerm(
                 PREFIX,
                 format!("({}){}", self.declaration(self.terms.sort(term), "")?, piece.at(PREFIX)),
             ));
@@ -157,7 +157,7 @@ impl Writer<'_, '_> {
         })
     }
 
-    fn bare_piece(&self, term: Term) -> Option<Piece> {
+    fn bare_piece(&self, term: Term) -> Option<WrittenTerm> {
         let (terms, program, sort) = (self.terms, self.terms.program, self.terms.sort(term));
         match *terms.node(term) {
             Node::Carried(symbol) if self.scope.is_none() => match &terms.origin(symbol).name {
@@ -175,7 +175,7 @@ impl Writer<'_, '_> {
             Node::Float(bits) => {
                 let value = Some(f64::from_bits(bits)).filter(|value| value.is_finite())?;
                 let text = if sort.bits() == 32 { format!("{:?}f", value as f32) } else { format!("{value:?}") };
-                Some(Piece(if value.is_sign_negative() { PREFIX } else { POSTFIX }, text))
+                Some(WrittenTerm(if value.is_sign_negative() { PREFIX } else { POSTFIX }, text))
             }
             Node::Enumerator(ref own, _) | Node::Constant(ref own, _) | Node::Alias(ref own, _) => name(&**own),
             Node::Function(function) => {
@@ -184,27 +184,27 @@ impl Writer<'_, '_> {
             Node::Query(query, ref operands) => self.query(query, operands),
             Node::Sum(constant, ref parts) => self.sum(constant, parts, sort),
             Node::Unary(op, operand) => {
-                Some(Piece(PREFIX, format!("{}{}", op.symbol(), self.piece(operand)?.at(POSTFIX))))
+                Some(WrittenTerm(PREFIX, format!("{}{}", op.symbol(), self.piece(operand)?.at(POSTFIX))))
             }
             Node::Binary(BinaryOp::Multiply, left, right) if left == right && self.scope.is_none() => {
-                Some(Piece(PREFIX, format!("{}²", self.piece(left)?.at(POSTFIX))))
+                Some(WrittenTerm(PREFIX, format!("{}²", self.piece(left)?.at(POSTFIX))))
             }
             Node::Binary(op, left, right) => {
                 let is_chain = matches!(op, BinaryOp::And | BinaryOp::Or);
                 let left =
                     if is_chain { self.operand(left, op)? } else { self.piece(left)?.at(least_binding(op, true)) };
-                Some(Piece(op.precedence(), format!("{left} {} {}", op.symbol(), self.operand(right, op)?)))
+                Some(WrittenTerm(op.precedence(), format!("{left} {} {}", op.symbol(), self.operand(right, op)?)))
             }
             Node::Convert(operand) => self.conversion(operand, sort),
             Node::Select(condition, then, otherwise) => {
                 let (condition, then) =
                     (self.piece(condition)?.at(CONDITIONAL + 1), self.piece(then)?.at(CONDITIONAL + 1));
-                Some(Piece(CONDITIONAL, format!("{condition} ? {then} : {}", self.text(otherwise)?)))
+                Some(WrittenTerm(CONDITIONAL, format!("{condition} ? {then} : {}", self.text(otherwise)?)))
             }
             Node::Call(ref operands) => self.call(&self.piece(operands[0])?.at(POSTFIX), &operands[1..]),
             Node::Address(place) => match *terms.node(place) {
                 Node::Element(array, index) if terms.constant(index) == Some(0) => self.piece(array),
-                _ => Some(Piece(PREFIX, format!("&{}", self.piece(place)?.at(PREFIX)))),
+                _ => Some(WrittenTerm(PREFIX, format!("&{}", self.piece(place)?.at(PREFIX)))),
             },
             Node::Load(_, place) => self.piece(place),
             Node::Variable(variable) => match self.scope {
@@ -221,7 +221,7 @@ impl Writer<'_, '_> {
     }
 
     /// Only one that needs no escapes, and so cannot upset the marks around a block.
-    fn string(&self, literal: VariableId) -> Option<Piece> {
+    fn string(&self, literal: VariableId) -> Option<WrittenTerm> {
         let Storage::Literal(bytes) = &self.terms.program[literal].storage else { return None };
         let text = std::str::from_utf8(bytes.strip_suffix(&[0])?).ok();
         match text.filter(|text| text.chars().all(|it| it.is_ascii_alphanumeric() || " -_.,:=+".contains(it))) {
@@ -241,7 +241,7 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn member(&self, term: Term) -> Option<Piece> {
+    fn member(&self, term: Term) -> Option<WrittenTerm> {
         let Node::Member(mut base, record, index) = *self.terms.node(term) else { return None };
         let field = self.terms.field(record, index).name.as_deref()?;
         if self.scope.is_some_and(|scope| !scope.sees_members(record) || scope.is_macro(field)) {
@@ -260,7 +260,7 @@ impl Writer<'_, '_> {
         }
     }
 
-    fn integer(&self, value: i128, sort: Sort) -> Option<Piece> {
+    fn integer(&self, value: i128, sort: Sort) -> Option<WrittenTerm> {
         let suffix = match sort {
             _ if self.scope.is_none() => "",
             Sort::Pointer(_) if value != 0 => return None,
@@ -277,10 +277,10 @@ impl Writer<'_, '_> {
         if sort.is_signed() && sort.bits() >= 32 && value == sort.range().low {
             return name(format!("({}{suffix} - 1)", value + 1));
         }
-        Some(Piece(if value < 0 { PREFIX } else { POSTFIX }, format!("{value}{suffix}")))
+        Some(WrittenTerm(if value < 0 { PREFIX } else { POSTFIX }, format!("{value}{suffix}")))
     }
 
-    fn conversion(&self, operand: Term, sort: Sort) -> Option<Piece> {
+    fn conversion(&self, operand: Term, sort: Sort) -> Option<WrittenTerm> {
         let from = self.terms.sort(operand);
         let is_promotion = from.is_int() && from.bits() < 32 && sort == INT;
         let is_plain = self.terms.loses_nothing(operand, sort) || matches!(sort, Sort::Pointer(_));
@@ -289,7 +289,7 @@ impl Writer<'_, '_> {
         if is_promotion || is_redeclared || (self.scope.is_none() && is_plain) {
             return self.piece(operand);
         }
-        Some(Piece(PREFIX, format!("({}){}", self.declaration(sort, "")?, self.piece(operand)?.at(PREFIX))))
+        Some(WrittenTerm(PREFIX, format!("({}){}", self.declaration(sort, "")?, self.piece(operand)?.at(PREFIX))))
     }
 
     /// A block's own pointers are to `const`, and a function's parameter need not be.
@@ -303,12 +303,12 @@ impl Writer<'_, '_> {
         self.text(term)
     }
 
-    fn call(&self, callee: &str, arguments: &[Term]) -> Option<Piece> {
+    fn call(&self, callee: &str, arguments: &[Term]) -> Option<WrittenTerm> {
         let arguments: Vec<String> = arguments.iter().map(|&it| self.argument(it)).collect::<Option<_>>()?;
         name(format!("{callee}({})", arguments.join(", ")))
     }
 
-    fn query(&self, query: Query, operands: &[Term]) -> Option<Piece> {
+    fn query(&self, query: Query, operands: &[Term]) -> Option<WrittenTerm> {
         let (for_reader, in_c) = match query {
             Query::Rank => ("rank", Some("mpiweave_rank")),
             Query::Size => ("size", Some("mpiweave_size")),
@@ -342,7 +342,7 @@ impl Writer<'_, '_> {
     }
 
     /// What is added comes before what is subtracted, as people write it.
-    fn sum(&self, constant: i128, parts: &[(Term, i128)], sort: Sort) -> Option<Piece> {
+    fn sum(&self, constant: i128, parts: &[(Term, i128)], sort: Sort) -> Option<WrittenTerm> {
         let (additive, multiplicative) = (BinaryOp::Add.precedence(), BinaryOp::Multiply.precedence());
         let number = |value: i128| Some(self.integer(value.abs(), if sort.is_signed() { INT } else { sort })?.1);
         let mut pieces = Vec::new();
@@ -365,7 +365,7 @@ impl Writer<'_, '_> {
             (_, false) => format!(" + {text}"),
             (_, true) => format!(" - {text}"),
         });
-        Some(Piece(binding, signed.collect()))
+        Some(WrittenTerm(binding, signed.collect()))
     }
 }
 

@@ -3,17 +3,17 @@
 
 use std::rc::Rc;
 
-use super::machine::{Machine, State};
-use super::memory::Content;
+use super::machine::{SymbolicMachine, SymbolicState};
+use super::memory::StoredContent;
 use super::outline::each_send_mut;
 use crate::flow::Footprint;
 use crate::ir::{Directive, PlaceId, RegionId, Storage, Type, VariableId};
 
-impl Machine<'_> {
-    pub(super) fn directed_region(&mut self, id: RegionId, state: Option<State>) -> Option<State> {
+impl SymbolicMachine<'_> {
+    pub(super) fn directed_region(&mut self, id: RegionId, state: Option<SymbolicState>) -> Option<SymbolicState> {
         let (directives, span) = (self.program.directives(id), self.program[id].span);
         let is_threaded = directives.iter().any(|it| it.construct().is_threaded());
-        let forget = |machine: &mut Self, mut state: State| {
+        let forget = |machine: &mut Self, mut state: SymbolicState| {
             directives.iter().for_each(|directive| machine.forget_listed(id, directive, &mut state));
             if is_threaded { machine.forget_writes(id, span, state) } else { state }
         };
@@ -28,12 +28,12 @@ impl Machine<'_> {
     }
 
     /// What the directive's own clauses may write: their variables, and whatever the program reaches from those.
-    fn forget_listed(&mut self, id: RegionId, directive: &Directive, state: &mut State) {
+    fn forget_listed(&mut self, id: RegionId, directive: &Directive, state: &mut SymbolicState) {
         let (program, function, span) = (self.program, self.frame().function, self.program[id].span);
         for variable in program.variables_called(function, &directive.overwritten()) {
             let is_pointer = |ty| matches!(program.types[ty], Type::Pointer(_));
             if !is_pointer(program[variable].ty) {
-                self.bind(variable, Content::Unknown, state);
+                self.bind(variable, StoredContent::Unknown, state);
             }
             if !matches!(program.types[program[variable].ty], Type::Int { .. } | Type::Float { .. }) {
                 let mut reached = Footprint::default();

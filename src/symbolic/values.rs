@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::machine::{Machine, State};
-use super::memory::Content;
+use super::machine::{SymbolicMachine, SymbolicState};
+use super::memory::StoredContent;
 use super::term::{INT, LONG, Node, Query, Sort, Term};
 use crate::ir::{BinaryOp, ExprId, ExprKind, Floating, Name, PlaceId, PlaceKind, Span, Type, VariableId};
 use crate::mpi;
@@ -12,7 +12,7 @@ use crate::mpi;
 const MOST_NODES: u32 = 400;
 const MOST_HEIGHT: u32 = 120;
 
-impl Machine<'_> {
+impl SymbolicMachine<'_> {
     pub(super) fn bounded(&mut self, term: Term, span: Span) -> Term {
         let facts = self.terms.facts(term);
         if facts.size > MOST_NODES || facts.height > MOST_HEIGHT {
@@ -28,21 +28,21 @@ impl Machine<'_> {
         let is_plain = self.terms.is_literal(value) || (self.scope.is_some() && self.terms.keeper(value).is_some());
         let Some(name) = (!is_plain).then(name).flatten() else { return value };
         if self.scope.is_some() {
-            self.terms.keepers.insert(value, name.into());
+            self.terms.keep_in(value, name.into());
             return value;
         }
         self.terms.name(value, self.frames.len(), || name.clone());
         self.terms.alias(value, || name.into())
     }
 
-    pub(super) fn value(&mut self, id: ExprId, state: &State) -> Term {
+    pub(super) fn value(&mut self, id: ExprId, state: &SymbolicState) -> Term {
         let expr = &self.program[id];
         let sort = Sort::of(self.program, expr.ty);
         let value = if sort == Sort::Other { None } else { self.modelled_value(id, sort, state) };
         value.unwrap_or_else(|| self.unknown(sort, expr.span))
     }
 
-    fn operand(&mut self, id: ExprId, state: &State) -> Option<Term> {
+    fn operand(&mut self, id: ExprId, state: &SymbolicState) -> Option<Term> {
         let value = self.value(id, state);
         let value = self.bounded(value, self.program[id].span);
         (self.terms.sort(value) != Sort::Other).then_some(value)
@@ -56,7 +56,7 @@ impl Machine<'_> {
         result
     }
 
-    fn modelled_value(&mut self, id: ExprId, sort: Sort, state: &State) -> Option<Term> {
+    fn modelled_value(&mut self, id: ExprId, sort: Sort, state: &SymbolicState) -> Option<Term> {
         let expr = &self.program[id];
         Some(match expr.kind {
             ExprKind::Int { value, ref name } => self.literal(value, name.as_ref(), sort),
@@ -148,7 +148,7 @@ impl Machine<'_> {
     }
 
     /// `None` if it lies behind a value that is no pointer.
-    pub(super) fn place(&mut self, id: PlaceId, state: &State) -> Option<Term> {
+    pub(super) fn place(&mut self, id: PlaceId, state: &SymbolicState) -> Option<Term> {
         match self.program[id].kind {
             PlaceKind::Variable(variable) => Some(self.terms.variable(variable)),
             PlaceKind::Deref(pointer) => {
@@ -166,7 +166,7 @@ impl Machine<'_> {
         }
     }
 
-    fn read(&mut self, id: PlaceId, state: &State) -> Option<Term> {
+    fn read(&mut self, id: PlaceId, state: &SymbolicState) -> Option<Term> {
         if self.program[id].volatile || self.is_thread_local(id) {
             return None;
         }
@@ -192,7 +192,7 @@ impl Machine<'_> {
     }
 
     /// Once the program has reached into a record, reading its other members cannot fault.
-    fn note_access(&mut self, place: Term, state: &State) {
+    fn note_access(&mut self, place: Term, state: &SymbolicState) {
         const MOST_NOTED: usize = 64;
         if self.may_have_ended || self.skipping > 0 || self.scope.is_none() || self.accessed.len() == MOST_NOTED {
             return;
@@ -208,11 +208,11 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn whole_guard(&self, state: &State) -> Vec<Term> {
+    pub(super) fn whole_guard(&self, state: &SymbolicState) -> Vec<Term> {
         self.loop_guards.iter().flatten().chain(&state.guard).copied().collect()
     }
 
-    pub(super) fn register(&mut self, variable: VariableId, state: &State) -> Term {
+    pub(super) fn register(&mut self, variable: VariableId, state: &SymbolicState) -> Term {
         if let Some(&value) = state.registers.get(&variable) {
             return value;
         }
@@ -223,54 +223,56 @@ impl Machine<'_> {
         self.terms.intern(Node::Undefined, Sort::of(self.program, self.program[variable].ty))
     }
 
-    pub(super) fn set_register(&mut self, variable: VariableId, value: Term, state: &mut State) {
+    pub(super) fn set_register(&mut self, variable: VariableId, value: Term, state: &mut SymbolicState) {
         let declared = &self.program[variable];
         let value = self.labelled(value, declared.span, || declared.name.as_deref().map(str::to_owned));
         Rc::make_mut(&mut state.registers).insert(variable, value);
     }
 
-    pub(super) fn content(&mut self, id: ExprId, state: &State) -> Content {
+    pub(super) fn content(&mut self, id: ExprId, state: &SymbolicState) -> StoredContent {
         let expr = &self.program[id];
         match (&self.program.types[expr.ty], &expr.kind) {
             (Type::Record(_), &ExprKind::Load(source)) if !self.program[source].volatile => {
                 let place = self.place(source, state);
-                place.map_or(Content::Unknown, |place| Content::Copy(state.memory, place, self.flow.footprint(source)))
+                place.map_or(StoredContent::Unknown, |place| {
+                    StoredContent::Copy(state.memory, place, self.flow.footprint(source))
+                })
             }
-            (Type::Record(_) | Type::Array { .. }, _) => Content::Unknown,
-            _ => Content::Value(self.value(id, state)),
+            (Type::Record(_) | Type::Array { .. }, _) => StoredContent::Unknown,
+            _ => StoredContent::Value(self.value(id, state)),
         }
     }
 
     /// A scalar's value, if that is its content.
-    pub(super) fn scalar(&mut self, content: &Content, sort: Sort, span: Span) -> Term {
+    pub(super) fn scalar(&mut self, content: &StoredContent, sort: Sort, span: Span) -> Term {
         match (content, sort) {
-            (Content::Undefined, _) => self.terms.intern(Node::Undefined, sort),
-            (&Content::Value(value), _) if self.terms.sort(value) == sort => value,
-            (_, Sort::Other) | (Content::Copy(..) | Content::Unknown, _) => self.unknown(sort, span),
-            (&Content::Value(value), _) if self.terms.sort(value) == Sort::Other => self.unknown(sort, span),
-            (&Content::Value(value), _) => self.terms.convert(value, sort),
-            (Content::Zero, _) => self.terms.zero(sort),
+            (StoredContent::Undefined, _) => self.terms.intern(Node::Undefined, sort),
+            (&StoredContent::Value(value), _) if self.terms.sort(value) == sort => value,
+            (_, Sort::Other) | (StoredContent::Copy(..) | StoredContent::Unknown, _) => self.unknown(sort, span),
+            (&StoredContent::Value(value), _) if self.terms.sort(value) == Sort::Other => self.unknown(sort, span),
+            (&StoredContent::Value(value), _) => self.terms.convert(value, sort),
+            (StoredContent::Zero, _) => self.terms.zero(sort),
         }
     }
 
     /// Gives a variable that comes into scope its content.
-    pub(super) fn bind(&mut self, variable: VariableId, mut content: Content, state: &mut State) {
+    pub(super) fn bind(&mut self, variable: VariableId, mut content: StoredContent, state: &mut SymbolicState) {
         let declared = &self.program[variable];
         let sort = Sort::of(self.program, declared.ty);
         if self.flow.is_register(variable) {
             let value = self.scalar(&content, sort, declared.span);
             return self.set_register(variable, value, state);
         }
-        if let Content::Value(_) = content {
-            content = Content::Value(self.scalar(&content, sort, declared.span));
+        if let StoredContent::Value(_) = content {
+            content = StoredContent::Value(self.scalar(&content, sort, declared.span));
         }
         let place = self.terms.variable(variable);
         self.store_within(place, self.flow.variable_footprint(variable), content, declared.span, state);
     }
 
-    pub(super) fn assign(&mut self, id: PlaceId, content: Content, state: &mut State) {
+    pub(super) fn assign(&mut self, id: PlaceId, content: StoredContent, state: &mut SymbolicState) {
         let span = self.program[id].span;
-        let content = if self.is_contested(id) { Content::Unknown } else { content };
+        let content = if self.is_contested(id) { StoredContent::Unknown } else { content };
         if let Some(variable) = self.flow.register(id) {
             let value = self.scalar(&content, Sort::of(self.program, self.program[id].ty), span);
             return self.set_register(variable, value, state);
@@ -282,15 +284,15 @@ impl Machine<'_> {
     }
 
     /// `written` is the source's place, which `place` was computed from.
-    pub(super) fn store(&mut self, place: Term, written: PlaceId, content: Content, state: &mut State) {
+    pub(super) fn store(&mut self, place: Term, written: PlaceId, content: StoredContent, state: &mut SymbolicState) {
         let (program, span) = (self.program, self.program[written].span);
         let is_bit_field = matches!(*self.terms.node(place), Node::Member(_, record, index) if self.terms.field(record, index).bits.is_some());
         let content = match content {
-            _ if is_bit_field => Content::Unknown,
-            Content::Value(value) if !matches!(self.terms.sort(value), Sort::Float { .. }) => {
+            _ if is_bit_field => StoredContent::Unknown,
+            StoredContent::Value(value) if !matches!(self.terms.sort(value), Sort::Float { .. }) => {
                 let is_fixed = self.terms.facts(place).size <= 4 && !self.terms.facts(place).unknown;
                 let name = if is_fixed && self.scope.is_none() { Some(self.terms.describe(place)) } else { None };
-                Content::Value(self.labelled(value, span, || name.clone().or_else(|| program.c_text(written))))
+                StoredContent::Value(self.labelled(value, span, || name.clone().or_else(|| program.c_text(written))))
             }
             content => content,
         };

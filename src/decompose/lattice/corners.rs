@@ -1,8 +1,8 @@
 //! Finds where the slices of a polytope change their shape, and with what period their counts repeat in between.
 
-use super::{Counter, Outcome, Problem, TooCostly};
+use super::{CountResult, CountingProblem, PointCounter, TooCostly};
 use crate::algebra::{gcd, lcm};
-use crate::decompose::constraints::{Affine, Symbol};
+use crate::decompose::constraints::{Affine, AffineSymbol};
 
 pub struct Corners {
     /// Sorted. Each corner's place along the axis, rounded down, and the integer after that.
@@ -11,13 +11,13 @@ pub struct Corners {
     pub period: i128,
 }
 
-fn dot(left: impl Iterator<Item = i128>, right: impl Iterator<Item = i128>) -> Outcome<i128> {
+fn dot(left: impl Iterator<Item = i128>, right: impl Iterator<Item = i128>) -> CountResult<i128> {
     left.zip(right).try_fold(0i128, |total, (a, b)| total.checked_add(a.checked_mul(b)?)).ok_or(TooCostly)
 }
 
 /// The inverse of a square matrix as integers over a positive denominator, by fraction-free elimination.
 /// `None` if it has none.
-fn inverse(matrix: &[&[i128]]) -> Outcome<Option<(Vec<Vec<i128>>, i128)>> {
+fn inverse(matrix: &[&[i128]]) -> CountResult<Option<(Vec<Vec<i128>>, i128)>> {
     let size = matrix.len();
     let widened =
         |index: usize| matrix[index].iter().copied().chain((0..size).map(move |unit| i128::from(unit == index)));
@@ -53,9 +53,9 @@ fn advance(subset: &mut [usize], count: usize) -> bool {
     true
 }
 
-impl Counter {
+impl PointCounter {
     /// The problem must be bounded.
-    pub(super) fn corners(&mut self, problem: &Problem, along: Symbol) -> Outcome<Corners> {
+    pub(super) fn corners(&mut self, problem: &CountingProblem, along: AffineSymbol) -> CountResult<Corners> {
         let mut symbols = problem.symbols();
         symbols.sort_by_key(|&symbol| symbol != along);
         let dense = |sum: &Affine| symbols.iter().map(|&symbol| sum.coefficient(symbol)).collect::<Vec<_>>();
@@ -69,7 +69,7 @@ impl Counter {
             if let Some((inverse, denominator)) = inverse(&matrix)? {
                 let offsets = || meeting.iter().map(|&face| -problem.constraints[face].constant);
                 let corner =
-                    inverse.iter().map(|row| dot(row.iter().copied(), offsets())).collect::<Outcome<Vec<_>>>()?;
+                    inverse.iter().map(|row| dot(row.iter().copied(), offsets())).collect::<CountResult<Vec<_>>>()?;
                 let mut is_inside = true;
                 for (face, constraint) in faces.iter().zip(&problem.constraints) {
                     let terms = face.iter().copied().chain([constraint.constant]);

@@ -11,7 +11,7 @@ mod sum;
 
 use rustc_hash::FxHashMap;
 
-use super::constraints::{Affine, Symbol};
+use super::constraints::{Affine, AffineSymbol};
 use crate::algebra::{Interval, gcd, lcm};
 use simplify::Bounds;
 
@@ -29,24 +29,24 @@ pub struct Coordinate {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Problem {
+pub struct CountingProblem {
     /// None of these is negative at a point.
     pub constraints: Vec<Affine>,
     pub coordinates: Vec<Coordinate>,
     /// Points with one key that differ only in these count once.
-    pub hidden: Vec<Symbol>,
+    pub hidden: Vec<AffineSymbol>,
 }
 
 /// No count is zero.
-pub type Counts = FxHashMap<u64, i128>;
+pub type PointCounts = FxHashMap<u64, i128>;
 
 /// The budget ran out, a number overflowed, or the polytope has no bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooCostly;
 
-type Outcome<T> = Result<T, TooCostly>;
+type CountResult<T> = Result<T, TooCostly>;
 
-pub struct Counter {
+pub struct PointCounter {
     /// In steps of roughly one map entry.
     pub budget: u64,
 }
@@ -63,21 +63,21 @@ impl Coordinate {
     }
 }
 
-impl Problem {
+impl CountingProblem {
     fn sums(&self) -> impl Iterator<Item = &Affine> {
         self.constraints.iter().chain(self.coordinates.iter().map(|coordinate| &coordinate.position))
     }
 
-    pub fn symbols(&self) -> Vec<Symbol> {
-        let mut symbols: Vec<Symbol> = self.sums().flat_map(Affine::symbols).collect();
+    pub fn symbols(&self) -> Vec<AffineSymbol> {
+        let mut symbols: Vec<AffineSymbol> = self.sums().flat_map(Affine::symbols).collect();
         symbols.sort_unstable();
         symbols.dedup();
         symbols
     }
 
-    fn substituted(&self, symbol: Symbol, value: &Affine) -> Problem {
+    fn substituted(&self, symbol: AffineSymbol, value: &Affine) -> CountingProblem {
         let coordinate = |old: &Coordinate| Coordinate { position: old.position.substituted(symbol, value), ..*old };
-        Problem {
+        CountingProblem {
             constraints: self.constraints.iter().map(|constraint| constraint.substituted(symbol, value)).collect(),
             coordinates: self.coordinates.iter().map(coordinate).collect(),
             hidden: self.hidden.clone(),
@@ -90,14 +90,14 @@ impl Problem {
     }
 }
 
-impl Counter {
-    fn spend(&mut self, steps: usize) -> Outcome<()> {
+impl PointCounter {
+    fn spend(&mut self, steps: usize) -> CountResult<()> {
         self.budget = self.budget.checked_sub(steps as u64).ok_or(TooCostly)?;
         Ok(())
     }
 
     /// Adds `factor` times `part` to `total`, with `shift` added to each key.
-    fn accumulate(&mut self, total: &mut Counts, part: &Counts, shift: u64, factor: i128) -> Outcome<()> {
+    fn accumulate(&mut self, total: &mut PointCounts, part: &PointCounts, shift: u64, factor: i128) -> CountResult<()> {
         self.spend(part.len())?;
         for (key, count) in part {
             let entry = total.entry(key + shift).or_default();
@@ -106,13 +106,13 @@ impl Counter {
         Ok(())
     }
 
-    pub fn count(&mut self, mut problem: Problem) -> Outcome<Counts> {
+    pub fn count(&mut self, mut problem: CountingProblem) -> CountResult<PointCounts> {
         self.spend(16 + 4 * problem.constraints.len())?;
         if !problem.simplify()? {
-            return Ok(Counts::default());
+            return Ok(PointCounts::default());
         }
         let fixed = problem.coordinates.iter().filter_map(|fixed| Some(fixed.key(fixed.position.as_constant()?)));
-        let mut product = Counts::from_iter([(fixed.sum(), 1)]);
+        let mut product = PointCounts::from_iter([(fixed.sum(), 1)]);
         for group in problem.into_independent_groups() {
             let part = self.count_group(group)?;
             for (key, count) in std::mem::take(&mut product) {
@@ -125,8 +125,8 @@ impl Counter {
         Ok(product)
     }
 
-    fn count_group(&mut self, mut group: Problem) -> Outcome<Counts> {
-        let Some(bounds) = Bounds::of(&group) else { return Ok(Counts::default()) };
+    fn count_group(&mut self, mut group: CountingProblem) -> CountResult<PointCounts> {
+        let Some(bounds) = Bounds::of(&group) else { return Ok(PointCounts::default()) };
         let symbols = group.symbols();
         let open = symbols.iter().copied().filter(|&symbol| !bounds.of_symbol(symbol).is_bounded());
         if open.clone().next().is_some() {
@@ -147,9 +147,14 @@ impl Counter {
         }
     }
 
-    fn count_by_blocks(&mut self, mut group: Problem, index: usize, blocks: Interval) -> Outcome<Counts> {
+    fn count_by_blocks(
+        &mut self,
+        mut group: CountingProblem,
+        index: usize,
+        blocks: Interval,
+    ) -> CountResult<PointCounts> {
         let coordinate = group.coordinates.swap_remove(index);
-        let mut total = Counts::default();
+        let mut total = PointCounts::default();
         for first in (blocks.low..=blocks.high).map(|block| block * coordinate.block) {
             let mut piece = group.clone();
             piece.constraints.extend((coordinate.position.clone() + -first).below(coordinate.block));
@@ -160,11 +165,11 @@ impl Counter {
     }
 
     /// Every coordinate depends on one symbol, the same for all.
-    fn count_line(&mut self, coordinates: &[Coordinate], line: Interval) -> Outcome<Counts> {
+    fn count_line(&mut self, coordinates: &[Coordinate], line: Interval) -> CountResult<PointCounts> {
         let step = |coordinate: &Coordinate| coordinate.position.coefficients[0].1;
         let period = coordinates.iter().map(|coordinate| coordinate.period(step(coordinate))).fold(1, lcm);
         let (periods, rest) = (line.length() / period, line.length() % period);
-        let mut total = Counts::default();
+        let mut total = PointCounts::default();
         let stretches = [(line.low, line.low + rest, periods + 1), (line.low + rest, line.low + period, periods)];
         for (mut at, end, repeats) in stretches.into_iter().filter(|stretch| stretch.2 > 0) {
             while at < end {
@@ -186,7 +191,7 @@ impl Counter {
 }
 
 /// A coordinate whose blocks are cheaper to take one by one than its period is to sample, with those blocks.
-fn coordinate_to_cut(group: &Problem, bounds: &Bounds, symbols: usize) -> Option<(usize, Interval)> {
+fn coordinate_to_cut(group: &CountingProblem, bounds: &Bounds, symbols: usize) -> Option<(usize, Interval)> {
     let blocks = |coordinate: &Coordinate| bounds.interval(group, &coordinate.position).divided(coordinate.block);
     let wraps = |coordinate: &Coordinate| blocks(coordinate).length() > coordinate.processors;
     if symbols == 1 && !group.coordinates.iter().any(wraps) {
@@ -210,10 +215,10 @@ mod tests {
     use super::*;
 
     fn sum(coefficients: [i128; 3], constant: i128) -> Affine {
-        (0..3).map(|index| Affine::from(Symbol(index)) * coefficients[index]).fold(constant.into(), |a, b| a + b)
+        (0..3).map(|index| Affine::from(AffineSymbol(index)) * coefficients[index]).fold(constant.into(), |a, b| a + b)
     }
 
-    fn by_enumeration(problem: &Problem, side: i128) -> Counts {
+    fn by_enumeration(problem: &CountingProblem, side: i128) -> PointCounts {
         let mut points = BTreeSet::new();
         for point in (0..side.pow(3)).map(|index| [index / side / side, index / side % side, index % side]) {
             let at = |sum: &Affine| {
@@ -223,11 +228,11 @@ mod tests {
                 let key: u64 = problem.coordinates.iter().map(|one| one.key(at(&one.position))).sum();
                 points.insert((
                     key,
-                    [0, 1, 2].map(|index| if problem.hidden.contains(&Symbol(index)) { 0 } else { point[index] }),
+                    [0, 1, 2].map(|index| if problem.hidden.contains(&AffineSymbol(index)) { 0 } else { point[index] }),
                 ));
             }
         }
-        let mut counts = Counts::default();
+        let mut counts = PointCounts::default();
         points.into_iter().for_each(|(key, _)| *counts.entry(key).or_default() += 1);
         counts
     }
@@ -243,19 +248,19 @@ mod tests {
         fn counts_equal_an_enumeration(
             cuts in prop::collection::vec((coefficients(), -20..40i128), 0..4),
             coordinates in prop::collection::vec((coefficients(), prop::sample::select(vec![1, 1, 2, 3, 14]), 2..4i128), 0..3),
-            hidden in prop::sample::subsequence(vec![Symbol(0), Symbol(1), Symbol(2)], 0..=2),
+            hidden in prop::sample::subsequence(vec![AffineSymbol(0), AffineSymbol(1), AffineSymbol(2)], 0..=2),
         ) {
             let side = 24;
-            let cube = (0..3).flat_map(|index| Affine::from(Symbol(index)).below(side));
+            let cube = (0..3).flat_map(|index| Affine::from(AffineSymbol(index)).below(side));
             let coordinate = |(index, (factors, block, processors)): (usize, ([i128; 3], i128, i128))| {
                 Coordinate { position: sum(factors, 1), block, processors, weight: 1 << (8 * index) }
             };
-            let problem = Problem {
+            let problem = CountingProblem {
                 constraints: cube.chain(cuts.into_iter().map(|(factors, constant)| sum(factors, constant))).collect(),
                 coordinates: coordinates.into_iter().enumerate().map(coordinate).collect(),
                 hidden,
             };
-            prop_assert_eq!(Counter { budget: u64::MAX }.count(problem.clone()), Ok(by_enumeration(&problem, side)));
+            prop_assert_eq!(PointCounter { budget: u64::MAX }.count(problem.clone()), Ok(by_enumeration(&problem, side)));
         }
     }
 
@@ -265,10 +270,10 @@ mod tests {
             let constraints = [sum([1, 0, 0], 0), sum([-1, 1, 0], -1), sum([-1, 0, 1], -1)];
             let upper = [sum([0, -1, 0], size - 1), sum([0, 0, -1], size - 1)];
             let coordinate =
-                |symbol, weight| Coordinate { position: Symbol(symbol).into(), block, processors: 4, weight };
+                |symbol, weight| Coordinate { position: AffineSymbol(symbol).into(), block, processors: 4, weight };
             let coordinates = vec![coordinate(2, 1), coordinate(0, 4)];
-            let mut counter = Counter { budget: u64::MAX };
-            let counts = counter.count(Problem {
+            let mut counter = PointCounter { budget: u64::MAX };
+            let counts = counter.count(CountingProblem {
                 constraints: [&constraints[..], &upper].concat(),
                 coordinates,
                 hidden: Vec::new(),

@@ -1,15 +1,15 @@
 //! Rewrites a problem into smaller ones with the same counts, and bounds its symbols.
 
-use super::{Outcome, Problem, TooCostly};
+use super::{CountResult, CountingProblem, TooCostly};
 use crate::algebra::{Interval, UNBOUNDED, gcd};
-use crate::decompose::constraints::{Affine, Symbol};
+use crate::decompose::constraints::{Affine, AffineSymbol};
 
 /// Eliminating a symbol pairs each of its lower bounds with each upper one.
 const MOST_PAIRS: usize = 36;
 
-impl Problem {
+impl CountingProblem {
     /// Returns whether there may be a point.
-    pub(super) fn simplify(&mut self) -> Outcome<bool> {
+    pub(super) fn simplify(&mut self) -> CountResult<bool> {
         loop {
             if !self.sums().all(Affine::is_moderate) {
                 return Err(TooCostly);
@@ -46,7 +46,8 @@ impl Problem {
         let solution = self.constraints.iter().filter(is_equation).find_map(|equation| {
             // A visible symbol that is written in terms of hidden ones would no longer be counted.
             let has_hidden = equation.symbols().any(|symbol| self.hidden.contains(&symbol));
-            let fits = |entry: &&(Symbol, i128)| entry.1.abs() == 1 && self.hidden.contains(&entry.0) == has_hidden;
+            let fits =
+                |entry: &&(AffineSymbol, i128)| entry.1.abs() == 1 && self.hidden.contains(&entry.0) == has_hidden;
             let &(symbol, sign) = equation.coefficients.iter().rfind(fits)?;
             Some((symbol, equation.substituted(symbol, &0.into()) * -sign))
         });
@@ -75,12 +76,13 @@ impl Problem {
     }
 
     /// Parts that share no symbol. Constant coordinates are in none.
-    pub(super) fn into_independent_groups(mut self) -> Vec<Problem> {
+    pub(super) fn into_independent_groups(mut self) -> Vec<CountingProblem> {
         let mut groups = Vec::new();
         loop {
             let Some(first) = self.sums().flat_map(Affine::symbols).next() else { return groups };
             let mut members = vec![first];
-            let touches = |sum: &Affine, members: &[Symbol]| sum.symbols().any(|symbol| members.contains(&symbol));
+            let touches =
+                |sum: &Affine, members: &[AffineSymbol]| sum.symbols().any(|symbol| members.contains(&symbol));
             while let Some(next) = self
                 .sums()
                 .filter(|sum| touches(sum, &members))
@@ -89,7 +91,7 @@ impl Problem {
             {
                 members.push(next);
             }
-            groups.push(Problem {
+            groups.push(CountingProblem {
                 constraints: self.constraints.extract_if(.., |constraint| touches(constraint, &members)).collect(),
                 coordinates: self.coordinates.extract_if(.., |one| touches(&one.position, &members)).collect(),
                 hidden: self.hidden.iter().copied().filter(|symbol| members.contains(symbol)).collect(),
@@ -99,11 +101,11 @@ impl Problem {
 }
 
 /// A box around a problem's points. It is exact for a problem with one symbol.
-pub struct Bounds(Vec<(Symbol, Interval)>);
+pub struct Bounds(Vec<(AffineSymbol, Interval)>);
 
 impl Bounds {
     /// `None` if the box is empty.
-    pub fn of(problem: &Problem) -> Option<Bounds> {
+    pub fn of(problem: &CountingProblem) -> Option<Bounds> {
         let mut bounds = Bounds(problem.symbols().into_iter().map(|symbol| (symbol, Interval::ALL)).collect());
         for _ in 0..=bounds.0.len() {
             let mut changed = false;
@@ -133,12 +135,12 @@ impl Bounds {
         Some(bounds)
     }
 
-    pub fn of_symbol(&self, symbol: Symbol) -> Interval {
+    pub fn of_symbol(&self, symbol: AffineSymbol) -> Interval {
         self.0.iter().find(|entry| entry.0 == symbol).map_or(Interval::ALL, |entry| entry.1)
     }
 
     /// Uses the constraints that are parallel to `value` too, which the box cannot express.
-    pub fn interval(&self, problem: &Problem, value: &Affine) -> Interval {
+    pub fn interval(&self, problem: &CountingProblem, value: &Affine) -> Interval {
         let mut interval = value.interval(|symbol| self.of_symbol(symbol));
         for constraint in &problem.constraints {
             if constraint.coefficients == value.coefficients {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::strides::strided_body;
 use crate::decompose::macros::{hash_lines, is_directive};
-use crate::decompose::mapping::{Action, Mapping, Placement};
+use crate::decompose::mapping::{Mapping, MappingAction, WorkPlacement};
 use crate::decompose::references::{Reference, References, bulk, contains, is_users, library_callee, token};
 use crate::front::Loaded;
 use crate::ir::*;
@@ -85,7 +85,7 @@ pub fn instrument(
                     mapping
                         .actions(region)
                         .iter()
-                        .any(|action| matches!(action, Action::Place(_)))
+                        .any(|action| matches!(action, MappingAction::Place(_)))
                         .then_some(program[region].span),
                 );
                 program[region].instructions().iter().for_each(|&id| instrumenter.instruction(&program[id], function));
@@ -245,24 +245,24 @@ impl Instrumenter<'_> {
         self.wrap(span, replacement, "");
     }
 
-    fn action(&mut self, action: &Action, region: RegionId, function: FunctionId) {
+    fn action(&mut self, action: &MappingAction, region: RegionId, function: FunctionId) {
         let Region { span, statement, .. } = self.loaded.program[region];
         // Braces would end the scope of a declaration, and the place before a block's end holds no statement.
         let (open, close) =
             if matches!(statement, Some(Statement::Declaration) | None) { ("", "") } else { ("{", "}") };
         match action {
-            Action::Place(placement) => {
+            MappingAction::Place(placement) => {
                 let entry = self.placement(placement, function, span);
                 self.wrap(span, format!("{{ {entry} "), " }");
             }
-            &Action::Bind(index) => {
+            &MappingAction::Bind(index) => {
                 let name = &self.mapping.arrays[index].name;
                 self.wrap(span, format!("void *__mw_array_{index} __attribute__((cleanup(__mw_unbind))) = __mw_bind_local({index}, {name}); "), "");
             }
-            Action::Invalidate(arrays) if arrays.is_empty() => {
+            MappingAction::Invalidate(arrays) if arrays.is_empty() => {
                 self.wrap(span, format!("{open} __mw_invalidate(-1); "), close)
             }
-            Action::Invalidate(arrays) => {
+            MappingAction::Invalidate(arrays) => {
                 let calls: String = arrays.iter().map(|array| format!("__mw_invalidate({array}); ")).collect();
                 self.wrap(span, format!("{open} {calls}"), close);
             }
@@ -270,7 +270,7 @@ impl Instrumenter<'_> {
     }
 
     /// Code that moves to the owner of the placement's element, until the block that it opens is left in any way.
-    fn placement(&mut self, placement: &Placement, function: FunctionId, span: Span) -> String {
+    fn placement(&mut self, placement: &WorkPlacement, function: FunctionId, span: Span) -> String {
         let (number, nest) = (self.probes.placements.len(), placement.template + 1);
         self.probes.placements.push(placement.span);
         let (mut given, mut positions, mut outside) = (0u32, Vec::new(), Vec::new());

@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 
 use indexmap::IndexMap;
 
-use super::compiler::Compiler;
-use super::layout::Layout;
-use super::mapping::{Alignment, Mapping};
+use super::compiler::HostCompiler;
+use super::layout::ProcessorLayout;
+use super::mapping::{AxisAlignment, Mapping};
 use super::references::{References, is_users};
-use super::tally::{Catalogue, Tally};
+use super::tally::{AccessTally, Catalogue};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::Loaded;
 use crate::ir::{Body, Name, Span};
@@ -29,12 +29,12 @@ pub struct RunOptions {
     pub arguments: Vec<String>,
     pub directory: Option<PathBuf>,
     pub environment: Vec<(String, String)>,
-    pub cache: Option<Cache>,
+    pub cache: Option<CacheGeometry>,
 }
 
 /// The cache of each processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Cache {
+pub struct CacheGeometry {
     pub bytes: u64,
     pub line: u64,
     pub ways: u64,
@@ -42,7 +42,7 @@ pub struct Cache {
 
 #[derive(Debug)]
 pub struct CacheReport {
-    pub cache: Cache,
+    pub cache: CacheGeometry,
     pub hits: u64,
     pub misses: u64,
     /// In the order in which they first happened.
@@ -59,11 +59,11 @@ pub struct StaleRead {
 }
 
 /// `SIZE[,line=BYTES][,ways=N]`, where a size may end in `k` or `M`, for powers of 1024.
-impl std::str::FromStr for Cache {
+impl std::str::FromStr for CacheGeometry {
     type Err = String;
 
-    fn from_str(text: &str) -> std::result::Result<Cache, String> {
-        let mut cache = Cache { bytes: 32 << 10, line: 64, ways: 8 };
+    fn from_str(text: &str) -> std::result::Result<CacheGeometry, String> {
+        let mut cache = CacheGeometry { bytes: 32 << 10, line: 64, ways: 8 };
         for setting in text.to_ascii_lowercase().split(',') {
             let (key, value) = setting.split_once('=').unwrap_or(("size", setting));
             let value = value.trim().trim_end_matches(['b', 'i']);
@@ -136,7 +136,7 @@ impl Instrumented {
         for unit in loaded.commands().map(|(unit, _)| Span { unit, ..Span::default() }) {
             let source = folder.path().join(format!("unit{}.i", unit.unit));
             write(&source, instrument::instrument(loaded, mapping, references, unit.unit, &mut probes))?;
-            objects.push(Compiler::of(loaded, unit)?.compile(&source)?);
+            objects.push(HostCompiler::of(loaded, unit)?.compile(&source)?);
         }
         let runtime = folder.path().join("runtime.c");
         let sizes =
@@ -144,12 +144,12 @@ impl Instrumented {
         write(&runtime, sizes + include_str!("runtime.c"))?;
         write(&folder.path().join("probes.h"), include_str!("probes.h"))?;
         let main = program.main.map_or(Span::default(), |main| program[main].span);
-        Compiler::of(loaded, main)?.link(&runtime, &objects, &folder.path().join("program"))?;
+        HostCompiler::of(loaded, main)?.link(&runtime, &objects, &folder.path().join("program"))?;
         Ok(Instrumented { folder, probes, options })
     }
 
     /// The numbers that `read_layout` in runtime.c expects.
-    fn layout_text(&self, mapping: &Mapping, layout: &Layout) -> String {
+    fn layout_text(&self, mapping: &Mapping, layout: &ProcessorLayout) -> String {
         let cache =
             self.options.cache.map_or([0; 3], |cache| [cache.bytes / cache.line / cache.ways, cache.ways, cache.line]);
         let mut numbers: Vec<i128> = vec![layout.processors.into()];
@@ -171,11 +171,11 @@ impl Instrumented {
             );
             numbers.extend(array.alignment.iter().flat_map(|alignment| {
                 match alignment {
-                    Alignment::At(at) => at
+                    AxisAlignment::At(at) => at
                         .coefficients
                         .first()
                         .map_or([0, 0, at.constant], |&(symbol, scale)| [symbol.0 as i128, scale, at.constant]),
-                    Alignment::Replicated => [0; 3],
+                    AxisAlignment::Replicated => [0; 3],
                 }
             }));
         }
@@ -186,10 +186,10 @@ impl Instrumented {
     pub fn run(
         &self,
         mapping: &Mapping,
-        layout: &Layout,
+        layout: &ProcessorLayout,
         catalogue: &mut Catalogue,
         is_quiet: bool,
-    ) -> Result<(Vec<Tally>, Option<CacheReport>)> {
+    ) -> Result<(Vec<AccessTally>, Option<CacheReport>)> {
         let [program, layout_file, counts_file] =
             ["program", "layout", "counts"].map(|name| self.folder.path().join(name));
         write(&layout_file, self.layout_text(mapping, layout))?;
@@ -221,11 +221,11 @@ impl Instrumented {
         records: &str,
         mapping: &Mapping,
         catalogue: &mut Catalogue,
-    ) -> Result<(Vec<Tally>, Option<CacheReport>)> {
+    ) -> Result<(Vec<AccessTally>, Option<CacheReport>)> {
         let sources = &catalogue.program.sources;
         let position = |site: usize| sources.position(self.probes.sources[site / 2].1);
         let is_known = |site: usize, array: usize| site / 2 < self.probes.sources.len() && array < mapping.arrays.len();
-        let mut tallies: IndexMap<(usize, usize), Tally> = IndexMap::new();
+        let mut tallies: IndexMap<(usize, usize), AccessTally> = IndexMap::new();
         let mut stale: IndexMap<(Position, Position, usize), u64> = IndexMap::new();
         let (mut hits, mut misses) = (0, 0);
         for line in records.lines() {

@@ -3,8 +3,8 @@
 //! In such a loop every turn makes each access once, and every address and template position moves by a fixed stride.
 //! Two probed turns then tell for how many more the owners stay the same, and those run the original body.
 
-use crate::decompose::constraints::Symbol;
-use crate::decompose::mapping::{Action, Mapping};
+use crate::decompose::constraints::AffineSymbol;
+use crate::decompose::mapping::{Mapping, MappingAction};
 use crate::decompose::references::{References, contains};
 use crate::flow::libc_callee;
 use crate::front::{Loaded, Meaning};
@@ -103,11 +103,11 @@ impl Motion<'_> {
         degree.filter(|&degree| degree == 0 || keeps_strides)
     }
 
-    fn is_linear_placement(&self, action: &Action) -> bool {
-        let Action::Place(placement) = action else { return false };
+    fn is_linear_placement(&self, action: &MappingAction) -> bool {
+        let MappingAction::Place(placement) = action else { return false };
         let name = |name: &str| match placement.names[name] {
             Meaning::Variable(variable) => {
-                let symbol = Symbol(variable.into_raw().into_u32() as usize);
+                let symbol = AffineSymbol(variable.into_raw().into_u32() as usize);
                 self.degree_of_variable(variable).map(|_| symbol.into()).ok_or_else(String::new)
             }
             Meaning::Enumerator(value) => Ok(value.into()),

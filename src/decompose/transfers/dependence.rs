@@ -3,17 +3,17 @@
 //! A read may go before a loop unless another processor writes its element earlier in that loop. A write may go
 //! after a loop unless another processor touches its element later in it. What cannot be ruled out is a dependence.
 
-use crate::decompose::constraints::{Affine, Cases, Symbol, conjoin};
-use crate::decompose::lattice::{Counter, Problem};
-use crate::decompose::walk::{Access, Executor, Walk};
+use crate::decompose::constraints::{Affine, AffineSymbol, DisjointCases, conjoin};
+use crate::decompose::lattice::{CountingProblem, PointCounter};
+use crate::decompose::walk::{ArrayAccess, Executor, ProgramWalk};
 
 /// For all the tests of one access.
 const BUDGET: u64 = 400_000;
 
 /// How many of its loops, from the outermost, an access must stay inside.
-pub fn level(walk: &Walk, index: usize) -> usize {
+pub fn level(walk: &ProgramWalk, index: usize) -> usize {
     let access = &walk.accesses[index];
-    let mut counter = Counter { budget: BUDGET };
+    let mut counter = PointCounter { budget: BUDGET };
     let is_blocked = |&depth: &usize| {
         // The accesses of one loop stand together.
         let is_inside = |&other: &usize| {
@@ -32,7 +32,7 @@ pub fn level(walk: &Walk, index: usize) -> usize {
     (0..access.loops.len()).rev().find(is_blocked).map_or(0, |depth| depth + 1)
 }
 
-fn domain(walk: &Walk, access: &Access) -> Option<Cases> {
+fn domain(walk: &ProgramWalk, access: &ArrayAccess) -> Option<DisjointCases> {
     let conditions: Vec<_> =
         access.guard.iter().chain(access.loops.iter().map(|turns| &turns.condition)).cloned().collect();
     walk.symbols.cases(&conditions, &access.subscripts.iter().chain(access.executor.positions()).collect::<Vec<_>>())
@@ -40,13 +40,19 @@ fn domain(walk: &Walk, access: &Access) -> Option<Cases> {
 
 /// Whether, in one run of their loop at `depth`, `earlier` may touch an element that another processor then touches
 /// by `later`. `None` if that is too costly to tell.
-fn may_precede(walk: &Walk, earlier: usize, later: usize, depth: usize, counter: &mut Counter) -> Option<bool> {
+fn may_precede(
+    walk: &ProgramWalk,
+    earlier: usize,
+    later: usize,
+    depth: usize,
+    counter: &mut PointCounter,
+) -> Option<bool> {
     let (first, second) = (&walk.accesses[earlier], &walk.accesses[later]);
     // The second access gets its own copy of every symbol that the loop makes.
     let copy = |value: &Affine| value.renamed(first.loops[depth].turn, walk.symbols.count());
     let gap = |one: &Affine, other: &Affine| copy(other) - one.clone();
 
-    let mut orders = Cases::new();
+    let mut orders = DisjointCases::new();
     let mut same_turns = Vec::new();
     let shared = first.loops.iter().zip(&second.loops).take_while(|(one, other)| one.turn == other.turn);
     for turn in shared.skip(depth).map(|(turns, _)| Affine::from(turns.turn)) {
@@ -55,7 +61,7 @@ fn may_precede(walk: &Walk, earlier: usize, later: usize, depth: usize, counter:
     }
     orders.extend((earlier < later).then_some(same_turns));
 
-    let apart: Cases = match (&first.executor, &second.executor) {
+    let apart: DisjointCases = match (&first.executor, &second.executor) {
         (Executor::First, Executor::First) => Vec::new(),
         (Executor::Owner { template, positions }, Executor::Owner { template: same, positions: others })
             if template == same && positions.iter().map(Option::is_some).eq(others.iter().map(Option::is_some)) =>
@@ -71,8 +77,9 @@ fn may_precede(walk: &Walk, earlier: usize, later: usize, depth: usize, counter:
     let cases =
         [orders, apart, domain(walk, first)?, copied].iter().try_fold(same_element, |all, more| conjoin(&all, more))?;
     for constraints in cases {
-        let hidden: Vec<Symbol> = Problem { constraints: constraints.clone(), ..Problem::default() }.symbols();
-        if !counter.count(Problem { constraints, hidden, coordinates: Vec::new() }).ok()?.is_empty() {
+        let hidden: Vec<AffineSymbol> =
+            CountingProblem { constraints: constraints.clone(), ..CountingProblem::default() }.symbols();
+        if !counter.count(CountingProblem { constraints, hidden, coordinates: Vec::new() }).ok()?.is_empty() {
             return Some(true);
         }
     }

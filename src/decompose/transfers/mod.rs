@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::constraints::{Affine, Condition, Symbol};
+use super::constraints::{Affine, AffineSymbol, Condition};
 use super::count::{UNKNOWN_COUNTS, coordinates, count_points, is_steady, link_of, saturated};
-use super::lattice::{Problem, TooCostly};
-use super::layout::Layout;
+use super::lattice::{CountingProblem, TooCostly};
+use super::layout::ProcessorLayout;
 use super::mapping::Mapping;
-use super::tally::{self, Catalogue, Link, Tally};
-use super::walk::{Access, Doubt, Trips, Walk};
+use super::tally::{self, AccessTally, Catalogue, ProcessorLink};
+use super::walk::{ArrayAccess, ProgramWalk, Trips, UnknownCause};
 use crate::diagnostic::Position;
 use crate::traffic::{Known, SiteId, Step, Times, product, sum};
 
@@ -33,19 +33,19 @@ pub struct Descriptor {
     pub outside: Option<Position>,
     element_bytes: u64,
     /// The loops around it in whose every turn it is the same, outermost first.
-    repeats: Vec<(Symbol, Times)>,
+    repeats: Vec<(AffineSymbol, Times)>,
     /// For one turn of those.
-    loads: BTreeMap<Link, Load>,
+    loads: BTreeMap<ProcessorLink, TransferLoad>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Load {
+struct TransferLoad {
     messages: Known<u64>,
     elements: Known<u64>,
 }
 
 /// References that differ only by constants, which form a regular box: `first + step * (0..count)` in each dimension.
-struct Group {
+struct ReferenceGroup {
     members: Vec<usize>,
     /// For each dimension: first, step and count.
     offsets: Vec<[i128; 3]>,
@@ -65,12 +65,12 @@ impl Descriptor {
     /// The messages and the elements of the whole run.
     pub fn totals(&self) -> [Known<u64>; 2] {
         let turns = self.repeats.iter().map(|(_, times)| times.count()).fold(Ok(1), product);
-        let total = |of: fn(&Load) -> Known<u64>| product(turns, self.loads.values().map(of).fold(Ok(0), sum));
+        let total = |of: fn(&TransferLoad) -> Known<u64>| product(turns, self.loads.values().map(of).fold(Ok(0), sum));
         [total(|load| load.messages), total(|load| load.elements)]
     }
 
     fn steps(&self) -> Vec<Step> {
-        let mut by_count: BTreeMap<Known<u64>, Vec<(Link, Known<u64>)>> = BTreeMap::new();
+        let mut by_count: BTreeMap<Known<u64>, Vec<(ProcessorLink, Known<u64>)>> = BTreeMap::new();
         for (&link, load) in &self.loads {
             let parts = match (load.messages, load.elements) {
                 (Ok(messages), Ok(elements)) => {
@@ -105,9 +105,9 @@ pub fn steps(descriptors: &[Descriptor], depth: usize) -> Vec<Step> {
     in_one_loop.flat_map(of_part).collect()
 }
 
-impl Group {
+impl ReferenceGroup {
     /// Takes in `other` if that continues this box along `dimension`.
-    fn absorb(&mut self, other: &mut Group, dimension: usize) -> bool {
+    fn absorb(&mut self, other: &mut ReferenceGroup, dimension: usize) -> bool {
         let ([first, step, count], [next, _, length]) = (self.offsets[dimension], other.offsets[dimension]);
         let is_in_line =
             (0..self.offsets.len()).all(|across| across == dimension || self.offsets[across] == other.offsets[across]);
@@ -125,16 +125,16 @@ impl Group {
 }
 
 /// The remote accesses, merged, each group with its level. In the order of their first members.
-fn groups(walk: &Walk, tallies: &[Tally]) -> Vec<(Group, usize)> {
-    let mut alike: IndexMap<_, Vec<Group>> = IndexMap::new();
+fn groups(walk: &ProgramWalk, tallies: &[AccessTally]) -> Vec<(ReferenceGroup, usize)> {
+    let mut alike: IndexMap<_, Vec<ReferenceGroup>> = IndexMap::new();
     for (index, access) in walk.accesses.iter().enumerate() {
         if tallies[index].counts.keys().any(|(processor, memory)| processor != memory) {
             let level = dependence::level(walk, index);
             // A reference that stays where it is cannot share a message: a write may stand between the two.
             let alone = (level == access.loops.len()).then_some(index);
-            let turns: Vec<Symbol> = access.loops.iter().map(|turns| turns.turn).collect();
+            let turns: Vec<AffineSymbol> = access.loops.iter().map(|turns| turns.turn).collect();
             let slopes: Vec<_> = access.subscripts.iter().map(|subscript| &subscript.coefficients).collect();
-            let group = Group {
+            let group = ReferenceGroup {
                 members: vec![index],
                 offsets: access.subscripts.iter().map(|one| [one.constant, 1, 1]).collect(),
             };
@@ -161,15 +161,15 @@ fn groups(walk: &Walk, tallies: &[Tally]) -> Vec<(Group, usize)> {
 
 /// `tallies` has one for each access.
 pub fn descriptors(
-    walk: &Walk,
+    walk: &ProgramWalk,
     mapping: &Mapping,
-    layout: &Layout,
-    tallies: &[Tally],
+    layout: &ProcessorLayout,
+    tallies: &[AccessTally],
     catalogue: &mut Catalogue,
 ) -> Vec<Descriptor> {
-    let describe = |(group, level): (Group, usize)| {
+    let describe = |(group, level): (ReferenceGroup, usize)| {
         let access = &walk.accesses[group.members[0]];
-        let section = Section::new(walk, mapping, layout, access, &group, level);
+        let section = GroupPolytope::new(walk, mapping, layout, access, &group, level);
         let members = || group.members.iter().flat_map(|&member| &tallies[member].counts);
         let loads = match members().find_map(|(_, count)| count.err()) {
             Some(cause) => Err(cause),
@@ -178,7 +178,7 @@ pub fn descriptors(
                 .map_err(|doubt| catalogue.cause(doubt, "the sizes of the messages are unknown")),
         };
         let mut loads = loads.unwrap_or_else(|cause| {
-            members().map(|(&link, _)| (link, Load { messages: Err(cause), elements: Err(cause) })).collect()
+            members().map(|(&link, _)| (link, TransferLoad { messages: Err(cause), elements: Err(cause) })).collect()
         });
         loads.retain(|(processor, memory), _| processor != memory);
         let times = |trips| match trips {
@@ -206,26 +206,26 @@ pub fn descriptors(
 }
 
 /// A group's accesses as a polytope, with a symbol for each subscript of the element.
-struct Section<'a> {
-    walk: &'a Walk,
-    access: &'a Access,
-    problem: Problem,
+struct GroupPolytope<'a> {
+    walk: &'a ProgramWalk,
+    access: &'a ArrayAccess,
+    problem: CountingProblem,
     conditions: Vec<Condition>,
-    element: Vec<Symbol>,
+    element: Vec<AffineSymbol>,
     /// How many of the outer loops only repeat it, and how many it stays inside.
     steady: usize,
     level: usize,
 }
 
-impl<'a> Section<'a> {
+impl<'a> GroupPolytope<'a> {
     fn new(
-        walk: &'a Walk,
+        walk: &'a ProgramWalk,
         mapping: &Mapping,
-        layout: &Layout,
-        access: &'a Access,
-        group: &Group,
+        layout: &ProcessorLayout,
+        access: &'a ArrayAccess,
+        group: &ReferenceGroup,
         level: usize,
-    ) -> Section<'a> {
+    ) -> GroupPolytope<'a> {
         let values: Vec<&Affine> = access.subscripts.iter().chain(access.executor.positions()).collect();
         let inside = |depth: usize| -> Vec<Condition> {
             access.guard.iter().chain(access.loops[depth..].iter().map(|turns| &turns.condition)).cloned().collect()
@@ -233,20 +233,22 @@ impl<'a> Section<'a> {
         let steady = (0..level)
             .take_while(|&depth| is_steady(&access.loops[depth], &walk.symbols, &values, &inside(depth + 1)))
             .count();
-        let element: Vec<Symbol> =
-            (0..group.offsets.len()).map(|dimension| Symbol(walk.symbols.count() + 2 * dimension)).collect();
+        let element: Vec<AffineSymbol> =
+            (0..group.offsets.len()).map(|dimension| AffineSymbol(walk.symbols.count() + 2 * dimension)).collect();
         let subscripts: Vec<Affine> = element.iter().map(|&symbol| symbol.into()).collect();
-        let mut problem =
-            Problem { coordinates: coordinates(access, &subscripts, mapping, layout).concat(), ..Problem::default() };
+        let mut problem = CountingProblem {
+            coordinates: coordinates(access, &subscripts, mapping, layout).concat(),
+            ..CountingProblem::default()
+        };
         for ((subscript, &[first, step, count]), symbol) in access.subscripts.iter().zip(&group.offsets).zip(&element) {
-            let member = Affine::from(Symbol(symbol.0 + 1));
+            let member = Affine::from(AffineSymbol(symbol.0 + 1));
             let touched = subscript.clone() + (first - subscript.constant) + member.clone() * step;
             problem.constraints.extend(member.below(count).into_iter().chain((touched - (*symbol).into()).zero()));
         }
-        Section { walk, access, problem, conditions: inside(steady), element, steady, level }
+        GroupPolytope { walk, access, problem, conditions: inside(steady), element, steady, level }
     }
 
-    fn loads(&self, catalogue: &Catalogue) -> Result<BTreeMap<Link, Load>, Doubt> {
+    fn loads(&self, catalogue: &Catalogue) -> Result<BTreeMap<ProcessorLink, TransferLoad>, UnknownCause> {
         let (access, symbols) = (self.access, &self.walk.symbols);
         let sums = self
             .conditions
@@ -258,12 +260,12 @@ impl<'a> Section<'a> {
             return Err(doubt);
         }
         let is_outer = |symbol| access.loops[..self.level].iter().any(|turns| turns.turn == symbol);
-        let too_costly = |TooCostly| Doubt::other(access.span, "merging these transfers would take too long");
+        let too_costly = |TooCostly| UnknownCause::other(access.span, "merging these transfers would take too long");
         let messages = count_points(symbols, &self.conditions, &self.problem, is_outer).map_err(too_costly)?;
         let is_visible = |symbol| is_outer(symbol) || self.element.contains(&symbol);
         let mut loads = BTreeMap::new();
         for (key, elements) in count_points(symbols, &self.conditions, &self.problem, is_visible).map_err(too_costly)? {
-            let load = Load {
+            let load = TransferLoad {
                 messages: Ok(saturated(messages.get(&key).copied().unwrap_or(1))),
                 elements: Ok(saturated(elements)),
             };
@@ -277,10 +279,12 @@ impl<'a> Section<'a> {
     fn text(&self, mapping: &Mapping) -> String {
         let array = &mapping.arrays[self.access.array];
         let cases = self.walk.symbols.cases(&self.conditions, &self.access.subscripts.iter().collect::<Vec<_>>());
-        let problem =
-            |case| Problem { constraints: [case, self.problem.constraints.clone()].concat(), ..Problem::default() };
-        let problems: Vec<Problem> = cases.unwrap_or_default().into_iter().map(problem).collect();
-        let range = |(&symbol, &extent): (&Symbol, &i128)| {
+        let problem = |case| CountingProblem {
+            constraints: [case, self.problem.constraints.clone()].concat(),
+            ..CountingProblem::default()
+        };
+        let problems: Vec<CountingProblem> = cases.unwrap_or_default().into_iter().map(problem).collect();
+        let range = |(&symbol, &extent): (&AffineSymbol, &i128)| {
             let intervals = problems.iter().filter_map(|problem| problem.interval_of(&symbol.into()));
             let low = intervals.clone().map(|interval| interval.low).min().unwrap_or(0).max(0);
             let high = intervals.map(|interval| interval.high).max().unwrap_or(extent).min(extent - 1);

@@ -4,32 +4,32 @@
 
 use std::mem::{replace, take};
 
-use super::{Executor, Jump, State, Target, Value, Walker};
+use super::{AffineValue, AffineWalker, Executor, JumpDestination, PendingJump, WalkState};
 use crate::decompose::constraints::Condition;
-use crate::decompose::mapping::{Action, Placement};
+use crate::decompose::mapping::{MappingAction, WorkPlacement};
 use crate::ir::{Case, ExprId, LabelId, RegionId, RegionKind, Span};
 
-impl Walker<'_> {
+impl AffineWalker<'_> {
     pub(super) fn region(&mut self, id: RegionId) {
         if self.regions_left == 0 {
             return self.give_up(self.program[id].span, "the loops and calls here are nested too deeply to follow");
         }
         self.regions_left -= 1;
-        if !self.is_reached && !self.jumps.iter().any(|jump| matches!(jump.target, Target::Label(_))) {
+        if !self.is_reached && !self.jumps.iter().any(|jump| matches!(jump.target, JumpDestination::Label(_))) {
             return;
         }
         let mut outer = None;
         for action in self.mapping.actions(id) {
             match action {
-                Action::Place(placement) => {
+                MappingAction::Place(placement) => {
                     let placed = self.placed(placement);
                     outer.get_or_insert(replace(&mut self.executor, placed));
                 }
-                &Action::Bind(array) => {
+                &MappingAction::Bind(array) => {
                     let variable = self.mapping.arrays[array].variable;
                     self.state.values.get(&variable).cloned().into_iter().for_each(|value| self.store(variable, value));
                 }
-                Action::Invalidate(_) => {}
+                MappingAction::Invalidate(_) => {}
             }
         }
         if self.is_reached && !self.program[id].pragmas.is_empty() {
@@ -42,7 +42,7 @@ impl Walker<'_> {
         }
     }
 
-    fn placed(&mut self, placement: &Placement) -> Executor {
+    fn placed(&mut self, placement: &WorkPlacement) -> Executor {
         let inherited = match &self.executor {
             Executor::Owner { template, positions } if *template == placement.template => positions.clone(),
             _ => vec![None; placement.positions.len()],
@@ -61,7 +61,7 @@ impl Walker<'_> {
             RegionKind::Sequence(children) => children.iter().for_each(|&child| self.region(child)),
             RegionKind::If { condition, then, otherwise } => self.branch(*condition, [Some(*then), *otherwise], span),
             RegionKind::Switch { value, cases, default, body } => self.switch(*value, cases, *default, *body),
-            RegionKind::Label(label) => _ = self.arrive(Target::Label(*label), 0, span),
+            RegionKind::Label(label) => _ = self.arrive(JumpDestination::Label(*label), 0, span),
             _ if !self.is_reached => {}
             RegionKind::Block(instructions) => {
                 for &instruction in instructions {
@@ -71,27 +71,27 @@ impl Walker<'_> {
                 }
             }
             RegionKind::Loop(parts) => self.repeat(id, parts),
-            RegionKind::Goto(label) => self.jump(Target::Label(*label), None),
-            RegionKind::Break => self.jump(Target::Break, None),
-            RegionKind::Continue => self.jump(Target::Continue, None),
+            RegionKind::Goto(label) => self.jump(JumpDestination::Label(*label), None),
+            RegionKind::Break => self.jump(JumpDestination::Break, None),
+            RegionKind::Continue => self.jump(JumpDestination::Continue, None),
             RegionKind::Return(result) => {
                 let result = result.map(|result| self.value(result));
                 match self.path.is_empty() && is_failure(result.as_ref()) {
                     true => self.is_reached = false,
-                    false => self.jump(Target::Return, result),
+                    false => self.jump(JumpDestination::Return, result),
                 }
             }
         }
     }
 
-    pub(super) fn jump(&mut self, target: Target, result: Option<Value>) {
-        self.jumps.push(Jump { target, state: take(&mut self.state), result });
+    pub(super) fn jump(&mut self, target: JumpDestination, result: Option<AffineValue>) {
+        self.jumps.push(PendingJump { target, state: take(&mut self.state), result });
         self.is_reached = false;
     }
 
     /// Joins the jumps to `target`, from number `first` on, with the normal flow. Returns what they return.
-    pub(super) fn arrive(&mut self, target: Target, first: usize, span: Span) -> Option<Value> {
-        let arriving: Vec<Jump> =
+    pub(super) fn arrive(&mut self, target: JumpDestination, first: usize, span: Span) -> Option<AffineValue> {
+        let arriving: Vec<PendingJump> =
             self.jumps.extract_if(first.min(self.jumps.len()).., |jump| jump.target == target).collect();
         let mut result = None;
         for jump in arriving.into_iter().rev() {
@@ -105,7 +105,7 @@ impl Walker<'_> {
     }
 
     /// Adds another path to the present one, and returns the condition that tells it from the present one.
-    fn join(&mut self, other: State, span: Span) -> Condition {
+    fn join(&mut self, other: WalkState, span: Span) -> Condition {
         if !replace(&mut self.is_reached, true) {
             self.state = other;
             return Condition::Constant(true);
@@ -126,7 +126,8 @@ impl Walker<'_> {
 
     /// Runs `inside`, after which the guard is as before unless a jump has left.
     pub(super) fn enclosed<T>(&mut self, inside: impl FnOnce(&mut Self, usize) -> T) -> T {
-        let is_closed = self.is_reached && !self.jumps.iter().any(|jump| matches!(jump.target, Target::Label(_)));
+        let is_closed =
+            self.is_reached && !self.jumps.iter().any(|jump| matches!(jump.target, JumpDestination::Label(_)));
         let (guard, pending) = (self.state.guard.clone(), self.jumps.len());
         let result = inside(self, pending);
         if is_closed && self.jumps.len() == pending {
@@ -175,17 +176,17 @@ impl Walker<'_> {
                     let from_first = walker.symbols.not_negative(value.clone() + -values.start());
                     let matches = from_first.and(walker.symbols.not_negative(-value.clone() + *values.end()));
                     unmatched = unmatched.and(matches.negated());
-                    leave(walker, Target::Label(*label), matches);
+                    leave(walker, JumpDestination::Label(*label), matches);
                 }
-                leave(walker, default.map_or(Target::Break, Target::Label), unmatched);
+                leave(walker, default.map_or(JumpDestination::Break, JumpDestination::Label), unmatched);
             }
             walker.region(body);
-            walker.arrive(Target::Break, pending, walker.program[body].span);
+            walker.arrive(JumpDestination::Break, pending, walker.program[body].span);
         });
     }
 }
 
 /// Whether an exit status certainly reports a failure.
-fn is_failure(status: Option<&Value>) -> bool {
-    matches!(status, Some(Value::Int(status)) if status.as_constant().is_some_and(|status| status as u8 != 0))
+fn is_failure(status: Option<&AffineValue>) -> bool {
+    matches!(status, Some(AffineValue::Int(status)) if status.as_constant().is_some_and(|status| status as u8 != 0))
 }

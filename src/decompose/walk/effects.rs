@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::Walker;
+use super::AffineWalker;
 use crate::decompose::references::{bulk, is_users};
 use crate::flow::{Ending, exit_status, is_left_out, library_ending};
 use crate::ir::*;
 use crate::mpi::Control;
 
 #[derive(Debug, Default)]
-pub struct Effects {
+pub struct SyntacticEffects {
     pub assigned: BTreeSet<VariableId>,
     pub arrays: BTreeSet<usize>,
     /// It may end the program with success.
@@ -27,17 +27,18 @@ pub fn calls_back(program: &Program, callee: FunctionId, call: &Call) -> bool {
     passes_a_function(program, call) || Control::of(&program[callee].name).is_some_and(Control::runs_handlers)
 }
 
-impl Walker<'_> {
-    pub(super) fn effects_of_region(&mut self, region: RegionId) -> Rc<Effects> {
+impl AffineWalker<'_> {
+    pub(super) fn effects_of_region(&mut self, region: RegionId) -> Rc<SyntacticEffects> {
         if !self.effects.contains_key(&region) {
             self.effects.insert(region, Rc::new(self.effects_of(Some(region), Vec::new())));
         }
         self.effects[&region].clone()
     }
 
-    pub(super) fn effects_of(&self, region: Option<RegionId>, mut functions: Vec<FunctionId>) -> Effects {
+    pub(super) fn effects_of(&self, region: Option<RegionId>, mut functions: Vec<FunctionId>) -> SyntacticEffects {
         let program = self.program;
-        let (mut effects, mut regions, mut seen) = (Effects::default(), Vec::from_iter(region), BTreeSet::new());
+        let (mut effects, mut regions, mut seen) =
+            (SyntacticEffects::default(), Vec::from_iter(region), BTreeSet::new());
         loop {
             for function in functions.drain(..).filter(|&function| seen.insert(function)) {
                 match program[function].definition() {

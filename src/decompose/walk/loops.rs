@@ -7,9 +7,11 @@
 use std::mem::replace;
 use std::rc::Rc;
 
-use super::symbols::{Doubt, Reason};
-use super::{Access, Jump, MOST_REGIONS, State, Target, Trips, Turns, Value, Walker};
-use crate::decompose::constraints::{Affine, Condition, Symbol};
+use super::symbols::{UnknownCause, UnknownReason};
+use super::{
+    AffineValue, AffineWalker, ArrayAccess, JumpDestination, MOST_REGIONS, PendingJump, SymbolicLoop, Trips, WalkState,
+};
+use crate::decompose::constraints::{Affine, AffineSymbol, Condition};
 use crate::ir::{Loop, RegionId, Span, Storage, Variable, VariableId};
 
 const MOST_UNROLLED_TURNS: i128 = 256;
@@ -21,7 +23,7 @@ const MOST_COMPUTING_REGIONS: u64 = 10_000;
 
 /// How a loop changes a variable that has a value before it.
 #[derive(Clone, Copy, PartialEq)]
-enum Change {
+enum VariableChange {
     Step(i128),
     /// It stays an integer, or a pointer into the same object.
     Irregular,
@@ -30,45 +32,49 @@ enum Change {
 }
 
 /// A variable, and its values at the start of even and of odd turns.
-type Swap = (VariableId, [Value; 2]);
+type Swap = (VariableId, [AffineValue; 2]);
 
 /// What a walk over a loop added and left, so that another way of walking it can be tried.
-struct Outcome {
-    state: State,
+struct LoopAttempt {
+    state: WalkState,
     is_reached: bool,
-    accesses: Vec<Access>,
-    jumps: Vec<Jump>,
+    accesses: Vec<ArrayAccess>,
+    jumps: Vec<PendingJump>,
 }
 
-fn moved(value: &Value, by: Affine) -> Value {
+fn moved(value: &AffineValue, by: Affine) -> AffineValue {
     match value {
-        Value::Int(sum) => Value::Int(sum.clone() + by),
-        Value::Into(array, offset) => Value::Into(*array, offset.clone() + by),
+        AffineValue::Int(sum) => AffineValue::Int(sum.clone() + by),
+        AffineValue::Into(array, offset) => AffineValue::Into(*array, offset.clone() + by),
         other => other.clone(),
     }
 }
 
-fn change(old: &Value, new: Option<&Value>) -> Change {
-    let by =
-        |old: &Affine, new: &Affine| (new.clone() - old.clone()).as_constant().map_or(Change::Irregular, Change::Step);
+fn change(old: &AffineValue, new: Option<&AffineValue>) -> VariableChange {
+    let by = |old: &Affine, new: &Affine| {
+        (new.clone() - old.clone()).as_constant().map_or(VariableChange::Irregular, VariableChange::Step)
+    };
     match (old, new) {
-        (Value::Int(old), Some(Value::Int(new))) => by(old, new),
-        (Value::Into(array, old), Some(Value::Into(same, new))) if array == same => by(old, new),
-        (Value::Unknown(_), _) => Change::Wanders,
-        (Value::Int(_), _) => Change::Irregular,
-        (Value::Elsewhere | Value::Allocation(_), Some(Value::Elsewhere | Value::Allocation(_))) => Change::Irregular,
-        (old, new) if Some(old) == new => Change::Irregular,
-        _ => Change::Wanders,
+        (AffineValue::Int(old), Some(AffineValue::Int(new))) => by(old, new),
+        (AffineValue::Into(array, old), Some(AffineValue::Into(same, new))) if array == same => by(old, new),
+        (AffineValue::Unknown(_), _) => VariableChange::Wanders,
+        (AffineValue::Int(_), _) => VariableChange::Irregular,
+        (
+            AffineValue::Elsewhere | AffineValue::Allocation(_),
+            Some(AffineValue::Elsewhere | AffineValue::Allocation(_)),
+        ) => VariableChange::Irregular,
+        (old, new) if Some(old) == new => VariableChange::Irregular,
+        _ => VariableChange::Wanders,
     }
 }
 
 /// Tells only whether a pointer stays with its object.
-fn loose_change(old: &Value, new: Option<&Value>) -> Change {
-    if change(old, new) == Change::Wanders { Change::Wanders } else { Change::Irregular }
+fn loose_change(old: &AffineValue, new: Option<&AffineValue>) -> VariableChange {
+    if change(old, new) == VariableChange::Wanders { VariableChange::Wanders } else { VariableChange::Irregular }
 }
 
 /// Constraints that together are the condition, if it is one that stays false once it has become so.
-fn limits(condition: &Condition, turn: Symbol) -> Option<Vec<Affine>> {
+fn limits(condition: &Condition, turn: AffineSymbol) -> Option<Vec<Affine>> {
     match condition {
         Condition::Constant(true) => Some(Vec::new()),
         Condition::NotNegative(limit) => (limit.coefficient(turn) <= 0).then(|| vec![limit.clone()]),
@@ -84,7 +90,7 @@ fn limits(condition: &Condition, turn: Symbol) -> Option<Vec<Affine>> {
     }
 }
 
-impl Walker<'_> {
+impl AffineWalker<'_> {
     pub(super) fn repeat(&mut self, id: RegionId, parts: &Loop) {
         let span = self.program[id].span;
         // A variable without a value before the loop may still have one from an earlier turn.
@@ -98,7 +104,7 @@ impl Walker<'_> {
                 self.state
                     .values
                     .entry(variable)
-                    .or_insert(Value::Unknown(Doubt { span, reason: Reason::Changes(variable) }));
+                    .or_insert(AffineValue::Unknown(UnknownCause { span, reason: UnknownReason::Changes(variable) }));
             }
         }
         self.enclosed(|walker, pending| {
@@ -108,7 +114,7 @@ impl Walker<'_> {
             if walker.is_reached {
                 walker.remaining_turns(id, parts);
             }
-            walker.arrive(Target::Break, pending, span);
+            walker.arrive(JumpDestination::Break, pending, span);
         });
     }
 
@@ -125,25 +131,25 @@ impl Walker<'_> {
     fn body_and_step(&mut self, parts: &Loop, span: Span) {
         self.enclosed(|walker, pending| {
             walker.region(parts.body);
-            walker.arrive(Target::Continue, pending, span);
+            walker.arrive(JumpDestination::Continue, pending, span);
         });
         parts.step.into_iter().for_each(|step| self.region(step));
     }
 
     /// Runs `walk` from a copy of the state, and takes back all that it did.
-    fn attempt<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> (T, Outcome) {
+    fn attempt<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> (T, LoopAttempt) {
         let (start, accesses, jumps) = (self.state.clone(), self.accesses.len(), self.jumps.len());
         let result = walk(self);
         let (state, is_reached) = (replace(&mut self.state, start), replace(&mut self.is_reached, true));
         let jumps = self.jumps.split_off(jumps.min(self.jumps.len()));
-        (result, Outcome { state, is_reached, accesses: self.accesses.split_off(accesses), jumps })
+        (result, LoopAttempt { state, is_reached, accesses: self.accesses.split_off(accesses), jumps })
     }
 
     fn remaining_turns(&mut self, id: RegionId, parts: &Loop) {
-        let first_symbol = Symbol(self.symbols.count());
+        let first_symbol = AffineSymbol(self.symbols.count());
         let (trips, mut outcome) = self.attempt(|walker| walker.symbolically(id, parts));
-        let is_new_doubt = |value: &Value| {
-            let Value::Int(sum) = value else { return false };
+        let is_new_doubt = |value: &AffineValue| {
+            let AffineValue::Int(sum) = value else { return false };
             sum.symbols().any(|symbol| symbol >= first_symbol && self.symbols.doubt(symbol).is_some())
         };
         let budget = match trips {
@@ -171,7 +177,7 @@ impl Walker<'_> {
     }
 
     /// Whether an access rests on a symbol, from `first` on, that would be a number if the turn were one.
-    fn may_gain_from_numbers(&self, accesses: &[Access], first: Symbol) -> bool {
+    fn may_gain_from_numbers(&self, accesses: &[ArrayAccess], first: AffineSymbol) -> bool {
         accesses.iter().any(|access| {
             let conditions = access.guard.iter().chain(access.loops.iter().map(|turns| &turns.condition));
             let sums =
@@ -183,13 +189,19 @@ impl Walker<'_> {
                 .filter(|&symbol| symbol >= first)
                 .filter_map(|symbol| self.symbols.doubt(symbol));
             doubts.any(|doubt| {
-                matches!(doubt.reason, Reason::NotAffine(_) | Reason::Changes(_) | Reason::Table(_) | Reason::LeftEarly)
+                matches!(
+                    doubt.reason,
+                    UnknownReason::NotAffine(_)
+                        | UnknownReason::Changes(_)
+                        | UnknownReason::Table(_)
+                        | UnknownReason::LeftEarly
+                )
             })
         })
     }
 
     /// Returns whether the loop ended soon, on conditions that were all constant.
-    fn unroll(&mut self, id: RegionId, parts: &Loop, must_gain: Option<Symbol>, budget: u64) -> bool {
+    fn unroll(&mut self, id: RegionId, parts: &Loop, must_gain: Option<AffineSymbol>, budget: u64) -> bool {
         let (accesses, jumps, spared) = (self.accesses.len(), self.jumps.len(), self.regions_left - budget);
         for _ in 0..=MOST_UNROLLED_TURNS {
             let before = self.accesses.len();
@@ -209,14 +221,21 @@ impl Walker<'_> {
     }
 
     /// Gives each changed variable its value after `turns` turns.
-    fn advance(&mut self, start: &State, changes: &[(VariableId, Change)], turns: Option<&Affine>, span: Span) {
+    fn advance(
+        &mut self,
+        start: &WalkState,
+        changes: &[(VariableId, VariableChange)],
+        turns: Option<&Affine>,
+        span: Span,
+    ) {
         for &(variable, change) in changes {
-            let (before, doubt) = (&start.values[&variable], Doubt { span, reason: Reason::Changes(variable) });
+            let (before, doubt) =
+                (&start.values[&variable], UnknownCause { span, reason: UnknownReason::Changes(variable) });
             let value = match (change, turns) {
-                (Change::Step(0), _) => before.clone(),
-                (Change::Step(step), Some(turns)) => moved(before, turns.clone() * step),
-                (Change::Wanders, _) => Value::Unknown(doubt),
-                _ if matches!(before, Value::Int(_)) => Value::Int(self.symbols.unknown(doubt)),
+                (VariableChange::Step(0), _) => before.clone(),
+                (VariableChange::Step(step), Some(turns)) => moved(before, turns.clone() * step),
+                (VariableChange::Wanders, _) => AffineValue::Unknown(doubt),
+                _ if matches!(before, AffineValue::Int(_)) => AffineValue::Int(self.symbols.unknown(doubt)),
                 _ => moved(before, self.symbols.unknown(doubt)),
             };
             self.state.values.insert(variable, value);
@@ -224,7 +243,7 @@ impl Walker<'_> {
     }
 
     /// How the variables change in a turn, and whether a turn may be the last although the condition still holds.
-    fn probe(&mut self, id: RegionId, parts: &Loop) -> (Vec<(VariableId, Change)>, bool) {
+    fn probe(&mut self, id: RegionId, parts: &Loop) -> (Vec<(VariableId, VariableChange)>, bool) {
         let (span, effects, start) = (self.program[id].span, self.effects_of_region(id), self.state.clone());
         let changed = start.values.iter().filter(|(variable, _)| effects.assigned.contains(variable));
         let mut changes: Vec<_> =
@@ -244,26 +263,32 @@ impl Walker<'_> {
             };
             // A pointer that turns out to wander may take others with it.
             let found: Vec<_> = changes.iter().map(|(variable, _)| (*variable, change_of(variable))).collect();
-            let is_settled =
-                changes.iter().zip(&found).all(|(old, new)| old.1 == Change::Wanders || new.1 != Change::Wanders);
+            let is_settled = changes
+                .iter()
+                .zip(&found)
+                .all(|(old, new)| old.1 == VariableChange::Wanders || new.1 != VariableChange::Wanders);
             if is_settled {
                 self.is_probing = was_probing;
                 return (found, !after.jumps.is_empty() || !after.is_reached);
             }
-            changes.iter_mut().zip(found).filter(|(_, new)| new.1 == Change::Wanders).for_each(|(old, new)| *old = new);
+            changes
+                .iter_mut()
+                .zip(found)
+                .filter(|(_, new)| new.1 == VariableChange::Wanders)
+                .for_each(|(old, new)| *old = new);
         }
     }
 
     /// The variables that every second turn gives their first value again.
-    fn swaps(&mut self, parts: &Loop, changes: &[(VariableId, Change)], span: Span) -> Vec<Swap> {
-        let (start, first_symbol) = (self.state.clone(), Symbol(self.symbols.count()));
-        let is_settled = |walker: &Self, value: &Value| match value {
-            Value::Int(sum) | Value::Into(_, sum) => {
+    fn swaps(&mut self, parts: &Loop, changes: &[(VariableId, VariableChange)], span: Span) -> Vec<Swap> {
+        let (start, first_symbol) = (self.state.clone(), AffineSymbol(self.symbols.count()));
+        let is_settled = |walker: &Self, value: &AffineValue| match value {
+            AffineValue::Int(sum) | AffineValue::Into(_, sum) => {
                 sum.symbols().all(|symbol| symbol < first_symbol) && walker.symbols.first_doubt([sum]).is_none()
             }
             _ => false,
         };
-        let irregular = changes.iter().filter(|(_, change)| !matches!(change, Change::Step(_)));
+        let irregular = changes.iter().filter(|(_, change)| !matches!(change, VariableChange::Step(_)));
         let values = irregular.map(|(variable, _)| (*variable, &start.values[variable]));
         let settled = values.filter(|(_, value)| is_settled(self, value));
         let mut swaps: Vec<Swap> =
@@ -293,7 +318,7 @@ impl Walker<'_> {
         self.state.values.extend(swaps.iter().map(|(variable, values)| (*variable, values[parity].clone())));
     }
 
-    fn even_and_odd_turns(&mut self, parts: &Loop, turn: Symbol, swaps: &[Swap], span: Span) {
+    fn even_and_odd_turns(&mut self, parts: &Loop, turn: AffineSymbol, swaps: &[Swap], span: Span) {
         let (tested, residue) = (self.state.clone(), self.symbols.residue(&turn.into(), 2));
         let is_odd = self.symbols.not_negative(residue + -1);
         for (parity, condition) in [is_odd.negated(), is_odd].into_iter().enumerate() {
@@ -308,7 +333,7 @@ impl Walker<'_> {
     }
 
     /// The number of turns in which all `limits` hold. `None` if nothing ends the loop.
-    fn count_turns(&mut self, limits: &[Affine], turn: Symbol) -> Option<Affine> {
+    fn count_turns(&mut self, limits: &[Affine], turn: AffineSymbol) -> Option<Affine> {
         let at_start = |limit: &Affine| limit.substituted(turn, &0.into());
         let mut least: Option<Affine> = None;
         for limit in limits.iter().filter(|limit| limit.coefficient(turn) != 0) {
@@ -325,9 +350,9 @@ impl Walker<'_> {
     }
 
     /// Evaluates the head and the condition in turn `turn`. Their own accesses happen an unknown number of times.
-    fn test(&mut self, parts: &Loop, turn: Symbol, doubt: Doubt) -> Condition {
+    fn test(&mut self, parts: &Loop, turn: AffineSymbol, doubt: UnknownCause) -> Condition {
         let condition = self.symbols.unknown_condition(doubt);
-        self.loops.push(Rc::new(Turns { span: doubt.span, turn, condition, trips: Trips::Unknown(doubt) }));
+        self.loops.push(Rc::new(SymbolicLoop { span: doubt.span, turn, condition, trips: Trips::Unknown(doubt) }));
         let outer = self.tested_turn.replace(turn);
         let condition = self.head_and_condition(parts);
         self.tested_turn = outer;
@@ -340,9 +365,12 @@ impl Walker<'_> {
         let (changes, may_leave) = self.probe(id, parts);
         let is_plain = !may_leave && !self.is_probing && parts.head.is_none();
         let swaps = if is_plain { self.swaps(parts, &changes, span) } else { Vec::new() };
-        let reason =
-            if may_leave { Reason::LeftEarly } else { Reason::Other("the turns of this loop cannot be counted") };
-        let doubt = Doubt { span, reason };
+        let reason = if may_leave {
+            UnknownReason::LeftEarly
+        } else {
+            UnknownReason::Other("the turns of this loop cannot be counted")
+        };
+        let doubt = UnknownCause { span, reason };
         let turn = self.symbols.turn();
         self.advance(&start, &changes, Some(&turn.into()), span);
         let mut condition = self.test(parts, turn, doubt);
@@ -369,7 +397,7 @@ impl Walker<'_> {
             condition = condition.and(self.symbols.unknown_condition(doubt));
         }
         if trips != Trips::Exactly(0) {
-            self.loops.push(Rc::new(Turns { span, turn, condition, trips }));
+            self.loops.push(Rc::new(SymbolicLoop { span, turn, condition, trips }));
             if swaps.is_empty() {
                 self.body_and_step(parts, span);
             } else {
@@ -393,22 +421,23 @@ impl Walker<'_> {
     /// states are those before the loop and after a test.
     fn leave(
         &mut self,
-        [start, tested]: [&State; 2],
-        mut changes: Vec<(VariableId, Change)>,
+        [start, tested]: [&WalkState; 2],
+        mut changes: Vec<(VariableId, VariableChange)>,
         count: Option<&Affine>,
         pending: usize,
-        doubt: Doubt,
+        doubt: UnknownCause,
     ) {
         let jumps = self.jumps.split_off(pending.min(self.jumps.len()));
         // A turn that is left halfway may have made changes that the end of a turn does not show.
-        for (variable, change) in changes.iter_mut().filter(|(_, change)| count.is_none() && *change != Change::Wanders)
+        for (variable, change) in
+            changes.iter_mut().filter(|(_, change)| count.is_none() && *change != VariableChange::Wanders)
         {
             let exits = jumps.iter().map(|jump| &jump.state).chain([tested]);
             let mut halfway = exits.map(|exit| loose_change(&start.values[variable], exit.values.get(variable)));
-            *change = halfway.find(|&change| change == Change::Wanders).unwrap_or(Change::Irregular);
+            *change = halfway.find(|&change| change == VariableChange::Wanders).unwrap_or(VariableChange::Irregular);
         }
-        let mut targets: Vec<Target> =
-            jumps.iter().map(|jump| jump.target).filter(|&target| target != Target::Break).collect();
+        let mut targets: Vec<JumpDestination> =
+            jumps.iter().map(|jump| jump.target).filter(|&target| target != JumpDestination::Break).collect();
         targets.dedup();
         (self.state, self.is_reached) = (start.clone(), true);
         self.advance(start, &changes, count, doubt.span);
@@ -417,7 +446,7 @@ impl Walker<'_> {
             let mut state = self.state.clone();
             self.state.guard.push(taken.negated());
             state.guard.push(taken);
-            self.jumps.push(Jump { target, state, result: Some(Value::Unknown(doubt)) });
+            self.jumps.push(PendingJump { target, state, result: Some(AffineValue::Unknown(doubt)) });
         }
     }
 }

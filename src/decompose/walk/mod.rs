@@ -18,19 +18,19 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::constants::Constants;
-use super::constraints::{Affine, Condition, Symbol};
+use super::constants::ConstantVariables;
+use super::constraints::{Affine, AffineSymbol, Condition};
 use super::mapping::Mapping;
 use super::references::References;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::*;
-pub use symbols::{Doubt, Symbols};
+pub use symbols::{AffineSymbols, UnknownCause};
 
 /// The most regions that the walk enters. Each loop is walked at least twice, so a nest doubles with each level.
 const MOST_REGIONS: u64 = 5_000_000;
 
 #[derive(Clone, Debug)]
-pub struct Access {
+pub struct ArrayAccess {
     /// The calls that lead from `main` to it.
     pub path: Vec<InstructionId>,
     pub function: FunctionId,
@@ -40,7 +40,7 @@ pub struct Access {
     pub subscripts: Vec<Affine>,
     pub executor: Executor,
     /// Outermost first.
-    pub loops: Vec<Rc<Turns>>,
+    pub loops: Vec<Rc<SymbolicLoop>>,
     pub guard: Vec<Condition>,
 }
 
@@ -53,7 +53,7 @@ pub enum Executor {
         template: usize,
         positions: Vec<Option<Affine>>,
     },
-    Any(Doubt),
+    Any(UnknownCause),
 }
 
 impl Executor {
@@ -64,9 +64,9 @@ impl Executor {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Turns {
+pub struct SymbolicLoop {
     pub span: Span,
-    pub turn: Symbol,
+    pub turn: AffineSymbol,
     /// Holds in the turns that happen.
     pub condition: Condition,
     pub trips: Trips,
@@ -77,18 +77,18 @@ pub enum Trips {
     Exactly(i128),
     /// It depends on the turns of the loops around.
     Varying,
-    Unknown(Doubt),
+    Unknown(UnknownCause),
 }
 
 #[derive(Debug)]
-pub struct Walk {
+pub struct ProgramWalk {
     /// In the order of the source, calls expanded.
-    pub accesses: Vec<Access>,
-    pub symbols: Symbols,
+    pub accesses: Vec<ArrayAccess>,
+    pub symbols: AffineSymbols,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Value {
+enum AffineValue {
     Int(Affine),
     /// That many bytes into a distributed array.
     Into(usize, Affine),
@@ -98,19 +98,19 @@ enum Value {
     Elsewhere,
     Function(FunctionId),
     /// As a pointer, it may point into any exposed array.
-    Unknown(Doubt),
+    Unknown(UnknownCause),
 }
 
 #[derive(Clone, Debug, Default)]
-struct State {
+struct WalkState {
     /// Of integers and pointers whose address is never taken.
-    values: BTreeMap<VariableId, Value>,
+    values: BTreeMap<VariableId, AffineValue>,
     /// What holds here, apart from the conditions of the loops.
     guard: Vec<Condition>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Target {
+enum JumpDestination {
     Break,
     Continue,
     Return,
@@ -121,13 +121,13 @@ enum Target {
 
 /// A path that has left the normal flow, until the walk reaches its target.
 #[derive(Clone, Debug)]
-struct Jump {
-    target: Target,
-    state: State,
-    result: Option<Value>,
+struct PendingJump {
+    target: JumpDestination,
+    state: WalkState,
+    result: Option<AffineValue>,
 }
 
-struct Frame {
+struct ActiveCall {
     function: FunctionId,
     /// The references that this pass over the function or loop has counted, as span and whether it writes.
     counted: FxHashSet<(Span, bool)>,
@@ -135,50 +135,50 @@ struct Frame {
     first_access: usize,
 }
 
-struct Walker<'a> {
+struct AffineWalker<'a> {
     program: &'a Program,
     mapping: &'a Mapping,
     references: &'a References,
-    constants: Constants<'a>,
+    constants: ConstantVariables<'a>,
     parents: Parents,
     passed_around: Vec<FunctionId>,
-    effects: FxHashMap<RegionId, Rc<effects::Effects>>,
-    symbols: Symbols,
-    accesses: Vec<Access>,
+    effects: FxHashMap<RegionId, Rc<effects::SyntacticEffects>>,
+    symbols: AffineSymbols,
+    accesses: Vec<ArrayAccess>,
     /// Meaningless unless `is_reached`.
-    state: State,
+    state: WalkState,
     is_reached: bool,
-    jumps: Vec<Jump>,
-    frames: Vec<Frame>,
+    jumps: Vec<PendingJump>,
+    frames: Vec<ActiveCall>,
     path: Vec<InstructionId>,
-    loops: Vec<Rc<Turns>>,
+    loops: Vec<Rc<SymbolicLoop>>,
     executor: Executor,
     /// Set while a loop is walked only to learn how its variables change.
     is_probing: bool,
     /// The turn of the loop whose condition is being evaluated.
-    tested_turn: Option<Symbol>,
+    tested_turn: Option<AffineSymbol>,
     allocations: usize,
     regions_left: u64,
     /// What makes the whole walk useless.
     obstacle: Option<Diagnostic>,
 }
 
-pub fn walk(program: &Program, mapping: &Mapping, references: &References) -> Result<Walk> {
+pub fn walk(program: &Program, mapping: &Mapping, references: &References) -> Result<ProgramWalk> {
     let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
-    let mut walker = Walker {
+    let mut walker = AffineWalker {
         program,
         mapping,
         references,
-        constants: Constants::of(program),
+        constants: ConstantVariables::of(program),
         parents: Parents::new(program),
         passed_around: crate::flow::functions_passed_around(program)
             .into_iter()
             .filter(|&it| super::references::is_users(program, it))
             .collect(),
         effects: FxHashMap::default(),
-        symbols: Symbols::default(),
+        symbols: AffineSymbols::default(),
         accesses: Vec::new(),
-        state: State::default(),
+        state: WalkState::default(),
         is_reached: true,
         jumps: Vec::new(),
         frames: Vec::new(),
@@ -197,16 +197,19 @@ pub fn walk(program: &Program, mapping: &Mapping, references: &References) -> Re
     }
     match walker.obstacle {
         Some(obstacle) => Err(obstacle.with_note("`--run` counts the accesses of any program")),
-        None => Ok(Walk { accesses: walker.accesses, symbols: walker.symbols }),
+        None => Ok(ProgramWalk { accesses: walker.accesses, symbols: walker.symbols }),
     }
 }
 
-impl Walker<'_> {
+impl AffineWalker<'_> {
     fn initialise_statics(&mut self) {
         for (id, variable) in self.program.variables.iter() {
             let Storage::Static { initializer } = &variable.storage else { continue };
             if self.is_tracked(id) {
-                self.store(id, if self.is_pointer(variable.ty) { Value::Elsewhere } else { Value::Int(0.into()) });
+                self.store(
+                    id,
+                    if self.is_pointer(variable.ty) { AffineValue::Elsewhere } else { AffineValue::Int(0.into()) },
+                );
                 initializer.iter().for_each(|&instruction| self.instruction(instruction));
             }
         }
@@ -250,8 +253,10 @@ impl Walker<'_> {
             InstructionKind::Zero(_) => {}
             InstructionKind::VaStart { .. } | InstructionKind::VaArg { .. } | InstructionKind::Asm { .. } => {
                 self.program[id].inputs().into_iter().for_each(|input| _ = self.value(input));
-                let unknown =
-                    Value::Unknown(Doubt::other(*span, "the value comes from assembly or a variable argument"));
+                let unknown = AffineValue::Unknown(UnknownCause::other(
+                    *span,
+                    "the value comes from assembly or a variable argument",
+                ));
                 self.program[id].outputs().iter().for_each(|&place| self.assign(place, unknown.clone()));
             }
         }

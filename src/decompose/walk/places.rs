@@ -1,14 +1,14 @@
 //! Finds the element that a place names, records accesses, and gives assignments to the owners of their targets.
 
-use super::symbols::{Doubt, Reason};
-use super::{Access, Executor, Value, Walker};
+use super::symbols::{UnknownCause, UnknownReason};
+use super::{AffineValue, AffineWalker, ArrayAccess, Executor};
 use crate::decompose::constants::offset_in_variable;
 use crate::decompose::constraints::{Affine, Condition};
-use crate::decompose::mapping::Alignment;
+use crate::decompose::mapping::AxisAlignment;
 use crate::decompose::references::contains;
 use crate::ir::{PlaceId, PlaceKind, Span, Type, VariableId};
 
-pub enum Location {
+pub enum ArrayLocation {
     /// The leading subscripts are kept apart, so that an unknown one later does not hide them.
     Within {
         array: usize,
@@ -17,66 +17,66 @@ pub enum Location {
     },
     Elsewhere,
     /// In any exposed array, or elsewhere.
-    Anywhere(Doubt),
+    Anywhere(UnknownCause),
 }
 
-impl Walker<'_> {
-    pub(super) fn read(&mut self, variable: VariableId, span: Span) -> Value {
+impl AffineWalker<'_> {
+    pub(super) fn read(&mut self, variable: VariableId, span: Span) -> AffineValue {
         self.state
             .values
             .get(&variable)
             .cloned()
-            .unwrap_or(Value::Unknown(Doubt { span, reason: Reason::Unset(variable) }))
+            .unwrap_or(AffineValue::Unknown(UnknownCause { span, reason: UnknownReason::Unset(variable) }))
     }
 
-    pub(super) fn store(&mut self, variable: VariableId, value: Value) {
+    pub(super) fn store(&mut self, variable: VariableId, value: AffineValue) {
         if !self.is_tracked(variable) {
             return;
         }
         let value = match (value, self.mapping.array_of(variable)) {
-            (Value::Unknown(doubt), _) if !self.is_pointer(self.program[variable].ty) => {
-                Value::Int(self.symbols.unknown(doubt))
+            (AffineValue::Unknown(doubt), _) if !self.is_pointer(self.program[variable].ty) => {
+                AffineValue::Int(self.symbols.unknown(doubt))
             }
-            (Value::Elsewhere, Some(array)) => Value::Into(array, 0.into()),
-            (allocation @ Value::Allocation(_), Some(array)) => {
+            (AffineValue::Elsewhere, Some(array)) => AffineValue::Into(array, 0.into()),
+            (allocation @ AffineValue::Allocation(_), Some(array)) => {
                 let copies = self.state.values.values_mut().filter(|value| **value == allocation);
-                copies.for_each(|copy| *copy = Value::Into(array, 0.into()));
-                Value::Into(array, 0.into())
+                copies.for_each(|copy| *copy = AffineValue::Into(array, 0.into()));
+                AffineValue::Into(array, 0.into())
             }
             (value, _) => value,
         };
         self.state.values.insert(variable, value);
     }
 
-    pub(super) fn location_of(pointer: Value) -> Location {
+    pub(super) fn location_of(pointer: AffineValue) -> ArrayLocation {
         match pointer {
-            Value::Into(array, bytes) => Location::Within { array, subscripts: Vec::new(), bytes },
-            Value::Unknown(doubt) => Location::Anywhere(doubt),
-            _ => Location::Elsewhere,
+            AffineValue::Into(array, bytes) => ArrayLocation::Within { array, subscripts: Vec::new(), bytes },
+            AffineValue::Unknown(doubt) => ArrayLocation::Anywhere(doubt),
+            _ => ArrayLocation::Elsewhere,
         }
     }
 
-    fn locate(&mut self, place: PlaceId) -> Location {
+    fn locate(&mut self, place: PlaceId) -> ArrayLocation {
         let program = self.program;
         match program[place].kind {
             PlaceKind::Variable(variable) => {
                 match self.mapping.array_of(variable).filter(|&array| !self.mapping.arrays[array].is_pointer) {
-                    Some(array) => Self::location_of(Value::Into(array, 0.into())),
-                    None => Location::Elsewhere,
+                    Some(array) => Self::location_of(AffineValue::Into(array, 0.into())),
+                    None => ArrayLocation::Elsewhere,
                 }
             }
             PlaceKind::Deref(pointer) => match self.value(pointer) {
-                Value::Into(array, bytes) if matches!(program.types[program[place].ty], Type::Array { .. }) => {
+                AffineValue::Into(array, bytes) if matches!(program.types[program[place].ty], Type::Array { .. }) => {
                     let (shape, size) =
                         (&self.mapping.arrays[array], program.types.size(program[place].ty).map(i128::from));
                     let depth = (0..shape.extents.len()).find(|&dimension| Some(shape.stride(dimension)) == size);
                     let subscripts = self.split(array, &bytes, depth.map_or(0, |dimension| dimension + 1));
-                    Location::Within { array, bytes: bytes - self.offset(array, &subscripts), subscripts }
+                    ArrayLocation::Within { array, bytes: bytes - self.offset(array, &subscripts), subscripts }
                 }
                 pointer => Self::location_of(pointer),
             },
             PlaceKind::Field { base, record, index } => match self.locate(base) {
-                Location::Within { array, subscripts, bytes } => Location::Within {
+                ArrayLocation::Within { array, subscripts, bytes } => ArrayLocation::Within {
                     array,
                     subscripts,
                     bytes: bytes + i128::from(program.types.records[record].fields[index].offset),
@@ -84,7 +84,7 @@ impl Walker<'_> {
                 other => other,
             },
             PlaceKind::Element { base, index, scale } => match (self.locate(base), self.bytes(index, scale)) {
-                (Location::Within { array, mut subscripts, bytes }, step) => {
+                (ArrayLocation::Within { array, mut subscripts, bytes }, step) => {
                     let (shape, next) = (&self.mapping.arrays[array], subscripts.len());
                     let stride = self
                         .integer(scale)
@@ -92,9 +92,9 @@ impl Walker<'_> {
                         .filter(|&stride| next < shape.extents.len() && stride == shape.stride(next));
                     match stride.filter(|_| bytes == 0.into()) {
                         Some(stride) => subscripts.push(self.symbols.floor(&step, stride)),
-                        None => return Location::Within { array, subscripts, bytes: bytes + step },
+                        None => return ArrayLocation::Within { array, subscripts, bytes: bytes + step },
                     }
-                    Location::Within { array, subscripts, bytes }
+                    ArrayLocation::Within { array, subscripts, bytes }
                 }
                 (other, _) => other,
             },
@@ -119,17 +119,17 @@ impl Walker<'_> {
         subscripts
     }
 
-    pub(super) fn address(&mut self, place: PlaceId) -> Value {
+    pub(super) fn address(&mut self, place: PlaceId) -> AffineValue {
         match self.locate(place) {
-            Location::Within { array, subscripts, bytes } => {
-                Value::Into(array, self.offset(array, &subscripts) + bytes)
+            ArrayLocation::Within { array, subscripts, bytes } => {
+                AffineValue::Into(array, self.offset(array, &subscripts) + bytes)
             }
-            Location::Elsewhere => Value::Elsewhere,
-            Location::Anywhere(doubt) => Value::Unknown(doubt),
+            ArrayLocation::Elsewhere => AffineValue::Elsewhere,
+            ArrayLocation::Anywhere(doubt) => AffineValue::Unknown(doubt),
         }
     }
 
-    pub(super) fn load(&mut self, place: PlaceId) -> Value {
+    pub(super) fn load(&mut self, place: PlaceId) -> AffineValue {
         let span = self.program[place].span;
         match self.program[place].kind {
             PlaceKind::Variable(variable) if self.is_tracked(variable) => return self.read(variable, span),
@@ -139,20 +139,24 @@ impl Walker<'_> {
         if self.references.by_span.get(&span).is_some_and(|reference| reference.reads) && self.is_new(span, false) {
             self.record(location, span, false);
         }
-        self.constant_at(place).unwrap_or(Value::Unknown(Doubt { span, reason: Reason::Memory(place) }))
+        self.constant_at(place)
+            .unwrap_or(AffineValue::Unknown(UnknownCause { span, reason: UnknownReason::Memory(place) }))
     }
 
-    fn constant_at(&mut self, place: PlaceId) -> Option<Value> {
+    fn constant_at(&mut self, place: PlaceId) -> Option<AffineValue> {
         let program = self.program;
         let variable = program.root_variable(place).filter(|&variable| self.constants.has(variable))?;
         let Type::Int { .. } = program.types[program[place].ty] else { return None };
         match offset_in_variable(program, place, &mut |index, scale| self.bytes(index, scale).as_constant()) {
-            Some(offset) => Some(Value::Int(self.constants.part(variable, offset)?.into())),
-            None => Some(Value::Unknown(Doubt { span: program[place].span, reason: Reason::Table(place) })),
+            Some(offset) => Some(AffineValue::Int(self.constants.part(variable, offset)?.into())),
+            None => Some(AffineValue::Unknown(UnknownCause {
+                span: program[place].span,
+                reason: UnknownReason::Table(place),
+            })),
         }
     }
 
-    pub(super) fn assign(&mut self, place: PlaceId, value: Value) {
+    pub(super) fn assign(&mut self, place: PlaceId, value: AffineValue) {
         let span = self.program[place].span;
         if let PlaceKind::Variable(variable) = self.program[place].kind {
             return self.store(variable, value);
@@ -187,31 +191,32 @@ impl Walker<'_> {
     }
 
     /// Returns the owner of the element, if it is or may be distributed.
-    pub(super) fn record(&mut self, location: Location, span: Span, writes: bool) -> Option<Executor> {
+    pub(super) fn record(&mut self, location: ArrayLocation, span: Span, writes: bool) -> Option<Executor> {
         let (array, subscripts) = match location {
-            Location::Elsewhere => return None,
-            Location::Anywhere(doubt) => {
+            ArrayLocation::Elsewhere => return None,
+            ArrayLocation::Anywhere(doubt) => {
                 self.references.exposed.iter().for_each(|&array| self.record_any_element(array, doubt, span, writes));
                 return Some(Executor::Any(doubt));
             }
-            Location::Within { array, subscripts, .. }
+            ArrayLocation::Within { array, subscripts, .. }
                 if subscripts.len() == self.mapping.arrays[array].extents.len() =>
             {
                 (array, subscripts)
             }
-            Location::Within { array, subscripts, bytes } => {
+            ArrayLocation::Within { array, subscripts, bytes } => {
                 let bytes = self.offset(array, &subscripts) + bytes;
                 (array, self.split(array, &bytes, self.mapping.arrays[array].extents.len()))
             }
         };
         let shape = &self.mapping.arrays[array];
-        let positions = shape.alignment.iter().map(|alignment: &Alignment| alignment.position(&subscripts)).collect();
+        let positions =
+            shape.alignment.iter().map(|alignment: &AxisAlignment| alignment.position(&subscripts)).collect();
         self.push_access(array, subscripts, span, writes);
         Some(Executor::Owner { template: shape.template, positions })
     }
 
     /// An access that may happen any number of times, to any element.
-    pub(super) fn record_any_element(&mut self, array: usize, doubt: Doubt, span: Span, writes: bool) {
+    pub(super) fn record_any_element(&mut self, array: usize, doubt: UnknownCause, span: Span, writes: bool) {
         let subscripts = self.mapping.arrays[array].extents.iter().map(|_| self.symbols.unknown(doubt)).collect();
         self.state.guard.push(self.symbols.unknown_condition(doubt));
         self.push_access(array, subscripts, span, writes);
@@ -225,6 +230,6 @@ impl Walker<'_> {
         let guard =
             self.state.guard.iter().filter(|&condition| *condition != Condition::Constant(true)).cloned().collect();
         let (path, executor, loops) = (self.path.clone(), self.executor.clone(), self.loops.clone());
-        self.accesses.push(Access { path, function, span, array, writes, subscripts, executor, loops, guard });
+        self.accesses.push(ArrayAccess { path, function, span, array, writes, subscripts, executor, loops, guard });
     }
 }

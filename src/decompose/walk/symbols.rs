@@ -5,18 +5,18 @@
 use std::collections::BTreeSet;
 
 use crate::algebra::{Interval, gcd};
-use crate::decompose::constraints::{Affine, Cases, Condition, Symbol, conjoin};
+use crate::decompose::constraints::{Affine, AffineSymbol, Condition, DisjointCases, conjoin};
 use crate::ir::{ExprId, FunctionId, PlaceId, Program, Span, VariableId};
 
 /// Why a value is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Doubt {
+pub struct UnknownCause {
     pub span: Span,
-    pub reason: Reason,
+    pub reason: UnknownReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
+pub enum UnknownReason {
     Memory(PlaceId),
     /// It is read from a table of constants, at a place that varies.
     Table(PlaceId),
@@ -29,64 +29,64 @@ pub enum Reason {
     Other(&'static str),
 }
 
-impl Doubt {
-    pub fn other(span: Span, what: &'static str) -> Doubt {
-        Doubt { span, reason: Reason::Other(what) }
+impl UnknownCause {
+    pub fn other(span: Span, what: &'static str) -> UnknownCause {
+        UnknownCause { span, reason: UnknownReason::Other(what) }
     }
 
     pub fn describe(self, program: &Program) -> String {
         let name =
             |variable: VariableId| program[variable].name.as_ref().map_or("a value".into(), |name| format!("`{name}`"));
         match self.reason {
-            Reason::Memory(place) | Reason::Table(place) => {
+            UnknownReason::Memory(place) | UnknownReason::Table(place) => {
                 format!("`{}` is read from memory", program.describe(place))
             }
-            Reason::NotAffine(expr) => format!("`{}` is not affine", program.describe(expr)),
-            Reason::Result(function) => format!("the result of `{}` is not known", program[function].name),
-            Reason::Changes(variable) => format!("{} changes by no fixed step in this loop", name(variable)),
-            Reason::Unset(variable) => format!("{} has no known value", name(variable)),
-            Reason::LeftEarly => "this loop may be left early".to_owned(),
-            Reason::Other(what) => what.to_owned(),
+            UnknownReason::NotAffine(expr) => format!("`{}` is not affine", program.describe(expr)),
+            UnknownReason::Result(function) => format!("the result of `{}` is not known", program[function].name),
+            UnknownReason::Changes(variable) => format!("{} changes by no fixed step in this loop", name(variable)),
+            UnknownReason::Unset(variable) => format!("{} has no known value", name(variable)),
+            UnknownReason::LeftEarly => "this loop may be left early".to_owned(),
+            UnknownReason::Other(what) => what.to_owned(),
         }
     }
 }
 
 #[derive(Clone, Debug)]
-pub enum Origin {
+pub enum SymbolDefinition {
     /// Counts the turns of a loop from 0.
     Turn,
     /// Rounded down.
     Quotient(Affine, i128),
     Choice(Condition, [Affine; 2]),
-    Unknown(Doubt),
+    Unknown(UnknownCause),
 }
 
 #[derive(Debug, Default)]
-pub struct Symbols(Vec<(Origin, Interval)>);
+pub struct AffineSymbols(Vec<(SymbolDefinition, Interval)>);
 
-impl Symbols {
+impl AffineSymbols {
     pub fn count(&self) -> usize {
         self.0.len()
     }
 
-    fn add(&mut self, origin: Origin, interval: Interval) -> Symbol {
+    fn add(&mut self, origin: SymbolDefinition, interval: Interval) -> AffineSymbol {
         self.0.push((origin, interval));
-        Symbol(self.0.len() - 1)
+        AffineSymbol(self.0.len() - 1)
     }
 
-    pub fn turn(&mut self) -> Symbol {
-        self.add(Origin::Turn, Interval { low: 0, ..Interval::ALL })
+    pub fn turn(&mut self) -> AffineSymbol {
+        self.add(SymbolDefinition::Turn, Interval { low: 0, ..Interval::ALL })
     }
 
-    pub fn limit(&mut self, turn: Symbol, last: i128) {
+    pub fn limit(&mut self, turn: AffineSymbol, last: i128) {
         self.0[turn.0].1.high = last.max(0);
     }
 
-    pub fn unknown(&mut self, doubt: Doubt) -> Affine {
-        self.add(Origin::Unknown(doubt), Interval::ALL).into()
+    pub fn unknown(&mut self, doubt: UnknownCause) -> Affine {
+        self.add(SymbolDefinition::Unknown(doubt), Interval::ALL).into()
     }
 
-    pub fn unknown_condition(&mut self, doubt: Doubt) -> Condition {
+    pub fn unknown_condition(&mut self, doubt: UnknownCause) -> Condition {
         Condition::NotNegative(self.unknown(doubt))
     }
 
@@ -105,7 +105,7 @@ impl Symbols {
     pub fn not_zero(&self, value: Affine) -> Condition {
         // A comparison that was stored in a variable is that comparison again.
         if let ([(symbol, 1)], 0) = (&value.coefficients[..], value.constant)
-            && let Origin::Choice(condition, arms) = &self.0[symbol.0].0
+            && let SymbolDefinition::Choice(condition, arms) = &self.0[symbol.0].0
             && *arms == [1.into(), 0.into()]
         {
             return condition.clone();
@@ -119,16 +119,16 @@ impl Symbols {
             _ if condition == Condition::Constant(true) || then == otherwise => then,
             _ => {
                 let interval = self.interval(&then).hull(self.interval(&otherwise));
-                self.add(Origin::Choice(condition, [then, otherwise]), interval).into()
+                self.add(SymbolDefinition::Choice(condition, [then, otherwise]), interval).into()
             }
         }
     }
 
     /// `divisor` is positive.
     pub fn floor(&mut self, value: &Affine, divisor: i128) -> Affine {
-        let (multiples, others): (Vec<(Symbol, i128)>, Vec<_>) =
+        let (multiples, others): (Vec<(AffineSymbol, i128)>, Vec<_>) =
             value.coefficients.iter().partition(|entry| entry.1 % divisor == 0);
-        let divided = |terms: Vec<(Symbol, i128)>, by: i128, constant: i128| Affine {
+        let divided = |terms: Vec<(AffineSymbol, i128)>, by: i128, constant: i128| Affine {
             coefficients: terms.into_iter().map(|(symbol, coefficient)| (symbol, coefficient / by)).collect(),
             constant: constant.div_euclid(by),
         };
@@ -137,7 +137,7 @@ impl Symbols {
         let interval = self.interval(&rest).divided(divisor / common);
         let quotient = match interval.length() {
             1 => interval.low.into(),
-            _ => Affine::from(self.add(Origin::Quotient(rest, divisor / common), interval)),
+            _ => Affine::from(self.add(SymbolDefinition::Quotient(rest, divisor / common), interval)),
         };
         divided(multiples, divisor, value.constant) + quotient
     }
@@ -152,7 +152,9 @@ impl Symbols {
     fn within(&mut self, value: Affine, low: i128, high: i128) -> Affine {
         match self.interval(&value) {
             shown if low <= shown.low && shown.high <= high => value,
-            _ => self.add(Origin::Choice(Condition::Constant(true), [value, 0.into()]), Interval { low, high }).into(),
+            _ => self
+                .add(SymbolDefinition::Choice(Condition::Constant(true), [value, 0.into()]), Interval { low, high })
+                .into(),
         }
     }
 
@@ -169,51 +171,51 @@ impl Symbols {
     }
 
     /// The walk's symbols among those of `values`, and those that their definitions rest on.
-    pub fn closure<'a>(&self, values: impl IntoIterator<Item = &'a Affine>) -> BTreeSet<Symbol> {
-        let mut pending: Vec<Symbol> =
+    pub fn closure<'a>(&self, values: impl IntoIterator<Item = &'a Affine>) -> BTreeSet<AffineSymbol> {
+        let mut pending: Vec<AffineSymbol> =
             values.into_iter().flat_map(Affine::symbols).filter(|symbol| symbol.0 < self.count()).collect();
         let mut found = BTreeSet::new();
         while let Some(symbol) = pending.pop() {
             match &self.0[symbol.0].0 {
                 _ if !found.insert(symbol) => {}
-                Origin::Quotient(value, _) => pending.extend(value.symbols()),
-                Origin::Choice(condition, arms) => {
+                SymbolDefinition::Quotient(value, _) => pending.extend(value.symbols()),
+                SymbolDefinition::Choice(condition, arms) => {
                     pending.extend(condition.atoms().into_iter().chain(arms).flat_map(Affine::symbols))
                 }
-                Origin::Turn | Origin::Unknown(_) => {}
+                SymbolDefinition::Turn | SymbolDefinition::Unknown(_) => {}
             }
         }
         found
     }
 
-    pub fn doubt(&self, symbol: Symbol) -> Option<Doubt> {
-        if let Origin::Unknown(doubt) = self.0[symbol.0].0 { Some(doubt) } else { None }
+    pub fn doubt(&self, symbol: AffineSymbol) -> Option<UnknownCause> {
+        if let SymbolDefinition::Unknown(doubt) = self.0[symbol.0].0 { Some(doubt) } else { None }
     }
 
     /// The oldest unknown that `values` rest on.
-    pub fn first_doubt<'a>(&self, values: impl IntoIterator<Item = &'a Affine>) -> Option<Doubt> {
+    pub fn first_doubt<'a>(&self, values: impl IntoIterator<Item = &'a Affine>) -> Option<UnknownCause> {
         self.closure(values).into_iter().find_map(|symbol| self.doubt(symbol))
     }
 
     /// The cases in which all `conditions` hold, with the definitions that they and `values` need.
-    pub fn cases(&self, conditions: &[Condition], values: &[&Affine]) -> Option<Cases> {
+    pub fn cases(&self, conditions: &[Condition], values: &[&Affine]) -> Option<DisjointCases> {
         let mut cases = vec![Vec::new()];
         for condition in conditions {
             cases = conjoin(&cases, &condition.cases(true)?)?;
         }
         for symbol in self.closure(conditions.iter().flat_map(Condition::atoms).chain(values.iter().copied())) {
             let definition = match &self.0[symbol.0].0 {
-                Origin::Turn => vec![vec![symbol.into()]],
-                Origin::Quotient(value, divisor) => {
+                SymbolDefinition::Turn => vec![vec![symbol.into()]],
+                SymbolDefinition::Quotient(value, divisor) => {
                     vec![(value.clone() - Affine::from(symbol) * *divisor).below(*divisor).into()]
                 }
-                Origin::Choice(condition, arms) => {
+                SymbolDefinition::Choice(condition, arms) => {
                     let arm = |truth, value: &Affine| {
                         conjoin(&condition.cases(truth)?, &vec![(value.clone() - symbol.into()).zero().into()])
                     };
                     [arm(true, &arms[0])?, arm(false, &arms[1])?].concat()
                 }
-                Origin::Unknown(_) => continue,
+                SymbolDefinition::Unknown(_) => continue,
             };
             cases = conjoin(&cases, &definition)?;
         }

@@ -1,15 +1,15 @@
 //! Statements under the directives of OpenMP or OpenACC. A plain parallel loop makes the accesses of the sequential
 //! one. Any other construct may make each of its accesses any number of times.
 
-use super::symbols::Doubt;
-use super::{Value, Walker};
+use super::symbols::UnknownCause;
+use super::{AffineValue, AffineWalker};
 use crate::decompose::references::library_callee;
 use crate::ir::{Construct, Directive, RegionId, Share, Storage, VariableId};
 
-impl Walker<'_> {
+impl AffineWalker<'_> {
     pub(super) fn directed(&mut self, id: RegionId) {
         let (program, directives) = (self.program, self.program.active_directives(id));
-        let doubt = Doubt::other(program[id].span, "what happens here depends on the threads or the device");
+        let doubt = UnknownCause::other(program[id].span, "what happens here depends on the threads or the device");
         let Some(function) = self.frames.last().map(|frame| frame.function) else { return self.follow(id) };
         self.cover(directives.iter().flat_map(|it| program.functions_called(it)).collect(), doubt);
         let mut unknown = Vec::new();
@@ -32,7 +32,7 @@ impl Walker<'_> {
                 let totals: Vec<&str> =
                     directives.iter().flat_map(|it| it.listed("reduction")).map(|it| it.0).collect();
                 for total in program.variables_called(function, &totals) {
-                    self.store(total, Value::Unknown(doubt));
+                    self.store(total, AffineValue::Unknown(doubt));
                 }
                 self.follow(id);
                 unknown.extend(&effects.assigned);
@@ -42,7 +42,7 @@ impl Walker<'_> {
         }
         unknown.extend(directives.iter().flat_map(|it| program.variables_called(function, &it.overwritten())));
         if self.is_reached {
-            unknown.into_iter().for_each(|variable| self.store(variable, Value::Unknown(doubt)));
+            unknown.into_iter().for_each(|variable| self.store(variable, AffineValue::Unknown(doubt)));
         }
     }
 }

@@ -3,23 +3,23 @@
 //! A sum stands for its value modulo the width of its type. It is brought into the type's range only where that
 //! matters: in a comparison, a division or a widening.
 
-use super::symbols::{Doubt, Reason};
-use super::{Value, Walker};
+use super::symbols::{UnknownCause, UnknownReason};
+use super::{AffineValue, AffineWalker};
 use crate::algebra::{IntegerType, UNBOUNDED};
 use crate::decompose::constraints::{Affine, Condition};
 use crate::decompose::directive::{Expression, fold};
-use crate::decompose::mapping::Placement;
+use crate::decompose::mapping::WorkPlacement;
 use crate::front::Meaning;
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::{ExprId, ExprKind, Node, Span, Type, TypeId, UnaryOp};
 
-impl Walker<'_> {
+impl AffineWalker<'_> {
     /// An unknown value gets a symbol of its own.
-    pub(super) fn sum(&mut self, value: Value, span: Span) -> Affine {
+    pub(super) fn sum(&mut self, value: AffineValue, span: Span) -> Affine {
         match value {
-            Value::Int(sum) => sum,
-            Value::Unknown(doubt) => self.symbols.unknown(doubt),
-            _ => self.symbols.unknown(Doubt::other(span, "an address is used as a number")),
+            AffineValue::Int(sum) => sum,
+            AffineValue::Unknown(doubt) => self.symbols.unknown(doubt),
+            _ => self.symbols.unknown(UnknownCause::other(span, "an address is used as a number")),
         }
     }
 
@@ -37,8 +37,8 @@ impl Walker<'_> {
         }
     }
 
-    fn not_affine(&self, expr: ExprId) -> Doubt {
-        Doubt { span: self.program[expr].span, reason: Reason::NotAffine(expr) }
+    fn not_affine(&self, expr: ExprId) -> UnknownCause {
+        UnknownCause { span: self.program[expr].span, reason: UnknownReason::NotAffine(expr) }
     }
 
     /// The value of an integer expression, within the range of its type. Signed arithmetic does not overflow.
@@ -56,22 +56,22 @@ impl Walker<'_> {
     }
 
     /// Makes `sum` the value of `expr`.
-    fn result(&self, expr: ExprId, sum: Option<Affine>) -> Value {
+    fn result(&self, expr: ExprId, sum: Option<Affine>) -> AffineValue {
         let typed = sum.zip(self.width(self.program[expr].ty)).filter(|(sum, _)| sum.is_moderate());
-        let Some((mut sum, (bits, signed))) = typed else { return Value::Unknown(self.not_affine(expr)) };
+        let Some((mut sum, (bits, signed))) = typed else { return AffineValue::Unknown(self.not_affine(expr)) };
         if bits > 1 && (!signed || sum.as_constant().is_some()) {
             let nearest = IntegerType { bytes: (bits / 8) as u8, signed: signed || sum.as_constant().is_none() };
             sum.constant = nearest.wrap(sum.constant);
         }
-        Value::Int(sum)
+        AffineValue::Int(sum)
     }
 
-    pub(super) fn value(&mut self, expr: ExprId) -> Value {
+    pub(super) fn value(&mut self, expr: ExprId) -> AffineValue {
         let program = self.program;
         match program[expr].kind {
-            ExprKind::Int { .. } if self.is_pointer(program[expr].ty) => Value::Elsewhere,
+            ExprKind::Int { .. } if self.is_pointer(program[expr].ty) => AffineValue::Elsewhere,
             ExprKind::Int { value, .. } => self.result(expr, Some(value.into())),
-            ExprKind::Function(function) => Value::Function(function),
+            ExprKind::Function(function) => AffineValue::Function(function),
             ExprKind::Load(place) => self.load(place),
             ExprKind::Address(place) => self.address(place),
             ExprKind::Convert(operand) => self.converted(expr, operand),
@@ -90,7 +90,7 @@ impl Walker<'_> {
                 let (left, right) = (operand(self, left), operand(self, right));
                 let unknown = self.symbols.first_doubt([&left, &right]);
                 match (self.arithmetic(operator, left, right), unknown) {
-                    (None, Some(doubt)) => Value::Unknown(doubt),
+                    (None, Some(doubt)) => AffineValue::Unknown(doubt),
                     (sum, _) => self.result(expr, sum),
                 }
             }
@@ -100,20 +100,20 @@ impl Walker<'_> {
                 let otherwise = self.under(condition.negated(), |walker| walker.value(otherwise));
                 match (then, otherwise) {
                     (Some(then), Some(otherwise)) => self.either(&condition, then, otherwise, program[expr].span),
-                    (then, otherwise) => then.or(otherwise).unwrap_or(Value::Elsewhere),
+                    (then, otherwise) => then.or(otherwise).unwrap_or(AffineValue::Elsewhere),
                 }
             }
             ExprKind::Offset { pointer, index, scale } => match (self.value(pointer), self.bytes(index, scale)) {
-                (Value::Into(array, offset), bytes) => Value::Into(array, offset + bytes),
-                (Value::Allocation(_), _) => Value::Elsewhere,
+                (AffineValue::Into(array, offset), bytes) => AffineValue::Into(array, offset + bytes),
+                (AffineValue::Allocation(_), _) => AffineValue::Elsewhere,
                 (other, _) => other,
             },
             ExprKind::Distance { left, right, scale } => {
                 match (self.value(left), self.value(right), self.integer(scale).as_constant()) {
-                    (Value::Into(_, left), Value::Into(_, right), Some(scale @ 1..)) => {
-                        Value::Int(self.symbols.floor(&(left - right), scale))
+                    (AffineValue::Into(_, left), AffineValue::Into(_, right), Some(scale @ 1..)) => {
+                        AffineValue::Int(self.symbols.floor(&(left - right), scale))
                     }
-                    _ => Value::Unknown(self.not_affine(expr)),
+                    _ => AffineValue::Unknown(self.not_affine(expr)),
                 }
             }
             ExprKind::Float(_) | ExprKind::Unmodelled { .. } => self.unmodelled(expr),
@@ -121,13 +121,13 @@ impl Walker<'_> {
     }
 
     /// Evaluates the operands for the sake of their accesses.
-    fn unmodelled(&mut self, expr: ExprId) -> Value {
+    fn unmodelled(&mut self, expr: ExprId) -> AffineValue {
         let mut operands = Vec::new();
         self.program.each_operand(expr, |node| {
             operands.extend(if let Node::Expr(operand) = node { Some(operand) } else { None })
         });
         operands.into_iter().for_each(|operand| _ = self.value(operand));
-        Value::Unknown(Doubt::other(self.program[expr].span, "it depends on floating-point data"))
+        AffineValue::Unknown(UnknownCause::other(self.program[expr].span, "it depends on floating-point data"))
     }
 
     /// `index * scale`.
@@ -137,7 +137,7 @@ impl Walker<'_> {
         bytes.unwrap_or_else(|| self.symbols.unknown(self.not_affine(index)))
     }
 
-    fn converted(&mut self, expr: ExprId, operand: ExprId) -> Value {
+    fn converted(&mut self, expr: ExprId, operand: ExprId) -> AffineValue {
         let (from, to) = (self.program[operand].ty, self.program[expr].ty);
         match (self.width(from), self.width(to)) {
             (_, Some((1, _))) => self.truth(operand),
@@ -154,9 +154,9 @@ impl Walker<'_> {
             }
             _ => match self.value(operand) {
                 value if self.is_pointer(from) && self.is_pointer(to) => value,
-                Value::Int(null) if self.is_pointer(to) && null == 0.into() => Value::Elsewhere,
-                Value::Unknown(doubt) => Value::Unknown(doubt),
-                _ => Value::Unknown(self.not_affine(expr)),
+                AffineValue::Int(null) if self.is_pointer(to) && null == 0.into() => AffineValue::Elsewhere,
+                AffineValue::Unknown(doubt) => AffineValue::Unknown(doubt),
+                _ => AffineValue::Unknown(self.not_affine(expr)),
             },
         }
     }
@@ -191,24 +191,33 @@ impl Walker<'_> {
         })
     }
 
-    pub(super) fn either(&mut self, condition: &Condition, then: Value, otherwise: Value, span: Span) -> Value {
+    pub(super) fn either(
+        &mut self,
+        condition: &Condition,
+        then: AffineValue,
+        otherwise: AffineValue,
+        span: Span,
+    ) -> AffineValue {
         match (then, otherwise) {
             (then, otherwise) if then == otherwise => then,
-            (Value::Int(then), Value::Int(otherwise)) => {
-                Value::Int(self.symbols.choice(condition.clone(), then, otherwise))
+            (AffineValue::Int(then), AffineValue::Int(otherwise)) => {
+                AffineValue::Int(self.symbols.choice(condition.clone(), then, otherwise))
             }
-            (Value::Into(array, then), Value::Into(other, otherwise)) if array == other => {
-                Value::Into(array, self.symbols.choice(condition.clone(), then, otherwise))
+            (AffineValue::Into(array, then), AffineValue::Into(other, otherwise)) if array == other => {
+                AffineValue::Into(array, self.symbols.choice(condition.clone(), then, otherwise))
             }
-            (Value::Elsewhere | Value::Allocation(_), Value::Elsewhere | Value::Allocation(_)) => Value::Elsewhere,
-            (Value::Unknown(doubt), _) | (_, Value::Unknown(doubt)) => Value::Unknown(doubt),
-            _ => Value::Unknown(Doubt::other(span, "a pointer may point to one of several objects")),
+            (
+                AffineValue::Elsewhere | AffineValue::Allocation(_),
+                AffineValue::Elsewhere | AffineValue::Allocation(_),
+            ) => AffineValue::Elsewhere,
+            (AffineValue::Unknown(doubt), _) | (_, AffineValue::Unknown(doubt)) => AffineValue::Unknown(doubt),
+            _ => AffineValue::Unknown(UnknownCause::other(span, "a pointer may point to one of several objects")),
         }
     }
 
-    fn truth(&mut self, expr: ExprId) -> Value {
+    fn truth(&mut self, expr: ExprId) -> AffineValue {
         let condition = self.condition(expr);
-        Value::Int(self.symbols.choice(condition, 1.into(), 0.into()))
+        AffineValue::Int(self.symbols.choice(condition, 1.into(), 0.into()))
     }
 
     pub(super) fn condition(&mut self, expr: ExprId) -> Condition {
@@ -238,7 +247,9 @@ impl Walker<'_> {
                 }
             }
             _ => match self.value(expr) {
-                Value::Into(..) | Value::Allocation(_) | Value::Function(_) => Condition::Constant(true),
+                AffineValue::Into(..) | AffineValue::Allocation(_) | AffineValue::Function(_) => {
+                    Condition::Constant(true)
+                }
                 value => {
                     let sum = self.sum(value, self.program[expr].span);
                     self.symbols.not_zero(sum)
@@ -251,15 +262,15 @@ impl Walker<'_> {
     fn pointer_difference(&mut self, comparison: ExprId, left: ExprId, right: ExprId) -> Affine {
         let is_null = matches!(self.program[self.program.unconverted(right)].kind, ExprKind::Int { value: 0, .. });
         match (self.value(left), self.value(right)) {
-            (Value::Into(array, left), Value::Into(other, right)) if array == other => left - right,
-            (Value::Into(..) | Value::Allocation(_), _) if is_null => 1.into(),
-            (Value::Unknown(doubt), _) | (_, Value::Unknown(doubt)) => self.symbols.unknown(doubt),
+            (AffineValue::Into(array, left), AffineValue::Into(other, right)) if array == other => left - right,
+            (AffineValue::Into(..) | AffineValue::Allocation(_), _) if is_null => 1.into(),
+            (AffineValue::Unknown(doubt), _) | (_, AffineValue::Unknown(doubt)) => self.symbols.unknown(doubt),
             _ => self.symbols.unknown(self.not_affine(comparison)),
         }
     }
 
     /// A subscript of a `loop` or `task` directive.
-    pub(super) fn position(&mut self, expression: &Expression, placement: &Placement) -> Affine {
+    pub(super) fn position(&mut self, expression: &Expression, placement: &WorkPlacement) -> Affine {
         let sum = match expression {
             Expression::Number(number) => Some(Affine::from(*number)),
             Expression::Name(name) => match placement.names[name] {
@@ -280,7 +291,7 @@ impl Walker<'_> {
             }
         };
         sum.unwrap_or_else(|| {
-            self.symbols.unknown(Doubt::other(placement.span, "the directive's subscript is not affine"))
+            self.symbols.unknown(UnknownCause::other(placement.span, "the directive's subscript is not affine"))
         })
     }
 }

@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::footprint::Part;
 use super::super::library::{Callee, constant, predefined_bytes, registers_callback, touches};
-use super::super::solver::{Holder, Instance, NodeId, Through};
-use super::{Builder, Home, Object};
+use super::super::solver::{Instance, NodeId, PointerHolder, Through};
+use super::{ConstraintBuilder, MemoryObject, PointerHome};
 use crate::ir::*;
 use crate::mpi::{self, Access, LibcArgument, LibcEffects, LibcResult};
 
@@ -35,7 +35,7 @@ pub(super) struct Calls {
     instances: Instance,
 }
 
-impl Builder<'_> {
+impl ConstraintBuilder<'_> {
     pub(super) fn run(&mut self) {
         let program = self.program;
         self.call_through(Some(self.facts.pools.escaped), Caller::Outside);
@@ -52,10 +52,10 @@ impl Builder<'_> {
             }
             let Some((number, object)) = self.facts.solver.next_callee() else { return };
             match (self.facts.objects[object as usize], self.calls.callers[number]) {
-                (Object::Function(function), caller) if self.calls.connected.insert((number, function)) => {
+                (MemoryObject::Function(function), caller) if self.calls.connected.insert((number, function)) => {
                     self.connect(caller, function);
                 }
-                (Object::Outside, Caller::Program(id, instance)) => self.call_unknown(id, instance),
+                (MemoryObject::Outside, Caller::Program(id, instance)) => self.call_unknown(id, instance),
                 _ => {}
             }
         }
@@ -69,7 +69,7 @@ impl Builder<'_> {
             .iter()
             .filter(|(_, it)| it.definition().is_some() && !it.internal && !program.sources.is_system(it.span));
         for (id, _) in functions.filter(|&(id, _)| Some(id) != program.main) {
-            self.let_escape(Object::Function(id));
+            self.let_escape(MemoryObject::Function(id));
         }
         self.open_variables();
     }
@@ -81,11 +81,11 @@ impl Builder<'_> {
         };
         for (id, _) in program.variables.iter().filter(|(_, it)| is_visible(it) && !program.sources.is_system(it.span))
         {
-            self.let_escape(Object::Variable(id, 0));
+            self.let_escape(MemoryObject::Variable(id, 0));
         }
     }
 
-    fn let_escape(&mut self, object: Object) {
+    fn let_escape(&mut self, object: MemoryObject) {
         let object = self.object(object);
         self.facts.solver.point(self.facts.pools.escaped, object);
     }
@@ -97,8 +97,9 @@ impl Builder<'_> {
         let functions = program.definitions().filter(|&(id, _)| is_here(program[id].span) && Some(id) != program.main);
         let variables =
             program.variables.iter().filter(|(_, it)| is_here(it.span) && matches!(it.storage, Storage::Static { .. }));
-        for object in
-            functions.map(|(id, _)| Object::Function(id)).chain(variables.map(|(id, _)| Object::Variable(id, 0)))
+        for object in functions
+            .map(|(id, _)| MemoryObject::Function(id))
+            .chain(variables.map(|(id, _)| MemoryObject::Variable(id, 0)))
         {
             self.let_escape(object);
         }
@@ -137,7 +138,7 @@ impl Builder<'_> {
             if matches!(self.program.types[self.program[parameter].ty], Type::Int { .. } | Type::Float { .. }) {
                 continue;
             }
-            let home = Home::In(self.holder(parameter, 0));
+            let home = PointerHome::In(self.holder(parameter, 0));
             self.store(home, Part::Any, pointers);
         }
     }
@@ -155,7 +156,7 @@ impl Builder<'_> {
             Caller::Outside => {
                 self.facts.called_from_outside.insert(function);
                 self.enter(function, Some(self.facts.pools.escaped));
-                let result = self.load(Home::In(Holder::Result(function, 0)), Part::Any);
+                let result = self.load(PointerHome::In(PointerHolder::Result(function, 0)), Part::Any);
                 return self.flow(result, self.facts.pools.escaped);
             }
         };
@@ -224,7 +225,7 @@ impl Builder<'_> {
             for (part, value) in self.contents(argument, caller, Part::Any) {
                 match definition.parameters.get(position) {
                     Some(&parameter) => {
-                        let home = Home::In(self.holder(parameter, instance));
+                        let home = PointerHome::In(self.holder(parameter, instance));
                         self.store(home, part, value);
                     }
                     None => self.flow(value, self.facts.pools.variadic),
@@ -232,7 +233,8 @@ impl Builder<'_> {
             }
         }
         if let Some(result) = call.result {
-            let contents = self.held(Home::In(Holder::Result(function, instance)), self.program[result].ty, false);
+            let contents =
+                self.held(PointerHome::In(PointerHolder::Result(function, instance)), self.program[result].ty, false);
             self.assign(result, caller, contents);
         }
     }
@@ -257,17 +259,17 @@ impl Builder<'_> {
     }
 
     fn new_memory(&mut self, id: InstructionId, instance: Instance) -> Option<NodeId> {
-        let object = self.object(Object::Heap(id, instance));
+        let object = self.object(MemoryObject::Heap(id, instance));
         Some(self.address(object))
     }
 
     fn carry(&mut self, buffer: Option<NodeId>, reads: bool, writes: bool, pool: NodeId) {
         if reads {
-            let held = self.load(Home::Behind(buffer), Part::Any);
+            let held = self.load(PointerHome::Behind(buffer), Part::Any);
             self.flow(held, pool);
         }
         if writes {
-            self.store(Home::Behind(buffer), Part::Any, Some(pool));
+            self.store(PointerHome::Behind(buffer), Part::Any, Some(pool));
         }
     }
 
@@ -289,7 +291,7 @@ impl Builder<'_> {
                 (Access::Value, "location") => self.flow(value, pools.exposed),
                 (_, "baseptr") if known.is(mpi::Trait::Allocates) => {
                     let memory = self.new_memory(id, instance);
-                    self.store(Home::Behind(value), Part::Any, memory);
+                    self.store(PointerHome::Behind(value), Part::Any, memory);
                 }
                 (Access::Write, "baseptr" | "buffer_addr" | "attribute_val") => {
                     self.carry(value, false, true, pools.kept)
@@ -353,11 +355,11 @@ impl Builder<'_> {
                 }
                 LibcArgument::EndPointer => {
                     let end = self.inside(arguments[0]);
-                    self.store(Home::Behind(value), Part::Any, end);
+                    self.store(PointerHome::Behind(value), Part::Any, end);
                 }
                 LibcArgument::NewPointer => {
                     let memory = self.new_memory(id, instance);
-                    self.store(Home::Behind(value), Part::Any, memory);
+                    self.store(PointerHome::Behind(value), Part::Any, memory);
                 }
                 LibcArgument::Value | LibcArgument::ReadWrite(_) | LibcArgument::Stream | LibcArgument::List { .. } => {
                 }

@@ -6,15 +6,15 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::footprint::{ObjectId, Part, is_in_union, is_record};
+use super::footprint::{MemoryObjectId, Part, is_in_union, is_record};
 use super::library::{Callee, constant, is_pointer};
-use super::solver::{Holder, Instance, NodeId, Solver, Through};
+use super::solver::{Instance, NodeId, PointerHolder, Solver, Through};
 use crate::ir::*;
 
 mod calls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Object {
+pub(super) enum MemoryObject {
     /// Memory of code without source.
     Outside,
     /// Memory of the listed libraries, the command line included.
@@ -24,8 +24,8 @@ pub(super) enum Object {
     Function(FunctionId),
 }
 
-pub(super) const OUTSIDE: ObjectId = 0;
-const LIBRARY: ObjectId = 1;
+pub(super) const OUTSIDE: MemoryObjectId = 0;
+const LIBRARY: MemoryObjectId = 1;
 
 /// Pointers that are held in no particular place.
 #[derive(Clone, Copy)]
@@ -43,11 +43,11 @@ pub(super) struct Pools {
 
 pub(super) struct Pointers {
     pub solver: Solver,
-    pub objects: IndexSet<Object, FxBuildHasher>,
+    pub objects: IndexSet<MemoryObject, FxBuildHasher>,
     pub pools: Pools,
     /// One node for each instance of the expression's function.
     pub values: FxHashMap<ExprId, Vec<NodeId>>,
-    pub variables: FxHashMap<VariableId, Vec<ObjectId>>,
+    pub variables: FxHashMap<VariableId, Vec<MemoryObjectId>>,
     /// The functions that a call may run: those that it names or points to, and those that it hands to `qsort`.
     pub callees: FxHashMap<InstructionId, Vec<FunctionId>>,
     pub reachable: IndexSet<FunctionId, FxBuildHasher>,
@@ -59,17 +59,17 @@ pub(super) struct Pointers {
 
 /// Where a place is.
 #[derive(Clone, Copy)]
-enum Home {
-    In(Holder),
+enum PointerHome {
+    In(PointerHolder),
     Behind(Option<NodeId>),
 }
 
-struct Builder<'a> {
+struct ConstraintBuilder<'a> {
     program: &'a Program,
     facts: Pointers,
     evaluated: FxHashMap<(ExprId, Instance), Option<NodeId>>,
     loads: FxHashMap<(NodeId, Part), NodeId>,
-    addresses: FxHashMap<ObjectId, NodeId>,
+    addresses: FxHashMap<MemoryObjectId, NodeId>,
     insides: FxHashMap<NodeId, NodeId>,
     calls: calls::Calls,
 }
@@ -79,7 +79,7 @@ impl Pointers {
         let mut solver = Solver::default();
         let [escaped, kept, exposed, variadic, travelling] = [(); 5].map(|()| solver.node());
         for (pool, object) in [(escaped, OUTSIDE), (kept, LIBRARY)] {
-            solver.set_undivided(Holder::Object(object), pool);
+            solver.set_undivided(PointerHolder::Object(object), pool);
             solver.point(pool, object);
             solver.copy(pool, pool, true);
         }
@@ -87,7 +87,7 @@ impl Pointers {
         solver.through(escaped, Through::Store { part: Part::Any, from: escaped });
         let facts = Pointers {
             solver,
-            objects: [Object::Outside, Object::Library].into_iter().collect(),
+            objects: [MemoryObject::Outside, MemoryObject::Library].into_iter().collect(),
             pools: Pools { escaped, kept, exposed, variadic, travelling },
             values: FxHashMap::default(),
             variables: FxHashMap::default(),
@@ -97,14 +97,14 @@ impl Pointers {
             missing_call: None,
         };
         let (evaluated, loads, addresses, insides, calls) = Default::default();
-        let mut builder = Builder { program, facts, evaluated, loads, addresses, insides, calls };
+        let mut builder = ConstraintBuilder { program, facts, evaluated, loads, addresses, insides, calls };
         // A missing file may have made a pointer of its own point to any global.
         let is_used = |id| program.places.values().any(|it| matches!(it.kind, PlaceKind::Variable(it) if it == id));
         for (id, variable) in program.variables.iter() {
             match &variable.storage {
                 Storage::Static { initializer } => initializer.iter().for_each(|&it| builder.instruction(it, 0)),
                 Storage::External => {
-                    let home = Home::In(builder.holder(id, 0));
+                    let home = PointerHome::In(builder.holder(id, 0));
                     let is_system = program.sources.is_system(variable.span);
                     builder.store(home, Part::Any, Some(if is_system { kept } else { escaped }));
                     let mut parts = Vec::new();
@@ -121,21 +121,21 @@ impl Pointers {
     }
 }
 
-impl Builder<'_> {
-    fn object(&mut self, object: Object) -> ObjectId {
+impl ConstraintBuilder<'_> {
+    fn object(&mut self, object: MemoryObject) -> MemoryObjectId {
         let (id, is_new) = self.facts.objects.insert_full(object);
-        if let (Object::Variable(variable, _), true) = (object, is_new) {
-            self.facts.variables.entry(variable).or_default().push(id as ObjectId);
+        if let (MemoryObject::Variable(variable, _), true) = (object, is_new) {
+            self.facts.variables.entry(variable).or_default().push(id as MemoryObjectId);
         }
-        id as ObjectId
+        id as MemoryObjectId
     }
 
-    fn holder(&mut self, id: VariableId, instance: Instance) -> Holder {
+    fn holder(&mut self, id: VariableId, instance: Instance) -> PointerHolder {
         let variable = &self.program[id];
         let holder = match variable.storage {
-            Storage::Automatic(_) if !variable.address_taken => Holder::Local(id, instance),
-            Storage::Automatic(_) => Holder::Object(self.object(Object::Variable(id, instance))),
-            _ => Holder::Object(self.object(Object::Variable(id, 0))),
+            Storage::Automatic(_) if !variable.address_taken => PointerHolder::Local(id, instance),
+            Storage::Automatic(_) => PointerHolder::Object(self.object(MemoryObject::Variable(id, instance))),
+            _ => PointerHolder::Object(self.object(MemoryObject::Variable(id, 0))),
         };
         if matches!(self.program.types[variable.ty], Type::Pointer(_)) && !self.facts.solver.knows(holder) {
             let node = self.facts.solver.node();
@@ -144,7 +144,7 @@ impl Builder<'_> {
         holder
     }
 
-    fn address(&mut self, object: ObjectId) -> NodeId {
+    fn address(&mut self, object: MemoryObjectId) -> NodeId {
         let solver = &mut self.facts.solver;
         *self.addresses.entry(object).or_insert_with(|| {
             let node = solver.node();
@@ -180,19 +180,19 @@ impl Builder<'_> {
         }
     }
 
-    fn home(&mut self, place: PlaceId, instance: Instance) -> Home {
+    fn home(&mut self, place: PlaceId, instance: Instance) -> PointerHome {
         match self.program[place].kind {
-            PlaceKind::Variable(variable) => Home::In(self.holder(variable, instance)),
-            PlaceKind::Deref(pointer) => Home::Behind(self.value(pointer, instance)),
+            PlaceKind::Variable(variable) => PointerHome::In(self.holder(variable, instance)),
+            PlaceKind::Deref(pointer) => PointerHome::Behind(self.value(pointer, instance)),
             PlaceKind::Field { base, .. } | PlaceKind::Element { base, .. } => self.home(base, instance),
         }
     }
 
-    fn load(&mut self, home: Home, part: Part) -> Option<NodeId> {
+    fn load(&mut self, home: PointerHome, part: Part) -> Option<NodeId> {
         let solver = &mut self.facts.solver;
         match home {
-            Home::In(holder) => Some(solver.cell(holder, part).1),
-            Home::Behind(pointer) => {
+            PointerHome::In(holder) => Some(solver.cell(holder, part).1),
+            PointerHome::Behind(pointer) => {
                 let pointer = pointer?;
                 Some(*self.loads.entry((pointer, part)).or_insert_with(|| {
                     let into = solver.node();
@@ -203,14 +203,14 @@ impl Builder<'_> {
         }
     }
 
-    fn store(&mut self, home: Home, part: Part, value: Option<NodeId>) {
+    fn store(&mut self, home: PointerHome, part: Part, value: Option<NodeId>) {
         let solver = &mut self.facts.solver;
         match (home, value) {
-            (Home::In(holder), Some(from)) => {
+            (PointerHome::In(holder), Some(from)) => {
                 let (stored, _) = solver.cell(holder, part);
                 solver.copy(from, stored, false);
             }
-            (Home::Behind(Some(pointer)), Some(from)) => solver.through(pointer, Through::Store { part, from }),
+            (PointerHome::Behind(Some(pointer)), Some(from)) => solver.through(pointer, Through::Store { part, from }),
             _ => {}
         }
     }
@@ -240,7 +240,7 @@ impl Builder<'_> {
         let operands = match program[expr].kind {
             ExprKind::Int { .. } | ExprKind::Float(_) | ExprKind::Distance { .. } => return None,
             ExprKind::Function(function) => {
-                let object = self.object(Object::Function(function));
+                let object = self.object(MemoryObject::Function(function));
                 return Some(self.address(object));
             }
             ExprKind::Load(place) => {
@@ -249,9 +249,9 @@ impl Builder<'_> {
             }
             ExprKind::Address(place) => {
                 let start = match self.home(place, instance) {
-                    Home::In(Holder::Object(object)) => Some(self.address(object)),
-                    Home::In(_) => None,
-                    Home::Behind(pointer) => pointer,
+                    PointerHome::In(PointerHolder::Object(object)) => Some(self.address(object)),
+                    PointerHome::In(_) => None,
+                    PointerHome::Behind(pointer) => pointer,
                 };
                 return if is_at_start(program, place) { start } else { self.inside(start) };
             }
@@ -312,7 +312,7 @@ impl Builder<'_> {
         }
     }
 
-    fn held(&mut self, home: Home, ty: TypeId, in_union: bool) -> Vec<(Part, Option<NodeId>)> {
+    fn held(&mut self, home: PointerHome, ty: TypeId, in_union: bool) -> Vec<(Part, Option<NodeId>)> {
         let mut parts = Vec::new();
         self.parts(ty, Part::Any, &mut parts);
         parts.into_iter().map(|part| (part, self.load(home, if in_union { Part::Any } else { part }))).collect()
@@ -366,7 +366,8 @@ impl Builder<'_> {
             }
             InstructionKind::Asm { outputs, inputs, .. } => {
                 let mut sources: Vec<_> = inputs.iter().map(|&input| self.value(input, instance)).collect();
-                sources.extend(sources.clone().into_iter().map(|input| self.load(Home::Behind(input), Part::Any)));
+                sources
+                    .extend(sources.clone().into_iter().map(|input| self.load(PointerHome::Behind(input), Part::Any)));
                 for &output in outputs {
                     let home = self.home(output, instance);
                     sources.push(self.load(home, Part::Any));
@@ -385,7 +386,7 @@ impl Builder<'_> {
             region.expr().into_iter().for_each(|expr| self.visit(expr.into(), instance));
             if let RegionKind::Return(Some(value)) = region.kind {
                 for (part, value) in self.contents(value, instance, Part::Any) {
-                    self.store(Home::In(Holder::Result(function, instance)), part, value);
+                    self.store(PointerHome::In(PointerHolder::Result(function, instance)), part, value);
                 }
             }
         }

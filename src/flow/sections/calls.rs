@@ -1,11 +1,11 @@
 //! Calls: small functions are walked, libraries are looked up, and the rest is summarised.
 
-use super::datatypes::{Arguments, Layout};
-use super::state::{Write, scalar};
-use super::symbols::{Info, Meaning, Scalar};
-use super::walk::{Codes, Jumps, Position, Walker};
+use super::datatypes::{ConstructorArguments, MessageLayout};
+use super::state::{MemoryWrite, scalar};
+use super::symbols::{Info, ScalarClass, SymbolMeaning};
+use super::walk::{Codes, PendingJumps, SectionWalker, WalkPosition};
 use super::{Access, EventKind, Frame, MpiCall, Poly, ROOT, Section};
-use crate::flow::library::{self, Callee, Extent, Touch};
+use crate::flow::library::{self, Callee, Touch, TouchExtent};
 use crate::flow::{Actions, Flow, Footprint, Part};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult, Role};
@@ -17,7 +17,7 @@ const DEEP_CALLEE_SIZE: usize = 250;
 /// Past this many events, every call is summarised.
 const EVENT_LIMIT: usize = 200_000;
 
-impl Walker<'_> {
+impl SectionWalker<'_> {
     pub fn call(&mut self, id: InstructionId, call: &Call) {
         let Some(function) = self.program.direct_callee(call) else { return self.summarize(id) };
         let callee = Callee::of(self.program, function);
@@ -95,12 +95,13 @@ impl Walker<'_> {
         let start = self.timeline.symbols.tick();
         self.timeline.callees.insert((self.at.frame, id), self.timeline.frames.len());
         self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)), start });
-        let (at, jumps) = (self.at, std::mem::replace(&mut self.jumps, Jumps { result, ..Jumps::default() }));
-        self.at = Position { frame: self.timeline.frames.len() - 1, ..at };
+        let (at, jumps) =
+            (self.at, std::mem::replace(&mut self.jumps, PendingJumps { result, ..PendingJumps::default() }));
+        self.at = WalkPosition { frame: self.timeline.frames.len() - 1, ..at };
         self.region(definition.root);
         let returns = std::mem::replace(&mut self.jumps, jumps).returns;
         self.merge(returns);
-        self.at = Position { region: definition.root, instruction: None, ..self.at };
+        self.at = WalkPosition { region: definition.root, instruction: None, ..self.at };
         let end = Span { first: program[definition.root].span.last, ..program[definition.root].span };
         for &variable in definition.parameters.iter().chain(&definition.locals) {
             self.state.variables.set(variable, None);
@@ -126,8 +127,8 @@ impl Walker<'_> {
         let symbols = &self.timeline.symbols;
         let mut has_fixed_strides = true;
         let run = match touch.extent {
-            Extent::Unstated => None,
-            Extent::Bytes { bytes, times } => {
+            TouchExtent::Unstated => None,
+            TouchExtent::Bytes { bytes, times } => {
                 let product = |total: Poly, &position| Some(&total * &argument(position)?).filter(Poly::is_modest);
                 times
                     .iter()
@@ -135,9 +136,9 @@ impl Walker<'_> {
                     .try_fold(Poly::from(i128::from(bytes)), product)
                     .map(|bytes| (Poly::default(), bytes))
             }
-            Extent::Message { count, datatype } => {
+            TouchExtent::Message { count, datatype } => {
                 let layout = self.layout(call, arguments, datatype);
-                has_fixed_strides = layout.as_ref().is_some_and(Layout::has_fixed_strides);
+                has_fixed_strides = layout.as_ref().is_some_and(MessageLayout::has_fixed_strides);
                 layout.and_then(|it| it.message(symbols, argument(count)?))
             }
         };
@@ -156,9 +157,9 @@ impl Walker<'_> {
             .collect()
     }
 
-    fn layout(&self, call: &Call, arguments: &[Option<Poly>], position: usize) -> Option<Layout> {
-        let followed = Layout::of_handle(&self.timeline.symbols, arguments.get(position)?.as_ref()?);
-        followed.or_else(|| Layout::of_expr(self.flow, call.arguments[position], 3))
+    fn layout(&self, call: &Call, arguments: &[Option<Poly>], position: usize) -> Option<MessageLayout> {
+        let followed = MessageLayout::of_handle(&self.timeline.symbols, arguments.get(position)?.as_ref()?);
+        followed.or_else(|| MessageLayout::of_expr(self.flow, call.arguments[position], 3))
     }
 
     fn libc(&mut self, id: InstructionId, call: &Call, function: FunctionId, known: &'static mpi::LibcEffects) {
@@ -167,7 +168,7 @@ impl Walker<'_> {
         for touch in library::touches(self.program, Callee::Libc(known), call) {
             for access in self.touched(call, &arguments, touch) {
                 if access.writes {
-                    self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), None));
+                    self.state.write(&self.timeline.symbols, MemoryWrite::To(access.section.clone(), None));
                 }
                 self.emit(EventKind::Access(access, None), span);
             }
@@ -175,9 +176,12 @@ impl Walker<'_> {
         self.act(library::actions(self.program, function, call) | self.flow.errno_actions(id), span);
         if let Some(place) = call.result {
             let is_new = known.result == LibcResult::New
-                && scalar(self.program, self.program[place].ty) == Some(Scalar::Pointer);
+                && scalar(self.program, self.program[place].ty) == Some(ScalarClass::Pointer);
             let block = || {
-                self.timeline.symbols.fresh(Info { meaning: Meaning::Allocation, ..Info::of(Scalar::Pointer) }).into()
+                self.timeline
+                    .symbols
+                    .fresh(Info { meaning: SymbolMeaning::Allocation, ..Info::of(ScalarClass::Pointer) })
+                    .into()
             };
             self.store(place, is_new.then(block));
         }
@@ -198,7 +202,7 @@ impl Walker<'_> {
                 _ => None,
             };
             let value = output.clone().zip(kind).map(|(info, kind)| (self.timeline.symbols.fresh(info).into(), kind));
-            self.state.write(&self.timeline.symbols, Write::To(access.section.clone(), value));
+            self.state.write(&self.timeline.symbols, MemoryWrite::To(access.section.clone(), value));
         }
         // Two receives that may be matched in either order must not be pending together.
         let is_unordered = self.flow.habits().allows_overtaking && !known.kind.is_local();
@@ -223,8 +227,9 @@ impl Walker<'_> {
             (Some(mpi::Answer::Rank), _) => Some(Info { lower: Some(0.into()), ..Info::default() }),
             (Some(mpi::Answer::Size), _) => Some(Info { lower: Some(1.into()), ..Info::default() }),
             (_, Some(constructor)) => {
-                let layout = Layout::construct(constructor, &Evaluated { walker: self, call, known, arguments })?;
-                Some(Info { meaning: Meaning::Datatype(layout), ..Info::default() })
+                let layout =
+                    MessageLayout::construct(constructor, &Evaluated { walker: self, call, known, arguments })?;
+                Some(Info { meaning: SymbolMeaning::Datatype(layout), ..Info::default() })
             }
             _ => None,
         }
@@ -274,13 +279,13 @@ fn is_plain(known: &mpi::LibcEffects, call: &Call) -> bool {
 }
 
 struct Evaluated<'w> {
-    walker: &'w Walker<'w>,
+    walker: &'w SectionWalker<'w>,
     call: &'w Call,
     known: &'static mpi::Call,
     arguments: &'w [Option<Poly>],
 }
 
-impl Arguments for Evaluated<'_> {
+impl ConstructorArguments for Evaluated<'_> {
     fn number(&self, name: &str) -> Option<Poly> {
         self.arguments.get(self.known.named(name)?)?.clone()
     }
@@ -292,10 +297,10 @@ impl Arguments for Evaluated<'_> {
         let address = self.number(name)?.plus(index * bytes);
         let objects = walker.objects_at(Some(&address), || walker.flow.targets(array));
         let section = Section { address: Some(address), bytes: Some(bytes.into()), objects, part: Part::Any };
-        Some(walker.state.load(&walker.timeline.symbols, &section, Scalar::Signed))
+        Some(walker.state.load(&walker.timeline.symbols, &section, ScalarClass::Signed))
     }
 
-    fn old_type(&self) -> Option<Layout> {
+    fn old_type(&self) -> Option<MessageLayout> {
         self.walker.layout(self.call, self.arguments, self.known.named("oldtype")?)
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::prove::{Prover, Tests};
-use super::symbols::{Case, Entry, Fact, Info, Meaning, Symbols, Time};
+use super::symbols::{Fact, Info, SymbolCase, SymbolMeaning, Symbols, TableEntry, Time};
 use super::{Poly, Symbol};
 use crate::flow::{Objects, Part};
 
@@ -57,21 +57,21 @@ impl<'a> Renaming<'a> {
             return known;
         }
         let [lower, upper] = [&info.lower, &info.upper].map(|bound| bound.as_ref().and_then(|bound| self.poly(bound)));
-        let meaning = if info.is_object() { info.meaning.clone() } else { Meaning::Unknown };
-        let entry = info.entry.as_ref().map(|entry| Entry { section: self.section(&entry.section), ..*entry });
+        let meaning = if info.is_object() { info.meaning.clone() } else { SymbolMeaning::Unknown };
+        let entry = info.entry.as_ref().map(|entry| TableEntry { section: self.section(&entry.section), ..*entry });
         let plain = Info { cases: Rc::new([]), alternates: false, rows: None, ..(*info).clone() };
         let copy = self.symbols.add(Info { meaning, lower, upper, entry, ..plain });
         self.names.insert(symbol, copy);
         if info.is_pointer && !info.alternates {
-            let cases: Option<Vec<Case>> = info.cases.iter().map(|case| self.case(case)).collect();
+            let cases: Option<Vec<SymbolCase>> = info.cases.iter().map(|case| self.case(case)).collect();
             self.symbols.change(copy, |info| info.cases = cases.unwrap_or_default().into());
         }
         copy
     }
 
-    fn case(&mut self, case: &Case) -> Option<Case> {
+    fn case(&mut self, case: &SymbolCase) -> Option<SymbolCase> {
         let values = case.values.iter().map(|(symbol, value)| Some((self.symbol(*symbol), self.poly(value)?)));
-        Some(Case { values: values.collect::<Option<_>>()?, facts: self.facts(&case.facts) })
+        Some(SymbolCase { values: values.collect::<Option<_>>()?, facts: self.facts(&case.facts) })
     }
 
     fn poly(&mut self, poly: &Poly) -> Option<Poly> {
@@ -114,22 +114,23 @@ impl Separation<'_> {
     }
 
     /// The cases of a symbol that picks among a few buffers, such as the parity of a time step.
-    fn cases(&self, symbol: Symbol) -> Option<Rc<[Case]>> {
+    fn cases(&self, symbol: Symbol) -> Option<Rc<[SymbolCase]>> {
         let info = self.symbols.info(symbol);
         if !info.cases.is_empty() {
             return (info.alternates || info.is_pointer).then(|| info.cases.clone());
         }
         let (lower, upper) = (info.lower.as_ref()?.as_constant()?, info.upper.as_ref()?.as_constant()?);
-        let case = |value: i128| Case { values: vec![(symbol, value.into())], facts: Vec::new() };
-        (matches!(info.meaning, Meaning::Operation(_)) && upper == lower + 1).then(|| [case(lower), case(upper)].into())
+        let case = |value: i128| SymbolCase { values: vec![(symbol, value.into())], facts: Vec::new() };
+        (matches!(info.meaning, SymbolMeaning::Operation(_)) && upper == lower + 1)
+            .then(|| [case(lower), case(upper)].into())
     }
 
     fn in_each_case(&self, one: &Section, other: &Section, prover: &Prover, depth: u32) -> Option<Tests> {
         let mut symbols: Vec<Symbol> = one.polys().chain(other.polys()).flat_map(Poly::symbols).collect();
         for info in symbols.clone().into_iter().map(|symbol| self.symbols.info(symbol)) {
             let operands = match (&info.entry, &info.meaning) {
-                (Some(Entry { section, owns_block: false }), _) => section.polys().collect(),
-                (None, Meaning::Operation(operation)) if !info.is_pointer => operation.operands(),
+                (Some(TableEntry { section, owns_block: false }), _) => section.polys().collect(),
+                (None, SymbolMeaning::Operation(operation)) if !info.is_pointer => operation.operands(),
                 _ => Vec::new(),
             };
             let operands = operands.into_iter().flat_map(Poly::symbols);
@@ -243,7 +244,7 @@ impl Separation<'_> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::symbols::Scalar;
+    use super::super::symbols::ScalarClass;
     use super::*;
 
     /// `row * (i + down) + j + right` for `i` and `j` in ranges that end at `rows + last_i` and `width + last_j`.
@@ -275,8 +276,8 @@ mod tests {
         #[test]
         fn sections_found_disjoint_share_no_cell(one in shapes(), other in shapes()) {
             let symbols = Symbols::default();
-            let base = Poly::from(symbols.unknown(Scalar::Pointer));
-            let sizes = [(); 2].map(|()| symbols.unknown(Scalar::Signed));
+            let base = Poly::from(symbols.unknown(ScalarClass::Pointer));
+            let sizes = [(); 2].map(|()| symbols.unknown(ScalarClass::Signed));
             let mut facts = Vec::new();
             let [first, second] = [one, other].map(|shape| {
                 let [i, j] = [0, 1].map(|axis| {

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::symbols::Case;
-use super::walk::Walker;
+use super::symbols::SymbolCase;
+use super::walk::SectionWalker;
 use super::{Poly, Symbol, Turn};
 use crate::flow::Actions;
 
@@ -12,7 +12,7 @@ use crate::ir::*;
 /// The longest cycle that is looked for: three grids rotate in a wave equation.
 const LONGEST_PERIOD: usize = 3;
 
-impl Walker<'_> {
+impl SectionWalker<'_> {
     pub fn repeat(&mut self, id: RegionId, repeated: &Loop) {
         let outer = (self.jumps.breaks.take(), self.jumps.continues.take());
         if self.flow.runs_once(repeated) {
@@ -139,7 +139,7 @@ impl Walker<'_> {
         for period in 2..=LONGEST_PERIOD {
             let mut members = carried.clone();
             let cases = loop {
-                let mut cases = vec![Case {
+                let mut cases = vec![SymbolCase {
                     values: members.iter().map(|(_, symbol, entry)| (*symbol, entry.clone())).collect(),
                     facts: Vec::new(),
                 }];
@@ -150,7 +150,7 @@ impl Walker<'_> {
                             symbols.resolve(self.state.variables.get(*variable)?, &|symbol| last.value(symbol))?;
                         (symbols.born(&value) <= start).then_some((*symbol, value))
                     };
-                    cases.push(Case { values: members.iter().filter_map(next).collect(), facts: Vec::new() });
+                    cases.push(SymbolCase { values: members.iter().filter_map(next).collect(), facts: Vec::new() });
                 }
                 let count = members.len();
                 members.retain(|(_, symbol, entry)| {
@@ -158,7 +158,7 @@ impl Walker<'_> {
                         && cases[period].value(*symbol).as_ref() == Some(entry)
                 });
                 if members.len() == count {
-                    break Rc::<[Case]>::from(&cases[..period]);
+                    break Rc::<[SymbolCase]>::from(&cases[..period]);
                 }
             };
             for (_, symbol, _) in &members {

@@ -42,7 +42,7 @@ use super::{Actions, Effects, Objects, Occurrences};
 use crate::ir::{FunctionId, InstructionId, PlaceId, RegionId, Span, VariableId};
 use crate::mpi;
 
-use state::State;
+use state::SectionState;
 
 pub type FrameId = usize;
 pub type LoopId = usize;
@@ -61,7 +61,7 @@ pub struct Timeline {
     /// A region that cannot run has no entry.
     visits: FxHashMap<(FrameId, RegionId), Range<usize>>,
     /// Before each statement of the root frame.
-    states: FxHashMap<RegionId, State>,
+    states: FxHashMap<RegionId, SectionState>,
     /// Of the static variables that are met, and of the root frame's.
     addresses: FxHashMap<VariableId, Symbol>,
     /// The events that may write each object.
@@ -218,7 +218,7 @@ impl Timeline {
     pub fn variable_of(&self, section: &Section) -> Option<VariableId> {
         let (base, _) = self.symbols.split_address(section.address.as_ref()?)?;
         match self.symbols.info(base).meaning {
-            symbols::Meaning::Variable(variable) => Some(variable),
+            symbols::SymbolMeaning::Variable(variable) => Some(variable),
             _ => None,
         }
     }

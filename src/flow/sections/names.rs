@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::state::{State, scalar};
-use super::symbols::{Meaning, Operation, Scalar};
+use super::state::{SectionState, scalar};
+use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation};
 use super::{Event, EventKind, Fact, Poly, ROOT, Section, Symbol, Timeline};
 use crate::flow::{Actions, Flow, Objects, Part};
 use crate::ir::*;
@@ -18,7 +18,7 @@ const EVENTS_AHEAD: usize = 4096;
 
 /// C text whose value is a symbol plus `excess`.
 #[derive(Clone)]
-struct Holder {
+struct SymbolHolder {
     text: String,
     ty: TypeId,
     excess: i128,
@@ -34,14 +34,14 @@ pub struct Names<'a> {
     statement: RegionId,
     visible: Visible<'a>,
     ahead: Range<usize>,
-    holders: RefCell<FxHashMap<Symbol, Option<Holder>>>,
+    holders: RefCell<FxHashMap<Symbol, Option<SymbolHolder>>>,
 }
 
-struct Search<'a> {
+struct HolderSearch<'a> {
     names: &'a Names<'a>,
-    state: &'a State,
+    state: &'a SectionState,
     wanted: Symbol,
-    found: Option<Holder>,
+    found: Option<SymbolHolder>,
 }
 
 impl Timeline {
@@ -62,7 +62,7 @@ impl Timeline {
     }
 }
 
-impl Search<'_> {
+impl HolderSearch<'_> {
     /// The variables that may hold a symbol, themselves or at the end of so many pointers.
     fn candidates(&self, symbol: Symbol, pointers: u32) -> Vec<VariableId> {
         let (timeline, info) = (self.names.timeline, self.names.timeline.symbols.info(symbol));
@@ -70,14 +70,14 @@ impl Search<'_> {
         let stores = self.state.homes_of(&timeline.symbols, symbol);
         let mut homes: Vec<Symbol> = stores.filter_map(|address| timeline.base(address)).collect();
         match &info.meaning {
-            Meaning::Variable(variable) => candidates.push(*variable),
-            Meaning::Operation(Operation::Content { address, .. }) => homes.extend(timeline.base(address)),
+            SymbolMeaning::Variable(variable) => candidates.push(*variable),
+            SymbolMeaning::Operation(SymbolOperation::Content { address, .. }) => homes.extend(timeline.base(address)),
             _ => {}
         }
         homes.sort_unstable();
         homes.dedup();
         for home in homes {
-            if let Meaning::Variable(variable) = timeline.symbols.info(home).meaning {
+            if let SymbolMeaning::Variable(variable) = timeline.symbols.info(home).meaning {
                 candidates.push(variable);
             }
             candidates.extend(pointers.checked_sub(1).into_iter().flat_map(|fewer| self.candidates(home, fewer)));
@@ -129,7 +129,7 @@ impl Search<'_> {
             && (excess == 0 || !is_pointer)
             && self.found.as_ref().is_none_or(|known| known.excess != 0 && excess == 0)
         {
-            self.found = Some(Holder { text: text.to_owned(), ty, excess });
+            self.found = Some(SymbolHolder { text: text.to_owned(), ty, excess });
         }
         value
     }
@@ -170,10 +170,10 @@ impl Search<'_> {
 }
 
 impl Names<'_> {
-    fn holder(&self, symbol: Symbol) -> Option<Holder> {
+    fn holder(&self, symbol: Symbol) -> Option<SymbolHolder> {
         let seek = || {
             let state = self.timeline.states.get(&self.statement)?;
-            let mut search = Search { names: self, state, wanted: symbol, found: None };
+            let mut search = HolderSearch { names: self, state, wanted: symbol, found: None };
             (self.visible)(search.candidates(symbol, 1)).into_iter().for_each(|variable| search.variable(variable));
             search.found
         };
@@ -192,14 +192,16 @@ impl Names<'_> {
     /// Terms are put on the side where they are added, so that nothing is subtracted.
     fn test(&self, test: &Fact) -> Option<String> {
         let program = self.flow.program;
-        let holders: FxHashMap<Symbol, Holder> =
+        let holders: FxHashMap<Symbol, SymbolHolder> =
             test.poly().symbols().map(|symbol| Some((symbol, self.holder(symbol)?))).collect::<Option<_>>()?;
         let poly = test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-holders[&symbol].excess)))?;
         let types: Vec<TypeId> = poly.symbols().map(|symbol| holders[&symbol].ty).collect();
         let cast = |ty: TypeId| match scalar(program, ty) {
-            Some(Scalar::Unsigned) if types.iter().any(|&other| other != ty) || poly.constant_term() >= 0 => "(long)",
-            Some(Scalar::Signed) if poly.degree() > 1 && program.types.size(ty) < Some(8) => "(long)",
-            Some(Scalar::Pointer) | None if types.iter().any(|&other| other != ty) => "(const void *)",
+            Some(ScalarClass::Unsigned) if types.iter().any(|&other| other != ty) || poly.constant_term() >= 0 => {
+                "(long)"
+            }
+            Some(ScalarClass::Signed) if poly.degree() > 1 && program.types.size(ty) < Some(8) => "(long)",
+            Some(ScalarClass::Pointer) | None if types.iter().any(|&other| other != ty) => "(const void *)",
             _ => "",
         };
         let is_strict = matches!(test, Fact::NotNegative(_)) && poly.constant_term() < 0;

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::symbols::{Fact, Meaning, Symbols, Time};
+use super::symbols::{Fact, SymbolMeaning, Symbols, Time};
 use super::{Poly, Symbol};
 
 /// Steps for one claim.
@@ -194,11 +194,11 @@ impl<'a> Prover<'a> {
     fn typical(&self, symbol: Symbol, size: i128) -> Option<i128> {
         let info = self.symbols.info(symbol);
         let most = info.upper.as_ref().and_then(Poly::as_constant).unwrap_or(size);
-        (!matches!(info.meaning, Meaning::Datatype(_))).then_some(size.min(most))
+        (!matches!(info.meaning, SymbolMeaning::Datatype(_))).then_some(size.min(most))
     }
 }
 
-impl super::symbols::Case {
+impl super::symbols::SymbolCase {
     pub fn value(&self, symbol: Symbol) -> Option<Poly> {
         self.values.iter().find(|(other, _)| *other == symbol).map(|(_, value)| value.clone())
     }

@@ -3,8 +3,8 @@
 //! A formula is guessed from one store. It holds for every entry if all stores that can reach the table keep it,
 //! given that all loads do.
 
-use super::symbols::{Meaning, Rows};
-use super::walk::Walker;
+use super::symbols::{SymbolMeaning, TableRows};
+use super::walk::SectionWalker;
 use super::{Poly, Section, Symbol, Time};
 use crate::flow::{Objects, Part};
 use crate::ir::InstructionId;
@@ -31,13 +31,14 @@ fn exact_quotient(whole: &Poly, part: &Poly) -> Option<Poly> {
     (rest.as_constant() == Some(0)).then_some(quotient)
 }
 
-impl Walker<'_> {
+impl SectionWalker<'_> {
     /// Another call of the function would fill another table, which a function that is handed its table need not.
     pub fn note_pointer_store(&mut self, section: &Section, value: &Poly) -> Option<()> {
         let timeline = &self.timeline;
         let (table, offset) = timeline.symbols.split_address(section.address.as_ref()?)?;
         let info = timeline.symbols.info(table);
-        let is_own = matches!(info.meaning, Meaning::Allocation) && info.born > timeline.frames[self.at.frame].start;
+        let is_own =
+            matches!(info.meaning, SymbolMeaning::Allocation) && info.born > timeline.frames[self.at.frame].start;
         let turns = std::iter::successors(self.at.turn, |&turn| timeline.loops[turn].outer);
         let starts = turns.map(|turn| timeline.loops[turn].start).filter(|&start| start > info.born);
         let store = Store {
@@ -73,7 +74,7 @@ impl Walker<'_> {
         }
     }
 
-    fn guess(&self, table: Symbol, stores: &[Store]) -> Option<Rows> {
+    fn guess(&self, table: Symbol, stores: &[Store]) -> Option<TableRows> {
         let symbols = &self.timeline.symbols;
         let store = stores.iter().find(|store| store.index.degree() == 1)?;
         let (base, distance) = symbols.split_address(&store.value)?;
@@ -81,13 +82,13 @@ impl Walker<'_> {
             symbols.info(base).entry.as_ref().and_then(|it| symbols.split_address(it.section.address.as_ref()?));
         match source.filter(|(holder, _)| *holder == table) {
             // `row[i] = row[0] + i * width`, or `row[i] = row[i - 1] + width`.
-            Some((_, offset)) => Some(Rows {
+            Some((_, offset)) => Some(TableRows {
                 first: stores.iter().find(|store| store.index.as_constant() == Some(0))?.value.clone(),
                 stride: exact_quotient(&distance, &(&store.index - &index_at(&offset)?))?,
             }),
             None => {
                 let (stride, _) = store.value.split(store.index.symbols().max_by_key(|&it| symbols.age(it))?);
-                Some(Rows { first: &store.value - &(&stride * &store.index), stride })
+                Some(TableRows { first: &store.value - &(&stride * &store.index), stride })
             }
         }
     }

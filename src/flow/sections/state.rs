@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rpds::List;
 
 use super::disjoint::Section;
-use super::symbols::{Case, Fact, Info, Operation, Scalar, Symbols, Time};
+use super::symbols::{Fact, Info, ScalarClass, SymbolCase, SymbolOperation, Symbols, Time};
 use super::variables::Variables;
 use super::{Poly, Symbol};
 use crate::flow::Effects;
@@ -17,31 +17,31 @@ const WRITES_SEARCHED: usize = 1000;
 const STORES_JOINED: usize = 24;
 
 #[derive(Clone)]
-pub(super) enum Write {
-    To(Section, Option<(Poly, Scalar)>),
+pub(super) enum MemoryWrite {
+    To(Section, Option<(Poly, ScalarClass)>),
     Summary(Rc<Effects>),
 }
 
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(super) struct SectionState {
     /// Integers and pointers whose address is never taken.
     pub variables: Variables,
-    writes: List<(Write, Time)>,
+    writes: List<(MemoryWrite, Time)>,
     pub facts: List<Fact>,
 }
 
 /// `None` for a type whose values are not followed.
-pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<Scalar> {
+pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<ScalarClass> {
     match program.types[ty] {
-        Type::Int { signed: true, .. } => Some(Scalar::Signed),
-        Type::Int { signed: false, .. } | Type::Bool => Some(Scalar::Unsigned),
-        Type::Pointer(_) => Some(Scalar::Pointer),
+        Type::Int { signed: true, .. } => Some(ScalarClass::Signed),
+        Type::Int { signed: false, .. } | Type::Bool => Some(ScalarClass::Unsigned),
+        Type::Pointer(_) => Some(ScalarClass::Pointer),
         _ => None,
     }
 }
 
-impl State {
-    pub fn write(&mut self, symbols: &Symbols, write: Write) {
+impl SectionState {
+    pub fn write(&mut self, symbols: &Symbols, write: MemoryWrite) {
         self.writes.push_front_mut((write, symbols.tick()));
     }
 
@@ -54,11 +54,11 @@ impl State {
 
     /// Code with no fact of its own counts as certain to run. This gives one to code that is not.
     pub fn assume_anything(&mut self, symbols: &Symbols) {
-        self.facts.push_front_mut(Fact::NotZero(symbols.unknown(Scalar::Signed).into()));
+        self.facts.push_front_mut(Fact::NotZero(symbols.unknown(ScalarClass::Signed).into()));
     }
 
     /// The value that was last stored there, or else a symbol for the content since the last write that may have hit.
-    pub fn load(&self, symbols: &Symbols, section: &Section, kind: Scalar) -> Poly {
+    pub fn load(&self, symbols: &Symbols, section: &Section, kind: ScalarClass) -> Poly {
         let (Some(address), Some(bytes)) = (&section.address, section.bytes.as_ref().and_then(Poly::as_constant))
         else {
             return symbols.unknown(kind).into();
@@ -76,18 +76,23 @@ impl State {
         };
         let hit = self.writes.iter().enumerate().find(|(age, (write, _))| match write {
             _ if *age >= WRITES_SEARCHED => true,
-            Write::To(written, _) => written.may_meet(section) && !misses(written),
-            Write::Summary(effects) => effects.writes.touches(&section.objects, section.part),
+            MemoryWrite::To(written, _) => written.may_meet(section) && !misses(written),
+            MemoryWrite::Summary(effects) => effects.writes.touches(&section.objects, section.part),
         });
         match hit.map(|(_, write)| write) {
-            Some((Write::To(written, Some((value, stored))), _))
+            Some((MemoryWrite::To(written, Some((value, stored))), _))
                 if written.address == section.address && written.bytes == section.bytes && *stored == kind =>
             {
                 value.clone()
             }
             hit => {
                 let written = hit.map_or(0, |(_, time)| *time);
-                symbols.operation(Operation::Content { address: address.clone(), bytes: bytes as u64, kind, written })
+                symbols.operation(SymbolOperation::Content {
+                    address: address.clone(),
+                    bytes: bytes as u64,
+                    kind,
+                    written,
+                })
             }
         }
     }
@@ -97,12 +102,19 @@ impl State {
         let added = symbols.added(symbol);
         let recent = self.writes.iter().take(WRITES_SEARCHED + 1).take_while(move |(_, time)| *time >= added);
         recent.filter_map(move |(write, _)| match write {
-            Write::To(section, Some((value, _))) if value.near_symbol() == Some(symbol) => section.address.as_ref(),
+            MemoryWrite::To(section, Some((value, _))) if value.near_symbol() == Some(symbol) => {
+                section.address.as_ref()
+            }
             _ => None,
         })
     }
 
-    pub fn join(program: &Program, symbols: &Symbols, one: Option<State>, other: Option<State>) -> Option<State> {
+    pub fn join(
+        program: &Program,
+        symbols: &Symbols,
+        one: Option<SectionState>,
+        other: Option<SectionState>,
+    ) -> Option<SectionState> {
         let (one, other) = match (one, other) {
             (Some(one), Some(other)) => (one, other),
             (one, other) => return one.or(other),
@@ -117,26 +129,26 @@ impl State {
             }
         });
         let (writes, added) = fork(&one.writes, &other.writes);
-        let mut joined = State { variables, writes, facts };
-        let mut stores: Vec<(&Section, Scalar)> = Vec::new();
+        let mut joined = SectionState { variables, writes, facts };
+        let mut stores: Vec<(&Section, ScalarClass)> = Vec::new();
         // No load looks past so many. After a label the arms share nothing, and each join would double the writes.
         let recent = added.iter().flat_map(|arm| arm.iter().take(WRITES_SEARCHED + STORES_JOINED + 1).enumerate());
         for (age, (write, _)) in recent {
             match write {
-                Write::To(section, Some((_, kind))) if age < STORES_JOINED => {
+                MemoryWrite::To(section, Some((_, kind))) if age < STORES_JOINED => {
                     if !stores.iter().any(|(known, _)| known.address == section.address && known.bytes == section.bytes)
                     {
                         stores.push((section, *kind));
                     }
                 }
-                Write::To(section, _) => joined.write(symbols, Write::To(section.clone(), None)),
-                Write::Summary(_) => joined.write(symbols, write.clone()),
+                MemoryWrite::To(section, _) => joined.write(symbols, MemoryWrite::To(section.clone(), None)),
+                MemoryWrite::Summary(_) => joined.write(symbols, write.clone()),
             }
         }
         for (section, kind) in stores {
             let [first, second] = [&one, &other].map(|state| state.load(symbols, section, kind));
             let value = either(symbols, [&first, &second], &arms, kind);
-            joined.write(symbols, Write::To(section.clone(), Some((value, kind))));
+            joined.write(symbols, MemoryWrite::To(section.clone(), Some((value, kind))));
         }
         Some(joined)
     }
@@ -155,7 +167,7 @@ pub(super) fn fork<'l, T>(one: &'l List<T>, other: &'l List<T>) -> (List<T>, [Ve
 }
 
 /// A value that is one of two, each under its facts.
-pub(super) fn either(symbols: &Symbols, values: [&Poly; 2], arms: &[Vec<Fact>; 2], kind: Scalar) -> Poly {
+pub(super) fn either(symbols: &Symbols, values: [&Poly; 2], arms: &[Vec<Fact>; 2], kind: ScalarClass) -> Poly {
     if values[0] == values[1] {
         return values[0].clone();
     }
@@ -163,7 +175,7 @@ pub(super) fn either(symbols: &Symbols, values: [&Poly; 2], arms: &[Vec<Fact>; 2
     let cases = values
         .iter()
         .zip(arms)
-        .map(|(&value, facts)| Case { values: vec![(symbol, value.clone())], facts: facts.clone() });
+        .map(|(&value, facts)| SymbolCase { values: vec![(symbol, value.clone())], facts: facts.clone() });
     symbols.change(symbol, |info: &mut Info| info.cases = cases.collect());
     symbol.into()
 }

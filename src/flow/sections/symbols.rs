@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::datatypes::Layout;
+use super::datatypes::MessageLayout;
 use super::disjoint::Section;
 use super::rows::index_at;
 use crate::algebra::Polynomial;
@@ -63,7 +63,7 @@ impl Fact {
 
 /// A function of other values. Equal operations are one symbol.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Operation {
+pub(super) enum SymbolOperation {
     IsZero(Poly),
     IsNotNegative(Poly),
     /// Of two values that are 0 or 1.
@@ -80,39 +80,39 @@ pub(super) enum Operation {
     Content {
         address: Poly,
         bytes: u64,
-        kind: Scalar,
+        kind: ScalarClass,
         written: Time,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Scalar {
+pub(super) enum ScalarClass {
     Signed,
     Unsigned,
     Pointer,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) enum Meaning {
+pub(super) enum SymbolMeaning {
     #[default]
     Unknown,
     /// The address of a variable. Each time it comes into scope is another symbol.
     Variable(VariableId),
     Allocation,
-    Operation(Operation),
-    Datatype(Layout),
+    Operation(SymbolOperation),
+    Datatype(MessageLayout),
 }
 
 /// One of the ways in which some symbols can have come about.
 #[derive(Clone, Debug)]
-pub(super) struct Case {
+pub(super) struct SymbolCase {
     pub values: Vec<(Symbol, Poly)>,
     pub facts: Vec<Fact>,
 }
 
 /// The place in a table that a pointer was loaded from.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct TableEntry {
     pub section: Section,
     /// It points to the start of a block that no other such entry points into.
     pub owns_block: bool,
@@ -120,12 +120,12 @@ pub(super) struct Entry {
 
 /// What the entries of a table hold.
 #[derive(Clone, Debug)]
-pub(super) struct Rows {
+pub(super) struct TableRows {
     pub first: Poly,
     pub stride: Poly,
 }
 
-impl Rows {
+impl TableRows {
     pub fn at(&self, index: &Poly) -> Option<Poly> {
         Some(&self.first + &(&self.stride * index)).filter(Poly::is_modest)
     }
@@ -133,12 +133,12 @@ impl Rows {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Info {
-    pub meaning: Meaning,
+    pub meaning: SymbolMeaning,
     pub born: Time,
     pub lower: Option<Poly>,
     pub upper: Option<Poly>,
     /// If there are any, one of them holds.
-    pub cases: Rc<[Case]>,
+    pub cases: Rc<[SymbolCase]>,
     /// It goes round its cases as a loop turns, as swapped pointers do.
     pub alternates: bool,
     pub is_pointer: bool,
@@ -148,9 +148,9 @@ pub(super) struct Info {
     pub is_narrowed: bool,
     /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
     pub targets: Option<(Objects, bool)>,
-    pub entry: Option<Entry>,
+    pub entry: Option<TableEntry>,
     /// Of an allocation that is a table.
-    pub rows: Option<Rows>,
+    pub rows: Option<TableRows>,
 }
 
 #[derive(Default)]
@@ -158,7 +158,7 @@ pub struct Symbols {
     infos: RefCell<Vec<Rc<Info>>>,
     /// When each symbol was first used, which may be long after its value was born.
     added: RefCell<Vec<Time>>,
-    operations: RefCell<FxHashMap<Operation, Symbol>>,
+    operations: RefCell<FxHashMap<SymbolOperation, Symbol>>,
     clock: Cell<Time>,
 }
 
@@ -191,7 +191,7 @@ impl Symbols {
         self.add(Info { born: self.tick(), ..info })
     }
 
-    pub(super) fn unknown(&self, kind: Scalar) -> Symbol {
+    pub(super) fn unknown(&self, kind: ScalarClass) -> Symbol {
         self.fresh(Info::of(kind))
     }
 
@@ -200,10 +200,12 @@ impl Symbols {
         let within = |operand: &Poly| depth > 0 && self.has_narrowed(operand, depth - 1);
         poly.symbols().map(|symbol| self.info(symbol)).any(|info| match &info.meaning {
             _ if info.is_narrowed => true,
-            Meaning::Operation(Operation::IsZero(operand) | Operation::IsNotNegative(operand)) => within(operand),
-            Meaning::Operation(Operation::Both(left, right) | Operation::Binary { left, right, .. }) => {
-                within(left) || within(right)
+            SymbolMeaning::Operation(SymbolOperation::IsZero(operand) | SymbolOperation::IsNotNegative(operand)) => {
+                within(operand)
             }
+            SymbolMeaning::Operation(
+                SymbolOperation::Both(left, right) | SymbolOperation::Binary { left, right, .. },
+            ) => within(left) || within(right),
             _ => false,
         })
     }
@@ -218,15 +220,15 @@ impl Symbols {
         (self.info(symbol).born, symbol)
     }
 
-    pub(super) fn operation(&self, operation: Operation) -> Poly {
+    pub(super) fn operation(&self, operation: SymbolOperation) -> Poly {
         if let Some(value) = operation.fold() {
             return value.into();
         }
         let existing = self.operations.borrow().get(&operation).copied();
         let symbol = existing.unwrap_or_else(|| {
             let operands = operation.operands().into_iter().map(|operand| self.born(operand)).max().unwrap_or(0);
-            let written = if let Operation::Content { written, .. } = operation { written } else { 0 };
-            let meaning = Meaning::Operation(operation.clone());
+            let written = if let SymbolOperation::Content { written, .. } = operation { written } else { 0 };
+            let meaning = SymbolMeaning::Operation(operation.clone());
             let symbol = self.add(Info { meaning, born: operands.max(written), ..operation.range() });
             self.operations.borrow_mut().insert(operation, symbol);
             symbol
@@ -237,18 +239,18 @@ impl Symbols {
     pub(super) fn is_zero(&self, value: &Poly) -> Poly {
         match self.as_truth(value) {
             Some(_) => not(value),
-            None => self.operation(Operation::IsZero(value.without_sign())),
+            None => self.operation(SymbolOperation::IsZero(value.without_sign())),
         }
     }
 
     /// The test that a value is the outcome of, and whether it is that outcome or its negation.
-    pub(super) fn as_truth(&self, value: &Poly) -> Option<(Operation, bool)> {
+    pub(super) fn as_truth(&self, value: &Poly) -> Option<(SymbolOperation, bool)> {
         let (symbol, is_plain) =
             value.as_symbol().map(|it| (it, true)).or_else(|| Some((not(value).as_symbol()?, false)))?;
         match &self.info(symbol).meaning {
-            Meaning::Operation(test @ (Operation::IsZero(_) | Operation::IsNotNegative(_) | Operation::Both(..))) => {
-                Some((test.clone(), is_plain))
-            }
+            SymbolMeaning::Operation(
+                test @ (SymbolOperation::IsZero(_) | SymbolOperation::IsNotNegative(_) | SymbolOperation::Both(..)),
+            ) => Some((test.clone(), is_plain)),
             _ => None,
         }
     }
@@ -257,11 +259,11 @@ impl Symbols {
     pub(super) fn facts(&self, condition: &Poly, holds: bool) -> Vec<Fact> {
         match self.as_truth(condition).map(|(test, is_plain)| (test, is_plain == holds, is_plain)) {
             _ if condition.as_constant().is_some() => Vec::new(),
-            Some((Operation::IsZero(value), true, _)) => vec![Fact::Zero(value)],
-            Some((Operation::IsZero(value), false, _)) => vec![Fact::NotZero(value)],
-            Some((Operation::IsNotNegative(value), true, _)) => vec![Fact::NotNegative(value)],
-            Some((Operation::IsNotNegative(value), false, _)) => vec![Fact::NotNegative((-&value).plus(-1))],
-            Some((Operation::Both(left, right), both, is_plain)) => {
+            Some((SymbolOperation::IsZero(value), true, _)) => vec![Fact::Zero(value)],
+            Some((SymbolOperation::IsZero(value), false, _)) => vec![Fact::NotZero(value)],
+            Some((SymbolOperation::IsNotNegative(value), true, _)) => vec![Fact::NotNegative(value)],
+            Some((SymbolOperation::IsNotNegative(value), false, _)) => vec![Fact::NotNegative((-&value).plus(-1))],
+            Some((SymbolOperation::Both(left, right), both, is_plain)) => {
                 let test = if is_plain { condition.clone() } else { not(condition) };
                 match both {
                     true => [vec![Fact::NotZero(test)], self.facts(&left, true), self.facts(&right, true)].concat(),
@@ -287,7 +289,7 @@ impl Symbols {
                     let (table, offset) = self.split_address(&resolved(entry.section.address.as_ref()?)?)?;
                     self.info(table).rows.as_ref()?.at(&index_at(&offset)?)
                 }
-                (None, Meaning::Operation(operation)) => operation.map(resolved)?.fold().map(Poly::from),
+                (None, SymbolMeaning::Operation(operation)) => operation.map(resolved)?.fold().map(Poly::from),
                 (None, _) => None,
             }
         };
@@ -317,11 +319,11 @@ pub(super) fn not(truth: &Poly) -> Poly {
 }
 
 impl Info {
-    pub fn of(kind: Scalar) -> Info {
+    pub fn of(kind: ScalarClass) -> Info {
         Info {
-            lower: (kind == Scalar::Unsigned).then(Poly::default),
-            is_pointer: kind == Scalar::Pointer,
-            is_unsigned: kind == Scalar::Unsigned,
+            lower: (kind == ScalarClass::Unsigned).then(Poly::default),
+            is_pointer: kind == ScalarClass::Pointer,
+            is_unsigned: kind == ScalarClass::Unsigned,
             ..Info::default()
         }
     }
@@ -331,38 +333,40 @@ impl Info {
     }
 
     pub fn is_object(&self) -> bool {
-        matches!(self.meaning, Meaning::Variable(_) | Meaning::Allocation)
+        matches!(self.meaning, SymbolMeaning::Variable(_) | SymbolMeaning::Allocation)
     }
 }
 
-impl Operation {
+impl SymbolOperation {
     pub fn operands(&self) -> Vec<&Poly> {
         match self {
-            Operation::IsZero(only) | Operation::IsNotNegative(only) | Operation::Content { address: only, .. } => {
+            SymbolOperation::IsZero(only)
+            | SymbolOperation::IsNotNegative(only)
+            | SymbolOperation::Content { address: only, .. } => {
                 vec![only]
             }
-            Operation::Both(left, right) | Operation::Binary { left, right, .. } => vec![left, right],
+            SymbolOperation::Both(left, right) | SymbolOperation::Binary { left, right, .. } => vec![left, right],
         }
     }
 
-    fn map(&self, change: impl Fn(&Poly) -> Option<Poly>) -> Option<Operation> {
+    fn map(&self, change: impl Fn(&Poly) -> Option<Poly>) -> Option<SymbolOperation> {
         Some(match self {
-            Operation::IsZero(only) => Operation::IsZero(change(only)?),
-            Operation::IsNotNegative(only) => Operation::IsNotNegative(change(only)?),
-            Operation::Both(left, right) => Operation::Both(change(left)?, change(right)?),
-            &Operation::Binary { op, ref left, ref right, is_exact, is_natural } => {
-                Operation::Binary { op, left: change(left)?, right: change(right)?, is_exact, is_natural }
+            SymbolOperation::IsZero(only) => SymbolOperation::IsZero(change(only)?),
+            SymbolOperation::IsNotNegative(only) => SymbolOperation::IsNotNegative(change(only)?),
+            SymbolOperation::Both(left, right) => SymbolOperation::Both(change(left)?, change(right)?),
+            &SymbolOperation::Binary { op, ref left, ref right, is_exact, is_natural } => {
+                SymbolOperation::Binary { op, left: change(left)?, right: change(right)?, is_exact, is_natural }
             }
-            Operation::Content { .. } => return None,
+            SymbolOperation::Content { .. } => return None,
         })
     }
 
     fn fold(&self) -> Option<i128> {
         Some(match self {
-            Operation::IsZero(only) => (only.as_constant()? == 0).into(),
-            Operation::IsNotNegative(only) => (only.as_constant()? >= 0).into(),
-            Operation::Both(left, right) => left.as_constant()? * right.as_constant()?,
-            Operation::Binary { op, left, right, is_exact, .. } => {
+            SymbolOperation::IsZero(only) => (only.as_constant()? == 0).into(),
+            SymbolOperation::IsNotNegative(only) => (only.as_constant()? >= 0).into(),
+            SymbolOperation::Both(left, right) => left.as_constant()? * right.as_constant()?,
+            SymbolOperation::Binary { op, left, right, is_exact, .. } => {
                 let (left, right) = (left.as_constant()?, right.as_constant()?);
                 match op {
                     _ if !is_exact && (left < 0 || right < 0) => return None,
@@ -375,16 +379,18 @@ impl Operation {
                     _ => return None,
                 }
             }
-            Operation::Content { .. } => return None,
+            SymbolOperation::Content { .. } => return None,
         })
     }
 
     fn range(&self) -> Info {
         let zero = Poly::default();
         match self {
-            Operation::IsZero(_) | Operation::IsNotNegative(_) | Operation::Both(..) => Info::between(zero, 1.into()),
-            Operation::Content { kind, .. } => Info::of(*kind),
-            Operation::Binary { op, left, right, is_exact, is_natural } => match (op, right.as_constant()) {
+            SymbolOperation::IsZero(_) | SymbolOperation::IsNotNegative(_) | SymbolOperation::Both(..) => {
+                Info::between(zero, 1.into())
+            }
+            SymbolOperation::Content { kind, .. } => Info::of(*kind),
+            SymbolOperation::Binary { op, left, right, is_exact, is_natural } => match (op, right.as_constant()) {
                 (BinaryOp::Remainder, _) if *is_natural => Info::between(zero, right.plus(-1)),
                 (BinaryOp::Remainder, Some(divisor @ 1..)) if !is_exact => Info::between(zero, (divisor - 1).into()),
                 (BinaryOp::Remainder, Some(divisor @ 1..)) => Info::between((1 - divisor).into(), (divisor - 1).into()),

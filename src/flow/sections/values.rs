@@ -1,8 +1,8 @@
 //! Integers and pointers as polynomials, and the accesses that computing them makes.
 
-use super::state::{Write, either, scalar};
-use super::symbols::{Entry, Meaning, Operation, Scalar, not};
-use super::walk::Walker;
+use super::state::{MemoryWrite, either, scalar};
+use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation, TableEntry, not};
+use super::walk::SectionWalker;
 use super::{Access, EventKind, Poly, Prover, Section};
 use crate::algebra::IntegerType;
 use crate::flow::effects::way_to;
@@ -10,7 +10,7 @@ use crate::flow::library::constant;
 use crate::flow::{Actions, Objects, Origin, Part};
 use crate::ir::*;
 
-impl Walker<'_> {
+impl SectionWalker<'_> {
     /// The variable, if the place is one whose value `State::variables` holds.
     pub fn followed(&self, place: PlaceId) -> Option<VariableId> {
         let PlaceKind::Variable(variable) = self.program[place].kind else { return None };
@@ -25,7 +25,9 @@ impl Walker<'_> {
         let symbols = &self.timeline.symbols;
         let value = known.unwrap_or_else(|| symbols.unknown(kind).into());
         // Every expression that a pointer passes through covers it, so each may narrow what is known.
-        if let Some(pointer) = value.as_symbol().filter(|&it| symbols.info(it).is_pointer && kind == Scalar::Pointer) {
+        if let Some(pointer) =
+            value.as_symbol().filter(|&it| symbols.info(it).is_pointer && kind == ScalarClass::Pointer)
+        {
             let (objects, is_start) = (self.flow.targets(expr), self.flow.points_only_to_starts(expr));
             symbols.change(pointer, |info| {
                 let (known, was_start) = info.targets.take().unwrap_or((objects.clone(), false));
@@ -36,7 +38,7 @@ impl Walker<'_> {
     }
 
     fn number(&mut self, expr: ExprId) -> Poly {
-        self.value(expr).unwrap_or_else(|| self.timeline.symbols.unknown(Scalar::Signed).into())
+        self.value(expr).unwrap_or_else(|| self.timeline.symbols.unknown(ScalarClass::Signed).into())
     }
 
     /// 1 if the scalar is not zero, and otherwise 0.
@@ -70,7 +72,7 @@ impl Walker<'_> {
                 let (first, is_and) = (self.truth(left), op == BinaryOp::And);
                 let second = self.under(&first, is_and, |walker| walker.truth(right));
                 let flip = |truth: Poly| if is_and { truth } else { not(&truth) };
-                Some(flip(self.timeline.symbols.operation(Operation::Both(flip(first), flip(second)))))
+                Some(flip(self.timeline.symbols.operation(SymbolOperation::Both(flip(first), flip(second)))))
             }
             ExprKind::Binary(op, left, right) if op.is_comparison() => Some(self.compare(op, left, right, false)),
             ExprKind::Binary(op, left, right) => {
@@ -139,20 +141,21 @@ impl Walker<'_> {
         let kind = scalar(self.program, self.program[left].ty);
         let (left, right) = (self.number(left), self.number(right));
         let symbols = &self.timeline.symbols;
-        let is_ordered = kind == Some(Scalar::Signed)
-            || (kind == Some(Scalar::Unsigned) && (cannot_wrap || (self.is_natural(&left) && self.is_natural(&right))));
+        let is_ordered = kind == Some(ScalarClass::Signed)
+            || (kind == Some(ScalarClass::Unsigned)
+                && (cannot_wrap || (self.is_natural(&left) && self.is_natural(&right))));
         let is_ordered = is_ordered && (cannot_wrap || !self.asks_about_wrapping(op, &left, &right));
-        let at_least = |difference: Poly| symbols.operation(Operation::IsNotNegative(difference.reduced()));
+        let at_least = |difference: Poly| symbols.operation(SymbolOperation::IsNotNegative(difference.reduced()));
         match op {
-            BinaryOp::Equal if is_ordered || kind == Some(Scalar::Pointer) => symbols.is_zero(&(&left - &right)),
-            BinaryOp::NotEqual if is_ordered || kind == Some(Scalar::Pointer) => {
+            BinaryOp::Equal if is_ordered || kind == Some(ScalarClass::Pointer) => symbols.is_zero(&(&left - &right)),
+            BinaryOp::NotEqual if is_ordered || kind == Some(ScalarClass::Pointer) => {
                 not(&symbols.is_zero(&(&left - &right)))
             }
             BinaryOp::GreaterEqual if is_ordered => at_least(&left - &right),
             BinaryOp::Less if is_ordered => not(&at_least(&left - &right)),
             BinaryOp::Greater if is_ordered => at_least((&left - &right).plus(-1)),
             BinaryOp::LessEqual if is_ordered => not(&at_least((&left - &right).plus(-1))),
-            _ => not(&symbols.is_zero(&symbols.operation(Operation::Binary {
+            _ => not(&symbols.is_zero(&symbols.operation(SymbolOperation::Binary {
                 op,
                 left,
                 right,
@@ -178,7 +181,7 @@ impl Walker<'_> {
     /// Whether an unsigned value may come from a negative one, so that adding it is meant to subtract.
     fn may_be_negated(&self, expr: ExprId) -> bool {
         let (program, operand) = (self.program, self.program.unconverted(expr));
-        let is_unsigned = |expr: ExprId| scalar(program, program[expr].ty) == Some(Scalar::Unsigned);
+        let is_unsigned = |expr: ExprId| scalar(program, program[expr].ty) == Some(ScalarClass::Unsigned);
         let (ExprKind::Load(place), true) = (&program[operand].kind, is_unsigned(expr) && is_unsigned(operand)) else {
             return false;
         };
@@ -209,7 +212,7 @@ impl Walker<'_> {
     }
 
     fn arithmetic(&mut self, op: BinaryOp, left: Poly, right: Poly, ty: TypeId) -> Option<Poly> {
-        let is_signed = scalar(self.program, ty)? == Scalar::Signed;
+        let is_signed = scalar(self.program, ty)? == ScalarClass::Signed;
         // Unsigned arithmetic with a huge constant is meant to wrap around.
         let is_huge = |value: &Poly| value.terms().any(|(_, coefficient)| coefficient.abs() >= 1 << 28);
         let is_plain = |value: &Poly| is_signed || value.as_constant().is_some() || !is_huge(value);
@@ -231,7 +234,7 @@ impl Walker<'_> {
         {
             // `step % 2` and `(step + 1) % 2` are one unknown bit and its opposite.
             let constant = left.constant_term();
-            let parity = Operation::Binary {
+            let parity = SymbolOperation::Binary {
                 op: BinaryOp::BitAnd,
                 left: left.plus(-constant),
                 right: 1.into(),
@@ -243,7 +246,13 @@ impl Walker<'_> {
         }
         let is_followed = op != BinaryOp::ShiftLeft && (is_signed || is_natural || right.as_constant().is_some());
         is_followed.then(|| {
-            symbols.operation(Operation::Binary { op, left, right, is_exact: is_signed || is_natural, is_natural })
+            symbols.operation(SymbolOperation::Binary {
+                op,
+                left,
+                right,
+                is_exact: is_signed || is_natural,
+                is_natural,
+            })
         })
     }
 
@@ -251,7 +260,7 @@ impl Walker<'_> {
         let (index, scale) = (self.number(index), self.number(scale));
         let distance = Some(&index * &scale).filter(Poly::is_modest);
         let address = |distance: Poly| Some(pointer.as_ref()? + &distance).filter(Poly::is_modest);
-        distance.and_then(address).or_else(|| address(self.timeline.symbols.unknown(Scalar::Signed).into()))
+        distance.and_then(address).or_else(|| address(self.timeline.symbols.unknown(ScalarClass::Signed).into()))
     }
 
     fn address(&mut self, place: PlaceId) -> Option<Poly> {
@@ -311,21 +320,21 @@ impl Walker<'_> {
         }
         let fixed = match program[place].kind {
             PlaceKind::Variable(it)
-                if kind != Scalar::Pointer && matches!(program[it].storage, Storage::Static { .. }) =>
+                if kind != ScalarClass::Pointer && matches!(program[it].storage, Storage::Static { .. }) =>
             {
                 *self.constants.entry(it).or_insert_with(|| self.flow.unchanging(expr, place))
             }
             _ => None,
         };
         let value = fixed.map_or_else(|| self.state.load(symbols, &section, kind), Poly::from);
-        let is_entry =
-            kind == Scalar::Pointer && matches!(program[place].kind, PlaceKind::Deref(_) | PlaceKind::Element { .. });
+        let is_entry = kind == ScalarClass::Pointer
+            && matches!(program[place].kind, PlaceKind::Deref(_) | PlaceKind::Element { .. });
         if let Some(pointer) = value.as_symbol().filter(|_| is_entry)
-            && let Meaning::Operation(Operation::Content { address, .. }) = &symbols.info(pointer).meaning
+            && let SymbolMeaning::Operation(SymbolOperation::Content { address, .. }) = &symbols.info(pointer).meaning
             && section.address.as_ref() == Some(address)
         {
             let owns_block = self.flow.owns_its_blocks(&section.objects, section.part);
-            symbols.change(pointer, |info| info.entry = Some(Entry { section, owns_block }));
+            symbols.change(pointer, |info| info.entry = Some(TableEntry { section, owns_block }));
         }
         Some(value)
     }
@@ -336,12 +345,12 @@ impl Walker<'_> {
         let value = kind
             .filter(|_| self.is_whole(place))
             .map(|kind| (value.unwrap_or_else(|| symbols.unknown(kind).into()), kind));
-        if let Some((pointer, Scalar::Pointer)) = &value {
+        if let Some((pointer, ScalarClass::Pointer)) = &value {
             self.note_pointer_store(&section, pointer);
         }
         match (self.followed(place), value) {
             (Some(variable), Some((value, _))) => self.state.variables.set(variable, Some(value)),
-            (_, value) => self.state.write(&self.timeline.symbols, Write::To(section, value)),
+            (_, value) => self.state.write(&self.timeline.symbols, MemoryWrite::To(section, value)),
         }
     }
 }

@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::rows::Store;
-use super::state::{State, Write, scalar};
-use super::symbols::{Info, Meaning, Operation, Scalar};
+use super::state::{MemoryWrite, SectionState, scalar};
+use super::symbols::{Info, ScalarClass, SymbolMeaning, SymbolOperation};
 use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
-use crate::flow::threads::Threading;
+use crate::flow::threads::DirectiveThreading;
 use crate::flow::{Actions, Effects, Flow, Part};
 use crate::ir::*;
 
@@ -26,7 +26,7 @@ pub enum Codes {
 
 /// Where the walk is.
 #[derive(Clone, Copy)]
-pub(super) struct Position {
+pub(super) struct WalkPosition {
     pub frame: FrameId,
     pub region: RegionId,
     pub instruction: Option<InstructionId>,
@@ -36,24 +36,24 @@ pub(super) struct Position {
 
 /// The states that jump ahead, until their target is reached.
 #[derive(Default)]
-pub(super) struct Jumps {
-    pub breaks: Option<State>,
-    pub continues: Option<State>,
-    pub returns: Option<State>,
+pub(super) struct PendingJumps {
+    pub breaks: Option<SectionState>,
+    pub continues: Option<SectionState>,
+    pub returns: Option<SectionState>,
     /// The variable that takes the result of the frame.
     pub result: Option<VariableId>,
     /// The state on entering the innermost switch, and that switch.
-    pub switch: Option<(State, RegionId)>,
+    pub switch: Option<(SectionState, RegionId)>,
 }
 
-pub(super) struct Walker<'a> {
+pub(super) struct SectionWalker<'a> {
     pub flow: &'a Flow<'a>,
     pub program: &'a Program,
     pub timeline: Timeline,
-    pub state: State,
+    pub state: SectionState,
     pub is_reachable: bool,
-    pub at: Position,
-    pub jumps: Jumps,
+    pub at: WalkPosition,
+    pub jumps: PendingJumps,
     pub codes: Codes,
     /// Stands for the return code of every MPI call, unless `codes` is `Either`.
     pub code: Symbol,
@@ -65,11 +65,11 @@ pub(super) struct Walker<'a> {
 impl Timeline {
     pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> Timeline {
         let codes = if flow.errors_are_fatal() { Codes::Success } else { Codes::Either };
-        let mut walker = Walker::new(flow, function, definition.root, codes);
+        let mut walker = SectionWalker::new(flow, function, definition.root, codes);
         for (position, &parameter) in definition.parameters.iter().enumerate() {
             let Some(kind) = scalar(flow.program, flow.program[parameter].ty) else { continue };
             let passed = || flow.constant_parameter(function, position).map(Poly::from).filter(Poly::is_modest);
-            let value = (kind != Scalar::Pointer).then(passed).flatten();
+            let value = (kind != ScalarClass::Pointer).then(passed).flatten();
             let value = value.unwrap_or_else(|| walker.timeline.symbols.add(Info::of(kind)).into());
             walker.initialize(parameter, Some(value));
         }
@@ -78,17 +78,17 @@ impl Timeline {
 
     /// Some statements of a function on their own, with nothing known before them.
     pub fn of_statements(flow: &Flow, statements: &[RegionId], codes: Codes) -> Timeline {
-        Walker::new(flow, flow.parents().function(statements[0]), statements[0], codes).finish(statements)
+        SectionWalker::new(flow, flow.parents().function(statements[0]), statements[0], codes).finish(statements)
     }
 }
 
-impl<'a> Walker<'a> {
-    fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> Walker<'a> {
+impl<'a> SectionWalker<'a> {
+    fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> SectionWalker<'a> {
         let timeline = Timeline { frames: vec![Frame { function, caller: None, start: 0 }], ..Timeline::default() };
         let code = timeline.symbols.add(Info::default());
-        let at = Position { frame: ROOT, region, instruction: None, turn: None, is_failing: false };
+        let at = WalkPosition { frame: ROOT, region, instruction: None, turn: None, is_failing: false };
         let (state, jumps, constants, sizes, tables) = Default::default();
-        Walker {
+        SectionWalker {
             flow,
             program: flow.program,
             timeline,
@@ -111,7 +111,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn emit(&mut self, kind: EventKind, span: Span) {
-        let Position { frame, region, instruction, turn, is_failing, .. } = self.at;
+        let WalkPosition { frame, region, instruction, turn, is_failing, .. } = self.at;
         let facts = self.state.facts.clone();
         self.timeline.events.push(Event { kind, frame, region, instruction, span, turn, is_failing, facts });
     }
@@ -123,20 +123,20 @@ impl<'a> Walker<'a> {
     }
 
     /// The state, which is then no longer reachable.
-    pub fn take_state(&mut self) -> Option<State> {
+    pub fn take_state(&mut self) -> Option<SectionState> {
         std::mem::take(&mut self.is_reachable).then(|| std::mem::take(&mut self.state))
     }
 
-    pub fn resume(&mut self, state: Option<State>) {
+    pub fn resume(&mut self, state: Option<SectionState>) {
         self.is_reachable = state.is_some();
         self.state = state.unwrap_or_default();
     }
 
-    pub fn join(&self, one: Option<State>, other: Option<State>) -> Option<State> {
-        State::join(self.program, &self.timeline.symbols, one, other)
+    pub fn join(&self, one: Option<SectionState>, other: Option<SectionState>) -> Option<SectionState> {
+        SectionState::join(self.program, &self.timeline.symbols, one, other)
     }
 
-    pub fn merge(&mut self, other: Option<State>) {
+    pub fn merge(&mut self, other: Option<SectionState>) {
         let own = self.take_state();
         let joined = self.join(own, other);
         self.resume(joined);
@@ -151,7 +151,7 @@ impl<'a> Walker<'a> {
             return;
         }
         let (region, outer, first) = (&self.program[id], self.at, self.timeline.events.len());
-        self.at = Position { region: id, instruction: None, ..outer };
+        self.at = WalkPosition { region: id, instruction: None, ..outer };
         if outer.frame == ROOT && region.statement.is_some() && self.is_reachable {
             self.timeline.states.insert(id, self.state.clone());
         }
@@ -159,8 +159,8 @@ impl<'a> Walker<'a> {
             let section = self.whole(variable);
             self.emit(EventKind::Access(Access { section, reads: true, writes: false }, None), region.span);
         }
-        match Threading::of(self.program, id) {
-            Threading::None => self.parts(id),
+        match DirectiveThreading::of(self.program, id) {
+            DirectiveThreading::None => self.parts(id),
             threading => self.threaded(id, threading),
         }
         self.at = outer;
@@ -168,11 +168,11 @@ impl<'a> Walker<'a> {
     }
 
     /// Threads may have copies of any variable, so only within a shared loop are values followed through a directive.
-    fn threaded(&mut self, id: RegionId, threading: Threading) {
+    fn threaded(&mut self, id: RegionId, threading: DirectiveThreading) {
         let (effects, span) = (self.flow.region_effects(id), self.program[id].span);
         let messages = Actions::SEND | Actions::RECEIVE | Actions::COMPLETION;
-        let is_closed = threading <= Threading::Team && !effects.actions.any(messages) && self.is_reachable;
-        if is_closed && threading == Threading::Loop && self.flow.thread_locals().is_empty() {
+        let is_closed = threading <= DirectiveThreading::Team && !effects.actions.any(messages) && self.is_reachable;
+        if is_closed && threading == DirectiveThreading::Loop && self.flow.thread_locals().is_empty() {
             return self.parts(id);
         }
         self.forget(id);
@@ -219,14 +219,14 @@ impl<'a> Walker<'a> {
             RegionKind::Return(_) if self.at.frame != ROOT => &mut self.jumps.returns,
             _ => return,
         };
-        *waiting = State::join(self.program, &self.timeline.symbols, waiting.take(), state);
+        *waiting = SectionState::join(self.program, &self.timeline.symbols, waiting.take(), state);
     }
 
     /// The outcome of a test of an MPI call's return code.
     fn decided(&self, condition: &Poly) -> Option<bool> {
         let is_zero = match self.timeline.symbols.as_truth(condition) {
             _ if self.codes == Codes::Either => return None,
-            Some((Operation::IsZero(value), is_plain)) if value.as_symbol() == Some(self.code) => is_plain,
+            Some((SymbolOperation::IsZero(value), is_plain)) if value.as_symbol() == Some(self.code) => is_plain,
             _ if condition.as_symbol() == Some(self.code) => false,
             _ => return None,
         };
@@ -237,7 +237,7 @@ impl<'a> Walker<'a> {
     fn branch(&mut self, condition: ExprId, then: RegionId, otherwise: Option<RegionId>) {
         let mut condition = self.truth(condition);
         if self.timeline.symbols.has_narrowed(&condition, CONDITION_DEPTH) {
-            condition = self.timeline.symbols.unknown(super::symbols::Scalar::Signed).into();
+            condition = self.timeline.symbols.unknown(super::symbols::ScalarClass::Signed).into();
         }
         let (decided, before) = (self.decided(&condition), self.take_state());
         let [after_then, after_otherwise] = [(Some(then), true), (otherwise, false)].map(|(arm, holds)| {
@@ -281,16 +281,16 @@ impl<'a> Walker<'a> {
         self.enter_from_within(self.state_without_facts(), outermost.unwrap_or(self.at.region));
     }
 
-    fn enter_from_within(&mut self, entry: State, scope: RegionId) {
+    fn enter_from_within(&mut self, entry: SectionState, scope: RegionId) {
         self.resume(Some(entry));
         self.state.assume_anything(&self.timeline.symbols);
         self.forget(scope);
     }
 
-    pub fn state_without_facts(&self) -> State {
-        let mut state = State::default();
+    pub fn state_without_facts(&self) -> SectionState {
+        let mut state = SectionState::default();
         let everything = self.flow.region_effects(self.root_region());
-        state.write(&self.timeline.symbols, Write::Summary(everything));
+        state.write(&self.timeline.symbols, MemoryWrite::Summary(everything));
         state
     }
 
@@ -321,9 +321,9 @@ impl<'a> Walker<'a> {
 
     fn overwrite(&mut self, effects: Rc<Effects>) {
         if effects.actions.any(Actions::UNKNOWN) {
-            self.state.write(&self.timeline.symbols, Write::Summary(self.flow.callback_effects()));
+            self.state.write(&self.timeline.symbols, MemoryWrite::Summary(self.flow.callback_effects()));
         }
-        self.state.write(&self.timeline.symbols, Write::Summary(effects));
+        self.state.write(&self.timeline.symbols, MemoryWrite::Summary(effects));
     }
 
     /// The end of a variable's life conflicts with any use of it, as a write does.
@@ -365,10 +365,10 @@ impl<'a> Walker<'a> {
     fn new_address(&mut self, variable: VariableId, born: super::Time) -> Symbol {
         let targets = Some((self.flow.variable_objects(variable), true));
         let symbol = self.timeline.symbols.add(Info {
-            meaning: Meaning::Variable(variable),
+            meaning: SymbolMeaning::Variable(variable),
             born,
             targets,
-            ..Info::of(Scalar::Pointer)
+            ..Info::of(ScalarClass::Pointer)
         });
         self.timeline.addresses.insert(variable, symbol);
         symbol
@@ -382,7 +382,7 @@ impl<'a> Walker<'a> {
             Some((value, _)) if self.flow.is_private(variable) => self.state.variables.set(variable, Some(value)),
             Some(value) => {
                 let section = self.whole(variable);
-                self.state.write(&self.timeline.symbols, Write::To(section, Some(value)));
+                self.state.write(&self.timeline.symbols, MemoryWrite::To(section, Some(value)));
             }
             None => {}
         }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
-use super::site::{Part, Site};
+use super::site::{MessageArgument, Site};
 use crate::flow::{Origin, Point};
 use crate::ir::*;
 use crate::symbolic::{self, Query};
@@ -19,7 +19,7 @@ impl Facts<'_> {
             let datatype = Site::at(program, id).filter(|it| it.is_plain() && it.element(self).is_none());
             let is_risky = |node| matches!(node, Node::Expr(it) if self.is_risky(it, CfgNode::Instruction(id), entry));
             roots.flat_map(|root| program.nodes(root)).any(is_risky)
-                || datatype.is_some_and(|site| self.may_be_null(site.part(Part::Datatype), entry))
+                || datatype.is_some_and(|site| self.may_be_null(site.part(MessageArgument::Datatype), entry))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::combine::{Consumer, followers};
 use super::facts::Facts;
-use super::site::{Part, Site};
+use super::site::{MessageArgument, Site};
 use super::tables::Tables;
 use super::window::Window;
 use super::{Verdict, refuse};
@@ -14,7 +14,7 @@ use crate::symbolic::{Query, Term};
 
 /// The root's end of some messages, and the other ranks' end.
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
+pub struct MessageEnds<'a> {
     pub hub: Site<'a>,
     pub leaf: Site<'a>,
 }
@@ -40,8 +40,8 @@ pub enum Total {
     Array(Node),
 }
 
-pub struct Exchange<'a> {
-    pub pair: Pair<'a>,
+pub struct RootExchange<'a> {
+    pub pair: MessageEnds<'a>,
     pub movement: Movement,
     /// The statement that takes each message out of a temporary.
     pub consumer: Option<Consumer>,
@@ -56,7 +56,7 @@ pub struct Blocks<'a> {
     /// The loop with its first clause.
     pub statement: RegionId,
     /// The pairs of the loop that come earlier and are broadcasts.
-    pub broadcasts: Vec<Pair<'a>>,
+    pub broadcasts: Vec<MessageEnds<'a>>,
 }
 
 impl Facts<'_> {
@@ -114,17 +114,17 @@ impl Facts<'_> {
 }
 
 impl<'a> Blocks<'a> {
-    pub fn classify(&self, pair: Pair<'a>) -> Verdict<Exchange<'a>> {
+    pub fn classify(&self, pair: MessageEnds<'a>) -> Verdict<RootExchange<'a>> {
         let (facts, hub) = (self.facts, pair.hub);
-        if !self.agree(pair, Part::Datatype) {
+        if !self.agree(pair, MessageArgument::Datatype) {
             return refuse(Rule::DifferentLayout, "the two ends may use different datatypes", pair.leaf.span);
         }
-        let is_fixed = facts.is_invariant(hub.part(Part::Buffer), self.statement);
-        let is_temporary =
-            is_fixed || facts.addressed(hub.part(Part::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
+        let is_fixed = facts.is_invariant(hub.part(MessageArgument::Buffer), self.statement);
+        let is_temporary = is_fixed
+            || facts.addressed(hub.part(MessageArgument::Buffer)).and_then(|it| facts.as_variable(it)).is_some();
         let consumer = if is_temporary && !hub.sends() { Consumer::of(facts, hub)? } else { None };
         let mut memory = consumer.as_ref().map_or_else(|| hub.data(facts), |it| facts.flow.objects(it.target));
-        let is_even = self.agree(pair, Part::Count);
+        let is_even = self.agree(pair, MessageArgument::Count);
         let movement = match &consumer {
             Some(consumer @ Consumer { op: Some(op), .. }) if is_even => {
                 Movement::Reduce(*op, facts.total(consumer, self.statement)?)
@@ -141,7 +141,12 @@ impl<'a> Blocks<'a> {
             }
             None if is_even && is_fixed && hub.sends() => facts.check_writable(hub).map(|()| Movement::Broadcast)?,
             None if !is_temporary => {
-                let even = self.even(hub, hub.part(Part::Buffer).into(), hub.value(facts, Part::Buffer), hub.point());
+                let even = self.even(
+                    hub,
+                    hub.part(MessageArgument::Buffer).into(),
+                    hub.value(facts, MessageArgument::Buffer),
+                    hub.point(),
+                );
                 even.ok().filter(|_| is_even).map_or_else(|| self.uneven(pair), Ok)?
             }
             _ if is_even => {
@@ -149,11 +154,11 @@ impl<'a> Blocks<'a> {
             }
             _ => return different_counts(pair),
         };
-        Ok(Exchange { pair, movement, consumer, memory })
+        Ok(RootExchange { pair, movement, consumer, memory })
     }
 
     /// Whether an argument has one value, at both ends and for every peer.
-    fn agree(&self, pair: Pair, part: Part) -> bool {
+    fn agree(&self, pair: MessageEnds, part: MessageArgument) -> bool {
         let [ours, theirs] = [pair.hub, pair.leaf].map(|site| site.value(self.facts, part));
         let mut excused = 0;
         let unshared = self.facts.rewritten(theirs, &mut |part| {
@@ -173,11 +178,13 @@ impl<'a> Blocks<'a> {
     }
 
     /// Whether both ends hold the variable from one `MPI_Bcast` of the window.
-    fn was_broadcast(&self, variable: Term, pair: Pair) -> bool {
+    fn was_broadcast(&self, variable: Term, pair: MessageEnds) -> bool {
         let writes =
             [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
         let [Some(ours), Some(theirs)] = writes else { return false };
-        let turn = |run: &super::replay::Run, rank, site: Site| run.collectives(rank).position(|(_, it)| it == site.id);
+        let turn = |run: &super::replay::ReplayedRun, rank, site: Site| {
+            run.collectives(rank).position(|(_, it)| it == site.id)
+        };
         let is_one_call = self.window.runs.iter().all(|run| {
             let mut turns = (0..run.size()).flat_map(|rank| [turn(run, rank, ours), turn(run, rank, theirs)]).flatten();
             turns.next().is_none_or(|first| turns.all(|other| other == first))
@@ -194,18 +201,20 @@ impl<'a> Blocks<'a> {
     }
 
     /// Whether an earlier message of the same loop carried the root's value `ours` into the variable `theirs`.
-    fn was_sent(&self, earlier: Pair, pair: Pair, ours: Term, theirs: Term) -> bool {
+    fn was_sent(&self, earlier: MessageEnds, pair: MessageEnds, ours: Term, theirs: Term) -> bool {
         let facts = self.facts;
-        let sent = facts.addressed(earlier.hub.part(Part::Buffer)).and_then(|it| facts.content(it, pair.hub.point()));
-        let is_int = facts.is_named(earlier.hub.value(facts, Part::Datatype), "MPI_INT")
-            && facts.constant(earlier.hub.value(facts, Part::Count)) == Some(1);
+        let sent = facts
+            .addressed(earlier.hub.part(MessageArgument::Buffer))
+            .and_then(|it| facts.content(it, pair.hub.point()));
+        let is_int = facts.is_named(earlier.hub.value(facts, MessageArgument::Datatype), "MPI_INT")
+            && facts.constant(earlier.hub.value(facts, MessageArgument::Count)) == Some(1);
         is_int && sent == Some(ours) && self.last_write(theirs, pair.leaf) == Some(earlier.leaf.id)
     }
 
     /// The element that the loop copies into a variable in order to send it.
     fn copied_from(&self, hub: Site) -> Option<(PlaceId, Point)> {
         let facts = self.facts;
-        let temporary = facts.addressed(hub.part(Part::Buffer))?;
+        let temporary = facts.addressed(hub.part(MessageArgument::Buffer))?;
         let id = self.last_write(facts.value_of(facts.as_variable(temporary)?), hub)?;
         let InstructionKind::Assign { value, .. } = facts.program[id].kind else { return None };
         let ExprKind::Load(source) = facts.program[value].kind else { return None };
@@ -218,10 +227,10 @@ impl<'a> Blocks<'a> {
     fn even(&self, hub: Site, node: Node, address: Term, point: Point) -> Verdict<Movement> {
         let facts = self.facts;
         let base = hub.element(facts).and_then(|element| {
-            let block = facts.times(hub.value(facts, Part::Count), facts.number(element.bytes.into()));
+            let block = facts.times(hub.value(facts, MessageArgument::Count), facts.number(element.bytes.into()));
             facts.base(
                 node,
-                facts.minus(address, facts.times(hub.value(facts, Part::Peer), block)),
+                facts.minus(address, facts.times(hub.value(facts, MessageArgument::Peer), block)),
                 point,
                 self.statement,
             )
@@ -229,24 +238,28 @@ impl<'a> Blocks<'a> {
         base.map_or_else(|| out_of_order(hub), |base| Ok(Movement::Blocks(base)))
     }
 
-    fn uneven(&self, pair: Pair) -> Verdict<Movement> {
+    fn uneven(&self, pair: MessageEnds) -> Verdict<Movement> {
         let (facts, hub) = (self.facts, pair.hub);
-        let indexed = hub.element(facts).and_then(|it| facts.indexed(hub.part(Part::Buffer).into(), it.bytes));
+        let indexed =
+            hub.element(facts).and_then(|it| facts.indexed(hub.part(MessageArgument::Buffer).into(), it.bytes));
         let indexed = indexed.filter(|_| {
-            !matches!(facts.program[facts.program.unconverted(hub.part(Part::Buffer))].kind, ExprKind::Load(_))
+            !matches!(
+                facts.program[facts.program.unconverted(hub.part(MessageArgument::Buffer))].kind,
+                ExprKind::Load(_)
+            )
         });
         let (Some((base, index)), Some(counter)) = (indexed, facts.counter(self.repeated)) else {
             return out_of_order(hub);
         };
-        let (counter, peer) = (facts.value_of(counter.variable), hub.value(facts, Part::Peer));
+        let (counter, peer) = (facts.value_of(counter.variable), hub.value(facts, MessageArgument::Peer));
         let (Some(shift), true) =
             (facts.constant(facts.minus(peer, counter)), facts.is_invariant(base, self.statement))
         else {
             return out_of_order(hub);
         };
         let [tables, leaf_tables] = [hub, pair.leaf].map(|site| Tables { facts, window: self.window, user: site.id });
-        let (count, start) = (hub.value(facts, Part::Count), facts.term(index, hub.point()));
-        let theirs = pair.leaf.value(facts, Part::Count);
+        let (count, start) = (hub.value(facts, MessageArgument::Count), facts.term(index, hub.point()));
+        let theirs = pair.leaf.value(facts, MessageArgument::Count);
         let (rank, ours) = (self.window.own(facts, Query::Rank), tables.expanded(count));
         let expected = facts.substituted(ours, counter, facts.shifted(rank, -shift));
         let is_alike = self.window.is_shared(facts, facts.apart_from(expected, rank)) && !facts.has_rank(ours);
@@ -273,7 +286,7 @@ impl<'a> Blocks<'a> {
         Ok(Movement::Uneven {
             base,
             index,
-            tables: table(hub.part(Part::Count)).zip(table(index)).map(<[Node; 2]>::from),
+            tables: table(hub.part(MessageArgument::Count)).zip(table(index)).map(<[Node; 2]>::from),
         })
     }
 
@@ -298,7 +311,7 @@ impl<'a> Blocks<'a> {
     }
 }
 
-fn different_counts<T>(pair: Pair) -> Verdict<T> {
+fn different_counts<T>(pair: MessageEnds) -> Verdict<T> {
     refuse(Rule::DifferentLayout, "the two ends may give different counts", pair.leaf.span)
 }
 

@@ -1,7 +1,7 @@
 //! What a rank does with a message that it receives into a temporary: add it to a total, or file it in an array.
 
 use super::facts::Facts;
-use super::site::{Part, Site};
+use super::site::{MessageArgument, Site};
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
@@ -75,7 +75,7 @@ impl Consumer {
 
     fn read(facts: &Facts, receive: Site, statement: RegionId) -> Option<Consumer> {
         let (program, element) = (facts.program, receive.element(facts)?);
-        let count = receive.value(facts, Part::Count);
+        let count = receive.value(facts, MessageArgument::Count);
         let (body, offset) = match program.regions_in(statement).find(|&region| facts.as_loop(region).is_some()) {
             Some(region) => {
                 let (counter, first, bound) = facts.range(region)?;
@@ -104,7 +104,10 @@ impl Consumer {
 
         let is_message = |&place: &PlaceId| {
             program[place].ty == program[target].ty
-                && facts.equals(facts.address(place, point), facts.plus(receive.value(facts, Part::Buffer), offset))
+                && facts.equals(
+                    facts.address(place, point),
+                    facts.plus(receive.value(facts, MessageArgument::Buffer), offset),
+                )
         };
         let inputs = program.instructions_in(body).flat_map(|it| program[it].inputs());
         let message = inputs.flat_map(|input| program.loads(input)).find(is_message)?;
@@ -115,7 +118,7 @@ impl Consumer {
             && program.types.size(program[target].ty) == Some(element.bytes.into())
             && !facts.flow.objects(target).overlaps(&receive.data(facts))
             && between.all(|it| {
-                !facts.may_write(it, message) && facts.is_unchanged(receive.value(facts, Part::Buffer), [it])
+                !facts.may_write(it, message) && facts.is_unchanged(receive.value(facts, MessageArgument::Buffer), [it])
             });
         let is_copy = guards.is_empty() && matches!(program[value].kind, ExprKind::Load(place) if is_message(&place));
         let op = match is_copy {

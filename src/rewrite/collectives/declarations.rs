@@ -10,10 +10,10 @@ use crate::ir::*;
 use crate::source::{Edit, words};
 
 /// How often each name stands in some text.
-type Mentions = FxHashMap<Vec<u8>, usize>;
+type NameCounts = FxHashMap<Vec<u8>, usize>;
 
-fn mentions<'t>(texts: impl IntoIterator<Item = &'t [u8]>) -> Mentions {
-    let mut mentions = Mentions::default();
+fn mentions<'t>(texts: impl IntoIterator<Item = &'t [u8]>) -> NameCounts {
+    let mut mentions = NameCounts::default();
     for text in texts {
         for word in words::names(text, 0..text.len()) {
             *mentions.entry(word.into()).or_default() += 1;
@@ -35,7 +35,7 @@ pub struct Declarations<'a> {
     text: &'a Text<'a>,
     root: RegionId,
     body: Location,
-    mentions: Mentions,
+    mentions: NameCounts,
     by_name: FxHashMap<&'a [u8], Vec<RegionId>>,
     /// How many replacements so far have taken uses from each name.
     takers: FxHashMap<Vec<u8>, usize>,
@@ -46,8 +46,8 @@ pub struct Declarations<'a> {
 struct Leftovers<'a> {
     function: &'a Declarations<'a>,
     edits: &'a [Edit],
-    removed: Mentions,
-    added: Mentions,
+    removed: NameCounts,
+    added: NameCounts,
 }
 
 impl<'a> Declarations<'a> {
@@ -103,7 +103,7 @@ impl Leftovers<'_> {
 
     /// How often the function's text holds a name, before the edits and after.
     fn counts(&self, name: &str) -> (usize, usize) {
-        let count = |mentions: &Mentions| mentions.get(name.as_bytes()).copied().unwrap_or(0);
+        let count = |mentions: &NameCounts| mentions.get(name.as_bytes()).copied().unwrap_or(0);
         let before = count(&self.function.mentions);
         (before, (before + count(&self.added)).saturating_sub(count(&self.removed)))
     }

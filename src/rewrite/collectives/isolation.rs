@@ -19,7 +19,7 @@ use crate::mpi::{Kind, Role, SendMode, Trait};
 use crate::rewrite::Rule;
 
 /// The sites of the whole program that communicate.
-pub struct Traffic<'w> {
+pub struct ProgramTraffic<'w> {
     facts: &'w Facts<'w>,
     sites: Vec<Site<'w>>,
     /// Those that may be in no window that counts, each with the window that it is in.
@@ -103,9 +103,9 @@ fn speaks_for(other: &Window, window: &Window) -> bool {
     }
 }
 
-impl<'w> Traffic<'w> {
+impl<'w> ProgramTraffic<'w> {
     /// `windows` is every window of the program.
-    pub fn new(facts: &'w Facts<'w>, windows: impl Iterator<Item = &'w Window<'w>>) -> Traffic<'w> {
+    pub fn new(facts: &'w Facts<'w>, windows: impl Iterator<Item = &'w Window<'w>>) -> ProgramTraffic<'w> {
         let program = facts.program;
         let homes: FxHashMap<_, _> =
             windows.flat_map(|window| window.sites.iter().map(move |site| (site.id, window))).collect();
@@ -118,7 +118,7 @@ impl<'w> Traffic<'w> {
             housed.partition(|&(site, home)| home.is_some_and(speaks_for_all) || is_joined_by_all(facts, site));
         let takes_any_tag = closed.iter().any(|&(site, _)| takes_any_tag(facts, site));
         let from_any_source = sites.iter().copied().filter(|&site| takes_any_source(facts, site)).collect();
-        Traffic { facts, sites, doubtful, takes_any_tag, from_any_source }
+        ProgramTraffic { facts, sites, doubtful, takes_any_tag, from_any_source }
     }
 
     /// With `keeps_causes`, each message still orders its two ends.

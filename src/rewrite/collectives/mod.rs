@@ -41,7 +41,7 @@ use super::{Context, Obstacle, Outcome, Rule, Transformation};
 use crate::ir::Span;
 use declarations::Declarations;
 use facts::Facts;
-use isolation::Traffic;
+use isolation::ProgramTraffic;
 use orphans::Orphans;
 use relay::Relay;
 use site::Site;
@@ -57,14 +57,14 @@ fn refuse<T>(rule: Rule, reason: impl Into<String>, blocker: Span) -> Verdict<T>
 }
 
 /// A replacement that is right as far as its own window goes.
-struct Proposal {
+struct WindowProposal {
     transformation: Transformation,
     /// Whether each rank still waits for all those whose data it waited for.
     keeps_causes: bool,
 }
 
 /// The last checks of a proposal, and the edits that go with it.
-type Accept<'a> = &'a dyn Fn(&Window, Proposal) -> Verdict<Transformation>;
+type Accept<'a> = &'a dyn Fn(&Window, WindowProposal) -> Verdict<Transformation>;
 
 pub fn run(context: &Context) -> Outcome {
     let facts = Facts::new(&context.flow);
@@ -72,7 +72,7 @@ pub fn run(context: &Context) -> Outcome {
     let functions = context.flow.reachable_definitions().map(|(_, definition)| definition);
     let functions: Vec<_> = functions.map(|it| (it, LazyCell::new(|| Partition::of(&facts, it)))).collect();
     let windows = || functions.iter().flat_map(|(_, partition)| &partition.windows);
-    let traffic = LazyCell::new(|| Traffic::new(&facts, windows()));
+    let traffic = LazyCell::new(|| ProgramTraffic::new(&facts, windows()));
     let assigned = LazyCell::new(|| windows().flat_map(|window| window.assigned(&facts)).collect::<FxHashSet<_>>());
     let text = Text { loaded: context.loaded, facts: &facts, may_lose_value: &|variable| assigned.contains(&variable) };
     let orphans = LazyCell::new(|| Orphans::new(&text));
@@ -94,7 +94,7 @@ pub fn run(context: &Context) -> Outcome {
         let plain: FxHashSet<Span> = sites.iter().filter(|site| site.is_plain()).map(|site| site.span).collect();
         outcome.refusals.extend(partition.refusals.iter().filter(|refusal| plain.contains(&refusal.site)).cloned());
         let declarations = LazyCell::new(|| RefCell::new(Declarations::of(&text, definition.root)));
-        let accept = |window: &Window, Proposal { mut transformation, keeps_causes }| {
+        let accept = |window: &Window, WindowProposal { mut transformation, keeps_causes }| {
             traffic.check(window, keeps_causes)?;
             let tidied = declarations.borrow_mut().as_mut().map(|it| it.tidy(&transformation.edits));
             transformation.edits.extend(tidied.into_iter().flatten());

@@ -21,29 +21,32 @@ const STEEPEST: i128 = 1 << 30;
 type Slopes = [i128; ANCHORS];
 
 #[derive(Clone, Copy)]
-pub struct Number {
+pub struct SlopedNumber {
     pub value: i128,
     /// How much it grows with each anchor. `None` unless it is a linear function of them.
     pub slopes: Option<Slopes>,
 }
 
-impl Number {
-    pub fn constant(value: i128) -> Number {
-        Number { value, slopes: Some([0; ANCHORS]) }
+impl SlopedNumber {
+    pub fn constant(value: i128) -> SlopedNumber {
+        SlopedNumber { value, slopes: Some([0; ANCHORS]) }
     }
 
-    pub fn irregular(value: i128) -> Number {
-        Number { value, slopes: None }
+    pub fn irregular(value: i128) -> SlopedNumber {
+        SlopedNumber { value, slopes: None }
     }
 
     /// `self + factor * other`.
-    pub fn add(self, factor: i128, other: Number) -> Option<Number> {
+    pub fn add(self, factor: i128, other: SlopedNumber) -> Option<SlopedNumber> {
         let value = self.value.checked_add(factor.checked_mul(other.value)?)?;
         let (Some([a, b, c, d]), Some([e, f, g, h])) = (self.slopes, other.slopes) else {
-            return Some(Number::irregular(value));
+            return Some(SlopedNumber::irregular(value));
         };
         let (a, b, c, d) = (a + factor * e, b + factor * f, c + factor * g, d + factor * h);
-        Some(Number { value, slopes: (a.abs() + b.abs() + c.abs() + d.abs() <= STEEPEST).then_some([a, b, c, d]) })
+        Some(SlopedNumber {
+            value,
+            slopes: (a.abs() + b.abs() + c.abs() + d.abs() <= STEEPEST).then_some([a, b, c, d]),
+        })
     }
 
     fn is_constant(self) -> bool {
@@ -52,15 +55,15 @@ impl Number {
 }
 
 /// Where the anchors lie. One that is not in use lies at 0.
-pub struct Line {
+pub struct AnchorLine {
     pub places: [i128; ANCHORS],
     /// For each wide gap, how each anchor moves when it grows. `None` once there is no point in knowing.
     gaps: Option<Vec<Slopes>>,
 }
 
-impl Line {
+impl AnchorLine {
     /// On a line that is not `measured`, every number that depends on an anchor is irregular.
-    pub fn new(places: [i128; ANCHORS], measured: bool) -> Line {
+    pub fn new(places: [i128; ANCHORS], measured: bool) -> AnchorLine {
         let gaps = measured.then(|| {
             let mut sorted = [&places[..], &[0]].concat();
             sorted.sort_unstable();
@@ -69,22 +72,22 @@ impl Line {
             tops.map(|top| places.map(|at| if top > 0 { i128::from(at >= top) } else { -i128::from(at < top) }))
                 .collect()
         });
-        Line { places, gaps }
+        AnchorLine { places, gaps }
     }
 
     pub fn move_counter(&mut self, place: i128) {
         self.places[Anchor::Counter as usize] = place;
-        *self = Line::new(self.places, self.gaps.is_some());
+        *self = AnchorLine::new(self.places, self.gaps.is_some());
     }
 
-    pub fn anchor(&self, anchor: usize) -> Number {
+    pub fn anchor(&self, anchor: usize) -> SlopedNumber {
         let mut slopes = [0; ANCHORS];
         slopes[anchor] = 1;
-        Number { value: self.places[anchor], slopes: self.gaps.is_some().then_some(slopes) }
+        SlopedNumber { value: self.places[anchor], slopes: self.gaps.is_some().then_some(slopes) }
     }
 
     /// Whether, as any wide gap grows, a number either stays or moves in the direction of `sign`.
-    fn moves_only(&self, number: Number, sign: i128) -> bool {
+    fn moves_only(&self, number: SlopedNumber, sign: i128) -> bool {
         let (Some([a, b, c, d]), Some(gaps)) = (number.slopes, &self.gaps) else { return false };
         gaps.iter().all(|[e, f, g, h]| {
             let growth = a * e + b * f + c * g + d * h;
@@ -93,38 +96,46 @@ impl Line {
     }
 
     /// Whether the sign of a number stays as it is when the wide gaps grow.
-    pub fn keeps_sign(&self, number: Number) -> bool {
+    pub fn keeps_sign(&self, number: SlopedNumber) -> bool {
         self.moves_only(number, number.value.signum())
     }
 
     /// Whether a number stays beside 0 or an anchor.
-    pub fn is_anchored(&self, number: Number) -> bool {
+    pub fn is_anchored(&self, number: SlopedNumber) -> bool {
         let is_beside =
             |anchor| number.add(-1, anchor).is_some_and(|it| it.value.abs() <= WIDE / 2 && self.moves_only(it, 0));
-        number.slopes.is_some() && (is_beside(Number::constant(0)) || (0..ANCHORS).any(|it| is_beside(self.anchor(it))))
+        number.slopes.is_some()
+            && (is_beside(SlopedNumber::constant(0)) || (0..ANCHORS).any(|it| is_beside(self.anchor(it))))
     }
 
-    pub fn wrapped(&self, number: Number, width: IntegerType) -> Number {
+    pub fn wrapped(&self, number: SlopedNumber, width: IntegerType) -> SlopedNumber {
         let value = width.wrap(number.value);
         let never_wraps = value == number.value && width.bytes >= 4 && (width.signed || self.keeps_sign(number));
-        Number { value, slopes: number.slopes.filter(|_| never_wraps || number.is_constant()) }
+        SlopedNumber { value, slopes: number.slopes.filter(|_| never_wraps || number.is_constant()) }
     }
 
-    pub fn binary(&self, op: BinaryOp, width: IntegerType, left: Number, right: Number) -> Option<Number> {
+    pub fn binary(
+        &self,
+        op: BinaryOp,
+        width: IntegerType,
+        left: SlopedNumber,
+        right: SlopedNumber,
+    ) -> Option<SlopedNumber> {
         let value = op.apply(left.value, right.value)?;
-        let regular_if = |holds: bool| if holds { Number::constant(value) } else { Number::irregular(value) };
+        let regular_if =
+            |holds: bool| if holds { SlopedNumber::constant(value) } else { SlopedNumber::irregular(value) };
         let result = match op {
             _ if op.is_comparison() => return Some(regular_if(self.keeps_sign(left.add(-1, right)?))),
             BinaryOp::Add => left.add(1, right)?,
             BinaryOp::Subtract => left.add(-1, right)?,
-            BinaryOp::Multiply if left.is_constant() => Number::constant(0).add(left.value, right)?,
-            BinaryOp::Multiply if right.is_constant() => Number::constant(0).add(right.value, left)?,
+            BinaryOp::Multiply if left.is_constant() => SlopedNumber::constant(0).add(left.value, right)?,
+            BinaryOp::Multiply if right.is_constant() => SlopedNumber::constant(0).add(right.value, left)?,
             BinaryOp::Remainder if left.value >= 0 && right.value > 0 => {
                 let rest = left.add(-(left.value / right.value), right)?;
                 if self.keeps_sign(rest) && self.keeps_sign(right.add(-1, rest)?) {
                     rest
                 } else {
-                    Number::irregular(value)
+                    SlopedNumber::irregular(value)
                 }
             }
             _ => regular_if(left.is_constant() && right.is_constant()),

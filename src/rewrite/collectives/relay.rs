@@ -6,12 +6,12 @@ use super::blocks::Total;
 use super::combine::Consumer;
 use super::facts::Facts;
 use super::removal::Removal;
-use super::replay::{Run, StrayRoots};
-use super::scratch::Operand;
-use super::site::{Part, Site};
+use super::replay::{ReplayedRun, StrayRoots};
+use super::scratch::CombinedMessage;
+use super::site::{MessageArgument, Site};
 use super::text::{Text, operand};
 use super::window::Window;
-use super::{Proposal, Verdict, refuse};
+use super::{Verdict, WindowProposal, refuse};
 use crate::ir::*;
 use crate::mpi::{Kind, Op};
 use crate::rewrite::{Context, Rule, Transformation};
@@ -28,7 +28,7 @@ pub struct Relay<'a> {
 }
 
 /// Checks that each rank but the root has one message with a rank nearer to the root, and the others in due order.
-fn check_tree(run: &Run, root: Option<usize>, is_inward: bool, span: Span) -> Verdict<()> {
+fn check_tree(run: &ReplayedRun, root: Option<usize>, is_inward: bool, span: Span) -> Verdict<()> {
     let parent = |rank: usize| {
         let messages: Vec<_> = run.messages(rank).map(|(_, message)| message).collect();
         let own = if is_inward { messages.last() } else { messages.first() };
@@ -123,10 +123,13 @@ impl<'a> Relay<'a> {
                 facts.equals(site.value(facts, part), send.value(facts, part)) && self.is_invariant(site.part(part))
             };
             let is_shared = |part| is_same(part) && window.is_shared(facts, site.value(facts, part));
-            if !is_shared(Part::Count) || !is_shared(Part::Datatype) || !is_same(Part::Communicator) {
+            if !is_shared(MessageArgument::Count)
+                || !is_shared(MessageArgument::Datatype)
+                || !is_same(MessageArgument::Communicator)
+            {
                 return refuse(Rule::DifferentLayout, "the ranks may give different counts or datatypes", site.span);
             }
-            if (site.sends() || !self.is_inward) && !is_same(Part::Buffer) {
+            if (site.sends() || !self.is_inward) && !is_same(MessageArgument::Buffer) {
                 return refuse(
                     Rule::DifferentLayout,
                     "the ranks do not all pass on one and the same buffer",
@@ -157,7 +160,7 @@ impl<'a> Relay<'a> {
         let mut ops = Vec::new();
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
             let consumer = Relay::consumer(facts, self.window, receive)?
-                .filter(|it| facts.equals(it.start, send.value(facts, Part::Buffer)));
+                .filter(|it| facts.equals(it.start, send.value(facts, MessageArgument::Buffer)));
             let Some(consumer @ Consumer { op: Some(op), .. }) =
                 consumer.filter(|it| ops.iter().all(|&op| Some(op) == it.op))
             else {
@@ -175,7 +178,8 @@ impl<'a> Relay<'a> {
             .iter()
             .filter(|site| !site.sends())
             .try_for_each(|&site| removal.check_temporary_unused(site))?;
-        let variable = facts.addressed(send.part(Part::Buffer)).and_then(|place| facts.program.root_variable(place));
+        let variable =
+            facts.addressed(send.part(MessageArgument::Buffer)).and_then(|place| facts.program.root_variable(place));
         let carries_over = facts
             .read_after(self.window.exit(), &send.data(facts), variable, &|region| self.is_for_root(region))
             .is_some()
@@ -189,7 +193,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    pub fn propose(&self, context: &Context) -> Verdict<Proposal> {
+    pub fn propose(&self, context: &Context) -> Verdict<WindowProposal> {
         let (facts, window, text) = (self.facts, self.window, self.text);
         if self.is_fallback() {
             return refuse(
@@ -229,13 +233,13 @@ impl<'a> Relay<'a> {
                 ("MPI_Reduce", reduce(op, &format!("{rank} == {root} ? MPI_IN_PLACE : {buffer}")))
             }
             Some(op) => {
-                let total = match facts.addressed(send.part(Part::Buffer)) {
+                let total = match facts.addressed(send.part(MessageArgument::Buffer)) {
                     Some(place) if count == "1" && facts.sort_of(facts.program[place].ty).is_some() => {
                         Total::Scalar(place)
                     }
-                    _ => Total::Array(send.part(Part::Buffer).into()),
+                    _ => Total::Array(send.part(MessageArgument::Buffer).into()),
                 };
-                let scratch = Operand { context, text, site: send, op }.copy(total)?;
+                let scratch = CombinedMessage { context, text, site: send, op }.copy(total)?;
                 ("MPI_Reduce", scratch.block(text, &window.statements, &reduce(op, &scratch.pointer))?)
             }
         };
@@ -243,7 +247,7 @@ impl<'a> Relay<'a> {
         let limit = window.bound.map(|bound| format!(", on up to {bound} ranks")).unwrap_or_default();
         let title = format!("replace the messages that the ranks pass on by `{name}`{limit}");
         let transformation = Transformation::new(title, window.sites.iter().map(|site| site.span).collect(), edits);
-        Ok(Proposal { transformation, keeps_causes: false })
+        Ok(WindowProposal { transformation, keeps_causes: false })
     }
 
     fn is_named_later(&self, declaration: RegionId) -> bool {

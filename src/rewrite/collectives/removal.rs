@@ -2,7 +2,7 @@
 
 use super::combine::Consumer;
 use super::facts::Facts;
-use super::site::{Part, Site};
+use super::site::{MessageArgument, Site};
 use super::{Verdict, refuse};
 use crate::flow::{Actions, Footprint, Point, has_directive};
 use crate::ir::*;
@@ -35,7 +35,7 @@ impl Facts<'_> {
 
     /// `MPI_Bcast` may write the root's buffer too, if only with what it holds.
     pub fn check_writable(&self, send: Site) -> Verdict<()> {
-        match self.flow.may_be_read_only(send.part(Part::Buffer)) {
+        match self.flow.may_be_read_only(send.part(MessageArgument::Buffer)) {
             true => refuse(
                 Rule::ReadOnly,
                 "the data may be constant, and `MPI_Bcast` takes a buffer that it may write",
@@ -147,7 +147,7 @@ impl Removal<'_> {
     /// The last message must not be wanted from the temporary that a consumer emptied.
     pub fn check_temporary_unused(&self, receive: Site) -> Verdict<()> {
         let (facts, data) = (self.facts, receive.data(self.facts));
-        let read = self.read_later(&data, facts.variable_behind(receive.part(Part::Buffer)), &|_| false);
+        let read = self.read_later(&data, facts.variable_behind(receive.part(MessageArgument::Buffer)), &|_| false);
         let is_reader = |(region, _): &(RegionId, _)| {
             let decides = facts.program[*region]
                 .expr()

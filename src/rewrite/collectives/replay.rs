@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
-use super::number::{Line, Number, SMALL_SIZES, WIDE};
-use super::skeleton::{Anchor, Repetition, Skeleton, Step, TagTerm};
+use super::number::{AnchorLine, SMALL_SIZES, SlopedNumber, WIDE};
+use super::skeleton::{Anchor, Repetition, Skeleton, SkeletonStep, TagTerm};
 use super::{Verdict, refuse};
 use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
 use crate::rewrite::Rule;
@@ -15,7 +15,7 @@ use crate::symbolic::{Node, Term, Terms};
 const TURNS_PER_RANK: usize = 8;
 
 #[derive(Clone, PartialEq)]
-pub enum Tag {
+pub enum ReplayTag {
     Number(i128),
     Named(Name),
     Shared(Term),
@@ -23,59 +23,59 @@ pub enum Tag {
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Event {
-    Message(Message),
+pub enum ReplayEvent {
+    Message(ReplayMessage),
     Collective(InstructionId),
     EnterLoop(RegionId),
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Message {
+pub struct ReplayMessage {
     pub site: InstructionId,
     pub sends: bool,
     /// `None` for a receive from any source, until it is paired.
     pub peer: Option<usize>,
-    tag: Tag,
+    tag: ReplayTag,
     /// The index of the other end among the peer's events.
     pub partner: Option<usize>,
 }
 
 /// What each rank does.
-pub struct Run {
+pub struct ReplayedRun {
     /// The value given to the skeleton's root.
     pub root: usize,
-    pub events: Vec<Vec<Event>>,
+    pub events: Vec<Vec<ReplayEvent>>,
 }
 
-impl Run {
+impl ReplayedRun {
     pub fn size(&self) -> usize {
         self.events.len()
     }
 
     /// A rank's messages, with their indices among its events.
-    pub fn messages(&self, rank: usize) -> impl Iterator<Item = (usize, &Message)> {
+    pub fn messages(&self, rank: usize) -> impl Iterator<Item = (usize, &ReplayMessage)> {
         self.events[rank].iter().enumerate().filter_map(|(index, event)| match event {
-            Event::Message(message) => Some((index, message)),
+            ReplayEvent::Message(message) => Some((index, message)),
             _ => None,
         })
     }
 
     pub fn collectives(&self, rank: usize) -> impl Iterator<Item = (usize, InstructionId)> {
         self.events[rank].iter().enumerate().filter_map(|(index, event)| match event {
-            Event::Collective(site) => Some((index, *site)),
+            ReplayEvent::Collective(site) => Some((index, *site)),
             _ => None,
         })
     }
 
-    pub fn other_end(&self, message: &Message) -> Option<&Message> {
+    pub fn other_end(&self, message: &ReplayMessage) -> Option<&ReplayMessage> {
         match &self.events[message.peer?][message.partner?] {
-            Event::Message(other) => Some(other),
+            ReplayEvent::Message(other) => Some(other),
             _ => None,
         }
     }
 
     fn link(&mut self, (rank, index): (usize, usize), (peer, partner): (usize, usize)) {
-        if let Event::Message(message) = &mut self.events[rank][index] {
+        if let ReplayEvent::Message(message) = &mut self.events[rank][index] {
             (message.peer, message.partner) = (Some(peer), Some(partner));
         }
     }
@@ -96,8 +96,9 @@ impl Run {
             let receives: Vec<_> =
                 self.messages(rank).filter(|(_, it)| !it.sends).map(|(at, it)| (at, it.clone())).collect();
             for (index, receive) in receives {
-                let fits = |(source, _, send): &(usize, usize, Message)| {
-                    let differs = matches!((&send.tag, &receive.tag), (Tag::Number(a), Tag::Number(b)) if a != b);
+                let fits = |(source, _, send): &(usize, usize, ReplayMessage)| {
+                    let differs =
+                        matches!((&send.tag, &receive.tag), (ReplayTag::Number(a), ReplayTag::Number(b)) if a != b);
                     receive.peer.is_none_or(|peer| peer == *source) && !differs
                 };
                 let Some(found) = arriving.iter().position(fits) else {
@@ -105,7 +106,7 @@ impl Run {
                 };
                 let (source, at, send) = arriving.remove(found);
                 let is_race = receive.peer.is_none() && arriving.iter().any(|it| fits(it) && it.2.site != send.site);
-                if is_race || (receive.tag != Tag::Any && receive.tag != send.tag) {
+                if is_race || (receive.tag != ReplayTag::Any && receive.tag != send.tag) {
                     return refuse(
                         Rule::UncertainMatch,
                         "a receive may or may not take this message",
@@ -130,16 +131,16 @@ impl Run {
 }
 
 #[derive(Default)]
-pub struct Replay {
+pub struct SkeletonReplay {
     /// Sizes at which a rank names a peer that does not exist, and so ends the job, are left out.
-    pub runs: Vec<Run>,
+    pub runs: Vec<ReplayedRun>,
     /// Whether some decision may come out otherwise on more ranks. See [`super::number`].
     pub is_irregular: bool,
     /// The turns of loops that all ranks took in the last run.
     pub last_turns: usize,
 }
 
-impl Replay {
+impl SkeletonReplay {
     pub fn extend(&mut self, terms: &Terms, skeleton: &Skeleton, sizes: RangeInclusive<u32>) -> Verdict<()> {
         for size in sizes.map(|size| size as usize) {
             for root in 0..if skeleton.root.is_some() { size } else { 1 } {
@@ -151,18 +152,18 @@ impl Replay {
     }
 
     /// `None` if a rank ends the job.
-    fn run(&mut self, terms: &Terms, skeleton: &Skeleton, size: usize, root: i128) -> Verdict<Option<Run>> {
-        let mut run = Run { root: root as usize, events: Vec::new() };
+    fn run(&mut self, terms: &Terms, skeleton: &Skeleton, size: usize, root: i128) -> Verdict<Option<ReplayedRun>> {
+        let mut run = ReplayedRun { root: root as usize, events: Vec::new() };
         self.last_turns = 0;
         for rank in 0..size {
-            let mut machine = Machine::new(terms, size, rank, root, !self.is_irregular);
+            let mut machine = RankReplay::new(terms, size, rank, root, !self.is_irregular);
             let flow = machine.run(&skeleton.steps)?;
             self.is_irregular |= machine.is_irregular;
             self.last_turns += machine.turns;
             match flow {
-                Flow::Next | Flow::Return => run.events.push(machine.events),
-                Flow::Abort => return Ok(None),
-                Flow::Break | Flow::Continue => {
+                ReplayFlow::Next | ReplayFlow::Return => run.events.push(machine.events),
+                ReplayFlow::Abort => return Ok(None),
+                ReplayFlow::Break | ReplayFlow::Continue => {
                     return refuse(Rule::Jump, "a jump leaves the exchange", Span::default());
                 }
             }
@@ -186,7 +187,7 @@ impl StrayRoots {
         let cases =
             sizes.flat_map(|size| (1..=WIDE + 1).flat_map(move |gap| [(size, -gap), (size, size as i128 - 1 + gap)]));
         let outcomes = cases.map(|(size, root)| {
-            let mut replay = Replay::default();
+            let mut replay = SkeletonReplay::default();
             match replay.run(terms, skeleton, size, root) {
                 Ok(None) => StrayRoots::Abort,
                 Ok(Some(_)) if !replay.is_irregular => StrayRoots::Paired,
@@ -198,13 +199,13 @@ impl StrayRoots {
 }
 
 #[derive(Clone)]
-enum Value {
-    Number(Number),
+enum ReplayValue {
+    Number(SlopedNumber),
     Named(Name),
 }
 
 #[derive(PartialEq)]
-enum Flow {
+enum ReplayFlow {
     Next,
     Break,
     Continue,
@@ -212,25 +213,25 @@ enum Flow {
     Abort,
 }
 
-struct Machine<'a> {
+struct RankReplay<'a> {
     terms: &'a Terms<'a>,
-    line: Line,
-    variables: FxHashMap<VariableId, Value>,
-    events: Vec<Event>,
+    line: AnchorLine,
+    variables: FxHashMap<VariableId, ReplayValue>,
+    events: Vec<ReplayEvent>,
     turns: usize,
     is_counting: bool,
     is_irregular: bool,
 }
 
-impl<'a> Machine<'a> {
-    fn new(terms: &'a Terms<'a>, size: usize, rank: usize, root: i128, measured: bool) -> Machine<'a> {
+impl<'a> RankReplay<'a> {
+    fn new(terms: &'a Terms<'a>, size: usize, rank: usize, root: i128, measured: bool) -> RankReplay<'a> {
         let (variables, events, is_counting, is_irregular) = Default::default();
-        let line = Line::new([size as i128, rank as i128, root, 0], measured);
-        Machine { terms, line, variables, events, turns: 0, is_counting, is_irregular }
+        let line = AnchorLine::new([size as i128, rank as i128, root, 0], measured);
+        RankReplay { terms, line, variables, events, turns: 0, is_counting, is_irregular }
     }
 
-    fn number(&mut self, term: Term) -> Option<Number> {
-        if let Value::Number(number) = self.value(term)? { Some(number) } else { None }
+    fn number(&mut self, term: Term) -> Option<SlopedNumber> {
+        if let ReplayValue::Number(number) = self.value(term)? { Some(number) } else { None }
     }
 
     fn truth(&mut self, term: Term) -> Option<bool> {
@@ -239,32 +240,32 @@ impl<'a> Machine<'a> {
         Some(number.value != 0)
     }
 
-    fn value(&mut self, term: Term) -> Option<Value> {
-        let (terms, boolean) = (self.terms, |holds: bool| Number::constant(holds.into()));
+    fn value(&mut self, term: Term) -> Option<ReplayValue> {
+        let (terms, boolean) = (self.terms, |holds: bool| SlopedNumber::constant(holds.into()));
         let width = terms.sort(term).integer_type();
-        Some(Value::Number(match *terms.node(term) {
-            Node::Int(value) => Number::constant(value),
-            Node::Constant(ref name, _) => return Some(Value::Named(name.clone())),
+        Some(ReplayValue::Number(match *terms.node(term) {
+            Node::Int(value) => SlopedNumber::constant(value),
+            Node::Constant(ref name, _) => return Some(ReplayValue::Named(name.clone())),
             Node::Placeholder(anchor) => self.line.anchor(anchor),
             Node::Load(..) => return self.variables.get(&terms.variable_read(term)?).cloned(),
             Node::Select(condition, then, otherwise) => {
                 return if self.truth(condition)? { self.value(then) } else { self.value(otherwise) };
             }
             Node::Sum(constant, ref parts) => {
-                let add = |sum: Number, &(part, times): &(Term, i128)| sum.add(times, self.number(part)?);
-                let sum = parts.iter().try_fold(Number::constant(constant), add)?;
+                let add = |sum: SlopedNumber, &(part, times): &(Term, i128)| sum.add(times, self.number(part)?);
+                let sum = parts.iter().try_fold(SlopedNumber::constant(constant), add)?;
                 self.line.wrapped(sum, width)
             }
             Node::Convert(operand) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
             Node::Unary(UnaryOp::Not, operand) => boolean(!self.truth(operand)?),
             Node::Unary(UnaryOp::Complement, operand) => {
                 let operand = self.number(operand)?;
-                self.line.binary(BinaryOp::Subtract, width, Number::constant(-1), operand)?
+                self.line.binary(BinaryOp::Subtract, width, SlopedNumber::constant(-1), operand)?
             }
             Node::Binary(BinaryOp::And, left, right) => boolean(self.truth(left)? && self.truth(right)?),
             Node::Binary(BinaryOp::Or, left, right) => boolean(self.truth(left)? || self.truth(right)?),
             Node::Binary(op, left, right) => match (self.value(left)?, self.value(right)?) {
-                (Value::Number(left), Value::Number(right)) => self.line.binary(op, width, left, right)?,
+                (ReplayValue::Number(left), ReplayValue::Number(right)) => self.line.binary(op, width, left, right)?,
                 (left, right) if matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) => {
                     boolean(self.is_same_peer(&left, &right)? == (op == BinaryOp::Equal))
                 }
@@ -275,10 +276,11 @@ impl<'a> Machine<'a> {
     }
 
     /// `MPI_PROC_NULL` is itself, and no rank.
-    fn is_same_peer(&mut self, left: &Value, right: &Value) -> Option<bool> {
+    fn is_same_peer(&mut self, left: &ReplayValue, right: &ReplayValue) -> Option<bool> {
         match (left, right) {
-            (Value::Named(left), Value::Named(right)) => (left == right).then_some(true),
-            (Value::Named(name), Value::Number(rank)) | (Value::Number(rank), Value::Named(name)) => {
+            (ReplayValue::Named(left), ReplayValue::Named(right)) => (left == right).then_some(true),
+            (ReplayValue::Named(name), ReplayValue::Number(rank))
+            | (ReplayValue::Number(rank), ReplayValue::Named(name)) => {
                 self.is_irregular |= !self.line.is_anchored(*rank);
                 (&**name == "MPI_PROC_NULL" && rank.value >= 0).then_some(false)
             }
@@ -286,35 +288,35 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn run(&mut self, steps: &[Step]) -> Verdict<Flow> {
+    fn run(&mut self, steps: &[SkeletonStep]) -> Verdict<ReplayFlow> {
         for step in steps {
             let flow = self.step(step)?;
-            if flow != Flow::Next {
+            if flow != ReplayFlow::Next {
                 return Ok(flow);
             }
         }
-        Ok(Flow::Next)
+        Ok(ReplayFlow::Next)
     }
 
-    fn step(&mut self, step: &Step) -> Verdict<Flow> {
+    fn step(&mut self, step: &SkeletonStep) -> Verdict<ReplayFlow> {
         match step {
-            Step::Set(variable, term) => {
+            SkeletonStep::Set(variable, term) => {
                 let value = term.and_then(|term| self.value(term));
                 self.variables.remove(variable);
                 self.variables.extend(value.map(|value| (*variable, value)));
             }
-            Step::Message { site, sends, peer, tag } => return self.message(*site, *sends, *peer, tag),
-            Step::Collective(site) => self.events.push(Event::Collective(*site)),
-            Step::If { condition, arms, span, assigned } => match (self.truth(*condition), assigned) {
+            SkeletonStep::Message { site, sends, peer, tag } => return self.message(*site, *sends, *peer, tag),
+            SkeletonStep::Collective(site) => self.events.push(ReplayEvent::Collective(*site)),
+            SkeletonStep::If { condition, arms, span, assigned } => match (self.truth(*condition), assigned) {
                 (Some(holds), _) => return self.run(&arms[usize::from(!holds)]),
                 (None, Some(assigned)) => self.variables.retain(|variable, _| !assigned.contains(variable)),
                 (None, None) => return undecided(*span),
             },
-            Step::Loop(repetition) => return self.repeat(repetition),
-            Step::Break => return Ok(Flow::Break),
-            Step::Continue => return Ok(Flow::Continue),
-            Step::Return => return Ok(Flow::Return),
-            Step::Stop(span) => {
+            SkeletonStep::Loop(repetition) => return self.repeat(repetition),
+            SkeletonStep::Break => return Ok(ReplayFlow::Break),
+            SkeletonStep::Continue => return Ok(ReplayFlow::Continue),
+            SkeletonStep::Return => return Ok(ReplayFlow::Return),
+            SkeletonStep::Stop(span) => {
                 return refuse(
                     Rule::OtherCommunication,
                     "a jump or other communication lies among the messages",
@@ -322,45 +324,47 @@ impl<'a> Machine<'a> {
                 );
             }
         }
-        Ok(Flow::Next)
+        Ok(ReplayFlow::Next)
     }
 
-    fn message(&mut self, site: InstructionId, sends: bool, peer: Term, tag: &TagTerm) -> Verdict<Flow> {
+    fn message(&mut self, site: InstructionId, sends: bool, peer: Term, tag: &TagTerm) -> Verdict<ReplayFlow> {
         let span = self.terms.program[site].span;
         let peer = match self.value(peer) {
-            Some(Value::Named(name)) if &*name == "MPI_PROC_NULL" => return Ok(Flow::Next),
-            Some(Value::Named(name)) if &*name == "MPI_ANY_SOURCE" && !sends => None,
-            Some(Value::Number(peer)) if peer.value >= 0 => {
+            Some(ReplayValue::Named(name)) if &*name == "MPI_PROC_NULL" => return Ok(ReplayFlow::Next),
+            Some(ReplayValue::Named(name)) if &*name == "MPI_ANY_SOURCE" && !sends => None,
+            Some(ReplayValue::Number(peer)) if peer.value >= 0 => {
                 self.is_irregular |= !self.line.is_anchored(peer);
                 if peer.value >= self.line.places[Anchor::Size as usize] {
-                    return Ok(Flow::Abort);
+                    return Ok(ReplayFlow::Abort);
                 }
                 Some(peer.value as usize)
             }
-            Some(Value::Number(_)) if self.line.places[Anchor::Root as usize] < 0 => return Ok(Flow::Abort),
+            Some(ReplayValue::Number(_)) if self.line.places[Anchor::Root as usize] < 0 => {
+                return Ok(ReplayFlow::Abort);
+            }
             _ => return refuse(Rule::UnknownPeer, "a peer does not follow from the rank, the size and a root", span),
         };
         let tag = match *tag {
-            TagTerm::Shared(term) => Tag::Shared(term),
+            TagTerm::Shared(term) => ReplayTag::Shared(term),
             TagTerm::Computed(term) => match self.value(term) {
-                Some(Value::Named(name)) if &*name == "MPI_ANY_TAG" => Tag::Any,
-                Some(Value::Named(name)) => Tag::Named(name),
-                Some(Value::Number(tag)) if tag.value >= 0 => {
+                Some(ReplayValue::Named(name)) if &*name == "MPI_ANY_TAG" => ReplayTag::Any,
+                Some(ReplayValue::Named(name)) => ReplayTag::Named(name),
+                Some(ReplayValue::Number(tag)) if tag.value >= 0 => {
                     self.is_irregular |= tag.slopes.is_none();
-                    Tag::Number(tag.value)
+                    ReplayTag::Number(tag.value)
                 }
                 _ => return refuse(Rule::UncertainMatch, "a tag may differ between the two ends", span),
             },
         };
-        self.events.push(Event::Message(Message { site, sends, peer, tag, partner: None }));
-        Ok(Flow::Next)
+        self.events.push(ReplayEvent::Message(ReplayMessage { site, sends, peer, tag, partner: None }));
+        Ok(ReplayFlow::Next)
     }
 
     /// Forgets how the variables that a loop sets depend on the anchors, and makes its counter an anchor.
     fn begin_turn(&mut self, repetition: &Repetition, counter: Option<VariableId>) {
         for variable in &repetition.carried {
-            let Some(Value::Number(number)) = self.variables.get_mut(variable) else { continue };
-            *number = Number::irregular(number.value);
+            let Some(ReplayValue::Number(number)) = self.variables.get_mut(variable) else { continue };
+            *number = SlopedNumber::irregular(number.value);
             if Some(*variable) == counter {
                 self.line.move_counter(number.value);
                 *number = self.line.anchor(Anchor::Counter as usize);
@@ -368,12 +372,12 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn repeat(&mut self, repetition: &Repetition) -> Verdict<Flow> {
+    fn repeat(&mut self, repetition: &Repetition) -> Verdict<ReplayFlow> {
         let span = self.terms.program[repetition.region].span;
-        let starts_anchored = |variable: &VariableId| matches!(self.variables.get(variable), Some(&Value::Number(first)) if self.line.is_anchored(first));
+        let starts_anchored = |variable: &VariableId| matches!(self.variables.get(variable), Some(&ReplayValue::Number(first)) if self.line.is_anchored(first));
         let counter = repetition.counter.filter(|_| !self.is_counting).filter(starts_anchored);
         self.is_counting |= counter.is_some();
-        self.events.push(Event::EnterLoop(repetition.region));
+        self.events.push(ReplayEvent::EnterLoop(repetition.region));
         let mut skips_test = repetition.body_first;
         loop {
             self.turns += 1;
@@ -382,7 +386,7 @@ impl<'a> Machine<'a> {
             }
             self.begin_turn(repetition, counter);
             if !std::mem::take(&mut skips_test) {
-                if let end @ (Flow::Abort | Flow::Return) = self.run(&repetition.head)? {
+                if let end @ (ReplayFlow::Abort | ReplayFlow::Return) = self.run(&repetition.head)? {
                     return Ok(end);
                 }
                 match repetition.condition.map_or(Some(true), |condition| self.truth(condition)) {
@@ -392,11 +396,11 @@ impl<'a> Machine<'a> {
                 }
             }
             match self.run(&repetition.body)? {
-                Flow::Break => break,
-                end @ (Flow::Abort | Flow::Return) => return Ok(end),
-                Flow::Next | Flow::Continue => {}
+                ReplayFlow::Break => break,
+                end @ (ReplayFlow::Abort | ReplayFlow::Return) => return Ok(end),
+                ReplayFlow::Next | ReplayFlow::Continue => {}
             }
-            if let end @ (Flow::Abort | Flow::Return) = self.run(&repetition.step)? {
+            if let end @ (ReplayFlow::Abort | ReplayFlow::Return) = self.run(&repetition.step)? {
                 return Ok(end);
             }
         }
@@ -405,7 +409,7 @@ impl<'a> Machine<'a> {
             self.is_counting = false;
             self.line.move_counter(0);
         }
-        Ok(Flow::Next)
+        Ok(ReplayFlow::Next)
     }
 }
 

@@ -3,7 +3,7 @@
 //! There, MPICH before 4.1.3 can crash on `MPI_IN_PLACE`, and MPICH 3.4 on another rank's null receive buffer.
 
 use super::blocks::Total;
-use super::site::{Part, Site};
+use super::site::{MessageArgument, Site};
 use super::text::{Text, operand};
 use super::{Verdict, refuse};
 use crate::ir::*;
@@ -19,21 +19,21 @@ pub struct Scratch {
 }
 
 /// A message that is combined.
-pub struct Operand<'a> {
+pub struct CombinedMessage<'a> {
     pub context: &'a Context<'a>,
     pub text: &'a Text<'a>,
     pub site: Site<'a>,
     pub op: Op,
 }
 
-impl Operand<'_> {
+impl CombinedMessage<'_> {
     fn element(&self) -> Verdict<&'static str> {
         let unknown = || refuse(Rule::NotExpressible, "the type of the elements has no name", self.site.span);
         self.site.reduced_type(self.text.facts, self.op).map_or_else(unknown, Ok)
     }
 
     fn count(&self) -> Verdict<String> {
-        Ok(self.text.arguments(self.site)?.swap_remove(Part::Count as usize))
+        Ok(self.text.arguments(self.site)?.swap_remove(MessageArgument::Count as usize))
     }
 
     fn name(&self, stem: &str) -> String {

@@ -16,7 +16,7 @@ pub struct Site<'a> {
 
 /// Arguments that sends and receives have in common, by position.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum MessageArgument {
     Buffer,
     Count,
     Datatype,
@@ -50,7 +50,7 @@ impl<'a> Site<'a> {
             self.known.kind,
             Kind::Send(SendMode::Standard | SendMode::Synchronous, Blocking) | Kind::Receive(Blocking)
         );
-        is_blocking && self.known.parameters[Part::Count as usize].item_bytes(mpi::Vendor::default()) == 4
+        is_blocking && self.known.parameters[MessageArgument::Count as usize].item_bytes(mpi::Vendor::default()) == 4
     }
 
     pub fn sends(self) -> bool {
@@ -71,28 +71,28 @@ impl<'a> Site<'a> {
     }
 
     /// Of a plain site.
-    pub fn part(self, part: Part) -> ExprId {
+    pub fn part(self, part: MessageArgument) -> ExprId {
         self.call.arguments[part as usize]
     }
 
-    pub fn value(self, facts: &Facts, part: Part) -> Term {
+    pub fn value(self, facts: &Facts, part: MessageArgument) -> Term {
         facts.term(self.part(part), self.point())
     }
 
     /// The memory that a plain site sends or receives.
     pub fn data(self, facts: &Facts) -> Footprint {
-        facts.flow.buffer(self.id, Part::Buffer as usize)
+        facts.flow.buffer(self.id, MessageArgument::Buffer as usize)
     }
 
     /// The C type of a plain site's elements, if MPI can be relied on to combine them by `op`.
     pub fn reduced_type(self, facts: &Facts, op: mpi::Op) -> Option<&'static str> {
-        let name = facts.name(self.value(facts, Part::Datatype))?;
+        let name = facts.name(self.value(facts, MessageArgument::Datatype))?;
         mpi::exact_reduction(&name, op)
     }
 
     /// The one element of a plain site's datatype, if that is predefined.
     pub fn element(self, facts: &Facts) -> Option<mpi::Element> {
-        let name = facts.name(self.value(facts, Part::Datatype))?;
+        let name = facts.name(self.value(facts, MessageArgument::Datatype))?;
         Some(mpi::predefined_datatype(mpi::handle(&name)?)?.dense.filter(|run| run.count == 1)?.element)
     }
 }

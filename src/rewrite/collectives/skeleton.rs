@@ -29,7 +29,7 @@ pub enum TagTerm {
     Shared(Term),
 }
 
-pub enum Step {
+pub enum SkeletonStep {
     /// Without a term, the variable becomes unknown.
     Set(VariableId, Option<Term>),
     Message {
@@ -42,7 +42,7 @@ pub enum Step {
     /// `assigned` lists what the arms set, if that is all that they do.
     If {
         condition: Term,
-        arms: [Vec<Step>; 2],
+        arms: [Vec<SkeletonStep>; 2],
         span: Span,
         assigned: Option<Vec<VariableId>>,
     },
@@ -57,10 +57,10 @@ pub enum Step {
 
 pub struct Repetition {
     pub region: RegionId,
-    pub head: Vec<Step>,
+    pub head: Vec<SkeletonStep>,
     pub condition: Option<Term>,
-    pub body: Vec<Step>,
-    pub step: Vec<Step>,
+    pub body: Vec<SkeletonStep>,
+    pub step: Vec<SkeletonStep>,
     pub body_first: bool,
     /// The variables that it sets, unless it runs only once.
     pub carried: Vec<VariableId>,
@@ -68,13 +68,13 @@ pub struct Repetition {
 }
 
 pub struct Skeleton {
-    pub steps: Vec<Step>,
+    pub steps: Vec<SkeletonStep>,
     pub communicator: Term,
     /// What [`Anchor::Root`] stands for, if it is used.
     pub root: Option<Term>,
 }
 
-struct Builder<'a> {
+struct SkeletonBuilder<'a> {
     facts: &'a Facts<'a>,
     instructions: Vec<InstructionId>,
     start: Point,
@@ -92,7 +92,8 @@ impl Skeleton {
         let instructions = regions.iter().flat_map(|&region| facts.program.instructions_in(region)).collect();
         let (start, entry) = (CfgNode::Enter(regions[0]), CfgNode::Enter(statements[0]));
         let (needed, may_return) = (FxHashSet::default(), ends_function(facts, statements[statements.len() - 1]));
-        let mut builder = Builder { facts, instructions, start, entry, communicator, root: None, needed, may_return };
+        let mut builder =
+            SkeletonBuilder { facts, instructions, start, entry, communicator, root: None, needed, may_return };
         loop {
             let known = builder.needed.len();
             let mut steps = builder.initial_values();
@@ -106,8 +107,8 @@ impl Skeleton {
     }
 }
 
-impl Builder<'_> {
-    fn initial_values(&mut self) -> Vec<Step> {
+impl SkeletonBuilder<'_> {
+    fn initial_values(&mut self) -> Vec<SkeletonStep> {
         let mut variables: Vec<VariableId> = self.needed.iter().copied().collect();
         variables.sort();
         let facts = self.facts;
@@ -115,7 +116,7 @@ impl Builder<'_> {
             let value = facts.place_of(variable).and_then(|place| facts.content(place, self.start));
             let is_fixed = |&value: &Term| facts.is_unchanged(value, self.instructions.iter().copied());
             let value = value.filter(is_fixed);
-            Step::Set(variable, value.map(|value| self.anchored(value, true)))
+            SkeletonStep::Set(variable, value.map(|value| self.anchored(value, true)))
         });
         values.collect()
     }
@@ -163,7 +164,7 @@ impl Builder<'_> {
         Some(self.anchored(condition, decides_messages && is_about_rank))
     }
 
-    fn steps(&mut self, region: Option<RegionId>) -> Verdict<Vec<Step>> {
+    fn steps(&mut self, region: Option<RegionId>) -> Verdict<Vec<SkeletonStep>> {
         let mut steps = Vec::new();
         region.map_or(Ok(()), |region| self.region(region, &mut steps))?;
         Ok(steps)
@@ -175,7 +176,7 @@ impl Builder<'_> {
         self.needed.iter().copied().filter(|&variable| facts.place_of(variable).is_some_and(is_written)).collect()
     }
 
-    fn region(&mut self, id: RegionId, steps: &mut Vec<Step>) -> Verdict<()> {
+    fn region(&mut self, id: RegionId, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
         let (facts, region) = (self.facts, &self.facts.program[id]);
         let matters = communicates(facts, id) || facts.escapes(id).next().is_some();
         let assigned = self.assigned(id);
@@ -184,8 +185,10 @@ impl Builder<'_> {
         }
         match &region.kind {
             // Threads may run it several times, and with copies of their own.
-            _ if has_directive(region) && matters => steps.push(Step::Stop(region.span)),
-            _ if has_directive(region) => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
+            _ if has_directive(region) && matters => steps.push(SkeletonStep::Stop(region.span)),
+            _ if has_directive(region) => {
+                steps.extend(assigned.into_iter().map(|variable| SkeletonStep::Set(variable, None)))
+            }
             RegionKind::Block(instructions) => instructions.iter().try_for_each(|&it| self.instruction(it, steps))?,
             RegionKind::Sequence(children) => children.iter().try_for_each(|&child| self.region(child, steps))?,
             // A rank that fails ends the job, and then no result is left to change.
@@ -194,9 +197,14 @@ impl Builder<'_> {
                 let span = facts.program[condition].span;
                 let arms = [self.steps(Some(then))?, self.steps(otherwise)?];
                 let assigned = (!matters).then_some(assigned);
-                steps.extend(self.condition(id, matters).map(|condition| Step::If { condition, arms, span, assigned }));
+                steps.extend(self.condition(id, matters).map(|condition| SkeletonStep::If {
+                    condition,
+                    arms,
+                    span,
+                    assigned,
+                }));
             }
-            RegionKind::Loop(repeated) => steps.push(Step::Loop(Box::new(Repetition {
+            RegionKind::Loop(repeated) => steps.push(SkeletonStep::Loop(Box::new(Repetition {
                 region: id,
                 head: self.steps(repeated.head)?,
                 body: self.steps(Some(repeated.body))?,
@@ -206,21 +214,23 @@ impl Builder<'_> {
                 carried: if facts.as_loop(id).is_some() { assigned } else { Vec::new() },
                 counter: facts.counter(id).map(|counter| counter.variable),
             }))),
-            RegionKind::Break => steps.push(Step::Break),
-            RegionKind::Continue => steps.push(Step::Continue),
-            RegionKind::Return(_) if self.may_return => steps.push(Step::Return),
+            RegionKind::Break => steps.push(SkeletonStep::Break),
+            RegionKind::Continue => steps.push(SkeletonStep::Continue),
+            RegionKind::Return(_) if self.may_return => steps.push(SkeletonStep::Return),
             RegionKind::Label(_) => return refuse(Rule::Jump, "a jump may lead into the exchange", region.span),
-            _ if matters => steps.push(Step::Stop(region.span)),
-            _ => steps.extend(assigned.into_iter().map(|variable| Step::Set(variable, None))),
+            _ if matters => steps.push(SkeletonStep::Stop(region.span)),
+            _ => steps.extend(assigned.into_iter().map(|variable| SkeletonStep::Set(variable, None))),
         }
         Ok(())
     }
 
-    fn instruction(&mut self, id: InstructionId, steps: &mut Vec<Step>) -> Verdict<()> {
+    fn instruction(&mut self, id: InstructionId, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
         let (facts, point) = (self.facts, CfgNode::Instruction(id));
         match Site::at(facts.program, id) {
             Some(site) if site.communicates() => self.site(site, steps)?,
-            None if facts.effects(id).actions.any(communication()) => steps.push(Step::Stop(facts.program[id].span)),
+            None if facts.effects(id).actions.any(communication()) => {
+                steps.push(SkeletonStep::Stop(facts.program[id].span))
+            }
             _ => {}
         }
         for variable in self.needed.clone() {
@@ -229,12 +239,12 @@ impl Builder<'_> {
                 _ if facts.place_of(variable).is_some_and(|place| facts.may_write(id, place)) => None,
                 _ => continue,
             };
-            steps.push(Step::Set(variable, value.map(|value| self.anchored(facts.term(value, point), true))));
+            steps.push(SkeletonStep::Set(variable, value.map(|value| self.anchored(facts.term(value, point), true))));
         }
         Ok(())
     }
 
-    fn site(&mut self, site: Site, steps: &mut Vec<Step>) -> Verdict<()> {
+    fn site(&mut self, site: Site, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
         use Completion::{Blocking, Immediate};
         if site.term(self.facts, Role::Communicator) != Some(self.communicator) {
             return refuse(
@@ -244,7 +254,7 @@ impl Builder<'_> {
             );
         }
         match site.known.kind {
-            Kind::Collective(_, _, Blocking) => steps.push(Step::Collective(site.id)),
+            Kind::Collective(_, _, Blocking) => steps.push(SkeletonStep::Collective(site.id)),
             Kind::Send(_, Blocking | Immediate) | Kind::Receive(Blocking | Immediate) | Kind::Sendrecv { .. } => {
                 for (sends, peer, tag) in
                     [(true, Role::Destination, Role::SendTag), (false, Role::Source, Role::ReceiveTag)]
@@ -256,10 +266,10 @@ impl Builder<'_> {
                         true => TagTerm::Shared(self.facts.expanded(tag)),
                         false => TagTerm::Computed(self.anchored(tag, false)),
                     };
-                    steps.push(Step::Message { site: site.id, sends, peer: self.anchored(peer, true), tag });
+                    steps.push(SkeletonStep::Message { site: site.id, sends, peer: self.anchored(peer, true), tag });
                 }
             }
-            _ => steps.push(Step::Stop(site.span)),
+            _ => steps.push(SkeletonStep::Stop(site.span)),
         }
         Ok(())
     }

@@ -2,15 +2,15 @@
 //!
 //! The loop and the other ranks' calls are replaced where they stand, so the code around them stays as it is.
 
-use super::blocks::{Blocks, Exchange, Movement, Pair};
+use super::blocks::{Blocks, MessageEnds, Movement, RootExchange};
 use super::facts::Facts;
 use super::removal::Removal;
-use super::replay::{Event, Run, StrayRoots};
-use super::scratch::{Operand, Scratch};
-use super::site::{Part, Site};
+use super::replay::{ReplayEvent, ReplayedRun, StrayRoots};
+use super::scratch::{CombinedMessage, Scratch};
+use super::site::{MessageArgument, Site};
 use super::text::{Text, operand};
 use super::window::{Root, Window};
-use super::{Proposal, Verdict, refuse};
+use super::{Verdict, WindowProposal, refuse};
 use crate::flow::Actions;
 use crate::ir::*;
 use crate::mpi::{Kind, SendMode};
@@ -25,7 +25,7 @@ pub struct Star<'a> {
     repeated: RegionId,
     /// The loop with its first clause.
     statement: RegionId,
-    pairs: Vec<Pair<'a>>,
+    pairs: Vec<MessageEnds<'a>>,
     root: Term,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Star<'a> {
         for (_, message) in run.messages((hub + 1) % run.size()) {
             let other = run.other_end(message)?.site;
             if is_inside(other) {
-                pairs.push(Pair {
+                pairs.push(MessageEnds {
                     hub: window.site(other)?,
                     leaf: window.site(message.site).filter(|it| !is_inside(it.id))?,
                 });
@@ -60,7 +60,7 @@ impl<'a> Star<'a> {
     }
 
     /// Checks that each rank takes its part once, and that nothing else passes the place where it does.
-    fn check(&self, run: &Run, root: Root, site: Site) -> Verdict<()> {
+    fn check(&self, run: &ReplayedRun, root: Root, site: Site) -> Verdict<()> {
         let size = run.size();
         let incomplete = || {
             refuse(
@@ -74,7 +74,7 @@ impl<'a> Star<'a> {
         let mut cuts = Vec::new();
         for rank in 0..size {
             let entries: Vec<usize> = (0..run.events[rank].len())
-                .filter(|&at| run.events[rank][at] == Event::EnterLoop(self.repeated))
+                .filter(|&at| run.events[rank][at] == ReplayEvent::EnterLoop(self.repeated))
                 .collect();
             let own: Vec<_> = run.messages(rank).filter(|(_, message)| is_ours(message.site)).collect();
             let is_complete = if rank == root {
@@ -112,7 +112,7 @@ impl<'a> Star<'a> {
         Ok(())
     }
 
-    fn classify(&self) -> Verdict<Vec<Exchange<'a>>> {
+    fn classify(&self) -> Verdict<Vec<RootExchange<'a>>> {
         let (facts, first) = (self.facts, self.pairs[0].hub);
         if let Some(site) = self.sites().into_iter().find(|site| !site.is_plain()) {
             return refuse(Rule::NotBlocking, "only plain blocking sends and receives are replaced", site.span);
@@ -144,7 +144,7 @@ impl<'a> Star<'a> {
             let exchange = blocks.classify(pair)?;
             blocks.broadcasts.extend(matches!(exchange.movement, Movement::Broadcast).then_some(pair));
             if !first.sends()
-                && exchanges.iter().any(|other: &Exchange| {
+                && exchanges.iter().any(|other: &RootExchange| {
                     other.memory.overlaps(&exchange.memory)
                         || other.pair.hub.data(facts).overlaps(&exchange.memory)
                         || other.memory.overlaps(&pair.hub.data(facts))
@@ -161,7 +161,7 @@ impl<'a> Star<'a> {
         Ok(exchanges)
     }
 
-    pub fn propose(&self, context: &Context, text: &Text) -> Verdict<Proposal> {
+    pub fn propose(&self, context: &Context, text: &Text) -> Verdict<WindowProposal> {
         let (facts, exchanges) = (self.facts, self.classify()?);
         let removal = Removal {
             facts,
@@ -173,26 +173,26 @@ impl<'a> Star<'a> {
             removal.check_untouched(&exchange.memory, !exchange.pair.hub.sends())?;
             exchange.consumer.as_ref().map_or(Ok(()), |_| removal.check_temporary_unused(exchange.pair.hub))?;
         }
-        let writer = Writer { star: self, text, context };
+        let writer = StarWriter { star: self, text, context };
         let edits = writer.edits(&exchanges, removal.other_work())?;
         let mut names: Vec<&str> = exchanges.iter().map(name).collect();
         names.dedup();
         let messages = if self.pairs[0].hub.sends() { "sends to" } else { "receives from" };
         let title = format!("replace the loop that {messages} every rank by `{}`", names.join("` and `"));
-        let has_data = |pair: &Pair| {
+        let has_data = |pair: &MessageEnds| {
             pair.hub.element(facts).is_some()
-                && facts.constant(pair.hub.value(facts, Part::Count)).is_some_and(|it| it > 0)
+                && facts.constant(pair.hub.value(facts, MessageArgument::Count)).is_some_and(|it| it > 0)
         };
         let transformation = Transformation::new(title, self.sites().iter().map(|site| site.span).collect(), edits);
         // What stays of the loop no longer runs between the messages.
         let keeps_causes = self.pairs.iter().all(has_data)
             && !self.sites().iter().any(|site| matches!(site.known.kind, Kind::Send(SendMode::Synchronous, _)))
             && !facts.flow.region_effects(self.statement).actions.any(Actions::IO);
-        Ok(Proposal { transformation, keeps_causes })
+        Ok(WindowProposal { transformation, keeps_causes })
     }
 }
 
-fn name(exchange: &Exchange) -> &'static str {
+fn name(exchange: &RootExchange) -> &'static str {
     match (&exchange.movement, exchange.pair.hub.sends()) {
         (Movement::Broadcast, _) => "MPI_Bcast",
         (Movement::Reduce(..), _) => "MPI_Reduce",
@@ -203,13 +203,13 @@ fn name(exchange: &Exchange) -> &'static str {
     }
 }
 
-struct Writer<'a> {
+struct StarWriter<'a> {
     star: &'a Star<'a>,
     text: &'a Text<'a>,
     context: &'a Context<'a>,
 }
 
-impl Writer<'_> {
+impl StarWriter<'_> {
     fn before_loop(&self) -> (Span, CfgNode) {
         (self.star.facts.program[self.star.statement].span, CfgNode::Enter(self.star.statement))
     }
@@ -219,16 +219,16 @@ impl Writer<'_> {
     }
 
     /// The second buffer of a reduction, if it needs one.
-    fn scratch(&self, exchange: &Exchange, at_root: bool) -> Verdict<Option<Scratch>> {
+    fn scratch(&self, exchange: &RootExchange, at_root: bool) -> Verdict<Option<Scratch>> {
         let Movement::Reduce(op, total) = exchange.movement else { return Ok(None) };
         let site = if at_root { exchange.pair.hub } else { exchange.pair.leaf };
-        let operand = Operand { context: self.context, text: self.text, site, op };
+        let operand = CombinedMessage { context: self.context, text: self.text, site, op };
         let make = || if at_root { operand.copy(total) } else { operand.room() };
         (self.star.facts.constant(self.star.root) != Some(0)).then(make).transpose()
     }
 
     /// The statement of the root.
-    fn root_line(&self, exchange: &Exchange) -> Verdict<String> {
+    fn root_line(&self, exchange: &RootExchange) -> Verdict<String> {
         let scratch = self.scratch(exchange, true)?;
         let line = self.call(exchange, true, scratch.as_ref().map(|it| it.pointer.clone()))? + ";";
         scratch.map_or(Ok(line.clone()), |scratch| scratch.block(self.text, &[self.star.statement], &line))
@@ -238,7 +238,7 @@ impl Writer<'_> {
     fn among_peers(&self, line: String) -> Verdict<String> {
         let Star { facts, window, repeated, statement, .. } = *self.star;
         let runs_alone =
-            window.runs.iter().any(|run| run.size() == 1 && run.events[0].contains(&Event::EnterLoop(repeated)));
+            window.runs.iter().any(|run| run.size() == 1 && run.events[0].contains(&ReplayEvent::EnterLoop(repeated)));
         if !runs_alone || !facts.may_need_peers(&[statement]) {
             return Ok(line);
         }
@@ -246,7 +246,7 @@ impl Writer<'_> {
     }
 
     /// The call of the other ranks, and the edit that puts it in place.
-    fn leaf_call(&self, exchange: &Exchange) -> Verdict<(String, Edit)> {
+    fn leaf_call(&self, exchange: &RootExchange) -> Verdict<(String, Edit)> {
         let (text, leaf, scratch) = (self.text, exchange.pair.leaf, self.scratch(exchange, false)?);
         let call = self.call(exchange, false, scratch.as_ref().map(|it| it.pointer.clone()))?;
         let (edit, statement) = (text.replace_call(leaf, &call)?, text.statement_of(leaf));
@@ -258,12 +258,12 @@ impl Writer<'_> {
     }
 
     /// `extra` is what the program lacks: the arrays of counts and displacements, or the second buffer of a reduction.
-    fn call(&self, exchange: &Exchange, at_root: bool, extra: Option<String>) -> Verdict<String> {
+    fn call(&self, exchange: &RootExchange, at_root: bool, extra: Option<String>) -> Verdict<String> {
         let (text, site) = (self.text, if at_root { exchange.pair.hub } else { exchange.pair.leaf });
         let (arguments, null) = (text.arguments(site)?, text.null(site.span));
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
         if at_root
-            && ![Part::Datatype, Part::Communicator]
+            && ![MessageArgument::Datatype, MessageArgument::Communicator]
                 .iter()
                 .all(|&it| self.star.facts.is_invariant(site.part(it), self.star.statement))
         {
@@ -282,7 +282,7 @@ impl Writer<'_> {
         let data = match (&exchange.movement, at_root) {
             (Movement::Broadcast, true)
                 if *buffer != text.arguments(exchange.pair.leaf)?[0]
-                    && text.may_point_to_const(site.part(Part::Buffer)) =>
+                    && text.may_point_to_const(site.part(MessageArgument::Buffer)) =>
             {
                 let mut flags = self.context.loaded.command(site.span).into_iter().flat_map(|it| &it.flags);
                 let detour = if flags.any(|flag| flag.ends_with("cast-qual")) { "(MPI_Aint)" } else { "" };
@@ -310,11 +310,11 @@ impl Writer<'_> {
         Ok(format!("{}({data}, {root}, {communicator})", name(exchange)))
     }
 
-    fn edits(&self, exchanges: &[Exchange], other_work: Option<Span>) -> Verdict<Vec<Edit>> {
+    fn edits(&self, exchanges: &[RootExchange], other_work: Option<Span>) -> Verdict<Vec<Edit>> {
         let (text, statement) = (self.text, [self.star.statement]);
         let (leaf_calls, mut edits): (Vec<String>, Vec<Edit>) =
             exchanges.iter().map(|it| self.leaf_call(it)).collect::<Verdict<_>>()?;
-        let lacks_tables = |exchange: &Exchange| matches!(exchange.movement, Movement::Uneven { tables: None, .. });
+        let lacks_tables = |exchange: &RootExchange| matches!(exchange.movement, Movement::Uneven { tables: None, .. });
         if exchanges.iter().any(lacks_tables) {
             edits.push(self.tabulating_loop(exchanges)?);
             return Ok(edits);
@@ -340,7 +340,7 @@ impl Writer<'_> {
     }
 
     /// The `if` whose arms hold the loop, the other ranks' calls and nothing else.
-    fn bare_choice(&self, exchanges: &[Exchange]) -> Option<RegionId> {
+    fn bare_choice(&self, exchanges: &[RootExchange]) -> Option<RegionId> {
         let (facts, program) = (self.star.facts, self.star.facts.program);
         let &[choice] = &self.star.window.statements[..] else { return None };
         let is_leaf =
@@ -359,7 +359,7 @@ impl Writer<'_> {
     }
 
     /// Keeps a loop that does other work too, without its messages.
-    fn emptied_loop(&self, exchanges: &[Exchange], lines: Vec<String>, work: Span) -> Verdict<Edit> {
+    fn emptied_loop(&self, exchanges: &[RootExchange], lines: Vec<String>, work: Span) -> Verdict<Edit> {
         let (text, facts) = (self.text, self.star.facts);
         let is_separable = exchanges.iter().all(|it| it.consumer.is_none() && text.is_whole_statement(it.pair.hub));
         if !is_separable || facts.escapes(self.star.statement).next().is_some() {
@@ -372,9 +372,9 @@ impl Writer<'_> {
     }
 
     /// Keeps the loop, to note each rank's count and displacement instead of passing the message.
-    fn tabulating_loop(&self, exchanges: &[Exchange]) -> Verdict<Edit> {
+    fn tabulating_loop(&self, exchanges: &[RootExchange]) -> Verdict<Edit> {
         let (text, hub) = (self.text, exchanges[0].pair.hub);
-        let [exchange @ Exchange { movement: Movement::Uneven { index, .. }, .. }] = exchanges else {
+        let [exchange @ RootExchange { movement: Movement::Uneven { index, .. }, .. }] = exchanges else {
             return refuse(
                 Rule::OtherCommunication,
                 "the loop holds other messages beside the uneven blocks",
@@ -390,7 +390,7 @@ impl Writer<'_> {
             self.naming(self.star.window.own(self.star.facts, Query::Size), self.before_loop())?,
         );
         let (arguments, size) = (text.arguments(hub)?, operand(&size));
-        let (count, peer) = (&arguments[Part::Count as usize], &arguments[Part::Peer as usize]);
+        let (count, peer) = (&arguments[MessageArgument::Count as usize], &arguments[MessageArgument::Peer as usize]);
         let notes = [format!("{counts}[{peer}] = {count};"), format!("{starts}[{peer}] = {};", text.node(*index)?)];
         let before = [
             format!("int *{counts}, *{starts};"),

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::Facts;
 use super::number::SMALL_SIZES;
-use super::replay::{Replay, Run, StrayRoots};
+use super::replay::{ReplayedRun, SkeletonReplay, StrayRoots};
 use super::site::Site;
 use super::skeleton::{Skeleton, communicates};
 
@@ -30,7 +30,7 @@ pub struct Window<'a> {
     pub instructions: Vec<InstructionId>,
     pub sites: Vec<Site<'a>>,
     pub skeleton: Skeleton,
-    pub runs: Vec<Run>,
+    pub runs: Vec<ReplayedRun>,
     /// The largest size for which the runs speak, unless they speak for all.
     pub bound: Option<u32>,
     pub stray_roots: StrayRoots,
@@ -47,7 +47,7 @@ pub enum Root {
 }
 
 impl Root {
-    pub fn of(self, run: &Run) -> Option<usize> {
+    pub fn of(self, run: &ReplayedRun) -> Option<usize> {
         match self {
             Root::Given => Some(run.root),
             Root::Rank(rank) => Some(rank).filter(|&rank| rank < run.size()),
@@ -66,9 +66,9 @@ impl<'a> Window<'a> {
             return refuse(Rule::RanksMayDiffer, "the ranks may hold different communicators", site.span);
         };
         let skeleton = Skeleton::new(facts, prelude, statements, communicator)?;
-        let mut replay = Replay::default();
+        let mut replay = SkeletonReplay::default();
         replay.extend(&facts.terms(), &skeleton, 1..=SMALL_SIZES)?;
-        let ends = |run: &Run| (0..run.size()).map(|rank| run.messages(rank).count()).sum::<usize>();
+        let ends = |run: &ReplayedRun| (0..run.size()).map(|rank| run.messages(rank).count()).sum::<usize>();
         let mut bound = replay.is_irregular.then_some(SMALL_SIZES);
         let is_shallow = replay.last_turns <= TREE_TURNS * SMALL_SIZES as usize;
         if replay.is_irregular && is_shallow && replay.runs.iter().all(|run| ends(run) == 2 * (run.size() - 1)) {
@@ -126,7 +126,7 @@ impl<'a> Window<'a> {
 
     /// The root, going by its rank in the largest run, if `holds` accepts that rule for all runs.
     pub fn root(&self, facts: &Facts, rank: usize, holds: impl Fn(Root) -> Verdict<()>) -> Verdict<Term> {
-        let distance = self.runs.last().map_or(0, Run::size) - rank;
+        let distance = self.runs.last().map_or(0, ReplayedRun::size) - rank;
         let (root, term) = match self.skeleton.root {
             Some(given) => (Root::Given, given),
             None if rank <= distance => (Root::Rank(rank), facts.number(rank as i128)),
