@@ -332,6 +332,12 @@ impl Loaded {
         read.map(|read| read.path.clone()).collect()
     }
 
+    /// The files outside system headers that the program's units read, each once.
+    pub fn files(&self) -> impl Iterator<Item = Arc<SourceFile>> {
+        let paths: indexmap::IndexSet<_> = self.linked.iter().flat_map(|&unit| self.files_of(unit)).collect();
+        paths.into_iter().filter_map(|path| self.file(&path))
+    }
+
     /// The files that define the `main` of another program.
     pub fn other_mains(&self) -> Vec<PathBuf> {
         self.other_mains.clone()

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Body, FunctionId, Name, Program, Storage};
-use crate::source::SourceFile;
+use crate::source::{FileKind, SourceFile};
 
 /// The source files in the program's folders that are no part of it, and that hold all of `words` and one of `names`.
 fn files_beside(program: &Program, words: &[&str], names: &[&Name]) -> Vec<SourceFile> {
@@ -19,8 +19,7 @@ fn files_beside(program: &Program, words: &[&str], names: &[&Name]) -> Vec<Sourc
     let own: FxHashSet<PathBuf> = written.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
     let folders: BTreeSet<&Path> = own.iter().filter_map(|path| path.parent()).collect();
     let beside = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    let is_source =
-        |path: &PathBuf| path.extension().is_some_and(|it| ["c", "cc", "cpp", "cxx"].iter().any(|end| it == *end));
+    let is_source = |path: &PathBuf| FileKind::of(path) == Some(FileKind::Unit);
     let read = |path: PathBuf| {
         let text = crate::files::read(&path).unwrap_or_default();
         let holds = |word: &str| memchr::memmem::find(&text, word.as_bytes()).is_some();
@@ -35,14 +34,14 @@ pub fn left_out_senders(program: &Program) -> FxHashSet<FunctionId> {
     let lacking = program.functions.iter().filter(|it| matches!(it.1.body, Body::External));
     let lacking: Vec<_> = lacking.filter(|it| !program.sources.is_system(it.1.span)).collect();
     let files = files_beside(program, &["MPI_"], &Vec::from_iter(lacking.iter().map(|it| &it.1.name)));
-    lacking.iter().filter(|it| files.iter().any(|file| defines(file, &it.1.name))).map(|it| it.0).collect()
+    lacking.iter().filter(|it| files.iter().any(|file| file.may_define(&it.1.name))).map(|it| it.0).collect()
 }
 
 /// Makes unknown those of the `yielding` definitions that a file beside the program's own would replace.
 pub fn doubt_replaced(program: &mut Program, yielding: &[&Name]) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
-    for file in files_beside(program, &[], yielding).iter().filter(|file| !defines(file, "main")) {
-        for &name in yielding.iter().filter(|name| defines(file, name) || initialises(file, name)) {
+    for file in files_beside(program, &[], yielding).iter().filter(|file| !file.may_define("main")) {
+        for &name in yielding.iter().filter(|name| file.may_define(name) || file.initialises(name)) {
             let reason = format!("{} would replace the definition of `{name}`", file.path.display());
             for variable in program.variables.values_mut().filter(|it| !it.internal && it.name.as_ref() == Some(name)) {
                 variable.storage = Storage::External;
@@ -54,27 +53,4 @@ pub fn doubt_replaced(program: &mut Program, yielding: &[&Name]) -> Vec<Diagnost
         }
     }
     warnings
-}
-
-/// Whether the name is declared outside all braces, with an initialiser.
-fn initialises(file: &SourceFile, name: &str) -> bool {
-    let (mut depth, mut is_named) = (0, false);
-    file.tokens.iter().map(|token| file.spelling(token)).any(|word| {
-        depth += i32::from(word == b"{") - i32::from(word == b"}");
-        is_named = depth == 0 && word != b";" && (is_named || word == name.as_bytes());
-        is_named && word == b"="
-    })
-}
-
-/// Whether the name is followed by a list in parentheses, and that by a body.
-fn defines(file: &SourceFile, name: &str) -> bool {
-    let words: Vec<&[u8]> = file.tokens.iter().map(|token| file.spelling(token)).collect();
-    (0..words.len()).filter(|&at| words[at..].starts_with(&[name.as_bytes(), b"("])).any(|at| {
-        let mut depth = 0;
-        let mut rest = words[at + 1..].iter().skip_while(|&&word| {
-            depth += i32::from(word == b"(") - i32::from(word == b")");
-            depth > 0
-        });
-        rest.nth(1).is_some_and(|&next| next == b"{")
-    })
 }

@@ -11,10 +11,7 @@ use std::sync::{Arc, OnceLock};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::front::Overlay;
-use crate::source::{has_bare_returns, line_at, line_ending, line_start, offset_of, with_line_ending};
-
-/// What a comment starts with that addresses this program.
-pub const REQUEST: &str = "mpiweave:";
+use crate::source::{OptOuts, has_bare_returns, line_at, line_ending, line_start, offset_of, with_line_ending};
 
 /// A transformation, numbered in the order in which they were taken.
 pub type Author = usize;
@@ -80,7 +77,7 @@ pub struct DraftFile {
 #[derive(Debug)]
 struct Landmarks {
     newlines: Vec<usize>,
-    requests: Vec<usize>,
+    opt_outs: OptOuts,
     has_bare_returns: bool,
 }
 
@@ -95,14 +92,14 @@ impl DraftFile {
     fn landmarks(&self) -> &Landmarks {
         self.landmarks.get_or_init(|| Landmarks {
             newlines: memchr::memchr_iter(b'\n', self.original()).collect(),
-            requests: memchr::memmem::find_iter(self.original(), REQUEST).collect(),
+            opt_outs: OptOuts::of(self.original()),
             has_bare_returns: has_bare_returns(self.original()),
         })
     }
 
-    /// The offsets in the original at which a comment may address this program.
-    pub fn requests(&self) -> &[usize] {
-        &self.landmarks().requests
+    /// Whether a comment asks to leave these bytes of the original alone.
+    pub fn is_opted_out(&self, bytes: Range<usize>) -> bool {
+        self.landmarks().opt_outs.cover(self.original(), bytes)
     }
 
     /// Whether lines of the original end in CR alone.

@@ -8,7 +8,7 @@ use super::sharing::readers;
 use super::{Rule, Transformation};
 use crate::front::Loaded;
 use crate::ir::{Body, Span};
-use crate::source::{Edit, grammar, words};
+use crate::source::{Edit, words};
 
 /// Whether any arm of any of the program's files defines a function of this name.
 fn is_defined(loaded: &Loaded, name: &str) -> bool {
@@ -16,14 +16,11 @@ fn is_defined(loaded: &Loaded, name: &str) -> bool {
     let is_own = |it: &crate::ir::Function| {
         *it.name == *name && !matches!(it.body, Body::External) && !program.sources.is_system(it.span)
     };
-    let paths: IndexSet<_> = loaded.commands().flat_map(|(unit, _)| loaded.files_of(unit)).collect();
-    let mut files = paths.iter().filter_map(|path| loaded.file(path));
     let may_define = |file: &crate::source::SourceFile| {
         let is_head = |pair: &[_]| file.spelling(&pair[0]) == b"int" && file.spelling(&pair[1]) == name.as_bytes();
         file.tokens.windows(2).any(is_head)
     };
-    program.functions.values().any(is_own)
-        || files.any(|file| may_define(&file) && grammar::defined_functions(&file.text).contains(&name.as_bytes()))
+    program.functions.values().any(is_own) || loaded.files().any(|file| may_define(&file) && file.defines(name))
 }
 
 fn edit_objection(round: Round, transformation: &Transformation, edit: &Edit) -> Option<String> {

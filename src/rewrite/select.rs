@@ -5,9 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use super::Rule;
-use super::draft::{DraftFile, REQUEST};
+use super::draft::DraftFile;
 use crate::files::real_path;
-use crate::source::{line_start, next_line_start};
 
 /// `FUNCTION`, `FILE`, `FILE:LINE` or `FILE:FIRST-LAST`. A folder stands for the files in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,7 +86,7 @@ pub struct Selection {
 impl Selection {
     /// The rule and the reason, if the site is to be left alone.
     pub fn exclusion(&self, site: &Site) -> Option<(Rule, String)> {
-        if is_opted_out(site.file, site.bytes.clone()) {
+        if site.file.is_opted_out(site.bytes.clone()) {
             Some((Rule::OptedOut, "a comment in the source opts it out".into()))
         } else if let Some(pattern) = self.skip.iter().find(|pattern| pattern.matches(site)) {
             Some((Rule::NotSelected, format!("--skip {pattern} leaves it out")))
@@ -118,34 +117,7 @@ impl Selection {
 }
 
 pub fn contains(text: &[u8], part: &[u8]) -> bool {
-    part.is_empty() || text.windows(part.len()).any(|window| window == part)
-}
-
-/// The word after `mpiweave:` in a comment on this line.
-fn request(line: &[u8]) -> Option<String> {
-    let line = String::from_utf8_lossy(line);
-    let (before, after) = line.split_once(REQUEST)?;
-    let is_comment = before.contains("/*") || before.contains("//") || before.trim() == "*";
-    is_comment.then(|| after.trim_start().chars().take_while(char::is_ascii_alphabetic).collect())
-}
-
-/// `skip` on one of the site's lines or in the comment lines just above, or `off` with no `on` since.
-fn is_opted_out(file: &DraftFile, site: Range<usize>) -> bool {
-    let text = file.original();
-    let start = line_start(text, site.start);
-    let own = super::diff::lines(&text[start..next_line_start(text, site.end).max(start)]);
-    let above = text[..start].split_inclusive(|&byte| byte == b'\n').rev();
-    let is_comment = |line: &&[u8]| match line.trim_ascii() {
-        [b'/', b'/', ..] | [b'*'] | [b'*', b' ' | b'/', ..] => true,
-        line @ [b'/', b'*', ..] => line.ends_with(b"*/") || !contains(line, b"*/"),
-        _ => false,
-    };
-    let mut near = own.into_iter().chain(above.take_while(is_comment));
-    let earlier = file.requests()[..file.requests().partition_point(|&at| at < start)].iter().rev();
-    let lines = earlier.map(|&at| &text[line_start(text, at)..next_line_start(text, at)]);
-    let mut switches = lines.filter_map(request).filter(|word| word == "on" || word == "off");
-    near.any(|line| request(line).is_some_and(|word| word == "skip"))
-        || switches.next().is_some_and(|word| word == "off")
+    memchr::memmem::find(text, part).is_some()
 }
 
 #[cfg(test)]
@@ -154,7 +126,7 @@ mod tests {
     use super::*;
 
     fn opted_out(text: &str) -> bool {
-        is_opted_out(&file_of(text.as_bytes()), text.find("CALL").unwrap()..text.rfind(')').unwrap())
+        file_of(text.as_bytes()).is_opted_out(text.find("CALL").unwrap()..text.rfind(')').unwrap())
     }
 
     #[test]
@@ -162,6 +134,9 @@ mod tests {
         assert!(opted_out("CALL(a,\n  b); // mpiweave: skip\n"));
         assert!(opted_out("/* mpiweave: skip, since\n * it is timed. */\nif (a) CALL();"));
         assert!(opted_out("// mpiweave: on\n// mpiweave: off\na;\n\nCALL();\n// mpiweave: on"));
+        assert!(opted_out("// mpiweave: skip\n/* It is\n\n   timed. */\nCALL();"));
+        assert!(!opted_out("// mpiweave: skip\n\nCALL();"));
+        assert!(!opted_out("CALL(\"// mpiweave: skip\");"));
         assert!(!opted_out("a; /* mpiweave: skip */\nCALL();"));
         assert!(!opted_out("/* mpiweave: skip */ a;\nCALL();"));
         assert!(!opted_out("// mpiweave: off\na;\n// mpiweave: on\nCALL();\n// mpiweave: skip"));

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::words::{self, decode, encode};
-use super::{Kind, SourceFile, indentation_at, line_start, next_line_start, starts_line};
+use super::{
+    DirectiveKind, Kind, SourceFile, ends_in_splice, indentation_at, line_start, next_line_start, starts_line,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit {
@@ -50,7 +52,7 @@ impl Editor {
     }
 
     /// The start of the next line, if only comments follow on this one.
-    pub fn line_after(&self, offset: usize) -> Option<usize> {
+    fn line_after(&self, offset: usize) -> Option<usize> {
         let text = &self.file.text;
         let code = self.file.next_token(offset);
         let mut at = offset;
@@ -67,7 +69,7 @@ impl Editor {
     /// Text that stands at `offset`, as lines that are indented from its first one.
     pub fn detached(&self, text: &str, offset: usize) -> String {
         let (mut is_spliced, indentation) = (true, self.indentation(offset));
-        let detach = |line| match std::mem::replace(&mut is_spliced, ends_in_splice(line)) {
+        let detach = |line| match std::mem::replace(&mut is_spliced, ends_in_splice(&encode(line))) {
             true => line,
             false => str::strip_prefix(line, indentation).unwrap_or(line),
         };
@@ -79,14 +81,14 @@ impl Editor {
         let mut is_spliced = false;
         let mut indent = |line: &str| {
             let prefix = if is_spliced || line.trim().is_empty() || line.starts_with('#') { "" } else { indentation };
-            is_spliced = ends_in_splice(line);
+            is_spliced = ends_in_splice(&encode(line));
             format!("{prefix}{line}\n")
         };
         lines.iter().flat_map(|text| text.split('\n')).map(&mut indent).collect()
     }
 
     /// Lines to stand at `offset`, which is past the indentation of its own.
-    pub fn attached(&self, lines: &[String], offset: usize) -> String {
+    fn attached(&self, lines: &[String], offset: usize) -> String {
         let text = Editor::indented(lines, self.indentation(offset));
         let text = text.strip_prefix(self.indentation(offset)).unwrap_or(&text);
         text.strip_suffix('\n').unwrap_or(text).to_owned()
@@ -106,9 +108,44 @@ impl Editor {
         let own = |comment: &[u8]| {
             let comment = self.detached(&decode(comment), bytes.start);
             // One that a backslash continues onto an empty line needs that line.
-            if ends_in_splice(&comment) { comment + "\n" } else { comment }
+            if ends_in_splice(&encode(&comment)) { comment + "\n" } else { comment }
         };
         words::comments(&self.file.text[bytes.clone()]).map(own).collect()
+    }
+
+    /// Where lines go that are to follow the code which ends at `previous`, above all the comments and pragmas of the
+    /// statement at `start`. `None` if they would come between it and its pragmas.
+    pub fn below_previous(&self, previous: Option<usize>, start: usize, has_pragmas: bool) -> Option<usize> {
+        let text = &self.file.text;
+        let is_plain = |&line: &usize| {
+            line <= start && self.file.directives(line..start).iter().all(|it| it.kind == DirectiveKind::Pragma)
+        };
+        let Some(mut line) = previous.and_then(|end| self.line_after(end)).filter(is_plain) else {
+            return (!has_pragmas).then(|| if starts_line(text, start) { line_start(text, start) } else { start });
+        };
+        while text[line..next_line_start(text, line)].trim_ascii().is_empty() {
+            line = next_line_start(text, line);
+        }
+        // What a macro left out of the program may stand between the two.
+        Some(if has_pragmas || words::tokens(text, line..start).next().is_none() { line } else { start })
+    }
+
+    /// Where the comments start that stand directly over the statement at `offset`, and are indented as it is.
+    pub fn above_comments(&self, mut offset: usize) -> usize {
+        let text = &self.file.text;
+        let last_token = self.file.token_before(offset).map_or(0, |it| it.bytes.end);
+        for (kind, token) in words::lexemes(text, last_token..offset).into_iter().rev() {
+            let gap = &text[token.end..offset];
+            let is_directly_over = gap.trim_ascii().is_empty() && memchr::memchr_iter(b'\n', gap).count() == 1;
+            let is_aligned = starts_line(text, offset)
+                && starts_line(text, token.start)
+                && self.indentation(token.start) == self.indentation(offset);
+            if kind != Kind::Comment || !is_directly_over || !is_aligned {
+                break;
+            }
+            offset = token.start;
+        }
+        offset
     }
 
     /// Lines before the statement at `start`. `offset` is there, or at the start of an earlier line.
@@ -165,6 +202,49 @@ impl Editor {
         self.replace(if is_alone { line_start(text, bytes.start)..end } else { bytes.start..bytes.end + spaces }, "")
     }
 
+    fn replace_by_lines(&self, bytes: Range<usize>, lines: &[String]) -> Edit {
+        self.replace(bytes.clone(), &self.attached(lines, bytes.start))
+    }
+
+    /// Replaces an expression by another, which the comments in it then precede.
+    pub fn replace_expression(&self, bytes: Range<usize>, expression: String) -> Edit {
+        self.replace_by_lines(bytes.clone(), &[self.comments(bytes), vec![expression]].concat())
+    }
+
+    /// Replaces statements by lines, which the comments among them then precede. `is_listed` tells that they stand in a
+    /// block, and are not the body of another statement.
+    pub fn replace_statements(&self, bytes: Range<usize>, lines: &[String], is_listed: bool) -> Edit {
+        let all = [&self.comments(bytes.clone())[..], lines].concat();
+        if all.is_empty() && is_listed {
+            return self.remove(bytes);
+        }
+        let is_bare = !lines.is_empty() && (is_listed || (all.len() == 1 && !all[0].starts_with("if ")));
+        self.replace_by_lines(bytes, &if is_bare { all } else { vec![self.braced(&all)] })
+    }
+
+    /// Runs `lines` instead of the statements where the condition holds.
+    pub fn replace_if(&self, bytes: Range<usize>, condition: &str, lines: &[String]) -> Edit {
+        let (chosen, original) = (self.nested(&format!("if ({condition})"), lines), self.lifted(bytes.clone(), &[]));
+        self.replace_by_lines(bytes, &[format!("{chosen} else {}", self.braced(&[original]))])
+    }
+
+    /// Puts lines around a statement, in which `edits` are made.
+    pub fn surround(
+        &self,
+        bytes: Range<usize>,
+        [before, after]: [&[String]; 2],
+        edits: &[Edit],
+        in_braces: bool,
+    ) -> Edit {
+        let lines = [before, &[self.lifted(bytes.clone(), edits)], after].concat();
+        self.replace_by_lines(bytes, &if in_braces { vec![self.braced(&lines)] } else { lines })
+    }
+
+    /// A statement with edits applied, fit to stand on lines of its own elsewhere.
+    pub fn lifted(&self, bytes: Range<usize>, edits: &[Edit]) -> String {
+        self.detached(&self.edited(bytes.clone(), edits), bytes.start)
+    }
+
     /// A piece of the file with edits applied.
     pub fn edited<'e>(&self, bytes: Range<usize>, edits: impl IntoIterator<Item = &'e Edit>) -> String {
         let mut edits: Vec<&Edit> = edits.into_iter().collect();
@@ -176,8 +256,4 @@ impl Editor {
         }
         text + &self.text(done..bytes.end)
     }
-}
-
-fn ends_in_splice(line: &str) -> bool {
-    line.trim_ascii_end().ends_with('\\')
 }

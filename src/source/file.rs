@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use super::splice::Joined;
-use super::{Kind, Scanner};
+use super::{Kind, Scanner, words};
 use crate::diagnostic::Position;
 
 /// One of the user's files as it was loaded, the overlay applied.
@@ -23,6 +25,8 @@ pub struct SourceFile {
     pub arms: Vec<Arm>,
     line_starts: Vec<usize>,
     step: OnceLock<String>,
+    occurrences: OnceLock<FxHashMap<String, Vec<Occurrence>>>,
+    pub(super) defined_functions: OnceLock<Vec<Range<usize>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +78,17 @@ pub struct Arm {
     pub group: usize,
 }
 
+/// A word, between the tokens before and after it.
+pub type Occurrence = [Range<usize>; 3];
+
+/// A call as it is written.
+pub struct CallText {
+    /// From its name to its closing parenthesis.
+    pub bytes: Range<usize>,
+    pub name: Range<usize>,
+    pub arguments: Vec<Range<usize>>,
+}
+
 impl SourceFile {
     pub fn new(path: Arc<Path>, text: Arc<[u8]>) -> SourceFile {
         let joined = Joined::new(&text);
@@ -87,9 +102,21 @@ impl SourceFile {
             .collect();
         let line_ends = memchr::memchr2_iter(b'\n', b'\r', &text).filter(|&at| !text[at..].starts_with(b"\r\n"));
         let line_starts = [0].into_iter().chain(line_ends.map(|at| at + 1)).collect();
-        let (tokens, directives, renumberings, arms, step) = Default::default();
+        let (tokens, directives, renumberings, arms, step, occurrences, defined_functions) = Default::default();
         let joined = joined.text;
-        let mut file = SourceFile { path, text, joined, tokens, directives, renumberings, arms, line_starts, step };
+        let mut file = SourceFile {
+            path,
+            text,
+            joined,
+            tokens,
+            directives,
+            renumberings,
+            arms,
+            line_starts,
+            step,
+            occurrences,
+            defined_functions,
+        };
         for line in all.chunk_by(|_, next| !next.starts_line) {
             match line[0].kind {
                 Kind::Hash => file.add_directive(line),
@@ -162,6 +189,35 @@ impl SourceFile {
         self.directives(offset..token).first().map_or(token, |directive| directive.bytes.start)
     }
 
+    /// The last token outside directives that starts before `offset`.
+    pub fn token_before(&self, offset: usize) -> Option<&RawToken> {
+        self.tokens[self.tokens_in(&(0..offset))].last()
+    }
+
+    /// The call that the bytes hold, if no directive stands in it.
+    pub fn call(&self, bytes: Range<usize>) -> Option<CallText> {
+        let (name, list) =
+            (words::tokens(&self.text, bytes.clone()).next()?, words::list(&self.text, bytes.clone(), b',')?);
+        let is_whole = list.close + 1 == bytes.end && self.directives(bytes.clone()).is_empty();
+        let arguments = list.pieces.into_iter().filter(|piece| !piece.is_empty()).collect();
+        is_whole.then_some(CallText { bytes, name, arguments })
+    }
+
+    /// Where a word stands, in directives and inactive text too.
+    pub fn occurrences(&self, name: &str) -> &[Occurrence] {
+        let by_word = self.occurrences.get_or_init(|| {
+            let tokens: Vec<Range<usize>> = words::tokens(&self.text, 0..self.text.len()).collect();
+            let mut by_word = FxHashMap::<String, Vec<Occurrence>>::default();
+            for around in tokens.windows(3) {
+                for word in words::names(&self.text, around[1].clone()) {
+                    by_word.entry(word.to_owned()).or_default().push([0, 1, 2].map(|at| around[at].clone()));
+                }
+            }
+            by_word
+        });
+        by_word.get(name).map_or(&[], Vec::as_slice)
+    }
+
     pub fn indentation_step(&self) -> &str {
         self.step.get_or_init(|| super::indentation_step(&self.text))
     }
@@ -180,13 +236,6 @@ impl SourceFile {
     pub fn directives(&self, bytes: Range<usize>) -> &[Directive] {
         let index = |offset: usize| self.directives.partition_point(|directive| directive.bytes.start < offset);
         &self.directives[index(bytes.start)..index(bytes.end.max(bytes.start))]
-    }
-
-    /// Whether both offsets lie in the same arm of the same `#if`, or both outside any.
-    pub fn in_same_arm(&self, first: usize, second: usize) -> bool {
-        let innermost =
-            |offset: usize| self.arms.iter().rposition(|arm| (arm.bytes.start..=arm.bytes.end).contains(&offset));
-        innermost(first) == innermost(second)
     }
 
     pub fn line(&self, offset: usize) -> u32 {

@@ -46,8 +46,22 @@ pub fn indentation_at(text: &[u8], offset: usize) -> &str {
 /// Whether only indentation stands before `offset` on its line, and no backslash joins that line to the last.
 pub fn starts_line(text: &[u8], offset: usize) -> bool {
     let start = line_start(text, offset);
-    let is_spliced = start > 0 && text[line_start(text, start - 1).min(start)..start].trim_ascii_end().ends_with(b"\\");
+    let is_spliced = start > 0 && ends_in_splice(&text[line_start(text, start - 1).min(start)..start]);
     !is_spliced && start + indentation_at(text, offset).len() >= offset
+}
+
+/// Whether a backslash joins the next line to this one.
+pub(super) fn ends_in_splice(line: &[u8]) -> bool {
+    line.trim_ascii_end().ends_with(b"\\")
+}
+
+/// Just past the line that holds `offset`, and the lines that backslashes join to it.
+pub fn logical_line_end(text: &[u8], offset: usize) -> usize {
+    let mut end = next_line_start(text, offset);
+    while end < text.len() && ends_in_splice(&text[..end]) {
+        end = next_line_start(text, end);
+    }
+    end
 }
 
 /// One level of indentation: what the file most often adds after a line that ends in `{`.

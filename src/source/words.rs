@@ -15,8 +15,11 @@ pub fn encode(text: &str) -> Vec<u8> {
     text.chars().map(|letter| letter as u8).collect()
 }
 
+/// A token or a comment, with its bytes in the text as it is written.
+pub type PlacedToken = (Kind, Range<usize>);
+
 /// The tokens and comments in `bytes`.
-pub fn lexemes(text: &[u8], bytes: Range<usize>) -> Vec<(Kind, Range<usize>)> {
+pub fn lexemes(text: &[u8], bytes: Range<usize>) -> Vec<PlacedToken> {
     let joined = Joined::new(&text[bytes.clone()]);
     let placed = |lexeme: Lexeme| {
         let within = joined.original(lexeme.start..lexeme.end);

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::SourceFile;
 use crate::front::lex::{Kind, Scanner, Tokens, identifier_text};
+use crate::source::MacroDefinition;
 
 /// Tokens that one invocation may handle, and how deeply arguments may nest, before it is left unlocated.
 const STEPS: usize = 2_000_000;
@@ -112,37 +113,9 @@ pub struct Invocation {
     pub separators: Vec<usize>,
 }
 
-pub struct Macro<'a> {
+struct Macro<'a> {
     number: u32,
-    pub parameters: Option<Vec<&'a [u8]>>,
-    variadic: bool,
-    pub body: Vec<(Kind, &'a [u8])>,
-}
-
-impl<'a> Macro<'a> {
-    pub fn parse(number: u32, text: &'a [u8]) -> Macro<'a> {
-        let mut lexemes = Scanner::new(text).peekable();
-        let name_end = lexemes.next().map_or(0, |name| name.end);
-        let (mut parameters, mut variadic) = (None, false);
-        if lexemes.next_if(|next| next.kind == Kind::OpenParen && next.start == name_end).is_some() {
-            let (list, mut previous) = (parameters.insert(Vec::new()), Kind::Comma);
-            for lexeme in lexemes.by_ref().take_while(|lexeme| lexeme.kind != Kind::CloseParen) {
-                match (lexeme.kind, previous) {
-                    (Kind::Identifier, _) => list.push(&text[lexeme.start..lexeme.end]),
-                    (Kind::Ellipsis, Kind::Comma) => list.push(b"__VA_ARGS__"),
-                    _ => {}
-                }
-                variadic |= lexeme.kind == Kind::Ellipsis;
-                previous = lexeme.kind;
-            }
-        }
-        let body = lexemes.map(|lexeme| (lexeme.kind, &text[lexeme.start..lexeme.end])).collect();
-        Macro { number, parameters, variadic, body }
-    }
-
-    fn parameter(&self, name: &[u8]) -> Option<usize> {
-        self.parameters.as_ref()?.iter().position(|parameter| *parameter == name)
-    }
+    written: MacroDefinition<'a>,
 }
 
 /// Tokens to read: first those pushed back, last first, and then those of the file.
@@ -256,11 +229,11 @@ impl<'a> Expander<'a> {
         while let Some(mut piece) = stream.next() {
             match self
                 .definition(&piece)
-                .filter(|definition| definition.parameters.is_none() || stream.is_at(Kind::OpenParen))
+                .filter(|definition| definition.written.parameters.is_none() || stream.is_at(Kind::OpenParen))
             {
                 Some(definition) => {
                     let mut call = self.call(&definition, &piece, stream)?;
-                    let result = self.substitute(&definition, 0..definition.body.len(), &mut call, depth)?;
+                    let result = self.substitute(&definition, 0..definition.written.body.len(), &mut call, depth)?;
                     self.steps = self.steps.checked_sub(result.len() + call.hidden.len())?;
                     stream.pending.extend(result.into_iter().rev());
                 }
@@ -296,18 +269,23 @@ impl<'a> Expander<'a> {
             Some(directive) => &tokens.text[directive.bytes.clone()],
             None => redefiner?.text(number),
         };
-        Some(self.parsed.entry(number).or_insert_with(|| Rc::new(Macro::parse(number, text))).clone())
+        Some(
+            self.parsed
+                .entry(number)
+                .or_insert_with(|| Rc::new(Macro { number, written: MacroDefinition::parse(text) }))
+                .clone(),
+        )
     }
 
     /// Reads the arguments of the macro that `name` invokes.
     fn call(&mut self, definition: &Macro, name: &Piece<'a>, stream: &mut Stream<'a, '_>) -> Option<Call<'a>> {
         let (mut arguments, mut separators, mut last) = (Vec::<Vec<Piece>>::new(), Vec::new(), name.clone());
-        if let Some(parameters) = &definition.parameters {
+        if let Some(parameters) = &definition.written.parameters {
             let mut depth = 0;
             loop {
                 last = stream.next()?;
                 self.steps = self.steps.checked_sub(1)?;
-                let is_full = definition.variadic && arguments.len() == parameters.len();
+                let is_full = definition.written.is_variadic && arguments.len() == parameters.len();
                 let separates = matches!((last.kind, depth), (Kind::OpenParen, 0) | (Kind::CloseParen, 1))
                     || last.kind == Kind::Comma && depth == 1 && !is_full;
                 depth += i32::from(last.kind == Kind::OpenParen) - i32::from(last.kind == Kind::CloseParen);
@@ -349,26 +327,26 @@ impl<'a> Expander<'a> {
         call: &mut Call<'a>,
         depth: u32,
     ) -> Option<Vec<Piece<'a>>> {
-        let body = &definition.body[..part.end];
+        let body = &definition.written.body[..part.end];
         let (mut output, mut at) = (Vec::<Piece>::new(), part.start);
         // Whether `##` came last, and whether its left operand was empty.
         let (mut pastes, mut left_is_empty) = (false, true);
         while let Some(&(kind, text)) = body.get(at) {
             at += 1;
             let is_pasted = pastes || body.get(at).is_some_and(|next| next.0 == Kind::HashHash);
-            let parameter = definition.parameter(text);
+            let parameter = definition.written.parameter(text);
             let mut operand = match (kind, parameter) {
                 (Kind::HashHash, _) => {
                     pastes = true;
                     continue;
                 }
-                (Kind::Hash, _) if definition.parameters.is_some() => {
+                (Kind::Hash, _) if definition.written.parameters.is_some() => {
                     at += 1;
                     vec![call.piece(Kind::String, None)]
                 }
                 (_, Some(index)) if is_pasted => call.arguments[index].clone(),
                 (_, Some(index)) => self.expanded_argument(call, index, depth)?,
-                _ if text == b"__VA_OPT__" && definition.variadic => {
+                _ if text == b"__VA_OPT__" && definition.written.is_variadic => {
                     let inside = at + 1..at + group_length(&body[at..])?;
                     at = inside.end + 1;
                     let is_absent = self.expanded_argument(call, call.arguments.len() - 1, depth)?.is_empty();
@@ -380,7 +358,7 @@ impl<'a> Expander<'a> {
             hide(&mut operand, &call.hidden);
             let is_empty = operand.is_empty();
             if pastes && !left_is_empty {
-                let is_variadic = definition.variadic && parameter == Some(call.arguments.len() - 1);
+                let is_variadic = definition.written.is_variadic && parameter == Some(call.arguments.len() - 1);
                 let operands = output.last().into_iter().chain(operand.first()).filter(|_| !is_variadic);
                 self.pasted.extend(operands.flat_map(|it| it.hidden.iter()).filter(|it| !call.hidden.contains(it)));
                 paste(&mut output, &mut operand, is_variadic, call)?;

@@ -2,9 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::condition;
 use super::survey::{Part, Survey};
-use crate::source::{Kind, Scanner};
+use crate::source::{Kind, Scanner, condition};
 
 type Names = FxHashSet<Vec<u8>>;
 

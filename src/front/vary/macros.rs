@@ -6,14 +6,14 @@
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashSet;
 
-use super::condition;
 use super::survey::Definition;
 use super::switches::{History, Switch, Switches};
+use super::truth;
 use crate::front::lex::literal::{self, Number};
 use crate::front::lex::{MacroOrigin, Word};
-use crate::front::locate::expand::{Expander, Macro};
+use crate::front::locate::expand::Expander;
 use crate::front::preprocess::Unit;
-use crate::source::{Kind, words};
+use crate::source::{Kind, MacroDefinition, condition, words};
 
 const ASSERTIONS: [&[u8]; 2] = [b"assert(e) ((void)0)", b"assert(e) ((e) ? (void)0 : __builtin_abort())"];
 /// The attributes that change what a program does.
@@ -201,24 +201,23 @@ impl<'a> Builder<'a, '_> {
     fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_computed: bool) -> Option<Switch> {
         let (history, name) = (self.history, words::decode(name));
         let is_plain = |&number: &u32| {
-            let pieces = self.expander().expand_text(body(self.macros.text(history, number)));
+            let pieces = self.expander().expand_text(MacroDefinition::parse(self.macros.text(history, number)).text);
             pieces.is_some_and(|all| all.iter().all(|it| it.kind != Kind::Identifier))
         };
         let from = history.settled(std::slice::from_ref(&name), None).filter(|_| definitions.iter().all(is_plain))?;
         let is_one_macro = history.index.directives(name.as_bytes()).len() == 1
             && history.written(name.as_bytes()).all(|(_, it)| it.text.is_some());
         // In `#if`, the name of a variable or an enumerator is zero too.
-        let value =
-            condition::value(&name, &mut self.expander()).filter(|&it| is_one_macro && (it != 0 || is_computed))?;
+        let value = truth::value(&name, &mut self.expander()).filter(|&it| is_one_macro && (it != 0 || is_computed))?;
         let is_used_before =
             history.index.directives(name.as_bytes()).iter().any(|&it| history.tokens.macros[it as usize].token < from);
         (!is_used_before).then(|| self.switches.tested(format!("({name}) == {value}"), from))
     }
 
     fn shape(&self, text: &[u8]) -> Shape {
-        let (tokens, parsed) = (self.history.tokens, Macro::parse(0, text));
+        let (tokens, parsed) = (self.history.tokens, MacroDefinition::parse(text));
         let mut expander = self.expander();
-        let Some(pieces) = expander.expand_text(body(text)).filter(|_| !expander.has_met_pragma) else {
+        let Some(pieces) = expander.expand_text(parsed.text).filter(|_| !expander.has_met_pragma) else {
             return Shape::Code;
         };
         let word = |kind: Kind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
@@ -261,7 +260,7 @@ impl<'a> Builder<'a, '_> {
             }
             _ if has(&[Kind::Static, Kind::ThreadLocal]) => Shape::Code,
             Some(_) if words.is_empty() && !all.is_empty() => Shape::Decoration,
-            Some(_) if is_formula && words::outer_tokens(body(text), 0..body(text).len()).count() == 0 => {
+            Some(_) if is_formula && words::outer_tokens(parsed.text, 0..parsed.text.len()).count() == 0 => {
                 Shape::Formula
             }
             Some(_) => Shape::Code,
@@ -285,13 +284,6 @@ impl Shape {
             _ => Code,
         }
     }
-}
-
-/// What follows a macro's name and parameters.
-fn body(text: &[u8]) -> &[u8] {
-    let name = words::tokens(text, 0..text.len()).next().map_or(0, |it| it.end);
-    let list = words::list(text, name..text.len(), b',').filter(|_| text.get(name) == Some(&b'('));
-    &text[list.map_or(name, |it| it.close + 1)..]
 }
 
 /// The words without those that bear only on speed, linkage and warnings.

@@ -10,7 +10,6 @@
 //! - What is not understood makes its function, or else its unit, code that may do anything.
 //! - A [`Switch`] that is held keeps its part of one unit as this build has it. Other units may have other flags.
 
-mod condition;
 mod declaration;
 mod integers;
 mod item;
@@ -23,6 +22,7 @@ mod switches;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod truth;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

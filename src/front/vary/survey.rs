@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::condition;
+use super::truth;
 use crate::files::{folder_of, real_path};
 use crate::front::lex::{MacroOrigin, Tokens};
 use crate::front::locate::Locator;
 use crate::front::locate::expand::{Expander, MacroIndex};
 use crate::front::preprocess::Unit;
 use crate::front::{flags, resolve};
-use crate::source::{Branch, Directive, DirectiveKind, Scanner, Section, SourceFile, words};
+use crate::source::{Branch, Directive, DirectiveKind, Scanner, Section, SourceFile, condition, words};
 
 /// Headers that only other configurations read are followed so far: in depth, and in number.
 const DEEPEST_HEADER: usize = 16;
@@ -326,13 +326,12 @@ impl Walker<'_> {
         let mut expander = Expander::new(self.tokens, self.macros);
         expander.directives = self.directives;
         let shown = arms.iter().position(|arm| output.as_ref().is_some_and(|it| it.is_next_in(file, &arm.bytes)));
-        let chosen = shown.or_else(|| condition::first_true(&conditions, &mut expander));
+        let chosen = shown.or_else(|| truth::first_true(&conditions, &mut expander));
         let stops_build = |arm: &Branch| {
             arm.sections.iter().any(|it| matches!(it, Section::Directive(it) if file.parts(it).0 == b"error"))
         };
         let is_possible = |&arm: &usize| {
-            let is_open =
-                !is_guard && condition::can_hold(&conditions, arm, &mut Expander::new(self.tokens, self.macros));
+            let is_open = !is_guard && truth::can_hold(&conditions, arm, &mut Expander::new(self.tokens, self.macros));
             Some(arm) == chosen || is_open && !arms.get(arm).is_some_and(stops_build)
         };
         let possible: Vec<usize> = (0..conditions.len()).filter(is_possible).collect();

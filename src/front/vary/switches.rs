@@ -3,11 +3,10 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::condition;
 use super::survey::{Definition, Group, Moment, Survey};
 use crate::front::lex::Tokens;
 use crate::front::locate::expand::MacroIndex;
-use crate::source::words;
+use crate::source::{condition, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Switch(u32);

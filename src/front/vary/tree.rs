@@ -265,7 +265,7 @@ impl<'a> Builder<'a> {
                     let (group, switches) = (&self.chooser.history.survey.groups[*index], &self.of_groups[*index]);
                     let mut choice = Choice { taken: group.taken, ..self.new_choice(switches.clone()) };
                     let names: Vec<String> =
-                        group.conditions.iter().flatten().flat_map(|it| super::condition::names(it)).collect();
+                        group.conditions.iter().flatten().flat_map(|it| crate::source::condition::names(it)).collect();
                     if self.chooser.history.settled(&names, Some(group.moment)).is_some()
                         && arms.len() == group.conditions.len()
                     {

@@ -1,5 +1,7 @@
 //! The source text that the new calls are made of, and the edits that put them in place.
 
+use std::ops::Range;
+
 use super::blocks::Total;
 use super::facts::Facts;
 use super::site::Site;
@@ -16,12 +18,6 @@ pub struct Text<'a> {
     pub facts: &'a Facts<'a>,
     /// Whether a window assigns the variable. Its replacement drops an assignment that the present text does not read.
     pub may_lose_value: &'a dyn Fn(VariableId) -> bool,
-}
-
-/// The arguments of a call as they are written, each on one line and without comments.
-fn split_arguments(call: &[u8]) -> Option<Vec<String>> {
-    let pieces = words::list(call, 0..call.len(), b',').filter(|list| list.close + 1 == call.len())?.pieces;
-    pieces.into_iter().map(|piece| String::from_utf8(words::on_one_line(&call[piece])).ok()).collect()
 }
 
 /// The text in parentheses, unless it is one word.
@@ -57,7 +53,7 @@ impl Text<'_> {
         Ok(location)
     }
 
-    /// The arguments of a site. Some are dropped, so none may have an effect of its own.
+    /// The arguments of a site, each on one line and without comments. Some are dropped, so none may have an effect of its own.
     pub fn arguments(&self, site: Site) -> Verdict<Vec<String>> {
         let program = self.facts.program;
         let is_inside = |&id: &InstructionId| {
@@ -68,11 +64,15 @@ impl Text<'_> {
             return refuse(Rule::SideEffect, "an argument has an effect of its own", program[id].span);
         }
         let location = self.locate(site.span)?;
-        let arguments = split_arguments(location.text()).filter(|it| it.len() == site.call.arguments.len());
         let is_direct = location.text().starts_with(site.known.name.as_bytes())
             && !self.loaded.is_macro(&site.known.name, site.span);
-        let has_directive = !location.file.directives(location.bytes.clone()).is_empty();
-        arguments.filter(|_| is_direct && !has_directive).map_or_else(|| in_macro(site.span), Ok)
+        let call = location
+            .file
+            .call(location.bytes)
+            .filter(|it| is_direct && it.arguments.len() == site.call.arguments.len());
+        let on_one_line =
+            |argument: Range<usize>| String::from_utf8(words::on_one_line(&location.file.text[argument])).ok();
+        call.and_then(|it| it.arguments.into_iter().map(on_one_line).collect()).map_or_else(|| in_macro(site.span), Ok)
     }
 
     pub fn statement_of(&self, site: Site) -> RegionId {
@@ -169,32 +169,19 @@ impl Text<'_> {
     /// Replaces a call by another, keeping the comments among its arguments.
     pub fn replace_call(&self, site: Site, call: &str) -> Verdict<Edit> {
         let Location { file, bytes, .. } = self.locate(site.span)?;
-        let editor = Editor::new(&file);
-        let lines = [editor.comments(bytes.clone()), as_bytes(&[call.to_owned()])].concat();
-        Ok(editor.replace(bytes.clone(), &editor.attached(&lines, bytes.start)))
+        Ok(Editor::new(&file).replace_expression(bytes, words::decode(call.as_bytes())))
     }
 
     /// Replaces statements by lines, which the comments among them then precede.
     pub fn replace(&self, statements: &[RegionId], lines: &[String]) -> Verdict<Edit> {
         let Location { file, bytes, .. } = self.locate_statements(statements)?;
-        let editor = Editor::new(&file);
-        let all = [editor.comments(bytes.clone()), as_bytes(lines)].concat();
-        let is_listed = self.is_in_list(statements[0]);
-        if all.is_empty() && is_listed {
-            return Ok(editor.remove(bytes));
-        }
-        let is_bare = !lines.is_empty() && (is_listed || (all.len() == 1 && !all[0].starts_with("if ")));
-        let all = if is_bare { all } else { vec![editor.braced(&all)] };
-        Ok(editor.replace(bytes.clone(), &editor.attached(&all, bytes.start)))
+        Ok(Editor::new(&file).replace_statements(bytes, &as_bytes(lines), self.is_in_list(statements[0])))
     }
 
     /// Runs `lines` instead of the statements where the condition holds.
     pub fn replace_if(&self, statements: &[RegionId], condition: &str, lines: &[String]) -> Verdict<Edit> {
         let Location { file, bytes, .. } = self.locate_statements(statements)?;
-        let editor = Editor::new(&file);
-        let original = editor.braced(&[editor.detached(&editor.text(bytes.clone()), bytes.start)]);
-        let chosen = editor.nested(&format!("if ({})", words::decode(condition.as_bytes())), &as_bytes(lines));
-        Ok(editor.replace(bytes.clone(), &editor.attached(&[format!("{chosen} else {original}")], bytes.start)))
+        Ok(Editor::new(&file).replace_if(bytes, &words::decode(condition.as_bytes()), &as_bytes(lines)))
     }
 
     /// Puts lines around a statement, in which `edits` are made. They get a block of their own if they need one.
@@ -207,11 +194,8 @@ impl Text<'_> {
         declares: bool,
     ) -> Verdict<Edit> {
         let Location { file, bytes, .. } = self.locate_statements(&[statement])?;
-        let editor = Editor::new(&file);
-        let middle = editor.detached(&editor.edited(bytes.clone(), edits), bytes.start);
-        let lines = [as_bytes(before), vec![middle], as_bytes(after)].concat();
-        let lines = if declares || !self.is_in_list(statement) { vec![editor.braced(&lines)] } else { lines };
-        Ok(editor.replace(bytes.clone(), &editor.attached(&lines, bytes.start)))
+        let in_braces = declares || !self.is_in_list(statement);
+        Ok(Editor::new(&file).surround(bytes, [&as_bytes(before), &as_bytes(after)], edits, in_braces))
     }
 }
 

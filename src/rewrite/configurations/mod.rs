@@ -4,7 +4,6 @@
 //! right for all. Failing that, switches of the edited unit are held as this build has them, as few as will do, and
 //! the edit tests them in an `#if` with the original under `#else`. Failing that, the calls stay.
 
-mod guard;
 mod outsiders;
 mod stretch;
 #[cfg(test)]
@@ -24,7 +23,7 @@ use crate::flow::mpi_callee;
 use crate::front::{Held, Loaded, Location, Switch, Variations, Widened};
 use crate::ir::{Body, ExprKind, RegionKind, Span, UnaryOp};
 use crate::mpi;
-use crate::source::{Edit, words};
+use crate::source::{Edit, guarded, words};
 use stretch::{Functions, Stretch};
 
 /// The search for fewer tests widens programs of at most so many instructions in all, in one round.
@@ -201,7 +200,7 @@ impl Prover<'_> {
             let around = self.variations.around(start.unit, &file.path, offset);
             tests.iter().filter(|it| !around.contains(&it.0)).map(|it| it.1).collect()
         };
-        transformation.edits = guard::guarded(&file, &transformation.edits, unknown_at).ok_or_else(untestable)?;
+        transformation.edits = guarded(&file, &transformation.edits, unknown_at).ok_or_else(untestable)?;
         transformation.title += &format!(", where {}", Vec::from_iter(tests.iter().map(|it| it.1)).join(" && "));
         Ok(transformation)
     }

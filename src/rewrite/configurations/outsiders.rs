@@ -9,11 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::files::{folder_of, real_path};
 use crate::front::Loaded;
 use crate::ir::Storage;
-use crate::source::{DirectiveKind, SourceFile, grammar, words};
+use crate::source::{DirectiveKind, FileKind, SourceFile, words};
 
-const SOURCES: [&str; 9] = ["c", "cc", "cpp", "cxx", "c++", "cu", "hip", "m", "upc"];
-const HEADERS: [&str; 7] = ["h", "hh", "hpp", "hxx", "cuh", "inc", "inl"];
-const FORTRAN: [&str; 6] = ["f", "for", "f77", "f90", "f03", "f08"];
 /// Past so many entries of folders, or in a larger file, anything may be named.
 const MOST_ENTRIES: usize = 200_000;
 const LARGEST_FILE: u64 = 64 << 20;
@@ -54,15 +51,10 @@ fn sources(project: &[PathBuf]) -> Option<Vec<PathBuf>> {
     let entries =
         folders.into_iter().flat_map(|folder| walkdir::WalkDir::new(folder).into_iter().filter_entry(is_visible));
     let entries: Vec<PathBuf> = entries.flatten().map(walkdir::DirEntry::into_path).take(MOST_ENTRIES).collect();
-    let is_source =
-        |path: &PathBuf| has_extension(path, &[&SOURCES[..], &HEADERS, &FORTRAN].concat()) && path.is_file();
+    let is_source = |path: &PathBuf| FileKind::of(path).is_some() && path.is_file();
     let is_whole = entries.len() < MOST_ENTRIES;
     let sources: Vec<PathBuf> = entries.into_iter().filter(is_source).collect();
     (is_whole && sources.iter().all(|it| it.metadata().is_ok_and(|it| it.len() <= LARGEST_FILE))).then_some(sources)
-}
-
-fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|own| among.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
 impl<'a> Offer<'a> {
@@ -73,10 +65,9 @@ impl<'a> Offer<'a> {
         let variables =
             program.variables.values().filter(|it| !it.internal && matches!(it.storage, Storage::Static { .. }));
         let all = functions.chain(variables.filter_map(|it| Some((it.name.as_ref()?, it.span))));
-        let paths = loaded.commands().flat_map(|(unit, _)| loaded.files_of(unit));
         Offer {
             names: all.filter(|&(_, span)| !program.sources.is_system(span)).map(|(name, _)| &**name).collect(),
-            files: paths.filter_map(|path| Some((real_path(&path), loaded.file(&path)?))).collect(),
+            files: loaded.files().map(|file| (real_path(&file.path), file)).collect(),
         }
     }
 
@@ -96,7 +87,7 @@ impl<'a> Offer<'a> {
         let text = crate::files::read(path).unwrap_or_default();
         let (named, defined, included) = Default::default();
         let mut outsider = Outsider { path, named, defined, has_main: false, included };
-        if has_extension(path, &FORTRAN) {
+        if FileKind::of(path) == Some(FileKind::Fortran) {
             // Fortran knows no letter case, and its compilers add an underscore.
             let text = String::from_utf8_lossy(&text).to_lowercase();
             let words = text.split(|it: char| !it.is_alphanumeric() && it != '_').map(|it| it.trim_end_matches('_'));
@@ -116,20 +107,15 @@ impl<'a> Offer<'a> {
             next += 1;
         }
         let mut mentioned: FxHashSet<&str> = words::names(&file.text, 0..file.text.len()).collect();
-        let headers = included.iter().map(|it| &self.files[it]);
-        let macros =
-            headers.flat_map(|own| own.directives.iter().map(|it| own.parts(it)).filter(|it| it.0 == b"define"));
-        let mut macros: Vec<Vec<&str>> = macros.map(|(_, text)| words::names(text, 0..text.len()).collect()).collect();
-        while let Some(used) = macros.iter().position(|it| it.first().is_some_and(|name| mentioned.contains(name))) {
-            mentioned.extend(macros.swap_remove(used));
+        let mut macros: Vec<_> = included.iter().flat_map(|it| self.files[it].macro_definitions()).collect();
+        while let Some(used) =
+            macros.iter().position(|it| str::from_utf8(it.name).is_ok_and(|it| mentioned.contains(it)))
+        {
+            mentioned.extend(macros.swap_remove(used).names());
         }
         outsider.named = mentioned.iter().filter_map(|&name| self.names.get(name).copied()).collect();
-        let may_define = !outsider.named.is_empty() || mentioned.contains("main");
-        for name in may_define.then(|| grammar::defined_functions(&file.text)).into_iter().flatten() {
-            let own = str::from_utf8(name).ok().and_then(|name| self.names.get(name).copied());
-            outsider.defined.extend(own.filter(|own| outsider.named.remove(own)));
-            outsider.has_main |= name == b"main";
-        }
+        outsider.defined = outsider.named.extract_if(|name| file.defines(name)).collect();
+        outsider.has_main = mentioned.contains("main") && file.defines("main");
         Outsider { included: included.into_iter().collect(), ..outsider }
     }
 }
@@ -157,7 +143,9 @@ impl Outsiders {
         all.retain(|it| !it.included.is_empty() || is_ours(folder_of(it.path)) || !twins.contains(folder_of(it.path)));
         let is_variant = |it: &&Outsider| {
             let folder = folder_of(it.path);
-            !it.has_main && has_extension(it.path, &SOURCES) && (is_ours(folder) || !programs.contains(folder))
+            !it.has_main
+                && FileKind::of(it.path) == Some(FileKind::Unit)
+                && (is_ours(folder) || !programs.contains(folder))
         };
         // A definition that sees our declaration must keep fitting it.
         let fitting = all.iter().filter(|it| !it.included.is_empty()).flat_map(|it| &it.defined);

@@ -9,7 +9,7 @@ use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
 use crate::mpi::Role;
 use crate::rewrite::Rule;
-use crate::source::words;
+use crate::source::CallText;
 
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
 const EAGER_BYTES: i128 = 4000;
@@ -80,23 +80,13 @@ pub(super) fn is_argument(program: &Program, instruction: InstructionId, call: I
 }
 
 /// The text of a call to a function that is named outright.
-pub(super) struct CallText {
-    pub bytes: Range<usize>,
-    pub name: Range<usize>,
-    pub arguments: Vec<Range<usize>>,
-}
-
 pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<CallText> {
-    let (program, text) = (editor.context.program, &editor.file.text);
+    let (program, loaded) = (editor.context.program, editor.context.loaded);
     let call = program[instruction].call()?;
-    let bytes = editor.context.loaded.locate(program[instruction].span).filter(|it| editor.is_here(it))?.bytes;
-    let (name, list) = (words::tokens(text, bytes.clone()).next()?, words::list(text, bytes.clone(), b',')?);
-    let arguments: Vec<_> = list.pieces.into_iter().filter(|piece| !piece.is_empty()).collect();
-    let is_plain = &text[name.clone()] == program[program.direct_callee(call)?].name.as_bytes()
-        && arguments.len() == call.arguments.len()
-        && list.close + 1 == bytes.end
-        && editor.file.directives(bytes.clone()).is_empty();
-    is_plain.then_some(CallText { bytes, name, arguments })
+    let text = editor.file.call(loaded.locate(program[instruction].span).filter(|it| editor.is_here(it))?.bytes)?;
+    let is_plain = &editor.file.text[text.name.clone()] == program[program.direct_callee(call)?].name.as_bytes()
+        && text.arguments.len() == call.arguments.len();
+    is_plain.then_some(text)
 }
 
 impl Scene<'_> {

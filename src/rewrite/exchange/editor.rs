@@ -7,7 +7,7 @@ use super::index::{Index, Items};
 use crate::front::Location;
 use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
 use crate::rewrite::Context;
-use crate::source::{self, DirectiveKind, Edit, line_start, next_line_start, starts_line, words};
+use crate::source::{self, Edit, starts_line};
 
 pub struct Editor<'a> {
     pub context: &'a Context<'a>,
@@ -100,7 +100,7 @@ impl<'a> Editor<'a> {
 
     /// Where lines go that are to come just before a statement of a block: above its comments and pragmas.
     pub fn offset_before(&self, statement: RegionId) -> Option<usize> {
-        let (program, text) = (self.context.program, &self.file.text);
+        let program = self.context.program;
         let (start, block) = (self.statement(statement)?.start, self.block_around(statement)?);
         let previous = match self.items_from(statement)?.with_previous().map(|items| items[0]) {
             Some(previous)
@@ -110,20 +110,7 @@ impl<'a> Editor<'a> {
             }
             _ => Some(self.block(block)?.start + 1),
         };
-        let is_plain =
-            |&line: &usize| self.file.directives(line..start).iter().all(|it| it.kind == DirectiveKind::Pragma);
-        let Some(mut line) =
-            previous.and_then(|end| self.line_after(end)).filter(|&line| line <= start).filter(is_plain)
-        else {
-            let own_line = starts_line(text, start).then(|| line_start(text, start));
-            return program[statement].pragmas.is_empty().then(|| own_line.unwrap_or(start));
-        };
-        while text[line..next_line_start(text, line)].trim_ascii().is_empty() {
-            line = next_line_start(text, line);
-        }
-        // What a macro left out of the program may stand between the two.
-        let pragmas_only = words::tokens(text, line..start).next().is_none() || !program[statement].pragmas.is_empty();
-        Some(if pragmas_only { line } else { start })
+        self.source.below_previous(previous, start, !program[statement].pragmas.is_empty())
     }
 
     /// Puts lines before a statement, with braces if it is a body that has none.

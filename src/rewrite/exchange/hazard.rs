@@ -9,7 +9,6 @@ use crate::flow::{Actions, Footprint, News};
 use crate::ir::*;
 use crate::mpi::{Kind, Role};
 use crate::rewrite::Rule;
-use crate::source::DirectiveKind;
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
 #[derive(Clone)]
@@ -316,9 +315,7 @@ impl Scene<'_> {
 
     /// Checks text that code is moved over: a name must mean the same at both ends.
     pub fn keeps_macros(&self, frame: FrameId, bytes: Range<usize>, blocker: Span) -> Result<(), Obstacle> {
-        let file = self.editor(frame)?.file.clone();
-        let directives = file.directives(bytes.start.min(bytes.end)..bytes.end);
-        match directives.iter().any(|it| matches!(it.kind, DirectiveKind::Define | DirectiveKind::Include)) {
+        match self.editor(frame)?.file.changes_macros(bytes) {
             true => Err(Obstacle::new(Rule::Preprocessor, "a `#define` or an `#include` lies in the way", blocker)),
             false => Ok(()),
         }

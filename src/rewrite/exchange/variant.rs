@@ -3,7 +3,6 @@
 //! If every call wants the same change, the function is changed where it stands, with its prototypes. Otherwise a
 //! changed copy is put after it, and the other callers keep the original.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
@@ -18,7 +17,7 @@ use crate::flow::sections::ROOT;
 use crate::ir::*;
 use crate::rewrite::{Rule, Transformation};
 use crate::source::words::{self, List, encode};
-use crate::source::{self, DirectiveKind, Edit, SourceFile, line_start, next_line_start};
+use crate::source::{self, Edit, SourceFile};
 
 pub struct Variant {
     pub call: InstructionId,
@@ -91,8 +90,7 @@ impl Variant {
         let variant = || {
             let function = program.direct_callee(program[call].call()?)?;
             let (editor, text) = (scene.shared.editor(function)?, call_text(&caller, call)?);
-            let is_redefining = |kind| matches!(kind, DirectiveKind::Define | DirectiveKind::Include);
-            let can_be_copied = editor.file.directives(editor.body.clone()).iter().all(|it| !is_redefining(it.kind))
+            let can_be_copied = !editor.file.changes_macros(editor.body.clone())
                 && scene.can_be_duplicated(&editor, program[function].definition()?.root, editor.body.clone())
                 && !uses_own_name(scene, function, program[function].definition()?.root)
                 && program[function].definition()?.parameters.len() == text.arguments.len();
@@ -126,40 +124,10 @@ pub fn assemble(shared: &Shared, plans: Vec<Plan>) -> Vec<Transformation> {
         group_of.extend(group.iter().flat_map(|plan| &plan.variants).map(|variant| (variant.function, groups.len())));
         groups.push(group);
     }
-    let mentions = Mentions::default();
-    groups
-        .iter()
-        .filter(|group| !group.is_empty())
-        .filter_map(|group| transformation(shared, &mentions, group))
-        .collect()
+    groups.iter().filter(|group| !group.is_empty()).filter_map(|group| transformation(shared, group)).collect()
 }
 
-/// A word of a file, between the tokens before and after it.
-type Mention = [Range<usize>; 3];
-
-/// Where each word stands in the files that have been searched so far.
-#[derive(Default)]
-struct Mentions(RefCell<FxHashMap<Arc<Path>, MentionsByName>>);
-
-type MentionsByName = FxHashMap<String, Vec<Mention>>;
-
-impl Mentions {
-    fn of(&self, file: &SourceFile, name: &str) -> Vec<Mention> {
-        let index = || {
-            let tokens: Vec<Range<usize>> = words::tokens(&file.text, 0..file.text.len()).collect();
-            let mut by_word = FxHashMap::<String, Vec<Mention>>::default();
-            for around in tokens.windows(3) {
-                for word in words::names(&file.text, around[1].clone()) {
-                    by_word.entry(word.to_owned()).or_default().push([0, 1, 2].map(|at| around[at].clone()));
-                }
-            }
-            by_word
-        };
-        self.0.borrow_mut().entry(file.path.clone()).or_insert_with(index).get(name).cloned().unwrap_or_default()
-    }
-}
-
-fn transformation(shared: &Shared, mentions: &Mentions, plans: &[Plan]) -> Option<Transformation> {
+fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
     let program = shared.context.program;
     let sites: IndexSet<Span> = plans.iter().flat_map(|plan| &plan.sites).map(|&site| program[site].span).collect();
     let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
@@ -179,7 +147,7 @@ fn transformation(shared: &Shared, mentions: &Mentions, plans: &[Plan]) -> Optio
         let all: Vec<&Variant> =
             plans.iter().flat_map(|plan| &plan.variants).filter(|it| it.function == first.function).collect();
         let is_last = variants.iter().all(|other| other.function != first.function);
-        match is_last.then(|| prototypes(&editor, mentions, &head, &all)).flatten() {
+        match is_last.then(|| prototypes(&editor, &head, &all)).flatten() {
             Some(prototypes) => {
                 for (file, list) in prototypes {
                     let earlier = &file.text[..list.close];
@@ -199,31 +167,12 @@ fn transformation(shared: &Shared, mentions: &Mentions, plans: &[Plan]) -> Optio
     Some(whole)
 }
 
-/// After the last `#include` that comes before `offset` in the same `#if` arm, or else where that arm starts.
 fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
-    let earlier = file.directives(0..offset).iter().rev().filter(|it| file.in_same_arm(it.bytes.end, offset));
-    let last = earlier
-        .clone()
-        .find(|it| it.kind == DirectiveKind::Include)
-        .or_else(|| earlier.clone().find(|it| it.kind == DirectiveKind::If));
-    let first_line =
-        || line_start(&file.text, words::tokens(&file.text, 0..offset).next().map_or(offset, |token| token.start));
-    let guard = last.and_then(|last| {
-        file.directives(last.bytes.end..offset)
-            .first()
-            .filter(|next| last.kind == DirectiveKind::If && next.kind == DirectiveKind::Define)
-    });
-    let line = guard.or(last).map_or_else(first_line, |it| next_line_start(&file.text, it.bytes.end.saturating_sub(1)));
-    Edit::insert(file, line, "#include <mpi.h>\n")
+    Edit::insert(file, file.after_includes_of_arm(offset), "#include <mpi.h>\n")
 }
 
 /// The parameter lists of the function's other declarations, if these calls are all its other mentions.
-fn prototypes(
-    editor: &Editor,
-    mentions: &Mentions,
-    head: &Head,
-    calls: &[&Variant],
-) -> Option<Vec<(Arc<SourceFile>, List)>> {
+fn prototypes(editor: &Editor, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
     let (context, function) = (editor.context, &editor.context.program[editor.function]);
     context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
     if !function.internal && context.outsiders.is_some_and(|it| it.name(&function.name)) {
@@ -239,7 +188,7 @@ fn prototypes(
             (file.path == editor.file.path && *token == head.name)
                 || calls.iter().any(|call| call.passing.file == file.path && call.called_at == *token)
         };
-        for around in mentions.of(&file, &function.name).iter().filter(|it| !is_known(&it[1])) {
+        for around in file.occurrences(&function.name).iter().filter(|it| !is_known(&it[1])) {
             let (before, after) = (&text[around[0].clone()], &text[around[2].clone()]);
             let list = words::list(text, around[2].start..text.len(), b',').filter(|_| after == b"(")?;
             let follows_word =

@@ -3,12 +3,12 @@
 use crate::flow::Actions;
 use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
-use crate::mpi::{Kind, Role};
+use crate::mpi::{self, Role};
 use crate::rewrite::Rule;
 use crate::rewrite::exchange::{
     Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene,
 };
-use crate::source::{Edit, words};
+use crate::source::{Edit, Kind, words};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
 const MOST_WORK: usize = 8;
@@ -125,7 +125,7 @@ impl Climb<'_> {
         let (scene, own) = (self.scene, &self.scene.timeline.events[self.call.event]);
         let is_wait = matches!(
             scene.timeline.events[index].mpi().map(|call| call.known.kind),
-            Some(Kind::Wait(_) | Kind::Test(_))
+            Some(mpi::Kind::Wait(_) | mpi::Kind::Test(_))
         );
         let is_apart = |theirs: &Held| {
             self.held.iter().filter(|ours| ours.access.writes || theirs.access.writes).all(|ours| {
@@ -220,8 +220,9 @@ impl Hoist {
             None => format!("{text};"),
         };
         let is_compound = |guard: &String| {
-            guard.contains(['|', '?', ','])
-                || guard.replace("==", "").replace("!=", "").replace("<=", "").replace(">=", "").contains('=')
+            let is_loose = |kind: Kind| matches!(kind, Kind::Or | Kind::Bar | Kind::Question | Kind::Comma);
+            let tokens = words::lexemes(guard.as_bytes(), 0..guard.len());
+            tokens.into_iter().any(|(kind, _)| is_loose(kind) || kind.is_assignment())
         };
         let enclosed = |guard: &String| {
             if self.guards.len() > 1 && is_compound(guard) { format!("({guard})") } else { guard.clone() }
@@ -271,9 +272,7 @@ impl Hoist {
         let check = if let Code::Checked { check, .. } = call.code { check } else { None };
         // An `if` that held only the call goes with it, unless that would drop a comment or the wait.
         let holds_only = |outer: RegionId, inner: RegionId| {
-            let has_no_comment = editor
-                .statement(outer)
-                .is_some_and(|it| !editor.text(it.clone()).contains("/*") && !editor.text(it).contains("//"));
+            let has_no_comment = editor.statement(outer).is_some_and(|it| editor.comments(it).is_empty());
             program[outer].children() == [inner]
                 && has_no_comment
                 && scene.timeline.events_of(ROOT, outer).start > self.start

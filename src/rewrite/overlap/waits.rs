@@ -49,7 +49,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
     let scan = Scan::from_window(scene, window, Policy::default());
     let window = paying_window(&scan, plain.is_some())?;
-    let (last, text) = (window.last.unwrap_or(statement), editor.detached(&editor.text(bytes.clone()), bytes.start));
+    let (last, text) = (window.last.unwrap_or(statement), editor.lifted(bytes.clone(), &[]));
     let fits = |place: Span| scene.means_the_same(&text, scene.variables(statement), program[statement].span, place);
     if !fits(place_after(scene, last)) {
         return Err(Obstacle::new(

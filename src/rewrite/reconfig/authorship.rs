@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::diagnostic::{Diagnostic, Position};
-use crate::source::{Kind, line_at, next_line_start, words};
-
-pub type Lexeme = (Kind, Range<usize>);
+use crate::source::words::{self, PlacedToken};
+use crate::source::{Kind, line_at, logical_line_end};
 
 const MOST_NAMED_LINES: usize = 20;
 const LONGEST_QUOTE: usize = 100;
@@ -20,7 +19,7 @@ const MOST_TRIED_PARTS: usize = 300;
 
 /// Without what formatters and checkouts change: space, splices, the stars at the margin of a comment, and the quotes
 /// at which a long string is broken.
-pub fn visible<'a>(text: &'a [u8], (kind, bytes): &Lexeme) -> impl Iterator<Item = u8> + use<'a> {
+pub fn visible<'a>(text: &'a [u8], (kind, bytes): &PlacedToken) -> impl Iterator<Item = u8> + use<'a> {
     let own = match kind {
         Kind::Comment => b'*',
         Kind::String => b'"',
@@ -42,7 +41,7 @@ pub fn checksum(text: impl IntoIterator<Item = u8>) -> String {
 }
 
 /// Of a block's title and code. Formatters add braces too.
-pub fn block_checksum<'a>(title: &[u8], text: &[u8], code: impl IntoIterator<Item = &'a Lexeme>) -> String {
+pub fn block_checksum<'a>(title: &[u8], text: &[u8], code: impl IntoIterator<Item = &'a PlacedToken>) -> String {
     let code = code.into_iter().filter(|(kind, _)| !matches!(kind, Kind::OpenBrace | Kind::CloseBrace));
     let title = visible(title, &(Kind::Comment, 0..title.len()));
     checksum(title.chain(code.flat_map(|lexeme| visible(text, lexeme))))
@@ -62,7 +61,7 @@ pub fn refusal(message: String, path: &Path, text: &[u8], lines: &BTreeSet<u32>)
     Diagnostic { position, notes, ..Diagnostic::error(message) }
 }
 
-pub fn lines_of<'a>(text: &[u8], lexemes: impl IntoIterator<Item = &'a Lexeme>) -> BTreeSet<u32> {
+pub fn lines_of<'a>(text: &[u8], lexemes: impl IntoIterator<Item = &'a PlacedToken>) -> BTreeSet<u32> {
     let mut lexemes = lexemes.into_iter().peekable();
     let mut at = lexemes.peek().map_or(0, |(_, bytes)| bytes.start);
     let mut line = line_at(text, at);
@@ -74,16 +73,13 @@ pub fn lines_of<'a>(text: &[u8], lexemes: impl IntoIterator<Item = &'a Lexeme>) 
 }
 
 /// How many lexemes the directive at the start has.
-pub fn directive_length(text: &[u8], lexemes: &[Lexeme]) -> usize {
-    let mut end = next_line_start(text, lexemes[0].1.start);
-    while end < text.len() && text[..end].trim_ascii_end().ends_with(b"\\") {
-        end = next_line_start(text, end);
-    }
+pub fn directive_length(text: &[u8], lexemes: &[PlacedToken]) -> usize {
+    let end = logical_line_end(text, lexemes[0].1.start);
     lexemes.iter().take_while(|(_, bytes)| bytes.start < end).count()
 }
 
 /// Directives, comments, braces, the heads of `if` and `for`, `else`, and simple statements.
-fn parts<'a>(text: &[u8], mut code: &'a [Lexeme]) -> Vec<&'a [Lexeme]> {
+fn parts<'a>(text: &[u8], mut code: &'a [PlacedToken]) -> Vec<&'a [PlacedToken]> {
     let mut parts = Vec::new();
     while let Some((kind, bytes)) = code.first() {
         let (mut depth, is_head) = (0, matches!(&text[bytes.clone()], b"if" | b"for"));
@@ -107,13 +103,13 @@ fn parts<'a>(text: &[u8], mut code: &'a [Lexeme]) -> Vec<&'a [Lexeme]> {
 }
 
 /// Whether the pass writes parts of this form. Its own variables start with `mw_`.
-fn has_our_form(text: &[u8], part: &[Lexeme]) -> bool {
-    let is_own_variable = |(_, bytes): &Lexeme| text[bytes.clone()].starts_with(b"mw_");
-    let leads_to_declared_name = |pair: &[Lexeme]| match pair[0].0 {
+fn has_our_form(text: &[u8], part: &[PlacedToken]) -> bool {
+    let is_own_variable = |(_, bytes): &PlacedToken| text[bytes.clone()].starts_with(b"mw_");
+    let leads_to_declared_name = |pair: &[PlacedToken]| match pair[0].0 {
         Kind::OpenParen => pair[1].0 == Kind::Star,
         kind => matches!(kind, Kind::Identifier | Kind::Star),
     };
-    let is_in_a_row = |(kind, _): &Lexeme| matches!(kind, Kind::Number | Kind::Comma | Kind::Minus);
+    let is_in_a_row = |(kind, _): &PlacedToken| matches!(kind, Kind::Number | Kind::Comma | Kind::Minus);
     match &text[part[0].1.clone()] {
         _ if part.iter().any(|(kind, _)| matches!(kind, Kind::Comment | Kind::Hash)) => false,
         b"{" | b"}" | b";" | b"if" | b"else" | b"break" => true,
@@ -139,7 +135,7 @@ fn has_our_volume(text: &[u8], call: Range<usize>) -> bool {
 }
 
 /// `None` for a block as the pass wrote it. Otherwise the user's lines, or none where they cannot be told.
-pub fn edited_lines(text: &[u8], title: &[u8], sum: Option<&[u8]>, code: &[Lexeme]) -> Option<BTreeSet<u32>> {
+pub fn edited_lines(text: &[u8], title: &[u8], sum: Option<&[u8]>, code: &[PlacedToken]) -> Option<BTreeSet<u32>> {
     let parts = parts(text, code);
     let fits_without = |is_left_out: &dyn Fn(usize) -> bool| {
         let kept = parts.iter().enumerate().filter(|(index, _)| !is_left_out(*index)).flat_map(|(_, part)| *part);
@@ -152,9 +148,9 @@ pub fn edited_lines(text: &[u8], title: &[u8], sum: Option<&[u8]>, code: &[Lexem
     if let Some(added) = tried.find(|&added| fits_without(&|index| index == added)) {
         return Some(lines_of(text, parts[added]));
     }
-    let is_request = |part: &[Lexeme]| &text[part[0].1.clone()] == b"reconfigNetwork";
+    let is_request = |part: &[PlacedToken]| &text[part[0].1.clone()] == b"reconfigNetwork";
     let request = parts.iter().rposition(|part| is_request(part)).unwrap_or(parts.len());
-    let is_ours = |index: usize, part: &[Lexeme]| match index.cmp(&request) {
+    let is_ours = |index: usize, part: &[PlacedToken]| match index.cmp(&request) {
         Ordering::Less => has_our_form(text, part) && !is_request(part),
         Ordering::Equal => has_our_form(text, part),
         Ordering::Greater => part[0].0 == Kind::CloseBrace,

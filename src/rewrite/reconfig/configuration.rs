@@ -12,11 +12,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::HEADER;
 use super::block::Block;
 use super::insertion::Spot;
-use super::switches::{Definition, Switch, Switches, integer};
 use crate::front::{MacroLine, MacroSource, Meaning};
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span, Storage, VariableId};
 use crate::rewrite::{Context, Rule};
-use crate::source::{Kind, words};
+use crate::source::{ConditionalText, Directive, DirectiveKind, Kind, MacroDefinition, MacroTests, MacroUses, words};
 use crate::symbolic::{self, Item, Node, Preview, Sort};
 
 /// What a build must be like for a block to apply.
@@ -30,7 +29,7 @@ pub struct Guard {
 
 pub struct Configuration<'a> {
     context: &'a Context<'a>,
-    switches: Switches,
+    switches: MacroUses,
     /// By unit and name, in order.
     lines: FxHashMap<u32, FxHashMap<&'a str, Vec<MacroLine<'a>>>>,
     /// By unit, the definitions of its flags that the text mentions.
@@ -38,7 +37,7 @@ pub struct Configuration<'a> {
 }
 
 /// The names of MPI's that the header uses.
-pub fn mpi_names() -> impl Iterator<Item = &'static str> {
+fn mpi_names() -> impl Iterator<Item = &'static str> {
     static NAMES: LazyLock<IndexSet<&str>> = LazyLock::new(|| {
         words::names(HEADER.as_bytes(), 0..HEADER.len()).filter(|name| name.starts_with("MPI_")).collect()
     });
@@ -83,7 +82,8 @@ pub fn harmless_reads(context: &Context, preview: &mut Preview, items: &[Item]) 
 
 impl<'a> Configuration<'a> {
     pub fn new(context: &'a Context<'a>) -> Configuration<'a> {
-        let switches = Switches::of(context.loaded);
+        let files: Vec<_> = context.loaded.files().filter(|file| !super::is_header(&file.text)).collect();
+        let switches = MacroUses::of(&files, selects_mpi);
         let (mut lines, mut flags) = (FxHashMap::<_, FxHashMap<_, Vec<_>>>::default(), FxHashMap::default());
         for (unit, _) in context.loaded.commands() {
             let (lines, flags): (_, &mut BTreeMap<_, _>) =
@@ -177,19 +177,19 @@ impl<'a> Configuration<'a> {
         if self.is_common(block) {
             return guard;
         }
-        let Switches { tested, used, asserts_act, .. } = &self.switches;
+        let MacroUses { tested, used, asserts_act, .. } = &self.switches;
         // A block that was read without the program's checks may fault before one of them ends the program.
         let has_asserts = used.contains("assert") && (*asserts_act || self.line_at("NDEBUG", span).is_some());
         let flagged = self.flags.values().flat_map(|flags| flags.keys().copied());
         let names = tested.keys().map(String::as_str).chain(flagged).chain(has_asserts.then_some("NDEBUG"));
         for name in names.collect::<std::collections::BTreeSet<_>>() {
-            self.pin(name, tested.get(name).unwrap_or(&Switch::default()), span, &mut guard);
+            self.pin(name, tested.get(name).unwrap_or(&MacroTests::default()), span, &mut guard);
         }
         guard
     }
 
     /// Adds the conditions that hold while a macro makes of the text what it does now.
-    fn pin(&self, name: &str, switch: &Switch, span: Span, guard: &mut Guard) {
+    fn pin(&self, name: &str, switch: &MacroTests, span: Span, guard: &mut Guard) {
         let Some(line) = self.line_at(name, span) else {
             // The header's own includes may define it, and the preprocessor lists no macro such as `__LINE__`.
             let is_platforms = self.all_lines(name).any(|line| line.source == MacroSource::Platform)
@@ -198,9 +198,9 @@ impl<'a> Configuration<'a> {
             return;
         };
         guard.compiled.push(format!("defined({name})"));
-        let Some(definition) = line.definition.and_then(Definition::parse) else { return };
-        let is_defined = |other: String| other != name && self.line_at(&other, span).is_some();
-        match value(&definition) {
+        let Some(definition) = line.definition.map(MacroDefinition::parse) else { return };
+        let is_defined = |other: &str| other != name && self.line_at(other, span).is_some();
+        match definition.integer() {
             Some(value) if switch.is_computed_with => return guard.compiled.push(format!("{name} == {value}")),
             Some(value) => {
                 let outcomes = switch
@@ -211,14 +211,14 @@ impl<'a> Configuration<'a> {
             }
             None if line.source == MacroSource::Platform => {}
             None if (switch.is_computed_with || !switch.comparisons.is_empty())
-                && is_arithmetic(&definition)
+                && definition.is_arithmetic()
                 && definition.names().all(is_defined) =>
             {
-                return guard.compiled.push(format!("({name}) == ({})", definition.text));
+                return guard.compiled.push(format!("({name}) == ({})", String::from_utf8_lossy(definition.text)));
             }
             None => {}
         }
-        let is_read = self.switches.used.contains(name) || (switch.is_computed_with && value(&definition).is_none());
+        let is_read = self.switches.used.contains(name) || (switch.is_computed_with && definition.integer().is_none());
         if is_read && line.source != MacroSource::Platform {
             guard.active.extend(same_text(&definition));
         }
@@ -269,18 +269,6 @@ fn shared(lists: impl Iterator<Item = Vec<String>>) -> Vec<String> {
     lists.reduce(both).unwrap_or_default()
 }
 
-/// Of a macro that stands for an integer. The model of `mpi.h` writes one as `(NAME ? NAME : 3)`.
-fn value(definition: &Definition) -> Option<i128> {
-    let words = definition.body.iter().filter(|word| !matches!(word.0, Kind::OpenParen | Kind::CloseParen));
-    match words.map(|word| word.1.as_str()).collect::<Vec<_>>()[..] {
-        _ if definition.parameters.is_some() => None,
-        [number] => integer(number),
-        [own, "?", _, ":", number] if own == definition.name => integer(number),
-        _ => None,
-    }
-    .filter(|&value| value <= i128::from(i64::MAX))
-}
-
 /// The comparison or its opposite, whichever is true.
 fn holding(value: i128, op: &str, bound: i128) -> &'static str {
     match op {
@@ -293,34 +281,33 @@ fn holding(value: i128, op: &str, bound: i128) -> &'static str {
     }
 }
 
-/// Whether `#if` can compute the body, if it can compute the names in it.
-fn is_arithmetic(definition: &Definition) -> bool {
-    let fits = |(kind, word): &(Kind, String)| match kind {
-        Kind::Number => word.starts_with("0x") || !word.contains(['.', 'e', 'E']),
-        Kind::Identifier => true,
-        _ => {
-            word.chars().all(|it| "()+-*/%<>&|^~!?:".contains(it)) || ["==", "!=", "<=", ">="].contains(&word.as_str())
-        }
-    };
-    definition.parameters.is_none() && !definition.body.is_empty() && definition.body.iter().all(fits)
-}
-
 /// A test that the macro still expands as it does. `None` for one whose body means something else outside it.
-fn same_text(definition: &Definition) -> Option<String> {
-    let Definition { name, parameters, body, text } = definition;
-    let has = |kinds: &[Kind]| body.iter().chain(parameters.iter().flatten()).any(|word| kinds.contains(&word.0));
-    let count = |kind| body.iter().filter(|word| word.0 == kind).count();
-    let is_special = |other: String| other == *name || other == "_Pragma" || other == "__COUNTER__";
-    if has(&[Kind::Hash, Kind::HashHash, Kind::Ellipsis, Kind::Stray])
+fn same_text(definition: &MacroDefinition) -> Option<String> {
+    let [name, text] = [definition.name, definition.text].map(String::from_utf8_lossy);
+    let count = |kind| definition.body.iter().filter(|word| word.0 == kind).count();
+    if definition.is_variadic
+        || [Kind::Hash, Kind::HashHash, Kind::Ellipsis, Kind::Stray].into_iter().any(|kind| count(kind) > 0)
         || count(Kind::OpenParen) != count(Kind::CloseParen)
-        || definition.names().any(is_special)
+        || definition.names().any(|other| other == name || other == "_Pragma" || other == "__COUNTER__")
     {
         return None;
     }
-    let list = parameters.as_ref().map(|list| format!("({})", list.iter().map(|it| it.1.as_str()).collect::<String>()));
+    let list = definition.parameters.as_ref().map(|list| format!("({})", String::from_utf8_lossy(&list.join(&b','))));
     let used = format!("{name}{}", list.unwrap_or_default());
-    Some(match body.is_empty() || count(Kind::Comma) > 0 {
+    Some(match definition.body.is_empty() || count(Kind::Comma) > 0 {
         true => format!("MPIWEAVE_IS(({used}), ({text}))"),
         false => format!("MPIWEAVE_IS({used}, {text})"),
     })
+}
+
+/// Whether an `#if` decides if the program has MPI, or what MPI's names mean.
+fn selects_mpi(ConditionalText { file, bytes, names }: &ConditionalText) -> bool {
+    let supplies = |directive: &Directive| match (directive.kind, file.parts(directive).1) {
+        (DirectiveKind::Include, rest) => memchr::memmem::find(rest, b"mpi.h").is_some(),
+        (DirectiveKind::Define, rest) => mpi_names().any(|name| rest.starts_with(name.as_bytes())),
+        _ => false,
+    };
+    let starts = |name: &str| crate::mpi::lookup(name).is_some_and(|it| it.kind == crate::mpi::Kind::Init);
+    file.directives(bytes.clone()).iter().any(supplies)
+        || names.iter().any(|name| name.starts_with("PMPI_") || starts(name))
 }

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use super::markers;
 use crate::ir::{RegionId, Statement};
 use crate::rewrite::Context;
-use crate::source::{
-    DirectiveKind, Edit, Editor, Kind, SourceFile, indentation_at, line_start, next_line_start, starts_line, words,
-};
+use crate::source::{Edit, Editor, Kind, SourceFile, starts_line, words};
 
 /// A line of C, and how many levels it is indented.
 pub type Line = (usize, String);
@@ -29,7 +27,7 @@ impl Spot {
         let location =
             context.loaded.locate(region.span).filter(|it| it.invocation.is_none() && region.statement.is_some());
         let location = location.ok_or("the statement is part of a macro")?;
-        if !region.pragmas.is_empty() || follows_pragma(&location.file, location.bytes.start) {
+        if !region.pragmas.is_empty() || location.file.follows_pragma(location.bytes.start) {
             return Err("a pragma belongs to the statement");
         }
         if region.statement == Some(Statement::Declaration) && context.loaded.declares_first(region.span) {
@@ -52,7 +50,7 @@ impl Spot {
         if needs_braces && (is_labelled || has_directives || may_meet_else) {
             return Err("the statement cannot be put in braces");
         }
-        let previous = location.file.tokens[location.file.tokens_in(&(0..location.bytes.start))].last();
+        let previous = location.file.token_before(location.bytes.start);
         if !needs_braces
             && region.statement == Some(Statement::For)
             && previous.is_some_and(|it| it.kind == Kind::Identifier)
@@ -64,30 +62,9 @@ impl Spot {
 
     /// Whether the text shows that a statement starts here. A macro before it might be a pragma or an `if` in some build.
     pub fn follows_no_macro(&self) -> bool {
-        let previous = self.file.tokens[self.file.tokens_in(&(0..self.bytes.start))].last().map(|it| it.kind);
+        let previous = self.file.token_before(self.bytes.start).map(|it| it.kind);
         self.needs_braces
             || matches!(previous, Some(Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace | Kind::Colon))
-    }
-
-    /// The block goes above the comments that stand directly over the statement.
-    fn offset(&self) -> usize {
-        let (text, mut offset) = (&self.file.text[..], self.bytes.start);
-        if self.needs_braces || !starts_line(text, offset) {
-            return offset;
-        }
-        let last_token = self.file.tokens[self.file.tokens_in(&(0..offset))].last().map_or(0, |it| it.bytes.end);
-        for (kind, token) in words::lexemes(text, last_token..offset).into_iter().rev() {
-            let gap = &text[token.end..offset];
-            let is_directly_over =
-                gap.trim_ascii().is_empty() && gap.iter().filter(|&&byte| byte == b'\n').count() == 1;
-            let is_aligned =
-                starts_line(text, token.start) && indentation_at(text, token.start) == indentation_at(text, offset);
-            if kind != Kind::Comment || !is_directly_over || !is_aligned {
-                break;
-            }
-            offset = token.start;
-        }
-        offset
     }
 
     /// Unlike the editor's own braces, these change no byte around them, so that `strip` can give every byte back.
@@ -96,7 +73,7 @@ impl Spot {
         let text = |(level, line): &Line| step.repeat(*level) + &words::decode(line.as_bytes());
         let lines: Vec<String> = lines.iter().map(text).collect();
         if !self.needs_braces {
-            return vec![editor.before(self.offset(), start, &lines)];
+            return vec![editor.before(editor.above_comments(start), start, &lines)];
         }
         let outer = editor.indentation(start);
         let inner = if starts_line(&self.file.text, start) { outer.to_owned() } else { format!("{outer}{step}") };
@@ -114,48 +91,4 @@ impl Spot {
             Edit::insert(&self.file, self.bytes.end, close),
         ]
     }
-}
-
-/// Also a pragma that this build leaves out.
-fn follows_pragma(file: &SourceFile, mut offset: usize) -> bool {
-    for directive in file.directives(0..offset).iter().rev() {
-        if !file.text[directive.bytes.end.min(offset)..offset].trim_ascii().is_empty() {
-            break;
-        }
-        if directive.kind == DirectiveKind::Pragma {
-            return true;
-        }
-        offset = directive.bytes.start;
-    }
-    false
-}
-
-/// Whether every build that compiles the text at `later` also compiles that at `earlier`.
-fn is_compiled_with(file: &SourceFile, earlier: usize, later: usize) -> bool {
-    let mut depth = 0;
-    file.directives(earlier..later.max(earlier)).iter().all(|directive| {
-        let stays_in_arm = depth > 0 || !matches!(directive.kind, DirectiveKind::Else | DirectiveKind::EndIf);
-        depth += i32::from(directive.kind == DirectiveKind::If) - i32::from(directive.kind == DirectiveKind::EndIf);
-        stays_in_arm
-    })
-}
-
-/// Where the header is included for blocks at these offsets: after the file's own includes, so that its feature macros
-/// come first, and outside any `#if` that a block is not in.
-pub fn include_offset(file: &SourceFile, blocks: &[usize]) -> usize {
-    let text = &file.text[..];
-    let first = blocks.iter().copied().min().unwrap_or(0);
-    let mut tokens = file.tokens.iter().peekable();
-    let (mut offset, mut depth, mut is_due) = (line_start(text, 0), 0, false);
-    for directive in file.directives(0..first) {
-        while let Some(token) = tokens.next_if(|token| token.bytes.start < directive.bytes.start) {
-            depth += i32::from(file.spelling(token) == b"{") - i32::from(file.spelling(token) == b"}");
-        }
-        is_due = depth == 0 && (is_due || directive.kind == DirectiveKind::Include);
-        let after = next_line_start(text, directive.bytes.end.saturating_sub(1));
-        if is_due && blocks.iter().all(|&block| is_compiled_with(file, after, block)) {
-            (offset, is_due) = (after, false);
-        }
-    }
-    offset
 }

@@ -16,10 +16,11 @@ use std::path::Path;
 
 use super::HEADER_NAME;
 use super::authorship::{
-    Lexeme, block_checksum, checksum, directive_length, edited_lines, essence, lines_of, refusal, visible,
+    block_checksum, checksum, directive_length, edited_lines, essence, lines_of, refusal, visible,
 };
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::source::{Kind, indentation_at, line_at, line_start, next_line_start, words};
+use crate::source::words::{self, PlacedToken};
+use crate::source::{Kind, indentation_at, line_at, line_start, next_line_start};
 
 const MARK: &str = "/* mpiweave v";
 const VERSION: &str = "1: ";
@@ -60,13 +61,13 @@ struct Mark<'a> {
     path: &'a Path,
     text: &'a [u8],
     /// The comment, and the rest of the file.
-    lexemes: &'a [Lexeme],
+    lexemes: &'a [PlacedToken],
     is_current: bool,
     /// What follows the version, without layout.
     says: Vec<u8>,
 }
 
-fn marks<'a>(path: &'a Path, text: &'a [u8], lexemes: &'a [Lexeme]) -> impl Iterator<Item = Mark<'a>> {
+fn marks<'a>(path: &'a Path, text: &'a [u8], lexemes: &'a [PlacedToken]) -> impl Iterator<Item = Mark<'a>> {
     lexemes.iter().enumerate().filter_map(move |(index, (_, bytes))| {
         let rest = text[bytes.clone()].strip_prefix(MARK.as_bytes())?;
         let (version, rest) = rest.split_at(rest.iter().take_while(|it| it.is_ascii_digit()).count());
@@ -103,7 +104,7 @@ impl<'a> Mark<'a> {
     }
 
     /// The block that follows the comment, with the `#endif` of each `#if` that it starts with.
-    fn block(&self) -> Option<&'a [Lexeme]> {
+    fn block(&self) -> Option<&'a [PlacedToken]> {
         let (text, code) = (self.text, &self.lexemes[1..]);
         let is = |index: usize, start: &[u8]| code.get(index).is_some_and(|it| text[it.1.clone()].starts_with(start));
         let mut parentheses = 0;
@@ -137,7 +138,7 @@ impl<'a> Mark<'a> {
             Some(lines) if lines.is_empty() => lines_of(self.text, &self.lexemes[..=code.len()]),
             Some(lines) => lines,
             None => {
-                let calls = |(_, bytes): &Lexeme| &self.text[bytes.clone()] == b"reconfigNetwork";
+                let calls = |(_, bytes): &PlacedToken| &self.text[bytes.clone()] == b"reconfigNetwork";
                 let is_whole = code.iter().any(calls);
                 return code.last().filter(|_| is_whole).map(|(_, bytes)| bytes.end).ok_or_else(|| self.damaged());
             }
@@ -166,7 +167,7 @@ impl<'a> Mark<'a> {
     }
 }
 
-fn lexemes_if_marked(text: &[u8]) -> Vec<Lexeme> {
+fn lexemes_if_marked(text: &[u8]) -> Vec<PlacedToken> {
     memchr::memmem::find(text, MARK.as_bytes()).map(|_| words::lexemes(text, 0..text.len())).unwrap_or_default()
 }
 
@@ -222,7 +223,7 @@ pub fn unchecked_losses(path: &Path, before: &[u8], after: &[u8]) -> Option<Diag
     let lexemes = lexemes_if_marked(before);
     let unchecked =
         marks(path, before, &lexemes).filter(|mark| mark.says.starts_with(b"phase") && mark.title().1.is_none());
-    let is_gone = |(_, bytes): &&Lexeme| {
+    let is_gone = |(_, bytes): &&PlacedToken| {
         let line = before[bytes.start..next_line_start(before, bytes.start)].trim_ascii_end();
         &before[bytes.clone()] == b"mpiweave_peer" && memchr::memmem::find(after, line).is_none()
     };

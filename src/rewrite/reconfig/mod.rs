@@ -23,7 +23,6 @@ mod placement;
 #[cfg(test)]
 mod random;
 mod rehearsal;
-mod switches;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -239,7 +238,7 @@ fn transformations(
     let transformation = |group: Vec<&Block>| {
         let (spot, file) = (&group[0].spot, &group[0].spot.file);
         let in_file: Vec<&Block> = blocks.iter().filter(|block| block.spot.file.path == file.path).collect();
-        let offset = insertion::include_offset(file, &in_file.iter().map(|it| it.spot.bytes.start).collect::<Vec<_>>());
+        let offset = file.after_own_includes(&in_file.iter().map(|it| it.spot.bytes.start).collect::<Vec<_>>());
         let with_mpi = configuration.of_include(&in_file, offset);
         let include =
             if with_mpi.is_empty() { markers::include_line() } else { markers::include_lines(&with_mpi.join(" && ")) };

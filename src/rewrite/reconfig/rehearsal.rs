@@ -12,7 +12,7 @@ use super::block::Block;
 use super::configuration::Guard;
 use super::delivery::Delivery;
 use super::demand::{Demand, Need};
-use super::{HEADER, HEADER_NAME, insertion};
+use super::{HEADER, HEADER_NAME};
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
 use crate::front;
@@ -97,7 +97,7 @@ fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
     }
     let mut input = context.input.clone();
     for (path, (file, offsets, mut edits)) in files {
-        let offset = insertion::include_offset(file, &offsets);
+        let offset = file.after_own_includes(&offsets);
         let include =
             format!("#define MPIWEAVE_REHEARSAL\n#include \"{HEADER_NAME}\"\n#line {}\n", file.position(offset).line);
         edits.insert(0, Edit::insert(file, offset, include));

@@ -258,10 +258,9 @@ impl Split {
         if let Some(poll) = poll {
             changes.extend(editor.begin_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
         }
-        let interior = editor.detached(&editor.edited(bytes.clone(), &changes), bytes.start);
+        let interior = editor.lifted(bytes, &changes);
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
-        let mut lines: Vec<String> =
-            lifted().map(|bytes| editor.detached(&editor.text(bytes.clone()), bytes.start)).collect();
+        let mut lines: Vec<String> = lifted().map(|bytes| editor.lifted(bytes, &[])).collect();
         lines.push("/* The interior needs no ghost cell, so it is computed while the messages travel. */".to_owned());
         lines.push(flag.map_or(interior.clone(), |flag| editor.nested(&format!("if ({flag})"), &[interior])));
         lines.extend_from_slice(waits);

@@ -1,67 +1,14 @@
-//! The conditions of `#if`: their values in this build, and the tests that say the same elsewhere in the unit.
+//! The values that the conditions of `#if` have in this build, and may have in others.
 
 use crate::front::lex::literal::{self, Number};
 use crate::front::locate::expand::{Expander, Piece};
-use crate::source::{Kind, words};
+use crate::source::Kind;
+use crate::source::condition::{conjuncts, names, tokens};
 
 /// No C compiler defines these.
 const OF_OTHER_LANGUAGES: [&str; 3] = ["__cplusplus", "c_plusplus", "__OBJC__"];
 /// A longer condition is not evaluated, which bounds the recursion.
 const LONGEST: usize = 1000;
-
-fn tokens(condition: &str) -> Vec<(Kind, &str)> {
-    let lexemes = words::lexemes(condition.as_bytes(), 0..condition.len());
-    lexemes.into_iter().filter_map(|(kind, bytes)| Some((kind, condition.get(bytes)?))).collect()
-}
-
-pub fn names(condition: &str) -> Vec<String> {
-    let names = tokens(condition).into_iter().filter(|&(kind, word)| kind == Kind::Identifier && word != "defined");
-    names.map(|(_, word)| word.to_owned()).collect()
-}
-
-/// The names whose values it computes with.
-pub fn values(condition: &str) -> Vec<String> {
-    let all = tokens(condition);
-    let is_value = |&(at, it): &(usize, &(Kind, &str))| {
-        it.0 == Kind::Identifier
-            && it.1 != "defined"
-            && at.checked_sub(2).is_none_or(|before| all[before].1 != "defined")
-    };
-    all.iter().enumerate().filter(is_value).map(|(_, it)| it.1.to_owned()).collect()
-}
-
-/// Whether it could be an error to evaluate it where other conditions do not shield it, as `__has_feature(x)` is.
-pub fn calls(condition: &str) -> bool {
-    let is_call = |pair: &[(Kind, &str)]| (pair[0].0, pair[1].0) == (Kind::Identifier, Kind::OpenParen);
-    tokens(condition).windows(2).any(|pair| is_call(pair) && pair[0].1 != "defined")
-}
-
-fn outer_marks(condition: &str) -> Vec<&str> {
-    words::outer_tokens(condition.as_bytes(), 0..condition.len()).filter_map(|token| condition.get(token)).collect()
-}
-
-/// Conditions that `&&` may join, and that all hold just if this one does.
-pub fn conjuncts(condition: &str) -> Vec<String> {
-    if outer_marks(condition).iter().any(|mark| matches!(*mark, "||" | "?" | ",")) {
-        return vec![format!("({condition})")];
-    }
-    let (mut parts, mut start) = (Vec::new(), 0);
-    for token in words::outer_tokens(condition.as_bytes(), 0..condition.len()) {
-        if condition.get(token.clone()) == Some("&&") {
-            parts.push(condition[std::mem::replace(&mut start, token.end)..token.start].trim().to_owned());
-        }
-    }
-    parts.push(condition[start..].trim().to_owned());
-    parts
-}
-
-pub fn negation(condition: &str) -> String {
-    match outer_marks(condition)[..] {
-        ["!", _] | ["!"] => condition[1..].to_owned(),
-        [_] | [] => format!("!{condition}"),
-        _ => format!("!({condition})"),
-    }
-}
 
 /// The value of a condition, or of the body of a macro. `None` unless it is surely the preprocessor's.
 pub fn value(condition: &str, expander: &mut Expander) -> Option<i64> {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::source::grammar::Statements;
-use crate::source::{self, DirectiveKind, Edit, Editor, Kind, SourceFile, words};
+use super::grammar::Statements;
+use super::{DirectiveKind, Edit, Editor, Kind, SourceFile, line_start, starts_line, words};
 
 /// Changes with at most so many lines between them share one `#if`.
 const NEAR_LINES: u32 = 2;
@@ -12,12 +12,12 @@ const NEAR_LINES: u32 = 2;
 /// The starts of lines at which a directive may stand: in no comment, spliced line or parentheses.
 fn seams(file: &SourceFile) -> Vec<usize> {
     let text = &file.text;
-    let (mut seams, mut depth, mut done) = (vec![source::line_start(text, 0)], 0i32, 0);
+    let (mut seams, mut depth, mut done) = (vec![line_start(text, 0)], 0i32, 0);
     // The depth at the start of each open `#if`, at which its other arms start too.
     let (mut directives, mut open) = (file.directives.iter().peekable(), Vec::new());
     for (kind, bytes) in words::lexemes(text, 0..text.len()).into_iter().chain([(Kind::End, text.len()..text.len())]) {
         let ends = memchr::memchr_iter(b'\n', &text[done.min(bytes.start)..bytes.start]).map(|at| done + at + 1);
-        seams.extend(ends.filter(|&line| depth <= 0 && (line == text.len() || source::starts_line(text, line))));
+        seams.extend(ends.filter(|&line| depth <= 0 && (line == text.len() || starts_line(text, line))));
         match directives.next_if(|it| it.bytes.start == bytes.start) {
             Some(directive) => {
                 match directive.kind {
@@ -37,17 +37,6 @@ fn seams(file: &SourceFile) -> Vec<usize> {
     }
     seams.push(text.len());
     seams
-}
-
-/// Whether the bytes hold whole `#if` groups only.
-fn is_balanced(file: &SourceFile, bytes: &Range<usize>) -> bool {
-    let step = |depth: u32, kind: DirectiveKind| match kind {
-        DirectiveKind::If => Some(depth + 1),
-        DirectiveKind::Else => Some(depth).filter(|&it| it > 0),
-        DirectiveKind::EndIf => depth.checked_sub(1),
-        _ => Some(depth),
-    };
-    file.directives(bytes.clone()).iter().map(|it| it.kind).try_fold(0, step) == Some(0)
 }
 
 /// The whole lines, and whole statements if the grammar can tell them, that an edit changes.
@@ -99,7 +88,7 @@ pub fn guarded<'t>(file: &Arc<SourceFile>, edits: &[Edit], tests: impl Fn(usize)
             condition if old.is_empty() => format!("#if {condition}\n{new}#endif\n"),
             condition => format!("#if {condition}\n{new}#else\n{old}#endif\n"),
         };
-        is_balanced(file, &bytes).then(|| editor.replace(bytes, &text))
+        file.is_balanced(bytes.clone()).then(|| editor.replace(bytes, &text))
     };
     hunks.into_iter().map(guard).chain(claims.into_iter().map(Some)).collect()
 }
