@@ -108,7 +108,7 @@ impl Lexer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rewrite::testing::edited;
+    use crate::rewrite::tests::edited;
 
     fn numbered(original: &str, edits: &[(&str, &str)]) -> String {
         String::from_utf8(with_original_lines(&edited(original, edits))).unwrap()

@@ -21,7 +21,7 @@ impl Program {
     }
 
     /// As [`Program::c_text`], with each variable written as `name` says. That text must bind as a name does.
-    pub fn c_text_with(&self, node: impl Into<Node>, name: &dyn Fn(VariableId) -> Option<String>) -> Option<String> {
+    fn c_text_with(&self, node: impl Into<Node>, name: &dyn Fn(VariableId) -> Option<String>) -> Option<String> {
         let writer = Writer { program: self, name };
         let piece = match node.into() {
             Node::Expr(expr) => writer.expr(expr),

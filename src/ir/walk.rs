@@ -2,6 +2,8 @@
 //!
 //! An expression may be an operand of several others, so a walk may meet it more than once.
 
+use std::mem::discriminant;
+
 use la_arena::ArenaMap;
 
 use rustc_hash::FxHashSet;
@@ -103,6 +105,41 @@ impl Program {
                 }
             },
         }
+    }
+
+    /// Whether two nodes have the same operators, types and constants, and variables that `are_alike` accepts.
+    /// What is not modelled equals nothing.
+    pub fn are_equal(&self, one: Node, other: Node, are_alike: &dyn Fn(VariableId, VariableId) -> bool) -> bool {
+        let have_one_head = match (one, other) {
+            (Node::Expr(one), Node::Expr(other)) => {
+                self[one].ty == self[other].ty
+                    && match (&self[one].kind, &self[other].kind) {
+                        (ExprKind::Int { value: one, .. }, ExprKind::Int { value: other, .. }) => one == other,
+                        (ExprKind::Float(one), ExprKind::Float(other)) => one.to_bits() == other.to_bits(),
+                        (ExprKind::Function(one), ExprKind::Function(other)) => one == other,
+                        (ExprKind::Unary(one, _), ExprKind::Unary(other, _)) => one == other,
+                        (ExprKind::Binary(one, ..), ExprKind::Binary(other, ..)) => one == other,
+                        (ExprKind::Unmodelled { .. }, _) => false,
+                        (one, other) => discriminant(one) == discriminant(other),
+                    }
+            }
+            (Node::Place(one), Node::Place(other)) => {
+                self[one].ty == self[other].ty
+                    && match (&self[one].kind, &self[other].kind) {
+                        (&PlaceKind::Variable(one), &PlaceKind::Variable(other)) => are_alike(one, other),
+                        (PlaceKind::Field { index: one, .. }, PlaceKind::Field { index: other, .. }) => one == other,
+                        (one, other) => discriminant(one) == discriminant(other),
+                    }
+            }
+            _ => false,
+        };
+        let operands = |node: Node| {
+            let mut all = Vec::new();
+            self.each_operand(node, |operand| all.push(operand));
+            all
+        };
+        have_one_head
+            && operands(one).into_iter().zip(operands(other)).all(|(one, other)| self.are_equal(one, other, are_alike))
     }
 
     /// The node and everything below it, each before its operands.

@@ -54,6 +54,10 @@ pub enum Computation {
     First,
     /// It returns the absolute value of that.
     Magnitude,
+    /// As `fmax`.
+    Larger,
+    /// As `fmin`.
+    Smaller,
     /// As `memcpy`.
     Copy,
     /// As `memset`.
@@ -203,6 +207,8 @@ impl LibcEffects {
                 ("stack", _) => parsed.uses_stack = true,
                 ("computes", "first") => parsed.computes = Some(Computation::First),
                 ("computes", "magnitude") => parsed.computes = Some(Computation::Magnitude),
+                ("computes", "larger") => parsed.computes = Some(Computation::Larger),
+                ("computes", "smaller") => parsed.computes = Some(Computation::Smaller),
                 ("computes", "copy") => parsed.computes = Some(Computation::Copy),
                 ("computes", "fill") => parsed.computes = Some(Computation::Fill),
                 ("state", name) => parsed.state = Some(name),

@@ -14,13 +14,15 @@ use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
 use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
+use super::pass::{REWRITERS, Rewriter};
 use super::round::Round;
+use super::scene::waits_for_messages;
 use super::select::Selection;
 use super::{Context, Options, Outcome, Pass, Rule, Transformation, diff, guided, mpi_names, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
-use crate::mpi::{self, Completion, Kind};
+use crate::mpi;
 use crate::source::grammar;
 use crate::trace::guide::Targets;
 
@@ -71,13 +73,14 @@ struct Driver<'a, 'r> {
     outsiders: Option<Outsiders>,
     /// Where a trace's calls are in the user's text.
     targets: Option<Targets<'a>>,
-    /// What each pass said in its latest round.
-    latest: BTreeMap<Pass, (Vec<Decision>, Vec<Diagnostic>)>,
+    /// What each of [`REWRITERS`] said in its latest round.
+    latest: BTreeMap<usize, (Vec<Decision>, Vec<Diagnostic>)>,
 }
 
 pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
-    let replans = job.passes.contains(&Pass::Reconfig);
-    let (draft, loaded) = first_load(job, replans)?;
+    let chosen = (0..REWRITERS.len()).filter(|&it| job.passes.contains(&REWRITERS[it].pass));
+    let (replanned, repeated): (Vec<usize>, Vec<usize>) = chosen.partition(|&it| REWRITERS[it].pass.is_replanned());
+    let (draft, loaded) = first_load(job, !replanned.is_empty())?;
     require_mpi(&loaded)?;
     check_patterns(job, &draft, &loaded)?;
     let original = Round { loaded: &loaded, draft: &draft };
@@ -86,13 +89,11 @@ pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let mut warnings: Vec<Diagnostic> = loaded.warnings.iter().map(|warning| draft.restore(warning.clone())).collect();
     warnings.extend(targets.iter().flat_map(|targets| targets.warnings.clone()));
     let result = Rewritten { draft, warnings, ..Rewritten::default() };
-    let is_shared = !job.is_for_one_build && job.passes.iter().any(|&pass| pass != Pass::Reconfig);
+    let is_shared = !job.is_for_one_build && job.passes.iter().any(|pass| !pass.is_advisory());
     let outsiders = is_shared.then(|| Outsiders::new(&loaded, job.selection.project.as_deref().unwrap_or_default()));
     let mut driver =
         Driver { job, reviewer, result, loaded, targets, outsiders, settled: BTreeMap::new(), latest: BTreeMap::new() };
     let unexplained = driver.blocking_calls();
-    let repeated: Vec<Pass> =
-        [Pass::Collectives, Pass::Overlap].into_iter().filter(|pass| job.passes.contains(pass)).collect();
     let (mut turn, mut idle, mut rounds) = (0, 0, 0);
     while idle < repeated.len() {
         if rounds == MOST_ROUNDS {
@@ -105,8 +106,8 @@ pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
             false => ((turn + 1) % repeated.len(), idle + 1, rounds),
         };
     }
-    if replans {
-        driver.round(Pass::Reconfig)?;
+    for rewriter in replanned {
+        driver.round(rewriter)?;
         drop_unused_headers(&mut driver.result.draft, &job.selection)?;
     }
     Ok(driver.finish(unexplained))
@@ -122,16 +123,7 @@ impl Driver<'_, '_> {
         let (round, program) = (self.current(), &self.loaded.program);
         let blocks = |instruction: &&crate::ir::Instruction| {
             let callee = instruction.call().and_then(|call| program.direct_callee(call));
-            matches!(
-                callee.and_then(|callee| mpi::lookup(&program[callee].name)).map(|call| call.kind),
-                Some(
-                    Kind::Send(_, Completion::Blocking)
-                        | Kind::Receive(Completion::Blocking)
-                        | Kind::MatchedReceive(Completion::Blocking)
-                        | Kind::Sendrecv { completion: Completion::Blocking, .. }
-                        | Kind::Wait(_)
-                )
-            )
+            callee.and_then(|callee| mpi::lookup(&program[callee].name)).is_some_and(waits_for_messages)
         };
         let calls = program.instructions.values().filter(|_| self.job.explains).filter(blocks);
         let untouched = || Verdict::left(Rule::NoPattern, "no pass that ran has a rewrite for it");
@@ -147,8 +139,8 @@ impl Driver<'_, '_> {
     }
 
     /// What the pass proposes that holds in all configurations, and what it proposes that does not.
-    fn propose(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<(Outcome, Vec<Rejection>)> {
-        let mut outcome = self.run_pass(pass, input, loaded)?;
+    fn propose(&self, rewriter: &Rewriter, input: &front::Input, loaded: &Loaded) -> Result<(Outcome, Vec<Rejection>)> {
+        let (pass, mut outcome) = (rewriter.pass, self.run_pass(rewriter, input, loaded)?);
         let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
         let round = Round { loaded, draft: &self.result.draft };
         let none = FxHashSet::default();
@@ -156,15 +148,15 @@ impl Driver<'_, '_> {
         let variations =
             (!self.job.is_for_one_build && !proposed.is_empty()).then(|| Variations::new(loaded, input, replaced));
         let lines = LineNumbers::new(round, variations.as_ref());
-        let proved = match variations.as_ref().zip(self.outsiders.as_ref()).filter(|_| pass != Pass::Reconfig) {
+        let proved = match variations.as_ref().zip(self.outsiders.as_ref()).filter(|_| !pass.is_advisory()) {
             Some((variations, outsiders)) => {
-                let run = |widened: &Loaded| self.run_pass(pass, input, widened);
+                let run = |widened: &Loaded| self.run_pass(rewriter, input, widened);
                 configurations::prove(round, variations, outsiders, &run, proposed, &mut rejected)?
             }
             None => proposed,
         };
         for transformation in proved {
-            let named = || (pass != Pass::Reconfig).then(|| mpi_names::objection(round, &transformation)).flatten();
+            let named = || (!pass.is_advisory()).then(|| mpi_names::objection(round, &transformation)).flatten();
             match named().or_else(|| lines.objection(&transformation)) {
                 Some(verdict) => rejected.push((transformation, verdict)),
                 None => outcome.transformations.push(transformation),
@@ -173,11 +165,10 @@ impl Driver<'_, '_> {
         Ok((outcome, rejected))
     }
 
-    fn run_pass(&self, pass: Pass, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
+    fn run_pass(&self, &Rewriter { pass, run }: &Rewriter, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
         let round = Round { loaded, draft: &self.result.draft };
         let is_selected = |span: Span| {
-            // Blocks are planned as a whole, and chosen among afterwards.
-            pass == Pass::Reconfig
+            pass.is_replanned()
                 || (round.exclusion(&self.job.selection, span).is_none()
                     && (self.settled.is_empty() || !self.settled.contains_key(&(pass, round.position(span)))))
         };
@@ -189,34 +180,34 @@ impl Driver<'_, '_> {
             }
         }
         let position = |span: Span| round.position(span);
-        let outcome =
-            pass.run(&Context::new(loaded, input, &options, self.outsiders.as_ref(), &is_selected, &position));
+        let outcome = run(&Context::new(loaded, input, &options, self.outsiders.as_ref(), &is_selected, &position));
         let mut outcome = outcome.map_err(|error| round.draft.restore(error))?;
         outcome.findings = outcome.findings.into_iter().map(|finding| round.draft.restore(finding)).collect();
         Ok(outcome)
     }
 
-    /// Runs a pass once, and says whether it is worth running again.
-    fn round(&mut self, pass: Pass) -> Result<bool> {
-        let input = input_of(self.job, &self.result.draft);
-        let (outcome, rejected) = self.propose(pass, &input, &self.loaded)?;
+    /// Runs one of [`REWRITERS`] once, and says whether it is worth running again.
+    fn round(&mut self, index: usize) -> Result<bool> {
+        let (rewriter, input) = (&REWRITERS[index], input_of(self.job, &self.result.draft));
+        let pass = rewriter.pass;
+        let (outcome, rejected) = self.propose(rewriter, &input, &self.loaded)?;
         self.current().require_current(&outcome.transformations)?;
         let settled_before = self.settled.len();
         rejected.iter().for_each(|(transformation, verdict)| self.settle(pass, transformation, verdict));
-        let others = self.other_programs(pass, &input, &outcome)?;
+        let others = self.other_programs(rewriter, &input, &outcome)?;
         let earlier = self.result.draft.clone();
         let (mut taken, mut claims) = (Vec::new(), Claims::new(&earlier));
         let (mut in_place, mut said) = (FxHashSet::<*const Transformation>::default(), Vec::new());
         for transformation in outcome.transformations.iter().filter(|transformation| !transformation.sites.is_empty()) {
             if let Some(rival) = claims.rival(transformation) {
-                if pass == Pass::Reconfig && !sharing::has_same_edits(&earlier, rival, transformation) {
+                if pass.is_replanned() && !sharing::has_same_edits(&earlier, rival, transformation) {
                     let verdict =
                         Verdict::left(Rule::PlaceTaken, "another phase's block is inserted at the same place");
                     said.push(self.current().decision(Some(pass), transformation.sites[0], verdict));
                 }
                 continue;
             }
-            if pass == Pass::Reconfig && self.is_in_place(transformation) {
+            if pass.is_replanned() && self.is_in_place(transformation) {
                 in_place.insert(transformation);
             } else if let Some(verdict) = self.objection(pass, transformation, &outcome, &others) {
                 self.settle(pass, transformation, &verdict);
@@ -246,8 +237,8 @@ impl Driver<'_, '_> {
         let gains: Vec<Diagnostic> = taken.iter().filter_map(gain).collect();
         self.result.warnings.extend(gains);
         self.result.decisions.extend(done);
-        self.result.builds_on_earlier.extend(taken.iter().map(|_| first > 0 && pass != Pass::Reconfig));
-        self.latest.insert(pass, (said, outcome.findings.clone()));
+        self.result.builds_on_earlier.extend(taken.iter().map(|_| first > 0 && !pass.is_advisory()));
+        self.latest.insert(index, (said, outcome.findings.clone()));
         let Some((draft, loaded)) = built else { return Ok(self.settled.len() > settled_before) };
         self.result.draft = draft;
         if let Some(loaded) = loaded {
@@ -257,9 +248,13 @@ impl Driver<'_, '_> {
     }
 
     /// The other programs of the same build, each with what the pass proposes for it.
-    fn other_programs(&self, pass: Pass, input: &front::Input, outcome: &Outcome) -> Result<Vec<(Loaded, Outcome)>> {
-        // A block is only a request, so it is harmless in a program that it was not planned for.
-        if pass == Pass::Reconfig || outcome.transformations.is_empty() {
+    fn other_programs(
+        &self,
+        rewriter: &Rewriter,
+        input: &front::Input,
+        outcome: &Outcome,
+    ) -> Result<Vec<(Loaded, Outcome)>> {
+        if rewriter.pass.is_advisory() || outcome.transformations.is_empty() {
             return Ok(Vec::new());
         }
         let judge = |input: front::Input| {
@@ -268,7 +263,7 @@ impl Driver<'_, '_> {
             let edits = outcome.transformations.iter().flat_map(|transformation| &transformation.edits);
             let shares =
                 edits.into_iter().any(|edit| !sharing::readers(&self.result.draft, &loaded, &edit.file).is_empty());
-            let outcome = if shares { self.propose(pass, &input, &loaded)?.0 } else { Outcome::default() };
+            let outcome = if shares { self.propose(rewriter, &input, &loaded)?.0 } else { Outcome::default() };
             Ok((loaded, outcome))
         };
         sharing::other_inputs(input, &self.loaded).into_iter().map(judge).collect()
@@ -386,7 +381,7 @@ impl Driver<'_, '_> {
             earlier.is_some_and(|it| !grammar::is_well_formed(file.text()) && grammar::is_well_formed(&it.text))
         };
         // A block is a whole statement, with arguments of macros that no grammar knows.
-        let is_for_all = !self.job.is_for_one_build && pass != Pass::Reconfig;
+        let is_for_all = !self.job.is_for_one_build && !pass.is_advisory();
         if is_for_all && draft.changed_since(&self.result.draft).any(breaks_arm) {
             return Ok(Err(Verdict::left(
                 Rule::Configuration,
@@ -397,7 +392,7 @@ impl Driver<'_, '_> {
         let units = self.readers(&changed.map(|file| &*file.names[0]).collect::<Vec<_>>(), others);
         let job = self.job;
         let (loaded, compiled) = rayon::join(
-            || (pass != Pass::Reconfig).then(|| load(job, &input)).transpose(),
+            || (!pass.is_replanned()).then(|| load(job, &input)).transpose(),
             || check_syntax(&input, &units),
         );
         compiled?;
@@ -442,8 +437,9 @@ impl Driver<'_, '_> {
             let speaks = |other: &Decision| {
                 other.pass == decision.pass || decision.pass.is_none() || !matches!(other.verdict, Verdict::Left { .. })
             };
-            let is_beside =
-                |other: &Decision| (other.pass == Some(Pass::Reconfig)) != (decision.pass == Some(Pass::Reconfig));
+            let is_beside = |other: &Decision| {
+                other.pass.is_some_and(Pass::is_advisory) != decision.pass.is_some_and(Pass::is_advisory)
+            };
             let others = by_position.entry(decision.position.clone()).or_default();
             if !others.iter().any(|other| speaks(other) && !is_beside(other)) {
                 others.push(decision);

@@ -7,21 +7,12 @@ use crate::diagnostic::{Diagnostic, Position};
 use crate::network::units::duration;
 use crate::trace::guide::{Aim, Targets};
 
-/// Circuits are planned for the program as a whole, so a trace does not choose among them.
-fn aim_of(pass: Pass) -> Option<Aim> {
-    match pass {
-        Pass::Collectives => Some(Aim::HandWrittenCollective),
-        Pass::Overlap => Some(Aim::Wait),
-        Pass::Reconfig => None,
-    }
-}
-
 fn calls(round: Round, transformation: &Transformation) -> Vec<Position> {
     transformation.sites.iter().map(|&site| round.position(site)).collect()
 }
 
 pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Verdict> {
-    let aim = aim_of(pass).filter(|&aim| !targets.is_addressed(aim, &calls(round, transformation)))?;
+    let aim = pass.properties().aim.filter(|&aim| !targets.is_addressed(aim, &calls(round, transformation)))?;
     let reason = match aim {
         Aim::Wait => "no rank of the traced run waits long here",
         Aim::HandWrittenCollective => "these messages form no collective in the traced run",
@@ -30,7 +21,7 @@ pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &T
 }
 
 pub fn gain(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Diagnostic> {
-    let calls = aim_of(pass).map(|_| calls(round, transformation))?;
+    let calls = pass.properties().aim.map(|_| calls(round, transformation))?;
     let (saved, run) = targets.most_saved(&calls);
     let bound = format!("this can save at most {} of the traced run's {}", duration(saved), duration(run));
     Some(Diagnostic::note(&transformation.title).at(calls.first()?.clone()).with_note(bound))

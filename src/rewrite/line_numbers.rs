@@ -13,7 +13,7 @@ use super::{Rule, Transformation};
 use crate::flow::{Actions, Callee, Flow, Footprint};
 use crate::front::{Held, Loaded, Variations, Widened};
 use crate::ir::*;
-use crate::mpi::LibcArgument;
+use crate::mpi::{Kind, LibcArgument};
 
 pub struct LineNumbers<'a> {
     round: Round<'a>,
@@ -235,7 +235,7 @@ impl Spread<'_> {
                 }
                 Some(self.results.contains(&callee))
             }
-            Callee::Mpi(known) => (given.is_empty() && !reaches() || known.name == "MPI_Abort").then_some(false),
+            Callee::Mpi(known) => (given.is_empty() && !reaches() || known.kind == Kind::Abort).then_some(false),
             Callee::Libc(known) if known.output || given.is_empty() && !reaches() => Some(false),
             Callee::Libc(known) if known.state.is_some() => None,
             Callee::Libc(known) => {

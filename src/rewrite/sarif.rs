@@ -77,9 +77,7 @@ fn rule_id(pass: Option<Pass>, rule: Option<&str>) -> String {
 fn describe_rule(pass: Option<Pass>, rule: Option<&str>) -> Value {
     let text = match rule {
         Some(rule) => format!("Left alone: {}", rule.replace('-', " ")),
-        None => pass
-            .and_then(|pass| Some(clap::ValueEnum::to_possible_value(&pass)?.get_help()?.to_string()))
-            .unwrap_or_default(),
+        None => pass.map_or("", |pass| pass.properties().summary).to_owned(),
     };
     json!({ "id": rule_id(pass, rule), "shortDescription": { "text": text } })
 }
@@ -91,7 +89,9 @@ fn groups(rewritten: &Rewritten) -> UnionFind<usize> {
     let last_dependent = rewritten.builds_on_earlier.iter().rposition(|&builds| builds).unwrap_or(0);
     (0..last_dependent).for_each(|author| _ = groups.union(author, last_dependent));
     for decision in &rewritten.decisions {
-        if let Decision { pass: Some(Pass::Reconfig), verdict: Verdict::Done { author, .. }, .. } = decision {
+        if let Decision { pass: Some(pass), verdict: Verdict::Done { author, .. }, .. } = decision
+            && pass.is_replanned()
+        {
             groups.union(*author, nobody);
         }
     }

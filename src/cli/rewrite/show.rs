@@ -123,7 +123,7 @@ pub fn json(rewritten: &Rewritten, base: &Path) -> Value {
                 json!({ "verdict": "left", "rule": rule.code(), "reason": reason, "blocker": blocker.as_ref().map(place) })
             }
         };
-        (entry["position"], entry["pass"]) = (place(&decision.position), json!(decision.pass));
+        (entry["position"], entry["pass"]) = (place(&decision.position), json!(decision.pass.map(Pass::name)));
         entry["function"] = json!(decision.function.as_deref());
         entry
     };

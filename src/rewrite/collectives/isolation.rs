@@ -13,9 +13,8 @@ use super::replay::StrayRoots;
 use super::site::Site;
 use super::window::{Window, is_joined_by_all};
 use super::{Verdict, refuse};
-use crate::flow::{Callee, News};
-use crate::ir::Span;
-use crate::mpi::{Kind, Role, SendMode, Trait};
+use crate::flow::News;
+use crate::mpi::{Kind, Role};
 use crate::rewrite::Rule;
 
 /// The sites of the whole program that communicate.
@@ -27,45 +26,6 @@ pub struct ProgramTraffic<'w> {
     /// Whether one of the others takes any tag.
     takes_any_tag: bool,
     from_any_source: Vec<Site<'w>>,
-}
-
-/// What must hold of the whole program before any of its messages is understood.
-pub fn check_program(facts: &Facts) -> Verdict<()> {
-    let (program, flow) = (facts.program, facts.flow);
-    if !flow.errors_are_fatal() {
-        return refuse(
-            Rule::ProgramNotKnown,
-            "part of the program is not at hand, or it handles MPI's errors itself",
-            Span::default(),
-        );
-    }
-    if let Some(threads) = flow.talking_threads() {
-        return refuse(Rule::ProgramNotKnown, "several threads of a rank may communicate, in any order", threads);
-    }
-    for (id, call) in flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root)) {
-        for &callee in flow.callees(id) {
-            let what = match Callee::of(program, callee) {
-                Callee::Mpi(known) if known.is(Trait::Bridges) && !known.kind.is_local() => "intercommunicators",
-                Callee::Mpi(known) if known.is(Trait::Cancels) || known.is(Trait::Bridges) => &known.name,
-                Callee::Mpi(known) if !known.kind.is_local() && program.direct_callee(call).is_none() => {
-                    "pointers to MPI's functions"
-                }
-                Callee::Mpi(known) => match known.kind {
-                    Kind::Process | Kind::Partitioned | Kind::Window | Kind::Send(SendMode::Ready, _) => &known.name,
-                    _ => continue,
-                },
-                Callee::Libc(known) if known.jumps => "`longjmp`",
-                Callee::Unlisted if flow.takes_communicator(callee) => "a library that communicates",
-                _ => continue,
-            };
-            return refuse(
-                Rule::ProgramNotKnown,
-                format!("the program uses {what}, with which the order of its messages cannot be followed"),
-                program[id].span,
-            );
-        }
-    }
-    Ok(())
 }
 
 fn may_match(facts: &Facts, send: Site, receive: Site) -> bool {

@@ -82,7 +82,7 @@ pub fn run(context: &Context) -> Outcome {
         let sites: Vec<Site> = sites.filter(|site| site.communicates()).collect();
         let has_both_ends = sites.iter().any(|site| site.sends()) && sites.iter().any(|site| site.receives());
         let checked = match has_both_ends && sites.iter().any(|site| site.is_plain()) {
-            true => program_check.get_or_init(|| isolation::check_program(&facts)).clone(),
+            true => program_check.get_or_init(|| super::scene::communication_is_known(&context.flow)).clone(),
             false => {
                 refuse(Rule::NotACollective, "the other end of the message is not in this function", Span::default())
             }

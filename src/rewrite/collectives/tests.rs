@@ -1,7 +1,7 @@
 //! What is replaced and how it reads, and a near miss for each rule. `tests/cli/collectives.rs` runs the results.
 
 use crate::rewrite::Pass;
-use crate::rewrite::testing::{Rewrite, rewritten};
+use crate::rewrite::tests::{Rewrite, rewritten};
 
 const BROADCAST: &str = "if (rank == 0) for (int p = 1; p < size; p++) MPI_Send(a, n, MPI_INT, p, 0, W); else MPI_Recv(a, n, MPI_INT, 0, 0, W, S);";
 const GATHER: &str = "if (rank == 0) for (int p = 1; p < size; p++) MPI_Recv(a + p * n, n, MPI_INT, p, 0, W, S); else MPI_Send(b, n, MPI_INT, 0, 0, W);";

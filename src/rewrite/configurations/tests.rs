@@ -1,5 +1,5 @@
 use crate::rewrite::Pass;
-use crate::rewrite::testing::rewritten;
+use crate::rewrite::tests::rewritten;
 
 /// What becomes of a receive before some work: the condition that its edit tests, nothing, or the rule that stops it.
 fn outcome(before: &str, receive: &str, between: &str) -> String {

@@ -4,10 +4,10 @@ use crate::flow::Actions;
 use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{self, Role};
-use crate::rewrite::Rule;
-use crate::rewrite::exchange::{
-    Blocking, Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Plan, RequestNames, Scene,
+use crate::rewrite::scene::{
+    Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Operation, Overlap, Plan, RequestNames, Scene,
 };
+use crate::rewrite::{Obstacle, Rule};
 use crate::source::{Edit, Kind, words};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
@@ -16,8 +16,8 @@ const MOST_WORK: usize = 8;
 #[derive(Clone)]
 pub struct Hoist {
     /// The statement before which the post goes, and its first event.
-    pub target: RegionId,
-    pub start: usize,
+    target: RegionId,
+    start: usize,
     /// Outermost first.
     guards: Vec<String>,
     /// Whether the check around the call can be written around the post.
@@ -29,7 +29,7 @@ pub struct Hoist {
 struct Climb<'s> {
     scene: &'s Scene<'s>,
     editor: &'s Editor<'s>,
-    call: &'s Blocking,
+    call: &'s Operation,
     held: Vec<Held>,
     /// Each guard's text, and its `if`.
     guards: Vec<(String, RegionId)>,
@@ -40,7 +40,7 @@ struct Climb<'s> {
 }
 
 /// The earliest place with work below it. The statement that stops the climb is not reported, since a wait's is.
-pub fn find(scene: &Scene, call: &Blocking) -> Option<Hoist> {
+pub fn find(scene: &Scene, call: &Operation) -> Option<Hoist> {
     let (editor, events) = (scene.editor(ROOT).ok()?, &scene.timeline.events);
     let own = &events[scene.timeline.events_of(ROOT, call.statement).start..call.event];
     let reads = scene.held_by_all(own, Rule::RequestInUse).into_iter().filter(|held| !held.access.writes);
@@ -57,7 +57,8 @@ pub fn find(scene: &Scene, call: &Blocking) -> Option<Hoist> {
         best: None,
     };
     // The status is evaluated with the wait, while the buffer is in use.
-    let status_is_apart = || own.iter().all(|event| climb.spares(event, |held| held.access.writes));
+    let status_is_apart =
+        || own.iter().all(|event| scene.leaves_alone(event, climb.held.iter().filter(|it| it.access.writes)).is_ok());
     if call.has_pure_arguments && status_is_apart() {
         climb.run();
     }
@@ -97,15 +98,8 @@ impl Climb<'_> {
         }
     }
 
-    fn spares(&self, event: &Event, matters: impl Fn(&Held) -> bool) -> bool {
-        self.held
-            .iter()
-            .filter(|held| matters(held))
-            .all(|held| self.scene.spares(held, event, &[], self.scene.separation(None)).is_ok())
-    }
-
     fn lets_pass(&self, event: &Event) -> bool {
-        self.spares(event, |_| true) && self.scene.lets_pass(event, Direction::Earlier).is_ok()
+        self.scene.leaves_alone(event, &self.held).is_ok() && self.scene.lets_pass(event, Direction::Earlier).is_ok()
     }
 
     /// Two receives with different tags, neither of them a wildcard, never want the same message.
@@ -190,7 +184,8 @@ impl Climb<'_> {
     fn keeps_meaning(&self, target: Span) -> bool {
         let (scene, program, call) = (self.scene, self.scene.program, self.call);
         let inputs = program[call.instruction].inputs();
-        let arguments = self.editor.text(call.arguments[0].start..call.arguments[5].end);
+        let arguments =
+            self.editor.text(call.text.arguments[0].start..call.text.arguments[call.parts[0].positions.len() - 1].end);
         let variables = inputs[..inputs.len() - 1].iter().flat_map(|&input| program.variables_in(input));
         let guard_fits = |(text, branch): &(String, RegionId)| {
             scene.means_the_same(
@@ -206,14 +201,16 @@ impl Climb<'_> {
 }
 
 impl Hoist {
-    pub fn is_guarded(&self) -> bool {
+    fn is_guarded(&self) -> bool {
         !self.guards.is_empty()
     }
 
     /// The post under its guards. `code` takes its return code.
-    fn post(&self, editor: &Editor, call: &Blocking, request: &str, code: Option<&str>) -> String {
-        let text = editor
-            .detached(&editor.edited(call.bytes.clone(), &call.as_post(editor, request)), call.statement_bytes.start);
+    fn post(&self, editor: &Editor, call: &Operation, request: &str, code: Option<&str>) -> String {
+        let text = editor.detached(
+            &editor.edited(call.text.bytes.clone(), &call.as_post(editor, request)),
+            call.statement_bytes.start,
+        );
         let statement = match code {
             Some(code) => format!("{code} = {text};"),
             None if self.is_checked => call.code.statement(&text),
@@ -235,7 +232,7 @@ impl Hoist {
         }
     }
 
-    pub fn with_wait_in_place(&self, scene: &Scene, call: &Blocking) -> Option<Plan> {
+    pub fn with_wait_in_place(&self, scene: &Scene, call: &Operation) -> Option<Plan> {
         let editor = scene.editor(ROOT).ok()?;
         let request = RequestNames::new(&editor, true, &scene.given_names).requests;
         let code = matches!(call.code, Code::Used).then(|| editor.unused_name("posted", &scene.given_names));
@@ -254,15 +251,28 @@ impl Hoist {
         let mut edits = editor.declare(self.target, &locals, &[self.post(&editor, call, &request, code.as_deref())])?;
         let wait = format!("MPI_Wait(&{request}, {})", call.status_text(&editor));
         edits.push(editor.replace(
-            call.bytes.clone(),
+            call.text.bytes.clone(),
             &code.map_or(wait.clone(), |code| format!("({code} != MPI_SUCCESS ? {code} : {wait})")),
         ));
         let title = format!("post {} before {}", scene.describe_call(call), scene.describe_work(self.target));
         Some(Plan::new(scene, title, vec![call.instruction], self.start..call.event + 1, edits, &locals, Vec::new()))
     }
 
+    /// For a window of just that receive, with no run-time test.
+    pub fn with_late_wait(&self, scene: &Scene, mut overlap: Overlap) -> Result<Plan, Obstacle> {
+        overlap.window.members[0].is_guarded |= self.is_guarded();
+        let (call, first) = (&overlap.window.members[0].call, overlap.window.first);
+        let plan = scene.complete_late(&overlap, |_, locals| {
+            let edits = self.move_post(scene, call, first, locals);
+            Ok((edits.ok_or_else(|| Obstacle::uneditable(scene.program[first].span))?, Vec::new()))
+        })?;
+        let (before, after) = (scene.describe_work(self.target), scene.describe_last_work(&overlap.window));
+        let title = format!("post {} before {before}, and wait after {after}", scene.describe_call(call));
+        Ok(Plan { title, events: self.start.min(plan.events.start)..plan.events.end, ..plan })
+    }
+
     /// Declares the request where both the post and `first` can name it, and removes the call.
-    pub fn move_post(&self, scene: &Scene, call: &Blocking, first: RegionId, locals: &[Local]) -> Option<Vec<Edit>> {
+    fn move_post(&self, scene: &Scene, call: &Operation, first: RegionId, locals: &[Local]) -> Option<Vec<Edit>> {
         let (program, editor) = (scene.program, scene.editor(ROOT).ok()?);
         let post = [self.post(&editor, call, &locals.first()?.name, None)];
         let mut edits = match scene.parents().ancestors(self.target).any(|region| region == first) {

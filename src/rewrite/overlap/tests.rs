@@ -1,7 +1,7 @@
 //! Rules that concern the whole program, and the text that is written. `fixtures/overlap` holds the other cases.
 
 use crate::rewrite::Pass;
-use crate::rewrite::testing::{Rewrite, rewritten};
+use crate::rewrite::tests::{Rewrite, rewritten};
 
 /// `body` starts on line 7.
 fn rewrite(before: &str, body: &str) -> Rewrite {
@@ -216,5 +216,5 @@ fn labels_in_many_callees_cost_no_more_than_their_number() {
          MPI_Recv(&in, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);\nwhile (x[0] < 9) x[0]++;\nreturn in;\n}}\n",
         "if (x[0] > 1) step(x);\n".repeat(40)
     );
-    assert!(crate::rewrite::testing::rewritten(&source, &[Pass::Overlap]).text.contains("MPI_Irecv"));
+    assert!(crate::rewrite::tests::rewritten(&source, &[Pass::Overlap]).text.contains("MPI_Irecv"));
 }

@@ -1,10 +1,9 @@
 //! Moves a wait of the program's own below the work that follows it.
 
-use super::sink::{last_stop, no_progress, place_after, plan, polls};
 use crate::flow::sections::{Event, EventKind, ROOT};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Local, Plan, Policy, Scan, Scene, Window};
+use crate::rewrite::scene::{Local, Overlap, Plan, Policy, Scan, Scene, Window};
 use crate::rewrite::{Obstacle, Rule};
 
 pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
@@ -18,7 +17,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
             scene.wait_in_callee(index)?,
             Policy { waits_in_branches: true, ..Policy::default() },
         );
-        return plan(scene, paying_window(&scan, true)?.clone(), None, None);
+        return scene.keep_pending(&Overlap { window: paying_window(&scan, true)?.clone(), condition: None });
     }
     let (program, editor) = (scene.program, scene.editor(ROOT)?);
     if let Some(pragma) = scene.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first()) {
@@ -51,7 +50,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let window = paying_window(&scan, plain.is_some())?;
     let (last, text) = (window.last.unwrap_or(statement), editor.lifted(bytes.clone(), &[]));
     let fits = |place: Span| scene.means_the_same(&text, scene.variables(statement), program[statement].span, place);
-    if !fits(place_after(scene, last)) {
+    if !fits(scene.place_after(last)) {
         return Err(Obstacle::new(
             Rule::RequestInUse,
             "a name in the wait would mean something else after the work",
@@ -67,7 +66,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     let can_poll =
         window.work.iter().filter_map(|&work| scene.pollable_body(ROOT, work)).all(|body| fits(program[body].span));
     let polling =
-        plain.filter(|_| can_poll).map_or(Ok(Vec::new()), |plain| polls(scene, window, &plain.poll(&done.name)))?;
+        plain.filter(|_| can_poll).map_or(Ok(Vec::new()), |plain| scene.polls(window, &plain.poll(&done.name)))?;
     let locals: Vec<Local> = (!polling.is_empty()).then_some(done).into_iter().collect();
     let uneditable = || Obstacle::uneditable(program[last].span);
     let declared = editor.declare(statement, &locals, &[]).ok_or_else(uneditable)?;
@@ -78,17 +77,17 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
         editor.after(last, std::slice::from_ref(&text)).ok_or_else(uneditable)?,
     ]
     .concat();
-    let title = format!("move the wait below {}", scene.describe_work(window.work[window.work.len() - 1]));
+    let title = format!("move the wait below {}", scene.describe_last_work(window));
     let sites = waits.into_iter().filter_map(|wait| scene.timeline.events[wait].instruction).collect();
     Ok(Plan::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))
 }
 
 /// A rank that only sends would keep its receiver waiting, unless the work polls.
 fn paying_window<'s>(scan: &'s Scan, can_poll: bool) -> Result<&'s Window, Obstacle> {
-    let window = last_stop(scan)?;
+    let window = scan.last_stop()?;
     let drives_progress = can_poll && scan.scene.pollable_body(ROOT, window.work[0]).is_some();
     if window.may_send_much && window.news == News::Nothing && !drives_progress {
-        Err(no_progress(scan.scene, window.work[0]))
+        Err(scan.scene.no_progress(window.work[0]))
     } else {
         Ok(window)
     }

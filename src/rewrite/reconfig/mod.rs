@@ -20,8 +20,6 @@ mod header;
 mod insertion;
 mod markers;
 mod placement;
-#[cfg(test)]
-mod random;
 mod rehearsal;
 mod table;
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::flow::sections::{EventKind, FrameId};
 use crate::ir::*;
-use crate::rewrite::exchange::{Editor, Held, Scene};
+use crate::rewrite::scene::{Editor, Held, Scene};
 use crate::source::words;
 
 pub struct Lifted {
@@ -26,10 +26,10 @@ impl Lifted {
         let is_simple = matches!(program[item].statement, Some(Statement::Declaration | Statement::Expression))
             && program[item].pragmas.is_empty()
             && program.calls_in(item).next().is_none();
-        let is_free = scene.events(frame, item).iter().all(|event| {
-            matches!(event.kind, EventKind::Access(..))
-                && held.iter().all(|held| scene.spares(held, event, &[], scene.separation(None)).is_ok())
-        });
+        let is_free = scene
+            .events(frame, item)
+            .iter()
+            .all(|event| matches!(event.kind, EventKind::Access(..)) && scene.leaves_alone(event, held).is_ok());
         let bytes = editor.statement(item).filter(|_| is_simple && is_free && item != self.target)?;
         let meaning = |name: &str, place: RegionId| loaded.meaning(name, program[place].span);
         let declared: Vec<&str> = words::names(&editor.file.text, bytes.clone())

@@ -4,7 +4,7 @@ use super::nest::{Level, Margin, NO_MARGIN, Width};
 use crate::flow::sections::{Event, Fact, FrameId, Prover, Separation, Tests, implies, simplified};
 use crate::ir::VariableId;
 use crate::rewrite::Obstacle;
-use crate::rewrite::exchange::{Held, Scene};
+use crate::rewrite::scene::{Held, Scene};
 
 /// Margins of up to this many cells are tried. A wider halo is found only if the index starts at its width.
 const MOST_RADIUS: i128 = 4;
@@ -35,9 +35,8 @@ impl Search<'_> {
             .iter()
             .filter(|event| !is_scratch(event))
             .flat_map(|event| self.held.iter().map(move |held| (held, event)));
-        let near: Vec<(&Held, &Event)> = pairs
-            .filter(|(held, event)| self.scene.spares(held, event, &[], self.scene.separation(None)).is_err())
-            .collect();
+        let near: Vec<(&Held, &Event)> =
+            pairs.filter(|&(held, event)| self.scene.leaves_alone(event, [held]).is_err()).collect();
         let tests = |margins: &[Margin]| {
             let each = near.iter().map(|(held, event)| self.spares(held, event, margins));
             Ok(simplified(symbols, &each.collect::<Result<Vec<_>, Obstacle>>()?.concat()))

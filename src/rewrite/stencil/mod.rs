@@ -6,7 +6,6 @@
 mod lift;
 mod margins;
 mod nest;
-mod reductions;
 mod reorder;
 mod split;
 #[cfg(test)]
@@ -16,7 +15,7 @@ use std::cell::Cell;
 
 use rustc_hash::FxHashMap;
 
-use super::exchange::{
+use super::scene::{
     GivenNames, Held, Local, MOST_EARLY_WAITS, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
@@ -55,7 +54,7 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
                 .ok()
         })
     } else {
-        let call = scene.blocking(index).map_err(|_| None)?;
+        let call = scene.message(index).map_err(|_| None)?;
         // A boundary condition that the interior cannot pass makes only the ranks that apply it wait early.
         let is_blocked = Cell::new(false);
         [false, true].into_iter().filter(|&waits| !waits || is_blocked.get()).find_map(|waits_in_branches| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol};
 use crate::ir::*;
-use crate::rewrite::exchange::{Editor, Scene};
+use crate::rewrite::scene::{Editor, Scene};
 use crate::source::{Edit, words};
 
 /// Three dimensions, and one more over variables or blocks.

@@ -3,11 +3,10 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::nest::Level;
-use super::reductions::{Reduction, Reductions};
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Scene};
+use crate::rewrite::scene::{Direction, Reduction, Reductions, Scene};
 use crate::rewrite::{Obstacle, Rule};
 
 /// More pairs of accesses than this are not compared.

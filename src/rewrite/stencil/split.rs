@@ -7,7 +7,7 @@ use super::reorder::Reordering;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::exchange::{Direction, Editor, Held, Items, Scene};
+use crate::rewrite::scene::{Direction, Editor, Held, Items, Scene};
 use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 

@@ -1,7 +1,7 @@
 //! The text of a split. `fixtures/overlap` holds the cases that are run.
 
 use crate::rewrite::Pass;
-use crate::rewrite::testing::rewritten;
+use crate::rewrite::tests::rewritten;
 
 #[test]
 fn a_rod_of_run_time_length_keeps_its_loop_and_gains_a_copy() {

@@ -3,8 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::flow::{Callee, Flow, Origin};
+use crate::flow::{Flow, Origin, libc_callee};
 use crate::ir::*;
+use crate::mpi::Computation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
@@ -31,11 +32,7 @@ impl<'a> Reductions<'a> {
     pub fn find(flow: &'a Flow<'a>, roots: &[RegionId]) -> Reductions<'a> {
         let program = flow.program;
         let calls = roots.iter().flat_map(|&root| program.calls_in(root)).map(|(_, call)| call);
-        let is_pure = |call: &&Call| {
-            program
-                .direct_callee(call)
-                .is_some_and(|it| matches!(Callee::of(program, it), Callee::Libc(known) if known.is_pure()))
-        };
+        let is_pure = |call: &&Call| libc_callee(program, call).is_some_and(|known| known.is_pure());
         let temporary = |call: &'a Call| {
             Some((program.root_variable(call.result?).filter(|&it| program[it].name.is_none())?, call))
         };
@@ -54,19 +51,22 @@ impl<'a> Reductions<'a> {
         found
     }
 
-    /// Text that is equal for equal computations.
-    fn key(&self, node: impl Into<Node>) -> Option<String> {
-        self.program.c_text_with(node, &|variable| match self.results.get(&variable) {
-            Some(call) => {
-                let arguments = call.arguments.iter().map(|&it| self.key(it)).collect::<Option<Vec<_>>>()?;
-                Some(format!("{}({})", self.key(call.callee)?, arguments.join(",")))
-            }
-            None => Some(format!("v{}", variable.into_raw())),
+    /// Whether two values are computed alike from the same variables, or two places are found alike.
+    fn are_same(&self, one: impl Into<Node>, other: impl Into<Node>) -> bool {
+        self.program.are_equal(one.into(), other.into(), &|one, other| {
+            one == other
+                || self
+                    .results
+                    .get(&one)
+                    .zip(self.results.get(&other))
+                    .is_some_and(|(one, other)| self.are_same_calls(one, other))
         })
     }
 
-    fn are_same(&self, one: impl Into<Node>, other: impl Into<Node>) -> bool {
-        self.key(one).is_some_and(|key| Some(key) == self.key(other))
+    fn are_same_calls(&self, one: &Call, other: &Call) -> bool {
+        self.are_same(one.callee, other.callee)
+            && one.arguments.len() == other.arguments.len()
+            && one.arguments.iter().zip(&other.arguments).all(|(&one, &other)| self.are_same(one, other))
     }
 
     /// The place that an expression loads, if that is the same as `target`.
@@ -94,8 +94,10 @@ impl<'a> Reductions<'a> {
     fn is_ordered(&self, value: ExprId) -> bool {
         let is_absolute = |origin: &Origin| {
             let Origin::Call(id) = *origin else { return false };
-            let callee = self.program[id].call().and_then(|call| self.program.direct_callee(call));
-            callee.is_some_and(|it| matches!(&*self.program[it].name, "fabs" | "fabsf" | "fabsl"))
+            self.program[id]
+                .call()
+                .and_then(|it| libc_callee(self.program, it))
+                .is_some_and(|it| it.computes == Some(Computation::Magnitude))
         };
         match self.program.types[self.program[value].ty] {
             Type::Int { .. } => true,
@@ -161,10 +163,7 @@ impl<'a> Reductions<'a> {
         [left, right].into_iter().find(|&operand| {
             let ExprKind::Load(place) = self.program[operand].kind else { return false };
             let earlier = self.program.root_variable(place).and_then(|it| self.results.get(&it));
-            earlier.is_some_and(|earlier| {
-                self.are_same(earlier.callee, call.callee)
-                    && earlier.arguments.iter().zip(&call.arguments).all(|(&one, &other)| self.are_same(one, other))
-            })
+            earlier.is_some_and(|earlier| self.are_same_calls(earlier, call))
         })
     }
 
@@ -177,12 +176,11 @@ impl<'a> Reductions<'a> {
             }
             InstructionKind::Call(call) => {
                 let (target, &[left, right]) = (call.result?, &call.arguments[..]) else { return None };
-                let reduction =
-                    match &*program[program.direct_callee(call).filter(|&it| !self.flow.is_reachable(it))?].name {
-                        "fmax" | "fmaxf" | "fmaxl" => Reduction::Largest(program[target].ty),
-                        "fmin" | "fminf" | "fminl" => Reduction::Smallest(program[target].ty),
-                        _ => return None,
-                    };
+                let reduction = match libc_callee(program, call)?.computes? {
+                    Computation::Larger => Reduction::Largest(program[target].ty),
+                    Computation::Smaller => Reduction::Smallest(program[target].ty),
+                    _ => return None,
+                };
                 let old = |(old, value)| self.load_of(old, target).filter(|_| self.is_ordered(value));
                 (target, reduction, vec![[(left, right), (right, left)].into_iter().find_map(old)?])
             }

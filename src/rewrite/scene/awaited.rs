@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::blocking::call_text;
+use super::operation::call_text;
 use super::{Editor, Held, Obstacle, Scene, Status, Window};
 use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
-use crate::flow::{Actions, Footprint, News, mpi_callee};
+use crate::flow::{Actions, Footprint, News, libc_callee, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Kind, Quantity, Role};
+use crate::mpi::{self, Computation, Kind, Quantity, Role};
 use crate::rewrite::Rule;
 use crate::source::words;
 
@@ -178,7 +178,7 @@ impl Scene<'_> {
         let is_array =
             |event: &&Event| event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array));
         for later in self.timeline.events[index + 1..events.end].iter().filter(|event| !is_array(event)) {
-            window.held.iter().try_for_each(|held| self.spares(held, later, &[], self.separation(None)).map(drop))?;
+            self.leaves_alone(later, window.held.iter())?;
         }
         Ok(Window { own_wait: Some(own), last: Some(first), events, ..window })
     }
@@ -249,9 +249,9 @@ impl Scene<'_> {
             InstructionKind::Assign { value, .. } => self.context.flow.constant(*value).is_some(),
             InstructionKind::Call(call) => match mpi_callee(program, call) {
                 Some(known) => matches!(known.kind, Kind::Wait(_) | Kind::Test(_) | Kind::Start | Kind::Request),
-                None => program
-                    .direct_callee(call)
-                    .is_some_and(|callee| matches!(&*program[callee].name, "free" | "memset")),
+                None => {
+                    libc_callee(program, call).is_some_and(|it| it.frees() || it.computes == Some(Computation::Fill))
+                }
             },
             _ => false,
         }
@@ -324,16 +324,15 @@ impl Scene<'_> {
 
     /// Whether the buffers stay the same for as long as the request's variable lives.
     fn is_same_each_turn(&self, post: &Event, buffers: &[&Access]) -> bool {
-        let (timeline, symbols) = (&self.timeline, &self.timeline.symbols);
+        let timeline = &self.timeline;
         let declared = request_of(post).and_then(|request| timeline.born_of_object(request)).unwrap_or(0);
-        let outermost =
-            timeline.turns(post).map(|turn| timeline.loops[turn].start).filter(|&start| start > declared).last();
+        let outermost = timeline.turns(post).filter(|&turn| timeline.loops[turn].start > declared).last();
         let has_labels = timeline
             .call_path(post.frame)
             .filter_map(|frame| self.root_of(frame))
             .any(|root| self.has_one_entry(root).is_err());
         let mut polys = buffers.iter().flat_map(|access| access.section.polys());
-        !has_labels && outermost.is_none_or(|start| polys.all(|poly| symbols.born(poly) < start))
+        !has_labels && outermost.is_none_or(|turn| polys.all(|poly| self.is_invariant(poly, turn)))
     }
 
     /// The first wait that is certain to complete a post before any loop around it turns again.

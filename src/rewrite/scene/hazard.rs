@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Obstacle, Scene};
-use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Section, Separation, Symbol, Tests};
+use crate::flow::sections::{
+    Access, Event, EventKind, Fact, FrameId, LoopId, Poly, Section, Separation, Symbol, Tests,
+};
 use crate::flow::{Actions, Footprint, News};
 use crate::ir::*;
-use crate::mpi::{Kind, Role};
+use crate::mpi::{Kind, Role, SendMode};
 use crate::rewrite::Rule;
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
@@ -119,6 +121,16 @@ impl Scene<'_> {
         Separation { symbols: &self.timeline.symbols, is_testable, turns_of: None }
     }
 
+    /// Checks that an event leaves held memory alone, with no test at run time.
+    pub fn leaves_alone<'h>(&self, event: &Event, held: impl IntoIterator<Item = &'h Held>) -> Result<(), Obstacle> {
+        held.into_iter().try_for_each(|held| self.spares(held, event, &[], self.separation(None)).map(drop))
+    }
+
+    /// Whether a value is the same in all turns of a loop.
+    pub fn is_invariant(&self, value: &Poly, turn: LoopId) -> bool {
+        self.timeline.symbols.born(value) < self.timeline.loops[turn].start
+    }
+
     /// The tests under which an event leaves held memory alone. `assumed` is known besides the facts of both.
     pub fn spares(
         &self,
@@ -174,9 +186,8 @@ impl Scene<'_> {
         let (flow, actions) = (&self.context.flow, event.actions());
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
         let is_earlier = direction == Direction::Earlier;
-        let has_synchronous_sends = || {
-            flow.calls_any(|known| matches!(known.kind, crate::mpi::Kind::Send(crate::mpi::SendMode::Synchronous, _)))
-        };
+        let has_synchronous_sends =
+            || flow.calls_any(|known| matches!(known.kind, Kind::Send(SendMode::Synchronous, _)));
         let barriers = [
             (Actions::UNKNOWN, Rule::UnknownCode, "code without source may do anything"),
             (

@@ -1,4 +1,6 @@
-//! A blocking call as it is written: its arguments, its status, and what becomes of its return code.
+//! A blocking call as an operation: what it holds, how it is posted, and what its wait must see to.
+//!
+//! The `mpi` table gives the nonblocking twin and the buffers. The text gives the status and the return code.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -7,32 +9,78 @@ use super::{Editor, Obstacle, Scene};
 use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline};
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
-use crate::mpi::Role;
+use crate::mpi::{self, Completion::Blocking, Kind, Role, SendMode};
 use crate::rewrite::Rule;
 use crate::source::CallText;
 
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
 const EAGER_BYTES: i128 = 4000;
 
-pub struct Blocking {
+pub struct Operation {
     pub event: usize,
     pub instruction: InstructionId,
     pub frame: FrameId,
     /// The innermost statement around it that is not inside a macro.
     pub statement: RegionId,
     pub statement_bytes: Range<usize>,
-    /// From its name to its closing parenthesis.
-    pub bytes: Range<usize>,
-    pub name: Range<usize>,
-    pub arguments: Vec<Range<usize>>,
-    pub receives: bool,
-    pub sends: bool,
+    pub text: CallText,
+    /// One for each request that it can become. A receive comes before a send.
+    pub parts: Vec<OperationPart>,
     /// It sends more than MPI would buffer, or may.
     pub is_large: bool,
     pub status: Status,
     pub code: Code,
     /// Its arguments only read, so that they can be evaluated elsewhere or twice.
     pub has_pure_arguments: bool,
+}
+
+pub struct OperationPart {
+    /// The call that does just this part, and the one that posts it.
+    pub blocking: &'static mpi::Call,
+    pub twin: &'static mpi::Call,
+    /// The positions of the operation's arguments that both take.
+    pub positions: Vec<usize>,
+}
+
+impl OperationPart {
+    fn all_of(known: &'static mpi::Call) -> Option<Vec<OperationPart>> {
+        use Role::*;
+        let part = |blocking: &'static mpi::Call, positions: Vec<usize>| {
+            Some(OperationPart { blocking, twin: blocking.nonblocking_twin()?, positions })
+        };
+        let half = |name: &str, roles: [Role; 6]| {
+            part(mpi::lookup(name)?, roles.into_iter().map(|role| known.position(role)).collect::<Option<_>>()?)
+        };
+        match known.kind {
+            // Its own twin came with MPI 4, and could not leave a small send blocking.
+            Kind::Sendrecv { replace: false, completion: Blocking } => Some(vec![
+                half("MPI_Recv", [ReceiveBuffer, ReceiveCount, ReceiveType, Source, ReceiveTag, Communicator])?,
+                half("MPI_Send", [SendBuffer, SendCount, SendType, Destination, SendTag, Communicator])?,
+            ]),
+            _ => Some(vec![part(known, (0..known.position(Status).unwrap_or(known.parameters.len())).collect())?]),
+        }
+    }
+
+    /// Only such a part may stay blocking while the others are posted.
+    pub fn is_send(&self) -> bool {
+        matches!(self.blocking.kind, Kind::Send(..))
+    }
+
+    /// The arguments whose memory its request holds.
+    pub fn buffers(&self) -> impl Iterator<Item = Role> {
+        [Role::ReceiveBuffer, Role::SendBuffer].into_iter().filter(|&role| self.twin.position(role).is_some())
+    }
+}
+
+impl Operation {
+    pub fn sends(&self) -> bool {
+        self.parts.iter().any(OperationPart::is_send)
+    }
+
+    /// Whether it waits for other ranks, however little it sends.
+    pub fn receives(&self) -> bool {
+        !self.parts.iter().all(OperationPart::is_send)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,14 +110,25 @@ impl Code {
     }
 }
 
-/// Whether the call is one that can become a request.
-pub fn is_convertible(call: &MpiCall) -> bool {
-    matches!(&*call.known.name, "MPI_Recv" | "MPI_Send" | "MPI_Sendrecv")
+/// Whether a call returns only when a message or a request has ended.
+pub fn waits_for_messages(known: &mpi::Call) -> bool {
+    matches!(
+        known.kind,
+        Kind::Send(_, Blocking)
+            | Kind::Receive(Blocking)
+            | Kind::MatchedReceive(Blocking)
+            | Kind::Sendrecv { completion: Blocking, .. }
+            | Kind::Wait(_)
+    )
 }
 
 impl MpiCall {
+    fn is_sent_at_once(&self) -> bool {
+        self.sent_bytes.is_some_and(|bytes| bytes <= EAGER_BYTES)
+    }
+
     pub fn may_send_much(&self) -> bool {
-        self.actions.any(Actions::SEND) && self.sent_bytes.is_none_or(|bytes| bytes > EAGER_BYTES)
+        self.actions.any(Actions::SEND) && !self.is_sent_at_once()
     }
 }
 
@@ -90,24 +149,39 @@ pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<C
 }
 
 impl Scene<'_> {
-    pub fn blocking(&self, event: usize) -> Result<Rc<Blocking>, Obstacle> {
-        self.calls.borrow_mut().entry(event).or_insert_with(|| self.read_call(event).map(Rc::new)).clone()
+    /// The operation at an event, if it is a plain send or receive, or both. One rank can post those without the others.
+    pub fn message(&self, event: usize) -> Result<Rc<Operation>, Obstacle> {
+        match self.timeline.events[event].mpi().map(|call| call.known.kind) {
+            Some(
+                Kind::Send(SendMode::Standard, Blocking)
+                | Kind::Receive(Blocking)
+                | Kind::Sendrecv { replace: false, completion: Blocking },
+            ) => self.operation(event),
+            _ => Err(Obstacle::new(
+                Rule::OtherMode,
+                "only MPI_Recv, MPI_Send and MPI_Sendrecv are made nonblocking",
+                None,
+            )),
+        }
     }
 
-    fn read_call(&self, index: usize) -> Result<Blocking, Obstacle> {
+    /// Any call with a nonblocking twin. Whether that twin means the same to the other ranks is for the pass to prove.
+    pub fn operation(&self, event: usize) -> Result<Rc<Operation>, Obstacle> {
+        self.operations.borrow_mut().entry(event).or_insert_with(|| self.read_call(event).map(Rc::new)).clone()
+    }
+
+    fn read_call(&self, index: usize) -> Result<Operation, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[index]);
-        let other_mode =
-            || Obstacle::new(Rule::OtherMode, "only MPI_Recv, MPI_Send and MPI_Sendrecv are made nonblocking", None);
-        let (mpi, instruction) =
-            event.mpi().filter(|call| is_convertible(call)).zip(event.instruction).ok_or_else(other_mode)?;
-        let call = program[instruction].call().ok_or_else(other_mode)?;
+        let no_twin = || Obstacle::new(Rule::OtherMode, "this form of the call is not made nonblocking", None);
+        let (mpi, instruction) = event.mpi().zip(event.instruction).ok_or_else(no_twin)?;
+        let (call, parts) = program[instruction].call().zip(OperationPart::all_of(mpi.known)).ok_or_else(no_twin)?;
         let editor = self.editor(event.frame)?;
         let in_macro = || {
             Obstacle::new(Rule::Macro, "the call is made by a macro's body, which all uses of the macro share", None)
         };
-        let CallText { bytes, name, arguments } = call_text(&editor, instruction).ok_or_else(in_macro)?;
-        if editor.text(name.clone()) != mpi.known.name {
-            return Err(other_mode());
+        let text = call_text(&editor, instruction).ok_or_else(in_macro)?;
+        if editor.text(text.name.clone()) != mpi.known.name {
+            return Err(no_twin());
         }
         if !self.context.is_selected(event.span) {
             return Err(Obstacle::new(Rule::NotSelected, "the call is not selected", None));
@@ -128,10 +202,9 @@ impl Scene<'_> {
                 kind => matches!(kind, RegionKind::Block(_) | RegionKind::Sequence(_)),
             });
         let is_own = |(_, other): &(_, &Call)| mpi_callee(program, other).is_some_and(|it| it.name == mpi.known.name);
-        let is_repeated = program
-            .calls_in(statement)
-            .filter(is_own)
-            .any(|(other, _)| other != instruction && call_text(&editor, other).is_none_or(|it| it.bytes == bytes));
+        let is_repeated = program.calls_in(statement).filter(is_own).any(|(other, _)| {
+            other != instruction && call_text(&editor, other).is_none_or(|it| it.bytes == text.bytes)
+        });
         if !is_unconditional || is_repeated {
             return Err(Obstacle::new(
                 Rule::InExpression,
@@ -157,24 +230,21 @@ impl Scene<'_> {
             is_argument(program, other, instruction) && self.timeline.callee(event.frame, other).is_some()
         };
         let mut earlier_calls = program.calls_in(statement).take_while(|&(other, _)| other != instruction);
-        Ok(Blocking {
+        Ok(Operation {
             event: index,
             instruction,
             frame: event.frame,
             statement,
-            receives: mpi.actions.any(Actions::RECEIVE),
-            sends: mpi.actions.any(Actions::SEND),
-            is_large: mpi.may_send_much(),
+            parts,
+            is_large: mpi.known.position(Role::SendBuffer).is_some() && !mpi.is_sent_at_once(),
             status: mpi
                 .known
                 .position(Role::Status)
                 .map_or(Status::Ignored, |position| self.status(call.arguments[position])),
-            code: self.code(&editor, statement, instruction, &statement_bytes, &bytes),
+            code: self.code(&editor, statement, instruction, &statement_bytes, &text.bytes),
             has_pure_arguments: earlier.iter().all(only_reads) && earlier_calls.all(is_followed_argument),
             statement_bytes,
-            bytes,
-            name,
-            arguments,
+            text,
         })
     }
 
@@ -257,7 +327,7 @@ impl Scene<'_> {
         let stores_code = |&writer: &InstructionId| match &program[writer].kind {
             InstructionKind::Declare { .. } => true,
             InstructionKind::Call(call) => {
-                mpi_callee(program, call).is_some_and(|it| it.returns_code() && it.kind != crate::mpi::Kind::File)
+                mpi_callee(program, call).is_some_and(|it| it.returns_code() && it.kind != Kind::File)
                     && call.result.is_some_and(|it| program.root_variable(it) == program.root_variable(place))
             }
             // An initial value, which the call itself replaces.

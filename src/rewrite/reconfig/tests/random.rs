@@ -7,7 +7,8 @@ use std::process::Command;
 
 use crate::network::Network;
 use crate::rewrite::Pass;
-use crate::rewrite::testing::rewritten_with;
+use crate::rewrite::reconfig::{HEADER, HEADER_NAME};
+use crate::rewrite::tests::rewritten_with;
 use crate::symbolic::tests::generate::{self, Data};
 
 /// `None` if it fails.
@@ -27,7 +28,7 @@ fn warnings(folder: &Path, text: &str) -> BTreeSet<String> {
 fn blocks_in_random_programs_are_harmless_and_name_every_peer() {
     let scratch = tempfile::tempdir().unwrap();
     let (folder, alone) = (scratch.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/audit/alone.c"));
-    std::fs::write(folder.join(super::HEADER_NAME), super::HEADER).unwrap();
+    std::fs::write(folder.join(HEADER_NAME), HEADER).unwrap();
     std::fs::copy(alone, folder.join("alone.c")).unwrap();
     shell(folder, "mpicc.mpich -c -fPIC alone.c && cc -shared alone.o -o alone.so").unwrap();
     let counts = generate::each_program(Data::Hidden, |source| {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::blocking::call_text;
+use super::operation::call_text;
 use super::{Editor, Obstacle, Plan, Scene, Shared};
 use crate::flow::sections::ROOT;
 use crate::ir::*;

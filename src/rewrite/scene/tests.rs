@@ -1,7 +1,7 @@
 //! What keeps a wait in place although no statement names its buffer: files, signals, threads, `errno` and the like.
 
 use crate::rewrite::Pass;
-use crate::rewrite::testing::{Rewrite, rewritten_with};
+use crate::rewrite::tests::{Rewrite, rewritten_with};
 
 const RECEIVE: &str = "MPI_Recv(in, 4, MPI_INT, 0, 0, W, S);";
 const SEND: &str = "MPI_Send(out, 4, MPI_INT, 2, 0, W);";

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::awaited::OwnWait;
-use super::blocking::{is_argument, is_convertible};
-use super::{Awaited, Blocking, Code, Direction, Held, Holdings, Items, Obstacle, Scene, Status};
-use crate::flow::sections::{Event, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
+use super::operation::is_argument;
+use super::{Awaited, Code, Direction, Held, Holdings, Items, Obstacle, Operation, Scene, Status};
+use crate::flow::sections::{Event, EventKind, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::mpi::Role;
@@ -36,7 +36,7 @@ pub struct Policy {
 
 #[derive(Clone)]
 pub struct Member {
-    pub call: Rc<Blocking>,
+    pub call: Rc<Operation>,
     pub posts_send: bool,
     /// It may stay pending only if the window's tests hold.
     pub is_conditional: bool,
@@ -208,7 +208,7 @@ impl<'s> Scan<'s> {
     }
 
     /// From a blocking call, which `first` holds.
-    pub fn from_call(scene: &'s Scene<'s>, call: &Rc<Blocking>, first: RegionId, policy: Policy) -> Scan<'s> {
+    pub fn from_call(scene: &'s Scene<'s>, call: &Rc<Operation>, first: RegionId, policy: Policy) -> Scan<'s> {
         let mut scan = Scan::new(scene, first, policy);
         let start = || {
             let bytes =
@@ -305,7 +305,7 @@ impl<'s> Scan<'s> {
             match *member {
                 _ if tests.is_empty() => {}
                 Some(member) => window.members[member].is_conditional = true,
-                None => return scene.spares(held, event, &[], scene.separation(None)).map(drop),
+                None => return scene.leaves_alone(event, [held]),
             }
             window.tests.extend(tests);
         }
@@ -315,12 +315,12 @@ impl<'s> Scan<'s> {
     }
 
     /// Makes a call a member. `statement` is the one of the window's block that holds it.
-    fn admit(&self, window: &mut Window, call: &Rc<Blocking>, statement: RegionId) -> Result<(), Obstacle> {
+    fn admit(&self, window: &mut Window, call: &Rc<Operation>, statement: RegionId) -> Result<(), Obstacle> {
         let (scene, program, event) = (self.scene, self.scene.program, &self.scene.timeline.events[call.event]);
         let (posts_send, span) = (call.is_large && self.policy.posts_sends, program[call.statement].span);
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, span));
         let top = scene.events(ROOT, statement).first().and_then(|first| first.turn);
-        if !call.receives && !posts_send {
+        if !call.receives() && !posts_send {
             return stop(Rule::NoProgress, "the send stays blocking");
         }
         if event.turn != top || scene.timeline.call_path(call.frame).count() > 2 || window.members.len() == MOST_MEMBERS
@@ -335,22 +335,25 @@ impl<'s> Scan<'s> {
             return stop(Rule::ReturnCode, "the return code is used at once, and only a wait can tell it");
         }
         let declares = program[call.statement].statement == Some(Statement::Declaration);
-        if call.sends
-            && call.receives
+        if call.parts.len() > 1
             && (!call.has_pure_arguments
                 || declares
                 || program.instructions_in(call.statement).any(|it| scene.stores_other_than_code(it, call)))
         {
             return stop(Rule::InExpression, "the call would become two, and its statement has side effects");
         }
-        let mut held = scene.held_by(event, Role::ReceiveBuffer);
+        let buffers = |is_send: bool| {
+            let roles = call.parts.iter().filter(|part| part.is_send() == is_send).flat_map(|part| part.buffers());
+            roles.flat_map(|role| scene.held_by(event, role)).collect::<Vec<_>>()
+        };
+        let mut held = buffers(false);
         let own = &scene.timeline.events[scene.timeline.events_of(call.frame, call.statement).start..call.event];
         // The arguments of the send, and the address of the status, are evaluated once the receive is posted.
-        for argument in own.iter().filter(|_| call.sends || call.status == Status::Used) {
-            held.iter().try_for_each(|buffer| scene.spares(buffer, argument, &[], scene.separation(None)).map(drop))?;
+        for argument in own.iter().filter(|_| call.sends() || call.status == Status::Used) {
+            scene.leaves_alone(argument, &held)?;
         }
         if posts_send {
-            held.extend(scene.held_by(event, Role::SendBuffer));
+            held.extend(buffers(true));
         }
         if call.status == Status::Used {
             held.extend(scene.held_status(call, own, window)?);
@@ -368,13 +371,10 @@ impl<'s> Scan<'s> {
             root.map_or(Ok(()), |root| scene.has_one_entry(root))?;
             is_guarded |= called_at.take_while(|&region| region != statement).any(is_branch);
         }
-        is_guarded |= scene
-            .events(ROOT, statement)
-            .iter()
-            .any(|other| matches!(other.kind, crate::flow::sections::EventKind::Jump));
+        is_guarded |= scene.events(ROOT, statement).iter().any(|other| matches!(other.kind, EventKind::Jump));
         window.held.add(Some(window.members.len()), held);
         window.news = window.news.max(scene.context.flow.news_at(event));
-        window.may_send_much |= posts_send;
+        window.may_send_much |= posts_send || (call.is_large && !call.sends());
         window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
         Ok(())
     }
@@ -387,8 +387,9 @@ impl<'s> Scan<'s> {
         let is_open = frame == ROOT
             && (self.policy.groups_past_work || (self.policy.groups && window.work.is_empty()))
             && window.early_waits.is_empty();
-        if let Some(call) =
-            event.mpi().filter(|call| is_open && is_convertible(call)).and_then(|_| scene.blocking(index).ok())
+        if is_open
+            && event.mpi().is_some()
+            && let Ok(call) = scene.message(index)
         {
             let mut joined = window.clone();
             if self.pass_as(&mut joined, index, true).and_then(|()| self.admit(&mut joined, &call, statement)).is_ok() {
@@ -469,17 +470,17 @@ impl Scene<'_> {
         buffers.into_iter().any(|access| access.section.may_meet(&held.access.section))
     }
 
-    fn stores_other_than_code(&self, instruction: InstructionId, call: &Blocking) -> bool {
+    fn stores_other_than_code(&self, instruction: InstructionId, call: &Operation) -> bool {
         matches!(call.code, Code::Ignored)
             && instruction != call.instruction
             && !is_argument(self.program, instruction, call.instruction)
     }
 
     /// A status that is read is filled in by the wait, which evaluates the same text again.
-    fn held_status(&self, call: &Blocking, arguments: &[Event], window: &Window) -> Result<Vec<Held>, Obstacle> {
+    fn held_status(&self, call: &Operation, arguments: &[Event], window: &Window) -> Result<Vec<Held>, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[call.event]);
         let status = program[call.instruction].call().and_then(|it| it.arguments.last().copied());
-        let reads_for_status = |event: &&Event| matches!(event.kind, crate::flow::sections::EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
+        let reads_for_status = |event: &&Event| matches!(event.kind, EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
         let calls_function = arguments.iter().any(|event| event.frame != call.frame);
         if call.frame != ROOT || !call.has_pure_arguments || calls_function || !window.tests.is_empty() {
             return Err(Obstacle::new(
@@ -496,14 +497,14 @@ impl Scene<'_> {
     }
 
     /// Whether the status of a call can be written again at `place`.
-    pub fn wait_fits(&self, call: &Blocking, place: Span) -> bool {
+    pub fn wait_fits(&self, call: &Operation, place: Span) -> bool {
         let (program, Ok(editor)) = (self.program, self.editor(call.frame)) else { return false };
         let (span, status) = (
             program[call.instruction].span,
             program[call.instruction].call().and_then(|it| it.arguments.last().copied()),
         );
         let status_fits = || {
-            let text = call.arguments.last().map(|bytes| editor.text(bytes.clone())).unwrap_or_default();
+            let text = call.text.arguments.last().map(|bytes| editor.text(bytes.clone())).unwrap_or_default();
             self.means_the_same(&text, status.into_iter().flat_map(|it| program.variables_in(it)), span, place)
         };
         call.status != Status::Used || status_fits()

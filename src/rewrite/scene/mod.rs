@@ -1,18 +1,29 @@
-//! What moving a wait and splitting a loop have in common: the blocking calls that become requests, the window in
-//! which those may stay pending, and the text that posts and completes them.
+//! The frame for passes that rearrange the calls of a function, with the small functions that it calls.
+//!
+//! | A pass | Through |
+//! |---|---|
+//! | goes through its calls, and offers [`Plan`]s | [`Agenda`] |
+//! | sees a call as an [`Operation`], or a wait by what it hands back | [`Scene::operation`], [`Scene::awaited`] |
+//! | asks how far that may stay pending | [`Scene::longest_overlap`], or a [`Scan`] of its own |
+//! | asks what code leaves alone, or what a loop keeps | [`Scene::leaves_alone`], [`Scene::is_invariant`] |
+//! | asks what is equal on all ranks | `Flow::paths`, after [`communication_is_known`] |
+//! | writes posts and waits | [`Scene::keep_pending`], or [`Posts`] and the [`Editor`] |
 //!
 //! Invariant: whatever is not proved harmless is an [`Obstacle`], which names its rule and its statement.
 
+mod agenda;
 mod awaited;
-mod blocking;
 mod editor;
 mod hazard;
 mod index;
-
+mod operation;
+mod pending;
 mod posts;
+mod reductions;
 #[cfg(test)]
 mod tests;
 mod variant;
+mod whole_program;
 mod window;
 
 use std::cell::RefCell;
@@ -21,18 +32,22 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use agenda::Agenda;
 pub use awaited::Awaited;
-pub use blocking::{Blocking, Code, Status};
 pub use editor::{Editor, Local};
 pub use hazard::{Direction, Held, Holdings};
 pub use index::{GivenNames, Items};
-
+pub use operation::{Code, Operation, Status, waits_for_messages};
+pub use pending::Overlap;
 pub use posts::{Posts, RequestNames};
-pub use variant::{Variant, assemble};
+pub use reductions::{Reduction, Reductions};
+pub use variant::Variant;
+pub use whole_program::communication_is_known;
 pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
 
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
+use crate::mpi::Kind;
 use crate::rewrite::{Context, Obstacle};
 use crate::source::Edit;
 use crate::source::words;
@@ -91,7 +106,7 @@ pub struct Scene<'a> {
     pub timeline: Timeline,
     /// Those that this round's plans give to new variables.
     pub given_names: GivenNames,
-    calls: RefCell<FxHashMap<usize, Result<Rc<Blocking>, Obstacle>>>,
+    operations: RefCell<FxHashMap<usize, Result<Rc<Operation>, Obstacle>>>,
     waits: RefCell<FxHashMap<usize, Result<Awaited, Obstacle>>>,
 }
 
@@ -106,7 +121,7 @@ impl<'a> Scene<'a> {
             function,
             timeline,
             given_names: GivenNames::default(),
-            calls: RefCell::default(),
+            operations: RefCell::default(),
             waits: RefCell::default(),
         }
     }
@@ -200,13 +215,17 @@ impl<'a> Scene<'a> {
     }
 
     /// For titles: "the receive into `halo`".
-    pub fn describe_call(&self, call: &Blocking) -> String {
-        let position = if call.sends && call.receives { 5 } else { 0 };
-        let buffer = self.program[call.instruction]
-            .call()
-            .map(|it| self.program.describe(it.arguments[position]))
-            .unwrap_or_default();
-        format!("the {} `{buffer}`", if call.receives { "receive into" } else { "send of" })
+    pub fn describe_call(&self, call: &Operation) -> String {
+        let known = self.timeline.events[call.event].mpi().map(|it| it.known);
+        let position = known.and_then(|it| it.position(call.parts[0].buffers().next()?));
+        let buffer =
+            position.and_then(|at| Some(self.program.describe(self.program[call.instruction].call()?.arguments[at])));
+        let buffer = buffer.unwrap_or_default();
+        match call.parts[0].blocking.kind {
+            Kind::Send(..) => format!("the send of `{buffer}`"),
+            Kind::Receive(_) => format!("the receive into `{buffer}`"),
+            _ => format!("the {} into `{buffer}`", call.parts[0].blocking.name),
+        }
     }
 
     /// For titles: "the loop" or "the call to `f`".

@@ -1,11 +1,13 @@
 //! Where blocks stand and what they say. `tests/cli/circuits.rs` runs them.
 
+mod random;
+
 use std::path::Path;
 
 use super::strip;
 use crate::network::Network;
 use crate::rewrite::Pass;
-use crate::rewrite::testing::{Rewrite, rewritten_with};
+use crate::rewrite::tests::{Rewrite, rewritten_with};
 use crate::traffic::Expansion;
 
 const CIRCUITS_ONLY: &str = "ocs,switches=8,packet=none";

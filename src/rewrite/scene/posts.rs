@@ -1,8 +1,9 @@
 //! The text that turns a window's calls into posts, polls them and waits for them.
 
 use super::awaited::OwnWait;
+use super::operation::OperationPart;
 use super::window::Member;
-use super::{Blocking, Code, Editor, GivenNames, Local, Obstacle, Scene, Status, Variant, Window};
+use super::{Code, Editor, GivenNames, Local, Obstacle, Operation, Scene, Status, Variant, Window};
 use crate::flow::sections::{FrameId, ROOT};
 use crate::ir::*;
 use crate::rewrite::Rule;
@@ -85,32 +86,36 @@ pub struct Posts<'s> {
 }
 
 impl Member {
+    fn is_posted(&self, part: &OperationPart) -> bool {
+        self.posts_send || !part.is_send()
+    }
+
     fn slots(&self) -> usize {
-        usize::from(self.call.receives) + usize::from(self.posts_send)
+        self.call.parts.iter().filter(|part| self.is_posted(part)).count()
     }
 }
 
-impl Blocking {
-    /// A call with some of this one's arguments. Line breaks are kept only where the whole list is.
-    fn with(&self, editor: &Editor, name: &str, positions: &[usize], request: Option<&str>) -> String {
-        let arguments = positions.iter().map(|&position| editor.text(self.arguments[position].clone()));
+impl Operation {
+    /// One part as a call of its own, on one line: a post if there is a request.
+    fn part_text(&self, editor: &Editor, part: &OperationPart, request: Option<String>) -> String {
+        let name = if request.is_some() { &part.twin.name } else { &part.blocking.name };
+        let arguments = part.positions.iter().map(|&position| editor.text(self.text.arguments[position].clone()));
         format!("{name}({})", arguments.chain(request.map(|it| format!("&{it}"))).collect::<Vec<_>>().join(", "))
     }
 
-    /// `MPI_Recv` or `MPI_Send` as a post, laid out as it is written.
+    /// An operation of one part as a post, laid out as it is written. The request takes the place of a status.
     pub fn as_post(&self, editor: &Editor, request: &str) -> Vec<Edit> {
-        let last = self.arguments[self.arguments.len() - 1].clone();
-        match self.receives {
-            true => vec![editor.replace(self.name.clone(), "MPI_Irecv"), editor.replace(last, &format!("&{request}"))],
-            false => vec![
-                editor.replace(self.name.clone(), "MPI_Isend"),
-                editor.replace(last.end..last.end, &format!(", &{request}")),
-            ],
-        }
+        let (part, arguments) = (&self.parts[0], &self.text.arguments);
+        let end = arguments[arguments.len() - 1].end;
+        let passing = match arguments.get(part.positions.len()) {
+            Some(status) => editor.replace(status.clone(), &format!("&{request}")),
+            None => editor.replace(end..end, &format!(", &{request}")),
+        };
+        vec![editor.replace(self.text.name.clone(), &part.twin.name), passing]
     }
 
     pub fn status_text(&self, editor: &Editor) -> String {
-        editor.text(self.arguments[self.arguments.len() - 1].clone())
+        editor.text(self.text.arguments[self.text.arguments.len() - 1].clone())
     }
 }
 
@@ -162,7 +167,7 @@ impl<'s> Posts<'s> {
             }
         }
         let is_checked =
-            |call: &Blocking| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
+            |call: &Operation| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
         match self.window.members.iter().find(|member| member.call.status == Status::Used || is_checked(&member.call)) {
             Some(member) => {
                 let rule = if member.call.status == Status::Used { Rule::StatusInUse } else { Rule::ReturnCode };
@@ -201,16 +206,12 @@ impl<'s> Posts<'s> {
         let (editor, mut edits) = (self.scene.editor(frame)?, Vec::new());
         for (slot, member) in self.numbered().filter(|(_, member)| member.call.frame == frame) {
             let (call, slot, mut lines) = (&member.call, slot - base, Vec::new());
-            if call.receives && call.sends {
-                edits.push(editor.replace(
-                    call.bytes.clone(),
-                    &call.with(&editor, "MPI_Irecv", &[5, 6, 7, 8, 9, 10], Some(&names.slot(slot))),
-                ));
-                let (name, request) =
-                    if member.posts_send { ("MPI_Isend", Some(names.slot(slot + 1))) } else { ("MPI_Send", None) };
-                let send = call.with(&editor, name, &[0, 1, 2, 3, 4, 10], request.as_deref());
+            if let [first, second] = &call.parts[..] {
+                let post = call.part_text(&editor, first, Some(names.slot(slot)));
+                edits.push(editor.replace(call.text.bytes.clone(), &post));
+                let send = call.part_text(&editor, second, member.is_posted(second).then(|| names.slot(slot + 1)));
                 let [before, after] =
-                    [call.statement_bytes.start..call.bytes.start, call.bytes.end..call.statement_bytes.end]
+                    [call.statement_bytes.start..call.text.bytes.start, call.text.bytes.end..call.statement_bytes.end]
                         .map(|it| editor.text(it));
                 lines.push(editor.detached(&format!("{before}{send}{after}"), call.statement_bytes.start));
             } else {
@@ -377,7 +378,7 @@ impl<'s> Posts<'s> {
 
 impl Scene<'_> {
     /// Whether the check around a call can be written again at `place`.
-    pub fn check_fits(&self, call: &Blocking, place: Span) -> bool {
+    pub fn check_fits(&self, call: &Operation, place: Span) -> bool {
         let Code::Checked { before, after, check } = &call.code else { return true };
         let (program, span) = (self.program, self.program[call.statement].span);
         let arguments: Vec<VariableId> =
