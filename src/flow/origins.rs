@@ -88,6 +88,16 @@ impl Flow<'_> {
         writers
     }
 
+    /// The same, if the memory starts as zero or without a value, and so holds only what those instructions put there.
+    pub fn all_writers(&self, memory: &Footprint) -> Option<Vec<InstructionId>> {
+        let starts_blank = |&(object, _): &(MemoryObjectId, u64)| match self.variable_of(object) {
+            Some(variable) => matches!(self.program[variable].storage, Storage::Automatic(_) | Storage::Static { .. }),
+            None => self.is_blank_heap(object),
+        };
+        let is_own = !memory.is_empty() && memory.entries().iter().all(starts_blank);
+        (is_own && !self.has_parameter(&memory.objects())).then(|| self.writers(memory))
+    }
+
     pub fn is_ever_read(&self, memory: &Footprint) -> bool {
         self.users(memory, false).next().is_some()
     }

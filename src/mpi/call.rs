@@ -132,6 +132,17 @@ impl Call {
         CALLS.values().find(|twin| twin.kind == kind && types(twin) == types(self))
     }
 
+    /// The version of MPI that brought this way of completing it, if that came after 2.
+    pub fn late_version(&self) -> Option<u32> {
+        use Completion::{Immediate, Persistent};
+        match self.kind {
+            Kind::Collective(_, _, Persistent) | Kind::Neighbour(_, _, Persistent) => Some(4),
+            Kind::Sendrecv { completion: Immediate, .. } => Some(4),
+            Kind::Collective(_, _, Immediate) | Kind::Neighbour(..) | Kind::MatchedReceive(_) => Some(3),
+            _ => None,
+        }
+    }
+
     /// Whether it goes on writing the program's memory after it has returned, until a later call completes it.
     pub fn writes_later(&self) -> bool {
         match self.kind {

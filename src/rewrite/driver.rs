@@ -14,6 +14,7 @@ use super::decision::{Decision, Verdict};
 use super::draft::{Draft, DraftFile};
 use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
+use super::mpi_version::MpiVersions;
 use super::pass::{REWRITERS, Rewriter};
 use super::round::Round;
 use super::scene::waits_for_messages;
@@ -155,9 +156,11 @@ impl Driver<'_, '_> {
             }
             None => proposed,
         };
-        for transformation in proved {
+        let versions = MpiVersions::new(loaded, self.job.is_for_one_build);
+        for mut transformation in proved {
+            let too_new = versions.fit(&mut transformation).err();
             let named = || (!pass.is_advisory()).then(|| mpi_names::objection(round, &transformation)).flatten();
-            match named().or_else(|| lines.objection(&transformation)) {
+            match too_new.or_else(named).or_else(|| lines.objection(&transformation)) {
                 Some(verdict) => rejected.push((transformation, verdict)),
                 None => outcome.transformations.push(transformation),
             }

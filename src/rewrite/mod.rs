@@ -1,6 +1,6 @@
 //! Source-to-source passes, and what turns their edits into diffs and files.
 //!
-//! A pass is a function from a [`Context`] to an [`Outcome`]. It touches no file: it returns [`Transformation`]s,
+//! A pass is a function from a [`Context`] to its outcome. It touches no file: it returns [`Transformation`]s,
 //! each taken or dropped as a whole, and a [`Refusal`] for what it leaves alone. [`pass`] lists the passes,
 //! [`driver`] runs them, and [`scene`] is the frame for those that rearrange the calls of a function.
 //!
@@ -9,6 +9,7 @@
 //! - Of two transformations that touch the same bytes, the later one waits for the next round, where the pass sees
 //!   the program with the earlier one applied. A pass runs until it changes nothing, and its last refusals count.
 
+mod allreduce;
 mod claims;
 mod collectives;
 mod configurations;
@@ -21,6 +22,7 @@ mod guided;
 mod line_numbers;
 mod loading;
 mod mpi_names;
+mod mpi_version;
 mod outcome;
 mod overlap;
 mod pass;

@@ -27,6 +27,8 @@ pub struct Transformation {
     /// Insertions that several transformations may need, such as an `#include`. Each is made once.
     pub shared_edits: Vec<Edit>,
     pub added_files: Vec<AddedFile>,
+    /// The version of MPI that the new calls need, if some library in use may lack them.
+    pub mpi_version: Option<u32>,
 }
 
 impl Transformation {

@@ -1,6 +1,6 @@
 //! The table of passes. The driver knows a pass only by its row here.
 
-use super::{Context, Outcome, collectives, overlap, reconfig};
+use super::{Context, Outcome, allreduce, collectives, overlap, reconfig};
 use crate::diagnostic::Result;
 use crate::trace::guide::Aim;
 
@@ -35,6 +35,7 @@ pub(super) struct Rewriter {
 pub(super) static REWRITERS: &[Rewriter] = &[
     Rewriter { pass: Pass::Collectives, run: |context| Ok(collectives::run(context)) },
     Rewriter { pass: Pass::Overlap, run: |context| Ok(overlap::run(context)) },
+    Rewriter { pass: Pass::Overlap, run: |context| Ok(allreduce::run(context)) },
     Rewriter { pass: Pass::Reconfig, run: reconfig::run },
 ];
 

@@ -34,6 +34,7 @@ rules! {
     SharedText = "shared-text",
     Configuration = "configuration",
     MpiName = "mpi-name",
+    MpiVersion = "mpi-version",
     LineNumber = "line-number",
     NameTaken = "name-taken",
     LineEndings = "line-endings",

@@ -5,7 +5,10 @@ use crate::support::{Mpi, Project, repository};
 
 /// `buffers` is for a program that relies on MPI buffering its sends.
 fn check(file: &str, flags: &str, sizes: &[u32], buffers: bool) -> u64 {
-    let project = Project::fixture("overlap");
+    check_in(Project::fixture("overlap"), file, flags, sizes, buffers)
+}
+
+fn check_in(project: Project, file: &str, flags: &str, sizes: &[u32], buffers: bool) -> u64 {
     let strict = repository("fixtures/strict.c");
     project.write("strict.c", std::fs::read(strict).unwrap());
     project.run("mpicc.openmpi -shared -fPIC strict.c -o strict.so").ok();
@@ -61,6 +64,14 @@ fn row_pointers_wide_halos_and_separate_ghosts_are_split() {
 #[test]
 fn loops_that_show_their_order_are_not_split() {
     check("ordered-loops.c", "", &[3, 9], false);
+}
+
+#[test]
+fn exact_reductions_travel_behind_work() {
+    // Alone, since the other programs that include `frame.h` might take part in a reduction.
+    let project = Project::fixture("overlap/reductions.c");
+    project.write("frame.h", std::fs::read(repository("fixtures/overlap/frame.h")).unwrap());
+    check_in(project, "reductions.c", "", &[0, 9], false);
 }
 
 #[test]

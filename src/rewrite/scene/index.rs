@@ -1,4 +1,4 @@
-//! What an [`Editor`] looks up in its function, kept so that a question does not cost as much as the function is long.
+//! What an editor looks up in its function, kept so that a question does not cost as much as the function is long.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;

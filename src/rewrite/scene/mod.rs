@@ -2,12 +2,12 @@
 //!
 //! | A pass | Through |
 //! |---|---|
-//! | goes through its calls, and offers [`Plan`]s | [`Agenda`] |
-//! | sees a call as an [`Operation`], or a wait by what it hands back | [`Scene::operation`], [`Scene::awaited`] |
+//! | goes through its calls, and offers rearrangements | [`Agenda`] |
+//! | sees a call as an operation, or a wait by what it hands back | [`Scene::operation`], [`Scene::awaited`] |
 //! | asks how far that may stay pending | [`Scene::longest_overlap`], or a [`Scan`] of its own |
 //! | asks what code leaves alone, or what a loop keeps | [`Scene::leaves_alone`], [`Scene::is_invariant`] |
 //! | asks what is equal on all ranks | `Flow::paths`, after [`communication_is_known`] |
-//! | writes posts and waits | [`Scene::keep_pending`], or [`Posts`] and the [`Editor`] |
+//! | writes posts and waits | [`Scene::keep_pending`], or [`Posts`] and [`Scene::editor`] |
 //!
 //! Invariant: whatever is not proved harmless is an [`Obstacle`], which names its rule and its statement.
 
@@ -63,6 +63,8 @@ pub struct Plan {
     /// Of the variables that it declares there.
     pub names: Vec<String>,
     pub variants: Vec<Variant>,
+    /// As in a [`crate::rewrite::Transformation`].
+    pub mpi_version: Option<u32>,
 }
 
 impl Plan {
@@ -76,7 +78,7 @@ impl Plan {
         variants: Vec<Variant>,
     ) -> Plan {
         let names = locals.iter().map(|local| local.name.clone()).collect();
-        Plan { title, sites, function: scene.function, events, edits, names, variants }
+        Plan { title, sites, function: scene.function, events, edits, names, variants, mpi_version: None }
     }
 }
 

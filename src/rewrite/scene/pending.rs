@@ -144,7 +144,10 @@ impl<'s> Scene<'s> {
         let proviso = if condition.is_some() { ", under a run-time test" } else { "" };
         let title =
             format!("keep {} pending until after {}{proviso}", posts.subject(), self.describe_last_work(window));
-        Ok(Plan::new(self, title, window.sites(self), window.events.clone(), edits, &locals, variants))
+        let parts = window.members.iter().flat_map(|member| &member.call.parts);
+        let mpi_version = parts.filter_map(|part| part.twin.late_version()).max();
+        let plan = Plan::new(self, title, window.sites(self), window.events.clone(), edits, &locals, variants);
+        Ok(Plan { mpi_version, ..plan })
     }
 
     pub fn describe_last_work(&self, window: &Window) -> String {

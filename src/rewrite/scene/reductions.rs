@@ -1,7 +1,7 @@
 //! Updates that give the same bits in any order: integer sums, products, masks, extremes and flags, and the largest
 //! absolute value of floating-point numbers.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flow::{Flow, Origin, libc_callee};
 use crate::ir::*;
@@ -26,6 +26,8 @@ pub struct Reductions<'a> {
     /// The pure calls whose results temporaries hold.
     results: FxHashMap<VariableId, &'a Call>,
     pub sites: FxHashMap<Site, Reduction>,
+    /// The stores that only ever replace a value by a strictly larger one, whether or not that is exact in any order.
+    pub raises: FxHashSet<InstructionId>,
 }
 
 impl<'a> Reductions<'a> {
@@ -41,6 +43,7 @@ impl<'a> Reductions<'a> {
             program,
             results: calls.filter(is_pure).filter_map(temporary).collect(),
             sites: FxHashMap::default(),
+            raises: FxHashSet::default(),
         };
         for region in roots.iter().flat_map(|&root| program.regions_in(root)) {
             found.branch(region);
@@ -106,8 +109,16 @@ impl<'a> Reductions<'a> {
         }
     }
 
-    /// `target` becomes `value` when `condition` has the outcome `holds`: the extreme that this keeps, and its load.
-    fn extreme(&self, condition: ExprId, holds: bool, target: PlaceId, value: ExprId) -> Option<(Reduction, PlaceId)> {
+    /// By `store`, `target` becomes `value` when `condition` has the outcome `holds`: the extreme that this keeps,
+    /// and its load.
+    fn extreme(
+        &mut self,
+        store: InstructionId,
+        condition: ExprId,
+        holds: bool,
+        target: PlaceId,
+        value: ExprId,
+    ) -> Option<(Reduction, PlaceId)> {
         let ExprKind::Binary(op, left, right) = self.program[condition].kind else { return None };
         let left_is_larger = match op {
             BinaryOp::Greater | BinaryOp::GreaterEqual => holds,
@@ -119,13 +130,13 @@ impl<'a> Reductions<'a> {
             (None, Some(old)) if self.are_same(left, value) => (old, true),
             _ => return None,
         };
-        let ty = self.program[target].ty;
+        let (ty, keeps_larger) = (self.program[target].ty, left_is_larger == value_is_left);
         // A comparison with NaN is false, and must then keep the old value.
+        if holds && keeps_larger && matches!(op, BinaryOp::Greater | BinaryOp::Less) {
+            self.raises.insert(store);
+        }
         let is_exact = self.is_ordered(value) && (holds || matches!(self.program.types[ty], Type::Int { .. }));
-        is_exact.then_some((
-            if left_is_larger == value_is_left { Reduction::Largest(ty) } else { Reduction::Smallest(ty) },
-            old,
-        ))
+        is_exact.then_some((if keeps_larger { Reduction::Largest(ty) } else { Reduction::Smallest(ty) }, old))
     }
 
     /// `if (value > largest) largest = value;`
@@ -150,7 +161,7 @@ impl<'a> Reductions<'a> {
             InstructionKind::Call(call) => (call.result?, self.repeated_operand(condition, call)?),
             _ => return None,
         };
-        let (reduction, old) = self.extreme(condition, true, target, value).filter(|_| is_straight)?;
+        let (reduction, old) = self.extreme(Some(update).filter(|_| is_straight)?, condition, true, target, value)?;
         self.sites.extend([
             ((region, None, old), reduction),
             ((self.flow.parents().block(update)?, Some(update), target), reduction),
@@ -171,7 +182,7 @@ impl<'a> Reductions<'a> {
         let program = self.program;
         let (target, reduction, loads) = match &program[id].kind {
             InstructionKind::Assign { place, value } => {
-                let (reduction, loads) = self.assignment(*place, *value)?;
+                let (reduction, loads) = self.assignment(id, *place, *value)?;
                 (*place, reduction, loads)
             }
             InstructionKind::Call(call) => {
@@ -201,11 +212,18 @@ impl<'a> Reductions<'a> {
         Some(())
     }
 
-    fn assignment(&self, target: PlaceId, value: ExprId) -> Option<(Reduction, Vec<PlaceId>)> {
+    fn assignment(
+        &mut self,
+        store: InstructionId,
+        target: PlaceId,
+        value: ExprId,
+    ) -> Option<(Reduction, Vec<PlaceId>)> {
         let (program, ty) = (self.program, self.program[target].ty);
         if let ExprKind::Select { condition, then, otherwise } = program[value].kind {
-            let kept =
-                |(new, old, holds)| Some((self.extreme(condition, holds, target, new)?, self.load_of(old, target)?));
+            let kept = |(new, old, holds)| {
+                let old = self.load_of(old, target)?;
+                Some((self.extreme(store, condition, holds, target, new)?, old))
+            };
             let ((reduction, compared), old) =
                 [(then, otherwise, true), (otherwise, then, false)].into_iter().find_map(kept)?;
             return Some((reduction, vec![compared, old]));

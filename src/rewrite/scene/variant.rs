@@ -132,6 +132,7 @@ fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
     let sites: IndexSet<Span> = plans.iter().flat_map(|plan| &plan.sites).map(|&site| program[site].span).collect();
     let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
     let mut whole = Transformation::new(plans[0].title.clone(), sites.into_iter().collect(), edits);
+    whole.mpi_version = plans.iter().filter_map(|plan| plan.mpi_version).max();
     let mut variants: Vec<&Variant> = plans.iter().flat_map(|plan| &plan.variants).collect();
     while let Some(&first) = variants.first() {
         let alike: Vec<&Variant>;

@@ -278,7 +278,11 @@ impl Generator {
         let (value, root) = (self.number(1, false, place), format!("{} % size", self.number(0, true, place)));
         let (tag, races) = (self.new_tag(), self.theme == Theme::Races);
         let kind = self.below(25);
-        match if self.is_tidy && matches!(kind, 4 | 8..=13 | 19) { [5, 17, 22, 23][kind as usize % 4] } else { kind } {
+        match if self.is_tidy && matches!(kind, 4 | 8..=13 | 19) {
+            [5, 17, 22, 23, 24][kind as usize % 5]
+        } else {
+            kind
+        } {
             22 => {
                 let (root, count) = (self.pick(&["0", "size - 1", "1"]), self.pick(&["1", "3"]));
                 format!(
@@ -289,6 +293,7 @@ impl Generator {
                     self.pick(&["x[j] += y[j]", "x[j] = x[j] && y[j]", "if (y[j] < x[j]) x[j] = y[j]", "x[j] = y[j]"])
                 )
             }
+            24 => self.reduction_before_work(place),
             23 => format!(
                 "if (rank > 0) MPI_Recv(in, 3, MPI_INT, rank - 1, {tag}, {world}, MPI_STATUS_IGNORE);\n{}\n\
                  if (rank < size - 1) MPI_Send({}, 3, MPI_INT, rank + 1, {tag}, {world});",
@@ -386,6 +391,23 @@ impl Generator {
             ),
             _ => self.shift(place, world, "rank", "size"),
         }
+    }
+
+    /// What follows may or may not leave the buffers alone, and some ranks may take part from another place.
+    fn reduction_before_work(&mut self, place: Place) -> String {
+        let (value, own) = (self.number(1, false, place), self.own_place(place));
+        let call = format!(
+            "MPI_Allreduce({}, &y, 1, MPI_INT, {}, MPI_COMM_WORLD);",
+            self.pick(&["&x", "&x", "MPI_IN_PLACE"]),
+            self.pick(&["MPI_SUM", "MPI_MIN", "MPI_BOR", "MPI_BXOR", "MPI_LOR"])
+        );
+        let between =
+            self.pick(&["", "", "", "x++;", "b = x;", "if (a % 2) c = y % 97;", "MPI_Barrier(MPI_COMM_WORLD);"]);
+        let reduction = match self.below(5) {
+            0 => format!("if (rank % 2) {{ {call}\n{WORK} }} else {call}"),
+            _ => format!("{call}\n{between}\n{WORK}"),
+        };
+        format!("{{ int x = {value}, y = a;\n{reduction}\n{own} = (x + y) % 97; }}")
     }
 
     fn shift(&mut self, place: Place, comm: &str, me: &str, all: &str) -> String {

@@ -20,6 +20,7 @@ struct Counts {
     /// By grade: sound, topology, exact.
     predicted: [usize; 3],
     rewritten: usize,
+    posted_reductions: usize,
 }
 
 /// How the scenes of one program are built and run.
@@ -115,6 +116,7 @@ impl Setting {
         let calls = |body: &String| made.map(|call| body.matches(call).count());
         let pairs = bodies(&original).into_iter().zip(bodies(&project.read("main.c")));
         counts.rewritten += pairs.filter(|(before, after)| calls(before) != calls(after)).count();
+        counts.posted_reductions += project.read("main.c").matches("MPI_Iallreduce").count();
         project.write("strict.c", std::fs::read(repository("fixtures/strict.c")).unwrap());
         project.build(Mpi::OpenMpi, &format!("-O0 -w {flags} main.c strict.c"));
         project.write("driver.c", std::fs::read(repository("runtime/log_driver.c")).unwrap());

@@ -1,5 +1,7 @@
 //! Runs passes on a program of one file, for their tests.
 
+mod allreduce;
+
 use super::{Job, Options, Pass, Rule, Selection, Verdict};
 use crate::evaluate;
 use crate::front::{self, CompileCommand};
