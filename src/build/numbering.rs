@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::rewrite::diff::lines;
-use crate::rewrite::{DraftFile, Origin};
+use crate::rewrite::{DraftFile, Provenance};
 
 /// The file's current text, with the directives. They name no file, so the compiler keeps the name that it has.
 pub fn with_original_lines(file: &DraftFile) -> Vec<u8> {
@@ -20,7 +20,7 @@ pub fn with_original_lines(file: &DraftFile) -> Vec<u8> {
     let (mut offset, mut previous, mut expected, mut is_renumbered) = (0, None, Some(1), false);
     for line in lines(file.text()) {
         let visible = (offset..offset + line.len()).filter(|&at| !file.text()[at].is_ascii_whitespace());
-        let kept = visible.map(|at| file.origin(at)).find(|origin| matches!(origin, Origin::Kept(_)));
+        let kept = visible.map(|at| file.origin(at)).find(|origin| matches!(origin, Provenance::Kept(_)));
         let anchor = line_of(kept.unwrap_or_else(|| file.origin(offset)).offset());
         // A pass writes a loop that it splits, or a call that it moves, as a copy of the original lines.
         let same_text = copies.get(line.trim_ascii()).filter(|_| kept.is_none()).into_iter().flatten();

@@ -17,7 +17,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{self, real_path};
 use crate::front;
 use crate::mpi::{self, Kind, Vendor};
-use crate::rewrite::{self, Job, Rewritten};
+use crate::rewrite::{self, RewriteJob, Rewritten};
 
 /// A longer command line goes through a response file.
 const LONGEST_COMMAND_LINE: usize = 100_000;
@@ -50,7 +50,7 @@ impl Link<'_> {
     }
 
     /// Links the program. `plan` makes the rewrite's job of the recorded units.
-    pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<Job>) -> Result<Linked> {
+    pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<RewriteJob>) -> Result<Linked> {
         let invocation = self.invocation;
         for argument in &invocation.arguments {
             if let Argument::Source(file) | Argument::File(file) = argument {
@@ -144,7 +144,7 @@ impl Link<'_> {
         &mut self,
         arguments: &[Argument],
         compiled: BTreeMap<usize, Record>,
-        plan: impl FnOnce(front::Input) -> Result<Job>,
+        plan: impl FnOnce(front::Input) -> Result<RewriteJob>,
     ) -> Result<Option<Rewritten>> {
         let objects = self.timed("resolve", |_| objects::resolve(arguments))?;
         if !communicates(&objects) {
@@ -162,7 +162,7 @@ impl Link<'_> {
             minds_warnings: false,
             ..vendor::input(units, None, self.vendor)?
         };
-        let job = Job { unknown_functions: program.unknown_functions, is_for_one_build: true, ..plan(input)? };
+        let job = RewriteJob { unknown_functions: program.unknown_functions, is_for_one_build: true, ..plan(input)? };
         let mut rewritten = self.timed("analyse", |_| rewrite::run(&job, None))?;
         rewritten.warnings.extend(program.warnings);
         if let Some(input) = program.recorded.iter().find_map(|(_, record)| record.changed_input()) {

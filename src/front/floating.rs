@@ -4,7 +4,7 @@
 
 use super::flags::Family;
 use super::lex::literal::plain_string;
-use super::lex::{Dialect, Kind, Tokens};
+use super::lex::{Dialect, TokenKind, Tokens};
 use super::syntax::attribute_names;
 use crate::ir::Floating;
 
@@ -120,7 +120,7 @@ impl Written {
             }
         }
         for (token, name) in attribute_names(tokens) {
-            if tokens.kind(token + 1) == Kind::OpenParen {
+            if tokens.kind(token + 1) == TokenKind::OpenParen {
                 written.attribute(tokens, name, token + 1);
             }
         }
@@ -154,7 +154,7 @@ impl Written {
     }
 
     fn attribute(&mut self, tokens: &Tokens, name: &str, opener: u32) {
-        let strings = (opener..tokens.partner(opener)).filter(|&token| tokens.kind(token) == Kind::String);
+        let strings = (opener..tokens.partner(opener)).filter(|&token| tokens.kind(token) == TokenKind::String);
         let strings: Vec<String> =
             strings.map(|token| String::from_utf8_lossy(&plain_string(tokens.spelling(token))).into_owned()).collect();
         let options = strings.iter().flat_map(|text| text.split(',')).map(str::trim);

@@ -9,12 +9,12 @@ use std::cell::LazyCell;
 use indexmap::IndexSet;
 
 use super::scene::{Agenda, Reduction, Reductions, communication_is_known};
-use super::{Context, Obstacle, Outcome, Rule};
+use super::{Context, Obstacle, PassOutcome, Rule};
 use crate::flow::{Callee, Flow, Footprint, Sameness, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, CollectiveOp, Completion, ElementKind, Kind, Op, Role};
 
-pub fn run(context: &Context) -> Outcome {
+pub fn run(context: &Context) -> PassOutcome {
     let flow = &context.flow;
     let agenda = Agenda::new(context, |it| {
         matches!(it.kind, Kind::Collective(CollectiveOp::Allreduce, _, Completion::Blocking))

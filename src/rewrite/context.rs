@@ -18,7 +18,7 @@ use crate::traffic::{Expansion, Guess, Guessed, Traffic};
 
 /// What the user asked of the passes.
 #[derive(Clone)]
-pub struct Options {
+pub struct PassOptions {
     /// The rank count of the planned run, if one was given.
     pub ranks: Option<u32>,
     /// The planned run. Its rank count means nothing unless `ranks` is set.
@@ -39,7 +39,7 @@ pub struct Context<'a> {
     pub flow: Flow<'a>,
     /// What `loaded` was loaded from, with the edits so far as its overlay.
     pub input: &'a front::Input,
-    pub options: &'a Options,
+    pub options: &'a PassOptions,
     /// `None` if the edits are for one build alone.
     pub outsiders: Option<&'a Outsiders>,
     is_selected: &'a dyn Fn(Span) -> bool,
@@ -52,7 +52,7 @@ impl<'a> Context<'a> {
     pub fn new(
         loaded: &'a Loaded,
         input: &'a front::Input,
-        options: &'a Options,
+        options: &'a PassOptions,
         outsiders: Option<&'a Outsiders>,
         is_selected: &'a dyn Fn(Span) -> bool,
         original_position: &'a dyn Fn(Span) -> Position,

@@ -11,11 +11,11 @@ pub struct Decision {
     pub function: Option<Name>,
     /// `None` for a blocking call about which no pass had anything to say.
     pub pass: Option<Pass>,
-    pub verdict: Verdict,
+    pub verdict: Ruling,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Ruling {
     /// Each call of a transformation has a decision of its own, with the same author.
     Done {
         title: String,
@@ -32,8 +32,8 @@ pub enum Verdict {
     },
 }
 
-impl Verdict {
-    pub fn left(rule: Rule, reason: impl Into<String>) -> Verdict {
-        Verdict::Left { rule, reason: reason.into(), blocker: None }
+impl Ruling {
+    pub fn left(rule: Rule, reason: impl Into<String>) -> Ruling {
+        Ruling::Left { rule, reason: reason.into(), blocker: None }
     }
 }

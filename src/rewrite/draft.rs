@@ -17,41 +17,41 @@ use crate::source::{OptOuts, has_bare_returns, line_at, line_ending, line_start,
 pub type Author = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum Provenance {
     /// From this offset of the original.
     Kept(usize),
     /// `anchor` is the offset in the original of what the text stands for.
     Written { author: Option<Author>, anchor: usize },
 }
 
-impl Origin {
+impl Provenance {
     pub fn offset(self) -> usize {
         match self {
-            Origin::Kept(offset) | Origin::Written { anchor: offset, .. } => offset,
+            Provenance::Kept(offset) | Provenance::Written { anchor: offset, .. } => offset,
         }
     }
 
-    fn advanced(self, bytes: usize) -> Origin {
-        if let Origin::Kept(offset) = self { Origin::Kept(offset + bytes) } else { self }
+    fn advanced(self, bytes: usize) -> Provenance {
+        if let Provenance::Kept(offset) = self { Provenance::Kept(offset + bytes) } else { self }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Piece {
+struct DraftPiece {
     length: usize,
-    origin: Origin,
+    origin: Provenance,
 }
 
 /// An edit of the current text, with the origin that its new bytes will have.
 pub struct Splice<'a> {
     pub bytes: Range<usize>,
     pub text: &'a [u8],
-    pub origin: Origin,
+    pub origin: Provenance,
 }
 
 /// A greatest run of the original that differs, and what stands there now.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Difference<'a> {
+pub struct ChangedRun<'a> {
     pub bytes: Range<usize>,
     pub text: &'a [u8],
     pub authors: Vec<Author>,
@@ -67,7 +67,7 @@ pub struct DraftFile {
     pub before: Option<Arc<[u8]>>,
     /// `None` if the file is to be deleted.
     pub after: Option<Arc<[u8]>>,
-    pieces: Vec<Piece>,
+    pieces: Vec<DraftPiece>,
     /// Where each piece ends in the current text, once that is asked for.
     ends: OnceLock<Vec<usize>>,
     landmarks: Arc<OnceLock<Landmarks>>,
@@ -84,7 +84,7 @@ struct Landmarks {
 impl DraftFile {
     fn new(path: PathBuf, before: Option<Arc<[u8]>>) -> DraftFile {
         let whole = before.iter().filter(|text| !text.is_empty());
-        let pieces = whole.map(|text| Piece { length: text.len(), origin: Origin::Kept(0) }).collect();
+        let pieces = whole.map(|text| DraftPiece { length: text.len(), origin: Provenance::Kept(0) }).collect();
         let (names, ends, landmarks) = Default::default();
         DraftFile { path, names, after: before.clone(), before, pieces, ends, landmarks }
     }
@@ -127,8 +127,8 @@ impl DraftFile {
     }
 
     /// Where a byte of the current text comes from.
-    pub fn origin(&self, offset: usize) -> Origin {
-        let advance = |end: &mut usize, piece: &Piece| {
+    pub fn origin(&self, offset: usize) -> Provenance {
+        let advance = |end: &mut usize, piece: &DraftPiece| {
             *end += piece.length;
             Some(*end)
         };
@@ -136,12 +136,12 @@ impl DraftFile {
         let index = ends.partition_point(|&end| end <= offset);
         match self.pieces.get(index) {
             Some(piece) => piece.origin.advanced(offset + piece.length - ends[index]),
-            None => Origin::Kept(self.original().len()),
+            None => Provenance::Kept(self.original().len()),
         }
     }
 
     /// The pieces, last first, for an edit to put back.
-    fn take_reversed(&mut self) -> Vec<Piece> {
+    fn take_reversed(&mut self) -> Vec<DraftPiece> {
         self.ends.take();
         self.pieces.drain(..).rev().collect()
     }
@@ -160,7 +160,7 @@ impl DraftFile {
         let (mut offset, mut nearest) = (0, 0);
         for piece in &self.pieces {
             match piece.origin {
-                Origin::Kept(start) if start <= original => nearest = offset + piece.length.min(original - start),
+                Provenance::Kept(start) if start <= original => nearest = offset + piece.length.min(original - start),
                 _ => {}
             }
             offset += piece.length;
@@ -179,10 +179,10 @@ impl DraftFile {
             text.extend(&old[done..splice.bytes.start]);
             self.pieces.extend(take_pieces(&mut remaining, splice.bytes.start - done));
             let deleted = take_pieces(&mut remaining, splice.bytes.len()).into_iter();
-            let written = deleted.filter(|piece| matches!(piece.origin, Origin::Written { .. }));
-            self.pieces.extend(written.map(|piece| Piece { length: 0, ..piece }));
+            let written = deleted.filter(|piece| matches!(piece.origin, Provenance::Written { .. }));
+            self.pieces.extend(written.map(|piece| DraftPiece { length: 0, ..piece }));
             let inserted = with_line_ending(splice.text, ending);
-            self.pieces.push(Piece { length: inserted.len(), origin: splice.origin });
+            self.pieces.push(DraftPiece { length: inserted.len(), origin: splice.origin });
             text.extend(inserted);
             done = splice.bytes.end;
         }
@@ -201,9 +201,9 @@ impl DraftFile {
                 self.pieces.extend(taken);
             } else {
                 let anchor = taken.first().or(remaining.last()).map_or(0, |piece| piece.origin.offset());
-                let written = taken.into_iter().filter(|piece| matches!(piece.origin, Origin::Written { .. }));
-                self.pieces.extend(written.map(|piece| Piece { length: 0, ..piece }));
-                self.pieces.push(Piece { length: after.len(), origin: Origin::Written { author, anchor } });
+                let written = taken.into_iter().filter(|piece| matches!(piece.origin, Provenance::Written { .. }));
+                self.pieces.extend(written.map(|piece| DraftPiece { length: 0, ..piece }));
+                self.pieces.push(DraftPiece { length: after.len(), origin: Provenance::Written { author, anchor } });
             }
         }
         self.pieces.extend(remaining.into_iter().rev());
@@ -211,18 +211,18 @@ impl DraftFile {
     }
 
     /// All the edits so far, as edits of the original.
-    pub fn differences(&self) -> Vec<Difference<'_>> {
-        let end = Piece { length: 0, origin: Origin::Kept(self.original().len()) };
+    pub fn differences(&self) -> Vec<ChangedRun<'_>> {
+        let end = DraftPiece { length: 0, origin: Provenance::Kept(self.original().len()) };
         let (mut found, mut authors) = (Vec::new(), Vec::new());
         let (mut kept_until, mut written_from, mut offset) = (0, 0, 0);
         for piece in self.pieces.iter().chain([&end]) {
             match piece.origin {
-                Origin::Written { author, .. } => authors.extend(author),
-                Origin::Kept(start) => {
+                Provenance::Written { author, .. } => authors.extend(author),
+                Provenance::Kept(start) => {
                     let (bytes, text) = (kept_until..start, &self.text()[written_from..offset]);
                     let authors = std::mem::take(&mut authors);
                     if self.original()[bytes.clone()] != *text {
-                        found.push(Difference { bytes, text, authors });
+                        found.push(ChangedRun { bytes, text, authors });
                     }
                     (kept_until, written_from) = (start + piece.length, offset + piece.length);
                 }
@@ -234,16 +234,16 @@ impl DraftFile {
 }
 
 /// Takes the pieces of the next `length` bytes off a reversed list, splitting the last if need be.
-fn take_pieces(reversed: &mut Vec<Piece>, mut length: usize) -> Vec<Piece> {
+fn take_pieces(reversed: &mut Vec<DraftPiece>, mut length: usize) -> Vec<DraftPiece> {
     let mut taken = Vec::new();
     while length > 0
         && let Some(piece) = reversed.pop()
     {
         let part = piece.length.min(length);
         if part < piece.length {
-            reversed.push(Piece { length: piece.length - part, origin: piece.origin.advanced(part) });
+            reversed.push(DraftPiece { length: piece.length - part, origin: piece.origin.advanced(part) });
         }
-        taken.push(Piece { length: part, ..piece });
+        taken.push(DraftPiece { length: part, ..piece });
         length -= part;
     }
     taken
@@ -328,7 +328,7 @@ pub(super) mod tests {
     }
 
     pub fn splice(bytes: Range<usize>, text: &str, author: Author, anchor: usize) -> Splice<'_> {
-        Splice { bytes, text: text.as_bytes(), origin: Origin::Written { author: Some(author), anchor } }
+        Splice { bytes, text: text.as_bytes(), origin: Provenance::Written { author: Some(author), anchor } }
     }
 
     #[test]
@@ -337,10 +337,10 @@ pub(super) mod tests {
         file.splice(vec![splice(5..8, "2\n2", 0, 5), splice(0..0, "zero\n", 1, 10)]);
         assert_eq!(file.text(), b"zero\r\none\r\n2\r\n2\r\nthree\r\n");
         file.splice(vec![splice(11..15, "", 2, 5)]);
-        assert_eq!(file.origin(1), Origin::Written { author: Some(1), anchor: 10 });
+        assert_eq!(file.origin(1), Provenance::Written { author: Some(1), anchor: 10 });
         assert_eq!(file.position(file.origin(14).offset()).line, 3);
         assert_eq!([1, 3].map(|line| file.current_line(line)), [2, 4]);
-        assert_eq!(file.differences()[1], Difference { bytes: 5..8, text: b"", authors: vec![0, 2] });
+        assert_eq!(file.differences()[1], ChangedRun { bytes: 5..8, text: b"", authors: vec![0, 2] });
     }
 
     proptest! {

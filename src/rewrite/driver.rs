@@ -10,16 +10,16 @@ use rustc_hash::FxHashSet;
 
 use super::claims::Claims;
 use super::configurations::{self, Outsiders, Rejection};
-use super::decision::{Decision, Verdict};
+use super::decision::{Decision, Ruling};
 use super::draft::{Draft, DraftFile};
 use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::mpi_version::MpiVersions;
-use super::pass::{REWRITERS, Rewriter};
+use super::pass::{PassRewriter, REWRITERS};
 use super::round::Round;
 use super::scene::waits_for_messages;
 use super::select::Selection;
-use super::{Context, Options, Outcome, Pass, Rule, Transformation, diff, guided, mpi_names, sharing};
+use super::{Context, Pass, PassOptions, PassOutcome, Rule, Transformation, diff, guided, mpi_names, sharing};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
@@ -30,10 +30,10 @@ use crate::trace::guide::Targets;
 /// Each round takes every transformation that conflicts with no other, so programs need a handful.
 const MOST_ROUNDS: usize = 100;
 
-pub struct Job {
+pub struct RewriteJob {
     pub input: front::Input,
     pub passes: Vec<Pass>,
-    pub options: Options,
+    pub options: PassOptions,
     pub selection: Selection,
     /// Functions that are linked in from code that may do anything, each with the reason.
     pub unknown_functions: BTreeMap<String, String>,
@@ -44,14 +44,14 @@ pub struct Job {
 }
 
 /// One transformation, shown to whoever decides on it.
-pub struct Proposal<'a> {
+pub struct ReviewItem<'a> {
     pub decision: Decision,
     pub before: &'a Draft,
     pub after: Draft,
 }
 
 /// Says whether to take a transformation.
-pub type Reviewer<'a> = &'a mut dyn FnMut(&Proposal) -> bool;
+pub type Reviewer<'a> = &'a mut dyn FnMut(&ReviewItem) -> bool;
 
 #[derive(Default)]
 pub struct Rewritten {
@@ -64,7 +64,7 @@ pub struct Rewritten {
 }
 
 struct Driver<'a, 'r> {
-    job: &'a Job,
+    job: &'a RewriteJob,
     reviewer: Option<Reviewer<'r>>,
     result: Rewritten,
     /// The program of `result.draft`.
@@ -78,7 +78,7 @@ struct Driver<'a, 'r> {
     latest: BTreeMap<usize, (Vec<Decision>, Vec<Diagnostic>)>,
 }
 
-pub fn run(job: &Job, reviewer: Option<Reviewer>) -> Result<Rewritten> {
+pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let chosen = (0..REWRITERS.len()).filter(|&it| job.passes.contains(&REWRITERS[it].pass));
     let (replanned, repeated): (Vec<usize>, Vec<usize>) = chosen.partition(|&it| REWRITERS[it].pass.is_replanned());
     let (draft, loaded) = first_load(job, !replanned.is_empty())?;
@@ -127,7 +127,7 @@ impl Driver<'_, '_> {
             callee.and_then(|callee| mpi::lookup(&program[callee].name)).is_some_and(waits_for_messages)
         };
         let calls = program.instructions.values().filter(|_| self.job.explains).filter(blocks);
-        let untouched = || Verdict::left(Rule::NoPattern, "no pass that ran has a rewrite for it");
+        let untouched = || Ruling::left(Rule::NoPattern, "no pass that ran has a rewrite for it");
         calls
             .map(|call| {
                 round.decision(
@@ -140,7 +140,12 @@ impl Driver<'_, '_> {
     }
 
     /// What the pass proposes that holds in all configurations, and what it proposes that does not.
-    fn propose(&self, rewriter: &Rewriter, input: &front::Input, loaded: &Loaded) -> Result<(Outcome, Vec<Rejection>)> {
+    fn propose(
+        &self,
+        rewriter: &PassRewriter,
+        input: &front::Input,
+        loaded: &Loaded,
+    ) -> Result<(PassOutcome, Vec<Rejection>)> {
         let (pass, mut outcome) = (rewriter.pass, self.run_pass(rewriter, input, loaded)?);
         let (proposed, mut rejected) = (std::mem::take(&mut outcome.transformations), Vec::new());
         let round = Round { loaded, draft: &self.result.draft };
@@ -168,7 +173,12 @@ impl Driver<'_, '_> {
         Ok((outcome, rejected))
     }
 
-    fn run_pass(&self, &Rewriter { pass, run }: &Rewriter, input: &front::Input, loaded: &Loaded) -> Result<Outcome> {
+    fn run_pass(
+        &self,
+        &PassRewriter { pass, run }: &PassRewriter,
+        input: &front::Input,
+        loaded: &Loaded,
+    ) -> Result<PassOutcome> {
         let round = Round { loaded, draft: &self.result.draft };
         let is_selected = |span: Span| {
             pass.is_replanned()
@@ -204,8 +214,7 @@ impl Driver<'_, '_> {
         for transformation in outcome.transformations.iter().filter(|transformation| !transformation.sites.is_empty()) {
             if let Some(rival) = claims.rival(transformation) {
                 if pass.is_replanned() && !sharing::has_same_edits(&earlier, rival, transformation) {
-                    let verdict =
-                        Verdict::left(Rule::PlaceTaken, "another phase's block is inserted at the same place");
+                    let verdict = Ruling::left(Rule::PlaceTaken, "another phase's block is inserted at the same place");
                     said.push(self.current().decision(Some(pass), transformation.sites[0], verdict));
                 }
                 continue;
@@ -233,7 +242,7 @@ impl Driver<'_, '_> {
         for (author, transformation) in (first..).zip(&taken) {
             let title = transformation.title.clone();
             let is_old = in_place.contains(&std::ptr::from_ref(*transformation));
-            let verdict = if is_old { Verdict::InPlace { title } } else { Verdict::Done { title, author } };
+            let verdict = if is_old { Ruling::InPlace { title } } else { Ruling::Done { title, author } };
             done.extend(transformation.sites.iter().map(|&site| round.decision(Some(pass), site, verdict.clone())));
         }
         let gain = |taken: &&Transformation| guided::gain(self.targets.as_ref()?, round, pass, taken);
@@ -253,10 +262,10 @@ impl Driver<'_, '_> {
     /// The other programs of the same build, each with what the pass proposes for it.
     fn other_programs(
         &self,
-        rewriter: &Rewriter,
+        rewriter: &PassRewriter,
         input: &front::Input,
-        outcome: &Outcome,
-    ) -> Result<Vec<(Loaded, Outcome)>> {
+        outcome: &PassOutcome,
+    ) -> Result<Vec<(Loaded, PassOutcome)>> {
         if rewriter.pass.is_advisory() || outcome.transformations.is_empty() {
             return Ok(Vec::new());
         }
@@ -266,7 +275,7 @@ impl Driver<'_, '_> {
             let edits = outcome.transformations.iter().flat_map(|transformation| &transformation.edits);
             let shares =
                 edits.into_iter().any(|edit| !sharing::readers(&self.result.draft, &loaded, &edit.file).is_empty());
-            let outcome = if shares { self.propose(rewriter, &input, &loaded)?.0 } else { Outcome::default() };
+            let outcome = if shares { self.propose(rewriter, &input, &loaded)?.0 } else { PassOutcome::default() };
             Ok((loaded, outcome))
         };
         sharing::other_inputs(input, &self.loaded).into_iter().map(judge).collect()
@@ -288,12 +297,12 @@ impl Driver<'_, '_> {
         &mut self,
         pass: Pass,
         transformation: &Transformation,
-        outcome: &Outcome,
-        others: &[(Loaded, Outcome)],
-    ) -> Option<Verdict> {
+        outcome: &PassOutcome,
+        others: &[(Loaded, PassOutcome)],
+    ) -> Option<Ruling> {
         let round = Round { loaded: &self.loaded, draft: &self.result.draft };
         let selection = &self.job.selection;
-        let suits = |loaded: &Loaded, outcome: &Outcome| {
+        let suits = |loaded: &Loaded, outcome: &PassOutcome| {
             sharing::suits_all(round.draft, loaded, &outcome.transformations, transformation)
         };
         let earlier =
@@ -306,27 +315,27 @@ impl Driver<'_, '_> {
             return verdict;
         }
         if !suits(round.loaded, outcome) {
-            return Some(Verdict::left(
+            return Some(Ruling::left(
                 Rule::SharedText,
                 "several files include this text, and the edit is not right for all",
             ));
         }
         if !others.iter().all(|(loaded, outcome)| suits(loaded, outcome)) {
-            return Some(Verdict::left(
+            return Some(Ruling::left(
                 Rule::SharedText,
                 "the build has another use of this text, and the edit is not right for it",
             ));
         }
         let reviewer = self.reviewer.as_mut()?;
         let author = self.result.builds_on_earlier.len();
-        let verdict = Verdict::Done { title: transformation.title.clone(), author };
+        let verdict = Ruling::Done { title: transformation.title.clone(), author };
         let decision = round.decision(Some(pass), transformation.sites[0], verdict);
         let after = round.apply(&[transformation], author).ok()?;
-        let is_taken = reviewer(&Proposal { decision, before: round.draft, after });
-        (!is_taken).then(|| Verdict::left(Rule::Declined, "it was skipped in review"))
+        let is_taken = reviewer(&ReviewItem { decision, before: round.draft, after });
+        (!is_taken).then(|| Ruling::left(Rule::Declined, "it was skipped in review"))
     }
 
-    fn settle(&mut self, pass: Pass, transformation: &Transformation, verdict: &Verdict) {
+    fn settle(&mut self, pass: Pass, transformation: &Transformation, verdict: &Ruling) {
         for &site in &transformation.sites {
             let decision = self.current().decision(Some(pass), site, verdict.clone());
             self.settled.entry((pass, decision.position.clone())).or_insert(decision);
@@ -363,7 +372,7 @@ impl Driver<'_, '_> {
                     let warning =
                         Diagnostic::warning(format!("dropped \"{}\"", transformation.title)).with_note(&reason);
                     self.result.warnings.push(warning.at(self.current().position(transformation.sites[0])));
-                    self.settle(pass, transformation, &Verdict::left(Rule::DoesNotCompile, reason));
+                    self.settle(pass, transformation, &Ruling::left(Rule::DoesNotCompile, reason));
                 }
             }
         }
@@ -376,7 +385,7 @@ impl Driver<'_, '_> {
         pass: Pass,
         taken: &[&Transformation],
         others: &[&Loaded],
-    ) -> Result<std::result::Result<(Draft, Option<Loaded>), Verdict>> {
+    ) -> Result<std::result::Result<(Draft, Option<Loaded>), Ruling>> {
         let draft = self.current().apply(taken, self.result.builds_on_earlier.len())?;
         let input = input_of(self.job, &draft);
         let breaks_arm = |file: &DraftFile| {
@@ -386,7 +395,7 @@ impl Driver<'_, '_> {
         // A block is a whole statement, with arguments of macros that no grammar knows.
         let is_for_all = !self.job.is_for_one_build && !pass.is_advisory();
         if is_for_all && draft.changed_since(&self.result.draft).any(breaks_arm) {
-            return Ok(Err(Verdict::left(
+            return Ok(Err(Ruling::left(
                 Rule::Configuration,
                 "the edit might not compile with other arms of an `#if`",
             )));
@@ -402,7 +411,7 @@ impl Driver<'_, '_> {
         let (loaded, earlier) = (loaded?, input_of(job, &self.result.draft));
         let warned: Vec<_> = units.par_iter().map(|unit| front::check_warnings(&earlier, &input, unit)).collect();
         let refusal = |warning: Diagnostic| {
-            Verdict::left(
+            Ruling::left(
                 Rule::AddsWarning,
                 format!("the file's own warning flags would refuse the edit: {}", warning.message),
             )
@@ -438,7 +447,7 @@ impl Driver<'_, '_> {
         // What was done to a call stands ahead of any reason for leaving it, and each pass speaks once.
         for decision in left.into_iter().chain(unexplained) {
             let speaks = |other: &Decision| {
-                other.pass == decision.pass || decision.pass.is_none() || !matches!(other.verdict, Verdict::Left { .. })
+                other.pass == decision.pass || decision.pass.is_none() || !matches!(other.verdict, Ruling::Left { .. })
             };
             let is_beside = |other: &Decision| {
                 other.pass.is_some_and(Pass::is_advisory) != decision.pass.is_some_and(Pass::is_advisory)

@@ -1,6 +1,6 @@
 //! What a trace adds to a rewrite: a reason to leave a proved transformation out, and a bound on what one can save.
 
-use super::decision::Verdict;
+use super::decision::Ruling;
 use super::round::Round;
 use super::{Pass, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Position};
@@ -11,13 +11,13 @@ fn calls(round: Round, transformation: &Transformation) -> Vec<Position> {
     transformation.sites.iter().map(|&site| round.position(site)).collect()
 }
 
-pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Verdict> {
+pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Ruling> {
     let aim = pass.properties().aim.filter(|&aim| !targets.is_addressed(aim, &calls(round, transformation)))?;
     let reason = match aim {
         Aim::Wait => "no rank of the traced run waits long here",
         Aim::HandWrittenCollective => "these messages form no collective in the traced run",
     };
-    Some(Verdict::left(Rule::NotMeasured, reason))
+    Some(Ruling::left(Rule::NotMeasured, reason))
 }
 
 pub fn gain(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Diagnostic> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::decision::Verdict;
+use super::decision::Ruling;
 use super::round::Round;
 use super::sharing::readers;
 use super::{Rule, Transformation};
@@ -28,7 +28,7 @@ impl<'a> LineNumbers<'a> {
         LineNumbers { round, variations, widened: OnceCell::new(), last_uses: RefCell::default() }
     }
 
-    pub fn objection(&self, transformation: &Transformation) -> Option<Verdict> {
+    pub fn objection(&self, transformation: &Transformation) -> Option<Ruling> {
         transformation.edits.iter().chain(&transformation.shared_edits).find_map(|edit| {
             let last =
                 *self.last_uses.borrow_mut().entry(edit.file.clone()).or_insert_with(|| self.last_use(&edit.file));
@@ -36,7 +36,7 @@ impl<'a> LineNumbers<'a> {
             let reason =
                 "it would change `__LINE__` below, whose value the program computes or communicates with".into();
             let blocker = (last <= file.text().len()).then(|| file.position(file.origin(last - 1).offset()));
-            Some(Verdict::Left { rule: Rule::LineNumber, reason, blocker })
+            Some(Ruling::Left { rule: Rule::LineNumber, reason, blocker })
         })
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::select::Selection;
-use super::{Job, Rewritten, reconfig};
+use super::{RewriteJob, Rewritten, reconfig};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{folder_of, real_path};
 use crate::front::{self, Loaded};
@@ -12,7 +12,7 @@ use crate::ir::Body;
 use crate::mpi;
 
 /// Takes out every marked block. The program need not load, but its headers are found only if it does.
-pub fn remove(job: &Job) -> Result<Rewritten> {
+pub fn remove(job: &RewriteJob) -> Result<Rewritten> {
     let (mut draft, warnings) = match first_load(job, true) {
         Ok((draft, _)) => (draft, Vec::new()),
         // The fault then lies with an edited block, or with code of the user's that needs what would be taken out.
@@ -42,11 +42,11 @@ pub fn require_mpi(loaded: &Loaded) -> Result<()> {
     Err(error)
 }
 
-pub fn input_of(job: &Job, draft: &Draft) -> front::Input {
+pub fn input_of(job: &RewriteJob, draft: &Draft) -> front::Input {
     front::Input { overlay: draft.overlay(), ..job.input.clone() }
 }
 
-pub fn load(job: &Job, input: &front::Input) -> Result<Loaded> {
+pub fn load(job: &RewriteJob, input: &front::Input) -> Result<Loaded> {
     let mut loaded = front::load(input)?;
     for function in loaded.program.functions.values_mut().filter(|function| matches!(function.body, Body::External)) {
         if let Some(reason) = job.unknown_functions.get(&*function.name) {
@@ -56,7 +56,7 @@ pub fn load(job: &Job, input: &front::Input) -> Result<Loaded> {
     Ok(loaded)
 }
 
-fn open(draft: &mut Draft, name: &Path, job: &Job, strips: bool) -> Result<()> {
+fn open(draft: &mut Draft, name: &Path, job: &RewriteJob, strips: bool) -> Result<()> {
     let file = draft.open(name)?;
     if strips && !file.is_changed() && !reconfig::is_header(file.text()) && job.selection.may_select_in(file) {
         let stripped = reconfig::strip(name, file.text())?;
@@ -68,14 +68,14 @@ fn open(draft: &mut Draft, name: &Path, job: &Job, strips: bool) -> Result<()> {
     Ok(())
 }
 
-fn open_units(job: &Job, strips: bool) -> Result<Draft> {
+fn open_units(job: &RewriteJob, strips: bool) -> Result<Draft> {
     let mut draft = Draft::default();
     job.input.units.iter().try_for_each(|unit| open(&mut draft, &unit.path(), job, strips))?;
     Ok(draft)
 }
 
 /// Loads the program without the blocks of an earlier run, if `strips`. Only blocks in headers cost a second load.
-pub fn first_load(job: &Job, strips: bool) -> Result<(Draft, Loaded)> {
+pub fn first_load(job: &RewriteJob, strips: bool) -> Result<(Draft, Loaded)> {
     let mut draft = open_units(job, strips)?;
     let input = input_of(job, &draft);
     // The compiler's message quotes lines, which are the user's only in the text as it is on the disk.
@@ -90,7 +90,7 @@ pub fn first_load(job: &Job, strips: bool) -> Result<(Draft, Loaded)> {
 }
 
 /// A mistyped `--skip` would let through what it was meant to protect.
-pub fn check_patterns(job: &Job, draft: &Draft, loaded: &Loaded) -> Result<()> {
+pub fn check_patterns(job: &RewriteJob, draft: &Draft, loaded: &Loaded) -> Result<()> {
     let patterns = job.selection.project.iter().flat_map(|_| job.selection.only.iter().chain(&job.selection.skip));
     for pattern in patterns {
         let names_function = loaded.program.functions.values().any(|function| pattern.names_function(&function.name));

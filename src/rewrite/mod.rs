@@ -38,10 +38,10 @@ mod stencil;
 pub mod tests;
 pub mod transaction;
 
-pub use context::{Context, Options};
-pub use decision::{Decision, Verdict};
-pub use draft::{Draft, DraftFile, Origin};
-pub use driver::{Job, Proposal, Rewritten, run};
+pub use context::{Context, PassOptions};
+pub use decision::{Decision, Ruling};
+pub use draft::{Draft, DraftFile, Provenance};
+pub use driver::{ReviewItem, RewriteJob, Rewritten, run};
 pub use loading::{remove, require_mpi};
 pub use outcome::*;
 pub use pass::Pass;

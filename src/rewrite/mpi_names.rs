@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::decision::Verdict;
+use super::decision::Ruling;
 use super::round::Round;
 use super::sharing::readers;
 use super::{Rule, Transformation};
@@ -54,7 +54,7 @@ fn edit_objection(round: Round, transformation: &Transformation, edit: &Edit) ->
     })
 }
 
-pub fn objection(round: Round, transformation: &Transformation) -> Option<Verdict> {
+pub fn objection(round: Round, transformation: &Transformation) -> Option<Ruling> {
     let reason = transformation.edits.iter().find_map(|edit| edit_objection(round, transformation, edit))?;
-    Some(Verdict::left(Rule::MpiName, reason))
+    Some(Ruling::left(Rule::MpiName, reason))
 }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::decision::Verdict;
+use super::decision::Ruling;
 use super::{Rule, Transformation};
 use crate::front::Loaded;
 use crate::source::{MacroDefinition, MacroUses, guarded};
@@ -21,11 +21,11 @@ impl<'a> MpiVersions<'a> {
     }
 
     /// A program that tests the version anywhere is built with older ones too, so there the edits test it as well.
-    pub fn fit(&self, transformation: &mut Transformation) -> Result<(), Verdict> {
+    pub fn fit(&self, transformation: &mut Transformation) -> Result<(), Ruling> {
         let (Some(needed), Some(first)) = (transformation.mpi_version, transformation.edits.first()) else {
             return Ok(());
         };
-        let refusal = |why: &str| Verdict::left(Rule::MpiVersion, format!("the new code needs MPI {needed}, {why}"));
+        let refusal = |why: &str| Ruling::left(Rule::MpiVersion, format!("the new code needs MPI {needed}, {why}"));
         let lines = transformation.sites.iter().flat_map(|site| self.loaded.macro_lines(site.unit));
         let versions =
             lines.filter(|line| line.name == VERSION).map(|it| MacroDefinition::parse(it.definition?).integer());

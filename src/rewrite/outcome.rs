@@ -38,7 +38,7 @@ impl Transformation {
 }
 
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct PassOutcome {
     pub transformations: Vec<Transformation>,
     pub refusals: Vec<Refusal>,
     /// Printed whether or not the user asks for explanations.

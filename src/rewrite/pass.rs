@@ -1,6 +1,6 @@
 //! The table of passes. The driver knows a pass only by its row here.
 
-use super::{Context, Outcome, allreduce, collectives, overlap, reconfig};
+use super::{Context, PassOutcome, allreduce, collectives, overlap, reconfig};
 use crate::diagnostic::Result;
 use crate::trace::guide::Aim;
 
@@ -26,17 +26,17 @@ pub struct PassProperties {
 }
 
 /// One kind of rewrite. Unless its pass is replanned, it runs until it changes nothing.
-pub(super) struct Rewriter {
+pub(super) struct PassRewriter {
     pub pass: Pass,
-    pub run: fn(&Context) -> Result<Outcome>,
+    pub run: fn(&Context) -> Result<PassOutcome>,
 }
 
 /// In the order in which they take turns.
-pub(super) static REWRITERS: &[Rewriter] = &[
-    Rewriter { pass: Pass::Collectives, run: |context| Ok(collectives::run(context)) },
-    Rewriter { pass: Pass::Overlap, run: |context| Ok(overlap::run(context)) },
-    Rewriter { pass: Pass::Overlap, run: |context| Ok(allreduce::run(context)) },
-    Rewriter { pass: Pass::Reconfig, run: reconfig::run },
+pub(super) static REWRITERS: &[PassRewriter] = &[
+    PassRewriter { pass: Pass::Collectives, run: |context| Ok(collectives::run(context)) },
+    PassRewriter { pass: Pass::Overlap, run: |context| Ok(overlap::run(context)) },
+    PassRewriter { pass: Pass::Overlap, run: |context| Ok(allreduce::run(context)) },
+    PassRewriter { pass: Pass::Reconfig, run: reconfig::run },
 ];
 
 impl Pass {

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::context::enclosing_function;
-use super::decision::{Decision, Verdict};
-use super::draft::{Author, Draft, DraftFile, Origin, Splice};
-use super::select::{Selection, Site};
+use super::decision::{Decision, Ruling};
+use super::draft::{Author, Draft, DraftFile, Provenance, Splice};
+use super::select::{Selection, WrittenSite};
 use super::sharing::is_same_file;
 use super::{Obstacle, Pass, Refusal, Rule, Transformation, reconfig};
 use crate::diagnostic::{Diagnostic, Position, Result};
@@ -22,7 +22,7 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     /// The span's file, and the origins of its first and last bytes.
-    fn origins(&self, span: Span) -> Option<(&'a DraftFile, Origin, Origin)> {
+    fn origins(&self, span: Span) -> Option<(&'a DraftFile, Provenance, Provenance)> {
         let location = self.loaded.locate_enclosing(span)?;
         let file = self.draft.get(&location.file.path)?;
         Some((file, file.origin(location.bytes.start), file.origin(location.bytes.end.saturating_sub(1))))
@@ -33,15 +33,15 @@ impl<'a> Round<'a> {
         enclosing_function(program, span).map(|function| &program[function].name)
     }
 
-    pub fn site(&self, span: Span) -> Option<Site<'a>> {
+    pub fn site(&self, span: Span) -> Option<WrittenSite<'a>> {
         let (file, first, last) = self.origins(span)?;
         let bytes = first.offset()..last.offset().max(first.offset());
-        Some(Site { file, bytes, function: self.function(span).map(|name| &**name) })
+        Some(WrittenSite { file, bytes, function: self.function(span).map(|name| &**name) })
     }
 
     /// Whether the span starts in text that a transformation wrote.
     pub fn is_written(&self, span: Span) -> bool {
-        self.origins(span).is_some_and(|(_, first, _)| matches!(first, Origin::Written { .. }))
+        self.origins(span).is_some_and(|(_, first, _)| matches!(first, Provenance::Written { .. }))
     }
 
     pub fn position(&self, span: Span) -> Position {
@@ -51,35 +51,35 @@ impl<'a> Round<'a> {
         }
     }
 
-    pub fn decision(&self, pass: Option<Pass>, site: Span, verdict: Verdict) -> Decision {
+    pub fn decision(&self, pass: Option<Pass>, site: Span, verdict: Ruling) -> Decision {
         Decision { position: self.position(site), function: self.function(site).cloned(), pass, verdict }
     }
 
     pub fn refusal(&self, pass: Pass, refusal: &Refusal) -> Decision {
         let Obstacle { rule, reason, blocker } = refusal.obstacle.clone();
         let blocker = blocker.map(|statement| self.position(statement));
-        self.decision(Some(pass), refusal.site, Verdict::Left { rule, reason, blocker })
+        self.decision(Some(pass), refusal.site, Ruling::Left { rule, reason, blocker })
     }
 
-    pub fn exclusion(&self, selection: &Selection, span: Span) -> Option<Verdict> {
+    pub fn exclusion(&self, selection: &Selection, span: Span) -> Option<Ruling> {
         let (rule, reason) = selection.exclusion(&self.site(span)?)?;
-        Some(Verdict::left(rule, reason))
+        Some(Ruling::left(rule, reason))
     }
 
     /// Why the transformation may not be taken, whatever the user selects.
-    pub fn trespass(&self, selection: &Selection, transformation: &Transformation) -> Option<Verdict> {
+    pub fn trespass(&self, selection: &Selection, transformation: &Transformation) -> Option<Ruling> {
         let edited = transformation.edits.iter().chain(&transformation.shared_edits).find_map(|edit| {
             let name = edit.file.display();
             match self.draft.get(&edit.file) {
                 Some(file) if selection.protects(file) => {
-                    Some(Verdict::left(Rule::NotSelected, format!("it would change {name}, which --skip names")))
+                    Some(Ruling::left(Rule::NotSelected, format!("it would change {name}, which --skip names")))
                 }
-                Some(file) if file.has_bare_returns() => Some(Verdict::left(
+                Some(file) if file.has_bare_returns() => Some(Ruling::left(
                     Rule::LineEndings,
                     format!("lines of {name} end in CR alone, which diffs do not know: convert them to LF"),
                 )),
                 Some(file) if selection.is_in_project(&file.path) => None,
-                _ => Some(Verdict::left(
+                _ => Some(Ruling::left(
                     Rule::OutsideProject,
                     format!("it would change {name}, which is outside the project"),
                 )),
@@ -88,7 +88,7 @@ impl<'a> Round<'a> {
         edited.or_else(|| {
             let is_foreign = |path: &Path| reconfig::require_unedited_header(path).is_err();
             let taken = transformation.added_files.iter().find(|added| is_foreign(&added.path))?;
-            Some(Verdict::left(
+            Some(Ruling::left(
                 Rule::NameTaken,
                 format!("{} exists, and is not as mpiweave wrote it", taken.path.display()),
             ))
@@ -130,7 +130,7 @@ impl<'a> Round<'a> {
         let sites = by.iter().filter(|_| edit.bytes.is_empty()).flat_map(|(_, transformation)| &transformation.sites);
         let site = sites.filter_map(|&span| self.site(span)).find(|site| site.file.path == file.path);
         let anchor = site.map_or_else(|| file.origin(edit.bytes.start).offset(), |site| site.bytes.start);
-        let origin = Origin::Written { author: by.map(|(author, _)| author), anchor };
+        let origin = Provenance::Written { author: by.map(|(author, _)| author), anchor };
         Splice { bytes: edit.bytes.clone(), text: &edit.text, origin }
     }
 

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use petgraph::unionfind::UnionFind;
 use serde_json::{Value, json};
 
-use super::decision::{Decision, Verdict};
+use super::decision::{Decision, Ruling};
 use super::draft::{Draft, DraftFile};
 use super::{Pass, Rewritten};
 use crate::diagnostic::Position;
@@ -32,19 +32,19 @@ pub fn log(rewritten: &Rewritten, base: &Path) -> Value {
             result["locations"][0]["logicalLocations"] = json!([{ "name": **function, "kind": "function" }]);
         }
         let (rule, level, mut text) = match &decision.verdict {
-            Verdict::InPlace { .. } => continue,
-            Verdict::Done { title, .. } => (None, "warning", title.clone()),
-            Verdict::Left { rule, reason, .. } => (Some(rule.code()), "note", format!("left alone: {reason}")),
+            Ruling::InPlace { .. } => continue,
+            Ruling::Done { title, .. } => (None, "warning", title.clone()),
+            Ruling::Left { rule, reason, .. } => (Some(rule.code()), "note", format!("left alone: {reason}")),
         };
         match &decision.verdict {
-            Verdict::Done { author, .. } if fixed.insert(groups.find(*author)) => {
+            Ruling::Done { author, .. } if fixed.insert(groups.find(*author)) => {
                 let changes = changes(&rewritten.draft, &groups, groups.find(*author), base);
                 if let Some(changes) = changes.filter(|changes| !changes.is_empty()) {
                     result["fixes"] = json!([{ "description": { "text": text }, "artifactChanges": changes }]);
                 }
             }
-            Verdict::Done { .. } => text += " (part of the fix of an earlier result)",
-            Verdict::Left { blocker: Some(blocker), .. } => {
+            Ruling::Done { .. } => text += " (part of the fix of an earlier result)",
+            Ruling::Left { blocker: Some(blocker), .. } => {
                 result["relatedLocations"] = json!([place(blocker)]);
                 result["relatedLocations"][0]["message"] = json!({ "text": "this statement stands in the way" });
             }
@@ -89,7 +89,7 @@ fn groups(rewritten: &Rewritten) -> UnionFind<usize> {
     let last_dependent = rewritten.builds_on_earlier.iter().rposition(|&builds| builds).unwrap_or(0);
     (0..last_dependent).for_each(|author| _ = groups.union(author, last_dependent));
     for decision in &rewritten.decisions {
-        if let Decision { pass: Some(pass), verdict: Verdict::Done { author, .. }, .. } = decision
+        if let Decision { pass: Some(pass), verdict: Ruling::Done { author, .. }, .. } = decision
             && pass.is_replanned()
         {
             groups.union(*author, nobody);

@@ -53,7 +53,7 @@ impl Pattern {
         self.text == function
     }
 
-    fn matches(&self, site: &Site) -> bool {
+    fn matches(&self, site: &WrittenSite) -> bool {
         let has_line = |lines: &RangeInclusive<u32>| {
             *lines.start() <= site.file.position(site.bytes.end).line && site.line() <= *lines.end()
         };
@@ -63,13 +63,13 @@ impl Pattern {
 }
 
 /// A call or statement in the text that the user wrote.
-pub struct Site<'a> {
+pub struct WrittenSite<'a> {
     pub file: &'a DraftFile,
     pub bytes: Range<usize>,
     pub function: Option<&'a str>,
 }
 
-impl Site<'_> {
+impl WrittenSite<'_> {
     fn line(&self) -> u32 {
         self.file.position(self.bytes.start).line
     }
@@ -85,7 +85,7 @@ pub struct Selection {
 
 impl Selection {
     /// The rule and the reason, if the site is to be left alone.
-    pub fn exclusion(&self, site: &Site) -> Option<(Rule, String)> {
+    pub fn exclusion(&self, site: &WrittenSite) -> Option<(Rule, String)> {
         if site.file.is_opted_out(site.bytes.clone()) {
             Some((Rule::OptedOut, "a comment in the source opts it out".into()))
         } else if let Some(pattern) = self.skip.iter().find(|pattern| pattern.matches(site)) {
@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn patterns_pick_by_file_line_or_function() {
         let file = file_of(b"a;\nCALL(\n);\nb;\n");
-        let site = Site { file: &file, bytes: 3..10, function: Some("exchange") };
+        let site = WrittenSite { file: &file, bytes: 3..10, function: Some("exchange") };
         let picks = |text: &str| text.parse::<Pattern>().unwrap().matches(&site);
         assert!(["main.c", "main.c:2", "main.c:3", "main.c:1-2", "exchange"].map(picks).iter().all(|&picked| picked));
         assert!(["ain.c", "main.c:1", "main.c:4-9", "main", "other.c:2"].map(picks).iter().all(|&picked| !picked));

@@ -29,7 +29,7 @@ const PREPARED: &[u8] = b"mpiweave journal 1 prepared\n";
 const COMPLETE: &[u8] = b"mpiweave journal 1 complete\n";
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct JournalEntry {
     /// Below the journal's folder. A `PathBuf` could be stored only if it were UTF-8.
     file: OsString,
     /// The digest of the text, or `None` where the file does not exist.
@@ -41,7 +41,7 @@ struct Entry {
 struct Journal<'a> {
     folder: PathBuf,
     file: File,
-    entries: Vec<Entry>,
+    entries: Vec<JournalEntry>,
     step: &'a mut dyn FnMut() -> io::Result<()>,
 }
 
@@ -122,9 +122,9 @@ pub fn recover<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Vec<Di
         file.read_to_end(&mut text).map_err(failed)?;
         let (state, list) = text.split_at(text.len().min(PREPARED.len()));
         // A journal that is cut short was still being written, so nothing else had begun.
-        let entries: Vec<Entry> = serde_json::from_slice(list).unwrap_or_default();
+        let entries: Vec<JournalEntry> = serde_json::from_slice(list).unwrap_or_default();
         let is_below =
-            |entry: &Entry| Path::new(&entry.file).components().all(|part| matches!(part, Component::Normal(_)));
+            |entry: &JournalEntry| Path::new(&entry.file).components().all(|part| matches!(part, Component::Normal(_)));
         if !(PREPARED.starts_with(state) || state == COMPLETE) || !entries.iter().all(is_below) {
             return Err(Diagnostic::error(format!("{} was not written by this version of mpiweave", path.display())));
         }
@@ -144,7 +144,7 @@ pub fn recover<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Vec<Di
 impl<'a> Journal<'a> {
     fn create(home: &Path, changed: &[&DraftFile], step: &'a mut dyn FnMut() -> io::Result<()>) -> Result<Journal<'a>> {
         let folder = common_folder(home, changed.iter().map(|file| file.path.as_path()));
-        let entry = |file: &&DraftFile| Entry {
+        let entry = |file: &&DraftFile| JournalEntry {
             file: relative_to(&file.path, &folder).into(),
             before: file.before.as_deref().map(digest),
             after: file.after.as_deref().map(digest),

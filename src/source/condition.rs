@@ -1,22 +1,23 @@
 //! The condition of an `#if` as text: what it names, and how it is taken apart and turned round.
 
-use super::{Kind, words};
+use super::{TokenKind, words};
 
-pub fn tokens(condition: &str) -> Vec<(Kind, &str)> {
+pub fn tokens(condition: &str) -> Vec<(TokenKind, &str)> {
     let lexemes = words::lexemes(condition.as_bytes(), 0..condition.len());
     lexemes.into_iter().filter_map(|(kind, bytes)| Some((kind, condition.get(bytes)?))).collect()
 }
 
 pub fn names(condition: &str) -> Vec<String> {
-    let names = tokens(condition).into_iter().filter(|&(kind, word)| kind == Kind::Identifier && word != "defined");
+    let names =
+        tokens(condition).into_iter().filter(|&(kind, word)| kind == TokenKind::Identifier && word != "defined");
     names.map(|(_, word)| word.to_owned()).collect()
 }
 
 /// The names whose values it computes with.
 pub fn values(condition: &str) -> Vec<String> {
     let all = tokens(condition);
-    let is_value = |&(at, it): &(usize, &(Kind, &str))| {
-        it.0 == Kind::Identifier
+    let is_value = |&(at, it): &(usize, &(TokenKind, &str))| {
+        it.0 == TokenKind::Identifier
             && it.1 != "defined"
             && at.checked_sub(2).is_none_or(|before| all[before].1 != "defined")
     };
@@ -25,7 +26,7 @@ pub fn values(condition: &str) -> Vec<String> {
 
 /// Whether it could be an error to evaluate it where other conditions do not shield it, as `__has_feature(x)` is.
 pub fn calls(condition: &str) -> bool {
-    let is_call = |pair: &[(Kind, &str)]| (pair[0].0, pair[1].0) == (Kind::Identifier, Kind::OpenParen);
+    let is_call = |pair: &[(TokenKind, &str)]| (pair[0].0, pair[1].0) == (TokenKind::Identifier, TokenKind::OpenParen);
     tokens(condition).windows(2).any(|pair| is_call(pair) && pair[0].1 != "defined")
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::words::{self, decode, encode};
 use super::{
-    DirectiveKind, Kind, SourceFile, ends_in_splice, indentation_at, line_start, next_line_start, starts_line,
+    DirectiveKind, SourceFile, TokenKind, ends_in_splice, indentation_at, line_start, next_line_start, starts_line,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Editor {
         let text = &self.file.text;
         let code = self.file.next_token(offset);
         let mut at = offset;
-        for (_, comment) in words::lexemes(text, offset..code).into_iter().chain([(Kind::End, code..code)]) {
+        for (_, comment) in words::lexemes(text, offset..code).into_iter().chain([(TokenKind::End, code..code)]) {
             let mut ends = memchr::memchr_iter(b'\n', &text[at..comment.start]).map(|end| at + end + 1);
             if let Some(line) = ends.find(|&line| line == text.len() || starts_line(text, line)) {
                 return Some(line);
@@ -140,7 +140,7 @@ impl Editor {
             let is_aligned = starts_line(text, offset)
                 && starts_line(text, token.start)
                 && self.indentation(token.start) == self.indentation(offset);
-            if kind != Kind::Comment || !is_directly_over || !is_aligned {
+            if kind != TokenKind::Comment || !is_directly_over || !is_aligned {
                 break;
             }
             offset = token.start;

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::splice::Joined;
-use super::{Kind, Scanner, words};
+use super::splice::Unspliced;
+use super::{Scanner, TokenKind, words};
 use crate::diagnostic::Position;
 
 /// One of the user's files as it was loaded, the overlay applied.
@@ -19,7 +19,7 @@ pub struct SourceFile {
     joined: Vec<u8>,
     /// Those outside directives.
     pub tokens: Vec<RawToken>,
-    pub directives: Vec<Directive>,
+    pub directives: Vec<PreprocessorLine>,
     pub renumberings: Vec<Renumbering>,
     /// In the order of their starts, so an arm comes before those inside it.
     pub arms: Vec<Arm>,
@@ -31,7 +31,7 @@ pub struct SourceFile {
 
 #[derive(Clone, Debug)]
 pub struct RawToken {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub bytes: Range<usize>,
     joined: Range<usize>,
     pub starts_line: bool,
@@ -39,7 +39,7 @@ pub struct RawToken {
 
 /// A preprocessor directive, from its `#` to its last token.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Directive {
+pub struct PreprocessorLine {
     pub kind: DirectiveKind,
     pub bytes: Range<usize>,
     /// Without line splices: the word after the `#`, and all that follows it.
@@ -91,7 +91,7 @@ pub struct CallText {
 
 impl SourceFile {
     pub fn new(path: Arc<Path>, text: Arc<[u8]>) -> SourceFile {
-        let joined = Joined::new(&text);
+        let joined = Unspliced::new(&text);
         let all: Vec<RawToken> = Scanner::new(&joined.text)
             .map(|lexeme| RawToken {
                 kind: lexeme.kind,
@@ -119,7 +119,7 @@ impl SourceFile {
         };
         for line in all.chunk_by(|_, next| !next.starts_line) {
             match line[0].kind {
-                Kind::Hash => file.add_directive(line),
+                TokenKind::Hash => file.add_directive(line),
                 _ => file.tokens.extend_from_slice(line),
             }
         }
@@ -147,12 +147,12 @@ impl SourceFile {
         let end = line[line.len() - 1].joined.end;
         let keyword = line.get(1).map_or(end..end, |token| token.joined.clone());
         let rest = line.get(2).map_or(end, |token| token.joined.start)..end;
-        self.directives.push(Directive { kind, bytes, keyword, rest });
+        self.directives.push(PreprocessorLine { kind, bytes, keyword, rest });
     }
 
     fn find_arms(&mut self) {
         let mut open: Vec<usize> = Vec::new();
-        for Directive { kind, bytes, .. } in &self.directives {
+        for PreprocessorLine { kind, bytes, .. } in &self.directives {
             let mut group = bytes.start;
             if matches!(kind, DirectiveKind::Else | DirectiveKind::EndIf)
                 && let Some(arm) = open.pop()
@@ -172,7 +172,7 @@ impl SourceFile {
     }
 
     /// The word that names a directive, and the text after it.
-    pub fn parts(&self, directive: &Directive) -> (&[u8], &[u8]) {
+    pub fn parts(&self, directive: &PreprocessorLine) -> (&[u8], &[u8]) {
         (&self.joined[directive.keyword.clone()], &self.joined[directive.rest.clone()])
     }
 
@@ -233,7 +233,7 @@ impl SourceFile {
     }
 
     /// The directives that start in `bytes`, active or not, in order.
-    pub fn directives(&self, bytes: Range<usize>) -> &[Directive] {
+    pub fn directives(&self, bytes: Range<usize>) -> &[PreprocessorLine] {
         let index = |offset: usize| self.directives.partition_point(|directive| directive.bytes.start < offset);
         &self.directives[index(bytes.start)..index(bytes.end.max(bytes.start))]
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::grammar::Statements;
-use super::{DirectiveKind, Edit, Editor, Kind, SourceFile, line_start, starts_line, words};
+use super::{DirectiveKind, Edit, Editor, SourceFile, TokenKind, line_start, starts_line, words};
 
 /// Changes with at most so many lines between them share one `#if`.
 const NEAR_LINES: u32 = 2;
@@ -15,7 +15,9 @@ fn seams(file: &SourceFile) -> Vec<usize> {
     let (mut seams, mut depth, mut done) = (vec![line_start(text, 0)], 0i32, 0);
     // The depth at the start of each open `#if`, at which its other arms start too.
     let (mut directives, mut open) = (file.directives.iter().peekable(), Vec::new());
-    for (kind, bytes) in words::lexemes(text, 0..text.len()).into_iter().chain([(Kind::End, text.len()..text.len())]) {
+    for (kind, bytes) in
+        words::lexemes(text, 0..text.len()).into_iter().chain([(TokenKind::End, text.len()..text.len())])
+    {
         let ends = memchr::memchr_iter(b'\n', &text[done.min(bytes.start)..bytes.start]).map(|at| done + at + 1);
         seams.extend(ends.filter(|&line| depth <= 0 && (line == text.len() || starts_line(text, line))));
         match directives.next_if(|it| it.bytes.start == bytes.start) {
@@ -29,7 +31,8 @@ fn seams(file: &SourceFile) -> Vec<usize> {
                 done = directive.bytes.end;
             }
             None if bytes.start >= done => {
-                depth = 0.max(depth + i32::from(kind == Kind::OpenParen) - i32::from(kind == Kind::CloseParen));
+                depth =
+                    0.max(depth + i32::from(kind == TokenKind::OpenParen) - i32::from(kind == TokenKind::CloseParen));
                 done = bytes.end;
             }
             None => done = done.max(bytes.end),

@@ -2,7 +2,7 @@
 
 #[rustfmt::skip]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     Identifier, Number, Character, String,
     /// A byte that starts no token, or a literal that its line does not close.
     Stray,
@@ -26,45 +26,46 @@ pub enum Kind {
     Sizeof, Alignof, Generic, Real, Imaginary, True, False, Nullptr, VaArg, Offsetof, TypesCompatible, ConvertVector,
 }
 
-impl Kind {
-    pub fn closer(self) -> Option<Kind> {
+impl TokenKind {
+    pub fn closer(self) -> Option<TokenKind> {
         match self {
-            Kind::OpenParen => Some(Kind::CloseParen),
-            Kind::OpenBracket => Some(Kind::CloseBracket),
-            Kind::OpenBrace => Some(Kind::CloseBrace),
+            TokenKind::OpenParen => Some(TokenKind::CloseParen),
+            TokenKind::OpenBracket => Some(TokenKind::CloseBracket),
+            TokenKind::OpenBrace => Some(TokenKind::CloseBrace),
             _ => None,
         }
     }
 
     pub fn is_keyword(self) -> bool {
-        self.is_among(Kind::Typedef, Kind::ConvertVector)
+        self.is_among(TokenKind::Typedef, TokenKind::ConvertVector)
     }
 
     /// Whether it is a keyword that can stand among the specifiers of a declaration.
     pub fn starts_declaration(self) -> bool {
-        self.is_among(Kind::Typedef, Kind::Attribute)
+        self.is_among(TokenKind::Typedef, TokenKind::Attribute)
     }
 
     pub fn is_basic_type(self) -> bool {
-        self.is_among(Kind::Void, Kind::VaList) || self == Kind::AutoType
+        self.is_among(TokenKind::Void, TokenKind::VaList) || self == TokenKind::AutoType
     }
 
     /// `++` and `--` included.
     pub fn is_assignment(self) -> bool {
-        self.is_among(Kind::Assign, Kind::ShiftRightAssign) || matches!(self, Kind::Increment | Kind::Decrement)
+        self.is_among(TokenKind::Assign, TokenKind::ShiftRightAssign)
+            || matches!(self, TokenKind::Increment | TokenKind::Decrement)
     }
 
     /// Whether it is a parenthesis, or an operator that computes with values and changes nothing.
     pub fn is_pure_operator(self) -> bool {
-        self.is_among(Kind::Plus, Kind::GreaterEqual) && !self.is_assignment()
-            || matches!(self, Kind::OpenParen | Kind::CloseParen | Kind::Question | Kind::Colon)
+        self.is_among(TokenKind::Plus, TokenKind::GreaterEqual) && !self.is_assignment()
+            || matches!(self, TokenKind::OpenParen | TokenKind::CloseParen | TokenKind::Question | TokenKind::Colon)
     }
 
-    fn is_among(self, first: Kind, last: Kind) -> bool {
+    fn is_among(self, first: TokenKind, last: TokenKind) -> bool {
         (first as u8..=last as u8).contains(&(self as u8))
     }
 
     pub fn is_closer(self) -> bool {
-        matches!(self, Kind::CloseParen | Kind::CloseBracket | Kind::CloseBrace)
+        matches!(self, TokenKind::CloseParen | TokenKind::CloseBracket | TokenKind::CloseBrace)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::macros::integer;
-use super::{DirectiveKind, Kind, MacroDefinition, Section, SourceFile, condition, words};
+use super::{DirectiveKind, FileSection, MacroDefinition, SourceFile, TokenKind, condition, words};
 
 /// What `#if` asks of a macro, beyond whether it is defined.
 #[derive(Default)]
@@ -81,19 +81,19 @@ impl MacroUses {
     fn read(
         &mut self,
         file: &Arc<SourceFile>,
-        sections: &[Section],
+        sections: &[FileSection],
         is_whole: bool,
         conditions: &mut Vec<(String, usize)>,
     ) {
         for section in sections {
             match section {
-                Section::Text(tokens) => self.read_code(file, tokens.clone()),
-                Section::Directive(directive) if directive.kind == DirectiveKind::Define => {}
-                Section::Directive(directive) => {
+                FileSection::Text(tokens) => self.read_code(file, tokens.clone()),
+                FileSection::Directive(directive) if directive.kind == DirectiveKind::Define => {}
+                FileSection::Directive(directive) => {
                     let (_, rest) = file.parts(directive);
                     self.used.extend(words::names(rest, 0..rest.len()).map(str::to_owned));
                 }
-                Section::Group(arms) => {
+                FileSection::Group(arms) => {
                     arms.iter().for_each(|arm| self.read(file, &arm.sections, false, conditions));
                     let own = arms.iter().filter_map(|arm| arm.condition.as_deref());
                     if file.is_guard(arms, is_whole) || own.clone().flat_map(condition::names).all(|it| is_fixed(&it)) {
@@ -111,15 +111,15 @@ impl MacroUses {
     }
 
     fn read_code(&mut self, file: &SourceFile, tokens: Range<usize>) {
-        for (index, token) in tokens.clone().zip(&file.tokens[tokens]).filter(|it| it.1.kind == Kind::Identifier) {
+        for (index, token) in tokens.clone().zip(&file.tokens[tokens]).filter(|it| it.1.kind == TokenKind::Identifier) {
             let name = String::from_utf8_lossy(file.spelling(token));
             if name == "assert" {
                 let rest = &file.tokens[index + 1..];
-                let argument = rest.split(|it| it.kind == Kind::Semicolon).next().unwrap_or_default();
-                let mut before_parentheses = argument.windows(2).filter(|it| it[1].kind == Kind::OpenParen);
+                let argument = rest.split(|it| it.kind == TokenKind::Semicolon).next().unwrap_or_default();
+                let mut before_parentheses = argument.windows(2).filter(|it| it[1].kind == TokenKind::OpenParen);
                 self.asserts_act |= argument.iter().any(|it| it.kind.is_assignment())
                     || before_parentheses
-                        .any(|it| it[0].kind == Kind::Identifier && file.spelling(&it[0]) != b"sizeof");
+                        .any(|it| it[0].kind == TokenKind::Identifier && file.spelling(&it[0]) != b"sizeof");
             }
             if !self.used.contains(&*name) {
                 self.used.insert(name.into_owned());
@@ -136,13 +136,13 @@ impl MacroUses {
     }
 
     /// Notes what a condition asks, and gives the macros that it expands.
-    fn test<'a>(&mut self, condition: &[(Kind, &'a str)], selects_mpi: bool) -> Vec<&'a str> {
+    fn test<'a>(&mut self, condition: &[(TokenKind, &'a str)], selects_mpi: bool) -> Vec<&'a str> {
         let (mut expanded, mut is_in_query) = (Vec::new(), false);
         let word = |index: Option<usize>| index.and_then(|it| condition.get(it)).map_or("", |it| it.1);
         for (index, &(kind, name)) in condition.iter().enumerate() {
             let (before, after) = (|by| word(index.checked_sub(by)), |by| word(Some(index + by)));
-            is_in_query = name.starts_with("__has_") || (is_in_query && kind != Kind::CloseParen);
-            if kind != Kind::Identifier || is_in_query || is_fixed(name) {
+            is_in_query = name.starts_with("__has_") || (is_in_query && kind != TokenKind::CloseParen);
+            if kind != TokenKind::Identifier || is_in_query || is_fixed(name) {
                 continue;
             }
             let tests = self.tested.entry(name.to_owned()).or_default();
@@ -164,10 +164,10 @@ impl MacroUses {
 }
 
 /// The body, with an empty word for each use of a parameter.
-fn without_parameters<'a>(definition: &MacroDefinition<'a>) -> Vec<(Kind, &'a str)> {
-    let free = |&(kind, word): &(Kind, &'a [u8])| match str::from_utf8(word) {
+fn without_parameters<'a>(definition: &MacroDefinition<'a>) -> Vec<(TokenKind, &'a str)> {
+    let free = |&(kind, word): &(TokenKind, &'a [u8])| match str::from_utf8(word) {
         Ok(text) if definition.parameter(word).is_none() => (kind, text),
-        _ => (Kind::Stray, ""),
+        _ => (TokenKind::Stray, ""),
     };
     definition.body.iter().map(free).collect()
 }

@@ -1,13 +1,13 @@
 //! The definition of a macro, as it is written.
 
-use super::{Kind, Scanner, SourceFile};
+use super::{Scanner, SourceFile, TokenKind};
 
 pub struct MacroDefinition<'a> {
     pub name: &'a [u8],
     /// `...` alone is listed as `__VA_ARGS__`.
     pub parameters: Option<Vec<&'a [u8]>>,
     pub is_variadic: bool,
-    pub body: Vec<(Kind, &'a [u8])>,
+    pub body: Vec<(TokenKind, &'a [u8])>,
     /// The body as written.
     pub text: &'a [u8],
 }
@@ -24,17 +24,17 @@ impl<'a> MacroDefinition<'a> {
         let mut lexemes = Scanner::new(text).peekable();
         let name = lexemes.next().map_or(0..0, |name| name.start..name.end);
         let (mut parameters, mut is_variadic, mut head) = (None, false, name.end);
-        if lexemes.next_if(|next| next.kind == Kind::OpenParen && next.start == name.end).is_some() {
-            let (list, mut previous) = (parameters.insert(Vec::new()), Kind::Comma);
+        if lexemes.next_if(|next| next.kind == TokenKind::OpenParen && next.start == name.end).is_some() {
+            let (list, mut previous) = (parameters.insert(Vec::new()), TokenKind::Comma);
             for lexeme in lexemes.by_ref() {
                 head = lexeme.end;
                 match (lexeme.kind, previous) {
-                    (Kind::CloseParen, _) => break,
-                    (Kind::Identifier, _) => list.push(&text[lexeme.start..lexeme.end]),
-                    (Kind::Ellipsis, Kind::Comma) => list.push(b"__VA_ARGS__"),
+                    (TokenKind::CloseParen, _) => break,
+                    (TokenKind::Identifier, _) => list.push(&text[lexeme.start..lexeme.end]),
+                    (TokenKind::Ellipsis, TokenKind::Comma) => list.push(b"__VA_ARGS__"),
                     _ => {}
                 }
-                is_variadic |= lexeme.kind == Kind::Ellipsis;
+                is_variadic |= lexeme.kind == TokenKind::Ellipsis;
                 previous = lexeme.kind;
             }
         }
@@ -49,13 +49,14 @@ impl<'a> MacroDefinition<'a> {
 
     /// The identifiers of the body that are no parameters.
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
-        let free = self.body.iter().filter(|(kind, word)| *kind == Kind::Identifier && self.parameter(word).is_none());
+        let free =
+            self.body.iter().filter(|(kind, word)| *kind == TokenKind::Identifier && self.parameter(word).is_none());
         free.filter_map(|&(_, word)| str::from_utf8(word).ok())
     }
 
     /// Of a macro that stands for an integer. The model of `mpi.h` writes one as `(NAME ? NAME : 3)`.
     pub fn integer(&self) -> Option<i128> {
-        let words = self.body.iter().filter(|word| !matches!(word.0, Kind::OpenParen | Kind::CloseParen));
+        let words = self.body.iter().filter(|word| !matches!(word.0, TokenKind::OpenParen | TokenKind::CloseParen));
         match words.map(|word| word.1).collect::<Vec<_>>()[..] {
             _ if self.parameters.is_some() => None,
             [number] => integer(number),
@@ -67,9 +68,9 @@ impl<'a> MacroDefinition<'a> {
 
     /// Whether `#if` can compute the body, if it can compute the names in it.
     pub fn is_arithmetic(&self) -> bool {
-        let fits = |&(kind, word): &(Kind, &[u8])| match kind {
-            Kind::Number => word.starts_with(b"0x") || !word.iter().any(|byte| b".eE".contains(byte)),
-            _ => kind == Kind::Identifier || kind.is_pure_operator(),
+        let fits = |&(kind, word): &(TokenKind, &[u8])| match kind {
+            TokenKind::Number => word.starts_with(b"0x") || !word.iter().any(|byte| b".eE".contains(byte)),
+            _ => kind == TokenKind::Identifier || kind.is_pure_operator(),
         };
         self.parameters.is_none() && !self.body.is_empty() && self.body.iter().all(fits)
     }

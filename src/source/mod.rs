@@ -21,12 +21,12 @@ pub mod words;
 
 pub use definitions::FileKind;
 pub use edit::{Edit, Editor};
-pub use file::{CallText, Directive, DirectiveKind, Renumbering, SourceFile};
+pub use file::{CallText, DirectiveKind, PreprocessorLine, Renumbering, SourceFile};
 pub use guard::guarded;
-pub use kind::Kind;
+pub use kind::TokenKind;
 pub use layout::*;
 pub use macro_uses::{ConditionalText, MacroTests, MacroUses};
 pub use macros::MacroDefinition;
 pub use opt_outs::OptOuts;
 pub use scan::{Lexeme, Scanner, identifier_text};
-pub use sections::{Branch, Section};
+pub use sections::{Branch, FileSection};

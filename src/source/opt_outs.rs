@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Kind, line_start, next_line_start, words};
+use super::{TokenKind, line_start, next_line_start, words};
 
 const MARK: &[u8] = b"mpiweave:";
 
@@ -18,7 +18,7 @@ impl OptOuts {
     pub fn of(text: &[u8]) -> OptOuts {
         let mut found = OptOuts::default();
         let lexemes = memchr::memmem::find(text, MARK).map(|_| words::lexemes(text, 0..text.len())).unwrap_or_default();
-        for (index, (_, comment)) in lexemes.iter().enumerate().filter(|(_, it)| it.0 == Kind::Comment) {
+        for (index, (_, comment)) in lexemes.iter().enumerate().filter(|(_, it)| it.0 == TokenKind::Comment) {
             for at in memchr::memmem::find_iter(&text[comment.clone()], MARK).map(|at| comment.start + at) {
                 let rest = text[at + MARK.len()..comment.end].trim_ascii_start();
                 match &rest[..rest.iter().take_while(|it| it.is_ascii_alphabetic()).count()] {
@@ -42,7 +42,7 @@ impl OptOuts {
 
 /// The lines of a comment. If it has them to itself, also those down to the first with code, or to a blank one.
 fn skipped_lines(text: &[u8], lexemes: &[words::PlacedToken], index: usize) -> Range<usize> {
-    let (comment, is_code) = (&lexemes[index].1, |it: &&words::PlacedToken| it.0 != Kind::Comment);
+    let (comment, is_code) = (&lexemes[index].1, |it: &&words::PlacedToken| it.0 != TokenKind::Comment);
     let mut lines = line_start(text, comment.start)..next_line_start(text, comment.end);
     if lexemes[..index].iter().rfind(is_code).is_none_or(|(_, code)| code.end <= lines.start) {
         for next in &lexemes[index + 1..] {

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::Kind;
+use super::TokenKind;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lexeme {
     /// Keywords are still identifiers.
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub start: usize,
     pub end: usize,
     pub starts_line: bool,
@@ -73,7 +73,7 @@ impl<'a> Scanner<'a> {
         self.at = (self.at + 2).min(self.text.len());
     }
 
-    fn word(&mut self) -> Kind {
+    fn word(&mut self) -> TokenKind {
         let start = self.at;
         while self.at < self.text.len() {
             match self.text[self.at] {
@@ -85,21 +85,21 @@ impl<'a> Scanner<'a> {
                 _ => break,
             }
         }
-        Kind::Identifier
+        TokenKind::Identifier
     }
 
-    fn number(&mut self) -> Kind {
+    fn number(&mut self) -> TokenKind {
         loop {
             match (self.byte(0), self.byte(1)) {
                 (b'e' | b'E' | b'p' | b'P', b'+' | b'-') => self.at += 2,
                 (b'\'', next) if next.is_ascii_alphanumeric() => self.at += 2,
                 (b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'.', _) => self.at += 1,
-                _ => return Kind::Number,
+                _ => return TokenKind::Number,
             }
         }
     }
 
-    fn quoted(&mut self) -> Kind {
+    fn quoted(&mut self) -> TokenKind {
         let quote = self.text[self.at];
         self.at += 1;
         while self.at < self.text.len() && self.text[self.at] != b'\n' {
@@ -107,38 +107,38 @@ impl<'a> Scanner<'a> {
             let escapes = byte == b'\\' && !matches!(self.byte(1), b'\n' | 0);
             self.at += if escapes { 2 } else { 1 };
             if byte == quote {
-                return if quote == b'"' { Kind::String } else { Kind::Character };
+                return if quote == b'"' { TokenKind::String } else { TokenKind::Character };
             }
         }
-        Kind::Stray
+        TokenKind::Stray
     }
 
-    fn punctuator(&mut self) -> Kind {
+    fn punctuator(&mut self) -> TokenKind {
         let (kind, length) = match (self.byte(0), self.byte(1), self.byte(2)) {
-            (b'(', ..) => (Kind::OpenParen, 1),
-            (b')', ..) => (Kind::CloseParen, 1),
-            (b',', ..) => (Kind::Comma, 1),
-            (b';', ..) => (Kind::Semicolon, 1),
-            (b'[', ..) => (Kind::OpenBracket, 1),
-            (b']', ..) => (Kind::CloseBracket, 1),
-            (b'{', ..) => (Kind::OpenBrace, 1),
-            (b'}', ..) => (Kind::CloseBrace, 1),
-            (b'.', b'.', b'.') => (Kind::Ellipsis, 3),
-            (b'<', b'<', b'=') => (Kind::ShiftLeftAssign, 3),
-            (b'>', b'>', b'=') => (Kind::ShiftRightAssign, 3),
-            (b'<', b':', _) => (Kind::OpenBracket, 2),
-            (b':', b'>', _) => (Kind::CloseBracket, 2),
-            (b'<', b'%', _) => (Kind::OpenBrace, 2),
-            (b'%', b'>', _) => (Kind::CloseBrace, 2),
-            (b'%', b':', _) => (Kind::Hash, 2),
-            (b'#', b'#', _) => (Kind::HashHash, 2),
-            (b'-', b'>', _) => (Kind::Arrow, 2),
-            (b'+', b'+', _) => (Kind::Increment, 2),
-            (b'-', b'-', _) => (Kind::Decrement, 2),
-            (b'<', b'<', _) => (Kind::ShiftLeft, 2),
-            (b'>', b'>', _) => (Kind::ShiftRight, 2),
-            (b'&', b'&', _) => (Kind::And, 2),
-            (b'|', b'|', _) => (Kind::Or, 2),
+            (b'(', ..) => (TokenKind::OpenParen, 1),
+            (b')', ..) => (TokenKind::CloseParen, 1),
+            (b',', ..) => (TokenKind::Comma, 1),
+            (b';', ..) => (TokenKind::Semicolon, 1),
+            (b'[', ..) => (TokenKind::OpenBracket, 1),
+            (b']', ..) => (TokenKind::CloseBracket, 1),
+            (b'{', ..) => (TokenKind::OpenBrace, 1),
+            (b'}', ..) => (TokenKind::CloseBrace, 1),
+            (b'.', b'.', b'.') => (TokenKind::Ellipsis, 3),
+            (b'<', b'<', b'=') => (TokenKind::ShiftLeftAssign, 3),
+            (b'>', b'>', b'=') => (TokenKind::ShiftRightAssign, 3),
+            (b'<', b':', _) => (TokenKind::OpenBracket, 2),
+            (b':', b'>', _) => (TokenKind::CloseBracket, 2),
+            (b'<', b'%', _) => (TokenKind::OpenBrace, 2),
+            (b'%', b'>', _) => (TokenKind::CloseBrace, 2),
+            (b'%', b':', _) => (TokenKind::Hash, 2),
+            (b'#', b'#', _) => (TokenKind::HashHash, 2),
+            (b'-', b'>', _) => (TokenKind::Arrow, 2),
+            (b'+', b'+', _) => (TokenKind::Increment, 2),
+            (b'-', b'-', _) => (TokenKind::Decrement, 2),
+            (b'<', b'<', _) => (TokenKind::ShiftLeft, 2),
+            (b'>', b'>', _) => (TokenKind::ShiftRight, 2),
+            (b'&', b'&', _) => (TokenKind::And, 2),
+            (b'|', b'|', _) => (TokenKind::Or, 2),
             (first, second, _) => match operator(first) {
                 (_, Some(with_equals)) if second == b'=' => (with_equals, 2),
                 (alone, _) => (alone, 1),
@@ -150,26 +150,26 @@ impl<'a> Scanner<'a> {
 }
 
 /// What a byte is alone, and what it is before `=`.
-fn operator(byte: u8) -> (Kind, Option<Kind>) {
+fn operator(byte: u8) -> (TokenKind, Option<TokenKind>) {
     match byte {
-        b'=' => (Kind::Assign, Some(Kind::Equal)),
-        b'!' => (Kind::Bang, Some(Kind::NotEqual)),
-        b'<' => (Kind::Less, Some(Kind::LessEqual)),
-        b'>' => (Kind::Greater, Some(Kind::GreaterEqual)),
-        b'+' => (Kind::Plus, Some(Kind::PlusAssign)),
-        b'-' => (Kind::Minus, Some(Kind::MinusAssign)),
-        b'*' => (Kind::Star, Some(Kind::StarAssign)),
-        b'/' => (Kind::Slash, Some(Kind::SlashAssign)),
-        b'%' => (Kind::Percent, Some(Kind::PercentAssign)),
-        b'&' => (Kind::Ampersand, Some(Kind::AmpersandAssign)),
-        b'|' => (Kind::Bar, Some(Kind::BarAssign)),
-        b'^' => (Kind::Caret, Some(Kind::CaretAssign)),
-        b'.' => (Kind::Dot, None),
-        b':' => (Kind::Colon, None),
-        b'?' => (Kind::Question, None),
-        b'~' => (Kind::Tilde, None),
-        b'#' => (Kind::Hash, None),
-        _ => (Kind::Stray, None),
+        b'=' => (TokenKind::Assign, Some(TokenKind::Equal)),
+        b'!' => (TokenKind::Bang, Some(TokenKind::NotEqual)),
+        b'<' => (TokenKind::Less, Some(TokenKind::LessEqual)),
+        b'>' => (TokenKind::Greater, Some(TokenKind::GreaterEqual)),
+        b'+' => (TokenKind::Plus, Some(TokenKind::PlusAssign)),
+        b'-' => (TokenKind::Minus, Some(TokenKind::MinusAssign)),
+        b'*' => (TokenKind::Star, Some(TokenKind::StarAssign)),
+        b'/' => (TokenKind::Slash, Some(TokenKind::SlashAssign)),
+        b'%' => (TokenKind::Percent, Some(TokenKind::PercentAssign)),
+        b'&' => (TokenKind::Ampersand, Some(TokenKind::AmpersandAssign)),
+        b'|' => (TokenKind::Bar, Some(TokenKind::BarAssign)),
+        b'^' => (TokenKind::Caret, Some(TokenKind::CaretAssign)),
+        b'.' => (TokenKind::Dot, None),
+        b':' => (TokenKind::Colon, None),
+        b'?' => (TokenKind::Question, None),
+        b'~' => (TokenKind::Tilde, None),
+        b'#' => (TokenKind::Hash, None),
+        _ => (TokenKind::Stray, None),
     }
 }
 
@@ -190,7 +190,7 @@ impl Iterator for Scanner<'_> {
             b'"' | b'\'' => self.quoted(),
             b'/' if matches!(self.byte(1), b'/' | b'*') => {
                 self.skip_comment();
-                return Some(Lexeme { kind: Kind::Comment, start, end: self.at, starts_line: false });
+                return Some(Lexeme { kind: TokenKind::Comment, start, end: self.at, starts_line: false });
             }
             _ => self.punctuator(),
         };

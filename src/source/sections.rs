@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::file::Directive;
+use super::file::PreprocessorLine;
 use super::words::decode;
-use super::{DirectiveKind, Kind, Scanner, SourceFile};
+use super::{DirectiveKind, Scanner, SourceFile, TokenKind};
 
 /// Groups that nest more deeply are not read.
 const DEEPEST: usize = 200;
 
-pub enum Section<'f> {
+pub enum FileSection<'f> {
     /// Indices of the tokens between two directives.
     Text(Range<usize>),
-    Directive(&'f Directive),
+    Directive(&'f PreprocessorLine),
     Group(Vec<Branch<'f>>),
 }
 
@@ -21,7 +21,7 @@ pub struct Branch<'f> {
     /// In one spelling: `#ifndef A` and `#if ! defined A` both give `!defined(A)`. `None` for `#else`.
     pub condition: Option<String>,
     pub bytes: Range<usize>,
-    pub sections: Vec<Section<'f>>,
+    pub sections: Vec<FileSection<'f>>,
 }
 
 fn condition(keyword: &[u8], rest: &[u8]) -> Option<String> {
@@ -32,16 +32,16 @@ fn condition(keyword: &[u8], rest: &[u8]) -> Option<String> {
         b"else" => return None,
         _ => {}
     }
-    let (mut text, mut previous) = (String::new(), Kind::OpenParen);
+    let (mut text, mut previous) = (String::new(), TokenKind::OpenParen);
     while let Some((kind, word)) = words.next() {
-        let is_tight = matches!(previous, Kind::OpenParen | Kind::Bang)
-            || matches!((previous, kind), (_, Kind::CloseParen) | (Kind::Identifier, Kind::OpenParen));
+        let is_tight = matches!(previous, TokenKind::OpenParen | TokenKind::Bang)
+            || matches!((previous, kind), (_, TokenKind::CloseParen) | (TokenKind::Identifier, TokenKind::OpenParen));
         text += if is_tight { "" } else { " " };
         text += &word;
         previous = kind;
-        if let Some((_, name)) = words.next_if(|next| word == "defined" && next.0 == Kind::Identifier) {
+        if let Some((_, name)) = words.next_if(|next| word == "defined" && next.0 == TokenKind::Identifier) {
             text += &format!("({name})");
-            previous = Kind::CloseParen;
+            previous = TokenKind::CloseParen;
         }
     }
     Some(text)
@@ -49,11 +49,12 @@ fn condition(keyword: &[u8], rest: &[u8]) -> Option<String> {
 
 impl SourceFile {
     /// `None` if the conditional directives do not pair up, or nest too deeply.
-    pub fn sections(&self) -> Option<Vec<Section<'_>>> {
+    pub fn sections(&self) -> Option<Vec<FileSection<'_>>> {
         let (mut sections, mut done) = (Vec::new(), 0);
         // For each open group: the sections before it, and its arms so far.
-        let mut open: Vec<(Vec<Section>, Vec<Branch>)> = Vec::new();
-        let text = |bytes: Range<usize>| Some(self.tokens_in(&bytes)).filter(|it| !it.is_empty()).map(Section::Text);
+        let mut open: Vec<(Vec<FileSection>, Vec<Branch>)> = Vec::new();
+        let text =
+            |bytes: Range<usize>| Some(self.tokens_in(&bytes)).filter(|it| !it.is_empty()).map(FileSection::Text);
         for directive in &self.directives {
             sections.extend(text(done..directive.bytes.start));
             done = directive.bytes.end;
@@ -65,14 +66,14 @@ impl SourceFile {
                     (arm.sections, arm.bytes.end) = (std::mem::take(&mut sections), directive.bytes.start);
                 }
                 _ => {
-                    sections.push(Section::Directive(directive));
+                    sections.push(FileSection::Directive(directive));
                     continue;
                 }
             }
             if directive.kind == DirectiveKind::EndIf {
                 let arms;
                 (sections, arms) = open.pop()?;
-                sections.push(Section::Group(arms));
+                sections.push(FileSection::Group(arms));
             } else {
                 let (keyword, rest) = self.parts(directive);
                 let arm = Branch { condition: condition(keyword, rest), bytes: done..done, sections: Vec::new() };
@@ -86,11 +87,11 @@ impl SourceFile {
     /// Whether a group only keeps its text from being read twice. `is_whole` tells that the file has nothing else.
     pub fn is_guard(&self, arms: &[Branch], is_whole: bool) -> bool {
         let [Branch { condition: Some(condition), sections, .. }] = arms else { return false };
-        let defines = |section: &Section| {
-            let Section::Directive(directive) = section else { return false };
+        let defines = |section: &FileSection| {
+            let FileSection::Directive(directive) = section else { return false };
             let (keyword, rest) = self.parts(directive);
             let words: Vec<&[u8]> = Scanner::new(rest).map(|it| &rest[it.start..it.end]).collect();
-            let has_text = sections.len() > 2 || sections.iter().any(|it| matches!(it, Section::Text(_)));
+            let has_text = sections.len() > 2 || sections.iter().any(|it| matches!(it, FileSection::Text(_)));
             let is_plain = match words[..] {
                 [_] => is_whole || sections.len() > 1,
                 [_, b"1"] => is_whole && has_text,
@@ -113,7 +114,7 @@ mod tests {
     #[test]
     fn conditions_have_one_spelling() {
         let file = file("#ifndef A\n#elif ! defined A /* c */\n#elif (N>1)&&\\\n!defined ( B )\n#else\n#endif\n");
-        let Some([Section::Group(arms)]) = &file.sections().and_then(|it| <[_; 1]>::try_from(it).ok()) else {
+        let Some([FileSection::Group(arms)]) = &file.sections().and_then(|it| <[_; 1]>::try_from(it).ok()) else {
             panic!()
         };
         let conditions: Vec<_> = arms.iter().map(|arm| arm.condition.as_deref()).collect();
@@ -125,7 +126,7 @@ mod tests {
         let is_guard = |text: &str| {
             let file = file(text);
             let sections = file.sections().unwrap();
-            matches!(&sections[0], Section::Group(arms) if file.is_guard(arms, sections.len() == 1))
+            matches!(&sections[0], FileSection::Group(arms) if file.is_guard(arms, sections.len() == 1))
         };
         assert!(is_guard("#ifndef A_H\n#define A_H\nint a;\n#endif\n"));
         assert!(is_guard("#if !defined A_H\n#define A_H 1\nint a;\n#endif\n"));

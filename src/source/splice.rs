@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 /// Text with its line splices taken out, and a lone CR as a line end.
-pub struct Joined {
+pub struct Unspliced {
     pub text: Vec<u8>,
     /// For each splice, where it was and how many bytes have been taken out up to there.
     splices: Vec<(usize, usize)>,
 }
 
-impl Joined {
-    pub fn new(text: &[u8]) -> Joined {
+impl Unspliced {
+    pub fn new(text: &[u8]) -> Unspliced {
         let (mut joined, mut splices, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
         while let Some(special) = memchr::memchr2(b'\\', b'\r', &text[at..]) {
             joined.extend_from_slice(&text[at..at + special]);
@@ -28,7 +28,7 @@ impl Joined {
             }
         }
         joined.extend_from_slice(&text[at..]);
-        Joined { text: joined, splices }
+        Unspliced { text: joined, splices }
     }
 
     /// Where some bytes, at least one, stood before.

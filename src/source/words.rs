@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::splice::Joined;
-use super::{Kind, Lexeme, Scanner};
+use super::splice::Unspliced;
+use super::{Lexeme, Scanner, TokenKind};
 
 pub fn decode(bytes: &[u8]) -> String {
     bytes.iter().map(|&byte| char::from(byte)).collect()
@@ -16,11 +16,11 @@ pub fn encode(text: &str) -> Vec<u8> {
 }
 
 /// A token or a comment, with its bytes in the text as it is written.
-pub type PlacedToken = (Kind, Range<usize>);
+pub type PlacedToken = (TokenKind, Range<usize>);
 
 /// The tokens and comments in `bytes`.
 pub fn lexemes(text: &[u8], bytes: Range<usize>) -> Vec<PlacedToken> {
-    let joined = Joined::new(&text[bytes.clone()]);
+    let joined = Unspliced::new(&text[bytes.clone()]);
     let placed = |lexeme: Lexeme| {
         let within = joined.original(lexeme.start..lexeme.end);
         (lexeme.kind, bytes.start + within.start..bytes.start + within.end)
@@ -28,27 +28,27 @@ pub fn lexemes(text: &[u8], bytes: Range<usize>) -> Vec<PlacedToken> {
     Scanner::with_comments(&joined.text).map(placed).collect()
 }
 
-fn of_kind(text: &[u8], bytes: Range<usize>, is_wanted: fn(Kind) -> bool) -> std::vec::IntoIter<Range<usize>> {
+fn of_kind(text: &[u8], bytes: Range<usize>, is_wanted: fn(TokenKind) -> bool) -> std::vec::IntoIter<Range<usize>> {
     let wanted = lexemes(text, bytes).into_iter().filter(|(kind, _)| is_wanted(*kind));
     wanted.map(|(_, bytes)| bytes).collect::<Vec<_>>().into_iter()
 }
 
 pub fn tokens(text: &[u8], bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> + use<> {
-    of_kind(text, bytes, |kind| kind != Kind::Comment)
+    of_kind(text, bytes, |kind| kind != TokenKind::Comment)
 }
 
 pub fn comments(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    of_kind(text, 0..text.len(), |kind| kind == Kind::Comment).map(|comment| &text[comment])
+    of_kind(text, 0..text.len(), |kind| kind == TokenKind::Comment).map(|comment| &text[comment])
 }
 
 /// Identifiers and keywords.
 pub fn names(text: &[u8], bytes: Range<usize>) -> impl Iterator<Item = &str> {
-    of_kind(text, bytes, |kind| kind == Kind::Identifier).filter_map(|name| std::str::from_utf8(&text[name]).ok())
+    of_kind(text, bytes, |kind| kind == TokenKind::Identifier).filter_map(|name| std::str::from_utf8(&text[name]).ok())
 }
 
 /// The tokens on one line, with a space wherever anything stood between two.
 pub fn on_one_line(text: &[u8]) -> Vec<u8> {
-    let (joined, mut line, mut end) = (Joined::new(text).text, Vec::new(), None);
+    let (joined, mut line, mut end) = (Unspliced::new(text).text, Vec::new(), None);
     for lexeme in Scanner::new(&joined) {
         line.extend(end.replace(lexeme.end).filter(|&end| end < lexeme.start).map(|_| b' '));
         line.extend(&joined[lexeme.start..lexeme.end]);

@@ -10,7 +10,7 @@ use super::output::{self, Progress};
 use super::{Status, config};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{Written, common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
-use crate::rewrite::{self, Draft, DraftFile, Job, Pass, Pattern, Selection, transaction};
+use crate::rewrite::{self, Draft, DraftFile, Pass, Pattern, RewriteJob, Selection, transaction};
 use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
 use crate::{evaluate, front};
@@ -59,13 +59,13 @@ impl Passes {
         input: front::Input,
         run: &super::input::Run,
         planned: evaluate::EvaluationOptions,
-    ) -> Result<Job> {
+    ) -> Result<RewriteJob> {
         let guide = self.trace.as_deref().map(Guide::open).transpose()?;
         output::report_all(guide.iter().flat_map(|guide| &guide.trace().warnings));
         let ranks = run.ranks.or(guide.as_ref().map(|guide| guide.trace().size()));
         // Blocks need the peers, and a rewrite is part of a build, so costly counts are left unknown.
         let effort = run.effort.unwrap_or(evaluate::Effort::Quick);
-        let options = rewrite::Options {
+        let options = rewrite::PassOptions {
             ranks,
             run: evaluate::EvaluationOptions { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
             further_effort: run.effort.is_none().then_some(evaluate::Effort::Normal),
@@ -74,7 +74,7 @@ impl Passes {
             network: self.network.network()?,
             strategy: self.network.strategy,
         };
-        Ok(Job {
+        Ok(RewriteJob {
             input: front::Input { library: Some(evaluate::LIBRARY), ..input },
             passes: self.passes.clone(),
             options,

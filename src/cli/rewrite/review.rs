@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::cli::output;
 use crate::files::{real_path, relative_to};
-use crate::rewrite::{Proposal, Verdict, diff};
+use crate::rewrite::{ReviewItem, Ruling, diff};
 
 const HELP: &str = "\
 y - take this transformation
@@ -27,7 +27,7 @@ impl Review {
         Review { standing: None }
     }
 
-    pub fn ask(&mut self, proposal: &Proposal) -> bool {
+    pub fn ask(&mut self, proposal: &ReviewItem) -> bool {
         // Nothing is taken that could not be shown.
         self.standing.unwrap_or_else(|| show(proposal).and_then(|()| self.read_answer()).unwrap_or(false))
     }
@@ -49,9 +49,9 @@ impl Review {
     }
 }
 
-fn show(proposal: &Proposal) -> io::Result<()> {
+fn show(proposal: &ReviewItem) -> io::Result<()> {
     let out = &mut io::stderr().lock();
-    if let (Verdict::Done { title, .. }, Some(pass)) = (&proposal.decision.verdict, proposal.decision.pass) {
+    if let (Ruling::Done { title, .. }, Some(pass)) = (&proposal.decision.verdict, proposal.decision.pass) {
         writeln!(out, "\n{}: {}: {title}", proposal.decision.position, pass.name())?;
     }
     for file in proposal.after.changed_since(proposal.before) {

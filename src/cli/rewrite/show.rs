@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cli::output::counted;
 use crate::diagnostic::Position;
 use crate::files::{common_folder, relative_to};
-use crate::rewrite::{Decision, Draft, DraftFile, Pass, Rewritten, Verdict, diff};
+use crate::rewrite::{Decision, Draft, DraftFile, Pass, Rewritten, Ruling, diff};
 
 const JSON_VERSION: u32 = 1;
 const WIDEST_BAR: usize = 40;
@@ -50,9 +50,9 @@ pub fn stat(out: &mut dyn Write, rewritten: &Rewritten, base: &Path) -> io::Resu
         let (mut authors, mut in_place, mut left) = (BTreeSet::new(), 0, 0);
         for decision in rewritten.decisions.iter().filter(|decision| decision.pass == Some(pass)) {
             match decision.verdict {
-                Verdict::Done { author, .. } => _ = authors.insert(author),
-                Verdict::InPlace { .. } => in_place += 1,
-                Verdict::Left { .. } => left += 1,
+                Ruling::Done { author, .. } => _ = authors.insert(author),
+                Ruling::InPlace { .. } => in_place += 1,
+                Ruling::Left { .. } => left += 1,
             }
         }
         let in_place = if in_place > 0 { format!(", {in_place} already in place") } else { String::new() };
@@ -85,9 +85,9 @@ pub fn explain(out: &mut dyn Write, rewritten: &Rewritten) -> io::Result<()> {
         for decision in decisions {
             write!(out, "    {}", decision.pass.map(|pass| format!("{}: ", pass.name())).unwrap_or_default())?;
             match &decision.verdict {
-                Verdict::Done { title, .. } => writeln!(out, "done: {title}")?,
-                Verdict::InPlace { title } => writeln!(out, "already in place: {title}")?,
-                Verdict::Left { rule, reason, blocker } => {
+                Ruling::Done { title, .. } => writeln!(out, "done: {title}")?,
+                Ruling::InPlace { title } => writeln!(out, "already in place: {title}")?,
+                Ruling::Left { rule, reason, blocker } => {
                     writeln!(out, "left alone: {reason} [{}]", rule.code())?;
                     if let Some(blocker) = blocker {
                         writeln!(out, "        blocked by {blocker}: {}", quote(&rewritten.draft, blocker))?;
@@ -117,9 +117,9 @@ pub fn json(rewritten: &Rewritten, base: &Path) -> Value {
     let place = |at: &Position| json!({ "file": at.file.to_string_lossy(), "line": at.line, "column": at.column });
     let decision = |decision: &Decision| {
         let mut entry = match &decision.verdict {
-            Verdict::Done { title, author } => json!({ "verdict": "done", "title": title, "transformation": author }),
-            Verdict::InPlace { title } => json!({ "verdict": "in-place", "title": title }),
-            Verdict::Left { rule, reason, blocker } => {
+            Ruling::Done { title, author } => json!({ "verdict": "done", "title": title, "transformation": author }),
+            Ruling::InPlace { title } => json!({ "verdict": "in-place", "title": title }),
+            Ruling::Left { rule, reason, blocker } => {
                 json!({ "verdict": "left", "rule": rule.code(), "reason": reason, "blocker": blocker.as_ref().map(place) })
             }
         };

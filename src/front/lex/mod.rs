@@ -16,7 +16,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-pub use crate::source::{Kind, Lexeme, Scanner, identifier_text};
+pub use crate::source::{Lexeme, Scanner, TokenKind, identifier_text};
 pub use dialect::{Dialect, Standard};
 pub use rebuild::{Doubt, Mark, Spelling, Unknown, Word};
 
@@ -30,7 +30,7 @@ pub struct Symbol(pub u32);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token {
-    pub kind: Kind,
+    pub kind: TokenKind,
     start: u32,
     end: u32,
     /// A word's symbol, or the index of the token that closes an opening bracket.
@@ -159,8 +159,8 @@ impl Tokens {
             let name = identifier_text(word);
             (keyword::kind_of_word(&name, &dialect), names.insert_full(Name::from(name)).0 as u32)
         };
-        let words: Vec<(Kind, u32)> = words.iter().map(classify).collect();
-        for token in tokens.iter_mut().filter(|token| token.kind == Kind::Identifier) {
+        let words: Vec<(TokenKind, u32)> = words.iter().map(classify).collect();
+        for token in tokens.iter_mut().filter(|token| token.kind == TokenKind::Identifier) {
             (token.kind, token.link) = words[token.link as usize];
         }
         let too_deep = pair_brackets(&mut tokens);
@@ -188,8 +188,8 @@ impl Tokens {
     }
 
     /// `End` for any index past the end.
-    pub fn kind(&self, token: u32) -> Kind {
-        if (token as usize) < self.tokens.len() { self.tokens[token as usize].kind } else { Kind::End }
+    pub fn kind(&self, token: u32) -> TokenKind {
+        if (token as usize) < self.tokens.len() { self.tokens[token as usize].kind } else { TokenKind::End }
     }
 
     /// Where a token lies in `text`.
@@ -301,19 +301,19 @@ impl<'a> Reader<'a> {
     fn read(&mut self) {
         let mut scanner = Scanner::new(self.text);
         while let Some(Lexeme { kind, start, end, starts_line }) = scanner.next() {
-            if starts_line && kind == Kind::Hash {
+            if starts_line && kind == TokenKind::Hash {
                 self.directive(end..scanner.skip_line(), scanner.lines);
                 continue;
             }
             if starts_line {
                 self.start_line(scanner.lines);
             }
-            let link = if kind == Kind::Identifier { self.words.insert_full(&self.text[start..end]).0 } else { 0 };
+            let link = if kind == TokenKind::Identifier { self.words.insert_full(&self.text[start..end]).0 } else { 0 };
             self.tokens.push(Token { kind, start: start as u32, end: end as u32, link: link as u32 });
         }
         self.start_line(scanner.lines.saturating_sub(1));
         let end = self.text.len() as u32;
-        self.tokens.push(Token { kind: Kind::End, start: end, end, link: 0 });
+        self.tokens.push(Token { kind: TokenKind::End, start: end, end, link: 0 });
     }
 
     fn in_system(&self) -> bool {
@@ -360,7 +360,12 @@ impl<'a> Reader<'a> {
             self.pragmas.push(PragmaDirective { token, system: self.in_system(), text, position });
         } else if text.starts_with(b"embed") {
             // The data is not read, so the declaration that holds it must not parse.
-            self.tokens.push(Token { kind: Kind::Stray, start: bytes.start as u32, end: bytes.end as u32, link: 0 });
+            self.tokens.push(Token {
+                kind: TokenKind::Stray,
+                start: bytes.start as u32,
+                end: bytes.end as u32,
+                link: 0,
+            });
         } else {
             self.line_marker(text, line_ends);
         }

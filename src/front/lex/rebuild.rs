@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Kind, PragmaDirective, Token, Tokens, identifier_text, keyword, pair_brackets};
+use super::{PragmaDirective, Token, TokenKind, Tokens, identifier_text, keyword, pair_brackets};
 use crate::diagnostic::Position;
 use crate::ir::{Line, Name};
 
@@ -43,7 +43,7 @@ pub enum Spelling {
 /// A token, or a pragma if its kind is `Hash`.
 #[derive(Clone, Debug)]
 pub struct Word {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub spelling: Spelling,
     /// It is the token that it is spelled as, and no copy.
     pub is_live: bool,
@@ -65,9 +65,9 @@ impl Tokens {
     }
 
     /// `kind` is the scanner's, which knows no keywords.
-    pub fn new_word(&self, kind: Kind, text: &[u8]) -> Word {
+    pub fn new_word(&self, kind: TokenKind, text: &[u8]) -> Word {
         let kind = match kind {
-            Kind::Identifier => keyword::kind_of_word(&identifier_text(text), &self.dialect),
+            TokenKind::Identifier => keyword::kind_of_word(&identifier_text(text), &self.dialect),
             _ => kind,
         };
         Word { kind, spelling: Spelling::Own(text.into()), is_live: false, mark: Mark::default() }
@@ -132,13 +132,13 @@ impl Tokens {
     fn push(&mut self, old: &Tokens, word: &Word, anchor: u32) {
         let token = match &word.spelling {
             Spelling::Token(token) => Token { kind: word.kind, ..old.tokens[*token as usize] },
-            Spelling::Own(text) if word.kind == Kind::Hash => {
+            Spelling::Own(text) if word.kind == TokenKind::Hash => {
                 let (line, text) = (old.line(anchor), String::from_utf8_lossy(text).into_owned());
                 let (token, position) = (self.tokens.len() as u32, Position::line_of(&line.file, line.number));
                 return self.pragmas.push(PragmaDirective { token, system: false, text, position });
             }
             Spelling::Own(text) => {
-                let is_word = word.kind == Kind::Identifier || word.kind.is_keyword();
+                let is_word = word.kind == TokenKind::Identifier || word.kind.is_keyword();
                 let link = if is_word { self.names.insert_full(Name::from(identifier_text(text))).0 } else { 0 };
                 let start = self.text.len() as u32;
                 self.text.extend_from_slice(text);

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::SourceFile;
-use crate::front::lex::{Kind, Scanner, Tokens, identifier_text};
+use crate::front::lex::{Scanner, TokenKind, Tokens, identifier_text};
 use crate::source::MacroDefinition;
 
 /// Tokens that one invocation may handle, and how deeply arguments may nest, before it is left unlocated.
@@ -18,11 +18,11 @@ const STEPS: usize = 2_000_000;
 const DEPTH: u32 = 200;
 
 /// The kind of the one token, known only to the preprocessor, that a macro of this name expands to.
-fn dynamic(name: &[u8]) -> Option<Kind> {
+fn dynamic(name: &[u8]) -> Option<TokenKind> {
     match name {
-        b"__LINE__" | b"__COUNTER__" | b"__INCLUDE_LEVEL__" => Some(Kind::Number),
-        b"__FILE__" | b"__FILE_NAME__" | b"__BASE_FILE__" => Some(Kind::String),
-        b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => Some(Kind::String),
+        b"__LINE__" | b"__COUNTER__" | b"__INCLUDE_LEVEL__" => Some(TokenKind::Number),
+        b"__FILE__" | b"__FILE_NAME__" | b"__BASE_FILE__" => Some(TokenKind::String),
+        b"__DATE__" | b"__TIME__" | b"__TIMESTAMP__" => Some(TokenKind::String),
         _ => None,
     }
 }
@@ -72,7 +72,7 @@ impl MacroIndex {
 /// A token on its way through expansion.
 #[derive(Clone)]
 pub struct Piece<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     /// `None` where only the preprocessor knows it.
     pub text: Option<Cow<'a, [u8]>>,
     /// The token itself if it is written in the file, and otherwise the invocation whose macro body it comes from.
@@ -89,7 +89,7 @@ impl Piece<'_> {
     pub fn is(&self, tokens: &Tokens, token: u32) -> bool {
         let spelling = tokens.spelling(token);
         self.text.as_deref().is_none_or(|text| {
-            text == spelling || self.kind == Kind::Identifier && identifier_text(text) == identifier_text(spelling)
+            text == spelling || self.kind == TokenKind::Identifier && identifier_text(text) == identifier_text(spelling)
         })
     }
 }
@@ -132,7 +132,7 @@ impl<'a, 'r> Stream<'a, 'r> {
         Stream { pending: Vec::new(), file: Some(file), rest, nothing_hidden: Rc::new([]) }
     }
 
-    fn is_at(&self, kind: Kind) -> bool {
+    fn is_at(&self, kind: TokenKind) -> bool {
         let written = || Some(self.file?.tokens[*self.rest.first()?].kind);
         self.pending.last().map(|piece| piece.kind).or_else(written) == Some(kind)
     }
@@ -163,7 +163,7 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn piece(&self, kind: Kind, text: Option<Cow<'a, [u8]>>) -> Piece<'a> {
+    fn piece(&self, kind: TokenKind, text: Option<Cow<'a, [u8]>>) -> Piece<'a> {
         Piece {
             kind,
             text,
@@ -229,7 +229,7 @@ impl<'a> Expander<'a> {
         while let Some(mut piece) = stream.next() {
             match self
                 .definition(&piece)
-                .filter(|definition| definition.written.parameters.is_none() || stream.is_at(Kind::OpenParen))
+                .filter(|definition| definition.written.parameters.is_none() || stream.is_at(TokenKind::OpenParen))
             {
                 Some(definition) => {
                     let mut call = self.call(&definition, &piece, stream)?;
@@ -241,9 +241,9 @@ impl<'a> Expander<'a> {
                     self.has_met_pragma = true;
                     let mut inside = std::iter::from_fn(|| stream.next()).skip(1);
                     let string = inside.next()?;
-                    inside.find(|it| it.kind == Kind::CloseParen)?;
-                    let text = string.text.filter(|_| string.kind == Kind::String);
-                    output.extend(self.redefiner.map(|_| Piece { kind: Kind::Hash, text, ..piece }));
+                    inside.find(|it| it.kind == TokenKind::CloseParen)?;
+                    let text = string.text.filter(|_| string.kind == TokenKind::String);
+                    output.extend(self.redefiner.map(|_| Piece { kind: TokenKind::Hash, text, ..piece }));
                 }
                 None => {
                     if let Some(kind) = piece.text.as_deref().and_then(dynamic) {
@@ -262,7 +262,7 @@ impl<'a> Expander<'a> {
 
     fn definition(&mut self, piece: &Piece) -> Option<Rc<Macro<'a>>> {
         let (tokens, redefiner) = (self.tokens, self.redefiner);
-        let name = piece.text.as_deref().filter(|_| piece.kind == Kind::Identifier)?;
+        let name = piece.text.as_deref().filter(|_| piece.kind == TokenKind::Identifier)?;
         let actual = self.index.definition(tokens, name, self.directives);
         let number = redefiner.map_or(actual, |it| it.choose(name, actual)).filter(|it| !piece.hidden.contains(it))?;
         let text = match tokens.macros.get(number as usize) {
@@ -286,9 +286,9 @@ impl<'a> Expander<'a> {
                 last = stream.next()?;
                 self.steps = self.steps.checked_sub(1)?;
                 let is_full = definition.written.is_variadic && arguments.len() == parameters.len();
-                let separates = matches!((last.kind, depth), (Kind::OpenParen, 0) | (Kind::CloseParen, 1))
-                    || last.kind == Kind::Comma && depth == 1 && !is_full;
-                depth += i32::from(last.kind == Kind::OpenParen) - i32::from(last.kind == Kind::CloseParen);
+                let separates = matches!((last.kind, depth), (TokenKind::OpenParen, 0) | (TokenKind::CloseParen, 1))
+                    || last.kind == TokenKind::Comma && depth == 1 && !is_full;
+                depth += i32::from(last.kind == TokenKind::OpenParen) - i32::from(last.kind == TokenKind::CloseParen);
                 if !separates {
                     arguments.last_mut()?.push(last.clone());
                     continue;
@@ -333,16 +333,16 @@ impl<'a> Expander<'a> {
         let (mut pastes, mut left_is_empty) = (false, true);
         while let Some(&(kind, text)) = body.get(at) {
             at += 1;
-            let is_pasted = pastes || body.get(at).is_some_and(|next| next.0 == Kind::HashHash);
+            let is_pasted = pastes || body.get(at).is_some_and(|next| next.0 == TokenKind::HashHash);
             let parameter = definition.written.parameter(text);
             let mut operand = match (kind, parameter) {
-                (Kind::HashHash, _) => {
+                (TokenKind::HashHash, _) => {
                     pastes = true;
                     continue;
                 }
-                (Kind::Hash, _) if definition.written.parameters.is_some() => {
+                (TokenKind::Hash, _) if definition.written.parameters.is_some() => {
                     at += 1;
-                    vec![call.piece(Kind::String, None)]
+                    vec![call.piece(TokenKind::String, None)]
                 }
                 (_, Some(index)) if is_pasted => call.arguments[index].clone(),
                 (_, Some(index)) => self.expanded_argument(call, index, depth)?,
@@ -371,10 +371,10 @@ impl<'a> Expander<'a> {
 }
 
 /// The place of the parenthesis that closes the one with which `tokens` start.
-fn group_length(tokens: &[(Kind, &[u8])]) -> Option<usize> {
+fn group_length(tokens: &[(TokenKind, &[u8])]) -> Option<usize> {
     let mut depth = 0;
     let length = tokens.iter().position(|&(kind, _)| {
-        depth += i32::from(kind == Kind::OpenParen) - i32::from(kind == Kind::CloseParen);
+        depth += i32::from(kind == TokenKind::OpenParen) - i32::from(kind == TokenKind::CloseParen);
         depth == 0
     });
     length.filter(|&length| length > 0)
@@ -395,7 +395,7 @@ fn paste<'a>(
     is_variadic: bool,
     call: &Call<'a>,
 ) -> Option<()> {
-    if is_variadic && output.last()?.kind == Kind::Comma {
+    if is_variadic && output.last()?.kind == TokenKind::Comma {
         output.truncate(output.len() - usize::from(right.is_empty()));
     } else if !right.is_empty() {
         let (left, right) = (output.pop()?, right.remove(0));

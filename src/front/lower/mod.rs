@@ -37,7 +37,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use scope::{Declared, Meaning};
 
-use super::lex::{Kind, Symbol, Tokens};
+use super::lex::{Symbol, TokenKind, Tokens};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::syntax::ast::External;
@@ -263,9 +263,10 @@ impl<'a> Lowerer<'a> {
     /// Whether a function whose declaration may have failed is a constructor.
     fn may_run_unasked(&self, entry: &syntax::Entry) -> bool {
         let tokens = self.tokens();
-        let ends_head = |token: u32| matches!(tokens.kind(token), Kind::OpenBrace | Kind::Semicolon | Kind::End);
+        let ends_head =
+            |token: u32| matches!(tokens.kind(token), TokenKind::OpenBrace | TokenKind::Semicolon | TokenKind::End);
         let head = (entry.first..).take_while(|&token| !ends_head(token));
-        let mut words = head.filter(|&token| tokens.kind(token) == Kind::Identifier);
+        let mut words = head.filter(|&token| tokens.kind(token) == TokenKind::Identifier);
         words.any(|word| tokens.name(tokens.symbol(word)).trim_matches('_') == "constructor")
     }
 

@@ -44,7 +44,7 @@ impl Lowerer<'_> {
     pub(super) fn doubt(&self, span: Span) -> Doubt {
         let (tokens, known) = (self.tokens(), &self.files[self.frame.unit as usize].unsettled);
         let of_token = |token: u32| {
-            let name = (tokens.kind(token) == crate::source::Kind::Identifier).then(|| tokens.symbol(token));
+            let name = (tokens.kind(token) == crate::source::TokenKind::Identifier).then(|| tokens.symbol(token));
             let declared = name.map(|it| [known.names.get(&it), known.local_names.get(&(self.frame.entry, it))]);
             let own = if known.strides.contains(&token) { Doubt::Type } else { tokens.mark(token).doubt };
             declared.into_iter().flatten().flatten().fold(own, |most, &it| most.max(it))

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::job::Job;
 use crate::diagnostic::Result;
 use crate::front::flags::Family;
-use crate::front::lex::{Kind, Tokens};
+use crate::front::lex::{TokenKind, Tokens};
 use crate::front::syntax::{attribute_names, is_understood_attribute};
 
 /// Pointers in these sections are called before or after `main`.
@@ -46,20 +46,23 @@ fn unknown_attributes<'a>(tokens: &'a Tokens, family: Family, job: &mut Job) -> 
     let said = String::from_utf8_lossy(&answer.text);
     // One with a prefix, as in `omp::directive`, is not among those that the question covers.
     let is_ignored = |token: u32| {
-        tokens.kind(token - 1) != Kind::Colon && said.split_whitespace().any(|word| word == format!("ignored_{token}"))
+        tokens.kind(token - 1) != TokenKind::Colon
+            && said.split_whitespace().any(|word| word == format!("ignored_{token}"))
     };
     unknown.retain(|&(token, _)| !(answer.succeeded && is_ignored(token)));
     Ok(unknown)
 }
 
 fn startup_section(tokens: &Tokens) -> Option<Request> {
-    let strings = (0..tokens.end()).filter(|&token| tokens.kind(token) == Kind::String);
+    let strings = (0..tokens.end()).filter(|&token| tokens.kind(token) == TokenKind::String);
     let names_one = |token: &u32| {
         STARTUP_SECTIONS.iter().any(|section| memchr::memmem::find(tokens.spelling(*token), section).is_some())
     };
     let in_attribute_or_asm = |token: &u32| {
-        let before = (0..*token).rev().take_while(|&earlier| tokens.kind(earlier) != Kind::Semicolon);
-        before.map(|earlier| tokens.kind(earlier)).any(|kind| matches!(kind, Kind::Attribute | Kind::Asm | Kind::Colon))
+        let before = (0..*token).rev().take_while(|&earlier| tokens.kind(earlier) != TokenKind::Semicolon);
+        before
+            .map(|earlier| tokens.kind(earlier))
+            .any(|kind| matches!(kind, TokenKind::Attribute | TokenKind::Asm | TokenKind::Colon))
     };
     strings.filter(names_one).find(in_attribute_or_asm).map(|token| Request {
         token,

@@ -10,7 +10,7 @@ use super::{Unit, attributes, line_of, pragmas, user_texts};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::flags::{self, Class, Family, Flag, Options};
 use crate::front::floating::{Written, floating};
-use crate::front::lex::{Kind, Origin, Scanner, Tokens};
+use crate::front::lex::{Origin, Scanner, TokenKind, Tokens};
 use crate::front::{CompileCommand, Input};
 
 /// The macros that say which instructions there are, by their first letters.
@@ -199,7 +199,7 @@ fn hidden_arm(input: &Input, command: &CompileCommand, job: &mut Job, tokens: &T
 fn undefined_names(input: &Input, tokens: &Tokens, starts: &[&str]) -> Vec<String> {
     let mut names = BTreeSet::new();
     for text in user_texts(input, tokens) {
-        let words = Scanner::new(&text).filter(|it| it.kind == Kind::Identifier).map(|it| &text[it.start..it.end]);
+        let words = Scanner::new(&text).filter(|it| it.kind == TokenKind::Identifier).map(|it| &text[it.start..it.end]);
         let fitting = words.filter(|word| starts.iter().any(|start| word.starts_with(start.as_bytes())));
         names.extend(fitting.map(|word| String::from_utf8_lossy(word).into_owned()));
     }

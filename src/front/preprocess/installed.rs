@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::job::Job;
 use super::{Tokens, Unit};
 use crate::diagnostic::Result;
-use crate::front::lex::{Kind, Origin, Symbol};
+use crate::front::lex::{Origin, Symbol, TokenKind};
 use crate::front::linker::Linker;
 use crate::front::{CompileCommand, Input, lower};
 use crate::mpi::{Installed, Vendor};
@@ -71,13 +71,14 @@ fn read(unit: &Unit, mut values_of: impl FnMut(&[Symbol]) -> Vec<Option<i128>>) 
         }
         let is_new = |name: &Symbol| !Installed::is_modelled(tokens.name(*name));
         let new: Vec<Symbol> = entry.names.iter().copied().filter(is_new).collect();
-        let tag = span.clone().find(|&token| tokens.kind(token) == Kind::Identifier).map(|token| tokens.symbol(token));
+        let tag =
+            span.clone().find(|&token| tokens.kind(token) == TokenKind::Identifier).map(|token| tokens.symbol(token));
         if new.len() == entry.names.len() && (!new.is_empty() || tag.as_ref().is_some_and(is_new)) {
             span.for_each(|token| {
                 _ = write!(installed.declarations, "{} ", String::from_utf8_lossy(tokens.spelling(token)));
             });
             installed.declarations.push('\n');
-        } else if span.take(2).any(|token| tokens.kind(token) == Kind::Enum) {
+        } else if span.take(2).any(|token| tokens.kind(token) == TokenKind::Enum) {
             for (name, value) in new.iter().map(|&name| tokens.name(name)).zip(values_of(&new)) {
                 _ = match value {
                     Some(value) => writeln!(installed.declarations, "enum {{ {name} = {value} }};"),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::front::lex::{Kind, Scanner};
+use crate::front::lex::{Scanner, TokenKind};
 use crate::front::limits::BRACKET_DEPTH;
 
 pub fn too_deep(position: Position) -> Diagnostic {
@@ -57,7 +57,7 @@ pub fn other_language(text: &[u8]) -> Option<&'static str> {
     (0..lexemes.len()).find_map(|index| {
         match (&word(index).to_ascii_lowercase()[..], &word(index + 1).to_ascii_lowercase()[..]) {
             (b"using", b"namespace") | (b"template", b"<") | (b"public", b":") => Some("C++"),
-            (b"std" | b"mpi", b":") if kind(index + 2) == Some(Kind::Colon) => Some("C++"),
+            (b"std" | b"mpi", b":") if kind(index + 2) == Some(TokenKind::Colon) => Some("C++"),
             (b"<", b"iostream" | b"vector" | b"cstdio" | b"cstdlib" | b"cmath") if word(index + 2) == b">" => {
                 Some("C++")
             }

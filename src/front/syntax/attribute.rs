@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashSet;
 
 use super::ast::{Attribute, Expr};
-use super::{Kind, Outcome, Parser, fail};
+use super::{Outcome, Parser, TokenKind, fail};
 use crate::front::lex::Tokens;
 use crate::front::lex::literal::plain_string;
 use crate::ir::Name;
@@ -47,8 +47,8 @@ pub fn attribute_names(tokens: &Tokens) -> Vec<(u32, &str)> {
     let mut names = Vec::new();
     for first in 0..tokens.end() {
         let opener = match (tokens.kind(first), tokens.kind(first + 1)) {
-            (Kind::Attribute, Kind::OpenParen) if !tokens.line(first).system => first + 2,
-            (Kind::OpenBracket, Kind::OpenBracket) if !tokens.line(first).system => first + 1,
+            (TokenKind::Attribute, TokenKind::OpenParen) if !tokens.line(first).system => first + 2,
+            (TokenKind::OpenBracket, TokenKind::OpenBracket) if !tokens.line(first).system => first + 1,
             _ => continue,
         };
         let end = if tokens.kind(opener).closer().is_some() { tokens.partner(opener).min(tokens.end()) } else { 0 };
@@ -56,8 +56,8 @@ pub fn attribute_names(tokens: &Tokens) -> Vec<(u32, &str)> {
         while token < end {
             match tokens.kind(token) {
                 kind if kind.closer().is_some() => token = tokens.partner(token).max(token),
-                Kind::Comma | Kind::Colon => {}
-                _ if tokens.kind(token + 1) == Kind::Colon => {}
+                TokenKind::Comma | TokenKind::Colon => {}
+                _ if tokens.kind(token + 1) == TokenKind::Colon => {}
                 _ => names.push((token, str::from_utf8(tokens.spelling(token)).unwrap_or("").trim_matches('_'))),
             }
             token += 1;
@@ -71,8 +71,8 @@ impl<'a> Parser<'a> {
     pub(super) fn past_attributes(&self, mut token: u32) -> u32 {
         loop {
             token = match (self.tokens.kind(token), self.tokens.kind(token + 1)) {
-                (Kind::Attribute, Kind::OpenParen) => self.tokens.partner(token + 1) + 1,
-                (Kind::OpenBracket, Kind::OpenBracket) => self.tokens.partner(token) + 1,
+                (TokenKind::Attribute, TokenKind::OpenParen) => self.tokens.partner(token + 1) + 1,
+                (TokenKind::OpenBracket, TokenKind::OpenBracket) => self.tokens.partner(token) + 1,
                 _ => return token,
             };
         }
@@ -84,15 +84,15 @@ impl<'a> Parser<'a> {
 
     pub(super) fn attributes(&mut self, found: &mut Vec<Attribute>) -> Outcome<()> {
         while self.at_attribute() {
-            let (opener, closer) = match self.eat(Kind::Attribute) {
-                true => (Kind::OpenParen, Kind::CloseParen),
-                false => (Kind::OpenBracket, Kind::CloseBracket),
+            let (opener, closer) = match self.eat(TokenKind::Attribute) {
+                true => (TokenKind::OpenParen, TokenKind::CloseParen),
+                false => (TokenKind::OpenBracket, TokenKind::CloseBracket),
             };
             self.expect(opener)?;
             self.expect(opener)?;
             while !self.eat(closer) {
-                if !self.eat(Kind::Comma) {
-                    self.attribute(opener == Kind::OpenBracket, found)?;
+                if !self.eat(TokenKind::Comma) {
+                    self.attribute(opener == TokenKind::OpenBracket, found)?;
                 }
             }
             self.expect(closer)?;
@@ -107,7 +107,8 @@ impl<'a> Parser<'a> {
     /// A word, which may be a keyword, without the underscores that may stand around it.
     fn attribute_word(&mut self) -> Outcome<&'a str> {
         let tokens = self.tokens;
-        let word = if self.peek() == Kind::End { "" } else { str::from_utf8(tokens.spelling(self.at)).unwrap_or("") };
+        let word =
+            if self.peek() == TokenKind::End { "" } else { str::from_utf8(tokens.spelling(self.at)).unwrap_or("") };
         if !word.starts_with(|letter: char| letter == '_' || letter.is_alphabetic()) {
             return self.unexpected();
         }
@@ -119,8 +120,8 @@ impl<'a> Parser<'a> {
     fn attribute(&mut self, is_bracketed: bool, found: &mut Vec<Attribute>) -> Outcome<()> {
         let mut name = self.attribute_word()?;
         let mut is_obeyed = !is_bracketed || matches!(name, "noreturn" | "Noreturn");
-        if self.eat(Kind::Colon) {
-            self.expect(Kind::Colon)?;
+        if self.eat(TokenKind::Colon) {
+            self.expect(TokenKind::Colon)?;
             is_obeyed = name == "gnu" || self.tokens.dialect.clang && name == "clang";
             name = self.attribute_word()?;
         }
@@ -134,7 +135,7 @@ impl<'a> Parser<'a> {
     }
 
     fn attribute_named(&mut self, name: &str) -> Outcome<Option<Attribute>> {
-        let has_arguments = self.peek() == Kind::OpenParen;
+        let has_arguments = self.peek() == TokenKind::OpenParen;
         let plain = match name {
             "aligned" => return Ok(Some(Attribute::Aligned(self.optional_argument()?))),
             "constructor" => return Ok(Some(Attribute::Constructor(self.optional_argument()?))),
@@ -153,22 +154,22 @@ impl<'a> Parser<'a> {
             _ => None,
         };
         if has_arguments {
-            self.skip_group(Kind::OpenParen)?;
+            self.skip_group(TokenKind::OpenParen)?;
         }
         Ok(plain)
     }
 
     fn optional_argument(&mut self) -> Outcome<Option<Expr>> {
-        if !self.eat(Kind::OpenParen) {
+        if !self.eat(TokenKind::OpenParen) {
             return Ok(None);
         }
-        Ok(self.list(Kind::CloseParen, Self::assignment)?.into_iter().next())
+        Ok(self.list(TokenKind::CloseParen, Self::assignment)?.into_iter().next())
     }
 
     /// What may follow a declarator.
     pub(super) fn trailing_attributes(&mut self, found: &mut Vec<Attribute>) -> Outcome<()> {
         self.attributes(found)?;
-        if self.eat(Kind::Asm) {
+        if self.eat(TokenKind::Asm) {
             found.push(Attribute::LinkName(self.in_parentheses(Self::strings)?));
         }
         self.attributes(found)
@@ -176,9 +177,9 @@ impl<'a> Parser<'a> {
 
     /// Adjacent string literals, joined.
     pub(super) fn strings(&mut self) -> Outcome<Name> {
-        self.expect(Kind::String)?;
+        self.expect(TokenKind::String)?;
         let mut bytes = plain_string(self.tokens.spelling(self.at - 1));
-        while self.eat(Kind::String) {
+        while self.eat(TokenKind::String) {
             bytes.extend(plain_string(self.tokens.spelling(self.at - 1)));
         }
         Ok(String::from_utf8_lossy(&bytes).into())

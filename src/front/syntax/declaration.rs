@@ -3,19 +3,19 @@
 use std::rc::Rc;
 
 use super::ast::*;
-use super::{Bodies, Kind, Outcome, Parser, fail};
+use super::{Bodies, Outcome, Parser, TokenKind, fail};
 
 impl Parser<'_> {
     pub(super) fn external(&mut self) -> Outcome<External> {
-        while self.eat(Kind::Extension) {}
-        if self.eat(Kind::Asm) {
-            self.skip_group(Kind::OpenParen)?;
+        while self.eat(TokenKind::Extension) {}
+        if self.eat(TokenKind::Asm) {
+            self.skip_group(TokenKind::OpenParen)?;
         }
         if let Some(declaration) = self.nameless_declaration()? {
             return Ok(External::Declaration(declaration));
         }
         let specifiers = self.specifiers()?;
-        if self.peek() == Kind::Semicolon {
+        if self.peek() == TokenKind::Semicolon {
             return self.declarators(specifiers, None).map(External::Declaration);
         }
         let declarator = self.named_declarator()?;
@@ -32,9 +32,9 @@ impl Parser<'_> {
             return Ok(declaration);
         }
         let specifiers = self.specifiers()?;
-        let first = if self.peek() == Kind::Semicolon { None } else { Some(self.named_declarator()?) };
+        let first = if self.peek() == TokenKind::Semicolon { None } else { Some(self.named_declarator()?) };
         match &first {
-            Some(declarator) if declarator.parameters().is_some() && self.peek() == Kind::OpenBrace => {
+            Some(declarator) if declarator.parameters().is_some() && self.peek() == TokenKind::OpenBrace => {
                 fail(declarator.span.first, "nested functions are not supported")
             }
             _ => self.declarators(specifiers, first),
@@ -42,21 +42,21 @@ impl Parser<'_> {
     }
 
     fn nameless_declaration(&mut self) -> Outcome<Option<Declaration>> {
-        if self.peek() == Kind::StaticAssert {
+        if self.peek() == TokenKind::StaticAssert {
             return Ok(Some(Declaration::StaticAssert(self.static_assertion()?)));
         }
-        Ok(self.eat(Kind::Semicolon).then_some(Declaration::Empty))
+        Ok(self.eat(TokenKind::Semicolon).then_some(Declaration::Empty))
     }
 
     pub(super) fn static_assertion(&mut self) -> Outcome<Expr> {
         self.at += 1;
-        self.expect(Kind::OpenParen)?;
+        self.expect(TokenKind::OpenParen)?;
         let condition = self.assignment()?;
-        if self.eat(Kind::Comma) {
+        if self.eat(TokenKind::Comma) {
             self.strings()?;
         }
-        self.expect(Kind::CloseParen)?;
-        self.expect(Kind::Semicolon)?;
+        self.expect(TokenKind::CloseParen)?;
+        self.expect(TokenKind::Semicolon)?;
         Ok(condition)
     }
 
@@ -65,28 +65,28 @@ impl Parser<'_> {
         let mut declarators = Vec::new();
         while let Some(declarator) = next {
             self.declare(declarator.name, specifiers.storage == Some(StorageClass::Typedef));
-            let initializer = if self.eat(Kind::Assign) { Some(self.initializer_or_skip()?) } else { None };
+            let initializer = if self.eat(TokenKind::Assign) { Some(self.initializer_or_skip()?) } else { None };
             declarators.push((declarator, initializer));
-            next = if self.eat(Kind::Comma) { Some(self.named_declarator()?) } else { None };
+            next = if self.eat(TokenKind::Comma) { Some(self.named_declarator()?) } else { None };
         }
-        self.expect(Kind::Semicolon)?;
+        self.expect(TokenKind::Semicolon)?;
         Ok(Declaration::Names { specifiers: Rc::new(specifiers), declarators })
     }
 
     fn at_function_body(&self, declarator: &Declarator) -> bool {
-        declarator.parameters().is_some() && (self.peek() == Kind::OpenBrace || self.starts_specifiers(self.at))
+        declarator.parameters().is_some() && (self.peek() == TokenKind::OpenBrace || self.starts_specifiers(self.at))
     }
 
     fn function(&mut self, specifiers: Specifiers, mut declarator: Declarator) -> Outcome<FunctionDefinition> {
         if let Some(Derivation::Function(parameters)) = declarator.derivations.last_mut() {
             parameters.list.iter().for_each(|parameter| self.declare(parameter.declarator.name, false));
-            while self.peek() != Kind::OpenBrace {
+            while self.peek() != TokenKind::OpenBrace {
                 self.old_style_parameters(parameters)?;
             }
         }
         let first = self.at;
         let body = if self.bodies == Bodies::Skip {
-            self.skip_group(Kind::OpenBrace)?;
+            self.skip_group(TokenKind::OpenBrace)?;
             Statement { kind: StatementKind::Compound(Vec::new()), span: self.span_from(first) }
         } else {
             self.compound()?
@@ -129,14 +129,14 @@ impl Parser<'_> {
         let first = self.at;
         let (mut derivations, mut attributes) = (Vec::new(), Vec::new());
         self.attributes(&mut attributes)?;
-        while self.eat(Kind::Star) {
+        while self.eat(TokenKind::Star) {
             derivations.push(Derivation::Pointer(self.pointer_qualifiers(&mut attributes)?));
         }
         let inside = self.past_attributes(self.at + 1);
-        let groups = self.peek() == Kind::OpenParen
+        let groups = self.peek() == TokenKind::OpenParen
             && match self.tokens.kind(inside) {
-                Kind::Star | Kind::OpenParen | Kind::OpenBracket => true,
-                Kind::Identifier => !(may_be_abstract && self.is_typedef_at(inside)),
+                TokenKind::Star | TokenKind::OpenParen | TokenKind::OpenBracket => true,
+                TokenKind::Identifier => !(may_be_abstract && self.is_typedef_at(inside)),
                 _ => false,
             };
         let (name, inner) = if groups {
@@ -149,9 +149,9 @@ impl Parser<'_> {
         let pointers = derivations.len();
         loop {
             match (self.peek(), self.peek_ahead(1)) {
-                (Kind::OpenBracket, Kind::OpenBracket) => self.attributes(&mut attributes)?,
-                (Kind::OpenBracket, _) => derivations.push(self.array_suffix()?),
-                (Kind::OpenParen, _) => derivations.push(Derivation::Function(self.scoped(Self::parameters)?)),
+                (TokenKind::OpenBracket, TokenKind::OpenBracket) => self.attributes(&mut attributes)?,
+                (TokenKind::OpenBracket, _) => derivations.push(self.array_suffix()?),
+                (TokenKind::OpenParen, _) => derivations.push(Derivation::Function(self.scoped(Self::parameters)?)),
                 _ => break,
             }
         }
@@ -174,30 +174,30 @@ impl Parser<'_> {
     fn array_suffix(&mut self) -> Outcome<Derivation> {
         self.at += 1;
         let mut qualifiers = Qualifiers::default();
-        while self.eat(Kind::Static) || self.qualifier(&mut qualifiers) {}
-        if self.peek_ahead(1) == Kind::CloseBracket {
-            self.eat(Kind::Star);
+        while self.eat(TokenKind::Static) || self.qualifier(&mut qualifiers) {}
+        if self.peek_ahead(1) == TokenKind::CloseBracket {
+            self.eat(TokenKind::Star);
         }
-        let length = if self.peek() == Kind::CloseBracket { None } else { Some(self.assignment()?) };
-        self.expect(Kind::CloseBracket)?;
+        let length = if self.peek() == TokenKind::CloseBracket { None } else { Some(self.assignment()?) };
+        self.expect(TokenKind::CloseBracket)?;
         Ok(Derivation::Array { length, qualifiers })
     }
 
     fn parameters(&mut self) -> Outcome<Parameters> {
         if self.skim.is_some() {
-            self.skip_group(Kind::OpenParen)?;
+            self.skip_group(TokenKind::OpenParen)?;
             return Ok(Parameters::default());
         }
         self.at += 1;
-        if self.eat(Kind::CloseParen) {
+        if self.eat(TokenKind::CloseParen) {
             return Ok(Parameters { prototype: self.tokens.dialect.c23_keywords, ..Parameters::default() });
         }
-        let prototype = self.peek() != Kind::Identifier
+        let prototype = self.peek() != TokenKind::Identifier
             || self.is_typedef_at(self.at)
-            || !matches!(self.peek_ahead(1), Kind::Comma | Kind::CloseParen);
+            || !matches!(self.peek_ahead(1), TokenKind::Comma | TokenKind::CloseParen);
         let mut parameters = Parameters { prototype, ..Parameters::default() };
         loop {
-            if self.eat(Kind::Ellipsis) {
+            if self.eat(TokenKind::Ellipsis) {
                 parameters.variadic = true;
                 break;
             }
@@ -208,11 +208,11 @@ impl Parser<'_> {
             self.attributes(&mut parameter.declarator.attributes)?;
             self.declare(parameter.declarator.name, false);
             parameters.list.push(parameter);
-            if !self.eat(Kind::Comma) {
+            if !self.eat(TokenKind::Comma) {
                 break;
             }
         }
-        self.expect(Kind::CloseParen)?;
+        self.expect(TokenKind::CloseParen)?;
         Ok(parameters)
     }
 
@@ -240,7 +240,7 @@ impl Parser<'_> {
             return self.initializer();
         }
         let first = self.at;
-        while !matches!(self.peek(), Kind::Comma | Kind::Semicolon | Kind::End) {
+        while !matches!(self.peek(), TokenKind::Comma | TokenKind::Semicolon | TokenKind::End) {
             match self.peek() {
                 opener if opener.closer().is_some() => self.skip_group(opener)?,
                 _ => self.at += 1,
@@ -251,28 +251,28 @@ impl Parser<'_> {
 
     fn initializer(&mut self) -> Outcome<Initializer> {
         match self.peek() {
-            Kind::OpenBrace => self.initializer_list().map(Initializer::List),
+            TokenKind::OpenBrace => self.initializer_list().map(Initializer::List),
             _ => self.assignment().map(Initializer::Expr),
         }
     }
 
     pub(super) fn initializer_list(&mut self) -> Outcome<InitializerList> {
         let first = self.at;
-        self.expect(Kind::OpenBrace)?;
-        let items = self.list(Kind::CloseBrace, |parser| Ok((parser.designation()?, parser.initializer()?)))?;
+        self.expect(TokenKind::OpenBrace)?;
+        let items = self.list(TokenKind::CloseBrace, |parser| Ok((parser.designation()?, parser.initializer()?)))?;
         Ok(InitializerList { items, span: self.span_from(first) })
     }
 
     /// Old GNU C also writes `member: value` and `[index] value`.
     fn designation(&mut self) -> Outcome<Vec<Designator>> {
-        if self.peek() == Kind::Identifier && self.peek_ahead(1) == Kind::Colon {
+        if self.peek() == TokenKind::Identifier && self.peek_ahead(1) == TokenKind::Colon {
             let member = self.identifier()?;
             self.at += 1;
             return Ok(vec![Designator::Member(member)]);
         }
         let designators = self.designators()?;
         if !designators.is_empty() {
-            self.eat(Kind::Assign);
+            self.eat(TokenKind::Assign);
         }
         Ok(designators)
     }
@@ -280,11 +280,11 @@ impl Parser<'_> {
     pub(super) fn designators(&mut self) -> Outcome<Vec<Designator>> {
         let mut designators = Vec::new();
         loop {
-            if self.eat(Kind::Dot) {
+            if self.eat(TokenKind::Dot) {
                 designators.push(Designator::Member(self.identifier()?));
-            } else if self.eat(Kind::OpenBracket) {
+            } else if self.eat(TokenKind::OpenBracket) {
                 let (first, last) = self.constant_range()?;
-                self.expect(Kind::CloseBracket)?;
+                self.expect(TokenKind::CloseBracket)?;
                 designators.push(Designator::Index { first, last });
             } else {
                 return Ok(designators);
@@ -295,6 +295,6 @@ impl Parser<'_> {
     /// `first`, or `first ... last`.
     pub(super) fn constant_range(&mut self) -> Outcome<(Expr, Option<Expr>)> {
         let first = self.conditional()?;
-        Ok((first, if self.eat(Kind::Ellipsis) { Some(self.conditional()?) } else { None }))
+        Ok((first, if self.eat(TokenKind::Ellipsis) { Some(self.conditional()?) } else { None }))
     }
 }

@@ -1,51 +1,55 @@
 //! Expressions, by precedence climbing.
 
 use super::ast::*;
-use super::{Kind, Outcome, Parser};
+use super::{Outcome, Parser, TokenKind};
 use crate::ir::{BinaryOp, UnaryOp};
 
-fn binary_operator(token: Kind) -> Option<BinaryOp> {
+fn binary_operator(token: TokenKind) -> Option<BinaryOp> {
     Some(match token {
-        Kind::Star => BinaryOp::Multiply,
-        Kind::Slash => BinaryOp::Divide,
-        Kind::Percent => BinaryOp::Remainder,
-        Kind::Plus => BinaryOp::Add,
-        Kind::Minus => BinaryOp::Subtract,
-        Kind::ShiftLeft => BinaryOp::ShiftLeft,
-        Kind::ShiftRight => BinaryOp::ShiftRight,
-        Kind::Less => BinaryOp::Less,
-        Kind::LessEqual => BinaryOp::LessEqual,
-        Kind::Greater => BinaryOp::Greater,
-        Kind::GreaterEqual => BinaryOp::GreaterEqual,
-        Kind::Equal => BinaryOp::Equal,
-        Kind::NotEqual => BinaryOp::NotEqual,
-        Kind::Ampersand => BinaryOp::BitAnd,
-        Kind::Caret => BinaryOp::BitXor,
-        Kind::Bar => BinaryOp::BitOr,
-        Kind::And => BinaryOp::And,
-        Kind::Or => BinaryOp::Or,
+        TokenKind::Star => BinaryOp::Multiply,
+        TokenKind::Slash => BinaryOp::Divide,
+        TokenKind::Percent => BinaryOp::Remainder,
+        TokenKind::Plus => BinaryOp::Add,
+        TokenKind::Minus => BinaryOp::Subtract,
+        TokenKind::ShiftLeft => BinaryOp::ShiftLeft,
+        TokenKind::ShiftRight => BinaryOp::ShiftRight,
+        TokenKind::Less => BinaryOp::Less,
+        TokenKind::LessEqual => BinaryOp::LessEqual,
+        TokenKind::Greater => BinaryOp::Greater,
+        TokenKind::GreaterEqual => BinaryOp::GreaterEqual,
+        TokenKind::Equal => BinaryOp::Equal,
+        TokenKind::NotEqual => BinaryOp::NotEqual,
+        TokenKind::Ampersand => BinaryOp::BitAnd,
+        TokenKind::Caret => BinaryOp::BitXor,
+        TokenKind::Bar => BinaryOp::BitOr,
+        TokenKind::And => BinaryOp::And,
+        TokenKind::Or => BinaryOp::Or,
         _ => return None,
     })
 }
 
-fn compound_assignment(token: Kind) -> Option<BinaryOp> {
+fn compound_assignment(token: TokenKind) -> Option<BinaryOp> {
     Some(match token {
-        Kind::StarAssign => BinaryOp::Multiply,
-        Kind::SlashAssign => BinaryOp::Divide,
-        Kind::PercentAssign => BinaryOp::Remainder,
-        Kind::PlusAssign => BinaryOp::Add,
-        Kind::MinusAssign => BinaryOp::Subtract,
-        Kind::ShiftLeftAssign => BinaryOp::ShiftLeft,
-        Kind::ShiftRightAssign => BinaryOp::ShiftRight,
-        Kind::AmpersandAssign => BinaryOp::BitAnd,
-        Kind::CaretAssign => BinaryOp::BitXor,
-        Kind::BarAssign => BinaryOp::BitOr,
+        TokenKind::StarAssign => BinaryOp::Multiply,
+        TokenKind::SlashAssign => BinaryOp::Divide,
+        TokenKind::PercentAssign => BinaryOp::Remainder,
+        TokenKind::PlusAssign => BinaryOp::Add,
+        TokenKind::MinusAssign => BinaryOp::Subtract,
+        TokenKind::ShiftLeftAssign => BinaryOp::ShiftLeft,
+        TokenKind::ShiftRightAssign => BinaryOp::ShiftRight,
+        TokenKind::AmpersandAssign => BinaryOp::BitAnd,
+        TokenKind::CaretAssign => BinaryOp::BitXor,
+        TokenKind::BarAssign => BinaryOp::BitOr,
         _ => return None,
     })
 }
 
-fn step(token: Kind, postfix: bool, operand: Box<Expr>) -> ExprKind {
-    ExprKind::Step { op: if token == Kind::Increment { BinaryOp::Add } else { BinaryOp::Subtract }, postfix, operand }
+fn step(token: TokenKind, postfix: bool, operand: Box<Expr>) -> ExprKind {
+    ExprKind::Step {
+        op: if token == TokenKind::Increment { BinaryOp::Add } else { BinaryOp::Subtract },
+        postfix,
+        operand,
+    }
 }
 
 /// The depth of the deepest operand.
@@ -82,7 +86,7 @@ impl Parser<'_> {
     pub(super) fn expression(&mut self) -> Outcome<Expr> {
         let first = self.at;
         let mut left = self.assignment()?;
-        while self.eat(Kind::Comma) {
+        while self.eat(TokenKind::Comma) {
             let right = self.boxed(Self::assignment)?;
             left = self.node(ExprKind::Comma(Box::new(left), right), first)?;
         }
@@ -93,7 +97,7 @@ impl Parser<'_> {
         let first = self.at;
         let left = self.conditional()?;
         let op = compound_assignment(self.peek());
-        if op.is_none() && self.peek() != Kind::Assign {
+        if op.is_none() && self.peek() != TokenKind::Assign {
             return Ok(left);
         }
         self.at += 1;
@@ -104,11 +108,11 @@ impl Parser<'_> {
     pub(super) fn conditional(&mut self) -> Outcome<Expr> {
         let first = self.at;
         let condition = self.binary(0)?;
-        if !self.eat(Kind::Question) {
+        if !self.eat(TokenKind::Question) {
             return Ok(condition);
         }
-        let then = if self.peek() == Kind::Colon { None } else { Some(self.boxed(Self::expression)?) };
-        self.expect(Kind::Colon)?;
+        let then = if self.peek() == TokenKind::Colon { None } else { Some(self.boxed(Self::expression)?) };
+        self.expect(TokenKind::Colon)?;
         let otherwise = self.boxed(Self::conditional)?;
         self.node(ExprKind::Conditional { condition: Box::new(condition), then, otherwise }, first)
     }
@@ -129,19 +133,19 @@ impl Parser<'_> {
     fn unary(&mut self) -> Outcome<Expr> {
         let (first, token) = (self.at, self.peek());
         let prefix: fn(Box<Expr>) -> ExprKind = match token {
-            Kind::Minus => |operand| ExprKind::Unary(UnaryOp::Negate, operand),
-            Kind::Tilde => |operand| ExprKind::Unary(UnaryOp::Complement, operand),
-            Kind::Bang => |operand| ExprKind::Unary(UnaryOp::Not, operand),
-            Kind::Plus => ExprKind::Plus,
-            Kind::Ampersand => ExprKind::AddressOf,
-            Kind::Star => ExprKind::Deref,
-            Kind::Real => |operand| ExprKind::ComplexPart(0, operand),
-            Kind::Imaginary => |operand| ExprKind::ComplexPart(1, operand),
-            Kind::Increment => |operand| step(Kind::Increment, false, operand),
-            Kind::Decrement => |operand| step(Kind::Decrement, false, operand),
-            Kind::Extension => ExprKind::Parenthesized,
-            Kind::Sizeof | Kind::Alignof => return self.nested(Self::size_or_alignment),
-            Kind::OpenParen if self.at_type_in_parentheses() => return self.cast(),
+            TokenKind::Minus => |operand| ExprKind::Unary(UnaryOp::Negate, operand),
+            TokenKind::Tilde => |operand| ExprKind::Unary(UnaryOp::Complement, operand),
+            TokenKind::Bang => |operand| ExprKind::Unary(UnaryOp::Not, operand),
+            TokenKind::Plus => ExprKind::Plus,
+            TokenKind::Ampersand => ExprKind::AddressOf,
+            TokenKind::Star => ExprKind::Deref,
+            TokenKind::Real => |operand| ExprKind::ComplexPart(0, operand),
+            TokenKind::Imaginary => |operand| ExprKind::ComplexPart(1, operand),
+            TokenKind::Increment => |operand| step(TokenKind::Increment, false, operand),
+            TokenKind::Decrement => |operand| step(TokenKind::Decrement, false, operand),
+            TokenKind::Extension => ExprKind::Parenthesized,
+            TokenKind::Sizeof | TokenKind::Alignof => return self.nested(Self::size_or_alignment),
+            TokenKind::OpenParen if self.at_type_in_parentheses() => return self.cast(),
             _ => return self.postfix(),
         };
         self.at += 1;
@@ -151,9 +155,9 @@ impl Parser<'_> {
 
     /// At `(type)`, which is not the start of a compound literal.
     fn at_type_in_parentheses(&self) -> bool {
-        self.peek() == Kind::OpenParen
+        self.peek() == TokenKind::OpenParen
             && self.starts_type_name(self.at + 1)
-            && self.tokens.kind(self.tokens.partner(self.at) + 1) != Kind::OpenBrace
+            && self.tokens.kind(self.tokens.partner(self.at) + 1) != TokenKind::OpenBrace
     }
 
     fn cast(&mut self) -> Outcome<Expr> {
@@ -165,7 +169,7 @@ impl Parser<'_> {
 
     fn size_or_alignment(&mut self) -> Outcome<Expr> {
         let first = self.at;
-        let kind = if self.peek() == Kind::Sizeof { ExprKind::SizeOf } else { ExprKind::AlignOf };
+        let kind = if self.peek() == TokenKind::Sizeof { ExprKind::SizeOf } else { ExprKind::AlignOf };
         self.at += 1;
         let operand = match self.at_type_in_parentheses() {
             true => TypeOrExpr::Type(self.in_parentheses(Self::type_name)?),
@@ -189,17 +193,19 @@ impl Parser<'_> {
             let token = self.peek();
             self.at += 1;
             let kind = match token {
-                Kind::OpenBracket => {
+                TokenKind::OpenBracket => {
                     let index = self.boxed(Self::expression)?;
-                    self.expect(Kind::CloseBracket)?;
+                    self.expect(TokenKind::CloseBracket)?;
                     ExprKind::Index(Box::new(expr), index)
                 }
-                Kind::OpenParen => ExprKind::Call(Box::new(expr), self.list(Kind::CloseParen, Self::assignment)?),
-                Kind::Dot | Kind::Arrow => {
-                    let name = self.identifier()?;
-                    ExprKind::Member { base: Box::new(expr), name, through_pointer: token == Kind::Arrow }
+                TokenKind::OpenParen => {
+                    ExprKind::Call(Box::new(expr), self.list(TokenKind::CloseParen, Self::assignment)?)
                 }
-                Kind::Increment | Kind::Decrement => step(token, true, Box::new(expr)),
+                TokenKind::Dot | TokenKind::Arrow => {
+                    let name = self.identifier()?;
+                    ExprKind::Member { base: Box::new(expr), name, through_pointer: token == TokenKind::Arrow }
+                }
+                TokenKind::Increment | TokenKind::Decrement => step(token, true, Box::new(expr)),
                 _ => {
                     self.at -= 1;
                     return Ok(expr);
@@ -211,7 +217,7 @@ impl Parser<'_> {
 
     fn primary(&mut self) -> Outcome<ExprKind> {
         let token = self.peek();
-        if token == Kind::OpenParen {
+        if token == TokenKind::OpenParen {
             return self.parenthesized();
         }
         if self.is_typedef_at(self.at) {
@@ -219,18 +225,18 @@ impl Parser<'_> {
         }
         self.at += 1;
         Ok(match token {
-            Kind::Identifier => ExprKind::Name(self.tokens.symbol(self.at - 1)),
-            Kind::Number => ExprKind::Number,
-            Kind::Character => ExprKind::Character,
-            Kind::String => {
-                while self.eat(Kind::String) {}
+            TokenKind::Identifier => ExprKind::Name(self.tokens.symbol(self.at - 1)),
+            TokenKind::Number => ExprKind::Number,
+            TokenKind::Character => ExprKind::Character,
+            TokenKind::String => {
+                while self.eat(TokenKind::String) {}
                 ExprKind::Strings
             }
-            Kind::True | Kind::False => ExprKind::Bool(token == Kind::True),
-            Kind::Nullptr => ExprKind::Nullptr,
-            Kind::And => ExprKind::LabelAddress(self.label_address()?),
-            Kind::Generic => self.generic()?,
-            Kind::VaArg | Kind::ConvertVector | Kind::Offsetof | Kind::TypesCompatible => {
+            TokenKind::True | TokenKind::False => ExprKind::Bool(token == TokenKind::True),
+            TokenKind::Nullptr => ExprKind::Nullptr,
+            TokenKind::And => ExprKind::LabelAddress(self.label_address()?),
+            TokenKind::Generic => self.generic()?,
+            TokenKind::VaArg | TokenKind::ConvertVector | TokenKind::Offsetof | TokenKind::TypesCompatible => {
                 self.in_parentheses(|parser| parser.builtin_with_type(token))?
             }
             _ => {
@@ -241,7 +247,7 @@ impl Parser<'_> {
     }
 
     fn parenthesized(&mut self) -> Outcome<ExprKind> {
-        if self.peek_ahead(1) == Kind::OpenBrace {
+        if self.peek_ahead(1) == TokenKind::OpenBrace {
             Ok(ExprKind::Statements(Box::new(self.in_parentheses(Self::compound)?)))
         } else if self.starts_type_name(self.at + 1) {
             let ty = Box::new(self.in_parentheses(Self::type_name)?);
@@ -252,31 +258,35 @@ impl Parser<'_> {
     }
 
     fn generic(&mut self) -> Outcome<ExprKind> {
-        self.expect(Kind::OpenParen)?;
+        self.expect(TokenKind::OpenParen)?;
         let subject = match self.starts_type_name(self.at) {
             true => TypeOrExpr::Type(self.type_name()?),
             false => TypeOrExpr::Expr(self.assignment()?),
         };
-        self.expect(Kind::Comma)?;
-        let associations = self.list(Kind::CloseParen, |parser| {
-            let ty = if parser.eat(Kind::Default) { None } else { Some(parser.type_name()?) };
-            parser.expect(Kind::Colon)?;
+        self.expect(TokenKind::Comma)?;
+        let associations = self.list(TokenKind::CloseParen, |parser| {
+            let ty = if parser.eat(TokenKind::Default) { None } else { Some(parser.type_name()?) };
+            parser.expect(TokenKind::Colon)?;
             Ok((ty, parser.assignment()?))
         })?;
         Ok(ExprKind::Generic(Box::new(subject), associations))
     }
 
     /// The two arguments of a builtin that takes a type.
-    fn builtin_with_type(&mut self, builtin: Kind) -> Outcome<ExprKind> {
-        if matches!(builtin, Kind::VaArg | Kind::ConvertVector) {
+    fn builtin_with_type(&mut self, builtin: TokenKind) -> Outcome<ExprKind> {
+        if matches!(builtin, TokenKind::VaArg | TokenKind::ConvertVector) {
             let operand = self.boxed(Self::assignment)?;
-            self.expect(Kind::Comma)?;
+            self.expect(TokenKind::Comma)?;
             let ty = Box::new(self.type_name()?);
-            return Ok(if builtin == Kind::VaArg { ExprKind::VaArg(operand, ty) } else { ExprKind::Cast(ty, operand) });
+            return Ok(if builtin == TokenKind::VaArg {
+                ExprKind::VaArg(operand, ty)
+            } else {
+                ExprKind::Cast(ty, operand)
+            });
         }
         let ty = Box::new(self.type_name()?);
-        self.expect(Kind::Comma)?;
-        if builtin == Kind::TypesCompatible {
+        self.expect(TokenKind::Comma)?;
+        if builtin == TokenKind::TypesCompatible {
             return Ok(ExprKind::TypesCompatible(ty, Box::new(self.type_name()?)));
         }
         let mut path = vec![Designator::Member(self.identifier()?)];

@@ -14,7 +14,7 @@ mod statement;
 pub use attribute::{attribute_names, is_understood_attribute};
 pub use outline::{Entry, Outline, Strength};
 
-use super::lex::{Kind, Symbol, Tokens};
+use super::lex::{Symbol, TokenKind, Tokens};
 use super::limits::TREE_DEPTH;
 use crate::ir::Span;
 
@@ -79,26 +79,26 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn peek(&self) -> Kind {
+    fn peek(&self) -> TokenKind {
         self.tokens.kind(self.at)
     }
 
-    fn peek_ahead(&self, distance: u32) -> Kind {
+    fn peek_ahead(&self, distance: u32) -> TokenKind {
         self.tokens.kind(self.at + distance)
     }
 
-    fn eat(&mut self, kind: Kind) -> bool {
+    fn eat(&mut self, kind: TokenKind) -> bool {
         let found = self.peek() == kind;
         self.at += u32::from(found);
         found
     }
 
-    fn expect(&mut self, kind: Kind) -> Outcome<()> {
+    fn expect(&mut self, kind: TokenKind) -> Outcome<()> {
         if self.eat(kind) { Ok(()) } else { self.unexpected() }
     }
 
     fn unexpected<T>(&self) -> Outcome<T> {
-        if self.peek() == Kind::End {
+        if self.peek() == TokenKind::End {
             return fail(self.tokens.end(), "unexpected end of the file");
         }
         let spelling: String = String::from_utf8_lossy(self.tokens.spelling(self.at)).chars().take(40).collect();
@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
     }
 
     fn optional_identifier(&mut self) -> Option<Symbol> {
-        self.eat(Kind::Identifier).then(|| self.tokens.symbol(self.at - 1))
+        self.eat(TokenKind::Identifier).then(|| self.tokens.symbol(self.at - 1))
     }
 
     fn identifier(&mut self) -> Outcome<Symbol> {
@@ -119,10 +119,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes an opening bracket of that kind, and all up to its partner.
-    fn skip_group(&mut self, opener: Kind) -> Outcome<()> {
+    fn skip_group(&mut self, opener: TokenKind) -> Outcome<()> {
         self.expect(opener)?;
         self.at = self.tokens.partner(self.at - 1);
-        if self.peek() == Kind::End {
+        if self.peek() == TokenKind::End {
             return self.unexpected();
         }
         self.at += 1;
@@ -130,18 +130,18 @@ impl<'a> Parser<'a> {
     }
 
     fn in_parentheses<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        self.expect(Kind::OpenParen)?;
+        self.expect(TokenKind::OpenParen)?;
         let parsed = parse(self)?;
-        self.expect(Kind::CloseParen)?;
+        self.expect(TokenKind::CloseParen)?;
         Ok(parsed)
     }
 
     /// Items with commas between them, up to and including `closer`. A comma may also end a list in braces.
-    fn list<T>(&mut self, closer: Kind, mut item: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+    fn list<T>(&mut self, closer: TokenKind, mut item: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
         let mut items = Vec::new();
-        while !((items.is_empty() || closer == Kind::CloseBrace) && self.eat(closer)) {
+        while !((items.is_empty() || closer == TokenKind::CloseBrace) && self.eat(closer)) {
             items.push(item(self)?);
-            if !self.eat(Kind::Comma) {
+            if !self.eat(TokenKind::Comma) {
                 self.expect(closer)?;
                 break;
             }
@@ -181,7 +181,7 @@ impl<'a> Parser<'a> {
     }
 
     fn is_typedef_at(&self, token: u32) -> bool {
-        self.tokens.kind(token) == Kind::Identifier && self.is_typedef(self.tokens.symbol(token))
+        self.tokens.kind(token) == TokenKind::Identifier && self.is_typedef(self.tokens.symbol(token))
     }
 
     fn declare(&mut self, name: Option<Symbol>, is_typedef: bool) {

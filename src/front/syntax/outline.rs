@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ast::*;
-use super::{Kind, Parser};
+use super::{Parser, TokenKind};
 use crate::front::lex::{Symbol, Tokens};
 use crate::ir::Name;
 
@@ -191,13 +191,13 @@ impl Outline {
     fn recover(&mut self, tokens: &Tokens, entry: &mut Entry) -> u32 {
         let (mut token, mut called, mut is_static) = (entry.first, None, false);
         loop {
-            let previous = if token > entry.first { tokens.kind(token - 1) } else { Kind::End };
+            let previous = if token > entry.first { tokens.kind(token - 1) } else { TokenKind::End };
             match tokens.kind(token) {
-                Kind::End => return tokens.end(),
-                Kind::Semicolon => return token + 1,
-                Kind::Static => is_static = true,
-                Kind::OpenParen if previous == Kind::Identifier => called = Some(tokens.symbol(token - 1)),
-                Kind::OpenBrace if previous == Kind::CloseParen && called.is_some() => {
+                TokenKind::End => return tokens.end(),
+                TokenKind::Semicolon => return token + 1,
+                TokenKind::Static => is_static = true,
+                TokenKind::OpenParen if previous == TokenKind::Identifier => called = Some(tokens.symbol(token - 1)),
+                TokenKind::OpenBrace if previous == TokenKind::CloseParen && called.is_some() => {
                     entry.function = called;
                     entry.names.extend(called);
                     self.statics.extend(called.filter(|_| is_static));

@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use super::ast::*;
-use super::{Kind, Outcome, Parser, fail};
+use super::{Outcome, Parser, TokenKind, fail};
 use crate::front::lex::{Dialect, Symbol};
 
 /// The keywords of a basic type, which may come in any order.
 #[derive(Default)]
 struct TypeWords {
-    main: Option<Kind>,
+    main: Option<TokenKind>,
     longs: u8,
     short: bool,
     signed: Option<bool>,
@@ -22,8 +22,8 @@ impl TypeWords {
     }
 
     /// Whether the keyword is one of a basic type, and can be added to those so far.
-    fn add(&mut self, word: Kind) -> bool {
-        use Kind::*;
+    fn add(&mut self, word: TokenKind) -> bool {
+        use TokenKind::*;
         match word {
             Long if self.longs < 2 => self.longs += 1,
             Short => self.short = true,
@@ -47,20 +47,20 @@ impl TypeWords {
         let int = |rank, signed| (!self.complex).then_some(BaseType::Int { rank, signed });
         let signed = self.signed.unwrap_or(true);
         match self.main {
-            Some(Kind::Void) => Some(BaseType::Void),
-            Some(Kind::VaList) => Some(BaseType::VaList),
-            Some(Kind::AutoType) => Some(BaseType::Inferred),
-            Some(Kind::Float16) => float(FloatRank::Half),
-            Some(Kind::Float | Kind::Float32) => float(FloatRank::Float),
-            Some(Kind::Double) if self.longs > 0 => float(FloatRank::long_double(dialect)),
-            Some(Kind::Double | Kind::Float64) => float(FloatRank::Double),
+            Some(TokenKind::Void) => Some(BaseType::Void),
+            Some(TokenKind::VaList) => Some(BaseType::VaList),
+            Some(TokenKind::AutoType) => Some(BaseType::Inferred),
+            Some(TokenKind::Float16) => float(FloatRank::Half),
+            Some(TokenKind::Float | TokenKind::Float32) => float(FloatRank::Float),
+            Some(TokenKind::Double) if self.longs > 0 => float(FloatRank::long_double(dialect)),
+            Some(TokenKind::Double | TokenKind::Float64) => float(FloatRank::Double),
             None if self.complex => float(FloatRank::Double),
-            Some(Kind::Float64x) => float(FloatRank::LongDouble),
-            Some(Kind::Float128) => float(FloatRank::Quad),
-            Some(Kind::Bool) => int(IntRank::Bool, false),
-            Some(Kind::Char) if self.signed.is_none() => int(IntRank::PlainChar, !dialect.unsigned_char),
-            Some(Kind::Char) => int(IntRank::Char, signed),
-            Some(Kind::Int128) => int(IntRank::Int128, signed),
+            Some(TokenKind::Float64x) => float(FloatRank::LongDouble),
+            Some(TokenKind::Float128) => float(FloatRank::Quad),
+            Some(TokenKind::Bool) => int(IntRank::Bool, false),
+            Some(TokenKind::Char) if self.signed.is_none() => int(IntRank::PlainChar, !dialect.unsigned_char),
+            Some(TokenKind::Char) => int(IntRank::Char, signed),
+            Some(TokenKind::Int128) => int(IntRank::Int128, signed),
             _ if self.short => int(IntRank::Short, signed),
             _ => int([IntRank::Int, IntRank::Long, IntRank::LongLong][usize::from(self.longs)], signed),
         }
@@ -70,7 +70,7 @@ impl TypeWords {
 impl Parser<'_> {
     /// Whether specifiers start at a token, which is past any attributes.
     pub(super) fn starts_specifiers(&self, token: u32) -> bool {
-        use Kind::*;
+        use TokenKind::*;
         match self.tokens.kind(token) {
             Typedef | Extern | Static | Auto | Register | ThreadLocal | Constexpr | Inline | Noreturn | Const
             | Volatile | Restrict | Atomic | Struct | Union | Enum | Typeof | TypeofUnqual | Alignas => true,
@@ -81,11 +81,11 @@ impl Parser<'_> {
 
     pub(super) fn qualifier(&mut self, qualifiers: &mut Qualifiers) -> bool {
         match self.peek() {
-            Kind::Const => qualifiers.constant = true,
-            Kind::Volatile => qualifiers.volatile = true,
-            Kind::Restrict => qualifiers.restrict = true,
-            Kind::Atomic if self.peek_ahead(1) != Kind::OpenParen => qualifiers.atomic = true,
-            Kind::Nullability => {}
+            TokenKind::Const => qualifiers.constant = true,
+            TokenKind::Volatile => qualifiers.volatile = true,
+            TokenKind::Restrict => qualifiers.restrict = true,
+            TokenKind::Atomic if self.peek_ahead(1) != TokenKind::OpenParen => qualifiers.atomic = true,
+            TokenKind::Nullability => {}
             _ => return false,
         }
         self.at += 1;
@@ -108,19 +108,19 @@ impl Parser<'_> {
                 continue;
             }
             match self.peek() {
-                Kind::Typedef => specifiers.storage = Some(StorageClass::Typedef),
-                Kind::Extern => specifiers.storage = Some(StorageClass::Extern),
-                Kind::Static => specifiers.storage = Some(StorageClass::Static),
-                Kind::Auto => auto = true,
-                Kind::Register | Kind::Extension => {}
-                Kind::ThreadLocal => specifiers.thread_local = true,
-                Kind::Constexpr => {
+                TokenKind::Typedef => specifiers.storage = Some(StorageClass::Typedef),
+                TokenKind::Extern => specifiers.storage = Some(StorageClass::Extern),
+                TokenKind::Static => specifiers.storage = Some(StorageClass::Static),
+                TokenKind::Auto => auto = true,
+                TokenKind::Register | TokenKind::Extension => {}
+                TokenKind::ThreadLocal => specifiers.thread_local = true,
+                TokenKind::Constexpr => {
                     specifiers.qualifiers.constant = true;
                     specifiers.storage = Some(StorageClass::Static);
                 }
-                Kind::Inline => specifiers.inline = true,
-                Kind::Noreturn => specifiers.attributes.push(Attribute::NoReturn),
-                Kind::Alignas => {
+                TokenKind::Inline => specifiers.inline = true,
+                TokenKind::Noreturn => specifiers.attributes.push(Attribute::NoReturn),
+                TokenKind::Alignas => {
                     specifiers.attributes.push(Attribute::Aligned(Some(self.alignas()?)));
                     continue;
                 }
@@ -161,13 +161,13 @@ impl Parser<'_> {
     /// A type that is not made of keywords alone, if one stands here.
     fn named_type(&mut self, qualifiers: &mut Qualifiers) -> Outcome<Option<BaseType>> {
         Ok(Some(match self.peek() {
-            Kind::Identifier if self.is_typedef_at(self.at) => BaseType::Typedef(self.identifier()?),
-            Kind::Struct | Kind::Union => BaseType::Record(self.record()?),
-            Kind::Enum => BaseType::Enum(self.nested(Self::enumeration)?),
-            word @ (Kind::Typeof | Kind::TypeofUnqual | Kind::Atomic) => {
+            TokenKind::Identifier if self.is_typedef_at(self.at) => BaseType::Typedef(self.identifier()?),
+            TokenKind::Struct | TokenKind::Union => BaseType::Record(self.record()?),
+            TokenKind::Enum => BaseType::Enum(self.nested(Self::enumeration)?),
+            word @ (TokenKind::Typeof | TokenKind::TypeofUnqual | TokenKind::Atomic) => {
                 self.at += 1;
-                qualifiers.atomic |= word == Kind::Atomic;
-                let keeps_qualifiers = word != Kind::TypeofUnqual;
+                qualifiers.atomic |= word == TokenKind::Atomic;
+                let keeps_qualifiers = word != TokenKind::TypeofUnqual;
                 match self.in_parentheses(Self::type_or_expression)? {
                     TypeOrExpr::Type(name) => BaseType::OfType { name: Box::new(name), keeps_qualifiers },
                     TypeOrExpr::Expr(operand) => BaseType::OfExpr { operand: Box::new(operand), keeps_qualifiers },
@@ -183,7 +183,7 @@ impl Parser<'_> {
         self.attributes(attributes)?;
         let tag = self.optional_identifier();
         match self.peek() {
-            Kind::OpenBrace | Kind::Colon => self.skim.iter_mut().for_each(|nested| nested.tags.extend(tag)),
+            TokenKind::OpenBrace | TokenKind::Colon => self.skim.iter_mut().for_each(|nested| nested.tags.extend(tag)),
             _ if tag.is_none() => return self.unexpected(),
             _ => {}
         }
@@ -191,16 +191,18 @@ impl Parser<'_> {
     }
 
     fn record(&mut self) -> Outcome<RecordSpecifier> {
-        let is_union = self.peek() == Kind::Union;
-        let follows_declaration =
-            matches!(self.tokens.kind(self.at.wrapping_sub(1)), Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace);
+        let is_union = self.peek() == TokenKind::Union;
+        let follows_declaration = matches!(
+            self.tokens.kind(self.at.wrapping_sub(1)),
+            TokenKind::Semicolon | TokenKind::OpenBrace | TokenKind::CloseBrace
+        );
         let mut attributes = Vec::new();
         let tag = self.tag(&mut attributes)?;
-        let stands_alone = follows_declaration && self.peek() == Kind::Semicolon;
+        let stands_alone = follows_declaration && self.peek() == TokenKind::Semicolon;
         let mut members = None;
-        if self.eat(Kind::OpenBrace) {
+        if self.eat(TokenKind::OpenBrace) {
             let members = members.insert(Vec::new());
-            while !self.eat(Kind::CloseBrace) {
+            while !self.eat(TokenKind::CloseBrace) {
                 self.members(members)?;
             }
             self.attributes(&mut attributes)?;
@@ -210,11 +212,11 @@ impl Parser<'_> {
 
     /// The members of one declaration in a struct or union.
     fn members(&mut self, members: &mut Vec<Member>) -> Outcome<()> {
-        while self.eat(Kind::Extension) {}
-        if self.eat(Kind::Semicolon) {
+        while self.eat(TokenKind::Extension) {}
+        if self.eat(TokenKind::Semicolon) {
             return Ok(());
         }
-        if self.peek() == Kind::StaticAssert {
+        if self.peek() == TokenKind::StaticAssert {
             return self.static_assertion().map(drop);
         }
         if !self.starts_specifiers(self.past_attributes(self.at)) {
@@ -223,28 +225,28 @@ impl Parser<'_> {
         let specifiers = Rc::new(self.specifiers()?);
         loop {
             let mut declarator = self.declarator()?;
-            let width = if self.eat(Kind::Colon) { Some(self.conditional()?) } else { None };
+            let width = if self.eat(TokenKind::Colon) { Some(self.conditional()?) } else { None };
             self.attributes(&mut declarator.attributes)?;
             members.push(Member { specifiers: specifiers.clone(), declarator, width });
-            if !self.eat(Kind::Comma) {
+            if !self.eat(TokenKind::Comma) {
                 break;
             }
         }
         // gcc only warns of a missing last semicolon.
-        if self.peek() == Kind::CloseBrace { Ok(()) } else { self.expect(Kind::Semicolon) }
+        if self.peek() == TokenKind::CloseBrace { Ok(()) } else { self.expect(TokenKind::Semicolon) }
     }
 
     fn enumeration(&mut self) -> Outcome<EnumSpecifier> {
         let mut attributes = Vec::new();
         let tag = self.tag(&mut attributes)?;
         let mut underlying = None;
-        if self.peek() == Kind::Colon && self.starts_specifiers(self.at + 1) {
+        if self.peek() == TokenKind::Colon && self.starts_specifiers(self.at + 1) {
             self.at += 1;
             underlying = Some(Box::new(self.specifiers()?));
         }
         let mut enumerators = None;
-        if self.eat(Kind::OpenBrace) {
-            enumerators = Some(self.list(Kind::CloseBrace, Self::enumerator)?);
+        if self.eat(TokenKind::OpenBrace) {
+            enumerators = Some(self.list(TokenKind::CloseBrace, Self::enumerator)?);
             self.attributes(&mut attributes)?;
         }
         Ok(EnumSpecifier { tag, underlying, enumerators, attributes })
@@ -254,7 +256,7 @@ impl Parser<'_> {
         let first = self.at;
         let name = self.identifier()?;
         self.skip_attributes();
-        let value = if self.eat(Kind::Assign) { Some(self.conditional()?) } else { None };
+        let value = if self.eat(TokenKind::Assign) { Some(self.conditional()?) } else { None };
         self.declare(Some(name), false);
         self.skim.iter_mut().for_each(|nested| nested.enumerators.push(name));
         Ok(Enumerator { name, value, span: self.span_from(first) })

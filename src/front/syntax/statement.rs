@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::ast::*;
-use super::{Kind, Outcome, Parser, fail};
+use super::{Outcome, Parser, TokenKind, fail};
 use crate::front::lex::Symbol;
 
 #[derive(Default)]
@@ -52,17 +52,17 @@ impl Parser<'_> {
 
     pub(super) fn compound(&mut self) -> Outcome<Statement> {
         let first = self.at;
-        self.expect(Kind::OpenBrace)?;
+        self.expect(TokenKind::OpenBrace)?;
         let outer_labels = self.labels.of_blocks.len();
-        while self.eat(Kind::LocalLabel) {
-            for name in self.list(Kind::Semicolon, Self::identifier)? {
+        while self.eat(TokenKind::LocalLabel) {
+            for name in self.list(TokenKind::Semicolon, Self::identifier)? {
                 let label = self.labels.add(name);
                 self.labels.of_blocks.push(label);
             }
         }
         let statements = self.scoped(|parser| {
             let mut statements = Vec::new();
-            while !parser.eat(Kind::CloseBrace) {
+            while !parser.eat(TokenKind::CloseBrace) {
                 statements.push(parser.block_item()?);
             }
             Ok(statements)
@@ -73,17 +73,18 @@ impl Parser<'_> {
 
     fn at_declaration(&self) -> bool {
         let mut token = self.past_attributes(self.at);
-        while self.tokens.kind(token) == Kind::Extension {
+        while self.tokens.kind(token) == TokenKind::Extension {
             token = self.past_attributes(token + 1);
         }
-        let is_label = self.tokens.kind(token + 1) == Kind::Colon && self.tokens.kind(token) == Kind::Identifier;
-        self.tokens.kind(token) == Kind::StaticAssert || self.starts_specifiers(token) && !is_label
+        let is_label =
+            self.tokens.kind(token + 1) == TokenKind::Colon && self.tokens.kind(token) == TokenKind::Identifier;
+        self.tokens.kind(token) == TokenKind::StaticAssert || self.starts_specifiers(token) && !is_label
     }
 
     fn block_item(&mut self) -> Outcome<Statement> {
         let first = self.at;
         let kind = if self.at_declaration() {
-            while self.eat(Kind::Extension) {}
+            while self.eat(TokenKind::Extension) {}
             StatementKind::Declaration(self.declaration()?)
         } else {
             self.nested(Self::statement_kind)?
@@ -99,24 +100,24 @@ impl Parser<'_> {
     fn statement_kind(&mut self) -> Outcome<StatementKind> {
         self.skip_attributes();
         let parse = match self.peek() {
-            Kind::OpenBrace => return Ok(self.compound()?.kind),
-            Kind::Identifier if self.peek_ahead(1) == Kind::Colon => return self.labelled(),
-            Kind::Case | Kind::Default => return self.labelled(),
-            Kind::Goto | Kind::Break | Kind::Continue | Kind::Return => return self.jump(),
-            Kind::If => Self::if_statement,
-            Kind::Switch => Self::switch_statement,
-            Kind::While => Self::while_statement,
-            Kind::Do => Self::do_statement,
-            Kind::For => Self::for_statement,
-            Kind::Asm => Self::asm_statement,
-            _ => return self.expression_before(Kind::Semicolon).map(StatementKind::Expression),
+            TokenKind::OpenBrace => return Ok(self.compound()?.kind),
+            TokenKind::Identifier if self.peek_ahead(1) == TokenKind::Colon => return self.labelled(),
+            TokenKind::Case | TokenKind::Default => return self.labelled(),
+            TokenKind::Goto | TokenKind::Break | TokenKind::Continue | TokenKind::Return => return self.jump(),
+            TokenKind::If => Self::if_statement,
+            TokenKind::Switch => Self::switch_statement,
+            TokenKind::While => Self::while_statement,
+            TokenKind::Do => Self::do_statement,
+            TokenKind::For => Self::for_statement,
+            TokenKind::Asm => Self::asm_statement,
+            _ => return self.expression_before(TokenKind::Semicolon).map(StatementKind::Expression),
         };
         self.at += 1;
         self.scoped(parse)
     }
 
     /// An optional expression, and the token that ends it.
-    fn expression_before(&mut self, end: Kind) -> Outcome<Option<Expr>> {
+    fn expression_before(&mut self, end: TokenKind) -> Outcome<Option<Expr>> {
         let expr = if self.peek() == end { None } else { Some(self.expression()?) };
         self.expect(end)?;
         Ok(expr)
@@ -125,7 +126,7 @@ impl Parser<'_> {
     fn if_statement(&mut self) -> Outcome<StatementKind> {
         let condition = self.in_parentheses(Self::expression)?;
         let then = self.substatement()?;
-        let otherwise = if self.eat(Kind::Else) { Some(self.substatement()?) } else { None };
+        let otherwise = if self.eat(TokenKind::Else) { Some(self.substatement()?) } else { None };
         Ok(StatementKind::If { condition, then, otherwise })
     }
 
@@ -139,30 +140,30 @@ impl Parser<'_> {
 
     fn do_statement(&mut self) -> Outcome<StatementKind> {
         let body = self.substatement()?;
-        self.expect(Kind::While)?;
+        self.expect(TokenKind::While)?;
         let condition = self.in_parentheses(Self::expression)?;
-        self.expect(Kind::Semicolon)?;
+        self.expect(TokenKind::Semicolon)?;
         Ok(StatementKind::DoWhile { body, condition })
     }
 
     fn for_statement(&mut self) -> Outcome<StatementKind> {
-        self.expect(Kind::OpenParen)?;
+        self.expect(TokenKind::OpenParen)?;
         let start = self.at;
         let kind = match self.at_declaration() {
             true => StatementKind::Declaration(self.declaration()?),
-            false => StatementKind::Expression(self.expression_before(Kind::Semicolon)?),
+            false => StatementKind::Expression(self.expression_before(TokenKind::Semicolon)?),
         };
         let first = Statement { kind, span: self.span_from(start) };
-        let condition = self.expression_before(Kind::Semicolon)?;
-        let step = self.expression_before(Kind::CloseParen)?;
+        let condition = self.expression_before(TokenKind::Semicolon)?;
+        let step = self.expression_before(TokenKind::CloseParen)?;
         Ok(StatementKind::For(Box::new(For { first, condition, step, body: *self.substatement()? })))
     }
 
     fn labelled(&mut self) -> Outcome<StatementKind> {
         let token = self.at;
-        let marker = if self.eat(Kind::Default) {
+        let marker = if self.eat(TokenKind::Default) {
             Marker::Default
-        } else if self.eat(Kind::Case) {
+        } else if self.eat(TokenKind::Case) {
             let (first, last) = self.constant_range()?;
             Marker::Case { first, last }
         } else {
@@ -172,8 +173,8 @@ impl Parser<'_> {
             }
             Marker::Label(label)
         };
-        self.expect(Kind::Colon)?;
-        let statement = if self.peek() == Kind::CloseBrace { None } else { Some(Box::new(self.block_item()?)) };
+        self.expect(TokenKind::Colon)?;
+        let statement = if self.peek() == TokenKind::CloseBrace { None } else { Some(Box::new(self.block_item()?)) };
         Ok(StatementKind::Labelled(Box::new(marker), statement))
     }
 
@@ -181,49 +182,49 @@ impl Parser<'_> {
         let keyword = self.peek();
         self.at += 1;
         let kind = match keyword {
-            Kind::Return => return self.expression_before(Kind::Semicolon).map(StatementKind::Return),
-            Kind::Break => StatementKind::Break,
-            Kind::Continue => StatementKind::Continue,
-            _ if self.eat(Kind::Star) => StatementKind::ComputedGoto(self.expression()?),
+            TokenKind::Return => return self.expression_before(TokenKind::Semicolon).map(StatementKind::Return),
+            TokenKind::Break => StatementKind::Break,
+            TokenKind::Continue => StatementKind::Continue,
+            _ if self.eat(TokenKind::Star) => StatementKind::ComputedGoto(self.expression()?),
             _ => StatementKind::Goto(self.label()?),
         };
-        self.expect(Kind::Semicolon)?;
+        self.expect(TokenKind::Semicolon)?;
         Ok(kind)
     }
 
     fn asm_statement(&mut self) -> Outcome<StatementKind> {
-        while self.eat(Kind::Volatile) || self.eat(Kind::Inline) || self.eat(Kind::Goto) {}
-        self.expect(Kind::OpenParen)?;
+        while self.eat(TokenKind::Volatile) || self.eat(TokenKind::Inline) || self.eat(TokenKind::Goto) {}
+        self.expect(TokenKind::OpenParen)?;
         let text = self.strings()?;
         let words = text
             .split(|it: char| !it.is_alphanumeric() && it != '_')
             .filter_map(|word| self.tokens.find(word))
             .collect();
         // Without operands, gcc takes the text to touch any memory.
-        let is_basic = self.peek() == Kind::CloseParen;
+        let is_basic = self.peek() == TokenKind::CloseParen;
         let outputs = self.asm_section(Self::asm_operand)?;
         let inputs = self.asm_section(Self::asm_operand)?.into_iter().map(|(input, _)| input).collect();
         let clobbers_memory = is_basic || self.asm_section(Self::strings)?.iter().any(|name| &**name == "memory");
         let labels = self.asm_section(Self::label)?;
-        self.expect(Kind::CloseParen)?;
-        self.expect(Kind::Semicolon)?;
+        self.expect(TokenKind::CloseParen)?;
+        self.expect(TokenKind::Semicolon)?;
         Ok(StatementKind::Asm(Box::new(Asm { outputs, inputs, clobbers_memory, words, labels })))
     }
 
     fn asm_section<T>(&mut self, item: fn(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
         let mut items = Vec::new();
-        let mut more = self.eat(Kind::Colon) && !matches!(self.peek(), Kind::Colon | Kind::CloseParen);
+        let mut more = self.eat(TokenKind::Colon) && !matches!(self.peek(), TokenKind::Colon | TokenKind::CloseParen);
         while more {
             items.push(item(self)?);
-            more = self.eat(Kind::Comma);
+            more = self.eat(TokenKind::Comma);
         }
         Ok(items)
     }
 
     /// The operand, and whether its constraint makes it both read and written.
     fn asm_operand(&mut self) -> Outcome<(Expr, bool)> {
-        if self.peek() == Kind::OpenBracket {
-            self.skip_group(Kind::OpenBracket)?;
+        if self.peek() == TokenKind::OpenBracket {
+            self.skip_group(TokenKind::OpenBracket)?;
         }
         let constraint = self.strings()?;
         Ok((self.in_parentheses(Self::expression)?, constraint.contains('+')))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::front::lex::Word;
-use crate::source::Kind;
+use crate::source::TokenKind;
 
 /// All places are indices into the declaration's words.
 pub struct Declaration {
@@ -38,43 +38,45 @@ fn outer(words: &[Word], start: usize) -> impl Iterator<Item = usize> + '_ {
 }
 
 fn split(words: &[Word], start: usize) -> Vec<Range<usize>> {
-    let ends = outer(words, start).filter(|&at| matches!(words[at].kind, Kind::Comma | Kind::Semicolon));
+    let ends = outer(words, start).filter(|&at| matches!(words[at].kind, TokenKind::Comma | TokenKind::Semicolon));
     let mut start = start;
     ends.chain([words.len()]).map(|end| std::mem::replace(&mut start, end + 1).min(end)..end).collect()
 }
 
 pub fn read(words: &[Word]) -> Declaration {
-    let kind = |at: usize| words.get(at).map_or(Kind::End, |word| word.kind);
+    let kind = |at: usize| words.get(at).map_or(TokenKind::End, |word| word.kind);
     let past_group = |at: usize| at + words.get(at..).and_then(group).map_or(0, <[Word]>::len);
     let (mut at, mut has_type, mut defined) = (0, false, Vec::new());
     loop {
         let own = kind(at);
         at = match own {
-            Kind::Attribute | Kind::Alignas => past_group(at + 1),
-            Kind::Typeof | Kind::TypeofUnqual | Kind::Atomic if kind(at + 1) == Kind::OpenParen => {
+            TokenKind::Attribute | TokenKind::Alignas => past_group(at + 1),
+            TokenKind::Typeof | TokenKind::TypeofUnqual | TokenKind::Atomic if kind(at + 1) == TokenKind::OpenParen => {
                 has_type = true;
                 past_group(at + 1)
             }
-            Kind::Struct | Kind::Union | Kind::Enum => {
+            TokenKind::Struct | TokenKind::Union | TokenKind::Enum => {
                 has_type = true;
                 let mut tag = at + 1;
-                while kind(tag) == Kind::Attribute {
+                while kind(tag) == TokenKind::Attribute {
                     tag = past_group(tag + 1);
                 }
-                let body = tag + usize::from(kind(tag) == Kind::Identifier);
-                let end = if kind(body) == Kind::OpenBrace { past_group(body) } else { body };
+                let body = tag + usize::from(kind(tag) == TokenKind::Identifier);
+                let end = if kind(body) == TokenKind::OpenBrace { past_group(body) } else { body };
                 defined.extend((tag..body).filter(|_| end > body));
-                if own == Kind::Enum && end > body {
+                if own == TokenKind::Enum && end > body {
                     let enumerators = split(&words[..end - 1], body + 1).into_iter().filter(|it| !it.is_empty());
                     defined.extend(enumerators.map(|it| it.start));
                 }
                 end
             }
-            Kind::Identifier if !has_type && (kind(at + 1) != Kind::OpenParen || kind(at + 2) == Kind::Star) => {
+            TokenKind::Identifier
+                if !has_type && (kind(at + 1) != TokenKind::OpenParen || kind(at + 2) == TokenKind::Star) =>
+            {
                 has_type = true;
                 at + 1
             }
-            Kind::Hash | Kind::Extension => at + 1,
+            TokenKind::Hash | TokenKind::Extension => at + 1,
             _ if own.starts_declaration() => {
                 has_type |= own.is_basic_type();
                 at + 1
@@ -83,13 +85,13 @@ pub fn read(words: &[Word]) -> Declaration {
         };
     }
     let declarator = |piece: Range<usize>| {
-        let equals = outer(&words[..piece.end], piece.start).find(|&it| words[it].kind == Kind::Assign);
+        let equals = outer(&words[..piece.end], piece.start).find(|&it| words[it].kind == TokenKind::Assign);
         let own = piece.start..equals.unwrap_or(piece.end);
         let mut name = own.start;
-        while name < own.end && kind(name) != Kind::Identifier {
-            name = if kind(name) == Kind::Attribute { past_group(name + 1) } else { name + 1 };
+        while name < own.end && kind(name) != TokenKind::Identifier {
+            name = if kind(name) == TokenKind::Attribute { past_group(name + 1) } else { name + 1 };
         }
-        let (value, is_function) = (equals.map(|equals| equals + 1..piece.end), kind(name + 1) == Kind::OpenParen);
+        let (value, is_function) = (equals.map(|equals| equals + 1..piece.end), kind(name + 1) == TokenKind::OpenParen);
         (name < own.end).then_some(Declarator { name, words: own, value, is_function })
     };
     let declarators = split(words, at).into_iter().filter_map(declarator).collect();
@@ -97,7 +99,7 @@ pub fn read(words: &[Word]) -> Declaration {
 }
 
 impl Declaration {
-    pub fn has(&self, words: &[Word], kind: Kind) -> bool {
+    pub fn has(&self, words: &[Word], kind: TokenKind) -> bool {
         outer(&words[self.specifiers.clone()], 0).any(|at| words[at].kind == kind)
     }
 
@@ -108,7 +110,9 @@ impl Declaration {
     /// All that makes the type of one name.
     pub fn type_words(&self, words: &[Word], declarator: &Declarator) -> Vec<Word> {
         let own = words[self.specifiers.clone()].iter().chain(&words[declarator.words.clone()]);
-        own.filter(|it| !matches!(it.kind, Kind::Extern | Kind::Register | Kind::Hash)).cloned().collect()
+        own.filter(|it| !matches!(it.kind, TokenKind::Extern | TokenKind::Register | TokenKind::Hash))
+            .cloned()
+            .collect()
     }
 }
 
@@ -117,29 +121,31 @@ pub fn parameters(head: &[Word], name: usize) -> Option<Vec<Word>> {
     let list = group(head.get(name + 1..)?)?;
     let list = &list[1..list.len() - 1];
     let named = |piece: Range<usize>| match &list[piece] {
-        [only] if only.kind == Kind::Identifier => Some(only.clone()),
+        [only] if only.kind == TokenKind::Identifier => Some(only.clone()),
         piece => read(piece).declarators.first().map(|it| piece[it.name].clone()),
     };
     match list {
-        [] | [Word { kind: Kind::Void, .. }] => Some(Vec::new()),
+        [] | [Word { kind: TokenKind::Void, .. }] => Some(Vec::new()),
         _ => split(list, 0).into_iter().map(named).collect(),
     }
 }
 
 /// Whether the words end in the identifier list of an old-style definition.
 pub fn ends_in_names(words: &[Word]) -> bool {
-    let Some((Word { kind: Kind::CloseParen, .. }, rest)) = words.split_last() else { return false };
-    let list = rest.iter().rev().take_while(|it| matches!(it.kind, Kind::Identifier | Kind::Comma)).count();
+    let Some((Word { kind: TokenKind::CloseParen, .. }, rest)) = words.split_last() else { return false };
+    let list = rest.iter().rev().take_while(|it| matches!(it.kind, TokenKind::Identifier | TokenKind::Comma)).count();
     let before = &rest[..rest.len() - list];
-    list > 0 && matches!(before, [.., Word { kind: Kind::Identifier, .. }, Word { kind: Kind::OpenParen, .. }])
+    list > 0
+        && matches!(before, [.., Word { kind: TokenKind::Identifier, .. }, Word { kind: TokenKind::OpenParen, .. }])
 }
 
 /// Which of `struct`, `union` and `enum` a brace after these words would give its body.
-pub fn awaited_body(words: &[Word]) -> Option<Kind> {
-    let keyword = words.iter().rposition(|it| matches!(it.kind, Kind::Struct | Kind::Union | Kind::Enum))?;
+pub fn awaited_body(words: &[Word]) -> Option<TokenKind> {
+    let keyword =
+        words.iter().rposition(|it| matches!(it.kind, TokenKind::Struct | TokenKind::Union | TokenKind::Enum))?;
     let mut rest = &words[keyword + 1..];
-    while let [Word { kind: Kind::Attribute, .. }, after @ ..] = rest {
+    while let [Word { kind: TokenKind::Attribute, .. }, after @ ..] = rest {
         rest = &after[group(after)?.len()..];
     }
-    matches!(rest, [] | [Word { kind: Kind::Identifier, .. }]).then_some(words[keyword].kind)
+    matches!(rest, [] | [Word { kind: TokenKind::Identifier, .. }]).then_some(words[keyword].kind)
 }

@@ -3,13 +3,13 @@
 use rustc_hash::FxHashSet;
 
 use super::survey::{Part, Survey};
-use crate::source::{Kind, Scanner, condition};
+use crate::source::{Scanner, TokenKind, condition};
 
 type Names = FxHashSet<Vec<u8>>;
 
 /// Adds the names that stand in a subscript or length, beside an operator on integers, or after `case`.
-fn add_demanded(words: &[(Kind, &[u8])], names: &mut Names) {
-    use Kind::*;
+fn add_demanded(words: &[(TokenKind, &[u8])], names: &mut Names) {
+    use TokenKind::*;
     // For each open bracket, whether what stands in it must be an integer.
     let mut open: Vec<bool> = Vec::new();
     let kind = |at: Option<usize>| at.and_then(|at| words.get(at)).map_or(End, |it| it.0);
@@ -62,13 +62,13 @@ pub fn demanded(survey: &Survey) -> (Names, Names) {
     let mut names = computed.clone();
     add_from_parts(&survey.parts, survey, &mut names);
     let bodies = survey.definitions.iter().filter(|it| it.number.is_some()).filter_map(|it| it.text.as_deref());
-    let bodies: Vec<Vec<(Kind, &[u8])>> =
+    let bodies: Vec<Vec<(TokenKind, &[u8])>> =
         bodies.map(|text| Scanner::new(text).map(|it| (it.kind, &text[it.start..it.end])).collect()).collect();
     loop {
         let known = names.len();
         for body in bodies.iter().filter(|it| !it.is_empty()) {
             // The body of an integer is read as if it stood in a subscript.
-            let opening = names.contains(body[0].1).then_some((Kind::OpenBracket, &b"["[..]));
+            let opening = names.contains(body[0].1).then_some((TokenKind::OpenBracket, &b"["[..]));
             add_demanded(&opening.into_iter().chain(body[1..].iter().copied()).collect::<Vec<_>>(), &mut names);
         }
         if names.len() == known {

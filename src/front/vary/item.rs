@@ -3,7 +3,7 @@
 use super::macros::undecorated;
 use crate::front::lex::{Unknown, Word};
 use crate::front::preprocess::Unit;
-use crate::source::{Kind, Scanner};
+use crate::source::{Scanner, TokenKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -57,9 +57,9 @@ impl<'a> Writer<'a> {
         let (mut words, mut parts) = (Vec::new(), parts.iter());
         for lexeme in Scanner::new(template.as_bytes()) {
             let mut word = self.unit.tokens.new_word(lexeme.kind, &template.as_bytes()[lexeme.start..lexeme.end]);
-            word.mark.value = (lexeme.kind == Kind::Number).then_some(Unknown::Any);
+            word.mark.value = (lexeme.kind == TokenKind::Number).then_some(Unknown::Any);
             match lexeme.kind {
-                Kind::Hash => words.extend_from_slice(parts.next().copied().unwrap_or_default()),
+                TokenKind::Hash => words.extend_from_slice(parts.next().copied().unwrap_or_default()),
                 _ => words.push(word),
             }
         }
@@ -68,7 +68,7 @@ impl<'a> Writer<'a> {
 
     /// True just in the builds that take these arms.
     pub fn condition(self, guards: &[Guard]) -> Vec<Word> {
-        let number = |value: usize| self.unit.tokens.new_word(Kind::Number, value.to_string().as_bytes());
+        let number = |value: usize| self.unit.tokens.new_word(TokenKind::Number, value.to_string().as_bytes());
         let tests = guards.iter().map(|guard| {
             let mut setting = number(guard.taken);
             setting.mark.value = Some(Unknown::Setting(guard.setting));
@@ -79,7 +79,9 @@ impl<'a> Writer<'a> {
 
     /// A name for another configuration's version of something.
     pub fn other_name(self, name: &Word, number: usize) -> Word {
-        self.unit.tokens.new_word(Kind::Identifier, &[self.text(name), format!("__other_{number}").as_bytes()].concat())
+        self.unit
+            .tokens
+            .new_word(TokenKind::Identifier, &[self.text(name), format!("__other_{number}").as_bytes()].concat())
     }
 
     /// Whether two runs of words mean the same.

@@ -15,7 +15,7 @@ use super::switches::Switch;
 use super::tree::{Choice, Node, Tree};
 use crate::front::lex::{Doubt, Mark, Word};
 use crate::front::limits::TREE_DEPTH;
-use crate::source::Kind;
+use crate::source::TokenKind;
 
 /// How many words the readings of one function or declaration may take, beyond ten times those of the unit.
 const EFFORT: usize = 200_000;
@@ -62,7 +62,7 @@ pub fn lift(writer: Writer, tree: &Tree, held: &BTreeSet<Switch>) -> Option<Lift
     let (chosen, typedefs, released) = Default::default();
     let mut lifter = Lifter { writer, tree, is_held, chosen, at: 0, effort: 0, depth: 0, typedefs, released };
     let mut items = Vec::new();
-    while !matches!(lifter.peek(), Ok(Kind::End)) {
+    while !matches!(lifter.peek(), Ok(TokenKind::End)) {
         lifter.refuel();
         items.extend(lifter.step(Place::File).ok()?);
     }
@@ -100,20 +100,20 @@ impl<'t> Lifter<'t> {
         std::iter::successors(Some(self.onward(at)), |&at| self.chosen_arm(at)).last().unwrap_or(at)
     }
 
-    fn kind_at(&self, at: usize) -> Reading<'t, Kind> {
+    fn kind_at(&self, at: usize) -> Reading<'t, TokenKind> {
         match self.tree.nodes.get(self.resolved(at)) {
             Some(Node::Word(word, _)) => Ok(word.kind),
             Some(Node::Choice(choice)) => Err(Stop::At(choice)),
-            Some(_) => Ok(Kind::Comment),
-            None => Ok(Kind::End),
+            Some(_) => Ok(TokenKind::Comment),
+            None => Ok(TokenKind::End),
         }
     }
 
-    fn peek(&self) -> Reading<'t, Kind> {
+    fn peek(&self) -> Reading<'t, TokenKind> {
         self.kind_at(self.at)
     }
 
-    fn take(&mut self, words: &mut Vec<Word>) -> Reading<'t, Kind> {
+    fn take(&mut self, words: &mut Vec<Word>) -> Reading<'t, TokenKind> {
         let (kind, at) = (self.peek()?, self.resolved(self.at));
         let Some(Node::Word(word, needs)) = self.tree.nodes.get(at) else { return Err(Stop::Broken) };
         self.effort = self.effort.checked_sub(1).ok_or(Stop::Broken)?;
@@ -122,12 +122,12 @@ impl<'t> Lifter<'t> {
         Ok(kind)
     }
 
-    fn expect(&mut self, kind: Kind, words: &mut Vec<Word>) -> Reading<'t, ()> {
+    fn expect(&mut self, kind: TokenKind, words: &mut Vec<Word>) -> Reading<'t, ()> {
         if self.take(words)? == kind { Ok(()) } else { Err(Stop::Broken) }
     }
 
     /// Whether some configuration has a word of this kind next.
-    fn may_be_next(&self, kind: Kind) -> bool {
+    fn may_be_next(&self, kind: TokenKind) -> bool {
         let (mut pending, mut seen) = (vec![self.at], FxHashSet::default());
         while let Some(at) = pending.pop() {
             match self.kind_at(at) {
@@ -269,10 +269,10 @@ impl<'t> Lifter<'t> {
         for (at, node) in self.tree.nodes.iter().enumerate().skip(self.at).take_while(|_| !names.is_empty()) {
             match node {
                 Node::Choice(choice) => arm_end = arm_end.max(choice.end),
-                Node::Word(word, _) if word.kind == Kind::OpenBrace => depth += 1,
-                Node::Word(word, _) if word.kind == Kind::CloseBrace && depth > 0 => depth -= 1,
-                Node::Word(word, _) if word.kind == Kind::CloseBrace && at >= arm_end => return false,
-                Node::Word(word, _) if word.kind == Kind::Identifier && names.contains(self.writer.text(word)) => {
+                Node::Word(word, _) if word.kind == TokenKind::OpenBrace => depth += 1,
+                Node::Word(word, _) if word.kind == TokenKind::CloseBrace && depth > 0 => depth -= 1,
+                Node::Word(word, _) if word.kind == TokenKind::CloseBrace && at >= arm_end => return false,
+                Node::Word(word, _) if word.kind == TokenKind::Identifier && names.contains(self.writer.text(word)) => {
                     return true;
                 }
                 _ => {}
@@ -284,16 +284,16 @@ impl<'t> Lifter<'t> {
     /// After its opening brace, and up to its closing one.
     fn items(&mut self, place: Place) -> Reading<'t, Vec<Item>> {
         let mut items = Vec::new();
-        while !matches!(self.peek(), Ok(Kind::CloseBrace)) {
+        while !matches!(self.peek(), Ok(TokenKind::CloseBrace)) {
             items.extend(self.step(place)?);
         }
         Ok(items)
     }
 
     fn block(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
-        self.expect(Kind::OpenBrace, words)?;
+        self.expect(TokenKind::OpenBrace, words)?;
         words.extend(scopes::block(self.writer, self.items(Place::Block)?));
-        self.expect(Kind::CloseBrace, words)
+        self.expect(TokenKind::CloseBrace, words)
     }
 
     fn body(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
@@ -306,13 +306,13 @@ impl<'t> Lifter<'t> {
         let mut depth = 0;
         loop {
             match (self.peek()?, declaration::awaited_body(&words[words.len().saturating_sub(32)..])) {
-                (Kind::OpenBrace, Some(Kind::Struct | Kind::Union)) => {
+                (TokenKind::OpenBrace, Some(TokenKind::Struct | TokenKind::Union)) => {
                     self.take(words)?;
                     let members = self.items(Place::Members)?;
                     scopes::members(self.writer, members, words);
                     self.take(words)?;
                 }
-                (Kind::OpenBrace, _) if words.last().is_some_and(|it| it.kind == Kind::OpenParen) => {
+                (TokenKind::OpenBrace, _) if words.last().is_some_and(|it| it.kind == TokenKind::OpenParen) => {
                     self.block(words)?
                 }
                 (kind, _) => {
@@ -330,13 +330,13 @@ impl<'t> Lifter<'t> {
 
     fn item(&mut self, place: Place) -> Reading<'t, Item> {
         let mut words = Vec::new();
-        if place == Place::File && self.peek()? == Kind::Comment {
+        if place == Place::File && self.peek()? == TokenKind::Comment {
             self.at = self.resolved(self.at) + 1;
             return Ok(Item::new(Form::MissingHeader, words));
         }
-        while self.peek()? == Kind::Hash {
+        while self.peek()? == TokenKind::Hash {
             self.take(&mut words)?;
-            if place == Place::File || matches!(self.peek(), Ok(Kind::CloseBrace)) {
+            if place == Place::File || matches!(self.peek(), Ok(TokenKind::CloseBrace)) {
                 return Ok(Item::new(Form::Statement, words));
             }
         }
@@ -345,7 +345,7 @@ impl<'t> Lifter<'t> {
             Place::Members => self.simple(&mut words).map(|()| Form::Declaration)?,
             Place::Block | Place::Body => self.statement(place, &mut words)?,
         };
-        if form == Form::Declaration && words.iter().any(|it| it.kind == Kind::Typedef) {
+        if form == Form::Declaration && words.iter().any(|it| it.kind == TokenKind::Typedef) {
             let declared = declaration::read(&words).declarators.into_iter();
             self.typedefs.extend(declared.map(|it| self.writer.text(&words[it.name]).to_vec()));
         }
@@ -353,7 +353,7 @@ impl<'t> Lifter<'t> {
     }
 
     fn simple(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
-        while self.peek()? != Kind::Semicolon {
+        while self.peek()? != TokenKind::Semicolon {
             self.operand(words)?;
         }
         self.take(words).map(drop)
@@ -361,27 +361,28 @@ impl<'t> Lifter<'t> {
 
     fn statement(&mut self, place: Place, words: &mut Vec<Word>) -> Reading<'t, Form> {
         let first = self.peek()?;
-        let is_label = first == Kind::Identifier && matches!(self.kind_at(self.resolved(self.at) + 1), Ok(Kind::Colon));
+        let is_label =
+            first == TokenKind::Identifier && matches!(self.kind_at(self.resolved(self.at) + 1), Ok(TokenKind::Colon));
         match first {
-            Kind::OpenBrace => self.block(words)?,
-            Kind::If | Kind::For | Kind::While | Kind::Switch => {
+            TokenKind::OpenBrace => self.block(words)?,
+            TokenKind::If | TokenKind::For | TokenKind::While | TokenKind::Switch => {
                 self.take(words)?;
                 self.operand(words)?;
                 self.body(words)?;
-                if first == Kind::If && self.may_be_next(Kind::Else) {
+                if first == TokenKind::If && self.may_be_next(TokenKind::Else) {
                     self.take(words)?;
                     self.body(words)?;
                 }
             }
-            Kind::Do => {
+            TokenKind::Do => {
                 self.take(words)?;
                 self.body(words)?;
-                self.expect(Kind::While, words)?;
+                self.expect(TokenKind::While, words)?;
                 self.simple(words)?;
             }
-            Kind::Else => return Err(Stop::Broken),
-            _ if is_label || matches!(first, Kind::Case | Kind::Default) => {
-                while self.take(words)? != Kind::Colon {}
+            TokenKind::Else => return Err(Stop::Broken),
+            _ if is_label || matches!(first, TokenKind::Case | TokenKind::Default) => {
+                while self.take(words)? != TokenKind::Colon {}
                 if place == Place::Body {
                     self.body(words)?;
                 }
@@ -400,11 +401,12 @@ impl<'t> Lifter<'t> {
             let symbol = str::from_utf8(name).ok().and_then(|name| unit.tokens.find(name));
             self.typedefs.contains(name) || symbol.is_some_and(|it| unit.outline.is_typedef(it))
         };
-        match &words[words.iter().take_while(|it| matches!(it.kind, Kind::Hash | Kind::Extension)).count()..] {
-            [name, next, ..] if name.kind == Kind::Identifier => {
+        match &words[words.iter().take_while(|it| matches!(it.kind, TokenKind::Hash | TokenKind::Extension)).count()..]
+        {
+            [name, next, ..] if name.kind == TokenKind::Identifier => {
                 let may_follow_type =
-                    matches!(next.kind, Kind::Star | Kind::OpenParen) || next.kind.starts_declaration();
-                next.kind == Kind::Identifier || may_follow_type && is_typedef(self.writer.text(name))
+                    matches!(next.kind, TokenKind::Star | TokenKind::OpenParen) || next.kind.starts_declaration();
+                next.kind == TokenKind::Identifier || may_follow_type && is_typedef(self.writer.text(name))
             }
             [first, ..] => first.kind.starts_declaration(),
             [] => false,
@@ -415,12 +417,13 @@ impl<'t> Lifter<'t> {
         let (mut is_old_style, mut has_value) = (false, false);
         loop {
             let next = self.peek()?;
-            let starts_type = next == Kind::Identifier || next.starts_declaration() && next != Kind::Attribute;
+            let starts_type =
+                next == TokenKind::Identifier || next.starts_declaration() && next != TokenKind::Attribute;
             is_old_style |= starts_type && !has_value && declaration::ends_in_names(words);
-            has_value |= next == Kind::Assign;
+            has_value |= next == TokenKind::Assign;
             match next {
-                Kind::Semicolon if !is_old_style => return self.take(words).map(|_| Form::Declaration),
-                Kind::OpenBrace if !has_value && declaration::awaited_body(words).is_none() => break,
+                TokenKind::Semicolon if !is_old_style => return self.take(words).map(|_| Form::Declaration),
+                TokenKind::OpenBrace if !has_value && declaration::awaited_body(words).is_none() => break,
                 _ => self.operand(words)?,
             }
         }
@@ -445,7 +448,8 @@ impl<'t> Lifter<'t> {
                     continue;
                 }
                 Node::Word(word, _) => {
-                    depth += i32::from(word.kind == Kind::OpenBrace) - i32::from(word.kind == Kind::CloseBrace);
+                    depth +=
+                        i32::from(word.kind == TokenKind::OpenBrace) - i32::from(word.kind == TokenKind::CloseBrace);
                     live.push(word);
                 }
                 _ => {}

@@ -13,7 +13,7 @@ use super::lift::Lifted;
 use super::scopes::rename;
 use crate::front::lex::{Doubt, Mark, Spelling, Word};
 use crate::ir::{Body, Program, Storage};
-use crate::source::Kind;
+use crate::source::TokenKind;
 
 type Text = Vec<u8>;
 
@@ -51,7 +51,7 @@ impl<'a> Joined<'a> {
             let template = "__attribute__((constructor)) static void __other_values(void) { # }";
             words.extend(self.writer.write(template, &[&self.start_up]));
         }
-        for word in words.iter_mut().filter(|word| word.kind == Kind::Identifier && !self.marks.is_empty()) {
+        for word in words.iter_mut().filter(|word| word.kind == TokenKind::Identifier && !self.marks.is_empty()) {
             if let Some(mark) = self.marks.get(self.writer.text(word)) {
                 word.mark.doubt = word.mark.doubt.max(mark.doubt);
                 word.mark.is_optional |= mark.is_optional;
@@ -153,7 +153,7 @@ fn forwarding(writer: Writer, name: &Word, other: &Word, parameters: Option<Vec<
 
 fn is_tag(words: &[Word], name: usize) -> bool {
     declaration::awaited_body(&words[..=name]).is_some()
-        && words.get(name + 1).is_some_and(|it| it.kind == Kind::OpenBrace)
+        && words.get(name + 1).is_some_and(|it| it.kind == TokenKind::OpenBrace)
 }
 
 /// Tags are names of their own.
@@ -173,12 +173,12 @@ impl Linkage<'_, '_> {
     fn note_definitions(&mut self, unit: usize, index: usize) {
         let (joined, item) = (&self.units[unit], &self.units[unit].items[index]);
         let parts = head(item);
-        let only_declares = parts.has(&item.words, Kind::Extern) || parts.has(&item.words, Kind::Typedef);
+        let only_declares = parts.has(&item.words, TokenKind::Extern) || parts.has(&item.words, TokenKind::Typedef);
         let defines = |it: &&declaration::Declarator| {
             matches!(item.form, Form::Function(_)) || it.value.is_some() || !it.is_function && !only_declares
         };
         for name in parts.declarators.iter().filter(defines).map(|it| joined.writer.text(&item.words[it.name])) {
-            let is_static = parts.has(&item.words, Kind::Static) || joined.is_static(name);
+            let is_static = parts.has(&item.words, TokenKind::Static) || joined.is_static(name);
             self.definitions.entry(name.to_vec()).or_default().push(Definition { unit, item: index, is_static });
         }
     }
@@ -196,7 +196,7 @@ impl Linkage<'_, '_> {
         let (parts, words) = (head(item), item.words.clone());
         let Some(place) = parts.declarators.first().map(|it| it.name) else { return self.units[unit].is_lost = true };
         let name = writer.text(&words[place]);
-        let rivals = self.rivals(unit, name, parts.has(&words, Kind::Static));
+        let rivals = self.rivals(unit, name, parts.has(&words, TokenKind::Static));
         let undefined = self.undefined.get(name).copied();
         let own = &mut self.units[unit];
         if rivals.is_empty() {
@@ -230,7 +230,7 @@ impl Linkage<'_, '_> {
                 .map_or(parameters.is_none() && passed.is_none(), |(one, other)| {
                     one.iter().map(|it| writer.text(it)).eq(other.iter().map(|it| own.text(it)))
                 });
-            let is_understood = words[..body].iter().all(|it| it.kind != Kind::Stray);
+            let is_understood = words[..body].iter().all(|it| it.kind != TokenKind::Stray);
             if rival.unit == unit
                 && has_same_names
                 && is_understood
@@ -248,13 +248,13 @@ impl Linkage<'_, '_> {
             let item = &mut first.items[rival.item];
             let fits =
                 |passed: &Vec<Word>| name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len());
-            let other = own.unit.tokens.new_word(Kind::Identifier, &other_text);
+            let other = own.unit.tokens.new_word(TokenKind::Identifier, &other_text);
             let call = forwarding(own, &copy(&item.words[at]), &other, passed.filter(|it| is_understood && fits(it)));
             item.words.splice(start + 1..start + 1, call);
         }
         // The first may be in another file, which must be able to name this one.
         let specifiers = self.units[unit].items[index].words[parts.specifiers].iter_mut();
-        specifiers.filter(|it| is_shared && it.kind == Kind::Static).for_each(|it| it.kind = Kind::Extern);
+        specifiers.filter(|it| is_shared && it.kind == TokenKind::Static).for_each(|it| it.kind = TokenKind::Extern);
     }
 
     /// Lets a function be one without source where other builds may take it from a header or file that is not read.
@@ -267,7 +267,7 @@ impl Linkage<'_, '_> {
             let parts = head(item);
             let Some(name) = parts.declarators.first().map(|it| it.name) else { continue };
             let (word, text) = (copy(&item.words[name]), writer.text(&item.words[name]));
-            let is_static = parts.has(&item.words, Kind::Static) || joined.is_static(text);
+            let is_static = parts.has(&item.words, TokenKind::Static) || joined.is_static(text);
             let is_used_beyond = || {
                 let mut beyond = joined
                     .items
@@ -299,9 +299,9 @@ impl Linkage<'_, '_> {
             joined.declared.contains_key(&key(writer, &words, at))
                 || joined.is_of_system(text(at), is_tag(&words, at)).is_some()
         };
-        let is_typedef = parts.has(&words, Kind::Typedef);
+        let is_typedef = parts.has(&words, TokenKind::Typedef);
         let redefines = parts.defined.iter().any(is_known) || is_typedef && parts.names().any(|at| is_known(&at));
-        let is_understood = words.iter().all(|it| it.kind != Kind::Stray);
+        let is_understood = words.iter().all(|it| it.kind != TokenKind::Stray);
         if redefines || !is_understood {
             let has_type = |at: usize, type_words: &[Word]| {
                 joined.declared.get(&key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
@@ -316,12 +316,12 @@ impl Linkage<'_, '_> {
         let mut seen = FxHashSet::default();
         for declarator in parts.declarators.iter().filter(|it| seen.insert(text(it.name))) {
             let (name, type_words) = (text(declarator.name), parts.type_words(&words, declarator));
-            let rivals = self.rivals(unit, name, parts.has(&words, Kind::Static));
+            let rivals = self.rivals(unit, name, parts.has(&words, TokenKind::Static));
             let joined = &mut self.units[unit];
             let origin = joined.is_of_system(name, false);
             let is_declared = joined.declared.contains_key(name) || origin == Some(true);
             let only_declares =
-                declarator.value.is_none() && (declarator.is_function || parts.has(&words, Kind::Extern));
+                declarator.value.is_none() && (declarator.is_function || parts.has(&words, TokenKind::Extern));
             let is_foreign = !only_declares && self.undefined.contains_key(name);
             if is_typedef || !is_declared && origin.is_none() && !is_foreign && (only_declares || rivals.is_empty()) {
                 is_needed = true;

@@ -13,7 +13,7 @@ use crate::front::lex::literal::{self, Number};
 use crate::front::lex::{MacroOrigin, Word};
 use crate::front::locate::expand::Expander;
 use crate::front::preprocess::Unit;
-use crate::source::{Kind, MacroDefinition, condition, words};
+use crate::source::{MacroDefinition, TokenKind, condition, words};
 
 const ASSERTIONS: [&[u8]; 2] = [b"assert(e) ((void)0)", b"assert(e) ((e) ? (void)0 : __builtin_abort())"];
 /// The attributes that change what a program does.
@@ -202,7 +202,7 @@ impl<'a> Builder<'a, '_> {
         let (history, name) = (self.history, words::decode(name));
         let is_plain = |&number: &u32| {
             let pieces = self.expander().expand_text(MacroDefinition::parse(self.macros.text(history, number)).text);
-            pieces.is_some_and(|all| all.iter().all(|it| it.kind != Kind::Identifier))
+            pieces.is_some_and(|all| all.iter().all(|it| it.kind != TokenKind::Identifier))
         };
         let from = history.settled(std::slice::from_ref(&name), None).filter(|_| definitions.iter().all(is_plain))?;
         let is_one_macro = history.index.directives(name.as_bytes()).len() == 1
@@ -220,55 +220,63 @@ impl<'a> Builder<'a, '_> {
         let Some(pieces) = expander.expand_text(parsed.text).filter(|_| !expander.has_met_pragma) else {
             return Shape::Code;
         };
-        let word = |kind: Kind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
+        let word = |kind: TokenKind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
         let all: Vec<Word> = pieces.iter().map(|it| word(it.kind, it.text.as_deref())).collect();
         let words: Vec<&Word> = undecorated(self.unit, &all);
         let outline = &self.unit.outline;
         let symbol = |word: &Word| tokens.find(str::from_utf8(tokens.text_of(word)).ok()?);
         let is_type = |at: usize| match words[at].kind {
-            Kind::Identifier if at > 0 && matches!(words[at - 1].kind, Kind::Struct | Kind::Union | Kind::Enum) => true,
-            Kind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_typedef(it)),
+            TokenKind::Identifier
+                if at > 0 && matches!(words[at - 1].kind, TokenKind::Struct | TokenKind::Union | TokenKind::Enum) =>
+            {
+                true
+            }
+            TokenKind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_typedef(it)),
             kind => kind.starts_declaration(),
         };
         let is_operand = |at: usize| match words[at].kind {
-            Kind::Identifier if let Some(parameters) = &parsed.parameters => {
+            TokenKind::Identifier if let Some(parameters) = &parsed.parameters => {
                 parameters.contains(&tokens.text_of(words[at]))
             }
-            Kind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_enumerator(it)),
-            kind => matches!(kind, Kind::Number | Kind::Character | Kind::Sizeof),
+            TokenKind::Identifier => symbol(words[at]).is_some_and(|it| outline.is_enumerator(it)),
+            kind => matches!(kind, TokenKind::Number | TokenKind::Character | TokenKind::Sizeof),
         };
-        let follows = |at: usize, kind: Kind| words.get(at + 1).is_some_and(|it| it.kind == kind);
+        let follows = |at: usize, kind: TokenKind| words.get(at + 1).is_some_and(|it| it.kind == kind);
         let is_arithmetic = |at: usize| match words[at].kind {
             // A pointer leads somewhere, which no unknown number does.
-            Kind::Star => !follows(at, Kind::CloseParen) && at > 0 && words[at - 1].kind != Kind::OpenParen,
-            Kind::Identifier if follows(at, Kind::OpenParen) => false,
+            TokenKind::Star => {
+                !follows(at, TokenKind::CloseParen) && at > 0 && words[at - 1].kind != TokenKind::OpenParen
+            }
+            TokenKind::Identifier if follows(at, TokenKind::OpenParen) => false,
             kind => is_type(at) || is_operand(at) || kind.is_pure_operator(),
         };
         let is_value = (0..words.len()).all(is_arithmetic) && (0..words.len()).any(is_operand);
         let is_real = |word: &&Word| match word.kind {
-            Kind::Number => !matches!(literal::number(tokens.text_of(word)), Some(Number::Integer { .. })),
-            kind => matches!(kind, Kind::Float | Kind::Double),
+            TokenKind::Number => !matches!(literal::number(tokens.text_of(word)), Some(Number::Integer { .. })),
+            kind => matches!(kind, TokenKind::Float | TokenKind::Double),
         };
-        let has = |kinds: &[Kind]| words.iter().any(|it| kinds.contains(&it.kind));
-        let is_formula = is_value && has(&[Kind::Identifier]) && !has(&[Kind::Void]);
+        let has = |kinds: &[TokenKind]| words.iter().any(|it| kinds.contains(&it.kind));
+        let is_formula = is_value && has(&[TokenKind::Identifier]) && !has(&[TokenKind::Void]);
         match &parsed.parameters {
             // Only on a variable does it bear on meaning.
-            None if matches!(words[..], [Word { kind: Kind::Static, .. }])
-                && all.iter().any(|it| it.kind == Kind::Inline) =>
+            None if matches!(words[..], [Word { kind: TokenKind::Static, .. }])
+                && all.iter().any(|it| it.kind == TokenKind::Inline) =>
             {
                 Shape::Decoration
             }
-            _ if has(&[Kind::Static, Kind::ThreadLocal]) => Shape::Code,
+            _ if has(&[TokenKind::Static, TokenKind::ThreadLocal]) => Shape::Code,
             Some(_) if words.is_empty() && !all.is_empty() => Shape::Decoration,
             Some(_) if is_formula && words::outer_tokens(parsed.text, 0..parsed.text.len()).count() == 0 => {
                 Shape::Formula
             }
             Some(_) => Shape::Code,
             None if words.is_empty() => Shape::Decoration,
-            None if words.iter().all(|it| it.kind == Kind::String) => Shape::String,
+            None if words.iter().all(|it| it.kind == TokenKind::String) => Shape::String,
             None if is_value && words.iter().any(is_real) => Shape::Real,
             None if is_value => Shape::Integer,
-            None if is_type(0) && (0..words.len()).all(|at| is_type(at) || words[at].kind == Kind::Star) => Shape::Type,
+            None if is_type(0) && (0..words.len()).all(|at| is_type(at) || words[at].kind == TokenKind::Star) => {
+                Shape::Type
+            }
             None => Shape::Code,
         }
     }
@@ -291,12 +299,16 @@ pub fn undecorated<'w>(unit: &Unit, words: &'w [Word]) -> Vec<&'w Word> {
     let (mut kept, mut rest) = (Vec::new(), words);
     while let Some(word) = rest.split_off_first() {
         let text = |word: &Word| words::decode(unit.tokens.text_of(word));
-        let is_attribute = word.kind == Kind::Attribute || word.kind == Kind::Identifier && text(word) == "__declspec";
+        let is_attribute =
+            word.kind == TokenKind::Attribute || word.kind == TokenKind::Identifier && text(word) == "__declspec";
         let group = super::declaration::group(rest).filter(|_| is_attribute);
         match group.filter(|group| group.iter().all(|it| !MEANINGFUL.contains(&text(it).trim_matches('_')))) {
             Some(group) => rest = &rest[group.len()..],
-            None if matches!(word.kind, Kind::Inline | Kind::Restrict | Kind::Extension | Kind::Noreturn) => {}
-            None if matches!(word.kind, Kind::Const | Kind::Extern) => {}
+            None if matches!(
+                word.kind,
+                TokenKind::Inline | TokenKind::Restrict | TokenKind::Extension | TokenKind::Noreturn
+            ) => {}
+            None if matches!(word.kind, TokenKind::Const | TokenKind::Extern) => {}
             None => kept.push(word),
         }
     }

@@ -40,7 +40,7 @@ use super::preprocess::Unit;
 use super::{Input, Loaded, lower};
 use crate::files::real_path;
 use crate::ir::Span;
-use crate::source::Kind;
+use crate::source::TokenKind;
 use crate::threads::on_large_stack;
 use item::Writer;
 use linkage::Joined;
@@ -188,5 +188,5 @@ fn loses_value(units: &[Arc<Unit>], problem: &lower::Problem) -> bool {
     let end = outline.entries.get(next).map_or(tokens.end(), |entry| entry.first);
     let entry = outline.entries[..next].last().filter(|entry| entry.function.is_none());
     !tokens.marks.is_empty()
-        && entry.is_some_and(|entry| (entry.first..end).any(|token| tokens.kind(token) == Kind::Assign))
+        && entry.is_some_and(|entry| (entry.first..end).any(|token| tokens.kind(token) == TokenKind::Assign))
 }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::declaration::{self, Declaration};
 use super::item::{Form, Item, Writer, copy};
 use crate::front::lex::{Doubt, Word};
-use crate::source::Kind;
+use crate::source::TokenKind;
 
 /// The first declaration of a name in a block.
 struct First {
@@ -41,8 +41,9 @@ pub fn block(writer: Writer, items: Vec<Item>) -> Vec<Word> {
 }
 
 fn has_effect(value: &[Word]) -> bool {
-    let calls =
-        |pair: &[Word]| matches!(pair[0].kind, Kind::Identifier | Kind::CloseParen) && pair[1].kind == Kind::OpenParen;
+    let calls = |pair: &[Word]| {
+        matches!(pair[0].kind, TokenKind::Identifier | TokenKind::CloseParen) && pair[1].kind == TokenKind::OpenParen
+    };
     value.windows(2).any(calls) || value.iter().any(|it| it.kind.is_assignment())
 }
 
@@ -50,7 +51,7 @@ fn has_effect(value: &[Word]) -> bool {
 pub fn rename(writer: Writer, words: &mut [Word], place: usize, other: &Word) {
     let name = writer.text(&words[place]).to_vec();
     for at in place..words.len() {
-        let is_member = at > place && matches!(words[at - 1].kind, Kind::Dot | Kind::Arrow);
+        let is_member = at > place && matches!(words[at - 1].kind, TokenKind::Dot | TokenKind::Arrow);
         if writer.text(&words[at]) == name && !is_member {
             words[at] = other.clone();
         }
@@ -62,13 +63,13 @@ impl Block<'_> {
     fn declare(&mut self, item: &Item) {
         let (writer, parts, mut words) = (self.writer, declaration::read(&item.words), item.words.clone());
         let is_known = |at: &usize| self.declared.contains_key(writer.text(&item.words[*at]));
-        if parts.has(&words, Kind::Typedef) && parts.names().any(|at| is_known(&at))
+        if parts.has(&words, TokenKind::Typedef) && parts.names().any(|at| is_known(&at))
             || parts.defined.iter().any(is_known)
         {
             return self.words.extend(writer.write("@", &[]));
         }
-        let is_static = parts.has(&words, Kind::Static);
-        let is_linked = |it: &declaration::Declarator| it.is_function || parts.has(&item.words, Kind::Extern);
+        let is_static = parts.has(&words, TokenKind::Static);
+        let is_linked = |it: &declaration::Declarator| it.is_function || parts.has(&item.words, TokenKind::Extern);
         let (mut copies, mut firsts) = (Vec::new(), Vec::new());
         for declarator in parts.declarators.iter().filter(|it| !is_linked(it)) {
             let (name, type_words) = (copy(&item.words[declarator.name]), parts.type_words(&item.words, declarator));
@@ -77,12 +78,12 @@ impl Block<'_> {
                 firsts.push((declarator.name, type_words));
                 continue;
             };
-            let lasts = |words: &[Word]| words.iter().any(|it| it.kind == Kind::Static);
+            let lasts = |words: &[Word]| words.iter().any(|it| it.kind == TokenKind::Static);
             if lasts(&first.type_words) != lasts(&type_words) {
                 return self.words.extend(writer.write("@", &[]));
             }
             // The length of an array may come from its initialiser.
-            let is_array = type_words.iter().any(|it| it.kind == Kind::OpenBracket);
+            let is_array = type_words.iter().any(|it| it.kind == TokenKind::OpenBracket);
             let own = if is_array { Doubt::Size } else { Doubt::None };
             let mark = &mut self.words[first.place].mark;
             mark.doubt = mark.doubt.max(if writer.is_same(&first.type_words, &type_words) { own } else { Doubt::Type });
@@ -142,7 +143,7 @@ pub fn members(writer: Writer, items: Vec<Item>, words: &mut Vec<Word>) {
                 item.words[declarator.name] = writer.other_name(&item.words[declarator.name], words.len());
             }
         }
-        if !item.is_other() || item.words.iter().all(|it| it.kind != Kind::Stray) {
+        if !item.is_other() || item.words.iter().all(|it| it.kind != TokenKind::Stray) {
             words.extend(item.words);
         }
     }

@@ -14,7 +14,7 @@ use crate::front::locate::Locator;
 use crate::front::locate::expand::{Expander, MacroIndex};
 use crate::front::preprocess::Unit;
 use crate::front::{flags, resolve};
-use crate::source::{Branch, Directive, DirectiveKind, Scanner, Section, SourceFile, condition, words};
+use crate::source::{Branch, DirectiveKind, FileSection, PreprocessorLine, Scanner, SourceFile, condition, words};
 
 /// Headers that only other configurations read are followed so far: in depth, and in number.
 const DEEPEST_HEADER: usize = 16;
@@ -203,7 +203,7 @@ impl Walker<'_> {
     fn sections(
         &mut self,
         file: &Arc<SourceFile>,
-        sections: &[Section],
+        sections: &[FileSection],
         is_whole: bool,
         mut output: Option<&mut Output>,
     ) -> Option<Vec<Part>> {
@@ -211,9 +211,9 @@ impl Walker<'_> {
         for section in sections {
             let output = output.as_deref_mut();
             match section {
-                Section::Text(written) => parts.push(self.text(file, written.clone(), output)?),
-                Section::Directive(directive) => parts.extend(self.directive(file, directive, output)?),
-                Section::Group(arms) => {
+                FileSection::Text(written) => parts.push(self.text(file, written.clone(), output)?),
+                FileSection::Directive(directive) => parts.extend(self.directive(file, directive, output)?),
+                FileSection::Group(arms) => {
                     let outer = self.tested.len();
                     self.tested.extend(arms.iter().flat_map(|it| &it.condition).flat_map(|it| condition::names(it)));
                     parts.extend(self.group(file, arms, file.is_guard(arms, is_whole), output)?);
@@ -247,7 +247,7 @@ impl Walker<'_> {
     fn directive(
         &mut self,
         file: &SourceFile,
-        directive: &Directive,
+        directive: &PreprocessorLine,
         output: Option<&mut Output>,
     ) -> Option<Vec<Part>> {
         let ((keyword, rest), is_compiled) = (file.parts(directive), output.is_some());
@@ -299,7 +299,7 @@ impl Walker<'_> {
             self.survey.lacks_header = true;
             return Some(vec![Part::Missing]);
         };
-        let is_read_once = matches!(&header.sections()?[..], [Section::Group(arms)] if header.is_guard(arms, true))
+        let is_read_once = matches!(&header.sections()?[..], [FileSection::Group(arms)] if header.is_guard(arms, true))
             || header.directives.iter().any(|it| header.parts(it) == (b"pragma", b"once"));
         if !self.read.insert(real_path(&header.path)) && is_read_once {
             return Some(Vec::new());
@@ -328,7 +328,7 @@ impl Walker<'_> {
         let shown = arms.iter().position(|arm| output.as_ref().is_some_and(|it| it.is_next_in(file, &arm.bytes)));
         let chosen = shown.or_else(|| truth::first_true(&conditions, &mut expander));
         let stops_build = |arm: &Branch| {
-            arm.sections.iter().any(|it| matches!(it, Section::Directive(it) if file.parts(it).0 == b"error"))
+            arm.sections.iter().any(|it| matches!(it, FileSection::Directive(it) if file.parts(it).0 == b"error"))
         };
         let is_possible = |&arm: &usize| {
             let is_open = !is_guard && truth::can_hold(&conditions, arm, &mut Expander::new(self.tokens, self.macros));

@@ -19,7 +19,7 @@ use crate::front::locate::Locator;
 use crate::front::locate::expand::{Expander, Piece, Redefiner, Stream};
 use crate::front::preprocess::Unit;
 use crate::ir::Name;
-use crate::source::{Kind, Scanner};
+use crate::source::{Scanner, TokenKind};
 
 /// A use of macros that can expand in more ways is not understood.
 const MOST_EXPANSIONS: usize = 32;
@@ -198,7 +198,8 @@ impl<'a> Builder<'a> {
     }
 
     fn push_marked(&mut self, word: Word, needs: Needs) {
-        let ends = matches!(word.kind, Kind::Semicolon | Kind::Comma | Kind::Assign | Kind::CloseParen);
+        let ends =
+            matches!(word.kind, TokenKind::Semicolon | TokenKind::Comma | TokenKind::Assign | TokenKind::CloseParen);
         self.tree.nodes.push(Node::Word(word, needs));
         if !self.unwritten.is_empty() {
             let mut words =
@@ -218,7 +219,7 @@ impl<'a> Builder<'a> {
 
     fn pragmas(&mut self, token: u32) {
         for pragma in self.unit.tokens.pragmas_before(token).iter().filter(|it| !it.system) {
-            self.push(self.unit.tokens.new_word(Kind::Hash, pragma.text.as_bytes()));
+            self.push(self.unit.tokens.new_word(TokenKind::Hash, pragma.text.as_bytes()));
         }
     }
 
@@ -246,7 +247,7 @@ impl<'a> Builder<'a> {
     /// Unless the switches hold, the code here may be anything.
     fn unknown(&mut self, switches: Option<Vec<Switch>>) {
         let switches = switches.unwrap_or_else(|| vec![self.tree.switches.never()]);
-        let (choice, stray) = (self.new_choice(switches), self.unit.tokens.new_word(Kind::Stray, b"@"));
+        let (choice, stray) = (self.new_choice(switches), self.unit.tokens.new_word(TokenKind::Stray, b"@"));
         self.choice(choice, 2, |this, arm| this.tree.nodes.extend((arm == 1).then(|| Node::Word(stray.clone(), 0))));
     }
 
@@ -254,7 +255,7 @@ impl<'a> Builder<'a> {
         for part in parts {
             match part {
                 Part::Text(text) => self.text(text),
-                Part::Pragma(text) => self.push(self.unit.tokens.new_word(Kind::Hash, text)),
+                Part::Pragma(text) => self.push(self.unit.tokens.new_word(TokenKind::Hash, text)),
                 Part::Missing => self.tree.nodes.push(Node::MissingHeader),
                 Part::Computed(name) => {
                     if let Some(known) = self.chooser.macros.by_name.get(&name[..]) {
@@ -284,7 +285,7 @@ impl<'a> Builder<'a> {
 
     fn is_macro(&self, text: &Text, token: usize) -> bool {
         let name = text.file.spelling(&text.file.tokens[token]);
-        text.file.tokens[token].kind == Kind::Identifier
+        text.file.tokens[token].kind == TokenKind::Identifier
             && (name == b"_Pragma"
                 || str::from_utf8(name).is_ok_and(|name| self.chooser.history.index.contains(name))
                 || self.chooser.macros.by_name.contains_key(name))
@@ -317,7 +318,7 @@ impl<'a> Builder<'a> {
         for token in compiled.into_iter().flatten() {
             self.pragmas(token);
             self.push(tokens.word(token));
-            if tokens.kind(token) == Kind::OpenBrace {
+            if tokens.kind(token) == TokenKind::OpenBrace {
                 self.unknown(None);
             }
         }
@@ -364,7 +365,7 @@ impl<'a> Builder<'a> {
         self.expander.invocations.clear();
         let mut own = compiled.clone();
         if let Some(compiled) = compiled {
-            all[0].retain(|piece| piece.kind != Kind::Hash);
+            all[0].retain(|piece| piece.kind != TokenKind::Hash);
             let mut next = compiled.clone();
             if !all[0].iter().all(|piece| next.next().is_some_and(|token| piece.is(tokens, token))) {
                 return None;
@@ -375,8 +376,8 @@ impl<'a> Builder<'a> {
         let is_open_code = |&index: &usize| macros[index].is_open && macros[index].shape == Shape::Code;
         let spelled =
             |at: Option<usize>| at.and_then(|at| text.file.tokens.get(at)).map(|it| (it.kind, text.file.spelling(it)));
-        let starts_statement = |(kind, word): (Kind, &[u8])| {
-            matches!(kind, Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace)
+        let starts_statement = |(kind, word): (TokenKind, &[u8])| {
+            matches!(kind, TokenKind::Semicolon | TokenKind::OpenBrace | TokenKind::CloseBrace)
                 || matches!(word, b"for" | b"while" | b"do" | b"if")
         };
         // Nothing at all, where a statement could stand, is a place for others to put code.
@@ -384,7 +385,7 @@ impl<'a> Builder<'a> {
             (it.is_open || it.shape == Shape::Decoration && self.chooser.may_be_foreign(it))
                 && all[0].is_empty()
                 && spelled(written.get(length).copied()).is_none_or(starts_statement)
-                && spelled(written[0].checked_sub(1)).is_none_or(|it| it.0 != Kind::Identifier)
+                && spelled(written[0].checked_sub(1)).is_none_or(|it| it.0 != TokenKind::Identifier)
         });
         let is_written =
             |known: &&Configurable| all[0].iter().any(|it| it.hidden.iter().any(|it| known.definitions.contains(it)));
@@ -406,7 +407,7 @@ impl<'a> Builder<'a> {
         }
         // A constant that left no word may have been made a string.
         for at in (start..self.tree.nodes.len()).filter(|_| !of_strings.is_empty()) {
-            if matches!(&self.tree.nodes[at], Node::Word(word, _) if word.kind == Kind::String) {
+            if matches!(&self.tree.nodes[at], Node::Word(word, _) if word.kind == TokenKind::String) {
                 self.add_doubt(at, Doubt::Size, &of_strings);
             }
         }
@@ -441,16 +442,18 @@ impl<'a> Builder<'a> {
                         self.pragmas(token);
                         tokens.word(token)
                     }
-                    (None, Kind::Hash, Some(string)) => tokens.new_word(Kind::Hash, &literal::plain_string(string)),
+                    (None, TokenKind::Hash, Some(string)) => {
+                        tokens.new_word(TokenKind::Hash, &literal::plain_string(string))
+                    }
                     // Nothing moves across it, and it takes any statement.
-                    (None, Kind::Hash, None) => tokens.new_word(Kind::Hash, b"omp parallel"),
+                    (None, TokenKind::Hash, None) => tokens.new_word(TokenKind::Hash, b"omp parallel"),
                     (None, kind, Some(text)) => tokens.new_word(kind, text),
-                    (None, Kind::String, None) => tokens.new_word(Kind::String, b"\"\""),
-                    (None, Kind::Number, None) => {
+                    (None, TokenKind::String, None) => tokens.new_word(TokenKind::String, b"\"\""),
+                    (None, TokenKind::Number, None) => {
                         self.any_value(b"1", if piece.is_line { Unknown::Line } else { Unknown::Any });
                         continue;
                     }
-                    (None, _, None) => tokens.new_word(Kind::Stray, b"@"),
+                    (None, _, None) => tokens.new_word(TokenKind::Stray, b"@"),
                 };
                 let needs = number.filter(|_| !is_formula).map_or(0, |number| self.mark(&mut word, piece, number, at));
                 self.push_marked(word, needs);
@@ -465,7 +468,7 @@ impl<'a> Builder<'a> {
     fn any_value(&mut self, text: &[u8], value: Unknown) {
         for lexeme in Scanner::new(text) {
             let mut word = self.unit.tokens.new_word(lexeme.kind, &text[lexeme.start..lexeme.end]);
-            word.mark.value = (lexeme.kind == Kind::Number).then_some(value);
+            word.mark.value = (lexeme.kind == TokenKind::Number).then_some(value);
             let never = self.tree.switches.never();
             let needs = self.needs([never]);
             self.tree.nodes.push(Node::Word(word, needs));
@@ -476,10 +479,10 @@ impl<'a> Builder<'a> {
     fn mark(&mut self, word: &mut Word, piece: &Piece, number: u32, at: usize) -> Needs {
         let (tokens, known) = (&self.unit.tokens, self.by_number[&number]);
         let name = str::from_utf8(tokens.text_of(word)).ok().and_then(|name| tokens.find(name));
-        let is_operand = matches!(word.kind, Kind::Number | Kind::Character)
-            || word.kind == Kind::Identifier && name.is_some_and(|it| self.unit.outline.is_enumerator(it));
+        let is_operand = matches!(word.kind, TokenKind::Number | TokenKind::Character)
+            || word.kind == TokenKind::Identifier && name.is_some_and(|it| self.unit.outline.is_enumerator(it));
         word.mark.doubt = if matches!(known.shape, Shape::Type | Shape::Number) { Doubt::Type } else { Doubt::Size };
-        if word.kind == Kind::Number && known.may_be_real {
+        if word.kind == TokenKind::Number && known.may_be_real {
             // Two uses of one integer would be known to leave no room between 0 and 1.
             word.mark.value = Some(Unknown::Any);
         } else if is_operand && known.shape != Shape::Type {

@@ -2,7 +2,7 @@
 
 use crate::front::lex::literal::{self, Number};
 use crate::front::locate::expand::{Expander, Piece};
-use crate::source::Kind;
+use crate::source::TokenKind;
 use crate::source::condition::{conjuncts, names, tokens};
 
 /// No C compiler defines these.
@@ -43,9 +43,9 @@ pub fn can_hold(conditions: &[Option<String>], arm: usize, expander: &mut Expand
         && conditions[arm].iter().flat_map(|own| conjuncts(own)).all(|part| fixed(&part) != Some(false))
 }
 
-fn precedence(kind: Kind) -> Option<u8> {
-    use Kind::*;
-    let levels: [&[Kind]; 11] = [
+fn precedence(kind: TokenKind) -> Option<u8> {
+    use TokenKind::*;
+    let levels: [&[TokenKind]; 11] = [
         &[Question],
         &[Or],
         &[And],
@@ -61,23 +61,23 @@ fn precedence(kind: Kind) -> Option<u8> {
     levels.iter().position(|level| level.contains(&kind)).map(|level| level as u8)
 }
 
-fn expect(rest: &mut &[Piece], kind: Kind) -> Option<()> {
+fn expect(rest: &mut &[Piece], kind: TokenKind) -> Option<()> {
     (rest.split_off_first()?.kind == kind).then_some(())
 }
 
 fn operand(rest: &mut &[Piece]) -> Option<i64> {
     let piece = rest.split_off_first()?;
     match piece.kind {
-        Kind::Identifier if !matches!(piece.text.as_deref(), Some(b"defined" | b"true")) => Some(0),
-        Kind::Number => match literal::number(piece.text.as_deref()?)? {
+        TokenKind::Identifier if !matches!(piece.text.as_deref(), Some(b"defined" | b"true")) => Some(0),
+        TokenKind::Number => match literal::number(piece.text.as_deref()?)? {
             Number::Integer { value, unsigned: false, .. } => value.try_into().ok(),
             _ => None,
         },
-        Kind::OpenParen => expression(rest, 0).filter(|_| expect(rest, Kind::CloseParen).is_some()),
-        Kind::Bang => operand(rest).map(|value| (value == 0).into()),
-        Kind::Tilde => operand(rest).map(|value| !value),
-        Kind::Minus => operand(rest)?.checked_neg(),
-        Kind::Plus => operand(rest),
+        TokenKind::OpenParen => expression(rest, 0).filter(|_| expect(rest, TokenKind::CloseParen).is_some()),
+        TokenKind::Bang => operand(rest).map(|value| (value == 0).into()),
+        TokenKind::Tilde => operand(rest).map(|value| !value),
+        TokenKind::Minus => operand(rest)?.checked_neg(),
+        TokenKind::Plus => operand(rest),
         _ => None,
     }
 }
@@ -86,29 +86,29 @@ fn expression(rest: &mut &[Piece], least: u8) -> Option<i64> {
     let mut left = operand(rest)?;
     while let Some(level) = rest.first().and_then(|it| precedence(it.kind)).filter(|&level| level >= least) {
         let kind = rest.split_off_first()?.kind;
-        let right = expression(rest, if kind == Kind::Question { 0 } else { level + 1 })?;
+        let right = expression(rest, if kind == TokenKind::Question { 0 } else { level + 1 })?;
         left = match kind {
-            Kind::Question => {
-                let otherwise = expect(rest, Kind::Colon).and_then(|()| expression(rest, 0))?;
+            TokenKind::Question => {
+                let otherwise = expect(rest, TokenKind::Colon).and_then(|()| expression(rest, 0))?;
                 if left != 0 { right } else { otherwise }
             }
-            Kind::Or => (left != 0 || right != 0).into(),
-            Kind::And => (left != 0 && right != 0).into(),
-            Kind::Bar => left | right,
-            Kind::Caret => left ^ right,
-            Kind::Ampersand => left & right,
-            Kind::Equal => (left == right).into(),
-            Kind::NotEqual => (left != right).into(),
-            Kind::Less => (left < right).into(),
-            Kind::LessEqual => (left <= right).into(),
-            Kind::Greater => (left > right).into(),
-            Kind::GreaterEqual => (left >= right).into(),
-            Kind::ShiftLeft => left.checked_mul(2i64.checked_pow(right.try_into().ok()?)?)?,
-            Kind::ShiftRight => left.checked_shr(right.try_into().ok()?)?,
-            Kind::Plus => left.checked_add(right)?,
-            Kind::Minus => left.checked_sub(right)?,
-            Kind::Star => left.checked_mul(right)?,
-            Kind::Slash => left.checked_div(right)?,
+            TokenKind::Or => (left != 0 || right != 0).into(),
+            TokenKind::And => (left != 0 && right != 0).into(),
+            TokenKind::Bar => left | right,
+            TokenKind::Caret => left ^ right,
+            TokenKind::Ampersand => left & right,
+            TokenKind::Equal => (left == right).into(),
+            TokenKind::NotEqual => (left != right).into(),
+            TokenKind::Less => (left < right).into(),
+            TokenKind::LessEqual => (left <= right).into(),
+            TokenKind::Greater => (left > right).into(),
+            TokenKind::GreaterEqual => (left >= right).into(),
+            TokenKind::ShiftLeft => left.checked_mul(2i64.checked_pow(right.try_into().ok()?)?)?,
+            TokenKind::ShiftRight => left.checked_shr(right.try_into().ok()?)?,
+            TokenKind::Plus => left.checked_add(right)?,
+            TokenKind::Minus => left.checked_sub(right)?,
+            TokenKind::Star => left.checked_mul(right)?,
+            TokenKind::Slash => left.checked_div(right)?,
             _ => left.checked_rem(right)?,
         };
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::text::Text;
+use super::text::CallWriter;
 use crate::front::Location;
 use crate::ir::*;
 use crate::source::{Edit, words};
@@ -32,7 +32,7 @@ fn declared(program: &Program, declaration: RegionId) -> Vec<(VariableId, &str)>
 
 /// The declarations of one function, as the replacements of one round find them.
 pub struct Declarations<'a> {
-    text: &'a Text<'a>,
+    text: &'a CallWriter<'a>,
     root: RegionId,
     body: Location,
     mentions: NameCounts,
@@ -51,7 +51,7 @@ struct Leftovers<'a> {
 }
 
 impl<'a> Declarations<'a> {
-    pub fn of(text: &'a Text<'a>, root: RegionId) -> Option<Declarations<'a>> {
+    pub fn of(text: &'a CallWriter<'a>, root: RegionId) -> Option<Declarations<'a>> {
         let (program, mut by_name) = (text.facts.program, FxHashMap::<_, Vec<_>>::default());
         let body = text.locate(program[root].span).ok()?;
         for declaration in program.regions_in(root).filter(|&it| program[it].statement == Some(Statement::Declaration))

@@ -37,7 +37,7 @@ use std::cell::{LazyCell, OnceCell, RefCell};
 
 use rustc_hash::FxHashSet;
 
-use super::{Context, Obstacle, Outcome, Rule, Transformation};
+use super::{Context, Obstacle, PassOutcome, Rule, Transformation};
 use crate::ir::Span;
 use declarations::Declarations;
 use facts::Facts;
@@ -46,7 +46,7 @@ use orphans::Orphans;
 use relay::Relay;
 use site::Site;
 use star::Star;
-use text::Text;
+use text::CallWriter;
 use window::{Partition, Window};
 
 /// An obstacle gets its site from the caller that knows which calls it concerns.
@@ -66,7 +66,7 @@ struct WindowProposal {
 /// The last checks of a proposal, and the edits that go with it.
 type Accept<'a> = &'a dyn Fn(&Window, WindowProposal) -> Verdict<Transformation>;
 
-pub fn run(context: &Context) -> Outcome {
+pub fn run(context: &Context) -> PassOutcome {
     let facts = Facts::new(&context.flow);
     // Most programs have no candidate, so a function's windows are found only when they are needed.
     let functions = context.flow.reachable_definitions().map(|(_, definition)| definition);
@@ -74,9 +74,10 @@ pub fn run(context: &Context) -> Outcome {
     let windows = || functions.iter().flat_map(|(_, partition)| &partition.windows);
     let traffic = LazyCell::new(|| ProgramTraffic::new(&facts, windows()));
     let assigned = LazyCell::new(|| windows().flat_map(|window| window.assigned(&facts)).collect::<FxHashSet<_>>());
-    let text = Text { loaded: context.loaded, facts: &facts, may_lose_value: &|variable| assigned.contains(&variable) };
+    let text =
+        CallWriter { loaded: context.loaded, facts: &facts, may_lose_value: &|variable| assigned.contains(&variable) };
     let orphans = LazyCell::new(|| Orphans::new(&text));
-    let (mut outcome, program_check) = (Outcome::default(), OnceCell::new());
+    let (mut outcome, program_check) = (PassOutcome::default(), OnceCell::new());
     for (definition, partition) in &functions {
         let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| Site::at(context.program, id));
         let sites: Vec<Site> = sites.filter(|site| site.communicates()).collect();
@@ -107,7 +108,7 @@ pub fn run(context: &Context) -> Outcome {
     outcome
 }
 
-fn record(outcome: &mut Outcome, sites: &[Site], verdict: Verdict<Transformation>) {
+fn record(outcome: &mut PassOutcome, sites: &[Site], verdict: Verdict<Transformation>) {
     match verdict {
         Ok(transformation) => outcome.transformations.push(transformation),
         Err(refusal) => {
@@ -117,7 +118,7 @@ fn record(outcome: &mut Outcome, sites: &[Site], verdict: Verdict<Transformation
     }
 }
 
-fn replace(context: &Context, text: &Text, window: &Window, accept: Accept, outcome: &mut Outcome) {
+fn replace(context: &Context, text: &CallWriter, window: &Window, accept: Accept, outcome: &mut PassOutcome) {
     let facts = text.facts;
     let relay = || accept(window, Relay::of(facts, window, text)?.propose(context)?);
     let mut rest = window.sites.clone();

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::text::Text;
+use super::text::CallWriter;
 use super::window::Window;
 use crate::ir::*;
 use crate::source::{Edit, Editor, words};
 
 pub struct Orphans<'a> {
-    text: &'a Text<'a>,
+    text: &'a CallWriter<'a>,
     /// Where each variable is read, or has its address taken.
     uses: FxHashMap<VariableId, Vec<Span>>,
     /// What the earlier replacements of this round take out.
@@ -24,7 +24,7 @@ pub struct Orphans<'a> {
 }
 
 impl<'a> Orphans<'a> {
-    pub fn new(text: &'a Text<'a>) -> Orphans<'a> {
+    pub fn new(text: &'a CallWriter<'a>) -> Orphans<'a> {
         let (program, mut uses) = (text.facts.program, FxHashMap::<_, Vec<_>>::default());
         for expr in program.exprs.values() {
             if let ExprKind::Load(place) | ExprKind::Address(place) = expr.kind

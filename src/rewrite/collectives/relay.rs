@@ -9,7 +9,7 @@ use super::removal::Removal;
 use super::replay::{ReplayedRun, StrayRoots};
 use super::scratch::CombinedMessage;
 use super::site::{MessageArgument, Site};
-use super::text::{Text, operand};
+use super::text::{CallWriter, operand};
 use super::window::Window;
 use super::{Verdict, WindowProposal, refuse};
 use crate::ir::*;
@@ -21,7 +21,7 @@ use crate::symbolic::{self, Query, Term};
 pub struct Relay<'a> {
     facts: &'a Facts<'a>,
     window: &'a Window<'a>,
-    text: &'a Text<'a>,
+    text: &'a CallWriter<'a>,
     /// Whether the data flows to the root.
     is_inward: bool,
     root: Term,
@@ -50,7 +50,7 @@ fn check_tree(run: &ReplayedRun, root: Option<usize>, is_inward: bool, span: Spa
 }
 
 impl<'a> Relay<'a> {
-    pub fn of(facts: &'a Facts<'a>, window: &'a Window<'a>, text: &'a Text<'a>) -> Verdict<Relay<'a>> {
+    pub fn of(facts: &'a Facts<'a>, window: &'a Window<'a>, text: &'a CallWriter<'a>) -> Verdict<Relay<'a>> {
         let span = facts.program[window.statements[0]].span;
         let no_pattern =
             || refuse(Rule::NotACollective, "the messages form no broadcast, scatter, gather or reduction", span);

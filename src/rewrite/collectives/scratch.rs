@@ -4,7 +4,7 @@
 
 use super::blocks::Total;
 use super::site::{MessageArgument, Site};
-use super::text::{Text, operand};
+use super::text::{CallWriter, operand};
 use super::{Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::Op;
@@ -21,7 +21,7 @@ pub struct Scratch {
 /// A message that is combined.
 pub struct CombinedMessage<'a> {
     pub context: &'a Context<'a>,
-    pub text: &'a Text<'a>,
+    pub text: &'a CallWriter<'a>,
     pub site: Site<'a>,
     pub op: Op,
 }
@@ -88,7 +88,7 @@ impl CombinedMessage<'_> {
 
 impl Scratch {
     /// A block with this statement in it, to stand where `statements` do.
-    pub fn block(&self, text: &Text, statements: &[RegionId], call: &str) -> Verdict<String> {
+    pub fn block(&self, text: &CallWriter, statements: &[RegionId], call: &str) -> Verdict<String> {
         let lines = [&self.before[..], &[call.to_owned()], &self.after].concat();
         Ok(Editor::new(&text.locate_statements(statements)?.file).braced(&lines))
     }

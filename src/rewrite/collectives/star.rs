@@ -8,7 +8,7 @@ use super::removal::Removal;
 use super::replay::{ReplayEvent, ReplayedRun, StrayRoots};
 use super::scratch::{CombinedMessage, Scratch};
 use super::site::{MessageArgument, Site};
-use super::text::{Text, operand};
+use super::text::{CallWriter, operand};
 use super::window::{Root, Window};
 use super::{Verdict, WindowProposal, refuse};
 use crate::flow::Actions;
@@ -161,7 +161,7 @@ impl<'a> Star<'a> {
         Ok(exchanges)
     }
 
-    pub fn propose(&self, context: &Context, text: &Text) -> Verdict<WindowProposal> {
+    pub fn propose(&self, context: &Context, text: &CallWriter) -> Verdict<WindowProposal> {
         let (facts, exchanges) = (self.facts, self.classify()?);
         let removal = Removal {
             facts,
@@ -205,7 +205,7 @@ fn name(exchange: &RootExchange) -> &'static str {
 
 struct StarWriter<'a> {
     star: &'a Star<'a>,
-    text: &'a Text<'a>,
+    text: &'a CallWriter<'a>,
     context: &'a Context<'a>,
 }
 

@@ -13,7 +13,7 @@ use crate::rewrite::Rule;
 use crate::source::{Edit, Editor, words};
 use crate::symbolic::Term;
 
-pub struct Text<'a> {
+pub struct CallWriter<'a> {
     pub loaded: &'a Loaded,
     pub facts: &'a Facts<'a>,
     /// Whether a window assigns the variable. Its replacement drops an assignment that the present text does not read.
@@ -33,7 +33,7 @@ fn in_macro<T>(span: Span) -> Verdict<T> {
     refuse(Rule::Macro, "part of the exchange is written in a macro's body", span)
 }
 
-impl Text<'_> {
+impl CallWriter<'_> {
     pub fn locate(&self, span: Span) -> Verdict<Location> {
         self.loaded.locate(span).map_or_else(|| in_macro(span), Ok)
     }

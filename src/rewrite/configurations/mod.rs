@@ -15,24 +15,24 @@ use rustc_hash::FxHashMap;
 
 pub use outsiders::Outsiders;
 
-use super::decision::Verdict;
+use super::decision::Ruling;
 use super::round::Round;
-use super::{Obstacle, Outcome, Refusal, Rule, Transformation};
+use super::{Obstacle, PassOutcome, Refusal, Rule, Transformation};
 use crate::diagnostic::Result;
 use crate::flow::mpi_callee;
 use crate::front::{Held, Loaded, Location, Switch, Variations, Widened};
 use crate::ir::{Body, ExprKind, RegionKind, Span, UnaryOp};
 use crate::mpi;
 use crate::source::{Edit, guarded, words};
-use stretch::{Functions, Stretch};
+use stretch::{EditScope, Functions};
 
 /// The search for fewer tests widens programs of at most so many instructions in all, in one round.
 const EFFORT: usize = 1_500_000;
 /// A longer condition makes a diff that nobody wants.
 const MOST_TESTS: usize = 6;
 
-type Judged<T> = std::result::Result<T, Verdict>;
-pub type Rejection = (Transformation, Verdict);
+type Judged<T> = std::result::Result<T, Ruling>;
+pub type Rejection = (Transformation, Ruling);
 
 /// What one run of the pass may rely on.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ struct Premises {
 
 /// What the pass makes of a widened program, with the spans of the original.
 #[derive(Default)]
-struct Trial {
+struct WidenedRun {
     transformations: Vec<Transformation>,
     refusals: Vec<Refusal>,
     released: Vec<Location>,
@@ -55,16 +55,16 @@ struct Trial {
 
 struct Proof {
     transformation: Transformation,
-    stretch: Stretch,
-    trial: Rc<Trial>,
+    stretch: EditScope,
+    trial: Rc<WidenedRun>,
 }
 
-struct Prover<'a> {
+struct ConfigurationProver<'a> {
     round: Round<'a>,
     variations: &'a Variations<'a>,
     functions: Functions<'a>,
-    run: &'a dyn Fn(&Loaded) -> Result<Outcome>,
-    trials: FxHashMap<Premises, Rc<Trial>>,
+    run: &'a dyn Fn(&Loaded) -> Result<PassOutcome>,
+    trials: FxHashMap<Premises, Rc<WidenedRun>>,
 }
 
 /// Those that are neither returned nor rejected wait for the next round.
@@ -72,7 +72,7 @@ pub fn prove(
     round: Round,
     variations: &Variations,
     outsiders: &Outsiders,
-    run: &dyn Fn(&Loaded) -> Result<Outcome>,
+    run: &dyn Fn(&Loaded) -> Result<PassOutcome>,
     proposed: Vec<Transformation>,
     rejected: &mut Vec<Rejection>,
 ) -> Result<Vec<Transformation>> {
@@ -80,7 +80,7 @@ pub fn prove(
     if !variations.exist() && !functions.has_outside_callers() && !outsiders.include_any() {
         return Ok(proposed);
     }
-    let mut prover = Prover { round, variations, functions, run, trials: FxHashMap::default() };
+    let mut prover = ConfigurationProver { round, variations, functions, run, trials: FxHashMap::default() };
     let mut proofs: Vec<Proof> = Vec::new();
     for transformation in proposed.into_iter().filter(|it| !it.sites.is_empty()) {
         match prover.prove(&transformation)? {
@@ -99,19 +99,19 @@ pub fn prove(
     Ok(proofs.into_iter().map(|proof| proof.transformation).collect())
 }
 
-fn refusal(reason: impl Into<String>) -> Verdict {
-    Verdict::left(Rule::Configuration, reason)
+fn refusal(reason: impl Into<String>) -> Ruling {
+    Ruling::left(Rule::Configuration, reason)
 }
 
-impl Prover<'_> {
-    fn trial(&mut self, premises: &Premises) -> Result<Rc<Trial>> {
+impl ConfigurationProver<'_> {
+    fn trial(&mut self, premises: &Premises) -> Result<Rc<WidenedRun>> {
         if let Some(known) = self.trials.get(premises) {
             return Ok(known.clone());
         }
-        let mut trial = Trial::default();
+        let mut trial = WidenedRun::default();
         if let Some(Widened { loaded, released, retyped }) = self.variations.widen(&premises.held, premises.is_library)
         {
-            let Outcome { mut transformations, mut refusals, .. } = (self.run)(&loaded)?;
+            let PassOutcome { mut transformations, mut refusals, .. } = (self.run)(&loaded)?;
             // A call that only other builds have cannot be edited, but one that a copy repeats can be named twice.
             for transformation in &mut transformations {
                 transformation.sites.iter_mut().for_each(|site| *site = loaded.original(*site));
@@ -123,7 +123,7 @@ impl Prover<'_> {
             let released = released.into_iter().filter_map(|span| self.round.loaded.locate_enclosing(span)).collect();
             let opaque = loaded.program.functions.values().filter(|it| matches!(it.body, Body::Opaque { .. }));
             let opaque = opaque.map(|it| loaded.original(it.span)).collect();
-            trial = Trial { transformations, refusals, released, retyped, opaque };
+            trial = WidenedRun { transformations, refusals, released, retyped, opaque };
         }
         Ok(self.trials.entry(premises.clone()).or_insert(Rc::new(trial)).clone())
     }
@@ -139,7 +139,7 @@ impl Prover<'_> {
         let subject =
             if premises.is_library { "for other files that call this code" } else { "in another configuration" };
         let mut verdict = match trial.refusals.iter().find(|it| wanted.sites.contains(&it.site)) {
-            Some(Refusal { obstacle: Obstacle { reason, blocker, .. }, .. }) => Verdict::Left {
+            Some(Refusal { obstacle: Obstacle { reason, blocker, .. }, .. }) => Ruling::Left {
                 rule: Rule::Configuration,
                 reason: format!("{subject}, {reason}"),
                 blocker: blocker.map(|it| self.round.position(it)),
@@ -150,7 +150,7 @@ impl Prover<'_> {
                     trial.opaque.iter().find(|it| spans.iter().any(|own| (own.unit, own.first) == (it.unit, it.first)));
                 let near = own.or_else(|| trial.opaque.iter().min_by_key(|it| it.unit != site.unit));
                 let reason = format!("{subject}, code that is not understood may run the call");
-                Verdict::Left { rule: Rule::Configuration, reason, blocker: near.map(|&it| self.round.position(it)) }
+                Ruling::Left { rule: Rule::Configuration, reason, blocker: near.map(|&it| self.round.position(it)) }
             }
         };
         for twin in trial.transformations.iter().filter(shares) {
@@ -161,7 +161,7 @@ impl Prover<'_> {
                 .all(|(unit, own)| own.iter().all(|it| premises.held.get(unit).is_some_and(|held| held.contains(it))));
             if let Some(includer) = &stretch.includer {
                 let reason = format!("{} includes this text, with macros and callers of its own", includer.display());
-                verdict = Verdict::left(Rule::SharedText, reason);
+                verdict = Ruling::left(Rule::SharedText, reason);
             } else if stretch
                 .spans
                 .iter()
@@ -183,7 +183,7 @@ impl Prover<'_> {
     }
 
     /// The transformation under an `#if` of the held switches that its place does not imply.
-    fn tested(&self, mut transformation: Transformation, stretch: &Stretch, held: &Held) -> Judged<Transformation> {
+    fn tested(&self, mut transformation: Transformation, stretch: &EditScope, held: &Held) -> Judged<Transformation> {
         let all = held.iter().flat_map(|(&unit, own)| own.iter().map(move |&switch| (unit, switch)));
         let open: Vec<(u32, Switch)> =
             all.filter(|(unit, it)| stretch.implied.get(unit).is_none_or(|own| !own.contains(it))).collect();

@@ -15,7 +15,7 @@ use crate::rewrite::round::Round;
 use crate::rewrite::sharing::readers;
 use crate::source::{Edit, SourceFile};
 
-pub struct Stretch {
+pub struct EditScope {
     pub functions: BTreeSet<FunctionId>,
     /// Of those functions.
     pub spans: Vec<Span>,
@@ -94,7 +94,7 @@ impl<'a> Functions<'a> {
         places.find(|(_, it)| it.file.path == edit.file && (it.bytes.start..=it.bytes.end).contains(&edit.bytes.start))
     }
 
-    pub fn stretch(&self, transformation: &Transformation) -> Stretch {
+    pub fn stretch(&self, transformation: &Transformation) -> EditScope {
         let (loaded, variations) = (self.round.loaded, self.variations);
         let (program, site) = (&loaded.program, transformation.sites.first().copied().unwrap_or_default());
         let hosted = transformation.edits.iter().filter_map(|edit| Some((edit, self.host(edit, site)?)));
@@ -134,6 +134,6 @@ impl<'a> Functions<'a> {
         let is_library = self.has_outside_callers() && hosted.iter().any(is_run);
         let spans = functions.iter().map(|&it| program[it].span).collect();
         let includer = hosted.iter().find_map(|(edit, _)| self.outsiders.includer(&edit.file)).map(PathBuf::from);
-        Stretch { functions, spans, needed, implied, start, is_library, includer }
+        EditScope { functions, spans, needed, implied, start, is_library, includer }
     }
 }

@@ -5,10 +5,11 @@ use crate::flow::sections::{Event, Prover, ROOT};
 use crate::ir::*;
 use crate::mpi::{self, Role};
 use crate::rewrite::scene::{
-    Code, Direction, Editor, Held, Items, LONGEST_WINDOW, Local, Operation, Overlap, Plan, RequestNames, Scene,
+    BlockingOperation, FunctionEditor, HeldMemory, Items, LONGEST_WINDOW, MoveDirection, NewLocal, Rearrangement,
+    RequestNames, ReturnCode, Scene, WorkWindow,
 };
 use crate::rewrite::{Obstacle, Rule};
-use crate::source::{Edit, Kind, words};
+use crate::source::{Edit, TokenKind, words};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
 const MOST_WORK: usize = 8;
@@ -28,9 +29,9 @@ pub struct Hoist {
 
 struct Climb<'s> {
     scene: &'s Scene<'s>,
-    editor: &'s Editor<'s>,
-    call: &'s Operation,
-    held: Vec<Held>,
+    editor: &'s FunctionEditor<'s>,
+    call: &'s BlockingOperation,
+    held: Vec<HeldMemory>,
     /// Each guard's text, and its `if`.
     guards: Vec<(String, RegionId)>,
     offset: usize,
@@ -40,7 +41,7 @@ struct Climb<'s> {
 }
 
 /// The earliest place with work below it. The statement that stops the climb is not reported, since a wait's is.
-pub fn find(scene: &Scene, call: &Operation) -> Option<Hoist> {
+pub fn find(scene: &Scene, call: &BlockingOperation) -> Option<Hoist> {
     let (editor, events) = (scene.editor(ROOT).ok()?, &scene.timeline.events);
     let own = &events[scene.timeline.events_of(ROOT, call.statement).start..call.event];
     let reads = scene.held_by_all(own, Rule::RequestInUse).into_iter().filter(|held| !held.access.writes);
@@ -99,7 +100,8 @@ impl Climb<'_> {
     }
 
     fn lets_pass(&self, event: &Event) -> bool {
-        self.scene.leaves_alone(event, &self.held).is_ok() && self.scene.lets_pass(event, Direction::Earlier).is_ok()
+        self.scene.leaves_alone(event, &self.held).is_ok()
+            && self.scene.lets_pass(event, MoveDirection::Earlier).is_ok()
     }
 
     /// Two receives with different tags, neither of them a wildcard, never want the same message.
@@ -121,7 +123,7 @@ impl Climb<'_> {
             scene.timeline.events[index].mpi().map(|call| call.known.kind),
             Some(mpi::Kind::Wait(_) | mpi::Kind::Test(_))
         );
-        let is_apart = |theirs: &Held| {
+        let is_apart = |theirs: &HeldMemory| {
             self.held.iter().filter(|ours| ours.access.writes || theirs.access.writes).all(|ours| {
                 scene
                     .separation(None)
@@ -161,11 +163,14 @@ impl Climb<'_> {
         self.work_crossed += usize::from(is_work);
         if is_work && can_post() && self.keeps_meaning(span) {
             let declares = program[self.call.statement].statement == Some(Statement::Declaration);
-            let is_checked = matches!(self.call.code, Code::Checked { .. })
+            let is_checked = matches!(self.call.code, ReturnCode::Checked { .. })
                 && !declares
                 && !self.names_code
                 && scene.check_fits(self.call, span);
-            if is_checked || !matches!(self.call.code, Code::Checked { .. }) || scene.context.flow.errors_are_fatal() {
+            if is_checked
+                || !matches!(self.call.code, ReturnCode::Checked { .. })
+                || scene.context.flow.errors_are_fatal()
+            {
                 let is_bare =
                     result.is_none() && program.instructions_in(self.call.statement).eq([self.call.instruction]);
                 let guards = self.guards.iter().rev().map(|(text, _)| text.clone()).collect();
@@ -206,7 +211,7 @@ impl Hoist {
     }
 
     /// The post under its guards. `code` takes its return code.
-    fn post(&self, editor: &Editor, call: &Operation, request: &str, code: Option<&str>) -> String {
+    fn post(&self, editor: &FunctionEditor, call: &BlockingOperation, request: &str, code: Option<&str>) -> String {
         let text = editor.detached(
             &editor.edited(call.text.bytes.clone(), &call.as_post(editor, request)),
             call.statement_bytes.start,
@@ -217,7 +222,9 @@ impl Hoist {
             None => format!("{text};"),
         };
         let is_compound = |guard: &String| {
-            let is_loose = |kind: Kind| matches!(kind, Kind::Or | Kind::Bar | Kind::Question | Kind::Comma);
+            let is_loose = |kind: TokenKind| {
+                matches!(kind, TokenKind::Or | TokenKind::Bar | TokenKind::Question | TokenKind::Comma)
+            };
             let tokens = words::lexemes(guard.as_bytes(), 0..guard.len());
             tokens.into_iter().any(|(kind, _)| is_loose(kind) || kind.is_assignment())
         };
@@ -232,17 +239,17 @@ impl Hoist {
         }
     }
 
-    pub fn with_wait_in_place(&self, scene: &Scene, call: &Operation) -> Option<Plan> {
+    pub fn with_wait_in_place(&self, scene: &Scene, call: &BlockingOperation) -> Option<Rearrangement> {
         let editor = scene.editor(ROOT).ok()?;
         let request = RequestNames::new(&editor, true, &scene.given_names).requests;
-        let code = matches!(call.code, Code::Used).then(|| editor.unused_name("posted", &scene.given_names));
-        let mut locals = vec![Local {
+        let code = matches!(call.code, ReturnCode::Used).then(|| editor.unused_name("posted", &scene.given_names));
+        let mut locals = vec![NewLocal {
             ty: "MPI_Request",
             name: request.clone(),
             length: None,
             value: self.is_guarded().then(|| "MPI_REQUEST_NULL".into()),
         }];
-        locals.extend(code.clone().map(|name| Local {
+        locals.extend(code.clone().map(|name| NewLocal {
             ty: "int",
             name,
             length: None,
@@ -255,11 +262,19 @@ impl Hoist {
             &code.map_or(wait.clone(), |code| format!("({code} != MPI_SUCCESS ? {code} : {wait})")),
         ));
         let title = format!("post {} before {}", scene.describe_call(call), scene.describe_work(self.target));
-        Some(Plan::new(scene, title, vec![call.instruction], self.start..call.event + 1, edits, &locals, Vec::new()))
+        Some(Rearrangement::new(
+            scene,
+            title,
+            vec![call.instruction],
+            self.start..call.event + 1,
+            edits,
+            &locals,
+            Vec::new(),
+        ))
     }
 
     /// For a window of just that receive, with no run-time test.
-    pub fn with_late_wait(&self, scene: &Scene, mut overlap: Overlap) -> Result<Plan, Obstacle> {
+    pub fn with_late_wait(&self, scene: &Scene, mut overlap: WorkWindow) -> Result<Rearrangement, Obstacle> {
         overlap.window.members[0].is_guarded |= self.is_guarded();
         let (call, first) = (&overlap.window.members[0].call, overlap.window.first);
         let plan = scene.complete_late(&overlap, |_, locals| {
@@ -268,18 +283,24 @@ impl Hoist {
         })?;
         let (before, after) = (scene.describe_work(self.target), scene.describe_last_work(&overlap.window));
         let title = format!("post {} before {before}, and wait after {after}", scene.describe_call(call));
-        Ok(Plan { title, events: self.start.min(plan.events.start)..plan.events.end, ..plan })
+        Ok(Rearrangement { title, events: self.start.min(plan.events.start)..plan.events.end, ..plan })
     }
 
     /// Declares the request where both the post and `first` can name it, and removes the call.
-    fn move_post(&self, scene: &Scene, call: &Operation, first: RegionId, locals: &[Local]) -> Option<Vec<Edit>> {
+    fn move_post(
+        &self,
+        scene: &Scene,
+        call: &BlockingOperation,
+        first: RegionId,
+        locals: &[NewLocal],
+    ) -> Option<Vec<Edit>> {
         let (program, editor) = (scene.program, scene.editor(ROOT).ok()?);
         let post = [self.post(&editor, call, &locals.first()?.name, None)];
         let mut edits = match scene.parents().ancestors(self.target).any(|region| region == first) {
             true => [editor.declare(first, locals, &[])?, editor.before(self.target, &post)?].concat(),
             false => editor.declare(self.target, locals, &post)?,
         };
-        let check = if let Code::Checked { check, .. } = call.code { check } else { None };
+        let check = if let ReturnCode::Checked { check, .. } = call.code { check } else { None };
         // An `if` that held only the call goes with it, unless that would drop a comment or the wait.
         let holds_only = |outer: RegionId, inner: RegionId| {
             let has_no_comment = editor.statement(outer).is_some_and(|it| editor.comments(it).is_empty());

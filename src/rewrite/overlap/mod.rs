@@ -10,13 +10,13 @@ mod waits;
 
 use rustc_hash::FxHashSet;
 
-use super::scene::{Agenda, Plan, Scene, waits_for_messages};
-use super::{Context, Obstacle, Outcome, Rule, stencil};
+use super::scene::{Agenda, Rearrangement, Scene, waits_for_messages};
+use super::{Context, Obstacle, PassOutcome, Rule, stencil};
 use crate::flow::sections::ROOT;
 use crate::ir::{FunctionId, InstructionId};
 use crate::mpi::Kind;
 
-pub fn run(context: &Context) -> Outcome {
+pub fn run(context: &Context) -> PassOutcome {
     let (flow, agenda) = (&context.flow, Agenda::new(context, waits_for_messages));
     let hosts: FxHashSet<FunctionId> = agenda.reachable().map(|(_, function)| function).collect();
     // A request may stay pending in the caller of the function that posts it.
@@ -62,7 +62,7 @@ fn plan_function(scene: &Scene, agenda: &mut Agenda, unsplit: &mut FxHashSet<Ins
 }
 
 /// Turns a blocking message into posts, as early as may be, with a wait after the work that follows.
-fn overlap(scene: &Scene, event: usize) -> Result<Plan, Obstacle> {
+fn overlap(scene: &Scene, event: usize) -> Result<Rearrangement, Obstacle> {
     let call = scene.message(event)?;
     if !call.receives() && !call.is_large {
         let reason = "MPI sends so small a message at once, so the call does not wait";

@@ -3,10 +3,10 @@
 use crate::flow::sections::{Event, EventKind, ROOT};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::scene::{Local, Overlap, Plan, Policy, Scan, Scene, Window};
+use crate::rewrite::scene::{NewLocal, PendingWindow, Rearrangement, Scan, ScanPolicy, Scene, WorkWindow};
 use crate::rewrite::{Obstacle, Rule};
 
-pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
+pub fn postpone(scene: &Scene, index: usize) -> Result<Rearrangement, Obstacle> {
     let event = &scene.timeline.events[index];
     if !event.is_full_wait() {
         return Err(Obstacle::new(Rule::OtherMode, "only MPI_Wait and MPI_Waitall are moved", None));
@@ -15,9 +15,9 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
         let scan = Scan::from_window(
             scene,
             scene.wait_in_callee(index)?,
-            Policy { waits_in_branches: true, ..Policy::default() },
+            ScanPolicy { waits_in_branches: true, ..ScanPolicy::default() },
         );
-        return scene.keep_pending(&Overlap { window: paying_window(&scan, true)?.clone(), condition: None });
+        return scene.keep_pending(&WorkWindow { window: paying_window(&scan, true)?.clone(), condition: None });
     }
     let (program, editor) = (scene.program, scene.editor(ROOT)?);
     if let Some(pragma) = scene.parents().ancestors(event.region).find_map(|region| program[region].pragmas.first()) {
@@ -37,7 +37,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
         .filter(is_movable)
         .ok_or_else(|| Obstacle::new(Rule::InExpression, "the wait's statement does more than wait", None))?;
     let events = scene.timeline.events_of(ROOT, statement);
-    let mut window = Window::new(statement, events.start, bytes.start);
+    let mut window = PendingWindow::new(statement, events.start, bytes.start);
     (window.last, window.events.end) = (Some(statement), events.end);
     window.offset = scene.can_be_crossed(ROOT, statement, bytes.start)?;
     let waits: Vec<usize> = events.clone().filter(|&it| scene.timeline.events[it].is_full_wait()).collect();
@@ -46,7 +46,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     }
     window.held.add(None, scene.held_by_all(&scene.timeline.events[events], Rule::RequestInUse));
     let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
-    let scan = Scan::from_window(scene, window, Policy::default());
+    let scan = Scan::from_window(scene, window, ScanPolicy::default());
     let window = paying_window(&scan, plain.is_some())?;
     let (last, text) = (window.last.unwrap_or(statement), editor.lifted(bytes.clone(), &[]));
     let fits = |place: Span| scene.means_the_same(&text, scene.variables(statement), program[statement].span, place);
@@ -57,7 +57,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
             program[last].span,
         ));
     }
-    let done = Local {
+    let done = NewLocal {
         ty: "int",
         name: editor.unused_name("done", &scene.given_names),
         length: None,
@@ -67,7 +67,7 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
         window.work.iter().filter_map(|&work| scene.pollable_body(ROOT, work)).all(|body| fits(program[body].span));
     let polling =
         plain.filter(|_| can_poll).map_or(Ok(Vec::new()), |plain| scene.polls(window, &plain.poll(&done.name)))?;
-    let locals: Vec<Local> = (!polling.is_empty()).then_some(done).into_iter().collect();
+    let locals: Vec<NewLocal> = (!polling.is_empty()).then_some(done).into_iter().collect();
     let uneditable = || Obstacle::uneditable(program[last].span);
     let declared = editor.declare(statement, &locals, &[]).ok_or_else(uneditable)?;
     let edits = [
@@ -79,11 +79,11 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Plan, Obstacle> {
     .concat();
     let title = format!("move the wait below {}", scene.describe_last_work(window));
     let sites = waits.into_iter().filter_map(|wait| scene.timeline.events[wait].instruction).collect();
-    Ok(Plan::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))
+    Ok(Rearrangement::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))
 }
 
 /// A rank that only sends would keep its receiver waiting, unless the work polls.
-fn paying_window<'s>(scan: &'s Scan, can_poll: bool) -> Result<&'s Window, Obstacle> {
+fn paying_window<'s>(scan: &'s Scan, can_poll: bool) -> Result<&'s PendingWindow, Obstacle> {
     let window = scan.last_stop()?;
     let drives_progress = can_poll && scan.scene.pollable_body(ROOT, window.work[0]).is_some();
     if window.may_send_much && window.news == News::Nothing && !drives_progress {

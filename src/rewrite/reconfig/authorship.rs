@@ -10,7 +10,7 @@ use std::path::Path;
 
 use crate::diagnostic::{Diagnostic, Position};
 use crate::source::words::{self, PlacedToken};
-use crate::source::{Kind, line_at, logical_line_end};
+use crate::source::{TokenKind, line_at, logical_line_end};
 
 const MOST_NAMED_LINES: usize = 20;
 const LONGEST_QUOTE: usize = 100;
@@ -21,8 +21,8 @@ const MOST_TRIED_PARTS: usize = 300;
 /// at which a long string is broken.
 pub fn visible<'a>(text: &'a [u8], (kind, bytes): &PlacedToken) -> impl Iterator<Item = u8> + use<'a> {
     let own = match kind {
-        Kind::Comment => b'*',
-        Kind::String => b'"',
+        TokenKind::Comment => b'*',
+        TokenKind::String => b'"',
         _ => b' ',
     };
     let is_layout = move |byte: &u8| byte.is_ascii_whitespace() || *byte == b'\\' || *byte == own;
@@ -42,8 +42,8 @@ pub fn checksum(text: impl IntoIterator<Item = u8>) -> String {
 
 /// Of a block's title and code. Formatters add braces too.
 pub fn block_checksum<'a>(title: &[u8], text: &[u8], code: impl IntoIterator<Item = &'a PlacedToken>) -> String {
-    let code = code.into_iter().filter(|(kind, _)| !matches!(kind, Kind::OpenBrace | Kind::CloseBrace));
-    let title = visible(title, &(Kind::Comment, 0..title.len()));
+    let code = code.into_iter().filter(|(kind, _)| !matches!(kind, TokenKind::OpenBrace | TokenKind::CloseBrace));
+    let title = visible(title, &(TokenKind::Comment, 0..title.len()));
     checksum(title.chain(code.flat_map(|lexeme| visible(text, lexeme))))
 }
 
@@ -85,13 +85,14 @@ fn parts<'a>(text: &[u8], mut code: &'a [PlacedToken]) -> Vec<&'a [PlacedToken]>
         let (mut depth, is_head) = (0, matches!(&text[bytes.clone()], b"if" | b"for"));
         let mut is_last = |index: &usize| {
             let kind = code[*index].0;
-            depth += i32::from(kind == Kind::OpenParen) - i32::from(kind == Kind::CloseParen);
-            let meets_brace = matches!(code.get(index + 1), None | Some((Kind::OpenBrace | Kind::CloseBrace, _)));
-            depth == 0 && (kind == Kind::Semicolon || (is_head && kind == Kind::CloseParen) || meets_brace)
+            depth += i32::from(kind == TokenKind::OpenParen) - i32::from(kind == TokenKind::CloseParen);
+            let meets_brace =
+                matches!(code.get(index + 1), None | Some((TokenKind::OpenBrace | TokenKind::CloseBrace, _)));
+            depth == 0 && (kind == TokenKind::Semicolon || (is_head && kind == TokenKind::CloseParen) || meets_brace)
         };
         let length = match kind {
-            Kind::Hash => directive_length(text, code),
-            Kind::Comment | Kind::OpenBrace | Kind::CloseBrace => 1,
+            TokenKind::Hash => directive_length(text, code),
+            TokenKind::Comment | TokenKind::OpenBrace | TokenKind::CloseBrace => 1,
             _ if &text[bytes.clone()] == b"else" => 1,
             _ => (0..code.len()).find(&mut is_last).map_or(code.len(), |last| last + 1),
         };
@@ -106,14 +107,14 @@ fn parts<'a>(text: &[u8], mut code: &'a [PlacedToken]) -> Vec<&'a [PlacedToken]>
 fn has_our_form(text: &[u8], part: &[PlacedToken]) -> bool {
     let is_own_variable = |(_, bytes): &PlacedToken| text[bytes.clone()].starts_with(b"mw_");
     let leads_to_declared_name = |pair: &[PlacedToken]| match pair[0].0 {
-        Kind::OpenParen => pair[1].0 == Kind::Star,
-        kind => matches!(kind, Kind::Identifier | Kind::Star),
+        TokenKind::OpenParen => pair[1].0 == TokenKind::Star,
+        kind => matches!(kind, TokenKind::Identifier | TokenKind::Star),
     };
-    let is_in_a_row = |(kind, _): &PlacedToken| matches!(kind, Kind::Number | Kind::Comma | Kind::Minus);
+    let is_in_a_row = |(kind, _): &PlacedToken| matches!(kind, TokenKind::Number | TokenKind::Comma | TokenKind::Minus);
     match &text[part[0].1.clone()] {
-        _ if part.iter().any(|(kind, _)| matches!(kind, Kind::Comment | Kind::Hash)) => false,
+        _ if part.iter().any(|(kind, _)| matches!(kind, TokenKind::Comment | TokenKind::Hash)) => false,
         b"{" | b"}" | b";" | b"if" | b"else" | b"break" => true,
-        b"for" => part.get(2).is_some_and(|first| is_own_variable(first) || first.0 == Kind::Semicolon),
+        b"for" => part.get(2).is_some_and(|first| is_own_variable(first) || first.0 == TokenKind::Semicolon),
         b"mpiweave_peer" => has_our_volume(text, part[0].1.start..part[part.len() - 1].1.end),
         b"mpiweave_table" | b"reconfigNetwork" => true,
         word if word.starts_with(b"MPIWEAVE_") => true,
@@ -153,7 +154,7 @@ pub fn edited_lines(text: &[u8], title: &[u8], sum: Option<&[u8]>, code: &[Place
     let is_ours = |index: usize, part: &[PlacedToken]| match index.cmp(&request) {
         Ordering::Less => has_our_form(text, part) && !is_request(part),
         Ordering::Equal => has_our_form(text, part),
-        Ordering::Greater => part[0].0 == Kind::CloseBrace,
+        Ordering::Greater => part[0].0 == TokenKind::CloseBrace,
     };
     let foreign = parts.iter().enumerate().filter(|(index, part)| !is_ours(*index, part));
     let foreign = lines_of(text, foreign.flat_map(|(_, part)| *part));

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
-use super::code::{self, Code, Coder};
-use super::configuration::{self, Guard};
+use super::code::{self, BlockCode, Coder};
+use super::configuration::{self, BuildTest};
 use super::demand::{self, Need};
-use super::insertion::{Line, Spot};
+use super::insertion::{BlockSpot, IndentedLine};
 use super::markers;
 use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
@@ -22,7 +22,7 @@ const LONGEST_LINE: usize = 240;
 const MOST_LISTED: usize = 32;
 
 #[derive(Clone, Copy)]
-pub struct Setting {
+pub struct BlockNeeds {
     /// The block would stand in a loop.
     pub is_repeated: bool,
     pub must_be_exact: bool,
@@ -30,9 +30,9 @@ pub struct Setting {
 
 /// Code that can stand at a spot.
 #[derive(Clone)]
-pub struct Trial {
-    pub spot: Spot,
-    pub code: Code,
+pub struct BlockCandidate {
+    pub spot: BlockSpot,
+    pub code: BlockCode,
     /// The functions whose sends it names.
     pub senders: IndexSet<Name>,
     /// It names the peers that the program sends to, and no others.
@@ -42,9 +42,9 @@ pub struct Trial {
 }
 
 #[derive(Clone)]
-pub struct Block {
-    pub spot: Spot,
-    pub code: Code,
+pub struct CircuitBlock {
+    pub spot: BlockSpot,
+    pub code: BlockCode,
     /// More than one if its function is called in several phases. The request carries the first.
     pub phases: BTreeSet<u32>,
     pub purpose: String,
@@ -54,16 +54,16 @@ pub struct Block {
     pub is_restless: bool,
 }
 
-impl Block {
-    pub fn new(trial: Trial, phases: BTreeSet<u32>, is_restless: bool) -> Block {
-        let Trial { spot, code, senders, is_exact, is_single } = trial;
+impl CircuitBlock {
+    pub fn new(trial: BlockCandidate, phases: BTreeSet<u32>, is_restless: bool) -> CircuitBlock {
+        let BlockCandidate { spot, code, senders, is_exact, is_single } = trial;
         let place = match &senders.iter().map(|name| format!("{name}()")).collect::<Vec<_>>()[..] {
             [] => "below".to_owned(),
             [only] => format!("in {only}"),
             [first, second] => format!("in {first} and {second}"),
             [first, ..] => format!("in {first} and elsewhere"),
         };
-        Block {
+        CircuitBlock {
             spot,
             code,
             phases,
@@ -85,7 +85,7 @@ impl Block {
         format!("phase{plural} {}{more} of {phase_count}: {}", numbers.join(", "), self.purpose)
     }
 
-    pub fn lines(&self, phase_count: usize, degree: u32, guard: &Guard) -> Vec<Line> {
+    pub fn lines(&self, phase_count: usize, degree: u32, guard: &BuildTest) -> Vec<IndentedLine> {
         let active = match &self.code.condition {
             Some(condition) => format!("mpiweave_active_if({condition})"),
             None => "mpiweave_active()".into(),
@@ -104,7 +104,7 @@ impl Block {
 }
 
 /// How many statements some code stands for, and that code.
-pub type Longest = Result<(usize, Trial), Obstacle>;
+pub type Longest = Result<(usize, BlockCandidate), Obstacle>;
 
 /// The code for the longest run of statements, from the first on, whose peers can be written before the first.
 pub fn longest(
@@ -112,9 +112,10 @@ pub fn longest(
 
     run: &[RegionId],
     need: &dyn Fn(&[InstructionId]) -> Need,
-    setting: Setting,
+    setting: BlockNeeds,
 ) -> Longest {
-    let spot = Spot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
+    let spot =
+        BlockSpot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
     let scope = Scope { loaded: context.loaded, statement: run[0] };
     let mut previews = [true, false].map(|keeps_calls| {
         std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(&context.flow, scope, run, keeps_calls)))
@@ -154,7 +155,7 @@ pub fn longest(
 }
 
 /// Of reading it. A list of peers reads better than a shorter loop that chooses among them.
-fn effort(code: &Code) -> usize {
+fn effort(code: &BlockCode) -> usize {
     const OF_A_CHOICE: usize = 40;
     code.lines.iter().map(|(_, line)| line.len() + OF_A_CHOICE * line.matches('?').count()).sum()
 }
@@ -162,11 +163,11 @@ fn effort(code: &Code) -> usize {
 fn trial(
     context: &Context,
 
-    spot: &Spot,
+    spot: &BlockSpot,
     preview: &mut Preview,
     items: Vec<Item>,
-    setting: Setting,
-) -> Result<Trial, Obstacle> {
+    setting: BlockNeeds,
+) -> Result<BlockCandidate, Obstacle> {
     let refuse = |reason: &str| Obstacle { reason: reason.into(), blocker: None };
     let (mut paths, mut is_exact, mut is_approximate) = (IndexSet::new(), true, false);
     symbolic::each_send(&items, &mut |send| {
@@ -193,9 +194,9 @@ fn trial(
     let parents = context.flow.parents();
     let functions = paths.iter().filter_map(|path| demand::function_of(parents, *path.last()?));
     let others = functions.filter(|&function| function != parents.function(spot.statement));
-    Ok(Trial {
+    Ok(BlockCandidate {
         spot: spot.clone(),
-        code: Code { harmless_reads, ..code },
+        code: BlockCode { harmless_reads, ..code },
         senders: others.map(|it| context.program[it].name.clone()).collect(),
         is_exact,
         is_single,

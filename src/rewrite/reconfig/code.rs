@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::insertion::Line;
+use super::insertion::IndentedLine;
 use crate::ir::{BinaryOp, VariableId};
 use crate::symbolic::{Carried, Item, Loop, Node, Query, Scope, Send, Sort, Term, Terms, Writer};
 
@@ -22,10 +22,10 @@ const SHORTEST_KEPT: usize = 16;
 
 /// The C for a block, apart from its comment and its request.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Code {
+pub struct BlockCode {
     /// What must hold for the phase to take place at all.
     pub condition: Option<String>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<IndentedLine>,
     pub has_unknown_volume: bool,
     /// It stands ahead of a loop that sends to the same peer in each turn.
     pub serves_a_loop: bool,
@@ -34,14 +34,14 @@ pub struct Code {
 }
 
 /// One call that names a peer, or one loop.
-enum Step {
-    Peer { communicator: Term, destination: Term, volume: Volume },
+enum CodeStep {
+    Peer { communicator: Term, destination: Term, volume: WrittenVolume },
     Loop(Loop),
 }
 
 /// A sum of products, each with its constant factor.
 #[derive(Clone, Default, PartialEq)]
-struct Volume {
+struct WrittenVolume {
     products: Vec<(Vec<Term>, f64)>,
     is_lower_bound: bool,
 }
@@ -72,7 +72,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         mut items: Vec<Item>,
         is_repeated: bool,
         may_look_unset: &dyn Fn(VariableId) -> bool,
-    ) -> Option<Code> {
+    ) -> Option<BlockCode> {
         let mut doubtful =
             self.terms.subterms(crate::symbolic::terms_of(&items, true), |it| !self.names.contains_key(&it));
         doubtful.retain(|&it| matches!(*self.terms.node(it), Node::Variable(variable) if may_look_unset(variable)));
@@ -103,7 +103,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         }
         let quiet = |line: &str| (!doubtful.is_empty()).then(|| (0, line.to_owned()));
         lines.extend(quiet("MPIWEAVE_QUIET;").into_iter().chain(body).chain(quiet("MPIWEAVE_END_QUIET;")));
-        Some(Code {
+        Some(BlockCode {
             condition,
             lines,
             has_unknown_volume: self.has_unknown_volume,
@@ -113,7 +113,7 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     /// Declares variables for the world's rank and size, where the program has none at hand.
-    fn ask_for_rank_and_size(&mut self, items: &[Item]) -> Option<Vec<Line>> {
+    fn ask_for_rank_and_size(&mut self, items: &[Item]) -> Option<Vec<IndentedLine>> {
         let mut parts =
             self.terms.subterms(crate::symbolic::terms_of(items, false), |it| !self.names.contains_key(&it));
         parts.retain(|&it| matches!(self.terms.node(it), Node::Query(Query::Rank | Query::Size, of) if self.terms.is_world(of[0])));
@@ -126,17 +126,17 @@ impl<'t, 'a> Coder<'t, 'a> {
         Some(lines)
     }
 
-    fn items(&mut self, items: Vec<Item>) -> Option<Vec<Line>> {
-        let mut steps: Vec<(Vec<Term>, Step)> = Vec::new();
+    fn items(&mut self, items: Vec<Item>) -> Option<Vec<IndentedLine>> {
+        let mut steps: Vec<(Vec<Term>, CodeStep)> = Vec::new();
         for item in items {
             match item {
                 Item::Send(send) => self.add_peer(send, &mut steps),
-                Item::Loop(repeated) => steps.push((repeated.guard.clone(), Step::Loop(repeated))),
+                Item::Loop(repeated) => steps.push((repeated.guard.clone(), CodeStep::Loop(repeated))),
                 Item::Abort(..) => {}
             }
         }
         for (guard, step) in &mut steps {
-            if let Step::Peer { communicator, destination, volume } = step {
+            if let CodeStep::Peer { communicator, destination, volume } = step {
                 self.drop_checks_of_peer(guard, *communicator, *destination, volume);
             }
         }
@@ -144,19 +144,19 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     /// Adds a send, to an earlier one to the same peer if it can.
-    fn add_peer(&mut self, send: Send, steps: &mut Vec<(Vec<Term>, Step)>) {
-        let mut volume = Volume { products: Vec::new(), is_lower_bound: !send.is_counted || send.bytes_vary };
+    fn add_peer(&mut self, send: Send, steps: &mut Vec<(Vec<Term>, CodeStep)>) {
+        let mut volume = WrittenVolume { products: Vec::new(), is_lower_bound: !send.is_counted || send.bytes_vary };
         if send.bytes.iter().any(|&it| self.terms.constant(it) == Some(0)) {
-            volume = Volume { products: vec![(Vec::new(), 0.0)], is_lower_bound: false };
+            volume = WrittenVolume { products: vec![(Vec::new(), 0.0)], is_lower_bound: false };
         } else if !send.bytes_vary {
             let factors = || send.bytes.iter().chain(&send.times).copied();
             let constant = factors().filter_map(|it| self.terms.constant(it)).map(|it| it as f64).product();
             volume.products.push((factors().filter(|&it| self.terms.constant(it).is_none()).collect(), constant));
         }
         let (mut guard, communicator, destination) = (send.guard, send.communicator, send.destination);
-        let is_same_peer = |step: &Step| matches!(*step, Step::Peer { communicator: a, destination: b, .. } if (a, b) == (communicator, destination));
+        let is_same_peer = |step: &CodeStep| matches!(*step, CodeStep::Peer { communicator: a, destination: b, .. } if (a, b) == (communicator, destination));
         while let Some(index) = steps.iter().rposition(|step| is_same_peer(&step.1)) {
-            let (earlier_guard, Step::Peer { volume: earlier, .. }) = &mut steps[index] else { break };
+            let (earlier_guard, CodeStep::Peer { volume: earlier, .. }) = &mut steps[index] else { break };
             // The runtime adds a size that is unknown to one that is known.
             if *earlier_guard == guard && earlier.products.is_empty() == volume.products.is_empty() {
                 return earlier.add(volume);
@@ -165,7 +165,7 @@ impl<'t, 'a> Coder<'t, 'a> {
             guard = either;
             steps.remove(index);
         }
-        steps.push((guard, Step::Peer { communicator, destination, volume }));
+        steps.push((guard, CodeStep::Peer { communicator, destination, volume }));
     }
 
     /// One guard for two that exclude each other in their last condition.
@@ -180,7 +180,13 @@ impl<'t, 'a> Coder<'t, 'a> {
 
     /// The runtime ignores ranks that do not exist and the caller itself, so the program's tests for those can go,
     /// unless they protect something else.
-    fn drop_checks_of_peer(&mut self, guard: &mut Vec<Term>, communicator: Term, destination: Term, volume: &Volume) {
+    fn drop_checks_of_peer(
+        &mut self,
+        guard: &mut Vec<Term>,
+        communicator: Term,
+        destination: Term,
+        volume: &WrittenVolume,
+    ) {
         let terms = &mut *self.terms;
         let factors = volume.products.iter().flat_map(|product| &product.0);
         if factors.chain([&communicator]).any(|&term| terms.may_fault(term, &[])) {
@@ -206,7 +212,7 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     /// The first `known` conditions of each guard have been tested.
-    fn steps(&mut self, steps: &[(Vec<Term>, Step)], known: usize) -> Option<Vec<Line>> {
+    fn steps(&mut self, steps: &[(Vec<Term>, CodeStep)], known: usize) -> Option<Vec<IndentedLine>> {
         let (mut lines, outer) = (Vec::new(), (self.names.clone(), self.busy.len()));
         let mut groups = steps.chunk_by(|a, b| a.0.get(known).is_some() && a.0.get(known) == b.0.get(known)).peekable();
         while let Some(group) = groups.next() {
@@ -238,7 +244,7 @@ impl<'t, 'a> Coder<'t, 'a> {
 
     /// Assigns the long values that several of `uses` share. Only those that computing `first` is sure to compute are
     /// safe to take ahead of it.
-    fn keep_values(&mut self, first: Term, uses: &[Term]) -> Option<Vec<Line>> {
+    fn keep_values(&mut self, first: Term, uses: &[Term]) -> Option<Vec<IndentedLine>> {
         let parts = self.terms.subterms(uses.iter().copied(), |it| !self.names.contains_key(&it));
         let mentions: Vec<Term> =
             parts.iter().flat_map(|&it| self.terms.node(it).operands()).chain(uses.iter().copied()).collect();
@@ -269,10 +275,10 @@ impl<'t, 'a> Coder<'t, 'a> {
         Some(lines)
     }
 
-    fn step(&mut self, step: &Step) -> Option<Vec<Line>> {
+    fn step(&mut self, step: &CodeStep) -> Option<Vec<IndentedLine>> {
         match step {
-            Step::Loop(repeated) => self.repeat(repeated.clone()),
-            Step::Peer { communicator, destination, volume } => {
+            CodeStep::Loop(repeated) => self.repeat(repeated.clone()),
+            CodeStep::Peer { communicator, destination, volume } => {
                 let (communicator, destination) =
                     (self.writer().text(*communicator)?, self.writer().text(*destination)?);
                 Some(vec![(0, format!("mpiweave_peer({communicator}, {destination}, {});", self.volume(volume)?))])
@@ -280,7 +286,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         }
     }
 
-    fn volume(&mut self, volume: &Volume) -> Option<String> {
+    fn volume(&mut self, volume: &WrittenVolume) -> Option<String> {
         let mut products = Vec::new();
         for (factors, constant) in &volume.products {
             let factors = factors.iter().map(|&factor| self.writer().as_double(factor));
@@ -328,7 +334,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         name
     }
 
-    fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<Line>> {
+    fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<IndentedLine>> {
         let needs_limit = self.may_never_end(&repeated);
         let tested =
             common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
@@ -402,24 +408,24 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 }
 
-impl Step {
+impl CodeStep {
     fn destination(&self) -> Option<Term> {
         match self {
-            Step::Peer { destination, .. } => Some(*destination),
-            Step::Loop(_) => None,
+            CodeStep::Peer { destination, .. } => Some(*destination),
+            CodeStep::Loop(_) => None,
         }
     }
 
     fn terms(&self) -> Vec<Term> {
         match self {
-            Step::Peer { destination, .. } => vec![*destination],
-            Step::Loop(repeated) => crate::symbolic::terms_of(&repeated.items, false),
+            CodeStep::Peer { destination, .. } => vec![*destination],
+            CodeStep::Loop(repeated) => crate::symbolic::terms_of(&repeated.items, false),
         }
     }
 }
 
-impl Volume {
-    fn add(&mut self, other: Volume) {
+impl WrittenVolume {
+    fn add(&mut self, other: WrittenVolume) {
         self.is_lower_bound |= other.is_lower_bound;
         for (factors, constant) in other.products {
             match self.products.iter_mut().find(|product| product.0 == factors) {
@@ -444,13 +450,13 @@ pub fn conjunction<'c>(conditions: impl IntoIterator<Item = &'c String>, line_br
     conditions.into_iter().fold(String::new(), join)
 }
 
-pub fn braced(head: String, body: Vec<Line>) -> Vec<Line> {
+pub fn braced(head: String, body: Vec<IndentedLine>) -> Vec<IndentedLine> {
     let body = body.into_iter().map(|(level, line)| (level + 1, line));
     [(0, head + " {")].into_iter().chain(body).chain([(0, "}".into())]).collect()
 }
 
 /// The end of one arm, and the other.
-fn otherwise(mut body: Vec<Line>) -> Vec<Line> {
+fn otherwise(mut body: Vec<IndentedLine>) -> Vec<IndentedLine> {
     let mut outermost = body.iter().filter(|line| line.0 == 0).map(|line| &line.1);
     let is_one_choice = outermost.next().is_some_and(|first| first.starts_with("if (") && first.ends_with('{'))
         && outermost.all(|line| line.starts_with('}'));
@@ -462,7 +468,7 @@ fn otherwise(mut body: Vec<Line>) -> Vec<Line> {
 }
 
 /// A statement that governs others, with braces unless it governs one simple statement.
-fn compound(head: String, body: Vec<Line>) -> Vec<Line> {
+fn compound(head: String, body: Vec<IndentedLine>) -> Vec<IndentedLine> {
     match &body[..] {
         [(_, only)] if only.starts_with("if (") || only.starts_with("for (") => braced(head, body),
         [(_, only)] if head.starts_with("if") && head.len() + only.len() < WIDTH => vec![(0, format!("{head} {only}"))],

@@ -10,17 +10,19 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::HEADER;
-use super::block::Block;
-use super::insertion::Spot;
+use super::block::CircuitBlock;
+use super::insertion::BlockSpot;
 use crate::front::{MacroLine, MacroSource, Meaning};
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span, Storage, VariableId};
 use crate::rewrite::{Context, Rule};
-use crate::source::{ConditionalText, Directive, DirectiveKind, Kind, MacroDefinition, MacroTests, MacroUses, words};
+use crate::source::{
+    ConditionalText, DirectiveKind, MacroDefinition, MacroTests, MacroUses, PreprocessorLine, TokenKind, words,
+};
 use crate::symbolic::{self, Item, Node, Preview, Sort};
 
 /// What a build must be like for a block to apply.
 #[derive(Clone, Default)]
-pub struct Guard {
+pub struct BuildTest {
     /// Conditions for `#if`.
     pub compiled: Vec<String>,
     /// Constant conditions in C, for values that `#if` might not be able to read.
@@ -148,11 +150,11 @@ impl<'a> Configuration<'a> {
     }
 
     /// The conditions under which the header is included for these blocks of one file, at this offset.
-    pub fn of_include(&self, blocks: &[&Block], offset: usize) -> Vec<String> {
-        let of_block = |block: &&Block| {
+    pub fn of_include(&self, blocks: &[&CircuitBlock], offset: usize) -> Vec<String> {
+        let of_block = |block: &&CircuitBlock| {
             let (span, file) = (self.context.program[block.spot.statement].span, &block.spot.file);
             let comes_later = |line: &MacroLine| *line.file == *file.path && line.line >= file.line(offset);
-            let mut guard = Guard::default();
+            let mut guard = BuildTest::default();
             for (name, switch) in self.switches.tested.iter().filter(|it| it.1.selects_mpi) {
                 let is_platforms = self.all_lines(name).any(|line| line.source == MacroSource::Platform);
                 if !is_platforms && !self.line_at(name, span).is_some_and(comes_later) {
@@ -165,15 +167,15 @@ impl<'a> Configuration<'a> {
     }
 
     /// `copies` are one block, as each unit that reads its file sees it.
-    pub fn guard(&self, copies: &[&Block], is_include_guarded: bool) -> Guard {
-        let guards: Vec<Guard> = copies.iter().map(|block| self.guard_of(block)).collect();
+    pub fn guard(&self, copies: &[&CircuitBlock], is_include_guarded: bool) -> BuildTest {
+        let guards: Vec<BuildTest> = copies.iter().map(|block| self.guard_of(block)).collect();
         let mut compiled = shared(guards.iter().map(|it| it.compiled.clone()));
         compiled.splice(0..0, is_include_guarded.then(|| "defined(MPIWEAVE_H)".to_owned()));
-        Guard { compiled, active: shared(guards.into_iter().map(|it| it.active)) }
+        BuildTest { compiled, active: shared(guards.into_iter().map(|it| it.active)) }
     }
 
-    fn guard_of(&self, block: &Block) -> Guard {
-        let (span, mut guard) = (self.context.program[block.spot.statement].span, Guard::default());
+    fn guard_of(&self, block: &CircuitBlock) -> BuildTest {
+        let (span, mut guard) = (self.context.program[block.spot.statement].span, BuildTest::default());
         if self.is_common(block) {
             return guard;
         }
@@ -189,7 +191,7 @@ impl<'a> Configuration<'a> {
     }
 
     /// Adds the conditions that hold while a macro makes of the text what it does now.
-    fn pin(&self, name: &str, switch: &MacroTests, span: Span, guard: &mut Guard) {
+    fn pin(&self, name: &str, switch: &MacroTests, span: Span, guard: &mut BuildTest) {
         let Some(line) = self.line_at(name, span) else {
             // The header's own includes may define it, and the preprocessor lists no macro such as `__LINE__`.
             let is_platforms = self.all_lines(name).any(|line| line.source == MacroSource::Platform)
@@ -224,7 +226,7 @@ impl<'a> Configuration<'a> {
         }
     }
 
-    fn is_common(&self, block: &Block) -> bool {
+    fn is_common(&self, block: &CircuitBlock) -> bool {
         let (program, spot) = (self.context.program, &block.spot);
         let function = program[self.context.flow.parents().function(spot.statement)].definition();
         let body = function.and_then(|it| self.context.loaded.locate(program[it.root].span));
@@ -246,18 +248,18 @@ impl<'a> Configuration<'a> {
     }
 
     /// Whether the spot's file declares it with keywords and numbers, and with no macro or name of a type.
-    fn is_declared_plainly(&self, variable: VariableId, spot: &Spot) -> bool {
+    fn is_declared_plainly(&self, variable: VariableId, spot: &BlockSpot) -> bool {
         let (loaded, span, file) = (self.context.loaded, self.context.program[variable].span, &spot.file);
         let Some(declarator) = loaded.locate(span).filter(|it| it.file.path == file.path) else { return false };
         let tokens = &file.tokens[..file.tokens_in(&declarator.bytes).end];
-        let ends = |kind| matches!(kind, Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace);
+        let ends = |kind| matches!(kind, TokenKind::Semicolon | TokenKind::OpenBrace | TokenKind::CloseBrace);
         let declaration = tokens.rsplit(|it| ends(it.kind)).next().unwrap_or_default();
         let is_plain = |name: &str| {
             !loaded.is_macro(name, span)
                 && matches!(loaded.meaning(name, span), None | Some(Meaning::Variable(_) | Meaning::Function(_)))
         };
         declaration.first().is_some_and(|first| {
-            first.kind == Kind::Identifier
+            first.kind == TokenKind::Identifier
                 && words::names(&file.text, first.bytes.start..declarator.bytes.end).all(is_plain)
         })
     }
@@ -286,15 +288,17 @@ fn same_text(definition: &MacroDefinition) -> Option<String> {
     let [name, text] = [definition.name, definition.text].map(String::from_utf8_lossy);
     let count = |kind| definition.body.iter().filter(|word| word.0 == kind).count();
     if definition.is_variadic
-        || [Kind::Hash, Kind::HashHash, Kind::Ellipsis, Kind::Stray].into_iter().any(|kind| count(kind) > 0)
-        || count(Kind::OpenParen) != count(Kind::CloseParen)
+        || [TokenKind::Hash, TokenKind::HashHash, TokenKind::Ellipsis, TokenKind::Stray]
+            .into_iter()
+            .any(|kind| count(kind) > 0)
+        || count(TokenKind::OpenParen) != count(TokenKind::CloseParen)
         || definition.names().any(|other| other == name || other == "_Pragma" || other == "__COUNTER__")
     {
         return None;
     }
     let list = definition.parameters.as_ref().map(|list| format!("({})", String::from_utf8_lossy(&list.join(&b','))));
     let used = format!("{name}{}", list.unwrap_or_default());
-    Some(match definition.body.is_empty() || count(Kind::Comma) > 0 {
+    Some(match definition.body.is_empty() || count(TokenKind::Comma) > 0 {
         true => format!("MPIWEAVE_IS(({used}), ({text}))"),
         false => format!("MPIWEAVE_IS({used}, {text})"),
     })
@@ -302,7 +306,7 @@ fn same_text(definition: &MacroDefinition) -> Option<String> {
 
 /// Whether an `#if` decides if the program has MPI, or what MPI's names mean.
 fn selects_mpi(ConditionalText { file, bytes, names }: &ConditionalText) -> bool {
-    let supplies = |directive: &Directive| match (directive.kind, file.parts(directive).1) {
+    let supplies = |directive: &PreprocessorLine| match (directive.kind, file.parts(directive).1) {
         (DirectiveKind::Include, rest) => memchr::memmem::find(rest, b"mpi.h").is_some(),
         (DirectiveKind::Define, rest) => mpi_names().any(|name| rest.starts_with(name.as_bytes())),
         _ => false,

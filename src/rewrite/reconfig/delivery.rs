@@ -13,15 +13,15 @@ pub const TOLERANCE: f64 = 0.005;
 
 /// As the runtime ranks it.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-struct Weight {
+struct PeerWeight {
     is_open_ended: bool,
     bytes: f64,
 }
 
 #[derive(Clone, Default)]
-struct Rank {
+struct RankCircuits {
     /// In the order of their first mention.
-    wanted: Vec<(WorldRank, Weight)>,
+    wanted: Vec<(WorldRank, PeerWeight)>,
     has_unknown_peer: bool,
     has_unknown_volume: bool,
     /// `None` if the evaluation cannot tell.
@@ -30,7 +30,7 @@ struct Rank {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Bytes {
+struct PhaseBytes {
     sent: f64,
     promised: f64,
     delivered: f64,
@@ -39,14 +39,14 @@ struct Bytes {
 pub struct Delivery<'a> {
     plan: &'a Plan,
     network: &'a Network,
-    ranks: Vec<Rank>,
-    phases: Vec<Bytes>,
+    ranks: Vec<RankCircuits>,
+    phases: Vec<PhaseBytes>,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(plan: &'a Plan, network: &'a Network) -> Delivery<'a> {
-        let ranks = vec![Rank { open: Some(Vec::new()), ..Rank::default() }; plan.ranks as usize];
-        Delivery { plan, network, ranks, phases: vec![Bytes::default(); plan.phases.len()] }
+        let ranks = vec![RankCircuits { open: Some(Vec::new()), ..RankCircuits::default() }; plan.ranks as usize];
+        Delivery { plan, network, ranks, phases: vec![PhaseBytes::default(); plan.phases.len()] }
     }
 
     /// `volume` is the last argument of `mpiweave_peer`.
@@ -58,7 +58,7 @@ impl<'a> Delivery<'a> {
         }
         rank.has_unknown_volume |= volume.is_none();
         let index = rank.wanted.iter().position(|it| it.0 == peer).unwrap_or_else(|| {
-            rank.wanted.push((peer, Weight::default()));
+            rank.wanted.push((peer, PeerWeight::default()));
             rank.wanted.len() - 1
         });
         let (weight, volume) = (&mut rank.wanted[index].1, volume.unwrap_or(0.0));
@@ -68,7 +68,8 @@ impl<'a> Delivery<'a> {
 
     pub fn request(&mut self, source: WorldRank, phase: u32) {
         let (rank, ports) = (&mut self.ranks[source.index()], self.network.slots as usize);
-        let Rank { mut wanted, has_unknown_peer, has_unknown_volume, open, phase: before } = std::mem::take(rank);
+        let RankCircuits { mut wanted, has_unknown_peer, has_unknown_volume, open, phase: before } =
+            std::mem::take(rank);
         rank.phase = phase;
         if has_unknown_peer || (has_unknown_volume && wanted.len() > ports) {
             return;
@@ -97,7 +98,7 @@ impl<'a> Delivery<'a> {
 
     /// The announced phases whose blocks give circuits to fewer bytes than the plan, or to more than the ports take.
     pub fn straying(&self) -> BTreeSet<u32> {
-        let strays = |it: &Bytes| (it.delivered - it.promised).abs() > TOLERANCE * it.sent;
+        let strays = |it: &PhaseBytes| (it.delivered - it.promised).abs() > TOLERANCE * it.sent;
         let phases = self.plan.phases.iter().zip(&self.phases);
         phases.filter(|(phase, bytes)| phase.announced && strays(bytes)).map(|it| it.0.number).collect()
     }

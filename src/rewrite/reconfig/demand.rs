@@ -19,7 +19,7 @@ pub enum Need {
     Required,
 }
 
-pub struct Site {
+pub struct DemandSite {
     pub path: Vec<InstructionId>,
     pub phase: u32,
     pub need: Need,
@@ -28,8 +28,8 @@ pub struct Site {
 }
 
 #[derive(Default)]
-pub struct Demand {
-    pub sites: Vec<Site>,
+pub struct CircuitDemand {
+    pub sites: Vec<DemandSite>,
     pub phase_count: usize,
     /// The phases in which collectives or one-sided accesses have circuits. Only a table can name their peers.
     pub collective_phases: FxHashSet<u32>,
@@ -41,14 +41,14 @@ pub struct Demand {
 
 /// What a site's flows come to.
 #[derive(Clone, Copy, Default)]
-struct Load {
+struct SiteLoad {
     has_circuit: bool,
     has_unknown_peer: bool,
     /// Infinite if unknown.
     bytes: f64,
 }
 
-impl Demand {
+impl CircuitDemand {
     /// `is_dynamic` tells of a send with an unknown peer whether that peer keeps changing.
     pub fn of_plan(
         traffic: &Traffic,
@@ -56,14 +56,14 @@ impl Demand {
         network: &Network,
         expansion: Expansion,
         is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
-    ) -> Demand {
+    ) -> CircuitDemand {
         let phases: FxHashMap<SiteId, usize> = plan
             .phases
             .iter()
             .enumerate()
             .flat_map(|(index, phase)| phase.sites.iter().map(move |&site| (site, index)))
             .collect();
-        let mut loads = vec![Load::default(); traffic.sites.len()];
+        let mut loads = vec![SiteLoad::default(); traffic.sites.len()];
         let index_of = |site: SiteId| site.into_raw().into_u32() as usize;
         traffic.flows(
             expansion,
@@ -84,7 +84,7 @@ impl Demand {
             },
         );
         let has_packets = network.packet_rate.is_some();
-        let mut demand = Demand { phase_count: plan.phases.len(), ..Demand::default() };
+        let mut demand = CircuitDemand { phase_count: plan.phases.len(), ..CircuitDemand::default() };
         for phase in &plan.phases {
             let mut has_collectives = false;
             for &id in &phase.sites {
@@ -101,7 +101,7 @@ impl Demand {
                     demand.uncertain_phases.insert(phase.number);
                 }
                 has_collectives |= !is_send && load.has_circuit;
-                demand.sites.push(Site { path, phase: phase.number, need, id: Some(id) });
+                demand.sites.push(DemandSite { path, phase: phase.number, need, id: Some(id) });
             }
             // A table would take the ports from the peers that only the run knows.
             let is_heavy = !demand.uncertain_phases.contains(&phase.number)
@@ -118,8 +118,8 @@ impl Demand {
         phases: &[SymbolicPhase],
         network: &Network,
         is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
-    ) -> Demand {
-        let mut demand = Demand { phase_count: phases.len(), ..Demand::default() };
+    ) -> CircuitDemand {
+        let mut demand = CircuitDemand { phase_count: phases.len(), ..CircuitDemand::default() };
         for phase in phases {
             demand.uncertain_phases.insert(phase.number);
             let members = || phase.sends.iter().map(|&send| &sends[send]);
@@ -131,7 +131,7 @@ impl Demand {
                     Some(_) if send.is_empty => Need::Welcome,
                     _ => Need::Required,
                 };
-                demand.sites.push(Site { path: send.path.to_vec(), phase: phase.number, need, id: None });
+                demand.sites.push(DemandSite { path: send.path.to_vec(), phase: phase.number, need, id: None });
             }
         }
         demand

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use super::markers;
 use crate::ir::{RegionId, Statement};
 use crate::rewrite::Context;
-use crate::source::{Edit, Editor, Kind, SourceFile, starts_line, words};
+use crate::source::{Edit, Editor, SourceFile, TokenKind, starts_line, words};
 
 /// A line of C, and how many levels it is indented.
-pub type Line = (usize, String);
+pub type IndentedLine = (usize, String);
 
 /// A statement before which a block may stand.
 #[derive(Clone)]
-pub struct Spot {
+pub struct BlockSpot {
     pub statement: RegionId,
     pub file: Arc<SourceFile>,
     pub bytes: Range<usize>,
     needs_braces: bool,
 }
 
-impl Spot {
+impl BlockSpot {
     /// Otherwise, why not.
-    pub fn before(context: &Context, statement: RegionId) -> Result<Spot, &'static str> {
+    pub fn before(context: &Context, statement: RegionId) -> Result<BlockSpot, &'static str> {
         let (program, region) = (context.program, &context.program[statement]);
         let location =
             context.loaded.locate(region.span).filter(|it| it.invocation.is_none() && region.statement.is_some());
@@ -53,24 +53,27 @@ impl Spot {
         let previous = location.file.token_before(location.bytes.start);
         if !needs_braces
             && region.statement == Some(Statement::For)
-            && previous.is_some_and(|it| it.kind == Kind::Identifier)
+            && previous.is_some_and(|it| it.kind == TokenKind::Identifier)
         {
             return Err("a macro before the loop may be a pragma in another build");
         }
-        Ok(Spot { statement, file: location.file, bytes: location.bytes, needs_braces })
+        Ok(BlockSpot { statement, file: location.file, bytes: location.bytes, needs_braces })
     }
 
     /// Whether the text shows that a statement starts here. A macro before it might be a pragma or an `if` in some build.
     pub fn follows_no_macro(&self) -> bool {
         let previous = self.file.token_before(self.bytes.start).map(|it| it.kind);
         self.needs_braces
-            || matches!(previous, Some(Kind::Semicolon | Kind::OpenBrace | Kind::CloseBrace | Kind::Colon))
+            || matches!(
+                previous,
+                Some(TokenKind::Semicolon | TokenKind::OpenBrace | TokenKind::CloseBrace | TokenKind::Colon)
+            )
     }
 
     /// Unlike the editor's own braces, these change no byte around them, so that `strip` can give every byte back.
-    pub fn edits(&self, lines: &[Line]) -> Vec<Edit> {
+    pub fn edits(&self, lines: &[IndentedLine]) -> Vec<Edit> {
         let (editor, step, start) = (Editor::new(&self.file), self.file.indentation_step(), self.bytes.start);
-        let text = |(level, line): &Line| step.repeat(*level) + &words::decode(line.as_bytes());
+        let text = |(level, line): &IndentedLine| step.repeat(*level) + &words::decode(line.as_bytes());
         let lines: Vec<String> = lines.iter().map(text).collect();
         if !self.needs_braces {
             return vec![editor.before(editor.above_comments(start), start, &lines)];
@@ -83,7 +86,7 @@ impl Spot {
     }
 
     /// The same code without a line break, so that every line of the file keeps its number.
-    pub fn edits_in_line(&self, lines: &[Line]) -> Vec<Edit> {
+    pub fn edits_in_line(&self, lines: &[IndentedLine]) -> Vec<Edit> {
         let (open, close) = if self.needs_braces { ("{", "}") } else { ("", "") };
         let code: String = lines.iter().map(|line| format!("{} ", line.1)).collect();
         vec![

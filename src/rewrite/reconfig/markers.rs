@@ -20,7 +20,7 @@ use super::authorship::{
 };
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::source::words::{self, PlacedToken};
-use crate::source::{Kind, indentation_at, line_at, line_start, next_line_start};
+use crate::source::{TokenKind, indentation_at, line_at, line_start, next_line_start};
 
 const MARK: &str = "/* mpiweave v";
 const VERSION: &str = "1: ";
@@ -57,7 +57,7 @@ pub fn closing_brace(statement: &[u8]) -> String {
 }
 
 /// One of our comments.
-struct Mark<'a> {
+struct BlockMark<'a> {
     path: &'a Path,
     text: &'a [u8],
     /// The comment, and the rest of the file.
@@ -67,18 +67,18 @@ struct Mark<'a> {
     says: Vec<u8>,
 }
 
-fn marks<'a>(path: &'a Path, text: &'a [u8], lexemes: &'a [PlacedToken]) -> impl Iterator<Item = Mark<'a>> {
+fn marks<'a>(path: &'a Path, text: &'a [u8], lexemes: &'a [PlacedToken]) -> impl Iterator<Item = BlockMark<'a>> {
     lexemes.iter().enumerate().filter_map(move |(index, (_, bytes))| {
         let rest = text[bytes.clone()].strip_prefix(MARK.as_bytes())?;
         let (version, rest) = rest.split_at(rest.iter().take_while(|it| it.is_ascii_digit()).count());
         let rest = rest.strip_prefix(b":").filter(|_| !version.is_empty())?;
-        let says = visible(rest, &(Kind::Comment, 0..rest.len() - 1.min(rest.len()))).collect();
+        let says = visible(rest, &(TokenKind::Comment, 0..rest.len() - 1.min(rest.len()))).collect();
         let is_current = VERSION.as_bytes().strip_suffix(b": ") == Some(version);
-        Some(Mark { path, text, lexemes: &lexemes[index..], is_current, says })
+        Some(BlockMark { path, text, lexemes: &lexemes[index..], is_current, says })
     })
 }
 
-impl<'a> Mark<'a> {
+impl<'a> BlockMark<'a> {
     fn bytes(&self) -> Range<usize> {
         self.lexemes[0].1.clone()
     }
@@ -109,13 +109,13 @@ impl<'a> Mark<'a> {
         let is = |index: usize, start: &[u8]| code.get(index).is_some_and(|it| text[it.1.clone()].starts_with(start));
         let mut parentheses = 0;
         let open = code.iter().position(|(kind, _)| {
-            parentheses += i32::from(*kind == Kind::OpenParen) - i32::from(*kind == Kind::CloseParen);
-            *kind == Kind::OpenBrace && parentheses == 0
+            parentheses += i32::from(*kind == TokenKind::OpenParen) - i32::from(*kind == TokenKind::CloseParen);
+            *kind == TokenKind::OpenBrace && parentheses == 0
         })?;
         (0..open).find(|&index| is(index, b"mpiweave_active"))?;
         let mut depth = 0;
         let inside = code[open..].iter().position(|(kind, _)| {
-            depth += i32::from(*kind == Kind::OpenBrace) - i32::from(*kind == Kind::CloseBrace);
+            depth += i32::from(*kind == TokenKind::OpenBrace) - i32::from(*kind == TokenKind::CloseBrace);
             depth == 0
         })?;
         let mut end = open + inside + 1;
@@ -124,7 +124,7 @@ impl<'a> Mark<'a> {
                 end += directive_length(text, &code[end..]);
             }
         }
-        let next = code[end..].iter().find(|(kind, _)| *kind != Kind::Comment);
+        let next = code[end..].iter().find(|(kind, _)| *kind != TokenKind::Comment);
         next.is_none_or(|(_, bytes)| &text[bytes.clone()] != b"else").then_some(&code[..end])
     }
 

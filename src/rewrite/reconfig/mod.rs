@@ -34,31 +34,31 @@ use rustc_hash::FxHashSet;
 pub use header::{HEADER_NAME, is_header, require_no_edits, require_unedited_header};
 pub use markers::{strip, unchecked_losses};
 
-use super::{AddedFile, Context, Outcome, Refusal, Rule, Transformation};
+use super::{AddedFile, Context, PassOutcome, Refusal, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::InstructionId;
 use crate::phase::{self, Plan};
 use crate::source::Edit;
 use crate::symbolic::{self, Class};
 use crate::{evaluate, traffic::Traffic};
-use block::Block;
+use block::CircuitBlock;
 use configuration::Configuration;
-use demand::Demand;
+use demand::CircuitDemand;
 use header::HEADER;
-use placement::{Limits, Placement, Placer};
+use placement::{Limits, PlacedBlocks, Placer};
 use rehearsal::Fault;
 
 /// Code that is exact by construction is rehearsed only up to this rank count, since that is a second evaluation.
 const MOST_RANKS_REHEARSED: u32 = 512;
 
-pub fn run(context: &Context) -> Result<Outcome> {
+pub fn run(context: &Context) -> Result<PassOutcome> {
     let options = context.options;
     let connections = LazyCell::new(|| symbolic::connections_to_count(&context.flow));
     let dynamic = LazyCell::new(|| {
         connections.iter().filter(|it| it.class == Class::Dynamic).map(|it| &*it.path).collect::<FxHashSet<_>>()
     });
     let is_dynamic = |path: &[InstructionId]| dynamic.contains(path);
-    let (mut outcome, configuration) = (Outcome::default(), &Configuration::new(context));
+    let (mut outcome, configuration) = (PassOutcome::default(), &Configuration::new(context));
     if let Some((rule, reason)) = configuration.objection() {
         let sends = connections.iter().filter_map(|it| it.path.last());
         outcome.refusals.extend(sends.map(|&send| Refusal::new(context.program[send].span, rule, &reason)));
@@ -77,12 +77,12 @@ pub fn run(context: &Context) -> Result<Outcome> {
     let (demand, mut placement) = match planned {
         None => {
             let phases = phase::cut_by_degree(context.program, &connections, &options.network);
-            let demand = Demand::of_cut(&connections, &phases, &options.network, &is_dynamic);
+            let demand = CircuitDemand::of_cut(&connections, &phases, &options.network, &is_dynamic);
             let placement = Placer::place(context, configuration, &demand, &Limits::default());
             (demand, placement)
         }
         Some((run, traffic, plan)) => {
-            let demand = Demand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
+            let demand = CircuitDemand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
             let placement =
                 PlannedRun { context, configuration, demand: &demand, run, traffic, plan }.place(&mut outcome);
             (demand, placement)
@@ -97,9 +97,14 @@ pub fn run(context: &Context) -> Result<Outcome> {
 }
 
 /// A circuit that is set up for each message costs more than it saves. Where the peers are known, the rehearsal tells.
-fn drop_blocks_for_single_messages(context: &Context, demand: &Demand, blocks: &mut Vec<Block>, outcome: &mut Outcome) {
-    let is_unchecked = |block: &Block| demand.uncertain_phases.contains(&block.number());
-    let is_brief = |block: &mut Block| {
+fn drop_blocks_for_single_messages(
+    context: &Context,
+    demand: &CircuitDemand,
+    blocks: &mut Vec<CircuitBlock>,
+    outcome: &mut PassOutcome,
+) {
+    let is_unchecked = |block: &CircuitBlock| demand.uncertain_phases.contains(&block.number());
+    let is_brief = |block: &mut CircuitBlock| {
         (block.is_restless && block.is_single && is_unchecked(block))
             || (!block.code.serves_a_loop && block.phases.iter().all(|it| demand.episodic_phases.contains(it)))
     };
@@ -113,18 +118,18 @@ struct PlannedRun<'a> {
     context: &'a Context<'a>,
 
     configuration: &'a Configuration<'a>,
-    demand: &'a Demand,
+    demand: &'a CircuitDemand,
     run: evaluate::EvaluationOptions,
     traffic: Traffic,
     plan: Plan,
 }
 
 impl PlannedRun<'_> {
-    fn place_within(&self, limits: &Limits) -> Placement {
+    fn place_within(&self, limits: &Limits) -> PlacedBlocks {
         Placer::place(self.context, self.configuration, self.demand, limits)
     }
 
-    fn place(&self, outcome: &mut Outcome) -> Placement {
+    fn place(&self, outcome: &mut PassOutcome) -> PlacedBlocks {
         let mut placement = self.place_within(&Limits::default());
         let mut faults = self.faults(&placement, outcome);
         let having =
@@ -174,7 +179,7 @@ impl PlannedRun<'_> {
                 || matches!(fault, Some(Fault::Wasteful | Fault::Strays));
             yielding.extend(must_yield.then_some(number));
         }
-        let has_table = |block: &Block| tables.iter().any(|table| block.phases.contains(&table.number()));
+        let has_table = |block: &CircuitBlock| tables.iter().any(|table| block.phases.contains(&table.number()));
         for block in placement.blocks.iter_mut().filter(|it| it.phases.is_subset(&yielding) && has_table(it)) {
             let other_runs = format!("mpiweave_size(MPI_COMM_WORLD) != {}", self.run.ranks);
             block.code.condition =
@@ -184,12 +189,12 @@ impl PlannedRun<'_> {
         placement
     }
 
-    fn faults(&self, placement: &Placement, outcome: &mut Outcome) -> BTreeMap<u32, Fault> {
+    fn faults(&self, placement: &PlacedBlocks, outcome: &mut PassOutcome) -> BTreeMap<u32, Fault> {
         let refused = placement.refusals.iter().flat_map(|refusal| &refusal.0).map(|&phase| (phase, Fault::Misses));
-        let numbers: BTreeSet<u32> = placement.blocks.iter().map(Block::number).collect();
+        let numbers: BTreeSet<u32> = placement.blocks.iter().map(CircuitBlock::number).collect();
         let network = &self.context.options.network;
         let shares_nodes = network.nodes_for(self.run.ranks).is_ok_and(|nodes| nodes < self.run.ranks);
-        let picks_the_heaviest = |block: &Block| {
+        let picks_the_heaviest = |block: &CircuitBlock| {
             let has_room =
                 self.plan.phases.get(block.number() as usize - 1).is_none_or(|it| it.degree <= network.slots);
             !shares_nodes && (has_room || !block.code.has_unknown_volume)
@@ -208,10 +213,10 @@ impl PlannedRun<'_> {
             })
     }
 
-    fn table(&self, phase: &phase::Phase, placement: &Placement, reason: &str) -> Option<Block> {
+    fn table(&self, phase: &phase::Phase, placement: &PlacedBlocks, reason: &str) -> Option<CircuitBlock> {
         let spot = placement.starts.get(&phase.number)?.clone();
         let name = self.context.fresh_name("mw_rows", self.context.program[spot.statement].span);
-        Some(Block {
+        Some(CircuitBlock {
             spot,
             code: table::code(&phase.connections, self.run.ranks, &name)?,
             phases: BTreeSet::from([phase.number]),
@@ -227,22 +232,22 @@ impl PlannedRun<'_> {
 fn transformations(
     context: &Context,
     configuration: &Configuration,
-    blocks: &[Block],
+    blocks: &[CircuitBlock],
     phase_count: usize,
 ) -> Vec<Transformation> {
-    let mut by_statement = indexmap::IndexMap::<_, Vec<&Block>>::new();
+    let mut by_statement = indexmap::IndexMap::<_, Vec<&CircuitBlock>>::new();
     blocks.iter().for_each(|block| by_statement.entry(block.spot.statement).or_default().push(block));
     by_statement.sort_by_cached_key(|_, group| (group[0].spot.file.path.clone(), group[0].spot.bytes.start));
-    let transformation = |group: Vec<&Block>| {
+    let transformation = |group: Vec<&CircuitBlock>| {
         let (spot, file) = (&group[0].spot, &group[0].spot.file);
-        let in_file: Vec<&Block> = blocks.iter().filter(|block| block.spot.file.path == file.path).collect();
+        let in_file: Vec<&CircuitBlock> = blocks.iter().filter(|block| block.spot.file.path == file.path).collect();
         let offset = file.after_own_includes(&in_file.iter().map(|it| it.spot.bytes.start).collect::<Vec<_>>());
         let with_mpi = configuration.of_include(&in_file, offset);
         let include =
             if with_mpi.is_empty() { markers::include_line() } else { markers::include_lines(&with_mpi.join(" && ")) };
-        let lines_of = |block: &&Block| {
-            let is_copy = |it: &&Block| it.spot.bytes == spot.bytes && it.purpose == block.purpose;
-            let copies: Vec<&Block> = in_file.iter().copied().filter(is_copy).collect();
+        let lines_of = |block: &&CircuitBlock| {
+            let is_copy = |it: &&CircuitBlock| it.spot.bytes == spot.bytes && it.purpose == block.purpose;
+            let copies: Vec<&CircuitBlock> = in_file.iter().copied().filter(is_copy).collect();
             block.lines(phase_count, context.options.network.slots, &configuration.guard(&copies, !with_mpi.is_empty()))
         };
         let lines: Vec<_> = group.iter().flat_map(lines_of).collect();

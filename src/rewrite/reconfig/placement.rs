@@ -9,10 +9,10 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::block::{self, Block, Longest, Trial};
+use super::block::{self, BlockCandidate, CircuitBlock, Longest};
 use super::configuration::Configuration;
-use super::demand::{self, Demand, Need};
-use super::insertion::Spot;
+use super::demand::{self, CircuitDemand, Need};
+use super::insertion::BlockSpot;
 use crate::flow::{self, Actions};
 use crate::ir::{FunctionId, InstructionId, RegionId, RegionKind, Statement};
 use crate::mpi::{Completion, Kind};
@@ -23,12 +23,12 @@ use crate::symbolic::Obstacle;
 const MOST_EARLIER_TRIES: usize = 3;
 
 #[derive(Default)]
-pub struct Placement {
-    pub blocks: Vec<Block>,
+pub struct PlacedBlocks {
+    pub blocks: Vec<CircuitBlock>,
     /// The sends that are required and that no block names, each with its phases.
     pub refusals: Vec<(BTreeSet<u32>, Refusal)>,
     /// Where each phase starts, if a table for that phase alone can stand there.
-    pub starts: IndexMap<u32, Spot>,
+    pub starts: IndexMap<u32, BlockSpot>,
 }
 
 /// What rehearsals have shown of some phases.
@@ -42,7 +42,7 @@ pub struct Limits {
 
 /// What some statements hold.
 #[derive(Clone, Default)]
-struct Content<'a> {
+struct PhasesWithin<'a> {
     /// The phase under each call path to their function.
     phases: FxHashMap<&'a [InstructionId], u32>,
     /// It holds several phases, or `MPI_Init`.
@@ -52,8 +52,8 @@ struct Content<'a> {
     need: Option<Need>,
 }
 
-impl<'a> Content<'a> {
-    fn add(&mut self, other: &Content<'a>) {
+impl<'a> PhasesWithin<'a> {
+    fn add(&mut self, other: &PhasesWithin<'a>) {
         self.is_mixed |= other.is_mixed;
         self.holds_block |= other.holds_block;
         self.need = self.need.max(other.need);
@@ -77,7 +77,7 @@ struct Descent {
 }
 
 /// A site, with its path split at one call.
-struct Passage<'a> {
+struct SplitCallPath<'a> {
     phase: u32,
     need: Need,
     callers: &'a [InstructionId],
@@ -90,7 +90,7 @@ pub struct Placer<'a> {
     configuration: &'a Configuration<'a>,
     limits: &'a Limits,
     /// For each call, the sites that it is on the way to.
-    passing: FxHashMap<InstructionId, Vec<Passage<'a>>>,
+    passing: FxHashMap<InstructionId, Vec<SplitCallPath<'a>>>,
     /// That of a send which the planned run does not reach, and of one that is only prepared.
     unplanned: Need,
     prepared: Need,
@@ -99,7 +99,7 @@ pub struct Placer<'a> {
     opened: IndexMap<FunctionId, Descent>,
     trials: FxHashMap<(RegionId, usize, bool), Longest>,
     last_phase: u32,
-    placement: Placement,
+    placement: PlacedBlocks,
 }
 
 impl<'a> Placer<'a> {
@@ -107,16 +107,16 @@ impl<'a> Placer<'a> {
         context: &'a Context<'a>,
 
         configuration: &'a Configuration<'a>,
-        demand: &'a Demand,
+        demand: &'a CircuitDemand,
         limits: &'a Limits,
-    ) -> Placement {
+    ) -> PlacedBlocks {
         let mut passing = FxHashMap::<_, Vec<_>>::default();
         let mut prepared = Need::Unwanted;
         for site in &demand.sites {
             let need = if limits.tabled.contains(&site.phase) { Need::Unwanted } else { site.need };
             for (index, &call) in site.path.iter().enumerate() {
                 let (callers, onward) = site.path.split_at(index);
-                passing.entry(call).or_default().push(Passage { phase: site.phase, need, callers, onward });
+                passing.entry(call).or_default().push(SplitCallPath { phase: site.phase, need, callers, onward });
             }
             if site.path.last().is_some_and(|&call| mpi_kind(context, call) == Some(Kind::Start)) {
                 prepared = prepared.max(need);
@@ -150,7 +150,7 @@ impl<'a> Placer<'a> {
     /// True if a block went into a function that other blocks may span a call to, so that they must be placed again.
     fn round(&mut self) -> bool {
         let (program, flow) = (self.context.program, &self.context.flow);
-        self.placement = Placement::default();
+        self.placement = PlacedBlocks::default();
         self.opened = program.main.into_iter().map(|main| (main, Descent::default())).collect();
         let mut index = 0;
         while let Some((&function, &descent)) = self.opened.get_index(index) {
@@ -176,15 +176,15 @@ impl<'a> Placer<'a> {
         is_new
     }
 
-    fn content(&self, region: RegionId) -> Content<'a> {
+    fn content(&self, region: RegionId) -> PhasesWithin<'a> {
         let (program, flow) = (self.context.program, &self.context.flow);
-        let mut content = Content::default();
+        let mut content = PhasesWithin::default();
         for (call, _) in program.calls_in(region) {
-            for &Passage { phase, need, callers, .. } in self.passing.get(&call).into_iter().flatten() {
-                content.add(&Content {
+            for &SplitCallPath { phase, need, callers, .. } in self.passing.get(&call).into_iter().flatten() {
+                content.add(&PhasesWithin {
                     phases: [(callers, phase)].into_iter().collect(),
                     need: Some(need),
-                    ..Content::default()
+                    ..PhasesWithin::default()
                 });
             }
             let profiles = || flow.callees(call).iter().map(|&callee| self.context.flow.profile(callee));
@@ -278,7 +278,7 @@ impl<'a> Placer<'a> {
     }
 
     fn list(&mut self, statements: &[RegionId], descent: Descent) {
-        let contents: Vec<Content> = statements.iter().map(|&statement| self.content(statement)).collect();
+        let contents: Vec<PhasesWithin> = statements.iter().map(|&statement| self.content(statement)).collect();
         let (mut index, mut floor) = (0, 0);
         while let Some(first) = contents.get(index) {
             let statement = statements[index];
@@ -318,23 +318,23 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn add_block(&mut self, trial: Trial, contents: &[Content], is_restless: bool) {
-        let mut phases: BTreeSet<u32> = contents.iter().flat_map(Content::numbers).collect();
+    fn add_block(&mut self, trial: BlockCandidate, contents: &[PhasesWithin], is_restless: bool) {
+        let mut phases: BTreeSet<u32> = contents.iter().flat_map(PhasesWithin::numbers).collect();
         self.last_phase = phases.first().copied().unwrap_or(self.last_phase);
         phases.insert(self.last_phase);
-        self.placement.blocks.push(Block::new(trial, phases, is_restless));
+        self.placement.blocks.push(CircuitBlock::new(trial, phases, is_restless));
     }
 
     /// Notes a statement as the start of its phase if that is new. False if it must be opened
     /// to find such a place.
-    fn note_start(&mut self, statement: RegionId, content: &Content) -> bool {
+    fn note_start(&mut self, statement: RegionId, content: &PhasesWithin) -> bool {
         let phases = content.numbers();
         let Some(&phase) =
             phases.first().filter(|&phase| phases.len() == 1 && !self.placement.starts.contains_key(phase))
         else {
             return true;
         };
-        let spot = Spot::before(self.context, statement).ok();
+        let spot = BlockSpot::before(self.context, statement).ok();
         spot.map(|spot| self.placement.starts.insert(phase, spot)).is_some()
     }
 
@@ -343,8 +343,8 @@ impl<'a> Placer<'a> {
     }
 
     /// How many statements are of one phase and entered only at the first, up to the last that sends.
-    fn run_length(&self, statements: &[RegionId], contents: &[Content<'a>]) -> usize {
-        let mut together = Content::default();
+    fn run_length(&self, statements: &[RegionId], contents: &[PhasesWithin<'a>]) -> usize {
+        let mut together = PhasesWithin::default();
         let joined = statements.iter().zip(contents).take_while(|&(&statement, content)| {
             together.add(content);
             !together.is_mixed && !together.holds_block && !self.is_label(statement)
@@ -358,7 +358,7 @@ impl<'a> Placer<'a> {
         let key = (run[0], run.len(), is_repeated);
         if !self.trials.contains_key(&key) {
             let is_limited = |&statement: &RegionId| !self.content(statement).numbers().is_disjoint(&self.limits.exact);
-            let setting = block::Setting {
+            let setting = block::BlockNeeds {
                 is_repeated,
                 must_be_exact: !self.limits.exact.is_empty() && run.iter().any(is_limited),
             };
@@ -375,7 +375,13 @@ impl<'a> Placer<'a> {
     }
 
     /// Moves a block that stands before `statements[start]` up over computation, as long as its code stays the same.
-    fn earliest(&mut self, statements: &[RegionId], start: usize, trial: Trial, is_repeated: bool) -> Trial {
+    fn earliest(
+        &mut self,
+        statements: &[RegionId],
+        start: usize,
+        trial: BlockCandidate,
+        is_repeated: bool,
+    ) -> BlockCandidate {
         let actions = |statement: RegionId| self.context.flow.region_effects(statement).actions;
         let communicates = Actions::SEND
             | Actions::RECEIVE
@@ -395,7 +401,7 @@ impl<'a> Placer<'a> {
         for index in candidates {
             match self.longest(&statements[index..], is_repeated) {
                 Ok((count, earlier)) if index + count == statements.len() && earlier.code == best.code => {
-                    best = Trial { spot: earlier.spot, ..best }
+                    best = BlockCandidate { spot: earlier.spot, ..best }
                 }
                 _ => break,
             }

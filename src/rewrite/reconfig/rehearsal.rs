@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::block::Block;
-use super::configuration::Guard;
+use super::block::CircuitBlock;
+use super::configuration::BuildTest;
 use super::delivery::Delivery;
-use super::demand::{Demand, Need};
+use super::demand::{CircuitDemand, Need};
 use super::{HEADER, HEADER_NAME};
 use crate::diagnostic::{Position, Result};
 use crate::evaluate;
@@ -47,8 +47,8 @@ impl Fault {
 pub fn rehearse(
     context: &Context,
     run: &evaluate::EvaluationOptions,
-    blocks: &[Block],
-    demand: &Demand,
+    blocks: &[CircuitBlock],
+    demand: &CircuitDemand,
     (planned, plan): (&Traffic, &Plan),
 ) -> Result<BTreeMap<u32, Fault>> {
     let loaded = front::load(&with_blocks(context, blocks))?;
@@ -64,18 +64,18 @@ pub fn rehearse(
     let spots: Vec<Position> =
         blocks.iter().map(|it| context.program.sources.position(context.program[it.spot.statement].span)).collect();
     let role = |site: &Site| match &*site.operation {
-        "mpiweave_peer" => Role::Peer,
+        "mpiweave_peer" => RehearsedCall::Peer,
         "reconfigNetwork" => {
             let position = site.path.last().and_then(|frame| frame.position.as_ref());
-            spots.iter().position(|spot| Some(spot) == position).map_or(Role::Other, Role::Request)
+            spots.iter().position(|spot| Some(spot) == position).map_or(RehearsedCall::Other, RehearsedCall::Request)
         }
-        _ => sends.get(&lines(site)).map_or(Role::Other, |&(need, phase)| Role::Send(need, phase)),
+        _ => sends.get(&lines(site)).map_or(RehearsedCall::Other, |&(need, phase)| RehearsedCall::Send(need, phase)),
     };
-    let mut replay = Replay {
+    let mut replay = BlockRehearsal {
         blocks,
         roles: traffic.sites.iter().map(|(id, site)| (id, role(site))).collect(),
-        ranks: vec![Rank::default(); traffic.size as usize],
-        tallies: vec![Tally::default(); blocks.len()],
+        ranks: vec![RehearsedRank::default(); traffic.size as usize],
+        tallies: vec![PeerTally::default(); blocks.len()],
         changes: FxHashMap::default(),
         missed: BTreeSet::new(),
         delivery: Delivery::new(plan, &context.options.network),
@@ -84,7 +84,7 @@ pub fn rehearse(
     Ok(replay.faults(demand, if context.options.network.packet_rate.is_some() { 0.5 } else { 0.9 }))
 }
 
-fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
+fn with_blocks(context: &Context, blocks: &[CircuitBlock]) -> front::Input {
     let mut files = BTreeMap::<Arc<Path>, (&SourceFile, Vec<usize>, Vec<Edit>)>::new();
     for block in blocks {
         let (_, offsets, edits) =
@@ -92,7 +92,7 @@ fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
         // The copies of a function in a header have one text.
         if !offsets.contains(&block.spot.bytes.start) {
             offsets.push(block.spot.bytes.start);
-            edits.extend(block.spot.edits_in_line(&block.lines(1, 1, &Guard::default())));
+            edits.extend(block.spot.edits_in_line(&block.lines(1, 1, &BuildTest::default())));
         }
     }
     let mut input = context.input.clone();
@@ -111,7 +111,7 @@ fn with_blocks(context: &Context, blocks: &[Block]) -> front::Input {
 }
 
 #[derive(Clone, Copy)]
-enum Role {
+enum RehearsedCall {
     Peer,
     /// Of that block.
     Request(usize),
@@ -122,7 +122,7 @@ enum Role {
 
 /// What the runtime would hold, if the network had room for every peer.
 #[derive(Clone, Default)]
-struct Rank {
+struct RehearsedRank {
     wanted: Vec<WorldRank>,
     /// Sorted, each with whether it has been used.
     open: Vec<(WorldRank, bool)>,
@@ -133,24 +133,24 @@ struct Rank {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct PeerTally {
     opened: u64,
     used: u64,
     /// It has named a peer that the evaluation does not know.
     is_blind: bool,
 }
 
-struct Replay<'a> {
-    blocks: &'a [Block],
-    roles: FxHashMap<SiteId, Role>,
-    ranks: Vec<Rank>,
-    tallies: Vec<Tally>,
+struct BlockRehearsal<'a> {
+    blocks: &'a [CircuitBlock],
+    roles: FxHashMap<SiteId, RehearsedCall>,
+    ranks: Vec<RehearsedRank>,
+    tallies: Vec<PeerTally>,
     changes: FxHashMap<(u32, WorldRank), f64>,
     missed: BTreeSet<u32>,
     delivery: Delivery<'a>,
 }
 
-impl Replay<'_> {
+impl BlockRehearsal<'_> {
     /// The second turn of a loop stands for all the later ones. `weight` counts the turns that may change circuits, and
     /// `runs` those that send, as the plan does.
     fn steps(&mut self, steps: &[Step], weight: f64, runs: f64, may_repeat: bool) {
@@ -178,8 +178,8 @@ impl Replay<'_> {
         for (lane, &source) in event.ranks.iter().enumerate() {
             let rank = &mut self.ranks[source.index()];
             match (role, &event.action) {
-                (Role::Request(block), _) => self.request(source, block, weight),
-                (Role::Peer, Action::Send(message)) => {
+                (RehearsedCall::Request(block), _) => self.request(source, block, weight),
+                (RehearsedCall::Peer, Action::Send(message)) => {
                     let (peer, volume) = (*message.peer.at(lane), message.bytes.at(lane).ok().map(f64::from_bits));
                     rank.wanted.extend(peer.ok().filter(|&peer| peer != source));
                     rank.wants_unknown |= peer.is_err();
@@ -187,14 +187,14 @@ impl Replay<'_> {
                 }
                 (_, Action::Send(message)) => {
                     let Some(peer) = message.peer.at(lane).ok().filter(|&peer| peer != source) else { continue };
-                    if let Role::Send(_, phase) = role {
+                    if let RehearsedCall::Send(_, phase) = role {
                         self.delivery.send(phase, (source, peer), *message.bytes.at(lane), runs);
                     }
                     match (rank.open.binary_search_by_key(&peer, |circuit| circuit.0), role) {
                         (Ok(index), _) if !std::mem::replace(&mut rank.open[index].1, true) => {
                             rank.block.into_iter().for_each(|block| self.tallies[block].used += 1);
                         }
-                        (Err(_), Role::Send(Need::Required, phase)) if !rank.holds_unknown => {
+                        (Err(_), RehearsedCall::Send(Need::Required, phase)) if !rank.holds_unknown => {
                             _ = self.missed.insert(phase)
                         }
                         _ => {}
@@ -225,7 +225,7 @@ impl Replay<'_> {
         (rank.open, rank.block) = (wanted.into_iter().map(|peer| (peer, false)).collect(), Some(block));
     }
 
-    fn faults(&self, demand: &Demand, least_use: f64) -> BTreeMap<u32, Fault> {
+    fn faults(&self, demand: &CircuitDemand, least_use: f64) -> BTreeMap<u32, Fault> {
         let mut faults: BTreeMap<u32, Fault> = self.missed.iter().map(|&phase| (phase, Fault::Misses)).collect();
         let restless: BTreeSet<u32> =
             self.changes.iter().filter(|entry| *entry.1 > MOST_CHANGES).map(|entry| entry.0.0).collect();

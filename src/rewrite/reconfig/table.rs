@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::code::Code;
+use super::code::BlockCode;
 use crate::phase::Connection;
 
 /// A longer table would swamp the program's own text.
@@ -13,21 +13,21 @@ const WIDTH: usize = 92;
 
 /// `runs` runs of `length` consecutive ranks, `stride` apart from `first`.
 #[derive(Debug, PartialEq)]
-struct Runs {
+struct RankRuns {
     first: u32,
     length: u32,
     stride: u32,
     runs: u32,
 }
 
-fn compress(ranks: &[u32]) -> Vec<Runs> {
-    let mut all: Vec<Runs> = Vec::new();
+fn compress(ranks: &[u32]) -> Vec<RankRuns> {
+    let mut all: Vec<RankRuns> = Vec::new();
     for run in ranks.chunk_by(|a, b| a + 1 == *b) {
         let (first, length) = (run[0], run.len() as u32);
         match all.last_mut().filter(|last| last.length == length) {
             Some(last) if last.runs == 1 => (last.stride, last.runs) = (first - last.first, 2),
             Some(last) if first - last.first == last.stride * last.runs => last.runs += 1,
-            _ => all.push(Runs { first, length, stride: length, runs: 1 }),
+            _ => all.push(RankRuns { first, length, stride: length, runs: 1 }),
         }
     }
     all
@@ -44,14 +44,15 @@ fn rows(connections: &[Connection], with_bytes: bool) -> Vec<String> {
         // Larger integers do not fit a `long` everywhere.
         let bytes =
             bytes.map_or("-1".into(), |it| if it > i32::MAX as u64 { format!("{it}.0") } else { it.to_string() });
-        let row = |it: Runs| format!("{{{}, {}, {}, {}, {offset}, {bytes}}},", it.first, it.length, it.stride, it.runs);
+        let row =
+            |it: RankRuns| format!("{{{}, {}, {}, {}, {offset}, {bytes}}},", it.first, it.length, it.stride, it.runs);
         rows.extend(compress(&ranks).into_iter().map(row));
     }
     rows
 }
 
 /// `None` if no connection has a circuit, or the table is too long. Volumes go first if that makes it fit.
-pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<Code> {
+pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<BlockCode> {
     let mut choices = [true, false].into_iter().map(|with_bytes| rows(connections, with_bytes));
     let rows = choices.find(|rows| (1..=MOST_ROWS).contains(&rows.len()))?;
     let mut lines = vec![(0, format!("static const mpiweave_row {name}[] = {{"))];
@@ -63,7 +64,7 @@ pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<Code> 
     }
     lines.extend([(0, "};".into()), (0, format!("mpiweave_table({name}, {});", rows.len()))]);
     let condition = Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}"));
-    Some(Code { condition, lines, harmless_reads: Some(Vec::new()), ..Code::default() })
+    Some(BlockCode { condition, lines, harmless_reads: Some(Vec::new()), ..BlockCode::default() })
 }
 
 #[cfg(test)]
@@ -77,7 +78,7 @@ mod tests {
         fn rows_hold_just_the_ranks_given(ranks in proptest::collection::btree_set(0u32..40, 0..40)) {
             let ranks: Vec<u32> = ranks.into_iter().collect();
             let rows = compress(&ranks);
-            let holds = |it: &Runs, rank: u32| {
+            let holds = |it: &RankRuns, rank: u32| {
                 rank.checked_sub(it.first).is_some_and(|along| along / it.stride < it.runs && along % it.stride < it.length)
             };
             let found = (0..80).flat_map(|rank| rows.iter().filter(move |it| holds(it, rank)).map(move |_| rank));
@@ -88,6 +89,6 @@ mod tests {
     #[test]
     fn a_face_of_a_mesh_is_one_row() {
         let ranks: Vec<u32> = (0..4096).filter(|rank| rank / 16 % 16 < 15).collect();
-        assert_eq!(compress(&ranks), [Runs { first: 0, length: 240, stride: 256, runs: 16 }]);
+        assert_eq!(compress(&ranks), [RankRuns { first: 0, length: 240, stride: 256, runs: 16 }]);
     }
 }

@@ -10,12 +10,12 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::variant::assemble;
-use super::{Plan, Scene, Shared};
+use super::{Rearrangement, Scene, Shared};
 use crate::flow::mpi_callee;
 use crate::flow::sections::ROOT;
 use crate::ir::{FunctionId, InstructionId};
 use crate::mpi;
-use crate::rewrite::{Context, Obstacle, Outcome, Rule};
+use crate::rewrite::{Context, Obstacle, PassOutcome, Rule};
 
 /// The calls that a pass speaks of, and what it has found for them.
 pub struct Agenda<'a> {
@@ -25,7 +25,7 @@ pub struct Agenda<'a> {
     /// Why a call stays, if no plan takes it.
     pub reasons: FxHashMap<InstructionId, Obstacle>,
     /// Those for the function at hand, by their first events.
-    current: BTreeMap<usize, Plan>,
+    current: BTreeMap<usize, Rearrangement>,
 }
 
 impl<'a> Agenda<'a> {
@@ -56,7 +56,7 @@ impl<'a> Agenda<'a> {
         self.current.range(..events.end).next_back().is_none_or(|(_, plan)| plan.events.end <= events.start)
     }
 
-    pub fn offer(&mut self, scene: &Scene, plan: Plan) {
+    pub fn offer(&mut self, scene: &Scene, plan: Rearrangement) {
         if self.is_free(plan.events.clone()) {
             scene.given_names.add(&plan.names);
             self.current.insert(plan.events.start, plan);
@@ -67,8 +67,8 @@ impl<'a> Agenda<'a> {
     pub fn plan_each(
         mut self,
         screen: impl Fn(InstructionId) -> Result<(), Obstacle>,
-        plan: impl Fn(&Scene, usize) -> Result<Plan, Obstacle>,
-    ) -> Outcome {
+        plan: impl Fn(&Scene, usize) -> Result<Rearrangement, Obstacle>,
+    ) -> PassOutcome {
         let mut functions = FxHashSet::default();
         for (call, function) in self.reachable().collect::<Vec<_>>() {
             match screen(call) {
@@ -93,7 +93,7 @@ impl<'a> Agenda<'a> {
         mut self,
         functions: &FxHashSet<FunctionId>,
         mut plan: impl FnMut(&Scene, &mut Agenda),
-    ) -> Outcome {
+    ) -> PassOutcome {
         let (program, flow, shared) = (self.context.program, &self.context.flow, Shared::new(self.context));
         let mut plans = Vec::new();
         for (function, definition) in program.definitions().filter(|(function, _)| functions.contains(function)) {
@@ -110,15 +110,16 @@ impl<'a> Agenda<'a> {
             let obstacle = self.reasons.remove(call).unwrap_or_else(|| Obstacle::new(Rule::NeverRuns, unused(), None));
             obstacle.refuse(program[*call].span)
         });
-        Outcome { refusals: refusals.collect(), transformations: assemble(&shared, plans), findings: Vec::new() }
+        PassOutcome { refusals: refusals.collect(), transformations: assemble(&shared, plans), findings: Vec::new() }
     }
 }
 
 /// Plans that give a function a parameter go ahead of those inside that function.
-fn without_clashes(plans: Vec<Plan>) -> Vec<Plan> {
-    let (across, within): (Vec<Plan>, Vec<Plan>) = plans.into_iter().partition(|plan| !plan.variants.is_empty());
+fn without_clashes(plans: Vec<Rearrangement>) -> Vec<Rearrangement> {
+    let (across, within): (Vec<Rearrangement>, Vec<Rearrangement>) =
+        plans.into_iter().partition(|plan| !plan.variants.is_empty());
     let (mut hosts, mut extended) = (FxHashSet::default(), FxHashSet::default());
-    let is_kept = |plan: &Plan| {
+    let is_kept = |plan: &Rearrangement| {
         let callees = plan.variants.iter().map(|variant| variant.function);
         let clashes = extended.contains(&plan.function) || callees.clone().any(|callee| hosts.contains(&callee));
         if !clashes {

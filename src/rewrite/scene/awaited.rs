@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::operation::call_text;
-use super::{Editor, Held, Obstacle, Scene, Status, Window};
+use super::{FunctionEditor, HeldMemory, Obstacle, PendingWindow, Scene, StatusUse};
 use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
 use crate::flow::{Actions, Footprint, News, libc_callee, mpi_callee};
 use crate::ir::*;
@@ -19,7 +19,7 @@ const MOST_REQUESTS: i128 = 64;
 
 #[derive(Clone, Default)]
 pub struct Awaited {
-    pub held: Vec<Held>,
+    pub held: Vec<HeldMemory>,
     pub news: News,
     pub may_send_much: bool,
 }
@@ -31,7 +31,7 @@ pub struct PlainWait {
     pub statement: RegionId,
     pub bytes: Range<usize>,
     pub arguments: Vec<String>,
-    pub status: Status,
+    pub status: StatusUse,
 }
 
 /// A wait that is taken out of its function, to be written anew in another.
@@ -93,7 +93,7 @@ impl Scene<'_> {
             && call.result.is_none()
             && program[statement].pragmas.is_empty();
         let arguments = text.arguments.into_iter().map(|argument| editor.text(argument)).collect();
-        (is_alone && status != Status::Used && editor.block_around(statement).is_some()).then_some(PlainWait {
+        (is_alone && status != StatusUse::Used && editor.block_around(statement).is_some()).then_some(PlainWait {
             event: index,
             statement,
             bytes,
@@ -103,7 +103,7 @@ impl Scene<'_> {
     }
 
     /// The window that starts at a wait of the root frame, for a bounded number of requests.
-    pub fn wait_in_root(&self, index: usize) -> Option<Window> {
+    pub fn wait_in_root(&self, index: usize) -> Option<PendingWindow> {
         let (wait, event) = (
             self.plain_wait(index).filter(|_| self.context.is_selected(self.timeline.events[index].span))?,
             &self.timeline.events[index],
@@ -120,7 +120,7 @@ impl Scene<'_> {
                 _ => None,
             })?;
         let events = self.timeline.events_of(ROOT, wait.statement);
-        let mut window = Window::new(wait.statement, events.start, wait.bytes.end);
+        let mut window = PendingWindow::new(wait.statement, events.start, wait.bytes.end);
         window.hold(self.awaited(index).ok()?);
         window.held.add(None, self.held_by_all(&self.timeline.events[events.clone()], Rule::RequestInUse));
         (window.last, window.events.end) = (Some(wait.statement), events.end);
@@ -135,7 +135,7 @@ impl Scene<'_> {
     }
 
     /// The window that starts at the end of a callee, whose last statement waits for an array of its own.
-    pub fn wait_in_callee(&self, index: usize) -> Result<Window, Obstacle> {
+    pub fn wait_in_callee(&self, index: usize) -> Result<PendingWindow, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[index]);
         let found = || {
             let (wait, editor, root) =
@@ -173,18 +173,18 @@ impl Scene<'_> {
         let (span, events) = (program[first].span, self.timeline.events_of(ROOT, first));
         self.keeps_macros(event.frame, editor.body.clone(), span)?;
         let mut window =
-            Window::new(first, events.start, self.editor(ROOT)?.statement(first).map_or(0, |bytes| bytes.end));
+            PendingWindow::new(first, events.start, self.editor(ROOT)?.statement(first).map_or(0, |bytes| bytes.end));
         window.hold(self.awaited(index)?);
         let is_array =
             |event: &&Event| event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array));
         for later in self.timeline.events[index + 1..events.end].iter().filter(|event| !is_array(event)) {
             self.leaves_alone(later, window.held.iter())?;
         }
-        Ok(Window { own_wait: Some(own), last: Some(first), events, ..window })
+        Ok(PendingWindow { own_wait: Some(own), last: Some(first), events, ..window })
     }
 
     /// Whether the size or the address of an array is taken, which would differ for a pointer.
-    fn is_measured(&self, editor: &Editor, array: &str) -> bool {
+    fn is_measured(&self, editor: &FunctionEditor, array: &str) -> bool {
         let text = &editor.file.text;
         let tokens: Vec<&[u8]> =
             words::tokens(text, editor.body.clone()).map(|token| &text[token]).filter(|&token| token != b"(").collect();
@@ -277,7 +277,7 @@ impl Scene<'_> {
                     .call()
                     .map(|call| self.program.describe(call.arguments[position]))
                     .unwrap_or_default();
-                awaited.held.push(Held {
+                awaited.held.push(HeldMemory {
                     access,
                     facts: Vec::new(),
                     rule: Rule::BufferInUse,
@@ -311,7 +311,7 @@ impl Scene<'_> {
         if settled.is_some() || (is_local && self.is_same_each_turn(event, &exact)) {
             let facts = if settled.is_some() { event.facts() } else { Vec::new() };
             let what = awaited.held.first().map(|held| held.what.clone()).unwrap_or_default();
-            let held = |access: &Access| Held {
+            let held = |access: &Access| HeldMemory {
                 access: access.clone(),
                 facts: facts.clone(),
                 rule: Rule::BufferInUse,

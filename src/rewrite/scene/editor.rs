@@ -9,7 +9,7 @@ use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
 use crate::rewrite::Context;
 use crate::source::{self, Edit, starts_line};
 
-pub struct Editor<'a> {
+pub struct FunctionEditor<'a> {
     pub context: &'a Context<'a>,
     pub function: FunctionId,
     source: source::Editor,
@@ -19,14 +19,14 @@ pub struct Editor<'a> {
 }
 
 /// A new local variable. An array's value is given to each element.
-pub struct Local {
+pub struct NewLocal {
     pub ty: &'static str,
     pub name: String,
     pub length: Option<usize>,
     pub value: Option<String>,
 }
 
-impl Deref for Editor<'_> {
+impl Deref for FunctionEditor<'_> {
     type Target = source::Editor;
 
     fn deref(&self) -> &source::Editor {
@@ -34,13 +34,13 @@ impl Deref for Editor<'_> {
     }
 }
 
-impl<'a> Editor<'a> {
+impl<'a> FunctionEditor<'a> {
     /// `None` for a function that a macro defines.
-    pub fn new(context: &'a Context<'a>, function: FunctionId, index: Rc<Index>) -> Option<Editor<'a>> {
+    pub fn new(context: &'a Context<'a>, function: FunctionId, index: Rc<Index>) -> Option<FunctionEditor<'a>> {
         let span = context.program[context.program[function].definition()?.root].span;
         let body = index.body.get_or_init(|| context.loaded.locate(span)).clone()?;
         let is_written_out = body.invocation.is_none() && body.text().starts_with(b"{");
-        is_written_out.then(|| Editor {
+        is_written_out.then(|| FunctionEditor {
             context,
             function,
             source: source::Editor::new(&body.file),
@@ -162,12 +162,12 @@ impl<'a> Editor<'a> {
 
     /// Declares variables, and then runs `lines`, before a statement of a block. Where a declaration cannot stand
     /// there, it goes to the top of the block and leaves an assignment.
-    pub fn declare(&self, statement: RegionId, locals: &[Local], lines: &[String]) -> Option<Vec<Edit>> {
+    pub fn declare(&self, statement: RegionId, locals: &[NewLocal], lines: &[String]) -> Option<Vec<Edit>> {
         let block = self.block_around(statement)?;
         let is_labelled = self.context.flow.parents().parent(statement) != Some(block);
         let in_place = !self.declares_first() && !is_labelled;
         let declarations: Vec<String> = locals.iter().map(|local| local.declaration(in_place)).collect();
-        let assignments = locals.iter().filter_map(Local::assignment);
+        let assignments = locals.iter().filter_map(NewLocal::assignment);
         let here: Vec<String> = if in_place { declarations.clone() } else { assignments.collect() };
         let here = [&here[..], lines].concat();
         let mut edits = Vec::new();
@@ -184,7 +184,7 @@ impl<'a> Editor<'a> {
     }
 }
 
-impl Local {
+impl NewLocal {
     fn declaration(&self, with_value: bool) -> String {
         let (ty, name) = (self.ty, &self.name);
         match (self.length, self.value.as_deref().filter(|_| with_value)) {

@@ -14,7 +14,7 @@ use crate::rewrite::Rule;
 
 /// Memory that a pending request, or a statement that is being moved, still needs.
 #[derive(Clone)]
-pub struct Held {
+pub struct HeldMemory {
     pub access: Access,
     /// What is known wherever it is held.
     pub facts: Vec<Fact>,
@@ -26,13 +26,13 @@ pub struct Held {
 /// What a window holds, each with the member that it belongs to. Copies share their storage.
 #[derive(Clone, Default)]
 pub struct Holdings {
-    each: Rc<Vec<(Option<usize>, Held)>>,
+    each: Rc<Vec<(Option<usize>, HeldMemory)>>,
     memory: Rc<Footprint>,
 }
 
 impl Holdings {
-    pub fn add(&mut self, member: Option<usize>, held: Vec<Held>) {
-        for Held { access: Access { section, .. }, .. } in &held {
+    pub fn add(&mut self, member: Option<usize>, held: Vec<HeldMemory>) {
+        for HeldMemory { access: Access { section, .. }, .. } in &held {
             Rc::make_mut(&mut self.memory).union_with(&Footprint::new(&section.objects, section.part));
         }
         Rc::make_mut(&mut self.each).extend(held.into_iter().map(|held| (member, held)));
@@ -42,12 +42,12 @@ impl Holdings {
         self.each.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Held> {
+    pub fn iter(&self) -> impl Iterator<Item = &HeldMemory> {
         self.each.iter().map(|(_, held)| held)
     }
 
     /// All of them, or none if the event keeps to other memory.
-    pub fn concerned_by(&self, event: &Event) -> &[(Option<usize>, Held)] {
+    pub fn concerned_by(&self, event: &Event) -> &[(Option<usize>, HeldMemory)] {
         if touches(event, &self.memory) { &self.each } else { &[] }
     }
 }
@@ -67,7 +67,7 @@ fn writes(event: &Event, memory: &Footprint) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub enum MoveDirection {
     /// A post moves up.
     Earlier,
     /// A wait moves down, from which the rank learns this.
@@ -76,7 +76,7 @@ pub enum Direction {
 
 impl Scene<'_> {
     /// What a call holds through one of its arguments.
-    pub fn held_by(&self, event: &Event, role: Role) -> Vec<Held> {
+    pub fn held_by(&self, event: &Event, role: Role) -> Vec<HeldMemory> {
         let Some(call) = event.mpi() else { return Vec::new() };
         let argument = call
             .known
@@ -86,12 +86,12 @@ impl Scene<'_> {
             if role == Role::Status { (Rule::StatusInUse, "status") } else { (Rule::BufferInUse, "buffer") };
         let what = format!("the {noun} `{}`", argument.map(|it| self.program.describe(it)).unwrap_or_default());
         call.through(role)
-            .map(|access| Held { access: access.clone(), facts: event.facts(), rule, what: what.clone() })
+            .map(|access| HeldMemory { access: access.clone(), facts: event.facts(), rule, what: what.clone() })
             .collect()
     }
 
     /// All that some events access, which code that changes places with them must leave alone.
-    pub fn held_by_all(&self, events: &[Event], rule: Rule) -> Vec<Held> {
+    pub fn held_by_all(&self, events: &[Event], rule: Rule) -> Vec<HeldMemory> {
         let mut held = Vec::new();
         for event in events {
             let what = match &event.kind {
@@ -107,7 +107,7 @@ impl Scene<'_> {
                 };
                 accesses.extend([(&effects.reads, false), (&effects.writes, true)].map(anywhere));
             }
-            held.extend(accesses.into_iter().map(|access| Held {
+            held.extend(accesses.into_iter().map(|access| HeldMemory {
                 access,
                 facts: event.facts(),
                 rule,
@@ -122,7 +122,11 @@ impl Scene<'_> {
     }
 
     /// Checks that an event leaves held memory alone, with no test at run time.
-    pub fn leaves_alone<'h>(&self, event: &Event, held: impl IntoIterator<Item = &'h Held>) -> Result<(), Obstacle> {
+    pub fn leaves_alone<'h>(
+        &self,
+        event: &Event,
+        held: impl IntoIterator<Item = &'h HeldMemory>,
+    ) -> Result<(), Obstacle> {
         held.into_iter().try_for_each(|held| self.spares(held, event, &[], self.separation(None)).map(drop))
     }
 
@@ -134,7 +138,7 @@ impl Scene<'_> {
     /// The tests under which an event leaves held memory alone. `assumed` is known besides the facts of both.
     pub fn spares(
         &self,
-        held: &Held,
+        held: &HeldMemory,
         event: &Event,
         assumed: &[Fact],
         separation: Separation,
@@ -182,10 +186,10 @@ impl Scene<'_> {
     }
 
     /// Checks what an event does besides using held memory.
-    pub fn lets_pass(&self, event: &Event, direction: Direction) -> Result<(), Obstacle> {
+    pub fn lets_pass(&self, event: &Event, direction: MoveDirection) -> Result<(), Obstacle> {
         let (flow, actions) = (&self.context.flow, event.actions());
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
-        let is_earlier = direction == Direction::Earlier;
+        let is_earlier = direction == MoveDirection::Earlier;
         let has_synchronous_sends =
             || flow.calls_any(|known| matches!(known.kind, Kind::Send(SendMode::Synchronous, _)));
         let barriers = [
@@ -214,8 +218,8 @@ impl Scene<'_> {
                 "this memory is shared with other ranks or with a freed request, and the message may say that it is ready",
             );
         }
-        if direction != Direction::Later(News::Nothing)
-            && touches(event, &flow.foreign_memory(direction == Direction::Later(News::Signal)))
+        if direction != MoveDirection::Later(News::Nothing)
+            && touches(event, &flow.foreign_memory(direction == MoveDirection::Later(News::Signal)))
         {
             return stop(
                 Rule::OrderRevealed,
@@ -233,7 +237,7 @@ impl Scene<'_> {
             return stop(Rule::ReturnCode, "an error handler reads this memory, and would run later");
         }
         let reorders = match event.mpi().map(|call| call.known.kind) {
-            _ if direction == Direction::Later(News::Nothing) => false,
+            _ if direction == MoveDirection::Later(News::Nothing) => false,
             // An earlier post shows only to a sender that waits for it.
             Some(Kind::Wait(_)) => is_earlier && (!flow.is_whole() || has_synchronous_sends()),
             Some(Kind::Receive(_)) if !is_earlier => !flow.is_whole() || has_synchronous_sends(),
@@ -241,7 +245,7 @@ impl Scene<'_> {
                 actions.any(Actions::SEND | Actions::RECEIVE | Actions::COLLECTIVE | Actions::COMPLETION | Actions::IO)
             }
         };
-        if reorders && direction == Direction::Later(News::Signal) {
+        if reorders && direction == MoveDirection::Later(News::Signal) {
             return stop(
                 Rule::Signal,
                 "the message brings no data that is read, so it is there to hold this call back",

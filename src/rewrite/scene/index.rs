@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Editor;
+use super::FunctionEditor;
 use crate::front::Location;
 use crate::ir::{Program, RegionId, Statement};
 use crate::source::words;
@@ -78,7 +78,7 @@ impl GivenNames {
     }
 }
 
-impl Editor<'_> {
+impl FunctionEditor<'_> {
     pub fn items(&self, block: RegionId) -> Items {
         let list = || {
             let items = Items::of(self.context.program, block);

@@ -34,16 +34,16 @@ use rustc_hash::FxHashMap;
 
 pub use agenda::Agenda;
 pub use awaited::Awaited;
-pub use editor::{Editor, Local};
-pub use hazard::{Direction, Held, Holdings};
+pub use editor::{FunctionEditor, NewLocal};
+pub use hazard::{HeldMemory, Holdings, MoveDirection};
 pub use index::{GivenNames, Items};
-pub use operation::{Code, Operation, Status, waits_for_messages};
-pub use pending::Overlap;
+pub use operation::{BlockingOperation, ReturnCode, StatusUse, waits_for_messages};
+pub use pending::WorkWindow;
 pub use posts::{Posts, RequestNames};
 pub use reductions::{Reduction, Reductions};
 pub use variant::Variant;
 pub use whole_program::communication_is_known;
-pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, Policy, Scan, Window};
+pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, PendingWindow, Scan, ScanPolicy};
 
 use crate::flow::sections::{Event, FrameId, Timeline};
 use crate::ir::*;
@@ -53,7 +53,7 @@ use crate::source::Edit;
 use crate::source::words;
 
 /// A transformation before the functions that it changes are settled.
-pub struct Plan {
+pub struct Rearrangement {
     pub title: String,
     pub sites: Vec<InstructionId>,
     /// The function that `edits` are in, and the events that they rearrange.
@@ -67,18 +67,18 @@ pub struct Plan {
     pub mpi_version: Option<u32>,
 }
 
-impl Plan {
+impl Rearrangement {
     pub fn new(
         scene: &Scene,
         title: String,
         sites: Vec<InstructionId>,
         events: Range<usize>,
         edits: Vec<Edit>,
-        locals: &[Local],
+        locals: &[NewLocal],
         variants: Vec<Variant>,
-    ) -> Plan {
+    ) -> Rearrangement {
         let names = locals.iter().map(|local| local.name.clone()).collect();
-        Plan { title, sites, function: scene.function, events, edits, names, variants, mpi_version: None }
+        Rearrangement { title, sites, function: scene.function, events, edits, names, variants, mpi_version: None }
     }
 }
 
@@ -93,9 +93,9 @@ impl<'a> Shared<'a> {
         Shared { context, indices: RefCell::default() }
     }
 
-    pub fn editor(&self, function: FunctionId) -> Option<Editor<'a>> {
+    pub fn editor(&self, function: FunctionId) -> Option<FunctionEditor<'a>> {
         let index = self.indices.borrow_mut().entry(function).or_default().clone();
-        Editor::new(self.context, function, index)
+        FunctionEditor::new(self.context, function, index)
     }
 }
 
@@ -108,7 +108,7 @@ pub struct Scene<'a> {
     pub timeline: Timeline,
     /// Those that this round's plans give to new variables.
     pub given_names: GivenNames,
-    operations: RefCell<FxHashMap<usize, Result<Rc<Operation>, Obstacle>>>,
+    operations: RefCell<FxHashMap<usize, Result<Rc<BlockingOperation>, Obstacle>>>,
     waits: RefCell<FxHashMap<usize, Result<Awaited, Obstacle>>>,
 }
 
@@ -132,7 +132,7 @@ impl<'a> Scene<'a> {
         self.context.flow.parents()
     }
 
-    pub fn editor(&self, frame: FrameId) -> Result<Editor<'a>, Obstacle> {
+    pub fn editor(&self, frame: FrameId) -> Result<FunctionEditor<'a>, Obstacle> {
         let function = self.timeline.frames[frame].function;
         self.shared.editor(function).ok_or_else(|| Obstacle::uneditable(self.program[function].span))
     }
@@ -185,7 +185,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Whether a second copy of some code would share its state and its constants with the first.
-    pub fn can_be_duplicated(&self, editor: &Editor, region: RegionId, bytes: Range<usize>) -> bool {
+    pub fn can_be_duplicated(&self, editor: &FunctionEditor, region: RegionId, bytes: Range<usize>) -> bool {
         let (program, span) = (self.program, self.program[region].span);
         let is_own_static = |&variable: &VariableId| {
             let declared = program[variable].span;
@@ -217,7 +217,7 @@ impl<'a> Scene<'a> {
     }
 
     /// For titles: "the receive into `halo`".
-    pub fn describe_call(&self, call: &Operation) -> String {
+    pub fn describe_call(&self, call: &BlockingOperation) -> String {
         let known = self.timeline.events[call.event].mpi().map(|it| it.known);
         let position = known.and_then(|it| it.position(call.parts[0].buffers().next()?));
         let buffer =

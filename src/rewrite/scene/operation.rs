@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Editor, Obstacle, Scene};
+use super::{FunctionEditor, Obstacle, Scene};
 use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline};
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
@@ -16,7 +16,7 @@ use crate::source::CallText;
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
 const EAGER_BYTES: i128 = 4000;
 
-pub struct Operation {
+pub struct BlockingOperation {
     pub event: usize,
     pub instruction: InstructionId,
     pub frame: FrameId,
@@ -28,8 +28,8 @@ pub struct Operation {
     pub parts: Vec<OperationPart>,
     /// It sends more than MPI would buffer, or may.
     pub is_large: bool,
-    pub status: Status,
-    pub code: Code,
+    pub status: StatusUse,
+    pub code: ReturnCode,
     /// Its arguments only read, so that they can be evaluated elsewhere or twice.
     pub has_pure_arguments: bool,
 }
@@ -72,7 +72,7 @@ impl OperationPart {
     }
 }
 
-impl Operation {
+impl BlockingOperation {
     pub fn sends(&self) -> bool {
         self.parts.iter().any(OperationPart::is_send)
     }
@@ -84,7 +84,7 @@ impl Operation {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
+pub enum StatusUse {
     Ignored,
     /// A part of this variable, which nothing reads.
     Unread(VariableId),
@@ -92,7 +92,7 @@ pub enum Status {
 }
 
 #[derive(Clone)]
-pub enum Code {
+pub enum ReturnCode {
     /// Not looked at, or always `MPI_SUCCESS`.
     Ignored,
     /// Any call can be checked as this one is, between these two texts. `check` is a statement that follows it.
@@ -101,11 +101,11 @@ pub enum Code {
     Used,
 }
 
-impl Code {
+impl ReturnCode {
     pub fn statement(&self, call: &str) -> String {
         match self {
-            Code::Checked { before, after, .. } => format!("{before}{call}{after}"),
-            Code::Ignored | Code::Used => format!("{call};"),
+            ReturnCode::Checked { before, after, .. } => format!("{before}{call}{after}"),
+            ReturnCode::Ignored | ReturnCode::Used => format!("{call};"),
         }
     }
 }
@@ -139,7 +139,7 @@ pub(super) fn is_argument(program: &Program, instruction: InstructionId, call: I
 }
 
 /// The text of a call to a function that is named outright.
-pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<CallText> {
+pub(super) fn call_text(editor: &FunctionEditor, instruction: InstructionId) -> Option<CallText> {
     let (program, loaded) = (editor.context.program, editor.context.loaded);
     let call = program[instruction].call()?;
     let text = editor.file.call(loaded.locate(program[instruction].span).filter(|it| editor.is_here(it))?.bytes)?;
@@ -150,7 +150,7 @@ pub(super) fn call_text(editor: &Editor, instruction: InstructionId) -> Option<C
 
 impl Scene<'_> {
     /// The operation at an event, if it is a plain send or receive, or both. One rank can post those without the others.
-    pub fn message(&self, event: usize) -> Result<Rc<Operation>, Obstacle> {
+    pub fn message(&self, event: usize) -> Result<Rc<BlockingOperation>, Obstacle> {
         match self.timeline.events[event].mpi().map(|call| call.known.kind) {
             Some(
                 Kind::Send(SendMode::Standard, Blocking)
@@ -166,11 +166,11 @@ impl Scene<'_> {
     }
 
     /// Any call with a nonblocking twin. Whether that twin means the same to the other ranks is for the pass to prove.
-    pub fn operation(&self, event: usize) -> Result<Rc<Operation>, Obstacle> {
+    pub fn operation(&self, event: usize) -> Result<Rc<BlockingOperation>, Obstacle> {
         self.operations.borrow_mut().entry(event).or_insert_with(|| self.read_call(event).map(Rc::new)).clone()
     }
 
-    fn read_call(&self, index: usize) -> Result<Operation, Obstacle> {
+    fn read_call(&self, index: usize) -> Result<BlockingOperation, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[index]);
         let no_twin = || Obstacle::new(Rule::OtherMode, "this form of the call is not made nonblocking", None);
         let (mpi, instruction) = event.mpi().zip(event.instruction).ok_or_else(no_twin)?;
@@ -230,7 +230,7 @@ impl Scene<'_> {
             is_argument(program, other, instruction) && self.timeline.callee(event.frame, other).is_some()
         };
         let mut earlier_calls = program.calls_in(statement).take_while(|&(other, _)| other != instruction);
-        Ok(Operation {
+        Ok(BlockingOperation {
             event: index,
             instruction,
             frame: event.frame,
@@ -240,7 +240,7 @@ impl Scene<'_> {
             status: mpi
                 .known
                 .position(Role::Status)
-                .map_or(Status::Ignored, |position| self.status(call.arguments[position])),
+                .map_or(StatusUse::Ignored, |position| self.status(call.arguments[position])),
             code: self.code(&editor, statement, instruction, &statement_bytes, &text.bytes),
             has_pure_arguments: earlier.iter().all(only_reads) && earlier_calls.all(is_followed_argument),
             statement_bytes,
@@ -248,33 +248,33 @@ impl Scene<'_> {
         })
     }
 
-    pub(super) fn status(&self, argument: ExprId) -> Status {
+    pub(super) fn status(&self, argument: ExprId) -> StatusUse {
         let (program, flow) = (self.program, &self.context.flow);
         match program[program.unconverted(argument)].kind {
-            ExprKind::Int { .. } => Status::Ignored,
+            ExprKind::Int { .. } => StatusUse::Ignored,
             ExprKind::Address(place)
                 if program.loads(place).next().is_none() && !flow.is_ever_read(&flow.points_to(argument)) =>
             {
-                program.root_variable(place).map_or(Status::Used, Status::Unread)
+                program.root_variable(place).map_or(StatusUse::Used, StatusUse::Unread)
             }
-            _ => Status::Used,
+            _ => StatusUse::Used,
         }
     }
 
     fn code(
         &self,
-        editor: &Editor,
+        editor: &FunctionEditor,
         statement: RegionId,
         call: InstructionId,
         whole: &Range<usize>,
         bytes: &Range<usize>,
-    ) -> Code {
+    ) -> ReturnCode {
         let (program, flow) = (self.program, &self.context.flow);
         let (before, mut after) = (editor.text(whole.start..bytes.start), editor.text(bytes.end..whole.end));
         if !after.ends_with([';', '}']) {
             after.push(';');
         }
-        let checked = |before: &str, after: &str, check| Code::Checked {
+        let checked = |before: &str, after: &str, check| ReturnCode::Checked {
             before: editor.detached(before, whole.start),
             after: editor.detached(after, whole.start),
             check,
@@ -286,15 +286,15 @@ impl Scene<'_> {
             .eq([call]);
         let Some(result) = program[call].outputs().first().copied() else {
             return if is_simple && program.instructions_in(statement).last() == Some(call) {
-                Code::Ignored
+                ReturnCode::Ignored
             } else {
-                Code::Used
+                ReturnCode::Used
             };
         };
         let named = program.root_variable(result).and_then(|variable| program[variable].name.as_ref());
         match named.filter(|_| is_simple && is_alone && after == ";") {
-            Some(_) if !flow.is_ever_read(&flow.objects(result)) => Code::Ignored,
-            Some(_) if !flow.errors_are_fatal() => Code::Used,
+            Some(_) if !flow.is_ever_read(&flow.objects(result)) => ReturnCode::Ignored,
+            Some(_) if !flow.errors_are_fatal() => ReturnCode::Used,
             Some(name) if self.holds_only_codes(result) => {
                 let next = editor.items_after(statement).first().copied();
                 let reads_code = |&next: &RegionId| {
@@ -316,8 +316,8 @@ impl Scene<'_> {
             {
                 checked(&before, &after, None)
             }
-            _ if is_simple && flow.errors_are_fatal() => Code::Ignored,
-            _ => Code::Used,
+            _ if is_simple && flow.errors_are_fatal() => ReturnCode::Ignored,
+            _ => ReturnCode::Used,
         }
     }
 

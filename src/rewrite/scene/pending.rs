@@ -2,15 +2,18 @@
 
 use std::rc::Rc;
 
-use super::{Local, MOST_EARLY_WAITS, Operation, Plan, Policy, Posts, Scan, Scene, Variant, Window};
+use super::{
+    BlockingOperation, MOST_EARLY_WAITS, NewLocal, PendingWindow, Posts, Rearrangement, Scan, ScanPolicy, Scene,
+    Variant,
+};
 use crate::flow::sections::{ROOT, simplified};
 use crate::ir::{RegionId, Span};
 use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 
 /// A window with work in it, and the run-time test that it needs.
-pub struct Overlap {
-    pub window: Window,
+pub struct WorkWindow {
+    pub window: PendingWindow,
     pub condition: Option<String>,
 }
 
@@ -19,25 +22,25 @@ type Posting = Result<(Vec<Edit>, Vec<Variant>), Obstacle>;
 
 impl Scan<'_> {
     /// The latest stop that has all of the work, and no more tests or waits in branches than that takes.
-    pub fn last_stop(&self) -> Result<&Window, Obstacle> {
+    pub fn last_stop(&self) -> Result<&PendingWindow, Obstacle> {
         let (scene, editor) = (self.scene, self.scene.editor(ROOT)?);
-        let can_wait = |window: &&Window| {
+        let can_wait = |window: &&PendingWindow| {
             window.early_waits.len() <= MOST_EARLY_WAITS
                 && window.last.is_some_and(|last| {
                     editor.statement(last).is_some() && editor.allows_statement_before(&scene.items_after(ROOT, last))
                 })
         };
-        let stops: Vec<&Window> = self.stops.iter().filter(can_wait).collect();
+        let stops: Vec<&PendingWindow> = self.stops.iter().filter(can_wait).collect();
         let most = stops.last().map_or(0, |window| window.work.len());
         let least =
             stops.iter().find(|window| most > 0 && window.work.len() == most).ok_or_else(|| self.obstacle.clone())?;
-        let costs_no_more = |window: &&&Window| {
+        let costs_no_more = |window: &&&PendingWindow| {
             window.early_waits.len() == least.early_waits.len() && window.tests.len() == least.tests.len()
         };
         Ok(stops.iter().rfind(costs_no_more).unwrap_or(least))
     }
 
-    fn overlap(&self) -> Result<Overlap, Obstacle> {
+    fn overlap(&self) -> Result<WorkWindow, Obstacle> {
         let (scene, window) = (self.scene, self.last_stop()?);
         if window.may_send_much && (!window.wants_polling() || scene.pollable_body(ROOT, window.work[0]).is_none()) {
             return Err(scene.no_progress(window.work[0]));
@@ -45,21 +48,22 @@ impl Scan<'_> {
         let tests = simplified(&scene.timeline.symbols, &window.tests);
         let names = self.names.as_ref().filter(|_| !tests.is_empty());
         let condition = names.map(|names| names.condition(&tests).ok_or_else(|| self.obstacle.clone()));
-        Ok(Overlap { window: window.clone(), condition: condition.transpose()? })
+        Ok(WorkWindow { window: window.clone(), condition: condition.transpose()? })
     }
 }
 
 impl<'s> Scene<'s> {
     /// The window with the most work, under the plainest policy that finds any. With `may_group`, the messages that
     /// follow may share it.
-    pub fn longest_overlap(&'s self, call: &Rc<Operation>, may_group: bool) -> Result<Overlap, Obstacle> {
+    pub fn longest_overlap(&'s self, call: &Rc<BlockingOperation>, may_group: bool) -> Result<WorkWindow, Obstacle> {
         let firsts = self.statements_around(&self.timeline.events[call.event]);
         let mut obstacle = Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None);
         let ways = [(true, false), (true, true), (false, false), (false, true)];
         for (groups, allows_tests) in ways.into_iter().filter(|&(groups, _)| may_group || !groups) {
             for posts_sends in [true, false].into_iter().filter(|&posts| posts || call.receives()) {
-                let policy = Policy { posts_sends, groups, allows_tests, waits_in_branches: true, ..Policy::default() };
-                let mut best: Option<Overlap> = None;
+                let policy =
+                    ScanPolicy { posts_sends, groups, allows_tests, waits_in_branches: true, ..ScanPolicy::default() };
+                let mut best: Option<WorkWindow> = None;
                 for &first in &firsts {
                     let scan = Scan::from_call(self, call, first, policy);
                     match scan.overlap() {
@@ -85,7 +89,7 @@ impl<'s> Scene<'s> {
         Err(obstacle)
     }
 
-    fn loops(&self, window: &Window) -> usize {
+    fn loops(&self, window: &PendingWindow) -> usize {
         let start = window.members.first().map_or(window.events.start, |member| member.call.event);
         let events = self.timeline.events[start..window.events.end].iter();
         events.filter(|&event| self.is_work(std::slice::from_ref(event))).count()
@@ -107,7 +111,7 @@ impl<'s> Scene<'s> {
     }
 
     /// A test at the top of each loop of the window that has loops in it.
-    pub fn polls(&self, window: &Window, poll: &str) -> Result<Vec<Edit>, Obstacle> {
+    pub fn polls(&self, window: &PendingWindow, poll: &str) -> Result<Vec<Edit>, Obstacle> {
         let editor = self.editor(ROOT)?;
         let bodies =
             window.work.iter().filter(|_| window.wants_polling()).filter_map(|&work| self.pollable_body(ROOT, work));
@@ -115,7 +119,7 @@ impl<'s> Scene<'s> {
     }
 
     /// Posts the window's calls where they stand, and completes them at its end.
-    pub fn keep_pending(&'s self, overlap: &'s Overlap) -> Result<Plan, Obstacle> {
+    pub fn keep_pending(&'s self, overlap: &'s WorkWindow) -> Result<Rearrangement, Obstacle> {
         let first = overlap.window.first;
         self.complete_late(overlap, |posts, locals| {
             let (edits, variants) = posts.all_posts()?;
@@ -127,9 +131,9 @@ impl<'s> Scene<'s> {
     /// The same for a pass that writes the posts itself.
     pub fn complete_late(
         &'s self,
-        Overlap { window, condition }: &'s Overlap,
-        post: impl FnOnce(&Posts, &[Local]) -> Posting,
-    ) -> Result<Plan, Obstacle> {
+        WorkWindow { window, condition }: &'s WorkWindow,
+        post: impl FnOnce(&Posts, &[NewLocal]) -> Posting,
+    ) -> Result<Rearrangement, Obstacle> {
         let (editor, posts, last) =
             (self.editor(ROOT)?, Posts::new(self, window)?, window.last.unwrap_or(window.first));
         let (place, polling) = (self.place_after(last), self.polls(window, &posts.names.poll(posts.count))?);
@@ -146,11 +150,11 @@ impl<'s> Scene<'s> {
             format!("keep {} pending until after {}{proviso}", posts.subject(), self.describe_last_work(window));
         let parts = window.members.iter().flat_map(|member| &member.call.parts);
         let mpi_version = parts.filter_map(|part| part.twin.late_version()).max();
-        let plan = Plan::new(self, title, window.sites(self), window.events.clone(), edits, &locals, variants);
-        Ok(Plan { mpi_version, ..plan })
+        let plan = Rearrangement::new(self, title, window.sites(self), window.events.clone(), edits, &locals, variants);
+        Ok(Rearrangement { mpi_version, ..plan })
     }
 
-    pub fn describe_last_work(&self, window: &Window) -> String {
+    pub fn describe_last_work(&self, window: &PendingWindow) -> String {
         self.describe_work(window.work[window.work.len() - 1])
     }
 }

@@ -2,8 +2,11 @@
 
 use super::awaited::OwnWait;
 use super::operation::OperationPart;
-use super::window::Member;
-use super::{Code, Editor, GivenNames, Local, Obstacle, Operation, Scene, Status, Variant, Window};
+use super::window::PostedCall;
+use super::{
+    BlockingOperation, FunctionEditor, GivenNames, NewLocal, Obstacle, PendingWindow, ReturnCode, Scene, StatusUse,
+    Variant,
+};
 use crate::flow::sections::{FrameId, ROOT};
 use crate::ir::*;
 use crate::rewrite::Rule;
@@ -23,7 +26,7 @@ pub struct RequestNames {
 }
 
 impl RequestNames {
-    pub fn new(editor: &Editor, is_scalar: bool, given: &GivenNames) -> RequestNames {
+    pub fn new(editor: &FunctionEditor, is_scalar: bool, given: &GivenNames) -> RequestNames {
         let name = |stem| editor.unused_name(stem, given);
         RequestNames {
             requests: name(if is_scalar { "request" } else { "requests" }),
@@ -68,9 +71,9 @@ impl RequestNames {
     }
 
     /// What `poll` and `wait_for_all` need. Compilers warn about MPICH's `MPI_STATUSES_IGNORE`, so there is an array.
-    pub fn helpers(&self, count: usize, polls: bool, waits_for_all: bool) -> Vec<Local> {
-        let statuses = Local { ty: "MPI_Status", name: self.statuses.clone(), length: Some(count), value: None };
-        let done = Local { ty: "int", name: self.done.clone(), length: None, value: Some("0".into()) };
+    pub fn helpers(&self, count: usize, polls: bool, waits_for_all: bool) -> Vec<NewLocal> {
+        let statuses = NewLocal { ty: "MPI_Status", name: self.statuses.clone(), length: Some(count), value: None };
+        let done = NewLocal { ty: "int", name: self.done.clone(), length: None, value: Some("0".into()) };
         [(self.several(count).is_some() && (polls || waits_for_all)).then_some(statuses), polls.then_some(done)]
             .into_iter()
             .flatten()
@@ -80,12 +83,12 @@ impl RequestNames {
 
 pub struct Posts<'s> {
     scene: &'s Scene<'s>,
-    window: &'s Window,
+    window: &'s PendingWindow,
     pub names: RequestNames,
     pub count: usize,
 }
 
-impl Member {
+impl PostedCall {
     fn is_posted(&self, part: &OperationPart) -> bool {
         self.posts_send || !part.is_send()
     }
@@ -95,16 +98,16 @@ impl Member {
     }
 }
 
-impl Operation {
+impl BlockingOperation {
     /// One part as a call of its own, on one line: a post if there is a request.
-    fn part_text(&self, editor: &Editor, part: &OperationPart, request: Option<String>) -> String {
+    fn part_text(&self, editor: &FunctionEditor, part: &OperationPart, request: Option<String>) -> String {
         let name = if request.is_some() { &part.twin.name } else { &part.blocking.name };
         let arguments = part.positions.iter().map(|&position| editor.text(self.text.arguments[position].clone()));
         format!("{name}({})", arguments.chain(request.map(|it| format!("&{it}"))).collect::<Vec<_>>().join(", "))
     }
 
     /// An operation of one part as a post, laid out as it is written. The request takes the place of a status.
-    pub fn as_post(&self, editor: &Editor, request: &str) -> Vec<Edit> {
+    pub fn as_post(&self, editor: &FunctionEditor, request: &str) -> Vec<Edit> {
         let (part, arguments) = (&self.parts[0], &self.text.arguments);
         let end = arguments[arguments.len() - 1].end;
         let passing = match arguments.get(part.positions.len()) {
@@ -114,19 +117,20 @@ impl Operation {
         vec![editor.replace(self.text.name.clone(), &part.twin.name), passing]
     }
 
-    pub fn status_text(&self, editor: &Editor) -> String {
+    pub fn status_text(&self, editor: &FunctionEditor) -> String {
         editor.text(self.text.arguments[self.text.arguments.len() - 1].clone())
     }
 }
 
 impl<'s> Posts<'s> {
-    pub fn new(scene: &'s Scene<'s>, window: &'s Window) -> Result<Posts<'s>, Obstacle> {
-        let count = window.own_wait.as_ref().map_or(window.members.iter().map(Member::slots).sum(), |wait| wait.count);
+    pub fn new(scene: &'s Scene<'s>, window: &'s PendingWindow) -> Result<Posts<'s>, Obstacle> {
+        let count =
+            window.own_wait.as_ref().map_or(window.members.iter().map(PostedCall::slots).sum(), |wait| wait.count);
         let names = RequestNames::new(&scene.editor(ROOT)?, count == 1, &scene.given_names);
         Ok(Posts { scene, window, names, count })
     }
 
-    fn numbered(&self) -> impl Iterator<Item = (usize, &'s Member)> {
+    fn numbered(&self) -> impl Iterator<Item = (usize, &'s PostedCall)> {
         self.window
             .members
             .iter()
@@ -166,11 +170,17 @@ impl<'s> Posts<'s> {
                 return Err(Obstacle::new(Rule::RequestInUse, "a name in the wait means something else here", place));
             }
         }
-        let is_checked =
-            |call: &Operation| matches!(call.code, Code::Checked { .. }) && !self.scene.context.flow.errors_are_fatal();
-        match self.window.members.iter().find(|member| member.call.status == Status::Used || is_checked(&member.call)) {
+        let is_checked = |call: &BlockingOperation| {
+            matches!(call.code, ReturnCode::Checked { .. }) && !self.scene.context.flow.errors_are_fatal()
+        };
+        match self
+            .window
+            .members
+            .iter()
+            .find(|member| member.call.status == StatusUse::Used || is_checked(&member.call))
+        {
             Some(member) => {
-                let rule = if member.call.status == Status::Used { Rule::StatusInUse } else { Rule::ReturnCode };
+                let rule = if member.call.status == StatusUse::Used { Rule::StatusInUse } else { Rule::ReturnCode };
                 Err(Obstacle::new(
                     rule,
                     "the wait would stand in another function, and this one looks at its outcome",
@@ -182,17 +192,17 @@ impl<'s> Posts<'s> {
     }
 
     /// The requests, and the flag that holds `condition`.
-    pub fn locals(&self, condition: Option<String>) -> Vec<Local> {
+    pub fn locals(&self, condition: Option<String>) -> Vec<NewLocal> {
         let may_be_unposted =
             self.window.members.is_empty() || self.window.members.iter().any(|member| member.is_guarded);
         let length = (!self.names.is_scalar).then_some(self.count);
-        let requests = Local {
+        let requests = NewLocal {
             ty: "MPI_Request",
             name: self.names.requests.clone(),
             length,
             value: may_be_unposted.then(|| "MPI_REQUEST_NULL".into()),
         };
-        let flag = condition.map(|condition| Local {
+        let flag = condition.map(|condition| NewLocal {
             ty: "int",
             name: self.names.flag.clone(),
             length: None,
@@ -285,7 +295,7 @@ impl<'s> Posts<'s> {
     }
 
     /// The statuses of the root frame's members that waits at `place` cannot name, or do not.
-    pub fn unnamed_statuses(&self, place: Option<Span>) -> Vec<(Status, RegionId)> {
+    pub fn unnamed_statuses(&self, place: Option<Span>) -> Vec<(StatusUse, RegionId)> {
         let members = self
             .window
             .members
@@ -294,12 +304,12 @@ impl<'s> Posts<'s> {
         members.map(|member| (member.call.status, member.call.statement)).collect()
     }
 
-    fn names_status(&self, member: &Member, place: Span) -> bool {
+    fn names_status(&self, member: &PostedCall, place: Span) -> bool {
         match member.call.status {
-            Status::Unread(variable) => {
+            StatusUse::Unread(variable) => {
                 member.call.frame == ROOT && self.scene.context.loaded.is_visible(variable, place)
             }
-            status => status == Status::Used,
+            status => status == StatusUse::Used,
         }
     }
 
@@ -339,7 +349,7 @@ impl<'s> Posts<'s> {
             .window
             .members
             .iter()
-            .filter(|member| member.call.frame == ROOT && matches!(member.call.code, Code::Checked { .. }));
+            .filter(|member| member.call.frame == ROOT && matches!(member.call.code, ReturnCode::Checked { .. }));
         let code = match checks.clone().find(|member| scene.check_fits(&member.call, place)) {
             Some(member) => member.call.code.clone(),
             None => match checks.next().filter(|_| !scene.context.flow.errors_are_fatal()) {
@@ -350,7 +360,7 @@ impl<'s> Posts<'s> {
                         scene.program[member.call.statement].span,
                     ));
                 }
-                None => Code::Ignored,
+                None => ReturnCode::Ignored,
             },
         };
         if self.waits_for_all(place) {
@@ -364,10 +374,13 @@ impl<'s> Posts<'s> {
                 let wait = code.statement(&format!("MPI_Wait(&{request}, {status})"));
                 let head = format!("if ({request} != MPI_REQUEST_NULL)");
                 lines.push(match code {
-                    _ if !has_status || member.call.status != Status::Used || !(member.is_guarded || may_be_done) => {
+                    _ if !has_status
+                        || member.call.status != StatusUse::Used
+                        || !(member.is_guarded || may_be_done) =>
+                    {
                         wait
                     }
-                    Code::Checked { .. } => editor.nested(&head, &[wait]),
+                    ReturnCode::Checked { .. } => editor.nested(&head, &[wait]),
                     _ => format!("{head} {wait}"),
                 });
             }
@@ -378,8 +391,8 @@ impl<'s> Posts<'s> {
 
 impl Scene<'_> {
     /// Whether the check around a call can be written again at `place`.
-    pub fn check_fits(&self, call: &Operation, place: Span) -> bool {
-        let Code::Checked { before, after, check } = &call.code else { return true };
+    pub fn check_fits(&self, call: &BlockingOperation, place: Span) -> bool {
+        let ReturnCode::Checked { before, after, check } = &call.code else { return true };
         let (program, span) = (self.program, self.program[call.statement].span);
         let arguments: Vec<VariableId> =
             program[call.instruction].inputs().into_iter().flat_map(|it| program.variables_in(it)).collect();
@@ -394,14 +407,18 @@ impl Scene<'_> {
     }
 
     /// Keeps the compiler quiet about status variables that these statements were the last to name.
-    pub fn retire_statuses(&self, editor: &Editor, users: Vec<(Status, RegionId)>) -> Result<Vec<Edit>, Obstacle> {
+    pub fn retire_statuses(
+        &self,
+        editor: &FunctionEditor,
+        users: Vec<(StatusUse, RegionId)>,
+    ) -> Result<Vec<Edit>, Obstacle> {
         let (program, text, mut edits) = (self.program, &editor.file.text, Vec::new());
         let variables = users
             .iter()
-            .filter_map(|&(status, _)| if let Status::Unread(variable) = status { Some(variable) } else { None });
+            .filter_map(|&(status, _)| if let StatusUse::Unread(variable) = status { Some(variable) } else { None });
         for variable in variables.collect::<indexmap::IndexSet<_>>() {
             let (Some(name), statements) =
-                (&program[variable].name, users.iter().filter(|it| it.0 == Status::Unread(variable)))
+                (&program[variable].name, users.iter().filter(|it| it.0 == StatusUse::Unread(variable)))
             else {
                 continue;
             };
@@ -425,7 +442,7 @@ impl Scene<'_> {
     }
 
     /// The statement that declares a local variable and no other, with at most constants as its value.
-    pub fn sole_declaration(&self, editor: &Editor, variable: VariableId) -> Option<std::ops::Range<usize>> {
+    pub fn sole_declaration(&self, editor: &FunctionEditor, variable: VariableId) -> Option<std::ops::Range<usize>> {
         let program = self.program;
         let root = program[editor.function].definition()?.root;
         let declares = |&id: &InstructionId| matches!(program[id].kind, InstructionKind::Declare { variable: it, .. } if it == variable);

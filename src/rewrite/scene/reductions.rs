@@ -18,14 +18,14 @@ pub enum Reduction {
 }
 
 /// An access: the region and the instruction that make it, and its place.
-pub type Site = (RegionId, Option<InstructionId>, PlaceId);
+pub type AccessSite = (RegionId, Option<InstructionId>, PlaceId);
 
 pub struct Reductions<'a> {
     flow: &'a Flow<'a>,
     program: &'a Program,
     /// The pure calls whose results temporaries hold.
     results: FxHashMap<VariableId, &'a Call>,
-    pub sites: FxHashMap<Site, Reduction>,
+    pub sites: FxHashMap<AccessSite, Reduction>,
     /// The stores that only ever replace a value by a strictly larger one, whether or not that is exact in any order.
     pub raises: FxHashSet<InstructionId>,
 }

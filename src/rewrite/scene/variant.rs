@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::operation::call_text;
-use super::{Editor, Obstacle, Plan, Scene, Shared};
+use super::{FunctionEditor, Obstacle, Rearrangement, Scene, Shared};
 use crate::flow::sections::ROOT;
 use crate::ir::*;
 use crate::rewrite::{Rule, Transformation};
@@ -32,13 +32,13 @@ pub struct Variant {
 }
 
 /// The text of a definition up to its body.
-struct Head {
+struct FunctionHead {
     start: usize,
     name: Range<usize>,
     parameters: List,
 }
 
-fn head(editor: &Editor) -> Option<Head> {
+fn head(editor: &FunctionEditor) -> Option<FunctionHead> {
     let (function, text) = (&editor.context.program[editor.function], &editor.file.text);
     let start = editor
         .context
@@ -53,7 +53,7 @@ fn head(editor: &Editor) -> Option<Head> {
     let is_prototype = matches!(editor.context.program.types[function.ty], Type::Function { variadic: false, .. })
         && words::tokens(text, parameters.close + 1..editor.body.start).next().is_none()
         && editor.file.directives(start..editor.body.start).is_empty();
-    is_prototype.then_some(Head { start, name, parameters })
+    is_prototype.then_some(FunctionHead { start, name, parameters })
 }
 
 /// Whether `__func__`, which differs in a copy, may be used other than on the way to a failure.
@@ -114,20 +114,20 @@ impl Variant {
 }
 
 /// Plans that change the same function become one transformation.
-pub fn assemble(shared: &Shared, plans: Vec<Plan>) -> Vec<Transformation> {
-    let (mut groups, mut group_of) = (Vec::<Vec<Plan>>::new(), FxHashMap::<FunctionId, usize>::default());
+pub fn assemble(shared: &Shared, plans: Vec<Rearrangement>) -> Vec<Transformation> {
+    let (mut groups, mut group_of) = (Vec::<Vec<Rearrangement>>::new(), FxHashMap::<FunctionId, usize>::default());
     for plan in plans {
         let related: BTreeSet<usize> =
             plan.variants.iter().filter_map(|it| group_of.get(&it.function)).copied().collect();
         let earlier = related.into_iter().flat_map(|group| std::mem::take(&mut groups[group]));
-        let group: Vec<Plan> = earlier.chain([plan]).collect();
+        let group: Vec<Rearrangement> = earlier.chain([plan]).collect();
         group_of.extend(group.iter().flat_map(|plan| &plan.variants).map(|variant| (variant.function, groups.len())));
         groups.push(group);
     }
     groups.iter().filter(|group| !group.is_empty()).filter_map(|group| transformation(shared, group)).collect()
 }
 
-fn transformation(shared: &Shared, plans: &[Plan]) -> Option<Transformation> {
+fn transformation(shared: &Shared, plans: &[Rearrangement]) -> Option<Transformation> {
     let program = shared.context.program;
     let sites: IndexSet<Span> = plans.iter().flat_map(|plan| &plan.sites).map(|&site| program[site].span).collect();
     let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
@@ -173,7 +173,11 @@ fn include_mpi(file: &SourceFile, offset: usize) -> Edit {
 }
 
 /// The parameter lists of the function's other declarations, if these calls are all its other mentions.
-fn prototypes(editor: &Editor, head: &Head, calls: &[&Variant]) -> Option<Vec<(Arc<SourceFile>, List)>> {
+fn prototypes(
+    editor: &FunctionEditor,
+    head: &FunctionHead,
+    calls: &[&Variant],
+) -> Option<Vec<(Arc<SourceFile>, List)>> {
     let (context, function) = (editor.context, &editor.context.program[editor.function]);
     context.flow.all_callers(editor.function).filter(|callers| callers.len() == calls.len())?;
     if !function.internal && context.outsiders.is_some_and(|it| it.name(&function.name)) {
@@ -219,8 +223,8 @@ fn prototypes(editor: &Editor, head: &Head, calls: &[&Variant]) -> Option<Vec<(A
 /// A changed copy after the original, the calls renamed, and a prototype for each caller that comes before it.
 fn copy(
     shared: &Shared,
-    editor: &Editor,
-    head: &Head,
+    editor: &FunctionEditor,
+    head: &FunctionHead,
     mut own_edits: Vec<Edit>,
     calls: &[&Variant],
 ) -> Option<Vec<Edit>> {

@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use super::awaited::OwnWait;
 use super::operation::is_argument;
-use super::{Awaited, Code, Direction, Held, Holdings, Items, Obstacle, Operation, Scene, Status};
+use super::{
+    Awaited, BlockingOperation, HeldMemory, Holdings, Items, MoveDirection, Obstacle, ReturnCode, Scene, StatusUse,
+};
 use crate::flow::sections::{Event, EventKind, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
@@ -22,7 +24,7 @@ const MOST_PACKING_LOOPS: usize = 2 * MOST_MEMBERS;
 pub const MOST_EARLY_WAITS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
-pub struct Policy {
+pub struct ScanPolicy {
     /// Large sends become requests too, which needs a loop that can poll them.
     pub posts_sends: bool,
     /// Later calls join the first, until work is met.
@@ -35,8 +37,8 @@ pub struct Policy {
 }
 
 #[derive(Clone)]
-pub struct Member {
-    pub call: Rc<Operation>,
+pub struct PostedCall {
+    pub call: Rc<BlockingOperation>,
     pub posts_send: bool,
     /// It may stay pending only if the window's tests hold.
     pub is_conditional: bool,
@@ -44,8 +46,8 @@ pub struct Member {
 }
 
 #[derive(Clone)]
-pub struct Window {
-    pub members: Vec<Member>,
+pub struct PendingWindow {
+    pub members: Vec<PostedCall>,
     /// A wait of the program's own, which is moved in place of new ones.
     pub own_wait: Option<OwnWait>,
     pub held: Holdings,
@@ -67,10 +69,10 @@ pub struct Window {
 
 pub struct Scan<'s> {
     pub scene: &'s Scene<'s>,
-    pub policy: Policy,
+    pub policy: ScanPolicy,
     pub names: Option<Rc<Names<'s>>>,
     /// After each statement that was crossed.
-    pub stops: Vec<Window>,
+    pub stops: Vec<PendingWindow>,
     pub obstacle: Obstacle,
     /// The statements of the block that were not crossed.
     pub rest: Items,
@@ -78,10 +80,10 @@ pub struct Scan<'s> {
     pub reaches_end: bool,
 }
 
-impl Window {
-    pub fn new(first: RegionId, start: usize, offset: usize) -> Window {
+impl PendingWindow {
+    pub fn new(first: RegionId, start: usize, offset: usize) -> PendingWindow {
         let (members, held, tests, work, early_waits) = Default::default();
-        Window {
+        PendingWindow {
             members,
             own_wait: None,
             held,
@@ -123,7 +125,7 @@ impl Window {
     }
 
     pub fn has_used_status(&self) -> bool {
-        self.members.iter().any(|member| member.call.status == Status::Used)
+        self.members.iter().any(|member| member.call.status == StatusUse::Used)
     }
 
     /// Whether a test now and then is needed to move a message, and can do no harm.
@@ -193,7 +195,7 @@ impl<'s> Scene<'s> {
 }
 
 impl<'s> Scan<'s> {
-    fn new(scene: &'s Scene<'s>, first: RegionId, policy: Policy) -> Scan<'s> {
+    fn new(scene: &'s Scene<'s>, first: RegionId, policy: ScanPolicy) -> Scan<'s> {
         let names = policy.allows_tests.then(|| scene.names_before(first));
         let obstacle = Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None);
         Scan {
@@ -208,12 +210,17 @@ impl<'s> Scan<'s> {
     }
 
     /// From a blocking call, which `first` holds.
-    pub fn from_call(scene: &'s Scene<'s>, call: &Rc<Operation>, first: RegionId, policy: Policy) -> Scan<'s> {
+    pub fn from_call(
+        scene: &'s Scene<'s>,
+        call: &Rc<BlockingOperation>,
+        first: RegionId,
+        policy: ScanPolicy,
+    ) -> Scan<'s> {
         let mut scan = Scan::new(scene, first, policy);
         let start = || {
             let bytes =
                 scene.editor(ROOT)?.statement(first).ok_or_else(|| Obstacle::uneditable(scene.program[first].span))?;
-            let mut window = Window::new(first, scene.timeline.events_of(ROOT, first).start, bytes.start);
+            let mut window = PendingWindow::new(first, scene.timeline.events_of(ROOT, first).start, bytes.start);
             scan.admit(&mut window, call, first)?;
             scan.cross(&mut window, ROOT, first, call.event + 1)?;
             Ok(window)
@@ -224,7 +231,7 @@ impl<'s> Scan<'s> {
     }
 
     /// From a window that is at the end of its first statement.
-    pub fn from_window(scene: &'s Scene<'s>, window: Window, policy: Policy) -> Scan<'s> {
+    pub fn from_window(scene: &'s Scene<'s>, window: PendingWindow, policy: ScanPolicy) -> Scan<'s> {
         let mut scan = Scan::new(scene, window.first, policy);
         scan.extend(Ok(window), ROOT);
         scan
@@ -232,7 +239,7 @@ impl<'s> Scan<'s> {
 
     /// Goes on into the function that the next statement calls, with no more members.
     pub fn enter(&self, frame: FrameId, statement: RegionId) -> Scan<'s> {
-        let (scene, policy) = (self.scene, Policy { groups: false, groups_past_work: false, ..self.policy });
+        let (scene, policy) = (self.scene, ScanPolicy { groups: false, groups_past_work: false, ..self.policy });
         let mut scan = Scan {
             scene,
             policy,
@@ -252,14 +259,14 @@ impl<'s> Scan<'s> {
                 self.pass(&mut window, index)?;
             }
             scan.rest = editor.items(root);
-            Ok(Window { last: None, offset: editor.body.start, ..window })
+            Ok(PendingWindow { last: None, offset: editor.body.start, ..window })
         };
         let started = start();
         scan.extend(started, frame);
         scan
     }
 
-    fn extend(&mut self, mut next: Result<Window, Obstacle>, frame: FrameId) {
+    fn extend(&mut self, mut next: Result<PendingWindow, Obstacle>, frame: FrameId) {
         let mut crossed = 0usize;
         loop {
             let mut window = match next {
@@ -281,7 +288,7 @@ impl<'s> Scan<'s> {
         self.rest = self.rest.skipping(crossed);
     }
 
-    pub fn with_separation<T>(&self, window: &Window, solve: impl FnOnce(Separation) -> T) -> T {
+    pub fn with_separation<T>(&self, window: &PendingWindow, solve: impl FnOnce(Separation) -> T) -> T {
         // A status is filled in by one wait only, so there is no earlier one to fall back on.
         let names = self.names.as_ref().filter(|_| !window.has_used_status());
         let is_testable = |symbol: Symbol| names.is_some_and(|names| names.has(symbol));
@@ -289,11 +296,11 @@ impl<'s> Scan<'s> {
     }
 
     /// Checks one event against all that is held.
-    pub fn pass(&self, window: &mut Window, index: usize) -> Result<(), Obstacle> {
+    pub fn pass(&self, window: &mut PendingWindow, index: usize) -> Result<(), Obstacle> {
         self.pass_as(window, index, false)
     }
 
-    fn pass_as(&self, window: &mut Window, index: usize, joins: bool) -> Result<(), Obstacle> {
+    fn pass_as(&self, window: &mut PendingWindow, index: usize, joins: bool) -> Result<(), Obstacle> {
         let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
         for (member, held) in window.held.clone().concerned_by(event) {
             // Members' waits keep their order, so they may share a status.
@@ -310,12 +317,17 @@ impl<'s> Scan<'s> {
             window.tests.extend(tests);
         }
         scene
-            .lets_pass(event, Direction::Later(window.news))
+            .lets_pass(event, MoveDirection::Later(window.news))
             .or_else(|obstacle| if window.excludes(scene, event) { Ok(()) } else { Err(obstacle) })
     }
 
     /// Makes a call a member. `statement` is the one of the window's block that holds it.
-    fn admit(&self, window: &mut Window, call: &Rc<Operation>, statement: RegionId) -> Result<(), Obstacle> {
+    fn admit(
+        &self,
+        window: &mut PendingWindow,
+        call: &Rc<BlockingOperation>,
+        statement: RegionId,
+    ) -> Result<(), Obstacle> {
         let (scene, program, event) = (self.scene, self.scene.program, &self.scene.timeline.events[call.event]);
         let (posts_send, span) = (call.is_large && self.policy.posts_sends, program[call.statement].span);
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, span));
@@ -327,9 +339,9 @@ impl<'s> Scan<'s> {
         {
             return stop(Rule::NoWork, "the call is repeated by a loop with no other work in it");
         }
-        if matches!(call.code, Code::Used)
+        if matches!(call.code, ReturnCode::Used)
             || (call.frame != ROOT
-                && matches!(call.code, Code::Checked { .. })
+                && matches!(call.code, ReturnCode::Checked { .. })
                 && !scene.context.flow.errors_are_fatal())
         {
             return stop(Rule::ReturnCode, "the return code is used at once, and only a wait can tell it");
@@ -349,13 +361,13 @@ impl<'s> Scan<'s> {
         let mut held = buffers(false);
         let own = &scene.timeline.events[scene.timeline.events_of(call.frame, call.statement).start..call.event];
         // The arguments of the send, and the address of the status, are evaluated once the receive is posted.
-        for argument in own.iter().filter(|_| call.sends() || call.status == Status::Used) {
+        for argument in own.iter().filter(|_| call.sends() || call.status == StatusUse::Used) {
             scene.leaves_alone(argument, &held)?;
         }
         if posts_send {
             held.extend(buffers(true));
         }
-        if call.status == Status::Used {
+        if call.status == StatusUse::Used {
             held.extend(scene.held_status(call, own, window)?);
         }
         let around =
@@ -375,11 +387,17 @@ impl<'s> Scan<'s> {
         window.held.add(Some(window.members.len()), held);
         window.news = window.news.max(scene.context.flow.news_at(event));
         window.may_send_much |= posts_send || (call.is_large && !call.sends());
-        window.members.push(Member { call: call.clone(), posts_send, is_conditional: false, is_guarded });
+        window.members.push(PostedCall { call: call.clone(), posts_send, is_conditional: false, is_guarded });
         Ok(())
     }
 
-    fn step(&self, window: &mut Window, frame: FrameId, statement: RegionId, index: usize) -> Result<(), Obstacle> {
+    fn step(
+        &self,
+        window: &mut PendingWindow,
+        frame: FrameId,
+        statement: RegionId,
+        index: usize,
+    ) -> Result<(), Obstacle> {
         let (scene, event) = (self.scene, &self.scene.timeline.events[index]);
         if scene.leaves(event, frame, statement) {
             return Err(Obstacle::new(Rule::ControlFlow, "control leaves the block here", event.span));
@@ -401,7 +419,13 @@ impl<'s> Scan<'s> {
     }
 
     /// Crosses a statement, from event `from` on.
-    fn cross(&self, window: &mut Window, frame: FrameId, statement: RegionId, from: usize) -> Result<(), Obstacle> {
+    fn cross(
+        &self,
+        window: &mut PendingWindow,
+        frame: FrameId,
+        statement: RegionId,
+        from: usize,
+    ) -> Result<(), Obstacle> {
         let (scene, events) = (self.scene, self.scene.timeline.events_of(frame, statement));
         let (mut index, mut is_work) = (events.start.max(from), false);
         let mut resumed = index;
@@ -431,7 +455,7 @@ impl<'s> Scan<'s> {
     }
 
     /// The statement before which a branch must wait for the sake of an event, and that branch.
-    fn branch_wait(&self, window: &Window, statement: RegionId, index: usize) -> Option<(RegionId, RegionId)> {
+    fn branch_wait(&self, window: &PendingWindow, statement: RegionId, index: usize) -> Option<(RegionId, RegionId)> {
         let (scene, program, editor) = (self.scene, self.scene.program, self.scene.editor(ROOT).ok()?);
         let (start, event) = (scene.timeline.events_of(ROOT, statement).start, &scene.timeline.events[index]);
         let has_member_within = window.members.iter().any(|member| member.call.event >= start);
@@ -462,7 +486,7 @@ impl<'s> Scan<'s> {
 
 impl Scene<'_> {
     /// Whether a call's buffers, as opposed to its status, may meet held memory.
-    fn overwrites_with_data(&self, event: &Event, held: &Held) -> bool {
+    fn overwrites_with_data(&self, event: &Event, held: &HeldMemory) -> bool {
         let buffers = event
             .mpi()
             .into_iter()
@@ -470,14 +494,19 @@ impl Scene<'_> {
         buffers.into_iter().any(|access| access.section.may_meet(&held.access.section))
     }
 
-    fn stores_other_than_code(&self, instruction: InstructionId, call: &Operation) -> bool {
-        matches!(call.code, Code::Ignored)
+    fn stores_other_than_code(&self, instruction: InstructionId, call: &BlockingOperation) -> bool {
+        matches!(call.code, ReturnCode::Ignored)
             && instruction != call.instruction
             && !is_argument(self.program, instruction, call.instruction)
     }
 
     /// A status that is read is filled in by the wait, which evaluates the same text again.
-    fn held_status(&self, call: &Operation, arguments: &[Event], window: &Window) -> Result<Vec<Held>, Obstacle> {
+    fn held_status(
+        &self,
+        call: &BlockingOperation,
+        arguments: &[Event],
+        window: &PendingWindow,
+    ) -> Result<Vec<HeldMemory>, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[call.event]);
         let status = program[call.instruction].call().and_then(|it| it.arguments.last().copied());
         let reads_for_status = |event: &&Event| matches!(event.kind, EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
@@ -497,7 +526,7 @@ impl Scene<'_> {
     }
 
     /// Whether the status of a call can be written again at `place`.
-    pub fn wait_fits(&self, call: &Operation, place: Span) -> bool {
+    pub fn wait_fits(&self, call: &BlockingOperation, place: Span) -> bool {
         let (program, Ok(editor)) = (self.program, self.editor(call.frame)) else { return false };
         let (span, status) = (
             program[call.instruction].span,
@@ -507,6 +536,6 @@ impl Scene<'_> {
             let text = call.text.arguments.last().map(|bytes| editor.text(bytes.clone())).unwrap_or_default();
             self.means_the_same(&text, status.into_iter().flat_map(|it| program.variables_in(it)), span, place)
         };
-        call.status != Status::Used || status_fits()
+        call.status != StatusUse::Used || status_fits()
     }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use crate::flow::sections::{EventKind, FrameId};
 use crate::ir::*;
-use crate::rewrite::scene::{Editor, Held, Scene};
+use crate::rewrite::scene::{FunctionEditor, HeldMemory, Scene};
 use crate::source::words;
 
-pub struct Lifted {
+pub struct LiftedStatements {
     /// The statement that they move above.
     target: RegionId,
     pub statements: Vec<(RegionId, Range<usize>)>,
@@ -15,13 +15,19 @@ pub struct Lifted {
     names: Vec<String>,
 }
 
-impl Lifted {
-    pub fn above(target: RegionId) -> Lifted {
-        Lifted { target, statements: Vec::new(), names: Vec::new() }
+impl LiftedStatements {
+    pub fn above(target: RegionId) -> LiftedStatements {
+        LiftedStatements { target, statements: Vec::new(), names: Vec::new() }
     }
 
     /// Takes a statement that only stores values and leaves `held` alone. `next` is the statement after it.
-    pub fn add(&mut self, scene: &Scene, frame: FrameId, [item, next]: [RegionId; 2], held: &[Held]) -> Option<()> {
+    pub fn add(
+        &mut self,
+        scene: &Scene,
+        frame: FrameId,
+        [item, next]: [RegionId; 2],
+        held: &[HeldMemory],
+    ) -> Option<()> {
         let (program, loaded, editor) = (scene.program, scene.context.loaded, scene.editor(frame).ok()?);
         let is_simple = matches!(program[item].statement, Some(Statement::Declaration | Statement::Expression))
             && program[item].pragmas.is_empty()
@@ -45,7 +51,13 @@ impl Lifted {
     }
 
     /// Whether a statement means the same when it stands just after those that were taken.
-    pub fn keeps_meaning(&self, scene: &Scene, editor: &Editor, statement: RegionId, bytes: Range<usize>) -> bool {
+    pub fn keeps_meaning(
+        &self,
+        scene: &Scene,
+        editor: &FunctionEditor,
+        statement: RegionId,
+        bytes: Range<usize>,
+    ) -> bool {
         let program = scene.program;
         let is_older = |name: &str| self.names.iter().all(|declared| declared != name);
         let names: Vec<&str> = words::names(&editor.file.text, bytes).filter(|name| is_older(name)).collect();

@@ -1,25 +1,25 @@
 //! Finds the largest interior of a nest that leaves held memory alone.
 
-use super::nest::{Level, Margin, NO_MARGIN, Width};
+use super::nest::{Margin, MarginWidth, NO_MARGIN, NestLevel};
 use crate::flow::sections::{Event, Fact, FrameId, Prover, Separation, Tests, implies, simplified};
 use crate::ir::VariableId;
 use crate::rewrite::Obstacle;
-use crate::rewrite::scene::{Held, Scene};
+use crate::rewrite::scene::{HeldMemory, Scene};
 
 /// Margins of up to this many cells are tried. A wider halo is found only if the index starts at its width.
 const MOST_RADIUS: i128 = 4;
 
-pub struct Search<'s> {
+pub struct MarginSearch<'s> {
     pub scene: &'s Scene<'s>,
     pub frame: FrameId,
-    pub levels: &'s [Level],
-    pub held: &'s [Held],
+    pub levels: &'s [NestLevel],
+    pub held: &'s [HeldMemory],
     pub separation: Separation<'s>,
     /// Variables that the nest writes before it reads them, so that their earlier values do not matter.
     pub scratch: &'s [VariableId],
 }
 
-impl Search<'_> {
+impl MarginSearch<'_> {
     /// A margin for each level, and the tests that they need. `None` if no margin is needed.
     pub fn margins(&self) -> Result<Option<(Vec<Margin>, Tests)>, Obstacle> {
         let symbols = &self.scene.timeline.symbols;
@@ -35,19 +35,20 @@ impl Search<'_> {
             .iter()
             .filter(|event| !is_scratch(event))
             .flat_map(|event| self.held.iter().map(move |held| (held, event)));
-        let near: Vec<(&Held, &Event)> =
+        let near: Vec<(&HeldMemory, &Event)> =
             pairs.filter(|&(held, event)| self.scene.leaves_alone(event, [held]).is_err()).collect();
         let tests = |margins: &[Margin]| {
             let each = near.iter().map(|(held, event)| self.spares(held, event, margins));
             Ok(simplified(symbols, &each.collect::<Result<Vec<_>, Obstacle>>()?.concat()))
         };
-        let uniform = |width: Width| {
+        let uniform = |width: MarginWidth| {
             let margins: Vec<Margin> = self.levels.iter().map(|level| self.margin(level, width)).collect();
             tests(&margins).map(|needed| (margins, needed))
         };
-        let wider = (2..=MOST_RADIUS).map(Width::Cells).chain([Width::Halo]);
-        let (mut margins, mut needed) = wider
-            .fold(uniform(Width::Cells(1)), |found, width| found.or_else(|first| uniform(width).or(Err(first))))?;
+        let wider = (2..=MOST_RADIUS).map(MarginWidth::Cells).chain([MarginWidth::Halo]);
+        let (mut margins, mut needed) = wider.fold(uniform(MarginWidth::Cells(1)), |found, width| {
+            found.or_else(|first| uniform(width).or(Err(first)))
+        })?;
         for (level, side) in (0..self.levels.len()).rev().flat_map(|level| [(level, 0), (level, 1)]) {
             while let Some(narrower) = margins[level][side].narrower() {
                 let width = std::mem::replace(&mut margins[level][side], narrower);
@@ -66,27 +67,27 @@ impl Search<'_> {
                 }
             }
         }
-        let halos = self.levels.iter().zip(&margins).filter(|(_, margin)| margin.contains(&Width::Halo));
+        let halos = self.levels.iter().zip(&margins).filter(|(_, margin)| margin.contains(&MarginWidth::Halo));
         needed.extend(halos.filter_map(|(level, _)| self.halo_tests(level)).flatten());
         Ok(margins.iter().any(|margin| *margin != NO_MARGIN).then_some((margins, needed)))
     }
 
     /// A level that is too short to have an interior of this width stays whole.
-    fn margin(&self, level: &Level, width: Width) -> Margin {
+    fn margin(&self, level: &NestLevel, width: MarginWidth) -> Margin {
         let is_halo = || level.iterations(width).as_constant() != Some(0) && self.halo_tests(level).is_some();
         let excess = &(&level.iterations(width) * &2.into()) - &(&level.room[0] + &level.room[1]);
         let is_too_short = Prover::new(&self.scene.timeline.symbols, []).proves(&excess.plus(-1));
-        if is_too_short || (width == Width::Halo && !is_halo()) { NO_MARGIN } else { [width; 2] }
+        if is_too_short || (width == MarginWidth::Halo && !is_halo()) { NO_MARGIN } else { [width; 2] }
     }
 
     /// A margin that is negative would add iterations.
-    fn halo_tests(&self, level: &Level) -> Option<Tests> {
+    fn halo_tests(&self, level: &NestLevel) -> Option<Tests> {
         let is_testable = self.separation.is_testable.unwrap_or(&|_| false);
         Prover::new(&self.scene.timeline.symbols, []).requires(level.halo.as_ref()?, is_testable)
     }
 
     /// An access under `if (i == 0)` does not happen in the interior at all.
-    fn spares(&self, held: &Held, event: &Event, margins: &[Margin]) -> Result<Tests, Obstacle> {
+    fn spares(&self, held: &HeldMemory, event: &Event, margins: &[Margin]) -> Result<Tests, Obstacle> {
         let inside = self.facts(event, margins);
         self.scene.spares(held, event, &inside, self.separation).or_else(|obstacle| {
             let (own, prover) = (event.facts(), Prover::new(&self.scene.timeline.symbols, inside));
@@ -102,7 +103,7 @@ impl Search<'_> {
 
     /// What holds for an event in the interior. A loop's own condition is also evaluated outside its range.
     fn facts(&self, event: &Event, margins: &[Margin]) -> Vec<Fact> {
-        let is_within = |level: &Level| {
+        let is_within = |level: &NestLevel| {
             self.scene.timeline.turns(event).any(|turn| turn == level.turn) && event.region != level.repeated
         };
         let around = self.levels.iter().zip(margins).filter(|(level, _)| is_within(level));

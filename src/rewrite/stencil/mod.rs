@@ -16,23 +16,24 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use super::scene::{
-    GivenNames, Held, Local, MOST_EARLY_WAITS, Plan, Policy, Posts, RequestNames, Scan, Scene, Variant, Window,
+    GivenNames, HeldMemory, MOST_EARLY_WAITS, NewLocal, PendingWindow, Posts, Rearrangement, RequestNames, Scan,
+    ScanPolicy, Scene, Variant,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
 use crate::rewrite::{Obstacle, Rule};
-use split::{Failure, Split};
+use split::{NoSplit, Split};
 
 /// The calls of an exchange that a stencil follows, and what stopped the split.
 pub type Refused = Option<(Vec<InstructionId>, Obstacle)>;
 
 /// For each statement that holds waits, why no interior can go above it. All of those waits share the answer.
-pub type Tried = FxHashMap<RegionId, Failure>;
+pub type Tried = FxHashMap<RegionId, NoSplit>;
 
 /// Splits a loop that follows the blocking call or the wait at an event.
-pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Refused> {
+pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Rearrangement, Refused> {
     let event = &scene.timeline.events[index];
-    let policy = Policy { groups_past_work: true, allows_tests: true, ..Policy::default() };
+    let policy = ScanPolicy { groups_past_work: true, allows_tests: true, ..ScanPolicy::default() };
     let mut refused = None;
     let mut attempt = |scan: &Scan| match after_exchange(scan) {
         Ok(plan) => Some(plan),
@@ -43,7 +44,7 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
         }
     };
     let plan = if event.is_full_wait() {
-        let policy = Policy { groups_past_work: false, ..policy };
+        let policy = ScanPolicy { groups_past_work: false, ..policy };
         let window = if event.frame == ROOT { scene.wait_in_root(index) } else { scene.wait_in_callee(index).ok() };
         let moved = window.and_then(|window| attempt(&Scan::from_window(scene, window, policy)));
         moved.or_else(|| {
@@ -60,7 +61,8 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
         [false, true].into_iter().filter(|&waits| !waits || is_blocked.get()).find_map(|waits_in_branches| {
             let mut ways = scene.statements_around(event).into_iter().flat_map(|first| [(first, true), (first, false)]);
             ways.find_map(|(first, posts_sends)| {
-                let scan = Scan::from_call(scene, &call, first, Policy { posts_sends, waits_in_branches, ..policy });
+                let scan =
+                    Scan::from_call(scene, &call, first, ScanPolicy { posts_sends, waits_in_branches, ..policy });
                 is_blocked.set(is_blocked.get() || scan.obstacle.rule != Rule::NoWork);
                 attempt(&scan)
             })
@@ -69,9 +71,9 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Ref
     plan.ok_or(refused)
 }
 
-fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
+fn find(scan: &Scan, frame: FrameId) -> Result<(PendingWindow, Split), NoSplit> {
     let window = scan.stops.last().filter(|_| scan.obstacle.rule == Rule::BufferInUse).ok_or(None)?;
-    let held: Vec<Held> = window.held.iter().cloned().collect();
+    let held: Vec<HeldMemory> = window.held.iter().cloned().collect();
     let split = scan.with_separation(window, |separation| {
         split::find(scan.scene, frame, &scan.rest, &held, window.offset, separation)
     })?;
@@ -81,12 +83,12 @@ fn find(scan: &Scan, frame: FrameId) -> Result<(Window, Split), Failure> {
     if stalls || window.early_waits.len() > most_early_waits { Err(None) } else { Ok((window.clone(), split)) }
 }
 
-fn condition(scene: &Scene, names: Option<&Names>, tests: &Tests) -> Result<Option<String>, Failure> {
+fn condition(scene: &Scene, names: Option<&Names>, tests: &Tests) -> Result<Option<String>, NoSplit> {
     let tests = simplified(&scene.timeline.symbols, tests);
     (!tests.is_empty()).then(|| names.and_then(|names| names.condition(&tests)).ok_or(None)).transpose()
 }
 
-fn after_exchange(scan: &Scan) -> Result<Plan, Failure> {
+fn after_exchange(scan: &Scan) -> Result<Rearrangement, NoSplit> {
     let scene = scan.scene;
     let next = *scan.rest.first().ok_or(None)?;
     let is_root_wait =
@@ -107,12 +109,12 @@ fn after_exchange(scan: &Scan) -> Result<Plan, Failure> {
 /// `next` is the statement of the root frame that the window ends at.
 fn plan(
     scene: &Scene,
-    window: &Window,
+    window: &PendingWindow,
     split: &Split,
     callee: Option<(FrameId, InstructionId)>,
     condition: Option<String>,
     next: RegionId,
-) -> Result<Plan, Obstacle> {
+) -> Result<Rearrangement, Obstacle> {
     let (program, editor, posts) = (scene.program, scene.editor(ROOT)?, Posts::new(scene, window)?);
     let (polls, has_test) = (window.wants_polling() && split.can_poll(scene), condition.is_some());
     let (mut locals, (mut edits, mut variants)) = (posts.locals(condition), posts.all_posts()?);
@@ -163,7 +165,7 @@ fn plan(
         editor.declare(window.first, &locals, &[]).ok_or_else(|| Obstacle::uneditable(program[window.first].span))?,
     );
     let title = title(&split.describe(scene), &posts.subject(), has_test);
-    Ok(Plan::new(
+    Ok(Rearrangement::new(
         scene,
         title,
         window.sites(scene),
@@ -182,7 +184,7 @@ fn title(nest: &str, subject: &str, has_test: bool) -> String {
 }
 
 /// The program's own waits stay as they are, and the interior goes above them.
-fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Plan, Failure> {
+fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Rearrangement, NoSplit> {
     let (program, event, editor) = (scene.program, &scene.timeline.events[index], scene.editor(ROOT)?);
     let around = scene.parents().ancestors(scene.region_in(event, ROOT).ok_or(None)?);
     let around: Vec<RegionId> = around
@@ -207,7 +209,7 @@ fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Pla
                 continue;
             }
         };
-        let local = |stem, value: String| Local {
+        let local = |stem, value: String| NewLocal {
             ty: "int",
             name: editor.unused_name(stem, &scene.given_names),
             length: None,
@@ -227,13 +229,13 @@ fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Pla
         let poll = polled.zip(done.as_ref()).map(|(wait, done)| wait.poll(&done.name));
         let (lines, jump) = split.edits(scene, flag.as_ref().map(|it| &*it.name), poll.as_deref(), &[])?;
         let title = title(&split.describe(scene), "the exchange", flag.is_some());
-        let locals: Vec<Local> = flag.into_iter().chain(done).collect();
+        let locals: Vec<NewLocal> = flag.into_iter().chain(done).collect();
         let edits =
             [editor.declare(first, &locals, &lines).ok_or_else(|| Obstacle::uneditable(program[first].span))?, jump]
                 .concat();
         let sites = split.waits.iter().filter_map(|&wait| scene.timeline.events[wait].instruction).collect();
         let events = scene.timeline.events_of(ROOT, first).start..scene.timeline.events_of(ROOT, split.statement()).end;
-        return Ok(Plan::new(scene, title, sites, events, edits, &locals, Vec::new()));
+        return Ok(Rearrangement::new(scene, title, sites, events, edits, &locals, Vec::new()));
     }
     Err(failure)
 }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol};
 use crate::ir::*;
-use crate::rewrite::scene::{Editor, Scene};
+use crate::rewrite::scene::{FunctionEditor, Scene};
 use crate::source::{Edit, words};
 
 /// Three dimensions, and one more over variables or blocks.
 const MOST_LEVELS: usize = 4;
 
 /// `for (index = first; index < bound; index++) body`, or with `<=`, or the same downwards.
-pub struct Level {
+pub struct NestLevel {
     pub statement: RegionId,
     pub repeated: RegionId,
     pub body: RegionId,
@@ -46,19 +46,19 @@ struct Bound {
 
 /// How many iterations at one end of a level stay out of the interior.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Width {
+pub enum MarginWidth {
     Cells(i128),
     /// As many as the first value of the index.
     Halo,
 }
 
 /// At the start of a level, and at its end.
-pub type Margin = [Width; 2];
+pub type Margin = [MarginWidth; 2];
 
-pub const NO_MARGIN: Margin = [Width::Cells(0); 2];
+pub const NO_MARGIN: Margin = [MarginWidth::Cells(0); 2];
 
 impl Bound {
-    fn new(editor: &Editor, bytes: Range<usize>, expr: ExprId) -> Bound {
+    fn new(editor: &FunctionEditor, bytes: Range<usize>, expr: ExprId) -> Bound {
         let (text, span) = (&editor.file.text, editor.context.program[expr].span);
         let marks: Vec<&[u8]> = words::outer_tokens(text, bytes.clone()).map(|token| &text[token]).collect();
         let is_loose = |pair: &[&[u8]]| pair[1] != b"->" && pair[1].iter().any(|byte| b"<>&|^?=,".contains(byte));
@@ -100,21 +100,21 @@ impl Bound {
 }
 
 /// The loops that stand one inside the other, starting with `statement`.
-pub fn levels(scene: &Scene, editor: &Editor, frame: FrameId, statement: RegionId) -> Vec<Level> {
-    let inner = |outer: &Level| {
+pub fn levels(scene: &Scene, editor: &FunctionEditor, frame: FrameId, statement: RegionId) -> Vec<NestLevel> {
+    let inner = |outer: &NestLevel| {
         let items =
             if editor.block(outer.body).is_some() { editor.items(outer.body).to_vec() } else { vec![outer.body] };
         let [only] = items.into_iter().filter(|&item| scene.is_work(scene.events(frame, item))).collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        Level::read(scene, editor, frame, only)
+        NestLevel::read(scene, editor, frame, only)
     };
-    std::iter::successors(Level::read(scene, editor, frame, statement), inner).take(MOST_LEVELS).collect()
+    std::iter::successors(NestLevel::read(scene, editor, frame, statement), inner).take(MOST_LEVELS).collect()
 }
 
-impl Level {
-    fn read(scene: &Scene, editor: &Editor, frame: FrameId, statement: RegionId) -> Option<Level> {
+impl NestLevel {
+    fn read(scene: &Scene, editor: &FunctionEditor, frame: FrameId, statement: RegionId) -> Option<NestLevel> {
         let (program, text) = (scene.program, &editor.file.text);
         let [start, repeated] = program[statement].children()[..] else { return None };
         let RegionKind::Loop(Loop { head: None, condition: Some(condition), body, step: Some(step), .. }) =
@@ -158,7 +158,7 @@ impl Level {
         let [Fact::NotNegative(left)] = &scene.timeline.loops[turn].facts[..] else { return None };
         let index_type = program[index].ty;
         let changes_sign = !matches!(program.types[index_type], Type::Int { signed, .. } if signed == starts_signed);
-        (left.split(*symbol).0.as_constant() == Some(-step)).then_some(Level {
+        (left.split(*symbol).0.as_constant() == Some(-step)).then_some(NestLevel {
             statement,
             repeated,
             body,
@@ -184,10 +184,10 @@ impl Level {
         format!("{} {} {}", self.name, self.first.text, self.bound.text)
     }
 
-    pub fn iterations(&self, width: Width) -> Poly {
+    pub fn iterations(&self, width: MarginWidth) -> Poly {
         match width {
-            Width::Cells(cells) => cells.into(),
-            Width::Halo => self.halo.clone().unwrap_or_default(),
+            MarginWidth::Cells(cells) => cells.into(),
+            MarginWidth::Halo => self.halo.clone().unwrap_or_default(),
         }
     }
 
@@ -197,36 +197,38 @@ impl Level {
     }
 
     /// The condition that the index is at least `width` from the end.
-    fn before_end(&self, width: Width) -> String {
+    fn before_end(&self, width: MarginWidth) -> String {
         let (name, bound, halo, [before, _]) = (&self.name, &self.bound, self.first.operand(), self.orders());
         let order = if self.is_inclusive { "<=" } else { "<" };
         match width {
-            Width::Halo if self.is_unsigned => format!("{name} + {halo} {order} {}", bound.text),
-            Width::Halo => format!("{name} {order} {} - {halo}", bound.plus(0)),
-            Width::Cells(cells) => match cells - i128::from(self.is_inclusive) {
+            MarginWidth::Halo if self.is_unsigned => format!("{name} + {halo} {order} {}", bound.text),
+            MarginWidth::Halo => format!("{name} {order} {} - {halo}", bound.plus(0)),
+            MarginWidth::Cells(cells) => match cells - i128::from(self.is_inclusive) {
                 gap @ 1.. if self.is_unsigned => format!("{name} + {gap} < {}", bound.text),
                 gap => format!("{name} {before} {}", bound.plus(-gap * self.step)),
             },
         }
     }
 
-    fn interior_start(&self, width: Width) -> String {
+    fn interior_start(&self, width: MarginWidth) -> String {
         match width {
-            Width::Cells(cells) => self.first.plus(cells * self.step),
-            Width::Halo => format!("2 * {}", self.first.operand()),
+            MarginWidth::Cells(cells) => self.first.plus(cells * self.step),
+            MarginWidth::Halo => format!("2 * {}", self.first.operand()),
         }
     }
 
     /// The condition that the index is at least `width` from the start.
-    fn after_start(&self, width: Width) -> String {
-        let Width::Cells(cells) = width else { return format!("{} >= {}", self.name, self.interior_start(width)) };
-        let last = self.interior_start(Width::Cells(cells - 1));
+    fn after_start(&self, width: MarginWidth) -> String {
+        let MarginWidth::Cells(cells) = width else {
+            return format!("{} >= {}", self.name, self.interior_start(width));
+        };
+        let last = self.interior_start(MarginWidth::Cells(cells - 1));
         let last = if self.first_cast.is_empty() { last } else { format!("({})({last})", self.first_cast) };
         format!("{} {} {last}", self.name, self.orders()[1])
     }
 
     /// Makes the loop run over its interior only.
-    pub fn shrink(&self, editor: &Editor, [low, high]: Margin) -> Vec<Edit> {
+    pub fn shrink(&self, editor: &FunctionEditor, [low, high]: Margin) -> Vec<Edit> {
         let start = low.if_any().map(|low| editor.replace(self.first.bytes.clone(), &self.interior_start(low)));
         let end = high.if_any().map(|high| editor.replace(self.condition.clone(), &self.before_end(high)));
         start.into_iter().chain(end).collect()
@@ -242,21 +244,21 @@ impl Level {
     pub fn jump_to_end(&self, [_, high]: Margin) -> String {
         let short_of_end = |cells: i128| self.bound.plus((i128::from(self.is_inclusive) - 1 - cells) * self.step);
         match high {
-            Width::Cells(cells) => format!("{} = {};", self.name, short_of_end(cells)),
-            Width::Halo => format!("{} = {} - {};", self.name, short_of_end(0), self.first.operand()),
+            MarginWidth::Cells(cells) => format!("{} = {};", self.name, short_of_end(cells)),
+            MarginWidth::Halo => format!("{} = {} - {};", self.name, short_of_end(0), self.first.operand()),
         }
     }
 }
 
-impl Width {
-    fn if_any(self) -> Option<Width> {
-        (self != Width::Cells(0)).then_some(self)
+impl MarginWidth {
+    fn if_any(self) -> Option<MarginWidth> {
+        (self != MarginWidth::Cells(0)).then_some(self)
     }
 
-    pub fn narrower(self) -> Option<Width> {
+    pub fn narrower(self) -> Option<MarginWidth> {
         match self.if_any()? {
-            Width::Cells(cells) => Some(Width::Cells(cells - 1)),
-            Width::Halo => Some(Width::Cells(0)),
+            MarginWidth::Cells(cells) => Some(MarginWidth::Cells(cells - 1)),
+            MarginWidth::Halo => Some(MarginWidth::Cells(0)),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::nest::Level;
+use super::nest::NestLevel;
 use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::scene::{Direction, Reduction, Reductions, Scene};
+use crate::rewrite::scene::{MoveDirection, Reduction, Reductions, Scene};
 use crate::rewrite::{Obstacle, Rule};
 
 /// More pairs of accesses than this are not compared.
@@ -15,13 +15,13 @@ const MOST_PAIRS: usize = 20_000;
 pub struct Reordering<'s> {
     scene: &'s Scene<'s>,
     frame: FrameId,
-    levels: &'s [Level],
+    levels: &'s [NestLevel],
     events: &'s [Event],
     reductions: Reductions<'s>,
 }
 
 impl<'s> Reordering<'s> {
-    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [Level]) -> Reordering<'s> {
+    pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [NestLevel]) -> Reordering<'s> {
         let events = scene.events(frame, levels[0].statement);
         let callees: IndexSet<RegionId> =
             events.iter().filter(|it| it.frame != frame).filter_map(|it| scene.root_of(it.frame)).collect();
@@ -132,7 +132,7 @@ impl<'s> Reordering<'s> {
                         "this call writes memory, and is too large or indirect to be followed",
                     );
                 }
-                _ => scene.lets_pass(event, Direction::Later(News::Nothing))?,
+                _ => scene.lets_pass(event, MoveDirection::Later(News::Nothing))?,
             }
         }
         Ok(())

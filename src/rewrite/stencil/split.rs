@@ -1,13 +1,13 @@
 //! Splits one nest: a copy that runs over the interior, and a jump in the original that passes over it.
 
-use super::lift::Lifted;
-use super::margins::Search;
-use super::nest::{Level, Margin, NO_MARGIN, levels};
+use super::lift::LiftedStatements;
+use super::margins::MarginSearch;
+use super::nest::{Margin, NO_MARGIN, NestLevel, levels};
 use super::reorder::Reordering;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
-use crate::rewrite::scene::{Direction, Editor, Held, Items, Scene};
+use crate::rewrite::scene::{FunctionEditor, HeldMemory, Items, MoveDirection, Scene};
 use crate::rewrite::{Obstacle, Rule};
 use crate::source::Edit;
 
@@ -19,9 +19,9 @@ pub struct Split {
     /// The statement before which the interior runs.
     pub before: RegionId,
     /// Down to the last that has a margin.
-    levels: Vec<Level>,
+    levels: Vec<NestLevel>,
     margins: Vec<Margin>,
-    lifted: Lifted,
+    lifted: LiftedStatements,
     pub tests: Tests,
     /// The waits of the program's own that the interior passes.
     pub waits: Vec<usize>,
@@ -29,25 +29,25 @@ pub struct Split {
 }
 
 /// `None` where nothing looks like a stencil.
-pub type Failure = Option<Obstacle>;
+pub type NoSplit = Option<Obstacle>;
 
 /// Splits the first nest among `items` whose interior can run before all of them, while `pending` is held.
 pub fn find(
     scene: &Scene,
     frame: FrameId,
     items: &Items,
-    pending: &[Held],
+    pending: &[HeldMemory],
     from: usize,
     separation: Separation,
-) -> Result<Split, Failure> {
+) -> Result<Split, NoSplit> {
     let editor = scene.editor(frame).ok().filter(|editor| editor.allows_statement_before(items)).ok_or(None)?;
     let (mut pending, mut between) = (pending.to_vec(), Vec::new());
     // What the statements that are not lifted access.
-    let (mut staying, mut lifted) = (Vec::new(), Lifted::above(*items.first().ok_or(None)?));
+    let (mut staying, mut lifted) = (Vec::new(), LiftedStatements::above(*items.first().ok_or(None)?));
     let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
     for (position, &item) in items.iter().enumerate().take(MOST_BETWEEN) {
         let crossed = scene.can_be_crossed(frame, item, offset);
-        let (before, unlifted) = (items[0], Lifted::above(items[0]));
+        let (before, unlifted) = (items[0], LiftedStatements::above(items[0]));
         let nest = Nest {
             scene,
             editor: &editor,
@@ -78,7 +78,7 @@ pub fn find(
                 || event.actions().without(Actions::LOOP | Actions::FAIL.when(event.is_failing)) == Actions::NONE;
             if !passes
                 || scene.leaves(event, frame, item)
-                || scene.lets_pass(event, Direction::Later(News::Nothing)).is_err()
+                || scene.lets_pass(event, MoveDirection::Later(News::Nothing)).is_err()
             {
                 return Err(failure);
             }
@@ -119,19 +119,19 @@ fn skips_iterations(program: &Program, statement: RegionId) -> bool {
 
 struct Nest<'s> {
     scene: &'s Scene<'s>,
-    editor: &'s Editor<'s>,
+    editor: &'s FunctionEditor<'s>,
     frame: FrameId,
     before: RegionId,
-    pending: &'s [Held],
+    pending: &'s [HeldMemory],
     /// What the statements access that the interior moves above.
-    between: &'s [Held],
-    lifted: &'s Lifted,
+    between: &'s [HeldMemory],
+    lifted: &'s LiftedStatements,
     separation: Separation<'s>,
 }
 
 impl Nest<'_> {
     /// Tries the outer levels first, since whole rows are cheaper to skip than parts of them.
-    fn split(&self, statement: RegionId) -> Result<(Vec<Level>, Vec<Margin>, Tests), Failure> {
+    fn split(&self, statement: RegionId) -> Result<(Vec<NestLevel>, Vec<Margin>, Tests), NoSplit> {
         let scene = self.scene;
         let mut levels = levels(scene, self.editor, self.frame, statement);
 
@@ -139,7 +139,7 @@ impl Nest<'_> {
         for depth in 1..=levels.len() {
             let reordering = Reordering::new(scene, self.frame, &levels[..depth]);
             let scratch = reordering.scratch();
-            let search = Search {
+            let search = MarginSearch {
                 scene,
                 frame: self.frame,
                 levels: &levels[..depth],
@@ -172,7 +172,7 @@ impl Nest<'_> {
 
     fn can_be_copied(
         &self,
-        levels: &[Level],
+        levels: &[NestLevel],
         margins: &[Margin],
         reordering: &Reordering,
         scratch: &[VariableId],
@@ -183,7 +183,7 @@ impl Nest<'_> {
         let written = reordering.written();
         let first_in_body =
             program[levels[levels.len() - 1].body].children().first().map_or(deepest, |&it| program[it].span);
-        let has_fixed_bounds = |level: &Level| {
+        let has_fixed_bounds = |level: &NestLevel| {
             level.operands.iter().all(|operand| !written.contains_key(operand))
                 && scene.means_the_same(
                     &level.bounds(),

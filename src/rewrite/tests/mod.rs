@@ -2,7 +2,7 @@
 
 mod allreduce;
 
-use super::{Job, Options, Pass, Rule, Selection, Verdict};
+use super::{Pass, PassOptions, RewriteJob, Rule, Ruling, Selection};
 use crate::evaluate;
 use crate::front::{self, CompileCommand};
 use crate::mpi::Vendor;
@@ -27,13 +27,13 @@ pub fn edited(original: &str, edits: &[(&str, &str)]) -> super::DraftFile {
     file
 }
 
-pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Job)) -> Rewrite {
+pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut RewriteJob)) -> Rewrite {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("main.c"), source).unwrap();
     let unit =
         CompileCommand { directory: folder.path().into(), file: "main.c".into(), compiler: None, flags: Vec::new() };
     let path = unit.path();
-    let options = Options {
+    let options = PassOptions {
         ranks: None,
         run: evaluate::EvaluationOptions::new(1),
         further_effort: None,
@@ -42,7 +42,7 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
         strategy: Default::default(),
         guide: None,
     };
-    let mut job = Job {
+    let mut job = RewriteJob {
         input: front::Input { library: Some(evaluate::LIBRARY), ..front::Input::new(vec![unit], Vendor::OpenMpi) },
         passes: passes.to_vec(),
         options,
@@ -54,8 +54,8 @@ pub fn rewritten_with(source: &str, passes: &[Pass], adjust: impl FnOnce(&mut Jo
     adjust(&mut job);
     let result = super::run(&job, None).unwrap();
     let refusals = result.decisions.iter().filter_map(|decision| match &decision.verdict {
-        Verdict::Left { rule: Rule::DoesNotCompile, reason, .. } => panic!("{}: {reason}", decision.position),
-        Verdict::Left { rule, .. } => Some((decision.position.line, rule.code())),
+        Ruling::Left { rule: Rule::DoesNotCompile, reason, .. } => panic!("{}: {reason}", decision.position),
+        Ruling::Left { rule, .. } => Some((decision.position.line, rule.code())),
         _ => None,
     });
     let text = String::from_utf8_lossy(result.draft.get(&path).unwrap().text()).into_owned();
