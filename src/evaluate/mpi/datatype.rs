@@ -155,9 +155,10 @@ impl Mpi<'_, '_> {
                     self.may_fail(it.ranks());
                 }
                 self.errors.commit(handles.stored().iter().filter_map(|it| it.number().ok()));
-            }
-            if call.is(Trait::Frees) {
+            } else if call.is(Trait::Frees) {
                 self.store_handle(it.ranks(), &it.argument(0), mpi::handle("MPI_DATATYPE_NULL").unwrap_or(0));
+            } else {
+                self.leave_unmodelled(it, signature);
             }
             return;
         };

@@ -61,7 +61,11 @@ impl Mpi<'_, '_> {
                 self.apply_hints(it, signature);
                 self.collective(it, signature);
             }
-            Kind::CommunicatorSetting => self.apply_hints(it, signature),
+            Kind::CommunicatorSetting => {
+                self.apply_hints(it, signature);
+                let why = self.run.doubt_in(it, "gives a result that is not modelled");
+                self.spoil_outputs(it, signature, why);
+            }
             Kind::OneSided(access, _) => self.access_window(it, signature, access),
             Kind::Window => self.manage_window(it, signature),
             Kind::Datatype => self.make_datatype(it, signature),

@@ -141,7 +141,7 @@ impl Mpi<'_, '_> {
                 let result = self.run.space.long_binary(op, &it.argument(0), &it.argument(1));
                 self.run.set_result(it, result, Some(Shape::LONG));
             }
-            _ if signature.call.is(Trait::Allocates) => {
+            _ if signature.call.is(Trait::Allocates) && signature.call.named("baseptr").is_some() => {
                 self.run.allocate_into(it, &signature.named(it, "baseptr"), &signature.named(it, "size"))
             }
             "Free_mem" => self.run.free(it.ranks(), &it.argument(0)),
