@@ -70,14 +70,11 @@ impl EvaluationOptions {
 }
 
 /// How much computation is interpreted for the sake of a number, before it is left unknown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effort {
-    /// Enough for the peers, and for counts that come cheaply
     Quick,
-    /// Several seconds' worth
     Normal,
-    /// Several minutes' worth
     Thorough,
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::code::Pc;
 use super::execution::{ActivationId, Execution, Frames, Group, Invocation, Stage};
-use super::values::{Part, union};
+use super::values::{Subgroup, union};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 
@@ -147,7 +147,7 @@ impl Scheduler {
             return None;
         }
         let held = union(&std::mem::take(&mut self.held));
-        let rest = Part::filter(&group.ranks, |lane| held.lane_of(group.ranks[lane]).is_none());
+        let rest = Subgroup::filter(&group.ranks, |lane| held.lane_of(group.ranks[lane]).is_none());
         Some(rest.map(|rest| group.at(rest.ranks, group.pc)).into_iter().chain(self.diverted.drain(..)).collect())
     }
 
@@ -179,7 +179,7 @@ impl Scheduler {
         if ranks.is_empty() {
             return;
         }
-        let parts = Part::by_lane(&ranks, |lane| parked.places[ranks[lane].index()]);
+        let parts = Subgroup::by_lane(&ranks, |lane| parked.places[ranks[lane].index()]);
         ranks.iter().for_each(|rank| parked.places[rank.index()] = None);
         parked.count -= ranks.len();
         if let Some(rehearsal) = self.rehearsals.last_mut() {

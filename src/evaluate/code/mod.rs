@@ -1,6 +1,6 @@
 //! A function in the form that the evaluator runs: a flat list of operations over trees of values.
 //!
-//! Operations are in source order, so a jump backwards always lands on a [`Op::Header`], and running the group with
+//! Operations are in source order, so a jump backwards always lands on a [`CodeOp::Header`], and running the group with
 //! the lowest position first lets ranks that parted meet again.
 
 mod footprint;
@@ -209,7 +209,7 @@ pub enum Concurrency {
 }
 
 #[derive(Clone, Debug)]
-pub enum Op {
+pub enum CodeOp {
     Assign {
         to: Destination,
         value: Formula,
@@ -304,7 +304,7 @@ pub struct TurnCounter {
 
 #[derive(Debug, Default)]
 pub struct Code {
-    pub ops: Vec<Op>,
+    pub ops: Vec<CodeOp>,
     pub slots: u32,
     /// The size of each object of the frame.
     pub locals: Vec<u64>,

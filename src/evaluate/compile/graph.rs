@@ -3,17 +3,17 @@
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::evaluate::code::{Code, Destination, Fate, Formula, Op, Pc, Slot, Survey, TurnCounter};
+use crate::evaluate::code::{Code, CodeOp, Destination, Fate, Formula, Pc, Slot, Survey, TurnCounter};
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, Program};
 
 /// Where an operation may lead, taking every call to return.
-pub fn successors(op: &Op, pc: Pc) -> Vec<Pc> {
+pub fn successors(op: &CodeOp, pc: Pc) -> Vec<Pc> {
     match op {
-        Op::Jump(target) => vec![*target],
-        Op::Branch { arms, .. } => arms.to_vec(),
-        Op::Switch { cases, default, .. } => cases.iter().map(|case| case.1).chain([*default]).collect(),
-        Op::Exit | Op::Fail(_) => Vec::new(),
+        CodeOp::Jump(target) => vec![*target],
+        CodeOp::Branch { arms, .. } => arms.to_vec(),
+        CodeOp::Switch { cases, default, .. } => cases.iter().map(|case| case.1).chain([*default]).collect(),
+        CodeOp::Exit | CodeOp::Fail(_) => Vec::new(),
         _ => vec![pc + 1],
     }
 }
@@ -39,17 +39,17 @@ impl Graph {
 
 pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: bool) {
     let all = 0..code.ops.len() as Pc;
-    let ending = |op: &Op| match op {
-        Op::Exit => Some(Fate::Returns),
-        Op::Fail(_) => Some(Fate::Aborts),
-        Op::Call(call) => {
+    let ending = |op: &CodeOp| match op {
+        CodeOp::Exit => Some(Fate::Returns),
+        CodeOp::Fail(_) => Some(Fate::Aborts),
+        CodeOp::Call(call) => {
             let fate = program[call.instruction].call().map(|call| survey.fate(program, call));
             fate.filter(|&fate| fate != Fate::Returns)
         }
         _ => None,
     };
     let endings: Vec<Option<Fate>> = code.ops.iter().map(ending).collect();
-    let leads = |(op, pc): (&Op, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { successors(op, pc) };
+    let leads = |(op, pc): (&CodeOp, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { successors(op, pc) };
     let mut graph =
         Graph { next: code.ops.iter().zip(0..).map(leads).collect(), previous: vec![Vec::new(); all.len()] };
     for pc in all.clone() {
@@ -66,7 +66,7 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
     };
     code.fates = (0..all.len()).map(fate).collect();
     code.meetings = meetings(&graph, &code.fates);
-    let talks = |op: &Op| matches!(op, Op::Call(call) if program[call.instruction].call().is_some_and(|call| survey.call_talks(program, call)));
+    let talks = |op: &CodeOp| matches!(op, CodeOp::Call(call) if program[call.instruction].call().is_some_and(|call| survey.call_talks(program, call)));
     let leads_to_talk = |&pc: &Pc| talks(&code.ops[pc as usize]) || !is_main && pc + 1 == all.end;
     code.talk_follows = graph.reaching(all.clone().filter(leads_to_talk), |_| true);
 
@@ -92,7 +92,7 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
         it.assigned.sort_unstable_by_key(|it| it.0);
         it.assigned.dedup();
         let tests = ops.iter().filter_map(|op| match op {
-            Op::Branch { condition, arms, .. } if it.continues_from(arms[0]) && !it.continues_from(arms[1]) => {
+            CodeOp::Branch { condition, arms, .. } if it.continues_from(arms[0]) && !it.continues_from(arms[1]) => {
                 Some(condition)
             }
             _ => None,
@@ -117,15 +117,15 @@ fn meetings(graph: &Graph, fates: &[Fate]) -> Vec<Option<Pc>> {
     (0..end).map(|pc| meeting(pc).filter(|&meeting| meeting != end)).collect()
 }
 
-fn destination(op: &Op) -> Option<&Destination> {
+fn destination(op: &CodeOp) -> Option<&Destination> {
     match op {
-        Op::Assign { to, .. } => Some(to),
-        Op::Call(call) => call.result.as_ref(),
+        CodeOp::Assign { to, .. } => Some(to),
+        CodeOp::Call(call) => call.result.as_ref(),
         _ => None,
     }
 }
 
-fn stores_into_float_array(op: &Op) -> bool {
+fn stores_into_float_array(op: &CodeOp) -> bool {
     matches!(destination(op), Some(Destination::Scalar(address, shape)) if shape.is_floating() && {
         let element = if let Formula::Shifted(element, _) = address { element } else { address };
         matches!(element, Formula::Offset(_) | Formula::Element { .. })
@@ -149,17 +149,17 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
             set.iter_mut().zip(&live[next as usize]).for_each(|(word, other)| *word |= other);
         }
         let op = &code.ops[pc];
-        if let (Some(&Destination::Slot(slot, _)), _) | (_, &Op::Allocate { slot, .. }) = (destination(op), op) {
+        if let (Some(&Destination::Slot(slot, _)), _) | (_, &CodeOp::Allocate { slot, .. }) = (destination(op), op) {
             set[slot as usize / 64] &= !(1 << (slot % 64));
         }
         let mut read: Vec<&Formula> = match op {
-            Op::Assign { value, .. } | Op::Switch { value, .. } => vec![value],
-            Op::Branch { condition: value, .. } | Op::Allocate { bytes: value, .. } => vec![value],
-            Op::Zero { address, bytes } => vec![address, bytes],
-            Op::Clobber { roots, .. } => roots.iter().collect(),
-            Op::Call(call) => call.arguments.iter().map(|argument| &argument.value).chain([&call.callee]).collect(),
-            Op::Exit => result.iter().collect(),
-            Op::Jump(_) | Op::Enter(_) | Op::Header(_) | Op::Fail(_) => Vec::new(),
+            CodeOp::Assign { value, .. } | CodeOp::Switch { value, .. } => vec![value],
+            CodeOp::Branch { condition: value, .. } | CodeOp::Allocate { bytes: value, .. } => vec![value],
+            CodeOp::Zero { address, bytes } => vec![address, bytes],
+            CodeOp::Clobber { roots, .. } => roots.iter().collect(),
+            CodeOp::Call(call) => call.arguments.iter().map(|argument| &argument.value).chain([&call.callee]).collect(),
+            CodeOp::Exit => result.iter().collect(),
+            CodeOp::Jump(_) | CodeOp::Enter(_) | CodeOp::Header(_) | CodeOp::Fail(_) => Vec::new(),
         };
         read.extend(destination(op).and_then(Destination::address));
         read.iter().for_each(|it| it.each_slot(&mut |slot| set[slot as usize / 64] |= 1 << (slot % 64)));
@@ -186,7 +186,7 @@ fn is_same_variable(left: &Formula, right: &Formula) -> bool {
     }
 }
 
-fn counter(test: &Formula, ops: &[Op]) -> Option<TurnCounter> {
+fn counter(test: &Formula, ops: &[CodeOp]) -> Option<TurnCounter> {
     use BinaryOp::*;
     let (op, [variable, bound]) = match test {
         Formula::Select(arms) if matches!(arms[2], Formula::Constant(it) if it.bits == 0) => {
@@ -196,7 +196,7 @@ fn counter(test: &Formula, ops: &[Op]) -> Option<TurnCounter> {
         _ => return None,
     };
     let step = ops.iter().rev().find_map(|it| {
-        let Op::Assign { to, value, .. } = it else { return None };
+        let CodeOp::Assign { to, value, .. } = it else { return None };
         match if let Formula::Convert(_, _, value) = value { value } else { value } {
             Formula::Binary(op @ (Add | Subtract), _, operands) if is_same_variable(&to.read(), variable) => {
                 let [old, Formula::Constant(step)] = &**operands else { return None };

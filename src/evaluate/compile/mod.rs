@@ -14,7 +14,7 @@ pub use assumption::{ResolvedAssumption, resolve_assumptions};
 pub use graph::successors;
 
 use super::code::{
-    Argument, CallOp, Code, CodeLoop, Concurrency, Destination, Formula, FurtherArgument, Op, Pc, Slot, Survey,
+    Argument, CallOp, Code, CodeLoop, CodeOp, Concurrency, Destination, Formula, FurtherArgument, Pc, Slot, Survey,
 };
 use super::libc::rounds_to_integer;
 use super::values::Shape;
@@ -83,7 +83,7 @@ pub fn initialisers(program: &Program, survey: &Survey) -> Code {
             initializer.iter().for_each(|&instruction| compiler.instruction(instruction));
         }
     }
-    compiler.code.ops.push(Op::Exit);
+    compiler.code.ops.push(CodeOp::Exit);
     compiler.code
 }
 
@@ -113,13 +113,13 @@ impl<'a> CodeCompiler<'a> {
 
     fn finish(mut self) -> Code {
         self.place(self.exit);
-        self.emit(Op::Exit);
+        self.emit(CodeOp::Exit);
         let resolve = |mark: &mut JumpMark| *mark = self.marks[*mark as usize];
         for op in &mut self.code.ops {
             match op {
-                Op::Jump(target) => resolve(target),
-                Op::Branch { arms, .. } => arms.iter_mut().for_each(resolve),
-                Op::Switch { cases, default, .. } => {
+                CodeOp::Jump(target) => resolve(target),
+                CodeOp::Branch { arms, .. } => arms.iter_mut().for_each(resolve),
+                CodeOp::Switch { cases, default, .. } => {
                     cases.iter_mut().map(|it| &mut it.1).chain([default]).for_each(resolve)
                 }
                 _ => {}
@@ -133,7 +133,7 @@ impl<'a> CodeCompiler<'a> {
         self.code.ops.len() as Pc
     }
 
-    fn emit(&mut self, op: Op) {
+    fn emit(&mut self, op: CodeOp) {
         self.code.ops.push(op);
     }
 
@@ -157,17 +157,17 @@ impl<'a> CodeCompiler<'a> {
     }
 
     fn assign(&mut self, to: Destination, value: Formula, span: Span) {
-        self.emit(Op::Assign { to, value, named: None, span });
+        self.emit(CodeOp::Assign { to, value, named: None, span });
     }
 
     fn clobber(&mut self, roots: Vec<Formula>, what: &'static str, span: Span) {
-        self.emit(Op::Clobber { roots, functions: Vec::new(), what, span });
+        self.emit(CodeOp::Clobber { roots, functions: Vec::new(), what, span });
     }
 
     /// Goes on if the condition holds, and jumps otherwise.
     fn require(&mut self, condition: Formula, otherwise: JumpMark, span: Span) {
         let then = self.new_mark();
-        self.emit(Op::Branch { condition, arms: [then, otherwise], span });
+        self.emit(CodeOp::Branch { condition, arms: [then, otherwise], span });
         self.place(then);
     }
 
@@ -186,7 +186,7 @@ impl<'a> CodeCompiler<'a> {
                 self.require(test, other, self.program[condition].span);
                 self.region(then);
                 let end = otherwise.map(|_| self.new_mark());
-                self.code.ops.extend(end.map(Op::Jump));
+                self.code.ops.extend(end.map(CodeOp::Jump));
                 self.place(other);
                 otherwise.into_iter().for_each(|otherwise| self.region(otherwise));
                 end.into_iter().for_each(|end| self.place(end));
@@ -198,7 +198,7 @@ impl<'a> CodeCompiler<'a> {
                 let default = default.map_or(end, |label| self.label(label));
                 let signed = self.shape(self.program[*value].ty).is_some_and(Shape::is_signed);
                 let (span, value) = (self.program[*value].span, self.scalar(*value));
-                self.emit(Op::Switch { value, signed, cases, default, span });
+                self.emit(CodeOp::Switch { value, signed, cases, default, span });
                 self.breaks.push(end);
                 self.region(*body);
                 self.breaks.pop();
@@ -215,13 +215,13 @@ impl<'a> CodeCompiler<'a> {
             }
             &RegionKind::Goto(label) => {
                 let mark = self.label(label);
-                self.emit(Op::Jump(mark));
+                self.emit(CodeOp::Jump(mark));
                 if let Some(&Some(index)) = self.label_loops.get(&label) {
                     self.code.loops[index].range.end = self.here();
                 }
             }
-            RegionKind::Break => self.emit(Op::Jump(self.breaks.last().copied().unwrap_or(self.exit))),
-            RegionKind::Continue => self.emit(Op::Jump(self.continues.last().copied().unwrap_or(self.exit))),
+            RegionKind::Break => self.emit(CodeOp::Jump(self.breaks.last().copied().unwrap_or(self.exit))),
+            RegionKind::Continue => self.emit(CodeOp::Jump(self.continues.last().copied().unwrap_or(self.exit))),
             &RegionKind::Return(value) => self.leave(value, region.span),
         }
     }
@@ -231,17 +231,17 @@ impl<'a> CodeCompiler<'a> {
             let value = self.value(value);
             let is_failure = matches!(value, Formula::Constant(status) if status.bits as u8 != 0);
             if is_failure && self.function == self.program.main {
-                return self.emit(Op::Fail(span));
+                return self.emit(CodeOp::Fail(span));
             }
             self.assign(result, value, span);
         }
-        self.emit(Op::Jump(self.exit));
+        self.emit(CodeOp::Jump(self.exit));
     }
 
     /// Gives the loop's index and the mark of its header.
     fn open_loop(&mut self, region: RegionId, assumed: Option<(i64, Slot)>) -> (usize, JumpMark) {
         let (index, header) = (self.code.loops.len(), self.new_mark());
-        self.emit(Op::Enter(index));
+        self.emit(CodeOp::Enter(index));
         self.place(header);
         self.code.loops.push(CodeLoop {
             region,
@@ -257,12 +257,12 @@ impl<'a> CodeCompiler<'a> {
             counter: None,
             assumed,
         });
-        self.emit(Op::Header(index));
+        self.emit(CodeOp::Header(index));
         (index, header)
     }
 
     fn close_loop(&mut self, (index, header): (usize, JumpMark), end: JumpMark) {
-        self.emit(Op::Jump(header));
+        self.emit(CodeOp::Jump(header));
         self.code.loops[index].range.end = self.here();
         self.place(end);
     }
@@ -314,7 +314,7 @@ impl<'a> CodeCompiler<'a> {
             &InstructionKind::Declare { variable, bytes: Some(bytes) } => {
                 if let Destination::Aggregate(Formula::Slot(slot), _) = self.home(variable) {
                     let bytes = self.scalar(bytes);
-                    self.emit(Op::Allocate { slot, bytes });
+                    self.emit(CodeOp::Allocate { slot, bytes });
                 }
             }
             &InstructionKind::Assign { place, value } => {
@@ -325,7 +325,7 @@ impl<'a> CodeCompiler<'a> {
             &InstructionKind::Zero(place) => match self.destination(place) {
                 Destination::Aggregate(address, _) => {
                     let bytes = self.size(self.program[place].ty);
-                    self.emit(Op::Zero { address, bytes });
+                    self.emit(CodeOp::Zero { address, bytes });
                 }
                 scalar => self.assign(scalar, Formula::int(0), span),
             },
@@ -381,6 +381,6 @@ impl<'a> CodeCompiler<'a> {
             named: call.result.and_then(|result| self.named(result)),
             threading: self.threads.threading,
         };
-        self.emit(Op::Call(call.into()));
+        self.emit(CodeOp::Call(call.into()));
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::CodeCompiler;
 use super::sharing::{Sharing, addressed_in, assigned_in, combining_operator};
 use super::team::{is_orderly, own_variables};
-use crate::evaluate::code::{Concurrency, Destination, Formula, Op, effects_of, holds_pointer};
+use crate::evaluate::code::{CodeOp, Concurrency, Destination, Formula, effects_of, holds_pointer};
 use crate::evaluate::values::Shape;
 use crate::ir::{
     Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
@@ -86,7 +86,7 @@ impl CodeCompiler<'_> {
         if !functions.is_empty() {
             let named = self.program.variables_called(function, &directive.calls().1);
             let roots = named.into_iter().map(|variable| self.home(variable).read()).collect();
-            self.emit(Op::Clobber { roots, functions, what: "a clause of this directive calls a function", span });
+            self.emit(CodeOp::Clobber { roots, functions, what: "a clause of this directive calls a function", span });
         }
     }
 
@@ -284,7 +284,7 @@ impl CodeCompiler<'_> {
                 let is_number = home.shape().is_some_and(|it| it.is_floating() || it.bytes() < 8);
                 let operands = if is_number { Vec::new() } else { vec![home.read()] };
                 let value = Formula::Unmodelled { what: APART, span, operands };
-                self.emit(Op::Assign { to: home, value, named: Some(variable), span });
+                self.emit(CodeOp::Assign { to: home, value, named: Some(variable), span });
             }
         }
     }

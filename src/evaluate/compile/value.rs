@@ -1,7 +1,7 @@
 //! Compiles expressions and places.
 
 use super::CodeCompiler;
-use crate::evaluate::code::{Destination, Formula, Op};
+use crate::evaluate::code::{CodeOp, Destination, Formula};
 use crate::evaluate::values::{Leeway, Scalar, Shape, known_binary};
 use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
@@ -191,7 +191,7 @@ impl CodeCompiler<'_> {
                 to => (to, value),
             },
         };
-        self.emit(Op::Assign { to, value, named: self.named(place), span });
+        self.emit(CodeOp::Assign { to, value, named: self.named(place), span });
     }
 
     fn load(&mut self, place: PlaceId, shape: Shape) -> Formula {

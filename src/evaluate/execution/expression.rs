@@ -4,7 +4,7 @@ use super::Execution;
 use super::frame::{ActivationId, Group};
 use crate::evaluate::code::{Destination, Formula};
 use crate::evaluate::memory::ObjectKind;
-use crate::evaluate::values::{Reach, Reason, Scalar, Shape, Tag, Value};
+use crate::evaluate::values::{Offsets, Reason, Scalar, Shape, Tag, Value};
 use crate::ir::{Program, Span, VariableId};
 use crate::traffic::Ranks;
 
@@ -65,7 +65,7 @@ impl Execution<'_> {
                 let array = self.evaluate(group, array);
                 self.space.apply(&array, |space, array| match array.doubt() {
                     Some(doubt) => {
-                        Scalar::unknown(space.doubts.moved(doubt, &|reach| Reach { array: *bytes, ..reach }))
+                        Scalar::unknown(space.doubts.moved(doubt, &|reach| Offsets { array: *bytes, ..reach }))
                     }
                     None => array.at_array(*bytes),
                 })
@@ -107,7 +107,7 @@ impl Execution<'_> {
                         doubt = self.space.doubts.blur(scalar, doubt);
                     }
                 }
-                Value::unknown(self.space.doubts.moved(doubt, &|_| Reach::ANYWHERE))
+                Value::unknown(self.space.doubts.moved(doubt, &|_| Offsets::ANYWHERE))
             }
         }
     }

@@ -8,7 +8,7 @@ use super::invocation::Invocation;
 use crate::evaluate::code::{Formula, Pc};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{
-    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Part, Reach, Reason, ReasonWeight, Scalar, Shape, Target, Value,
+    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, ReasonWeight, Scalar, Shape, Subgroup, Target, Value,
 };
 use crate::traffic::Ranks;
 
@@ -77,7 +77,7 @@ impl Execution<'_> {
         let object = *summaries.or_insert_with(|| memory.allocate(ObjectKind::Heap(class), bytes, fill));
         self.space.doubts.set_class(object, class);
         let why = self.space.doubts.private(why);
-        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Reach::exactly(0))]);
+        let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Offsets::exactly(0))]);
         if let Some(content) = fill.doubt().filter(|&content| !self.space.doubts.is_unset(content)) {
             self.space.smear(it.ranks(), pointer, None, content);
         }
@@ -127,7 +127,7 @@ impl Execution<'_> {
 
     pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
         let epoch = self.scopes.last().map_or(0, |scope| scope.epoch);
-        for (pointer, part) in Part::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
+        for (pointer, part) in Subgroup::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
             self.space.memory.disown(ObjectId::locate(pointer.bits).0, part.ranks.len(), epoch);
         }
     }

@@ -7,7 +7,7 @@ use super::expression::assumption_for;
 use super::frame::Group;
 use super::session::Halt;
 use crate::evaluate::code::CallOp;
-use crate::evaluate::values::{DoubtId, Part, Reason, Shape, Value};
+use crate::evaluate::values::{DoubtId, Reason, Shape, Subgroup, Value};
 use crate::ir::{ExprKind, FunctionId, PlaceKind};
 use crate::mpi;
 use crate::traffic::{Ranks, SiteId};
@@ -31,7 +31,7 @@ impl Invocation {
         self.arguments.get(position).cloned().unwrap_or(Value::int(0))
     }
 
-    pub fn of(&self, part: &Part) -> Invocation {
+    pub fn of(&self, part: &Subgroup) -> Invocation {
         Invocation {
             group: Group { ranks: part.ranks.clone(), ..self.group },
             call: self.call.clone(),

@@ -60,7 +60,7 @@ pub struct Execution<'a> {
     /// The ranks that have sent to an unknown destination.
     lost: FxHashSet<WorldRank>,
     /// The unknown branches and summarised loops in progress, outermost first.
-    scopes: Vec<Scope>,
+    scopes: Vec<BranchScope>,
     course: Course,
     /// The call paths that allocate.
     classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
@@ -84,7 +84,7 @@ struct Course {
 }
 
 /// From an unknown branch to the point where its arms meet.
-struct Scope {
+struct BranchScope {
     frame: ActivationId,
     /// `None` while ranks have only parted on known conditions. It is shared while all ranks are known to take one path.
     why: Option<DoubtId>,
@@ -150,7 +150,7 @@ impl Execution<'_> {
     }
 
     pub fn open_scope(&mut self, frame: ActivationId, why: Option<DoubtId>) -> OuterList {
-        self.scopes.push(Scope { frame, why, epoch: self.space.memory.clock(), is_in_summary: false });
+        self.scopes.push(BranchScope { frame, why, epoch: self.space.memory.clock(), is_in_summary: false });
         self.note_scopes();
         self.space.meter.spend(50);
         self.space.memory.open_level();
@@ -174,7 +174,7 @@ impl Execution<'_> {
     }
 
     fn note_scopes(&mut self) {
-        let is_shared = |scope: &Scope| scope.why.is_some_and(|why| self.space.doubts[why].shared);
+        let is_shared = |scope: &BranchScope| scope.why.is_some_and(|why| self.space.doubts[why].shared);
         self.space.set_apart(!self.scopes.iter().all(is_shared));
     }
 

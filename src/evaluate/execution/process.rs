@@ -8,7 +8,7 @@ use super::{Course, Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::code::{Code, Pc};
 use crate::evaluate::memory::{ObjectKind, Space};
-use crate::evaluate::values::{LARGEST_OBJECT, ObjectId, Reach, Reason, Scalar, Target, Value};
+use crate::evaluate::values::{LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Target, Value};
 use crate::ir::{Span, Storage};
 use crate::traffic::{Ranks, Traffic};
 
@@ -32,7 +32,7 @@ impl<'a> Execution<'a> {
                     let name = variable.name.as_deref().unwrap_or_default();
                     let reason = Reason::new(format!("`{name}` is defined in none of the files"), Some(variable.span));
                     let doubt = space.doubts.because(reason);
-                    let doubt = space.doubts.pointing(doubt, vec![(Target::Outside, Reach::ANYWHERE)]);
+                    let doubt = space.doubts.pointing(doubt, vec![(Target::Outside, Offsets::ANYWHERE)]);
                     space.memory.allocate(ObjectKind::Static, bytes, Scalar::unknown(doubt))
                 }
                 // An initialiser may give a record more elements than its type has.

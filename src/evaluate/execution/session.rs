@@ -7,7 +7,7 @@
 use super::Execution;
 use super::invocation::Invocation;
 use crate::evaluate::memory::Overwrite;
-use crate::evaluate::values::{DoubtId, Part, Scalar, Shape, Sign, Tag, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Shape, Sign, Subgroup, Tag, Value};
 
 pub type Modelled<T> = Result<T, Halt>;
 
@@ -102,7 +102,7 @@ impl<'a> Execution<'a> {
             match model(&mut session) {
                 Ok(()) => session.commit(keeps_result),
                 Err(Halt::Differs(value)) => {
-                    pending.extend(Part::by_value(it.ranks(), &value).iter().rev().map(|part| it.of(&part.1)))
+                    pending.extend(Subgroup::by_value(it.ranks(), &value).iter().rev().map(|part| it.of(&part.1)))
                 }
                 Err(halt) => halted.push((it, halt)),
             }

@@ -3,7 +3,7 @@
 use super::{Libc, LibcRoutine, Unfinished};
 use crate::evaluate::execution::{Execution, Halt, Invocation};
 use crate::evaluate::memory::Overwrite;
-use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Reach, Scalar, Shape, Target, Value};
+use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Shape, Target, Value};
 use crate::ir::{ExprKind, PlaceKind};
 use crate::mpi::{self, LibcArgument, LibcEffects, LibcResult};
 
@@ -59,7 +59,7 @@ impl Libc {
             let stored = run.output_doubt(it, position, stored);
             run.space.blur(it.ranks(), pointer, &bytes, stored, Overwrite::Perhaps);
         }
-        let outside = run.space.doubts.pointing(why, vec![(Target::Outside, Reach::ANYWHERE)]);
+        let outside = run.space.doubts.pointing(why, vec![(Target::Outside, Offsets::ANYWHERE)]);
         let library = if kept.is_empty() {
             outside
         } else {
@@ -120,7 +120,7 @@ fn bytes_written(run: &mut Execution, it: &Invocation, position: usize, reach: m
 
 fn pointer_into(run: &mut Execution, pointer: &Value, why: DoubtId) -> DoubtId {
     let inside = pointer.stored().iter().fold(why, |doubt, &pointer| run.space.doubts.blur(pointer, doubt));
-    run.space.doubts.moved(inside, &|_| Reach::ANYWHERE)
+    run.space.doubts.moved(inside, &|_| Offsets::ANYWHERE)
 }
 
 /// A pointer that is null or points to a new object of unknown content.

@@ -3,7 +3,7 @@
 use super::unchecked_name;
 use crate::evaluate::execution::{Execution, Invocation, largest};
 use crate::evaluate::memory::ObjectKind;
-use crate::evaluate::values::{ObjectId, Part, Scalar, Shape, Value, Word};
+use crate::evaluate::values::{ObjectId, Scalar, Shape, Subgroup, Value, Word};
 
 /// Works on all the ranks of a call at once.
 pub type Primitive = fn(&mut Execution, &Invocation);
@@ -74,7 +74,7 @@ fn allocate(run: &mut Execution, it: &Invocation, bytes: &Value) {
 
 fn reallocate(run: &mut Execution, it: &Invocation, bytes: &Value) {
     let unset = Scalar::unknown(run.space.doubts.unset);
-    for (old, part) in Part::by_value(it.ranks(), &it.argument(0)) {
+    for (old, part) in Subgroup::by_value(it.ranks(), &it.argument(0)) {
         let (it, sizes) = (it.of(&part), bytes.of(&part));
         let bytes = largest(&sizes);
         let object = match old {

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::{Machine, Stepped};
-use crate::evaluate::code::{CallOp, Code, FurtherArgument, Op};
+use crate::evaluate::code::{CallOp, Code, CodeOp, FurtherArgument};
 use crate::evaluate::execution::{Activation, CallPath, Group, Recursion, Stage};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
-use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, Shortcut, Target, Value};
+use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut, Subgroup, Target, Value};
 use crate::ir::{Body, FunctionId};
 
 /// Calls nested more deeply than this are not followed.
@@ -70,7 +70,7 @@ impl Machine<'_> {
     fn choose_callee(&mut self, group: &mut Group, call: &Rc<CallOp>) -> Stepped {
         let pointer = self.run.evaluate(group, &call.callee);
         let (mut sure, mut arms, mut why) = (Vec::new(), Vec::new(), None);
-        for (pointer, part) in Part::by_value(&group.ranks, &pointer) {
+        for (pointer, part) in Subgroup::by_value(&group.ranks, &pointer) {
             let functions = self.run.space.functions_at(pointer);
             let chosen = |&function: &FunctionId| Group {
                 stage: Stage::Chosen(function),
@@ -199,7 +199,7 @@ impl Machine<'_> {
         let calling = self.run.frames[frame].code.clone();
         let result = code.result.as_ref().map(|result| (self.run.evaluate(group, &result.read()), result.shape()));
         (group.frame, group.pc) = (frame, pc + 1);
-        if let (Op::Call(call), Some((value, shape))) = (&calling.ops[pc as usize], result)
+        if let (CodeOp::Call(call), Some((value, shape))) = (&calling.ops[pc as usize], result)
             && let Some(to) = &call.result
         {
             let value = self.run.explained(value, call.named, call.span);

@@ -2,10 +2,10 @@
 
 use super::Machine;
 use super::callback::signal_builtin;
-use crate::evaluate::code::{Op, REHEARSED_CALL, REHEARSED_PEER};
+use crate::evaluate::code::{CodeOp, REHEARSED_CALL, REHEARSED_PEER};
 use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::libc::unchecked_name;
-use crate::evaluate::values::{Part, Scalar, Shape, Value};
+use crate::evaluate::values::{Scalar, Shape, Subgroup, Value};
 use crate::mpi::{Control, libc_effects};
 use crate::traffic::{Action, Ranks};
 
@@ -85,7 +85,7 @@ impl Machine<'_> {
 
 fn exit(machine: &mut Machine, it: &Invocation) {
     for (is_failure, part) in
-        Part::by(it.ranks(), &it.argument(0), |status| status.is_plain() && status.bits as u8 != 0)
+        Subgroup::by(it.ranks(), &it.argument(0), |status| status.is_plain() && status.bits as u8 != 0)
     {
         if is_failure {
             machine.abort(&it.of(&part));
@@ -114,7 +114,7 @@ fn set_jump(machine: &mut Machine, it: &Invocation) {
 
 fn long_jump(machine: &mut Machine, it: &Invocation) {
     let numbers = machine.run.space.load(it.ranks(), &it.argument(0), 8);
-    for (number, part) in Part::by_value(it.ranks(), &numbers) {
+    for (number, part) in Subgroup::by_value(it.ranks(), &numbers) {
         let (it, frames) = (it.of(&part), &machine.run.frames);
         let stack: Vec<_> = frames.stack(it.group.frame, it.group.pc).map(|it| it.0).collect();
         let place = number.number().ok().and_then(|number| machine.run.frames.landings().get(number as usize)).copied();
@@ -128,7 +128,7 @@ fn long_jump(machine: &mut Machine, it: &Invocation) {
             machine.run.frames.leave(left, it.ranks().len(), &mut machine.run.space.memory);
         }
         let landed = Group { frame, ..it.group.at(it.ranks().clone(), pc + 1) };
-        if let Some(Op::Call(call)) = machine.run.frames[frame].code.clone().ops.get(pc as usize)
+        if let Some(CodeOp::Call(call)) = machine.run.frames[frame].code.clone().ops.get(pc as usize)
             && let Some(to) = &call.result
         {
             let result = it.argument(1).map(|it| if it == Scalar::ZERO { Scalar::int(1) } else { it });

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::Machine;
-use crate::evaluate::code::{CallFootprint, Op, Pc, REHEARSED_CALL};
+use crate::evaluate::code::{CallFootprint, CodeOp, Pc, REHEARSED_CALL};
 use crate::evaluate::compile::successors;
 use crate::evaluate::execution::{CallPath, Execution, Gap, Group, Invocation};
 use crate::evaluate::libc::LOCALE;
 
-use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
+use crate::evaluate::values::{DoubtId, Offsets, Scalar, Target, Value};
 use crate::ir::{Body, FunctionId, InstructionId};
 use crate::mpi::{self, Control, Kind};
 use crate::traffic::{Action, Collective, CollectiveKind, Message, OneSided, PerRank, Ranks, SiteId, Times, Volume};
@@ -47,7 +47,7 @@ impl Machine<'_> {
         };
         if footprint.writes_through_pointers {
             // A static variable whose address is never taken changes only by name.
-            let is_open = |&(target, _): &(Target, Reach)| match target {
+            let is_open = |&(target, _): &(Target, Offsets)| match target {
                 Target::Object(object) if !footprint.is_opaque => {
                     let variable = self.run.setting.survey.variable(object).map(|variable| &self.run.program[variable]);
                     variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
@@ -120,7 +120,7 @@ impl Machine<'_> {
     /// The site of the call that the group stands at, or failing that any site in its function.
     pub fn own_site(&mut self, group: &Group) -> Option<SiteId> {
         let frame = &self.run.frames[group.frame];
-        if let (Op::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
+        if let (CodeOp::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
             return Some(self.run.site_in(frame.context, call.instruction, call.direct.unwrap_or(function)));
         }
         let operation = frame.function.map(|function| self.run.program[function].name.clone())?;
@@ -139,7 +139,7 @@ impl Machine<'_> {
                     continue;
                 }
                 pending.extend(successors(op, pc));
-                if let (Op::Call(call), Some(function)) = (op, frame.function) {
+                if let (CodeOp::Call(call), Some(function)) = (op, frame.function) {
                     callees.extend(call.direct);
                     let talking = self.run.setting.survey.talking_callees(self.run.program, call.direct);
                     sites.extend(talking.map(|callee| (function, call.instruction, callee)));

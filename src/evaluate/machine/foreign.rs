@@ -8,7 +8,7 @@ use super::Machine;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::effects_of;
 use crate::evaluate::execution::Invocation;
-use crate::evaluate::values::{DoubtId, Reach, Scalar, Target, Value};
+use crate::evaluate::values::{DoubtId, Offsets, Scalar, Target, Value};
 use crate::ir::{FunctionId, Type};
 use crate::mpi::{self, Tie};
 use crate::traffic::Ranks;
@@ -35,7 +35,7 @@ impl Machine<'_> {
         let mut roots = it.arguments.clone();
         let nameable = if is_left_out {
             // It may use what an earlier call was given.
-            roots.push(Value::unknown(self.run.space.doubts.pointing(why, vec![(Target::Outside, Reach::ANYWHERE)])));
+            roots.push(Value::unknown(self.run.space.doubts.pointing(why, vec![(Target::Outside, Offsets::ANYWHERE)])));
             self.spoil_nameable(it.ranks(), it.function, why)
         } else {
             self.run.log.assume(format!("`{name}`, which has no source, touches only what its arguments reach"));
@@ -89,7 +89,7 @@ impl Machine<'_> {
         let roots = survey.nameable.iter().chain(&set_for_others.assigned).map(|it| Scalar::address(it.address()));
         self.run.space.meter.spend(survey.nameable.len() as u64);
         let reached = self.run.space.reachable(roots, why);
-        let may_change = |&(target, _): &(Target, Reach)| match target {
+        let may_change = |&(target, _): &(Target, Offsets)| match target {
             Target::Object(object) => survey.variable(object).is_none_or(|it| !program[it].qualifiers.constant),
             Target::Class(_) => true,
             Target::Outside => false,

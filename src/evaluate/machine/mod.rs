@@ -20,13 +20,13 @@ use rustc_hash::FxHashMap;
 
 pub use library::is_provided;
 
-use super::code::{CallFootprint, Code, CodeLoop, Concurrency, Fate, Formula, Op, Pc};
+use super::code::{CallFootprint, Code, CodeLoop, CodeOp, Concurrency, Fate, Formula, Pc};
 use super::compile::successors;
 use super::execution::{Execution, Group, PassSetting};
 use super::libc::Libc;
 use super::mpi::MpiState;
 use super::schedule::Scheduler;
-use super::values::{DoubtId, Part, Reason, Scalar, Shape, Value, union};
+use super::values::{DoubtId, Reason, Scalar, Shape, Subgroup, Value, union};
 use crate::evaluate::compile;
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span};
 use library::Routine;
@@ -88,17 +88,17 @@ impl Machine<'_> {
             self.mpi.audit(&mut self.run, &mut self.scheduler, group, code);
         }
         match &code.ops[group.pc as usize] {
-            Op::Assign { to, value, named, span } => {
+            CodeOp::Assign { to, value, named, span } => {
                 let value = self.run.evaluate(group, value);
                 let value = self.run.explained(value, *named, *span);
                 self.run.assign(group, to, value);
             }
-            Op::Zero { address, bytes } => {
+            CodeOp::Zero { address, bytes } => {
                 let (address, bytes) = (self.run.evaluate(group, address), self.run.evaluate(group, bytes));
                 self.run.space.fill(&group.ranks, &address, &Value::int(0), &bytes);
             }
-            Op::Allocate { slot, bytes } => self.run.allocate_array(group, *slot, bytes),
-            Op::Clobber { roots, functions, what, span } => {
+            CodeOp::Allocate { slot, bytes } => self.run.allocate_array(group, *slot, bytes),
+            CodeOp::Clobber { roots, functions, what, span } => {
                 let roots: Vec<Value> = roots.iter().map(|root| self.run.evaluate(group, root)).collect();
                 let why = self.run.space.doubts.because(Reason::new(*what, Some(*span)));
                 if functions.is_empty() {
@@ -106,28 +106,28 @@ impl Machine<'_> {
                 }
                 functions.iter().for_each(|&function| _ = self.skip_call(group, function, &roots, why));
             }
-            Op::Call(call) => return self.call(group, call),
-            Op::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
-            Op::Switch { value, signed, cases, default, span } => {
+            CodeOp::Call(call) => return self.call(group, call),
+            CodeOp::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
+            CodeOp::Switch { value, signed, cases, default, span } => {
                 let value = self.run.evaluate(group, value);
                 let arm = |scalar: Scalar| {
                     let number = scalar.number().map(|it| if *signed { i128::from(it) } else { i128::from(it as u64) });
                     number.map(|it| cases.iter().find(|case| case.0.contains(&it)).map_or(*default, |case| case.1))
                 };
-                let parts = Part::by(&group.ranks, &value, arm);
+                let parts = Subgroup::by(&group.ranks, &value, arm);
                 return self.divide(group, code, parts, *span);
             }
-            Op::Jump(target) => {
+            CodeOp::Jump(target) => {
                 group.pc = *target;
                 return Stepped::Onward;
             }
-            Op::Enter(index) => self.enter_loop(group, *index),
-            Op::Header(index) => return self.turn(group, code, *index),
-            Op::Fail(span) => {
+            CodeOp::Enter(index) => self.enter_loop(group, *index),
+            CodeOp::Header(index) => return self.turn(group, code, *index),
+            CodeOp::Fail(span) => {
                 self.run.fail(&group.ranks, "`main` returns a failure", *span, self.mpi.have_finalised(&group.ranks));
                 return Stepped::Parts(Vec::new());
             }
-            Op::Exit => return self.leave(group, code),
+            CodeOp::Exit => return self.leave(group, code),
         }
         group.pc += 1;
         Stepped::Onward
@@ -148,8 +148,9 @@ impl Machine<'_> {
             }
             None => condition,
         };
-        let parts =
-            Part::by(&group.ranks, &condition, |it| self.run.space.truth(it).map(|holds| arms[usize::from(!holds)]));
+        let parts = Subgroup::by(&group.ranks, &condition, |it| {
+            self.run.space.truth(it).map(|holds| arms[usize::from(!holds)])
+        });
         parts.iter().filter_map(|part| part.0.ok()).for_each(|taken| self.run.note_guard(code, arms, taken, span));
         self.divide(group, code, parts, span)
     }
@@ -168,7 +169,7 @@ impl Machine<'_> {
         &mut self,
         group: &mut Group,
         code: &Code,
-        parts: Vec<(Result<Pc, DoubtId>, Part)>,
+        parts: Vec<(Result<Pc, DoubtId>, Subgroup)>,
         span: Span,
     ) -> Stepped {
         if parts.len() > 1 {

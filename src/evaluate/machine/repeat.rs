@@ -13,7 +13,7 @@ use crate::evaluate::code::{Code, CodeLoop};
 use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, Snapshot};
 use crate::evaluate::memory::{ObjectKind, TrialLimits};
 use crate::evaluate::values::{
-    DoubtId, Doubts, Drift, LARGEST_OBJECT, Reach, Scalar, Shortcut, Tag, Target, Word, bit_mask,
+    DoubtId, Doubts, Drift, LARGEST_OBJECT, Offsets, Scalar, Shortcut, Tag, Target, Word, bit_mask,
 };
 use crate::traffic::{Ranks, Times};
 
@@ -273,7 +273,7 @@ impl Machine<'_> {
         let is_replaced =
             |&id: &_| (memory[id].born, memory[id].kind) != (guessed.memory[id].born, guessed.memory[id].kind);
         for id in memory.ids().filter(is_replaced).collect::<Vec<_>>() {
-            let held = self.run.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
+            let held = self.run.space.scan(Target::Object(id), Offsets::ANYWHERE, LARGEST_OBJECT);
             let is_leak = matches!(self.run.space.memory[id].kind, ObjectKind::Heap(_) | ObjectKind::Released)
                 && held.is_none_or(|it| !self.run.space.doubts.has_targets(it));
             if guessed.memory[id].kind != ObjectKind::Released || !is_leak {

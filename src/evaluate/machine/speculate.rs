@@ -8,10 +8,10 @@
 use std::ops::Range;
 
 use super::{Machine, Stepped};
-use crate::evaluate::code::{Code, CodeLoop, Op, Pc};
+use crate::evaluate::code::{Code, CodeLoop, CodeOp, Pc};
 use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
 use crate::evaluate::memory::{Changes, ObjectKind, WordTree};
-use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Part, Reach, Scalar, Target, Value, Word, union};
+use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
 use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
 
 /// A loop with an unknown exit is unrolled if its counter ends it within this many turns.
@@ -287,7 +287,8 @@ impl Machine<'_> {
                 self.set_aside_all_but_first(arms, waiting)?
             } else {
                 // A call may have run the rest of its loop for some of the ranks, which then stand beyond its own meeting.
-                let is_call = matches!(code.ops[pc as usize], Op::Call(_)) && arms.iter().any(|arm| arm.pc > pc + 1);
+                let is_call =
+                    matches!(code.ops[pc as usize], CodeOp::Call(_)) && arms.iter().any(|arm| arm.pc > pc + 1);
                 let meeting = if is_call { arms.iter().map(|arm| arm.pc).max() } else { meeting };
                 self.explore(arms, meeting, why, None)?
             };
@@ -307,7 +308,8 @@ impl Machine<'_> {
         let (both, theirs_alone) = if ours == theirs {
             (Some(ours.clone()), None)
         } else {
-            let among = |is_ours: bool| Part::filter(theirs, |lane| ours.lane_of(theirs[lane]).is_some() == is_ours);
+            let among =
+                |is_ours: bool| Subgroup::filter(theirs, |lane| ours.lane_of(theirs[lane]).is_some() == is_ours);
             (among(true).map(|part| part.ranks), among(false).map(|part| part.ranks))
         };
         let is_wider = both.as_ref().map_or(0, |both| both.len()) < ours.len();
@@ -441,7 +443,7 @@ impl Machine<'_> {
         let born: Vec<_> = memory.earlier().keys().filter(is_new).copied().collect();
         let mut targets = before.map_or(Vec::new(), |before| self.run.space.doubts.targets(before).to_vec());
         for id in born {
-            let held = self.run.space.scan(Target::Object(id), Reach::ANYWHERE, LARGEST_OBJECT);
+            let held = self.run.space.scan(Target::Object(id), Offsets::ANYWHERE, LARGEST_OBJECT);
             for &(target, reach) in
                 held.iter().flat_map(|&held| self.run.space.doubts.targets(held).to_vec()).collect::<Vec<_>>().iter()
             {

@@ -4,7 +4,7 @@ use super::Space;
 use super::objects::{Object, ObjectKind};
 use crate::algebra::{gcd, lcm};
 use crate::evaluate::values::{
-    DoubtId, Drift, ObjectId, Reach, Scalar, Shape, Tag, Value, compare, known_binary, known_conversion,
+    DoubtId, Drift, ObjectId, Offsets, Scalar, Shape, Tag, Value, compare, known_binary, known_conversion,
 };
 use crate::ir::{BinaryOp, UnaryOp};
 use crate::traffic::WorldRank;
@@ -142,7 +142,7 @@ impl Space {
         if op.is_comparison() || shape.is_floating() {
             return Scalar::unknown(self.doubts.number(mixed));
         }
-        Scalar::unknown(self.doubts.moved(mixed, &|_| Reach::ANYWHERE))
+        Scalar::unknown(self.doubts.moved(mixed, &|_| Offsets::ANYWHERE))
     }
 
     fn address_binary(&mut self, op: BinaryOp, left: Scalar, right: Scalar) -> Scalar {
@@ -168,7 +168,7 @@ impl Space {
             _ => {
                 let mixed = self.doubts.blur(left, self.doubts.from_address);
                 let mixed = self.doubts.blur(right, mixed);
-                let mixed = self.doubts.moved(mixed, &|_| Reach::ANYWHERE);
+                let mixed = self.doubts.moved(mixed, &|_| Offsets::ANYWHERE);
                 if op != Subtract || !both {
                     return Scalar::unknown(mixed);
                 }

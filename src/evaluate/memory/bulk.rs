@@ -2,7 +2,7 @@
 
 use super::Space;
 use super::vague::Overwrite;
-use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Part, Reason, Scalar, Value, Word};
+use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Reason, Scalar, Subgroup, Value, Word};
 use crate::traffic::Ranks;
 
 /// Up to this many bytes are copied word by word, for all ranks at once.
@@ -108,12 +108,12 @@ impl Space {
 
     /// As `memmove`.
     pub fn copy(&mut self, ranks: &Ranks, to: &Value, from: &Value, bytes: &Value) {
-        for (length, part) in Part::by_value(ranks, bytes) {
+        for (length, part) in Subgroup::by_value(ranks, bytes) {
             let (to, from) = (to.of(&part), from.of(&part));
             match length.number() {
                 Ok(length) if length as u64 <= SHORT_COPY => self.copy_words(&part.ranks, &to, &from, length as u64),
                 _ => {
-                    for ((to, from), part) in Part::by_pair(&part.ranks, &to, &from) {
+                    for ((to, from), part) in Subgroup::by_pair(&part.ranks, &to, &from) {
                         self.copy_long(&part.ranks, to, from, length);
                     }
                 }
@@ -184,8 +184,8 @@ impl Space {
 
     /// As `memset`.
     pub fn fill(&mut self, ranks: &Ranks, to: &Value, byte: &Value, bytes: &Value) {
-        for (byte, part) in Part::by_value(ranks, byte) {
-            for ((to, length), part) in Part::by_pair(&part.ranks, &to.of(&part), &bytes.of(&part)) {
+        for (byte, part) in Subgroup::by_value(ranks, byte) {
+            for ((to, length), part) in Subgroup::by_pair(&part.ranks, &to.of(&part), &bytes.of(&part)) {
                 let mut doubt: Option<DoubtId> = None;
                 [to, byte, length]
                     .iter()

@@ -19,7 +19,7 @@ pub use content::WordTree;
 pub use objects::{Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
-use super::values::{DoubtId, Doubts, ObjectId, Part, Reach, Scalar, Shape, Tag, Target, Value, Word, byte_mask};
+use super::values::{DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Word, byte_mask};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 
@@ -36,9 +36,9 @@ pub struct Space {
     trials: Vec<TrialLimits>,
     pub meter: Meter,
     /// What reads through unknown pointers found, with the target's stamp at the time.
-    scans: FxHashMap<(Target, Reach, u64), (u64, Option<DoubtId>)>,
+    scans: FxHashMap<(Target, Offsets, u64), (u64, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the target's stamp after it.
-    smears: FxHashMap<(Target, Reach, u64, u32), (u64, Ranks)>,
+    smears: FxHashMap<(Target, Offsets, u64, u32), (u64, Ranks)>,
     /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
     shared_handles: FxHashMap<u64, DoubtId>,
 }
@@ -136,7 +136,7 @@ impl Space {
         let Some(doubt) = pointer.doubt() else {
             return function(ObjectId::locate(pointer.bits).0).into_iter().collect();
         };
-        let object = |it: &(Target, Reach)| if let Target::Object(object) = it.0 { function(object) } else { None };
+        let object = |it: &(Target, Offsets)| if let Target::Object(object) = it.0 { function(object) } else { None };
         self.doubts.targets(doubt).iter().filter_map(object).collect()
     }
 
@@ -229,7 +229,7 @@ impl Space {
             Value::Same(address) => self.store_vaguely(ranks, *address, size, &value),
             Value::Each(addresses) => {
                 self.meter.spend_on_lanes(4 * ranks.len());
-                for (vague, part) in Part::by(ranks, address, |it| (!it.is_address()).then_some(it)) {
+                for (vague, part) in Subgroup::by(ranks, address, |it| (!it.is_address()).then_some(it)) {
                     if let Some(vague) = vague {
                         self.store_vaguely(&part.ranks, vague, size, &value.of(&part));
                         continue;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::Space;
 use crate::evaluate::values::{
-    DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Part, Reach, Scalar, Target, Value, Word, byte_mask,
+    DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word, byte_mask,
 };
 use crate::traffic::Ranks;
 
@@ -26,7 +26,7 @@ pub enum Overwrite {
     Lightly,
 }
 
-impl Reach {
+impl Offsets {
     /// The bytes of an object of that size that an access of `size` bytes may touch, gaps included.
     fn extent(self, size: u64, object: u64) -> Range<u64> {
         if !self.is_bounded() {
@@ -75,7 +75,7 @@ impl Space {
         found
     }
 
-    pub fn scan(&mut self, target: Target, reach: Reach, size: u64) -> Option<DoubtId> {
+    pub fn scan(&mut self, target: Target, reach: Offsets, size: u64) -> Option<DoubtId> {
         let stamp = self.memory.stamp(target);
         self.meter.spend(2);
         if let Some(&(_, found)) = self.scans.get(&(target, reach, size)).filter(|known| known.0 == stamp) {
@@ -106,7 +106,7 @@ impl Space {
         tags.into_iter().for_each(|doubt| self.doubts.mix_into(&mut found, doubt));
         if !addresses.is_empty() {
             let located = addresses.into_iter().map(ObjectId::locate);
-            let targets = located.map(|(object, offset)| (Target::Object(object), Reach::exactly(offset)));
+            let targets = located.map(|(object, offset)| (Target::Object(object), Offsets::exactly(offset)));
             let pointing = self.doubts.pointing(self.doubts.undefined, targets.collect());
             self.doubts.mix_into(&mut found, pointing);
         }
@@ -144,7 +144,7 @@ impl Space {
         &mut self,
         ranks: &Ranks,
         id: ObjectId,
-        reach: Reach,
+        reach: Offsets,
         size: u64,
         why: DoubtId,
         overwrite: Overwrite,
@@ -242,14 +242,14 @@ impl Space {
         let is_uniform = matches!((pointer, bytes), (Value::Same(_), Value::Same(_)));
         let why = if is_uniform && self.is_whole(ranks) { why } else { self.doubts.private(why) };
         let why = self.doubts.with_drift(why, None);
-        for ((pointer, bytes), part) in Part::by_pair(ranks, pointer, bytes) {
+        for ((pointer, bytes), part) in Subgroup::by_pair(ranks, pointer, bytes) {
             let size = bytes.number().ok().map(|bytes| (bytes.max(0) as u64).min(LARGEST_OBJECT));
             match pointer.doubt() {
                 _ if size == Some(0) => {}
                 Some(pointer) => self.smear(&part.ranks, pointer, size, why),
                 None if pointer.is_address() => {
                     let (id, offset) = ObjectId::locate(pointer.bits);
-                    let range = Reach::exactly(offset).extent(size.unwrap_or(LARGEST_OBJECT), self.memory[id].bytes);
+                    let range = Offsets::exactly(offset).extent(size.unwrap_or(LARGEST_OBJECT), self.memory[id].bytes);
                     let overwrite = if size.is_some() { overwrite } else { Overwrite::Perhaps };
                     let why = if overwrite == Overwrite::Surely { why } else { self.doubts.private(why) };
                     self.spoil(&part.ranks, id, range, why, overwrite);
@@ -310,12 +310,12 @@ impl Space {
             }
             let held = match target {
                 Target::Outside => self.escaped(),
-                _ => self.scan(target, Reach::ANYWHERE, LARGEST_OBJECT),
+                _ => self.scan(target, Offsets::ANYWHERE, LARGEST_OBJECT),
             };
             pending.extend(held.iter().flat_map(|&held| self.doubts.targets(held).to_vec()).map(|target| target.0));
         }
         seen.insert(Target::Outside);
         let why = self.doubts.private(why);
-        self.doubts.pointing(why, seen.into_iter().map(|target| (target, Reach::ANYWHERE)).collect())
+        self.doubts.pointing(why, seen.into_iter().map(|target| (target, Offsets::ANYWHERE)).collect())
     }
 }

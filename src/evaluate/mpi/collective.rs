@@ -13,7 +13,7 @@ use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Part, Scalar};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup};
 use crate::mpi::{CollectiveOp, Completion, Kind, Role};
 use crate::traffic::WorldRank;
 
@@ -143,7 +143,7 @@ impl Mpi<'_, '_> {
         let holds_everyone = self.holds_everyone(it, signature, &family);
         let groups = if signature.name() == "Comm_create_group" { it.argument(1) } else { Scalar::ZERO.into() };
         for (communicator, part) in family.split(it.ranks()) {
-            for (group, inner) in Part::by_value(&part.ranks, &groups.of(&part)) {
+            for (group, inner) in Subgroup::by_value(&part.ranks, &groups.of(&part)) {
                 let party = it.of(&part.narrowed(inner));
                 let members: Result<Members, DoubtId> = if group == Scalar::ZERO {
                     Ok(communicator.members.clone())

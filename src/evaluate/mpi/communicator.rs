@@ -12,7 +12,7 @@ use super::topology::Topology;
 use super::{COMMUNICATORS, GROUPS};
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::Space;
-use crate::evaluate::values::{DoubtId, ObjectId, Part, ReasonId, Scalar, Value, Word};
+use crate::evaluate::values::{DoubtId, ObjectId, ReasonId, Scalar, Subgroup, Value, Word};
 use crate::ir::FunctionId;
 use crate::mpi::handles;
 use crate::traffic::{Communicator, CommunicatorId, PerRank, Ranks, Traffic, WorldRank};
@@ -68,8 +68,8 @@ impl Family {
     }
 
     /// Splits ranks by their communicator. Those that are in none are left out.
-    pub fn split(&self, ranks: &Ranks) -> Vec<(&Membership, Part)> {
-        let parts = Part::by_value(ranks, &self.index.read(ranks)).into_iter();
+    pub fn split(&self, ranks: &Ranks) -> Vec<(&Membership, Subgroup)> {
+        let parts = Subgroup::by_value(ranks, &self.index.read(ranks)).into_iter();
         parts.filter_map(|(index, part)| Some((&self.communicators.get(index.bits as usize)?.0, part))).collect()
     }
 
@@ -179,8 +179,11 @@ impl Registry {
     }
 
     /// Splits ranks by the family that their handle names.
-    pub fn families(&mut self, run: &mut Execution, ranks: &Ranks, handle: &Value) -> Vec<(KnownFamily, Part)> {
-        Part::by_value(ranks, handle).into_iter().map(|(handle, part)| (self.family_of(run, handle), part)).collect()
+    pub fn families(&mut self, run: &mut Execution, ranks: &Ranks, handle: &Value) -> Vec<(KnownFamily, Subgroup)> {
+        Subgroup::by_value(ranks, handle)
+            .into_iter()
+            .map(|(handle, part)| (self.family_of(run, handle), part))
+            .collect()
     }
 
     pub fn members_of(&self, group: Scalar) -> Result<Members, DoubtId> {

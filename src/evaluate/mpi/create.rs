@@ -10,7 +10,7 @@ use super::signature::Signature;
 use super::topology::with_topology;
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::handles;
 use crate::traffic::WorldRank;
 
@@ -197,7 +197,7 @@ impl Mpi<'_, '_> {
         let leader = *members.get(meeting.parties[0].argument(1).at(0).number()? as usize).ok_or(undefined)?;
         let seat = meeting.parties.iter().find_map(|party| Some((party, party.ranks().lane_of(leader)?)));
         let (party, lane) = seat.ok_or(undefined)?;
-        let party = party.of(&Part::of_lanes(party.ranks(), vec![lane as u32]));
+        let party = party.of(&Subgroup::of_lanes(party.ranks(), vec![lane as u32]));
         let bridge = self.registry.family_of(self.run, party.argument(2).at(0));
         let other = world_ranks(self.run, party.ranks(), &bridge, &party.argument(3)).at(0).number()?;
         let key = (leader, WorldRank(u32::try_from(other).map_err(|_| undefined)?), party.argument(4).at(0).number()?);

@@ -11,7 +11,7 @@ use super::communicator::note_shared;
 use super::signature::Signature;
 use super::{DATATYPES, Mpi};
 use crate::evaluate::execution::{Halt, Invocation, Modelled, Session};
-use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Reach, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Drift, LARGEST_OBJECT, Offsets, Scalar, Value};
 use crate::mpi::{self, Constructor, Datatype, Operands, Trait};
 
 #[derive(Clone, PartialEq)]
@@ -77,14 +77,14 @@ pub fn is_scattered(layout: &Datatype) -> bool {
 }
 
 /// The arguments of a constructor. One that only places the data is taken as zero if it is unknown.
-struct ConstructorArguments<'r, 's, 'a> {
+struct DatatypeOperands<'r, 's, 'a> {
     session: &'r mut Session<'s, 'a>,
     datatypes: &'r mut Datatypes,
     call: &'static mpi::Call,
     layout_doubt: Option<DoubtId>,
 }
 
-impl ConstructorArguments<'_, '_, '_> {
+impl DatatypeOperands<'_, '_, '_> {
     fn number(&mut self, position: usize, scalar: Scalar) -> Modelled<i64> {
         let name = self.call.parameters[position].name.trim_start_matches("array_of_");
         let is_wide = self.call.parameters[position].item_bytes(self.session.run.vendor()) == 8;
@@ -93,7 +93,7 @@ impl ConstructorArguments<'_, '_, '_> {
             _ if scalar.is_plain() => Ok(scalar.bits as i64),
             "displacements" if scalar.doubt().is_none_or(|it| doubts.is_marked(it, Drift::DISTANCE)) && is_wide => {
                 let objects = doubts.blur(scalar, doubts.from_address);
-                let objects = doubts.moved(objects, &|_| Reach::ANYWHERE);
+                let objects = doubts.moved(objects, &|_| Offsets::ANYWHERE);
                 doubts.mix_into(&mut self.datatypes.addresses, objects);
                 Ok(scalar.bits as i64)
             }
@@ -117,7 +117,7 @@ impl ConstructorArguments<'_, '_, '_> {
     }
 }
 
-impl Operands for ConstructorArguments<'_, '_, '_> {
+impl Operands for DatatypeOperands<'_, '_, '_> {
     type Error = Halt;
 
     fn integer(&mut self, position: usize) -> Modelled<i64> {
@@ -163,7 +163,7 @@ impl Mpi<'_, '_> {
             return;
         };
         let mut construct = |session: &mut Session| {
-            let mut arguments = ConstructorArguments { session, datatypes: self.datatypes, call, layout_doubt: None };
+            let mut arguments = DatatypeOperands { session, datatypes: self.datatypes, call, layout_doubt: None };
             let made = Datatype::construct(call, vendor, &mut arguments)?;
             let made = made.ok_or_else(|| Halt::unmodelled("makes a datatype that is not modelled"))?;
             let made = (Arc::new(made), arguments.layout_doubt);

@@ -14,7 +14,7 @@ use super::signature::Signature;
 use super::{Mpi, Sequel};
 use crate::evaluate::code::{Fate, Survey};
 use crate::evaluate::execution::Invocation;
-use crate::evaluate::values::{DoubtId, Part, Reason, Scalar, union};
+use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, union};
 use crate::ir::FunctionId;
 use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode, Trait};
 use crate::traffic::Ranks;
@@ -162,7 +162,7 @@ impl Mpi<'_, '_> {
     /// Makes a call whose errors do not end the run.
     pub fn call_fallibly(&mut self, it: &Invocation, signature: &Signature, is_new: bool) {
         let parts =
-            if is_new { self.verdicts(it, signature) } else { vec![(Validity::Valid, Part::whole(it.ranks()))] };
+            if is_new { self.verdicts(it, signature) } else { vec![(Validity::Valid, Subgroup::whole(it.ranks()))] };
         for (verdict, part) in parts {
             let (it, own) = (&it.of(&part), self.run.doubt_in(it, "may fail, and errors do not end the run"));
             let why = match verdict {
@@ -180,7 +180,7 @@ impl Mpi<'_, '_> {
             let is_failing = |lane| {
                 verdict != Validity::Valid || late.as_ref().is_some_and(|late| late.lane_of(it.ranks()[lane]).is_some())
             };
-            if let Some(failing) = Part::filter(it.ranks(), is_failing) {
+            if let Some(failing) = Subgroup::filter(it.ranks(), is_failing) {
                 self.fail_perhaps(&it.of(&failing), why.unwrap_or(own));
             }
         }
@@ -208,7 +208,7 @@ impl Mpi<'_, '_> {
             }
         }
         let is_returned = self.errors.policy == ErrorPolicy::Returns;
-        let failing = Part::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
+        let failing = Subgroup::filter(ranks, |lane| fits[lane].map_or(is_returned, |fits| !fits));
         self.errors.failing.extend(failing.map(|part| part.ranks));
     }
 
@@ -247,11 +247,11 @@ impl Mpi<'_, '_> {
         true
     }
 
-    fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Validity, Part)> {
+    fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Validity, Subgroup)> {
         let (call, mut verdicts) = (signature.call, vec![Validity::Valid; it.ranks().len()]);
         self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
         let common = match call.kind {
-            _ if !call.returns_code() => return vec![(Validity::Valid, Part::whole(it.ranks()))],
+            _ if !call.returns_code() => return vec![(Validity::Valid, Subgroup::whole(it.ranks()))],
             // The attached buffer may be full.
             Kind::Send(SendMode::Buffered, _) => Validity::Suspect,
             Kind::Wait(Quantity::Any | Quantity::Some) | Kind::Test(_) | Kind::Request | Kind::Start => {
@@ -269,7 +269,7 @@ impl Mpi<'_, '_> {
             }
         }
         let is_returned = self.errors.policy == ErrorPolicy::Returns;
-        Part::by_lane(it.ranks(), |lane| {
+        Subgroup::by_lane(it.ranks(), |lane| {
             if is_returned || verdicts[lane] == Validity::Suspect { verdicts[lane] } else { Validity::Valid }
         })
     }

@@ -2,7 +2,7 @@
 
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::Overwrite;
-use crate::evaluate::values::{DoubtId, Reach, Shape, Target, Value};
+use crate::evaluate::values::{DoubtId, Offsets, Shape, Target, Value};
 use crate::mpi::{self, Access, Length, Role, Trait};
 
 const ROLES: [Role; 17] = {
@@ -91,7 +91,7 @@ impl Signature {
                     // Eight untyped bytes are a pointer, to the library's memory or to what it was given to keep.
                     let mut stored = run.output_doubt(it, position, why);
                     if item == 1 && parameter.length == Length::Fixed(8) {
-                        let outside = run.space.doubts.pointing(stored, vec![(Target::Outside, Reach::ANYWHERE)]);
+                        let outside = run.space.doubts.pointing(stored, vec![(Target::Outside, Offsets::ANYWHERE)]);
                         stored = run.space.doubts.mix(outside, run.space.escaped().unwrap_or(outside));
                     }
                     run.space.blur(it.ranks(), &pointer, &bytes, stored, Overwrite::Perhaps);

@@ -3,7 +3,7 @@
 use super::Mpi;
 use super::point::{Channel, MessageEnd, Pending};
 use crate::diagnostic::Diagnostic;
-use crate::evaluate::code::Op;
+use crate::evaluate::code::CodeOp;
 use crate::evaluate::schedule::Waiting;
 use crate::evaluate::values::{DoubtId, Reason};
 use crate::traffic::{Ranks, WorldRank};
@@ -61,7 +61,7 @@ impl Mpi<'_, '_> {
         let stuck = self.scheduler.parked().ranks(|_| true);
         let place = |rank: &WorldRank| {
             let parking = self.scheduler.parked().of(*rank)?;
-            let Op::Call(call) = &self.run.frames[parking.frame].code.ops[parking.pc as usize] else { return None };
+            let CodeOp::Call(call) = &self.run.frames[parking.frame].code.ops[parking.pc as usize] else { return None };
             Some((call.span, parking.function))
         };
         let mut places: Vec<(_, WorldRank, usize)> = Vec::new();

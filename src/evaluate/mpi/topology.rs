@@ -6,7 +6,7 @@ use super::collective::Meeting;
 use super::communicator::{Family, Membership};
 use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
-use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::Vendor;
 
 #[derive(Clone)]
@@ -191,7 +191,7 @@ pub fn ask_topology(run: &mut Execution, it: &Invocation, signature: &Signature,
                 .iter()
                 .all(|it| matches!(&it.0.topology, Topology::Grid(grid) if grid.axes == first.axes)) =>
         {
-            vec![(&family.communicators[0].0, Part::whole(it.ranks()))]
+            vec![(&family.communicators[0].0, Subgroup::whole(it.ranks()))]
         }
         _ => family.split(it.ranks()),
     };
@@ -208,7 +208,7 @@ pub fn ask_topology(run: &mut Execution, it: &Invocation, signature: &Signature,
 /// Stores element `index` of the array at that position, for the ranks whose `room` holds it.
 fn store_element(run: &mut Execution, it: &Invocation, position: usize, index: usize, room: &Value, value: Value) {
     let fits = |room: Scalar| room.number().map(|room| room > index as i64);
-    for (fits, part) in Part::by(it.ranks(), room, fits).into_iter().filter(|part| part.0 != Ok(false)) {
+    for (fits, part) in Subgroup::by(it.ranks(), room, fits).into_iter().filter(|part| part.0 != Ok(false)) {
         let address = run.space.shifted(&it.argument(position).of(&part), 4 * index as i64);
         run.space.store(&part.ranks, &address, 4, fits.map_or_else(Value::unknown, |_| value.of(&part)));
     }

@@ -6,7 +6,7 @@ use super::point::MessageEnd;
 use super::signature::Signature;
 use super::{COMMUNICATORS, Mpi, WINDOWS};
 use crate::evaluate::execution::{Gap, Invocation};
-use crate::evaluate::values::{Part, Scalar, Value};
+use crate::evaluate::values::{Scalar, Subgroup, Value};
 use crate::mpi::{self, RemoteAccess, Role};
 use crate::traffic::{Action, OneSided, WorldRank};
 
@@ -34,7 +34,7 @@ impl Mpi<'_, '_> {
     pub fn access_window(&mut self, it: &Invocation, signature: &Signature, access: RemoteAccess) {
         let ops = signature.get(it, Role::Op);
         if access == RemoteAccess::Fetch && ops.stored().len() > 1 {
-            let parts = Part::by_value(it.ranks(), &ops);
+            let parts = Subgroup::by_value(it.ranks(), &ops);
             if parts.len() > 1 {
                 return parts.iter().for_each(|(_, part)| self.access_window(&it.of(part), signature, access));
             }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::target::{ClassId, ObjectId, Reach, Target};
+use super::target::{ClassId, ObjectId, Offsets, Target};
 use super::value::{Scalar, Tag, bit_mask};
 use crate::ir::{FunctionId, InstructionId, RegionId, Span};
 
@@ -110,7 +110,7 @@ pub struct Doubt {
     pub drift: Option<Drift>,
 }
 
-pub type PointerTargets = Rc<[(Target, Reach)]>;
+pub type DoubtTargets = Rc<[(Target, Offsets)]>;
 
 /// This many objects of one class among a pointer's targets are replaced by the class.
 const OBJECTS_FOR_A_CLASS: usize = 3;
@@ -123,7 +123,7 @@ pub struct Doubts {
     /// Sorted sets. The first is empty.
     shortcuts: Interner<Rc<[Shortcut]>>,
     /// Sorted by target, each once. The first is empty.
-    targets: Interner<PointerTargets>,
+    targets: Interner<DoubtTargets>,
     /// The class of each heap object.
     classes: FxHashMap<ObjectId, ClassId>,
     mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
@@ -220,7 +220,7 @@ impl Doubts {
         &self.shortcuts[self[id].shortcuts as usize]
     }
 
-    pub fn targets(&self, id: DoubtId) -> PointerTargets {
+    pub fn targets(&self, id: DoubtId) -> DoubtTargets {
         self.targets[self[id].targets as usize].clone()
     }
 
@@ -322,7 +322,7 @@ impl Doubts {
         *sum = Some(self.mix(sum.unwrap_or(doubt), doubt));
     }
 
-    fn intern_targets(&mut self, mut targets: Vec<(Target, Reach)>) -> u32 {
+    fn intern_targets(&mut self, mut targets: Vec<(Target, Offsets)>) -> u32 {
         self.work += 10 + 4 * targets.len() as u64;
         targets.sort_unstable();
         targets.dedup();
@@ -342,7 +342,7 @@ impl Doubts {
                     let class = self.classes.get(&object).filter(|class| objects[class] >= OBJECTS_FOR_A_CLASS);
                     *target = class.map_or(*target, |&class| Target::Class(class));
                 }
-                Target::Outside => *reach = Reach::ANYWHERE,
+                Target::Outside => *reach = Offsets::ANYWHERE,
                 Target::Class(_) => {}
             }
         }
@@ -357,18 +357,18 @@ impl Doubts {
         self.targets.insert_full(targets.into()).0 as u32
     }
 
-    pub fn pointing(&mut self, id: DoubtId, targets: Vec<(Target, Reach)>) -> DoubtId {
+    pub fn pointing(&mut self, id: DoubtId, targets: Vec<(Target, Offsets)>) -> DoubtId {
         let targets = self.intern_targets(targets);
         self.edit(id, |doubt| (doubt.targets, doubt.drift) = (targets, None))
     }
 
     /// The same pointer, with its offsets changed.
-    pub fn moved(&mut self, id: DoubtId, change: &dyn Fn(Reach) -> Reach) -> DoubtId {
+    pub fn moved(&mut self, id: DoubtId, change: &dyn Fn(Offsets) -> Offsets) -> DoubtId {
         if !self.has_targets(id) {
             return self.with_drift(id, None);
         }
         self.work += 6 + 2 * self.targets(id).len() as u64;
-        let moved = |&(target, reach): &(Target, Reach)| match target {
+        let moved = |&(target, reach): &(Target, Offsets)| match target {
             Target::Outside => (target, reach),
             _ => (target, change(reach)),
         };

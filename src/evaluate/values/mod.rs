@@ -16,6 +16,6 @@ pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, ReasonWeight, Shortcut
 pub use rounding::{FloatRange, Leeway, RELAXED_ERROR};
 pub use shape::{Shape, compare, known_binary, known_conversion};
 pub use sign::Sign;
-pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Reach, Target};
-pub use value::{Part, Scalar, Tag, Value, bit_mask, byte_mask, union};
+pub use target::{ClassId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Offsets, Target};
+pub use value::{Scalar, Subgroup, Tag, Value, bit_mask, byte_mask, union};
 pub use word::Word;

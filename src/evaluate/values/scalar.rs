@@ -2,7 +2,7 @@
 
 use super::doubt::{DoubtId, Doubts, Drift};
 use super::shape::{Shape, known_wide_binary};
-use super::target::Reach;
+use super::target::Offsets;
 use super::value::{Scalar, Tag, bit_mask, byte_mask};
 use crate::ir::BinaryOp;
 
@@ -82,7 +82,7 @@ impl Doubts {
     pub fn wide_binary(&mut self, op: BinaryOp, signed: bool, halves: [Scalar; 4]) -> Result<u128, DoubtId> {
         if let Some(first) = halves.iter().find(|half| !half.is_plain()) {
             let mixed = halves.iter().fold(first.doubt().unwrap_or(self.from_address), |sum, &it| self.blur(it, sum));
-            let mixed = self.moved(mixed, &|_| Reach::ANYWHERE);
+            let mixed = self.moved(mixed, &|_| Offsets::ANYWHERE);
             return Err(self.private(mixed));
         }
         let whole = |low: usize| u128::from(halves[low + 1].bits) << 64 | u128::from(halves[low].bits);
@@ -99,7 +99,7 @@ impl Doubts {
     }
 
     /// A pointer moved by an amount that is unknown because of `index`.
-    pub fn indexed(&mut self, pointer: Scalar, index: DoubtId, change: &dyn Fn(Reach) -> Reach) -> Scalar {
+    pub fn indexed(&mut self, pointer: Scalar, index: DoubtId, change: &dyn Fn(Offsets) -> Offsets) -> Scalar {
         let leads_nowhere = !pointer.is_address() && pointer.doubt().is_none_or(|doubt| !self.has_targets(doubt));
         let index = if leads_nowhere { index } else { self.number(index) };
         let pointer = self.blur(pointer, index);

@@ -39,7 +39,7 @@ pub enum Target {
 /// The offsets `first + k * stride + s`, for `k` below `count` and `s` up to `slack`. It can say "this field of any
 /// element", which keeps a loop over one field of an array of records from blurring the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Reach {
+pub struct Offsets {
     pub first: i64,
     pub stride: u64,
     pub count: u64,
@@ -52,26 +52,26 @@ const UNBOUNDED: u64 = u64::MAX;
 /// Programs walk through neighbouring short arrays, such as a position and a velocity, as if they were one.
 const SHORTEST_BOUNDING_ARRAY: u64 = 16;
 
-impl Reach {
-    pub const ANYWHERE: Reach = Reach { first: 0, stride: 1, count: UNBOUNDED, slack: 0, array: 0 };
+impl Offsets {
+    pub const ANYWHERE: Offsets = Offsets { first: 0, stride: 1, count: UNBOUNDED, slack: 0, array: 0 };
 
-    pub fn exactly(offset: i64) -> Reach {
-        Reach { first: offset, stride: 0, count: 1, slack: 0, array: 0 }
+    pub fn exactly(offset: i64) -> Offsets {
+        Offsets { first: offset, stride: 0, count: 1, slack: 0, array: 0 }
     }
 
     /// Every `stride` bytes, in both directions.
-    fn periodic(first: i64, stride: u64, slack: u64) -> Reach {
+    fn periodic(first: i64, stride: u64, slack: u64) -> Offsets {
         if stride == 0 || stride > LARGEST_OBJECT || slack >= stride - 1 {
-            return Reach::ANYWHERE;
+            return Offsets::ANYWHERE;
         }
-        Reach { first: first.rem_euclid(stride as i64), stride, count: UNBOUNDED, slack, array: 0 }
+        Offsets { first: first.rem_euclid(stride as i64), stride, count: UNBOUNDED, slack, array: 0 }
     }
 
     pub fn is_bounded(self) -> bool {
         self.count != UNBOUNDED
     }
 
-    pub fn shifted(self, bytes: i64) -> Reach {
+    pub fn shifted(self, bytes: i64) -> Offsets {
         // A pointer into an array may be one past its end, which only a step back makes usable.
         let past_end = match self {
             _ if bytes >= 0 => 0,
@@ -81,43 +81,43 @@ impl Reach {
         let (first, slack) = (self.first.wrapping_add(bytes), self.slack.saturating_add(past_end));
         match self.count {
             _ if bytes == 0 => self,
-            UNBOUNDED => Reach::periodic(first, self.stride, slack),
-            count => Reach { first, count: count + u64::from(bytes < 0 && count > 1), slack, array: 0, ..self },
+            UNBOUNDED => Offsets::periodic(first, self.stride, slack),
+            count => Offsets { first, count: count + u64::from(bytes < 0 && count > 1), slack, array: 0, ..self },
         }
     }
 
     /// After adding any multiple of `scale`.
-    pub fn indexed(self, scale: u64) -> Reach {
+    pub fn indexed(self, scale: u64) -> Offsets {
         match u64::from(self.array).checked_div(scale) {
             Some(count @ SHORTEST_BOUNDING_ARRAY..) => self.within(scale, count),
-            _ => Reach::periodic(self.first, gcd(self.stride.into(), scale.into()) as u64, self.slack),
+            _ => Offsets::periodic(self.first, gcd(self.stride.into(), scale.into()) as u64, self.slack),
         }
     }
 
     /// After adding a multiple of `scale` that stays inside an array of `count` elements.
-    pub fn within(self, scale: u64, count: u64) -> Reach {
+    pub fn within(self, scale: u64, count: u64) -> Offsets {
         if self.count == 1 {
-            return Reach { stride: scale, count, array: 0, ..self };
+            return Offsets { stride: scale, count, array: 0, ..self };
         }
         let slack = self.slack.saturating_add(scale.saturating_mul(count - 1));
         if self.is_bounded() {
-            Reach { slack, array: 0, ..self }
+            Offsets { slack, array: 0, ..self }
         } else {
-            Reach::periodic(self.first, self.stride, slack)
+            Offsets::periodic(self.first, self.stride, slack)
         }
     }
 
     /// Strides only shrink and slack only grows, so joining again and again comes to rest.
-    pub fn join(self, other: Reach) -> Reach {
+    pub fn join(self, other: Offsets) -> Offsets {
         if self == other {
             return self;
         }
         let stride = gcd(gcd(self.stride.into(), other.stride.into()), self.first.abs_diff(other.first).into()) as u64;
         let joined = match stride {
-            0 => Reach::exactly(self.first),
-            _ => Reach::periodic(self.first, stride, self.slack.max(other.slack)),
+            0 => Offsets::exactly(self.first),
+            _ => Offsets::periodic(self.first, stride, self.slack.max(other.slack)),
         };
-        Reach { array: if self.array == other.array { self.array } else { 0 }, ..joined }
+        Offsets { array: if self.array == other.array { self.array } else { 0 }, ..joined }
     }
 }
 
@@ -127,7 +127,7 @@ mod tests {
 
     use super::*;
 
-    fn holds(reach: Reach, offset: i64) -> bool {
+    fn holds(reach: Offsets, offset: i64) -> bool {
         let steps = if reach.is_bounded() { 0..reach.count as i64 } else { -400..400 };
         steps.map(|k| offset - reach.first - k * reach.stride as i64).any(|s| (0..=reach.slack as i64).contains(&s))
     }
@@ -140,10 +140,10 @@ mod tests {
             start in 0i64..40, other in 0i64..40, outer in 1u64..24, inner in 1u64..6, i in 0i64..4, j in 0i64..3,
         ) {
             let offset = start + i * outer as i64 + j * inner as i64;
-            for element in [Reach::exactly(start).indexed(outer), Reach::exactly(start).within(outer, 4)] {
+            for element in [Offsets::exactly(start).indexed(outer), Offsets::exactly(start).within(outer, 4)] {
                 let reach = element.within(inner, 3);
                 prop_assert!(holds(reach, offset) && holds(reach.shifted(-7), offset - 7));
-                let joined = reach.join(Reach::exactly(other));
+                let joined = reach.join(Offsets::exactly(other));
                 prop_assert!(holds(joined, offset) && holds(joined, other));
             }
         }

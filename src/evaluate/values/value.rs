@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::doubt::DoubtId;
-use super::target::{ObjectId, Reach};
+use super::target::{ObjectId, Offsets};
 use crate::traffic::{Ranks, WorldRank};
 
 /// What is known of eight bytes: which of them are unknown (the low byte, a bit for each), and why (the rest).
@@ -86,11 +86,14 @@ impl Scalar {
     }
 
     /// Of an address.
-    pub fn reach(self) -> (ObjectId, Reach) {
+    pub fn reach(self) -> (ObjectId, Offsets) {
         let (object, offset) = ObjectId::locate(self.bits);
         (
             object,
-            Reach { array: Some(self.tag().0 >> 8).filter(|&bytes| bytes > 1).unwrap_or(0), ..Reach::exactly(offset) },
+            Offsets {
+                array: Some(self.tag().0 >> 8).filter(|&bytes| bytes > 1).unwrap_or(0),
+                ..Offsets::exactly(offset)
+            },
         )
     }
 
@@ -191,7 +194,7 @@ impl Value {
     }
 
     /// The value that a part of the group holds.
-    pub fn of(&self, part: &Part) -> Value {
+    pub fn of(&self, part: &Subgroup) -> Value {
         match (self, &part.lanes) {
             (Value::Each(all), Some(lanes)) => Value::from_fn(lanes.len(), |lane| all[lanes[lane] as usize]),
             _ => self.clone(),
@@ -201,29 +204,29 @@ impl Value {
 
 /// Some of a group's ranks, with the lanes that they have in the group.
 #[derive(Clone)]
-pub struct Part {
+pub struct Subgroup {
     pub ranks: Ranks,
     /// `None` for the whole group.
     lanes: Option<Vec<u32>>,
 }
 
-impl Part {
-    pub fn whole(ranks: &Ranks) -> Part {
-        Part { ranks: ranks.clone(), lanes: None }
+impl Subgroup {
+    pub fn whole(ranks: &Ranks) -> Subgroup {
+        Subgroup { ranks: ranks.clone(), lanes: None }
     }
 
     /// The lanes must be in ascending order.
-    pub fn of_lanes(ranks: &Ranks, lanes: Vec<u32>) -> Part {
+    pub fn of_lanes(ranks: &Ranks, lanes: Vec<u32>) -> Subgroup {
         if lanes.len() == ranks.len() {
-            return Part::whole(ranks);
+            return Subgroup::whole(ranks);
         }
-        Part { ranks: lanes.iter().map(|&lane| ranks[lane as usize]).collect(), lanes: Some(lanes) }
+        Subgroup { ranks: lanes.iter().map(|&lane| ranks[lane as usize]).collect(), lanes: Some(lanes) }
     }
 
     /// The lanes that `keep` accepts, if there are any.
-    pub fn filter(ranks: &Ranks, mut keep: impl FnMut(usize) -> bool) -> Option<Part> {
+    pub fn filter(ranks: &Ranks, mut keep: impl FnMut(usize) -> bool) -> Option<Subgroup> {
         let lanes: Vec<u32> = (0..ranks.len() as u32).filter(|&lane| keep(lane as usize)).collect();
-        (!lanes.is_empty()).then(|| Part::of_lanes(ranks, lanes))
+        (!lanes.is_empty()).then(|| Subgroup::of_lanes(ranks, lanes))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -231,12 +234,12 @@ impl Part {
     }
 
     /// A part of this part, as a part of the whole group.
-    pub fn narrowed(&self, inner: Part) -> Part {
+    pub fn narrowed(&self, inner: Subgroup) -> Subgroup {
         let lanes = match (&self.lanes, inner.lanes) {
             (Some(outer), Some(inner)) => Some(inner.iter().map(|&lane| outer[lane as usize]).collect()),
             (outer, inner) => inner.or_else(|| outer.clone()),
         };
-        Part { ranks: inner.ranks, lanes }
+        Subgroup { ranks: inner.ranks, lanes }
     }
 
     /// The group's lane for this part's lane.
@@ -245,10 +248,13 @@ impl Part {
     }
 
     /// Splits a group into the parts that agree on `key`, in the order of their first ranks.
-    pub fn by_lane<K: Copy + Eq + std::hash::Hash>(ranks: &Ranks, mut key: impl FnMut(usize) -> K) -> Vec<(K, Part)> {
+    pub fn by_lane<K: Copy + Eq + std::hash::Hash>(
+        ranks: &Ranks,
+        mut key: impl FnMut(usize) -> K,
+    ) -> Vec<(K, Subgroup)> {
         let first = key(0);
         let Some((other, second)) = (1..ranks.len()).map(|lane| (lane, key(lane))).find(|it| it.1 != first) else {
-            return vec![(first, Part::whole(ranks))];
+            return vec![(first, Subgroup::whole(ranks))];
         };
         let mut parts: Vec<(K, Vec<u32>)> = vec![(first, (0..other as u32).collect()), (second, vec![other as u32])];
         let mut index: FxHashMap<K, usize> = FxHashMap::default();
@@ -261,13 +267,13 @@ impl Part {
             }
             parts[at].1.push(lane as u32);
         }
-        Part::keyed(ranks, parts)
+        Subgroup::keyed(ranks, parts)
     }
 
-    /// Apart from [`Part::by_lane`], so that it is not compiled again for each closure.
+    /// Apart from [`Subgroup::by_lane`], so that it is not compiled again for each closure.
     #[inline(never)]
-    fn keyed<K>(ranks: &Ranks, parts: Vec<(K, Vec<u32>)>) -> Vec<(K, Part)> {
-        parts.into_iter().map(|(key, lanes)| (key, Part::of_lanes(ranks, lanes))).collect()
+    fn keyed<K>(ranks: &Ranks, parts: Vec<(K, Vec<u32>)>) -> Vec<(K, Subgroup)> {
+        parts.into_iter().map(|(key, lanes)| (key, Subgroup::of_lanes(ranks, lanes))).collect()
     }
 
     /// Splits a group into the parts that agree on what `key` makes of the value.
@@ -275,21 +281,21 @@ impl Part {
         ranks: &Ranks,
         value: &Value,
         mut key: impl FnMut(Scalar) -> K,
-    ) -> Vec<(K, Part)> {
+    ) -> Vec<(K, Subgroup)> {
         match value {
-            Value::Same(scalar) => vec![(key(*scalar), Part::whole(ranks))],
-            Value::Each(lanes) => Part::by_lane(ranks, |lane| key(lanes[lane])),
+            Value::Same(scalar) => vec![(key(*scalar), Subgroup::whole(ranks))],
+            Value::Each(lanes) => Subgroup::by_lane(ranks, |lane| key(lanes[lane])),
         }
     }
 
-    pub fn by_value(ranks: &Ranks, value: &Value) -> Vec<(Scalar, Part)> {
-        Part::by(ranks, value, |scalar| scalar)
+    pub fn by_value(ranks: &Ranks, value: &Value) -> Vec<(Scalar, Subgroup)> {
+        Subgroup::by(ranks, value, |scalar| scalar)
     }
 
-    pub fn by_pair(ranks: &Ranks, first: &Value, second: &Value) -> Vec<((Scalar, Scalar), Part)> {
+    pub fn by_pair(ranks: &Ranks, first: &Value, second: &Value) -> Vec<((Scalar, Scalar), Subgroup)> {
         match (first, second) {
-            (Value::Same(first), Value::Same(second)) => vec![((*first, *second), Part::whole(ranks))],
-            _ => Part::by_lane(ranks, |lane| (first.at(lane), second.at(lane))),
+            (Value::Same(first), Value::Same(second)) => vec![((*first, *second), Subgroup::whole(ranks))],
+            _ => Subgroup::by_lane(ranks, |lane| (first.at(lane), second.at(lane))),
         }
     }
 }

@@ -10,7 +10,7 @@ use super::datatype::{Datatypes, is_scattered};
 use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::{Overwrite, Stream};
-use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, ObjectId, Part, Reach, Reason, Scalar, Shortcut, Value};
+use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Shortcut, Subgroup, Value};
 use crate::mpi::{Role, Run, Trait};
 use crate::traffic::Ranks;
 
@@ -43,7 +43,7 @@ impl Buffer {
         Buffer { address, count, datatype }
     }
 
-    pub fn of(&self, part: &Part) -> Buffer {
+    pub fn of(&self, part: &Subgroup) -> Buffer {
         Buffer { address: self.address.of(part), count: self.count.of(part), datatype: self.datatype.of(part) }
     }
 }
@@ -107,7 +107,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
     }
 
     pub fn read_buffer(&mut self, it: &Invocation, buffer: &Buffer) -> Payload {
-        let parts = Part::by_pair(it.ranks(), &buffer.count, &buffer.datatype);
+        let parts = Subgroup::by_pair(it.ranks(), &buffer.count, &buffer.datatype);
         let mut payload =
             Payload { parts: Vec::new(), places: vec![(0, 0); if parts.len() > 1 { it.ranks().len() } else { 0 }] };
         for (index, ((count, datatype), part)) in parts.into_iter().enumerate() {
@@ -126,7 +126,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
         let ends = [address.stored().first(), address.stored().last()];
         let why = self.run.space.doubts.number(why);
         let why = ends.into_iter().flatten().fold(why, |why, &address| {
-            let whole = self.run.space.doubts.indexed(address, why, &|_| Reach::ANYWHERE).doubt().unwrap_or(why);
+            let whole = self.run.space.doubts.indexed(address, why, &|_| Offsets::ANYWHERE).doubt().unwrap_or(why);
             let held = self.run.space.held(whole, None);
             self.run.space.doubts.mix(why, held.unwrap_or(why))
         });
@@ -165,7 +165,8 @@ impl<'m, 'a> Buffers<'m, 'a> {
 
     /// Writes to each rank's buffer the data, and the lane of it, that `source` gives for the rank's lane.
     pub fn deliver_each<'d>(&mut self, ranks: &Ranks, buffer: &Buffer, source: impl Fn(usize) -> (&'d Data, usize)) {
-        for (length, part) in Part::by_lane(ranks, |lane| source(lane).0.as_ref().map(Stream::len).map_err(|&why| why))
+        for (length, part) in
+            Subgroup::by_lane(ranks, |lane| source(lane).0.as_ref().map(Stream::len).map_err(|&why| why))
         {
             let word = |index: usize| {
                 Value::from_fn(part.ranks.len(), |lane| match source(part.lane(lane)) {
@@ -187,7 +188,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
             Ok(stream) => stream,
             Err(why) => return self.spoil_buffer(ranks, buffer, *why),
         };
-        for (datatype, part) in Part::by_value(ranks, &buffer.datatype) {
+        for (datatype, part) in Subgroup::by_value(ranks, &buffer.datatype) {
             let (address, layout) = (buffer.address.of(&part), self.datatypes.describe(datatype).layout);
             let items = |layout: &std::sync::Arc<crate::mpi::Datatype>| {
                 layout.runs(stream.len().div_ceil(layout.size.max(1)), LARGEST_MESSAGE as usize)
@@ -236,7 +237,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
 
     /// Unknown data may arrive in the buffer.
     pub fn spoil_buffer(&mut self, ranks: &Ranks, buffer: &Buffer, why: DoubtId) {
-        for ((count, datatype), part) in Part::by_pair(ranks, &buffer.count, &buffer.datatype) {
+        for ((count, datatype), part) in Subgroup::by_pair(ranks, &buffer.count, &buffer.datatype) {
             let address = buffer.address.of(&part);
             let pieces: Vec<(i64, Scalar)> = match (count.number(), self.datatypes.describe(datatype).layout) {
                 (Ok(..=0), _) => Vec::new(),
@@ -258,7 +259,7 @@ impl<'m, 'a> Buffers<'m, 'a> {
                         self.run.space.doubts.mix(elsewhere, self.datatypes.addresses().unwrap_or(elsewhere));
                     let anywhere =
                         address.stored().iter().fold(elsewhere, |doubt, &it| self.run.space.doubts.blur(it, doubt));
-                    let anywhere = self.run.space.doubts.moved(anywhere, &|_| Reach::ANYWHERE);
+                    let anywhere = self.run.space.doubts.moved(anywhere, &|_| Offsets::ANYWHERE);
                     self.run.space.smear(&part.ranks, anywhere, None, why);
                     Vec::new()
                 }

@@ -8,7 +8,7 @@ use crate::evaluate::mpi::collective::Meeting;
 use crate::evaluate::mpi::communicator::Family;
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::mpi::topology::Inlet;
-use crate::evaluate::values::{DoubtId, ObjectId, Part, Scalar, Tag, Value};
+use crate::evaluate::values::{DoubtId, ObjectId, Scalar, Subgroup, Tag, Value};
 use crate::mpi::{self, CollectiveOp, Form, Kind, Role};
 
 /// What each member supplies: a payload for each party, and each member's party and lane.
@@ -47,7 +47,7 @@ impl Seating {
     fn root_alone(&self) -> Invocation {
         let (party, lane) = self.seats[self.root];
         let party = &self.meeting.parties[party];
-        party.of(&Part::of_lanes(party.ranks(), vec![lane as u32]))
+        party.of(&Subgroup::of_lanes(party.ranks(), vec![lane as u32]))
     }
 }
 
@@ -143,7 +143,8 @@ impl Buffers<'_, '_> {
         let data = self.common(table, data);
         for party in &table.meeting.parties {
             // The root keeps what it knows of data that is not carried.
-            let Some(part) = Part::filter(party.ranks(), |lane| data.is_ok() || party.ranks()[lane] != root.ranks()[0])
+            let Some(part) =
+                Subgroup::filter(party.ranks(), |lane| data.is_ok() || party.ranks()[lane] != root.ranks()[0])
             else {
                 continue;
             };
@@ -234,7 +235,7 @@ impl Buffers<'_, '_> {
         for index in 0..inlets.iter().map(Vec::len).max().unwrap_or(0) {
             for party in &table.meeting.parties {
                 let inlet = |lane: usize| inlets[table.member(party, lane)].get(index).copied().flatten();
-                let Some(part) = Part::filter(party.ranks(), |lane| inlet(lane).is_some()) else { continue };
+                let Some(part) = Subgroup::filter(party.ranks(), |lane| inlet(lane).is_some()) else { continue };
                 let sources: Vec<Inlet> = (0..party.ranks().len()).filter_map(inlet).collect();
                 let block = self.nth_block(&party.of(&part), signature, BlockDirection::Received, index);
                 self.deliver_each(&part.ranks, &block, |lane| blocks[outlet(sources[lane])].of(sources[lane].source));
@@ -336,7 +337,7 @@ impl Buffers<'_, '_> {
             CollectiveOp::Gather | CollectiveOp::Reduce => is_root(lane) != Some(false),
             _ => true,
         };
-        let Some(part) = Part::filter(it.ranks(), receives) else { return };
+        let Some(part) = Subgroup::filter(it.ranks(), receives) else { return };
         let (it, mut buffer) = (it.of(&part), Buffer::received(&it.of(&part), signature));
         let has_blocks = matches!(op, CollectiveOp::Gather | CollectiveOp::Allgather | CollectiveOp::Alltoall);
         if form == Form::W || self.may_lie_before(&it, signature, whole_family) {

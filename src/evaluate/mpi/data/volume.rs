@@ -6,7 +6,7 @@ use super::{Buffer, Buffers};
 use crate::evaluate::execution::{Gap, Invocation};
 use crate::evaluate::mpi::communicator::{Family, KnownFamily, Membership, world_ranks};
 use crate::evaluate::mpi::signature::Signature;
-use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::{CollectiveOp, Form, Kind, Role};
 use crate::traffic::{Action, Collective, CollectiveKind, Known, PerRank, RequestId, Share, Volume, WorldRank};
 
@@ -56,9 +56,9 @@ impl Buffers<'_, '_> {
     }
 
     /// Splits ranks by whether that buffer of theirs is `MPI_IN_PLACE`. An unknown pointer is not.
-    pub fn by_placement(&self, it: &Invocation, signature: &Signature, role: Role) -> Vec<(bool, Part)> {
+    pub fn by_placement(&self, it: &Invocation, signature: &Signature, role: Role) -> Vec<(bool, Subgroup)> {
         let in_place = Scalar::int(self.run.constants().in_place);
-        Part::by(it.ranks(), &signature.get(it, role), |buffer| buffer == in_place)
+        Subgroup::by(it.ranks(), &signature.get(it, role), |buffer| buffer == in_place)
     }
 
     pub fn record_collective(
@@ -91,7 +91,8 @@ impl Buffers<'_, '_> {
             _ if in_place.at(lane) != Scalar::ZERO => Some(BlockDirection::Received),
             _ => Some(BlockDirection::Sent),
         };
-        for (direction, part) in Part::by_lane(it.ranks(), |lane| direction(lane).map(|it| it == BlockDirection::Sent))
+        for (direction, part) in
+            Subgroup::by_lane(it.ranks(), |lane| direction(lane).map(|it| it == BlockDirection::Sent))
         {
             let Some(direction) =
                 direction.map(|is_sent| if is_sent { BlockDirection::Sent } else { BlockDirection::Received })
@@ -164,7 +165,7 @@ impl Buffers<'_, '_> {
         };
         for (communicator, part) in family.split(it.ranks()) {
             let Some(part) =
-                Part::filter(&part.ranks, |lane| supplies(part.lane(lane))).map(|inner| part.narrowed(inner))
+                Subgroup::filter(&part.ranks, |lane| supplies(part.lane(lane))).map(|inner| part.narrowed(inner))
             else {
                 continue;
             };

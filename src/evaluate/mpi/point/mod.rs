@@ -27,7 +27,7 @@ use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::execution::{Gap, Invocation, Stage};
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Part, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::{Completion, Kind, Role};
 use crate::traffic::{Action, Message, PerRank, Ranks, RequestId, WorldRank};
 use mail::{Letter, Parcel, Post};
@@ -57,7 +57,7 @@ impl Transfer {
         Transfer { buffer, peer, tag, communicator }
     }
 
-    fn of(&self, part: &Part) -> Transfer {
+    fn of(&self, part: &Subgroup) -> Transfer {
         let [peer, tag, communicator] = [&self.peer, &self.tag, &self.communicator].map(|value| value.of(part));
         Transfer { buffer: self.buffer.as_ref().map(|buffer| buffer.of(part)), peer, tag, communicator }
     }
@@ -65,7 +65,7 @@ impl Transfer {
 
 impl Mpi<'_, '_> {
     /// The ranks whose peer exists. A peer that does not is reported.
-    pub fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: MessageEnd) -> Option<Part> {
+    pub fn with_peer(&mut self, it: &Invocation, numbers: &Value, peers: &Value, side: MessageEnd) -> Option<Subgroup> {
         let is_absent = |peer: Scalar| peer == ABSENT || peer == ANYBODY && side == MessageEnd::Sender;
         if let Some(lane) =
             peers.stored().iter().position(|&peer| is_absent(peer)).filter(|_| self.run.uncertainty().is_none())
@@ -79,13 +79,13 @@ impl Mpi<'_, '_> {
         }
         let exists = |peer: Scalar| peer != NOBODY && !is_absent(peer);
         if peers.stored().iter().all(|&peer| exists(peer)) {
-            return Some(Part::whole(it.ranks()));
+            return Some(Subgroup::whole(it.ranks()));
         }
-        if let Some(failing) = Part::filter(it.ranks(), |lane| is_absent(peers.at(lane))) {
+        if let Some(failing) = Subgroup::filter(it.ranks(), |lane| is_absent(peers.at(lane))) {
             let why = self.run.doubt_in(it, "fails, and returns a code if errors are not fatal");
             self.run.set_unknown_result(&it.of(&failing), why);
         }
-        Part::filter(it.ranks(), |lane| exists(peers.at(lane)))
+        Subgroup::filter(it.ranks(), |lane| exists(peers.at(lane)))
     }
 
     fn record_transfer(
@@ -129,15 +129,15 @@ impl Mpi<'_, '_> {
         family: &KnownFamily,
         peers: &Value,
         side: MessageEnd,
-    ) -> Option<Part> {
+    ) -> Option<Subgroup> {
         let (common, any_tag) =
             (self.run.uncertainty().or(family.as_ref().err().copied()), self.run.constants().any_tag);
         if common.is_none() && peers.doubt().is_none() && transfer.tag.doubt().is_none() {
-            return Some(Part::whole(it.ranks()));
+            return Some(Subgroup::whole(it.ranks()));
         }
         let mut certain = None;
         for (doubt, part) in
-            Part::by_lane(it.ranks(), |lane| common.or(peers.at(lane).doubt()).or(transfer.tag.at(lane).doubt()))
+            Subgroup::by_lane(it.ranks(), |lane| common.or(peers.at(lane).doubt()).or(transfer.tag.at(lane).doubt()))
         {
             let Some(why) = doubt else {
                 certain = Some(part);
@@ -301,13 +301,14 @@ impl Mpi<'_, '_> {
     /// block's `double`.
     pub fn rehearse_peer(&mut self, it: &Invocation) {
         let null = Scalar::int(crate::mpi::handles().comm_null);
-        for (handle, part) in Part::by_value(it.ranks(), &it.argument(0)).into_iter().filter(|part| part.0 != null) {
+        for (handle, part) in Subgroup::by_value(it.ranks(), &it.argument(0)).into_iter().filter(|part| part.0 != null)
+        {
             let (it, family) = (it.of(&part), self.registry.family_of(self.run, handle));
             let peers = world_ranks(self.run, it.ranks(), &family, &it.argument(1));
             let is_rank = |lane: usize| {
                 [&peers, &it.argument(1)].iter().all(|it| it.at(lane).number().ok().is_none_or(|it| it >= 0))
             };
-            let Some(part) = Part::filter(it.ranks(), is_rank) else { continue };
+            let Some(part) = Subgroup::filter(it.ranks(), is_rank) else { continue };
             let peer = self.run.known(&peers.of(&part), Some(Gap::Peers), |peer| WorldRank(peer as u32));
             let message = Message {
                 communicator: PerRank::Same(None),

@@ -5,10 +5,10 @@
 
 use super::request::PERSISTENT;
 use super::wait::ListedRequest;
-use crate::evaluate::code::{Op, Pc};
+use crate::evaluate::code::{CodeOp, Pc};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::mpi::{Mpi, Sequel};
-use crate::evaluate::values::{Part, Value};
+use crate::evaluate::values::{Subgroup, Value};
 use crate::mpi::{Role, handles};
 use crate::traffic::Ranks;
 
@@ -36,7 +36,7 @@ impl Mpi<'_, '_> {
         let around = code.loops_at(it.group.pc).next()?;
         let meeting = around.meeting.filter(|&meeting| meeting == around.range.end)?;
         let talks = |pc: Pc| match &code.ops[pc as usize] {
-            Op::Call(call) => {
+            CodeOp::Call(call) => {
                 self.run.program[call.instruction].call().is_some_and(|call| survey.call_talks(self.run.program, call))
             }
             _ => false,
@@ -54,7 +54,7 @@ impl Mpi<'_, '_> {
     }
 
     /// Splits the ranks into those that have the same requests, if their orders are to be tried.
-    pub fn parts_for_orders(&self, it: &Invocation, entries: &[ListedRequest]) -> Option<Vec<Part>> {
+    pub fn parts_for_orders(&self, it: &Invocation, entries: &[ListedRequest]) -> Option<Vec<Subgroup>> {
         self.end_of_choosing(it)?;
         let mut keys = vec![Some(0u128); it.ranks().len()];
         for entry in entries.iter().filter(|entry| entry.request != Ok(None)) {
@@ -64,7 +64,7 @@ impl Mpi<'_, '_> {
                 keys[lane] = key.map(|(key, code)| key << 32 | u128::from(code) << 16 | entry.index as u128);
             }
         }
-        let parts = Part::by_lane(it.ranks(), |lane| keys[lane]);
+        let parts = Subgroup::by_lane(it.ranks(), |lane| keys[lane]);
         parts.iter().any(|part| part.0.is_some()).then(|| parts.into_iter().map(|part| part.1).collect())
     }
 

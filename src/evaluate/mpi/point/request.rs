@@ -12,7 +12,7 @@ use crate::evaluate::memory::{Column, Space};
 use crate::evaluate::mpi::data::Buffer;
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::mpi::{Mpi, REQUESTS};
-use crate::evaluate::values::{ObjectId, Part, Scalar, Value};
+use crate::evaluate::values::{ObjectId, Scalar, Subgroup, Value};
 use crate::mpi::{Role, Trait, handles};
 use crate::traffic::Ranks;
 
@@ -202,7 +202,7 @@ impl Mpi<'_, '_> {
         // To start any other request is an error.
         let Some(index) = request.checked_sub(PERSISTENT) else { return };
         let kinds = self.requests.kind(&mut self.run.space, it.ranks(), request);
-        for (kind, part) in Part::by_value(it.ranks(), &kinds) {
+        for (kind, part) in Subgroup::by_value(it.ranks(), &kinds) {
             let (it, transfer) = (it.of(&part), self.requests.persistent.load(&mut self.run.space, &part.ranks, index));
             self.perhaps(kind.doubt(), |mpi| {
                 if kind == SEND || !kind.is_plain() {

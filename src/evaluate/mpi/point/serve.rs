@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::channels::{Channel, MessageEnd};
 use super::mail::{Pending, Receipt};
 use super::turns::{AuditedPlace, TurnAudit};
-use crate::evaluate::code::{CallOp, Code, Destination, Formula, Op, Pc};
+use crate::evaluate::code::{CallOp, Code, CodeOp, Destination, Formula, Pc};
 use crate::evaluate::execution::{ActivationId, Execution, Group};
 use crate::evaluate::libc::pure;
 use crate::evaluate::memory::Overwrite;
@@ -71,7 +71,7 @@ impl<'a> Mpi<'_, 'a> {
         let Parking { frame, pc, .. } = self.scheduler.parked().of(rank)?;
         let code = &self.run.frames[frame].code;
         let range = code.loops_at(pc).next().filter(|it| it.range.start + 2 == pc)?.range.clone();
-        let (Op::Branch { .. }, Op::Call(call)) = (&code.ops[pc as usize - 1], &code.ops[pc as usize]) else {
+        let (CodeOp::Branch { .. }, CodeOp::Call(call)) = (&code.ops[pc as usize - 1], &code.ops[pc as usize]) else {
             return None;
         };
         (call.instruction == receive).then_some((frame, range))
@@ -216,21 +216,25 @@ impl Auditor<'_, '_> {
         bytes_at(self.scalar(alone, address), bytes)
     }
 
-    fn audit_operation(&mut self, service: &mut Service, alone: &Group, op: &Op) -> Option<()> {
+    fn audit_operation(&mut self, service: &mut Service, alone: &Group, op: &CodeOp) -> Option<()> {
         self.run.space.meter.spend(50);
         match op {
-            Op::Branch { condition, .. } if alone.pc == service.test() => {
+            CodeOp::Branch { condition, .. } if alone.pc == service.test() => {
                 let mut read = Vec::new();
                 self.places_read(alone, condition, &mut read)?;
                 self.note_pointers_left(service, alone);
                 service.sender = None;
                 service.turns.test(read)
             }
-            Op::Branch { condition: value, .. } | Op::Switch { value, .. } => self.note_read(service, alone, value),
-            Op::Assign { to, value, .. } => self.audit_assignment(service, alone, to, value),
-            Op::Call(call) => self.audit_call(service, alone, call),
-            Op::Jump(_) | Op::Enter(_) | Op::Header(_) => Some(()),
-            Op::Zero { .. } | Op::Allocate { .. } | Op::Clobber { .. } | Op::Fail(_) | Op::Exit => None,
+            CodeOp::Branch { condition: value, .. } | CodeOp::Switch { value, .. } => {
+                self.note_read(service, alone, value)
+            }
+            CodeOp::Assign { to, value, .. } => self.audit_assignment(service, alone, to, value),
+            CodeOp::Call(call) => self.audit_call(service, alone, call),
+            CodeOp::Jump(_) | CodeOp::Enter(_) | CodeOp::Header(_) => Some(()),
+            CodeOp::Zero { .. } | CodeOp::Allocate { .. } | CodeOp::Clobber { .. } | CodeOp::Fail(_) | CodeOp::Exit => {
+                None
+            }
         }
     }
 

@@ -14,14 +14,14 @@ use crate::evaluate::mpi::Mpi;
 use crate::evaluate::mpi::data::Data;
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Part, Reach, Scalar, Value, union};
+use crate::evaluate::values::{DoubtId, Offsets, Scalar, Subgroup, Value, union};
 use crate::mpi::{Kind, Quantity, Role, Vendor, handles};
 use crate::traffic::{Action, Ranks, RequestId};
 
 /// One handle of a list, which some ranks hold at that index.
 pub struct ListedRequest {
     pub index: i64,
-    pub part: Part,
+    pub part: Subgroup,
     /// `None` for a null handle. It is unknown for all indices if the list's length is.
     pub request: Result<Option<u32>, DoubtId>,
 }
@@ -29,7 +29,7 @@ pub struct ListedRequest {
 impl Mpi<'_, '_> {
     pub fn listed_requests(&mut self, it: &Invocation, list: &Value, count: &Value) -> Vec<ListedRequest> {
         let mut entries = Vec::new();
-        for (count, part) in Part::by_value(it.ranks(), count) {
+        for (count, part) in Subgroup::by_value(it.ranks(), count) {
             let list = list.of(&part);
             if let Some(why) = count.doubt() {
                 entries.push(ListedRequest { index: 0, part, request: Err(why) });
@@ -39,7 +39,8 @@ impl Mpi<'_, '_> {
                 let address = self.run.space.shifted(&list, index * self.run.vendor().handle_bytes() as i64);
                 let handles = self.load_handle(&part.ranks, &address);
                 self.run.space.meter.spend(10);
-                for (request, holders) in Part::by(&part.ranks, &handles, |handle| handle.number().map(request_of)) {
+                for (request, holders) in Subgroup::by(&part.ranks, &handles, |handle| handle.number().map(request_of))
+                {
                     entries.push(ListedRequest { index, part: part.narrowed(holders), request });
                 }
             }
@@ -53,12 +54,12 @@ impl Mpi<'_, '_> {
         it: &Invocation,
         waiting: Waiting,
         is_awaited: impl Fn(usize, &Pending) -> bool,
-    ) -> Option<Part> {
+    ) -> Option<Subgroup> {
         let ranks = it.ranks();
         if self.run.uncertainty().is_some() {
-            return Some(Part::whole(ranks));
+            return Some(Subgroup::whole(ranks));
         }
-        let parts = Part::by_lane(ranks, |lane| {
+        let parts = Subgroup::by_lane(ranks, |lane| {
             self.mailboxes.match_mail(ranks[lane], self.channels, &mut self.run.space.meter);
             !self
                 .mailboxes
@@ -87,7 +88,7 @@ impl Mpi<'_, '_> {
             self.channels.note_vague(&mut self.run.space.doubts, why);
 
             for (post, lanes) in posts {
-                let part = Part::of_lanes(&post.ranks, lanes);
+                let part = Subgroup::of_lanes(&post.ranks, lanes);
                 post.buffer.iter().for_each(|buffer| self.buffers().spoil_buffer(&part.ranks, &buffer.of(&part), why));
             }
         }
@@ -130,7 +131,7 @@ impl Mpi<'_, '_> {
         let origin = |receive: &Pending| {
             (Rc::as_ptr(&receive.post), if let Receipt::Unknown(why) = receive.outcome { Some(why) } else { None })
         };
-        for (origin, part) in Part::by_lane(ranks, |lane| taken[lane].as_ref().map(origin)) {
+        for (origin, part) in Subgroup::by_lane(ranks, |lane| taken[lane].as_ref().map(origin)) {
             let receive = |lane: usize| taken[part.lane(lane)].as_ref();
             let Some(post) = receive(0).map(|receive| &receive.post) else { continue };
             let Some(buffer) = &post.buffer else { continue };
@@ -138,7 +139,7 @@ impl Mpi<'_, '_> {
             let buffer = if part.ranks.len() == post.ranks.len() {
                 buffer.clone()
             } else {
-                buffer.of(&Part::of_lanes(&post.ranks, lanes()))
+                buffer.of(&Subgroup::of_lanes(&post.ranks, lanes()))
             };
             match origin.and_then(|origin| origin.1) {
                 Some(why) => self.spoil_received(&part.ranks, &buffer, why),
@@ -198,7 +199,7 @@ impl Mpi<'_, '_> {
                 (0..entry.part.ranks.len())
                     .for_each(|lane| active[entry.part.lane(lane)] += if is_plain { 1 } else { 2 });
             }
-            let parts = Part::by_lane(it.ranks(), |lane| active[lane].min(2));
+            let parts = Subgroup::by_lane(it.ranks(), |lane| active[lane].min(2));
             match parts[..] {
                 [(0, _)] => return self.find_nothing_active(it, signature),
                 [(1, _)] => {}
@@ -352,7 +353,7 @@ impl Mpi<'_, '_> {
         if signature.call.named("request").is_some() {
             self.run.space.blur(it.ranks(), &list, &Value::int(size as i64), why, Overwrite::Perhaps);
         } else if it.argument(0).doubt().is_some() || list.doubt().is_some() {
-            let any = list.map(|list| self.run.space.doubts.indexed(list, why, &|reach: Reach| reach.indexed(size)));
+            let any = list.map(|list| self.run.space.doubts.indexed(list, why, &|reach: Offsets| reach.indexed(size)));
             let onwards =
                 if list.doubt().is_some() { (any, Value::int(size as i64)) } else { (list, Value::unknown(why)) };
             self.run.space.blur(it.ranks(), &onwards.0, &onwards.1, why, Overwrite::Perhaps);
