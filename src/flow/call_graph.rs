@@ -36,6 +36,11 @@ impl CallGraph {
         CallGraph { graph, cycles, recursive }
     }
 
+    /// Of all functions, by the calls that name their callee.
+    pub fn by_name(program: &Program) -> CallGraph {
+        CallGraph::new(program, program.definitions(), |_, call| program.direct_callee(call).into_iter().collect())
+    }
+
     /// Of all functions, by [`likely_callees`]. It needs no pointer analysis, and may miss a call through a cast pointer.
     pub fn by_type(program: &Program) -> CallGraph {
         let passed_around = functions_passed_around(program);

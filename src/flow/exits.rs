@@ -25,7 +25,7 @@ pub(super) struct KnownExits {
     endings: RefCell<FxHashMap<FunctionId, Option<Ending>>>,
     /// The functions that may reach one which can end the program in good order.
     suspects: OnceCell<FxHashSet<FunctionId>>,
-    exiting: RefCell<FxHashMap<FunctionId, bool>>,
+    exiting: RefCell<FxHashMap<RegionId, bool>>,
 }
 
 /// Of a function whose body is not looked at, with the value of its first argument if that is known. `None` if it may
@@ -106,17 +106,24 @@ impl Flow<'_> {
 
     /// Whether a region may end the program in good order, or leave by `longjmp`.
     fn may_exit(&self, region: RegionId) -> bool {
-        let program = self.program;
+        let (program, exiting) = (self.program, &self.known.exits.exiting);
+        if let Some(&known) = exiting.borrow().get(&region) {
+            return known;
+        }
+        // A recursive call finds this.
+        exiting.borrow_mut().insert(region, true);
         let has_label = || program.regions_in(region).any(|it| matches!(program[it].kind, RegionKind::Label(_)));
         let mut calls = program[region].instructions().iter().filter_map(|&id| program[id].call());
         let names_exit = calls.any(|call| self.call_may_exit(call))
             || program[region].children().into_iter().any(|it| self.may_exit(it));
         // The `exit` after an `MPI_Abort` is never reached.
-        names_exit && (!self.fails(region) || has_label())
+        let exits = names_exit && (!self.fails(region) || has_label());
+        exiting.borrow_mut().insert(region, exits);
+        exits
     }
 
     fn call_may_exit(&self, call: &Call) -> bool {
-        let (program, known) = (self.program, &self.known.exits);
+        let program = self.program;
         let leaves = |function, status| match Callee::of(program, function) {
             Callee::Defined(_) => false,
             Callee::Libc(effects) if effects.jumps => effects.result == LibcResult::Never,
@@ -126,19 +133,8 @@ impl Flow<'_> {
         let Callee::Defined(definition) = Callee::of(program, function) else {
             return leaves(function, exit_status(program, call));
         };
-        if !known
-            .suspects
-            .get_or_init(|| CallGraph::by_type(program).leading_to(|it| leaves(it, None)))
-            .contains(&function)
-        {
-            return false;
-        }
-        if let Some(&exits) = known.exiting.borrow().get(&function) {
-            return exits;
-        }
-        known.exiting.borrow_mut().insert(function, true);
-        let exits = self.may_exit(definition.root);
-        known.exiting.borrow_mut().insert(function, exits);
-        exits
+        let suspects =
+            self.known.exits.suspects.get_or_init(|| CallGraph::by_name(program).leading_to(|it| leaves(it, None)));
+        suspects.contains(&function) && self.may_exit(definition.root)
     }
 }

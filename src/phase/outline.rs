@@ -1,13 +1,13 @@
 //! The shape of a program around its sites, from the IR: each function once for each call path that leads to a site.
 
 use indexmap::IndexMap;
-use petgraph::algo::kosaraju_scc;
-use petgraph::graphmap::DiGraphMap;
-use petgraph::visit::{Dfs, Reversed};
+
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::tree::{Shape, sites_in};
+use crate::flow::CallGraph;
 use crate::ir::{ExprKind, FunctionId, InstructionId, Parents, Program, RegionId, RegionKind, Statement};
+use crate::mpi::{self, Kind};
 
 /// The sites below one call path.
 #[derive(Default)]
@@ -27,7 +27,7 @@ enum Piece {
 struct Outliner<'a> {
     program: &'a Program,
     parents: Parents,
-    recursive: FxHashSet<FunctionId>,
+    calls: CallGraph,
     initialising: FxHashSet<FunctionId>,
     /// The functions that wait, if pending sends are to be told from the source.
     waiting: Option<FxHashSet<FunctionId>>,
@@ -43,35 +43,23 @@ pub(super) fn outline(program: &Program, sites: Vec<(usize, Vec<InstructionId>)>
     for (site, path) in sites {
         path.into_iter().fold(&mut root, |paths, call| paths.below.entry(call).or_default()).here.push(site);
     }
-    let mut calls: DiGraphMap<FunctionId, ()> = DiGraphMap::new();
-    for (caller, definition) in program.definitions() {
-        for callee in program.calls_in(definition.root).filter_map(|(_, call)| program.direct_callee(call)) {
-            calls.add_edge(caller, callee, ());
-        }
-    }
-    let callers_of = |prefixes: &[&str]| {
-        let mut search = Dfs::empty(Reversed(&calls));
-        search.stack.extend(calls.nodes().filter(|&function| is_mpi(program, function, prefixes)));
-        std::iter::from_fn(|| search.next(Reversed(&calls))).collect()
+    let calls = CallGraph::by_name(program);
+    let callers_of = |is_meant: fn(Kind) -> bool| {
+        calls.leading_to(|function| mpi::lookup(&program[function].name).is_some_and(|known| is_meant(known.kind)))
     };
-    let cycles = kosaraju_scc(&calls).into_iter().filter(|set| set.len() > 1 || calls.contains_edge(set[0], set[0]));
     let mut outliner = Outliner {
         program,
         parents: Parents::new(program),
-        recursive: cycles.flatten().collect(),
-        initialising: callers_of(&["Init"]),
-        waiting: (!waits_are_known).then(|| callers_of(&["Wait", "Test"])),
+
+        initialising: callers_of(|kind| kind == Kind::Init),
+        waiting: (!waits_are_known).then(|| callers_of(|kind| matches!(kind, Kind::Wait(_) | Kind::Test(_)))),
+        calls,
         send_is_pending: false,
         sealed: 0,
     };
     let mut shapes: Vec<Shape> = root.here.iter().map(|&site| Shape::Site(site)).collect();
     shapes.extend(outliner.callees(root).into_iter().map(Shape::Scope));
     shapes
-}
-
-fn is_mpi(program: &Program, function: FunctionId, prefixes: &[&str]) -> bool {
-    let name = program[function].name.trim_start_matches('P').strip_prefix("MPI_");
-    name.is_some_and(|name| name != "Initialized" && prefixes.iter().any(|prefix| name.starts_with(prefix)))
 }
 
 /// Nests what follows a label or a possible skip, so that no phase starts outside it and is cut inside it.
@@ -106,8 +94,7 @@ impl Outliner<'_> {
     fn body(&mut self, function: Option<FunctionId>, mut paths: Paths) -> Vec<Shape> {
         let mut pieces = Vec::new();
         if let Some((function, definition)) = function.and_then(|id| Some((id, self.program[id].definition()?))) {
-            let seal =
-                self.recursive.contains(&function) || self.program.sources.is_system(self.program[function].span);
+            let seal = self.calls.is_recursive(function) || self.program.sources.is_system(self.program[function].span);
             self.sealed += usize::from(seal);
             self.region(definition.root, false, &mut paths, &mut pieces);
             self.sealed -= usize::from(seal);
@@ -183,7 +170,9 @@ impl Outliner<'_> {
             return;
         };
         pieces.extend(paths.here.iter().map(|&site| Piece::Shape(Shape::Site(site))));
-        let is_nonblocking = callee.is_some_and(|callee| is_mpi(self.program, callee, &["I", "Start"]));
+        let known = callee.and_then(|callee| mpi::lookup(&self.program[callee].name));
+        let is_nonblocking =
+            known.is_some_and(|it| it.kind == Kind::Start || it.makes_request() && !it.is_persistent());
         self.send_is_pending |= is_nonblocking && self.waiting.is_some();
         let mut bodies = self.callees(paths);
         match bodies.len() {

@@ -221,6 +221,7 @@ impl Terms<'_> {
         let exact = match *node {
             Node::Int(value) | Node::Enumerator(_, value) => Interval::point(value),
             _ if !sort.is_int() => whole,
+            Node::Constant(..) if self.store.is_for_any_mpi => whole,
             Node::Constant(ref name, _) if matches!(&**name, "MPI_PROC_NULL" | "MPI_ANY_SOURCE") => {
                 Interval::new(-2, -1)
             }

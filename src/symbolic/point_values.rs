@@ -31,7 +31,8 @@ impl<'a> std::ops::Deref for PointValues<'a> {
 
 impl<'a> PointValues<'a> {
     pub fn new(flow: &'a Flow<'a>) -> PointValues<'a> {
-        let (store, variables, unknowns, loaded_places) = Default::default();
+        let store = RefCell::new(Rc::new(TermStore::for_any_mpi()));
+        let (variables, unknowns, loaded_places) = Default::default();
         PointValues { paths: flow.paths(), store, variables, unknowns, loaded_places }
     }
 

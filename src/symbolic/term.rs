@@ -203,6 +203,14 @@ pub(super) struct TermStore {
     origins: Vec<SymbolOrigin>,
     /// The lvalue in which the program first kept a term.
     keepers: FxHashMap<Term, Name>,
+    /// Whether only what the standard says of MPI's constants may be relied on, and not what the vendors agree on.
+    pub is_for_any_mpi: bool,
+}
+
+impl TermStore {
+    pub fn for_any_mpi() -> TermStore {
+        TermStore { is_for_any_mpi: true, ..TermStore::default() }
+    }
 }
 
 impl Node {

@@ -7,6 +7,7 @@
 use super::CType;
 use super::ctype::TypeKind;
 use crate::front::syntax::ast::{FloatRank, IntRank, Qualifiers};
+use crate::mpi::{LibcResult, libc_effects};
 
 const LIBRARY: &[(&str, &str)] = &[
     ("v", "abort"),
@@ -74,8 +75,6 @@ const INTRINSICS: &[(&str, &str)] = &[
     ("Qp", "ia32_rdtscp"),
 ];
 
-const NEVER_RETURN: &[&str] = &["abort", "exit", "_exit", "_Exit", "trap", "unreachable"];
-
 pub struct Builtin {
     pub ty: CType,
     /// Whether the C library has it under the plain name.
@@ -109,5 +108,6 @@ pub fn builtin_signature(name: &str, char: CType) -> Option<Builtin> {
         _ => CType::void(),
     });
     let ty = CType::function(types.next()?, Some(types.collect()), letters.ends_with('.'));
-    Some(Builtin { ty, is_library: library.is_some(), noreturn: NEVER_RETURN.contains(&name) })
+    let noreturn = libc_effects(name).is_some_and(|known| known.result == LibcResult::Never);
+    Some(Builtin { ty, is_library: library.is_some(), noreturn })
 }

@@ -330,3 +330,10 @@ fn a_count_that_is_multiplied_by_the_rank_must_be_shared_too() {
         else MPI_Send(b, rank * z, MPI_INT, 0, 0, W);";
     check(&[(format!("z = n; {uneven}"), "MPI_Gatherv("), (format!("z = getchar(); {uneven}"), "different-layout")]);
 }
+
+#[test]
+fn the_null_rank_has_no_known_sign() {
+    let ring = "y = rank ? rank - 1 : MPI_PROC_NULL; if (y != MPI_PROC_NULL) MPI_Recv(a, n, MPI_INT, y, 0, W, S);
+        if (rank < size - 1) MPI_Send(a, n, MPI_INT, rank + 1, 0, W);";
+    check(&[(ring.into(), "MPI_Bcast("), (ring.replace("y != MPI_PROC_NULL", "y >= 0"), "unknown-condition")]);
+}
