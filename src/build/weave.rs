@@ -252,8 +252,8 @@ fn foreign_operand(invocation: &Invocation) -> Option<&str> {
 fn communicates(objects: &[Object]) -> bool {
     let own = objects.iter().filter(|object| object.holder != Holder::Shared);
     let names: BTreeSet<&String> = own.flat_map(|object| &object.symbols.undefined).collect();
-    let calls: Vec<&mpi::Call> = names.into_iter().filter_map(|name| mpi::lookup(name)).collect();
-    let moves_data = |call: &&mpi::Call| {
+    let calls: Vec<&mpi::MpiFunction> = names.into_iter().filter_map(|name| mpi::lookup(name)).collect();
+    let moves_data = |call: &&mpi::MpiFunction| {
         matches!(
             call.kind,
             Kind::Send(..)

@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::flow::Flow;
 use crate::front::Loaded;
 use crate::ir::{self, FunctionId, InstructionId, Program};
-use crate::symbolic::{self, Class, Connection, Definition};
+use crate::symbolic::{self, Class, Connection, NameDefinition};
 
 const JSON_VERSION: u32 = 1;
 /// The text shows so many call paths of one send, and counts the rest.
@@ -108,9 +108,9 @@ impl View<'_> {
             let (function, position) = (&self.loaded.program[self.function(call)].name, self.position(call));
             json!({"function": &**function, "calls": self.operation(call), "file": position.file.to_string_lossy(), "line": position.line})
         };
-        let definition = |definition: &Definition| match definition {
-            Definition::Value { name, value } => json!({"name": name, "value": value}),
-            Definition::Unknown { name, position } => {
+        let definition = |definition: &NameDefinition| match definition {
+            NameDefinition::Value { name, value } => json!({"name": name, "value": value}),
+            NameDefinition::Unknown { name, position } => {
                 json!({"name": name, "value": null, "file": position.file.to_string_lossy(), "line": position.line})
             }
         };
@@ -186,9 +186,9 @@ impl View<'_> {
 }
 
 pub fn write_connections(out: &mut dyn Write, connections: &[&Connection]) -> io::Result<()> {
-    let definition = |definition: &Definition| match definition {
-        Definition::Value { name, value } => format!("where {name} = {value}"),
-        Definition::Unknown { name, position } => format!("where {name} is set at {position}"),
+    let definition = |definition: &NameDefinition| match definition {
+        NameDefinition::Value { name, value } => format!("where {name} = {value}"),
+        NameDefinition::Unknown { name, position } => format!("where {name} is set at {position}"),
     };
     let ending = |it: &Connection| it.unless_ended_at.as_ref().map(|at| format!("unless the rank has ended at {at}"));
     let definitions: Vec<Vec<String>> =

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::effects::{Effects, WayToMemory};
 use super::library::{self, Callee, Touch, constant, literal};
 use super::pointers::OUTSIDE;
-use super::{Actions, Ending, Flow, Footprint, Part};
+use super::{Actions, Ending, Flow, Footprint, ObjectPart};
 use crate::ir::{Call, ExprKind, FunctionId, InstructionId};
-use crate::mpi::{self, Access, Kind, Role, Trait};
+use crate::mpi::{self, Kind, ParameterAccess, Role, Trait};
 
 /// The features of MPI that a program uses anywhere.
 pub(super) struct Habits {
@@ -41,21 +41,23 @@ impl Flow<'_> {
 
     fn find_habits(&self) -> Habits {
         let program = self.program;
-        let any = |test: &dyn Fn(&mpi::Call, &Call) -> bool| self.mpi_calls().any(|(_, known, call)| test(known, call));
+        let any = |test: &dyn Fn(&mpi::MpiFunction, &Call) -> bool| {
+            self.mpi_calls().any(|(_, known, call)| test(known, call))
+        };
         let varies = |call: &Call, position: Option<usize>| {
             position.and_then(|it| call.arguments.get(it)).is_some_and(|&it| constant(program, it).is_none())
         };
-        let sets_handler = |known: &mpi::Call, call: &Call| {
-            let handler = known.named("errhandler").filter(|&it| known.parameters[it].access == Access::Value);
+        let sets_handler = |known: &mpi::MpiFunction, call: &Call| {
+            let handler = known.named("errhandler").filter(|&it| known.parameters[it].access == ParameterAccess::Value);
             let is_fatal = |&handler| matches!(&program[program.unconverted(handler)].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ERRORS_ARE_FATAL");
             handler.is_some_and(|it| !call.arguments.get(it).is_some_and(is_fatal)) && known.named("file").is_none()
         };
-        let may_hint_overtaking = |known: &mpi::Call, call: &Call| {
+        let may_hint_overtaking = |known: &mpi::MpiFunction, call: &Call| {
             let may_be_hint = |&key| literal(program, key).is_none_or(|key| key == mpi::OVERTAKING_HINT);
             known.is(Trait::Hints) && known.named("key").and_then(|it| call.arguments.get(it)).is_some_and(may_be_hint)
         };
         let has_own_op = self.calls_any(|known| {
-            known.named("op").is_some() && known.parameters.iter().any(|it| it.access == Access::Callback)
+            known.named("op").is_some() && known.parameters.iter().any(|it| it.access == ParameterAccess::Callback)
         });
         let calls_library = |test: &dyn Fn(FunctionId, Callee) -> bool| {
             self.library_calls().iter().any(|&(_, function)| test(function, Callee::of(program, function)))
@@ -92,7 +94,7 @@ impl Flow<'_> {
     }
 
     /// The memory that stays in use with the requests of the calls that `is_meant` accepts.
-    pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::Call) -> bool) -> Vec<(WayToMemory, Touch)> {
+    pub(super) fn held_by_requests(&self, is_meant: fn(&mpi::MpiFunction) -> bool) -> Vec<(WayToMemory, Touch)> {
         let mut held = Vec::new();
         for (_, known, call) in self.mpi_calls().filter(|(_, known, _)| is_meant(known)) {
             let touches = library::touches(self.program, Callee::Mpi(known), call).into_iter();
@@ -159,7 +161,7 @@ impl Flow<'_> {
     /// The memory of unlisted libraries, if other processes may share it. With `is_suspect`, any library may do that.
     pub fn foreign_memory(&self, is_suspect: bool) -> Footprint {
         let is_shared = is_suspect || self.habits().has_channel;
-        Footprint::from_unsorted(is_shared.then_some((OUTSIDE, Part::Any.mask())))
+        Footprint::from_unsorted(is_shared.then_some((OUTSIDE, ObjectPart::Any.mask())))
     }
 
     /// Memory that other ranks, or MPI itself, may use with no call on this rank to show it: windows, the buffers of
@@ -178,10 +180,10 @@ impl Flow<'_> {
             ways.push(WayToMemory::Pool(pointers.pools.escaped));
         }
         if self.calls_any(|known| known.kind == Kind::Request && known.is(Trait::Frees)) {
-            ways.extend(self.held_by_requests(mpi::Call::makes_request).into_iter().map(|(way, _)| way));
+            ways.extend(self.held_by_requests(mpi::MpiFunction::makes_request).into_iter().map(|(way, _)| way));
         }
         let mut memory = Footprint::default();
-        ways.into_iter().for_each(|way| memory.union_with(&Footprint::new(&self.reached(way), Part::Any)));
+        ways.into_iter().for_each(|way| memory.union_with(&Footprint::new(&self.reached(way), ObjectPart::Any)));
         if self.habits().registers_callbacks || self.habits().completion_calls_back {
             memory.union_with(&self.callback_effects().writes);
         }

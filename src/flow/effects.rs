@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::footprint::{Footprint, MemoryObjectId, Objects, Part};
+use super::footprint::{Footprint, MemoryObjectId, ObjectPart, Objects};
 use super::library::{self, Callee};
 use super::solver::NodeId;
 use super::threads::{DirectiveThreading, starts_threads};
@@ -84,7 +84,7 @@ pub(super) enum WayToMemory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct MemoryUse {
     pub way: WayToMemory,
-    pub part: Part,
+    pub part: ObjectPart,
     pub writes: bool,
 }
 
@@ -118,15 +118,15 @@ impl Flow<'_> {
             actions = actions | self.loads(output.into(), visit) | Actions::THREADS.when(self.may_synchronise(output));
             let is_updated = matches!(instruction.kind, InstructionKind::Asm { .. });
             for writes in [true, !is_updated] {
-                visit(MemoryUse { way: way_to(program, output), part: Part::of(program, output), writes });
+                visit(MemoryUse { way: way_to(program, output), part: ObjectPart::of(program, output), writes });
             }
         }
         match &instruction.kind {
             InstructionKind::Declare { variable, .. } => {
-                visit(MemoryUse { way: WayToMemory::Variable(*variable), part: Part::Any, writes: true })
+                visit(MemoryUse { way: WayToMemory::Variable(*variable), part: ObjectPart::Any, writes: true })
             }
             InstructionKind::VaStart { list } | InstructionKind::VaArg { list, .. } => {
-                visit(MemoryUse { way: WayToMemory::Pointer(*list), part: Part::Any, writes: true });
+                visit(MemoryUse { way: WayToMemory::Pointer(*list), part: ObjectPart::Any, writes: true });
             }
             InstructionKind::Asm { clobbers_memory, .. } => {
                 actions = actions | Actions::THREADS | Actions::UNKNOWN.when(*clobbers_memory);
@@ -136,21 +136,29 @@ impl Flow<'_> {
         }
         if actions.any(Actions::UNKNOWN) {
             for writes in [false, true] {
-                visit(MemoryUse { way: WayToMemory::Pool(self.pointers().pools.escaped), part: Part::Any, writes });
+                visit(MemoryUse {
+                    way: WayToMemory::Pool(self.pointers().pools.escaped),
+                    part: ObjectPart::Any,
+                    writes,
+                });
             }
         }
         actions
     }
 
     pub(super) fn clause_uses(&self, region: RegionId) -> impl Iterator<Item = MemoryUse> {
-        let read = |variable| MemoryUse { way: WayToMemory::Variable(variable), part: Part::Any, writes: false };
+        let read = |variable| MemoryUse { way: WayToMemory::Variable(variable), part: ObjectPart::Any, writes: false };
         self.read_by_clauses(region).into_iter().map(read)
     }
 
     fn loads(&self, node: Node, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let mut actions = Actions::NONE;
         for place in self.program.loads(node) {
-            visit(MemoryUse { way: way_to(self.program, place), part: Part::of(self.program, place), writes: false });
+            visit(MemoryUse {
+                way: way_to(self.program, place),
+                part: ObjectPart::of(self.program, place),
+                writes: false,
+            });
             actions = actions | Actions::THREADS.when(self.may_synchronise(place));
         }
         actions
@@ -174,7 +182,7 @@ impl Flow<'_> {
                     touch.writes,
                 );
                 if touch.is_derived && self.habits().displaces {
-                    access(WayToMemory::Pool(pools.exposed), Part::Any, touch.reads, touch.writes);
+                    access(WayToMemory::Pool(pools.exposed), ObjectPart::Any, touch.reads, touch.writes);
                 }
             }
             match callee {
@@ -182,10 +190,10 @@ impl Flow<'_> {
                     let arguments = || (0..call.arguments.len()).map(|position| known.argument(position));
                     if arguments().any(|argument| matches!(argument, LibcArgument::List { .. })) {
                         let writes = arguments().any(|argument| argument == LibcArgument::List { writes: true });
-                        access(WayToMemory::Pool(pools.variadic), Part::Any, true, writes);
+                        access(WayToMemory::Pool(pools.variadic), ObjectPart::Any, true, writes);
                     }
                     let uses_kept = known.result == mpi::LibcResult::Static && known.state.is_some();
-                    access(WayToMemory::Pool(pools.kept), Part::Any, uses_kept, uses_kept);
+                    access(WayToMemory::Pool(pools.kept), ObjectPart::Any, uses_kept, uses_kept);
                     let calls_back = arguments().any(|argument| argument == LibcArgument::Callback);
                     actions = actions | Actions::LOOP.when(calls_back);
                 }
@@ -198,10 +206,10 @@ impl Flow<'_> {
                     let copies_attributes = known.kind == mpi::Kind::Datatype && habits.has_type_attributes;
                     actions = actions | Actions::UNKNOWN.when(calls_back || copies_attributes);
                     let is_remote = matches!(known.kind, mpi::Kind::WindowSync | mpi::Kind::OneSided(..));
-                    access(WayToMemory::Pool(pools.kept), Part::Any, is_remote, is_remote);
+                    access(WayToMemory::Pool(pools.kept), ObjectPart::Any, is_remote, is_remote);
                     if known.kind == mpi::Kind::Start {
-                        for (way, touch) in self.held_by_requests(mpi::Call::is_persistent) {
-                            access(way, Part::Any, touch.reads, touch.writes);
+                        for (way, touch) in self.held_by_requests(mpi::MpiFunction::is_persistent) {
+                            access(way, ObjectPart::Any, touch.reads, touch.writes);
                         }
                     }
                 }

@@ -190,7 +190,7 @@ impl Flow<'_> {
         self.callees(id).iter().filter_map(of_callee).chain(unknown).reduce(BarrierStretch::or)
     }
 
-    fn mpi_step(&self, known: &mpi::Call, call: &Call) -> BarrierStretch {
+    fn mpi_step(&self, known: &mpi::MpiFunction, call: &Call) -> BarrierStretch {
         use CollectiveOp::{Allreduce, Barrier};
         if self.is_barrier(known, call) {
             return BarrierStretch { least: 1, most: 1, ..BarrierStretch::default() };
@@ -200,7 +200,7 @@ impl Flow<'_> {
         BarrierStretch { most: may_be_barrier.into(), talks, ..BarrierStretch::default() }
     }
 
-    pub(super) fn is_barrier(&self, known: &mpi::Call, call: &Call) -> bool {
+    pub(super) fn is_barrier(&self, known: &mpi::MpiFunction, call: &Call) -> bool {
         let argument = |role| call.arguments.get(known.position(role)?).copied();
         let waits_for_all = match known.kind {
             Kind::Collective(CollectiveOp::Barrier, _, Completion::Blocking) => true,

@@ -39,34 +39,34 @@ impl Objects {
 
 /// Which scalars of an object an access may touch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Part {
+pub enum ObjectPart {
     Any,
     Field(u32),
 }
 
-impl Part {
+impl ObjectPart {
     /// Fields may share a bit, which only makes them seem to overlap.
     pub(super) fn mask(self) -> u64 {
         match self {
-            Part::Any => u64::MAX,
-            Part::Field(offset) => 1 << (offset / 4 % 61),
+            ObjectPart::Any => u64::MAX,
+            ObjectPart::Field(offset) => 1 << (offset / 4 % 61),
         }
     }
 
-    pub fn overlaps(self, other: Part) -> bool {
-        self == other || self == Part::Any || other == Part::Any
+    pub fn overlaps(self, other: ObjectPart) -> bool {
+        self == other || self == ObjectPart::Any || other == ObjectPart::Any
     }
 
-    pub fn of(program: &Program, place: PlaceId) -> Part {
+    pub fn of(program: &Program, place: PlaceId) -> ObjectPart {
         if is_in_union(program, place) || is_record(program, program[place].ty) {
-            return Part::Any;
+            return ObjectPart::Any;
         }
         match program[place].kind {
-            PlaceKind::Variable(_) | PlaceKind::Deref(_) => Part::Any,
-            PlaceKind::Element { base, .. } => Part::of(program, base),
+            PlaceKind::Variable(_) | PlaceKind::Deref(_) => ObjectPart::Any,
+            PlaceKind::Element { base, .. } => ObjectPart::of(program, base),
             PlaceKind::Field { record, index, .. } => match &program.types.records[record].fields[index] {
-                field if field.bits.is_some() => Part::Any,
-                field => Part::Field(field.offset as u32),
+                field if field.bits.is_some() => ObjectPart::Any,
+                field => ObjectPart::Field(field.offset as u32),
             },
         }
     }
@@ -94,7 +94,7 @@ pub(super) fn is_record(program: &Program, ty: TypeId) -> bool {
 pub struct Footprint(Vec<(MemoryObjectId, u64)>);
 
 impl Footprint {
-    pub fn new(objects: &Objects, part: Part) -> Footprint {
+    pub fn new(objects: &Objects, part: ObjectPart) -> Footprint {
         Footprint(objects.0.iter().map(|&object| (object, part.mask())).collect())
     }
 
@@ -124,7 +124,7 @@ impl Footprint {
 
     #[cfg(test)]
     pub fn of_numbers(objects: std::ops::Range<u32>) -> Footprint {
-        Footprint::from_unsorted(objects.map(|object| (object, Part::Any.mask())))
+        Footprint::from_unsorted(objects.map(|object| (object, ObjectPart::Any.mask())))
     }
 
     pub fn object_count(&self) -> usize {
@@ -152,7 +152,7 @@ impl Footprint {
         }
     }
 
-    pub fn touches(&self, objects: &Objects, part: Part) -> bool {
+    pub fn touches(&self, objects: &Objects, part: ObjectPart) -> bool {
         if self.0.len() < objects.0.len() {
             self.0.iter().any(|(object, mask)| mask & part.mask() != 0 && objects.0.binary_search(object).is_ok())
         } else {
@@ -184,11 +184,11 @@ mod tests {
     #[test]
     fn fields_of_one_object_overlap_only_themselves_and_the_whole() {
         let object = Objects::from_unsorted(vec![7]);
-        let mut both = Footprint::new(&object, Part::Field(0));
-        assert!(!both.touches(&object, Part::Field(8)));
-        both.union_with(&Footprint::new(&Objects::from_unsorted(vec![9, 7]), Part::Field(8)));
-        assert!(both.touches(&object, Part::Field(0)) && both.touches(&object, Part::Field(8)));
-        assert!(both.overlaps(&Footprint::new(&object, Part::Any)));
-        assert!(!both.overlaps(&Footprint::new(&Objects::from_unsorted(vec![9]), Part::Field(0))));
+        let mut both = Footprint::new(&object, ObjectPart::Field(0));
+        assert!(!both.touches(&object, ObjectPart::Field(8)));
+        both.union_with(&Footprint::new(&Objects::from_unsorted(vec![9, 7]), ObjectPart::Field(8)));
+        assert!(both.touches(&object, ObjectPart::Field(0)) && both.touches(&object, ObjectPart::Field(8)));
+        assert!(both.overlaps(&Footprint::new(&object, ObjectPart::Any)));
+        assert!(!both.overlaps(&Footprint::new(&Objects::from_unsorted(vec![9]), ObjectPart::Field(0))));
     }
 }

@@ -2,16 +2,16 @@
 
 use super::Actions;
 use super::exits::{Ending, exit_status, library_ending};
-use super::footprint::Part;
+use super::footprint::ObjectPart;
 use crate::ir::{
     Body, Call, Definition, ExprId, ExprKind, Function, FunctionId, PlaceId, PlaceKind, Program, Storage, Type, TypeId,
 };
-use crate::mpi::{self, Access, Kind, LibcArgument, LibcEffects, Role, Trait};
+use crate::mpi::{self, Kind, LibcArgument, LibcEffects, ParameterAccess, Role, Trait};
 
 #[derive(Clone, Copy)]
 pub enum Callee<'a> {
     Defined(&'a Definition),
-    Mpi(&'static mpi::Call),
+    Mpi(&'static mpi::MpiFunction),
     /// Of the C library, BLAS or LAPACK.
     Libc(&'static LibcEffects),
     /// Of a library that no table lists. It cannot name anything of the program's.
@@ -73,7 +73,7 @@ pub fn libc_callee(program: &Program, call: &Call) -> Option<&'static LibcEffect
 }
 
 /// The MPI function that a call names.
-pub fn mpi_callee(program: &Program, call: &Call) -> Option<&'static mpi::Call> {
+pub fn mpi_callee(program: &Program, call: &Call) -> Option<&'static mpi::MpiFunction> {
     match Callee::of(program, program.direct_callee(call)?) {
         Callee::Mpi(known) => Some(known),
         _ => None,
@@ -132,19 +132,20 @@ pub(super) fn predefined_bytes(program: &Program, datatype: ExprId) -> Option<u6
 }
 
 /// Whether the call may hand MPI a function other than MPI's own.
-pub(super) fn registers_callback(program: &Program, known: &mpi::Call, call: &Call) -> bool {
+pub(super) fn registers_callback(program: &Program, known: &mpi::MpiFunction, call: &Call) -> bool {
     let mut arguments = known.parameters.iter().zip(&call.arguments);
-    arguments.any(|(parameter, &value)| parameter.access == Access::Callback && constant(program, value).is_none())
+    arguments
+        .any(|(parameter, &value)| parameter.access == ParameterAccess::Callback && constant(program, value).is_none())
 }
 
-fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize) -> Option<Touch> {
+fn mpi_touch(program: &Program, known: &mpi::MpiFunction, call: &Call, argument: usize) -> Option<Touch> {
     let parameter = known.parameters.get(argument)?;
     let (reads, writes) = match parameter.access {
-        Access::Value if known.is(Trait::Frees) => (false, true),
-        Access::Value | Access::Callback => return None,
-        Access::Read => (true, false),
-        Access::Write => (false, true),
-        Access::ReadWrite | Access::Kept => (true, true),
+        ParameterAccess::Value if known.is(Trait::Frees) => (false, true),
+        ParameterAccess::Value | ParameterAccess::Callback => return None,
+        ParameterAccess::Read => (true, false),
+        ParameterAccess::Write => (false, true),
+        ParameterAccess::ReadWrite | ParameterAccess::Kept => (true, true),
     };
     let Type::Pointer(item) = program.types[program[call.arguments[argument]].ty] else { return None };
     let item_bytes = program.types.size(item).unwrap_or(1);
@@ -155,10 +156,10 @@ fn mpi_touch(program: &Program, known: &mpi::Call, call: &Call, argument: usize)
         Some(TouchExtent::Message { count: known.position(count)?, datatype: known.position(datatype)? })
     };
     let extent = match parameter.length {
-        mpi::Length::Fixed(items) if parameter.access != Access::Value => {
+        mpi::ParameterLength::Fixed(items) if parameter.access != ParameterAccess::Value => {
             TouchExtent::Bytes { bytes: items * item_bytes, times: [None; 2] }
         }
-        mpi::Length::Argument(count) => TouchExtent::Bytes { bytes: item_bytes, times: [Some(count), None] },
+        mpi::ParameterLength::Argument(count) => TouchExtent::Bytes { bytes: item_bytes, times: [Some(count), None] },
         _ => message(Role::SendBuffer, Role::SendCount, Role::SendType)
             .or_else(|| message(Role::ReceiveBuffer, Role::ReceiveCount, Role::ReceiveType))
             .unwrap_or(TouchExtent::Unstated),
@@ -184,15 +185,15 @@ fn libc_touch(program: &Program, known: &LibcEffects, call: &Call, argument: usi
         LibcArgument::Read(reach) => (true, may_store_count, reach),
         LibcArgument::Write(reach) => (false, true, reach),
         LibcArgument::ReadWrite(reach) => (true, true, reach),
-        LibcArgument::EndPointer | LibcArgument::NewPointer => (false, true, mpi::Reach::Bytes(8)),
-        LibcArgument::Freed => (known.copies, true, mpi::Reach::Unstated),
-        LibcArgument::Stream | LibcArgument::Kept | LibcArgument::List { .. } => (true, true, mpi::Reach::Unstated),
+        LibcArgument::EndPointer | LibcArgument::NewPointer => (false, true, mpi::ByteReach::Bytes(8)),
+        LibcArgument::Freed => (known.copies, true, mpi::ByteReach::Unstated),
+        LibcArgument::Stream | LibcArgument::Kept | LibcArgument::List { .. } => (true, true, mpi::ByteReach::Unstated),
     };
     let extent = match reach {
-        mpi::Reach::Unstated => TouchExtent::Unstated,
-        mpi::Reach::Bytes(bytes) => TouchExtent::Bytes { bytes, times: [None; 2] },
-        mpi::Reach::Argument(count) => TouchExtent::Bytes { bytes: 1, times: [Some(count), None] },
-        mpi::Reach::Product(size, count) => TouchExtent::Bytes { bytes: 1, times: [Some(size), Some(count)] },
+        mpi::ByteReach::Unstated => TouchExtent::Unstated,
+        mpi::ByteReach::Bytes(bytes) => TouchExtent::Bytes { bytes, times: [None; 2] },
+        mpi::ByteReach::Argument(count) => TouchExtent::Bytes { bytes: 1, times: [Some(count), None] },
+        mpi::ByteReach::Product(size, count) => TouchExtent::Bytes { bytes: 1, times: [Some(size), Some(count)] },
     };
     Some(Touch { argument, reads, writes, extent, is_derived: false })
 }
@@ -209,14 +210,14 @@ pub(super) fn literal(program: &Program, expr: ExprId) -> Option<&[u8]> {
 
 impl Touch {
     /// The field that the call is certain to stay within. Programs do send whole structs from their first field.
-    pub fn part(&self, program: &Program, call: &Call) -> Part {
+    pub fn part(&self, program: &Program, call: &Call) -> ObjectPart {
         self.part_given(program, call, |position| constant(program, *call.arguments.get(position)?))
     }
 
     /// The same, where more is known about the values of the arguments.
-    pub fn part_given(&self, program: &Program, call: &Call, value: impl Fn(usize) -> Option<i128>) -> Part {
+    pub fn part_given(&self, program: &Program, call: &Call, value: impl Fn(usize) -> Option<i128>) -> ObjectPart {
         let ExprKind::Address(place) = program[program.unconverted(call.arguments[self.argument])].kind else {
-            return Part::Any;
+            return ObjectPart::Any;
         };
         let bytes = match self.extent {
             TouchExtent::Unstated => None,
@@ -228,7 +229,11 @@ impl Touch {
                 item.and_then(|item| value(count)?.checked_mul(item.into()))
             }
         };
-        if bytes.is_some_and(|bytes| bytes <= room(program, place)) { Part::of(program, place) } else { Part::Any }
+        if bytes.is_some_and(|bytes| bytes <= room(program, place)) {
+            ObjectPart::of(program, place)
+        } else {
+            ObjectPart::Any
+        }
     }
 }
 
@@ -258,7 +263,7 @@ pub(super) fn actions(program: &Program, function: FunctionId, call: &Call) -> A
     }
 }
 
-fn mpi_actions(known: &mpi::Call) -> Actions {
+fn mpi_actions(known: &mpi::MpiFunction) -> Actions {
     match known.kind {
         Kind::Send(..) => Actions::SEND,
         Kind::Receive(_) | Kind::MatchedReceive(_) | Kind::Probe { .. } => Actions::RECEIVE,
@@ -269,7 +274,7 @@ fn mpi_actions(known: &mpi::Call) -> Actions {
         Kind::File => Actions::IO | Actions::OTHER_MPI,
         Kind::Local if known.is(Trait::Clock) => Actions::CLOCK,
         Kind::Local => Actions::OTHER_MPI
-            .when(known.is(Trait::Ordered) || known.parameters.iter().any(|it| it.access == Access::Kept)),
+            .when(known.is(Trait::Ordered) || known.parameters.iter().any(|it| it.access == ParameterAccess::Kept)),
         _ => Actions::OTHER_MPI,
     }
 }

@@ -4,7 +4,7 @@ use petgraph::Direction;
 use rustc_hash::FxHashSet;
 
 use super::routes::WatchedMemory;
-use super::{Footprint, Part, Paths, Point};
+use super::{Footprint, ObjectPart, Paths, Point};
 use crate::ir::*;
 
 /// What a walk looks for.
@@ -97,7 +97,7 @@ impl Paths<'_> {
     fn read_by_clause(&self, region: RegionId, memory: &Footprint) -> Option<Span> {
         let mut variables = self.flow.read_by_clauses(region).into_iter();
         variables
-            .any(|it| memory.touches(&self.flow.variable_objects(it), Part::Any))
+            .any(|it| memory.touches(&self.flow.variable_objects(it), ObjectPart::Any))
             .then(|| self.program[region].span)
     }
 

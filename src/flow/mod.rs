@@ -47,7 +47,7 @@ pub use call_graph::{CallGraph, functions_passed_around, likely_callees};
 pub use counters::CountedLoop;
 pub use effects::{Actions, Effects};
 pub use exits::{Ending, exit_status, library_ending};
-pub use footprint::{Footprint, Objects, Occurrences, Part};
+pub use footprint::{Footprint, ObjectPart, Objects, Occurrences};
 pub use jumps::IrregularJumps;
 pub use library::{Callee, is_left_out, libc_callee, mpi_callee};
 pub use order::News;
@@ -106,7 +106,7 @@ struct KnownFacts {
     variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
 
-    owners: RefCell<FxHashMap<(Objects, Part), bool>>,
+    owners: RefCell<FxHashMap<(Objects, ObjectPart), bool>>,
     /// By expression, and by how deep the search may go.
     constants: RefCell<FxHashMap<(ExprId, u32), Option<i128>>>,
 }
@@ -131,12 +131,12 @@ impl<'a> Flow<'a> {
 
     /// All of the objects that a pointer may point into.
     pub fn points_to(&self, pointer: ExprId) -> Footprint {
-        Footprint::new(&self.targets(pointer), Part::Any)
+        Footprint::new(&self.targets(pointer), ObjectPart::Any)
     }
 
     /// The memory that a place may be.
     pub fn objects(&self, place: PlaceId) -> Footprint {
-        Footprint::new(&self.reached(effects::way_to(self.program, place)), Part::of(self.program, place))
+        Footprint::new(&self.reached(effects::way_to(self.program, place)), ObjectPart::of(self.program, place))
     }
 
     fn nodes(&self, pointer: ExprId) -> &[NodeId] {
@@ -277,7 +277,7 @@ impl<'a> Flow<'a> {
     }
 
     /// The calls that can run, each with an MPI function that it may go to.
-    fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'static mpi::Call, &'a Call)> + '_ {
+    fn mpi_calls(&self) -> impl Iterator<Item = (InstructionId, &'static mpi::MpiFunction, &'a Call)> + '_ {
         self.library_calls().iter().filter_map(|&(id, function)| match Callee::of(self.program, function) {
             Callee::Mpi(known) => Some((id, known, self.program[id].call()?)),
             _ => None,
@@ -285,7 +285,7 @@ impl<'a> Flow<'a> {
     }
 
     /// Whether the files at hand can call an MPI function that is meant.
-    pub fn calls_any(&self, is_meant: impl Fn(&mpi::Call) -> bool) -> bool {
+    pub fn calls_any(&self, is_meant: impl Fn(&mpi::MpiFunction) -> bool) -> bool {
         self.mpi_calls().any(|(_, known, _)| is_meant(known))
     }
 

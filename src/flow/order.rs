@@ -4,7 +4,7 @@
 //! a result, as long as each channel keeps its order.
 
 use super::library::{Callee, mpi_callee};
-use super::sections::{Event, Poly, ROOT};
+use super::sections::{Poly, ROOT, SectionEvent};
 use super::{Flow, Footprint};
 use crate::ir::*;
 use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode, Tie};
@@ -41,7 +41,7 @@ impl<'a> Flow<'a> {
     }
 
     /// The same for one caller of a helper, which may pass it data in one place and a token in another.
-    pub fn news_at(&self, event: &Event) -> News {
+    pub fn news_at(&self, event: &SectionEvent) -> News {
         let (Some(id), Some(call)) = (event.instruction, event.mpi()) else { return News::Signal };
         if event.frame == ROOT || self.news(id) != News::Data {
             return self.news(id);
@@ -141,7 +141,7 @@ impl<'a> Flow<'a> {
     }
 
     /// A test whose flag decides only whether to test again, and whose status nobody reads.
-    fn only_drives_progress(&self, call: &Call, known: &mpi::Call) -> bool {
+    fn only_drives_progress(&self, call: &Call, known: &mpi::MpiFunction) -> bool {
         let program = self.program;
         let argument = |position: Option<usize>| call.arguments.get(position?).copied();
         let (Some(flag), Some(status)) = (argument(known.named("flag")), argument(known.position(Role::Status))) else {

@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Flow;
 use super::effects::{MemoryUse, way_to};
-use super::footprint::{Footprint, MemoryObjectId, Objects, Part};
+use super::footprint::{Footprint, MemoryObjectId, ObjectPart, Objects};
 use super::library::{self, Callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::Answer;
@@ -27,7 +27,7 @@ pub enum Origin {
 #[derive(Default)]
 pub(super) struct AccessIndex {
     /// The instructions, by what they touch and whether they write it. A read by a condition has no instruction.
-    groups: IndexMap<(Objects, Part, bool), Vec<InstructionId>, FxBuildHasher>,
+    groups: IndexMap<(Objects, ObjectPart, bool), Vec<InstructionId>, FxBuildHasher>,
     by_object: FxHashMap<MemoryObjectId, Vec<usize>>,
 }
 
@@ -50,7 +50,7 @@ impl Flow<'_> {
                 for place in program[region].expr().into_iter().flat_map(|expr| program.loads(expr)) {
                     note(
                         None,
-                        MemoryUse { way: way_to(program, place), part: Part::of(program, place), writes: false },
+                        MemoryUse { way: way_to(program, place), part: ObjectPart::of(program, place), writes: false },
                     );
                 }
             }

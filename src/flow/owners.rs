@@ -1,7 +1,7 @@
 //! Tables of pointers in which each entry has a block of its own, as the rows of a `double **` often have.
 
 use super::Flow;
-use super::footprint::{Footprint, Objects, Part};
+use super::footprint::{Footprint, ObjectPart, Objects};
 use super::library::{Callee, constant, is_pointer, libc_callee};
 use crate::ir::*;
 use crate::mpi::LibcEffects;
@@ -14,25 +14,21 @@ const DEPTH: u32 = 8;
 impl Flow<'_> {
     /// The instructions that can put a pointer other than null into these objects. `None` if one can get there in
     /// another way.
-    pub(super) fn pointer_stores(&self, objects: &Objects, part: Part) -> Option<Vec<InstructionId>> {
+    pub(super) fn pointer_stores(&self, objects: &Objects, part: ObjectPart) -> Option<Vec<InstructionId>> {
         let program = self.program;
-        let starts_blank = |&object: &u32| match self.variable_of(object) {
-            Some(variable) => matches!(program[variable].storage, Storage::Automatic(_) | Storage::Static { .. }),
-            None => self.is_blank_heap(object),
-        };
+
         let is_idle = |&writer: &InstructionId| match &program[writer].kind {
             InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
             InstructionKind::Assign { value, .. } => is_null(program, *value),
             InstructionKind::Call(call) => libc_callee(program, call).is_some_and(LibcEffects::frees),
             _ => false,
         };
-        let is_known = objects.0.len() <= MOST_TABLES && objects.0.iter().all(starts_blank);
-        (is_known && !self.has_parameter(objects))
-            .then(|| self.writers(&Footprint::new(objects, part)).into_iter().filter(|it| !is_idle(it)).collect())
+        let writers = (objects.0.len() <= MOST_TABLES).then(|| self.all_writers(&Footprint::new(objects, part)))??;
+        Some(writers.into_iter().filter(|it| !is_idle(it)).collect())
     }
 
     /// Whether every pointer in this memory is the start of a block that no other entry of any such table was given.
-    pub(super) fn owns_its_blocks(&self, objects: &Objects, part: Part) -> bool {
+    pub(super) fn owns_its_blocks(&self, objects: &Objects, part: ObjectPart) -> bool {
         let key = (objects.clone(), part);
         if let Some(&known) = self.known.owners.borrow().get(&key) {
             return known;

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::routes::{Routes, WatchedMemory};
 use super::{Effects, Flow, Footprint, Objects, has_directive, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Access, CollectiveOp, Completion, Kind, Length, Role};
+use crate::mpi::{self, CollectiveOp, Completion, Kind, ParameterAccess, ParameterLength, Role};
 
 /// Just before this node runs.
 pub type Point = CfgNode;
@@ -187,9 +187,10 @@ impl<'a> Paths<'a> {
             return (bytes == self.program.types.size(ty)?.into()).then_some(());
         }
         let parameter = known.parameters.get(position)?;
-        let is_one = parameter.length == Length::Fixed(1) && !matches!(self.program.types[ty], Type::Array { .. });
+        let is_one =
+            parameter.length == ParameterLength::Fixed(1) && !matches!(self.program.types[ty], Type::Array { .. });
         let always_writes = !matches!(known.kind, Kind::Test(_) | Kind::Request | Kind::Probe { .. });
-        (parameter.access == Access::Write && is_one && always_writes).then_some(())
+        (parameter.access == ParameterAccess::Write && is_one && always_writes).then_some(())
     }
 
     /// Those of the function that holds a region.

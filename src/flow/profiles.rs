@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Actions, Callee, Flow, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Access, Completion, Kind, LibcArgument, LibcResult, Role, Trait};
+use crate::mpi::{self, Completion, Kind, LibcArgument, LibcResult, ParameterAccess, Role, Trait};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FunctionProfile {
@@ -35,7 +35,7 @@ impl FunctionProfile {
         self.ends_mpi |= callee.ends_mpi;
     }
 
-    fn of_mpi(known: &mpi::Call) -> FunctionProfile {
+    fn of_mpi(known: &mpi::MpiFunction) -> FunctionProfile {
         let sends_parts = known.kind == Kind::Partitioned && known.position(Role::Destination).is_some();
         FunctionProfile {
             sends: known.kind.sends() || sends_parts,
@@ -101,7 +101,7 @@ impl Flow<'_> {
             let Some(call) = instruction.call() else { continue };
             let is_own_query = mpi_callee(program, call).is_some_and(|known| {
                 let mut written =
-                    known.parameters.iter().zip(&call.arguments).filter(|it| it.0.access == Access::Write);
+                    known.parameters.iter().zip(&call.arguments).filter(|it| it.0.access == ParameterAccess::Write);
                 known.is(Trait::Inspects) && written.all(|(_, &pointer)| paths.addressed(pointer).is_some_and(is_own))
             });
             profile.is_pure &= !self.callees(id).is_empty();

@@ -3,14 +3,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Flow;
-use super::footprint::{MemoryObjectId, Objects, Part};
+use super::footprint::{MemoryObjectId, ObjectPart, Objects};
 use crate::ir::*;
 
 impl Flow<'_> {
     /// The part that an access to these objects can be trusted to stay within.
-    pub(super) fn unless_punned(&self, part: Part, objects: &Objects) -> Part {
+    pub(super) fn unless_punned(&self, part: ObjectPart, objects: &Objects) -> ObjectPart {
         let is_punned = || self.known.punned.get_or_init(|| self.find_punned()).overlaps(objects);
-        if part == Part::Any || is_punned() { Part::Any } else { part }
+        if part == ObjectPart::Any || is_punned() { ObjectPart::Any } else { part }
     }
 
     fn find_punned(&self) -> Objects {

@@ -42,9 +42,10 @@ impl Flow<'_> {
     }
 
     /// Whether the program may cancel the request that a call makes.
-    pub fn may_cancel(&self, call: &Call, known: &mpi::Call) -> bool {
-        let requests =
-            |call: &Call, known: &mpi::Call| Some(self.points_to(*call.arguments.get(known.position(Role::Request)?)?));
+    pub fn may_cancel(&self, call: &Call, known: &mpi::MpiFunction) -> bool {
+        let requests = |call: &Call, known: &mpi::MpiFunction| {
+            Some(self.points_to(*call.arguments.get(known.position(Role::Request)?)?))
+        };
         let cancelled = self.known.requests.cancelled.get_or_init(|| {
             let mut cancelled = Footprint::default();
             for (_, known, call) in self.mpi_calls().filter(|it| it.1.is(Trait::Cancels)) {

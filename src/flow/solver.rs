@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::footprint::{MemoryObjectId, Part};
+use super::footprint::{MemoryObjectId, ObjectPart};
 use crate::ir::{FunctionId, VariableId};
 
 pub(super) type NodeId = u32;
@@ -23,11 +23,11 @@ const MOST_TARGETS: u32 = 400;
 
 /// The nonzero words of a bit set, in ascending order.
 #[derive(Clone, Default)]
-struct PointerTargets(Vec<(u32, u64)>);
+struct PointsToSet(Vec<(u32, u64)>);
 
-impl PointerTargets {
+impl PointsToSet {
     /// Returns those that were new.
-    fn add(&mut self, others: &PointerTargets, inside: bool) -> PointerTargets {
+    fn add(&mut self, others: &PointsToSet, inside: bool) -> PointsToSet {
         let (mut added, mut position, old_length) = (Vec::new(), 0, self.0.len());
         for &(index, word) in &others.0 {
             let word = if inside { (word | word << 1) & INSIDE } else { word };
@@ -47,7 +47,7 @@ impl PointerTargets {
         if self.0.len() > old_length {
             self.0.sort_by_key(|entry| entry.0);
         }
-        PointerTargets(added)
+        PointsToSet(added)
     }
 
     fn len(&self) -> u32 {
@@ -76,11 +76,11 @@ pub(super) enum PointerHolder {
 #[derive(Clone, Copy)]
 pub(super) enum Through {
     Load {
-        part: Part,
+        part: ObjectPart,
         into: NodeId,
     },
     Store {
-        part: Part,
+        part: ObjectPart,
         from: NodeId,
     },
     /// [`Solver::next_callee`] reports it with this number.
@@ -89,9 +89,9 @@ pub(super) enum Through {
 
 #[derive(Default)]
 struct PointerNode {
-    targets: PointerTargets,
+    targets: PointsToSet,
     /// Those not yet passed on.
-    fresh: PointerTargets,
+    fresh: PointsToSet,
     /// With `true`, the successor gets the targets' insides.
     successors: Vec<(NodeId, bool)>,
     uses: Vec<Through>,
@@ -112,7 +112,7 @@ pub(super) struct Solver {
     callees: Vec<(usize, MemoryObjectId)>,
     crowd: Option<NodeId>,
     /// One node for all loads of a part through the crowd and, with `true`, one for all stores.
-    hubs: FxHashMap<(Part, bool), NodeId>,
+    hubs: FxHashMap<(ObjectPart, bool), NodeId>,
 }
 
 impl Solver {
@@ -122,7 +122,7 @@ impl Solver {
     }
 
     pub fn point(&mut self, node: NodeId, object: MemoryObjectId) {
-        self.receive(node, &PointerTargets(vec![(object / 32, 1 << (object % 32 * 2))]), false);
+        self.receive(node, &PointsToSet(vec![(object / 32, 1 << (object % 32 * 2))]), false);
     }
 
     /// Makes `node` stand for all that the holder holds.
@@ -136,14 +136,14 @@ impl Solver {
     }
 
     /// The node that a store to this part goes to, and the one that a load reads.
-    pub fn cell(&mut self, holder: PointerHolder, part: Part) -> (NodeId, NodeId) {
+    pub fn cell(&mut self, holder: PointerHolder, part: ObjectPart) -> (NodeId, NodeId) {
         let (stored, loaded) = self.wholes.get(&holder).copied().unwrap_or_else(|| {
             let (stored, loaded) = (self.node(), self.node());
             self.copy(stored, loaded, false);
             self.wholes.insert(holder, (stored, loaded));
             (stored, loaded)
         });
-        let Part::Field(offset) = part else { return (stored, loaded) };
+        let ObjectPart::Field(offset) = part else { return (stored, loaded) };
         if self.undivided.contains(&holder) {
             return (stored, loaded);
         }
@@ -180,7 +180,7 @@ impl Solver {
         uses.into_iter().for_each(|action| self.through(crowd, action));
     }
 
-    fn hub(&mut self, crowd: NodeId, part: Part, stores: bool) -> NodeId {
+    fn hub(&mut self, crowd: NodeId, part: ObjectPart, stores: bool) -> NodeId {
         if let Some(&known) = self.hubs.get(&(part, stores)) {
             return known;
         }
@@ -226,7 +226,7 @@ impl Solver {
         }
     }
 
-    fn receive(&mut self, id: NodeId, targets: &PointerTargets, inside: bool) {
+    fn receive(&mut self, id: NodeId, targets: &PointsToSet, inside: bool) {
         let id = self.representative(id);
         let node = &mut self.nodes[id as usize];
         let added = node.targets.add(targets, inside);

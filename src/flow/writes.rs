@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Actions, Callee, Effects, Flow, Footprint, Part};
+use super::{Actions, Callee, Effects, Flow, Footprint, ObjectPart};
 use crate::ir::*;
 
 /// What some code may write.
@@ -39,7 +39,7 @@ pub(super) struct KnownWrites {
 
 impl Flow<'_> {
     pub fn variable_footprint(&self, variable: VariableId) -> Rc<Footprint> {
-        Rc::new(Footprint::new(&self.variable_objects(variable), Part::Any))
+        Rc::new(Footprint::new(&self.variable_objects(variable), ObjectPart::Any))
     }
 
     /// As [`Flow::objects`], and kept for the next question.

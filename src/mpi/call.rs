@@ -11,7 +11,7 @@ use super::{Answer, Completion, Constructor, Kind, Trait, Vendor};
 pub const OVERTAKING_HINT: &[u8] = b"mpi_assert_allow_overtaking";
 
 #[derive(Debug)]
-pub struct Call {
+pub struct MpiFunction {
     /// With `MPI_`, and without the `_c` of a large-count form.
     pub name: String,
     pub kind: Kind,
@@ -25,9 +25,9 @@ pub struct Call {
 pub struct Parameter {
     /// As in the standard.
     pub name: &'static str,
-    pub access: Access,
+    pub access: ParameterAccess,
     /// How many items a pointer reaches.
-    pub length: Length,
+    pub length: ParameterLength,
     pub(super) is_const: bool,
     pub(super) is_pointer: bool,
     /// The type, or for a pointer the type that it points to.
@@ -36,7 +36,7 @@ pub struct Parameter {
 
 /// What a call does with the memory that an argument points to. With a request, that lasts until it completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum ParameterAccess {
     /// Not a pointer, or only the address matters.
     Value,
     Read,
@@ -50,7 +50,7 @@ pub enum Access {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Length {
+pub enum ParameterLength {
     Fixed(u64),
     /// At most the value of this constant.
     Constant(&'static str),
@@ -86,7 +86,7 @@ pub enum Role {
     Status,
 }
 
-impl Call {
+impl MpiFunction {
     /// The position of the parameter that the standard calls `name`.
     pub fn named(&self, name: &str) -> Option<usize> {
         self.parameters.iter().position(|parameter| parameter.name == name)
@@ -111,7 +111,7 @@ impl Call {
 
     /// The call that starts what this blocking one does. It takes the same arguments but for any status, which goes to
     /// the wait, and then a request.
-    pub fn nonblocking_twin(&self) -> Option<&'static Call> {
+    pub fn nonblocking_twin(&self) -> Option<&'static MpiFunction> {
         use Completion::{Blocking, Immediate};
         let kind = match self.kind {
             Kind::Send(mode, Blocking) => Kind::Send(mode, Immediate),
@@ -122,7 +122,7 @@ impl Call {
             Kind::Neighbour(op, form, Blocking) => Kind::Neighbour(op, form, Immediate),
             _ => return None,
         };
-        let types = |call: &Call| -> Vec<&str> {
+        let types = |call: &MpiFunction| -> Vec<&str> {
             call.parameters
                 .iter()
                 .map(|it| it.item)
@@ -150,7 +150,7 @@ impl Call {
             Kind::OneSided(..) => true,
             Kind::NewCommunicator => self.makes_request(),
             Kind::File => {
-                let is_split = self.parameters.iter().any(|it| it.access == Access::Kept);
+                let is_split = self.parameters.iter().any(|it| it.access == ParameterAccess::Kept);
                 !self.is(Trait::Alters) && (self.makes_request() || is_split)
             }
             _ => self.position(Role::Request).is_some() && self.position(Role::ReceiveBuffer).is_some(),
@@ -159,7 +159,7 @@ impl Call {
 
     /// Whether it gives a request. Until that completes, all other memory that the call is handed stays in use.
     pub fn makes_request(&self) -> bool {
-        self.named("request").is_some_and(|position| self.parameters[position].access == Access::Write)
+        self.named("request").is_some_and(|position| self.parameters[position].access == ParameterAccess::Write)
     }
 
     /// Whether it gives a request that `MPI_Start` sets going.
@@ -181,7 +181,7 @@ impl Call {
     pub fn position(&self, role: Role) -> Option<usize> {
         use Role::*;
         let first = |names: &[&str]| names.iter().find_map(|name| self.named(name));
-        let buffer = |names: &[&str], excluded: Access| {
+        let buffer = |names: &[&str], excluded: ParameterAccess| {
             let positions = names.iter().filter_map(|name| self.named(name));
             positions.into_iter().find(|&position| self.parameters[position].access != excluded)
         };
@@ -189,8 +189,8 @@ impl Call {
         match role {
             SendBuffer if self.kind.is_local() => None,
             ReceiveBuffer if self.kind.is_local() => None,
-            SendBuffer => buffer(&["sendbuf", "buf", "buffer", "origin_addr"], Access::Write),
-            ReceiveBuffer => buffer(&["recvbuf", "buf", "buffer", "result_addr", "origin_addr"], Access::Read),
+            SendBuffer => buffer(&["sendbuf", "buf", "buffer", "origin_addr"], ParameterAccess::Write),
+            ReceiveBuffer => buffer(&["recvbuf", "buf", "buffer", "result_addr", "origin_addr"], ParameterAccess::Read),
             SendCount => beside(SendBuffer, &["sendcount", "sendcounts", "count", "origin_count"]),
             ReceiveCount => {
                 beside(ReceiveBuffer, &["recvcount", "recvcounts", "count", "result_count", "origin_count"])
@@ -232,49 +232,56 @@ impl Parameter {
         let words: Vec<&'static str> = text.split(' ').collect();
         let (modifiers, &[ty, name]) = words.split_last_chunk()?;
         let (item, length) = match ty.split_once('[') {
-            Some((item, length)) => (item, Some(Length::parse(length.strip_suffix(']')?, names))),
+            Some((item, length)) => (item, Some(ParameterLength::parse(length.strip_suffix(']')?, names))),
             None => match ty.strip_suffix('*') {
-                Some(item @ ("void" | "char" | "char*")) => (item, Some(Length::Unstated)),
-                Some(item) => (item, Some(Length::Fixed(1))),
+                Some(item @ ("void" | "char" | "char*")) => (item, Some(ParameterLength::Unstated)),
+                Some(item) => (item, Some(ParameterLength::Fixed(1))),
                 None => (ty, None),
             },
         };
         let item = item.split_once('|').map_or(item, |(small, wide)| if large { wide } else { small });
         let is_const = modifiers.contains(&"const");
         let access = match modifiers.first() {
-            _ if length.is_none() => Access::Value,
-            _ if item.contains("_function") => Access::Callback,
-            Some(&"value") => Access::Value,
-            Some(&"kept") => Access::Kept,
-            Some(&"inout") => Access::ReadWrite,
-            Some(&"in" | &"const") => Access::Read,
+            _ if length.is_none() => ParameterAccess::Value,
+            _ if item.contains("_function") => ParameterAccess::Callback,
+            Some(&"value") => ParameterAccess::Value,
+            Some(&"kept") => ParameterAccess::Kept,
+            Some(&"inout") => ParameterAccess::ReadWrite,
+            Some(&"in" | &"const") => ParameterAccess::Read,
             Some(_) => return None,
-            None => Access::Write,
+            None => ParameterAccess::Write,
         };
         let is_pointer = length.is_some();
-        Some(Parameter { name, access, length: length.unwrap_or(Length::Fixed(0)), is_const, is_pointer, item })
+        Some(Parameter {
+            name,
+            access,
+            length: length.unwrap_or(ParameterLength::Fixed(0)),
+            is_const,
+            is_pointer,
+            item,
+        })
     }
 }
 
-impl Length {
-    fn parse(text: &'static str, names: &[&str]) -> Length {
+impl ParameterLength {
+    fn parse(text: &'static str, names: &[&str]) -> ParameterLength {
         match (text.parse(), names.iter().position(|name| *name == text)) {
-            (Ok(count), _) => Length::Fixed(count),
-            (_, Some(position)) => Length::Argument(position),
-            _ if text.is_empty() => Length::Unstated,
-            _ => Length::Constant(text),
+            (Ok(count), _) => ParameterLength::Fixed(count),
+            (_, Some(position)) => ParameterLength::Argument(position),
+            _ if text.is_empty() => ParameterLength::Unstated,
+            _ => ParameterLength::Constant(text),
         }
     }
 }
 
 /// A row's call, under its name without `MPI_`.
-fn parse(row: &'static str, large: bool) -> Option<(String, Call)> {
+fn parse(row: &'static str, large: bool) -> Option<(String, MpiFunction)> {
     let (head, list) = row.strip_suffix(')')?.split_once('(')?;
     let [kind, result, name] = head.split(' ').collect::<Vec<_>>()[..] else { return None };
     let texts: Vec<&'static str> = list.split(", ").filter(|text| !matches!(*text, "" | "...")).collect();
     let names: Vec<&str> = texts.iter().filter_map(|text| text.rsplit(' ').next()).collect();
     let mut class = kind.split('+');
-    let call = Call {
+    let call = MpiFunction {
         name: format!("MPI_{}", name.strip_suffix("_c").unwrap_or(name)),
         kind: Kind::parse(class.next()?)?,
         traits: class.map(Trait::parse).collect::<Option<_>>()?,
@@ -285,14 +292,14 @@ fn parse(row: &'static str, large: bool) -> Option<(String, Call)> {
     Some((format!("{name}{}", if large { "_c" } else { "" }), call))
 }
 
-pub(super) static CALLS: LazyLock<IndexMap<String, Call, FxBuildHasher>> = LazyLock::new(|| {
+pub(super) static CALLS: LazyLock<IndexMap<String, MpiFunction, FxBuildHasher>> = LazyLock::new(|| {
     let forms = |row: &'static str| [(row, false), (row, true)].into_iter().take(1 + usize::from(row.contains('|')));
     let forms = super::rows(include_str!("calls.txt")).flat_map(forms);
     forms.map(|(row, large)| parse(row, large).unwrap_or_else(|| panic!("bad row in calls.txt: {row}"))).collect()
 });
 
 /// The call of that name, which may start with `PMPI_` or end in `_c`.
-pub fn lookup(name: &str) -> Option<&'static Call> {
+pub fn lookup(name: &str) -> Option<&'static MpiFunction> {
     CALLS.get(name.strip_prefix('P').unwrap_or(name).strip_prefix("MPI_")?)
 }
 

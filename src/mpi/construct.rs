@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::datatype::{DatatypeBlock, Padding};
-use super::{Call, Constructor, Datatype, Vendor};
+use super::{Constructor, Datatype, MpiFunction, Vendor};
 
 /// The arguments of one call, by position.
 pub trait Operands {
@@ -18,7 +18,11 @@ pub trait Operands {
 impl Datatype {
     /// The type that `call` stores in `newtype`. `None` if the call is no constructor that is modelled, if its
     /// arguments are erroneous, or if the outcome is in doubt.
-    pub fn construct<O: Operands>(call: &Call, vendor: Vendor, operands: &mut O) -> Result<Option<Datatype>, O::Error> {
+    pub fn construct<O: Operands>(
+        call: &MpiFunction,
+        vendor: Vendor,
+        operands: &mut O,
+    ) -> Result<Option<Datatype>, O::Error> {
         let mut arguments = DatatypeArguments { vendor, integers: Vec::new(), types: Vec::new() };
         let mut length = 0;
         for (position, parameter) in call.parameters.iter().enumerate() {

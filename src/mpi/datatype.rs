@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Op, handle_name, predefined_datatype};
+use super::{ReductionOp, handle_name, predefined_datatype};
 
 /// Deeper types are not built, which bounds the recursion over them.
 const MAX_DEPTH: u32 = 200;
@@ -222,7 +222,7 @@ impl Datatype {
 }
 
 /// Whether the standard defines the operation on that datatype. It defines none on a derived one.
-pub fn is_defined_reduction(op: Op, datatype: i64) -> bool {
+pub fn is_defined_reduction(op: ReductionOp, datatype: i64) -> bool {
     use ElementKind::*;
     let runs = predefined_datatype(datatype).and_then(|it| it.runs(1, 2)).unwrap_or_default();
     let (Some(first), Some(name)) = (runs.first(), handle_name(datatype)) else { return false };
@@ -230,12 +230,14 @@ pub fn is_defined_reduction(op: Op, datatype: i64) -> bool {
     let is_integer = matches!(kind, Signed | Unsigned);
     let is_fortrans = name.starts_with("MPI_INTEGER") || matches!(name, "MPI_AINT" | "MPI_OFFSET" | "MPI_COUNT");
     match op {
-        Op::MaxLocation | Op::MinLocation => is_pair && kind != Complex,
+        ReductionOp::MaxLocation | ReductionOp::MinLocation => is_pair && kind != Complex,
         _ if is_pair || matches!(name, "MPI_CHAR" | "MPI_WCHAR" | "MPI_CHARACTER" | "MPI_PACKED") => false,
-        Op::Max | Op::Min => is_integer || kind == Float,
-        Op::Sum | Op::Product => is_integer || matches!(kind, Float | Complex),
-        Op::LogicalAnd | Op::LogicalOr | Op::LogicalXor => is_integer && !is_fortrans || kind == Logical,
-        Op::BitAnd | Op::BitOr | Op::BitXor => is_integer || name == "MPI_BYTE",
-        Op::Replace | Op::Keep => false,
+        ReductionOp::Max | ReductionOp::Min => is_integer || kind == Float,
+        ReductionOp::Sum | ReductionOp::Product => is_integer || matches!(kind, Float | Complex),
+        ReductionOp::LogicalAnd | ReductionOp::LogicalOr | ReductionOp::LogicalXor => {
+            is_integer && !is_fortrans || kind == Logical
+        }
+        ReductionOp::BitAnd | ReductionOp::BitOr | ReductionOp::BitXor => is_integer || name == "MPI_BYTE",
+        ReductionOp::Replace | ReductionOp::Keep => false,
     }
 }

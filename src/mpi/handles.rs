@@ -28,7 +28,7 @@ pub struct Handles {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
+pub enum ReductionOp {
     Max,
     Min,
     Sum,
@@ -45,24 +45,24 @@ pub enum Op {
     Keep,
 }
 
-const OPS: [(Op, &str); 14] = [
-    (Op::Max, "MPI_MAX"),
-    (Op::Min, "MPI_MIN"),
-    (Op::Sum, "MPI_SUM"),
-    (Op::Product, "MPI_PROD"),
-    (Op::LogicalAnd, "MPI_LAND"),
-    (Op::BitAnd, "MPI_BAND"),
-    (Op::LogicalOr, "MPI_LOR"),
-    (Op::BitOr, "MPI_BOR"),
-    (Op::LogicalXor, "MPI_LXOR"),
-    (Op::BitXor, "MPI_BXOR"),
-    (Op::MaxLocation, "MPI_MAXLOC"),
-    (Op::MinLocation, "MPI_MINLOC"),
-    (Op::Replace, "MPI_REPLACE"),
-    (Op::Keep, "MPI_NO_OP"),
+const OPS: [(ReductionOp, &str); 14] = [
+    (ReductionOp::Max, "MPI_MAX"),
+    (ReductionOp::Min, "MPI_MIN"),
+    (ReductionOp::Sum, "MPI_SUM"),
+    (ReductionOp::Product, "MPI_PROD"),
+    (ReductionOp::LogicalAnd, "MPI_LAND"),
+    (ReductionOp::BitAnd, "MPI_BAND"),
+    (ReductionOp::LogicalOr, "MPI_LOR"),
+    (ReductionOp::BitOr, "MPI_BOR"),
+    (ReductionOp::LogicalXor, "MPI_LXOR"),
+    (ReductionOp::BitXor, "MPI_BXOR"),
+    (ReductionOp::MaxLocation, "MPI_MAXLOC"),
+    (ReductionOp::MinLocation, "MPI_MINLOC"),
+    (ReductionOp::Replace, "MPI_REPLACE"),
+    (ReductionOp::Keep, "MPI_NO_OP"),
 ];
 
-impl Op {
+impl ReductionOp {
     pub fn name(self) -> &'static str {
         OPS[self as usize].1
     }
@@ -139,7 +139,7 @@ pub fn predefined_datatype(value: i64) -> Option<&'static Arc<Datatype>> {
     by_value(value)?.datatype.as_ref()
 }
 
-pub fn predefined_op(value: i64) -> Option<Op> {
+pub fn predefined_op(value: i64) -> Option<ReductionOp> {
     let name = handle_name(value)?;
     OPS.iter().find(|(_, op_name)| *op_name == name).map(|&(op, _)| op)
 }

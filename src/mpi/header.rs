@@ -12,7 +12,7 @@ use std::fmt::Write;
 use super::call::CALLS;
 use super::constants::CONSTANTS;
 use super::handles::HANDLES;
-use super::{Call, Installed, Vendor};
+use super::{Installed, MpiFunction, Vendor};
 
 pub(super) const TYPES: &str = include_str!("types.h");
 
@@ -49,7 +49,7 @@ fn declare(text: &mut String, name: &str, value: i64, ty: Option<&str>, is_macro
     };
 }
 
-pub(super) fn parameter_list(call: &Call) -> String {
+pub(super) fn parameter_list(call: &MpiFunction) -> String {
     let types = call.parameters.iter().map(|parameter| {
         let qualifier = if parameter.is_const { "const " } else { "" };
         format!("{qualifier}{}{}", parameter.item, if parameter.is_pointer { " *" } else { "" })

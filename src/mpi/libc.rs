@@ -88,10 +88,10 @@ pub enum Tie {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LibcArgument {
     Value,
-    Read(Reach),
+    Read(ByteReach),
     /// It may be written in part, or not at all.
-    Write(Reach),
-    ReadWrite(Reach),
+    Write(ByteReach),
+    ReadWrite(ByteReach),
     /// A `FILE`, whose position changes.
     Stream,
     Freed,
@@ -111,7 +111,7 @@ pub enum LibcArgument {
 
 /// At most how many bytes are touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum ByteReach {
     /// Any part of the object from the pointer on.
     Unstated,
     Bytes(u64),
@@ -223,11 +223,11 @@ fn argument(word: &str) -> Option<LibcArgument> {
     let (letter, size) = word.trim_end_matches('.').split_at(1);
     let reach = match size.strip_prefix('[').and_then(|size| size.strip_suffix(']')) {
         Some(positions) => match positions.split_once('*') {
-            Some((first, second)) => Reach::Product(first.parse().ok()?, second.parse().ok()?),
-            None => Reach::Argument(positions.parse().ok()?),
+            Some((first, second)) => ByteReach::Product(first.parse().ok()?, second.parse().ok()?),
+            None => ByteReach::Argument(positions.parse().ok()?),
         },
-        None if size.is_empty() => Reach::Unstated,
-        None => Reach::Bytes(size.parse().ok()?),
+        None if size.is_empty() => ByteReach::Unstated,
+        None => ByteReach::Bytes(size.parse().ok()?),
     };
     Some(match letter {
         "-" => LibcArgument::Value,

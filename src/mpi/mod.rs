@@ -19,18 +19,18 @@ mod reductions;
 #[cfg(test)]
 mod tests;
 
-pub use call::{Access, Call, Length, OVERTAKING_HINT, Role, is_unlisted, lookup};
+pub use call::{MpiFunction, OVERTAKING_HINT, ParameterAccess, ParameterLength, Role, is_unlisted, lookup};
 pub use constants::{Constants, Vendor};
 pub use construct::Operands;
 pub use control::Control;
 pub use datatype::{Datatype, Element, ElementKind, Run, is_defined_reduction};
 pub use dims::dims_create;
-pub use handles::{Op, handle, handle_name, handles, predefined_datatype, predefined_op};
+pub use handles::{ReductionOp, handle, handle_name, handles, predefined_datatype, predefined_op};
 pub use header::header;
 pub use installed::Installed;
 pub use kind::{Answer, CollectiveOp, Completion, Constructor, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
 pub use libc::{
-    Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Reach, Tie, libc_effects, libc_name, libc_tie,
+    ByteReach, Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Tie, libc_effects, libc_name, libc_tie,
     stores_count,
 };
 pub use numerics::{is_called_by_numerics, numeric_effects};

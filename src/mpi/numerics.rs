@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{LibcArgument, LibcEffects, Reach};
+use super::{ByteReach, LibcArgument, LibcEffects};
 
 /// What a program may define to change how the library behaves, besides the routines themselves.
 const HOOKS: [&str; 6] = ["xerbla", "xerbla_", "cblas_xerbla", "LAPACKE_xerbla", "lsame_", "ilaenv_"];
 
-const READ: LibcArgument = LibcArgument::Read(Reach::Unstated);
-const CHANGED: LibcArgument = LibcArgument::ReadWrite(Reach::Unstated);
+const READ: LibcArgument = LibcArgument::Read(ByteReach::Unstated);
+const CHANGED: LibcArgument = LibcArgument::ReadWrite(ByteReach::Unstated);
 
 fn effects(arguments: Vec<LibcArgument>, variadic: bool) -> LibcEffects {
     LibcEffects { arguments, variadic, outside: true, sets_errno: true, ..LibcEffects::default() }

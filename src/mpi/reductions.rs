@@ -1,6 +1,6 @@
 //! The reductions that the standard defines, that give the same bits in any order, and that MPI libraries get right.
 
-use super::Op;
+use super::ReductionOp;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operations {
@@ -35,12 +35,16 @@ const EXACT: [(&str, &str, Operations); 17] = [
 ];
 
 /// The C type of the elements, if `MPI_Reduce` with this datatype and operation can be relied on.
-pub fn exact_reduction(datatype: &str, op: Op) -> Option<&'static str> {
+pub fn exact_reduction(datatype: &str, op: ReductionOp) -> Option<&'static str> {
     let &(_, ty, operations) = EXACT.iter().find(|row| row.0 == datatype)?;
     let is_reliable = match op {
-        Op::Sum | Op::Product | Op::BitAnd | Op::BitOr | Op::BitXor => true,
-        Op::Max | Op::Min => matches!(operations, Operations::All | Operations::NoLogical),
-        Op::LogicalAnd | Op::LogicalOr => matches!(operations, Operations::All | Operations::NoExtremes),
+        ReductionOp::Sum | ReductionOp::Product | ReductionOp::BitAnd | ReductionOp::BitOr | ReductionOp::BitXor => {
+            true
+        }
+        ReductionOp::Max | ReductionOp::Min => matches!(operations, Operations::All | Operations::NoLogical),
+        ReductionOp::LogicalAnd | ReductionOp::LogicalOr => {
+            matches!(operations, Operations::All | Operations::NoExtremes)
+        }
         _ => false,
     };
     is_reliable.then_some(ty)

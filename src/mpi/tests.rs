@@ -178,7 +178,7 @@ fn each_blocking_transfer_has_the_twin_that_its_name_promises() {
 
 #[test]
 fn an_argument_that_only_the_root_gives_is_no_length() {
-    assert_eq!(lookup("MPI_Comm_spawn").unwrap().parameters[7].length, Length::Unstated);
+    assert_eq!(lookup("MPI_Comm_spawn").unwrap().parameters[7].length, ParameterLength::Unstated);
 }
 
 #[test]
@@ -211,7 +211,7 @@ fn braces(values: &[i64]) -> String {
 struct RandomOperands<'a> {
     random: &'a mut TestRng,
     vendor: Vendor,
-    call: &'static Call,
+    call: &'static MpiFunction,
     types: &'a [(String, Arc<Datatype>)],
     texts: Vec<String>,
 }
@@ -342,9 +342,9 @@ fn library_effects_are_found_behind_aliases() {
     let scan = libc_effects("__isoc99_sscanf").unwrap();
     assert_eq!(
         [1, 9].map(|it| scan.argument(it)),
-        [LibcArgument::Read(Reach::Unstated), LibcArgument::Write(Reach::Unstated)]
+        [LibcArgument::Read(ByteReach::Unstated), LibcArgument::Write(ByteReach::Unstated)]
     );
-    assert_eq!(libc_effects("fread_unlocked").unwrap().argument(0), LibcArgument::Write(Reach::Product(1, 2)));
+    assert_eq!(libc_effects("fread_unlocked").unwrap().argument(0), LibcArgument::Write(ByteReach::Product(1, 2)));
     assert!(libc_effects("fopen64").unwrap().input);
     assert!(["sqrtf", "__builtin_bswap64", "strlen"].iter().all(|name| libc_effects(name).unwrap().is_pure()));
     assert!(["rand", "printf", "malloc", "time", "exit"].iter().all(|name| !libc_effects(name).unwrap().is_pure()));

@@ -12,7 +12,7 @@ use super::scene::{Agenda, Reduction, Reductions, communication_is_known};
 use super::{Context, Obstacle, PassOutcome, Rule};
 use crate::flow::{Callee, Flow, Footprint, Sameness, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, CollectiveOp, Completion, ElementKind, Kind, Op, Role};
+use crate::mpi::{self, CollectiveOp, Completion, ElementKind, Kind, ReductionOp, Role};
 
 pub fn run(context: &Context) -> PassOutcome {
     let flow = &context.flow;
@@ -51,7 +51,7 @@ impl Allreduce<'_> {
         self.flow.constant(self.argument(role)?)?.try_into().ok()
     }
 
-    fn op(self) -> Option<Op> {
+    fn op(self) -> Option<ReductionOp> {
         mpi::predefined_op(self.constant(Role::Op)?)
     }
 
@@ -67,7 +67,9 @@ impl Allreduce<'_> {
         };
         match self.element() {
             _ if mpi::exact_reduction(datatype, op).is_some() => Ok(()),
-            Some(element) if element.kind == ElementKind::Float && matches!(op, Op::Max | Op::Min) => {
+            Some(element)
+                if element.kind == ElementKind::Float && matches!(op, ReductionOp::Max | ReductionOp::Min) =>
+            {
                 let reason = "a value may be NaN or a negative zero, and the extreme then depends on the order";
                 self.gives_ordered_numbers(element.bytes.into()).map_err(|span| inexact(reason.into(), span))
             }

@@ -157,7 +157,8 @@ impl Spread<'_> {
 
     fn hold(&mut self, variable: VariableId) {
         if self.variables.insert(variable) && self.flow.program[variable].address_taken {
-            self.memory.union_with(&Footprint::new(&self.flow.variable_objects(variable), crate::flow::Part::Any));
+            self.memory
+                .union_with(&Footprint::new(&self.flow.variable_objects(variable), crate::flow::ObjectPart::Any));
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Products of two variables are not multiplied out, so a term stays close to what the program wrote.
 
-use super::term::{INT, LONG, Node, Query, Sort, Term, Terms};
+use super::term::{INT, LONG, Query, Sort, Term, TermNode, Terms};
 use crate::algebra::{Interval, Linear};
 use crate::ir::{BinaryOp, UnaryOp};
 
@@ -11,7 +11,7 @@ const LARGEST_SIZE: i128 = i32::MAX as i128;
 impl Terms<'_> {
     pub fn linear(&self, term: Term) -> Linear<Term> {
         match self.node(term) {
-            Node::Sum(constant, parts) => Linear { constant: *constant, coefficients: parts.to_vec() },
+            TermNode::Sum(constant, parts) => Linear { constant: *constant, coefficients: parts.to_vec() },
             _ => self.constant(term).map_or_else(|| Linear::symbol(term), Linear::from),
         }
     }
@@ -26,7 +26,7 @@ impl Terms<'_> {
         match (constant, &coefficients[..]) {
             (_, []) => self.int(constant, sort),
             (0, &[(atom, 1)]) => atom,
-            _ => self.intern(Node::Sum(constant, coefficients.into()), sort),
+            _ => self.intern(TermNode::Sum(constant, coefficients.into()), sort),
         }
     }
 
@@ -39,9 +39,9 @@ impl Terms<'_> {
         match (op, self.node(operand)) {
             (UnaryOp::Not, _) => self.not(operand),
             (UnaryOp::Negate, _) if sort.is_int() => self.sum(0, [(operand, -1)], sort),
-            (UnaryOp::Negate, &Node::Float(bits)) => self.float(-f64::from_bits(bits), sort),
-            (UnaryOp::Complement, &Node::Int(value)) => self.int(!value, sort),
-            _ => self.intern(Node::Unary(op, operand), sort),
+            (UnaryOp::Negate, &TermNode::Float(bits)) => self.float(-f64::from_bits(bits), sort),
+            (UnaryOp::Complement, &TermNode::Int(value)) => self.int(!value, sort),
+            _ => self.intern(TermNode::Unary(op, operand), sort),
         }
     }
 
@@ -54,11 +54,13 @@ impl Terms<'_> {
             _ if sort.is_int() => self.integer_binary(op, left, right, sort),
             _ => self.float_binary(op, left, right, sort),
         };
-        simpler.unwrap_or_else(|| self.intern(Node::Binary(op, left, right), sort))
+        simpler.unwrap_or_else(|| self.intern(TermNode::Binary(op, left, right), sort))
     }
 
     fn float_binary(&mut self, op: BinaryOp, left: Term, right: Term, sort: Sort) -> Option<Term> {
-        let (&Node::Float(left), &Node::Float(right)) = (self.node(left), self.node(right)) else { return None };
+        let (&TermNode::Float(left), &TermNode::Float(right)) = (self.node(left), self.node(right)) else {
+            return None;
+        };
         let (left, right) = (f64::from_bits(left), f64::from_bits(right));
         let value = match op {
             BinaryOp::Add => left + right,
@@ -127,31 +129,39 @@ impl Terms<'_> {
         let is_word = |sort| matches!(sort, Sort::Int { .. } | Sort::Pointer(_));
         match (self.node(operand).clone(), sort) {
             _ if from == sort => operand,
-            (node @ Node::Enumerator(..), LONG | INT) => self.intern(node, sort),
-            (Node::Int(value) | Node::Enumerator(_, value), _) if is_word(sort) => self.int(value, sort),
-            (Node::Int(value) | Node::Enumerator(_, value), Sort::Float { bytes: 4 }) => {
+            (node @ TermNode::Enumerator(..), LONG | INT) => self.intern(node, sort),
+            (TermNode::Int(value) | TermNode::Enumerator(_, value), _) if is_word(sort) => self.int(value, sort),
+            (TermNode::Int(value) | TermNode::Enumerator(_, value), Sort::Float { bytes: 4 }) => {
                 self.float(f64::from(value as f32), sort)
             }
-            (Node::Int(value) | Node::Enumerator(_, value), Sort::Float { .. }) => self.float(value as f64, sort),
-            (Node::Float(bits), Sort::Float { .. }) => self.float(f64::from_bits(bits), sort),
-            (Node::Float(bits), Sort::Int { .. }) => self.int(f64::from_bits(bits) as i128, sort),
-            (node @ (Node::Constant(..) | Node::Function(_)), Sort::Pointer(_)) | (node @ Node::Undefined, _) => {
-                self.intern(node, sort)
+            (TermNode::Int(value) | TermNode::Enumerator(_, value), Sort::Float { .. }) => {
+                self.float(value as f64, sort)
             }
-            (Node::Convert(inner), _) if self.loses_nothing(inner, from) && is_word(sort) => self.convert(inner, sort),
-            (Node::Address(place), Sort::Pointer(target)) if self.is_same_type(self.place_type(place), target) => {
+            (TermNode::Float(bits), Sort::Float { .. }) => self.float(f64::from_bits(bits), sort),
+            (TermNode::Float(bits), Sort::Int { .. }) => self.int(f64::from_bits(bits) as i128, sort),
+            (node @ (TermNode::Constant(..) | TermNode::Function(_)), Sort::Pointer(_))
+            | (node @ TermNode::Undefined, _) => self.intern(node, sort),
+            (TermNode::Convert(inner), _) if self.loses_nothing(inner, from) && is_word(sort) => {
+                self.convert(inner, sort)
+            }
+            (TermNode::Address(place), Sort::Pointer(target)) if self.is_same_type(self.place_type(place), target) => {
                 operand
             }
-            (Node::Select(condition, then, otherwise), _) if self.is_literal(then) && self.is_literal(otherwise) => {
+            (TermNode::Select(condition, then, otherwise), _)
+                if self.is_literal(then) && self.is_literal(otherwise) =>
+            {
                 let (then, otherwise) = (self.convert(then, sort), self.convert(otherwise, sort));
                 self.select(condition, then, otherwise)
             }
-            _ => self.intern(Node::Convert(operand), sort),
+            _ => self.intern(TermNode::Convert(operand), sort),
         }
     }
 
     pub fn is_literal(&self, term: Term) -> bool {
-        matches!(self.node(term), Node::Int(_) | Node::Enumerator(..) | Node::Constant(..) | Node::Function(_))
+        matches!(
+            self.node(term),
+            TermNode::Int(_) | TermNode::Enumerator(..) | TermNode::Constant(..) | TermNode::Function(_)
+        )
     }
 
     /// Whether converting `term` to `sort` keeps its value.
@@ -176,7 +186,7 @@ impl Terms<'_> {
         };
         match value {
             Some(value) => self.int(value, sort),
-            None => self.intern(Node::Query(query, operands.into()), sort),
+            None => self.intern(TermNode::Query(query, operands.into()), sort),
         }
     }
 
@@ -192,8 +202,8 @@ impl Terms<'_> {
     /// Whether `small < large` by what they are: a rank and its communicator's size, or a remainder and its modulus.
     fn is_bounded_by(&self, small: Term, large: Term) -> bool {
         match (self.node(small), self.node(large)) {
-            (Node::Query(Query::Rank, first), Node::Query(Query::Size, second)) => first == second,
-            (&Node::Binary(BinaryOp::Remainder, _, modulus), _) => modulus == large && self.range(large).low > 0,
+            (TermNode::Query(Query::Rank, first), TermNode::Query(Query::Size, second)) => first == second,
+            (&TermNode::Binary(BinaryOp::Remainder, _, modulus), _) => modulus == large && self.range(large).low > 0,
             _ => false,
         }
     }
@@ -216,24 +226,26 @@ impl Terms<'_> {
         sum.interval(|atom| gaps.iter().find(|gap| gap.0 == atom).map_or_else(|| self.range(atom), |gap| gap.1))
     }
 
-    pub(super) fn derive_range(&self, node: &Node, sort: Sort) -> Interval {
+    pub(super) fn derive_range(&self, node: &TermNode, sort: Sort) -> Interval {
         let whole = sort.range();
         let exact = match *node {
-            Node::Int(value) | Node::Enumerator(_, value) => Interval::point(value),
+            TermNode::Int(value) | TermNode::Enumerator(_, value) => Interval::point(value),
             _ if !sort.is_int() => whole,
-            Node::Constant(..) if self.store.is_for_any_mpi => whole,
-            Node::Constant(ref name, _) if matches!(&**name, "MPI_PROC_NULL" | "MPI_ANY_SOURCE") => {
+            TermNode::Constant(..) if self.store.is_for_any_mpi => whole,
+            TermNode::Constant(ref name, _) if matches!(&**name, "MPI_PROC_NULL" | "MPI_ANY_SOURCE") => {
                 Interval::new(-2, -1)
             }
-            Node::Query(Query::Rank, _) => Interval::new(0, LARGEST_SIZE - 1),
-            Node::Query(Query::Size | Query::Dimension, _) => Interval::new(1, LARGEST_SIZE),
-            Node::Query(Query::TypeSize, _) => Interval::new(0, whole.high),
-            Node::Sum(constant, ref parts) => self.range_of_linear(Linear { constant, coefficients: parts.to_vec() }),
-            Node::Unary(UnaryOp::Not, _) => Interval::new(0, 1),
-            Node::Binary(op, left, right) => binary_range(op, self.range(left), self.range(right)).unwrap_or(whole),
-            Node::Convert(operand) if self.loses_nothing(operand, sort) => self.range(operand),
-            Node::Alias(_, value) => self.range(value),
-            Node::Select(_, then, otherwise) => self.range(then).hull(self.range(otherwise)),
+            TermNode::Query(Query::Rank, _) => Interval::new(0, LARGEST_SIZE - 1),
+            TermNode::Query(Query::Size | Query::Dimension, _) => Interval::new(1, LARGEST_SIZE),
+            TermNode::Query(Query::TypeSize, _) => Interval::new(0, whole.high),
+            TermNode::Sum(constant, ref parts) => {
+                self.range_of_linear(Linear { constant, coefficients: parts.to_vec() })
+            }
+            TermNode::Unary(UnaryOp::Not, _) => Interval::new(0, 1),
+            TermNode::Binary(op, left, right) => binary_range(op, self.range(left), self.range(right)).unwrap_or(whole),
+            TermNode::Convert(operand) if self.loses_nothing(operand, sort) => self.range(operand),
+            TermNode::Alias(_, value) => self.range(value),
+            TermNode::Select(_, then, otherwise) => self.range(then).hull(self.range(otherwise)),
             _ => whole,
         };
         let clipped = exact.intersection(whole);
@@ -242,7 +254,7 @@ impl Terms<'_> {
 
     /// An index or a count in a sort of at least `int`, without conversions that keep its value.
     pub fn index(&mut self, mut term: Term) -> Term {
-        while let Node::Convert(inner) = *self.node(term) {
+        while let TermNode::Convert(inner) = *self.node(term) {
             let is_offset = self.sort(inner).is_int() && self.sort(inner).bits() == 64 && self.sort(term) == LONG;
             if !is_offset && !self.loses_nothing(inner, self.sort(term)) {
                 break;

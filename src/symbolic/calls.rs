@@ -9,7 +9,7 @@ use super::loops::LoopInProgress;
 use super::machine::{JumpTarget, SymbolicFrame, SymbolicMachine, SymbolicState};
 use super::memory::StoredContent;
 use super::outline::{Carried, Item};
-use super::term::{Node, Sort, Term};
+use super::term::{Sort, Term, TermNode};
 use crate::flow::{Actions, Callee};
 use crate::ir::{BinaryOp, Call, Definition, FunctionId, InstructionId, Span};
 
@@ -46,7 +46,7 @@ impl<'a> SymbolicMachine<'a> {
             call.arguments.iter().map(|&argument| self.content(argument, state)).collect();
         let callee = self.value(call.callee, state);
         let targets = match *self.terms.node(callee) {
-            Node::Function(function) => vec![function],
+            TermNode::Function(function) => vec![function],
             _ => self.flow.callees(id).to_vec(),
         };
         let kept = self.kept_call(callee, &targets, call, &arguments);
@@ -100,7 +100,7 @@ impl<'a> SymbolicMachine<'a> {
         let values =
             arguments.iter().map(|argument| if let StoredContent::Value(it) = argument { Some(*it) } else { None });
         let operands = [Some(callee)].into_iter().chain(values).collect::<Option<_>>()?;
-        Some(self.terms.intern(Node::Call(operands), sort))
+        Some(self.terms.intern(TermNode::Call(operands), sort))
     }
 
     fn call_each(
@@ -114,7 +114,7 @@ impl<'a> SymbolicMachine<'a> {
         let (mut rest, mut outcomes) = (Some(state.clone()), Vec::new());
         for (index, &function) in targets.iter().enumerate() {
             let Some(entered) = rest.take() else { break };
-            let address = self.terms.intern(Node::Function(function), self.terms.sort(callee));
+            let address = self.terms.intern(TermNode::Function(function), self.terms.sort(callee));
             let is_this = self.terms.compare(BinaryOp::Equal, callee, address);
             let is_this = if index + 1 == targets.len() { self.terms.boolean(true) } else { is_this };
             let (mut taken, skipped) = self.fork(is_this, entered);

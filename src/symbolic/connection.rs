@@ -5,9 +5,9 @@ use std::rc::Rc;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
-use super::outline::{self, Item, Loop, Send};
+use super::outline::{self, Item, Send, SendLoop};
 use super::recurrence::Values;
-use super::term::{LONG, Node, Term, Terms};
+use super::term::{LONG, Term, TermNode, Terms};
 use super::text::Writer;
 use crate::diagnostic::Position;
 use crate::ir::{BinaryOp, InstructionId};
@@ -49,14 +49,14 @@ pub struct Connection {
     pub messages: Option<String>,
     pub message_bytes: Option<String>,
     pub volume: Option<String>,
-    pub definitions: Vec<Definition>,
+    pub definitions: Vec<NameDefinition>,
     /// Equal numbers stand for the same destination. `None` for a family, and for a dynamic connection.
     pub peer: Option<u32>,
 }
 
 /// A name in a connection: its closed form, or else the line that gives it a value which only the run knows.
 #[derive(Clone, Debug)]
-pub enum Definition {
+pub enum NameDefinition {
     Value { name: String, value: String },
     Unknown { name: String, position: Position },
 }
@@ -71,7 +71,7 @@ pub struct Describer<'t, 'a> {
 
 /// A loop around a send, as it is shown.
 struct ConnectionFamily {
-    repeated: Loop,
+    repeated: SendLoop,
     text: String,
     /// The conditions that the text already gives.
     told: Vec<Term>,
@@ -105,7 +105,7 @@ impl<'t, 'a> Describer<'t, 'a> {
     }
 
     /// A counted loop is shown by its index alone, with the closed forms of what else it carries put into `items`.
-    fn family(&mut self, mut repeated: Loop, items: &mut Vec<Item>) -> ConnectionFamily {
+    fn family(&mut self, mut repeated: SendLoop, items: &mut Vec<Item>) -> ConnectionFamily {
         let terms = &mut *self.terms;
         let is_tested_first = items.iter().all(|item| repeated.stay.iter().all(|it| item.guard().contains(it)));
         let counted = terms.needed(&repeated, repeated.stay.clone());
@@ -156,7 +156,9 @@ impl<'t, 'a> Describer<'t, 'a> {
     /// One lvalue may hold several of the values in turn. Each later one gets a further prime.
     fn tell_apart(&mut self, shown: &[Term]) {
         let mut named = self.terms.subterms(shown.iter().copied(), |_| true);
-        named.retain(|&it| matches!(self.terms.node(it), Node::Unknown(_) | Node::Load(..) | Node::Alias(..)));
+        named.retain(|&it| {
+            matches!(self.terms.node(it), TermNode::Unknown(_) | TermNode::Load(..) | TermNode::Alias(..))
+        });
         named.sort();
         let mut taken = FxHashMap::<String, usize>::default();
         for term in named {
@@ -247,23 +249,25 @@ impl<'t, 'a> Describer<'t, 'a> {
         }
     }
 
-    fn definitions(&self, shown: Vec<Term>) -> Vec<Definition> {
+    fn definitions(&self, shown: Vec<Term>) -> Vec<NameDefinition> {
         let (terms, mut definitions) = (&*self.terms, IndexMap::new());
         let mut pending = std::collections::VecDeque::from(shown);
         let mut seen = rustc_hash::FxHashSet::default();
         while let Some(term) = pending.pop_front().filter(|_| definitions.len() < MOST_DEFINITIONS) {
             match *terms.node(term) {
                 _ if !seen.insert(term) => {}
-                Node::Alias(_, value) => {
+                TermNode::Alias(_, value) => {
                     let (name, text) = (self.text(term), self.text(value));
-                    definitions.entry((name.clone(), text.clone())).or_insert(Definition::Value { name, value: text });
+                    definitions
+                        .entry((name.clone(), text.clone()))
+                        .or_insert(NameDefinition::Value { name, value: text });
                     pending.push_back(value);
                 }
-                Node::Unknown(symbol) | Node::Load(Some(symbol), _) => {
+                TermNode::Unknown(symbol) | TermNode::Load(Some(symbol), _) => {
                     let (name, position) = (self.text(term), terms.program.sources.position(terms.origin(symbol).span));
                     definitions
                         .entry((name.clone(), position.to_string()))
-                        .or_insert(Definition::Unknown { name, position });
+                        .or_insert(NameDefinition::Unknown { name, position });
                 }
                 ref node => pending.extend(node.operands()),
             }

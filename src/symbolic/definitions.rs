@@ -5,7 +5,7 @@
 //! checks first.
 
 use super::PointValues;
-use super::term::{INT, LONG, Loops, Node, Query, Sort, Term};
+use super::term::{INT, LONG, Loops, Query, Sort, Term, TermNode};
 use crate::flow::{Callee, CountedLoop, Point, libc_callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{Answer, Kind, LibcEffects};
@@ -28,7 +28,7 @@ impl PointValues<'_> {
             let unknown = || {
                 self.build(|terms| {
                     let symbol = terms.symbol(self.program[expr].span, Loops::default());
-                    terms.intern(Node::Unknown(symbol), sort.unwrap_or(Sort::Other))
+                    terms.intern(TermNode::Unknown(symbol), sort.unwrap_or(Sort::Other))
                 })
             };
             *self.unknowns.borrow_mut().entry(expr).or_insert_with(unknown)
@@ -40,7 +40,7 @@ impl PointValues<'_> {
         let integer = |operand: ExprId| self.sort_of(self.program[operand].ty).map(|_| term(operand));
         Some(match self.program[expr].kind {
             ExprKind::Int { value, ref name } => {
-                self.build(|terms| terms.intern(Node::literal(value, name.as_ref()), sort))
+                self.build(|terms| terms.intern(TermNode::literal(value, name.as_ref()), sort))
             }
             ExprKind::Load(place) => self.content_within(place, point, depth)?,
             ExprKind::Address(place) => self.address_within(place, point, depth),
@@ -52,7 +52,9 @@ impl PointValues<'_> {
             ExprKind::Convert(operand) => {
                 let operand = integer(operand)?;
                 match self.node(operand) {
-                    named @ Node::Constant(..) if sort.bits() >= 32 => self.build(|terms| terms.intern(named, sort)),
+                    named @ TermNode::Constant(..) if sort.bits() >= 32 => {
+                        self.build(|terms| terms.intern(named, sort))
+                    }
                     _ => self.build(|terms| terms.convert(operand, sort)),
                 }
             }
@@ -76,7 +78,7 @@ impl PointValues<'_> {
         match self.program[place].kind {
             PlaceKind::Variable(variable) => self.build(|terms| {
                 let place = terms.variable(variable);
-                terms.intern(Node::Address(place), LONG)
+                terms.intern(TermNode::Address(place), LONG)
             }),
             PlaceKind::Deref(pointer) => term(pointer),
             PlaceKind::Field { base, record, index } => {
@@ -186,7 +188,7 @@ impl PointValues<'_> {
                 is_expressible &= same.is_some();
                 same.map(|other| self.value_of(parameters[other]))
             });
-            (is_expressible && !self.has(value, |node| matches!(node, Node::Address(_)))).then_some(value)
+            (is_expressible && !self.has(value, |node| matches!(node, TermNode::Address(_)))).then_some(value)
         }))
     }
 
@@ -219,7 +221,7 @@ impl PointValues<'_> {
                 };
                 matches!(givers[..], [only] if creates(only) && self.runs_exactly_once(only))
             }
-            _ => !self.is_state(part) && !matches!(self.node(part), Node::Address(_)),
+            _ => !self.is_state(part) && !matches!(self.node(part), TermNode::Address(_)),
         })
     }
 
@@ -245,7 +247,7 @@ impl PointValues<'_> {
                     }
                     _ => {
                         !self.is_indexed(place)
-                            && self.has(value, |it| matches!(it, Node::Query(..) | Node::Constant(..)))
+                            && self.has(value, |it| matches!(it, TermNode::Query(..) | TermNode::Constant(..)))
                     }
                 };
                 later.iter().any(|&id| is_sure(id) && self.runs_exactly_once(id) && !self.may_precede(point, id))
@@ -282,8 +284,8 @@ impl PointValues<'_> {
 
     fn is_indexed(&self, place: PlaceId) -> bool {
         self.program.nodes(place).any(|node| match node {
-            crate::ir::Node::Expr(expr) => matches!(self.program[expr].kind, ExprKind::Offset { .. }),
-            crate::ir::Node::Place(place) => matches!(self.program[place].kind, PlaceKind::Element { .. }),
+            Node::Expr(expr) => matches!(self.program[expr].kind, ExprKind::Offset { .. }),
+            Node::Place(place) => matches!(self.program[place].kind, PlaceKind::Element { .. }),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What it means for the sends that follow when the program may end.
 
 use super::outline::{self, Item};
-use super::scope::Scope;
+use super::scope::NameScope;
 use super::term::{Term, Terms};
 use crate::ir::Span;
 
@@ -44,7 +44,7 @@ pub fn first(item: &Item) -> Option<Span> {
 
 /// For a block: marks the sends that the program may not reach. Given a scope, a check inside a loop that can be written
 /// there instead guards the rest of that loop.
-pub fn mark(terms: &mut Terms, scope: Option<Scope>, item: &mut Item, ends_at: &mut Option<Span>) {
+pub fn mark(terms: &mut Terms, scope: Option<NameScope>, item: &mut Item, ends_at: &mut Option<Span>) {
     let repeated = match item {
         Item::Abort(_, span) => return *ends_at = Some(*span),
         Item::Send(send) => return send.cut_off_at = *ends_at,

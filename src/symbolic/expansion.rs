@@ -3,7 +3,7 @@
 //! A polynomial forgets the widths of 32 bits and more. So it serves to compare counts and addresses, which do not wrap
 //! in a program that works, and never to compute a value.
 
-use super::term::{LONG, Node, Term, Terms};
+use super::term::{LONG, Term, TermNode, Terms};
 use crate::algebra::Polynomial;
 use crate::ir::BinaryOp;
 
@@ -11,12 +11,12 @@ impl Terms<'_> {
     /// Its symbols are of type `long`, and their operands are multiplied out too.
     pub fn polynomial(&mut self, term: Term) -> Polynomial<Term> {
         match self.node(term).clone() {
-            Node::Convert(operand) if self.sort(term).bits() >= 32 => self.polynomial(operand),
-            Node::Sum(constant, parts) => {
+            TermNode::Convert(operand) if self.sort(term).bits() >= 32 => self.polynomial(operand),
+            TermNode::Sum(constant, parts) => {
                 parts.iter().fold(constant.into(), |sum, &(part, times)| &sum + &(&self.factor(part) * &times.into()))
             }
-            Node::Binary(BinaryOp::Multiply, left, right) => &self.factor(left) * &self.factor(right),
-            Node::Int(value) => value.into(),
+            TermNode::Binary(BinaryOp::Multiply, left, right) => &self.factor(left) * &self.factor(right),
+            TermNode::Int(value) => value.into(),
             node => {
                 let old = node.operands();
                 let new: Vec<Term> = old.iter().map(|&operand| self.expanded_in_own_sort(operand)).collect();

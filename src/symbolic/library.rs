@@ -6,11 +6,12 @@ use std::rc::Rc;
 use super::machine::{SymbolicMachine, SymbolicState};
 use super::memory::StoredContent;
 use super::outline::{self, Item, Send};
-use super::term::{INT, Loops, Node, Query, Sort, Term};
+use super::term::{INT, Loops, Query, Sort, Term, TermNode};
 use crate::flow::{Actions, Ending, library_ending};
 use crate::ir::{BinaryOp, Call, FunctionId, InstructionId, Type};
 use crate::mpi::{
-    self, Access, Answer, Completion, Computation, Kind, Length, LibcArgument, LibcEffects, LibcResult, Role, Trait,
+    self, Answer, Completion, Computation, Kind, LibcArgument, LibcEffects, LibcResult, ParameterAccess,
+    ParameterLength, Role, Trait,
 };
 
 const MOST_DIMENSIONS: i128 = 8;
@@ -41,7 +42,7 @@ impl<'a> SymbolicMachine<'a> {
     pub(super) fn mpi_call(
         &mut self,
         id: InstructionId,
-        known: &mpi::Call,
+        known: &mpi::MpiFunction,
         arguments: &[StoredContent],
         state: &mut SymbolicState,
     ) {
@@ -115,7 +116,7 @@ impl<'a> SymbolicMachine<'a> {
 
     fn type_size(&mut self, datatype: Term) -> Term {
         match *self.terms.node(datatype) {
-            Node::Select(condition, then, otherwise) => {
+            TermNode::Select(condition, then, otherwise) => {
                 let (then, otherwise) = (self.type_size(then), self.type_size(otherwise));
                 self.terms.select(condition, then, otherwise)
             }
@@ -198,7 +199,7 @@ impl<'a> SymbolicMachine<'a> {
     }
 
     /// The value that a query stores through the parameter of that name.
-    fn answer(&mut self, known: &mpi::Call, parameter: &str, arguments: &[StoredContent]) -> Option<Term> {
+    fn answer(&mut self, known: &mpi::MpiFunction, parameter: &str, arguments: &[StoredContent]) -> Option<Term> {
         let first = scalar(arguments, 0)?;
         Some(match known.answer()? {
             Answer::Rank => self.communicator_query(Query::Rank, Some(first)),
@@ -216,7 +217,7 @@ impl<'a> SymbolicMachine<'a> {
     fn write_outputs(
         &mut self,
         id: InstructionId,
-        known: &mpi::Call,
+        known: &mpi::MpiFunction,
         arguments: &[StoredContent],
         state: &mut SymbolicState,
     ) {
@@ -226,14 +227,15 @@ impl<'a> SymbolicMachine<'a> {
         let (call, span) = (self.call_at(id), self.program[id].span);
         let (mut stores, mut buffers) = (Vec::new(), Vec::new());
         for (position, parameter) in known.parameters.iter().enumerate() {
-            let is_written = matches!(parameter.access, Access::Write | Access::ReadWrite | Access::Kept);
+            let is_written =
+                matches!(parameter.access, ParameterAccess::Write | ParameterAccess::ReadWrite | ParameterAccess::Kept);
             let Some(pointer) = scalar(arguments, position).filter(|&it| is_written && !self.terms.is_literal(it))
             else {
                 continue;
             };
             let zero = self.terms.int(0, INT);
             match self.terms.pointee(pointer, zero) {
-                Some(place) if parameter.length == Length::Fixed(1) => stores.push((position, place)),
+                Some(place) if parameter.length == ParameterLength::Fixed(1) => stores.push((position, place)),
                 _ => buffers.push(pointer),
             }
         }
@@ -307,7 +309,8 @@ impl<'a> SymbolicMachine<'a> {
         }
         for (place, size) in sizes {
             let name = self.terms.describe(place);
-            let size = if self.scope.is_none() { self.terms.intern(Node::Alias(name.into(), size), INT) } else { size };
+            let size =
+                if self.scope.is_none() { self.terms.intern(TermNode::Alias(name.into(), size), INT) } else { size };
             self.store_within(place, footprint.clone(), StoredContent::Value(size), self.program[id].span, state);
         }
         Some(())
@@ -357,7 +360,7 @@ impl<'a> SymbolicMachine<'a> {
             _ if known.allocates() || known.reallocates() => {
                 let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
                 StoredContent::Value(
-                    self.terms.intern(Node::Fresh(symbol), Sort::of(self.program, self.program[result].ty)),
+                    self.terms.intern(TermNode::Fresh(symbol), Sort::of(self.program, self.program[result].ty)),
                 )
             }
             _ => StoredContent::Unknown,

@@ -3,7 +3,7 @@
 //! A condition is an `int` that is 0 or 1. A guard is a list of conditions that all hold, each safe to evaluate once
 //! those before it do.
 
-use super::term::{INT, Node, Sort, Term, Terms};
+use super::term::{INT, Sort, Term, TermNode, Terms};
 use crate::algebra::Interval;
 use crate::ir::{BinaryOp, UnaryOp};
 
@@ -40,9 +40,9 @@ impl Terms<'_> {
 
     fn is_condition(&self, term: Term) -> bool {
         match *self.node(term) {
-            Node::Binary(op, ..) => op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or),
-            Node::Unary(op, _) => op == UnaryOp::Not,
-            Node::Int(value) => self.sort(term) == INT && (value == 0 || value == 1),
+            TermNode::Binary(op, ..) => op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or),
+            TermNode::Unary(op, _) => op == UnaryOp::Not,
+            TermNode::Int(value) => self.sort(term) == INT && (value == 0 || value == 1),
             _ => false,
         }
     }
@@ -59,7 +59,9 @@ impl Terms<'_> {
     /// The operands and outcomes of a comparison of integers or pointers. Floats have a fourth outcome.
     fn as_comparison(&self, term: Term) -> Option<(Term, Term, u8)> {
         match *self.node(term) {
-            Node::Binary(op, left, right) if op.is_comparison() && !matches!(self.sort(left), Sort::Float { .. }) => {
+            TermNode::Binary(op, left, right)
+                if op.is_comparison() && !matches!(self.sort(left), Sort::Float { .. }) =>
+            {
                 Some((left, right, outcomes(op)))
             }
             _ => None,
@@ -82,13 +84,13 @@ impl Terms<'_> {
             }
             _ => self.simpler_comparison(op, left, right),
         };
-        simpler.unwrap_or_else(|| self.intern(Node::Binary(op, left, right), INT))
+        simpler.unwrap_or_else(|| self.intern(TermNode::Binary(op, left, right), INT))
     }
 
     fn simpler_comparison(&mut self, op: BinaryOp, left: Term, right: Term) -> Option<Term> {
         let (wanted, number) = (outcomes(op), self.constant(right));
         let distinct = match (self.node(left), self.node(right)) {
-            (Node::Function(a), Node::Function(b)) => a != b,
+            (TermNode::Function(a), TermNode::Function(b)) => a != b,
             _ if number == Some(0) => self.is_never_null(left),
             _ => self.handle(left).zip(self.handle(right)).is_some_and(|(a, b)| a != b),
         };
@@ -104,14 +106,14 @@ impl Terms<'_> {
                 let holds_at_one = outcomes_of(Interval::point(1 - number?)) & wanted != 0;
                 Some(if holds_at_one { left } else { self.not(left) })
             }
-            (Node::Select(condition, then, otherwise), _) if self.is_literal(right) => {
+            (TermNode::Select(condition, then, otherwise), _) if self.is_literal(right) => {
                 (self.is_literal(then) || self.is_literal(otherwise)).then(|| {
                     let (then, otherwise) = (self.compare(op, then, right), self.compare(op, otherwise, right));
                     self.select(condition, then, otherwise)
                 })
             }
-            (Node::Convert(inner), other) if self.loses_nothing(inner, self.sort(left)) => {
-                let (sort, narrow) = (self.sort(inner), if let Node::Convert(it) = other { it } else { right });
+            (TermNode::Convert(inner), other) if self.loses_nothing(inner, self.sort(left)) => {
+                let (sort, narrow) = (self.sort(inner), if let TermNode::Convert(it) = other { it } else { right });
                 let fits = self.loses_nothing(narrow, sort) && self.loses_nothing(narrow, self.sort(left));
                 let is_plain = number.is_some() || self.sort(narrow) == sort;
                 (fits && is_plain && (sort.bits() >= 32 || self.is_condition(inner))).then(|| {
@@ -119,7 +121,7 @@ impl Terms<'_> {
                     self.compare(op, inner, narrow)
                 })
             }
-            (Node::Sum(constant, parts), _) if constant != 0 && self.sort(left).is_signed() => {
+            (TermNode::Sum(constant, parts), _) if constant != 0 && self.sort(left).is_signed() => {
                 let (sort, moved) = (self.sort(left), number? - constant);
                 let &[(atom, 1)] = &parts[..] else { return None };
                 sort.range().contains(moved).then(|| {
@@ -137,16 +139,16 @@ impl Terms<'_> {
             return self.compare_by_outcomes(left, right, 7 & !wanted);
         }
         match *self.node(term) {
-            Node::Int(value) => self.boolean(value == 0),
-            Node::Unary(UnaryOp::Not, inner) => inner,
-            Node::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) => {
+            TermNode::Int(value) => self.boolean(value == 0),
+            TermNode::Unary(UnaryOp::Not, inner) => inner,
+            TermNode::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) => {
                 let (left, right) = (self.not(left), self.not(right));
                 self.intern(
-                    Node::Binary(if op == BinaryOp::And { BinaryOp::Or } else { BinaryOp::And }, left, right),
+                    TermNode::Binary(if op == BinaryOp::And { BinaryOp::Or } else { BinaryOp::And }, left, right),
                     INT,
                 )
             }
-            _ => self.intern(Node::Unary(UnaryOp::Not, term), INT),
+            _ => self.intern(TermNode::Unary(UnaryOp::Not, term), INT),
         }
     }
 
@@ -188,15 +190,15 @@ impl Terms<'_> {
             (_, Some((a, b, first)), Some((c, d, second))) if (a, b) == (c, d) => {
                 self.compare_by_outcomes(a, b, if op == BinaryOp::And { first & second } else { first | second })
             }
-            _ => self.intern(Node::Binary(op, left, right), INT),
+            _ => self.intern(TermNode::Binary(op, left, right), INT),
         }
     }
 
     /// A condition as a guard.
     pub fn conjuncts(&self, condition: Term) -> Vec<Term> {
         match *self.node(condition) {
-            Node::Binary(BinaryOp::And, left, right) => [self.conjuncts(left), self.conjuncts(right)].concat(),
-            Node::Int(1) => Vec::new(),
+            TermNode::Binary(BinaryOp::And, left, right) => [self.conjuncts(left), self.conjuncts(right)].concat(),
+            TermNode::Int(1) => Vec::new(),
             _ => vec![condition],
         }
     }
@@ -218,7 +220,7 @@ impl Terms<'_> {
             return Some(true);
         }
         let Some((left, right, wanted)) = self.as_comparison(condition) else {
-            let denies = |a: Term, b: Term| *self.node(a) == Node::Unary(UnaryOp::Not, b);
+            let denies = |a: Term, b: Term| *self.node(a) == TermNode::Unary(UnaryOp::Not, b);
             return guard.iter().any(|&fact| denies(fact, condition) || denies(condition, fact)).then_some(false);
         };
         let (mut possible, mut range) = (7, self.range(left));
@@ -245,7 +247,7 @@ impl Terms<'_> {
             return term;
         }
         self.rewrite(term, &mut |terms, term| match terms.node(term) {
-            Node::Alias(..) | Node::Int(_) => Some(term),
+            TermNode::Alias(..) | TermNode::Int(_) => Some(term),
             _ if terms.is_condition(term) && terms.decide(term, guard).is_some() => {
                 Some(terms.boolean(terms.decide(term, guard) == Some(true)))
             }
@@ -255,7 +257,7 @@ impl Terms<'_> {
 
     /// The arm that a choice takes under a guard, as far as that is plain.
     fn arm_taken(&self, mut term: Term, guard: &[Term]) -> Term {
-        while let Node::Select(condition, then, otherwise) = *self.node(term) {
+        while let TermNode::Select(condition, then, otherwise) = *self.node(term) {
             match self.decide(condition, guard) {
                 Some(holds) => term = if holds { then } else { otherwise },
                 None => break,
@@ -274,31 +276,31 @@ impl Terms<'_> {
         let otherwise = self.arm_taken(otherwise, &self.conjuncts(negation));
         match (self.node(then).clone(), self.node(otherwise).clone()) {
             _ if then == otherwise => then,
-            (_, Node::Undefined) if !self.may_fault(then, &[]) => then,
-            (Node::Undefined, _) if !self.may_fault(otherwise, &[]) => otherwise,
+            (_, TermNode::Undefined) if !self.may_fault(then, &[]) => then,
+            (TermNode::Undefined, _) if !self.may_fault(otherwise, &[]) => otherwise,
             // The condition protects the other arm. Any value will do for the one that the program never reads.
-            (_, Node::Undefined) | (Node::Undefined, _) if self.sort(then) != Sort::Other => {
+            (_, TermNode::Undefined) | (TermNode::Undefined, _) if self.sort(then) != Sort::Other => {
                 let arms = [then, otherwise]
-                    .map(|it| if *self.node(it) == Node::Undefined { self.zero(self.sort(it)) } else { it });
+                    .map(|it| if *self.node(it) == TermNode::Undefined { self.zero(self.sort(it)) } else { it });
                 self.select(condition, arms[0], arms[1])
             }
-            (Node::Int(1), _) if self.is_condition(then) && self.is_condition(otherwise) => {
+            (TermNode::Int(1), _) if self.is_condition(then) && self.is_condition(otherwise) => {
                 self.or(condition, otherwise)
             }
-            (Node::Int(0), _) if self.is_condition(then) && self.is_condition(otherwise) => {
+            (TermNode::Int(0), _) if self.is_condition(then) && self.is_condition(otherwise) => {
                 self.and(negation, otherwise)
             }
-            (_, Node::Int(0)) if self.is_condition(then) => self.and(condition, then),
-            (_, Node::Int(1)) if self.is_condition(then) => self.or(negation, then),
-            (_, Node::Select(second, same, rest)) if same == then => {
+            (_, TermNode::Int(0)) if self.is_condition(then) => self.and(condition, then),
+            (_, TermNode::Int(1)) if self.is_condition(then) => self.or(negation, then),
+            (_, TermNode::Select(second, same, rest)) if same == then => {
                 let either = self.or(condition, second);
                 self.select(either, then, rest)
             }
-            (Node::Select(second, rest, same), _) if same == otherwise => {
+            (TermNode::Select(second, rest, same), _) if same == otherwise => {
                 let both = self.and(condition, second);
                 self.select(both, rest, otherwise)
             }
-            _ => self.intern(Node::Select(condition, then, otherwise), self.sort(then)),
+            _ => self.intern(TermNode::Select(condition, then, otherwise), self.sort(then)),
         }
     }
 }

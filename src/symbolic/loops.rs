@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::machine::{JumpTarget, SymbolicJump, SymbolicMachine, SymbolicState};
 use super::memory::{CarriedCell, StoredContent, Version};
 use super::outline::{self, Carried, Item};
-use super::term::{INT, Loops, Node, Sort, Term};
+use super::term::{INT, Loops, Sort, Term, TermNode};
 use crate::ir::{ExprKind, InstructionKind, Loop, RegionId, Span, VariableId};
 
 /// The most steps that executing a loop turn by turn may take.
@@ -157,7 +157,7 @@ impl<'a> SymbolicMachine<'a> {
             }
             for (cell, value) in cells.iter().zip(finals) {
                 let value = leave(self, value);
-                if !matches!(self.terms.node(value), Node::Unknown(_)) {
+                if !matches!(self.terms.node(value), TermNode::Unknown(_)) {
                     self.restore(cell, value, span, &mut left);
                 }
             }
@@ -229,7 +229,7 @@ impl<'a> SymbolicMachine<'a> {
             let base = region.filter(|&region| is_pointer && self.only_moves(variable, region)).map(|_| value);
             let first = if base.is_some() { self.terms.int(0, INT) } else { value };
             let symbol = self.terms.symbol(span, Loops::at(depth));
-            let symbol = self.terms.intern(Node::Carried(symbol), self.terms.sort(first));
+            let symbol = self.terms.intern(TermNode::Carried(symbol), self.terms.sort(first));
             self.terms.name(symbol, 0, || if base.is_some() { format!("{name}_index") } else { name.to_string() });
             let moved = base.and_then(|base| self.terms.pointee(base, symbol)).map(|place| self.terms.address(place));
             Rc::make_mut(&mut state.registers).insert(variable, moved.unwrap_or(symbol));
@@ -245,11 +245,11 @@ impl<'a> SymbolicMachine<'a> {
         turns: LoopInProgress,
         carried: Vec<Carried>,
         stay: Vec<Term>,
-    ) -> (outline::Loop, FxHashMap<Term, Term>) {
+    ) -> (outline::SendLoop, FxHashMap<Term, Term>) {
         let items = std::mem::replace(&mut self.items, turns.outer_items);
         let guard = self.loop_guards.pop().unwrap_or_default();
         let mut solved =
-            outline::Loop { span: turns.span, depth: self.depth(), guard, carried, stay, items, ends_at: None };
+            outline::SendLoop { span: turns.span, depth: self.depth(), guard, carried, stay, items, ends_at: None };
         let invariants = self.terms.remove_invariants(&mut solved);
         (solved, invariants)
     }

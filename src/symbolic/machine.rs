@@ -17,8 +17,8 @@ use rustc_hash::FxHashMap;
 use super::library::Persistent;
 use super::memory::{StoredContent, Version, WriteHistory};
 use super::outline::Item;
-use super::scope::Scope;
-use super::term::{INT, Loops, Node, Query, Sort, Term, Terms};
+use super::scope::NameScope;
+use super::term::{INT, Loops, Query, Sort, Term, TermNode, Terms};
 use crate::flow::Flow;
 use crate::ir::{self, *};
 
@@ -65,7 +65,7 @@ pub struct SymbolicMachine<'a> {
     pub(super) program: &'a Program,
     pub(super) flow: &'a Flow<'a>,
     /// `None` if execution starts at `main`.
-    pub(super) scope: Option<Scope<'a>>,
+    pub(super) scope: Option<NameScope<'a>>,
     /// Whether a call to a function without effects may stay a call.
     pub(super) keeps_calls: bool,
     pub(super) memory: WriteHistory,
@@ -90,7 +90,7 @@ pub struct SymbolicMachine<'a> {
 }
 
 impl<'a> SymbolicMachine<'a> {
-    pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<Scope<'a>>) -> SymbolicMachine<'a> {
+    pub(super) fn new(flow: &'a Flow<'a>, function: FunctionId, scope: Option<NameScope<'a>>) -> SymbolicMachine<'a> {
         let mut machine = SymbolicMachine {
             terms: Terms::new(flow.program),
             program: flow.program,
@@ -128,7 +128,7 @@ impl<'a> SymbolicMachine<'a> {
 
     pub(super) fn unknown(&mut self, sort: Sort, span: Span) -> Term {
         let symbol = self.terms.symbol(span, Loops::outermost(self.depth()));
-        self.terms.intern(Node::Unknown(symbol), sort)
+        self.terms.intern(TermNode::Unknown(symbol), sort)
     }
 
     pub(super) fn unknown_condition(&mut self, span: Span) -> Term {

@@ -12,7 +12,7 @@ use super::machine::{SymbolicMachine, SymbolicState};
 use super::place::Overlap;
 use crate::mpi::Answer;
 
-use super::term::{Loops, Node, Query, Sort, Term, TermSymbol};
+use super::term::{Loops, Query, Sort, Term, TermNode, TermSymbol};
 use crate::flow::{Footprint, Writes};
 use crate::ir::{InstructionKind, Span, Storage, VariableId};
 
@@ -214,7 +214,7 @@ impl SymbolicMachine<'_> {
             };
             match written {
                 Some(Some(value)) => return value,
-                Some(None) => return self.terms.intern(Node::Load(Some(symbol), place), sort),
+                Some(None) => return self.terms.intern(TermNode::Load(Some(symbol), place), sort),
                 None => version = before,
             }
         }
@@ -226,7 +226,7 @@ impl SymbolicMachine<'_> {
     fn joined(&mut self, condition: Term, arms: [Term; 2], version: Version, place: Term) -> Term {
         let value = self.terms.select(condition, arms[0], arms[1]);
         let overwritten = arms.into_iter().find_map(|arm| match *self.terms.node(arm) {
-            Node::Load(Some(symbol), held) if held == place => Some(symbol),
+            TermNode::Load(Some(symbol), held) if held == place => Some(symbol),
             _ => None,
         });
         let is_vague = overwritten.is_some() && self.terms.facts(condition).unknown && !arms.contains(&value);
@@ -241,14 +241,14 @@ impl SymbolicMachine<'_> {
         };
         let span = overwritten.or_else(latest).map(|symbol| self.terms.origin(symbol).span);
         let symbol = self.terms.symbol(span.unwrap_or_default(), self.terms.facts(value).varies);
-        self.terms.intern(Node::Load(Some(symbol), place), self.terms.sort(value))
+        self.terms.intern(TermNode::Load(Some(symbol), place), self.terms.sort(value))
     }
 
     /// C lets no floating-point store change an integer or a pointer, outside a union.
     fn differ_in_kind(&self, written: Term, read: Term) -> bool {
         let sort = |place| Sort::of(self.program, self.terms.place_type(place));
 
-        let in_union = |&step: &Term| matches!(*self.terms.node(step), Node::Member(_, it, _) if self.program.types.records[it].is_union);
+        let in_union = |&step: &Term| matches!(*self.terms.node(step), TermNode::Member(_, it, _) if self.program.types.records[it].is_union);
         matches!(sort(written), Sort::Float { .. })
             && is_word(sort(read))
             && !self.terms.path(written).iter().any(in_union)
@@ -286,7 +286,7 @@ impl SymbolicMachine<'_> {
         }
         let first = self.load(before, place, footprint);
         let symbol = self.terms.symbol(Span::default(), Loops::at(depth));
-        let symbol = self.terms.intern(Node::Carried(symbol), self.terms.sort(first));
+        let symbol = self.terms.intern(TermNode::Carried(symbol), self.terms.sort(first));
         let name = self.terms.describe(place);
         self.terms.name(symbol, 0, || name);
         self.memory.cells.entry(turn).or_default().push(CarriedCell {
@@ -301,8 +301,8 @@ impl SymbolicMachine<'_> {
     /// What a place holds where execution starts.
     pub(super) fn initial(&mut self, place: Term) -> Term {
         let sort = Sort::of(self.program, self.terms.place_type(place));
-        let held = self.terms.intern(Node::Load(None, place), sort);
-        let Node::Variable(variable) = *self.terms.node(self.terms.path(place)[0]) else { return held };
+        let held = self.terms.intern(TermNode::Load(None, place), sort);
+        let TermNode::Variable(variable) = *self.terms.node(self.terms.path(place)[0]) else { return held };
         let Some(scope) = self.scope else { return self.initialized(variable, place).unwrap_or(held) };
         let is_visible = scope.sees_variable(variable);
         if let Some(role) = self.flow.role(variable).filter(|_| !self.is_set_later(variable)) {
@@ -314,7 +314,7 @@ impl SymbolicMachine<'_> {
         }
         match self.program[variable].storage {
             Storage::Automatic(_) if self.flow.is_unset(variable, scope.statement) => {
-                self.terms.intern(Node::Undefined, sort)
+                self.terms.intern(TermNode::Undefined, sort)
             }
             Storage::Static { .. } if !is_visible && self.flow.is_constant(variable) => {
                 self.initialized(variable, place).unwrap_or(held)

@@ -33,12 +33,12 @@ mod text;
 mod threads;
 mod values;
 
-pub use connection::{Class, Connection, Definition};
-pub use outline::{Carried, Item, Loop, Send, each_send, terms_of};
+pub use connection::{Class, Connection, NameDefinition};
+pub use outline::{Carried, Item, Send, SendLoop, each_send, terms_of};
 pub use point_values::PointValues;
-pub use preview::{Obstacle, Preview};
-pub use scope::Scope;
-pub use term::{Node, Query, Sort, Term, Terms};
+pub use preview::{Preview, PreviewObstacle};
+pub use scope::NameScope;
+pub use term::{Query, Sort, Term, TermNode, Terms};
 pub use text::Writer;
 
 use crate::flow::Flow;

@@ -6,14 +6,14 @@
 use std::rc::Rc;
 
 use super::recurrence::Values;
-use super::scope::Scope;
+use super::scope::NameScope;
 use super::term::{INT, Term, Terms};
 use crate::ir::{InstructionId, Span};
 
 #[derive(Clone, Debug)]
 pub enum Item {
     Send(Send),
-    Loop(Loop),
+    Loop(SendLoop),
     /// The program may end here under this guard.
     Abort(Vec<Term>, Span),
 }
@@ -63,7 +63,7 @@ pub struct Carried {
 /// Each turn does the items whose guards hold. If `stay` then holds, the symbols take their next values at once and
 /// another turn follows. A `while` loop's last turn is the one in which its condition fails.
 #[derive(Clone, Debug)]
-pub struct Loop {
+pub struct SendLoop {
     pub span: Span,
     pub depth: usize,
     pub guard: Vec<Term>,
@@ -116,13 +116,13 @@ impl Send {
 impl Item {
     pub fn guard(&self) -> &Vec<Term> {
         match self {
-            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard, _) => guard,
+            Item::Send(Send { guard, .. }) | Item::Loop(SendLoop { guard, .. }) | Item::Abort(guard, _) => guard,
         }
     }
 
     pub fn guard_mut(&mut self) -> &mut Vec<Term> {
         match self {
-            Item::Send(Send { guard, .. }) | Item::Loop(Loop { guard, .. }) | Item::Abort(guard, _) => guard,
+            Item::Send(Send { guard, .. }) | Item::Loop(SendLoop { guard, .. }) | Item::Abort(guard, _) => guard,
         }
     }
 
@@ -210,7 +210,7 @@ pub fn nest(terms: &mut Terms, outer: &[Term], item: &mut Item) -> bool {
 
 /// With a scope, the result is meant to be written there as C: volumes keep no loop, and conditions on what cannot be
 /// computed there are dropped if they change from turn to turn. A loop of up to `listed` constant turns becomes a list.
-pub fn gather(terms: &mut Terms, items: Vec<Item>, scope: Option<Scope>, listed: usize) -> Vec<Item> {
+pub fn gather(terms: &mut Terms, items: Vec<Item>, scope: Option<NameScope>, listed: usize) -> Vec<Item> {
     let mut gathered = Vec::new();
     for item in items {
         match item {
@@ -227,12 +227,12 @@ pub fn gather(terms: &mut Terms, items: Vec<Item>, scope: Option<Scope>, listed:
 
 struct Gatherer<'t, 'a, 's> {
     terms: &'t mut Terms<'a>,
-    scope: Option<Scope<'s>>,
-    repeated: Loop,
+    scope: Option<NameScope<'s>>,
+    repeated: SendLoop,
 }
 
 impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
-    fn new(terms: &'t mut Terms<'a>, scope: Option<Scope<'s>>, repeated: Loop) -> Self {
+    fn new(terms: &'t mut Terms<'a>, scope: Option<NameScope<'s>>, repeated: SendLoop) -> Self {
         Gatherer { terms, scope, repeated }
     }
 
@@ -379,7 +379,7 @@ impl<'t, 'a, 's> Gatherer<'t, 'a, 's> {
         let is_known = parts.all(|part| !terms.facts(part).varies_unknowably.has(repeated.depth));
         let turns = if is_known && listed > 0 { terms.constant_turns(&repeated, &used) } else { None };
         let Some(turns) = turns.filter(|turns| turns.len() <= listed + 1) else {
-            return vec![Item::Loop(Loop { items, ..repeated })];
+            return vec![Item::Loop(SendLoop { items, ..repeated })];
         };
         let mut list = Vec::new();
         for (values, reached) in turns {

@@ -3,7 +3,7 @@
 //! A place is a root (a variable, or what a pointer points into) and a path of members and indices. Two places with
 //! one root are compared by their paths. Of different roots this file knows little, and `flow` is asked.
 
-use super::term::{INT, Node, Sort, Term, Terms};
+use super::term::{INT, Sort, Term, TermNode, Terms};
 use crate::ir::{BinaryOp, Field, Length, RecordId, Type, TypeId, VariableId};
 
 /// How a place that is read lies to one that was written.
@@ -16,7 +16,7 @@ pub enum Overlap {
 
 impl<'a> Terms<'a> {
     pub fn variable(&mut self, variable: VariableId) -> Term {
-        self.intern(Node::Variable(variable), Sort::Place(self.program[variable].ty))
+        self.intern(TermNode::Variable(variable), Sort::Place(self.program[variable].ty))
     }
 
     pub fn field(&self, record: RecordId, index: usize) -> &'a Field {
@@ -24,13 +24,13 @@ impl<'a> Terms<'a> {
     }
 
     pub fn member(&mut self, base: Term, record: RecordId, index: usize) -> Term {
-        self.intern(Node::Member(base, record, index), Sort::Place(self.field(record, index).ty))
+        self.intern(TermNode::Member(base, record, index), Sort::Place(self.field(record, index).ty))
     }
 
     pub fn element(&mut self, array: Term, index: Term) -> Option<Term> {
         let Type::Array { element, .. } = self.program.types[self.place_type(array)] else { return None };
         let index = self.index(index);
-        Some(self.intern(Node::Element(array, index), Sort::Place(element)))
+        Some(self.intern(TermNode::Element(array, index), Sort::Place(element)))
     }
 
     pub fn place_type(&self, place: Term) -> TypeId {
@@ -51,7 +51,7 @@ impl<'a> Terms<'a> {
     pub fn pointee(&mut self, pointer: Term, index: Term) -> Option<Term> {
         let Sort::Pointer(target) = self.sort(pointer) else { return None };
         let index = self.index(index);
-        if let Node::Address(place) = *self.node(pointer) {
+        if let TermNode::Address(place) = *self.node(pointer) {
             let moved = |terms: &mut Self, start: Term| {
                 let (start, index) = terms.balance(start, index);
                 let total =
@@ -60,25 +60,27 @@ impl<'a> Terms<'a> {
             };
             match *self.node(place) {
                 _ if self.constant(index) == Some(0) => return Some(place),
-                Node::Pointee(base, start) => {
+                TermNode::Pointee(base, start) => {
                     let total = moved(self, start);
                     return self.pointee(base, total);
                 }
                 // Programs walk through all the rows of a matrix from the first, so only an outermost array is kept.
-                Node::Element(array, start) if !matches!(self.node(array), Node::Element(..) | Node::Pointee(..)) => {
+                TermNode::Element(array, start)
+                    if !matches!(self.node(array), TermNode::Element(..) | TermNode::Pointee(..)) =>
+                {
                     let total = moved(self, start);
                     return self.element(array, total);
                 }
                 _ => {}
             }
         }
-        Some(self.intern(Node::Pointee(pointer, index), Sort::Place(target)))
+        Some(self.intern(TermNode::Pointee(pointer, index), Sort::Place(target)))
     }
 
     pub fn address(&mut self, place: Term) -> Term {
         match *self.node(place) {
-            Node::Pointee(pointer, index) if self.constant(index) == Some(0) => pointer,
-            _ => self.intern(Node::Address(place), Sort::Pointer(self.place_type(place))),
+            TermNode::Pointee(pointer, index) if self.constant(index) == Some(0) => pointer,
+            _ => self.intern(TermNode::Address(place), Sort::Pointer(self.place_type(place))),
         }
     }
 
@@ -98,7 +100,7 @@ impl<'a> Terms<'a> {
 
     fn uncast(&self, pointer: Term) -> Term {
         match *self.node(pointer) {
-            Node::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => inner,
+            TermNode::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => inner,
             _ => pointer,
         }
     }
@@ -106,16 +108,16 @@ impl<'a> Terms<'a> {
     /// Allocation is taken to succeed.
     pub fn is_never_null(&self, pointer: Term) -> bool {
         match *self.node(self.uncast(pointer)) {
-            Node::Fresh(_) | Node::Function(_) => true,
-            Node::Address(place) => !matches!(self.node(place), Node::Pointee(..)),
+            TermNode::Fresh(_) | TermNode::Function(_) => true,
+            TermNode::Address(place) => !matches!(self.node(place), TermNode::Pointee(..)),
             _ => false,
         }
     }
 
     /// A pointer as an array or pointer, and an index into it.
     pub fn base_and_index(&mut self, pointer: Term) -> (Term, Term) {
-        if let Node::Address(place) = *self.node(pointer)
-            && let Node::Element(base, index) | Node::Pointee(base, index) = *self.node(place)
+        if let TermNode::Address(place) = *self.node(pointer)
+            && let TermNode::Element(base, index) | TermNode::Pointee(base, index) = *self.node(place)
         {
             return (base, index);
         }
@@ -133,7 +135,7 @@ impl<'a> Terms<'a> {
     /// The place and all those that hold it, outermost first.
     pub fn path(&self, place: Term) -> Vec<Term> {
         let holder = |&place: &Term| match *self.node(place) {
-            Node::Member(base, ..) | Node::Element(base, _) => Some(base),
+            TermNode::Member(base, ..) | TermNode::Element(base, _) => Some(base),
             _ => None,
         };
         let mut path: Vec<Term> = std::iter::successors(Some(place), holder).collect();
@@ -145,10 +147,10 @@ impl<'a> Terms<'a> {
     pub fn object(&self, mut place: Term) -> Option<Term> {
         loop {
             place = match *self.node(place) {
-                Node::Variable(_) | Node::Fresh(_) => return Some(place),
-                Node::Member(base, ..) | Node::Element(base, _) | Node::Address(base) => base,
-                Node::Pointee(pointer, _) => pointer,
-                Node::Convert(_) if self.uncast(place) != place => self.uncast(place),
+                TermNode::Variable(_) | TermNode::Fresh(_) => return Some(place),
+                TermNode::Member(base, ..) | TermNode::Element(base, _) | TermNode::Address(base) => base,
+                TermNode::Pointee(pointer, _) => pointer,
+                TermNode::Convert(_) if self.uncast(place) != place => self.uncast(place),
                 _ => return None,
             };
         }
@@ -157,7 +159,7 @@ impl<'a> Terms<'a> {
     /// Whether two arrays, or what two pointers reach, are sure to share no element.
     pub fn are_apart(&mut self, first: Term, second: Term) -> bool {
         let whole = |terms: &Self, base: Term| match *terms.node(base) {
-            Node::Address(place) => Some(place),
+            TermNode::Address(place) => Some(place),
             _ => matches!(terms.sort(base), Sort::Place(_)).then_some(base),
         };
         match whole(self, first).zip(whole(self, second)) {
@@ -175,16 +177,18 @@ impl<'a> Terms<'a> {
         for (&a, &b) in written.iter().zip(&read) {
             let indices = match (self.node(a).clone(), self.node(b).clone()) {
                 _ if a == b => continue,
-                (Node::Pointee(p, i), Node::Pointee(q, j)) if p == q => (i, j),
-                (Node::Element(_, i), Node::Element(_, j)) => (i, j),
-                (Node::Member(_, first, i), Node::Member(_, second, j)) if i == j || first == second => {
+                (TermNode::Pointee(p, i), TermNode::Pointee(q, j)) if p == q => (i, j),
+                (TermNode::Element(_, i), TermNode::Element(_, j)) => (i, j),
+                (TermNode::Member(_, first, i), TermNode::Member(_, second, j)) if i == j || first == second => {
                     match (i == j, self.program.types.records[first].is_union) {
                         (true, _) => continue,
                         (false, true) => return Overlap::Unknown,
                         (false, false) => return Overlap::Disjoint,
                     }
                 }
-                (Node::Member(_, record, _), Node::Member(..)) if !self.program.types.records[record].is_union => {
+                (TermNode::Member(_, record, _), TermNode::Member(..))
+                    if !self.program.types.records[record].is_union =>
+                {
                     return Overlap::Disjoint;
                 }
                 _ => return Overlap::Unknown,
@@ -204,8 +208,8 @@ impl<'a> Terms<'a> {
     pub fn counterpart(&mut self, read: Term, copy: Term, source: Term) -> Option<Term> {
         let mut steps = self.path(read).into_iter().skip(self.path(copy).len());
         steps.try_fold(source, |base, step| match *self.node(step) {
-            Node::Member(_, record, index) => Some(self.member(base, record, index)),
-            Node::Element(_, index) => self.element(base, index),
+            TermNode::Member(_, record, index) => Some(self.member(base, record, index)),
+            TermNode::Element(_, index) => self.element(base, index),
             _ => None,
         })
     }

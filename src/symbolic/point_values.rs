@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::term::{INT, LONG, Node, Query, Sort, Term, TermStore, Terms};
+use super::term::{INT, LONG, Query, Sort, Term, TermNode, TermStore, Terms};
 use crate::flow::{Flow, Paths, Point, Sameness};
 use crate::ir::{BinaryOp, ExprId, InstructionId, Name, PlaceId, Type, TypeId, VariableId};
 
@@ -50,7 +50,7 @@ impl<'a> PointValues<'a> {
         made
     }
 
-    pub fn node(&self, term: Term) -> Node {
+    pub fn node(&self, term: Term) -> TermNode {
         self.terms().node(term).clone()
     }
 
@@ -75,11 +75,11 @@ impl<'a> PointValues<'a> {
     pub fn value_of(&self, variable: VariableId) -> Term {
         let sort = self.sort_of(self.program[variable].ty).unwrap_or(Sort::Other);
         let place = self.build(|terms| terms.variable(variable));
-        self.build(|terms| terms.intern(Node::Load(None, place), sort))
+        self.build(|terms| terms.intern(TermNode::Load(None, place), sort))
     }
 
     pub(super) fn load(&self, address: Term, sort: Sort, place: PlaceId) -> Term {
-        let load = self.build(|terms| terms.intern(Node::Load(None, address), sort));
+        let load = self.build(|terms| terms.intern(TermNode::Load(None, address), sort));
         self.loaded_places.borrow_mut().insert(self.expanded(load), place);
         load
     }
@@ -91,7 +91,7 @@ impl<'a> PointValues<'a> {
 
     /// Something of the same sort as `term`, of which nothing is known but that it reads no state.
     pub fn placeholder(&self, number: usize, term: Term) -> Term {
-        self.build(|terms| terms.intern(Node::Placeholder(number), terms.sort(term)))
+        self.build(|terms| terms.intern(TermNode::Placeholder(number), terms.sort(term)))
     }
 
     fn wide(&self, op: BinaryOp, operands: [Term; 2]) -> Term {
@@ -135,7 +135,7 @@ impl<'a> PointValues<'a> {
 
     /// Of a constant of MPI.
     pub fn name(&self, term: Term) -> Option<Name> {
-        if let Node::Constant(name, _) = self.node(term) { Some(name) } else { None }
+        if let TermNode::Constant(name, _) = self.node(term) { Some(name) } else { None }
     }
 
     pub fn is_named(&self, term: Term, name: &str) -> bool {
@@ -147,17 +147,17 @@ impl<'a> PointValues<'a> {
         self.terms().subterms([term], |_| true)
     }
 
-    pub fn has(&self, term: Term, is_wanted: impl Fn(&Node) -> bool) -> bool {
+    pub fn has(&self, term: Term, is_wanted: impl Fn(&TermNode) -> bool) -> bool {
         self.parts(term).into_iter().any(|part| is_wanted(self.terms().node(part)))
     }
 
     pub fn has_rank(&self, term: Term) -> bool {
-        self.has(term, |node| matches!(node, Node::Query(Query::Rank, _)))
+        self.has(term, |node| matches!(node, TermNode::Query(Query::Rank, _)))
     }
 
     /// Whether the term itself reads the program's state.
     pub fn is_state(&self, term: Term) -> bool {
-        matches!(self.terms().node(term), Node::Load(..) | Node::Unknown(_))
+        matches!(self.terms().node(term), TermNode::Load(..) | TermNode::Unknown(_))
     }
 
     /// The parts that read the program's state.
@@ -171,7 +171,7 @@ impl<'a> PointValues<'a> {
 
     /// Of a load that is not that of a variable by its name.
     pub fn address_read(&self, term: Term) -> Option<Term> {
-        let Node::Load(_, address) = self.node(term) else { return None };
+        let TermNode::Load(_, address) = self.node(term) else { return None };
         self.sort(address).is_int().then_some(address)
     }
 
@@ -230,13 +230,13 @@ impl<'a> PointValues<'a> {
 
     /// Whether a term is the same on all members of `communicator`, and stays so through these instructions.
     pub fn is_shared(&self, term: Term, communicator: Term, point: Point, through: &[InstructionId]) -> bool {
-        let is_foreign = |node: &Node| match node {
-            Node::Query(Query::Size, of) => of[0] != communicator && !self.is_named(of[0], "MPI_COMM_WORLD"),
-            node => matches!(node, Node::Query(..)),
+        let is_foreign = |node: &TermNode| match node {
+            TermNode::Query(Query::Size, of) => of[0] != communicator && !self.is_named(of[0], "MPI_COMM_WORLD"),
+            node => matches!(node, TermNode::Query(..)),
         };
         let is_chosen = self.has(communicator, |node| {
-            matches!(node, Node::Select(..) | Node::Unary(..))
-                || matches!(node, Node::Binary(op, ..) if op.is_comparison())
+            matches!(node, TermNode::Select(..) | TermNode::Unary(..))
+                || matches!(node, TermNode::Binary(op, ..) if op.is_comparison())
         });
         let is_alike = |part: Term| {
             let is_handle = !is_chosen && self.parts(communicator).contains(&part);
@@ -252,7 +252,7 @@ impl<'a> PointValues<'a> {
 impl Terms<'_> {
     /// The variable that a term is the value of.
     pub fn variable_read(&self, term: Term) -> Option<VariableId> {
-        let Node::Load(None, place) = *self.node(term) else { return None };
-        if let Node::Variable(variable) = *self.node(place) { Some(variable) } else { None }
+        let TermNode::Load(None, place) = *self.node(term) else { return None };
+        if let TermNode::Variable(variable) = *self.node(place) { Some(variable) } else { None }
     }
 }

@@ -9,29 +9,29 @@ use rustc_hash::FxHashMap;
 use super::endings;
 use super::machine::{SymbolicMachine, SymbolicState};
 use super::outline::{self, Item};
-use super::scope::Scope;
-use super::term::{Node, Query, Term, Terms};
+use super::scope::NameScope;
+use super::term::{Query, Term, TermNode, Terms};
 use super::text::Writer;
 use crate::flow::Flow;
 use crate::ir::{BinaryOp, InstructionId, RegionId, Span, VariableId};
 
 pub struct Preview<'a> {
     machine: SymbolicMachine<'a>,
-    scope: Scope<'a>,
+    scope: NameScope<'a>,
     /// How many items there were after each statement.
     ends: Vec<usize>,
 }
 
 /// Why a send's peers cannot be written.
 #[derive(Clone, Debug)]
-pub struct Obstacle {
+pub struct PreviewObstacle {
     pub reason: String,
     pub blocker: Option<Span>,
 }
 
 impl<'a> Preview<'a> {
     /// `statements` follow each other, from the scope's own. With `keeps_calls`, terms may call the program's functions.
-    pub fn new(flow: &'a Flow<'a>, scope: Scope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
+    pub fn new(flow: &'a Flow<'a>, scope: NameScope<'a>, statements: &'a [RegionId], keeps_calls: bool) -> Preview<'a> {
         let mut machine = SymbolicMachine::new(flow, flow.parents().function(scope.statement), Some(scope));
         (machine.keeps_calls, machine.statements) = (keeps_calls, statements);
         let (mut state, mut ends) = (Some(SymbolicState::default()), Vec::new());
@@ -46,7 +46,7 @@ impl<'a> Preview<'a> {
         &mut self.machine.terms
     }
 
-    pub fn scope(&self) -> Scope<'a> {
+    pub fn scope(&self) -> NameScope<'a> {
         self.scope
     }
 
@@ -69,7 +69,7 @@ impl<'a> Preview<'a> {
         is_wanted: &dyn Fn(&[InstructionId]) -> bool,
         listed: usize,
         repeats_checks: bool,
-    ) -> Result<Vec<Item>, Obstacle> {
+    ) -> Result<Vec<Item>, PreviewObstacle> {
         let mut items = self.machine.items[..self.ends[count - 1]].to_vec();
         self.machine.settle_persistent(&mut items);
         outline::retain_sends(&mut items, &|send| is_wanted(&send.path));
@@ -110,11 +110,11 @@ fn has_own_communicator(terms: &Terms, item: &Item) -> bool {
 /// compute. A volume that cannot be written becomes unknown.
 fn check(
     terms: &Terms,
-    (flow, scope): (&Flow, Scope),
+    (flow, scope): (&Flow, NameScope),
     item: &mut Item,
     outer: &[Term],
     early: &[Term],
-) -> Result<(), Obstacle> {
+) -> Result<(), PreviewObstacle> {
     let mut parts = [outer, item.guard()].concat();
     let send = match item {
         Item::Send(send) => send,
@@ -139,7 +139,7 @@ fn check(
     }
     let accessed: Vec<Term> = send.accessed.iter().filter(|it| it.1 || !send.is_speculative).map(|it| it.0).collect();
     let is_uncertain = send.is_uncertain();
-    let may_be_unset = |&part: &Term| matches!(*terms.node(part), Node::Variable(it) if flow.is_register(it) && !flow.is_set(it, scope.statement));
+    let may_be_unset = |&part: &Term| matches!(*terms.node(part), TermNode::Variable(it) if flow.is_register(it) && !flow.is_set(it, scope.statement));
     let is_unsafe = |term: Term| {
         is_uncertain && (terms.may_fault(term, &accessed) || terms.subterms([term], |_| true).iter().any(may_be_unset))
     };
@@ -149,23 +149,25 @@ fn check(
     let risky = parts.into_iter().find(|&part| is_unsafe(part)).or(too_early);
     if let Some(part) = risky.or(is_foreign.then_some(send.communicator)) {
         let reason = format!("using `{}` any earlier might fault where the program does not", terms.describe(part));
-        return Err(Obstacle { reason, blocker: None });
+        return Err(PreviewObstacle { reason, blocker: None });
     }
     send.settle_volume(|factor| terms.is_writable(factor, scope) && !is_unsafe(factor));
     Ok(())
 }
 
-fn unwritable(terms: &Terms, scope: Scope, term: Term) -> Obstacle {
+fn unwritable(terms: &Terms, scope: NameScope, term: Term) -> PreviewObstacle {
     let inside = terms.subterms([term], |term| !terms.is_writable(term, scope));
     let source = inside.iter().find_map(|&part| match *terms.node(part) {
-        Node::Unknown(symbol) | Node::Load(Some(symbol), _) | Node::Fresh(symbol) => Some(terms.origin(symbol).span),
+        TermNode::Unknown(symbol) | TermNode::Load(Some(symbol), _) | TermNode::Fresh(symbol) => {
+            Some(terms.origin(symbol).span)
+        }
         _ => None,
     });
     match (source, inside.last()) {
         (None, Some(&part)) => {
-            Obstacle { reason: format!("`{}` cannot be written there", terms.describe(part)), blocker: None }
+            PreviewObstacle { reason: format!("`{}` cannot be written there", terms.describe(part)), blocker: None }
         }
-        _ => Obstacle { reason: "its peer depends on a value that is set only later".into(), blocker: source },
+        _ => PreviewObstacle { reason: "its peer depends on a value that is set only later".into(), blocker: source },
     }
 }
 
@@ -174,15 +176,15 @@ impl Terms<'_> {
     pub fn may_fault(&self, term: Term, accessed: &[Term]) -> bool {
         let parts = self.subterms([term], |part| !accessed.contains(&part));
         parts.into_iter().any(|part| match *self.node(part) {
-            Node::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
+            TermNode::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
                 let range = self.range(divisor);
                 self.sort(part).is_int() && range.low <= 0 && range.high >= -1
             }
-            Node::Element(array, index) => {
+            TermNode::Element(array, index) => {
                 self.length(array).is_none_or(|it| self.range(index).low < 0 || self.range(index).high >= it)
             }
-            Node::Query(Query::Shift | Query::CartRank, _) | Node::Pointee(..) | Node::Call(_) => true,
-            Node::Query(_, ref operands) => !self.is_literal(operands[0]),
+            TermNode::Query(Query::Shift | Query::CartRank, _) | TermNode::Pointee(..) | TermNode::Call(_) => true,
+            TermNode::Query(_, ref operands) => !self.is_literal(operands[0]),
             _ => false,
         })
     }

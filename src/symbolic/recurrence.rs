@@ -11,8 +11,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::outline::{self, Carried, Loop};
-use super::term::{Node, Query, Term, Terms};
+use super::outline::{self, Carried, SendLoop};
+use super::term::{Query, Term, TermNode, Terms};
 use crate::ir::BinaryOp;
 
 /// The most turns that are listed one by one.
@@ -21,7 +21,7 @@ const MOST_TURNS: usize = 33;
 /// A value for each of a loop's symbols.
 pub type Values = FxHashMap<Term, Term>;
 
-impl Loop {
+impl SendLoop {
     pub fn first_values(&self) -> Values {
         self.carried.iter().map(|carried| (carried.symbol, carried.first)).collect()
     }
@@ -33,7 +33,7 @@ impl Loop {
 
 impl Terms<'_> {
     /// Replaces by their first values the symbols that every turn leaves as they were, and gives those values.
-    pub fn remove_invariants(&mut self, repeated: &mut Loop) -> Values {
+    pub fn remove_invariants(&mut self, repeated: &mut SendLoop) -> Values {
         let (depth, mut all) = (repeated.depth, Values::default());
         loop {
             for carried in &mut repeated.carried {
@@ -67,7 +67,7 @@ impl Terms<'_> {
     }
 
     /// What the loop carries that `terms` depend on, at any remove, in the order in which it is met.
-    pub fn needed(&self, repeated: &Loop, terms: impl IntoIterator<Item = Term>) -> Vec<Carried> {
+    pub fn needed(&self, repeated: &SendLoop, terms: impl IntoIterator<Item = Term>) -> Vec<Carried> {
         let (mut needed, mut pending): (Vec<Carried>, Vec<Term>) = (Vec::new(), terms.into_iter().collect());
         while !pending.is_empty() {
             for term in self.subterms(std::mem::take(&mut pending), |term| self.varies(term, repeated.depth)) {
@@ -88,16 +88,16 @@ impl Terms<'_> {
     }
 
     /// What each turn adds to an integer, if that is a constant.
-    pub fn stride(&mut self, term: Term, repeated: &Loop) -> Option<i128> {
+    pub fn stride(&mut self, term: Term, repeated: &SendLoop) -> Option<i128> {
         let mut total = 0i128;
         for (atom, factor) in self.linear(term).coefficients {
             let stride = match *self.node(atom) {
                 _ if !self.varies(atom, repeated.depth) => 0,
-                Node::Carried(_) => self
+                TermNode::Carried(_) => self
                     .increment(repeated.find(atom)?)
                     .and_then(|it| self.constant(it))
                     .map(|it| self.sort(atom).nearest(it))?,
-                Node::Convert(inner)
+                TermNode::Convert(inner)
                     if self.sort(inner).is_int() && self.sort(inner).bits() <= self.sort(atom).bits() =>
                 {
                     self.stride(inner, repeated)?
@@ -110,8 +110,8 @@ impl Terms<'_> {
     }
 
     /// For how many turns in a row a condition holds, provided that it holds in the first.
-    pub fn lifetime(&mut self, condition: Term, repeated: &Loop) -> Option<Term> {
-        let Node::Binary(op, left, right) = *self.node(condition) else { return None };
+    pub fn lifetime(&mut self, condition: Term, repeated: &SendLoop) -> Option<Term> {
+        let TermNode::Binary(op, left, right) = *self.node(condition) else { return None };
         let sort = self.sort(left);
         if !op.is_comparison() || !sort.is_int() {
             return None;
@@ -136,13 +136,13 @@ impl Terms<'_> {
     }
 
     /// How often the loop goes round again, provided that it does so at all.
-    pub fn trips(&mut self, repeated: &Loop) -> Option<Term> {
+    pub fn trips(&mut self, repeated: &SendLoop) -> Option<Term> {
         let [condition] = repeated.stay[..] else { return None };
         self.lifetime(condition, repeated)
     }
 
     /// How often the loop goes round again.
-    pub fn repeats(&mut self, repeated: &Loop) -> Option<Term> {
+    pub fn repeats(&mut self, repeated: &SendLoop) -> Option<Term> {
         let trips = self.trips(repeated)?;
         let is_entered = self.substitute(repeated.stay[0], repeated.depth, &repeated.first_values());
         let zero = self.int(0, self.sort(trips));
@@ -159,7 +159,7 @@ impl Terms<'_> {
     }
 
     /// A symbol's value once the loop has gone round `turns` times.
-    pub fn closed_form(&mut self, carried: &Carried, turns: Term, repeated: &Loop) -> Option<Term> {
+    pub fn closed_form(&mut self, carried: &Carried, turns: Term, repeated: &SendLoop) -> Option<Term> {
         let is_fixed = !self.varies(carried.next, repeated.depth);
         let value = if is_fixed { carried.next } else { self.progression(carried, turns, repeated)? };
         // Without a turn, the program has not computed what a turn adds.
@@ -172,14 +172,14 @@ impl Terms<'_> {
     }
 
     /// Whether a symbol's next value depends on another that starts with a read which could fault.
-    fn is_indirect(&self, carried: &Carried, repeated: &Loop) -> bool {
+    fn is_indirect(&self, carried: &Carried, repeated: &SendLoop) -> bool {
         let others = self.needed(repeated, [carried.next]);
         others.iter().any(|it| it.symbol != carried.symbol && it.is_in_memory && self.may_fault(it.first, &[]))
     }
 
-    fn progression(&mut self, carried: &Carried, turns: Term, repeated: &Loop) -> Option<Term> {
+    fn progression(&mut self, carried: &Carried, turns: Term, repeated: &SendLoop) -> Option<Term> {
         let (sort, depth) = (self.sort(carried.symbol), repeated.depth);
-        if !sort.is_int() || *self.node(carried.first) == Node::Undefined {
+        if !sort.is_int() || *self.node(carried.first) == TermNode::Undefined {
             return None;
         }
         let turns = self.convert(turns, sort);
@@ -192,13 +192,15 @@ impl Terms<'_> {
                 let triangle = self.binary(BinaryOp::Divide, square, two);
                 return Some(self.sum(0, [(carried.first, 1), (linear, 1), (triangle, growth)], sort));
             }
-            (Node::Sum(0, parts), _) if parts.len() == 1 && parts[0].0 == carried.symbol => self.int(parts[0].1, sort),
-            (Node::Binary(BinaryOp::Multiply, it, factor), _)
+            (TermNode::Sum(0, parts), _) if parts.len() == 1 && parts[0].0 == carried.symbol => {
+                self.int(parts[0].1, sort)
+            }
+            (TermNode::Binary(BinaryOp::Multiply, it, factor), _)
                 if it == carried.symbol && !self.varies(factor, depth) =>
             {
                 factor
             }
-            (Node::Binary(BinaryOp::ShiftLeft, it, count), _) if it == carried.symbol => {
+            (TermNode::Binary(BinaryOp::ShiftLeft, it, count), _) if it == carried.symbol => {
                 self.int(1 << self.constant(count).filter(|count| (0..31).contains(count))?, sort)
             }
             _ => return None,
@@ -208,14 +210,14 @@ impl Terms<'_> {
     }
 
     /// The values that have a closed form in the turn in which the loop is left.
-    pub fn last_values(&mut self, repeated: &Loop) -> Values {
+    pub fn last_values(&mut self, repeated: &SendLoop) -> Values {
         let Some(turns) = self.repeats(repeated) else { return Values::default() };
         repeated.carried.iter().filter_map(|it| Some((it.symbol, self.closed_form(it, turns, repeated)?))).collect()
     }
 
     /// If the loop ends within a few turns whatever the input: for each turn, the last included, the values that
     /// `wanted` needs and the guard under which that turn is reached.
-    pub fn constant_turns(&mut self, repeated: &Loop, wanted: &[Term]) -> Option<Vec<(Values, Vec<Term>)>> {
+    pub fn constant_turns(&mut self, repeated: &SendLoop, wanted: &[Term]) -> Option<Vec<(Values, Vec<Term>)>> {
         let trips = self.trips(repeated).map(|trips| self.constant(trips));
         if trips.is_some_and(|trips| trips.is_none_or(|trips| trips >= MOST_TURNS as i128)) {
             return None;

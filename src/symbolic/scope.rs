@@ -4,12 +4,12 @@ use crate::front::{Loaded, Meaning};
 use crate::ir::{FunctionId, RecordId, RegionId, Span, VariableId};
 
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub struct NameScope<'a> {
     pub loaded: &'a Loaded,
     pub statement: RegionId,
 }
 
-impl Scope<'_> {
+impl NameScope<'_> {
     pub fn span(&self) -> Span {
         self.loaded.program[self.statement].span
     }

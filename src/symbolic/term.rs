@@ -99,7 +99,7 @@ pub enum Query {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Node {
+pub enum TermNode {
     Int(i128),
     /// The bits of an `f64`.
     Float(u64),
@@ -198,7 +198,7 @@ pub struct Terms<'a> {
 /// It borrows nothing, so a cell can hold it without tying down the lifetime of what holds the cell.
 #[derive(Clone, Default)]
 pub(super) struct TermStore {
-    nodes: IndexSet<(Node, Sort), FxBuildHasher>,
+    nodes: IndexSet<(TermNode, Sort), FxBuildHasher>,
     facts: Vec<TermFacts>,
     origins: Vec<SymbolOrigin>,
     /// The lvalue in which the program first kept a term.
@@ -213,23 +213,25 @@ impl TermStore {
     }
 }
 
-impl Node {
+impl TermNode {
     /// An integer of the source. `MPI_SUCCESS` is the one constant of MPI whose value the standard gives.
-    pub fn literal(value: i128, name: Option<&Name>) -> Node {
+    pub fn literal(value: i128, name: Option<&Name>) -> TermNode {
         match name {
-            Some(name) if name.starts_with("MPI_") && &**name != "MPI_SUCCESS" => Node::Constant(name.clone(), value),
-            _ => Node::Int(value),
+            Some(name) if name.starts_with("MPI_") && &**name != "MPI_SUCCESS" => {
+                TermNode::Constant(name.clone(), value)
+            }
+            _ => TermNode::Int(value),
         }
     }
 
     pub fn operands(&self) -> Vec<Term> {
         match self {
-            Node::Query(_, operands) | Node::Call(operands) => operands.to_vec(),
-            Node::Sum(_, parts) => parts.iter().map(|part| part.0).collect(),
-            Node::Unary(_, a) | Node::Convert(a) | Node::Address(a) | Node::Load(_, a) => vec![*a],
-            Node::Member(a, ..) | Node::Alias(_, a) => vec![*a],
-            Node::Binary(_, a, b) | Node::Element(a, b) | Node::Pointee(a, b) => vec![*a, *b],
-            Node::Select(a, b, c) => vec![*a, *b, *c],
+            TermNode::Query(_, operands) | TermNode::Call(operands) => operands.to_vec(),
+            TermNode::Sum(_, parts) => parts.iter().map(|part| part.0).collect(),
+            TermNode::Unary(_, a) | TermNode::Convert(a) | TermNode::Address(a) | TermNode::Load(_, a) => vec![*a],
+            TermNode::Member(a, ..) | TermNode::Alias(_, a) => vec![*a],
+            TermNode::Binary(_, a, b) | TermNode::Element(a, b) | TermNode::Pointee(a, b) => vec![*a, *b],
+            TermNode::Select(a, b, c) => vec![*a, *b, *c],
             _ => Vec::new(),
         }
     }
@@ -240,7 +242,7 @@ impl<'a> Terms<'a> {
         Terms { program, store: Rc::default() }
     }
 
-    pub fn node(&self, term: Term) -> &Node {
+    pub fn node(&self, term: Term) -> &TermNode {
         &self.store.nodes[term.0 as usize].0
     }
 
@@ -280,8 +282,10 @@ impl<'a> Terms<'a> {
     /// Gives a symbol the name of an lvalue that holds it. The outermost call's name is the one that readers know.
     pub fn name(&mut self, term: Term, call_depth: usize, name: impl FnOnce() -> String) {
         match *self.node(term) {
-            Node::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => self.name(inner, call_depth, name),
-            Node::Unknown(symbol) | Node::Fresh(symbol) | Node::Carried(symbol) => {
+            TermNode::Convert(inner) if matches!(self.sort(inner), Sort::Pointer(_)) => {
+                self.name(inner, call_depth, name)
+            }
+            TermNode::Unknown(symbol) | TermNode::Fresh(symbol) | TermNode::Carried(symbol) => {
                 let held = &mut Rc::make_mut(&mut self.store).origins[symbol.0 as usize].name;
                 if held.as_ref().is_none_or(|(_, depth)| call_depth < *depth) {
                     *held = Some((name(), call_depth));
@@ -292,7 +296,7 @@ impl<'a> Terms<'a> {
     }
 
     /// Interns a node as it stands.
-    pub(super) fn intern(&mut self, node: Node, sort: Sort) -> Term {
+    pub(super) fn intern(&mut self, node: TermNode, sort: Sort) -> Term {
         let (index, is_new) = Rc::make_mut(&mut self.store).nodes.insert_full((node, sort));
         if is_new {
             let facts = self.derive_facts(&self.store.nodes[index].0, sort);
@@ -301,7 +305,7 @@ impl<'a> Terms<'a> {
         Term(index as u32)
     }
 
-    fn derive_facts(&self, node: &Node, sort: Sort) -> TermFacts {
+    fn derive_facts(&self, node: &TermNode, sort: Sort) -> TermFacts {
         let none = Loops::default();
         let range = self.derive_range(node, sort);
         let mut facts = TermFacts {
@@ -323,27 +327,27 @@ impl<'a> Terms<'a> {
             facts.reads |= inner.reads;
         }
         match *node {
-            Node::Carried(symbol) => facts.varies = self.origin(symbol).loops,
-            Node::Unknown(symbol) | Node::Fresh(symbol) | Node::Load(Some(symbol), _) => {
+            TermNode::Carried(symbol) => facts.varies = self.origin(symbol).loops,
+            TermNode::Unknown(symbol) | TermNode::Fresh(symbol) | TermNode::Load(Some(symbol), _) => {
                 facts.varies.0 |= self.origin(symbol).loops.0;
                 facts.varies_unknowably.0 |= self.origin(symbol).loops.0;
                 facts.unknown = true;
             }
-            Node::Undefined => facts.unknown = true,
-            Node::Load(None, _) => facts.reads = true,
-            Node::Alias(..) => facts.size = 1,
+            TermNode::Undefined => facts.unknown = true,
+            TermNode::Load(None, _) => facts.reads = true,
+            TermNode::Alias(..) => facts.size = 1,
             _ => {}
         }
         facts
     }
 
     pub fn int(&mut self, value: i128, sort: Sort) -> Term {
-        self.intern(Node::Int(sort.wrap(value)), sort)
+        self.intern(TermNode::Int(sort.wrap(value)), sort)
     }
 
     pub fn float(&mut self, value: f64, sort: Sort) -> Term {
         let rounded = if sort.bits() == 32 { f64::from(value as f32) } else { value };
-        self.intern(Node::Float(rounded.to_bits()), sort)
+        self.intern(TermNode::Float(rounded.to_bits()), sort)
     }
 
     pub fn zero(&mut self, sort: Sort) -> Term {
@@ -352,7 +356,7 @@ impl<'a> Terms<'a> {
 
     pub fn constant(&self, term: Term) -> Option<i128> {
         match *self.node(term) {
-            Node::Int(value) | Node::Enumerator(_, value) => Some(value),
+            TermNode::Int(value) | TermNode::Enumerator(_, value) => Some(value),
             _ => None,
         }
     }
@@ -360,7 +364,7 @@ impl<'a> Terms<'a> {
     /// The value of one of MPI's predefined handles, in the model header.
     pub fn handle(&self, term: Term) -> Option<i64> {
         match self.node(term) {
-            Node::Constant(name, value) => crate::mpi::handle(name).filter(|&handle| i128::from(handle) == *value),
+            TermNode::Constant(name, value) => crate::mpi::handle(name).filter(|&handle| i128::from(handle) == *value),
             _ => None,
         }
     }
@@ -417,21 +421,21 @@ impl<'a> Terms<'a> {
     pub(super) fn rebuild(&mut self, term: Term, operands: &[Term]) -> Term {
         let sort = self.sort(term);
         match self.node(term).clone() {
-            Node::Query(query, _) => self.query(query, operands, sort),
-            Node::Call(_) => self.intern(Node::Call(operands.into()), sort),
-            Node::Sum(constant, parts) => {
+            TermNode::Query(query, _) => self.query(query, operands, sort),
+            TermNode::Call(_) => self.intern(TermNode::Call(operands.into()), sort),
+            TermNode::Sum(constant, parts) => {
                 self.sum(constant, operands.iter().zip(&parts).map(|(&term, part)| (term, part.1)), sort)
             }
-            Node::Unary(op, _) => self.unary(op, operands[0]),
-            Node::Binary(op, ..) => self.binary(op, operands[0], operands[1]),
-            Node::Convert(_) => self.convert(operands[0], sort),
-            Node::Select(..) => self.select(operands[0], operands[1], operands[2]),
-            Node::Address(_) => self.address(operands[0]),
-            Node::Load(after, _) => self.intern(Node::Load(after, operands[0]), sort),
-            Node::Member(_, record, index) => self.member(operands[0], record, index),
-            Node::Element(..) => self.element(operands[0], operands[1]).unwrap_or(term),
-            Node::Pointee(..) => self.pointee(operands[0], operands[1]).unwrap_or(term),
-            Node::Alias(name, _) => self.alias(operands[0], || name),
+            TermNode::Unary(op, _) => self.unary(op, operands[0]),
+            TermNode::Binary(op, ..) => self.binary(op, operands[0], operands[1]),
+            TermNode::Convert(_) => self.convert(operands[0], sort),
+            TermNode::Select(..) => self.select(operands[0], operands[1], operands[2]),
+            TermNode::Address(_) => self.address(operands[0]),
+            TermNode::Load(after, _) => self.intern(TermNode::Load(after, operands[0]), sort),
+            TermNode::Member(_, record, index) => self.member(operands[0], record, index),
+            TermNode::Element(..) => self.element(operands[0], operands[1]).unwrap_or(term),
+            TermNode::Pointee(..) => self.pointee(operands[0], operands[1]).unwrap_or(term),
+            TermNode::Alias(name, _) => self.alias(operands[0], || name),
             _ => term,
         }
     }
@@ -440,6 +444,6 @@ impl<'a> Terms<'a> {
     pub fn alias(&mut self, term: Term, name: impl FnOnce() -> Name) -> Term {
         const LONGEST_UNNAMED: u32 = 12;
         let is_long = self.facts(term).size > LONGEST_UNNAMED && self.sort(term).is_int();
-        if is_long { self.intern(Node::Alias(name(), term), self.sort(term)) } else { term }
+        if is_long { self.intern(TermNode::Alias(name(), term), self.sort(term)) } else { term }
     }
 }

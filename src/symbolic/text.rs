@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::library::MOST_COORDINATES;
-use super::scope::Scope;
-use super::term::{INT, Node, Query, Sort, Term, TermSymbol, Terms};
+use super::scope::NameScope;
+use super::term::{INT, Query, Sort, Term, TermNode, TermSymbol, Terms};
 use crate::ir::{BinaryOp, Storage, Type, TypeId, VariableId};
 
 /// How tightly a piece of text binds, on the scale of [`BinaryOp::precedence`].
@@ -29,7 +29,7 @@ fn name(text: impl Into<String>) -> Option<WrittenTerm> {
 pub struct Writer<'w, 'a> {
     pub terms: &'w Terms<'a>,
     /// `None` for a reader.
-    pub scope: Option<Scope<'w>>,
+    pub scope: Option<NameScope<'w>>,
     /// The terms that variables hold.
     pub names: &'w FxHashMap<Term, String>,
 }
@@ -40,7 +40,7 @@ impl Terms<'_> {
     }
 
     /// Whether C in that scope can compute a term, given variables for what loops carry.
-    pub fn is_writable(&self, term: Term, scope: Scope) -> bool {
+    pub fn is_writable(&self, term: Term, scope: NameScope) -> bool {
         !self.facts(term).unknown
             && Writer { terms: self, scope: Some(scope), names: &FxHashMap::default() }.piece(term).is_some()
     }
@@ -137,7 +137,7 @@ impl Writer<'_, '_> {
 
     fn may_wrap(&self, term: Term) -> bool {
         let (node, sort) = (self.terms.node(term), self.terms.sort(term));
-        matches!(node, Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Query(..))
+        matches!(node, TermNode::Sum(..) | TermNode::Unary(..) | TermNode::Binary(..) | TermNode::Query(..))
             && sort.is_int()
             && !sort.is_signed()
             && self.terms.range(term) == sort.range()
@@ -148,11 +148,13 @@ impl Writer<'_, '_> {
         let sort = self.terms.sort(term);
         let mut operands = self.terms.node(term).operands().into_iter().filter(|&it| self.terms.sort(it) == sort);
         operands.any(|operand| match *self.terms.node(operand) {
-            Node::Int(_) | Node::Enumerator(..) | Node::Alias(..) => false,
-            Node::Convert(inner) => !self.terms.loses_nothing(inner, sort),
-            Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Select(..) | Node::Query(..) => {
-                self.may_wrap(operand) || self.has_unsigned_operand(operand)
-            }
+            TermNode::Int(_) | TermNode::Enumerator(..) | TermNode::Alias(..) => false,
+            TermNode::Convert(inner) => !self.terms.loses_nothing(inner, sort),
+            TermNode::Sum(..)
+            | TermNode::Unary(..)
+            | TermNode::Binary(..)
+            | TermNode::Select(..)
+            | TermNode::Query(..) => self.may_wrap(operand) || self.has_unsigned_operand(operand),
             _ => true,
         })
     }
@@ -160,61 +162,65 @@ impl Writer<'_, '_> {
     fn bare_piece(&self, term: Term) -> Option<WrittenTerm> {
         let (terms, program, sort) = (self.terms, self.terms.program, self.terms.sort(term));
         match *terms.node(term) {
-            Node::Carried(symbol) if self.scope.is_none() => match &terms.origin(symbol).name {
+            TermNode::Carried(symbol) if self.scope.is_none() => match &terms.origin(symbol).name {
                 Some((own, _)) => name(own),
                 None => self.symbol(symbol),
             },
-            Node::Carried(_) => name(self.declaration(sort, "")?),
-            Node::Unknown(_) | Node::Fresh(_) | Node::Undefined | Node::Load(Some(_), _) if self.scope.is_some() => {
+            TermNode::Carried(_) => name(self.declaration(sort, "")?),
+            TermNode::Unknown(_) | TermNode::Fresh(_) | TermNode::Undefined | TermNode::Load(Some(_), _)
+                if self.scope.is_some() =>
+            {
                 None
             }
-            Node::Unknown(symbol) | Node::Fresh(symbol) => self.symbol(symbol),
-            Node::Undefined => name("<unset>"),
-            Node::Placeholder(_) => None,
-            Node::Int(value) => self.integer(value, sort),
-            Node::Float(bits) => {
+            TermNode::Unknown(symbol) | TermNode::Fresh(symbol) => self.symbol(symbol),
+            TermNode::Undefined => name("<unset>"),
+            TermNode::Placeholder(_) => None,
+            TermNode::Int(value) => self.integer(value, sort),
+            TermNode::Float(bits) => {
                 let value = Some(f64::from_bits(bits)).filter(|value| value.is_finite())?;
                 let text = if sort.bits() == 32 { format!("{:?}f", value as f32) } else { format!("{value:?}") };
                 Some(WrittenTerm(if value.is_sign_negative() { PREFIX } else { POSTFIX }, text))
             }
-            Node::Enumerator(ref own, _) | Node::Constant(ref own, _) | Node::Alias(ref own, _) => name(&**own),
-            Node::Function(function) => {
+            TermNode::Enumerator(ref own, _) | TermNode::Constant(ref own, _) | TermNode::Alias(ref own, _) => {
+                name(&**own)
+            }
+            TermNode::Function(function) => {
                 self.scope.is_none_or(|scope| scope.sees_function(function)).then(|| name(&*program[function].name))?
             }
-            Node::Query(query, ref operands) => self.query(query, operands),
-            Node::Sum(constant, ref parts) => self.sum(constant, parts, sort),
-            Node::Unary(op, operand) => {
+            TermNode::Query(query, ref operands) => self.query(query, operands),
+            TermNode::Sum(constant, ref parts) => self.sum(constant, parts, sort),
+            TermNode::Unary(op, operand) => {
                 Some(WrittenTerm(PREFIX, format!("{}{}", op.symbol(), self.piece(operand)?.at(POSTFIX))))
             }
-            Node::Binary(BinaryOp::Multiply, left, right) if left == right && self.scope.is_none() => {
+            TermNode::Binary(BinaryOp::Multiply, left, right) if left == right && self.scope.is_none() => {
                 Some(WrittenTerm(PREFIX, format!("{}²", self.piece(left)?.at(POSTFIX))))
             }
-            Node::Binary(op, left, right) => {
+            TermNode::Binary(op, left, right) => {
                 let is_chain = matches!(op, BinaryOp::And | BinaryOp::Or);
                 let left =
                     if is_chain { self.operand(left, op)? } else { self.piece(left)?.at(least_binding(op, true)) };
                 Some(WrittenTerm(op.precedence(), format!("{left} {} {}", op.symbol(), self.operand(right, op)?)))
             }
-            Node::Convert(operand) => self.conversion(operand, sort),
-            Node::Select(condition, then, otherwise) => {
+            TermNode::Convert(operand) => self.conversion(operand, sort),
+            TermNode::Select(condition, then, otherwise) => {
                 let (condition, then) =
                     (self.piece(condition)?.at(CONDITIONAL + 1), self.piece(then)?.at(CONDITIONAL + 1));
                 Some(WrittenTerm(CONDITIONAL, format!("{condition} ? {then} : {}", self.text(otherwise)?)))
             }
-            Node::Call(ref operands) => self.call(&self.piece(operands[0])?.at(POSTFIX), &operands[1..]),
-            Node::Address(place) => match *terms.node(place) {
-                Node::Element(array, index) if terms.constant(index) == Some(0) => self.piece(array),
+            TermNode::Call(ref operands) => self.call(&self.piece(operands[0])?.at(POSTFIX), &operands[1..]),
+            TermNode::Address(place) => match *terms.node(place) {
+                TermNode::Element(array, index) if terms.constant(index) == Some(0) => self.piece(array),
                 _ => Some(WrittenTerm(PREFIX, format!("&{}", self.piece(place)?.at(PREFIX)))),
             },
-            Node::Load(_, place) => self.piece(place),
-            Node::Variable(variable) => match self.scope {
+            TermNode::Load(_, place) => self.piece(place),
+            TermNode::Variable(variable) => match self.scope {
                 _ if matches!(program[variable].storage, Storage::Literal(_)) => self.string(variable),
                 Some(scope) if !scope.sees_variable(variable) => None,
                 _ => name(program[variable].name.as_deref().unwrap_or("…")),
             },
-            Node::Member(..) => self.member(term),
-            Node::Pointee(pointer, _) if self.scope.is_some() && !self.has_known_target(pointer) => None,
-            Node::Element(base, index) | Node::Pointee(base, index) => {
+            TermNode::Member(..) => self.member(term),
+            TermNode::Pointee(pointer, _) if self.scope.is_some() && !self.has_known_target(pointer) => None,
+            TermNode::Element(base, index) | TermNode::Pointee(base, index) => {
                 name(format!("{}[{}]", self.piece(base)?.at(POSTFIX), self.text(index)?))
             }
         }
@@ -242,18 +248,18 @@ impl Writer<'_, '_> {
     }
 
     fn member(&self, term: Term) -> Option<WrittenTerm> {
-        let Node::Member(mut base, record, index) = *self.terms.node(term) else { return None };
+        let TermNode::Member(mut base, record, index) = *self.terms.node(term) else { return None };
         let field = self.terms.field(record, index).name.as_deref()?;
         if self.scope.is_some_and(|scope| !scope.sees_members(record) || scope.is_macro(field)) {
             return None;
         }
-        while let Node::Member(outer, record, index) = *self.terms.node(base)
+        while let TermNode::Member(outer, record, index) = *self.terms.node(base)
             && self.terms.field(record, index).name.is_none()
         {
             base = outer;
         }
         match *self.terms.node(base) {
-            Node::Pointee(pointer, index) if self.terms.constant(index) == Some(0) => {
+            TermNode::Pointee(pointer, index) if self.terms.constant(index) == Some(0) => {
                 name(format!("{}->{field}", self.piece(pointer)?.at(POSTFIX)))
             }
             _ => name(format!("{}.{field}", self.piece(base)?.at(POSTFIX))),
@@ -295,8 +301,8 @@ impl Writer<'_, '_> {
     /// A block's own pointers are to `const`, and a function's parameter need not be.
     fn argument(&self, term: Term) -> Option<String> {
         let is_pointer = |term: Term| matches!(self.terms.sort(term), Sort::Pointer(_));
-        let is_own = |&part: &Term| is_pointer(part) && matches!(self.terms.node(part), Node::Carried(_));
-        let is_followed = |part: Term| !matches!(self.terms.node(part), Node::Load(..));
+        let is_own = |&part: &Term| is_pointer(part) && matches!(self.terms.node(part), TermNode::Carried(_));
+        let is_followed = |part: Term| !matches!(self.terms.node(part), TermNode::Load(..));
         if self.scope.is_some() && is_pointer(term) && self.terms.subterms([term], is_followed).iter().any(is_own) {
             return Some(format!("({}){}", self.declaration(self.terms.sort(term), "")?, self.piece(term)?.at(PREFIX)));
         }
@@ -335,8 +341,8 @@ impl Writer<'_, '_> {
     /// Whether the C for a handle has the handle's type under every vendor.
     pub fn is_handle(&self, term: Term) -> bool {
         match *self.terms.node(term) {
-            Node::Select(_, then, otherwise) => self.is_handle(then) && self.is_handle(otherwise),
-            Node::Constant(..) | Node::Load(..) | Node::Call(_) => true,
+            TermNode::Select(_, then, otherwise) => self.is_handle(then) && self.is_handle(otherwise),
+            TermNode::Constant(..) | TermNode::Load(..) | TermNode::Call(_) => true,
             _ => false,
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::machine::{SymbolicMachine, SymbolicState};
 use super::memory::StoredContent;
-use super::term::{INT, LONG, Node, Query, Sort, Term};
+use super::term::{INT, LONG, Query, Sort, Term, TermNode};
 use crate::ir::{BinaryOp, ExprId, ExprKind, Floating, Name, PlaceId, PlaceKind, Span, Type, VariableId};
 use crate::mpi;
 
@@ -61,7 +61,7 @@ impl SymbolicMachine<'_> {
         Some(match expr.kind {
             ExprKind::Int { value, ref name } => self.literal(value, name.as_ref(), sort),
             ExprKind::Float(value) => self.terms.float(value, sort),
-            ExprKind::Function(function) => self.terms.intern(Node::Function(function), sort),
+            ExprKind::Function(function) => self.terms.intern(TermNode::Function(function), sort),
             ExprKind::Load(place) => self.read(place, state)?,
             ExprKind::Address(place) => {
                 let mut place = self.place(place, state)?;
@@ -130,8 +130,8 @@ impl SymbolicMachine<'_> {
 
     fn literal(&mut self, value: i128, name: Option<&Name>, sort: Sort) -> Term {
         let is_seen = |name: &Name| sort == INT && self.scope.is_some_and(|scope| scope.sees_enumerator(name, value));
-        let node = match (Node::literal(value, name), name) {
-            (Node::Int(_), Some(name)) if is_seen(name) => Node::Enumerator(name.clone(), value),
+        let node = match (TermNode::literal(value, name), name) {
+            (TermNode::Int(_), Some(name)) if is_seen(name) => TermNode::Enumerator(name.clone(), value),
             (node, _) => node,
         };
         self.terms.intern(node, sort)
@@ -144,7 +144,7 @@ impl SymbolicMachine<'_> {
     }
 
     pub(super) fn world(&mut self) -> Term {
-        self.terms.intern(Node::Constant("MPI_COMM_WORLD".into(), mpi::handles().comm_world.into()), INT)
+        self.terms.intern(TermNode::Constant("MPI_COMM_WORLD".into(), mpi::handles().comm_world.into()), INT)
     }
 
     /// `None` if it lies behind a value that is no pointer.
@@ -188,7 +188,7 @@ impl SymbolicMachine<'_> {
                 self.labelled(value, self.program[id].span, || name.clone())
             }
         };
-        (*self.terms.node(value) != Node::Undefined).then_some(value)
+        (*self.terms.node(value) != TermNode::Undefined).then_some(value)
     }
 
     /// Once the program has reached into a record, reading its other members cannot fault.
@@ -200,7 +200,7 @@ impl SymbolicMachine<'_> {
         let path = self.terms.path(place);
         let facts = self.terms.facts(path[0]);
         let is_fixed = facts.varies.is_empty() && !facts.unknown;
-        if path.len() > 1 && is_fixed && matches!(self.terms.node(path[0]), Node::Pointee(..)) {
+        if path.len() > 1 && is_fixed && matches!(self.terms.node(path[0]), TermNode::Pointee(..)) {
             let entry = (path[0], self.whole_guard(state));
             if !self.accessed.contains(&entry) {
                 self.accessed.push(entry);
@@ -220,7 +220,7 @@ impl SymbolicMachine<'_> {
             let place = self.terms.variable(variable);
             return self.initial(place);
         }
-        self.terms.intern(Node::Undefined, Sort::of(self.program, self.program[variable].ty))
+        self.terms.intern(TermNode::Undefined, Sort::of(self.program, self.program[variable].ty))
     }
 
     pub(super) fn set_register(&mut self, variable: VariableId, value: Term, state: &mut SymbolicState) {
@@ -246,7 +246,7 @@ impl SymbolicMachine<'_> {
     /// A scalar's value, if that is its content.
     pub(super) fn scalar(&mut self, content: &StoredContent, sort: Sort, span: Span) -> Term {
         match (content, sort) {
-            (StoredContent::Undefined, _) => self.terms.intern(Node::Undefined, sort),
+            (StoredContent::Undefined, _) => self.terms.intern(TermNode::Undefined, sort),
             (&StoredContent::Value(value), _) if self.terms.sort(value) == sort => value,
             (_, Sort::Other) | (StoredContent::Copy(..) | StoredContent::Unknown, _) => self.unknown(sort, span),
             (&StoredContent::Value(value), _) if self.terms.sort(value) == Sort::Other => self.unknown(sort, span),
@@ -286,7 +286,7 @@ impl SymbolicMachine<'_> {
     /// `written` is the source's place, which `place` was computed from.
     pub(super) fn store(&mut self, place: Term, written: PlaceId, content: StoredContent, state: &mut SymbolicState) {
         let (program, span) = (self.program, self.program[written].span);
-        let is_bit_field = matches!(*self.terms.node(place), Node::Member(_, record, index) if self.terms.field(record, index).bits.is_some());
+        let is_bit_field = matches!(*self.terms.node(place), TermNode::Member(_, record, index) if self.terms.field(record, index).bits.is_some());
         let content = match content {
             _ if is_bit_field => StoredContent::Unknown,
             StoredContent::Value(value) if !matches!(self.terms.sort(value), Sort::Float { .. }) => {

@@ -7,7 +7,7 @@ use super::survey::{Survey, effects_of};
 use crate::evaluate::memory::Meter;
 use crate::evaluate::values::ObjectId;
 use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Program, Type};
-use crate::mpi::{self, Access, Control, Role, Trait};
+use crate::mpi::{self, Control, ParameterAccess, Role, Trait};
 
 /// All that a call of a function may do, callees included.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl CallFootprint {
                         pending.extend(&survey.handlers);
                     }
                     if let Some(known) = mpi::lookup(&program[function].name) {
-                        let is_kept = |access| matches!(access, Access::Kept | Access::Callback);
+                        let is_kept = |access| matches!(access, ParameterAccess::Kept | ParameterAccess::Callback);
                         footprint.cancels |= known.is(Trait::Cancels);
                         footprint.sets_handler |= known.named("errhandler").is_some();
                         footprint.handles_requests |= known.position(Role::Request).is_some();

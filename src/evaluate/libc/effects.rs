@@ -82,7 +82,7 @@ impl Libc {
     fn file_addresses(&mut self, run: &mut Execution, it: &Invocation, effects: &LibcEffects, prints_pointers: bool) {
         for (position, pointers) in it.arguments.iter().enumerate() {
             let is_data =
-                matches!(effects.argument(position), LibcArgument::Read(reach) if reach != mpi::Reach::Unstated);
+                matches!(effects.argument(position), LibcArgument::Read(reach) if reach != mpi::ByteReach::Unstated);
             let is_printed = prints_pointers && effects.format.is_some_and(|format| position > format);
             for &pointer in pointers.stored().iter().filter(|it| !it.is_plain() && (is_data || is_printed)) {
                 let doubts = &mut run.space.doubts;
@@ -99,13 +99,13 @@ impl Libc {
 }
 
 /// Where no size is stated, a pointer to a scalar or an array stays within what the source names.
-fn bytes_written(run: &mut Execution, it: &Invocation, position: usize, reach: mpi::Reach, why: DoubtId) -> Value {
+fn bytes_written(run: &mut Execution, it: &Invocation, position: usize, reach: mpi::ByteReach, why: DoubtId) -> Value {
     let program = run.program;
     match reach {
-        mpi::Reach::Bytes(bytes) => Value::int(bytes as i64),
-        mpi::Reach::Argument(position) => it.argument(position),
-        mpi::Reach::Product(left, right) => run.space.product(&it.argument(left), &it.argument(right)),
-        mpi::Reach::Unstated => {
+        mpi::ByteReach::Bytes(bytes) => Value::int(bytes as i64),
+        mpi::ByteReach::Argument(position) => it.argument(position),
+        mpi::ByteReach::Product(left, right) => run.space.product(&it.argument(left), &it.argument(right)),
+        mpi::ByteReach::Unstated => {
             let argument = program[it.call.instruction].call().and_then(|call| call.arguments.get(position));
             let named = match argument.map(|&it| &program[program.unconverted(it)].kind) {
                 Some(&ExprKind::Address(place)) if matches!(program[place].kind, PlaceKind::Field { .. }) => {

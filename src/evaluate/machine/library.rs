@@ -14,7 +14,7 @@ use crate::mpi;
 
 #[derive(Clone, Copy)]
 pub enum Routine {
-    Mpi(&'static mpi::Call),
+    Mpi(&'static mpi::MpiFunction),
     Builtin(Builtin),
     Libc(LibcRoutine),
 }
@@ -73,7 +73,7 @@ impl Machine<'_> {
         self.scheduler.finish_call(group).map_or(Stepped::Onward, Stepped::Parts)
     }
 
-    fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::Call) -> Stepped {
+    fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::MpiFunction) -> Stepped {
         let mut choices = Vec::new();
         for (it, why, sequel) in self.mpi.call(&mut self.run, &mut self.scheduler, it, known) {
             match sequel {

@@ -80,7 +80,7 @@ pub fn is_scattered(layout: &Datatype) -> bool {
 struct DatatypeOperands<'r, 's, 'a> {
     session: &'r mut Session<'s, 'a>,
     datatypes: &'r mut Datatypes,
-    call: &'static mpi::Call,
+    call: &'static mpi::MpiFunction,
     layout_doubt: Option<DoubtId>,
 }
 

@@ -4,7 +4,7 @@ use super::signature::Signature;
 use super::{Mpi, Sequel};
 use crate::evaluate::execution::{Invocation, Stage};
 use crate::evaluate::values::{DoubtId, Scalar, Shape, Value};
-use crate::mpi::{self, Access, Completion, Kind, Role, Trait};
+use crate::mpi::{self, Completion, Kind, ParameterAccess, Role, Trait};
 use crate::traffic::Ranks;
 
 impl Mpi<'_, '_> {
@@ -109,7 +109,9 @@ impl Mpi<'_, '_> {
     /// Makes unknown all that the table says the call writes, and registers its callbacks.
     pub fn spoil_outputs(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
         signature.spoil_some(self.run, it, why, &|_| true);
-        for (position, _) in signature.call.parameters.iter().enumerate().filter(|it| it.1.access == Access::Callback) {
+        for (position, _) in
+            signature.call.parameters.iter().enumerate().filter(|it| it.1.access == ParameterAccess::Callback)
+        {
             self.register_callback(it, signature, &it.argument(position));
         }
     }

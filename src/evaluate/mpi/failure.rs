@@ -16,7 +16,7 @@ use crate::evaluate::code::{Fate, Survey};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, union};
 use crate::ir::FunctionId;
-use crate::mpi::{self, Access, CollectiveOp, Form, Kind, Quantity, Role, SendMode, Trait};
+use crate::mpi::{self, CollectiveOp, Form, Kind, ParameterAccess, Quantity, Role, SendMode, Trait};
 use crate::traffic::Ranks;
 
 /// Both vendors take tags up to this.
@@ -301,10 +301,10 @@ impl Mpi<'_, '_> {
             }
             "status" | "array_of_statuses" | "argc" | "argv" => Validity::Valid,
             "request" | "array_of_requests" if matches!(call.kind, Kind::Wait(_)) => Validity::Valid,
-            _ if parameter.access == Access::Write && argument == Scalar::ZERO => Validity::Suspect,
-            _ if parameter.access == Access::Write => Validity::Valid,
+            _ if parameter.access == ParameterAccess::Write && argument == Scalar::ZERO => Validity::Suspect,
+            _ if parameter.access == ParameterAccess::Write => Validity::Valid,
             "datatype" if call.is(Trait::Commits) => Validity::Valid,
-            _ if parameter.access != Access::Value => Validity::Unchecked,
+            _ if parameter.access != ParameterAccess::Value => Validity::Unchecked,
             "count" | "sendcount" | "recvcount" | "blocklength" | "origin_count" | "target_count" => {
                 Validity::of(argument, |it| it >= 0)
             }

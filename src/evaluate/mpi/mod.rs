@@ -161,7 +161,7 @@ impl MpiState {
         run: &mut Execution,
         scheduler: &mut Scheduler,
         it: &Invocation,
-        call: &'static mpi::Call,
+        call: &'static mpi::MpiFunction,
     ) -> Vec<(Invocation, DoubtId, Sequel)> {
         let signature = self.signatures.entry(it.function).or_insert_with(|| Rc::new(Signature::new(call))).clone();
         let mut mpi = self.with(run, scheduler);

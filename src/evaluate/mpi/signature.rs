@@ -3,7 +3,7 @@
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::Overwrite;
 use crate::evaluate::values::{DoubtId, Offsets, Shape, Target, Value};
-use crate::mpi::{self, Access, Length, Role, Trait};
+use crate::mpi::{self, ParameterAccess, ParameterLength, Role, Trait};
 
 const ROLES: [Role; 17] = {
     use Role::*;
@@ -30,17 +30,18 @@ const ROLES: [Role; 17] = {
 
 /// A call of the table, with the positions of its arguments looked up.
 pub struct Signature {
-    pub call: &'static mpi::Call,
+    pub call: &'static mpi::MpiFunction,
     positions: [Option<usize>; ROLES.len()],
     /// The position of the error handler that it sets. That of a file bears only on calls whose codes are unknown.
     pub handler: Option<usize>,
 }
 
 impl Signature {
-    pub fn new(call: &'static mpi::Call) -> Signature {
+    pub fn new(call: &'static mpi::MpiFunction) -> Signature {
         let mut positions = [None; ROLES.len()];
         ROLES.iter().for_each(|&role| positions[role as usize] = call.position(role));
-        let is_set = |&position: &usize| call.parameters[position].access == Access::Value && call.returns_code();
+        let is_set =
+            |&position: &usize| call.parameters[position].access == ParameterAccess::Value && call.returns_code();
         let handler = call.named("errhandler").filter(is_set).filter(|_| !call.name.starts_with("MPI_File"));
         Signature { call, positions, handler }
     }
@@ -72,25 +73,27 @@ impl Signature {
         for (position, parameter) in self.call.parameters.iter().enumerate().filter(|it| is_meant(it.1.name)) {
             let pointer = it.argument(position);
             match parameter.access {
-                Access::Value | Access::Read | Access::Callback => {}
-                Access::Kept => {
+                ParameterAccess::Value | ParameterAccess::Read | ParameterAccess::Callback => {}
+                ParameterAccess::Kept => {
                     let kept =
                         pointer.stored().iter().fold(why, |doubt, &pointer| run.space.doubts.blur(pointer, doubt));
                     run.space.escape(kept);
                 }
 
-                Access::Write | Access::ReadWrite => {
+                ParameterAccess::Write | ParameterAccess::ReadWrite => {
                     let count = match parameter.length {
-                        Length::Fixed(count) => Value::int(count as i64),
-                        Length::Constant(name) => run.vendor().constant(name).map_or(Value::unknown(why), Value::int),
-                        Length::Argument(position) => it.argument(position),
-                        Length::Unstated => Value::unknown(why),
+                        ParameterLength::Fixed(count) => Value::int(count as i64),
+                        ParameterLength::Constant(name) => {
+                            run.vendor().constant(name).map_or(Value::unknown(why), Value::int)
+                        }
+                        ParameterLength::Argument(position) => it.argument(position),
+                        ParameterLength::Unstated => Value::unknown(why),
                     };
                     let item = parameter.item_bytes(run.vendor());
                     let bytes = run.space.product(&count, &Value::int(item as i64));
                     // Eight untyped bytes are a pointer, to the library's memory or to what it was given to keep.
                     let mut stored = run.output_doubt(it, position, why);
-                    if item == 1 && parameter.length == Length::Fixed(8) {
+                    if item == 1 && parameter.length == ParameterLength::Fixed(8) {
                         let outside = run.space.doubts.pointing(stored, vec![(Target::Outside, Offsets::ANYWHERE)]);
                         stored = run.space.doubts.mix(outside, run.space.escaped().unwrap_or(outside));
                     }

@@ -49,7 +49,7 @@ impl Mpi<'_, '_> {
             RemoteAccess::Put => vec![(OneSided::Put, &sent)],
             RemoteAccess::Accumulate => vec![(OneSided::Accumulate, &sent)],
             RemoteAccess::Get => vec![(OneSided::Get, &received)],
-            RemoteAccess::Fetch if op == Ok(Some(mpi::Op::Keep)) => vec![(OneSided::Get, &received)],
+            RemoteAccess::Fetch if op == Ok(Some(mpi::ReductionOp::Keep)) => vec![(OneSided::Get, &received)],
             RemoteAccess::Fetch => vec![(OneSided::Accumulate, &sent), (OneSided::Get, &received)],
         };
         let handles = signature

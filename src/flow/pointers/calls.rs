@@ -2,12 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::super::footprint::Part;
+use super::super::footprint::ObjectPart;
 use super::super::library::{Callee, constant, predefined_bytes, registers_callback, touches};
 use super::super::solver::{Instance, NodeId, PointerHolder, Through};
 use super::{ConstraintBuilder, MemoryObject, PointerHome};
 use crate::ir::*;
-use crate::mpi::{self, Access, LibcArgument, LibcEffects, LibcResult};
+use crate::mpi::{self, LibcArgument, LibcEffects, LibcResult, ParameterAccess};
 
 /// A function is copied for each call only if it has at most this many instructions, with the copies that it needs.
 const COPIED_SIZE: usize = 300;
@@ -139,7 +139,7 @@ impl ConstraintBuilder<'_> {
                 continue;
             }
             let home = PointerHome::In(self.holder(parameter, 0));
-            self.store(home, Part::Any, pointers);
+            self.store(home, ObjectPart::Any, pointers);
         }
     }
 
@@ -156,7 +156,7 @@ impl ConstraintBuilder<'_> {
             Caller::Outside => {
                 self.facts.called_from_outside.insert(function);
                 self.enter(function, Some(self.facts.pools.escaped));
-                let result = self.load(PointerHome::In(PointerHolder::Result(function, 0)), Part::Any);
+                let result = self.load(PointerHome::In(PointerHolder::Result(function, 0)), ObjectPart::Any);
                 return self.flow(result, self.facts.pools.escaped);
             }
         };
@@ -222,7 +222,7 @@ impl ConstraintBuilder<'_> {
             self.shared_instance(function)
         };
         for (position, &argument) in call.arguments.iter().enumerate() {
-            for (part, value) in self.contents(argument, caller, Part::Any) {
+            for (part, value) in self.contents(argument, caller, ObjectPart::Any) {
                 match definition.parameters.get(position) {
                     Some(&parameter) => {
                         let home = PointerHome::In(self.holder(parameter, instance));
@@ -242,7 +242,7 @@ impl ConstraintBuilder<'_> {
     fn call_unknown(&mut self, id: InstructionId, instance: Instance) {
         let Some(call) = self.program[id].call() else { return };
         for &argument in &call.arguments {
-            for (_, value) in self.contents(argument, instance, Part::Any) {
+            for (_, value) in self.contents(argument, instance, ObjectPart::Any) {
                 self.flow(value, self.facts.pools.escaped);
             }
         }
@@ -254,7 +254,7 @@ impl ConstraintBuilder<'_> {
             matches!(self.program.types[self.program[place].ty], Type::Int { .. } | Type::Float { .. })
         };
         if let Some(result) = call.result.filter(|place| !is_number(place)) {
-            self.assign(result, instance, vec![(Part::Any, value)]);
+            self.assign(result, instance, vec![(ObjectPart::Any, value)]);
         }
     }
 
@@ -265,21 +265,21 @@ impl ConstraintBuilder<'_> {
 
     fn carry(&mut self, buffer: Option<NodeId>, reads: bool, writes: bool, pool: NodeId) {
         if reads {
-            let held = self.load(PointerHome::Behind(buffer), Part::Any);
+            let held = self.load(PointerHome::Behind(buffer), ObjectPart::Any);
             self.flow(held, pool);
         }
         if writes {
-            self.store(PointerHome::Behind(buffer), Part::Any, Some(pool));
+            self.store(PointerHome::Behind(buffer), ObjectPart::Any, Some(pool));
         }
     }
 
-    fn call_mpi(&mut self, id: InstructionId, call: &Call, instance: Instance, known: &'static mpi::Call) {
+    fn call_mpi(&mut self, id: InstructionId, call: &Call, instance: Instance, known: &'static mpi::MpiFunction) {
         let pools = self.facts.pools;
         let arguments: Vec<_> = call.arguments.iter().map(|&argument| self.value(argument, instance)).collect();
         for (parameter, &value) in known.parameters.iter().zip(&arguments) {
             match (parameter.access, parameter.name) {
-                (Access::Callback, _) => self.flow(value, pools.escaped),
-                (Access::Kept, name) => {
+                (ParameterAccess::Callback, _) => self.flow(value, pools.escaped),
+                (ParameterAccess::Kept, name) => {
                     self.flow(value, pools.kept);
                     // A callback is handed what MPI keeps, and may give it something else to keep.
                     if registers_callback(self.program, known, call) {
@@ -288,12 +288,12 @@ impl ConstraintBuilder<'_> {
                     }
                     self.carry(value, name == "base", name == "base", pools.travelling);
                 }
-                (Access::Value, "location") => self.flow(value, pools.exposed),
+                (ParameterAccess::Value, "location") => self.flow(value, pools.exposed),
                 (_, "baseptr") if known.is(mpi::Trait::Allocates) => {
                     let memory = self.new_memory(id, instance);
-                    self.store(PointerHome::Behind(value), Part::Any, memory);
+                    self.store(PointerHome::Behind(value), ObjectPart::Any, memory);
                 }
-                (Access::Write, "baseptr" | "buffer_addr" | "attribute_val") => {
+                (ParameterAccess::Write, "baseptr" | "buffer_addr" | "attribute_val") => {
                     self.carry(value, false, true, pools.kept)
                 }
                 _ => {}
@@ -335,7 +335,7 @@ impl ConstraintBuilder<'_> {
         let (mut sources, mut targets) = (Vec::new(), Vec::new());
         for (position, &value) in arguments.iter().enumerate() {
             match known.argument(position) {
-                LibcArgument::Read(mpi::Reach::Unstated) | LibcArgument::Write(mpi::Reach::Unstated) => {}
+                LibcArgument::Read(mpi::ByteReach::Unstated) | LibcArgument::Write(mpi::ByteReach::Unstated) => {}
                 LibcArgument::Read(_) => sources.push(value),
                 LibcArgument::Write(_) => targets.push(value),
                 LibcArgument::Freed => {
@@ -355,11 +355,11 @@ impl ConstraintBuilder<'_> {
                 }
                 LibcArgument::EndPointer => {
                     let end = self.inside(arguments[0]);
-                    self.store(PointerHome::Behind(value), Part::Any, end);
+                    self.store(PointerHome::Behind(value), ObjectPart::Any, end);
                 }
                 LibcArgument::NewPointer => {
                     let memory = self.new_memory(id, instance);
-                    self.store(PointerHome::Behind(value), Part::Any, memory);
+                    self.store(PointerHome::Behind(value), ObjectPart::Any, memory);
                 }
                 LibcArgument::Value | LibcArgument::ReadWrite(_) | LibcArgument::Stream | LibcArgument::List { .. } => {
                 }

@@ -6,7 +6,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::footprint::{MemoryObjectId, Part, is_in_union, is_record};
+use super::footprint::{MemoryObjectId, ObjectPart, is_in_union, is_record};
 use super::library::{Callee, constant, is_pointer};
 use super::solver::{Instance, NodeId, PointerHolder, Solver, Through};
 use crate::ir::*;
@@ -68,7 +68,7 @@ struct ConstraintBuilder<'a> {
     program: &'a Program,
     facts: Pointers,
     evaluated: FxHashMap<(ExprId, Instance), Option<NodeId>>,
-    loads: FxHashMap<(NodeId, Part), NodeId>,
+    loads: FxHashMap<(NodeId, ObjectPart), NodeId>,
     addresses: FxHashMap<MemoryObjectId, NodeId>,
     insides: FxHashMap<NodeId, NodeId>,
     calls: calls::Calls,
@@ -83,8 +83,8 @@ impl Pointers {
             solver.point(pool, object);
             solver.copy(pool, pool, true);
         }
-        solver.through(escaped, Through::Load { part: Part::Any, into: escaped });
-        solver.through(escaped, Through::Store { part: Part::Any, from: escaped });
+        solver.through(escaped, Through::Load { part: ObjectPart::Any, into: escaped });
+        solver.through(escaped, Through::Store { part: ObjectPart::Any, from: escaped });
         let facts = Pointers {
             solver,
             objects: [MemoryObject::Outside, MemoryObject::Library].into_iter().collect(),
@@ -106,9 +106,9 @@ impl Pointers {
                 Storage::External => {
                     let home = PointerHome::In(builder.holder(id, 0));
                     let is_system = program.sources.is_system(variable.span);
-                    builder.store(home, Part::Any, Some(if is_system { kept } else { escaped }));
+                    builder.store(home, ObjectPart::Any, Some(if is_system { kept } else { escaped }));
                     let mut parts = Vec::new();
-                    builder.parts(variable.ty, Part::Any, &mut parts);
+                    builder.parts(variable.ty, ObjectPart::Any, &mut parts);
                     if !is_system && !parts.is_empty() && !is_text(program, variable.ty) && is_used(id) {
                         builder.open_variables();
                     }
@@ -188,7 +188,7 @@ impl ConstraintBuilder<'_> {
         }
     }
 
-    fn load(&mut self, home: PointerHome, part: Part) -> Option<NodeId> {
+    fn load(&mut self, home: PointerHome, part: ObjectPart) -> Option<NodeId> {
         let solver = &mut self.facts.solver;
         match home {
             PointerHome::In(holder) => Some(solver.cell(holder, part).1),
@@ -203,7 +203,7 @@ impl ConstraintBuilder<'_> {
         }
     }
 
-    fn store(&mut self, home: PointerHome, part: Part, value: Option<NodeId>) {
+    fn store(&mut self, home: PointerHome, part: ObjectPart, value: Option<NodeId>) {
         let solver = &mut self.facts.solver;
         match (home, value) {
             (PointerHome::In(holder), Some(from)) => {
@@ -245,7 +245,7 @@ impl ConstraintBuilder<'_> {
             }
             ExprKind::Load(place) => {
                 let home = self.home(place, instance);
-                return self.load(home, Part::of(program, place));
+                return self.load(home, ObjectPart::of(program, place));
             }
             ExprKind::Address(place) => {
                 let start = match self.home(place, instance) {
@@ -282,13 +282,13 @@ impl ConstraintBuilder<'_> {
     }
 
     /// The parts of a struct that can carry a pointer.
-    fn parts(&self, ty: TypeId, part: Part, found: &mut Vec<Part>) {
+    fn parts(&self, ty: TypeId, part: ObjectPart, found: &mut Vec<ObjectPart>) {
         match self.program.types[ty] {
             Type::Array { element, .. } => self.parts(element, part, found),
-            Type::Record(record) if self.program.types.records[record].is_union => found.push(Part::Any),
+            Type::Record(record) if self.program.types.records[record].is_union => found.push(ObjectPart::Any),
             Type::Record(record) => {
                 for field in &self.program.types.records[record].fields {
-                    self.parts(field.ty, Part::Field(field.offset as u32), found);
+                    self.parts(field.ty, ObjectPart::Field(field.offset as u32), found);
                 }
             }
             _ if self.can_carry(ty) && !found.contains(&part) => found.push(part),
@@ -297,7 +297,7 @@ impl ConstraintBuilder<'_> {
     }
 
     /// The pointers in a value, by part. A scalar is given the part `scalar`.
-    fn contents(&mut self, expr: ExprId, instance: Instance, scalar: Part) -> Vec<(Part, Option<NodeId>)> {
+    fn contents(&mut self, expr: ExprId, instance: Instance, scalar: ObjectPart) -> Vec<(ObjectPart, Option<NodeId>)> {
         match self.program[expr].kind {
             _ if !is_record(self.program, self.program[expr].ty) => vec![(scalar, self.value(expr, instance))],
             ExprKind::Load(place) => {
@@ -307,22 +307,22 @@ impl ConstraintBuilder<'_> {
             _ => {
                 let mut operands = Vec::new();
                 self.program.each_operand(expr, |operand| operands.extend(as_expr(operand)));
-                operands.into_iter().flat_map(|operand| self.contents(operand, instance, Part::Any)).collect()
+                operands.into_iter().flat_map(|operand| self.contents(operand, instance, ObjectPart::Any)).collect()
             }
         }
     }
 
-    fn held(&mut self, home: PointerHome, ty: TypeId, in_union: bool) -> Vec<(Part, Option<NodeId>)> {
+    fn held(&mut self, home: PointerHome, ty: TypeId, in_union: bool) -> Vec<(ObjectPart, Option<NodeId>)> {
         let mut parts = Vec::new();
-        self.parts(ty, Part::Any, &mut parts);
-        parts.into_iter().map(|part| (part, self.load(home, if in_union { Part::Any } else { part }))).collect()
+        self.parts(ty, ObjectPart::Any, &mut parts);
+        parts.into_iter().map(|part| (part, self.load(home, if in_union { ObjectPart::Any } else { part }))).collect()
     }
 
-    fn assign(&mut self, place: PlaceId, instance: Instance, contents: Vec<(Part, Option<NodeId>)>) {
+    fn assign(&mut self, place: PlaceId, instance: Instance, contents: Vec<(ObjectPart, Option<NodeId>)>) {
         let home = self.home(place, instance);
         let by_field = is_record(self.program, self.program[place].ty) && !is_in_union(self.program, place);
         for (part, value) in contents {
-            self.store(home, if by_field { part } else { Part::of(self.program, place) }, value);
+            self.store(home, if by_field { part } else { ObjectPart::of(self.program, place) }, value);
         }
     }
 
@@ -357,24 +357,25 @@ impl ConstraintBuilder<'_> {
         match &instruction.kind {
             InstructionKind::Declare { .. } | InstructionKind::Zero(_) | InstructionKind::VaStart { .. } => {}
             InstructionKind::Assign { place, value } => {
-                let contents = self.contents(*value, instance, Part::Any);
+                let contents = self.contents(*value, instance, ObjectPart::Any);
                 self.assign(*place, instance, contents);
             }
             InstructionKind::Call(call) => self.call(id, call, instance),
             InstructionKind::VaArg { result, .. } => {
-                self.assign(*result, instance, vec![(Part::Any, Some(self.facts.pools.variadic))]);
+                self.assign(*result, instance, vec![(ObjectPart::Any, Some(self.facts.pools.variadic))]);
             }
             InstructionKind::Asm { outputs, inputs, .. } => {
                 let mut sources: Vec<_> = inputs.iter().map(|&input| self.value(input, instance)).collect();
-                sources
-                    .extend(sources.clone().into_iter().map(|input| self.load(PointerHome::Behind(input), Part::Any)));
+                sources.extend(
+                    sources.clone().into_iter().map(|input| self.load(PointerHome::Behind(input), ObjectPart::Any)),
+                );
                 for &output in outputs {
                     let home = self.home(output, instance);
-                    sources.push(self.load(home, Part::Any));
+                    sources.push(self.load(home, ObjectPart::Any));
                 }
                 let any = self.union(sources);
                 let any = self.inside(any);
-                outputs.iter().for_each(|&output| self.assign(output, instance, vec![(Part::Any, any)]));
+                outputs.iter().for_each(|&output| self.assign(output, instance, vec![(ObjectPart::Any, any)]));
             }
         }
     }
@@ -385,7 +386,7 @@ impl ConstraintBuilder<'_> {
             region.instructions().iter().for_each(|&instruction| self.instruction(instruction, instance));
             region.expr().into_iter().for_each(|expr| self.visit(expr.into(), instance));
             if let RegionKind::Return(Some(value)) = region.kind {
-                for (part, value) in self.contents(value, instance, Part::Any) {
+                for (part, value) in self.contents(value, instance, ObjectPart::Any) {
                     self.store(PointerHome::In(PointerHolder::Result(function, instance)), part, value);
                 }
             }

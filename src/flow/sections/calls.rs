@@ -1,12 +1,12 @@
 //! Calls: small functions are walked, libraries are looked up, and the rest is summarised.
 
-use super::datatypes::{ConstructorArguments, MessageLayout};
+use super::datatypes::{LayoutArguments, MessageLayout};
 use super::state::{MemoryWrite, scalar};
 use super::symbols::{Info, ScalarClass, SymbolMeaning};
 use super::walk::{Codes, PendingJumps, SectionWalker, WalkPosition};
-use super::{Access, EventKind, Frame, MpiCall, Poly, ROOT, Section};
+use super::{EventKind, MpiCall, Poly, ROOT, Section, SectionAccess, SectionFrame};
 use crate::flow::library::{self, Callee, Touch, TouchExtent};
-use crate::flow::{Actions, Flow, Footprint, Part};
+use crate::flow::{Actions, Flow, Footprint, ObjectPart};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult, Role};
 
@@ -94,7 +94,7 @@ impl SectionWalker<'_> {
         result.into_iter().for_each(|variable| self.state.variables.set(variable, None));
         let start = self.timeline.symbols.tick();
         self.timeline.callees.insert((self.at.frame, id), self.timeline.frames.len());
-        self.timeline.frames.push(Frame { function, caller: Some((self.at.frame, id)), start });
+        self.timeline.frames.push(SectionFrame { function, caller: Some((self.at.frame, id)), start });
         let (at, jumps) =
             (self.at, std::mem::replace(&mut self.jumps, PendingJumps { result, ..PendingJumps::default() }));
         self.at = WalkPosition { frame: self.timeline.frames.len() - 1, ..at };
@@ -111,7 +111,7 @@ impl SectionWalker<'_> {
         }
         for (call, _) in program.calls_in(definition.root).filter(|_| self.is_reachable).collect::<Vec<_>>() {
             if let Some(blocks) = self.flow.stack_blocks(call) {
-                let access = Access { section: Section::anywhere_in(blocks), reads: false, writes: true };
+                let access = SectionAccess { section: Section::anywhere_in(blocks), reads: false, writes: true };
                 self.emit(EventKind::Access(access, None), end);
             }
         }
@@ -122,7 +122,7 @@ impl SectionWalker<'_> {
         }
     }
 
-    fn touched(&mut self, call: &Call, arguments: &[Option<Poly>], touch: Touch) -> Vec<Access> {
+    fn touched(&mut self, call: &Call, arguments: &[Option<Poly>], touch: Touch) -> Vec<SectionAccess> {
         let argument = |position: usize| arguments.get(position)?.clone();
         let symbols = &self.timeline.symbols;
         let mut has_fixed_strides = true;
@@ -153,7 +153,7 @@ impl SectionWalker<'_> {
         let near = Section { address, bytes, part: self.flow.unless_punned(part, &objects), objects };
         std::iter::once(near)
             .chain(far)
-            .map(|section| Access { section, reads: touch.reads, writes: touch.writes })
+            .map(|section| SectionAccess { section, reads: touch.reads, writes: touch.writes })
             .collect()
     }
 
@@ -187,7 +187,7 @@ impl SectionWalker<'_> {
         }
     }
 
-    fn mpi(&mut self, id: InstructionId, call: &Call, function: FunctionId, known: &'static mpi::Call) {
+    fn mpi(&mut self, id: InstructionId, call: &Call, function: FunctionId, known: &'static mpi::MpiFunction) {
         let arguments: Vec<Option<Poly>> = call.arguments.iter().map(|&argument| self.value(argument)).collect();
         let mut accesses = Vec::new();
         for touch in library::touches(self.program, Callee::Mpi(known), call) {
@@ -222,7 +222,7 @@ impl SectionWalker<'_> {
     }
 
     /// What is known of the one value that a call stores.
-    fn output(&self, call: &Call, known: &'static mpi::Call, arguments: &[Option<Poly>]) -> Option<Info> {
+    fn output(&self, call: &Call, known: &'static mpi::MpiFunction, arguments: &[Option<Poly>]) -> Option<Info> {
         match (known.answer(), known.constructor()) {
             (Some(mpi::Answer::Rank), _) => Some(Info { lower: Some(0.into()), ..Info::default() }),
             (Some(mpi::Answer::Size), _) => Some(Info { lower: Some(1.into()), ..Info::default() }),
@@ -238,7 +238,7 @@ impl SectionWalker<'_> {
 
 impl Flow<'_> {
     /// What a call to a library may touch through each argument, whichever path leads to it.
-    pub fn library_accesses(&self, id: InstructionId) -> Vec<(usize, Access)> {
+    pub fn library_accesses(&self, id: InstructionId) -> Vec<(usize, SectionAccess)> {
         let Some(call) = self.program[id].call() else { return Vec::new() };
         let touches = self
             .callees(id)
@@ -249,7 +249,9 @@ impl Flow<'_> {
             let part = self.unless_punned(touch.part(self.program, call), &objects);
             let near = Section { part, ..Section::anywhere_in(objects) };
             let sections = std::iter::once(near).chain(self.far_section(touch));
-            sections.map(move |section| (touch.argument, Access { section, reads: touch.reads, writes: touch.writes }))
+            sections.map(move |section| {
+                (touch.argument, SectionAccess { section, reads: touch.reads, writes: touch.writes })
+            })
         };
         touches.flat_map(accesses).collect()
     }
@@ -257,7 +259,7 @@ impl Flow<'_> {
     /// All that a call to a library may touch through one argument.
     pub fn buffer(&self, id: InstructionId, position: usize) -> Footprint {
         let mut memory = Footprint::default();
-        for (_, Access { section, .. }) in self.library_accesses(id).into_iter().filter(|it| it.0 == position) {
+        for (_, SectionAccess { section, .. }) in self.library_accesses(id).into_iter().filter(|it| it.0 == position) {
             memory.union_with(&Footprint::new(&section.objects, section.part));
         }
         memory
@@ -281,11 +283,11 @@ fn is_plain(known: &mpi::LibcEffects, call: &Call) -> bool {
 struct Evaluated<'w> {
     walker: &'w SectionWalker<'w>,
     call: &'w Call,
-    known: &'static mpi::Call,
+    known: &'static mpi::MpiFunction,
     arguments: &'w [Option<Poly>],
 }
 
-impl ConstructorArguments for Evaluated<'_> {
+impl LayoutArguments for Evaluated<'_> {
     fn number(&self, name: &str) -> Option<Poly> {
         self.arguments.get(self.known.named(name)?)?.clone()
     }
@@ -296,7 +298,7 @@ impl ConstructorArguments for Evaluated<'_> {
         let bytes = i128::from(walker.program.types.size(item)?);
         let address = self.number(name)?.plus(index * bytes);
         let objects = walker.objects_at(Some(&address), || walker.flow.targets(array));
-        let section = Section { address: Some(address), bytes: Some(bytes.into()), objects, part: Part::Any };
+        let section = Section { address: Some(address), bytes: Some(bytes.into()), objects, part: ObjectPart::Any };
         Some(walker.state.load(&walker.timeline.symbols, &section, ScalarClass::Signed))
     }
 

@@ -18,7 +18,7 @@ pub(super) struct MessageLayout {
 }
 
 /// The arguments of a constructor, as far as they are known.
-pub(super) trait ConstructorArguments {
+pub(super) trait LayoutArguments {
     fn number(&self, name: &str) -> Option<Poly>;
     fn entry(&self, name: &str, index: i128) -> Option<Poly>;
     fn old_type(&self) -> Option<MessageLayout>;
@@ -85,7 +85,7 @@ impl MessageLayout {
         Some(MessageLayout { extent: product(&extent, &count), ..self.repeated(count, extent)? })
     }
 
-    pub fn construct(constructor: Constructor, arguments: &dyn ConstructorArguments) -> Option<MessageLayout> {
+    pub fn construct(constructor: Constructor, arguments: &dyn LayoutArguments) -> Option<MessageLayout> {
         let (old, number) = (arguments.old_type()?, |name| arguments.number(name));
         match constructor {
             Constructor::Copy => Some(old),
@@ -136,12 +136,12 @@ impl MessageLayout {
 
 struct ConstantArguments<'a> {
     flow: &'a Flow<'a>,
-    known: &'static mpi::Call,
+    known: &'static mpi::MpiFunction,
     arguments: &'a [ExprId],
     depth: u32,
 }
 
-impl ConstructorArguments for ConstantArguments<'_> {
+impl LayoutArguments for ConstantArguments<'_> {
     fn number(&self, name: &str) -> Option<Poly> {
         self.flow.constant(*self.arguments.get(self.known.named(name)?)?).map(Poly::from)
     }

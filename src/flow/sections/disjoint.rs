@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::prove::{Prover, Tests};
 use super::symbols::{Fact, Info, SymbolCase, SymbolMeaning, Symbols, TableEntry, Time};
-use super::{Poly, Symbol};
-use crate::flow::{Objects, Part};
+use super::{Poly, SectionSymbol};
+use crate::flow::{ObjectPart, Objects};
 
 /// The bytes that an access touches, for each value that its symbols may take.
 #[derive(Clone, Debug)]
@@ -17,12 +17,12 @@ pub struct Section {
     /// `None` for any part of the object, before the address too.
     pub bytes: Option<Poly>,
     pub objects: Objects,
-    pub part: Part,
+    pub part: ObjectPart,
 }
 
 impl Section {
     pub fn anywhere_in(objects: Objects) -> Section {
-        Section { address: None, bytes: None, objects, part: Part::Any }
+        Section { address: None, bytes: None, objects, part: ObjectPart::Any }
     }
 
     pub fn may_meet(&self, other: &Section) -> bool {
@@ -43,7 +43,7 @@ impl Section {
 pub struct Renaming<'a> {
     symbols: &'a Symbols,
     since: Time,
-    names: FxHashMap<Symbol, Symbol>,
+    names: FxHashMap<SectionSymbol, SectionSymbol>,
 }
 
 impl<'a> Renaming<'a> {
@@ -51,7 +51,7 @@ impl<'a> Renaming<'a> {
         Renaming { symbols, since, names: FxHashMap::default() }
     }
 
-    pub fn symbol(&mut self, symbol: Symbol) -> Symbol {
+    pub fn symbol(&mut self, symbol: SectionSymbol) -> SectionSymbol {
         let info = self.symbols.info(symbol);
         if let Some(known) = (info.born < self.since).then_some(symbol).or(self.names.get(&symbol).copied()) {
             return known;
@@ -92,7 +92,7 @@ impl<'a> Renaming<'a> {
 pub struct Separation<'a> {
     pub symbols: &'a Symbols,
     /// Which symbols a run-time test may use. `None` allows no test.
-    pub is_testable: Option<&'a dyn Fn(Symbol) -> bool>,
+    pub is_testable: Option<&'a dyn Fn(SectionSymbol) -> bool>,
     /// The start of the loop, if the two are in different turns of one.
     pub turns_of: Option<Time>,
 }
@@ -114,7 +114,7 @@ impl Separation<'_> {
     }
 
     /// The cases of a symbol that picks among a few buffers, such as the parity of a time step.
-    fn cases(&self, symbol: Symbol) -> Option<Rc<[SymbolCase]>> {
+    fn cases(&self, symbol: SectionSymbol) -> Option<Rc<[SymbolCase]>> {
         let info = self.symbols.info(symbol);
         if !info.cases.is_empty() {
             return (info.alternates || info.is_pointer).then(|| info.cases.clone());
@@ -126,7 +126,7 @@ impl Separation<'_> {
     }
 
     fn in_each_case(&self, one: &Section, other: &Section, prover: &Prover, depth: u32) -> Option<Tests> {
-        let mut symbols: Vec<Symbol> = one.polys().chain(other.polys()).flat_map(Poly::symbols).collect();
+        let mut symbols: Vec<SectionSymbol> = one.polys().chain(other.polys()).flat_map(Poly::symbols).collect();
         for info in symbols.clone().into_iter().map(|symbol| self.symbols.info(symbol)) {
             let operands = match (&info.entry, &info.meaning) {
                 (Some(TableEntry { section, owns_block: false }), _) => section.polys().collect(),
@@ -153,8 +153,9 @@ impl Separation<'_> {
             }
             Some(tests)
         };
-        let is_choice =
-            |&symbol: &Symbol| depth > 0 && !self.symbols.info(symbol).is_pointer && self.cases(symbol).is_some();
+        let is_choice = |&symbol: &SectionSymbol| {
+            depth > 0 && !self.symbols.info(symbol).is_pointer && self.cases(symbol).is_some()
+        };
         // A test on a value that alternates would hold only every other time.
         if self.is_testable.is_some() && symbols.iter().any(is_choice) {
             return by_cases();

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::symbols::SymbolCase;
 use super::walk::SectionWalker;
-use super::{Poly, Symbol, Turn};
+use super::{Poly, SectionSymbol, Turn};
 use crate::flow::Actions;
 
 use crate::ir::*;
@@ -63,7 +63,7 @@ impl SectionWalker<'_> {
         let symbol_of = |(variable, entry): (VariableId, Poly)| {
             Some((variable, self.state.variables.get(variable)?.as_symbol()?, entry))
         };
-        let carried: Vec<(VariableId, Symbol, Poly)> = entries.into_iter().filter_map(symbol_of).collect();
+        let carried: Vec<(VariableId, SectionSymbol, Poly)> = entries.into_iter().filter_map(symbol_of).collect();
         let counters: Vec<_> = carried
             .iter()
             .filter(|(variable, symbol, entry)| self.bound_counter(id, *variable, *symbol, entry))
@@ -114,7 +114,7 @@ impl SectionWalker<'_> {
     }
 
     /// A variable that only grows, or only shrinks, is bounded by its value on entry.
-    fn bound_counter(&self, id: RegionId, variable: VariableId, symbol: Symbol, entry: &Poly) -> bool {
+    fn bound_counter(&self, id: RegionId, variable: VariableId, symbol: SectionSymbol, entry: &Poly) -> bool {
         let program = self.program;
         let assigns = |&instruction: &InstructionId| {
             program[instruction].outputs().iter().any(|&it| self.followed(it) == Some(variable))
@@ -133,7 +133,7 @@ impl SectionWalker<'_> {
     }
 
     /// Finds the variables whose values come back after a few turns, such as swapped pointers and `old = 1 - old`.
-    fn find_cycle(&mut self, mut carried: Vec<(VariableId, Symbol, Poly)>) {
+    fn find_cycle(&mut self, mut carried: Vec<(VariableId, SectionSymbol, Poly)>) {
         let symbols = &self.timeline.symbols;
         let start = self.timeline.symbols.born(&carried.iter().fold(Poly::default(), |all, it| &all + &it.2));
         for period in 2..=LONGEST_PERIOD {
@@ -145,7 +145,7 @@ impl SectionWalker<'_> {
                 }];
                 for _ in 0..period {
                     let last = &cases[cases.len() - 1];
-                    let next = |(variable, symbol, _): &(VariableId, Symbol, Poly)| {
+                    let next = |(variable, symbol, _): &(VariableId, SectionSymbol, Poly)| {
                         let value =
                             symbols.resolve(self.state.variables.get(*variable)?, &|symbol| last.value(symbol))?;
                         (symbols.born(&value) <= start).then_some((*symbol, value))

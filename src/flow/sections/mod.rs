@@ -1,4 +1,4 @@
-//! Array sections with symbolic bounds: a function's accesses and calls as a list of [`Event`]s, in program order.
+//! Array sections with symbolic bounds: a function's accesses and calls as a list of [`SectionEvent`]s, in program order.
 //!
 //! One walk goes through the function and the small functions that it calls. It passes each loop's body once, with
 //! a new symbol for all that the loop changes, and it passes both arms of each branch.
@@ -35,7 +35,7 @@ pub use disjoint::{Renaming, Section, Separation};
 pub use names::Names;
 
 pub use prove::{Prover, Tests, implies, simplified};
-pub use symbols::{Fact, Poly, Symbol, Symbols, Time};
+pub use symbols::{Fact, Poly, SectionSymbol, Symbols, Time};
 pub use walk::Codes;
 
 use super::{Actions, Effects, Objects, Occurrences};
@@ -51,10 +51,10 @@ pub type LoopId = usize;
 pub const ROOT: FrameId = 0;
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct SectionTimeline {
     pub symbols: Symbols,
-    pub events: Vec<Event>,
-    pub frames: Vec<Frame>,
+    pub events: Vec<SectionEvent>,
+    pub frames: Vec<SectionFrame>,
     pub loops: Vec<Turn>,
     /// The frame that each call of a frame enters, if it is followed.
     callees: FxHashMap<(FrameId, InstructionId), FrameId>,
@@ -63,7 +63,7 @@ pub struct Timeline {
     /// Before each statement of the root frame.
     states: FxHashMap<RegionId, SectionState>,
     /// Of the static variables that are met, and of the root frame's.
-    addresses: FxHashMap<VariableId, Symbol>,
+    addresses: FxHashMap<VariableId, SectionSymbol>,
     /// The events that may write each object.
     writers: OnceCell<Occurrences>,
     /// Whether control can reach the end.
@@ -71,7 +71,7 @@ pub struct Timeline {
 }
 
 /// A function's body, as one call runs it.
-pub struct Frame {
+pub struct SectionFrame {
     pub function: FunctionId,
     pub caller: Option<(FrameId, InstructionId)>,
     start: Time,
@@ -84,12 +84,12 @@ pub struct Turn {
     pub outer: Option<LoopId>,
     pub start: Time,
     /// For each variable that changes only by constant steps: its symbol, and its value on entry.
-    pub counters: Vec<(VariableId, Symbol, Poly)>,
+    pub counters: Vec<(VariableId, SectionSymbol, Poly)>,
     /// What the loop's condition gives.
     pub facts: Vec<Fact>,
 }
 
-pub struct Event {
+pub struct SectionEvent {
     pub kind: EventKind,
     pub frame: FrameId,
     /// The innermost region: a block, or the branch, loop or jump itself.
@@ -103,7 +103,7 @@ pub struct Event {
 }
 
 #[derive(Clone, Debug)]
-pub struct Access {
+pub struct SectionAccess {
     pub section: Section,
     pub reads: bool,
     pub writes: bool,
@@ -111,7 +111,7 @@ pub struct Access {
 
 pub enum EventKind {
     /// A load or a store. Without a place: a library call, or a variable that comes into scope or leaves it.
-    Access(Access, Option<PlaceId>),
+    Access(SectionAccess, Option<PlaceId>),
     /// A call that is not followed.
     Summary(Rc<Effects>),
     Action(Actions),
@@ -121,16 +121,16 @@ pub enum EventKind {
 }
 
 pub struct MpiCall {
-    pub known: &'static mpi::Call,
+    pub known: &'static mpi::MpiFunction,
     pub actions: Actions,
     pub arguments: Vec<Option<Poly>>,
     /// With the position of the argument that leads to each.
-    pub accesses: Vec<(usize, Access)>,
+    pub accesses: Vec<(usize, SectionAccess)>,
     /// The size of the one message that it sends, if that is a constant.
     pub sent_bytes: Option<i128>,
 }
 
-impl Event {
+impl SectionEvent {
     pub fn facts(&self) -> Vec<Fact> {
         let mut facts: Vec<Fact> = self.facts.iter().cloned().collect();
         facts.reverse();
@@ -147,7 +147,7 @@ impl Event {
     }
 
     /// Those that are known one by one, which a summary's are not.
-    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+    pub fn accesses(&self) -> impl Iterator<Item = &SectionAccess> {
         let (own, of_call) = match &self.kind {
             EventKind::Access(access, _) => (Some(access), &[][..]),
             EventKind::Mpi(call) => (None, &call.accesses[..]),
@@ -169,13 +169,13 @@ impl MpiCall {
         self.arguments.get(self.known.position(role)?)?.as_ref()
     }
 
-    pub fn through(&self, role: mpi::Role) -> impl Iterator<Item = &Access> {
+    pub fn through(&self, role: mpi::Role) -> impl Iterator<Item = &SectionAccess> {
         let position = self.known.position(role);
         self.accesses.iter().filter(move |(argument, _)| Some(*argument) == position).map(|(_, access)| access)
     }
 }
 
-impl Timeline {
+impl SectionTimeline {
     /// The events of a region. Empty if it cannot run.
     pub fn events_of(&self, frame: FrameId, region: RegionId) -> Range<usize> {
         self.visits.get(&(frame, region)).cloned().unwrap_or_default()
@@ -200,7 +200,7 @@ impl Timeline {
     }
 
     /// The loops around an event, innermost first, in all frames.
-    pub fn turns(&self, event: &Event) -> impl Iterator<Item = LoopId> + '_ {
+    pub fn turns(&self, event: &SectionEvent) -> impl Iterator<Item = LoopId> + '_ {
         std::iter::successors(event.turn, |&turn| self.loops[turn].outer)
     }
 

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::state::{SectionState, scalar};
 use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation};
-use super::{Event, EventKind, Fact, Poly, ROOT, Section, Symbol, Timeline};
-use crate::flow::{Actions, Flow, Objects, Part};
+use super::{EventKind, Fact, Poly, ROOT, Section, SectionEvent, SectionSymbol, SectionTimeline};
+use crate::flow::{Actions, Flow, ObjectPart, Objects};
 use crate::ir::*;
 
 /// How deep a name may lead into structs, as in `grid->size.rows`.
@@ -30,21 +30,21 @@ type Visible<'a> = Box<dyn Fn(Vec<VariableId>) -> Vec<VariableId> + 'a>;
 /// A symbol's holder is sought when it is asked for, and only among the variables that can lead to it.
 pub struct Names<'a> {
     flow: &'a Flow<'a>,
-    timeline: &'a Timeline,
+    timeline: &'a SectionTimeline,
     statement: RegionId,
     visible: Visible<'a>,
     ahead: Range<usize>,
-    holders: RefCell<FxHashMap<Symbol, Option<SymbolHolder>>>,
+    holders: RefCell<FxHashMap<SectionSymbol, Option<SymbolHolder>>>,
 }
 
 struct HolderSearch<'a> {
     names: &'a Names<'a>,
     state: &'a SectionState,
-    wanted: Symbol,
+    wanted: SectionSymbol,
     found: Option<SymbolHolder>,
 }
 
-impl Timeline {
+impl SectionTimeline {
     /// The names that can be read just before a statement of the root frame. A pointer is followed only if `ahead`
     /// follows it whenever the statement runs.
     pub fn names<'a>(
@@ -57,18 +57,18 @@ impl Timeline {
         Names { flow, timeline: self, statement, visible, ahead, holders: RefCell::default() }
     }
 
-    fn base(&self, address: &Poly) -> Option<Symbol> {
+    fn base(&self, address: &Poly) -> Option<SectionSymbol> {
         Some(self.symbols.split_address(address)?.0)
     }
 }
 
 impl HolderSearch<'_> {
     /// The variables that may hold a symbol, themselves or at the end of so many pointers.
-    fn candidates(&self, symbol: Symbol, pointers: u32) -> Vec<VariableId> {
+    fn candidates(&self, symbol: SectionSymbol, pointers: u32) -> Vec<VariableId> {
         let (timeline, info) = (self.names.timeline, self.names.timeline.symbols.info(symbol));
         let mut candidates: Vec<VariableId> = self.state.variables.holders(symbol).collect();
         let stores = self.state.homes_of(&timeline.symbols, symbol);
-        let mut homes: Vec<Symbol> = stores.filter_map(|address| timeline.base(address)).collect();
+        let mut homes: Vec<SectionSymbol> = stores.filter_map(|address| timeline.base(address)).collect();
         match &info.meaning {
             SymbolMeaning::Variable(variable) => candidates.push(*variable),
             SymbolMeaning::Operation(SymbolOperation::Content { address, .. }) => homes.extend(timeline.base(address)),
@@ -85,9 +85,9 @@ impl HolderSearch<'_> {
         candidates
     }
 
-    fn is_followed(&self, pointer: Symbol) -> bool {
+    fn is_followed(&self, pointer: SectionSymbol) -> bool {
         let (timeline, depth) = (self.names.timeline, self.state.facts.len());
-        let may_leave = |event: &Event| match event.kind {
+        let may_leave = |event: &SectionEvent| match event.kind {
             EventKind::Jump => event.frame == ROOT && !event.is_failing,
             EventKind::Summary(_) => !event.is_failing && event.actions().any(Actions::EXIT),
             _ => false,
@@ -107,9 +107,14 @@ impl HolderSearch<'_> {
         }
         let value = match (self.state.variables.get(id), timeline.addresses.get(&id)) {
             (Some(value), _) => Some(self.note(value.clone(), name, variable.ty)),
-            (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => {
-                self.in_memory(&address.into(), &flow.variable_objects(id), Part::Any, name, variable.ty, FIELD_DEPTH)
-            }
+            (None, Some(&address)) if !flow.is_private(id) || scalar(program, variable.ty).is_none() => self.in_memory(
+                &address.into(),
+                &flow.variable_objects(id),
+                ObjectPart::Any,
+                name,
+                variable.ty,
+                FIELD_DEPTH,
+            ),
             _ => None,
         };
         if let (Some(pointer), &Type::Pointer(target)) =
@@ -138,7 +143,7 @@ impl HolderSearch<'_> {
         &mut self,
         address: &Poly,
         objects: &Objects,
-        part: Part,
+        part: ObjectPart,
         text: &str,
         ty: TypeId,
         depth: u32,
@@ -163,14 +168,14 @@ impl HolderSearch<'_> {
             types.records[record].fields.iter().filter(|field| field.bits.is_none() && !types.records[record].is_union)
         {
             let (Some(name), false) = (&field.name, matches!(types[field.ty], Type::Array { .. })) else { continue };
-            let (address, part) = (address.plus(field.offset.into()), Part::Field(field.offset as u32));
+            let (address, part) = (address.plus(field.offset.into()), ObjectPart::Field(field.offset as u32));
             self.in_memory(&address, objects, part, &format!("{prefix}{name}"), field.ty, depth - 1);
         }
     }
 }
 
 impl Names<'_> {
-    fn holder(&self, symbol: Symbol) -> Option<SymbolHolder> {
+    fn holder(&self, symbol: SectionSymbol) -> Option<SymbolHolder> {
         let seek = || {
             let state = self.timeline.states.get(&self.statement)?;
             let mut search = HolderSearch { names: self, state, wanted: symbol, found: None };
@@ -180,7 +185,7 @@ impl Names<'_> {
         self.holders.borrow_mut().entry(symbol).or_insert_with(seek).clone()
     }
 
-    pub fn has(&self, symbol: Symbol) -> bool {
+    pub fn has(&self, symbol: SectionSymbol) -> bool {
         self.holder(symbol).is_some()
     }
 
@@ -192,7 +197,7 @@ impl Names<'_> {
     /// Terms are put on the side where they are added, so that nothing is subtracted.
     fn test(&self, test: &Fact) -> Option<String> {
         let program = self.flow.program;
-        let holders: FxHashMap<Symbol, SymbolHolder> =
+        let holders: FxHashMap<SectionSymbol, SymbolHolder> =
             test.poly().symbols().map(|symbol| Some((symbol, self.holder(symbol)?))).collect::<Option<_>>()?;
         let poly = test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-holders[&symbol].excess)))?;
         let types: Vec<TypeId> = poly.symbols().map(|symbol| holders[&symbol].ty).collect();

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::symbols::{Fact, SymbolMeaning, Symbols, Time};
-use super::{Poly, Symbol};
+use super::{Poly, SectionSymbol};
 
 /// Steps for one claim.
 const EFFORT: u32 = 400;
@@ -24,7 +24,7 @@ pub struct Prover<'a> {
     pub(super) symbols: &'a Symbols,
     pub(super) facts: Vec<Fact>,
     /// What is not negative, by its youngest symbol.
-    bounds: BTreeMap<(Time, Symbol), Vec<Poly>>,
+    bounds: BTreeMap<(Time, SectionSymbol), Vec<Poly>>,
     effort: Cell<u32>,
 }
 
@@ -75,12 +75,12 @@ impl<'a> Prover<'a> {
             }
     }
 
-    fn youngest(&self, poly: &Poly) -> Option<Symbol> {
+    fn youngest(&self, poly: &Poly) -> Option<SectionSymbol> {
         poly.symbols().max_by_key(|&symbol| self.symbols.age(symbol))
     }
 
     /// Lower or upper bounds, the latest assumption first.
-    fn limits(&self, symbol: Symbol, lower: bool) -> Vec<Poly> {
+    fn limits(&self, symbol: SectionSymbol, lower: bool) -> Vec<Poly> {
         let info = self.symbols.info(symbol);
         let assumed = self.bounds.get(&(info.born, symbol)).into_iter().flatten().rev().filter_map(|poly| {
             let (factor, rest) = poly.split(symbol);
@@ -122,7 +122,7 @@ impl<'a> Prover<'a> {
     fn in_each_case(
         &self,
         poly: &Poly,
-        symbol: Symbol,
+        symbol: SectionSymbol,
         solve: impl Fn(&Prover, &Poly) -> Option<Tests>,
     ) -> Option<Tests> {
         let (cases, mut tests) = (self.symbols.info(symbol).cases.clone(), Vec::new());
@@ -137,12 +137,12 @@ impl<'a> Prover<'a> {
     }
 
     /// Tests, likely to hold, under which the polynomial is not negative.
-    pub fn requires(&self, not_negative: &Poly, is_testable: &dyn Fn(Symbol) -> bool) -> Option<Tests> {
+    pub fn requires(&self, not_negative: &Poly, is_testable: &dyn Fn(SectionSymbol) -> bool) -> Option<Tests> {
         self.effort.set(4 * EFFORT);
         self.tests_for(not_negative, is_testable)
     }
 
-    fn tests_for(&self, poly: &Poly, is_testable: &dyn Fn(Symbol) -> bool) -> Option<Tests> {
+    fn tests_for(&self, poly: &Poly, is_testable: &dyn Fn(SectionSymbol) -> bool) -> Option<Tests> {
         let poly = poly.reduced();
         if self.holds(&poly) {
             return Some(Vec::new());
@@ -191,7 +191,7 @@ impl<'a> Prover<'a> {
         })
     }
 
-    fn typical(&self, symbol: Symbol, size: i128) -> Option<i128> {
+    fn typical(&self, symbol: SectionSymbol, size: i128) -> Option<i128> {
         let info = self.symbols.info(symbol);
         let most = info.upper.as_ref().and_then(Poly::as_constant).unwrap_or(size);
         (!matches!(info.meaning, SymbolMeaning::Datatype(_))).then_some(size.min(most))
@@ -199,7 +199,7 @@ impl<'a> Prover<'a> {
 }
 
 impl super::symbols::SymbolCase {
-    pub fn value(&self, symbol: Symbol) -> Option<Poly> {
+    pub fn value(&self, symbol: SectionSymbol) -> Option<Poly> {
         self.values.iter().find(|(other, _)| *other == symbol).map(|(_, value)| value.clone())
     }
 }

@@ -5,8 +5,8 @@
 
 use super::symbols::{SymbolMeaning, TableRows};
 use super::walk::SectionWalker;
-use super::{Poly, Section, Symbol, Time};
-use crate::flow::{Objects, Part};
+use super::{Poly, Section, SectionSymbol, Time};
+use crate::flow::{ObjectPart, Objects};
 use crate::ir::InstructionId;
 
 const POINTER_BYTES: i128 = 8;
@@ -66,7 +66,9 @@ impl SectionWalker<'_> {
                 born < store.repeats_since && value.is_some() && value == rows.at(&store.index)
             };
             let are_all = |store: &Store| {
-                self.flow.pointer_stores(&store.objects, Part::Any).is_some_and(|writers| writers.iter().all(is_noted))
+                self.flow
+                    .pointer_stores(&store.objects, ObjectPart::Any)
+                    .is_some_and(|writers| writers.iter().all(is_noted))
             };
             if !stores.iter().all(|store| keeps(store) && are_all(store)) {
                 symbols.change(table, |info| info.rows = None);
@@ -74,7 +76,7 @@ impl SectionWalker<'_> {
         }
     }
 
-    fn guess(&self, table: Symbol, stores: &[Store]) -> Option<TableRows> {
+    fn guess(&self, table: SectionSymbol, stores: &[Store]) -> Option<TableRows> {
         let symbols = &self.timeline.symbols;
         let store = stores.iter().find(|store| store.index.degree() == 1)?;
         let (base, distance) = symbols.split_address(&store.value)?;

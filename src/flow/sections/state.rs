@@ -7,7 +7,7 @@ use rpds::List;
 use super::disjoint::Section;
 use super::symbols::{Fact, Info, ScalarClass, SymbolCase, SymbolOperation, Symbols, Time};
 use super::variables::Variables;
-use super::{Poly, Symbol};
+use super::{Poly, SectionSymbol};
 use crate::flow::Effects;
 use crate::ir::{Program, Type, TypeId};
 
@@ -98,7 +98,7 @@ impl SectionState {
     }
 
     /// The addresses at which a load may still find the symbol plus a constant.
-    pub fn homes_of(&self, symbols: &Symbols, symbol: Symbol) -> impl Iterator<Item = &Poly> {
+    pub fn homes_of(&self, symbols: &Symbols, symbol: SectionSymbol) -> impl Iterator<Item = &Poly> {
         let added = symbols.added(symbol);
         let recent = self.writes.iter().take(WRITES_SEARCHED + 1).take_while(move |(_, time)| *time >= added);
         recent.filter_map(move |(write, _)| match write {

@@ -14,12 +14,12 @@ use crate::ir::{BinaryOp, VariableId};
 
 /// A value that is not known, but is the same wherever the symbol stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Symbol(pub(super) u32);
+pub struct SectionSymbol(pub(super) u32);
 
-pub type Poly = Polynomial<Symbol>;
+pub type Poly = Polynomial<SectionSymbol>;
 
-impl From<Symbol> for Poly {
-    fn from(symbol: Symbol) -> Poly {
+impl From<SectionSymbol> for Poly {
+    fn from(symbol: SectionSymbol) -> Poly {
         Polynomial::symbol(symbol)
     }
 }
@@ -106,7 +106,7 @@ pub(super) enum SymbolMeaning {
 /// One of the ways in which some symbols can have come about.
 #[derive(Clone, Debug)]
 pub(super) struct SymbolCase {
-    pub values: Vec<(Symbol, Poly)>,
+    pub values: Vec<(SectionSymbol, Poly)>,
     pub facts: Vec<Fact>,
 }
 
@@ -158,7 +158,7 @@ pub struct Symbols {
     infos: RefCell<Vec<Rc<Info>>>,
     /// When each symbol was first used, which may be long after its value was born.
     added: RefCell<Vec<Time>>,
-    operations: RefCell<FxHashMap<SymbolOperation, Symbol>>,
+    operations: RefCell<FxHashMap<SymbolOperation, SectionSymbol>>,
     clock: Cell<Time>,
 }
 
@@ -168,30 +168,30 @@ impl Symbols {
         self.clock.get()
     }
 
-    pub(super) fn info(&self, symbol: Symbol) -> Rc<Info> {
+    pub(super) fn info(&self, symbol: SectionSymbol) -> Rc<Info> {
         self.infos.borrow()[symbol.0 as usize].clone()
     }
 
-    pub(super) fn change(&self, symbol: Symbol, change: impl FnOnce(&mut Info)) {
+    pub(super) fn change(&self, symbol: SectionSymbol, change: impl FnOnce(&mut Info)) {
         change(Rc::make_mut(&mut self.infos.borrow_mut()[symbol.0 as usize]));
     }
 
-    pub(super) fn add(&self, info: Info) -> Symbol {
+    pub(super) fn add(&self, info: Info) -> SectionSymbol {
         let mut infos = self.infos.borrow_mut();
         infos.push(Rc::new(info));
         self.added.borrow_mut().push(self.clock.get());
-        Symbol(infos.len() as u32 - 1)
+        SectionSymbol(infos.len() as u32 - 1)
     }
 
-    pub(super) fn added(&self, symbol: Symbol) -> Time {
+    pub(super) fn added(&self, symbol: SectionSymbol) -> Time {
         self.added.borrow()[symbol.0 as usize]
     }
 
-    pub(super) fn fresh(&self, info: Info) -> Symbol {
+    pub(super) fn fresh(&self, info: Info) -> SectionSymbol {
         self.add(Info { born: self.tick(), ..info })
     }
 
-    pub(super) fn unknown(&self, kind: ScalarClass) -> Symbol {
+    pub(super) fn unknown(&self, kind: ScalarClass) -> SectionSymbol {
         self.fresh(Info::of(kind))
     }
 
@@ -216,7 +216,7 @@ impl Symbols {
     }
 
     /// The bounds of a symbol are made of symbols that come before it in this order.
-    pub(super) fn age(&self, symbol: Symbol) -> (Time, Symbol) {
+    pub(super) fn age(&self, symbol: SectionSymbol) -> (Time, SectionSymbol) {
         (self.info(symbol).born, symbol)
     }
 
@@ -276,11 +276,11 @@ impl Symbols {
     }
 
     /// Substitutes, and works out the operations whose operands thereby become constants, and the entries of tables.
-    pub(super) fn resolve(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>) -> Option<Poly> {
+    pub(super) fn resolve(&self, poly: &Poly, value: &dyn Fn(SectionSymbol) -> Option<Poly>) -> Option<Poly> {
         self.resolve_within(poly, value, 3)
     }
 
-    fn resolve_within(&self, poly: &Poly, value: &dyn Fn(Symbol) -> Option<Poly>, depth: u32) -> Option<Poly> {
+    fn resolve_within(&self, poly: &Poly, value: &dyn Fn(SectionSymbol) -> Option<Poly>, depth: u32) -> Option<Poly> {
         let folded = |symbol| {
             let (info, depth) = (self.info(symbol), depth.checked_sub(1)?);
             let resolved = |operand: &Poly| self.resolve_within(operand, value, depth);
@@ -297,7 +297,7 @@ impl Symbols {
     }
 
     /// The pointer that an address starts from, and the bytes from there.
-    pub(super) fn split_address(&self, address: &Poly) -> Option<(Symbol, Poly)> {
+    pub(super) fn split_address(&self, address: &Poly) -> Option<(SectionSymbol, Poly)> {
         let base = address.symbols().find(|&symbol| self.info(symbol).is_pointer)?;
         let (factor, offset) = address.split(base);
         (factor.as_constant() == Some(1)).then_some((base, offset))
@@ -305,7 +305,7 @@ impl Symbols {
 
     /// Whether two pointers lead into different objects by the way they came about: a pointer cannot lead into an
     /// object that is younger than itself. Only pointers born before `settled` count as older than anything.
-    pub(super) fn are_distinct(&self, one: Symbol, other: Symbol, settled: Time) -> bool {
+    pub(super) fn are_distinct(&self, one: SectionSymbol, other: SectionSymbol, settled: Time) -> bool {
         let (first, second) = (self.info(one), self.info(other));
         let is_newer = |object: &Info, pointer: &Info| {
             object.is_object() && (pointer.is_object() || pointer.born < object.born.min(settled))

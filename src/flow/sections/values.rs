@@ -3,11 +3,11 @@
 use super::state::{MemoryWrite, either, scalar};
 use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation, TableEntry, not};
 use super::walk::SectionWalker;
-use super::{Access, EventKind, Poly, Prover, Section};
+use super::{EventKind, Poly, Prover, Section, SectionAccess};
 use crate::algebra::IntegerType;
 use crate::flow::effects::way_to;
 use crate::flow::library::constant;
-use crate::flow::{Actions, Objects, Origin, Part};
+use crate::flow::{Actions, ObjectPart, Objects, Origin};
 use crate::ir::*;
 
 impl SectionWalker<'_> {
@@ -294,12 +294,12 @@ impl SectionWalker<'_> {
         let objects = self.objects_at(address.as_ref(), || self.flow.reached(way_to(program, place)));
         let bytes =
             program.types.size(program[place].ty).map(|bytes| i128::from(bytes) + i128::from(!self.is_whole(place)));
-        let part = self.flow.unless_punned(Part::of(program, place), &objects);
+        let part = self.flow.unless_punned(ObjectPart::of(program, place), &objects);
         let section = Section { address, bytes: bytes.map(Poly::from), objects, part };
         let is_temporary = matches!(program[place].kind, PlaceKind::Variable(it) if program[it].name.is_none() && self.flow.is_private(it));
         if !is_temporary {
             self.act(Actions::THREADS.when(self.flow.may_synchronise(place)), program[place].span);
-            let access = Access { section: section.clone(), reads: !writes, writes };
+            let access = SectionAccess { section: section.clone(), reads: !writes, writes };
             self.emit(EventKind::Access(access, Some(place)), program[place].span);
         }
         section

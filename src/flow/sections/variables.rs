@@ -3,14 +3,14 @@
 use rpds::{RedBlackTreeMap, RedBlackTreeSet};
 
 use super::state::fork;
-use super::{Poly, Symbol};
+use super::{Poly, SectionSymbol};
 use crate::ir::VariableId;
 
 #[derive(Clone, Default)]
 pub(super) struct Variables {
     values: RedBlackTreeMap<VariableId, Poly>,
     /// Each variable whose value is a symbol plus a constant. `None` stands before all variables.
-    holders: RedBlackTreeSet<(Symbol, Option<VariableId>)>,
+    holders: RedBlackTreeSet<(SectionSymbol, Option<VariableId>)>,
     /// Every variable that was set or removed.
     changed: rpds::List<VariableId>,
 }
@@ -39,7 +39,7 @@ impl Variables {
     }
 
     /// The variables whose value is this symbol plus a constant.
-    pub fn holders(&self, symbol: Symbol) -> impl Iterator<Item = VariableId> {
+    pub fn holders(&self, symbol: SectionSymbol) -> impl Iterator<Item = VariableId> {
         self.holders.range((symbol, None)..).take_while(move |it| it.0 == symbol).filter_map(|it| it.1)
     }
 
@@ -91,23 +91,23 @@ mod tests {
             for (from, with, index, symbol) in steps {
                 let (mut state, mut model) = states[from % states.len()].clone();
                 if let Some((other, other_model)) = with.map(|with| &states[with % states.len()]) {
-                    state = state.join(other, |_, _| Some(Symbol(0).into()));
+                    state = state.join(other, |_, _| Some(SectionSymbol(0).into()));
                     let joined = |it| if model.get(it) == other_model.get(it) { model[it] } else { 0 };
                     model = model.keys().chain(other_model.keys()).map(|it| (*it, joined(it))).collect();
                 } else if symbol == 0 {
                     state.set(variable(index), None);
                     model.remove(&index);
                 } else {
-                    state.set(variable(index), Some(Poly::from(Symbol(symbol)).plus(7)));
+                    state.set(variable(index), Some(Poly::from(SectionSymbol(symbol)).plus(7)));
                     model.insert(index, symbol);
                 }
                 for index in 0..COUNT {
                     let held = state.get(variable(index)).and_then(Poly::near_symbol);
-                    prop_assert_eq!(held, model.get(&index).map(|&it| Symbol(it)));
+                    prop_assert_eq!(held, model.get(&index).map(|&it| SectionSymbol(it)));
                 }
                 for symbol in 0..4 {
                     let expected = model.iter().filter(|it| *it.1 == symbol).map(|it| variable(*it.0));
-                    prop_assert!(state.holders(Symbol(symbol)).eq(expected));
+                    prop_assert!(state.holders(SectionSymbol(symbol)).eq(expected));
                 }
                 states.push((state, model));
             }

@@ -8,9 +8,12 @@ use rustc_hash::FxHashMap;
 use super::rows::Store;
 use super::state::{MemoryWrite, SectionState, scalar};
 use super::symbols::{Info, ScalarClass, SymbolMeaning, SymbolOperation};
-use super::{Access, Event, EventKind, Frame, FrameId, LoopId, Poly, ROOT, Section, Symbol, Timeline};
+use super::{
+    EventKind, FrameId, LoopId, Poly, ROOT, Section, SectionAccess, SectionEvent, SectionFrame, SectionSymbol,
+    SectionTimeline,
+};
 use crate::flow::threads::DirectiveThreading;
-use crate::flow::{Actions, Effects, Flow, Part};
+use crate::flow::{Actions, Effects, Flow, ObjectPart};
 use crate::ir::*;
 
 /// How many operations deep a condition is searched for a narrowed value.
@@ -49,21 +52,21 @@ pub(super) struct PendingJumps {
 pub(super) struct SectionWalker<'a> {
     pub flow: &'a Flow<'a>,
     pub program: &'a Program,
-    pub timeline: Timeline,
+    pub timeline: SectionTimeline,
     pub state: SectionState,
     pub is_reachable: bool,
     pub at: WalkPosition,
     pub jumps: PendingJumps,
     pub codes: Codes,
     /// Stands for the return code of every MPI call, unless `codes` is `Either`.
-    pub code: Symbol,
+    pub code: SectionSymbol,
     pub constants: FxHashMap<VariableId, Option<i128>>,
     pub sizes: FxHashMap<FunctionId, usize>,
-    pub tables: IndexMap<Symbol, Vec<Store>>,
+    pub tables: IndexMap<SectionSymbol, Vec<Store>>,
 }
 
-impl Timeline {
-    pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> Timeline {
+impl SectionTimeline {
+    pub fn of_function(flow: &Flow, function: FunctionId, definition: &Definition) -> SectionTimeline {
         let codes = if flow.errors_are_fatal() { Codes::Success } else { Codes::Either };
         let mut walker = SectionWalker::new(flow, function, definition.root, codes);
         for (position, &parameter) in definition.parameters.iter().enumerate() {
@@ -77,14 +80,17 @@ impl Timeline {
     }
 
     /// Some statements of a function on their own, with nothing known before them.
-    pub fn of_statements(flow: &Flow, statements: &[RegionId], codes: Codes) -> Timeline {
+    pub fn of_statements(flow: &Flow, statements: &[RegionId], codes: Codes) -> SectionTimeline {
         SectionWalker::new(flow, flow.parents().function(statements[0]), statements[0], codes).finish(statements)
     }
 }
 
 impl<'a> SectionWalker<'a> {
     fn new(flow: &'a Flow<'a>, function: FunctionId, region: RegionId, codes: Codes) -> SectionWalker<'a> {
-        let timeline = Timeline { frames: vec![Frame { function, caller: None, start: 0 }], ..Timeline::default() };
+        let timeline = SectionTimeline {
+            frames: vec![SectionFrame { function, caller: None, start: 0 }],
+            ..SectionTimeline::default()
+        };
         let code = timeline.symbols.add(Info::default());
         let at = WalkPosition { frame: ROOT, region, instruction: None, turn: None, is_failing: false };
         let (state, jumps, constants, sizes, tables) = Default::default();
@@ -104,16 +110,16 @@ impl<'a> SectionWalker<'a> {
         }
     }
 
-    fn finish(mut self, regions: &[RegionId]) -> Timeline {
+    fn finish(mut self, regions: &[RegionId]) -> SectionTimeline {
         regions.iter().for_each(|&region| self.region(region));
         self.settle_tables();
-        Timeline { ends: self.is_reachable, ..self.timeline }
+        SectionTimeline { ends: self.is_reachable, ..self.timeline }
     }
 
     pub fn emit(&mut self, kind: EventKind, span: Span) {
         let WalkPosition { frame, region, instruction, turn, is_failing, .. } = self.at;
         let facts = self.state.facts.clone();
-        self.timeline.events.push(Event { kind, frame, region, instruction, span, turn, is_failing, facts });
+        self.timeline.events.push(SectionEvent { kind, frame, region, instruction, span, turn, is_failing, facts });
     }
 
     pub fn act(&mut self, actions: Actions, span: Span) {
@@ -157,7 +163,7 @@ impl<'a> SectionWalker<'a> {
         }
         for variable in self.flow.read_by_clauses(id) {
             let section = self.whole(variable);
-            self.emit(EventKind::Access(Access { section, reads: true, writes: false }, None), region.span);
+            self.emit(EventKind::Access(SectionAccess { section, reads: true, writes: false }, None), region.span);
         }
         match DirectiveThreading::of(self.program, id) {
             DirectiveThreading::None => self.parts(id),
@@ -341,7 +347,7 @@ impl<'a> SectionWalker<'a> {
     pub fn end_life(&mut self, variable: VariableId, span: Span) {
         if self.program[variable].address_taken {
             let section = self.whole(variable);
-            self.emit(EventKind::Access(Access { section, reads: false, writes: true }, None), span);
+            self.emit(EventKind::Access(SectionAccess { section, reads: false, writes: true }, None), span);
         }
     }
 
@@ -351,18 +357,18 @@ impl<'a> SectionWalker<'a> {
             address: Some(self.address_of(variable).into()),
             bytes,
             objects: self.flow.variable_objects(variable),
-            part: Part::Any,
+            part: ObjectPart::Any,
         }
     }
 
-    pub fn address_of(&mut self, variable: VariableId) -> Symbol {
+    pub fn address_of(&mut self, variable: VariableId) -> SectionSymbol {
         match self.timeline.addresses.get(&variable) {
             Some(&known) => known,
             None => self.new_address(variable, 0),
         }
     }
 
-    fn new_address(&mut self, variable: VariableId, born: super::Time) -> Symbol {
+    fn new_address(&mut self, variable: VariableId, born: super::Time) -> SectionSymbol {
         let targets = Some((self.flow.variable_objects(variable), true));
         let symbol = self.timeline.symbols.add(Info {
             meaning: SymbolMeaning::Variable(variable),
@@ -399,7 +405,10 @@ impl<'a> SectionWalker<'a> {
                 bytes.iter().for_each(|&bytes| drop(self.value(bytes)));
                 self.initialize(*variable, None);
                 let section = self.whole(*variable);
-                self.emit(EventKind::Access(Access { section, reads: false, writes: true }, None), instruction.span);
+                self.emit(
+                    EventKind::Access(SectionAccess { section, reads: false, writes: true }, None),
+                    instruction.span,
+                );
             }
             InstructionKind::Assign { place, value } => {
                 let value = self.value(*value);

@@ -196,8 +196,8 @@ impl Lowerer<'_> {
                     Some(LibcArgument::Read(_) | LibcArgument::List { writes: false }) => false,
                     Some(_) => true,
                     None => match mpi::lookup(name).and_then(|it| it.parameters.get(position)).map(|it| it.access) {
-                        Some(mpi::Access::Value) => continue,
-                        access => access != Some(mpi::Access::Read),
+                        Some(mpi::ParameterAccess::Value) => continue,
+                        access => access != Some(mpi::ParameterAccess::Read),
                     },
                 };
                 if is_shared(base_of_pointer(program, argument)) {

@@ -3,10 +3,10 @@
 use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use crate::flow::{Origin, Point};
 use crate::ir::*;
-use crate::symbolic::{self, Query};
+use crate::symbolic::{Query, TermNode};
 
 impl Facts<'_> {
     /// Whether the calls and assignments of these statements may divide by zero, or use a null pointer or datatype,
@@ -16,7 +16,7 @@ impl Facts<'_> {
         statements.iter().flat_map(|&it| program.instructions_in(it)).any(|id| {
             let outputs = program[id].outputs().iter().map(|&it| Node::from(it));
             let roots = program[id].inputs().into_iter().map(Node::from).chain(outputs);
-            let datatype = Site::at(program, id).filter(|it| it.is_plain() && it.element(self).is_none());
+            let datatype = MpiSite::at(program, id).filter(|it| it.is_plain() && it.element(self).is_none());
             let is_risky = |node| matches!(node, Node::Expr(it) if self.is_risky(it, CfgNode::Instruction(id), entry));
             roots.flat_map(|root| program.nodes(root)).any(is_risky)
                 || datatype.is_some_and(|site| self.may_be_null(site.part(MessageArgument::Datatype), entry))
@@ -27,7 +27,7 @@ impl Facts<'_> {
         match self.program[expr].kind {
             ExprKind::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, divisor) => {
                 let divisor = self.term(divisor, point);
-                !matches!(self.node(divisor), symbolic::Node::Query(Query::Size, _))
+                !matches!(self.node(divisor), TermNode::Query(Query::Size, _))
                     && self.constant(divisor).is_none_or(|it| it == 0)
             }
             ExprKind::Load(_) if matches!(self.program.types[self.program[expr].ty], Type::Pointer(_)) => {

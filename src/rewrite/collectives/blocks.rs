@@ -2,21 +2,21 @@
 
 use super::combine::{Consumer, followers};
 use super::facts::Facts;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::tables::Tables;
 use super::window::Window;
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
-use crate::mpi::{CollectiveOp, Completion, Kind, Op};
+use crate::mpi::{CollectiveOp, Completion, Kind, ReductionOp};
 use crate::rewrite::Rule;
 use crate::symbolic::{Query, Term};
 
 /// The root's end of some messages, and the other ranks' end.
 #[derive(Clone, Copy)]
 pub struct MessageEnds<'a> {
-    pub hub: Site<'a>,
-    pub leaf: Site<'a>,
+    pub hub: MpiSite<'a>,
+    pub leaf: MpiSite<'a>,
 }
 
 pub enum Movement {
@@ -31,7 +31,7 @@ pub enum Movement {
         tables: Option<[Node; 2]>,
     },
     /// Into this variable, or into the array that starts here.
-    Reduce(Op, Total),
+    Reduce(ReductionOp, Total),
 }
 
 #[derive(Clone, Copy)]
@@ -170,7 +170,7 @@ impl<'a> Blocks<'a> {
         (same_before || sent.next().is_some()) && self.facts.is_invariant(pair.hub.part(part), self.statement)
     }
 
-    fn last_write(&self, term: Term, site: Site) -> Option<InstructionId> {
+    fn last_write(&self, term: Term, site: MpiSite) -> Option<InstructionId> {
         let variable = self.facts.variable_read(term)?;
         let reaching = self.facts.reaching(self.facts.place_of(variable)?, site.point(), 1)?;
         let is_only = reaching.others.is_empty() && !reaching.from_entry && reaching.definitions.len() == 1;
@@ -182,7 +182,7 @@ impl<'a> Blocks<'a> {
         let writes =
             [pair.hub, pair.leaf].map(|site| self.last_write(variable, site).and_then(|id| self.window.site(id)));
         let [Some(ours), Some(theirs)] = writes else { return false };
-        let turn = |run: &super::replay::ReplayedRun, rank, site: Site| {
+        let turn = |run: &super::replay::ReplayedRun, rank, site: MpiSite| {
             run.collectives(rank).position(|(_, it)| it == site.id)
         };
         let is_one_call = self.window.runs.iter().all(|run| {
@@ -212,7 +212,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// The element that the loop copies into a variable in order to send it.
-    fn copied_from(&self, hub: Site) -> Option<(PlaceId, Point)> {
+    fn copied_from(&self, hub: MpiSite) -> Option<(PlaceId, Point)> {
         let facts = self.facts;
         let temporary = facts.addressed(hub.part(MessageArgument::Buffer))?;
         let id = self.last_write(facts.value_of(facts.as_variable(temporary)?), hub)?;
@@ -224,7 +224,7 @@ impl<'a> Blocks<'a> {
         is_in_turn.then_some((source, point))
     }
 
-    fn even(&self, hub: Site, node: Node, address: Term, point: Point) -> Verdict<Movement> {
+    fn even(&self, hub: MpiSite, node: Node, address: Term, point: Point) -> Verdict<Movement> {
         let facts = self.facts;
         let base = hub.element(facts).and_then(|element| {
             let block = facts.times(hub.value(facts, MessageArgument::Count), facts.number(element.bytes.into()));
@@ -291,7 +291,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Whether each block ends where the next one starts, or before.
-    fn are_disjoint(&self, tables: &Tables, hub: Site, counter: Term, start: Term, count: Term) -> bool {
+    fn are_disjoint(&self, tables: &Tables, hub: MpiSite, counter: Term, start: Term, count: Term) -> bool {
         let facts = self.facts;
         let has_room = |growth| facts.constant(facts.minus(growth, count)).is_some_and(|gap| gap >= 0);
         let is_steady =
@@ -315,6 +315,6 @@ fn different_counts<T>(pair: MessageEnds) -> Verdict<T> {
     refuse(Rule::DifferentLayout, "the two ends may give different counts", pair.leaf.span)
 }
 
-fn out_of_order<T>(hub: Site) -> Verdict<T> {
+fn out_of_order<T>(hub: MpiSite) -> Verdict<T> {
     refuse(Rule::DifferentLayout, "the blocks do not lie in one array in the order of the ranks", hub.span)
 }

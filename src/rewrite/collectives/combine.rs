@@ -1,11 +1,11 @@
 //! What a rank does with a message that it receives into a temporary: add it to a total, or file it in an array.
 
 use super::facts::Facts;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::{Verdict, refuse};
 use crate::flow::Point;
 use crate::ir::*;
-use crate::mpi::{ElementKind, Op};
+use crate::mpi::{ElementKind, ReductionOp};
 use crate::rewrite::Rule;
 use crate::symbolic::Term;
 
@@ -13,7 +13,7 @@ use crate::symbolic::Term;
 pub struct Consumer {
     pub statement: RegionId,
     /// `None` if the value is stored as it is.
-    pub op: Option<Op>,
+    pub op: Option<ReductionOp>,
     /// The place that is assigned, and the point of that.
     pub target: PlaceId,
     pub point: Point,
@@ -42,7 +42,7 @@ pub fn followers(facts: &Facts, id: InstructionId) -> Vec<RegionId> {
 
 impl Consumer {
     /// `None` if no statement that follows the receive reads it.
-    pub fn of(facts: &Facts, receive: Site) -> Verdict<Option<Consumer>> {
+    pub fn of(facts: &Facts, receive: MpiSite) -> Verdict<Option<Consumer>> {
         let data = receive.data(facts);
         let reads = |&region: &RegionId| facts.flow.region_effects(region).reads.overlaps(&data);
         let Some(statement) = followers(facts, receive.id).into_iter().find(reads) else { return Ok(None) };
@@ -73,7 +73,7 @@ impl Consumer {
         }
     }
 
-    fn read(facts: &Facts, receive: Site, statement: RegionId) -> Option<Consumer> {
+    fn read(facts: &Facts, receive: MpiSite, statement: RegionId) -> Option<Consumer> {
         let (program, element) = (facts.program, receive.element(facts)?);
         let count = receive.value(facts, MessageArgument::Count);
         let (body, offset) = match program.regions_in(statement).find(|&region| facts.as_loop(region).is_some()) {
@@ -134,26 +134,32 @@ impl Consumer {
     }
 }
 
-const OPERATORS: [(BinaryOp, Op); 7] = [
-    (BinaryOp::Add, Op::Sum),
-    (BinaryOp::Multiply, Op::Product),
-    (BinaryOp::And, Op::LogicalAnd),
-    (BinaryOp::Or, Op::LogicalOr),
-    (BinaryOp::BitAnd, Op::BitAnd),
-    (BinaryOp::BitOr, Op::BitOr),
-    (BinaryOp::BitXor, Op::BitXor),
+const OPERATORS: [(BinaryOp, ReductionOp); 7] = [
+    (BinaryOp::Add, ReductionOp::Sum),
+    (BinaryOp::Multiply, ReductionOp::Product),
+    (BinaryOp::And, ReductionOp::LogicalAnd),
+    (BinaryOp::Or, ReductionOp::LogicalOr),
+    (BinaryOp::BitAnd, ReductionOp::BitAnd),
+    (BinaryOp::BitOr, ReductionOp::BitOr),
+    (BinaryOp::BitXor, ReductionOp::BitXor),
 ];
 
 /// Each comparison with what `a OP b ? a : b` gives, and what `a OP b ? b : a` does.
-const CHOICES: [(BinaryOp, Op, Op); 4] = [
-    (BinaryOp::Greater, Op::Max, Op::Min),
-    (BinaryOp::GreaterEqual, Op::Max, Op::Min),
-    (BinaryOp::Less, Op::Min, Op::Max),
-    (BinaryOp::LessEqual, Op::Min, Op::Max),
+const CHOICES: [(BinaryOp, ReductionOp, ReductionOp); 4] = [
+    (BinaryOp::Greater, ReductionOp::Max, ReductionOp::Min),
+    (BinaryOp::GreaterEqual, ReductionOp::Max, ReductionOp::Min),
+    (BinaryOp::Less, ReductionOp::Min, ReductionOp::Max),
+    (BinaryOp::LessEqual, ReductionOp::Min, ReductionOp::Max),
 ];
 
 /// The operation that gives the new value of `places[0]` from both places.
-fn operation(facts: &Facts, places: [PlaceId; 2], value: Term, guards: &[RegionId], point: Point) -> Option<Op> {
+fn operation(
+    facts: &Facts,
+    places: [PlaceId; 2],
+    value: Term,
+    guards: &[RegionId],
+    point: Point,
+) -> Option<ReductionOp> {
     let [old, message] = [facts.content(places[0], point)?, facts.content(places[1], point)?];
     let value = match *guards {
         [] => value,

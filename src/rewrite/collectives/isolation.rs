@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::facts::Facts;
 use super::replay::StrayRoots;
-use super::site::Site;
+use super::site::MpiSite;
 use super::window::{Window, is_joined_by_all};
 use super::{Verdict, refuse};
 use crate::flow::News;
@@ -20,21 +20,21 @@ use crate::rewrite::Rule;
 /// The sites of the whole program that communicate.
 pub struct ProgramTraffic<'w> {
     facts: &'w Facts<'w>,
-    sites: Vec<Site<'w>>,
+    sites: Vec<MpiSite<'w>>,
     /// Those that may be in no window that counts, each with the window that it is in.
-    doubtful: Vec<(Site<'w>, Option<&'w Window<'w>>)>,
+    doubtful: Vec<(MpiSite<'w>, Option<&'w Window<'w>>)>,
     /// Whether one of the others takes any tag.
     takes_any_tag: bool,
-    from_any_source: Vec<Site<'w>>,
+    from_any_source: Vec<MpiSite<'w>>,
 }
 
-fn may_match(facts: &Facts, send: Site, receive: Site) -> bool {
-    let tag = |site: Site, role| facts.constant(site.term(facts, role)?).filter(|&tag| tag >= 0);
+fn may_match(facts: &Facts, send: MpiSite, receive: MpiSite) -> bool {
+    let tag = |site: MpiSite, role| facts.constant(site.term(facts, role)?).filter(|&tag| tag >= 0);
     let differ = tag(send, Role::SendTag).zip(tag(receive, Role::ReceiveTag)).is_some_and(|(one, other)| one != other);
     send.sends() && receive.receives() && !differ
 }
 
-fn has_wildcard(facts: &Facts, site: Site, role: Role, wildcard: &str) -> bool {
+fn has_wildcard(facts: &Facts, site: MpiSite, role: Role, wildcard: &str) -> bool {
     let Some(argument) = site.argument(role) else { return site.known.kind == Kind::Start };
     let is_wildcard = |origin: &crate::flow::Origin| match *origin {
         crate::flow::Origin::Computed(expr) => {
@@ -45,11 +45,11 @@ fn has_wildcard(facts: &Facts, site: Site, role: Role, wildcard: &str) -> bool {
     facts.flow.origins(argument).is_none_or(|origins| origins.iter().any(is_wildcard))
 }
 
-fn takes_any_tag(facts: &Facts, site: Site) -> bool {
+fn takes_any_tag(facts: &Facts, site: MpiSite) -> bool {
     has_wildcard(facts, site, Role::ReceiveTag, "MPI_ANY_TAG")
 }
 
-fn takes_any_source(facts: &Facts, site: Site) -> bool {
+fn takes_any_source(facts: &Facts, site: MpiSite) -> bool {
     has_wildcard(facts, site, Role::Source, "MPI_ANY_SOURCE")
 }
 
@@ -70,8 +70,8 @@ impl<'w> ProgramTraffic<'w> {
         let homes: FxHashMap<_, _> =
             windows.flat_map(|window| window.sites.iter().map(move |site| (site.id, window))).collect();
         let calls = facts.flow.reachable_definitions().flat_map(|(_, definition)| program.calls_in(definition.root));
-        let sites: Vec<Site> =
-            calls.filter_map(|(id, _)| Site::at(program, id)).filter(|it| it.communicates()).collect();
+        let sites: Vec<MpiSite> =
+            calls.filter_map(|(id, _)| MpiSite::at(program, id)).filter(|it| it.communicates()).collect();
         let speaks_for_all = |home: &Window| home.bound.is_none() && home.stray_roots != StrayRoots::Unpaired;
         let housed = sites.iter().map(|&site| (site, homes.get(&site.id).copied()));
         let (closed, doubtful): (Vec<_>, Vec<_>) =
@@ -96,19 +96,19 @@ impl<'w> ProgramTraffic<'w> {
         }
         let (closed, open): (Vec<_>, Vec<_>) =
             self.doubtful.iter().partition(|(_, home)| home.is_some_and(|home| speaks_for(home, window)));
-        let open: Vec<Site> = open.into_iter().map(|(site, _)| site).collect();
+        let open: Vec<MpiSite> = open.into_iter().map(|(site, _)| site).collect();
         let before = LazyCell::new(|| facts.reach(window.entry(), Direction::Incoming));
         let after = LazyCell::new(|| facts.reach(window.exit(), Direction::Outgoing));
-        let is_before = |site: Site| facts.is_within(site.point(), &before);
-        let is_after = |site: Site| facts.is_within(site.point(), &after);
+        let is_before = |site: MpiSite| facts.is_within(site.point(), &before);
+        let is_after = |site: MpiSite| facts.is_within(site.point(), &after);
 
         // A receive of any tag in a window lets a stray message push that window's own message on, under another tag.
         let tags_separate = !self.takes_any_tag && !closed.iter().any(|&(site, _)| takes_any_tag(facts, site));
-        let pairs = |send: Site, receive: Site| {
+        let pairs = |send: MpiSite, receive: MpiSite| {
             may_match(facts, send, receive) || (!tags_separate && send.sends() && receive.receives())
         };
         for &early in open.iter().filter(|&&site| is_before(site)) {
-            let crosses = |late: Site| {
+            let crosses = |late: MpiSite| {
                 pairs(early, late) || pairs(late, early) || (early.is_collective() && late.is_collective())
             };
             if open.iter().any(|&late| is_after(late) && crosses(late)) {
@@ -122,10 +122,10 @@ impl<'w> ProgramTraffic<'w> {
                 return refuse(Rule::CrossingMessage, reason, probe.span);
             }
         }
-        let takes_any = |site: Site| takes_any_source(facts, site);
+        let takes_any = |site: MpiSite| takes_any_source(facts, site);
         let rivals = if window.sites.iter().any(|&own| takes_any(own)) { &self.sites } else { &self.from_any_source };
         for &other in rivals.iter().filter(|site| !window.holds(site.id)) {
-            let steals = |&own: &Site| {
+            let steals = |&own: &MpiSite| {
                 (pairs(own, other) && takes_any(other) && is_before(other))
                     || (pairs(other, own) && takes_any(own) && is_after(other))
             };

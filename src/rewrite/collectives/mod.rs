@@ -44,7 +44,7 @@ use facts::Facts;
 use isolation::ProgramTraffic;
 use orphans::Orphans;
 use relay::Relay;
-use site::Site;
+use site::MpiSite;
 use star::Star;
 use text::CallWriter;
 use window::{Partition, Window};
@@ -79,8 +79,8 @@ pub fn run(context: &Context) -> PassOutcome {
     let orphans = LazyCell::new(|| Orphans::new(&text));
     let (mut outcome, program_check) = (PassOutcome::default(), OnceCell::new());
     for (definition, partition) in &functions {
-        let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| Site::at(context.program, id));
-        let sites: Vec<Site> = sites.filter(|site| site.communicates()).collect();
+        let sites = context.program.calls_in(definition.root).filter_map(|(id, _)| MpiSite::at(context.program, id));
+        let sites: Vec<MpiSite> = sites.filter(|site| site.communicates()).collect();
         let has_both_ends = sites.iter().any(|site| site.sends()) && sites.iter().any(|site| site.receives());
         let checked = match has_both_ends && sites.iter().any(|site| site.is_plain()) {
             true => program_check.get_or_init(|| super::scene::communication_is_known(&context.flow)).clone(),
@@ -108,7 +108,7 @@ pub fn run(context: &Context) -> PassOutcome {
     outcome
 }
 
-fn record(outcome: &mut PassOutcome, sites: &[Site], verdict: Verdict<Transformation>) {
+fn record(outcome: &mut PassOutcome, sites: &[MpiSite], verdict: Verdict<Transformation>) {
     match verdict {
         Ok(transformation) => outcome.transformations.push(transformation),
         Err(refusal) => {

@@ -8,15 +8,15 @@ use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{ReplayedRun, StrayRoots};
 use super::scratch::CombinedMessage;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::text::{CallWriter, operand};
 use super::window::Window;
 use super::{Verdict, WindowProposal, refuse};
 use crate::ir::*;
-use crate::mpi::{Kind, Op};
+use crate::mpi::{Kind, ReductionOp};
 use crate::rewrite::{Context, Rule, Transformation};
 use crate::source::Edit;
-use crate::symbolic::{self, Query, Term};
+use crate::symbolic::{Query, Term, TermNode};
 
 pub struct Relay<'a> {
     facts: &'a Facts<'a>,
@@ -72,7 +72,7 @@ impl<'a> Relay<'a> {
         Ok(Relay { facts, window, text, is_inward, root })
     }
 
-    fn consumer(facts: &Facts, window: &Window, receive: Site) -> Verdict<Option<Consumer>> {
+    fn consumer(facts: &Facts, window: &Window, receive: MpiSite) -> Verdict<Option<Consumer>> {
         let follows = super::combine::followers(facts, receive.id);
         let is_inside =
             |region: RegionId| facts.flow.parents().ancestors(region).any(|it| window.statements.contains(&it));
@@ -88,10 +88,10 @@ impl<'a> Relay<'a> {
             match parents.parent(arm).map(|it| &program[it].kind) {
                 Some(&RegionKind::If { then, otherwise, .. }) if otherwise == Some(arm) => {
                     let is_collective =
-                        |id| Site::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
+                        |id| MpiSite::at(program, id).is_some_and(|it| matches!(it.known.kind, Kind::Collective(..)));
                     let sites = program
                         .instructions_in(then)
-                        .filter(|&it| Site::at(program, it).is_some_and(Site::communicates));
+                        .filter(|&it| MpiSite::at(program, it).is_some_and(MpiSite::communicates));
                     matches!(sites.collect::<Vec<_>>()[..], [only] if is_collective(only))
                 }
                 _ => false,
@@ -109,7 +109,7 @@ impl<'a> Relay<'a> {
     }
 
     /// The send whose arguments stand for all.
-    fn model(&self) -> Verdict<Site<'a>> {
+    fn model(&self) -> Verdict<MpiSite<'a>> {
         let (facts, window) = (self.facts, self.window);
         let send = window.sites.iter().copied().find(|site| site.sends()).unwrap_or(window.sites[0]);
         if let Some(site) = window.sites.iter().find(|site| !site.is_plain()) {
@@ -147,7 +147,7 @@ impl<'a> Relay<'a> {
             let Some(parent) = parents.parent(arm) else { return false };
             let RegionKind::If { condition, then, .. } = facts.program[parent].kind else { return false };
             let condition = facts.node(facts.term(condition, CfgNode::Decide(parent)));
-            let symbolic::Node::Binary(BinaryOp::Equal, left, right) = condition else { return false };
+            let TermNode::Binary(BinaryOp::Equal, left, right) = condition else { return false };
             let is_fixed = |term| facts.reads(term).next().is_none();
             let is_root = |term| facts.equals(term, self.root) && is_fixed(term);
             arm == then && is_fixed(rank) && ((left == rank && is_root(right)) || (right == rank && is_root(left)))
@@ -155,7 +155,7 @@ impl<'a> Relay<'a> {
     }
 
     /// The operation by which each rank adds what it receives to the buffer that it sends on.
-    fn reduction(&self, send: Site, removal: &mut Removal) -> Verdict<Op> {
+    fn reduction(&self, send: MpiSite, removal: &mut Removal) -> Verdict<ReductionOp> {
         let facts = self.facts;
         let mut ops = Vec::new();
         for &receive in self.window.sites.iter().filter(|site| !site.sends()) {
@@ -224,8 +224,9 @@ impl<'a> Relay<'a> {
         let (arguments, root) = (text.arguments(send)?, self.naming(self.root)?);
         let [buffer, count, datatype, _, _, communicator] = [0, 1, 2, 3, 4, 5].map(|position| &arguments[position]);
         let call = |name: &str, data: String| format!("{name}({data}, {root}, {communicator});");
-        let reduce =
-            |op: Op, own: &str| call("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()));
+        let reduce = |op: ReductionOp, own: &str| {
+            call("MPI_Reduce", format!("{own}, {buffer}, {count}, {datatype}, {}", op.name()))
+        };
         let (name, statement) = match op {
             None => ("MPI_Bcast", call("MPI_Bcast", format!("{buffer}, {count}, {datatype}"))),
             Some(op) if facts.constant(self.root) == Some(0) => {

@@ -2,7 +2,7 @@
 
 use super::combine::Consumer;
 use super::facts::Facts;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::{Verdict, refuse};
 use crate::flow::{Actions, Footprint, Point, has_directive};
 use crate::ir::*;
@@ -13,7 +13,7 @@ use crate::rewrite::Rule;
 pub struct Removal<'a> {
     pub facts: &'a Facts<'a>,
     pub statements: &'a [RegionId],
-    pub sites: Vec<Site<'a>>,
+    pub sites: Vec<MpiSite<'a>>,
     /// The statements whose work the collective takes over.
     pub consumers: Vec<Consumer>,
 }
@@ -23,7 +23,7 @@ impl Facts<'_> {
         self.program.root_variable(self.addressed(pointer)?)
     }
 
-    pub fn check_status_unused(&self, site: Site) -> Verdict<()> {
+    pub fn check_status_unused(&self, site: MpiSite) -> Verdict<()> {
         let Some(status) = site.argument(Role::Status) else { return Ok(()) };
         match self.read_after(site.point(), &self.flow.points_to(status), self.variable_behind(status), &|_| false) {
             Some(read) => {
@@ -34,7 +34,7 @@ impl Facts<'_> {
     }
 
     /// `MPI_Bcast` may write the root's buffer too, if only with what it holds.
-    pub fn check_writable(&self, send: Site) -> Verdict<()> {
+    pub fn check_writable(&self, send: MpiSite) -> Verdict<()> {
         match self.flow.may_be_read_only(send.part(MessageArgument::Buffer)) {
             true => refuse(
                 Rule::ReadOnly,
@@ -145,7 +145,7 @@ impl Removal<'_> {
     }
 
     /// The last message must not be wanted from the temporary that a consumer emptied.
-    pub fn check_temporary_unused(&self, receive: Site) -> Verdict<()> {
+    pub fn check_temporary_unused(&self, receive: MpiSite) -> Verdict<()> {
         let (facts, data) = (self.facts, receive.data(self.facts));
         let read = self.read_later(&data, facts.variable_behind(receive.part(MessageArgument::Buffer)), &|_| false);
         let is_reader = |(region, _): &(RegionId, _)| {

@@ -9,7 +9,7 @@ use super::skeleton::{Anchor, Repetition, Skeleton, SkeletonStep, TagTerm};
 use super::{Verdict, refuse};
 use crate::ir::{BinaryOp, InstructionId, Name, Program, RegionId, Span, UnaryOp, VariableId};
 use crate::rewrite::Rule;
-use crate::symbolic::{Node, Term, Terms};
+use crate::symbolic::{Term, TermNode, Terms};
 
 /// A rank that takes more turns of loops than this, for each rank of the run, is doing more than a collective.
 const TURNS_PER_RANK: usize = 8;
@@ -244,27 +244,27 @@ impl<'a> RankReplay<'a> {
         let (terms, boolean) = (self.terms, |holds: bool| SlopedNumber::constant(holds.into()));
         let width = terms.sort(term).integer_type();
         Some(ReplayValue::Number(match *terms.node(term) {
-            Node::Int(value) => SlopedNumber::constant(value),
-            Node::Constant(ref name, _) => return Some(ReplayValue::Named(name.clone())),
-            Node::Placeholder(anchor) => self.line.anchor(anchor),
-            Node::Load(..) => return self.variables.get(&terms.variable_read(term)?).cloned(),
-            Node::Select(condition, then, otherwise) => {
+            TermNode::Int(value) => SlopedNumber::constant(value),
+            TermNode::Constant(ref name, _) => return Some(ReplayValue::Named(name.clone())),
+            TermNode::Placeholder(anchor) => self.line.anchor(anchor),
+            TermNode::Load(..) => return self.variables.get(&terms.variable_read(term)?).cloned(),
+            TermNode::Select(condition, then, otherwise) => {
                 return if self.truth(condition)? { self.value(then) } else { self.value(otherwise) };
             }
-            Node::Sum(constant, ref parts) => {
+            TermNode::Sum(constant, ref parts) => {
                 let add = |sum: SlopedNumber, &(part, times): &(Term, i128)| sum.add(times, self.number(part)?);
                 let sum = parts.iter().try_fold(SlopedNumber::constant(constant), add)?;
                 self.line.wrapped(sum, width)
             }
-            Node::Convert(operand) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
-            Node::Unary(UnaryOp::Not, operand) => boolean(!self.truth(operand)?),
-            Node::Unary(UnaryOp::Complement, operand) => {
+            TermNode::Convert(operand) => self.number(operand).map(|it| self.line.wrapped(it, width))?,
+            TermNode::Unary(UnaryOp::Not, operand) => boolean(!self.truth(operand)?),
+            TermNode::Unary(UnaryOp::Complement, operand) => {
                 let operand = self.number(operand)?;
                 self.line.binary(BinaryOp::Subtract, width, SlopedNumber::constant(-1), operand)?
             }
-            Node::Binary(BinaryOp::And, left, right) => boolean(self.truth(left)? && self.truth(right)?),
-            Node::Binary(BinaryOp::Or, left, right) => boolean(self.truth(left)? || self.truth(right)?),
-            Node::Binary(op, left, right) => match (self.value(left)?, self.value(right)?) {
+            TermNode::Binary(BinaryOp::And, left, right) => boolean(self.truth(left)? && self.truth(right)?),
+            TermNode::Binary(BinaryOp::Or, left, right) => boolean(self.truth(left)? || self.truth(right)?),
+            TermNode::Binary(op, left, right) => match (self.value(left)?, self.value(right)?) {
                 (ReplayValue::Number(left), ReplayValue::Number(right)) => self.line.binary(op, width, left, right)?,
                 (left, right) if matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) => {
                     boolean(self.is_same_peer(&left, &right)? == (op == BinaryOp::Equal))

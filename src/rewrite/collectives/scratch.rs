@@ -3,11 +3,11 @@
 //! There, MPICH before 4.1.3 can crash on `MPI_IN_PLACE`, and MPICH 3.4 on another rank's null receive buffer.
 
 use super::blocks::Total;
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::text::{CallWriter, operand};
 use super::{Verdict, refuse};
 use crate::ir::*;
-use crate::mpi::Op;
+use crate::mpi::ReductionOp;
 use crate::rewrite::{Context, Rule};
 use crate::source::Editor;
 
@@ -22,8 +22,8 @@ pub struct Scratch {
 pub struct CombinedMessage<'a> {
     pub context: &'a Context<'a>,
     pub text: &'a CallWriter<'a>,
-    pub site: Site<'a>,
-    pub op: Op,
+    pub site: MpiSite<'a>,
+    pub op: ReductionOp,
 }
 
 impl CombinedMessage<'_> {

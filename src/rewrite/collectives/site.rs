@@ -7,10 +7,10 @@ use crate::mpi::{self, Completion, Kind, Role, SendMode};
 use crate::symbolic::Term;
 
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct MpiSite<'a> {
     pub id: InstructionId,
     pub span: Span,
-    pub known: &'static mpi::Call,
+    pub known: &'static mpi::MpiFunction,
     pub call: &'a Call,
 }
 
@@ -24,11 +24,11 @@ pub enum MessageArgument {
     Communicator = 5,
 }
 
-impl<'a> Site<'a> {
-    pub fn at(program: &'a Program, id: InstructionId) -> Option<Site<'a>> {
+impl<'a> MpiSite<'a> {
+    pub fn at(program: &'a Program, id: InstructionId) -> Option<MpiSite<'a>> {
         let call = program[id].call()?;
         let known = mpi_callee(program, call).filter(|known| known.parameters.len() <= call.arguments.len())?;
-        Some(Site { id, span: program[id].span, known, call })
+        Some(MpiSite { id, span: program[id].span, known, call })
     }
 
     pub fn point(self) -> Point {
@@ -85,7 +85,7 @@ impl<'a> Site<'a> {
     }
 
     /// The C type of a plain site's elements, if MPI can be relied on to combine them by `op`.
-    pub fn reduced_type(self, facts: &Facts, op: mpi::Op) -> Option<&'static str> {
+    pub fn reduced_type(self, facts: &Facts, op: mpi::ReductionOp) -> Option<&'static str> {
         let name = facts.name(self.value(facts, MessageArgument::Datatype))?;
         mpi::exact_reduction(&name, op)
     }

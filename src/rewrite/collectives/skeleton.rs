@@ -6,13 +6,13 @@
 use rustc_hash::FxHashSet;
 
 use super::facts::Facts;
-use super::site::Site;
+use super::site::MpiSite;
 use super::{Verdict, refuse};
 use crate::flow::{Actions, Point, has_directive};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
 use crate::rewrite::Rule;
-use crate::symbolic::{Node, Query, Term};
+use crate::symbolic::{Query, Term, TermNode};
 
 /// The numbers that decisions compare with each other.
 #[derive(Clone, Copy)]
@@ -129,17 +129,17 @@ impl SkeletonBuilder<'_> {
         let facts = self.facts;
         facts.rewritten(term, &mut |part| {
             let anchor = match facts.node(part) {
-                Node::Query(Query::Rank, of) if of[0] == self.communicator => Anchor::Rank,
-                Node::Query(Query::Size, of) if of[0] == self.communicator => Anchor::Size,
-                Node::Query(..) => return Some(part),
+                TermNode::Query(Query::Rank, of) if of[0] == self.communicator => Anchor::Rank,
+                TermNode::Query(Query::Size, of) if of[0] == self.communicator => Anchor::Size,
+                TermNode::Query(..) => return Some(part),
                 _ if let Some(variable) = facts.variable_read(part)
                     && !facts.is_unchanged(part, self.instructions.iter().copied()) =>
                 {
                     self.needed.insert(variable);
                     return None;
                 }
-                Node::Binary(op, ..) if op != BinaryOp::Remainder => return None,
-                Node::Sum(..) | Node::Unary(..) | Node::Convert(_) | Node::Select(..) => return None,
+                TermNode::Binary(op, ..) if op != BinaryOp::Remainder => return None,
+                TermNode::Sum(..) | TermNode::Unary(..) | TermNode::Convert(_) | TermNode::Select(..) => return None,
                 _ => {
                     let is_candidate = || may_be_root && self.reads_state(part) && self.is_shared(part);
                     self.root.map_or_else(is_candidate, |root| root == part).then_some(())?;
@@ -154,7 +154,7 @@ impl SkeletonBuilder<'_> {
     /// Other than to name the communicator of a rank or a size.
     fn reads_state(&self, term: Term) -> bool {
         let terms = self.facts.terms();
-        let parts = terms.subterms([term], |part| !matches!(terms.node(part), Node::Query(..)));
+        let parts = terms.subterms([term], |part| !matches!(terms.node(part), TermNode::Query(..)));
         parts.into_iter().any(|part| self.facts.is_state(part))
     }
 
@@ -226,7 +226,7 @@ impl SkeletonBuilder<'_> {
 
     fn instruction(&mut self, id: InstructionId, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
         let (facts, point) = (self.facts, CfgNode::Instruction(id));
-        match Site::at(facts.program, id) {
+        match MpiSite::at(facts.program, id) {
             Some(site) if site.communicates() => self.site(site, steps)?,
             None if facts.effects(id).actions.any(communication()) => {
                 steps.push(SkeletonStep::Stop(facts.program[id].span))
@@ -244,7 +244,7 @@ impl SkeletonBuilder<'_> {
         Ok(())
     }
 
-    fn site(&mut self, site: Site, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
+    fn site(&mut self, site: MpiSite, steps: &mut Vec<SkeletonStep>) -> Verdict<()> {
         use Completion::{Blocking, Immediate};
         if site.term(self.facts, Role::Communicator) != Some(self.communicator) {
             return refuse(
@@ -290,6 +290,6 @@ fn communication() -> Actions {
 }
 
 pub fn communicates(facts: &Facts, region: RegionId) -> bool {
-    let is_site = |(id, _)| Site::at(facts.program, id).is_some_and(Site::communicates);
+    let is_site = |(id, _)| MpiSite::at(facts.program, id).is_some_and(MpiSite::communicates);
     facts.program.calls_in(region).any(is_site) || facts.flow.region_effects(region).actions.any(communication())
 }

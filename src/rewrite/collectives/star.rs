@@ -7,7 +7,7 @@ use super::facts::Facts;
 use super::removal::Removal;
 use super::replay::{ReplayEvent, ReplayedRun, StrayRoots};
 use super::scratch::{CombinedMessage, Scratch};
-use super::site::{MessageArgument, Site};
+use super::site::{MessageArgument, MpiSite};
 use super::text::{CallWriter, operand};
 use super::window::{Root, Window};
 use super::{Verdict, WindowProposal, refuse};
@@ -31,7 +31,7 @@ pub struct Star<'a> {
 
 impl<'a> Star<'a> {
     /// `None` if the site is not a root's call in a loop over all other ranks.
-    pub fn around(facts: &'a Facts<'a>, window: &'a Window<'a>, site: Site) -> Option<Verdict<Star<'a>>> {
+    pub fn around(facts: &'a Facts<'a>, window: &'a Window<'a>, site: MpiSite) -> Option<Verdict<Star<'a>>> {
         let (run, repeated) = (window.runs.last()?, facts.around(site.id).find(|&it| facts.as_loop(it).is_some())?);
         let is_inside = |id| facts.around(id).any(|it| it == repeated);
         let hub = (0..run.size())
@@ -55,12 +55,12 @@ impl<'a> Star<'a> {
         }))
     }
 
-    pub fn sites(&self) -> Vec<Site<'a>> {
+    pub fn sites(&self) -> Vec<MpiSite<'a>> {
         self.pairs.iter().flat_map(|pair| [pair.hub, pair.leaf]).collect()
     }
 
     /// Checks that each rank takes its part once, and that nothing else passes the place where it does.
-    fn check(&self, run: &ReplayedRun, root: Root, site: Site) -> Verdict<()> {
+    fn check(&self, run: &ReplayedRun, root: Root, site: MpiSite) -> Verdict<()> {
         let size = run.size();
         let incomplete = || {
             refuse(
@@ -117,7 +117,7 @@ impl<'a> Star<'a> {
         if let Some(site) = self.sites().into_iter().find(|site| !site.is_plain()) {
             return refuse(Rule::NotBlocking, "only plain blocking sends and receives are replaced", site.span);
         }
-        let is_extra = |site: &&Site| {
+        let is_extra = |site: &&MpiSite| {
             facts.around(site.id).any(|it| it == self.statement) && self.pairs.iter().all(|pair| pair.hub.id != site.id)
         };
         let turns_back = self.pairs.iter().map(|pair| &pair.hub).find(|hub| hub.sends() != first.sends());

@@ -2,11 +2,11 @@
 
 use super::combine::followers;
 use super::facts::Facts;
-use super::site::Site;
+use super::site::MpiSite;
 use super::window::Window;
 use crate::ir::*;
 use crate::mpi::{CollectiveOp, Completion, Form, Kind, Role};
-use crate::symbolic::{Node, Query, Term};
+use crate::symbolic::{Query, Term, TermNode};
 
 /// Tables that are made from tables are followed this far.
 const DEEPEST: u32 = 3;
@@ -123,8 +123,8 @@ impl Tables<'_> {
             return self.in_turn(&fill, added, fill.turn, DEEPEST).filter(|_| follows && !fill.skips_first);
         }
         let value = match facts.node(fill.value) {
-            Node::Select(condition, _, otherwise) if is_zero_test(facts, condition, fill.counter)? => otherwise,
-            Node::Select(_, then, _) => then,
+            TermNode::Select(condition, _, otherwise) if is_zero_test(facts, condition, fill.counter)? => otherwise,
+            TermNode::Select(_, then, _) => then,
             _ => fill.value,
         };
         let earlier = facts.substituted(fill.address, fill.counter, facts.shifted(fill.counter, -1));
@@ -142,10 +142,10 @@ impl Tables<'_> {
         use CollectiveOp::{Allgather, Gather};
         let (facts, address) = (self.facts, self.facts.address_read(entry)?);
         let [id] = facts.givers(facts.place_read(entry)?)[..] else { return None };
-        let gathers = |site: &Site| {
+        let gathers = |site: &MpiSite| {
             matches!(site.known.kind, Kind::Collective(Gather | Allgather, Form::Plain, Completion::Blocking))
         };
-        let site = Site::at(facts.program, id).filter(gathers)?;
+        let site = MpiSite::at(facts.program, id).filter(gathers)?;
         let term = |role| site.term(facts, role);
         let (table, sent) = (term(Role::ReceiveBuffer)?, facts.addressed(site.argument(Role::SendBuffer)?)?);
         let is_entry =
@@ -162,7 +162,7 @@ impl Tables<'_> {
 
 /// Whether a condition is true just when the counter, which is not negative, is zero; or false just then.
 fn is_zero_test(facts: &Facts, condition: Term, counter: Term) -> Option<bool> {
-    let Node::Binary(op, left, right) = facts.node(condition) else { return None };
+    let TermNode::Binary(op, left, right) = facts.node(condition) else { return None };
     match op {
         _ if left != counter || facts.constant(right) != Some(0) => None,
         BinaryOp::Equal => Some(true),

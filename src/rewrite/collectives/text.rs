@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::blocks::Total;
 use super::facts::Facts;
-use super::site::Site;
+use super::site::MpiSite;
 use super::window::Window;
 use super::{Verdict, refuse};
 use crate::front::{Loaded, Location};
@@ -54,7 +54,7 @@ impl CallWriter<'_> {
     }
 
     /// The arguments of a site, each on one line and without comments. Some are dropped, so none may have an effect of its own.
-    pub fn arguments(&self, site: Site) -> Verdict<Vec<String>> {
+    pub fn arguments(&self, site: MpiSite) -> Verdict<Vec<String>> {
         let program = self.facts.program;
         let is_inside = |&id: &InstructionId| {
             id != site.id && site.span.first < program[id].span.first && program[id].span.last <= site.span.last
@@ -75,7 +75,7 @@ impl CallWriter<'_> {
         call.and_then(|it| it.arguments.into_iter().map(on_one_line).collect()).map_or_else(|| in_macro(site.span), Ok)
     }
 
-    pub fn statement_of(&self, site: Site) -> RegionId {
+    pub fn statement_of(&self, site: MpiSite) -> RegionId {
         let mut statements = self.facts.around(site.id).filter(|&it| self.facts.program[it].statement.is_some());
         statements.next().expect("a call lies in a function's body")
     }
@@ -91,7 +91,7 @@ impl CallWriter<'_> {
         })
     }
 
-    pub fn is_whole_statement(&self, site: Site) -> bool {
+    pub fn is_whole_statement(&self, site: MpiSite) -> bool {
         let statement = &self.facts.program[self.statement_of(site)];
         statement.span.first == site.span.first && statement.span.last == site.span.last + 1
     }
@@ -167,7 +167,7 @@ impl CallWriter<'_> {
     }
 
     /// Replaces a call by another, keeping the comments among its arguments.
-    pub fn replace_call(&self, site: Site, call: &str) -> Verdict<Edit> {
+    pub fn replace_call(&self, site: MpiSite, call: &str) -> Verdict<Edit> {
         let Location { file, bytes, .. } = self.locate(site.span)?;
         Ok(Editor::new(&file).replace_expression(bytes, words::decode(call.as_bytes())))
     }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::facts::Facts;
 use super::number::SMALL_SIZES;
 use super::replay::{ReplayedRun, SkeletonReplay, StrayRoots};
-use super::site::Site;
+use super::site::MpiSite;
 use super::skeleton::{Skeleton, communicates};
 
 use super::{Verdict, refuse};
@@ -28,7 +28,7 @@ const TREE_TURNS: usize = 14;
 pub struct Window<'a> {
     pub statements: Vec<RegionId>,
     pub instructions: Vec<InstructionId>,
-    pub sites: Vec<Site<'a>>,
+    pub sites: Vec<MpiSite<'a>>,
     pub skeleton: Skeleton,
     pub runs: Vec<ReplayedRun>,
     /// The largest size for which the runs speak, unless they speak for all.
@@ -57,7 +57,7 @@ impl Root {
 }
 
 impl<'a> Window<'a> {
-    fn new(facts: &Facts<'a>, site: Site, prelude: &[RegionId], statements: &[RegionId]) -> Verdict<Window<'a>> {
+    fn new(facts: &Facts<'a>, site: MpiSite, prelude: &[RegionId], statements: &[RegionId]) -> Verdict<Window<'a>> {
         let instructions: Vec<_> = statements.iter().flat_map(|&it| facts.program.instructions_in(it)).collect();
         let communicator = site.term(facts, Role::Communicator).filter(|&communicator| {
             facts.is_shared(communicator, communicator, CfgNode::Enter(statements[0]), &instructions)
@@ -77,7 +77,7 @@ impl<'a> Window<'a> {
             bound = Some(largest);
         }
         let stray_roots = StrayRoots::of(&facts.terms(), &skeleton);
-        let sites = instructions.iter().filter_map(|&id| Site::at(facts.program, id)).filter(|it| it.communicates());
+        let sites = instructions.iter().filter_map(|&id| MpiSite::at(facts.program, id)).filter(|it| it.communicates());
         Ok(Window {
             statements: statements.into(),
             sites: sites.collect(),
@@ -111,7 +111,7 @@ impl<'a> Window<'a> {
         self.instructions.iter().flat_map(|&id| facts.program[id].outputs()).filter_map(|&it| facts.as_variable(it))
     }
 
-    pub fn site(&self, id: InstructionId) -> Option<Site<'a>> {
+    pub fn site(&self, id: InstructionId) -> Option<MpiSite<'a>> {
         self.sites.iter().copied().find(|site| site.id == id)
     }
 
@@ -156,7 +156,7 @@ impl<'a> Partition<'a> {
     pub fn of(facts: &Facts<'a>, definition: &Definition) -> Partition<'a> {
         let (mut divider, mut refusals) = (Divider::default(), Vec::new());
         for (id, _) in facts.program.calls_in(definition.root) {
-            let Some(site) = Site::at(facts.program, id).filter(|site| site.communicates()) else { continue };
+            let Some(site) = MpiSite::at(facts.program, id).filter(|site| site.communicates()) else { continue };
             if divider.homes.contains_key(&id) || is_joined_by_all(facts, site) {
                 continue;
             }
@@ -191,7 +191,7 @@ impl<'a> Divider<'a> {
     }
 
     /// The smallest window around a site.
-    fn search(&mut self, facts: &Facts<'a>, site: Site) -> Verdict<Window<'a>> {
+    fn search(&mut self, facts: &Facts<'a>, site: MpiSite) -> Verdict<Window<'a>> {
         let (mut failure, mut divergence, mut tentative) = (None, None, None);
         for statement in facts.around(site.id).filter(|&region| facts.program[region].statement.is_some()) {
             let Some(parent) = facts.flow.parents().parent(statement) else { break };
@@ -253,7 +253,7 @@ impl<'a> Divider<'a> {
 }
 
 /// A collective that needs no window, since every rank makes this very call.
-pub fn is_joined_by_all(facts: &Facts, site: Site) -> bool {
+pub fn is_joined_by_all(facts: &Facts, site: MpiSite) -> bool {
     let is_reached = facts.flow.parents().block(site.id).filter(|_| !site.sends() && !site.receives());
     is_reached.is_some_and(|block| facts.is_reached_by_all_ranks(block).is_ok())
 }

@@ -1,7 +1,7 @@
 //! Posts a receive above the work that precedes it, under the conditions that guard it.
 
 use crate::flow::Actions;
-use crate::flow::sections::{Event, Prover, ROOT};
+use crate::flow::sections::{Prover, ROOT, SectionEvent};
 use crate::ir::*;
 use crate::mpi::{self, Role};
 use crate::rewrite::scene::{
@@ -86,7 +86,7 @@ impl Climb<'_> {
             let list = words::list(text, bytes.clone(), b';')
                 .filter(|_| words::names(text, bytes.clone()).next() == Some("if"))?;
             let condition = self.editor.text(list.pieces.first()?.clone());
-            let tests: Vec<&Event> =
+            let tests: Vec<&SectionEvent> =
                 self.scene.events(ROOT, outer).iter().take_while(|event| event.region == outer).collect();
             self.scene.has_one_entry(outer).ok().filter(|()| tests.iter().all(|event| self.lets_pass(event)))?;
             self.held.extend(
@@ -99,13 +99,13 @@ impl Climb<'_> {
         }
     }
 
-    fn lets_pass(&self, event: &Event) -> bool {
+    fn lets_pass(&self, event: &SectionEvent) -> bool {
         self.scene.leaves_alone(event, &self.held).is_ok()
             && self.scene.lets_pass(event, MoveDirection::Earlier).is_ok()
     }
 
     /// Two receives with different tags, neither of them a wildcard, never want the same message.
-    fn takes_other_messages(&self, event: &Event) -> bool {
+    fn takes_other_messages(&self, event: &SectionEvent) -> bool {
         let timeline = &self.scene.timeline;
         let own = &timeline.events[self.call.event];
         let [Some(one), Some(other)] = [own, event].map(|it| it.mpi().and_then(|call| call.argument(Role::ReceiveTag)))

@@ -1,6 +1,6 @@
 //! Moves a wait of the program's own below the work that follows it.
 
-use crate::flow::sections::{Event, EventKind, ROOT};
+use crate::flow::sections::{EventKind, ROOT, SectionEvent};
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::scene::{NewLocal, PendingWindow, Rearrangement, Scan, ScanPolicy, Scene, WorkWindow};
@@ -98,7 +98,7 @@ fn only_waits(scene: &Scene, region: RegionId) -> bool {
     let is_scratch = |variable: VariableId| {
         matches!(scene.program[variable].storage, Storage::Automatic(_)) && !scene.program[variable].address_taken
     };
-    let is_part_of_waiting = |event: &Event| match &event.kind {
+    let is_part_of_waiting = |event: &SectionEvent| match &event.kind {
         _ if event.is_failing => !scene.leaves(event, ROOT, region),
         EventKind::Access(access, _) => {
             !access.writes || scene.timeline.variable_of(&access.section).is_some_and(is_scratch)

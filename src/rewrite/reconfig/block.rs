@@ -11,7 +11,7 @@ use super::insertion::{BlockSpot, IndentedLine};
 use super::markers;
 use crate::ir::{InstructionId, Name, RegionId, VariableId};
 use crate::rewrite::Context;
-use crate::symbolic::{self, Item, Obstacle, Preview, Scope, Term};
+use crate::symbolic::{self, Item, NameScope, Preview, PreviewObstacle, Term};
 
 /// A block may have this many lines, and so many more for each send that it names. Longer code repeats too much of
 /// the program, and the block moves in to where the program has done that work.
@@ -104,7 +104,7 @@ impl CircuitBlock {
 }
 
 /// How many statements some code stands for, and that code.
-pub type Longest = Result<(usize, BlockCandidate), Obstacle>;
+pub type Longest = Result<(usize, BlockCandidate), PreviewObstacle>;
 
 /// The code for the longest run of statements, from the first on, whose peers can be written before the first.
 pub fn longest(
@@ -114,9 +114,9 @@ pub fn longest(
     need: &dyn Fn(&[InstructionId]) -> Need,
     setting: BlockNeeds,
 ) -> Longest {
-    let spot =
-        BlockSpot::before(context, run[0]).map_err(|reason| Obstacle { reason: reason.into(), blocker: None })?;
-    let scope = Scope { loaded: context.loaded, statement: run[0] };
+    let spot = BlockSpot::before(context, run[0])
+        .map_err(|reason| PreviewObstacle { reason: reason.into(), blocker: None })?;
+    let scope = NameScope { loaded: context.loaded, statement: run[0] };
     let mut previews = [true, false].map(|keeps_calls| {
         std::cell::LazyCell::new(move || std::cell::RefCell::new(Preview::new(&context.flow, scope, run, keeps_calls)))
     });
@@ -167,8 +167,8 @@ fn trial(
     preview: &mut Preview,
     items: Vec<Item>,
     setting: BlockNeeds,
-) -> Result<BlockCandidate, Obstacle> {
-    let refuse = |reason: &str| Obstacle { reason: reason.into(), blocker: None };
+) -> Result<BlockCandidate, PreviewObstacle> {
+    let refuse = |reason: &str| PreviewObstacle { reason: reason.into(), blocker: None };
     let (mut paths, mut is_exact, mut is_approximate) = (IndexSet::new(), true, false);
     symbolic::each_send(&items, &mut |send| {
         paths.insert(send.path.clone());

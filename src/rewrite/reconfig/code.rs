@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::insertion::IndentedLine;
 use crate::ir::{BinaryOp, VariableId};
-use crate::symbolic::{Carried, Item, Loop, Node, Query, Scope, Send, Sort, Term, Terms, Writer};
+use crate::symbolic::{Carried, Item, NameScope, Query, Send, SendLoop, Sort, Term, TermNode, Terms, Writer};
 
 /// A longer volume is not worth reading, and is given as unknown.
 const LONGEST_VOLUME: usize = 70;
@@ -36,7 +36,7 @@ pub struct BlockCode {
 /// One call that names a peer, or one loop.
 enum CodeStep {
     Peer { communicator: Term, destination: Term, volume: WrittenVolume },
-    Loop(Loop),
+    Loop(SendLoop),
 }
 
 /// A sum of products, each with its constant factor.
@@ -48,7 +48,7 @@ struct WrittenVolume {
 
 pub struct Coder<'t, 'a> {
     terms: &'t mut Terms<'a>,
-    scope: Scope<'a>,
+    scope: NameScope<'a>,
     names: FxHashMap<Term, String>,
     declared: IndexMap<String, Sort>,
     /// The variables of the loops around the present statement.
@@ -57,7 +57,7 @@ pub struct Coder<'t, 'a> {
 }
 
 impl<'t, 'a> Coder<'t, 'a> {
-    pub fn new(terms: &'t mut Terms<'a>, scope: Scope<'a>, names: FxHashMap<Term, String>) -> Self {
+    pub fn new(terms: &'t mut Terms<'a>, scope: NameScope<'a>, names: FxHashMap<Term, String>) -> Self {
         Coder { terms, scope, names, declared: IndexMap::new(), busy: Vec::new(), has_unknown_volume: false }
     }
 
@@ -75,14 +75,14 @@ impl<'t, 'a> Coder<'t, 'a> {
     ) -> Option<BlockCode> {
         let mut doubtful =
             self.terms.subterms(crate::symbolic::terms_of(&items, true), |it| !self.names.contains_key(&it));
-        doubtful.retain(|&it| matches!(*self.terms.node(it), Node::Variable(variable) if may_look_unset(variable)));
+        doubtful.retain(|&it| matches!(*self.terms.node(it), TermNode::Variable(variable) if may_look_unset(variable)));
         let (mut entries, mut serves_a_loop) = (Vec::new(), false);
         crate::symbolic::each_send(&items, &mut |send| {
             entries.extend(send.entries.iter().copied());
             serves_a_loop |= !send.left_loops.is_empty();
         });
         let mut common = common_prefix(items.iter().map(|item| &item.guard()[..])).to_vec();
-        let is_rank = |&part: &Term| matches!(self.terms.node(part), Node::Query(Query::Rank, _));
+        let is_rank = |&part: &Term| matches!(self.terms.node(part), TermNode::Query(Query::Rank, _));
         let is_for_all = |condition: &&Term| {
             (is_repeated || entries.contains(condition))
                 && !self.terms.subterms([**condition], |_| true).iter().any(|it| is_rank(it) || doubtful.contains(it))
@@ -116,7 +116,7 @@ impl<'t, 'a> Coder<'t, 'a> {
     fn ask_for_rank_and_size(&mut self, items: &[Item]) -> Option<Vec<IndentedLine>> {
         let mut parts =
             self.terms.subterms(crate::symbolic::terms_of(items, false), |it| !self.names.contains_key(&it));
-        parts.retain(|&it| matches!(self.terms.node(it), Node::Query(Query::Rank | Query::Size, of) if self.terms.is_world(of[0])));
+        parts.retain(|&it| matches!(self.terms.node(it), TermNode::Query(Query::Rank | Query::Size, of) if self.terms.is_world(of[0])));
         parts.sort();
         let mut lines = Vec::new();
         for part in parts {
@@ -201,7 +201,7 @@ impl<'t, 'a> Coder<'t, 'a> {
             }
         }
         for index in (0..guard.len()).rev() {
-            let is_on_peer = matches!(*terms.node(guard[index]), Node::Binary(op, a, b) if op.is_comparison() && [a, b].contains(&destination));
+            let is_on_peer = matches!(*terms.node(guard[index]), TermNode::Binary(op, a, b) if op.is_comparison() && [a, b].contains(&destination));
             let assumed = terms.assume(guard[index], &facts);
             if is_on_peer && terms.constant(assumed) == Some(1) {
                 guard.remove(index);
@@ -252,7 +252,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         while let Some(term) = pending.pop() {
             if !self.names.contains_key(&term) && sure.insert(term) {
                 match *self.terms.node(term) {
-                    Node::Select(tested, ..) | Node::Binary(BinaryOp::And | BinaryOp::Or, tested, _) => {
+                    TermNode::Select(tested, ..) | TermNode::Binary(BinaryOp::And | BinaryOp::Or, tested, _) => {
                         pending.push(tested)
                     }
                     ref node => pending.extend(node.operands()),
@@ -263,7 +263,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         // A term is made after its operands, so this order takes those first.
         for term in sure {
             let is_shared = self.terms.sort(term).is_int() && mentions.iter().filter(|&&it| it == term).count() > 1;
-            let is_computed = !matches!(self.terms.node(term), Node::Load(..) | Node::Constant(..));
+            let is_computed = !matches!(self.terms.node(term), TermNode::Load(..) | TermNode::Constant(..));
             let Some(own) = self.terms.keeper(term).filter(|_| is_shared && is_computed).cloned() else { continue };
             let value = self.writer().text(term)?;
             if value.len() >= SHORTEST_KEPT {
@@ -334,7 +334,7 @@ impl<'t, 'a> Coder<'t, 'a> {
         name
     }
 
-    fn repeat(&mut self, mut repeated: Loop) -> Option<Vec<IndentedLine>> {
+    fn repeat(&mut self, mut repeated: SendLoop) -> Option<Vec<IndentedLine>> {
         let needs_limit = self.may_never_end(&repeated);
         let tested =
             common_prefix(repeated.items.iter().map(|item| &item.guard()[..]).chain([&repeated.stay[..]])).to_vec();
@@ -369,11 +369,11 @@ impl<'t, 'a> Coder<'t, 'a> {
     }
 
     /// A loop that the program may skip or leave early could run for ever here, unless it counts an `int` to a bound.
-    fn may_never_end(&mut self, repeated: &Loop) -> bool {
+    fn may_never_end(&mut self, repeated: &SendLoop) -> bool {
         let mut is_uncertain = false;
         crate::symbolic::each_send(&repeated.items, &mut |send| is_uncertain |= send.is_uncertain());
         let mut is_short = |condition: Term| {
-            let is_ordering = !matches!(self.terms.node(condition), Node::Binary(BinaryOp::NotEqual, ..));
+            let is_ordering = !matches!(self.terms.node(condition), TermNode::Binary(BinaryOp::NotEqual, ..));
             is_ordering
                 && self.terms.lifetime(condition, repeated).is_some_and(|turns| self.terms.sort(turns).bits() <= 32)
         };

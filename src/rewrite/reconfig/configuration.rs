@@ -18,7 +18,7 @@ use crate::rewrite::{Context, Rule};
 use crate::source::{
     ConditionalText, DirectiveKind, MacroDefinition, MacroTests, MacroUses, PreprocessorLine, TokenKind, words,
 };
-use crate::symbolic::{self, Item, Node, Preview, Sort};
+use crate::symbolic::{self, Item, Preview, Sort, TermNode};
 
 /// What a build must be like for a block to apply.
 #[derive(Clone, Default)]
@@ -68,14 +68,15 @@ pub fn harmless_reads(context: &Context, preview: &mut Preview, items: &[Item]) 
     for part in terms.subterms(roots, |_| true) {
         variables.extend(held.get(&part));
         match *terms.node(part) {
-            Node::Variable(variable) => variables.push(variable),
-            Node::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, operand) | Node::Element(_, operand) => {
+            TermNode::Variable(variable) => variables.push(variable),
+            TermNode::Binary(BinaryOp::Divide | BinaryOp::Remainder, _, operand) | TermNode::Element(_, operand) => {
                 needs_no_range(operand).then_some(())?
             }
-            Node::Constant(..) => {}
+            TermNode::Constant(..) => {}
             _ if matches!(terms.sort(part), Sort::Pointer(_)) => return None,
-            Node::Int(_) | Node::Float(_) | Node::Query(..) | Node::Load(..) | Node::Convert(_) => {}
-            Node::Sum(..) | Node::Unary(..) | Node::Binary(..) | Node::Select(..) => {}
+            TermNode::Int(_) | TermNode::Float(_) | TermNode::Query(..) | TermNode::Load(..) | TermNode::Convert(_) => {
+            }
+            TermNode::Sum(..) | TermNode::Unary(..) | TermNode::Binary(..) | TermNode::Select(..) => {}
             _ => return None,
         }
     }

@@ -17,7 +17,7 @@ use crate::flow::{self, Actions};
 use crate::ir::{FunctionId, InstructionId, RegionId, RegionKind, Statement};
 use crate::mpi::{Completion, Kind};
 use crate::rewrite::{Context, Refusal, Rule};
-use crate::symbolic::Obstacle;
+use crate::symbolic::PreviewObstacle;
 
 /// How many earlier statements are tried, for set-up to hide behind their work.
 const MOST_EARLIER_TRIES: usize = 3;
@@ -222,10 +222,11 @@ impl<'a> Placer<'a> {
     }
 
     /// Gives the parts of a region their own blocks. `obstacle` is why the statement that holds it got none.
-    fn open(&mut self, id: RegionId, mut descent: Descent, obstacle: Option<&Obstacle>) {
+    fn open(&mut self, id: RegionId, mut descent: Descent, obstacle: Option<&PreviewObstacle>) {
         let (program, region) = (self.context.program, &self.context.program[id]);
         if flow::starts_threads(region) {
-            let obstacle = Obstacle { reason: "it stands in an OpenMP region".into(), blocker: Some(region.span) };
+            let obstacle =
+                PreviewObstacle { reason: "it stands in an OpenMP region".into(), blocker: Some(region.span) };
             return program.calls_in(id).for_each(|(call, _)| self.refuse(call, Some(&obstacle)));
         }
         if matches!(&region.kind, RegionKind::Loop(it) if !self.context.flow.runs_once(it)) {
@@ -262,7 +263,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn refuse(&mut self, call: InstructionId, obstacle: Option<&Obstacle>) {
+    fn refuse(&mut self, call: InstructionId, obstacle: Option<&PreviewObstacle>) {
         let sites = self.passing.get(&call).into_iter().flatten();
         let phases: BTreeSet<u32> = sites.filter(|site| site.need == Need::Required).map(|site| site.phase).collect();
         if !phases.is_empty() {
@@ -367,7 +368,7 @@ impl<'a> Placer<'a> {
                 let hidden =
                     self.configuration.hidden_flag(&run[..count]).filter(|_| trial.code.harmless_reads.is_none());
                 let reason = hidden.map(|name| format!("it depends on `{name}`, which only another file's flags set"));
-                reason.map_or(Ok((count, trial)), |reason| Err(Obstacle { reason, blocker: None }))
+                reason.map_or(Ok((count, trial)), |reason| Err(PreviewObstacle { reason, blocker: None }))
             });
             self.trials.insert(key, outcome);
         }

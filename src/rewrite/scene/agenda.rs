@@ -29,7 +29,7 @@ pub struct Agenda<'a> {
 }
 
 impl<'a> Agenda<'a> {
-    pub fn new(context: &'a Context<'a>, is_meant: impl Fn(&mpi::Call) -> bool) -> Agenda<'a> {
+    pub fn new(context: &'a Context<'a>, is_meant: impl Fn(&mpi::MpiFunction) -> bool) -> Agenda<'a> {
         let (program, mut calls) = (context.program, IndexMap::new());
         for (function, definition) in program.definitions() {
             let meant = program.calls_in(definition.root).filter(|it| mpi_callee(program, it.1).is_some_and(&is_meant));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::operation::call_text;
 use super::{FunctionEditor, HeldMemory, Obstacle, PendingWindow, Scene, StatusUse};
-use crate::flow::sections::{Access, Event, EventKind, MpiCall, ROOT, Section};
+use crate::flow::sections::{EventKind, MpiCall, ROOT, Section, SectionAccess, SectionEvent};
 use crate::flow::{Actions, Footprint, News, libc_callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Computation, Kind, Quantity, Role};
@@ -57,16 +57,16 @@ impl PlainWait {
     }
 }
 
-fn is_post(known: &mpi::Call) -> bool {
+fn is_post(known: &mpi::MpiFunction) -> bool {
     known.position(Role::Request).is_some()
         && !matches!(known.kind, Kind::Wait(_) | Kind::Test(_) | Kind::Start | Kind::Request)
 }
 
-fn request_of(event: &Event) -> Option<&Section> {
+fn request_of(event: &SectionEvent) -> Option<&Section> {
     Some(&event.mpi()?.through(Role::Request).next()?.section)
 }
 
-impl Event {
+impl SectionEvent {
     /// `MPI_Wait` or `MPI_Waitall`.
     pub fn is_full_wait(&self) -> bool {
         self.mpi().is_some_and(|call| matches!(call.known.kind, Kind::Wait(Quantity::One | Quantity::All)))
@@ -175,8 +175,9 @@ impl Scene<'_> {
         let mut window =
             PendingWindow::new(first, events.start, self.editor(ROOT)?.statement(first).map_or(0, |bytes| bytes.end));
         window.hold(self.awaited(index)?);
-        let is_array =
-            |event: &&Event| event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array));
+        let is_array = |event: &&SectionEvent| {
+            event.accesses().any(|access| self.timeline.variable_of(&access.section) == Some(array))
+        };
         for later in self.timeline.events[index + 1..events.end].iter().filter(|event| !is_array(event)) {
             self.leaves_alone(later, window.held.iter())?;
         }
@@ -265,7 +266,7 @@ impl Scene<'_> {
         function == Some(self.function) || callers.is_some_and(|callers| callers.iter().all(is_followed))
     }
 
-    fn posted_anywhere(&self, post: InstructionId, known: &mpi::Call) -> Awaited {
+    fn posted_anywhere(&self, post: InstructionId, known: &mpi::MpiFunction) -> Awaited {
         let mut awaited = Awaited {
             news: self.context.flow.news(post),
             may_send_much: matches!(known.kind, Kind::Send(..)),
@@ -307,11 +308,11 @@ impl Scene<'_> {
         awaited.news = self.context.flow.news_at(event);
         awaited.may_send_much = call.may_send_much();
         let exact = call.accesses.iter().filter(|(position, _)| Some(*position) != call.known.position(Role::Request));
-        let exact: Vec<&Access> = exact.map(|(_, access)| access).collect();
+        let exact: Vec<&SectionAccess> = exact.map(|(_, access)| access).collect();
         if settled.is_some() || (is_local && self.is_same_each_turn(event, &exact)) {
             let facts = if settled.is_some() { event.facts() } else { Vec::new() };
             let what = awaited.held.first().map(|held| held.what.clone()).unwrap_or_default();
-            let held = |access: &Access| HeldMemory {
+            let held = |access: &SectionAccess| HeldMemory {
                 access: access.clone(),
                 facts: facts.clone(),
                 rule: Rule::BufferInUse,
@@ -323,7 +324,7 @@ impl Scene<'_> {
     }
 
     /// Whether the buffers stay the same for as long as the request's variable lives.
-    fn is_same_each_turn(&self, post: &Event, buffers: &[&Access]) -> bool {
+    fn is_same_each_turn(&self, post: &SectionEvent, buffers: &[&SectionAccess]) -> bool {
         let timeline = &self.timeline;
         let declared = request_of(post).and_then(|request| timeline.born_of_object(request)).unwrap_or(0);
         let outermost = timeline.turns(post).filter(|&turn| timeline.loops[turn].start > declared).last();
@@ -339,7 +340,7 @@ impl Scene<'_> {
     pub fn settling_wait(&self, post: usize) -> Option<usize> {
         let (timeline, posted) = (&self.timeline, &self.timeline.events[post]);
         let (request, facts) = (request_of(posted)?, posted.facts());
-        let completes = |wait: &Event| {
+        let completes = |wait: &SectionEvent| {
             let in_own_switch = self.parents().ancestors(wait.region).any(|it| {
                 matches!(self.program[it].kind, RegionKind::Switch { .. })
                     && !timeline.events_of(wait.frame, it).contains(&post)
@@ -351,7 +352,7 @@ impl Scene<'_> {
         };
         let wait = (timeline.writers(&request.objects).into_iter().skip_while(|&index| index <= post))
             .find(|&index| timeline.events[index].is_full_wait() && completes(&timeline.events[index]))?;
-        let skips_wait = |event: &Event| {
+        let skips_wait = |event: &SectionEvent| {
             let stays = || {
                 self.jump_target(event.region).is_some_and(|target| timeline.events_of(event.frame, target).end <= wait)
             };

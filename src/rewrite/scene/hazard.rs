@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Obstacle, Scene};
 use crate::flow::sections::{
-    Access, Event, EventKind, Fact, FrameId, LoopId, Poly, Section, Separation, Symbol, Tests,
+    EventKind, Fact, FrameId, LoopId, Poly, Section, SectionAccess, SectionEvent, SectionSymbol, Separation, Tests,
 };
 use crate::flow::{Actions, Footprint, News};
 use crate::ir::*;
@@ -15,7 +15,7 @@ use crate::rewrite::Rule;
 /// Memory that a pending request, or a statement that is being moved, still needs.
 #[derive(Clone)]
 pub struct HeldMemory {
-    pub access: Access,
+    pub access: SectionAccess,
     /// What is known wherever it is held.
     pub facts: Vec<Fact>,
     pub rule: Rule,
@@ -32,7 +32,7 @@ pub struct Holdings {
 
 impl Holdings {
     pub fn add(&mut self, member: Option<usize>, held: Vec<HeldMemory>) {
-        for HeldMemory { access: Access { section, .. }, .. } in &held {
+        for HeldMemory { access: SectionAccess { section, .. }, .. } in &held {
             Rc::make_mut(&mut self.memory).union_with(&Footprint::new(&section.objects, section.part));
         }
         Rc::make_mut(&mut self.each).extend(held.into_iter().map(|held| (member, held)));
@@ -47,19 +47,19 @@ impl Holdings {
     }
 
     /// All of them, or none if the event keeps to other memory.
-    pub fn concerned_by(&self, event: &Event) -> &[(Option<usize>, HeldMemory)] {
+    pub fn concerned_by(&self, event: &SectionEvent) -> &[(Option<usize>, HeldMemory)] {
         if touches(event, &self.memory) { &self.each } else { &[] }
     }
 }
 
-fn touches(event: &Event, memory: &Footprint) -> bool {
+fn touches(event: &SectionEvent, memory: &Footprint) -> bool {
     match &event.kind {
         EventKind::Summary(effects) => memory.overlaps(&effects.reads) || memory.overlaps(&effects.writes),
         _ => event.accesses().any(|access| memory.touches(&access.section.objects, access.section.part)),
     }
 }
 
-fn writes(event: &Event, memory: &Footprint) -> bool {
+fn writes(event: &SectionEvent, memory: &Footprint) -> bool {
     match &event.kind {
         EventKind::Summary(effects) => memory.overlaps(&effects.writes),
         _ => event.accesses().any(|it| it.writes && memory.touches(&it.section.objects, it.section.part)),
@@ -76,7 +76,7 @@ pub enum MoveDirection {
 
 impl Scene<'_> {
     /// What a call holds through one of its arguments.
-    pub fn held_by(&self, event: &Event, role: Role) -> Vec<HeldMemory> {
+    pub fn held_by(&self, event: &SectionEvent, role: Role) -> Vec<HeldMemory> {
         let Some(call) = event.mpi() else { return Vec::new() };
         let argument = call
             .known
@@ -91,16 +91,16 @@ impl Scene<'_> {
     }
 
     /// All that some events access, which code that changes places with them must leave alone.
-    pub fn held_by_all(&self, events: &[Event], rule: Rule) -> Vec<HeldMemory> {
+    pub fn held_by_all(&self, events: &[SectionEvent], rule: Rule) -> Vec<HeldMemory> {
         let mut held = Vec::new();
         for event in events {
             let what = match &event.kind {
                 EventKind::Access(_, Some(place)) => format!("`{}`", self.program.describe(*place)),
                 _ => "memory that this code needs".to_owned(),
             };
-            let mut accesses: Vec<Access> = event.accesses().cloned().collect();
+            let mut accesses: Vec<SectionAccess> = event.accesses().cloned().collect();
             if let EventKind::Summary(effects) = &event.kind {
-                let anywhere = |(memory, writes): (&Footprint, bool)| Access {
+                let anywhere = |(memory, writes): (&Footprint, bool)| SectionAccess {
                     section: Section::anywhere_in(memory.objects()),
                     reads: !writes,
                     writes,
@@ -117,14 +117,14 @@ impl Scene<'_> {
         held
     }
 
-    pub fn separation<'s>(&'s self, is_testable: Option<&'s dyn Fn(Symbol) -> bool>) -> Separation<'s> {
+    pub fn separation<'s>(&'s self, is_testable: Option<&'s dyn Fn(SectionSymbol) -> bool>) -> Separation<'s> {
         Separation { symbols: &self.timeline.symbols, is_testable, turns_of: None }
     }
 
     /// Checks that an event leaves held memory alone, with no test at run time.
     pub fn leaves_alone<'h>(
         &self,
-        event: &Event,
+        event: &SectionEvent,
         held: impl IntoIterator<Item = &'h HeldMemory>,
     ) -> Result<(), Obstacle> {
         held.into_iter().try_for_each(|held| self.spares(held, event, &[], self.separation(None)).map(drop))
@@ -139,7 +139,7 @@ impl Scene<'_> {
     pub fn spares(
         &self,
         held: &HeldMemory,
-        event: &Event,
+        event: &SectionEvent,
         assumed: &[Fact],
         separation: Separation,
     ) -> Result<Tests, Obstacle> {
@@ -171,7 +171,7 @@ impl Scene<'_> {
         Ok(tests)
     }
 
-    fn describe_use(&self, event: &Event, writes: bool) -> String {
+    fn describe_use(&self, event: &SectionEvent, writes: bool) -> String {
         let verb = if writes { "written" } else { "read" };
         let callee =
             event.instruction.and_then(|it| self.program[it].call()).and_then(|call| self.program.direct_callee(call));
@@ -186,7 +186,7 @@ impl Scene<'_> {
     }
 
     /// Checks what an event does besides using held memory.
-    pub fn lets_pass(&self, event: &Event, direction: MoveDirection) -> Result<(), Obstacle> {
+    pub fn lets_pass(&self, event: &SectionEvent, direction: MoveDirection) -> Result<(), Obstacle> {
         let (flow, actions) = (&self.context.flow, event.actions());
         let stop = |rule, reason: &str| Err(Obstacle::new(rule, reason, event.span));
         let is_earlier = direction == MoveDirection::Earlier;
@@ -286,7 +286,7 @@ impl Scene<'_> {
     }
 
     /// Whether an event is a jump out of `statement`, which is in `frame`.
-    pub fn leaves(&self, event: &Event, frame: FrameId, statement: RegionId) -> bool {
+    pub fn leaves(&self, event: &SectionEvent, frame: FrameId, statement: RegionId) -> bool {
         matches!(event.kind, EventKind::Jump)
             && event.frame == frame
             && self

@@ -45,7 +45,7 @@ pub use variant::Variant;
 pub use whole_program::communication_is_known;
 pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, PendingWindow, Scan, ScanPolicy};
 
-use crate::flow::sections::{Event, FrameId, Timeline};
+use crate::flow::sections::{FrameId, SectionEvent, SectionTimeline};
 use crate::ir::*;
 use crate::mpi::Kind;
 use crate::rewrite::{Context, Obstacle};
@@ -105,7 +105,7 @@ pub struct Scene<'a> {
     pub context: &'a Context<'a>,
     pub program: &'a Program,
     pub function: FunctionId,
-    pub timeline: Timeline,
+    pub timeline: SectionTimeline,
     /// Those that this round's plans give to new variables.
     pub given_names: GivenNames,
     operations: RefCell<FxHashMap<usize, Result<Rc<BlockingOperation>, Obstacle>>>,
@@ -115,7 +115,7 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub fn new(shared: &'a Shared<'a>, function: FunctionId, definition: &Definition) -> Scene<'a> {
         let context = shared.context;
-        let timeline = Timeline::of_function(&context.flow, function, definition);
+        let timeline = SectionTimeline::of_function(&context.flow, function, definition);
         Scene {
             shared,
             context,
@@ -137,12 +137,12 @@ impl<'a> Scene<'a> {
         self.shared.editor(function).ok_or_else(|| Obstacle::uneditable(self.program[function].span))
     }
 
-    pub fn events(&self, frame: FrameId, region: RegionId) -> &[Event] {
+    pub fn events(&self, frame: FrameId, region: RegionId) -> &[SectionEvent] {
         &self.timeline.events[self.timeline.events_of(frame, region)]
     }
 
     /// The region of `frame` through which an event runs, if it runs in that frame or in one that it calls.
-    pub fn region_in(&self, event: &Event, frame: FrameId) -> Option<RegionId> {
+    pub fn region_in(&self, event: &SectionEvent, frame: FrameId) -> Option<RegionId> {
         let (mut current, mut region) = (event.frame, event.region);
         while current != frame {
             let (caller, call) = self.timeline.frames[current].caller?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{FunctionEditor, Obstacle, Scene};
-use crate::flow::sections::{Codes, Event, EventKind, FrameId, MpiCall, Timeline};
+use crate::flow::sections::{Codes, EventKind, FrameId, MpiCall, SectionEvent, SectionTimeline};
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Completion::Blocking, Kind, Role, SendMode};
@@ -36,16 +36,16 @@ pub struct BlockingOperation {
 
 pub struct OperationPart {
     /// The call that does just this part, and the one that posts it.
-    pub blocking: &'static mpi::Call,
-    pub twin: &'static mpi::Call,
+    pub blocking: &'static mpi::MpiFunction,
+    pub twin: &'static mpi::MpiFunction,
     /// The positions of the operation's arguments that both take.
     pub positions: Vec<usize>,
 }
 
 impl OperationPart {
-    fn all_of(known: &'static mpi::Call) -> Option<Vec<OperationPart>> {
+    fn all_of(known: &'static mpi::MpiFunction) -> Option<Vec<OperationPart>> {
         use Role::*;
-        let part = |blocking: &'static mpi::Call, positions: Vec<usize>| {
+        let part = |blocking: &'static mpi::MpiFunction, positions: Vec<usize>| {
             Some(OperationPart { blocking, twin: blocking.nonblocking_twin()?, positions })
         };
         let half = |name: &str, roles: [Role; 6]| {
@@ -111,7 +111,7 @@ impl ReturnCode {
 }
 
 /// Whether a call returns only when a message or a request has ended.
-pub fn waits_for_messages(known: &mpi::Call) -> bool {
+pub fn waits_for_messages(known: &mpi::MpiFunction) -> bool {
     matches!(
         known.kind,
         Kind::Send(_, Blocking)
@@ -213,7 +213,7 @@ impl Scene<'_> {
             ));
         }
         let earlier = &self.timeline.events[self.timeline.events_of(event.frame, statement).start..index];
-        let only_reads = |other: &Event| match &other.kind {
+        let only_reads = |other: &SectionEvent| match &other.kind {
             EventKind::Access(access, _) if other.frame != event.frame => {
                 let own = self.timeline.frames[other.frame].function;
                 let is_local =
@@ -356,13 +356,13 @@ impl Scene<'_> {
     fn only_checks(&self, statements: &[RegionId], call: InstructionId, code: Option<VariableId>) -> bool {
         let (program, flow) = (self.program, &self.context.flow);
         let (first, last) = (program[statements[0]].span, program[statements[statements.len() - 1]].span);
-        let success = Timeline::of_statements(flow, statements, Codes::Success);
-        let is_scratch = |event: &Event, variable: VariableId| {
+        let success = SectionTimeline::of_statements(flow, statements, Codes::Success);
+        let is_scratch = |event: &SectionEvent, variable: VariableId| {
             let is_within = (first.first..=last.last).contains(&program[variable].span.first);
             matches!(program[variable].storage, Storage::Automatic(_))
                 && (event.frame != 0 || is_within || Some(variable) == code)
         };
-        let is_idle = |event: &Event| match &event.kind {
+        let is_idle = |event: &SectionEvent| match &event.kind {
             EventKind::Access(access, _) => {
                 success.variable_of(&access.section).is_some_and(|it| is_scratch(event, it))
                     || (!access.writes && event.frame == 0)
@@ -370,11 +370,12 @@ impl Scene<'_> {
             EventKind::Jump => event.frame != 0,
             _ => false,
         };
-        let is_call = |event: &Event| event.instruction == Some(call) && event.mpi().is_some();
-        let is_argument =
-            |event: &Event| program[call].span.first <= event.span.first && event.span.last <= program[call].span.last;
+        let is_call = |event: &SectionEvent| event.instruction == Some(call) && event.mpi().is_some();
+        let is_argument = |event: &SectionEvent| {
+            program[call].span.first <= event.span.first && event.span.last <= program[call].span.last
+        };
         let fails_on_error = || {
-            let error = Timeline::of_statements(flow, statements, Codes::Error);
+            let error = SectionTimeline::of_statements(flow, statements, Codes::Error);
             !error.ends
                 && error.events.iter().all(|event| {
                     !event.actions().any(Actions::EXIT)

@@ -8,7 +8,7 @@ use super::operation::is_argument;
 use super::{
     Awaited, BlockingOperation, HeldMemory, Holdings, Items, MoveDirection, Obstacle, ReturnCode, Scene, StatusUse,
 };
-use crate::flow::sections::{Event, EventKind, Fact, FrameId, Names, ROOT, Separation, Symbol, Tests};
+use crate::flow::sections::{EventKind, Fact, FrameId, Names, ROOT, SectionEvent, SectionSymbol, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::mpi::Role;
@@ -111,7 +111,7 @@ impl PendingWindow {
     }
 
     /// Whether an event happens only where nothing is pending, as in the other arm of the call's `if`.
-    fn excludes(&self, scene: &Scene, event: &Event) -> bool {
+    fn excludes(&self, scene: &Scene, event: &SectionEvent) -> bool {
         let facts = event.facts();
         let contradicts = |own: &[Fact]| own.iter().any(|fact| facts.iter().any(|other| fact.contradicts(other)));
         !(self.held.is_empty() && self.members.is_empty())
@@ -136,7 +136,7 @@ impl PendingWindow {
 
 impl<'s> Scene<'s> {
     /// The statements of the root frame that hold an event and stand in a block, innermost first. They end at a loop.
-    pub fn statements_around(&self, event: &Event) -> Vec<RegionId> {
+    pub fn statements_around(&self, event: &SectionEvent) -> Vec<RegionId> {
         let (program, Ok(editor), Some(start)) = (self.program, self.editor(ROOT), self.region_in(event, ROOT)) else {
             return Vec::new();
         };
@@ -166,7 +166,7 @@ impl<'s> Scene<'s> {
     }
 
     /// Whether a statement has a loop in it that is more than a series of waits.
-    pub fn is_work(&self, events: &[Event]) -> bool {
+    pub fn is_work(&self, events: &[SectionEvent]) -> bool {
         let has = |actions| events.iter().any(|event| event.actions().any(actions));
         has(Actions::LOOP)
             && !events.iter().any(|event| event.is_full_wait() && event.turn.is_some() && event.turn != events[0].turn)
@@ -291,8 +291,8 @@ impl<'s> Scan<'s> {
     pub fn with_separation<T>(&self, window: &PendingWindow, solve: impl FnOnce(Separation) -> T) -> T {
         // A status is filled in by one wait only, so there is no earlier one to fall back on.
         let names = self.names.as_ref().filter(|_| !window.has_used_status());
-        let is_testable = |symbol: Symbol| names.is_some_and(|names| names.has(symbol));
-        solve(self.scene.separation(names.map(|_| &is_testable as &dyn Fn(Symbol) -> bool)))
+        let is_testable = |symbol: SectionSymbol| names.is_some_and(|names| names.has(symbol));
+        solve(self.scene.separation(names.map(|_| &is_testable as &dyn Fn(SectionSymbol) -> bool)))
     }
 
     /// Checks one event against all that is held.
@@ -486,7 +486,7 @@ impl<'s> Scan<'s> {
 
 impl Scene<'_> {
     /// Whether a call's buffers, as opposed to its status, may meet held memory.
-    fn overwrites_with_data(&self, event: &Event, held: &HeldMemory) -> bool {
+    fn overwrites_with_data(&self, event: &SectionEvent, held: &HeldMemory) -> bool {
         let buffers = event
             .mpi()
             .into_iter()
@@ -504,12 +504,12 @@ impl Scene<'_> {
     fn held_status(
         &self,
         call: &BlockingOperation,
-        arguments: &[Event],
+        arguments: &[SectionEvent],
         window: &PendingWindow,
     ) -> Result<Vec<HeldMemory>, Obstacle> {
         let (program, event) = (self.program, &self.timeline.events[call.event]);
         let status = program[call.instruction].call().and_then(|it| it.arguments.last().copied());
-        let reads_for_status = |event: &&Event| matches!(event.kind, EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
+        let reads_for_status = |event: &&SectionEvent| matches!(event.kind, EventKind::Access(_, Some(place)) if status.is_some_and(|it| program.loads(it).any(|load| load == place)));
         let calls_function = arguments.iter().any(|event| event.frame != call.frame);
         if call.frame != ROOT || !call.has_pure_arguments || calls_function || !window.tests.is_empty() {
             return Err(Obstacle::new(

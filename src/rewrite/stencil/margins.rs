@@ -1,7 +1,7 @@
 //! Finds the largest interior of a nest that leaves held memory alone.
 
 use super::nest::{Margin, MarginWidth, NO_MARGIN, NestLevel};
-use crate::flow::sections::{Event, Fact, FrameId, Prover, Separation, Tests, implies, simplified};
+use crate::flow::sections::{Fact, FrameId, Prover, SectionEvent, Separation, Tests, implies, simplified};
 use crate::ir::VariableId;
 use crate::rewrite::Obstacle;
 use crate::rewrite::scene::{HeldMemory, Scene};
@@ -24,7 +24,7 @@ impl MarginSearch<'_> {
     pub fn margins(&self) -> Result<Option<(Vec<Margin>, Tests)>, Obstacle> {
         let symbols = &self.scene.timeline.symbols;
         let events = self.scene.events(self.frame, self.levels[0].statement);
-        let is_scratch = |event: &&Event| {
+        let is_scratch = |event: &&SectionEvent| {
             let mut variables =
                 event.accesses().map(|access| self.scene.timeline.variable_of(&access.section)).peekable();
             variables.peek().is_some()
@@ -35,7 +35,7 @@ impl MarginSearch<'_> {
             .iter()
             .filter(|event| !is_scratch(event))
             .flat_map(|event| self.held.iter().map(move |held| (held, event)));
-        let near: Vec<(&HeldMemory, &Event)> =
+        let near: Vec<(&HeldMemory, &SectionEvent)> =
             pairs.filter(|&(held, event)| self.scene.leaves_alone(event, [held]).is_err()).collect();
         let tests = |margins: &[Margin]| {
             let each = near.iter().map(|(held, event)| self.spares(held, event, margins));
@@ -87,7 +87,7 @@ impl MarginSearch<'_> {
     }
 
     /// An access under `if (i == 0)` does not happen in the interior at all.
-    fn spares(&self, held: &HeldMemory, event: &Event, margins: &[Margin]) -> Result<Tests, Obstacle> {
+    fn spares(&self, held: &HeldMemory, event: &SectionEvent, margins: &[Margin]) -> Result<Tests, Obstacle> {
         let inside = self.facts(event, margins);
         self.scene.spares(held, event, &inside, self.separation).or_else(|obstacle| {
             let (own, prover) = (event.facts(), Prover::new(&self.scene.timeline.symbols, inside));
@@ -102,7 +102,7 @@ impl MarginSearch<'_> {
     }
 
     /// What holds for an event in the interior. A loop's own condition is also evaluated outside its range.
-    fn facts(&self, event: &Event, margins: &[Margin]) -> Vec<Fact> {
+    fn facts(&self, event: &SectionEvent, margins: &[Margin]) -> Vec<Fact> {
         let is_within = |level: &NestLevel| {
             self.scene.timeline.turns(event).any(|turn| turn == level.turn) && event.region != level.repeated
         };

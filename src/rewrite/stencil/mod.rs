@@ -19,7 +19,7 @@ use super::scene::{
     GivenNames, HeldMemory, MOST_EARLY_WAITS, NewLocal, PendingWindow, Posts, Rearrangement, RequestNames, Scan,
     ScanPolicy, Scene, Variant,
 };
-use crate::flow::sections::{FrameId, Names, ROOT, Symbol, Tests, simplified};
+use crate::flow::sections::{FrameId, Names, ROOT, SectionSymbol, Tests, simplified};
 use crate::ir::{InstructionId, RegionId};
 use crate::rewrite::{Obstacle, Rule};
 use split::{NoSplit, Split};
@@ -199,7 +199,7 @@ fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Rea
     for first in around.into_iter().filter(|_| !is_in_team && scene.context.is_selected(event.span)) {
         let Some((bytes, items)) = editor.statement(first).zip(editor.items_from(first)) else { continue };
         let names = scene.names_before(first);
-        let is_testable = |symbol: Symbol| names.has(symbol);
+        let is_testable = |symbol: SectionSymbol| names.has(symbol);
         let find = || split::find(scene, ROOT, &items, &[], bytes.start, scene.separation(Some(&is_testable)));
         let split = match tried.get(&first).cloned().map_or_else(find, Err) {
             Ok(split) => split,

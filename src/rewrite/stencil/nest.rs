@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::flow::sections::{Fact, FrameId, LoopId, Poly, Symbol};
+use crate::flow::sections::{Fact, FrameId, LoopId, Poly, SectionSymbol};
 use crate::ir::*;
 use crate::rewrite::scene::{FunctionEditor, Scene};
 use crate::source::{Edit, words};
@@ -17,7 +17,7 @@ pub struct NestLevel {
     pub body: RegionId,
     pub turn: LoopId,
     pub index: VariableId,
-    pub symbol: Symbol,
+    pub symbol: SectionSymbol,
     /// How far the index is from its first value, and from its last.
     pub room: [Poly; 2],
     /// The first value of the index, if that may be the width of the halo.

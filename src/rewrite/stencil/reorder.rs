@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::nest::NestLevel;
-use crate::flow::sections::{Access, Event, EventKind, Fact, FrameId, Poly, Renaming, Separation, Tests};
+use crate::flow::sections::{EventKind, Fact, FrameId, Poly, Renaming, SectionAccess, SectionEvent, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::scene::{MoveDirection, Reduction, Reductions, Scene};
@@ -16,7 +16,7 @@ pub struct Reordering<'s> {
     scene: &'s Scene<'s>,
     frame: FrameId,
     levels: &'s [NestLevel],
-    events: &'s [Event],
+    events: &'s [SectionEvent],
     reductions: Reductions<'s>,
 }
 
@@ -30,7 +30,7 @@ impl<'s> Reordering<'s> {
     }
 
     /// How many of the levels have the event in their body.
-    fn depth(&self, event: &Event) -> usize {
+    fn depth(&self, event: &SectionEvent) -> usize {
         let region = self.scene.region_in(event, self.frame);
         self.levels
             .iter()
@@ -38,13 +38,13 @@ impl<'s> Reordering<'s> {
             .count()
     }
 
-    fn reduction(&self, event: &Event) -> Option<Reduction> {
+    fn reduction(&self, event: &SectionEvent) -> Option<Reduction> {
         let EventKind::Access(_, Some(place)) = event.kind else { return None };
         self.reductions.sites.get(&(event.region, event.instruction, place)).copied()
     }
 
     /// The variable of the nest's function that an access is to, if it is a scalar that no pointer reaches.
-    fn private_variable(&self, access: &Access) -> Option<VariableId> {
+    fn private_variable(&self, access: &SectionAccess) -> Option<VariableId> {
         let (program, function) = (self.scene.program, self.scene.timeline.frames[self.frame].function);
         self.scene.timeline.variable_of(&access.section).filter(|&it| {
             let is_scalar = !matches!(program.types[program[it].ty], Type::Array { .. } | Type::Record(_));
@@ -139,7 +139,7 @@ impl<'s> Reordering<'s> {
     }
 
     /// Whether the event's instruction names a number that may differ from one iteration to another.
-    fn tells_its_turn(&self, event: &Event, written: &IndexMap<VariableId, IndexSet<usize>>) -> bool {
+    fn tells_its_turn(&self, event: &SectionEvent, written: &IndexMap<VariableId, IndexSet<usize>>) -> bool {
         let (program, function) = (self.scene.program, self.scene.timeline.frames[self.frame].function);
         let varies = |id: VariableId| {
             let is_number = matches!(program.types[program[id].ty], Type::Int { .. } | Type::Float { .. });
@@ -150,7 +150,7 @@ impl<'s> Reordering<'s> {
         inputs.flat_map(|input| program.variables_in(input)).any(varies)
     }
 
-    fn only_stores_result(&self, event: &Event) -> bool {
+    fn only_stores_result(&self, event: &SectionEvent) -> bool {
         let flow = &self.scene.context.flow;
         let is_harmless =
             |&callee: &FunctionId| flow.is_reachable(callee) && flow.function_effects(callee).writes.is_empty();
@@ -162,16 +162,16 @@ impl<'s> Reordering<'s> {
     /// The tests under which no iteration depends on another.
     pub fn has_no_dependence(&self, scratch: &[VariableId], separation: Separation) -> Result<Tests, Obstacle> {
         let (timeline, deepest) = (&self.scene.timeline, self.levels.len());
-        let is_own = |event: &Event, access: &Access| {
+        let is_own = |event: &SectionEvent, access: &SectionAccess| {
             // What is declared within a turn is new in each. The outer levels run twice, which only scratch survives.
             let turn = self.levels.get(self.depth(event).wrapping_sub(1)).map(|level| timeline.loops[level.turn].start);
             let is_new = turn.zip(timeline.born_of_object(&access.section)).is_some_and(|(start, born)| born > start);
             is_new || self.private_variable(access).is_some_and(|variable| scratch.contains(&variable))
         };
         let all = self.events.iter().flat_map(|event| event.accesses().map(move |access| (event, access)));
-        let mut accesses: Vec<(&Event, &Access)> = Vec::new();
+        let mut accesses: Vec<(&SectionEvent, &SectionAccess)> = Vec::new();
         for (event, access) in all.filter(|&(event, access)| !is_own(event, access)) {
-            let repeats = |&(other, known): &(&Event, &Access)| {
+            let repeats = |&(other, known): &(&SectionEvent, &SectionAccess)| {
                 let (one, another) = (&known.section, &access.section);
                 (known.writes, &one.address, &one.bytes, other.turn)
                     == (access.writes, &another.address, &another.bytes, event.turn)
@@ -183,7 +183,8 @@ impl<'s> Reordering<'s> {
                 accesses.push((event, access));
             }
         }
-        let writes: Vec<(&Event, &Access)> = accesses.iter().copied().filter(|(_, access)| access.writes).collect();
+        let writes: Vec<(&SectionEvent, &SectionAccess)> =
+            accesses.iter().copied().filter(|(_, access)| access.writes).collect();
         if writes.len() * accesses.len() > MOST_PAIRS {
             return Err(Obstacle::new(
                 Rule::LoopDependence,
@@ -193,9 +194,9 @@ impl<'s> Reordering<'s> {
         }
         let mut tests = Vec::new();
         for &(writer, write) in &writes {
-            let is_read_by_call = |event: &Event| matches!(&event.kind, EventKind::Summary(effects) if effects.reads.touches(&write.section.objects, write.section.part) && self.private_variable(write).is_none());
+            let is_read_by_call = |event: &SectionEvent| matches!(&event.kind, EventKind::Summary(effects) if effects.reads.touches(&write.section.objects, write.section.part) && self.private_variable(write).is_none());
             let is_argument =
-                |event: &Event| matches!(event.kind, EventKind::Summary(_)) && self.names_in_call(event, write);
+                |event: &SectionEvent| matches!(event.kind, EventKind::Summary(_)) && self.names_in_call(event, write);
             if self.depth(writer) < deepest
                 || self.events.iter().any(|event| is_read_by_call(event) || is_argument(event))
             {
@@ -214,7 +215,7 @@ impl<'s> Reordering<'s> {
     }
 
     /// Whether a call that is not followed has a private variable among its arguments.
-    fn names_in_call(&self, event: &Event, write: &Access) -> bool {
+    fn names_in_call(&self, event: &SectionEvent, write: &SectionAccess) -> bool {
         let program = self.scene.program;
         let inputs = event.instruction.into_iter().flat_map(|it| program[it].inputs());
         self.private_variable(write).is_some_and(|variable| {
@@ -223,7 +224,12 @@ impl<'s> Reordering<'s> {
     }
 
     /// Two accesses do not meet in turns that differ first at some level, in either order.
-    fn apart(&self, write: (&Event, &Access), other: (&Event, &Access), separation: Separation) -> Option<Tests> {
+    fn apart(
+        &self,
+        write: (&SectionEvent, &SectionAccess),
+        other: (&SectionEvent, &SectionAccess),
+        separation: Separation,
+    ) -> Option<Tests> {
         let (timeline, shared) = (&self.scene.timeline, self.depth(other.0));
         let mut tests = Vec::new();
         for level in &self.levels[..shared] {
@@ -253,10 +259,10 @@ impl<'s> Reordering<'s> {
         Some(tests)
     }
 
-    fn dependence(&self, writer: &Event, other: &Event) -> Obstacle {
+    fn dependence(&self, writer: &SectionEvent, other: &SectionEvent) -> Obstacle {
         let program = self.scene.program;
-        let place = |event: &Event| if let EventKind::Access(_, place) = event.kind { place } else { None };
-        let name = |event: &Event| {
+        let place = |event: &SectionEvent| if let EventKind::Access(_, place) = event.kind { place } else { None };
+        let name = |event: &SectionEvent| {
             place(event).map_or_else(|| "memory".to_owned(), |place| format!("`{}`", program.describe(place)))
         };
         let is_float = place(writer).is_some_and(|it| matches!(program.types[program[it].ty], Type::Float { .. }));

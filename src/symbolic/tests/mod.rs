@@ -6,7 +6,7 @@ mod simplifier;
 
 use rustc_hash::FxHashMap;
 
-use super::{Class, Connection, Definition, Node, Query, Term, Terms};
+use super::{Class, Connection, NameDefinition, Query, Term, TermNode, Terms};
 use crate::flow::Flow;
 use crate::front::{self, Loaded};
 use crate::ir::{BinaryOp, UnaryOp};
@@ -35,8 +35,8 @@ fn check(functions: &str, body: &str, expected: &[&str]) {
         let (source, volume) = (it.source.as_deref().unwrap_or("all"), it.volume.as_deref().unwrap_or("?"));
         let families = it.families.iter().map(|family| format!(" for {family}"));
         let values = it.definitions.iter().filter_map(|definition| match definition {
-            Definition::Value { name, value } => Some(format!(" where {name} = {value}")),
-            Definition::Unknown { .. } => None,
+            NameDefinition::Value { name, value } => Some(format!(" where {name} = {value}")),
+            NameDefinition::Unknown { .. } => None,
         });
         format!(
             "{:?} {{{source}, {}, {volume}}}{}",
@@ -79,18 +79,20 @@ fn number(terms: &Terms, term: Term, given: &FxHashMap<Term, i128>) -> i128 {
     let (of, sort) = (|operand| number(terms, operand, given), terms.sort(term));
     let value = match *terms.node(term) {
         _ if given.contains_key(&term) => given[&term],
-        Node::Int(value) | Node::Constant(_, value) => value,
-        Node::Alias(_, value) | Node::Convert(value) => of(value),
-        Node::Sum(constant, ref parts) => {
+        TermNode::Int(value) | TermNode::Constant(_, value) => value,
+        TermNode::Alias(_, value) | TermNode::Convert(value) => of(value),
+        TermNode::Sum(constant, ref parts) => {
             parts.iter().fold(constant, |sum, part| sum.wrapping_add(of(part.0).wrapping_mul(part.1)))
         }
-        Node::Unary(UnaryOp::Complement, operand) => !of(operand),
-        Node::Binary(BinaryOp::And, left, _) if of(left) == 0 => 0,
-        Node::Binary(BinaryOp::Or, left, _) if of(left) != 0 => 1,
-        Node::Binary(op, left, right) => operate(op, of(left), of(right), sort.bits()).expect("the term is undefined"),
-        Node::Select(condition, then, otherwise) => of(if of(condition) != 0 { then } else { otherwise }),
-        Node::Query(Query::Power, ref operands) => of(operands[0]).pow(of(operands[1]) as u32),
-        Node::Query(Query::Dimension, ref operands) => {
+        TermNode::Unary(UnaryOp::Complement, operand) => !of(operand),
+        TermNode::Binary(BinaryOp::And, left, _) if of(left) == 0 => 0,
+        TermNode::Binary(BinaryOp::Or, left, _) if of(left) != 0 => 1,
+        TermNode::Binary(op, left, right) => {
+            operate(op, of(left), of(right), sort.bits()).expect("the term is undefined")
+        }
+        TermNode::Select(condition, then, otherwise) => of(if of(condition) != 0 { then } else { otherwise }),
+        TermNode::Query(Query::Power, ref operands) => of(operands[0]).pow(of(operands[1]) as u32),
+        TermNode::Query(Query::Dimension, ref operands) => {
             let zeros = vec![0; of(operands[1]) as usize];
             let sizes = crate::mpi::dims_create(crate::mpi::Vendor::OpenMpi, of(operands[0]) as i64, &zeros).unwrap();
             sizes[of(operands[2]) as usize].into()

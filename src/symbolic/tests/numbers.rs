@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{generate, number, source};
 use crate::flow::Flow;
 use crate::ir::InstructionId;
-use crate::symbolic::{Item, Node, Query, Term, Terms, outline, outline_from, terms_of};
+use crate::symbolic::{Item, Query, Term, TermNode, Terms, outline, outline_from, terms_of};
 use crate::traffic::{Expansion, SiteId};
 use crate::{evaluate, front};
 
@@ -51,7 +51,9 @@ fn is_closed(terms: &Terms, items: &[Item]) -> bool {
     outline::each_send(items, &mut |send| is_whole &= send.is_counted && !send.bytes_vary && !send.is_uncertain());
     let parts = terms.subterms(terms_of(items, true), |_| true);
     is_whole
-        && parts.iter().all(|&it| !terms.facts(it).unknown && !matches!(terms.node(it), Node::Call(_) | Node::Load(..)))
+        && parts
+            .iter()
+            .all(|&it| !terms.facts(it).unknown && !matches!(terms.node(it), TermNode::Call(_) | TermNode::Load(..)))
 }
 
 /// How many of the program's sends have closed forms, which are compared, and how many have none.
@@ -81,8 +83,8 @@ fn compare(source: &str, is_closed: fn(&Terms, &[Item]) -> bool) -> [usize; 2] {
             let (parts, mut totals) = (terms.subterms(terms_of(&items, true), |_| true), Totals::new());
             for rank in 0..size {
                 let value = |&part: &Term| match terms.node(part) {
-                    Node::Query(Query::Rank, _) => Some((part, rank)),
-                    Node::Query(Query::Size, _) => Some((part, size)),
+                    TermNode::Query(Query::Rank, _) => Some((part, rank)),
+                    TermNode::Query(Query::Size, _) => Some((part, size)),
                     _ => None,
                 };
                 add_up(&terms, &items, rank, &mut parts.iter().filter_map(value).collect(), &mut totals);

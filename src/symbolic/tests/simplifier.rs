@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::{number, operate};
 use crate::ir::{BinaryOp, Program, Span, UnaryOp};
 use crate::symbolic::term::{INT, LONG, Loops};
-use crate::symbolic::{Node, Query, Sort, Term, Terms};
+use crate::symbolic::{Query, Sort, Term, TermNode, Terms};
 
 #[derive(Clone, Debug)]
 enum Tree {
@@ -122,7 +122,7 @@ proptest! {
         let mut terms = Terms::new(&program);
         let [communicator, first, second] = [(); 3].map(|()| {
             let symbol = terms.symbol(Span::default(), Loops::default());
-            terms.intern(Node::Unknown(symbol), INT)
+            terms.intern(TermNode::Unknown(symbol), INT)
         });
         let [own, size] = [Query::Rank, Query::Size].map(|query| terms.query(query, &[communicator], INT));
         let leaves = [(own, rank), (size, rank + above), (first, x), (second, y)];

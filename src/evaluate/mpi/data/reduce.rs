@@ -6,7 +6,7 @@ use crate::evaluate::execution::Invocation;
 use crate::evaluate::memory::{Space, Stream};
 use crate::evaluate::values::{DoubtId, Doubts, Reason, Scalar, Shape};
 use crate::ir::BinaryOp;
-use crate::mpi::{self, Element, ElementKind, Op};
+use crate::mpi::{self, Element, ElementKind, ReductionOp};
 
 fn shape_of(element: Element) -> Option<Shape> {
     match (element.kind, element.bytes) {
@@ -32,16 +32,18 @@ struct Exactness {
 }
 
 impl Exactness {
-    fn holds_with(&mut self, op: Op, shape: Shape, value: Scalar, doubts: &Doubts) -> bool {
+    fn holds_with(&mut self, op: ReductionOp, shape: Shape, value: Scalar, doubts: &Doubts) -> bool {
         let ends = doubts.interval(shape, value);
         let number = ends.map_or(f64::INFINITY, |[least, most]| least.abs().max(most.abs()));
         self.values += 1;
         self.grain = if value.is_plain() && self.grain > 0.0 { self.grain.min(grain_of(number)) } else { 0.0 };
         self.magnitude =
-            if op == Op::Sum { self.magnitude + number } else { self.magnitude.max(1.0) * number.max(1.0) };
+            if op == ReductionOp::Sum { self.magnitude + number } else { self.magnitude.max(1.0) * number.max(1.0) };
         match op {
-            Op::Product if self.grain < 1.0 => self.values <= 2,
-            Op::Sum | Op::Product => self.values <= 2 || self.magnitude < self.grain / shape.epsilon(),
+            ReductionOp::Product if self.grain < 1.0 => self.values <= 2,
+            ReductionOp::Sum | ReductionOp::Product => {
+                self.values <= 2 || self.magnitude < self.grain / shape.epsilon()
+            }
             _ => !value.is_plain() || !shape.float_of(value.bits).is_nan(),
         }
     }
@@ -67,15 +69,15 @@ struct Extremes {
 
 impl Extremes {
     /// With vector instructions, sums of 8 and 16 bits saturate. Open MPI compares `MPI_OFFSET` as unsigned.
-    fn dispute(&mut self, op: Op, shape: Shape, value: Scalar, is_offset: bool) -> Option<&'static str> {
+    fn dispute(&mut self, op: ReductionOp, shape: Shape, value: Scalar, is_offset: bool) -> Option<&'static str> {
         let (number, (least, most)) = (shape.integer_of(value.number().ok()? as u64), shape.limits());
         *if number < 0 { &mut self.negative } else { &mut self.positive } += number;
         self.has_natural |= number >= 0;
         match op {
-            Op::Sum if shape.bytes() <= 2 && (self.negative < least || self.positive > most) => {
+            ReductionOp::Sum if shape.bytes() <= 2 && (self.negative < least || self.positive > most) => {
                 Some("may overflow a narrow sum, which some MPI libraries saturate")
             }
-            Op::Min | Op::Max if is_offset && self.has_natural && self.negative < 0 => {
+            ReductionOp::Min | ReductionOp::Max if is_offset && self.has_natural && self.negative < 0 => {
                 Some("compares `MPI_OFFSET`s, which some MPI libraries compare as unsigned")
             }
             _ => None,
@@ -85,8 +87,9 @@ impl Extremes {
 
 impl Space {
     /// Whether `right` takes the place of `left` as the extreme.
-    fn beats(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Result<bool, DoubtId> {
-        let comparison = if matches!(op, Op::Max | Op::MaxLocation) { BinaryOp::Greater } else { BinaryOp::Less };
+    fn beats(&mut self, op: ReductionOp, shape: Shape, left: Scalar, right: Scalar) -> Result<bool, DoubtId> {
+        let comparison =
+            if matches!(op, ReductionOp::Max | ReductionOp::MaxLocation) { BinaryOp::Greater } else { BinaryOp::Less };
         let truth = self.binary(comparison, shape, right, left).number()?;
         if let Shape::Int { bytes, signed: false } = shape
             && (left.bits ^ right.bits) >> (8 * bytes - 1) != 0
@@ -97,34 +100,40 @@ impl Space {
         Ok(truth != 0)
     }
 
-    fn reduce_two(&mut self, op: Op, shape: Shape, left: Scalar, right: Scalar) -> Scalar {
+    fn reduce_two(&mut self, op: ReductionOp, shape: Shape, left: Scalar, right: Scalar) -> Scalar {
         let logical = |space: &mut Space, op| {
             let [left, right] = [left, right].map(|it| space.binary(BinaryOp::NotEqual, shape, it, Scalar::ZERO));
             space.binary(op, shape, left, right)
         };
         match op {
-            Op::Sum => self.binary(BinaryOp::Add, shape, left, right),
-            Op::Product => self.binary(BinaryOp::Multiply, shape, left, right),
-            Op::BitAnd => self.binary(BinaryOp::BitAnd, shape, left, right),
-            Op::BitOr => self.binary(BinaryOp::BitOr, shape, left, right),
-            Op::BitXor => self.binary(BinaryOp::BitXor, shape, left, right),
-            Op::LogicalAnd => logical(self, BinaryOp::BitAnd),
-            Op::LogicalOr => logical(self, BinaryOp::BitOr),
-            Op::LogicalXor => logical(self, BinaryOp::BitXor),
-            Op::Max | Op::Min | Op::MaxLocation | Op::MinLocation => self
+            ReductionOp::Sum => self.binary(BinaryOp::Add, shape, left, right),
+            ReductionOp::Product => self.binary(BinaryOp::Multiply, shape, left, right),
+            ReductionOp::BitAnd => self.binary(BinaryOp::BitAnd, shape, left, right),
+            ReductionOp::BitOr => self.binary(BinaryOp::BitOr, shape, left, right),
+            ReductionOp::BitXor => self.binary(BinaryOp::BitXor, shape, left, right),
+            ReductionOp::LogicalAnd => logical(self, BinaryOp::BitAnd),
+            ReductionOp::LogicalOr => logical(self, BinaryOp::BitOr),
+            ReductionOp::LogicalXor => logical(self, BinaryOp::BitXor),
+            ReductionOp::Max | ReductionOp::Min | ReductionOp::MaxLocation | ReductionOp::MinLocation => self
                 .beats(op, shape, left, right)
                 .map_or_else(Scalar::unknown, |beats| if beats { right } else { left }),
-            Op::Replace | Op::Keep => Scalar::unknown(self.doubts.undefined),
+            ReductionOp::Replace | ReductionOp::Keep => Scalar::unknown(self.doubts.undefined),
         }
     }
 
     /// The location that goes with the extreme of two values. Of equal values it is the lower.
-    fn reduce_locations(&mut self, op: Op, shapes: [Shape; 2], left: [Scalar; 2], right: [Scalar; 2]) -> Scalar {
+    fn reduce_locations(
+        &mut self,
+        op: ReductionOp,
+        shapes: [Shape; 2],
+        left: [Scalar; 2],
+        right: [Scalar; 2],
+    ) -> Scalar {
         match (self.beats(op, shapes[0], left[0], right[0]), self.beats(op, shapes[0], right[0], left[0])) {
             (Err(why), _) | (_, Err(why)) => Scalar::unknown(self.doubts.blur(left[1], why)),
             (Ok(true), _) => right[1],
             (_, Ok(true)) => left[1],
-            _ => self.reduce_two(Op::Min, shapes[1], left[1], right[1]),
+            _ => self.reduce_two(ReductionOp::Min, shapes[1], left[1], right[1]),
         }
     }
 }
@@ -135,7 +144,7 @@ impl Buffers<'_, '_> {
         &mut self,
         it: &Invocation,
         supplies: &Supplies,
-        op: Op,
+        op: ReductionOp,
         datatype: Scalar,
         count: u64,
         scans: bool,
@@ -156,7 +165,7 @@ impl Buffers<'_, '_> {
             .collect::<Option<_>>()
             .ok_or_else(|| self.run.doubt_in(it, "reduces a type that is not modelled"))?;
         let inexact = self.run.doubt_in(it, "combines floating-point numbers in an order that MPI chooses");
-        let is_paired = matches!(op, Op::MaxLocation | Op::MinLocation);
+        let is_paired = matches!(op, ReductionOp::MaxLocation | ReductionOp::MinLocation);
         let mut results = vec![Stream::default(); if scans { supplies.len() } else { 1 }];
         let mut offset = 0;
         self.run.space.meter.spend_on_lanes(8 * shapes.len() * supplies.len());
@@ -179,7 +188,7 @@ impl Buffers<'_, '_> {
                 }
                 let is_exact =
                     !shapes[0].is_floating() || exactness.holds_with(op, shapes[0], value[0], &self.run.space.doubts);
-                if !is_exact && op != Op::Sum {
+                if !is_exact && op != ReductionOp::Sum {
                     value[0] = Scalar::unknown(self.run.space.doubts.blur(value[0], inexact));
                 }
                 sum = match member {
@@ -192,7 +201,7 @@ impl Buffers<'_, '_> {
                 };
                 if scans || member + 1 == supplies.len() {
                     let mut sum = sum;
-                    if !is_exact && op == Op::Sum {
+                    if !is_exact && op == ReductionOp::Sum {
                         sum[0] = exactness.bounded(shapes[0], sum[0], inexact, &mut self.run.space.doubts);
                     }
                     let result = &mut results[if scans { member } else { 0 }];

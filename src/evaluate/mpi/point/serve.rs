@@ -287,7 +287,13 @@ impl Auditor<'_, '_> {
             .try_for_each(|to| self.places_of(service, alone, to).and_then(|places| service.write(places)))
     }
 
-    fn audit_mpi(&mut self, service: &mut Service, alone: &Group, call: &CallOp, known: &mpi::Call) -> Option<()> {
+    fn audit_mpi(
+        &mut self,
+        service: &mut Service,
+        alone: &Group,
+        call: &CallOp,
+        known: &mpi::MpiFunction,
+    ) -> Option<()> {
         let arguments: Vec<Scalar> = call.arguments.iter().map(|it| self.scalar(alone, &it.value)).collect();
         let argument = |role: Role| arguments.get(known.position(role)?).copied();
         let status = |pointer: Scalar| bytes_at(pointer, self.run.vendor().status().bytes);
