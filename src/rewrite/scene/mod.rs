@@ -20,6 +20,7 @@ mod operation;
 mod pending;
 mod posts;
 mod reductions;
+mod results;
 #[cfg(test)]
 mod tests;
 mod variant;
