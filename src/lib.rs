@@ -15,8 +15,6 @@ mod front;
 mod ir;
 mod memory;
 mod mpi;
-#[cfg(test)]
-mod mutation;
 mod network;
 mod phase;
 mod prediction;
@@ -26,6 +24,8 @@ mod simulate;
 mod source;
 mod symbolic;
 mod table;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod trace;
 mod traffic;

@@ -9,6 +9,9 @@ use std::sync::Arc;
 use crate::diagnostic::{Diagnostic, Position, Result};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+const UNDECODED: char = char::REPLACEMENT_CHARACTER;
+/// Between groups of digits, an undecoded byte is the no-break space or the apostrophe of a Windows code page.
+const GROUP_MARKS: [char; 9] = ['.', ',', ' ', '\'', '’', '_', '\u{a0}', '\u{202f}', UNDECODED];
 
 pub struct Table {
     file: Arc<Path>,
@@ -23,22 +26,16 @@ pub struct Row<'a> {
     pub cells: Vec<&'a str>,
 }
 
-/// The text of a file in UTF-8, in UTF-16 with a byte order mark, or else in Latin-1, with `\n` at each line's end.
+/// The text of a file in UTF-8, or in UTF-16 with a byte order mark, with `\n` at each line's end. Each byte of another
+/// encoding becomes [`UNDECODED`], which does no harm in a title or a note.
 pub fn read_text(file: &Path) -> Result<String> {
     let bytes = crate::files::read(file).map_err(|error| Diagnostic::io("read", file, &error))?;
-    let wide = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-    if !wide && bytes.iter().take(1024).any(|&byte| byte == 0) {
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    if text.chars().take(1024).any(|character| character == '\0') {
         let error = Diagnostic::error(format!("{} is not text", file.display()));
         return Err(error.with_note("save it as plain text or CSV, in UTF-8"));
     }
-    let text = if wide {
-        let unit = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };
-        String::from_utf16_lossy(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
-    } else {
-        String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| byte as char).collect())
-    };
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\x1a').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 impl Table {
@@ -118,7 +115,12 @@ impl Row<'_> {
             "" => Err(self.error(format!("this row has no {what}"))),
             cell => whole_number(cell, self.table.delimiter).map_err(|why| {
                 let shown: String = cell.chars().take(40).collect();
-                self.error(format!("{what} `{}` {why}", shown.escape_debug()))
+                let error = self.error(format!("{what} `{}` {why}", shown.escape_debug()));
+                if cell.contains(UNDECODED) {
+                    error.with_note("it is not UTF-8: save the file as UTF-8")
+                } else {
+                    error
+                }
             }),
         }
     }
@@ -161,7 +163,7 @@ fn whole_number(cell: &str, delimiter: u8) -> std::result::Result<u64, &'static 
             Err(NOT_WHOLE)
         };
     }
-    let groups: Vec<&str> = whole.split(['.', ',', ' ', '\'', '’', '_', '\u{a0}', '\u{202f}']).collect();
+    let groups: Vec<&str> = whole.split(GROUP_MARKS).collect();
     // Groups of two are India's.
     let grouped = groups.len() == 1
         || (groups[1..].iter().all(|group| (2..=3).contains(&group.len())) && groups[groups.len() - 1].len() == 3);
@@ -201,6 +203,24 @@ mod tests {
         assert_eq!(whole_number("1,000", b','), Ok(1000));
         assert_eq!(whole_number("1.000", b';'), Ok(1000));
         assert_eq!(whole_number("12.0", b','), Ok(12));
+    }
+
+    #[test]
+    fn a_file_reads_alike_in_each_encoding() {
+        let text = "Débit\r\n7;1\u{a0}200\r\n";
+        let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin: Vec<u8> = text.chars().map(|character| character as u8).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [text.into(), format!("\u{feff}{text}").into(), wide, latin] {
+            std::fs::write(&file, bytes).unwrap();
+            let mut numbers = Vec::new();
+            let visit = |row: Row| {
+                numbers.extend((!row.is_words()).then(|| (row.line, row.number(1, "bytes").unwrap())));
+                Ok(())
+            };
+            Table::read(file.path()).unwrap().each_row(visit).unwrap();
+            assert_eq!(numbers, [(2, 1200)]);
+        }
     }
 
     #[test]

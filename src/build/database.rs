@@ -109,7 +109,7 @@ mod tests {
             r#"[{"directory": ".", "file": "a.c", "command": "ccache mpicc -I 'b c' -DN=\"1\" -x c -c a.c -o a.o"}]"#,
             r#"[{"directory": "", "file": "./a.c", "arguments": ["cc", "-include", "b.h", "@flags", "-c", "a.c"]}]"#,
         ];
-        crate::mutation::damage(&samples, |_, damaged| {
+        crate::tests::mutation::damage(&samples, |_, damaged| {
             let place = tempfile::Builder::new().prefix(FILE_NAME).tempfile_in(folder.path()).unwrap();
             std::fs::write(place.path(), damaged).unwrap();
             read(place.path()).inspect_err(|error| assert!(error.to_string().contains(FILE_NAME), "{error}")).is_ok()

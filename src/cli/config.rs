@@ -194,7 +194,7 @@ mod tests {
         let (folder, mut root) = (tempfile::tempdir().unwrap(), crate::cli::Cli::command());
         std::fs::write(folder.path().join("a.c"), "").unwrap();
         root.build();
-        crate::mutation::damage(&samples, |_, damaged| {
+        crate::tests::mutation::damage(&samples, |_, damaged| {
             let config = Config { folder: folder.path().into(), text: String::from_utf8_lossy(damaged).into() };
             let items = config.items(&root, root.find_subcommand("rewrite").unwrap());
             items.inspect_err(|error| assert!(error.position.is_some(), "{error}")).is_ok()

@@ -7,6 +7,7 @@ mod analyze;
 mod arguments;
 mod capture;
 mod cc;
+mod choices;
 mod config;
 mod decompose;
 mod exhaustion;

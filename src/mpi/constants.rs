@@ -2,12 +2,11 @@
 
 use std::sync::LazyLock;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
     /// Open MPI
     #[default]
-    #[value(name = "openmpi")]
     OpenMpi,
     /// MPICH and the libraries derived from it
     Mpich,

@@ -88,7 +88,11 @@ fn parse(row: &'static str, earlier: &[Handle]) -> Option<Handle> {
         Some(original) => earlier.iter().find(|handle| handle.name == original)?.value,
         None => FIRST_VALUE + earlier.len() as i64,
     };
-    let only = rest.last().and_then(|word| clap::ValueEnum::from_str(word, false).ok());
+    let only = match rest.last() {
+        Some(&"openmpi") => Some(Vendor::OpenMpi),
+        Some(&"mpich") => Some(Vendor::Mpich),
+        _ => None,
+    };
     let datatype = match (name, &rest.iter().filter_map(|word| element(word)).collect::<Vec<_>>()[..]) {
         ("MPI_LB", _) => Some(Datatype::lower_marker()),
         ("MPI_UB", _) => Some(Datatype::upper_marker()),

@@ -4,8 +4,6 @@
 
 mod bound;
 mod colour;
-#[cfg(test)]
-mod mutations;
 mod placement;
 mod ports;
 mod route;

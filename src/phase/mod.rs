@@ -13,9 +13,7 @@ mod outline;
 mod planner;
 mod profile;
 #[cfg(test)]
-pub mod sketch;
-#[cfg(test)]
-mod tests;
+pub mod tests;
 mod tree;
 mod witness;
 
@@ -42,13 +40,11 @@ pub fn nominal_turns(times: Times) -> u64 {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Strategy {
-    /// The cut with the least estimated time, set-up included
     #[default]
     Optimal,
-    /// Merge neighbours while the network carries them, whatever that costs
     Greedy,
 }
 

@@ -17,7 +17,7 @@ pub use svg::svg;
 pub use terminal::{Terminal, heat_map};
 
 /// Which of a pair's totals is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Measure {
     Bytes,

@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::phase::Strategy;
-use crate::phase::sketch::{Sketch, message, planned, repeat};
+use crate::phase::tests::sketch::{Sketch, message, planned, repeat};
 use crate::traffic::{Action, Collective, CollectiveKind, Communicator, Interval, PerRank, Step, Volume, WorldRank};
 
 const MEGABYTE: u64 = 1_000_000;

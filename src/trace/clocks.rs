@@ -81,7 +81,7 @@ fn shifts(clocks: usize, delays: &BTreeMap<(usize, usize), Nanoseconds>) -> Vec<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     fn aligned(ranks: &[&str]) -> Vec<Nanoseconds> {
         let mut run = trace(ranks);

@@ -259,7 +259,7 @@ impl<'a> Converter<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     fn outline(ranks: &[&str]) -> Vec<String> {
         let mut lines = Vec::new();

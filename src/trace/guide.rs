@@ -186,7 +186,7 @@ impl Targets<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     #[test]
     fn a_long_wait_marks_its_own_line_and_the_post_but_a_short_one_does_not() {

@@ -148,7 +148,7 @@ pub fn collective_dependences(trace: &Trace, mut visit: impl FnMut(EventId, Even
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     fn partners(trace: &Trace, rank: usize) -> Vec<Option<usize>> {
         let matching = Matching::new(trace);

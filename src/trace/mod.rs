@@ -25,9 +25,7 @@ mod timeline;
 pub mod verify;
 
 #[cfg(test)]
-mod mutations;
-#[cfg(test)]
-mod samples;
+mod tests;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

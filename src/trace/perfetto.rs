@@ -101,7 +101,7 @@ fn write_ties(writer: &mut Writer, trace: &Trace, matching: &Matching, id: Event
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     #[test]
     fn calls_are_slices_requests_are_asynchronous_and_messages_are_arrows() {

@@ -166,7 +166,7 @@ pub fn function_of(frame: &Frame) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::frames;
+    use crate::trace::tests::samples::frames;
 
     fn shown(paths: &[&str], named: &[&str]) -> Vec<String> {
         let mut table = SiteTable::default();

@@ -75,7 +75,7 @@ pub fn tie(measured: &Arena<Site>, predicted: &Arena<Site>) -> ArenaMap<SiteId, 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::frames;
+    use crate::trace::tests::samples::frames;
 
     /// The indices of the predicted sites that one measured `MPI_Send` is tied to.
     fn ties(measured: &str, predicted: &[(&str, &str)]) -> Vec<u32> {

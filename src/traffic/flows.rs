@@ -10,14 +10,11 @@ use crate::diagnostic::{Diagnostic, Result};
 const MOST_FLOWS: u64 = 200_000_000;
 
 /// How collectives become pairs. One-sided accesses are left out with `None`, and are pairs as they stand otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Expansion {
-    /// Point-to-point messages only
     None,
-    /// By logical data movement: from each rank that has data to each rank that needs it
     Direct,
-    /// By the usual algorithms: binomial trees, recursive doubling and pairwise exchange
     Tree,
 }
 

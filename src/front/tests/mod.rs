@@ -1,6 +1,7 @@
 //! Tests of the front end as a whole. They run the real C compiler.
 
 mod against_compiler;
+mod against_lang_c;
 mod floating;
 mod fuzz;
 mod grammar;
@@ -66,7 +67,7 @@ struct Random(u64);
 
 impl Random {
     fn seeds(usual: u64) -> impl Iterator<Item = Random> {
-        crate::mutation::seeds(usual).map(Random)
+        crate::tests::mutation::seeds(usual).map(Random)
     }
 
     fn below(&mut self, bound: usize) -> usize {

@@ -41,7 +41,7 @@ struct Generator {
 
 /// Adds up what `test` counts for each seed: a few dozen, or those of `MPIWEAVE_SEEDS=FIRST..END`.
 pub fn each_program(data: Data, test: impl Fn(&str) -> [usize; 2]) -> [usize; 2] {
-    crate::mutation::seeds(24).fold([0; 2], |total, seed| {
+    crate::tests::mutation::seeds(24).fold([0; 2], |total, seed| {
         let counts = test(&Generator { seed, draws: 0, data }.program());
         [total[0] + counts[0], total[1] + counts[1]]
     })

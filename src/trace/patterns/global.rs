@@ -200,7 +200,7 @@ pub fn find(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     /// Each pattern's length, occurrences, ranks and messages, seeded by the calls on `line`.
     fn patterns(ranks: &[String], line: Option<u32>) -> Vec<(usize, u64, Vec<u32>, u64)> {

@@ -230,7 +230,7 @@ impl Finder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     /// Each tree's collective, root and depth.
     fn trees(ranks: &[impl AsRef<str>]) -> Vec<(Collective, usize, usize)> {

@@ -99,7 +99,7 @@ impl<'a> Savings<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     fn waits(ranks: &[&str]) -> Vec<(Late, usize, usize, Nanoseconds)> {
         let (run, mut found) = (trace(ranks), Vec::new());

@@ -341,7 +341,7 @@ mod tests {
     use super::*;
     use crate::trace::convert::traffic;
     use crate::trace::coverage::BlindSpot;
-    use crate::trace::samples::trace;
+    use crate::trace::tests::samples::trace;
 
     /// Rank 0 of four does the sending, and each predicted site is a phase.
     fn verified(predicted: &str, actual: &str) -> Verification {

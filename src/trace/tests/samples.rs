@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::places::SiteTable;
-use super::timeline::{Builder, Call, Event, Kind};
-use super::{Communicator, Trace};
 use crate::diagnostic::Position;
+use crate::trace::places::SiteTable;
+use crate::trace::timeline::{Builder, Call, Event, Kind};
+use crate::trace::{Communicator, Trace};
 use crate::traffic::{CollectiveKind, Frame, WorldRank};
 
 /// A call path in `a.c`, from words such as `main:12`.

@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use super::{Network, Node, Ports};
-use crate::mutation::damage;
+use crate::network::{Network, Node, Ports};
 use crate::phase;
+use crate::tests::mutation::damage;
 use crate::traffic::{Expansion, Traffic, csv};
 
 const MATRIX: &str = "source,destination,messages,bytes\n0,1,3,1000\n1,2,?,80\n2,*,4,?\n3,0,12,90000000\n";

@@ -1,12 +1,14 @@
+pub mod sketch;
+
 use std::ops::Range;
 
 use proptest::prelude::*;
 use proptest::strategy::Strategy as _;
 use proptest::test_runner::RngSeed;
 
+use self::sketch::{Sketch, message, planned, repeat};
 use super::cut::{self, Cut};
 use super::planner::Planner;
-use super::sketch::{Sketch, message, planned, repeat};
 use super::tree::{Facts, Item, Shape, Tree, can_be_phase, leaves_of};
 use super::{Options, Plan, Strategy};
 use crate::network::Network;

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Recording, files_in, open, patterns, perfetto, record};
+use crate::trace::{Recording, files_in, open, patterns, perfetto, record};
 use crate::traffic::Expansion;
 
 fn all_files(folder: &Path) -> Vec<PathBuf> {
@@ -41,7 +41,7 @@ fn survives_mutations(folder: &Path) {
     assert!(analyse(folder));
     let files = all_files(folder);
     let samples: Vec<Vec<u8>> = files.iter().map(|file| std::fs::read(file).unwrap()).collect();
-    crate::mutation::damage(&samples, |index, damaged| {
+    crate::tests::mutation::damage(&samples, |index, damaged| {
         replace(&files[index], damaged);
         let is_read = analyse(folder);
         replace(&files[index], &samples[index]);
