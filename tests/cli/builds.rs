@@ -180,16 +180,20 @@ fn a_file_that_programs_share_is_edited_only_if_that_suits_all() {
     project.mpiweave("capture -- mpicc.openmpi -c fetch.c apart.c aliased.c").ok();
     project.mpiweave("rewrite -p . --passes overlap").exits(2).says("--main");
     project.mpiweave("rewrite -p . --main apart.c --passes overlap --check --explain").ok().prints("[shared-text]");
+    project.mpiweave("rewrite -p . apart.c fetch.c --passes overlap --check").ok();
+    project.run("rm aliased.c").ok();
     project.mpiweave("rewrite -p . apart.c fetch.c --passes overlap --check").exits(1);
 }
 
 #[test]
 fn a_file_that_is_compiled_twice_is_edited_only_if_that_suits_both() {
-    let project = Project::with(&[("fetch.c", HELPER), ("main.c", CALLER)]);
-    let build = "mpicc.openmpi -c fetch.c; mpicc.openmpi -DSECOND=b -c main.c -o 1.o";
+    let caller = CALLER.replace("SECOND[i] += i;", "\n#include <step.h>");
+    let steps = [("a/step.h", "a[i] += i;\n"), ("b/step.h", "b[i] += i;\n")];
+    let project = Project::with(&[("fetch.c", HELPER), ("main.c", &caller), steps[0], steps[1]]);
+    let build = "mpicc.openmpi -c fetch.c; mpicc.openmpi -Ib -c main.c -o 1.o";
     project.mpiweave(&format!("capture -- sh -c '{build}'")).ok();
     project.mpiweave("rewrite --passes overlap --check").exits(1);
-    project.mpiweave("capture -- mpicc.openmpi -DSECOND=a -c main.c -o 2.o").ok();
+    project.mpiweave("capture -- mpicc.openmpi -Ia -c main.c -o 2.o").ok();
     project.mpiweave("rewrite --passes overlap --check --explain").ok().prints("[shared-text]");
 }
 

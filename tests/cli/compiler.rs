@@ -262,6 +262,7 @@ fn initialisers_and_struct_targets_follow_the_compilers_order() {
     let values = [
         "({ struct point p = {.y = next(), .x = next()}; 10 * p.x + p.y; })",
         "({ int a[3] = {[2] = next(), [0] = next(), next()}; 100 * a[0] + 10 * a[1] + a[2]; })",
+        "({ int a[2] = {0, 5}, b[1] = {1}, *p = a, *q = b; p[--q[0]] = p[1]; p[0]; })",
         "(list[used] = make(), 10 * list[0].x + list[1].x)",
     ];
     computes("", declarations, &values);

@@ -262,10 +262,12 @@ impl Lowerer<'_> {
                 }
             }
             let trusts_types = !self.units[pair.span.unit as usize].options.aliases_freely;
+            // Without a call, a write beside another access to the same object would be undefined.
+            let has_call = pair.sides.iter().any(|side| self.calls(side).any(|call| !self.is_formula(call)));
             let disturbs = |one: usize, other: usize| {
                 let is_read = sides[other].reads_through_pointer || self.calls(&pair.sides[other]).next().is_some();
                 sides[one].disturbs(&sides[other])
-                    || sides[one].accesses.may_disturb(&sides[other].accesses, trusts_types)
+                    || has_call && sides[one].accesses.may_disturb(&sides[other].accesses, trusts_types)
                     || sides[one].writes_through_pointer
                         && is_read
                         && !pair.values.is_empty()
