@@ -84,7 +84,8 @@ impl<'a> Offer<'a> {
     }
 
     fn read(&self, path: &'a Path) -> Outsider<'a> {
-        let text = crate::files::read(path).unwrap_or_default();
+        // It is no input: an earlier run's copy of the program may be among these, and is to be replaced.
+        let text = std::fs::read(path).unwrap_or_default();
         let (named, defined, included) = Default::default();
         let mut outsider = Outsider { path, named, defined, has_main: false, included };
         if FileKind::of(path) == Some(FileKind::Fortran) {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::Outsiders;
 use crate::front::{Held, Location, Switch, Variations};
-use crate::ir::{FunctionId, Span};
+use crate::ir::{FunctionId, Span, Storage};
 use crate::rewrite::Transformation;
 use crate::rewrite::round::Round;
 use crate::rewrite::sharing::readers;
@@ -35,7 +35,7 @@ pub struct Functions<'a> {
     round: Round<'a>,
     variations: &'a Variations<'a>,
     outsiders: &'a Outsiders,
-    /// Those that outsiders can link to and name, or include. `None` if they use nothing of the program.
+    /// Those that outsiders can link to, and name or reach from text that they include. `None` if they use nothing of the program.
     entries: Option<Vec<FunctionId>>,
     /// Those that they may run. `None` for all.
     reached: OnceCell<Option<FxHashSet<FunctionId>>>,
@@ -53,18 +53,23 @@ impl<'a> Functions<'a> {
                 .is_some_and(|it| variations.around(span.unit, &it.file.path, it.bytes.start).is_empty())
         };
         let main_unit = program.main.map(|main| program[main].span).filter(is_fixed).map(|span| span.unit);
-        let is_named = |name: &str, span: Span| Some(span.unit) != main_unit && outsiders.name(name);
+        // A file that includes a function has a copy of its own, which reaches this program by external names alone.
+        let is_included = |&id: &FunctionId| {
+            outsiders.include_any() && outsiders.includer(&program.sources.position(program[id].span).file).is_some()
+        };
+        let included: Vec<FunctionId> = program.definitions().map(|(id, _)| id).filter(is_included).collect();
+        let (has_copies, copied) = (!included.is_empty(), program.reachable_from(included));
+        let is_linkable = |internal: bool, span: Span| !internal && Some(span.unit) != main_unit;
         let is_entry = |&id: &FunctionId| {
             let function = &program[id];
-            !function.internal && is_named(&function.name, function.span)
-                || outsiders.include_any()
-                    && outsiders.includer(&program.sources.position(function.span).file).is_some()
+            is_linkable(function.internal, function.span)
+                && (outsiders.name(&function.name) || has_copies && copied.as_ref().is_none_or(|all| all.contains(&id)))
         };
         let entries: Vec<FunctionId> = program.definitions().map(|(id, _)| id).filter(is_entry).collect();
         // A variable may hold the address of a function.
-        let mut variables = program.variables.values().filter(|it| !it.internal);
-        let is_used =
-            !entries.is_empty() || variables.any(|it| it.name.as_ref().is_some_and(|name| is_named(name, it.span)));
+        let variables = program.variables.values().filter(|it| matches!(it.storage, Storage::Static { .. }));
+        let mut names = variables.filter(|it| is_linkable(it.internal, it.span)).filter_map(|it| it.name.as_ref());
+        let is_used = !entries.is_empty() || names.any(|name| has_copies || outsiders.name(name));
         let places = program.sources.units.iter().map(|_| OnceCell::new()).collect();
         Functions {
             round,
