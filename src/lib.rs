@@ -17,6 +17,7 @@ mod memory;
 mod mpi;
 mod network;
 mod phase;
+mod place;
 mod prediction;
 mod report;
 mod rewrite;

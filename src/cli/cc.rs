@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 
 fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
     let linked = link.run(|input| {
-        let planned = arguments.run.options(arguments.run.ranks.unwrap_or(1), input.vendor)?;
+        let planned = arguments.run.options(arguments.run.count()?.unwrap_or(1), input.vendor)?;
         arguments.passes.job(input, &arguments.run, planned)
     })?;
     if let Some(printed) = &link.printed {

@@ -112,6 +112,7 @@ impl Config {
                 let line = shlex::try_join(texts.iter().map(String::as_str));
                 texts = vec![line.map_err(|error| self.error(value.span(), error.to_string()))?];
             }
+            "ranks" => texts = vec![texts.join(",")],
             "cflags" => {
                 if !is_list {
                     let words = shlex::split(&texts.join(" "));

@@ -54,11 +54,11 @@ pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<Sta
     let study = input.study(&loaded, cache)?;
     if suggest {
         let progress = Progress::start("trying layouts");
-        let suggestions = study.suggest(&input.overrides())?;
+        let suggestions = study.suggest(&input.overrides()?)?;
         drop(progress);
         return print_suggestions(&suggestions, format).map(|()| Status::Done);
     }
-    let found = study.decompose(&input.overrides())?;
+    let found = study.decompose(&input.overrides()?)?;
     output::report_all(&found.accesses.findings);
     match format {
         Format::Text => output::print(|out| write_text(out, &found)),

@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use super::output::{self, Progress};
+use super::ranks::RankCounts;
 use crate::build::{database, vendor};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::{self, Assumption, Effort};
 use crate::files::real_path;
 use crate::front::{self, CompileCommand, Loaded};
 use crate::mpi::Vendor;
-use crate::network::Network;
+use crate::network::{MOST_NODES, Network, Placement};
 use crate::phase::Strategy;
 use crate::traffic::{Expansion, Traffic};
 
 /// Which program.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Program")]
 pub struct Source {
     /// C files, with compiler flags in any order (-I -D -U -std= -include -isystem -O -f* -m* -W* -w)
@@ -40,7 +41,7 @@ pub struct Source {
     pub cflags: Vec<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Harmless {
     /// A flag, pragma or missing compiler that mpiweave does not understand, and that changes no result
     #[arg(long = "harmless", id = "harmless", value_name = "WORD", allow_hyphen_values = true)]
@@ -48,12 +49,12 @@ pub struct Harmless {
 }
 
 /// Which run of a program.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Run")]
 pub struct Run {
-    /// The rank count
-    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(evaluate::MOST_RANKS)))]
-    pub ranks: Option<u32>,
+    /// The rank count, or for `matrix` a list such as 2,3,8..16
+    #[arg(long, short = 'n', value_name = "N")]
+    pub ranks: Option<RankCounts>,
 
     /// The program's command line, quoted as for a shell
     #[arg(long, value_name = "'ARGS'", allow_hyphen_values = true, value_parser = parse_command_line)]
@@ -81,7 +82,7 @@ pub struct Run {
 }
 
 /// A program and a run of it, or for [`Input::traffic`] a trace or a matrix CSV.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Input {
     #[command(flatten)]
     pub source: Source,
@@ -102,9 +103,14 @@ pub struct Input {
 #[command(next_help_heading = "Network")]
 pub struct NetworkOption {
     /// ocs,switches=4,setup=3ms,circuit=4Gbit,packet=400Mbit (the defaults; packet=none for circuits alone),
-    /// tdm-torus,shape=8x8,slots=10, or a TOML file with those keys. Either kind takes ranks-per-node=N or map=FILE
+    /// tdm-torus,shape=8x8,slots=10, cluster,latency=1us,rate=100Gbit, or a TOML file with those keys. Each kind takes
+    /// ranks-per-node=N or map=FILE
     #[arg(long, value_name = "SPEC")]
     network: Option<String>,
+
+    /// That many consecutive ranks share a node, unless the network has a map
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
+    ranks_per_node: Option<u32>,
 
     /// How the program is cut into phases
     #[arg(long, value_enum, default_value_t)]
@@ -116,12 +122,26 @@ pub struct NetworkOption {
 
 impl NetworkOption {
     pub fn network(&self) -> Result<Network> {
-        self.network.as_deref().map_or_else(|| Ok(Network::default()), Network::parse)
+        let network = self.network.as_deref().map_or_else(|| Ok(Network::default()), Network::parse)?;
+        Ok(match (self.ranks_per_node, &network.placement) {
+            (Some(ranks), Placement::Blocks(_)) => Network { placement: Placement::Blocks(ranks), ..network },
+            _ => network,
+        })
+    }
+
+    pub fn names_network(&self) -> bool {
+        self.network.is_some()
+    }
+
+    /// The size of a node, if the user has said anything about the nodes.
+    pub fn node_size(&self, network: &Network) -> Option<u32> {
+        let Placement::Blocks(ranks) = network.placement else { return self.ranks_per_node };
+        (self.names_network() || self.ranks_per_node.is_some()).then_some(ranks)
     }
 }
 
 /// Ends the heading of the shared options, so that a command's own do not fall under it.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = None::<&str>)]
 pub struct OwnOptions {}
@@ -279,6 +299,15 @@ fn language_of(file: &Path) -> Option<&'static str> {
 }
 
 impl Run {
+    /// The one rank count, if any is given.
+    pub fn count(&self) -> Result<Option<u32>> {
+        match self.ranks.as_ref().map(|counts| &counts.0[..]) {
+            Some([_, _, ..]) => Err(Diagnostic::error("--ranks takes one count here, and no list")
+                .with_note("`matrix` takes a list, for a program's source; write 1024 without a comma")),
+            counts => Ok(counts.map(|counts| counts[0])),
+        }
+    }
+
     /// The run to evaluate, at `ranks` ranks.
     pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::EvaluationOptions> {
         if let Some(folder) = self.run_dir.as_ref().filter(|folder| !folder.is_dir()) {
@@ -303,7 +332,7 @@ impl Input {
 
     /// The rank count, for work that cannot do without.
     pub fn ranks(&self) -> Result<u32> {
-        self.run.ranks.ok_or_else(|| Diagnostic::error("numbers depend on the rank count: give --ranks N"))
+        self.run.count()?.ok_or_else(|| Diagnostic::error("numbers depend on the rank count: give --ranks N"))
     }
 
     pub fn expansion(&self, default: Expansion) -> Expansion {
@@ -340,8 +369,8 @@ impl Input {
                 let (loaded, vendor) = self.program()?;
                 return Ok((self.evaluate(&loaded, vendor, ranks)?, Some(loaded)));
             }
-            Kind::Trace(path) => read_trace(path, self.run.ranks)?,
-            Kind::Matrix(path) => crate::traffic::csv::read(path, self.run.ranks)?,
+            Kind::Trace(path) => read_trace(path, self.run.count()?)?,
+            Kind::Matrix(path) => crate::traffic::csv::read(path, self.run.count()?)?,
         };
         output::report_all(&traffic.findings);
         Ok((traffic, None))

@@ -8,6 +8,7 @@ mod arguments;
 mod capture;
 mod cc;
 mod choices;
+mod compare;
 mod config;
 mod decompose;
 mod exhaustion;
@@ -17,8 +18,11 @@ mod input;
 mod matrix;
 mod output;
 mod patterns;
+mod place;
 mod plan;
 mod producer;
+mod ranks;
+mod replay;
 mod report;
 mod rewrite;
 mod simulate;
@@ -50,7 +54,8 @@ Examples:
   make CC=\"mpiweave cc mpicc\"
 
 Options may also stand in mpiweave.toml or in MPIWEAVE_FLAGS.
-Exit status: 0 done; 1 --check would change a file, or verify found a mismatch or an unfinished run; 2 error.";
+Exit status: 0 done; 1 --check would change a file, compare found a change, or verify found a mismatch or an
+unfinished run; 2 error.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -60,6 +65,14 @@ enum Command {
     /// Predict the messages and bytes between each pair of ranks
     #[command(after_help = "Example:\n  mpiweave matrix main.c --ranks 64 --format csv -- 1000")]
     Matrix(matrix::Arguments),
+    /// Choose which ranks share a node, and write the launcher's file
+    #[command(after_help = "Examples:\n  mpiweave place main.c --ranks 4096 --ranks-per-node 64\n  \
+        mpiweave place -p build --ranks 4096 --ranks-per-node 64 --hosts hosts --format slurm -o slurm.hosts")]
+    Place(place::Arguments),
+    /// Say which pairs and source lines send otherwise in a new version, and exit with 1 if any do
+    #[command(after_help = "Examples:\n  mpiweave compare old/build new/build --ranks 64\n  \
+        mpiweave compare expected.csv build")]
+    Compare(compare::Arguments),
     /// Cut the program into phases, and give each its circuits, slots and routes
     #[command(after_help = "Example:\n  mpiweave plan main.c --ranks 64 --network ocs,switches=4")]
     Plan(plan::Arguments),
@@ -67,7 +80,7 @@ enum Command {
     #[command(after_help = "Examples:\n  mpiweave rewrite main.c halo.c --ranks 64 > weave.diff\n  \
         mpiweave rewrite -p build --passes overlap --explain\n  mpiweave rewrite -p build --interactive")]
     Rewrite(rewrite::Arguments),
-    /// Estimate message delay under each reconfiguration policy
+    /// Estimate message delay on a cluster, or under each reconfiguration policy
     #[command(after_help = "Example:\n  mpiweave simulate main.c --ranks 64 --network ocs,setup=25ms")]
     Simulate(simulate::Arguments),
     /// Write one HTML file that shows the traffic, the phases and the source
@@ -109,7 +122,7 @@ enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Done,
-    /// `--check` would change a file, or `verify` found a mismatch or an unfinished run.
+    /// `--check` would change a file, `compare` found a change, or `verify` found a mismatch or an unfinished run.
     Differs,
     /// That of a program which the command ran for the user.
     Child(std::process::ExitStatus),
@@ -158,6 +171,8 @@ fn dispatch() -> Result<Status> {
     match cli.command {
         Command::Analyze(arguments) => analyze::run(arguments),
         Command::Matrix(arguments) => matrix::run(arguments),
+        Command::Place(arguments) => place::run(arguments),
+        Command::Compare(arguments) => compare::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
         Command::Rewrite(arguments) => rewrite::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments),

@@ -56,10 +56,10 @@ impl std::ops::Deref for Producer {
 }
 
 impl Producer {
-    pub fn overrides(&self) -> Overrides {
+    pub fn overrides(&self) -> Result<Overrides> {
         let nodes =
-            self.distribution.nodes.clone().or(self.input.run.ranks.map(|ranks| ProcessorShape(vec![ranks.into()])));
-        Overrides { nodes, distribute: self.distribution.distribute.clone() }
+            self.distribution.nodes.clone().or(self.input.run.count()?.map(|ranks| ProcessorShape(vec![ranks.into()])));
+        Ok(Overrides { nodes, distribute: self.distribution.distribute.clone() })
     }
 
     /// A cache can be simulated only in a run, so it implies one.
@@ -99,7 +99,7 @@ impl Producer {
         let Distribution { nodes, distribute, run, .. } = &self.distribution;
         match program {
             Some((loaded, _)) if decompose::has_directives(&loaded.program) => {
-                let decomposition = self.study(&loaded, None)?.decompose(&self.overrides())?;
+                let decomposition = self.study(&loaded, None)?.decompose(&self.overrides()?)?;
                 output::report_all(&decomposition.transfers.findings);
                 Ok(Produced::Decomposed(Box::new(decomposition), loaded))
             }
@@ -108,7 +108,7 @@ impl Producer {
             )),
             Some((loaded, vendor)) => {
                 crate::rewrite::require_mpi(&loaded)?;
-                let ranks = self.input.ranks().or_else(|missing| ranks.ok_or(missing))?;
+                let ranks = self.input.run.count()?.or(ranks).map_or_else(|| self.input.ranks(), Ok)?;
                 Ok(Produced::Messages(self.input.evaluate(&loaded, vendor, ranks)?.into(), Some(loaded)))
             }
             None => Ok(Produced::Messages(self.input.traffic()?.0.into(), None)),

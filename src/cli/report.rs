@@ -83,10 +83,12 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let mut omissions = Vec::new();
     let wants = |part| !arguments.without.contains(&part);
     let options = phase::Options { network: &network, expansion, strategy: arguments.passes.network.strategy };
-    let plan = wants(Part::Plan).then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
+    let plan = (wants(Part::Plan) && network.cluster.is_none())
+        .then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
     let mut plan = optional(plan, "the phases", &mut omissions);
     plan.iter_mut().for_each(|plan| plan.reasons.extend(guesses::lines(sent, &plan.guesses)));
-    let delays = plan.as_ref().filter(|_| wants(Part::Simulation)).map(|plan| delays(sent, plan, &network, expansion));
+    let delays =
+        wants(Part::Simulation).then(|| delays(sent, plan.as_ref(), &network, expansion).transpose()).flatten();
     let (delays, delay_notes) = optional(delays, "the simulation", &mut omissions).unwrap_or_default();
     let diff = mpi_source.filter(|_| wants(Part::Diff) && wants(Part::Source)).map(|_| diff(&arguments, shown.size));
     let diff = optional(diff, "the rewrite", &mut omissions);
@@ -156,13 +158,17 @@ fn subtitle(input: &Producer, produced: &Produced, expansion: Expansion) -> Resu
 
 fn delays(
     traffic: &Traffic,
-    plan: &Plan,
+    plan: Option<&Plan>,
     network: &Network,
     expansion: Expansion,
-) -> Result<(Vec<Delay>, Vec<String>)> {
+) -> Result<Option<(Vec<Delay>, Vec<String>)>> {
     let options =
         simulate::Options { most_messages: MOST_SIMULATED_MESSAGES, ..simulate::Options::new(network, expansion) };
-    let simulation = simulate::run(traffic, plan, &options)?;
+    let simulation = match (&network.cluster, plan) {
+        (Some(cluster), _) => simulate::run_on_cluster(traffic, cluster, &options, false)?.0,
+        (None, Some(plan)) => simulate::run(traffic, plan, &options)?,
+        (None, None) => return Ok(None),
+    };
     let guesses = traffic.guesses_with_work(expansion);
     let mark = mark(!guesses.is_empty());
     let duration = |seconds| format!("{mark}{}", duration(seconds));
@@ -178,10 +184,10 @@ fn delays(
     let gain = simulation.gain().map(|gain| {
         format!("Opening circuits at the best threshold gives {mark}{gain:.2} times the plan's mean delay.")
     });
-    Ok((
-        simulation.policies.iter().filter_map(delay).collect(),
-        gain.into_iter().chain(guesses::lines(traffic, &guesses)).collect(),
-    ))
+    let warning = simulation.warning().map(|warning| format!("Warning: {warning}; {}.", warning.notes.join("; ")));
+    let cluster = network.cluster.as_ref().map(|_| format!("On {network}."));
+    let notes = [cluster, gain, warning].into_iter().flatten().chain(guesses::lines(traffic, &guesses));
+    Ok(Some((simulation.policies.iter().filter_map(delay).collect(), notes.collect())))
 }
 
 fn diff(Arguments { input, passes, .. }: &Arguments, ranks: u32) -> Result<String> {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use super::Status;
 use super::guesses::{self, mark};
 use super::input::NetworkOption;
 use super::output::{self, Progress};
 use super::producer::Producer;
+use super::replay;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::network::units::{duration, parse_seconds};
 use crate::network::{MOST_SLOTS, Network};
@@ -38,6 +40,10 @@ pub struct Arguments {
     /// The bytes after which `threshold` gives a pair a circuit [default: the best of a sweep]
     #[arg(long, value_name = "BYTES")]
     threshold: Option<u64>,
+
+    /// On a cluster, also write the run to this folder as a trace that SimGrid replays
+    #[arg(long, value_name = "DIR")]
+    replay: Option<PathBuf>,
 
     /// How the results are printed
     #[arg(long, value_enum, default_value = "text")]
@@ -82,6 +88,12 @@ struct Trial {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let network = arguments.planning.network()?;
+    if arguments.sweep.is_some() || arguments.threshold.is_some() {
+        network.require_circuits()?;
+    }
+    if arguments.replay.is_some() && network.cluster.is_none() {
+        return Err(Diagnostic::error("SimGrid replays a run on a packet network: give `--network cluster`"));
+    }
     let (traffic, loaded) = arguments.input.traffic()?;
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
     simulate::require_memory(traffic.size)?;
@@ -89,26 +101,35 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         if arguments.compute > 0.0 { traffic.guesses_with_work(expansion) } else { traffic.guesses(expansion) };
     let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
         let network = Network { slots, ..network.clone() };
-        let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
-        let program = loaded.as_ref().map(|loaded| &loaded.program);
-        let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
-        let options = simulate::Options {
+        let mut options = simulate::Options {
             seconds_per_operation: arguments.compute,
             threshold_bytes: arguments.threshold,
             ..simulate::Options::new(&network, expansion)
         };
-        let simulation = simulate::run(&traffic, &plan, &options)?;
-        Ok((Trial { network, phases: plan.phases.len(), simulation, guessed: !guesses.is_empty() }, plan.warnings))
+        let (simulation, phases, warnings) = if let Some(cluster) = &network.cluster {
+            if arguments.replay.is_some() {
+                replay::require_peers(&traffic, &guesses)?;
+                options.most_messages = replay::MOST_MESSAGES;
+            }
+            let progress = Progress::start("simulating");
+            let (simulation, recorded) =
+                simulate::run_on_cluster(&traffic, cluster, &options, arguments.replay.is_some())?;
+            drop(progress);
+            if let Some((folder, recorded)) = arguments.replay.as_ref().zip(recorded) {
+                replay::write(folder, &recorded, traffic.size, &network, cluster)?;
+            }
+            (simulation, 0, Vec::new())
+        } else {
+            let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
+            let program = loaded.as_ref().map(|loaded| &loaded.program);
+            let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
+            (simulate::run(&traffic, &plan, &options)?, plan.phases.len(), plan.warnings)
+        };
+        Ok((Trial { network, phases, simulation, guessed: !guesses.is_empty() }, warnings))
     };
     let (trial, warnings) = try_with(network.slots)?;
     output::report_all(&warnings);
-    if let Some(waits) =
-        trial.simulation.outcome(Policy::Planned).map(|outcome| outcome.abandoned_waits).filter(|&waits| waits > 0)
-    {
-        let warning =
-            Diagnostic::warning(format!("the simulation gave up {waits} of its waits, which no known message ends"));
-        output::report(&warning.with_note("either some messages are unknown, or the program deadlocks"));
-    }
+    output::report_all(&trial.simulation.warning());
     let counts = arguments.sweep.iter().flat_map(|sweep| &sweep.0);
     let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
     match arguments.format {
@@ -135,14 +156,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32, guesses: &[Guess]) -> io::Result<()> {
     let Trial { network, phases, simulation, guessed } = trial;
     let (of_totals, mark) = (mark(guesses.iter().any(|guess| guess.what != Guessed::Work)), mark(*guessed));
-    let total = simulation.outcome(Policy::Planned).copied().unwrap_or_default();
+    let total = simulation.first();
     writeln!(out, "Ranks: {ranks}, on {network}")?;
-    writeln!(
-        out,
-        "Messages between nodes: {of_totals}{}, with {of_totals}{}. Phases: {phases}.\n",
-        total.messages,
-        Measure::Bytes.short(total.bytes)
-    )?;
+    let bytes = Measure::Bytes.short(total.bytes);
+    write!(out, "Messages between nodes: {of_totals}{}, with {of_totals}{bytes}.", total.messages)?;
+    let times = |outcome: &Outcome| {
+        [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds]
+            .map(|time| format!("{mark}{}", duration(time)))
+    };
+    if network.cluster.is_some() {
+        let [mean, tail, longest, finish] = times(&total);
+        return writeln!(out, "\nMean delay: {mean}; 99% within {tail}; longest {longest}.\nFinish: {finish}");
+    }
+    writeln!(out, " Phases: {phases}.\n")?;
     let mut row = |cells: [&str; 7]| {
         let [policy, mean, tail, longest, finish, carried, setups] = cells;
         writeln!(out, "{policy:9} {mean:>11} {tail:>11} {longest:>10} {finish:>10} {carried:>12} {setups:>17}")
@@ -150,9 +176,7 @@ fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32, guesses: &[Guess])
     row(["policy", "mean delay", "99% within", "longest", "finish", "on circuits", "reconfigurations"])?;
     for (policy, outcome) in &simulation.policies {
         let Some(outcome) = outcome else { continue };
-        let times =
-            [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds];
-        let [mean, tail, longest, finish] = times.map(|time| format!("{mark}{}", duration(time)));
+        let [mean, tail, longest, finish] = times(outcome);
         let carried = format!("{mark}{:.1}%", 100.0 * outcome.bytes_on_circuits as f64 / outcome.bytes.max(1) as f64);
         row([
             policy.name(),

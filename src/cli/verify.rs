@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         true => Ok(()),
         false => Err(Diagnostic::error(format!("{} is of {} ranks, not {ranks}", trace.display(), actual.size))),
     };
-    input.run.ranks.map_or(Ok(()), require_size)?;
+    input.run.count()?.map_or(Ok(()), require_size)?;
     let (predicted, loaded) = match input.kind() {
         Kind::Source => {
             let (loaded, vendor) = input.program()?;
@@ -59,8 +59,10 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     require_size(predicted.size)?;
     predicted.check_expansion(expansion).and_then(|()| actual.check_expansion(expansion))?;
     let program = loaded.as_ref().map(|loaded| &loaded.program);
-    let plan = phase::plan(&predicted, program, phase::Options { network: &network, expansion, strategy })?;
-    let phases: Vec<Vec<SiteId>> = plan.phases.into_iter().map(|phase| phase.sites).collect();
+    network.nodes_for(predicted.size)?;
+    let options = phase::Options { network: &network, expansion, strategy };
+    let plan = network.cluster.is_none().then(|| phase::plan(&predicted, program, options)).transpose()?;
+    let phases: Vec<Vec<SiteId>> = plan.into_iter().flat_map(|plan| plan.phases).map(|phase| phase.sites).collect();
     let found = verify::verify(&predicted, &actual, &coverage, expansion, &phases, &network);
     match format {
         Format::Text => output::print(|out| found.write_text(out))?,

@@ -3,19 +3,25 @@
 //! In one slot a node sends on one circuit, receives on one circuit, and a directed link carries one circuit.
 
 mod bound;
+mod cluster;
 mod colour;
+mod hosts;
 mod placement;
 mod ports;
 mod route;
 mod schedule;
 mod select;
 mod spec;
+mod switches;
 mod symmetry;
 mod torus;
 pub mod units;
 mod verify;
 
-pub use placement::Placement;
+use crate::diagnostic::{Diagnostic, Result};
+
+pub use cluster::{Allocation, Cluster};
+pub use placement::{MOST_NODES, Placement};
 pub use ports::Ports;
 pub use schedule::{Demand, Schedule, degree, keep_slots};
 pub use spec::MOST_SLOTS;
@@ -51,6 +57,8 @@ pub struct Network {
     /// Bytes a second into or out of a node on the packet network, if there is one.
     pub packet_rate: Option<f64>,
     pub placement: Placement,
+    /// Set for a packet network alone, which has no slots.
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -67,6 +75,11 @@ pub struct Circuit {
 }
 
 impl Network {
+    pub fn require_circuits(&self) -> Result<()> {
+        let note = "phases are planned for `ocs` and `tdm-torus`; a cluster serves `simulate`, `report` and `place`";
+        self.cluster.as_ref().map_or(Ok(()), |_| Err(Diagnostic::error("a cluster has no circuits").with_note(note)))
+    }
+
     /// Bytes a second of each circuit in a configuration that uses that many slots.
     pub fn rate_with(&self, slots_used: u32) -> f64 {
         if self.torus.is_some() { self.circuit_rate / f64::from(slots_used.max(1)) } else { self.circuit_rate }

@@ -8,7 +8,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::table::Table;
 use crate::traffic::WorldRank;
 
-pub(super) const MOST_NODES: u32 = 1 << 24;
+pub const MOST_NODES: u32 = 1 << 24;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
@@ -77,6 +77,7 @@ impl Network {
                 placed.iter().map(|node| node.0 + 1).max().unwrap_or(0)
             }
         };
+        self.cluster.iter().try_for_each(|cluster| cluster.allocation.names(used).map(drop))?;
         match &self.torus {
             Some(torus) if used > torus.nodes() => {
                 let message =

@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use super::placement::MOST_NODES;
-use super::{Network, Node, Placement, Torus, units};
+use super::{Allocation, Cluster, Network, Node, Placement, Torus, units};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::table::read_text;
 
@@ -14,8 +14,11 @@ pub const MOST_SLOTS: u32 = 4096;
 const MOST_LINK_SLOTS: u64 = 1 << 30;
 const OCS: &str = "ocs";
 const TORUS: &str = "tdm-torus";
-const COMMON_KEYS: [&str; 5] = ["setup", "circuit", "packet", "ranks-per-node", "map"];
-const KIND_KEYS: [&str; 5] = ["kind", "type", "model", "network", "topology"];
+const CLUSTER: &str = "cluster";
+const KINDS: [&str; 3] = [OCS, TORUS, CLUSTER];
+/// In bytes a second.
+const CLUSTER_RATE: f64 = 100e9 / 8.0;
+const KIND_KEYS: [&str; 4] = ["kind", "type", "model", "network"];
 
 /// A key with its value as text. A TOML list is joined with `x`, as a shape is.
 struct Setting {
@@ -69,6 +72,7 @@ impl Default for Network {
             circuit_rate: 4e9 / 8.0,
             packet_rate: Some(400e6 / 8.0),
             placement: Placement::Blocks(1),
+            cluster: None,
         }
     }
 }
@@ -78,7 +82,7 @@ impl Network {
     pub fn parse(spec: &str) -> Result<Network> {
         let mut parts = spec.split(',').map(str::trim).filter(|part| !part.is_empty());
         let kind = parts.next().unwrap_or_default().to_lowercase();
-        if ![OCS, TORUS].contains(&&*kind) && (kind.ends_with(".toml") || Path::new(spec).exists()) {
+        if !KINDS.contains(&&*kind) && (kind.ends_with(".toml") || Path::new(spec).exists()) {
             return from_toml(Path::new(spec), &read_text(Path::new(spec))?);
         }
         let mut settings = vec![Setting::new("kind", &kind)];
@@ -107,7 +111,7 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
     while let Some((key, value)) = entries.pop() {
         let name: &str = key.get_ref();
         let setting = match value.get_ref() {
-            DeValue::Table(table) if [OCS, TORUS, "network"].contains(&name) => {
+            DeValue::Table(table) if KINDS.contains(&name) || name == "network" => {
                 entries.extend(table.iter());
                 if name == "network" {
                     continue;
@@ -117,7 +121,11 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
             DeValue::Array(list) => {
                 Setting { is_list: true, ..Setting::new(name, &list.iter().map(scalar).collect::<Vec<_>>().join("x")) }
             }
-            _ if KIND_KEYS.contains(&name) => Setting::new("kind", &scalar(value).to_lowercase()),
+            _ if KIND_KEYS.contains(&name)
+                || (name == "topology" && KINDS.contains(&&*scalar(value).to_lowercase())) =>
+            {
+                Setting::new("kind", &scalar(value).to_lowercase())
+            }
             _ => Setting::new(name, &scalar(value)),
         };
         settings.push(Setting { position: Some(line(key.span().start)), ..setting });
@@ -132,16 +140,22 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
 fn from_settings(settings: &[Setting], folder: &Path) -> Result<Network> {
     let find = |key: &str| settings.iter().find(|setting| setting.key == key);
     let kind = match find("kind") {
-        Some(kind) if [OCS, TORUS].contains(&&*kind.value) => &kind.value,
+        Some(kind) if KINDS.contains(&&*kind.value) => &kind.value,
         Some(kind) => {
             let error = kind.error(format!("`{}` is neither a kind of network nor a file", kind.value));
-            return Err(error.with_note("start with `ocs` or `tdm-torus`, as in `ocs,switches=4`, or name a TOML file"));
+            return Err(error
+                .with_note("start with `ocs`, `tdm-torus` or `cluster`, as in `ocs,switches=4`, or name a TOML file"));
         }
         None if find("shape").is_some() => TORUS,
+        None if find("latency").or(find("rate")).is_some() => CLUSTER,
         None => OCS,
     };
-    let mut network =
-        if kind == OCS { Network::default() } else { Network { slots: 10, packet_rate: None, ..Network::default() } };
+    let mut network = match kind {
+        OCS => Network::default(),
+        TORUS => Network { slots: 10, packet_rate: None, ..Network::default() },
+        _ => Network { slots: 0, packet_rate: Some(CLUSTER_RATE), ..Network::default() },
+    };
+    let mut cluster = Cluster::default();
     for (index, setting) in settings.iter().enumerate() {
         if settings[..index].iter().any(|earlier| earlier.key == setting.key) {
             return Err(setting.error(format!("the network's `{}` is given twice", setting.key)));
@@ -150,21 +164,41 @@ fn from_settings(settings: &[Setting], folder: &Path) -> Result<Network> {
             ("kind", _) => {}
             ("switches", OCS) | ("slots", TORUS) => network.slots = setting.count(MOST_SLOTS)?,
             ("shape", TORUS) => network.torus = Some(setting.read(Torus::parse)?),
-            ("setup", _) => network.setup_seconds = setting.read(units::parse_seconds)?,
-            ("circuit", _) => network.circuit_rate = setting.read(units::parse_rate)?,
-            ("packet", _) if setting.value.eq_ignore_ascii_case("none") => network.packet_rate = None,
-            ("packet", _) => network.packet_rate = Some(setting.read(units::parse_rate)?),
+            ("latency", CLUSTER) => cluster.latency_seconds = setting.read(units::parse_seconds)?,
+            ("overhead", CLUSTER) => cluster.overhead_seconds = setting.read(units::parse_seconds)?,
+            ("rate", CLUSTER) => network.packet_rate = Some(setting.read(units::parse_rate)?),
+            ("eager", CLUSTER) => cluster.eager_bytes = setting.read(units::parse_bytes)?,
+            ("oversubscription", CLUSTER) => {
+                let ratio =
+                    |text: &str| text.trim_end_matches(":1").parse().ok().filter(|ratio| (1.0..=1e6).contains(ratio));
+                cluster.oversubscription =
+                    setting.read(|text| ratio(text).ok_or("it must be a ratio such as `2` or `3:1`".into()))?;
+            }
+            ("hosts" | "topology", CLUSTER) => {}
+            ("setup", OCS | TORUS) => network.setup_seconds = setting.read(units::parse_seconds)?,
+            ("circuit", OCS | TORUS) => network.circuit_rate = setting.read(units::parse_rate)?,
+            ("packet", OCS | TORUS) if setting.value.eq_ignore_ascii_case("none") => network.packet_rate = None,
+            ("packet", OCS | TORUS) => network.packet_rate = Some(setting.read(units::parse_rate)?),
             ("map", _) if find("ranks-per-node").is_some() => {
                 return Err(setting.error("the network's `map` and `ranks-per-node` both place ranks; give one".into()));
             }
             ("map", _) => network.placement = setting.map(folder)?,
             ("ranks-per-node", _) => network.placement = Placement::Blocks(setting.count(MOST_NODES)?),
             (key, _) => {
-                let own = if kind == OCS { "switches" } else { "shape, slots" };
+                let own = match kind {
+                    OCS => "switches, setup, circuit, packet",
+                    TORUS => "shape, slots, setup, circuit, packet",
+                    _ => "latency, rate, overhead, eager, hosts, topology, oversubscription",
+                };
                 let error = setting.error(format!("`{key}` is not a key of the `{kind}` network"));
-                return Err(error.with_note(format!("its keys are {own}, {}", COMMON_KEYS.join(", "))));
+                return Err(error.with_note(format!("its keys are {own}, ranks-per-node, map")));
             }
         }
+    }
+    if kind == CLUSTER {
+        let [hosts, topology] = ["hosts", "topology"].map(|key| find(key).map(|file| folder.join(&file.value)));
+        let allocation = Allocation::read(hosts.as_deref(), topology.as_deref())?.into();
+        network.cluster = Some(Cluster { allocation, ..cluster });
     }
     if kind == TORUS && network.torus.is_none() {
         return Err(settings[0].error("a `tdm-torus` network needs a `shape`, such as `shape=8x8`".into()));
@@ -178,13 +212,22 @@ fn from_settings(settings: &[Setting], folder: &Path) -> Result<Network> {
 
 impl fmt::Display for Network {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.torus {
-            None => write!(out, "{OCS},switches={}", self.slots)?,
-            Some(torus) => write!(out, "{TORUS},shape={torus},slots={}", self.slots)?,
-        }
-        let (setup, circuit) = (units::seconds_in_spec(self.setup_seconds), units::rate_in_spec(self.circuit_rate));
         let packet = self.packet_rate.map_or("none".into(), units::rate_in_spec);
-        write!(out, ",setup={setup},circuit={circuit},packet={packet}")?;
+        if let Some(cluster) = &self.cluster {
+            let [latency, overhead] = [cluster.latency_seconds, cluster.overhead_seconds].map(units::seconds_in_spec);
+            write!(out, "{CLUSTER},latency={latency},rate={packet},overhead={overhead},eager={}", cluster.eager_bytes)?;
+            cluster.allocation.hosts.iter().try_for_each(|(file, _)| write!(out, ",hosts={}", file.display()))?;
+            if let Some((file, _)) = &cluster.allocation.topology {
+                write!(out, ",topology={},oversubscription={}", file.display(), cluster.oversubscription)?;
+            }
+        } else {
+            match &self.torus {
+                None => write!(out, "{OCS},switches={}", self.slots)?,
+                Some(torus) => write!(out, "{TORUS},shape={torus},slots={}", self.slots)?,
+            }
+            let (setup, circuit) = (units::seconds_in_spec(self.setup_seconds), units::rate_in_spec(self.circuit_rate));
+            write!(out, ",setup={setup},circuit={circuit},packet={packet}")?;
+        }
         match &self.placement {
             Placement::Blocks(1) => Ok(()),
             Placement::Blocks(ranks) => write!(out, ",ranks-per-node={ranks}"),
@@ -205,6 +248,8 @@ mod tests {
         assert_eq!(printed("tdm-torus, shape=8x8"), "tdm-torus,shape=8x8,slots=10,setup=3ms,circuit=4Gbit,packet=none");
         let full = "ocs,switches=9,setup=2.5us,circuit=1.6Tbit,packet=none,ranks-per-node=8";
         assert_eq!(printed(full), full);
+        let cluster = "cluster,latency=1us,rate=100Gbit,overhead=200ns,eager=8192,ranks-per-node=64";
+        assert_eq!([cluster, "Cluster,eager=8KiB,ranks-per-node=64"].map(printed), [cluster; 2]);
     }
 
     #[test]
@@ -222,6 +267,9 @@ mod tests {
             ("ocs,circuit=4Gbaud", "`Gbaud`"),
             ("ocs,packet=0bit", "`packet`"),
             ("ocs,map=a,ranks-per-node=2", "give one"),
+            ("cluster,setup=1ms", "`setup`"),
+            ("cluster,eager=8 pages", "`pages`"),
+            ("cluster,topology=absent.conf", "cannot read absent.conf"),
             ("tdm-torus", "`shape`"),
             ("tdm-torus,shape=8x0", "`8x0`"),
             ("tdm-torus,shape=99999x99999x99999x99999", "limit"),

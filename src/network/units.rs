@@ -44,6 +44,24 @@ pub fn parse_rate(text: &str) -> Result<f64, String> {
     }
 }
 
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    const SIZES: [(&str, f64); 8] = [
+        ("", 1.0),
+        ("B", 1.0),
+        ("kB", 1e3),
+        ("KiB", 1024.0),
+        ("MB", 1e6),
+        ("MiB", 1_048_576.0),
+        ("GB", 1e9),
+        ("GiB", 1_073_741_824.0),
+    ];
+    let (number, unit) = split(text).ok_or("it must be a size such as `8KiB`")?;
+    let scale = SIZES.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name));
+    scale
+        .map(|(_, scale)| (number * scale) as u64)
+        .ok_or(format!("`{unit}` is not a unit of size; use B, kB, KiB, MB or MiB"))
+}
+
 /// With at most that many decimals, and no zeros at the end of them.
 fn trimmed(number: f64, decimals: usize) -> String {
     let digits = format!("{number:.decimals$}");

@@ -62,6 +62,7 @@ fn coverage(site: &SiteCensus, connections: &[Connection]) -> Coverage {
 
 impl<'a> Planner<'a> {
     pub fn new(traffic: &'a Traffic, program: Option<&Program>, options: Options<'a>) -> Result<Planner<'a>> {
+        options.network.require_circuits()?;
         let nodes = options.network.nodes_for(traffic.size)?;
         traffic.check_expansion(options.expansion)?;
         let census = Census::take(traffic, options);

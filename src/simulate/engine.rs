@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::fabric::{Fabric, Passage};
 use super::mail::Mail;
-use super::script::{Operation, Outgoing, Scripts, Ticket};
+use super::replay::Replay;
+use super::script::{Operation, Outgoing, Scripts, Ticket, Way};
 use super::tally::{Outcome, Tally};
-use crate::network::Node;
 use crate::traffic::{CommunicatorId, SiteId, WorldRank};
 
 #[derive(Clone, Default)]
@@ -33,6 +33,8 @@ struct Progress {
     /// How many of the ticket's operations have no known end yet, and the latest end of the others.
     open: u32,
     end: f64,
+    /// The time to copy the messages that came eagerly, which the wait pays.
+    copying: f64,
 }
 
 /// A message that has not yet both arrived and been matched.
@@ -40,10 +42,12 @@ struct Progress {
 struct Flight {
     issued: f64,
     arrival: Option<f64>,
-    /// On the packet network: how long it takes, and where it goes.
-    packet: (f64, Node),
+    /// On the packet network: how long it takes, and its link.
+    packet: (f64, u32),
+    /// Its way and size, while it waits for its receive before it leaves.
+    held: Option<(Way, u64)>,
     receiver: Receiver,
-    /// The ticket of a synchronous send, until the message is matched.
+    /// The ticket of a synchronous send until the message is matched, and of one that was held until it has arrived.
     sender: Option<Ticket>,
 }
 
@@ -58,6 +62,8 @@ enum Receiver {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Happening {
     PacketStarts(u32),
+    /// A message that was held may leave.
+    Cleared(u32),
     RankResumes(WorldRank),
 }
 
@@ -76,9 +82,10 @@ struct Engine<'a> {
     meetings: FxHashMap<CommunicatorId, Vec<WorldRank>>,
     /// For each site, the computation that last followed it within a phase.
     usual_work: Vec<f64>,
+    replay: Option<&'a mut Replay>,
 }
 
-pub(super) fn run(scripts: &Scripts, fabric: Fabric) -> Outcome {
+pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&'a mut Replay>) -> Outcome {
     let mut unfinished: Vec<WorldRank> = (0..scripts.ranks.len() as u32).map(WorldRank).collect();
     let mut engine = Engine {
         scripts,
@@ -92,6 +99,7 @@ pub(super) fn run(scripts: &Scripts, fabric: Fabric) -> Outcome {
         spare_flights: Vec::new(),
         meetings: FxHashMap::default(),
         usual_work: vec![0.0; scripts.sites],
+        replay,
     };
     let (mut now, mut channels_to) = (0.0, None);
     while !unfinished.is_empty() {
@@ -99,6 +107,7 @@ pub(super) fn run(scripts: &Scripts, fabric: Fabric) -> Outcome {
             now = f64::from_bits(time).max(now);
             match happening {
                 Happening::PacketStarts(flight) => engine.start_packet(flight as usize, now),
+                Happening::Cleared(flight) => engine.release(flight as usize, now),
                 Happening::RankResumes(rank) => engine.resume(rank, now),
             }
         }
@@ -119,6 +128,12 @@ fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
 impl Engine<'_> {
     fn schedule(&mut self, time: f64, happening: Happening) {
         self.agenda.push(Reverse((time.to_bits(), happening)));
+    }
+
+    fn record(&mut self, note: impl FnOnce(&mut Replay)) {
+        if let Some(replay) = &mut self.replay {
+            note(replay);
+        }
     }
 
     /// Runs a rank until it blocks, ends, or must wait its turn.
@@ -154,7 +169,11 @@ impl Engine<'_> {
     fn perform(&mut self, rank: WorldRank, operation: Operation, now: f64) -> bool {
         let state = &mut self.ranks[rank.index()];
         match operation {
-            Operation::Compute(seconds) => state.work += seconds,
+            Operation::Compute(seconds) => {
+                state.work += seconds;
+                self.record(|replay| replay.computed(rank, seconds));
+            }
+            Operation::Overhead(seconds) => state.clock += seconds,
             Operation::Loop(turns) => state.turns.push(turns),
             Operation::Next(start) => {
                 if let Some(left) = state.turns.pop().filter(|&left| left > 1) {
@@ -164,7 +183,11 @@ impl Engine<'_> {
             }
             Operation::Reach(site) => return self.reach(rank, site, now),
             Operation::Wait(ticket) => match self.tickets[ticket as usize] {
-                Progress { open: 0, end } => state.clock = state.clock.max(end),
+                Progress { open: 0, end, copying } => {
+                    state.clock = state.clock.max(end) + copying;
+                    self.tickets[ticket as usize].copying = 0.0;
+                    self.record(|replay| replay.waited(rank, ticket as usize));
+                }
                 _ => {
                     state.waits_for = Some(ticket as usize);
                     return false;
@@ -173,11 +196,12 @@ impl Engine<'_> {
             Operation::Send(_) | Operation::Receive { channel: None, .. } if state.clock > now => {
                 return self.has_turn(rank, now);
             }
-            Operation::Send(message) => self.send(message, now),
+            Operation::Send(message) => self.send(rank, message, now),
             Operation::Receive { channel, envelope, ticket } => {
                 let (clock, ticket) = (state.clock, ticket as usize);
-                self.tickets[ticket] =
-                    Progress { open: self.tickets[ticket].open + 1, end: self.tickets[ticket].end.max(clock) };
+                let progress = &mut self.tickets[ticket];
+                (progress.open, progress.end) = (progress.open + 1, progress.end.max(clock));
+                self.record(|replay| replay.posted(rank, channel, envelope, ticket));
                 if let Some(flight) = self.mail.receive(rank, channel.map(|channel| channel as usize), envelope, ticket)
                 {
                     self.pair_off(flight, ticket);
@@ -213,7 +237,7 @@ impl Engine<'_> {
     /// One of a ticket's open operations ends at that time.
     fn close(&mut self, ticket: Ticket, end: f64) {
         let progress = &mut self.tickets[ticket];
-        *progress = Progress { open: progress.open.saturating_sub(1), end: progress.end.max(end) };
+        (progress.open, progress.end) = (progress.open.saturating_sub(1), progress.end.max(end));
         let (progress, rank) = (*progress, self.scripts.tickets[ticket]);
         let state = &mut self.ranks[rank.index()];
         if progress.open == 0 && state.waits_for == Some(ticket) {
@@ -223,43 +247,60 @@ impl Engine<'_> {
         }
     }
 
-    fn send(&mut self, message: Outgoing, now: f64) {
+    fn send(&mut self, rank: WorldRank, message: Outgoing, now: f64) {
         let ticket = message.ticket as usize;
         let channel = message.channel.map(|channel| channel as usize);
-        let mut flight = Flight {
+        let is_eager = self.fabric.cluster().map(|cluster| message.bytes < cluster.eager_bytes);
+        let is_held = is_eager == Some(false) && channel.is_some();
+        let flight = Flight {
             issued: now,
-            arrival: Some(now),
-            packet: (0.0, Node(0)),
+            arrival: None,
+            packet: (0.0, 0),
+            held: is_held.then_some((message.way, message.bytes)),
             receiver: if channel.is_some() { Receiver::Awaited } else { Receiver::Nobody },
-            sender: (message.is_synchronous && channel.is_some()).then_some(ticket),
+            sender: ((message.is_synchronous || is_held) && channel.is_some()).then_some(ticket),
         };
         let index = self.spare_flights.pop().unwrap_or_else(|| {
             self.flights.push(flight);
             self.flights.len() - 1
         });
-        let passage = self.fabric.send(message.way, message.bytes, now);
-        let outcome = &mut self.tally.outcome;
-        outcome.bytes = outcome.bytes.saturating_add(if passage.is_some() { message.bytes } else { 0 });
-        let sent = match passage {
-            None => now,
-            Some(Passage::Whole { arrival, on_circuit }) => {
-                outcome.bytes_on_circuits =
-                    outcome.bytes_on_circuits.saturating_add(if on_circuit { message.bytes } else { 0 });
-                self.tally.arrived(now, arrival);
-                *flight.arrival.insert(arrival)
-            }
-            Some(Passage::Packet { start, seconds, destination }) => {
-                (flight.arrival, flight.packet) = (None, (seconds, destination));
-                self.schedule(start, Happening::PacketStarts(index as u32));
-                start + seconds
-            }
-        };
         self.flights[index] = flight;
+        self.record(|replay| replay.sent(rank, message, index));
+        let left = if is_held { now } else { self.launch(index, message.way, message.bytes, now) };
         let progress = &mut self.tickets[ticket];
-        *progress = Progress { open: progress.open + u32::from(flight.sender.is_some()), end: progress.end.max(sent) };
+        progress.open += u32::from(flight.sender.is_some());
+        progress.end = progress.end.max(if is_eager == Some(true) { now } else { left });
         match channel.and_then(|channel| self.mail.send(channel, message.envelope, index)) {
             Some(receive) => self.pair_off(index, receive),
             None => self.land(index),
+        }
+    }
+
+    /// Gives a message to the network. Its last byte leaves at the time that is returned.
+    fn launch(&mut self, index: usize, way: Way, bytes: u64, now: f64) -> f64 {
+        let passage = self.fabric.send(way, bytes, now);
+        let (outcome, flight) = (&mut self.tally.outcome, &mut self.flights[index]);
+        outcome.bytes = outcome.bytes.saturating_add(if passage.is_some() { bytes } else { 0 });
+        match passage {
+            None => *flight.arrival.insert(now),
+            Some(Passage::Whole { arrival, on_circuit }) => {
+                outcome.bytes_on_circuits =
+                    outcome.bytes_on_circuits.saturating_add(if on_circuit { bytes } else { 0 });
+                self.tally.arrived(flight.issued, arrival);
+                *flight.arrival.insert(arrival)
+            }
+            Some(Passage::Packet { start, seconds, link }) => {
+                flight.packet = (seconds, link);
+                self.schedule(start, Happening::PacketStarts(index as u32));
+                start + seconds
+            }
+        }
+    }
+
+    fn release(&mut self, index: usize, now: f64) {
+        if let Some((way, bytes)) = self.flights[index].held.take() {
+            self.launch(index, way, bytes, now);
+            self.land(index);
         }
     }
 
@@ -272,6 +313,11 @@ impl Engine<'_> {
 
     fn pair_off(&mut self, index: usize, receive: Ticket) {
         self.flights[index].receiver = Receiver::Matched(receive);
+        self.record(|replay| replay.matched(index, receive));
+        if self.flights[index].held.is_some() {
+            return self.schedule(self.tickets[receive].end, Happening::Cleared(index as u32));
+        }
+        self.tickets[receive].copying += self.fabric.cluster().map_or(0.0, |cluster| cluster.overhead_seconds);
         if let Some(sender) = self.flights[index].sender.take() {
             self.close(sender, self.tickets[receive].end);
         }
@@ -280,9 +326,9 @@ impl Engine<'_> {
 
     /// Completes the receive of a message that has both arrived and been matched.
     fn land(&mut self, index: usize) {
-        let Flight { arrival: Some(arrival), receiver, .. } = self.flights[index] else { return };
+        let Flight { arrival: Some(arrival), receiver, sender, .. } = self.flights[index] else { return };
         if let Receiver::Matched(ticket) = receiver {
-            self.close(ticket, arrival);
+            [Some(ticket), sender].into_iter().flatten().for_each(|ticket| self.close(ticket, arrival));
         }
         if receiver != Receiver::Awaited {
             self.spare_flights.push(index);
@@ -291,6 +337,7 @@ impl Engine<'_> {
 
     fn meet(&mut self, rank: WorldRank, communicator: CommunicatorId, members: usize) {
         self.tickets[rank.index()].open += 1;
+        self.record(|replay| replay.met(rank, members));
         let present = self.meetings.entry(communicator).or_default();
         present.push(rank);
         if present.len() >= members {

@@ -7,7 +7,8 @@ use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
 
 use super::script::{Scripts, Way};
-use crate::network::{Network, Node};
+use super::switches::Uplinks;
+use crate::network::{Cluster, Network, Node};
 use crate::phase::Plan;
 use crate::traffic::{SiteId, Traffic, WorldRank};
 
@@ -42,7 +43,7 @@ pub(super) enum Passage {
     /// Its last byte arrives then.
     Whole { arrival: f64, on_circuit: bool },
     /// It starts to leave its node then, and must pass [`Fabric::packet_arrival`] at that time.
-    Packet { start: f64, seconds: f64, destination: Node },
+    Packet { start: f64, seconds: f64, link: u32 },
 }
 
 /// The state of one link.
@@ -79,6 +80,7 @@ pub(super) struct Fabric<'a> {
     /// For each node, when its packet link is free in each direction.
     packet_out: Vec<f64>,
     packet_in: Vec<f64>,
+    pub uplinks: Option<Uplinks>,
     pub reconfigurations: u64,
 }
 
@@ -127,8 +129,13 @@ impl<'a> Fabric<'a> {
             resources: vec![Vec::new(); network.slots as usize],
             packet_out: vec![0.0; scripts.nodes as usize],
             packet_in: vec![0.0; scripts.nodes as usize],
+            uplinks: None,
             reconfigurations: 0,
         }
+    }
+
+    pub fn cluster(&self) -> Option<&'a Cluster> {
+        self.network.cluster.as_ref()
     }
 
     pub fn phase_of(&self, site: SiteId) -> Option<usize> {
@@ -250,7 +257,7 @@ impl<'a> Fabric<'a> {
             // While its circuit is being set up, a message goes whichever way its sender expects to be sooner.
             if line.standing.is_none() || (now < line.ready && start + seconds < by_circuit) {
                 self.packet_out[ends.source.index()] = start + seconds;
-                return Some(Passage::Packet { start, seconds, destination: ends.destination });
+                return Some(Passage::Packet { start, seconds, link: link as u32 });
             }
         }
         line.free = by_circuit;
@@ -274,9 +281,12 @@ impl<'a> Fabric<'a> {
 
     /// When the last byte arrives of a packet message that starts now. The switch buffers it while the destination's
     /// link is busy.
-    pub fn packet_arrival(&mut self, destination: Node, seconds: f64, now: f64) -> f64 {
-        let free = &mut self.packet_in[destination.index()];
+    pub fn packet_arrival(&mut self, link: u32, seconds: f64, now: f64) -> f64 {
+        let ends = &self.scripts.links[link as usize];
+        let free = &mut self.packet_in[ends.destination.index()];
         *free = now.max(*free) + seconds;
-        *free
+        self.uplinks
+            .as_mut()
+            .map_or(*free, |uplinks| uplinks.arrival([ends.source, ends.destination], seconds, now, *free))
     }
 }

@@ -6,19 +6,23 @@ mod collective;
 mod engine;
 mod fabric;
 mod mail;
+pub mod replay;
 mod script;
+mod switches;
 mod tally;
 #[cfg(test)]
 mod tests;
 
 use rayon::prelude::*;
 
-use crate::diagnostic::Result;
-use crate::network::Network;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::network::{Cluster, Network};
 use crate::phase::Plan;
 use crate::traffic::{Expansion, Traffic};
 use fabric::{Control, Fabric, Timetable};
+use replay::Replay;
 use script::Scripts;
+use switches::Uplinks;
 
 pub use tally::Outcome;
 
@@ -73,7 +77,7 @@ impl Policy {
 
 #[derive(Clone, Debug)]
 pub struct Simulation {
-    /// Every policy, in order. Only `packet` can lack an outcome, on a network of circuits alone.
+    /// Every policy in order, or on a cluster `packet` alone. Only that can lack an outcome, on circuits alone.
     pub policies: Vec<(Policy, Option<Outcome>)>,
     /// The threshold that was given, or had the least mean delay. `None` if it is best never to open a circuit.
     pub threshold_bytes: Option<u64>,
@@ -84,6 +88,18 @@ pub struct Simulation {
 impl Simulation {
     pub fn outcome(&self, policy: Policy) -> Option<&Outcome> {
         self.policies.iter().find(|(candidate, _)| *candidate == policy)?.1.as_ref()
+    }
+
+    /// That of the plan, or of a cluster.
+    pub fn first(&self) -> Outcome {
+        self.policies.first().and_then(|(_, outcome)| *outcome).unwrap_or_default()
+    }
+
+    pub fn warning(&self) -> Option<Diagnostic> {
+        let waits = self.first().abandoned_waits;
+        let warning =
+            Diagnostic::warning(format!("the simulation gave up {waits} of its waits, which no known message ends"));
+        (waits > 0).then(|| warning.with_note("either some messages are unknown, or the program deadlocks"))
     }
 
     /// The mean delay of `threshold` over that of `planned`, if any message is delayed.
@@ -103,7 +119,7 @@ pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulati
     require_memory(traffic.size)?;
     let scripts = Scripts::compile(traffic, options)?;
     let timetable = Timetable::new(traffic, plan, options.network, &scripts);
-    let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control));
+    let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control), None);
     let (planned, ideal) = rayon::join(|| simulate(Control::Planned(&timetable)), || simulate(Control::Ideal));
     let packet = options.network.packet_rate.map(|_| simulate(Control::Packet));
     let fixed = if packet.is_some() { options.threshold_bytes } else { Some(0) };
@@ -121,6 +137,23 @@ pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulati
         (Policy::Ideal, Some(ideal)),
     ];
     Ok(Simulation { policies, threshold_bytes, runs })
+}
+
+/// The run on the options' network, which is that cluster. If asked, it is also recorded for SimGrid.
+pub fn run_on_cluster(
+    traffic: &Traffic,
+    cluster: &Cluster,
+    options: &Options,
+    records: bool,
+) -> Result<(Simulation, Option<Replay>)> {
+    require_memory(traffic.size)?;
+    traffic.check_expansion(options.expansion)?;
+    let scripts = Scripts::compile(traffic, options)?;
+    let mut fabric = Fabric::new(options.network, &scripts, Control::Packet);
+    fabric.uplinks = Some(Uplinks::new(cluster, scripts.nodes)?);
+    let mut replay = records.then(|| Replay::new(traffic.size as usize));
+    let outcome = engine::run(&scripts, fabric, replay.as_mut());
+    Ok((Simulation { policies: vec![(Policy::Packet, Some(outcome))], threshold_bytes: None, runs: 1 }, replay))
 }
 
 /// The first of the least mean delay. There is at least one.

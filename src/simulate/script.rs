@@ -25,6 +25,8 @@ pub(super) enum Operation {
     /// The rank comes to a site, and what it has computed since the last takes its time.
     Reach(SiteId),
     Compute(f64),
+    /// Time that MPI itself takes.
+    Overhead(f64),
     Send(Outgoing),
     /// `channel` is `None` if any source will do.
     Receive {
@@ -46,6 +48,8 @@ pub(super) enum Operation {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Outgoing {
     pub way: Way,
+    /// The source and the destination. One that is unknown is given as the source.
+    pub ends: [WorldRank; 2],
     /// `None` if no receive takes the message.
     pub channel: Option<u32>,
     pub envelope: Envelope,
@@ -251,6 +255,9 @@ impl Compiler<'_> {
         match operation {
             Operation::Reach(site) if self.sites[rank.index()].replace(site) == Some(site) => return,
             Operation::Compute(_) => self.sites[rank.index()] = None,
+            Operation::Send(_) => {
+                script.extend(self.options.network.cluster.as_ref().map(|it| Operation::Overhead(it.overhead_seconds)));
+            }
             _ => {}
         }
         script.push(operation);
@@ -285,8 +292,9 @@ impl Compiler<'_> {
         ticket: u32,
     ) -> Outgoing {
         let (network, bytes, scripts) = (self.options.network, nominal_bytes(bytes), &mut self.scripts);
-        let source = network.node_of(source);
-        let way = match destination.ok().filter(|rank| rank.0 < self.traffic.size).map(|rank| network.node_of(rank)) {
+        let destination = destination.ok().filter(|rank| rank.0 < self.traffic.size);
+        let (ends, source) = ([source, destination.unwrap_or(source)], network.node_of(source));
+        let way = match destination.map(|rank| network.node_of(rank)) {
             None => Way::Anywhere(source),
             Some(destination) if destination == source => Way::WithinNode,
             Some(destination) => {
@@ -302,7 +310,7 @@ impl Compiler<'_> {
         if bytes > 0 {
             scripts.smallest_message = scripts.smallest_message.min(bytes);
         }
-        Outgoing { way, channel: None, envelope: Envelope::new(None, None), bytes, ticket, is_synchronous: false }
+        Outgoing { way, ends, channel: None, envelope: Envelope::new(None, None), bytes, ticket, is_synchronous: false }
     }
 
     /// A message that waits for a receive with that envelope.

@@ -211,3 +211,30 @@ fn an_endless_run_is_refused_before_it_starts() {
     let refusal = run(&traffic, &planned(&traffic, "ocs", Strategy::Optimal), &Options::new(&network, Expansion::Tree));
     assert!(refusal.unwrap_err().message.contains("too long to simulate"));
 }
+
+/// The mean delay, the longest delay and the finish, where a megabyte takes 1 ms and the latency is 2 ms.
+fn on_cluster(traffic: &Traffic, keys: &str) -> [f64; 3] {
+    let network = Network::parse(&format!("cluster,rate=1GB,latency=2ms,{keys}")).unwrap();
+    let options = Options::new(&network, Expansion::Tree);
+    times(&run_on_cluster(traffic, network.cluster.as_ref().unwrap(), &options, false).unwrap().0, Policy::Packet)
+}
+
+#[test]
+fn on_a_cluster_a_large_message_waits_for_its_receive_and_a_small_one_is_copied() {
+    let mut sketch = Sketch::new(2);
+    let parts = [sketch.send(0, 1, MEGABYTE), sketch.compute(1..2, 10 * MILLISECOND), sketch.receive(1, 0)];
+    let traffic = sketch.run(parts);
+    assert_eq!(on_cluster(&traffic, "overhead=1ms,eager=1MB"), [12.0, 12.0, 13.0]);
+    assert_eq!(on_cluster(&traffic, "overhead=1ms,eager=2MB"), [3.0, 3.0, 11.0]);
+}
+
+#[test]
+fn on_a_cluster_ranks_share_their_nodes_link_and_nodes_their_switchs() {
+    let mut sketch = Sketch::new(4);
+    let parts = [sketch.exchange(&[(0, 2, MEGABYTE), (1, 3, MEGABYTE)])];
+    let (traffic, topology) = (sketch.run(parts), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&topology, "SwitchName=a Nodes=n[0-1]\nSwitchName=b Nodes=n[2-3]\n").unwrap();
+    let switches = format!("topology={},oversubscription=4", topology.path().display());
+    let times = ["", "ranks-per-node=2", &switches].map(|keys| on_cluster(&traffic, &format!("overhead=0,{keys}")));
+    assert_eq!(times, [[3.0, 3.0, 3.0], [3.5, 4.0, 4.0], [7.0, 8.0, 8.0]]);
+}

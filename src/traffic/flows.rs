@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::expand::Expander;
 use super::{Action, Cause, CauseId, Event, Known, OneSided, SiteId, Step, Times, Traffic, Volume, WorldRank};
 use crate::diagnostic::{Diagnostic, Result};
@@ -42,6 +44,10 @@ pub fn sum(left: Known<u64>, right: Known<u64>) -> Known<u64> {
 }
 
 impl Times {
+    fn is_open(self) -> bool {
+        matches!(self, Times::Unknown(_))
+    }
+
     pub fn count(self) -> Known<u64> {
         match self {
             Times::Exactly(count) => Ok(count),
@@ -86,6 +92,13 @@ impl Traffic {
         (!remedies.is_empty()).then(|| format!("to settle it: {}", remedies.join(", or ")))
     }
 
+    /// The links of the chain from an unknown back to its origin, and the options that would settle it.
+    pub fn explanation(&self, cause: CauseId) -> Vec<String> {
+        let link =
+            |cause: &Cause| cause.position.as_ref().map_or(cause.what.clone(), |at| format!("{at}: {}", cause.what));
+        self.chain(cause).map(link).chain(self.advice(cause)).collect()
+    }
+
     /// One turn of each loop whose trip count is unknown, outer ones first. A loop that runs again is listed once.
     pub fn open_loops(&self) -> Vec<(CauseId, &[Step])> {
         let (mut loops, mut pending): (Vec<(CauseId, &[Step])>, Vec<&Step>) =
@@ -99,6 +112,34 @@ impl Traffic {
             pending.extend(body.iter().rev());
         }
         loops
+    }
+
+    /// The steps with one turn of each such loop, and with each arm of an unknown branch. The first turns of a loop may
+    /// stand unrolled before it, so a site counts only where it lies inside most of them.
+    pub fn one_turn(&self) -> Vec<Step> {
+        fn note_depths(steps: &[Step], depth: u32, deepest: &mut FxHashMap<SiteId, u32>) {
+            for step in steps {
+                match step {
+                    Step::Event(event) => {
+                        _ = deepest.entry(event.site).and_modify(|most| *most = depth.max(*most)).or_insert(depth)
+                    }
+                    Step::Repeat { times, body } => note_depths(body, depth + u32::from(times.is_open()), deepest),
+                }
+            }
+        }
+        fn keep(steps: &[Step], depth: u32, deepest: &FxHashMap<SiteId, u32>) -> Vec<Step> {
+            let kept = |step: &Step| match step {
+                Step::Event(event) => (deepest[&event.site] == depth).then(|| step.clone()),
+                Step::Repeat { times, body } => {
+                    let body = keep(body, depth + u32::from(times.is_open()), deepest);
+                    Some(Step::Repeat { times: Times::Exactly(times.count().unwrap_or(1)), body })
+                }
+            };
+            steps.iter().filter_map(kept).collect()
+        }
+        let mut deepest = FxHashMap::default();
+        note_depths(&self.steps, 0, &mut deepest);
+        keep(&self.steps, 0, &deepest)
     }
 
     /// Every flow of the sites that `keep` accepts. A pair may come several times.

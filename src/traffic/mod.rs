@@ -8,6 +8,7 @@
 //!   [`Step::Repeat`] whose count is not exact.
 //! - Peers and roots are world ranks. Sends to and receives from `MPI_PROC_NULL` are left out.
 
+pub mod change;
 pub mod csv;
 mod event;
 mod expand;

@@ -15,6 +15,7 @@ mod imports;
 mod losses;
 mod matrix;
 mod overlap;
+mod place;
 mod plan;
 mod random;
 mod report;

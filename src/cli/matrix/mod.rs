@@ -1,5 +1,6 @@
 //! `mpiweave matrix`.
 
+mod scaling;
 mod summary;
 mod table;
 
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashSet;
 
 use super::Status;
-use super::input::NetworkOption;
+use super::input::{Kind, NetworkOption};
 use super::output;
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
@@ -17,7 +18,8 @@ use crate::front::Loaded;
 use crate::network::Network;
 use crate::phase;
 use crate::report::{self, Export, Measure, Terminal};
-use crate::traffic::{Expansion, Frame, SiteId, Traffic};
+use crate::traffic::{Expansion, Frame, Matrix, SiteId, Traffic};
+use scaling::ScalingRow;
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -83,22 +85,13 @@ fn parse_line(text: &str) -> std::result::Result<(PathBuf, u32), &'static str> {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let network = arguments.planning.network()?;
+    if let Some(counts) =
+        arguments.input.run.ranks.as_ref().filter(|it| it.0.len() > 1 && arguments.input.kind() == Kind::Source)
+    {
+        return arguments.scale(&counts.0, &network).map(|()| Status::Done);
+    }
     let (traffic, loaded) = arguments.input.traffic()?;
-    let expansion = arguments.input.expansion(Expansion::None);
-    traffic.check_expansion(expansion)?;
-    let kept = arguments.sites(&traffic, loaded.as_ref(), &network)?;
-    let keep = |site: SiteId| kept.as_ref().is_none_or(|kept| kept.contains(&site));
-    let steps = match arguments.per_iteration {
-        None => &traffic.steps[..],
-        Some(number) => {
-            let loops = traffic.open_loops();
-            let missing =
-                || Diagnostic::error(format!("--per-iteration: {} loops have an unknown trip count", loops.len()));
-            loops.get(number.wrapping_sub(1)).ok_or_else(missing)?.1
-        }
-    };
-    let matrix = traffic.matrix_of(steps, expansion, keep);
-    let summary = Summary::new(&traffic, steps, &matrix, expansion, &keep);
+    let (matrix, summary) = arguments.totals(&traffic, loaded.as_ref(), &network)?;
     let emit = |write: &dyn Fn(&mut dyn Write) -> io::Result<()>| output::write_to(arguments.output.as_deref(), write);
     let export = |export: Export| {
         output::report_all(&export.remarks);
@@ -127,6 +120,54 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 }
 
 impl Arguments {
+    fn totals<'a>(
+        &self,
+        traffic: &'a Traffic,
+        loaded: Option<&Loaded>,
+        network: &Network,
+    ) -> Result<(Matrix, Summary<'a>)> {
+        let expansion = self.input.expansion(Expansion::None);
+        traffic.check_expansion(expansion)?;
+        let kept = self.sites(traffic, loaded, network)?;
+        let keep = |site: SiteId| kept.as_ref().is_none_or(|kept| kept.contains(&site));
+        let steps = match self.per_iteration {
+            None => &traffic.steps[..],
+            Some(number) => {
+                let loops = traffic.open_loops();
+                let missing =
+                    || Diagnostic::error(format!("--per-iteration: {} loops have an unknown trip count", loops.len()));
+                loops.get(number.wrapping_sub(1)).ok_or_else(missing)?.1
+            }
+        };
+        let matrix = traffic.matrix_of(steps, expansion, keep);
+        let summary = Summary::new(traffic, steps, &matrix, expansion, &keep);
+        Ok((matrix, summary))
+    }
+
+    /// One row for each rank count, from one reading of the source.
+    fn scale(&self, counts: &[u32], network: &Network) -> Result<()> {
+        if !matches!(self.format, Format::Text | Format::Csv | Format::Json) {
+            return Err(Diagnostic::error("a list of rank counts gives a table: use `--format text`, `csv` or `json`"));
+        }
+        let Some((loaded, vendor)) = self.input.source_program()? else { return Ok(()) };
+        crate::rewrite::require_mpi(&loaded)?;
+        let (mut rows, mut remarks) = (Vec::new(), Vec::new());
+        for &ranks in counts {
+            network.nodes_for(ranks)?;
+            let traffic = self.input.evaluate(&loaded, vendor, ranks)?;
+            let (matrix, summary) = self.totals(&traffic, Some(&loaded), network)?;
+            rows.push(ScalingRow::of(&matrix, network));
+            let fresh: Vec<Diagnostic> = summary.unknown_remarks().filter(|remark| !remarks.contains(remark)).collect();
+            remarks.extend(fresh);
+        }
+        output::report_all(&remarks);
+        output::write_to(self.output.as_deref(), |out| match self.format {
+            Format::Csv => scaling::write_csv(out, &rows),
+            Format::Json => writeln!(out, "{:#}", serde_json::json!({"version": table::JSON_VERSION, "rows": rows})),
+            _ => scaling::write_text(out, &rows),
+        })
+    }
+
     /// The sites that pass every kind of filter that is given, or `None` if there is no filter.
     fn sites(
         &self,

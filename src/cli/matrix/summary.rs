@@ -168,21 +168,13 @@ impl<'a> Summary<'a> {
         ))
     }
 
-    /// The links of the chain from an unknown back to its origin, and the options that would settle it.
-    fn explanation(&self, cause: CauseId) -> Vec<String> {
-        let link = |cause: &traffic::Cause| {
-            cause.position.as_ref().map_or(cause.what.clone(), |at| format!("{at}: {}", cause.what))
-        };
-        self.traffic.chain(cause).map(link).chain(self.traffic.advice(cause)).collect()
-    }
-
-    fn unknown_remarks(&self) -> impl Iterator<Item = Diagnostic> {
+    pub fn unknown_remarks(&self) -> impl Iterator<Item = Diagnostic> {
         let shown = self.unknowns.iter().take(UNKNOWNS_SHOWN).map(|(&(kind, cause), &site)| {
             let site = &self.traffic.sites[site];
             let remark = Diagnostic::note(format!("{} of `{}` is unknown", kind.names().1, site.operation));
             Diagnostic {
                 position: site.path.last().and_then(|frame| frame.position.clone()),
-                notes: self.explanation(cause),
+                notes: self.traffic.explanation(cause),
                 ..remark
             }
         });

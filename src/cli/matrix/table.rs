@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::summary::Summary;
 use crate::traffic::{Known, Matrix};
 
-const JSON_VERSION: u32 = 1;
+pub const JSON_VERSION: u32 = 1;
 const BLOCK: usize = 1 << 14;
 
 fn push_number(text: &mut Vec<u8>, mut number: u64) {

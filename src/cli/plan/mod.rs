@@ -66,6 +66,7 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let network = arguments.planning.network()?;
+    network.require_circuits()?;
     let ports = arguments.ports.as_deref().map(Ports::read).transpose()?.unwrap_or_default();
     let source = arguments.input.source_program()?;
     if let Some((loaded, _)) = &source

@@ -62,21 +62,25 @@ impl Passes {
     ) -> Result<RewriteJob> {
         let guide = self.trace.as_deref().map(Guide::open).transpose()?;
         output::report_all(guide.iter().flat_map(|guide| &guide.trace().warnings));
-        let ranks = run.ranks.or(guide.as_ref().map(|guide| guide.trace().size()));
+        let ranks = run.count()?.or(guide.as_ref().map(|guide| guide.trace().size()));
         // Blocks need the peers, and a rewrite is part of a build, so costly counts are left unknown.
         let effort = run.effort.unwrap_or(evaluate::Effort::Quick);
+        let network = self.network.network()?;
+        // A cluster has no circuits to announce.
+        let passes =
+            self.passes.iter().copied().filter(|&pass| pass != Pass::Reconfig || network.cluster.is_none()).collect();
         let options = rewrite::PassOptions {
             ranks,
             run: evaluate::EvaluationOptions { ranks: ranks.unwrap_or(planned.ranks), effort, ..planned },
             further_effort: run.effort.is_none().then_some(evaluate::Effort::Normal),
             guide: guide.map(Into::into),
             expansion: run.collectives.unwrap_or(Expansion::Tree),
-            network: self.network.network()?,
+            network,
             strategy: self.network.strategy,
         };
         Ok(RewriteJob {
             input: front::Input { library: Some(evaluate::LIBRARY), ..input },
-            passes: self.passes.clone(),
+            passes,
             options,
             selection: Selection { only: self.only.clone(), skip: self.skip.clone(), project: None },
             unknown_functions: Default::default(),
@@ -152,7 +156,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let here = real_path(Path::new("."));
     output::report_all(&transaction::recover(sources.iter().map(|source| folder_of(source)).chain([&*here]))?);
 
-    let planned = arguments.input.options(arguments.input.run.ranks.unwrap_or(1), input.vendor)?;
+    let planned = arguments.input.options(arguments.input.run.count()?.unwrap_or(1), input.vendor)?;
     let mut job = arguments.passes.job(input, &arguments.input.run, planned)?;
     job.selection.project = Some(project(arguments.project.as_deref(), &job.input, &here)?);
     job.explains = arguments.explain || arguments.stat || arguments.format != Format::Text;
