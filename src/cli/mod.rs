@@ -133,9 +133,8 @@ pub fn run() -> ExitCode {
     keep_freed_memory();
     exhaustion::watch();
     files::survive_file_size_limit();
-    let result = std::panic::catch_unwind(|| threads::on_large_stack(dispatch))
-        .unwrap_or_else(|_| Err(Diagnostic::error("internal error: the message above is a bug in mpiweave")));
-    ExitCode::from(match result {
+    end_at_a_panic();
+    ExitCode::from(match threads::on_large_stack(dispatch) {
         Ok(Status::Done) => 0,
         Ok(Status::Differs) => 1,
         Ok(Status::Child(status)) => shell_status(status),
@@ -144,6 +143,17 @@ pub fn run() -> ExitCode {
             2
         }
     })
+}
+
+/// A release build does not unwind, which shortens its compilation, so nothing else would clean up.
+fn end_at_a_panic() {
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        output::report(&Diagnostic::error("internal error: the message above is a bug in mpiweave"));
+        files::discard_temporaries();
+        std::process::exit(2);
+    }));
 }
 
 /// With many ranks each value is megabytes, and glibc would map and unmap every one of them.
