@@ -3,8 +3,10 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use crate::evaluate::Effort;
 use crate::phase::Strategy;
 use crate::report::Measure;
+use crate::rewrite::Pass;
 use crate::traffic::Expansion;
 
 macro_rules! choices {
@@ -22,6 +24,22 @@ macro_rules! choices {
         }
     };
 }
+
+impl ValueEnum for Pass {
+    fn value_variants<'a>() -> &'a [Pass] {
+        &Pass::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(self.properties().summary))
+    }
+}
+
+choices!(Effort {
+    Quick = "quick": "Enough for the peers, and for counts that come cheaply",
+    Normal = "normal": "Several seconds' worth",
+    Thorough = "thorough": "Several minutes' worth",
+});
 
 choices!(Expansion {
     None = "none": "Point-to-point messages only",

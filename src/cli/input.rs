@@ -166,21 +166,6 @@ fn parse_variable(text: &str) -> std::result::Result<(String, String), &'static 
     pair.map(|(name, value)| (name.to_string(), value.to_string())).ok_or("expected NAME=VALUE")
 }
 
-impl clap::ValueEnum for Effort {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[Effort::Quick, Effort::Normal, Effort::Thorough]
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        let (word, help) = match self {
-            Effort::Quick => ("quick", "Enough for the peers, and for counts that come cheaply"),
-            Effort::Normal => ("normal", "Several seconds' worth"),
-            Effort::Thorough => ("thorough", "Several minutes' worth"),
-        };
-        Some(clap::builder::PossibleValue::new(word).help(help))
-    }
-}
-
 fn parse_assumption(text: &str) -> std::result::Result<Assumption, String> {
     let parts = text.rsplit_once('=').and_then(|(place, value)| {
         let (place, name) = place.rsplit_once(':')?;

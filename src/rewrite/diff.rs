@@ -23,7 +23,8 @@ pub fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.split_inclusive(|&byte| byte == b'\n').collect()
 }
 
-fn operations(before: &[&[u8]], after: &[&[u8]]) -> Vec<DiffOp> {
+/// The one use of the diff algorithms, of which each further type of line would compile a copy.
+pub fn operations(before: &[&[u8]], after: &[&[u8]]) -> Vec<DiffOp> {
     similar::capture_diff_slices(Algorithm::Patience, before, after)
 }
 

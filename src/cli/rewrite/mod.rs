@@ -42,16 +42,6 @@ pub struct Passes {
     heading: OwnOptions,
 }
 
-impl clap::ValueEnum for Pass {
-    fn value_variants<'a>() -> &'a [Pass] {
-        &Pass::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        Some(clap::builder::PossibleValue::new(self.name()).help(self.properties().summary))
-    }
-}
-
 impl Passes {
     /// A job that may edit any file but a system header.
     pub fn job(

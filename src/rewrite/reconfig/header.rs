@@ -44,9 +44,13 @@ fn require_known(path: &Path, text: &[u8]) -> Result<()> {
         let bare = |line: &[u8]| line.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
         text.split(|&byte| byte == b'\n').map(bare).collect()
     };
+    fn slices(lines: &[Vec<u8>]) -> Vec<&[u8]> {
+        lines.iter().map(Vec::as_slice).collect()
+    }
     let theirs = lines(text);
     let added_to = |known: &str| {
-        let changes = similar::capture_diff_slices(similar::Algorithm::Myers, &lines(known.as_bytes()), &theirs);
+        let known = lines(known.as_bytes());
+        let changes = crate::rewrite::diff::operations(&slices(&known), &slices(&theirs));
         let changed = changes.into_iter().filter(|change| change.tag() != similar::DiffTag::Equal);
         let added = changed.flat_map(|change| change.new_range()).filter(|&index| !theirs[index].is_empty());
         added.map(|index| index as u32 + 1).collect::<BTreeSet<u32>>()
