@@ -22,7 +22,7 @@ const LINK_LIFE: Duration = DAY.saturating_mul(30);
 
 /// How an object was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct ObjectOrigin {
     pub directory: PathBuf,
     pub file: PathBuf,
     pub compiler: String,
@@ -42,8 +42,8 @@ fn commands_of_script(unit: &CompileCommand) -> Option<String> {
     Some(digest(words.filter(|word| !word.contains("-compilation-dir")).collect::<Vec<_>>().join(" ").as_bytes()))
 }
 
-impl Record {
-    pub fn new(unit: CompileCommand, inputs: Vec<PathBuf>) -> Result<Record> {
+impl ObjectOrigin {
+    pub fn new(unit: CompileCommand, inputs: Vec<PathBuf>) -> Result<ObjectOrigin> {
         let commands = commands_of_script(&unit);
         let CompileCommand { directory, file, compiler, flags } = unit;
         let with_digest = |input: PathBuf| match crate::files::read(&directory.join(&input)) {
@@ -51,11 +51,11 @@ impl Record {
             Err(error) => Err(Diagnostic::io("read", &input, &error)),
         };
         let inputs = inputs.into_iter().map(with_digest).collect::<Result<_>>()?;
-        Ok(Record { directory, file, compiler: compiler.unwrap_or_default(), flags, inputs, commands })
+        Ok(ObjectOrigin { directory, file, compiler: compiler.unwrap_or_default(), flags, inputs, commands })
     }
 
     pub fn unit(&self) -> CompileCommand {
-        let Record { directory, file, compiler, flags, .. } = self.clone();
+        let ObjectOrigin { directory, file, compiler, flags, .. } = self.clone();
         CompileCommand { directory, file, compiler: Some(compiler), flags }
     }
 
@@ -73,7 +73,7 @@ impl Record {
     }
 }
 
-pub struct Cache {
+pub struct ObjectCache {
     /// Absolute, and without links.
     pub root: PathBuf,
 }
@@ -90,13 +90,13 @@ fn is_older(path: &Path, age: Duration) -> bool {
     modified.is_ok_and(|time| SystemTime::now().duration_since(time).is_ok_and(|since| since > age))
 }
 
-fn read_record(path: &Path) -> Option<Record> {
+fn read_record(path: &Path) -> Option<ObjectOrigin> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-impl Cache {
+impl ObjectCache {
     /// `$MPIWEAVE_CACHE`, or else the first usable of the user's cache folder and a temporary one.
-    pub fn open() -> Result<Cache> {
+    pub fn open() -> Result<ObjectCache> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // SAFETY: `geteuid` has no preconditions.
         let user = unsafe { libc::geteuid() };
@@ -116,7 +116,7 @@ impl Cache {
             Diagnostic::error(format!("cannot keep records in {}", places[0].display()))
                 .with_note("set MPIWEAVE_CACHE to a folder of your own")
         })?;
-        Ok(Cache { root: real_path(&place.join(VERSION_FOLDER)) })
+        Ok(ObjectCache { root: real_path(&place.join(VERSION_FOLDER)) })
     }
 
     /// Where `mpiweave trace` keeps the libraries that it built.
@@ -128,7 +128,7 @@ impl Cache {
         self.root.join(kind).join(digest(key))
     }
 
-    pub fn store(&self, object: &[u8], record: &Record) -> Result<()> {
+    pub fn store(&self, object: &[u8], record: &ObjectOrigin) -> Result<()> {
         let folder = self.folder("objects", object);
         fs::create_dir_all(&folder).map_err(|error| Diagnostic::io("create", &folder, &error))?;
         let name = digest(record.directory.join(&record.file).as_os_str().as_encoded_bytes());
@@ -136,9 +136,10 @@ impl Cache {
     }
 
     /// The record of an object that lies at `place`. Copies of a project give the same objects, so the nearest counts.
-    pub fn find(&self, object: &[u8], place: &Path) -> Option<Record> {
-        let nearness =
-            |record: &Record| record.directory.components().zip(place.components()).take_while(|(a, b)| a == b).count();
+    pub fn find(&self, object: &[u8], place: &Path) -> Option<ObjectOrigin> {
+        let nearness = |record: &ObjectOrigin| {
+            record.directory.components().zip(place.components()).take_while(|(a, b)| a == b).count()
+        };
         let records = entries(&self.folder("objects", object)).into_iter().filter_map(|path| read_record(&path));
         records.max_by_key(nearness)
     }
@@ -174,13 +175,13 @@ mod tests {
     #[test]
     fn the_nearest_record_is_found_and_dead_ones_are_pruned() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache { root: folder.path().join("cache") };
+        let cache = ObjectCache { root: folder.path().join("cache") };
         let record_in = |name: &str| {
             let directory = folder.path().join(name);
             fs::create_dir(&directory).unwrap();
             fs::write(directory.join("a.c"), "int a;").unwrap();
             let unit = CompileCommand { directory, file: "a.c".into(), compiler: None, flags: Vec::new() };
-            let record = Record::new(unit, vec!["a.c".into()]).unwrap();
+            let record = ObjectOrigin::new(unit, vec!["a.c".into()]).unwrap();
             cache.store(b"object", &record).unwrap();
             record
         };

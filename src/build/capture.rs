@@ -7,10 +7,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use super::cache::Cache;
+use super::cache::ObjectCache;
 use super::compile::{command, run, run_quietly, scratch_folder};
-use super::database::Entry;
-use super::invocation::{Invocation, Stage, response_words};
+use super::database::DatabaseEntry;
+use super::invocation::{CompilerCall, CompilerStage, response_words};
 use super::wrapper::{OVERRIDE, is_clang, path_flags};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{find_program, real_path};
@@ -23,7 +23,7 @@ const COMPILERS: [&str; 14] =
     ["cc", "gcc", "clang", "icc", "icx", "nvc", "pgcc", "armclang", "amdclang", "craycc", "xlc", "fcc", "c89", "c99"];
 
 /// Runs the build, and gives its status and its compiles.
-pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
+pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<DatabaseEntry>)> {
     let scratch = scratch_folder()?;
     let (source, library, logs) =
         (scratch.path().join("capture.c"), scratch.path().join("capture.so"), scratch.path().join("logs"));
@@ -47,9 +47,9 @@ pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<Entry>)> {
     let status = run(&mut build)?;
 
     let files = std::fs::read_dir(&logs).map_err(|error| Diagnostic::io("read", &logs, &error))?;
-    let mut entries: Vec<Entry> =
+    let mut entries: Vec<DatabaseEntry> =
         files.flatten().filter_map(|file| entries_of(&std::fs::read(file.path()).ok()?)).flatten().collect();
-    if let Ok(cache) = Cache::open() {
+    if let Ok(cache) = ObjectCache::open() {
         entries.retain(|entry| !entry.directory.starts_with(&cache.root));
     }
     entries.sort_by_key(|entry| entry.arguments.as_ref().map(|words| (words.len(), words.clone())));
@@ -63,17 +63,20 @@ fn is_compiler(program: &str) -> bool {
     unversioned.is_some_and(|name| COMPILERS.contains(&name))
 }
 
-fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
+fn entries_of(log: &[u8]) -> Option<Vec<DatabaseEntry>> {
     let mut fields = std::str::from_utf8(log).ok()?.split_terminator('\0');
     let directory = Path::new(fields.next()?);
     let (program, cpath, c_include_path, overrides) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
     let words: Vec<String> =
         fields.flat_map(|word| word.strip_prefix('\u{1}').map_or_else(|| vec![word.into()], response_words)).collect();
-    let invocation = Invocation::parse(directory, &words).ok()?;
-    if !is_compiler(&invocation.compiler) || invocation.stage() == Stage::Query || invocation.has_flag(&["-cc1"]) {
+    let invocation = CompilerCall::parse(directory, &words).ok()?;
+    if !is_compiler(&invocation.compiler)
+        || invocation.stage() == CompilerStage::Query
+        || invocation.has_flag(&["-cc1"])
+    {
         return None;
     }
-    let output = invocation.values("-o").last().filter(|_| invocation.stage() == Stage::Compile);
+    let output = invocation.values("-o").last().filter(|_| invocation.stage() == CompilerStage::Compile);
     // The build may have a search path of its own.
     let usual = find_program(&invocation.compiler, directory).map(|path| real_path(&path));
     let is_usual = program.is_empty() || usual == Some(real_path(&directory.join(program)));
@@ -87,7 +90,7 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
         let language = if source.ends_with(".c") { &[][..] } else { &["-x", "c"] };
         let rest =
             language.iter().copied().chain(["-c", source]).chain(output.into_iter().flat_map(|object| ["-o", object]));
-        Entry {
+        DatabaseEntry {
             directory: directory.to_path_buf(),
             file: resolve(directory, Path::new(source)),
             arguments: Some(compile.iter().cloned().chain(rest.map(String::from)).collect()),
@@ -100,11 +103,11 @@ fn entries_of(log: &[u8]) -> Option<Vec<Entry>> {
 
 /// One entry for each source and object, the last given, in a fixed order. A build that is nearly up to date compiles
 /// little, so earlier entries stay; those of files that are gone, such as configure's probes, do not.
-pub fn merge(entries: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
-    let key = |entry: &Entry| {
+pub fn merge(entries: impl IntoIterator<Item = DatabaseEntry>) -> Vec<DatabaseEntry> {
+    let key = |entry: &DatabaseEntry| {
         (resolve(&entry.directory, &entry.file), entry.output.as_ref().map(|output| resolve(&entry.directory, output)))
     };
-    let merged: BTreeMap<(PathBuf, Option<PathBuf>), Entry> =
+    let merged: BTreeMap<(PathBuf, Option<PathBuf>), DatabaseEntry> =
         entries.into_iter().map(|entry| (key(&entry), entry)).collect();
     merged.into_iter().filter(|((file, _), _)| file.exists()).map(|(_, entry)| entry).collect()
 }

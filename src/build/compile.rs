@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
 
-use super::cache::{Cache, Record};
-use super::invocation::Invocation;
+use super::cache::{ObjectCache, ObjectOrigin};
+use super::invocation::CompilerCall;
 use super::wrapper::{Wrappers, is_clang};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::front::CompileCommand;
@@ -51,7 +51,7 @@ pub fn prerequisites(rules: &[u8]) -> Vec<PathBuf> {
     list.split_ascii_whitespace().map(|path| path.replace('\0', " ").into()).collect()
 }
 
-fn object_of(invocation: &Invocation, source: &str) -> PathBuf {
+fn object_of(invocation: &CompilerCall, source: &str) -> PathBuf {
     match invocation.values("-o").last() {
         Some(object) => object.into(),
         None => Path::new(Path::new(source).file_name().unwrap_or_default()).with_extension("o"),
@@ -59,14 +59,14 @@ fn object_of(invocation: &Invocation, source: &str) -> PathBuf {
 }
 
 /// Whether the build asks for a dependency file of its own, in any spelling.
-fn lists_dependencies(invocation: &Invocation) -> bool {
+fn lists_dependencies(invocation: &CompilerCall) -> bool {
     let asks = |word: &String| word.split(',').any(|flag| flag == "-MD" || flag == "-MMD" || flag.starts_with("-MF"));
     invocation.flags().flatten().any(asks)
         || ["DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"].iter().any(|name| invocation.variable(name).is_some())
 }
 
 /// The build's own dependency file, if its name is plain and it lists all the headers but the compiler's.
-fn own_dependency_file(invocation: &Invocation, unit: &CompileCommand, object: &Path) -> Option<PathBuf> {
+fn own_dependency_file(invocation: &CompilerCall, unit: &CompileCommand, object: &Path) -> Option<PathBuf> {
     let has_system_folders = unit.flags.iter().any(|flag| flag.starts_with("-isystem") || flag.starts_with("-idir"));
     let is_whole = invocation.has_flag(&["-MD"]) || invocation.has_flag(&["-MMD"]) && !has_system_folders;
     let is_plain = !invocation.flags().any(|group| group[0].starts_with("-Wp,-M"));
@@ -75,7 +75,7 @@ fn own_dependency_file(invocation: &Invocation, unit: &CompileCommand, object: &
 }
 
 /// Runs a command with `-c`, as given. Failing to record it is no failure of the build, so that is returned apart.
-pub fn compile_and_record(invocation: &Invocation, words: &[String]) -> Result<(ExitStatus, Result<()>)> {
+pub fn compile_and_record(invocation: &CompilerCall, words: &[String]) -> Result<(ExitStatus, Result<()>)> {
     let scratch = scratch_folder()?;
     let mut compile = command(words);
     // The compiler lists the headers as it goes, which spares preprocessing the file again.
@@ -93,7 +93,7 @@ pub fn compile_and_record(invocation: &Invocation, words: &[String]) -> Result<(
         let bytes = std::fs::read(&object).map_err(|error| Diagnostic::io("read", &object, &error))?;
         let unit = wrappers.unit(invocation, source);
         let listing = own_dependency_file(invocation, &unit, &object).filter(|_| is_single);
-        Cache::open()?.store(&bytes, &record_of(unit, listing.as_deref().unwrap_or(&ours))?)
+        ObjectCache::open()?.store(&bytes, &record_of(unit, listing.as_deref().unwrap_or(&ours))?)
     };
     Ok((status, invocation.sources().try_for_each(record)))
 }
@@ -106,7 +106,7 @@ pub fn compiler_of(unit: &CompileCommand) -> Command {
     compiler
 }
 
-fn record_of(unit: CompileCommand, listing: &Path) -> Result<Record> {
+fn record_of(unit: CompileCommand, listing: &Path) -> Result<ObjectOrigin> {
     let listed = Some(listing).filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
     let inputs = match listed.map(|rules| prerequisites(&rules)).filter(|inputs| !inputs.is_empty()) {
         Some(inputs) => inputs,
@@ -117,16 +117,16 @@ fn record_of(unit: CompileCommand, listing: &Path) -> Result<Record> {
             prerequisites(&run_quietly(&mut list, failure)?.stdout)
         }
     };
-    Record::new(unit, inputs)
+    ObjectOrigin::new(unit, inputs)
 }
 
 /// Compiles one C file of a command that also links. Its record is `None` if the compiler fails.
 pub fn compile_apart(
-    invocation: &Invocation,
+    invocation: &CompilerCall,
     source: &str,
     object: &Path,
     is_quiet: bool,
-) -> Result<(ExitStatus, Option<Record>)> {
+) -> Result<(ExitStatus, Option<ObjectOrigin>)> {
     let (listing, unit) = (object.with_extension("d"), Wrappers::default().unit(invocation, source));
     let is_clang = unit.compiler.as_deref().is_some_and(|compiler| is_clang(compiler, &unit.directory));
     // Under `-c` a wrapper leaves out its flags for linking, so if any of them shapes code, the wrapper is passed by.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::invocation::Invocation;
+use super::invocation::CompilerCall;
 use super::wrapper::Wrappers;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::front::{self, CompileCommand};
@@ -13,7 +13,7 @@ use crate::front::{self, CompileCommand};
 pub const FILE_NAME: &str = "compile_commands.json";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct DatabaseEntry {
     pub directory: PathBuf,
     pub file: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,7 +30,7 @@ pub struct Database {
     pub warnings: Vec<Diagnostic>,
 }
 
-pub fn read_entries(path: &Path) -> Result<Vec<Entry>> {
+pub fn read_entries(path: &Path) -> Result<Vec<DatabaseEntry>> {
     let bytes = crate::files::read_to_update(path).map_err(|error| {
         Diagnostic::io("read", path, &error)
             .with_note("`mpiweave capture -- make` writes one, and so does `cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON`")
@@ -70,7 +70,7 @@ pub fn read(place: &Path) -> Result<Database> {
             all => (directory, all),
         };
         let directory = directory.strip_prefix(&here).unwrap_or(&directory);
-        let invocation = Invocation::parse(directory, words).map_err(|error| fault(&format!("is wrong: {error}")))?;
+        let invocation = CompilerCall::parse(directory, words).map_err(|error| fault(&format!("is wrong: {error}")))?;
         let file = front::resolve(directory, &entry.file);
         let is_this =
             |source: &&str| crate::files::real_path(&directory.join(source)) == crate::files::real_path(&file);

@@ -11,7 +11,7 @@ const DEEPEST_RESPONSE_FILE: u32 = 32;
 
 /// The last stage that the compiler runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum CompilerStage {
     /// No object comes of it: preprocessing, assembly text, a question about the compiler.
     Query,
     Compile,
@@ -19,7 +19,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Argument {
+pub enum CompilerArgument {
     Flag(Vec<String>),
     /// A C file.
     Source(String),
@@ -28,7 +28,7 @@ pub enum Argument {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invocation {
+pub struct CompilerCall {
     pub directory: PathBuf,
     /// The words before the compiler, such as `ccache` or `env NAME=VALUE`.
     pub launchers: Vec<String>,
@@ -37,7 +37,7 @@ pub struct Invocation {
     pub is_libtool: bool,
     pub compiler: String,
     /// In order, with response files read in.
-    pub arguments: Vec<Argument>,
+    pub arguments: Vec<CompilerArgument>,
 }
 
 /// libtool hands the compiler the words of `-Wc,` and `-Xcompiler`.
@@ -50,8 +50,8 @@ fn without_libtool(words: Vec<String>) -> Vec<String> {
     words.into_iter().flat_map(unwrap).collect()
 }
 
-impl Invocation {
-    pub fn parse(directory: &Path, words: &[String]) -> Result<Invocation> {
+impl CompilerCall {
+    pub fn parse(directory: &Path, words: &[String]) -> Result<CompilerCall> {
         let Prefix { length: start, environment, is_libtool } = launcher::prefix(words)?;
         let expanded = read_response_files(directory, &words[start + 1..], 0)?;
         let expanded = flags::with_short_names(&if is_libtool { without_libtool(expanded) } else { expanded });
@@ -62,14 +62,14 @@ impl Invocation {
             let is_unexpanded = word.starts_with(['$', '`']) && !directory.join(word).exists();
             if word.starts_with(['-', '@']) && word != "-" || is_unexpanded {
                 language = flags::value_of(group, "-x").unwrap_or(language);
-                Argument::Flag(group.to_vec())
+                CompilerArgument::Flag(group.to_vec())
             } else if word != "-" && (language == "c" || (language == "none" && word.ends_with(".c"))) {
-                Argument::Source(word.clone())
+                CompilerArgument::Source(word.clone())
             } else {
-                Argument::File(word.clone())
+                CompilerArgument::File(word.clone())
             }
         });
-        Ok(Invocation {
+        Ok(CompilerCall {
             directory: directory.to_path_buf(),
             launchers: words[..start].to_vec(),
             environment,
@@ -81,8 +81,8 @@ impl Invocation {
 
     pub fn flags(&self) -> impl Iterator<Item = &[String]> {
         self.arguments.iter().filter_map(|argument| match argument {
-            Argument::Flag(group) => Some(group.as_slice()),
-            Argument::Source(_) | Argument::File(_) => None,
+            CompilerArgument::Flag(group) => Some(group.as_slice()),
+            CompilerArgument::Source(_) | CompilerArgument::File(_) => None,
         })
     }
 
@@ -90,7 +90,7 @@ impl Invocation {
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         let is_c = !["++", "cxx", "mpiCC"].iter().any(|sign| file_name(&self.compiler).contains(sign));
         self.arguments.iter().filter_map(move |argument| match argument {
-            Argument::Source(file) if is_c => Some(file.as_str()),
+            CompilerArgument::Source(file) if is_c => Some(file.as_str()),
             _ => None,
         })
     }
@@ -109,15 +109,15 @@ impl Invocation {
         self.flags().filter_map(move |group| flags::value_of(group, flag))
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn stage(&self) -> CompilerStage {
         let questions = ["--version", "--help", "-print-", "--print-", "-dumpver", "-dumpmach", "-show", "--show"];
         let asks = self.flags().any(|group| questions.iter().any(|question| group[0].starts_with(question)));
         if asks || self.has_flag(&["-E", "-S", "-M", "-MM", "-fsyntax-only", "-###"]) || self.operands() == 0 {
-            Stage::Query
+            CompilerStage::Query
         } else if self.has_flag(&["-c"]) {
-            Stage::Compile
+            CompilerStage::Compile
         } else {
-            Stage::Link
+            CompilerStage::Link
         }
     }
 
@@ -126,8 +126,8 @@ impl Invocation {
         flags::code_flags(&self.flags().flatten().cloned().collect::<Vec<_>>(), is_clang)
     }
 
-    pub fn with_flags(mut self, more: &[String]) -> Invocation {
-        self.arguments.extend(flags::groups(more).map(|group| Argument::Flag(group.to_vec())));
+    pub fn with_flags(mut self, more: &[String]) -> CompilerCall {
+        self.arguments.extend(flags::groups(more).map(|group| CompilerArgument::Flag(group.to_vec())));
         self
     }
 
@@ -178,16 +178,16 @@ mod tests {
     use super::*;
     use crate::build::flags::tests::words;
 
-    fn parse(line: &str) -> Invocation {
-        Invocation::parse(Path::new("/absent"), &words(line)).unwrap()
+    fn parse(line: &str) -> CompilerCall {
+        CompilerCall::parse(Path::new("/absent"), &words(line)).unwrap()
     }
 
     #[test]
     fn stages() {
-        assert_eq!(parse("cc -c a.c").stage(), Stage::Compile);
-        assert_eq!(parse("cc -MMD a.c b.o -o a").stage(), Stage::Link);
+        assert_eq!(parse("cc -c a.c").stage(), CompilerStage::Compile);
+        assert_eq!(parse("cc -MMD a.c b.o -o a").stage(), CompilerStage::Link);
         for line in ["cc -E a.c", "cc -c -MM a.c", "cc -v", "mpicc -showme:link a.o", "cc --version a.c"] {
-            assert_eq!(parse(line).stage(), Stage::Query, "{line}");
+            assert_eq!(parse(line).stage(), CompilerStage::Query, "{line}");
         }
     }
 
@@ -206,7 +206,7 @@ mod tests {
         assert_eq!([invocation.variable("C"), invocation.variable("B")], [Some("2=3".into()), None]);
         let invocation = parse("/bin/sh ../libtool --tag CC --mode=compile gcc -Wc,-DA -Xcompiler -DB -prefer-pic a.c");
         assert_eq!((invocation.compiler.as_str(), invocation.code_flags(false)), ("gcc", words("-DA -DB")));
-        assert!(Invocation::parse(Path::new(""), &words("env -C elsewhere cc a.c")).is_err());
+        assert!(CompilerCall::parse(Path::new(""), &words("env -C elsewhere cc a.c")).is_err());
     }
 
     #[test]
@@ -214,10 +214,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("outer"), "-DA='x y' @inner\n#b.c").unwrap();
         std::fs::write(folder.path().join("inner"), r#"-DB=\"s\" "a b.c""#).unwrap();
-        let invocation = Invocation::parse(folder.path(), &words("cc @outer")).unwrap();
+        let invocation = CompilerCall::parse(folder.path(), &words("cc @outer")).unwrap();
         assert_eq!(invocation.code_flags(false), ["-DA=x y", "-DB=\"s\""]);
         assert_eq!(invocation.sources().collect::<Vec<_>>(), ["a b.c", "#b.c"]);
         std::fs::write(folder.path().join("inner"), "@outer").unwrap();
-        assert!(Invocation::parse(folder.path(), &words("cc @outer")).unwrap_err().message.contains("nest"));
+        assert!(CompilerCall::parse(folder.path(), &words("cc @outer")).unwrap_err().message.contains("nest"));
     }
 }

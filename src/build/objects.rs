@@ -8,13 +8,13 @@ use object::{Object as _, ObjectKind, ObjectSymbol};
 
 use super::compile::{command, run_quietly, scratch_folder};
 use super::flags::value_of;
-use super::invocation::Argument;
+use super::invocation::CompilerArgument;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::folder_of;
 
 /// An object file, or a member of an archive.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct ObjectFile {
     /// As a linker would call it: `a.o` or `libb.a(b.o)`.
     pub name: String,
     /// The file that holds it.
@@ -22,12 +22,12 @@ pub struct Object {
     pub bytes: Vec<u8>,
     /// The index of the argument that brings it in.
     pub argument: usize,
-    pub holder: Holder,
-    pub symbols: Symbols,
+    pub holder: ObjectHolder,
+    pub symbols: ObjectSymbols,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holder {
+pub enum ObjectHolder {
     /// The argument is the object itself.
     Itself,
     Archive,
@@ -38,36 +38,39 @@ pub enum Holder {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Symbols {
+pub struct ObjectSymbols {
     pub defined: BTreeSet<String>,
     pub undefined: BTreeSet<String>,
 }
 
 #[derive(Default)]
-struct Linker {
-    linked: Vec<Object>,
+struct ObjectResolver {
+    linked: Vec<ObjectFile>,
     defined: BTreeSet<String>,
     wanted: BTreeSet<String>,
     /// Members not yet needed, of the archives that are still being searched.
-    waiting: Vec<Object>,
+    waiting: Vec<ObjectFile>,
     is_whole: bool,
     is_static: bool,
     is_in_group: bool,
 }
 
 /// The objects in link order. Libraries that only the compiler's own search path holds are left out.
-pub fn resolve(arguments: &[Argument]) -> Result<Vec<Object>> {
+pub fn resolve(arguments: &[CompilerArgument]) -> Result<Vec<ObjectFile>> {
     let flags = || {
-        arguments.iter().filter_map(|argument| if let Argument::Flag(group) = argument { Some(group) } else { None })
+        arguments
+            .iter()
+            .filter_map(|argument| if let CompilerArgument::Flag(group) = argument { Some(group) } else { None })
     };
     let mut folders: Vec<PathBuf> = flags().filter_map(|group| value_of(group, "-L")).map(PathBuf::from).collect();
     folders.extend(std::env::var_os("LIBRARY_PATH").iter().flat_map(std::env::split_paths));
-    let mut linker = Linker { is_static: flags().any(|group| group[0] == "-static"), ..Linker::default() };
+    let mut linker =
+        ObjectResolver { is_static: flags().any(|group| group[0] == "-static"), ..ObjectResolver::default() };
     linker.wanted.extend(flags().filter_map(|group| value_of(group, "-u")).chain(["main"]).map(String::from));
     for (index, argument) in arguments.iter().enumerate() {
         match argument {
-            Argument::File(path) | Argument::Source(path) => linker.add(Path::new(path), index)?,
-            Argument::Flag(group) => {
+            CompilerArgument::File(path) | CompilerArgument::Source(path) => linker.add(Path::new(path), index)?,
+            CompilerArgument::Flag(group) => {
                 let passed_on = value_of(group, "-Wl,").or_else(|| value_of(group, "-Xlinker"));
                 for word in passed_on.iter().flat_map(|words| words.split(',')) {
                     linker.obey(word)?;
@@ -81,7 +84,7 @@ pub fn resolve(arguments: &[Argument]) -> Result<Vec<Object>> {
     Ok(linker.linked)
 }
 
-impl Linker {
+impl ObjectResolver {
     fn obey(&mut self, word: &str) -> Result<()> {
         match word.trim_start_matches('-').split('=').next().filter(|_| word.starts_with('-')) {
             Some("whole-archive") => self.is_whole = true,
@@ -117,7 +120,7 @@ impl Linker {
         let bytes = std::fs::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
         let unreadable = |error: object::Error| Diagnostic::error(format!("cannot read {}: {error}", path.display()));
         let object = |name: String, bytes: Vec<u8>, holder| {
-            Ok::<_, Diagnostic>(Object {
+            Ok::<_, Diagnostic>(ObjectFile {
                 symbols: symbols(&name, &bytes)?,
                 name,
                 path: path.into(),
@@ -133,7 +136,7 @@ impl Linker {
                 self.link(object(
                     path.display().to_string(),
                     bytes,
-                    if is_shared { Holder::Shared } else { Holder::Itself },
+                    if is_shared { ObjectHolder::Shared } else { ObjectHolder::Itself },
                 )?);
             }
             return Ok(());
@@ -149,10 +152,10 @@ impl Linker {
             };
             let name = format!("{}({name})", path.display());
             if self.is_whole {
-                self.link(object(name, content, Holder::WholeArchive)?);
+                self.link(object(name, content, ObjectHolder::WholeArchive)?);
             } else {
                 // A linker passes over a member that is no object.
-                self.waiting.extend(object(name, content, Holder::Archive));
+                self.waiting.extend(object(name, content, ObjectHolder::Archive));
             }
         }
         while let Some(needed) =
@@ -167,7 +170,7 @@ impl Linker {
         Ok(())
     }
 
-    fn link(&mut self, object: Object) {
+    fn link(&mut self, object: ObjectFile) {
         self.defined.extend(object.symbols.defined.iter().cloned());
         self.wanted.extend(object.symbols.undefined.iter().cloned());
         self.wanted.retain(|name| !self.defined.contains(name));
@@ -175,8 +178,8 @@ impl Linker {
     }
 }
 
-fn symbols(name: &str, bytes: &[u8]) -> Result<Symbols> {
-    let mut found = Symbols::default();
+fn symbols(name: &str, bytes: &[u8]) -> Result<ObjectSymbols> {
+    let mut found = ObjectSymbols::default();
     let mut note = |symbol: &str, is_defined: bool| {
         _ = if is_defined { &mut found.defined } else { &mut found.undefined }.insert(symbol.to_string());
     };

@@ -8,7 +8,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::cache::Record;
+use super::cache::ObjectOrigin;
 use super::compile::{compiler_of, prerequisites, run_quietly};
 use super::flags;
 use super::numbering::with_original_lines;
@@ -18,7 +18,7 @@ use crate::front::Mirror;
 use crate::rewrite::{Draft, DraftFile};
 
 /// The changed files that a unit reads, each with the name by which the compiler finds it.
-pub fn woven_inputs<'a>(record: &Record, draft: &'a Draft) -> Vec<(PathBuf, &'a DraftFile)> {
+pub fn woven_inputs<'a>(record: &ObjectOrigin, draft: &'a Draft) -> Vec<(PathBuf, &'a DraftFile)> {
     let changed = |name: PathBuf| {
         let file = draft.get(&record.directory.join(&name)).filter(|file| file.is_changed() && file.after.is_some())?;
         Some((name, file))
@@ -32,7 +32,7 @@ pub fn woven_inputs<'a>(record: &Record, draft: &'a Draft) -> Vec<(PathBuf, &'a 
 }
 
 /// The assembler may read files that no list of inputs names. Then the unit must still give the object at hand.
-fn check_assembler_inputs(record: &Record, original: &[u8], scratch: &Path) -> Result<()> {
+fn check_assembler_inputs(record: &ObjectOrigin, original: &[u8], scratch: &Path) -> Result<()> {
     let reads_files = |(name, _): &(PathBuf, String)| {
         let text = fs::read(record.directory.join(name)).unwrap_or_default();
         [".incbin", ".include "].iter().any(|directive| memchr::memmem::find(&text, directive.as_bytes()).is_some())
@@ -51,7 +51,7 @@ fn check_assembler_inputs(record: &Record, original: &[u8], scratch: &Path) -> R
 }
 
 /// The woven object of a unit, in `folder`, and whether it had to be compiled. `original` is the unit's own object.
-pub fn woven_object(record: &Record, original: &[u8], draft: &Draft, folder: &Path) -> Result<(PathBuf, bool)> {
+pub fn woven_object(record: &ObjectOrigin, original: &[u8], draft: &Draft, folder: &Path) -> Result<(PathBuf, bool)> {
     let text_of =
         |file: &DraftFile| if file.before.is_some() { with_original_lines(file) } else { file.text().to_vec() };
     let woven: Vec<(PathBuf, Vec<u8>)> =
@@ -98,7 +98,7 @@ pub fn woven_object(record: &Record, original: &[u8], draft: &Draft, folder: &Pa
 }
 
 /// Puts the woven texts in the mirror, and gives the flags that lead the compiler to them.
-fn fill(mirror: &mut Mirror, record: &Record, woven: &[(PathBuf, Vec<u8>)]) -> io::Result<Vec<String>> {
+fn fill(mirror: &mut Mirror, record: &ObjectOrigin, woven: &[(PathBuf, Vec<u8>)]) -> io::Result<Vec<String>> {
     let mut reached: Vec<PathBuf> = record.inputs.iter().map(|(name, _)| folder_of(name).to_path_buf()).collect();
     // The system's folders are large, and are reached by absolute paths that stay real.
     reached.retain(|folder| !folder.starts_with("/usr/include") && !folder.starts_with("/usr/lib"));

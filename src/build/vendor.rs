@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::flags;
-use super::invocation::Invocation;
+use super::invocation::CompilerCall;
 use super::wrapper::{Wrappers, path_flags};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{find_program, note_input};
@@ -23,19 +23,19 @@ const SIGNS: [(&str, Vendor); 8] = [
     ("/impi/", Vendor::Mpich),
 ];
 
-fn in_environment() -> Option<Invocation> {
-    Invocation::parse(Path::new(""), &shlex::split(&std::env::var("CC").ok()?)?).ok()
+fn in_environment() -> Option<CompilerCall> {
+    CompilerCall::parse(Path::new(""), &shlex::split(&std::env::var("CC").ok()?)?).ok()
 }
 
-fn is_installed_wrapper(invocation: &Invocation) -> bool {
+fn is_installed_wrapper(invocation: &CompilerCall) -> bool {
     front::is_wrapper(&invocation.compiler) && find_program(&invocation.compiler, Path::new("")).is_some()
 }
 
 /// The wrappers that the user has, the likeliest first. Debian names each vendor's beside the default.
-fn wrappers_at_hand(wanted: Option<Vendor>) -> impl Iterator<Item = Invocation> {
+fn wrappers_at_hand(wanted: Option<Vendor>) -> impl Iterator<Item = CompilerCall> {
     let own = wanted.map(|vendor| if vendor == Vendor::OpenMpi { "mpicc.openmpi" } else { "mpicc.mpich" });
     let named =
-        ["mpicc"].into_iter().chain(own).filter_map(|name| Invocation::parse(Path::new(""), &[name.into()]).ok());
+        ["mpicc"].into_iter().chain(own).filter_map(|name| CompilerCall::parse(Path::new(""), &[name.into()]).ok());
     in_environment().into_iter().chain(named).filter(is_installed_wrapper)
 }
 
@@ -47,7 +47,7 @@ pub fn plain_units(files: Vec<PathBuf>, flags: &[String]) -> Vec<CompileCommand>
             Wrappers::default().unit_with_all_flags(&base.with_flags(flags), Path::new(""))
         }
         other => {
-            let own = other.iter().flat_map(Invocation::flags).flatten().cloned().collect();
+            let own = other.iter().flat_map(CompilerCall::flags).flatten().cloned().collect();
             let flags = [own, flags.to_vec(), path_flags(|name| std::env::var(name).ok())].concat();
             CompileCommand { directory: PathBuf::new(), file: PathBuf::new(), compiler: None, flags }
         }

@@ -7,10 +7,10 @@ use std::process::{ExitStatus, Output};
 
 use rayon::prelude::*;
 
-use super::cache::{Cache, Record};
+use super::cache::{ObjectCache, ObjectOrigin};
 use super::compile::{command, compile_apart, run, run_quietly, scratch_folder};
-use super::invocation::{Argument, Invocation};
-use super::objects::{self, Holder, Object};
+use super::invocation::{CompilerArgument, CompilerCall};
+use super::objects::{self, ObjectFile, ObjectHolder};
 use super::stopwatch::{Spent, Stopwatch};
 use super::{flags, shadow, vendor};
 use crate::diagnostic::{Diagnostic, Result};
@@ -23,7 +23,7 @@ use crate::rewrite::{self, RewriteJob, Rewritten};
 const LONGEST_COMMAND_LINE: usize = 100_000;
 
 /// What came of a link command.
-pub enum Linked {
+pub enum LinkOutcome {
     /// The build's own command ran, or a compile in it failed. There was nothing to weave.
     Original(ExitStatus),
     /// The program was analysed, and linked with whatever changed.
@@ -32,8 +32,8 @@ pub enum Linked {
     Impossible(Diagnostic),
 }
 
-pub struct Link<'a> {
-    pub invocation: &'a Invocation,
+pub struct LinkCommand<'a> {
+    pub invocation: &'a CompilerCall,
     /// The command as the build gave it.
     pub words: &'a [String],
     pub vendor: Option<Vendor>,
@@ -44,30 +44,32 @@ pub struct Link<'a> {
     pub printed: Option<Output>,
 }
 
-impl Link<'_> {
+impl LinkCommand<'_> {
     pub fn output(&self) -> PathBuf {
         self.invocation.values("-o").last().unwrap_or("a.out").into()
     }
 
     /// Links the program. `plan` makes the rewrite's job of the recorded units.
-    pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<RewriteJob>) -> Result<Linked> {
+    pub fn run(&mut self, plan: impl FnOnce(front::Input) -> Result<RewriteJob>) -> Result<LinkOutcome> {
         let invocation = self.invocation;
         for argument in &invocation.arguments {
-            if let Argument::Source(file) | Argument::File(file) = argument {
+            if let CompilerArgument::Source(file) | CompilerArgument::File(file) = argument {
                 files::note_input(Path::new(file));
             }
         }
         files::require_no_input(&self.output())?;
         if invocation.has_flag(&["-shared", "-r", "-dynamiclib", "-nostdlib"]) {
-            return Ok(Linked::Original(run(&mut command(self.words))?));
+            return Ok(LinkOutcome::Original(run(&mut command(self.words))?));
         }
         if let Some(foreign) = foreign_operand(invocation) {
             let status = run(&mut command(self.words))?;
             if !status.success() || invocation.sources().next().is_none() {
-                return Ok(Linked::Original(status));
+                return Ok(LinkOutcome::Original(status));
             }
             let reason = Diagnostic::error(format!("the command names {foreign}, which is neither C nor an object"));
-            return Ok(Linked::Impossible(reason.with_note("compile the C files with -c, and link in a second step")));
+            return Ok(LinkOutcome::Impossible(
+                reason.with_note("compile the C files with -c, and link in a second step"),
+            ));
         }
         // The names of side files depend on the whole command, so only the command itself writes them rightly.
         let side_files = [
@@ -88,28 +90,28 @@ impl Link<'_> {
         let first =
             runs_first.then(|| self.timed("link the original", |link| run(&mut command(link.words)))).transpose()?;
         if let Some(status) = first.filter(|status| !status.success()) {
-            return Ok(Linked::Original(status));
+            return Ok(LinkOutcome::Original(status));
         }
 
         let scratch = scratch_folder()?;
         let (mut arguments, mut records, mut failure) = (Vec::new(), BTreeMap::new(), None);
         for argument in &invocation.arguments {
             match argument {
-                Argument::Source(source) if invocation.sources().any(|known| known == source) => {
+                CompilerArgument::Source(source) if invocation.sources().any(|known| known == source) => {
                     let name = Path::new(source).file_stem().unwrap_or_default().to_string_lossy();
                     let object = scratch.path().join(format!("{}-{name}.o", arguments.len()));
                     let (status, record) =
                         self.timed("compile", |_| compile_apart(invocation, source, &object, runs_first))?;
                     failure = failure.or((!status.success()).then_some(status));
                     records.extend(record.map(|record| (arguments.len(), record)));
-                    arguments.push(Argument::File(object.to_string_lossy().into_owned()));
+                    arguments.push(CompilerArgument::File(object.to_string_lossy().into_owned()));
                 }
-                Argument::Flag(group) if flags::value_of(group, "-x").is_some() => {}
+                CompilerArgument::Flag(group) if flags::value_of(group, "-x").is_some() => {}
                 other => arguments.push(other.clone()),
             }
         }
         if let Some(status) = failure {
-            return Ok(Linked::Original(first.unwrap_or(status)));
+            return Ok(LinkOutcome::Original(first.unwrap_or(status)));
         }
         let original = |link: &mut Self| match first {
             Some(status) => Ok(status),
@@ -119,15 +121,17 @@ impl Link<'_> {
             None => link.timed("link", |link| run(&mut link.linker(&arguments, scratch.path())?)),
         };
         match self.weave(&arguments, records, plan) {
-            Ok(Some(rewritten)) if rewritten.draft.changed().next().is_some() => Ok(Linked::Woven(Box::new(rewritten))),
+            Ok(Some(rewritten)) if rewritten.draft.changed().next().is_some() => {
+                Ok(LinkOutcome::Woven(Box::new(rewritten)))
+            }
             Ok(unchanged) => Ok(match (original(self)?, unchanged) {
-                (status, Some(rewritten)) if status.success() => Linked::Woven(Box::new(rewritten)),
-                (status, _) => Linked::Original(status),
+                (status, Some(rewritten)) if status.success() => LinkOutcome::Woven(Box::new(rewritten)),
+                (status, _) => LinkOutcome::Original(status),
             }),
             // A link that fails by itself is no failure to weave, and the user needs the linker's own message.
             Err(reason) => Ok(match original(self)? {
-                status if !status.success() => Linked::Original(status),
-                _ => Linked::Impossible(reason),
+                status if !status.success() => LinkOutcome::Original(status),
+                _ => LinkOutcome::Impossible(reason),
             }),
         }
     }
@@ -142,20 +146,20 @@ impl Link<'_> {
     /// `None` if this is no MPI program. The output is linked only if some file changes.
     fn weave(
         &mut self,
-        arguments: &[Argument],
-        compiled: BTreeMap<usize, Record>,
+        arguments: &[CompilerArgument],
+        compiled: BTreeMap<usize, ObjectOrigin>,
         plan: impl FnOnce(front::Input) -> Result<RewriteJob>,
     ) -> Result<Option<Rewritten>> {
         let objects = self.timed("resolve", |_| objects::resolve(arguments))?;
         if !communicates(&objects) {
             return Ok(None);
         }
-        let cache = Cache::open()?;
-        let find = |object: &Object| match compiled.get(&object.argument) {
+        let cache = ObjectCache::open()?;
+        let find = |object: &ObjectFile| match compiled.get(&object.argument) {
             Some(record) => Some(record.clone()),
             None => cache.find(&object.bytes, &real_path(&object.path)),
         };
-        let program = self.timed("find records", |_| Program::new(&objects, find))?;
+        let program = self.timed("find records", |_| LinkedObjects::new(&objects, find))?;
         let units: Vec<_> = program.recorded.iter().map(|(_, record)| record.unit()).collect();
         let input = front::Input {
             harmless: self.harmless.to_vec(),
@@ -200,12 +204,12 @@ impl Link<'_> {
         Ok(Some(rewritten))
     }
 
-    fn linker(&self, arguments: &[Argument], scratch: &Path) -> Result<std::process::Command> {
+    fn linker(&self, arguments: &[CompilerArgument], scratch: &Path) -> Result<std::process::Command> {
         // The compiler sees only objects here, so it cannot refuse to overwrite a source.
         files::require_no_input(&self.output())?;
         let words = arguments.iter().flat_map(|argument| match argument {
-            Argument::Flag(group) => group.as_slice(),
-            Argument::Source(file) | Argument::File(file) => std::slice::from_ref(file),
+            CompilerArgument::Flag(group) => group.as_slice(),
+            CompilerArgument::Source(file) | CompilerArgument::File(file) => std::slice::from_ref(file),
         });
         let mut linker = command(self.invocation.launchers.iter().chain([&self.invocation.compiler]));
         if words.clone().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE {
@@ -222,7 +226,7 @@ impl Link<'_> {
 }
 
 /// The analysis must have read no header that the compile did not, as it does when a new one hides the old.
-fn check_headers(record: &Record, input: &front::Input) -> Result<()> {
+fn check_headers(record: &ObjectOrigin, input: &front::Input) -> Result<()> {
     let compiled: BTreeSet<PathBuf> =
         record.inputs.iter().map(|(name, _)| real_path(&record.directory.join(name))).collect();
     let is_other =
@@ -238,19 +242,19 @@ fn check_headers(record: &Record, input: &front::Input) -> Result<()> {
 
 /// An operand of a command that compiles, with which the command cannot be taken apart: source in another language,
 /// or the real compiler behind a launcher that is not known.
-fn foreign_operand(invocation: &Invocation) -> Option<&str> {
+fn foreign_operand(invocation: &CompilerCall) -> Option<&str> {
     let compiles = invocation.sources().next().is_some() || invocation.values("-x").next().is_some();
     let is_object =
         |file: &str| [".o", ".obj", ".a", ".so"].iter().any(|ending| file.ends_with(ending)) || file.contains(".so.");
     invocation.arguments.iter().find_map(|argument| match argument {
-        Argument::File(file) if compiles && !is_object(file) => Some(file.as_str()),
+        CompilerArgument::File(file) if compiles && !is_object(file) => Some(file.as_str()),
         _ => None,
     })
 }
 
 /// Whether the objects move data with MPI. A configure probe names one function and no more, or only starts MPI.
-fn communicates(objects: &[Object]) -> bool {
-    let own = objects.iter().filter(|object| object.holder != Holder::Shared);
+fn communicates(objects: &[ObjectFile]) -> bool {
+    let own = objects.iter().filter(|object| object.holder != ObjectHolder::Shared);
     let names: BTreeSet<&String> = own.flat_map(|object| &object.symbols.undefined).collect();
     let calls: Vec<&mpi::MpiFunction> = names.into_iter().filter_map(|name| mpi::lookup(name)).collect();
     let moves_data = |call: &&mpi::MpiFunction| {
@@ -268,17 +272,17 @@ fn communicates(objects: &[Object]) -> bool {
 }
 
 /// The linked objects, sorted into source and unknown code.
-struct Program {
+struct LinkedObjects {
     /// Each with its index among the objects.
-    recorded: Vec<(usize, Record)>,
+    recorded: Vec<(usize, ObjectOrigin)>,
     unknown_functions: BTreeMap<String, String>,
     warnings: Vec<Diagnostic>,
 }
 
-impl Program {
-    fn new(objects: &[Object], find: impl Fn(&Object) -> Option<Record> + Sync) -> Result<Program> {
-        let judge = |object: &Object| {
-            let record = find(object).filter(|_| object.holder != Holder::Shared);
+impl LinkedObjects {
+    fn new(objects: &[ObjectFile], find: impl Fn(&ObjectFile) -> Option<ObjectOrigin> + Sync) -> Result<LinkedObjects> {
+        let judge = |object: &ObjectFile| {
+            let record = find(object).filter(|_| object.holder != ObjectHolder::Shared);
             let record = record.ok_or_else(|| format!("{} was not compiled from C by `mpiweave cc`", object.name))?;
             match record.changed_input() {
                 Some(input) => Err(format!("{} has changed since {} was compiled", input.display(), object.name)),
@@ -297,7 +301,7 @@ impl Program {
                 }
                 // The MPI library itself is known by its table.
                 Err(_)
-                    if objects[index].holder == Holder::Shared
+                    if objects[index].holder == ObjectHolder::Shared
                         && objects[index].symbols.defined.contains("PMPI_Init") => {}
                 Err(reason) => unknown.push((&objects[index], reason)),
             }
@@ -306,15 +310,16 @@ impl Program {
         let mut dangerous: BTreeSet<&String> =
             recorded.iter().flat_map(|&(index, _)| &objects[index].symbols.defined).collect();
         // The linker takes a strong definition over a weak one, and an initialised variable over a common one.
-        for (object, reason) in unknown.iter().filter(|(object, _)| object.holder != Holder::Shared) {
+        for (object, reason) in unknown.iter().filter(|(object, _)| object.holder != ObjectHolder::Shared) {
             if let Some(name) =
                 object.symbols.defined.iter().find(|name| dangerous.contains(name) && !name.starts_with("__"))
             {
                 return Err(Diagnostic::error(format!("{reason}, and it defines `{name}` as the source does")));
             }
         }
-        let mut program = Program { recorded: Vec::new(), unknown_functions: BTreeMap::new(), warnings: Vec::new() };
-        let reaches = |object: &Object, dangerous: &BTreeSet<&String>| {
+        let mut program =
+            LinkedObjects { recorded: Vec::new(), unknown_functions: BTreeMap::new(), warnings: Vec::new() };
+        let reaches = |object: &ObjectFile, dangerous: &BTreeSet<&String>| {
             object
                 .symbols
                 .undefined
@@ -325,30 +330,30 @@ impl Program {
             let (object, reason) = unknown.remove(index);
             // Code that nothing names runs from a constructor, at no call that the analysis could see.
             let is_named = objects.iter().any(|other| !other.symbols.undefined.is_disjoint(&object.symbols.defined));
-            if !is_named && object.holder != Holder::Shared {
+            if !is_named && object.holder != ObjectHolder::Shared {
                 return Err(Diagnostic::error(format!("{reason}, and nothing shows when it runs")));
             }
             dangerous.extend(&object.symbols.defined);
             program.unknown_functions.extend(object.symbols.defined.iter().map(|name| (name.clone(), reason.clone())));
             program.warnings.push(Diagnostic::warning(format!("{reason}, so it counts as unknown code")));
         }
-        Ok(Program { recorded, ..program })
+        Ok(LinkedObjects { recorded, ..program })
     }
 }
 
 /// A woven member goes just before its archive, so the linker has no need of the original.
 fn replace_objects(
-    arguments: &[Argument],
-    objects: &[Object],
+    arguments: &[CompilerArgument],
+    objects: &[ObjectFile],
     woven: &BTreeMap<usize, (PathBuf, bool)>,
     scratch: &Path,
-) -> Result<Vec<Argument>> {
+) -> Result<Vec<CompilerArgument>> {
     let mut replaced = Vec::new();
     for (position, argument) in arguments.iter().enumerate() {
-        let own: Vec<(usize, &Object)> =
+        let own: Vec<(usize, &ObjectFile)> =
             objects.iter().enumerate().filter(|(_, object)| object.argument == position).collect();
         let is_replaced =
-            own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != Holder::Archive);
+            own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != ObjectHolder::Archive);
         for (index, object) in own {
             let path = match woven.get(&index) {
                 Some((path, _)) => path.clone(),
@@ -359,7 +364,7 @@ fn replace_objects(
                 }
                 None => continue,
             };
-            replaced.push(Argument::File(path.to_string_lossy().into_owned()));
+            replaced.push(CompilerArgument::File(path.to_string_lossy().into_owned()));
         }
         replaced.extend((!is_replaced).then(|| argument.clone()));
     }

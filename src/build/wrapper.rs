@@ -7,8 +7,8 @@ use std::process::Stdio;
 use rustc_hash::FxHashMap;
 
 use super::compile::command;
-use super::flags::{self, Class, Family};
-use super::invocation::{Invocation, Stage};
+use super::flags::{self, CompilerFamily, FlagClass};
+use super::invocation::{CompilerCall, CompilerStage};
 use crate::files::find_program;
 use crate::front::{self, CompileCommand, Compiler};
 
@@ -42,7 +42,7 @@ fn shown_words(text: &str) -> Vec<String> {
         .collect()
 }
 
-fn show(wrapper: &Path, own: &[String], invocation: &Invocation) -> Option<Shown> {
+fn show(wrapper: &Path, own: &[String], invocation: &CompilerCall) -> Option<Shown> {
     let mut show = command([wrapper]);
     show.args(own).args(["-show", PLACE]).current_dir(invocation.directory.join("."));
     for (name, value) in &invocation.environment {
@@ -54,9 +54,9 @@ fn show(wrapper: &Path, own: &[String], invocation: &Invocation) -> Option<Shown
     let done = show.stdin(Stdio::null()).output().ok().filter(|done| done.status.success())?;
     let text = String::from_utf8(done.stdout).ok()?;
     let (before, after) = text.lines().find_map(|line| line.split_once(PLACE))?;
-    let inner = Invocation::parse(&invocation.directory, &shown_words(before)).ok()?;
+    let inner = CompilerCall::parse(&invocation.directory, &shown_words(before)).ok()?;
     let after = [vec![inner.compiler.clone()], shown_words(after)].concat();
-    let [before, after] = [&inner, &Invocation::parse(&invocation.directory, &after).ok()?]
+    let [before, after] = [&inner, &CompilerCall::parse(&invocation.directory, &after).ok()?]
         .map(|part| part.flags().filter(|group| flags::shapes_code(&group[0])).flatten().cloned().collect());
     Some(Shown { compiler: inner.compiler, before, after })
 }
@@ -74,26 +74,27 @@ pub fn path_flags(variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
 
 pub fn is_clang(compiler: &str, directory: &Path) -> bool {
     let found = find_program(compiler, directory).map(|path| Compiler { path, is_substitute: false });
-    found.map_or(front::family_of(compiler), |found| found.family()) == Some(Family::Clang)
+    found.map_or(front::family_of(compiler), |found| found.family()) == Some(CompilerFamily::Clang)
 }
 
 impl Wrappers {
     /// How one C file of a command is compiled.
-    pub fn unit(&mut self, invocation: &Invocation, source: &str) -> CompileCommand {
+    pub fn unit(&mut self, invocation: &CompilerCall, source: &str) -> CompileCommand {
         let unit = self.unit_with_all_flags(invocation, Path::new(source));
         let is_clang = unit.compiler.as_deref().is_some_and(|compiler| is_clang(compiler, &unit.directory));
         CompileCommand { flags: flags::code_flags(&unit.flags, is_clang), ..unit }
     }
 
     /// The same, keeping the flags for linking.
-    pub fn unit_with_all_flags(&mut self, invocation: &Invocation, source: &Path) -> CompileCommand {
+    pub fn unit_with_all_flags(&mut self, invocation: &CompilerCall, source: &Path) -> CompileCommand {
         let directory = &invocation.directory;
         let (own, passed): (Vec<_>, Vec<_>) =
-            invocation.flags().partition(|group| flags::class_of(&group[0]) == Class::Wrapper);
+            invocation.flags().partition(|group| flags::class_of(&group[0]) == FlagClass::Wrapper);
         let (mut own, passed) = (own.concat(), passed.concat());
         // A command that also links gets the wrapper's flags for linking, and the compiler sees those too.
         // One without operands stands for a build in one step.
-        let links = invocation.stage() == Stage::Link || invocation.operands() == 0 && !invocation.has_flag(&["-c"]);
+        let links =
+            invocation.stage() == CompilerStage::Link || invocation.operands() == 0 && !invocation.has_flag(&["-c"]);
         own.extend((!links).then(|| "-c".to_owned()));
         let wrapper = find_program(&invocation.compiler, directory).filter(|_| front::is_wrapper(&invocation.compiler));
         let shown = wrapper.and_then(|wrapper| {

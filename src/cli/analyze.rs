@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::Status;
-use super::input::Input;
+use super::CommandStatus;
+use super::input::InputOptions;
 use super::output::{self, Progress, counted, position_json};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::flow::Flow;
@@ -21,7 +21,7 @@ const MOST_PATHS_SHOWN: usize = 12;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
 
     /// Only the sends in or below this function; with dot, only its graph
     #[arg(long, value_name = "NAME")]
@@ -42,7 +42,7 @@ enum Format {
     Ir,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let (loaded, _) = arguments.input.program()?;
     let program = &loaded.program;
     let functions = chosen_functions(program, &arguments.function)?;
@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Format::Ir => output::print(|out| write!(out, "{program}"))?,
         format => print_connections(&loaded, &functions, format)?,
     }
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn print_connections(loaded: &Loaded, functions: &[FunctionId], format: Format) -> Result<()> {

@@ -17,21 +17,21 @@ const FLAGS_VARIABLE: &str = "MPIWEAVE_FLAGS";
 const PROGRAM: [&str; 2] = ["files", "compile_commands"];
 
 /// One option with its value, or one operand.
-pub struct Item {
+pub struct CommandItem {
     /// The id of the argument that it sets, if the command has one.
     pub id: Option<String>,
     pub words: Vec<OsString>,
 }
 
-impl Item {
+impl CommandItem {
     /// The value is attached to the option, so that it may begin with a hyphen.
-    pub fn new(argument: &Arg, value: Option<&OsStr>) -> Item {
+    pub fn new(argument: &Arg, value: Option<&OsStr>) -> CommandItem {
         let mut word = OsString::from(argument.get_long().map(|long| format!("--{long}")).unwrap_or_default());
         if let Some(value) = value {
             word.push(if word.is_empty() { "" } else { "=" });
             word.push(value);
         }
-        Item { id: Some(argument.get_id().to_string()), words: vec![word] }
+        CommandItem { id: Some(argument.get_id().to_string()), words: vec![word] }
     }
 
     fn names_program(&self) -> bool {
@@ -72,7 +72,7 @@ fn find_option<'a>(command: &'a Command, word: &str) -> Option<(&'a Arg, bool)> 
     Some((argument, !attached && argument.get_action().takes_values() && !argument.is_require_equals_set()))
 }
 
-fn split(command: &Command, words: Vec<OsString>) -> Vec<Item> {
+fn split(command: &Command, words: Vec<OsString>) -> Vec<CommandItem> {
     let cflag = find_id(command, "cflags");
     let ends_options = command.get_positionals().any(Arg::is_trailing_var_arg_set);
     let mut items = Vec::new();
@@ -84,21 +84,22 @@ fn split(command: &Command, words: Vec<OsString>) -> Vec<Item> {
         let exact = option.is_some() && (text.len() == 2 || text.starts_with("--"));
         if text == "--" || (ends_options && !is_option) {
             let id = command.get_positionals().find(|rest| rest.is_last_set()).map(|rest| rest.get_id().to_string());
-            items.push(Item { id, words: std::iter::once(word).chain(words.by_ref()).collect() });
+            items.push(CommandItem { id, words: std::iter::once(word).chain(words.by_ref()).collect() });
         } else if let Some(cflag) = cflag.filter(|_| !exact && flags::is_compiler_flag(&text)) {
             let value = flags::takes_value(&text).then(|| words.next()).flatten();
-            items.extend(std::iter::once(word).chain(value).map(|word| Item::new(cflag, Some(&word))));
+            items.extend(std::iter::once(word).chain(value).map(|word| CommandItem::new(cflag, Some(&word))));
         } else if let Some((argument, takes_next)) = option {
             items.push(match takes_next.then(|| words.next()).flatten() {
                 Some(value) if argument.get_long().is_some() && is_value(argument, &value) => {
-                    Item::new(argument, Some(&value))
+                    CommandItem::new(argument, Some(&value))
                 }
-                value => {
-                    Item { id: Some(argument.get_id().to_string()), words: [word].into_iter().chain(value).collect() }
-                }
+                value => CommandItem {
+                    id: Some(argument.get_id().to_string()),
+                    words: [word].into_iter().chain(value).collect(),
+                },
             });
         } else {
-            items.push(Item { id: (!is_option).then(|| PROGRAM[0].to_string()), words: vec![word] });
+            items.push(CommandItem { id: (!is_option).then(|| PROGRAM[0].to_string()), words: vec![word] });
         }
     }
     items
@@ -110,7 +111,7 @@ fn is_value(argument: &Arg, word: &OsStr) -> bool {
 }
 
 /// One variable serves every command, so an option that only other commands have is passed over.
-fn from_environment(root: &Command, command: &Command) -> Result<Vec<Item>> {
+fn from_environment(root: &Command, command: &Command) -> Result<Vec<CommandItem>> {
     let Some(text) = std::env::var_os(FLAGS_VARIABLE) else { return Ok(Vec::new()) };
     let error = |message: String| Diagnostic::error(format!("{FLAGS_VARIABLE}: {message}"));
     let words = text.to_str().and_then(shlex::split).ok_or_else(|| error("a quote is not closed".into()))?;
@@ -137,10 +138,10 @@ fn from_environment(root: &Command, command: &Command) -> Result<Vec<Item>> {
 }
 
 /// Puts those `defaults` first that `given` neither replaces nor contradicts.
-fn merge(command: &Command, mut defaults: Vec<Item>, given: Vec<Item>) -> Vec<Item> {
-    let argument = |item: &Item| find_id(command, item.id.as_deref()?);
+fn merge(command: &Command, mut defaults: Vec<CommandItem>, given: Vec<CommandItem>) -> Vec<CommandItem> {
+    let argument = |item: &CommandItem| find_id(command, item.id.as_deref()?);
     let conflicts = |one: &Arg, other: &Arg| command.get_arg_conflicts_with(one).contains(&other);
-    let names_program = given.iter().any(Item::names_program);
+    let names_program = given.iter().any(CommandItem::names_program);
     defaults.retain(|default| {
         let Some(ours) = argument(default) else { return true };
         // A comma-separated list is one value, and is replaced as a whole.

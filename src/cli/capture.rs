@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Status, output};
+use super::{CommandStatus, output};
 use crate::build::{capture, database};
 use crate::diagnostic::{Diagnostic, Result};
 
@@ -18,7 +18,7 @@ pub struct Arguments {
     output: PathBuf,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let path = &arguments.output;
     // Read first, so that a file which is no database is refused before the build, and not overwritten.
     let is_filled = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
@@ -35,5 +35,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         serde_json::to_writer_pretty(&mut *out, &entries).map_err(Into::into).and_then(|()| writeln!(out))
     })?;
     output::say(format!("{}: {}, {count} from this build", path.display(), output::counted(entries.len(), "compile")));
-    Ok(Status::Child(status))
+    Ok(CommandStatus::Child(status))
 }

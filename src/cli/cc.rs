@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::input::{Harmless, Run, parse_vendor};
+use super::input::{Harmless, RunArguments, parse_vendor};
 use super::rewrite::{Passes, show};
-use super::{Status, output};
+use super::{CommandStatus, output};
 use crate::build::compile::{self, command};
-use crate::build::invocation::{Invocation, Stage};
+use crate::build::invocation::{CompilerCall, CompilerStage};
 use crate::build::stopwatch::{Spent, Stopwatch};
-use crate::build::weave::{Link, Linked};
+use crate::build::weave::{LinkCommand, LinkOutcome};
 use crate::diagnostic::{Diagnostic, Result, Severity};
 use crate::files::{real_path, write_whole};
 use crate::mpi::Vendor;
@@ -37,18 +37,18 @@ pub struct Arguments {
     harmless: Harmless,
 
     #[command(flatten)]
-    run: Run,
+    run: RunArguments,
 
     #[command(flatten)]
     passes: Passes,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
-    let as_given = || compile::run(&mut command(&arguments.compiler)).map(Status::Child);
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+    let as_given = || compile::run(&mut command(&arguments.compiler)).map(CommandStatus::Child);
     let words: Option<Vec<String>> = arguments.compiler.iter().map(|word| word.to_str().map(String::from)).collect();
     let here = real_path(Path::new("."));
     // The compiler's own message about a command that makes no sense is the better one.
-    let Some((invocation, words)) = words.and_then(|words| Some((Invocation::parse(&here, &words).ok()?, words)))
+    let Some((invocation, words)) = words.and_then(|words| Some((CompilerCall::parse(&here, &words).ok()?, words)))
     else {
         return as_given();
     };
@@ -56,19 +56,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     match invocation.stage() {
         // libtool's own objects are not the compiler's. As its compiler, this command is understood.
         _ if invocation.is_libtool => as_given(),
-        Stage::Query => as_given(),
-        Stage::Compile => {
+        CompilerStage::Query => as_given(),
+        CompilerStage::Compile => {
             let (status, recorded) = compile::compile_and_record(&invocation, &words)?;
             arguments.print_timings(
                 &invocation.sources().collect::<Vec<_>>().join(" "),
                 &[("compile".into(), start.spent())],
             );
             recorded.or_else(|reason| arguments.give_up("the compile is not recorded", reason))?;
-            Ok(Status::Child(status))
+            Ok(CommandStatus::Child(status))
         }
-        Stage::Link => link(
+        CompilerStage::Link => link(
             &arguments,
-            Link {
+            LinkCommand {
                 invocation: &invocation,
                 words: &words,
                 vendor: arguments.mpi,
@@ -80,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     }
 }
 
-fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
+fn link(arguments: &Arguments, mut link: LinkCommand) -> Result<CommandStatus> {
     let linked = link.run(|input| {
         let planned = arguments.run.options(arguments.run.count()?.unwrap_or(1), input.vendor)?;
         arguments.passes.job(input, &arguments.run, planned)
@@ -97,14 +97,14 @@ fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
     // A diff from an earlier link would describe another binary.
     _ = std::fs::remove_file(&diff);
     match linked {
-        Linked::Original(status) => return Ok(Status::Child(status)),
-        Linked::Woven(rewritten) => {
+        LinkOutcome::Original(status) => return Ok(CommandStatus::Child(status)),
+        LinkOutcome::Woven(rewritten) => {
             output::report_all(&rewritten.warnings);
             if program.is_file() {
                 write_diff(&diff, &rewritten.draft)?;
             }
         }
-        Linked::Impossible(reason) => {
+        LinkOutcome::Impossible(reason) => {
             // Otherwise the next `make` would take the original for done.
             if arguments.strict && program.is_file() {
                 std::fs::remove_file(&program).map_err(|error| Diagnostic::io("delete", &program, &error))?;
@@ -112,7 +112,7 @@ fn link(arguments: &Arguments, mut link: Link) -> Result<Status> {
             arguments.give_up(&format!("{} is not woven", program.display()), reason)?;
         }
     }
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn write_diff(path: &Path, draft: &Draft) -> Result<()> {

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::Status;
-use super::input::{Input, Kind};
+use super::CommandStatus;
+use super::input::{InputKind, InputOptions};
 use super::output::{self, counted};
 use crate::build::database;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::traffic::change::{Changes, SendingLine, Sent};
+use crate::traffic::change::{SendingLine, SentTotals, TrafficChanges};
 use crate::traffic::{Expansion, Traffic};
 
 const JSON_VERSION: u32 = 1;
@@ -24,7 +24,7 @@ const PAIRS_SHOWN: usize = 10;
 }))]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
 
     /// How the changes are printed
     #[arg(long, value_enum, default_value = "text")]
@@ -41,7 +41,7 @@ enum Format {
     Csv,
 }
 
-pub fn run(Arguments { input, format }: Arguments) -> Result<Status> {
+pub fn run(Arguments { input, format }: Arguments) -> Result<CommandStatus> {
     let ([old, new], None) = (&input.source.files[..], &input.source.compile_commands) else {
         let note = "a program of several C files is named by its compile database, or the folder that holds it";
         return Err(Diagnostic::error("name two versions, as in `mpiweave compare old.csv new.csv`").with_note(note));
@@ -49,21 +49,21 @@ pub fn run(Arguments { input, format }: Arguments) -> Result<Status> {
     let versions = [old, new].map(|path| version(&input, path));
     // A recorded version tells the rank count of one that is source.
     let mut traffics: [Option<Traffic>; 2] = [None, None];
-    for (version, traffic) in versions.iter().zip(&mut traffics).filter(|it| it.0.kind() != Kind::Source) {
+    for (version, traffic) in versions.iter().zip(&mut traffics).filter(|it| it.0.kind() != InputKind::Source) {
         *traffic = Some(version.traffic()?.0);
     }
     let recorded = traffics.iter().flatten().next().map(|traffic| traffic.size);
-    let predict = |version: &Input| {
+    let predict = |version: &InputOptions| {
         let ranks = version.run.count()?.or(recorded).map_or_else(|| version.ranks(), Ok)?;
         let (loaded, vendor) = version.program()?;
         version.evaluate(&loaded, vendor, ranks)
     };
     let [old, new] = traffics;
     let (old, new) = (old.map_or_else(|| predict(&versions[0]), Ok)?, new.map_or_else(|| predict(&versions[1]), Ok)?);
-    let has_matrix = versions.iter().any(|version| matches!(version.kind(), Kind::Matrix(_)));
+    let has_matrix = versions.iter().any(|version| matches!(version.kind(), InputKind::Matrix(_)));
     let expansion = input.expansion(if has_matrix { Expansion::None } else { Expansion::Tree });
     old.check_expansion(expansion).and_then(|()| new.check_expansion(expansion))?;
-    let changes = Changes::between(&old, &new, expansion);
+    let changes = TrafficChanges::between(&old, &new, expansion);
     let has_changed = !(changes.pairs.is_empty() && changes.lines.is_empty());
     match format {
         Format::Text => output::print(|out| write_text(out, &changes)),
@@ -78,10 +78,10 @@ pub fn run(Arguments { input, format }: Arguments) -> Result<Status> {
             "pairs": changes.pairs,
         })),
     }?;
-    Ok(if has_changed { Status::Differs } else { Status::Done })
+    Ok(if has_changed { CommandStatus::Differs } else { CommandStatus::Done })
 }
 
-fn version(input: &Input, path: &Path) -> Input {
+fn version(input: &InputOptions, path: &Path) -> InputOptions {
     let mut version = input.clone();
     let is_database = path.join(database::FILE_NAME).is_file() || path.extension().is_some_and(|it| it == "json");
     (version.source.files, version.source.compile_commands) =
@@ -102,7 +102,7 @@ fn figure(total: Option<u64>) -> String {
     total.map_or("?".into(), |total| total.to_string())
 }
 
-fn amount(sent: Sent) -> String {
+fn amount(sent: SentTotals) -> String {
     format!("{}, {}", counted(figure(sent.messages), "message"), counted(figure(sent.bytes), "byte"))
 }
 
@@ -110,7 +110,7 @@ fn destination(rank: Option<u32>) -> String {
     rank.map_or("*".into(), |rank| rank.to_string())
 }
 
-fn write_text(out: &mut dyn Write, Changes { pairs, lines, undecided }: &Changes) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, TrafficChanges { pairs, lines, undecided }: &TrafficChanges) -> io::Result<()> {
     match (pairs.len(), lines.len(), undecided) {
         (0, 0, 0) => writeln!(out, "Nothing changed.")?,
         (0, 0, _) => writeln!(out, "Nothing changed that is known.")?,
@@ -167,7 +167,7 @@ fn write_text(out: &mut dyn Write, Changes { pairs, lines, undecided }: &Changes
     }
 }
 
-fn write_csv(out: &mut dyn Write, changes: &Changes) -> io::Result<()> {
+fn write_csv(out: &mut dyn Write, changes: &TrafficChanges) -> io::Result<()> {
     writeln!(out, "source,destination,old_messages,old_bytes,new_messages,new_bytes")?;
     changes.pairs.iter().try_for_each(|it| {
         let totals = [it.old.messages, it.old.bytes, it.new.messages, it.new.bytes].map(figure).join(",");

@@ -13,7 +13,7 @@ use clap::{Arg, ArgAction, Command};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::arguments::{Item, find_id, find_long};
+use super::arguments::{CommandItem, find_id, find_long};
 use crate::build::flags;
 use crate::diagnostic::{Diagnostic, Position, Result};
 
@@ -34,7 +34,7 @@ pub fn folder() -> Option<PathBuf> {
 }
 
 /// The options that the nearest file gives to `command`.
-pub fn items(root: &Command, command: &Command) -> Result<Vec<Item>> {
+pub fn items(root: &Command, command: &Command) -> Result<Vec<CommandItem>> {
     let Some(folder) = folder() else { return Ok(Vec::new()) };
     let path = folder.join(FILE_NAME);
     let bytes = crate::files::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
@@ -61,7 +61,7 @@ impl Config {
         Diagnostic::error(message).at(Position { file, line, column: Some(column) })
     }
 
-    fn items(&self, root: &Command, command: &Command) -> Result<Vec<Item>> {
+    fn items(&self, root: &Command, command: &Command) -> Result<Vec<CommandItem>> {
         let table =
             DeTable::parse(&self.text).map_err(|error| self.error(error.span().unwrap_or(0..0), error.message()))?;
         if let Some(version) = table.get_ref().get("version")
@@ -91,11 +91,11 @@ impl Config {
         Ok(general)
     }
 
-    fn option(&self, argument: &Arg, value: &Spanned<DeValue>) -> Result<Vec<Item>> {
+    fn option(&self, argument: &Arg, value: &Spanned<DeValue>) -> Result<Vec<CommandItem>> {
         if !argument.get_action().takes_values() {
             return match value.get_ref().as_bool() {
-                Some(true) => Ok(vec![Item::new(argument, None)]),
-                Some(false) => Ok(vec![Item { id: Some(argument.get_id().to_string()), words: Vec::new() }]),
+                Some(true) => Ok(vec![CommandItem::new(argument, None)]),
+                Some(false) => Ok(vec![CommandItem { id: Some(argument.get_id().to_string()), words: Vec::new() }]),
                 None => Err(self.error(value.span(), "expected true or false")),
             };
         }
@@ -129,7 +129,7 @@ impl Config {
         for text in texts {
             for word in self.resolve(argument, &text, value.span())? {
                 self.check(argument, &word, value.span())?;
-                items.push(Item::new(argument, Some(&word)));
+                items.push(CommandItem::new(argument, Some(&word)));
             }
         }
         Ok(items)

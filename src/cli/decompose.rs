@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::Status;
-use super::input::Kind;
+use super::CommandStatus;
+use super::input::InputKind;
 use super::output::{self, Progress};
 use super::producer::Producer;
 use crate::decompose::{AccessTotal, CacheGeometry, CacheReport, Decomposition, Descriptor, Suggestion};
@@ -46,8 +46,8 @@ enum Format {
     Csv,
 }
 
-pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<Status> {
-    if let Kind::Trace(path) | Kind::Matrix(path) = input.kind() {
+pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<CommandStatus> {
+    if let InputKind::Trace(path) | InputKind::Matrix(path) = input.kind() {
         return Err(Diagnostic::error(format!("{} is not a C file, and `decompose` needs the source", path.display())));
     }
     let (loaded, _) = input.source.program()?;
@@ -56,7 +56,7 @@ pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<Sta
         let progress = Progress::start("trying layouts");
         let suggestions = study.suggest(&input.overrides()?)?;
         drop(progress);
-        return print_suggestions(&suggestions, format).map(|()| Status::Done);
+        return print_suggestions(&suggestions, format).map(|()| CommandStatus::Done);
     }
     let found = study.decompose(&input.overrides()?)?;
     output::report_all(&found.accesses.findings);
@@ -71,7 +71,7 @@ pub fn run(Arguments { input, cache, suggest, format }: Arguments) -> Result<Sta
             found.totals.iter().try_for_each(row)
         }),
     }?;
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn shown(count: Known<u64>) -> String {

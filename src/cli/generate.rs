@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::Command;
 use clap_mangen::Man;
 
-use super::{Status, output};
+use super::{CommandStatus, output};
 use crate::build::{CMAKE_MODULE, MAKE_FRAGMENT};
 use crate::diagnostic::Result;
 
@@ -36,14 +36,14 @@ For a rewritten program: the library that sets up circuits, and the file of slot
 A project's options, in the working folder or above it. Each key is a long option, or \fBfiles\fR or \fBcflags\fR.
 "#;
 
-pub fn completions(shell: clap_complete::Shell, mut definition: Command) -> Result<Status> {
+pub fn completions(shell: clap_complete::Shell, mut definition: Command) -> Result<CommandStatus> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut definition, "mpiweave", &mut script);
-    output::print(|out| out.write_all(&script)).map(|()| Status::Done)
+    output::print(|out| out.write_all(&script)).map(|()| CommandStatus::Done)
 }
 
 /// One page for all commands, so that installing it is one redirection.
-pub fn man(mut definition: Command) -> Result<Status> {
+pub fn man(mut definition: Command) -> Result<CommandStatus> {
     definition = definition.disable_help_subcommand(true);
     definition.build();
     output::print(|out| {
@@ -56,7 +56,7 @@ pub fn man(mut definition: Command) -> Result<Status> {
         definition.get_subcommands().try_for_each(|command| man_section(out, command))?;
         out.write_all(ENVIRONMENT.as_bytes())
     })?;
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn man_section(out: &mut dyn Write, command: &Command) -> io::Result<()> {
@@ -73,10 +73,10 @@ fn verbatim(out: &mut dyn Write, text: &str) -> io::Result<()> {
     writeln!(out, ".PP\n.nf\n{}\n.fi", text.replace('\\', "\\e").replace('-', "\\-"))
 }
 
-pub fn integration(tool: BuildTool) -> Result<Status> {
+pub fn integration(tool: BuildTool) -> Result<CommandStatus> {
     let text = match tool {
         BuildTool::Make => MAKE_FRAGMENT,
         BuildTool::Cmake => CMAKE_MODULE,
     };
-    output::print(|out| out.write_all(text.as_bytes())).map(|()| Status::Done)
+    output::print(|out| out.write_all(text.as_bytes())).map(|()| CommandStatus::Done)
 }

@@ -17,7 +17,7 @@ use crate::traffic::{Expansion, Traffic};
 /// Which program.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Program")]
-pub struct Source {
+pub struct ProgramOptions {
     /// C files, with compiler flags in any order (-I -D -U -std= -include -isystem -O -f* -m* -W* -w)
     #[arg(value_name = "INPUT")]
     pub files: Vec<PathBuf>,
@@ -51,7 +51,7 @@ pub struct Harmless {
 /// Which run of a program.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Run")]
-pub struct Run {
+pub struct RunArguments {
     /// The rank count, or for `matrix` a list such as 2,3,8..16
     #[arg(long, short = 'n', value_name = "N")]
     pub ranks: Option<RankCounts>,
@@ -81,14 +81,14 @@ pub struct Run {
     pub collectives: Option<Expansion>,
 }
 
-/// A program and a run of it, or for [`Input::traffic`] a trace or a matrix CSV.
+/// A program and a run of it, or for [`InputOptions::traffic`] a trace or a matrix CSV.
 #[derive(Clone, clap::Args)]
-pub struct Input {
+pub struct InputOptions {
     #[command(flatten)]
-    pub source: Source,
+    pub source: ProgramOptions,
 
     #[command(flatten)]
-    pub run: Run,
+    pub run: RunArguments,
 
     /// The program's command line
     #[arg(last = true, value_name = "ARGS", conflicts_with = "args")]
@@ -148,7 +148,7 @@ pub struct OwnOptions {}
 
 /// What the operands are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind<'a> {
+pub enum InputKind<'a> {
     Source,
     Trace(&'a Path),
     Matrix(&'a Path),
@@ -188,13 +188,13 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|extension| found.eq_ignore_ascii_case(extension)))
 }
 
-impl Source {
-    pub fn kind(&self) -> Kind<'_> {
+impl ProgramOptions {
+    pub fn kind(&self) -> InputKind<'_> {
         match self.files.as_slice() {
-            [file] if self.compile_commands.is_some() || has_extension(file, &["c", "h", "i"]) => Kind::Source,
-            [file] if has_extension(file, &["csv", "tsv"]) => Kind::Matrix(file),
-            [file] if language_of(file).is_none() => Kind::Trace(file),
-            _ => Kind::Source,
+            [file] if self.compile_commands.is_some() || has_extension(file, &["c", "h", "i"]) => InputKind::Source,
+            [file] if has_extension(file, &["csv", "tsv"]) => InputKind::Matrix(file),
+            [file] if language_of(file).is_none() => InputKind::Trace(file),
+            _ => InputKind::Source,
         }
     }
 
@@ -283,7 +283,7 @@ fn language_of(file: &Path) -> Option<&'static str> {
     languages.into_iter().find(|(extensions, _)| has_extension(file, extensions)).map(|(_, language)| language)
 }
 
-impl Run {
+impl RunArguments {
     /// The one rank count, if any is given.
     pub fn count(&self) -> Result<Option<u32>> {
         match self.ranks.as_ref().map(|counts| &counts.0[..]) {
@@ -310,8 +310,8 @@ impl Run {
     }
 }
 
-impl Input {
-    pub fn kind(&self) -> Kind<'_> {
+impl InputOptions {
+    pub fn kind(&self) -> InputKind<'_> {
         self.source.kind()
     }
 
@@ -349,13 +349,13 @@ impl Input {
     /// The traffic of the source, trace or matrix, and the program if it was source. Findings have been printed.
     pub fn traffic(&self) -> Result<(Traffic, Option<Loaded>)> {
         let traffic: Traffic = match self.kind() {
-            Kind::Source => {
+            InputKind::Source => {
                 let ranks = self.ranks()?;
                 let (loaded, vendor) = self.program()?;
                 return Ok((self.evaluate(&loaded, vendor, ranks)?, Some(loaded)));
             }
-            Kind::Trace(path) => read_trace(path, self.run.count()?)?,
-            Kind::Matrix(path) => crate::traffic::csv::read(path, self.run.count()?)?,
+            InputKind::Trace(path) => read_trace(path, self.run.count()?)?,
+            InputKind::Matrix(path) => crate::traffic::csv::read(path, self.run.count()?)?,
         };
         output::report_all(&traffic.findings);
         Ok((traffic, None))

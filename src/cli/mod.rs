@@ -120,7 +120,7 @@ enum Command {
 
 /// How a command ended, if not with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum CommandStatus {
     Done,
     /// `--check` would change a file, `compare` found a change, or `verify` found a mismatch or an unfinished run.
     Differs,
@@ -135,9 +135,9 @@ pub fn run() -> ExitCode {
     files::survive_file_size_limit();
     end_at_a_panic();
     ExitCode::from(match threads::on_large_stack(dispatch) {
-        Ok(Status::Done) => 0,
-        Ok(Status::Differs) => 1,
-        Ok(Status::Child(status)) => shell_status(status),
+        Ok(CommandStatus::Done) => 0,
+        Ok(CommandStatus::Differs) => 1,
+        Ok(CommandStatus::Child(status)) => shell_status(status),
         Err(diagnostic) => {
             output::report(&diagnostic);
             2
@@ -173,7 +173,7 @@ fn shell_status(status: std::process::ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(2, |code| code as u8)
 }
 
-fn dispatch() -> Result<Status> {
+fn dispatch() -> Result<CommandStatus> {
     let mut definition = Cli::command();
     let words = arguments::expand(&mut definition, std::env::args_os().collect())?;
     let cli = Cli::from_arg_matches(&definition.get_matches_from(words)).unwrap_or_else(|error| error.exit());

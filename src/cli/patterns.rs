@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Status;
+use super::CommandStatus;
 use super::output::{self, Progress};
 use crate::diagnostic::Result;
 use crate::network::units::parse_seconds;
@@ -53,7 +53,7 @@ fn parse_call(text: &str) -> std::result::Result<String, &'static str> {
     trace::mpi_name(text).or_else(|| trace::mpi_name(&format!("MPI_{text}"))).ok_or("no MPI function has this name")
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let Arguments { min_wait, call, wrapper, top, format, output, .. } = arguments;
     let progress = Progress::start("reading the trace");
     let trace = trace::open_events(&arguments.trace)?;
@@ -61,15 +61,15 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     output::report_all(&trace.warnings);
     if format == Format::Perfetto {
         return output::write_to(output.as_deref(), |out| perfetto::write(&trace, &wrapper, out))
-            .map(|()| Status::Done);
+            .map(|()| CommandStatus::Done);
     }
     let least_wait = min_wait.or(call.is_empty().then_some(DEFAULT_LEAST_WAIT));
     let progress = Progress::start("looking for patterns");
-    let found = patterns::find(&trace, &patterns::Options { least_wait, calls: call, wrappers: wrapper, top });
+    let found = patterns::find(&trace, &patterns::PatternOptions { least_wait, calls: call, wrappers: wrapper, top });
     drop(progress);
     output::write_to(output.as_deref(), |out| match format {
         Format::Json => serde_json::to_writer_pretty(&mut *out, &found).map(|()| writeln!(out))?,
         _ => found.write_text(out),
     })?;
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Status;
+use super::CommandStatus;
 use super::input::NetworkOption;
 use super::output::{self, Progress, counted};
 use super::producer::Producer;
@@ -93,7 +93,7 @@ struct PlacementReport<'a> {
     arguments: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let network = arguments.planning.network()?;
     let missing = || Diagnostic::error("a placement depends on the size of a node: give --ranks-per-node K");
     let per_node = arguments.planning.node_size(&network).ok_or_else(missing)?;
@@ -131,7 +131,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         let circuits = || {
             let placement = Placement::Map { nodes: nodes.into(), file: Path::new("").into() };
             let network = &Network { placement, ..network.clone() };
-            let options = phase::Options { network, expansion, strategy: arguments.planning.strategy };
+            let options = phase::PlanOptions { network, expansion, strategy: arguments.planning.strategy };
             phase::plan(&traffic, loaded.as_ref().map(|loaded| &loaded.program), options)
                 .map(|plan| CircuitScore::of(&plan))
         };
@@ -174,7 +174,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             .write_gain(&mut io::stderr())
             .and_then(|()| report.write_launch(&mut io::stderr(), launcher.as_slice(), file));
     }
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 impl CircuitScore {
@@ -184,7 +184,7 @@ impl CircuitScore {
         CircuitScore {
             slots: plan.phases.iter().map(|phase| phase.slots_used).max().unwrap_or(0),
             hops: routes().next().map(|_| routes().sum::<usize>() as f64 / routes().count() as f64),
-            share: plan.phases.iter().map(|phase| phase.coverage).sum::<phase::Coverage>().share(),
+            share: plan.phases.iter().map(|phase| phase.coverage).sum::<phase::CircuitCoverage>().share(),
             seconds: plan.seconds,
             guessed: !plan.guesses.is_empty(),
         }

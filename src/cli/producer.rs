@@ -1,7 +1,7 @@
 //! The input of the commands that take traffic from any producer: MPI source, a trace, a matrix, or a sequential
 //! program with a data distribution.
 
-use super::input::{Input, Kind, OwnOptions};
+use super::input::{InputKind, InputOptions, OwnOptions};
 use super::output::{self, Progress};
 use crate::decompose::{
     self, CacheGeometry, Decomposition, Overrides, ProcessorShape, Redistribution, RunOptions, Study,
@@ -15,7 +15,7 @@ use crate::traffic::Traffic;
 #[derive(clap::Args)]
 pub struct Producer {
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputOptions,
 
     #[command(flatten)]
     distribution: Distribution,
@@ -48,9 +48,9 @@ pub enum Produced {
 }
 
 impl std::ops::Deref for Producer {
-    type Target = Input;
+    type Target = InputOptions;
 
-    fn deref(&self) -> &Input {
+    fn deref(&self) -> &InputOptions {
         &self.input
     }
 }
@@ -87,7 +87,7 @@ impl Producer {
         values
             .chain(planned.environment.iter().map(|(_, value)| &**value))
             .for_each(|name| note_input(&folder.join(name)));
-        (self.input.kind() == Kind::Source).then(|| self.input.source.program()).transpose()
+        (self.input.kind() == InputKind::Source).then(|| self.input.source.program()).transpose()
     }
 
     /// Findings have been printed. `ranks` is the rank count for MPI source, if `--ranks` does not give one.

@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::Status;
+use super::CommandStatus;
 use super::analyze::write_connections;
 use super::guesses::{self, mark};
-use super::input::Kind;
+use super::input::InputKind;
 use super::output::{self, Progress};
 use super::producer::{Produced, Producer};
 use super::rewrite::{Passes, show};
@@ -21,8 +21,8 @@ use crate::mpi::Vendor;
 use crate::network::Network;
 use crate::network::units::duration;
 use crate::phase::{self, Plan};
-use crate::report::{self, Contents, Delay, Measure, Measured};
-use crate::trace::{self, Coverage, Recording, verify};
+use crate::report::{self, Delay, Measure, MeasuredRun, ReportContents};
+use crate::trace::{self, Recording, TraceCoverage, verify};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
 use crate::{rewrite, simulate, symbolic};
 
@@ -48,11 +48,11 @@ pub struct Arguments {
 
     /// Parts to leave out, to save time or to keep code private
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    without: Vec<Part>,
+    without: Vec<ReportPart>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Part {
+enum ReportPart {
     /// The phases, and with them the simulation
     Plan,
     Simulation,
@@ -61,7 +61,7 @@ enum Part {
     Source,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let (input, network) = (&arguments.input, arguments.passes.network.network()?);
     let recording = arguments.passes.trace.as_deref().map(trace::open).transpose()?;
     let has_totals = matches!(recording, Some(Recording::Totals(..)));
@@ -82,32 +82,34 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let progress = Progress::start("making the report");
     let mut omissions = Vec::new();
     let wants = |part| !arguments.without.contains(&part);
-    let options = phase::Options { network: &network, expansion, strategy: arguments.passes.network.strategy };
-    let plan = (wants(Part::Plan) && network.cluster.is_none())
+    let options = phase::PlanOptions { network: &network, expansion, strategy: arguments.passes.network.strategy };
+    let plan = (wants(ReportPart::Plan) && network.cluster.is_none())
         .then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
     let mut plan = optional(plan, "the phases", &mut omissions);
     plan.iter_mut().for_each(|plan| plan.reasons.extend(guesses::lines(sent, &plan.guesses)));
     let delays =
-        wants(Part::Simulation).then(|| delays(sent, plan.as_ref(), &network, expansion).transpose()).flatten();
+        wants(ReportPart::Simulation).then(|| delays(sent, plan.as_ref(), &network, expansion).transpose()).flatten();
     let (delays, delay_notes) = optional(delays, "the simulation", &mut omissions).unwrap_or_default();
-    let diff = mpi_source.filter(|_| wants(Part::Diff) && wants(Part::Source)).map(|_| diff(&arguments, shown.size));
+    let diff = mpi_source
+        .filter(|_| wants(ReportPart::Diff) && wants(ReportPart::Source))
+        .map(|_| diff(&arguments, shown.size));
     let diff = optional(diff, "the rewrite", &mut omissions);
     if let (Some(plan), Produced::Decomposed(found, _)) = (&mut plan, &produced) {
         add_merged_sites(plan, found);
     }
     let connections = match &produced {
-        Produced::Messages(traffic, Some(loaded)) if wants(Part::Source) => symbolic_connections(traffic, loaded),
+        Produced::Messages(traffic, Some(loaded)) if wants(ReportPart::Source) => symbolic_connections(traffic, loaded),
         Produced::Decomposed(found, _) => sections_sent(found),
         Produced::Messages(..) => BTreeMap::new(),
     };
     let warnings = plan.iter().flat_map(|plan| &plan.warnings).chain(&omissions);
-    let page = report::html(&Contents {
+    let page = report::html(&ReportContents {
         title: arguments.title.clone().unwrap_or_else(|| default_title(input, source)),
         subtitle: subtitle(input, &produced, expansion)?,
         traffic: shown,
         expansion,
         program: source.map(|loaded| &loaded.program),
-        with_source: wants(Part::Source),
+        with_source: wants(ReportPart::Source),
         connections,
         plan: plan.as_ref().map(|plan| (plan, network.to_string())),
         delays,
@@ -122,7 +124,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if arguments.output != Path::new("-") {
         output::say(format!("wrote {} ({})", arguments.output.display(), Measure::Bytes.short(page.len() as u64)));
     }
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn optional<T>(part: Option<Result<T>>, name: &str, omissions: &mut Vec<Diagnostic>) -> Option<T> {
@@ -142,9 +144,9 @@ fn default_title(input: &Producer, source: Option<&Loaded>) -> String {
 fn subtitle(input: &Producer, produced: &Produced, expansion: Expansion) -> Result<String> {
     let origin = match (produced, input.kind()) {
         (Produced::Decomposed(found, _), _) => return Ok(found.layout.join("; ")),
-        (_, Kind::Matrix(_)) => return Ok("Read from a matrix".to_owned()),
-        (_, Kind::Trace(_)) => "Measured in a run".to_owned(),
-        (_, Kind::Source) => match input.options(1, Vendor::OpenMpi)?.arguments.join(" ") {
+        (_, InputKind::Matrix(_)) => return Ok("Read from a matrix".to_owned()),
+        (_, InputKind::Trace(_)) => "Measured in a run".to_owned(),
+        (_, InputKind::Source) => match input.options(1, Vendor::OpenMpi)?.arguments.join(" ") {
             arguments if arguments.is_empty() => "Predicted from the source".to_owned(),
             arguments => format!("Predicted from the source, with the arguments {arguments}"),
         },
@@ -162,8 +164,10 @@ fn delays(
     network: &Network,
     expansion: Expansion,
 ) -> Result<Option<(Vec<Delay>, Vec<String>)>> {
-    let options =
-        simulate::Options { most_messages: MOST_SIMULATED_MESSAGES, ..simulate::Options::new(network, expansion) };
+    let options = simulate::SimulationOptions {
+        most_messages: MOST_SIMULATED_MESSAGES,
+        ..simulate::SimulationOptions::new(network, expansion)
+    };
     let simulation = match (&network.cluster, plan) {
         (Some(cluster), _) => simulate::run_on_cluster(traffic, cluster, &options, false)?.0,
         (None, Some(plan)) => simulate::run(traffic, plan, &options)?,
@@ -172,7 +176,7 @@ fn delays(
     let guesses = traffic.guesses_with_work(expansion);
     let mark = mark(!guesses.is_empty());
     let duration = |seconds| format!("{mark}{}", duration(seconds));
-    let delay = |(policy, outcome): &(simulate::Policy, Option<simulate::Outcome>)| {
+    let delay = |(policy, outcome): &(simulate::Policy, Option<simulate::PolicyOutcome>)| {
         outcome.map(|outcome| Delay {
             policy: policy.name().to_owned(),
             seconds: outcome.mean_delay_seconds,
@@ -210,13 +214,13 @@ fn text_of(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -
 fn compare<'a>(
     predicted: &Traffic,
     actual: &'a Traffic,
-    coverage: &Coverage,
-    options: phase::Options,
+    coverage: &TraceCoverage,
+    options: phase::PlanOptions,
     plan: Option<&Plan>,
-) -> Measured<'a> {
+) -> MeasuredRun<'a> {
     let phases: Vec<Vec<SiteId>> = plan.iter().flat_map(|plan| &plan.phases).map(|phase| phase.sites.clone()).collect();
     let found = verify::verify(predicted, actual, coverage, options.expansion, &phases, options.network);
-    Measured { traffic: actual, outcome: found.outcome.sentence(), comparison: text_of(|out| found.write_text(out)) }
+    MeasuredRun { traffic: actual, outcome: found.outcome.sentence(), comparison: text_of(|out| found.write_text(out)) }
 }
 
 fn symbolic_connections(traffic: &Traffic, loaded: &Loaded) -> BTreeMap<SiteId, Vec<String>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::Status;
+use super::CommandStatus;
 use super::guesses::{self, mark};
 use super::input::NetworkOption;
 use super::output::{self, Progress};
@@ -15,7 +15,7 @@ use crate::network::units::{duration, parse_seconds};
 use crate::network::{MOST_SLOTS, Network};
 use crate::phase;
 use crate::report::Measure;
-use crate::simulate::{self, Outcome, Policy, Simulation};
+use crate::simulate::{self, Policy, PolicyOutcome, Simulation};
 use crate::traffic::{Expansion, Guess, Guessed};
 
 const JSON_VERSION: u32 = 1;
@@ -78,7 +78,7 @@ fn parse_sweep(text: &str) -> std::result::Result<Sweep, String> {
 }
 
 /// The results on one network.
-struct Trial {
+struct NetworkTrial {
     network: Network,
     phases: usize,
     simulation: Simulation,
@@ -86,7 +86,7 @@ struct Trial {
     guessed: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let network = arguments.planning.network()?;
     if arguments.sweep.is_some() || arguments.threshold.is_some() {
         network.require_circuits()?;
@@ -99,12 +99,12 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     simulate::require_memory(traffic.size)?;
     let guesses =
         if arguments.compute > 0.0 { traffic.guesses_with_work(expansion) } else { traffic.guesses(expansion) };
-    let try_with = |slots: u32| -> Result<(Trial, Vec<Diagnostic>)> {
+    let try_with = |slots: u32| -> Result<(NetworkTrial, Vec<Diagnostic>)> {
         let network = Network { slots, ..network.clone() };
-        let mut options = simulate::Options {
+        let mut options = simulate::SimulationOptions {
             seconds_per_operation: arguments.compute,
             threshold_bytes: arguments.threshold,
-            ..simulate::Options::new(&network, expansion)
+            ..simulate::SimulationOptions::new(&network, expansion)
         };
         let (simulation, phases, warnings) = if let Some(cluster) = &network.cluster {
             if arguments.replay.is_some() {
@@ -122,16 +122,16 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         } else {
             let _progress = Progress::start(&format!("simulating {}", output::counted(slots, network.slot_word())));
             let program = loaded.as_ref().map(|loaded| &loaded.program);
-            let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
+            let plan = phase::plan(&traffic, program, phase::PlanOptions { network: &network, expansion, strategy })?;
             (simulate::run(&traffic, &plan, &options)?, plan.phases.len(), plan.warnings)
         };
-        Ok((Trial { network, phases, simulation, guessed: !guesses.is_empty() }, warnings))
+        Ok((NetworkTrial { network, phases, simulation, guessed: !guesses.is_empty() }, warnings))
     };
     let (trial, warnings) = try_with(network.slots)?;
     output::report_all(&warnings);
     output::report_all(&trial.simulation.warning());
     let counts = arguments.sweep.iter().flat_map(|sweep| &sweep.0);
-    let sweep: Vec<Trial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
+    let sweep: Vec<NetworkTrial> = counts.map(|&slots| Ok(try_with(slots)?.0)).collect::<Result<_>>()?;
     match arguments.format {
         Format::Text => output::print(|out| {
             write_text(out, &trial, traffic.size, &guesses)?;
@@ -141,26 +141,26 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Format::Csv => {
             output::print(|out| write_csv(out, if sweep.is_empty() { std::slice::from_ref(&trial) } else { &sweep }))
         }
-        Format::Json => output::print_json(&Document {
+        Format::Json => output::print_json(&SimulationJson {
             version: JSON_VERSION,
             ranks: traffic.size,
             seconds_per_operation: arguments.compute,
             guesses: guesses::json(&traffic, &guesses),
-            main: Entry::of(&trial),
-            sweep: sweep.iter().map(Entry::of).collect(),
+            main: TrialJson::of(&trial),
+            sweep: sweep.iter().map(TrialJson::of).collect(),
         }),
     }?;
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
-fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32, guesses: &[Guess]) -> io::Result<()> {
-    let Trial { network, phases, simulation, guessed } = trial;
+fn write_text(out: &mut dyn Write, trial: &NetworkTrial, ranks: u32, guesses: &[Guess]) -> io::Result<()> {
+    let NetworkTrial { network, phases, simulation, guessed } = trial;
     let (of_totals, mark) = (mark(guesses.iter().any(|guess| guess.what != Guessed::Work)), mark(*guessed));
     let total = simulation.first();
     writeln!(out, "Ranks: {ranks}, on {network}")?;
     let bytes = Measure::Bytes.short(total.bytes);
     write!(out, "Messages between nodes: {of_totals}{}, with {of_totals}{bytes}.", total.messages)?;
-    let times = |outcome: &Outcome| {
+    let times = |outcome: &PolicyOutcome| {
         [outcome.mean_delay_seconds, outcome.p99_delay_seconds, outcome.max_delay_seconds, outcome.finish_seconds]
             .map(|time| format!("{mark}{}", duration(time)))
     };
@@ -202,12 +202,12 @@ fn write_text(out: &mut dyn Write, trial: &Trial, ranks: u32, guesses: &[Guess])
     simulation.gain().map_or(Ok(()), |gain| writeln!(out, "Mean delay, threshold/planned: {mark}{gain:.2}"))
 }
 
-fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
+fn write_sweep(out: &mut dyn Write, sweep: &[NetworkTrial]) -> io::Result<()> {
     let Some(first) = sweep.first() else { return Ok(()) };
     write!(out, "\nMean delay by number of {}:\n{0:>8} {:>7}", output::plural(first.network.slot_word()), "phases")?;
     first.simulation.policies.iter().try_for_each(|(policy, _)| write!(out, " {:>10}", policy.name()))?;
     writeln!(out, "  threshold/planned")?;
-    for Trial { network, phases, simulation, guessed } in sweep {
+    for NetworkTrial { network, phases, simulation, guessed } in sweep {
         let figure = |text: Option<String>| text.map_or("-".into(), |text| format!("{}{text}", mark(*guessed)));
         write!(out, "{:>8} {phases:>7}", network.slots)?;
         for (_, outcome) in &simulation.policies {
@@ -218,20 +218,20 @@ fn write_sweep(out: &mut dyn Write, sweep: &[Trial]) -> io::Result<()> {
     Ok(())
 }
 
-fn write_csv(out: &mut dyn Write, trials: &[Trial]) -> io::Result<()> {
+fn write_csv(out: &mut dyn Write, trials: &[NetworkTrial]) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
-    for Trial { network, simulation, guessed, .. } in trials {
+    for NetworkTrial { network, simulation, guessed, .. } in trials {
         #[derive(serde::Serialize)]
-        struct Key {
+        struct TrialKey {
             slots: u32,
             policy: Policy,
         }
         #[derive(serde::Serialize)]
-        struct Mark {
+        struct GuessMark {
             guessed: bool,
         }
         for &(policy, outcome) in &simulation.policies {
-            let (key, mark) = (Key { slots: network.slots, policy }, Mark { guessed: *guessed });
+            let (key, mark) = (TrialKey { slots: network.slots, policy }, GuessMark { guessed: *guessed });
             outcome.map_or(Ok(()), |outcome| table.serialize((key, outcome, mark)))?;
         }
     }
@@ -239,22 +239,22 @@ fn write_csv(out: &mut dyn Write, trials: &[Trial]) -> io::Result<()> {
 }
 
 #[derive(serde::Serialize)]
-struct Document<'a> {
+struct SimulationJson<'a> {
     version: u32,
     ranks: u32,
     seconds_per_operation: f64,
     guesses: serde_json::Value,
     #[serde(flatten)]
-    main: Entry<'a>,
-    sweep: Vec<Entry<'a>>,
+    main: TrialJson<'a>,
+    sweep: Vec<TrialJson<'a>>,
 }
 
 #[derive(serde::Serialize)]
-struct Entry<'a> {
+struct TrialJson<'a> {
     network: String,
     slots: u32,
     phases: usize,
-    policies: BTreeMap<Policy, Measured<'a>>,
+    policies: BTreeMap<Policy, OutcomeJson<'a>>,
     threshold_bytes: Option<u64>,
     runs: usize,
     guessed: bool,
@@ -262,23 +262,23 @@ struct Entry<'a> {
 
 #[derive(serde::Serialize)]
 #[serde(untagged)]
-enum Measured<'a> {
+enum OutcomeJson<'a> {
     Outcome {
         #[serde(flatten)]
-        outcome: &'a Outcome,
+        outcome: &'a PolicyOutcome,
         guessed: bool,
     },
     /// The policy cannot run on this network, and its delay is null.
     Nothing { mean_delay_seconds: () },
 }
 
-impl<'a> Entry<'a> {
-    fn of(Trial { network, phases, simulation, guessed }: &'a Trial) -> Entry<'a> {
-        let measured = |(policy, outcome): &'a (Policy, Option<Outcome>)| {
-            let marked = |outcome| Measured::Outcome { outcome, guessed: *guessed };
-            (*policy, outcome.as_ref().map_or(Measured::Nothing { mean_delay_seconds: () }, marked))
+impl<'a> TrialJson<'a> {
+    fn of(NetworkTrial { network, phases, simulation, guessed }: &'a NetworkTrial) -> TrialJson<'a> {
+        let measured = |(policy, outcome): &'a (Policy, Option<PolicyOutcome>)| {
+            let marked = |outcome| OutcomeJson::Outcome { outcome, guessed: *guessed };
+            (*policy, outcome.as_ref().map_or(OutcomeJson::Nothing { mean_delay_seconds: () }, marked))
         };
-        Entry {
+        TrialJson {
             network: network.to_string(),
             slots: network.slots,
             phases: *phases,

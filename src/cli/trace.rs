@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::Status;
+use super::CommandStatus;
 use super::output::{self, Progress};
-use crate::build::cache::Cache;
+use crate::build::cache::ObjectCache;
 use crate::diagnostic::Result;
 use crate::trace::record::{self, Recorded, Recorder};
 
@@ -34,10 +34,10 @@ enum Format {
     Json,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let compiler = arguments.mpicc.unwrap_or_else(|| record::compiler_for(&arguments.command));
     let progress = Progress::start(&format!("building the recorder with {compiler}"));
-    let recorder = Recorder::get(&compiler, Cache::open().ok().map(|cache| cache.recorders()))?;
+    let recorder = Recorder::get(&compiler, ObjectCache::open().ok().map(|cache| cache.recorders()))?;
     drop(progress);
     let Recorded { status, ranks, events, bytes, warnings } =
         record::record(&recorder, &arguments.command, &arguments.output)?;
@@ -49,5 +49,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             serde_json::json!({"trace": trace, "ranks": ranks, "events": events, "bytes": bytes}).to_string()
         }
     });
-    Ok(Status::Child(status))
+    Ok(CommandStatus::Child(status))
 }

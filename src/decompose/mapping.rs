@@ -13,7 +13,7 @@ use super::layout::{self, AxisFormat, MOST_PROCESSORS, Nodes, checked_size};
 use super::macros::{ExpandedDirectives, is_directive};
 use crate::algebra::Interval;
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::front::{Loaded, Meaning};
+use crate::front::{Loaded, NameMeaning};
 use crate::ir::{BinaryOp, Loop, Name, Pragma, Program, RegionId, RegionKind, Span, Statement, Type, VariableId};
 
 type MappingResult<T> = std::result::Result<T, String>;
@@ -59,7 +59,7 @@ pub struct WorkPlacement {
     pub template: usize,
     /// `None` keeps the coordinate of the placement around this one, if that is on the same template, and else is 0.
     pub positions: Vec<Option<Expression>>,
-    pub names: FxHashMap<String, Meaning>,
+    pub names: FxHashMap<String, NameMeaning>,
     pub span: Span,
 }
 
@@ -182,15 +182,15 @@ impl MappingReader<'_> {
 
     fn variable(&self, name: &str) -> MappingResult<VariableId> {
         match self.loaded.meaning(name, self.pragma.span) {
-            Some(Meaning::Variable(variable)) => Ok(variable),
+            Some(NameMeaning::Variable(variable)) => Ok(variable),
             _ => Err(format!("no variable `{name}` is declared before this directive")),
         }
     }
 
     fn named_constant(&self, name: &str) -> MappingResult<Affine> {
         let value = match self.loaded.meaning(name, self.pragma.span) {
-            Some(Meaning::Enumerator(value)) => Some(value),
-            Some(Meaning::Variable(variable)) => self.constants.variable(variable),
+            Some(NameMeaning::Enumerator(value)) => Some(value),
+            Some(NameMeaning::Variable(variable)) => self.constants.variable(variable),
             _ => None,
         };
         value
@@ -448,7 +448,7 @@ impl MappingReader<'_> {
                 let meaning = self
                     .loaded
                     .meaning(name, span)
-                    .filter(|meaning| matches!(meaning, Meaning::Variable(_) | Meaning::Enumerator(_)));
+                    .filter(|meaning| matches!(meaning, NameMeaning::Variable(_) | NameMeaning::Enumerator(_)));
                 placement
                     .names
                     .insert(name.to_owned(), meaning.ok_or_else(|| format!("`{name}` is not declared here"))?);

@@ -65,10 +65,10 @@ impl References {
         let parents = Parents::new(program);
         for (function, definition) in program.definitions().filter(|&(function, _)| is_users(program, function)) {
             for region in program.regions_in(definition.root) {
-                let mut roots: Vec<Node> = program[region].expr().map(Node::from).into_iter().collect();
+                let mut roots: Vec<DataNode> = program[region].expr().map(DataNode::from).into_iter().collect();
                 for instruction in program[region].instructions().iter().map(|&id| &program[id]) {
-                    roots.extend(instruction.inputs().into_iter().map(Node::from));
-                    roots.extend(instruction.outputs().iter().copied().map(Node::from));
+                    roots.extend(instruction.inputs().into_iter().map(DataNode::from));
+                    roots.extend(instruction.outputs().iter().copied().map(DataNode::from));
                     match &instruction.kind {
                         &InstructionKind::Assign { place, .. }
                             if references.may_be_distributed(program, mapping, place) =>

@@ -13,7 +13,7 @@ pub use inputs::{note_input, read, read_to_update};
 pub use outputs::{
     discard_temporaries, require_no_input, require_replaceable, scratch_in, survive_file_size_limit, write_whole,
 };
-pub use written::Written;
+pub use written::WrittenCopies;
 
 /// The file that a shell in `directory` would run for this name.
 pub fn find_program(name: &str, directory: &Path) -> Option<PathBuf> {

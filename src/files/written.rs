@@ -9,17 +9,17 @@ use crate::diagnostic::{Diagnostic, Result};
 const FILE_NAME: &str = ".mpiweave-written";
 
 /// A line for each file, with a digest of its name and its text.
-pub struct Written {
+pub struct WrittenCopies {
     folder: PathBuf,
     recorded: BTreeSet<String>,
     lines: BTreeSet<String>,
 }
 
-impl Written {
-    pub fn below(folder: &Path) -> Written {
+impl WrittenCopies {
+    pub fn below(folder: &Path) -> WrittenCopies {
         let text = std::fs::read_to_string(folder.join(FILE_NAME)).unwrap_or_default();
         let recorded: BTreeSet<String> = text.lines().map(String::from).collect();
-        Written { folder: folder.into(), lines: recorded.clone(), recorded }
+        WrittenCopies { folder: folder.into(), lines: recorded.clone(), recorded }
     }
 
     fn name(&self, path: &Path) -> String {

@@ -151,7 +151,7 @@ impl Flow<'_> {
         self.read_by_clauses(region).into_iter().map(read)
     }
 
-    fn loads(&self, node: Node, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
+    fn loads(&self, node: DataNode, visit: &mut dyn FnMut(MemoryUse)) -> Actions {
         let mut actions = Actions::NONE;
         for place in self.program.loads(node) {
             visit(MemoryUse {

@@ -32,8 +32,8 @@ impl Flow<'_> {
             inputs.chain(program[region].expr()).flat_map(|expr| program.nodes(expr))
         });
         nodes.into_iter().find_map(|node| match node {
-            Node::Expr(expr) => is_loose(&program[expr]).then_some(program[expr].span),
-            Node::Place(_) => None,
+            DataNode::Expr(expr) => is_loose(&program[expr]).then_some(program[expr].span),
+            DataNode::Place(_) => None,
         })
     }
 }

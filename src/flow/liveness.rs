@@ -104,7 +104,7 @@ impl Paths<'_> {
     /// Where an instruction, or code that it calls and that is not ignored, may read this memory.
     fn read_by(&self, id: InstructionId, memory: &Footprint, is_ignored: &dyn Fn(RegionId) -> bool) -> Option<Span> {
         let (program, flow) = (self.program, self.flow);
-        let loads = |node: Node| program.loads(node).any(|place| flow.objects(place).overlaps(memory));
+        let loads = |node: DataNode| program.loads(node).any(|place| flow.objects(place).overlaps(memory));
         let (mut pending, mut entered) = (vec![id], FxHashSet::default());
         while let Some(id) = pending.pop() {
             if !self.effects(id).reads.overlaps(memory) {

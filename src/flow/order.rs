@@ -196,7 +196,7 @@ impl<'a> Flow<'a> {
         });
         let values = regions.flat_map(|region| inputs(program[region].instructions()).chain(returned(region)));
         values.chain(initial).flat_map(|value| program.nodes(value)).find_map(|node| {
-            let Node::Expr(expr) = node else { return None };
+            let DataNode::Expr(expr) = node else { return None };
             matches!(&program[expr].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ANY_SOURCE")
                 .then(|| Witness { span: program[expr].span, what: "a wildcard receive".into() })
         })

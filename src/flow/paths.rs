@@ -134,9 +134,9 @@ impl<'a> Paths<'a> {
         let program = self.program;
         let instructions = program[region].instructions().iter().map(|&id| &program[id]);
         let nodes = instructions
-            .flat_map(|it| it.inputs().into_iter().map(Node::from).chain(it.outputs().iter().map(|&it| it.into())));
+            .flat_map(|it| it.inputs().into_iter().map(DataNode::from).chain(it.outputs().iter().map(|&it| it.into())));
         nodes
-            .chain(program[region].expr().map(Node::from))
+            .chain(program[region].expr().map(DataNode::from))
             .any(|node| program.variables_in(node).any(|it| it == variable))
     }
 
@@ -148,7 +148,7 @@ impl<'a> Paths<'a> {
     }
 
     /// Whether an expression, or the address of a place, is the same before a region as anywhere in it.
-    pub fn is_invariant(&self, node: impl Into<Node>, region: RegionId) -> bool {
+    pub fn is_invariant(&self, node: impl Into<DataNode>, region: RegionId) -> bool {
         let node = node.into();
         let is_local = |variable: VariableId| {
             let (declared, outer) = (self.program[variable].span, self.program[region].span);

@@ -28,12 +28,12 @@ pub(super) enum DirectiveThreading {
 impl DirectiveThreading {
     pub(super) fn of(program: &Program, region: RegionId) -> DirectiveThreading {
         let of_pragma = |pragma: &Pragma| {
-            let Some(directive) = Directive::parse(&pragma.text) else {
+            let Some(directive) = PragmaWords::parse(&pragma.text) else {
                 return if is_inert(pragma) { DirectiveThreading::None } else { DirectiveThreading::Unknown };
             };
             match directive.construct() {
                 _ if !has_plain_clauses(&pragma.text) => DirectiveThreading::Unknown,
-                Construct::Team(Some(Share::Loop)) | Construct::Lanes => DirectiveThreading::Loop,
+                Construct::Team(Some(WorkSharing::Loop)) | Construct::Lanes => DirectiveThreading::Loop,
                 Construct::Team(_) => DirectiveThreading::Team,
                 Construct::Work(_) | Construct::Section => DirectiveThreading::WithinTeam,
                 Construct::Inert if directive.has("barrier") => DirectiveThreading::WithinTeam,
@@ -79,7 +79,7 @@ impl Flow<'_> {
     pub fn read_by_clauses(&self, region: RegionId) -> Vec<VariableId> {
         let mut names = Vec::new();
         for pragma in &self.program[region].pragmas {
-            let Some(directive) = Directive::parse(&pragma.text) else { continue };
+            let Some(directive) = PragmaWords::parse(&pragma.text) else { continue };
             let clauses = pragma.text.split_once('(').map_or("", |(_, clauses)| clauses);
             let mut words: Vec<&str> = clauses.split(|it: char| !it.is_alphanumeric() && !"_$".contains(it)).collect();
             for (unread, _) in directive.listed("private").chain(directive.listed("shared")) {

@@ -105,13 +105,13 @@ impl Paths<'_> {
     /// Whether a claim decides nothing by the values that it rests on.
     fn hands_on(&self, claim: UniformityClaim) -> bool {
         let program = self.program;
-        let decides = |node: Node| match node {
-            Node::Expr(expr) => match program[expr].kind {
+        let decides = |node: DataNode| match node {
+            DataNode::Expr(expr) => match program[expr].kind {
                 ExprKind::Binary(op, ..) => op.is_comparison(),
                 ExprKind::Unary(..) | ExprKind::Select { .. } => true,
                 _ => false,
             },
-            Node::Place(_) => false,
+            DataNode::Place(_) => false,
         };
         match claim {
             UniformityClaim::Value(expr, _) => !program.nodes(expr).any(decides),
@@ -157,7 +157,7 @@ impl Paths<'_> {
         self.flow.all_callers(function).or(of_main).ok_or(self.program[function].span)
     }
 
-    fn node_premises(&self, node: Node, point: Point, premises: &mut Vec<UniformityClaim>) {
+    fn node_premises(&self, node: DataNode, point: Point, premises: &mut Vec<UniformityClaim>) {
         premises.extend(self.program.loads(node).map(|place| UniformityClaim::Content(place, point)));
     }
 

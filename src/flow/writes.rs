@@ -75,7 +75,7 @@ impl Flow<'_> {
         let program = self.program;
         let is_in_union = move |place: PlaceId| {
             program.nodes(place).any(|node| {
-                matches!(node, Node::Place(it) if matches!(program[it].kind,
+                matches!(node, DataNode::Place(it) if matches!(program[it].kind,
                     PlaceKind::Field { record, .. } if program.types.records[record].is_union))
             })
         };

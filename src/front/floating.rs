@@ -2,7 +2,7 @@
 //!
 //! The answer is for the whole unit, so a pragma or attribute that loosens one function loosens them all.
 
-use super::flags::Family;
+use super::flags::CompilerFamily;
 use super::lex::literal::plain_string;
 use super::lex::{Dialect, TokenKind, Tokens};
 use super::syntax::attribute_names;
@@ -49,13 +49,13 @@ const PRECISE: [&str; 7] = [
 
 /// `lacks_target` says that the compiler at hand did not take a flag that chooses instructions.
 pub fn floating(
-    family: Family,
+    family: CompilerFamily,
     flags: &[String],
     lacks_target: bool,
-    written: &Written,
+    written: &FloatingRequests,
     dialect: &Dialect,
 ) -> Floating {
-    let is_foreign = family == Family::Other;
+    let is_foreign = family == CompilerFamily::Other;
     let line = flags.join(" ");
     if dialect.fast_math
         || dialect.excess_precision
@@ -76,12 +76,12 @@ pub fn floating(
         "-ffp-model=precise" => Some("on"),
         flag => flag.strip_prefix("-ffp-contract="),
     });
-    let by_default = dialect.gnu || family != Family::Gcc;
+    let by_default = dialect.gnu || family != CompilerFamily::Gcc;
     let is_allowed = setting.map_or(by_default, |setting| setting != "off")
         || written.contracts
         || written.flags.iter().any(|flag| flag.starts_with("-ffp-contract"));
     // Where clang knows the operands, it fuses them as it optimises, whatever the target.
-    let can_fuse = has_instruction || family != Family::Gcc && dialect.optimizes;
+    let can_fuse = has_instruction || family != CompilerFamily::Gcc && dialect.optimizes;
     if is_allowed && can_fuse { Floating::Contracted } else { Floating::Exact }
 }
 
@@ -95,7 +95,7 @@ fn relaxes(flags: &[String]) -> bool {
 
 /// What the pragmas and attributes of a unit ask for.
 #[derive(Default)]
-pub struct Written {
+pub struct FloatingRequests {
     /// The arguments of `optimize`, as flags.
     pub flags: Vec<String>,
     changes_target: bool,
@@ -103,9 +103,9 @@ pub struct Written {
     relaxes: bool,
 }
 
-impl Written {
-    pub fn in_unit(tokens: &Tokens) -> Written {
-        let mut written = Written::default();
+impl FloatingRequests {
+    pub fn in_unit(tokens: &Tokens) -> FloatingRequests {
+        let mut written = FloatingRequests::default();
         // The headers of intrinsics change the target for their own functions, and then restore it.
         let mut saved = 0usize;
         for pragma in &tokens.pragmas {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::limits::SOURCE_BYTES;
-use super::preprocess::Cache;
+use super::preprocess::UnitCache;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
 use crate::mpi::{Installed, Vendor};
@@ -50,7 +50,7 @@ pub struct Input {
     /// Preprocessed C, linked in for the functions and variables that the program uses and does not define.
     pub library: Option<&'static str>,
     pub overlay: Overlay,
-    pub cache: Cache,
+    pub cache: UnitCache,
 }
 
 impl Input {
@@ -65,7 +65,7 @@ impl Input {
             needs_main: true,
             library: None,
             overlay: Overlay::new(),
-            cache: Cache::default(),
+            cache: UnitCache::default(),
         }
     }
 

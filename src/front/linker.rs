@@ -23,15 +23,15 @@ const LISTED_FILES: usize = 12;
 
 /// A name in one unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct UnitName {
     pub unit: u32,
     pub name: Symbol,
 }
 
 pub struct Linker {
     units: Vec<Arc<Unit>>,
-    candidates: FxHashMap<Name, Vec<(Site, Strength)>>,
-    chosen: FxHashMap<Name, Option<Site>>,
+    candidates: FxHashMap<Name, Vec<(UnitName, Strength)>>,
+    chosen: FxHashMap<Name, Option<UnitName>>,
     included: Vec<bool>,
     /// Included, and not yet lowered.
     queue: VecDeque<u32>,
@@ -168,7 +168,7 @@ impl Linker {
                     .candidates
                     .entry(content.link_name(name).clone())
                     .or_default()
-                    .push((Site { unit, name }, strength));
+                    .push((UnitName { unit, name }, strength));
             }
             if main == Some(unit) || with_main.len() < 2 {
                 linker.include(unit);
@@ -192,12 +192,12 @@ impl Linker {
     }
 
     /// The answer for a name never changes.
-    pub fn definition(&mut self, name: &Name) -> Option<Site> {
+    pub fn definition(&mut self, name: &Name) -> Option<UnitName> {
         if let Some(&chosen) = self.chosen.get(name) {
             return chosen;
         }
         let candidates = self.candidates.get(name).map_or(&[][..], Vec::as_slice);
-        let standing = |&(site, strength): &(Site, Strength)| {
+        let standing = |&(site, strength): &(UnitName, Strength)| {
             let is_users = !self.units[site.unit as usize].tokens.inclusions[0].system;
             (is_users, self.included[site.unit as usize], strength)
         };
@@ -213,7 +213,7 @@ impl Linker {
 
     /// The names whose chosen definition would give way to that of one more file.
     pub fn yielding(&self) -> Vec<&Name> {
-        let yields = |&(site, strength): &(Site, Strength)| {
+        let yields = |&(site, strength): &(UnitName, Strength)| {
             let unit = &self.units[site.unit as usize];
             unit.command.is_some()
                 && (strength == Strength::Weak || strength == Strength::Tentative && unit.options.common_variables)

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lex::{MacroDirective, MacroOrigin, Standard, Symbol, Tokens, Unknown};
+use super::lex::{MacroDirective, MacroOrigin, StandIn, Standard, Symbol, Tokens};
 use super::linker::Linker;
 use super::locate::{Location, Locator};
-use super::lower::{Declared, Lowered, Meaning};
+use super::lower::{Declared, Lowered, NameMeaning};
 use super::preprocess::Unit;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position};
@@ -154,13 +154,13 @@ impl Loaded {
     }
 
     /// What `name` would mean in code inserted just before the span, macros aside.
-    pub fn meaning(&self, name: &str, before: Span) -> Option<Meaning> {
+    pub fn meaning(&self, name: &str, before: Span) -> Option<NameMeaning> {
         let Unit { tokens, outline, .. } = self.unit(before.unit);
         let name = tokens.find(name)?;
         let declared = self.declared[before.unit as usize].get(&name).and_then(|all| Self::innermost(all, before));
         declared.map(|declared| declared.meaning).or_else(|| {
             let entry = &outline.entries[*outline.declarations.get(&name)?.first()? as usize];
-            (entry.system && entry.first < before.first).then_some(Meaning::Other)
+            (entry.system && entry.first < before.first).then_some(NameMeaning::Other)
         })
     }
 
@@ -174,7 +174,7 @@ impl Loaded {
             return own.span.unit == before.unit && self.tokens_of(before).setting_names.values().any(is_defined);
         }
         self.program[variable].name.as_deref().is_some_and(|name| {
-            self.meaning(name, before) == Some(Meaning::Variable(variable))
+            self.meaning(name, before) == Some(NameMeaning::Variable(variable))
                 && !self.locator.is_replaced(name, self.original(before))
         })
     }
@@ -183,7 +183,7 @@ impl Loaded {
     pub fn visible_variables(&self, before: Span) -> Vec<VariableId> {
         let in_scope = self.declared[before.unit as usize].values().filter_map(|all| Self::innermost(all, before));
         let variable = |declared: &Declared| match declared.meaning {
-            Meaning::Variable(variable) => Some(variable),
+            NameMeaning::Variable(variable) => Some(variable),
             _ => None,
         };
         self.visible_among(in_scope.filter_map(variable).collect(), before)
@@ -254,7 +254,7 @@ impl Loaded {
         }
         let compiled: FxHashMap<u32, usize> = compiled.into_iter().collect();
         let offset = |(token, &(origin, is_own)): (u32, &(u32, bool))| match tokens.mark(token).value {
-            Some(Unknown::Line) => {
+            Some(StandIn::Line) => {
                 let next =
                     self.locator.locate(Span { unit, first: origin, last: origin }).map(|(location, _)| location);
                 Some((token, next.filter(|it| *it.file.path == *file).map_or(usize::MAX, |it| it.bytes.end)))

@@ -24,19 +24,19 @@ use rustc_hash::FxHashSet;
 pub use input::{CompileCommand, Input, Overlay, resolve};
 pub use loaded::{Loaded, MacroLine, MacroSource};
 pub use locate::Location;
-pub use lower::Meaning;
+pub use lower::NameMeaning;
 pub use neighbours::left_out_senders;
 pub use preprocess::{
     Compiler, Mirror, PATH_VARIABLES, check_syntax, check_warnings, family_of, installed_mpi, is_wrapper,
 };
-pub use vary::{Held, Switch, Variations, Widened};
+pub use vary::{ConfigurationSwitch, HeldSwitches, Variations, Widened};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{note_input, real_path};
 use crate::ir::{Body, Program, Span, Storage};
 use crate::threads::on_large_stack;
 use linker::Linker;
-use lower::Problem;
+use lower::UnloweredDeclaration;
 use preprocess::Unit;
 
 /// Reads and links one program.
@@ -53,7 +53,7 @@ fn retry(input: &Input, error: Diagnostic) -> Result<Loaded> {
     if error.position.is_none() || !input.units.iter().any(|command| command.flags.iter().any(is_strict)) {
         return Err(error);
     }
-    let threaded = Input { cache: preprocess::Cache::with_pthread(), ..input.clone() };
+    let threaded = Input { cache: preprocess::UnitCache::with_pthread(), ..input.clone() };
     let loaded = read_and_link(&threaded).map_err(|_| error)?;
     input.cache.take_over(&threaded.cache);
     Ok(loaded)
@@ -118,9 +118,12 @@ fn link(input: &Input, units: Vec<Arc<Unit>>) -> Result<Loaded> {
 }
 
 /// A declaration that we do not understand is an error if the compiler objects too, and otherwise a warning.
-fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Diagnostic>> {
-    let span =
-        |problem: &Problem| Span { unit: problem.unit, first: problem.failure.token, last: problem.failure.token };
+fn judge(input: &Input, loaded: &Loaded, problems: &[UnloweredDeclaration]) -> Result<Vec<Diagnostic>> {
+    let span = |problem: &UnloweredDeclaration| Span {
+        unit: problem.unit,
+        first: problem.failure.token,
+        last: problem.failure.token,
+    };
     if let Some(problem) = problems.iter().find(|problem| problem.failure.past_limit) {
         return Err(Diagnostic::error(&problem.failure.message).at(loaded.position(span(problem))));
     }
@@ -132,7 +135,7 @@ fn judge(input: &Input, loaded: &Loaded, problems: &[Problem]) -> Result<Vec<Dia
     let program = &loaded.program;
     let roots = program.main.filter(|_| !problems.is_empty()).map(|main| [&program.constructors[..], &[main]].concat());
     let reached = roots.and_then(|roots| program.reachable_from(roots));
-    let warning = |problem: &Problem| {
+    let warning = |problem: &UnloweredDeclaration| {
         let (subject, consequence) = match problem.function {
             Some(function) => {
                 (format!("the function `{}`", loaded.program[function].name), "it is taken to be able to do anything")

@@ -16,24 +16,24 @@ const INT: Type = Type::Int { bytes: 4, signed: true };
 
 impl Program {
     /// `None` if C cannot say it: it holds a temporary, something unmodelled, or a type without a name.
-    pub fn c_text(&self, node: impl Into<Node>) -> Option<String> {
+    pub fn c_text(&self, node: impl Into<DataNode>) -> Option<String> {
         self.c_text_with(node, &|variable| Some(self[variable].name.as_deref()?.to_owned()))
     }
 
     /// As [`Program::c_text`], with each variable written as `name` says. That text must bind as a name does.
-    fn c_text_with(&self, node: impl Into<Node>, name: &dyn Fn(VariableId) -> Option<String>) -> Option<String> {
-        let writer = Writer { program: self, name };
+    fn c_text_with(&self, node: impl Into<DataNode>, name: &dyn Fn(VariableId) -> Option<String>) -> Option<String> {
+        let writer = CWriter { program: self, name };
         let piece = match node.into() {
-            Node::Expr(expr) => writer.expr(expr),
-            Node::Place(place) => writer.place(place),
+            DataNode::Expr(expr) => writer.expr(expr),
+            DataNode::Place(place) => writer.place(place),
         };
         Some(piece?.text)
     }
 
     /// For messages: C where possible, with `…` for what has no name.
-    pub fn describe(&self, node: impl Into<Node>) -> String {
+    pub fn describe(&self, node: impl Into<DataNode>) -> String {
         let node = match node.into() {
-            Node::Expr(expr) => self.unconverted(expr).into(),
+            DataNode::Expr(expr) => self.unconverted(expr).into(),
             place => place,
         };
         self.c_text_with(node, &|variable| Some(self[variable].name.as_deref().unwrap_or("…").to_owned()))
@@ -127,14 +127,14 @@ pub(super) fn c_string(bytes: &[u8]) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-struct Piece {
+struct BoundText {
     text: String,
     binding: u8,
 }
 
-impl Piece {
-    fn new(binding: u8, text: String) -> Option<Piece> {
-        Some(Piece { text, binding })
+impl BoundText {
+    fn new(binding: u8, text: String) -> Option<BoundText> {
+        Some(BoundText { text, binding })
     }
 
     /// The text, in parentheses unless it binds at least so tightly.
@@ -154,26 +154,26 @@ fn common_type(left: &Type, right: &Type) -> Option<Type> {
     Some(std::cmp::max_by_key(rank(left)?, rank(right)?, |(rank, _)| *rank).1)
 }
 
-struct Writer<'a> {
+struct CWriter<'a> {
     program: &'a Program,
     name: &'a dyn Fn(VariableId) -> Option<String>,
 }
 
-impl Writer<'_> {
+impl CWriter<'_> {
     fn type_of(&self, expr: ExprId) -> &Type {
         &self.program.types[self.program[expr].ty]
     }
 
-    fn cast(&self, ty: TypeId, operand: Piece) -> Option<Piece> {
-        Piece::new(PREFIX, format!("({}){}", self.program.types.c_declaration(ty, "")?, operand.at(PREFIX)))
+    fn cast(&self, ty: TypeId, operand: BoundText) -> Option<BoundText> {
+        BoundText::new(PREFIX, format!("({}){}", self.program.types.c_declaration(ty, "")?, operand.at(PREFIX)))
     }
 
-    fn expr(&self, expr: ExprId) -> Option<Piece> {
+    fn expr(&self, expr: ExprId) -> Option<BoundText> {
         let Expr { kind, ty, .. } = &self.program[expr];
         match *kind {
             ExprKind::Int { name: Some(ref name), .. } => match self.type_of(expr) {
-                &INT | Type::Pointer(_) => Piece::new(POSTFIX, name.to_string()),
-                _ => self.cast(*ty, Piece::new(POSTFIX, name.to_string())?),
+                &INT | Type::Pointer(_) => BoundText::new(POSTFIX, name.to_string()),
+                _ => self.cast(*ty, BoundText::new(POSTFIX, name.to_string())?),
             },
             ExprKind::Int { value, .. } => self.integer(value, *ty),
             ExprKind::Float(value) if value.is_finite() => {
@@ -182,23 +182,26 @@ impl Writer<'_> {
                     Type::Float { bytes: 8 } => "",
                     _ => "L",
                 };
-                Piece::new(if value.is_sign_negative() { PREFIX } else { POSTFIX }, format!("{value:?}{suffix}"))
+                BoundText::new(if value.is_sign_negative() { PREFIX } else { POSTFIX }, format!("{value:?}{suffix}"))
             }
             ExprKind::Float(_) | ExprKind::Unmodelled { .. } => None,
             ExprKind::Load(place) => self.place(place),
             ExprKind::Address(place) => self.address(place, *ty),
-            ExprKind::Function(function) => Piece::new(POSTFIX, self.program[function].name.to_string()),
+            ExprKind::Function(function) => BoundText::new(POSTFIX, self.program[function].name.to_string()),
             ExprKind::Unary(op, operand) => {
                 let operand = self.promoted(operand)?.at(PREFIX);
                 let doubled = operand.starts_with('-') && op == UnaryOp::Negate;
-                Piece::new(PREFIX, if doubled { format!("-({operand})") } else { format!("{}{operand}", op.symbol()) })
+                BoundText::new(
+                    PREFIX,
+                    if doubled { format!("-({operand})") } else { format!("{}{operand}", op.symbol()) },
+                )
             }
             ExprKind::Binary(op, left, right) => self.binary(op, left, right),
             ExprKind::Convert(operand) => self.cast(*ty, self.expr(operand)?),
             ExprKind::Select { condition, then, otherwise } => {
                 let (then, otherwise) = self.balanced(then, otherwise)?;
                 let condition = self.expr(condition)?.at(CONDITIONAL + 1);
-                Piece::new(CONDITIONAL, format!("{condition} ? {} : {}", then.text, otherwise.at(CONDITIONAL)))
+                BoundText::new(CONDITIONAL, format!("{condition} ? {} : {}", then.text, otherwise.at(CONDITIONAL)))
             }
             ExprKind::Offset { pointer, index, .. } => {
                 let (sign, index) = match self.program[index].kind {
@@ -206,51 +209,53 @@ impl Writer<'_> {
                     _ => ('+', index),
                 };
                 let (pointer, index) = (self.expr(pointer)?.at(ADDITIVE), self.index(index)?.at(MULTIPLICATIVE));
-                Piece::new(ADDITIVE, format!("{pointer} {sign} {index}"))
+                BoundText::new(ADDITIVE, format!("{pointer} {sign} {index}"))
             }
             ExprKind::Distance { left, right, .. } => {
                 let (left, right) = (self.expr(left)?.at(ADDITIVE), self.expr(right)?.at(MULTIPLICATIVE));
-                Piece::new(ADDITIVE, format!("{left} - {right}"))
+                BoundText::new(ADDITIVE, format!("{left} - {right}"))
             }
         }
     }
 
-    fn integer(&self, value: i128, ty: TypeId) -> Option<Piece> {
+    fn integer(&self, value: i128, ty: TypeId) -> Option<BoundText> {
         let binding = if value < 0 { PREFIX } else { POSTFIX };
         match self.program.types[ty] {
             // The literal that would be negated does not fit the type.
             Type::Int { bytes: bytes @ (4 | 8), signed: true } if value == -1 << (bytes * 8 - 1) => {
-                Piece::new(ADDITIVE, format!("{} - 1", self.integer(value + 1, ty)?.text))
+                BoundText::new(ADDITIVE, format!("{} - 1", self.integer(value + 1, ty)?.text))
             }
-            INT => Piece::new(binding, value.to_string()),
-            Type::Int { bytes: 4, .. } => Piece::new(binding, format!("{value}U")),
-            Type::Int { bytes: 8, signed } => Piece::new(binding, format!("{value}{}L", if signed { "" } else { "U" })),
-            _ => self.cast(ty, Piece::new(binding, i64::try_from(value).ok()?.to_string())?),
+            INT => BoundText::new(binding, value.to_string()),
+            Type::Int { bytes: 4, .. } => BoundText::new(binding, format!("{value}U")),
+            Type::Int { bytes: 8, signed } => {
+                BoundText::new(binding, format!("{value}{}L", if signed { "" } else { "U" }))
+            }
+            _ => self.cast(ty, BoundText::new(binding, i64::try_from(value).ok()?.to_string())?),
         }
     }
 
     /// The operand as it was before C converted it, with the type that this text has.
-    fn bare(&self, expr: ExprId) -> Option<(Piece, Type)> {
+    fn bare(&self, expr: ExprId) -> Option<(BoundText, Type)> {
         match self.program[expr].kind {
             ExprKind::Convert(operand) => Some((self.expr(operand)?, self.type_of(operand).clone())),
             ExprKind::Int { name: Some(ref name), value } if i32::try_from(value).is_ok() => {
-                Some((Piece::new(POSTFIX, name.to_string())?, INT))
+                Some((BoundText::new(POSTFIX, name.to_string())?, INT))
             }
             ExprKind::Int { value, .. } if value.unsigned_abs() < 1 << 31 => {
-                Some((Piece::new(if value < 0 { PREFIX } else { POSTFIX }, value.to_string())?, INT))
+                Some((BoundText::new(if value < 0 { PREFIX } else { POSTFIX }, value.to_string())?, INT))
             }
             _ => Some((self.expr(expr)?, self.type_of(expr).clone())),
         }
     }
 
     /// An operand that C promotes by itself.
-    fn promoted(&self, expr: ExprId) -> Option<Piece> {
+    fn promoted(&self, expr: ExprId) -> Option<BoundText> {
         let (piece, ty) = self.bare(expr)?;
         if common_type(&ty, &INT).as_ref() == Some(self.type_of(expr)) { Some(piece) } else { self.expr(expr) }
     }
 
     /// Two operands of one type, which C brings to that type by itself where it can.
-    fn balanced(&self, left: ExprId, right: ExprId) -> Option<(Piece, Piece)> {
+    fn balanced(&self, left: ExprId, right: ExprId) -> Option<(BoundText, BoundText)> {
         let wanted = Some(self.type_of(left));
         let ((bare_left, left_type), (bare_right, right_type)) = (self.bare(left)?, self.bare(right)?);
         if common_type(&left_type, &right_type).as_ref() == wanted {
@@ -264,14 +269,14 @@ impl Writer<'_> {
         }
     }
 
-    fn index(&self, index: ExprId) -> Option<Piece> {
+    fn index(&self, index: ExprId) -> Option<BoundText> {
         match self.bare(index)? {
             (piece, Type::Bool | Type::Int { bytes: ..=8, .. }) => Some(piece),
             _ => self.expr(index),
         }
     }
 
-    fn binary(&self, op: BinaryOp, left: ExprId, right: ExprId) -> Option<Piece> {
+    fn binary(&self, op: BinaryOp, left: ExprId, right: ExprId) -> Option<BoundText> {
         let (left, right) = match op {
             BinaryOp::And | BinaryOp::Or | BinaryOp::ShiftLeft | BinaryOp::ShiftRight => {
                 (self.promoted(left)?, self.promoted(right)?)
@@ -286,33 +291,33 @@ impl Writer<'_> {
             _ if op == BinaryOp::And || binding >= ADDITIVE => (binding, binding + 1),
             _ => (MULTIPLICATIVE, MULTIPLICATIVE),
         };
-        Piece::new(binding, format!("{} {} {}", left.at(least_left), op.symbol(), right.at(least_right)))
+        BoundText::new(binding, format!("{} {} {}", left.at(least_left), op.symbol(), right.at(least_right)))
     }
 
-    fn address(&self, place: PlaceId, pointer: TypeId) -> Option<Piece> {
+    fn address(&self, place: PlaceId, pointer: TypeId) -> Option<BoundText> {
         let types = &self.program.types;
         match (&types[self.program[place].ty], &types[pointer]) {
             (Type::Array { element, .. }, Type::Pointer(target)) if element == target => self.place(place),
-            _ => Piece::new(PREFIX, format!("&{}", self.place(place)?.at(PREFIX))),
+            _ => BoundText::new(PREFIX, format!("&{}", self.place(place)?.at(PREFIX))),
         }
     }
 
-    fn place(&self, place: PlaceId) -> Option<Piece> {
+    fn place(&self, place: PlaceId) -> Option<BoundText> {
         match self.program[place].kind {
             PlaceKind::Variable(variable) => match &self.program[variable].storage {
                 Storage::Literal(bytes) if self.is_narrow(variable) => {
-                    Piece::new(POSTFIX, c_string(bytes.strip_suffix(&[0]).unwrap_or(bytes)))
+                    BoundText::new(POSTFIX, c_string(bytes.strip_suffix(&[0]).unwrap_or(bytes)))
                 }
-                _ => Piece::new(POSTFIX, (self.name)(variable)?),
+                _ => BoundText::new(POSTFIX, (self.name)(variable)?),
             },
             PlaceKind::Deref(pointer) => match self.program[pointer].kind {
                 ExprKind::Offset { pointer, index, .. } => self.subscript(self.expr(pointer)?, index),
-                _ => Piece::new(PREFIX, format!("*{}", self.expr(pointer)?.at(PREFIX))),
+                _ => BoundText::new(PREFIX, format!("*{}", self.expr(pointer)?.at(PREFIX))),
             },
             PlaceKind::Element { base, index, .. } => self.subscript(self.place(base)?, index),
             PlaceKind::Field { base, record, index } => {
                 let name = self.program.types.records[record].fields[index].name.as_deref()?;
-                Piece::new(POSTFIX, format!("{}{name}", self.member_prefix(base)?))
+                BoundText::new(POSTFIX, format!("{}{name}", self.member_prefix(base)?))
             }
         }
     }
@@ -322,8 +327,8 @@ impl Writer<'_> {
         matches!(types[self.program[literal].ty], Type::Array { element, .. } if types.size(element) == Some(1))
     }
 
-    fn subscript(&self, base: Piece, index: ExprId) -> Option<Piece> {
-        Piece::new(POSTFIX, format!("{}[{}]", base.at(POSTFIX), self.index(index)?.text))
+    fn subscript(&self, base: BoundText, index: ExprId) -> Option<BoundText> {
+        BoundText::new(POSTFIX, format!("{}[{}]", base.at(POSTFIX), self.index(index)?.text))
     }
 
     /// What stands before a member's name: `record.` or `pointer->`. Anonymous members are passed over.

@@ -44,7 +44,7 @@ pub struct Cfg {
 
 /// Where `break` and `continue` lead.
 #[derive(Clone, Copy)]
-struct Jumps {
+struct JumpTargets {
     broken: CfgNode,
     continued: CfgNode,
 }
@@ -56,9 +56,9 @@ impl Cfg {
             _ => None,
         });
         let empty = Cfg { graph: DiGraph::new(), entry: 0.into(), exit: 0.into(), ids: FxHashMap::default() };
-        let mut builder = Builder { program, labels: labels.collect(), cfg: empty };
+        let mut builder = CfgBuilder { program, labels: labels.collect(), cfg: empty };
         builder.cfg.entry = builder.node(CfgNode::Enter(definition.root));
-        builder.region(definition.root, Jumps { broken: CfgNode::Exit, continued: CfgNode::Exit });
+        builder.region(definition.root, JumpTargets { broken: CfgNode::Exit, continued: CfgNode::Exit });
         builder.next(CfgNode::Leave(definition.root), CfgNode::Exit);
         builder.cfg.exit = builder.node(CfgNode::Exit);
         builder.cfg
@@ -74,13 +74,13 @@ impl Cfg {
     }
 }
 
-struct Builder<'a> {
+struct CfgBuilder<'a> {
     program: &'a Program,
     labels: FxHashMap<LabelId, CfgNode>,
     cfg: Cfg,
 }
 
-impl Builder<'_> {
+impl CfgBuilder<'_> {
     fn node(&mut self, node: CfgNode) -> CfgNodeId {
         *self.cfg.ids.entry(node).or_insert_with(|| self.cfg.graph.add_node(node))
     }
@@ -95,14 +95,14 @@ impl Builder<'_> {
     }
 
     /// Adds a part that may be absent, leading to `after`, and gives the node at which it starts.
-    fn part(&mut self, region: Option<RegionId>, after: CfgNode, jumps: Jumps) -> CfgNode {
+    fn part(&mut self, region: Option<RegionId>, after: CfgNode, jumps: JumpTargets) -> CfgNode {
         let Some(region) = region else { return after };
         self.region(region, jumps);
         self.next(CfgNode::Leave(region), after);
         CfgNode::Enter(region)
     }
 
-    fn region(&mut self, region: RegionId, jumps: Jumps) {
+    fn region(&mut self, region: RegionId, jumps: JumpTargets) {
         let (enter, decide, leave) = (CfgNode::Enter(region), CfgNode::Decide(region), CfgNode::Leave(region));
         self.node(leave);
         let first = match &self.program[region].kind {
@@ -122,7 +122,7 @@ impl Builder<'_> {
             RegionKind::Loop(looped) => {
                 let head = self.part(looped.head, decide, jumps);
                 let step = self.part(looped.step, head, jumps);
-                let body = self.part(Some(looped.body), step, Jumps { broken: leave, continued: step });
+                let body = self.part(Some(looped.body), step, JumpTargets { broken: leave, continued: step });
                 self.edge(decide, body, CfgEdge::True);
                 if looped.condition.is_some() {
                     self.edge(decide, leave, CfgEdge::False);
@@ -130,7 +130,7 @@ impl Builder<'_> {
                 if looped.body_first { body } else { head }
             }
             RegionKind::Switch { cases, default, body, .. } => {
-                self.part(Some(*body), leave, Jumps { broken: leave, ..jumps });
+                self.part(Some(*body), leave, JumpTargets { broken: leave, ..jumps });
                 for (index, case) in cases.iter().enumerate() {
                     self.edge(decide, self.labels[&case.label], CfgEdge::Case(index));
                 }

@@ -16,9 +16,9 @@ pub enum Construct {
     /// The host runs the statement, and data comes back from a device after it.
     DeviceData,
     /// Each thread of a new team runs the statement, or they share it at once.
-    Team(Option<Share>),
-    Work(Share),
-    /// The next part of [`Share::Sections`].
+    Team(Option<WorkSharing>),
+    Work(WorkSharing),
+    /// The next part of [`WorkSharing::Sections`].
     Section,
     /// A loop whose turns run side by side on one thread.
     Lanes,
@@ -31,7 +31,7 @@ pub enum Construct {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
+pub enum WorkSharing {
     Loop,
     Sections,
     Single,
@@ -48,7 +48,7 @@ const READING_CLAUSES: &str = "default copyin depend priority final grainsize nu
     worker vector tile is_device_ptr deviceptr use_device use_device_ptr cache device";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Directive<'a> {
+pub struct PragmaWords<'a> {
     /// Each with what stands in parentheses after it. The first is `omp`, `acc` or the like.
     words: Vec<(&'a str, &'a str)>,
 }
@@ -108,9 +108,9 @@ fn may_assign(clause: &str) -> bool {
         || rest.contains('&') && called_in(clause).next().is_some()
 }
 
-impl<'a> Directive<'a> {
+impl<'a> PragmaWords<'a> {
     /// `None` for a pragma that starts no thread and moves no data.
-    pub fn parse(pragma: &'a str) -> Option<Directive<'a>> {
+    pub fn parse(pragma: &'a str) -> Option<PragmaWords<'a>> {
         let (mut words, mut rest) = (Vec::new(), pragma);
         while let Some(start) = rest.find(is_in_name) {
             let length = rest[start..].find(|it| !is_in_name(it)).unwrap_or(rest.len() - start);
@@ -121,17 +121,17 @@ impl<'a> Directive<'a> {
             rest = &after[end.unwrap_or(0)..];
         }
         let family = words.first()?.0;
-        (matches!(family, "omp" | "ompx" | "acc") || family.starts_with("offload")).then_some(Directive { words })
+        (matches!(family, "omp" | "ompx" | "acc") || family.starts_with("offload")).then_some(PragmaWords { words })
     }
 
     pub fn construct(&self) -> Construct {
         use Construct::*;
         let words: Vec<&str> = self.words.iter().map(|word| word.0).collect();
         let share = words.iter().find_map(|word| match *word {
-            "for" => Some(Share::Loop),
-            "sections" => Some(Share::Sections),
-            "single" => Some(Share::Single),
-            "master" | "masked" => Some(Share::Master),
+            "for" => Some(WorkSharing::Loop),
+            "sections" => Some(WorkSharing::Sections),
+            "single" => Some(WorkSharing::Single),
+            "master" | "masked" => Some(WorkSharing::Master),
             _ => None,
         });
         match words[..] {
@@ -218,24 +218,24 @@ impl Construct {
 
 impl Program {
     /// Those before a statement, outermost first.
-    pub fn directives(&self, region: RegionId) -> Vec<Directive<'_>> {
-        self[region].pragmas.iter().filter_map(|pragma| Directive::parse(&pragma.text)).collect()
+    pub fn directives(&self, region: RegionId) -> Vec<PragmaWords<'_>> {
+        self[region].pragmas.iter().filter_map(|pragma| PragmaWords::parse(&pragma.text)).collect()
     }
 
     /// Likewise, if this build acts on them. An edit must hold in other builds too.
-    pub fn active_directives(&self, region: RegionId) -> Vec<Directive<'_>> {
+    pub fn active_directives(&self, region: RegionId) -> Vec<PragmaWords<'_>> {
         if self.sources.honours_directives(self[region].span) { self.directives(region) } else { Vec::new() }
     }
 
     /// Those inside functions and outside, each with whether this build acts on it.
-    pub fn all_directives(&self) -> impl Iterator<Item = (Directive<'_>, bool)> {
+    pub fn all_directives(&self) -> impl Iterator<Item = (PragmaWords<'_>, bool)> {
         let pragmas = self.pragmas.iter().chain(self.regions.values().flat_map(|region| &region.pragmas));
-        pragmas.filter_map(|it| Some((Directive::parse(&it.text)?, self.sources.honours_directives(it.span))))
+        pragmas.filter_map(|it| Some((PragmaWords::parse(&it.text)?, self.sources.honours_directives(it.span))))
     }
 
     /// The static variables of which each thread has its own.
     pub fn thread_locals(&self) -> FxHashSet<VariableId> {
-        let listed = |it: Directive<'_>| it.listed("threadprivate").map(|it| it.0.to_owned()).collect::<Vec<_>>();
+        let listed = |it: PragmaWords<'_>| it.listed("threadprivate").map(|it| it.0.to_owned()).collect::<Vec<_>>();
         let names: FxHashSet<String> = self.all_directives().flat_map(|it| listed(it.0)).collect();
         let is_own =
             |it: &Variable| it.qualifiers.thread_local || it.name.as_deref().is_some_and(|it| names.contains(it));
@@ -257,7 +257,7 @@ impl Program {
     }
 
     /// The functions that a directive's clauses may call, apart from the library's that change nothing.
-    pub fn functions_called(&self, directive: &Directive) -> Vec<FunctionId> {
+    pub fn functions_called(&self, directive: &PragmaWords) -> Vec<FunctionId> {
         let names = directive.calls().0;
         let only_answers = |it: &Function| {
             let effects = crate::mpi::libc_effects(&it.name).filter(|_| matches!(it.body, Body::External));
@@ -268,22 +268,22 @@ impl Program {
     }
 
     /// Every node that a region evaluates, at any depth.
-    pub fn nodes_in(&self, region: RegionId) -> impl Iterator<Item = Node> + '_ {
+    pub fn nodes_in(&self, region: RegionId) -> impl Iterator<Item = DataNode> + '_ {
         self.regions_in(region).flat_map(|region| self.own_nodes(region))
     }
 
     /// Those of its own instructions and condition.
-    pub fn own_nodes(&self, region: RegionId) -> impl Iterator<Item = Node> + '_ {
+    pub fn own_nodes(&self, region: RegionId) -> impl Iterator<Item = DataNode> + '_ {
         let roots = self[region].instructions().iter().flat_map(|&id| {
-            self[id].inputs().into_iter().map(Node::from).chain(self[id].outputs().iter().map(|&it| it.into()))
+            self[id].inputs().into_iter().map(DataNode::from).chain(self[id].outputs().iter().map(|&it| it.into()))
         });
-        roots.chain(self[region].expr().map(Node::from)).flat_map(|root| self.nodes(root))
+        roots.chain(self[region].expr().map(DataNode::from)).flat_map(|root| self.nodes(root))
     }
 
     /// The variables that a region names, once for each mention.
     pub fn mentioned_in(&self, region: RegionId) -> impl Iterator<Item = VariableId> + '_ {
         self.nodes_in(region).filter_map(|node| match node {
-            Node::Place(place) if let PlaceKind::Variable(variable) = self[place].kind => Some(variable),
+            DataNode::Place(place) if let PlaceKind::Variable(variable) = self[place].kind => Some(variable),
             _ => None,
         })
     }
@@ -315,13 +315,13 @@ mod tests {
     fn only_listed_directives_and_clauses_are_understood() {
         use Construct::*;
         let cases = [
-            ("omp parallel for private (i, j), reduction(+:sum) if(f(a) > (1))", Team(Some(Share::Loop))),
+            ("omp parallel for private (i, j), reduction(+:sum) if(f(a) > (1))", Team(Some(WorkSharing::Loop))),
             ("omp parallel default(none) shared(a)", Team(None)),
-            ("omp for simd collapse(2) nowait", Work(Share::Loop)),
+            ("omp for simd collapse(2) nowait", Work(WorkSharing::Loop)),
             ("omp parallel for reduction(+:a[0:n])", Racing),
             ("omp parallel for reduction(inscan, +:a)", Racing),
             ("omp parallel for reduction(merge:a)", Racing),
-            ("omp parallel for if(n >= 2 && m != 1) reduction(&&:a)", Team(Some(Share::Loop))),
+            ("omp parallel for if(n >= 2 && m != 1) reduction(&&:a)", Team(Some(WorkSharing::Loop))),
             ("omp parallel num_threads(n += 2)", Racing),
             ("omp parallel default(firstprivate)", Racing),
             ("omp simd linear(j:2)", Racing),
@@ -333,14 +333,14 @@ mod tests {
             ("omp target update from(a)", Transfer),
         ];
         for (text, construct) in cases {
-            assert_eq!(Directive::parse(text).unwrap().construct(), construct, "{text}");
+            assert_eq!(PragmaWords::parse(text).unwrap().construct(), construct, "{text}");
         }
-        assert_eq!(Directive::parse("GCC unroll 4"), None);
+        assert_eq!(PragmaWords::parse("GCC unroll 4"), None);
     }
 
     #[test]
     fn a_clause_overwrites_its_variables_unless_it_is_known_not_to() {
         let text = "omp target map(always, to: a[0:n]) map(from: s->b[:n], c) private(d) novel(e)";
-        assert_eq!(Directive::parse(text).unwrap().overwritten(), ["from", "s", "c", "e"]);
+        assert_eq!(PragmaWords::parse(text).unwrap().overwritten(), ["from", "s", "c", "e"]);
     }
 }

@@ -53,14 +53,14 @@ fn next_drawn(program: &Program, cfg: &Cfg, id: CfgNodeId) -> Option<CfgNodeId> 
 }
 
 /// A run of instructions, or a single node of another kind.
-struct Block {
+struct DrawnBlock {
     nodes: Vec<CfgNodeId>,
     /// Each with the first node of the block that it leads to.
     exits: Vec<(CfgEdge, CfgNodeId)>,
 }
 
 /// The reachable blocks, by their first node.
-fn blocks(program: &Program, cfg: &Cfg) -> BTreeMap<CfgNodeId, Block> {
+fn blocks(program: &Program, cfg: &Cfg) -> BTreeMap<CfgNodeId, DrawnBlock> {
     let (mut blocks, mut entries) = (BTreeMap::new(), FxHashMap::<CfgNodeId, usize>::default());
     let mut search = Dfs::new(&cfg.graph, cfg.entry);
     let mut order = Vec::new();
@@ -70,7 +70,7 @@ fn blocks(program: &Program, cfg: &Cfg) -> BTreeMap<CfgNodeId, Block> {
                 cfg.graph.edges(id).filter_map(|edge| Some((*edge.weight(), next_drawn(program, cfg, edge.target())?)));
             let exits: Vec<_> = exits.collect();
             exits.iter().for_each(|&(_, target)| *entries.entry(target).or_default() += 1);
-            blocks.insert(id, Block { nodes: vec![id], exits });
+            blocks.insert(id, DrawnBlock { nodes: vec![id], exits });
             order.push(id);
         }
     }
@@ -96,7 +96,7 @@ struct Drawing<'a> {
     parents: &'a Parents,
     function: FunctionId,
     cfg: Cfg,
-    blocks: BTreeMap<CfgNodeId, Block>,
+    blocks: BTreeMap<CfgNodeId, DrawnBlock>,
 }
 
 impl Drawing<'_> {
@@ -217,7 +217,7 @@ impl Drawing<'_> {
             let operands = instruction
                 .inputs()
                 .into_iter()
-                .map(Node::from)
+                .map(DataNode::from)
                 .chain(instruction.outputs().iter().map(|&place| place.into()));
             let loaded = operands.flat_map(|node| self.program.loads(node)).filter_map(whole);
             reads.extend(loaded.filter(|variable| !writes.contains_key(variable)));

@@ -15,11 +15,11 @@ pub struct Span {
 
 #[derive(Debug, Default)]
 pub struct Sources {
-    pub units: Vec<Unit>,
+    pub units: Vec<UnitLines>,
 }
 
 #[derive(Debug)]
-pub struct Unit {
+pub struct UnitLines {
     /// In token order.
     pub lines: Vec<Line>,
     pub floating: Floating,

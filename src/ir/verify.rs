@@ -194,13 +194,13 @@ impl<'a> Verifier<'a> {
             })
     }
 
-    fn tree(&mut self, root: Node) {
+    fn tree(&mut self, root: DataNode) {
         for node in self.program.nodes(root) {
             match node {
-                Node::Expr(expr) => {
+                DataNode::Expr(expr) => {
                     self.require(self.is_well_typed(expr), self.program[expr].span, "an expression is ill-typed")
                 }
-                Node::Place(place) => {
+                DataNode::Place(place) => {
                     self.require(self.is_valid_place(place), self.program[place].span, "a place is ill-formed")
                 }
             }

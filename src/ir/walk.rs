@@ -12,20 +12,20 @@ use super::*;
 
 /// A node of the data flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Node {
+pub enum DataNode {
     Expr(ExprId),
     Place(PlaceId),
 }
 
-impl From<ExprId> for Node {
-    fn from(expr: ExprId) -> Node {
-        Node::Expr(expr)
+impl From<ExprId> for DataNode {
+    fn from(expr: ExprId) -> DataNode {
+        DataNode::Expr(expr)
     }
 }
 
-impl From<PlaceId> for Node {
-    fn from(place: PlaceId) -> Node {
-        Node::Place(place)
+impl From<PlaceId> for DataNode {
+    fn from(place: PlaceId) -> DataNode {
+        DataNode::Place(place)
     }
 }
 
@@ -83,10 +83,10 @@ impl Region {
 
 impl Program {
     /// Calls `visit` on the direct operands of a node, left to right.
-    pub fn each_operand(&self, node: impl Into<Node>, mut visit: impl FnMut(Node)) {
+    pub fn each_operand(&self, node: impl Into<DataNode>, mut visit: impl FnMut(DataNode)) {
         let mut exprs = |exprs: &[ExprId]| exprs.iter().for_each(|&expr| visit(expr.into()));
         match node.into() {
-            Node::Expr(expr) => match self[expr].kind {
+            DataNode::Expr(expr) => match self[expr].kind {
                 ExprKind::Int { .. } | ExprKind::Float(_) | ExprKind::Function(_) => {}
                 ExprKind::Load(place) | ExprKind::Address(place) => visit(place.into()),
                 ExprKind::Unary(_, operand) | ExprKind::Convert(operand) => exprs(&[operand]),
@@ -96,7 +96,7 @@ impl Program {
                 ExprKind::Distance { left, right, scale } => exprs(&[left, right, scale]),
                 ExprKind::Unmodelled { ref operands, .. } => exprs(operands),
             },
-            Node::Place(place) => match self[place].kind {
+            DataNode::Place(place) => match self[place].kind {
                 PlaceKind::Variable(_) => {}
                 PlaceKind::Deref(pointer) => exprs(&[pointer]),
                 PlaceKind::Field { base, .. } => visit(base.into()),
@@ -109,9 +109,14 @@ impl Program {
 
     /// Whether two nodes have the same operators, types and constants, and variables that `are_alike` accepts.
     /// What is not modelled equals nothing.
-    pub fn are_equal(&self, one: Node, other: Node, are_alike: &dyn Fn(VariableId, VariableId) -> bool) -> bool {
+    pub fn are_equal(
+        &self,
+        one: DataNode,
+        other: DataNode,
+        are_alike: &dyn Fn(VariableId, VariableId) -> bool,
+    ) -> bool {
         let have_one_head = match (one, other) {
-            (Node::Expr(one), Node::Expr(other)) => {
+            (DataNode::Expr(one), DataNode::Expr(other)) => {
                 self[one].ty == self[other].ty
                     && match (&self[one].kind, &self[other].kind) {
                         (ExprKind::Int { value: one, .. }, ExprKind::Int { value: other, .. }) => one == other,
@@ -123,7 +128,7 @@ impl Program {
                         (one, other) => discriminant(one) == discriminant(other),
                     }
             }
-            (Node::Place(one), Node::Place(other)) => {
+            (DataNode::Place(one), DataNode::Place(other)) => {
                 self[one].ty == self[other].ty
                     && match (&self[one].kind, &self[other].kind) {
                         (&PlaceKind::Variable(one), &PlaceKind::Variable(other)) => are_alike(one, other),
@@ -133,7 +138,7 @@ impl Program {
             }
             _ => false,
         };
-        let operands = |node: Node| {
+        let operands = |node: DataNode| {
             let mut all = Vec::new();
             self.each_operand(node, |operand| all.push(operand));
             all
@@ -143,7 +148,7 @@ impl Program {
     }
 
     /// The node and everything below it, each before its operands.
-    pub fn nodes(&self, node: impl Into<Node>) -> impl Iterator<Item = Node> + '_ {
+    pub fn nodes(&self, node: impl Into<DataNode>) -> impl Iterator<Item = DataNode> + '_ {
         let mut pending = vec![node.into()];
         std::iter::from_fn(move || {
             let node = pending.pop()?;
@@ -155,24 +160,24 @@ impl Program {
     }
 
     /// The places that are loaded in evaluating an expression, or in finding a place's address.
-    pub fn loads(&self, node: impl Into<Node>) -> impl Iterator<Item = PlaceId> + '_ {
+    pub fn loads(&self, node: impl Into<DataNode>) -> impl Iterator<Item = PlaceId> + '_ {
         self.nodes(node).filter_map(|node| match node {
-            Node::Expr(expr) => match self[expr].kind {
+            DataNode::Expr(expr) => match self[expr].kind {
                 ExprKind::Load(place) => Some(place),
                 _ => None,
             },
-            Node::Place(_) => None,
+            DataNode::Place(_) => None,
         })
     }
 
     /// The variables that are named in a node, whether they are loaded or only addressed.
-    pub fn variables_in(&self, node: impl Into<Node>) -> impl Iterator<Item = VariableId> + '_ {
+    pub fn variables_in(&self, node: impl Into<DataNode>) -> impl Iterator<Item = VariableId> + '_ {
         self.nodes(node).filter_map(|node| match node {
-            Node::Place(place) => match self[place].kind {
+            DataNode::Place(place) => match self[place].kind {
                 PlaceKind::Variable(variable) => Some(variable),
                 _ => None,
             },
-            Node::Expr(_) => None,
+            DataNode::Expr(_) => None,
         })
     }
 
@@ -223,11 +228,11 @@ impl Program {
     pub fn reachable_from(&self, mut pending: Vec<FunctionId>) -> Option<FxHashSet<FunctionId>> {
         let named = |expr: ExprId| {
             self.nodes(expr).filter_map(|node| match node {
-                Node::Expr(expr) => match self[expr].kind {
+                DataNode::Expr(expr) => match self[expr].kind {
                     ExprKind::Function(function) => Some(function),
                     _ => None,
                 },
-                Node::Place(_) => None,
+                DataNode::Place(_) => None,
             })
         };
         for variable in self.variables.values() {

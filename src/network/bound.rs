@@ -1,14 +1,14 @@
 //! A lower bound on the slots that demands need on a torus, whatever their routes.
 
 use super::Torus;
-use super::schedule::{Demand, degree};
+use super::schedule::{PairDemand, degree};
 
 /// Cuts are tried along sides up to this long, since there are as many as the side squared.
 const LONGEST_CUT_SIDE: usize = 1024;
 
 /// The largest of three bounds: circuits at one port; hops along one dimension, over its links; and circuits that
 /// leave or enter a slab, over the links through its two faces.
-pub(super) fn slots(torus: &Torus, demands: &[Demand]) -> u32 {
+pub(super) fn slots(torus: &Torus, demands: &[PairDemand]) -> u32 {
     let mut bound = u64::from(degree(demands));
     for (dimension, &side) in torus.sides().iter().enumerate().filter(|(_, side)| **side > 1) {
         let ends = || {

@@ -4,14 +4,14 @@
 //! swapping two colours along an alternating path, which in a bipartite graph never joins those ends.
 
 use super::Circuit;
-use super::schedule::{Demand, Tie, degree, nodes_of};
+use super::schedule::{NeighbourTie, PairDemand, degree, nodes_of};
 
 const FREE: u32 = u32::MAX;
 /// How many new circuits may change colour, rather than one that is already set up.
 const COST_OF_MOVING_A_KEPT_CIRCUIT: u64 = 64;
 
 struct Colouring<'a> {
-    demands: &'a [Demand],
+    demands: &'a [PairDemand],
     kept: Vec<bool>,
     colours: Vec<u32>,
     /// The edge of each colour at each port. Node n sends by port 2n and receives by port 2n + 1.
@@ -19,7 +19,7 @@ struct Colouring<'a> {
 }
 
 /// An alternating path, as far as it has been followed.
-struct Path {
+struct AlternatingPath {
     port: usize,
     next: u32,
     other: u32,
@@ -28,7 +28,7 @@ struct Path {
 }
 
 /// Uses exactly as many slots as the degree. They are the lowest, unless circuits stay in others.
-pub(super) fn colour(demands: &[Demand], ties: &[Tie]) -> Vec<Circuit> {
+pub(super) fn colour(demands: &[PairDemand], ties: &[NeighbourTie]) -> Vec<Circuit> {
     let nodes = nodes_of(demands);
     let (slots, kept_slots) = slots_to_use(ties, degree(demands) as usize);
     let mut colouring = Colouring {
@@ -49,17 +49,17 @@ pub(super) fn colour(demands: &[Demand], ties: &[Tie]) -> Vec<Circuit> {
     }
     // The circuits that stay for the next phase are packed into few colours, to leave whole colours free there.
     let staying = (0..demands.len()).filter(|&edge| colouring.kept[edge] || ties[edge].stays_after);
-    let staying: Vec<Demand> = staying.map(|edge| demands[edge]).collect();
+    let staying: Vec<PairDemand> = staying.map(|edge| demands[edge]).collect();
     for (mut group, palette) in groups.into_iter().zip([degree(&staying).max(kept_slots as u32), slots.len() as u32]) {
         group.sort_unstable();
         group.into_iter().fold(0, |last, (_, edge)| colouring.add(edge, palette, last));
     }
-    let circuit = |(demand, colour): (&Demand, u32)| demand.circuit(slots[colour as usize], Vec::new());
+    let circuit = |(demand, colour): (&PairDemand, u32)| demand.circuit(slots[colour as usize], Vec::new());
     demands.iter().zip(colouring.colours).map(circuit).collect()
 }
 
 /// The slot of each colour, and how many of them, first and in ascending order, hold circuits that stay.
-fn slots_to_use(ties: &[Tie], count: usize) -> (Vec<u32>, usize) {
+fn slots_to_use(ties: &[NeighbourTie], count: usize) -> (Vec<u32>, usize) {
     let mut staying = vec![0usize; count];
     for before in ties.iter().filter_map(|tie| tie.before) {
         staying.resize(staying.len().max(before.slot as usize + 1), 0);
@@ -102,7 +102,7 @@ impl Colouring<'_> {
             None => {
                 let free_at =
                     |port| colours().find(|&colour| is_free(port, colour)).expect("the degree is in the palette");
-                let path = |port, next, other| Path { port, next, other, edges: Vec::new(), cost: 0 };
+                let path = |port, next, other| AlternatingPath { port, next, other, edges: Vec::new(), cost: 0 };
                 let (at_sender, at_receiver) = (free_at(sender), free_at(receiver));
                 self.swap_cheaper([path(receiver, at_sender, at_receiver), path(sender, at_receiver, at_sender)]);
                 if self.edge_at(receiver, at_sender) == FREE { at_sender } else { at_receiver }
@@ -114,7 +114,7 @@ impl Colouring<'_> {
 
     /// Follows two paths side by side, and swaps the colours of the cheaper. That frees the colour which it started
     /// with at its first port.
-    fn swap_cheaper(&mut self, mut paths: [Path; 2]) {
+    fn swap_cheaper(&mut self, mut paths: [AlternatingPath; 2]) {
         let path = loop {
             let cheaper = usize::from(paths[1].cost < paths[0].cost);
             let path = &mut paths[cheaper];

@@ -12,13 +12,13 @@ const LONGEST_NAME: usize = 255;
 const HEADERS: [&str; 9] = ["host", "hosts", "hostname", "hostnames", "node", "nodes", "nodename", "nodelist", "name"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Host {
+pub struct ListedHost {
     pub name: String,
     pub position: Position,
 }
 
 /// Hosts in their order, by their names in lower case.
-pub type Hosts = IndexMap<String, Host>;
+pub type Hosts = IndexMap<String, ListedHost>;
 
 /// The names in a list that commas separate outside brackets.
 pub fn expand(list: &str) -> std::result::Result<Vec<String>, String> {
@@ -112,7 +112,7 @@ pub fn read(file: &Path) -> Result<Hosts> {
             return Err(error("its words may be names, or a title".into()).with_note(note));
         }
         for name in names {
-            hosts.entry(name.to_lowercase()).or_insert(Host { name, position: position.clone() });
+            hosts.entry(name.to_lowercase()).or_insert(ListedHost { name, position: position.clone() });
         }
         if hosts.len() > MOST_HOSTS {
             return Err(error(format!("the limit is {MOST_HOSTS} names")));

@@ -23,7 +23,7 @@ use crate::diagnostic::{Diagnostic, Result};
 pub use cluster::{Allocation, Cluster};
 pub use placement::{MOST_NODES, Placement};
 pub use ports::Ports;
-pub use schedule::{Demand, Schedule, degree, keep_slots};
+pub use schedule::{PairDemand, Schedule, degree, keep_slots};
 pub use spec::MOST_SLOTS;
 pub use torus::Torus;
 pub use verify::verify;

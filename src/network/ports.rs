@@ -19,22 +19,22 @@ pub struct Ports {
 type Cables = FxHashMap<(Node, Option<u32>), [u32; 2]>;
 
 #[derive(Clone, Copy)]
-struct Columns {
+struct PortColumns {
     node: usize,
     switch: Option<usize>,
     /// The input and the output.
     ports: [usize; 2],
 }
 
-impl Columns {
+impl PortColumns {
     /// `None` if the row has no `node`, as a title does not.
-    fn named_by(row: &Row) -> Result<Option<Columns>> {
+    fn named_by(row: &Row) -> Result<Option<PortColumns>> {
         let Some(node) = row.column("node") else { return Ok(None) };
         let ports = match ["input", "output"].map(|side| row.column(side).or(row.column("port"))) {
             [Some(input), Some(output)] => [input, output],
             _ => return Err(row.error("a port map's header needs `port`, or `input` and `output`")),
         };
-        Ok(Some(Columns { node, switch: row.column("switch"), ports }))
+        Ok(Some(PortColumns { node, switch: row.column("switch"), ports }))
     }
 }
 
@@ -46,13 +46,13 @@ impl Ports {
         let (mut named, mut width) = (None, None);
         Table::read(file)?.each_row(|row| {
             if cables.is_empty() && row.is_words() {
-                named = Columns::named_by(&row)?.or(named);
+                named = PortColumns::named_by(&row)?.or(named);
                 return Ok(());
             }
             let columns = match (named, row.cells.len()) {
                 (Some(columns), _) => columns,
                 (None, count @ 2..=4) if *width.get_or_insert(count) == count => {
-                    Columns { node: 0, switch: (count > 2).then_some(1), ports: [2.min(count - 1), count - 1] }
+                    PortColumns { node: 0, switch: (count > 2).then_some(1), ports: [2.min(count - 1), count - 1] }
                 }
                 _ => {
                     let forms = "`node,port`, `node,switch,port` or `node,switch,input,output`";

@@ -9,7 +9,7 @@
 
 use std::cmp::Reverse;
 
-use super::schedule::{Demand, Tie};
+use super::schedule::{NeighbourTie, PairDemand};
 use super::symmetry::Symmetry;
 use super::torus::Leg;
 use super::{Circuit, Node, Torus, bound};
@@ -36,9 +36,9 @@ struct Booking {
 
 type Bookings = Vec<Option<Booking>>;
 
-struct Frame<'a> {
+struct SlotFrame<'a> {
     torus: &'a Torus,
-    demands: &'a [Demand],
+    demands: &'a [PairDemand],
     /// Under a symmetry, the node that stands for each.
     images: Option<&'a [Node]>,
     /// For each slot, the demand that has each port and link.
@@ -56,30 +56,30 @@ struct Frame<'a> {
 
 /// Circuits in as few slots as can be found, for all the demands, or else for the most bytes. `favoured` are the
 /// demands that the ports alone would allow.
-pub(super) fn route(torus: &Torus, demands: &[Demand], favoured: &[bool], limit: u32) -> Vec<Circuit> {
+pub(super) fn route(torus: &Torus, demands: &[PairDemand], favoured: &[bool], limit: u32) -> Vec<Circuit> {
     match pack(torus, demands, limit, 0) {
         Some(bookings) => circuits(torus, demands, &bookings),
         None => {
-            let mut frame = Frame::new(torus, demands);
+            let mut frame = SlotFrame::new(torus, demands);
             frame.fit_heaviest(favoured, limit);
             circuits(torus, demands, &frame.bookings)
         }
     }
 }
 
-pub(super) fn fits(torus: &Torus, demands: &[Demand], limit: u32) -> bool {
+pub(super) fn fits(torus: &Torus, demands: &[PairDemand], limit: u32) -> bool {
     pack(torus, demands, limit, limit).is_some()
 }
 
 /// Places all the demands within `limit` slots, and looks for fewer until they are `enough`.
-fn pack(torus: &Torus, demands: &[Demand], mut limit: u32, enough: u32) -> Option<Bookings> {
+fn pack(torus: &Torus, demands: &[PairDemand], mut limit: u32, enough: u32) -> Option<Bookings> {
     let bound = bound::slots(torus, demands);
     let (enough, mut best) = (enough.max(bound), None);
     if bound > limit {
         return None;
     }
     if let Some(symmetry) = Symmetry::find(torus, demands) {
-        let frame = Frame { images: Some(&symmetry.nodes), ..Frame::new(torus, &symmetry.demands) };
+        let frame = SlotFrame { images: Some(&symmetry.nodes), ..SlotFrame::new(torus, &symmetry.demands) };
         if let Some((bookings, slots)) = frame.shrink(limit, enough) {
             best = Some(symmetry.representatives.iter().map(|&demand| bookings[demand].clone()).collect());
             if slots <= enough || demands.len() > MOST_DEMANDS_SEARCHED_TWICE {
@@ -89,15 +89,15 @@ fn pack(torus: &Torus, demands: &[Demand], mut limit: u32, enough: u32) -> Optio
         }
     }
     let probes = if best.is_some() { MOST_PROBES - PROBES_OF_A_SHORT_SEARCH } else { 0 };
-    Frame { probes, ..Frame::new(torus, demands) }.shrink(limit, enough).map(|(bookings, _)| bookings).or(best)
+    SlotFrame { probes, ..SlotFrame::new(torus, demands) }.shrink(limit, enough).map(|(bookings, _)| bookings).or(best)
 }
 
 /// The slots in use are numbered from 0 without gaps, since the frame is as long as the highest.
-fn circuits(torus: &Torus, demands: &[Demand], bookings: &Bookings) -> Vec<Circuit> {
+fn circuits(torus: &Torus, demands: &[PairDemand], bookings: &Bookings) -> Vec<Circuit> {
     let mut used: Vec<usize> = bookings.iter().flatten().map(|booking| booking.slot).collect();
     used.sort_unstable();
     used.dedup();
-    let circuit = |(demand, booking): (&Demand, &Option<Booking>)| {
+    let circuit = |(demand, booking): (&PairDemand, &Option<Booking>)| {
         let Booking { slot, resources } = booking.as_ref()?;
         Some(
             demand
@@ -108,8 +108,13 @@ fn circuits(torus: &Torus, demands: &[Demand], bookings: &Bookings) -> Vec<Circu
 }
 
 /// Circuits for all the demands in that many slots, with as many as can be in their places of the phase before.
-pub(super) fn reroute(torus: &Torus, demands: &[Demand], ties: &[Tie], slots: u32) -> Option<Vec<Circuit>> {
-    let mut frame = Frame::new(torus, demands);
+pub(super) fn reroute(
+    torus: &Torus,
+    demands: &[PairDemand],
+    ties: &[NeighbourTie],
+    slots: u32,
+) -> Option<Vec<Circuit>> {
+    let mut frame = SlotFrame::new(torus, demands);
     frame.holders = vec![vec![FREE; torus.resources()]; slots as usize];
     for (demand, tie) in (0..).zip(ties) {
         if let Some(before) = tie.before.filter(|before| before.slot < slots) {
@@ -120,9 +125,9 @@ pub(super) fn reroute(torus: &Torus, demands: &[Demand], ties: &[Tie], slots: u3
     frame.settle(|demand| ties[demand].before.is_some()).then(|| circuits(torus, demands, &frame.bookings))
 }
 
-impl<'a> Frame<'a> {
-    fn new(torus: &'a Torus, demands: &'a [Demand]) -> Frame<'a> {
-        Frame {
+impl<'a> SlotFrame<'a> {
+    fn new(torus: &'a Torus, demands: &'a [PairDemand]) -> SlotFrame<'a> {
+        SlotFrame {
             torus,
             demands,
             images: None,
@@ -184,7 +189,7 @@ impl<'a> Frame<'a> {
 
     /// Forces the waiting demands in, and tells whether all found a place before the work ran out.
     fn settle(&mut self, is_kept: impl Fn(usize) -> bool) -> bool {
-        let at_rest = |(index, demand): (usize, &Demand)| {
+        let at_rest = |(index, demand): (usize, &PairDemand)| {
             let hops: u32 = self.torus.shortest(demand.source, demand.destination).map(|leg| leg.hops).sum();
             if is_kept(index) { WEIGHT_OF_A_KEPT_CIRCUIT } else { WEIGHT_OF_THE_PORTS + u64::from(hops) }
         };
@@ -211,7 +216,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Moves waiting demands to their cheapest places, if those cost less than `ceiling` gives.
-    fn search(&mut self, mut ceiling: impl FnMut(&mut Frame, usize) -> u64) -> bool {
+    fn search(&mut self, mut ceiling: impl FnMut(&mut SlotFrame, usize) -> u64) -> bool {
         for _ in 0..MOVES_AT_LEAST + MOVES_FOR_EACH_DEMAND * self.demands.len() {
             if self.waiting.is_empty() || self.probes > MOST_PROBES {
                 break;
@@ -230,7 +235,7 @@ impl<'a> Frame<'a> {
 
     /// Lists the shortest routes that take each dimension in one go. With `wander`, a few others are drawn too.
     fn list_routes(&mut self, demand: usize, wander: bool) {
-        let (torus, Demand { source, destination, .. }) = (self.torus, self.demands[demand]);
+        let (torus, PairDemand { source, destination, .. }) = (self.torus, self.demands[demand]);
         self.routes.clear();
         self.route_ends.clear();
         let mut legs: Vec<Leg> = torus.shortest(source, destination).collect();

@@ -4,7 +4,7 @@ use super::{Circuit, Network, Node, bound, colour, route, select};
 
 /// A pair of different nodes that wants a circuit. A list of demands is sorted, and has each pair once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Demand {
+pub struct PairDemand {
     pub source: Node,
     pub destination: Node,
     /// Known or estimated.
@@ -23,12 +23,12 @@ pub struct Schedule {
 
 /// What a circuit has to do with the neighbouring phases.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tie<'a> {
+pub(super) struct NeighbourTie<'a> {
     pub before: Option<&'a Circuit>,
     pub stays_after: bool,
 }
 
-impl Demand {
+impl PairDemand {
     pub(super) fn circuit(&self, slot: u32, route: Vec<Node>) -> Circuit {
         Circuit { source: self.source, destination: self.destination, slot, bytes: None, route }
     }
@@ -40,12 +40,12 @@ impl Demand {
 }
 
 /// One more than the highest node.
-pub(super) fn nodes_of(demands: &[Demand]) -> usize {
+pub(super) fn nodes_of(demands: &[PairDemand]) -> usize {
     demands.iter().map(|demand| demand.source.max(demand.destination).index() + 1).max().unwrap_or(0)
 }
 
 /// The most demands that leave one node, or reach one.
-pub fn degree(demands: &[Demand]) -> u32 {
+pub fn degree(demands: &[PairDemand]) -> u32 {
     let mut counts = vec![[0u32; 2]; nodes_of(demands)];
     for demand in demands {
         counts[demand.source.index()][0] += 1;
@@ -66,8 +66,9 @@ impl Schedule {
         self.circuits.iter().filter(stays).count()
     }
 
-    fn demands(&self) -> Vec<Demand> {
-        let demand = |circuit: &Circuit| Demand { source: circuit.source, destination: circuit.destination, bytes: 1 };
+    fn demands(&self) -> Vec<PairDemand> {
+        let demand =
+            |circuit: &Circuit| PairDemand { source: circuit.source, destination: circuit.destination, bytes: 1 };
         self.circuits.iter().map(demand).collect()
     }
 }
@@ -82,12 +83,13 @@ impl Circuit {
 
 impl Network {
     /// Carries the most bytes that it can, in the fewest slots: exactly on switches, and by a search on a torus.
-    pub fn schedule(&self, demands: &[Demand]) -> Schedule {
+    pub fn schedule(&self, demands: &[PairDemand]) -> Schedule {
         let chosen = select::most_bytes(demands, self.slots);
         let Some(torus) = &self.torus else {
-            let chosen: Vec<Demand> = demands.iter().zip(chosen).filter(|pair| pair.1).map(|pair| *pair.0).collect();
+            let chosen: Vec<PairDemand> =
+                demands.iter().zip(chosen).filter(|pair| pair.1).map(|pair| *pair.0).collect();
             let slots_used = degree(&chosen);
-            let circuits = colour::colour(&chosen, &vec![Tie::default(); chosen.len()]);
+            let circuits = colour::colour(&chosen, &vec![NeighbourTie::default(); chosen.len()]);
             return Schedule { circuits, slots_used, lower_bound: slots_used };
         };
         let circuits = route::route(torus, demands, &chosen, self.slots);
@@ -97,7 +99,7 @@ impl Network {
     }
 
     /// Whether [`Network::schedule`] would give every demand a circuit.
-    pub fn carries(&self, demands: &[Demand]) -> bool {
+    pub fn carries(&self, demands: &[PairDemand]) -> bool {
         degree(demands) <= self.slots && self.torus.as_ref().is_none_or(|torus| route::fits(torus, demands, self.slots))
     }
 }
@@ -109,11 +111,11 @@ pub fn keep_slots(network: &Network, schedules: &mut [&mut Schedule]) {
         let before = index.checked_sub(1).map(|before| &*schedules[before]);
         let (now, after) = (&*schedules[index], schedules.get(index + 1));
         let demands = now.demands();
-        let tie = |&Demand { source, destination, .. }: &Demand| Tie {
+        let tie = |&PairDemand { source, destination, .. }: &PairDemand| NeighbourTie {
             before: before.and_then(|before| before.find(source, destination)),
             stays_after: after.is_some_and(|after| after.find(source, destination).is_some()),
         };
-        let ties: Vec<Tie> = demands.iter().map(tie).collect();
+        let ties: Vec<NeighbourTie> = demands.iter().map(tie).collect();
         if ties.iter().all(|tie| tie.before.is_none() && !tie.stays_after) {
             continue;
         }
@@ -139,18 +141,18 @@ pub(super) mod tests {
     use super::*;
     use crate::network::verify;
 
-    pub fn demands(pairs: impl IntoIterator<Item = (u32, u32, u64)>) -> Vec<Demand> {
+    pub fn demands(pairs: impl IntoIterator<Item = (u32, u32, u64)>) -> Vec<PairDemand> {
         let pairs: BTreeMap<_, _> = pairs.into_iter().map(|(from, to, bytes)| ((from, to), bytes)).collect();
-        let demand = |((from, to), bytes)| Demand { source: Node(from), destination: Node(to), bytes };
+        let demand = |((from, to), bytes)| PairDemand { source: Node(from), destination: Node(to), bytes };
         pairs.into_iter().filter(|((from, to), _)| from != to).map(demand).collect()
     }
 
-    fn pattern<I: IntoIterator<Item = u32>>(nodes: u32, peers: impl Fn(u32) -> I) -> Vec<Demand> {
+    fn pattern<I: IntoIterator<Item = u32>>(nodes: u32, peers: impl Fn(u32) -> I) -> Vec<PairDemand> {
         demands((0..nodes).flat_map(|node| peers(node).into_iter().map(move |peer| (node, peer, 1))))
     }
 
     /// Both neighbours along each of those strides, on a periodic mesh whose sides are four.
-    fn mesh(strides: [u32; 2]) -> Vec<Demand> {
+    fn mesh(strides: [u32; 2]) -> Vec<PairDemand> {
         pattern(64, |node| {
             let along = move |stride: u32| {
                 [1, 3].map(|step| node - node / stride % 4 * stride + (node / stride + step) % 4 * stride)
@@ -159,7 +161,7 @@ pub(super) mod tests {
         })
     }
 
-    fn checked(spec: &str, demands: &[Demand]) -> Schedule {
+    fn checked(spec: &str, demands: &[PairDemand]) -> Schedule {
         let network = Network::parse(spec).unwrap();
         let schedule = network.schedule(demands);
         assert_eq!(verify(&network, &schedule.circuits), Ok(schedule.slots_used));
@@ -197,7 +199,7 @@ pub(super) mod tests {
         }
     }
 
-    fn any_demands(nodes: u32, most: usize) -> impl Strategy<Value = Vec<Demand>> {
+    fn any_demands(nodes: u32, most: usize) -> impl Strategy<Value = Vec<PairDemand>> {
         prop::collection::vec((0..nodes, 0..nodes, 0..9u64), 0..most).prop_map(demands)
     }
 

@@ -10,12 +10,12 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::schedule::{Demand, degree, nodes_of};
+use super::schedule::{PairDemand, degree, nodes_of};
 
 const UNSEEN: i64 = i64::MAX;
 
-struct Matching<'a> {
-    demands: &'a [Demand],
+struct DemandMatching<'a> {
+    demands: &'a [PairDemand],
     ports: usize,
     weights: Vec<i64>,
     chosen: Vec<bool>,
@@ -41,7 +41,7 @@ struct Vertex {
 }
 
 /// Whether each demand is chosen.
-pub(super) fn most_bytes(demands: &[Demand], ports: u32) -> Vec<bool> {
+pub(super) fn most_bytes(demands: &[PairDemand], ports: u32) -> Vec<bool> {
     if degree(demands) <= ports {
         return vec![true; demands.len()];
     }
@@ -51,7 +51,7 @@ pub(super) fn most_bytes(demands: &[Demand], ports: u32) -> Vec<bool> {
     let mut starts = vec![0; nodes + 1];
     demands.iter().for_each(|demand| starts[demand.source.index() + 1] += 1);
     (0..nodes).for_each(|node| starts[node + 1] += starts[node]);
-    let mut matching = Matching {
+    let mut matching = DemandMatching {
         demands,
         ports: ports as usize,
         weights: demands.iter().map(|demand| (demand.bytes >> excess).max(1) as i64).collect(),
@@ -76,7 +76,7 @@ pub(super) fn most_bytes(demands: &[Demand], ports: u32) -> Vec<bool> {
     matching.chosen
 }
 
-impl Matching<'_> {
+impl DemandMatching<'_> {
     fn outgoing(&self, node: usize) -> std::ops::Range<usize> {
         self.starts[node] as usize..self.starts[node + 1] as usize
     }
@@ -199,8 +199,8 @@ mod tests {
     use crate::network::schedule::tests::demands;
 
     /// The bytes of the chosen demands, if no node has more of them than ports.
-    fn carried(demands: &[Demand], ports: u32, chosen: impl Fn(usize) -> bool) -> Option<u64> {
-        let chosen: Vec<Demand> =
+    fn carried(demands: &[PairDemand], ports: u32, chosen: impl Fn(usize) -> bool) -> Option<u64> {
+        let chosen: Vec<PairDemand> =
             (0..demands.len()).filter(|&index| chosen(index)).map(|index| demands[index]).collect();
         (degree(&chosen) <= ports).then(|| chosen.iter().map(|demand| demand.bytes).sum())
     }

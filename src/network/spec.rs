@@ -21,17 +21,17 @@ const CLUSTER_RATE: f64 = 100e9 / 8.0;
 const KIND_KEYS: [&str; 4] = ["kind", "type", "model", "network"];
 
 /// A key with its value as text. A TOML list is joined with `x`, as a shape is.
-struct Setting {
+struct SpecSetting {
     key: String,
     value: String,
     is_list: bool,
     position: Option<Position>,
 }
 
-impl Setting {
-    fn new(key: &str, value: &str) -> Setting {
+impl SpecSetting {
+    fn new(key: &str, value: &str) -> SpecSetting {
         let key = key.trim().to_lowercase().replace('_', "-");
-        Setting { key, value: value.trim().into(), is_list: false, position: None }
+        SpecSetting { key, value: value.trim().into(), is_list: false, position: None }
     }
 
     fn error(&self, message: String) -> Diagnostic {
@@ -85,10 +85,11 @@ impl Network {
         if !KINDS.contains(&&*kind) && (kind.ends_with(".toml") || Path::new(spec).exists()) {
             return from_toml(Path::new(spec), &read_text(Path::new(spec))?);
         }
-        let mut settings = vec![Setting::new("kind", &kind)];
+        let mut settings = vec![SpecSetting::new("kind", &kind)];
         for part in parts {
             let incomplete = || Diagnostic::error(format!("`{part}` in the network spec is not KEY=VALUE"));
-            settings.push(part.split_once('=').map(|(key, value)| Setting::new(key, value)).ok_or_else(incomplete)?);
+            settings
+                .push(part.split_once('=').map(|(key, value)| SpecSetting::new(key, value)).ok_or_else(incomplete)?);
         }
         from_settings(&settings, Path::new(""))
     }
@@ -116,19 +117,20 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
                 if name == "network" {
                     continue;
                 }
-                Setting::new("kind", name)
+                SpecSetting::new("kind", name)
             }
-            DeValue::Array(list) => {
-                Setting { is_list: true, ..Setting::new(name, &list.iter().map(scalar).collect::<Vec<_>>().join("x")) }
-            }
+            DeValue::Array(list) => SpecSetting {
+                is_list: true,
+                ..SpecSetting::new(name, &list.iter().map(scalar).collect::<Vec<_>>().join("x"))
+            },
             _ if KIND_KEYS.contains(&name)
                 || (name == "topology" && KINDS.contains(&&*scalar(value).to_lowercase())) =>
             {
-                Setting::new("kind", &scalar(value).to_lowercase())
+                SpecSetting::new("kind", &scalar(value).to_lowercase())
             }
-            _ => Setting::new(name, &scalar(value)),
+            _ => SpecSetting::new(name, &scalar(value)),
         };
-        settings.push(Setting { position: Some(line(key.span().start)), ..setting });
+        settings.push(SpecSetting { position: Some(line(key.span().start)), ..setting });
     }
     if settings.is_empty() {
         return Err(Diagnostic::error(format!("the network file {} has no keys", file.display())));
@@ -137,7 +139,7 @@ fn from_toml(file: &Path, text: &str) -> Result<Network> {
     from_settings(&settings, file.parent().unwrap_or(Path::new("")))
 }
 
-fn from_settings(settings: &[Setting], folder: &Path) -> Result<Network> {
+fn from_settings(settings: &[SpecSetting], folder: &Path) -> Result<Network> {
     let find = |key: &str| settings.iter().find(|setting| setting.key == key);
     let kind = match find("kind") {
         Some(kind) if KINDS.contains(&&*kind.value) => &kind.value,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::hosts::{Host, Hosts, MOST_HOSTS, expand, words};
+use super::hosts::{Hosts, ListedHost, MOST_HOSTS, expand, words};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::table::read_text;
 
@@ -65,7 +65,7 @@ impl SwitchTree {
                 return Err(error(format!("the switch `{name}` is already defined on line {}", first.line)));
             }
             for name in hosts {
-                tree.hosts.entry(name.to_lowercase()).or_insert(Host { name, position: position.clone() });
+                tree.hosts.entry(name.to_lowercase()).or_insert(ListedHost { name, position: position.clone() });
             }
             tree.leaves.resize(tree.hosts.len(), switches.len() as u32);
             switches.insert(name, (position, children));

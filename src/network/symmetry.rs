@@ -3,12 +3,12 @@
 //! Nodes that the shift maps onto each other can be treated as one, with their ports and links. The search is then
 //! smaller by the shift's order, and each circuit that it places stands for that many, which never clash.
 
-use super::schedule::Demand;
+use super::schedule::PairDemand;
 use super::{Node, Torus};
 
 pub(super) struct Symmetry {
     /// The demands that stand for the others.
-    pub demands: Vec<Demand>,
+    pub demands: Vec<PairDemand>,
     /// For each of the original demands, the index of the one that stands for it.
     pub representatives: Vec<usize>,
     /// For each node, the one that stands for it.
@@ -17,7 +17,7 @@ pub(super) struct Symmetry {
 
 impl Symmetry {
     /// That of the highest order. A ring has none, since a route there would run into its own image.
-    pub fn find(torus: &Torus, demands: &[Demand]) -> Option<Symmetry> {
+    pub fn find(torus: &Torus, demands: &[PairDemand]) -> Option<Symmetry> {
         let long: Vec<usize> = (0..torus.sides().len()).filter(|&dimension| torus.sides()[dimension] > 1).collect();
         let sides = || long.iter().map(|&dimension| torus.sides()[dimension]);
         let divides =
@@ -27,7 +27,7 @@ impl Symmetry {
     }
 
     /// The nodes that stand for others are those in the first slice along `dimension`.
-    fn of_order(torus: &Torus, all: &[Demand], order: u32, dimension: usize) -> Option<Symmetry> {
+    fn of_order(torus: &Torus, all: &[PairDemand], order: u32, dimension: usize) -> Option<Symmetry> {
         let slice = |node| torus.coordinate(node, dimension) / (torus.sides()[dimension] / order);
         let shifted = |node: Node, back: u32| {
             let coordinates = torus.sides().iter().enumerate().rev();
@@ -35,11 +35,11 @@ impl Symmetry {
                 number * side + (torus.coordinate(node, dimension) + side - back * (side / order)) % side
             }))
         };
-        let demands: Vec<Demand> = all.iter().filter(|demand| slice(demand.source) == 0).copied().collect();
+        let demands: Vec<PairDemand> = all.iter().filter(|demand| slice(demand.source) == 0).copied().collect();
         if demands.len() * order as usize != all.len() {
             return None;
         }
-        let representative = |demand: &Demand| {
+        let representative = |demand: &PairDemand| {
             let image =
                 (shifted(demand.source, slice(demand.source)), shifted(demand.destination, slice(demand.source)));
             demands.binary_search_by_key(&image, |demand| (demand.source, demand.destination)).ok()

@@ -4,7 +4,7 @@ use super::{Circuit, Network, Node};
 
 /// Something that only one circuit may have in a slot.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum SlotClaim {
     Sends(Node),
     Receives(Node),
     Link(Node, Node),
@@ -27,8 +27,8 @@ pub fn verify(network: &Network, circuits: &[Circuit]) -> Result<u32, String> {
         if let Some(fault) = fault {
             return Err(format!("the circuit from node {source} to node {destination} {fault}"));
         }
-        claims.extend([(*slot, Claim::Sends(*source)), (*slot, Claim::Receives(*destination))]);
-        claims.extend(route.windows(2).map(|hop| (*slot, Claim::Link(hop[0], hop[1]))));
+        claims.extend([(*slot, SlotClaim::Sends(*source)), (*slot, SlotClaim::Receives(*destination))]);
+        claims.extend(route.windows(2).map(|hop| (*slot, SlotClaim::Link(hop[0], hop[1]))));
     }
     if let Some((source, destination)) =
         repeated(&mut circuits.iter().map(|c| (c.source, c.destination)).collect::<Vec<_>>())
@@ -36,9 +36,9 @@ pub fn verify(network: &Network, circuits: &[Circuit]) -> Result<u32, String> {
         return Err(format!("there are two circuits from node {source} to node {destination}"));
     }
     match repeated(&mut claims) {
-        Some((slot, Claim::Sends(node))) => Err(format!("node {node} sends twice in slot {slot}")),
-        Some((slot, Claim::Receives(node))) => Err(format!("node {node} receives twice in slot {slot}")),
-        Some((slot, Claim::Link(from, to))) => {
+        Some((slot, SlotClaim::Sends(node))) => Err(format!("node {node} sends twice in slot {slot}")),
+        Some((slot, SlotClaim::Receives(node))) => Err(format!("node {node} receives twice in slot {slot}")),
+        Some((slot, SlotClaim::Link(from, to))) => {
             Err(format!("the link from {from} to {to} is used twice in slot {slot}"))
         }
         None => Ok(claims.chunk_by(|left, right| left.0 == right.0).count() as u32),

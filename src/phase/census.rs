@@ -5,14 +5,14 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashSet;
 
-use super::{Options, nominal_bytes, nominal_turns};
+use super::{PlanOptions, nominal_bytes, nominal_turns};
 use crate::traffic::{
-    Action, CauseId, Event, Expander, Flow, Guess, Guessed, Known, Ranks, SiteId, Step, Traffic, WorldRank, product,
+    Action, CauseId, Event, Expander, Guess, Guessed, Known, Ranks, SiteFlow, SiteId, Step, Traffic, WorldRank, product,
 };
 
 /// What one rank sends to one on another node. Amounts are nominal where they are not known.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Load {
+pub(super) struct PairLoad {
     pub source: WorldRank,
     pub destination: WorldRank,
     pub messages: f64,
@@ -34,7 +34,7 @@ pub(super) struct Unplaced {
 #[derive(Default)]
 pub(super) struct SiteCensus {
     /// Sorted, with each pair once.
-    pub loads: Vec<Load>,
+    pub loads: Vec<PairLoad>,
     /// How many loads there were after the last merge.
     merged: usize,
     pub unplaced: Option<Unplaced>,
@@ -85,7 +85,7 @@ pub(super) fn visit<'a>(
 }
 
 /// Sorts loads, and adds up those of one pair.
-pub(super) fn merge(loads: &mut Vec<Load>) {
+pub(super) fn merge(loads: &mut Vec<PairLoad>) {
     loads.sort_by_key(|load| (load.source, load.destination));
     loads.dedup_by(|later, kept| {
         let same = (later.source, later.destination) == (kept.source, kept.destination);
@@ -119,7 +119,7 @@ impl SiteCensus {
 }
 
 impl Census {
-    pub fn take(traffic: &Traffic, options: Options) -> Census {
+    pub fn take(traffic: &Traffic, options: PlanOptions) -> Census {
         let mut sites: Vec<SiteCensus> =
             std::iter::repeat_with(SiteCensus::default).take(traffic.sites.len()).collect();
         let (expander, network) = (Expander::new(traffic, options.expansion), options.network);
@@ -132,33 +132,38 @@ impl Census {
                 site.admit(event, traffic.size);
             }
             let is_open = in_open_loops.contains(&event.site);
-            expander.flows(event, 0..event.ranks.len(), Ok(1), &mut |Flow { source, destination, bytes, .. }| {
-                match destination {
-                    Ok(destination) if destination.0 >= traffic.size => return,
-                    Ok(destination) if network.node_of(source) == network.node_of(destination) => return,
-                    Ok(destination) => {
-                        let total = product(known_times, bytes);
-                        unknown_amount = unknown_amount.or(total.err());
-                        let bytes = total.unwrap_or((times * nominal_bytes(bytes) as f64) as u64);
-                        site.loads.push(Load {
-                            source,
-                            destination,
-                            messages: times,
-                            bytes,
-                            bytes_are_known: total.is_ok(),
-                        });
+            expander.flows(
+                event,
+                0..event.ranks.len(),
+                Ok(1),
+                &mut |SiteFlow { source, destination, bytes, .. }| {
+                    match destination {
+                        Ok(destination) if destination.0 >= traffic.size => return,
+                        Ok(destination) if network.node_of(source) == network.node_of(destination) => return,
+                        Ok(destination) => {
+                            let total = product(known_times, bytes);
+                            unknown_amount = unknown_amount.or(total.err());
+                            let bytes = total.unwrap_or((times * nominal_bytes(bytes) as f64) as u64);
+                            site.loads.push(PairLoad {
+                                source,
+                                destination,
+                                messages: times,
+                                bytes,
+                                bytes_are_known: total.is_ok(),
+                            });
+                        }
+                        Err(cause) => {
+                            let none = Unplaced { messages: 0.0, bytes: 0.0, all_bytes: 0.0, cause };
+                            let (unplaced, ranks) = (site.unplaced.get_or_insert(none), event.ranks.len() as f64);
+                            let total = times * nominal_bytes(bytes) as f64;
+                            unplaced.messages += times / ranks;
+                            unplaced.bytes += total / ranks;
+                            unplaced.all_bytes += total;
+                        }
                     }
-                    Err(cause) => {
-                        let none = Unplaced { messages: 0.0, bytes: 0.0, all_bytes: 0.0, cause };
-                        let (unplaced, ranks) = (site.unplaced.get_or_insert(none), event.ranks.len() as f64);
-                        let total = times * nominal_bytes(bytes) as f64;
-                        unplaced.messages += times / ranks;
-                        unplaced.bytes += total / ranks;
-                        unplaced.all_bytes += total;
-                    }
-                }
-                site.is_unbounded |= bytes.is_err() || (is_open && bytes != Ok(0));
-            });
+                    site.is_unbounded |= bytes.is_err() || (is_open && bytes != Ok(0));
+                },
+            );
             if site.loads.len() > 4 * site.merged + 8 * traffic.size as usize {
                 merge(&mut site.loads);
                 site.merged = site.loads.len();

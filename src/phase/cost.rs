@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::census::{Census, Load, SiteCensus, merge};
-use super::profile::Profile;
-use super::tree::Tree;
+use super::census::{Census, PairLoad, SiteCensus, merge};
+use super::profile::LeafProfile;
+use super::tree::SiteTree;
 use super::witness::{Transition, Witnesses, entries};
-use crate::network::{self, Demand, Network, Node, Schedule};
+use crate::network::{self, Network, Node, PairDemand, Schedule};
 use crate::traffic::WorldRank;
 
 /// The lightest leaves, up to this share of all the time, do not count as leaving a phase: they will hardly be
@@ -21,8 +21,8 @@ const MINOR_SHARE: f64 = 0.001;
 
 /// What one pair of nodes adds to one leaf's time.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Share {
-    pub demand: Demand,
+pub(super) struct PairCost {
+    pub demand: PairDemand,
     /// Seconds without a circuit, and with one that has a whole link's rate.
     pub off: f64,
     pub on: f64,
@@ -51,7 +51,7 @@ pub(super) struct Scheduled {
 
 pub(super) struct Costs<'a> {
     network: &'a Network,
-    shares: Vec<Vec<Share>>,
+    shares: Vec<Vec<PairCost>>,
     /// For each leaf, the seconds of all its pairs without circuits, and of its messages to unknown destinations.
     transfer: Vec<(f64, f64)>,
     /// For each leaf, [`Price::may_save`] and [`Price::is_unbounded`].
@@ -60,14 +60,14 @@ pub(super) struct Costs<'a> {
     executions: Vec<f64>,
     /// Between all leaves, and between the major ones alone.
     transitions: [Vec<Vec<Transition>>; 2],
-    profile: OnceCell<Profile>,
+    profile: OnceCell<LeafProfile>,
     bounds: FxHashMap<Range<usize>, Price>,
     scheduled: FxHashMap<Range<usize>, Scheduled>,
     /// How many shares have been scheduled so far.
     work: usize,
 }
 
-impl Share {
+impl PairCost {
     pub fn ends(&self) -> (Node, Node) {
         (self.demand.source, self.demand.destination)
     }
@@ -92,15 +92,16 @@ fn seconds_without_circuit(network: &Network, messages: f64, bytes: f64) -> f64 
 }
 
 /// `busy` is scratch space, all zeros, for each node's time sending and receiving.
-fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec<Share> {
+fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec<PairCost> {
     // From here on a load's ends are nodes.
     let node = |rank| WorldRank(network.node_of(rank).0);
-    let on_nodes = |load: &Load| Load { source: node(load.source), destination: node(load.destination), ..*load };
-    let mut loads: Vec<Load> = site.loads.iter().map(on_nodes).collect();
+    let on_nodes =
+        |load: &PairLoad| PairLoad { source: node(load.source), destination: node(load.destination), ..*load };
+    let mut loads: Vec<PairLoad> = site.loads.iter().map(on_nodes).collect();
     merge(&mut loads);
-    let off = |load: &Load| seconds_without_circuit(network, load.messages, load.bytes as f64);
-    let on = |load: &Load| load.bytes as f64 / network.circuit_rate;
-    let mut busiest_share = |seconds: &dyn Fn(&Load) -> f64, in_turn: bool| {
+    let off = |load: &PairLoad| seconds_without_circuit(network, load.messages, load.bytes as f64);
+    let on = |load: &PairLoad| load.bytes as f64 / network.circuit_rate;
+    let mut busiest_share = |seconds: &dyn Fn(&PairLoad) -> f64, in_turn: bool| {
         let (mut most, mut total) = (0.0f64, f64::MIN_POSITIVE);
         for load in &loads {
             let seconds = seconds(load);
@@ -115,8 +116,8 @@ fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec
     };
     // A node has one packet link, but its circuits work side by side.
     let (off_share, on_share) = (busiest_share(&off, true), busiest_share(&on, !site.overlaps));
-    let share = |load: &Load| Share {
-        demand: Demand { source: Node(load.source.0), destination: Node(load.destination.0), bytes: load.bytes },
+    let share = |load: &PairLoad| PairCost {
+        demand: PairDemand { source: Node(load.source.0), destination: Node(load.destination.0), bytes: load.bytes },
         off: off_share * off(load),
         on: on_share * on(load),
     };
@@ -124,10 +125,10 @@ fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec
 }
 
 impl<'a> Costs<'a> {
-    pub fn new(network: &'a Network, nodes: u32, tree: &Tree, census: &Census, witnesses: &Witnesses) -> Costs<'a> {
+    pub fn new(network: &'a Network, nodes: u32, tree: &SiteTree, census: &Census, witnesses: &Witnesses) -> Costs<'a> {
         let mut busy = vec![[0.0; 2]; nodes as usize];
         let sites = || tree.leaves.iter().map(|leaf| &census.sites[leaf.site]);
-        let shares: Vec<Vec<Share>> = sites().map(|site| shares_of(site, network, &mut busy)).collect();
+        let shares: Vec<Vec<PairCost>> = sites().map(|site| shares_of(site, network, &mut busy)).collect();
         let transfer: Vec<(f64, f64)> = (sites().zip(&shares))
             .map(|(site, shares)| {
                 let unplaced = site.unplaced.map(|it| seconds_without_circuit(network, it.messages, it.bytes));
@@ -184,8 +185,8 @@ impl<'a> Costs<'a> {
         self.transfer[leaves.clone()].iter().map(|(placed, unplaced)| placed + unplaced).sum()
     }
 
-    pub fn profile(&self) -> &Profile {
-        self.profile.get_or_init(|| Profile::new(&self.shares))
+    pub fn profile(&self) -> &LeafProfile {
+        self.profile.get_or_init(|| LeafProfile::new(&self.shares))
     }
 
     fn slowdown(&self, slots_used: u32) -> f64 {
@@ -202,9 +203,9 @@ impl<'a> Costs<'a> {
         Price { crossings, setup, transfer: self.transfer(leaves), saved, may_save, is_unbounded, pays }
     }
 
-    fn merged(&self, leaves: &Range<usize>) -> Vec<Share> {
+    fn merged(&self, leaves: &Range<usize>) -> Vec<PairCost> {
         let mut shares = self.shares[leaves.clone()].concat();
-        shares.sort_by_key(Share::ends);
+        shares.sort_by_key(PairCost::ends);
         shares.dedup_by(|later, kept| {
             let same = later.ends() == kept.ends();
             if same {
@@ -249,7 +250,7 @@ impl<'a> Costs<'a> {
 
     fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
         let shares = self.merged(leaves);
-        let demands: Vec<Demand> = shares.iter().map(|share| share.demand).collect();
+        let demands: Vec<PairDemand> = shares.iter().map(|share| share.demand).collect();
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
         let mut circuits = schedule.circuits.iter().peekable();

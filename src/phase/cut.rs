@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cost::Costs;
-use super::tree::{Item, Tree, can_be_phase, leaves_of};
+use super::tree::{SiteTree, TreeItem, can_be_phase, leaves_of};
 
 /// Phases in program order, each as its leaves.
 pub(super) type Cut = Vec<Range<usize>>;
@@ -16,7 +16,7 @@ const ITEMS_SEARCHED: std::ops::RangeInclusive<usize> = 8..=100;
 
 /// Goes from back to front, merging neighbours while `fits` holds. An item that does not fit alone is opened if it
 /// can be, and is otherwise a phase that the network carries in part.
-pub(super) fn greedy(tree: &Tree, fits: &dyn Fn(&Range<usize>) -> bool) -> Cut {
+pub(super) fn greedy(tree: &SiteTree, fits: &dyn Fn(&Range<usize>) -> bool) -> Cut {
     let mut cut = Vec::new();
     greedy_backwards(&tree.root, fits, &mut cut);
     cut.reverse();
@@ -24,7 +24,7 @@ pub(super) fn greedy(tree: &Tree, fits: &dyn Fn(&Range<usize>) -> bool) -> Cut {
 }
 
 /// Appends the items' phases, last first. Fails if no phase can start early enough.
-fn greedy_backwards(mut items: &[Item], fits: &dyn Fn(&Range<usize>) -> bool, cut: &mut Cut) -> Option<()> {
+fn greedy_backwards(mut items: &[TreeItem], fits: &dyn Fn(&Range<usize>) -> bool, cut: &mut Cut) -> Option<()> {
     while let Some((last, others)) = items.split_last() {
         let starts = || (0..items.len()).rev().filter(|&start| can_be_phase(&items[start..]));
         let fitting = starts().take_while(|&start| fits(&leaves_of(&items[start..]))).last();
@@ -48,10 +48,10 @@ fn greedy_backwards(mut items: &[Item], fits: &dyn Fn(&Range<usize>) -> bool, cu
 ///
 /// Scheduling a phase is costly, so the cheapest cut is first found with best cases. Its phases are then scheduled,
 /// and the search repeats until the cheapest cut is one whose prices are all exact.
-pub(super) fn optimal(tree: &Tree, costs: &mut Costs, greedy: &Cut) -> (Cut, bool) {
+pub(super) fn optimal(tree: &SiteTree, costs: &mut Costs, greedy: &Cut) -> (Cut, bool) {
     let items_searched = (MOST_WORK_IN_A_SEQUENCE / (costs.profile().size() + 1)).isqrt() / 2;
     let items_searched = items_searched.clamp(*ITEMS_SEARCHED.start(), *ITEMS_SEARCHED.end());
-    let mut search = Search { costs, items_searched, is_complete: true, exact_only: false };
+    let mut search = CutSearch { costs, items_searched, is_complete: true, exact_only: false };
     let exact = |costs: &mut Costs, cut: &Cut| -> f64 {
         cut.iter().map(|leaves| costs.exact(leaves).seconds() + COST_OF_A_PHASE).sum()
     };
@@ -70,16 +70,16 @@ pub(super) fn optimal(tree: &Tree, costs: &mut Costs, greedy: &Cut) -> (Cut, boo
     (if is_beaten { greedy.clone() } else { cut }, search.is_complete)
 }
 
-struct Search<'a, 'b> {
+struct CutSearch<'a, 'b> {
     costs: &'a mut Costs<'b>,
     items_searched: usize,
     is_complete: bool,
     exact_only: bool,
 }
 
-impl Search<'_, '_> {
+impl CutSearch<'_, '_> {
     /// Where a sequence may be cut: anywhere, or in a long one around its heaviest items.
-    fn boundaries(&mut self, items: &[Item]) -> Vec<usize> {
+    fn boundaries(&mut self, items: &[TreeItem]) -> Vec<usize> {
         let mut heaviest: Vec<(f64, usize)> =
             items.iter().map(|item| self.costs.transfer(&item.leaves)).zip(0..).collect();
         heaviest.sort_by(|left, right| right.0.total_cmp(&left.0));
@@ -94,7 +94,7 @@ impl Search<'_, '_> {
     }
 
     /// A shortest path through the sequence's boundaries. Its length is infinite if there is no legal cut.
-    fn cheapest(&mut self, items: &[Item]) -> (f64, Cut) {
+    fn cheapest(&mut self, items: &[TreeItem]) -> (f64, Cut) {
         let boundaries = self.boundaries(items);
         // For each boundary: the least cost up to it, the boundary before it, and the phases in between.
         let mut best: Vec<(f64, usize, Cut)> = vec![(0.0, 0, Vec::new())];
@@ -111,7 +111,7 @@ impl Search<'_, '_> {
                         choice = (cost, from, vec![leaves]);
                     }
                 }
-                if let [Item { arms, .. }] = between
+                if let [TreeItem { arms, .. }] = between
                     && !arms.is_empty()
                 {
                     let (costs, cuts): (Vec<f64>, Vec<Cut>) = arms.iter().map(|arm| self.cheapest(arm)).unzip();

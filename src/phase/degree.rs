@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::tree::{Facts, Tree};
+use super::tree::{SiteFacts, SiteTree};
 use super::{cut, outline};
 use crate::diagnostic::Position;
 use crate::ir::Program;
@@ -25,7 +25,7 @@ pub struct SymbolicPhase {
 
 pub fn cut_by_degree(program: &Program, sends: &[Connection], network: &Network) -> Vec<SymbolicPhase> {
     let shapes = outline::outline(program, sends.iter().map(|send| send.path.to_vec()).enumerate().collect(), false);
-    let tree = Tree::new(&shapes, &Facts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[] });
+    let tree = SiteTree::new(&shapes, &SiteFacts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[] });
     let degree = |leaves: &Range<usize>| {
         let mut peers: FxHashSet<u32> = FxHashSet::default();
         let needs_a_port = |send: &&Connection| !send.is_empty || network.packet_rate.is_none();

@@ -16,7 +16,7 @@ pub struct Script {
 }
 
 /// How to get from one phase's links to another's.
-struct Change<'a, Link> {
+struct LinkChange<'a, Link> {
     from: Option<u32>,
     to: u32,
     removed: Vec<&'a Link>,
@@ -42,19 +42,19 @@ impl Plan {
     }
 
     /// The changes in program order, from an empty switch, and then those that loops and branches add.
-    fn changes<'a, Link: Ord>(&self, links: &'a BTreeMap<u32, BTreeSet<Link>>) -> Vec<Change<'a, Link>> {
+    fn changes<'a, Link: Ord>(&self, links: &'a BTreeMap<u32, BTreeSet<Link>>) -> Vec<LinkChange<'a, Link>> {
         let before = std::iter::once(None).chain(links.keys().copied().map(Some));
         let in_order: Vec<(Option<u32>, u32)> = before.zip(links.keys().copied()).collect();
         let in_the_run =
             self.announced().flat_map(|phase| phase.follows.iter().map(|&from| (Some(from), phase.number)));
         let change = |(from, to): (Option<u32>, u32)| match from.map(|from| &links[&from]) {
-            Some(old) => Change {
+            Some(old) => LinkChange {
                 from,
                 to,
                 removed: old.difference(&links[&to]).collect(),
                 added: links[&to].difference(old).collect(),
             },
-            None => Change { from, to, removed: Vec::new(), added: links[&to].iter().collect() },
+            None => LinkChange { from, to, removed: Vec::new(), added: links[&to].iter().collect() },
         };
         in_order.iter().copied().chain(in_the_run.filter(|pair| !in_order.contains(pair))).map(change).collect()
     }
@@ -73,7 +73,7 @@ impl Plan {
         }
         let mut text =
             String::from("# SONiC cross-connects, by mpiweave. Run each block on its switch when its phase starts.\n");
-        for Change { from, to, removed, added } in self.changes(&links) {
+        for LinkChange { from, to, removed, added } in self.changes(&links) {
             let after = from.map_or("from an empty switch".into(), |from| format!("after phase {from}"));
             for switch in removed.iter().chain(&added).map(|link| link.0).collect::<BTreeSet<u32>>() {
                 text += &format!("\n# phase {to}, {after}, switch {switch}\n");
@@ -109,7 +109,7 @@ impl Plan {
              A link is (time_slice, node1, node2, port1, port2).\n\"\"\"\n",
             network.slots
         );
-        for Change { from, to, removed, added } in self.changes(&links) {
+        for LinkChange { from, to, removed, added } in self.changes(&links) {
             let after = from.map(|from| format!("_after_{from}")).unwrap_or_default();
             text += &format!("\n\ndef phase_{to}{after}(net):\n");
             removed.iter().for_each(|link| text += &format!("    net.disconnect{link:?}\n"));

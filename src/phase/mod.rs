@@ -49,7 +49,7 @@ pub enum Strategy {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options<'a> {
+pub struct PlanOptions<'a> {
     pub network: &'a Network,
     pub expansion: Expansion,
     pub strategy: Strategy,
@@ -71,14 +71,14 @@ pub struct Plan {
 
 /// Bytes between nodes, nominal where they are unknown, and how many of them have a circuit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Coverage {
+pub struct CircuitCoverage {
     pub bytes: f64,
     pub carried: f64,
     pub has_guessed_bytes: bool,
     pub has_unknown_peers: bool,
 }
 
-impl Coverage {
+impl CircuitCoverage {
     /// From 0 to 1. `None` if there are no bytes, or if only the run knows where some of them go.
     pub fn share(&self) -> Option<f64> {
         (self.bytes > 0.0 && !self.has_unknown_peers).then(|| self.carried / self.bytes)
@@ -90,9 +90,9 @@ impl Coverage {
     }
 }
 
-impl std::iter::Sum for Coverage {
-    fn sum<I: Iterator<Item = Coverage>>(parts: I) -> Coverage {
-        parts.fold(Coverage::default(), |all, part| Coverage {
+impl std::iter::Sum for CircuitCoverage {
+    fn sum<I: Iterator<Item = CircuitCoverage>>(parts: I) -> CircuitCoverage {
+        parts.fold(CircuitCoverage::default(), |all, part| CircuitCoverage {
             bytes: all.bytes + part.bytes,
             carried: all.carried + part.carried,
             has_guessed_bytes: all.has_guessed_bytes || part.has_guessed_bytes,
@@ -116,7 +116,7 @@ pub struct Phase {
     /// Between nodes, sorted by source and destination.
     pub circuits: Vec<Circuit>,
     /// Every pair of ranks on different nodes, sorted by source and destination.
-    pub connections: Vec<Connection>,
+    pub connections: Vec<RankConnection>,
     /// The most peers that a node sends to, or receives from.
     pub degree: u32,
     pub slots_used: u32,
@@ -133,12 +133,12 @@ pub struct Phase {
     /// Whether its time, its crossings or its choice of circuits rests on one of the plan's guesses.
     pub is_guessed: bool,
     /// Of all its traffic, and of its point-to-point sends alone.
-    pub coverage: Coverage,
-    pub send_coverage: Coverage,
+    pub coverage: CircuitCoverage,
+    pub send_coverage: CircuitCoverage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Connection {
+pub struct RankConnection {
     pub source: WorldRank,
     pub destination: WorldRank,
     /// That of the circuit between their nodes, if there is one.

@@ -11,7 +11,7 @@ use petgraph::graphmap::DiGraphMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::census::site_at;
-use super::tree::Shape;
+use super::tree::Structure;
 use super::witness::Transition;
 use crate::diagnostic::Position;
 use crate::traffic::Traffic;
@@ -20,7 +20,7 @@ use crate::traffic::Traffic;
 const DEEPEST_LOOP: usize = 16;
 const MOST_SITES: usize = 20_000;
 
-struct Order<'a> {
+struct SiteOrder<'a> {
     traffic: &'a Traffic,
     graph: DiGraphMap<usize, ()>,
     /// The sites with which some rank starts.
@@ -28,8 +28,8 @@ struct Order<'a> {
     last_placed: Option<usize>,
 }
 
-pub(super) fn outline(traffic: &Traffic, sites: &[usize], witnesses: &[Vec<Transition>]) -> Vec<Shape> {
-    let mut order = Order { traffic, graph: DiGraphMap::new(), first: FxHashSet::default(), last_placed: None };
+pub(super) fn outline(traffic: &Traffic, sites: &[usize], witnesses: &[Vec<Transition>]) -> Vec<Structure> {
+    let mut order = SiteOrder { traffic, graph: DiGraphMap::new(), first: FxHashSet::default(), last_placed: None };
     for transition in witnesses.iter().flatten() {
         match transition.from {
             Some(from) => _ = order.graph.add_edge(from, transition.to, ()),
@@ -37,14 +37,14 @@ pub(super) fn outline(traffic: &Traffic, sites: &[usize], witnesses: &[Vec<Trans
         }
     }
     if sites.len() > MOST_SITES {
-        return sites.iter().map(|&site| Shape::Site(site)).collect();
+        return sites.iter().map(|&site| Structure::Site(site)).collect();
     }
     order.sequence(sites, &FxHashSet::default(), 0)
 }
 
-impl Order<'_> {
+impl SiteOrder<'_> {
     /// The shapes of `sites`, as if nothing among them led to `entries`.
-    fn sequence(&mut self, sites: &[usize], entries: &FxHashSet<usize>, depth: usize) -> Vec<Shape> {
+    fn sequence(&mut self, sites: &[usize], entries: &FxHashSet<usize>, depth: usize) -> Vec<Structure> {
         let mut graph: DiGraphMap<usize, ()> = DiGraphMap::new();
         sites.iter().for_each(|&site| _ = graph.add_node(site));
         for &from in sites {
@@ -66,11 +66,11 @@ impl Order<'_> {
                     self.first.contains(site) || self.graph.neighbors_directed(*site, Incoming).any(is_outside)
                 };
                 let entries: FxHashSet<usize> = members.iter().copied().filter(is_entry).collect();
-                shapes.push(Shape::Start(entries.iter().min().and_then(|&entry| self.position(entry))));
-                shapes.push(Shape::Loop(self.sequence(&members, &entries, depth + 1)));
+                shapes.push(Structure::Start(entries.iter().min().and_then(|&entry| self.position(entry))));
+                shapes.push(Structure::Loop(self.sequence(&members, &entries, depth + 1)));
             } else {
-                shapes.push(Shape::Start(self.position(members[0])));
-                shapes.extend(group.iter().flatten().map(|&site| Shape::Site(site)));
+                shapes.push(Structure::Start(self.position(members[0])));
+                shapes.extend(group.iter().flatten().map(|&site| Structure::Site(site)));
                 self.last_placed = members.last().copied();
             }
         }

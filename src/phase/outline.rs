@@ -4,21 +4,21 @@ use indexmap::IndexMap;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::tree::{Shape, sites_in};
+use super::tree::{Structure, sites_in};
 use crate::flow::CallGraph;
 use crate::ir::{ExprKind, FunctionId, InstructionId, Parents, Program, RegionId, RegionKind, Statement};
 use crate::mpi::{self, Kind};
 
 /// The sites below one call path.
 #[derive(Default)]
-struct Paths {
+struct SitesBelow {
     here: Vec<usize>,
-    below: IndexMap<InstructionId, Paths, FxBuildHasher>,
+    below: IndexMap<InstructionId, SitesBelow, FxBuildHasher>,
 }
 
 /// A shape, or something that ends the straight run of statements.
-enum Piece {
-    Shape(Shape),
+enum OutlinePiece {
+    Shape(Structure),
     Label,
     /// What follows may well be skipped: a `continue`, or a `return` that does not look like a failure.
     MaySkip,
@@ -38,8 +38,12 @@ struct Outliner<'a> {
 
 /// Each site comes with its call path. Without `waits_are_known`, a nonblocking send counts as pending up to the next
 /// wait in program order.
-pub(super) fn outline(program: &Program, sites: Vec<(usize, Vec<InstructionId>)>, waits_are_known: bool) -> Vec<Shape> {
-    let mut root = Paths::default();
+pub(super) fn outline(
+    program: &Program,
+    sites: Vec<(usize, Vec<InstructionId>)>,
+    waits_are_known: bool,
+) -> Vec<Structure> {
+    let mut root = SitesBelow::default();
     for (site, path) in sites {
         path.into_iter().fold(&mut root, |paths, call| paths.below.entry(call).or_default()).here.push(site);
     }
@@ -57,21 +61,21 @@ pub(super) fn outline(program: &Program, sites: Vec<(usize, Vec<InstructionId>)>
         send_is_pending: false,
         sealed: 0,
     };
-    let mut shapes: Vec<Shape> = root.here.iter().map(|&site| Shape::Site(site)).collect();
-    shapes.extend(outliner.callees(root).into_iter().map(Shape::Scope));
+    let mut shapes: Vec<Structure> = root.here.iter().map(|&site| Structure::Site(site)).collect();
+    shapes.extend(outliner.callees(root).into_iter().map(Structure::Scope));
     shapes
 }
 
 /// Nests what follows a label or a possible skip, so that no phase starts outside it and is cut inside it.
-fn nested(pieces: Vec<Piece>) -> Vec<Shape> {
+fn nested(pieces: Vec<OutlinePiece>) -> Vec<Structure> {
     let (mut reversed, mut has_sites) = (Vec::new(), false);
     for piece in pieces.into_iter().rev() {
         let mut rest = || reversed.drain(..).rev().collect();
         let shape = match piece {
-            Piece::Shape(shape) => shape,
-            Piece::Label if has_sites => Shape::Loop(rest()),
-            Piece::MaySkip if has_sites => Shape::Branch(vec![rest()]),
-            Piece::Label | Piece::MaySkip => continue,
+            OutlinePiece::Shape(shape) => shape,
+            OutlinePiece::Label if has_sites => Structure::Loop(rest()),
+            OutlinePiece::MaySkip if has_sites => Structure::Branch(vec![rest()]),
+            OutlinePiece::Label | OutlinePiece::MaySkip => continue,
         };
         has_sites = has_sites || !sites_in(std::slice::from_ref(&shape)).is_empty();
         reversed.push(shape);
@@ -82,8 +86,8 @@ fn nested(pieces: Vec<Piece>) -> Vec<Shape> {
 
 impl Outliner<'_> {
     /// The body of each function that a call reaches: several if it goes through a pointer.
-    fn callees(&mut self, paths: Paths) -> Vec<Vec<Shape>> {
-        let mut by_function: IndexMap<Option<FunctionId>, Paths> = IndexMap::new();
+    fn callees(&mut self, paths: SitesBelow) -> Vec<Vec<Structure>> {
+        let mut by_function: IndexMap<Option<FunctionId>, SitesBelow> = IndexMap::new();
         for (call, below) in paths.below {
             let function = self.parents.block(call).map(|block| self.parents.function(block));
             by_function.entry(function).or_default().below.insert(call, below);
@@ -91,7 +95,7 @@ impl Outliner<'_> {
         by_function.into_iter().map(|(function, paths)| self.body(function, paths)).collect()
     }
 
-    fn body(&mut self, function: Option<FunctionId>, mut paths: Paths) -> Vec<Shape> {
+    fn body(&mut self, function: Option<FunctionId>, mut paths: SitesBelow) -> Vec<Structure> {
         let mut pieces = Vec::new();
         if let Some((function, definition)) = function.and_then(|id| Some((id, self.program[id].definition()?))) {
             let seal = self.calls.is_recursive(function) || self.program.sources.is_system(self.program[function].span);
@@ -106,13 +110,13 @@ impl Outliner<'_> {
     }
 
     /// `stands_alone` tells whether the region is where a statement of its own could be put before it.
-    fn region(&mut self, id: RegionId, stands_alone: bool, paths: &mut Paths, pieces: &mut Vec<Piece>) {
+    fn region(&mut self, id: RegionId, stands_alone: bool, paths: &mut SitesBelow, pieces: &mut Vec<OutlinePiece>) {
         let program = self.program;
         let region = &program[id];
         let holds_statements = matches!(region.statement, Some(Statement::Compound | Statement::Labelled));
         if stands_alone && region.statement.is_some() && !holds_statements && self.sealed == 0 && !self.send_is_pending
         {
-            pieces.push(Piece::Shape(Shape::Start(Some(program.sources.position(region.span)))));
+            pieces.push(OutlinePiece::Shape(Structure::Start(Some(program.sources.position(region.span)))));
         }
         let seal = region.pragmas.iter().any(|pragma| pragma.text.trim_start().starts_with("omp"));
         self.sealed += usize::from(seal);
@@ -129,23 +133,23 @@ impl Outliner<'_> {
             }
             RegionKind::Loop(repeated) => {
                 let turn = self.pieces_of(&region.children(), repeated.body, paths);
-                pieces.push(Piece::Shape(Shape::Loop(nested(turn))));
+                pieces.push(OutlinePiece::Shape(Structure::Loop(nested(turn))));
             }
             RegionKind::Switch { body, .. } => {
                 let mut arms = vec![Vec::new()];
                 for piece in self.pieces_of(&[*body], *body, paths) {
                     match (piece, arms.last_mut()) {
-                        (Piece::Label, _) | (_, None) => arms.push(Vec::new()),
+                        (OutlinePiece::Label, _) | (_, None) => arms.push(Vec::new()),
                         (piece, Some(arm)) => arm.push(piece),
                     }
                 }
                 branch(arms, pieces);
             }
-            RegionKind::Label(_) => pieces.push(Piece::Label),
-            RegionKind::Continue | RegionKind::Return(None) => pieces.push(Piece::MaySkip),
+            RegionKind::Label(_) => pieces.push(OutlinePiece::Label),
+            RegionKind::Continue | RegionKind::Return(None) => pieces.push(OutlinePiece::MaySkip),
             RegionKind::Return(Some(value)) => {
                 if matches!(program[program.unconverted(*value)].kind, ExprKind::Int { value: 0, .. }) {
-                    pieces.push(Piece::MaySkip);
+                    pieces.push(OutlinePiece::MaySkip);
                 }
             }
             RegionKind::Goto(_) | RegionKind::Break => {}
@@ -153,37 +157,37 @@ impl Outliner<'_> {
         self.sealed -= usize::from(seal);
     }
 
-    fn pieces_of(&mut self, regions: &[RegionId], statement: RegionId, paths: &mut Paths) -> Vec<Piece> {
+    fn pieces_of(&mut self, regions: &[RegionId], statement: RegionId, paths: &mut SitesBelow) -> Vec<OutlinePiece> {
         let mut pieces = Vec::new();
         regions.iter().for_each(|&region| self.region(region, region == statement, paths, &mut pieces));
         pieces
     }
 
-    fn call(&mut self, instruction: InstructionId, paths: Option<Paths>, pieces: &mut Vec<Piece>) {
+    fn call(&mut self, instruction: InstructionId, paths: Option<SitesBelow>, pieces: &mut Vec<OutlinePiece>) {
         let callee = self.program[instruction].call().and_then(|call| self.program.direct_callee(call));
         let Some(paths) = paths else {
             if callee.is_some_and(|callee| self.initialising.contains(&callee)) {
-                pieces.push(Piece::Shape(Shape::Fence));
+                pieces.push(OutlinePiece::Shape(Structure::Fence));
             }
             self.send_is_pending &=
                 !callee.zip(self.waiting.as_ref()).is_some_and(|(id, waiting)| waiting.contains(&id));
             return;
         };
-        pieces.extend(paths.here.iter().map(|&site| Piece::Shape(Shape::Site(site))));
+        pieces.extend(paths.here.iter().map(|&site| OutlinePiece::Shape(Structure::Site(site))));
         let known = callee.and_then(|callee| mpi::lookup(&self.program[callee].name));
         let is_nonblocking =
             known.is_some_and(|it| it.kind == Kind::Start || it.makes_request() && !it.is_persistent());
         self.send_is_pending |= is_nonblocking && self.waiting.is_some();
         let mut bodies = self.callees(paths);
         match bodies.len() {
-            0 | 1 => pieces.extend(bodies.pop().map(|body| Piece::Shape(Shape::Scope(body)))),
-            _ => pieces.push(Piece::Shape(Shape::Branch(bodies))),
+            0 | 1 => pieces.extend(bodies.pop().map(|body| OutlinePiece::Shape(Structure::Scope(body)))),
+            _ => pieces.push(OutlinePiece::Shape(Structure::Branch(bodies))),
         }
     }
 }
 
-fn branch(arms: Vec<Vec<Piece>>, pieces: &mut Vec<Piece>) {
-    let may_skip = arms.iter().flatten().any(|piece| matches!(piece, Piece::MaySkip));
-    pieces.push(Piece::Shape(Shape::Branch(arms.into_iter().map(nested).collect())));
-    pieces.extend(may_skip.then_some(Piece::MaySkip));
+fn branch(arms: Vec<Vec<OutlinePiece>>, pieces: &mut Vec<OutlinePiece>) {
+    let may_skip = arms.iter().flatten().any(|piece| matches!(piece, OutlinePiece::MaySkip));
+    pieces.push(OutlinePiece::Shape(Structure::Branch(arms.into_iter().map(nested).collect())));
+    pieces.extend(may_skip.then_some(OutlinePiece::MaySkip));
 }

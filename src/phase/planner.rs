@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use super::census::{Census, Load, SiteCensus, index_of, merge, site_at};
+use super::census::{Census, PairLoad, SiteCensus, index_of, merge, site_at};
 use super::cost::{Costs, Price, Scheduled};
 use super::cut::{self, Cut};
-use super::tree::{Facts, Tree};
+use super::tree::{SiteFacts, SiteTree};
 use super::witness::{Transition, Witnesses};
-use super::{Connection, Coverage, NOMINAL_BYTES, NOMINAL_TURNS, Options, Phase, Plan, Strategy, order, outline};
+use super::{
+    CircuitCoverage, NOMINAL_BYTES, NOMINAL_TURNS, Phase, Plan, PlanOptions, RankConnection, Strategy, order, outline,
+};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{InstructionId, Program};
 use crate::network::units::duration;
@@ -19,13 +21,13 @@ pub(super) struct Planner<'a> {
     network: &'a Network,
     census: Census,
     witnesses: Witnesses<'a>,
-    pub tree: Tree,
+    pub tree: SiteTree,
     pub costs: Costs<'a>,
 }
 
 /// Plans a run. With the program that the traffic comes from, phases follow its regions; otherwise they follow
 /// the order of the events.
-pub fn plan(traffic: &Traffic, program: Option<&Program>, options: Options) -> Result<Plan> {
+pub fn plan(traffic: &Traffic, program: Option<&Program>, options: PlanOptions) -> Result<Plan> {
     let mut planner = Planner::new(traffic, program, options)?;
     let Planner { tree, costs, .. } = &mut planner;
     let (cut, reasons) = match (tree.leaves.len(), options.strategy) {
@@ -48,20 +50,20 @@ fn call_paths(traffic: &Traffic, sites: &[usize]) -> Option<Vec<(usize, Vec<Inst
 }
 
 /// `connections` are those of the site's phase.
-fn coverage(site: &SiteCensus, connections: &[Connection]) -> Coverage {
+fn coverage(site: &SiteCensus, connections: &[RankConnection]) -> CircuitCoverage {
     let mut rest = connections.iter();
-    let of_load = |load: &Load| {
+    let of_load = |load: &PairLoad| {
         let pair = rest.find(|it| (it.source, it.destination) == (load.source, load.destination));
         let (bytes, has_circuit) = (load.bytes as f64, pair.is_some_and(|it| it.slot.is_some()));
         let carried = if has_circuit { bytes } else { 0.0 };
-        Coverage { bytes, carried, has_guessed_bytes: !load.bytes_are_known, has_unknown_peers: false }
+        CircuitCoverage { bytes, carried, has_guessed_bytes: !load.bytes_are_known, has_unknown_peers: false }
     };
     let has_unknown_peers = site.unplaced.is_some_and(|it| it.all_bytes > 0.0);
-    Coverage { has_unknown_peers, ..site.loads.iter().map(of_load).sum() }
+    CircuitCoverage { has_unknown_peers, ..site.loads.iter().map(of_load).sum() }
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(traffic: &'a Traffic, program: Option<&Program>, options: Options<'a>) -> Result<Planner<'a>> {
+    pub fn new(traffic: &'a Traffic, program: Option<&Program>, options: PlanOptions<'a>) -> Result<Planner<'a>> {
         options.network.require_circuits()?;
         let nodes = options.network.nodes_for(traffic.size)?;
         traffic.check_expansion(options.expansion)?;
@@ -74,8 +76,8 @@ impl<'a> Planner<'a> {
         };
         let same_ranks = |left: &[usize], right: &[usize]| census.participants(left) == census.participants(right);
         let facts =
-            Facts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
-        let mut tree = Tree::new(&shapes, &facts);
+            SiteFacts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
+        let mut tree = SiteTree::new(&shapes, &facts);
         let costs = Costs::new(options.network, nodes, &tree, &census, &witnesses);
         let sites = |leaves: &Range<usize>| -> Vec<usize> {
             tree.leaves[leaves.clone()]
@@ -84,7 +86,7 @@ impl<'a> Planner<'a> {
                 .copied()
                 .collect()
         };
-        Tree::mark_rare(&mut tree.root, None, &|branch, around| {
+        SiteTree::mark_rare(&mut tree.root, None, &|branch, around| {
             let others = around.clone().filter(|leaf| !branch.contains(leaf));
             let turns = others.map(|leaf| costs.executions(leaf)).fold(0.0, f64::max);
             2.0 * costs.entries(branch) < turns && same_ranks(&sites(branch), &sites(around))
@@ -169,7 +171,7 @@ impl<'a> Planner<'a> {
             Diagnostic::error(format!("internal error: the schedule of phase {number} is invalid: {fault}"))
         })?;
         let members = &self.tree.leaves[leaves.clone()];
-        let mut loads: Vec<Load> =
+        let mut loads: Vec<PairLoad> =
             members.iter().flat_map(|leaf| &self.census.sites[leaf.site].loads).copied().collect();
         merge(&mut loads);
         circuits.iter_mut().for_each(|circuit| circuit.bytes = Some(0));
@@ -177,7 +179,7 @@ impl<'a> Planner<'a> {
         let unplaced: Vec<usize> =
             members.iter().map(|leaf| leaf.site).filter(|&site| self.census.sites[site].unplaced.is_some()).collect();
         let uncertain = self.census.participants(&unplaced);
-        let connection = |&Load { source, destination, bytes, bytes_are_known, .. }: &Load| {
+        let connection = |&PairLoad { source, destination, bytes, bytes_are_known, .. }: &PairLoad| {
             let bytes = (bytes_are_known && !uncertain.contains(source.index())).then_some(bytes);
             let ends = (self.network.node_of(source), self.network.node_of(destination));
             let found = circuits.binary_search_by_key(&ends, |circuit| (circuit.source, circuit.destination));
@@ -186,9 +188,9 @@ impl<'a> Planner<'a> {
                 circuit.bytes = circuit.bytes.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
                 circuit.slot
             });
-            Connection { source, destination, slot, bytes }
+            RankConnection { source, destination, slot, bytes }
         };
-        let connections: Vec<Connection> = loads.iter().map(connection).collect();
+        let connections: Vec<RankConnection> = loads.iter().map(connection).collect();
         let sites: Vec<_> = members.iter().map(|leaf| site_at(leaf.site)).collect();
         let censuses = members.iter().map(|leaf| &self.census.sites[leaf.site]);
         let covered: Vec<_> = censuses.map(|site| (site.is_point_to_point, coverage(site, &connections))).collect();

@@ -9,9 +9,9 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::cost::Share;
+use super::cost::PairCost;
 
-pub(super) struct Profile {
+pub(super) struct LeafProfile {
     /// For each leaf, the pair classes that it uses, with one such pair's seconds off and on a circuit.
     leaves: Vec<Vec<(usize, f64, f64)>>,
     pair_classes: usize,
@@ -19,10 +19,10 @@ pub(super) struct Profile {
     ports: [IndexMap<Vec<u32>, u32, FxBuildHasher>; 2],
 }
 
-impl Profile {
-    pub fn new(shares: &[Vec<Share>]) -> Profile {
+impl LeafProfile {
+    pub fn new(shares: &[Vec<PairCost>]) -> LeafProfile {
         let numbered = shares.iter().enumerate();
-        let mut uses: Vec<(&Share, usize)> =
+        let mut uses: Vec<(&PairCost, usize)> =
             numbered.flat_map(|(leaf, shares)| shares.iter().map(move |share| (share, leaf))).collect();
         uses.sort_by_key(|(share, _)| share.ends());
         let mut leaves = vec![Vec::new(); shares.len()];
@@ -48,7 +48,7 @@ impl Profile {
             }
             ports
         });
-        Profile { leaves, pair_classes: classes.len(), ports }
+        LeafProfile { leaves, pair_classes: classes.len(), ports }
     }
 
     /// Roughly the work of one query.

@@ -12,21 +12,21 @@ use crate::diagnostic::Position;
 
 /// A program's structure, as [`super::outline`] or [`super::order`] find it.
 #[derive(Debug)]
-pub(super) enum Shape {
+pub(super) enum Structure {
     Site(usize),
     /// A statement before which a phase could be announced.
     Start(Option<Position>),
     /// Nothing can be announced before this.
     Fence,
     /// A phase that starts inside also ends inside.
-    Scope(Vec<Shape>),
-    Loop(Vec<Shape>),
-    Branch(Vec<Vec<Shape>>),
+    Scope(Vec<Structure>),
+    Loop(Vec<Structure>),
+    Branch(Vec<Vec<Structure>>),
 }
 
-pub(super) struct Tree {
+pub(super) struct SiteTree {
     pub leaves: Vec<Leaf>,
-    pub root: Vec<Item>,
+    pub root: Vec<TreeItem>,
 }
 
 pub(super) struct Leaf {
@@ -35,12 +35,12 @@ pub(super) struct Leaf {
     pub passive: Vec<usize>,
 }
 
-pub(super) struct Item {
+pub(super) struct TreeItem {
     pub leaves: Range<usize>,
     /// A phase that starts with this item ends at or before this leaf. Zero if none can start here.
     pub reach: usize,
     /// Empty if it cannot be opened.
-    pub arms: Vec<Vec<Item>>,
+    pub arms: Vec<Vec<TreeItem>>,
     pub is_loop: bool,
     /// It is skipped on most turns of its loop, so a phase of such items alone would be announced for nothing.
     pub is_rare: bool,
@@ -49,7 +49,7 @@ pub(super) struct Item {
 }
 
 /// What is known of the sites apart from the structure.
-pub(super) struct Facts<'a> {
+pub(super) struct SiteFacts<'a> {
     pub sends: &'a dyn Fn(usize) -> bool,
     /// Whether the same ranks reach both sets of sites.
     pub same_ranks: &'a dyn Fn(&[usize], &[usize]) -> bool,
@@ -57,25 +57,27 @@ pub(super) struct Facts<'a> {
     pub waits: &'a [(usize, usize)],
 }
 
-impl Shape {
+impl Structure {
     fn collect_sites(&self, sites: &mut Vec<usize>) {
         match self {
-            Shape::Site(site) => sites.push(*site),
-            Shape::Start(_) | Shape::Fence => {}
-            Shape::Scope(shapes) | Shape::Loop(shapes) => shapes.iter().for_each(|shape| shape.collect_sites(sites)),
-            Shape::Branch(arms) => arms.iter().flatten().for_each(|shape| shape.collect_sites(sites)),
+            Structure::Site(site) => sites.push(*site),
+            Structure::Start(_) | Structure::Fence => {}
+            Structure::Scope(shapes) | Structure::Loop(shapes) => {
+                shapes.iter().for_each(|shape| shape.collect_sites(sites))
+            }
+            Structure::Branch(arms) => arms.iter().flatten().for_each(|shape| shape.collect_sites(sites)),
         }
     }
 }
 
-pub(super) fn sites_in(shapes: &[Shape]) -> Vec<usize> {
+pub(super) fn sites_in(shapes: &[Structure]) -> Vec<usize> {
     let mut sites = Vec::new();
     shapes.iter().for_each(|shape| shape.collect_sites(&mut sites));
     sites
 }
 
-struct Builder<'a> {
-    facts: &'a Facts<'a>,
+struct SiteTreeBuilder<'a> {
+    facts: &'a SiteFacts<'a>,
     leaves: Vec<Leaf>,
     /// The waits, with each site as its place in program order.
     waits: Vec<(usize, usize)>,
@@ -87,8 +89,8 @@ struct Builder<'a> {
 
 /// A sequence while it is built.
 #[derive(Default)]
-struct Sequence {
-    items: Vec<Item>,
+struct OpenSequence {
+    items: Vec<TreeItem>,
     /// The latest start at each depth of scope, since the last item.
     starts: Vec<(usize, Option<Position>)>,
     /// For each open scope, the starts that it holds: an item, and an index among its starts.
@@ -97,8 +99,8 @@ struct Sequence {
     passive: Vec<usize>,
 }
 
-impl Tree {
-    pub fn new(shapes: &[Shape], facts: &Facts) -> Tree {
+impl SiteTree {
+    pub fn new(shapes: &[Structure], facts: &SiteFacts) -> SiteTree {
         let order = sites_in(shapes);
         let mut place = vec![0; order.iter().max().map_or(0, |site| site + 1)];
         order.iter().enumerate().for_each(|(index, &site)| place[site] = index);
@@ -108,18 +110,19 @@ impl Tree {
             .iter()
             .filter(|(send, wait)| send < wait)
             .for_each(|&(send, wait)| is_pending[send + 1..=wait].fill(true));
-        let mut builder = Builder { facts, leaves: Vec::new(), waits, is_pending, sites_seen: 0, loop_depth: 0 };
+        let mut builder =
+            SiteTreeBuilder { facts, leaves: Vec::new(), waits, is_pending, sites_seen: 0, loop_depth: 0 };
         let mut root = builder.sequence(shapes);
         // One phase for everything is always possible.
         if let Some(first) = root.first_mut() {
             first.reach = builder.leaves.len();
         }
-        Tree { leaves: builder.leaves, root }
+        SiteTree { leaves: builder.leaves, root }
     }
 
     /// Where a phase starts: the outermost statement that holds its first site and nothing of a later phase.
     pub fn position(&self, phase: &Range<usize>) -> Option<Position> {
-        let holds = |item: &&Item| item.leaves.contains(&phase.start);
+        let holds = |item: &&TreeItem| item.leaves.contains(&phase.start);
         let mut item = self.root.iter().find(holds)?;
         while item.leaves.start < phase.start || item.leaves.end > phase.end || (item.is_rare && item.leaves == *phase)
         {
@@ -131,35 +134,35 @@ impl Tree {
 
     /// Marks the branches in loops that `is_rare` accepts, given their leaves and their loop's.
     pub fn mark_rare(
-        items: &mut [Item],
+        items: &mut [TreeItem],
         around: Option<&Range<usize>>,
         is_rare: &dyn Fn(&Range<usize>, &Range<usize>) -> bool,
     ) {
-        for Item { leaves, arms, is_loop, is_rare: rare, .. } in items {
+        for TreeItem { leaves, arms, is_loop, is_rare: rare, .. } in items {
             *rare = !*is_loop && !arms.is_empty() && around.is_some_and(|around| is_rare(leaves, around));
             let around = if *is_loop { Some(&*leaves) } else { around };
-            arms.iter_mut().for_each(|arm| Tree::mark_rare(arm, around, is_rare));
+            arms.iter_mut().for_each(|arm| SiteTree::mark_rare(arm, around, is_rare));
         }
     }
 }
 
 /// Whether consecutive items of one sequence can be a phase.
-pub(super) fn can_be_phase(items: &[Item]) -> bool {
+pub(super) fn can_be_phase(items: &[TreeItem]) -> bool {
     items[0].reach >= leaves_of(items).end && items.iter().any(|item| !item.is_rare)
 }
 
-pub(super) fn leaves_of(items: &[Item]) -> Range<usize> {
+pub(super) fn leaves_of(items: &[TreeItem]) -> Range<usize> {
     items[0].leaves.start..items[items.len() - 1].leaves.end
 }
 
-impl Builder<'_> {
-    fn sequence(&mut self, shapes: &[Shape]) -> Vec<Item> {
-        let mut sequence = Sequence::default();
+impl SiteTreeBuilder<'_> {
+    fn sequence(&mut self, shapes: &[Structure]) -> Vec<TreeItem> {
+        let mut sequence = OpenSequence::default();
         self.scope(shapes, &mut sequence);
         sequence.items
     }
 
-    fn scope(&mut self, shapes: &[Shape], sequence: &mut Sequence) {
+    fn scope(&mut self, shapes: &[Structure], sequence: &mut OpenSequence) {
         let items_before = sequence.items.len();
         sequence.scopes.push(Vec::new());
         shapes.iter().for_each(|shape| self.shape(shape, sequence));
@@ -175,15 +178,15 @@ impl Builder<'_> {
     }
 
     /// The last leaf of a branch may have been skipped, so it takes no sites from after the branch.
-    fn attach_to_last(&mut self, sequence: &mut Sequence) {
+    fn attach_to_last(&mut self, sequence: &mut OpenSequence) {
         if let Some(item) = sequence.items.last().filter(|item| item.is_loop || item.arms.is_empty()) {
             self.leaves[item.leaves.end - 1].passive.append(&mut sequence.passive);
         }
     }
 
-    fn shape(&mut self, shape: &Shape, sequence: &mut Sequence) {
+    fn shape(&mut self, shape: &Structure, sequence: &mut OpenSequence) {
         match shape {
-            Shape::Site(site) => {
+            Structure::Site(site) => {
                 self.sites_seen += 1;
                 if (self.facts.sends)(*site) {
                     self.leaves.push(Leaf { site: *site, passive: Vec::new() });
@@ -195,20 +198,20 @@ impl Builder<'_> {
                     }
                 }
             }
-            Shape::Start(_) if self.is_pending[self.sites_seen] => {}
-            Shape::Start(position) => {
+            Structure::Start(_) if self.is_pending[self.sites_seen] => {}
+            Structure::Start(position) => {
                 let depth = sequence.scopes.len() - 1;
                 sequence.starts.retain(|start| start.0 < depth);
                 sequence.starts.push((depth, position.clone()));
             }
-            Shape::Fence => sequence.starts.clear(),
-            Shape::Scope(shapes) => self.scope(shapes, sequence),
-            Shape::Loop(body) => self.nest(std::slice::from_ref(body), true, sequence),
-            Shape::Branch(arms) => self.nest(arms, false, sequence),
+            Structure::Fence => sequence.starts.clear(),
+            Structure::Scope(shapes) => self.scope(shapes, sequence),
+            Structure::Loop(body) => self.nest(std::slice::from_ref(body), true, sequence),
+            Structure::Branch(arms) => self.nest(arms, false, sequence),
         }
     }
 
-    fn nest(&mut self, arms: &[Vec<Shape>], is_loop: bool, sequence: &mut Sequence) {
+    fn nest(&mut self, arms: &[Vec<Structure>], is_loop: bool, sequence: &mut OpenSequence) {
         let sites: Vec<Vec<usize>> = arms.iter().map(|arm| sites_in(arm)).collect();
         let sends = |sites: &Vec<usize>| sites.iter().any(|&site| (self.facts.sends)(site));
         let reached: Vec<&Vec<usize>> = sites.iter().filter(|sites| !sites.is_empty()).collect();
@@ -238,12 +241,12 @@ impl Builder<'_> {
         self.push_item(first_leaf, inner, is_loop, sequence);
     }
 
-    fn push_item(&mut self, first_leaf: usize, arms: Vec<Vec<Item>>, is_loop: bool, sequence: &mut Sequence) {
+    fn push_item(&mut self, first_leaf: usize, arms: Vec<Vec<TreeItem>>, is_loop: bool, sequence: &mut OpenSequence) {
         self.leaves[first_leaf].passive.append(&mut sequence.passive);
         for (index, &(depth, _)) in sequence.starts.iter().enumerate() {
             sequence.scopes[depth].push((sequence.items.len(), index));
         }
         let (leaves, starts) = (first_leaf..self.leaves.len(), std::mem::take(&mut sequence.starts));
-        sequence.items.push(Item { leaves, reach: 0, arms, is_loop, is_rare: false, starts });
+        sequence.items.push(TreeItem { leaves, reach: 0, arms, is_loop, is_rare: false, starts });
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Transition {
     pub count: f64,
 }
 
-type Counts = FxHashMap<(usize, Option<usize>), f64>;
+type CrossingCounts = FxHashMap<(usize, Option<usize>), f64>;
 
 impl<'a> Witnesses<'a> {
     pub fn choose(traffic: &'a Traffic, census: &Census) -> Witnesses<'a> {
@@ -75,7 +75,7 @@ impl<'a> Witnesses<'a> {
     /// The transitions of each witness that differs from the others, sorted by where they lead. `stop` maps sites
     /// to stops, and leaves some out.
     pub fn transitions(&self, stop: &dyn Fn(usize) -> Option<usize>) -> Vec<Vec<Transition>> {
-        let mut counts = vec![Counts::default(); self.ranks.len()];
+        let mut counts = vec![CrossingCounts::default(); self.ranks.len()];
         let ends = self.count(&self.traffic.steps, 1.0, stop, &mut counts);
         let mut distinct: Vec<Vec<Transition>> = Vec::new();
         for (mut counts, ends) in counts.into_iter().zip(ends) {
@@ -96,10 +96,12 @@ impl<'a> Witnesses<'a> {
         steps: &[Step],
         times: f64,
         stop: &dyn Fn(usize) -> Option<usize>,
-        counts: &mut [Counts],
+        counts: &mut [CrossingCounts],
     ) -> Vec<Option<(usize, usize)>> {
         let mut ends: Vec<Option<(usize, usize)>> = vec![None; self.ranks.len()];
-        let mut append = |counts: &mut Counts, witness: usize, (first, last): (usize, usize)| match &mut ends[witness] {
+        let mut append = |counts: &mut CrossingCounts, witness: usize, (first, last): (usize, usize)| match &mut ends
+            [witness]
+        {
             Some((_, before)) => *counts.entry((first, Some(std::mem::replace(before, last)))).or_default() += times,
             empty => *empty = Some((first, last)),
         };

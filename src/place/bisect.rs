@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use metis::option::{NCuts, Seed, UFactor};
 
-use super::graph::{Graph, Parts, blocks};
+use super::graph::{Parts, WeightedGraph, blocks};
 
 /// METIS adds up weights in 32 bits. The other half of the range is left for rounding up.
 const MOST_METIS_WEIGHT: f64 = (1 << 30) as f64;
@@ -24,7 +24,7 @@ pub struct Attempt {
 }
 
 /// Parts of exactly those sizes.
-pub fn divide(graph: &Graph, sizes: &[usize], attempt: Attempt) -> Parts {
+pub fn divide(graph: &WeightedGraph, sizes: &[usize], attempt: Attempt) -> Parts {
     if sizes.len() == 1 || sizes.len() == graph.vertices() || graph.arc_count() == 0 {
         return blocks(sizes);
     }
@@ -39,7 +39,7 @@ pub fn divide(graph: &Graph, sizes: &[usize], attempt: Attempt) -> Parts {
 }
 
 /// Two sides, the first of about that size. `None` if the graph is too large for METIS.
-fn propose(graph: &Graph, first: usize, Attempt { seed, cuts }: Attempt) -> Option<Parts> {
+fn propose(graph: &WeightedGraph, first: usize, Attempt { seed, cuts }: Attempt) -> Option<Parts> {
     let vertices = 0..graph.vertices() as u32;
     let arcs = || vertices.clone().flat_map(|vertex| graph.neighbours(vertex));
     (graph.arc_count() < MOST_METIS_WEIGHT as usize).then_some(())?;
@@ -59,7 +59,7 @@ fn propose(graph: &Graph, first: usize, Attempt { seed, cuts }: Attempt) -> Opti
 
 /// Gives side 0 exactly `first` vertices, and lightens the cut by the passes of Fiduccia and Mattheyses. In a pass each
 /// vertex moves at most once, the best next, and the moves after the best exact state are taken back.
-pub fn improve(graph: &Graph, sides: &mut [u32], first: usize) {
+pub fn improve(graph: &WeightedGraph, sides: &mut [u32], first: usize) {
     let patience = PATIENCE.0 + sides.len() / PATIENCE.1;
     for _ in 0..MOST_PASSES {
         let gain = |vertex: u32| {

@@ -7,16 +7,16 @@ pub type Parts = Vec<u32>;
 const MOST_TOTAL: u128 = 1 << 60;
 
 #[derive(Clone, Debug, Default)]
-pub struct Graph {
+pub struct WeightedGraph {
     /// Where each vertex's arcs start, and last where they end.
     starts: Vec<usize>,
     /// Each vertex's neighbours in ascending order, with the weights.
     arcs: Vec<(u32, i64)>,
 }
 
-impl Graph {
+impl WeightedGraph {
     /// `flows` gives a source, a destination and a weight, in any order and the same each time.
-    pub fn new<I: Iterator<Item = (u32, u32, u64)>>(vertices: usize, flows: impl Fn() -> I) -> Graph {
+    pub fn new<I: Iterator<Item = (u32, u32, u64)>>(vertices: usize, flows: impl Fn() -> I) -> WeightedGraph {
         let flows = || flows().filter(|(source, destination, _)| source != destination);
         let (mut ends, mut total) = (vec![0; vertices + 1], 0);
         for (source, destination, weight) in flows() {
@@ -49,7 +49,7 @@ impl Graph {
         }
         arcs.truncate(kept);
         arcs.shrink_to_fit();
-        Graph { starts, arcs }
+        WeightedGraph { starts, arcs }
     }
 
     pub fn vertices(&self) -> usize {
@@ -73,8 +73,8 @@ impl Graph {
     }
 
     /// The graph among some vertices, which are numbered by their place in the list. `number` gives that place.
-    pub fn among(&self, members: &[u32], number: impl Fn(u32) -> Option<u32>) -> Graph {
-        let mut inner = Graph { starts: vec![0], arcs: Vec::new() };
+    pub fn among(&self, members: &[u32], number: impl Fn(u32) -> Option<u32>) -> WeightedGraph {
+        let mut inner = WeightedGraph { starts: vec![0], arcs: Vec::new() };
         for &member in members {
             let first = inner.arcs.len();
             inner.arcs.extend(self.neighbours(member).iter().filter_map(|&(to, weight)| Some((number(to)?, weight))));
@@ -85,7 +85,7 @@ impl Graph {
     }
 
     /// Each part's vertices in ascending order, and the graph among them.
-    pub fn split(&self, parts: &[u32], count: usize) -> Vec<(Vec<u32>, Graph)> {
+    pub fn split(&self, parts: &[u32], count: usize) -> Vec<(Vec<u32>, WeightedGraph)> {
         let (members, mut places) = (members(parts, count), vec![0; parts.len()]);
         members
             .iter()
@@ -99,8 +99,10 @@ impl Graph {
     }
 
     /// The graph whose vertices are the parts.
-    pub fn between(&self, parts: &[u32], count: usize) -> Graph {
-        Graph::new(count, || self.edges().map(|(a, b, weight)| (parts[a as usize], parts[b as usize], weight as u64)))
+    pub fn between(&self, parts: &[u32], count: usize) -> WeightedGraph {
+        WeightedGraph::new(count, || {
+            self.edges().map(|(a, b, weight)| (parts[a as usize], parts[b as usize], weight as u64))
+        })
     }
 
     /// For each part, the weight of the edges that leave it.

@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::graph::Graph;
+use super::graph::WeightedGraph;
 
 /// Of the commonest differences between neighbours' numbers, this many may be a dimension's stride.
 const MOST_STRIDES: usize = 24;
@@ -19,7 +19,7 @@ const LONGEST_MEAN: f64 = 2.2;
 const MOST_NEIGHBOURS: usize = 28;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Grid {
+pub struct FoundGrid {
     /// Each at least 2. The first varies fastest in a cell's number.
     pub sides: Vec<u32>,
     /// Each vertex's cell.
@@ -43,7 +43,7 @@ pub fn ring_distance(sides: &[u32], one: u32, other: u32) -> u32 {
 }
 
 /// The grid that the numbers follow best, and the one that the squares make if that is tighter.
-pub fn find(graph: &Graph) -> Vec<Grid> {
+pub fn find(graph: &WeightedGraph) -> Vec<FoundGrid> {
     let vertices = graph.vertices() as u32;
     // An odd step meets every residue of the strides that are powers of two.
     let sample = (0..vertices).step_by((graph.vertices() / SAMPLE) | 1);
@@ -53,14 +53,15 @@ pub fn find(graph: &Graph) -> Vec<Grid> {
         return Vec::new();
     }
     let edges: Vec<_> = edges.iter().copied().step_by(edges.len().div_ceil(16 * SAMPLE)).collect();
-    let numbered = Grid { sides: sides_by_numbers(vertices, &edges), cells: (0..vertices).collect(), is_true: false };
-    let length = |grid: &Grid| length(&edges, &grid.sides, |vertex| grid.cells[vertex as usize]);
+    let numbered =
+        FoundGrid { sides: sides_by_numbers(vertices, &edges), cells: (0..vertices).collect(), is_true: false };
+    let length = |grid: &FoundGrid| length(&edges, &grid.sides, |vertex| grid.cells[vertex as usize]);
     let total: f64 = edges.iter().map(|edge| edge.2 as f64).sum();
     let is_tight = length(&numbered) <= total;
     let found =
         (!is_tight).then(|| thresholds(&edges).into_iter().find_map(|least| by_squares(graph, least))).flatten();
     let found = found.filter(|found| length(found) < length(&numbered));
-    let judged = |grid: Grid| Grid { is_true: length(&grid) <= LONGEST_MEAN * total, ..grid };
+    let judged = |grid: FoundGrid| FoundGrid { is_true: length(&grid) <= LONGEST_MEAN * total, ..grid };
     found.into_iter().chain([numbered]).map(judged).collect()
 }
 
@@ -101,7 +102,7 @@ fn thresholds(edges: &[(u32, u32, i64)]) -> Vec<i64> {
 
 /// In a product of paths and rings, two edges at a vertex lie in different dimensions exactly if they are sides of a
 /// square. That gives the axes from a corner, and each other vertex completes a square of three that are placed.
-fn by_squares(graph: &Graph, least: i64) -> Option<Grid> {
+fn by_squares(graph: &WeightedGraph, least: i64) -> Option<FoundGrid> {
     let near = |vertex: u32| graph.neighbours(vertex).iter().filter(move |arc| arc.1 >= least).map(|arc| arc.0);
     let fourth = |corner: u32, one: u32, other: u32| {
         near(one).find(|&vertex| vertex != corner && near(other).any(|common| common == vertex))
@@ -139,5 +140,5 @@ fn by_squares(graph: &Graph, least: i64) -> Option<Grid> {
     }
     let mut cells = vec![u32::MAX; graph.vertices()];
     (0..).zip(&vertices).for_each(|(cell, &vertex)| cells[vertex as usize] = cell);
-    (!cells.contains(&u32::MAX)).then_some(Grid { sides, cells, is_true: false })
+    (!cells.contains(&u32::MAX)).then_some(FoundGrid { sides, cells, is_true: false })
 }

@@ -18,11 +18,11 @@ mod weights;
 use std::collections::BTreeMap;
 
 use crate::network::{Node, Torus};
-use graph::{Graph, Parts, blocks};
-use partition::{Partition, partition};
+use graph::{Parts, WeightedGraph, blocks};
+use partition::{Division, partition};
 
 pub use launcher::Launcher;
-pub use partition::Method;
+pub use partition::PlacingMethod;
 pub use weights::{Crossing, Weighing, Weights};
 
 /// Dividing among switches first may load the busiest node by this much more than dividing among nodes alone.
@@ -41,15 +41,15 @@ pub struct Placed {
     /// By rank.
     pub nodes: Vec<Node>,
     /// How the ranks of a node were chosen.
-    pub method: Method,
+    pub method: PlacingMethod,
 }
 
 pub fn block(ranks: u32, per_node: u32) -> Placed {
-    Placed { nodes: (0..ranks).map(|rank| Node(rank / per_node)).collect(), method: Method::Block }
+    Placed { nodes: (0..ranks).map(|rank| Node(rank / per_node)).collect(), method: PlacingMethod::Block }
 }
 
 pub fn place(weights: &Weights, per_node: u32, wiring: Wiring) -> Placed {
-    let graph = Graph::new(weights.ranks as usize, || weights.pairs.iter().copied());
+    let graph = WeightedGraph::new(weights.ranks as usize, || weights.pairs.iter().copied());
     let firsts = (0..weights.ranks).step_by(per_node as usize);
     let sizes: Vec<usize> = firsts.map(|first| per_node.min(weights.ranks - first) as usize).collect();
     let (count, last_is_smaller) = (sizes.len(), sizes.first() != sizes.last());
@@ -60,8 +60,8 @@ pub fn place(weights: &Weights, per_node: u32, wiring: Wiring) -> Placed {
         Wiring::Torus(shape) => torus::arrange(&graph.between(&flat.parts, count), shape.sides(), last_is_smaller),
         Wiring::Switches(paths) => {
             let (parts, method) = Levels { paths, sizes: &sizes, vertices: graph.vertices() }.divide(&graph, &all, 0);
-            let by_levels = Partition::new(&graph, parts, count, method);
-            let of_block = Partition::new(&graph, blocks(&sizes), count, Method::Block).busiest;
+            let by_levels = Division::new(&graph, parts, count, method);
+            let of_block = Division::new(&graph, blocks(&sizes), count, PlacingMethod::Block).busiest;
             if by_levels.busiest <= of_block && by_levels.busiest as f64 <= PRICE_OF_SWITCHES * flat.busiest as f64 {
                 return Placed { nodes: by_levels.parts.into_iter().map(Node).collect(), method: by_levels.method };
             }
@@ -91,7 +91,7 @@ struct Levels<'a> {
 
 impl Levels<'_> {
     /// One of `nodes` for each vertex. Those have their first `depth` switches in common.
-    fn divide(&self, graph: &Graph, nodes: &[u32], depth: usize) -> (Parts, Method) {
+    fn divide(&self, graph: &WeightedGraph, nodes: &[u32], depth: usize) -> (Parts, PlacingMethod) {
         let mut below: BTreeMap<Option<u32>, Vec<u32>> = BTreeMap::new();
         nodes
             .iter()
@@ -101,7 +101,7 @@ impl Levels<'_> {
             if is_lowest { nodes.iter().map(|&node| vec![node]).collect() } else { below.into_values().collect() };
         let sizes: Vec<usize> =
             groups.iter().map(|group| group.iter().map(|&node| self.sizes[node as usize]).sum()).collect();
-        let Partition { mut parts, mut method, .. } =
+        let Division { mut parts, mut method, .. } =
             partition(graph, &sizes, graph.vertices() as f64 / self.vertices as f64);
         if is_lowest {
             return (parts.into_iter().map(|part| nodes[part as usize]).collect(), method);
@@ -109,7 +109,7 @@ impl Levels<'_> {
         for ((members, inner), group) in graph.split(&parts, groups.len()).into_iter().zip(&groups) {
             let (placed, inner_method) = self.divide(&inner, group, depth + 1);
             members.into_iter().zip(placed).for_each(|(vertex, node)| parts[vertex as usize] = node);
-            if method == Method::Block {
+            if method == PlacingMethod::Block {
                 method = inner_method;
             }
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::bisect::{Attempt, divide};
-use super::graph::{Graph, Parts, blocks};
+use super::graph::{Parts, WeightedGraph, blocks};
 use super::refine::Refinement;
 use super::{grid, tiles};
 
@@ -21,58 +21,62 @@ const MOST_CUTS: usize = 10;
 const ROUNDS: usize = 24;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Method {
+pub enum PlacingMethod {
     Block,
     /// With the grid's sides.
     Tiles(Vec<u32>),
     Bisection,
 }
 
-impl fmt::Display for Method {
+impl fmt::Display for PlacingMethod {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Method::Block => write!(out, "block order"),
-            Method::Tiles(sides) => {
+            PlacingMethod::Block => write!(out, "block order"),
+            PlacingMethod::Tiles(sides) => {
                 write!(out, "tiles of a {} grid", sides.iter().map(u32::to_string).collect::<Vec<_>>().join("x"))
             }
-            Method::Bisection => write!(out, "recursive bisection"),
+            PlacingMethod::Bisection => write!(out, "recursive bisection"),
         }
     }
 }
 
 #[derive(Clone)]
-pub struct Partition {
+pub struct Division {
     pub parts: Parts,
-    pub method: Method,
+    pub method: PlacingMethod,
     /// The weight that leaves the busiest part, and that leaves all parts.
     pub busiest: i64,
     pub total: i64,
 }
 
-impl Partition {
-    pub fn new(graph: &Graph, parts: Parts, count: usize, method: Method) -> Partition {
+impl Division {
+    pub fn new(graph: &WeightedGraph, parts: Parts, count: usize, method: PlacingMethod) -> Division {
         let loads = graph.loads(&parts, count);
-        Partition { parts, method, busiest: loads.iter().copied().max().unwrap_or(0), total: loads.iter().sum() }
+        Division { parts, method, busiest: loads.iter().copied().max().unwrap_or(0), total: loads.iter().sum() }
     }
 }
 
 /// The candidate that loads its busiest part least. `share` is this graph's share of the work of its level.
-pub fn partition(graph: &Graph, sizes: &[usize], share: f64) -> Partition {
+pub fn partition(graph: &WeightedGraph, sizes: &[usize], share: f64) -> Division {
     let (count, arcs) = (sizes.len(), graph.arc_count());
-    let block = Partition::new(graph, blocks(sizes), count, Method::Block);
+    let block = Division::new(graph, blocks(sizes), count, PlacingMethod::Block);
     if block.total == 0 || count == graph.vertices() {
         return block;
     }
     let work = |whole: usize| (whole as f64 * share) as usize;
-    let refined = |Partition { parts, method, .. }: Partition| {
+    let refined = |Division { parts, method, .. }: Division| {
         let refinement = Refinement::new(graph, parts, count, work(WORK_FOR_REFINING));
-        Partition::new(graph, refinement.pairs().groups(ROUNDS).pairs().finish(), count, method)
+        Division::new(graph, refinement.pairs().groups(ROUNDS).pairs().finish(), count, method)
     };
     let mut tilings = Vec::new();
     for grid in grid::find(graph) {
         for tiling in tiles::propose(graph, &grid, sizes, (work(WORK_FOR_TILINGS) / arcs).clamp(1, MOST_TILINGS)) {
-            let tiled =
-                Partition::new(graph, tiles::tile(&grid, &tiling, sizes), count, Method::Tiles(grid.sides.clone()));
+            let tiled = Division::new(
+                graph,
+                tiles::tile(&grid, &tiling, sizes),
+                count,
+                PlacingMethod::Tiles(grid.sides.clone()),
+            );
             tilings.push((tiled, tiling.is_exact, grid.is_true));
         }
     }
@@ -87,7 +91,7 @@ pub fn partition(graph: &Graph, sizes: &[usize], share: f64) -> Partition {
     }
     if wants_bisection {
         let attempt = Attempt { seed: 1, cuts: (work(WORK_FOR_CUTS) / one_cut_a_level).clamp(1, MOST_CUTS) as u32 };
-        candidates.push(refined(Partition::new(graph, divide(graph, sizes, attempt), count, Method::Bisection)));
+        candidates.push(refined(Division::new(graph, divide(graph, sizes, attempt), count, PlacingMethod::Bisection)));
     }
     let best = (0..candidates.len()).min_by_key(|&index| (candidates[index].busiest, candidates[index].total));
     candidates.swap_remove(best.unwrap_or(0))

@@ -1,7 +1,7 @@
 //! Improves a partition a few neighbouring parts at a time, with every part keeping its size.
 
 use super::bisect::{Attempt, divide, improve};
-use super::graph::{Graph, Parts, members};
+use super::graph::{Parts, WeightedGraph, members};
 
 /// A group that is divided afresh has at most this many parts.
 const LARGEST_GROUP: usize = 4;
@@ -9,7 +9,7 @@ const LARGEST_GROUP: usize = 4;
 const COST_OF_DIVIDING: usize = 4;
 
 pub struct Refinement<'a> {
-    graph: &'a Graph,
+    graph: &'a WeightedGraph,
     parts: Parts,
     members: Vec<Vec<u32>>,
     /// Each vertex's place among its part's members.
@@ -22,7 +22,7 @@ pub struct Refinement<'a> {
 }
 
 impl<'a> Refinement<'a> {
-    pub fn new(graph: &'a Graph, parts: Parts, count: usize, work: usize) -> Refinement<'a> {
+    pub fn new(graph: &'a WeightedGraph, parts: Parts, count: usize, work: usize) -> Refinement<'a> {
         let (members, loads, mut places) = (members(&parts, count), graph.loads(&parts, count), vec![0; parts.len()]);
         members
             .iter()
@@ -39,7 +39,7 @@ impl<'a> Refinement<'a> {
 
     /// Lets `change` move vertices within a group of parts, numbered from 0. Whether that was better; if it was worse,
     /// nothing changes.
-    fn attempt(&mut self, group: &[u32], cost: usize, change: impl FnOnce(&Graph, &[usize]) -> Parts) -> bool {
+    fn attempt(&mut self, group: &[u32], cost: usize, change: impl FnOnce(&WeightedGraph, &[usize]) -> Parts) -> bool {
         let sizes: Vec<usize> = group.iter().map(|&part| self.members[part as usize].len()).collect();
         let vertices: Vec<u32> = group.iter().flat_map(|&part| &self.members[part as usize]).copied().collect();
         let inner = self.graph.among(&vertices, |vertex| {
@@ -82,7 +82,7 @@ impl<'a> Refinement<'a> {
                 others.sort_unstable();
                 others.dedup();
                 for other in others.into_iter().filter(|&other| other > part || !was_due[other as usize]) {
-                    let refined = |inner: &Graph, sizes: &[usize]| {
+                    let refined = |inner: &WeightedGraph, sizes: &[usize]| {
                         let mut sides = super::graph::blocks(sizes);
                         improve(inner, &mut sides, sizes[0]);
                         sides

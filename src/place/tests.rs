@@ -23,8 +23,8 @@ fn weighed(ranks: u32, pairs: Vec<(u32, u32, u64)>) -> Weights {
     Weights { ranks, pairs, weighing: Weighing::Bytes, cause: None }
 }
 
-fn graph_of(weights: &Weights) -> Graph {
-    Graph::new(weights.ranks as usize, || weights.pairs.iter().copied())
+fn graph_of(weights: &Weights) -> WeightedGraph {
+    WeightedGraph::new(weights.ranks as usize, || weights.pairs.iter().copied())
 }
 
 #[test]

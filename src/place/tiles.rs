@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::graph::{Graph, Parts};
-use super::grid::{Grid, coordinates};
+use super::graph::{Parts, WeightedGraph};
+use super::grid::{FoundGrid, coordinates};
 
 /// A cut that does not fall between two planes has steps, which are taken to add this much to it.
 const STEPS: f64 = 1.1;
@@ -21,7 +21,7 @@ pub struct Tiling {
 }
 
 /// For each dimension, the mean weight across a plane inside the grid, and the weight across the seam of its ring.
-fn crossings(graph: &Graph, grid: &Grid) -> Vec<(f64, f64)> {
+fn crossings(graph: &WeightedGraph, grid: &FoundGrid) -> Vec<(f64, f64)> {
     let mut weights = vec![(0.0, 0.0); grid.sides.len()];
     let at = |vertex: u32| coordinates(&grid.sides, grid.cells[vertex as usize]);
     for from in (0..graph.vertices() as u32).step_by((graph.vertices() / SAMPLE) | 1) {
@@ -39,7 +39,7 @@ fn crossings(graph: &Graph, grid: &Grid) -> Vec<(f64, f64)> {
 }
 
 /// The `most` tilings of either kind that are estimated to cut least, exact ones first.
-pub fn propose(graph: &Graph, grid: &Grid, sizes: &[usize], most: usize) -> Vec<Tiling> {
+pub fn propose(graph: &WeightedGraph, grid: &FoundGrid, sizes: &[usize], most: usize) -> Vec<Tiling> {
     let start = Tiling { pieces: Vec::new(), estimate: 0.0, is_exact: sizes.iter().all(|&size| size == sizes[0]) };
     // By the number of parts that a piece still holds.
     let mut open = BTreeMap::from([((sizes.len(), !start.is_exact), vec![start])]);
@@ -65,7 +65,7 @@ pub fn propose(graph: &Graph, grid: &Grid, sizes: &[usize], most: usize) -> Vec<
     open.into_iter().filter(|((parts, _), _)| *parts == 1).flat_map(|(_, tilings)| tilings).collect()
 }
 
-pub fn tile(grid: &Grid, tiling: &Tiling, sizes: &[usize]) -> Parts {
+pub fn tile(grid: &FoundGrid, tiling: &Tiling, sizes: &[usize]) -> Parts {
     let mut order: Vec<(u32, u32)> = grid.cells.iter().copied().zip(0..).collect();
     let mut groups = vec![sizes];
     let cells = grid.cells.len() as u32;

@@ -3,8 +3,8 @@
 //! A grid of nodes is folded into the torus, digit by digit of its coordinates. That, or the given order, is then
 //! annealed by exchanges of two nodes.
 
-use super::graph::{Graph, Parts};
-use super::grid::{self, Grid, coordinates};
+use super::graph::{Parts, WeightedGraph};
+use super::grid::{self, FoundGrid, coordinates};
 use crate::algebra::gcd;
 
 const STAGES: usize = 50;
@@ -13,20 +13,20 @@ const HEAT: [f64; 2] = [0.4, 0.15];
 /// About this many arcs are looked at for each vertex, and at most so many in all.
 const WORK: (usize, usize) = (200_000, 100_000_000);
 
-struct Places<'a> {
+struct TorusPlaces<'a> {
     sides: &'a [u32],
     /// Those of each place in turn.
     coordinates: Vec<u32>,
 }
 
-impl Places<'_> {
+impl TorusPlaces<'_> {
     fn hops(&self, one: u32, other: u32) -> i64 {
         let of = |place: u32| &self.coordinates[place as usize * self.sides.len()..];
         let apart = of(one).iter().zip(of(other)).map(|(one, other)| one.abs_diff(*other));
         self.sides.iter().zip(apart).map(|(side, apart)| i64::from(apart.min(side - apart))).sum()
     }
 
-    fn cost(&self, graph: &Graph, places: &[u32]) -> f64 {
+    fn cost(&self, graph: &WeightedGraph, places: &[u32]) -> f64 {
         let hops = |one: u32, other: u32| self.hops(places[one as usize], places[other as usize]) as f64;
         graph.edges().map(|(one, other, weight)| weight as f64 * hops(one, other)).sum()
     }
@@ -40,9 +40,9 @@ impl Places<'_> {
 }
 
 /// A place for each vertex, among the torus's first. With `pins_last`, the last vertex has the last of those.
-pub fn arrange(graph: &Graph, sides: &[u32], pins_last: bool) -> Parts {
+pub fn arrange(graph: &WeightedGraph, sides: &[u32], pins_last: bool) -> Parts {
     let count = graph.vertices() as u32;
-    let torus = Places { sides, coordinates: (0..count).flat_map(|place| coordinates(sides, place)).collect() };
+    let torus = TorusPlaces { sides, coordinates: (0..count).flat_map(|place| coordinates(sides, place)).collect() };
     let pin = |mut places: Parts| {
         if let Some(holder) = places.iter().position(|&place| place == count - 1).filter(|_| pins_last) {
             places.swap(holder, count as usize - 1);
@@ -65,7 +65,7 @@ fn reflected_digits(mut number: u32, radices: impl Iterator<Item = u32>) -> impl
 }
 
 /// `None` unless the grid's cells fill whole planes of the torus.
-fn fold(grid: &Grid, sides: &[u32]) -> Option<Parts> {
+fn fold(grid: &FoundGrid, sides: &[u32]) -> Option<Parts> {
     let mut rest = grid.cells.len() as u32;
     let mut used = Vec::new();
     for &side in sides {
@@ -101,7 +101,7 @@ fn fold(grid: &Grid, sides: &[u32]) -> Option<Parts> {
 }
 
 /// The best state at the end of a stage, or the given one. Only the first `movable` vertices and places take part.
-fn anneal(graph: &Graph, mut places: Parts, torus: &Places, movable: u32) -> Parts {
+fn anneal(graph: &WeightedGraph, mut places: Parts, torus: &TorusPlaces, movable: u32) -> Parts {
     let total: f64 = graph.edges().map(|edge| edge.2 as f64).sum();
     let mut best = (torus.cost(graph, &places), places.clone());
     let (mut random, mut holders) = (fastrand::Rng::with_seed(1), places.clone());

@@ -51,7 +51,7 @@ pub fn matrix_market(matrix: &Matrix, measure: Measure) -> Result<Export> {
 }
 
 /// The undirected graph that partitioners take: both directions added, no self-sends, and weights of at least 1.
-struct Graph {
+struct UndirectedGraph {
     /// Each rank's neighbours in ascending order, with the weights.
     neighbours: Vec<Vec<(u32, u128)>>,
     /// Twice the edges.
@@ -61,8 +61,8 @@ struct Graph {
     remarks: Vec<Diagnostic>,
 }
 
-impl Graph {
-    fn new(matrix: &Matrix, measure: Measure) -> Result<Graph> {
+impl UndirectedGraph {
+    fn new(matrix: &Matrix, measure: Measure) -> Result<UndirectedGraph> {
         let mut remarks = Vec::new();
         let weights = weights(matrix, measure, &mut remarks)?;
         let mut neighbours = vec![Vec::new(); matrix.size as usize];
@@ -90,13 +90,13 @@ impl Graph {
             remarks.push(Diagnostic::note(message));
         }
         let arcs = neighbours.iter().map(Vec::len).sum();
-        Ok(Graph { neighbours, arcs, unit: weights.map(|_| unit), remarks })
+        Ok(UndirectedGraph { neighbours, arcs, unit: weights.map(|_| unit), remarks })
     }
 }
 
 /// Vertex `rank + 1`.
 pub fn metis(matrix: &Matrix, measure: Measure) -> Result<Export> {
-    let Graph { neighbours, arcs, unit, mut remarks } = Graph::new(matrix, measure)?;
+    let UndirectedGraph { neighbours, arcs, unit, mut remarks } = UndirectedGraph::new(matrix, measure)?;
     if arcs == 0 {
         remarks.push(Diagnostic::warning("no rank sends to another, and METIS refuses a graph without edges"));
     }
@@ -117,7 +117,7 @@ pub fn metis(matrix: &Matrix, measure: Measure) -> Result<Export> {
 
 /// A source graph (`.grf`) whose vertices are the ranks.
 pub fn scotch(matrix: &Matrix, measure: Measure) -> Result<Export> {
-    let Graph { neighbours, arcs, unit, remarks } = Graph::new(matrix, measure)?;
+    let UndirectedGraph { neighbours, arcs, unit, remarks } = UndirectedGraph::new(matrix, measure)?;
     let mut text = format!("0\n{} {arcs}\n0 0{}0\n", matrix.size, u8::from(unit.is_some()));
     for list in neighbours {
         text += &list.len().to_string();

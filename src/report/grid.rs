@@ -8,7 +8,7 @@ use crate::traffic::Matrix;
 pub const PALETTE: [&str; 7] = ["#c7e9b4", "#7fcdbb", "#41b6c4", "#1d91c0", "#225ea8", "#253494", "#081d58"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell {
+pub enum HeatCell {
     Empty,
     /// No pair is known here, but a source of this row may send to any rank.
     Possible,
@@ -17,45 +17,46 @@ pub enum Cell {
     Total(u64),
 }
 
-pub struct Grid {
+pub struct HeatGrid {
     pub ranks_per_cell: u32,
     pub side: usize,
-    cells: Vec<Cell>,
+    cells: Vec<HeatCell>,
     /// The least and the greatest known total.
     pub range: Option<(u64, u64)>,
 }
 
-impl Grid {
-    pub fn new(matrix: &Matrix, measure: Measure, longest_side: u32) -> Grid {
+impl HeatGrid {
+    pub fn new(matrix: &Matrix, measure: Measure, longest_side: u32) -> HeatGrid {
         let ranks_per_cell = matrix.size.div_ceil(longest_side.max(1)).max(1);
         let side = matrix.size.div_ceil(ranks_per_cell) as usize;
-        let mut cells = vec![Cell::Empty; side * side];
+        let mut cells = vec![HeatCell::Empty; side * side];
         let mut open_rows = vec![false; side];
         for (source, _) in &matrix.anywhere {
             open_rows[(source.0 / ranks_per_cell) as usize] = true;
         }
         for row in (0..side).filter(|&row| open_rows[row]) {
-            cells[row * side..][..side].fill(Cell::Possible);
+            cells[row * side..][..side].fill(HeatCell::Possible);
         }
         for pair in &matrix.pairs {
             let (row, column) = (pair.source.0 / ranks_per_cell, pair.destination.0 / ranks_per_cell);
             let cell = &mut cells[row as usize * side + column as usize];
             *cell = match (*cell, measure.of(pair)) {
-                (Cell::Empty, Ok(amount)) => Cell::Total(amount),
-                (Cell::Total(total), Ok(amount)) => Cell::Total(total.saturating_add(amount)),
-                _ => Cell::Unknown,
+                (HeatCell::Empty, Ok(amount)) => HeatCell::Total(amount),
+                (HeatCell::Total(total), Ok(amount)) => HeatCell::Total(total.saturating_add(amount)),
+                _ => HeatCell::Unknown,
             };
         }
-        let totals = cells.iter().filter_map(|cell| if let Cell::Total(total) = cell { Some(*total) } else { None });
+        let totals =
+            cells.iter().filter_map(|cell| if let HeatCell::Total(total) = cell { Some(*total) } else { None });
         let range = totals.clone().min().zip(totals.max());
-        Grid { ranks_per_cell, side, cells, range }
+        HeatGrid { ranks_per_cell, side, cells, range }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &[Cell]> {
+    pub fn rows(&self) -> impl Iterator<Item = &[HeatCell]> {
         self.cells.chunks(self.side.max(1))
     }
 
-    pub fn has(&self, cell: Cell) -> bool {
+    pub fn has(&self, cell: HeatCell) -> bool {
         self.cells.contains(&cell)
     }
 
@@ -90,10 +91,10 @@ mod tests {
     fn a_block_is_unknown_if_any_part_of_it_is() {
         let mut matrix = matrix(5, [(0, 0, Some(1)), (0, 2, Some(7)), (1, 1, Some(2)), (1, 3, None), (2, 0, Some(9))]);
         matrix.anywhere.push((WorldRank(3), cause()));
-        let grid = Grid::new(&matrix, Measure::Bytes, 3);
+        let grid = HeatGrid::new(&matrix, Measure::Bytes, 3);
         let rows: Vec<_> = grid.rows().collect();
-        assert_eq!(rows[0], [Cell::Total(3), Cell::Unknown, Cell::Empty]);
-        assert_eq!(rows[1], [Cell::Unknown, Cell::Possible, Cell::Possible]);
+        assert_eq!(rows[0], [HeatCell::Total(3), HeatCell::Unknown, HeatCell::Empty]);
+        assert_eq!(rows[1], [HeatCell::Unknown, HeatCell::Possible, HeatCell::Possible]);
         assert_eq!(grid.range, Some((3, 3)));
     }
 }

@@ -1,7 +1,7 @@
 //! The heat map as a drawing, for papers and slides.
 
 use super::Measure;
-use super::grid::{Cell, Grid, PALETTE};
+use super::grid::{HeatCell, HeatGrid, PALETTE};
 use super::text::escaped;
 use crate::traffic::Matrix;
 
@@ -21,7 +21,7 @@ const OPENING: &str = r##"<svg xmlns="http://www.w3.org/2000/svg" width="780" he
 "##;
 
 pub fn svg(matrix: &Matrix, measure: Measure, title: &str) -> String {
-    let grid = Grid::new(matrix, measure, MOST_CELLS);
+    let grid = HeatGrid::new(matrix, measure, MOST_CELLS);
     let mut drawing = OPENING.to_owned();
     drawing += &label(LEFT, 26.0, r#"font-size="17" font-weight="bold""#, title);
     drawing += &label(LEFT, 45.0, "", &format!("{} ranks; {}", matrix.size, grid.caption(measure)));
@@ -40,17 +40,17 @@ fn rectangle(x: f64, y: f64, width: f64, height: f64, fill: &str) -> String {
     format!("<rect x=\"{x:.2}\" y=\"{y:.2}\" width=\"{width:.2}\" height=\"{height:.2}\" fill=\"{fill}\"/>\n")
 }
 
-fn fill(grid: &Grid, cell: Cell) -> Option<&'static str> {
+fn fill(grid: &HeatGrid, cell: HeatCell) -> Option<&'static str> {
     match cell {
-        Cell::Empty => None,
-        Cell::Possible => Some("url(#possible)"),
-        Cell::Unknown => Some("url(#unknown)"),
-        Cell::Total(total) => Some(PALETTE[grid.level(total, PALETTE.len())]),
+        HeatCell::Empty => None,
+        HeatCell::Possible => Some("url(#possible)"),
+        HeatCell::Unknown => Some("url(#unknown)"),
+        HeatCell::Total(total) => Some(PALETTE[grid.level(total, PALETTE.len())]),
     }
 }
 
 /// Neighbours of one colour share a rectangle, which keeps a dense matrix small.
-fn cells(grid: &Grid) -> String {
+fn cells(grid: &HeatGrid) -> String {
     let step = SIDE / grid.side as f64;
     let mut drawing = String::from("<g shape-rendering=\"crispEdges\">\n");
     for (row, cells) in grid.rows().enumerate() {
@@ -67,7 +67,7 @@ fn cells(grid: &Grid) -> String {
     drawing + "</g>\n"
 }
 
-fn axes(grid: &Grid) -> String {
+fn axes(grid: &HeatGrid) -> String {
     const CENTRED: &str = r#"text-anchor="middle""#;
     let mut drawing = label(LEFT + SIDE / 2.0, TOP - 26.0, CENTRED, "destination rank");
     drawing += &label(-TOP - SIDE / 2.0, 22.0, r#"text-anchor="middle" transform="rotate(-90)""#, "source rank");
@@ -81,7 +81,7 @@ fn axes(grid: &Grid) -> String {
     drawing
 }
 
-fn legend(grid: &Grid, measure: Measure) -> String {
+fn legend(grid: &HeatGrid, measure: Measure) -> String {
     let mut entries: Vec<(&str, String)> = Vec::new();
     if let Some((least, greatest)) = grid.range {
         entries.push((PALETTE[PALETTE.len() - 1], measure.short(greatest)));
@@ -91,7 +91,7 @@ fn legend(grid: &Grid, measure: Measure) -> String {
         }
     }
     let shades = entries.len();
-    for (cell, meaning) in [(Cell::Unknown, "unknown amount"), (Cell::Possible, "may go to any rank")] {
+    for (cell, meaning) in [(HeatCell::Unknown, "unknown amount"), (HeatCell::Possible, "may go to any rank")] {
         entries.extend(fill(grid, cell).filter(|_| grid.has(cell)).map(|fill| (fill, meaning.to_owned())));
     }
     let mut drawing = String::new();

@@ -1,7 +1,7 @@
 //! The heat map as text. A cell is two characters wide, so that it looks square.
 
 use super::Measure;
-use super::grid::{Cell, Grid};
+use super::grid::{HeatCell, HeatGrid};
 use crate::traffic::Matrix;
 
 const SHADES: [&str; 4] = ["░░", "▒▒", "▓▓", "██"];
@@ -32,7 +32,7 @@ pub fn heat_map(matrix: &Matrix, measure: Measure, terminal: Terminal) -> String
     let room = (terminal.columns.saturating_sub(label_width + 1) / 2).clamp(4, MOST_CELLS);
     // A power of two keeps the blocks in step with the usual process grids.
     let longest_side = if matrix.size as usize <= room { room } else { 1 << room.ilog2() };
-    let grid = Grid::new(matrix, measure, longest_side as u32);
+    let grid = HeatGrid::new(matrix, measure, longest_side as u32);
     let first_rank = |cell: usize| cell * grid.ranks_per_cell as usize;
 
     let mut heading = " ".repeat(label_width + 1);
@@ -47,10 +47,10 @@ pub fn heat_map(matrix: &Matrix, measure: Measure, terminal: Terminal) -> String
         let mut line = format!("{:>label_width$} ", first_rank(row));
         for cell in cells {
             match *cell {
-                Cell::Empty => line.push_str("· "),
-                Cell::Possible => line.push_str("* "),
-                Cell::Unknown => line.push_str("??"),
-                Cell::Total(total) => line += &terminal.shade(grid.level(total, terminal.levels())),
+                HeatCell::Empty => line.push_str("· "),
+                HeatCell::Possible => line.push_str("* "),
+                HeatCell::Unknown => line.push_str("??"),
+                HeatCell::Total(total) => line += &terminal.shade(grid.level(total, terminal.levels())),
             }
         }
         lines.push(line.trim_end().to_owned());
@@ -59,7 +59,7 @@ pub fn heat_map(matrix: &Matrix, measure: Measure, terminal: Terminal) -> String
     lines.join("\n") + "\n"
 }
 
-fn legend(grid: &Grid, measure: Measure, terminal: Terminal) -> Vec<String> {
+fn legend(grid: &HeatGrid, measure: Measure, terminal: Terminal) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some((least, greatest)) = grid.range {
         let mut scale = String::new();
@@ -70,10 +70,10 @@ fn legend(grid: &Grid, measure: Measure, terminal: Terminal) -> Vec<String> {
         let darkest = terminal.shade(terminal.levels() - 1);
         lines.push(format!("{scale}{darkest} {}  ({})", measure.short(greatest), grid.caption(measure)));
     }
-    if grid.has(Cell::Unknown) {
+    if grid.has(HeatCell::Unknown) {
         lines.push(format!("?? an unknown number of {}", measure.noun()));
     }
-    if grid.has(Cell::Possible) {
+    if grid.has(HeatCell::Possible) {
         lines.push("*  the source may send to any rank".to_owned());
     }
     lines

@@ -25,7 +25,7 @@ use crate::front::{self, Loaded, Variations};
 use crate::ir::Span;
 use crate::mpi;
 use crate::source::grammar;
-use crate::trace::guide::Targets;
+use crate::trace::guide::MeasuredSites;
 
 /// Each round takes every transformation that conflicts with no other, so programs need a handful.
 const MOST_ROUNDS: usize = 100;
@@ -73,7 +73,7 @@ struct Driver<'a, 'r> {
     settled: BTreeMap<(Pass, Position), Decision>,
     outsiders: Option<Outsiders>,
     /// Where a trace's calls are in the user's text.
-    targets: Option<Targets<'a>>,
+    targets: Option<MeasuredSites<'a>>,
     /// What each of [`REWRITERS`] said in its latest round.
     latest: BTreeMap<usize, (Vec<Decision>, Vec<Diagnostic>)>,
 }

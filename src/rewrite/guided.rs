@@ -5,13 +5,13 @@ use super::round::Round;
 use super::{Pass, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::network::units::duration;
-use crate::trace::guide::{Aim, Targets};
+use crate::trace::guide::{Aim, MeasuredSites};
 
 fn calls(round: Round, transformation: &Transformation) -> Vec<Position> {
     transformation.sites.iter().map(|&site| round.position(site)).collect()
 }
 
-pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Ruling> {
+pub fn objection(targets: &MeasuredSites, round: Round, pass: Pass, transformation: &Transformation) -> Option<Ruling> {
     let aim = pass.properties().aim.filter(|&aim| !targets.is_addressed(aim, &calls(round, transformation)))?;
     let reason = match aim {
         Aim::Wait => "no rank of the traced run waits long here",
@@ -20,7 +20,7 @@ pub fn objection(targets: &Targets, round: Round, pass: Pass, transformation: &T
     Some(Ruling::left(Rule::NotMeasured, reason))
 }
 
-pub fn gain(targets: &Targets, round: Round, pass: Pass, transformation: &Transformation) -> Option<Diagnostic> {
+pub fn gain(targets: &MeasuredSites, round: Round, pass: Pass, transformation: &Transformation) -> Option<Diagnostic> {
     let calls = pass.properties().aim.map(|_| calls(round, transformation))?;
     let (saved, run) = targets.most_saved(&calls);
     let bound = format!("this can save at most {} of the traced run's {}", duration(saved), duration(run));

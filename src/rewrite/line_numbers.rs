@@ -11,7 +11,7 @@ use super::round::Round;
 use super::sharing::readers;
 use super::{Rule, Transformation};
 use crate::flow::{Actions, Callee, Flow, Footprint};
-use crate::front::{Held, Loaded, Variations, Widened};
+use crate::front::{HeldSwitches, Loaded, Variations, Widened};
 use crate::ir::*;
 use crate::mpi::{Kind, LibcArgument};
 
@@ -49,7 +49,7 @@ impl<'a> LineNumbers<'a> {
         };
         let own = uses(loaded);
         let others = self.variations.filter(|it| it.have_line_numbers() || !own.is_empty() && it.exist());
-        let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&Held::new(), false)).as_ref());
+        let widened = others.and_then(|it| self.widened.get_or_init(|| it.widen(&HeldSwitches::new(), false)).as_ref());
         let in_others = widened.and_then(|it| last_deciding(&it.loaded.program, uses(&it.loaded), false));
         last_deciding(&loaded.program, own, true).max(in_others)
     }
@@ -133,17 +133,17 @@ impl Spread<'_> {
         self.variables.len() + self.results.len() + self.lists.len() + self.stored.len() + self.filled.len()
     }
 
-    fn has(&self, node: impl Into<Node>) -> bool {
+    fn has(&self, node: impl Into<DataNode>) -> bool {
         let program = self.flow.program;
         program.nodes(node).any(|node| match node {
-            Node::Expr(expr) => match program[expr].kind {
+            DataNode::Expr(expr) => match program[expr].kind {
                 ExprKind::Load(place) => {
                     matches!(program[place].kind, PlaceKind::Variable(it) if self.variables.contains(&it))
                         || !self.memory.is_empty() && self.flow.objects(place).overlaps(&self.memory)
                 }
                 _ => self.sources.contains(&expr),
             },
-            Node::Place(_) => false,
+            DataNode::Place(_) => false,
         })
     }
 

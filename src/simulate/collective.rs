@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::script::{Compiler, Envelope, Operation};
+use super::script::{MatchKey, ScriptStep, ScriptWriter};
 use crate::traffic::{
     Collective, CollectiveKind, CommunicatorId, Event, Expansion, PerRank, SiteId, Volume, WorldRank,
 };
@@ -19,7 +19,7 @@ type Incoming = FxHashMap<WorldRank, Vec<(usize, WorldRank)>>;
 #[derive(Default)]
 pub(super) struct Senders(FxHashMap<(SiteId, CommunicatorId, Option<WorldRank>), Rc<Incoming>>);
 
-impl Compiler<'_> {
+impl ScriptWriter<'_> {
     pub fn collective(&mut self, event: &Event, collective: &Collective, lane: usize) {
         use CollectiveKind::*;
         let (rank, expansion) = (event.ranks[lane], self.options.expansion);
@@ -42,29 +42,29 @@ impl Compiler<'_> {
             // Who receives what is not known here, so the members meet once their own messages have left.
             for (to, bytes) in sends {
                 let outgoing = self.outgoing(rank, to, bytes, ticket);
-                self.emit(rank, Operation::Send(outgoing));
+                self.emit(rank, ScriptStep::Send(outgoing));
             }
             let holds_all_up = collective.request.is_none() && !is_rooted && collective.kind != Scan;
             if let Some((communicator, members)) = group.filter(|_| holds_all_up) {
-                self.emit(rank, Operation::Wait(ticket));
-                self.emit(rank, Operation::Meet { communicator, members: members.len() as u32 });
+                self.emit(rank, ScriptStep::Wait(ticket));
+                self.emit(rank, ScriptStep::Meet { communicator, members: members.len() as u32 });
             }
             return;
         };
         let incoming = self.incoming(event, collective.kind, communicator, members, root);
         let mut incoming = incoming.get(&rank).into_iter().flatten().peekable();
-        let envelope = Envelope::of_collective(Some(communicator));
+        let envelope = MatchKey::of_collective(Some(communicator));
         let goes_in_rounds = collective.request.is_none() && expansion == Expansion::Tree;
         for (round, (to, bytes)) in sends.into_iter().enumerate() {
             while let Some(&(_, source)) = incoming.next_if(|(theirs, _)| is_rooted || *theirs < round) {
                 self.receive(rank, Some(source), envelope, ticket);
             }
             if goes_in_rounds {
-                self.emit(rank, Operation::Wait(ticket));
+                self.emit(rank, ScriptStep::Wait(ticket));
             }
             let outgoing = self.outgoing(rank, to, bytes, ticket);
             let outgoing = self.addressed(outgoing, rank, to, envelope);
-            self.emit(rank, Operation::Send(outgoing));
+            self.emit(rank, ScriptStep::Send(outgoing));
         }
         incoming.for_each(|&(_, source)| self.receive(rank, Some(source), envelope, ticket));
     }

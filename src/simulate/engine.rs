@@ -8,15 +8,15 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::fabric::{Fabric, Passage};
+use super::fabric::{Fabric, Transit};
 use super::mail::Mail;
 use super::replay::Replay;
-use super::script::{Operation, Outgoing, Scripts, Ticket, Way};
-use super::tally::{Outcome, Tally};
+use super::script::{Conveyance, Outgoing, ScriptStep, Scripts, Ticket};
+use super::tally::{DelayTally, PolicyOutcome};
 use crate::traffic::{CommunicatorId, SiteId, WorldRank};
 
 #[derive(Clone, Default)]
-struct Rank {
+struct RankState {
     next: usize,
     /// The turns that are left of each loop that it is in.
     turns: Vec<u64>,
@@ -29,7 +29,7 @@ struct Rank {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct RequestProgress {
     /// How many of the ticket's operations have no known end yet, and the latest end of the others.
     open: u32,
     end: f64,
@@ -45,7 +45,7 @@ struct Flight {
     /// On the packet network: how long it takes, and its link.
     packet: (f64, u32),
     /// Its way and size, while it waits for its receive before it leaves.
-    held: Option<(Way, u64)>,
+    held: Option<(Conveyance, u64)>,
     receiver: Receiver,
     /// The ticket of a synchronous send until the message is matched, and of one that was held until it has arrived.
     sender: Option<Ticket>,
@@ -71,11 +71,11 @@ struct Engine<'a> {
     scripts: &'a Scripts,
     fabric: Fabric<'a>,
     mail: Mail,
-    tally: Tally,
+    tally: DelayTally,
     /// Times are not negative, so their bits sort as they do.
     agenda: BinaryHeap<Reverse<(u64, Happening)>>,
-    ranks: Vec<Rank>,
-    tickets: Vec<Progress>,
+    ranks: Vec<RankState>,
+    tickets: Vec<RequestProgress>,
     flights: Vec<Flight>,
     spare_flights: Vec<usize>,
     /// The ranks that have come to each communicator's meeting.
@@ -85,16 +85,16 @@ struct Engine<'a> {
     replay: Option<&'a mut Replay>,
 }
 
-pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&'a mut Replay>) -> Outcome {
+pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&'a mut Replay>) -> PolicyOutcome {
     let mut unfinished: Vec<WorldRank> = (0..scripts.ranks.len() as u32).map(WorldRank).collect();
     let mut engine = Engine {
         scripts,
         fabric,
         mail: Mail::new(scripts),
-        tally: Tally::new(),
+        tally: DelayTally::new(),
         agenda: unfinished.iter().map(|&rank| Reverse((0, Happening::RankResumes(rank)))).collect(),
-        ranks: vec![Rank::default(); scripts.ranks.len()],
-        tickets: vec![Progress::default(); scripts.tickets.len()],
+        ranks: vec![RankState::default(); scripts.ranks.len()],
+        tickets: vec![RequestProgress::default(); scripts.tickets.len()],
         flights: Vec::new(),
         spare_flights: Vec::new(),
         meetings: FxHashMap::default(),
@@ -116,7 +116,7 @@ pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&
             engine.abandon_waits(&unfinished, channels_to.get_or_insert_with(|| channels_by_receiver(scripts)), now);
         }
     }
-    Outcome { reconfigurations: engine.fabric.reconfigurations, ..engine.tally.finish() }
+    PolicyOutcome { reconfigurations: engine.fabric.reconfigurations, ..engine.tally.finish() }
 }
 
 fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
@@ -166,24 +166,24 @@ impl Engine<'_> {
     }
 
     /// Whether the operation is done. If not, it is tried again when the rank resumes.
-    fn perform(&mut self, rank: WorldRank, operation: Operation, now: f64) -> bool {
+    fn perform(&mut self, rank: WorldRank, operation: ScriptStep, now: f64) -> bool {
         let state = &mut self.ranks[rank.index()];
         match operation {
-            Operation::Compute(seconds) => {
+            ScriptStep::Compute(seconds) => {
                 state.work += seconds;
                 self.record(|replay| replay.computed(rank, seconds));
             }
-            Operation::Overhead(seconds) => state.clock += seconds,
-            Operation::Loop(turns) => state.turns.push(turns),
-            Operation::Next(start) => {
+            ScriptStep::Overhead(seconds) => state.clock += seconds,
+            ScriptStep::Loop(turns) => state.turns.push(turns),
+            ScriptStep::Next(start) => {
                 if let Some(left) = state.turns.pop().filter(|&left| left > 1) {
                     state.turns.push(left - 1);
                     state.next = start as usize - 1;
                 }
             }
-            Operation::Reach(site) => return self.reach(rank, site, now),
-            Operation::Wait(ticket) => match self.tickets[ticket as usize] {
-                Progress { open: 0, end, copying } => {
+            ScriptStep::Reach(site) => return self.reach(rank, site, now),
+            ScriptStep::Wait(ticket) => match self.tickets[ticket as usize] {
+                RequestProgress { open: 0, end, copying } => {
                     state.clock = state.clock.max(end) + copying;
                     self.tickets[ticket as usize].copying = 0.0;
                     self.record(|replay| replay.waited(rank, ticket as usize));
@@ -193,11 +193,11 @@ impl Engine<'_> {
                     return false;
                 }
             },
-            Operation::Send(_) | Operation::Receive { channel: None, .. } if state.clock > now => {
+            ScriptStep::Send(_) | ScriptStep::Receive { channel: None, .. } if state.clock > now => {
                 return self.has_turn(rank, now);
             }
-            Operation::Send(message) => self.send(rank, message, now),
-            Operation::Receive { channel, envelope, ticket } => {
+            ScriptStep::Send(message) => self.send(rank, message, now),
+            ScriptStep::Receive { channel, envelope, ticket } => {
                 let (clock, ticket) = (state.clock, ticket as usize);
                 let progress = &mut self.tickets[ticket];
                 (progress.open, progress.end) = (progress.open + 1, progress.end.max(clock));
@@ -207,7 +207,7 @@ impl Engine<'_> {
                     self.pair_off(flight, ticket);
                 }
             }
-            Operation::Meet { communicator, members } => self.meet(rank, communicator, members as usize),
+            ScriptStep::Meet { communicator, members } => self.meet(rank, communicator, members as usize),
         }
         true
     }
@@ -277,19 +277,19 @@ impl Engine<'_> {
     }
 
     /// Gives a message to the network. Its last byte leaves at the time that is returned.
-    fn launch(&mut self, index: usize, way: Way, bytes: u64, now: f64) -> f64 {
+    fn launch(&mut self, index: usize, way: Conveyance, bytes: u64, now: f64) -> f64 {
         let passage = self.fabric.send(way, bytes, now);
         let (outcome, flight) = (&mut self.tally.outcome, &mut self.flights[index]);
         outcome.bytes = outcome.bytes.saturating_add(if passage.is_some() { bytes } else { 0 });
         match passage {
             None => *flight.arrival.insert(now),
-            Some(Passage::Whole { arrival, on_circuit }) => {
+            Some(Transit::Whole { arrival, on_circuit }) => {
                 outcome.bytes_on_circuits =
                     outcome.bytes_on_circuits.saturating_add(if on_circuit { bytes } else { 0 });
                 self.tally.arrived(flight.issued, arrival);
                 *flight.arrival.insert(arrival)
             }
-            Some(Passage::Packet { start, seconds, link }) => {
+            Some(Transit::Packet { start, seconds, link }) => {
                 flight.packet = (seconds, link);
                 self.schedule(start, Happening::PacketStarts(index as u32));
                 start + seconds

@@ -6,14 +6,14 @@
 use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
 
-use super::script::{Scripts, Way};
+use super::script::{Conveyance, Scripts};
 use super::switches::Uplinks;
 use crate::network::{Cluster, Network, Node};
 use crate::phase::Plan;
 use crate::traffic::{SiteId, Traffic, WorldRank};
 
 #[derive(Clone, Copy)]
-pub(super) enum Control<'a> {
+pub(super) enum CircuitControl<'a> {
     Planned(&'a Timetable),
     /// A pair gets a circuit once it has sent this many bytes without one.
     Threshold(u64),
@@ -39,7 +39,7 @@ pub(super) struct Timetable {
 }
 
 /// How a message travels.
-pub(super) enum Passage {
+pub(super) enum Transit {
     /// Its last byte arrives then.
     Whole { arrival: f64, on_circuit: bool },
     /// It starts to leave its node then, and must pass [`Fabric::packet_arrival`] at that time.
@@ -48,7 +48,7 @@ pub(super) enum Passage {
 
 /// The state of one link.
 #[derive(Clone, Default)]
-struct Line<'a> {
+struct LinkState<'a> {
     standing: Option<Berth>,
     rate: f64,
     /// When its set-up ends, and when all that is queued on it has been sent.
@@ -73,8 +73,8 @@ struct Resource {
 pub(super) struct Fabric<'a> {
     network: &'a Network,
     scripts: &'a Scripts,
-    control: Control<'a>,
-    lines: Vec<Line<'a>>,
+    control: CircuitControl<'a>,
+    lines: Vec<LinkState<'a>>,
     /// By slot. A slot that has never been used is empty.
     resources: Vec<Vec<Resource>>,
     /// For each node, when its packet link is free in each direction.
@@ -120,12 +120,12 @@ impl Timetable {
 }
 
 impl<'a> Fabric<'a> {
-    pub fn new(network: &'a Network, scripts: &'a Scripts, control: Control<'a>) -> Fabric<'a> {
+    pub fn new(network: &'a Network, scripts: &'a Scripts, control: CircuitControl<'a>) -> Fabric<'a> {
         Fabric {
             network,
             scripts,
             control,
-            lines: vec![Line { rate: network.circuit_rate, ..Line::default() }; scripts.links.len()],
+            lines: vec![LinkState { rate: network.circuit_rate, ..LinkState::default() }; scripts.links.len()],
             resources: vec![Vec::new(); network.slots as usize],
             packet_out: vec![0.0; scripts.nodes as usize],
             packet_in: vec![0.0; scripts.nodes as usize],
@@ -139,13 +139,13 @@ impl<'a> Fabric<'a> {
     }
 
     pub fn phase_of(&self, site: SiteId) -> Option<usize> {
-        let Control::Planned(timetable) = self.control else { return None };
+        let CircuitControl::Planned(timetable) = self.control else { return None };
         timetable.phase_of.get(site).copied()
     }
 
     /// Replaces the circuits that a rank asked for in one phase with those of another.
     pub fn announce(&mut self, rank: WorldRank, old: Option<usize>, new: Option<usize>, now: f64) {
-        let Control::Planned(timetable) = self.control else { return };
+        let CircuitControl::Planned(timetable) = self.control else { return };
         let mut to_grant = Vec::new();
         for (link, berth, rate) in timetable.requests(new, rank) {
             let line = &mut self.lines[link];
@@ -171,7 +171,7 @@ impl<'a> Fabric<'a> {
 
     /// Sets up the circuit that is wanted on a link, unless another that is still wanted is in its way.
     fn grant(&mut self, link: usize, now: f64) {
-        let Line { wanted: Some((berth, rate)), standing: None, .. } = self.lines[link] else { return };
+        let LinkState { wanted: Some((berth, rate)), standing: None, .. } = self.lines[link] else { return };
         let blocker = self.holders(berth.slot, &berth.resources).find(|&holder| self.lines[holder].wanted.is_some());
         match blocker {
             Some(blocker) if self.lines[blocker].blocks.contains(&link) => {}
@@ -230,19 +230,19 @@ impl<'a> Fabric<'a> {
     }
 
     /// `None` within a node.
-    pub fn send(&mut self, way: Way, bytes: u64, now: f64) -> Option<Passage> {
+    pub fn send(&mut self, way: Conveyance, bytes: u64, now: f64) -> Option<Transit> {
         let link = match way {
-            Way::WithinNode => return None,
-            Way::Anywhere(source) => return Some(self.send_anywhere(source, bytes as f64, now)),
-            Way::Link(link) => link as usize,
+            Conveyance::WithinNode => return None,
+            Conveyance::Anywhere(source) => return Some(self.send_anywhere(source, bytes as f64, now)),
+            Conveyance::Link(link) => link as usize,
         };
-        let is_ideal = matches!(self.control, Control::Ideal);
+        let is_ideal = matches!(self.control, CircuitControl::Ideal);
         let line = &mut self.lines[link];
         line.last_used = now;
         if line.standing.is_none() && !is_ideal {
             line.bytes_without_circuit = line.bytes_without_circuit.saturating_add(bytes);
             match (self.control, self.network.packet_rate, line.wanted) {
-                (Control::Threshold(least), ..) if line.bytes_without_circuit >= least => {
+                (CircuitControl::Threshold(least), ..) if line.bytes_without_circuit >= least => {
                     self.set_up_on_demand(link, now)
                 }
                 (_, None, Some((berth, rate))) => self.set_up(link, berth.clone(), rate, now),
@@ -257,26 +257,26 @@ impl<'a> Fabric<'a> {
             // While its circuit is being set up, a message goes whichever way its sender expects to be sooner.
             if line.standing.is_none() || (now < line.ready && start + seconds < by_circuit) {
                 self.packet_out[ends.source.index()] = start + seconds;
-                return Some(Passage::Packet { start, seconds, link: link as u32 });
+                return Some(Transit::Packet { start, seconds, link: link as u32 });
             }
         }
         line.free = by_circuit;
-        Some(Passage::Whole { arrival: by_circuit, on_circuit: true })
+        Some(Transit::Whole { arrival: by_circuit, on_circuit: true })
     }
 
     /// A message whose destination is unknown queues at its source alone.
-    fn send_anywhere(&mut self, source: Node, bytes: f64, now: f64) -> Passage {
+    fn send_anywhere(&mut self, source: Node, bytes: f64, now: f64) -> Transit {
         let network = self.network;
         let (seconds, on_circuit) = match (self.control, network.packet_rate) {
-            (Control::Ideal, _) => {
-                return Passage::Whole { arrival: now + bytes / network.circuit_rate, on_circuit: true };
+            (CircuitControl::Ideal, _) => {
+                return Transit::Whole { arrival: now + bytes / network.circuit_rate, on_circuit: true };
             }
             (_, Some(rate)) => (bytes / rate, false),
             (_, None) => (network.setup_seconds + bytes / network.rate_with(network.slots), true),
         };
         let free = &mut self.packet_out[source.index()];
         *free = now.max(*free) + seconds;
-        Passage::Whole { arrival: *free, on_circuit }
+        Transit::Whole { arrival: *free, on_circuit }
     }
 
     /// When the last byte arrives of a packet message that starts now. The switch buffers it while the destination's

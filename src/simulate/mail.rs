@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::script::{Envelope, Scripts, Ticket};
+use super::script::{MatchKey, Scripts, Ticket};
 use crate::traffic::WorldRank;
 
 /// The end of a list. The pool's first entry is never in one.
@@ -14,8 +14,8 @@ const END: u32 = 0;
 
 /// A message that waits for its receive, or a receive that waits for its message.
 #[derive(Clone, Copy)]
-struct Entry {
-    envelope: Envelope,
+struct Unmatched {
+    envelope: MatchKey,
     /// The message, or the receive's ticket.
     id: u32,
     next: u32,
@@ -24,49 +24,49 @@ struct Entry {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Queue {
+struct MailQueue {
     first: u32,
     last: u32,
 }
 
 /// An entry of a queue, and the one before it.
 #[derive(Clone, Copy)]
-struct Found {
+struct QueuePlace {
     before: u32,
     at: u32,
 }
 
 struct Pool {
-    entries: Vec<Entry>,
+    entries: Vec<Unmatched>,
     spare: Vec<u32>,
     count: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Channel {
-    messages: Queue,
-    receives: Queue,
+struct PairMail {
+    messages: MailQueue,
+    receives: MailQueue,
     /// The receiver, if it has a receive from any source.
     takes_any: Option<WorldRank>,
 }
 
 #[derive(Clone, Default)]
 struct Wildcards {
-    receives: Queue,
+    receives: MailQueue,
     /// The number, envelope and channel of each message that waits for the rank, in order.
-    messages: VecDeque<(u64, Envelope, usize)>,
+    messages: VecDeque<(u64, MatchKey, usize)>,
 }
 
 pub(super) struct Mail {
     pool: Pool,
-    channels: Vec<Channel>,
+    channels: Vec<PairMail>,
     wildcards: Vec<Wildcards>,
 }
 
 impl Pool {
-    fn push(&mut self, queue: &mut Queue, envelope: Envelope, id: usize) {
+    fn push(&mut self, queue: &mut MailQueue, envelope: MatchKey, id: usize) {
         self.count += 1;
-        let entry = Entry { envelope, id: id as u32, next: END, number: self.count };
+        let entry = Unmatched { envelope, id: id as u32, next: END, number: self.count };
         let at = self.spare.pop().unwrap_or_else(|| {
             self.entries.push(entry);
             self.entries.len() as u32 - 1
@@ -76,19 +76,19 @@ impl Pool {
         *self.link_after(queue, last) = at;
     }
 
-    fn link_after<'a>(&'a mut self, queue: &'a mut Queue, at: u32) -> &'a mut u32 {
+    fn link_after<'a>(&'a mut self, queue: &'a mut MailQueue, at: u32) -> &'a mut u32 {
         if at == END { &mut queue.first } else { &mut self.entries[at as usize].next }
     }
 
-    fn find(&self, queue: Queue, is_wanted: impl Fn(&Entry) -> bool) -> Option<Found> {
-        let mut found = Found { before: END, at: queue.first };
+    fn find(&self, queue: MailQueue, is_wanted: impl Fn(&Unmatched) -> bool) -> Option<QueuePlace> {
+        let mut found = QueuePlace { before: END, at: queue.first };
         while found.at != END && !is_wanted(&self.entries[found.at as usize]) {
-            found = Found { before: found.at, at: self.entries[found.at as usize].next };
+            found = QueuePlace { before: found.at, at: self.entries[found.at as usize].next };
         }
         (found.at != END).then_some(found)
     }
 
-    fn remove(&mut self, queue: &mut Queue, Found { before, at }: Found) -> Entry {
+    fn remove(&mut self, queue: &mut MailQueue, QueuePlace { before, at }: QueuePlace) -> Unmatched {
         let entry = self.entries[at as usize];
         *self.link_after(queue, before) = entry.next;
         if queue.last == at {
@@ -98,19 +98,19 @@ impl Pool {
         entry
     }
 
-    fn take(&mut self, queue: &mut Queue, is_wanted: impl Fn(&Entry) -> bool) -> Option<Entry> {
+    fn take(&mut self, queue: &mut MailQueue, is_wanted: impl Fn(&Unmatched) -> bool) -> Option<Unmatched> {
         self.find(*queue, is_wanted).map(|found| self.remove(queue, found))
     }
 }
 
 impl Mail {
     pub fn new(scripts: &Scripts) -> Mail {
-        let channel = |&receiver: &WorldRank| Channel {
-            messages: Queue::default(),
-            receives: Queue::default(),
+        let channel = |&receiver: &WorldRank| PairMail {
+            messages: MailQueue::default(),
+            receives: MailQueue::default(),
             takes_any: scripts.takes_any[receiver.index()].then_some(receiver),
         };
-        let unused = Entry { envelope: Envelope::of_collective(None), id: 0, next: END, number: 0 };
+        let unused = Unmatched { envelope: MatchKey::of_collective(None), id: 0, next: END, number: 0 };
         Mail {
             pool: Pool { entries: vec![unused], spare: Vec::new(), count: 0 },
             channels: scripts.receivers.iter().map(channel).collect(),
@@ -119,7 +119,7 @@ impl Mail {
     }
 
     /// The ticket of the earliest receive that takes the message. Without one, the message is kept.
-    pub fn send(&mut self, index: usize, envelope: Envelope, message: usize) -> Option<Ticket> {
+    pub fn send(&mut self, index: usize, envelope: MatchKey, message: usize) -> Option<Ticket> {
         let (pool, channel) = (&mut self.pool, &mut self.channels[index]);
         let mut any = channel.takes_any.map(|receiver| &mut self.wildcards[receiver.index()]);
         let queues = [Some(&mut channel.receives), any.as_mut().map(|any| &mut any.receives)].into_iter().flatten();
@@ -138,7 +138,7 @@ impl Mail {
         &mut self,
         rank: WorldRank,
         channel: Option<usize>,
-        envelope: Envelope,
+        envelope: MatchKey,
         ticket: Ticket,
     ) -> Option<usize> {
         let any = &mut self.wildcards[rank.index()];
@@ -164,7 +164,7 @@ impl Mail {
     /// Withdraws a ticket's receives. `channels` are those to the rank.
     pub fn cancel(&mut self, rank: WorldRank, ticket: Ticket, channels: &[usize]) {
         let mut withdraw =
-            |queue: &mut Queue| while self.pool.take(queue, |receive| receive.id as usize == ticket).is_some() {};
+            |queue: &mut MailQueue| while self.pool.take(queue, |receive| receive.id as usize == ticket).is_some() {};
         withdraw(&mut self.wildcards[rank.index()].receives);
         channels.iter().for_each(|&channel| withdraw(&mut self.channels[channel].receives));
     }

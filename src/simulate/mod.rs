@@ -19,12 +19,12 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::network::{Cluster, Network};
 use crate::phase::Plan;
 use crate::traffic::{Expansion, Traffic};
-use fabric::{Control, Fabric, Timetable};
+use fabric::{CircuitControl, Fabric, Timetable};
 use replay::Replay;
 use script::Scripts;
 use switches::Uplinks;
 
-pub use tally::Outcome;
+pub use tally::PolicyOutcome;
 
 /// The first sweep of thresholds has as many as fit in this many messages, within these bounds.
 const MESSAGES_IN_A_SWEEP: f64 = 2e6;
@@ -34,7 +34,7 @@ const REFINEMENTS: usize = 2;
 const LEAST_BYTES_OF_A_RANK: u64 = 300;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Options<'a> {
+pub struct SimulationOptions<'a> {
     pub network: &'a Network,
     pub expansion: Expansion,
     /// The time of each instruction that the evaluator counted. A trace has its own times.
@@ -45,9 +45,15 @@ pub struct Options<'a> {
     pub most_messages: u64,
 }
 
-impl<'a> Options<'a> {
-    pub fn new(network: &'a Network, expansion: Expansion) -> Options<'a> {
-        Options { network, expansion, seconds_per_operation: 1e-9, threshold_bytes: None, most_messages: 100_000_000 }
+impl<'a> SimulationOptions<'a> {
+    pub fn new(network: &'a Network, expansion: Expansion) -> SimulationOptions<'a> {
+        SimulationOptions {
+            network,
+            expansion,
+            seconds_per_operation: 1e-9,
+            threshold_bytes: None,
+            most_messages: 100_000_000,
+        }
     }
 }
 
@@ -78,7 +84,7 @@ impl Policy {
 #[derive(Clone, Debug)]
 pub struct Simulation {
     /// Every policy in order, or on a cluster `packet` alone. Only that can lack an outcome, on circuits alone.
-    pub policies: Vec<(Policy, Option<Outcome>)>,
+    pub policies: Vec<(Policy, Option<PolicyOutcome>)>,
     /// The threshold that was given, or had the least mean delay. `None` if it is best never to open a circuit.
     pub threshold_bytes: Option<u64>,
     /// The number of runs that were simulated, each threshold's included.
@@ -86,12 +92,12 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn outcome(&self, policy: Policy) -> Option<&Outcome> {
+    pub fn outcome(&self, policy: Policy) -> Option<&PolicyOutcome> {
         self.policies.iter().find(|(candidate, _)| *candidate == policy)?.1.as_ref()
     }
 
     /// That of the plan, or of a cluster.
-    pub fn first(&self) -> Outcome {
+    pub fn first(&self) -> PolicyOutcome {
         self.policies.first().and_then(|(_, outcome)| *outcome).unwrap_or_default()
     }
 
@@ -115,17 +121,19 @@ pub fn require_memory(ranks: u32) -> Result<()> {
 }
 
 /// The plan must be that of the same traffic, network and expansion.
-pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulation> {
+pub fn run(traffic: &Traffic, plan: &Plan, options: &SimulationOptions) -> Result<Simulation> {
     require_memory(traffic.size)?;
     let scripts = Scripts::compile(traffic, options)?;
     let timetable = Timetable::new(traffic, plan, options.network, &scripts);
-    let simulate = |control: Control| engine::run(&scripts, Fabric::new(options.network, &scripts, control), None);
-    let (planned, ideal) = rayon::join(|| simulate(Control::Planned(&timetable)), || simulate(Control::Ideal));
-    let packet = options.network.packet_rate.map(|_| simulate(Control::Packet));
+    let simulate =
+        |control: CircuitControl| engine::run(&scripts, Fabric::new(options.network, &scripts, control), None);
+    let (planned, ideal) =
+        rayon::join(|| simulate(CircuitControl::Planned(&timetable)), || simulate(CircuitControl::Ideal));
+    let packet = options.network.packet_rate.map(|_| simulate(CircuitControl::Packet));
     let fixed = if packet.is_some() { options.threshold_bytes } else { Some(0) };
     let mut tried = match fixed {
-        Some(bytes) => vec![(fixed, simulate(Control::Threshold(bytes)))],
-        None => sweep_thresholds(&scripts, |bytes| simulate(Control::Threshold(bytes))),
+        Some(bytes) => vec![(fixed, simulate(CircuitControl::Threshold(bytes)))],
+        None => sweep_thresholds(&scripts, |bytes| simulate(CircuitControl::Threshold(bytes))),
     };
     let runs = 2 + usize::from(packet.is_some()) + tried.len();
     tried.splice(0..0, packet.filter(|_| fixed.is_none()).map(|packet| (None, packet)));
@@ -143,13 +151,13 @@ pub fn run(traffic: &Traffic, plan: &Plan, options: &Options) -> Result<Simulati
 pub fn run_on_cluster(
     traffic: &Traffic,
     cluster: &Cluster,
-    options: &Options,
+    options: &SimulationOptions,
     records: bool,
 ) -> Result<(Simulation, Option<Replay>)> {
     require_memory(traffic.size)?;
     traffic.check_expansion(options.expansion)?;
     let scripts = Scripts::compile(traffic, options)?;
-    let mut fabric = Fabric::new(options.network, &scripts, Control::Packet);
+    let mut fabric = Fabric::new(options.network, &scripts, CircuitControl::Packet);
     fabric.uplinks = Some(Uplinks::new(cluster, scripts.nodes)?);
     let mut replay = records.then(|| Replay::new(traffic.size as usize));
     let outcome = engine::run(&scripts, fabric, replay.as_mut());
@@ -157,20 +165,23 @@ pub fn run_on_cluster(
 }
 
 /// The first of the least mean delay. There is at least one.
-fn best_of(tried: &[(Option<u64>, Outcome)]) -> (Option<u64>, Outcome) {
-    let delay = |trial: &(Option<u64>, Outcome)| trial.1.mean_delay_seconds;
+fn best_of(tried: &[(Option<u64>, PolicyOutcome)]) -> (Option<u64>, PolicyOutcome) {
+    let delay = |trial: &(Option<u64>, PolicyOutcome)| trial.1.mean_delay_seconds;
     tried.iter().fold(tried[0], |best, trial| if delay(trial) < delay(&best) { *trial } else { best })
 }
 
 /// Tries thresholds in even ratios from the smallest message to the busiest pair's total, then closer around the best.
-fn sweep_thresholds(scripts: &Scripts, simulate: impl Fn(u64) -> Outcome + Sync) -> Vec<(Option<u64>, Outcome)> {
+fn sweep_thresholds(
+    scripts: &Scripts,
+    simulate: impl Fn(u64) -> PolicyOutcome + Sync,
+) -> Vec<(Option<u64>, PolicyOutcome)> {
     let count =
         (MESSAGES_IN_A_SWEEP / scripts.messages).clamp(*THRESHOLDS_IN_A_SWEEP.start(), *THRESHOLDS_IN_A_SWEEP.end());
     let highest = scripts.links.iter().map(|link| link.bytes).fold(1.0, f64::max);
     let lowest = (scripts.smallest_message as f64).min(highest);
     let mut ratio = (highest / lowest).powf(1.0 / (count.floor() - 1.0));
     let mut candidates: Vec<f64> = (0..count as i32).map(|step| lowest * ratio.powi(step)).collect();
-    let mut tried: Vec<(Option<u64>, Outcome)> = Vec::new();
+    let mut tried: Vec<(Option<u64>, PolicyOutcome)> = Vec::new();
     for _ in 0..=REFINEMENTS {
         let mut fresh: Vec<u64> = candidates.iter().map(|bytes| bytes.round() as u64).collect();
         fresh.dedup();

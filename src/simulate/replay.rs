@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use super::script::{Envelope, Outgoing, Ticket};
+use super::script::{MatchKey, Outgoing, Ticket};
 use crate::diagnostic::Result;
 use crate::network::{Cluster, Network};
 use crate::traffic::WorldRank;
@@ -36,7 +36,7 @@ struct ReplayedMessage {
 struct PostedReceive {
     line: usize,
     channel: Option<u32>,
-    envelope: Envelope,
+    envelope: MatchKey,
 }
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ impl Replay {
         self.start(rank, sent.ticket as Ticket, Some(message));
     }
 
-    pub(super) fn posted(&mut self, rank: WorldRank, channel: Option<u32>, envelope: Envelope, ticket: Ticket) {
+    pub(super) fn posted(&mut self, rank: WorldRank, channel: Option<u32>, envelope: MatchKey, ticket: Ticket) {
         let line = self.start(rank, ticket, None);
         self.posted.entry(ticket).or_default().push(PostedReceive { line, channel, envelope });
     }

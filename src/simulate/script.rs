@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Options;
+use super::SimulationOptions;
 use super::collective::Senders;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::network::Node;
@@ -21,7 +21,7 @@ const OPERATIONS_FOR_EACH_MESSAGE: f64 = 32.0;
 pub(super) type Ticket = usize;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Operation {
+pub(super) enum ScriptStep {
     /// The rank comes to a site, and what it has computed since the last takes its time.
     Reach(SiteId),
     Compute(f64),
@@ -31,7 +31,7 @@ pub(super) enum Operation {
     /// `channel` is `None` if any source will do.
     Receive {
         channel: Option<u32>,
-        envelope: Envelope,
+        envelope: MatchKey,
         ticket: u32,
     },
     Wait(u32),
@@ -47,12 +47,12 @@ pub(super) enum Operation {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Outgoing {
-    pub way: Way,
+    pub way: Conveyance,
     /// The source and the destination. One that is unknown is given as the source.
     pub ends: [WorldRank; 2],
     /// `None` if no receive takes the message.
     pub channel: Option<u32>,
-    pub envelope: Envelope,
+    pub envelope: MatchKey,
     pub bytes: u64,
     pub ticket: u32,
     /// It is not complete before a receive has matched it.
@@ -60,7 +60,7 @@ pub(super) struct Outgoing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Way {
+pub(super) enum Conveyance {
     WithinNode,
     Link(u32),
     /// From that node to one that is unknown.
@@ -69,7 +69,7 @@ pub(super) enum Way {
 
 /// What a receive and a message must agree on. [`ANY`] agrees with all.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Envelope {
+pub(super) struct MatchKey {
     communicator: u32,
     tag: u32,
 }
@@ -77,16 +77,16 @@ pub(super) struct Envelope {
 const ANY: u32 = u32::MAX;
 const COLLECTIVE: u32 = u32::MAX - 1;
 
-impl Envelope {
-    fn new(communicator: Option<CommunicatorId>, tag: Option<u32>) -> Envelope {
-        Envelope { communicator: communicator.map_or(ANY, |id| id.into_raw().into_u32()), tag: tag.unwrap_or(ANY) }
+impl MatchKey {
+    fn new(communicator: Option<CommunicatorId>, tag: Option<u32>) -> MatchKey {
+        MatchKey { communicator: communicator.map_or(ANY, |id| id.into_raw().into_u32()), tag: tag.unwrap_or(ANY) }
     }
 
-    pub fn of_collective(communicator: Option<CommunicatorId>) -> Envelope {
-        Envelope::new(communicator, Some(COLLECTIVE))
+    pub fn of_collective(communicator: Option<CommunicatorId>) -> MatchKey {
+        MatchKey::new(communicator, Some(COLLECTIVE))
     }
 
-    pub fn matches(self, other: Envelope) -> bool {
+    pub fn matches(self, other: MatchKey) -> bool {
         let agree = |mine, theirs| mine == theirs || mine == ANY || theirs == ANY;
         agree(self.communicator, other.communicator)
             && agree(self.tag, other.tag)
@@ -95,7 +95,7 @@ impl Envelope {
 }
 
 /// An ordered pair of nodes, with all that passes between them.
-pub(super) struct Link {
+pub(super) struct NodePair {
     pub source: Node,
     pub destination: Node,
     pub bytes: f64,
@@ -103,10 +103,10 @@ pub(super) struct Link {
 
 #[derive(Default)]
 pub(super) struct Scripts {
-    pub ranks: Vec<Vec<Operation>>,
+    pub ranks: Vec<Vec<ScriptStep>>,
     pub nodes: u32,
     pub sites: usize,
-    pub links: Vec<Link>,
+    pub links: Vec<NodePair>,
     pub link_between: FxHashMap<(Node, Node), u32>,
     /// The receiver of each channel, which is an ordered pair of ranks.
     pub receivers: Vec<WorldRank>,
@@ -125,9 +125,9 @@ struct OpenLoop {
     started: Vec<(WorldRank, usize)>,
 }
 
-pub(super) struct Compiler<'a> {
+pub(super) struct ScriptWriter<'a> {
     pub traffic: &'a Traffic,
-    pub options: &'a Options<'a>,
+    pub options: &'a SimulationOptions<'a>,
     pub expander: &'a Expander<'a>,
     pub senders: Senders,
     scripts: Scripts,
@@ -147,7 +147,7 @@ pub(super) struct Compiler<'a> {
 }
 
 impl Scripts {
-    pub fn compile(traffic: &Traffic, options: &Options) -> Result<Scripts> {
+    pub fn compile(traffic: &Traffic, options: &SimulationOptions) -> Result<Scripts> {
         let size = traffic.size as usize;
         let scripts = Scripts {
             ranks: vec![Vec::new(); size],
@@ -158,7 +158,7 @@ impl Scripts {
             smallest_message: u64::MAX,
             ..Scripts::default()
         };
-        let mut compiler = Compiler {
+        let mut compiler = ScriptWriter {
             traffic,
             options,
             expander: &Expander::new(traffic, options.expansion),
@@ -175,14 +175,14 @@ impl Scripts {
             executed: 0.0,
         };
         compiler.steps(&traffic.steps)?;
-        let Compiler { mut scripts, channels, .. } = compiler;
+        let ScriptWriter { mut scripts, channels, .. } = compiler;
         scripts.receivers = channels.keys().map(|&(_, receiver)| receiver).collect();
         // A matrix has no receives, and its messages would otherwise be kept for ever.
         let is_read = |&channel: &u32| {
             channels[channel as usize] || scripts.takes_any[scripts.receivers[channel as usize].index()]
         };
         for operation in scripts.ranks.iter_mut().flatten() {
-            if let Operation::Send(message) = operation {
+            if let ScriptStep::Send(message) = operation {
                 message.channel = message.channel.filter(is_read);
             }
         }
@@ -190,7 +190,7 @@ impl Scripts {
     }
 }
 
-impl Compiler<'_> {
+impl ScriptWriter<'_> {
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
         for step in steps {
             match step {
@@ -233,36 +233,38 @@ impl Compiler<'_> {
             self.depths[rank.index()] -= 1;
             self.sites[rank.index()] = None;
             let script = &mut self.scripts.ranks[rank.index()];
-            let computed =
-                |operation: &Operation| if let Operation::Compute(seconds) = operation { Some(*seconds) } else { None };
+            let computed = |operation: &ScriptStep| {
+                if let ScriptStep::Compute(seconds) = operation { Some(*seconds) } else { None }
+            };
             match script[start..].iter().map(computed).sum::<Option<f64>>() {
-                Some(seconds) => _ = script.splice(start - 1.., [Operation::Compute(seconds * turns as f64)]),
-                None => script.push(Operation::Next(start as u32)),
+                Some(seconds) => _ = script.splice(start - 1.., [ScriptStep::Compute(seconds * turns as f64)]),
+                None => script.push(ScriptStep::Next(start as u32)),
             }
         }
         self.times = outside;
         Ok(())
     }
 
-    pub fn emit(&mut self, rank: WorldRank, operation: Operation) {
+    pub fn emit(&mut self, rank: WorldRank, operation: ScriptStep) {
         let script = &mut self.scripts.ranks[rank.index()];
         for open in &mut self.loops[self.depths[rank.index()]..] {
-            script.push(Operation::Loop(open.turns));
+            script.push(ScriptStep::Loop(open.turns));
             open.started.push((rank, script.len()));
             self.sites[rank.index()] = None;
         }
         self.depths[rank.index()] = self.loops.len();
         match operation {
-            Operation::Reach(site) if self.sites[rank.index()].replace(site) == Some(site) => return,
-            Operation::Compute(_) => self.sites[rank.index()] = None,
-            Operation::Send(_) => {
-                script.extend(self.options.network.cluster.as_ref().map(|it| Operation::Overhead(it.overhead_seconds)));
+            ScriptStep::Reach(site) if self.sites[rank.index()].replace(site) == Some(site) => return,
+            ScriptStep::Compute(_) => self.sites[rank.index()] = None,
+            ScriptStep::Send(_) => {
+                script
+                    .extend(self.options.network.cluster.as_ref().map(|it| ScriptStep::Overhead(it.overhead_seconds)));
             }
             _ => {}
         }
         script.push(operation);
         self.stored += 1;
-        if !matches!(operation, Operation::Compute(_)) {
+        if !matches!(operation, ScriptStep::Compute(_)) {
             self.executed += self.times;
         }
     }
@@ -295,22 +297,22 @@ impl Compiler<'_> {
         let destination = destination.ok().filter(|rank| rank.0 < self.traffic.size);
         let (ends, source) = ([source, destination.unwrap_or(source)], network.node_of(source));
         let way = match destination.map(|rank| network.node_of(rank)) {
-            None => Way::Anywhere(source),
-            Some(destination) if destination == source => Way::WithinNode,
+            None => Conveyance::Anywhere(source),
+            Some(destination) if destination == source => Conveyance::WithinNode,
             Some(destination) => {
                 let link = *scripts.link_between.entry((source, destination)).or_insert_with(|| {
-                    scripts.links.push(Link { source, destination, bytes: 0.0 });
+                    scripts.links.push(NodePair { source, destination, bytes: 0.0 });
                     scripts.links.len() as u32 - 1
                 });
                 scripts.links[link as usize].bytes += self.times * bytes as f64;
-                Way::Link(link)
+                Conveyance::Link(link)
             }
         };
         scripts.messages += self.times;
         if bytes > 0 {
             scripts.smallest_message = scripts.smallest_message.min(bytes);
         }
-        Outgoing { way, ends, channel: None, envelope: Envelope::new(None, None), bytes, ticket, is_synchronous: false }
+        Outgoing { way, ends, channel: None, envelope: MatchKey::new(None, None), bytes, ticket, is_synchronous: false }
     }
 
     /// A message that waits for a receive with that envelope.
@@ -319,7 +321,7 @@ impl Compiler<'_> {
         message: Outgoing,
         source: WorldRank,
         destination: Known<WorldRank>,
-        envelope: Envelope,
+        envelope: MatchKey,
     ) -> Outgoing {
         let destination = destination.ok().filter(|rank| rank.0 < self.traffic.size);
         Outgoing {
@@ -329,27 +331,27 @@ impl Compiler<'_> {
         }
     }
 
-    pub fn receive(&mut self, rank: WorldRank, source: Option<WorldRank>, envelope: Envelope, ticket: u32) {
+    pub fn receive(&mut self, rank: WorldRank, source: Option<WorldRank>, envelope: MatchKey, ticket: u32) {
         let channel = source.map(|source| self.channel(source, rank, true));
         self.scripts.takes_any[rank.index()] |= source.is_none();
-        self.emit(rank, Operation::Receive { channel, envelope, ticket });
+        self.emit(rank, ScriptStep::Receive { channel, envelope, ticket });
     }
 
     fn event(&mut self, event: &Event, lane: usize) {
         let rank = event.ranks[lane];
         if let Action::Compute { operations } = event.action {
-            return self.emit(rank, Operation::Compute(operations as f64 * self.options.seconds_per_operation));
+            return self.emit(rank, ScriptStep::Compute(operations as f64 * self.options.seconds_per_operation));
         }
         if let Some(interval) = event.times.as_ref().map(|times| times.at(lane)) {
             let since = self.last_ends[rank.index()].replace(interval.end).map(|end| interval.start - end);
             since
                 .filter(|&seconds| seconds > 0.0)
                 .into_iter()
-                .for_each(|seconds| self.emit(rank, Operation::Compute(seconds)));
+                .for_each(|seconds| self.emit(rank, ScriptStep::Compute(seconds)));
         }
-        self.emit(rank, Operation::Reach(event.site));
+        self.emit(rank, ScriptStep::Reach(event.site));
         let envelope = |message: &Message| {
-            Envelope::new(*message.communicator.at(lane), message.tag.at(lane).map(i32::unsigned_abs))
+            MatchKey::new(*message.communicator.at(lane), message.tag.at(lane).map(i32::unsigned_abs))
         };
         let blocks = match &event.action {
             Action::Send(message) => {
@@ -359,7 +361,7 @@ impl Compiler<'_> {
                 let outgoing =
                     Outgoing { is_synchronous, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
                 let outgoing = self.addressed(outgoing, rank, peer, envelope(message));
-                self.emit(rank, Operation::Send(outgoing));
+                self.emit(rank, ScriptStep::Send(outgoing));
                 message.request.is_none()
             }
             Action::Receive(message) => {
@@ -372,7 +374,7 @@ impl Compiler<'_> {
                     // In a loop, a wait may stand before the send of the turn before.
                     if !self.loops.is_empty() || self.tickets.contains_key(&(rank, request)) {
                         let ticket = self.ticket(rank, Some(request));
-                        self.emit(rank, Operation::Wait(ticket));
+                        self.emit(rank, ScriptStep::Wait(ticket));
                     }
                 }
                 false
@@ -384,13 +386,13 @@ impl Compiler<'_> {
             Action::OneSided { .. } | Action::Access { .. } | Action::Compute { .. } => {
                 self.expander.flows(event, lane..lane + 1, Ok(1), &mut |flow| {
                     let outgoing = self.outgoing(flow.source, flow.destination, flow.bytes, rank.0);
-                    self.emit(rank, Operation::Send(outgoing));
+                    self.emit(rank, ScriptStep::Send(outgoing));
                 });
                 matches!(event.action, Action::Access { .. })
             }
         };
         if blocks {
-            self.emit(rank, Operation::Wait(rank.0));
+            self.emit(rank, ScriptStep::Wait(rank.0));
         }
     }
 }

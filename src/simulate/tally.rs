@@ -5,7 +5,7 @@ const BIN_BITS: u32 = 16;
 
 /// Messages within a node are left out of all of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-pub struct Outcome {
+pub struct PolicyOutcome {
     /// From a send being issued to its last byte arriving.
     pub mean_delay_seconds: f64,
     /// Within 1%, and never below the true value.
@@ -22,16 +22,16 @@ pub struct Outcome {
     pub abandoned_waits: u64,
 }
 
-pub(super) struct Tally {
-    pub outcome: Outcome,
+pub(super) struct DelayTally {
+    pub outcome: PolicyOutcome,
     total_delay: f64,
     /// Each bin's count, and its longest delay.
     bins: Vec<(u64, f64)>,
 }
 
-impl Tally {
-    pub fn new() -> Tally {
-        Tally { outcome: Outcome::default(), total_delay: 0.0, bins: vec![(0, 0.0); 1 << (BIN_BITS - 1)] }
+impl DelayTally {
+    pub fn new() -> DelayTally {
+        DelayTally { outcome: PolicyOutcome::default(), total_delay: 0.0, bins: vec![(0, 0.0); 1 << (BIN_BITS - 1)] }
     }
 
     pub fn arrived(&mut self, issued: f64, arrival: f64) {
@@ -47,7 +47,7 @@ impl Tally {
         self.outcome.finish_seconds = self.outcome.finish_seconds.max(time);
     }
 
-    pub fn finish(self) -> Outcome {
+    pub fn finish(self) -> PolicyOutcome {
         let messages = self.outcome.messages;
         let delay_at = |place: u64| {
             let mut seen = 0;
@@ -57,7 +57,7 @@ impl Tally {
             };
             self.bins.iter().find(has_it).map_or(0.0, |bin| bin.1)
         };
-        Outcome {
+        PolicyOutcome {
             mean_delay_seconds: self.total_delay / messages.max(1) as f64,
             p99_delay_seconds: delay_at((99 * messages).div_ceil(100)),
             max_delay_seconds: delay_at(messages),

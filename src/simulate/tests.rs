@@ -4,14 +4,14 @@
 use super::*;
 use crate::phase::Strategy;
 use crate::phase::tests::sketch::{Sketch, message, planned, repeat};
-use crate::traffic::{Action, Collective, CollectiveKind, Communicator, Interval, PerRank, Step, Volume, WorldRank};
+use crate::traffic::{Action, CallTimes, Collective, CollectiveKind, Communicator, PerRank, Step, Volume, WorldRank};
 
 const MEGABYTE: u64 = 1_000_000;
 const MILLISECOND: u64 = 1_000_000;
 
 fn simulated(traffic: &Traffic, spec: &str) -> Simulation {
     let network = Network::parse(spec).unwrap();
-    run(traffic, &planned(traffic, spec, Strategy::Greedy), &Options::new(&network, Expansion::Tree)).unwrap()
+    run(traffic, &planned(traffic, spec, Strategy::Greedy), &SimulationOptions::new(&network, Expansion::Tree)).unwrap()
 }
 
 /// The mean delay, the longest delay and the finish, in milliseconds.
@@ -150,7 +150,7 @@ fn a_collective_without_messages_still_holds_ranks_up() {
     ];
     let (traffic, network) = (sketch.run(parts), Network::default());
     let plan = planned(&traffic, "ocs", Strategy::Optimal);
-    let simulation = run(&traffic, &plan, &Options::new(&network, Expansion::None)).unwrap();
+    let simulation = run(&traffic, &plan, &SimulationOptions::new(&network, Expansion::None)).unwrap();
     assert_eq!(times(&simulation, Policy::Ideal), [2.0, 2.0, 9.0]);
 }
 
@@ -190,7 +190,7 @@ fn a_trace_keeps_its_computation_and_not_its_waiting() {
     let mut parts = [sketch.send(0, 1, MEGABYTE), sketch.send(0, 1, MEGABYTE)];
     for (part, (start, end)) in parts.iter_mut().zip([(1.0, 2.0), (2.005, 3.0)]) {
         let Step::Event(event) = &mut part[0] else { unreachable!() };
-        event.times = Some(PerRank::Same(Interval { start, end }));
+        event.times = Some(PerRank::Same(CallTimes { start, end }));
     }
     assert_eq!(times(&simulated(&sketch.run(parts), "ocs"), Policy::Ideal)[2], 9.0);
 }
@@ -208,14 +208,15 @@ fn an_endless_run_is_refused_before_it_starts() {
     let mut sketch = Sketch::new(2);
     let steps = repeat(u64::MAX, [sketch.send(0, 1, 8)]);
     let (traffic, network) = (sketch.run([steps]), Network::default());
-    let refusal = run(&traffic, &planned(&traffic, "ocs", Strategy::Optimal), &Options::new(&network, Expansion::Tree));
+    let refusal =
+        run(&traffic, &planned(&traffic, "ocs", Strategy::Optimal), &SimulationOptions::new(&network, Expansion::Tree));
     assert!(refusal.unwrap_err().message.contains("too long to simulate"));
 }
 
 /// The mean delay, the longest delay and the finish, where a megabyte takes 1 ms and the latency is 2 ms.
 fn on_cluster(traffic: &Traffic, keys: &str) -> [f64; 3] {
     let network = Network::parse(&format!("cluster,rate=1GB,latency=2ms,{keys}")).unwrap();
-    let options = Options::new(&network, Expansion::Tree);
+    let options = SimulationOptions::new(&network, Expansion::Tree);
     times(&run_on_cluster(traffic, network.cluster.as_ref().unwrap(), &options, false).unwrap().0, Policy::Packet)
 }
 

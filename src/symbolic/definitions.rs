@@ -284,8 +284,8 @@ impl PointValues<'_> {
 
     fn is_indexed(&self, place: PlaceId) -> bool {
         self.program.nodes(place).any(|node| match node {
-            Node::Expr(expr) => matches!(self.program[expr].kind, ExprKind::Offset { .. }),
-            Node::Place(place) => matches!(self.program[place].kind, PlaceKind::Element { .. }),
+            DataNode::Expr(expr) => matches!(self.program[expr].kind, ExprKind::Offset { .. }),
+            DataNode::Place(place) => matches!(self.program[place].kind, PlaceKind::Element { .. }),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Which names code can use if it is inserted just before a statement.
 
-use crate::front::{Loaded, Meaning};
+use crate::front::{Loaded, NameMeaning};
 use crate::ir::{FunctionId, RecordId, RegionId, Span, VariableId};
 
 #[derive(Clone, Copy)]
@@ -25,17 +25,17 @@ impl NameScope<'_> {
 
     pub fn sees_function(&self, function: FunctionId) -> bool {
         let name = &self.loaded.program[function].name;
-        self.loaded.meaning(name, self.span()) == Some(Meaning::Function(function)) && !self.is_macro(name)
+        self.loaded.meaning(name, self.span()) == Some(NameMeaning::Function(function)) && !self.is_macro(name)
     }
 
     pub fn sees_enumerator(&self, name: &str, value: i128) -> bool {
         let is_enumerator =
-            matches!(self.loaded.meaning(name, self.span()), Some(Meaning::Enumerator(it)) if it == value);
+            matches!(self.loaded.meaning(name, self.span()), Some(NameMeaning::Enumerator(it)) if it == value);
         is_enumerator && !self.is_macro(name)
     }
 
     pub fn sees_type_name(&self, name: &str) -> bool {
-        self.loaded.meaning(name, self.span()) == Some(Meaning::Other) && !self.is_macro(name)
+        self.loaded.meaning(name, self.span()) == Some(NameMeaning::Other) && !self.is_macro(name)
     }
 
     pub fn sees_members(&self, record: RecordId) -> bool {

@@ -7,7 +7,7 @@ use super::machine::{SymbolicMachine, SymbolicState};
 use super::memory::StoredContent;
 use super::outline::each_send_mut;
 use crate::flow::Footprint;
-use crate::ir::{Directive, PlaceId, RegionId, Storage, Type, VariableId};
+use crate::ir::{PlaceId, PragmaWords, RegionId, Storage, Type, VariableId};
 
 impl SymbolicMachine<'_> {
     pub(super) fn directed_region(&mut self, id: RegionId, state: Option<SymbolicState>) -> Option<SymbolicState> {
@@ -28,7 +28,7 @@ impl SymbolicMachine<'_> {
     }
 
     /// What the directive's own clauses may write: their variables, and whatever the program reaches from those.
-    fn forget_listed(&mut self, id: RegionId, directive: &Directive, state: &mut SymbolicState) {
+    fn forget_listed(&mut self, id: RegionId, directive: &PragmaWords, state: &mut SymbolicState) {
         let (program, function, span) = (self.program, self.frame().function, self.program[id].span);
         for variable in program.variables_called(function, &directive.overwritten()) {
             let is_pointer = |ty| matches!(program.types[ty], Type::Pointer(_));

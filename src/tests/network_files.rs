@@ -27,7 +27,7 @@ fn traffic() -> Traffic {
 
 fn can_plan(traffic: &Traffic, spec: &str) -> bool {
     let Ok(network) = Network::parse(spec) else { return false };
-    let options = phase::Options { network: &network, expansion: Expansion::None, strategy: Default::default() };
+    let options = phase::PlanOptions { network: &network, expansion: Expansion::None, strategy: Default::default() };
     let plan = phase::plan(traffic, None, options);
     assert!(plan.as_ref().map_or_else(|error| !error.message.contains("internal"), |plan| plan.seconds.is_finite()));
     plan.is_ok()

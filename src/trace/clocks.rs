@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::Trace;
-use super::matching::{EventId, Matching, collective_dependences};
-use super::timeline::{Kind, LONGEST_TIME, Nanoseconds};
+use super::matching::{EventId, MessageMatching, collective_dependences};
+use super::timeline::{LONGEST_TIME, Nanoseconds, RecordedKind};
 use crate::traffic::CollectiveKind;
 
 /// Moving a clock can change who came last to a collective, so the constraints are gathered again.
@@ -45,14 +45,14 @@ fn least_delays(trace: &Trace) -> BTreeMap<(usize, usize), Nanoseconds> {
             *least = delay.min(*least);
         }
     };
-    let matching = Matching::new(trace);
-    for (id, _) in trace.events().filter(|(_, event)| event.kind == Kind::Receive) {
+    let matching = MessageMatching::new(trace);
+    for (id, _) in trace.events().filter(|(_, event)| event.kind == RecordedKind::Receive) {
         matching.partner(id).into_iter().for_each(|send| follows(id, send));
     }
     // A collective that moves nothing, or nothing between these two, need not wait.
     collective_dependences(trace, |part, awaited| {
         let is_plain = trace.timelines[awaited.rank].shares_of(awaited.index).is_none();
-        if trace[part].kind == Kind::Collective(CollectiveKind::Barrier)
+        if trace[part].kind == RecordedKind::Collective(CollectiveKind::Barrier)
             || (is_plain && trace[awaited].bytes() > Some(0))
         {
             follows(part, awaited);

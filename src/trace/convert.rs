@@ -9,31 +9,31 @@ use std::collections::{BinaryHeap, VecDeque};
 use rustc_hash::FxHashMap;
 
 use super::Trace;
-use super::timeline::{self, Kind, Nanoseconds, Timeline, seconds};
+use super::timeline::{self, Nanoseconds, RecordedKind, Timeline, seconds};
 use crate::traffic::*;
 
 /// What ranks must agree on to share an event.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Shape {
+struct EventShape {
     site: SiteId,
-    kind: Kind,
+    kind: RecordedKind,
     listed: bool,
     /// The operation's own, or those that a wait completes.
     requests: Vec<RequestId>,
 }
 
 /// Walks one rank's events. It numbers requests from the lowest free one, so that like ranks have like numbers.
-struct Cursor<'a> {
+struct RankCursor<'a> {
     timeline: &'a Timeline,
     next: usize,
     /// What is left of the current call, with each step's event.
-    steps: VecDeque<(Shape, usize)>,
+    steps: VecDeque<(EventShape, usize)>,
     pending: FxHashMap<usize, RequestId>,
     free: BinaryHeap<Reverse<u32>>,
     issued: u32,
 }
 
-impl Cursor<'_> {
+impl RankCursor<'_> {
     fn new_request(&mut self) -> RequestId {
         RequestId(self.free.pop().map(|Reverse(free)| free).unwrap_or_else(|| {
             self.issued += 1;
@@ -48,8 +48,8 @@ impl Cursor<'_> {
         let mut completed = Vec::new();
         for (index, event) in events.iter().enumerate().take(self.next).skip(first) {
             let request = match event.kind {
-                Kind::Probe | Kind::Cancelled => continue,
-                Kind::Complete => {
+                RecordedKind::Probe | RecordedKind::Cancelled => continue,
+                RecordedKind::Complete => {
                     completed.extend(event.link().and_then(|operation| self.pending.remove(&operation)));
                     continue;
                 }
@@ -59,7 +59,7 @@ impl Cursor<'_> {
                     Some(request)
                 }
                 // The send of an exchange does not hold up its receive.
-                Kind::Send if index + 1 < self.next => {
+                RecordedKind::Send if index + 1 < self.next => {
                     let request = self.new_request();
                     completed.extend(Some(request).filter(|_| events[index + 1].is_blocking()));
                     Some(request)
@@ -67,16 +67,16 @@ impl Cursor<'_> {
                 _ => None,
             };
             let (listed, requests) = (self.timeline.shares_of(index).is_some(), request.into_iter().collect());
-            self.steps.push_back((Shape { site: call.site, kind: event.kind, listed, requests }, index));
+            self.steps.push_back((EventShape { site: call.site, kind: event.kind, listed, requests }, index));
         }
         if !completed.is_empty() {
             self.free.extend(completed.iter().map(|request| Reverse(request.0)));
-            let wait = Shape { site: call.site, kind: Kind::Complete, listed: false, requests: completed };
+            let wait = EventShape { site: call.site, kind: RecordedKind::Complete, listed: false, requests: completed };
             self.steps.push_back((wait, first));
         }
     }
 
-    fn step(&mut self) -> Option<(Shape, usize)> {
+    fn step(&mut self) -> Option<(EventShape, usize)> {
         while self.steps.is_empty() && self.next < self.timeline.events.len() {
             self.read_call();
         }
@@ -85,18 +85,18 @@ impl Cursor<'_> {
 }
 
 /// One rank's event in a group.
-type Member = (WorldRank, usize);
+type GroupedEvent = (WorldRank, usize);
 
 pub fn traffic(trace: &Trace) -> Traffic {
     let mut converter = Converter::new(trace);
     let cursor = |timeline| {
         let (steps, pending, free) = Default::default();
-        Cursor { timeline, next: 0, steps, pending, free, issued: 0 }
+        RankCursor { timeline, next: 0, steps, pending, free, issued: 0 }
     };
-    let mut cursors: Vec<Cursor> = trace.timelines.iter().map(cursor).collect();
+    let mut cursors: Vec<RankCursor> = trace.timelines.iter().map(cursor).collect();
     // Each group has a serial number, by which its entries in the queue are told from those of earlier groups.
-    let mut groups: FxHashMap<Shape, (u64, Vec<Member>)> = FxHashMap::default();
-    let mut shapes: FxHashMap<u64, Shape> = FxHashMap::default();
+    let mut groups: FxHashMap<EventShape, (u64, Vec<GroupedEvent>)> = FxHashMap::default();
+    let mut shapes: FxHashMap<u64, EventShape> = FxHashMap::default();
     let mut queue: BinaryHeap<Reverse<(Nanoseconds, u64)>> = BinaryHeap::new();
     let mut advancing: Vec<WorldRank> = (0..trace.size()).map(WorldRank).collect();
     let mut serial = 0;
@@ -138,7 +138,7 @@ impl<'a> Converter<'a> {
             assumptions: trace.assumptions.clone(),
             ..Traffic::default()
         };
-        let add = |ours: &super::Communicator| {
+        let add = |ours: &super::RecordedCommunicator| {
             traffic.communicators.alloc(Communicator { members: Ok(ours.members.clone()), remote: ours.remote.clone() })
         };
         let communicators = trace.communicators.iter().map(add).collect();
@@ -163,16 +163,20 @@ impl<'a> Converter<'a> {
         traffic
     }
 
-    fn each<T: Clone + PartialEq>(&self, members: &[Member], value: impl Fn(&timeline::Event) -> T) -> PerRank<T> {
+    fn each<T: Clone + PartialEq>(
+        &self,
+        members: &[GroupedEvent],
+        value: impl Fn(&timeline::RecordedEvent) -> T,
+    ) -> PerRank<T> {
         members.iter().map(|&(rank, index)| value(&self.trace.timelines[rank.index()].events[index])).collect()
     }
 
     /// The members' values of something that the trace may not tell, which `what` names.
     fn known<T: Clone + PartialEq>(
         &mut self,
-        members: &[Member],
+        members: &[GroupedEvent],
         what: &'static str,
-        value: impl Fn(&timeline::Event) -> Option<T>,
+        value: impl Fn(&timeline::RecordedEvent) -> Option<T>,
     ) -> PerRank<Known<T>> {
         let trace = self.trace;
         let mut cause = |site: SiteId| {
@@ -187,46 +191,46 @@ impl<'a> Converter<'a> {
         events.map(|event| value(event).ok_or_else(|| cause(event.site))).collect()
     }
 
-    fn add(&mut self, shape: Shape, members: &[Member]) {
+    fn add(&mut self, shape: EventShape, members: &[GroupedEvent]) {
         let request = shape.requests.first().copied();
         let action = match shape.kind {
-            Kind::Send => Action::Send(self.message(members, request)),
-            Kind::Receive => Action::Receive(self.message(members, request)),
-            Kind::Collective(kind) => Action::Collective(self.collective(kind, shape.listed, members, request)),
-            Kind::Put => self.access(OneSided::Put, members),
-            Kind::Get => self.access(OneSided::Get, members),
-            Kind::Accumulate => self.access(OneSided::Accumulate, members),
-            Kind::Complete | Kind::Probe | Kind::Cancelled => Action::Wait(shape.requests),
+            RecordedKind::Send => Action::Send(self.message(members, request)),
+            RecordedKind::Receive => Action::Receive(self.message(members, request)),
+            RecordedKind::Collective(kind) => Action::Collective(self.collective(kind, shape.listed, members, request)),
+            RecordedKind::Put => self.access(OneSided::Put, members),
+            RecordedKind::Get => self.access(OneSided::Get, members),
+            RecordedKind::Accumulate => self.access(OneSided::Accumulate, members),
+            RecordedKind::Complete | RecordedKind::Probe | RecordedKind::Cancelled => Action::Wait(shape.requests),
         };
         let since = |time| seconds(time - self.origin);
-        let times = self.each(members, |event| Interval { start: since(event.start), end: since(event.end) });
+        let times = self.each(members, |event| CallTimes { start: since(event.start), end: since(event.end) });
         let ranks = self.rank_sets.entry(members.iter().map(|member| member.0).collect());
         let ranks = ranks.or_insert_with_key(|ranks| ranks.iter().copied().collect()).clone();
         self.traffic.steps.push(Step::Event(Event { ranks, site: shape.site, action, times: Some(times) }));
     }
 
-    fn message(&mut self, members: &[Member], request: Option<RequestId>) -> Message {
+    fn message(&mut self, members: &[GroupedEvent], request: Option<RequestId>) -> Message {
         // Both sides of an intercommunicator name the first, so that their messages match.
         let context = |index: usize| self.communicators[self.trace.communicators[index].context as usize];
         Message {
             communicator: self.each(members, |event| event.communicator().map(context)),
-            tag: self.each(members, timeline::Event::tag),
-            peer: self.known(members, "peer", timeline::Event::peer),
-            bytes: self.known(members, "size", timeline::Event::bytes),
+            tag: self.each(members, timeline::RecordedEvent::tag),
+            peer: self.known(members, "peer", timeline::RecordedEvent::peer),
+            bytes: self.known(members, "size", timeline::RecordedEvent::bytes),
             request,
         }
     }
 
-    fn access(&mut self, access: OneSided, members: &[Member]) -> Action {
-        let target = self.known(members, "target", timeline::Event::peer);
-        Action::OneSided { access, target, bytes: self.known(members, "size", timeline::Event::bytes) }
+    fn access(&mut self, access: OneSided, members: &[GroupedEvent]) -> Action {
+        let target = self.known(members, "target", timeline::RecordedEvent::peer);
+        Action::OneSided { access, target, bytes: self.known(members, "size", timeline::RecordedEvent::bytes) }
     }
 
     fn collective(
         &mut self,
         kind: CollectiveKind,
         listed: bool,
-        members: &[Member],
+        members: &[GroupedEvent],
         request: Option<RequestId>,
     ) -> Collective {
         use CollectiveKind::*;
@@ -239,7 +243,7 @@ impl<'a> Converter<'a> {
                 let bridged = event.communicator().is_some_and(|index| trace.communicators[index].remote.is_some());
                 event.peer().map(Some).or(bridged.then_some(None))
             });
-            let fellow = |&(rank, index): &Member| {
+            let fellow = |&(rank, index): &GroupedEvent| {
                 let group = trace.timelines[rank.index()].events[index].communicator()?;
                 trace.communicators[group].members.iter().copied().find(|&member| member != rank)
             };
@@ -247,10 +251,10 @@ impl<'a> Converter<'a> {
             members.iter().enumerate().map(root).collect()
         });
         let volume = if listed {
-            let shares = |&(rank, index): &Member| trace.timelines[rank.index()].shares_of(index).cloned();
+            let shares = |&(rank, index): &GroupedEvent| trace.timelines[rank.index()].shares_of(index).cloned();
             Volume::Listed(members.iter().filter_map(shares).collect())
         } else {
-            Volume::Block(self.known(members, "size", timeline::Event::bytes))
+            Volume::Block(self.known(members, "size", timeline::RecordedEvent::bytes))
         };
         Collective { kind, communicator, root, volume, request }
     }

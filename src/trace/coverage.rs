@@ -6,9 +6,9 @@ use super::ranks_text;
 use crate::mpi::{self, CollectiveOp, Completion, Form, Kind, RemoteAccess};
 
 #[derive(Clone, Debug, Default)]
-pub struct Coverage {
+pub struct TraceCoverage {
     /// The ranks that never reached `MPI_Finalize`, by where they were.
-    pub unfinished: Vec<Stop>,
+    pub unfinished: Vec<UnfinishedRanks>,
     /// The calls that the recording tool may not have seen.
     pub blind_spot: Option<BlindSpot>,
     /// The messages inside collectives count as the program's own.
@@ -40,18 +40,18 @@ impl BlindSpot {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Stop {
+pub struct UnfinishedRanks {
     /// Ascending.
     pub ranks: Vec<u32>,
     /// The call that never returned, with its line.
     pub inside: Option<String>,
 }
 
-impl Stop {
+impl UnfinishedRanks {
     /// A sentence for each of the first few.
-    pub fn sentences(stops: &[Stop]) -> impl Iterator<Item = String> {
+    pub fn sentences(stops: &[UnfinishedRanks]) -> impl Iterator<Item = String> {
         const MOST_LISTED: usize = 10;
-        stops.iter().take(MOST_LISTED).map(|Stop { ranks, inside }| match inside {
+        stops.iter().take(MOST_LISTED).map(|UnfinishedRanks { ranks, inside }| match inside {
             Some(call) => format!("{} stopped inside {call}", ranks_text(ranks)),
             None => format!("{} stopped outside the recorded calls", ranks_text(ranks)),
         })

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use la_arena::{Arena, ArenaMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::matching::Matching;
+use super::matching::MessageMatching;
 use super::patterns::Tallies;
 use super::patterns::waits::Savings;
 use super::places::{Places, describe, function_of};
-use super::timeline::{Kind, Nanoseconds, seconds};
+use super::timeline::{Nanoseconds, RecordedKind, seconds};
 use super::{Trace, convert, ties};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::ir::{FunctionId, Program, Span};
@@ -43,7 +43,7 @@ impl Guide {
             return Err(Diagnostic::error(format!("{} has no source lines to guide a rewrite", path.display()))
                 .with_note("build the program with -g, and record it with `mpiweave trace`"));
         }
-        let tallies = Tallies::new(&trace, &Matching::new(&trace), &Places::new(&trace.sites, &[]));
+        let tallies = Tallies::new(&trace, &MessageMatching::new(&trace), &Places::new(&trace.sites, &[]));
         let in_collectives = tallies.collective_sites().collect();
         Ok(Guide { waiting: long_waits(&trace), in_collectives, trace })
     }
@@ -53,9 +53,9 @@ impl Guide {
     }
 
     /// Finds the measured calls in the program. `position` gives a span's place in the source that was traced.
-    pub fn targets(&self, program: &Program, position: impl Fn(Span) -> Position) -> Targets<'_> {
+    pub fn targets(&self, program: &Program, position: impl Fn(Span) -> Position) -> MeasuredSites<'_> {
         let savings = Savings::new(&self.trace);
-        let mut targets = Targets { guide: self, savings, at_line: FxHashMap::default(), warnings: Vec::new() };
+        let mut targets = MeasuredSites { guide: self, savings, at_line: FxHashMap::default(), warnings: Vec::new() };
         let mut lost = BTreeSet::new();
         for (id, site) in self.trace.sites.iter() {
             let calls = calls_of(site, program, &position);
@@ -108,7 +108,8 @@ fn long_waits(trace: &Trace) -> BTreeSet<SiteId> {
     let mut is_long = vec![false; lines.len()];
     for timeline in &trace.timelines {
         let mut blocked: Vec<Nanoseconds> = vec![0; lines.len()];
-        for (_, events) in timeline.calls().filter(|(_, events)| !matches!(events[0].kind, Kind::Collective(_))) {
+        for (_, events) in timeline.calls().filter(|(_, events)| !matches!(events[0].kind, RecordedKind::Collective(_)))
+        {
             let blocked = &mut blocked[line_of[events[0].site]];
             *blocked = blocked.saturating_add(events[0].end - events[0].start);
         }
@@ -152,14 +153,14 @@ fn calls_of(site: &Site, program: &Program, position: &impl Fn(Span) -> Position
 }
 
 /// The measured sites of each line of a program.
-pub struct Targets<'a> {
+pub struct MeasuredSites<'a> {
     guide: &'a Guide,
     savings: Savings<'a>,
     at_line: FxHashMap<(Arc<Path>, u32), Vec<SiteId>>,
     pub warnings: Vec<Diagnostic>,
 }
 
-impl Targets<'_> {
+impl MeasuredSites<'_> {
     fn sites_at(&self, calls: &[Position]) -> BTreeSet<SiteId> {
         calls.iter().filter_map(|call| self.at_line.get(&(call.file.clone(), call.line))).flatten().copied().collect()
     }

@@ -6,13 +6,13 @@
 use rustc_hash::FxHashMap;
 
 use super::Trace;
-use super::timeline::{Event, Kind, Nanoseconds};
+use super::timeline::{Nanoseconds, RecordedEvent, RecordedKind};
 use crate::traffic::CollectiveKind;
 
 const NONE: u32 = u32::MAX;
 
 /// Source, destination, context and tag.
-type Channel = (u32, u32, u32, i32);
+type MessageKey = (u32, u32, u32, i32);
 
 /// A rank, and an index into its events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,43 +22,44 @@ pub struct EventId {
 }
 
 impl std::ops::Index<EventId> for Trace {
-    type Output = Event;
+    type Output = RecordedEvent;
 
-    fn index(&self, id: EventId) -> &Event {
+    fn index(&self, id: EventId) -> &RecordedEvent {
         &self.timelines[id.rank].events[id.index]
     }
 }
 
 impl Trace {
-    pub(super) fn events(&self) -> impl Iterator<Item = (EventId, &Event)> {
+    pub(super) fn events(&self) -> impl Iterator<Item = (EventId, &RecordedEvent)> {
         self.timelines.iter().enumerate().flat_map(|(rank, timeline)| {
             timeline.events.iter().enumerate().map(move |(index, event)| (EventId { rank, index }, event))
         })
     }
 
-    fn channel(&self, rank: usize, event: &Event) -> Option<Channel> {
+    fn channel(&self, rank: usize, event: &RecordedEvent) -> Option<MessageKey> {
         let (peer, context, tag) = (event.peer()?.0, self.communicators[event.communicator()?].context, event.tag()?);
         match event.kind {
-            Kind::Send => Some((rank as u32, peer, context, tag)),
-            Kind::Receive | Kind::Probe => Some((peer, rank as u32, context, tag)),
+            RecordedKind::Send => Some((rank as u32, peer, context, tag)),
+            RecordedKind::Receive | RecordedKind::Probe => Some((peer, rank as u32, context, tag)),
             _ => None,
         }
     }
 }
 
-pub struct Matching<'a> {
+pub struct MessageMatching<'a> {
     trace: &'a Trace,
     /// For each event, the index of its partner among its peer's events.
     partners: Vec<Vec<u32>>,
 }
 
-impl<'a> Matching<'a> {
-    pub fn new(trace: &'a Trace) -> Matching<'a> {
+impl<'a> MessageMatching<'a> {
+    pub fn new(trace: &'a Trace) -> MessageMatching<'a> {
         let mut partners: Vec<Vec<u32>> = trace.timelines.iter().map(|line| vec![NONE; line.events.len()]).collect();
         // Until a send is matched, its entry links it to the next send on its channel.
-        let mut waiting: FxHashMap<Channel, u32> = FxHashMap::default();
+        let mut waiting: FxHashMap<MessageKey, u32> = FxHashMap::default();
         for (rank, timeline) in trace.timelines.iter().enumerate() {
-            for (index, event) in timeline.events.iter().enumerate().rev().filter(|(_, event)| event.kind == Kind::Send)
+            for (index, event) in
+                timeline.events.iter().enumerate().rev().filter(|(_, event)| event.kind == RecordedKind::Send)
             {
                 if let Some(channel) = trace.channel(rank, event) {
                     partners[rank][index] = waiting.insert(channel, index as u32).unwrap_or(NONE);
@@ -66,14 +67,16 @@ impl<'a> Matching<'a> {
             }
         }
         let mut has_unknown_senders = vec![false; trace.timelines.len()];
-        for (id, event) in trace.events().filter(|(_, event)| matches!(event.kind, Kind::Receive | Kind::Probe)) {
+        for (id, event) in
+            trace.events().filter(|(_, event)| matches!(event.kind, RecordedKind::Receive | RecordedKind::Probe))
+        {
             let Some(channel) = trace.channel(id.rank, event) else {
                 has_unknown_senders[id.rank] |= trace.timelines[id.rank].finish_of(id.index).is_some();
                 continue;
             };
             if let Some(send) = waiting.get_mut(&channel).filter(|send| **send != NONE) {
                 partners[id.rank][id.index] = *send;
-                if event.kind == Kind::Receive {
+                if event.kind == RecordedKind::Receive {
                     *send = std::mem::replace(&mut partners[channel.0 as usize][*send as usize], id.index as u32);
                 }
             }
@@ -94,7 +97,7 @@ impl<'a> Matching<'a> {
                 }
             }
         }
-        Matching { trace, partners }
+        MessageMatching { trace, partners }
     }
 
     /// The receive of a send, or the send of a receive or probe.
@@ -114,7 +117,7 @@ pub fn collective_dependences(trace: &Trace, mut visit: impl FnMut(EventId, Even
     let parts = || {
         let mut counts: FxHashMap<(usize, u32), usize> = FxHashMap::default();
         trace.events().filter_map(move |(id, event)| {
-            let Kind::Collective(kind) = event.kind else { return None };
+            let RecordedKind::Collective(kind) = event.kind else { return None };
             let communicator = Some(&trace.communicators[event.communicator()?]).filter(|it| it.remote.is_none())?;
             let count = counts.entry((id.rank, communicator.context)).or_default();
             *count += 1;
@@ -151,7 +154,7 @@ mod tests {
     use crate::trace::tests::samples::trace;
 
     fn partners(trace: &Trace, rank: usize) -> Vec<Option<usize>> {
-        let matching = Matching::new(trace);
+        let matching = MessageMatching::new(trace);
         let partner = |index| matching.partner(EventId { rank, index }).map(|partner| partner.index);
         (0..trace.timelines[rank].events.len()).map(partner).collect()
     }

@@ -37,25 +37,25 @@ use crate::files::folder_of;
 use crate::traffic::{Site, Traffic, WorldRank};
 use timeline::Timeline;
 
-pub use coverage::Coverage;
+pub use coverage::TraceCoverage;
 
 #[derive(Debug, Default)]
 pub struct Trace {
     /// By world rank.
     timelines: Vec<Timeline>,
     sites: Arena<Site>,
-    communicators: Vec<Communicator>,
+    communicators: Vec<RecordedCommunicator>,
     /// What is missing from the trace, or doubtful in it.
     pub warnings: Vec<Diagnostic>,
     /// What an import rests on, as sentences.
     assumptions: Vec<String>,
-    coverage: Coverage,
+    coverage: TraceCoverage,
     /// The ranks that went on for some time without being recorded, ascending.
     gaps: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Communicator {
+struct RecordedCommunicator {
     members: Vec<WorldRank>,
     /// The other side of an intercommunicator.
     remote: Option<Vec<WorldRank>>,
@@ -63,7 +63,7 @@ struct Communicator {
     context: u32,
 }
 
-impl Communicator {
+impl RecordedCommunicator {
     /// The ranks that a member's messages can go to.
     fn peers(&self) -> &[WorldRank] {
         self.remote.as_ref().unwrap_or(&self.members)
@@ -74,7 +74,7 @@ impl Communicator {
 pub enum Recording {
     Events(Trace),
     /// Totals for each pair of ranks, without order or times.
-    Totals(Traffic, Coverage),
+    Totals(Traffic, TraceCoverage),
 }
 
 impl Recording {
@@ -85,7 +85,7 @@ impl Recording {
         }
     }
 
-    pub fn coverage(&self) -> Coverage {
+    pub fn coverage(&self) -> TraceCoverage {
         match self {
             Recording::Events(trace) => trace.coverage.clone(),
             Recording::Totals(_, coverage) => coverage.clone(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::coverage::BlindSpot;
-use super::{Coverage, Recording, files_in};
+use super::{Recording, TraceCoverage, files_in};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::folder_of;
 use crate::table::read_text;
@@ -39,7 +39,7 @@ pub fn read_folder(folder: &Path) -> Result<Recording> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Row {
+struct MonitoringRow {
     /// `E` for the program's messages, `I` for those inside collectives, `S` and `R` for one-sided traffic.
     class: char,
     peer: u32,
@@ -48,8 +48,8 @@ struct Row {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Profile {
-    rows: Vec<Row>,
+struct MonitoringFile {
+    rows: Vec<MonitoringRow>,
     /// The size of `MPI_COMM_WORLD`, if the file lists its members, and at least what its peers need.
     size: u32,
     has_collectives: bool,
@@ -75,8 +75,8 @@ pub fn read(file: &Path) -> Result<Recording> {
     Ok(recording(&profiles))
 }
 
-fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
-    let mut profile = Profile::default();
+fn parse(file: &Path, rank: u32, text: &str) -> Result<MonitoringFile> {
+    let mut profile = MonitoringFile::default();
     let mut sections = 0;
     for (line, number) in text.lines().zip(1..) {
         let error = |message: &str| Diagnostic::error(message).at(Position::line_of(file, number));
@@ -91,7 +91,7 @@ fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
                 }
                 profile.size = profile.size.max(peer.saturating_add(1));
                 profile.has_collectives |= class == "C";
-                profile.rows.push(Row { class: class.as_bytes()[0].into(), peer, bytes, messages });
+                profile.rows.push(MonitoringRow { class: class.as_bytes()[0].into(), peer, bytes, messages });
             }
             ["D", "MPI_COMM_WORLD", "procs:", members] => {
                 profile.size = profile.size.max(members.split(',').count() as u32);
@@ -109,7 +109,7 @@ fn parse(file: &Path, rank: u32, text: &str) -> Result<Profile> {
     }
 }
 
-fn recording(profiles: &[Profile]) -> Recording {
+fn recording(profiles: &[MonitoringFile]) -> Recording {
     let mut traffic = Traffic { size: profiles.len() as u32, ..Traffic::default() };
     let mut site = |name: &str| traffic.sites.alloc(Site { path: Vec::new(), operation: name.into(), buffer: None });
     let sites = [site("point-to-point"), site(COLLECTIVES), site("MPI_Put"), site("MPI_Get")];
@@ -139,12 +139,12 @@ fn recording(profiles: &[Profile]) -> Recording {
     traffic.findings.push(Diagnostic::note(note));
     Recording::Totals(
         traffic,
-        Coverage { includes_collectives, blind_spot: Some(BlindSpot::OfMonitoring), ..Coverage::default() },
+        TraceCoverage { includes_collectives, blind_spot: Some(BlindSpot::OfMonitoring), ..TraceCoverage::default() },
     )
 }
 
 /// With the index of its site. What the library really sent for collectives stands for either expansion.
-fn action(row: &Row, bytes: u64, world: CommunicatorId) -> (usize, Action) {
+fn action(row: &MonitoringRow, bytes: u64, world: CommunicatorId) -> (usize, Action) {
     let (destination, amount) = (Ok(WorldRank(row.peer)), Ok(bytes));
     let (peer, bytes) = (PerRank::Same(destination), PerRank::Same(amount));
     match row.class {

@@ -9,25 +9,25 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::Trace;
-use super::matching::{EventId, Matching};
+use super::matching::{EventId, MessageMatching};
 use super::patterns::{self, waits};
 use super::places::Places;
-use super::timeline::{Event, Kind, Nanoseconds};
+use super::timeline::{Nanoseconds, RecordedEvent, RecordedKind};
 
-struct Writer<'a> {
+struct PerfettoWriter<'a> {
     out: &'a mut dyn Write,
     origin: Nanoseconds,
     is_empty: bool,
 }
 
-impl Writer<'_> {
+impl PerfettoWriter<'_> {
     fn write(&mut self, entry: &Value) -> io::Result<()> {
         self.out.write_all(if std::mem::take(&mut self.is_empty) { b"\n" } else { b",\n" })?;
         Ok(serde_json::to_writer(&mut self.out, entry)?)
     }
 
     /// Writes `entry` on the event's thread. Thread 0 is Perfetto's idle task, so ids count from 1.
-    fn at(&mut self, rank: usize, event: &Event, time: Nanoseconds, mut entry: Value) -> io::Result<()> {
+    fn at(&mut self, rank: usize, event: &RecordedEvent, time: Nanoseconds, mut entry: Value) -> io::Result<()> {
         entry["pid"] = (rank + 1).into();
         entry["tid"] = (rank * 256 + usize::from(event.thread) + 1).into();
         entry["ts"] = microseconds(time - self.origin).into();
@@ -39,16 +39,16 @@ fn microseconds(time: Nanoseconds) -> f64 {
     time as f64 / 1e3
 }
 
-fn details(event: &Event) -> Value {
+fn details(event: &RecordedEvent) -> Value {
     json!({"peer": event.peer(), "tag": event.tag(), "bytes": event.bytes()})
 }
 
 pub fn write(trace: &Trace, wrappers: &[String], out: &mut dyn Write) -> io::Result<()> {
-    let (matching, places) = (Matching::new(trace), Places::new(&trace.sites, wrappers));
+    let (matching, places) = (MessageMatching::new(trace), Places::new(&trace.sites, wrappers));
     let mut lost = FxHashMap::default();
     waits::each_wait(trace, &matching, |wait| _ = lost.insert(wait.at, wait));
     out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-    let mut writer = Writer { out, origin: trace.span().start, is_empty: true };
+    let mut writer = PerfettoWriter { out, origin: trace.span().start, is_empty: true };
     for (rank, timeline) in trace.timelines.iter().enumerate() {
         writer.write(
             &json!({"ph": "M", "name": "process_name", "pid": rank + 1, "args": {"name": format!("rank {rank}")}}),
@@ -58,14 +58,14 @@ pub fn write(trace: &Trace, wrappers: &[String], out: &mut dyn Write) -> io::Res
         for (first, events) in timeline.calls() {
             let (call, place) = (&events[0], places.of(events[0].site));
             let mut arguments =
-                if call.kind == Kind::Complete { json!({"requests": events.len()}) } else { details(call) };
+                if call.kind == RecordedKind::Complete { json!({"requests": events.len()}) } else { details(call) };
             arguments["site"] = place.to_string().into();
             let length = microseconds(call.end - call.start);
             let slice = json!({"ph": "X", "cat": "call", "name": place.operation, "dur": length, "args": arguments});
             writer.at(rank, call, call.start, slice)?;
             for id in (first..first + events.len()).map(|index| EventId { rank, index }) {
                 if let Some(wait) = lost.get(&id) {
-                    let (name, length) = (patterns::Kind::from(wait.cause).title(), microseconds(wait.lost));
+                    let (name, length) = (patterns::PatternKind::from(wait.cause).title(), microseconds(wait.lost));
                     let arguments =
                         json!({"rank": wait.awaited.rank, "site": places.of(trace[wait.awaited].site).to_string()});
                     let slice = json!({"ph": "X", "cat": "wait", "name": name, "dur": length, "args": arguments});
@@ -79,7 +79,7 @@ pub fn write(trace: &Trace, wrappers: &[String], out: &mut dyn Write) -> io::Res
 }
 
 /// An operation's pending request, and for a send the arrow to the call that finishes its receive.
-fn write_ties(writer: &mut Writer, trace: &Trace, matching: &Matching, id: EventId) -> io::Result<()> {
+fn write_ties(writer: &mut PerfettoWriter, trace: &Trace, matching: &MessageMatching, id: EventId) -> io::Result<()> {
     let (event, number) = (&trace[id], format!("{:#x}", (id.rank as u64) << 32 | id.index as u64));
     let finish = |id: EventId| Some(EventId { index: trace.timelines[id.rank].finish_of(id.index)?, ..id });
     if let Some(end) = finish(id).filter(|end| end.index > id.index) {
@@ -88,7 +88,9 @@ fn write_ties(writer: &mut Writer, trace: &Trace, matching: &Matching, id: Event
         writer.at(id.rank, event, event.start, mark("b"))?;
         writer.at(id.rank, event, trace[end].end, mark("e"))?;
     }
-    if let Some(arrival) = Some(id).filter(|_| event.kind == Kind::Send).and_then(|id| finish(matching.partner(id)?)) {
+    if let Some(arrival) =
+        Some(id).filter(|_| event.kind == RecordedKind::Send).and_then(|id| finish(matching.partner(id)?))
+    {
         let mark = |phase| json!({"ph": phase, "cat": "message", "name": "message", "id": number, "bp": "e"});
         // An arrow binds to the slice around its end, and a slice does not include its last instant.
         let received = &trace[arrival];

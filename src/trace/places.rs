@@ -14,9 +14,9 @@ use crate::files::real_path;
 use crate::ir::Name;
 use crate::traffic::{Frame, Site, SiteId};
 
-type Spot = (Name, Option<Position>);
+type CallSpot = (Name, Option<Position>);
 
-fn spot(frame: &Frame) -> Spot {
+fn spot(frame: &Frame) -> CallSpot {
     (frame.function.clone(), frame.position.clone())
 }
 
@@ -24,7 +24,7 @@ fn spot(frame: &Frame) -> Spot {
 #[derive(Default)]
 pub struct SiteTable {
     sites: Arena<Site>,
-    known: FxHashMap<(Name, Vec<Spot>), SiteId>,
+    known: FxHashMap<(Name, Vec<CallSpot>), SiteId>,
     working_folder: Option<PathBuf>,
 }
 
@@ -52,17 +52,17 @@ impl SiteTable {
 
 /// A call in a function.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
-pub struct Line {
+pub struct CallLine {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub function: String,
 }
 
-impl From<&Frame> for Line {
-    fn from(frame: &Frame) -> Line {
+impl From<&Frame> for CallLine {
+    fn from(frame: &Frame) -> CallLine {
         let file = frame.position.as_ref().map(|position| position.file.display().to_string());
         let line = frame.position.as_ref().map(|position| position.line);
-        Line { file, line, function: frame.function.to_string() }
+        CallLine { file, line, function: frame.function.to_string() }
     }
 }
 
@@ -71,7 +71,7 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for CallLine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some((file, line)) = self.file.as_ref().zip(self.line) {
             write!(out, "at {}:{line} ", printable(file))?;
@@ -82,24 +82,24 @@ impl fmt::Display for Line {
 
 /// An MPI call as the programmer sees it. It stands for every call path that ends so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
-pub struct Place {
+pub struct CallPlace {
     /// The innermost call outside wrappers. `None` if the trace has no call paths.
     #[serde(flatten)]
-    pub at: Option<Line>,
+    pub at: Option<CallLine>,
     pub operation: String,
     /// The wrappers that lead from there to the MPI call.
-    pub through: Vec<Line>,
+    pub through: Vec<CallLine>,
 }
 
-impl Place {
-    fn new(site: &Site, wrappers: usize) -> Place {
+impl CallPlace {
+    fn new(site: &Site, wrappers: usize) -> CallPlace {
         let shown = site.path.len().saturating_sub(wrappers + 1);
-        let through = site.path.iter().skip(shown + 1).map(Line::from).collect();
-        Place { at: site.path.get(shown).map(Line::from), operation: site.operation.to_string(), through }
+        let through = site.path.iter().skip(shown + 1).map(CallLine::from).collect();
+        CallPlace { at: site.path.get(shown).map(CallLine::from), operation: site.operation.to_string(), through }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for CallPlace {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}", printable(&self.operation))?;
         self.at.iter().try_for_each(|line| write!(out, " {line}"))?;
@@ -115,12 +115,12 @@ impl fmt::Display for Place {
 
 /// A site by its own line, as in "MPI_Recv at halo.c:12 in exchange".
 pub fn describe(site: &Site) -> String {
-    Place::new(site, 0).to_string()
+    CallPlace::new(site, 0).to_string()
 }
 
 /// The place of each site.
 pub struct Places {
-    places: Vec<Place>,
+    places: Vec<CallPlace>,
     of_site: Vec<usize>,
 }
 
@@ -128,8 +128,8 @@ impl Places {
     /// A wrapper is a function in `named`, or one with a single line that leads to MPI and more than one line that
     /// calls it or a wrapper around it. A function that only one line calls hides nothing: its line is as telling.
     pub fn new(sites: &Arena<Site>, named: &[String]) -> Places {
-        let mut lines: FxHashMap<&str, FxHashSet<Spot>> = FxHashMap::default();
-        let mut callers: FxHashMap<&str, FxHashSet<Spot>> = FxHashMap::default();
+        let mut lines: FxHashMap<&str, FxHashSet<CallSpot>> = FxHashMap::default();
+        let mut callers: FxHashMap<&str, FxHashSet<CallSpot>> = FxHashMap::default();
         for (_, site) in sites.iter() {
             for (depth, frame) in site.path.iter().enumerate() {
                 lines.entry(function_of(frame)).or_default().insert(spot(frame));
@@ -142,7 +142,7 @@ impl Places {
             let inner = site.path.iter().skip(1).rev();
             let thin = inner.take_while(|frame| is_named(frame) || lines[function_of(frame)].len() == 1);
             let hiding = thin.zip(1..).filter(|(frame, _)| is_named(frame) || callers[function_of(frame)].len() > 1);
-            known.insert_full(Place::new(site, hiding.last().map_or(0, |(_, count)| count))).0
+            known.insert_full(CallPlace::new(site, hiding.last().map_or(0, |(_, count)| count))).0
         };
         let of_site = sites.iter().map(place).collect();
         Places { places: known.into_iter().collect(), of_site }
@@ -153,7 +153,7 @@ impl Places {
         self.of_site[site.into_raw().into_u32() as usize]
     }
 
-    pub fn of(&self, site: SiteId) -> &Place {
+    pub fn of(&self, site: SiteId) -> &CallPlace {
         &self.places[self.number(site)]
     }
 }

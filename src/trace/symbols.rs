@@ -34,7 +34,7 @@ pub struct Module {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
+pub struct CodeAddress {
     pub module: Option<usize>,
     /// As the module's own symbols and debug information count.
     pub offset: u64,
@@ -44,34 +44,34 @@ pub struct Address {
 struct Saved {
     version: u32,
     /// By module and address: the functions that stand there, outermost first. There are several if some were inlined.
-    modules: BTreeMap<String, BTreeMap<u64, Vec<Line>>>,
+    modules: BTreeMap<String, BTreeMap<u64, Vec<DebugLine>>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Line {
+struct DebugLine {
     function: String,
     file: Option<String>,
     line: Option<u32>,
 }
 
-enum Source {
+enum DebugFile {
     Unopened,
     Open(Box<addr2line::Loader>),
     /// Why the module cannot be read.
     Lost(String),
 }
 
-pub struct Symbols {
+pub struct Symbolizer {
     sites: SiteTable,
     saved: Saved,
-    modules: IndexMap<Module, Source>,
-    known: FxHashMap<(String, Vec<Address>), SiteId>,
+    modules: IndexMap<Module, DebugFile>,
+    known: FxHashMap<(String, Vec<CodeAddress>), SiteId>,
     /// The modules in which an MPI call has no source line.
     bare: Vec<usize>,
 }
 
-impl Symbols {
-    pub fn open(folder: &Path) -> Result<Symbols> {
+impl Symbolizer {
+    pub fn open(folder: &Path) -> Result<Symbolizer> {
         let file = folder.join(FILE_NAME);
         let remedy = "delete it, and lines will be taken from the program if that has not changed";
         let unusable = |why: String| Diagnostic::error(format!("{} {why}", file.display())).with_note(remedy);
@@ -86,7 +86,7 @@ impl Symbols {
             return Err(unusable(format!("is in version {}; this mpiweave reads {VERSION}", saved.version)));
         }
         let (sites, modules, known) = Default::default();
-        Ok(Symbols { sites, saved, modules, known, bare: Vec::new() })
+        Ok(Symbolizer { sites, saved, modules, known, bare: Vec::new() })
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {
@@ -97,12 +97,12 @@ impl Symbols {
         crate::files::note_input(&module.path);
         let entry = self.modules.entry(module);
         let index = entry.index();
-        entry.or_insert(Source::Unopened);
+        entry.or_insert(DebugFile::Unopened);
         index
     }
 
     /// The site of a call that these return addresses lead to, outermost first.
-    pub fn site(&mut self, operation: &str, addresses: Vec<Address>) -> SiteId {
+    pub fn site(&mut self, operation: &str, addresses: Vec<CodeAddress>) -> SiteId {
         let key = (operation.to_string(), addresses);
         if let Some(&site) = self.known.get(&key) {
             return site;
@@ -119,23 +119,24 @@ impl Symbols {
     }
 
     /// Whether the name of the address's file starts with one of these.
-    fn is_in(&self, address: &Address, prefixes: &[&str]) -> bool {
+    fn is_in(&self, address: &CodeAddress, prefixes: &[&str]) -> bool {
         let module = address.module.and_then(|index| self.modules.get_index(index));
         let name = module.and_then(|(module, _)| module.path.file_name()?.to_str()).unwrap_or_default();
         prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     /// A stack begins with `_start` and the C library's way to `main`, or with its way into a thread.
-    fn without_start_up<'a>(&self, addresses: &'a [Address]) -> &'a [Address] {
-        let is_libc = |address: &&Address| self.is_in(address, &["libc.so", "libc-", "libpthread", "ld-musl"]);
+    fn without_start_up<'a>(&self, addresses: &'a [CodeAddress]) -> &'a [CodeAddress] {
+        let is_libc = |address: &&CodeAddress| self.is_in(address, &["libc.so", "libc-", "libpthread", "ld-musl"]);
         match addresses.iter().skip(1).take_while(is_libc).count() {
             0 => addresses,
             count => &addresses[count + 1..],
         }
     }
 
-    fn frames(&mut self, address: Address) -> Vec<Frame> {
-        let unnamed = |name: &str| Line { function: format!("{name}+{:#x}", address.offset), file: None, line: None };
+    fn frames(&mut self, address: CodeAddress) -> Vec<Frame> {
+        let unnamed =
+            |name: &str| DebugLine { function: format!("{name}+{:#x}", address.offset), file: None, line: None };
         let lines = match address.module.and_then(|index| self.modules.get_index_mut(index)) {
             None => vec![unnamed("?")],
             Some((module, source)) => {
@@ -145,7 +146,7 @@ impl Symbols {
                 saved.entry(address.offset).or_insert_with(look_up).clone()
             }
         };
-        let frame = |Line { function, file, line }| {
+        let frame = |DebugLine { function, file, line }| {
             let position = file.zip(line).map(|(file, line)| Position::line_of(Path::new(&file), line));
             Frame { function: function.into(), position, instruction: None }
         };
@@ -158,7 +159,7 @@ impl Symbols {
             let warning =
                 Diagnostic::warning(format!("the MPI calls in {} have no source lines", module.path.display()));
             Some(warning.with_note(match source {
-                Source::Lost(why) => why.clone(),
+                DebugFile::Lost(why) => why.clone(),
                 _ => "build it with -g, and record again".into(),
             }))
         };
@@ -170,12 +171,12 @@ impl Symbols {
     }
 }
 
-impl Source {
-    fn look_up(&mut self, module: &Module, offset: u64) -> Option<Vec<Line>> {
-        if let Source::Unopened = self {
-            *self = load(module).map_or_else(Source::Lost, |loader| Source::Open(Box::new(loader)));
+impl DebugFile {
+    fn look_up(&mut self, module: &Module, offset: u64) -> Option<Vec<DebugLine>> {
+        if let DebugFile::Unopened = self {
+            *self = load(module).map_or_else(DebugFile::Lost, |loader| DebugFile::Open(Box::new(loader)));
         }
-        let Source::Open(loader) = self else { return None };
+        let DebugFile::Open(loader) = self else { return None };
         // A return address belongs to the instruction after the call, which may be of another line.
         let call = offset.saturating_sub(1);
         let mut lines = Vec::new();
@@ -186,14 +187,14 @@ impl Source {
                 let file = frame.location.as_ref().and_then(|location| location.file);
                 let file = file.map(|file| real_path(Path::new(file)).to_string_lossy().into_owned());
                 let line = frame.location.and_then(|location| location.line);
-                lines.insert(0, Line { function: name.into_owned(), file, line });
+                lines.insert(0, DebugLine { function: name.into_owned(), file, line });
             }
         }
         if lines.is_empty() {
             let symbol = loader.find_symbol_info(call)?;
             let name = addr2line::demangle_auto(symbol.name().into(), None);
             let function = format!("{name}+{:#x}", offset.wrapping_sub(symbol.address()));
-            lines.push(Line { function, file: None, line: None });
+            lines.push(DebugLine { function, file: None, line: None });
         }
         Some(lines)
     }

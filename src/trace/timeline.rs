@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::bytes::{Damage, Parsed};
+use super::bytes::{Damage, Decoded};
 use crate::traffic::{CollectiveKind, Share, SiteId, WorldRank};
 
 pub type Nanoseconds = i64;
@@ -21,7 +21,7 @@ const UNKNOWN: u32 = u32::MAX;
 const BLOCKING: u32 = u32::MAX;
 const NEVER_COMPLETED: u32 = u32::MAX - 1;
 
-pub fn checked_time(time: i128) -> Parsed<Nanoseconds> {
+pub fn checked_time(time: i128) -> Decoded<Nanoseconds> {
     if time.abs() < LONGEST_TIME.into() { Ok(time as Nanoseconds) } else { Err(Damage("a time is out of range")) }
 }
 
@@ -30,7 +30,7 @@ pub fn seconds(time: Nanoseconds) -> f64 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum RecordedKind {
     Send,
     Receive,
     /// Waits for a message, and leaves it to a later receive.
@@ -47,7 +47,7 @@ pub enum Kind {
 
 /// The MPI call in which an event happens. One call may have several events, which follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct RecordedCall {
     pub site: SiteId,
     pub thread: u8,
     pub start: Nanoseconds,
@@ -55,12 +55,12 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Event {
+pub struct RecordedEvent {
     pub start: Nanoseconds,
     pub end: Nanoseconds,
     pub site: SiteId,
     pub thread: u8,
-    pub kind: Kind,
+    pub kind: RecordedKind,
     /// A digest of the buffer's address, or 0.
     pub buffer: u16,
     bytes: u64,
@@ -70,11 +70,11 @@ pub struct Event {
     link: u32,
 }
 
-impl Event {
-    pub fn new(call: Call, kind: Kind) -> Event {
-        let Call { site, thread, start, end } = call;
+impl RecordedEvent {
+    pub fn new(call: RecordedCall, kind: RecordedKind) -> RecordedEvent {
+        let RecordedCall { site, thread, start, end } = call;
         let (communicator, peer) = (UNKNOWN, UNKNOWN);
-        Event {
+        RecordedEvent {
             start,
             end,
             site,
@@ -89,26 +89,26 @@ impl Event {
         }
     }
 
-    pub fn call(&self) -> Call {
-        Call { site: self.site, thread: self.thread, start: self.start, end: self.end }
+    pub fn call(&self) -> RecordedCall {
+        RecordedCall { site: self.site, thread: self.thread, start: self.start, end: self.end }
     }
 
-    pub fn during(self, call: Call) -> Event {
-        Event { site: call.site, thread: call.thread, start: call.start, end: call.end, ..self }
+    pub fn during(self, call: RecordedCall) -> RecordedEvent {
+        RecordedEvent { site: call.site, thread: call.thread, start: call.start, end: call.end, ..self }
     }
 
-    pub fn on(self, communicator: u32) -> Event {
-        Event { communicator, ..self }
+    pub fn on(self, communicator: u32) -> RecordedEvent {
+        RecordedEvent { communicator, ..self }
     }
 
-    pub fn with(self, peer: Option<WorldRank>, tag: Option<i32>, bytes: Option<u64>) -> Event {
+    pub fn with(self, peer: Option<WorldRank>, tag: Option<i32>, bytes: Option<u64>) -> RecordedEvent {
         let peer = peer.map_or(UNKNOWN, |peer| peer.0);
-        Event { peer, tag: tag.unwrap_or(-1), bytes: bytes.unwrap_or(u64::MAX), ..self }
+        RecordedEvent { peer, tag: tag.unwrap_or(-1), bytes: bytes.unwrap_or(u64::MAX), ..self }
     }
 
     /// Takes everything but its call and its request from `known`.
-    pub fn settle(&mut self, known: Event) {
-        *self = Event { link: self.link, ..known.during(self.call()) };
+    pub fn settle(&mut self, known: RecordedEvent) {
+        *self = RecordedEvent { link: self.link, ..known.during(self.call()) };
     }
 
     /// An index into the trace's communicators.
@@ -143,7 +143,7 @@ impl Event {
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     /// In the order in which their calls returned.
-    pub events: Vec<Event>,
+    pub events: Vec<RecordedEvent>,
     /// For each collective that lists what it gives to whom: its index, ascending, and the list.
     pub shares: Vec<(usize, Arc<[Share]>)>,
     /// Ranks with the same number read the same clock.
@@ -158,7 +158,7 @@ impl Timeline {
     }
 
     /// The events of each call, with the index of the first.
-    pub fn calls(&self) -> impl Iterator<Item = (usize, &[Event])> {
+    pub fn calls(&self) -> impl Iterator<Item = (usize, &[RecordedEvent])> {
         self.events.chunk_by(|one, next| one.call() == next.call()).scan(0, |next, events| {
             *next += events.len();
             Some((*next - events.len(), events))
@@ -172,23 +172,23 @@ impl Timeline {
 
     /// The operation that the event at `index` completes, or else that event itself.
     pub fn operation_of(&self, index: usize) -> usize {
-        self.events[index].link().filter(|_| self.events[index].kind == Kind::Complete).unwrap_or(index)
+        self.events[index].link().filter(|_| self.events[index].kind == RecordedKind::Complete).unwrap_or(index)
     }
 }
 
 /// Fills a timeline, and ties requests to their completions.
 #[derive(Default)]
-pub struct Builder {
+pub struct TimelineBuilder {
     pub timeline: Timeline,
     /// A handle can stand for several requests: MPI gives one to all sends that finish at once.
     pending: FxHashMap<u64, VecDeque<u32>>,
 }
 
-impl Builder {
+impl TimelineBuilder {
     /// Handles come from a small pool, or else are never used twice. Only the former are worth remembering.
     const POOLED_HANDLES: usize = 256;
 
-    pub fn push(&mut self, mut event: Event, request: Option<u64>) {
+    pub fn push(&mut self, mut event: RecordedEvent, request: Option<u64>) {
         if let Some(handle) = request {
             event.link = NEVER_COMPLETED;
             self.pending.entry(handle).or_default().push_back(self.timeline.events.len() as u32);
@@ -203,7 +203,7 @@ impl Builder {
 
     /// Drops the oldest request with this handle, which then never completes.
     pub fn abandon(&mut self, handle: u64) -> Option<usize> {
-        let crowded = self.pending.len() > Builder::POOLED_HANDLES;
+        let crowded = self.pending.len() > TimelineBuilder::POOLED_HANDLES;
         let queue = self.pending.get_mut(&handle)?;
         let index = queue.pop_front();
         if crowded && queue.is_empty() {
@@ -213,18 +213,18 @@ impl Builder {
     }
 
     /// Ends the request in this call, and gives its operation. A request that was not recorded is passed over.
-    pub fn complete(&mut self, handle: u64, call: Call) -> Option<&mut Event> {
+    pub fn complete(&mut self, handle: u64, call: RecordedCall) -> Option<&mut RecordedEvent> {
         let index = self.abandon(handle)?;
         let events = &mut self.timeline.events;
         events[index].link = events.len() as u32;
-        events.push(Event { link: index as u32, ..Event::new(call, Kind::Complete) });
+        events.push(RecordedEvent { link: index as u32, ..RecordedEvent::new(call, RecordedKind::Complete) });
         Some(&mut events[index])
     }
 
-    pub fn cancel(&mut self, handle: u64, call: Call) {
+    pub fn cancel(&mut self, handle: u64, call: RecordedCall) {
         if let Some(operation) = self.complete(handle, call) {
-            operation.kind = Kind::Cancelled;
-            self.timeline.events.last_mut().expect("the completion was just pushed").kind = Kind::Cancelled;
+            operation.kind = RecordedKind::Cancelled;
+            self.timeline.events.last_mut().expect("the completion was just pushed").kind = RecordedKind::Cancelled;
         }
     }
 
@@ -256,28 +256,28 @@ impl Builder {
 mod tests {
     use super::*;
 
-    fn call(start: Nanoseconds) -> Call {
-        Call { site: SiteId::from_raw(0.into()), thread: 0, start, end: start + 1 }
+    fn call(start: Nanoseconds) -> RecordedCall {
+        RecordedCall { site: SiteId::from_raw(0.into()), thread: 0, start, end: start + 1 }
     }
 
     #[test]
     fn ten_million_events_leave_half_of_a_gigabyte_free() {
-        assert_eq!(size_of::<Event>(), 48);
+        assert_eq!(size_of::<RecordedEvent>(), 48);
     }
 
     #[test]
     fn requests_that_share_a_handle_complete_oldest_first() {
-        let mut builder = Builder::default();
-        builder.push(Event::new(call(0), Kind::Send), Some(7));
-        builder.push(Event::new(call(2), Kind::Send), Some(7));
-        builder.push(Event::new(call(4), Kind::Receive), Some(8));
+        let mut builder = TimelineBuilder::default();
+        builder.push(RecordedEvent::new(call(0), RecordedKind::Send), Some(7));
+        builder.push(RecordedEvent::new(call(2), RecordedKind::Send), Some(7));
+        builder.push(RecordedEvent::new(call(4), RecordedKind::Receive), Some(8));
         assert!(builder.complete(9, call(6)).is_none());
         builder.complete(7, call(6));
         builder.cancel(8, call(6));
         assert_eq!(builder.pending(), [7]);
         let timeline = builder.finish(0, 0, 0);
         assert_eq!([0, 1].map(|index| timeline.finish_of(index)), [Some(3), None]);
-        assert_eq!(timeline.events[2].kind, Kind::Cancelled);
+        assert_eq!(timeline.events[2].kind, RecordedKind::Cancelled);
         assert_eq!(timeline.calls().map(|(first, _)| first).collect::<Vec<_>>(), [0, 1, 2, 3]);
     }
 }

@@ -11,23 +11,23 @@ use crate::ir::Name;
 
 /// `None` is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
-pub struct Sent {
+pub struct SentTotals {
     pub messages: Option<u64>,
     pub bytes: Option<u64>,
 }
 
-impl Sent {
-    const NOTHING: Sent = Sent { messages: Some(0), bytes: Some(0) };
-    const UNKNOWN: Sent = Sent { messages: None, bytes: None };
+impl SentTotals {
+    const NOTHING: SentTotals = SentTotals { messages: Some(0), bytes: Some(0) };
+    const UNKNOWN: SentTotals = SentTotals { messages: None, bytes: None };
 
     fn is_known(self) -> bool {
         self.messages.is_some() && self.bytes.is_some()
     }
 
-    fn of(matrix: &Matrix) -> Sent {
+    fn of(matrix: &Matrix) -> SentTotals {
         let total = |field: fn(&Pair) -> _| matrix.pairs.iter().map(field).fold(Ok(0), sum).ok();
-        let known = Sent { messages: total(|pair| pair.messages), bytes: total(|pair| pair.bytes) };
-        if matrix.anywhere.is_empty() { known } else { Sent::UNKNOWN }
+        let known = SentTotals { messages: total(|pair| pair.messages), bytes: total(|pair| pair.bytes) };
+        if matrix.anywhere.is_empty() { known } else { SentTotals::UNKNOWN }
     }
 }
 
@@ -36,8 +36,8 @@ pub struct PairChange {
     pub source: u32,
     /// `None` for any rank.
     pub destination: Option<u32>,
-    pub old: Sent,
-    pub new: Sent,
+    pub old: SentTotals,
+    pub new: SentTotals,
 }
 
 /// The calls of one operation on one line, by all call paths.
@@ -46,15 +46,15 @@ pub struct SendingLine {
     pub position: Position,
     pub function: Name,
     pub operation: Name,
-    pub sent: Sent,
+    pub sent: SentTotals,
     /// The same with one turn of each loop whose trip count is unknown.
-    pub in_one_turn: Sent,
+    pub in_one_turn: SentTotals,
     /// Of both of those, pair by pair.
     digest: u64,
 }
 
 #[derive(Debug, Default)]
-pub struct Changes {
+pub struct TrafficChanges {
     pub pairs: Vec<PairChange>,
     /// The old line and the new, of which one may be missing. Empty unless both versions tell their lines.
     pub lines: Vec<[Option<SendingLine>; 2]>,
@@ -65,11 +65,13 @@ pub struct Changes {
 type RowKey = (u32, Option<u32>);
 
 /// Sorted.
-fn rows(matrix: &Matrix) -> Vec<(RowKey, Sent)> {
-    let row =
-        |it: &Pair| ((it.source.0, Some(it.destination.0)), Sent { messages: it.messages.ok(), bytes: it.bytes.ok() });
-    let anywhere = matrix.anywhere.iter().map(|(rank, _)| ((rank.0, None), Sent::UNKNOWN));
-    let mut rows: Vec<_> = matrix.pairs.iter().map(row).chain(anywhere).filter(|row| row.1 != Sent::NOTHING).collect();
+fn rows(matrix: &Matrix) -> Vec<(RowKey, SentTotals)> {
+    let row = |it: &Pair| {
+        ((it.source.0, Some(it.destination.0)), SentTotals { messages: it.messages.ok(), bytes: it.bytes.ok() })
+    };
+    let anywhere = matrix.anywhere.iter().map(|(rank, _)| ((rank.0, None), SentTotals::UNKNOWN));
+    let mut rows: Vec<_> =
+        matrix.pairs.iter().map(row).chain(anywhere).filter(|row| row.1 != SentTotals::NOTHING).collect();
     rows.sort_by_key(|row| row.0);
     rows
 }
@@ -88,8 +90,8 @@ fn sending_lines(traffic: &Traffic, expansion: Expansion) -> Option<Vec<SendingL
     for ((place, operation), sites) in lines {
         let matrices =
             [&traffic.steps, &one_turn].map(|steps| traffic.matrix_of(steps, expansion, |site| sites.contains(&site)));
-        let ([sent, in_one_turn], mut hasher) = (matrices.each_ref().map(Sent::of), DefaultHasher::new());
-        if sent != Sent::NOTHING {
+        let ([sent, in_one_turn], mut hasher) = (matrices.each_ref().map(SentTotals::of), DefaultHasher::new());
+        if sent != SentTotals::NOTHING {
             let (position, function) = place?;
             matrices.iter().for_each(|matrix| rows(matrix).hash(&mut hasher));
             sending.push(SendingLine { position, function, operation, sent, in_one_turn, digest: hasher.finish() });
@@ -122,12 +124,13 @@ fn changed_lines(mut old: Vec<SendingLine>, mut new: Vec<SendingLine>) -> Vec<[O
     changed
 }
 
-impl Changes {
-    pub fn between(old: &Traffic, new: &Traffic, expansion: Expansion) -> Changes {
-        let mut changes = Changes::default();
+impl TrafficChanges {
+    pub fn between(old: &Traffic, new: &Traffic, expansion: Expansion) -> TrafficChanges {
+        let mut changes = TrafficChanges::default();
         let mut sides = [old, new].map(|it| rows(&it.matrix(expansion, |_| true)).into_iter().peekable());
         while let Some(key) = sides.iter_mut().filter_map(|rows| Some(rows.peek()?.0)).min() {
-            match sides.each_mut().map(|rows| rows.next_if(|row| row.0 == key).map_or(Sent::NOTHING, |row| row.1)) {
+            match sides.each_mut().map(|rows| rows.next_if(|row| row.0 == key).map_or(SentTotals::NOTHING, |row| row.1))
+            {
                 [old, new] if old == new => changes.undecided += usize::from(!old.is_known()),
                 [old, new] => changes.pairs.push(PairChange { source: key.0, destination: key.1, old, new }),
             }

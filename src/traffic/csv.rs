@@ -19,7 +19,7 @@ const NAMES: [&[&str]; 4] = [
 ];
 
 #[derive(Clone, Copy)]
-struct Columns {
+struct MatrixColumns {
     source: usize,
     destination: usize,
     messages: Option<usize>,
@@ -29,13 +29,13 @@ struct Columns {
 }
 
 /// A message's source, destination and size.
-type Sent = (WorldRank, Known<WorldRank>, Known<u64>);
+type MatrixMessage = (WorldRank, Known<WorldRank>, Known<u64>);
 
-struct Reader {
+struct MatrixReader {
     traffic: Traffic,
-    columns: Option<Columns>,
+    columns: Option<MatrixColumns>,
     /// The messages that are sent in each number of rounds, or in an unknown number.
-    rounds: BTreeMap<Option<u64>, Vec<Sent>>,
+    rounds: BTreeMap<Option<u64>, Vec<MatrixMessage>>,
     unknown: Option<CauseId>,
 }
 
@@ -45,9 +45,10 @@ pub fn read(file: &Path, ranks: Option<u32>) -> Result<Traffic> {
 }
 
 fn from_table(table: &Table, file: &Path, ranks: Option<u32>) -> Result<Traffic> {
-    let mut reader = Reader { traffic: Traffic::default(), columns: None, rounds: BTreeMap::new(), unknown: None };
+    let mut reader =
+        MatrixReader { traffic: Traffic::default(), columns: None, rounds: BTreeMap::new(), unknown: None };
     table.each_row(|row| reader.row(&row))?;
-    let Reader { mut traffic, columns, rounds, unknown } = reader;
+    let MatrixReader { mut traffic, columns, rounds, unknown } = reader;
     if columns.is_none() {
         let error = Diagnostic::error(format!("{} is not a matrix: it has no header and no rows", file.display()));
         return Err(error.with_note(format!("the header is `{HEADER}`")));
@@ -61,12 +62,12 @@ fn from_table(table: &Table, file: &Path, ranks: Option<u32>) -> Result<Traffic>
     for (turns, mut sent) in rounds.into_iter().rev() {
         sent.sort_by_key(|&(source, destination, _)| (source, destination.ok()));
         // An event holds each rank once, so the nth event has each source's nth message.
-        let mut layers: Vec<Vec<Sent>> = Vec::new();
+        let mut layers: Vec<Vec<MatrixMessage>> = Vec::new();
         for of_source in sent.chunk_by(|left, right| left.0 == right.0) {
             layers.resize(layers.len().max(of_source.len()), Vec::new());
             layers.iter_mut().zip(of_source).for_each(|(layer, &message)| layer.push(message));
         }
-        let event = |layer: &[Sent], action| {
+        let event = |layer: &[MatrixMessage], action| {
             Step::Event(Event { ranks: layer.iter().map(|sent| sent.0).collect(), site, action, times: None })
         };
         let requests: Vec<RequestId> = (0..layers.len() as u32).map(RequestId).collect();
@@ -80,7 +81,7 @@ fn from_table(table: &Table, file: &Path, ranks: Option<u32>) -> Result<Traffic>
     Ok(traffic)
 }
 
-fn send(layer: &[Sent], request: RequestId) -> Action {
+fn send(layer: &[MatrixMessage], request: RequestId) -> Action {
     Action::Send(Message {
         communicator: PerRank::Same(None),
         peer: layer.iter().map(|sent| sent.1).collect(),
@@ -90,9 +91,9 @@ fn send(layer: &[Sent], request: RequestId) -> Action {
     })
 }
 
-impl Columns {
+impl MatrixColumns {
     /// `None` if the row names neither ranks' column, as a title does not.
-    fn named_by(row: &Row) -> Result<Option<Columns>> {
+    fn named_by(row: &Row) -> Result<Option<MatrixColumns>> {
         let is_named = |cell: &str, names: &[&str]| {
             let word = cell.trim_end_matches([':', '*']).to_lowercase().replace(['_', '-'], " ");
             names.contains(&word.trim_end_matches(" rank").trim_start_matches("total "))
@@ -103,7 +104,7 @@ impl Columns {
         }
         match NAMES.map(|names| find(names).next()) {
             [Some(source), Some(destination), messages, Some(bytes)] => {
-                Ok(Some(Columns { source, destination, messages, bytes, width: row.cells.len() }))
+                Ok(Some(MatrixColumns { source, destination, messages, bytes, width: row.cells.len() }))
             }
             [None, None, ..] => Ok(None),
             [source, destination, ..] => {
@@ -121,10 +122,10 @@ impl Columns {
     }
 }
 
-impl Reader {
+impl MatrixReader {
     fn row(&mut self, row: &Row) -> Result<()> {
         if row.is_words()
-            && let Some(columns) = Columns::named_by(row)?
+            && let Some(columns) = MatrixColumns::named_by(row)?
         {
             self.columns = Some(columns);
             return Ok(());
@@ -137,7 +138,7 @@ impl Reader {
             Some(columns) => columns,
             None if !is_numbers(&row.cells[..row.cells.len().min(2)]) && !has_totals => return Ok(()),
             None if row.cells.len() == 4 => {
-                *self.columns.insert(Columns { source: 0, destination: 1, messages: Some(2), bytes: 3, width: 4 })
+                *self.columns.insert(MatrixColumns { source: 0, destination: 1, messages: Some(2), bytes: 3, width: 4 })
             }
             None => {
                 return Err(
@@ -161,7 +162,7 @@ impl Reader {
         self.pair(row, columns)
     }
 
-    fn pair(&mut self, row: &Row, columns: Columns) -> Result<()> {
+    fn pair(&mut self, row: &Row, columns: MatrixColumns) -> Result<()> {
         let source = self.rank(row, columns.source, "source")?;
         let destination = match row.cell(columns.destination) {
             "*" => Err(self.unknown(row)),

@@ -11,12 +11,12 @@ pub struct Event {
     pub site: SiteId,
     pub action: Action,
     /// Set if the traffic comes from a real run.
-    pub times: Option<PerRank<Interval>>,
+    pub times: Option<PerRank<CallTimes>>,
 }
 
 /// Seconds since the run began.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Interval {
+pub struct CallTimes {
     pub start: f64,
     pub end: f64,
 }

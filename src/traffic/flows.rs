@@ -22,7 +22,7 @@ pub enum Expansion {
 
 /// What one site sends from one rank to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
+pub struct SiteFlow {
     pub site: SiteId,
     pub source: WorldRank,
     pub destination: Known<WorldRank>,
@@ -143,7 +143,7 @@ impl Traffic {
     }
 
     /// Every flow of the sites that `keep` accepts. A pair may come several times.
-    pub fn flows(&self, expansion: Expansion, keep: impl Fn(SiteId) -> bool, mut sink: impl FnMut(Flow)) {
+    pub fn flows(&self, expansion: Expansion, keep: impl Fn(SiteId) -> bool, mut sink: impl FnMut(SiteFlow)) {
         let expander = Expander::new(self, expansion);
         self.visit(|event, weight| {
             if keep(event.site) {
@@ -174,7 +174,7 @@ impl Traffic {
 
 impl Expander<'_> {
     /// The flows that `weight` occurrences of `event` cause, for the ranks in those lanes.
-    pub fn flows(&self, event: &Event, lanes: Range<usize>, weight: Known<u64>, sink: &mut impl FnMut(Flow)) {
+    pub fn flows(&self, event: &Event, lanes: Range<usize>, weight: Known<u64>, sink: &mut impl FnMut(SiteFlow)) {
         let (is_collective, omits_empty) = match &event.action {
             Action::Collective(collective) => (true, matches!(collective.volume, Volume::Listed(_))),
             action => (false, matches!(action, Action::Access { .. })),
@@ -183,7 +183,7 @@ impl Expander<'_> {
             // An unknown size may be no message at all, and a collective's unknown parties may be any number.
             let doubt = bytes.err().filter(|_| omits_empty).or(destination.err().filter(|_| is_collective));
             let messages = product(weight, doubt.map_or(Ok(1), Err));
-            sink(Flow { site: event.site, source, destination, messages, bytes: product(messages, bytes) });
+            sink(SiteFlow { site: event.site, source, destination, messages, bytes: product(messages, bytes) });
         };
         match &event.action {
             Action::Send(message) => {

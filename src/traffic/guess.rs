@@ -33,12 +33,12 @@ pub fn guess_mark(is_guessed: bool) -> &'static str {
     if is_guessed { "~" } else { "" }
 }
 
-type Found = IndexMap<(Guessed, CauseId), BTreeSet<SiteId>>;
+type GuessedSites = IndexMap<(Guessed, CauseId), BTreeSet<SiteId>>;
 
 impl Traffic {
     /// In the order of the run.
     pub fn guesses(&self, expansion: Expansion) -> Vec<Guess> {
-        let mut found = Found::default();
+        let mut found = GuessedSites::default();
         self.gather_guesses(&self.steps, expansion, &mut Vec::new(), &mut found);
         found.into_iter().map(|((what, cause), sites)| Guess { what, cause, sites }).collect()
     }
@@ -49,7 +49,13 @@ impl Traffic {
         self.guesses(expansion).into_iter().chain(self.guessed_work.iter().map(of_work)).collect()
     }
 
-    fn gather_guesses(&self, steps: &[Step], how: Expansion, around: &mut Vec<(Guessed, CauseId)>, found: &mut Found) {
+    fn gather_guesses(
+        &self,
+        steps: &[Step],
+        how: Expansion,
+        around: &mut Vec<(Guessed, CauseId)>,
+        found: &mut GuessedSites,
+    ) {
         for step in steps {
             match step {
                 Step::Repeat { times: Times::Exactly(0), .. } => {}

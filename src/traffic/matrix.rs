@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::expand::Expander;
 use super::flows::{sum, visit};
-use super::{Action, CauseId, Event, Expansion, Flow, Known, OneSided, SiteId, Step, Traffic, WorldRank};
+use super::{Action, CauseId, Event, Expansion, Known, OneSided, SiteFlow, SiteId, Step, Traffic, WorldRank};
 
 /// Sources are totalled in blocks of this many, so that a block's flows stay in the cache.
 const BLOCK: u32 = 2048;
@@ -37,13 +37,13 @@ impl Traffic {
         let expander = Expander::new(self, expansion);
         let blocks = self.size.div_ceil(BLOCK) as usize;
         let mut events: Vec<Vec<(&Event, Known<u64>)>> = vec![Vec::new(); blocks];
-        let mut foreign: Vec<Vec<Flow>> = vec![Vec::new(); blocks];
+        let mut foreign: Vec<Vec<SiteFlow>> = vec![Vec::new(); blocks];
         visit(steps, Ok(1), &mut |event, weight| match (&event.action, event.ranks.first().zip(event.ranks.last())) {
             (Action::Receive(_) | Action::Wait(_) | Action::Compute { .. }, _) | (_, None) => {}
             _ if !keep(event.site) => {}
             // The source of these flows need not be among the event's ranks.
             (Action::Access { .. } | Action::OneSided { access: OneSided::Get, .. }, _) => {
-                let file = &mut |flow: Flow| foreign[(flow.source.0 / BLOCK) as usize].push(flow);
+                let file = &mut |flow: SiteFlow| foreign[(flow.source.0 / BLOCK) as usize].push(flow);
                 expander.flows(event, 0..event.ranks.len(), weight, file);
             }
             (_, Some((first, last))) => {
@@ -53,7 +53,7 @@ impl Traffic {
         let parts: Vec<Matrix> = (events.par_iter().zip(&foreign).enumerate())
             .map(|(block, (events, foreign))| {
                 let first = block as u32 * BLOCK;
-                let mut rows = Rows::new(first, BLOCK.min(self.size - first));
+                let mut rows = SourceRows::new(first, BLOCK.min(self.size - first));
                 foreign.iter().for_each(|&flow| rows.add(flow));
                 for &(event, weight) in events {
                     let lane = |bound: u32| event.ranks.partition_point(|rank| rank.0 < bound);
@@ -73,20 +73,20 @@ impl Traffic {
 }
 
 /// The rows of a block of sources, while flows are added.
-struct Rows {
+struct SourceRows {
     first: u32,
-    rows: Vec<Row>,
+    rows: Vec<SourceRow>,
 }
 
 #[derive(Clone, Default)]
-struct Row {
+struct SourceRow {
     pairs: Vec<Pair>,
     /// How many pairs there were after the last merge.
     merged: usize,
     anywhere: Option<CauseId>,
 }
 
-impl Row {
+impl SourceRow {
     fn merge(&mut self) {
         self.pairs.sort_by_key(|pair| pair.destination);
         self.pairs.dedup_by(|later, kept| {
@@ -101,12 +101,12 @@ impl Row {
     }
 }
 
-impl Rows {
-    fn new(first: u32, count: u32) -> Rows {
-        Rows { first, rows: vec![Row::default(); count as usize] }
+impl SourceRows {
+    fn new(first: u32, count: u32) -> SourceRows {
+        SourceRows { first, rows: vec![SourceRow::default(); count as usize] }
     }
 
-    fn add(&mut self, Flow { source, destination, messages, bytes, .. }: Flow) {
+    fn add(&mut self, SiteFlow { source, destination, messages, bytes, .. }: SiteFlow) {
         let row = &mut self.rows[(source.0 - self.first) as usize];
         match destination {
             Ok(destination) => {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use super::Status;
-use super::input::{Kind, NetworkOption};
+use super::CommandStatus;
+use super::input::{InputKind, NetworkOption};
 use super::output;
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
@@ -20,7 +20,7 @@ use crate::phase;
 use crate::report::{self, Export, Measure, Terminal};
 use crate::traffic::{Expansion, Frame, Matrix, SiteId, Traffic};
 use scaling::ScalingRow;
-use summary::Summary;
+use summary::MatrixSummary;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -83,12 +83,12 @@ fn parse_line(text: &str) -> std::result::Result<(PathBuf, u32), &'static str> {
     place.ok_or("expected FILE:LINE")
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let network = arguments.planning.network()?;
     if let Some(counts) =
-        arguments.input.run.ranks.as_ref().filter(|it| it.0.len() > 1 && arguments.input.kind() == Kind::Source)
+        arguments.input.run.ranks.as_ref().filter(|it| it.0.len() > 1 && arguments.input.kind() == InputKind::Source)
     {
-        return arguments.scale(&counts.0, &network).map(|()| Status::Done);
+        return arguments.scale(&counts.0, &network).map(|()| CommandStatus::Done);
     }
     let (traffic, loaded) = arguments.input.traffic()?;
     let (matrix, summary) = arguments.totals(&traffic, loaded.as_ref(), &network)?;
@@ -116,7 +116,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Format::Metis => export(report::metis(&matrix, arguments.by)?),
         Format::Scotch => export(report::scotch(&matrix, arguments.by)?),
     }?;
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 impl Arguments {
@@ -125,7 +125,7 @@ impl Arguments {
         traffic: &'a Traffic,
         loaded: Option<&Loaded>,
         network: &Network,
-    ) -> Result<(Matrix, Summary<'a>)> {
+    ) -> Result<(Matrix, MatrixSummary<'a>)> {
         let expansion = self.input.expansion(Expansion::None);
         traffic.check_expansion(expansion)?;
         let kept = self.sites(traffic, loaded, network)?;
@@ -140,7 +140,7 @@ impl Arguments {
             }
         };
         let matrix = traffic.matrix_of(steps, expansion, keep);
-        let summary = Summary::new(traffic, steps, &matrix, expansion, &keep);
+        let summary = MatrixSummary::new(traffic, steps, &matrix, expansion, &keep);
         Ok((matrix, summary))
     }
 
@@ -207,7 +207,7 @@ impl Arguments {
             return Ok(Vec::new());
         }
         let expansion = self.input.expansion(Expansion::Tree);
-        let options = phase::Options { network, expansion, strategy: self.planning.strategy };
+        let options = phase::PlanOptions { network, expansion, strategy: self.planning.strategy };
         let phases = phase::plan(traffic, loaded.map(|loaded| &loaded.program), options)?.phases;
         let sites = |number: &u32| {
             let missing = || Diagnostic::error(format!("--phase {number}: the plan has {} phases", phases.len()));

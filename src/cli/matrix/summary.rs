@@ -14,52 +14,52 @@ use crate::traffic::{self, Action, CauseId, Expansion, Known, Matrix, Pair, Site
 /// The text explains this many unknowns, and counts the rest.
 const UNKNOWNS_SHOWN: usize = 5;
 
-pub struct Summary<'a> {
+pub struct MatrixSummary<'a> {
     traffic: &'a Traffic,
     expansion: Expansion,
-    totals: Totals,
+    totals: MatrixTotals,
     /// The most destinations that one rank has, and the pair with the most bytes.
     degree: usize,
     heaviest: Option<Pair>,
     /// The calls of collectives and one-sided accesses that are not in the matrix, and the bytes that they are given.
     left_out: Option<(Known<u64>, Known<u64>)>,
     /// For each kind of unknown and cause, the first site that it affects.
-    unknowns: IndexMap<(Unknown, CauseId), SiteId>,
+    unknowns: IndexMap<(UnknownPart, CauseId), SiteId>,
     /// One turn of each loop whose trip count is unknown.
-    turns: Vec<(CauseId, Totals)>,
+    turns: Vec<(CauseId, MatrixTotals)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Unknown {
+enum UnknownPart {
     Peers,
     Messages,
     Bytes,
 }
 
-impl Unknown {
+impl UnknownPart {
     /// Its name in JSON, and in a sentence.
     fn names(self) -> (&'static str, &'static str) {
         match self {
-            Unknown::Peers => ("peers", "the destination"),
-            Unknown::Messages => ("messages", "the number of messages"),
-            Unknown::Bytes => ("bytes", "the size of the messages"),
+            UnknownPart::Peers => ("peers", "the destination"),
+            UnknownPart::Messages => ("messages", "the number of messages"),
+            UnknownPart::Bytes => ("bytes", "the size of the messages"),
         }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Totals {
+struct MatrixTotals {
     pairs: usize,
     anywhere: usize,
     messages: Known<u64>,
     bytes: Known<u64>,
 }
 
-impl Totals {
-    fn of(matrix: &Matrix) -> Totals {
+impl MatrixTotals {
+    fn of(matrix: &Matrix) -> MatrixTotals {
         let start = matrix.anywhere.first().map_or(Ok(0), |&(_, cause)| Err(cause));
         let total = |field: fn(&Pair) -> Known<u64>| matrix.pairs.iter().map(field).fold(start, sum);
-        Totals {
+        MatrixTotals {
             pairs: matrix.pairs.len(),
             anywhere: matrix.anywhere.len(),
             messages: total(|it| it.messages),
@@ -87,19 +87,19 @@ fn volume(bytes: Known<u64>) -> String {
     exact(bytes).map_or("an unknown volume".into(), |bytes| Measure::Bytes.short(bytes))
 }
 
-impl<'a> Summary<'a> {
+impl<'a> MatrixSummary<'a> {
     pub fn new(
         traffic: &'a Traffic,
         steps: &[Step],
         matrix: &Matrix,
         expansion: Expansion,
         keep: &dyn Fn(SiteId) -> bool,
-    ) -> Summary<'a> {
-        let turn = |(cause, body)| (cause, Totals::of(&traffic.matrix_of(body, expansion, keep)));
-        let mut summary = Summary {
+    ) -> MatrixSummary<'a> {
+        let turn = |(cause, body)| (cause, MatrixTotals::of(&traffic.matrix_of(body, expansion, keep)));
+        let mut summary = MatrixSummary {
             traffic,
             expansion,
-            totals: Totals::of(matrix),
+            totals: MatrixTotals::of(matrix),
             degree: matrix.pairs.chunk_by(|a, b| a.source == b.source).map(<[_]>::len).max().unwrap_or(0),
             heaviest: matrix
                 .pairs
@@ -153,7 +153,8 @@ impl<'a> Summary<'a> {
             *given = sum(*given, traffic::product(times, bytes));
             return;
         }
-        for (kind, cause) in [(Unknown::Peers, peers), (Unknown::Messages, times.err()), (Unknown::Bytes, bytes.err())]
+        for (kind, cause) in
+            [(UnknownPart::Peers, peers), (UnknownPart::Messages, times.err()), (UnknownPart::Bytes, bytes.err())]
         {
             cause.into_iter().for_each(|cause| _ = self.unknowns.entry((kind, cause)).or_insert(event.site));
         }
@@ -222,7 +223,7 @@ impl<'a> Summary<'a> {
             json!({"what": cause.what, "file": file, "line": line, "remedy": cause.remedy})
         };
         let chain = |cause: CauseId| self.traffic.chain(cause).map(link).collect::<Vec<_>>();
-        let unknown = |(&(kind, cause), &site): (&(Unknown, CauseId), &SiteId)| {
+        let unknown = |(&(kind, cause), &site): (&(UnknownPart, CauseId), &SiteId)| {
             let site = &self.traffic.sites[site];
             let (file, line) = site
                 .path

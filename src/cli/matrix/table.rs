@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 
-use super::summary::Summary;
+use super::summary::MatrixSummary;
 use crate::traffic::{Known, Matrix};
 
 pub const JSON_VERSION: u32 = 1;
@@ -25,13 +25,13 @@ pub fn exact(total: Known<u64>) -> Option<u64> {
 }
 
 /// How a row is written: what stands before each of its four fields and after the last, and for unknown ones.
-struct Layout {
+struct RowFormat {
     glue: [&'static str; 5],
     any_rank: &'static str,
     unknown: &'static str,
 }
 
-impl Layout {
+impl RowFormat {
     fn push_row(&self, text: &mut Vec<u8>, fields: [Option<u64>; 4]) {
         for (index, field) in fields.into_iter().enumerate() {
             text.extend_from_slice(self.glue[index].as_bytes());
@@ -73,16 +73,16 @@ impl Layout {
 
 pub fn write_csv(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
     writeln!(out, "source,destination,messages,bytes")?;
-    Layout { glue: ["", ",", ",", ",", "\n"], any_rank: "*", unknown: "?" }.write_rows(out, matrix, 0)
+    RowFormat { glue: ["", ",", ",", ",", "\n"], any_rank: "*", unknown: "?" }.write_rows(out, matrix, 0)
 }
 
-pub fn write_json(out: &mut dyn Write, matrix: &Matrix, summary: &Summary) -> io::Result<()> {
+pub fn write_json(out: &mut dyn Write, matrix: &Matrix, summary: &MatrixSummary) -> io::Result<()> {
     writeln!(out, "{{\n  \"version\": {JSON_VERSION},")?;
     for (name, value) in summary.fields() {
         writeln!(out, "  \"{name}\": {},", serde_json::to_string_pretty(&value)?.replace('\n', "\n  "))?;
     }
     write!(out, "  \"pairs\": [")?;
     let glue = [",\n    {\"source\": ", ", \"destination\": ", ", \"messages\": ", ", \"bytes\": ", "}"];
-    Layout { glue, any_rank: "null", unknown: "null" }.write_rows(out, matrix, 1)?;
+    RowFormat { glue, any_rank: "null", unknown: "null" }.write_rows(out, matrix, 1)?;
     writeln!(out, "\n  ]\n}}")
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::Status;
+use super::CommandStatus;
 use super::guesses;
 use super::input::NetworkOption;
 use super::output::{self, Progress, counted, position_json};
@@ -15,7 +15,7 @@ use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::network::units::duration;
 use crate::network::{Circuit, Network, Ports};
-use crate::phase::{self, Connection, Coverage, Phase, Plan, Strategy};
+use crate::phase::{self, CircuitCoverage, Phase, Plan, RankConnection, Strategy};
 use crate::report::Measure;
 use crate::traffic::{Expansion, Frame, Site, Traffic, guess_mark};
 
@@ -64,7 +64,7 @@ enum Format {
     Openoptics,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let network = arguments.planning.network()?;
     network.require_circuits()?;
     let ports = arguments.ports.as_deref().map(Ports::read).transpose()?.unwrap_or_default();
@@ -74,19 +74,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         && !crate::decompose::has_directives(&loaded.program)
     {
         crate::rewrite::require_mpi(loaded)?;
-        return by_degree::run(&arguments, &loaded.program, &network).map(|()| Status::Done);
+        return by_degree::run(&arguments, &loaded.program, &network).map(|()| CommandStatus::Done);
     }
     let (traffic, loaded) = arguments.input.traffic_of(source)?;
     let (expansion, strategy) = (arguments.input.expansion(Expansion::Tree), arguments.planning.strategy);
     let progress = Progress::start("planning");
     let program = loaded.as_ref().map(|loaded| &loaded.program);
-    let plan = phase::plan(&traffic, program, phase::Options { network: &network, expansion, strategy })?;
+    let plan = phase::plan(&traffic, program, phase::PlanOptions { network: &network, expansion, strategy })?;
     drop(progress);
     output::report_all(&plan.warnings);
     let configuration = |out: &mut dyn Write| plan.write_configuration(&network, out);
     match arguments.format {
         Format::Text => output::print(|out| write_text(out, &plan, &traffic, &network, arguments.circuits))?,
-        Format::Json => output::print_json(&Document::of(&plan, &traffic, &network, strategy))?,
+        Format::Json => output::print_json(&PlanJson::of(&plan, &traffic, &network, strategy))?,
         Format::Csv => output::print(|out| write_csv(out, &plan))?,
         Format::Config => output::print(configuration)?,
         Format::Sonic | Format::Openoptics => {
@@ -102,7 +102,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if let Some(path) = &arguments.output {
         output::write_to(Some(path), configuration)?;
     }
-    Ok(Status::Done)
+    Ok(CommandStatus::Done)
 }
 
 fn heading(number: u32, position: &Option<Position>) -> String {
@@ -131,13 +131,13 @@ fn write_sites(out: &mut dyn Write, sites: &[String], all: bool) -> io::Result<(
 }
 
 /// Such as `99.9%`. It is never rounded up.
-fn percent(coverage: &Coverage) -> Option<String> {
+fn percent(coverage: &CircuitCoverage) -> Option<String> {
     let tenths = (coverage.share()? * 1000.0 + 1e-9).floor();
     Some(format!("{}{}%", guess_mark(coverage.is_guessed()), tenths / 10.0))
 }
 
 /// Of all the traffic, and of the point-to-point sends.
-fn coverages(plan: &Plan) -> (Coverage, Coverage) {
+fn coverages(plan: &Plan) -> (CircuitCoverage, CircuitCoverage) {
     (plan.phases.iter().map(|it| it.coverage).sum(), plan.phases.iter().map(|it| it.send_coverage).sum())
 }
 
@@ -230,7 +230,7 @@ fn write_csv(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
 }
 
 #[derive(serde::Serialize)]
-struct Document<'a> {
+struct PlanJson<'a> {
     version: u32,
     ranks: u32,
     network: String,
@@ -260,7 +260,7 @@ struct PhaseEntry<'a> {
     lower_bound: u32,
     kept: usize,
     circuits: &'a [Circuit],
-    without_circuit: Vec<&'a Connection>,
+    without_circuit: Vec<&'a RankConnection>,
 }
 
 fn site_json(site: &Site) -> serde_json::Value {
@@ -268,8 +268,8 @@ fn site_json(site: &Site) -> serde_json::Value {
     json!({"operation": *site.operation, "path": path.collect::<Vec<_>>()})
 }
 
-impl<'a> Document<'a> {
-    fn of(plan: &'a Plan, traffic: &Traffic, network: &Network, strategy: Strategy) -> Document<'a> {
+impl<'a> PlanJson<'a> {
+    fn of(plan: &'a Plan, traffic: &Traffic, network: &Network, strategy: Strategy) -> PlanJson<'a> {
         let entry = |phase: &'a Phase| PhaseEntry {
             phase: phase.number,
             start: position_json(&phase.position),
@@ -288,7 +288,7 @@ impl<'a> Document<'a> {
             without_circuit: phase.connections.iter().filter(|connection| connection.slot.is_none()).collect(),
         };
         let (all, sends) = coverages(plan);
-        Document {
+        PlanJson {
             version: JSON_VERSION,
             ranks: plan.ranks,
             network: network.to_string(),

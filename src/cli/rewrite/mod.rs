@@ -5,11 +5,11 @@ pub mod show;
 
 use std::path::{Path, PathBuf};
 
-use super::input::{Input, Kind, NetworkOption, OwnOptions};
+use super::input::{InputKind, InputOptions, NetworkOption, OwnOptions};
 use super::output::{self, Progress};
-use super::{Status, config};
+use super::{CommandStatus, config};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::files::{Written, common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
+use crate::files::{WrittenCopies, common_folder, folder_of, real_path, relative_to, require_replaceable, write_whole};
 use crate::rewrite::{self, Draft, DraftFile, Pass, Pattern, RewriteJob, Selection, transaction};
 use crate::trace::guide::Guide;
 use crate::traffic::Expansion;
@@ -47,7 +47,7 @@ impl Passes {
     pub fn job(
         &self,
         input: front::Input,
-        run: &super::input::Run,
+        run: &super::input::RunArguments,
         planned: evaluate::EvaluationOptions,
     ) -> Result<RewriteJob> {
         let guide = self.trace.as_deref().map(Guide::open).transpose()?;
@@ -94,7 +94,7 @@ enum Format {
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
 
     #[command(flatten)]
     passes: Passes,
@@ -136,8 +136,8 @@ pub struct Arguments {
     format: Format,
 }
 
-pub fn run(arguments: Arguments) -> Result<Status> {
-    if let Kind::Trace(path) | Kind::Matrix(path) = arguments.input.kind() {
+pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+    if let InputKind::Trace(path) | InputKind::Matrix(path) = arguments.input.kind() {
         return Err(Diagnostic::error(format!("{} is not a C file, and `rewrite` needs the source", path.display())));
     }
     let input = arguments.input.source.front_input()?;
@@ -196,7 +196,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             if is_written { "changed" } else { "would change" }
         ));
     }
-    Ok(if arguments.check && count > 0 { Status::Differs } else { Status::Done })
+    Ok(if arguments.check && count > 0 { CommandStatus::Differs } else { CommandStatus::Done })
 }
 
 fn paths(draft: &Draft) -> impl Iterator<Item = &Path> {
@@ -221,7 +221,7 @@ fn write_tree(draft: &Draft, folder: &Path, here: &Path) -> Result<()> {
     }
     let base = common_folder(here, copies.iter().map(|(name, _)| name.as_path()));
     let targets: Vec<PathBuf> = copies.iter().map(|(name, _)| folder.join(relative_to(name, &base))).collect();
-    let (mut due, mut written) = (Vec::new(), Written::below(folder));
+    let (mut due, mut written) = (Vec::new(), WrittenCopies::below(folder));
     for (target, (_, file)) in targets.iter().zip(&copies) {
         require_replaceable(target).map_err(|error| error.with_note("--in-place changes the sources safely"))?;
         let old = target.is_file().then(|| std::fs::read(target)).transpose();

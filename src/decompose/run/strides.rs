@@ -7,7 +7,7 @@ use crate::decompose::constraints::AffineSymbol;
 use crate::decompose::mapping::{Mapping, MappingAction};
 use crate::decompose::references::{References, contains};
 use crate::flow::libc_callee;
-use crate::front::{Loaded, Meaning};
+use crate::front::{Loaded, NameMeaning};
 use crate::ir::*;
 
 struct Motion<'a> {
@@ -56,14 +56,17 @@ fn stepped_variable(program: &Program, instruction: &Instruction) -> Option<Vari
 }
 
 fn is_unconditional(program: &Program, instruction: &Instruction) -> bool {
-    let chooses = |node: Node| matches!(node, Node::Expr(expr) if matches!(program[expr].kind, ExprKind::Select { .. } | ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..)));
+    let chooses = |node: DataNode| matches!(node, DataNode::Expr(expr) if matches!(program[expr].kind, ExprKind::Select { .. } | ExprKind::Binary(BinaryOp::And | BinaryOp::Or, ..)));
     let is_plain = match &instruction.kind {
         InstructionKind::Call(call) => libc_callee(program, call).is_some_and(|effects| effects.is_pure()),
         InstructionKind::Assign { .. } | InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
         _ => false,
     };
-    let roots =
-        instruction.inputs().into_iter().map(Node::from).chain(instruction.outputs().iter().copied().map(Node::from));
+    let roots = instruction
+        .inputs()
+        .into_iter()
+        .map(DataNode::from)
+        .chain(instruction.outputs().iter().copied().map(DataNode::from));
     is_plain && !roots.flat_map(|root| program.nodes(root)).any(chooses)
 }
 
@@ -76,11 +79,11 @@ impl Motion<'_> {
     }
 
     /// 0 if a value or a place's address stays the same from turn to turn, and 1 if it moves by a fixed stride.
-    fn degree(&self, node: Node) -> Option<u32> {
+    fn degree(&self, node: DataNode) -> Option<u32> {
         let program = self.program;
         let keeps_strides = match node {
-            Node::Place(_) => true,
-            Node::Expr(expr) => match program[expr].kind {
+            DataNode::Place(_) => true,
+            DataNode::Expr(expr) => match program[expr].kind {
                 ExprKind::Load(place) => {
                     let PlaceKind::Variable(variable) = program[place].kind else { return None };
                     return self.degree_of_variable(variable);
@@ -106,11 +109,11 @@ impl Motion<'_> {
     fn is_linear_placement(&self, action: &MappingAction) -> bool {
         let MappingAction::Place(placement) = action else { return false };
         let name = |name: &str| match placement.names[name] {
-            Meaning::Variable(variable) => {
+            NameMeaning::Variable(variable) => {
                 let symbol = AffineSymbol(variable.into_raw().into_u32() as usize);
                 self.degree_of_variable(variable).map(|_| symbol.into()).ok_or_else(String::new)
             }
-            Meaning::Enumerator(value) => Ok(value.into()),
+            NameMeaning::Enumerator(value) => Ok(value.into()),
             _ => Err(String::new()),
         };
         placement.positions.iter().flatten().all(|position| position.affine(&name).is_ok())

@@ -4,7 +4,7 @@
 use super::symbols::UnknownCause;
 use super::{AffineValue, AffineWalker};
 use crate::decompose::references::library_callee;
-use crate::ir::{Construct, Directive, RegionId, Share, Storage, VariableId};
+use crate::ir::{Construct, PragmaWords, RegionId, Storage, VariableId, WorkSharing};
 
 impl AffineWalker<'_> {
     pub(super) fn directed(&mut self, id: RegionId) {
@@ -23,8 +23,8 @@ impl AffineWalker<'_> {
                 |&it: &VariableId| !matches!(program[it].storage, Storage::Automatic(_)) && self.is_tracked(it);
             let may_misread = effects.assigned.iter().any(is_static)
                 && program.calls_in(id).any(|(_, call)| library_callee(program, call).is_none());
-            let is_plain = |it: &Directive| {
-                matches!(it.construct(), Construct::Team(Some(Share::Loop)) | Construct::Lanes)
+            let is_plain = |it: &PragmaWords| {
+                matches!(it.construct(), Construct::Team(Some(WorkSharing::Loop)) | Construct::Lanes)
                     && !it.has("firstprivate")
             };
             if directives.iter().all(is_plain) && !has_own_state() && !may_misread {

@@ -9,9 +9,9 @@ use crate::algebra::{IntegerType, UNBOUNDED};
 use crate::decompose::constraints::{Affine, Condition};
 use crate::decompose::directive::{Expression, fold};
 use crate::decompose::mapping::WorkPlacement;
-use crate::front::Meaning;
+use crate::front::NameMeaning;
 use crate::ir::BinaryOp::{self, *};
-use crate::ir::{ExprId, ExprKind, Node, Span, Type, TypeId, UnaryOp};
+use crate::ir::{DataNode, ExprId, ExprKind, Span, Type, TypeId, UnaryOp};
 
 impl AffineWalker<'_> {
     /// An unknown value gets a symbol of its own.
@@ -124,7 +124,7 @@ impl AffineWalker<'_> {
     fn unmodelled(&mut self, expr: ExprId) -> AffineValue {
         let mut operands = Vec::new();
         self.program.each_operand(expr, |node| {
-            operands.extend(if let Node::Expr(operand) = node { Some(operand) } else { None })
+            operands.extend(if let DataNode::Expr(operand) = node { Some(operand) } else { None })
         });
         operands.into_iter().for_each(|operand| _ = self.value(operand));
         AffineValue::Unknown(UnknownCause::other(self.program[expr].span, "it depends on floating-point data"))
@@ -274,8 +274,8 @@ impl AffineWalker<'_> {
         let sum = match expression {
             Expression::Number(number) => Some(Affine::from(*number)),
             Expression::Name(name) => match placement.names[name] {
-                Meaning::Enumerator(value) => Some(value.into()),
-                Meaning::Variable(variable) => {
+                NameMeaning::Enumerator(value) => Some(value.into()),
+                NameMeaning::Variable(variable) => {
                     let value = self.read(variable, placement.span);
                     Some(self.sum(value, placement.span))
                 }

@@ -6,7 +6,7 @@ use super::Fate;
 use super::survey::{Survey, effects_of};
 use crate::evaluate::memory::Meter;
 use crate::evaluate::values::ObjectId;
-use crate::ir::{Body, ExprKind, FunctionId, InstructionId, InstructionKind, Node, Program, Type};
+use crate::ir::{Body, DataNode, ExprKind, FunctionId, InstructionId, InstructionKind, Program, Type};
 use crate::mpi::{self, Control, ParameterAccess, Role, Trait};
 
 /// All that a call of a function may do, callees included.
@@ -82,10 +82,10 @@ impl CallFootprint {
                     continue;
                 }
             };
-            let mut note = |footprint: &mut CallFootprint, node: Node| {
+            let mut note = |footprint: &mut CallFootprint, node: DataNode| {
                 footprint.named.extend(program.variables_in(node).filter_map(|variable| survey.object(variable)));
                 pending.extend(program.nodes(node).filter_map(|node| match node {
-                    Node::Expr(expr) if let ExprKind::Function(named) = program[expr].kind => Some(named),
+                    DataNode::Expr(expr) if let ExprKind::Function(named) = program[expr].kind => Some(named),
                     _ => None,
                 }));
             };

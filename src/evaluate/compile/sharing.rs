@@ -21,7 +21,7 @@ pub struct Sharing {
 /// The variables whose address a region takes, once for each time.
 pub fn addressed_in(program: &Program, region: RegionId) -> impl Iterator<Item = VariableId> + '_ {
     program.nodes_in(region).filter_map(|node| match node {
-        Node::Expr(expr) if let ExprKind::Address(place) = program[expr].kind => program.root_variable(place),
+        DataNode::Expr(expr) if let ExprKind::Address(place) = program[expr].kind => program.root_variable(place),
         _ => None,
     })
 }
@@ -33,19 +33,19 @@ pub fn assigned_in(program: &Program, region: RegionId) -> impl Iterator<Item = 
 
 impl Sharing {
     /// `None` if the construct cannot be followed after all.
-    pub fn of(program: &Program, region: RegionId, directive: &Directive) -> Option<Sharing> {
+    pub fn of(program: &Program, region: RegionId, directive: &PragmaWords) -> Option<Sharing> {
         let (mut sharing, declared) = (Sharing::default(), program.declared_in(region));
         let name = |variable: VariableId| program[variable].name.as_deref().filter(|_| !declared.contains(&variable));
         let share = match directive.construct() {
             Construct::Team(share) => share,
             Construct::Work(share) => Some(share),
-            _ => Some(Share::Loop),
+            _ => Some(WorkSharing::Loop),
         };
         let changed = assigned_in(program, region).chain(addressed_in(program, region));
         sharing.apart = changed.filter(|&it| name(it).is_some_and(|name| directive.copies(name))).collect();
         match share {
-            Some(Share::Loop) => sharing.share_loops(program, region, directive.depth())?,
-            Some(Share::Sections) => {
+            Some(WorkSharing::Loop) => sharing.share_loops(program, region, directive.depth())?,
+            Some(WorkSharing::Sections) => {
                 let is_section = |&it: &RegionId| {
                     program.active_directives(it).iter().any(|it| it.construct() == Construct::Section)
                 };
@@ -104,10 +104,10 @@ impl Sharing {
 }
 
 /// Whether two places, or two values, are written alike.
-fn is_same(program: &Program, left: impl Into<Node>, right: impl Into<Node>) -> bool {
+fn is_same(program: &Program, left: impl Into<DataNode>, right: impl Into<DataNode>) -> bool {
     use std::mem::discriminant;
     let is_alike = |nodes| match nodes {
-        (Node::Expr(left), Node::Expr(right)) => {
+        (DataNode::Expr(left), DataNode::Expr(right)) => {
             program[left].ty == program[right].ty
                 && match (&program[left].kind, &program[right].kind) {
                     (ExprKind::Int { value, .. }, ExprKind::Int { value: other, .. }) => value == other,
@@ -117,7 +117,7 @@ fn is_same(program: &Program, left: impl Into<Node>, right: impl Into<Node>) -> 
                     (left, right) => discriminant(left) == discriminant(right),
                 }
         }
-        (Node::Place(left), Node::Place(right)) => match (&program[left].kind, &program[right].kind) {
+        (DataNode::Place(left), DataNode::Place(right)) => match (&program[left].kind, &program[right].kind) {
             (PlaceKind::Variable(variable), PlaceKind::Variable(other)) => variable == other,
             (PlaceKind::Field { index, .. }, PlaceKind::Field { index: other, .. }) => index == other,
             (left, right) => discriminant(left) == discriminant(right),

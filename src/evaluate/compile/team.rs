@@ -38,12 +38,12 @@ struct Inspector<'a> {
 }
 
 /// The first of `directives` starts the team.
-pub fn is_orderly(program: &Program, survey: &Survey, region: RegionId, directives: &[Directive]) -> bool {
+pub fn is_orderly(program: &Program, survey: &Survey, region: RegionId, directives: &[PragmaWords]) -> bool {
     Inspector { program, survey, seen: FxHashSet::default(), sole: None }.team(region, directives)
 }
 
 /// The variables of a team's statement that its threads do not share.
-pub fn own_variables(program: &Program, region: RegionId, team: &Directive) -> FxHashSet<VariableId> {
+pub fn own_variables(program: &Program, region: RegionId, team: &PragmaWords) -> FxHashSet<VariableId> {
     let is_copied = |&it: &VariableId| program[it].name.as_deref().is_some_and(|name| team.copies(name));
     program.mentioned_in(region).filter(is_copied).chain(program.declared_in(region)).collect()
 }
@@ -59,7 +59,7 @@ impl Own {
 }
 
 impl Inspector<'_> {
-    fn team(&mut self, region: RegionId, directives: &[Directive]) -> bool {
+    fn team(&mut self, region: RegionId, directives: &[PragmaWords]) -> bool {
         let (program, team) = (self.program, &directives[0]);
         let own = Own {
             named: Some(own_variables(program, region, team)),
@@ -76,7 +76,7 @@ impl Inspector<'_> {
         self.directed(region, &self.program.active_directives(region), runner, own)
     }
 
-    fn directed(&mut self, region: RegionId, directives: &[Directive], runner: Runner, own: &Own) -> bool {
+    fn directed(&mut self, region: RegionId, directives: &[PragmaWords], runner: Runner, own: &Own) -> bool {
         let program = self.program;
         let Some((directive, rest)) = directives.split_first() else {
             return program.own_nodes(region).all(|node| self.may_evaluate(node, runner, own))
@@ -99,15 +99,15 @@ impl Inspector<'_> {
         self.directed(region, rest, runner, own)
     }
 
-    fn may_evaluate(&self, node: Node, runner: Runner, own: &Own) -> bool {
+    fn may_evaluate(&self, node: DataNode, runner: Runner, own: &Own) -> bool {
         let program = self.program;
         match node {
-            Node::Place(place) => {
+            DataNode::Place(place) => {
                 let is_thread_local = |it| self.survey.thread_locals.contains(&it);
                 !program[place].volatile && !program.root_variable(place).is_some_and(is_thread_local)
             }
             // A variable that pointers lead to may have changed in any thread's share of the work.
-            Node::Expr(expr) => match program[expr].kind {
+            DataNode::Expr(expr) => match program[expr].kind {
                 ExprKind::Load(place) | ExprKind::Address(place) if runner == Runner::Every => {
                     !program.root_variable(place).is_some_and(|it| own.has(program, it) && own.addressed.contains(&it))
                 }
@@ -171,10 +171,10 @@ impl Inspector<'_> {
     }
 }
 
-fn runner_of(share: Share, directive: &Directive) -> Runner {
+fn runner_of(share: WorkSharing, directive: &PragmaWords) -> Runner {
     match share {
-        Share::Master => Runner::Sole(true),
-        Share::Single if !directive.has("nowait") => Runner::Sole(false),
+        WorkSharing::Master => Runner::Sole(true),
+        WorkSharing::Single if !directive.has("nowait") => Runner::Sole(false),
         _ => Runner::Any,
     }
 }

@@ -11,7 +11,7 @@ use super::team::{is_orderly, own_variables};
 use crate::evaluate::code::{CodeOp, Concurrency, Destination, Formula, effects_of, holds_pointer};
 use crate::evaluate::values::Shape;
 use crate::ir::{
-    Construct, Directive, FunctionId, InstructionId, InstructionKind, PlaceId, RegionId, Span, Storage, VariableId,
+    Construct, FunctionId, InstructionId, InstructionKind, PlaceId, PragmaWords, RegionId, Span, Storage, VariableId,
 };
 
 const APART: &str = "a value that threads keep apart";
@@ -53,7 +53,7 @@ impl CodeCompiler<'_> {
         self.directed(region, &self.program.active_directives(region));
     }
 
-    fn directed(&mut self, region: RegionId, directives: &[Directive]) {
+    fn directed(&mut self, region: RegionId, directives: &[PragmaWords]) {
         let (Some((directive, rest)), Some(function)) = (directives.split_first(), self.function) else {
             return self.plain_region(region);
         };
@@ -81,7 +81,7 @@ impl CodeCompiler<'_> {
         }
     }
 
-    fn call_clauses(&mut self, function: FunctionId, directive: &Directive, span: Span) {
+    fn call_clauses(&mut self, function: FunctionId, directive: &PragmaWords, span: Span) {
         let functions = self.program.functions_called(directive);
         if !functions.is_empty() {
             let named = self.program.variables_called(function, &directive.calls().1);
@@ -101,7 +101,7 @@ impl CodeCompiler<'_> {
         self.threads.copies.push((variable, copy));
     }
 
-    fn shared(&mut self, region: RegionId, directive: &Directive, rest: &[Directive], mut sharing: Sharing) {
+    fn shared(&mut self, region: RegionId, directive: &PragmaWords, rest: &[PragmaWords], mut sharing: Sharing) {
         let (program, span, construct) = (self.program, self.program[region].span, directive.construct());
         if let Construct::Work(_) = construct {
             let is_exact = |it: &VariableId| sharing.totals.contains(it) || sharing.counters.contains(it);
@@ -164,7 +164,7 @@ impl CodeCompiler<'_> {
     }
 
     /// Integer sums come out the same in any order.
-    fn update(&mut self, region: RegionId, rest: &[Directive]) {
+    fn update(&mut self, region: RegionId, rest: &[PragmaWords]) {
         let program = self.program;
         self.directed(region, rest);
         for id in program.instructions_in(region) {
@@ -182,7 +182,7 @@ impl CodeCompiler<'_> {
         self.program.root_variable(place).is_some_and(|it| self.program[it].name.is_none())
     }
 
-    fn racing(&mut self, region: RegionId, directive: &Directive, rest: &[Directive]) {
+    fn racing(&mut self, region: RegionId, directive: &PragmaWords, rest: &[PragmaWords]) {
         let (span, end, outer) = (self.program[region].span, self.new_mark(), self.threads.threading);
         self.overwrite(region, directive);
         self.forget_thread_locals(region);
@@ -251,7 +251,7 @@ impl CodeCompiler<'_> {
     }
 
     /// Makes unknown what a directive's clauses may write.
-    fn overwrite(&mut self, region: RegionId, directive: &Directive) {
+    fn overwrite(&mut self, region: RegionId, directive: &PragmaWords) {
         let (program, span) = (self.program, self.program[region].span);
         for variable in self.function.map_or(Vec::new(), |it| program.variables_called(it, &directive.overwritten())) {
             match self.home(variable) {

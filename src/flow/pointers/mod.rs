@@ -258,7 +258,7 @@ impl ConstraintBuilder<'_> {
             ExprKind::Convert(operand) => {
                 let value = self.value(operand, instance);
                 let is_made_from_pointer =
-                    || program.nodes(operand).any(|it| matches!(it, Node::Expr(it) if is_pointer(program, it)));
+                    || program.nodes(operand).any(|it| matches!(it, DataNode::Expr(it) if is_pointer(program, it)));
                 if !is_pointer(program, expr) || is_pointer(program, operand) || constant(program, operand).is_some() {
                     return value;
                 }
@@ -327,7 +327,7 @@ impl ConstraintBuilder<'_> {
     }
 
     /// Gives a node to every pointer below `root`, so that each can be asked about, and notes exposed addresses.
-    fn visit(&mut self, root: Node, instance: Instance) {
+    fn visit(&mut self, root: DataNode, instance: Instance) {
         let program = self.program;
         for expr in program.nodes(root).filter_map(as_expr) {
             let exposed = match program[expr].kind {
@@ -403,10 +403,10 @@ fn is_text(program: &Program, ty: TypeId) -> bool {
     }
 }
 
-fn as_expr(node: Node) -> Option<ExprId> {
+fn as_expr(node: DataNode) -> Option<ExprId> {
     match node {
-        Node::Expr(expr) => Some(expr),
-        Node::Place(_) => None,
+        DataNode::Expr(expr) => Some(expr),
+        DataNode::Place(_) => None,
     }
 }
 

@@ -6,8 +6,8 @@ mod table;
 
 use std::path::Path;
 
-pub use options::{Family, Options};
-pub use table::{Class, class_of};
+pub use options::{CompilerFamily, CompilerOptions};
+pub use table::{FlagClass, class_of};
 
 use passing::passed;
 use table::lookup;
@@ -21,7 +21,7 @@ pub fn is_compiler_flag(word: &str) -> bool {
     match lookup(word).map(|known| (known.class, known.name)) {
         // These would pass for mpiweave's own short options.
         Some((_, "-o" | "-p" | "-x" | "-T" | "-u" | "-z" | "-e")) => false,
-        Some((Class::Long(short), _)) => class_of(short) == Class::Text,
+        Some((FlagClass::Long(short), _)) => class_of(short) == FlagClass::Text,
         Some(_) => true,
         None => ["-f", "-m", "-q", "-no-"].iter().any(|start| word.starts_with(start)),
     }
@@ -57,7 +57,7 @@ pub fn value_of<'a>(group: &'a [String], flag: &str) -> Option<&'a str> {
 pub fn with_short_names(words: &[String]) -> Vec<String> {
     let shortened = |group: &[String]| {
         let known = lookup(&group[0])?;
-        let Class::Long(short) = known.class else { return None };
+        let FlagClass::Long(short) = known.class else { return None };
         let value = group.get(1).map_or(&group[0][known.name.len()..], String::as_str);
         let value = if group.len() == 1 { value.strip_prefix('=').unwrap_or(value) } else { value };
         Some(if takes_value(short) {
@@ -71,13 +71,13 @@ pub fn with_short_names(words: &[String]) -> Vec<String> {
 
 /// Whether the flag takes part in turning a C file into code, as opposed to naming a stage, an output or a library.
 pub fn shapes_code(flag: &str) -> bool {
-    class_of(flag) != Class::Stage
+    class_of(flag) != FlagClass::Stage
 }
 
 /// The flags that turn a C file into code and write nothing beside it.
 pub fn code_flags(words: &[String], is_clang: bool) -> Vec<String> {
     let words = with_short_names(words);
-    let own = groups(&words).filter(|group| !matches!(class_of(&group[0]), Class::Stage | Class::Passing));
+    let own = groups(&words).filter(|group| !matches!(class_of(&group[0]), FlagClass::Stage | FlagClass::Passing));
     own.flatten().cloned().chain(passed(&words, is_clang).iter().flat_map(|flag| flag.wrapped())).collect()
 }
 
@@ -87,7 +87,7 @@ pub struct Flag {
     pub words: Vec<String>,
     /// The flag itself, without what passes it on.
     pub name: String,
-    pub class: Class,
+    pub class: FlagClass,
 }
 
 impl Flag {
@@ -107,12 +107,12 @@ pub fn include_folders(words: &[String]) -> impl Iterator<Item = &str> {
 pub fn classified(words: &[String], is_clang: bool) -> Vec<Flag> {
     let words = with_short_names(words);
     let own = groups(&words).map(|group| (group.to_vec(), group, class_of(&group[0])));
-    let own = own.filter(|(.., class)| !matches!(class, Class::Stage | Class::Passing));
+    let own = own.filter(|(.., class)| !matches!(class, FlagClass::Stage | FlagClass::Passing));
     let later = passed(&words, is_clang);
     // The options are read from plain flags alone.
     let later = later.iter().map(|flag| match class_of(&flag.words[0]) {
-        Class::Types | Class::Floating | Class::Passing | Class::Long(_) => {
-            (flag.wrapped().collect(), &flag.words[..], Class::Unknown)
+        FlagClass::Types | FlagClass::Floating | FlagClass::Passing | FlagClass::Long(_) => {
+            (flag.wrapped().collect(), &flag.words[..], FlagClass::Unknown)
         }
         class => (flag.wrapped().collect(), &flag.words[..], class),
     });
@@ -122,10 +122,10 @@ pub fn classified(words: &[String], is_clang: bool) -> Vec<Flag> {
         let header = value_of(group, "-include-pch").and_then(|path| path.rsplit_once('.')).map(|(header, _)| header);
         header.is_some() && all.iter().any(|(_, other, _)| value_of(other, "-include") == header)
     };
-    let flag = |(words, group, class): &(Vec<String>, &[String], Class)| Flag {
+    let flag = |(words, group, class): &(Vec<String>, &[String], FlagClass)| Flag {
         words: words.clone(),
         name: group[0].clone(),
-        class: if is_repeated(group) { Class::Silent } else { *class },
+        class: if is_repeated(group) { FlagClass::Silent } else { *class },
     };
     all.iter().map(flag).collect()
 }
@@ -191,7 +191,7 @@ pub mod tests {
     fn what_is_not_listed_is_unknown() {
         let unknown = |line: &str| -> Vec<String> {
             let flags = classified(&words(line), false).into_iter();
-            flags.filter(|flag| flag.class == Class::Unknown).map(|flag| flag.name).collect()
+            flags.filter(|flag| flag.class == FlagClass::Unknown).map(|flag| flag.name).collect()
         };
         assert!(unknown("-O3 -fno-tree-vectorize -mno-avx512f -Wall -g3 -flto=thin --param a=1 -Wp,-DX").is_empty());
         assert!(unknown("-Xclang -include-pch -Xclang a.h.pch -Xclang -include -Xclang a.h").is_empty());

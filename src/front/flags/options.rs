@@ -2,7 +2,7 @@
 
 /// Whose choices the build's compiler makes where C leaves them open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Family {
+pub enum CompilerFamily {
     #[default]
     Gcc,
     Clang,
@@ -11,8 +11,8 @@ pub enum Family {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub family: Family,
+pub struct CompilerOptions {
+    pub family: CompilerFamily,
     pub short_enums: bool,
     pub packs_structs: bool,
     pub pack_limit: Option<u64>,
@@ -32,8 +32,8 @@ pub struct Options {
     pub lacks_builtins: bool,
 }
 
-impl Options {
-    pub fn new(flags: &[String], family: Family) -> Options {
+impl CompilerOptions {
+    pub fn new(flags: &[String], family: CompilerFamily) -> CompilerOptions {
         // The last of the flags that switch a thing on and off.
         let last_of = |on: &[&str], off: &[&str]| {
             let setting = flags.iter().rev().map(String::as_str).find(|flag| on.contains(flag) || off.contains(flag));
@@ -42,8 +42,8 @@ impl Options {
         let is_on = |flag: &str| last_of(&[flag], &[&format!("{}no-{}", &flag[..2], &flag[2..])]);
         let pack_limit = flags.iter().rev().find_map(|flag| flag.strip_prefix("-fpack-struct=")?.parse::<u64>().ok());
         // clang takes these two flags and ignores them.
-        let obeys = family != Family::Clang;
-        Options {
+        let obeys = family != CompilerFamily::Clang;
+        CompilerOptions {
             family,
             short_enums: is_on("-fshort-enums"),
             packs_structs: is_on("-fpack-struct"),

@@ -2,7 +2,7 @@
 //!
 //! They stay wrapped, since the stage reads them after the plain flags, wherever they stand on the command line.
 
-use super::{Class, class_of, groups, takes_value};
+use super::{FlagClass, class_of, groups, takes_value};
 
 /// One flag for a later stage, with its value.
 pub struct Passed {
@@ -35,7 +35,7 @@ pub fn passed(flags: &[String], is_clang: bool) -> Vec<Passed> {
         while let Some(flag) = words.next() {
             // Here the file's name is the next word, and needs no `-MF`.
             let value = (takes_value(flag) || matches!(flag, "-MD" | "-MMD")).then(|| words.next()).flatten();
-            if class_of(flag) != Class::Stage {
+            if class_of(flag) != FlagClass::Stage {
                 all.push(Passed { through, words: [flag].into_iter().chain(value).map(String::from).collect() });
             }
         }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 /// The sections of `flags.txt`, which describes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum FlagClass {
     Stage,
     Silent,
     Text,
@@ -21,9 +21,9 @@ pub enum Class {
     Long(&'static str),
 }
 
-pub struct Known {
+pub struct KnownFlag {
     pub name: &'static str,
-    pub class: Class,
+    pub class: FlagClass,
     /// More may follow the name in the same word.
     is_prefix: bool,
     /// If nothing does, the next word is its value.
@@ -31,7 +31,7 @@ pub struct Known {
 }
 
 /// Longest names first.
-static TABLE: LazyLock<Vec<Known>> = LazyLock::new(|| {
+static TABLE: LazyLock<Vec<KnownFlag>> = LazyLock::new(|| {
     let lines = include_str!("flags.txt").lines().filter(|line| !line.starts_with('#'));
     let (mut words, mut section, mut table) = (lines.flat_map(str::split_whitespace), "", Vec::new());
     while let Some(word) = words.next() {
@@ -40,29 +40,29 @@ static TABLE: LazyLock<Vec<Known>> = LazyLock::new(|| {
                 section = word;
                 continue;
             }
-            "[stage]" => Class::Stage,
-            "[silent]" => Class::Silent,
-            "[text]" => Class::Text,
-            "[target]" => Class::Target,
-            "[tuning]" => Class::Tuning,
-            "[floating]" => Class::Floating,
-            "[types]" => Class::Types,
-            "[openmp]" => Class::OpenMp,
-            "[openacc]" => Class::OpenAcc,
-            "[passing]" => Class::Passing,
-            "[wrapper]" => Class::Wrapper,
-            "[unknown]" => Class::Unknown,
-            "[long]" => Class::Long(words.next().expect("a long flag is followed by its short name")),
+            "[stage]" => FlagClass::Stage,
+            "[silent]" => FlagClass::Silent,
+            "[text]" => FlagClass::Text,
+            "[target]" => FlagClass::Target,
+            "[tuning]" => FlagClass::Tuning,
+            "[floating]" => FlagClass::Floating,
+            "[types]" => FlagClass::Types,
+            "[openmp]" => FlagClass::OpenMp,
+            "[openacc]" => FlagClass::OpenAcc,
+            "[passing]" => FlagClass::Passing,
+            "[wrapper]" => FlagClass::Wrapper,
+            "[unknown]" => FlagClass::Unknown,
+            "[long]" => FlagClass::Long(words.next().expect("a long flag is followed by its short name")),
             _ => panic!("bad section in flags.txt: {section}"),
         };
         let (is_prefix, takes_next) = (word.ends_with(['*', '@']), word.ends_with(['@', ':']));
-        table.push(Known { name: word.trim_end_matches(['*', '@', ':']), class, is_prefix, takes_next });
+        table.push(KnownFlag { name: word.trim_end_matches(['*', '@', ':']), class, is_prefix, takes_next });
     }
     table.sort_by_key(|known| std::cmp::Reverse(known.name.len()));
     table
 });
 
-impl Known {
+impl KnownFlag {
     fn fits(&self, flag: &str) -> bool {
         let needs_equals = self.takes_next && self.name.starts_with("--");
         let may_follow = |rest: &str| self.is_prefix && (!needs_equals || rest.starts_with('='));
@@ -70,7 +70,7 @@ impl Known {
     }
 }
 
-pub fn lookup(flag: &str) -> Option<&'static Known> {
+pub fn lookup(flag: &str) -> Option<&'static KnownFlag> {
     let find = |flag: &str| TABLE.iter().find(|known| known.fits(flag));
     match flag.split_at_checked(5) {
         Some((start @ ("-fno-" | "-mno-"), name)) => find(&format!("{}{name}", &start[..2])),
@@ -78,6 +78,6 @@ pub fn lookup(flag: &str) -> Option<&'static Known> {
     }
 }
 
-pub fn class_of(flag: &str) -> Class {
-    lookup(flag).map_or(Class::Unknown, |known| known.class)
+pub fn class_of(flag: &str) -> FlagClass {
+    lookup(flag).map_or(FlagClass::Unknown, |known| known.class)
 }

@@ -1,7 +1,7 @@
 //! The values of numbers, characters and strings.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
+pub enum NumberLiteral {
     /// `longs` counts the `l`s of the suffix.
     Integer { value: u64, decimal: bool, unsigned: bool, longs: usize },
     /// Rounded to `float` if `bytes` is 4, and otherwise to `double`.
@@ -10,7 +10,7 @@ pub enum Number {
     Imaginary { bytes: u8 },
 }
 
-pub fn number(spelling: &[u8]) -> Option<Number> {
+pub fn number(spelling: &[u8]) -> Option<NumberLiteral> {
     let text: String =
         spelling.iter().filter(|&&byte| byte != b'\'').map(|byte| byte.to_ascii_lowercase() as char).collect();
     let (radix, digits) = match text.get(..2) {
@@ -27,14 +27,14 @@ pub fn number(spelling: &[u8]) -> Option<Number> {
     match suffix {
         "" | "u" | "l" | "ul" | "lu" | "ll" | "ull" | "llu" => {
             let (unsigned, longs) = (suffix.contains('u'), suffix.matches('l').count());
-            Some(Number::Integer { value, decimal: radix == 10, unsigned, longs })
+            Some(NumberLiteral::Integer { value, decimal: radix == 10, unsigned, longs })
         }
-        "i" | "j" => Some(Number::Imaginary { bytes: 4 }),
+        "i" | "j" => Some(NumberLiteral::Imaginary { bytes: 4 }),
         _ => None,
     }
 }
 
-fn float(text: &str, radix: u32) -> Option<Number> {
+fn float(text: &str, radix: u32) -> Option<NumberLiteral> {
     let mut end = text.find(|digit: char| !digit.is_digit(radix) && digit != '.').unwrap_or(text.len());
     let mantissa = &text[..end];
     let mut exponent = "0";
@@ -52,7 +52,7 @@ fn float(text: &str, radix: u32) -> Option<Number> {
         _ => return None,
     };
     if suffix.contains(['i', 'j']) {
-        return Some(Number::Imaginary { bytes });
+        return Some(NumberLiteral::Imaginary { bytes });
     }
     let value = match (radix, bytes) {
         (16, 4) => f64::from(hexadecimal_float(mantissa, exponent.parse().ok()?)? as f32),
@@ -61,7 +61,7 @@ fn float(text: &str, radix: u32) -> Option<Number> {
         (10, _) => text[..end].parse().ok()?,
         _ => return None,
     };
-    Some(Number::Float { value, bytes })
+    Some(NumberLiteral::Float { value, bytes })
 }
 
 fn hexadecimal_float(mantissa: &str, exponent: i32) -> Option<f64> {

@@ -18,7 +18,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use crate::source::{Lexeme, Scanner, TokenKind, identifier_text};
 pub use dialect::{Dialect, Standard};
-pub use rebuild::{Doubt, Mark, Spelling, Unknown, Word};
+pub use rebuild::{ConfigurationDoubt, RebuiltWord, Spelling, StandIn, WordMark};
 
 use super::input::resolve;
 use super::limits::BRACKET_DEPTH;
@@ -115,7 +115,7 @@ pub struct Tokens {
     /// The first bracket that is nested past the limit.
     pub too_deep: Option<u32>,
     /// For each token, if they are [`Tokens::rebuilt`], and otherwise empty.
-    pub marks: Vec<Mark>,
+    pub marks: Vec<WordMark>,
     /// Likewise: the first of the old tokens from there on, and whether it is that one.
     pub origins: Vec<(u32, bool)>,
     /// For each setting that is all of a macro: its name, and the first of the old tokens that it is defined for.
@@ -123,7 +123,7 @@ pub struct Tokens {
 }
 
 /// Where preprocessed text comes from.
-pub struct Origin<'a> {
+pub struct TextOrigin<'a> {
     /// Where the preprocessor ran.
     pub directory: &'a Path,
     pub file: &'a Path,
@@ -132,9 +132,9 @@ pub struct Origin<'a> {
 }
 
 impl Tokens {
-    pub fn new(text: Vec<u8>, origin: &Origin) -> Tokens {
+    pub fn new(text: Vec<u8>, origin: &TextOrigin) -> Tokens {
         let file: Arc<Path> = origin.file.into();
-        let mut reader = Reader {
+        let mut reader = TokenReader {
             text: &text,
             origin,
             tokens: Vec::with_capacity(text.len() / 8),
@@ -152,7 +152,8 @@ impl Tokens {
             line_offset: 1,
         };
         reader.read();
-        let Reader { mut tokens, words, lines, line_inclusions, inclusions, macros, pragmas, predefined, .. } = reader;
+        let TokenReader { mut tokens, words, lines, line_inclusions, inclusions, macros, pragmas, predefined, .. } =
+            reader;
         let dialect = Dialect::new(|name| predefined.get(name).copied());
         let mut names = IndexSet::with_capacity_and_hasher(words.len(), FxBuildHasher);
         let classify = |word: &&[u8]| {
@@ -276,9 +277,9 @@ fn pair_brackets(tokens: &mut [Token]) -> Option<u32> {
     None
 }
 
-struct Reader<'a> {
+struct TokenReader<'a> {
     text: &'a [u8],
-    origin: &'a Origin<'a>,
+    origin: &'a TextOrigin<'a>,
     tokens: Vec<Token>,
     words: IndexSet<&'a [u8], FxBuildHasher>,
     lines: Vec<Line>,
@@ -297,7 +298,7 @@ struct Reader<'a> {
     line_offset: u32,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TokenReader<'a> {
     fn read(&mut self) {
         let mut scanner = Scanner::new(self.text);
         while let Some(Lexeme { kind, start, end, starts_line }) = scanner.next() {

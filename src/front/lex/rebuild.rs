@@ -8,7 +8,7 @@ use crate::ir::{Line, Name};
 
 /// What other configurations may change about something that is declared or mentioned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum ConfigurationDoubt {
     #[default]
     None,
     /// Its value if it is a constant, or else its length.
@@ -18,7 +18,7 @@ pub enum Doubt {
 
 /// What stands in for a constant wherever C does not demand one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unknown {
+pub enum StandIn {
     /// One value for each build, which all tokens of this number share.
     Setting(u32),
     Any,
@@ -27,9 +27,9 @@ pub enum Unknown {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
-    pub value: Option<Unknown>,
-    pub doubt: Doubt,
+pub struct WordMark {
+    pub value: Option<StandIn>,
+    pub doubt: ConfigurationDoubt,
     /// On the name in a declaration that only some configurations have.
     pub is_optional: bool,
 }
@@ -42,15 +42,15 @@ pub enum Spelling {
 
 /// A token, or a pragma if its kind is `Hash`.
 #[derive(Clone, Debug)]
-pub struct Word {
+pub struct RebuiltWord {
     pub kind: TokenKind,
     pub spelling: Spelling,
     /// It is the token that it is spelled as, and no copy.
     pub is_live: bool,
-    pub mark: Mark,
+    pub mark: WordMark,
 }
 
-impl Word {
+impl RebuiltWord {
     pub fn live(&self) -> Option<u32> {
         match self.spelling {
             Spelling::Token(token) if self.is_live => Some(token),
@@ -60,32 +60,37 @@ impl Word {
 }
 
 impl Tokens {
-    pub fn word(&self, token: u32) -> Word {
-        Word { kind: self.kind(token), spelling: Spelling::Token(token), is_live: true, mark: Mark::default() }
+    pub fn word(&self, token: u32) -> RebuiltWord {
+        RebuiltWord {
+            kind: self.kind(token),
+            spelling: Spelling::Token(token),
+            is_live: true,
+            mark: WordMark::default(),
+        }
     }
 
     /// `kind` is the scanner's, which knows no keywords.
-    pub fn new_word(&self, kind: TokenKind, text: &[u8]) -> Word {
+    pub fn new_word(&self, kind: TokenKind, text: &[u8]) -> RebuiltWord {
         let kind = match kind {
             TokenKind::Identifier => keyword::kind_of_word(&identifier_text(text), &self.dialect),
             _ => kind,
         };
-        Word { kind, spelling: Spelling::Own(text.into()), is_live: false, mark: Mark::default() }
+        RebuiltWord { kind, spelling: Spelling::Own(text.into()), is_live: false, mark: WordMark::default() }
     }
 
-    pub fn text_of<'a>(&'a self, word: &'a Word) -> &'a [u8] {
+    pub fn text_of<'a>(&'a self, word: &'a RebuiltWord) -> &'a [u8] {
         match &word.spelling {
             Spelling::Token(token) => self.spelling(*token),
             Spelling::Own(text) => text,
         }
     }
 
-    pub fn mark(&self, token: u32) -> Mark {
+    pub fn mark(&self, token: u32) -> WordMark {
         self.marks.get(token as usize).copied().unwrap_or_default()
     }
 
     /// The live words must be in order. System headers keep their places among them, and macros are left out.
-    pub fn rebuilt(&self, words: &[Word]) -> Tokens {
+    pub fn rebuilt(&self, words: &[RebuiltWord]) -> Tokens {
         let mut new = Tokens {
             text: self.text.clone(),
             tokens: Vec::new(),
@@ -103,7 +108,7 @@ impl Tokens {
         };
         let mut next_line = 0;
         for run in words.split_inclusive(|word| word.is_live).chain([&[][..]]) {
-            let anchor = run.last().and_then(Word::live).unwrap_or(self.end());
+            let anchor = run.last().and_then(RebuiltWord::live).unwrap_or(self.end());
             let line = self.line_index(anchor);
             for passed in (next_line..line).filter(|&it| self.lines[it].system) {
                 new.start_line(self, passed, true);
@@ -129,7 +134,7 @@ impl Tokens {
         self.line_inclusions.push(old.line_inclusions[line]);
     }
 
-    fn push(&mut self, old: &Tokens, word: &Word, anchor: u32) {
+    fn push(&mut self, old: &Tokens, word: &RebuiltWord, anchor: u32) {
         let token = match &word.spelling {
             Spelling::Token(token) => Token { kind: word.kind, ..old.tokens[*token as usize] },
             Spelling::Own(text) if word.kind == TokenKind::Hash => {

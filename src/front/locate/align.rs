@@ -5,25 +5,25 @@
 
 use std::ops::Range;
 
-use super::expand::{Expander, Invocation, MacroIndex, Piece, Stream};
+use super::expand::{ExpandingToken, MacroExpander, MacroIndex, MacroInvocation, TokenStream};
 use super::{DirectiveKind, SourceFile};
 use crate::front::lex::Tokens;
 use crate::source::Renumbering;
 
 /// One token of the file, or one outermost macro invocation, with what it became.
-struct Expansion {
-    /// Indices into [`Alignment::origins`].
+struct WrittenRun {
+    /// Indices into [`TokenAlignment::origins`].
     results: Range<usize>,
-    invocations: Vec<Invocation>,
+    invocations: Vec<MacroInvocation>,
 }
 
 #[derive(Default)]
-pub struct Alignment {
+pub struct TokenAlignment {
     /// The unit's tokens that come from this inclusion, in order.
     tokens: Vec<u32>,
     /// For each, the bytes that it comes from and the index of its expansion.
     origins: Vec<Option<(Range<usize>, usize)>>,
-    expansions: Vec<Expansion>,
+    expansions: Vec<WrittenRun>,
     /// The outermost arms that hold code or an `#include`, and gave no token of their own.
     pub inactive: Vec<Range<usize>>,
     /// The tokens that hold the number of their line, each with where its invocation ends.
@@ -31,7 +31,7 @@ pub struct Alignment {
 }
 
 /// Bytes that expand to a run of tokens.
-pub struct Extent {
+pub struct TokenExtent {
     pub bytes: Range<usize>,
     /// Whether they expand to nothing else.
     pub is_exact: bool,
@@ -100,9 +100,9 @@ fn active_tokens<'a>(
     (active, numbering)
 }
 
-impl Alignment {
-    pub fn new(tokens: &Tokens, macros: &MacroIndex, inclusion: u32, file: &SourceFile) -> Alignment {
-        let mut alignment = Alignment::default();
+impl TokenAlignment {
+    pub fn new(tokens: &Tokens, macros: &MacroIndex, inclusion: u32, file: &SourceFile) -> TokenAlignment {
+        let mut alignment = TokenAlignment::default();
         // Each line of the output, with the index of its first token among ours.
         let mut lines: Vec<(usize, u32)> = Vec::new();
         for (pair, _) in tokens.lines.windows(2).zip(&tokens.line_inclusions).filter(|(_, own)| **own == inclusion) {
@@ -113,7 +113,7 @@ impl Alignment {
         let mut numbers: Vec<u32> = lines.iter().map(|&(_, number)| number).collect();
         numbers.sort_unstable();
         let (active, numbering) = active_tokens(file, &numbers, &mut alignment.inactive);
-        let (mut expander, mut stream) = (Expander::new(tokens, macros), Stream::new(file, &active));
+        let (mut expander, mut stream) = (MacroExpander::new(tokens, macros), TokenStream::new(file, &active));
         let mut at = 0;
         while let (Some(&first), Some(&next)) = (stream.rest.first(), alignment.tokens.get(at)) {
             let (rest, line) = (stream.rest, numbering.line(file.tokens[first].bytes.start));
@@ -135,12 +135,12 @@ impl Alignment {
         self.tokens.is_empty()
     }
 
-    fn matches(&self, pieces: &[Piece], tokens: &Tokens, at: usize) -> bool {
+    fn matches(&self, pieces: &[ExpandingToken], tokens: &Tokens, at: usize) -> bool {
         let results = self.tokens.get(at..at + pieces.len());
         results.is_some_and(|results| pieces.iter().zip(results).all(|(piece, &token)| piece.is(tokens, token)))
     }
 
-    fn record(&mut self, at: usize, pieces: Vec<Piece>, invocations: Vec<Invocation>) -> usize {
+    fn record(&mut self, at: usize, pieces: Vec<ExpandingToken>, invocations: Vec<MacroInvocation>) -> usize {
         let results = at..at + pieces.len();
         for (piece, &token) in pieces.iter().zip(&self.tokens[results.clone()]) {
             self.line_numbers.extend(piece.is_line.then_some((token, piece.origin.end)));
@@ -148,12 +148,12 @@ impl Alignment {
         for (origin, piece) in self.origins[results.clone()].iter_mut().zip(pieces) {
             *origin = Some((piece.origin, self.expansions.len()));
         }
-        self.expansions.push(Expansion { results: results.clone(), invocations });
+        self.expansions.push(WrittenRun { results: results.clone(), invocations });
         results.end
     }
 
     /// The least bytes whose expansion holds the tokens from `first` to `last`.
-    pub fn extent(&self, first: u32, last: u32) -> Option<Extent> {
+    pub fn extent(&self, first: u32, last: u32) -> Option<TokenExtent> {
         let (first, last) = (self.tokens.binary_search(&first).ok()?, self.tokens.binary_search(&last).ok()?);
         let origin = |index: usize| self.origins[index].as_ref().map(|(bytes, _)| bytes);
         // Only the expansions at the two ends can reach past the run.
@@ -169,11 +169,11 @@ impl Alignment {
         let around = invocations().filter(|invocation| holds(&invocation.bytes, &bytes) && invocation.bytes != bytes);
         let invocation = around.map(|invocation| invocation.bytes.clone()).reduce(|so_far, next| hull(&so_far, &next));
         let is_exact = !outside.into_iter().filter_map(origin).any(|other| holds(&bytes, other));
-        Some(Extent { bytes, is_exact, invocation })
+        Some(TokenExtent { bytes, is_exact, invocation })
     }
 }
 
-impl Invocation {
+impl MacroInvocation {
     /// Whether the bytes take a part of it that is neither all of it nor within one argument.
     fn is_cut_by(&self, bytes: &Range<usize>) -> bool {
         let overlaps = bytes.start < self.bytes.end && self.bytes.start < bytes.end;

@@ -71,7 +71,7 @@ impl MacroIndex {
 
 /// A token on its way through expansion.
 #[derive(Clone)]
-pub struct Piece<'a> {
+pub struct ExpandingToken<'a> {
     pub kind: TokenKind,
     /// `None` where only the preprocessor knows it.
     pub text: Option<Cow<'a, [u8]>>,
@@ -84,7 +84,7 @@ pub struct Piece<'a> {
     pub hidden: Hidden,
 }
 
-impl Piece<'_> {
+impl ExpandingToken<'_> {
     /// Whether a token of the preprocessor's output can be this one.
     pub fn is(&self, tokens: &Tokens, token: u32) -> bool {
         let spelling = tokens.spelling(token);
@@ -107,7 +107,7 @@ type Hidden = Rc<[u32]>;
 
 /// An invocation that is written in the file.
 #[derive(Debug)]
-pub struct Invocation {
+pub struct MacroInvocation {
     pub bytes: Range<usize>,
     /// Where its parentheses, and the commas between its arguments, start.
     pub separators: Vec<usize>,
@@ -119,17 +119,17 @@ struct Macro<'a> {
 }
 
 /// Tokens to read: first those pushed back, last first, and then those of the file.
-pub struct Stream<'a, 'r> {
-    pending: Vec<Piece<'a>>,
+pub struct TokenStream<'a, 'r> {
+    pending: Vec<ExpandingToken<'a>>,
     file: Option<&'a SourceFile>,
     /// The indices of the file's active tokens that are still to be read.
     pub rest: &'r [usize],
     nothing_hidden: Hidden,
 }
 
-impl<'a, 'r> Stream<'a, 'r> {
-    pub fn new(file: &'a SourceFile, rest: &'r [usize]) -> Stream<'a, 'r> {
-        Stream { pending: Vec::new(), file: Some(file), rest, nothing_hidden: Rc::new([]) }
+impl<'a, 'r> TokenStream<'a, 'r> {
+    pub fn new(file: &'a SourceFile, rest: &'r [usize]) -> TokenStream<'a, 'r> {
+        TokenStream { pending: Vec::new(), file: Some(file), rest, nothing_hidden: Rc::new([]) }
     }
 
     fn is_at(&self, kind: TokenKind) -> bool {
@@ -137,12 +137,12 @@ impl<'a, 'r> Stream<'a, 'r> {
         self.pending.last().map(|piece| piece.kind).or_else(written) == Some(kind)
     }
 
-    fn next(&mut self) -> Option<Piece<'a>> {
+    fn next(&mut self) -> Option<ExpandingToken<'a>> {
         self.pending.pop().or_else(|| {
             let file = self.file?;
             let token = &file.tokens[*self.rest.split_off_first()?];
             let (text, hidden) = (Some(file.spelling(token).into()), self.nothing_hidden.clone());
-            Some(Piece {
+            Some(ExpandingToken {
                 kind: token.kind,
                 text,
                 origin: token.bytes.clone(),
@@ -155,16 +155,16 @@ impl<'a, 'r> Stream<'a, 'r> {
 }
 
 /// A macro's arguments, and the bytes and hide set that the tokens of its body get.
-struct Call<'a> {
-    arguments: Vec<Vec<Piece<'a>>>,
-    expanded: Vec<Option<Vec<Piece<'a>>>>,
+struct MacroCall<'a> {
+    arguments: Vec<Vec<ExpandingToken<'a>>>,
+    expanded: Vec<Option<Vec<ExpandingToken<'a>>>>,
     origin: Range<usize>,
     hidden: Hidden,
 }
 
-impl<'a> Call<'a> {
-    fn piece(&self, kind: TokenKind, text: Option<Cow<'a, [u8]>>) -> Piece<'a> {
-        Piece {
+impl<'a> MacroCall<'a> {
+    fn piece(&self, kind: TokenKind, text: Option<Cow<'a, [u8]>>) -> ExpandingToken<'a> {
+        ExpandingToken {
             kind,
             text,
             origin: self.origin.clone(),
@@ -175,7 +175,7 @@ impl<'a> Call<'a> {
     }
 }
 
-pub struct Expander<'a> {
+pub struct MacroExpander<'a> {
     tokens: &'a Tokens,
     index: &'a MacroIndex,
     /// With one, `_Pragma` gives a piece of the kind `Hash`, with the text of its string if that is known.
@@ -186,14 +186,14 @@ pub struct Expander<'a> {
     parsed: FxHashMap<u32, Rc<Macro<'a>>>,
     /// How many of the unit's macro directives have taken effect.
     pub directives: u32,
-    pub invocations: Vec<Invocation>,
+    pub invocations: Vec<MacroInvocation>,
     steps: usize,
 }
 
-impl<'a> Expander<'a> {
-    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex) -> Expander<'a> {
+impl<'a> MacroExpander<'a> {
+    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex) -> MacroExpander<'a> {
         let (redefiner, pasted, has_met_pragma, parsed, invocations) = Default::default();
-        Expander { tokens, index, redefiner, pasted, has_met_pragma, parsed, directives: 0, invocations, steps: 0 }
+        MacroExpander { tokens, index, redefiner, pasted, has_met_pragma, parsed, directives: 0, invocations, steps: 0 }
     }
 
     pub fn is_defined(&self, name: &[u8]) -> bool {
@@ -201,9 +201,9 @@ impl<'a> Expander<'a> {
     }
 
     /// The expansion of text that stands in no file.
-    pub fn expand_text(&mut self, text: &[u8]) -> Option<Vec<Piece<'a>>> {
+    pub fn expand_text(&mut self, text: &[u8]) -> Option<Vec<ExpandingToken<'a>>> {
         let hidden: Hidden = Rc::new([]);
-        let piece = |it: crate::source::Lexeme| Piece {
+        let piece = |it: crate::source::Lexeme| ExpandingToken {
             kind: it.kind,
             text: Some(text[it.start..it.end].to_vec().into()),
             origin: 0..0,
@@ -211,20 +211,20 @@ impl<'a> Expander<'a> {
             is_written: false,
             hidden: hidden.clone(),
         };
-        let mut pending: Vec<Piece> = Scanner::new(text).map(piece).collect();
+        let mut pending: Vec<ExpandingToken> = Scanner::new(text).map(piece).collect();
         pending.reverse();
-        self.expand_next(&mut Stream { pending, file: None, rest: &[], nothing_hidden: hidden })
+        self.expand_next(&mut TokenStream { pending, file: None, rest: &[], nothing_hidden: hidden })
     }
 
     /// The expansion of the stream's next token, with all that it takes as arguments. `None` if it cannot be made.
-    pub fn expand_next(&mut self, stream: &mut Stream<'a, '_>) -> Option<Vec<Piece<'a>>> {
+    pub fn expand_next(&mut self, stream: &mut TokenStream<'a, '_>) -> Option<Vec<ExpandingToken<'a>>> {
         self.steps = STEPS;
         let expanded = self.expand(stream, 0);
         stream.pending.clear();
         expanded
     }
 
-    fn expand(&mut self, stream: &mut Stream<'a, '_>, depth: u32) -> Option<Vec<Piece<'a>>> {
+    fn expand(&mut self, stream: &mut TokenStream<'a, '_>, depth: u32) -> Option<Vec<ExpandingToken<'a>>> {
         let mut output = Vec::new();
         while let Some(mut piece) = stream.next() {
             match self
@@ -243,7 +243,7 @@ impl<'a> Expander<'a> {
                     let string = inside.next()?;
                     inside.find(|it| it.kind == TokenKind::CloseParen)?;
                     let text = string.text.filter(|_| string.kind == TokenKind::String);
-                    output.extend(self.redefiner.map(|_| Piece { kind: TokenKind::Hash, text, ..piece }));
+                    output.extend(self.redefiner.map(|_| ExpandingToken { kind: TokenKind::Hash, text, ..piece }));
                 }
                 None => {
                     if let Some(kind) = piece.text.as_deref().and_then(dynamic) {
@@ -260,7 +260,7 @@ impl<'a> Expander<'a> {
         Some(output)
     }
 
-    fn definition(&mut self, piece: &Piece) -> Option<Rc<Macro<'a>>> {
+    fn definition(&mut self, piece: &ExpandingToken) -> Option<Rc<Macro<'a>>> {
         let (tokens, redefiner) = (self.tokens, self.redefiner);
         let name = piece.text.as_deref().filter(|_| piece.kind == TokenKind::Identifier)?;
         let actual = self.index.definition(tokens, name, self.directives);
@@ -278,8 +278,13 @@ impl<'a> Expander<'a> {
     }
 
     /// Reads the arguments of the macro that `name` invokes.
-    fn call(&mut self, definition: &Macro, name: &Piece<'a>, stream: &mut Stream<'a, '_>) -> Option<Call<'a>> {
-        let (mut arguments, mut separators, mut last) = (Vec::<Vec<Piece>>::new(), Vec::new(), name.clone());
+    fn call(
+        &mut self,
+        definition: &Macro,
+        name: &ExpandingToken<'a>,
+        stream: &mut TokenStream<'a, '_>,
+    ) -> Option<MacroCall<'a>> {
+        let (mut arguments, mut separators, mut last) = (Vec::<Vec<ExpandingToken>>::new(), Vec::new(), name.clone());
         if let Some(parameters) = &definition.written.parameters {
             let mut depth = 0;
             loop {
@@ -303,17 +308,22 @@ impl<'a> Expander<'a> {
         }
         let origin = name.origin.start.min(last.origin.start)..name.origin.end.max(last.origin.end);
         if last.is_written {
-            self.invocations.push(Invocation { bytes: origin.clone(), separators });
+            self.invocations.push(MacroInvocation { bytes: origin.clone(), separators });
         }
         let shared = name.hidden.iter().filter(|number| last.hidden.contains(number));
         let hidden = shared.copied().chain([definition.number]).collect();
-        Some(Call { expanded: vec![None; arguments.len()], arguments, origin, hidden })
+        Some(MacroCall { expanded: vec![None; arguments.len()], arguments, origin, hidden })
     }
 
-    fn expanded_argument(&mut self, call: &mut Call<'a>, index: usize, depth: u32) -> Option<Vec<Piece<'a>>> {
+    fn expanded_argument(
+        &mut self,
+        call: &mut MacroCall<'a>,
+        index: usize,
+        depth: u32,
+    ) -> Option<Vec<ExpandingToken<'a>>> {
         if call.expanded[index].is_none() && depth < DEPTH {
             let pending = call.arguments[index].iter().rev().cloned().collect();
-            let mut stream = Stream { pending, file: None, rest: &[], nothing_hidden: call.hidden.clone() };
+            let mut stream = TokenStream { pending, file: None, rest: &[], nothing_hidden: call.hidden.clone() };
             call.expanded[index] = Some(self.expand(&mut stream, depth + 1)?);
         }
         call.expanded[index].clone()
@@ -324,11 +334,11 @@ impl<'a> Expander<'a> {
         &mut self,
         definition: &Macro<'a>,
         part: Range<usize>,
-        call: &mut Call<'a>,
+        call: &mut MacroCall<'a>,
         depth: u32,
-    ) -> Option<Vec<Piece<'a>>> {
+    ) -> Option<Vec<ExpandingToken<'a>>> {
         let body = &definition.written.body[..part.end];
-        let (mut output, mut at) = (Vec::<Piece>::new(), part.start);
+        let (mut output, mut at) = (Vec::<ExpandingToken>::new(), part.start);
         // Whether `##` came last, and whether its left operand was empty.
         let (mut pastes, mut left_is_empty) = (false, true);
         while let Some(&(kind, text)) = body.get(at) {
@@ -380,7 +390,7 @@ fn group_length(tokens: &[(TokenKind, &[u8])]) -> Option<usize> {
     length.filter(|&length| length > 0)
 }
 
-fn hide(pieces: &mut [Piece], hidden: &Hidden) {
+fn hide(pieces: &mut [ExpandingToken], hidden: &Hidden) {
     for piece in pieces.iter_mut().filter(|piece| !Rc::ptr_eq(&piece.hidden, hidden)) {
         let own = piece.hidden.iter().filter(|number| !hidden.contains(number));
         piece.hidden =
@@ -390,10 +400,10 @@ fn hide(pieces: &mut [Piece], hidden: &Hidden) {
 
 /// Joins the last of `output` with the first of `right`. In GNU C, `, ## __VA_ARGS__` drops the comma or does nothing.
 fn paste<'a>(
-    output: &mut Vec<Piece<'a>>,
-    right: &mut Vec<Piece<'a>>,
+    output: &mut Vec<ExpandingToken<'a>>,
+    right: &mut Vec<ExpandingToken<'a>>,
     is_variadic: bool,
-    call: &Call<'a>,
+    call: &MacroCall<'a>,
 ) -> Option<()> {
     if is_variadic && output.last()?.kind == TokenKind::Comma {
         output.truncate(output.len() - usize::from(right.is_empty()));

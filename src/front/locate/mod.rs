@@ -14,7 +14,7 @@ use super::preprocess::Unit;
 use crate::files::real_path;
 use crate::ir::Span;
 use crate::source::{DirectiveKind, SourceFile};
-use align::{Alignment, Extent};
+use align::{TokenAlignment, TokenExtent};
 use expand::MacroIndex;
 
 /// The bytes that expand to exactly the tokens of a span. They may hold whole macro invocations.
@@ -33,7 +33,7 @@ impl Location {
     }
 }
 
-type AlignedFile = (Arc<SourceFile>, Alignment);
+type AlignedFile = (Arc<SourceFile>, TokenAlignment);
 
 pub struct Locator {
     input: Input,
@@ -80,7 +80,7 @@ impl Locator {
         let read = Some(&tokens.inclusions[inclusion as usize]).filter(|read| !read.system)?;
         let align = || {
             let file = self.file(&read.path)?;
-            let alignment = Alignment::new(tokens, self.macros(unit), inclusion, &file);
+            let alignment = TokenAlignment::new(tokens, self.macros(unit), inclusion, &file);
             Some((file, alignment))
         };
         self.alignments[unit][inclusion as usize].get_or_init(align).as_ref()
@@ -91,7 +91,7 @@ impl Locator {
         let tokens = &self.units.get(span.unit as usize)?.tokens;
         let (file, alignment) =
             self.alignment(span.unit as usize, tokens.line_inclusions[tokens.line_index(span.first)])?;
-        let Extent { bytes, is_exact, invocation } = alignment.extent(span.first, span.last)?;
+        let TokenExtent { bytes, is_exact, invocation } = alignment.extent(span.first, span.last)?;
         Some((Location { file: file.clone(), bytes, invocation }, is_exact))
     }
 

@@ -5,13 +5,13 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::Lowerer;
-use super::order::{Mark, slice};
+use super::order::{LoweringMark, slice};
 use crate::ir::*;
 use crate::mpi::{self, LibcArgument, LibcResult};
 
 /// C lets only types of one class share an object.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Class {
+enum AliasClass {
     Any,
     Integer(u8),
     Floating(u8),
@@ -19,43 +19,43 @@ enum Class {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Access {
-    class: Class,
+struct TypedAccess {
+    class: AliasClass,
     /// The member of a struct that it is.
     member: Option<Name>,
     /// It names its variable.
     is_direct: bool,
 }
 
-const ANYTHING: Access = Access { class: Class::Any, member: None, is_direct: false };
+const ANYTHING: TypedAccess = TypedAccess { class: AliasClass::Any, member: None, is_direct: false };
 
-impl Access {
+impl TypedAccess {
     /// Two that name their variables are left to be compared by those.
-    fn may_meet(&self, other: &Access, trusts_types: bool) -> bool {
-        let types_differ = self.class != other.class && self.class != Class::Any && other.class != Class::Any;
+    fn may_meet(&self, other: &TypedAccess, trusts_types: bool) -> bool {
+        let types_differ = self.class != other.class && self.class != AliasClass::Any && other.class != AliasClass::Any;
         let members_differ = self.member.is_some() && other.member.is_some() && self.member != other.member;
         !(self.is_direct && other.is_direct || trusts_types && (types_differ || members_differ))
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Accesses {
-    read: FxHashSet<Access>,
-    written: FxHashSet<Access>,
+pub struct TypedAccesses {
+    read: FxHashSet<TypedAccess>,
+    written: FxHashSet<TypedAccess>,
 }
 
-impl Accesses {
+impl TypedAccesses {
     /// Those of code without source.
-    pub fn any() -> Accesses {
-        Accesses { read: FxHashSet::from_iter([ANYTHING]), written: FxHashSet::from_iter([ANYTHING]) }
+    pub fn any() -> TypedAccesses {
+        TypedAccesses { read: FxHashSet::from_iter([ANYTHING]), written: FxHashSet::from_iter([ANYTHING]) }
     }
 
-    pub fn add(&mut self, other: &Accesses) {
+    pub fn add(&mut self, other: &TypedAccesses) {
         self.read.extend(other.read.iter().cloned());
         self.written.extend(other.written.iter().cloned());
     }
 
-    pub fn may_disturb(&self, other: &Accesses, trusts_types: bool) -> bool {
+    pub fn may_disturb(&self, other: &TypedAccesses, trusts_types: bool) -> bool {
         let touched = || other.read.iter().chain(&other.written);
         self.written.iter().any(|write| touched().any(|access| write.may_meet(access, trusts_types)))
     }
@@ -91,17 +91,17 @@ fn base_of_pointer(program: &Program, pointer: ExprId) -> Base {
     }
 }
 
-fn class_of(program: &Program, ty: TypeId) -> Class {
+fn class_of(program: &Program, ty: TypeId) -> AliasClass {
     match program.types[ty] {
-        Type::Int { bytes: bytes @ 2.., .. } => Class::Integer(bytes),
-        Type::Float { bytes } => Class::Floating(bytes),
-        Type::Pointer(_) => Class::Pointer,
+        Type::Int { bytes: bytes @ 2.., .. } => AliasClass::Integer(bytes),
+        Type::Float { bytes } => AliasClass::Floating(bytes),
+        Type::Pointer(_) => AliasClass::Pointer,
         Type::Array { element, .. } => class_of(program, element),
-        _ => Class::Any,
+        _ => AliasClass::Any,
     }
 }
 
-fn access_to(program: &Program, place: PlaceId) -> Access {
+fn access_to(program: &Program, place: PlaceId) -> TypedAccess {
     let mut parts = std::iter::successors(Some(place), |&part| match program[part].kind {
         PlaceKind::Field { base, .. } | PlaceKind::Element { base, .. } => Some(base),
         _ => None,
@@ -112,16 +112,16 @@ fn access_to(program: &Program, place: PlaceId) -> Access {
     });
     let is_direct = program.root_variable(place).is_some();
     if parts.clone().any(|(record, _)| record.is_union) {
-        return Access { is_direct, ..ANYTHING };
+        return TypedAccess { is_direct, ..ANYTHING };
     }
     let is_whole = matches!(program.types[program[place].ty], Type::Record(_));
     let member = parts.next().filter(|_| !is_whole).and_then(|(record, index)| record.fields.get(index)?.name.clone());
-    Access { class: class_of(program, program[place].ty), member, is_direct }
+    TypedAccess { class: class_of(program, program[place].ty), member, is_direct }
 }
 
 impl Lowerer<'_> {
     /// The locals of a function that point only to memory which this call of it has allocated.
-    fn fresh_pointers(&self, function: FunctionId, body: &Range<Mark>) -> FxHashSet<VariableId> {
+    fn fresh_pointers(&self, function: FunctionId, body: &Range<LoweringMark>) -> FxHashSet<VariableId> {
         let program = &self.program;
         let locals = program[function].definition().into_iter().flat_map(|it| &it.locals).copied();
         let mut fresh: FxHashSet<VariableId> = locals.filter(|&it| !program[it].address_taken).collect();
@@ -158,8 +158,8 @@ impl Lowerer<'_> {
 
     /// Without those of the program's functions that it calls. If the code is the body of `owner`, what only that
     /// call can reach is left out.
-    pub(super) fn accesses(&self, code: &Range<Mark>, owner: Option<FunctionId>) -> Accesses {
-        let (program, mut found) = (&self.program, Accesses::default());
+    pub(super) fn accesses(&self, code: &Range<LoweringMark>, owner: Option<FunctionId>) -> TypedAccesses {
+        let (program, mut found) = (&self.program, TypedAccesses::default());
         let fresh = owner.map(|owner| self.fresh_pointers(owner, code)).unwrap_or_default();
         let is_shared = |base: Base| match base {
             Base::Variable(variable) => {
@@ -184,7 +184,7 @@ impl Lowerer<'_> {
         for instruction in slice(&program.instructions, code.start.instructions..code.end.instructions) {
             found.written.extend(instruction.outputs().iter().filter_map(|&place| shared(place)));
             if matches!(instruction.kind, InstructionKind::Asm { clobbers_memory: true, .. }) {
-                found.add(&Accesses::any());
+                found.add(&TypedAccesses::any());
             }
             let Some(call) = instruction.call() else { continue };
             let Some(callee) = program.direct_callee(call).filter(|&it| self.is_library(it)) else { continue };
@@ -201,7 +201,7 @@ impl Lowerer<'_> {
                     },
                 };
                 if is_shared(base_of_pointer(program, argument)) {
-                    let access = Access { class: class_of(program, target), ..ANYTHING };
+                    let access = TypedAccess { class: class_of(program, target), ..ANYTHING };
                     if writes { &mut found.written } else { &mut found.read }.insert(access);
                 }
             }

@@ -1,20 +1,20 @@
 //! The `__atomic`, `__sync` and `__c11_atomic` builtins, as the plain accesses that they are within one thread.
 //! The places are marked volatile, which tells analyses that another thread may take part.
 
-use super::emit::{Lvalue, Value};
-use super::expression::Use;
+use super::emit::{Lvalue, Rvalue};
+use super::expression::ValueUse;
 use super::{CType, Lowerer};
 use crate::front::syntax::ast::{Expr, Qualifiers};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, InstructionKind, Span, UnaryOp};
 
 impl Lowerer<'_> {
     /// `None` if the name is not one of these builtins.
-    pub(super) fn atomic(&mut self, name: &str, arguments: &[Expr], span: Span) -> Outcome<Option<Value>> {
+    pub(super) fn atomic(&mut self, name: &str, arguments: &[Expr], span: Span) -> Understood<Option<Rvalue>> {
         let families = ["__atomic_", "__sync_", "__c11_atomic_"];
         let Some(operation) = families.iter().find_map(|family| name.strip_prefix(family)) else { return Ok(None) };
         let values = self.values(arguments)?.into_iter().map(|value| self.keep(value));
-        let mut values: Vec<Value> = values.collect::<Outcome<_>>()?;
+        let mut values: Vec<Rvalue> = values.collect::<Understood<_>>()?;
         if operation.ends_with("fence") || operation == "synchronize" {
             self.emit(InstructionKind::Asm { outputs: Vec::new(), inputs: Vec::new(), clobbers_memory: true }, span);
             return Ok(Some(self.void(span)));
@@ -37,7 +37,13 @@ impl Lowerer<'_> {
         self.atomic_operation(operation, &object, &values[1..], span).map(Some)
     }
 
-    fn indirect_atomic(&mut self, operation: &str, object: &Lvalue, operands: &[Value], span: Span) -> Outcome<Value> {
+    fn indirect_atomic(
+        &mut self,
+        operation: &str,
+        object: &Lvalue,
+        operands: &[Rvalue],
+        span: Span,
+    ) -> Understood<Rvalue> {
         let mut operands = operands.to_vec();
         let (input, output) = match operation {
             "load" => (None, Some(0)),
@@ -51,10 +57,16 @@ impl Lowerer<'_> {
             *pointer = self.deref(pointer, span).and_then(|place| self.read(&place, span))?;
         }
         let result = self.atomic_operation(operation, object, &operands, span)?;
-        output.map_or(Ok(result.clone()), |output| self.assign_value(&output, result, Use::Discarded, span))
+        output.map_or(Ok(result.clone()), |output| self.assign_value(&output, result, ValueUse::Discarded, span))
     }
 
-    fn atomic_operation(&mut self, operation: &str, object: &Lvalue, operands: &[Value], span: Span) -> Outcome<Value> {
+    fn atomic_operation(
+        &mut self,
+        operation: &str,
+        object: &Lvalue,
+        operands: &[Rvalue],
+        span: Span,
+    ) -> Understood<Rvalue> {
         let old = self.read(object, span).and_then(|old| self.keep(old))?;
         let (new, result) = match (operation, operands) {
             ("load" | "load_n", _) => return Ok(old),
@@ -71,7 +83,7 @@ impl Lowerer<'_> {
                 let place = self.deref(expected, span)?;
                 let expected = self.read(&place, span)?;
                 let (matches, new) = self.swapped(&old, &expected, new, span)?;
-                self.assign_value(&place, old, Use::Discarded, span)?;
+                self.assign_value(&place, old, ValueUse::Discarded, span)?;
                 (new, matches)
             }
             (_, [operand, ..]) => {
@@ -80,12 +92,12 @@ impl Lowerer<'_> {
             }
             _ => return fail(span.first, "this atomic operation is not supported"),
         };
-        self.assign_value(object, new, Use::Discarded, span)?;
+        self.assign_value(object, new, ValueUse::Discarded, span)?;
         Ok(result)
     }
 
     /// Whether a compare-and-swap succeeds, and what it leaves in the object.
-    fn swapped(&mut self, old: &Value, expected: &Value, new: &Value, span: Span) -> Outcome<(Value, Value)> {
+    fn swapped(&mut self, old: &Rvalue, expected: &Rvalue, new: &Rvalue, span: Span) -> Understood<(Rvalue, Rvalue)> {
         let (expected, new) = (self.convert(expected.clone(), &old.ty)?, self.convert(new.clone(), &old.ty)?);
         let matches = self.binary(BinaryOp::Equal, old.clone(), expected, span)?;
         let matches = self.convert(matches, &CType::bool()).and_then(|matches| self.keep(matches))?;
@@ -96,7 +108,7 @@ impl Lowerer<'_> {
     }
 
     /// The new value of `fetch_add`, `or_and_fetch` and the like. gcc does not scale what it adds to a pointer.
-    fn fetched(&mut self, operation: &str, old: &Value, operand: &Value, span: Span) -> Outcome<Value> {
+    fn fetched(&mut self, operation: &str, old: &Rvalue, operand: &Rvalue, span: Span) -> Understood<Rvalue> {
         let words =
             ["fetch_and_", "fetch_"].iter().find_map(|prefix| operation.strip_prefix(prefix)).unwrap_or(operation);
         let word = words.split('_').next().unwrap_or_default();

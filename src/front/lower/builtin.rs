@@ -2,11 +2,11 @@
 
 use super::call::Prepared;
 use super::ctype::TypeKind;
-use super::emit::Value;
-use super::expression::Use;
+use super::emit::Rvalue;
+use super::expression::ValueUse;
 use super::{CType, Lowerer};
 use crate::front::syntax::ast::{Expr, FloatRank, IntRank, TypeName};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
 
 /// The value and type of `inf`, `huge_valf`, `nanl` and the like.
@@ -32,7 +32,11 @@ fn checked_operation(name: &str) -> Option<BinaryOp> {
 
 impl Lowerer<'_> {
     /// The argument that `__builtin_choose_expr` stands for, which may be an lvalue.
-    pub(super) fn chosen_by_builtin<'e>(&mut self, callee: &Expr, arguments: &'e [Expr]) -> Outcome<Option<&'e Expr>> {
+    pub(super) fn chosen_by_builtin<'e>(
+        &mut self,
+        callee: &Expr,
+        arguments: &'e [Expr],
+    ) -> Understood<Option<&'e Expr>> {
         match (arguments, self.undeclared(callee)) {
             ([condition, then, otherwise], Some(name)) if &**self.name(name) == "__builtin_choose_expr" => {
                 Ok(Some(if self.constant_integer(condition)? != 0 { then } else { otherwise }))
@@ -42,7 +46,7 @@ impl Lowerer<'_> {
     }
 
     /// Operands that gcc may evaluate in any order.
-    pub(super) fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Outcome<Vec<Value>> {
+    pub(super) fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Understood<Vec<Rvalue>> {
         let (mut values, start) = (Vec::new(), self.mark());
         for expr in exprs {
             let middle = self.mark();
@@ -60,7 +64,7 @@ impl Lowerer<'_> {
     }
 
     /// `None` if a call of that name is an ordinary call.
-    pub(super) fn builtin(&mut self, name: &str, arguments: &[Expr], span: Span) -> Outcome<Option<Value>> {
+    pub(super) fn builtin(&mut self, name: &str, arguments: &[Expr], span: Span) -> Understood<Option<Rvalue>> {
         let Some(name) = name.strip_prefix("__builtin_") else { return self.atomic(name, arguments, span) };
         if let Some((value, rank)) = special_float(name, FloatRank::long_double(&self.tokens().dialect)) {
             return Ok(Some(self.make(ExprKind::Float(value), CType::float(rank), span)));
@@ -72,7 +76,7 @@ impl Lowerer<'_> {
             ("assume_aligned", [pointer, ..]) => {
                 self.value(pointer).and_then(|value| self.convert(value, &CType::void().pointer()))?
             }
-            ("prefetch" | "va_end", [pointer, ..]) => self.value_for(pointer, Use::Discarded)?,
+            ("prefetch" | "va_end", [pointer, ..]) => self.value_for(pointer, ValueUse::Discarded)?,
             ("assume", _) => self.void(span),
             ("constant_p", [expr]) => {
                 let value = self.unevaluated(|this| this.folded(expr))?;
@@ -116,7 +120,7 @@ impl Lowerer<'_> {
         }))
     }
 
-    fn classify_type(&mut self, expr: &Expr, span: Span) -> Outcome<Value> {
+    fn classify_type(&mut self, expr: &Expr, span: Span) -> Understood<Rvalue> {
         let class = match self.unevaluated(|this| this.value(expr))?.ty.kind {
             TypeKind::Int { .. } => 1,
             TypeKind::Pointer(_) => 5,
@@ -128,7 +132,7 @@ impl Lowerer<'_> {
         Ok(self.integer(class, CType::int(), span))
     }
 
-    fn va_list(&mut self, list: &Expr) -> Outcome<Value> {
+    fn va_list(&mut self, list: &Expr) -> Understood<Rvalue> {
         let pointer = self.value(list)?;
         match pointer.ty.target().map(|target| &target.kind) {
             Some(TypeKind::VaState { .. }) => Ok(pointer),
@@ -136,7 +140,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn va_arg(&mut self, list: &Expr, name: &TypeName, span: Span) -> Outcome<Value> {
+    pub(super) fn va_arg(&mut self, list: &Expr, name: &TypeName, span: Span) -> Understood<Rvalue> {
         let (list, ty) = (self.va_list(list)?.expr, self.type_name(name)?.unqualified());
         let result = self.temporary(&ty, span)?;
         self.emit(InstructionKind::VaArg { result: result.place, list }, span);
@@ -144,18 +148,18 @@ impl Lowerer<'_> {
     }
 
     /// Computes in 128 bits, stores the result, and tells whether it was cut.
-    fn checked(&mut self, op: BinaryOp, arguments: &[Expr], span: Span) -> Outcome<Value> {
+    fn checked(&mut self, op: BinaryOp, arguments: &[Expr], span: Span) -> Understood<Rvalue> {
         let (values, wide) = (self.values(arguments)?, CType::integer(IntRank::Int128, true));
         let (left, right) = (self.convert(values[0].clone(), &wide)?, self.convert(values[1].clone(), &wide)?);
         let exact = self.binary(op, left, right, span).and_then(|exact| self.keep(exact))?;
         let target = self.deref(&values[2], span)?;
-        let stored = self.assign_value(&target, exact.clone(), Use::Value, span)?;
+        let stored = self.assign_value(&target, exact.clone(), ValueUse::Value, span)?;
         let differs = self.binary(BinaryOp::NotEqual, stored, exact, span)?;
         self.convert(differs, &CType::bool())
     }
 
     /// `isnan`, `isless` and their kin, as comparisons.
-    fn float_test(&mut self, name: &str, arguments: &[Expr], span: Span) -> Outcome<Option<Value>> {
+    fn float_test(&mut self, name: &str, arguments: &[Expr], span: Span) -> Understood<Option<Rvalue>> {
         use BinaryOp::*;
         let operands = match name {
             "isnan" | "isinf" | "isinf_sign" | "isfinite" | "isnormal" | "signbit" | "signbitf" | "signbitl" => 1,
@@ -166,8 +170,8 @@ impl Lowerer<'_> {
         if arguments.len() != operands {
             return fail(span.first, "the call has the wrong number of arguments");
         }
-        let values: Vec<Value> =
-            self.values(arguments)?.into_iter().map(|value| self.shareable(value)).collect::<Outcome<_>>()?;
+        let values: Vec<Rvalue> =
+            self.values(arguments)?.into_iter().map(|value| self.shareable(value)).collect::<Understood<_>>()?;
         let (first, last) = (&values[0], &values[operands - 1]);
         let [infinity, negative] = [f64::INFINITY, f64::NEG_INFINITY]
             .map(|bound| self.make(ExprKind::Float(bound), CType::float(FloatRank::Float), span));
@@ -190,7 +194,7 @@ impl Lowerer<'_> {
     }
 
     /// `fpclassify` and `isnormal`. `signbit` has no form in arithmetic, and its true value differs between compilers.
-    fn float_class(&mut self, name: &str, values: &[Value], span: Span) -> Outcome<Value> {
+    fn float_class(&mut self, name: &str, values: &[Rvalue], span: Span) -> Understood<Rvalue> {
         let tested = values[values.len() - 1].clone();
         let least_normal = match tested.ty.kind {
             TypeKind::Float(FloatRank::Float) if !name.starts_with("signbit") => f64::from(f32::MIN_POSITIVE),
@@ -199,7 +203,9 @@ impl Lowerer<'_> {
         };
         let classes = match values {
             [_] => [0, 0, 1, 0, 0].map(|is_normal| self.integer(is_normal, CType::int(), span)).to_vec(),
-            _ => values[..5].iter().map(|class| self.convert(class.clone(), &CType::int())).collect::<Outcome<_>>()?,
+            _ => {
+                values[..5].iter().map(|class| self.convert(class.clone(), &CType::int())).collect::<Understood<_>>()?
+            }
         };
         let [zero, normal, infinity] =
             [0.0, least_normal, f64::INFINITY].map(|bound| self.make(ExprKind::Float(bound), tested.ty.clone(), span));
@@ -220,15 +226,15 @@ impl Lowerer<'_> {
     }
 
     /// `<tgmath.h>`: a family of functions, and then the arguments whose types choose one of them.
-    fn type_generic_call(&mut self, operands: &[Expr], span: Span) -> Outcome<Value> {
-        let parameters = |this: &mut Self, function: &Expr| -> Outcome<Vec<CType>> {
+    fn type_generic_call(&mut self, operands: &[Expr], span: Span) -> Understood<Rvalue> {
+        let parameters = |this: &mut Self, function: &Expr| -> Understood<Vec<CType>> {
             let ty = this.type_of(function)?;
             Ok(ty.signature().and_then(|signature| signature.parameters.clone()).unwrap_or_default())
         };
         let count = parameters(self, &operands[0])?.len();
         let (functions, arguments) = operands.split_at(operands.len().saturating_sub(count));
         let family: Vec<Vec<CType>> =
-            functions.iter().map(|function| parameters(self, function)).collect::<Outcome<_>>()?;
+            functions.iter().map(|function| parameters(self, function)).collect::<Understood<_>>()?;
         let varies = |&index: &usize| {
             family.iter().any(|list| list.len() == count && !list[index].is_compatible(&family[0][index]))
         };
@@ -251,6 +257,6 @@ impl Lowerer<'_> {
         };
         values.insert(0, self.value(&functions[chosen])?);
         let call = self.pending_call(values, span)?;
-        self.finish_call(Prepared::Call(call), Use::Value)
+        self.finish_call(Prepared::Call(call), ValueUse::Value)
     }
 }

@@ -1,23 +1,23 @@
 //! Calls: the callee, the arguments in the compiler's order, and the call itself.
 
-use super::ctype::{Signature, TypeKind};
-use super::emit::{Lvalue, Value};
-use super::expression::Use;
-use super::link::Linked;
+use super::ctype::{FunctionType, TypeKind};
+use super::emit::{Lvalue, Rvalue};
+use super::expression::ValueUse;
+use super::link::LinkedName;
 use super::signatures::builtin_signature;
 use super::{CType, Done, Lowerer};
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::lex::Symbol;
 use crate::front::lex::literal::Encoding;
 use crate::front::syntax::ast::{Expr, ExprKind, FloatRank};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{self, Call, InstructionKind, Span};
 use crate::mpi::{self, LibcResult};
 
 /// A call whose callee and arguments have been evaluated.
 pub struct PendingCall {
     /// The callee, and then the arguments.
-    values: Vec<Value>,
+    values: Vec<Rvalue>,
     pub result: CType,
     /// Whether it may write the program's memory.
     pub clobbers: bool,
@@ -27,11 +27,11 @@ pub struct PendingCall {
 pub enum Prepared {
     Call(PendingCall),
     /// No call is left to make.
-    Done(Value),
+    Done(Rvalue),
 }
 
 impl Prepared {
-    pub fn values(&mut self) -> &mut [Value] {
+    pub fn values(&mut self) -> &mut [Rvalue] {
         match self {
             Prepared::Call(call) => &mut call.values,
             Prepared::Done(value) => std::slice::from_mut(value),
@@ -40,7 +40,13 @@ impl Prepared {
 }
 
 impl<'a> Lowerer<'a> {
-    pub(super) fn call(&mut self, callee: &Expr, arguments: &[Expr], usage: Use, span: Span) -> Outcome<Value> {
+    pub(super) fn call(
+        &mut self,
+        callee: &Expr,
+        arguments: &[Expr],
+        usage: ValueUse,
+        span: Span,
+    ) -> Understood<Rvalue> {
         let prepared = self.prepare_call(callee, arguments, span)?;
         self.finish_call(prepared, usage)
     }
@@ -53,7 +59,7 @@ impl<'a> Lowerer<'a> {
         }
     }
 
-    pub(super) fn prepare_call(&mut self, callee: &Expr, arguments: &[Expr], span: Span) -> Outcome<Prepared> {
+    pub(super) fn prepare_call(&mut self, callee: &Expr, arguments: &[Expr], span: Span) -> Understood<Prepared> {
         let callee = match self.undeclared(callee) {
             Some(name) if self.is_foreign_macro(name, callee.span) => {
                 return fail(span.first, "this may be a macro of a header that is not at hand");
@@ -72,7 +78,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Whether it is the program's own version of a function that the compiler computes by itself where it can.
-    fn may_be_taken_for_builtin(&mut self, callee: &Value) -> bool {
+    fn may_be_taken_for_builtin(&mut self, callee: &Rvalue) -> bool {
         let ir::ExprKind::Function(function) = self.program[callee.expr].kind else { return false };
         let name = self.program[function].name.clone();
         if self.program[function].internal
@@ -91,17 +97,17 @@ impl<'a> Lowerer<'a> {
     }
 
     /// A call that may not be made, and whose result is unknown.
-    fn doubtful_call(&mut self, call: PendingCall) -> Outcome<Value> {
+    fn doubtful_call(&mut self, call: PendingCall) -> Understood<Rvalue> {
         const CAUSE: &str = "a function for which the compiler may use its builtin of that name";
         let (arguments, ty, span) = (call.values[1..].to_vec(), call.result.clone(), call.span);
-        let (_, effects) = self.capture(|this| this.finish_call(Prepared::Call(call), Use::Discarded))?;
+        let (_, effects) = self.capture(|this| this.finish_call(Prepared::Call(call), ValueUse::Discarded))?;
         let (condition, then) = (self.unmodelled(CAUSE, &[], CType::int(), span).expr, self.seal(effects, span));
         self.emit_region(ir::RegionKind::If { condition, then, otherwise: None }, span);
         Ok(self.unmodelled(CAUSE, &arguments, ty, span))
     }
 
     /// Evaluates them in the compiler's order, and appends them in their own.
-    pub(super) fn arguments(&mut self, values: &mut Vec<Value>, arguments: &[Expr], span: Span) -> Done {
+    pub(super) fn arguments(&mut self, values: &mut Vec<Rvalue>, arguments: &[Expr], span: Span) -> Done {
         let first = values.len();
         let backwards = self.tokens().dialect.arguments_backwards();
         let start = self.mark();
@@ -110,7 +116,7 @@ impl<'a> Lowerer<'a> {
             let argument = &arguments[if backwards { arguments.len() - 1 - turn } else { turn }];
             let value = self.after(values, |this| this.value(argument))?;
             values.push(value);
-            if turn > 0 && self.unit().options.family == Family::Other {
+            if turn > 0 && self.unit().options.family == CompilerFamily::Other {
                 self.unordered(
                     [start, middle, self.mark()],
                     values[first..].iter().map(|value| value.expr).collect(),
@@ -126,7 +132,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// `values` are the callee and its arguments, which are converted here.
-    pub(super) fn pending_call(&mut self, mut values: Vec<Value>, span: Span) -> Outcome<PendingCall> {
+    pub(super) fn pending_call(&mut self, mut values: Vec<Rvalue>, span: Span) -> Understood<PendingCall> {
         let Some(signature) = values[0].ty.target().and_then(CType::signature).cloned() else {
             return fail(span.first, "this is not a function");
         };
@@ -152,7 +158,7 @@ impl<'a> Lowerer<'a> {
             return fail(span.first, "the library was not built with -mlong-double-64");
         }
         let is_read_only =
-            |value: &Value| value.ty.is_real() || value.ty.target().is_some_and(|target| target.qualifiers.constant);
+            |value: &Rvalue| value.ty.is_real() || value.ty.target().is_some_and(|target| target.qualifiers.constant);
         let clobbers = !is_library || !values[1..].iter().all(is_read_only);
         self.order.library_writes += usize::from(is_library && clobbers);
         Ok(PendingCall { values, result: signature.result.clone(), clobbers, span })
@@ -163,7 +169,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// The C library declares some parameters as unions of pointers, which take any of them and pass as the first.
-    fn as_transparent_union(&self, parameter: &CType, argument: &Value) -> CType {
+    fn as_transparent_union(&self, parameter: &CType, argument: &Rvalue) -> CType {
         match parameter.kind {
             TypeKind::Record(record) if self.program.types.records[record].is_union && argument.ty.is_scalar() => {
                 self.member_types.get(record).and_then(|members| members.first()).unwrap_or(parameter).clone()
@@ -179,13 +185,13 @@ impl<'a> Lowerer<'a> {
         self.frame.clobbers += usize::from(call.clobbers);
     }
 
-    pub(super) fn finish_call(&mut self, prepared: Prepared, usage: Use) -> Outcome<Value> {
+    pub(super) fn finish_call(&mut self, prepared: Prepared, usage: ValueUse) -> Understood<Rvalue> {
         let call = match prepared {
             Prepared::Call(call) => call,
             Prepared::Done(value) => return Ok(value),
         };
         let span = call.span;
-        if usage == Use::Discarded || call.result.is_void() {
+        if usage == ValueUse::Discarded || call.result.is_void() {
             self.emit_call(call, None);
             return Ok(self.void(span));
         }
@@ -195,7 +201,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// A function that is called without a declaration returns `int`, unless the compiler knows it as a builtin.
-    fn implicit_function(&mut self, name: Symbol, arguments: usize, span: Span) -> Outcome<Value> {
+    fn implicit_function(&mut self, name: Symbol, arguments: usize, span: Span) -> Understood<Rvalue> {
         let text = self.name(name);
         let plain = text.strip_prefix("__builtin_");
         let known = builtin_signature(plain.unwrap_or(text), self.char_type(Encoding::Plain));
@@ -211,7 +217,7 @@ impl<'a> Lowerer<'a> {
         let result = if gives_pointer { CType::void().pointer() } else { CType::int() };
         let ty = ty.unwrap_or_else(|| CType::function(result, None, false));
         if plain.is_none() {
-            let linked = Linked { noreturn, ..Linked::new(name, ty, span) };
+            let linked = LinkedName { noreturn, ..LinkedName::new(name, ty, span) };
             return Ok(self.function_address(&linked, span));
         }
         let function = self.builtin_function_id(link_name.unwrap_or(text), &ty, span);
@@ -220,7 +226,7 @@ impl<'a> Lowerer<'a> {
     }
 }
 
-fn takes(signature: &Signature, arguments: usize) -> bool {
+fn takes(signature: &FunctionType, arguments: usize) -> bool {
     signature
         .parameters
         .as_ref()

@@ -3,12 +3,12 @@
 //! What C leaves undefined, such as a division by zero, is not folded, except that signed integers wrap as in gcc.
 
 use super::ctype::TypeKind;
-use super::emit::{Lvalue, Value};
-use super::{CType, Lowerer, Mode};
+use super::emit::{Lvalue, Rvalue};
+use super::{CType, Lowerer, LoweringMode};
 use crate::algebra::IntegerType;
-use crate::front::lex::literal::{self, Encoding, Number};
+use crate::front::lex::literal::{self, Encoding, NumberLiteral};
 use crate::front::syntax::ast::{self, FloatRank, IntRank};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, ExprKind, Length, PlaceKind, Span, Storage, UnaryOp};
 
 /// An integer brought into a type's range. `None` where an `i128` cannot hold the result.
@@ -56,14 +56,14 @@ fn unnamed(value: i128) -> ExprKind {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn integer_of(&self, value: &Value) -> Option<i128> {
+    pub(super) fn integer_of(&self, value: &Rvalue) -> Option<i128> {
         match self.program[value.expr].kind {
             ExprKind::Int { value, .. } => Some(value),
             _ => None,
         }
     }
 
-    pub(super) fn truth_of(&self, value: &Value) -> Option<bool> {
+    pub(super) fn truth_of(&self, value: &Rvalue) -> Option<bool> {
         match self.program[value.expr].kind {
             ExprKind::Int { value, .. } => Some(value != 0),
             ExprKind::Float(value) => Some(value != 0.0),
@@ -72,14 +72,14 @@ impl Lowerer<'_> {
     }
 
     /// An operand's constant. One of MPI's differs between vendors, so it is left in sight wherever C allows.
-    fn foldable(&self, value: &Value) -> Option<&ExprKind> {
+    fn foldable(&self, value: &Rvalue) -> Option<&ExprKind> {
         match &self.program[value.expr].kind {
             ExprKind::Int { name: Some(name), .. } if name.starts_with("MPI_") && !self.frame.mode.constant => None,
             kind => Some(kind),
         }
     }
 
-    pub(super) fn fold_unary(&self, op: UnaryOp, operand: &Value) -> Option<ExprKind> {
+    pub(super) fn fold_unary(&self, op: UnaryOp, operand: &Rvalue) -> Option<ExprKind> {
         match (op, self.foldable(operand)?) {
             (UnaryOp::Not, _) => self.truth_of(operand).map(|truth| unnamed((!truth).into())),
             (UnaryOp::Negate, ExprKind::Int { value, .. }) => wrap(value.wrapping_neg(), &operand.ty).map(unnamed),
@@ -89,7 +89,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn fold_binary(&self, op: BinaryOp, left: &Value, right: &Value, ty: &CType) -> Option<ExprKind> {
+    pub(super) fn fold_binary(&self, op: BinaryOp, left: &Rvalue, right: &Rvalue, ty: &CType) -> Option<ExprKind> {
         match (self.foldable(left)?, self.foldable(right)?) {
             (&ExprKind::Int { value: left, .. }, &ExprKind::Int { value: right, .. }) => {
                 integer_operation(op, left, right, ty).map(unnamed)
@@ -105,7 +105,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn fold_conversion(&self, value: &Value, to: &CType) -> Option<ExprKind> {
+    pub(super) fn fold_conversion(&self, value: &Rvalue, to: &CType) -> Option<ExprKind> {
         let keeps_name = |number: i128| to.is_pointer() || wrap(number, to) == Some(number);
         let constant = match self.integer_of(value) {
             Some(number) if keeps_name(number) => &self.program[value.expr].kind,
@@ -130,11 +130,11 @@ impl Lowerer<'_> {
     }
 
     /// Lowers an expression that is meant to be constant, though it need not be.
-    pub(super) fn folded(&mut self, expr: &ast::Expr) -> Outcome<Value> {
-        self.in_mode(Mode { constant: true, integer: true, ..self.frame.mode }, |this| this.value(expr))
+    pub(super) fn folded(&mut self, expr: &ast::Expr) -> Understood<Rvalue> {
+        self.in_mode(LoweringMode { constant: true, integer: true, ..self.frame.mode }, |this| this.value(expr))
     }
 
-    pub(super) fn constant_integer(&mut self, expr: &ast::Expr) -> Outcome<i128> {
+    pub(super) fn constant_integer(&mut self, expr: &ast::Expr) -> Understood<i128> {
         let value = self.unevaluated(|this| this.folded(expr))?;
         match self.integer_of(&value) {
             Some(constant) if !value.ty.is_void() => Ok(constant),
@@ -142,19 +142,19 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn number(&mut self, span: Span) -> Outcome<Value> {
+    pub(super) fn number(&mut self, span: Span) -> Understood<Rvalue> {
         let (spelling, dialect) = (self.tokens().spelling(span.first), &self.tokens().dialect);
         let rank_of = |bytes: u8| match bytes {
             16 if spelling.iter().any(|letter| matches!(letter, b'l' | b'L')) => FloatRank::long_double(dialect),
             _ => FloatRank::of_bytes(bytes),
         };
         let mut number = literal::number(spelling);
-        if self.unit().options.single_precision_constants && !matches!(number, Some(Number::Integer { .. })) {
+        if self.unit().options.single_precision_constants && !matches!(number, Some(NumberLiteral::Integer { .. })) {
             // Only a constant that has no suffix can take this one.
             number = literal::number(&[spelling, b"f"].concat()).or(number);
         }
         match number {
-            Some(Number::Integer { value, decimal, unsigned, longs }) => {
+            Some(NumberLiteral::Integer { value, decimal, unsigned, longs }) => {
                 let ranks = [IntRank::Int, IntRank::Long, IntRank::LongLong, IntRank::Int128];
                 let candidates = ranks[longs..].iter().flat_map(|&rank| [(rank, true), (rank, false)]);
                 let ty = candidates
@@ -163,10 +163,10 @@ impl Lowerer<'_> {
                     .find(|ty| wrap(value.into(), ty) == Some(value.into()));
                 Ok(self.integer(value.into(), ty.unwrap_or_else(CType::size_t), span))
             }
-            Some(Number::Float { value, bytes }) => {
+            Some(NumberLiteral::Float { value, bytes }) => {
                 Ok(self.make(ExprKind::Float(value), CType::float(rank_of(bytes)), span))
             }
-            Some(Number::Imaginary { bytes }) => {
+            Some(NumberLiteral::Imaginary { bytes }) => {
                 Ok(self.unmodelled("complex arithmetic", &[], TypeKind::Complex(rank_of(bytes)).into(), span))
             }
             None => fail(span.first, "this number is not understood"),
@@ -191,7 +191,7 @@ impl Lowerer<'_> {
         if encoding == Encoding::Wide && self.tokens().dialect.wchar.0 == 2 { Encoding::Utf16 } else { encoding }
     }
 
-    pub(super) fn character(&mut self, span: Span) -> Outcome<Value> {
+    pub(super) fn character(&mut self, span: Span) -> Understood<Rvalue> {
         let spelling = self.tokens().spelling(span.first);
         let (encoding, mut units) = (Encoding::of(spelling), Vec::new());
         literal::decode(spelling, self.stored_as(encoding), &mut units);

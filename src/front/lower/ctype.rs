@@ -40,11 +40,11 @@ pub enum TypeKind {
     Pointer(Rc<CType>),
     Array(Rc<CType>, Length),
     Record(RecordId),
-    Function(Rc<Signature>),
+    Function(Rc<FunctionType>),
 }
 
 #[derive(Debug)]
-pub struct Signature {
+pub struct FunctionType {
     pub result: CType,
     /// `None` without a prototype.
     pub parameters: Option<Vec<CType>>,
@@ -120,7 +120,7 @@ impl CType {
     }
 
     pub fn function(result: CType, parameters: Option<Vec<CType>>, variadic: bool) -> CType {
-        TypeKind::Function(Rc::new(Signature { result, parameters, variadic, interned: OnceCell::new() })).into()
+        TypeKind::Function(Rc::new(FunctionType { result, parameters, variadic, interned: OnceCell::new() })).into()
     }
 
     pub fn pointer(self) -> CType {
@@ -159,7 +159,7 @@ impl CType {
         }
     }
 
-    pub fn signature(&self) -> Option<&Rc<Signature>> {
+    pub fn signature(&self) -> Option<&Rc<FunctionType>> {
         match &self.kind {
             TypeKind::Function(signature) => Some(signature),
             _ => None,
@@ -319,8 +319,8 @@ impl CType {
     }
 }
 
-impl Signature {
-    fn is_compatible(&self, other: &Signature) -> bool {
+impl FunctionType {
+    fn is_compatible(&self, other: &FunctionType) -> bool {
         self.result.is_compatible(&other.result)
             && match (&self.parameters, &other.parameters) {
                 (Some(left), Some(right)) => {

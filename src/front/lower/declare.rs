@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use super::ctype::TypeKind;
-use super::emit::{Value, instructions};
-use super::initializer::Contents;
-use super::link::Linked;
+use super::emit::{Rvalue, instructions};
+use super::initializer::InitialValues;
+use super::link::LinkedName;
 use super::scope::Binding;
 use super::types::attributes;
-use super::{CType, Done, Lowerer, Mode};
+use super::{CType, Done, Lowerer, LoweringMode};
 use crate::front::lex::Symbol;
 use crate::front::syntax::ast::*;
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{InstructionKind, PlaceKind, Span, Storage, Type, VariableId};
 
 /// One declarator of a declaration, with its type.
@@ -81,10 +81,10 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    pub(super) fn linked(&mut self, declarand: &Declarand) -> Outcome<Rc<Linked>> {
+    pub(super) fn linked(&mut self, declarand: &Declarand) -> Understood<Rc<LinkedName>> {
         let Declarand { name, specifiers, declarator, .. } = *declarand;
         let (ty, thread_local) = (declarand.ty.clone(), specifiers.thread_local);
-        let mut linked = Linked { thread_local, ..Linked::new(name, ty, declarator.span) };
+        let mut linked = LinkedName { thread_local, ..LinkedName::new(name, ty, declarator.span) };
         for attribute in attributes(specifiers, declarator) {
             match attribute {
                 Attribute::NoReturn => linked.noreturn = true,
@@ -113,7 +113,7 @@ impl Lowerer<'_> {
         !self.frame.scopes.is_empty() && !outline.link_names.contains_key(&name) && !outline.aliases.contains_key(&name)
     }
 
-    fn priority(&mut self, given: Option<&Expr>) -> Outcome<i128> {
+    fn priority(&mut self, given: Option<&Expr>) -> Understood<i128> {
         given.map_or(Ok(DEFAULT_PRIORITY), |priority| self.constant_integer(priority))
     }
 
@@ -130,11 +130,11 @@ impl Lowerer<'_> {
             let is_only_tentative = !self.unit().outline.is_initialized(name);
             if let Some(variable) = variable.filter(|_| is_only_tentative) {
                 let ty = linked.ty.clone().completed();
-                self.define_static(variable, Contents::empty(ty), span)?;
+                self.define_static(variable, InitialValues::empty(ty), span)?;
             }
             return Ok(());
         };
-        let mode = Mode { constant: true, unevaluated: variable.is_none(), ..Mode::default() };
+        let mode = LoweringMode { constant: true, unevaluated: variable.is_none(), ..LoweringMode::default() };
         let contents = self.in_mode(mode, |this| this.contents(&linked.ty, initializer))?;
         declarand.ty = contents.ty.clone();
         self.linked(&declarand)?;
@@ -157,16 +157,16 @@ impl Lowerer<'_> {
         let variable = self.new_variable(Some(name), &ty, span, Storage::External);
         self.program.variables[variable].qualifiers.thread_local = specifiers.thread_local;
         self.bind_local(name, variable, &ty, span)?;
-        let mode = Mode { constant: true, ..self.frame.mode };
+        let mode = LoweringMode { constant: true, ..self.frame.mode };
         let contents = match initializer {
             Some(initializer) => self.in_mode(mode, |this| this.contents(&ty, initializer))?,
-            None => Contents::empty(ty),
+            None => InitialValues::empty(ty),
         };
         self.bind_local(name, variable, &contents.ty, span)?;
         self.define_static(variable, contents, span)
     }
 
-    pub(super) fn define_static(&mut self, variable: VariableId, contents: Contents, span: Span) -> Done {
+    pub(super) fn define_static(&mut self, variable: VariableId, contents: InitialValues, span: Span) -> Done {
         if let Some(value) = contents.values().find(|value| !self.is_link_time_constant(value)) {
             return fail(self.span_of(value).first, "the initialiser is not constant");
         }
@@ -190,7 +190,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn is_link_time_constant(&self, value: &Value) -> bool {
+    fn is_link_time_constant(&self, value: &Rvalue) -> bool {
         let storage = |variable: VariableId| &self.program[variable].storage;
         let is_literal =
             |place| self.program.root_variable(place).is_some_and(|root| matches!(storage(root), Storage::Literal(_)));

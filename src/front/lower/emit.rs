@@ -1,12 +1,12 @@
 //! Building the IR: values, variables, instructions and regions, in the order of evaluation.
 
-use super::{CType, Lowerer, Mode};
+use super::{CType, Lowerer, LoweringMode};
 use crate::front::lex::Symbol;
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::*;
 
 #[derive(Clone)]
-pub struct Value {
+pub struct Rvalue {
     pub expr: ExprId,
     /// Without qualifiers. A `void` value has an expression that nothing may use.
     pub ty: CType,
@@ -19,15 +19,15 @@ pub struct Lvalue {
 }
 
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum PendingStep {
     Instruction(InstructionId),
     Region(RegionId),
 }
 
 /// Steps that have been lowered but not yet placed.
 #[derive(Default)]
-pub struct Effects {
-    pub steps: Vec<Step>,
+pub struct PendingSteps {
+    pub steps: Vec<PendingStep>,
     /// Whether they call something that may write the program's memory.
     pub clobbers: bool,
 }
@@ -37,35 +37,35 @@ impl Lowerer<'_> {
         ty.intern(&mut self.program.types)
     }
 
-    pub(super) fn span_of(&self, value: &Value) -> Span {
+    pub(super) fn span_of(&self, value: &Rvalue) -> Span {
         self.program[value.expr].span
     }
 
-    pub(super) fn make(&mut self, kind: ExprKind, ty: CType, span: Span) -> Value {
+    pub(super) fn make(&mut self, kind: ExprKind, ty: CType, span: Span) -> Rvalue {
         let expr = Expr { kind, ty: self.intern(&ty), span };
-        Value { expr: self.program.exprs.alloc(expr), ty }
+        Rvalue { expr: self.program.exprs.alloc(expr), ty }
     }
 
     /// `value` must lie in the type's range.
-    pub(super) fn integer(&mut self, value: i128, ty: CType, span: Span) -> Value {
+    pub(super) fn integer(&mut self, value: i128, ty: CType, span: Span) -> Rvalue {
         self.make(ExprKind::Int { value, name: None }, ty, span)
     }
 
-    pub(super) fn void(&mut self, span: Span) -> Value {
+    pub(super) fn void(&mut self, span: Span) -> Rvalue {
         self.integer(0, CType::void(), span)
     }
 
-    pub(super) fn unmodelled(&mut self, what: &'static str, operands: &[Value], ty: CType, span: Span) -> Value {
+    pub(super) fn unmodelled(&mut self, what: &'static str, operands: &[Rvalue], ty: CType, span: Span) -> Rvalue {
         self.make(ExprKind::Unmodelled { what, operands: operands.iter().map(|value| value.expr).collect() }, ty, span)
     }
 
     /// The same value, as that of a wider piece of the source.
-    pub(super) fn spanning(&mut self, value: Value, span: Span) -> Value {
+    pub(super) fn spanning(&mut self, value: Rvalue, span: Span) -> Rvalue {
         if self.span_of(&value) == span {
             return value;
         }
         let expr = Expr { span, ..self.program[value.expr].clone() };
-        Value { expr: self.program.exprs.alloc(expr), ty: value.ty }
+        Rvalue { expr: self.program.exprs.alloc(expr), ty: value.ty }
     }
 
     pub(super) fn make_place(&mut self, kind: PlaceKind, ty: CType, span: Span) -> Lvalue {
@@ -100,7 +100,7 @@ impl Lowerer<'_> {
     }
 
     /// An automatic variable of the current function, or a temporary.
-    pub(super) fn new_local(&mut self, name: Option<Symbol>, ty: &CType, span: Span) -> Outcome<VariableId> {
+    pub(super) fn new_local(&mut self, name: Option<Symbol>, ty: &CType, span: Span) -> Understood<VariableId> {
         if self.frame.mode.unevaluated {
             return Ok(self.new_variable(None, ty, span, Storage::Static { initializer: Vec::new() }));
         }
@@ -112,7 +112,7 @@ impl Lowerer<'_> {
         Ok(variable)
     }
 
-    pub(super) fn temporary(&mut self, ty: &CType, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn temporary(&mut self, ty: &CType, span: Span) -> Understood<Lvalue> {
         let variable = self.new_local(None, ty, span)?;
         Ok(self.make_place(PlaceKind::Variable(variable), ty.clone(), span))
     }
@@ -120,12 +120,12 @@ impl Lowerer<'_> {
     pub(super) fn emit(&mut self, kind: InstructionKind, span: Span) {
         if !self.frame.mode.unevaluated {
             let instruction = self.program.instructions.alloc(Instruction { kind, span });
-            self.frame.steps.push(Step::Instruction(instruction));
+            self.frame.steps.push(PendingStep::Instruction(instruction));
         }
     }
 
     /// `value` has the place's type already.
-    pub(super) fn emit_assign(&mut self, place: &Lvalue, value: &Value, span: Span) {
+    pub(super) fn emit_assign(&mut self, place: &Lvalue, value: &Rvalue, span: Span) {
         self.emit(InstructionKind::Assign { place: place.place, value: value.expr }, span);
     }
 
@@ -135,36 +135,40 @@ impl Lowerer<'_> {
 
     pub(super) fn emit_region(&mut self, kind: RegionKind, span: Span) {
         let region = self.new_region(kind, span);
-        self.frame.steps.push(Step::Region(region));
+        self.frame.steps.push(PendingStep::Region(region));
     }
 
     /// Lowers something, and hands over what it emits.
-    pub(super) fn capture<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<(T, Effects)> {
+    pub(super) fn capture<T>(
+        &mut self,
+        lower: impl FnOnce(&mut Self) -> Understood<T>,
+    ) -> Understood<(T, PendingSteps)> {
         let (outer, clobbers) = (std::mem::take(&mut self.frame.steps), self.frame.clobbers);
         let lowered = lower(self);
         let steps = std::mem::replace(&mut self.frame.steps, outer);
-        Ok((lowered?, Effects { steps, clobbers: self.frame.clobbers != clobbers }))
+        Ok((lowered?, PendingSteps { steps, clobbers: self.frame.clobbers != clobbers }))
     }
 
-    pub(super) fn append(&mut self, effects: Effects) {
+    pub(super) fn append(&mut self, effects: PendingSteps) {
         self.frame.steps.extend(effects.steps);
     }
 
     /// Lowers something for its type alone.
-    pub(super) fn unevaluated<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn unevaluated<T>(&mut self, lower: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
         let clobbers = self.frame.clobbers;
-        let lowered = self.in_mode(Mode { unevaluated: true, ..self.frame.mode }, |this| this.capture(lower));
+        let lowered = self.in_mode(LoweringMode { unevaluated: true, ..self.frame.mode }, |this| this.capture(lower));
         self.frame.clobbers = clobbers;
         Ok(lowered?.0)
     }
 
     /// The steps as the children of a sequence: each run of instructions becomes a block.
-    pub(super) fn sequence(&mut self, steps: &[Step]) -> Vec<RegionId> {
-        let runs =
-            steps.chunk_by(|first, second| matches!((first, second), (Step::Instruction(_), Step::Instruction(_))));
-        let region = |run: &[Step]| match run[0] {
-            Step::Region(region) => region,
-            Step::Instruction(first) => {
+    pub(super) fn sequence(&mut self, steps: &[PendingStep]) -> Vec<RegionId> {
+        let runs = steps.chunk_by(|first, second| {
+            matches!((first, second), (PendingStep::Instruction(_), PendingStep::Instruction(_)))
+        });
+        let region = |run: &[PendingStep]| match run[0] {
+            PendingStep::Region(region) => region,
+            PendingStep::Instruction(first) => {
                 let block = instructions(run).unwrap_or_default();
                 let spans = block.iter().map(|&instruction| self.program[instruction].span);
                 let span = spans.fold(self.program[first].span, |hull, span| Span {
@@ -179,7 +183,7 @@ impl Lowerer<'_> {
     }
 
     /// One region for the steps: a block where they are instructions alone.
-    pub(super) fn seal(&mut self, effects: Effects, span: Span) -> RegionId {
+    pub(super) fn seal(&mut self, effects: PendingSteps, span: Span) -> RegionId {
         let kind = match instructions(&effects.steps) {
             Some(block) => RegionKind::Block(block),
             None => RegionKind::Sequence(self.sequence(&effects.steps)),
@@ -187,12 +191,12 @@ impl Lowerer<'_> {
         self.new_region(kind, span)
     }
 
-    pub(super) fn seal_if_any(&mut self, effects: Effects, span: Span) -> Option<RegionId> {
+    pub(super) fn seal_if_any(&mut self, effects: PendingSteps, span: Span) -> Option<RegionId> {
         (!effects.steps.is_empty()).then(|| self.seal(effects, span))
     }
 
     /// Computes a value now, into a temporary.
-    pub(super) fn keep(&mut self, value: Value) -> Outcome<Value> {
+    pub(super) fn keep(&mut self, value: Rvalue) -> Understood<Rvalue> {
         if matches!(self.program[value.expr].kind, ExprKind::Int { .. } | ExprKind::Float(_) | ExprKind::Function(_)) {
             return Ok(value);
         }
@@ -203,7 +207,7 @@ impl Lowerer<'_> {
     }
 
     /// A value that is cheap enough to be used several times.
-    pub(super) fn shareable(&mut self, value: Value) -> Outcome<Value> {
+    pub(super) fn shareable(&mut self, value: Rvalue) -> Understood<Rvalue> {
         match self.program[self.program.unconverted(value.expr)].kind {
             ExprKind::Load(place) if matches!(self.program[place].kind, PlaceKind::Variable(_)) => Ok(value),
             ExprKind::Address(place) if matches!(self.program[place].kind, PlaceKind::Variable(_)) => Ok(value),
@@ -222,7 +226,7 @@ impl Lowerer<'_> {
     }
 
     /// Keeps a value from being changed by the calls that are about to be emitted.
-    pub(super) fn protect(&mut self, value: &mut Value) -> Outcome<()> {
+    pub(super) fn protect(&mut self, value: &mut Rvalue) -> Understood<()> {
         if self.is_exposed(value.expr) {
             *value = self.keep(value.clone())?;
         }
@@ -232,9 +236,9 @@ impl Lowerer<'_> {
     /// Lowers an operand that is evaluated after the `earlier` ones.
     pub(super) fn after<T>(
         &mut self,
-        earlier: &mut [Value],
-        lower: impl FnOnce(&mut Self) -> Outcome<T>,
-    ) -> Outcome<T> {
+        earlier: &mut [Rvalue],
+        lower: impl FnOnce(&mut Self) -> Understood<T>,
+    ) -> Understood<T> {
         let (lowered, effects) = self.capture(lower)?;
         if effects.clobbers {
             earlier.iter_mut().try_for_each(|value| self.protect(value))?;
@@ -245,10 +249,10 @@ impl Lowerer<'_> {
 }
 
 /// `None` if any step is a region.
-pub fn instructions(steps: &[Step]) -> Option<Vec<InstructionId>> {
-    let instruction = |step: &Step| match step {
-        Step::Instruction(instruction) => Some(*instruction),
-        Step::Region(_) => None,
+pub fn instructions(steps: &[PendingStep]) -> Option<Vec<InstructionId>> {
+    let instruction = |step: &PendingStep| match step {
+        PendingStep::Instruction(instruction) => Some(*instruction),
+        PendingStep::Region(_) => None,
     };
     steps.iter().map(instruction).collect()
 }

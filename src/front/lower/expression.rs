@@ -1,129 +1,129 @@
 //! Expressions: their side effects are emitted in gcc's order, and what remains is a value or a place.
 
 use super::ctype::TypeKind;
-use super::emit::{Effects, Lvalue, Value};
-use super::link::Linked;
+use super::emit::{Lvalue, PendingSteps, Rvalue};
+use super::link::LinkedName;
 use super::order::{is_plain, is_plain_under};
 use super::scope::Binding;
 use super::{CType, Done, Lowerer};
 use crate::front::lex::literal::Encoding;
-use crate::front::lex::{Doubt, Symbol};
+use crate::front::lex::{ConfigurationDoubt, Symbol};
 use crate::front::syntax::ast::{Expr, ExprKind, TypeName, TypeOrExpr};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{self, BinaryOp, PlaceKind, RegionKind, Span};
 
-pub enum Operand {
-    Value(Value),
+pub enum LoweredOperand {
+    Value(Rvalue),
     Place(Lvalue),
     /// A function, by its address.
-    Function(Value),
+    Function(Rvalue),
 }
 
-impl Operand {
+impl LoweredOperand {
     pub fn ty(&self) -> CType {
         match self {
-            Operand::Value(Value { ty, .. }) | Operand::Place(Lvalue { ty, .. }) => ty.clone(),
-            Operand::Function(pointer) => pointer.ty.target().unwrap_or(&pointer.ty).clone(),
+            LoweredOperand::Value(Rvalue { ty, .. }) | LoweredOperand::Place(Lvalue { ty, .. }) => ty.clone(),
+            LoweredOperand::Function(pointer) => pointer.ty.target().unwrap_or(&pointer.ty).clone(),
         }
     }
 }
 
 /// Whether anything looks at an expression's value. If not, no temporary is made for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Use {
+pub enum ValueUse {
     Value,
     Discarded,
 }
 
 impl Lowerer<'_> {
     /// The value's span is the whole expression.
-    pub(super) fn value(&mut self, expr: &Expr) -> Outcome<Value> {
-        self.value_for(expr, Use::Value)
+    pub(super) fn value(&mut self, expr: &Expr) -> Understood<Rvalue> {
+        self.value_for(expr, ValueUse::Value)
     }
 
-    pub(super) fn value_for(&mut self, expr: &Expr, usage: Use) -> Outcome<Value> {
+    pub(super) fn value_for(&mut self, expr: &Expr, usage: ValueUse) -> Understood<Rvalue> {
         let operand = self.operand_for(expr, usage)?;
         match usage {
-            Use::Value => self.value_of(operand, expr.span),
-            Use::Discarded => Ok(self.void(expr.span)),
+            ValueUse::Value => self.value_of(operand, expr.span),
+            ValueUse::Discarded => Ok(self.void(expr.span)),
         }
     }
 
-    fn value_of(&mut self, operand: Operand, span: Span) -> Outcome<Value> {
+    fn value_of(&mut self, operand: LoweredOperand, span: Span) -> Understood<Rvalue> {
         let value = match operand {
-            Operand::Value(value) | Operand::Function(value) => value,
-            Operand::Place(place) => self.read(&place, span)?,
+            LoweredOperand::Value(value) | LoweredOperand::Function(value) => value,
+            LoweredOperand::Place(place) => self.read(&place, span)?,
         };
         Ok(self.spanning(value, span))
     }
 
     pub(super) fn discard(&mut self, expr: &Expr) -> Done {
-        self.operand_for(expr, Use::Discarded).map(drop)
+        self.operand_for(expr, ValueUse::Discarded).map(drop)
     }
 
-    pub(super) fn condition(&mut self, expr: &Expr) -> Outcome<Value> {
+    pub(super) fn condition(&mut self, expr: &Expr) -> Understood<Rvalue> {
         let value = self.tested(expr)?;
         self.scalar(value)
     }
 
     /// gcc tests `a - b` as `a != b`.
-    fn tested(&mut self, expr: &Expr) -> Outcome<Value> {
+    fn tested(&mut self, expr: &Expr) -> Understood<Rvalue> {
         match expr.without_parentheses().kind {
             ExprKind::Binary(BinaryOp::Subtract, ..) => self.rearranged(expr, |this| this.value(expr)),
             _ => self.value(expr),
         }
     }
 
-    pub(super) fn lvalue(&mut self, expr: &Expr) -> Outcome<Lvalue> {
+    pub(super) fn lvalue(&mut self, expr: &Expr) -> Understood<Lvalue> {
         match self.operand(expr)? {
-            Operand::Place(place) => Ok(place),
+            LoweredOperand::Place(place) => Ok(place),
             _ => fail(expr.span.first, "an lvalue is needed here"),
         }
     }
 
-    pub(super) fn operand(&mut self, expr: &Expr) -> Outcome<Operand> {
-        self.operand_for(expr, Use::Value)
+    pub(super) fn operand(&mut self, expr: &Expr) -> Understood<LoweredOperand> {
+        self.operand_for(expr, ValueUse::Value)
     }
 
-    fn operand_for(&mut self, expr: &Expr, usage: Use) -> Outcome<Operand> {
-        let own = |this: &mut Self| this.own_operand(expr, Use::Value).and_then(|it| this.value_of(it, expr.span));
+    fn operand_for(&mut self, expr: &Expr, usage: ValueUse) -> Understood<LoweredOperand> {
+        let own = |this: &mut Self| this.own_operand(expr, ValueUse::Value).and_then(|it| this.value_of(it, expr.span));
         match if self.is_widened() { self.unsettled(expr, own)? } else { None } {
-            Some(value) => Ok(Operand::Value(value)),
+            Some(value) => Ok(LoweredOperand::Value(value)),
             None => self.own_operand(expr, usage),
         }
     }
 
-    fn own_operand(&mut self, expr: &Expr, usage: Use) -> Outcome<Operand> {
+    fn own_operand(&mut self, expr: &Expr, usage: ValueUse) -> Understood<LoweredOperand> {
         let span = expr.span;
         match &expr.kind {
             ExprKind::Name(name) => self.named(*name, span),
-            ExprKind::Strings => Ok(Operand::Place(self.strings(span, None))),
+            ExprKind::Strings => Ok(LoweredOperand::Place(self.strings(span, None))),
             ExprKind::Parenthesized(inner) => self.operand_for(inner, usage),
             ExprKind::Deref(pointer) => self.dereference(pointer, span),
-            ExprKind::Index(base, index) => self.subscript(base, index, span).map(Operand::Place),
+            ExprKind::Index(base, index) => self.subscript(base, index, span).map(LoweredOperand::Place),
             ExprKind::Member { base, name, through_pointer } => {
-                self.member_access(base, *name, *through_pointer, span).map(Operand::Place)
+                self.member_access(base, *name, *through_pointer, span).map(LoweredOperand::Place)
             }
             ExprKind::ComplexPart(part, operand) => self.complex_part(*part, operand, span),
-            ExprKind::CompoundLiteral(name, list) => self.compound_literal(name, list, span).map(Operand::Place),
+            ExprKind::CompoundLiteral(name, list) => self.compound_literal(name, list, span).map(LoweredOperand::Place),
             ExprKind::Generic(subject, associations) => {
                 let chosen = self.generic_choice(subject, associations, span)?;
                 self.operand_for(chosen, usage)
             }
             ExprKind::Call(callee, arguments) => match self.chosen_by_builtin(callee, arguments)? {
                 Some(chosen) => self.operand_for(chosen, usage),
-                None => self.call(callee, arguments, usage, span).map(Operand::Value),
+                None => self.call(callee, arguments, usage, span).map(LoweredOperand::Value),
             },
             ExprKind::Binary(op @ (BinaryOp::And | BinaryOp::Or), left, right) => {
-                self.logical(*op, left, right, usage, span).map(Operand::Value)
+                self.logical(*op, left, right, usage, span).map(LoweredOperand::Value)
             }
-            ExprKind::Binary(op, left, right) => self.arithmetic(*op, left, right, span).map(Operand::Value),
-            _ => self.computed(expr, usage).map(Operand::Value),
+            ExprKind::Binary(op, left, right) => self.arithmetic(*op, left, right, span).map(LoweredOperand::Value),
+            _ => self.computed(expr, usage).map(LoweredOperand::Value),
         }
     }
 
     /// The remaining expressions, none of which is an lvalue.
-    fn computed(&mut self, expr: &Expr, usage: Use) -> Outcome<Value> {
+    fn computed(&mut self, expr: &Expr, usage: ValueUse) -> Understood<Rvalue> {
         let span = expr.span;
         match &expr.kind {
             ExprKind::Number => self.number(span),
@@ -136,9 +136,9 @@ impl Lowerer<'_> {
             }
             ExprKind::Plus(operand) => self.value(operand).and_then(|operand| self.promote(operand)),
             ExprKind::AddressOf(operand) => match self.operand(operand)? {
-                Operand::Function(pointer) => Ok(pointer),
-                Operand::Place(place) => self.address(&place, span),
-                Operand::Value(_) => fail(span.first, "only an lvalue has an address"),
+                LoweredOperand::Function(pointer) => Ok(pointer),
+                LoweredOperand::Place(place) => self.address(&place, span),
+                LoweredOperand::Value(_) => fail(span.first, "only an lvalue has an address"),
             },
             ExprKind::Step { op, postfix, operand } => self.step(*op, *postfix, operand, usage, span),
             ExprKind::Assign(None, target, source) => self.assignment(target, source, usage, span),
@@ -164,60 +164,62 @@ impl Lowerer<'_> {
         }
     }
 
-    fn type_or_type_of(&mut self, operand: &TypeOrExpr) -> Outcome<CType> {
+    fn type_or_type_of(&mut self, operand: &TypeOrExpr) -> Understood<CType> {
         match operand {
             TypeOrExpr::Type(name) => self.type_name(name),
             TypeOrExpr::Expr(expr) => self.type_of(expr),
         }
     }
 
-    fn named(&mut self, name: Symbol, span: Span) -> Outcome<Operand> {
+    fn named(&mut self, name: Symbol, span: Span) -> Understood<LoweredOperand> {
         let text = self.name(name);
         Ok(match self.lookup(name) {
             Some(Binding::Local(variable, ty)) => {
-                Operand::Place(self.make_place(PlaceKind::Variable(variable), ty, span))
+                LoweredOperand::Place(self.make_place(PlaceKind::Variable(variable), ty, span))
             }
             Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => {
                 let address = self.function_address(&linked, span);
-                Operand::Function(if self.may_be_absent(&linked) { self.perhaps_null(address) } else { address })
+                LoweredOperand::Function(if self.may_be_absent(&linked) { self.perhaps_null(address) } else { address })
             }
             Some(Binding::Linked(linked)) => {
                 let variable = self.variable_id(&linked);
-                Operand::Place(self.make_place(PlaceKind::Variable(variable), linked.ty.clone(), span))
+                LoweredOperand::Place(self.make_place(PlaceKind::Variable(variable), linked.ty.clone(), span))
             }
             Some(Binding::Enumerator(value, ty)) => {
-                Operand::Value(self.make(ir::ExprKind::Int { value, name: Some(text.clone()) }, ty, span))
+                LoweredOperand::Value(self.make(ir::ExprKind::Int { value, name: Some(text.clone()) }, ty, span))
             }
-            Some(Binding::Parameter(ty)) => Operand::Value(self.unmodelled("a parameter", &[], ty.unqualified(), span)),
+            Some(Binding::Parameter(ty)) => {
+                LoweredOperand::Value(self.unmodelled("a parameter", &[], ty.unqualified(), span))
+            }
             Some(Binding::Typedef(_) | Binding::Broken) => {
                 return fail(span.first, format!("the declaration of `{text}` is not understood"));
             }
             None if matches!(&**text, "__func__" | "__FUNCTION__" | "__PRETTY_FUNCTION__") => {
                 let function = self.frame.function.as_ref().map(|function| &*self.program[function.id].name);
                 let units: Vec<u32> = function.unwrap_or_default().bytes().chain([0]).map(u32::from).collect();
-                Operand::Place(self.literal(&units, Encoding::Plain, span))
+                LoweredOperand::Place(self.literal(&units, Encoding::Plain, span))
             }
             None => return fail(span.first, format!("`{text}` is not declared")),
         })
     }
 
-    pub(super) fn function_address(&mut self, linked: &Linked, span: Span) -> Value {
+    pub(super) fn function_address(&mut self, linked: &LinkedName, span: Span) -> Rvalue {
         let function = self.function_id(linked);
         self.make(ir::ExprKind::Function(function), linked.ty.clone().pointer(), span)
     }
 
-    fn dereference(&mut self, pointer: &Expr, span: Span) -> Outcome<Operand> {
+    fn dereference(&mut self, pointer: &Expr, span: Span) -> Understood<LoweredOperand> {
         let pointer = self.value(pointer)?;
         match pointer.ty.target().and_then(CType::signature) {
-            Some(_) => Ok(Operand::Function(pointer)),
-            None => self.deref(&pointer, span).map(Operand::Place),
+            Some(_) => Ok(LoweredOperand::Function(pointer)),
+            None => self.deref(&pointer, span).map(LoweredOperand::Place),
         }
     }
 
-    fn subscript(&mut self, base: &Expr, index: &Expr, span: Span) -> Outcome<Lvalue> {
+    fn subscript(&mut self, base: &Expr, index: &Expr, span: Span) -> Understood<Lvalue> {
         let mut array = match self.operand(base)? {
-            Operand::Place(place) if place.ty.is_array() || place.ty.is_unmodelled() => place,
-            Operand::Value(vector) if vector.ty.is_unmodelled() => self.materialize(vector)?,
+            LoweredOperand::Place(place) if place.ty.is_array() || place.ty.is_unmodelled() => place,
+            LoweredOperand::Value(vector) if vector.ty.is_unmodelled() => self.materialize(vector)?,
             other => {
                 let mut earlier = [self.value_of(other, base.span)?];
                 let index = self.after(&mut earlier, |this| this.value(index))?;
@@ -235,33 +237,33 @@ impl Lowerer<'_> {
         self.element(&array, index, span)
     }
 
-    fn member_access(&mut self, base: &Expr, name: Symbol, through_pointer: bool, span: Span) -> Outcome<Lvalue> {
+    fn member_access(&mut self, base: &Expr, name: Symbol, through_pointer: bool, span: Span) -> Understood<Lvalue> {
         let record = match self.operand(base)? {
             pointer if through_pointer => {
                 let pointer = self.value_of(pointer, base.span)?;
-                let pointer = self.unknown_if(pointer, self.doubt(base.span) == Doubt::Type, base.span);
+                let pointer = self.unknown_if(pointer, self.doubt(base.span) == ConfigurationDoubt::Type, base.span);
                 self.deref(&pointer, base.span)?
             }
-            Operand::Place(place) => place,
-            Operand::Value(value) | Operand::Function(value) => self.materialize(value)?,
+            LoweredOperand::Place(place) => place,
+            LoweredOperand::Value(value) | LoweredOperand::Function(value) => self.materialize(value)?,
         };
         self.named_member(record, name, span)
     }
 
-    fn complex_part(&mut self, part: u8, operand: &Expr, span: Span) -> Outcome<Operand> {
+    fn complex_part(&mut self, part: u8, operand: &Expr, span: Span) -> Understood<LoweredOperand> {
         let operand = self.operand(operand)?;
         let index = self.integer(part.into(), CType::int(), span);
         Ok(match (operand.ty().kind, operand) {
-            (TypeKind::Complex(rank), Operand::Place(place)) => {
-                Operand::Place(self.lane(&place, &CType::float(rank), index, span)?)
+            (TypeKind::Complex(rank), LoweredOperand::Place(place)) => {
+                LoweredOperand::Place(self.lane(&place, &CType::float(rank), index, span)?)
             }
-            (TypeKind::Complex(rank), Operand::Value(value)) => {
-                Operand::Value(self.unmodelled("complex arithmetic", &[value], CType::float(rank), span))
+            (TypeKind::Complex(rank), LoweredOperand::Value(value)) => {
+                LoweredOperand::Value(self.unmodelled("complex arithmetic", &[value], CType::float(rank), span))
             }
             (_, real) if part == 0 => real,
             (_, real) => {
                 let zero = self.integer(0, CType::int(), span);
-                Operand::Value(self.convert(zero, &real.ty())?)
+                LoweredOperand::Value(self.convert(zero, &real.ty())?)
             }
         })
     }
@@ -271,7 +273,7 @@ impl Lowerer<'_> {
         subject: &TypeOrExpr,
         associations: &'e [(Option<TypeName>, Expr)],
         span: Span,
-    ) -> Outcome<&'e Expr> {
+    ) -> Understood<&'e Expr> {
         let ty = match subject {
             TypeOrExpr::Type(name) => self.type_name(name)?,
             TypeOrExpr::Expr(expr) => self.unevaluated(|this| this.value(expr))?.ty,
@@ -287,16 +289,16 @@ impl Lowerer<'_> {
         default.map_or_else(|| fail(span.first, "no association of `_Generic` fits"), Ok)
     }
 
-    fn cast_expression(&mut self, name: &TypeName, operand: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+    fn cast_expression(&mut self, name: &TypeName, operand: &Expr, usage: ValueUse, span: Span) -> Understood<Rvalue> {
         let ty = self.type_name(name)?;
-        if ty.is_void() || usage == Use::Discarded {
-            return self.value_for(operand, Use::Discarded);
+        if ty.is_void() || usage == ValueUse::Discarded {
+            return self.value_for(operand, ValueUse::Discarded);
         }
         let value = self.rearranged(operand, |this| this.value(operand))?;
         self.cast(value, &ty, span)
     }
 
-    fn arithmetic(&mut self, op: BinaryOp, left: &Expr, right: &Expr, span: Span) -> Outcome<Value> {
+    fn arithmetic(&mut self, op: BinaryOp, left: &Expr, right: &Expr, span: Span) -> Understood<Rvalue> {
         let operand = |this: &mut Self, expr: &Expr, other: &Expr| match (op, &other.without_parentheses().kind) {
             (BinaryOp::Add | BinaryOp::Remainder, ExprKind::Number) => this.value(expr),
             (BinaryOp::Add, _) if is_plain(other) && is_plain_under(op, expr) => this.value(expr),
@@ -318,7 +320,7 @@ impl Lowerer<'_> {
     }
 
     /// gcc moves a bare variable to the right of an operator that allows it, so `x + f()` sees what `f` did to `x`.
-    fn reads_left_last(&self, op: BinaryOp, left: &Expr, first: &Value, second: &Value) -> bool {
+    fn reads_left_last(&self, op: BinaryOp, left: &Expr, first: &Rvalue, second: &Rvalue) -> bool {
         use BinaryOp::*;
         !self.tokens().dialect.clang
             && (op.is_comparison() || matches!(op, Add | Multiply | BitAnd | BitOr | BitXor))
@@ -326,7 +328,7 @@ impl Lowerer<'_> {
             && first.ty.common(&second.ty).is_some_and(|common| common.is_compatible(&first.ty))
     }
 
-    fn logical(&mut self, op: BinaryOp, left: &Expr, right: &Expr, usage: Use, span: Span) -> Outcome<Value> {
+    fn logical(&mut self, op: BinaryOp, left: &Expr, right: &Expr, usage: ValueUse, span: Span) -> Understood<Rvalue> {
         let decisive = op == BinaryOp::Or;
         let left = self.condition(left)?;
         let short_cut = self.integer(decisive.into(), CType::int(), span);
@@ -334,21 +336,21 @@ impl Lowerer<'_> {
             Some(truth) if truth == decisive => {
                 return self.unevaluated(|this| this.discard(right)).map(|()| short_cut);
             }
-            Some(_) if usage == Use::Value => return self.condition(right).and_then(|right| self.truth(right)),
+            Some(_) if usage == ValueUse::Value => return self.condition(right).and_then(|right| self.truth(right)),
             _ => {}
         }
         let (value, effects) = self.capture(|this| match usage {
-            Use::Value => this.condition(right),
-            Use::Discarded => this.value_for(right, usage),
+            ValueUse::Value => this.condition(right),
+            ValueUse::Discarded => this.value_for(right, usage),
         })?;
         if effects.steps.is_empty() {
             return Ok(self.make(ir::ExprKind::Binary(op, left.expr, value.expr), CType::int(), span));
         }
         let (value, short_cut) = match usage {
-            Use::Value => (self.truth(value)?, short_cut),
-            Use::Discarded => (value.clone(), value),
+            ValueUse::Value => (self.truth(value)?, short_cut),
+            ValueUse::Discarded => (value.clone(), value),
         };
-        let mut arms = [(value, effects), (short_cut, Effects::default())];
+        let mut arms = [(value, effects), (short_cut, PendingSteps::default())];
         if decisive {
             arms.reverse();
         }
@@ -360,9 +362,9 @@ impl Lowerer<'_> {
         condition: &Expr,
         then: Option<&Expr>,
         otherwise: &Expr,
-        usage: Use,
+        usage: ValueUse,
         span: Span,
-    ) -> Outcome<Value> {
+    ) -> Understood<Rvalue> {
         let mut tested = self.tested(condition)?;
         if then.is_none() {
             tested = self.shareable(tested)?;
@@ -370,9 +372,9 @@ impl Lowerer<'_> {
         let condition = self.scalar(tested.clone())?;
         let known = self.truth_of(&condition);
         let mut arm = |expr: Option<&Expr>, taken_if: bool| match expr {
-            None => Ok((tested.clone(), Effects::default())),
+            None => Ok((tested.clone(), PendingSteps::default())),
             Some(expr) if known == Some(!taken_if) => {
-                Ok((self.unevaluated(|this| this.value_for(expr, usage))?, Effects::default()))
+                Ok((self.unevaluated(|this| this.value_for(expr, usage))?, PendingSteps::default()))
             }
             Some(expr) => self.capture(|this| this.value_for(expr, usage)),
         };
@@ -390,14 +392,14 @@ impl Lowerer<'_> {
     }
 
     /// Runs one of two arms, which have values of one type, and gives the value of the one that ran.
-    fn branch(&mut self, condition: Value, arms: [(Value, Effects); 2], span: Span) -> Outcome<Value> {
+    fn branch(&mut self, condition: Rvalue, arms: [(Rvalue, PendingSteps); 2], span: Span) -> Understood<Rvalue> {
         let ty = arms[0].0.ty.clone();
         let result = if ty.is_void() { None } else { Some(self.temporary(&ty, span)?) };
         let [then, otherwise] = arms.map(|(value, effects)| {
             let span = self.span_of(&value);
             let outer = std::mem::replace(&mut self.frame.steps, effects.steps);
             result.iter().for_each(|result| self.emit_assign(result, &value, span));
-            (Effects { steps: std::mem::replace(&mut self.frame.steps, outer), ..effects }, span)
+            (PendingSteps { steps: std::mem::replace(&mut self.frame.steps, outer), ..effects }, span)
         });
         let (then, otherwise) = (self.seal(then.0, then.1), self.seal_if_any(otherwise.0, otherwise.1));
         self.emit_region(RegionKind::If { condition: condition.expr, then, otherwise }, span);

@@ -1,13 +1,13 @@
 //! Function definitions.
 
 use super::declare::Declarand;
-use super::emit::Step;
-use super::expression::Use;
-use super::jump::Jumps;
+use super::emit::PendingStep;
+use super::expression::ValueUse;
+use super::jump::FunctionJumps;
 use super::{Bodies, CType, Done, Lowerer};
-use crate::front::lex::Doubt;
+use crate::front::lex::ConfigurationDoubt;
 use crate::front::syntax::ast::{self, FunctionDefinition, StatementKind, TypeName};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{
     self, Body, Definition, FunctionId, InstructionKind, PlaceKind, RegionId, RegionKind, Span, Storage, VariableId,
 };
@@ -16,7 +16,7 @@ pub struct FunctionState {
     pub id: FunctionId,
     pub result: CType,
     pub locals: Vec<VariableId>,
-    pub jumps: Jumps,
+    pub jumps: FunctionJumps,
 }
 
 impl Lowerer<'_> {
@@ -51,7 +51,8 @@ impl Lowerer<'_> {
         let (parameters, root) = self.function_body(id, list, is_promoted, body)?;
         self.order.bodies.insert(id, start..self.mark());
         self.check_labels(body.span)?;
-        self.retyped.extend((self.doubt(span) == Doubt::Type && !self.is_added(body.span)).then_some(span));
+        self.retyped
+            .extend((self.doubt(span) == ConfigurationDoubt::Type && !self.is_added(body.span)).then_some(span));
         let locals = self.frame.function.take().map(|function| function.locals).unwrap_or_default();
         self.program.functions[id].body = Body::Defined(Definition { parameters, locals, root });
         Ok(())
@@ -92,11 +93,11 @@ impl Lowerer<'_> {
         parameters: &[TypeName],
         is_promoted: bool,
         body: &ast::Statement,
-    ) -> Outcome<(Vec<VariableId>, RegionId)> {
+    ) -> Understood<(Vec<VariableId>, RegionId)> {
         let StatementKind::Compound(statements) = &body.kind else { return fail(body.span.first, "a body is needed") };
         let variables = self.scoped(body.span.last, |this| {
             let variables = parameters.iter().map(|parameter| this.parameter(function, parameter, is_promoted));
-            let variables = variables.collect::<Outcome<_>>()?;
+            let variables = variables.collect::<Understood<_>>()?;
             this.block_items(statements, body.span)?;
             Ok(variables)
         })?;
@@ -107,7 +108,7 @@ impl Lowerer<'_> {
             let zero = self.integer(0, CType::int(), end);
             self.emit_region(RegionKind::Return(Some(zero.expr)), end);
         }
-        let steps: Vec<Step> = std::mem::take(&mut self.frame.steps);
+        let steps: Vec<PendingStep> = std::mem::take(&mut self.frame.steps);
         let children = self.sequence(&steps);
         let root = self.new_region(RegionKind::Sequence(children), body.span);
         self.program.regions[root].statement = Some(ir::Statement::Compound);
@@ -115,7 +116,7 @@ impl Lowerer<'_> {
     }
 
     /// Without a prototype an argument arrives promoted, and is converted to the declared type on entry.
-    fn parameter(&mut self, function: FunctionId, parameter: &TypeName, is_promoted: bool) -> Outcome<VariableId> {
+    fn parameter(&mut self, function: FunctionId, parameter: &TypeName, is_promoted: bool) -> Understood<VariableId> {
         let (name, span) = (parameter.declarator.name, parameter.declarator.span);
         let ty = self.parameter_type(parameter)?;
         self.declare_doubt(&parameter.specifiers, Some(&parameter.declarator))?;
@@ -133,7 +134,7 @@ impl Lowerer<'_> {
             let source = self.make_place(PlaceKind::Variable(received), passed, span);
             let target = self.make_place(PlaceKind::Variable(variable), ty.clone(), span);
             let value = self.load(&source, span);
-            self.assign_value(&target, value, Use::Discarded, span)?;
+            self.assign_value(&target, value, ValueUse::Discarded, span)?;
         }
         name.map_or(Ok(()), |name| self.bind_local(name, variable, &ty, span))?;
         Ok(received)

@@ -3,44 +3,44 @@
 use rustc_hash::FxHashMap;
 
 use super::ctype::TypeKind;
-use super::emit::{Effects, Lvalue, Value};
-use super::{CType, Done, Lowerer, Mode};
-use crate::front::flags::Family;
+use super::emit::{Lvalue, PendingSteps, Rvalue};
+use super::{CType, Done, Lowerer, LoweringMode};
+use crate::front::flags::CompilerFamily;
 use crate::front::limits::DESIGNATED_ELEMENTS;
 use crate::front::syntax::ast::{self, Designator, ExprKind, Initializer, InitializerList, TypeName};
-use crate::front::syntax::{Outcome, fail, refuse};
+use crate::front::syntax::{Understood, fail, refuse};
 use crate::ir::{InstructionKind, Length, PlaceKind, Span, Storage, VariableId};
 
 /// Indices of elements and fields, from the whole object down to a part.
-type Path = Vec<u64>;
+type ElementPath = Vec<u64>;
 
 /// The values of an object. What they leave out is zero.
-pub struct Contents {
+pub struct InitialValues {
     /// With the length that the initialiser gives to an array without one.
     pub ty: CType,
-    parts: Vec<Part>,
+    parts: Vec<InitialValue>,
     /// The greatest path so far. A later part that is greater still overrides nothing.
-    furthest: Path,
+    furthest: ElementPath,
     /// The member that each union has been given.
-    unions: FxHashMap<Path, u64>,
+    unions: FxHashMap<ElementPath, u64>,
 }
 
-struct Part {
-    path: Path,
-    value: Value,
-    effects: Effects,
+struct InitialValue {
+    path: ElementPath,
+    value: Rvalue,
+    effects: PendingSteps,
 }
 
-impl Contents {
-    pub fn empty(ty: CType) -> Contents {
-        Contents { ty, parts: Vec::new(), furthest: Path::new(), unions: FxHashMap::default() }
+impl InitialValues {
+    pub fn empty(ty: CType) -> InitialValues {
+        InitialValues { ty, parts: Vec::new(), furthest: ElementPath::new(), unions: FxHashMap::default() }
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Value> {
+    pub fn values(&self) -> impl Iterator<Item = &Rvalue> {
         self.parts.iter().map(|part| &part.value)
     }
 
-    fn push(&mut self, part: Part) {
+    fn push(&mut self, part: InitialValue) {
         if part.path > self.furthest {
             self.furthest.clone_from(&part.path);
         }
@@ -56,16 +56,16 @@ impl Contents {
 }
 
 /// An aggregate that is being filled, and the element or field whose turn it is.
-struct Level {
+struct OpenAggregate {
     ty: CType,
     index: u64,
     /// The last index of a `[first ... last]` designator.
     until: Option<u64>,
 }
 
-impl Level {
-    fn new(ty: CType) -> Level {
-        Level { ty, index: 0, until: None }
+impl OpenAggregate {
+    fn new(ty: CType) -> OpenAggregate {
+        OpenAggregate { ty, index: 0, until: None }
     }
 }
 
@@ -102,16 +102,18 @@ fn leaves(list: &InitializerList) -> Vec<&ast::Expr> {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn contents(&mut self, ty: &CType, initializer: &Initializer) -> Outcome<Contents> {
-        let mut contents = Contents::empty(ty.clone());
+    pub(super) fn contents(&mut self, ty: &CType, initializer: &Initializer) -> Understood<InitialValues> {
+        let mut contents = InitialValues::empty(ty.clone());
         let count = match initializer {
             Initializer::List(list) => self.braced(ty, list, &[], &mut contents)?,
-            Initializer::Expr(expr) if ty.takes_string(expr) => self.string(ty, expr, Path::new(), &mut contents),
+            Initializer::Expr(expr) if ty.takes_string(expr) => {
+                self.string(ty, expr, ElementPath::new(), &mut contents)
+            }
             Initializer::Expr(expr) => match self.constant_literal(ty, expr)? {
                 Some(list) => self.braced(ty, list, &[], &mut contents)?,
                 None => {
                     let (value, effects) = self.capture(|this| this.value(expr))?;
-                    contents.push(Part { path: Path::new(), value: self.convert(value, ty)?, effects });
+                    contents.push(InitialValue { path: ElementPath::new(), value: self.convert(value, ty)?, effects });
                     1
                 }
             },
@@ -121,7 +123,7 @@ impl Lowerer<'_> {
     }
 
     /// The list of a compound literal that initialises a static object of its own type, as GNU C allows.
-    fn constant_literal<'e>(&mut self, ty: &CType, expr: &'e ast::Expr) -> Outcome<Option<&'e InitializerList>> {
+    fn constant_literal<'e>(&mut self, ty: &CType, expr: &'e ast::Expr) -> Understood<Option<&'e InitializerList>> {
         Ok(match &expr.without_parentheses().kind {
             ExprKind::CompoundLiteral(name, list) if self.frame.mode.constant => {
                 self.type_name(name)?.unqualified().is_compatible(&ty.unqualified()).then_some(list)
@@ -131,12 +133,12 @@ impl Lowerer<'_> {
     }
 
     /// Gives the number of elements.
-    fn string(&mut self, ty: &CType, expr: &ast::Expr, path: Path, contents: &mut Contents) -> u64 {
+    fn string(&mut self, ty: &CType, expr: &ast::Expr, path: ElementPath, contents: &mut InitialValues) -> u64 {
         let literal = self.strings(expr.without_parentheses().span, self.part_count(ty));
         let count = self.part_count(&literal.ty).unwrap_or(0);
         let value = self.load(&literal, expr.span);
         contents.clear(&path);
-        contents.push(Part { path, value, effects: Effects::default() });
+        contents.push(InitialValue { path, value, effects: PendingSteps::default() });
         count
     }
 
@@ -149,7 +151,7 @@ impl Lowerer<'_> {
         }
     }
 
-    fn part_type(&self, level: &Level) -> CType {
+    fn part_type(&self, level: &OpenAggregate) -> CType {
         match &level.ty.kind {
             TypeKind::Record(record) => self.member_types[*record][level.index as usize].clone(),
             TypeKind::Array(element, _) => CType::clone(element),
@@ -162,7 +164,13 @@ impl Lowerer<'_> {
     }
 
     /// Fills the part at `path` from a list in braces, and gives the number of elements that it reaches.
-    fn braced(&mut self, ty: &CType, list: &InitializerList, path: &[u64], contents: &mut Contents) -> Outcome<u64> {
+    fn braced(
+        &mut self,
+        ty: &CType,
+        list: &InitializerList,
+        path: &[u64],
+        contents: &mut InitialValues,
+    ) -> Understood<u64> {
         contents.clear(path);
         match &list.items[..] {
             _ if !ty.is_aggregate() => return self.braced_scalar(ty, list, path, contents).map(|()| 1),
@@ -171,7 +179,7 @@ impl Lowerer<'_> {
             }
             _ => {}
         }
-        let (mut levels, mut count) = (vec![Level::new(ty.clone())], 0);
+        let (mut levels, mut count) = (vec![OpenAggregate::new(ty.clone())], 0);
         for (designators, initializer) in &list.items {
             if !designators.is_empty() {
                 levels = self.designate(ty, designators, initializer.span())?;
@@ -192,7 +200,13 @@ impl Lowerer<'_> {
         Ok(count)
     }
 
-    fn braced_scalar(&mut self, ty: &CType, list: &InitializerList, path: &[u64], contents: &mut Contents) -> Done {
+    fn braced_scalar(
+        &mut self,
+        ty: &CType,
+        list: &InitializerList,
+        path: &[u64],
+        contents: &mut InitialValues,
+    ) -> Done {
         let (values, effects) = self.capture(|this| this.values(leaves(list)))?;
         let value = match &values[..] {
             [] => return Ok(()),
@@ -201,12 +215,12 @@ impl Lowerer<'_> {
             _ if ty.is_unmodelled() => self.unmodelled("vector arithmetic", &values, ty.unqualified(), list.span),
             _ => return fail(list.span.first, "the initialiser does not fit the type"),
         };
-        contents.push(Part { path: path.to_vec(), value, effects });
+        contents.push(InitialValue { path: path.to_vec(), value, effects });
         Ok(())
     }
 
-    fn designate(&mut self, ty: &CType, designators: &[Designator], span: Span) -> Outcome<Vec<Level>> {
-        let mut levels: Vec<Level> = Vec::new();
+    fn designate(&mut self, ty: &CType, designators: &[Designator], span: Span) -> Understood<Vec<OpenAggregate>> {
+        let mut levels: Vec<OpenAggregate> = Vec::new();
         let mut elements = 1u64;
         for designator in designators {
             let ty = levels.last().map_or_else(|| ty.clone(), |level| self.part_type(level));
@@ -220,7 +234,7 @@ impl Lowerer<'_> {
                             .last()
                             .filter(|_| depth > 0)
                             .map_or_else(|| ty.clone(), |level| self.part_type(level));
-                        levels.push(Level { ty, index: index as u64, until: None });
+                        levels.push(OpenAggregate { ty, index: index as u64, until: None });
                     }
                 }
                 (Designator::Index { first, last }, TypeKind::Array(..)) => {
@@ -230,7 +244,7 @@ impl Lowerer<'_> {
                         return fail(first.span.first, "the designator lies outside the array");
                     }
                     elements = elements.saturating_mul((until - index + 1) as u64);
-                    levels.push(Level { ty, index: index as u64, until: Some(until as u64) });
+                    levels.push(OpenAggregate { ty, index: index as u64, until: Some(until as u64) });
                 }
                 _ => return fail(span.first, "the designator does not fit the type"),
             }
@@ -241,14 +255,14 @@ impl Lowerer<'_> {
         Ok(levels)
     }
 
-    fn advance(&self, levels: &mut [Level]) {
+    fn advance(&self, levels: &mut [OpenAggregate]) {
         if let Some(level) = levels.last_mut() {
             level.index = if self.is_union(&level.ty) { u64::MAX } else { level.index + 1 };
         }
     }
 
     /// Leaves the aggregates that are full. False if nothing is left to fill.
-    fn settle(&self, levels: &mut Vec<Level>) -> bool {
+    fn settle(&self, levels: &mut Vec<OpenAggregate>) -> bool {
         while levels.last().is_some_and(|level| self.part_count(&level.ty).is_some_and(|count| level.index >= count)) {
             levels.pop();
             self.advance(levels);
@@ -257,7 +271,7 @@ impl Lowerer<'_> {
     }
 
     /// The path of the part whose turn it is. Giving a union another member clears it.
-    fn enter(&self, levels: &[Level], outer: &[u64], contents: &mut Contents) -> Path {
+    fn enter(&self, levels: &[OpenAggregate], outer: &[u64], contents: &mut InitialValues) -> ElementPath {
         let mut path = outer.to_vec();
         for level in levels {
             if self.is_union(&level.ty)
@@ -273,11 +287,11 @@ impl Lowerer<'_> {
     /// Fills the part whose turn it is, and gives its path.
     fn list_item(
         &mut self,
-        levels: &[Level],
+        levels: &[OpenAggregate],
         list: &InitializerList,
         outer: &[u64],
-        contents: &mut Contents,
-    ) -> Outcome<Path> {
+        contents: &mut InitialValues,
+    ) -> Understood<ElementPath> {
         let (ty, path) = (self.part_type(&levels[levels.len() - 1]), self.enter(levels, outer, contents));
         self.braced(&ty, list, &path, contents).map(|_| path)
     }
@@ -285,12 +299,12 @@ impl Lowerer<'_> {
     /// Descends into aggregates until a part takes the expression, and gives that part's path.
     fn expr_item(
         &mut self,
-        levels: &mut Vec<Level>,
+        levels: &mut Vec<OpenAggregate>,
         expr: &ast::Expr,
         outer: &[u64],
-        contents: &mut Contents,
-    ) -> Outcome<Path> {
-        let mut lowered: Option<(Value, Effects)> = None;
+        contents: &mut InitialValues,
+    ) -> Understood<ElementPath> {
+        let mut lowered: Option<(Rvalue, PendingSteps)> = None;
         loop {
             let ty = self.part_type(&levels[levels.len() - 1]);
             if let Some(list) = self.constant_literal(&ty, expr)? {
@@ -303,7 +317,7 @@ impl Lowerer<'_> {
             }
             let (value, effects) = lowered.take().map_or_else(|| self.capture(|this| this.value(expr)), Ok)?;
             if !ty.is_aggregate() || value.ty.is_compatible(&ty.unqualified()) {
-                contents.push(Part { path: path.clone(), value: self.convert(value, &ty)?, effects });
+                contents.push(InitialValue { path: path.clone(), value: self.convert(value, &ty)?, effects });
                 return Ok(path);
             }
             // As in gcc, an aggregate without parts uses up the value.
@@ -311,12 +325,18 @@ impl Lowerer<'_> {
                 return Ok(path);
             }
             lowered = Some((value, effects));
-            levels.push(Level::new(ty));
+            levels.push(OpenAggregate::new(ty));
         }
     }
 
     /// Copies the parts just placed under `path` to the other elements of each `[first ... last]` designator.
-    fn repeat(&mut self, levels: &mut [Level], path: &[u64], outer: usize, contents: &mut Contents) -> Done {
+    fn repeat(
+        &mut self,
+        levels: &mut [OpenAggregate],
+        path: &[u64],
+        outer: usize,
+        contents: &mut InitialValues,
+    ) -> Done {
         let mut placed = None;
         for (depth, level) in levels.iter_mut().enumerate().rev() {
             let Some(until) = level.until.take().filter(|&until| until > level.index) else { continue };
@@ -330,10 +350,10 @@ impl Lowerer<'_> {
             }
             for index in level.index + 1..=until {
                 for original in originals.clone() {
-                    let Part { path, value, .. } = &contents.parts[original];
+                    let InitialValue { path, value, .. } = &contents.parts[original];
                     let (mut path, value) = (path.clone(), value.clone());
                     path[outer + depth] = index;
-                    contents.push(Part { path, value, effects: Effects::default() });
+                    contents.push(InitialValue { path, value, effects: PendingSteps::default() });
                 }
             }
             level.index = until;
@@ -341,7 +361,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn part_place(&mut self, whole: &Lvalue, path: &[u64], span: Span) -> Outcome<Lvalue> {
+    fn part_place(&mut self, whole: &Lvalue, path: &[u64], span: Span) -> Understood<Lvalue> {
         path.iter().try_fold(whole.clone(), |base, &index| match base.ty.kind {
             TypeKind::Record(record) => Ok(self.field(&base, record, index as usize, span)),
             _ => {
@@ -352,8 +372,8 @@ impl Lowerer<'_> {
     }
 
     /// Emits the assignments to an object that is zero already.
-    pub(super) fn fill(&mut self, whole: &Lvalue, contents: Contents, span: Span) -> Done {
-        for Part { path, value, effects } in contents.parts {
+    pub(super) fn fill(&mut self, whole: &Lvalue, contents: InitialValues, span: Span) -> Done {
+        for InitialValue { path, value, effects } in contents.parts {
             self.append(effects);
             let span = if path.is_empty() { span } else { self.span_of(&value) };
             let place = self.part_place(whole, &path, span)?;
@@ -363,20 +383,27 @@ impl Lowerer<'_> {
     }
 
     /// gcc and clang evaluate the parts in the order of the members, whatever the designators say.
-    fn arrange(&self, parts: &mut [Part], span: Span) -> Done {
-        let follows = |first: &Part, second: &Part| first.path < second.path && !second.path.starts_with(&first.path);
+    fn arrange(&self, parts: &mut [InitialValue], span: Span) -> Done {
+        let follows = |first: &InitialValue, second: &InitialValue| {
+            first.path < second.path && !second.path.starts_with(&first.path)
+        };
         if parts.iter().all(|part| part.effects.steps.is_empty()) || parts.is_sorted_by(follows) {
             return Ok(());
         }
         parts.sort_by(|first, second| first.path.cmp(&second.path));
-        if !parts.is_sorted_by(follows) || self.unit().options.family == Family::Other {
+        if !parts.is_sorted_by(follows) || self.unit().options.family == CompilerFamily::Other {
             return fail(span.first, "the compiler decides which of the initialiser's effects happen, and when");
         }
         Ok(())
     }
 
     /// Gives an automatic variable its contents, and the type that they complete.
-    pub(super) fn initialize(&mut self, variable: VariableId, mut contents: Contents, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn initialize(
+        &mut self,
+        variable: VariableId,
+        mut contents: InitialValues,
+        span: Span,
+    ) -> Understood<Lvalue> {
         self.arrange(&mut contents.parts, span)?;
         self.program.variables[variable].ty = self.intern(&contents.ty);
         let place = self.make_place(PlaceKind::Variable(variable), contents.ty.clone(), self.program[variable].span);
@@ -388,7 +415,7 @@ impl Lowerer<'_> {
     }
 
     /// The size of a struct with the elements that its flexible array member is given, if it is given any.
-    pub(super) fn extent(&mut self, contents: &Contents) -> Option<u64> {
+    pub(super) fn extent(&mut self, contents: &InitialValues) -> Option<u64> {
         let TypeKind::Record(record) = contents.ty.kind else { return None };
         let members = self.member_types.get(record)?.clone();
         let TypeKind::Array(element, Length::Unspecified) = &members.last()?.kind else { return None };
@@ -399,11 +426,16 @@ impl Lowerer<'_> {
         element.size(types)?.checked_mul(count)?.checked_add(contents.ty.size(types)?)
     }
 
-    pub(super) fn compound_literal(&mut self, name: &TypeName, list: &InitializerList, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn compound_literal(
+        &mut self,
+        name: &TypeName,
+        list: &InitializerList,
+        span: Span,
+    ) -> Understood<Lvalue> {
         let ty = self.type_name(name)?;
         let is_static = self.frame.function.is_none() || name.specifiers.storage.is_some();
-        let mut contents = Contents::empty(ty.clone());
-        let mode = Mode { constant: is_static, ..self.frame.mode };
+        let mut contents = InitialValues::empty(ty.clone());
+        let mode = LoweringMode { constant: is_static, ..self.frame.mode };
         let count = self.in_mode(mode, |this| this.braced(&ty, list, &[], &mut contents))?;
         let ty = ty.with_length(count);
         if ty.size(&mut self.program.types).is_none() {

@@ -6,16 +6,16 @@ use rustc_hash::FxHashSet;
 
 use super::call::Prepared;
 use super::constant::wrap;
-use super::emit::{Lvalue, Value};
-use super::expression::Use;
+use super::emit::{Lvalue, Rvalue};
+use super::expression::ValueUse;
 use super::{CType, Done, Lowerer};
-use crate::front::lex::Doubt;
+use crate::front::lex::ConfigurationDoubt;
 use crate::front::syntax::ast::{self, Expr, LabelIndex, Marker, Statement};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, Case, Label, LabelId, RegionKind, Span};
 
 #[derive(Default)]
-pub struct Jumps {
+pub struct FunctionJumps {
     labels: Vec<NamedLabel>,
     /// The labels that emitted code jumps to, and those that it places.
     wanted: FxHashSet<LabelId>,
@@ -25,7 +25,7 @@ pub struct Jumps {
     /// How many cleanups lie outside the statement that `break`, or `continue`, leaves.
     outside_break: Option<usize>,
     outside_continue: Option<usize>,
-    switch: Option<Cases>,
+    switch: Option<SwitchCases>,
 }
 
 struct NamedLabel {
@@ -36,14 +36,14 @@ struct NamedLabel {
 
 #[derive(Clone)]
 struct Cleanup {
-    function: Value,
+    function: Rvalue,
     variable: Lvalue,
     /// The variable's scope.
     tokens: RangeInclusive<u32>,
     span: Span,
 }
 
-pub struct Cases {
+pub struct SwitchCases {
     ty: CType,
     cases: Vec<Case>,
     default: Option<LabelId>,
@@ -61,16 +61,16 @@ pub enum Enclosure {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn jumps_for(&mut self, labels: &[ast::Label]) -> Jumps {
+    pub(super) fn jumps_for(&mut self, labels: &[ast::Label]) -> FunctionJumps {
         let named = |label: &ast::Label| {
             let name = Some(self.name(label.name).clone());
             let id = self.program.labels.alloc(Label { name });
             NamedLabel { id, token: label.token.unwrap_or(0), address_taken: label.address_taken }
         };
-        Jumps { labels: labels.iter().map(named).collect(), ..Jumps::default() }
+        FunctionJumps { labels: labels.iter().map(named).collect(), ..FunctionJumps::default() }
     }
 
-    fn jumps(&mut self) -> Outcome<&mut Jumps> {
+    fn jumps(&mut self) -> Understood<&mut FunctionJumps> {
         let first = self.unit().outline.entries[self.frame.entry as usize].first;
         self.frame
             .function
@@ -88,8 +88,8 @@ impl Lowerer<'_> {
     pub(super) fn enclosed<T>(
         &mut self,
         enclosure: Enclosure,
-        lower: impl FnOnce(&mut Self) -> Outcome<T>,
-    ) -> Outcome<(T, Option<Cases>)> {
+        lower: impl FnOnce(&mut Self) -> Understood<T>,
+    ) -> Understood<(T, Option<SwitchCases>)> {
         let jumps = self.jumps()?;
         let (outer, here) = ((jumps.outside_break, jumps.outside_continue), Some(jumps.cleanups.len()));
         let mut outer_switch = None;
@@ -100,7 +100,7 @@ impl Lowerer<'_> {
             Enclosure::Switch(ty) => {
                 jumps.outside_break = here;
                 outer_switch =
-                    Some(jumps.switch.replace(Cases { ty, cases: Vec::new(), default: None, may_move: false }));
+                    Some(jumps.switch.replace(SwitchCases { ty, cases: Vec::new(), default: None, may_move: false }));
             }
         }
         let lowered = lower(self)?;
@@ -112,7 +112,7 @@ impl Lowerer<'_> {
     pub(super) fn switch(&mut self, value: &Expr, body: &Statement, span: Span) -> Done {
         let tested = self.value(value).and_then(|tested| self.promote(tested))?;
         let (body, cases) = self.enclosed(Enclosure::Switch(tested.ty.clone()), |this| this.statement(body))?;
-        let Some(Cases { cases, default, may_move, .. }) = cases.filter(|_| tested.ty.is_integer()) else {
+        let Some(SwitchCases { cases, default, may_move, .. }) = cases.filter(|_| tested.ty.is_integer()) else {
             return fail(value.span.first, "a switch needs an integer");
         };
         let mut ranges: Vec<_> = cases.iter().map(|case| (case.values.start(), case.values.end())).collect();
@@ -131,8 +131,8 @@ impl Lowerer<'_> {
             Marker::Label(label) => self.jumps()?.labels[*label].id,
             Marker::Default => self.case(None, span)?,
             Marker::Case { first, last } => {
-                let may_move =
-                    self.doubt(Span { last: last.as_ref().unwrap_or(first).span.last, ..first.span }) > Doubt::None;
+                let may_move = self.doubt(Span { last: last.as_ref().unwrap_or(first).span.last, ..first.span })
+                    > ConfigurationDoubt::None;
                 self.jumps()?.switch.iter_mut().for_each(|cases| cases.may_move |= may_move);
                 let low = self.constant_integer(first)?;
                 let high = last.as_ref().map_or(Ok(low), |last| self.constant_integer(last))?;
@@ -147,7 +147,7 @@ impl Lowerer<'_> {
     }
 
     /// Adds a case to the innermost switch, or its default.
-    fn case(&mut self, values: Option<(i128, i128)>, span: Span) -> Outcome<LabelId> {
+    fn case(&mut self, values: Option<(i128, i128)>, span: Span) -> Understood<LabelId> {
         let label = self.program.labels.alloc(Label { name: None });
         let Some(switch) = &mut self.jumps()?.switch else { return fail(span.first, "the case is not in a switch") };
         match values.map(|(low, high)| wrap(low, &switch.ty).zip(wrap(high, &switch.ty))) {
@@ -179,7 +179,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    pub(super) fn goto_if(&mut self, condition: &Value, label: LabelIndex, span: Span) -> Done {
+    pub(super) fn goto_if(&mut self, condition: &Rvalue, label: LabelIndex, span: Span) -> Done {
         let ((), jump) = self.capture(|this| this.goto(label, span))?;
         let then = self.seal(jump, span);
         self.emit_region(RegionKind::If { condition: condition.expr, then, otherwise: None }, span);
@@ -187,7 +187,7 @@ impl Lowerer<'_> {
     }
 
     /// A label's address is its number in the function, from 1.
-    pub(super) fn label_address(&mut self, label: LabelIndex, span: Span) -> Value {
+    pub(super) fn label_address(&mut self, label: LabelIndex, span: Span) -> Rvalue {
         self.integer(label as i128 + 1, CType::void().pointer(), span)
     }
 
@@ -240,7 +240,7 @@ impl Lowerer<'_> {
         for Cleanup { function, variable, span, .. } in due.into_iter().rev() {
             let address = self.address(&variable, span)?;
             let call = self.pending_call(vec![function, address], span)?;
-            self.finish_call(Prepared::Call(call), Use::Discarded)?;
+            self.finish_call(Prepared::Call(call), ValueUse::Discarded)?;
         }
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::emit::Value;
-use super::scope::{Binding, Meaning};
+use super::emit::Rvalue;
+use super::scope::{Binding, NameMeaning};
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
-use crate::front::linker::Site;
-use crate::front::syntax::{Outcome, fail};
+use crate::front::linker::UnitName;
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{Body, ExprKind, Function, FunctionId, Name, Span, Storage, VariableId};
 
 /// Aliases are followed so far, which ends a circle of them.
@@ -17,7 +17,7 @@ const ALIAS_STEPS: usize = 16;
 const MAY_BE_NULL: &str = "a weak symbol that a library may define";
 
 /// A function or variable with linkage, as one unit has declared it so far.
-pub struct Linked {
+pub struct LinkedName {
     pub name: Symbol,
     pub ty: CType,
     pub span: Span,
@@ -30,9 +30,9 @@ pub struct Linked {
     pub destructor: Option<i128>,
 }
 
-impl Linked {
-    pub fn new(name: Symbol, ty: CType, span: Span) -> Linked {
-        Linked {
+impl LinkedName {
+    pub fn new(name: Symbol, ty: CType, span: Span) -> LinkedName {
+        LinkedName {
             name,
             ty,
             span,
@@ -46,42 +46,42 @@ impl Linked {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum LinkageKey {
     External(Name),
     Internal(u32, Symbol),
 }
 
 impl Lowerer<'_> {
     /// What a name of the current unit refers to, and where that is defined.
-    fn resolve(&mut self, name: Symbol) -> (Key, Option<Site>) {
-        let mut site = Site { unit: self.frame.unit, name };
+    fn resolve(&mut self, name: Symbol) -> (LinkageKey, Option<UnitName>) {
+        let mut site = UnitName { unit: self.frame.unit, name };
         for _ in 0..ALIAS_STEPS {
             let unit = &self.units[site.unit as usize];
             let (key, definition) = if unit.outline.statics.contains(&site.name) {
-                (Key::Internal(site.unit, site.name), Some(site))
+                (LinkageKey::Internal(site.unit, site.name), Some(site))
             } else {
                 let name = unit.link_name(site.name);
-                (Key::External(name.clone()), self.linker.definition(name))
+                (LinkageKey::External(name.clone()), self.linker.definition(name))
             };
-            let aliased = definition.and_then(|Site { unit, name }| {
-                Some(Site { unit, name: *self.units[unit as usize].outline.aliases.get(&name)? })
+            let aliased = definition.and_then(|UnitName { unit, name }| {
+                Some(UnitName { unit, name: *self.units[unit as usize].outline.aliases.get(&name)? })
             });
             match aliased {
                 Some(target) => site = target,
                 None => return (key, definition),
             }
         }
-        (Key::Internal(site.unit, site.name), None)
+        (LinkageKey::Internal(site.unit, site.name), None)
     }
 
     /// Whether this unit's definition of the name is the one that the program uses.
     pub(super) fn is_chosen_definition(&mut self, name: Symbol) -> bool {
-        self.resolve(name).1 == Some(Site { unit: self.frame.unit, name })
+        self.resolve(name).1 == Some(UnitName { unit: self.frame.unit, name })
     }
 
     /// Sees to it that a definition is lowered.
-    fn require(&mut self, definition: Option<Site>) {
-        let Some(Site { unit, name }) = definition else { return };
+    fn require(&mut self, definition: Option<UnitName>) {
+        let Some(UnitName { unit, name }) = definition else { return };
         self.linker.include(unit);
         let outline = &self.units[unit as usize].outline;
         if let Some(&(_, entry)) = outline.definitions.get(&name)
@@ -92,7 +92,7 @@ impl Lowerer<'_> {
     }
 
     /// Binds a declaration with linkage in the current scope, merged with any earlier one.
-    pub(super) fn declare_linked(&mut self, mut linked: Linked) -> Outcome<Rc<Linked>> {
+    pub(super) fn declare_linked(&mut self, mut linked: LinkedName) -> Understood<Rc<LinkedName>> {
         let is_file_scope = self.frame.scopes.is_empty();
         match self.lookup_at_file_scope(linked.name) {
             Some(Binding::Linked(earlier)) => {
@@ -115,12 +115,12 @@ impl Lowerer<'_> {
         Ok(linked)
     }
 
-    pub(super) fn function_id(&mut self, linked: &Linked) -> FunctionId {
+    pub(super) fn function_id(&mut self, linked: &LinkedName) -> FunctionId {
         let (key, definition) = self.resolve(linked.name);
         let name = match (definition, &key) {
             (Some(site), _) => self.units[site.unit as usize].tokens.name(site.name).clone(),
-            (None, Key::External(name)) => name.clone(),
-            (None, Key::Internal(..)) => self.name(linked.name).clone(),
+            (None, LinkageKey::External(name)) => name.clone(),
+            (None, LinkageKey::Internal(..)) => self.name(linked.name).clone(),
         };
         let function = self.function_with_key(key, definition, &name, &linked.ty, linked.span);
         self.program.functions[function].noreturn |= linked.noreturn;
@@ -131,13 +131,13 @@ impl Lowerer<'_> {
     pub(super) fn builtin_function_id(&mut self, link_name: &str, ty: &CType, span: Span) -> FunctionId {
         let link_name = Name::from(link_name);
         let definition = self.linker.definition(&link_name);
-        self.function_with_key(Key::External(link_name.clone()), definition, &link_name, ty, span)
+        self.function_with_key(LinkageKey::External(link_name.clone()), definition, &link_name, ty, span)
     }
 
     fn function_with_key(
         &mut self,
-        key: Key,
-        definition: Option<Site>,
+        key: LinkageKey,
+        definition: Option<UnitName>,
         name: &Name,
         ty: &CType,
         span: Span,
@@ -151,14 +151,14 @@ impl Lowerer<'_> {
             ty: self.intern(ty),
             span,
             noreturn: false,
-            internal: matches!(key, Key::Internal(..)),
+            internal: matches!(key, LinkageKey::Internal(..)),
             body: Body::External,
         };
         *self.functions.entry(key).or_insert(self.program.functions.alloc(function))
     }
 
     /// A function that this unit's definition stands for.
-    pub(super) fn defined_function(&mut self, linked: &Linked) -> FunctionId {
+    pub(super) fn defined_function(&mut self, linked: &LinkedName) -> FunctionId {
         let function = self.function_id(linked);
         self.program.functions[function].ty = self.intern(&linked.ty);
         self.register(function, linked);
@@ -166,7 +166,7 @@ impl Lowerer<'_> {
     }
 
     /// Notes whether a function runs before or after `main`.
-    pub(super) fn register(&mut self, function: FunctionId, linked: &Linked) {
+    pub(super) fn register(&mut self, function: FunctionId, linked: &LinkedName) {
         self.constructors.extend(linked.constructor.map(|priority| (function, priority)));
         self.destructors.extend(linked.destructor.map(|priority| (function, priority)));
     }
@@ -177,17 +177,17 @@ impl Lowerer<'_> {
             Some(Binding::Linked(linked)) if linked.ty.signature().is_some() => self.defined_function(&linked),
             _ => {
                 let ty = CType::function(CType::int(), None, false);
-                self.function_id(&Linked::new(name, ty, span))
+                self.function_id(&LinkedName::new(name, ty, span))
             }
         }
     }
 
-    pub(super) fn variable_id(&mut self, linked: &Linked) -> VariableId {
+    pub(super) fn variable_id(&mut self, linked: &LinkedName) -> VariableId {
         let (key, definition) = self.resolve(linked.name);
         let variable = self.variables.get(&key).copied().unwrap_or_else(|| {
             self.require(definition);
             let variable = self.new_variable(Some(linked.name), &linked.ty, linked.span, Storage::External);
-            self.program.variables[variable].internal = matches!(key, Key::Internal(..));
+            self.program.variables[variable].internal = matches!(key, LinkageKey::Internal(..));
             self.program.variables[variable].qualifiers.thread_local = linked.thread_local;
             self.variables.insert(key, variable);
             variable
@@ -199,11 +199,11 @@ impl Lowerer<'_> {
     }
 
     /// Whether it is weak and has no definition among the files. Its address is null unless a library has one.
-    pub(super) fn may_be_absent(&mut self, linked: &Linked) -> bool {
+    pub(super) fn may_be_absent(&mut self, linked: &LinkedName) -> bool {
         (linked.weak || self.unit().outline.weak.contains(&linked.name)) && self.resolve(linked.name).1.is_none()
     }
 
-    pub(super) fn perhaps_null(&mut self, address: Value) -> Value {
+    pub(super) fn perhaps_null(&mut self, address: Rvalue) -> Rvalue {
         let span = self.span_of(&address);
         let is_linked = self.unmodelled(MAY_BE_NULL, &[], CType::int(), span);
         let null = self.integer(0, address.ty.clone(), span);
@@ -211,20 +211,22 @@ impl Lowerer<'_> {
     }
 
     /// A function that is called is there.
-    pub(super) fn surely_linked(&self, callee: Value) -> Value {
+    pub(super) fn surely_linked(&self, callee: Rvalue) -> Rvalue {
         match self.program[callee.expr].kind {
             ExprKind::Select { condition, then, .. }
                 if matches!(self.program[condition].kind, ExprKind::Unmodelled { what: MAY_BE_NULL, .. }) =>
             {
-                Value { expr: then, ..callee }
+                Rvalue { expr: then, ..callee }
             }
             _ => callee,
         }
     }
 
-    pub(super) fn linked_meaning(&mut self, name: Symbol) -> Meaning {
+    pub(super) fn linked_meaning(&mut self, name: Symbol) -> NameMeaning {
         let (key, _) = self.resolve(name);
-        let function = self.functions.get(&key).map(|&function| Meaning::Function(function));
-        function.or(self.variables.get(&key).map(|&variable| Meaning::Variable(variable))).unwrap_or(Meaning::Other)
+        let function = self.functions.get(&key).map(|&function| NameMeaning::Function(function));
+        function
+            .or(self.variables.get(&key).map(|&variable| NameMeaning::Variable(variable)))
+            .unwrap_or(NameMeaning::Other)
     }
 }

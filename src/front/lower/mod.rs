@@ -35,16 +35,16 @@ use indexmap::IndexMap;
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use scope::{Declared, Meaning};
+pub use scope::{Declared, NameMeaning};
 
 use super::lex::{Symbol, TokenKind, Tokens};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::syntax::ast::External;
-use super::syntax::{self, Bodies, Failure, Outcome};
+use super::syntax::{self, Bodies, NotUnderstood, Understood};
 use crate::ir::{self, Body, FunctionId, Program, RecordId, Span, TypeId, VariableId};
 use ctype::CType;
-use scope::{Binding, FileScope, Scope};
+use scope::{Binding, BlockScope, FileScope};
 
 pub struct Lowered {
     pub program: Program,
@@ -52,15 +52,15 @@ pub struct Lowered {
     pub declared: Vec<Vec<Declared>>,
     /// Where each struct and union is defined.
     pub record_spans: ArenaMap<RecordId, Span>,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<UnloweredDeclaration>,
     /// The functions of a widened program that mention a type that other configurations may change.
     pub retyped: Vec<Span>,
 }
 
 /// A declaration of the user's that was not understood.
-pub struct Problem {
+pub struct UnloweredDeclaration {
     pub unit: u32,
-    pub failure: Failure,
+    pub failure: NotUnderstood,
     /// The function that is opaque because of it.
     pub function: Option<FunctionId>,
 }
@@ -95,8 +95,8 @@ struct Lowerer<'a> {
     units: &'a [Arc<Unit>],
     files: Vec<FileScope>,
     linker: &'a mut Linker,
-    functions: FxHashMap<link::Key, FunctionId>,
-    variables: FxHashMap<link::Key, VariableId>,
+    functions: FxHashMap<link::LinkageKey, FunctionId>,
+    variables: FxHashMap<link::LinkageKey, VariableId>,
     /// Those that may have no address.
     weak_variables: FxHashSet<VariableId>,
     /// Definitions in system headers and the library that the program refers to, by unit and entry.
@@ -109,29 +109,29 @@ struct Lowerer<'a> {
     /// The functions that run before and after `main`, each with its priority.
     constructors: IndexMap<FunctionId, i128>,
     destructors: IndexMap<FunctionId, i128>,
-    order: order::Order,
-    problems: Vec<Problem>,
+    order: order::EvaluationOrder,
+    problems: Vec<UnloweredDeclaration>,
     retyped: Vec<Span>,
-    frame: Frame,
+    frame: DeclarationState,
 }
 
 /// The state of lowering one external declaration, which another may interrupt.
 #[derive(Default)]
-struct Frame {
+struct DeclarationState {
     unit: u32,
     entry: u32,
     /// Block and prototype scopes, innermost last.
-    scopes: Vec<Scope>,
+    scopes: Vec<BlockScope>,
     function: Option<function::FunctionState>,
     /// What has been emitted since the innermost capture began.
-    steps: Vec<emit::Step>,
+    steps: Vec<emit::PendingStep>,
     /// Counts the emitted calls that may write the program's memory.
     clobbers: usize,
-    mode: Mode,
+    mode: LoweringMode,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Mode {
+struct LoweringMode {
     /// Only the type matters, as under `sizeof`: nothing that is emitted is kept.
     unevaluated: bool,
     /// A constant is expected, so all that can be folded is.
@@ -158,10 +158,10 @@ impl<'a> Lowerer<'a> {
             literals: FxHashMap::default(),
             constructors: IndexMap::new(),
             destructors: IndexMap::new(),
-            order: order::Order::default(),
+            order: order::EvaluationOrder::default(),
             problems: Vec::new(),
             retyped: Vec::new(),
-            frame: Frame::default(),
+            frame: DeclarationState::default(),
         }
     }
 
@@ -181,7 +181,7 @@ impl<'a> Lowerer<'a> {
         &mut self.files[self.frame.unit as usize]
     }
 
-    fn in_mode<T>(&mut self, mode: Mode, lower: impl FnOnce(&mut Self) -> T) -> T {
+    fn in_mode<T>(&mut self, mode: LoweringMode, lower: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.frame.mode, mode);
         let lowered = lower(self);
         self.frame.mode = outer;
@@ -239,21 +239,22 @@ impl<'a> Lowerer<'a> {
         if was_started && (bodies == Bodies::Skip || entry.function.is_none()) {
             return;
         }
-        let interrupted = std::mem::replace(&mut self.frame, Frame { unit, entry: index, ..Frame::default() });
+        let interrupted =
+            std::mem::replace(&mut self.frame, DeclarationState { unit, entry: index, ..DeclarationState::default() });
         self.catch_up();
         if let Err(failure) = self.external(entry, bodies) {
             // A function whose body fails can still be called, if the rest of it is understood.
             let retries = bodies == Bodies::Read && entry.function.is_some();
-            self.frame = Frame { unit, entry: index, ..Frame::default() };
+            self.frame = DeclarationState { unit, entry: index, ..DeclarationState::default() };
             if retries && self.external(entry, Bodies::Skip).is_err() {
-                self.frame = Frame { unit, entry: index, ..Frame::default() };
+                self.frame = DeclarationState { unit, entry: index, ..DeclarationState::default() };
             }
             self.give_up(entry, *failure);
         }
         self.frame = interrupted;
     }
 
-    fn external(&mut self, entry: &syntax::Entry, bodies: Bodies) -> Done {
+    fn external(&mut self, entry: &syntax::OutlineEntry, bodies: Bodies) -> Done {
         match syntax::parse(self.tokens(), &self.unit().outline, self.frame.unit, entry.first, bodies)? {
             External::Declaration(declaration) => self.declaration(&declaration),
             External::Function(definition) => self.function_definition(&definition, bodies),
@@ -261,7 +262,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// Whether a function whose declaration may have failed is a constructor.
-    fn may_run_unasked(&self, entry: &syntax::Entry) -> bool {
+    fn may_run_unasked(&self, entry: &syntax::OutlineEntry) -> bool {
         let tokens = self.tokens();
         let ends_head =
             |token: u32| matches!(tokens.kind(token), TokenKind::OpenBrace | TokenKind::Semicolon | TokenKind::End);
@@ -276,7 +277,7 @@ impl<'a> Lowerer<'a> {
         self.unit().doubt.as_ref().filter(|_| is_users).map_or(Ok(()), |doubt| syntax::fail(token, doubt))
     }
 
-    fn give_up(&mut self, entry: &syntax::Entry, failure: Failure) {
+    fn give_up(&mut self, entry: &syntax::OutlineEntry, failure: NotUnderstood) {
         let unit = self.frame.unit;
         let span = Span { unit, first: entry.first, last: entry.first };
         let defined = entry.function.filter(|&name| self.is_chosen_definition(name));
@@ -293,7 +294,7 @@ impl<'a> Lowerer<'a> {
         }
         // A doubt of the whole unit has one warning of its own.
         if !entry.system && self.unit().doubt.is_none() {
-            self.problems.push(Problem { unit, failure, function });
+            self.problems.push(UnloweredDeclaration { unit, failure, function });
         }
     }
 
@@ -302,9 +303,9 @@ impl<'a> Lowerer<'a> {
         self.constructors.sort_by(|_, first, _, second| first.cmp(second));
         self.program.constructors =
             self.register_destructors().into_iter().chain(self.constructors.keys().copied()).collect();
-        self.program.main = self.functions.get(&link::Key::External("main".into())).copied();
+        self.program.main = self.functions.get(&link::LinkageKey::External("main".into())).copied();
         self.program.main = self.program.main.filter(|&main| !matches!(self.program[main].body, Body::External));
-        let source = |unit: &Arc<Unit>| ir::Unit {
+        let source = |unit: &Arc<Unit>| ir::UnitLines {
             lines: unit.tokens.lines.clone(),
             floating: unit.floating,
             directives: unit.directives,
@@ -322,4 +323,4 @@ impl<'a> Lowerer<'a> {
 }
 
 /// The outcome of a step that yields nothing but what it emits.
-type Done = Outcome<()>;
+type Done = Understood<()>;

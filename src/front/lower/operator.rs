@@ -2,10 +2,10 @@
 
 use super::constant::wrap;
 use super::ctype::TypeKind;
-use super::emit::Value;
+use super::emit::Rvalue;
 use super::{CType, Lowerer};
-use crate::front::flags::Family;
-use crate::front::syntax::{Outcome, fail};
+use crate::front::flags::CompilerFamily;
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
 
 fn unmodelled_arithmetic(ty: &CType) -> &'static str {
@@ -21,24 +21,24 @@ fn holds(wide: &CType, narrow: &CType) -> bool {
 
 impl Lowerer<'_> {
     /// Brings what was computed in 64 bits into the range of its type, if that is a bit-field's.
-    fn narrowed(&mut self, value: Value) -> Outcome<Value> {
+    fn narrowed(&mut self, value: Rvalue) -> Understood<Rvalue> {
         let (Some(width), Some((_, unsigned))) = (value.ty.width, value.ty.precision()) else { return Ok(value) };
         let (span, ty) = (self.span_of(&value), value.ty.clone());
-        if self.unit().options.family == Family::Other {
+        if self.unit().options.family == CompilerFamily::Other {
             return Ok(self.unmodelled("arithmetic on a wide bit-field", &[value], ty, span));
         }
         let wide = CType { width: None, ..ty.clone() };
         let [mask, sign] = [(1 << width) - 1, 1 << (width - 1)].map(|bits| self.integer(bits, wide.clone(), span));
-        let mut cut = self.binary(BinaryOp::BitAnd, Value { expr: value.expr, ty: wide }, mask, span)?;
+        let mut cut = self.binary(BinaryOp::BitAnd, Rvalue { expr: value.expr, ty: wide }, mask, span)?;
         if !unsigned {
             cut = self.binary(BinaryOp::BitXor, cut, sign.clone(), span)?;
             cut = self.binary(BinaryOp::Subtract, cut, sign, span)?;
         }
-        Ok(Value { expr: cut.expr, ty })
+        Ok(Rvalue { expr: cut.expr, ty })
     }
 
     /// As by assignment or a cast. Pointers and integers mix freely, as they do in old C.
-    pub(super) fn convert(&mut self, value: Value, to: &CType) -> Outcome<Value> {
+    pub(super) fn convert(&mut self, value: Rvalue, to: &CType) -> Understood<Rvalue> {
         let (span, to, from) = (self.span_of(&value), to.unqualified(), &value.ty);
         let is_computed = |ty: &CType| ty.is_scalar() || ty.is_unmodelled();
         let mixes_pointer_and_float =
@@ -47,9 +47,9 @@ impl Lowerer<'_> {
             Ok(self.void(span))
         } else if to.width.is_some() && !holds(&to, from) {
             let wide = self.convert(value, &CType { width: None, ..to.clone() })?;
-            self.narrowed(Value { expr: wide.expr, ty: to })
+            self.narrowed(Rvalue { expr: wide.expr, ty: to })
         } else if !to.is_array() && self.intern(&to) == self.program[value.expr].ty {
-            Ok(Value { expr: value.expr, ty: to })
+            Ok(Rvalue { expr: value.expr, ty: to })
         } else if to.is_pointer() && self.is_foreign_result(&value) {
             fail(span.first, "a function that is not declared gives a pointer")
         } else if !is_computed(from)
@@ -67,7 +67,7 @@ impl Lowerer<'_> {
     }
 
     /// Also GNU C's cast to a union, from the type of one of its members.
-    pub(super) fn cast(&mut self, value: Value, to: &CType, span: Span) -> Outcome<Value> {
+    pub(super) fn cast(&mut self, value: Rvalue, to: &CType, span: Span) -> Understood<Rvalue> {
         if let TypeKind::Record(record) = to.kind
             && self.program.types.records[record].is_union
             && let Some(members) = self.member_types.get(record)
@@ -83,12 +83,12 @@ impl Lowerer<'_> {
     }
 
     /// A value that can be compared with zero.
-    pub(super) fn scalar(&mut self, value: Value) -> Outcome<Value> {
+    pub(super) fn scalar(&mut self, value: Rvalue) -> Understood<Rvalue> {
         if value.ty.is_scalar() { Ok(value) } else { self.convert(value, &CType::bool()) }
     }
 
     /// An `int` that is 0 or 1.
-    pub(super) fn truth(&mut self, value: Value) -> Outcome<Value> {
+    pub(super) fn truth(&mut self, value: Rvalue) -> Understood<Rvalue> {
         let span = self.span_of(&value);
         match self.program[value.expr].kind {
             ExprKind::Binary(op, ..) if op.is_comparison() || matches!(op, BinaryOp::And | BinaryOp::Or) => Ok(value),
@@ -100,12 +100,12 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn promote(&mut self, value: Value) -> Outcome<Value> {
+    pub(super) fn promote(&mut self, value: Rvalue) -> Understood<Rvalue> {
         let ty = value.ty.promoted();
         self.convert(value, &ty)
     }
 
-    pub(super) fn unary(&mut self, op: UnaryOp, operand: Value, span: Span) -> Outcome<Value> {
+    pub(super) fn unary(&mut self, op: UnaryOp, operand: Rvalue, span: Span) -> Understood<Rvalue> {
         let (operand, ty) = match op {
             UnaryOp::Not => (self.scalar(operand)?, CType::int()),
             _ if operand.ty.is_unmodelled() => {
@@ -124,7 +124,7 @@ impl Lowerer<'_> {
     }
 
     /// Any operator but `&&` and `||`.
-    pub(super) fn binary(&mut self, op: BinaryOp, left: Value, right: Value, span: Span) -> Outcome<Value> {
+    pub(super) fn binary(&mut self, op: BinaryOp, left: Rvalue, right: Rvalue, span: Span) -> Understood<Rvalue> {
         use BinaryOp::*;
         let misfit = || fail(span.first, format!("`{}` does not take these operands", op.symbol()));
         let common = match (op, left.ty.is_pointer(), right.ty.is_pointer()) {
@@ -152,11 +152,11 @@ impl Lowerer<'_> {
         if matches!(op, Add | Subtract | Multiply | ShiftLeft) { self.narrowed(result) } else { Ok(result) }
     }
 
-    fn pointer_scale(&mut self, pointer: &Value, span: Span) -> Outcome<Value> {
+    fn pointer_scale(&mut self, pointer: &Rvalue, span: Span) -> Understood<Rvalue> {
         self.scale(pointer.ty.target().unwrap_or(&pointer.ty), span)
     }
 
-    fn offset(&mut self, pointer: Value, index: Value, backwards: bool, span: Span) -> Outcome<Value> {
+    fn offset(&mut self, pointer: Rvalue, index: Rvalue, backwards: bool, span: Span) -> Understood<Rvalue> {
         let (mut index, scale) = (self.index(index)?, self.pointer_scale(&pointer, span)?);
         if backwards {
             index = self.unary(UnaryOp::Negate, index.clone(), self.span_of(&index))?;
@@ -174,7 +174,7 @@ impl Lowerer<'_> {
         })
     }
 
-    fn distance(&mut self, left: Value, right: Value, span: Span) -> Outcome<Value> {
+    fn distance(&mut self, left: Rvalue, right: Rvalue, span: Span) -> Understood<Rvalue> {
         let scale = self.pointer_scale(&left, span)?;
         let fixed = || {
             let bytes = wrap(self.integer_of(&left)? - self.integer_of(&right)?, &CType::long())?;
@@ -191,8 +191,9 @@ impl Lowerer<'_> {
     }
 
     /// The type of `c ? then : otherwise`.
-    pub(super) fn conditional_type(&self, then: &Value, otherwise: &Value) -> CType {
-        let is_null = |value: &Value| self.integer_of(value) == Some(0) && value.ty.target().is_none_or(CType::is_void);
+    pub(super) fn conditional_type(&self, then: &Rvalue, otherwise: &Rvalue) -> CType {
+        let is_null =
+            |value: &Rvalue| self.integer_of(value) == Some(0) && value.ty.target().is_none_or(CType::is_void);
         match (then.ty.target(), otherwise.ty.target()) {
             _ if then.ty.is_void() || otherwise.ty.is_void() => CType::void(),
             (Some(_), Some(_)) if is_null(then) => otherwise.ty.clone(),
@@ -209,7 +210,7 @@ impl Lowerer<'_> {
     }
 
     /// `condition ? then : otherwise`, for arms of one scalar type and without effects.
-    pub(super) fn select(&mut self, condition: Value, then: Value, otherwise: Value, span: Span) -> Value {
+    pub(super) fn select(&mut self, condition: Rvalue, then: Rvalue, otherwise: Rvalue, span: Span) -> Rvalue {
         match self.truth_of(&condition) {
             Some(truth) => {
                 if truth {

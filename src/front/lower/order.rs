@@ -9,10 +9,10 @@ use std::ops::Range;
 use la_arena::{Arena, Idx, RawIdx};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::access::Accesses;
-use super::{Lowerer, Problem};
-use crate::front::flags::Family;
-use crate::front::syntax::Failure;
+use super::access::TypedAccesses;
+use super::{Lowerer, UnloweredDeclaration};
+use crate::front::flags::CompilerFamily;
+use crate::front::syntax::NotUnderstood;
 use crate::front::syntax::ast::{self, ExprKind as Written};
 use crate::ir::*;
 use crate::mpi;
@@ -21,7 +21,7 @@ const CAUSE: &str = "an order of evaluation that is up to the compiler";
 
 /// How much has been lowered.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct LoweringMark {
     places: usize,
     pub exprs: usize,
     pub instructions: usize,
@@ -29,10 +29,10 @@ pub struct Mark {
     pairs: usize,
 }
 
-pub struct Pair {
+pub struct UnsequencedPair {
     function: FunctionId,
     span: Span,
-    sides: [Range<Mark>; 2],
+    sides: [Range<LoweringMark>; 2],
     /// What the sides yield. Empty if the second is the target of an assignment.
     values: Vec<ExprId>,
     /// Whether the compiler is known to take the order of the IR.
@@ -40,9 +40,9 @@ pub struct Pair {
 }
 
 #[derive(Default)]
-pub struct Order {
-    pairs: Vec<Pair>,
-    pub bodies: FxHashMap<FunctionId, Range<Mark>>,
+pub struct EvaluationOrder {
+    pairs: Vec<UnsequencedPair>,
+    pub bodies: FxHashMap<FunctionId, Range<LoweringMark>>,
     /// Counts the calls of library functions that may write through an argument.
     pub library_writes: usize,
     /// The functions whose address is taken, once all are known.
@@ -51,18 +51,18 @@ pub struct Order {
 
 /// What a piece of code touches.
 #[derive(Clone, Default)]
-struct Footprint {
+struct Touched {
     named: FxHashSet<VariableId>,
     written: FxHashSet<VariableId>,
     addressed: FxHashSet<VariableId>,
     reads_through_pointer: bool,
     writes_through_pointer: bool,
-    accesses: Accesses,
+    accesses: TypedAccesses,
     callees: Vec<FunctionId>,
 }
 
-impl Footprint {
-    fn add(&mut self, other: &Footprint) {
+impl Touched {
+    fn add(&mut self, other: &Touched) {
         self.named.extend(&other.named);
         self.written.extend(&other.written);
         self.addressed.extend(&other.addressed);
@@ -71,7 +71,7 @@ impl Footprint {
         self.accesses.add(&other.accesses);
     }
 
-    fn disturbs(&self, other: &Footprint) -> bool {
+    fn disturbs(&self, other: &Touched) -> bool {
         !self.written.is_disjoint(&other.named)
             || self.writes_through_pointer && !self.addressed.is_disjoint(&other.named)
     }
@@ -107,8 +107,8 @@ pub fn is_plain_under(op: BinaryOp, operand: &ast::Expr) -> bool {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn mark(&self) -> Mark {
-        Mark {
+    pub(super) fn mark(&self) -> LoweringMark {
+        LoweringMark {
             places: self.program.places.len(),
             exprs: self.program.exprs.len(),
             instructions: self.program.instructions.len(),
@@ -120,16 +120,16 @@ impl Lowerer<'_> {
     /// Notes what was lowered on either side of `middle`. `is_plain` says that gcc takes the order of the IR.
     pub(super) fn unordered(
         &mut self,
-        [start, middle, end]: [Mark; 3],
+        [start, middle, end]: [LoweringMark; 3],
         values: Vec<ExprId>,
         is_plain: bool,
         span: Span,
     ) {
         let family = self.unit().options.family;
         let Some(function) = &self.frame.function else { return };
-        if family != Family::Clang && start.instructions < end.instructions {
-            let (sides, is_settled) = ([start..middle, middle..end], is_plain && family == Family::Gcc);
-            self.order.pairs.push(Pair { function: function.id, span, sides, values, is_settled });
+        if family != CompilerFamily::Clang && start.instructions < end.instructions {
+            let (sides, is_settled) = ([start..middle, middle..end], is_plain && family == CompilerFamily::Gcc);
+            self.order.pairs.push(UnsequencedPair { function: function.id, span, sides, values, is_settled });
         }
     }
 
@@ -143,11 +143,11 @@ impl Lowerer<'_> {
     }
 
     /// Without what it calls. `counts` chooses the variables.
-    fn footprint(&self, code: &Range<Mark>, counts: impl Fn(&Variable) -> bool) -> Footprint {
+    fn footprint(&self, code: &Range<LoweringMark>, counts: impl Fn(&Variable) -> bool) -> Touched {
         let (program, Range { start, end }) = (&self.program, code);
         let counted = |variable: &VariableId| counts(&program[*variable]) && !program[*variable].qualifiers.constant;
         let mut found =
-            Footprint { writes_through_pointer: start.library_writes < end.library_writes, ..Footprint::default() };
+            Touched { writes_through_pointer: start.library_writes < end.library_writes, ..Touched::default() };
         for place in slice(&program.places, start.places..end.places) {
             match place.kind {
                 PlaceKind::Variable(variable) => found.named.extend(Some(variable).filter(counted)),
@@ -177,8 +177,8 @@ impl Lowerer<'_> {
         found
     }
 
-    fn footprint_of_function(&self, function: FunctionId) -> Footprint {
-        let (mut all, mut seen, mut pending) = (Footprint::default(), FxHashSet::default(), vec![function]);
+    fn footprint_of_function(&self, function: FunctionId) -> Touched {
+        let (mut all, mut seen, mut pending) = (Touched::default(), FxHashSet::default(), vec![function]);
         while let Some(next) = pending.pop() {
             match self.order.bodies.get(&next) {
                 Some(body) if seen.insert(next) => {
@@ -193,20 +193,20 @@ impl Lowerer<'_> {
                 None if self.is_library(next) => {}
                 None => {
                     all.writes_through_pointer = true;
-                    all.accesses.add(&Accesses::any());
+                    all.accesses.add(&TypedAccesses::any());
                 }
             }
         }
         all
     }
 
-    fn calls<'a>(&'a self, code: &Range<Mark>) -> impl Iterator<Item = &'a Instruction> {
+    fn calls<'a>(&'a self, code: &Range<LoweringMark>) -> impl Iterator<Item = &'a Instruction> {
         slice(&self.program.instructions, code.start.instructions..code.end.instructions)
             .filter(|it| it.call().is_some())
     }
 
     /// Whether one side hands a pointer to a call, and the other names that pointer.
-    fn shares_pointer(&self, calling: &Range<Mark>, other: &Range<Mark>) -> bool {
+    fn shares_pointer(&self, calling: &Range<LoweringMark>, other: &Range<LoweringMark>) -> bool {
         let is_pointer = |it: &Variable| it.name.is_some() && matches!(self.program.types[it.ty], Type::Pointer(_));
         let named = self.footprint(other, is_pointer).named;
         let arguments = self.calls(calling).flat_map(Instruction::inputs);
@@ -222,7 +222,7 @@ impl Lowerer<'_> {
     }
 
     /// Whether all the calls of both sides, formulas aside, are written alike, so that any order leaves the same state.
-    fn calls_alike(&self, [first, second]: &[Range<Mark>; 2]) -> bool {
+    fn calls_alike(&self, [first, second]: &[Range<LoweringMark>; 2]) -> bool {
         let words = |call: &Instruction| {
             let (tokens, span) = (&self.units[call.span.unit as usize].tokens, call.span);
             (span.first..=span.last).map(|token| tokens.spelling(token))
@@ -234,7 +234,7 @@ impl Lowerer<'_> {
 
     /// Where the order matters, the values become unknown, or the whole function if more than those depends on it.
     pub(super) fn judge_order(&mut self) {
-        let mut summaries: FxHashMap<FunctionId, Footprint> = FxHashMap::default();
+        let mut summaries: FxHashMap<FunctionId, Touched> = FxHashMap::default();
         let calls = self.program.instructions.values().filter_map(Instruction::call);
         let called: FxHashSet<ExprId> = calls.map(|call| call.callee).collect();
         let taken = self.program.exprs.iter().filter_map(|(id, expr)| match expr.kind {
@@ -285,8 +285,12 @@ impl Lowerer<'_> {
             } else {
                 let message = format!("its effects depend on {CAUSE}");
                 self.program.functions[pair.function].body = Body::Opaque { reason: message.clone() };
-                let failure = Failure { token: pair.span.first, message, past_limit: false };
-                self.problems.push(Problem { unit: pair.span.unit, failure, function: Some(pair.function) });
+                let failure = NotUnderstood { token: pair.span.first, message, past_limit: false };
+                self.problems.push(UnloweredDeclaration {
+                    unit: pair.span.unit,
+                    failure,
+                    function: Some(pair.function),
+                });
             }
         }
     }

@@ -2,16 +2,16 @@
 
 use super::constant::wrap;
 use super::ctype::TypeKind;
-use super::emit::{Lvalue, Value};
+use super::emit::{Lvalue, Rvalue};
 use super::{CType, Lowerer};
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::lex::Symbol;
 use crate::front::syntax::ast::{Designator, IntRank, TypeName};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::*;
 
 impl Lowerer<'_> {
-    pub(super) fn load(&mut self, place: &Lvalue, span: Span) -> Value {
+    pub(super) fn load(&mut self, place: &Lvalue, span: Span) -> Rvalue {
         self.make(ExprKind::Load(place.place), place.ty.unqualified(), span)
     }
 
@@ -23,7 +23,7 @@ impl Lowerer<'_> {
     }
 
     /// The value of an lvalue: an array decays, and a narrow bit-field is an `int` whatever its declared type.
-    pub(super) fn read(&mut self, place: &Lvalue, span: Span) -> Outcome<Value> {
+    pub(super) fn read(&mut self, place: &Lvalue, span: Span) -> Understood<Rvalue> {
         match &place.ty.kind {
             TypeKind::Array(element, _) => return Ok(self.address_as(place, CType::clone(element).pointer(), span)),
             TypeKind::Void => return Ok(self.void(span)),
@@ -35,7 +35,7 @@ impl Lowerer<'_> {
         if self.frame.mode.constant
             && let Some(expr) = self.constant_content(place.place)
         {
-            return Ok(Value { expr, ty: place.ty.unqualified() });
+            return Ok(Rvalue { expr, ty: place.ty.unqualified() });
         }
         let value = self.load(place, span);
         match (self.bit_field(place.place), &place.ty.kind) {
@@ -44,29 +44,29 @@ impl Lowerer<'_> {
                 self.convert(value, &CType::integer(IntRank::Int, signed))
             }
             (Some(BitField { width, .. }), TypeKind::Int { rank, .. })
-                if width < 8 * rank.bytes() && self.unit().options.family != Family::Clang =>
+                if width < 8 * rank.bytes() && self.unit().options.family != CompilerFamily::Clang =>
             {
                 if *rank == IntRank::Int128 {
                     return fail(span.first, "bit-fields of `__int128` are not supported");
                 }
-                Ok(Value { expr: value.expr, ty: CType { width: Some(width), ..value.ty } })
+                Ok(Rvalue { expr: value.expr, ty: CType { width: Some(width), ..value.ty } })
             }
             _ => Ok(value),
         }
     }
 
-    pub(super) fn address(&mut self, place: &Lvalue, span: Span) -> Outcome<Value> {
+    pub(super) fn address(&mut self, place: &Lvalue, span: Span) -> Understood<Rvalue> {
         if self.bit_field(place.place).is_some() {
             return fail(span.first, "a bit-field has no address");
         }
         let pointer = place.ty.clone().pointer();
         Ok(match self.program[place.place].kind {
-            PlaceKind::Deref(expr) => Value { expr, ty: pointer },
+            PlaceKind::Deref(expr) => Rvalue { expr, ty: pointer },
             _ => self.address_as(place, pointer, span),
         })
     }
 
-    fn address_as(&mut self, place: &Lvalue, pointer: CType, span: Span) -> Value {
+    fn address_as(&mut self, place: &Lvalue, pointer: CType, span: Span) -> Rvalue {
         match self.program.root_variable(place.place) {
             Some(variable) => self.program.variables[variable].address_taken |= !self.frame.mode.unevaluated,
             None => {
@@ -116,7 +116,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn deref(&mut self, pointer: &Value, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn deref(&mut self, pointer: &Rvalue, span: Span) -> Understood<Lvalue> {
         match pointer.ty.target() {
             Some(target) => Ok(self.make_place(PlaceKind::Deref(pointer.expr), target.clone(), span)),
             None => fail(span.first, "this is not a pointer"),
@@ -128,7 +128,7 @@ impl Lowerer<'_> {
         self.make_place(PlaceKind::Field { base: base.place, record, index }, ty, span)
     }
 
-    pub(super) fn named_member(&mut self, base: Lvalue, name: Symbol, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn named_member(&mut self, base: Lvalue, name: Symbol, span: Span) -> Understood<Lvalue> {
         let record_of = |place: &Lvalue| match place.ty.kind {
             TypeKind::Record(record) => Some(record),
             _ => None,
@@ -141,12 +141,12 @@ impl Lowerer<'_> {
     }
 
     /// The size of a type, as the scale of an index.
-    pub(super) fn scale(&mut self, ty: &CType, span: Span) -> Outcome<Value> {
+    pub(super) fn scale(&mut self, ty: &CType, span: Span) -> Understood<Rvalue> {
         let bytes = self.size_value(ty, span)?;
         self.convert(bytes, &CType::long())
     }
 
-    pub(super) fn index(&mut self, index: Value) -> Outcome<Value> {
+    pub(super) fn index(&mut self, index: Rvalue) -> Understood<Rvalue> {
         if !index.ty.is_integer() {
             return fail(self.span_of(&index).first, "an index is not an integer");
         }
@@ -154,7 +154,7 @@ impl Lowerer<'_> {
     }
 
     /// An element of an array or of a vector.
-    pub(super) fn element(&mut self, base: &Lvalue, index: Value, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn element(&mut self, base: &Lvalue, index: Rvalue, span: Span) -> Understood<Lvalue> {
         match &base.ty.kind {
             TypeKind::Array(element, _) => {
                 let (index, scale) = (self.index(index)?.expr, self.scale(element, span)?.expr);
@@ -166,7 +166,7 @@ impl Lowerer<'_> {
     }
 
     /// A part of a vector or a complex number, which the IR reaches through a pointer.
-    pub(super) fn lane(&mut self, base: &Lvalue, lane: &CType, index: Value, span: Span) -> Outcome<Lvalue> {
+    pub(super) fn lane(&mut self, base: &Lvalue, lane: &CType, index: Rvalue, span: Span) -> Understood<Lvalue> {
         let address = self.address(base, span)?;
         let first = self.convert(address, &lane.clone().pointer())?;
         let pointer = self.binary(BinaryOp::Add, first, index, span)?;
@@ -174,7 +174,7 @@ impl Lowerer<'_> {
     }
 
     /// A place that holds a value, so that its parts can be reached.
-    pub(super) fn materialize(&mut self, value: Value) -> Outcome<Lvalue> {
+    pub(super) fn materialize(&mut self, value: Rvalue) -> Understood<Lvalue> {
         if let ExprKind::Load(place) = self.program[value.expr].kind {
             return Ok(Lvalue { place, ty: value.ty });
         }
@@ -187,7 +187,7 @@ impl Lowerer<'_> {
         Ok(temporary)
     }
 
-    pub(super) fn offset_of(&mut self, name: &TypeName, path: &[Designator], span: Span) -> Outcome<Value> {
+    pub(super) fn offset_of(&mut self, name: &TypeName, path: &[Designator], span: Span) -> Understood<Rvalue> {
         let pointer = self.type_name(name)?.pointer();
         let null = self.integer(0, pointer, span);
         let mut place = self.deref(&null, span)?;
@@ -205,7 +205,7 @@ impl Lowerer<'_> {
     }
 
     /// The same place, with an address that the calls about to be emitted cannot change.
-    pub(super) fn protect_place(&mut self, place: PlaceId) -> Outcome<PlaceId> {
+    pub(super) fn protect_place(&mut self, place: PlaceId) -> Understood<PlaceId> {
         let mut copy = self.program[place].clone();
         match &mut copy.kind {
             PlaceKind::Variable(_) => return Ok(place),
@@ -219,7 +219,7 @@ impl Lowerer<'_> {
     }
 
     /// Protects a pointer or index, keeping the shape of `pointer + index` for those who analyse it.
-    fn protect_address(&mut self, expr: ExprId) -> Outcome<ExprId> {
+    fn protect_address(&mut self, expr: ExprId) -> Understood<ExprId> {
         if !self.is_exposed(expr) {
             return Ok(expr);
         }

@@ -4,17 +4,17 @@ use std::rc::Rc;
 
 use super::constant::wrap;
 use super::ctype::TypeKind;
-use super::scope::{Binding, Tag};
+use super::scope::{Binding, TaggedType};
 use super::types::attributes;
 use super::{CType, Lowerer};
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::lex::{Symbol, Tokens};
 use crate::front::syntax::ast::*;
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BitField, Field, Length, Record, RecordId, Span};
 
 /// The members placed so far. Positions are in bits.
-struct Layout {
+struct RecordLayout {
     is_union: bool,
     packed: bool,
     /// The limit of `#pragma pack`.
@@ -30,7 +30,7 @@ struct Layout {
 }
 
 /// What a member asks of the layout.
-struct Request {
+struct MemberRequest {
     bytes: u64,
     natural_align: u64,
     declared_align: Option<u64>,
@@ -39,10 +39,10 @@ struct Request {
     named: bool,
 }
 
-impl Layout {
+impl RecordLayout {
     /// A bit-field joins the one before it if their types have one size and it fits, and otherwise takes a whole unit
     /// of its own. `None` for the corners in which compilers differ.
-    fn place_as_microsoft(&mut self, request: &Request) -> Option<u128> {
+    fn place_as_microsoft(&mut self, request: &MemberRequest) -> Option<u128> {
         let open_unit = self.open_unit.take();
         let Some(width) = request.width.map(u128::from) else { return Some(self.place(request)) };
         let is_packed = self.packed || request.packed || self.most_aligned.is_some();
@@ -52,14 +52,18 @@ impl Layout {
         let start = match open_unit {
             None if width == 0 => return Some(self.end),
             Some((bytes, free)) if bytes == request.bytes && width > 0 && free + width <= self.end => free,
-            _ => self.place(&Request { width: None, bytes: if width == 0 { 0 } else { request.bytes }, ..*request }),
+            _ => self.place(&MemberRequest {
+                width: None,
+                bytes: if width == 0 { 0 } else { request.bytes },
+                ..*request
+            }),
         };
         self.open_unit = (width > 0).then_some((request.bytes, start + width));
         Some(start)
     }
 
     /// Gives the member's first bit.
-    fn place(&mut self, request: &Request) -> u128 {
+    fn place(&mut self, request: &MemberRequest) -> u128 {
         let bits = |bytes: u64| 8 * u128::from(bytes);
         let packed = self.packed || request.packed;
         let align = if packed { 1 } else { request.natural_align }.max(request.declared_align.unwrap_or(1));
@@ -118,14 +122,16 @@ fn is_packed<'a>(mut attributes: impl Iterator<Item = &'a Attribute>) -> bool {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn record_type(&mut self, specifier: &RecordSpecifier, span: Span) -> Outcome<CType> {
+    pub(super) fn record_type(&mut self, specifier: &RecordSpecifier, span: Span) -> Understood<CType> {
         let declares = specifier.members.is_some() || specifier.stands_alone;
         let known = specifier.tag.and_then(|tag| match declares && !self.frame.scopes.is_empty() {
             true => self.innermost_scope().tags.get(&tag).cloned(),
             false => self.lookup_tag(tag),
         });
         let record = match known {
-            Some(Tag::Record(record)) if self.program.types.records[record].is_union == specifier.is_union => record,
+            Some(TaggedType::Record(record)) if self.program.types.records[record].is_union == specifier.is_union => {
+                record
+            }
             Some(_) => return fail(span.first, "the tag is of another kind"),
             None => self.new_record(specifier),
         };
@@ -145,7 +151,7 @@ impl Lowerer<'_> {
             let is_system = self.unit().outline.entries[self.frame.entry as usize].system;
             let in_prototype = self.frame.mode.prototype && specifier.members.is_none();
             let scope = if is_system && in_prototype { &mut self.file().scope } else { self.innermost_scope() };
-            scope.tags.insert(tag, Tag::Record(record));
+            scope.tags.insert(tag, TaggedType::Record(record));
         }
         record
     }
@@ -156,14 +162,14 @@ impl Lowerer<'_> {
         specifier: &RecordSpecifier,
         members: &[Member],
         span: Span,
-    ) -> Outcome<()> {
+    ) -> Understood<()> {
         let options = &self.unit().options;
         let asked_layout = specifier.attributes.iter().find_map(|attribute| match attribute {
             // clang ignores `gcc_struct`.
-            Attribute::MicrosoftLayout(is) => Some(*is).filter(|&is| is || options.family != Family::Clang),
+            Attribute::MicrosoftLayout(is) => Some(*is).filter(|&is| is || options.family != CompilerFamily::Clang),
             _ => None,
         });
-        let mut layout = Layout {
+        let mut layout = RecordLayout {
             is_union: specifier.is_union,
             packed: options.packs_structs || is_packed(specifier.attributes.iter()),
             most_aligned: pack_limit(self.tokens(), span.last, options.pack_limit),
@@ -197,7 +203,12 @@ impl Lowerer<'_> {
     }
 
     /// Places a member. Padding, and a declaration that declares no member, give no field.
-    fn member(&mut self, member: &Member, base: &CType, layout: &mut Layout) -> Outcome<Option<(Field, CType)>> {
+    fn member(
+        &mut self,
+        member: &Member,
+        base: &CType,
+        layout: &mut RecordLayout,
+    ) -> Understood<Option<(Field, CType)>> {
         let Member { specifiers, declarator, width } = member;
         let is_anonymous = matches!(&specifiers.base, BaseType::Record(RecordSpecifier { tag: None, .. }))
             || self.unit().options.names_anonymous_members && matches!(base.kind, TypeKind::Record(_));
@@ -231,7 +242,7 @@ impl Lowerer<'_> {
             }
             width => width.map(|width| width as u8),
         };
-        let request = Request {
+        let request = MemberRequest {
             bytes,
             natural_align: ty.alignment(&mut self.program.types),
             declared_align: self.requested_alignment(attributes(specifiers, declarator))?,
@@ -265,7 +276,7 @@ impl Lowerer<'_> {
         })
     }
 
-    pub(super) fn enum_type(&mut self, specifier: &EnumSpecifier, span: Span) -> Outcome<CType> {
+    pub(super) fn enum_type(&mut self, specifier: &EnumSpecifier, span: Span) -> Understood<CType> {
         let fixed = specifier.underlying.as_ref().map(|underlying| self.base_type(underlying)).transpose()?;
         if fixed.as_ref().is_some_and(|ty| !ty.is_integer()) {
             return fail(span.first, "an enumeration's type is not an integer");
@@ -277,8 +288,8 @@ impl Lowerer<'_> {
             (None, Some(fixed)) => fixed,
             (None, None) => {
                 return match specifier.tag.and_then(|tag| self.lookup_tag(tag)) {
-                    Some(Tag::Enum(ty)) => Ok(ty),
-                    Some(Tag::Record(_)) => fail(span.first, "the tag is of another kind"),
+                    Some(TaggedType::Enum(ty)) => Ok(ty),
+                    Some(TaggedType::Record(_)) => fail(span.first, "the tag is of another kind"),
                     None => Ok(CType::integer(IntRank::Int, false)),
                 };
             }
@@ -289,13 +300,13 @@ impl Lowerer<'_> {
         let ty = specifier.attributes.iter().try_fold(ty, |ty, attribute| self.resized(ty, attribute, span))?;
         let ty = CType { keeps_sign: true, ..ty };
         if let Some(tag) = specifier.tag {
-            self.innermost_scope().tags.insert(tag, Tag::Enum(ty.clone()));
+            self.innermost_scope().tags.insert(tag, TaggedType::Enum(ty.clone()));
         }
         Ok(ty)
     }
 
     /// Declares the enumerators, and gives the enumeration's type.
-    fn enumerators(&mut self, enumerators: &[Enumerator], fixed: Option<CType>, packed: bool) -> Outcome<CType> {
+    fn enumerators(&mut self, enumerators: &[Enumerator], fixed: Option<CType>, packed: bool) -> Understood<CType> {
         let (mut values, mut doubt): (Vec<i128>, _) = Default::default();
         for enumerator in enumerators {
             let last = enumerator.value.as_ref().map_or(enumerator.span, |value| value.span).last;

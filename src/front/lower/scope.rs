@@ -6,15 +6,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::link::Linked;
+use super::link::LinkedName;
 use super::{CType, Lowerer};
 use crate::front::lex::Symbol;
-use crate::front::syntax::Outcome;
+use crate::front::syntax::Understood;
 use crate::ir::{FunctionId, RecordId, VariableId};
 
 /// What an ordinary identifier names at some point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum NameMeaning {
     Variable(VariableId),
     Function(FunctionId),
     Enumerator(i128),
@@ -27,14 +27,14 @@ pub struct Declared {
     pub name: Symbol,
     /// The tokens before which the name is in scope.
     pub tokens: RangeInclusive<u32>,
-    pub meaning: Meaning,
+    pub meaning: NameMeaning,
 }
 
 #[derive(Clone)]
 pub enum Binding {
     /// A variable without linkage.
     Local(VariableId, CType),
-    Linked(Rc<Linked>),
+    Linked(Rc<LinkedName>),
     /// A parameter of a prototype, which later parameters' types may mention.
     Parameter(CType),
     Typedef(CType),
@@ -44,48 +44,48 @@ pub enum Binding {
 }
 
 #[derive(Clone)]
-pub enum Tag {
+pub enum TaggedType {
     Record(RecordId),
     Enum(CType),
 }
 
 #[derive(Default)]
-pub struct Scope {
+pub struct BlockScope {
     /// Each with the last token of its first declarator.
     pub names: FxHashMap<Symbol, (Binding, u32)>,
-    pub tags: FxHashMap<Symbol, Tag>,
+    pub tags: FxHashMap<Symbol, TaggedType>,
     /// Its last token.
     pub end: u32,
 }
 
 #[derive(Default)]
 pub struct FileScope {
-    pub scope: Scope,
+    pub scope: BlockScope,
     /// For each entry of the outline, whether its lowering has begun.
     pub started: Vec<bool>,
     /// Entries of system headers that are needed once lowering has passed them.
     pub postponed: BTreeSet<u32>,
     /// The block scopes that have ended.
-    closed: Vec<Scope>,
+    closed: Vec<BlockScope>,
     pub unsettled: super::unsettled::Unsettled,
 }
 
 impl FileScope {
     pub fn new(entries: usize) -> FileScope {
-        let scope = Scope { end: u32::MAX, ..Scope::default() };
+        let scope = BlockScope { end: u32::MAX, ..BlockScope::default() };
         FileScope { scope, started: vec![false; entries], ..FileScope::default() }
     }
 }
 
 impl Lowerer<'_> {
-    pub(super) fn innermost_scope(&mut self) -> &mut Scope {
+    pub(super) fn innermost_scope(&mut self) -> &mut BlockScope {
         self.frame.scopes.last_mut().unwrap_or(&mut self.files[self.frame.unit as usize].scope)
     }
 
     /// Lowers in a new scope that lasts until the token `end`, and then runs the cleanups of its variables.
-    pub(super) fn scoped<T>(&mut self, end: u32, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn scoped<T>(&mut self, end: u32, lower: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
         let cleanups = self.cleanup_count();
-        self.frame.scopes.push(Scope { end, ..Scope::default() });
+        self.frame.scopes.push(BlockScope { end, ..BlockScope::default() });
         let lowered = lower(self)?;
         self.end_cleanups(cleanups)?;
         let is_kept = !self.frame.mode.prototype && !self.frame.mode.unevaluated;
@@ -112,7 +112,7 @@ impl Lowerer<'_> {
         self.file().scope.names.get(&name).map(|(binding, _)| binding.clone())
     }
 
-    pub(super) fn lookup_tag(&mut self, name: Symbol) -> Option<Tag> {
+    pub(super) fn lookup_tag(&mut self, name: Symbol) -> Option<TaggedType> {
         if let Some(tag) = self.frame.scopes.iter().rev().find_map(|scope| scope.tags.get(&name)) {
             return Some(tag.clone());
         }
@@ -130,10 +130,10 @@ impl Lowerer<'_> {
         for scope in closed.into_iter().chain([scope]) {
             for (name, (binding, token)) in scope.names {
                 let meaning = match binding {
-                    Binding::Local(variable, _) => Meaning::Variable(variable),
+                    Binding::Local(variable, _) => NameMeaning::Variable(variable),
                     Binding::Linked(_) => self.linked_meaning(name),
-                    Binding::Enumerator(value, _) => Meaning::Enumerator(value),
-                    Binding::Parameter(_) | Binding::Typedef(_) | Binding::Broken => Meaning::Other,
+                    Binding::Enumerator(value, _) => NameMeaning::Enumerator(value),
+                    Binding::Parameter(_) | Binding::Typedef(_) | Binding::Broken => NameMeaning::Other,
                 };
                 declared.push(Declared { name, tokens: token + 1..=scope.end, meaning });
             }

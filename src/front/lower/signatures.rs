@@ -75,7 +75,7 @@ const INTRINSICS: &[(&str, &str)] = &[
     ("Qp", "ia32_rdtscp"),
 ];
 
-pub struct Builtin {
+pub struct BuiltinSignature {
     pub ty: CType,
     /// Whether the C library has it under the plain name.
     pub is_library: bool,
@@ -87,7 +87,7 @@ fn find(table: &[(&'static str, &str)], name: &str) -> Option<&'static str> {
 }
 
 /// `name` has no `__builtin_` prefix.
-pub fn builtin_signature(name: &str, char: CType) -> Option<Builtin> {
+pub fn builtin_signature(name: &str, char: CType) -> Option<BuiltinSignature> {
     let suffixes = [("", FloatRank::Double), ("f", FloatRank::Float), ("l", FloatRank::LongDouble)];
     let mathematical =
         suffixes.iter().find_map(|(suffix, real)| Some((find(MATHEMATICS, name.strip_suffix(suffix)?)?, *real)));
@@ -109,5 +109,5 @@ pub fn builtin_signature(name: &str, char: CType) -> Option<Builtin> {
     });
     let ty = CType::function(types.next()?, Some(types.collect()), letters.ends_with('.'));
     let noreturn = libc_effects(name).is_some_and(|known| known.result == LibcResult::Never);
-    Some(Builtin { ty, is_library: library.is_some(), noreturn })
+    Some(BuiltinSignature { ty, is_library: library.is_some(), noreturn })
 }

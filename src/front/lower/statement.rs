@@ -1,11 +1,11 @@
 //! Statements. Each becomes one region, nested as it is written.
 
-use super::emit::{Effects, Step, Value};
-use super::expression::Use;
+use super::emit::{PendingStep, PendingSteps, Rvalue};
+use super::expression::ValueUse;
 use super::jump::Enclosure;
 use super::scope::Binding;
-use super::{CType, Done, Lowerer, Mode};
-use crate::front::syntax::Outcome;
+use super::{CType, Done, Lowerer, LoweringMode};
+use crate::front::syntax::Understood;
 use crate::front::syntax::ast::{Asm, Expr, ExprKind, For, Statement, StatementKind};
 use crate::ir::{self, BinaryOp, InstructionKind, Loop, Pragma, RegionId, RegionKind, Span};
 
@@ -29,16 +29,16 @@ fn category(kind: &StatementKind) -> ir::Statement {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn statement(&mut self, statement: &Statement) -> Outcome<RegionId> {
+    pub(super) fn statement(&mut self, statement: &Statement) -> Understood<RegionId> {
         let ((), effects) = self.capture(|this| this.statement_steps(statement))?;
         Ok(self.statement_region(effects, category(&statement.kind), statement.span))
     }
 
-    fn statement_region(&mut self, effects: Effects, category: ir::Statement, span: Span) -> RegionId {
+    fn statement_region(&mut self, effects: PendingSteps, category: ir::Statement, span: Span) -> RegionId {
         use ir::Statement::*;
         let region = match (category, &effects.steps[..]) {
             (Declaration | Expression, _) => self.seal(effects, span),
-            (If | Switch | While | DoWhile | For | Jump, &[Step::Region(only)]) => only,
+            (If | Switch | While | DoWhile | For | Jump, &[PendingStep::Region(only)]) => only,
             (_, steps) => {
                 let children = self.sequence(steps);
                 self.new_region(RegionKind::Sequence(children), span)
@@ -69,7 +69,7 @@ impl Lowerer<'_> {
         if !pragmas.is_empty() {
             let region = self.new_region(RegionKind::Sequence(Vec::new()), Span { first: block.last, ..block });
             self.program.regions[region].pragmas = pragmas;
-            self.frame.steps.push(Step::Region(region));
+            self.frame.steps.push(PendingStep::Region(region));
         }
         Ok(())
     }
@@ -131,8 +131,8 @@ impl Lowerer<'_> {
     fn loop_clause<T>(
         &mut self,
         clause: Option<&Expr>,
-        lower: fn(&mut Self, &Expr) -> Outcome<T>,
-    ) -> Outcome<(Option<RegionId>, Option<T>)> {
+        lower: fn(&mut Self, &Expr) -> Understood<T>,
+    ) -> Understood<(Option<RegionId>, Option<T>)> {
         let Some(clause) = clause else { return Ok((None, None)) };
         let ((lowered, effects), _) =
             self.enclosed(Enclosure::LoopClause, |this| this.capture(|this| lower(this, clause)))?;
@@ -140,9 +140,9 @@ impl Lowerer<'_> {
     }
 
     /// GNU C's `({ ...; value; })`.
-    pub(super) fn statement_expression(&mut self, compound: &Statement, usage: Use) -> Outcome<Value> {
+    pub(super) fn statement_expression(&mut self, compound: &Statement, usage: ValueUse) -> Understood<Rvalue> {
         self.in_expression(|this| match (&compound.kind, usage) {
-            (StatementKind::Compound(statements), Use::Value) if !statements.is_empty() => {
+            (StatementKind::Compound(statements), ValueUse::Value) if !statements.is_empty() => {
                 let (earlier, last) = statements.split_at(statements.len() - 1);
                 this.as_statement(compound, |this| {
                     this.scoped(compound.span.last, |this| {
@@ -156,7 +156,7 @@ impl Lowerer<'_> {
     }
 
     /// The statement that gives a statement expression its value.
-    fn last_statement(&mut self, statement: &Statement) -> Outcome<Value> {
+    fn last_statement(&mut self, statement: &Statement) -> Understood<Rvalue> {
         self.as_statement(statement, |this| match &statement.kind {
             StatementKind::Expression(Some(expr)) => {
                 let value = this.value(expr)?;
@@ -171,15 +171,19 @@ impl Lowerer<'_> {
     }
 
     /// Emits what `lower` emits as the region of a statement.
-    fn as_statement<T>(&mut self, statement: &Statement, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    fn as_statement<T>(
+        &mut self,
+        statement: &Statement,
+        lower: impl FnOnce(&mut Self) -> Understood<T>,
+    ) -> Understood<T> {
         let (lowered, effects) = self.capture(lower)?;
         let region = self.statement_region(effects, category(&statement.kind), statement.span);
-        self.frame.steps.push(Step::Region(region));
+        self.frame.steps.push(PendingStep::Region(region));
         Ok(lowered)
     }
 
-    fn in_expression<T>(&mut self, lower: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        let mode = Mode { unevaluated: self.frame.mode.unevaluated, ..Mode::default() };
+    fn in_expression<T>(&mut self, lower: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
+        let mode = LoweringMode { unevaluated: self.frame.mode.unevaluated, ..LoweringMode::default() };
         self.frame.clobbers += 1;
         Ok(self.in_mode(mode, |this| this.enclosed(Enclosure::Expression, lower))?.0)
     }

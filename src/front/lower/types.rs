@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::ctype::TypeKind;
-use super::emit::Value;
+use super::emit::Rvalue;
 use super::scope::Binding;
-use super::{CType, Lowerer, Mode};
+use super::{CType, Lowerer, LoweringMode};
 use crate::front::syntax::ast::{self, *};
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{BinaryOp, Length, PlaceKind, Span};
 
 /// gcc's limit.
@@ -28,7 +28,7 @@ fn without_const(mut ty: CType) -> CType {
 
 impl Lowerer<'_> {
     /// Also declares the tags and enumerators that the specifiers define.
-    pub(super) fn base_type(&mut self, specifiers: &Specifiers) -> Outcome<CType> {
+    pub(super) fn base_type(&mut self, specifiers: &Specifiers) -> Understood<CType> {
         let span = specifiers.span;
         let keeping = |ty: CType, keeps_qualifiers: bool| if keeps_qualifiers { ty } else { ty.unqualified() };
         let ty = match &specifiers.base {
@@ -56,12 +56,12 @@ impl Lowerer<'_> {
     }
 
     /// The type of an expression, which is evaluated only if that type has a variable length.
-    pub(super) fn type_of(&mut self, expr: &ast::Expr) -> Outcome<CType> {
+    pub(super) fn type_of(&mut self, expr: &ast::Expr) -> Understood<CType> {
         let ty = self.unevaluated(|this| this.operand(expr))?.ty();
         if ty.is_variably_modified() && !self.frame.mode.unevaluated { Ok(self.operand(expr)?.ty()) } else { Ok(ty) }
     }
 
-    pub(super) fn type_name(&mut self, name: &TypeName) -> Outcome<CType> {
+    pub(super) fn type_name(&mut self, name: &TypeName) -> Understood<CType> {
         let base = self.base_type(&name.specifiers)?;
         self.declared_type(base, &name.specifiers, &name.declarator)
     }
@@ -71,7 +71,7 @@ impl Lowerer<'_> {
         base: CType,
         specifiers: &Specifiers,
         declarator: &Declarator,
-    ) -> Outcome<CType> {
+    ) -> Understood<CType> {
         let base = attributes(specifiers, declarator)
             .try_fold(base, |ty, attribute| self.resized(ty, attribute, declarator.span))?;
         self.note_strides(declarator.derivations.split_last().map_or(&[], |(_, inner)| inner));
@@ -80,7 +80,7 @@ impl Lowerer<'_> {
     }
 
     /// Applies `mode` and `vector_size`.
-    pub(super) fn resized(&mut self, ty: CType, attribute: &Attribute, span: Span) -> Outcome<CType> {
+    pub(super) fn resized(&mut self, ty: CType, attribute: &Attribute, span: Span) -> Understood<CType> {
         let kind = match (attribute, &ty.kind) {
             (Attribute::VectorSize(size), _) => match u32::try_from(self.constant_integer(size)?) {
                 Ok(bytes) if bytes.is_power_of_two() && ty.is_real() => {
@@ -115,7 +115,7 @@ impl Lowerer<'_> {
         Ok(CType { kind, ..ty })
     }
 
-    fn derived(&mut self, base: CType, derivations: &[Derivation], span: Span) -> Outcome<CType> {
+    fn derived(&mut self, base: CType, derivations: &[Derivation], span: Span) -> Understood<CType> {
         derivations.iter().try_fold(base, |ty, derivation| match derivation {
             Derivation::Pointer(qualifiers) => Ok(ty.pointer().qualified(*qualifiers)),
             Derivation::Array { length, .. } => self.array_type(ty, length.as_ref(), span),
@@ -126,7 +126,7 @@ impl Lowerer<'_> {
         })
     }
 
-    fn array_type(&mut self, element: CType, length: Option<&ast::Expr>, span: Span) -> Outcome<CType> {
+    fn array_type(&mut self, element: CType, length: Option<&ast::Expr>, span: Span) -> Understood<CType> {
         let is_sized = self.frame.mode.prototype || element.is_variably_modified();
         let Some(bytes) = element.size(&mut self.program.types).or(is_sized.then_some(1)) else {
             return fail(span.first, "the elements of an array have an incomplete type");
@@ -154,7 +154,7 @@ impl Lowerer<'_> {
         }))
     }
 
-    fn function_type(&mut self, result: CType, parameters: &Parameters, span: Span) -> Outcome<CType> {
+    fn function_type(&mut self, result: CType, parameters: &Parameters, span: Span) -> Understood<CType> {
         if !parameters.prototype {
             return Ok(CType::function(result.unqualified(), None, false));
         }
@@ -165,7 +165,7 @@ impl Lowerer<'_> {
             }
             Ok(ty.unqualified())
         };
-        let mut types: Vec<CType> = self.in_mode(Mode { prototype: true, ..self.frame.mode }, |this| {
+        let mut types: Vec<CType> = self.in_mode(LoweringMode { prototype: true, ..self.frame.mode }, |this| {
             this.scoped(span.last, |this| parameters.list.iter().map(|parameter| declare(this, parameter)).collect())
         })?;
         if types.len() == 1 && types[0].is_void() {
@@ -178,7 +178,7 @@ impl Lowerer<'_> {
     }
 
     /// Arrays and functions become pointers.
-    pub(super) fn parameter_type(&mut self, parameter: &TypeName) -> Outcome<CType> {
+    pub(super) fn parameter_type(&mut self, parameter: &TypeName) -> Understood<CType> {
         let TypeName { specifiers, declarator } = parameter;
         if let Some((Derivation::Array { qualifiers, .. }, inner)) = declarator.derivations.split_last() {
             let base = self.base_type(specifiers)?;
@@ -198,7 +198,7 @@ impl Lowerer<'_> {
     pub(super) fn requested_alignment<'t>(
         &mut self,
         attributes: impl Iterator<Item = &'t Attribute>,
-    ) -> Outcome<Option<u64>> {
+    ) -> Understood<Option<u64>> {
         let mut largest = None;
         for attribute in attributes {
             let alignment = match attribute {
@@ -216,7 +216,7 @@ impl Lowerer<'_> {
     }
 
     /// GNU C's `__alignof__` of a variable or member is that of its declaration, which is not kept.
-    pub(super) fn alignment_value(&mut self, ty: &CType, operand: &TypeOrExpr, span: Span) -> Value {
+    pub(super) fn alignment_value(&mut self, ty: &CType, operand: &TypeOrExpr, span: Span) -> Rvalue {
         let is_declared = |expr: &ast::Expr| {
             matches!(expr.without_parentheses().kind, ExprKind::Name(_) | ExprKind::Member { .. } | ExprKind::Deref(_))
         };
@@ -228,7 +228,7 @@ impl Lowerer<'_> {
     }
 
     /// As a `size_t`. As in GNU C, `void` and functions have the size 1.
-    pub(super) fn size_value(&mut self, ty: &CType, span: Span) -> Outcome<Value> {
+    pub(super) fn size_value(&mut self, ty: &CType, span: Span) -> Understood<Rvalue> {
         if let Some(bytes) = ty.size(&mut self.program.types) {
             return Ok(self.integer(bytes.into(), CType::size_t(), span));
         }

@@ -4,20 +4,20 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::emit::Value;
+use super::emit::Rvalue;
 use super::scope::Binding;
 use super::{CType, Lowerer};
-use crate::front::lex::{Doubt, Symbol, Unknown};
+use crate::front::lex::{ConfigurationDoubt, StandIn, Symbol};
 use crate::front::syntax::ast::{
     BaseType, Declarator, Derivation, Expr, ExprKind, Specifiers, StorageClass, TypeOrExpr,
 };
-use crate::front::syntax::{Outcome, fail};
+use crate::front::syntax::{Understood, fail};
 use crate::ir::{self, PlaceKind, Span, Storage, VariableId};
 
 const CAUSE: &str = "a setting of the build";
 
 #[derive(PartialEq, Eq, Hash)]
-enum Setting {
+enum UnsettledKey {
     Marked(u32),
     Named(Symbol, i128),
     Size(Vec<u8>, i128),
@@ -28,11 +28,11 @@ enum Setting {
 #[derive(Default)]
 pub struct Unsettled {
     /// Scopes are not told apart, but a function's own names are forgotten at its end.
-    names: FxHashMap<Symbol, Doubt>,
-    local_names: FxHashMap<(u32, Symbol), Doubt>,
+    names: FxHashMap<Symbol, ConfigurationDoubt>,
+    local_names: FxHashMap<(u32, Symbol), ConfigurationDoubt>,
     /// Lengths on which the layout of a type depends.
     strides: FxHashSet<u32>,
-    settings: FxHashMap<(Setting, ir::TypeId), VariableId>,
+    settings: FxHashMap<(UnsettledKey, ir::TypeId), VariableId>,
 }
 
 impl Lowerer<'_> {
@@ -41,21 +41,21 @@ impl Lowerer<'_> {
     }
 
     /// The most that may change about anything that the span mentions.
-    pub(super) fn doubt(&self, span: Span) -> Doubt {
+    pub(super) fn doubt(&self, span: Span) -> ConfigurationDoubt {
         let (tokens, known) = (self.tokens(), &self.files[self.frame.unit as usize].unsettled);
         let of_token = |token: u32| {
             let name = (tokens.kind(token) == crate::source::TokenKind::Identifier).then(|| tokens.symbol(token));
             let declared = name.map(|it| [known.names.get(&it), known.local_names.get(&(self.frame.entry, it))]);
-            let own = if known.strides.contains(&token) { Doubt::Type } else { tokens.mark(token).doubt };
+            let own = if known.strides.contains(&token) { ConfigurationDoubt::Type } else { tokens.mark(token).doubt };
             declared.into_iter().flatten().flatten().fold(own, |most, &it| most.max(it))
         };
         (span.first..=span.last).take_while(|_| self.is_widened()).map(of_token).max().unwrap_or_default()
     }
 
-    pub(super) fn pass_doubt(&mut self, name: Symbol, doubt: Doubt) {
+    pub(super) fn pass_doubt(&mut self, name: Symbol, doubt: ConfigurationDoubt) {
         let (is_local, entry) = (!self.frame.scopes.is_empty(), self.frame.entry);
         let known = &mut self.file().unsettled;
-        if doubt > Doubt::None {
+        if doubt > ConfigurationDoubt::None {
             let own = if is_local {
                 known.local_names.entry((entry, name)).or_default()
             } else {
@@ -69,7 +69,7 @@ impl Lowerer<'_> {
     pub(super) fn note_strides(&mut self, derivations: &[Derivation]) {
         for derivation in derivations {
             if let Derivation::Array { length: Some(length), .. } = derivation
-                && self.doubt(length.span) > Doubt::None
+                && self.doubt(length.span) > ConfigurationDoubt::None
             {
                 self.file().unsettled.strides.insert(length.span.first);
             }
@@ -77,7 +77,7 @@ impl Lowerer<'_> {
     }
 
     /// Passes the doubt of a declaration's type on to its tag, and to the name of a declarator.
-    pub(super) fn declare_doubt(&mut self, specifiers: &Specifiers, declarator: Option<&Declarator>) -> Outcome<()> {
+    pub(super) fn declare_doubt(&mut self, specifiers: &Specifiers, declarator: Option<&Declarator>) -> Understood<()> {
         if !self.is_widened() {
             return Ok(());
         }
@@ -106,11 +106,11 @@ impl Lowerer<'_> {
     pub(super) fn unsettled(
         &mut self,
         expr: &Expr,
-        lower: impl FnOnce(&mut Self) -> Outcome<Value>,
-    ) -> Outcome<Option<Value>> {
+        lower: impl FnOnce(&mut Self) -> Understood<Rvalue>,
+    ) -> Understood<Option<Rvalue>> {
         let (span, tokens) = (expr.span, self.tokens());
         let mark = tokens.mark(span.first).value;
-        let is_doubted = |this: &Self| this.doubt(span) > Doubt::None;
+        let is_doubted = |this: &Self| this.doubt(span) > ConfigurationDoubt::None;
         let value = match &expr.kind {
             ExprKind::Number | ExprKind::Character if mark.is_some() => lower(self)?,
             ExprKind::Name(name) => match self.lookup(*name) {
@@ -125,7 +125,7 @@ impl Lowerer<'_> {
             {
                 lower(self)?
             }
-            ExprKind::Generic(..) if self.doubt(span) == Doubt::Type => {
+            ExprKind::Generic(..) if self.doubt(span) == ConfigurationDoubt::Type => {
                 return fail(span.first, "`_Generic` may choose otherwise");
             }
             _ => return Ok(None),
@@ -133,13 +133,13 @@ impl Lowerer<'_> {
         let setting = match (mark, &expr.kind, self.integer_of(&value)) {
             _ if self.frame.mode.integer => return Ok(Some(value)),
             _ if self.frame.mode.constant => None,
-            (Some(Unknown::Setting(number)), ..) => Some(Setting::Marked(number)),
-            (Some(Unknown::Any | Unknown::Line), ..) | (_, _, None) => None,
-            (_, ExprKind::Name(name), Some(own)) => Some(Setting::Named(*name, own)),
-            (_, ExprKind::SizeOf(operand), Some(own)) if matches!(**operand, TypeOrExpr::Type(_)) => {
-                Some(Setting::Size((span.first..=span.last).flat_map(|it| tokens.spelling(it)).copied().collect(), own))
-            }
-            _ => Some(Setting::At(span.first)),
+            (Some(StandIn::Setting(number)), ..) => Some(UnsettledKey::Marked(number)),
+            (Some(StandIn::Any | StandIn::Line), ..) | (_, _, None) => None,
+            (_, ExprKind::Name(name), Some(own)) => Some(UnsettledKey::Named(*name, own)),
+            (_, ExprKind::SizeOf(operand), Some(own)) if matches!(**operand, TypeOrExpr::Type(_)) => Some(
+                UnsettledKey::Size((span.first..=span.last).flat_map(|it| tokens.spelling(it)).copied().collect(), own),
+            ),
+            _ => Some(UnsettledKey::At(span.first)),
         };
         match setting {
             Some(setting) => self.setting(setting, value.ty, span).map(Some),
@@ -154,7 +154,7 @@ impl Lowerer<'_> {
     }
 
     /// Whether the value may be the `int` that an undeclared function gives, in text that was not compiled.
-    pub(super) fn is_foreign_result(&self, value: &Value) -> bool {
+    pub(super) fn is_foreign_result(&self, value: &Rvalue) -> bool {
         let ir::Expr { kind: ir::ExprKind::Load(place), span, .. } = self.program[value.expr] else { return false };
         let is_temporary = |it: VariableId| self.program[it].name.is_none() && !self.program[it].is_setting();
         self.is_added(span) && value.ty.is_integer() && self.program.root_variable(place).is_some_and(is_temporary)
@@ -165,7 +165,7 @@ impl Lowerer<'_> {
     }
 
     /// It is read from a constant variable whose value nobody knows: one on all ranks, and the same at each use.
-    fn setting(&mut self, setting: Setting, ty: CType, span: Span) -> Outcome<Value> {
+    fn setting(&mut self, setting: UnsettledKey, ty: CType, span: Span) -> Understood<Rvalue> {
         let key = (setting, self.intern(&ty));
         let variable = match self.file().unsettled.settings.get(&key) {
             Some(&variable) => variable,
@@ -178,7 +178,7 @@ impl Lowerer<'_> {
                 let kind = ir::InstructionKind::Assign { place: place.place, value: value.expr };
                 let initializer = vec![self.program.instructions.alloc(ir::Instruction { kind, span })];
                 let name = match key.0 {
-                    Setting::Marked(number) => {
+                    UnsettledKey::Marked(number) => {
                         self.tokens().setting_names.get(&number).map(|it| ir::setting_name(&it.0))
                     }
                     _ => None,
@@ -194,17 +194,19 @@ impl Lowerer<'_> {
     }
 
     /// An index, which tells no place if the size of the elements may change.
-    pub(super) fn unsettled_offset(&mut self, index: Value, array: Span) -> Value {
-        let (span, is_unknown) = (self.span_of(&index), index.ty.is_integer() && self.doubt(array) == Doubt::Type);
+    pub(super) fn unsettled_offset(&mut self, index: Rvalue, array: Span) -> Rvalue {
+        let (span, is_unknown) =
+            (self.span_of(&index), index.ty.is_integer() && self.doubt(array) == ConfigurationDoubt::Type);
         self.unknown_if(index, is_unknown, span)
     }
 
     /// What an assignment stores, which tells nothing if another build may compute it in another type.
-    pub(super) fn unsettled_number(&mut self, value: Value, span: Span) -> Value {
+    pub(super) fn unsettled_number(&mut self, value: Rvalue, span: Span) -> Rvalue {
         let may_be_real =
-            || (span.first..=span.last).any(|token| self.tokens().mark(token).value == Some(Unknown::Any));
-        let is_unknown =
-            self.is_widened() && value.ty.is_integer() && (self.doubt(span) == Doubt::Type || may_be_real());
+            || (span.first..=span.last).any(|token| self.tokens().mark(token).value == Some(StandIn::Any));
+        let is_unknown = self.is_widened()
+            && value.ty.is_integer()
+            && (self.doubt(span) == ConfigurationDoubt::Type || may_be_real());
         self.unknown_if(value, is_unknown, span)
     }
 
@@ -213,11 +215,11 @@ impl Lowerer<'_> {
         if let (Some(name), Some(Derivation::Array { length: None, .. })) =
             (declarator.name, declarator.derivations.last())
         {
-            self.pass_doubt(name, self.doubt(initializer).min(Doubt::Size));
+            self.pass_doubt(name, self.doubt(initializer).min(ConfigurationDoubt::Size));
         }
     }
 
-    pub(super) fn unknown_if(&mut self, value: Value, is_unknown: bool, span: Span) -> Value {
+    pub(super) fn unknown_if(&mut self, value: Rvalue, is_unknown: bool, span: Span) -> Rvalue {
         if is_unknown { self.unmodelled(CAUSE, std::slice::from_ref(&value), value.ty.clone(), span) } else { value }
     }
 }

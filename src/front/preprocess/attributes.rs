@@ -2,16 +2,16 @@
 
 use std::fmt::Write;
 
-use super::job::Job;
+use super::job::PreprocessorJob;
 use crate::diagnostic::Result;
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::lex::{TokenKind, Tokens};
 use crate::front::syntax::{attribute_names, is_understood_attribute};
 
 /// Pointers in these sections are called before or after `main`.
 const STARTUP_SECTIONS: [&[u8]; 5] = [b".init_array", b".fini_array", b".preinit_array", b".ctors", b".dtors"];
 
-pub struct Request {
+pub struct AttributeUse {
     pub token: u32,
     /// What `--harmless` would name.
     pub word: String,
@@ -20,8 +20,8 @@ pub struct Request {
     pub runs_code: bool,
 }
 
-pub fn requests(tokens: &Tokens, family: Family, job: &mut Job) -> Result<Vec<Request>> {
-    let attribute = |(token, name): (u32, &str)| Request {
+pub fn requests(tokens: &Tokens, family: CompilerFamily, job: &mut PreprocessorJob) -> Result<Vec<AttributeUse>> {
+    let attribute = |(token, name): (u32, &str)| AttributeUse {
         token,
         word: name.to_owned(),
         cause: format!("the attribute `{name}` is not understood"),
@@ -32,10 +32,14 @@ pub fn requests(tokens: &Tokens, family: Family, job: &mut Job) -> Result<Vec<Re
 }
 
 /// Those that the build's compiler may obey.
-fn unknown_attributes<'a>(tokens: &'a Tokens, family: Family, job: &mut Job) -> Result<Vec<(u32, &'a str)>> {
+fn unknown_attributes<'a>(
+    tokens: &'a Tokens,
+    family: CompilerFamily,
+    job: &mut PreprocessorJob,
+) -> Result<Vec<(u32, &'a str)>> {
     let mut unknown = attribute_names(tokens);
     unknown.retain(|(_, name)| !is_understood_attribute(name));
-    if unknown.is_empty() || family == Family::Other {
+    if unknown.is_empty() || family == CompilerFamily::Other {
         return Ok(unknown);
     }
     let mut text = String::new();
@@ -53,7 +57,7 @@ fn unknown_attributes<'a>(tokens: &'a Tokens, family: Family, job: &mut Job) -> 
     Ok(unknown)
 }
 
-fn startup_section(tokens: &Tokens) -> Option<Request> {
+fn startup_section(tokens: &Tokens) -> Option<AttributeUse> {
     let strings = (0..tokens.end()).filter(|&token| tokens.kind(token) == TokenKind::String);
     let names_one = |token: &u32| {
         STARTUP_SECTIONS.iter().any(|section| memchr::memmem::find(tokens.spelling(*token), section).is_some())
@@ -64,7 +68,7 @@ fn startup_section(tokens: &Tokens) -> Option<Request> {
             .map(|earlier| tokens.kind(earlier))
             .any(|kind| matches!(kind, TokenKind::Attribute | TokenKind::Asm | TokenKind::Colon))
     };
-    strings.filter(names_one).find(in_attribute_or_asm).map(|token| Request {
+    strings.filter(names_one).find(in_attribute_or_asm).map(|token| AttributeUse {
         token,
         word: "section".into(),
         cause: "this section runs code that nothing calls".into(),
@@ -73,7 +77,7 @@ fn startup_section(tokens: &Tokens) -> Option<Request> {
 }
 
 /// A compile command does not show the link, so the names that the linker gives a meaning must tell.
-fn linker_symbols(tokens: &Tokens) -> impl Iterator<Item = Request> {
+fn linker_symbols(tokens: &Tokens) -> impl Iterator<Item = AttributeUse> {
     let kinds = [
         ("__wrap_", "--wrap", "takes the calls of another function under the linker's --wrap", true),
         ("__start_", "section", "reaches variables through the section that holds them", false),
@@ -81,6 +85,6 @@ fn linker_symbols(tokens: &Tokens) -> impl Iterator<Item = Request> {
     kinds.into_iter().filter_map(|(start, word, effect, runs_code)| {
         let name = tokens.names.iter().find(|name| name.starts_with(start))?;
         let token = (0..tokens.end()).find(|&it| tokens.spelling(it) == name.as_bytes() && !tokens.line(it).system)?;
-        Some(Request { token, word: word.into(), cause: format!("`{name}` {effect}"), runs_code })
+        Some(AttributeUse { token, word: word.into(), cause: format!("`{name}` {effect}"), runs_code })
     })
 }

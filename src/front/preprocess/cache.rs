@@ -7,25 +7,25 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::Unit;
-use super::compiler::{Compiler, Output};
+use super::compiler::{Compiler, CompilerOutput};
 use crate::diagnostic::Result;
 use crate::front::{CompileCommand, Input};
 use crate::mpi::Vendor;
 
 /// Clones share their content.
 #[derive(Clone, Default)]
-pub struct Cache(Arc<Mutex<Content>>);
+pub struct UnitCache(Arc<Mutex<CachedUnits>>);
 
 #[derive(Default)]
-struct Content {
-    units: FxHashMap<(CompileCommand, Vendor), Entry>,
+struct CachedUnits {
+    units: FxHashMap<(CompileCommand, Vendor), CachedUnit>,
     adds_pthread: bool,
     /// What each compiler gave when it was run with these arguments and no source.
-    answers: FxHashMap<(PathBuf, Vec<String>), Arc<Output>>,
+    answers: FxHashMap<(PathBuf, Vec<String>), Arc<CompilerOutput>>,
 }
 
 #[derive(Clone)]
-struct Entry {
+struct CachedUnit {
     unit: Arc<Unit>,
     overlay: Vec<(PathBuf, Arc<[u8]>)>,
 }
@@ -40,8 +40,8 @@ fn overlay_near(input: &Input, unit: &Unit) -> Vec<(PathBuf, Arc<[u8]>)> {
     near.map(|(path, text)| (path.clone(), text.clone())).collect()
 }
 
-impl Cache {
-    fn content(&self) -> MutexGuard<'_, Content> {
+impl UnitCache {
+    fn content(&self) -> MutexGuard<'_, CachedUnits> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -51,7 +51,7 @@ impl Cache {
     }
 
     pub(super) fn insert(&self, input: &Input, command: &CompileCommand, unit: Arc<Unit>) {
-        let entry = Entry { overlay: overlay_near(input, &unit), unit };
+        let entry = CachedUnit { overlay: overlay_near(input, &unit), unit };
         self.content().units.insert((command.clone(), input.vendor), entry);
     }
 
@@ -68,7 +68,7 @@ impl Cache {
     }
 
     /// Runs a compiler on an empty file, once for each set of flags.
-    pub(super) fn ask(&self, compiler: &Compiler, flags: &[String]) -> Result<Arc<Output>> {
+    pub(super) fn ask(&self, compiler: &Compiler, flags: &[String]) -> Result<Arc<CompilerOutput>> {
         let key = (compiler.path.clone(), flags.to_vec());
         if let Some(answer) = self.content().answers.get(&key) {
             return Ok(answer.clone());
@@ -84,20 +84,20 @@ impl Cache {
         self.content().adds_pthread
     }
 
-    pub(in crate::front) fn with_pthread() -> Cache {
-        Cache(Arc::new(Mutex::new(Content { adds_pthread: true, ..Content::default() })))
+    pub(in crate::front) fn with_pthread() -> UnitCache {
+        UnitCache(Arc::new(Mutex::new(CachedUnits { adds_pthread: true, ..CachedUnits::default() })))
     }
 
     pub(in crate::front) fn is_empty(&self) -> bool {
         self.content().units.is_empty()
     }
 
-    pub(in crate::front) fn take_over(&self, other: &Cache) {
+    pub(in crate::front) fn take_over(&self, other: &UnitCache) {
         *self.content() = std::mem::take(&mut *other.content());
     }
 }
 
-impl std::fmt::Debug for Cache {
+impl std::fmt::Debug for UnitCache {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("Cache")
     }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{find_program, real_path};
 use crate::front::CompileCommand;
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::limits::{COMPILER_BYTES, COMPILER_SECONDS, PREPROCESSED_BYTES, PREPROCESSOR_SECONDS};
 
 /// So much of the compiler's complaints is read.
@@ -27,7 +27,7 @@ pub struct Compiler {
     pub is_substitute: bool,
 }
 
-pub struct Output {
+pub struct CompilerOutput {
     pub succeeded: bool,
     pub text: Vec<u8>,
     pub messages: String,
@@ -42,14 +42,14 @@ pub fn is_wrapper(program: &str) -> bool {
 }
 
 /// The family that a compiler's name gives away. `cc` and `mpicc` give none.
-pub fn family_of(program: &str) -> Option<Family> {
+pub fn family_of(program: &str) -> Option<CompilerFamily> {
     let name = file_name(program);
     let name = name.strip_prefix("mpi").unwrap_or(name);
     let parts = || name.split(['-', '.']);
     match () {
-        () if parts().any(|part| OTHER_COMPILERS.contains(&part)) => Some(Family::Other),
-        () if name.contains("clang") => Some(Family::Clang),
-        () => name.contains("gcc").then_some(Family::Gcc),
+        () if parts().any(|part| OTHER_COMPILERS.contains(&part)) => Some(CompilerFamily::Other),
+        () if name.contains("clang") => Some(CompilerFamily::Clang),
+        () => name.contains("gcc").then_some(CompilerFamily::Gcc),
     }
 }
 
@@ -68,8 +68,8 @@ impl Compiler {
         }
         let find = |name: &str| find_program(name, Path::new(""));
         let kin = match named.and_then(family_of) {
-            Some(Family::Gcc) => find("gcc"),
-            Some(Family::Clang) => find("clang"),
+            Some(CompilerFamily::Gcc) => find("gcc"),
+            Some(CompilerFamily::Clang) => find("clang"),
             _ => None,
         };
         let path = match (kin, from_environment()) {
@@ -86,7 +86,7 @@ impl Compiler {
     }
 
     /// By its own name, or by that of the file that it links to.
-    pub fn family(&self) -> Option<Family> {
+    pub fn family(&self) -> Option<CompilerFamily> {
         family_of(&self.path.to_string_lossy()).or_else(|| family_of(&real_path(&self.path).to_string_lossy()))
     }
 
@@ -95,13 +95,13 @@ impl Compiler {
         std::fs::File::open(&self.path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
     }
 
-    pub fn run<S: AsRef<OsStr>>(&self, directory: &Path, arguments: &[S]) -> Result<Output> {
+    pub fn run<S: AsRef<OsStr>>(&self, directory: &Path, arguments: &[S]) -> Result<CompilerOutput> {
         let arguments: Vec<&OsStr> = arguments.iter().map(AsRef::as_ref).collect();
         self.try_run(directory, &arguments).map_err(|error| Diagnostic::io("run the C compiler", &self.path, &error))
     }
 
     /// Reads one byte past the limit of the output, so that the caller sees it exceeded.
-    fn try_run(&self, directory: &Path, arguments: &[&OsStr]) -> io::Result<Output> {
+    fn try_run(&self, directory: &Path, arguments: &[&OsStr]) -> io::Result<CompilerOutput> {
         let mut complaints = tempfile::tempfile()?;
         let seconds = if arguments.iter().any(|&it| it == "-E") { PREPROCESSOR_SECONDS } else { COMPILER_SECONDS };
         // Setting the limits ourselves would take a fork, whose cost grows with our own memory.
@@ -121,6 +121,10 @@ impl Compiler {
         let mut messages = Vec::new();
         complaints.rewind()?;
         complaints.take(MESSAGE_BYTES).read_to_end(&mut messages)?;
-        Ok(Output { succeeded: status.success(), text, messages: String::from_utf8_lossy(&messages).into_owned() })
+        Ok(CompilerOutput {
+            succeeded: status.success(),
+            text,
+            messages: String::from_utf8_lossy(&messages).into_owned(),
+        })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::Cache;
+use super::UnitCache;
 use super::compiler::Compiler;
 use crate::diagnostic::Result;
 use crate::files::real_path;
-use crate::front::flags::{self, Class, Family, Flag};
+use crate::front::flags::{self, CompilerFamily, Flag, FlagClass};
 use crate::front::{CompileCommand, Input};
 
 /// A flag whose words start so names no feature that a compiler could lack.
@@ -25,8 +25,8 @@ pub struct Fitted {
 /// The flag that means the same to gcc and clang, or to their older versions.
 fn common_form(flag: &Flag) -> Option<Flag> {
     let name = match flag.class {
-        Class::OpenMp => "-fopenmp".to_owned(),
-        Class::OpenAcc => "-fopenacc".to_owned(),
+        FlagClass::OpenMp => "-fopenmp".to_owned(),
+        FlagClass::OpenAcc => "-fopenacc".to_owned(),
         _ if flag.name.starts_with("-std=") => flag.name.replace("23", "2x"),
         _ => return None,
     };
@@ -36,15 +36,15 @@ fn common_form(flag: &Flag) -> Option<Flag> {
 impl Fitted {
     pub fn new(input: &Input, command: &CompileCommand, compiler: &Compiler) -> Fitted {
         let (mut fitted, family) = (Fitted::default(), compiler.family());
-        for flag in flags::classified(&command.flags, family == Some(Family::Clang)) {
+        for flag in flags::classified(&command.flags, family == Some(CompilerFamily::Clang)) {
             // gcc would not refuse `-openmp` or `-xHost`, but take them for an output and a language.
-            let is_foreign = family != Some(Family::Other)
+            let is_foreign = family != Some(CompilerFamily::Other)
                 && (flag.name == "-mp"
                     || !["-f", "-m", "-O", "-specs"].iter().any(|start| flag.name.starts_with(start)));
             match flag.class {
-                Class::Silent | Class::Wrapper => {}
-                Class::Unknown if !input.is_harmless(&flag.name) => fitted.unknown.push(flag),
-                Class::Text => fitted.given.push(flag),
+                FlagClass::Silent | FlagClass::Wrapper => {}
+                FlagClass::Unknown if !input.is_harmless(&flag.name) => fitted.unknown.push(flag),
+                FlagClass::Text => fitted.given.push(flag),
                 _ if is_foreign => match common_form(&flag) {
                     Some(common) => fitted.given.push(common),
                     None => fitted.lacking.push(flag),
@@ -65,7 +65,7 @@ impl Fitted {
     }
 
     /// Takes out the flags that the compiler refuses, and tells whether there were any.
-    pub fn drop_lacking(&mut self, cache: &Cache, compiler: &Compiler) -> Result<bool> {
+    pub fn drop_lacking(&mut self, cache: &UnitCache, compiler: &Compiler) -> Result<bool> {
         let may_lack = |flag: &Flag| !UNIVERSAL.iter().any(|start| flag.words[0].starts_with(start));
         let takes = |words: &[String]| cache.ask(compiler, words).map(|answer| answer.succeeded);
         let all: Vec<String> = self.given.iter().filter(|it| may_lack(it)).flat_map(|it| it.words.clone()).collect();
@@ -84,7 +84,7 @@ impl Fitted {
 }
 
 /// The flags that a script adds before it runs the real compiler, as far as that one shows them.
-pub fn hidden_flags(cache: &Cache, compiler: &Compiler) -> Result<Vec<Flag>> {
+pub fn hidden_flags(cache: &UnitCache, compiler: &Compiler) -> Result<Vec<Flag>> {
     if !compiler.is_script() {
         return Ok(Vec::new());
     }
@@ -95,5 +95,5 @@ pub fn hidden_flags(cache: &Cache, compiler: &Compiler) -> Result<Vec<Flag>> {
     }
     // clang shows only the flags of its inner stage, of which most are its own business.
     let inner = shown.messages.lines().filter(|line| line.contains("\"-cc1\"")).flat_map(words_of);
-    Ok(inner.filter(|flag| matches!(flag.class, Class::Types | Class::Floating)).collect())
+    Ok(inner.filter(|flag| matches!(flag.class, FlagClass::Types | FlagClass::Floating)).collect())
 }

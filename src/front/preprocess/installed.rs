@@ -4,10 +4,10 @@ use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::job::Job;
+use super::job::PreprocessorJob;
 use super::{Tokens, Unit};
 use crate::diagnostic::Result;
-use crate::front::lex::{Origin, Symbol, TokenKind};
+use crate::front::lex::{Symbol, TextOrigin, TokenKind};
 use crate::front::linker::Linker;
 use crate::front::{CompileCommand, Input, lower};
 use crate::mpi::{Installed, Vendor};
@@ -26,11 +26,11 @@ pub fn installed_mpi(command: &CompileCommand) -> Result<Option<Installed>> {
     for (index, question) in Installed::questions().enumerate() {
         _ = writeln!(text, "enum {{ {} = ({question}) }};", answer_name(index));
     }
-    let output = Job::new(&input, command)?.probe(&["-E", "-dD", "-w"], &text)?;
+    let output = PreprocessorJob::new(&input, command)?.probe(&["-E", "-dD", "-w"], &text)?;
     if !output.succeeded {
         return Ok(None);
     }
-    let origin = Origin { directory: &command.directory, file: Path::new("<probe>"), system: true };
+    let origin = TextOrigin { directory: &command.directory, file: Path::new("<probe>"), system: true };
     let unit = Arc::new(Unit::new(None, Tokens::new(output.text, &origin), Arc::default()));
     let mut linker = Linker::new(std::slice::from_ref(&unit), &input)?;
     Ok(read(&unit, |names| lower::enumerators(&unit, &mut linker, names)))

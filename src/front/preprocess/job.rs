@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-use super::compiler::{Compiler, Output};
+use super::compiler::{Compiler, CompilerOutput};
 use super::fitting::Fitted;
 use super::mirror::Mirror;
 use crate::diagnostic::{Diagnostic, Result};
@@ -33,14 +33,14 @@ const PLAIN_LIBRARY: [(&[&str], &str); 3] = [
 ];
 
 /// How much of the file system the compiler sees through the mirror.
-pub enum Reach<'a> {
+pub enum MirrorReach<'a> {
     /// The folders of the unit, of its include path and of the overlay.
     Near,
     /// Also those of these files, and every folder above any of them.
     Thorough(&'a [PathBuf]),
 }
 
-pub struct Job<'a> {
+pub struct PreprocessorJob<'a> {
     input: &'a Input,
     command: &'a CompileCommand,
     pub compiler: Compiler,
@@ -75,8 +75,8 @@ fn replaced(text: Vec<u8>, from: &Path, to: &str) -> Vec<u8> {
     result
 }
 
-impl<'a> Job<'a> {
-    pub fn new(input: &'a Input, command: &'a CompileCommand) -> Result<Job<'a>> {
+impl<'a> PreprocessorJob<'a> {
+    pub fn new(input: &'a Input, command: &'a CompileCommand) -> Result<PreprocessorJob<'a>> {
         let compiler = Compiler::find(command)?;
         let directory = std::path::absolute(command.directory.join("."))
             .and_then(|directory| fs::metadata(&directory).map(|_| directory))
@@ -84,7 +84,7 @@ impl<'a> Job<'a> {
         let scratch = crate::files::scratch_in(&real_path(&std::env::temp_dir()));
         let scratch = scratch.map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
         let flags = Fitted::new(input, command, &compiler);
-        Ok(Job {
+        Ok(PreprocessorJob {
             input,
             command,
             compiler,
@@ -128,7 +128,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the compiler, and again without any flags that it turns out to lack.
-    fn run_fitted(&mut self, directory: &Path, arguments: impl Fn(&Self) -> Vec<OsString>) -> Result<Output> {
+    fn run_fitted(&mut self, directory: &Path, arguments: impl Fn(&Self) -> Vec<OsString>) -> Result<CompilerOutput> {
         let output = self.compiler.run(directory, &arguments(self))?;
         if output.succeeded || !self.flags.drop_lacking(&self.input.cache, &self.compiler)? {
             return Ok(output);
@@ -137,7 +137,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the compiler on a text of ours, with the unit's flags and the build's own `mpi.h`.
-    pub fn probe(&mut self, stage: &[&str], text: &str) -> Result<Output> {
+    pub fn probe(&mut self, stage: &[&str], text: &str) -> Result<CompilerOutput> {
         let file = self.scratch.path().join("probe.c");
         fs::write(&file, text).map_err(|error| Diagnostic::io("write", &file, &error))?;
         self.run_fitted(&self.directory.clone(), |job| {
@@ -147,7 +147,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs the compiler with `stage`'s flags. Paths in what it gives are as if it had run on the real files.
-    pub fn run(&mut self, stage: &[&str], reach: Reach) -> Result<Output> {
+    pub fn run(&mut self, stage: &[&str], reach: MirrorReach) -> Result<CompilerOutput> {
         if !self.input.overlay.is_empty() {
             let mirror =
                 self.build_mirror(reach).map_err(|error| Diagnostic::io("write in", self.scratch.path(), &error))?;
@@ -164,7 +164,7 @@ impl<'a> Job<'a> {
             self.mirror.iter().fold(text, |text, (mirror, _)| replaced(text, mirror.root(), ""))
         };
         let messages = String::from_utf8_lossy(&restore(output.messages.into_bytes())).into_owned();
-        Ok(Output { succeeded: output.succeeded, text: restore(output.text), messages })
+        Ok(CompilerOutput { succeeded: output.succeeded, text: restore(output.text), messages })
     }
 
     fn arguments(&self, stage: &[&str], headers: &Path) -> Vec<OsString> {
@@ -215,10 +215,10 @@ impl<'a> Job<'a> {
             || holds_overlay()
     }
 
-    fn build_mirror(&mut self, reach: Reach) -> io::Result<(Mirror, PathBuf)> {
+    fn build_mirror(&mut self, reach: MirrorReach) -> io::Result<(Mirror, PathBuf)> {
         self.runs += 1;
         let root = self.scratch.path().join(format!("root{}", self.runs));
-        let mut mirror = Mirror::new(root, matches!(reach, Reach::Thorough(_)))?;
+        let mut mirror = Mirror::new(root, matches!(reach, MirrorReach::Thorough(_)))?;
         let mut folders = vec![folder_of(&self.directory.join(&self.command.file)).to_path_buf()];
         flags::map_paths(&self.flags.words(), |flag, path| {
             let absolute = self.directory.join(path);
@@ -231,7 +231,7 @@ impl<'a> Job<'a> {
             }
             String::new()
         });
-        if let Reach::Thorough(files) = reach {
+        if let MirrorReach::Thorough(files) = reach {
             folders.extend(files.iter().filter_map(|file| std::path::absolute(folder_of(file)).ok()));
         }
         for folder in folders.iter().filter(|folder| folder.is_dir()) {

@@ -20,30 +20,30 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 
-pub use cache::Cache;
+pub use cache::UnitCache;
 pub use compiler::{Compiler, PATH_VARIABLES, family_of, is_wrapper};
 pub use installed::installed_mpi;
 pub use mirror::Mirror;
 pub use warnings::check_warnings;
 
-use super::flags::Options;
-use super::lex::{Origin, Symbol, Tokens};
+use super::flags::CompilerOptions;
+use super::lex::{Symbol, TextOrigin, Tokens};
 use super::limits::PREPROCESSED_BYTES;
 use super::syntax::Outline;
-use super::vary::Tree;
+use super::vary::ChoiceTree;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position, Result};
 use crate::files::real_path;
 use crate::ir::{Floating, Name};
 use crate::threads::{self, Task};
-use job::{Job, Reach};
+use job::{MirrorReach, PreprocessorJob};
 
 pub struct Unit {
     /// `None` for the library.
     pub command: Option<CompileCommand>,
     pub tokens: Tokens,
     pub outline: Outline,
-    pub options: Options,
+    pub options: CompilerOptions,
     pub floating: Floating,
     /// Whether its compiler may act on the pragmas of OpenMP or OpenACC.
     pub directives: bool,
@@ -56,7 +56,7 @@ pub struct Unit {
     /// The unit's own file, as it was read.
     pub source: Arc<[u8]>,
     /// Its text in all configurations, once that is asked for.
-    pub tree: OnceLock<Tree>,
+    pub tree: OnceLock<ChoiceTree>,
 }
 
 impl Unit {
@@ -65,7 +65,7 @@ impl Unit {
             command: command.cloned(),
             outline: Outline::new(&tokens),
             tokens,
-            options: Options::default(),
+            options: CompilerOptions::default(),
             floating: Floating::Exact,
             directives: false,
             doubt: None,
@@ -92,7 +92,7 @@ impl Unit {
 
     /// A unit of text that needs no preprocessing. `system` makes all of it a library.
     pub fn of_text(path: &Path, text: &[u8], system: bool) -> Result<Unit> {
-        let tokens = Tokens::new(text.to_vec(), &Origin { directory: Path::new(""), file: path, system });
+        let tokens = Tokens::new(text.to_vec(), &TextOrigin { directory: Path::new(""), file: path, system });
         check_tokens(&tokens)?;
         Ok(Unit::new(None, tokens, text.into()))
     }
@@ -174,7 +174,7 @@ fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
     let path = command.path();
     let source = input.read(&path)?;
     screen::check(&path, &source)?;
-    let mut job = Job::new(input, command)?;
+    let mut job = PreprocessorJob::new(input, command)?;
     let tokens = tokens_with_our_header(input, command, &mut job)
         .map_err(|error| audit::with_left_out_flag(explain(error, input, &path), &job))?;
     check_tokens(&tokens)?;
@@ -187,7 +187,7 @@ fn preprocess(input: &Input, command: &CompileCommand) -> Result<Arc<Unit>> {
 }
 
 /// The real `mpi.h` gives handles values that are not ours, so it must not be read in the model's place.
-fn tokens_with_our_header(input: &Input, command: &CompileCommand, job: &mut Job) -> Result<Tokens> {
+fn tokens_with_our_header(input: &Input, command: &CompileCommand, job: &mut PreprocessorJob) -> Result<Tokens> {
     let reads_real = |tokens: &Tokens| {
         let Some(installed) = &input.installed else { return false };
         let is_real = |path: &Path| path.ends_with("mpi.h") && real_path(path) == real_path(&installed.path);
@@ -212,22 +212,22 @@ fn tokens_with_our_header(input: &Input, command: &CompileCommand, job: &mut Job
 }
 
 /// A small mirror nearly always does. If a header is not found in it, or is reached around it, a thorough one is made.
-fn tokens_through_overlay(input: &Input, command: &CompileCommand, job: &mut Job) -> Result<Tokens> {
-    let is_bypassed = |job: &Job, tokens: &Tokens| {
+fn tokens_through_overlay(input: &Input, command: &CompileCommand, job: &mut PreprocessorJob) -> Result<Tokens> {
+    let is_bypassed = |job: &PreprocessorJob, tokens: &Tokens| {
         let mut replaced =
             tokens.inclusions.iter().filter(|read| !read.system && input.overlay_of(&read.path).is_some());
         replaced
             .find(|read| !job.saw_overlay(read.spelling.as_deref().unwrap_or(&command.file)))
             .map(|read| read.path.clone())
     };
-    let mut tokens = match tokens(command, job, Reach::Near) {
-        Err(_) if !input.overlay.is_empty() => tokens(command, job, Reach::Thorough(&[]))?,
+    let mut tokens = match tokens(command, job, MirrorReach::Near) {
+        Err(_) if !input.overlay.is_empty() => tokens(command, job, MirrorReach::Thorough(&[]))?,
         near => near?,
     };
     if is_bypassed(job, &tokens).is_some() {
         let headers = tokens.inclusions.iter().filter_map(|read| read.spelling.as_ref());
         let headers: Vec<PathBuf> = headers.map(|header| command.directory.join(header)).collect();
-        tokens = self::tokens(command, job, Reach::Thorough(&headers))?;
+        tokens = self::tokens(command, job, MirrorReach::Thorough(&headers))?;
     }
     match is_bypassed(job, &tokens) {
         None => Ok(tokens),
@@ -236,7 +236,7 @@ fn tokens_through_overlay(input: &Input, command: &CompileCommand, job: &mut Job
     }
 }
 
-fn tokens(command: &CompileCommand, job: &mut Job, reach: Reach) -> Result<Tokens> {
+fn tokens(command: &CompileCommand, job: &mut PreprocessorJob, reach: MirrorReach) -> Result<Tokens> {
     let (output, file) = (job.run(&["-E", "-dD"], reach)?, command.path());
     if output.text.len() as u64 > PREPROCESSED_BYTES {
         let message = format!("{} expands to more than {} MB", file.display(), PREPROCESSED_BYTES >> 20);
@@ -245,20 +245,20 @@ fn tokens(command: &CompileCommand, job: &mut Job, reach: Reach) -> Result<Token
     if !output.succeeded {
         return Err(complaint::first_error(&output.messages, command));
     }
-    Ok(Tokens::new(output.text, &Origin { directory: &command.directory, file: &file, system: false }))
+    Ok(Tokens::new(output.text, &TextOrigin { directory: &command.directory, file: &file, system: false }))
 }
 
 /// Asks the compiler whether a unit is valid C, and gives its first error if not.
 pub fn check_syntax(input: &Input, command: &CompileCommand) -> Result<()> {
-    let mut job = Job::new(input, command)?;
+    let mut job = PreprocessorJob::new(input, command)?;
     job.forces_header = input.cache.unit(command, input.vendor).is_some_and(|unit| unit.forces_header);
-    if job.run(&["-fsyntax-only"], Reach::Near)?.succeeded {
+    if job.run(&["-fsyntax-only"], MirrorReach::Near)?.succeeded {
         return Ok(());
     }
     // Since version 11, gcc counts columns as a terminal shows them. Other compilers count bytes, and lack the flag.
-    let mut output = job.run(&["-fsyntax-only", "-fdiagnostics-column-unit=byte"], Reach::Thorough(&[]))?;
+    let mut output = job.run(&["-fsyntax-only", "-fdiagnostics-column-unit=byte"], MirrorReach::Thorough(&[]))?;
     if output.messages.contains("-fdiagnostics-column-unit") {
-        output = job.run(&["-fsyntax-only"], Reach::Thorough(&[]))?;
+        output = job.run(&["-fsyntax-only"], MirrorReach::Thorough(&[]))?;
     }
     match output.succeeded {
         true => Ok(()),

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use super::job::Job;
+use super::job::PreprocessorJob;
 use crate::diagnostic::Result;
-use crate::front::flags::Family;
+use crate::front::flags::CompilerFamily;
 use crate::front::lex::{PragmaDirective, Tokens};
 
 /// By their first words.
@@ -45,9 +45,13 @@ fn is_understood(pragma: &PragmaDirective, tokens: &Tokens) -> bool {
 }
 
 /// The pragmas that are not understood, and that the build's compiler may obey.
-pub fn unknown<'a>(tokens: &'a Tokens, family: Family, job: &mut Job) -> Result<Vec<&'a PragmaDirective>> {
+pub fn unknown<'a>(
+    tokens: &'a Tokens,
+    family: CompilerFamily,
+    job: &mut PreprocessorJob,
+) -> Result<Vec<&'a PragmaDirective>> {
     let mut unknown: Vec<_> = tokens.pragmas.iter().filter(|pragma| !is_understood(pragma, tokens)).collect();
-    if unknown.is_empty() || family == Family::Other {
+    if unknown.is_empty() || family == CompilerFamily::Other {
         return Ok(unknown);
     }
     let mut text = String::from("void probe(void) {\n");

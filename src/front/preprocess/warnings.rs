@@ -1,9 +1,9 @@
 //! Whether edited text still builds where the unit makes errors of warnings.
 
 use super::complaint;
-use super::job::{Job, Reach};
+use super::job::{MirrorReach, PreprocessorJob};
 use crate::diagnostic::Result;
-use crate::front::flags::{self, Class, Family, Flag};
+use crate::front::flags::{self, CompilerFamily, Flag, FlagClass};
 use crate::front::{CompileCommand, Input};
 
 fn warning_flags(command: &CompileCommand) -> Vec<Flag> {
@@ -11,24 +11,24 @@ fn warning_flags(command: &CompileCommand) -> Vec<Flag> {
     flags.retain(|flag| {
         let sets_warning =
             flag.name.starts_with("-W") && !flag.name.contains(',') || flag.name.starts_with("-pedantic");
-        flag.class == Class::Silent && (flag.name == "-w" || sets_warning && flag.name != "-Wfatal-errors")
+        flag.class == FlagClass::Silent && (flag.name == "-w" || sets_warning && flag.name != "-Wfatal-errors")
     });
     flags
 }
 
 /// The compiler's messages, if the unit does not build.
 fn complaints(input: &Input, command: &CompileCommand) -> Result<String> {
-    let mut job = Job::new(input, command)?;
+    let mut job = PreprocessorJob::new(input, command)?;
     job.is_as_built = true;
     job.flags.given.extend(warning_flags(command));
     // Some warnings come only from the optimiser, so it takes more than a check of the syntax.
     let mut stage = vec!["-S", "-o", "/dev/null"];
-    if job.compiler.family() == Some(Family::Clang) {
+    if job.compiler.family() == Some(CompilerFamily::Clang) {
         stage.extend(["-Wno-unknown-warning-option", "-Qunused-arguments", "-ferror-limit=0"]);
     }
-    let mut output = job.run(&stage, Reach::Near)?;
+    let mut output = job.run(&stage, MirrorReach::Near)?;
     if output.messages.contains(": fatal error: ") {
-        output = job.run(&stage, Reach::Thorough(&[]))?;
+        output = job.run(&stage, MirrorReach::Thorough(&[]))?;
     }
     Ok(if output.succeeded { String::new() } else { output.messages })
 }

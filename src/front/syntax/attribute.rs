@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashSet;
 
 use super::ast::{Attribute, Expr};
-use super::{Outcome, Parser, TokenKind, fail};
+use super::{Parser, TokenKind, Understood, fail};
 use crate::front::lex::Tokens;
 use crate::front::lex::literal::plain_string;
 use crate::ir::Name;
@@ -82,7 +82,7 @@ impl<'a> Parser<'a> {
         self.past_attributes(self.at) != self.at
     }
 
-    pub(super) fn attributes(&mut self, found: &mut Vec<Attribute>) -> Outcome<()> {
+    pub(super) fn attributes(&mut self, found: &mut Vec<Attribute>) -> Understood<()> {
         while self.at_attribute() {
             let (opener, closer) = match self.eat(TokenKind::Attribute) {
                 true => (TokenKind::OpenParen, TokenKind::CloseParen),
@@ -105,7 +105,7 @@ impl<'a> Parser<'a> {
     }
 
     /// A word, which may be a keyword, without the underscores that may stand around it.
-    fn attribute_word(&mut self) -> Outcome<&'a str> {
+    fn attribute_word(&mut self) -> Understood<&'a str> {
         let tokens = self.tokens;
         let word =
             if self.peek() == TokenKind::End { "" } else { str::from_utf8(tokens.spelling(self.at)).unwrap_or("") };
@@ -117,7 +117,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Between brackets, compilers ignore the attributes of GNU C unless `gnu::` stands before them.
-    fn attribute(&mut self, is_bracketed: bool, found: &mut Vec<Attribute>) -> Outcome<()> {
+    fn attribute(&mut self, is_bracketed: bool, found: &mut Vec<Attribute>) -> Understood<()> {
         let mut name = self.attribute_word()?;
         let mut is_obeyed = !is_bracketed || matches!(name, "noreturn" | "Noreturn");
         if self.eat(TokenKind::Colon) {
@@ -134,7 +134,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn attribute_named(&mut self, name: &str) -> Outcome<Option<Attribute>> {
+    fn attribute_named(&mut self, name: &str) -> Understood<Option<Attribute>> {
         let has_arguments = self.peek() == TokenKind::OpenParen;
         let plain = match name {
             "aligned" => return Ok(Some(Attribute::Aligned(self.optional_argument()?))),
@@ -159,7 +159,7 @@ impl<'a> Parser<'a> {
         Ok(plain)
     }
 
-    fn optional_argument(&mut self) -> Outcome<Option<Expr>> {
+    fn optional_argument(&mut self) -> Understood<Option<Expr>> {
         if !self.eat(TokenKind::OpenParen) {
             return Ok(None);
         }
@@ -167,7 +167,7 @@ impl<'a> Parser<'a> {
     }
 
     /// What may follow a declarator.
-    pub(super) fn trailing_attributes(&mut self, found: &mut Vec<Attribute>) -> Outcome<()> {
+    pub(super) fn trailing_attributes(&mut self, found: &mut Vec<Attribute>) -> Understood<()> {
         self.attributes(found)?;
         if self.eat(TokenKind::Asm) {
             found.push(Attribute::LinkName(self.in_parentheses(Self::strings)?));
@@ -176,7 +176,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Adjacent string literals, joined.
-    pub(super) fn strings(&mut self) -> Outcome<Name> {
+    pub(super) fn strings(&mut self) -> Understood<Name> {
         self.expect(TokenKind::String)?;
         let mut bytes = plain_string(self.tokens.spelling(self.at - 1));
         while self.eat(TokenKind::String) {

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::ast::*;
-use super::{Bodies, Outcome, Parser, TokenKind, fail};
+use super::{Bodies, Parser, TokenKind, Understood, fail};
 
 impl Parser<'_> {
-    pub(super) fn external(&mut self) -> Outcome<External> {
+    pub(super) fn external(&mut self) -> Understood<External> {
         while self.eat(TokenKind::Extension) {}
         if self.eat(TokenKind::Asm) {
             self.skip_group(TokenKind::OpenParen)?;
@@ -27,7 +27,7 @@ impl Parser<'_> {
     }
 
     /// A declaration inside a function.
-    pub(super) fn declaration(&mut self) -> Outcome<Declaration> {
+    pub(super) fn declaration(&mut self) -> Understood<Declaration> {
         if let Some(declaration) = self.nameless_declaration()? {
             return Ok(declaration);
         }
@@ -41,14 +41,14 @@ impl Parser<'_> {
         }
     }
 
-    fn nameless_declaration(&mut self) -> Outcome<Option<Declaration>> {
+    fn nameless_declaration(&mut self) -> Understood<Option<Declaration>> {
         if self.peek() == TokenKind::StaticAssert {
             return Ok(Some(Declaration::StaticAssert(self.static_assertion()?)));
         }
         Ok(self.eat(TokenKind::Semicolon).then_some(Declaration::Empty))
     }
 
-    pub(super) fn static_assertion(&mut self) -> Outcome<Expr> {
+    pub(super) fn static_assertion(&mut self) -> Understood<Expr> {
         self.at += 1;
         self.expect(TokenKind::OpenParen)?;
         let condition = self.assignment()?;
@@ -61,7 +61,7 @@ impl Parser<'_> {
     }
 
     /// The rest of a declaration whose first declarator, if it has any, has been read.
-    fn declarators(&mut self, specifiers: Specifiers, mut next: Option<Declarator>) -> Outcome<Declaration> {
+    fn declarators(&mut self, specifiers: Specifiers, mut next: Option<Declarator>) -> Understood<Declaration> {
         let mut declarators = Vec::new();
         while let Some(declarator) = next {
             self.declare(declarator.name, specifiers.storage == Some(StorageClass::Typedef));
@@ -77,7 +77,7 @@ impl Parser<'_> {
         declarator.parameters().is_some() && (self.peek() == TokenKind::OpenBrace || self.starts_specifiers(self.at))
     }
 
-    fn function(&mut self, specifiers: Specifiers, mut declarator: Declarator) -> Outcome<FunctionDefinition> {
+    fn function(&mut self, specifiers: Specifiers, mut declarator: Declarator) -> Understood<FunctionDefinition> {
         if let Some(Derivation::Function(parameters)) = declarator.derivations.last_mut() {
             parameters.list.iter().for_each(|parameter| self.declare(parameter.declarator.name, false));
             while self.peek() != TokenKind::OpenBrace {
@@ -95,7 +95,7 @@ impl Parser<'_> {
     }
 
     /// One declaration between an identifier list and the function's body.
-    fn old_style_parameters(&mut self, parameters: &mut Parameters) -> Outcome<()> {
+    fn old_style_parameters(&mut self, parameters: &mut Parameters) -> Understood<()> {
         if parameters.prototype || !self.starts_specifiers(self.at) {
             return self.unexpected();
         }
@@ -110,7 +110,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn named_declarator(&mut self) -> Outcome<Declarator> {
+    fn named_declarator(&mut self) -> Understood<Declarator> {
         let mut declarator = self.declarator()?;
         if declarator.name.is_none() {
             return self.unexpected();
@@ -120,12 +120,12 @@ impl Parser<'_> {
     }
 
     /// A declarator with or without a name. It may be empty.
-    pub(super) fn declarator(&mut self) -> Outcome<Declarator> {
+    pub(super) fn declarator(&mut self) -> Understood<Declarator> {
         self.declarator_where(false)
     }
 
     /// In a parameter or type name, `(T)` with a typedef `T` is a list of parameters and not a name in parentheses.
-    fn declarator_where(&mut self, may_be_abstract: bool) -> Outcome<Declarator> {
+    fn declarator_where(&mut self, may_be_abstract: bool) -> Understood<Declarator> {
         let first = self.at;
         let (mut derivations, mut attributes) = (Vec::new(), Vec::new());
         self.attributes(&mut attributes)?;
@@ -161,7 +161,7 @@ impl Parser<'_> {
         Ok(Declarator { name, derivations, attributes, span: self.span_from(first) })
     }
 
-    fn pointer_qualifiers(&mut self, attributes: &mut Vec<Attribute>) -> Outcome<Qualifiers> {
+    fn pointer_qualifiers(&mut self, attributes: &mut Vec<Attribute>) -> Understood<Qualifiers> {
         let mut qualifiers = Qualifiers::default();
         loop {
             self.attributes(attributes)?;
@@ -171,7 +171,7 @@ impl Parser<'_> {
         }
     }
 
-    fn array_suffix(&mut self) -> Outcome<Derivation> {
+    fn array_suffix(&mut self) -> Understood<Derivation> {
         self.at += 1;
         let mut qualifiers = Qualifiers::default();
         while self.eat(TokenKind::Static) || self.qualifier(&mut qualifiers) {}
@@ -183,7 +183,7 @@ impl Parser<'_> {
         Ok(Derivation::Array { length, qualifiers })
     }
 
-    fn parameters(&mut self) -> Outcome<Parameters> {
+    fn parameters(&mut self) -> Understood<Parameters> {
         if self.skim.is_some() {
             self.skip_group(TokenKind::OpenParen)?;
             return Ok(Parameters::default());
@@ -216,7 +216,7 @@ impl Parser<'_> {
         Ok(parameters)
     }
 
-    fn parameter(&mut self) -> Outcome<TypeName> {
+    fn parameter(&mut self) -> Understood<TypeName> {
         Ok(TypeName { specifiers: Rc::new(self.specifiers()?), declarator: self.declarator_where(true)? })
     }
 
@@ -224,7 +224,7 @@ impl Parser<'_> {
         self.starts_specifiers(self.past_attributes(token))
     }
 
-    pub(super) fn type_name(&mut self) -> Outcome<TypeName> {
+    pub(super) fn type_name(&mut self) -> Understood<TypeName> {
         if !self.starts_type_name(self.at) {
             return self.unexpected();
         }
@@ -235,7 +235,7 @@ impl Parser<'_> {
         }
     }
 
-    fn initializer_or_skip(&mut self) -> Outcome<Initializer> {
+    fn initializer_or_skip(&mut self) -> Understood<Initializer> {
         if self.skim.is_none() {
             return self.initializer();
         }
@@ -249,14 +249,14 @@ impl Parser<'_> {
         Ok(Initializer::List(InitializerList { items: Vec::new(), span: self.span_from(first) }))
     }
 
-    fn initializer(&mut self) -> Outcome<Initializer> {
+    fn initializer(&mut self) -> Understood<Initializer> {
         match self.peek() {
             TokenKind::OpenBrace => self.initializer_list().map(Initializer::List),
             _ => self.assignment().map(Initializer::Expr),
         }
     }
 
-    pub(super) fn initializer_list(&mut self) -> Outcome<InitializerList> {
+    pub(super) fn initializer_list(&mut self) -> Understood<InitializerList> {
         let first = self.at;
         self.expect(TokenKind::OpenBrace)?;
         let items = self.list(TokenKind::CloseBrace, |parser| Ok((parser.designation()?, parser.initializer()?)))?;
@@ -264,7 +264,7 @@ impl Parser<'_> {
     }
 
     /// Old GNU C also writes `member: value` and `[index] value`.
-    fn designation(&mut self) -> Outcome<Vec<Designator>> {
+    fn designation(&mut self) -> Understood<Vec<Designator>> {
         if self.peek() == TokenKind::Identifier && self.peek_ahead(1) == TokenKind::Colon {
             let member = self.identifier()?;
             self.at += 1;
@@ -277,7 +277,7 @@ impl Parser<'_> {
         Ok(designators)
     }
 
-    pub(super) fn designators(&mut self) -> Outcome<Vec<Designator>> {
+    pub(super) fn designators(&mut self) -> Understood<Vec<Designator>> {
         let mut designators = Vec::new();
         loop {
             if self.eat(TokenKind::Dot) {
@@ -293,7 +293,7 @@ impl Parser<'_> {
     }
 
     /// `first`, or `first ... last`.
-    pub(super) fn constant_range(&mut self) -> Outcome<(Expr, Option<Expr>)> {
+    pub(super) fn constant_range(&mut self) -> Understood<(Expr, Option<Expr>)> {
         let first = self.conditional()?;
         Ok((first, if self.eat(TokenKind::Ellipsis) { Some(self.conditional()?) } else { None }))
     }

@@ -1,7 +1,7 @@
 //! Expressions, by precedence climbing.
 
 use super::ast::*;
-use super::{Outcome, Parser, TokenKind};
+use super::{Parser, TokenKind, Understood};
 use crate::ir::{BinaryOp, UnaryOp};
 
 fn binary_operator(token: TokenKind) -> Option<BinaryOp> {
@@ -73,17 +73,17 @@ fn depth_below(kind: &ExprKind) -> u32 {
 
 impl Parser<'_> {
     /// An expression that reaches from the token `first` to the last one taken.
-    pub(super) fn node(&self, kind: ExprKind, first: u32) -> Outcome<Expr> {
+    pub(super) fn node(&self, kind: ExprKind, first: u32) -> Understood<Expr> {
         let depth = depth_below(&kind) + 1;
         self.check_depth(depth)?;
         Ok(Expr { kind, span: self.span_from(first), depth })
     }
 
-    fn boxed(&mut self, parse: fn(&mut Self) -> Outcome<Expr>) -> Outcome<Box<Expr>> {
+    fn boxed(&mut self, parse: fn(&mut Self) -> Understood<Expr>) -> Understood<Box<Expr>> {
         self.nested(parse).map(Box::new)
     }
 
-    pub(super) fn expression(&mut self) -> Outcome<Expr> {
+    pub(super) fn expression(&mut self) -> Understood<Expr> {
         let first = self.at;
         let mut left = self.assignment()?;
         while self.eat(TokenKind::Comma) {
@@ -93,7 +93,7 @@ impl Parser<'_> {
         Ok(left)
     }
 
-    pub(super) fn assignment(&mut self) -> Outcome<Expr> {
+    pub(super) fn assignment(&mut self) -> Understood<Expr> {
         let first = self.at;
         let left = self.conditional()?;
         let op = compound_assignment(self.peek());
@@ -105,7 +105,7 @@ impl Parser<'_> {
         self.node(ExprKind::Assign(op, Box::new(left), right), first)
     }
 
-    pub(super) fn conditional(&mut self) -> Outcome<Expr> {
+    pub(super) fn conditional(&mut self) -> Understood<Expr> {
         let first = self.at;
         let condition = self.binary(0)?;
         if !self.eat(TokenKind::Question) {
@@ -118,7 +118,7 @@ impl Parser<'_> {
     }
 
     /// A chain of operators that bind more tightly than `precedence`.
-    fn binary(&mut self, precedence: u8) -> Outcome<Expr> {
+    fn binary(&mut self, precedence: u8) -> Understood<Expr> {
         let first = self.at;
         let mut left = self.unary()?;
         while let Some(op) = binary_operator(self.peek()).filter(|op| op.precedence() > precedence) {
@@ -130,7 +130,7 @@ impl Parser<'_> {
     }
 
     /// Casts too.
-    fn unary(&mut self) -> Outcome<Expr> {
+    fn unary(&mut self) -> Understood<Expr> {
         let (first, token) = (self.at, self.peek());
         let prefix: fn(Box<Expr>) -> ExprKind = match token {
             TokenKind::Minus => |operand| ExprKind::Unary(UnaryOp::Negate, operand),
@@ -160,14 +160,14 @@ impl Parser<'_> {
             && self.tokens.kind(self.tokens.partner(self.at) + 1) != TokenKind::OpenBrace
     }
 
-    fn cast(&mut self) -> Outcome<Expr> {
+    fn cast(&mut self) -> Understood<Expr> {
         let first = self.at;
         let ty = Box::new(self.in_parentheses(Self::type_name)?);
         let operand = self.boxed(Self::unary)?;
         self.node(ExprKind::Cast(ty, operand), first)
     }
 
-    fn size_or_alignment(&mut self) -> Outcome<Expr> {
+    fn size_or_alignment(&mut self) -> Understood<Expr> {
         let first = self.at;
         let kind = if self.peek() == TokenKind::Sizeof { ExprKind::SizeOf } else { ExprKind::AlignOf };
         self.at += 1;
@@ -178,14 +178,14 @@ impl Parser<'_> {
         self.node(kind(Box::new(operand)), first)
     }
 
-    pub(super) fn type_or_expression(&mut self) -> Outcome<TypeOrExpr> {
+    pub(super) fn type_or_expression(&mut self) -> Understood<TypeOrExpr> {
         match self.starts_type_name(self.at) {
             true => self.type_name().map(TypeOrExpr::Type),
             false => self.expression().map(TypeOrExpr::Expr),
         }
     }
 
-    fn postfix(&mut self) -> Outcome<Expr> {
+    fn postfix(&mut self) -> Understood<Expr> {
         let first = self.at;
         let primary = self.primary()?;
         let mut expr = self.node(primary, first)?;
@@ -215,7 +215,7 @@ impl Parser<'_> {
         }
     }
 
-    fn primary(&mut self) -> Outcome<ExprKind> {
+    fn primary(&mut self) -> Understood<ExprKind> {
         let token = self.peek();
         if token == TokenKind::OpenParen {
             return self.parenthesized();
@@ -246,7 +246,7 @@ impl Parser<'_> {
         })
     }
 
-    fn parenthesized(&mut self) -> Outcome<ExprKind> {
+    fn parenthesized(&mut self) -> Understood<ExprKind> {
         if self.peek_ahead(1) == TokenKind::OpenBrace {
             Ok(ExprKind::Statements(Box::new(self.in_parentheses(Self::compound)?)))
         } else if self.starts_type_name(self.at + 1) {
@@ -257,7 +257,7 @@ impl Parser<'_> {
         }
     }
 
-    fn generic(&mut self) -> Outcome<ExprKind> {
+    fn generic(&mut self) -> Understood<ExprKind> {
         self.expect(TokenKind::OpenParen)?;
         let subject = match self.starts_type_name(self.at) {
             true => TypeOrExpr::Type(self.type_name()?),
@@ -273,7 +273,7 @@ impl Parser<'_> {
     }
 
     /// The two arguments of a builtin that takes a type.
-    fn builtin_with_type(&mut self, builtin: TokenKind) -> Outcome<ExprKind> {
+    fn builtin_with_type(&mut self, builtin: TokenKind) -> Understood<ExprKind> {
         if matches!(builtin, TokenKind::VaArg | TokenKind::ConvertVector) {
             let operand = self.boxed(Self::assignment)?;
             self.expect(TokenKind::Comma)?;

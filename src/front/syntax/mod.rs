@@ -12,7 +12,7 @@ mod specifiers;
 mod statement;
 
 pub use attribute::{attribute_names, is_understood_attribute};
-pub use outline::{Entry, Outline, Strength};
+pub use outline::{Outline, OutlineEntry, Strength};
 
 use super::lex::{Symbol, TokenKind, Tokens};
 use super::limits::TREE_DEPTH;
@@ -20,25 +20,25 @@ use crate::ir::Span;
 
 /// Why a declaration was not understood. Whether it is wrong is for the compiler to say.
 #[derive(Debug)]
-pub struct Failure {
+pub struct NotUnderstood {
     pub token: u32,
     pub message: String,
     /// Past one of our limits, so the compiler is not asked.
     pub past_limit: bool,
 }
 
-pub type Outcome<T> = Result<T, Box<Failure>>;
+pub type Understood<T> = Result<T, Box<NotUnderstood>>;
 
-pub fn fail<T>(token: u32, message: impl Into<String>) -> Outcome<T> {
-    Err(Box::new(Failure { token, message: message.into(), past_limit: false }))
+pub fn fail<T>(token: u32, message: impl Into<String>) -> Understood<T> {
+    Err(Box::new(NotUnderstood { token, message: message.into(), past_limit: false }))
 }
 
-pub fn refuse<T>(token: u32, message: String) -> Outcome<T> {
-    Err(Box::new(Failure { token, message, past_limit: true }))
+pub fn refuse<T>(token: u32, message: String) -> Understood<T> {
+    Err(Box::new(NotUnderstood { token, message, past_limit: true }))
 }
 
 /// Parses the external declaration that starts at a token.
-pub fn parse(tokens: &Tokens, outline: &Outline, unit: u32, first: u32, bodies: Bodies) -> Outcome<ast::External> {
+pub fn parse(tokens: &Tokens, outline: &Outline, unit: u32, first: u32, bodies: Bodies) -> Understood<ast::External> {
     Parser { bodies, ..Parser::new(tokens, &outline.typedefs, unit, first) }.external()
 }
 
@@ -93,11 +93,11 @@ impl<'a> Parser<'a> {
         found
     }
 
-    fn expect(&mut self, kind: TokenKind) -> Outcome<()> {
+    fn expect(&mut self, kind: TokenKind) -> Understood<()> {
         if self.eat(kind) { Ok(()) } else { self.unexpected() }
     }
 
-    fn unexpected<T>(&self) -> Outcome<T> {
+    fn unexpected<T>(&self) -> Understood<T> {
         if self.peek() == TokenKind::End {
             return fail(self.tokens.end(), "unexpected end of the file");
         }
@@ -109,7 +109,7 @@ impl<'a> Parser<'a> {
         self.eat(TokenKind::Identifier).then(|| self.tokens.symbol(self.at - 1))
     }
 
-    fn identifier(&mut self) -> Outcome<Symbol> {
+    fn identifier(&mut self) -> Understood<Symbol> {
         self.optional_identifier().map_or_else(|| self.unexpected(), Ok)
     }
 
@@ -119,7 +119,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes an opening bracket of that kind, and all up to its partner.
-    fn skip_group(&mut self, opener: TokenKind) -> Outcome<()> {
+    fn skip_group(&mut self, opener: TokenKind) -> Understood<()> {
         self.expect(opener)?;
         self.at = self.tokens.partner(self.at - 1);
         if self.peek() == TokenKind::End {
@@ -129,7 +129,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn in_parentheses<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    fn in_parentheses<T>(&mut self, parse: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
         self.expect(TokenKind::OpenParen)?;
         let parsed = parse(self)?;
         self.expect(TokenKind::CloseParen)?;
@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Items with commas between them, up to and including `closer`. A comma may also end a list in braces.
-    fn list<T>(&mut self, closer: TokenKind, mut item: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+    fn list<T>(&mut self, closer: TokenKind, mut item: impl FnMut(&mut Self) -> Understood<T>) -> Understood<Vec<T>> {
         let mut items = Vec::new();
         while !((items.is_empty() || closer == TokenKind::CloseBrace) && self.eat(closer)) {
             items.push(item(self)?);
@@ -149,7 +149,7 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
-    fn check_depth(&self, depth: u32) -> Outcome<()> {
+    fn check_depth(&self, depth: u32) -> Understood<()> {
         if depth > TREE_DEPTH {
             let message = format!("operators or statements are nested more than {TREE_DEPTH} levels deep");
             return refuse(self.at.min(self.tokens.end()), message);
@@ -158,7 +158,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Every recursion that no bracket bounds goes through here.
-    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
         self.check_depth(self.depth + 1)?;
         self.depth += 1;
         let parsed = parse(self);
@@ -166,7 +166,7 @@ impl<'a> Parser<'a> {
         parsed
     }
 
-    fn scoped<T>(&mut self, parse: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    fn scoped<T>(&mut self, parse: impl FnOnce(&mut Self) -> Understood<T>) -> Understood<T> {
         let outer = self.local_names.len();
         let parsed = parse(self);
         self.local_names.truncate(outer);

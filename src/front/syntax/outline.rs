@@ -9,7 +9,7 @@ use crate::ir::Name;
 
 /// One external declaration.
 #[derive(Debug)]
-pub struct Entry {
+pub struct OutlineEntry {
     pub first: u32,
     pub system: bool,
     /// Ordinary identifiers: variables, functions, typedefs and enumerators.
@@ -30,7 +30,7 @@ pub enum Strength {
 
 #[derive(Debug, Default)]
 pub struct Outline {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<OutlineEntry>,
     /// For each symbol, the token from which it is a typedef name, or `u32::MAX`.
     pub(super) typedefs: Vec<u32>,
     /// The entries that declare an ordinary identifier, in order.
@@ -69,7 +69,7 @@ impl Outline {
             outline.enumerators.extend(&nested.enumerators);
             outline.tags.extend(nested.tags.iter().map(|&tag| (tag, index)));
             let mut entry =
-                Entry { first, system: tokens.line(first).system, names: nested.enumerators, function: None };
+                OutlineEntry { first, system: tokens.line(first).system, names: nested.enumerators, function: None };
             first = match parsed {
                 Ok(external) => {
                     outline.note(tokens, &external, &mut entry);
@@ -100,7 +100,7 @@ impl Outline {
         self.enumerators.contains(&name)
     }
 
-    fn note(&mut self, tokens: &Tokens, external: &External, entry: &mut Entry) {
+    fn note(&mut self, tokens: &Tokens, external: &External, entry: &mut OutlineEntry) {
         match external {
             External::Function(definition) => {
                 let FunctionDefinition { specifiers, declarator, .. } = &**definition;
@@ -128,7 +128,7 @@ impl Outline {
         specifiers: &Specifiers,
         declarator: &Declarator,
         strength: Option<Strength>,
-        entry: &mut Entry,
+        entry: &mut OutlineEntry,
     ) {
         let Some(name) = declarator.name else { return };
         entry.names.push(name);
@@ -188,7 +188,7 @@ impl Outline {
 
     /// Passes over a declaration that does not parse, and gives the token after it. If it looks like a function's
     /// definition it is noted as one, since a function without any would count as a harmless library function.
-    fn recover(&mut self, tokens: &Tokens, entry: &mut Entry) -> u32 {
+    fn recover(&mut self, tokens: &Tokens, entry: &mut OutlineEntry) -> u32 {
         let (mut token, mut called, mut is_static) = (entry.first, None, false);
         loop {
             let previous = if token > entry.first { tokens.kind(token - 1) } else { TokenKind::End };

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::ast::*;
-use super::{Outcome, Parser, TokenKind, fail};
+use super::{Parser, TokenKind, Understood, fail};
 use crate::front::lex::{Dialect, Symbol};
 
 /// The keywords of a basic type, which may come in any order.
@@ -93,7 +93,7 @@ impl Parser<'_> {
     }
 
     /// Takes no token where there are none, and then gives an implicit `int`.
-    pub(super) fn specifiers(&mut self) -> Outcome<Specifiers> {
+    pub(super) fn specifiers(&mut self) -> Understood<Specifiers> {
         let first = self.at;
         let mut specifiers = self.implicit_int();
         let (mut words, mut named, mut auto) = (TypeWords::default(), None, false);
@@ -149,7 +149,7 @@ impl Parser<'_> {
         }
     }
 
-    fn alignas(&mut self) -> Outcome<Expr> {
+    fn alignas(&mut self) -> Understood<Expr> {
         let first = self.at;
         self.at += 1;
         match self.in_parentheses(Self::type_or_expression)? {
@@ -159,7 +159,7 @@ impl Parser<'_> {
     }
 
     /// A type that is not made of keywords alone, if one stands here.
-    fn named_type(&mut self, qualifiers: &mut Qualifiers) -> Outcome<Option<BaseType>> {
+    fn named_type(&mut self, qualifiers: &mut Qualifiers) -> Understood<Option<BaseType>> {
         Ok(Some(match self.peek() {
             TokenKind::Identifier if self.is_typedef_at(self.at) => BaseType::Typedef(self.identifier()?),
             TokenKind::Struct | TokenKind::Union => BaseType::Record(self.record()?),
@@ -178,7 +178,7 @@ impl Parser<'_> {
     }
 
     /// The keyword, attributes and tag of a struct, union or enumeration.
-    fn tag(&mut self, attributes: &mut Vec<Attribute>) -> Outcome<Option<Symbol>> {
+    fn tag(&mut self, attributes: &mut Vec<Attribute>) -> Understood<Option<Symbol>> {
         self.at += 1;
         self.attributes(attributes)?;
         let tag = self.optional_identifier();
@@ -190,7 +190,7 @@ impl Parser<'_> {
         Ok(tag)
     }
 
-    fn record(&mut self) -> Outcome<RecordSpecifier> {
+    fn record(&mut self) -> Understood<RecordSpecifier> {
         let is_union = self.peek() == TokenKind::Union;
         let follows_declaration = matches!(
             self.tokens.kind(self.at.wrapping_sub(1)),
@@ -211,7 +211,7 @@ impl Parser<'_> {
     }
 
     /// The members of one declaration in a struct or union.
-    fn members(&mut self, members: &mut Vec<Member>) -> Outcome<()> {
+    fn members(&mut self, members: &mut Vec<Member>) -> Understood<()> {
         while self.eat(TokenKind::Extension) {}
         if self.eat(TokenKind::Semicolon) {
             return Ok(());
@@ -236,7 +236,7 @@ impl Parser<'_> {
         if self.peek() == TokenKind::CloseBrace { Ok(()) } else { self.expect(TokenKind::Semicolon) }
     }
 
-    fn enumeration(&mut self) -> Outcome<EnumSpecifier> {
+    fn enumeration(&mut self) -> Understood<EnumSpecifier> {
         let mut attributes = Vec::new();
         let tag = self.tag(&mut attributes)?;
         let mut underlying = None;
@@ -252,7 +252,7 @@ impl Parser<'_> {
         Ok(EnumSpecifier { tag, underlying, enumerators, attributes })
     }
 
-    fn enumerator(&mut self) -> Outcome<Enumerator> {
+    fn enumerator(&mut self) -> Understood<Enumerator> {
         let first = self.at;
         let name = self.identifier()?;
         self.skip_attributes();

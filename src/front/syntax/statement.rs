@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::ast::*;
-use super::{Outcome, Parser, TokenKind, fail};
+use super::{Parser, TokenKind, Understood, fail};
 use crate::front::lex::Symbol;
 
 #[derive(Default)]
@@ -31,18 +31,18 @@ impl Labels {
 }
 
 impl Parser<'_> {
-    fn label(&mut self) -> Outcome<LabelIndex> {
+    fn label(&mut self) -> Understood<LabelIndex> {
         let name = self.identifier()?;
         Ok(self.labels.find_or_add(name))
     }
 
-    pub(super) fn label_address(&mut self) -> Outcome<LabelIndex> {
+    pub(super) fn label_address(&mut self) -> Understood<LabelIndex> {
         let label = self.label()?;
         self.labels.all[label].address_taken = true;
         Ok(label)
     }
 
-    pub(super) fn finish_labels(&mut self, body: u32) -> Outcome<Vec<Label>> {
+    pub(super) fn finish_labels(&mut self, body: u32) -> Understood<Vec<Label>> {
         let labels = std::mem::take(&mut self.labels).all;
         match labels.iter().find(|label| label.token.is_none()) {
             Some(label) => fail(body, format!("the label `{}` is not defined", self.tokens.name(label.name))),
@@ -50,7 +50,7 @@ impl Parser<'_> {
         }
     }
 
-    pub(super) fn compound(&mut self) -> Outcome<Statement> {
+    pub(super) fn compound(&mut self) -> Understood<Statement> {
         let first = self.at;
         self.expect(TokenKind::OpenBrace)?;
         let outer_labels = self.labels.of_blocks.len();
@@ -81,7 +81,7 @@ impl Parser<'_> {
         self.tokens.kind(token) == TokenKind::StaticAssert || self.starts_specifiers(token) && !is_label
     }
 
-    fn block_item(&mut self) -> Outcome<Statement> {
+    fn block_item(&mut self) -> Understood<Statement> {
         let first = self.at;
         let kind = if self.at_declaration() {
             while self.eat(TokenKind::Extension) {}
@@ -93,11 +93,11 @@ impl Parser<'_> {
     }
 
     /// The body of an `if`, a `switch` or a loop.
-    fn substatement(&mut self) -> Outcome<Box<Statement>> {
+    fn substatement(&mut self) -> Understood<Box<Statement>> {
         if self.at_declaration() { self.unexpected() } else { self.scoped(Self::block_item).map(Box::new) }
     }
 
-    fn statement_kind(&mut self) -> Outcome<StatementKind> {
+    fn statement_kind(&mut self) -> Understood<StatementKind> {
         self.skip_attributes();
         let parse = match self.peek() {
             TokenKind::OpenBrace => return Ok(self.compound()?.kind),
@@ -117,28 +117,28 @@ impl Parser<'_> {
     }
 
     /// An optional expression, and the token that ends it.
-    fn expression_before(&mut self, end: TokenKind) -> Outcome<Option<Expr>> {
+    fn expression_before(&mut self, end: TokenKind) -> Understood<Option<Expr>> {
         let expr = if self.peek() == end { None } else { Some(self.expression()?) };
         self.expect(end)?;
         Ok(expr)
     }
 
-    fn if_statement(&mut self) -> Outcome<StatementKind> {
+    fn if_statement(&mut self) -> Understood<StatementKind> {
         let condition = self.in_parentheses(Self::expression)?;
         let then = self.substatement()?;
         let otherwise = if self.eat(TokenKind::Else) { Some(self.substatement()?) } else { None };
         Ok(StatementKind::If { condition, then, otherwise })
     }
 
-    fn switch_statement(&mut self) -> Outcome<StatementKind> {
+    fn switch_statement(&mut self) -> Understood<StatementKind> {
         Ok(StatementKind::Switch { value: self.in_parentheses(Self::expression)?, body: self.substatement()? })
     }
 
-    fn while_statement(&mut self) -> Outcome<StatementKind> {
+    fn while_statement(&mut self) -> Understood<StatementKind> {
         Ok(StatementKind::While { condition: self.in_parentheses(Self::expression)?, body: self.substatement()? })
     }
 
-    fn do_statement(&mut self) -> Outcome<StatementKind> {
+    fn do_statement(&mut self) -> Understood<StatementKind> {
         let body = self.substatement()?;
         self.expect(TokenKind::While)?;
         let condition = self.in_parentheses(Self::expression)?;
@@ -146,7 +146,7 @@ impl Parser<'_> {
         Ok(StatementKind::DoWhile { body, condition })
     }
 
-    fn for_statement(&mut self) -> Outcome<StatementKind> {
+    fn for_statement(&mut self) -> Understood<StatementKind> {
         self.expect(TokenKind::OpenParen)?;
         let start = self.at;
         let kind = match self.at_declaration() {
@@ -159,7 +159,7 @@ impl Parser<'_> {
         Ok(StatementKind::For(Box::new(For { first, condition, step, body: *self.substatement()? })))
     }
 
-    fn labelled(&mut self) -> Outcome<StatementKind> {
+    fn labelled(&mut self) -> Understood<StatementKind> {
         let token = self.at;
         let marker = if self.eat(TokenKind::Default) {
             Marker::Default
@@ -178,7 +178,7 @@ impl Parser<'_> {
         Ok(StatementKind::Labelled(Box::new(marker), statement))
     }
 
-    fn jump(&mut self) -> Outcome<StatementKind> {
+    fn jump(&mut self) -> Understood<StatementKind> {
         let keyword = self.peek();
         self.at += 1;
         let kind = match keyword {
@@ -192,7 +192,7 @@ impl Parser<'_> {
         Ok(kind)
     }
 
-    fn asm_statement(&mut self) -> Outcome<StatementKind> {
+    fn asm_statement(&mut self) -> Understood<StatementKind> {
         while self.eat(TokenKind::Volatile) || self.eat(TokenKind::Inline) || self.eat(TokenKind::Goto) {}
         self.expect(TokenKind::OpenParen)?;
         let text = self.strings()?;
@@ -211,7 +211,7 @@ impl Parser<'_> {
         Ok(StatementKind::Asm(Box::new(Asm { outputs, inputs, clobbers_memory, words, labels })))
     }
 
-    fn asm_section<T>(&mut self, item: fn(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+    fn asm_section<T>(&mut self, item: fn(&mut Self) -> Understood<T>) -> Understood<Vec<T>> {
         let mut items = Vec::new();
         let mut more = self.eat(TokenKind::Colon) && !matches!(self.peek(), TokenKind::Colon | TokenKind::CloseParen);
         while more {
@@ -222,7 +222,7 @@ impl Parser<'_> {
     }
 
     /// The operand, and whether its constraint makes it both read and written.
-    fn asm_operand(&mut self) -> Outcome<(Expr, bool)> {
+    fn asm_operand(&mut self) -> Understood<(Expr, bool)> {
         if self.peek() == TokenKind::OpenBracket {
             self.skip_group(TokenKind::OpenBracket)?;
         }

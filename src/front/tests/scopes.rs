@@ -26,7 +26,7 @@ fn names_mean_what_is_in_scope_before_a_statement() {
     ];
     assert_eq!(spans.iter().copied().map(visible).collect::<Vec<_>>(), expected);
     let meanings = ["N", "fopen", "later", "i"].map(|name| loaded.meaning(name, spans[0]));
-    assert_eq!(meanings, [Some(Meaning::Enumerator(8)), Some(Meaning::Other), None, None]);
+    assert_eq!(meanings, [Some(NameMeaning::Enumerator(8)), Some(NameMeaning::Other), None, None]);
     assert_eq!(
         ["request", "late", "EOF", "fopen"].map(|name| loaded.is_fresh(name, spans[0])),
         [true, false, false, false]

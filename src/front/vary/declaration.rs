@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use crate::front::lex::Word;
+use crate::front::lex::RebuiltWord;
 use crate::source::TokenKind;
 
 /// All places are indices into the declaration's words.
-pub struct Declaration {
+pub struct DeclarationWords {
     pub specifiers: Range<usize>,
-    pub declarators: Vec<Declarator>,
+    pub declarators: Vec<DeclaratorWords>,
     /// The tags and enumerators that the specifiers define.
     pub defined: Vec<usize>,
 }
 
-pub struct Declarator {
+pub struct DeclaratorWords {
     pub name: usize,
     pub words: Range<usize>,
     pub value: Option<Range<usize>>,
@@ -21,7 +21,7 @@ pub struct Declarator {
 }
 
 /// The brackets with which the words start, and all between them.
-pub fn group(words: &[Word]) -> Option<&[Word]> {
+pub fn group(words: &[RebuiltWord]) -> Option<&[RebuiltWord]> {
     words.first()?.kind.closer()?;
     let mut depth = 0;
     let last = words.iter().position(|word| {
@@ -32,20 +32,20 @@ pub fn group(words: &[Word]) -> Option<&[Word]> {
 }
 
 /// The places from `start` on that no bracket encloses, opening brackets included.
-fn outer(words: &[Word], start: usize) -> impl Iterator<Item = usize> + '_ {
-    let next = move |&at: &usize| Some(at + group(words.get(at..)?).map_or(1, <[Word]>::len));
+fn outer(words: &[RebuiltWord], start: usize) -> impl Iterator<Item = usize> + '_ {
+    let next = move |&at: &usize| Some(at + group(words.get(at..)?).map_or(1, <[RebuiltWord]>::len));
     std::iter::successors(Some(start), next).take_while(move |&at| at < words.len())
 }
 
-fn split(words: &[Word], start: usize) -> Vec<Range<usize>> {
+fn split(words: &[RebuiltWord], start: usize) -> Vec<Range<usize>> {
     let ends = outer(words, start).filter(|&at| matches!(words[at].kind, TokenKind::Comma | TokenKind::Semicolon));
     let mut start = start;
     ends.chain([words.len()]).map(|end| std::mem::replace(&mut start, end + 1).min(end)..end).collect()
 }
 
-pub fn read(words: &[Word]) -> Declaration {
+pub fn read(words: &[RebuiltWord]) -> DeclarationWords {
     let kind = |at: usize| words.get(at).map_or(TokenKind::End, |word| word.kind);
-    let past_group = |at: usize| at + words.get(at..).and_then(group).map_or(0, <[Word]>::len);
+    let past_group = |at: usize| at + words.get(at..).and_then(group).map_or(0, <[RebuiltWord]>::len);
     let (mut at, mut has_type, mut defined) = (0, false, Vec::new());
     loop {
         let own = kind(at);
@@ -92,14 +92,14 @@ pub fn read(words: &[Word]) -> Declaration {
             name = if kind(name) == TokenKind::Attribute { past_group(name + 1) } else { name + 1 };
         }
         let (value, is_function) = (equals.map(|equals| equals + 1..piece.end), kind(name + 1) == TokenKind::OpenParen);
-        (name < own.end).then_some(Declarator { name, words: own, value, is_function })
+        (name < own.end).then_some(DeclaratorWords { name, words: own, value, is_function })
     };
     let declarators = split(words, at).into_iter().filter_map(declarator).collect();
-    Declaration { specifiers: 0..at.min(words.len()), declarators, defined }
+    DeclarationWords { specifiers: 0..at.min(words.len()), declarators, defined }
 }
 
-impl Declaration {
-    pub fn has(&self, words: &[Word], kind: TokenKind) -> bool {
+impl DeclarationWords {
+    pub fn has(&self, words: &[RebuiltWord], kind: TokenKind) -> bool {
         outer(&words[self.specifiers.clone()], 0).any(|at| words[at].kind == kind)
     }
 
@@ -108,7 +108,7 @@ impl Declaration {
     }
 
     /// All that makes the type of one name.
-    pub fn type_words(&self, words: &[Word], declarator: &Declarator) -> Vec<Word> {
+    pub fn type_words(&self, words: &[RebuiltWord], declarator: &DeclaratorWords) -> Vec<RebuiltWord> {
         let own = words[self.specifiers.clone()].iter().chain(&words[declarator.words.clone()]);
         own.filter(|it| !matches!(it.kind, TokenKind::Extern | TokenKind::Register | TokenKind::Hash))
             .cloned()
@@ -117,7 +117,7 @@ impl Declaration {
 }
 
 /// The names of a function's parameters, given the place of its own name. `None` if it takes any number.
-pub fn parameters(head: &[Word], name: usize) -> Option<Vec<Word>> {
+pub fn parameters(head: &[RebuiltWord], name: usize) -> Option<Vec<RebuiltWord>> {
     let list = group(head.get(name + 1..)?)?;
     let list = &list[1..list.len() - 1];
     let named = |piece: Range<usize>| match &list[piece] {
@@ -125,27 +125,30 @@ pub fn parameters(head: &[Word], name: usize) -> Option<Vec<Word>> {
         piece => read(piece).declarators.first().map(|it| piece[it.name].clone()),
     };
     match list {
-        [] | [Word { kind: TokenKind::Void, .. }] => Some(Vec::new()),
+        [] | [RebuiltWord { kind: TokenKind::Void, .. }] => Some(Vec::new()),
         _ => split(list, 0).into_iter().map(named).collect(),
     }
 }
 
 /// Whether the words end in the identifier list of an old-style definition.
-pub fn ends_in_names(words: &[Word]) -> bool {
-    let Some((Word { kind: TokenKind::CloseParen, .. }, rest)) = words.split_last() else { return false };
+pub fn ends_in_names(words: &[RebuiltWord]) -> bool {
+    let Some((RebuiltWord { kind: TokenKind::CloseParen, .. }, rest)) = words.split_last() else { return false };
     let list = rest.iter().rev().take_while(|it| matches!(it.kind, TokenKind::Identifier | TokenKind::Comma)).count();
     let before = &rest[..rest.len() - list];
     list > 0
-        && matches!(before, [.., Word { kind: TokenKind::Identifier, .. }, Word { kind: TokenKind::OpenParen, .. }])
+        && matches!(
+            before,
+            [.., RebuiltWord { kind: TokenKind::Identifier, .. }, RebuiltWord { kind: TokenKind::OpenParen, .. }]
+        )
 }
 
 /// Which of `struct`, `union` and `enum` a brace after these words would give its body.
-pub fn awaited_body(words: &[Word]) -> Option<TokenKind> {
+pub fn awaited_body(words: &[RebuiltWord]) -> Option<TokenKind> {
     let keyword =
         words.iter().rposition(|it| matches!(it.kind, TokenKind::Struct | TokenKind::Union | TokenKind::Enum))?;
     let mut rest = &words[keyword + 1..];
-    while let [Word { kind: TokenKind::Attribute, .. }, after @ ..] = rest {
+    while let [RebuiltWord { kind: TokenKind::Attribute, .. }, after @ ..] = rest {
         rest = &after[group(after)?.len()..];
     }
-    matches!(rest, [] | [Word { kind: TokenKind::Identifier, .. }]).then_some(words[keyword].kind)
+    matches!(rest, [] | [RebuiltWord { kind: TokenKind::Identifier, .. }]).then_some(words[keyword].kind)
 }

@@ -2,13 +2,13 @@
 
 use rustc_hash::FxHashSet;
 
-use super::survey::{Part, Survey};
+use super::survey::{SurveyedPart, UnitSurvey};
 use crate::source::{Scanner, TokenKind, condition};
 
-type Names = FxHashSet<Vec<u8>>;
+type DemandedNames = FxHashSet<Vec<u8>>;
 
 /// Adds the names that stand in a subscript or length, beside an operator on integers, or after `case`.
-fn add_demanded(words: &[(TokenKind, &[u8])], names: &mut Names) {
+fn add_demanded(words: &[(TokenKind, &[u8])], names: &mut DemandedNames) {
     use TokenKind::*;
     // For each open bracket, whether what stands in it must be an integer.
     let mut open: Vec<bool> = Vec::new();
@@ -42,23 +42,23 @@ fn add_demanded(words: &[(TokenKind, &[u8])], names: &mut Names) {
     }
 }
 
-fn add_from_parts(parts: &[Part], survey: &Survey, names: &mut Names) {
+fn add_from_parts(parts: &[SurveyedPart], survey: &UnitSurvey, names: &mut DemandedNames) {
     for part in parts {
         match part {
-            Part::Text(text) => {
+            SurveyedPart::Text(text) => {
                 let tokens = text.file.tokens[text.written.clone()].iter();
                 add_demanded(&tokens.map(|it| (it.kind, text.file.spelling(it))).collect::<Vec<_>>(), names);
             }
-            Part::Group(group, arms) => add_from_parts(&arms[survey.groups[*group].taken], survey, names),
+            SurveyedPart::Group(group, arms) => add_from_parts(&arms[survey.groups[*group].taken], survey, names),
             _ => {}
         }
     }
 }
 
 /// The names whose values some `#if` computes with, and those that the code needs to be integers.
-pub fn demanded(survey: &Survey) -> (Names, Names) {
+pub fn demanded(survey: &UnitSurvey) -> (DemandedNames, DemandedNames) {
     let conditions = survey.groups.iter().flat_map(|group| group.conditions.iter().flatten());
-    let computed: Names = conditions.flat_map(|it| condition::values(it)).map(String::into_bytes).collect();
+    let computed: DemandedNames = conditions.flat_map(|it| condition::values(it)).map(String::into_bytes).collect();
     let mut names = computed.clone();
     add_from_parts(&survey.parts, survey, &mut names);
     let bodies = survey.definitions.iter().filter(|it| it.number.is_some()).filter_map(|it| it.text.as_deref());

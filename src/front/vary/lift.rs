@@ -1,4 +1,4 @@
-//! Reads a [`Tree`] as statements and declarations, widening each choice until its arms are whole ones.
+//! Reads a [`ChoiceTree`] as statements and declarations, widening each choice until its arms are whole ones.
 //!
 //! A choice that stands inside a statement stops the reading. The statement is then read once for each arm, with as
 //! much after it as the readings need to meet again. If they do not meet, the statement around it is tried.
@@ -9,11 +9,11 @@ use std::ops::RangeInclusive;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::declaration;
-use super::item::{Form, Guard, Item, Writer};
+use super::item::{ChosenArm, ItemForm, LiftedItem, WordWriter};
 use super::scopes;
-use super::switches::Switch;
-use super::tree::{Choice, Node, Tree};
-use crate::front::lex::{Doubt, Mark, Word};
+use super::switches::ConfigurationSwitch;
+use super::tree::{Choice, ChoiceNode, ChoiceTree};
+use crate::front::lex::{ConfigurationDoubt, RebuiltWord, WordMark};
 use crate::front::limits::TREE_DEPTH;
 use crate::source::TokenKind;
 
@@ -21,7 +21,7 @@ use crate::source::TokenKind;
 const EFFORT: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum SyntaxPlace {
     File,
     Block,
     Members,
@@ -29,22 +29,22 @@ enum Place {
     Body,
 }
 
-enum Stop<'t> {
+enum LiftStop<'t> {
     At(&'t Choice),
     Broken,
 }
 
-type Reading<'t, T> = Result<T, Stop<'t>>;
+type Reading<'t, T> = Result<T, LiftStop<'t>>;
 
-pub struct Lifted {
-    pub items: Vec<Item>,
+pub struct LiftedItems {
+    pub items: Vec<LiftedItem>,
     /// Tokens that other configurations compile differently or not at all, so that no edit within them is proved.
     pub released: Vec<RangeInclusive<u32>>,
 }
 
 struct Lifter<'t> {
-    writer: Writer<'t>,
-    tree: &'t Tree,
+    writer: WordWriter<'t>,
+    tree: &'t ChoiceTree,
     /// For each of the tree's needs.
     is_held: Vec<bool>,
     /// The arms of the reading in hand, by setting.
@@ -57,20 +57,20 @@ struct Lifter<'t> {
 }
 
 /// `None` if some configuration cannot be read as declarations.
-pub fn lift(writer: Writer, tree: &Tree, held: &BTreeSet<Switch>) -> Option<Lifted> {
+pub fn lift(writer: WordWriter, tree: &ChoiceTree, held: &BTreeSet<ConfigurationSwitch>) -> Option<LiftedItems> {
     let is_held = tree.needs.iter().map(|needs| needs.iter().all(|it| held.contains(it))).collect();
     let (chosen, typedefs, released) = Default::default();
     let mut lifter = Lifter { writer, tree, is_held, chosen, at: 0, effort: 0, depth: 0, typedefs, released };
     let mut items = Vec::new();
     while !matches!(lifter.peek(), Ok(TokenKind::End)) {
         lifter.refuel();
-        items.extend(lifter.step(Place::File).ok()?);
+        items.extend(lifter.step(SyntaxPlace::File).ok()?);
     }
-    (!tree.is_lost).then_some(Lifted { items, released: lifter.released })
+    (!tree.is_lost).then_some(LiftedItems { items, released: lifter.released })
 }
 
-fn live_tokens<'w>(words: impl IntoIterator<Item = &'w Word>) -> Option<RangeInclusive<u32>> {
-    let mut live = words.into_iter().filter_map(Word::live);
+fn live_tokens<'w>(words: impl IntoIterator<Item = &'w RebuiltWord>) -> Option<RangeInclusive<u32>> {
+    let mut live = words.into_iter().filter_map(RebuiltWord::live);
     live.next().map(|first| first..=live.last().unwrap_or(first))
 }
 
@@ -83,8 +83,8 @@ impl<'t> Lifter<'t> {
     fn onward(&self, mut at: usize) -> usize {
         loop {
             at = match self.tree.nodes.get(at) {
-                Some(Node::Jump(end)) => *end,
-                Some(Node::Choice(choice)) if self.is_held[choice.needs] => choice.arms[choice.taken],
+                Some(ChoiceNode::Jump(end)) => *end,
+                Some(ChoiceNode::Choice(choice)) if self.is_held[choice.needs] => choice.arms[choice.taken],
                 _ => return at,
             }
         }
@@ -92,7 +92,7 @@ impl<'t> Lifter<'t> {
 
     /// Where the reading in hand goes from a choice that it has made.
     fn chosen_arm(&self, at: usize) -> Option<usize> {
-        let Node::Choice(choice) = self.tree.nodes.get(at)? else { return None };
+        let ChoiceNode::Choice(choice) = self.tree.nodes.get(at)? else { return None };
         Some(self.onward(choice.arms[*self.chosen.get(&choice.setting)?]))
     }
 
@@ -102,8 +102,8 @@ impl<'t> Lifter<'t> {
 
     fn kind_at(&self, at: usize) -> Reading<'t, TokenKind> {
         match self.tree.nodes.get(self.resolved(at)) {
-            Some(Node::Word(word, _)) => Ok(word.kind),
-            Some(Node::Choice(choice)) => Err(Stop::At(choice)),
+            Some(ChoiceNode::Word(word, _)) => Ok(word.kind),
+            Some(ChoiceNode::Choice(choice)) => Err(LiftStop::At(choice)),
             Some(_) => Ok(TokenKind::Comment),
             None => Ok(TokenKind::End),
         }
@@ -113,17 +113,20 @@ impl<'t> Lifter<'t> {
         self.kind_at(self.at)
     }
 
-    fn take(&mut self, words: &mut Vec<Word>) -> Reading<'t, TokenKind> {
+    fn take(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, TokenKind> {
         let (kind, at) = (self.peek()?, self.resolved(self.at));
-        let Some(Node::Word(word, needs)) = self.tree.nodes.get(at) else { return Err(Stop::Broken) };
-        self.effort = self.effort.checked_sub(1).ok_or(Stop::Broken)?;
-        words.push(Word { mark: if self.is_held[*needs] { Mark::default() } else { word.mark }, ..word.clone() });
+        let Some(ChoiceNode::Word(word, needs)) = self.tree.nodes.get(at) else { return Err(LiftStop::Broken) };
+        self.effort = self.effort.checked_sub(1).ok_or(LiftStop::Broken)?;
+        words.push(RebuiltWord {
+            mark: if self.is_held[*needs] { WordMark::default() } else { word.mark },
+            ..word.clone()
+        });
         self.at = at + 1;
         Ok(kind)
     }
 
-    fn expect(&mut self, kind: TokenKind, words: &mut Vec<Word>) -> Reading<'t, ()> {
-        if self.take(words)? == kind { Ok(()) } else { Err(Stop::Broken) }
+    fn expect(&mut self, kind: TokenKind, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
+        if self.take(words)? == kind { Ok(()) } else { Err(LiftStop::Broken) }
     }
 
     /// Whether some configuration has a word of this kind next.
@@ -132,7 +135,7 @@ impl<'t> Lifter<'t> {
         while let Some(at) = pending.pop() {
             match self.kind_at(at) {
                 Ok(found) if found == kind => return true,
-                Err(Stop::At(choice)) if seen.insert(choice.arms[0]) => pending.extend(&choice.arms),
+                Err(LiftStop::At(choice)) if seen.insert(choice.arms[0]) => pending.extend(&choice.arms),
                 _ => {}
             }
         }
@@ -140,14 +143,14 @@ impl<'t> Lifter<'t> {
     }
 
     /// One item, or all that a choice gives.
-    fn step(&mut self, place: Place) -> Reading<'t, Vec<Item>> {
+    fn step(&mut self, place: SyntaxPlace) -> Reading<'t, Vec<LiftedItem>> {
         if self.depth > TREE_DEPTH {
-            return Err(Stop::Broken);
+            return Err(LiftStop::Broken);
         }
         let start = self.at;
         self.depth += 1;
         let items = match self.item(place) {
-            Err(Stop::At(choice)) => self.fork(place, start, choice).map_err(|_| Stop::At(choice)),
+            Err(LiftStop::At(choice)) => self.fork(place, start, choice).map_err(|_| LiftStop::At(choice)),
             item => item.map(|item| vec![item]),
         };
         self.depth -= 1;
@@ -161,24 +164,24 @@ impl<'t> Lifter<'t> {
         result
     }
 
-    fn fork(&mut self, place: Place, start: usize, choice: &'t Choice) -> Reading<'t, Vec<Item>> {
+    fn fork(&mut self, place: SyntaxPlace, start: usize, choice: &'t Choice) -> Reading<'t, Vec<LiftedItem>> {
         let arms = [choice.taken].into_iter().chain((0..choice.arms.len()).filter(|&arm| arm != choice.taken));
-        let mut readings: Vec<(usize, usize, Vec<Item>)> =
+        let mut readings: Vec<(usize, usize, Vec<LiftedItem>)> =
             arms.map(|arm| (arm, self.onward(start), Vec::new())).collect();
-        let is_single = place == Place::Body;
+        let is_single = place == SyntaxPlace::Body;
         while let Some(last) = readings.iter().map(|it| it.1).max() {
             let is_behind =
-                |it: &&mut (usize, usize, Vec<Item>)| it.1 < last.max(choice.end) || is_single && it.2.is_empty();
+                |it: &&mut (usize, usize, Vec<LiftedItem>)| it.1 < last.max(choice.end) || is_single && it.2.is_empty();
             let Some((arm, at, items)) = readings.iter_mut().filter(is_behind).min_by_key(|it| it.1) else {
                 self.at = last;
                 break;
             };
             *at = self.under(choice, *arm, |this| match this.chosen_arm(*at) {
                 Some(next) => Ok(next),
-                None if is_single && !items.is_empty() => Err(Stop::Broken),
+                None if is_single && !items.is_empty() => Err(LiftStop::Broken),
                 None => {
                     this.at = *at;
-                    if place == Place::File {
+                    if place == SyntaxPlace::File {
                         this.refuel_after_function(items);
                     }
                     items.extend(this.step(place)?);
@@ -190,74 +193,83 @@ impl<'t> Lifter<'t> {
     }
 
     /// An arm at file scope may hold many functions, each with an effort of its own.
-    fn refuel_after_function(&mut self, items: &[Item]) {
-        if items.last().is_some_and(|it| matches!(it.form, Form::Function(_)) && it.words.iter().any(|it| it.is_live)) {
+    fn refuel_after_function(&mut self, items: &[LiftedItem]) {
+        if items
+            .last()
+            .is_some_and(|it| matches!(it.form, ItemForm::Function(_)) && it.words.iter().any(|it| it.is_live))
+        {
             self.refuel();
         }
     }
 
     /// The first reading is that of this build.
-    fn join(&mut self, place: Place, choice: &Choice, mut readings: Vec<(usize, Vec<Item>)>) -> Vec<Item> {
+    fn join(
+        &mut self,
+        place: SyntaxPlace,
+        choice: &Choice,
+        mut readings: Vec<(usize, Vec<LiftedItem>)>,
+    ) -> Vec<LiftedItem> {
         let (writer, own) = (self.writer, &readings[0].1);
-        let is_own = |items: &Vec<Item>| {
-            let is_same =
-                |(one, other): (&Item, &Item)| one.guards == other.guards && writer.is_same(&one.words, &other.words);
+        let is_own = |items: &Vec<LiftedItem>| {
+            let is_same = |(one, other): (&LiftedItem, &LiftedItem)| {
+                one.guards == other.guards && writer.is_same(&one.words, &other.words)
+            };
             items.len() == own.len() && items.iter().zip(own).all(is_same)
         };
         if readings[1..].iter().all(|(_, items)| is_own(items)) {
             return readings.swap_remove(0).1;
         }
-        if place != Place::File {
+        if place != SyntaxPlace::File {
             self.released.extend(live_tokens(own.iter().flat_map(|it| &it.words)));
         }
         let mut others = readings[1..].iter_mut().flat_map(|(_, items)| items);
         let has_header = others.by_ref().fold(false, |has_header, item| {
             item.words.iter_mut().for_each(|word| word.is_live = false);
-            has_header || item.form == Form::MissingHeader
+            has_header || item.form == ItemForm::MissingHeader
         });
-        let guard = |arm: usize| Guard { setting: choice.setting, taken: choice.taken, arm };
-        if matches!(place, Place::Block | Place::Body) && !self.declares_for_later(&readings) {
+        let guard = |arm: usize| ChosenArm { setting: choice.setting, taken: choice.taken, arm };
+        if matches!(place, SyntaxPlace::Block | SyntaxPlace::Body) && !self.declares_for_later(&readings) {
             let last = readings.len() - 1;
             let arms = readings.into_iter().enumerate().map(|(index, (arm, items))| match index == last {
                 true => writer.write("{ # }", &[&scopes::block(writer, items)]),
                 false => writer
                     .write("if (#) { # } else", &[&writer.condition(&[guard(arm)]), &scopes::block(writer, items)]),
             });
-            let chain: Vec<Word> = arms.flatten().collect();
-            return vec![Item::new(
-                Form::Statement,
-                writer.write(if place == Place::Body { "{ # }" } else { "#" }, &[&chain]),
+            let chain: Vec<RebuiltWord> = arms.flatten().collect();
+            return vec![LiftedItem::new(
+                ItemForm::Statement,
+                writer.write(if place == SyntaxPlace::Body { "{ # }" } else { "#" }, &[&chain]),
             )];
         }
         if has_header {
             self.replace_by_header(&mut readings[0].1);
         }
-        let guarded = |(arm, items): (usize, Vec<Item>)| {
-            items.into_iter().map(move |item| Item { guards: [vec![guard(arm)], item.guards].concat(), ..item })
+        let guarded = |(arm, items): (usize, Vec<LiftedItem>)| {
+            items.into_iter().map(move |item| LiftedItem { guards: [vec![guard(arm)], item.guards].concat(), ..item })
         };
         readings.into_iter().flat_map(guarded).collect()
     }
 
     /// Another build takes what these items define from a header that is not at hand.
-    fn replace_by_header(&self, items: &mut Vec<Item>) {
+    fn replace_by_header(&self, items: &mut Vec<LiftedItem>) {
         let mut others = Vec::new();
         for item in items.iter_mut() {
             match item.form {
-                Form::Function(body) => {
-                    let head: Vec<Word> = item.words[..body].iter().map(super::item::copy).collect();
-                    let guards = vec![Guard { setting: 0, taken: 0, arm: 1 }];
-                    others.push(Item { form: item.form, words: self.writer.write("# { @ }", &[&head]), guards });
+                ItemForm::Function(body) => {
+                    let head: Vec<RebuiltWord> = item.words[..body].iter().map(super::item::copy).collect();
+                    let guards = vec![ChosenArm { setting: 0, taken: 0, arm: 1 }];
+                    others.push(LiftedItem { form: item.form, words: self.writer.write("# { @ }", &[&head]), guards });
                 }
-                _ => item.words.iter_mut().take(1).for_each(|word| word.mark.doubt = Doubt::Type),
+                _ => item.words.iter_mut().take(1).for_each(|word| word.mark.doubt = ConfigurationDoubt::Type),
             }
         }
         items.extend(others);
     }
 
     /// Whether the rest of the block mentions a name that one of the readings declares.
-    fn declares_for_later(&self, readings: &[(usize, Vec<Item>)]) -> bool {
-        let declarations = readings.iter().flat_map(|it| &it.1).filter(|it| it.form == Form::Declaration);
-        let names = |item: &Item| {
+    fn declares_for_later(&self, readings: &[(usize, Vec<LiftedItem>)]) -> bool {
+        let declarations = readings.iter().flat_map(|it| &it.1).filter(|it| it.form == ItemForm::Declaration);
+        let names = |item: &LiftedItem| {
             declaration::read(&item.words)
                 .names()
                 .map(|at| self.writer.text(&item.words[at]).to_vec())
@@ -268,11 +280,13 @@ impl<'t> Lifter<'t> {
         let (mut depth, mut arm_end) = (0, 0);
         for (at, node) in self.tree.nodes.iter().enumerate().skip(self.at).take_while(|_| !names.is_empty()) {
             match node {
-                Node::Choice(choice) => arm_end = arm_end.max(choice.end),
-                Node::Word(word, _) if word.kind == TokenKind::OpenBrace => depth += 1,
-                Node::Word(word, _) if word.kind == TokenKind::CloseBrace && depth > 0 => depth -= 1,
-                Node::Word(word, _) if word.kind == TokenKind::CloseBrace && at >= arm_end => return false,
-                Node::Word(word, _) if word.kind == TokenKind::Identifier && names.contains(self.writer.text(word)) => {
+                ChoiceNode::Choice(choice) => arm_end = arm_end.max(choice.end),
+                ChoiceNode::Word(word, _) if word.kind == TokenKind::OpenBrace => depth += 1,
+                ChoiceNode::Word(word, _) if word.kind == TokenKind::CloseBrace && depth > 0 => depth -= 1,
+                ChoiceNode::Word(word, _) if word.kind == TokenKind::CloseBrace && at >= arm_end => return false,
+                ChoiceNode::Word(word, _)
+                    if word.kind == TokenKind::Identifier && names.contains(self.writer.text(word)) =>
+                {
                     return true;
                 }
                 _ => {}
@@ -282,7 +296,7 @@ impl<'t> Lifter<'t> {
     }
 
     /// After its opening brace, and up to its closing one.
-    fn items(&mut self, place: Place) -> Reading<'t, Vec<Item>> {
+    fn items(&mut self, place: SyntaxPlace) -> Reading<'t, Vec<LiftedItem>> {
         let mut items = Vec::new();
         while !matches!(self.peek(), Ok(TokenKind::CloseBrace)) {
             items.extend(self.step(place)?);
@@ -290,25 +304,25 @@ impl<'t> Lifter<'t> {
         Ok(items)
     }
 
-    fn block(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
+    fn block(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
         self.expect(TokenKind::OpenBrace, words)?;
-        words.extend(scopes::block(self.writer, self.items(Place::Block)?));
+        words.extend(scopes::block(self.writer, self.items(SyntaxPlace::Block)?));
         self.expect(TokenKind::CloseBrace, words)
     }
 
-    fn body(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
-        words.extend(self.step(Place::Body)?.into_iter().flat_map(|item| item.words));
+    fn body(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
+        words.extend(self.step(SyntaxPlace::Body)?.into_iter().flat_map(|item| item.words));
         Ok(())
     }
 
     /// A word, or all from an opening bracket to its partner.
-    fn operand(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
+    fn operand(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
         let mut depth = 0;
         loop {
             match (self.peek()?, declaration::awaited_body(&words[words.len().saturating_sub(32)..])) {
                 (TokenKind::OpenBrace, Some(TokenKind::Struct | TokenKind::Union)) => {
                     self.take(words)?;
-                    let members = self.items(Place::Members)?;
+                    let members = self.items(SyntaxPlace::Members)?;
                     scopes::members(self.writer, members, words);
                     self.take(words)?;
                 }
@@ -321,45 +335,45 @@ impl<'t> Lifter<'t> {
                 }
             }
             match depth {
-                ..0 => return Err(Stop::Broken),
+                ..0 => return Err(LiftStop::Broken),
                 0 => return Ok(()),
                 _ => {}
             }
         }
     }
 
-    fn item(&mut self, place: Place) -> Reading<'t, Item> {
+    fn item(&mut self, place: SyntaxPlace) -> Reading<'t, LiftedItem> {
         let mut words = Vec::new();
-        if place == Place::File && self.peek()? == TokenKind::Comment {
+        if place == SyntaxPlace::File && self.peek()? == TokenKind::Comment {
             self.at = self.resolved(self.at) + 1;
-            return Ok(Item::new(Form::MissingHeader, words));
+            return Ok(LiftedItem::new(ItemForm::MissingHeader, words));
         }
         while self.peek()? == TokenKind::Hash {
             self.take(&mut words)?;
-            if place == Place::File || matches!(self.peek(), Ok(TokenKind::CloseBrace)) {
-                return Ok(Item::new(Form::Statement, words));
+            if place == SyntaxPlace::File || matches!(self.peek(), Ok(TokenKind::CloseBrace)) {
+                return Ok(LiftedItem::new(ItemForm::Statement, words));
             }
         }
         let form = match place {
-            Place::File => self.external(&mut words)?,
-            Place::Members => self.simple(&mut words).map(|()| Form::Declaration)?,
-            Place::Block | Place::Body => self.statement(place, &mut words)?,
+            SyntaxPlace::File => self.external(&mut words)?,
+            SyntaxPlace::Members => self.simple(&mut words).map(|()| ItemForm::Declaration)?,
+            SyntaxPlace::Block | SyntaxPlace::Body => self.statement(place, &mut words)?,
         };
-        if form == Form::Declaration && words.iter().any(|it| it.kind == TokenKind::Typedef) {
+        if form == ItemForm::Declaration && words.iter().any(|it| it.kind == TokenKind::Typedef) {
             let declared = declaration::read(&words).declarators.into_iter();
             self.typedefs.extend(declared.map(|it| self.writer.text(&words[it.name]).to_vec()));
         }
-        Ok(Item::new(form, words))
+        Ok(LiftedItem::new(form, words))
     }
 
-    fn simple(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
+    fn simple(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
         while self.peek()? != TokenKind::Semicolon {
             self.operand(words)?;
         }
         self.take(words).map(drop)
     }
 
-    fn statement(&mut self, place: Place, words: &mut Vec<Word>) -> Reading<'t, Form> {
+    fn statement(&mut self, place: SyntaxPlace, words: &mut Vec<RebuiltWord>) -> Reading<'t, ItemForm> {
         let first = self.peek()?;
         let is_label =
             first == TokenKind::Identifier && matches!(self.kind_at(self.resolved(self.at) + 1), Ok(TokenKind::Colon));
@@ -380,22 +394,22 @@ impl<'t> Lifter<'t> {
                 self.expect(TokenKind::While, words)?;
                 self.simple(words)?;
             }
-            TokenKind::Else => return Err(Stop::Broken),
+            TokenKind::Else => return Err(LiftStop::Broken),
             _ if is_label || matches!(first, TokenKind::Case | TokenKind::Default) => {
                 while self.take(words)? != TokenKind::Colon {}
-                if place == Place::Body {
+                if place == SyntaxPlace::Body {
                     self.body(words)?;
                 }
             }
             _ => {
                 self.simple(words)?;
-                return Ok(if self.declares(words) { Form::Declaration } else { Form::Statement });
+                return Ok(if self.declares(words) { ItemForm::Declaration } else { ItemForm::Statement });
             }
         }
-        Ok(Form::Statement)
+        Ok(ItemForm::Statement)
     }
 
-    fn declares(&self, words: &[Word]) -> bool {
+    fn declares(&self, words: &[RebuiltWord]) -> bool {
         let unit = self.writer.unit;
         let is_typedef = |name: &[u8]| {
             let symbol = str::from_utf8(name).ok().and_then(|name| unit.tokens.find(name));
@@ -413,7 +427,7 @@ impl<'t> Lifter<'t> {
         }
     }
 
-    fn external(&mut self, words: &mut Vec<Word>) -> Reading<'t, Form> {
+    fn external(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ItemForm> {
         let (mut is_old_style, mut has_value) = (false, false);
         loop {
             let next = self.peek()?;
@@ -422,7 +436,7 @@ impl<'t> Lifter<'t> {
             is_old_style |= starts_type && !has_value && declaration::ends_in_names(words);
             has_value |= next == TokenKind::Assign;
             match next {
-                TokenKind::Semicolon if !is_old_style => return self.take(words).map(|_| Form::Declaration),
+                TokenKind::Semicolon if !is_old_style => return self.take(words).map(|_| ItemForm::Declaration),
                 TokenKind::OpenBrace if !has_value && declaration::awaited_body(words).is_none() => break,
                 _ => self.operand(words)?,
             }
@@ -433,21 +447,21 @@ impl<'t> Lifter<'t> {
             self.at = start;
             self.unknown_body(words)?;
         }
-        Ok(Form::Function(body))
+        Ok(ItemForm::Function(body))
     }
 
     /// Passes a function's body as this build has it, and gives one that does not parse.
-    fn unknown_body(&mut self, words: &mut Vec<Word>) -> Reading<'t, ()> {
+    fn unknown_body(&mut self, words: &mut Vec<RebuiltWord>) -> Reading<'t, ()> {
         let (mut depth, mut entered, mut live) = (0, None::<&Choice>, Vec::new());
         loop {
             self.at = self.resolved(self.at);
-            match self.tree.nodes.get(self.at).ok_or(Stop::Broken)? {
-                Node::Choice(choice) => {
+            match self.tree.nodes.get(self.at).ok_or(LiftStop::Broken)? {
+                ChoiceNode::Choice(choice) => {
                     entered = entered.filter(|outer| outer.end >= choice.end).or(Some(choice));
                     self.at = choice.arms[choice.taken];
                     continue;
                 }
-                Node::Word(word, _) => {
+                ChoiceNode::Word(word, _) => {
                     depth +=
                         i32::from(word.kind == TokenKind::OpenBrace) - i32::from(word.kind == TokenKind::CloseBrace);
                     live.push(word);
@@ -460,7 +474,7 @@ impl<'t> Lifter<'t> {
             }
         }
         if let Some(choice) = entered.filter(|choice| self.onward(self.at) < choice.end) {
-            return Err(Stop::At(choice));
+            return Err(LiftStop::At(choice));
         }
         self.released.extend(live_tokens(live));
         words.extend(self.writer.write("{ @ }", &[]));

@@ -7,37 +7,37 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::declaration::{self, Declaration};
-use super::item::{Form, Item, Writer, copy};
-use super::lift::Lifted;
+use super::declaration::{self, DeclarationWords};
+use super::item::{ItemForm, LiftedItem, WordWriter, copy};
+use super::lift::LiftedItems;
 use super::scopes::rename;
-use crate::front::lex::{Doubt, Mark, Spelling, Word};
+use crate::front::lex::{ConfigurationDoubt, RebuiltWord, Spelling, WordMark};
 use crate::ir::{Body, Program, Storage};
 use crate::source::TokenKind;
 
-type Text = Vec<u8>;
+type NameBytes = Vec<u8>;
 
 /// One unit on its way to words.
-pub struct Joined<'a> {
-    writer: Writer<'a>,
-    items: Vec<Item>,
+pub struct JoinedUnit<'a> {
+    writer: WordWriter<'a>,
+    items: Vec<LiftedItem>,
     pub released: Vec<RangeInclusive<u32>>,
     /// Something at its file scope is not understood.
     pub is_lost: bool,
     /// For every mention of a name.
-    marks: FxHashMap<Text, Mark>,
+    marks: FxHashMap<NameBytes, WordMark>,
     /// What runs before `main`.
-    start_up: Vec<Word>,
+    start_up: Vec<RebuiltWord>,
     /// The type of each name that has been declared so far.
-    declared: FxHashMap<Text, Vec<Word>>,
+    declared: FxHashMap<NameBytes, Vec<RebuiltWord>>,
 }
 
-impl<'a> Joined<'a> {
-    pub fn new(writer: Writer<'a>, lifted: Option<Lifted>) -> Joined<'a> {
+impl<'a> JoinedUnit<'a> {
+    pub fn new(writer: WordWriter<'a>, lifted: Option<LiftedItems>) -> JoinedUnit<'a> {
         let is_lost = lifted.is_none();
         let (items, released) = lifted.map(|it| (it.items, it.released)).unwrap_or_default();
         let (marks, start_up, declared) = Default::default();
-        Joined { writer, items, released, is_lost, marks, start_up, declared }
+        JoinedUnit { writer, items, released, is_lost, marks, start_up, declared }
     }
 
     /// Has code without source run before `main`, which may set every external variable.
@@ -45,8 +45,8 @@ impl<'a> Joined<'a> {
         self.start_up.extend(self.writer.write("{ void __other_files(void); __other_files(); }", &[]));
     }
 
-    pub fn words(&mut self) -> Vec<Word> {
-        let mut words: Vec<Word> = self.items.drain(..).flat_map(|item| item.words).collect();
+    pub fn words(&mut self) -> Vec<RebuiltWord> {
+        let mut words: Vec<RebuiltWord> = self.items.drain(..).flat_map(|item| item.words).collect();
         if !self.start_up.is_empty() {
             let template = "__attribute__((constructor)) static void __other_values(void) { # }";
             words.extend(self.writer.write(template, &[&self.start_up]));
@@ -60,7 +60,7 @@ impl<'a> Joined<'a> {
         words
     }
 
-    fn doubt(&mut self, name: &[u8], doubt: Doubt, is_optional: bool) {
+    fn doubt(&mut self, name: &[u8], doubt: ConfigurationDoubt, is_optional: bool) {
         let mark = self.marks.entry(name.to_vec()).or_default();
         (mark.doubt, mark.is_optional) = (mark.doubt.max(doubt), mark.is_optional || is_optional);
     }
@@ -86,25 +86,25 @@ impl<'a> Joined<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Definition {
+struct DefiningItem {
     unit: usize,
     item: usize,
     is_static: bool,
 }
 
 struct Linkage<'a, 'u> {
-    units: &'u mut [Joined<'a>],
-    definitions: FxHashMap<Text, Vec<Definition>>,
+    units: &'u mut [JoinedUnit<'a>],
+    definitions: FxHashMap<NameBytes, Vec<DefiningItem>>,
     /// What this build uses and does not define, and whether a system header declares it.
     undefined: FxHashMap<&'a [u8], bool>,
     /// The functions that other arms define too.
-    with_others: FxHashSet<Text>,
+    with_others: FxHashSet<NameBytes>,
     /// What has been renamed so far.
     count: usize,
 }
 
 /// `replaced` names the functions that files outside the program define too.
-pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program, replaced: &FxHashSet<String>) {
+pub fn join<'a>(units: &mut [JoinedUnit<'a>], program: &'a Program, replaced: &FxHashSet<String>) {
     let functions = program.functions.values().filter(|it| matches!(it.body, Body::External));
     let variables = program.variables.values().filter(|it| matches!(it.storage, Storage::External));
     let undefined =
@@ -123,13 +123,13 @@ pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program, replaced: &FxHas
         let item = &linkage.units[unit].items[index];
         if item.is_other() {
             match item.form {
-                Form::Function(body) => linkage.other_function(unit, index, body),
-                Form::Declaration => linkage.other_declaration(unit, index),
-                Form::Statement | Form::MissingHeader => {}
+                ItemForm::Function(body) => linkage.other_function(unit, index, body),
+                ItemForm::Declaration => linkage.other_declaration(unit, index),
+                ItemForm::Statement | ItemForm::MissingHeader => {}
             }
             linkage.note_definitions(unit, index);
         }
-        let Joined { writer, items, declared, .. } = &mut linkage.units[unit];
+        let JoinedUnit { writer, items, declared, .. } = &mut linkage.units[unit];
         let (words, parts) = (&items[index].words, head(&items[index]));
         let types = parts.declarators.iter().map(|it| (it.name, parts.type_words(words, it)));
         for (name, type_words) in
@@ -144,26 +144,31 @@ pub fn join<'a>(units: &mut [Joined<'a>], program: &'a Program, replaced: &FxHas
 }
 
 /// A statement with which a function may hand its call on to another. It is not understood without the parameters.
-fn forwarding(writer: Writer, name: &Word, other: &Word, parameters: Option<Vec<Word>>) -> Vec<Word> {
+fn forwarding(
+    writer: WordWriter,
+    name: &RebuiltWord,
+    other: &RebuiltWord,
+    parameters: Option<Vec<RebuiltWord>>,
+) -> Vec<RebuiltWord> {
     let Some(parameters) = parameters else { return writer.write("@", &[]) };
     let arguments = parameters.iter().map(|it| vec![copy(it)]).reduce(|all, it| writer.write("#, #", &[&all, &it]));
     let (name, other) = (std::slice::from_ref(name), std::slice::from_ref(other));
     writer.write("if (1) { __typeof__(#) #; return #(#); }", &[name, other, other, &arguments.unwrap_or_default()])
 }
 
-fn is_tag(words: &[Word], name: usize) -> bool {
+fn is_tag(words: &[RebuiltWord], name: usize) -> bool {
     declaration::awaited_body(&words[..=name]).is_some()
         && words.get(name + 1).is_some_and(|it| it.kind == TokenKind::OpenBrace)
 }
 
 /// Tags are names of their own.
-fn key(writer: Writer, words: &[Word], name: usize) -> Text {
+fn key(writer: WordWriter, words: &[RebuiltWord], name: usize) -> NameBytes {
     [writer.text(&words[name]), if is_tag(words, name) { b" " } else { b"" }].concat()
 }
 
 /// The declaration of an item. That of a function is its head, with one declarator.
-fn head(item: &Item) -> Declaration {
-    let Form::Function(body) = item.form else { return declaration::read(&item.words) };
+fn head(item: &LiftedItem) -> DeclarationWords {
+    let ItemForm::Function(body) = item.form else { return declaration::read(&item.words) };
     let mut parts = declaration::read(&item.words[..body]);
     parts.declarators.truncate(1);
     parts
@@ -174,19 +179,19 @@ impl Linkage<'_, '_> {
         let (joined, item) = (&self.units[unit], &self.units[unit].items[index]);
         let parts = head(item);
         let only_declares = parts.has(&item.words, TokenKind::Extern) || parts.has(&item.words, TokenKind::Typedef);
-        let defines = |it: &&declaration::Declarator| {
-            matches!(item.form, Form::Function(_)) || it.value.is_some() || !it.is_function && !only_declares
+        let defines = |it: &&declaration::DeclaratorWords| {
+            matches!(item.form, ItemForm::Function(_)) || it.value.is_some() || !it.is_function && !only_declares
         };
         for name in parts.declarators.iter().filter(defines).map(|it| joined.writer.text(&item.words[it.name])) {
             let is_static = parts.has(&item.words, TokenKind::Static) || joined.is_static(name);
-            self.definitions.entry(name.to_vec()).or_default().push(Definition { unit, item: index, is_static });
+            self.definitions.entry(name.to_vec()).or_default().push(DefiningItem { unit, item: index, is_static });
         }
     }
 
     /// The definitions that a name means so far, where a unit defines it anew.
-    fn rivals(&self, unit: usize, name: &[u8], is_static: bool) -> Vec<Definition> {
+    fn rivals(&self, unit: usize, name: &[u8], is_static: bool) -> Vec<DefiningItem> {
         let all = self.definitions.get(name).into_iter().flatten().copied();
-        let own: Vec<Definition> = all.clone().filter(|it| it.unit == unit).collect();
+        let own: Vec<DefiningItem> = all.clone().filter(|it| it.unit == unit).collect();
         let is_apart = is_static && self.units[unit].is_of_system(name, false).is_none();
         if own.is_empty() && !is_apart { all.filter(|it| !it.is_static).collect() } else { own }
     }
@@ -202,7 +207,7 @@ impl Linkage<'_, '_> {
         if rivals.is_empty() {
             match undefined.or(own.is_of_system(name, false).filter(|&it| it)) {
                 // A stand-in for a function of the system keeps its contract.
-                Some(true) => own.items[index] = Item::new(Form::Statement, Vec::new()),
+                Some(true) => own.items[index] = LiftedItem::new(ItemForm::Statement, Vec::new()),
                 Some(false) => own.items[index].words = writer.write("# { @ }", &[&words[..body]]),
                 None => {}
             }
@@ -218,7 +223,7 @@ impl Linkage<'_, '_> {
         for rival in rivals {
             let first = &mut self.units[rival.unit];
             let (own, item) = (first.writer, &first.items[rival.item]);
-            let (Form::Function(start), Some(at)) = (item.form, head(item).declarators.first().map(|it| it.name))
+            let (ItemForm::Function(start), Some(at)) = (item.form, head(item).declarators.first().map(|it| it.name))
             else {
                 first.is_lost = true;
                 continue;
@@ -236,8 +241,8 @@ impl Linkage<'_, '_> {
                 && is_understood
                 && own.is_same(&item.words[start..], &words[body..])
             {
-                first.items[rival.item].words[start].mark.doubt = Doubt::Type;
-                first.items[index] = Item::new(Form::Statement, Vec::new());
+                first.items[rival.item].words[start].mark.doubt = ConfigurationDoubt::Type;
+                first.items[index] = LiftedItem::new(ItemForm::Statement, Vec::new());
                 return;
             }
             let tokens = words[body..]
@@ -246,8 +251,9 @@ impl Linkage<'_, '_> {
             self.units[unit].released.extend(tokens.clone().min().zip(tokens.max()).map(|(first, last)| first..=last));
             let first = &mut self.units[rival.unit];
             let item = &mut first.items[rival.item];
-            let fits =
-                |passed: &Vec<Word>| name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len());
+            let fits = |passed: &Vec<RebuiltWord>| {
+                name == b"main" || parameters.as_ref().is_some_and(|it| it.len() == passed.len())
+            };
             let other = own.unit.tokens.new_word(TokenKind::Identifier, &other_text);
             let call = forwarding(own, &copy(&item.words[at]), &other, passed.filter(|it| is_understood && fits(it)));
             item.words.splice(start + 1..start + 1, call);
@@ -260,10 +266,10 @@ impl Linkage<'_, '_> {
     /// Lets a function be one without source where other builds may take it from a header or file that is not read.
     fn admit_strangers(&mut self, unit: usize, replaced: &FxHashSet<String>) {
         let joined = &mut self.units[unit];
-        let (writer, lacks_header) = (joined.writer, joined.items.iter().any(|it| it.form == Form::MissingHeader));
+        let (writer, lacks_header) = (joined.writer, joined.items.iter().any(|it| it.form == ItemForm::MissingHeader));
         for index in 0..joined.items.len() {
             let item = &joined.items[index];
-            let (Form::Function(start), false) = (item.form, item.is_other()) else { continue };
+            let (ItemForm::Function(start), false) = (item.form, item.is_other()) else { continue };
             let parts = head(item);
             let Some(name) = parts.declarators.first().map(|it| it.name) else { continue };
             let (word, text) = (copy(&item.words[name]), writer.text(&item.words[name]));
@@ -272,7 +278,7 @@ impl Linkage<'_, '_> {
                 let mut beyond = joined
                     .items
                     .iter()
-                    .filter(|it| matches!(it.form, Form::Function(_)) && !it.guards.starts_with(&item.guards));
+                    .filter(|it| matches!(it.form, ItemForm::Function(_)) && !it.guards.starts_with(&item.guards));
                 beyond.any(|it| it.words.iter().any(|word| writer.text(word) == text))
             };
             let is_alone =
@@ -303,13 +309,16 @@ impl Linkage<'_, '_> {
         let redefines = parts.defined.iter().any(is_known) || is_typedef && parts.names().any(|at| is_known(&at));
         let is_understood = words.iter().all(|it| it.kind != TokenKind::Stray);
         if redefines || !is_understood {
-            let has_type = |at: usize, type_words: &[Word]| {
+            let has_type = |at: usize, type_words: &[RebuiltWord]| {
                 joined.declared.get(&key(writer, &words, at)).is_some_and(|it| writer.is_same(it, type_words))
             };
             let is_repeat = parts.defined.iter().all(|&at| has_type(at, &words[parts.specifiers.clone()]))
                 && parts.declarators.iter().all(|it| has_type(it.name, &parts.type_words(&words, it)));
             joined.is_lost |= parts.declarators.iter().any(|it| it.value.is_some()) || parts.names().next().is_none();
-            return parts.names().filter(|_| !is_repeat).for_each(|at| joined.doubt(text(at), Doubt::Type, false));
+            return parts
+                .names()
+                .filter(|_| !is_repeat)
+                .for_each(|at| joined.doubt(text(at), ConfigurationDoubt::Type, false));
         }
         let (mut kept, mut after, mut is_needed) =
             (words.clone(), Vec::new(), parts.declarators.is_empty() || !parts.defined.is_empty());
@@ -337,16 +346,16 @@ impl Linkage<'_, '_> {
             }
             is_needed |= !is_declared || !only_declares;
             let doubt = if is_same || declarator.is_function || !is_declared && origin.is_none() {
-                Doubt::None
+                ConfigurationDoubt::None
             } else {
-                Doubt::Type
+                ConfigurationDoubt::Type
             };
             joined.doubt(name, doubt, false);
             if !only_declares {
                 joined
                     .start_up
                     .extend(writer.write("if (1) __builtin_memcpy(&#, &#, sizeof #);", &[own, other, other]));
-                rivals.iter().for_each(|it| self.units[it.unit].doubt(name, doubt.max(Doubt::Size), true));
+                rivals.iter().for_each(|it| self.units[it.unit].doubt(name, doubt.max(ConfigurationDoubt::Size), true));
             }
         }
         if is_needed {

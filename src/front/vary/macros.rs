@@ -6,12 +6,12 @@
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashSet;
 
-use super::survey::Definition;
-use super::switches::{History, Switch, Switches};
+use super::survey::WrittenDefine;
+use super::switches::{ConfigurationSwitch, ConfigurationSwitches, History};
 use super::truth;
-use crate::front::lex::literal::{self, Number};
-use crate::front::lex::{MacroOrigin, Word};
-use crate::front::locate::expand::Expander;
+use crate::front::lex::literal::{self, NumberLiteral};
+use crate::front::lex::{MacroOrigin, RebuiltWord};
+use crate::front::locate::expand::MacroExpander;
 use crate::front::preprocess::Unit;
 use crate::source::{MacroDefinition, TokenKind, condition, words};
 
@@ -22,7 +22,7 @@ const MEANINGFUL: [&str; 9] =
 
 /// What all known definitions of a macro are. A flag is taken to give one of the same kind, unless that is `Code`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum MacroShape {
     /// Nothing, or only what bears on speed and warnings, such as `inline`.
     Decoration,
     Integer,
@@ -37,7 +37,7 @@ pub enum Shape {
 }
 
 pub struct Configurable {
-    pub shape: Shape,
+    pub shape: MacroShape,
     pub is_open: bool,
     /// Numbered as for a [`crate::front::locate::expand::Redefiner`].
     pub definitions: Vec<u32>,
@@ -48,7 +48,7 @@ pub struct Configurable {
     /// A flag may make it a floating-point number, though it is an integer here.
     pub may_be_real: bool,
     /// Together they hold it to its definition here.
-    pub switches: Vec<Switch>,
+    pub switches: Vec<ConfigurationSwitch>,
     /// Its one switch tests its value, and so covers the macros in its body.
     pub is_held_by_value: bool,
 }
@@ -60,11 +60,11 @@ pub struct Macros<'a> {
     others: IndexSet<&'a [u8]>,
 }
 
-struct Builder<'a, 'b> {
+struct MacroShapeBuilder<'a, 'b> {
     unit: &'a Unit,
     history: &'b History<'a>,
-    of_groups: &'b [Vec<Switch>],
-    switches: &'b mut Switches,
+    of_groups: &'b [Vec<ConfigurationSwitch>],
+    switches: &'b mut ConfigurationSwitches,
     tested: FxHashSet<String>,
     /// The names that `#if` computes with, and all that must be integers.
     computed: FxHashSet<Vec<u8>>,
@@ -76,15 +76,23 @@ impl<'a> Macros<'a> {
     pub fn new(
         unit: &'a Unit,
         history: &History<'a>,
-        of_groups: &[Vec<Switch>],
-        switches: &mut Switches,
+        of_groups: &[Vec<ConfigurationSwitch>],
+        switches: &mut ConfigurationSwitches,
     ) -> Macros<'a> {
         let (tokens, survey) = (history.tokens, history.survey);
         let conditions = survey.groups.iter().flat_map(|group| group.conditions.iter().flatten());
         let tested = conditions.flat_map(|it| condition::names(it)).collect();
         let (computed, integers) = super::integers::demanded(survey);
-        let mut builder =
-            Builder { unit, history, of_groups, switches, tested, computed, integers, macros: Macros::default() };
+        let mut builder = MacroShapeBuilder {
+            unit,
+            history,
+            of_groups,
+            switches,
+            tested,
+            computed,
+            integers,
+            macros: Macros::default(),
+        };
         let of_flags = tokens.macros.iter().filter(|it| it.origin == MacroOrigin::Flag);
         let names =
             of_flags.map(|it| tokens.macro_name(it).as_bytes()).chain(survey.definitions.iter().map(|it| &*it.name));
@@ -107,13 +115,13 @@ impl<'a> Macros<'a> {
     }
 }
 
-impl<'a> Builder<'a, '_> {
+impl<'a> MacroShapeBuilder<'a, '_> {
     fn number(&mut self, text: &'a [u8]) -> u32 {
         (self.history.tokens.macros.len() + self.macros.others.insert_full(text).0) as u32
     }
 
-    fn expander(&self) -> Expander<'a> {
-        let mut expander = Expander::new(self.history.tokens, self.history.index);
+    fn expander(&self) -> MacroExpander<'a> {
+        let mut expander = MacroExpander::new(self.history.tokens, self.history.index);
         expander.directives = self.history.tokens.macros.len() as u32;
         expander
     }
@@ -124,7 +132,7 @@ impl<'a> Builder<'a, '_> {
             return;
         };
         let is_off = history.index.definition(history.tokens, b"NDEBUG", first).is_some();
-        let moment = super::survey::Moment { directives: first, definitions: usize::MAX };
+        let moment = super::survey::MacroMoment { directives: first, definitions: usize::MAX };
         let switch = match history.settled(&["NDEBUG".to_owned()], Some(moment)) {
             Some(from) if from <= history.tokens.macros[first as usize].token => {
                 self.switches.tested(format!("{}defined(NDEBUG)", if is_off { "" } else { "!" }), from)
@@ -132,7 +140,7 @@ impl<'a> Builder<'a, '_> {
             _ => self.switches.never(),
         };
         let definitions = vec![self.number(ASSERTIONS[usize::from(is_off)])];
-        let (shape, switches) = (Shape::Code, vec![switch]);
+        let (shape, switches) = (MacroShape::Code, vec![switch]);
         let assert = Configurable {
             shape,
             is_open: false,
@@ -153,8 +161,8 @@ impl<'a> Builder<'a, '_> {
         let is_of_system =
             compiled.clone().any(|(_, it)| it.defines && tokens.inclusions[it.inclusion as usize].system);
         // A stand-in for what a system header lacks keeps that header's contract.
-        let counts = |it: &&Definition| is_of_flag || !(is_of_system && it.is_default);
-        let written: Vec<&Definition> = history.written(name).map(|(_, it)| it).filter(counts).collect();
+        let counts = |it: &&WrittenDefine| is_of_flag || !(is_of_system && it.is_default);
+        let written: Vec<&WrittenDefine> = history.written(name).map(|(_, it)| it).filter(counts).collect();
         let groups: IndexSet<usize> = written.iter().flat_map(|it| &it.groups).map(|it| it.0).collect();
         let is_open = is_of_flag || written.iter().any(|it| it.is_default && it.text.is_some());
         let is_tested = !written.is_empty() && self.tested.contains(&words::decode(name));
@@ -164,17 +172,18 @@ impl<'a> Builder<'a, '_> {
         let mut definitions: Vec<u32> = compiled.filter(|(_, it)| it.defines).map(|(number, _)| number).collect();
         let unseen = written.iter().filter(|it| it.number.is_none()).filter_map(|it| it.text.as_deref());
         definitions.extend(unseen.map(|text| self.number(text)).collect::<IndexSet<u32>>());
-        let shapes: Vec<Shape> = definitions.iter().map(|&it| self.shape(self.macros.text(history, it))).collect();
-        let shape = match shapes.into_iter().reduce(Shape::or)? {
-            Shape::Formula if !is_open => Shape::Code,
+        let shapes: Vec<MacroShape> = definitions.iter().map(|&it| self.shape(self.macros.text(history, it))).collect();
+        let shape = match shapes.into_iter().reduce(MacroShape::or)? {
+            MacroShape::Formula if !is_open => MacroShape::Code,
             shape => shape,
         };
         let by_groups =
             (!is_open).then(|| groups.iter().flat_map(|&it| self.of_groups[it].clone()).collect::<Vec<_>>());
-        let is_testable = |all: &Vec<Switch>| all.iter().all(|&it| self.switches.test(it, u32::MAX).is_some());
+        let is_testable =
+            |all: &Vec<ConfigurationSwitch>| all.iter().all(|&it| self.switches.test(it, u32::MAX).is_some());
         let (is_computed, may_be_real) = (self.computed.contains(name), is_open && !self.integers.contains(name));
         let wants_value =
-            shape == Shape::Integer && !may_be_real && (is_tested || !by_groups.as_ref().is_some_and(is_testable));
+            shape == MacroShape::Integer && !may_be_real && (is_tested || !by_groups.as_ref().is_some_and(is_testable));
         let by_value = wants_value.then(|| self.value_switch(name, &definitions, is_computed)).flatten();
         let switches = by_value.map(|it| vec![it]).or(by_groups).unwrap_or_else(|| vec![self.switches.never()]);
         let arms: IndexSet<Option<&(usize, usize)>> = written.iter().map(|it| it.groups.last()).collect();
@@ -184,7 +193,7 @@ impl<'a> Builder<'a, '_> {
         let may_be_absent = !is_of_system;
         let may_be_foreign =
             may_be_absent && history.survey.lacks_header && !is_open && !arms.iter().any(|it| it.is_none_or(has_all));
-        let may_be_real = may_be_real && shape == Shape::Integer;
+        let may_be_real = may_be_real && shape == MacroShape::Integer;
         Some(Configurable {
             shape,
             is_open,
@@ -198,7 +207,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     /// The test `(NAME) == value`, if `#if` can compute each definition.
-    fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_computed: bool) -> Option<Switch> {
+    fn value_switch(&mut self, name: &[u8], definitions: &[u32], is_computed: bool) -> Option<ConfigurationSwitch> {
         let (history, name) = (self.history, words::decode(name));
         let is_plain = |&number: &u32| {
             let pieces = self.expander().expand_text(MacroDefinition::parse(self.macros.text(history, number)).text);
@@ -214,17 +223,17 @@ impl<'a> Builder<'a, '_> {
         (!is_used_before).then(|| self.switches.tested(format!("({name}) == {value}"), from))
     }
 
-    fn shape(&self, text: &[u8]) -> Shape {
+    fn shape(&self, text: &[u8]) -> MacroShape {
         let (tokens, parsed) = (self.history.tokens, MacroDefinition::parse(text));
         let mut expander = self.expander();
         let Some(pieces) = expander.expand_text(parsed.text).filter(|_| !expander.has_met_pragma) else {
-            return Shape::Code;
+            return MacroShape::Code;
         };
         let word = |kind: TokenKind, text: Option<&[u8]>| tokens.new_word(kind, text.unwrap_or(b"0"));
-        let all: Vec<Word> = pieces.iter().map(|it| word(it.kind, it.text.as_deref())).collect();
-        let words: Vec<&Word> = undecorated(self.unit, &all);
+        let all: Vec<RebuiltWord> = pieces.iter().map(|it| word(it.kind, it.text.as_deref())).collect();
+        let words: Vec<&RebuiltWord> = undecorated(self.unit, &all);
         let outline = &self.unit.outline;
-        let symbol = |word: &Word| tokens.find(str::from_utf8(tokens.text_of(word)).ok()?);
+        let symbol = |word: &RebuiltWord| tokens.find(str::from_utf8(tokens.text_of(word)).ok()?);
         let is_type = |at: usize| match words[at].kind {
             TokenKind::Identifier
                 if at > 0 && matches!(words[at - 1].kind, TokenKind::Struct | TokenKind::Union | TokenKind::Enum) =>
@@ -251,40 +260,40 @@ impl<'a> Builder<'a, '_> {
             kind => is_type(at) || is_operand(at) || kind.is_pure_operator(),
         };
         let is_value = (0..words.len()).all(is_arithmetic) && (0..words.len()).any(is_operand);
-        let is_real = |word: &&Word| match word.kind {
-            TokenKind::Number => !matches!(literal::number(tokens.text_of(word)), Some(Number::Integer { .. })),
+        let is_real = |word: &&RebuiltWord| match word.kind {
+            TokenKind::Number => !matches!(literal::number(tokens.text_of(word)), Some(NumberLiteral::Integer { .. })),
             kind => matches!(kind, TokenKind::Float | TokenKind::Double),
         };
         let has = |kinds: &[TokenKind]| words.iter().any(|it| kinds.contains(&it.kind));
         let is_formula = is_value && has(&[TokenKind::Identifier]) && !has(&[TokenKind::Void]);
         match &parsed.parameters {
             // Only on a variable does it bear on meaning.
-            None if matches!(words[..], [Word { kind: TokenKind::Static, .. }])
+            None if matches!(words[..], [RebuiltWord { kind: TokenKind::Static, .. }])
                 && all.iter().any(|it| it.kind == TokenKind::Inline) =>
             {
-                Shape::Decoration
+                MacroShape::Decoration
             }
-            _ if has(&[TokenKind::Static, TokenKind::ThreadLocal]) => Shape::Code,
-            Some(_) if words.is_empty() && !all.is_empty() => Shape::Decoration,
+            _ if has(&[TokenKind::Static, TokenKind::ThreadLocal]) => MacroShape::Code,
+            Some(_) if words.is_empty() && !all.is_empty() => MacroShape::Decoration,
             Some(_) if is_formula && words::outer_tokens(parsed.text, 0..parsed.text.len()).count() == 0 => {
-                Shape::Formula
+                MacroShape::Formula
             }
-            Some(_) => Shape::Code,
-            None if words.is_empty() => Shape::Decoration,
-            None if words.iter().all(|it| it.kind == TokenKind::String) => Shape::String,
-            None if is_value && words.iter().any(is_real) => Shape::Real,
-            None if is_value => Shape::Integer,
+            Some(_) => MacroShape::Code,
+            None if words.is_empty() => MacroShape::Decoration,
+            None if words.iter().all(|it| it.kind == TokenKind::String) => MacroShape::String,
+            None if is_value && words.iter().any(is_real) => MacroShape::Real,
+            None if is_value => MacroShape::Integer,
             None if is_type(0) && (0..words.len()).all(|at| is_type(at) || words[at].kind == TokenKind::Star) => {
-                Shape::Type
+                MacroShape::Type
             }
-            None => Shape::Code,
+            None => MacroShape::Code,
         }
     }
 }
 
-impl Shape {
-    fn or(self, other: Shape) -> Shape {
-        use Shape::*;
+impl MacroShape {
+    fn or(self, other: MacroShape) -> MacroShape {
+        use MacroShape::*;
         match (self, other) {
             _ if self == other => self,
             (Integer | Real | Number, Integer | Real | Number) => Number,
@@ -295,10 +304,10 @@ impl Shape {
 }
 
 /// The words without those that bear only on speed, linkage and warnings.
-pub fn undecorated<'w>(unit: &Unit, words: &'w [Word]) -> Vec<&'w Word> {
+pub fn undecorated<'w>(unit: &Unit, words: &'w [RebuiltWord]) -> Vec<&'w RebuiltWord> {
     let (mut kept, mut rest) = (Vec::new(), words);
     while let Some(word) = rest.split_off_first() {
-        let text = |word: &Word| words::decode(unit.tokens.text_of(word));
+        let text = |word: &RebuiltWord| words::decode(unit.tokens.text_of(word));
         let is_attribute =
             word.kind == TokenKind::Attribute || word.kind == TokenKind::Identifier && text(word) == "__declspec";
         let group = super::declaration::group(rest).filter(|_| is_attribute);

@@ -8,7 +8,7 @@
 //!
 //! Invariants:
 //! - What is not understood makes its function, or else its unit, code that may do anything.
-//! - A [`Switch`] that is held keeps its part of one unit as this build has it. Other units may have other flags.
+//! - A [`ConfigurationSwitch`] that is held keeps its part of one unit as this build has it. Other units may have other flags.
 
 mod declaration;
 mod integers;
@@ -31,10 +31,10 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 
-pub use switches::Switch;
-pub(super) use tree::Tree;
+pub use switches::ConfigurationSwitch;
+pub(super) use tree::ChoiceTree;
 
-use super::lex::{Tokens, Unknown, Word};
+use super::lex::{RebuiltWord, StandIn, Tokens};
 use super::linker::Linker;
 use super::preprocess::Unit;
 use super::{Input, Loaded, lower};
@@ -42,19 +42,19 @@ use crate::files::real_path;
 use crate::ir::Span;
 use crate::source::TokenKind;
 use crate::threads::on_large_stack;
-use item::Writer;
-use linkage::Joined;
-use tree::Node;
+use item::WordWriter;
+use linkage::JoinedUnit;
+use tree::ChoiceNode;
 
 /// By unit, the switches that are taken to hold.
-pub type Held = BTreeMap<u32, BTreeSet<Switch>>;
+pub type HeldSwitches = BTreeMap<u32, BTreeSet<ConfigurationSwitch>>;
 
 /// How the other builds of a program differ from the one that was loaded.
 pub struct Variations<'a> {
     loaded: &'a Loaded,
     input: &'a Input,
     /// For each unit that is or may become a part of the program.
-    trees: BTreeMap<u32, &'a Tree>,
+    trees: BTreeMap<u32, &'a ChoiceTree>,
     /// The functions that files outside the program define too.
     replaced: &'a FxHashSet<String>,
 }
@@ -74,7 +74,7 @@ impl<'a> Variations<'a> {
         let is_own =
             |(_, unit): &(u32, &Arc<Unit>)| unit.command.is_some() && others.iter().all(|it| **unit.path() != **it);
         let tree = |(number, unit): (u32, &'a Arc<Unit>)| {
-            (number, unit.tree.get_or_init(|| Tree::new(locator, number as usize)))
+            (number, unit.tree.get_or_init(|| ChoiceTree::new(locator, number as usize)))
         };
         let trees = on_large_stack(|| (0..).zip(&locator.units).filter(is_own).map(tree).collect());
         Variations { loaded, input, trees, replaced }
@@ -85,56 +85,56 @@ impl<'a> Variations<'a> {
     }
 
     /// What holds wherever the text at this offset is compiled.
-    pub fn around(&self, unit: u32, file: &Path, offset: usize) -> BTreeSet<Switch> {
+    pub fn around(&self, unit: u32, file: &Path, offset: usize) -> BTreeSet<ConfigurationSwitch> {
         let (arms, real) = (self.trees.get(&unit).into_iter().flat_map(|tree| &tree.arms), real_path(file));
         let around = arms.filter(|(path, bytes, _)| *path == real && (bytes.start..=bytes.end).contains(&offset));
         around.flat_map(|(.., switches)| switches.iter().copied()).collect()
     }
 
     /// Without these the unit may have another `mpi.h`, or none.
-    pub fn for_mpi(&self, unit: u32) -> &[Switch] {
+    pub fn for_mpi(&self, unit: u32) -> &[ConfigurationSwitch] {
         self.trees.get(&unit).map_or(&[], |tree| &tree.for_mpi)
     }
 
     /// The condition with which an `#if` from the start of the span on can tell that the switch holds.
-    pub fn test(&self, switch: Switch, from: Span) -> Option<&'a str> {
+    pub fn test(&self, switch: ConfigurationSwitch, from: Span) -> Option<&'a str> {
         self.trees.get(&from.unit)?.switches.test(switch, from.first)
     }
 
     /// The switches that bear on some code of the span's unit, those that bear on the span first, and how many those are.
-    pub fn switches(&self, near: Span) -> (Vec<Switch>, usize) {
+    pub fn switches(&self, near: Span) -> (Vec<ConfigurationSwitch>, usize) {
         let Some(tree) = self.trees.get(&near.unit) else { return Default::default() };
         let (mut all, mut token) = ([IndexSet::new(), IndexSet::new()], 0);
         for node in &tree.nodes {
             let needs = match node {
-                Node::Word(word, needs) => {
+                ChoiceNode::Word(word, needs) => {
                     token = word.live().unwrap_or(token);
                     *needs
                 }
-                Node::Choice(choice) => choice.needs,
-                Node::Jump(_) | Node::MissingHeader => continue,
+                ChoiceNode::Choice(choice) => choice.needs,
+                ChoiceNode::Jump(_) | ChoiceNode::MissingHeader => continue,
             };
             all[usize::from(!(near.first..=near.last).contains(&token))].extend(&tree.needs[needs]);
         }
-        let [near, far]: [IndexSet<Switch>; 2] = all;
+        let [near, far]: [IndexSet<ConfigurationSwitch>; 2] = all;
         (near.union(&far).copied().collect(), near.len())
     }
 
     /// `None` if the configurations do not link as one program.
     /// A library has no `main`, and other files may call and set all that is external.
-    pub fn widen(&self, held: &Held, is_library: bool) -> Option<Widened> {
+    pub fn widen(&self, held: &HeldSwitches, is_library: bool) -> Option<Widened> {
         on_large_stack(|| self.link(held, is_library))
     }
 
-    fn link(&self, held: &Held, is_library: bool) -> Option<Widened> {
+    fn link(&self, held: &HeldSwitches, is_library: bool) -> Option<Widened> {
         let (mut units, nothing) = (self.loaded.locator().units.clone(), BTreeSet::new());
-        let lift = |(number, tree): (&u32, &&Tree)| {
-            let writer = Writer { unit: &self.loaded.locator().units[*number as usize] };
-            Joined::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
+        let lift = |(number, tree): (&u32, &&ChoiceTree)| {
+            let writer = WordWriter { unit: &self.loaded.locator().units[*number as usize] };
+            JoinedUnit::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
         };
-        let mut joined: Vec<Joined> = self.trees.iter().map(lift).collect();
+        let mut joined: Vec<JoinedUnit> = self.trees.iter().map(lift).collect();
         linkage::join(&mut joined, &self.loaded.program, self.replaced);
-        joined.iter_mut().filter(|_| is_library).for_each(Joined::admit_other_files);
+        joined.iter_mut().filter(|_| is_library).for_each(JoinedUnit::admit_other_files);
         let mut released = Vec::new();
         for ((&unit, tree), mut joined) in self.trees.iter().zip(joined) {
             let original = &units[unit as usize];
@@ -168,7 +168,8 @@ impl<'a> Variations<'a> {
 
     /// Whether text that was not compiled has a use of `__LINE__`.
     pub fn have_line_numbers(&self) -> bool {
-        let is_line = |node: &Node| matches!(node, Node::Word(word, _) if word.mark.value == Some(Unknown::Line));
+        let is_line =
+            |node: &ChoiceNode| matches!(node, ChoiceNode::Word(word, _) if word.mark.value == Some(StandIn::Line));
         self.trees.values().any(|tree| tree.nodes.iter().any(is_line))
     }
 }
@@ -177,12 +178,12 @@ impl<'a> Variations<'a> {
 fn unknown(unit: &Unit) -> Unit {
     let lines = unit.tokens.lines.windows(2).filter(|pair| !pair[0].system);
     let tokens = lines.flat_map(|pair| pair[0].first_token..pair[1].first_token);
-    let words: Vec<Word> = tokens.map(|token| unit.tokens.word(token)).collect();
+    let words: Vec<RebuiltWord> = tokens.map(|token| unit.tokens.word(token)).collect();
     unit.with_tokens(unit.tokens.rebuilt(&words), Some("another configuration of its file is not understood"))
 }
 
 /// Whether a variable's initialiser is not understood, which may name any function of its unit.
-fn loses_value(units: &[Arc<Unit>], problem: &lower::Problem) -> bool {
+fn loses_value(units: &[Arc<Unit>], problem: &lower::UnloweredDeclaration) -> bool {
     let Unit { tokens, outline, .. } = &*units[problem.unit as usize];
     let next = outline.entries.partition_point(|entry| entry.first <= problem.failure.token);
     let end = outline.entries.get(next).map_or(tokens.end(), |entry| entry.first);

@@ -2,37 +2,37 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::declaration::{self, Declaration};
-use super::item::{Form, Item, Writer, copy};
-use crate::front::lex::{Doubt, Word};
+use super::declaration::{self, DeclarationWords};
+use super::item::{ItemForm, LiftedItem, WordWriter, copy};
+use crate::front::lex::{ConfigurationDoubt, RebuiltWord};
 use crate::source::TokenKind;
 
 /// The first declaration of a name in a block.
 struct First {
     /// Of its name among the block's words.
     place: usize,
-    type_words: Vec<Word>,
+    type_words: Vec<RebuiltWord>,
 }
 
-struct Block<'a> {
-    writer: Writer<'a>,
-    words: Vec<Word>,
+struct BlockWriter<'a> {
+    writer: WordWriter<'a>,
+    words: Vec<RebuiltWord>,
     declared: FxHashMap<Vec<u8>, First>,
 }
 
 /// Statements run under their guards. Declarations stand bare, so that later code sees them.
-pub fn block(writer: Writer, items: Vec<Item>) -> Vec<Word> {
+pub fn block(writer: WordWriter, items: Vec<LiftedItem>) -> Vec<RebuiltWord> {
     if items.iter().all(|item| item.guards.is_empty()) {
         return items.into_iter().flat_map(|item| item.words).collect();
     }
-    let mut block = Block { writer, words: Vec::new(), declared: FxHashMap::default() };
-    let run_together = |one: &Item, other: &Item| {
-        (one.form, other.form) == (Form::Statement, Form::Statement) && one.guards == other.guards
+    let mut block = BlockWriter { writer, words: Vec::new(), declared: FxHashMap::default() };
+    let run_together = |one: &LiftedItem, other: &LiftedItem| {
+        (one.form, other.form) == (ItemForm::Statement, ItemForm::Statement) && one.guards == other.guards
     };
     for run in items.chunk_by(run_together) {
-        let words: Vec<Word> = run.iter().flat_map(|item| item.words.clone()).collect();
+        let words: Vec<RebuiltWord> = run.iter().flat_map(|item| item.words.clone()).collect();
         match (run[0].form, &run[0].guards[..]) {
-            (Form::Declaration, _) => block.declare(&run[0]),
+            (ItemForm::Declaration, _) => block.declare(&run[0]),
             (_, []) => block.words.extend(words),
             (_, guards) => block.words.extend(writer.write("if (#) { # }", &[&writer.condition(guards), &words])),
         }
@@ -40,15 +40,15 @@ pub fn block(writer: Writer, items: Vec<Item>) -> Vec<Word> {
     block.words
 }
 
-fn has_effect(value: &[Word]) -> bool {
-    let calls = |pair: &[Word]| {
+fn has_effect(value: &[RebuiltWord]) -> bool {
+    let calls = |pair: &[RebuiltWord]| {
         matches!(pair[0].kind, TokenKind::Identifier | TokenKind::CloseParen) && pair[1].kind == TokenKind::OpenParen
     };
     value.windows(2).any(calls) || value.iter().any(|it| it.kind.is_assignment())
 }
 
 /// Gives every use of a name another, from a place on.
-pub fn rename(writer: Writer, words: &mut [Word], place: usize, other: &Word) {
+pub fn rename(writer: WordWriter, words: &mut [RebuiltWord], place: usize, other: &RebuiltWord) {
     let name = writer.text(&words[place]).to_vec();
     for at in place..words.len() {
         let is_member = at > place && matches!(words[at - 1].kind, TokenKind::Dot | TokenKind::Arrow);
@@ -58,9 +58,9 @@ pub fn rename(writer: Writer, words: &mut [Word], place: usize, other: &Word) {
     }
 }
 
-impl Block<'_> {
+impl BlockWriter<'_> {
     /// A second declaration of a name declares another, whose value the first then takes.
-    fn declare(&mut self, item: &Item) {
+    fn declare(&mut self, item: &LiftedItem) {
         let (writer, parts, mut words) = (self.writer, declaration::read(&item.words), item.words.clone());
         let is_known = |at: &usize| self.declared.contains_key(writer.text(&item.words[*at]));
         if parts.has(&words, TokenKind::Typedef) && parts.names().any(|at| is_known(&at))
@@ -69,7 +69,7 @@ impl Block<'_> {
             return self.words.extend(writer.write("@", &[]));
         }
         let is_static = parts.has(&words, TokenKind::Static);
-        let is_linked = |it: &declaration::Declarator| it.is_function || parts.has(&item.words, TokenKind::Extern);
+        let is_linked = |it: &declaration::DeclaratorWords| it.is_function || parts.has(&item.words, TokenKind::Extern);
         let (mut copies, mut firsts) = (Vec::new(), Vec::new());
         for declarator in parts.declarators.iter().filter(|it| !is_linked(it)) {
             let (name, type_words) = (copy(&item.words[declarator.name]), parts.type_words(&item.words, declarator));
@@ -78,15 +78,19 @@ impl Block<'_> {
                 firsts.push((declarator.name, type_words));
                 continue;
             };
-            let lasts = |words: &[Word]| words.iter().any(|it| it.kind == TokenKind::Static);
+            let lasts = |words: &[RebuiltWord]| words.iter().any(|it| it.kind == TokenKind::Static);
             if lasts(&first.type_words) != lasts(&type_words) {
                 return self.words.extend(writer.write("@", &[]));
             }
             // The length of an array may come from its initialiser.
             let is_array = type_words.iter().any(|it| it.kind == TokenKind::OpenBracket);
-            let own = if is_array { Doubt::Size } else { Doubt::None };
+            let own = if is_array { ConfigurationDoubt::Size } else { ConfigurationDoubt::None };
             let mark = &mut self.words[first.place].mark;
-            mark.doubt = mark.doubt.max(if writer.is_same(&first.type_words, &type_words) { own } else { Doubt::Type });
+            mark.doubt = mark.doubt.max(if writer.is_same(&first.type_words, &type_words) {
+                own
+            } else {
+                ConfigurationDoubt::Type
+            });
             let other = writer.other_name(&name, self.words.len());
             rename(writer, &mut words, declarator.name, &other);
             // A static variable is given its value once, and so may or may not be here.
@@ -107,7 +111,7 @@ impl Block<'_> {
     }
 
     /// An initialiser runs only under the guards of the item. Gives the place of each word.
-    fn append(&mut self, words: &[Word], parts: &Declaration, guarded: Option<&Item>) -> Vec<usize> {
+    fn append(&mut self, words: &[RebuiltWord], parts: &DeclarationWords, guarded: Option<&LiftedItem>) -> Vec<usize> {
         let (writer, mut places) = (self.writer, Vec::new());
         let guards = guarded.map_or(&[][..], |item| &item.guards);
         let values = parts.declarators.iter().filter_map(|it| Some((it.name, it.value.clone()?)));
@@ -129,12 +133,12 @@ impl Block<'_> {
 }
 
 /// Adds the members to words that end in the opening brace. Those of other configurations come last.
-pub fn members(writer: Writer, items: Vec<Item>, words: &mut Vec<Word>) {
+pub fn members(writer: WordWriter, items: Vec<LiftedItem>, words: &mut Vec<RebuiltWord>) {
     if items.iter().all(|item| item.guards.is_empty()) {
         return words.extend(items.into_iter().flat_map(|item| item.words));
     }
-    words.iter_mut().rev().take(1).for_each(|brace| brace.mark.doubt = Doubt::Type);
-    let (others, own): (Vec<Item>, Vec<Item>) = items.into_iter().partition(Item::is_other);
+    words.iter_mut().rev().take(1).for_each(|brace| brace.mark.doubt = ConfigurationDoubt::Type);
+    let (others, own): (Vec<LiftedItem>, Vec<LiftedItem>) = items.into_iter().partition(LiftedItem::is_other);
     let mut declared = FxHashSet::default();
     for mut item in own.into_iter().chain(others) {
         let parts = declaration::read(&item.words);

@@ -11,7 +11,7 @@ use super::truth;
 use crate::files::{folder_of, real_path};
 use crate::front::lex::{MacroOrigin, Tokens};
 use crate::front::locate::Locator;
-use crate::front::locate::expand::{Expander, MacroIndex};
+use crate::front::locate::expand::{MacroExpander, MacroIndex};
 use crate::front::preprocess::Unit;
 use crate::front::{flags, resolve};
 use crate::source::{Branch, DirectiveKind, FileSection, PreprocessorLine, Scanner, SourceFile, condition, words};
@@ -20,19 +20,19 @@ use crate::source::{Branch, DirectiveKind, FileSection, PreprocessorLine, Scanne
 const DEEPEST_HEADER: usize = 16;
 const MOST_HEADERS: usize = 2000;
 
-pub enum Part {
-    Text(Text),
+pub enum SurveyedPart {
+    Text(SurveyedText),
     /// One that was not compiled. The others are in the unit's tokens.
     Pragma(Vec<u8>),
     /// With the parts of each of its arms.
-    Group(usize, Vec<Vec<Part>>),
+    Group(usize, Vec<Vec<SurveyedPart>>),
     /// A header that is not at hand.
     Missing,
     /// An `#include` whose name this macro gives.
     Computed(Vec<u8>),
 }
 
-pub struct Text {
+pub struct SurveyedText {
     pub file: Arc<SourceFile>,
     pub written: Range<usize>,
     /// What the preprocessor made of it, if it was compiled.
@@ -42,7 +42,7 @@ pub struct Text {
 }
 
 /// An `#if` with at least two arms that some build can compile. A missing `#else` counts as an empty one.
-pub struct Group {
+pub struct IfGroup {
     pub file: Arc<SourceFile>,
     /// Of all arms as written, which end with `None` for the `#else`.
     pub conditions: Vec<Option<String>>,
@@ -52,18 +52,18 @@ pub struct Group {
     pub taken: usize,
     pub arms: usize,
     pub compiled: Option<Range<usize>>,
-    pub moment: Moment,
+    pub moment: MacroMoment,
 }
 
-/// A point in the unit: how many of its macro directives, and of all [`Survey::definitions`], precede it.
+/// A point in the unit: how many of its macro directives, and of all [`UnitSurvey::definitions`], precede it.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct MacroMoment {
     pub directives: u32,
     pub definitions: usize,
 }
 
 /// A `#define` or `#undef` in the user's text.
-pub struct Definition {
+pub struct WrittenDefine {
     pub name: Box<[u8]>,
     /// From the name on. `None` for `#undef`.
     pub text: Option<Box<[u8]>>,
@@ -79,17 +79,17 @@ pub struct Definition {
 }
 
 #[derive(Default)]
-pub struct Survey {
-    pub parts: Vec<Part>,
-    pub groups: Vec<Group>,
-    pub definitions: Vec<Definition>,
+pub struct UnitSurvey {
+    pub parts: Vec<SurveyedPart>,
+    pub groups: Vec<IfGroup>,
+    pub definitions: Vec<WrittenDefine>,
     /// The groups around the `#include` through which the unit read `mpi.h`.
     pub around_mpi: Vec<usize>,
     /// Some other configuration reads a header that is not at hand.
     pub lacks_header: bool,
 }
 
-enum Event {
+enum OutputEvent {
     Macro(u32),
     Header(u32),
     Line(Range<u32>),
@@ -97,30 +97,30 @@ enum Event {
 
 /// What the preprocessor's output shows of one inclusion and is not yet accounted for, last first.
 #[derive(Default)]
-struct Output {
-    events: Vec<(u32, Event)>,
+struct InclusionOutput {
+    events: Vec<(u32, OutputEvent)>,
     /// What `#line` adds to the numbers of lines.
     shift: u32,
 }
 
-impl Output {
+impl InclusionOutput {
     fn is_next_in(&self, file: &SourceFile, bytes: &Range<usize>) -> bool {
         let [first, last] = [bytes.start, bytes.end].map(|offset| file.line(offset).wrapping_add(self.shift));
         self.events.last().is_some_and(|(line, _)| (first..=last).contains(line))
     }
 
-    fn next_in(&mut self, file: &SourceFile, bytes: &Range<usize>) -> Option<Event> {
+    fn next_in(&mut self, file: &SourceFile, bytes: &Range<usize>) -> Option<OutputEvent> {
         self.is_next_in(file, bytes).then(|| self.events.pop()).flatten().map(|(_, event)| event)
     }
 }
 
-struct Walker<'a> {
+struct Surveyor<'a> {
     tokens: &'a Tokens,
     macros: &'a MacroIndex,
     locator: &'a Locator,
     folders: Vec<PathBuf>,
-    outputs: FxHashMap<u32, Output>,
-    survey: Survey,
+    outputs: FxHashMap<u32, InclusionOutput>,
+    survey: UnitSurvey,
     directives: u32,
     token: u32,
     /// The groups around the current text, each with its arm and whether that is the taken one.
@@ -133,16 +133,16 @@ struct Walker<'a> {
 }
 
 /// `None` if the text and the preprocessor's output do not fit together.
-pub fn survey(locator: &Locator, number: usize) -> Option<Survey> {
+pub fn survey(locator: &Locator, number: usize) -> Option<UnitSurvey> {
     let Unit { tokens, command, .. } = &*locator.units[number];
     let command = command.as_ref()?;
-    let mut walker = Walker {
+    let mut walker = Surveyor {
         tokens,
         macros: locator.macros(number),
         locator,
         folders: flags::include_folders(&command.flags).map(|it| resolve(&command.directory, Path::new(it))).collect(),
         outputs: outputs(tokens),
-        survey: Survey::default(),
+        survey: UnitSurvey::default(),
         directives: tokens.macros.iter().take_while(|it| it.origin != MacroOrigin::File).count() as u32,
         token: 0,
         open: Vec::new(),
@@ -152,35 +152,35 @@ pub fn survey(locator: &Locator, number: usize) -> Option<Survey> {
         headers: 0,
     };
     let parts = walker.inclusion(0)?;
-    Some(Survey { parts, ..walker.survey })
+    Some(UnitSurvey { parts, ..walker.survey })
 }
 
-fn outputs(tokens: &Tokens) -> FxHashMap<u32, Output> {
+fn outputs(tokens: &Tokens) -> FxHashMap<u32, InclusionOutput> {
     let macros = (0..).zip(&tokens.macros).filter(|(_, it)| it.origin == MacroOrigin::File);
-    let macros = macros.map(|(number, it)| (it.inclusion, it.token, it.line, Event::Macro(number)));
+    let macros = macros.map(|(number, it)| (it.inclusion, it.token, it.line, OutputEvent::Macro(number)));
     let headers = (0..).zip(&tokens.inclusions).skip(1);
-    let headers = headers.map(|(index, it)| (it.parent, it.token, it.line, Event::Header(index)));
+    let headers = headers.map(|(index, it)| (it.parent, it.token, it.line, OutputEvent::Header(index)));
     let lines = tokens.lines.windows(2).zip(&tokens.line_inclusions).map(|(pair, &inclusion)| {
-        (inclusion, pair[0].first_token, pair[0].number, Event::Line(pair[0].first_token..pair[1].first_token))
+        (inclusion, pair[0].first_token, pair[0].number, OutputEvent::Line(pair[0].first_token..pair[1].first_token))
     });
-    let is_wanted = |(inclusion, .., event): &(u32, u32, u32, Event)| {
-        matches!(event, Event::Header(_)) || !tokens.inclusions[*inclusion as usize].system
+    let is_wanted = |(inclusion, .., event): &(u32, u32, u32, OutputEvent)| {
+        matches!(event, OutputEvent::Header(_)) || !tokens.inclusions[*inclusion as usize].system
     };
     let mut all: Vec<_> = macros.chain(headers).chain(lines).filter(is_wanted).collect();
-    all.sort_by_key(|(_, token, line, event)| (*token, matches!(event, Event::Line(_)), *line));
-    let mut outputs = FxHashMap::<u32, Output>::default();
+    all.sort_by_key(|(_, token, line, event)| (*token, matches!(event, OutputEvent::Line(_)), *line));
+    let mut outputs = FxHashMap::<u32, InclusionOutput>::default();
     for (inclusion, _, line, event) in all.into_iter().rev() {
         outputs.entry(inclusion).or_default().events.push((line, event));
     }
     outputs
 }
 
-impl Walker<'_> {
-    fn inclusion(&mut self, index: u32) -> Option<Vec<Part>> {
+impl Surveyor<'_> {
+    fn inclusion(&mut self, index: u32) -> Option<Vec<SurveyedPart>> {
         let (read, mut parts) = (&self.tokens.inclusions[index as usize], Vec::new());
         let mut output = self.outputs.remove(&index).unwrap_or_default();
         // What a flag or a system header includes has no directive of the user's.
-        while let Some((_, Event::Header(header))) = output.events.pop_if(|(line, _)| read.system || *line == 0) {
+        while let Some((_, OutputEvent::Header(header))) = output.events.pop_if(|(line, _)| read.system || *line == 0) {
             parts.extend(self.inclusion(header)?);
         }
         if !read.system {
@@ -195,7 +195,7 @@ impl Walker<'_> {
     }
 
     /// Without an output the text was not compiled.
-    fn file(&mut self, file: &Arc<SourceFile>, output: Option<&mut Output>) -> Option<Vec<Part>> {
+    fn file(&mut self, file: &Arc<SourceFile>, output: Option<&mut InclusionOutput>) -> Option<Vec<SurveyedPart>> {
         let sections = file.sections()?;
         self.sections(file, &sections, sections.len() == 1, output)
     }
@@ -205,8 +205,8 @@ impl Walker<'_> {
         file: &Arc<SourceFile>,
         sections: &[FileSection],
         is_whole: bool,
-        mut output: Option<&mut Output>,
-    ) -> Option<Vec<Part>> {
+        mut output: Option<&mut InclusionOutput>,
+    ) -> Option<Vec<SurveyedPart>> {
         let mut parts = Vec::new();
         for section in sections {
             let output = output.as_deref_mut();
@@ -224,19 +224,24 @@ impl Walker<'_> {
         Some(parts)
     }
 
-    fn text(&mut self, file: &Arc<SourceFile>, written: Range<usize>, output: Option<&mut Output>) -> Option<Part> {
+    fn text(
+        &mut self,
+        file: &Arc<SourceFile>,
+        written: Range<usize>,
+        output: Option<&mut InclusionOutput>,
+    ) -> Option<SurveyedPart> {
         let bytes = file.tokens[written.start].bytes.start..file.tokens[written.end - 1].bytes.end;
         let mut compiled = None;
         if let Some(output) = output {
             let mut tokens: Option<Range<u32>> = None;
             while let Some(event) = output.next_in(file, &bytes) {
-                let Event::Line(line) = event else { return None };
+                let OutputEvent::Line(line) = event else { return None };
                 self.token = line.end;
                 tokens = Some(tokens.map_or(line.start, |it| it.start)..line.end);
             }
             compiled = Some(tokens.unwrap_or_default());
         }
-        Some(Part::Text(Text { file: file.clone(), written, compiled, directives: self.directives }))
+        Some(SurveyedPart::Text(SurveyedText { file: file.clone(), written, compiled, directives: self.directives }))
     }
 
     fn deciding_groups(&self) -> Vec<(usize, usize)> {
@@ -248,8 +253,8 @@ impl Walker<'_> {
         &mut self,
         file: &SourceFile,
         directive: &PreprocessorLine,
-        output: Option<&mut Output>,
-    ) -> Option<Vec<Part>> {
+        output: Option<&mut InclusionOutput>,
+    ) -> Option<Vec<SurveyedPart>> {
         let ((keyword, rest), is_compiled) = (file.parts(directive), output.is_some());
         let name = Scanner::new(rest).next().map_or(&[][..], |it| &rest[it.start..it.end]);
         let is_computed = !rest.starts_with(b"<") && !rest.starts_with(b"\"");
@@ -262,10 +267,10 @@ impl Walker<'_> {
             output.next_in(file, &directive.bytes)
         });
         match (directive.kind, event) {
-            (DirectiveKind::Define, event @ (None | Some(Event::Macro(_)))) => {
-                let number = if let Some(Event::Macro(number)) = event { Some(number) } else { None };
+            (DirectiveKind::Define, event @ (None | Some(OutputEvent::Macro(_)))) => {
+                let number = if let Some(OutputEvent::Macro(number)) = event { Some(number) } else { None };
                 self.directives = number.map_or(self.directives, |number| number + 1);
-                self.survey.definitions.push(Definition {
+                self.survey.definitions.push(WrittenDefine {
                     name: name.into(),
                     text: (keyword == b"define").then(|| rest.into()),
                     number,
@@ -275,29 +280,30 @@ impl Walker<'_> {
                 });
                 Some(Vec::new())
             }
-            (DirectiveKind::Include, Some(Event::Header(header))) => {
+            (DirectiveKind::Include, Some(OutputEvent::Header(header))) => {
                 let mut parts = self.inclusion(header)?;
-                parts.extend(is_computed.then(|| Part::Computed(name.to_vec())));
+                parts.extend(is_computed.then(|| SurveyedPart::Computed(name.to_vec())));
                 Some(parts)
             }
             (DirectiveKind::Include, None) if !is_compiled => self.other_header(file, rest),
             (DirectiveKind::Pragma, None) if !is_compiled && name != b"once" => {
-                Some(vec![Part::Pragma(words::on_one_line(rest))])
+                Some(vec![SurveyedPart::Pragma(words::on_one_line(rest))])
             }
             // `#pragma pop_macro` defines one.
-            (DirectiveKind::Pragma, Some(Event::Macro(_))) | (_, Some(Event::Line(_) | Event::Header(_))) => None,
+            (DirectiveKind::Pragma, Some(OutputEvent::Macro(_)))
+            | (_, Some(OutputEvent::Line(_) | OutputEvent::Header(_))) => None,
             _ => Some(Vec::new()),
         }
     }
 
     /// A header that only other configurations read here.
-    fn other_header(&mut self, file: &SourceFile, operand: &[u8]) -> Option<Vec<Part>> {
+    fn other_header(&mut self, file: &SourceFile, operand: &[u8]) -> Option<Vec<SurveyedPart>> {
         let name = operand.get(1..operand.len().saturating_sub(1)).and_then(|name| str::from_utf8(name).ok());
         let own = operand.starts_with(b"\"").then(|| folder_of(&file.path).to_path_buf());
         let mut paths = own.iter().chain(&self.folders).filter_map(|folder| Some(resolve(folder, Path::new(name?))));
         let Some(header) = paths.find_map(|path| self.locator.file(&path)) else {
             self.survey.lacks_header = true;
-            return Some(vec![Part::Missing]);
+            return Some(vec![SurveyedPart::Missing]);
         };
         let is_read_once = matches!(&header.sections()?[..], [FileSection::Group(arms)] if header.is_guard(arms, true))
             || header.directives.iter().any(|it| header.parts(it) == (b"pragma", b"once"));
@@ -319,11 +325,11 @@ impl Walker<'_> {
         file: &Arc<SourceFile>,
         arms: &[Branch],
         is_guard: bool,
-        mut output: Option<&mut Output>,
-    ) -> Option<Vec<Part>> {
+        mut output: Option<&mut InclusionOutput>,
+    ) -> Option<Vec<SurveyedPart>> {
         let mut conditions: Vec<Option<String>> = arms.iter().map(|arm| arm.condition.clone()).collect();
         conditions.extend(conditions.last()?.is_some().then_some(None));
-        let mut expander = Expander::new(self.tokens, self.macros);
+        let mut expander = MacroExpander::new(self.tokens, self.macros);
         expander.directives = self.directives;
         let shown = arms.iter().position(|arm| output.as_ref().is_some_and(|it| it.is_next_in(file, &arm.bytes)));
         let chosen = shown.or_else(|| truth::first_true(&conditions, &mut expander));
@@ -331,7 +337,8 @@ impl Walker<'_> {
             arm.sections.iter().any(|it| matches!(it, FileSection::Directive(it) if file.parts(it).0 == b"error"))
         };
         let is_possible = |&arm: &usize| {
-            let is_open = !is_guard && truth::can_hold(&conditions, arm, &mut Expander::new(self.tokens, self.macros));
+            let is_open =
+                !is_guard && truth::can_hold(&conditions, arm, &mut MacroExpander::new(self.tokens, self.macros));
             Some(arm) == chosen || is_open && !arms.get(arm).is_some_and(stops_build)
         };
         let possible: Vec<usize> = (0..conditions.len()).filter(is_possible).collect();
@@ -342,8 +349,8 @@ impl Walker<'_> {
         let (group, mut parts) = (self.survey.groups.len(), Vec::new());
         let taken = possible.iter().position(|&arm| Some(arm) == chosen).unwrap_or(possible.len());
         let compiled = chosen.filter(|_| output.is_some()).and_then(|arm| Some(arms.get(arm)?.bytes.clone()));
-        let moment = Moment { directives: self.directives, definitions: self.survey.definitions.len() };
-        self.survey.groups.push(Group {
+        let moment = MacroMoment { directives: self.directives, definitions: self.survey.definitions.len() };
+        self.survey.groups.push(IfGroup {
             file: file.clone(),
             conditions,
             chosen,
@@ -362,6 +369,6 @@ impl Walker<'_> {
             self.directives = self.directives.max(after);
         }
         parts.resize_with(parts.len().max(taken + 1), Vec::new);
-        Some(vec![Part::Group(group, parts)])
+        Some(vec![SurveyedPart::Group(group, parts)])
     }
 }

@@ -3,16 +3,16 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::survey::{Definition, Group, Moment, Survey};
+use super::survey::{IfGroup, MacroMoment, UnitSurvey, WrittenDefine};
 use crate::front::lex::Tokens;
 use crate::front::locate::expand::MacroIndex;
 use crate::source::{condition, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Switch(u32);
+pub struct ConfigurationSwitch(u32);
 
 #[derive(PartialEq, Eq, Hash)]
-enum Fact {
+enum SwitchSubject {
     Test(String),
     /// Known to hold only inside an arm of this group.
     Arm(usize),
@@ -21,32 +21,32 @@ enum Fact {
 
 /// Those of one unit, each with the token from which its test can be written.
 #[derive(Default)]
-pub struct Switches(IndexMap<Fact, u32>);
+pub struct ConfigurationSwitches(IndexMap<SwitchSubject, u32>);
 
-impl Switches {
-    fn add(&mut self, fact: Fact, from: u32) -> Switch {
-        Switch(self.0.insert_full(fact, from).0 as u32)
+impl ConfigurationSwitches {
+    fn add(&mut self, fact: SwitchSubject, from: u32) -> ConfigurationSwitch {
+        ConfigurationSwitch(self.0.insert_full(fact, from).0 as u32)
     }
 
     /// One on which no edit can rely.
-    pub fn never(&mut self) -> Switch {
-        self.add(Fact::Never, 0)
+    pub fn never(&mut self) -> ConfigurationSwitch {
+        self.add(SwitchSubject::Never, 0)
     }
 
-    pub fn tested(&mut self, test: String, from: u32) -> Switch {
-        self.add(Fact::Test(test), from)
+    pub fn tested(&mut self, test: String, from: u32) -> ConfigurationSwitch {
+        self.add(SwitchSubject::Test(test), from)
     }
 
     /// The condition for an `#if` that stands before a token, or later.
-    pub fn test(&self, switch: Switch, token: u32) -> Option<&str> {
+    pub fn test(&self, switch: ConfigurationSwitch, token: u32) -> Option<&str> {
         match self.0.get_index(switch.0 as usize)? {
-            (Fact::Test(test), &from) if from <= token => Some(test),
+            (SwitchSubject::Test(test), &from) if from <= token => Some(test),
             _ => None,
         }
     }
 
     /// What tells that a group takes the arm that it takes here.
-    pub fn of_group(&mut self, history: &History, index: usize, group: &Group) -> Vec<Switch> {
+    pub fn of_group(&mut self, history: &History, index: usize, group: &IfGroup) -> Vec<ConfigurationSwitch> {
         let tests = group.chosen.and_then(|chosen| {
             let conditions = &group.conditions[..=chosen];
             let names: Vec<String> = conditions.iter().flatten().flat_map(|it| condition::names(it)).collect();
@@ -57,7 +57,7 @@ impl Switches {
         });
         match tests {
             Some((tests, from)) => tests.into_iter().map(|test| self.tested(test, from)).collect(),
-            None => vec![self.add(Fact::Arm(index), 0)],
+            None => vec![self.add(SwitchSubject::Arm(index), 0)],
         }
     }
 }
@@ -66,26 +66,26 @@ impl Switches {
 pub struct History<'a> {
     pub tokens: &'a Tokens,
     pub index: &'a MacroIndex,
-    pub survey: &'a Survey,
+    pub survey: &'a UnitSurvey,
     /// Indices into the survey's definitions.
     written: FxHashMap<&'a [u8], Vec<usize>>,
 }
 
 impl<'a> History<'a> {
-    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex, survey: &'a Survey) -> History<'a> {
+    pub fn new(tokens: &'a Tokens, index: &'a MacroIndex, survey: &'a UnitSurvey) -> History<'a> {
         let mut written = FxHashMap::<&[u8], Vec<usize>>::default();
         survey.definitions.iter().enumerate().for_each(|(at, it)| written.entry(&it.name).or_default().push(at));
         History { tokens, index, survey, written }
     }
 
     /// The user's directives for a name, with their places among all of them.
-    pub fn written(&self, name: &[u8]) -> impl Iterator<Item = (usize, &'a Definition)> + Clone {
+    pub fn written(&self, name: &[u8]) -> impl Iterator<Item = (usize, &'a WrittenDefine)> + Clone {
         self.written.get(name).into_iter().flatten().map(|&at| (at, &self.survey.definitions[at]))
     }
 
     /// The token from which the names, and all in their bodies, keep their meanings to the end of the unit. `None` if
     /// that is after the moment.
-    pub fn settled(&self, names: &[String], moment: Option<Moment>) -> Option<u32> {
+    pub fn settled(&self, names: &[String], moment: Option<MacroMoment>) -> Option<u32> {
         let mut pending: Vec<&[u8]> = names.iter().map(String::as_bytes).collect();
         let (mut seen, mut from) = (FxHashSet::default(), 0);
         while let Some(name) = pending.pop() {

@@ -5,8 +5,11 @@ use crate::ir::{Body, Program, verify};
 fn widened(source: &str) -> Program {
     let input = Input::of_source(source);
     let loaded = load(&input).unwrap();
-    let program =
-        Variations::new(&loaded, &input, &Default::default()).widen(&Held::new(), false).unwrap().loaded.program;
+    let program = Variations::new(&loaded, &input, &Default::default())
+        .widen(&HeldSwitches::new(), false)
+        .unwrap()
+        .loaded
+        .program;
     assert_eq!(verify(&program), Vec::<String>::new(), "{source}");
     program
 }

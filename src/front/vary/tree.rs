@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::macros::{Configurable, Macros, Shape};
-use super::survey::{self, Part, Text};
-use super::switches::{History, Switch, Switches};
+use super::macros::{Configurable, MacroShape, Macros};
+use super::survey::{self, SurveyedPart, SurveyedText};
+use super::switches::{ConfigurationSwitch, ConfigurationSwitches, History};
 use crate::files::real_path;
-use crate::front::lex::{Doubt, MacroDirective, Mark, Unknown, Word, literal};
+use crate::front::lex::{ConfigurationDoubt, MacroDirective, RebuiltWord, StandIn, WordMark, literal};
 use crate::front::locate::Locator;
-use crate::front::locate::expand::{Expander, Piece, Redefiner, Stream};
+use crate::front::locate::expand::{ExpandingToken, MacroExpander, Redefiner, TokenStream};
 use crate::front::preprocess::Unit;
 use crate::ir::Name;
 use crate::source::{Scanner, TokenKind};
@@ -24,12 +24,12 @@ use crate::source::{Scanner, TokenKind};
 /// A use of macros that can expand in more ways is not understood.
 const MOST_EXPANSIONS: usize = 32;
 
-/// An index into [`Tree::needs`]: the switches that together settle something as it is in this build.
+/// An index into [`ChoiceTree::needs`]: the switches that together settle something as it is in this build.
 pub type Needs = usize;
 
-pub enum Node {
+pub enum ChoiceNode {
     /// Its mark goes once the switches hold.
-    Word(Word, Needs),
+    Word(RebuiltWord, Needs),
     Choice(Choice),
     /// The end of an arm.
     Jump(usize),
@@ -47,23 +47,23 @@ pub struct Choice {
 }
 
 #[derive(Default)]
-pub struct Tree {
+pub struct ChoiceTree {
     /// The text could not be matched with the preprocessor's output, and the rest is empty.
     pub is_lost: bool,
-    pub nodes: Vec<Node>,
-    pub needs: IndexSet<Vec<Switch>>,
-    pub switches: Switches,
+    pub nodes: Vec<ChoiceNode>,
+    pub needs: IndexSet<Vec<ConfigurationSwitch>>,
+    pub switches: ConfigurationSwitches,
     /// The arms that were compiled, by the real paths of their files.
-    pub arms: Vec<(PathBuf, Range<usize>, Vec<Switch>)>,
+    pub arms: Vec<(PathBuf, Range<usize>, Vec<ConfigurationSwitch>)>,
     /// Without these the unit may have another `mpi.h`, or none.
-    pub for_mpi: Vec<Switch>,
+    pub for_mpi: Vec<ConfigurationSwitch>,
     /// All that the user's text defines as macros, in any arm.
     pub macro_names: FxHashSet<Box<[u8]>>,
     pub setting_names: FxHashMap<u32, (Name, u32)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Setting {
+enum ChoiceKey {
     Conditions(Vec<Option<String>>, usize),
     /// A word of what a definition expands to.
     Constant(u32, usize),
@@ -81,7 +81,7 @@ struct Chooser<'a> {
     /// The constants and types met so far.
     marked: RefCell<Vec<usize>>,
     /// What holds at the text in hand, by the arms that it stands in.
-    holding: RefCell<Vec<Switch>>,
+    holding: RefCell<Vec<ConfigurationSwitch>>,
 }
 
 impl Chooser<'_> {
@@ -97,7 +97,7 @@ impl<'a> Redefiner<'a> for Chooser<'a> {
         let is_declared = symbol.is_some_and(|it| self.unit.outline.declarations.contains_key(&it));
         let is_plain_word = actual.is_none() && (self.is_compiled.get() || is_declared);
         let own = if is_plain_word { None } else { actual.or(known.definitions.first().copied()) };
-        if known.shape != Shape::Code && !is_plain_word {
+        if known.shape != MacroShape::Code && !is_plain_word {
             self.marked.borrow_mut().push(index);
             return own;
         }
@@ -119,51 +119,62 @@ impl<'a> Redefiner<'a> for Chooser<'a> {
 }
 
 /// All that some written tokens can expand to, with this build's expansion first.
-struct Expansions<'a> {
+struct MacroExpansions<'a> {
     length: usize,
-    all: Vec<Vec<Piece<'a>>>,
+    all: Vec<Vec<ExpandingToken<'a>>>,
     /// Those of which other definitions were tried.
     macros: IndexSet<usize>,
     is_complete: bool,
 }
 
-struct Builder<'a> {
+struct ChoiceTreeBuilder<'a> {
     unit: &'a Unit,
     chooser: &'a Chooser<'a>,
-    expander: Expander<'a>,
+    expander: MacroExpander<'a>,
     by_number: FxHashMap<u32, &'a Configurable>,
-    of_groups: &'a [Vec<Switch>],
-    settings: IndexSet<Setting>,
+    of_groups: &'a [Vec<ConfigurationSwitch>],
+    settings: IndexSet<ChoiceKey>,
     /// The switches of a part of a type that is empty here. The word beside it takes its mark.
-    unwritten: Vec<Switch>,
-    tree: Tree,
+    unwritten: Vec<ConfigurationSwitch>,
+    tree: ChoiceTree,
 }
 
-impl Tree {
-    pub fn new(locator: &Locator, number: usize) -> Tree {
-        let Some(survey) = survey::survey(locator, number) else { return Tree { is_lost: true, ..Tree::default() } };
-        let (unit, mut switches) = (&*locator.units[number], Switches::default());
+impl ChoiceTree {
+    pub fn new(locator: &Locator, number: usize) -> ChoiceTree {
+        let Some(survey) = survey::survey(locator, number) else {
+            return ChoiceTree { is_lost: true, ..ChoiceTree::default() };
+        };
+        let (unit, mut switches) = (&*locator.units[number], ConfigurationSwitches::default());
         let history = History::new(&unit.tokens, locator.macros(number), &survey);
         let groups = survey.groups.iter().enumerate();
-        let of_groups: Vec<Vec<Switch>> = groups.map(|(at, group)| switches.of_group(&history, at, group)).collect();
+        let of_groups: Vec<Vec<ConfigurationSwitch>> =
+            groups.map(|(at, group)| switches.of_group(&history, at, group)).collect();
         let macros = Macros::new(unit, &history, &of_groups, &mut switches);
         let arms = survey.groups.iter().zip(&of_groups);
         let arms = arms.filter_map(|(it, own)| Some((real_path(&it.file.path), it.compiled.clone()?, own.clone())));
-        let tree = Tree {
+        let tree = ChoiceTree {
             switches,
             arms: arms.collect(),
             for_mpi: survey.around_mpi.iter().flat_map(|&group| of_groups[group].clone()).collect(),
             macro_names: survey.definitions.iter().map(|it| it.name.clone()).collect(),
-            ..Tree::default()
+            ..ChoiceTree::default()
         };
         let (is_compiled, picks, marked, holding) = Default::default();
         let chooser = Chooser { unit, history: &history, macros: &macros, is_compiled, picks, marked, holding };
-        let mut expander = Expander::new(&unit.tokens, history.index);
+        let mut expander = MacroExpander::new(&unit.tokens, history.index);
         expander.redefiner = Some(&chooser);
         let by_number = macros.by_name.values().flat_map(|it| it.definitions.iter().map(move |&number| (number, it)));
         let (by_number, of_groups, settings) = (by_number.collect(), &of_groups[..], IndexSet::default());
-        let mut builder =
-            Builder { unit, chooser: &chooser, expander, by_number, of_groups, settings, unwritten: Vec::new(), tree };
+        let mut builder = ChoiceTreeBuilder {
+            unit,
+            chooser: &chooser,
+            expander,
+            by_number,
+            of_groups,
+            settings,
+            unwritten: Vec::new(),
+            tree,
+        };
         builder.needs([]);
         builder.parts(&survey.parts);
         builder.pragmas(unit.tokens.end());
@@ -172,47 +183,47 @@ impl Tree {
 
     /// Whether another build can differ at all.
     pub fn varies(&self) -> bool {
-        let varies = |node: &Node| !matches!(node, Node::Word(word, _) if word.mark == Mark::default());
+        let varies = |node: &ChoiceNode| !matches!(node, ChoiceNode::Word(word, _) if word.mark == WordMark::default());
         self.is_lost || self.nodes.iter().any(varies)
     }
 }
 
-impl<'a> Builder<'a> {
-    fn needs(&mut self, switches: impl IntoIterator<Item = Switch>) -> Needs {
-        let mut switches: Vec<Switch> = switches.into_iter().collect();
+impl<'a> ChoiceTreeBuilder<'a> {
+    fn needs(&mut self, switches: impl IntoIterator<Item = ConfigurationSwitch>) -> Needs {
+        let mut switches: Vec<ConfigurationSwitch> = switches.into_iter().collect();
         switches.sort_unstable();
         switches.dedup();
         self.tree.needs.insert_full(switches).0
     }
 
-    fn setting(&mut self, setting: Setting) -> u32 {
+    fn setting(&mut self, setting: ChoiceKey) -> u32 {
         self.settings.insert_full(setting).0 as u32
     }
 
     fn own_setting(&mut self) -> u32 {
-        self.setting(Setting::Own(self.settings.len()))
+        self.setting(ChoiceKey::Own(self.settings.len()))
     }
 
-    fn push(&mut self, word: Word) {
+    fn push(&mut self, word: RebuiltWord) {
         self.push_marked(word, 0);
     }
 
-    fn push_marked(&mut self, word: Word, needs: Needs) {
+    fn push_marked(&mut self, word: RebuiltWord, needs: Needs) {
         let ends =
             matches!(word.kind, TokenKind::Semicolon | TokenKind::Comma | TokenKind::Assign | TokenKind::CloseParen);
-        self.tree.nodes.push(Node::Word(word, needs));
+        self.tree.nodes.push(ChoiceNode::Word(word, needs));
         if !self.unwritten.is_empty() {
             let mut words =
-                (0..self.tree.nodes.len()).rev().filter(|&at| matches!(self.tree.nodes[at], Node::Word(..)));
+                (0..self.tree.nodes.len()).rev().filter(|&at| matches!(self.tree.nodes[at], ChoiceNode::Word(..)));
             let (at, switches) = (words.nth(usize::from(ends)), std::mem::take(&mut self.unwritten));
-            at.into_iter().for_each(|at| self.add_doubt(at, Doubt::Type, &switches));
+            at.into_iter().for_each(|at| self.add_doubt(at, ConfigurationDoubt::Type, &switches));
         }
     }
 
-    fn add_doubt(&mut self, at: usize, doubt: Doubt, switches: &[Switch]) {
-        let Node::Word(_, own) = self.tree.nodes[at] else { return };
+    fn add_doubt(&mut self, at: usize, doubt: ConfigurationDoubt, switches: &[ConfigurationSwitch]) {
+        let ChoiceNode::Word(_, own) = self.tree.nodes[at] else { return };
         let all = self.needs([&self.tree.needs[own], switches].concat());
-        if let Node::Word(word, needs) = &mut self.tree.nodes[at] {
+        if let ChoiceNode::Word(word, needs) = &mut self.tree.nodes[at] {
             (word.mark.doubt, *needs) = (word.mark.doubt.max(doubt), all);
         }
     }
@@ -225,44 +236,46 @@ impl<'a> Builder<'a> {
 
     fn choice(&mut self, mut choice: Choice, count: usize, mut fill: impl FnMut(&mut Self, usize)) {
         let (start, mut ends) = (self.tree.nodes.len(), Vec::new());
-        self.tree.nodes.push(Node::Jump(0));
+        self.tree.nodes.push(ChoiceNode::Jump(0));
         for arm in 0..count {
             choice.arms.push(self.tree.nodes.len());
             fill(self, arm);
             ends.push(self.tree.nodes.len());
-            self.tree.nodes.push(Node::Jump(0));
+            self.tree.nodes.push(ChoiceNode::Jump(0));
         }
         choice.end = self.tree.nodes.len();
         if choice.end == start + 1 + count {
             return self.tree.nodes.truncate(start);
         }
-        ends.into_iter().for_each(|end| self.tree.nodes[end] = Node::Jump(choice.end));
-        self.tree.nodes[start] = Node::Choice(choice);
+        ends.into_iter().for_each(|end| self.tree.nodes[end] = ChoiceNode::Jump(choice.end));
+        self.tree.nodes[start] = ChoiceNode::Choice(choice);
     }
 
-    fn new_choice(&mut self, switches: impl IntoIterator<Item = Switch>) -> Choice {
+    fn new_choice(&mut self, switches: impl IntoIterator<Item = ConfigurationSwitch>) -> Choice {
         Choice { setting: self.own_setting(), arms: Vec::new(), taken: 0, end: 0, needs: self.needs(switches) }
     }
 
     /// Unless the switches hold, the code here may be anything.
-    fn unknown(&mut self, switches: Option<Vec<Switch>>) {
+    fn unknown(&mut self, switches: Option<Vec<ConfigurationSwitch>>) {
         let switches = switches.unwrap_or_else(|| vec![self.tree.switches.never()]);
         let (choice, stray) = (self.new_choice(switches), self.unit.tokens.new_word(TokenKind::Stray, b"@"));
-        self.choice(choice, 2, |this, arm| this.tree.nodes.extend((arm == 1).then(|| Node::Word(stray.clone(), 0))));
+        self.choice(choice, 2, |this, arm| {
+            this.tree.nodes.extend((arm == 1).then(|| ChoiceNode::Word(stray.clone(), 0)))
+        });
     }
 
-    fn parts(&mut self, parts: &'a [Part]) {
+    fn parts(&mut self, parts: &'a [SurveyedPart]) {
         for part in parts {
             match part {
-                Part::Text(text) => self.text(text),
-                Part::Pragma(text) => self.push(self.unit.tokens.new_word(TokenKind::Hash, text)),
-                Part::Missing => self.tree.nodes.push(Node::MissingHeader),
-                Part::Computed(name) => {
+                SurveyedPart::Text(text) => self.text(text),
+                SurveyedPart::Pragma(text) => self.push(self.unit.tokens.new_word(TokenKind::Hash, text)),
+                SurveyedPart::Missing => self.tree.nodes.push(ChoiceNode::MissingHeader),
+                SurveyedPart::Computed(name) => {
                     if let Some(known) = self.chooser.macros.by_name.get(&name[..]) {
                         self.unknown(Some(known.switches.clone()));
                     }
                 }
-                Part::Group(index, arms) => {
+                SurveyedPart::Group(index, arms) => {
                     let (group, switches) = (&self.chooser.history.survey.groups[*index], &self.of_groups[*index]);
                     let mut choice = Choice { taken: group.taken, ..self.new_choice(switches.clone()) };
                     let names: Vec<String> =
@@ -270,7 +283,7 @@ impl<'a> Builder<'a> {
                     if self.chooser.history.settled(&names, Some(group.moment)).is_some()
                         && arms.len() == group.conditions.len()
                     {
-                        choice.setting = self.setting(Setting::Conditions(group.conditions.clone(), group.taken));
+                        choice.setting = self.setting(ChoiceKey::Conditions(group.conditions.clone(), group.taken));
                     }
                     self.choice(choice, arms.len(), |this, arm| {
                         let outer = this.chooser.holding.borrow().len();
@@ -283,7 +296,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn is_macro(&self, text: &Text, token: usize) -> bool {
+    fn is_macro(&self, text: &SurveyedText, token: usize) -> bool {
         let name = text.file.spelling(&text.file.tokens[token]);
         text.file.tokens[token].kind == TokenKind::Identifier
             && (name == b"_Pragma"
@@ -291,7 +304,7 @@ impl<'a> Builder<'a> {
                 || self.chooser.macros.by_name.contains_key(name))
     }
 
-    fn text(&mut self, text: &'a Text) {
+    fn text(&mut self, text: &'a SurveyedText) {
         let (tokens, written) = (&self.unit.tokens, text.written.clone().collect::<Vec<usize>>());
         let (mut rest, mut compiled) = (&written[..], text.compiled.clone());
         self.expander.directives = text.directives;
@@ -327,11 +340,12 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn expansions(&mut self, text: &'a Text, written: &[usize]) -> Option<Expansions<'a>> {
-        let mut found = Expansions { length: 1, all: Vec::new(), macros: IndexSet::default(), is_complete: true };
+    fn expansions(&mut self, text: &'a SurveyedText, written: &[usize]) -> Option<MacroExpansions<'a>> {
+        let mut found = MacroExpansions { length: 1, all: Vec::new(), macros: IndexSet::default(), is_complete: true };
         let mut pending = vec![Vec::new()];
         while let Some(picks) = pending.pop() {
-            let (fixed, mut stream, mut pieces) = (picks.len(), Stream::new(&text.file, written), Some(Vec::new()));
+            let (fixed, mut stream, mut pieces) =
+                (picks.len(), TokenStream::new(&text.file, written), Some(Vec::new()));
             self.chooser.picks.replace(picks);
             while pieces.is_some() && written.len() - stream.rest.len() < found.length {
                 pieces = pieces.zip(self.expander.expand_next(&mut stream)).map(|(all, more)| [all, more].concat());
@@ -341,7 +355,7 @@ impl<'a> Builder<'a> {
                 |&&(index, _, count): &&(usize, usize, usize)| count > 1 || self.chooser.macros.by_name[index].is_open;
             found.macros.extend(picks.iter().filter(varies).map(|it| it.0));
             let Some(pieces) = pieces.filter(|_| found.all.len() < MOST_EXPANSIONS) else {
-                return (!found.all.is_empty()).then_some(Expansions { is_complete: false, ..found });
+                return (!found.all.is_empty()).then_some(MacroExpansions { is_complete: false, ..found });
             };
             // One definition takes arguments where another does not.
             if std::mem::replace(&mut found.length, length) < length && !found.all.is_empty() {
@@ -357,11 +371,16 @@ impl<'a> Builder<'a> {
     }
 
     /// How many written tokens it takes. `None` if its expansion is not the preprocessor's.
-    fn invocation(&mut self, text: &'a Text, written: &[usize], compiled: &mut Option<Range<u32>>) -> Option<usize> {
+    fn invocation(
+        &mut self,
+        text: &'a SurveyedText,
+        written: &[usize],
+        compiled: &mut Option<Range<u32>>,
+    ) -> Option<usize> {
         let (tokens, macros) = (&self.unit.tokens, &self.chooser.macros.by_name);
         self.expander.pasted.clear();
         self.chooser.marked.take();
-        let Expansions { length, mut all, macros: met, is_complete } = self.expansions(text, written)?;
+        let MacroExpansions { length, mut all, macros: met, is_complete } = self.expansions(text, written)?;
         self.expander.invocations.clear();
         let mut own = compiled.clone();
         if let Some(compiled) = compiled {
@@ -372,8 +391,8 @@ impl<'a> Builder<'a> {
             }
             *compiled = next;
         }
-        let switches: Vec<Switch> = met.iter().flat_map(|&index| macros[index].switches.clone()).collect();
-        let is_open_code = |&index: &usize| macros[index].is_open && macros[index].shape == Shape::Code;
+        let switches: Vec<ConfigurationSwitch> = met.iter().flat_map(|&index| macros[index].switches.clone()).collect();
+        let is_open_code = |&index: &usize| macros[index].is_open && macros[index].shape == MacroShape::Code;
         let spelled =
             |at: Option<usize>| at.and_then(|at| text.file.tokens.get(at)).map(|it| (it.kind, text.file.spelling(it)));
         let starts_statement = |(kind, word): (TokenKind, &[u8])| {
@@ -382,7 +401,7 @@ impl<'a> Builder<'a> {
         };
         // Nothing at all, where a statement could stand, is a place for others to put code.
         let hook = macros.get(text.file.spelling(&text.file.tokens[written[0]])).filter(|it| {
-            (it.is_open || it.shape == Shape::Decoration && self.chooser.may_be_foreign(it))
+            (it.is_open || it.shape == MacroShape::Decoration && self.chooser.may_be_foreign(it))
                 && all[0].is_empty()
                 && spelled(written.get(length).copied()).is_none_or(starts_statement)
                 && spelled(written[0].checked_sub(1)).is_none_or(|it| it.0 != TokenKind::Identifier)
@@ -392,14 +411,16 @@ impl<'a> Builder<'a> {
         let marked: Vec<&Configurable> =
             self.chooser.marked.take().into_iter().map(|it| &macros[it]).filter(|it| !is_written(it)).collect();
         let switches_of = |is_type: bool| {
-            let own = marked.iter().filter(|it| it.shape != Shape::Decoration && (it.shape == Shape::Type) == is_type);
-            own.flat_map(|it| it.switches.clone()).collect::<Vec<Switch>>()
+            let own = marked
+                .iter()
+                .filter(|it| it.shape != MacroShape::Decoration && (it.shape == MacroShape::Type) == is_type);
+            own.flat_map(|it| it.switches.clone()).collect::<Vec<ConfigurationSwitch>>()
         };
         let (start, of_strings) = (self.tree.nodes.len(), switches_of(false));
         self.unwritten.extend(switches_of(true));
         let pasted = self.expander.pasted.iter().filter_map(|number| self.by_number.get(number));
-        let pasted: Vec<Switch> =
-            pasted.filter(|it| it.shape != Shape::Code).flat_map(|it| it.switches.clone()).collect();
+        let pasted: Vec<ConfigurationSwitch> =
+            pasted.filter(|it| it.shape != MacroShape::Code).flat_map(|it| it.switches.clone()).collect();
         let choice = self.new_choice(switches.clone());
         match all.len() {
             1 => self.pieces(&all[0], own),
@@ -407,8 +428,8 @@ impl<'a> Builder<'a> {
         }
         // A constant that left no word may have been made a string.
         for at in (start..self.tree.nodes.len()).filter(|_| !of_strings.is_empty()) {
-            if matches!(&self.tree.nodes[at], Node::Word(word, _) if word.kind == TokenKind::String) {
-                self.add_doubt(at, Doubt::Size, &of_strings);
+            if matches!(&self.tree.nodes[at], ChoiceNode::Word(word, _) if word.kind == TokenKind::String) {
+                self.add_doubt(at, ConfigurationDoubt::Size, &of_strings);
             }
         }
         if let Some(hook) = hook {
@@ -420,21 +441,23 @@ impl<'a> Builder<'a> {
     }
 
     /// `compiled` starts with the tokens that the pieces are, if they were compiled.
-    fn pieces(&mut self, pieces: &[Piece], mut compiled: Option<Range<u32>>) {
+    fn pieces(&mut self, pieces: &[ExpandingToken], mut compiled: Option<Range<u32>>) {
         let tokens = &self.unit.tokens;
-        let outermost = |this: &Self, piece: &Piece| {
+        let outermost = |this: &Self, piece: &ExpandingToken| {
             let is_marked = |number: &&u32| {
-                this.by_number.get(number).is_some_and(|it| !matches!(it.shape, Shape::Code | Shape::Decoration))
+                this.by_number
+                    .get(number)
+                    .is_some_and(|it| !matches!(it.shape, MacroShape::Code | MacroShape::Decoration))
             };
             piece.hidden.iter().find(is_marked).copied()
         };
-        let runs: Vec<&[Piece]> =
+        let runs: Vec<&[ExpandingToken]> =
             pieces.chunk_by(|one, other| outermost(self, one) == outermost(self, other)).collect();
         for run in runs {
             let number = outermost(self, &run[0]);
-            let is_formula = number.is_some_and(|it| self.by_number[&it].shape == Shape::Formula);
+            let is_formula = number.is_some_and(|it| self.by_number[&it].shape == MacroShape::Formula);
             if is_formula {
-                self.any_value(b"( 1 ?", Unknown::Any);
+                self.any_value(b"( 1 ?", StandIn::Any);
             }
             for (at, piece) in run.iter().enumerate() {
                 let mut word = match (compiled.as_mut().and_then(Iterator::next), piece.kind, piece.text.as_deref()) {
@@ -450,7 +473,7 @@ impl<'a> Builder<'a> {
                     (None, kind, Some(text)) => tokens.new_word(kind, text),
                     (None, TokenKind::String, None) => tokens.new_word(TokenKind::String, b"\"\""),
                     (None, TokenKind::Number, None) => {
-                        self.any_value(b"1", if piece.is_line { Unknown::Line } else { Unknown::Any });
+                        self.any_value(b"1", if piece.is_line { StandIn::Line } else { StandIn::Any });
                         continue;
                     }
                     (None, _, None) => tokens.new_word(TokenKind::Stray, b"@"),
@@ -459,35 +482,39 @@ impl<'a> Builder<'a> {
                 self.push_marked(word, needs);
             }
             if is_formula {
-                self.any_value(b": 0 )", Unknown::Any);
+                self.any_value(b": 0 )", StandIn::Any);
             }
         }
     }
 
     /// Words whose numbers stand for any.
-    fn any_value(&mut self, text: &[u8], value: Unknown) {
+    fn any_value(&mut self, text: &[u8], value: StandIn) {
         for lexeme in Scanner::new(text) {
             let mut word = self.unit.tokens.new_word(lexeme.kind, &text[lexeme.start..lexeme.end]);
             word.mark.value = (lexeme.kind == TokenKind::Number).then_some(value);
             let never = self.tree.switches.never();
             let needs = self.needs([never]);
-            self.tree.nodes.push(Node::Word(word, needs));
+            self.tree.nodes.push(ChoiceNode::Word(word, needs));
         }
     }
 
     /// Marks a word of what a constant or a type expands to.
-    fn mark(&mut self, word: &mut Word, piece: &Piece, number: u32, at: usize) -> Needs {
+    fn mark(&mut self, word: &mut RebuiltWord, piece: &ExpandingToken, number: u32, at: usize) -> Needs {
         let (tokens, known) = (&self.unit.tokens, self.by_number[&number]);
         let name = str::from_utf8(tokens.text_of(word)).ok().and_then(|name| tokens.find(name));
         let is_operand = matches!(word.kind, TokenKind::Number | TokenKind::Character)
             || word.kind == TokenKind::Identifier && name.is_some_and(|it| self.unit.outline.is_enumerator(it));
-        word.mark.doubt = if matches!(known.shape, Shape::Type | Shape::Number) { Doubt::Type } else { Doubt::Size };
+        word.mark.doubt = if matches!(known.shape, MacroShape::Type | MacroShape::Number) {
+            ConfigurationDoubt::Type
+        } else {
+            ConfigurationDoubt::Size
+        };
         if word.kind == TokenKind::Number && known.may_be_real {
             // Two uses of one integer would be known to leave no room between 0 and 1.
-            word.mark.value = Some(Unknown::Any);
-        } else if is_operand && known.shape != Shape::Type {
-            let setting = self.setting(Setting::Constant(number, at));
-            word.mark.value = Some(Unknown::Setting(setting));
+            word.mark.value = Some(StandIn::Any);
+        } else if is_operand && known.shape != MacroShape::Type {
+            let setting = self.setting(ChoiceKey::Constant(number, at));
+            word.mark.value = Some(StandIn::Setting(setting));
             let is_whole = |it: &&MacroDirective| {
                 known.is_held_by_value && Scanner::new(&tokens.text[it.bytes.clone()]).count() == 2
             };
@@ -497,7 +524,7 @@ impl<'a> Builder<'a> {
         }
         let chain = piece.hidden.iter().skip_while(|&&it| it != number).filter_map(|it| self.by_number.get(it));
         let chain = chain.take(if known.is_held_by_value { 1 } else { usize::MAX });
-        let switches: Vec<Switch> = chain.flat_map(|it| it.switches.clone()).collect();
+        let switches: Vec<ConfigurationSwitch> = chain.flat_map(|it| it.switches.clone()).collect();
         self.needs(switches)
     }
 }

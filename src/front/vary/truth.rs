@@ -1,7 +1,7 @@
 //! The values that the conditions of `#if` have in this build, and may have in others.
 
-use crate::front::lex::literal::{self, Number};
-use crate::front::locate::expand::{Expander, Piece};
+use crate::front::lex::literal::{self, NumberLiteral};
+use crate::front::locate::expand::{ExpandingToken, MacroExpander};
 use crate::source::TokenKind;
 use crate::source::condition::{conjuncts, names, tokens};
 
@@ -11,7 +11,7 @@ const OF_OTHER_LANGUAGES: [&str; 3] = ["__cplusplus", "c_plusplus", "__OBJC__"];
 const LONGEST: usize = 1000;
 
 /// The value of a condition, or of the body of a macro. `None` unless it is surely the preprocessor's.
-pub fn value(condition: &str, expander: &mut Expander) -> Option<i64> {
+pub fn value(condition: &str, expander: &mut MacroExpander) -> Option<i64> {
     let (mut text, all) = (String::new(), tokens(condition));
     let mut rest = &all[..];
     while let Some((&(_, word), after)) = rest.split_first() {
@@ -28,13 +28,13 @@ pub fn value(condition: &str, expander: &mut Expander) -> Option<i64> {
     expression(&mut rest, 0).filter(|_| rest.is_empty())
 }
 
-pub fn first_true(conditions: &[Option<String>], expander: &mut Expander) -> Option<usize> {
+pub fn first_true(conditions: &[Option<String>], expander: &mut MacroExpander) -> Option<usize> {
     let mut values = conditions.iter().map(|it| it.as_ref().map_or(Some(1), |it| value(it, expander))).enumerate();
     values.find(|(_, value)| *value != Some(0)).and_then(|(arm, value)| value.map(|_| arm))
 }
 
 /// Whether some build of C may take an arm. The expander must know no macro.
-pub fn can_hold(conditions: &[Option<String>], arm: usize, expander: &mut Expander) -> bool {
+pub fn can_hold(conditions: &[Option<String>], arm: usize, expander: &mut MacroExpander) -> bool {
     let mut fixed = |condition: &String| {
         let is_fixed = names(condition).iter().all(|name| OF_OTHER_LANGUAGES.contains(&name.as_str()));
         is_fixed.then(|| value(condition, expander)).flatten().map(|value| value != 0)
@@ -61,16 +61,16 @@ fn precedence(kind: TokenKind) -> Option<u8> {
     levels.iter().position(|level| level.contains(&kind)).map(|level| level as u8)
 }
 
-fn expect(rest: &mut &[Piece], kind: TokenKind) -> Option<()> {
+fn expect(rest: &mut &[ExpandingToken], kind: TokenKind) -> Option<()> {
     (rest.split_off_first()?.kind == kind).then_some(())
 }
 
-fn operand(rest: &mut &[Piece]) -> Option<i64> {
+fn operand(rest: &mut &[ExpandingToken]) -> Option<i64> {
     let piece = rest.split_off_first()?;
     match piece.kind {
         TokenKind::Identifier if !matches!(piece.text.as_deref(), Some(b"defined" | b"true")) => Some(0),
         TokenKind::Number => match literal::number(piece.text.as_deref()?)? {
-            Number::Integer { value, unsigned: false, .. } => value.try_into().ok(),
+            NumberLiteral::Integer { value, unsigned: false, .. } => value.try_into().ok(),
             _ => None,
         },
         TokenKind::OpenParen => expression(rest, 0).filter(|_| expect(rest, TokenKind::CloseParen).is_some()),
@@ -82,7 +82,7 @@ fn operand(rest: &mut &[Piece]) -> Option<i64> {
     }
 }
 
-fn expression(rest: &mut &[Piece], least: u8) -> Option<i64> {
+fn expression(rest: &mut &[ExpandingToken], least: u8) -> Option<i64> {
     let mut left = operand(rest)?;
     while let Some(level) = rest.first().and_then(|it| precedence(it.kind)).filter(|&level| level >= least) {
         let kind = rest.split_off_first()?.kind;

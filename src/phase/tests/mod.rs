@@ -9,8 +9,8 @@ use proptest::test_runner::RngSeed;
 use self::sketch::{Sketch, message, planned, repeat};
 use super::cut::{self, Cut};
 use super::planner::Planner;
-use super::tree::{Facts, Item, Shape, Tree, can_be_phase, leaves_of};
-use super::{Options, Plan, Strategy};
+use super::tree::{SiteFacts, SiteTree, Structure, TreeItem, can_be_phase, leaves_of};
+use super::{Plan, PlanOptions, Strategy};
 use crate::network::Network;
 use crate::traffic::{Action, CauseId, Expansion, PerRank, RequestId, Step, Times, Traffic, WorldRank};
 
@@ -136,14 +136,15 @@ fn a_program_of_many_sites_is_cut_around_its_heavy_ones() {
 /// Six sends with a branch and a loop, where any two fit together but no three.
 #[test]
 fn greedy_merges_from_the_back_and_opens_what_does_not_fit() {
-    let sends =
-        |sites: &[usize]| sites.iter().flat_map(|&site| [Shape::Start(None), Shape::Site(site)]).collect::<Vec<_>>();
+    let sends = |sites: &[usize]| {
+        sites.iter().flat_map(|&site| [Structure::Start(None), Structure::Site(site)]).collect::<Vec<_>>()
+    };
     let mut shapes = sends(&[0]);
-    shapes.extend([Shape::Start(None), Shape::Branch(vec![sends(&[1, 2]), sends(&[3])])]);
+    shapes.extend([Structure::Start(None), Structure::Branch(vec![sends(&[1, 2]), sends(&[3])])]);
     shapes.extend(sends(&[4]));
-    shapes.extend([Shape::Start(None), Shape::Loop(sends(&[5]))]);
+    shapes.extend([Structure::Start(None), Structure::Loop(sends(&[5]))]);
     let cut_of = |same_ranks: bool| {
-        let tree = Tree::new(&shapes, &Facts { sends: &|_| true, same_ranks: &|_, _| same_ranks, waits: &[] });
+        let tree = SiteTree::new(&shapes, &SiteFacts { sends: &|_| true, same_ranks: &|_, _| same_ranks, waits: &[] });
         cut::greedy(&tree, &|leaves| leaves.len() <= 2)
     };
     assert_eq!(cut_of(true), [0..1, 1..3, 3..4, 4..6]);
@@ -187,7 +188,7 @@ fn traffic_of(parts: &[Part]) -> Traffic {
     sketch.run(steps)
 }
 
-fn every_cut(items: &[Item]) -> Vec<Cut> {
+fn every_cut(items: &[TreeItem]) -> Vec<Cut> {
     let followed_by = |heads: Vec<Cut>, tails: Vec<Cut>| -> Vec<Cut> {
         heads.iter().flat_map(|head| tails.iter().map(|tail| [&head[..], tail].concat())).collect()
     };
@@ -215,7 +216,7 @@ proptest! {
     #[test]
     fn the_default_equals_exhaustive_search(parts in any_traffic(), spec in any_network()) {
         let (traffic, network) = (traffic_of(&parts), Network::parse(&spec).unwrap());
-        let options = Options { network: &network, expansion: Expansion::Tree, strategy: Strategy::Optimal };
+        let options = PlanOptions { network: &network, expansion: Expansion::Tree, strategy: Strategy::Optimal };
         let Planner { tree, mut costs, .. } = Planner::new(&traffic, None, options).unwrap();
         let mut seconds = |cut: Cut| cut.iter().map(|leaves: &Range<usize>| costs.exact(leaves).seconds()).sum::<f64>();
         let least = every_cut(&tree.root).into_iter().map(&mut seconds).fold(f64::INFINITY, f64::min);

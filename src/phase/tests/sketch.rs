@@ -1,7 +1,7 @@
 //! Traffic written by hand, for tests.
 
 use crate::network::Network;
-use crate::phase::{Options, Plan, Strategy, plan};
+use crate::phase::{Plan, PlanOptions, Strategy, plan};
 use crate::traffic::*;
 
 pub struct Sketch {
@@ -77,5 +77,5 @@ impl Sketch {
 
 pub fn planned(traffic: &Traffic, spec: &str, strategy: Strategy) -> Plan {
     let network = Network::parse(spec).unwrap();
-    plan(traffic, None, Options { network: &network, expansion: Expansion::Tree, strategy }).unwrap()
+    plan(traffic, None, PlanOptions { network: &network, expansion: Expansion::Tree, strategy }).unwrap()
 }

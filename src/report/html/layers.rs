@@ -14,7 +14,7 @@ const MOST_FLOWS: usize = 30_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum LayerKind {
     PointToPoint,
     Collective,
     OneSided,
@@ -23,7 +23,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
+pub struct LayerFlow {
     /// For an access, the processor.
     pub source: u32,
     /// For an access, the memory. The rank count stands for "any rank".
@@ -35,7 +35,7 @@ pub struct Flow {
 #[derive(Default)]
 pub struct Layer {
     /// One for each pair, sorted.
-    pub flows: Vec<Flow>,
+    pub flows: Vec<LayerFlow>,
     /// Of the unknown counts, bytes and destinations.
     pub causes: Vec<CauseId>,
     /// How many flows there were after the last merge.
@@ -43,7 +43,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    fn add(&mut self, flow: Flow, unknown_destination: Option<CauseId>) {
+    fn add(&mut self, flow: LayerFlow, unknown_destination: Option<CauseId>) {
         for cause in [unknown_destination, flow.count.err(), flow.bytes.err()].into_iter().flatten() {
             if !self.causes.contains(&cause) {
                 self.causes.push(cause);
@@ -68,16 +68,16 @@ impl Layer {
     }
 }
 
-pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<(SiteId, Kind), Layer>> {
+pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<(SiteId, LayerKind), Layer>> {
     let expander = Expander::new(traffic, expansion);
-    let mut layers: BTreeMap<(SiteId, Kind), Layer> = BTreeMap::new();
+    let mut layers: BTreeMap<(SiteId, LayerKind), Layer> = BTreeMap::new();
     let mut held = 0;
     traffic.visit(|event, weight| {
-        let kinds: &[Kind] = match event.action {
-            Action::Send(_) => &[Kind::PointToPoint],
-            Action::Collective(_) => &[Kind::Collective],
-            Action::OneSided { .. } => &[Kind::OneSided],
-            Action::Access { .. } => &[Kind::Read, Kind::Write],
+        let kinds: &[LayerKind] = match event.action {
+            Action::Send(_) => &[LayerKind::PointToPoint],
+            Action::Collective(_) => &[LayerKind::Collective],
+            Action::OneSided { .. } => &[LayerKind::OneSided],
+            Action::Access { .. } => &[LayerKind::Read, LayerKind::Write],
             Action::Receive(_) | Action::Wait(_) | Action::Compute { .. } => &[],
         };
         for &kind in kinds {
@@ -88,17 +88,20 @@ pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<(SiteI
                     break;
                 }
                 if let Action::Access { owner, reads, writes, element_bytes } = &event.action {
-                    let count = product(weight, *if kind == Kind::Read { reads } else { writes }.at(lane));
+                    let count = product(weight, *if kind == LayerKind::Read { reads } else { writes }.at(lane));
                     let (source, destination) = (event.ranks[lane].0, owner.at(lane).0);
                     if count != Ok(0) {
-                        layer.add(Flow { source, destination, count, bytes: product(count, Ok(*element_bytes)) }, None);
+                        layer.add(
+                            LayerFlow { source, destination, count, bytes: product(count, Ok(*element_bytes)) },
+                            None,
+                        );
                     }
                     continue;
                 }
                 expander.flows(event, lane..lane + 1, weight, &mut |flow| {
                     let destination = flow.destination.map_or(traffic.size, |rank| rank.0);
                     let (count, bytes) = (flow.destination.and(flow.messages), flow.destination.and(flow.bytes));
-                    layer.add(Flow { source: flow.source.0, destination, count, bytes }, flow.destination.err());
+                    layer.add(LayerFlow { source: flow.source.0, destination, count, bytes }, flow.destination.err());
                 });
             }
             held += layer.flows.len();
@@ -129,7 +132,7 @@ impl Packer {
     }
 
     /// The flows must be sorted by source.
-    pub fn add(&mut self, flows: impl IntoIterator<Item = Flow>) {
+    pub fn add(&mut self, flows: impl IntoIterator<Item = LayerFlow>) {
         let mut previous = 0;
         for flow in flows {
             let distance = i64::from(flow.destination) - i64::from(flow.source);

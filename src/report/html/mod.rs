@@ -17,8 +17,8 @@ use crate::diagnostic::{Position, Result};
 use crate::ir::Program;
 use crate::phase::{Phase, Plan};
 use crate::traffic::{Action, CauseId, Expansion, Site, SiteId, Traffic};
-use layers::{Flow, Packer};
-use sources::{Files, Section};
+use layers::{LayerFlow, Packer};
+use sources::{Files, NamedSection};
 
 const SCRIPTS: [&str; 8] = [
     include_str!("text.js"),
@@ -34,7 +34,7 @@ const SCRIPTS: [&str; 8] = [
 /// More causes than these at one line say the same thing again.
 const MOST_CAUSES: usize = 3;
 
-pub struct Contents<'a> {
+pub struct ReportContents<'a> {
     pub title: String,
     pub subtitle: String,
     pub traffic: &'a Traffic,
@@ -50,7 +50,7 @@ pub struct Contents<'a> {
     pub delays: Vec<Delay>,
     pub delay_notes: Vec<String>,
     pub diff: Option<String>,
-    pub measured: Option<Measured<'a>>,
+    pub measured: Option<MeasuredRun<'a>>,
     /// Sentences that join the traffic's own findings, such as why a part is missing.
     pub findings: Vec<String>,
 }
@@ -67,7 +67,7 @@ pub struct Delay {
 }
 
 /// A real run, and how the prediction compares with it.
-pub struct Measured<'a> {
+pub struct MeasuredRun<'a> {
     pub traffic: &'a Traffic,
     /// As a heading.
     pub outcome: &'static str,
@@ -76,17 +76,17 @@ pub struct Measured<'a> {
 }
 
 /// What the page's data refers to by number or by order.
-struct Builder<'a> {
-    contents: &'a Contents<'a>,
+struct PageIndex<'a> {
+    contents: &'a ReportContents<'a>,
     files: Files,
     packer: Packer,
-    sections: Vec<Section>,
+    sections: Vec<NamedSection>,
     phases: FxHashMap<SiteId, u32>,
 }
 
-pub fn html(contents: &Contents) -> Result<String> {
+pub fn html(contents: &ReportContents) -> Result<String> {
     let phases = contents.plan.iter().flat_map(|(plan, _)| &plan.phases);
-    let mut builder = Builder {
+    let mut builder = PageIndex {
         contents,
         files: Files::default(),
         packer: Packer::default(),
@@ -96,7 +96,7 @@ pub fn html(contents: &Contents) -> Result<String> {
     // The page unpacks the flows in this order: predicted, measured, phases.
     let layers = builder.layers(contents.traffic, Some)?;
     let measured = match &contents.measured {
-        Some(Measured { traffic, outcome, comparison }) => {
+        Some(MeasuredRun { traffic, outcome, comparison }) => {
             let layers = builder.layers(traffic, |site| counterpart(contents.traffic, &traffic.sites[site]))?;
             json!({ "layers": layers, "outcome": outcome, "comparison": comparison })
         }
@@ -156,7 +156,7 @@ fn explanation(traffic: &Traffic, cause: CauseId) -> String {
     text + &remedy.map(|remedy| format!("\nTry {remedy}")).unwrap_or_default()
 }
 
-impl Builder<'_> {
+impl PageIndex<'_> {
     /// `predicted` gives the predicted site whose phase, buffer and connections a site of `traffic` shares.
     fn layers(&mut self, traffic: &Traffic, predicted: impl Fn(SiteId) -> Option<SiteId>) -> Result<Vec<Value>> {
         let mut described = Vec::new();
@@ -189,7 +189,7 @@ impl Builder<'_> {
 
     /// A phase's connections are packed as flows whose count is the slot plus one, or 0 without a circuit.
     fn phase(&mut self, phase: &Phase) -> Value {
-        self.packer.add(phase.connections.iter().map(|connection| Flow {
+        self.packer.add(phase.connections.iter().map(|connection| LayerFlow {
             source: connection.source.0,
             destination: connection.destination.0,
             count: Ok(connection.slot.map_or(0, |slot| u64::from(slot) + 1)),

@@ -20,7 +20,7 @@ const SOURCE_EXTENSIONS: [&str; 13] = ["c", "h", "i", "in", "inc", "def", "cc", 
 pub struct Files(IndexSet<Arc<Path>>);
 
 #[derive(Serialize)]
-pub struct Place {
+pub struct SourcePlace {
     file: usize,
     line: u32,
 }
@@ -32,8 +32,8 @@ pub struct File {
 }
 
 impl Files {
-    pub fn place(&mut self, position: &Position) -> Place {
-        Place { file: self.0.insert_full(position.file.clone()).0, line: position.line }
+    pub fn place(&mut self, position: &Position) -> SourcePlace {
+        SourcePlace { file: self.0.insert_full(position.file.clone()).0, line: position.line }
     }
 
     /// Names are given from the folder that all the files share.
@@ -56,19 +56,19 @@ fn read(path: &Path) -> Option<String> {
 }
 
 /// The statement after `#pragma mpiweave section NAME`.
-pub struct Section {
+pub struct NamedSection {
     pub name: String,
     file: Arc<Path>,
     lines: RangeInclusive<u32>,
 }
 
-impl Section {
+impl NamedSection {
     pub fn holds(&self, position: &Position) -> bool {
         self.lines.contains(&position.line) && position.file.ends_with(&self.file)
     }
 }
 
-pub fn sections(program: &Program) -> Vec<Section> {
+pub fn sections(program: &Program) -> Vec<NamedSection> {
     let mut sections = Vec::new();
     for (_, region) in program.regions.iter() {
         for pragma in &region.pragmas {
@@ -76,7 +76,7 @@ pub fn sections(program: &Program) -> Vec<Section> {
                 let first = program.sources.position(region.span);
                 let last = program.sources.position(Span { first: region.span.last, ..region.span });
                 let name = name.join(" ").trim_matches('"').to_owned();
-                sections.push(Section { name, file: first.file, lines: first.line..=last.line });
+                sections.push(NamedSection { name, file: first.file, lines: first.line..=last.line });
             }
         }
     }

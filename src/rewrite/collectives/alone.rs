@@ -14,10 +14,11 @@ impl Facts<'_> {
     pub fn may_need_peers(&self, statements: &[RegionId]) -> bool {
         let (program, entry) = (self.program, CfgNode::Enter(statements[0]));
         statements.iter().flat_map(|&it| program.instructions_in(it)).any(|id| {
-            let outputs = program[id].outputs().iter().map(|&it| Node::from(it));
-            let roots = program[id].inputs().into_iter().map(Node::from).chain(outputs);
+            let outputs = program[id].outputs().iter().map(|&it| DataNode::from(it));
+            let roots = program[id].inputs().into_iter().map(DataNode::from).chain(outputs);
             let datatype = MpiSite::at(program, id).filter(|it| it.is_plain() && it.element(self).is_none());
-            let is_risky = |node| matches!(node, Node::Expr(it) if self.is_risky(it, CfgNode::Instruction(id), entry));
+            let is_risky =
+                |node| matches!(node, DataNode::Expr(it) if self.is_risky(it, CfgNode::Instruction(id), entry));
             roots.flat_map(|root| program.nodes(root)).any(is_risky)
                 || datatype.is_some_and(|site| self.may_be_null(site.part(MessageArgument::Datatype), entry))
         })

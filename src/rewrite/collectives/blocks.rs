@@ -22,13 +22,13 @@ pub struct MessageEnds<'a> {
 pub enum Movement {
     Broadcast,
     /// A scatter or gather of equal blocks, in the order of the ranks from this pointer or array on.
-    Blocks(Node),
+    Blocks(DataNode),
     /// The same with blocks that start `index` elements from `base`. `tables` are the program's own arrays of
     /// counts and displacements, if it has them.
     Uneven {
-        base: Node,
+        base: DataNode,
         index: ExprId,
-        tables: Option<[Node; 2]>,
+        tables: Option<[DataNode; 2]>,
     },
     /// Into this variable, or into the array that starts here.
     Reduce(ReductionOp, Total),
@@ -37,7 +37,7 @@ pub enum Movement {
 #[derive(Clone, Copy)]
 pub enum Total {
     Scalar(PlaceId),
-    Array(Node),
+    Array(DataNode),
 }
 
 pub struct RootExchange<'a> {
@@ -61,13 +61,13 @@ pub struct Blocks<'a> {
 
 impl Facts<'_> {
     /// A pointer or an array within `node` that has the address `start`, and can be written outside the region.
-    pub fn base(&self, node: Node, start: Term, point: Point, region: RegionId) -> Option<Node> {
+    pub fn base(&self, node: DataNode, start: Term, point: Point, region: RegionId) -> Option<DataNode> {
         let types = &self.program.types;
         self.program.nodes(node).filter(|&part| self.is_invariant(part, region)).find(|&part| match part {
-            Node::Expr(expr) => {
+            DataNode::Expr(expr) => {
                 matches!(types[self.program[expr].ty], Type::Pointer(_)) && self.equals(self.term(expr, point), start)
             }
-            Node::Place(place) => {
+            DataNode::Place(place) => {
                 matches!(types[self.program[place].ty], Type::Array { .. })
                     && self.equals(self.address(place, point), start)
             }
@@ -75,14 +75,14 @@ impl Facts<'_> {
     }
 
     /// `base[index]` or `base + index`, with an `int` index and elements of that size.
-    fn indexed(&self, node: Node, bytes: u8) -> Option<(Node, ExprId)> {
+    fn indexed(&self, node: DataNode, bytes: u8) -> Option<(DataNode, ExprId)> {
         let (base, index, scale) = match node {
-            Node::Expr(expr) => match self.program[self.program.unconverted(expr)].kind {
+            DataNode::Expr(expr) => match self.program[self.program.unconverted(expr)].kind {
                 ExprKind::Offset { pointer, index, scale } => (pointer.into(), index, scale),
                 ExprKind::Address(place) | ExprKind::Load(place) => return self.indexed(place.into(), bytes),
                 _ => return None,
             },
-            Node::Place(place) => match self.program[place].kind {
+            DataNode::Place(place) => match self.program[place].kind {
                 PlaceKind::Element { base, index, scale } => (base.into(), index, scale),
                 PlaceKind::Deref(pointer) if !matches!(self.program[pointer].kind, ExprKind::Load(_)) => {
                     return self.indexed(pointer.into(), bytes);
@@ -224,7 +224,7 @@ impl<'a> Blocks<'a> {
         is_in_turn.then_some((source, point))
     }
 
-    fn even(&self, hub: MpiSite, node: Node, address: Term, point: Point) -> Verdict<Movement> {
+    fn even(&self, hub: MpiSite, node: DataNode, address: Term, point: Point) -> Verdict<Movement> {
         let facts = self.facts;
         let base = hub.element(facts).and_then(|element| {
             let block = facts.times(hub.value(facts, MessageArgument::Count), facts.number(element.bytes.into()));
@@ -286,7 +286,7 @@ impl<'a> Blocks<'a> {
         Ok(Movement::Uneven {
             base,
             index,
-            tables: table(hub.part(MessageArgument::Count)).zip(table(index)).map(<[Node; 2]>::from),
+            tables: table(hub.part(MessageArgument::Count)).zip(table(index)).map(<[DataNode; 2]>::from),
         })
     }
 

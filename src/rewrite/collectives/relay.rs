@@ -99,7 +99,7 @@ impl<'a> Relay<'a> {
         })
     }
 
-    fn is_invariant(&self, node: impl Into<Node> + Copy) -> bool {
+    fn is_invariant(&self, node: impl Into<DataNode> + Copy) -> bool {
         self.window.statements.iter().all(|&statement| self.facts.is_invariant(node, statement))
     }
 

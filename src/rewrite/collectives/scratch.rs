@@ -71,8 +71,8 @@ impl CombinedMessage<'_> {
             Total::Array(base) => base,
         };
         let ty = match base {
-            Node::Expr(expr) => program[program.unconverted(expr)].ty,
-            Node::Place(place) => program[place].ty,
+            DataNode::Expr(expr) => program[program.unconverted(expr)].ty,
+            DataNode::Place(place) => program[place].ty,
         };
         let bytes = self.site.element(self.text.facts).map(|it| it.bytes);
         let is_typed = matches!(program.types[ty], Type::Pointer(item) | Type::Array { element: item, .. }

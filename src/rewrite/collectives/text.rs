@@ -96,11 +96,11 @@ impl CallWriter<'_> {
         statement.span.first == site.span.first && statement.span.last == site.span.last + 1
     }
 
-    pub fn node(&self, node: impl Into<Node>) -> Verdict<String> {
+    pub fn node(&self, node: impl Into<DataNode>) -> Verdict<String> {
         let node = node.into();
         let span = match node {
-            Node::Expr(expr) => self.facts.program[expr].span,
-            Node::Place(place) => self.facts.program[place].span,
+            DataNode::Expr(expr) => self.facts.program[expr].span,
+            DataNode::Place(place) => self.facts.program[place].span,
         };
         let written = self.loaded.locate(span).and_then(|it| String::from_utf8(it.text().to_vec()).ok());
         let is_plain = |text: &String| !text.contains(['\n', '=']) && !text.contains("++") && !text.contains("--");
@@ -126,8 +126,8 @@ impl CallWriter<'_> {
             .iter()
             .flat_map(|it| [it.argument(crate::mpi::Role::Source), it.argument(crate::mpi::Role::Destination)]);
         let exprs = peers.flatten().chain(conditions).flat_map(|it| program.nodes(it)).filter_map(|node| match node {
-            Node::Expr(expr) => Some(program.unconverted(expr)),
-            Node::Place(_) => None,
+            DataNode::Expr(expr) => Some(program.unconverted(expr)),
+            DataNode::Place(_) => None,
         });
         let can_name = |variable, span| self.loaded.is_visible(variable, span) && !(self.may_lose_value)(variable);
         let is_usable = |expr: ExprId, &(span, point): &(Span, CfgNode)| {

@@ -20,7 +20,7 @@ use super::round::Round;
 use super::{Obstacle, PassOutcome, Refusal, Rule, Transformation};
 use crate::diagnostic::Result;
 use crate::flow::mpi_callee;
-use crate::front::{Held, Loaded, Location, Switch, Variations, Widened};
+use crate::front::{ConfigurationSwitch, HeldSwitches, Loaded, Location, Variations, Widened};
 use crate::ir::{Body, ExprKind, RegionKind, Span, UnaryOp};
 use crate::mpi;
 use crate::source::{Edit, guarded, words};
@@ -37,7 +37,7 @@ pub type Rejection = (Transformation, Ruling);
 /// What one run of the pass may rely on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Premises {
-    held: Held,
+    held: HeldSwitches,
     /// Files outside the program may run the code, from a `main` of their own.
     is_library: bool,
 }
@@ -183,19 +183,25 @@ impl ConfigurationProver<'_> {
     }
 
     /// The transformation under an `#if` of the held switches that its place does not imply.
-    fn tested(&self, mut transformation: Transformation, stretch: &EditScope, held: &Held) -> Judged<Transformation> {
+    fn tested(
+        &self,
+        mut transformation: Transformation,
+        stretch: &EditScope,
+        held: &HeldSwitches,
+    ) -> Judged<Transformation> {
         let all = held.iter().flat_map(|(&unit, own)| own.iter().map(move |&switch| (unit, switch)));
-        let open: Vec<(u32, Switch)> =
+        let open: Vec<(u32, ConfigurationSwitch)> =
             all.filter(|(unit, it)| stretch.implied.get(unit).is_none_or(|own| !own.contains(it))).collect();
         if open.is_empty() {
             return Ok(transformation);
         }
         let untestable = || refusal("it is right only in this configuration, which no `#if` at the edits can test");
         let (file, start) = stretch.start.clone().ok_or_else(untestable)?;
-        let test = |&(unit, switch): &(u32, Switch)| {
+        let test = |&(unit, switch): &(u32, ConfigurationSwitch)| {
             Some((switch, self.variations.test(switch, start).filter(|_| unit == start.unit)?))
         };
-        let tests: Vec<(Switch, &str)> = open.iter().map(test).collect::<Option<_>>().ok_or_else(untestable)?;
+        let tests: Vec<(ConfigurationSwitch, &str)> =
+            open.iter().map(test).collect::<Option<_>>().ok_or_else(untestable)?;
         let unknown_at = |offset: usize| {
             let around = self.variations.around(start.unit, &file.path, offset);
             tests.iter().filter(|it| !around.contains(&it.0)).map(|it| it.1).collect()
@@ -232,13 +238,13 @@ impl ConfigurationProver<'_> {
             return Ok(Err(verdict));
         }
         let (mut all, near) = self.variations.switches(host);
-        let is_free = |it: &Switch| {
+        let is_free = |it: &ConfigurationSwitch| {
             self.variations.test(*it, start).is_some()
                 && least.held.get(&start.unit).is_none_or(|held| !held.contains(it))
         };
-        let near: Vec<Switch> = all[..near].iter().copied().filter(is_free).collect();
+        let near: Vec<ConfigurationSwitch> = all[..near].iter().copied().filter(is_free).collect();
         all.retain(is_free);
-        let attempt = |this: &mut Self, switches: &[Switch]| {
+        let attempt = |this: &mut Self, switches: &[ConfigurationSwitch]| {
             let mut premises = least.clone();
             premises.held.entry(start.unit).or_default().extend(switches);
             if switches.is_empty() { Ok(Err(verdict.clone())) } else { this.attempt(wanted, &premises) }

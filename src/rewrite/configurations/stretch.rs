@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Outsiders;
-use crate::front::{Held, Location, Switch, Variations};
+use crate::front::{ConfigurationSwitch, HeldSwitches, Location, Variations};
 use crate::ir::{FunctionId, Span, Storage};
 use crate::rewrite::Transformation;
 use crate::rewrite::round::Round;
@@ -20,9 +20,9 @@ pub struct EditScope {
     /// Of those functions.
     pub spans: Vec<Span>,
     /// What must hold for all edits to be compiled, and with MPI's own names.
-    pub needed: Held,
+    pub needed: HeldSwitches,
     /// What holds wherever any of them is compiled.
-    pub implied: Held,
+    pub implied: HeldSwitches,
     /// If they all lie in one file of one unit, that file and a token before the first.
     pub start: Option<(Arc<SourceFile>, Span)>,
     /// Files outside the program may run the edited code.
@@ -108,12 +108,14 @@ impl<'a> Functions<'a> {
             let unit = program[function].span.unit;
             [edit.bytes.start, edit.bytes.end].map(|offset| (unit, variations.around(unit, &edit.file, offset)))
         });
-        let (ends, mut needed, mut implied): (Vec<(u32, BTreeSet<Switch>)>, Held, Held) =
-            (ends.collect(), Held::new(), Held::new());
-        let test = |unit: u32, switch: Switch| variations.test(switch, Span { unit, first: u32::MAX, last: u32::MAX });
+        let (ends, mut needed, mut implied): (Vec<(u32, BTreeSet<ConfigurationSwitch>)>, HeldSwitches, HeldSwitches) =
+            (ends.collect(), HeldSwitches::new(), HeldSwitches::new());
+        let test = |unit: u32, switch: ConfigurationSwitch| {
+            variations.test(switch, Span { unit, first: u32::MAX, last: u32::MAX })
+        };
         for (unit, around) in &ends {
-            let is_everywhere = |&&switch: &&Switch| {
-                let is_alike = |other_unit: u32, other: Switch| match other_unit == *unit {
+            let is_everywhere = |&&switch: &&ConfigurationSwitch| {
+                let is_alike = |other_unit: u32, other: ConfigurationSwitch| match other_unit == *unit {
                     true => other == switch,
                     false => test(*unit, switch).is_some_and(|own| test(other_unit, other) == Some(own)),
                 };

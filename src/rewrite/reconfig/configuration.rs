@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::HEADER;
 use super::block::CircuitBlock;
 use super::insertion::BlockSpot;
-use crate::front::{MacroLine, MacroSource, Meaning};
+use crate::front::{MacroLine, MacroSource, NameMeaning};
 use crate::ir::{BinaryOp, FunctionId, RegionId, Span, Storage, VariableId};
 use crate::rewrite::{Context, Rule};
 use crate::source::{
@@ -257,7 +257,10 @@ impl<'a> Configuration<'a> {
         let declaration = tokens.rsplit(|it| ends(it.kind)).next().unwrap_or_default();
         let is_plain = |name: &str| {
             !loaded.is_macro(name, span)
-                && matches!(loaded.meaning(name, span), None | Some(Meaning::Variable(_) | Meaning::Function(_)))
+                && matches!(
+                    loaded.meaning(name, span),
+                    None | Some(NameMeaning::Variable(_) | NameMeaning::Function(_))
+                )
         };
         declaration.first().is_some_and(|first| {
             first.kind == TokenKind::Identifier

@@ -66,7 +66,7 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
         return Ok(outcome);
     }
     let planning =
-        phase::Options { network: &options.network, expansion: options.expansion, strategy: options.strategy };
+        phase::PlanOptions { network: &options.network, expansion: options.expansion, strategy: options.strategy };
     let mut planned = None;
     if let Some((run, traffic)) = context.planned_traffic(|| _ = LazyCell::force(&dynamic))? {
         let plan = phase::plan(&traffic, Some(context.program), planning)?;

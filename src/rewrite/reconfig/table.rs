@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::code::BlockCode;
-use crate::phase::Connection;
+use crate::phase::RankConnection;
 
 /// A longer table would swamp the program's own text.
 const MOST_ROWS: usize = 2000;
@@ -33,7 +33,7 @@ fn compress(ranks: &[u32]) -> Vec<RankRuns> {
     all
 }
 
-fn rows(connections: &[Connection], with_bytes: bool) -> Vec<String> {
+fn rows(connections: &[RankConnection], with_bytes: bool) -> Vec<String> {
     let mut sources = BTreeMap::<(i64, Option<u64>), Vec<u32>>::new();
     for connection in connections.iter().filter(|connection| connection.slot.is_some()) {
         let offset = i64::from(connection.destination.0) - i64::from(connection.source.0);
@@ -52,7 +52,7 @@ fn rows(connections: &[Connection], with_bytes: bool) -> Vec<String> {
 }
 
 /// `None` if no connection has a circuit, or the table is too long. Volumes go first if that makes it fit.
-pub fn code(connections: &[Connection], ranks: u32, name: &str) -> Option<BlockCode> {
+pub fn code(connections: &[RankConnection], ranks: u32, name: &str) -> Option<BlockCode> {
     let mut choices = [true, false].into_iter().map(|with_bytes| rows(connections, with_bytes));
     let rows = choices.find(|rows| (1..=MOST_ROWS).contains(&rows.len()))?;
     let mut lines = vec![(0, format!("static const mpiweave_row {name}[] = {{"))];

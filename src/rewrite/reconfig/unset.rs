@@ -2,7 +2,9 @@
 //!
 //! A block reads a variable only under the conditions under which the program will, but GCC often cannot see that.
 
-use crate::ir::{ExprKind, InstructionId, InstructionKind, Node, PlaceKind, RegionId, RegionKind, Storage, VariableId};
+use crate::ir::{
+    DataNode, ExprKind, InstructionId, InstructionKind, PlaceKind, RegionId, RegionKind, Storage, VariableId,
+};
 use crate::rewrite::Context;
 
 pub fn may_look_unset(context: &Context, variable: VariableId, statement: RegionId) -> bool {
@@ -18,7 +20,7 @@ pub fn may_look_unset(context: &Context, variable: VariableId, statement: Region
     let takes_address = |id: InstructionId| {
         let mut nodes = program[id].inputs().into_iter().flat_map(|input| program.nodes(input));
         nodes.any(
-            |node| matches!(node, Node::Expr(it) if matches!(program[it].kind, ExprKind::Address(it) if is_own(it))),
+            |node| matches!(node, DataNode::Expr(it) if matches!(program[it].kind, ExprKind::Address(it) if is_own(it))),
         )
     };
     // The compiler knows nothing of what a library does with an address.

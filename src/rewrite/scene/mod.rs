@@ -203,14 +203,14 @@ impl<'a> Scene<'a> {
     /// Every variable that a region names.
     pub fn variables(&self, region: RegionId) -> Vec<VariableId> {
         let program = self.program;
-        let mut nodes: Vec<Node> =
-            program.regions_in(region).filter_map(|it| program[it].expr()).map(Node::from).collect();
+        let mut nodes: Vec<DataNode> =
+            program.regions_in(region).filter_map(|it| program[it].expr()).map(DataNode::from).collect();
         for instruction in program.instructions_in(region).map(|it| &program[it]) {
             nodes.extend(
                 instruction
                     .inputs()
                     .into_iter()
-                    .map(Node::from)
+                    .map(DataNode::from)
                     .chain(instruction.outputs().iter().map(|&it| it.into())),
             );
         }

@@ -55,7 +55,7 @@ impl<'a> Reductions<'a> {
     }
 
     /// Whether two values are computed alike from the same variables, or two places are found alike.
-    fn are_same(&self, one: impl Into<Node>, other: impl Into<Node>) -> bool {
+    fn are_same(&self, one: impl Into<DataNode>, other: impl Into<DataNode>) -> bool {
         self.program.are_equal(one.into(), other.into(), &|one, other| {
             one == other
                 || self

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::bytes::{Bytes, Damage, Parsed, read_file};
-use super::coverage::Stop;
+use super::bytes::{ByteReader, Damage, Decoded, read_file};
+use super::coverage::UnfinishedRanks;
 use super::places::describe;
-use super::symbols::Symbols;
+use super::symbols::Symbolizer;
 use super::timeline::{LONGEST_TIME, Nanoseconds, Timeline, checked_time};
 use super::{Trace, files_in, ranks_text};
 use crate::diagnostic::{Diagnostic, Result};
@@ -46,7 +46,7 @@ impl Header<'_> {
         if !MAGIC.starts_with(&data[..data.len().min(MAGIC.len())]) {
             return Err(Diagnostic::error(format!("{name} was not written by mpiweave's recorder")));
         }
-        let fields = |bytes: &mut Bytes<'a>| -> Parsed<(u64, Header<'a>)> {
+        let fields = |bytes: &mut ByteReader<'a>| -> Decoded<(u64, Header<'a>)> {
             bytes.take(MAGIC.len() as u64)?;
             let mut next = |width| bytes.little_endian(width);
             let (version, rank, size, inside) = (next(4)?, next(4)?, next(4)?, next(4)?);
@@ -54,7 +54,7 @@ impl Header<'_> {
             let host = bytes.take((HEADER_BYTES - bytes.offset) as u64)?;
             Ok((version, Header { rank, size, inside, length, began, date, finished, host }))
         };
-        let (version, header) = fields(&mut Bytes::new(data)).map_err(|_| truncated(HEADER_BYTES as u64))?;
+        let (version, header) = fields(&mut ByteReader::new(data)).map_err(|_| truncated(HEADER_BYTES as u64))?;
         if version != VERSION {
             let message = format!("{name} is in version {version} of the trace format; this mpiweave reads {VERSION}");
             return Err(Diagnostic::error(message).with_note("read it with the mpiweave that recorded it"));
@@ -100,14 +100,14 @@ pub fn read(folder: &Path) -> Result<Trace> {
 }
 
 /// Hands over one timeline at a time, and returns the rest of the trace with the source lines that it used.
-pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trace, Symbols)> {
+pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trace, Symbolizer)> {
     let mut files: Vec<(u32, PathBuf)> =
         files_in(folder)?.into_iter().filter_map(|file| Some((rank_of(&file)?, file))).collect();
     files.sort();
     if files.is_empty() {
         return Err(super::not_a_trace(folder));
     }
-    let mut symbols = Symbols::open(folder)?;
+    let mut symbols = Symbolizer::open(folder)?;
     let mut communicators = Communicators::new(files.len() as u32);
     let mut clocks = Clocks::default();
     let (mut unfinished, mut gaps) = (IndexMap::<Option<SiteId>, Vec<u32>>::new(), Vec::new());
@@ -116,7 +116,7 @@ pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trac
         let header = Header::read(file, &data)?;
         check_ranks(folder, &files, *rank, &header)?;
         let (clock, began, ended) = clocks.place(&header).map_err(|damage| damage.in_file(file, 0))?;
-        let mut bytes = Bytes::new(&data[..header.length as usize]);
+        let mut bytes = ByteReader::new(&data[..header.length as usize]);
         bytes.offset = HEADER_BYTES;
         let mut records = Records::new(*rank, began, &mut symbols, &mut communicators);
         records.read(&mut bytes).map_err(|damage| damage.in_file(file, bytes.offset))?;
@@ -128,8 +128,10 @@ pub fn read_ranks(folder: &Path, mut take: impl FnMut(Timeline)) -> Result<(Trac
         take(records.builder.finish(clock, began, ended));
     }
     let mut trace = Trace { warnings: symbols.warnings(), sites: symbols.take_sites(), ..Trace::default() };
-    let stop =
-        |(site, ranks): (Option<SiteId>, _)| Stop { ranks, inside: site.map(|site| describe(&trace.sites[site])) };
+    let stop = |(site, ranks): (Option<SiteId>, _)| UnfinishedRanks {
+        ranks,
+        inside: site.map(|site| describe(&trace.sites[site])),
+    };
     trace.coverage.unfinished = unfinished.into_iter().map(stop).collect();
     if !trace.coverage.unfinished.is_empty() {
         trace.warnings.push(cut_off(&trace.coverage.unfinished));
@@ -161,11 +163,12 @@ fn check_ranks(folder: &Path, files: &[(u32, PathBuf)], rank: u32, header: &Head
 }
 
 /// Says where the ranks that never reached `MPI_Finalize` were: after a deadlock, that is what the user wants.
-fn cut_off(stops: &[Stop]) -> Diagnostic {
+fn cut_off(stops: &[UnfinishedRanks]) -> Diagnostic {
     let mut ranks: Vec<u32> = stops.iter().flat_map(|stop| &stop.ranks).copied().collect();
     ranks.sort_unstable();
     let warning = Diagnostic::warning(format!("the trace ends before MPI_Finalize on {}", ranks_text(&ranks)));
-    Stop::sentences(stops).fold(warning.with_note("it holds every call that had returned"), Diagnostic::with_note)
+    UnfinishedRanks::sentences(stops)
+        .fold(warning.with_note("it holds every call that had returned"), Diagnostic::with_note)
 }
 
 /// The ranks of a host share its monotonic clock. Hosts are set against each other by their dates.
@@ -178,7 +181,7 @@ struct Clocks {
 
 impl Clocks {
     /// The rank's clock, and when it began and ended.
-    fn place(&mut self, header: &Header) -> Parsed<(u32, Nanoseconds, Nanoseconds)> {
+    fn place(&mut self, header: &Header) -> Decoded<(u32, Nanoseconds, Nanoseconds)> {
         let first_date = *self.first_date.get_or_insert(header.date);
         // A host whose date is not set is years off. Messages will then have to align it.
         let ahead = Some(i128::from(header.date) - i128::from(first_date));

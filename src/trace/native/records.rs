@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::trace::Communicator;
-use crate::trace::bytes::{Bytes, Damage, Parsed};
-use crate::trace::symbols::{Address, Module, Symbols};
-use crate::trace::timeline::{Builder, Call, Event, Kind, MOST_EVENTS, Nanoseconds, checked_time};
+use crate::trace::RecordedCommunicator;
+use crate::trace::bytes::{ByteReader, Damage, Decoded};
+use crate::trace::symbols::{CodeAddress, Module, Symbolizer};
+use crate::trace::timeline::{
+    MOST_EVENTS, Nanoseconds, RecordedCall, RecordedEvent, RecordedKind, TimelineBuilder, checked_time,
+};
 use crate::traffic::{CollectiveKind, Share, SiteId, WorldRank};
 
 const MODULE: u8 = 1;
@@ -43,17 +45,17 @@ const COLLECTIVES: [CollectiveKind; 11] = {
 };
 
 /// Members as runs of (count, first, stride).
-type Runs = Vec<(u64, i64, i64)>;
+type StridedMembers = Vec<(u64, i64, i64)>;
 
 /// What all members call a communicator: its parent's context, its groups, and which such child it is.
-type Identity = (u64, [Runs; 2], u32);
+type Identity = (u64, [StridedMembers; 2], u32);
 
 /// What each start of a persistent request repeats: an event, and its shares if it lists them.
-type Template = (Event, Option<Arc<[Share]>>);
+type PersistentTemplate = (RecordedEvent, Option<Arc<[Share]>>);
 
 /// The communicators of all ranks.
 pub struct Communicators {
-    pub list: Vec<Communicator>,
+    pub list: Vec<RecordedCommunicator>,
     /// Whether some member is not of this job. Messages to such members are left out.
     pub reach_outside: bool,
     known: FxHashMap<Identity, Option<u32>>,
@@ -62,11 +64,11 @@ pub struct Communicators {
 
 impl Communicators {
     pub fn new(size: u32) -> Communicators {
-        let world = Communicator { members: (0..size).map(WorldRank).collect(), remote: None, context: 0 };
+        let world = RecordedCommunicator { members: (0..size).map(WorldRank).collect(), remote: None, context: 0 };
         Communicators { list: vec![world], reach_outside: false, known: FxHashMap::default(), size }
     }
 
-    fn expand(&self, runs: &Runs) -> Parsed<Option<Vec<WorldRank>>> {
+    fn expand(&self, runs: &StridedMembers) -> Decoded<Option<Vec<WorldRank>>> {
         let mut members = Vec::new();
         for &(count, first, stride) in runs {
             for step in 0..count {
@@ -83,7 +85,7 @@ impl Communicators {
         Ok(Some(members))
     }
 
-    fn intern(&mut self, identity: Identity) -> Parsed<Option<u32>> {
+    fn intern(&mut self, identity: Identity) -> Decoded<Option<u32>> {
         if let Some(&known) = self.known.get(&identity) {
             return Ok(known);
         }
@@ -91,7 +93,7 @@ impl Communicators {
         let mirror = self.known.get(&(*parent, [remote.clone(), local.clone()], *ordinal)).copied().flatten();
         let number = self.expand(local)?.zip(self.expand(remote)?).map(|(members, remote)| {
             let (number, remote) = (self.list.len() as u32, Some(remote).filter(|remote| !remote.is_empty()));
-            self.list.push(Communicator { members, remote, context: mirror.unwrap_or(number) });
+            self.list.push(RecordedCommunicator { members, remote, context: mirror.unwrap_or(number) });
             number
         });
         self.reach_outside |= number.is_none();
@@ -101,39 +103,39 @@ impl Communicators {
 }
 
 pub struct Records<'a> {
-    pub builder: Builder,
+    pub builder: TimelineBuilder,
     rank: WorldRank,
-    symbols: &'a mut Symbols,
+    symbols: &'a mut Symbolizer,
     all_communicators: &'a mut Communicators,
     modules: Vec<usize>,
     sites: Vec<SiteId>,
     communicators: Vec<Option<u32>>,
     /// The peers of each communicator that reaches outside the job, by its number.
-    mixed: FxHashMap<u64, Runs>,
-    children: FxHashMap<(u64, [Runs; 2]), u32>,
-    persistent: FxHashMap<u64, Template>,
+    mixed: FxHashMap<u64, StridedMembers>,
+    children: FxHashMap<(u64, [StridedMembers; 2]), u32>,
+    persistent: FxHashMap<u64, PersistentTemplate>,
     lists: FxHashSet<Arc<[Share]>>,
-    call: Option<Call>,
+    call: Option<RecordedCall>,
     thread: u8,
     last_end: Nanoseconds,
     last_request: u64,
 }
 
-fn text<'a>(bytes: &mut Bytes<'a>) -> Parsed<&'a [u8]> {
+fn text<'a>(bytes: &mut ByteReader<'a>) -> Decoded<&'a [u8]> {
     let length = bytes.varint()?;
     bytes.take(length)
 }
 
 /// The `number`th, from 1.
-fn numbered<T: Copy>(list: &[T], number: u64, damage: &'static str) -> Parsed<T> {
+fn numbered<T: Copy>(list: &[T], number: u64, damage: &'static str) -> Decoded<T> {
     number.checked_sub(1).and_then(|index| list.get(usize::try_from(index).ok()?)).copied().ok_or(Damage(damage))
 }
 
-fn tag(bytes: &mut Bytes) -> Parsed<Option<i32>> {
+fn tag(bytes: &mut ByteReader) -> Decoded<Option<i32>> {
     bytes.varint()?.checked_sub(1).map(i32::try_from).transpose().map_err(|_| Damage("a tag is out of range"))
 }
 
-fn runs(bytes: &mut Bytes) -> Parsed<Runs> {
+fn runs(bytes: &mut ByteReader) -> Decoded<StridedMembers> {
     let mut runs = Vec::new();
     while let count @ 1.. = bytes.varint()? {
         runs.push((count, bytes.signed_varint()?, bytes.signed_varint()?));
@@ -142,9 +144,9 @@ fn runs(bytes: &mut Bytes) -> Parsed<Runs> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(rank: u32, began: Nanoseconds, symbols: &'a mut Symbols, all: &'a mut Communicators) -> Records<'a> {
+    pub fn new(rank: u32, began: Nanoseconds, symbols: &'a mut Symbolizer, all: &'a mut Communicators) -> Records<'a> {
         Records {
-            builder: Builder::default(),
+            builder: TimelineBuilder::default(),
             rank: WorldRank(rank),
             symbols,
             all_communicators: all,
@@ -162,7 +164,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    pub fn read(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    pub fn read(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         while !bytes.rest().is_empty() {
             let first = bytes.byte()?;
             match first & KIND_BITS {
@@ -171,13 +173,13 @@ impl<'a> Records<'a> {
                 COMMUNICATOR => self.define_communicator(bytes)?,
                 THREAD => self.thread = bytes.varint()?.min(u8::MAX.into()) as u8,
                 CALL => self.begin_call(bytes)?,
-                SEND => self.message(bytes, Kind::Send, first)?,
-                RECEIVE => self.message(bytes, Kind::Receive, first)?,
-                PROBE => self.message(bytes, Kind::Probe, first)?,
+                SEND => self.message(bytes, RecordedKind::Send, first)?,
+                RECEIVE => self.message(bytes, RecordedKind::Receive, first)?,
+                PROBE => self.message(bytes, RecordedKind::Probe, first)?,
                 COLLECTIVE => self.collective(bytes, first)?,
-                PUT => self.access(bytes, Kind::Put)?,
-                GET => self.access(bytes, Kind::Get)?,
-                ACCUMULATE => self.access(bytes, Kind::Accumulate)?,
+                PUT => self.access(bytes, RecordedKind::Put)?,
+                GET => self.access(bytes, RecordedKind::Get)?,
+                ACCUMULATE => self.access(bytes, RecordedKind::Accumulate)?,
                 START => self.start(bytes)?,
                 COMPLETE => self.complete(bytes)?,
                 CANCELLED => {
@@ -198,32 +200,32 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    pub fn site(&self, number: u64) -> Parsed<SiteId> {
+    pub fn site(&self, number: u64) -> Decoded<SiteId> {
         numbered(&self.sites, number, "a call has a site that is not defined")
     }
 
-    fn call(&self) -> Parsed<Call> {
+    fn call(&self) -> Decoded<RecordedCall> {
         self.call.ok_or(Damage("an event stands outside any call"))
     }
 
-    fn communicator(&self, number: u64) -> Parsed<Option<u32>> {
+    fn communicator(&self, number: u64) -> Decoded<Option<u32>> {
         numbered(&self.communicators, number, "a communicator is not defined")
     }
 
-    fn request(&mut self, bytes: &mut Bytes) -> Parsed<u64> {
+    fn request(&mut self, bytes: &mut ByteReader) -> Decoded<u64> {
         self.last_request = self.last_request.wrapping_add_signed(bytes.signed_varint()?);
         Ok(self.last_request)
     }
 
     /// The world rank of the `number`th peer in a communicator, or none for 0.
-    fn peer(&self, communicator: Option<u32>, number: u64) -> Parsed<Option<WorldRank>> {
+    fn peer(&self, communicator: Option<u32>, number: u64) -> Decoded<Option<WorldRank>> {
         let Some(communicator) = communicator.filter(|_| number > 0) else { return Ok(None) };
         let peers = self.all_communicators.list[communicator as usize].peers();
         numbered(peers, number, "a peer is not in its communicator").map(Some)
     }
 
     /// The same for a communicator that may reach outside the job. None for a peer out there.
-    fn peer_in_job(&self, communicator: u64, number: u64) -> Parsed<Option<WorldRank>> {
+    fn peer_in_job(&self, communicator: u64, number: u64) -> Decoded<Option<WorldRank>> {
         let Some(runs) = self.mixed.get(&communicator) else {
             return self.peer(self.communicator(communicator)?, number);
         };
@@ -238,27 +240,27 @@ impl<'a> Records<'a> {
         Err(Damage("a peer is not in its communicator"))
     }
 
-    fn define_module(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn define_module(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let (size, modified) = (bytes.varint()?, bytes.varint()?);
         let path = OsStr::from_bytes(text(bytes)?).into();
         self.modules.push(self.symbols.module(Module { path, size, modified }));
         Ok(())
     }
 
-    fn define_site(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn define_site(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let operation = std::str::from_utf8(text(bytes)?).map_err(|_| Damage("a call's name is not text"))?;
         let mut path = Vec::new();
         for _ in 0..bytes.varint()? {
             let module = Some(bytes.varint()?).filter(|&number| number > 0);
             let module = module.map(|number| numbered(&self.modules, number, "a module is not defined")).transpose()?;
-            path.push(Address { module, offset: bytes.varint()? });
+            path.push(CodeAddress { module, offset: bytes.varint()? });
         }
         path.reverse();
         self.sites.push(self.symbols.site(operation, path));
         Ok(())
     }
 
-    fn define_communicator(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn define_communicator(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let parent = match bytes.varint()? {
             parent @ (0 | WINDOW) => !parent,
             number => {
@@ -277,20 +279,20 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    fn begin_call(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn begin_call(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let site = self.site(bytes.varint()?)?;
         let start = checked_time(i128::from(self.last_end) + i128::from(bytes.signed_varint()?))?;
         self.last_end = checked_time(i128::from(start) + i128::from(bytes.varint()?))?;
-        self.call = Some(Call { site, thread: self.thread, start, end: self.last_end });
+        self.call = Some(RecordedCall { site, thread: self.thread, start, end: self.last_end });
         Ok(())
     }
 
-    fn optional_request(&mut self, bytes: &mut Bytes, first: u8) -> Parsed<Option<u64>> {
+    fn optional_request(&mut self, bytes: &mut ByteReader, first: u8) -> Decoded<Option<u64>> {
         (first & (IMMEDIATE | PERSISTENT) != 0).then(|| self.request(bytes)).transpose()
     }
 
     /// Adds the event, or keeps it for each start if its request is persistent.
-    fn issue(&mut self, event: Event, shares: Option<Arc<[Share]>>, request: Option<u64>, first: u8) {
+    fn issue(&mut self, event: RecordedEvent, shares: Option<Arc<[Share]>>, request: Option<u64>, first: u8) {
         match request {
             Some(handle) if first & PERSISTENT != 0 => _ = self.persistent.insert(handle, (event, shares)),
             _ => {
@@ -300,10 +302,10 @@ impl<'a> Records<'a> {
         }
     }
 
-    fn message(&mut self, bytes: &mut Bytes, kind: Kind, first: u8) -> Parsed<()> {
+    fn message(&mut self, bytes: &mut ByteReader, kind: RecordedKind, first: u8) -> Decoded<()> {
         let number = bytes.varint()?;
         let (communicator, peer) = (self.communicator(number)?, self.peer_in_job(number, bytes.varint()?)?);
-        let mut event = Event::new(self.call()?, kind).with(peer, tag(bytes)?, Some(bytes.varint()?));
+        let mut event = RecordedEvent::new(self.call()?, kind).with(peer, tag(bytes)?, Some(bytes.varint()?));
         event.buffer = bytes.little_endian(2)? as u16;
         let request = self.optional_request(bytes, first)?;
         if communicator.is_some() || peer.is_some() {
@@ -312,7 +314,7 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    fn collective(&mut self, bytes: &mut Bytes, first: u8) -> Parsed<()> {
+    fn collective(&mut self, bytes: &mut ByteReader, first: u8) -> Decoded<()> {
         let communicator = self.communicator(bytes.varint()?)?;
         let kind = numbered(&COLLECTIVES, bytes.varint()?.saturating_add(1), "a collective is of no known kind")?;
         let root = match bytes.varint()? {
@@ -325,7 +327,7 @@ impl<'a> Records<'a> {
             0 => (bytes.varint()?, None),
             _ => self.shares(bytes, communicator).map(|(total, shares)| (total, Some(shares)))?,
         };
-        let event = Event::new(self.call()?, Kind::Collective(kind));
+        let event = RecordedEvent::new(self.call()?, RecordedKind::Collective(kind));
         match communicator {
             Some(id) => self.issue(event.on(id).with(root, None, Some(block)), shares, request, first),
             // The library's algorithm runs over other jobs' ranks too, so what stays within this job is unknown.
@@ -335,7 +337,7 @@ impl<'a> Records<'a> {
     }
 
     /// With their sum. A loop repeats its lists, so equal ones are kept once.
-    fn shares(&mut self, bytes: &mut Bytes, communicator: Option<u32>) -> Parsed<(u64, Arc<[Share]>)> {
+    fn shares(&mut self, bytes: &mut ByteReader, communicator: Option<u32>) -> Decoded<(u64, Arc<[Share]>)> {
         let (mut total, mut shares) = (0u64, Vec::new());
         while let number @ 1.. = bytes.varint()? {
             let (destination, amount) = (self.peer(communicator, number)?, bytes.varint()?);
@@ -347,16 +349,16 @@ impl<'a> Records<'a> {
         Ok((total, shares))
     }
 
-    fn access(&mut self, bytes: &mut Bytes, kind: Kind) -> Parsed<()> {
+    fn access(&mut self, bytes: &mut ByteReader, kind: RecordedKind) -> Decoded<()> {
         let target = self.peer_in_job(bytes.varint()?, bytes.varint()?)?;
-        let event = Event::new(self.call()?, kind).with(target, None, Some(bytes.varint()?));
+        let event = RecordedEvent::new(self.call()?, kind).with(target, None, Some(bytes.varint()?));
         if target.is_some() {
             self.builder.push(event, None);
         }
         Ok(())
     }
 
-    fn start(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn start(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let handle = self.request(bytes)?;
         if let Some((event, shares)) = self.persistent.get(&handle).cloned() {
             self.issue(event.during(self.call()?), shares, Some(handle), IMMEDIATE);
@@ -365,11 +367,12 @@ impl<'a> Records<'a> {
     }
 
     /// Only a receive's status means anything. It settles the wildcards, and tells the message's size.
-    fn complete(&mut self, bytes: &mut Bytes) -> Parsed<()> {
+    fn complete(&mut self, bytes: &mut ByteReader) -> Decoded<()> {
         let handle = self.request(bytes)?;
         let (source, tag, size) = (bytes.varint()?, tag(bytes)?, bytes.varint()?);
         let call = self.call()?;
-        let Some(receive) = self.builder.complete(handle, call).filter(|event| event.kind == Kind::Receive) else {
+        let Some(receive) = self.builder.complete(handle, call).filter(|event| event.kind == RecordedKind::Receive)
+        else {
             return Ok(());
         };
         let peers = receive.communicator().map_or(&[][..], |id| self.all_communicators.list[id].peers());

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use super::LITTLE_ENDIAN;
 use crate::diagnostic::Result;
-use crate::trace::bytes::{Bytes, Damage, Parsed, read_file};
+use crate::trace::bytes::{ByteReader, Damage, Decoded, read_file};
 
 const END_OF_CHUNK: u8 = 0;
 const END_OF_FILE: u8 = 2;
 const CHUNK_HEADER: u8 = 3;
 
 /// How a record's end is found.
-pub enum Extent {
+pub enum RecordLength {
     /// It starts with its length.
     Stated,
     OneNumber,
@@ -19,7 +19,7 @@ pub enum Extent {
 }
 
 /// An integer of 32 or 64 bits. The undefined value, all ones, is `u64::MAX` for both.
-pub fn number(bytes: &mut Bytes) -> Parsed<u64> {
+pub fn number(bytes: &mut ByteReader) -> Decoded<u64> {
     match bytes.byte()? {
         0xff => Ok(u64::MAX),
         width @ 0..=8 => bytes.little_endian(width),
@@ -27,7 +27,7 @@ pub fn number(bytes: &mut Bytes) -> Parsed<u64> {
     }
 }
 
-pub fn numbers<const COUNT: usize>(bytes: &mut Bytes) -> Parsed<[u64; COUNT]> {
+pub fn numbers<const COUNT: usize>(bytes: &mut ByteReader) -> Decoded<[u64; COUNT]> {
     let mut all = [0; COUNT];
     all.iter_mut().try_for_each(|one| number(bytes).map(|number| *one = number))?;
     Ok(all)
@@ -37,12 +37,12 @@ pub fn numbers<const COUNT: usize>(bytes: &mut Bytes) -> Parsed<[u64; COUNT]> {
 pub fn each_record(
     file: &Path,
     chunk: usize,
-    extent: impl Fn(u8) -> Extent,
-    mut visit: impl FnMut(u8, &mut Bytes) -> Parsed<()>,
+    extent: impl Fn(u8) -> RecordLength,
+    mut visit: impl FnMut(u8, &mut ByteReader) -> Decoded<()>,
 ) -> Result<()> {
     let data = read_file(file)?;
-    let mut bytes = Bytes::new(&data);
-    let mut read = || -> Parsed<()> {
+    let mut bytes = ByteReader::new(&data);
+    let mut read = || -> Decoded<()> {
         loop {
             let at_start = bytes.offset.is_multiple_of(chunk);
             match bytes.byte().map_err(|_| Damage("it is truncated"))? {
@@ -52,16 +52,16 @@ pub fn each_record(
                 END_OF_FILE => return Ok(()),
                 kind => {
                     let length = match extent(kind) {
-                        Extent::EightBytes => 8,
-                        Extent::OneNumber => {
+                        RecordLength::EightBytes => 8,
+                        RecordLength::OneNumber => {
                             1 + bytes.clone().byte().map(|width| if width == 0xff { 0 } else { width })? as u64
                         }
-                        Extent::Stated => match bytes.byte()? {
+                        RecordLength::Stated => match bytes.byte()? {
                             0xff => bytes.little_endian(8)?,
                             short => short.into(),
                         },
                     };
-                    visit(kind, &mut Bytes::new(bytes.take(length)?))?;
+                    visit(kind, &mut ByteReader::new(bytes.take(length)?))?;
                 }
             }
         }

@@ -5,14 +5,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::definitions::{Definitions, Group};
-use super::events::{Envelope, Record, Thread};
-use super::sizes::{self, Seat};
+use super::definitions::{Definitions, Otf2Group};
+use super::events::{Otf2Envelope, Otf2Record, Thread};
+use super::sizes::{self, CommunicatorPlace};
 use crate::diagnostic::Diagnostic;
 use crate::mpi::{self, CollectiveOp, Completion, Form, Quantity, RemoteAccess};
 use crate::trace::coverage::BlindSpot;
-use crate::trace::timeline::{Builder, Call, Event, Kind, Timeline};
-use crate::trace::{Communicator, Trace};
+use crate::trace::timeline::{RecordedCall, RecordedEvent, RecordedKind, Timeline, TimelineBuilder};
+use crate::trace::{RecordedCommunicator, Trace};
 use crate::traffic::{CollectiveKind, WorldRank};
 
 const THIS_RANK: u64 = u32::MAX as u64 - 1;
@@ -44,16 +44,16 @@ const COLLECTIVES: [(CollectiveOp, Form); 17] = {
 
 pub struct Translator<'a> {
     definitions: &'a Definitions,
-    communicators: Vec<Communicator>,
+    communicators: Vec<RecordedCommunicator>,
     /// By the archive's number and the rank that uses it: ours, and whether peers are already world ranks.
     of_rank: FxHashMap<u64, Option<(u32, bool)>>,
     /// By the archive's number and which side, or for `MPI_COMM_SELF` which rank.
     sides: FxHashMap<(u64, u32), u32>,
     /// Of the rank, by our number for the communicator.
-    seats: FxHashMap<usize, Option<Seat>>,
+    seats: FxHashMap<usize, Option<CommunicatorPlace>>,
     gaps: Vec<u32>,
     rank: WorldRank,
-    builder: Builder,
+    builder: TimelineBuilder,
     unrecorded_sends: u64,
     unrecorded_senders: u64,
 }
@@ -97,8 +97,8 @@ impl<'a> Translator<'a> {
         let timeline = std::mem::take(&mut self.builder).finish(clock, began, ended);
         let unknown =
             |kind| timeline.events.iter().filter(|event| event.kind == kind && event.peer().is_none()).count();
-        self.unrecorded_sends += unknown(Kind::Send) as u64;
-        self.unrecorded_senders += unknown(Kind::Receive) as u64;
+        self.unrecorded_sends += unknown(RecordedKind::Send) as u64;
+        self.unrecorded_senders += unknown(RecordedKind::Receive) as u64;
         timeline
     }
 
@@ -141,8 +141,8 @@ impl<'a> Translator<'a> {
     fn side_of(&mut self, id: u64) -> Option<(u32, bool)> {
         let (definitions, own) = (self.definitions, [self.rank]);
         let members = |group: u64| match definitions.groups.get(&group)? {
-            Group::Ranks { members, global } => Some((members.as_slice(), *global, false)),
-            Group::Own => Some((own.as_slice(), false, true)),
+            Otf2Group::Ranks { members, global } => Some((members.as_slice(), *global, false)),
+            Otf2Group::Own => Some((own.as_slice(), false, true)),
         };
         let &(one, other) = definitions.communicators.get(&id)?;
         let (first, second) = (members(one)?, other.map(members).map_or(Some(None), |found| found.map(Some))?);
@@ -153,7 +153,7 @@ impl<'a> Translator<'a> {
         let mirror = self.sides.get(&(id, side ^ 1)).copied().filter(|_| remote.is_some());
         let number = *self.sides.entry((id, side)).or_insert_with(|| {
             let (number, remote) = (self.communicators.len() as u32, remote.map(|remote| remote.0.to_vec()));
-            self.communicators.push(Communicator {
+            self.communicators.push(RecordedCommunicator {
                 members: local.0.to_vec(),
                 remote,
                 context: mirror.unwrap_or(number),
@@ -164,7 +164,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The event with its communicator, and the world rank of `peer` in that.
-    fn locate(&mut self, event: Event, communicator: u64, peer: u64) -> (Event, Option<WorldRank>) {
+    fn locate(&mut self, event: RecordedEvent, communicator: u64, peer: u64) -> (RecordedEvent, Option<WorldRank>) {
         let Some((number, global)) = self.communicator(communicator) else { return (event, None) };
         let peer = match usize::try_from(peer) {
             Ok(peer) if global => (peer < self.definitions.ranks.len()).then_some(WorldRank(peer as u32)),
@@ -175,38 +175,47 @@ impl<'a> Translator<'a> {
     }
 
     /// `None` for `MPI_PROC_NULL`, which is negative in every MPI.
-    fn message(&mut self, event: Event, Envelope { peer, communicator, tag, bytes }: Envelope) -> Option<Event> {
+    fn message(
+        &mut self,
+        event: RecordedEvent,
+        Otf2Envelope { peer, communicator, tag, bytes }: Otf2Envelope,
+    ) -> Option<RecordedEvent> {
         i32::try_from(peer).ok()?;
         let (event, peer) = self.locate(event, communicator, peer);
         Some(event.with(peer, i32::try_from(tag).ok(), Some(bytes)))
     }
 
     /// Ends a request, and puts in place of its operation what is only now recorded about it.
-    fn settle(&mut self, handle: u64, call: Call, known: Option<Event>) {
+    fn settle(&mut self, handle: u64, call: RecordedCall, known: Option<RecordedEvent>) {
         match known {
             Some(known) => self.builder.complete(handle, call).into_iter().for_each(|posted| posted.settle(known)),
             None => self.builder.cancel(handle, call),
         }
     }
 
-    fn translate(&mut self, call: Call, named: Option<mpi::Kind>, record: Record) {
-        let new = |kind| Event::new(call, kind);
+    fn translate(&mut self, call: RecordedCall, named: Option<mpi::Kind>, record: Otf2Record) {
+        let new = |kind| RecordedEvent::new(call, kind);
         match record {
-            Record::Send(envelope, request) => {
-                self.message(new(Kind::Send), envelope).into_iter().for_each(|send| self.builder.push(send, request));
+            Otf2Record::Send(envelope, request) => {
+                self.message(new(RecordedKind::Send), envelope)
+                    .into_iter()
+                    .for_each(|send| self.builder.push(send, request));
             }
-            Record::Receive(envelope, request) => match (self.message(new(Kind::Receive), envelope), request) {
-                (receive, Some(handle)) => self.settle(handle, call, receive),
-                (receive, None) => receive.into_iter().for_each(|receive| self.builder.push(receive, None)),
-            },
-            Record::ReceivePosted(handle) => self.builder.push(new(Kind::Receive), Some(handle)),
-            Record::CollectivePosted(handle) => {
+            Otf2Record::Receive(envelope, request) => {
+                match (self.message(new(RecordedKind::Receive), envelope), request) {
+                    (receive, Some(handle)) => self.settle(handle, call, receive),
+                    (receive, None) => receive.into_iter().for_each(|receive| self.builder.push(receive, None)),
+                }
+            }
+            Otf2Record::ReceivePosted(handle) => self.builder.push(new(RecordedKind::Receive), Some(handle)),
+            Otf2Record::CollectivePosted(handle) => {
                 let kind = named.and_then(collective_of).map_or(CollectiveKind::Barrier, |(kind, _)| kind);
-                self.builder.push(new(Kind::Collective(kind)), Some(handle));
+                self.builder.push(new(RecordedKind::Collective(kind)), Some(handle));
             }
-            Record::Collective { operation, communicator, root, sent, received, request } => {
+            Otf2Record::Collective { operation, communicator, root, sent, received, request } => {
                 let collective = COLLECTIVES.get(usize::from(operation)).map(|&(operation, form)| {
-                    let (event, found) = self.locate(new(Kind::Collective(operation.into())), communicator, root);
+                    let (event, found) =
+                        self.locate(new(RecordedKind::Collective(operation.into())), communicator, root);
                     let root = if root == THIS_RANK { Some(self.rank) } else { found };
                     event.with(root, None, self.block(&event, operation, form, sent, received))
                 });
@@ -215,27 +224,38 @@ impl<'a> Translator<'a> {
                     None => collective.into_iter().for_each(|collective| self.builder.push(collective, None)),
                 }
             }
-            Record::SendComplete(handle) => _ = self.builder.complete(handle, call),
-            Record::Cancelled(handle) => self.builder.cancel(handle, call),
-            Record::Access { kind, window, target, bytes } if i32::try_from(target).is_ok() => {
+            Otf2Record::SendComplete(handle) => _ = self.builder.complete(handle, call),
+            Otf2Record::Cancelled(handle) => self.builder.cancel(handle, call),
+            Otf2Record::Access { kind, window, target, bytes } if i32::try_from(target).is_ok() => {
                 let communicator = self.definitions.windows.get(&window).copied().unwrap_or(u64::MAX);
                 let (event, target) = self.locate(new(kind), communicator, target);
                 self.builder.push(event.with(target, None, Some(bytes)), None);
             }
-            Record::Access { .. } => {}
-            Record::Nothing => named.into_iter().for_each(|named| self.unrecorded(call, named)),
+            Otf2Record::Access { .. } => {}
+            Otf2Record::Nothing => named.into_iter().for_each(|named| self.unrecorded(call, named)),
         }
     }
 
     /// One block's bytes. EZTrace records a call's counts, and Score-P the totals over all members.
-    fn block(&mut self, event: &Event, operation: CollectiveOp, form: Form, sent: u64, received: u64) -> Option<u64> {
+    fn block(
+        &mut self,
+        event: &RecordedEvent,
+        operation: CollectiveOp,
+        form: Form,
+        sent: u64,
+        received: u64,
+    ) -> Option<u64> {
         use CollectiveOp::*;
         let number = event.communicator()?;
         if !self.definitions.is_eztrace {
-            let Communicator { members, remote, .. } = &self.communicators[number];
+            let RecordedCommunicator { members, remote, .. } = &self.communicators[number];
             let seat = || {
                 let rank = members.iter().position(|&member| member == self.rank)? as u64;
-                Some(Seat { rank, members: members.len() as u64, remote: remote.as_ref().map(|it| it.len() as u64) })
+                Some(CommunicatorPlace {
+                    rank,
+                    members: members.len() as u64,
+                    remote: remote.as_ref().map(|it| it.len() as u64),
+                })
             };
             return sizes::block(operation, form, (*self.seats.entry(number).or_insert_with(seat))?, sent, received);
         }
@@ -251,23 +271,23 @@ impl<'a> Translator<'a> {
     }
 
     /// A call that was entered and left without a record of what it did.
-    fn unrecorded(&mut self, call: Call, named: mpi::Kind) {
-        let mut push = |kind, request| self.builder.push(Event::new(call, kind), request);
+    fn unrecorded(&mut self, call: RecordedCall, named: mpi::Kind) {
+        let mut push = |kind, request| self.builder.push(RecordedEvent::new(call, kind), request);
         match named {
             mpi::Kind::Sendrecv { .. } => {
-                push(Kind::Send, None);
-                push(Kind::Receive, None);
+                push(RecordedKind::Send, None);
+                push(RecordedKind::Receive, None);
             }
-            mpi::Kind::Send(_, Completion::Blocking | Completion::Immediate) => push(Kind::Send, None),
-            mpi::Kind::OneSided(RemoteAccess::Put, _) => push(Kind::Put, None),
-            mpi::Kind::OneSided(RemoteAccess::Get, _) => push(Kind::Get, None),
-            mpi::Kind::OneSided(..) => push(Kind::Accumulate, None),
+            mpi::Kind::Send(_, Completion::Blocking | Completion::Immediate) => push(RecordedKind::Send, None),
+            mpi::Kind::OneSided(RemoteAccess::Put, _) => push(RecordedKind::Put, None),
+            mpi::Kind::OneSided(RemoteAccess::Get, _) => push(RecordedKind::Get, None),
+            mpi::Kind::OneSided(..) => push(RecordedKind::Accumulate, None),
             mpi::Kind::Wait(Quantity::One | Quantity::Any) => {
                 self.builder.oldest_pending().into_iter().for_each(|oldest| _ = self.builder.complete(oldest, call));
             }
             _ => match collective_of(named) {
-                Some((kind, Completion::Blocking)) => push(Kind::Collective(kind), None),
-                Some((kind, Completion::Immediate)) => push(Kind::Collective(kind), Some(u64::MAX)),
+                Some((kind, Completion::Blocking)) => push(RecordedKind::Collective(kind), None),
+                Some((kind, Completion::Immediate)) => push(RecordedKind::Collective(kind), Some(u64::MAX)),
                 _ => {}
             },
         }

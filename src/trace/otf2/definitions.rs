@@ -5,9 +5,9 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::buffer::{Extent, each_record, number, numbers};
+use super::buffer::{RecordLength, each_record, number, numbers};
 use crate::diagnostic::Result;
-use crate::trace::bytes::{Bytes, Damage, Parsed};
+use crate::trace::bytes::{ByteReader, Damage, Decoded};
 use crate::traffic::WorldRank;
 
 const CLOCK: u8 = 5;
@@ -23,7 +23,7 @@ const MAPPING_TABLE: u8 = 5;
 const CLOCK_OFFSET: u8 = 6;
 
 #[derive(Debug)]
-pub enum Group {
+pub enum Otf2Group {
     /// With `global`, events name its members by their world ranks.
     Ranks { members: Vec<WorldRank>, global: bool },
     /// Whichever rank uses it, as `MPI_COMM_SELF`.
@@ -36,7 +36,7 @@ pub struct Definitions {
     pub first_tick: u64,
     /// The locations of each world rank, its main thread first.
     pub ranks: Vec<Vec<u64>>,
-    pub groups: FxHashMap<u64, Group>,
+    pub groups: FxHashMap<u64, Otf2Group>,
     /// A communicator's group, or an intercommunicator's two.
     pub communicators: FxHashMap<u64, (u64, Option<u64>)>,
     /// A window's communicator.
@@ -53,7 +53,7 @@ pub struct Definitions {
 impl Definitions {
     pub fn read(file: &Path, chunk: usize) -> Result<Definitions> {
         let mut all = Definitions::default();
-        each_record(file, chunk, |_| Extent::Stated, |kind, fields| all.define(kind, fields))?;
+        each_record(file, chunk, |_| RecordLength::Stated, |kind, fields| all.define(kind, fields))?;
         all.finish().map_err(|damage| damage.in_file(file, 0))
     }
 
@@ -61,7 +61,7 @@ impl Definitions {
         self.strings.get(self.regions.get(&region)?).map(String::as_str)
     }
 
-    fn define(&mut self, kind: u8, fields: &mut Bytes) -> Parsed<()> {
+    fn define(&mut self, kind: u8, fields: &mut ByteReader) -> Decoded<()> {
         const CPU_THREAD: u8 = 1;
         match kind {
             CLOCK => [self.ticks_per_second, self.first_tick] = numbers(fields)?,
@@ -90,13 +90,13 @@ impl Definitions {
     }
 
     /// A group's type is stated twice: as version 1.0 had it, and since 1.2 also after the members, with a paradigm.
-    fn define_group(&mut self, fields: &mut Bytes) -> Parsed<()> {
+    fn define_group(&mut self, fields: &mut ByteReader) -> Decoded<()> {
         const MPI: u8 = 4;
         const LOCATIONS: u8 = 4;
         const RANKS: u8 = 5;
         const OWN: u8 = 6;
         let ([id, _name], old_type, count) = (numbers(fields)?, fields.byte()?, number(fields)?);
-        let members = (0..count).map(|_| number(fields)).collect::<Parsed<Vec<u64>>>()?;
+        let members = (0..count).map(|_| number(fields)).collect::<Decoded<Vec<u64>>>()?;
         let (class, paradigm, flags) = match (fields.rest(), old_type) {
             ([], 4) => (RANKS, MPI, 0),
             ([], 5) => (OWN, MPI, 0),
@@ -108,15 +108,15 @@ impl Definitions {
             (MPI, LOCATIONS) => self.main_threads = members,
             (MPI, RANKS) => {
                 let members = members.iter().map(|&rank| WorldRank(rank.min(u32::MAX.into()) as u32)).collect();
-                self.groups.insert(id, Group::Ranks { members, global: flags & 1 != 0 });
+                self.groups.insert(id, Otf2Group::Ranks { members, global: flags & 1 != 0 });
             }
-            (MPI, OWN) => _ = self.groups.insert(id, Group::Own),
+            (MPI, OWN) => _ = self.groups.insert(id, Otf2Group::Own),
             _ => {}
         }
         Ok(())
     }
 
-    fn finish(mut self) -> Parsed<Definitions> {
+    fn finish(mut self) -> Decoded<Definitions> {
         if self.ticks_per_second == 0 {
             return Err(Damage("it does not say how fast its clock runs"));
         }
@@ -129,9 +129,9 @@ impl Definitions {
             self.ranks.push(threads);
         }
         let size = self.ranks.len();
-        let is_whole = |group: &Group| match group {
-            Group::Ranks { members, .. } => size == 0 || members.iter().all(|member| member.index() < size),
-            Group::Own => true,
+        let is_whole = |group: &Otf2Group| match group {
+            Otf2Group::Ranks { members, .. } => size == 0 || members.iter().all(|member| member.index() < size),
+            Otf2Group::Own => true,
         };
         if !self.groups.values().all(is_whole) {
             return Err(Damage("a communicator has a member that the job does not"));
@@ -151,25 +151,25 @@ pub enum Mapped {
 
 /// One location's own numbers, and how far its clock was from the archive's.
 #[derive(Default)]
-pub struct Local {
+pub struct LocalDefinitions {
     global: FxHashMap<(u8, u64), u64>,
     /// At some ticks, in ascending order.
     offsets: Vec<(u64, i64)>,
 }
 
-impl Local {
+impl LocalDefinitions {
     /// The file is optional.
-    pub fn read(file: &Path, chunk: usize) -> Result<Local> {
-        let mut local = Local::default();
+    pub fn read(file: &Path, chunk: usize) -> Result<LocalDefinitions> {
+        let mut local = LocalDefinitions::default();
         if file.exists() {
-            each_record(file, chunk, |_| Extent::Stated, |kind, fields| local.define(kind, fields))?;
+            each_record(file, chunk, |_| RecordLength::Stated, |kind, fields| local.define(kind, fields))?;
         }
         local.offsets.sort_unstable();
         local.offsets.dedup_by_key(|offset| offset.0);
         Ok(local)
     }
 
-    fn define(&mut self, kind: u8, fields: &mut Bytes) -> Parsed<()> {
+    fn define(&mut self, kind: u8, fields: &mut ByteReader) -> Decoded<()> {
         match kind {
             MAPPING_TABLE => {
                 let (mapped, count, is_sparse) = (fields.byte()?, number(fields)?, fields.byte()? != 0);
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_drifting_clock_is_corrected_between_and_beyond_its_offsets() {
-        let local = Local { offsets: vec![(100, 10), (200, 20), (300, 0)], ..Local::default() };
+        let local = LocalDefinitions { offsets: vec![(100, 10), (200, 20), (300, 0)], ..LocalDefinitions::default() };
         assert_eq!([0, 150, 250, 400].map(|tick| local.corrected(tick)), [0, 165, 260, 380]);
     }
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::buffer::{Extent, each_record, number, numbers};
-use super::definitions::{Definitions, Local, Mapped};
+use super::buffer::{RecordLength, each_record, number, numbers};
+use super::definitions::{Definitions, LocalDefinitions, Mapped};
 use crate::diagnostic::Result;
 use crate::mpi;
-use crate::trace::bytes::{Bytes, Damage, Parsed};
+use crate::trace::bytes::{ByteReader, Damage, Decoded};
 use crate::trace::mpi_name;
 use crate::trace::places::SiteTable;
-use crate::trace::timeline::{Call, Kind, MOST_EVENTS, Nanoseconds, checked_time};
+use crate::trace::timeline::{MOST_EVENTS, Nanoseconds, RecordedCall, RecordedKind, checked_time};
 use crate::traffic::{Frame, SiteId};
 
 const TIMESTAMP: u8 = 5;
@@ -44,7 +44,7 @@ const DEEPEST_PATH: usize = 1024;
 
 /// Peers are ranks in the communicator, which is the archive's number for it.
 #[derive(Clone, Copy)]
-pub struct Envelope {
+pub struct Otf2Envelope {
     pub peer: u64,
     pub communicator: u64,
     pub tag: u64,
@@ -52,10 +52,10 @@ pub struct Envelope {
 }
 
 #[derive(Clone, Copy)]
-pub enum Record {
-    Send(Envelope, Option<u64>),
+pub enum Otf2Record {
+    Send(Otf2Envelope, Option<u64>),
     /// With a request, it is the end of a receive that was posted earlier.
-    Receive(Envelope, Option<u64>),
+    Receive(Otf2Envelope, Option<u64>),
     ReceivePosted(u64),
     CollectivePosted(u64),
     Collective {
@@ -69,7 +69,7 @@ pub enum Record {
     SendComplete(u64),
     Cancelled(u64),
     Access {
-        kind: Kind,
+        kind: RecordedKind,
         window: u64,
         target: u64,
         bytes: u64,
@@ -81,7 +81,7 @@ pub enum Record {
 #[derive(Default)]
 pub struct Thread {
     /// With what the call's name says that it does.
-    pub records: Vec<(Call, Option<mpi::Kind>, Record)>,
+    pub records: Vec<(RecordedCall, Option<mpi::Kind>, Otf2Record)>,
     pub times: Option<(Nanoseconds, Nanoseconds)>,
     pub was_switched_off: bool,
 }
@@ -97,9 +97,9 @@ struct Open {
     start: Nanoseconds,
 }
 
-pub struct Reader<'a> {
+pub struct EventReader<'a> {
     definitions: &'a Definitions,
-    local: &'a Local,
+    local: &'a LocalDefinitions,
     sites: &'a mut SiteTable,
     number: u8,
     thread: Thread,
@@ -107,21 +107,28 @@ pub struct Reader<'a> {
     stack: Vec<Open>,
     /// For a path and a region in it: the longer path, and if the region is an MPI call, its site and kind.
     paths: FxHashMap<(usize, u64), (usize, Option<Named>)>,
-    inside: Vec<Record>,
+    inside: Vec<Otf2Record>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(definitions: &'a Definitions, local: &'a Local, sites: &'a mut SiteTable, number: u8) -> Reader<'a> {
+impl<'a> EventReader<'a> {
+    pub fn new(
+        definitions: &'a Definitions,
+        local: &'a LocalDefinitions,
+        sites: &'a mut SiteTable,
+        number: u8,
+    ) -> EventReader<'a> {
         let (thread, stack, paths, inside) = Default::default();
-        Reader { definitions, local, sites, number, thread, now: 0, stack, paths, inside }
+        EventReader { definitions, local, sites, number, thread, now: 0, stack, paths, inside }
     }
 
     pub fn read(mut self, file: &Path, chunk: usize) -> Result<Thread> {
         let extent = |kind| match kind {
-            TIMESTAMP => Extent::EightBytes,
-            ENTER | LEAVE | ISEND_COMPLETE | IRECV_REQUEST | REQUEST_TEST | REQUEST_CANCELLED => Extent::OneNumber,
-            OMP_FORK | OMP_TASK_CREATE..=OMP_TASK_COMPLETE => Extent::OneNumber,
-            _ => Extent::Stated,
+            TIMESTAMP => RecordLength::EightBytes,
+            ENTER | LEAVE | ISEND_COMPLETE | IRECV_REQUEST | REQUEST_TEST | REQUEST_CANCELLED => {
+                RecordLength::OneNumber
+            }
+            OMP_FORK | OMP_TASK_CREATE..=OMP_TASK_COMPLETE => RecordLength::OneNumber,
+            _ => RecordLength::Stated,
         };
         each_record(file, chunk, extent, |kind, fields| self.decode(kind, fields))?;
         while !self.stack.is_empty() {
@@ -130,11 +137,11 @@ impl<'a> Reader<'a> {
         Ok(self.thread)
     }
 
-    fn decode(&mut self, kind: u8, fields: &mut Bytes) -> Parsed<()> {
+    fn decode(&mut self, kind: u8, fields: &mut ByteReader) -> Decoded<()> {
         let local = self.local;
-        let envelope = |fields: &mut Bytes| {
+        let envelope = |fields: &mut ByteReader| {
             let [peer, communicator, tag, bytes] = numbers(fields)?;
-            Ok(Envelope { peer, communicator: local.global(Mapped::Communicator, communicator), tag, bytes })
+            Ok(Otf2Envelope { peer, communicator: local.global(Mapped::Communicator, communicator), tag, bytes })
         };
         let record = match kind {
             TIMESTAMP => return self.set_time(fields.little_endian(8)?),
@@ -147,25 +154,30 @@ impl<'a> Reader<'a> {
                 self.thread.was_switched_off |= fields.byte()? == MEASUREMENT_OFF;
                 return Ok(());
             }
-            SEND => Record::Send(envelope(fields)?, None),
-            ISEND => Record::Send(envelope(fields)?, Some(number(fields)?)),
-            RECEIVE => Record::Receive(envelope(fields)?, None),
-            IRECV => Record::Receive(envelope(fields)?, Some(number(fields)?)),
-            IRECV_REQUEST => Record::ReceivePosted(number(fields)?),
-            ISEND_COMPLETE => Record::SendComplete(number(fields)?),
-            REQUEST_CANCELLED => Record::Cancelled(number(fields)?),
-            COLLECTIVE_REQUEST => Record::CollectivePosted(number(fields)?),
+            SEND => Otf2Record::Send(envelope(fields)?, None),
+            ISEND => Otf2Record::Send(envelope(fields)?, Some(number(fields)?)),
+            RECEIVE => Otf2Record::Receive(envelope(fields)?, None),
+            IRECV => Otf2Record::Receive(envelope(fields)?, Some(number(fields)?)),
+            IRECV_REQUEST => Otf2Record::ReceivePosted(number(fields)?),
+            ISEND_COMPLETE => Otf2Record::SendComplete(number(fields)?),
+            REQUEST_CANCELLED => Otf2Record::Cancelled(number(fields)?),
+            COLLECTIVE_REQUEST => Otf2Record::CollectivePosted(number(fields)?),
             COLLECTIVE_END | COLLECTIVE_COMPLETE => {
                 let (operation, [communicator, root, sent, received]) = (fields.byte()?, numbers(fields)?);
                 let request = (kind == COLLECTIVE_COMPLETE).then(|| number(fields)).transpose()?;
                 let communicator = local.global(Mapped::Communicator, communicator);
-                Record::Collective { operation, communicator, root, sent, received, request }
+                Otf2Record::Collective { operation, communicator, root, sent, received, request }
             }
             PUT | GET | ATOMIC => {
                 let [window, target] = numbers(fields)?;
                 fields.take((kind == ATOMIC).into())?;
-                let kind = [Kind::Put, Kind::Get, Kind::Accumulate][usize::from(kind - PUT)];
-                Record::Access { kind, window: local.global(Mapped::Window, window), target, bytes: number(fields)? }
+                let kind = [RecordedKind::Put, RecordedKind::Get, RecordedKind::Accumulate][usize::from(kind - PUT)];
+                Otf2Record::Access {
+                    kind,
+                    window: local.global(Mapped::Window, window),
+                    target,
+                    bytes: number(fields)?,
+                }
             }
             _ => return Ok(()),
         };
@@ -176,12 +188,12 @@ impl<'a> Reader<'a> {
         if self.current_call().is_none() {
             let frames = self.frames();
             let site = self.sites.intern("MPI", frames);
-            self.emit(Call { site, thread: self.number, start: self.now, end: self.now }, None);
+            self.emit(RecordedCall { site, thread: self.number, start: self.now, end: self.now }, None);
         }
         Ok(())
     }
 
-    fn set_time(&mut self, tick: u64) -> Parsed<()> {
+    fn set_time(&mut self, tick: u64) -> Decoded<()> {
         let ticks = self.local.corrected(tick) - i128::from(self.definitions.first_tick);
         let time = checked_time(ticks * 1_000_000_000 / i128::from(self.definitions.ticks_per_second))?;
         let (first, last) = self.thread.times.unwrap_or((time, time));
@@ -201,7 +213,7 @@ impl<'a> Reader<'a> {
         self.stack[..depth.min(DEEPEST_PATH)].last().map_or(0, |open| open.path)
     }
 
-    fn enter(&mut self, region: u64) -> Parsed<()> {
+    fn enter(&mut self, region: u64) -> Decoded<()> {
         let key = (self.path_at(self.stack.len()), region);
         if !self.paths.contains_key(&key) {
             let name = self.definitions.region_name(region).ok_or(Damage("a region is not defined"))?;
@@ -226,13 +238,13 @@ impl<'a> Reader<'a> {
             // Score-P records all else, but nothing for `MPI_PROC_NULL`. OTF2 has no neighbourhood collectives.
             if self.inside.is_empty() && (self.definitions.is_eztrace || matches!(kind, Some(mpi::Kind::Neighbour(..))))
             {
-                self.inside.push(Record::Nothing);
+                self.inside.push(Otf2Record::Nothing);
             }
-            self.emit(Call { site, thread: self.number, start: open.start, end: self.now }, kind);
+            self.emit(RecordedCall { site, thread: self.number, start: open.start, end: self.now }, kind);
         }
     }
 
-    fn emit(&mut self, call: Call, kind: Option<mpi::Kind>) {
+    fn emit(&mut self, call: RecordedCall, kind: Option<mpi::Kind>) {
         self.thread.records.extend(self.inside.drain(..).map(|record| (call, kind, record)));
     }
 }

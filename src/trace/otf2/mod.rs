@@ -12,10 +12,10 @@ mod sizes;
 use std::path::Path;
 
 use super::Trace;
-use super::bytes::{Bytes, CUT_SHORT, Damage, Parsed, read_file};
+use super::bytes::{ByteReader, CUT_SHORT, Damage, Decoded, read_file};
 use super::places::SiteTable;
 use crate::diagnostic::{Diagnostic, Result};
-use definitions::{Definitions, Local};
+use definitions::{Definitions, LocalDefinitions};
 
 const LITTLE_ENDIAN: u8 = 0x42;
 
@@ -24,13 +24,13 @@ pub fn is_anchor(start: &[u8]) -> bool {
 }
 
 /// What the anchor file says about the others.
-struct Anchor {
+struct AnchorFile {
     event_chunk: usize,
     definition_chunk: usize,
 }
 
-impl Anchor {
-    fn read(file: &Path) -> Result<Anchor> {
+impl AnchorFile {
+    fn read(file: &Path) -> Result<AnchorFile> {
         const NEWEST_FORMAT: u8 = 2;
         const PLAIN_FILES: [u8; 2] = [1, 1];
         let data = read_file(file)?;
@@ -47,13 +47,13 @@ impl Anchor {
         if format > NEWEST_FORMAT {
             return unreadable(&format!("its trace format is {format}, and this mpiweave knows up to {NEWEST_FORMAT}"));
         }
-        let mut bytes = Bytes::new(&data);
+        let mut bytes = ByteReader::new(&data);
         bytes.offset = 12;
-        let mut chunk = || -> Parsed<usize> {
+        let mut chunk = || -> Decoded<usize> {
             let size = bytes.little_endian(8)?;
             (1 << 8..=1 << 30).contains(&size).then_some(size as usize).ok_or(Damage("a chunk size is out of range"))
         };
-        let sizes = chunk().and_then(|event_chunk| Ok(Anchor { event_chunk, definition_chunk: chunk()? }));
+        let sizes = chunk().and_then(|event_chunk| Ok(AnchorFile { event_chunk, definition_chunk: chunk()? }));
         match sizes.and_then(|anchor| Ok((anchor, bytes.take(2)?))) {
             Ok((anchor, storage)) if storage == PLAIN_FILES => Ok(anchor),
             Ok(_) => unreadable("it is compressed, or stored through SIONlib; record it as plain files"),
@@ -63,7 +63,7 @@ impl Anchor {
 }
 
 pub fn read(anchor_file: &Path) -> Result<Trace> {
-    let anchor = Anchor::read(anchor_file)?;
+    let anchor = AnchorFile::read(anchor_file)?;
     let definitions = Definitions::read(&anchor_file.with_extension("def"), anchor.definition_chunk)?;
     if definitions.ranks.is_empty() {
         return Err(Diagnostic::error(format!("{} has no MPI ranks", anchor_file.display()))
@@ -76,8 +76,8 @@ pub fn read(anchor_file: &Path) -> Result<Trace> {
     for (locations, rank) in definitions.ranks.iter().zip(0..) {
         let mut threads = Vec::new();
         for (location, thread) in locations.iter().zip(0usize..) {
-            let local = Local::read(&folder.join(format!("{location}.def")), anchor.definition_chunk)?;
-            let reader = events::Reader::new(&definitions, &local, &mut sites, thread.min(u8::MAX.into()) as u8);
+            let local = LocalDefinitions::read(&folder.join(format!("{location}.def")), anchor.definition_chunk)?;
+            let reader = events::EventReader::new(&definitions, &local, &mut sites, thread.min(u8::MAX.into()) as u8);
             threads.push(reader.read(&folder.join(format!("{location}.evt")), anchor.event_chunk)?);
         }
         timelines.push(translator.timeline(rank, threads));

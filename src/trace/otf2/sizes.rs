@@ -7,16 +7,16 @@ use crate::mpi::{CollectiveOp, Form};
 
 /// The rank's place in the communicator.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct CommunicatorPlace {
     pub rank: u64,
     pub members: u64,
     /// The size of the other side of an intercommunicator, where nothing is in place.
     pub remote: Option<u64>,
 }
 
-pub fn block(operation: CollectiveOp, form: Form, seat: Seat, sent: u64, received: u64) -> Option<u64> {
+pub fn block(operation: CollectiveOp, form: Form, seat: CommunicatorPlace, sent: u64, received: u64) -> Option<u64> {
     use CollectiveOp::*;
-    let Seat { rank, members, remote } = seat;
+    let CommunicatorPlace { rank, members, remote } = seat;
     // The block for which these numbers of blocks give the totals.
     let fit = |out: u64, back: Option<u64>| {
         let block = sent.checked_div(out).or_else(|| received.checked_div(back?)).unwrap_or(0);
@@ -51,7 +51,7 @@ mod tests {
     use CollectiveOp::*;
 
     fn of_four(operation: CollectiveOp, rank: u64, sent: u64, received: u64) -> Option<u64> {
-        block(operation, Form::Plain, Seat { rank, members: 4, remote: None }, sent, received)
+        block(operation, Form::Plain, CommunicatorPlace { rank, members: 4, remote: None }, sent, received)
     }
 
     #[test]
@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn nothing_is_in_place_between_two_groups() {
-        let seat = Seat { rank: 0, members: 2, remote: Some(3) };
+        let seat = CommunicatorPlace { rank: 0, members: 2, remote: Some(3) };
         assert_eq!(block(Allreduce, Form::Plain, seat, 24, 24), Some(8));
         assert_eq!(block(Broadcast, Form::Plain, seat, 24, 0), Some(8));
     }

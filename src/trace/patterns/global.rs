@@ -11,10 +11,10 @@ use petgraph::unionfind::UnionFind;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::repeats::{Repeat, SuffixArray};
+use super::repeats::{MaximalRepeat, SuffixArray};
 use crate::trace::Trace;
-use crate::trace::matching::{EventId, Matching, collective_dependences};
-use crate::trace::timeline::{Kind, Timeline};
+use crate::trace::matching::{EventId, MessageMatching, collective_dependences};
+use crate::trace::timeline::{RecordedKind, Timeline};
 
 /// How many of a rank's repeats are kept as candidates, looked at, and taken. Each look costs a pass over its events.
 const CANDIDATES: usize = 1024;
@@ -23,7 +23,7 @@ const TAKEN: usize = 24;
 
 /// A sequence of events that one rank repeats.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Local {
+pub struct RankPattern {
     pub first: usize,
     pub length: usize,
     /// Of occurrences that overlap neither each other nor another repeat.
@@ -34,7 +34,7 @@ pub struct Local {
 
 #[derive(Default)]
 struct Mined {
-    repeats: Vec<Local>,
+    repeats: Vec<RankPattern>,
     /// For each event, the repeat that it is in, from 1, or 0.
     cover: Vec<u8>,
 }
@@ -43,7 +43,7 @@ struct Mined {
 #[derive(Debug, PartialEq)]
 pub struct Global {
     /// The seeded repeat that loses the most time, and its rank.
-    pub start: (usize, Local),
+    pub start: (usize, RankPattern),
     pub ranks: Vec<u32>,
     /// Between its repeats, in all occurrences.
     pub messages: u64,
@@ -51,13 +51,13 @@ pub struct Global {
     pub seconds_lost: f64,
 }
 
-fn period(repeat: &Repeat) -> usize {
+fn period(repeat: &MaximalRepeat) -> usize {
     repeat.length.min(repeat.gap) as usize
 }
 
 fn mine(timeline: &Timeline, lost: &[f32], is_seed: impl Fn(usize) -> bool) -> Mined {
     let mut symbols = FxHashMap::default();
-    let symbol = |event: &crate::trace::timeline::Event| {
+    let symbol = |event: &crate::trace::timeline::RecordedEvent| {
         let next = symbols.len() as i32;
         *symbols.entry((event.site, event.kind, event.peer())).or_insert(next)
     };
@@ -70,16 +70,16 @@ fn mine(timeline: &Timeline, lost: &[f32], is_seed: impl Fn(usize) -> bool) -> M
     };
     let seeds_before: Vec<u32> = std::iter::once(0).chain(text.iter().scan(0, count_seeds)).collect();
 
-    let worth = |repeat: &Repeat| {
+    let worth = |repeat: &MaximalRepeat| {
         let first = repeat.first as usize;
         let is_seeded = seeds_before[first + period(repeat)] > seeds_before[first];
         let covered = (repeat.count as usize * period(repeat)).min(timeline.events.len());
         (is_seeded, covered, repeat.count, Reverse(repeat.first))
     };
     // Repeats that are cut to the same events are one candidate.
-    let mut candidates: FxHashMap<(u32, usize), Repeat> = FxHashMap::default();
-    let best_of = |candidates: &FxHashMap<(u32, usize), Repeat>| {
-        let mut best: Vec<Repeat> = candidates.values().copied().collect();
+    let mut candidates: FxHashMap<(u32, usize), MaximalRepeat> = FxHashMap::default();
+    let best_of = |candidates: &FxHashMap<(u32, usize), MaximalRepeat>| {
+        let mut best: Vec<MaximalRepeat> = candidates.values().copied().collect();
         best.sort_by_cached_key(|repeat| Reverse((worth(repeat), period(repeat))));
         best.truncate(CANDIDATES);
         best
@@ -118,7 +118,7 @@ impl Mined {
         if free.len() >= 2 {
             let events = || free.iter().flat_map(|&start| start as usize..start as usize + length);
             let (has_seed, seconds_lost) = (events().any(is_seed), events().map(|index| f64::from(lost[index])).sum());
-            self.repeats.push(Local {
+            self.repeats.push(RankPattern {
                 first: free[0] as usize,
                 length,
                 times: free.len() as u64,
@@ -133,7 +133,7 @@ impl Mined {
 /// The global patterns that grow from a repeat with a seed event. `lost` has each event's seconds.
 pub fn find(
     trace: &Trace,
-    matching: &Matching,
+    matching: &MessageMatching,
     lost: &[Vec<f32>],
     is_seed: impl Fn(EventId) -> bool + Sync,
 ) -> Vec<Global> {
@@ -145,15 +145,15 @@ pub fn find(
 
     /// What passes between two repeats: anything at all, and of that the messages with their bytes.
     #[derive(Default)]
-    struct Link {
+    struct RankTies {
         ties: u64,
         messages: u64,
         bytes: u64,
     }
-    let mut links: FxHashMap<(usize, usize), Link> = FxHashMap::default();
-    for (send, event) in trace.events().filter(|(_, event)| event.kind == Kind::Send) {
+    let mut links: FxHashMap<(usize, usize), RankTies> = FxHashMap::default();
+    for (send, event) in trace.events().filter(|(_, event)| event.kind == RecordedKind::Send) {
         if let Some(ends) = node(send).zip(matching.partner(send).and_then(node)) {
-            let Link { ties, messages, bytes } = links.entry(ends).or_default();
+            let RankTies { ties, messages, bytes } = links.entry(ends).or_default();
             (*ties, *messages, *bytes) = (*ties + 1, *messages + 1, bytes.saturating_add(event.bytes().unwrap_or(0)));
         }
     }
@@ -207,7 +207,7 @@ mod tests {
         let run = trace(ranks);
         let lost: Vec<Vec<f32>> = run.timelines.iter().map(|timeline| vec![0.0; timeline.events.len()]).collect();
         let line_of = |id: EventId| run.sites[run[id].site].path[0].position.as_ref().map(|position| position.line);
-        let found = find(&run, &Matching::new(&run), &lost, |id| line.is_none() || line_of(id) == line);
+        let found = find(&run, &MessageMatching::new(&run), &lost, |id| line.is_none() || line_of(id) == line);
         found.into_iter().map(|it| (it.start.1.length, it.start.1.times, it.ranks, it.messages)).collect()
     }
 

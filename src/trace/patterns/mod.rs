@@ -13,18 +13,18 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Trace;
-use super::matching::{EventId, Matching};
-use super::places::{Place, Places};
+use super::matching::{EventId, MessageMatching};
+use super::places::{CallPlace, Places};
 use super::timeline::{self, seconds};
 use crate::traffic::SiteId;
-use shapes::Collective;
+use shapes::HandWritten;
 use waits::{Late, Savings};
 
 /// The most places that a finding lists as awaited, and the most steps that a repeat lists.
 const MOST_AWAITED: usize = 3;
 const MOST_STEPS: usize = 16;
 
-pub struct Options {
+pub struct PatternOptions {
     /// An event that waits this many seconds is a seed for repeats.
     pub least_wait: Option<f64>,
     /// So is a call of one of these.
@@ -36,7 +36,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum PatternKind {
     LateSender,
     LateReceiver,
     LateMember,
@@ -46,23 +46,23 @@ pub enum Kind {
     Reduction,
 }
 
-impl From<Late> for Kind {
-    fn from(cause: Late) -> Kind {
+impl From<Late> for PatternKind {
+    fn from(cause: Late) -> PatternKind {
         match cause {
-            Late::Sender => Kind::LateSender,
-            Late::Receiver => Kind::LateReceiver,
-            Late::Member => Kind::LateMember,
+            Late::Sender => PatternKind::LateSender,
+            Late::Receiver => PatternKind::LateReceiver,
+            Late::Member => PatternKind::LateMember,
         }
     }
 }
 
-impl From<Collective> for Kind {
-    fn from(collective: Collective) -> Kind {
+impl From<HandWritten> for PatternKind {
+    fn from(collective: HandWritten) -> PatternKind {
         match collective {
-            Collective::Broadcast => Kind::Broadcast,
-            Collective::Scatter => Kind::Scatter,
-            Collective::Gather => Kind::Gather,
-            Collective::Reduction => Kind::Reduction,
+            HandWritten::Broadcast => PatternKind::Broadcast,
+            HandWritten::Scatter => PatternKind::Scatter,
+            HandWritten::Gather => PatternKind::Gather,
+            HandWritten::Reduction => PatternKind::Reduction,
         }
     }
 }
@@ -77,17 +77,17 @@ pub struct Patterns {
     pub seconds_lost: f64,
     pub findings: Vec<Finding>,
     pub findings_left_out: usize,
-    pub repeats: Vec<Repeat>,
+    pub repeats: Vec<RepeatedSteps>,
     pub repeats_left_out: usize,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: PatternKind,
     /// The call that waits, or the root's call in a collective.
-    pub place: Place,
+    pub place: CallPlace,
     /// What it waits for, the most costly first, or the collective's other calls.
-    pub partners: Vec<Place>,
+    pub partners: Vec<CallPlace>,
     /// The ranks that wait, or the roots.
     pub ranks: Vec<u32>,
     pub times: u64,
@@ -108,7 +108,7 @@ pub struct TreeShape {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Repeat {
+pub struct RepeatedSteps {
     /// The rank that it was grown from, whose steps these are.
     pub rank: u32,
     pub steps: Vec<RepeatStep>,
@@ -123,12 +123,12 @@ pub struct Repeat {
 #[derive(Debug, Serialize)]
 pub struct RepeatStep {
     pub calls: usize,
-    pub place: Place,
+    pub place: CallPlace,
 }
 
 /// A finding while it is added up.
 #[derive(Default)]
-struct Tally {
+struct PatternTally {
     /// Every call path of its place.
     sites: BTreeSet<SiteId>,
     /// For a collective, the sites at which its messages are waited for.
@@ -144,13 +144,13 @@ struct Tally {
 
 /// The waits and collectives of a trace, by their kind and the number of their place.
 pub(super) struct Tallies {
-    found: BTreeMap<(Kind, usize), Tally>,
+    found: BTreeMap<(PatternKind, usize), PatternTally>,
     /// The seconds that each event loses.
     lost: Vec<Vec<f32>>,
 }
 
 impl Tallies {
-    pub fn new(trace: &Trace, matching: &Matching, places: &Places) -> Tallies {
+    pub fn new(trace: &Trace, matching: &MessageMatching, places: &Places) -> Tallies {
         let lost = trace.timelines.iter().map(|timeline| vec![0.0; timeline.events.len()]).collect();
         let mut tallies = Tallies { found: BTreeMap::new(), lost };
         waits::each_wait(trace, matching, |wait| {
@@ -170,7 +170,7 @@ impl Tallies {
         self.found.values().filter(|tally| tally.tree.is_some()).flat_map(|tally| tally.partners.keys().copied())
     }
 
-    fn count(&mut self, kind: Kind, at: EventId, site: SiteId, places: &Places) -> &mut Tally {
+    fn count(&mut self, kind: PatternKind, at: EventId, site: SiteId, places: &Places) -> &mut PatternTally {
         let tally = self.found.entry((kind, places.number(site))).or_default();
         tally.sites.insert(site);
         tally.ranks.insert(at.rank as u32);
@@ -178,7 +178,7 @@ impl Tallies {
         tally
     }
 
-    fn add_tree(&mut self, trace: &Trace, tree: &shapes::Tree, places: &Places) {
+    fn add_tree(&mut self, trace: &Trace, tree: &shapes::CollectiveInstance, places: &Places) {
         let ends = || tree.edges.iter().flat_map(|&(near, far)| [near, far]);
         let lost_at = |id: EventId| {
             let finish = trace.timelines[id.rank].finish_of(id.index);
@@ -204,7 +204,7 @@ impl Tallies {
     fn drop_accidents(&mut self, trace: &Trace) {
         let mut sent: FxHashMap<SiteId, u64> = FxHashMap::default();
         if self.found.values().any(|tally| tally.tree.is_some()) {
-            let sends = trace.events().filter(|(_, event)| event.kind == timeline::Kind::Send);
+            let sends = trace.events().filter(|(_, event)| event.kind == timeline::RecordedKind::Send);
             sends.for_each(|(_, event)| *sent.entry(event.site).or_default() += 1);
         }
         self.found.retain(|_, tally| {
@@ -218,11 +218,12 @@ impl Tallies {
     }
 }
 
-pub fn find(trace: &Trace, options: &Options) -> Patterns {
-    let (matching, places) = (Matching::new(trace), Places::new(&trace.sites, &options.wrappers));
+pub fn find(trace: &Trace, options: &PatternOptions) -> Patterns {
+    let (matching, places) = (MessageMatching::new(trace), Places::new(&trace.sites, &options.wrappers));
     let Tallies { found, lost } = Tallies::new(trace, &matching, &places);
     let seconds_lost = found.values().filter(|tally| tally.tree.is_none()).fold(0.0, |sum, it| sum + it.seconds_lost);
-    let mut ranked: Vec<(Kind, Tally)> = found.into_iter().map(|((kind, _), tally)| (kind, tally)).collect();
+    let mut ranked: Vec<(PatternKind, PatternTally)> =
+        found.into_iter().map(|((kind, _), tally)| (kind, tally)).collect();
     ranked.sort_by(|(_, one), (_, other)| other.seconds_lost.total_cmp(&one.seconds_lost));
     // A hand-written collective is worth knowing of though it loses little, so each class has its own limit.
     let (all, mut kept) = (ranked.len(), [0, 0]);
@@ -256,10 +257,10 @@ pub fn find(trace: &Trace, options: &Options) -> Patterns {
     }
 }
 
-fn finding(kind: Kind, tally: Tally, places: &Places, savings: &Savings) -> Finding {
+fn finding(kind: PatternKind, tally: PatternTally, places: &Places, savings: &Savings) -> Finding {
     let is_collective = tally.tree.is_some();
     let place = places.of(*tally.sites.first().expect("a tally has the site that began it"));
-    let mut partners: BTreeMap<&Place, f64> = BTreeMap::new();
+    let mut partners: BTreeMap<&CallPlace, f64> = BTreeMap::new();
     tally.partners.iter().for_each(|(&site, lost)| *partners.entry(places.of(site)).or_default() += lost);
     let mut partners: Vec<_> = partners.into_iter().filter(|(other, _)| !is_collective || *other != place).collect();
     partners.sort_by(|one, other| other.1.total_cmp(&one.1));
@@ -277,15 +278,15 @@ fn finding(kind: Kind, tally: Tally, places: &Places, savings: &Savings) -> Find
     }
 }
 
-fn repeat(trace: &Trace, global: global::Global, places: &Places) -> Repeat {
+fn repeat(trace: &Trace, global: global::Global, places: &Places) -> RepeatedSteps {
     let global::Global { start: (rank, local), ranks, messages, bytes, seconds_lost } = global;
     let events = &trace.timelines[rank].events[local.first..][..local.length];
     let runs = || events.chunk_by(|one, next| places.number(one.site) == places.number(next.site));
-    let step = |run: &[timeline::Event]| RepeatStep {
+    let step = |run: &[timeline::RecordedEvent]| RepeatStep {
         calls: run.chunk_by(|one, next| one.call() == next.call()).count(),
         place: places.of(run[0].site).clone(),
     };
     let (steps, steps_left_out) =
         (runs().take(MOST_STEPS).map(step).collect(), runs().count().saturating_sub(MOST_STEPS));
-    Repeat { rank: rank as u32, steps, steps_left_out, times: local.times, ranks, messages, bytes, seconds_lost }
+    RepeatedSteps { rank: rank as u32, steps, steps_left_out, times: local.times, ranks, messages, bytes, seconds_lost }
 }

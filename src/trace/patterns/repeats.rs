@@ -7,7 +7,7 @@
 use libsais::SuffixArrayConstruction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Repeat {
+pub struct MaximalRepeat {
     pub length: u32,
     /// How often it occurs. Occurrences may overlap.
     pub count: u32,
@@ -22,7 +22,7 @@ pub struct Repeat {
 
 /// What is known of some suffixes that are neighbours in the array.
 #[derive(Clone, Copy)]
-struct Node {
+struct SuffixInterval {
     shared: u32,
     interval: u32,
     first: u32,
@@ -36,8 +36,8 @@ const DIVERSE: i32 = -1;
 /// Suffixes are looked up this many at a time, so that their cache misses overlap.
 const BATCH: usize = 1024;
 
-impl Node {
-    fn absorb(&mut self, child: Node) {
+impl SuffixInterval {
+    fn absorb(&mut self, child: SuffixInterval) {
         self.gap = self.gap.min(child.gap).min(self.first.abs_diff(child.first));
         self.first = self.first.min(child.first);
         self.before = if self.before == child.before { self.before } else { DIVERSE };
@@ -51,7 +51,7 @@ pub struct SuffixArray {
 impl SuffixArray {
     /// Calls `visit` with each maximal repeat. Symbols must be dense from 0. The text is borrowed as scratch space, and
     /// comes back unchanged.
-    pub fn with_repeats(text: &mut [i32], mut visit: impl FnMut(Repeat)) -> SuffixArray {
+    pub fn with_repeats(text: &mut [i32], mut visit: impl FnMut(MaximalRepeat)) -> SuffixArray {
         if text.len() < 2 {
             return SuffixArray { suffixes: Vec::new() };
         }
@@ -59,23 +59,24 @@ impl SuffixArray {
         let sorted = sorted.expect("the symbols are not negative, and a timeline's length is limited");
         let prefixes = sorted.plcp_construction().single_threaded().run().expect("the suffix array is the text's");
         let (suffixes, shared_with_previous, _) = prefixes.into_parts();
-        let mut open: Vec<Node> = Vec::new();
+        let mut open: Vec<SuffixInterval> = Vec::new();
         let leaf = |index: usize| {
             let suffix = suffixes[index] as usize;
             let before = if suffix == 0 { DIVERSE } else { text[suffix - 1] };
             let shared = suffixes.get(index + 1).map_or(0, |&next| shared_with_previous[next as usize] as u32);
-            Node { shared, interval: index as u32, first: suffix as u32, gap: u32::MAX, before }
+            SuffixInterval { shared, interval: index as u32, first: suffix as u32, gap: u32::MAX, before }
         };
-        let batch = |start: usize| (start..suffixes.len().min(start + BATCH)).map(leaf).collect::<Vec<Node>>();
+        let batch =
+            |start: usize| (start..suffixes.len().min(start + BATCH)).map(leaf).collect::<Vec<SuffixInterval>>();
         for mut done in (0..suffixes.len()).step_by(BATCH).flat_map(batch) {
-            let Node { shared, interval: index, .. } = done;
+            let SuffixInterval { shared, interval: index, .. } = done;
             while let Some(mut node) = open.pop_if(|node| node.shared > shared) {
                 node.absorb(done);
                 if node.before == DIVERSE {
-                    let Node { shared: length, interval, first, gap, .. } = node;
-                    visit(Repeat { length, count: index + 1 - interval, first, gap, interval });
+                    let SuffixInterval { shared: length, interval, first, gap, .. } = node;
+                    visit(MaximalRepeat { length, count: index + 1 - interval, first, gap, interval });
                 }
-                done = Node { shared, ..node };
+                done = SuffixInterval { shared, ..node };
             }
             match open.last_mut() {
                 Some(node) if node.shared == shared => node.absorb(done),
@@ -86,14 +87,14 @@ impl SuffixArray {
     }
 
     /// A few places where the repeat occurs, spread over all of them.
-    pub fn some_occurrences(&self, repeat: &Repeat) -> impl Iterator<Item = u32> {
+    pub fn some_occurrences(&self, repeat: &MaximalRepeat) -> impl Iterator<Item = u32> {
         const FEW: usize = 8;
         let suffixes = &self.suffixes[repeat.interval as usize..][..repeat.count as usize];
         suffixes.iter().step_by(suffixes.len().div_ceil(FEW)).map(|&start| start as u32)
     }
 
     /// Where the repeat occurs, in ascending order.
-    pub fn occurrences(&self, repeat: &Repeat) -> Vec<u32> {
+    pub fn occurrences(&self, repeat: &MaximalRepeat) -> Vec<u32> {
         let suffixes = &self.suffixes[repeat.interval as usize..][..repeat.count as usize];
         let mut starts: Vec<u32> = suffixes.iter().map(|&start| start as u32).collect();
         starts.sort_unstable();
@@ -114,7 +115,7 @@ mod tests {
         let (mut scratch, mut repeats) = (text.to_vec(), Vec::new());
         let array = SuffixArray::with_repeats(&mut scratch, |repeat| repeats.push(repeat));
         assert_eq!(scratch, text);
-        let entry = |repeat: &Repeat| {
+        let entry = |repeat: &MaximalRepeat| {
             let starts = array.occurrences(repeat);
             assert_eq!(starts[0], repeat.first);
             assert!(starts.iter().any(|start| starts.contains(&(start + repeat.gap))) && repeat.gap > 0);

@@ -8,14 +8,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::trace::Trace;
-use crate::trace::matching::{EventId, Matching};
-use crate::trace::timeline::{Event, Kind};
+use crate::trace::matching::{EventId, MessageMatching};
+use crate::trace::timeline::{RecordedEvent, RecordedKind};
 
 /// How many unrelated events may stand between two of a tree's events on one rank.
 const LONGEST_GAP: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Collective {
+pub enum HandWritten {
     Broadcast,
     Scatter,
     Gather,
@@ -24,8 +24,8 @@ pub enum Collective {
 
 /// One instance of a collective.
 #[derive(Debug)]
-pub struct Tree {
-    pub collective: Collective,
+pub struct CollectiveInstance {
+    pub collective: HandWritten,
     /// Each message's event nearer to the root, then its other event. The first is the root's.
     pub edges: Vec<(EventId, EventId)>,
     /// 1 if the root talks to every member itself.
@@ -33,7 +33,7 @@ pub struct Tree {
 }
 
 #[derive(Clone, Copy)]
-struct Walk {
+struct TreeWalk {
     /// From the root to the leaves.
     outward: bool,
     /// Every message has the same size. Otherwise a parent's is split among its children's, which come from one site.
@@ -41,16 +41,16 @@ struct Walk {
 }
 
 /// In order of how much they demand.
-const WALKS: [Walk; 4] = [
-    Walk { outward: true, whole: true },
-    Walk { outward: false, whole: true },
-    Walk { outward: true, whole: false },
-    Walk { outward: false, whole: false },
+const WALKS: [TreeWalk; 4] = [
+    TreeWalk { outward: true, whole: true },
+    TreeWalk { outward: false, whole: true },
+    TreeWalk { outward: true, whole: false },
+    TreeWalk { outward: false, whole: false },
 ];
 
 /// What is known of a message, kept at its event nearer to the root.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mark {
+enum MessageNote {
     Free,
     /// It was in a tree that failed. A tree grown from it would be a part of that one.
     NoRoot,
@@ -59,8 +59,8 @@ enum Mark {
 
 struct Finder<'a> {
     trace: &'a Trace,
-    matching: &'a Matching<'a>,
-    marks: Vec<Vec<Mark>>,
+    matching: &'a MessageMatching<'a>,
+    marks: Vec<Vec<MessageNote>>,
     /// The last attempt in which each rank was reached.
     reached: Vec<u64>,
     attempt: u64,
@@ -68,11 +68,11 @@ struct Finder<'a> {
     depths: Vec<usize>,
 }
 
-pub fn each_tree(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Tree)) {
+pub fn each_tree(trace: &Trace, matching: &MessageMatching, mut visit: impl FnMut(CollectiveInstance)) {
     if trace.size() < 3 {
         return;
     }
-    let marks = trace.timelines.iter().map(|timeline| vec![Mark::Free; timeline.events.len()]).collect();
+    let marks = trace.timelines.iter().map(|timeline| vec![MessageNote::Free; timeline.events.len()]).collect();
     let (reached, edges, depths) = (vec![0; trace.timelines.len()], Vec::new(), Vec::new());
     let mut finder = Finder { trace, matching, marks, reached, attempt: 0, edges, depths };
     for walk in WALKS {
@@ -83,19 +83,24 @@ pub fn each_tree(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Tree)
         };
         let mut queue: BinaryHeap<_> = (0..trace.timelines.len()).filter_map(|rank| entry(rank, None)).collect();
         while let Some(Reverse((_, rank, index))) = queue.pop() {
-            if finder.marks[rank][index] == Mark::Free {
+            if finder.marks[rank][index] == MessageNote::Free {
                 finder.try_root(walk, EventId { rank, index }).into_iter().for_each(&mut visit);
             }
             queue.extend(entry(rank, Some(index)));
         }
-        finder.marks.iter_mut().flatten().filter(|mark| **mark == Mark::NoRoot).for_each(|mark| *mark = Mark::Free);
+        finder
+            .marks
+            .iter_mut()
+            .flatten()
+            .filter(|mark| **mark == MessageNote::NoRoot)
+            .for_each(|mark| *mark = MessageNote::Free);
     }
 }
 
-impl Walk {
+impl TreeWalk {
     /// That of the events by which a rank reaches its children.
-    fn own_kind(self) -> Kind {
-        if self.outward { Kind::Send } else { Kind::Receive }
+    fn own_kind(self) -> RecordedKind {
+        if self.outward { RecordedKind::Send } else { RecordedKind::Receive }
     }
 
     /// The indices beyond `from`, or all, in this walk's direction.
@@ -105,7 +110,7 @@ impl Walk {
     }
 
     /// Whether `event` could carry on what `own` brought, in a tree whose first message is `first`.
-    fn relates(self, event: &Event, own: &Event, first: &Event) -> bool {
+    fn relates(self, event: &RecordedEvent, own: &RecordedEvent, first: &RecordedEvent) -> bool {
         match (self.whole, self.outward) {
             (true, true) => event.bytes() == own.bytes() && event.buffer == own.buffer,
             (true, false) => event.bytes() == own.bytes(),
@@ -116,7 +121,7 @@ impl Walk {
 }
 
 impl Finder<'_> {
-    fn try_root(&mut self, walk: Walk, root: EventId) -> Option<Tree> {
+    fn try_root(&mut self, walk: TreeWalk, root: EventId) -> Option<CollectiveInstance> {
         // Empty messages are signals, and move no data.
         let first = Some(&self.trace[root]).filter(|first| first.bytes() != Some(0))?;
         let communicator = &self.trace.communicators[first.communicator()?];
@@ -140,17 +145,18 @@ impl Finder<'_> {
         let is_relay = is_chain && (closes_ring || !(walk.outward && walk.whole));
         let collective = Some(self.classify(walk, depth)).filter(|_| next == members - 1 && !is_relay).flatten();
         for &(near, far) in &self.edges {
-            self.marks[near.rank][near.index] = if collective.is_some() { Mark::Claimed } else { Mark::NoRoot };
+            self.marks[near.rank][near.index] =
+                if collective.is_some() { MessageNote::Claimed } else { MessageNote::NoRoot };
             if collective.is_some() {
-                self.marks[far.rank][far.index] = Mark::Claimed;
+                self.marks[far.rank][far.index] = MessageNote::Claimed;
             }
         }
-        Some(Tree { collective: collective?, edges: self.edges.clone(), depth })
+        Some(CollectiveInstance { collective: collective?, edges: self.edges.clone(), depth })
     }
 
     fn add_edge(&mut self, near: EventId, depth: usize) -> Option<()> {
         let far = self.matching.partner(near).filter(|far| self.reached[far.rank] != self.attempt)?;
-        if self.marks[near.rank][near.index] == Mark::Claimed {
+        if self.marks[near.rank][near.index] == MessageNote::Claimed {
             return None;
         }
         self.reached[far.rank] = self.attempt;
@@ -160,12 +166,12 @@ impl Finder<'_> {
     }
 
     /// Adds the children of the rank that has the event `own`. Gives the peer of a message that would have been next.
-    fn branch(&mut self, walk: Walk, own: EventId, first: &Event, depth: usize) -> Option<usize> {
+    fn branch(&mut self, walk: TreeWalk, own: EventId, first: &RecordedEvent, depth: usize) -> Option<usize> {
         let events = &self.trace.timelines[own.rank].events;
         let mut gap = 0;
         for index in walk.steps(events.len(), Some(own.index)) {
             let event = &events[index];
-            let is_message = matches!(event.kind, Kind::Send | Kind::Receive);
+            let is_message = matches!(event.kind, RecordedKind::Send | RecordedKind::Receive);
             if is_message
                 && event.communicator() == first.communicator()
                 && walk.relates(event, &events[own.index], first)
@@ -197,7 +203,7 @@ impl Finder<'_> {
         })
     }
 
-    fn classify(&self, walk: Walk, depth: usize) -> Option<Collective> {
+    fn classify(&self, walk: TreeWalk, depth: usize) -> Option<HandWritten> {
         let near = || self.edges.iter().map(|edge| &self.trace[edge.0]);
         let first = &self.trace[self.edges[0].0];
         let has_one_buffer = first.buffer != 0 && near().all(|event| event.buffer == first.buffer);
@@ -219,10 +225,10 @@ impl Finder<'_> {
             return None;
         }
         Some(match walk {
-            Walk { outward: true, whole: true } => Collective::Broadcast,
-            Walk { outward: true, whole: false } => Collective::Scatter,
-            Walk { outward: false, whole: true } if depth > 1 || has_one_buffer => Collective::Reduction,
-            Walk { outward: false, .. } => Collective::Gather,
+            TreeWalk { outward: true, whole: true } => HandWritten::Broadcast,
+            TreeWalk { outward: true, whole: false } => HandWritten::Scatter,
+            TreeWalk { outward: false, whole: true } if depth > 1 || has_one_buffer => HandWritten::Reduction,
+            TreeWalk { outward: false, .. } => HandWritten::Gather,
         })
     }
 }
@@ -233,9 +239,11 @@ mod tests {
     use crate::trace::tests::samples::trace;
 
     /// Each tree's collective, root and depth.
-    fn trees(ranks: &[impl AsRef<str>]) -> Vec<(Collective, usize, usize)> {
+    fn trees(ranks: &[impl AsRef<str>]) -> Vec<(HandWritten, usize, usize)> {
         let (run, mut found) = (trace(ranks), Vec::new());
-        each_tree(&run, &Matching::new(&run), |tree| found.push((tree.collective, tree.edges[0].0.rank, tree.depth)));
+        each_tree(&run, &MessageMatching::new(&run), |tree| {
+            found.push((tree.collective, tree.edges[0].0.rank, tree.depth))
+        });
         found
     }
 
@@ -261,10 +269,10 @@ mod tests {
     fn binomial_trees_are_told_apart_by_direction_and_size() {
         let same = |verb: &str, peer, _| format!("{verb} {peer} buffer=1");
         let split = |verb: &str, peer, blocks: usize| format!("{verb} {peer} bytes={} buffer={blocks}", 8 * blocks);
-        assert_eq!(trees(&binomial(3, true, same)), [(Collective::Broadcast, 3, 3)]);
-        assert_eq!(trees(&binomial(3, false, same)), [(Collective::Reduction, 3, 3)]);
-        assert_eq!(trees(&binomial(0, true, split)), [(Collective::Scatter, 0, 3)]);
-        assert_eq!(trees(&binomial(0, false, split)), [(Collective::Gather, 0, 3)]);
+        assert_eq!(trees(&binomial(3, true, same)), [(HandWritten::Broadcast, 3, 3)]);
+        assert_eq!(trees(&binomial(3, false, same)), [(HandWritten::Reduction, 3, 3)]);
+        assert_eq!(trees(&binomial(0, true, split)), [(HandWritten::Scatter, 0, 3)]);
+        assert_eq!(trees(&binomial(0, false, split)), [(HandWritten::Gather, 0, 3)]);
     }
 
     #[test]
@@ -279,16 +287,16 @@ mod tests {
     #[test]
     fn stars_are_told_apart_by_their_buffers() {
         let star = |root: &str, leaf: &str| trees(&[root, leaf, leaf, leaf])[0].0;
-        assert_eq!(star("send 1 buffer=1; send 2 buffer=1; send 3 buffer=1", "recv 0"), Collective::Broadcast);
-        assert_eq!(star("send 1 buffer=1; send 2 buffer=2; send 3 buffer=3", "recv 0"), Collective::Scatter);
-        assert_eq!(star("recv 3 buffer=1; recv 1 buffer=1; recv 2 buffer=1", "send 0"), Collective::Reduction);
-        assert_eq!(star("recv 1 buffer=1; recv 2 buffer=2; recv 3 buffer=3", "send 0"), Collective::Gather);
+        assert_eq!(star("send 1 buffer=1; send 2 buffer=1; send 3 buffer=1", "recv 0"), HandWritten::Broadcast);
+        assert_eq!(star("send 1 buffer=1; send 2 buffer=2; send 3 buffer=3", "recv 0"), HandWritten::Scatter);
+        assert_eq!(star("recv 3 buffer=1; recv 1 buffer=1; recv 2 buffer=1", "send 0"), HandWritten::Reduction);
+        assert_eq!(star("recv 1 buffer=1; recv 2 buffer=2; recv 3 buffer=3", "send 0"), HandWritten::Gather);
     }
 
     #[test]
     fn a_chain_is_a_broadcast_unless_it_returns_to_its_root() {
         let chain = ["send 1 buffer=1", "recv 0 buffer=1; send 2 buffer=1", "recv 1 buffer=1"];
-        assert_eq!(trees(&chain), [(Collective::Broadcast, 0, 2)]);
+        assert_eq!(trees(&chain), [(HandWritten::Broadcast, 0, 2)]);
         let ring =
             [format!("{}; recv 2 buffer=1", chain[0]), chain[1].into(), format!("{}; send 0 buffer=1", chain[2])];
         assert_eq!(trees(&ring), []);

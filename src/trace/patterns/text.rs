@@ -2,20 +2,20 @@
 
 use std::io::{self, Write};
 
-use super::{Finding, Kind, Patterns, Repeat, TreeShape};
+use super::{Finding, PatternKind, Patterns, RepeatedSteps, TreeShape};
 use crate::network::units::duration;
 use crate::trace::ranks_text;
 
-impl Kind {
+impl PatternKind {
     pub fn title(self) -> &'static str {
         match self {
-            Kind::LateSender => "late sender",
-            Kind::LateReceiver => "late receiver",
-            Kind::LateMember => "late member of a collective",
-            Kind::Broadcast => "hand-written broadcast",
-            Kind::Scatter => "hand-written scatter",
-            Kind::Gather => "hand-written gather",
-            Kind::Reduction => "hand-written reduction",
+            PatternKind::LateSender => "late sender",
+            PatternKind::LateReceiver => "late receiver",
+            PatternKind::LateMember => "late member of a collective",
+            PatternKind::Broadcast => "hand-written broadcast",
+            PatternKind::Scatter => "hand-written scatter",
+            PatternKind::Gather => "hand-written gather",
+            PatternKind::Reduction => "hand-written reduction",
         }
     }
 }
@@ -76,8 +76,8 @@ impl Patterns {
     }
 }
 
-fn write_repeat(out: &mut dyn Write, number: u32, repeat: &Repeat) -> io::Result<()> {
-    let Repeat { messages, bytes, rank, .. } = repeat;
+fn write_repeat(out: &mut dyn Write, number: u32, repeat: &RepeatedSteps) -> io::Result<()> {
+    let RepeatedSteps { messages, bytes, rank, .. } = repeat;
     let (lost, often, ranks) = (duration(repeat.seconds_lost), times(repeat.times), ranks_text(&repeat.ranks));
     writeln!(
         out,

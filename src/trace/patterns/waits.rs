@@ -3,8 +3,8 @@
 //! A call that waits for several things loses the time only once, to the one that came last.
 
 use crate::trace::Trace;
-use crate::trace::matching::{EventId, Matching, collective_dependences};
-use crate::trace::timeline::{Kind, Nanoseconds, seconds};
+use crate::trace::matching::{EventId, MessageMatching, collective_dependences};
+use crate::trace::timeline::{Nanoseconds, RecordedKind, seconds};
 use crate::traffic::SiteId;
 
 /// Who came late.
@@ -28,7 +28,7 @@ pub struct Wait {
     pub lost: Nanoseconds,
 }
 
-pub fn each_wait(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Wait)) {
+pub fn each_wait(trace: &Trace, matching: &MessageMatching, mut visit: impl FnMut(Wait)) {
     let mut late_members: Vec<Vec<[u32; 3]>> = vec![Vec::new(); trace.timelines.len()];
     collective_dependences(trace, |part, awaited| {
         if trace[awaited].start > trace[part].start {
@@ -43,9 +43,9 @@ pub fn each_wait(trace: &Trace, matching: &Matching, mut visit: impl FnMut(Wait)
             }
             let partner = || matching.partner(EventId { rank, index: operation });
             let (cause, awaited) = match timeline.events[operation].kind {
-                Kind::Receive | Kind::Probe => (Late::Sender, partner()?),
-                Kind::Send => (Late::Receiver, partner()?),
-                Kind::Collective(_) => {
+                RecordedKind::Receive | RecordedKind::Probe => (Late::Sender, partner()?),
+                RecordedKind::Send => (Late::Receiver, partner()?),
+                RecordedKind::Collective(_) => {
                     let found = late_members.binary_search_by_key(&operation, |entry| entry[0] as usize).ok()?;
                     let [_, rank, index] = late_members[found].map(|number| number as usize);
                     (Late::Member, EventId { rank, index })
@@ -103,7 +103,7 @@ mod tests {
 
     fn waits(ranks: &[&str]) -> Vec<(Late, usize, usize, Nanoseconds)> {
         let (run, mut found) = (trace(ranks), Vec::new());
-        each_wait(&run, &Matching::new(&run), |wait| {
+        each_wait(&run, &MessageMatching::new(&run), |wait| {
             found.push((wait.cause, wait.at.rank, wait.awaited.rank, wait.lost))
         });
         found

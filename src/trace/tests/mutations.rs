@@ -27,7 +27,8 @@ fn analyse(folder: &Path) -> bool {
         }
     };
     if let Recording::Events(trace) = &recording {
-        let options = patterns::Options { least_wait: Some(0.0), calls: Vec::new(), wrappers: Vec::new(), top: 3 };
+        let options =
+            patterns::PatternOptions { least_wait: Some(0.0), calls: Vec::new(), wrappers: Vec::new(), top: 3 };
         patterns::find(trace, &options).write_text(&mut std::io::sink()).unwrap();
         perfetto::write(trace, &[], &mut std::io::sink()).unwrap();
     }

@@ -14,19 +14,19 @@ use la_arena::ArenaMap;
 use petgraph::unionfind::UnionFind;
 use serde::Serialize;
 
-use super::coverage::{Coverage, Stop};
-use super::places::Line;
+use super::coverage::{TraceCoverage, UnfinishedRanks};
+use super::places::CallLine;
 use super::ties;
-use crate::network::{self, Demand, MOST_SLOTS, Network};
+use crate::network::{self, MOST_SLOTS, Network, PairDemand};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
-use totals::{Compared, Difference, Slack, Summary, Totals};
+use totals::{Compared, PairDifference, PairTotals, Slack, TotalsSummary};
 
 /// The most differing pairs that are listed for one site, or for the whole run.
 const MOST_DIFFERENCES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum SiteVerdict {
     /// Every pair and number is the same.
     Exact,
     /// Something is unknown, and all that is known agrees.
@@ -43,7 +43,7 @@ pub enum Verdict {
 /// What the run says about the prediction as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum RunVerdict {
     Agrees,
     PartlyCompared,
     NothingCompared,
@@ -55,25 +55,25 @@ pub enum Outcome {
 
 #[derive(Debug, Serialize)]
 pub struct Comparison {
-    pub verdict: Verdict,
-    pub predicted: Summary,
-    pub actual: Summary,
-    pub differences: Vec<Difference>,
+    pub verdict: SiteVerdict,
+    pub predicted: TotalsSummary,
+    pub actual: TotalsSummary,
+    pub differences: Vec<PairDifference>,
     pub differences_left_out: usize,
 }
 
 #[derive(Debug, Serialize)]
 pub struct SiteComparison {
     /// The call paths that the trace cannot tell apart; usually one.
-    pub calls: Vec<Call>,
+    pub calls: Vec<ComparedCall>,
     #[serde(flatten)]
     pub comparison: Comparison,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Call {
+pub struct ComparedCall {
     pub operation: String,
-    pub path: Vec<Line>,
+    pub path: Vec<CallLine>,
 }
 
 #[derive(Debug, Serialize)]
@@ -98,9 +98,9 @@ pub struct Verification {
     pub ranks: u32,
     /// `None` if the run can neither confirm nor contradict the prediction.
     pub matches: Option<bool>,
-    pub outcome: Outcome,
+    pub outcome: RunVerdict,
     pub compared: Compared,
-    pub unfinished: Vec<Stop>,
+    pub unfinished: Vec<UnfinishedRanks>,
     pub run: Comparison,
     pub sites: Vec<SiteComparison>,
     pub phases: Vec<PhaseComparison>,
@@ -117,24 +117,27 @@ impl Precision {
 
 /// Sites of both sides that stand or fall together.
 #[derive(Default)]
-struct Group {
+struct SiteGroup {
     predicted: Vec<SiteId>,
     actual: Vec<SiteId>,
 }
 
 struct Sides<'a> {
-    predicted: (&'a Traffic, ArenaMap<SiteId, Totals>),
-    actual: (&'a Traffic, ArenaMap<SiteId, Totals>),
+    predicted: (&'a Traffic, ArenaMap<SiteId, PairTotals>),
+    actual: (&'a Traffic, ArenaMap<SiteId, PairTotals>),
     slack: Slack,
 }
 
 impl Sides<'_> {
-    fn totals<'g>(&self, groups: impl Iterator<Item = &'g Group> + Clone) -> (Totals, Totals) {
+    fn totals<'g>(&self, groups: impl Iterator<Item = &'g SiteGroup> + Clone) -> (PairTotals, PairTotals) {
         let predicted = groups.clone().flat_map(|group| &group.predicted).map(|&site| &self.predicted.1[site]);
-        (Totals::sum(predicted), Totals::sum(groups.flat_map(|group| &group.actual).map(|&site| &self.actual.1[site])))
+        (
+            PairTotals::sum(predicted),
+            PairTotals::sum(groups.flat_map(|group| &group.actual).map(|&site| &self.actual.1[site])),
+        )
     }
 
-    fn compare<'g>(&self, groups: impl Iterator<Item = &'g Group> + Clone) -> Comparison {
+    fn compare<'g>(&self, groups: impl Iterator<Item = &'g SiteGroup> + Clone) -> Comparison {
         let ((predicted, actual), size) = (self.totals(groups), self.actual.0.size);
         let mut differences = predicted.differences(&actual);
         let is_same = differences.is_empty();
@@ -142,11 +145,11 @@ impl Sides<'_> {
         let mut compared = Compared::default();
         compared.add(&predicted, &actual, self.slack);
         let verdict = match differences.is_empty() {
-            false => Verdict::Mismatch,
-            true if !is_same => Verdict::Partial,
-            true if predicted.is_known() && actual.is_known() => Verdict::Exact,
-            true if compared.destinations == 0 => Verdict::Unknown,
-            true => Verdict::Covered,
+            false => SiteVerdict::Mismatch,
+            true if !is_same => SiteVerdict::Partial,
+            true if predicted.is_known() && actual.is_known() => SiteVerdict::Exact,
+            true if compared.destinations == 0 => SiteVerdict::Unknown,
+            true => SiteVerdict::Covered,
         };
         let differences_left_out = differences.len().saturating_sub(MOST_DIFFERENCES);
         differences.truncate(MOST_DIFFERENCES);
@@ -155,7 +158,7 @@ impl Sides<'_> {
     }
 
     /// The predicted sites of a group, or else the measured ones.
-    fn sites_of(&self, group: &Group) -> Vec<&Site> {
+    fn sites_of(&self, group: &SiteGroup) -> Vec<&Site> {
         let (traffic, sites) = match group.predicted.is_empty() {
             true => (self.actual.0, &group.actual),
             false => (self.predicted.0, &group.predicted),
@@ -164,7 +167,7 @@ impl Sides<'_> {
     }
 
     /// Those that send something, in the order of the predicted sites.
-    fn groups(&self) -> Vec<Group> {
+    fn groups(&self) -> Vec<SiteGroup> {
         let index = |site: SiteId| site.into_raw().into_u32() as usize;
         let (ties, first_actual) =
             (ties::tie(&self.actual.0.sites, &self.predicted.0.sites), self.predicted.0.sites.len());
@@ -173,7 +176,7 @@ impl Sides<'_> {
             let sending = ties[actual].iter().filter(|&&site| self.predicted.1.contains_idx(site));
             sending.for_each(|&predicted| _ = joined.union(index(predicted), first_actual + index(actual)));
         }
-        let mut groups: indexmap::IndexMap<usize, Group> = Default::default();
+        let mut groups: indexmap::IndexMap<usize, SiteGroup> = Default::default();
         for (site, _) in self.predicted.1.iter() {
             groups.entry(joined.find(index(site))).or_default().predicted.push(site);
         }
@@ -188,20 +191,22 @@ impl Sides<'_> {
 pub fn verify(
     predicted: &Traffic,
     actual: &Traffic,
-    coverage: &Coverage,
+    coverage: &TraceCoverage,
     expansion: Expansion,
     phases: &[Vec<SiteId>],
     network: &Network,
 ) -> Verification {
-    let side = |traffic| (traffic, Totals::by_site(traffic, expansion));
+    let side = |traffic| (traffic, PairTotals::by_site(traffic, expansion));
     let omits_some =
         coverage.blind_spot.is_some_and(|spot| predicted.sites.values().any(|site| spot.hides(&site.operation)));
     let slack =
         Slack { may_lack: omits_some || !coverage.unfinished.is_empty(), may_exceed: coverage.includes_collectives };
     let sides = Sides { predicted: side(predicted), actual: side(actual), slack };
     let groups = sides.groups();
-    let call =
-        |site: &Site| Call { operation: site.operation.to_string(), path: site.path.iter().map(Line::from).collect() };
+    let call = |site: &Site| ComparedCall {
+        operation: site.operation.to_string(),
+        path: site.path.iter().map(CallLine::from).collect(),
+    };
     let site = |group| SiteComparison {
         calls: sides.sites_of(group).into_iter().map(call).collect(),
         comparison: sides.compare(std::iter::once(group)),
@@ -215,9 +220,9 @@ pub fn verify(
     }
     let outcome = outcome(&run, &sites, compared, &coverage.unfinished);
     let matches = match outcome {
-        Outcome::Agrees | Outcome::PartlyCompared => Some(true),
-        Outcome::Contradicts => Some(false),
-        Outcome::NothingCompared | Outcome::Hung | Outcome::Unfinished => None,
+        RunVerdict::Agrees | RunVerdict::PartlyCompared => Some(true),
+        RunVerdict::Contradicts => Some(false),
+        RunVerdict::NothingCompared | RunVerdict::Hung | RunVerdict::Unfinished => None,
     };
     let phases = compare_phases(&sides, &groups, &merged, phases, network);
     let mean = |of: fn(&PhaseComparison) -> Precision| {
@@ -243,41 +248,46 @@ pub fn verify(
     }
 }
 
-fn outcome(run: &Comparison, sites: &[SiteComparison], compared: Compared, unfinished: &[Stop]) -> Outcome {
+fn outcome(
+    run: &Comparison,
+    sites: &[SiteComparison],
+    compared: Compared,
+    unfinished: &[UnfinishedRanks],
+) -> RunVerdict {
     let any = |verdict| sites.iter().map(|site| &site.comparison).chain([run]).any(|it| it.verdict == verdict);
     match ending(unfinished) {
-        _ if any(Verdict::Mismatch) => Outcome::Contradicts,
+        _ if any(SiteVerdict::Mismatch) => RunVerdict::Contradicts,
         Some(ending) => ending,
-        None if run.verdict == Verdict::Exact && !any(Verdict::Partial) => Outcome::Agrees,
-        None if compared.destinations == 0 => Outcome::NothingCompared,
-        None => Outcome::PartlyCompared,
+        None if run.verdict == SiteVerdict::Exact && !any(SiteVerdict::Partial) => RunVerdict::Agrees,
+        None if compared.destinations == 0 => RunVerdict::NothingCompared,
+        None => RunVerdict::PartlyCompared,
     }
 }
 
 /// `None` for a run that finished.
-fn ending(unfinished: &[Stop]) -> Option<Outcome> {
+fn ending(unfinished: &[UnfinishedRanks]) -> Option<RunVerdict> {
     let all_wait = unfinished.iter().all(|stop| stop.inside.is_some());
-    (!unfinished.is_empty()).then_some(if all_wait { Outcome::Hung } else { Outcome::Unfinished })
+    (!unfinished.is_empty()).then_some(if all_wait { RunVerdict::Hung } else { RunVerdict::Unfinished })
 }
 
 /// A compiler that merges two calls leaves one of them out of the trace, and gives the other their messages. Where
 /// that explains an operation's differences, marks them so. Gives each set of groups that it took together.
-fn excuse_merged_calls(sides: &Sides, groups: &[Group], sites: &mut [SiteComparison]) -> Vec<Vec<usize>> {
+fn excuse_merged_calls(sides: &Sides, groups: &[SiteGroup], sites: &mut [SiteComparison]) -> Vec<Vec<usize>> {
     let mut by_operation: BTreeMap<String, Vec<usize>> = BTreeMap::new();
-    for (index, site) in sites.iter().enumerate().filter(|(_, site)| site.comparison.verdict != Verdict::Exact) {
+    for (index, site) in sites.iter().enumerate().filter(|(_, site)| site.comparison.verdict != SiteVerdict::Exact) {
         by_operation.entry(site.calls[0].operation.clone()).or_default().push(index);
     }
     let mut merged = Vec::new();
     for pool in by_operation.into_values() {
-        let differs = |&index: &usize| sites[index].comparison.verdict == Verdict::Mismatch;
+        let differs = |&index: &usize| sites[index].comparison.verdict == SiteVerdict::Mismatch;
         let has_vanished = pool.iter().any(|&index| groups[index].actual.is_empty());
-        let agrees = || sides.compare(pool.iter().map(|&index| &groups[index])).verdict != Verdict::Mismatch;
+        let agrees = || sides.compare(pool.iter().map(|&index| &groups[index])).verdict != SiteVerdict::Mismatch;
         // A site that the trace lacks needs another that took its messages, and an unknown one proves nothing.
         let has_taker = pool.iter().any(|index| differs(index) && !groups[*index].actual.is_empty());
         let is_open = pool.iter().all(|&index| sites[index].comparison.predicted.bytes.is_none());
         if has_vanished && pool.iter().any(differs) && (has_taker || is_open) && agrees() {
             let excused: Vec<usize> = pool.iter().copied().filter(differs).collect();
-            excused.iter().for_each(|&index| sites[index].comparison.verdict = Verdict::Merged);
+            excused.iter().for_each(|&index| sites[index].comparison.verdict = SiteVerdict::Merged);
             merged.push(excused);
         }
     }
@@ -286,7 +296,7 @@ fn excuse_merged_calls(sides: &Sides, groups: &[Group], sites: &mut [SiteCompari
 
 fn compare_phases(
     sides: &Sides,
-    groups: &[Group],
+    groups: &[SiteGroup],
     merged: &[Vec<usize>],
     phases: &[Vec<SiteId>],
     network: &Network,
@@ -307,7 +317,7 @@ fn compare_phases(
         let own = groups.iter().enumerate().filter(|(index, _)| joined.find(phases.len() + index) == root);
         let (predicted, actual) = sides.totals(own.map(|(_, group)| group));
         let size = sides.actual.0.size;
-        let precision = |of: &dyn Fn(&Totals) -> f64| Precision::new(of(&actual), of(&predicted));
+        let precision = |of: &dyn Fn(&PairTotals) -> f64| Precision::new(of(&actual), of(&predicted));
         PhaseComparison {
             phases: numbers.into_iter().collect(),
             connections: precision(&|totals| totals.summary(size).connections as f64),
@@ -318,14 +328,14 @@ fn compare_phases(
 }
 
 /// The slots in which the network would carry all these connections at once, however many it really has.
-fn multiplexing_degree(totals: &Totals, size: u32, network: &Network) -> u32 {
+fn multiplexing_degree(totals: &PairTotals, size: u32, network: &Network) -> u32 {
     /// Routing more takes too long, and the ports then give a lower bound.
     const MOST_ROUTED: usize = 1 << 16;
     let node = |rank| network.node_of(rank);
     let pairs = totals.connections(size).map(|(source, destination)| (node(source), node(destination)));
     let pairs: BTreeSet<_> = pairs.filter(|(source, destination)| source != destination).collect();
-    let demands: Vec<Demand> =
-        pairs.into_iter().map(|(source, destination)| Demand { source, destination, bytes: 1 }).collect();
+    let demands: Vec<PairDemand> =
+        pairs.into_iter().map(|(source, destination)| PairDemand { source, destination, bytes: 1 }).collect();
     let mut roomy = Network { slots: network::degree(&demands), ..network.clone() };
     if network.torus.is_none() || demands.is_empty() || demands.len() > MOST_ROUTED {
         return roomy.slots;
@@ -345,34 +355,34 @@ mod tests {
 
     /// Rank 0 of four does the sending, and each predicted site is a phase.
     fn verified(predicted: &str, actual: &str) -> Verification {
-        verified_with(predicted, actual, &Coverage::default())
+        verified_with(predicted, actual, &TraceCoverage::default())
     }
 
-    fn verified_with(predicted: &str, actual: &str, coverage: &Coverage) -> Verification {
+    fn verified_with(predicted: &str, actual: &str, coverage: &TraceCoverage) -> Verification {
         let [predicted, actual] = [predicted, actual].map(|calls| traffic(&trace(&[calls, "", "", ""])));
         let phases: Vec<Vec<SiteId>> = predicted.sites.iter().map(|(site, _)| vec![site]).collect();
         verify(&predicted, &actual, coverage, Expansion::Tree, &phases, &Network::default())
     }
 
-    fn verdicts(predicted: &str, actual: &str) -> (bool, Vec<Verdict>) {
+    fn verdicts(predicted: &str, actual: &str) -> (bool, Vec<SiteVerdict>) {
         let found = verified(predicted, actual);
         (found.matches == Some(true), found.sites.iter().map(|site| site.comparison.verdict).collect())
     }
 
     #[test]
     fn a_wrong_number_a_missed_pair_and_a_spurious_pair_are_mismatches() {
-        assert_eq!(verdicts("send 1", "send 1"), (true, vec![Verdict::Exact]));
+        assert_eq!(verdicts("send 1", "send 1"), (true, vec![SiteVerdict::Exact]));
         for (predicted, actual) in
             [("send 1", "send 1 bytes=9"), ("send 1", "send 1; send 2"), ("send 1; send 2", "send 1")]
         {
-            assert_eq!(verdicts(predicted, actual), (false, vec![Verdict::Mismatch]), "{predicted} / {actual}");
+            assert_eq!(verdicts(predicted, actual), (false, vec![SiteVerdict::Mismatch]), "{predicted} / {actual}");
         }
     }
 
     #[test]
     fn an_unknown_destination_matches_and_costs_precision() {
         let found = verified("send 1 line=10; send ? line=20", "send 1 line=10; send 2 line=20");
-        assert_eq!(found.outcome, Outcome::PartlyCompared);
+        assert_eq!(found.outcome, RunVerdict::PartlyCompared);
         assert_eq!((found.compared.destinations, found.compared.bytes, found.compared.recorded_bytes), (1, 8, 16));
         let percents = found.phases.iter().map(|phase| phase.connections.percent.unwrap().round());
         assert_eq!(percents.collect::<Vec<_>>(), [100.0, 33.0]);
@@ -383,32 +393,32 @@ mod tests {
     fn no_knowledge_on_either_side_gives_no_verdict() {
         for (predicted, actual) in [("send ?", "send 1"), ("send 1", "send ?"), ("send ?", "")] {
             let found = verified(predicted, actual);
-            assert_eq!((found.outcome, found.matches), (Outcome::NothingCompared, None), "{predicted} / {actual}");
+            assert_eq!((found.outcome, found.matches), (RunVerdict::NothingCompared, None), "{predicted} / {actual}");
         }
-        assert_eq!(verified("", "").outcome, Outcome::Agrees);
+        assert_eq!(verified("", "").outcome, RunVerdict::Agrees);
     }
 
     #[test]
     fn a_run_that_stopped_contradicts_only_by_sending_more() {
         let outcome = |actual, inside: Option<&str>| {
-            let unfinished = vec![Stop { ranks: vec![0], inside: inside.map(Into::into) }];
-            verified_with("send 1; send 1", actual, &Coverage { unfinished, ..Coverage::default() }).outcome
+            let unfinished = vec![UnfinishedRanks { ranks: vec![0], inside: inside.map(Into::into) }];
+            verified_with("send 1; send 1", actual, &TraceCoverage { unfinished, ..TraceCoverage::default() }).outcome
         };
-        assert_eq!(outcome("send 1", Some("MPI_Recv")), Outcome::Hung);
-        assert_eq!(outcome("send 1; send 1", Some("MPI_Recv")), Outcome::Hung);
-        assert_eq!(outcome("send 1", None), Outcome::Unfinished);
-        assert_eq!(outcome("send 2", Some("MPI_Recv")), Outcome::Contradicts);
+        assert_eq!(outcome("send 1", Some("MPI_Recv")), RunVerdict::Hung);
+        assert_eq!(outcome("send 1; send 1", Some("MPI_Recv")), RunVerdict::Hung);
+        assert_eq!(outcome("send 1", None), RunVerdict::Unfinished);
+        assert_eq!(outcome("send 2", Some("MPI_Recv")), RunVerdict::Contradicts);
     }
 
     #[test]
     fn what_monitoring_miscounts_is_no_mismatch() {
-        let coverage = Coverage { blind_spot: Some(BlindSpot::OfMonitoring), ..Coverage::default() };
+        let coverage = TraceCoverage { blind_spot: Some(BlindSpot::OfMonitoring), ..TraceCoverage::default() };
         let outcome = |predicted, actual, coverage| verified_with(predicted, actual, coverage).outcome;
-        assert_eq!(outcome("send 1; send 2 name=MPI_Start line=30", "send 1", &coverage), Outcome::PartlyCompared);
-        assert_eq!(outcome("send 1; send 2 line=30", "send 1", &coverage), Outcome::Contradicts);
-        let coverage = Coverage { includes_collectives: true, ..Coverage::default() };
-        assert_eq!(outcome("send 1", "send 1; send 2", &coverage), Outcome::PartlyCompared);
-        assert_eq!(outcome("send 1; send 2", "send 1", &coverage), Outcome::Contradicts);
+        assert_eq!(outcome("send 1; send 2 name=MPI_Start line=30", "send 1", &coverage), RunVerdict::PartlyCompared);
+        assert_eq!(outcome("send 1; send 2 line=30", "send 1", &coverage), RunVerdict::Contradicts);
+        let coverage = TraceCoverage { includes_collectives: true, ..TraceCoverage::default() };
+        assert_eq!(outcome("send 1", "send 1; send 2", &coverage), RunVerdict::PartlyCompared);
+        assert_eq!(outcome("send 1; send 2", "send 1", &coverage), RunVerdict::Contradicts);
     }
 
     #[test]
@@ -417,7 +427,7 @@ mod tests {
         let run = traffic(&trace(&across));
         let phases = [run.sites.iter().map(|(site, _)| site).collect()];
         let degree = |spec| {
-            verify(&run, &run, &Coverage::default(), Expansion::None, &phases, &Network::parse(spec).unwrap())
+            verify(&run, &run, &TraceCoverage::default(), Expansion::None, &phases, &Network::parse(spec).unwrap())
                 .mean_degree
                 .actual
         };
@@ -429,16 +439,16 @@ mod tests {
         let predicted = "send 1 line=10; send ? line=20";
         assert_eq!(
             verdicts(predicted, "send 2 line=10; send 2 line=20"),
-            (false, vec![Verdict::Mismatch, Verdict::Unknown])
+            (false, vec![SiteVerdict::Mismatch, SiteVerdict::Unknown])
         );
-        assert_eq!(verdicts(predicted, "send 2 line=20"), (false, vec![Verdict::Mismatch, Verdict::Unknown]));
+        assert_eq!(verdicts(predicted, "send 2 line=20"), (false, vec![SiteVerdict::Mismatch, SiteVerdict::Unknown]));
     }
 
     #[test]
     fn calls_that_the_compiler_merged_match_but_swapped_ones_do_not() {
         let predicted = "send 1 line=10; send 2 line=20";
-        assert_eq!(verdicts(predicted, "send 1 line=20; send 2 line=20"), (true, vec![Verdict::Merged; 2]));
+        assert_eq!(verdicts(predicted, "send 1 line=20; send 2 line=20"), (true, vec![SiteVerdict::Merged; 2]));
         assert_eq!(verified(predicted, "send 1 line=20; send 2 line=20").phases[0].phases, [1, 2]);
-        assert_eq!(verdicts(predicted, "send 2 line=10; send 1 line=20"), (false, vec![Verdict::Mismatch; 2]));
+        assert_eq!(verdicts(predicted, "send 2 line=10; send 1 line=20"), (false, vec![SiteVerdict::Mismatch; 2]));
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::totals::{Amount, Compared, Difference};
-use super::{Call, Comparison, Outcome, Precision, Stop, Verdict, Verification, ending};
+use super::totals::{Amount, Compared, PairDifference};
+use super::{ComparedCall, Comparison, Precision, RunVerdict, SiteVerdict, UnfinishedRanks, Verification, ending};
 
 /// The most call paths that are listed for one row.
 const MOST_CALLS: usize = 3;
@@ -21,7 +21,7 @@ fn precision(Precision { actual, predicted, percent }: Precision) -> String {
     format!("{actual:>10.1} {predicted:>10.1} {percent:>8}")
 }
 
-fn call_text(Call { operation, path }: &Call) -> String {
+fn call_text(ComparedCall { operation, path }: &ComparedCall) -> String {
     let frames: Vec<String> = path.iter().rev().map(|frame| format!(" {frame}")).collect();
     format!("{operation}{}", frames.join(", called"))
 }
@@ -35,7 +35,7 @@ impl Verification {
             write_comparison(out, &calls.join("\n      and "), &site.comparison)?;
         }
         write_comparison(out, &format!("the whole run of {} ranks", self.ranks), &self.run)?;
-        if self.sites.iter().any(|site| site.comparison.verdict == Verdict::Merged) {
+        if self.sites.iter().any(|site| site.comparison.verdict == SiteVerdict::Merged) {
             writeln!(
                 out,
                 "\nMerged sites agree when taken together. The compiler joined their calls; -O0 keeps them apart."
@@ -60,7 +60,7 @@ impl Verification {
         writeln!(out, "  sizes         {}", share(bytes, recorded_bytes, "bytes"))?;
         if let Some(ending) = ending(&self.unfinished) {
             writeln!(out, "\n{}:", ending.sentence())?;
-            Stop::sentences(&self.unfinished).try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
+            UnfinishedRanks::sentences(&self.unfinished).try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
             if ending == self.outcome {
                 return writeln!(out, "What it sent until then does not contradict the prediction.");
             }
@@ -75,17 +75,17 @@ fn share(part: u64, whole: u64, unit: &str) -> String {
     format!("{part} {unit}{}", per_mille.map(|it| format!(" ({}.{}%)", it / 10, it % 10)).unwrap_or_default())
 }
 
-impl Outcome {
+impl RunVerdict {
     pub fn sentence(self) -> &'static str {
         match self {
-            Outcome::Agrees => "The run agrees with the prediction",
-            Outcome::PartlyCompared => "Only a part could be compared, and that part agrees with the prediction",
-            Outcome::NothingCompared => {
+            RunVerdict::Agrees => "The run agrees with the prediction",
+            RunVerdict::PartlyCompared => "Only a part could be compared, and that part agrees with the prediction",
+            RunVerdict::NothingCompared => {
                 "Nothing could be compared, so the prediction is neither confirmed nor contradicted"
             }
-            Outcome::Hung => "The run hung, or was ended while all its unfinished ranks waited in MPI",
-            Outcome::Unfinished => "The run did not finish, so it hung, crashed or was ended",
-            Outcome::Contradicts => "The run contradicts the prediction",
+            RunVerdict::Hung => "The run hung, or was ended while all its unfinished ranks waited in MPI",
+            RunVerdict::Unfinished => "The run did not finish, so it hung, crashed or was ended",
+            RunVerdict::Contradicts => "The run contradicts the prediction",
         }
     }
 }
@@ -93,20 +93,20 @@ impl Outcome {
 fn write_comparison(out: &mut dyn Write, title: &str, comparison: &Comparison) -> io::Result<()> {
     let Comparison { verdict, predicted, actual, differences, differences_left_out } = comparison;
     let word = match verdict {
-        Verdict::Exact => "exact",
-        Verdict::Covered => "covered",
-        Verdict::Merged => "merged",
-        Verdict::Unknown => "unknown",
-        Verdict::Partial => "partial",
-        Verdict::Mismatch => "MISMATCH",
+        SiteVerdict::Exact => "exact",
+        SiteVerdict::Covered => "covered",
+        SiteVerdict::Merged => "merged",
+        SiteVerdict::Unknown => "unknown",
+        SiteVerdict::Partial => "partial",
+        SiteVerdict::Mismatch => "MISMATCH",
     };
     writeln!(out, "{word:<10}{title}")?;
     let both = |predicted, actual| format!("{} / {}", known(predicted), known(actual));
     let (messages, bytes) = (both(predicted.messages, actual.messages), both(predicted.bytes, actual.bytes));
     let connections = both(Some(predicted.connections), Some(actual.connections));
     writeln!(out, "{:<10}connections {connections}, messages {messages}, bytes {bytes}", "")?;
-    if *verdict == Verdict::Mismatch {
-        for Difference { source, destination, predicted, actual } in differences {
+    if *verdict == SiteVerdict::Mismatch {
+        for PairDifference { source, destination, predicted, actual } in differences {
             writeln!(
                 out,
                 "{:<10}{source} to {destination}: {} predicted, {} sent",

@@ -30,7 +30,7 @@ impl Amount {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Difference {
+pub struct PairDifference {
     pub source: WorldRank,
     pub destination: WorldRank,
     pub predicted: Amount,
@@ -51,7 +51,7 @@ impl Slack {
         })
     }
 
-    pub fn excuses(self, Difference { predicted, actual, .. }: &Difference) -> bool {
+    pub fn excuses(self, PairDifference { predicted, actual, .. }: &PairDifference) -> bool {
         self.explains(predicted.messages, actual.messages) && self.explains(predicted.bytes, actual.bytes)
     }
 }
@@ -69,7 +69,7 @@ pub struct Compared {
 }
 
 impl Compared {
-    pub fn add(&mut self, predicted: &Totals, actual: &Totals, slack: Slack) {
+    pub fn add(&mut self, predicted: &PairTotals, actual: &PairTotals, slack: Slack) {
         for (&pair, recorded) in &actual.pairs {
             let (ours, theirs) = (predicted.of(pair), actual.of(pair));
             let is_tested = |ours: Option<u64>, theirs: Option<u64>| {
@@ -91,7 +91,7 @@ impl Compared {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Summary {
+pub struct TotalsSummary {
     /// Pairs of different ranks. A rank that may send anywhere has one with every other.
     pub connections: u64,
     pub messages: Option<u64>,
@@ -99,16 +99,16 @@ pub struct Summary {
 }
 
 #[derive(Default)]
-pub struct Totals {
+pub struct PairTotals {
     pairs: BTreeMap<(WorldRank, WorldRank), Amount>,
     /// These ranks may send to any rank, so all their totals are unknown.
     anywhere: BTreeSet<WorldRank>,
 }
 
-impl Totals {
+impl PairTotals {
     /// For each site that sends.
-    pub fn by_site(traffic: &Traffic, expansion: Expansion) -> ArenaMap<SiteId, Totals> {
-        let mut all: ArenaMap<SiteId, Totals> = ArenaMap::default();
+    pub fn by_site(traffic: &Traffic, expansion: Expansion) -> ArenaMap<SiteId, PairTotals> {
+        let mut all: ArenaMap<SiteId, PairTotals> = ArenaMap::default();
         traffic.flows(
             expansion,
             |_| true,
@@ -131,8 +131,8 @@ impl Totals {
         *total = total.plus(amount);
     }
 
-    pub fn sum<'a>(parts: impl Iterator<Item = &'a Totals>) -> Totals {
-        let mut sum = Totals::default();
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a PairTotals>) -> PairTotals {
+        let mut sum = PairTotals::default();
         for part in parts {
             part.pairs.iter().for_each(|(&pair, &amount)| sum.add(pair, amount));
             sum.anywhere.extend(&part.anywhere);
@@ -160,9 +160,9 @@ impl Totals {
     }
 
     /// The pairs for which the run contradicts this prediction, in order.
-    pub fn differences(&self, actual: &Totals) -> Vec<Difference> {
+    pub fn differences(&self, actual: &PairTotals) -> Vec<PairDifference> {
         let pairs: BTreeSet<_> = self.pairs.keys().chain(actual.pairs.keys()).copied().collect();
-        let difference = |pair @ (source, destination)| Difference {
+        let difference = |pair @ (source, destination)| PairDifference {
             source,
             destination,
             predicted: self.of(pair),
@@ -177,10 +177,10 @@ impl Totals {
         self.pairs.keys().copied().chain(open)
     }
 
-    pub fn summary(&self, size: u32) -> Summary {
+    pub fn summary(&self, size: u32) -> TotalsSummary {
         let is_own = |pair: &&(WorldRank, WorldRank)| pair.0 != pair.1 && !self.anywhere.contains(&pair.0);
         let open = self.anywhere.len() as u64 * u64::from(size - 1);
         let Amount { messages, bytes } = self.all();
-        Summary { connections: open + self.pairs.keys().filter(is_own).count() as u64, messages, bytes }
+        TotalsSummary { connections: open + self.pairs.keys().filter(is_own).count() as u64, messages, bytes }
     }
 }

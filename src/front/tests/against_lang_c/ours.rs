@@ -1,7 +1,7 @@
 //! Our syntax tree in the common notation.
 
 use super::{listed, optional};
-use crate::front::lex::{Kind, Symbol, Tokens};
+use crate::front::lex::{Symbol, TokenKind, Tokens};
 use crate::front::preprocess::Unit;
 use crate::front::syntax::ast::*;
 use crate::front::syntax::{Bodies, parse};
@@ -152,7 +152,8 @@ impl Notation<'_> {
             ExprKind::Parenthesized(inner) => return of(inner),
             ExprKind::Strings => return "string".into(),
             ExprKind::Number | ExprKind::Character => {
-                let literal = (expr.span.first..).find(|&token| self.tokens.kind(token) != Kind::OpenParen).unwrap();
+                let literal =
+                    (expr.span.first..).find(|&token| self.tokens.kind(token) != TokenKind::OpenParen).unwrap();
                 return String::from_utf8_lossy(self.tokens.spelling(literal)).into_owned();
             }
             ExprKind::Unary(op, operand) => format!("{}{}", op.symbol(), of(operand)),
