@@ -90,11 +90,10 @@ fn open_mpi_and_hydra_launch_as_their_files_say() {
     ));
     (0..ranks).fold(bound.ok(), |bound, rank| bound.says(&format!("MCW rank {rank} bound to socket 0[core {rank}")));
     project.mpiweave("place m.csv --ranks-per-node 2 --hosts two --format hydra -o hydra").ok();
-    let job = "mpirun.mpich -launcher fork -localhost 127.0.0.1 -iface lo -f hydra -n 4 sh -c 'echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME $PPID'";
+    let job = "mpirun.mpich -launcher fork -localhost 127.0.0.1 -iface lo -f hydra -n 4 -prepend-pattern '%r %h' echo";
     let mut lines: Vec<String> = project.run(job).ok().stdout.lines().map(String::from).collect();
     lines.sort();
-    assert_eq!(lines.len(), 4);
-    assert_eq!(project.read("hydra"), "localhost:1\n127.0.0.1:1\nlocalhost:1\n127.0.0.1:1\n");
+    assert_eq!(lines, ["0 localhost", "1 127.0.0.1", "2 localhost", "3 127.0.0.1"]);
 }
 
 #[test]
