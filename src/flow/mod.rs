@@ -82,6 +82,7 @@ struct KnownFacts {
     epochs: OnceCell<Option<epochs::Epochs>>,
     errno: OnceCell<FxHashSet<InstructionId>>,
     punned: OnceCell<Objects>,
+    literals: OnceCell<Vec<VariableId>>,
     walked: paths::Walked,
     cfgs: RefCell<FxHashMap<RegionId, Rc<Cfg>>>,
     news: RefCell<FxHashMap<InstructionId, News>>,
@@ -224,6 +225,22 @@ impl<'a> Flow<'a> {
         let numbered = (0..).zip(&self.pointers().objects);
         let own = numbered.filter(|(_, object)| matches!(object, MemoryObject::Heap(call, _) if *call == id));
         Some(Objects::from_unsorted(own.map(|(number, _)| number).collect()))
+    }
+
+    /// The compound literals in a span, and any other local without a name that a pointer may reach.
+    fn literals_in(&self, span: Span) -> impl Iterator<Item = VariableId> {
+        let is_literal =
+            |it: &Variable| it.name.is_none() && it.address_taken && matches!(it.storage, Storage::Automatic(_));
+        let all = self.known.literals.get_or_init(|| {
+            let mut all: Vec<VariableId> =
+                self.program.variables.iter().filter(|it| is_literal(it.1)).map(|it| it.0).collect();
+            all.sort_by_key(|&it| self.program[it].span);
+            all
+        });
+        let start =
+            move |variable: &VariableId| (self.program[*variable].span.unit, self.program[*variable].span.first);
+        let later = &all[all.partition_point(|it| start(it) < (span.unit, span.first))..];
+        later.iter().take_while(move |it| start(it) <= (span.unit, span.last)).copied()
     }
 
     /// An automatic variable that no pointer reaches.

@@ -142,7 +142,10 @@ impl<'a> Paths<'a> {
 
     pub fn may_write(&self, id: InstructionId, place: PlaceId) -> bool {
         match self.as_variable(place).filter(|&variable| self.flow.is_private(variable)) {
-            Some(variable) => self.assigns(id, variable),
+            Some(variable) => {
+                let is_part = |&output: &PlaceId| self.program.root_variable(output) == Some(variable);
+                self.assigns(id, variable) || self.program[id].outputs().iter().any(is_part)
+            }
             None => self.effects(id).writes.overlaps(&self.flow.objects(place)),
         }
     }

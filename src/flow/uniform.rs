@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Callee, Footprint, Paths, Point, has_directive, libc_callee};
 use crate::ir::*;
-use crate::mpi::{Answer, CollectiveOp, Kind, LibcArgument, Role};
+use crate::mpi::{Answer, CollectiveOp, Kind, LibcArgument, Role, Trait};
 
 /// A proof that needs more claims than this is given up.
 const MOST_CLAIMS: usize = 20_000;
@@ -123,14 +123,21 @@ impl Paths<'_> {
     fn premises(&self, claim: UniformityClaim, need: Sameness, premises: &mut Vec<UniformityClaim>) -> UniformityProof {
         let (program, flow) = (self.program, self.flow);
         match claim {
+            UniformityClaim::Value(expr, _) if program.nodes(expr).any(|node| self.shows_address(node)) => {
+                return Err(program[expr].span);
+            }
             UniformityClaim::Value(expr, point) => self.node_premises(expr.into(), point, premises),
             UniformityClaim::Content(place, _) if program[place].volatile => return Err(program[place].span),
             UniformityClaim::Content(place, point) => self.content_premises(place, point, premises)?,
-            UniformityClaim::Memory(place) => self.memory_premises(&flow.objects(place), premises),
-            UniformityClaim::Pointee(pointer) => self.memory_premises(&flow.points_to(pointer), premises),
+            UniformityClaim::Memory(place) => self.memory_premises(&flow.objects(place), premises)?,
+            UniformityClaim::Pointee(pointer) => self.memory_premises(&flow.points_to(pointer), premises)?,
             UniformityClaim::Write(id) => self.write_premises(id, need, premises)?,
             UniformityClaim::Parameter(variable) => {
                 let Some((function, index)) = self.as_parameter(variable) else { return Ok(()) };
+                // Launchers give each rank its own environment.
+                if Some(function) == program.main && index > 1 {
+                    return Err(program[variable].span);
+                }
                 for &id in self.callers(function)? {
                     let call =
                         program[id].call().filter(|&it| program.direct_callee(it).is_none_or(|it| it == function));
@@ -150,6 +157,13 @@ impl Paths<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether it makes a number of an address, which each rank has its own of.
+    fn shows_address(&self, node: DataNode) -> bool {
+        let (program, DataNode::Expr(expr)) = (self.program, node) else { return false };
+        let ExprKind::Convert(operand) = program[expr].kind else { return false };
+        matches!([operand, expr].map(|it| &program.types[program[it].ty]), [Type::Pointer(_), Type::Int { .. }])
     }
 
     fn callers(&self, function: FunctionId) -> Result<&[InstructionId], Span> {
@@ -190,7 +204,11 @@ impl Paths<'_> {
         Ok(())
     }
 
-    fn memory_premises(&self, memory: &Footprint, premises: &mut Vec<UniformityClaim>) {
+    fn memory_premises(&self, memory: &Footprint, premises: &mut Vec<UniformityClaim>) -> UniformityProof {
+        let mut variables = memory.entries().iter().filter_map(|&(object, _)| self.flow.variable_of(object));
+        if let Some(foreign) = variables.find(|&it| matches!(self.program[it].storage, Storage::External)) {
+            return Err(self.program[foreign].span);
+        }
         for id in self.flow.writers(memory) {
             // A stream is written only in the library's own memory, which holds nothing that the program computes with.
             let only_prints = self.program[id]
@@ -213,6 +231,7 @@ impl Paths<'_> {
                 && self.place_of(variable).is_some_and(|it| self.flow.objects(it).overlaps(memory))
         };
         premises.extend(parameters.filter(is_held).map(|&variable| UniformityClaim::Parameter(variable)));
+        Ok(())
     }
 
     fn write_premises(
@@ -253,7 +272,9 @@ impl Paths<'_> {
                     }
                 }
             }
-            Callee::Libc(known) if known.input || known.output || known.outside || known.state.is_some() => {
+            Callee::Libc(known)
+                if known.input || known.output || known.outside || known.reads_errno || known.state.is_some() =>
+            {
                 return Err(program[id].span);
             }
             Callee::Libc(known) if known.allocates() => {}
@@ -265,7 +286,7 @@ impl Paths<'_> {
             }),
             Callee::Mpi(known) => match known.kind {
                 Kind::Init | Kind::FreeCommunicator => {}
-                Kind::NewCommunicator if need == Sameness::Handle => {
+                Kind::NewCommunicator if need == Sameness::Handle && !known.is(Trait::Partial) => {
                     // Ranks that start from different communicators may get the same one from different calls.
                     let parent = known.position(Role::Communicator).and_then(|it| call.arguments.get(it));
                     premises.push(UniformityClaim::Value(*parent.ok_or(program[id].span)?, point));

@@ -136,6 +136,8 @@ pub enum Trait {
     Duplicates,
     /// It makes, finds or merges an intercommunicator.
     Bridges,
+    /// Only the members of its group take part, so different calls can make one communicator.
+    Partial,
     Builds(Constructor),
 }
 
@@ -184,6 +186,7 @@ impl Trait {
             ("hints", Trait::Hints),
             ("duplicates", Trait::Duplicates),
             ("bridges", Trait::Bridges),
+            ("partial", Trait::Partial),
             ("rank", Trait::Answers(Answer::Rank)),
             ("size", Trait::Answers(Answer::Size)),
             ("type-size", Trait::Answers(Answer::TypeSize)),

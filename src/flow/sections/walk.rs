@@ -169,6 +169,12 @@ impl<'a> SectionWalker<'a> {
             DirectiveThreading::None => self.parts(id),
             threading => self.threaded(id, threading),
         }
+        // A compound literal lives to the end of its block, and a selection or a loop is one too.
+        use Statement::{Compound, DoWhile, For, If, Switch, While};
+        if self.is_reachable && matches!(region.statement, Some(Compound | If | Switch | For | While | DoWhile)) {
+            let (flow, end) = (self.flow, Span { first: region.span.last, ..region.span });
+            flow.literals_in(region.span).for_each(|literal| self.end_life(literal, end));
+        }
         self.at = outer;
         self.timeline.visits.insert((outer.frame, id), first..self.timeline.events.len());
     }

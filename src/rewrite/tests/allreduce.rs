@@ -106,6 +106,32 @@ fn every_member_must_make_the_same_change() {
 }
 
 #[test]
+fn ranks_may_differ_by_a_copied_struct_errno_an_address_or_a_group() {
+    let globals = "typedef struct { int rank, size; } Team; int *__errno_location(void);";
+    let otherwise = format!("}} else {SUM}");
+    for (before, expected) in [
+        ("Team team = {argc, 2}, copy = team; if (copy.rank) {", "posted"),
+        ("Team team = {rank, 2}, copy = team; if (copy.rank) {", "ranks-may-differ"),
+        ("Team team, copy; team.rank = rank; copy = team; if (copy.rank) {", "ranks-may-differ"),
+        ("own = log(rank); if (*__errno_location()) {", "ranks-may-differ"),
+        ("if ((long)&rank & 4096) {", "ranks-may-differ"),
+    ] {
+        assert_eq!(verdict(globals, [before, SUM, "", &otherwise]), expected, "{before}");
+    }
+    let pairs = "MPI_Comm left, right; MPI_Group g; MPI_Comm_create_group(W, g, 0, &left); MPI_Comm_create_group(W, g, 0, &right);";
+    let [on_left, on_right] = ["left", "right"].map(|it| SUM.replace("W)", &format!("{it})")));
+    assert_eq!(verdict("", [pairs, &on_left, "", &on_right]), "ranks-may-differ");
+}
+
+#[test]
+fn a_compound_literal_outlives_the_wait() {
+    let call = SUM.replace("&mine", "&(int){1}");
+    assert_eq!(verdict("", ["", &call, "", ""]), "posted");
+    assert_ne!(verdict("", ["if (argc < 2)", &call, "", ""]), "posted");
+    assert_ne!(verdict("", ["{", &call, "}", ""]), "posted");
+}
+
+#[test]
 fn all_that_may_take_part_must_be_in_view() {
     for later in [
         "elsewhere();",
