@@ -26,6 +26,7 @@ pub struct SourceFile {
     line_starts: Vec<usize>,
     step: OnceLock<String>,
     occurrences: OnceLock<FxHashMap<String, Vec<Occurrence>>>,
+    pub(super) statements: OnceLock<super::grammar::Statements>,
     pub(super) defined_functions: OnceLock<Vec<Range<usize>>>,
 }
 
@@ -102,7 +103,8 @@ impl SourceFile {
             .collect();
         let line_ends = memchr::memchr2_iter(b'\n', b'\r', &text).filter(|&at| !text[at..].starts_with(b"\r\n"));
         let line_starts = [0].into_iter().chain(line_ends.map(|at| at + 1)).collect();
-        let (tokens, directives, renumberings, arms, step, occurrences, defined_functions) = Default::default();
+        let (tokens, directives, renumberings, arms, step, occurrences, statements, defined_functions) =
+            Default::default();
         let joined = joined.text;
         let mut file = SourceFile {
             path,
@@ -115,6 +117,7 @@ impl SourceFile {
             line_starts,
             step,
             occurrences,
+            statements,
             defined_functions,
         };
         for line in all.chunk_by(|_, next| !next.starts_line) {

@@ -31,6 +31,7 @@ pub fn is_well_formed(text: &[u8]) -> bool {
 }
 
 /// The extents of a text's statements and declarations.
+#[derive(Debug)]
 pub struct Statements(Option<Tree>);
 
 impl Statements {

@@ -59,10 +59,11 @@ fn extent(edit: &Edit, seams: &[usize], statements: &Statements) -> Option<Range
 
 /// `tests` gives those that are not known to hold at an offset. `None` if some edit cannot be put between directives.
 pub fn guarded<'t>(file: &Arc<SourceFile>, edits: &[Edit], tests: impl Fn(usize) -> Vec<&'t str>) -> Option<Vec<Edit>> {
-    let (editor, seams, statements) = (Editor::new(file), seams(file), Statements::new(&file.text));
+    let (editor, seams, statements) =
+        (Editor::new(file), seams(file), file.statements.get_or_init(|| Statements::new(&file.text)));
     // One that changes nothing only keeps other transformations away from its bytes.
     let (claims, edits): (Vec<&Edit>, Vec<&Edit>) = edits.iter().partition(|it| file.text[it.bytes.clone()] == it.text);
-    let placed = edits.into_iter().map(|it| Some((extent(it, &seams, &statements)?, it)));
+    let placed = edits.into_iter().map(|it| Some((extent(it, &seams, statements)?, it)));
     let mut placed: Vec<(Range<usize>, &Edit)> = placed.collect::<Option<_>>()?;
     placed.sort_by_key(|(lines, _)| lines.start);
     let mut hunks: Vec<(Range<usize>, Vec<&Edit>)> = Vec::new();
