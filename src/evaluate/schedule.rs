@@ -26,7 +26,7 @@ pub struct Scheduler {
     rehearsals: Vec<Rehearsal>,
 }
 
-type ReadyGroups = BTreeMap<Vec<u32>, (Group, Vec<Ranks>)>;
+type ReadyGroups = BTreeMap<Vec<u32>, (Group, Vec<Ranks>, Vec<u64>)>;
 
 /// The ranks that wait in a call.
 #[derive(Clone, Default)]
@@ -100,15 +100,15 @@ impl Scheduler {
         }
         key.reverse();
         run.space.meter.spend(20 + key.len() as u64);
-        let ranks = group.ranks.clone();
-        let (first, sets) = self.queue.entry(key).or_insert_with(|| (group.clone(), Vec::new()));
-        first.operations = first.operations.max(group.operations);
-        sets.push(ranks);
+        let (_, sets, operations) = self.queue.entry(key).or_insert_with(|| (group.clone(), Vec::new(), Vec::new()));
+        sets.push(group.ranks);
+        operations.push(group.operations);
         self.has_news = true;
     }
 
     pub fn dequeue(&mut self, run: &mut Execution) -> Option<Group> {
-        let (_, (group, sets)) = self.queue.pop_first()?;
+        let (_, (group, sets, operations)) = self.queue.pop_first()?;
+        let group = Group { operations: run.level_computation(&sets, &operations), ..group };
         self.has_news = false;
         let ranks = union(&sets);
         if sets.len() > 1 {
@@ -119,7 +119,7 @@ impl Scheduler {
 
     /// Where the group will have caught up with the next one: a frame that both are in, and a position there.
     pub fn horizon(&self, frames: &Frames, group: &Group) -> Option<(ActivationId, Pc)> {
-        let (_, (next, _)) = self.queue.first_key_value()?;
+        let (_, (next, ..)) = self.queue.first_key_value()?;
         let depth = frames[group.frame].depth.min(frames[next.frame].depth);
         let common = |it: &Group| frames.stack(it.frame, it.pc).skip((frames[it.frame].depth - depth) as usize);
         common(group).zip(common(next)).find(|(ours, theirs)| ours.0 == theirs.0).map(|(_, theirs)| theirs)

@@ -99,3 +99,28 @@ fn computation_of_unknown_length_marks_the_times_and_not_the_totals() {
         assert!(!simulate(options).stdout.contains('~'), "{options}");
     }
 }
+
+#[test]
+fn computation_counts_once_though_some_ranks_go_round_each_call() {
+    let chain = "#include <mpi.h>
+        int main(int argc, char **argv) {
+            static double cells[500];
+            int rank, size;
+            MPI_Init(&argc, &argv);
+            MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+            MPI_Comm_size(MPI_COMM_WORLD, &size);
+            for (int step = 0; step < STEPS; step++) {
+                if (rank > 0) MPI_Send(cells, 1, MPI_DOUBLE, rank - 1, 0, MPI_COMM_WORLD);
+                if (rank < size - 1) MPI_Recv(cells, 1, MPI_DOUBLE, rank + 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                for (int i = 1; i < 500; i++) cells[i] += cells[i - 1];
+            }
+            return MPI_Finalize();
+        }";
+    let project = Project::with(&[("main.c", chain)]);
+    let [short, long] = [10, 20].map(|steps| {
+        let ran =
+            project.mpiweave(&format!("simulate main.c -DSTEPS={steps} -n 4 --network cluster --format json")).ok();
+        ran.json()["policies"]["packet"]["finish_seconds"].as_f64().unwrap()
+    });
+    assert!((1.8..2.2).contains(&(long / short)), "{short} and {long}");
+}

@@ -303,6 +303,27 @@ impl Execution<'_> {
         }
     }
 
+    /// The estimate of operations for sets of ranks that become one group. Ranks that went round the last call still
+    /// hold what the others have recorded before it, so they record their excess now. Else it would count again each turn.
+    pub fn level_computation(&mut self, sets: &[Ranks], operations: &[u64]) -> u64 {
+        let (least, most) = operations.iter().fold((u64::MAX, 0), |(least, most), &it| (least.min(it), most.max(it)));
+        if most - least < LEAST_COMPUTATION || self.is_speculating() {
+            return most;
+        }
+        let mut last = self.log.traffic.steps.last();
+        while let Some(Step::Repeat { body, .. }) = last {
+            last = body.last();
+        }
+        let site = match last {
+            Some(Step::Event(event)) if !matches!(event.action, Action::Compute { .. }) => event.site,
+            _ => return most,
+        };
+        for (ranks, own) in sets.iter().zip(operations).filter(|(_, own)| **own - least >= LEAST_COMPUTATION) {
+            self.record(ranks, site, Action::Compute { operations: own - least });
+        }
+        least
+    }
+
     /// Records what the group has computed since it last communicated.
     pub fn record_computation(&mut self, group: &mut Group, site: SiteId) {
         let operations = std::mem::take(&mut group.operations);
