@@ -60,6 +60,12 @@ pub fn run(Arguments { input, format }: Arguments) -> Result<CommandStatus> {
     };
     let [old, new] = traffics;
     let (old, new) = (old.map_or_else(|| predict(&versions[0]), Ok)?, new.map_or_else(|| predict(&versions[1]), Ok)?);
+    if old.size != new.size || (input.run.ranks.is_none() && versions.iter().any(|it| it.kind() == InputKind::Source)) {
+        let note = Diagnostic::note(format!("comparing {} with {}", counted(old.size, "rank"), new.size));
+        output::report(
+            &note.with_note("a CSV counts ranks up to the highest that it names, unless --ranks gives more"),
+        );
+    }
     let has_matrix = versions.iter().any(|version| matches!(version.kind(), InputKind::Matrix(_)));
     let expansion = input.expansion(if has_matrix { Expansion::None } else { Expansion::Tree });
     old.check_expansion(expansion).and_then(|()| new.check_expansion(expansion))?;

@@ -199,7 +199,7 @@ impl PlacementReport<'_> {
                 "Some volumes are unknown, so ~ figures count one turn of each loop whose trip count is unknown."
             }
             Weighing::Equal => {
-                "Some volumes are unknown, so in ~ figures those pairs are weighed equally, each as the heaviest known pair."
+                "Some volumes are unknown, so in ~ figures those pairs are weighed equally, and none lighter than a known pair."
             }
         };
         let causes = self.weights.cause.into_iter().flat_map(|cause| self.traffic.explanation(cause));

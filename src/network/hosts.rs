@@ -1,11 +1,12 @@
 //! Lists of hosts, with Slurm's ranges such as `n[001-004,7]`.
 
+use std::cmp::Ordering;
 use std::path::Path;
 
 use indexmap::IndexMap;
 
 use crate::diagnostic::{Diagnostic, Position, Result};
-use crate::table::read_text;
+use crate::table::{Table, read_text};
 
 pub const MOST_HOSTS: usize = 1 << 22;
 const LONGEST_NAME: usize = 255;
@@ -80,25 +81,54 @@ pub(super) fn words(line: &str) -> Vec<String> {
     words
 }
 
+fn is_header(cell: &str) -> bool {
+    HEADERS.contains(&cell.to_lowercase().trim_end_matches(':'))
+}
+
+/// The lists of hosts in a file, each with its line: the column below a header, or else each line's words.
+fn lists(file: &Path) -> Result<Vec<(Position, Vec<String>)>> {
+    let text = read_text(file)?;
+    let lines: Vec<Vec<String>> = text.lines().map(words).collect();
+    let cells = |words: &[String]| {
+        words.iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty()).map(String::from).collect::<Vec<_>>()
+    };
+    let has_header = |words: &Vec<String>| {
+        !words.concat().contains(|it: char| it.is_ascii_digit()) && cells(words).iter().any(|cell| is_header(cell))
+    };
+    let header = lines.iter().position(has_header);
+    let position = |index: usize| Position::line_of(file, index as u32 + 1);
+    if let Some(header) = header.filter(|&header| lines[..header].iter().any(|words| words.len() == 1)) {
+        let error = Diagnostic::error("this may be a header, or a host like those above it").at(position(header));
+        return Err(error.with_note("start a title with `#`"));
+    }
+    let Some(header) = header.filter(|&header| cells(&lines[header]).len() > 1) else {
+        let below = lines.into_iter().enumerate().skip(header.map_or(0, |header| header + 1));
+        return Ok(below.map(|(index, words)| (position(index), words)).collect());
+    };
+    let (mut column, mut lists) = (None, Vec::new());
+    Table::new(file, text).each_row(|row| {
+        match (row.position().line as usize).cmp(&(header + 1)) {
+            Ordering::Less => {}
+            Ordering::Equal => column = row.cells.iter().position(|cell| is_header(cell)),
+            Ordering::Greater => {
+                let column = column.ok_or_else(|| row.error("no column of the header names the hosts"))?;
+                lists.push((row.position(), words(row.cell(column))));
+            }
+        }
+        Ok(())
+    })?;
+    Ok(lists)
+}
+
 /// A name or a list of them on each line. A host that stands twice, as in a node file of PBS, counts once. What the
 /// launchers' own files put after a name (`:4`, `slots=4`) is passed over, and so are a header and all above it.
 pub fn read(file: &Path) -> Result<Hosts> {
-    let text = read_text(file)?;
-    let cells =
-        |line: &str| words(line).iter().flat_map(|word| word.split(',')).map(str::to_lowercase).collect::<Vec<_>>();
-    let is_header = |line: &str| {
-        let cells = cells(line);
-        let has_numbers = cells.iter().any(|cell| cell.contains(|it: char| it.is_ascii_digit()));
-        !has_numbers && cells.first().is_some_and(|first| HEADERS.contains(&first.trim_end_matches(':')))
-    };
-    let above = text.lines().position(is_header).map_or(0, |header| header + 1);
-    let mut hosts = Hosts::new();
-    for (line, number) in text.lines().zip(1..).skip(above) {
-        let position = Position::line_of(file, number);
+    let (mut hosts, mut lists) = (Hosts::new(), lists(file)?);
+    lists.retain(|(_, words)| !words.is_empty());
+    for (position, words) in &lists {
         let error = |why: String| Diagnostic::error(format!("this is no list of hosts: {why}")).at(position.clone());
         let mut names = Vec::new();
-        let lists: Vec<String> = words(line).into_iter().filter(|word| !word.contains('=')).collect();
-        for list in &lists {
+        for list in words.iter().filter(|word| !word.contains('=')) {
             let list =
                 list.rsplit_once(':').filter(|(_, count)| count.parse::<u32>().is_ok()).map_or(&**list, |it| it.0);
             names.extend(expand(list).map_err(error)?);
@@ -106,10 +136,11 @@ pub fn read(file: &Path) -> Result<Hosts> {
         if names.iter().any(|name| name.parse::<u32>().is_err()) {
             names.retain(|name| name.parse::<u32>().is_err());
         }
-        if lists.len() > 1 && names.len() > 1 && names.iter().any(|name| !name.contains(|it: char| it.is_ascii_digit()))
-        {
-            let note = "give one name a line, or put commas between names; start a title with `#`";
-            return Err(error("its words may be names, or a title".into()).with_note(note));
+        let stem = |name: &str| name.to_lowercase().replace(|it: char| it.is_ascii_digit(), "");
+        let is_hostlist = words.len() == 1 && (lists.len() == 1 || words[0].contains('['));
+        if !is_hostlist && names.iter().any(|name| stem(name) != stem(&names[0])) {
+            let note = "give one name a line, or a header such as `host` above their column; start a title with `#`";
+            return Err(error("its words may be hosts, columns or a title".into()).with_note(note));
         }
         for name in names {
             hosts.entry(name.to_lowercase()).or_insert(ListedHost { name, position: position.clone() });
@@ -156,12 +187,13 @@ mod tests {
             "n1, n2;n3,\n",
             "n1 n2 n3",
             "n1\nn1\nn2\nN1\nn3\n",
+            "State;Node;Rack\nidle;n1;r1\nidle;\"n[2,3]\";r1\n",
             "n1 slots=4\nn2:4\nn3 4\n",
             "Run 7 on Tuesday\n\nHostname,Cores\nn1,64\nn2,64\nn3,64\n",
         ] {
             assert_eq!(names(text).as_deref(), Ok("n1 n2 n3"), "{text:?}");
         }
-        for text in ["n1\nOur big run\n", "n1\nn[2-\n"] {
+        for text in ["n1\nOur big run\n", "n1\nn[2-\n", "n1\nn2,idle\n", "\n10.0.0.1 n1\n", "n1\nnode\nn2\n"] {
             assert_eq!(names(text).unwrap_err().position.unwrap().line, 2);
         }
     }

@@ -80,7 +80,9 @@ impl Launcher {
             Launcher::Hydra => vec![("Hydra", format!("mpiexec -n {ranks} -f {file} {program}"))],
             Launcher::Cray => {
                 let named = if file == CRAY_FILE { String::new() } else { format!("MPICH_RANK_REORDER_FILE={file} ") };
-                let launch = format!("srun -n {ranks} --ntasks-per-node={per_node} {program}");
+                // Slurm would spread the ranks evenly over the nodes.
+                let packed = if ranks.is_multiple_of(per_node) { "" } else { " --distribution=block,Pack" };
+                let launch = format!("srun -n {ranks} --ntasks-per-node={per_node}{packed} {program}");
                 vec![("Cray", format!("MPICH_RANK_REORDER_METHOD=3 {named}{launch}"))]
             }
         }

@@ -72,7 +72,9 @@ pub fn place(weights: &Weights, per_node: u32, wiring: Wiring) -> Placed {
     if let Some(holder) = places.iter().position(|&place| place as usize == count - 1).filter(|_| last_is_smaller) {
         places.swap(holder, count - 1);
     }
-    Placed { nodes: flat.parts.iter().map(|&part| Node(places[part as usize])).collect(), method: flat.method }
+    let method =
+        if flat.method == PlacingMethod::Block && places != all { PlacingMethod::MovedBlocks } else { flat.method };
+    Placed { nodes: flat.parts.iter().map(|&part| Node(places[part as usize])).collect(), method }
 }
 
 /// A new number for each part, so that rank 0 is on the first host.

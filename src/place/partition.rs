@@ -23,6 +23,8 @@ const ROUNDS: usize = 24;
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlacingMethod {
     Block,
+    /// Consecutive ranks on each node, with the nodes in another order.
+    MovedBlocks,
     /// With the grid's sides.
     Tiles(Vec<u32>),
     Bisection,
@@ -32,6 +34,7 @@ impl fmt::Display for PlacingMethod {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             PlacingMethod::Block => write!(out, "block order"),
+            PlacingMethod::MovedBlocks => write!(out, "a new order of the nodes"),
             PlacingMethod::Tiles(sides) => {
                 write!(out, "tiles of a {} grid", sides.iter().map(u32::to_string).collect::<Vec<_>>().join("x"))
             }

@@ -13,7 +13,7 @@ pub enum Weighing {
     Bytes,
     /// Bytes, with one turn of each loop whose trip count is unknown, and each arm of an unknown branch.
     OneTurn,
-    /// As that, and each pair whose bytes are still unknown weighs as much as the heaviest that is known.
+    /// As that, and each pair whose bytes are still unknown weighs as the heaviest that is known, or a nominal message.
     Equal,
 }
 

@@ -13,6 +13,7 @@ use super::mail::Mail;
 use super::replay::Replay;
 use super::script::{Conveyance, Outgoing, ScriptStep, Scripts, Ticket};
 use super::tally::{DelayTally, PolicyOutcome};
+use crate::mpi::SendMode;
 use crate::traffic::{CommunicatorId, SiteId, WorldRank};
 
 #[derive(Clone, Default)]
@@ -250,7 +251,10 @@ impl Engine<'_> {
     fn send(&mut self, rank: WorldRank, message: Outgoing, now: f64) {
         let ticket = message.ticket as usize;
         let channel = message.channel.map(|channel| channel as usize);
-        let is_eager = self.fabric.cluster().map(|cluster| message.bytes < cluster.eager_bytes);
+        let is_eager = self
+            .fabric
+            .cluster()
+            .map(|cluster| message.bytes < cluster.eager_bytes || message.mode == SendMode::Buffered);
         let is_held = is_eager == Some(false) && channel.is_some();
         let flight = Flight {
             issued: now,
@@ -258,7 +262,7 @@ impl Engine<'_> {
             packet: (0.0, 0),
             held: is_held.then_some((message.way, message.bytes)),
             receiver: if channel.is_some() { Receiver::Awaited } else { Receiver::Nobody },
-            sender: ((message.is_synchronous || is_held) && channel.is_some()).then_some(ticket),
+            sender: ((message.mode == SendMode::Synchronous || is_held) && channel.is_some()).then_some(ticket),
         };
         let index = self.spare_flights.pop().unwrap_or_else(|| {
             self.flights.push(flight);

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::script::{MatchKey, Outgoing, Ticket};
 use crate::diagnostic::Result;
+use crate::mpi::SendMode;
 use crate::network::{Cluster, Network};
 use crate::traffic::WorldRank;
 
@@ -74,7 +75,11 @@ impl Replay {
         let message = self.messages.len() as u32;
         self.messages.push(ReplayedMessage { sent, actor: rank, is_matched: false });
         self.flights.insert(flight, message);
-        self.start(rank, sent.ticket as Ticket, Some(message));
+        match sent.mode {
+            // It needs no receive to end, so only the last line of the trace waits for it.
+            SendMode::Buffered => self.lines[rank.index()].push(ReplayLine::Start(Some(message))),
+            _ => _ = self.start(rank, sent.ticket as Ticket, Some(message)),
+        }
     }
 
     pub(super) fn posted(&mut self, rank: WorldRank, channel: Option<u32>, envelope: MatchKey, ticket: Ticket) {

@@ -6,6 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::SimulationOptions;
 use super::collective::Senders;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::mpi::{self, SendMode};
 use crate::network::Node;
 use crate::phase::{nominal_bytes, nominal_turns};
 use crate::traffic::{
@@ -55,8 +56,7 @@ pub(super) struct Outgoing {
     pub envelope: MatchKey,
     pub bytes: u64,
     pub ticket: u32,
-    /// It is not complete before a receive has matched it.
-    pub is_synchronous: bool,
+    pub mode: SendMode,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -312,7 +312,15 @@ impl ScriptWriter<'_> {
         if bytes > 0 {
             scripts.smallest_message = scripts.smallest_message.min(bytes);
         }
-        Outgoing { way, ends, channel: None, envelope: MatchKey::new(None, None), bytes, ticket, is_synchronous: false }
+        Outgoing {
+            way,
+            ends,
+            channel: None,
+            envelope: MatchKey::new(None, None),
+            bytes,
+            ticket,
+            mode: SendMode::Standard,
+        }
     }
 
     /// A message that waits for a receive with that envelope.
@@ -356,10 +364,11 @@ impl ScriptWriter<'_> {
         let blocks = match &event.action {
             Action::Send(message) => {
                 let (ticket, peer) = (self.ticket(rank, message.request), *message.peer.at(lane));
-                let operation = &self.traffic.sites[event.site].operation;
-                let is_synchronous = operation.contains("_Ssend") || operation.contains("_Issend");
-                let outgoing =
-                    Outgoing { is_synchronous, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
+                let mode = match mpi::lookup(&self.traffic.sites[event.site].operation).map(|call| call.kind) {
+                    Some(mpi::Kind::Send(mode, _)) => mode,
+                    _ => SendMode::Standard,
+                };
+                let outgoing = Outgoing { mode, ..self.outgoing(rank, peer, *message.bytes.at(lane), ticket) };
                 let outgoing = self.addressed(outgoing, rank, peer, envelope(message));
                 self.emit(rank, ScriptStep::Send(outgoing));
                 message.request.is_none()

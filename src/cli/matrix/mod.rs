@@ -154,7 +154,16 @@ impl Arguments {
         let (mut rows, mut remarks) = (Vec::new(), Vec::new());
         for &ranks in counts {
             network.nodes_for(ranks)?;
-            let traffic = self.input.evaluate(&loaded, vendor, ranks)?;
+            // Many programs run only on a square or a cube of ranks.
+            let traffic = match self.input.evaluate(&loaded, vendor, ranks) {
+                Err(error) if rows.is_empty() && Some(&ranks) == counts.last() => return Err(error),
+                Err(error) => {
+                    let message = format!("{} have no row: {}", output::counted(ranks, "rank"), error.message);
+                    output::report(&Diagnostic { position: error.position, ..Diagnostic::warning(message) });
+                    continue;
+                }
+                Ok(traffic) => traffic,
+            };
             let (matrix, summary) = self.totals(&traffic, Some(&loaded), network)?;
             rows.push(ScalingRow::of(&matrix, network));
             let fresh: Vec<Diagnostic> = summary.unknown_remarks().filter(|remark| !remarks.contains(remark)).collect();
