@@ -51,6 +51,20 @@ impl Host for GroupHost<'_, '_, '_> {
         })
     }
 
+    fn is_name_other_than(&mut self, address: Address, word: &[u8]) -> bool {
+        let mut letter = |index: usize| self.session.load(address.offset(index as i64), 1).ok();
+        let letters: Option<Vec<Scalar>> = (0..=word.len()).map(&mut letter).collect();
+        let doubts = &self.session.run.space.doubts;
+        let reason = |letter: Scalar| letter.doubt().map(|doubt| doubts[doubt].reason);
+        let is_name =
+            |it: Vec<Scalar>| doubts.is_initial(it[0]) && it.iter().all(|&later| reason(later) == reason(it[0]));
+        let differs = !word.contains(&b'/') && letters.is_some_and(is_name);
+        if differs {
+            self.session.run.log.assume("the program is started by a path with a `/` in it, such as ./a.out".into());
+        }
+        differs
+    }
+
     fn write_bytes(&mut self, address: Address, bytes: &[u8]) {
         for (chunk, offset) in bytes.chunks(8).zip((0..).step_by(8)) {
             let bits = chunk.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));

@@ -24,6 +24,8 @@ pub trait Host {
 
     /// Whether the byte at `address` is known not to be `byte`, even if it is not known.
     fn differs(&mut self, address: Address, byte: u8) -> bool;
+    /// Whether the string at `address` is the program's name, and is assumed not to be `word`.
+    fn is_name_other_than(&mut self, address: Address, word: &[u8]) -> bool;
 
     fn write_bytes(&mut self, address: Address, bytes: &[u8]);
     fn write_pointer(&mut self, address: Address, pointer: Address);

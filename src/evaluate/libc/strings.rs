@@ -80,6 +80,13 @@ fn compare(host: &mut dyn Host, limit: Option<usize>, ends_at_nul: bool, fold: f
                 host.set_result(Datum::Sign(Sign::Either));
                 return Ok(());
             }
+            [(vague, Err(Halt::Unknown(_))), (word, Ok(_))] | [(word, Ok(_)), (vague, Err(Halt::Unknown(_)))]
+                if (index, limit) == (0, None)
+                    && host.string_at(word, u64::MAX).is_ok_and(|word| host.is_name_other_than(vague, &word)) =>
+            {
+                host.set_result(Datum::Sign(Sign::Either));
+                return Ok(());
+            }
             [(_, Err(halt)), _] | [_, (_, Err(halt))] => return Err(halt),
         };
         if left != right || (ends_at_nul && left == 0) {

@@ -51,6 +51,9 @@ impl Host for NativeHost {
     fn differs(&mut self, address: Address, byte: u8) -> bool {
         bytes_at(address, 1)[0] != byte
     }
+    fn is_name_other_than(&mut self, _address: Address, _word: &[u8]) -> bool {
+        false
+    }
     fn write_bytes(&mut self, address: Address, bytes: &[u8]) {
         self.held_writes.push((address, bytes.to_vec()));
     }
