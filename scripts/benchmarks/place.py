@@ -14,7 +14,8 @@ SYN = Path(__file__).resolve().parents[2] / "fixtures/syn/main.c"
 def simulated(mpiweave: Path, work: Path, network: str, run: list[str]) -> tuple[float, float]:
     """When the communication ends in our simulation, and in SimGrid's replay."""
     options = ["--network", network, "--compute", "0", "--replay", "replay", "--format", "json"]
-    ours = subprocess.run([mpiweave, "simulate", SYN, *options, *run], cwd=work, check=True, capture_output=True, text=True)
+    simulate: list[str | Path] = [mpiweave, "simulate", SYN, *options, *run]
+    ours = subprocess.run(simulate, cwd=work, check=True, capture_output=True, text=True)
     command = shlex.split(ours.stderr.splitlines()[-1])
     theirs = subprocess.run(command, cwd=work / "replay", check=True, capture_output=True, text=True)
     finish = json.loads(ours.stdout)["policies"]["packet"]["finish_seconds"]
