@@ -8,6 +8,8 @@ impl Generator {
     pub(super) fn with_threads(&mut self, place: Place) -> Statement {
         // No pointer to one of these is stored, so none outlives a private copy.
         let copied = self.pick(&["b", "u", "v"]);
+        // `u` and `v` are equal on all ranks, so only code that all of them run may change one.
+        let copied = if place.is_apart { "b" } else { copied };
         let (own, value) = (self.own_place(place), self.number(1, false, place));
         let receipt = match self.below(2) {
             0 if !place.is_apart => {
