@@ -10,11 +10,12 @@ use super::input::NetworkOption;
 use super::output::{self, Progress, counted};
 use super::producer::Producer;
 use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::Program;
 use crate::mpi::Vendor;
 use crate::network::{Allocation, Network, Node, Placement};
 use crate::phase;
 use crate::place::{self, Crossing, Launcher, Placed, Weighing, Weights, Wiring};
-use crate::report::Measure;
+use crate::report::{Measure, PlacementGain};
 use crate::traffic::{Expansion, Traffic, guess_mark};
 
 const JSON_VERSION: u32 = 1;
@@ -82,7 +83,7 @@ struct CircuitScore {
     guessed: bool,
 }
 
-struct PlacementReport<'a> {
+pub struct PlacementReport<'a> {
     traffic: &'a Traffic,
     weights: Weights,
     per_node: u32,
@@ -90,6 +91,7 @@ struct PlacementReport<'a> {
     /// Of block placement, and of ours.
     scores: [PlacementScore; 2],
     slot_word: &'static str,
+    /// The program's, for the launch lines.
     arguments: Vec<String>,
 }
 
@@ -116,48 +118,16 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
         return Err(error.with_note("inside a Slurm job, `scontrol show hostnames > hosts` writes one"));
     }
     let (traffic, loaded) = arguments.input.traffic()?;
-    let count =
-        Network { cluster: None, placement: Placement::Blocks(per_node), ..network.clone() }.nodes_for(traffic.size)?;
-    let (names, paths) = (allocation.names(count)?, allocation.paths(count)?);
-    let expansion = arguments.input.expansion(Expansion::Tree);
+    let names = allocation.names(node_count(&network, per_node, traffic.size)?)?;
+    let (program, expansion) =
+        (loaded.as_ref().map(|loaded| &loaded.program), arguments.input.expansion(Expansion::Tree));
 
     let progress = Progress::start("placing ranks");
-    let weights = Weights::of(&traffic, expansion)?;
-    let wiring = paths.as_deref().map(Wiring::Switches).or(network.torus.as_ref().map(Wiring::Torus));
-    let (block, mut placed) =
-        (place::block(traffic.size, per_node), place::place(&weights, per_node, wiring.unwrap_or(Wiring::Flat)));
-    let has_circuits = arguments.planning.names_network() && network.cluster.is_none();
-    let score = |nodes: &[Node]| -> Result<PlacementScore> {
-        let circuits = || {
-            let placement = Placement::Map { nodes: nodes.into(), file: Path::new("").into() };
-            let network = &Network { placement, ..network.clone() };
-            let options = phase::PlanOptions { network, expansion, strategy: arguments.planning.strategy };
-            phase::plan(&traffic, loaded.as_ref().map(|loaded| &loaded.program), options)
-                .map(|plan| CircuitScore::of(&plan))
-        };
-        let leaf = |paths: &[Vec<u32>], node: Node| paths[node.index()].last().map_or(0, |&switch| switch as usize);
-        Ok(PlacementScore {
-            nodes: weights.crossing(nodes, Node::index),
-            switches: paths.as_ref().map(|paths| weights.crossing(nodes, |node| leaf(paths, node))),
-            circuits: has_circuits.then(circuits).transpose()?,
-        })
-    };
-    let mut scores = [score(&block.nodes)?, score(&placed.nodes)?];
-    if scores[0].circuits.zip(scores[1].circuits).is_some_and(|(theirs, ours)| theirs.seconds < ours.seconds) {
-        (placed, scores[1]) = (block, scores[0]);
-    }
+    let mut report =
+        PlacementReport::new(&traffic, program, expansion, &arguments.planning, &network, &allocation, per_node)?;
     drop(progress);
 
-    let program_arguments = arguments.input.options(1, Vendor::OpenMpi)?.arguments;
-    let report = PlacementReport {
-        traffic: &traffic,
-        weights,
-        per_node,
-        placed,
-        scores,
-        slot_word: network.slot_word(),
-        arguments: program_arguments,
-    };
+    report.arguments = arguments.input.options(1, Vendor::OpenMpi)?.arguments;
     let file = arguments.output.as_deref().filter(|file| *file != Path::new("-"));
     output::write_to(file, |out| match (arguments.format, launcher) {
         (_, Some(launcher)) => launcher.write(out, &report.placed.nodes, &names),
@@ -177,6 +147,10 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     Ok(CommandStatus::Done)
 }
 
+fn node_count(network: &Network, per_node: u32, ranks: u32) -> Result<u32> {
+    Network { cluster: None, placement: Placement::Blocks(per_node), ..network.clone() }.nodes_for(ranks)
+}
+
 impl CircuitScore {
     fn of(plan: &phase::Plan) -> CircuitScore {
         let routes =
@@ -191,7 +165,55 @@ impl CircuitScore {
     }
 }
 
-impl PlacementReport<'_> {
+impl<'a> PlacementReport<'a> {
+    pub fn new(
+        traffic: &'a Traffic,
+        program: Option<&Program>,
+        expansion: Expansion,
+        planning: &NetworkOption,
+        network: &Network,
+        allocation: &Allocation,
+        per_node: u32,
+    ) -> Result<PlacementReport<'a>> {
+        let paths = allocation.paths(node_count(network, per_node, traffic.size)?)?;
+        let weights = Weights::of(traffic, expansion)?;
+        let wiring = paths.as_deref().map(Wiring::Switches).or(network.torus.as_ref().map(Wiring::Torus));
+        let (block, mut placed) =
+            (place::block(traffic.size, per_node), place::place(&weights, per_node, wiring.unwrap_or(Wiring::Flat)));
+        let has_circuits = planning.names_network() && network.cluster.is_none();
+        let score = |nodes: &[Node]| -> Result<PlacementScore> {
+            let circuits = || {
+                let placement = Placement::Map { nodes: nodes.into(), file: Path::new("").into() };
+                let network = &Network { placement, ..network.clone() };
+                let options = phase::PlanOptions { network, expansion, strategy: planning.strategy };
+                phase::plan(traffic, program, options).map(|plan| CircuitScore::of(&plan))
+            };
+            let leaf = |paths: &[Vec<u32>], node: Node| paths[node.index()].last().map_or(0, |&switch| switch as usize);
+            Ok(PlacementScore {
+                nodes: weights.crossing(nodes, Node::index),
+                switches: paths.as_ref().map(|paths| weights.crossing(nodes, |node| leaf(paths, node))),
+                circuits: has_circuits.then(circuits).transpose()?,
+            })
+        };
+        let mut scores = [score(&block.nodes)?, score(&placed.nodes)?];
+        if scores[0].circuits.zip(scores[1].circuits).is_some_and(|(theirs, ours)| theirs.seconds < ours.seconds) {
+            (placed, scores[1]) = (block, scores[0]);
+        }
+        let (slot_word, arguments) = (network.slot_word(), Vec::new());
+        Ok(PlacementReport { traffic, weights, per_node, placed, scores, slot_word, arguments })
+    }
+
+    pub fn into_gain(self) -> PlacementGain {
+        PlacementGain {
+            headline: self.headline(),
+            per_node: self.per_node,
+            between: self.scores.map(|score| score.nodes.between),
+            rows: self.rows(),
+            guesses: self.weighing_notes(),
+            nodes: self.placed.nodes,
+        }
+    }
+
     fn weighing_notes(&self) -> Vec<String> {
         let sentence = match self.weights.weighing {
             Weighing::Bytes => return Vec::new(),
@@ -206,27 +228,30 @@ impl PlacementReport<'_> {
         std::iter::once(sentence.to_owned()).chain(causes).collect()
     }
 
-    fn write_gain(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (ranks, weighing, total) = (self.weights.ranks, self.weights.weighing, self.weights.total().max(1));
-        let nodes = counted(ranks.div_ceil(self.per_node), "node");
-        writeln!(out, "{} on {nodes} of {}, by {}.\n", counted(ranks, "rank"), self.per_node, self.placed.method)?;
+    fn headline(&self) -> String {
+        let (ranks, per_node) = (self.weights.ranks, self.per_node);
+        let nodes = counted(ranks.div_ceil(per_node), "node");
+        format!("{} on {nodes} of {per_node}, by {}.", counted(ranks, "rank"), self.placed.method)
+    }
+
+    /// A name, the figures of block placement and of ours, and the gain.
+    fn rows(&self) -> Vec<[String; 4]> {
+        let (weighing, total) = (self.weights.weighing, self.weights.total().max(1));
         let mark = guess_mark(weighing != Weighing::Bytes);
         let amount = |weight: u128| {
             let share = format!("{mark}{:.1}%", 100.0 * weight as f64 / total as f64);
             let bytes = Measure::Bytes.short(weight.try_into().unwrap_or(u64::MAX));
             if weighing == Weighing::Equal { share } else { format!("{mark}{bytes} ({share})") }
         };
-        let mut row = |name: &str, cells: [String; 2], gain: String| {
-            writeln!(out, "{}", format!("{name:28} {:>18} {:>18} {gain:>7}", cells[0], cells[1]).trim_end())
-        };
-        row("", ["block", "placed"].map(String::from), "gain".into())?;
+        let mut rows = Vec::new();
+        let mut row = |name: &str, [block, ours]: [String; 2], gain| rows.push([name.to_owned(), block, ours, gain]);
         let [block, ours] = self.scores;
         let levels = [("node", Some((block.nodes, ours.nodes))), ("switch", block.switches.zip(ours.switches))];
         for (noun, (block, ours)) in levels.into_iter().filter_map(|(noun, both)| Some((noun, both?))) {
             let names = [format!("between {}", output::plural(noun)), format!("through the busiest {noun}")];
             for (name, both) in names.iter().zip([[block.between, ours.between], [block.busiest, ours.busiest]]) {
                 let gain = (both[1] > 0).then(|| format!("{mark}{:.2}", both[0] as f64 / both[1] as f64));
-                row(name, both.map(amount), gain.unwrap_or_default())?;
+                row(name, both.map(amount), gain.unwrap_or_default());
             }
         }
         if let Some(both) = block.circuits.zip(ours.circuits).map(<[_; 2]>::from) {
@@ -237,12 +262,21 @@ impl PlacementReport<'_> {
                 &format!("{} in a phase", output::plural(self.slot_word)),
                 cells(&|it| Some(it.slots.to_string())),
                 String::new(),
-            )?;
+            );
             if both.iter().any(|score| score.hops.is_some()) {
-                row("hops of a circuit", cells(&|it| Some(format!("{:.2}", it.hops?))), String::new())?;
+                row("hops of a circuit", cells(&|it| Some(format!("{:.2}", it.hops?))), String::new());
             }
-            row("on circuits", cells(&|it| Some(format!("{:.1}%", 100.0 * it.share?))), String::new())?;
-            row("estimated time", cells(&|it| Some(crate::network::units::duration(it.seconds))), String::new())?;
+            row("on circuits", cells(&|it| Some(format!("{:.1}%", 100.0 * it.share?))), String::new());
+            row("estimated time", cells(&|it| Some(crate::network::units::duration(it.seconds))), String::new());
+        }
+        rows
+    }
+
+    fn write_gain(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}\n", self.headline())?;
+        let heading = ["", "block", "placed", "gain"].map(String::from);
+        for [name, block, ours, gain] in std::iter::once(heading).chain(self.rows()) {
+            writeln!(out, "{}", format!("{name:28} {block:>18} {ours:>18} {gain:>7}").trim_end())?;
         }
         match self.weighing_notes().join("\n  ") {
             notes if notes.is_empty() => Ok(()),

@@ -24,7 +24,8 @@ mod walk;
 
 use crate::diagnostic::Result;
 use crate::front::Loaded;
-use crate::traffic::Traffic;
+use crate::ir::Span;
+use crate::traffic::{SiteId, Traffic};
 use layout::ProcessorLayout;
 use mapping::Mapping;
 use references::References;
@@ -61,6 +62,8 @@ pub struct Decomposition {
     pub descriptors: Vec<Descriptor>,
     pub totals: Vec<AccessTotal>,
     pub lines: Vec<LineTotals>,
+    /// The reference that each site stands for.
+    pub spans: Vec<(SiteId, Span)>,
     /// `None` if a count is unknown.
     pub balance: Option<Balance>,
     pub caches: Option<CacheReport>,
@@ -110,6 +113,7 @@ impl<'a> Study<'a> {
             descriptors,
             totals: tally::totals(&tallies),
             lines: catalogue.lines(&tallies),
+            spans: catalogue.spans(),
             balance: Balance::of(&tallies, layout.processors).filter(|balance| !balance.is_per_turn),
             caches,
         })

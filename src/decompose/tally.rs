@@ -106,6 +106,10 @@ impl<'a> Catalogue<'a> {
         AccessTally { site: *site, array, writes, repeats: None, counts: BTreeMap::new() }
     }
 
+    pub fn spans(&self) -> Vec<(SiteId, Span)> {
+        self.site_ids.iter().map(|((_, span, ..), &site)| (site, *span)).collect()
+    }
+
     /// The first time that a doubt is met, it is also reported, with what follows from it.
     pub fn cause(&mut self, doubt: UnknownCause, consequence: &str) -> CauseId {
         *self.cause_ids.entry(doubt).or_insert_with(|| {

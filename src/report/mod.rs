@@ -12,7 +12,7 @@ mod text;
 use crate::traffic::{Known, Pair};
 
 pub use export::{Export, matrix_market, metis, scotch};
-pub use html::{Delay, MeasuredRun, ReportContents, html};
+pub use html::*;
 pub use svg::svg;
 pub use terminal::{Terminal, heat_map};
 

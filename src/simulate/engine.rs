@@ -13,6 +13,7 @@ use super::mail::Mail;
 use super::replay::Replay;
 use super::script::{Conveyance, Outgoing, ScriptStep, Scripts, Ticket};
 use super::tally::{DelayTally, PolicyOutcome};
+use super::watch::Watch;
 use crate::mpi::SendMode;
 use crate::traffic::{CommunicatorId, SiteId, WorldRank};
 
@@ -84,9 +85,19 @@ struct Engine<'a> {
     /// For each site, the computation that last followed it within a phase.
     usual_work: Vec<f64>,
     replay: Option<&'a mut Replay>,
+    watch: Watch,
 }
 
 pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&'a mut Replay>) -> PolicyOutcome {
+    run_watching(scripts, fabric, replay, Watch::default()).0
+}
+
+pub(super) fn run_watching<'a>(
+    scripts: &'a Scripts,
+    fabric: Fabric<'a>,
+    replay: Option<&'a mut Replay>,
+    watch: Watch,
+) -> (PolicyOutcome, Watch) {
     let mut unfinished: Vec<WorldRank> = (0..scripts.ranks.len() as u32).map(WorldRank).collect();
     let mut engine = Engine {
         scripts,
@@ -101,6 +112,7 @@ pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&
         meetings: FxHashMap::default(),
         usual_work: vec![0.0; scripts.sites],
         replay,
+        watch,
     };
     let (mut now, mut channels_to) = (0.0, None);
     while !unfinished.is_empty() {
@@ -117,7 +129,7 @@ pub(super) fn run<'a>(scripts: &'a Scripts, fabric: Fabric<'a>, replay: Option<&
             engine.abandon_waits(&unfinished, channels_to.get_or_insert_with(|| channels_by_receiver(scripts)), now);
         }
     }
-    PolicyOutcome { reconfigurations: engine.fabric.reconfigurations, ..engine.tally.finish() }
+    (PolicyOutcome { reconfigurations: engine.fabric.reconfigurations, ..engine.tally.finish() }, engine.watch)
 }
 
 fn channels_by_receiver(scripts: &Scripts) -> Vec<Vec<usize>> {
@@ -149,8 +161,10 @@ impl Engine<'_> {
             self.ranks[rank.index()].next += 1;
         }
         let state = &mut self.ranks[rank.index()];
+        self.watch.is_outside(rank, state.clock);
         state.clock += std::mem::take(&mut state.work);
         let (clock, phase) = (state.clock, state.phase);
+        self.watch.is_outside(rank, clock);
         self.tally.reached(clock);
         if phase.is_some() && self.has_turn(rank, now) {
             self.fabric.announce(rank, phase, None, now);
@@ -218,6 +232,7 @@ impl Engine<'_> {
     fn reach(&mut self, rank: WorldRank, site: SiteId, now: f64) -> bool {
         let phase = self.fabric.phase_of(site);
         let state = &mut self.ranks[rank.index()];
+        self.watch.is_outside(rank, state.clock);
         let last = state.site.take().map(|last| last.into_raw().into_u32() as usize);
         if phase.is_some() && phase != state.phase {
             let before = last.map_or(0.0, |last| self.usual_work[last].min(state.work));
@@ -232,6 +247,7 @@ impl Engine<'_> {
         }
         let state = &mut self.ranks[rank.index()];
         (state.clock, state.work, state.site) = (state.clock + state.work, 0.0, Some(site));
+        self.watch.enters(rank, site, state.clock);
         true
     }
 

@@ -12,19 +12,21 @@ mod switches;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use rayon::prelude::*;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::network::{Cluster, Network};
 use crate::phase::Plan;
-use crate::traffic::{Expansion, Traffic};
+use crate::traffic::{Expansion, Traffic, WorldRank};
 use fabric::{CircuitControl, Fabric, Timetable};
 use replay::Replay;
 use script::Scripts;
 use switches::Uplinks;
 
 pub use tally::PolicyOutcome;
+pub use watch::{Stay, Watch, WatchedRank};
 
 /// The first sweep of thresholds has as many as fit in this many messages, within these bounds.
 const MESSAGES_IN_A_SWEEP: f64 = 2e6;
@@ -162,6 +164,21 @@ pub fn run_on_cluster(
     let mut replay = records.then(|| Replay::new(traffic.size as usize));
     let outcome = engine::run(&scripts, fabric, replay.as_mut());
     Ok((Simulation { policies: vec![(Policy::Packet, Some(outcome))], threshold_bytes: None, runs: 1 }, replay))
+}
+
+/// When some ranks are inside MPI calls: under the plan, or without one on packets alone.
+pub fn watch(
+    traffic: &Traffic,
+    plan: Option<&Plan>,
+    options: &SimulationOptions,
+    ranks: &[WorldRank],
+) -> Result<Watch> {
+    let scripts = Scripts::compile(traffic, options)?;
+    let timetable = plan.map(|plan| Timetable::new(traffic, plan, options.network, &scripts));
+    let control = timetable.as_ref().map_or(CircuitControl::Packet, CircuitControl::Planned);
+    let mut fabric = Fabric::new(options.network, &scripts, control);
+    fabric.uplinks = options.network.cluster.as_ref().map(|it| Uplinks::new(it, scripts.nodes)).transpose()?;
+    Ok(engine::run_watching(&scripts, fabric, None, Watch::of(ranks)).1)
 }
 
 /// The first of the least mean delay. There is at least one.

@@ -74,6 +74,29 @@ fn a_reply_waits_for_the_message_that_it_answers() {
 }
 
 #[test]
+fn a_watched_rank_is_in_mpi_from_its_call_until_its_message_has_come() {
+    let mut sketch = Sketch::new(3);
+    let parts = [
+        sketch.compute(0..1, 7 * MILLISECOND),
+        sketch.compute(1..2, MILLISECOND),
+        sketch.send(0, 1, MEGABYTE),
+        sketch.receive(1, 0),
+        sketch.compute(1..2, 2 * MILLISECOND),
+    ];
+    let (traffic, network) = (sketch.run(parts), Network::default());
+    let ranks = [0, 1, 2].map(WorldRank);
+    let watched = watch(&traffic, None, &SimulationOptions::new(&network, Expansion::Tree), &ranks).unwrap();
+    let moments = |rank: &WatchedRank| -> Vec<f64> {
+        let stays = rank.stays.iter().flat_map(|stay| [stay.start, stay.end]);
+        stays.chain([rank.end]).map(|seconds| (seconds * 1e3).round()).collect()
+    };
+    assert_eq!(
+        Vec::from_iter(watched.0.iter().map(moments)),
+        [vec![7.0, 27.0, 27.0], vec![1.0, 27.0, 29.0], vec![0.0]]
+    );
+}
+
+#[test]
 fn set_up_hides_behind_the_computation_between_phases_but_not_behind_a_loops_own() {
     for (between, longest) in [(5 * MILLISECOND, 2.0), (MILLISECOND, 4.0)] {
         let mut sketch = Sketch::new(3);

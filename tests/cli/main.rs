@@ -1,7 +1,6 @@
 //! Tests of the built command, one module an area. They are one binary because each binary costs a link.
 
 mod analyze;
-mod browser;
 mod builds;
 mod circuits;
 mod collectives;

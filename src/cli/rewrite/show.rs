@@ -20,7 +20,7 @@ pub fn base(draft: &Draft, here: &Path) -> PathBuf {
     common_folder(here, draft.changed().map(|file| file.path.as_path()))
 }
 
-fn file_diff(out: &mut dyn Write, file: &DraftFile, base: &Path, colour: bool) -> io::Result<()> {
+pub fn file_diff(out: &mut dyn Write, file: &DraftFile, base: &Path, colour: bool) -> io::Result<()> {
     diff::write(out, &relative_to(&file.path, base), file.before.as_deref(), file.after.as_deref(), colour)
 }
 

@@ -1,4 +1,4 @@
-//! Splits traffic into layers, one for each site and kind of access, and packs their flows for the page.
+//! Splits traffic into layers, one for each site, kind of access and locality, and packs their flows for the page.
 //!
 //! A flow is four LEB128 numbers: its source less the one before, its destination less its source (zigzagged), and
 //! its count and its bytes (each plus one, with 0 for unknown). Ranks that behave alike thus give the same bytes,
@@ -20,6 +20,22 @@ pub enum LayerKind {
     OneSided,
     Read,
     Write,
+}
+
+/// Whether an access is to the processor's own memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Locality {
+    Remote,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LayerKey {
+    pub site: SiteId,
+    pub kind: LayerKind,
+    /// `None` for messages.
+    pub locality: Option<Locality>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,20 +84,25 @@ impl Layer {
     }
 }
 
-pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<(SiteId, LayerKind), Layer>> {
+pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<LayerKey, Layer>> {
     let expander = Expander::new(traffic, expansion);
-    let mut layers: BTreeMap<(SiteId, LayerKind), Layer> = BTreeMap::new();
+    let mut layers: BTreeMap<LayerKey, Layer> = BTreeMap::new();
     let mut held = 0;
     traffic.visit(|event, weight| {
-        let kinds: &[LayerKind] = match event.action {
-            Action::Send(_) => &[LayerKind::PointToPoint],
-            Action::Collective(_) => &[LayerKind::Collective],
-            Action::OneSided { .. } => &[LayerKind::OneSided],
-            Action::Access { .. } => &[LayerKind::Read, LayerKind::Write],
+        let kinds: &[(LayerKind, Option<Locality>)] = match event.action {
+            Action::Send(_) => &[(LayerKind::PointToPoint, None)],
+            Action::Collective(_) => &[(LayerKind::Collective, None)],
+            Action::OneSided { .. } => &[(LayerKind::OneSided, None)],
+            Action::Access { .. } => &[
+                (LayerKind::Read, Some(Locality::Remote)),
+                (LayerKind::Read, Some(Locality::Local)),
+                (LayerKind::Write, Some(Locality::Remote)),
+                (LayerKind::Write, Some(Locality::Local)),
+            ],
             Action::Receive(_) | Action::Wait(_) | Action::Compute { .. } => &[],
         };
-        for &kind in kinds {
-            let layer = layers.entry((event.site, kind)).or_default();
+        for &(kind, locality) in kinds {
+            let layer = layers.entry(LayerKey { site: event.site, kind, locality }).or_default();
             held -= layer.flows.len();
             for lane in 0..event.ranks.len() {
                 if held + layer.flows.len() > MOST_FLOWS {
@@ -90,7 +111,7 @@ pub fn layers(traffic: &Traffic, expansion: Expansion) -> Result<BTreeMap<(SiteI
                 if let Action::Access { owner, reads, writes, element_bytes } = &event.action {
                     let count = product(weight, *if kind == LayerKind::Read { reads } else { writes }.at(lane));
                     let (source, destination) = (event.ranks[lane].0, owner.at(lane).0);
-                    if count != Ok(0) {
+                    if count != Ok(0) && (source == destination) == (locality == Some(Locality::Local)) {
                         layer.add(
                             LayerFlow { source, destination, count, bytes: product(count, Ok(*element_bytes)) },
                             None,

@@ -2,32 +2,33 @@
 //!
 //! Only the traffic is essential. If another part cannot be had, the page says why in its place.
 
+mod rewrites;
+mod timing;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::CommandStatus;
 use super::analyze::write_connections;
-use super::guesses::{self, mark};
+use super::guesses;
 use super::input::InputKind;
 use super::output::{self, Progress};
+use super::place::PlacementReport;
 use super::producer::{Produced, Producer};
-use super::rewrite::{Passes, show};
+use super::rewrite::Passes;
 use crate::decompose::Decomposition;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
 use crate::flow::Flow;
 use crate::front::Loaded;
+use crate::ir::Span;
 use crate::mpi::Vendor;
-use crate::network::Network;
-use crate::network::units::duration;
+use crate::network::{Allocation, Placement};
 use crate::phase::{self, Plan};
-use crate::report::{self, Delay, Measure, MeasuredRun, ReportContents};
+use crate::report::{self, Measure, MeasuredRun, PlannedCircuits, ReportContents};
+use crate::symbolic;
 use crate::trace::{self, Recording, TraceCoverage, verify};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
-use crate::{rewrite, simulate, symbolic};
-
-/// The simulation runs some twenty times over; a longer run is left to `mpiweave simulate`.
-const MOST_SIMULATED_MESSAGES: u64 = 2_000_000;
 
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |trace| trace.help("A real run to show beside the prediction. It gives the rank count, and guides the diff")))]
@@ -55,7 +56,9 @@ pub struct Arguments {
 enum ReportPart {
     /// The phases, and with them the simulation
     Plan,
+    /// The simulated delays and time line
     Simulation,
+    Placement,
     Diff,
     /// The text of the files, the symbolic connections and the diff
     Source,
@@ -83,26 +86,36 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     let mut omissions = Vec::new();
     let wants = |part| !arguments.without.contains(&part);
     let options = phase::PlanOptions { network: &network, expansion, strategy: arguments.passes.network.strategy };
-    let plan = (wants(ReportPart::Plan) && network.cluster.is_none())
-        .then(|| phase::plan(sent, mpi_source.map(|loaded| &loaded.program), options));
+    let program = mpi_source.map(|loaded| &loaded.program);
+    let plan = (wants(ReportPart::Plan) && network.cluster.is_none()).then(|| phase::plan(sent, program, options));
     let mut plan = optional(plan, "the phases", &mut omissions);
-    plan.iter_mut().for_each(|plan| plan.reasons.extend(guesses::lines(sent, &plan.guesses)));
-    let delays =
-        wants(ReportPart::Simulation).then(|| delays(sent, plan.as_ref(), &network, expansion).transpose()).flatten();
-    let (delays, delay_notes) = optional(delays, "the simulation", &mut omissions).unwrap_or_default();
-    let diff = mpi_source
+    let simulated = wants(ReportPart::Simulation).then(|| timing::simulated(sent, plan.as_ref(), &network, expansion));
+    let (delays, timeline) = optional(simulated, "the delays and the time line", &mut omissions).flatten().unzip();
+    // A matrix and a decomposition have no computation between their messages, and a trace has times of its own.
+    let timeline = timeline.filter(|_| program.is_some()).or_else(|| timing::measured(sent));
+    let (planning, no_hosts) = (&arguments.passes.network, Allocation::default());
+    let per_node = planning.node_size(&network).filter(|&ranks| ranks > 1);
+    let placement = per_node.filter(|&ranks| ranks < sent.size && wants(ReportPart::Placement)).map(|per_node| {
+        let allocation = network.cluster.as_ref().map_or(&no_hosts, |cluster| &*cluster.allocation);
+        PlacementReport::new(sent, program, expansion, planning, &network, allocation, per_node)
+    });
+    let placement = optional(placement, "the placement", &mut omissions).map(PlacementReport::into_gain);
+    let rewrites = mpi_source
         .filter(|_| wants(ReportPart::Diff) && wants(ReportPart::Source))
-        .map(|_| diff(&arguments, shown.size));
-    let diff = optional(diff, "the rewrite", &mut omissions);
+        .map(|_| rewrites::proposed(&arguments, shown.size));
+    let rewrites = optional(rewrites, "the rewrite", &mut omissions);
     if let (Some(plan), Produced::Decomposed(found, _)) = (&mut plan, &produced) {
         add_merged_sites(plan, found);
     }
-    let connections = match &produced {
-        Produced::Messages(traffic, Some(loaded)) if wants(ReportPart::Source) => symbolic_connections(traffic, loaded),
-        Produced::Decomposed(found, _) => sections_sent(found),
-        Produced::Messages(..) => BTreeMap::new(),
+    let (connections, references) = match &produced {
+        _ if !wants(ReportPart::Source) => Default::default(),
+        Produced::Messages(traffic, Some(loaded)) => (symbolic_connections(traffic, loaded), BTreeMap::new()),
+        Produced::Messages(_, None) => Default::default(),
+        Produced::Decomposed(found, loaded) => (sections_sent(found), references(found, loaded)),
     };
-    let warnings = plan.iter().flat_map(|plan| &plan.warnings).chain(&omissions);
+    let of_runs = std::iter::once(shown).chain(&actual).flat_map(|traffic| &traffic.findings);
+    let of_source = source.iter().flat_map(|loaded| &loaded.warnings);
+    let findings = of_runs.chain(of_source).cloned().collect();
     let page = report::html(&ReportContents {
         title: arguments.title.clone().unwrap_or_else(|| default_title(input, source)),
         subtitle: subtitle(input, &produced, expansion)?,
@@ -111,12 +124,20 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
         program: source.map(|loaded| &loaded.program),
         with_source: wants(ReportPart::Source),
         connections,
-        plan: plan.as_ref().map(|plan| (plan, network.to_string())),
+        references,
+        plan: plan.as_ref().map(|plan| PlannedCircuits {
+            plan,
+            network: network.to_string(),
+            guesses: guesses::lines(sent, &plan.guesses),
+        }),
         delays,
-        delay_notes,
-        diff,
+        timeline,
+        placement,
+        lacks_node_size: per_node.is_none() && sent.size > 2 && matches!(network.placement, Placement::Blocks(_)),
+        rewrites,
         measured: actual.as_ref().map(|actual| compare(sent, actual, &coverage, options, plan.as_ref())),
-        findings: warnings.map(Diagnostic::to_string).collect(),
+        findings,
+        omissions: omissions.iter().map(Diagnostic::to_string).collect(),
     })?;
     drop(progress);
     output::report_all(&omissions);
@@ -158,52 +179,6 @@ fn subtitle(input: &Producer, produced: &Produced, expansion: Expansion) -> Resu
     })
 }
 
-fn delays(
-    traffic: &Traffic,
-    plan: Option<&Plan>,
-    network: &Network,
-    expansion: Expansion,
-) -> Result<Option<(Vec<Delay>, Vec<String>)>> {
-    let options = simulate::SimulationOptions {
-        most_messages: MOST_SIMULATED_MESSAGES,
-        ..simulate::SimulationOptions::new(network, expansion)
-    };
-    let simulation = match (&network.cluster, plan) {
-        (Some(cluster), _) => simulate::run_on_cluster(traffic, cluster, &options, false)?.0,
-        (None, Some(plan)) => simulate::run(traffic, plan, &options)?,
-        (None, None) => return Ok(None),
-    };
-    let guesses = traffic.guesses_with_work(expansion);
-    let mark = mark(!guesses.is_empty());
-    let duration = |seconds| format!("{mark}{}", duration(seconds));
-    let delay = |(policy, outcome): &(simulate::Policy, Option<simulate::PolicyOutcome>)| {
-        outcome.map(|outcome| Delay {
-            policy: policy.name().to_owned(),
-            seconds: outcome.mean_delay_seconds,
-            mean: duration(outcome.mean_delay_seconds),
-            slowest: duration(outcome.p99_delay_seconds),
-            finish: duration(outcome.finish_seconds),
-        })
-    };
-    let gain = simulation.gain().map(|gain| {
-        format!("Opening circuits at the best threshold gives {mark}{gain:.2} times the plan's mean delay.")
-    });
-    let warning = simulation.warning().map(|warning| format!("Warning: {warning}; {}.", warning.notes.join("; ")));
-    let cluster = network.cluster.as_ref().map(|_| format!("On {network}."));
-    let notes = [cluster, gain, warning].into_iter().flatten().chain(guesses::lines(traffic, &guesses));
-    Ok(Some((simulation.policies.iter().filter_map(delay).collect(), notes.collect())))
-}
-
-fn diff(Arguments { input, passes, .. }: &Arguments, ranks: u32) -> Result<String> {
-    let source = input.source.front_input()?;
-    let planned = input.options(ranks, source.vendor)?;
-    let mut job = passes.job(source, &input.run, planned)?;
-    job.options.ranks = Some(ranks);
-    let draft = rewrite::run(&job, None)?.draft;
-    let base = show::base(&draft, &real_path(Path::new(".")));
-    Ok(text_of(|out| show::diff(out, &draft, &base, false)))
-}
-
 fn text_of(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -> String {
     let mut bytes = Vec::new();
     // Writing to memory does not fail.
@@ -220,7 +195,7 @@ fn compare<'a>(
 ) -> MeasuredRun<'a> {
     let phases: Vec<Vec<SiteId>> = plan.iter().flat_map(|plan| &plan.phases).map(|phase| phase.sites.clone()).collect();
     let found = verify::verify(predicted, actual, coverage, options.expansion, &phases, options.network);
-    MeasuredRun { traffic: actual, outcome: found.outcome.sentence(), comparison: text_of(|out| found.write_text(out)) }
+    MeasuredRun { traffic: actual, outcome: found.outcome, comparison: text_of(|out| found.write_text(out)) }
 }
 
 fn symbolic_connections(traffic: &Traffic, loaded: &Loaded) -> BTreeMap<SiteId, Vec<String>> {
@@ -231,7 +206,7 @@ fn symbolic_connections(traffic: &Traffic, loaded: &Loaded) -> BTreeMap<SiteId, 
         let text = text_of(|out| write_connections(out, &own));
         let lines: Vec<String> =
             text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        (!own.is_empty()).then(|| (id, vec![lines.join("\n")]))
+        (!own.is_empty()).then_some((id, lines))
     };
     traffic.sites.iter().filter_map(of_site).collect()
 }
@@ -248,9 +223,19 @@ fn add_merged_sites(plan: &mut Plan, found: &Decomposition) {
 fn sections_sent(found: &Decomposition) -> BTreeMap<SiteId, Vec<String>> {
     let mut sections: BTreeMap<SiteId, Vec<String>> = BTreeMap::new();
     for descriptor in &found.descriptors {
-        let sentence = format!("{} is sent {}", descriptor.section, descriptor.placement());
+        let place = descriptor.outside.as_ref().map(|position| format!(" ({position})")).unwrap_or_default();
+        let sentence = format!("{} is sent {}{place}", descriptor.section, descriptor.placement());
         descriptor.sites.iter().for_each(|&site| sections.entry(site).or_default().push(sentence.clone()));
     }
     sections.values_mut().for_each(Vec::dedup);
     sections
+}
+
+/// As they are written, or inside a macro as it expands.
+fn references(found: &Decomposition, loaded: &Loaded) -> BTreeMap<SiteId, String> {
+    let text = |span: Span| match loaded.locate(span) {
+        Some(location) => String::from_utf8_lossy(location.text()).into_owned(),
+        None => loaded.tokens(span).concat(),
+    };
+    found.spans.iter().map(|&(site, span)| (site, text(span))).collect()
 }
