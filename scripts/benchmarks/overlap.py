@@ -28,16 +28,19 @@ def launch(program: Path) -> tuple[str, float]:
 
 
 def run(mpiweave: Path, work: Path) -> None:
-    for name in "late-sender", "uneven-halo", "balanced-stencil":
+    for name in "late-sender", "uneven-halo", "balanced-stencil", "small-exchanges":
         source, twin = ROOT / f"fixtures/speed/{name}.c", ROOT / f"fixtures/speed/{name}.by-hand.c"
         folder = work / f"overlap-{name}"
         programs = [build(source, folder / "original", None), build(source, folder / "rewritten", mpiweave)]
+        programs.append(programs[0])
         if twin.exists():
             programs.append(build(twin, folder / "by-hand", None))
         # The versions take turns, so that drift in the machine hits all alike.
         turns = [[launch(program) for program in programs] for _ in range(TURNS)]
         if len({printed for turn in turns for printed, _ in turn}) > 1:
             raise SystemExit(f"{name}: the versions print different results")
-        original, rewritten, *by_hand = (statistics.median(seconds for _, seconds in runs) for runs in zip(*turns))
+        medians = (statistics.median(seconds for _, seconds in runs) for runs in zip(*turns))
+        original, rewritten, again, *by_hand = medians
         beside = "".join(f"; by hand, {original / seconds:.2f}" for seconds in by_hand)
-        print(f"{name}: rewritten, it is {original / rewritten:.2f} times as fast{beside}")
+        noise = f"; the original against itself, {original / again:.2f}"
+        print(f"{name}: rewritten, it is {original / rewritten:.2f} times as fast{beside}{noise}")

@@ -1,5 +1,7 @@
 //! The variables that count the turns of a loop.
 
+use rustc_hash::FxHashSet;
+
 use super::library::constant;
 use super::{Flow, Paths};
 use crate::ir::*;
@@ -59,6 +61,19 @@ impl Flow<'_> {
 }
 
 impl Paths<'_> {
+    /// Whether a loop lies around a region, or around some call that may lead to it.
+    pub fn may_repeat(&self, region: RegionId) -> bool {
+        let (parents, mut pending, mut seen) = (self.flow.parents(), vec![region], FxHashSet::default());
+        while let Some(region) = pending.pop() {
+            let function = parents.function(region);
+            let callers = self.flow.all_callers(function).or((Some(function) == self.program.main).then_some(&[][..]));
+            let is_in_loop = parents.ancestors(region).any(|it| self.as_loop(it).is_some());
+            let (Some(callers), false) = (callers, is_in_loop) else { return true };
+            pending.extend(callers.iter().filter_map(|&call| parents.block(call)).filter(|&it| seen.insert(it)));
+        }
+        false
+    }
+
     /// The one instruction of a region that may change a variable, if it sets the whole of it.
     pub fn only_setter(&self, region: RegionId, variable: VariableId) -> Option<InstructionId> {
         let place = self.place_of(variable)?;

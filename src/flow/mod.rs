@@ -80,6 +80,8 @@ struct KnownFacts {
     witness: OnceCell<Option<Witness>>,
     file_uses: OnceCell<files::FileUses>,
     epochs: OnceCell<Option<epochs::Epochs>>,
+    /// When ranks do input or output that a message may be there to hold back.
+    awaiting_output: OnceCell<FxHashSet<epochs::EpochRange>>,
     errno: OnceCell<FxHashSet<InstructionId>>,
     punned: OnceCell<Objects>,
     literals: OnceCell<Vec<VariableId>>,

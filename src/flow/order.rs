@@ -3,8 +3,9 @@
 //! Without such a witness each rank is a function of the messages on its channels, so no change of timing changes
 //! a result, as long as each channel keeps its order.
 
+use super::epochs::EpochRange;
 use super::library::{Callee, mpi_callee};
-use super::sections::{Poly, ROOT, SectionEvent};
+use super::sections::{MpiCall, Poly, ROOT, SectionEvent};
 use super::{Flow, Footprint};
 use crate::ir::*;
 use crate::mpi::{self, Completion, Kind, Quantity, Role, SendMode, Tie};
@@ -51,6 +52,33 @@ impl<'a> Flow<'a> {
             .for_each(|it| data.union_with(&Footprint::new(&it.section.objects, it.section.part)));
         let is_empty = call.argument(Role::ReceiveCount).and_then(Poly::as_constant) == Some(0);
         self.find_news(id, Some(data)).filter(|_| !is_empty).unwrap_or(News::Signal)
+    }
+
+    /// The same where data that is never read counts as a signal only if there is something for it to order.
+    pub fn telling_news_at(&self, event: &SectionEvent) -> News {
+        let is_idle = |(id, call): (InstructionId, &MpiCall)| {
+            matches!(call.known.kind, Kind::Receive(_) | Kind::Sendrecv { .. })
+                && call.argument(Role::ReceiveCount).and_then(Poly::as_constant) != Some(0)
+                && !self.may_order_output(id)
+        };
+        match self.news_at(event) {
+            News::Signal if event.instruction.zip(event.mpi()).is_some_and(is_idle) => News::Data,
+            news => news,
+        }
+    }
+
+    /// Whether a rank may do input or output after it has communicated, with no barrier between that and a call.
+    fn may_order_output(&self, call: InstructionId) -> bool {
+        let awaiting = self.known.awaiting_output.get_or_init(|| {
+            let moment = |&(id, function): &(InstructionId, FunctionId)| match Callee::of(self.program, function) {
+                Callee::Unlisted | Callee::Missing => Some(EpochRange::ANY),
+                Callee::Libc(known) if known.input || known.output => Some(self.moment(id)),
+                _ => None,
+            };
+            self.library_calls().iter().filter_map(moment).filter(|it| it.before.talks).collect()
+        });
+        let moment = self.moment(call);
+        awaiting.iter().any(|it| it.may_share_epoch(moment))
     }
 
     fn find_news(&self, id: InstructionId, data: Option<Footprint>) -> Option<News> {

@@ -18,7 +18,7 @@ pub(super) struct KnownVariables {
 
 impl Flow<'_> {
     /// The places that are the whole variable.
-    pub(super) fn mentions(&self, variable: VariableId) -> &[PlaceId] {
+    pub fn mentions(&self, variable: VariableId) -> &[PlaceId] {
         let mentions = self.known.variables.mentions.get_or_init(|| {
             let mut mentions = FxHashMap::<_, Vec<_>>::default();
             for (id, place) in self.program.places.iter() {

@@ -34,7 +34,7 @@ pub use libc::{
     stores_count,
 };
 pub use numerics::{is_called_by_numerics, numeric_effects};
-pub use reductions::exact_reduction;
+pub use reductions::{c_type, exact_reduction};
 
 /// The lines of a table that are neither blank nor comments.
 fn rows(table: &'static str) -> impl Iterator<Item = &'static str> {

@@ -49,3 +49,21 @@ pub fn exact_reduction(datatype: &str, op: ReductionOp) -> Option<&'static str> 
     };
     is_reliable.then_some(ty)
 }
+
+/// The other datatypes whose C type needs no header.
+const PLAIN: [(&str, &str); 9] = [
+    ("MPI_CHAR", "char"),
+    ("MPI_SIGNED_CHAR", "signed char"),
+    ("MPI_UNSIGNED_CHAR", "unsigned char"),
+    ("MPI_BYTE", "unsigned char"),
+    ("MPI_SHORT", "short"),
+    ("MPI_UNSIGNED_SHORT", "unsigned short"),
+    ("MPI_FLOAT", "float"),
+    ("MPI_DOUBLE", "double"),
+    ("MPI_LONG_DOUBLE", "long double"),
+];
+
+/// The C type of a predefined datatype's elements.
+pub fn c_type(datatype: &str) -> Option<&'static str> {
+    EXACT.iter().map(|row| (row.0, row.1)).chain(PLAIN).find(|row| row.0 == datatype).map(|row| row.1)
+}

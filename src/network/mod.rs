@@ -24,7 +24,7 @@ pub use cluster::{Allocation, Cluster};
 pub use placement::{MOST_NODES, Placement};
 pub use ports::Ports;
 pub use schedule::{PairDemand, Schedule, degree, keep_slots};
-pub use spec::MOST_SLOTS;
+pub use spec::{CLUSTER_RATE, MOST_SLOTS};
 pub use torus::Torus;
 pub use verify::verify;
 

@@ -17,7 +17,7 @@ const TORUS: &str = "tdm-torus";
 const CLUSTER: &str = "cluster";
 const KINDS: [&str; 3] = [OCS, TORUS, CLUSTER];
 /// In bytes a second.
-const CLUSTER_RATE: f64 = 100e9 / 8.0;
+pub const CLUSTER_RATE: f64 = 100e9 / 8.0;
 const KIND_KEYS: [&str; 4] = ["kind", "type", "model", "network"];
 
 /// A key with its value as text. A TOML list is joined with `x`, as a shape is.

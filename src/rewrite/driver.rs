@@ -2,6 +2,7 @@
 //!
 //! The program is loaded again only after a round that changed it, while the compiler checks the same text.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -11,7 +12,8 @@ use rustc_hash::FxHashSet;
 use super::claims::Claims;
 use super::configurations::{self, Outsiders, Rejection};
 use super::decision::{Decision, Ruling};
-use super::draft::{Draft, DraftFile};
+use super::draft::{Author, Draft, DraftFile};
+use super::gain::{Estimator, Gain};
 use super::line_numbers::LineNumbers;
 use super::loading::{check_patterns, drop_unused_headers, first_load, input_of, load, require_mpi};
 use super::mpi_version::MpiVersions;
@@ -60,7 +62,16 @@ pub struct Rewritten {
     pub decisions: Vec<Decision>,
     /// For each author, whether it was proved on a program that earlier transformations had changed.
     pub builds_on_earlier: Vec<bool>,
+    /// For each author, what it is expected to save. Empty unless the job explains.
+    pub gains: Vec<Option<Gain>>,
     pub warnings: Vec<Diagnostic>,
+}
+
+impl Rewritten {
+    /// What the transformation of a [`Ruling::Done`] is expected to save.
+    pub fn gain(&self, author: Author) -> Option<Gain> {
+        self.gains.get(author).copied().flatten()
+    }
 }
 
 struct Driver<'a, 'r> {
@@ -74,6 +85,8 @@ struct Driver<'a, 'r> {
     outsiders: Option<Outsiders>,
     /// Where a trace's calls are in the user's text.
     targets: Option<MeasuredSites<'a>>,
+    /// Made from the program as it is before the first edit.
+    estimator: OnceCell<Estimator>,
     /// What each of [`REWRITERS`] said in its latest round.
     latest: BTreeMap<usize, (Vec<Decision>, Vec<Diagnostic>)>,
 }
@@ -92,8 +105,8 @@ pub fn run(job: &RewriteJob, reviewer: Option<Reviewer>) -> Result<Rewritten> {
     let result = Rewritten { draft, warnings, ..Rewritten::default() };
     let is_shared = !job.is_for_one_build && job.passes.iter().any(|pass| !pass.is_advisory());
     let outsiders = is_shared.then(|| Outsiders::new(&loaded, job.selection.project.as_deref().unwrap_or_default()));
-    let mut driver =
-        Driver { job, reviewer, result, loaded, targets, outsiders, settled: BTreeMap::new(), latest: BTreeMap::new() };
+    let (settled, estimator, latest) = Default::default();
+    let mut driver = Driver { job, reviewer, result, loaded, targets, outsiders, settled, estimator, latest };
     let unexplained = driver.blocking_calls();
     let (mut turn, mut idle, mut rounds) = (0, 0, 0);
     while idle < repeated.len() {
@@ -247,7 +260,10 @@ impl Driver<'_, '_> {
         }
         let gain = |taken: &&Transformation| guided::gain(self.targets.as_ref()?, round, pass, taken);
         let gains: Vec<Diagnostic> = taken.iter().filter_map(gain).collect();
+        let estimates: Vec<Option<Gain>> =
+            taken.iter().filter(|_| self.job.explains).map(|it| self.estimate(it)).collect();
         self.result.warnings.extend(gains);
+        self.result.gains.extend(estimates);
         self.result.decisions.extend(done);
         self.result.builds_on_earlier.extend(taken.iter().map(|_| first > 0 && !pass.is_advisory()));
         self.latest.insert(index, (said, outcome.findings.clone()));
@@ -257,6 +273,12 @@ impl Driver<'_, '_> {
             self.loaded = loaded;
         }
         Ok(true)
+    }
+
+    fn estimate(&self, transformation: &Transformation) -> Option<Gain> {
+        let (round, options, saving) = (self.current(), &self.job.options, transformation.saving?);
+        let calls: Vec<Position> = transformation.sites.iter().map(|&site| round.position(site)).collect();
+        Some(self.estimator.get_or_init(|| Estimator::of_planned_run(round, options)).gain(saving, &calls, options))
     }
 
     /// The other programs of the same build, each with what the pass proposes for it.

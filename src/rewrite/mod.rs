@@ -18,6 +18,8 @@ mod decision;
 pub mod diff;
 mod draft;
 mod driver;
+mod fusion;
+mod gain;
 mod guided;
 mod line_numbers;
 mod loading;
@@ -36,12 +38,14 @@ mod sharing;
 mod stencil;
 #[cfg(test)]
 pub mod tests;
+mod together;
 pub mod transaction;
 
 pub use context::{Context, PassOptions};
 pub use decision::{Decision, Ruling};
 pub use draft::{Draft, DraftFile, Provenance};
 pub use driver::{ReviewItem, RewriteJob, Rewritten, run};
+pub use gain::{Gain, Saving};
 pub use loading::{remove, require_mpi};
 pub use outcome::*;
 pub use pass::Pass;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Refusal;
+use super::{Refusal, Saving};
 use crate::diagnostic::Diagnostic;
 use crate::ir::Span;
 use crate::source::Edit;
@@ -29,6 +29,7 @@ pub struct Transformation {
     pub added_files: Vec<AddedFile>,
     /// The version of MPI that the new calls need, if some library in use may lack them.
     pub mpi_version: Option<u32>,
+    pub saving: Option<Saving>,
 }
 
 impl Transformation {

@@ -1,6 +1,6 @@
 //! The table of passes. The driver knows a pass only by its row here.
 
-use super::{Context, PassOutcome, allreduce, collectives, overlap, reconfig};
+use super::{Context, PassOutcome, allreduce, collectives, fusion, overlap, reconfig, together};
 use crate::diagnostic::Result;
 use crate::trace::guide::Aim;
 
@@ -34,6 +34,8 @@ pub(super) struct PassRewriter {
 /// In the order in which they take turns.
 pub(super) static REWRITERS: &[PassRewriter] = &[
     PassRewriter { pass: Pass::Collectives, run: |context| Ok(collectives::run(context)) },
+    PassRewriter { pass: Pass::Collectives, run: |context| Ok(fusion::run(context)) },
+    PassRewriter { pass: Pass::Overlap, run: |context| Ok(together::shifts::run(context)) },
     PassRewriter { pass: Pass::Overlap, run: |context| Ok(overlap::run(context)) },
     PassRewriter { pass: Pass::Overlap, run: |context| Ok(allreduce::run(context)) },
     PassRewriter { pass: Pass::Reconfig, run: reconfig::run },

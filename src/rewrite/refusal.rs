@@ -42,6 +42,7 @@ rules! {
     AddsWarning = "adds-warning",
     DoesNotCompile = "does-not-compile",
     NoPattern = "no-pattern",
+    NoGain = "no-gain",
 
     // Of several passes.
     BufferInUse = "buffer-in-use",

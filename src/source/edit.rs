@@ -148,6 +148,12 @@ impl Editor {
         offset
     }
 
+    /// Where the comments end that follow the statement which ends at `offset`, if nothing else does on its line.
+    pub fn after_comments(&self, offset: usize) -> usize {
+        let comments = self.line_after(offset).and_then(|line| words::lexemes(&self.file.text, offset..line).pop());
+        comments.map_or(offset, |(_, comment)| comment.end)
+    }
+
     /// Lines before the statement at `start`. `offset` is there, or at the start of an earlier line.
     pub fn before(&self, offset: usize, start: usize, lines: &[String]) -> Edit {
         let (text, indentation) = (Editor::indented(lines, self.indentation(start)), self.indentation(start));
@@ -202,7 +208,7 @@ impl Editor {
         self.replace(if is_alone { line_start(text, bytes.start)..end } else { bytes.start..bytes.end + spaces }, "")
     }
 
-    fn replace_by_lines(&self, bytes: Range<usize>, lines: &[String]) -> Edit {
+    pub fn replace_by_lines(&self, bytes: Range<usize>, lines: &[String]) -> Edit {
         self.replace(bytes.clone(), &self.attached(lines, bytes.start))
     }
 

@@ -24,7 +24,8 @@ fn check_in(project: Project, file: &str, flags: &str, sizes: &[u32], buffers: b
         let comment = text.rsplit_once("/* ").filter(|(code, _)| code.contains("MPI_"));
         let Some(expected) = comment.and_then(|(_, comment)| comment.strip_suffix(" */")) else { continue };
         let is_here = |it: &&serde_json::Value| it["position"]["file"] == file && it["position"]["line"] == line;
-        let decision = log["decisions"].as_array().unwrap().iter().find(is_here).unwrap();
+        let mut decisions = log["decisions"].as_array().unwrap().iter().filter(is_here);
+        let decision = decisions.next_back().unwrap();
         let done = decision["title"].as_str().map(|title| if title.contains("interior") { "split" } else { "moved" });
         assert_eq!(done.or(decision["rule"].as_str()), Some(expected), "{file}:{line}: {decision}");
     }
@@ -77,4 +78,63 @@ fn exact_reductions_travel_behind_work() {
 #[test]
 fn new_code_is_legal_c89() {
     check("c89.c", "-std=c89 -pedantic-errors -Wno-long-long", &[1, 5], false);
+}
+
+/// A program whose comments say which calls must travel "together" with others, and which must stay "apart". It runs
+/// with each pair of a rank count and a size: on one rank all messages go to the sender, and on two both neighbours are one.
+fn check_exchanges(file: &str, runs: &[(u32, u32)]) {
+    // Alone, since the other programs that include `frame.h` might take part in a collective.
+    let project = Project::fixture(&format!("overlap/{file}"));
+    for shared in ["overlap/frame.h", "strict.c"] {
+        let name = shared.rsplit('/').next().unwrap();
+        project.write(name, std::fs::read(repository(&format!("fixtures/{shared}"))).unwrap());
+    }
+    project.run("mpicc.openmpi -shared -fPIC strict.c -o strict.so").ok();
+    let results = || {
+        project.build(Mpi::OpenMpi, file);
+        let job = |size| format!("LD_PRELOAD=./strict.so STRICT_SYNCHRONOUS=1 ./program {size}");
+        runs.iter().map(|&(ranks, size)| project.launch(Mpi::OpenMpi, ranks, &job(size)).stdout).collect::<Vec<_>>()
+    };
+    let (source, before, rewrite) =
+        (project.read(file), results(), format!("rewrite {file} --passes overlap,collectives"));
+    let log = project.mpiweave(&format!("{rewrite} --format json --in-place")).ok().json();
+    for (line, text) in (1..).zip(source.lines()) {
+        let Some(expected) = ["/* apart */", "/* together */"].iter().position(|it| text.ends_with(it)) else {
+            continue;
+        };
+        let is_here = |it: &&serde_json::Value| it["position"]["file"] == file && it["position"]["line"] == line;
+        let decisions: Vec<_> = log["decisions"].as_array().unwrap().iter().filter(is_here).collect();
+        let joins = |title: &str| ["together", "shift", "fuse", "make one"].iter().any(|it| title.contains(it));
+        let joined = decisions.iter().find(|it| it["title"].as_str().is_some_and(joins));
+        assert_eq!(joined.is_some(), expected == 1, "{file}:{line}: {decisions:?}");
+        assert!(
+            joined.is_none_or(|it| it["gain"]["seconds_each"].as_f64() > Some(0.0)),
+            "{file}:{line}: {decisions:?}"
+        );
+    }
+    project.mpiweave(&format!("{rewrite} --check")).ok();
+    project.run(&format!("mpicc.openmpi -O2 -Wall -Wextra -Werror -S -o /dev/null {file}")).ok();
+    assert_eq!(results(), before, "{}", project.read(file));
+}
+
+const EXCHANGE_RUNS: [(u32, u32); 4] = [(1, 2), (2, 1), (3, 9), (2, 1100)];
+
+#[test]
+fn exchanges_that_follow_one_another_travel_together() {
+    check_exchanges("together.c", &EXCHANGE_RUNS);
+}
+
+#[test]
+fn the_turns_of_a_loop_travel_together() {
+    check_exchanges("turns.c", &EXCHANGE_RUNS);
+}
+
+#[test]
+fn shifts_are_posted_before_the_work() {
+    check_exchanges("shifts.c", &EXCHANGE_RUNS);
+}
+
+#[test]
+fn neighbouring_collectives_become_one() {
+    check_exchanges("fusion.c", &[(1, 2), (4, 9)]);
 }

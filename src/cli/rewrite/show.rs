@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::cli::output::counted;
 use crate::diagnostic::Position;
 use crate::files::{common_folder, relative_to};
-use crate::rewrite::{Decision, Draft, DraftFile, Pass, Rewritten, Ruling, diff};
+use crate::network::units::duration;
+use crate::rewrite::{Decision, Draft, DraftFile, Gain, Pass, Rewritten, Ruling, diff};
 
 const JSON_VERSION: u32 = 1;
 const WIDEST_BAR: usize = 40;
@@ -63,6 +64,15 @@ pub fn stat(out: &mut dyn Write, rewritten: &Rewritten, base: &Path) -> io::Resu
             counted(authors.len(), "transformation"),
             counted(left, "site")
         )?;
+        let gains: Vec<Gain> = authors.iter().filter_map(|&author| rewritten.gain(author)).collect();
+        match gains.iter().map(|gain| gain.seconds()).sum::<Option<f64>>() {
+            _ if gains.is_empty() => {}
+            Some(seconds) => writeln!(out, "   estimated gain: about {} in the run", duration(seconds))?,
+            None => {
+                let seconds = gains.iter().map(|gain| gain.seconds_each).sum();
+                writeln!(out, "   estimated gain: about {} if each runs once", duration(seconds))?
+            }
+        }
     }
     Ok(())
 }
@@ -85,7 +95,12 @@ pub fn explain(out: &mut dyn Write, rewritten: &Rewritten) -> io::Result<()> {
         for decision in decisions {
             write!(out, "    {}", decision.pass.map(|pass| format!("{}: ", pass.name())).unwrap_or_default())?;
             match &decision.verdict {
-                Ruling::Done { title, .. } => writeln!(out, "done: {title}")?,
+                Ruling::Done { title, author } => {
+                    writeln!(out, "done: {title}")?;
+                    if let Some(gain) = rewritten.gain(*author) {
+                        writeln!(out, "        estimated gain: {gain}")?;
+                    }
+                }
                 Ruling::InPlace { title } => writeln!(out, "already in place: {title}")?,
                 Ruling::Left { rule, reason, blocker } => {
                     writeln!(out, "left alone: {reason} [{}]", rule.code())?;
@@ -117,7 +132,12 @@ pub fn json(rewritten: &Rewritten, base: &Path) -> Value {
     let place = |at: &Position| json!({ "file": at.file.to_string_lossy(), "line": at.line, "column": at.column });
     let decision = |decision: &Decision| {
         let mut entry = match &decision.verdict {
-            Ruling::Done { title, author } => json!({ "verdict": "done", "title": title, "transformation": author }),
+            Ruling::Done { title, author } => {
+                let gain = rewritten
+                    .gain(*author)
+                    .map(|it| json!({ "seconds_each": it.seconds_each, "times": it.times, "seconds": it.seconds() }));
+                json!({ "verdict": "done", "title": title, "transformation": author, "gain": gain })
+            }
             Ruling::InPlace { title } => json!({ "verdict": "in-place", "title": title }),
             Ruling::Left { rule, reason, blocker } => {
                 json!({ "verdict": "left", "rule": rule.code(), "reason": reason, "blocker": blocker.as_ref().map(place) })

@@ -4,7 +4,7 @@ use super::datatypes::{LayoutArguments, MessageLayout};
 use super::state::{MemoryWrite, scalar};
 use super::symbols::{Info, ScalarClass, SymbolMeaning};
 use super::walk::{Codes, PendingJumps, SectionWalker, WalkPosition};
-use super::{EventKind, MpiCall, Poly, ROOT, Section, SectionAccess, SectionFrame};
+use super::{EventKind, MpiCall, Poly, ROOT, Section, SectionAccess, SectionFrame, SectionTimeline};
 use crate::flow::library::{self, Callee, Touch, TouchExtent};
 use crate::flow::{Actions, Flow, Footprint, ObjectPart};
 use crate::ir::*;
@@ -207,17 +207,30 @@ impl SectionWalker<'_> {
         // Two receives that may be matched in either order must not be pending together.
         let is_unordered = self.flow.habits().allows_overtaking && !known.kind.is_local();
         let actions = library::actions(self.program, function, call) | Actions::OTHER_MPI.when(is_unordered);
-        let sent_bytes =
-            known.position(Role::SendCount).zip(known.position(Role::SendType)).and_then(|(count, datatype)| {
-                self.layout(call, &arguments, datatype)?
-                    .bytes()?
-                    .checked_mul(arguments.get(count)?.as_ref()?.as_constant()?)
-            });
+        let size = known.position(Role::SendCount).zip(known.position(Role::SendType)).and_then(|(count, datatype)| {
+            Some(arguments.get(count)?.as_ref()? * &self.layout(call, &arguments, datatype)?.bytes()?.into())
+        });
+        let sent_bytes = size.as_ref().and_then(Poly::as_constant);
+        self.open_sizes.extend(size.filter(|_| sent_bytes.is_none()).map(|size| (self.timeline.events.len(), size)));
         self.emit(EventKind::Mpi(MpiCall { known, actions, arguments, accesses, sent_bytes }), self.program[id].span);
         if let Some(place) = call.result {
             let may_fail = known.kind == mpi::Kind::File || known.is(mpi::Trait::Fallible);
             let is_code = self.codes != Codes::Either && !may_fail && known.returns_code();
             self.store(place, is_code.then(|| self.code.into()));
+        }
+    }
+
+    /// A count that a loop seemed to change, as a field of swapped structs, may have proved to stay the same.
+    pub fn settle_sizes(&mut self) {
+        let SectionTimeline { symbols, events, .. } = &mut self.timeline;
+        let only_value = |symbol| {
+            let info = symbols.info(symbol);
+            info.lower.clone().filter(|_| info.lower == info.upper)
+        };
+        for (event, size) in &self.open_sizes {
+            if let EventKind::Mpi(call) = &mut events[*event].kind {
+                call.sent_bytes = symbols.resolve(size, &only_value).and_then(|size| size.as_constant());
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::prove::{Prover, Tests};
 use super::symbols::{Fact, Info, SymbolCase, SymbolMeaning, Symbols, TableEntry, Time};
-use super::{Poly, SectionSymbol};
+use super::{EventKind, Poly, SectionEvent, SectionSymbol};
 use crate::flow::{ObjectPart, Objects};
 
 /// The bytes that an access touches, for each value that its symbols may take.
@@ -82,6 +82,20 @@ impl<'a> Renaming<'a> {
         section.map(|poly| self.poly(poly))
     }
 
+    /// The same accesses in the other turn. The values of an MPI call's arguments are left out.
+    pub fn event(&mut self, event: &SectionEvent) -> SectionEvent {
+        let mut kind = event.kind.clone();
+        match &mut kind {
+            EventKind::Access(access, _) => access.section = self.section(&access.section),
+            EventKind::Mpi(call) => {
+                call.arguments.clear();
+                call.accesses.iter_mut().for_each(|(_, access)| access.section = self.section(&access.section));
+            }
+            EventKind::Summary(_) | EventKind::Action(_) | EventKind::Jump => {}
+        }
+        SectionEvent { facts: self.facts(&event.facts()).into_iter().rev().collect(), ..event.with_kind(kind) }
+    }
+
     pub fn facts(&mut self, facts: &[Fact]) -> Vec<Fact> {
         facts.iter().filter_map(|fact| fact.map(|poly| self.poly(poly))).collect()
     }
@@ -107,7 +121,13 @@ impl Separation<'_> {
         if facts.iter().any(|fact| facts.iter().any(|another| fact.contradicts(another))) {
             return Some(Vec::new());
         }
-        let prover = Prover::new(self.symbols, facts);
+        // An index that has a value has a range that is not empty.
+        let range = |symbol: SectionSymbol| {
+            let info = self.symbols.info(symbol);
+            Some(Fact::NotNegative(info.upper.as_ref()? - info.lower.as_ref()?))
+        };
+        let ranges = one.polys().chain(other.polys()).flat_map(Poly::symbols).filter_map(range);
+        let prover = Prover::new(self.symbols, facts.into_iter().chain(ranges));
         let [one, other] = &[one, other].map(|section| section.map(|poly| self.symbols.resolve(poly, &|_| None)));
         let proof = Separation { is_testable: None, ..*self }.in_each_case(one, other, &prover, 3);
         proof.or_else(|| self.is_testable.and_then(|_| self.in_each_case(one, other, &prover, 3)))
@@ -136,10 +156,10 @@ impl Separation<'_> {
             let operands = operands.into_iter().flat_map(Poly::symbols);
             symbols.splice(0..0, operands.filter(|&it| self.symbols.info(it).alternates));
         }
-        // The arms of a branch may name pointers that alternate, so they are told apart first.
+        // The arms of a branch may name pointers that alternate, or older ones, so they are told apart first.
         symbols.sort_by_key(|&symbol| {
             let info = self.symbols.info(symbol);
-            !info.is_pointer || info.alternates
+            std::cmp::Reverse((info.is_pointer && !info.alternates).then_some(info.born))
         });
         let by_cases = || {
             let cases = symbols.iter().filter(|_| depth > 0).find_map(|&symbol| self.cases(symbol))?;
@@ -233,10 +253,13 @@ impl Separation<'_> {
         })
     }
 
-    /// A test that two indices differ, as those of an old and a new grid do.
+    /// A test that two indices differ, as those of an old and a new grid do, or the two ends of a range.
     fn is_not_zero(&self, difference: &Poly) -> Option<Tests> {
         let is_testable = self.is_testable?;
-        let is_pair = difference.terms().count() == 2 && difference.constant_term() == 0 && difference.degree() == 1;
+        let varying = difference.plus(-difference.constant_term());
+        let is_balanced =
+            difference.constant_term() == 0 || varying.terms().map(|(_, factor)| factor).sum::<i128>() == 0;
+        let is_pair = varying.terms().count() == 2 && is_balanced && difference.degree() == 1;
         (is_pair && difference.symbols().all(is_testable)).then(|| vec![Fact::NotZero(difference.without_sign())])
     }
 }

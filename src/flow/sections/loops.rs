@@ -2,15 +2,32 @@
 
 use std::rc::Rc;
 
-use super::symbols::SymbolCase;
+use super::state::{MemoryWrite, scalar};
+use super::symbols::{ScalarClass, SymbolCase};
 use super::walk::SectionWalker;
-use super::{Poly, SectionSymbol, Turn};
+use super::{Poly, Prover, Section, SectionSymbol, Turn};
 use crate::flow::Actions;
 
 use crate::ir::*;
 
 /// The longest cycle that is looked for: three grids rotate in a wave equation.
 const LONGEST_PERIOD: usize = 3;
+
+/// An integer or a pointer in memory, with its value on entry to a loop.
+struct MemoryCell {
+    section: Section,
+    kind: ScalarClass,
+    entry: Poly,
+}
+
+/// What one turn of a loop hands to the next.
+#[derive(Clone)]
+struct CarriedValue {
+    /// Its value at the start of a turn.
+    symbol: SectionSymbol,
+    entry: Poly,
+    next: Poly,
+}
 
 impl SectionWalker<'_> {
     pub fn repeat(&mut self, id: RegionId, repeated: &Loop) {
@@ -55,11 +72,13 @@ impl SectionWalker<'_> {
                 .filter_map(|it| Some((it, self.state.variables.get(it)?.clone())))
                 .collect(),
         };
+        let cells = if is_entered_midway { Vec::new() } else { self.cells_written_by(id) };
         let start = self.timeline.symbols.tick();
         if is_entered_midway {
             self.resume(Some(self.state_without_facts()));
         }
         self.forget(id);
+        let cells: Vec<(SectionSymbol, MemoryCell)> = cells.into_iter().map(|it| (self.rename(&it), it)).collect();
         let symbol_of = |(variable, entry): (VariableId, Poly)| {
             Some((variable, self.state.variables.get(variable)?.as_symbol()?, entry))
         };
@@ -91,7 +110,56 @@ impl SectionWalker<'_> {
         }
         self.at.turn = outer;
         if self.is_reachable {
-            self.find_cycle(carried);
+            self.follow_round(carried, cells);
+        }
+    }
+
+    /// Grids are swapped in a time loop, so only a loop that communicates is worth the search.
+    fn cells_written_by(&self, id: RegionId) -> Vec<MemoryCell> {
+        let (effects, symbols) = (self.flow.region_effects(id), &self.timeline.symbols);
+        if !effects.actions.any(Actions::SEND | Actions::RECEIVE) {
+            return Vec::new();
+        }
+        let known = self.state.known_cells(symbols).into_iter();
+        let written = known.filter(|(section, _)| effects.writes.touches(&section.objects, section.part));
+        written
+            .map(|(section, kind)| MemoryCell { entry: self.state.load(symbols, &section, kind), section, kind })
+            .collect()
+    }
+
+    /// Gives a cell a symbol for its content.
+    fn rename(&mut self, MemoryCell { section, kind, .. }: &MemoryCell) -> SectionSymbol {
+        let symbols = &self.timeline.symbols;
+        let symbol = symbols.unknown(*kind);
+        self.state.write(symbols, MemoryWrite::To(section.clone(), Some((symbol.into(), *kind))));
+        symbol
+    }
+
+    /// Draws what holds in all turns from what this one, which has just ended, has made of its values.
+    fn follow_round(&self, variables: Vec<(VariableId, SectionSymbol, Poly)>, cells: Vec<(SectionSymbol, MemoryCell)>) {
+        let (symbols, mut carried) = (&self.timeline.symbols, Vec::new());
+        for (variable, symbol, entry) in variables {
+            let Some(next) = self.state.variables.get(variable).cloned() else { continue };
+            let value = CarriedValue { symbol, entry, next };
+            if scalar(self.program, self.program[variable].ty) == Some(ScalarClass::Signed) {
+                self.bound_rising(&value);
+            }
+            carried.push(value);
+        }
+        carried.extend(cells.into_iter().map(|(symbol, MemoryCell { section, kind, entry })| CarriedValue {
+            symbol,
+            entry,
+            next: self.state.load(symbols, &section, kind),
+        }));
+        self.find_cycle(carried);
+    }
+
+    /// A variable whose step is no constant, as in `i += tile`, is bounded too if that step is not negative.
+    fn bound_rising(&self, CarriedValue { symbol, entry, next }: &CarriedValue) {
+        let (symbols, (factor, step)) = (&self.timeline.symbols, next.split(*symbol));
+        let is_natural = || Prover::new(symbols, self.state.facts.iter().take(24).cloned()).proves(&step);
+        if factor.as_constant() == Some(1) && step.as_constant().is_none() && is_natural() {
+            symbols.change(*symbol, |info| info.lower = Some(entry.clone()));
         }
     }
 
@@ -132,28 +200,25 @@ impl SectionWalker<'_> {
         rises || falls
     }
 
-    /// Finds the variables whose values come back after a few turns, such as swapped pointers and `old = 1 - old`.
-    fn find_cycle(&mut self, mut carried: Vec<(VariableId, SectionSymbol, Poly)>) {
+    /// Finds the values that come back after a few turns, such as swapped pointers and `old = 1 - old`.
+    fn find_cycle(&self, mut carried: Vec<CarriedValue>) {
         let symbols = &self.timeline.symbols;
-        let start = self.timeline.symbols.born(&carried.iter().fold(Poly::default(), |all, it| &all + &it.2));
+        let start = carried.iter().map(|it| symbols.born(&it.entry)).max().unwrap_or(0);
         for period in 2..=LONGEST_PERIOD {
             let mut members = carried.clone();
             let cases = loop {
-                let mut cases = vec![SymbolCase {
-                    values: members.iter().map(|(_, symbol, entry)| (*symbol, entry.clone())).collect(),
-                    facts: Vec::new(),
-                }];
+                let values = members.iter().map(|it| (it.symbol, it.entry.clone())).collect();
+                let mut cases = vec![SymbolCase { values, facts: Vec::new() }];
                 for _ in 0..period {
                     let last = &cases[cases.len() - 1];
-                    let next = |(variable, symbol, _): &(VariableId, SectionSymbol, Poly)| {
-                        let value =
-                            symbols.resolve(self.state.variables.get(*variable)?, &|symbol| last.value(symbol))?;
-                        (symbols.born(&value) <= start).then_some((*symbol, value))
+                    let next = |member: &CarriedValue| {
+                        let value = symbols.resolve(&member.next, &|symbol| last.value(symbol))?;
+                        (symbols.born(&value) <= start).then_some((member.symbol, value))
                     };
                     cases.push(SymbolCase { values: members.iter().filter_map(next).collect(), facts: Vec::new() });
                 }
                 let count = members.len();
-                members.retain(|(_, symbol, entry)| {
+                members.retain(|CarriedValue { symbol, entry, .. }| {
                     cases.iter().all(|case| case.value(*symbol).is_some())
                         && cases[period].value(*symbol).as_ref() == Some(entry)
                 });
@@ -161,10 +226,16 @@ impl SectionWalker<'_> {
                     break Rc::<[SymbolCase]>::from(&cases[..period]);
                 }
             };
-            for (_, symbol, _) in &members {
-                symbols.change(*symbol, |info| (info.cases, info.alternates) = (cases.clone(), true));
+            for CarriedValue { symbol, entry, .. } in &members {
+                let is_fixed = cases.iter().all(|case| case.value(*symbol).as_ref() == Some(entry));
+                symbols.change(*symbol, |info| {
+                    (info.cases, info.alternates) = (cases.clone(), true);
+                    if is_fixed && !info.is_pointer {
+                        (info.lower, info.upper) = (Some(entry.clone()), Some(entry.clone()));
+                    }
+                });
             }
-            carried.retain(|(variable, ..)| members.iter().all(|(member, ..)| member != variable));
+            carried.retain(|value| members.iter().all(|member| member.symbol != value.symbol));
         }
     }
 }

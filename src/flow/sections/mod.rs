@@ -16,6 +16,7 @@ mod loops;
 mod names;
 
 mod prove;
+mod records;
 mod rows;
 mod state;
 mod symbols;
@@ -109,6 +110,7 @@ pub struct SectionAccess {
     pub writes: bool,
 }
 
+#[derive(Clone)]
 pub enum EventKind {
     /// A load or a store. Without a place: a library call, or a variable that comes into scope or leaves it.
     Access(SectionAccess, Option<PlaceId>),
@@ -120,6 +122,7 @@ pub enum EventKind {
     Jump,
 }
 
+#[derive(Clone)]
 pub struct MpiCall {
     pub known: &'static mpi::MpiFunction,
     pub actions: Actions,
@@ -135,6 +138,11 @@ impl SectionEvent {
         let mut facts: Vec<Fact> = self.facts.iter().cloned().collect();
         facts.reverse();
         facts
+    }
+
+    /// Another event at the same place, with the same facts.
+    pub fn with_kind(&self, kind: EventKind) -> SectionEvent {
+        SectionEvent { kind, facts: self.facts.clone(), ..*self }
     }
 
     pub fn actions(&self) -> Actions {

@@ -57,7 +57,8 @@ impl SectionTimeline {
         Names { flow, timeline: self, statement, visible, ahead, holders: RefCell::default() }
     }
 
-    fn base(&self, address: &Poly) -> Option<SectionSymbol> {
+    /// The pointer that an address starts from.
+    pub fn base(&self, address: &Poly) -> Option<SectionSymbol> {
         Some(self.symbols.split_address(address)?.0)
     }
 }

@@ -15,6 +15,8 @@ use crate::ir::{Program, Type, TypeId};
 const WRITES_SEARCHED: usize = 1000;
 /// A join keeps the values of this many of the last stores in each arm.
 const STORES_JOINED: usize = 24;
+/// The values of this many places in memory are followed round a loop.
+const MOST_CELLS: usize = 64;
 
 #[derive(Clone)]
 pub(super) enum MemoryWrite {
@@ -95,6 +97,25 @@ impl SectionState {
                 })
             }
         }
+    }
+
+    /// The places in variables and allocations to which the latest stores gave a known value, each once.
+    pub fn known_cells(&self, symbols: &Symbols) -> Vec<(Section, ScalarClass)> {
+        let is_fixed = |address: &Poly| {
+            let parts = symbols.split_address(address);
+            parts.is_some_and(|(base, offset)| symbols.info(base).is_object() && offset.as_constant().is_some())
+        };
+        let mut cells: Vec<(Section, ScalarClass)> = Vec::new();
+        for (write, _) in self.writes.iter().take(WRITES_SEARCHED) {
+            if let MemoryWrite::To(section, Some((_, kind))) = write
+                && cells.len() < MOST_CELLS
+                && section.address.as_ref().is_some_and(is_fixed)
+                && cells.iter().all(|(known, _)| known.address != section.address)
+            {
+                cells.push((section.clone(), *kind));
+            }
+        }
+        cells
     }
 
     /// The addresses at which a load may still find the symbol plus a constant.

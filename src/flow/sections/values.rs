@@ -10,6 +10,18 @@ use crate::flow::library::constant;
 use crate::flow::{Actions, ObjectPart, Objects, Origin};
 use crate::ir::*;
 
+/// Whether a place is an element of an array, or a field of one, as in `neighbours[n].buffer`.
+fn is_in_table(program: &Program, place: PlaceId) -> bool {
+    match program[place].kind {
+        PlaceKind::Variable(_) => false,
+        PlaceKind::Deref(_) | PlaceKind::Element { .. } => true,
+        PlaceKind::Field { base, .. } => match program[base].kind {
+            PlaceKind::Deref(pointer) => matches!(program[pointer].kind, ExprKind::Offset { .. }),
+            _ => is_in_table(program, base),
+        },
+    }
+}
+
 impl SectionWalker<'_> {
     /// The variable, if the place is one whose value `State::variables` holds.
     pub fn followed(&self, place: PlaceId) -> Option<VariableId> {
@@ -289,7 +301,7 @@ impl SectionWalker<'_> {
         !matches!(self.program[place].kind, PlaceKind::Field { record, index, .. } if self.program.types.records[record].fields[index].bits.is_some())
     }
 
-    fn access(&mut self, place: PlaceId, writes: bool) -> Section {
+    pub fn access(&mut self, place: PlaceId, writes: bool) -> Section {
         let (program, address) = (self.program, self.address(place));
         let objects = self.objects_at(address.as_ref(), || self.flow.reached(way_to(program, place)));
         let bytes =
@@ -327,8 +339,7 @@ impl SectionWalker<'_> {
             _ => None,
         };
         let value = fixed.map_or_else(|| self.state.load(symbols, &section, kind), Poly::from);
-        let is_entry = kind == ScalarClass::Pointer
-            && matches!(program[place].kind, PlaceKind::Deref(_) | PlaceKind::Element { .. });
+        let is_entry = kind == ScalarClass::Pointer && is_in_table(program, place);
         if let Some(pointer) = value.as_symbol().filter(|_| is_entry)
             && let SymbolMeaning::Operation(SymbolOperation::Content { address, .. }) = &symbols.info(pointer).meaning
             && section.address.as_ref() == Some(address)

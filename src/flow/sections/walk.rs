@@ -63,6 +63,8 @@ pub(super) struct SectionWalker<'a> {
     pub constants: FxHashMap<VariableId, Option<i128>>,
     pub sizes: FxHashMap<FunctionId, usize>,
     pub tables: IndexMap<SectionSymbol, Vec<Store>>,
+    /// The events that send a message whose size is no constant, each with that size.
+    pub open_sizes: Vec<(usize, Poly)>,
 }
 
 impl SectionTimeline {
@@ -93,7 +95,7 @@ impl<'a> SectionWalker<'a> {
         };
         let code = timeline.symbols.add(Info::default());
         let at = WalkPosition { frame: ROOT, region, instruction: None, turn: None, is_failing: false };
-        let (state, jumps, constants, sizes, tables) = Default::default();
+        let (state, jumps, constants, sizes, tables, open_sizes) = Default::default();
         SectionWalker {
             flow,
             program: flow.program,
@@ -107,12 +109,14 @@ impl<'a> SectionWalker<'a> {
             constants,
             sizes,
             tables,
+            open_sizes,
         }
     }
 
     fn finish(mut self, regions: &[RegionId]) -> SectionTimeline {
         regions.iter().for_each(|&region| self.region(region));
         self.settle_tables();
+        self.settle_sizes();
         SectionTimeline { ends: self.is_reachable, ..self.timeline }
     }
 
@@ -416,10 +420,7 @@ impl<'a> SectionWalker<'a> {
                     instruction.span,
                 );
             }
-            InstructionKind::Assign { place, value } => {
-                let value = self.value(*value);
-                self.store(*place, value);
-            }
+            InstructionKind::Assign { place, value } => self.assign(*place, *value),
             InstructionKind::Zero(place) => self.store(*place, None),
             InstructionKind::Call(call) => self.call(id, call),
             InstructionKind::VaStart { .. } | InstructionKind::VaArg { .. } | InstructionKind::Asm { .. } => {

@@ -37,7 +37,7 @@ use std::cell::{LazyCell, OnceCell, RefCell};
 
 use rustc_hash::FxHashSet;
 
-use super::{Context, Obstacle, PassOutcome, Rule, Transformation};
+use super::{Context, Obstacle, PassOutcome, Rule, Saving, Transformation};
 use crate::ir::Span;
 use declarations::Declarations;
 use facts::Facts;
@@ -101,7 +101,7 @@ pub fn run(context: &Context) -> PassOutcome {
             transformation.edits.extend(tidied.into_iter().flatten());
             let casts = orphans.keep_used(window, &transformation.edits);
             transformation.edits.splice(0..0, casts);
-            Ok(transformation)
+            Ok(Transformation { saving: Some(Saving::Tree), ..transformation })
         };
         partition.windows.iter().for_each(|window| replace(context, &text, window, &accept, &mut outcome));
     }

@@ -17,7 +17,7 @@ pub use outsiders::Outsiders;
 
 use super::decision::Ruling;
 use super::round::Round;
-use super::{Obstacle, PassOutcome, Refusal, Rule, Transformation};
+use super::{Obstacle, PassOutcome, Refusal, Rule, Saving, Transformation};
 use crate::diagnostic::Result;
 use crate::flow::mpi_callee;
 use crate::front::{ConfigurationSwitch, HeldSwitches, Loaded, Location, Variations, Widened};
@@ -135,7 +135,11 @@ impl ConfigurationProver<'_> {
     /// What the pass proposes for the same calls under the premises, if that needs no others.
     fn attempt(&mut self, wanted: &Transformation, premises: &Premises) -> Result<Judged<Proof>> {
         let trial = self.trial(premises)?;
-        let shares = |it: &&Transformation| it.sites.iter().any(|site| wanted.sites.contains(site));
+        // Exchanges that travel together under an `#if` gain more than one wait that moves without it.
+        let shares = |it: &&Transformation| match wanted.saving {
+            Some(Saving::Waits { .. }) => wanted.sites.iter().all(|site| it.sites.contains(site)),
+            _ => it.sites.iter().any(|site| wanted.sites.contains(site)),
+        };
         let subject =
             if premises.is_library { "for other files that call this code" } else { "in another configuration" };
         let mut verdict = match trial.refusals.iter().find(|it| wanted.sites.contains(&it.site)) {
@@ -172,7 +176,7 @@ impl ConfigurationProver<'_> {
                 verdict = refusal("in another configuration, the edited text is compiled otherwise");
             } else if premises.is_library || !stretch.is_library {
                 let title = if twin.edits == wanted.edits { &wanted.title } else { &twin.title };
-                let transformation = Transformation { title: title.clone(), ..twin.clone() };
+                let transformation = Transformation { title: title.clone(), saving: wanted.saving, ..twin.clone() };
                 match self.tested(transformation, &stretch, &premises.held) {
                     Ok(transformation) => return Ok(Ok(Proof { transformation, stretch, trial: trial.clone() })),
                     Err(reason) => verdict = reason,

@@ -8,7 +8,7 @@ use crate::rewrite::scene::{
     BlockingOperation, FunctionEditor, HeldMemory, Items, LONGEST_WINDOW, MoveDirection, NewLocal, Rearrangement,
     RequestNames, ReturnCode, Scene, WorkWindow,
 };
-use crate::rewrite::{Obstacle, Rule};
+use crate::rewrite::{Obstacle, Rule, Saving};
 use crate::source::{Edit, TokenKind, words};
 
 /// A post goes above at most this many loops. Receives whose ways cross take a round each, so this bounds the rounds.
@@ -262,15 +262,12 @@ impl Hoist {
             &code.map_or(wait.clone(), |code| format!("({code} != MPI_SUCCESS ? {code} : {wait})")),
         ));
         let title = format!("post {} before {}", scene.describe_call(call), scene.describe_work(self.target));
-        Some(Rearrangement::new(
-            scene,
-            title,
-            vec![call.instruction],
-            self.start..call.event + 1,
-            edits,
-            &locals,
-            Vec::new(),
-        ))
+        let events = self.start..call.event + 1;
+        let saving =
+            Saving::Hidden { operations: scene.operations(events.clone()), bytes: scene.message_bytes(events.clone()) };
+        Some(
+            Rearrangement::new(scene, title, vec![call.instruction], events, edits, &locals, Vec::new()).saving(saving),
+        )
     }
 
     /// For a window of just that receive, with no run-time test.

@@ -44,6 +44,10 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Rearrangement, Obstacle> 
     for &wait in &waits {
         window.hold(scene.awaited(wait)?);
     }
+    if window.news == News::Nothing && stands_beside_receive(scene, statement) {
+        let reason = "the send ends about when the receive beside it does, so there is no wait to hide";
+        return Err(Obstacle::new(Rule::NoGain, reason, None));
+    }
     window.held.add(None, scene.held_by_all(&scene.timeline.events[events], Rule::RequestInUse));
     let plain = scene.plain_wait(index).filter(|plain| plain.statement == statement);
     let scan = Scan::from_window(scene, window, ScanPolicy::default());
@@ -79,7 +83,18 @@ pub fn postpone(scene: &Scene, index: usize) -> Result<Rearrangement, Obstacle> 
     .concat();
     let title = format!("move the wait below {}", scene.describe_last_work(window));
     let sites = waits.into_iter().filter_map(|wait| scene.timeline.events[wait].instruction).collect();
-    Ok(Rearrangement::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new()))
+    Ok(Rearrangement::new(scene, title, sites, window.events.clone(), edits, &locals, Vec::new())
+        .saving(scene.hiding(window)))
+}
+
+/// Whether the statement before or after one does nothing but wait for a receive.
+fn stands_beside_receive(scene: &Scene, statement: RegionId) -> bool {
+    let Some(items) = scene.editor(ROOT).ok().and_then(|editor| editor.items_from(statement)) else { return false };
+    let receives = |index: usize| {
+        scene.timeline.events[index].is_full_wait() && scene.awaited(index).is_ok_and(|it| it.news != News::Nothing)
+    };
+    let mut neighbours = items.with_previous().map(|it| it[0]).into_iter().chain(items.get(1).copied());
+    neighbours.any(|it| only_waits(scene, it) && scene.timeline.events_of(ROOT, it).any(receives))
 }
 
 /// A rank that only sends would keep its receiver waiting, unless the work polls.

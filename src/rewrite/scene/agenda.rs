@@ -59,6 +59,7 @@ impl<'a> Agenda<'a> {
     pub fn offer(&mut self, scene: &Scene, plan: Rearrangement) {
         if self.is_free(plan.events.clone()) {
             scene.given_names.add(&plan.names);
+            scene.offered.borrow_mut().extend_from_slice(&plan.edits);
             self.current.insert(plan.events.start, plan);
         }
     }

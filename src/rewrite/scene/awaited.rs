@@ -57,12 +57,12 @@ impl PlainWait {
     }
 }
 
-fn is_post(known: &mpi::MpiFunction) -> bool {
+pub(super) fn is_post(known: &mpi::MpiFunction) -> bool {
     known.position(Role::Request).is_some()
         && !matches!(known.kind, Kind::Wait(_) | Kind::Test(_) | Kind::Start | Kind::Request)
 }
 
-fn request_of(event: &SectionEvent) -> Option<&Section> {
+pub(super) fn request_of(event: &SectionEvent) -> Option<&Section> {
     Some(&event.mpi()?.through(Role::Request).next()?.section)
 }
 
@@ -243,7 +243,7 @@ impl Scene<'_> {
     }
 
     /// Whether an instruction that may write a request's handle only clears it, or ends its storage.
-    fn makes_no_request(&self, instruction: InstructionId) -> bool {
+    pub(super) fn makes_no_request(&self, instruction: InstructionId) -> bool {
         let program = self.program;
         match &program[instruction].kind {
             InstructionKind::Declare { .. } | InstructionKind::Zero(_) => true,
@@ -259,7 +259,7 @@ impl Scene<'_> {
     }
 
     /// Whether the timeline shows every way in which an instruction runs.
-    fn runs_only_here(&self, instruction: InstructionId) -> bool {
+    pub(super) fn runs_only_here(&self, instruction: InstructionId) -> bool {
         let function = self.parents().block(instruction).map(|block| self.parents().function(block));
         let is_followed = |&call: &InstructionId| self.timeline.callee(ROOT, call).is_some();
         let callers = function.and_then(|function| self.context.flow.all_callers(function));

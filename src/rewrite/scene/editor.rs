@@ -7,7 +7,7 @@ use super::index::{Index, Items};
 use crate::front::Location;
 use crate::ir::{FunctionId, RegionId, RegionKind, Statement};
 use crate::rewrite::Context;
-use crate::source::{self, Edit, starts_line};
+use crate::source::{self, Edit, line_start, starts_line, words};
 
 pub struct FunctionEditor<'a> {
     pub context: &'a Context<'a>,
@@ -130,6 +130,25 @@ impl<'a> FunctionEditor<'a> {
         Some(vec![self.source.after(bytes.end, lines, self.indentation(bytes.start))])
     }
 
+    /// The edits that put lines at the start of the body of a loop, past its declarations, and those that put lines at its end.
+    pub fn enclose_body(&self, body: RegionId, first: &[String], last: &[String]) -> Option<[Vec<Edit>; 2]> {
+        let Some(bytes) = self.block(body) else {
+            let mut opening = self.embrace(body, first, last)?;
+            let closing = opening.split_off(opening.len() - 1);
+            return Some([opening, closing]);
+        };
+        let items = self.items(body);
+        let start = items.iter().find(|&&it| self.context.program[it].statement != Some(Statement::Declaration))?;
+        let opening = if first.is_empty() { Vec::new() } else { self.before(*start, first)? };
+        let (brace, lines) =
+            (bytes.end - 1, source::Editor::indented(last, self.indentation(self.statement(*start)?.start)));
+        let (offset, text) = match starts_line(&self.file.text, brace) {
+            true => (line_start(&self.file.text, brace), lines),
+            false => (brace, format!("\n{lines}{}", self.indentation(brace))),
+        };
+        Some([opening, (!last.is_empty()).then(|| self.replace(offset..offset, &text)).into_iter().collect()])
+    }
+
     /// Puts lines at the start of the body of a loop or an `if`.
     pub fn begin_body(&self, body: RegionId, lines: &[String]) -> Option<Vec<Edit>> {
         match self.block(body) {
@@ -160,6 +179,28 @@ impl<'a> FunctionEditor<'a> {
         )
     }
 
+    /// The text of an expression, fit to be an operand of any operator.
+    pub fn operand(&self, bytes: Range<usize>) -> String {
+        let (text, span) = (&self.file.text, self.context.program[self.function].span);
+        let is_postfix = |token: Range<usize>| {
+            matches!(&text[token.clone()], b"." | b"->")
+                || text[token.start].is_ascii_alphanumeric()
+                || text[token.start] == b'_'
+        };
+        let is_users = |name: &str| self.context.loaded.is_users_macro(name, span.unit);
+        let is_bound = text[bytes.start] != b'('
+            && words::outer_tokens(text, bytes.clone()).all(is_postfix)
+            && !words::names(text, bytes.clone()).any(is_users);
+        if is_bound { self.text(bytes) } else { format!("({})", self.text(bytes)) }
+    }
+
+    /// The text of what a pointer points to.
+    pub fn pointee(&self, bytes: Range<usize>) -> String {
+        let rest = words::tokens(&self.file.text, bytes.clone()).nth(1).map(|token| token.start..bytes.end);
+        let target = rest.filter(|_| self.file.text[bytes.start] == b'&').map(|rest| self.operand(rest));
+        target.filter(|it| !it.starts_with('(')).unwrap_or_else(|| format!("*{}", self.operand(bytes)))
+    }
+
     /// Declares variables, and then runs `lines`, before a statement of a block. Where a declaration cannot stand
     /// there, it goes to the top of the block and leaves an assignment.
     pub fn declare(&self, statement: RegionId, locals: &[NewLocal], lines: &[String]) -> Option<Vec<Edit>> {
@@ -185,8 +226,19 @@ impl<'a> FunctionEditor<'a> {
 }
 
 impl NewLocal {
+    pub fn scalar(ty: &'static str, name: &str, value: impl Into<Option<String>>) -> NewLocal {
+        NewLocal { ty, name: name.to_owned(), length: None, value: value.into() }
+    }
+
+    pub fn array(ty: &'static str, name: &str, length: usize) -> NewLocal {
+        NewLocal { ty, name: name.to_owned(), length: Some(length), value: None }
+    }
+
     fn declaration(&self, with_value: bool) -> String {
-        let (ty, name) = (self.ty, &self.name);
+        let (ty, name) = match self.ty.strip_suffix(" *") {
+            Some(target) => (target, format!("*{}", self.name)),
+            None => (self.ty, self.name.clone()),
+        };
         match (self.length, self.value.as_deref().filter(|_| with_value)) {
             (None, None) => format!("{ty} {name};"),
             (None, Some(value)) => format!("{ty} {name} = {value};"),

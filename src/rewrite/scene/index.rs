@@ -108,6 +108,13 @@ impl FunctionEditor<'_> {
         })
     }
 
+    /// An unused name that nothing else is given.
+    pub fn new_name(&self, stem: &'static str, given: &GivenNames) -> String {
+        let name = self.unused_name(stem, given);
+        given.add(std::slice::from_ref(&name));
+        name
+    }
+
     /// `stem`, or `stem_2` and so on: a name that means nothing in this function.
     pub fn unused_name(&self, stem: &'static str, given: &GivenNames) -> String {
         let (program, loaded) = (self.context.program, self.context.loaded);

@@ -13,6 +13,7 @@
 
 mod agenda;
 mod awaited;
+mod collective;
 mod editor;
 mod hazard;
 mod index;
@@ -21,11 +22,15 @@ mod pending;
 mod posts;
 mod reductions;
 mod results;
+mod side;
+mod taken;
 #[cfg(test)]
 mod tests;
+mod unused;
 mod variant;
 mod whole_program;
 mod window;
+mod work;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -35,13 +40,16 @@ use rustc_hash::FxHashMap;
 
 pub use agenda::Agenda;
 pub use awaited::Awaited;
+pub use collective::CollectiveCall;
 pub use editor::{FunctionEditor, NewLocal};
 pub use hazard::{HeldMemory, Holdings, MoveDirection};
 pub use index::{GivenNames, Items};
-pub use operation::{BlockingOperation, ReturnCode, StatusUse, waits_for_messages};
+pub use operation::{BlockingOperation, EAGER_BYTES, ReturnCode, StatusUse, waits_for_messages};
 pub use pending::WorkWindow;
 pub use posts::{Posts, RequestNames};
 pub use reductions::{Reduction, Reductions};
+pub use side::{MessageSide, SPARE_NAMES};
+pub use taken::TakenWait;
 pub use variant::Variant;
 pub use whole_program::communication_is_known;
 pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, PendingWindow, Scan, ScanPolicy};
@@ -49,7 +57,7 @@ pub use window::{LONGEST_WINDOW, MOST_EARLY_WAITS, PendingWindow, Scan, ScanPoli
 use crate::flow::sections::{FrameId, SectionEvent, SectionTimeline};
 use crate::ir::*;
 use crate::mpi::Kind;
-use crate::rewrite::{Context, Obstacle};
+use crate::rewrite::{Context, Obstacle, Saving};
 use crate::source::Edit;
 use crate::source::words;
 
@@ -66,6 +74,8 @@ pub struct Rearrangement {
     pub variants: Vec<Variant>,
     /// As in a [`crate::rewrite::Transformation`].
     pub mpi_version: Option<u32>,
+    pub shared_edits: Vec<Edit>,
+    pub saving: Option<Saving>,
 }
 
 impl Rearrangement {
@@ -79,7 +89,12 @@ impl Rearrangement {
         variants: Vec<Variant>,
     ) -> Rearrangement {
         let names = locals.iter().map(|local| local.name.clone()).collect();
-        Rearrangement { title, sites, function: scene.function, events, edits, names, variants, mpi_version: None }
+        let (function, (mpi_version, shared_edits, saving)) = (scene.function, Default::default());
+        Rearrangement { title, sites, function, events, edits, names, variants, mpi_version, shared_edits, saving }
+    }
+
+    pub fn saving(self, saving: Saving) -> Rearrangement {
+        Rearrangement { saving: Some(saving), ..self }
     }
 }
 
@@ -109,6 +124,8 @@ pub struct Scene<'a> {
     pub timeline: SectionTimeline,
     /// Those that this round's plans give to new variables.
     pub given_names: GivenNames,
+    /// The edits of this round's plans.
+    offered: RefCell<Vec<Edit>>,
     operations: RefCell<FxHashMap<usize, Result<Rc<BlockingOperation>, Obstacle>>>,
     waits: RefCell<FxHashMap<usize, Result<Awaited, Obstacle>>>,
 }
@@ -124,6 +141,7 @@ impl<'a> Scene<'a> {
             function,
             timeline,
             given_names: GivenNames::default(),
+            offered: RefCell::default(),
             operations: RefCell::default(),
             waits: RefCell::default(),
         }

@@ -6,15 +6,15 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{FunctionEditor, Obstacle, Scene};
-use crate::flow::sections::{Codes, EventKind, FrameId, MpiCall, SectionEvent, SectionTimeline};
+use crate::flow::sections::{Codes, EventKind, FrameId, MpiCall, Poly, SectionEvent, SectionTimeline};
 use crate::flow::{Actions, Origin, mpi_callee};
 use crate::ir::*;
-use crate::mpi::{self, Completion::Blocking, Kind, Role, SendMode};
+use crate::mpi::{self, Completion::Blocking, Completion::Immediate, Kind, Role, SendMode};
 use crate::rewrite::Rule;
 use crate::source::CallText;
 
 /// Up to this size the usual MPI libraries send a message at once, so a blocking send does not block.
-const EAGER_BYTES: i128 = 4000;
+pub const EAGER_BYTES: i128 = 4000;
 
 pub struct BlockingOperation {
     pub event: usize,
@@ -53,7 +53,7 @@ impl OperationPart {
         };
         match known.kind {
             // Its own twin came with MPI 4, and could not leave a small send blocking.
-            Kind::Sendrecv { replace: false, completion: Blocking } => Some(vec![
+            Kind::Sendrecv { completion: Blocking, .. } => Some(vec![
                 half("MPI_Recv", [ReceiveBuffer, ReceiveCount, ReceiveType, Source, ReceiveTag, Communicator])?,
                 half("MPI_Send", [SendBuffer, SendCount, SendType, Destination, SendTag, Communicator])?,
             ]),
@@ -125,6 +125,16 @@ pub fn waits_for_messages(known: &mpi::MpiFunction) -> bool {
 impl MpiCall {
     fn is_sent_at_once(&self) -> bool {
         self.sent_bytes.is_some_and(|bytes| bytes <= EAGER_BYTES)
+    }
+
+    /// Whether it posts a plain send or receive.
+    pub fn is_plain_post(&self) -> bool {
+        matches!(self.known.kind, Kind::Send(SendMode::Standard, Immediate) | Kind::Receive(Immediate))
+    }
+
+    pub fn may_receive_much(&self) -> bool {
+        let is_small = |bytes: &Poly| bytes.as_constant().is_some_and(|bytes| bytes <= EAGER_BYTES);
+        self.through(Role::ReceiveBuffer).any(|it| !it.section.bytes.as_ref().is_some_and(is_small))
     }
 
     pub fn may_send_much(&self) -> bool {
@@ -248,6 +258,40 @@ impl Scene<'_> {
         })
     }
 
+    /// Whether the statement of a call can go without a trace, once other code does what the call does.
+    pub fn can_be_replaced(&self, call: &BlockingOperation) -> bool {
+        let program = self.program;
+        let is_check = matches!(&call.code, ReturnCode::Checked { check: None, .. });
+        let is_alone = program.instructions_in(call.statement).eq([call.instruction]);
+        let is_idle = match call.code {
+            ReturnCode::Ignored => is_alone && program[call.instruction].outputs().is_empty(),
+            _ => is_check && !is_alone && self.context.flow.errors_are_fatal(),
+        };
+        let is_plain = |it: InstructionId| !is_argument(program, it, call.instruction);
+        let is_listed = self.parents().parent(call.statement).is_some_and(|block| {
+            self.editor(call.frame).is_ok_and(|editor| editor.block_around(call.statement) == Some(block))
+        });
+        is_idle
+            && is_listed
+            && program[call.statement].statement != Some(Statement::Declaration)
+            && program.instructions_in(call.statement).all(is_plain)
+    }
+
+    /// Whether a call runs only where the run-time test of an earlier rewrite fails: under `if (!flag)` if it is a wait,
+    /// or in the `else` of an arm that waits.
+    pub fn is_fallback(&self, event: &SectionEvent) -> bool {
+        let program = self.program;
+        let waits = |arm: RegionId| self.events(event.frame, arm).iter().any(SectionEvent::is_full_wait);
+        let is_guarded = |arm: RegionId| match program[self.parents().parent(arm)?].kind {
+            RegionKind::If { condition, then, otherwise } => Some(match otherwise {
+                None => event.is_full_wait() && matches!(program[condition].kind, ExprKind::Unary(UnaryOp::Not, _)),
+                Some(_) => arm != then && !event.is_full_wait() && waits(then),
+            }),
+            _ => None,
+        };
+        self.parents().ancestors(event.region).find_map(is_guarded) == Some(true)
+    }
+
     pub(super) fn status(&self, argument: ExprId) -> StatusUse {
         let (program, flow) = (self.program, &self.context.flow);
         match program[program.unconverted(argument)].kind {
@@ -353,7 +397,7 @@ impl Scene<'_> {
     }
 
     /// Whether the statements do nothing after a call that succeeds, and end the job after one that fails.
-    fn only_checks(&self, statements: &[RegionId], call: InstructionId, code: Option<VariableId>) -> bool {
+    pub(super) fn only_checks(&self, statements: &[RegionId], call: InstructionId, code: Option<VariableId>) -> bool {
         let (program, flow) = (self.program, &self.context.flow);
         let (first, last) = (program[statements[0]].span, program[statements[statements.len() - 1]].span);
         let success = SectionTimeline::of_statements(flow, statements, Codes::Success);

@@ -151,7 +151,7 @@ impl<'s> Scene<'s> {
         let parts = window.members.iter().flat_map(|member| &member.call.parts);
         let mpi_version = parts.filter_map(|part| part.twin.late_version()).max();
         let plan = Rearrangement::new(self, title, window.sites(self), window.events.clone(), edits, &locals, variants);
-        Ok(Rearrangement { mpi_version, ..plan })
+        Ok(Rearrangement { mpi_version, ..plan }.saving(self.hiding(window)))
     }
 
     pub fn describe_last_work(&self, window: &PendingWindow) -> String {

@@ -1,5 +1,9 @@
 //! The text that turns a window's calls into posts, polls them and waits for them.
 
+use std::ops::Range;
+
+use indexmap::IndexSet;
+
 use super::awaited::OwnWait;
 use super::operation::OperationPart;
 use super::window::PostedCall;
@@ -23,6 +27,8 @@ pub struct RequestNames {
     pub flag: String,
     /// The variable that tells how many of the requests are in use, if that varies.
     pub count: Option<String>,
+    /// In a loop, where the requests of the present turn start.
+    pub offset: Option<String>,
 }
 
 impl RequestNames {
@@ -35,17 +41,23 @@ impl RequestNames {
             done: name("done"),
             flag: name("overlap"),
             count: None,
+            offset: None,
         }
     }
 
-    fn slot(&self, index: usize) -> String {
-        if self.is_scalar { self.requests.clone() } else { format!("{}[{index}]", self.requests) }
+    pub fn slot(&self, index: usize) -> String {
+        match &self.offset {
+            _ if self.is_scalar => self.requests.clone(),
+            Some(offset) if index == 0 => format!("{}[{offset}]", self.requests),
+            Some(offset) => format!("{}[{offset} + {index}]", self.requests),
+            None => format!("{}[{index}]", self.requests),
+        }
     }
 
     /// The requests from this one on, as an argument.
     pub fn from(&self, index: usize) -> String {
         match index {
-            0 if !self.is_scalar => self.requests.clone(),
+            0 if !self.is_scalar && self.offset.is_none() => self.requests.clone(),
             _ => format!("&{}", self.slot(index)),
         }
     }
@@ -86,6 +98,10 @@ pub struct Posts<'s> {
     window: &'s PendingWindow,
     pub names: RequestNames,
     pub count: usize,
+    /// Whether one wait completes all requests even where it could name each call's status, which nothing reads.
+    pub drops_statuses: bool,
+    /// Replacements of single arguments.
+    pub new_arguments: Vec<Edit>,
 }
 
 impl PostedCall {
@@ -98,11 +114,32 @@ impl PostedCall {
     }
 }
 
+impl PendingWindow {
+    /// How many of its requests are posted before an event. They are numbered in that order.
+    pub fn slots_before(&self, event: usize) -> usize {
+        let members = self.members.iter().filter(|member| member.call.event < event).map(PostedCall::slots);
+        members.chain(self.taken.iter().map(|taken| taken.slots_before(event))).sum()
+    }
+
+    /// Whether some path leaves one of its requests unposted.
+    pub fn has_guarded_post(&self) -> bool {
+        self.members.iter().any(|member| member.is_guarded) || self.taken.iter().any(|taken| taken.is_guarded)
+    }
+}
+
 impl BlockingOperation {
     /// One part as a call of its own, on one line: a post if there is a request.
-    fn part_text(&self, editor: &FunctionEditor, part: &OperationPart, request: Option<String>) -> String {
+    pub fn part_text(
+        &self,
+        editor: &FunctionEditor,
+        part: &OperationPart,
+        request: Option<String>,
+        new_arguments: &[Edit],
+    ) -> String {
         let name = if request.is_some() { &part.twin.name } else { &part.blocking.name };
-        let arguments = part.positions.iter().map(|&position| editor.text(self.text.arguments[position].clone()));
+        let text =
+            |bytes: &Range<usize>| editor.edited(bytes.clone(), new_arguments.iter().filter(|it| it.bytes == *bytes));
+        let arguments = part.positions.iter().map(|&position| text(&self.text.arguments[position]));
         format!("{name}({})", arguments.chain(request.map(|it| format!("&{it}"))).collect::<Vec<_>>().join(", "))
     }
 
@@ -124,17 +161,14 @@ impl BlockingOperation {
 
 impl<'s> Posts<'s> {
     pub fn new(scene: &'s Scene<'s>, window: &'s PendingWindow) -> Result<Posts<'s>, Obstacle> {
-        let count =
-            window.own_wait.as_ref().map_or(window.members.iter().map(PostedCall::slots).sum(), |wait| wait.count);
+        let count = window.own_wait.as_ref().map_or(window.slots_before(usize::MAX), |wait| wait.count);
         let names = RequestNames::new(&scene.editor(ROOT)?, count == 1, &scene.given_names);
-        Ok(Posts { scene, window, names, count })
+        Ok(Posts { scene, window, names, count, drops_statuses: false, new_arguments: Vec::new() })
     }
 
     fn numbered(&self) -> impl Iterator<Item = (usize, &'s PostedCall)> {
-        self.window
-            .members
-            .iter()
-            .scan(0, |next, member| Some((std::mem::replace(next, *next + member.slots()), member)))
+        let window = self.window;
+        window.members.iter().map(move |member| (window.slots_before(member.call.event), member))
     }
 
     /// For titles.
@@ -193,8 +227,7 @@ impl<'s> Posts<'s> {
 
     /// The requests, and the flag that holds `condition`.
     pub fn locals(&self, condition: Option<String>) -> Vec<NewLocal> {
-        let may_be_unposted =
-            self.window.members.is_empty() || self.window.members.iter().any(|member| member.is_guarded);
+        let may_be_unposted = self.window.own_wait.is_some() || self.window.has_guarded_post();
         let length = (!self.names.is_scalar).then_some(self.count);
         let requests = NewLocal {
             ty: "MPI_Request",
@@ -208,7 +241,7 @@ impl<'s> Posts<'s> {
             length: None,
             value: Some(condition),
         });
-        flag.into_iter().chain(self.root_wait().is_none().then_some(requests)).collect()
+        flag.into_iter().chain((self.root_wait().is_none() && self.count > 0).then_some(requests)).collect()
     }
 
     /// The edits that post the members of one frame, whose requests are numbered from `base` there.
@@ -217,15 +250,17 @@ impl<'s> Posts<'s> {
         for (slot, member) in self.numbered().filter(|(_, member)| member.call.frame == frame) {
             let (call, slot, mut lines) = (&member.call, slot - base, Vec::new());
             if let [first, second] = &call.parts[..] {
-                let post = call.part_text(&editor, first, Some(names.slot(slot)));
+                let post = call.part_text(&editor, first, Some(names.slot(slot)), &self.new_arguments);
                 edits.push(editor.replace(call.text.bytes.clone(), &post));
-                let send = call.part_text(&editor, second, member.is_posted(second).then(|| names.slot(slot + 1)));
+                let request = member.is_posted(second).then(|| names.slot(slot + 1));
+                let send = call.part_text(&editor, second, request, &self.new_arguments);
                 let [before, after] =
                     [call.statement_bytes.start..call.text.bytes.start, call.text.bytes.end..call.statement_bytes.end]
                         .map(|it| editor.text(it));
                 lines.push(editor.detached(&format!("{before}{send}{after}"), call.statement_bytes.start));
             } else {
                 edits.extend(call.as_post(&editor, &names.slot(slot)));
+                edits.extend(self.new_arguments_of(frame, &call.text.arguments));
             }
             let fallbacks = (slot..slot + member.slots()).filter(|_| member.is_conditional);
             lines.extend(
@@ -242,35 +277,56 @@ impl<'s> Posts<'s> {
                 );
             }
         }
+        for taken in self.window.taken.iter().filter(|taken| taken.frame == frame) {
+            for post in &taken.posts {
+                let request = format!("&{}", names.slot(self.window.slots_before(post.event) - base));
+                edits.push(editor.replace(post.arguments[post.arguments.len() - 1].clone(), &request));
+                edits.extend(self.new_arguments_of(frame, &post.arguments));
+            }
+            edits.extend_from_slice(&taken.removal);
+        }
         Ok(edits)
+    }
+
+    fn new_arguments_of(&self, frame: FrameId, arguments: &[Range<usize>]) -> Vec<Edit> {
+        self.new_arguments.iter().filter(|it| frame == ROOT && arguments.contains(&it.bytes)).cloned().collect()
+    }
+
+    /// The variables of a frame that may lose their last use, if no wait names a status.
+    pub fn displaced_variables(&self, frame: FrameId) -> Vec<VariableId> {
+        let members = self.window.members.iter().filter(|member| member.call.frame == frame);
+        let statuses = members.filter_map(|member| match member.call.status {
+            StatusUse::Unread(variable) => Some(variable),
+            _ => None,
+        });
+        let taken = self.window.taken.iter().filter(|taken| taken.frame == frame);
+        statuses.chain(taken.flat_map(|taken| taken.variables.clone())).collect()
+    }
+
+    /// A callee that posts some of the requests, and takes them as a parameter.
+    fn variant(&self, frame: FrameId, call: InstructionId) -> Result<Variant, Obstacle> {
+        let (scene, window, editor) = (self.scene, self.window, self.scene.editor(frame)?);
+        let mut names = RequestNames::new(&editor, false, &GivenNames::default());
+        if let Some((array, _)) = window.taken.iter().filter(|it| it.frame == frame).find_map(|it| it.array.as_ref()) {
+            names.requests = array.to_string();
+        }
+        let start = scene.root_of(frame).map_or(0, |root| scene.timeline.events_of(frame, root).start);
+        let base = window.slots_before(start);
+        let mut edits = self.post(frame, &names, base)?;
+        edits.extend(scene.retire(&editor, &self.displaced_variables(frame), &edits)?);
+        let is_conditional = window.members.iter().any(|member| member.call.frame == frame && member.is_conditional);
+        let mut parameters = vec![(format!("MPI_Request *{}", names.requests), self.names.from(base))];
+        parameters.extend(is_conditional.then(|| (format!("int {}", names.flag), self.names.flag.clone())));
+        Variant::new(scene, call, "begin", parameters, edits)
     }
 
     /// The edits in the root frame, and the variants of the functions that hold the other members.
     pub fn all_posts(&self) -> Result<(Vec<Edit>, Vec<Variant>), Obstacle> {
-        let (scene, mut variants) = (self.scene, Vec::<Variant>::new());
-        for (base, member) in self.numbered() {
-            let frame = member.call.frame;
-            let Some((_, call)) =
-                scene.timeline.frames[frame].caller.filter(|&(_, call)| variants.iter().all(|it| it.call != call))
-            else {
-                continue;
-            };
-            let editor = scene.editor(frame)?;
-            let names = RequestNames::new(&editor, false, &GivenNames::default());
-            let members = || self.window.members.iter().filter(|member| member.call.frame == frame);
-            let mut edits = self.post(frame, &names, base)?;
-            edits.extend(scene.retire_statuses(
-                &editor,
-                members().map(|member| (member.call.status, member.call.statement)).collect(),
-            )?);
-            let mut parameters = vec![(format!("MPI_Request *{}", names.requests), self.names.from(base))];
-            parameters.extend(
-                members()
-                    .any(|member| member.is_conditional)
-                    .then(|| (format!("int {}", names.flag), self.names.flag.clone())),
-            );
-            variants.push(Variant::new(scene, call, "begin", parameters, edits)?);
-        }
+        let (scene, window) = (self.scene, self.window);
+        let frames = window.members.iter().map(|it| it.call.frame).chain(window.taken.iter().map(|it| it.frame));
+        let variant = |frame: FrameId| Some(self.variant(frame, scene.timeline.frames[frame].caller?.1));
+        let mut variants: Vec<Variant> =
+            frames.collect::<IndexSet<_>>().into_iter().filter_map(variant).collect::<Result<_, _>>()?;
         let mut edits = self.post(ROOT, &self.names, 0)?;
         if let Some(OwnWait { wait, array, .. }) = &self.window.own_wait {
             let frame = scene.timeline.events[wait.event].frame;
@@ -307,7 +363,9 @@ impl<'s> Posts<'s> {
     fn names_status(&self, member: &PostedCall, place: Span) -> bool {
         match member.call.status {
             StatusUse::Unread(variable) => {
-                member.call.frame == ROOT && self.scene.context.loaded.is_visible(variable, place)
+                !self.drops_statuses
+                    && member.call.frame == ROOT
+                    && self.scene.context.loaded.is_visible(variable, place)
             }
             status => status == StatusUse::Used,
         }
@@ -416,7 +474,7 @@ impl Scene<'_> {
         let variables = users
             .iter()
             .filter_map(|&(status, _)| if let StatusUse::Unread(variable) = status { Some(variable) } else { None });
-        for variable in variables.collect::<indexmap::IndexSet<_>>() {
+        for variable in variables.collect::<IndexSet<_>>() {
             let (Some(name), statements) =
                 (&program[variable].name, users.iter().filter(|it| it.0 == StatusUse::Unread(variable)))
             else {
@@ -442,7 +500,7 @@ impl Scene<'_> {
     }
 
     /// The statement that declares a local variable and no other, with at most constants as its value.
-    pub fn sole_declaration(&self, editor: &FunctionEditor, variable: VariableId) -> Option<std::ops::Range<usize>> {
+    pub fn sole_declaration(&self, editor: &FunctionEditor, variable: VariableId) -> Option<Range<usize>> {
         let program = self.program;
         let root = program[editor.function].definition()?.root;
         let declares = |&id: &InstructionId| matches!(program[id].kind, InstructionKind::Declare { variable: it, .. } if it == variable);

@@ -133,6 +133,8 @@ fn transformation(shared: &Shared, plans: &[Rearrangement]) -> Option<Transforma
     let edits = plans.iter().flat_map(|plan| plan.edits.clone()).collect();
     let mut whole = Transformation::new(plans[0].title.clone(), sites.into_iter().collect(), edits);
     whole.mpi_version = plans.iter().filter_map(|plan| plan.mpi_version).max();
+    whole.shared_edits = plans.iter().flat_map(|plan| plan.shared_edits.clone()).collect();
+    whole.saving = plans[0].saving;
     let mut variants: Vec<&Variant> = plans.iter().flat_map(|plan| &plan.variants).collect();
     while let Some(&first) = variants.first() {
         let alike: Vec<&Variant>;

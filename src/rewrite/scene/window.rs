@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::awaited::OwnWait;
-use super::{Awaited, BlockingOperation, Holdings, Items, MoveDirection, Obstacle, ReturnCode, Scene, StatusUse};
+use super::{
+    Awaited, BlockingOperation, Holdings, Items, MoveDirection, Obstacle, ReturnCode, Scene, StatusUse, TakenWait,
+};
 use crate::flow::sections::{EventKind, Fact, FrameId, Names, ROOT, SectionEvent, SectionSymbol, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
@@ -30,6 +32,8 @@ pub struct ScanPolicy {
     pub allows_tests: bool,
     /// A branch that needs the buffer, or leaves the block, may wait on its own.
     pub waits_in_branches: bool,
+    /// A message whose data is never read is a signal only where it may order input or output.
+    pub passes_idle_signals: bool,
 }
 
 #[derive(Clone)]
@@ -46,6 +50,8 @@ pub struct PendingWindow {
     pub members: Vec<PostedCall>,
     /// A wait of the program's own, which is moved in place of new ones.
     pub own_wait: Option<OwnWait>,
+    /// Waits of the program's own that go, since their requests join those of the members.
+    pub taken: Vec<Rc<TakenWait>>,
     pub held: Holdings,
     pub news: News,
     pub may_send_much: bool,
@@ -82,6 +88,7 @@ impl PendingWindow {
         PendingWindow {
             members,
             own_wait: None,
+            taken: Vec::new(),
             held,
             news: News::Nothing,
             may_send_much: false,
@@ -102,7 +109,8 @@ impl PendingWindow {
     }
 
     pub fn sites(&self, scene: &Scene) -> Vec<InstructionId> {
-        let own = self.own_wait.iter().filter_map(|own| scene.timeline.events[own.wait.event].instruction);
+        let waits = self.own_wait.iter().map(|own| own.wait.event).chain(self.taken.iter().map(|it| it.event));
+        let own = waits.filter_map(|wait| scene.timeline.events[wait].instruction);
         self.members.iter().map(|member| member.call.instruction).chain(own).collect()
     }
 
@@ -149,6 +157,25 @@ impl<'s> Scene<'s> {
         around.filter(is_item).collect()
     }
 
+    /// Whether a call, whose statement is `own`, may be skipped when a statement of the root frame runs.
+    pub fn is_guarded(&self, call: &SectionEvent, own: RegionId, statement: RegionId) -> bool {
+        let caller = self.timeline.frames[call.frame].caller.and_then(|(_, caller)| self.parents().block(caller));
+        let within = |region| self.parents().ancestors(region).take_while(move |&it| it != statement);
+        let mut around = within(call.region).chain(caller.into_iter().flat_map(within)).chain([statement]);
+        around.any(|it| it != own && matches!(self.program[it].kind, RegionKind::If { .. } | RegionKind::Switch { .. }))
+            || self
+                .events(ROOT, statement)
+                .iter()
+                .any(|other| matches!(other.kind, EventKind::Jump) && [ROOT, call.frame].contains(&other.frame))
+    }
+
+    /// Checks that requests can stay pending from a frame into its caller, if it has one.
+    pub fn can_change_callee(&self, frame: FrameId, blocker: Span) -> Result<(), Obstacle> {
+        let Some(root) = self.root_of(frame).filter(|_| frame != ROOT) else { return Ok(()) };
+        self.keeps_macros(frame, self.editor(frame)?.body.clone(), blocker)?;
+        self.has_one_entry(root)
+    }
+
     pub fn names_before(&'s self, statement: RegionId) -> Rc<Names<'s>> {
         let visible = move |variables| self.context.loaded.visible_among(variables, self.program[statement].span);
         let (start, block) =
@@ -191,7 +218,7 @@ impl<'s> Scene<'s> {
 }
 
 impl<'s> Scan<'s> {
-    fn new(scene: &'s Scene<'s>, first: RegionId, policy: ScanPolicy) -> Scan<'s> {
+    pub fn new(scene: &'s Scene<'s>, first: RegionId, policy: ScanPolicy) -> Scan<'s> {
         let names = policy.allows_tests.then(|| scene.names_before(first));
         let obstacle = Obstacle::new(Rule::NoWork, "no loop follows before the end of its block", None);
         Scan {
@@ -317,6 +344,16 @@ impl<'s> Scan<'s> {
             .or_else(|obstacle| if window.excludes(scene, event) { Ok(()) } else { Err(obstacle) })
     }
 
+    /// Checks a call against all that is held, and makes it a member.
+    pub fn join(
+        &self,
+        window: &mut PendingWindow,
+        call: &Rc<BlockingOperation>,
+        statement: RegionId,
+    ) -> Result<(), Obstacle> {
+        self.pass_as(window, call.event, true).and_then(|()| self.admit(window, call, statement))
+    }
+
     /// Makes a call a member. `statement` is the one of the window's block that holds it.
     fn admit(
         &self,
@@ -366,22 +403,11 @@ impl<'s> Scan<'s> {
         if call.status == StatusUse::Used {
             held.extend(scene.held_status(call, own, window)?);
         }
-        let around =
-            scene.parents().ancestors(event.region).take_while(|&region| region != statement).chain([statement]);
-        let is_branch =
-            |region: RegionId| matches!(program[region].kind, RegionKind::If { .. } | RegionKind::Switch { .. });
-        let mut is_guarded = around.filter(|&region| region != call.statement).any(is_branch);
-        if let Some((_, caller)) = scene.timeline.frames[call.frame].caller {
-            let called_at =
-                scene.parents().block(caller).into_iter().flat_map(|block| scene.parents().ancestors(block));
-            let (editor, root) = (scene.editor(call.frame)?, scene.root_of(call.frame));
-            scene.keeps_macros(call.frame, editor.body.clone(), span)?;
-            root.map_or(Ok(()), |root| scene.has_one_entry(root))?;
-            is_guarded |= called_at.take_while(|&region| region != statement).any(is_branch);
-        }
-        is_guarded |= scene.events(ROOT, statement).iter().any(|other| matches!(other.kind, EventKind::Jump));
+        scene.can_change_callee(call.frame, span)?;
+        let (flow, is_guarded) = (&scene.context.flow, scene.is_guarded(event, call.statement, statement));
+        let news = if self.policy.passes_idle_signals { flow.telling_news_at(event) } else { flow.news_at(event) };
         window.held.add(Some(window.members.len()), held);
-        window.news = window.news.max(scene.context.flow.news_at(event));
+        window.news = window.news.max(news);
         window.may_send_much |= posts_send || (call.is_large && !call.sends());
         window.members.push(PostedCall { call: call.clone(), posts_send, is_conditional: false, is_guarded });
         Ok(())
@@ -406,7 +432,7 @@ impl<'s> Scan<'s> {
             && let Ok(call) = scene.message(index)
         {
             let mut joined = window.clone();
-            if self.pass_as(&mut joined, index, true).and_then(|()| self.admit(&mut joined, &call, statement)).is_ok() {
+            if self.join(&mut joined, &call, statement).is_ok() {
                 *window = joined;
                 return Ok(());
             }

@@ -173,7 +173,8 @@ fn plan(
         edits,
         &locals,
         variants,
-    ))
+    )
+    .saving(split.saving(scene, window.events.clone())))
 }
 
 fn title(nest: &str, subject: &str, has_test: bool) -> String {
@@ -235,7 +236,8 @@ fn before_own_wait(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Rea
                 .concat();
         let sites = split.waits.iter().filter_map(|&wait| scene.timeline.events[wait].instruction).collect();
         let events = scene.timeline.events_of(ROOT, first).start..scene.timeline.events_of(ROOT, split.statement()).end;
-        return Ok(Rearrangement::new(scene, title, sites, events, edits, &locals, Vec::new()));
+        let saving = split.saving(scene, events.clone());
+        return Ok(Rearrangement::new(scene, title, sites, events, edits, &locals, Vec::new()).saving(saving));
     }
     Err(failure)
 }

@@ -8,11 +8,16 @@ use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::rewrite::scene::{FunctionEditor, HeldMemory, Items, MoveDirection, Scene};
-use crate::rewrite::{Obstacle, Rule};
+use crate::rewrite::{Obstacle, Rule, Saving};
 use crate::source::Edit;
 
 /// How many statements, such as unpacking and boundary conditions, may lie between the wait and the nest.
 const MOST_BETWEEN: usize = 24;
+/// What it costs to enter an inner loop once more and to test its ends, in accesses.
+const WALK_OPERATIONS: f64 = 16.0;
+
+/// It also tells a later round that the loop below it is an interior already.
+const INTERIOR_COMMENT: &str = "/* The interior needs no ghost cell, so it is computed while the messages travel. */";
 
 pub struct Split {
     frame: FrameId,
@@ -46,6 +51,10 @@ pub fn find(
     let (mut staying, mut lifted) = (Vec::new(), LiftedStatements::above(*items.first().ok_or(None)?));
     let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
     for (position, &item) in items.iter().enumerate().take(MOST_BETWEEN) {
+        let comments = editor.statement(item).map(|it| editor.comments(editor.above_comments(it.start)..it.start));
+        if comments.is_some_and(|all| all.iter().any(|it| it == INTERIOR_COMMENT)) {
+            return Err(failure);
+        }
         let crossed = scene.can_be_crossed(frame, item, offset);
         let (before, unlifted) = (items[0], LiftedStatements::above(items[0]));
         let nest = Nest {
@@ -65,9 +74,13 @@ pub fn find(
         match found {
             Ok(((levels, margins, tests), lifts)) => {
                 let lifted = if lifts { lifted } else { unlifted };
-                return crossed
-                    .map(|_| Split { frame, before, levels, margins, lifted, tests, waits, may_send_much })
-                    .map_err(Some);
+                let split = Split { frame, before, levels, margins, lifted, tests, waits, may_send_much };
+                let reason =
+                    "the interior is so small that a second walk through the loop would cost more than it hides";
+                let pays = (split.hidden_operations(scene) > 0.0).then_some(split);
+                return Ok(
+                    crossed.and(pays.ok_or_else(|| Obstacle::new(Rule::NoGain, reason, scene.program[item].span)))?
+                );
             }
             Err(reason) => failure = failure.or(reason),
         }
@@ -233,6 +246,24 @@ impl Split {
         scene.pollable_body(self.frame, self.statement()).is_some()
     }
 
+    /// The work of the interior, less that of walking the outer levels twice.
+    fn hidden_operations(&self, scene: &Scene) -> f64 {
+        let inner = |(level, margin): (&NestLevel, &Margin)| {
+            let cells: i128 = margin.iter().map(|&width| level.iterations(width).as_constant().unwrap_or(1)).sum();
+            (scene.likely_turns(level.turn) - cells as f64).max(0.0)
+        };
+        let (outer, deepest) = (&self.levels[..self.levels.len() - 1], &self.levels[self.levels.len() - 1]);
+        let turns: f64 = self.levels.iter().zip(&self.margins).map(inner).product();
+        let walks: f64 = outer.iter().map(|level| scene.likely_turns(level.turn)).product();
+        let cost = if outer.is_empty() { 0.0 } else { walks * WALK_OPERATIONS };
+        turns * scene.operations(scene.timeline.events_of(self.frame, deepest.body)) - cost
+    }
+
+    /// `exchange` are the events that post the messages, as far as they are known.
+    pub fn saving(&self, scene: &Scene, exchange: std::ops::Range<usize>) -> Saving {
+        Saving::Hidden { operations: self.hidden_operations(scene), bytes: scene.message_bytes(exchange) }
+    }
+
     pub fn describe(&self, scene: &Scene) -> String {
         let shrunk = self.levels.iter().zip(&self.margins).filter(|(_, margin)| **margin != NO_MARGIN);
         let indices: Vec<String> = shrunk
@@ -261,7 +292,7 @@ impl Split {
         let interior = editor.lifted(bytes, &changes);
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
         let mut lines: Vec<String> = lifted().map(|bytes| editor.lifted(bytes, &[])).collect();
-        lines.push("/* The interior needs no ghost cell, so it is computed while the messages travel. */".to_owned());
+        lines.push(INTERIOR_COMMENT.to_owned());
         lines.push(flag.map_or(interior.clone(), |flag| editor.nested(&format!("if ({flag})"), &[interior])));
         lines.extend_from_slice(waits);
         let conditions: Vec<String> = flag

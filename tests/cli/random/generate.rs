@@ -2,6 +2,7 @@
 //!
 //! `u`, `v`, `w` and `common_global` are equal on all ranks, and only they steer communication. All else is a rank's own.
 
+mod exchanges;
 mod files;
 mod macros;
 mod threads;
@@ -84,6 +85,7 @@ pub fn scene(seed: u64) -> Vec<Statement> {
     let mut generator =
         Generator { state: seed, hides: seed.is_multiple_of(3) && !is_tidy, tag, theme, round, is_tidy };
     let mut statements = generator.statements(8, Place::default());
+    statements.push(leaf(generator.exchanges()));
     statements.push(leaf(generator.shift(Place::default(), "MPI_COMM_WORLD", "rank", "size")));
     statements
 }
