@@ -4,7 +4,7 @@ use petgraph::Direction;
 use rustc_hash::FxHashSet;
 
 use super::routes::WatchedMemory;
-use super::{Footprint, ObjectPart, Paths, Point};
+use super::{Footprint, ObjectPart, Paths, Point, has_directive};
 use crate::ir::*;
 
 /// What a walk looks for.
@@ -16,6 +16,8 @@ struct SoughtRead<'s> {
     is_ignored: &'s dyn Fn(RegionId) -> bool,
     /// Where a path is given up.
     end: Option<Point>,
+    /// A statement that the paths do not leave. Its directive then hides no assignment, since one thread sees its own copy.
+    team: Option<RegionId>,
 }
 
 impl Paths<'_> {
@@ -27,14 +29,15 @@ impl Paths<'_> {
         variable: Option<VariableId>,
         is_ignored: &dyn Fn(RegionId) -> bool,
     ) -> Option<Span> {
-        let sought = SoughtRead { memory, variable, is_ignored, end: None };
+        let sought = SoughtRead { memory, variable, is_ignored, end: None, team: None };
         self.flow.is_ever_read(memory).then(|| self.seek_read(start, sought, &mut |_| true))?
     }
 
     /// Whether the value that a variable has after `start` may be read.
     pub fn is_live(&self, variable: VariableId, start: Point) -> bool {
         let (memory, dead, mut passed) = (self.flow.variable_footprint(variable), &self.flow.known.dead, Vec::new());
-        let sought = SoughtRead { memory: &memory, variable: Some(variable), is_ignored: &|_| false, end: None };
+        let sought =
+            SoughtRead { memory: &memory, variable: Some(variable), is_ignored: &|_| false, end: None, team: None };
         let read = self.seek_read(start, sought, &mut |point| {
             passed.extend((point != CfgNode::Exit).then_some((variable, point)));
             !dead.borrow().contains(&(variable, point))
@@ -47,14 +50,34 @@ impl Paths<'_> {
 
     /// Whether the value that a variable has at the start of a region may be read before control comes to `end`.
     pub fn is_read_before(&self, variable: VariableId, region: RegionId, end: Point) -> bool {
+        self.is_read_within(None, variable, region, end)
+    }
+
+    /// As [`Self::is_live`], but a statement under a directive that assigns the variable before it reads it is no reader.
+    pub fn is_live_past_teams(&self, variable: VariableId, statement: RegionId) -> bool {
+        let (program, parents) = (self.program, self.flow.parents());
+        let assigns_first = |&it: &RegionId| !self.is_read_within(Some(it), variable, it, CfgNode::Leave(it));
+        let all = parents.ancestors(statement).last().into_iter().flat_map(|root| program.regions_in(root));
+        let teams: Vec<RegionId> = all.filter(|&it| has_directive(&program[it])).filter(assigns_first).collect();
+        if teams.is_empty() {
+            return self.is_live(variable, CfgNode::Leave(statement));
+        }
+        let is_ignored = |region: RegionId| parents.ancestors(region).any(|it| teams.contains(&it));
+        let memory = self.flow.variable_footprint(variable);
+        self.read_after(CfgNode::Leave(statement), &memory, Some(variable), &is_ignored).is_some()
+    }
+
+    /// As [`Self::is_read_before`], for a region and an end within the statement `team`, as one of its threads sees it.
+    pub fn is_read_within(&self, team: Option<RegionId>, variable: VariableId, region: RegionId, end: Point) -> bool {
         let (memory, start) = (self.flow.variable_footprint(variable), CfgNode::Enter(region));
-        let sought = SoughtRead { memory: &memory, variable: Some(variable), is_ignored: &|_| false, end: Some(end) };
+        let sought =
+            SoughtRead { memory: &memory, variable: Some(variable), is_ignored: &|_| false, end: Some(end), team };
         start != end && self.read_at(start, sought).or_else(|| self.seek_read(start, sought, &mut |_| true)).is_some()
     }
 
     /// A read after `start`, on the paths through the points that it `enters`.
     fn seek_read(&self, start: Point, sought: SoughtRead, enters: &mut dyn FnMut(Point) -> bool) -> Option<Span> {
-        let SoughtRead { memory, variable, is_ignored, end } = sought;
+        let SoughtRead { memory, variable, is_ignored, end, team } = sought;
         let owner = variable.and_then(|variable| match self.program[variable].storage {
             Storage::Automatic(function) => Some(function),
             _ => None,
@@ -62,7 +85,7 @@ impl Paths<'_> {
         // Even in a thread's own code, a declaration leaves nothing of an earlier value.
         let overwrites = |id: InstructionId| match self.program[id].kind {
             InstructionKind::Declare { variable: declared, .. } => Some(declared) == variable,
-            _ => variable.is_some_and(|variable| self.sets(id, variable)),
+            _ => variable.is_some_and(|variable| self.sets_within(id, variable, team)),
         };
         let writes = variable.map(|variable| self.flow.variable_objects(variable)).unwrap_or_default();
         let watch = WatchedMemory { reads: memory.objects(), writes, end: end.and_then(|end| self.region_of(end)) };

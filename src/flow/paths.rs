@@ -163,8 +163,13 @@ impl<'a> Paths<'a> {
 
     /// Whether nothing of the variable's old value is left after the instruction.
     pub fn sets(&self, id: InstructionId, variable: VariableId) -> bool {
+        self.sets_within(id, variable, None)
+    }
+
+    /// Likewise, for the rest of the statement `team`.
+    pub(super) fn sets_within(&self, id: InstructionId, variable: VariableId, team: Option<RegionId>) -> bool {
         // Under a directive, it may be a thread's copy that is assigned.
-        self.assigns(id, variable) && !self.around(id).any(|region| has_directive(&self.program[region]))
+        self.assigns(id, variable) && !self.around(id).any(|it| Some(it) != team && has_directive(&self.program[it]))
     }
 
     fn assigns(&self, id: InstructionId, variable: VariableId) -> bool {

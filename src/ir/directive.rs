@@ -171,6 +171,10 @@ impl<'a> PragmaWords<'a> {
         self.words.iter().any(|it| it.0 == word)
     }
 
+    pub fn has_only(&self, words: &[&str]) -> bool {
+        self.words.iter().all(|it| words.contains(&it.0))
+    }
+
     /// The number of nested loops whose turns are shared.
     pub fn depth(&self) -> usize {
         self.words.iter().find(|it| it.0 == "collapse").and_then(|it| it.1.trim().parse().ok()).unwrap_or(1)

@@ -63,6 +63,12 @@ fn row_pointers_wide_halos_and_separate_ghosts_are_split() {
 }
 
 #[test]
+fn loops_that_threads_share_are_split_with_their_directive() {
+    check("teams.c", "-fopenmp", &[0, 1, 9], false);
+    check("teams.c", "-Wno-unknown-pragmas", &[1, 9], false);
+}
+
+#[test]
 fn loops_that_show_their_order_are_not_split() {
     check("ordered-loops.c", "", &[3, 9], false);
 }

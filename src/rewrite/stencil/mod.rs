@@ -8,6 +8,7 @@ mod margins;
 mod nest;
 mod reorder;
 mod split;
+mod team;
 #[cfg(test)]
 mod tests;
 

@@ -32,7 +32,7 @@ pub struct NestLevel {
     step: i128,
     is_inclusive: bool,
     /// Compared as unsigned numbers, from which nothing may be subtracted.
-    is_unsigned: bool,
+    pub is_unsigned: bool,
     /// What keeps a comparison of the index with its first value free of warnings.
     first_cast: String,
 }

@@ -77,11 +77,11 @@ impl<'s> Reordering<'s> {
             let RegionKind::Loop(Loop { step: Some(step), .. }) = self.scene.program[level.repeated].kind else {
                 return None;
             };
-            let is_exposed = |region, end| paths.is_read_before(variable, region, end);
             let outermost = self.levels[0].statement;
+            let is_exposed = |region, end| paths.is_read_within(Some(outermost), variable, region, end);
             let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
             // A flag that is set now and then is assigned before it is read, too, and is no scratch.
-            let outlasts = !is_index && paths.is_live(variable, CfgNode::Leave(outermost));
+            let outlasts = !is_index && paths.is_live_past_teams(variable, outermost);
             (is_local_to_turn && !outlasts && !is_exposed(outermost, CfgNode::Leave(outermost))).then_some(variable)
         };
         self.written().iter().filter_map(is_scratch).collect()
@@ -90,9 +90,7 @@ impl<'s> Reordering<'s> {
     /// Checks all but the accesses to memory.
     pub fn has_no_effects(&self) -> Result<(), Obstacle> {
         let (scene, program) = (self.scene, self.scene.program);
-        if let Some(pragma) = self.levels.iter().find_map(|level| program[level.statement].pragmas.first()) {
-            return Err(Obstacle::new(Rule::Pragma, "the loop is governed by a pragma", pragma.span));
-        }
+        super::team::allows_split(&scene.editor(self.frame)?, self.levels)?;
         let written = self.written();
         for event in self.events {
             let mut around = scene.parents().ancestors(event.region);

@@ -4,6 +4,7 @@ use super::lift::LiftedStatements;
 use super::margins::MarginSearch;
 use super::nest::{Margin, NO_MARGIN, NestLevel, levels};
 use super::reorder::Reordering;
+use super::team;
 use crate::flow::sections::{FrameId, Separation, Tests};
 use crate::flow::{Actions, News};
 use crate::ir::*;
@@ -15,9 +16,13 @@ use crate::source::Edit;
 const MOST_BETWEEN: usize = 24;
 /// What it costs to enter an inner loop once more and to test its ends, in accesses.
 const WALK_OPERATIONS: f64 = 16.0;
+/// What it costs to start the threads of a team once more, in accesses.
+const TEAM_OPERATIONS: f64 = 4000.0;
 
 /// It also tells a later round that the loop below it is an interior already.
 const INTERIOR_COMMENT: &str = "/* The interior needs no ghost cell, so it is computed while the messages travel. */";
+/// Likewise for the rest of a loop whose index may not jump.
+const REST_COMMENT: &str = "/* done above */";
 
 pub struct Split {
     frame: FrameId,
@@ -51,8 +56,7 @@ pub fn find(
     let (mut staying, mut lifted) = (Vec::new(), LiftedStatements::above(*items.first().ok_or(None)?));
     let (mut waits, mut may_send_much, mut offset, mut failure) = (Vec::new(), false, from, None);
     for (position, &item) in items.iter().enumerate().take(MOST_BETWEEN) {
-        let comments = editor.statement(item).map(|it| editor.comments(editor.above_comments(it.start)..it.start));
-        if comments.is_some_and(|all| all.iter().any(|it| it == INTERIOR_COMMENT)) {
+        if is_part_of_split(&editor, item) {
             return Err(failure);
         }
         let crossed = scene.can_be_crossed(frame, item, offset);
@@ -114,6 +118,19 @@ pub fn find(
         between.extend(accessed);
     }
     Err(failure)
+}
+
+/// Whether an earlier round made a statement the interior, or the rest of a loop that threads share.
+fn is_part_of_split(editor: &FunctionEditor, statement: RegionId) -> bool {
+    let Some(bytes) = editor.statement(statement) else { return false };
+    let has = |bytes, comment: &str| editor.comments(bytes).iter().any(|it| it == comment);
+    match team::directive(editor, statement) {
+        Some(directive) => {
+            let above = editor.file.token_before(directive.start).map_or(0, |it| it.bytes.end).min(directive.start);
+            has(above..directive.start, INTERIOR_COMMENT) || has(bytes, REST_COMMENT)
+        }
+        None => has(editor.above_comments(bytes.start)..bytes.start, INTERIOR_COMMENT),
+    }
 }
 
 /// Whether a loop moves its own index, as the rest of a split does. One split for an exchange is enough.
@@ -193,6 +210,7 @@ impl Nest<'_> {
         let (scene, program, statement) = (self.scene, self.scene.program, levels[0].statement);
         let (span, deepest) = (program[statement].span, program[levels[levels.len() - 1].body].span);
         let bytes = self.editor.statement(statement).ok_or_else(|| Obstacle::uneditable(span))?;
+        let bytes = team::directive(self.editor, statement).map_or(bytes.start, |it| it.start)..bytes.end;
         let written = reordering.written();
         let first_in_body =
             program[levels[levels.len() - 1].body].children().first().map_or(deepest, |&it| program[it].span);
@@ -256,7 +274,18 @@ impl Split {
         let turns: f64 = self.levels.iter().zip(&self.margins).map(inner).product();
         let walks: f64 = outer.iter().map(|level| scene.likely_turns(level.turn)).product();
         let cost = if outer.is_empty() { 0.0 } else { walks * WALK_OPERATIONS };
-        turns * scene.operations(scene.timeline.events_of(self.frame, deepest.body)) - cost
+        let hidden = turns * scene.operations(scene.timeline.events_of(self.frame, deepest.body)) - cost;
+        match self.is_shared(scene) {
+            // The rest could not jump over the interior, and would test each cell.
+            true if outer.is_empty() && !scene.is_work(scene.events(self.frame, deepest.body)) => 0.0,
+            true => hidden - TEAM_OPERATIONS,
+            false => hidden,
+        }
+    }
+
+    /// Whether threads share the turns of the outer level.
+    fn is_shared(&self, scene: &Scene) -> bool {
+        !scene.program[self.statement()].pragmas.is_empty()
     }
 
     /// `exchange` are the events that post the messages, as far as they are known.
@@ -289,22 +318,23 @@ impl Split {
         if let Some(poll) = poll {
             changes.extend(editor.begin_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
         }
-        let interior = editor.lifted(bytes, &changes);
+        let directive = team::directive(&editor, self.statement()).map(|it| editor.text(it).trim().to_owned());
+        let interior: Vec<String> = directive.into_iter().chain([editor.lifted(bytes, &changes)]).collect();
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
         let mut lines: Vec<String> = lifted().map(|bytes| editor.lifted(bytes, &[])).collect();
         lines.push(INTERIOR_COMMENT.to_owned());
-        lines.push(flag.map_or(interior.clone(), |flag| editor.nested(&format!("if ({flag})"), &[interior])));
+        lines.extend(flag.map_or(interior.clone(), |flag| vec![editor.nested(&format!("if ({flag})"), &interior)]));
         lines.extend_from_slice(waits);
         let conditions: Vec<String> = flag
             .map(str::to_owned)
             .into_iter()
             .chain(pairs().flat_map(|(level, margin)| level.is_inside(margin)))
             .collect();
-        let jump = format!(
-            "if ({}) {{ {} continue; }} /* done above */",
-            conditions.join(" && "),
-            deepest.jump_to_end(self.margins[self.margins.len() - 1])
-        );
+        let skip = match self.is_shared(scene) && self.levels.len() == 1 {
+            true => "continue;".to_owned(),
+            false => format!("{{ {} continue; }}", deepest.jump_to_end(self.margins[self.margins.len() - 1])),
+        };
+        let jump = format!("if ({}) {skip} {REST_COMMENT}", conditions.join(" && "));
         let jump = editor.begin_body(deepest.body, &[jump]).ok_or_else(uneditable)?;
         Ok((lines, lifted().map(|bytes| editor.remove(bytes)).chain(jump).collect()))
     }

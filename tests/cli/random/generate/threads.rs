@@ -53,8 +53,9 @@ impl Generator {
                 .into(),
             11 => format!("{TEAM}\n#pragma omp single\n{{\n#pragma omp task\nbump(&{copied}, 2);\n{WORK}\n}}"),
             _ => format!(
-                "#pragma omp {}\nfor (int k = 1; k <= CELLS; k++) next[k] = 0.5 * old[k - 1] + {};",
+                "#pragma omp {}\nfor (int k = 1; k <= CELLS; k++) {}next[k] = 0.5 * old[k - 1] + {};",
                 self.pick(&["parallel for", "parallel for schedule(dynamic)", "simd", "parallel for firstprivate(b)"]),
+                self.pick(&["", "for (int r = 0; r < 900; r++) "]),
                 self.pick(&["1", "b", "in[k % 2]", "*p"])
             ),
         };
