@@ -1,6 +1,7 @@
 //! The options that several commands share: which program, which run of it, and which network.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::output::{self, Progress};
 use super::ranks::RankCounts;
@@ -64,6 +65,10 @@ pub struct RunArguments {
     #[arg(long, value_name = "DIR")]
     run_dir: Option<PathBuf>,
 
+    /// The file that rank 0 reads as its standard input. Without it, that input is unknown
+    #[arg(long, value_name = "FILE")]
+    stdin: Option<PathBuf>,
+
     /// An environment variable of the run; all others count as unset
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
     env: Vec<(String, String)>,
@@ -93,6 +98,9 @@ pub struct InputOptions {
     /// The program's command line
     #[arg(last = true, value_name = "ARGS", conflicts_with = "args")]
     trailing: Vec<String>,
+
+    #[arg(skip)]
+    nodes: Option<evaluate::NodeOfRank>,
 
     #[command(flatten)]
     heading: OwnOptions,
@@ -301,6 +309,7 @@ impl RunArguments {
         Ok(evaluate::EvaluationOptions {
             arguments: self.args.clone().map(|line| line.0).unwrap_or_default(),
             run_dir: self.run_dir.clone(),
+            stdin: self.stdin.clone(),
             environment: self.env.clone(),
             assumptions: self.assume.clone(),
             effort: self.effort.unwrap_or(Effort::Normal),
@@ -333,7 +342,17 @@ impl InputOptions {
     pub fn options(&self, ranks: u32, vendor: Vendor) -> Result<evaluate::EvaluationOptions> {
         let mut options = self.run.options(ranks, vendor)?;
         options.arguments.extend(self.trailing.iter().cloned());
-        Ok(options)
+        Ok(evaluate::EvaluationOptions { nodes: self.nodes.clone(), ..options })
+    }
+
+    /// Runs the program on the network's nodes, if the user has said which ranks share one.
+    pub fn place_on(&mut self, option: &NetworkOption) -> Result<()> {
+        self.nodes = match option.network()?.placement {
+            Placement::Blocks(1) if option.ranks_per_node.is_none() => None,
+            Placement::Blocks(ranks) => Some(Arc::new(move |rank| Some(rank.0 / ranks))),
+            Placement::Map { nodes, .. } => Some(Arc::new(move |rank| Some(nodes.get(rank.index())?.0))),
+        };
+        Ok(())
     }
 
     /// Evaluates the program at `ranks` ranks while showing progress, and prints the findings.

@@ -86,7 +86,8 @@ struct NetworkTrial {
     guessed: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
+    arguments.input.input.place_on(&arguments.planning)?;
     let network = arguments.planning.network()?;
     if arguments.sweep.is_some() || arguments.threshold.is_some() {
         network.require_circuits()?;

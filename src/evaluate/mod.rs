@@ -30,14 +30,16 @@ pub use libc::LIBRARY;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::Program;
-use crate::traffic::Traffic;
+use crate::traffic::{Traffic, WorldRank};
 use code::Survey;
 use compile::resolve_assumptions;
-use execution::{PassSetting, refine};
+use execution::{PassSetting, read_standard_input, refine};
 use machine::{Caches, is_provided, run_pass};
 
 /// An unknown may differ for each rank, and the number that names it has 24 bits.
 pub const MOST_RANKS: u32 = 1 << 22;
+
+pub type NodeOfRank = Arc<dyn Fn(WorldRank) -> Option<u32> + Send + Sync>;
 
 /// The run to predict.
 #[derive(Clone)]
@@ -47,7 +49,11 @@ pub struct EvaluationOptions {
     /// The command line, without the program's name.
     pub arguments: Vec<String>,
     pub run_dir: Option<PathBuf>,
+    /// The file that rank 0 has as its standard input.
+    pub stdin: Option<PathBuf>,
     pub environment: Vec<(String, String)>,
+    /// The node of each rank, where the user has said it.
+    pub nodes: Option<NodeOfRank>,
     pub assumptions: Vec<Assumption>,
     pub effort: Effort,
     /// Called now and then during long work, with the share of the budget that is spent.
@@ -61,7 +67,9 @@ impl EvaluationOptions {
             vendor: crate::mpi::Vendor::OpenMpi,
             arguments: Vec::new(),
             run_dir: None,
+            stdin: None,
             environment: Vec::new(),
+            nodes: None,
             assumptions: Vec::new(),
             effort: Effort::Normal,
             progress: None,
@@ -94,7 +102,9 @@ pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
     }
     let main = program.main.ok_or_else(|| Diagnostic::error("the program has no `main`"))?;
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
-    let setting = PassSetting { program, options, survey: Survey::new(program, is_provided), assumptions };
+    let standard_input = options.stdin.as_deref().map(read_standard_input).transpose()?;
+    let survey = Survey::new(program, is_provided);
+    let setting = PassSetting { program, options, survey, assumptions, standard_input };
     let mut caches = Caches::default();
     refine(&setting, &mut |run| run_pass(run, &mut caches, main))
 }

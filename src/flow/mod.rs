@@ -49,7 +49,7 @@ pub use effects::{Actions, Effects};
 pub use exits::{Ending, exit_status, library_ending};
 pub use footprint::{Footprint, ObjectPart, Objects, Occurrences};
 pub use jumps::IrregularJumps;
-pub use library::{Callee, is_left_out, libc_callee, mpi_callee};
+pub use library::{Callee, constant, is_left_out, libc_callee, mpi_callee};
 pub use order::News;
 pub use origins::Origin;
 pub use paths::{Paths, Point};

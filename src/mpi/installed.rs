@@ -99,8 +99,9 @@ impl Installed {
         for (name, rest) in &self.macros {
             let is_call = lookup(name).is_some();
             // The vendors convert handles and add addresses in macros, and refuse the removed calls with them.
-            let stays_call = ["_c2f", "_f2c", "Aint_add", "Aint_diff"].iter().any(|end| name.ends_with(end))
-                || rest.contains("_WAS_REMOVED_");
+            let stays_call =
+                ["_c2f", "_f2c", "_toint", "_fromint", "Aint_add", "Aint_diff"].iter().any(|end| name.ends_with(end))
+                    || rest.contains("_WAS_REMOVED_");
             let _ = match Self::is_modelled(name) {
                 true if is_call && !stays_call => writeln!(text, "#define {name}{rest}"),
                 true => writeln!(text, "#ifndef {name}\n#define {name} {name}\n#endif"),

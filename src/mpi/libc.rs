@@ -309,3 +309,29 @@ pub fn stores_count(format: &[u8]) -> bool {
     }
     false
 }
+
+/// The headers of well-known libraries, each with the start of its functions' names. A `*` stands for any middle.
+const LIBRARY_HEADERS: [(&str, &str); 12] = [
+    ("png.h", "png_"),
+    ("jpeglib.h", "jpeg_"),
+    ("zlib.h", ""),
+    ("H5*.h", "H5"),
+    ("netcdf*.h", "nc_"),
+    ("fftw3*.h", "fftw"),
+    ("cblas.h", "cblas_"),
+    ("mkl_cblas.h", "cblas_"),
+    ("lapacke.h", "LAPACKE_"),
+    ("gsl_*.h", "gsl_"),
+    ("metis.h", "METIS_"),
+    ("papi.h", "PAPI_"),
+];
+
+/// Whether a function that the header of that name declares belongs to a library, and so is no part of the program.
+pub fn is_library_call(header: &str, function: &str) -> bool {
+    let fits = |pattern: &str| {
+        pattern
+            .split_once('*')
+            .map_or(pattern == header, |(start, end)| header.starts_with(start) && header.ends_with(end))
+    };
+    LIBRARY_HEADERS.iter().any(|(pattern, start)| fits(pattern) && function.starts_with(start))
+}

@@ -30,8 +30,8 @@ pub use header::header;
 pub use installed::Installed;
 pub use kind::{Answer, CollectiveOp, Completion, Constructor, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};
 pub use libc::{
-    ByteReach, Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Tie, libc_effects, libc_name, libc_tie,
-    stores_count,
+    ByteReach, Computation, FileRole, LibcArgument, LibcEffects, LibcResult, Tie, is_library_call, libc_effects,
+    libc_name, libc_tie, stores_count,
 };
 pub use numerics::{is_called_by_numerics, numeric_effects};
 pub use reductions::{c_type, exact_reduction};

@@ -154,7 +154,7 @@ fn requests_and_traits_are_those_that_the_names_promise() {
     let makes_request = |name: &str| lookup(&format!("MPI_{name}")).unwrap().makes_request();
     assert!(["Isendrecv", "Rget", "File_iread", "Comm_idup", "Grequest_start"].into_iter().all(makes_request));
     assert!(!["Iprobe", "Start", "Wait", "Cancel", "Pready"].into_iter().any(makes_request));
-    assert!(["MPI_Buffer_flush", "PMPIX_Bcast_init"].into_iter().all(is_unlisted));
+    assert!(["MPI_Comm_revoke", "PMPIX_Bcast_init"].into_iter().all(is_unlisted));
     assert!(!["PMPI_Send_c", "MPIX_Query_cuda_support", "MPITEST_init"].into_iter().any(is_unlisted));
 }
 

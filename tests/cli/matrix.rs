@@ -85,7 +85,7 @@ fn an_unknown_count_is_traced_to_its_origin_and_settled_by_the_suggested_option(
     let project = program("int count;\nscanf(\"%d\", &count);\nint twice = 2 * count;\nif (rank == 0) SEND(twice, 1);");
     predicts(&project, "--ranks 2", &["0,1,1,?"]);
     let ran = project.mpiweave("matrix main.c --ranks 2").ok().prints("main.c:12: `twice` is assigned here");
-    ran.prints("main.c:11: `scanf`").prints("--assume main.c:11:count=N");
+    ran.prints("main.c:11: `scanf`").prints("--stdin FILE, or --assume main.c:12:twice=N");
     predicts(&project, "--ranks 2 --assume main.c:11:count=21", &["0,1,1,42"]);
     project.mpiweave("matrix main.c --ranks 2 --assume main.c:11:amount=1").exits(2).says("`amount`");
 }
@@ -135,13 +135,14 @@ fn a_runaway_loop_ends_with_a_sound_answer() {
 }
 
 #[test]
-fn input_files_are_read_only_under_a_run_folder_and_only_if_the_run_leaves_them_alone() {
+fn input_files_are_read_only_under_a_run_folder_and_only_if_no_change_can_come_first() {
     let read = "int count = 0;\nFILE *in = fopen(\"n.txt\", \"r\");\nfscanf(in, \"%d\", &count);\nSEND(count, 0);";
     let (reader, writer) = (program(read), program(&format!("{read}\nfopen(\"n.txt\", \"w\");")));
     [&reader, &writer].iter().for_each(|project| project.write("n.txt", "17\n"));
     predicts(&reader, "--ranks 1", &["0,0,1,?"]);
     predicts(&reader, "--ranks 1 --run-dir .", &["0,0,1,17"]);
-    predicts(&writer, "--ranks 1 --run-dir .", &["0,0,1,?"]);
+    predicts(&writer, "--ranks 1 --run-dir .", &["0,0,1,17"]);
+    predicts(&writer, "--ranks 2 --run-dir .", &["0,0,1,?", "1,0,1,?"]);
     assert_eq!(writer.read("n.txt"), "17\n");
 }
 

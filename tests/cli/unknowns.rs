@@ -14,7 +14,7 @@ fn source(case: &str, start: &str, end: &str) -> String {
     headers + &text.replace("\n#", "\n#pragma ")
 }
 
-fn project(case: &str) -> Project {
+pub fn project(case: &str) -> Project {
     let start = "int rank; static char data[4096]; MPI_Init(&argc, &argv); MPI_Comm_rank(W, &rank);";
     let end = "if (rank == 0) MPI_Send(data, count, MPI_CHAR, 2, 99, W);\nMPI_Finalize();";
     Project::with(&[("main.c", &format!("#include <mpi.h>\n#define W MPI_COMM_WORLD\n{}", source(case, start, end)))])
@@ -22,7 +22,7 @@ fn project(case: &str) -> Project {
 
 /// Each case with the bytes from rank 0 to rank 2.
 #[track_caller]
-fn check(flags: &str, cases: &[(&str, &str)]) {
+pub fn check(flags: &str, cases: &[(&str, &str)]) {
     let wrong = cases.iter().filter_map(|&(case, expected)| {
         let ran = project(case).mpiweave(&format!("matrix main.c {flags} --ranks 3 --format csv")).ok();
         let row = ran.stdout.lines().find(|row| row.starts_with("0,2,") || row.starts_with("0,*,"));
@@ -35,7 +35,7 @@ fn check(flags: &str, cases: &[(&str, &str)]) {
 
 /// Likewise for cases without MPI, whose known numbers must also be those of the compiled program.
 #[track_caller]
-fn check_and_run(flags: &str, cases: &[(&str, &str)]) {
+pub fn check_and_run(flags: &str, cases: &[(&str, &str)]) {
     check(flags, cases);
     for (case, expected) in cases.iter().filter(|case| case.1 != "?") {
         let project = Project::with(&[("main.c", &source(case, "", "printf(\"%d\", count);"))]);
@@ -200,6 +200,8 @@ fn the_c_library_is_known_only_where_it_is_defined() {
             ("count = strcasecmp(argv[0], \"PingPong\") ? 1 : 2;", "1"),
             ("count = strcmp(argv[0], \"./a.out\") ? 1 : 2;", "?"),
             ("argv[0][1] = 0; count = strcmp(argv[0], \".\") ? 1 : 2;", "?"),
+            ("char s[64]; sprintf(s, \"out.%d\", (int)clock()); count = s[3];", "46"),
+            ("char s[64] = {0}; sprintf(s, \"%d.out\", (int)clock()); count = s[3];", "?"),
             ("count = 1 + !strcmp(argv[0], \"-n\") + (**argv == '-') + !**argv;", "1"),
             ("extern char **environ;@char *list[] = {\"A=1\", 0}; environ = list; count = getenv(\"A\") ? 1 : 2;", "?"),
             ("count = aligned_alloc(3, 9) ? 1 : 2;", "?"),
@@ -233,6 +235,12 @@ fn the_c_library_is_known_only_where_it_is_defined() {
                 "?",
             ),
             ("int seen; void note(int s) { seen = 1; }@signal(SIGINT, note); count = 1 + seen;", "1"),
+            ("volatile int seen; void note(int s) { seen = 1; }@signal(SIGTERM, note); count = 1 + seen;", "1"),
+            ("volatile int seen; void note(int s) { seen = 1; }@signal(SIGPIPE, note); count = 1 + seen;", "?"),
+            (
+                "volatile int seen; void note(int s) { seen = 1; }@signal(SIGTERM, note); count = 1 + seen; kill(argc, 0);",
+                "?",
+            ),
             ("void die(int s) { puts(\"late\"); exit(1); }@signal(SIGALRM, die); alarm(60); count = 1;", "1"),
         ],
     );

@@ -83,7 +83,8 @@ fn parse_line(text: &str) -> std::result::Result<(PathBuf, u32), &'static str> {
     place.ok_or("expected FILE:LINE")
 }
 
-pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
+    arguments.input.input.place_on(&arguments.planning)?;
     let network = arguments.planning.network()?;
     if let Some(counts) =
         arguments.input.run.ranks.as_ref().filter(|it| it.0.len() > 1 && arguments.input.kind() == InputKind::Source)

@@ -13,6 +13,8 @@ use crate::traffic::{self, Action, CauseId, Expansion, Known, Matrix, Pair, Site
 
 /// The text explains this many unknowns, and counts the rest.
 const UNKNOWNS_SHOWN: usize = 5;
+/// Likewise for the loops of which it shows one turn.
+const TURNS_SHOWN: usize = 4;
 
 pub struct MatrixSummary<'a> {
     traffic: &'a Traffic,
@@ -198,13 +200,20 @@ impl<'a> MatrixSummary<'a> {
             });
             writeln!(out, "a rank sends to at most {}{}", counted(self.degree, "rank"), heaviest.unwrap_or_default())?;
         }
-        for ((cause, totals), number) in self.turns.iter().zip(1..) {
-            let place = self.traffic.causes[*cause]
-                .position
-                .as_ref()
-                .map(|at| format!(" that ends at {at}"))
-                .unwrap_or_default();
-            writeln!(out, "one turn of the loop{place} (--per-iteration={number}): {}", totals.text())?;
+        // A loop that is reached by several paths has several causes at one place.
+        let mut places = Vec::new();
+        for ((cause, totals), number) in self.turns.iter().zip(1..).filter(|it| it.0.1.messages != Ok(0)) {
+            let position = self.traffic.causes[*cause].position.as_ref();
+            if !places.contains(&position) {
+                places.push(position);
+                if places.len() <= TURNS_SHOWN {
+                    let place = position.map(|at| format!(" that ends at {at}")).unwrap_or_default();
+                    writeln!(out, "one turn of the loop{place} (--per-iteration={number}): {}", totals.text())?;
+                }
+            }
+        }
+        if places.len() > TURNS_SHOWN {
+            writeln!(out, "`--format json` lists {}", counted(places.len() - TURNS_SHOWN, "more such loop"))?;
         }
         self.left_out_text().iter().try_for_each(|text| writeln!(out, "{text}"))?;
         for remark in self.unknown_remarks() {

@@ -64,7 +64,8 @@ enum Format {
     Openoptics,
 }
 
-pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
+    arguments.input.input.place_on(&arguments.planning)?;
     let network = arguments.planning.network()?;
     network.require_circuits()?;
     let ports = arguments.ports.as_deref().map(Ports::read).transpose()?.unwrap_or_default();

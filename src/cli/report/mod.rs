@@ -64,7 +64,8 @@ enum ReportPart {
     Source,
 }
 
-pub fn run(arguments: Arguments) -> Result<CommandStatus> {
+pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
+    arguments.input.input.place_on(&arguments.passes.network)?;
     let (input, network) = (&arguments.input, arguments.passes.network.network()?);
     let recording = arguments.passes.trace.as_deref().map(trace::open).transpose()?;
     let has_totals = matches!(recording, Some(Recording::Totals(..)));

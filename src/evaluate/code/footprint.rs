@@ -35,6 +35,15 @@ pub struct CallFootprint {
     pub cancels: bool,
     pub sets_handler: bool,
     pub controls: Vec<Control>,
+    /// It may synchronise with another thread.
+    pub synchronises: bool,
+    /// As a thread, it could affect others between their synchronisations: through MPI, a library's state, a file, an
+    /// atomic operation or a volatile variable.
+    pub is_entangled: bool,
+}
+
+pub fn synchronises_threads(name: &str) -> bool {
+    (name.starts_with("pthread_") || name.starts_with("sem_")) && Control::of(name).is_none()
 }
 
 impl CallFootprint {
@@ -64,6 +73,11 @@ impl CallFootprint {
                     footprint.left_out = footprint.left_out.or(survey.left_out.contains(&function).then_some(function));
                     let control = Control::of(&program[function].name);
                     footprint.controls.extend(control);
+                    let synchronises = synchronises_threads(&program[function].name);
+                    let is_stateless =
+                        effects.is_some_and(|it| it.state.is_none() && !it.input && !(it.output && it.sets_errno));
+                    footprint.synchronises |= synchronises || survey.left_out.contains(&function);
+                    footprint.is_entangled |= !synchronises && !is_stateless;
                     if control.is_some_and(Control::runs_handlers) {
                         pending.extend(&survey.handlers);
                     }
@@ -93,10 +107,15 @@ impl CallFootprint {
             tested.for_each(|expr| note(&mut footprint, expr.into()));
             for id in program.instructions_in(definition.root) {
                 meter.spend(20);
+                if program[id].call().is_some_and(|call| survey.fate(program, call) == Fate::Aborts) {
+                    continue;
+                }
                 program[id].inputs().into_iter().for_each(|input| note(&mut footprint, input.into()));
                 footprint.writes_through_pointers |=
                     matches!(program[id].kind, InstructionKind::Asm { .. } | InstructionKind::VaArg { .. });
+                footprint.is_entangled |= matches!(program[id].kind, InstructionKind::Asm { .. });
                 for &place in program[id].outputs() {
+                    footprint.is_entangled |= program[place].volatile;
                     note(&mut footprint, place.into());
                     footprint.writes_through_pointers |= program.root_variable(place).is_none();
                     let assigned = program.root_variable(place).and_then(|it| survey.object(it));

@@ -3,13 +3,18 @@
 //! Operations are in source order, so a jump backwards always lands on a [`CodeOp::Header`], and running the group with
 //! the lowest position first lets ranks that parted meet again.
 
+mod endings;
 mod footprint;
+mod peers;
+mod sketch;
 mod survey;
 
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
-pub use footprint::CallFootprint;
+pub use footprint::{CallFootprint, synchronises_threads};
+pub use peers::PeerCarrier;
+pub use sketch::{LoopSketch, SketchNode, SketchWrite};
 pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, effects_of, holds_pointer};
 
 use super::values::{Leeway, Scalar, Shape};
@@ -61,6 +66,8 @@ pub enum Formula {
         is_high: bool,
         operands: Rc<[Formula; 4]>,
     },
+    /// A load or a selection that may give a peer. If it is unknown, it keeps the values that it may have.
+    Choice(Box<Formula>),
     /// Zero where the operand was never set.
     OrZero(Box<Formula>),
     /// An unknown value. `what` completes "this is ...".
@@ -98,6 +105,7 @@ impl Formula {
             | Formula::Convert(_, _, operand)
             | Formula::Shifted(operand, _)
             | Formula::Member(operand, _)
+            | Formula::Choice(operand)
             | Formula::OrZero(operand) => std::slice::from_ref(operand),
             Formula::Binary(_, _, operands) | Formula::Element { operands, .. } | Formula::Loose { operands, .. } => {
                 &operands[..]
@@ -255,6 +263,27 @@ pub enum CodeOp {
     Exit,
 }
 
+impl CodeOp {
+    /// Where it may lead from that position, taking every call to return.
+    pub fn successors(&self, pc: Pc) -> Vec<Pc> {
+        match self {
+            CodeOp::Jump(target) => vec![*target],
+            CodeOp::Branch { arms, .. } => arms.to_vec(),
+            CodeOp::Switch { cases, default, .. } => cases.iter().map(|case| case.1).chain([*default]).collect(),
+            CodeOp::Exit | CodeOp::Fail(_) => Vec::new(),
+            _ => vec![pc + 1],
+        }
+    }
+
+    pub fn destination(&self) -> Option<&Destination> {
+        match self {
+            CodeOp::Assign { to, .. } => Some(to),
+            CodeOp::Call(call) => call.result.as_ref(),
+            _ => None,
+        }
+    }
+}
+
 /// How a function, or the rest of it, ends at best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
@@ -280,6 +309,8 @@ pub struct CodeLoop {
     pub goes_round: Vec<bool>,
     /// The slots whose value at the header may be read later.
     pub live: Vec<Slot>,
+    /// The slots that may be read after it.
+    pub live_after: Vec<Slot>,
     /// Those of `live` that hold numbers and are assigned in the loop.
     pub assigned: Vec<(Slot, Shape)>,
     pub counter: Option<TurnCounter>,
@@ -312,6 +343,10 @@ pub struct Code {
     pub result: Option<Destination>,
     /// In a variadic function, holds the address of the first [`FurtherArgument`].
     pub further: Option<Slot>,
+    /// The slots that may hold a peer.
+    pub peer_slots: Vec<Slot>,
+    /// The assignments of aggregates that hold only floating-point numbers, in order.
+    pub numeric_copies: Vec<Pc>,
     pub loops: Vec<CodeLoop>,
     /// For each operation, how the function ends at best from there on.
     pub fates: Vec<Fate>,

@@ -3,8 +3,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Fate;
+use super::endings::Endings;
+use super::peers::{PeerCarrier, peer_carriers};
 use crate::evaluate::values::ObjectId;
-use crate::flow::{self, CallGraph, Callee, Ending, Flow};
+use crate::flow::{self, CallGraph, Callee};
 use crate::ir::{Body, Call, Expr, ExprKind, FunctionId, Program, Storage, Type, TypeId, Variable, VariableId};
 use crate::mpi::{self, Control, Kind, LibcEffects};
 
@@ -17,9 +19,8 @@ pub struct Survey {
     /// The functions whose address is taken.
     pub indirect: Vec<FunctionId>,
     talking: FxHashSet<FunctionId>,
-
-    /// For the functions that never return.
-    endings: FxHashMap<FunctionId, Ending>,
+    endings: Endings,
+    pub peer_carriers: FxHashSet<PeerCarrier>,
     /// The variables that are not automatic. The one at index `i` is object `i + 1`, and the functions follow.
     pub statics: Vec<VariableId>,
     objects: FxHashMap<VariableId, ObjectId>,
@@ -34,6 +35,8 @@ pub struct Survey {
     pub uncalled: Vec<FunctionId>,
     /// The functions that may handle signals.
     pub handlers: Vec<FunctionId>,
+    /// Whether one rank may signal itself or another at a time that is not known.
+    pub sends_signals: bool,
     pub names_errors_return: bool,
     /// The functions that are left out, and whose own files use MPI.
     pub senders: FxHashSet<FunctionId>,
@@ -66,8 +69,40 @@ pub fn effects_of(program: &Program, function: FunctionId) -> Option<&'static Li
     if let Callee::Libc(effects) = Callee::of(program, function) { Some(effects) } else { None }
 }
 
-fn fate_after(ending: Option<Ending>) -> Fate {
-    ending.map_or(Fate::Returns, |ending| if ending == Ending::Exit { Fate::Exits } else { Fate::Aborts })
+/// The functions that lead to one that `talks`, other than by a call that can only abort.
+fn talking(
+    program: &Program,
+    calls: &CallGraph,
+    indirect: &[FunctionId],
+    endings: &Endings,
+    talks: impl Fn(FunctionId) -> bool,
+) -> FxHashSet<FunctionId> {
+    let mut callers: FxHashMap<FunctionId, Vec<FunctionId>> = FxHashMap::default();
+    for function in calls.leading_to(&talks) {
+        for (_, call) in program[function].definition().into_iter().flat_map(|it| program.calls_in(it.root)) {
+            if endings.of_call(program, call) != Fate::Aborts {
+                let handed = call.arguments.iter().filter_map(|&it| match program[program.unconverted(it)].kind {
+                    ExprKind::Function(handed) => Some(handed),
+                    _ => None,
+                });
+                let callees = flow::likely_callees(program, indirect, call).into_iter().chain(handed);
+                callees.for_each(|callee| callers.entry(callee).or_default().push(function));
+            }
+        }
+    }
+    let mut pending: Vec<FunctionId> = program.functions.iter().map(|it| it.0).filter(|&it| talks(it)).collect();
+    let mut talking = FxHashSet::default();
+    while let Some(function) = pending.pop() {
+        talking.insert(function);
+        pending.extend(callers.remove(&function).into_iter().flatten());
+    }
+    talking
+}
+
+/// Whether a header of a well-known library declares the function, wherever that header was found.
+fn is_of_known_library(program: &Program, function: FunctionId) -> bool {
+    let header = program.sources.position(program[function].span).file;
+    header.file_name().and_then(|it| it.to_str()).is_some_and(|it| mpi::is_library_call(it, &program[function].name))
 }
 
 /// Those of the functions whose address is taken that may be handlers.
@@ -107,12 +142,25 @@ impl Survey {
         let is_nameable = |it: &Variable| it.name.is_some() && (!it.internal || program.sources.is_system(it.span));
         let errors_return =
             |it: &Expr| matches!(&it.kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_ERRORS_RETURN");
-        let is_left_out = |&it: &FunctionId| flow::is_left_out(program, it) && !is_provided(&program[it].name);
-        let (flow, objects) = (Flow::new(program), || statics.iter().copied().zip((1..).map(ObjectId)));
+        let is_left_out = |&it: &FunctionId| {
+            flow::is_left_out(program, it) && !is_provided(&program[it].name) && !is_of_known_library(program, it)
+        };
+        let left_out: FxHashSet<FunctionId> = functions().filter(is_left_out).collect();
+        let may_signal = |it: &FunctionId| {
+            let name = &program[*it].name;
+            matches!(Control::of(name), Some(Control::Schedules | Control::Limits | Control::Forks))
+                || matches!(&**name, "system" | "popen")
+                || left_out.contains(it)
+        };
+        let roots: Vec<FunctionId> =
+            program.main.iter().chain(&program.constructors).chain(&indirect).copied().collect();
+        let (endings, objects) = (Endings::new(program, &calls), || statics.iter().copied().zip((1..).map(ObjectId)));
         Survey {
-            talking: calls.leading_to(talks).into_iter().chain(functions().filter(|&it| talks(it))).collect(),
-            endings: functions().filter_map(|it| Some((it, flow.ending_of_function(it)?))).collect(),
-            left_out: functions().filter(is_left_out).collect(),
+            talking: talking(program, &calls, &indirect, &endings, talks),
+            endings,
+            peer_carriers: peer_carriers(program),
+            sends_signals: calls.reached_from(roots).into_iter().any(|it| may_signal(&it)),
+            left_out,
             nameable: objects().filter(|it| is_nameable(&program[it.0])).map(|it| it.1).collect(),
             uncalled: program.definitions().map(|it| it.0).filter(is_uncalled).collect(),
             handlers: handlers(program, &indirect),
@@ -131,16 +179,11 @@ impl Survey {
     }
 
     pub fn fate(&self, program: &Program, call: &Call) -> Fate {
-        match program.direct_callee(call) {
-            Some(callee) if program[callee].definition().is_some() => self.fate_of(callee),
-            callee => {
-                fate_after(callee.and_then(|it| flow::library_ending(program, it, flow::exit_status(program, call))))
-            }
-        }
+        self.endings.of_call(program, call)
     }
 
     pub fn fate_of(&self, function: FunctionId) -> Fate {
-        fate_after(self.endings.get(&function).copied())
+        self.endings.of_function(function)
     }
 
     pub fn variable(&self, object: ObjectId) -> Option<VariableId> {
@@ -157,7 +200,7 @@ impl Survey {
     }
 
     pub fn call_talks(&self, program: &Program, call: &Call) -> bool {
-        self.candidates(program, call).into_iter().any(|function| self.talks(function))
+        self.fate(program, call) != Fate::Aborts && self.candidates(program, call).into_iter().any(|it| self.talks(it))
     }
 
     /// The functions without a definition that a call may reach at once, and that may communicate.

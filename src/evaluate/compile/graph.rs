@@ -7,17 +7,6 @@ use crate::evaluate::code::{Code, CodeOp, Destination, Fate, Formula, Pc, Slot, 
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, Program};
 
-/// Where an operation may lead, taking every call to return.
-pub fn successors(op: &CodeOp, pc: Pc) -> Vec<Pc> {
-    match op {
-        CodeOp::Jump(target) => vec![*target],
-        CodeOp::Branch { arms, .. } => arms.to_vec(),
-        CodeOp::Switch { cases, default, .. } => cases.iter().map(|case| case.1).chain([*default]).collect(),
-        CodeOp::Exit | CodeOp::Fail(_) => Vec::new(),
-        _ => vec![pc + 1],
-    }
-}
-
 struct Graph {
     next: Vec<Vec<Pc>>,
     previous: Vec<Vec<Pc>>,
@@ -49,7 +38,7 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
         _ => None,
     };
     let endings: Vec<Option<Fate>> = code.ops.iter().map(ending).collect();
-    let leads = |(op, pc): (&CodeOp, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { successors(op, pc) };
+    let leads = |(op, pc): (&CodeOp, Pc)| if endings[pc as usize].is_some() { Vec::new() } else { op.successors(pc) };
     let mut graph =
         Graph { next: code.ops.iter().zip(0..).map(leads).collect(), previous: vec![Vec::new(); all.len()] };
     for pc in all.clone() {
@@ -74,7 +63,7 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
     for it in &mut code.loops {
         let (header, range) = (it.range.start, it.range.clone());
         let ops = &code.ops[header as usize..range.end as usize];
-        it.talks = ops.iter().any(talks);
+        it.talks = range.clone().any(|pc| code.fates[pc as usize] != Fate::Aborts && talks(&code.ops[pc as usize]));
         it.computes = ops.iter().any(stores_into_float_array);
         it.goes_round = graph.reaching([header].into_iter(), |pc| range.contains(&pc))
             [header as usize..range.end as usize]
@@ -84,7 +73,10 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
         let mut later = std::iter::successors(Some(header), |&pc| code.meetings[pc as usize]);
         it.meeting = later.find(|pc| !range.contains(pc));
         it.live = (0..code.slots).filter(|&slot| has(&live[header as usize], slot)).collect();
-        let assigned = ops.iter().filter_map(|op| match destination(op) {
+        let exits: Vec<Pc> =
+            range.clone().flat_map(|pc| &graph.next[pc as usize]).copied().filter(|pc| !range.contains(pc)).collect();
+        it.live_after = (0..code.slots).filter(|&slot| exits.iter().any(|&pc| has(&live[pc as usize], slot))).collect();
+        let assigned = ops.iter().filter_map(|op| match op.destination() {
             Some(&Destination::Slot(slot, shape)) if shape != Shape::Pointer => Some((slot, shape)),
             _ => None,
         });
@@ -117,16 +109,8 @@ fn meetings(graph: &Graph, fates: &[Fate]) -> Vec<Option<Pc>> {
     (0..end).map(|pc| meeting(pc).filter(|&meeting| meeting != end)).collect()
 }
 
-fn destination(op: &CodeOp) -> Option<&Destination> {
-    match op {
-        CodeOp::Assign { to, .. } => Some(to),
-        CodeOp::Call(call) => call.result.as_ref(),
-        _ => None,
-    }
-}
-
 fn stores_into_float_array(op: &CodeOp) -> bool {
-    matches!(destination(op), Some(Destination::Scalar(address, shape)) if shape.is_floating() && {
+    matches!(op.destination(), Some(Destination::Scalar(address, shape)) if shape.is_floating() && {
         let element = if let Formula::Shifted(element, _) = address { element } else { address };
         matches!(element, Formula::Offset(_) | Formula::Element { .. })
     })
@@ -149,7 +133,7 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
             set.iter_mut().zip(&live[next as usize]).for_each(|(word, other)| *word |= other);
         }
         let op = &code.ops[pc];
-        if let (Some(&Destination::Slot(slot, _)), _) | (_, &CodeOp::Allocate { slot, .. }) = (destination(op), op) {
+        if let (Some(&Destination::Slot(slot, _)), _) | (_, &CodeOp::Allocate { slot, .. }) = (op.destination(), op) {
             set[slot as usize / 64] &= !(1 << (slot % 64));
         }
         let mut read: Vec<&Formula> = match op {
@@ -161,7 +145,7 @@ fn liveness(code: &Code, graph: &Graph) -> Vec<Vec<u64>> {
             CodeOp::Exit => result.iter().collect(),
             CodeOp::Jump(_) | CodeOp::Enter(_) | CodeOp::Header(_) | CodeOp::Fail(_) => Vec::new(),
         };
-        read.extend(destination(op).and_then(Destination::address));
+        read.extend(op.destination().and_then(Destination::address));
         read.iter().for_each(|it| it.each_slot(&mut |slot| set[slot as usize / 64] |= 1 << (slot % 64)));
         if set != live[pc] {
             live[pc] = set;

@@ -11,10 +11,10 @@ mod wide;
 use rustc_hash::FxHashMap;
 
 pub use assumption::{ResolvedAssumption, resolve_assumptions};
-pub use graph::successors;
 
 use super::code::{
-    Argument, CallOp, Code, CodeLoop, CodeOp, Concurrency, Destination, Formula, FurtherArgument, Pc, Slot, Survey,
+    Argument, CallOp, Code, CodeLoop, CodeOp, Concurrency, Destination, Formula, FurtherArgument, Pc, PeerCarrier,
+    Slot, Survey,
 };
 use super::libc::rounds_to_integer;
 use super::values::Shape;
@@ -56,7 +56,9 @@ pub fn function(
     {
         compiler.code.parameters = definition.parameters.iter().map(|&parameter| compiler.home(parameter)).collect();
         if program.types[result] != ir::Type::Void {
-            compiler.code.result = Some(compiler.new_home(result, false));
+            let home = compiler.new_home(result, false);
+            compiler.note_peer_slot(&home, PeerCarrier::Result(function));
+            compiler.code.result = Some(home);
         }
         compiler.code.further = variadic.then(|| compiler.new_slot());
         let mut seen = Vec::new();
@@ -253,6 +255,7 @@ impl<'a> CodeCompiler<'a> {
             has_one_exit: false,
             goes_round: Vec::new(),
             live: Vec::new(),
+            live_after: Vec::new(),
             assigned: Vec::new(),
             counter: None,
             assumed,

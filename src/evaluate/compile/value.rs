@@ -1,7 +1,7 @@
 //! Compiles expressions and places.
 
 use super::CodeCompiler;
-use crate::evaluate::code::{CodeOp, Destination, Formula};
+use crate::evaluate::code::{CodeOp, Destination, Formula, PeerCarrier};
 use crate::evaluate::values::{Leeway, Scalar, Shape, known_binary};
 use crate::ir::{
     BinaryOp, BitField, ExprId, ExprKind, Floating, Length, PlaceId, PlaceKind, Span, Type, TypeId, UnaryOp, VariableId,
@@ -94,9 +94,27 @@ impl CodeCompiler<'_> {
         }
         if !self.homes.contains_key(&id) {
             let home = self.new_home(variable.ty, variable.address_taken);
+            self.note_peer_slot(&home, PeerCarrier::Variable(id));
             self.homes.insert(id, home);
         }
         self.homes[&id].clone()
+    }
+
+    pub(super) fn note_peer_slot(&mut self, home: &Destination, carrier: PeerCarrier) {
+        if let &Destination::Slot(slot, Shape::Int { .. }) = home
+            && self.survey.peer_carriers.contains(&carrier)
+        {
+            self.code.peer_slots.push(slot);
+        }
+    }
+
+    fn is_numeric(&self, ty: TypeId) -> bool {
+        match self.program.types[ty] {
+            Type::Float { .. } => true,
+            Type::Array { element, .. } => self.is_numeric(element),
+            Type::Record(record) => self.program.types.records[record].fields.iter().all(|it| self.is_numeric(it.ty)),
+            _ => false,
+        }
     }
 
     /// The variable that the place is, if it has a name.
@@ -186,6 +204,9 @@ impl CodeCompiler<'_> {
             Some((_, to)) => (to, Formula::Unmodelled { what: "a very wide bit-field", span, operands: vec![value] }),
             None => match self.destination(place) {
                 Destination::Aggregate(to, bytes) => {
+                    if self.is_numeric(self.program[place].ty) {
+                        self.code.numeric_copies.push(self.here());
+                    }
                     (Destination::Aggregate(to, most.map_or(bytes, |it| it.min(bytes))), value)
                 }
                 to => (to, value),
@@ -251,7 +272,15 @@ impl CodeCompiler<'_> {
     }
 
     pub(super) fn scalar(&mut self, id: ExprId) -> Formula {
-        self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id))
+        let value = self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id));
+        let may_choose = match &value {
+            Formula::Load(address, _) => !matches!(**address, Formula::Constant(_) | Formula::Local(_)),
+            other => matches!(other, Formula::Select(_)),
+        };
+        let is_peer = may_choose
+            && matches!(self.shape(self.program[id].ty), Some(Shape::Int { .. }))
+            && self.survey.peer_carriers.contains(&PeerCarrier::Expr(id));
+        if is_peer { Formula::Choice(Box::new(value)) } else { value }
     }
 
     /// A scalar that no further floating-point arithmetic uses.

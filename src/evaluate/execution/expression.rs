@@ -46,29 +46,27 @@ impl Execution<'_> {
                 let operand = self.evaluate(group, operand);
                 self.space.apply(&operand, |space, operand| space.convert(*from, *to, operand))
             }
-            Formula::Select(operands) => {
-                let condition = self.evaluate(group, &operands[0]);
-                if let Value::Same(condition) = condition
-                    && let Ok(holds) = self.space.truth(condition)
-                {
-                    return self.evaluate(group, &operands[if holds { 1 } else { 2 }]);
+            Formula::Select(operands) => self.select(group, operands, false),
+            Formula::Choice(operand) => match &**operand {
+                Formula::Select(operands) => self.select(group, operands, true),
+                Formula::Load(address, shape) => {
+                    let address = self.evaluate(group, address);
+                    let loaded = self.space.load_shaped(&group.ranks, &address, *shape);
+                    // What a summarised loop reads is thrown away, or comes with a request to run the loop.
+                    if address.doubt().is_none() || self.is_summarising() {
+                        return loaded;
+                    }
+                    self.space.narrow_load(&group.ranks, &address, *shape, loaded)
                 }
-                // Values have no effects and never trap, so all lanes may compute both arms.
-                let (then, otherwise) = (self.evaluate(group, &operands[1]), self.evaluate(group, &operands[2]));
-                self.space.select(group.ranks.len(), &condition, &then, &otherwise)
-            }
+                other => self.evaluate(group, other),
+            },
             Formula::Shifted(pointer, bytes) => {
                 let pointer = self.evaluate(group, pointer);
                 self.space.apply(&pointer, |space, pointer| space.doubts.shifted(pointer, *bytes))
             }
             Formula::Member(array, bytes) => {
                 let array = self.evaluate(group, array);
-                self.space.apply(&array, |space, array| match array.doubt() {
-                    Some(doubt) => {
-                        Scalar::unknown(space.doubts.moved(doubt, &|reach| Offsets { array: *bytes, ..reach }))
-                    }
-                    None => array.at_array(*bytes),
-                })
+                self.space.apply(&array, |space, array| space.doubts.member(array, *bytes))
             }
             Formula::Offset(operands) => {
                 let (pointer, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
@@ -80,10 +78,7 @@ impl Execution<'_> {
             }
             Formula::Element { operands, scale, count } => {
                 let (array, index) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
-                self.space.combine(&array, &index, |space, array, index| match index.doubt() {
-                    Some(index) => space.doubts.indexed(array, index, &|reach| reach.within(*scale, *count)),
-                    None => space.offset(array, index, *scale as i64),
-                })
+                self.space.combine(&array, &index, |space, array, index| space.element(array, index, *scale, *count))
             }
             Formula::Wide { op, signed, is_high, operands } => {
                 let halves = operands.each_ref().map(|half| self.evaluate(group, half));
@@ -110,6 +105,18 @@ impl Execution<'_> {
                 Value::unknown(self.space.doubts.moved(doubt, &|_| Offsets::ANYWHERE))
             }
         }
+    }
+
+    fn select(&mut self, group: &Group, operands: &[Formula; 3], keeps_choices: bool) -> Value {
+        let condition = self.evaluate(group, &operands[0]);
+        if let Value::Same(condition) = condition
+            && let Ok(holds) = self.space.truth(condition)
+        {
+            return self.evaluate(group, &operands[if holds { 1 } else { 2 }]);
+        }
+        // Values have no effects and never trap, so all lanes may compute both arms.
+        let (then, otherwise) = (self.evaluate(group, &operands[1]), self.evaluate(group, &operands[2]));
+        self.space.select(group.ranks.len(), [&condition, &then, &otherwise], keeps_choices)
     }
 
     pub fn assign(&mut self, group: &Group, to: &Destination, value: Value) {

@@ -1,20 +1,31 @@
-//! The files that the run reads and changes. A file's content is known only if the run cannot change it.
+//! The files that the run reads and changes. A file's content is known unless a change to it can come before the read.
+//!
+//! A change spoils every read that is evaluated after it. It spoils an earlier one too, and voids the pass, unless the
+//! same rank made that read, or a barrier or the reader's broadcast lies between the two.
 
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Execution;
 use super::session::{Halt, Modelled};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::evaluate::values::{Scalar, Subgroup, Value, Word};
+use crate::traffic::{Ranks, WorldRank};
 
 /// Larger input files are not read.
 const LARGEST_FILE: u64 = 64 << 20;
+/// In place of the number of a working folder.
+const UNKNOWN_FOLDER: Scalar = Scalar::int(-1);
 
 /// A file under any of its names.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum FileIdentity {
+enum FileIdentity {
     Present {
         device: u64,
         node: u64,
@@ -27,10 +38,78 @@ pub enum FileIdentity {
 impl FileIdentity {
     fn of(path: &Path) -> FileIdentity {
         std::fs::metadata(path).map_or_else(
-            |_| FileIdentity::Absent(path.into()),
+            |_| FileIdentity::Absent(real_path(path)),
             |it| FileIdentity::Present { device: it.dev(), node: it.ino() },
         )
     }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum FileChange {
+    Of(FileIdentity),
+    /// A file is created whose path starts so.
+    Starting(Vec<u8>),
+    Any,
+}
+
+impl FileChange {
+    fn hits(&self, file: &FileIdentity) -> bool {
+        match (self, file) {
+            (FileChange::Of(changed), _) => changed == file,
+            (FileChange::Starting(stem), FileIdentity::Absent(path)) => path.as_os_str().as_bytes().starts_with(stem),
+            (FileChange::Starting(_), _) => false,
+            (FileChange::Any, _) => true,
+        }
+    }
+}
+
+/// What `stat` tells of a file or a folder.
+#[derive(Clone, Copy)]
+pub struct FileFacts {
+    pub mode: u32,
+    /// `None` unless it is a plain file.
+    pub bytes: Option<u64>,
+}
+
+/// What a name stands for before the run.
+struct NamedFile {
+    /// It, and the folders and links on the way, since a change to any of them changes what the name means.
+    identities: Vec<FileIdentity>,
+    /// `None` for what belongs to the machine, or cannot be looked at.
+    facts: Option<Option<FileFacts>>,
+    content: Option<Arc<[u8]>>,
+}
+
+/// What all passes know of files.
+#[derive(Default)]
+pub struct FileLessons {
+    named: FxHashMap<PathBuf, NamedFile>,
+    /// Those that a change may reach before a read which was evaluated earlier, and whether that change is certain.
+    raced: FxHashMap<FileIdentity, bool>,
+}
+
+impl FileLessons {
+    /// A pass that runs more of the program may find that these changes do not happen, or name other files.
+    pub fn forget_doubtful_races(&mut self) {
+        self.raced.retain(|_, is_certain| *is_certain);
+    }
+
+    pub fn has_doubtful_races(&self) -> bool {
+        self.raced.values().any(|is_certain| !is_certain)
+    }
+}
+
+/// What the pass has done to files so far.
+#[derive(Clone, Default)]
+pub struct FileHistory {
+    /// The reads that another rank's next change may still come before, each with its reader if there is just one.
+    unordered: FxHashMap<FileIdentity, Option<WorldRank>>,
+    changes: FxHashSet<FileChange>,
+    /// The working folders that ranks have changed to, and each rank's: 0 for the first one, or one more than an index.
+    folders: Vec<Rc<[u8]>>,
+    working: Option<Word>,
+    /// The last file that was looked for in vain.
+    pub(super) missing: Option<PathBuf>,
 }
 
 fn real_path(path: &Path) -> PathBuf {
@@ -38,78 +117,230 @@ fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.into())
 }
 
-fn is_writable(path: &Path) -> bool {
+fn allows(path: &Path, mode: i32) -> bool {
     // SAFETY: the string ends in a NUL.
-    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::W_OK) } == 0)
+    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), mode) } == 0)
+}
+
+impl NamedFile {
+    fn of(written: &Path) -> NamedFile {
+        let path = real_path(written);
+        let is_of_machine =
+            ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
+        let facts = match std::fs::metadata(&path) {
+            _ if is_of_machine => None,
+            Ok(facts) => Some(Some(FileFacts { mode: facts.mode(), bytes: facts.is_file().then_some(facts.len()) })),
+            Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(None),
+        };
+        NamedFile {
+            identities: written.ancestors().chain([&*path]).map(FileIdentity::of).collect(),
+            facts,
+            content: None,
+        }
+    }
+}
+
+/// The content of the file that `--stdin` names.
+pub fn read_standard_input(path: &Path) -> Result<Arc<[u8]>> {
+    let refusal = |cause: String| Diagnostic::error(format!("--stdin: cannot read {}: {cause}", path.display()));
+    match std::fs::metadata(path) {
+        Ok(facts) if !facts.is_file() => Err(refusal("it is not a plain file".into())),
+        Ok(facts) if facts.len() > LARGEST_FILE => Err(refusal(format!("it has more than {} MB", LARGEST_FILE >> 20))),
+        _ => crate::files::read(path).map(Arc::from).map_err(|error| refusal(error.to_string())),
+    }
 }
 
 impl Execution<'_> {
-    fn path_of(&self, path: &[u8]) -> PathBuf {
-        self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(path))
+    /// Differs between ranks whose working folders do.
+    pub fn working_folders(&self, ranks: &Ranks) -> Value {
+        self.course.files.working.as_ref().map_or(Value::int(0), |working| working.read(ranks))
     }
 
-    /// The content of an input file, or `None` if there is no such file.
-    pub fn read_file(&mut self, name: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
-        let written = self.path_of(name);
-        let (path, shown) = (real_path(&written), String::from_utf8_lossy(name));
+    /// A name that is given in that working folder, as it would be given in the first one.
+    pub fn resolve_name(&self, folder: Scalar, name: &[u8]) -> Modelled<Vec<u8>> {
+        if folder == Scalar::ZERO || name.is_empty() || name.starts_with(b"/") {
+            return Ok(name.to_vec());
+        }
+        let shown = String::from_utf8_lossy(name);
+        let folder = self.course.files.folders.get(folder.bits.wrapping_sub(1) as usize);
+        let folder =
+            folder.ok_or_else(|| Halt::unmodelled(format!("names `{shown}` in a folder that is not known")))?;
+        Ok([folder, &b"/"[..], name].concat())
+    }
+
+    fn path_of(&self, name: &[u8]) -> PathBuf {
+        self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(name))
+    }
+
+    /// Whether a loop may come back to what is being executed without its being evaluated again.
+    fn stands_for_many(&self) -> bool {
+        self.is_speculating() || self.space.trial_depth() > 0
+    }
+
+    /// Tells whether the files are still as they were before the run, and notes that the ranks rely on it.
+    fn rely_on(&mut self, ranks: &Ranks, files: &[FileIdentity]) -> bool {
+        let changes = &self.course.files.changes;
+        self.space.meter.spend((files.len() * changes.len() / 8) as u64);
+        if files
+            .iter()
+            .any(|it| self.lessons.files.raced.contains_key(it) || changes.iter().any(|change| change.hits(it)))
+        {
+            return false;
+        }
+        let reader = (ranks.len() == 1 && !self.stands_for_many()).then(|| ranks[0]);
+        for file in files {
+            let known = self.course.files.unordered.entry(file.clone()).or_insert(reader);
+            *known = known.filter(|&earlier| Some(earlier) == reader);
+        }
+        true
+    }
+
+    fn look_up(&mut self, ranks: &Ranks, path: &Path, shown: &str) -> Modelled<Option<FileFacts>> {
+        let file = self.lessons.files.named.entry(path.into()).or_insert_with(|| NamedFile::of(path));
+        let (identities, facts) = (file.identities.clone(), file.facts);
+        if !self.rely_on(ranks, &identities) {
+            return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may have changed by then")));
+        }
+        facts.ok_or_else(|| Halt::unmodelled(format!("reads `{shown}`, which depends on the machine")))
+    }
+
+    /// Of a resolved name. `None` if there is no such file.
+    pub fn file_facts(&mut self, ranks: &Ranks, name: &[u8]) -> Modelled<Option<FileFacts>> {
+        let shown = String::from_utf8_lossy(name);
         if self.setting.options.run_dir.is_none() {
             return Err(Halt::Unmodelled { why: format!("reads `{shown}`"), remedy: Some("--run-dir DIR".into()) });
         }
-        // A change to a folder on the way, or to a link, changes what the name means.
-        let files: Vec<FileIdentity> =
-            written.ancestors().chain([&*path]).map(|it| FileIdentity::of(&real_path(it))).collect();
-        if self.lessons.changes_any_file || files.iter().any(|file| self.lessons.changed_files.contains(file)) {
-            return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may change")));
-        }
-        self.course.files_read.extend(files);
-        let is_of_machine =
-            ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
-        match std::fs::metadata(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound && !is_of_machine => Ok(None),
-            Ok(facts) if facts.is_file() && facts.len() <= LARGEST_FILE && !is_of_machine => {
-                let content =
-                    crate::files::read(&path).map_err(|error| Halt::unmodelled(format!("reads `{shown}`: {error}")))?;
-                Ok(Some(content.into()))
-            }
-            _ => Err(Halt::unmodelled(format!(
-                "reads `{shown}`, which is not a plain file of at most {} MB",
-                LARGEST_FILE >> 20
-            ))),
-        }
+        if name.is_empty() { Ok(None) } else { self.look_up(ranks, &self.path_of(name), &shown) }
     }
 
-    /// Halts unless a file of that name can surely be written in the working folder.
-    pub fn require_writable(&mut self, name: &[u8]) -> Modelled<()> {
-        let path = self.path_of(name);
-        let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
-        let Some(folder) = &self.setting.options.run_dir else {
-            return Err(Halt::Unmodelled { why, remedy: Some("--run-dir DIR".into()) });
+    /// The content of the file with a resolved name, or `None` if there is none. An unreadable one fails the pass.
+    pub fn read_file(&mut self, ranks: &Ranks, name: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
+        let (path, shown) = (self.path_of(name), String::from_utf8_lossy(name));
+        let Some(facts) = self.file_facts(ranks, name)? else {
+            self.course.files.missing = Some(path);
+            return Ok(None);
         };
-        let is_allowed = match std::fs::symlink_metadata(&path) {
-            Ok(facts) => facts.is_file() && is_writable(&path),
-            Err(error) => error.kind() == std::io::ErrorKind::NotFound && is_writable(folder),
+        let file = self.lessons.files.named.get_mut(&path);
+        let Some(file) = file.filter(|_| facts.bytes.is_some_and(|bytes| bytes <= LARGEST_FILE)) else {
+            let most = LARGEST_FILE >> 20;
+            return Err(Halt::unmodelled(format!("reads `{shown}`, which is not a plain file of at most {most} MB")));
         };
-        if !is_allowed || self.lessons.changes_any_file || self.lessons.changed_files.contains(&FileIdentity::Folders) {
-            return Err(Halt::unmodelled(why));
+        if file.content.is_none() {
+            file.content = Some(Arc::from(crate::files::read(&path).map_err(|error| {
+                let message = format!("cannot read {}, which the program opens: {error}", path.display());
+                self.course.failure.get_or_insert(Diagnostic::error(message));
+                Halt::unmodelled(format!("reads `{shown}`: {error}"))
+            })?));
         }
-        self.course.files_read.insert(FileIdentity::Folders);
+        Ok(file.content.clone())
+    }
+
+    /// What `--stdin` gives.
+    pub fn given_input(&mut self, ranks: &Ranks) -> Modelled<Arc<[u8]>> {
+        let (Some(path), Some(content)) = (&self.setting.options.stdin, &self.setting.standard_input) else {
+            return Err(Halt::Unmodelled { why: "reads standard input".into(), remedy: Some("--stdin FILE".into()) });
+        };
+        self.look_up(ranks, path, &path.display().to_string())?;
+        Ok(content.clone())
+    }
+
+    /// Halts unless each rank can surely write a file of that name in its working folder.
+    pub fn require_writable(&mut self, ranks: &Ranks, name: &[u8]) -> Modelled<()> {
+        let why = format!("may or may not be able to write `{}`", String::from_utf8_lossy(name));
+        if self.setting.options.run_dir.is_none() {
+            return Err(Halt::Unmodelled { why, remedy: Some("--run-dir DIR".into()) });
+        }
+        for (folder, part) in Subgroup::by_value(ranks, &self.working_folders(ranks)) {
+            let path = self.path_of(&self.resolve_name(folder, name)?);
+            let is_allowed = match std::fs::symlink_metadata(&path) {
+                Ok(facts) => facts.is_file() && allows(&path, libc::W_OK),
+                Err(error) => {
+                    error.kind() == std::io::ErrorKind::NotFound
+                        && path.parent().is_some_and(|folder| allows(folder, libc::W_OK))
+                }
+            };
+            if !is_allowed || !self.rely_on(&part.ranks, &[FileIdentity::Folders]) {
+                return Err(Halt::unmodelled(why));
+            }
+        }
         Ok(())
     }
 
-    pub fn note_file_change(&mut self, path: Option<&[u8]>) {
-        self.note_change(path.map(|path| FileIdentity::of(&real_path(&self.path_of(path)))));
-    }
-
-    /// The program makes, replaces or protects something other than a plain file.
-    pub fn note_folder_change(&mut self) {
-        self.note_change(Some(FileIdentity::Folders));
-    }
-
-    fn note_change(&mut self, file: Option<FileIdentity>) {
-        let (lessons, read) = (&mut *self.lessons, &self.course.files_read);
-        lessons.is_pass_void |= match file {
-            Some(file) => lessons.changed_files.insert(file.clone()) && read.contains(&file),
-            None => !std::mem::replace(&mut lessons.changes_any_file, true) && !read.is_empty(),
+    /// The ranks change to the folder with a resolved name, or to an unknown one. Tells whether that surely succeeds.
+    pub fn change_folder(&mut self, ranks: &Ranks, name: Option<&[u8]>) -> bool {
+        if self.stands_for_many() {
+            self.note_any_file_change(ranks);
+        }
+        let is_open = |name: &&[u8]| {
+            let is_folder = |facts: FileFacts| facts.mode & libc::S_IFMT == libc::S_IFDIR;
+            self.file_facts(ranks, name).is_ok_and(|facts| facts.is_some_and(is_folder))
+                && allows(&self.path_of(name), libc::X_OK)
         };
+        let (name, files) = (name.filter(is_open), &mut self.course.files);
+        files.folders.extend(name.map(Rc::from));
+        let folder = if name.is_some() { Scalar::int(files.folders.len() as i64) } else { UNKNOWN_FOLDER };
+        files.working.get_or_insert(Word::Same(Scalar::ZERO)).write(ranks, self.space.world, &folder.into());
+        name.is_some()
+    }
+
+    /// The ranks create, change or remove a file whose name is this, or unless it `is_whole` starts with this.
+    pub fn note_file_change(&mut self, ranks: &Ranks, name: &[u8], is_whole: bool) {
+        for (folder, part) in Subgroup::by_value(ranks, &self.working_folders(ranks)) {
+            let changes = match self.resolve_name(folder, name) {
+                Ok(name) if is_whole => Some(vec![FileChange::Of(FileIdentity::of(&self.path_of(&name)))]),
+                Ok(stem) => self.changes_from(&stem),
+                Err(_) => None,
+            };
+            changes.unwrap_or(vec![FileChange::Any]).into_iter().for_each(|it| self.note_change(&part.ranks, it));
+        }
+    }
+
+    /// The changes that a name with that start may mean. `None` if it may lead through a folder, and so anywhere.
+    fn changes_from(&mut self, stem: &[u8]) -> Option<Vec<FileChange>> {
+        let (folder, start) = stem.split_at(stem.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
+        if b"..".starts_with(start) || self.course.files.changes.contains(&FileChange::Of(FileIdentity::Folders)) {
+            return None;
+        }
+        self.setting.options.run_dir.as_ref()?;
+        let folder = self.path_of(folder).canonicalize().ok()?;
+        let mut changes =
+            vec![FileChange::Starting(folder.join(OsStr::from_bytes(start)).as_os_str().as_bytes().into())];
+        if !self.course.files.changes.contains(&changes[0]) || !self.course.files.unordered.is_empty() {
+            for entry in std::fs::read_dir(&folder).ok()? {
+                let path = entry.ok()?.path();
+                if path.file_name()?.as_bytes().starts_with(start) {
+                    changes.push((!path.is_dir()).then(|| FileChange::Of(FileIdentity::of(&path)))?);
+                }
+            }
+        }
+        Some(changes)
+    }
+
+    pub fn note_any_file_change(&mut self, ranks: &Ranks) {
+        self.note_change(ranks, FileChange::Any);
+    }
+
+    /// The ranks make, replace or protect something other than a plain file.
+    pub fn note_folder_change(&mut self, ranks: &Ranks) {
+        // A name of which only the start is known may lead through it.
+        let has_stem = self.course.files.changes.iter().any(|it| matches!(it, FileChange::Starting(_)));
+        self.note_change(ranks, if has_stem { FileChange::Any } else { FileChange::Of(FileIdentity::Folders) });
+    }
+
+    fn note_change(&mut self, ranks: &Ranks, change: FileChange) {
+        let is_certain = change != FileChange::Any && self.uncertainty().is_none();
+        for (file, reader) in &self.course.files.unordered {
+            if change.hits(file) && (ranks.len() > 1 || *reader != Some(ranks[0])) {
+                self.lessons.is_pass_void |= self.lessons.files.raced.insert(file.clone(), is_certain).is_none();
+            }
+        }
+        self.course.files.changes.insert(change);
+    }
+
+    /// No rank goes on before that one has come to this point, or with `None` before all have.
+    pub fn order_reads(&mut self, reader: Option<WorldRank>) {
+        if !self.stands_for_many() {
+            self.course.files.unordered.retain(|_, known| reader.is_some() && *known != reader);
+        }
     }
 }

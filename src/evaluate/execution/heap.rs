@@ -75,6 +75,8 @@ impl Execution<'_> {
         let (bytes, memory) = (bytes.next_power_of_two(), &mut self.space.memory);
         let summaries = self.course.heap.summaries.entry((class, bytes, fill == Scalar::ZERO));
         let object = *summaries.or_insert_with(|| memory.allocate(ObjectKind::Heap(class), bytes, fill));
+        // Other paths may be given the same object.
+        memory.share_birth(object);
         self.space.doubts.set_class(object, class);
         let why = self.space.doubts.private(why);
         let pointer = self.space.doubts.pointing(why, vec![(Target::Object(object), Offsets::exactly(0))]);

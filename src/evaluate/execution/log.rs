@@ -15,9 +15,11 @@ const LEAST_COMPUTATION: u64 = 1000;
 const MOST_FINDINGS: usize = 20;
 
 /// What an unknown value leaves open, most important first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Gap {
     Peers,
+    /// Which of a few peers it is.
+    Choices,
     /// Whether a message is sent.
     Messages,
     Bytes,

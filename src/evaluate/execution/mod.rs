@@ -13,10 +13,14 @@ mod log;
 mod process;
 mod refine;
 mod session;
+mod sketch;
+
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+pub use files::{FileFacts, read_standard_input};
 pub use frame::{Activation, ActivationId, CallPath, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
 pub use heap::largest;
 pub use invocation::Invocation;
@@ -30,10 +34,10 @@ use super::compile::ResolvedAssumption;
 use super::memory::Space;
 use super::values::DoubtId;
 use crate::diagnostic::Diagnostic;
-use crate::ir::{Program, Span};
+use crate::ir::{InstructionId, Program, Span};
 use crate::mpi::{Constants, Vendor};
 use crate::traffic::{Ranks, WorldRank};
-use files::FileIdentity;
+use files::FileHistory;
 use frame::{ContextId, Contexts};
 use heap::Heap;
 use log::{Checkpoint, Log};
@@ -45,6 +49,7 @@ pub struct PassSetting<'a> {
     pub options: &'a EvaluationOptions,
     pub survey: Survey,
     pub assumptions: Vec<ResolvedAssumption>,
+    pub standard_input: Option<Arc<[u8]>>,
 }
 
 pub struct Execution<'a> {
@@ -66,6 +71,8 @@ pub struct Execution<'a> {
     classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
     /// Doubts that are made again and again, by where they arise and what kind they are.
     stock: FxHashMap<(Span, &'static str), DoubtId>,
+    /// The bytes of data that each call has moved, over all ranks.
+    carried: FxHashMap<InstructionId, u64>,
 }
 
 /// What has happened to the process so far, outside its memory and frames.
@@ -77,10 +84,10 @@ struct Course {
     failure: Option<Diagnostic>,
     /// The last branch that led away from all communication.
     guard: Option<Span>,
-    /// Set once a signal handler is installed, which may write any volatile variable at any time.
+    /// Set once a signal handler may run, which may write any volatile variable at any time.
     signals: Option<DoubtId>,
     heap: Heap,
-    files_read: FxHashSet<FileIdentity>,
+    files: FileHistory,
 }
 
 /// From an unknown branch to the point where its arms meet.

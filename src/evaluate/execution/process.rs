@@ -30,7 +30,9 @@ impl<'a> Execution<'a> {
                 Storage::Literal(text) => space.object_of(ObjectKind::Constant, text),
                 Storage::External => {
                     let name = variable.name.as_deref().unwrap_or_default();
-                    let reason = Reason::new(format!("`{name}` is defined in none of the files"), Some(variable.span));
+                    let is_system = program.sources.is_system(variable.span);
+                    let what = if is_system { "belongs to a library" } else { "is defined in none of the files" };
+                    let reason = Reason::new(format!("`{name}` {what}"), Some(variable.span));
                     let doubt = space.doubts.because(reason);
                     let doubt = space.doubts.pointing(doubt, vec![(Target::Outside, Offsets::ANYWHERE)]);
                     space.memory.allocate(ObjectKind::Static, bytes, Scalar::unknown(doubt))
@@ -61,6 +63,7 @@ impl<'a> Execution<'a> {
             course: Course::default(),
             classes: Default::default(),
             stock: Default::default(),
+            carried: Default::default(),
         }
     }
 
@@ -108,11 +111,20 @@ impl<'a> Execution<'a> {
             format!("with {} ranks and these arguments, the program stops early at this guard", self.space.world);
         let diagnostic = Diagnostic::error(message).at(sources.position(self.course.guard.unwrap_or(span)));
         let diagnostic = diagnostic.with_note(format!("on {who}, {how} at {}", sources.position(span)));
+        let diagnostic = self.with_missing_file(diagnostic);
         if have_finalised && self.log.has_sent {
             self.log.report(Diagnostic { severity: crate::diagnostic::Severity::Warning, ..diagnostic });
         } else {
             self.course.failure.get_or_insert(diagnostic);
         }
+    }
+
+    /// A run that ends early often does so for want of its input.
+    fn with_missing_file(&self, diagnostic: Diagnostic) -> Diagnostic {
+        let notes = self.course.files.missing.iter().map(|path| {
+            format!("the program has tried to read {}, which does not exist; see --run-dir", path.display())
+        });
+        notes.fold(diagnostic, Diagnostic::with_note)
     }
 
     pub fn abort(&mut self, it: &Invocation, have_finalised: bool) {
@@ -131,7 +143,8 @@ impl<'a> Execution<'a> {
         if let Some(guard) = self.course.guard.filter(|_| !self.log.has_sent) {
             let message =
                 format!("with {} ranks and these arguments, this guard skips all communication", self.space.world);
-            self.log.report(Diagnostic::warning(message).at(self.program.sources.position(guard)));
+            let warning = self.with_missing_file(Diagnostic::warning(message).at(self.program.sources.position(guard)));
+            self.log.report(warning);
         }
         let mut traffic = self.log.traffic;
         let given =

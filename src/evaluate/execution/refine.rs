@@ -2,17 +2,18 @@
 //!
 //! There is no static slice. The first pass skips all costly computation, and each unknown value remembers what was
 //! skipped for it. The next pass runs just the skipped work that the traffic turned out to depend on: first what
-//! decides peers and messages, then bytes, then collectives.
+//! decides peers and messages, then bytes, then collectives. Numerical work is taken up last, since it is the most costly
+//! and the least likely to help: for a count, only once a whole pass has given the peers.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::files::FileIdentity;
+use super::files::FileLessons;
 use super::log::Gap;
 use super::{Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::values::{DoubtId, Reason, Shortcut};
 use crate::evaluate::{Effort, EvaluationOptions};
-use crate::ir::{InstructionId, Span};
+use crate::ir::{InstructionId, RegionId, Span};
 use crate::traffic::{Traffic, WorldRank};
 
 const MOST_PASSES: usize = 60;
@@ -26,14 +27,15 @@ const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
 /// What earlier passes found out.
 #[derive(Default)]
 pub struct Lessons {
-    needed: FxHashSet<Shortcut>,
+    /// Each with the most important gap that it may close.
+    needed: FxHashMap<Shortcut, Gap>,
+    /// The skipped loops that compute with floating-point numbers.
+    numerical: FxHashSet<RegionId>,
     /// Wildcard receives that more than one sender may reach first.
     racing: FxHashSet<InstructionId>,
     /// Those of them whose order could not be shown not to matter.
     ordered: FxHashSet<InstructionId>,
-    /// The files that the program changes, and whether it changes one whose name is unknown.
-    pub(super) changed_files: FxHashSet<FileIdentity>,
-    pub(super) changes_any_file: bool,
+    pub(super) files: FileLessons,
     /// Whether a send with a request may be cancelled, so that a later message takes its place.
     cancels_sends: bool,
     /// Set when this pass has relied on something that it has since learnt to be false.
@@ -58,6 +60,24 @@ impl Lessons {
         self.ordered.contains(&receive)
     }
 
+    pub fn note_numerical(&mut self, region: RegionId) {
+        self.numerical.insert(region);
+    }
+
+    fn is_numerical(&self, shortcut: &Shortcut) -> bool {
+        matches!(shortcut, Shortcut::Loop(region) if self.numerical.contains(region))
+    }
+
+    /// Whether the work has yet to be asked for, for a gap that is as important.
+    fn is_new(&self, shortcut: &Shortcut, gap: Gap) -> bool {
+        self.needed.get(shortcut).is_none_or(|&known| gap == Gap::Peers && known != gap)
+    }
+
+    fn ask_for(&mut self, wanted: Vec<(Shortcut, Gap)>) {
+        self.needed.extend(wanted);
+        self.files.forget_doubtful_races();
+    }
+
     pub fn note_race(&mut self, receive: InstructionId) {
         self.is_pass_void |= self.racing.insert(receive);
     }
@@ -75,13 +95,15 @@ impl Lessons {
 /// Limits on the work of one pass.
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// Beyond this, work that the traffic depends on is skipped like any other.
+    /// Beyond this, work that no peer depends on is skipped, even if it was asked for.
     optional: u64,
     /// Beyond this, communicating loops are summarised; later silent calls are skipped, and at last the ranks given up.
     essential: u64,
     /// The work of earlier passes, and of all that are allowed, for showing progress.
     spent: u64,
     total: u64,
+    /// The part of `spent` that went into skipping nothing. It is not charged to the search for peers.
+    lavished: u64,
     next_check: u64,
     /// The gaps that have been looked at, and the work at which the pass ends early because peers need another.
     gaps_seen: usize,
@@ -90,16 +112,24 @@ pub struct Budget {
     generosity: u64,
     /// One pass skips nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
     is_lavish: bool,
+    /// Whether an earlier pass has gone to its end and found every peer.
+    has_peers: bool,
+}
+
+impl Budget {
+    fn spent_on(&self, gap: Gap) -> u64 {
+        self.spent - if gap == Gap::Peers || !self.has_peers { self.lavished } else { 0 }
+    }
 }
 
 impl Effort {
     /// The work, over all passes, that may go into closing that kind of gap.
     fn work_for(self, gap: Gap, ranks: u32) -> u64 {
         let (base, per_rank) = match (self, gap) {
-            (Effort::Quick, Gap::Peers) => (100_000_000, 5_000),
+            (Effort::Quick, Gap::Peers | Gap::Choices) => (100_000_000, 5_000),
             (Effort::Quick, Gap::Messages) => (10_000_000, 500),
             (Effort::Quick, _) => (1_000_000, 500),
-            (Effort::Normal, Gap::Peers | Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, Gap::Peers | Gap::Choices | Gap::Messages) => (200_000_000, 5_000),
             (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),
         };
@@ -116,80 +146,114 @@ pub fn refine(
 
     let essential = options.effort.work_for(Gap::Peers, options.ranks);
     let mut budget = Budget {
-        optional: essential,
+        optional: essential / 2,
         essential,
         spent: 0,
         total: 2 * essential,
+        lavished: 0,
         next_check: 0,
         gaps_seen: 0,
         cut_at: None,
         generosity: 1,
         is_lavish: false,
+        has_peers: false,
     };
-    let mut best: Option<Traffic> = None;
+    // With the most important gap that it has.
+    let mut best: Option<(Traffic, Gap)> = None;
     for pass in 0.. {
         lessons.is_pass_void = false;
         budget.is_lavish = pass == if options.ranks <= FEW_RANKS { 1 } else { 2 };
         budget.cut_at =
             budget.is_lavish.then_some(budget.optional.min(options.effort.work_for(Gap::Messages, options.ranks) / 3));
         let run = run_pass(Execution::new(setting, &mut lessons, budget));
-        let (work, wanted) = (run.space.meter.work, run.wanted());
+        let work = run.space.meter.work;
+        let is_cut = run.budget.cut_at.is_some_and(|cut| work >= cut);
+        let wanted = run.wanted(!is_cut || budget.has_peers);
         budget.spent += work;
-        if run.budget.cut_at.is_some_and(|cut| work >= cut) {
-            lessons.needed.extend(wanted.into_iter().filter(|_| !budget.is_lavish).flat_map(|wanted| wanted.1));
+        budget.lavished += if budget.is_lavish && is_cut { work } else { 0 };
+        if is_cut {
+            wanted.into_iter().filter(|_| !budget.is_lavish).for_each(|wanted| lessons.ask_for(wanted.1));
             budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
-            if best.is_some() && budget.spent > 2 * budget.optional {
+            let is_for_counts = budget.has_peers && !budget.is_lavish;
+            budget.optional = budget.optional.saturating_sub(if is_for_counts { work } else { 0 });
+            if is_for_counts && budget.optional < work || best.is_some() && budget.spent > 2 * essential {
                 break;
             }
             continue;
         }
         if run.lessons.is_pass_void {
-            best = None;
+            (best, budget.has_peers) = (None, false);
+            let may_help = lessons.files.has_doubtful_races() && pass < MOST_PASSES && budget.spent < essential / 2;
+            wanted.into_iter().filter(|_| may_help).for_each(|wanted| lessons.ask_for(wanted.1));
             continue;
         }
-        if work > essential && best.is_some() {
+        let gap = run.log.gaps.iter().map(|it| it.0).min().unwrap_or(Gap::Messages).min(Gap::Messages);
+        if best.as_ref().is_some_and(|best| gap < best.1 || gap == best.1 && work > essential) {
             break;
         }
-        best = Some(run.into_traffic()?);
+        (best, budget.has_peers) = (Some((run.into_traffic()?, gap)), gap > Gap::Peers);
         let Some((gap, wanted)) = wanted else { break };
-        budget.optional = options.effort.work_for(gap, options.ranks).saturating_sub(budget.spent);
+        budget.optional = options.effort.work_for(gap, options.ranks).saturating_sub(budget.spent_on(gap));
         if budget.optional < work || pass >= MOST_PASSES {
             break;
         }
-        lessons.needed.extend(wanted);
+        lessons.ask_for(wanted);
     }
-    Ok(best.unwrap_or_default())
+    Ok(best.map(|best| best.0).unwrap_or_default())
 }
 
 impl Execution<'_> {
+    /// The work that has yet to be asked for, and that might close the gap. Numerical work counts only `with_numerics`.
+    fn remedies(&self, gap: Gap, why: DoubtId, with_numerics: bool) -> impl Iterator<Item = (Shortcut, Gap)> {
+        let (lessons, shortcuts) = (&*self.lessons, self.space.doubts.shortcuts(why));
+        // A count that depends on numerics stays unknown, whatever else is run for it.
+        let is_futile = !with_numerics && gap > Gap::Peers && shortcuts.iter().any(|it| lessons.is_numerical(it));
+        let is_remedy =
+            move |it: &&Shortcut| !is_futile && lessons.is_new(it, gap) && (with_numerics || !lessons.is_numerical(it));
+        shortcuts.iter().filter(is_remedy).map(move |&it| (it, gap))
+    }
+
     /// The most important kind of gap that more work might close, and that work.
-    fn wanted(&self) -> Option<(Gap, Vec<Shortcut>)> {
-        let is_thorough = self.setting.options.effort != Effort::Quick;
-        let gaps: FxHashSet<(u8, DoubtId)> = self.log.gaps.iter().map(|&(gap, doubt)| (gap as u8, doubt)).collect();
-        [Gap::Peers, Gap::Messages, Gap::Bytes, Gap::Collectives].into_iter().find_map(|gap| {
-            let shortcuts = gaps
-                .iter()
-                .filter(|it| it.0 == gap as u8 || is_thorough && gap == Gap::Peers && it.0 == Gap::Messages as u8)
-                .flat_map(|it| self.space.doubts.shortcuts(it.1));
-            let new: Vec<Shortcut> = shortcuts.filter(|it| !self.lessons.needed.contains(it)).copied().collect();
-            (!new.is_empty()).then_some((gap, new))
-        })
+    fn wanted(&self, counts_take_numerics: bool) -> Option<(Gap, Vec<(Shortcut, Gap)>)> {
+        let mut gaps = Vec::from_iter(self.log.gaps.iter().copied().collect::<FxHashSet<_>>());
+        // Of two requests for the same work, the later counts.
+        gaps.sort_unstable_by_key(|it| std::cmp::Reverse(it.0));
+        let ask = |kinds: &[Gap], with_numerics: bool| {
+            let meant = gaps.iter().filter(|it| kinds.contains(&it.0));
+            let remedies: Vec<_> = meant.flat_map(|it| self.remedies(it.0, it.1, with_numerics)).collect();
+            Some((remedies.last()?.1, remedies))
+        };
+        let is_quick = self.setting.options.effort == Effort::Quick;
+        let first = &[Gap::Peers, Gap::Choices, Gap::Messages][..if is_quick { 2 } else { 3 }];
+        let later = [Gap::Choices, Gap::Messages, Gap::Bytes, Gap::Collectives];
+        (ask(&[Gap::Peers], false).and_then(|_| ask(first, false)))
+            .or_else(|| ask(&[Gap::Peers], true))
+            .or_else(|| later.into_iter().find_map(|gap| ask(&[gap], counts_take_numerics)))
     }
 
     /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
     fn is_in_vain(&mut self) -> bool {
-        let (work, budget) = (self.space.meter.work, &mut self.budget);
+        let (work, budget) = (self.space.meter.work, self.budget);
         if budget.cut_at.is_none() && self.space.trial_depth() == 0 {
             let EvaluationOptions { effort, ranks, .. } = *self.setting.options;
-            let is_affordable =
-                |gap: Gap| gap <= Gap::Messages && budget.spent + 3 * work < effort.work_for(gap, ranks) / 3 * 2;
+            let is_affordable = |gap: Gap| {
+                gap <= Gap::Messages && budget.spent_on(gap) + 3 * work < effort.work_for(gap, ranks) / 3 * 2
+            };
+            let can_do_better = |&(gap, why): &(Gap, DoubtId)| {
+                is_affordable(gap) && self.remedies(gap, why, gap == Gap::Peers || budget.has_peers).next().is_some()
+            };
             let new = self.log.gaps.get(budget.gaps_seen..).unwrap_or_default();
-            let mut shortcuts =
-                new.iter().filter(|it| is_affordable(it.0)).flat_map(|it| self.space.doubts.shortcuts(it.1));
-            budget.cut_at = shortcuts.any(|it| !self.lessons.needed.contains(it)).then_some(work + work / 4);
-            budget.gaps_seen = self.log.gaps.len();
+            self.budget.cut_at = new.iter().any(can_do_better).then_some(work + work / 4);
+            self.budget.gaps_seen = self.log.gaps.len();
         }
-        budget.cut_at.is_some_and(|cut| work >= cut)
+        self.budget.cut_at.is_some_and(|cut| work >= cut)
+    }
+
+    /// Adds to the bytes that a call has carried in this pass, and gives their sum.
+    pub fn count_carried(&mut self, call: InstructionId, bytes: u64) -> u64 {
+        let carried = self.carried.entry(call).or_default();
+        *carried += bytes;
+        *carried
     }
 
     /// Notes that these ranks may send anywhere.
@@ -207,7 +271,8 @@ impl Execution<'_> {
     }
 
     pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
-        self.space.meter.work < self.budget.optional && self.lessons.needed.contains(&shortcut)
+        let limit = |&gap: &Gap| if gap == Gap::Peers { self.budget.essential } else { self.budget.optional };
+        self.lessons.needed.get(&shortcut).is_some_and(|gap| self.space.meter.work < limit(gap))
     }
 
     pub fn can_afford(&self, work: u64) -> bool {

@@ -149,7 +149,7 @@ impl Session<'_, '_> {
             match write {
                 HeldWrite::Value(value, bytes) => run.space.store(it.ranks(), &address, bytes, value),
                 HeldWrite::Unknown(bytes, why) => {
-                    run.space.blur(it.ranks(), &address, &Value::int(bytes as i64), why, Overwrite::Surely)
+                    run.space.blur(it.ranks(), &address, &Value::int(bytes as i64), why, Overwrite::Perhaps)
                 }
             }
         }

@@ -34,6 +34,9 @@ impl Libc {
         if effects.output {
             self.file_addresses(run, it, effects, format.windows(2).any(|it| it == b"%p"));
         }
+        if effects.input && matches!(effects.file, mpi::FileRole::Console | mpi::FileRole::Descriptor) {
+            self.spoil_input(run, it.ranks(), why);
+        }
         let read = self.filed.filter(|_| effects.input).map(|filed| run.space.doubts.mix(why, filed));
         let mut kept = Vec::new();
         let copied =

@@ -1,4 +1,4 @@
-//! `stdio.h` on input files, and notice of the files that the program changes.
+//! `stdio.h` on input files and on the standard input.
 //!
 //! The content of a file is asked of the host at each call.
 
@@ -7,50 +7,72 @@ use std::sync::Arc;
 use super::Model;
 use super::access::{EINVAL, ENOENT, field, within_limit};
 use super::host::Host;
+use super::paths::{note_change, path_at};
 use super::scan::Cursor;
 use crate::evaluate::execution::{Address, Halt, Modelled};
 
-/// What a `FILE` holds, in the program's heap.
+/// What a `FILE` holds, in the program's memory.
 #[repr(C)]
-struct FileRecord {
+pub struct FileRecord {
+    /// A [`StreamSource`].
+    pub source: u64,
     position: u64,
     saw_end: u64,
+    /// Points to the resolved path of a named file, in whole words.
+    path: u64,
     path_length: u64,
-    /// Empty for a stream that is written.
-    path: [u8; 0],
+}
+
+#[derive(Clone, Copy)]
+pub enum StreamSource {
+    Written,
+    Named,
+    /// The standard input that `--stdin` describes.
+    Given,
+    /// The standard input of another rank than 0.
+    Launcher,
 }
 
 pub fn model(name: &str) -> Option<Model> {
     Some(match name {
-        "fopen" => open,
+        "fopen" => |host| open(host, None),
+        "freopen" => |host| open(host, Some(2)),
         // What was written may not fit on the disk.
         "fclose" | "fflush" => |host| match InputFile::at_argument(host, 0) {
             Ok(_) => host.return_integer(0),
+            Err(differs @ Halt::Differs(_)) => Err(differs),
             Err(_) => Ok(()),
         },
-        "fgetc" | "getc" | "_IO_getc" => get_byte,
+        // Whatever is done with descriptor 0 makes the rest of the standard input unknown.
+        "fileno" => |host| match InputFile::at_argument(host, 0)?.is_piped {
+            true => host.return_integer(0),
+            false => Err(Halt::unmodelled("gives a descriptor, whose use is not followed")),
+        },
+        "fgetc" | "getc" | "_IO_getc" => |host| InputFile::at_argument(host, 0).and_then(|it| get_byte(host, it)),
+        "getchar" => |host| InputFile::standard(host).and_then(|it| get_byte(host, it)),
         "ungetc" => unget_byte,
         "fgets" => get_text,
         "getline" => |host| get_delimited(host, b'\n', 2),
-        "getdelim" => |host| host.integer(2).and_then(|delimiter| get_delimited(host, delimiter as u8, 3)),
+        "getdelim" | "__getdelim" => {
+            |host| host.integer(2).and_then(|delimiter| get_delimited(host, delimiter as u8, 3))
+        }
         "fread" => read_items,
         "feof" => |host| InputFile::at_argument(host, 0).and_then(|it| host.return_integer(it.saw_end.into())),
         "ferror" => |host| InputFile::at_argument(host, 0).and_then(|_| host.return_integer(0)),
-        "ftell" | "ftello" => {
-            |host| InputFile::at_argument(host, 0).and_then(|it| host.return_integer(it.position as i64))
-        }
         "clearerr" => |host| InputFile::at_argument(host, 0).map(|it| it.store(host, it.position, false)),
-        "rewind" => |host| InputFile::at_argument(host, 0).map(|it| it.store(host, 0, false)),
+        "ftell" | "ftello" => |host| InputFile::seekable(host).and_then(|it| host.return_integer(it.position as i64)),
+        "rewind" => |host| InputFile::seekable(host).map(|it| it.store(host, 0, false)),
         "fseek" | "fseeko" => seek,
-        "access" => test_existence,
-        "freopen" | "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
-        "mkdir" | "rmdir" | "mkfifo" | "mknod" | "chmod" | "chown" => |host| change_folders(host, &[0]),
-        "rename" | "link" | "symlink" => |host| change_folders(host, &[0, 1]),
-        "open" => open_descriptor,
-        "system" | "popen" | "chdir" | "fchdir" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat"
-        | "linkat" | "symlinkat" | "mkdirat" | "fchmodat" | "posix_spawn" | "posix_spawnp" => |host| {
-            host.file_changes(None);
-            Err(Halt::unmodelled("may change any file, or what a path names"))
+        "fgetpos" => |host| {
+            let (stream, place) = (InputFile::seekable(host)?, host.pointer(1)?);
+            host.write_integer(place, stream.position as i64, 8);
+            host.return_integer(0)
+        },
+        "fsetpos" => |host| {
+            let (stream, place) = (InputFile::seekable(host)?, host.pointer(1)?);
+            let position = host.read(place, 8)?;
+            stream.store(host, within_limit(position)?, false);
+            host.return_integer(0)
         },
         _ => return None,
     })
@@ -61,25 +83,52 @@ pub struct InputFile {
     content: Arc<[u8]>,
     position: usize,
     saw_end: bool,
+    /// A launcher hands the standard input on through a pipe, and a shell does not.
+    is_piped: bool,
 }
 
 impl InputFile {
     pub fn at_argument(host: &mut dyn Host, position: usize) -> Modelled<InputFile> {
-        let address = host.pointer(position)?;
+        host.pointer(position).and_then(|address| InputFile::at(host, address))
+    }
+
+    pub fn standard(host: &mut dyn Host) -> Modelled<InputFile> {
+        host.standard_input().and_then(|address| InputFile::at(host, address))
+    }
+
+    /// That of argument 0.
+    fn seekable(host: &mut dyn Host) -> Modelled<InputFile> {
+        let stream = Some(InputFile::at_argument(host, 0)?).filter(|it| !it.is_piped);
+        stream.ok_or_else(|| Halt::unmodelled("works on the standard input, which may be a pipe"))
+    }
+
+    fn at(host: &mut dyn Host, address: Address) -> Modelled<InputFile> {
         if address.is_null() {
             return Err(Halt::unmodelled("is given a file that could not be opened"));
         }
-        let length = within_limit(host.read(field!(address, FileRecord.path_length), 8)?)?;
-        let mut path = Vec::new();
-        while path.len() < length {
-            path.extend(host.read(field!(address, FileRecord.path).offset(path.len() as i64), 8)?.to_le_bytes());
-        }
-        let content = if length == 0 { None } else { host.file(&path[..length])? };
+        let source = host.read(field!(address, FileRecord.source), 8)?;
+        let is_piped = source == StreamSource::Given as u64;
+        let content = if is_piped {
+            Some(host.given_input()?)
+        } else if source == StreamSource::Named as u64 {
+            let start = host.read_pointer(field!(address, FileRecord.path))?;
+            let (length, mut path) =
+                (within_limit(host.read(field!(address, FileRecord.path_length), 8)?)?, Vec::new());
+            while path.len() < length {
+                path.extend(host.read(start.offset(path.len() as i64), 8)?.to_le_bytes());
+            }
+            host.file(&path[..length])?
+        } else if source == StreamSource::Launcher as u64 {
+            return Err(Halt::unmodelled("reads standard input on another rank than 0, where launchers differ"));
+        } else {
+            None
+        };
         Ok(InputFile {
             address,
             content: content.ok_or_else(|| Halt::unmodelled("uses a file that the program writes"))?,
             position: host.read(field!(address, FileRecord.position), 8)? as usize,
             saw_end: host.read(field!(address, FileRecord.saw_end), 8)? != 0,
+            is_piped,
         })
     }
 
@@ -101,55 +150,29 @@ impl InputFile {
     }
 }
 
-/// Notes a change to the file that an argument names.
-fn note_change(host: &mut dyn Host, position: usize) -> Modelled<Vec<u8>> {
-    let path = host.string(position);
-    if !matches!(path, Err(Halt::Differs(_))) {
-        host.file_changes(path.as_deref().ok());
+/// Returns a new stream, or the one at position `reused`. It reads the file at `path`, if there is one.
+fn return_stream(host: &mut dyn Host, reused: Option<usize>, path: Option<&[u8]>) -> Modelled<()> {
+    let empty = [0; size_of::<FileRecord>()];
+    let stream = reused.map(|position| host.pointer(position)).transpose()?.unwrap_or_else(|| host.allocate(&empty));
+    host.write_bytes(stream, &empty);
+    let source = if path.is_some() { StreamSource::Named } else { StreamSource::Written };
+    host.write_integer(field!(stream, FileRecord.source), source as i64, 8);
+    if let Some(path) = path {
+        let copy = host.allocate(&[path, &[0; 8]].concat());
+        host.write_pointer(field!(stream, FileRecord.path), copy);
+        host.write_integer(field!(stream, FileRecord.path_length), path.len() as i64, 8);
     }
-    path
-}
-
-fn change_files(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
-    for &position in positions {
-        note_change(host, position)?;
-    }
-    Err(Halt::unmodelled("depends on the file system"))
-}
-
-fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
-    host.folders_change();
-    change_files(host, positions)
-}
-
-fn open_descriptor(host: &mut dyn Host) -> Modelled<()> {
-    match host.integer(1) {
-        Err(differs @ Halt::Differs(_)) => Err(differs),
-        Ok(flags) if flags == i64::from(libc::O_RDONLY) => Err(Halt::unmodelled("opens a file without `fopen`")),
-        _ => change_files(host, &[0]),
-    }
-}
-
-fn return_stream(host: &mut dyn Host, path: &[u8]) -> Modelled<()> {
-    let stream = host.allocate(&vec![0; size_of::<FileRecord>() + path.len().next_multiple_of(8)]);
-    host.write_integer(field!(stream, FileRecord.path_length), path.len() as i64, 8);
-    host.write_bytes(field!(stream, FileRecord.path), path);
     host.return_pointer(stream)
 }
 
-fn open(host: &mut dyn Host) -> Modelled<()> {
+fn open(host: &mut dyn Host, reused: Option<usize>) -> Modelled<()> {
     let mode = match host.string(1) {
         Ok(mode) => mode,
         Err(differs @ Halt::Differs(_)) => return Err(differs),
         Err(unknown) => return note_change(host, 0).and(Err(unknown)),
     };
     if mode.starts_with(b"r") && !mode.contains(&b'+') {
-        let path = host.string(0)?;
-        if host.file(&path)?.is_some() {
-            return return_stream(host, &path);
-        }
-        host.set_errno(ENOENT);
-        return host.return_pointer(Address::NULL);
+        return open_input(host, reused);
     }
     let path = note_change(host, 0)?;
     let name = path.strip_prefix(b"./").unwrap_or(&path);
@@ -158,19 +181,29 @@ fn open(host: &mut dyn Host) -> Modelled<()> {
         return Err(Halt::unmodelled("may or may not be able to write that file"));
     }
     host.require_writable(name)?;
-    return_stream(host, b"")
+    return_stream(host, reused, None)
 }
 
-fn test_existence(host: &mut dyn Host) -> Modelled<()> {
-    let (path, mode) = (host.string(0)?, host.integer(1)?);
-    match host.file(&path)? {
-        Some(_) if mode & !i64::from(libc::R_OK) == 0 => host.return_integer(0),
-        _ => Err(Halt::unmodelled("depends on the file system")),
+fn open_input(host: &mut dyn Host, reused: Option<usize>) -> Modelled<()> {
+    let path = path_at(host, 0);
+    let is_device = |path: &Vec<u8>| path.starts_with(b"/dev/") || path.starts_with(b"/proc/");
+    let may_be_input = |path: &Vec<u8>| is_device(path) && (path.ends_with(b"/stdin") || path.ends_with(b"/0"));
+    if path.as_ref().map_or_else(|halt| !matches!(halt, Halt::Differs(_)), may_be_input) {
+        host.disturb_input();
     }
+    let path = path?;
+    if host.file(&path)?.is_some() {
+        return return_stream(host, reused, Some(&path));
+    }
+    if let Some(stream) = reused.map(|position| host.pointer(position)).transpose()? {
+        host.write_unknown(stream, size_of::<FileRecord>() as u64, &Halt::unmodelled("fails, and closes the stream"));
+    }
+    host.set_errno(ENOENT);
+    host.return_pointer(Address::NULL)
 }
 
-fn get_byte(host: &mut dyn Host) -> Modelled<()> {
-    InputFile::at_argument(host, 0)?
+fn get_byte(host: &mut dyn Host, stream: InputFile) -> Modelled<()> {
+    stream
         .read(host, |host, input| host.return_integer(input.take(1, |_| true).first().map_or(-1, |&byte| byte.into())))
 }
 
@@ -234,7 +267,7 @@ fn read_items(host: &mut dyn Host) -> Modelled<()> {
 }
 
 fn seek(host: &mut dyn Host) -> Modelled<()> {
-    let (stream, offset, whence) = (InputFile::at_argument(host, 0)?, host.integer(1)?, host.integer(2)?);
+    let (stream, offset, whence) = (InputFile::seekable(host)?, host.integer(1)?, host.integer(2)?);
     let origin = [0, stream.position, stream.content.len()].get(whence as usize).copied();
     match origin.and_then(|origin| origin.checked_add_signed(offset as isize)) {
         Some(position) => {

@@ -6,7 +6,7 @@ use super::access::field;
 use super::host::Host;
 use super::{Libc, is_lasting};
 use crate::evaluate::code::FurtherArgument;
-use crate::evaluate::execution::{Address, Datum, Halt, Modelled, Session, datum};
+use crate::evaluate::execution::{Address, Datum, FileFacts, Halt, Modelled, Session, datum};
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{Scalar, Shape};
 use crate::ir::BinaryOp;
@@ -106,19 +106,45 @@ impl Host for GroupHost<'_, '_, '_> {
         given.map(|it| it.1.clone().into_bytes())
     }
 
-    fn file(&mut self, name: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
-        self.session.run.read_file(name)
+    fn standard_input(&mut self) -> Modelled<Address> {
+        self.read_pointer(self.libc.input)
+    }
+
+    fn given_input(&mut self) -> Modelled<Arc<[u8]>> {
+        self.session.run.given_input(self.session.it.ranks())
+    }
+
+    fn resolve(&mut self, name: &[u8]) -> Modelled<Vec<u8>> {
+        let folder = self.session.uniform(self.session.run.working_folders(self.session.it.ranks()))?;
+        self.session.run.resolve_name(folder, name)
+    }
+
+    fn file(&mut self, path: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
+        self.session.run.read_file(self.session.it.ranks(), path)
+    }
+
+    fn file_facts(&mut self, path: &[u8]) -> Modelled<Option<FileFacts>> {
+        self.session.run.file_facts(self.session.it.ranks(), path)
     }
 
     fn require_writable(&mut self, name: &[u8]) -> Modelled<()> {
-        self.session.run.require_writable(name)
+        self.session.run.require_writable(self.session.it.ranks(), name)
+    }
+
+    fn change_folder(&mut self, path: Option<&[u8]>) -> bool {
+        self.session.run.change_folder(self.session.it.ranks(), path)
     }
 
     fn folders_change(&mut self) {
-        self.session.run.note_folder_change();
+        self.session.run.note_folder_change(self.session.it.ranks());
     }
 
-    fn file_changes(&mut self, path: Option<&[u8]>) {
-        self.session.run.note_file_change(path);
+    fn file_changes(&mut self, name: &[u8], is_whole: bool) {
+        self.session.run.note_file_change(self.session.it.ranks(), name, is_whole);
+    }
+
+    fn disturb_input(&mut self) {
+        let why = self.session.run.doubt_in(self.session.it, "may take some of the standard input");
+        self.libc.spoil_input(self.session.run, self.session.it.ranks(), why);
     }
 }

@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use crate::evaluate::execution::{Address, Datum, Halt, Modelled};
+use crate::evaluate::execution::{Address, Datum, FileFacts, Halt, Modelled};
 
 pub trait Host {
     fn argument_count(&self) -> usize;
@@ -41,14 +41,27 @@ pub trait Host {
 
     /// The value that `--env` gives.
     fn environment(&self, name: &[u8]) -> Option<Vec<u8>>;
-    /// The content of an input file, or `None` if there is no such file. It halts without `--run-dir`, and for a
-    /// file that any rank may write at any time of the run.
+    /// What the variable `stdin` holds.
+    fn standard_input(&mut self) -> Modelled<Address>;
+    /// The content that `--stdin` gives.
+    fn given_input(&mut self) -> Modelled<Arc<[u8]>>;
+    /// The path that a name stands for in the rank's working folder. It means the same after a `chdir`.
+    fn resolve(&mut self, name: &[u8]) -> Modelled<Vec<u8>>;
+    /// The content of the file at a resolved path, or `None` if there is no such file. It halts without `--run-dir`,
+    /// and for a file that any rank may have changed by now.
     fn file(&mut self, path: &[u8]) -> Modelled<Option<Arc<[u8]>>>;
-    /// Halts unless a file of that name can be written in the working folder, at any time of the run.
+    fn file_facts(&mut self, path: &[u8]) -> Modelled<Option<FileFacts>>;
+    /// Halts unless a file of that name can be written in the working folder.
     fn require_writable(&mut self, name: &[u8]) -> Modelled<()>;
+
+    // Unlike a write to memory, these hold even if the model then halts.
+
+    /// Changes the working folder to a resolved path, or to an unknown one. Tells whether that surely succeeds.
+    fn change_folder(&mut self, path: Option<&[u8]>) -> bool;
     /// Notes that the program makes, replaces or protects something other than a plain file.
     fn folders_change(&mut self);
-    /// Notes that the program creates, changes or removes that file, or any file if the path is unknown. Unlike a
-    /// write to memory, this holds even if the model then halts.
-    fn file_changes(&mut self, path: Option<&[u8]>);
+    /// Notes that the program creates, changes or removes a file whose name is this, or only starts with this.
+    fn file_changes(&mut self, name: &[u8], is_whole: bool);
+    /// Notes that standard input may be read other than through `stdin`.
+    fn disturb_input(&mut self);
 }

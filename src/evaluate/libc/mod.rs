@@ -15,6 +15,7 @@ mod host;
 mod math;
 mod memory;
 mod numbers;
+mod paths;
 mod print;
 mod pure;
 mod scan;
@@ -28,13 +29,14 @@ use rustc_hash::FxHashMap;
 pub use math::{pure, rounds_to_integer};
 
 use super::code::effects_of;
-use super::execution::{Execution, Invocation, Modelled};
-
+use super::execution::{Address, Execution, Invocation, Modelled};
+use super::memory::{ObjectKind, Overwrite};
 use super::values::{DoubtId, ObjectId, Reason, Scalar, Value};
 use crate::ir::{FunctionId, Program, Span, Storage, Variable};
 use crate::mpi::{self, LibcEffects, LibcResult, libc_name};
 use crate::traffic::Ranks;
 use ctype::is_character_function;
+use files::{FileRecord, StreamSource};
 use group::GroupHost;
 use host::Host;
 use math::Pure;
@@ -50,8 +52,16 @@ pub const LIBRARY: &str =
     concat!(include_str!("library/general.c"), include_str!("library/getopt.c"), include_str!("library/random.c"));
 
 fn model(name: &str) -> Option<Model> {
-    let families =
-        [ctype::model, files::model, numbers::model, print::model, scan::model, strings::model, system::model];
+    let families = [
+        ctype::model,
+        files::model,
+        numbers::model,
+        paths::model,
+        print::model,
+        scan::model,
+        strings::model,
+        system::model,
+    ];
     families.iter().find_map(|family| family(libc_name(name)))
 }
 
@@ -96,18 +106,21 @@ pub enum Unfinished {
 }
 
 /// The state of the C library.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Libc {
     /// The objects that hold its state, and the states that became unknown before their first use.
     objects: FxHashMap<&'static str, ObjectId>,
     spoilt: FxHashMap<Option<&'static str>, DoubtId>,
     /// Points to all whose address has been written to a file.
     filed: Option<DoubtId>,
+    /// Of the variable `stdin`.
+    input: Address,
 }
 
 impl Libc {
     pub fn new(run: &mut Execution) -> Libc {
-        let mut libc = Libc::default();
+        let (objects, spoilt) = Default::default();
+        let mut libc = Libc { objects, spoilt, filed: None, input: open_standard_input(run) };
         let errno = Reason::new("a library call may leave any number in `errno`, even if it succeeds", None);
         libc.spoilt.insert(Some("errno"), run.space.doubts.because(errno));
         if let Some(span) = environment_edit(run.program) {
@@ -151,6 +164,16 @@ impl Libc {
         for (_, object) in self.objects.iter().filter(|it| is_meant(it.0)) {
             run.space.blur_object(ranks, *object, why);
         }
+        if name.is_none() {
+            self.spoil_input(run, ranks, why);
+        }
+    }
+
+    /// Makes unknown how much of the standard input has been read.
+    fn spoil_input(&mut self, run: &mut Execution, ranks: &Ranks, why: DoubtId) {
+        let stream = run.space.load(ranks, &self.input.scalar().into(), 8);
+        let why = run.space.doubts.number(why);
+        run.space.blur(ranks, &stream, &Value::int(size_of::<FileRecord>() as i64), why, Overwrite::Perhaps);
     }
 
     /// Whether it classifies a character beyond ASCII in a locale that may not be "C".
@@ -162,6 +185,21 @@ impl Libc {
             && !it.argument(0).stored().iter().all(is_ascii)
             && locale.is_none_or(|locale| run.space.load(it.ranks(), &locale, 8) != Value::int(0))
     }
+}
+
+/// Points `stdin` at a stream, and gives the address of that variable.
+fn open_standard_input(run: &mut Execution) -> Address {
+    let is_it = |it: &Variable| it.name.as_deref() == Some("stdin") && matches!(it.storage, Storage::External);
+    let declared = run.program.variables.iter().find(|it| is_it(it.1)).and_then(|it| run.setting.survey.object(it.0));
+    let mut allocate = |bytes: usize| run.space.memory.allocate(ObjectKind::Static, bytes as u64, Scalar::ZERO);
+    let variable = Address(declared.unwrap_or_else(|| allocate(8)).address());
+    let stream = Address(allocate(size_of::<FileRecord>()).address());
+    let lanes = if run.setting.options.stdin.is_some() { run.space.world } else { 1 };
+    let source = |rank| if rank == 0 { StreamSource::Given } else { StreamSource::Launcher };
+    let sources = Value::from_fn(lanes, |rank| Scalar::int(source(rank) as i64));
+    run.space.store(&run.everyone, &access::field!(stream, FileRecord.source).scalar().into(), 8, sources);
+    run.space.store(&run.everyone, &variable.scalar().into(), 8, stream.scalar().into());
+    variable
 }
 
 /// Whether a state of the library outlasts calls that are not followed, as the tables of `isdigit` do.

@@ -20,20 +20,52 @@ pub fn model(name: &str) -> Option<Model> {
     })
 }
 
+/// No integer takes more, with its sign, its prefix and its separators.
+const LONGEST_INTEGER: usize = 40;
+
+/// What a format gives. Its start is known even if one of its integers is not, which tells the names of files apart.
+#[derive(Default)]
+struct Printed {
+    known: Vec<u8>,
+    /// The most bytes that follow, and why they are unknown.
+    rest: Option<(usize, Halt)>,
+}
+
+impl Printed {
+    fn push(&mut self, text: &[u8]) {
+        match &mut self.rest {
+            Some((bytes, _)) => *bytes += text.len(),
+            None => self.known.extend(text),
+        }
+    }
+}
+
 fn print_into(host: &mut dyn Host, is_bounded: bool, listed: bool) -> Modelled<()> {
     let (target, room) = (host.pointer(0)?, if is_bounded { host.size(1)? } else { u64::MAX });
-    let text = format(host, 1 + usize::from(is_bounded), listed)?;
-    if room > 0 {
-        host.write_string(target, &text[..(room - 1).min(text.len() as u64) as usize]);
+    let Printed { known, rest } = format(host, 1 + usize::from(is_bounded), listed)?;
+    match rest {
+        Some((bytes, why)) if room > known.len() as u64 => {
+            host.write_bytes(target, &known);
+            let bytes = (bytes as u64 + 1).min(room - known.len() as u64);
+            host.write_unknown(target.offset(known.len() as i64), bytes, &why);
+            Ok(())
+        }
+        Some((_, why)) => Err(why),
+        None => {
+            if room > 0 {
+                host.write_string(target, &known[..(room - 1).min(known.len() as u64) as usize]);
+            }
+            host.return_integer(known.len() as i64)
+        }
     }
-    host.return_integer(text.len() as i64)
 }
 
 fn print_allocated(host: &mut dyn Host, listed: bool) -> Modelled<()> {
-    let (target, text) = (host.pointer(0)?, format(host, 1, listed)?);
-    let copy = host.allocate_string(&text);
+    let (target, Printed { known, rest }) = (host.pointer(0)?, format(host, 1, listed)?);
+    rest.map_or(Ok(()), |(_, why)| Err(why))?;
+    let copy = host.allocate_string(&known);
     host.write_pointer(target, copy);
-    host.return_integer(text.len() as i64)
+    host.return_integer(known.len() as i64)
 }
 
 pub type FormatText = Peekable<std::vec::IntoIter<u8>>;
@@ -69,23 +101,27 @@ struct Conversion {
     letter: u8,
 }
 
-fn format(host: &mut dyn Host, position: usize, listed: bool) -> Modelled<Vec<u8>> {
+fn format(host: &mut dyn Host, position: usize, listed: bool) -> Modelled<Printed> {
     let mut format = host.string(position)?.into_iter().peekable();
     let mut arguments = Variadic::new(host, position + 1, listed)?;
-    let mut text = Vec::new();
+    let mut text = Printed::default();
     while let Some(byte) = format.next() {
         if byte != b'%' || format.next_if_eq(&b'%').is_some() {
-            text.push(byte);
+            text.push(&[byte]);
             continue;
         }
         let conversion = Conversion::parse(&mut format, &mut || arguments.take(host)?.integer())?;
-        let argument = arguments.take(host)?;
-        if conversion.letter == b'n' {
-            host.write_integer(argument.pointer()?, text.len() as i64, integer_bytes(&conversion.modifier));
-        } else {
-            text.extend(conversion.apply(host, argument)?);
-            within_limit(text.len() as u64)?;
+        match (conversion.letter, arguments.take(host)) {
+            (b'd' | b'i' | b'u', Err(why @ Halt::Unknown(_))) => {
+                let most = conversion.width + conversion.precision.unwrap_or(0) + LONGEST_INTEGER;
+                text.rest.get_or_insert((0, why)).0 += most;
+            }
+            (b'n', target) if text.rest.is_none() => {
+                host.write_integer(target?.pointer()?, text.known.len() as i64, integer_bytes(&conversion.modifier))
+            }
+            (_, argument) => text.push(&conversion.apply(host, argument?)?),
         }
+        within_limit(text.known.len() as u64)?;
     }
     Ok(text)
 }

@@ -18,6 +18,8 @@ pub fn model(name: &str) -> Option<Model> {
         "vsscanf" => |host| scan_string(host, true),
         "fscanf" => |host| scan_file(host, false),
         "vfscanf" => |host| scan_file(host, true),
+        "scanf" => |host| scan_input(host, false),
+        "vscanf" => |host| scan_input(host, true),
         _ => return None,
     })
 }
@@ -64,16 +66,21 @@ impl<'a> Cursor<'a> {
 
 fn scan_string(host: &mut dyn Host, listed: bool) -> Modelled<()> {
     let content = host.string(0)?;
-    scan(host, &mut Cursor { content: &content, position: 0, saw_end: false }, listed)
+    scan(host, &mut Cursor { content: &content, position: 0, saw_end: false }, 1, listed)
 }
 
 fn scan_file(host: &mut dyn Host, listed: bool) -> Modelled<()> {
-    InputFile::at_argument(host, 0)?.read(host, |host, input| scan(host, input, listed))
+    InputFile::at_argument(host, 0)?.read(host, |host, input| scan(host, input, 1, listed))
 }
 
-fn scan(host: &mut dyn Host, input: &mut Cursor, listed: bool) -> Modelled<()> {
-    let mut format = host.string(1)?.into_iter().peekable();
-    let mut targets = Variadic::new(host, 2, listed)?;
+fn scan_input(host: &mut dyn Host, listed: bool) -> Modelled<()> {
+    InputFile::standard(host)?.read(host, |host, input| scan(host, input, 0, listed))
+}
+
+/// `position` is that of the format.
+fn scan(host: &mut dyn Host, input: &mut Cursor, position: usize, listed: bool) -> Modelled<()> {
+    let mut format = host.string(position)?.into_iter().peekable();
+    let mut targets = Variadic::new(host, position + 1, listed)?;
     let (start, mut assigned) = (input.position, 0);
     while let Some(byte) = format.next() {
         if is_space(byte) {

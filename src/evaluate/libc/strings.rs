@@ -19,8 +19,10 @@ pub fn model(name: &str) -> Option<Model> {
         "strncasecmp" => |host| compare(host, Some(2), true, u8::to_ascii_lowercase),
         "memcmp" | "bcmp" => |host| compare(host, Some(2), false, |byte| *byte),
         "strchr" | "index" => find_first,
+        "strchrnul" => find_first_or_end,
         "strrchr" | "rindex" => find_last,
         "memchr" => find_in_memory,
+        "memrchr" => find_last_in_memory,
         "strstr" => |host| find_text(host, |byte| *byte),
         "strcasestr" => |host| find_text(host, u8::to_ascii_lowercase),
         "strspn" => |host| span(host, true).and_then(|length| host.return_integer(length as i64)),
@@ -28,7 +30,8 @@ pub fn model(name: &str) -> Option<Model> {
         "strpbrk" => find_any,
         "strcpy" => |host| copy(host, false),
         "stpcpy" => |host| copy(host, true),
-        "strncpy" => copy_padded,
+        "strncpy" => |host| copy_padded(host, false),
+        "stpncpy" => |host| copy_padded(host, true),
         "strcat" => |host| append(host, None),
         "strncat" => |host| append(host, Some(2)),
         "strdup" => |host| duplicate(host, None),
@@ -107,6 +110,22 @@ fn find_first(host: &mut dyn Host) -> Modelled<()> {
     return_match(host, found.filter(|&(_, byte)| byte == wanted).map(|(index, _)| index))
 }
 
+fn find_first_or_end(host: &mut dyn Host) -> Modelled<()> {
+    let wanted = host.integer(1)? as u8;
+    let found = search(host, u64::MAX, |byte| byte == wanted || byte == 0)?;
+    return_match(host, found.map(|(index, _)| index))
+}
+
+fn find_last_in_memory(host: &mut dyn Host) -> Modelled<()> {
+    let (start, wanted) = (host.pointer(0)?, host.integer(1)? as u8);
+    for index in (0..host.size(2)?).rev() {
+        if host.byte(start, index)? == wanted {
+            return return_match(host, Some(index));
+        }
+    }
+    return_match(host, None)
+}
+
 fn find_last(host: &mut dyn Host) -> Modelled<()> {
     let (mut text, wanted) = (host.string(0)?, host.integer(1)? as u8);
     text.push(0);
@@ -144,11 +163,12 @@ fn copy(host: &mut dyn Host, returns_end: bool) -> Modelled<()> {
     host.return_pointer(if returns_end { target.offset(text.len() as i64) } else { target })
 }
 
-fn copy_padded(host: &mut dyn Host) -> Modelled<()> {
+fn copy_padded(host: &mut dyn Host, returns_end: bool) -> Modelled<()> {
     let (target, mut text) = (host.pointer(0)?, bounded_string(host, 1, Some(2))?);
+    let end = target.offset(text.len() as i64);
     text.resize(within_limit(host.size(2)?)?, 0);
     host.write_bytes(target, &text);
-    host.return_pointer(target)
+    host.return_pointer(if returns_end { end } else { target })
 }
 
 fn append(host: &mut dyn Host, limit: Option<usize>) -> Modelled<()> {

@@ -55,7 +55,10 @@ pub fn model(name: &str) -> Option<Model> {
         "gethostname" | "gethostid" | "uname" | "sysconf" | "sched_getcpu" | "get_nprocs" | "omp_get_num_procs" => {
             |_| Err(Halt::unmodelled("depends on the machine"))
         }
-        "scanf" | "vscanf" | "getchar" => |_| Err(Halt::unmodelled("reads standard input")),
+        "gets" | "__gets_chk" | "getwchar" | "wscanf" | "vwscanf" | "getpass" | "fdopen" => |host| {
+            host.disturb_input();
+            Err(Halt::unmodelled("is not modelled"))
+        },
         "mpiweave_replaced_generator" => |_| Err(Halt::unmodelled("follows `initstate` or `setstate`")),
         _ => return None,
     })

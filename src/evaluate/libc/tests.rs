@@ -13,7 +13,7 @@ use proptest::test_runner::RngSeed;
 use super::host::Host;
 use super::*;
 use crate::evaluate::execution::Datum::{self, Float, Int, Pointer};
-use crate::evaluate::execution::{Address, Halt};
+use crate::evaluate::execution::{Address, FileFacts, Halt};
 
 #[derive(Default)]
 struct NativeHost {
@@ -80,14 +80,30 @@ impl Host for NativeHost {
     fn file(&mut self, path: &[u8]) -> Modelled<Option<Arc<[u8]>>> {
         Ok(self.input.clone().filter(|_| path == b"input.txt"))
     }
+    fn file_facts(&mut self, path: &[u8]) -> Modelled<Option<FileFacts>> {
+        Ok(self.file(path)?.map(|it| FileFacts { mode: libc::S_IFREG, bytes: Some(it.len() as u64) }))
+    }
+    fn standard_input(&mut self) -> Modelled<Address> {
+        Ok(Address::NULL)
+    }
+    fn given_input(&mut self) -> Modelled<Arc<[u8]>> {
+        Err(Halt::unmodelled("reads standard input"))
+    }
+    fn disturb_input(&mut self) {}
+    fn resolve(&mut self, name: &[u8]) -> Modelled<Vec<u8>> {
+        Ok(name.to_vec())
+    }
+    fn change_folder(&mut self, _path: Option<&[u8]>) -> bool {
+        false
+    }
     fn require_writable(&mut self, _name: &[u8]) -> Modelled<()> {
         if self.changes_folders { Err(Halt::unmodelled("may find a folder")) } else { Ok(()) }
     }
     fn folders_change(&mut self) {
         self.changes_folders = true;
     }
-    fn file_changes(&mut self, path: Option<&[u8]>) {
-        self.changed_files.push(path.map(<[u8]>::to_vec));
+    fn file_changes(&mut self, name: &[u8], is_whole: bool) {
+        self.changed_files.push(is_whole.then(|| name.to_vec()));
     }
 }
 
@@ -177,10 +193,10 @@ proptest! {
             prop_assert_eq!(host.call(name, &arguments), real(name, &arguments), "{}", name);
         }
         let arguments = [first, Int(right.bytes().next().unwrap_or(0).into()), Int(limit)];
-        for name in ["strchr", "strrchr", "memchr", "strnlen"] {
+        for name in ["strchr", "strchrnul", "strrchr", "memchr", "memrchr", "strnlen"] {
             prop_assert_eq!(host.call(name, &arguments), real(name, &arguments), "{}", name);
         }
-        for name in ["strcpy", "stpcpy", "strncpy", "strcat", "strncat"] {
+        for name in ["strcpy", "stpcpy", "strncpy", "stpncpy", "strcat", "strncat"] {
             let (ours, theirs) = (host.text(&left), host.text(&left));
             let end = host.call(name, &[ours, second, Int(limit)]) - word(ours);
             prop_assert_eq!(end, real(name, &[theirs, second, Int(limit)]) - word(theirs));

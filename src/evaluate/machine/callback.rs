@@ -12,6 +12,9 @@ use crate::mpi::Control;
 
 /// `SIGABRT`.
 const ABORT: i64 = 6;
+/// The signals that nothing causes but a call which sends them: `SIGHUP`, `SIGINT`, `SIGQUIT`, `SIGUSR1`, `SIGUSR2`,
+/// `SIGALRM`, `SIGTERM`, `SIGCONT`, `SIGTSTP`, `SIGXCPU`, `SIGVTALRM`, `SIGPROF`, `SIGWINCH` and `SIGPWR`.
+const SENT_SIGNALS: [i64; 14] = [1, 2, 3, 10, 12, 14, 15, 18, 20, 24, 26, 27, 28, 30];
 
 pub fn signal_builtin(control: Control) -> Option<Builtin> {
     Some(match control {
@@ -22,7 +25,10 @@ pub fn signal_builtin(control: Control) -> Option<Builtin> {
             if may_catch_abort && handlers.iter().any(|&handler| machine.footprint(handler).is_opaque) {
                 return machine.stop_at(it, "may install a handler that goes on after `abort`");
             }
-            machine.run.install_signal_handler(why);
+            let must_be_sent = |signal: &Scalar| signal.number().is_ok_and(|it| SENT_SIGNALS.contains(&it));
+            if machine.run.setting.survey.sends_signals || !it.argument(0).stored().iter().all(must_be_sent) {
+                machine.run.install_signal_handler(why);
+            }
             machine.spoil_last_argument(it, why);
         },
         Control::Delivers => |machine, it| {

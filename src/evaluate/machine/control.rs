@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::callback::signal_builtin;
-use crate::evaluate::code::{CodeOp, REHEARSED_CALL, REHEARSED_PEER};
+use crate::evaluate::code::{CodeOp, REHEARSED_CALL, REHEARSED_PEER, synchronises_threads};
 use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::libc::unchecked_name;
 use crate::evaluate::values::{Scalar, Shape, Subgroup, Value};
@@ -33,6 +33,11 @@ pub fn lookup(name: &str) -> Option<Builtin> {
         "fesetround" => |machine, it| match it.argument(0) == Value::int(TO_NEAREST) {
             true => machine.run.set_result(it, Value::int(0), Some(Shape::INT)),
             false => machine.stop_at(it, "changes how numbers are rounded, which is not modelled"),
+        },
+        "pthread_create" => |machine, it| machine.start_thread(it),
+        _ if synchronises_threads(name) => |machine, it| {
+            machine.meet_threads(&it.group);
+            machine.call_foreign(it);
         },
         REHEARSED_PEER => |machine, it| machine.mpi.rehearse_peer(&mut machine.run, &mut machine.scheduler, it),
         REHEARSED_CALL => |machine, it| {

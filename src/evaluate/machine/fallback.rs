@@ -6,7 +6,6 @@ use rustc_hash::FxHashSet;
 
 use super::Machine;
 use crate::evaluate::code::{CallFootprint, CodeOp, Pc, REHEARSED_CALL};
-use crate::evaluate::compile::successors;
 use crate::evaluate::execution::{CallPath, Execution, Gap, Group, Invocation};
 use crate::evaluate::libc::LOCALE;
 
@@ -27,8 +26,24 @@ impl Machine<'_> {
         self.caches.footprints.entry(functions).or_insert_with_key(make).clone()
     }
 
-    /// Applies the footprint of a call. Gives the doubt of its result.
+    /// Stands in for a call that is not run. Gives the doubt of its result.
     pub fn skip_call(&mut self, group: &Group, function: FunctionId, arguments: &[Value], why: DoubtId) -> DoubtId {
+        let footprint = self.footprint(function);
+        let may_meet = footprint.synchronises || footprint.calls_through_pointers || footprint.is_opaque;
+        let result = self.apply_footprint(group, function, arguments, why);
+        if may_meet {
+            self.meet_threads(group);
+        }
+        result
+    }
+
+    pub fn apply_footprint(
+        &mut self,
+        group: &Group,
+        function: FunctionId,
+        arguments: &[Value],
+        why: DoubtId,
+    ) -> DoubtId {
         let (mut footprint, mut functions, ranks) = (self.footprint(function), vec![function], &group.ranks);
         let reached = loop {
             if !footprint.writes_through_pointers && !footprint.calls_through_pointers && !footprint.gives_pointers {
@@ -92,7 +107,7 @@ impl Machine<'_> {
             self.libc.spoil(&mut self.run, ranks, None, why);
         }
         if footprint.changes_files {
-            self.run.note_file_change(None);
+            self.run.note_any_file_change(ranks);
         }
         if !footprint.sites.is_empty() || footprint.is_opaque {
             let own = self.own_site(group).filter(|_| footprint.is_opaque);
@@ -138,7 +153,7 @@ impl Machine<'_> {
                 if !seen.insert(pc) {
                     continue;
                 }
-                pending.extend(successors(op, pc));
+                pending.extend(op.successors(pc));
                 if let (CodeOp::Call(call), Some(function)) = (op, frame.function) {
                     callees.extend(call.direct);
                     let talking = self.run.setting.survey.talking_callees(self.run.program, call.direct);
@@ -157,7 +172,7 @@ impl Machine<'_> {
         let own = self.own_site(group).filter(|_| footprint.is_opaque);
         self.record_anything(&group.ranks, &sites, own, why);
         if footprint.changes_files {
-            self.run.note_file_change(None);
+            self.run.note_any_file_change(&group.ranks);
         }
         if self.run.is_speculating() {
             self.run.doubt_rest(why);

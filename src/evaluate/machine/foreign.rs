@@ -23,7 +23,7 @@ impl Machine<'_> {
         let mut may_send = self.run.setting.survey.senders.contains(&it.function);
         if is_unlisted {
             let nameable = if is_left_out {
-                self.run.note_file_change(None);
+                self.run.note_any_file_change(it.ranks());
                 &self.run.setting.survey.nameable[..]
             } else {
                 self.change_named_files(it);
@@ -36,6 +36,7 @@ impl Machine<'_> {
         let nameable = if is_left_out {
             // It may use what an earlier call was given.
             roots.push(Value::unknown(self.run.space.doubts.pointing(why, vec![(Target::Outside, Offsets::ANYWHERE)])));
+            self.meet_threads(&it.group);
             self.spoil_nameable(it.ranks(), it.function, why)
         } else {
             self.run.log.assume(format!("`{name}`, which has no source, touches only what its arguments reach"));
@@ -43,6 +44,11 @@ impl Machine<'_> {
         };
         let reached = self.run.space.spoil_reachable(it.ranks(), &roots, why);
         for function in self.run.space.functions_at(Scalar::unknown(reached)) {
+            // A library takes `longjmp` to report its errors with, as libpng does.
+            if !is_left_out && effects_of(program, function).is_some_and(|it| it.jumps) {
+                self.run.log.assume("a library that is given `longjmp` meets no error".into());
+                continue;
+            }
             self.skip_call(&it.group, function, &[Value::unknown(reached)], why);
         }
         if may_send && !self.mpi.have_finalised(it.ranks()) {
@@ -66,7 +72,7 @@ impl Machine<'_> {
             if matches!(types[ty], Type::Pointer(element) if matches!(types[element], Type::Int { bytes: 1, .. })) {
                 for (lane, &rank) in it.ranks().iter().enumerate().filter(|it| pointers.at(it.0) != Scalar::ZERO) {
                     let (path, is_whole) = self.run.space.known_text(rank, pointers.at(lane));
-                    self.run.note_file_change(is_whole.then_some(&path));
+                    self.run.note_file_change(&Ranks::one(rank), &path, is_whole);
                 }
             }
         }

@@ -27,7 +27,7 @@ impl Routine {
         }
         if mpi::is_unlisted(name) {
             return Routine::Builtin(|machine, it| {
-                machine.stop_at(it, "is not a call of MPI 4.0, and may do anything")
+                machine.stop_at(it, "is not a call of MPI 5.0, and may do anything")
             });
         }
         lookup(name).map_or_else(|| Routine::Libc(LibcRoutine::of(program, function)), Routine::Builtin)

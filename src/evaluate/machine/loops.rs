@@ -2,11 +2,15 @@
 //!
 //! A loop that does not communicate gets a small allowance. When that is spent, the rest is summarised: what it writes
 //! becomes unknown, and remembers the loop. If traffic then depends on such a value, the next pass runs the loop.
+//! A loop that has cost much and has been summarised before is skipped at once, by its sketch.
+
+use std::rc::Rc;
 
 use super::{Machine, Stepped};
-use crate::evaluate::code::{Code, CodeLoop};
+use crate::evaluate::code::{Code, CodeLoop, LoopSketch};
 use crate::evaluate::execution::{Group, LoopRun};
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut};
+use crate::traffic::NOMINAL_SILENT_TURNS;
 
 /// The effort that one run of a silent loop may take.
 const ALLOWANCE: u64 = 20_000;
@@ -16,12 +20,45 @@ const SMALL_ALLOWANCE: u64 = 500;
 /// A loop that fills floating-point arrays is skipped at once if it has more turns than this.
 const SHORT_COMPUTATION: u64 = 27;
 
+/// Once all its runs have taken this much, a loop's sketch stands in for its summary.
+const SKETCHED_EFFORT: u64 = 30_000;
+
 /// All runs of a loop in this pass.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct LoopRecord {
     effort: u64,
     pub turn_work: Option<u64>,
     pub failed_attempts: u32,
+    /// The operations in one turn, as summaries have estimated them, by the [`magnitude`] of the turns that were left.
+    estimates: Vec<(u32, u64)>,
+    /// A bit for the magnitude of each run that has outlasted its allowance.
+    outlasting: u64,
+}
+
+/// Runs of about the same length cost about the same.
+fn magnitude(turns: Option<u64>) -> u32 {
+    turns.map_or(0, |turns| 1 + turns.max(1).ilog2().min(62))
+}
+
+impl LoopRecord {
+    pub fn note_summary(&mut self, turns: Option<u64>, turn_operations: u64) {
+        self.estimates.retain(|it| it.0 != magnitude(turns));
+        self.estimates.push((magnitude(turns), turn_operations));
+    }
+
+    /// Of that many turns, going by the summary that was nearest in length.
+    fn estimate(&self, turns: Option<u64>) -> Option<u64> {
+        let distance = |it: &&(u32, u64)| it.0.abs_diff(magnitude(turns));
+        let nearest =
+            self.estimates.iter().min_by_key(distance).filter(|it| distance(it) == 0 || self.effort > TOTAL_ALLOWANCE);
+        nearest.map(|it| it.1.saturating_mul(turns.unwrap_or(NOMINAL_SILENT_TURNS)))
+    }
+}
+
+/// Whether it is plain at the start that running the loop would be wasted.
+fn is_hopeless(it: &CodeLoop, turns: u64, allowance: u64) -> bool {
+    let least_effort = turns.saturating_mul(2 * it.range.len() as u64);
+    it.has_one_exit && (least_effort > allowance || it.computes && turns > SHORT_COMPUTATION)
 }
 
 impl Machine<'_> {
@@ -38,7 +75,6 @@ impl Machine<'_> {
             return Stepped::Parts(Vec::new());
         }
         let meter = self.run.space.meter;
-        let generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
         let run = &mut self.run.frames[group.frame].loops[index];
         let record = self.loop_records.entry(it.region).or_default();
         record.effort += meter.effort.saturating_sub(std::mem::replace(&mut run.effort, meter.effort));
@@ -47,10 +83,6 @@ impl Machine<'_> {
             record.turn_work = Some(turn_work);
         }
         run.turns += 1;
-
-        let allowance =
-            generosity * if record.effort > generosity * TOTAL_ALLOWANCE { SMALL_ALLOWANCE } else { ALLOWANCE };
-        let (is_spent, is_first) = (meter.effort.saturating_sub(run.entered) > allowance, run.turns == 1);
         if let Some(flow) = self.widen(group, it) {
             return flow;
         }
@@ -65,20 +97,87 @@ impl Machine<'_> {
                 return if group.ranks.is_empty() { Stepped::Parts(Vec::new()) } else { Stepped::Onward };
             }
         } else if self.run.is_summarising()
-            || (is_spent || is_first && self.is_hopeless(group, it, allowance))
-                && !self.run.is_needed(Shortcut::Loop(it.region))
+            || !self.run.is_needed(Shortcut::Loop(it.region))
+                && self.is_spent(group, code, index)
+                && !self.is_in_needed_nest(code, it)
         {
-            return Stepped::Summary { index, why: self.skip_doubt(it) };
+            return self.skip_loop(group, code, index);
         }
         group.pc += 1;
         Stepped::Onward
     }
 
-    /// Whether it is plain at the start that running the loop would be wasted.
-    fn is_hopeless(&mut self, group: &Group, it: &CodeLoop, allowance: u64) -> bool {
-        let Some(turns) = self.remaining_turns(group, it) else { return false };
-        let least_effort = turns.saturating_mul(2 * it.range.len() as u64);
-        it.has_one_exit && (least_effort > allowance || it.computes && turns > SHORT_COMPUTATION)
+    /// A loop can be run only if those around it are, and is seldom of use without those inside it.
+    fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
+        let is_related = |other: &CodeLoop| {
+            it.range.contains(&other.range.start) || !it.computes && other.range.contains(&it.range.start)
+        };
+        code.loops
+            .iter()
+            .any(|other| !other.talks && is_related(other) && self.run.is_asked_for(Shortcut::Loop(other.region)))
+    }
+
+    /// Whether a silent loop has had its allowance, or is sure to need more.
+    fn is_spent(&mut self, group: &Group, code: &Code, index: usize) -> bool {
+        let (it, run) = (&code.loops[index], &self.run.frames[group.frame].loops[index]);
+        let (spent, done) = (self.run.space.meter.effort.saturating_sub(run.entered), run.turns - 1);
+        let LoopRecord { effort, outlasting, .. } = self.loop_records[it.region];
+        let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
+        if effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
+            generosity = 1;
+        }
+        let is_hot = effort > generosity * TOTAL_ALLOWANCE;
+        let allowance = generosity * if is_hot { SMALL_ALLOWANCE } else { ALLOWANCE };
+        if spent <= allowance && done > 0 {
+            return false;
+        }
+        let turns = self.remaining_turns(group, it).map(|turns| turns.saturating_add(done));
+        let is_known_to_outlast =
+            effort > SKETCHED_EFFORT && turns != Some(0) && outlasting >> magnitude(turns) & 1 == 1;
+        let is_long = is_hot && turns.is_some_and(|turns| turns > SHORT_COMPUTATION);
+        let is_spent = spent > allowance
+            || turns.is_some_and(|turns| is_hopeless(it, turns, allowance))
+            || (is_known_to_outlast && turns.is_some() || is_long) && self.sketch(code, index).is_some();
+        self.loop_records[it.region].outlasting |= u64::from(is_spent) << magnitude(turns);
+        is_spent
+    }
+
+    fn skip_loop(&mut self, group: &mut Group, code: &Code, index: usize) -> Stepped {
+        let it = &code.loops[index];
+        let (why, turns) = (self.skip_doubt(it), self.remaining_turns(group, it));
+        if self.is_numerical(code, index) {
+            self.run.lessons.note_numerical(it.region);
+        }
+        let record = &self.loop_records[it.region];
+        if let Some(operations) = record.estimate(turns).filter(|_| record.effort > SKETCHED_EFFORT)
+            && turns != Some(0)
+            && !self.mpi.is_serving()
+            && !self.must_stop_in(group.frame, it)
+            && let Some(sketch) = self.sketch(code, index)
+            && self.run.apply_sketch(group, &sketch, why)
+        {
+            if sketch.calls_libraries {
+                self.libc.spoil(&mut self.run, &group.ranks, Some("errno"), why);
+            }
+            (group.pc, group.operations) = (sketch.exit, group.operations.saturating_add(operations));
+            return Stepped::Onward;
+        }
+        Stepped::Summary { index, why }
+    }
+
+    fn sketch(&mut self, code: &Code, index: usize) -> Option<Rc<LoopSketch>> {
+        let key = (std::ptr::from_ref(code), index);
+        if !self.caches.sketches.contains_key(&key) {
+            let (program, survey) = (self.run.program, &self.run.setting.survey);
+            let mut code_of = |function, threading| self.code(function, threading);
+            let sketch = LoopSketch::of(program, survey, &mut code_of, code, &code.loops[index]);
+            self.caches.sketches.insert(key, sketch.map(Rc::new));
+        }
+        self.caches.sketches[&key].clone()
+    }
+
+    fn is_numerical(&mut self, code: &Code, index: usize) -> bool {
+        self.sketch(code, index).map_or(code.loops[index].computes, |it| it.is_numerical)
     }
 
     /// The most turns that the loop's counter leaves any rank.

@@ -12,6 +12,7 @@ mod library;
 mod loops;
 mod repeat;
 mod speculate;
+mod threads;
 
 use std::rc::Rc;
 
@@ -20,8 +21,7 @@ use rustc_hash::FxHashMap;
 
 pub use library::is_provided;
 
-use super::code::{CallFootprint, Code, CodeLoop, CodeOp, Concurrency, Fate, Formula, Pc};
-use super::compile::successors;
+use super::code::{CallFootprint, Code, CodeLoop, CodeOp, Concurrency, Fate, Formula, LoopSketch, Pc};
 use super::execution::{Execution, Group, PassSetting};
 use super::libc::Libc;
 use super::mpi::MpiState;
@@ -32,6 +32,7 @@ use crate::ir::{BinaryOp, FunctionId, RegionId, Span};
 use library::Routine;
 use loops::LoopRecord;
 use speculate::Exploration;
+use threads::StartedThreads;
 
 /// What is worked out at first use, and kept for later passes.
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub struct Caches {
     codes: [ArenaMap<FunctionId, Rc<Code>>; 3],
     routines: ArenaMap<FunctionId, Routine>,
     footprints: FxHashMap<Vec<FunctionId>, Rc<CallFootprint>>,
+    /// By the loop's code, which `codes` keeps alive, and its index there.
+    sketches: FxHashMap<(*const Code, usize), Option<Rc<LoopSketch>>>,
 }
 
 struct Machine<'a> {
@@ -47,6 +50,7 @@ struct Machine<'a> {
     scheduler: Scheduler,
     mpi: MpiState,
     libc: Libc,
+    threads: StartedThreads,
     caches: Caches,
     /// One for each of the execution's scopes.
     explorations: Vec<Exploration>,
@@ -55,9 +59,10 @@ struct Machine<'a> {
 
 /// Runs the program from its start to its end.
 pub fn run_pass<'a>(mut run: Execution<'a>, caches: &mut Caches, main: FunctionId) -> Execution<'a> {
-    let (mpi, libc) = (MpiState::new(&mut run), Libc::new(&mut run));
+    let (mpi, libc, threads) = (MpiState::new(&mut run), Libc::new(&mut run), StartedThreads::new(&mut run));
     let (scheduler, explorations, loop_records) = Default::default();
-    let mut machine = Machine { run, scheduler, mpi, libc, caches: std::mem::take(caches), explorations, loop_records };
+    let mut machine =
+        Machine { run, scheduler, mpi, libc, threads, caches: std::mem::take(caches), explorations, loop_records };
     machine.run_program(main);
     *caches = machine.caches;
     machine.run
@@ -186,7 +191,7 @@ impl Machine<'_> {
             }
         }
         let Some(why) = why else { return Stepped::Parts(sure) };
-        let mut positions = successors(&code.ops[group.pc as usize], group.pc);
+        let mut positions = code.ops[group.pc as usize].successors(group.pc);
         positions.sort_unstable();
         positions.dedup();
         // The run completes, so it takes no path that can only abort.

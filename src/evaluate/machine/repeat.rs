@@ -8,6 +8,7 @@
 use std::rc::Rc;
 
 use super::Machine;
+use super::loops::LoopRecord;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::{Code, CodeLoop};
 use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, Snapshot};
@@ -159,14 +160,14 @@ impl Machine<'_> {
         {
             return false;
         }
-        let record = self.loop_records[it.region];
+        let LoopRecord { turn_work, failed_attempts, .. } = self.loop_records[it.region];
         let remaining = self.remaining_turns(group, it).unwrap_or(if turns > UNCOUNTED_TURNS { u64::MAX } else { 0 });
         let objects = self.run.space.memory.len() as u64;
-        let is_worthwhile = match record.turn_work {
+        let is_worthwhile = match turn_work {
             Some(work) => remaining >= FEWEST_TURNS && remaining.saturating_mul(work) >= WORTHWHILE + 100 * objects,
             None => remaining > FEWEST_TURNS && objects < 2000 + 20 * group.ranks.len() as u64,
         };
-        if !is_worthwhile || record.failed_attempts >= 8 && turns < 1 << (record.failed_attempts / 2).min(40) {
+        if !is_worthwhile || failed_attempts >= 8 && turns < 1 << (failed_attempts / 2).min(40) {
             return false;
         }
         let Some(observation) = observation.filter(|observation| observation.ranks == group.ranks) else {
@@ -178,9 +179,9 @@ impl Machine<'_> {
         };
         let succeeded =
             observation.mail == self.mpi.mail_under_way() && self.attempt(group, it, &observation, remaining);
-        self.loop_records[it.region].failed_attempts = if succeeded { 0 } else { record.failed_attempts + 1 };
+        self.loop_records[it.region].failed_attempts = if succeeded { 0 } else { failed_attempts + 1 };
         let run = &mut self.run.frames[group.frame].loops[index];
-        run.next_attempt = if succeeded { 0 } else { turns + (1 << record.failed_attempts.min(40)).min(turns) - 1 };
+        run.next_attempt = if succeeded { 0 } else { turns + (1 << failed_attempts.min(40)).min(turns) - 1 };
         succeeded
     }
 
@@ -198,11 +199,12 @@ impl Machine<'_> {
                 self.rewriter(group, it).rewrite(&real, &observation.snapshot, rule)
             });
             self.restore(frame, guessed.clone());
-            let outer_steps = self.run.log.open_list();
+            let (outer_steps, narrowed_loads) = (self.run.log.open_list(), self.run.space.narrowed_loads);
             let (outcome, operations) = self.rehearse(group, it, period);
             let is_as_certain = self.run.log.unknowns() - logged <= unknowns * period as usize;
             let is_closed = self.mpi.is_as(&mpi)
                 && self.scheduler.parked().count() == parked.count()
+                && self.run.space.narrowed_loads == narrowed_loads
                 && self.run.uncertainty().is_none();
             let verdict = match outcome {
                 Some(outcome) if !is_as_certain && period == 1 && outcome.period > 1 => {
@@ -307,6 +309,12 @@ impl Machine<'_> {
         };
         let end = self.rewriter(group, it).rewrite(&after, real, last);
         self.restore(group.frame, end);
+        // An object that the trial has left behind stands for one from each repetition.
+        let memory = &self.run.space.memory;
+        let is_left = |&id: &_| memory[id].born > real.memory.clock() && matches!(memory[id].kind, ObjectKind::Heap(_));
+        for id in memory.ids().filter(is_left).collect::<Vec<_>>() {
+            self.run.space.blur_object(&group.ranks, id, why);
+        }
         if repeats < u64::MAX {
             return self.run.log.wrap(0, Times::Exactly(repeats));
         }

@@ -8,9 +8,9 @@
 use std::ops::Range;
 
 use super::{Machine, Stepped};
-use crate::evaluate::code::{Code, CodeLoop, CodeOp, Pc};
+use crate::evaluate::code::{Code, CodeLoop, CodeOp, Formula, Pc};
 use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
-use crate::evaluate::memory::{Changes, ObjectKind, WordTree};
+use crate::evaluate::memory::{Births, Changes, ObjectKind, WordTree};
 use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
 use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
 
@@ -19,6 +19,8 @@ const UNROLLED_IF_TALKING: u64 = 64;
 const UNROLLED_IF_SILENT: u64 = 16;
 /// A join that has not come to rest after this many rounds is given up.
 const MOST_ROUNDS: u32 = 40;
+/// For this many rounds, the values that a peer may have at a loop's header may become more.
+const CHOOSING_ROUNDS: u32 = 2;
 
 /// What is kept of the paths of one scope.
 pub struct Exploration {
@@ -51,8 +53,12 @@ struct Widening {
     seen: Option<Path>,
     /// The memory's clock when `seen` was taken, and where the objects born since its first taking may lead.
     clock: u64,
+    /// The clock one round before that.
+    earlier_clock: u64,
     offspring: Option<DoubtId>,
     first_step: usize,
+    /// Whether the last round added nothing.
+    is_at_rest: bool,
     /// The estimate of operations before the loop, and the turns that remained.
     operations: u64,
     turns: Option<u64>,
@@ -64,6 +70,18 @@ struct Path {
     group: Group,
     slots: Vec<Word>,
     changes: Changes,
+    births: Births,
+}
+
+/// What a joined word is.
+#[derive(Clone, Copy, PartialEq)]
+enum JoinedWord {
+    Memory,
+    Slot,
+    /// A slot that keeps the values that it may have.
+    Peer {
+        may_grow: bool,
+    },
 }
 
 /// Joins the words of two paths.
@@ -81,7 +99,7 @@ struct Joiner<'a> {
 }
 
 impl Joiner<'_> {
-    fn join(&mut self, ours: &Word, theirs: &Word, is_slot: bool) -> Option<Word> {
+    fn join(&mut self, ours: &Word, theirs: &Word, word: JoinedWord) -> Option<Word> {
         let mut joined = None;
         if ours.is_identical(theirs) {
             return None;
@@ -97,12 +115,15 @@ impl Joiner<'_> {
                     && their.tag().unknown_bytes() == 0xFF
                     && !our.is_address()
                     && their.doubt().is_some_and(|doubt| self.doubts.covers(doubt, our.doubt().unwrap_or(doubt)))
-                    && !is_slot
+                    && word == JoinedWord::Memory
                 {
                     return their;
                 }
-                let wider =
-                    if is_slot { self.doubts.join_whole(their, our, why) } else { self.doubts.join(their, our, why) };
+                let wider = match word {
+                    JoinedWord::Memory => self.doubts.join(their, our, why),
+                    JoinedWord::Slot => self.doubts.join_whole(their, our, why),
+                    JoinedWord::Peer { may_grow } => self.doubts.join_choices(their, our, why, may_grow),
+                };
                 self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
                 wider
             });
@@ -209,7 +230,7 @@ impl Machine<'_> {
         let (slots, changes) = (self.run.frames[group.frame].slots.clone(), self.run.space.memory.changes());
         self.run.space.meter.spend(10 + slots.len() as u64 / 4 + 2 * changes.len() as u64);
         self.run.note_path_set_aside();
-        Path { group, slots, changes }
+        Path { group, slots, changes, births: self.run.space.memory.births().clone() }
     }
 
     fn set_aside_all_but_first(&mut self, mut groups: Vec<Group>, waiting: &mut Vec<Path>) -> Option<Group> {
@@ -223,6 +244,7 @@ impl Machine<'_> {
         self.run.space.memory.undo();
         self.run.space.meter.spend(10 + 4 * path.changes.len() as u64);
         path.changes.into_iter().for_each(|(id, content)| self.run.space.memory.replace(id, content));
+        self.run.space.memory.add_births(&path.births);
         self.run.frames[path.group.frame].slots = path.slots;
         path.group
     }
@@ -301,9 +323,18 @@ impl Machine<'_> {
         self.scope().ragged_forks += u32::from(is_ragged);
     }
 
-    /// Joins another path into the running one. With `live`, other slots do not count. Tells whether the result
-    /// allows anything that the other path did not.
-    fn merge(&mut self, group: &mut Group, other: &Path, live: Option<&[u32]>) -> bool {
+    /// Joins another path into the running one. At the header of a loop, only its live slots count. Tells whether the
+    /// result allows anything that the other path did not.
+    fn merge(&mut self, group: &mut Group, other: &Path, header: Option<&CodeLoop>) -> bool {
+        let (live, code) = (header.map(|it| &it.live), self.run.frames[group.frame].code.clone());
+        let may_grow = header.is_none() || self.widening().rounds <= CHOOSING_ROUNDS;
+        let young_after = header.map_or(u64::MAX, |_| self.widening().earlier_clock);
+        let counter = header.and_then(|it| it.counter.as_ref()).map(|it| &it.variable);
+        let kind_of = |slot: u32| match counter {
+            Some(&Formula::Slot(counter)) if counter == slot => JoinedWord::Slot,
+            _ if code.peer_slots.contains(&slot) => JoinedWord::Peer { may_grow },
+            _ => JoinedWord::Slot,
+        };
         let (ours, theirs) = (&group.ranks, &other.group.ranks);
         let (both, theirs_alone) = if ours == theirs {
             (Some(ours.clone()), None)
@@ -330,20 +361,33 @@ impl Machine<'_> {
         };
         for (slot, (ours, theirs)) in self.run.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {
             if live.is_none_or(|live| live.binary_search(&(slot as u32)).is_ok())
-                && let Some(joined) = joiner.join(ours, theirs, true)
+                && !ours.is_identical(theirs)
+                && let Some(joined) = joiner.join(ours, theirs, kind_of(slot as u32))
             {
                 *ours = joined;
             }
         }
         let born_after =
             live.map_or(u64::MAX, |_| self.explorations.last().map_or(0, |scope| scope.clock_of(group.pc)));
+        let births = memory.births();
         let unchanged = memory.earlier().iter().filter(|(id, _)| !other.changes.contains_key(*id));
         let joined: Vec<(_, WordTree)> = (other.changes.iter().chain(unchanged))
             .filter(|(id, _)| memory[**id].born <= born_after && memory[**id].kind != ObjectKind::Released)
-            .filter_map(|(&id, theirs)| {
-                Some((id, memory[id].content.combined(theirs, |a, b| joiner.join(a, b, false))?))
+            .filter_map(|(&id, theirs)| match (births.contains(&id), other.births.contains(&id)) {
+                (true, false) => None,
+                (false, true) => Some((id, theirs.clone())),
+                (is_born, _) => {
+                    let was_wider = joiner.is_wider;
+                    let joined = memory[id].content.combined(theirs, |a, b| joiner.join(a, b, JoinedWord::Memory));
+                    // Each round writes to the objects of the one before. That is news only if older ones change too.
+                    if is_born && memory[id].born > young_after {
+                        joiner.is_wider = was_wider;
+                    }
+                    Some((id, joined?))
+                }
             })
             .collect();
+        memory.add_births(&other.births);
         let (is_wider, lanes) = (joiner.is_wider, joiner.lanes + 8 * other.changes.len());
         joined.into_iter().for_each(|(id, content)| memory.replace(id, content));
         self.run.space.meter.spend_on_lanes(lanes);
@@ -358,6 +402,13 @@ impl Machine<'_> {
         let scope = self.scope();
         scope.widenings.retain(|widening| widening.header != it.range.start);
         scope.widenings.push(Widening { header: it.range.start, is_forced: true, ..Widening::default() });
+    }
+
+    /// Whether the paths of the innermost scope are to meet inside the loop.
+    pub fn must_stop_in(&self, frame: ActivationId, it: &CodeLoop) -> bool {
+        self.explorations
+            .last()
+            .is_some_and(|scope| scope.frame == frame && scope.stop.is_some_and(|pc| it.range.contains(&pc)))
     }
 
     /// A loop starts anew.
@@ -398,7 +449,12 @@ impl Machine<'_> {
             None => {}
             Some(seen) => {
                 let has_offspring = self.note_offspring(why);
-                if !self.merge(group, &seen, Some(&it.live)) && !has_offspring {
+                let is_at_rest = !self.merge(group, &seen, Some(it)) && !has_offspring;
+                // Another round must see the objects that this one has made, or has been the first to write to.
+                let (clock, memory) = (self.widening().earlier_clock, &self.run.space.memory);
+                let is_complete = memory.births().iter().all(|&id| memory[id].born <= clock);
+                let was_at_rest = std::mem::replace(&mut self.widening().is_at_rest, is_at_rest);
+                if is_at_rest && (was_at_rest || is_complete) {
                     self.widening().seen = Some(seen);
                     self.finish_widening(it, why, turn);
                     return Stepped::Parts(Vec::new());
@@ -418,8 +474,8 @@ impl Machine<'_> {
         }
         let ragged_forks = self.scope().ragged_forks;
         let widening = self.widening();
-        *widening =
-            Widening { seen: Some(seen), clock, first_step, ragged_forks, rounds: widening.rounds + 1, ..*widening };
+        let (rounds, earlier_clock) = (widening.rounds + 1, if widening.rounds == 0 { clock } else { widening.clock });
+        *widening = Widening { seen: Some(seen), clock, earlier_clock, first_step, ragged_forks, rounds, ..*widening };
         group.pc += 1;
         Stepped::Onward
     }
@@ -469,6 +525,7 @@ impl Machine<'_> {
         let (first_step, is_ragged, turns) =
             (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
         if !it.talks {
+            self.loop_records.entry(it.region).or_default().note_summary(turns, turn_operations);
             let skipped = &mut self.scope().skipped_operations;
             *skipped = skipped.saturating_add(turns.unwrap_or(NOMINAL_SILENT_TURNS).saturating_mul(turn_operations));
             if turns.is_none() {

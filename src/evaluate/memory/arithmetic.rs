@@ -87,7 +87,8 @@ impl Space {
         self.combine(pointers, indices, |space, pointer, index| space.offset(pointer, index, scale))
     }
 
-    pub fn select(&mut self, lanes: usize, condition: &Value, then: &Value, otherwise: &Value) -> Value {
+    /// With `keeps_choices`, an unknown condition gives one of the arms' values rather than any.
+    pub fn select(&mut self, lanes: usize, [condition, then, otherwise]: [&Value; 3], keeps_choices: bool) -> Value {
         let is_uniform = [condition, then, otherwise].iter().all(|value| matches!(value, Value::Same(_)));
         if !is_uniform {
             self.meter.spend_on_lanes(lanes);
@@ -97,7 +98,10 @@ impl Space {
                 Ok(holds) => if holds { then } else { otherwise }.at(lane),
                 Err(doubt) => {
                     let why = self.doubts.number(doubt);
-                    let joined = self.doubts.join_whole(then.at(lane), otherwise.at(lane), why);
+                    let joined = match keeps_choices {
+                        true => self.doubts.join_choices(then.at(lane), otherwise.at(lane), why, true),
+                        false => self.doubts.join_whole(then.at(lane), otherwise.at(lane), why),
+                    };
                     if self.doubts[why].shared { joined } else { self.doubts.unshare(joined) }
                 }
             };
@@ -132,6 +136,7 @@ impl Space {
                 .drifting_binary(op, shape, left, right)
                 .or_else(|| self.doubts.signed_binary(op, shape, left, right))
                 .or_else(|| self.doubts.ranged_binary(op, shape, left, right))
+                .or_else(|| self.doubts.chosen_binary(op, shape, left, right))
                 .or_else(|| self.doubts.compare_initial(op, left, right)),
         };
         if let Some(result) = followed {
@@ -314,7 +319,9 @@ impl Space {
             }
             _ => {}
         }
-        if let Some(kept) = self.doubts.ranged_conversion(from, to, operand) {
+        if let Some(kept) =
+            self.doubts.ranged_conversion(from, to, operand).or_else(|| self.doubts.rechosen(to, operand))
+        {
             return kept;
         }
         let doubt = self.doubts.blur(operand, operand.doubt().unwrap_or(self.doubts.from_address));
@@ -327,6 +334,15 @@ impl Space {
         match condition.doubt() {
             None => Ok(condition.bits != 0),
             Some(_) => self.binary(BinaryOp::NotEqual, Shape::LONG, condition, Scalar::ZERO).number().map(|it| it != 0),
+        }
+    }
+
+    /// An element of an array of `count` elements of `scale` bytes.
+    #[inline]
+    pub fn element(&mut self, array: Scalar, index: Scalar, scale: u64, count: u64) -> Scalar {
+        match index.doubt() {
+            Some(index) => self.doubts.indexed(array, index, &|reach| reach.within(scale, count)),
+            None => self.offset(array, index, scale as i64),
         }
     }
 

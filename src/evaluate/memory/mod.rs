@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod bulk;
+mod choices;
 mod column;
 mod content;
 mod objects;
@@ -16,12 +17,14 @@ pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
 pub use content::WordTree;
-pub use objects::{Changes, Memory, ObjectKind};
+pub use objects::{Births, Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
 use super::values::{DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Word, byte_mask};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
+
+type SpoiltRange = (ObjectId, std::ops::Range<u64>, WorldRank, Overwrite);
 
 /// What values live in: memory, and the doubts that unknown values refer to.
 pub struct Space {
@@ -35,10 +38,14 @@ pub struct Space {
     /// The loops whose turns are being tried for repetition, outermost first.
     trials: Vec<TrialLimits>,
     pub meter: Meter,
+    /// Counts the loads whose result lists what an unknown pointer led to at the time.
+    pub narrowed_loads: u64,
     /// What reads through unknown pointers found, with the target's stamp at the time.
     scans: FxHashMap<(Target, Offsets, u64), (u64, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the target's stamp after it.
-    smears: FxHashMap<(Target, Offsets, u64, u32), (u64, Ranks)>,
+    smears: FxHashMap<(Target, Offsets, u64, u32, Overwrite), (u64, Ranks)>,
+    /// Likewise for known ranges, by their first rank, with the doubt that was written.
+    spoilt: FxHashMap<SpoiltRange, (u64, DoubtId, Ranks)>,
     /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
     shared_handles: FxHashMap<u64, DoubtId>,
 }
@@ -77,8 +84,10 @@ impl Space {
 
             trials: Vec::new(),
             meter: Meter::default(),
+            narrowed_loads: 0,
             scans: FxHashMap::default(),
             smears: FxHashMap::default(),
+            spoilt: FxHashMap::default(),
             shared_handles: FxHashMap::default(),
         }
     }
@@ -114,6 +123,7 @@ impl Space {
         self.memory = memory;
         self.scans.clear();
         self.smears.clear();
+        self.spoilt.clear();
     }
 
     /// A new object that holds those bytes.

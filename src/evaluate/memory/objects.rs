@@ -1,10 +1,10 @@
 //! The objects of the evaluated program, and a journal that can take back what was written to them.
 //!
-//! Only content is journalled. An object that is allocated on one path of an unknown branch exists on the others too,
-//! where nothing points to it.
+//! An object that is allocated on one path of an unknown branch keeps its identity on the others, where nothing points
+//! to it. The journal lists such births, so that those paths can leave it out of its class, and a join leave it as it is.
 
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::content::WordTree;
 use crate::evaluate::values::{ClassId, DoubtId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Scalar, Target, Word};
@@ -33,6 +33,8 @@ pub struct Object {
     pub(super) exposed: bool,
     /// The object that has taken its place may have its address in the run.
     pub(super) is_reallocated: bool,
+    /// It was allocated on another path than the running one.
+    is_elsewhere: bool,
     /// The clock at its allocation, and at its last change.
     pub born: u64,
     pub(super) stamp: u64,
@@ -51,6 +53,9 @@ struct HeapClass {
 /// The contents of the objects that a path has changed.
 pub type Changes = IndexMap<ObjectId, WordTree, FxBuildHasher>;
 
+/// The heap objects that a path has allocated.
+pub type Births = FxHashSet<ObjectId>;
+
 #[derive(Clone, Default)]
 pub struct Memory {
     objects: Vec<Object>,
@@ -58,6 +63,7 @@ pub struct Memory {
     spare_stack: Vec<ObjectId>,
     /// For each open level, the earlier contents of what has changed since it was opened.
     journal: Vec<Changes>,
+    births: Vec<Births>,
     pub(super) clock: u64,
     /// Points to all that has been stored in the libraries' memory.
     pub(super) escaped: Option<DoubtId>,
@@ -108,14 +114,16 @@ impl Memory {
                 let id = class.spare.pop().unwrap_or(fresh);
                 class.members.push(id);
                 class.stamp = self.clock;
+                self.births.last_mut().into_iter().for_each(|births| _ = births.insert(id));
                 (id, class.members.len() as u32 - 1)
             }
             ObjectKind::Stack => (self.spare_stack.pop().unwrap_or(fresh), 0),
             _ => (fresh, 0),
         };
         let (born, stamp) = (self.clock, self.clock);
+        let [exposed, is_reallocated, is_elsewhere] = [false; 3];
         let object =
-            Object { content, kind, bytes, owners: 0, exposed: false, is_reallocated: false, born, stamp, seat };
+            Object { content, kind, bytes, owners: 0, exposed, is_reallocated, is_elsewhere, born, stamp, seat };
         match self.objects.get_mut(id.0 as usize) {
             Some(old) => *old = object,
             None => self.objects.push(object),
@@ -131,6 +139,7 @@ impl Memory {
                 let class = &mut self.classes[class.0 as usize];
                 class.members.swap_remove(seat as usize);
                 class.spare.push(id);
+                self.births.iter_mut().for_each(|births| _ = births.remove(&id));
                 if let Some(moved) = class.members.get(seat as usize) {
                     self.objects[moved.0 as usize].seat = seat;
                 }
@@ -172,7 +181,10 @@ impl Memory {
     pub fn members(&self, target: Target) -> Vec<ObjectId> {
         match target {
             Target::Object(id) => vec![id],
-            Target::Class(class) => self.classes.get(class.0 as usize).map_or(Vec::new(), |it| it.members.clone()),
+            Target::Class(class) => {
+                let members = self.classes.get(class.0 as usize).into_iter().flat_map(|it| &it.members);
+                members.copied().filter(|&id| !self[id].is_elsewhere).collect()
+            }
             Target::Outside => Vec::new(),
         }
     }
@@ -227,12 +239,40 @@ impl Memory {
 
     pub fn open_level(&mut self) {
         self.journal.push(Changes::default());
+        self.births.push(Births::default());
     }
 
     /// Keeps the changes of the innermost level.
     pub fn close_level(&mut self) {
         if let (Some(closed), Some(outer)) = (self.journal.pop(), self.journal.last_mut()) {
             closed.into_iter().for_each(|(id, earlier)| _ = outer.entry(id).or_insert(earlier));
+        }
+        if let (Some(closed), Some(outer)) = (self.births.pop(), self.births.last_mut()) {
+            outer.extend(closed);
+        }
+    }
+
+    /// Those of the running path in the innermost level.
+    pub fn births(&self) -> &Births {
+        self.births.last().expect("a level is open")
+    }
+
+    /// The running path now has these objects too.
+    pub fn add_births(&mut self, births: &Births) {
+        self.set_elsewhere(births, false);
+        self.births.last_mut().into_iter().for_each(|own| own.extend(births));
+    }
+
+    /// A new object is there on every path.
+    pub fn share_birth(&mut self, id: ObjectId) {
+        self.births.last_mut().into_iter().for_each(|births| _ = births.remove(&id));
+    }
+
+    fn set_elsewhere(&mut self, births: &Births, is_elsewhere: bool) {
+        for &id in births {
+            if std::mem::replace(&mut self.objects[id.0 as usize].is_elsewhere, is_elsewhere) != is_elsewhere {
+                self.touch(id);
+            }
         }
     }
 
@@ -250,5 +290,7 @@ impl Memory {
         for (id, earlier) in self.journal.last_mut().map(std::mem::take).unwrap_or_default() {
             *self.touch(id) = earlier;
         }
+        let births = self.births.last_mut().map(std::mem::take).unwrap_or_default();
+        self.set_elsewhere(&births, true);
     }
 }

@@ -9,15 +9,18 @@ use rustc_hash::FxHashSet;
 
 use super::Space;
 use crate::evaluate::values::{
-    DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word, byte_mask,
+    DoubtId, Doubts, LARGEST_OBJECT, MOST_CHOICES, ObjectId, Offsets, Scalar, Subgroup, Target, Value, Word, byte_mask,
 };
 use crate::traffic::Ranks;
 
 /// An array with more elements than this is spoilt as a whole rather than field by field.
 const MOST_ELEMENTS: u64 = 1 << 14;
+/// The ranges of bytes whose spoiling is remembered: their least length, and their greatest number.
+const SHORTEST_REMEMBERED: u64 = 64;
+const MOST_REMEMBERED: usize = 1 << 20;
 
 /// Whether what was there before may still be there.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Overwrite {
     Surely,
     Perhaps,
@@ -116,8 +119,11 @@ impl Space {
 
     /// Something unknown may be written to the `size` bytes at an unknown pointer, or anywhere from the pointer on.
     pub fn smear(&mut self, ranks: &Ranks, pointer: DoubtId, size: Option<u64>, why: DoubtId) {
+        self.smear_as(ranks, pointer, size, why, if size == Some(8) { Overwrite::Lightly } else { Overwrite::Perhaps });
+    }
+
+    pub fn smear_as(&mut self, ranks: &Ranks, pointer: DoubtId, size: Option<u64>, why: DoubtId, overwrite: Overwrite) {
         let (why, size) = (self.doubts.private(why), size.unwrap_or(LARGEST_OBJECT));
-        let overwrite = if size == 8 { Overwrite::Lightly } else { Overwrite::Perhaps };
         let targets = self.doubts.targets(pointer);
         if targets.last().is_none_or(|last| last.0 == Target::Outside) && self.doubts.has_targets(why) {
             self.escape(why);
@@ -125,7 +131,7 @@ impl Space {
         for &(target, reach) in targets.iter() {
             self.meter.spend(2);
             let written = if overwrite == Overwrite::Perhaps { why.0 } else { self.doubts.target_key(why) };
-            let key = (target, reach, size, written);
+            let key = (target, reach, size, written, overwrite);
             let done = self.smears.get(&key).filter(|(_, by)| by == ranks || by.len() == self.world).map(|it| it.0);
             if done == Some(self.memory.stamp(target)) {
                 continue;
@@ -154,9 +160,13 @@ impl Space {
             return self.spoil(ranks, id, bytes, why, overwrite);
         }
         // Where whole stretches are unknown already, the gaps between the fields need no care.
+        let is_short = self.memory[id].bytes / reach.stride <= MOST_CHOICES as u64;
         let mut stretches: Vec<(Range<u64>, bool)> = Vec::new();
         self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
-            let is_lost = run.end - run.start > 1 && matches!(word, Word::Same(it) if it.tag().unknown_bytes() == 0xFF);
+            // In a short table, it is worth knowing which fields have never been set.
+            let is_kept = |it: &Scalar| is_short && it.doubt().is_some_and(|it| self.doubts.is_unset(it));
+            let is_lost = run.end - run.start > 1
+                && matches!(word, Word::Same(it) if it.tag().unknown_bytes() == 0xFF && !is_kept(it));
             match stretches.last_mut().filter(|last| last.1 == is_lost) {
                 Some(last) => last.0.end = (8 * run.end).min(bytes.end),
                 None => stretches.push(((8 * run.start).max(bytes.start)..(8 * run.end).min(bytes.end), is_lost)),
@@ -172,6 +182,19 @@ impl Space {
                 let end = (start.saturating_add_unsigned(reach.slack + size).max(0) as u64).min(stretch.end);
                 self.spoil(ranks, id, start.max(stretch.start as i64) as u64..end, why, overwrite);
             }
+        }
+    }
+
+    /// Spoils the bytes, unless that has been done since the object last changed, as it has for a buffer of each time step.
+    fn spoil_again(&mut self, ranks: &Ranks, id: ObjectId, bytes: Range<u64>, why: DoubtId, overwrite: Overwrite) {
+        if bytes.end.saturating_sub(bytes.start) < SHORTEST_REMEMBERED || self.spoilt.len() >= MOST_REMEMBERED {
+            return self.spoil(ranks, id, bytes, why, overwrite);
+        }
+        self.meter.spend(4);
+        let (key, stamp) = ((id, bytes.clone(), ranks[0], overwrite), self.memory[id].stamp);
+        if !self.spoilt.get(&key).is_some_and(|done| (done.0, done.1) == (stamp, why) && done.2 == *ranks) {
+            self.spoil(ranks, id, bytes, why, overwrite);
+            self.spoilt.insert(key, (self.memory[id].stamp, why, ranks.clone()));
         }
     }
 
@@ -252,7 +275,7 @@ impl Space {
                     let range = Offsets::exactly(offset).extent(size.unwrap_or(LARGEST_OBJECT), self.memory[id].bytes);
                     let overwrite = if size.is_some() { overwrite } else { Overwrite::Perhaps };
                     let why = if overwrite == Overwrite::Surely { why } else { self.doubts.private(why) };
-                    self.spoil(&part.ranks, id, range, why, overwrite);
+                    self.spoil_again(&part.ranks, id, range, why, overwrite);
                 }
                 None => {}
             }

@@ -74,6 +74,15 @@ impl Mpi<'_, '_> {
         }
     }
 
+    /// The root of a broadcast, if no member can leave before it has come.
+    fn awaited_root(&self, it: &Invocation, signature: &Signature, family: &Family) -> Option<WorldRank> {
+        let blocks = matches!(signature.call.kind, Kind::Collective(CollectiveOp::Broadcast, _, Completion::Blocking));
+        let number = |role| signature.get(it, role).at(0).number().ok();
+        let size = self.datatypes.describe(signature.get(it, Role::ReceiveType).at(0)).size.ok()?;
+        (blocks && !family.is_inter() && number(Role::ReceiveCount)? > 0 && size > 0).then_some(())?;
+        family.of(it.ranks()[0])?.peers().get(number(Role::Root)? as usize).copied()
+    }
+
     /// Of a call that has been made.
     pub fn signature_of(&self, it: &Invocation) -> Rc<Signature> {
         self.signatures[it.function].clone()
@@ -117,15 +126,8 @@ impl Mpi<'_, '_> {
     pub fn collectives_wait_for(&self, rank: WorldRank) -> bool {
         self.gatherings.iter().all(|(key, gathering)| {
             let (family, first) = (self.registry.family(key.0), &gathering.parties[0]);
-            let signature = self.signature_of(first);
-            let is_its_broadcast = || {
-                let root = signature.get(first, Role::Root).at(0).number().ok()?;
-                let has_data = signature.get(first, Role::ReceiveCount).at(0).number().ok()? > 0;
-                Some(has_data && family.of(first.ranks()[0])?.peers().get(root as usize) == Some(&rank))
-            };
-            let is_broadcast = matches!(signature.call.kind, Kind::Collective(CollectiveOp::Broadcast, ..));
             gathering.holds_everyone
-                || gathering.blocks && is_broadcast && !family.is_inter() && is_its_broadcast() == Some(true)
+                || gathering.blocks && self.awaited_root(first, &self.signature_of(first), &family) == Some(rank)
         })
     }
 
@@ -184,11 +186,14 @@ impl Mpi<'_, '_> {
             }
         }
         meetings.retain(|meeting| self.is_one_call(meeting, signature));
-        if holds_everyone
-            && meetings.iter().any(|it| it.communicator.members.len() == self.run.space.world)
-            && !self.run.is_speculating()
+        if meetings.iter().any(|it| it.communicator.members.len() == self.run.space.world) && !self.run.is_speculating()
         {
-            self.mailboxes.note_barrier();
+            if holds_everyone {
+                self.mailboxes.note_barrier();
+                self.run.order_reads(None);
+            } else if let Some(root) = self.awaited_root(it, signature, &family) {
+                self.run.order_reads(Some(root));
+            }
         }
         if signature.call.kind == Kind::NewCommunicator {
             self.create(it, signature, meetings, &mut woken);

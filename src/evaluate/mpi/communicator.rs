@@ -11,8 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::topology::Topology;
 use super::{COMMUNICATORS, GROUPS};
 use crate::evaluate::execution::{Execution, Invocation};
-use crate::evaluate::memory::Space;
-use crate::evaluate::values::{DoubtId, ObjectId, ReasonId, Scalar, Subgroup, Value, Word};
+use crate::evaluate::memory::{ObjectKind, Space};
+use crate::evaluate::values::{DoubtId, ObjectId, Reason, ReasonId, Scalar, Shape, Subgroup, Value, Word};
 use crate::ir::FunctionId;
 use crate::mpi::handles;
 use crate::traffic::{Communicator, CommunicatorId, PerRank, Ranks, Traffic, WorldRank};
@@ -113,7 +113,10 @@ pub struct Registry {
     /// The functions of reductions that may change more than their buffers and the variables that they name.
     pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
     pub may_hint_overtaking: bool,
-
+    /// `MPI_COMM_WORLD` and its duplicates, which alone have its attributes in every MPI.
+    pub worlds: FxHashSet<FamilyId>,
+    /// Points to the value of `MPI_TAG_UB`.
+    pub tag_limit: Scalar,
     /// A library may hold a communicator, and send through it in any of its calls.
     pub has_lent_communicator: bool,
     /// Why the communicators that are not followed are unknown.
@@ -129,7 +132,8 @@ impl Registry {
             invalid: run.space.doubts.undefined,
             far_reaching_ops: IndexSet::default(),
             may_hint_overtaking: false,
-
+            worlds: FxHashSet::from_iter([FamilyId(0)]),
+            tag_limit: tag_limit(run),
             has_lent_communicator: false,
             unknown_communicators: FxHashSet::default(),
         };
@@ -234,6 +238,18 @@ impl Registry {
         let predefined = [handles().comm_world, handles().comm_self];
         value.is_plain() && value.number().is_ok_and(|handle| predefined.contains(&handle) || created.contains(&handle))
     }
+}
+
+fn tag_limit(run: &mut Execution) -> Scalar {
+    /// What the standard promises.
+    const LEAST: i64 = 32_767;
+    let space = &mut run.space;
+    let why = space.doubts.because(Reason::new("`MPI_TAG_UB` depends on the MPI library and the network", None));
+    let why = space.doubts.with_shared(why, true);
+    let limit = space.doubts.at_least(Shape::INT, LEAST, why);
+    let address = Scalar::address(space.memory.allocate(ObjectKind::Static, 4, Scalar::ZERO).address());
+    space.store(&run.everyone, &address.into(), 4, limit.into());
+    address
 }
 
 /// Objects that are alike have one handle here, so a program that compares two of them gets no answer.

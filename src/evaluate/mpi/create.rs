@@ -8,7 +8,7 @@ use super::communicator::{Family, FamilyId, Members, Membership, world_ranks};
 use super::point::{Channel, MessageEnd};
 use super::signature::Signature;
 use super::topology::with_topology;
-use crate::evaluate::execution::Invocation;
+use crate::evaluate::execution::{Halt, Invocation};
 use crate::evaluate::schedule::Waiting;
 use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::handles;
@@ -92,6 +92,14 @@ impl Mpi<'_, '_> {
     fn hand_out(&mut self, drafts: Vec<Membership>, parties: &[Invocation], signature: &Signature) -> FamilyId {
         self.run.space.meter.spend_on_lanes(16 * drafts.iter().map(|draft| draft.members.len()).sum::<usize>());
         let family = self.registry.add_family(drafts, &mut self.run.log.traffic);
+        if signature.name().contains("dup")
+            && parties.iter().all(|party| {
+                let parents = self.registry.families(self.run, party.ranks(), &party.argument(0));
+                parents.iter().all(|it| it.0.as_ref().is_ok_and(|parent| self.registry.worlds.contains(&parent.id)))
+            })
+        {
+            self.registry.worlds.insert(family.id);
+        }
         for party in parties {
             let handle =
                 family.property(party.ranks(), Scalar::int(handles().comm_null), |_| Scalar::int(family.handle()));
@@ -127,7 +135,7 @@ impl Mpi<'_, '_> {
     }
 
     fn drafts(&mut self, meeting: &Meeting, signature: &Signature) -> Result<Vec<Membership>, DoubtId> {
-        let (old, first) = (&meeting.communicator, &meeting.parties[0]);
+        let old = &meeting.communicator;
         let mirrored = old
             .remote
             .clone()
@@ -135,7 +143,7 @@ impl Mpi<'_, '_> {
         match signature.name() {
             name if name.contains("dup") => Ok([old.clone()].into_iter().chain(mirrored).collect()),
             "Intercomm_merge" => self.merged(meeting),
-            "Comm_split" => self.split(meeting),
+            "Comm_split" => self.split(meeting, &|_, colour| Ok(colour)),
             "Comm_create" | "Comm_create_group" => {
                 let mut handles: Vec<Scalar> =
                     meeting.parties.iter().flat_map(|party| party.argument(1).stored().to_vec()).collect();
@@ -150,12 +158,30 @@ impl Mpi<'_, '_> {
                     groups.into_iter().map(Membership::plain).collect()
                 })
             }
-            "Comm_split_type" => Err(self.run.doubt_in(first, "depends on where the ranks run")),
+            "Comm_split_type" => self.split_by_node(meeting),
             _ => with_topology(self.run, meeting, signature),
         }
     }
 
-    fn split(&mut self, meeting: &Meeting) -> Result<Vec<Membership>, DoubtId> {
+    fn split_by_node(&mut self, meeting: &Meeting) -> Result<Vec<Membership>, DoubtId> {
+        let (first, nodes) = (&meeting.parties[0], self.run.setting.options.nodes.clone());
+        let remedy = nodes.is_none().then(|| "--ranks-per-node K".into());
+        let why =
+            self.run.halt_doubt(first, &Halt::Unmodelled { why: "depends on where the ranks run".into(), remedy });
+        let nodes = nodes.filter(|_| meeting.communicator.remote.is_none()).ok_or(why)?;
+        let shared = self.run.vendor().constant("MPI_COMM_TYPE_SHARED");
+        let made =
+            self.split(meeting, &|rank, kind| nodes(rank).filter(|_| Some(kind) == shared).map(i64::from).ok_or(why))?;
+        self.run.log.assume("ranks share memory if, and only if, the options put them on one node".into());
+        Ok(made)
+    }
+
+    /// `colour_of` is given each rank and its argument 1, unless that is `MPI_UNDEFINED`.
+    fn split(
+        &mut self,
+        meeting: &Meeting,
+        colour_of: &dyn Fn(WorldRank, i64) -> Result<i64, DoubtId>,
+    ) -> Result<Vec<Membership>, DoubtId> {
         let (undefined, mut order) = (self.run.constants().undefined, Vec::new());
         let side = |rank: WorldRank| meeting.family.of(rank).map(|own| own.members[0]);
         for party in &meeting.parties {
@@ -163,6 +189,7 @@ impl Mpi<'_, '_> {
             for (lane, &rank) in party.ranks().iter().enumerate() {
                 let colour = colours.at(lane).number()?;
                 if colour != undefined {
+                    let colour = colour_of(rank, colour)?;
                     order.push((colour, side(rank), keys.at(lane).number()?, meeting.family.rank.at(rank).bits, rank));
                 }
             }

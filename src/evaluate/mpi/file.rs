@@ -40,10 +40,10 @@ impl Mpi<'_, '_> {
         let alters = opens && (may_have("MPI_MODE_CREATE") || may_have("MPI_MODE_DELETE_ON_CLOSE"));
         match alters.then(|| self.plain_names(it, &signature.named(it, "filename"))).flatten() {
             Some(names) => {
-                names.iter().for_each(|name| self.run.note_file_change(Some(name)));
+                names.iter().for_each(|name| self.run.note_file_change(it.ranks(), name, true));
                 let creates =
                     matches!(modes, Value::Same(mode) if mode.number().is_ok_and(|it| self.surely_creates(it)));
-                match names.iter().try_for_each(|name| self.run.require_writable(name)) {
+                match names.iter().try_for_each(|name| self.run.require_writable(it.ranks(), name)) {
                     Ok(()) if creates => self.run.set_result(it, Value::int(0), Some(Shape::INT)),
                     Ok(()) => {}
                     Err(halt) => {
@@ -52,7 +52,7 @@ impl Mpi<'_, '_> {
                     }
                 }
             }
-            None if alters || signature.call.is(Trait::Alters) => self.run.note_file_change(None),
+            None if alters || signature.call.is(Trait::Alters) => self.run.note_any_file_change(it.ranks()),
             None => {}
         }
         self.spoil_outputs(it, signature, why);

@@ -105,6 +105,14 @@ impl Mpi<'_, '_> {
     pub fn initialise(&mut self, it: &Invocation, signature: &Signature) {
         let why = self.run.doubt_in(it, "gives a result that depends on the MPI library");
         signature.spoil_some(self.run, it, why, &|name| !name.starts_with("arg"));
+        if let Some(position) = signature.call.named("provided") {
+            // Both vendors give the level that is asked for, as far as they are built for it, as all are for these.
+            let levels = ["MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED"].map(|it| self.run.vendor().constant(it));
+            let required = signature.named(it, "required");
+            if required.stored().iter().all(|level| level.number().is_ok_and(|level| levels.contains(&Some(level)))) {
+                self.answer(it, signature, position, required);
+            }
+        }
         if signature.name().starts_with("Init") {
             self.lifecycle.initialised.set(&mut self.run.space, it.ranks(), 0, Value::int(1));
         }
@@ -146,6 +154,12 @@ impl Mpi<'_, '_> {
             }
             "Free_mem" => self.run.free(it.ranks(), &it.argument(0)),
             "Get_count" => self.count_received(it, signature, &self.datatypes.sizes(&it.argument(1))),
+            "Status_get_source" | "Status_get_tag" => {
+                let offset = self.run.vendor().status().source as i64 + if name == "Status_get_tag" { 4 } else { 0 };
+                let field = self.run.space.shifted(&it.argument(0), offset);
+                let value = self.run.space.load_shaped(it.ranks(), &field, Shape::INT);
+                self.answer(it, signature, 1, value);
+            }
             "Get_elements" => {
                 let why = self.run.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
                 // Open MPI takes a predefined pair for one element, and MPICH for two.
@@ -177,9 +191,9 @@ impl Mpi<'_, '_> {
             }
             "Comm_compare" => self.model_mpi(it, signature, &compare_communicators),
             "Dims_create" => self.model_mpi(it, signature, &|session, _| choose_dimensions(session)),
-            _ if name.ends_with("_c2f") || name.ends_with("_f2c") => {
-                let why = self.run.doubt_in(it, "converts a handle for Fortran");
-                self.registry.has_lent_communicator |= name == "Comm_c2f";
+            _ if ["_c2f", "_f2c", "_toint", "_fromint"].iter().any(|end| name.ends_with(end)) => {
+                let why = self.run.doubt_in(it, "converts a handle for another language");
+                self.registry.has_lent_communicator |= matches!(name, "Comm_c2f" | "Comm_toint");
                 self.run.set_unknown_result(it, why);
                 self.spoil_outputs(it, signature, why);
             }
@@ -225,6 +239,14 @@ impl Mpi<'_, '_> {
             "Topo_test" => family.property(ranks, undefined, |it| {
                 self.run.vendor().constant(it.topology.kind()).map_or(undefined, Scalar::int)
             }),
+            "Attr_get" | "Comm_get_attr"
+                if self.registry.worlds.contains(&family.id)
+                    && self.run.vendor().constant("MPI_TAG_UB").map(Value::int) == Some(it.argument(1)) =>
+            {
+                self.run.space.store(ranks, &it.argument(2), 8, self.registry.tag_limit.into());
+                self.answer(it, signature, 3, Value::int(1));
+                return true;
+            }
             name @ ("Comm_group" | "Comm_remote_group") => {
                 for (communicator, part) in family.split(ranks) {
                     let members = if name == "Comm_group" { &communicator.members } else { communicator.peers() };

@@ -75,8 +75,10 @@ impl Drift {
     pub const INITIAL: u8 = u8::MAX - 3;
     /// In place of a trial's number: the bits are the least value of an integer, which may be up to the slope greater.
     pub const RANGED: u8 = u8::MAX - 4;
+    /// In place of a trial's number: the slope names the few values that an integer may have.
+    pub const CHOICE: u8 = u8::MAX - 5;
     /// In place of a trial's number: the slope holds another mark, which describes only some of the unknown bytes.
-    const PARTIAL: u8 = u8::MAX - 5;
+    const PARTIAL: u8 = u8::MAX - 6;
 
     /// Whether it describes a value, and has nothing to do with a loop.
     pub fn is_mark(self) -> bool {
@@ -124,6 +126,7 @@ pub struct Doubts {
     shortcuts: Interner<Rc<[Shortcut]>>,
     /// Sorted by target, each once. The first is empty.
     targets: Interner<DoubtTargets>,
+    pub(super) choices: Interner<Rc<[i64]>>,
     /// The class of each heap object.
     classes: FxHashMap<ObjectId, ClassId>,
     mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
@@ -156,6 +159,7 @@ impl Doubts {
             reasons: Interner::default(),
             shortcuts: Interner::from_iter([Rc::from([])]),
             targets: Interner::from_iter([Rc::from([])]),
+            choices: Interner::default(),
             classes: FxHashMap::default(),
             mixed: FxHashMap::default(),
             shortcut_unions: FxHashMap::default(),
@@ -246,13 +250,18 @@ impl Doubts {
         self.reason(self[id].reason).weight == ReasonWeight::Unset
     }
 
+    /// Whether it is that of memory which nothing has written, rather than that of an undefined result.
+    pub fn is_unwritten(&self, id: DoubtId) -> bool {
+        self.is_unset(id) && self.chain(id).all(|reason| reason != self[self.undefined].reason)
+    }
+
     pub fn set_class(&mut self, object: ObjectId, class: ClassId) {
         self.classes.insert(object, class);
     }
 
     /// The same doubt, with a step at `span` added to its chain of reasons.
     pub fn link(&mut self, id: DoubtId, span: Span, step: impl FnOnce() -> Reason) -> DoubtId {
-        if self[id].drift.is_some_and(|drift| drift.trial != Drift::RANGED) {
+        if self[id].drift.is_some_and(|drift| ![Drift::RANGED, Drift::CHOICE].contains(&drift.trial)) {
             return id;
         }
         if let Some(&linked) = self.linked.get(&(id, span)) {
@@ -284,7 +293,9 @@ impl Doubts {
         let shortcuts = self.united_shortcuts(a.shortcuts, b.shortcuts);
         let targets = self.united_targets(a.targets, b.targets);
         self.work += 20;
-        let mixed = self.intern(Doubt { reason, shortcuts, targets, shared: a.shared && b.shared, drift: None });
+        // A word has one doubt, and its bytes that were never set are not read.
+        let shared = a.shared && (b.shared || self.is_unwritten(right)) || b.shared && self.is_unwritten(left);
+        let mixed = self.intern(Doubt { reason, shortcuts, targets, shared, drift: None });
         self.mixed.insert((left, right), mixed);
         mixed
     }

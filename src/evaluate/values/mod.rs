@@ -2,6 +2,7 @@
 //!
 //! Nothing here can reach memory or the program's state.
 
+mod choice;
 mod doubt;
 mod range;
 mod rounding;
@@ -12,6 +13,7 @@ mod target;
 mod value;
 mod word;
 
+pub use choice::MOST_CHOICES;
 pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, ReasonWeight, Shortcut};
 pub use rounding::{FloatRange, Leeway, RELAXED_ERROR};
 pub use shape::{Shape, compare, known_binary, known_conversion};

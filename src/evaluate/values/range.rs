@@ -35,7 +35,24 @@ impl Doubts {
         Some(Scalar { bits, tag: Tag::new(self.with_drift(why, Some(Drift { trial: Drift::RANGED, slope })), 0xFF) })
     }
 
+    /// An integer between `least` and the greatest that the shape has.
+    pub fn at_least(&mut self, shape: Shape, least: i64, why: DoubtId) -> Scalar {
+        let drift = Drift { trial: Drift::RANGED, slope: shape.limits().1 as i64 - least };
+        Scalar { bits: least as u64, tag: Tag::new(self.with_drift(why, Some(drift)), 0xFF) }
+    }
+
     pub fn ranged_binary(&mut self, op: BinaryOp, shape: Shape, left: Scalar, right: Scalar) -> Option<Scalar> {
+        // The top of a range may pass the type's end on the way, as in `limit + 1 - base`. It is of use once it is back.
+        if matches!(op, BinaryOp::Add | BinaryOp::Subtract)
+            && shape.is_signed()
+            && right.is_plain()
+            && left.doubt().is_some_and(|doubt| self.is_marked(doubt, Drift::RANGED))
+        {
+            let [least, step] = [left.bits, right.bits].map(|bits| shape.integer_of(bits));
+            let (least, (floor, ceiling)) =
+                (if op == BinaryOp::Add { least + step } else { least - step }, shape.limits());
+            return (floor..=ceiling).contains(&least).then_some(Scalar { bits: least as u64, ..left });
+        }
         let ([a, b], [c, d]) = (self.range(shape, left)?, self.range(shape, right)?);
         let corners = [(a, c), (a, d), (b, c), (b, d)];
         if op.is_comparison() {

@@ -98,6 +98,15 @@ impl Doubts {
         }
     }
 
+    /// A pointer that is noted to be the start of a record's array of that many bytes.
+    #[inline]
+    pub fn member(&mut self, array: Scalar, bytes: u32) -> Scalar {
+        match array.doubt() {
+            Some(doubt) => Scalar::unknown(self.moved(doubt, &|reach| Offsets { array: bytes, ..reach })),
+            None => array.at_array(bytes),
+        }
+    }
+
     /// A pointer moved by an amount that is unknown because of `index`.
     pub fn indexed(&mut self, pointer: Scalar, index: DoubtId, change: &dyn Fn(Offsets) -> Offsets) -> Scalar {
         let leads_nowhere = !pointer.is_address() && pointer.doubt().is_none_or(|doubt| !self.has_targets(doubt));
@@ -122,7 +131,8 @@ impl Doubts {
             Some(doubt) if shape.is_floating() && !self.is_rounded(doubt) => Scalar::unknown(self.number(doubt)),
             Some(doubt) if self[doubt].drift.is_none() => Scalar::unknown(doubt),
             Some(doubt) if raw.tag().unknown_bytes().count_ones() == u32::from(shape.bytes()) => {
-                Scalar { bits: shape.wrap(raw.bits), tag: Tag::new(doubt, 0xFF) }
+                let number = Scalar { bits: shape.wrap(raw.bits), tag: Tag::new(doubt, 0xFF) };
+                self.rechosen(shape, number).unwrap_or(number)
             }
             Some(doubt) => Scalar::unknown(self.with_drift(doubt, None)),
         }

@@ -3,7 +3,7 @@
 use crate::algebra::IntegerType;
 use crate::ir::BinaryOp;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
     Bool,
     Int { bytes: u8, signed: bool },

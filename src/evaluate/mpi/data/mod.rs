@@ -18,6 +18,8 @@ use crate::traffic::Ranks;
 const SMALL_MESSAGE: u64 = 1024;
 const TINY_MESSAGE: u64 = 64;
 const SMALL_IN_ALL: u64 = 4 << 20;
+/// A call that has carried this much for each rank carries only tiny messages unasked.
+const CARRIED_BY_A_CALL: u64 = 16 << 10;
 /// Data of more than this many bytes is never carried.
 const LARGEST_MESSAGE: u64 = 64 << 20;
 /// A buffer in more pieces than this is spoilt with its gaps.
@@ -137,7 +139,11 @@ impl<'m, 'a> Buffers<'m, 'a> {
     fn too_large(&mut self, it: &Invocation, bytes: u64, lanes: usize) -> Option<DoubtId> {
         let shortcut = Shortcut::Payload(it.call.instruction);
         let in_all = bytes.saturating_mul(lanes as u64);
-        let is_small = bytes <= TINY_MESSAGE || bytes <= SMALL_MESSAGE && in_all <= SMALL_IN_ALL;
+        let is_small = bytes <= TINY_MESSAGE
+            || bytes <= SMALL_MESSAGE
+                && in_all <= SMALL_IN_ALL
+                && self.run.count_carried(it.call.instruction, in_all) / self.run.space.world as u64
+                    <= CARRIED_BY_A_CALL;
         // Nothing interrupts a call, so it may not start what the budget cannot hold.
         let is_affordable = bytes <= LARGEST_MESSAGE && self.run.can_afford(in_all / 4);
         (!(is_small || is_affordable && self.run.is_needed(shortcut))).then(|| {

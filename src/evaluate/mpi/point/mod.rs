@@ -6,6 +6,7 @@ mod mail;
 mod order;
 mod request;
 mod serve;
+mod spin;
 mod status;
 mod turns;
 mod wait;
@@ -171,7 +172,32 @@ impl Mpi<'_, '_> {
         self.buffers().spoil_buffer(ranks, buffer, why);
     }
 
+    /// A peer that is one of a few gives a send to each, which may or may not happen.
     pub fn send(&mut self, it: &Invocation, transfer: &Transfer, request: Option<u32>) {
+        let choices: Vec<_> = transfer.peer.stored().iter().map(|&peer| self.run.space.doubts.choices(peer)).collect();
+        let Some(most) = choices.iter().flatten().map(|it| it.len()).max() else {
+            return self.send_to_one(it, transfer, request);
+        };
+        let choices = |lane: usize| choices.get(lane).unwrap_or(&choices[0]).as_deref();
+        if let Some(part) = Subgroup::filter(it.ranks(), |lane| choices(lane).is_none()) {
+            self.send_to_one(&it.of(&part), &transfer.of(&part), request);
+        }
+        let mut why = None;
+        for (_, peer) in transfer.peer.stored().iter().enumerate().filter(|it| choices(it.0).is_some()) {
+            peer.doubt().into_iter().for_each(|doubt| self.run.space.doubts.mix_into(&mut why, doubt));
+        }
+        let why = why.map(|why| self.run.space.doubts.bare(why));
+        why.into_iter().for_each(|why| self.run.log.note_gap(Gap::Choices, why));
+        for index in 0..most {
+            let choice = |lane: usize| choices(lane)?.get(index).copied();
+            let Some(part) = Subgroup::filter(it.ranks(), |lane| choice(lane).is_some()) else { continue };
+            let peer =
+                Value::from_fn(part.ranks.len(), |lane| Scalar::int(choice(part.lane(lane)).unwrap_or_default()));
+            self.perhaps(why, |mpi| mpi.send_to_one(&it.of(&part), &Transfer { peer, ..transfer.of(&part) }, request));
+        }
+    }
+
+    fn send_to_one(&mut self, it: &Invocation, transfer: &Transfer, request: Option<u32>) {
         for (family, part) in self.registry.families(self.run, it.ranks(), &transfer.communicator) {
             let (it, transfer) = (it.of(&part), transfer.of(&part));
             let peers = world_ranks(self.run, it.ranks(), &family, &transfer.peer);

@@ -226,7 +226,7 @@ impl Mpi<'_, '_> {
         self.spoil_statuses(it, signature, self.run.space.doubts.undefined);
     }
 
-    fn spoil_statuses(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
+    pub fn spoil_statuses(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) {
         let count = if signature.call.named("status").is_some() { Value::int(1) } else { it.argument(0) };
         let bytes = self.run.space.product(&count, &Value::int(self.run.vendor().status().bytes as i64));
         self.run.space.blur(it.ranks(), &signature.get(it, Role::Status), &bytes, why, Overwrite::Perhaps);

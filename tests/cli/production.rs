@@ -1,0 +1,185 @@
+//! What large programs have and small ones lack: costly kernels, error paths, libraries, threads and polling.
+//! Cases are as in `unknowns`.
+
+use crate::support::Project;
+use crate::unknowns::{check, check_and_run, project};
+
+/// The rows of rank 0.
+fn rows(case: &str, options: &str) -> String {
+    let ran = project(case).mpiweave(&format!("matrix main.c --ranks 8 --format csv {options}")).ok();
+    ran.stdout.lines().filter(|row| row.starts_with("0,")).collect::<Vec<_>>().join(" ")
+}
+
+/// The first runs of the loop are summarised, so the last is skipped by its sketch. Only that one changes `b`.
+#[test]
+fn a_sketch_has_every_write_of_its_loop() {
+    let case = |helpers: &str, turn: &str, after: &str| {
+        format!(
+            "typedef struct cell {{ double x[2]; int n; int *p, *q; struct cell *next; }} cell; {helpers}
+             cell *kernel(cell *c) {{ for (int i = 0; i < 3500; i++) {{ if (i < 0) break; {turn} }} return c; }}
+             int u, v; cell a = {{{{0}}, 0, &u, &u, &a}}, b = {{{{0}}, 0, &v, &u, &b}}, first = {{{{0}}, 0, &u, &u, &b}};
+             @kernel(&a); kernel(&a); kernel(&a); kernel(&a); {after}"
+        )
+    };
+    let cases = [
+        (case("void set(cell *c) { c->n = 5; }", "set(c);", "kernel(&b); count = b.n;"), "5"),
+        (case("", "*c->q = 5; c->q = c->p;", "kernel(&b); count = v;"), "5"),
+        (case("", "c->n = 5; c = c->next;", "kernel(&first); count = b.n;"), "5"),
+        (case("", "c = c->next;", "kernel(&first)->n = 5; count = b.n;"), "5"),
+        (case("void set(int *p) { int *t[2]; t[1] = p; *t[1] = 5; }", "set(c->p);", "kernel(&b); count = v;"), "5"),
+        (case("cell copy(cell *c) { return *c; }", "cell t = copy(c); *t.p = 5;", "kernel(&b); count = v;"), "5"),
+        (case("", "memcpy(&c->q, &c->p, 8);", "kernel(&b); *b.q = 5; count = v;"), "5"),
+        (case("", "*(int *)((unsigned long)c->p + 0 * i) = 5;", "kernel(&b); count = v;"), "5"),
+        (case("", "c->x[i % 2] = 2;", "kernel(&b); count = ((unsigned char *)b.x)[15];"), "64"),
+    ];
+    check_and_run("", &cases.iter().map(|(case, bytes)| (&**case, *bytes)).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_path_that_can_only_fail_is_not_taken_through_a_wrapper_of_exit() {
+    let end = "void end(int status) { MPI_Barrier(W); MPI_Finalize(); exit(status); } void die(void) { end(3); }";
+    let handler = "void handle(MPI_Comm *c, int *e, ...) { end(*e); }@MPI_Errhandler h;
+                   MPI_Comm_create_errhandler(handle, &h); MPI_Comm_set_errhandler(W, h);";
+    check(
+        "",
+        &[
+            (&format!("{end}@if (clock()) end(1); count = 4;"), "4"),
+            (&format!("{end}@if (clock()) die(); count = 4;"), "4"),
+            (&format!("{end}@if (clock()) end(256); count = 4;"), "?"),
+            ("void end(int status) { status--; exit(status); }@if (clock()) end(1); count = 4;", "?"),
+            (&format!("{end} {handler} count = 4; MPI_Bcast(&count, 1, MPI_INT, 1, W);"), "4"),
+        ],
+    );
+}
+
+#[test]
+fn the_largest_tag_is_known_to_be_large() {
+    let case = |comm: &str, least: u32| {
+        format!(
+            "int *limit, found; MPI_Comm c; {comm}; MPI_Comm_get_attr(c, MPI_TAG_UB, &limit, &found);
+             count = found && *limit + 1 - 3 > {least} ? 1 : 2;"
+        )
+    };
+    let (dup, split) = ("MPI_Comm_dup(W, &c)", "MPI_Comm_split(W, 0, 0, &c)");
+    check("", &[(&case(dup, 1024), "1"), (&case(dup, 40_000), "?"), (&case(split, 1024), "?")]);
+}
+
+#[test]
+fn a_peer_that_is_one_of_a_few_is_those_few() {
+    let send = |peer: &str| format!("MPI_Send(data, 1, MPI_CHAR, {peer}, 0, W);");
+    let list = "typedef struct node { int peer; struct node *next; } node;
+                node *push(node *next, int peer) { node *it = malloc(sizeof *it); it->peer = peer; it->next = next; return it; }@";
+    let cases = [
+        (send("clock() ? 3 : 5"), "0,2,1,0 0,3,?,? 0,5,?,?"),
+        (format!("int step = 1; if (clock()) step = -1; {}", send("(rank + step + 8) % 8")), "0,1,?,? 0,2,1,0 0,7,?,?"),
+        (format!("int near[2] = {{rank ^ 1, rank ^ 4}}; {}", send("near[clock() % 2]")), "0,1,?,? 0,2,1,0 0,4,?,?"),
+        (
+            format!(
+                "{list} node *it = push(0, 3); while (clock() % 2) it = push(it, 5), MPI_Barrier(W); {}",
+                send("it->peer")
+            ),
+            "0,2,1,0 0,3,?,? 0,5,?,?",
+        ),
+    ];
+    for (case, expected) in cases {
+        assert_eq!(rows(&case, ""), expected, "{case}");
+    }
+    let anywhere = [
+        format!("int near[2] = {{3, clock()}}; {}", send("near[clock() % 2]")),
+        format!("int peer = 0; while (clock() % 2) peer++; {}", send("peer")),
+        format!(
+            "{list} node *it = push(0, 1); while (clock() % 2) it = push(it, it->peer + 1), MPI_Barrier(W); {}",
+            send("it->peer")
+        ),
+        format!(
+            "{list} node *it = push(0, 1); int a = 1, b = 1, c = 1, d = 1;
+             while (clock() % 2) {{ it = push(it, a); a = b; b = c; c = d; d = 6; MPI_Barrier(W); }} {}",
+            send("it->peer")
+        ),
+    ];
+    for case in anywhere {
+        assert!(rows(&case, "").contains("0,*,"), "{case}");
+    }
+}
+
+#[test]
+fn a_well_known_library_is_no_missing_part_of_the_program() {
+    let project = project(
+        "#include <png.h>\nint width = 4; MPI_Comm comm;@comm = W; png_set_longjmp_fn(0, longjmp, 200); count = width;",
+    );
+    project.write("include/png.h", "void *png_set_longjmp_fn(void *, void (*)(jmp_buf, int), unsigned long);");
+    project.mpiweave("matrix main.c -Iinclude --ranks 3 --format csv").ok().prints("0,2,1,4");
+}
+
+#[test]
+fn a_thread_that_only_computes_spoils_only_what_it_writes() {
+    let case = |work: &str, rest: &str| {
+        format!(
+            "#include <pthread.h>\nint width = 4, done; pthread_mutex_t lock; void *work(void *to) {{ {work} return 0; }}
+             @pthread_t t; int sum = 0; pthread_create(&t, 0, work, &sum); {rest}"
+        )
+    };
+    let locked = "pthread_mutex_lock(&lock); done = 1; pthread_mutex_unlock(&lock);";
+    check(
+        "",
+        &[
+            (&case("*(int *)to = width;", "pthread_join(t, 0); count = width;"), "4"),
+            (&case("*(int *)to = width;", "pthread_join(t, 0); count = sum;"), "?"),
+            (
+                &case(
+                    locked,
+                    "pthread_mutex_lock(&lock); done = 2; pthread_mutex_unlock(&lock); pthread_join(t, 0); count = done;",
+                ),
+                "?",
+            ),
+        ],
+    );
+    assert!(rows(&case("MPI_Barrier(W);", ""), "").contains("0,*,"));
+}
+
+#[test]
+fn a_poll_that_only_spins_is_a_wait() {
+    let probed = |poll: &str| {
+        format!(
+            "int flag = 0; MPI_Status s; if (rank == 1) MPI_Send(data, 6, MPI_CHAR, 0, 0, W);
+             if (!rank) {{ {poll} MPI_Get_count(&s, MPI_CHAR, &count); MPI_Recv(data, count, MPI_CHAR, 1, 0, W, &s); }}"
+        )
+    };
+    let tested = "int flag = 0; MPI_Status s; MPI_Request r; if (rank == 1) MPI_Send(data, 6, MPI_CHAR, 0, 0, W);
+                  if (!rank) { MPI_Irecv(data, 9, MPI_CHAR, 1, 0, W, &r); do MPI_Test(&r, &flag, &s); while (!flag);
+                  MPI_Get_count(&s, MPI_CHAR, &count); }";
+    check(
+        "",
+        &[
+            (&probed("while (!flag) MPI_Iprobe(1, 0, W, &flag, &s);"), "6"),
+            (&probed("for (;;) { MPI_Iprobe(1, 0, W, &flag, &s); if (flag) break; usleep(1); }"), "6"),
+            (&probed("for (int i = 0; i < 9 && !flag; i++) MPI_Iprobe(1, 0, W, &flag, &s);"), "?"),
+            (tested, "6"),
+        ],
+    );
+}
+
+#[test]
+fn ranks_share_memory_as_the_options_place_them() {
+    let case = "MPI_Comm node; MPI_Comm_split_type(W, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node); MPI_Comm_size(node, &count);";
+    assert_eq!(rows(case, "--ranks-per-node 3"), "0,2,1,3");
+    assert_eq!(rows(case, "--network cluster,ranks-per-node=4"), "0,2,1,4");
+    project(case).mpiweave("matrix main.c --ranks 3 --format csv").ok().prints("0,2,1,?").says("--ranks-per-node");
+}
+
+#[test]
+fn the_calls_of_newer_standards_do_not_end_the_evaluation() {
+    let case = "int MPI_Comm_flush_buffer(MPI_Comm), MPI_Status_get_tag(const MPI_Status *, int *);
+                @MPI_Status s; MPI_Comm_flush_buffer(W);
+                MPI_Sendrecv(data, 0, MPI_CHAR, rank, 6, data, 0, MPI_CHAR, rank, MPI_ANY_TAG, W, &s); MPI_Status_get_tag(&s, &count);";
+    check("", &[(case, "6")]);
+}
+
+#[test]
+fn the_summary_shows_one_turn_of_only_a_few_loops() {
+    let loops = "while (clock() % 2) MPI_Send(0, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);\n".repeat(9);
+    let text =
+        format!("#include <mpi.h>\n#include <time.h>\nint main(void) {{ MPI_Init(0, 0);\n{loops} MPI_Finalize(); }}");
+    let ran = Project::with(&[("main.c", &text)]).mpiweave("matrix main.c --ranks 2").ok().prints("5 more such loops");
+    assert_eq!(ran.stdout.matches("one turn of the loop").count(), 4);
+}
