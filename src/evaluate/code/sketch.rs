@@ -63,8 +63,8 @@ pub struct SketchWrite {
 
 pub struct LoopSketch {
     pub nodes: Vec<SketchNode>,
-    /// The nodes that are needed, each with its definitions if it is a variable, or else with what a load may find in the
-    /// objects of callees. An input comes before its use, unless there is a cycle.
+    /// The nodes that are needed, each with its definitions if it is a variable, or else with what a load may find in
+    /// the objects of callees. An input comes before its use, unless there is a cycle.
     pub order: Vec<(NodeIndex, Vec<NodeIndex>)>,
     pub has_cycle: bool,
     pub writes: Vec<SketchWrite>,
@@ -397,10 +397,11 @@ impl Sketcher<'_> {
         let SketchNode::Constant(address) = self.nodes[format] else { return false };
         let (object, offset) = ObjectId::locate(address.bits);
         let storage = self.survey.variable(object).filter(|_| offset == 0).map(|it| &self.program[it].storage);
-        matches!(storage, Some(Storage::Literal(text)) if !mpi::stores_count(text) && !text.windows(2).any(|it| it == b"%p"))
+        let Some(Storage::Literal(text)) = storage else { return false };
+        !mpi::stores_count(text) && !text.windows(2).any(|it| it == b"%p")
     }
 
-    /// For each node, whether it is `true` of it or of one of the inputs that `passes` lets count.
+    /// For each node, whether `holds` accepts it, or it `passes` and one of its inputs is marked.
     fn spread(&self, holds: impl Fn(NodeIndex) -> bool, passes: impl Fn(&SketchNode) -> bool) -> Vec<bool> {
         let mut marks: Vec<bool> = (0..self.nodes.len()).map(holds).collect();
         loop {

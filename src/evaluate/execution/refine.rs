@@ -2,8 +2,8 @@
 //!
 //! There is no static slice. The first pass skips all costly computation, and each unknown value remembers what was
 //! skipped for it. The next pass runs just the skipped work that the traffic turned out to depend on: first what
-//! decides peers and messages, then bytes, then collectives. Numerical work is taken up last, since it is the most costly
-//! and the least likely to help: for a count, only once a whole pass has given the peers.
+//! decides peers and messages, then bytes, then collectives. Numerical work is taken up last, since it is the most
+//! costly and the least likely to help: for a count, only once a whole pass has given the peers.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -102,7 +102,7 @@ pub struct Budget {
     /// The work of earlier passes, and of all that are allowed, for showing progress.
     spent: u64,
     total: u64,
-    /// The part of `spent` that went into skipping nothing. It is not charged to the search for peers.
+    /// The part of `spent` that went into work which nothing had asked for. It is not charged to the search for peers.
     lavished: u64,
     next_check: u64,
     /// The gaps that have been looked at, and the work at which the pass ends early because peers need another.
@@ -112,11 +112,19 @@ pub struct Budget {
     generosity: u64,
     /// One pass skips nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
     is_lavish: bool,
+    /// Set once that pass has failed to find the peers. From then on a pass starts by skipping only numerical work, since
+    /// a set-up that is half skipped can cost more than all of it.
+    runs_set_up: bool,
     /// Whether an earlier pass has gone to its end and found every peer.
     has_peers: bool,
 }
 
 impl Budget {
+    /// The work up to which a pass runs the loops that are not numerical.
+    fn set_up_limit(&self) -> u64 {
+        if self.runs_set_up { self.essential / 3 } else { 0 }
+    }
+
     fn spent_on(&self, gap: Gap) -> u64 {
         self.spent - if gap == Gap::Peers || !self.has_peers { self.lavished } else { 0 }
     }
@@ -156,6 +164,7 @@ pub fn refine(
         cut_at: None,
         generosity: 1,
         is_lavish: false,
+        runs_set_up: false,
         has_peers: false,
     };
     // With the most important gap that it has.
@@ -170,8 +179,10 @@ pub fn refine(
         let is_cut = run.budget.cut_at.is_some_and(|cut| work >= cut);
         let wanted = run.wanted(!is_cut || budget.has_peers);
         budget.spent += work;
-        budget.lavished += if budget.is_lavish && is_cut { work } else { 0 };
         if is_cut {
+            let unasked = if budget.is_lavish { work } else { work.min(budget.set_up_limit()) };
+            budget.lavished = (budget.lavished + unasked).min(essential);
+            budget.runs_set_up |= budget.is_lavish && !budget.has_peers && options.ranks <= FEW_RANKS;
             wanted.into_iter().filter(|_| !budget.is_lavish).for_each(|wanted| lessons.ask_for(wanted.1));
             budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
             let is_for_counts = budget.has_peers && !budget.is_lavish;
@@ -273,6 +284,10 @@ impl Execution<'_> {
     pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
         let limit = |&gap: &Gap| if gap == Gap::Peers { self.budget.essential } else { self.budget.optional };
         self.lessons.needed.get(&shortcut).is_some_and(|gap| self.space.meter.work < limit(gap))
+    }
+
+    pub fn is_running_set_up(&self) -> bool {
+        self.space.meter.work < self.budget.set_up_limit()
     }
 
     pub fn can_afford(&self, work: u64) -> bool {

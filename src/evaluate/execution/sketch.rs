@@ -30,13 +30,13 @@ impl Execution<'_> {
                 is_written = false;
                 continue;
             }
-            let clock = self.space.memory.clock();
+            let before = (self.space.memory.clock(), self.space.escaped());
             if has_changed || !is_written {
                 sketch.writes.iter().for_each(|write| self.spoil_written(group, write, &values, why));
             }
             is_written = true;
             // What it has written may be what it reads its addresses from.
-            if clock == self.space.memory.clock() {
+            if before == (self.space.memory.clock(), self.space.escaped()) {
                 for &(slot, node) in &sketch.results {
                     let value = values[node].unwrap_or(Scalar::unknown(why));
                     let value = value.doubt().map_or(value, |doubt| Scalar::unknown(self.space.doubts.mix(why, doubt)));

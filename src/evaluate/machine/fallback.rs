@@ -61,16 +61,7 @@ impl Machine<'_> {
             footprint = self.joint_footprint(functions.clone());
         };
         if footprint.writes_through_pointers {
-            // A static variable whose address is never taken changes only by name.
-            let is_open = |&(target, _): &(Target, Offsets)| match target {
-                Target::Object(object) if !footprint.is_opaque => {
-                    let variable = self.run.setting.survey.variable(object).map(|variable| &self.run.program[variable]);
-                    variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
-                }
-                _ => true,
-            };
-            let open = self.run.space.doubts.targets(reached).iter().copied().filter(is_open).collect();
-            let open = self.run.space.doubts.pointing(reached, open);
+            let open = if footprint.is_opaque { reached } else { self.writable_part(reached) };
             self.run.space.smear(ranks, open, None, reached);
             if footprint.lends_to_mpi {
                 self.run.space.expose(&Value::unknown(open), reached);
@@ -118,6 +109,20 @@ impl Machine<'_> {
             self.may_end(why);
         }
         reached
+    }
+
+    /// Points to those of the targets that can be written through a pointer. A static variable whose address is never
+    /// taken changes only by name.
+    pub fn writable_part(&mut self, pointer: DoubtId) -> DoubtId {
+        let is_open = |&(target, _): &(Target, Offsets)| match target {
+            Target::Object(object) => {
+                let variable = self.run.setting.survey.variable(object).map(|variable| &self.run.program[variable]);
+                variable.is_none_or(|it| it.address_taken && !it.qualifiers.constant)
+            }
+            _ => true,
+        };
+        let open = self.run.space.doubts.targets(pointer).iter().copied().filter(is_open).collect();
+        self.run.space.doubts.pointing(pointer, open)
     }
 
     /// A rank may have ended, so no message and no collective is certain.

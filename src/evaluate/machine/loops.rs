@@ -20,6 +20,8 @@ const SMALL_ALLOWANCE: u64 = 500;
 /// A loop that fills floating-point arrays is skipped at once if it has more turns than this.
 const SHORT_COMPUTATION: u64 = 27;
 
+/// The effort that all runs of a loop may take while the pass runs the set-up, unless its sketch is numerical.
+const SET_UP_ALLOWANCE: u64 = 12_000_000;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
 const SKETCHED_EFFORT: u64 = 30_000;
 
@@ -112,9 +114,8 @@ impl Machine<'_> {
         let is_related = |other: &CodeLoop| {
             it.range.contains(&other.range.start) || !it.computes && other.range.contains(&it.range.start)
         };
-        code.loops
-            .iter()
-            .any(|other| !other.talks && is_related(other) && self.run.is_asked_for(Shortcut::Loop(other.region)))
+        let mut nest = code.loops.iter().filter(|other| !other.talks && is_related(other));
+        nest.any(|other| self.run.is_asked_for(Shortcut::Loop(other.region)))
     }
 
     /// Whether a silent loop has had its allowance, or is sure to need more.
@@ -122,6 +123,13 @@ impl Machine<'_> {
         let (it, run) = (&code.loops[index], &self.run.frames[group.frame].loops[index]);
         let (spent, done) = (self.run.space.meter.effort.saturating_sub(run.entered), run.turns - 1);
         let LoopRecord { effort, outlasting, .. } = self.loop_records[it.region];
+        if self.run.is_running_set_up()
+            && effort <= SET_UP_ALLOWANCE
+            && !self.sketch(code, index).is_some_and(|it| it.is_numerical)
+        {
+            let turns = if done == 0 { self.remaining_turns(group, it) } else { None };
+            return turns.is_some_and(|turns| turns.saturating_mul(2 * it.range.len() as u64) > SET_UP_ALLOWANCE);
+        }
         let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
         if effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
             generosity = 1;

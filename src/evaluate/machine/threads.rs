@@ -65,6 +65,7 @@ impl Machine<'_> {
         }
         self.add_targets(group, self.threads.reached, &Value::unknown(reached), why);
         // `pthread_join` gives what a thread has returned.
-        self.run.space.escape(reached);
+        let writable = self.writable_part(reached);
+        self.run.space.escape(writable);
     }
 }

@@ -1,7 +1,7 @@
 //! The objects of the evaluated program, and a journal that can take back what was written to them.
 //!
 //! An object that is allocated on one path of an unknown branch keeps its identity on the others, where nothing points
-//! to it. The journal lists such births, so that those paths can leave it out of its class, and a join leave it as it is.
+//! to it. The journal lists such births, so that those paths leave it out of its class, and a join leaves it alone.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};

@@ -42,7 +42,7 @@ impl Doubts {
     }
 
     pub fn ranged_binary(&mut self, op: BinaryOp, shape: Shape, left: Scalar, right: Scalar) -> Option<Scalar> {
-        // The top of a range may pass the type's end on the way, as in `limit + 1 - base`. It is of use once it is back.
+        // The top of a range may pass the type's end on the way, as in `limit + 1 - base`, and come back.
         if matches!(op, BinaryOp::Add | BinaryOp::Subtract)
             && shape.is_signed()
             && right.is_plain()
