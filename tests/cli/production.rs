@@ -103,12 +103,21 @@ fn a_peer_that_is_one_of_a_few_is_those_few() {
 }
 
 #[test]
-fn a_well_known_library_is_no_missing_part_of_the_program() {
-    let project = project(
-        "#include <png.h>\nint width = 4; MPI_Comm comm;@comm = W; png_set_longjmp_fn(0, longjmp, 200); count = width;",
-    );
-    project.write("include/png.h", "void *png_set_longjmp_fn(void *, void (*)(jmp_buf, int), unsigned long);");
-    project.mpiweave("matrix main.c -Iinclude --ranks 3 --format csv").ok().prints("0,2,1,4");
+fn a_well_known_library_may_jump_but_is_no_missing_part_of_the_program() {
+    let predict = |helper: &str, body: &str| {
+        let project = project(&format!(
+            "#include <png.h>\nint width = 4, stage; MPI_Comm comm; {helper}
+             void save(void *png) {{ if (setjmp(*png_set_longjmp_fn(png, longjmp, 200))) return; {body} stage = 2; }}
+             @comm = W; save(png_create()); if (rank == 0) MPI_Send(data, stage, MPI_CHAR, 1, 0, W); count = width;"
+        ));
+        let header = "jmp_buf *png_set_longjmp_fn(void *, void (*)(jmp_buf, int), long); void *png_create(void);";
+        project.write("include/png.h", &format!("{header} void png_write(void *);"));
+        project.mpiweave("matrix main.c -Iinclude --ranks 3 --format csv").ok()
+    };
+    predict("", "").prints("0,1,1,2\n0,2,1,4");
+    predict("", "for (int i = 0; i < 9; i++) png_write(png);").prints("0,1,1,?\n0,2,1,4");
+    predict("", "width = 5; png_write(png); width = 4;").prints("0,2,1,?");
+    predict("void row(void *png) { width = 5; png_write(png); width = 4; }", "row(png);").prints("0,*,");
 }
 
 #[test]

@@ -347,6 +347,9 @@ pub struct Code {
     pub peer_slots: Vec<Slot>,
     /// The assignments of aggregates that hold only floating-point numbers, in order.
     pub numeric_copies: Vec<Pc>,
+    /// Whether a library's `longjmp` may land in it, and the calls after which the operations allow for that.
+    pub has_landing: bool,
+    pub followed_jumps: Vec<Pc>,
     pub loops: Vec<CodeLoop>,
     /// For each operation, how the function ends at best from there on.
     pub fates: Vec<Fate>,

@@ -38,6 +38,8 @@ pub struct Survey {
     /// Whether one rank may signal itself or another at a time that is not known.
     pub sends_signals: bool,
     pub names_errors_return: bool,
+    /// Whether the program takes the address of `longjmp`.
+    pub lends_longjmp: bool,
     /// The functions that are left out, and whose own files use MPI.
     pub senders: FxHashSet<FunctionId>,
     /// The functions that the program itself declares, and of which neither its files nor the tables say what they do.
@@ -164,6 +166,7 @@ impl Survey {
             nameable: objects().filter(|it| is_nameable(&program[it.0])).map(|it| it.1).collect(),
             uncalled: program.definitions().map(|it| it.0).filter(is_uncalled).collect(),
             handlers: handlers(program, &indirect),
+            lends_longjmp: indirect.iter().any(|&it| effects_of(program, it).is_some_and(|it| it.jumps)),
             names_errors_return: program.exprs.values().any(errors_return),
             senders,
             has_directives,

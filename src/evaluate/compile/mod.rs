@@ -2,6 +2,7 @@
 
 mod assumption;
 mod graph;
+mod landing;
 mod sharing;
 mod team;
 mod threads;
@@ -41,6 +42,11 @@ struct CodeCompiler<'a> {
     breaks: Vec<JumpMark>,
     continues: Vec<JumpMark>,
     threads: threads::Threads,
+    /// The list of instructions that is being compiled.
+    statement: Option<RegionId>,
+    landings: Vec<landing::Landing>,
+    /// Whether a `setjmp` is not among those.
+    has_stray_landing: bool,
 }
 
 pub fn function(
@@ -110,12 +116,18 @@ impl<'a> CodeCompiler<'a> {
             breaks: Vec::new(),
             continues: Vec::new(),
             threads: Default::default(),
+            statement: None,
+            landings: Vec::new(),
+            has_stray_landing: false,
         }
     }
 
     fn finish(mut self) -> Code {
         self.place(self.exit);
         self.emit(CodeOp::Exit);
+        if self.has_stray_landing {
+            self.code.followed_jumps.clear();
+        }
         let resolve = |mark: &mut JumpMark| *mark = self.marks[*mark as usize];
         for op in &mut self.code.ops {
             match op {
@@ -181,7 +193,10 @@ impl<'a> CodeCompiler<'a> {
     fn plain_region(&mut self, id: RegionId) {
         let region = &self.program[id];
         match &region.kind {
-            RegionKind::Block(instructions) => instructions.iter().for_each(|&it| self.threaded_instruction(it)),
+            RegionKind::Block(instructions) => {
+                self.statement = Some(id);
+                instructions.iter().for_each(|&it| self.threaded_instruction(it))
+            }
             RegionKind::Sequence(children) => children.iter().for_each(|&child| self.region(child)),
             &RegionKind::If { condition, then, otherwise } => {
                 let (other, test) = (self.new_mark(), self.condition(condition));
@@ -384,6 +399,8 @@ impl<'a> CodeCompiler<'a> {
             named: call.result.and_then(|result| self.named(result)),
             threading: self.threads.threading,
         };
-        self.emit(CodeOp::Call(call.into()));
+        let call = std::rc::Rc::new(call);
+        self.emit(CodeOp::Call(call.clone()));
+        self.follow_jumps(&call);
     }
 }

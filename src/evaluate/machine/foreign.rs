@@ -6,7 +6,7 @@
 
 use super::Machine;
 use crate::diagnostic::Diagnostic;
-use crate::evaluate::code::effects_of;
+use crate::evaluate::code::{Code, effects_of};
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::values::{DoubtId, Offsets, Scalar, Target, Value};
 use crate::ir::{FunctionId, Type};
@@ -44,9 +44,7 @@ impl Machine<'_> {
         };
         let reached = self.run.space.spoil_reachable(it.ranks(), &roots, why);
         for function in self.run.space.functions_at(Scalar::unknown(reached)) {
-            // A library takes `longjmp` to report its errors with, as libpng does.
-            if !is_left_out && effects_of(program, function).is_some_and(|it| it.jumps) {
-                self.run.log.assume("a library that is given `longjmp` meets no error".into());
+            if !is_left_out && effects_of(program, function).is_some_and(|it| it.jumps) && self.allows_for_jump(it) {
                 continue;
             }
             self.skip_call(&it.group, function, &[Value::unknown(reached)], why);
@@ -60,6 +58,16 @@ impl Machine<'_> {
         if program[it.function].noreturn {
             self.exit(it.ranks());
         }
+    }
+
+    /// Whether each `setjmp` that the call could jump to is one that the code after it branches to.
+    fn allows_for_jump(&self, it: &Invocation) -> bool {
+        let frames = &self.run.frames;
+        let is_covered = |(frame, pc)| {
+            let code: &Code = &frames[frame].code;
+            !code.has_landing || frame == it.group.frame && code.followed_jumps.contains(&pc)
+        };
+        frames.stack(it.group.frame, it.group.pc).all(is_covered)
     }
 
     /// Any string among the arguments may be a path.
