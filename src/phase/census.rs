@@ -18,6 +18,8 @@ pub(super) struct PairLoad {
     pub messages: f64,
     pub bytes: u64,
     pub bytes_are_known: bool,
+    /// The number of the first event in which it is sent.
+    pub round: u32,
 }
 
 /// What goes to destinations which are unknown.
@@ -93,6 +95,7 @@ pub(super) fn merge(loads: &mut Vec<PairLoad>) {
             kept.messages += later.messages;
             kept.bytes = kept.bytes.saturating_add(later.bytes);
             kept.bytes_are_known &= later.bytes_are_known;
+            kept.round = kept.round.min(later.round);
         }
         same
     });
@@ -126,7 +129,9 @@ impl Census {
         let (mut unknown_amount, mut guesses) = (None, traffic.guesses(options.expansion));
         let in_open_loops: FxHashSet<SiteId> =
             guesses.iter().filter(|it| it.what == Guessed::Trips).flat_map(|it| it.sites.iter().copied()).collect();
+        let mut round = 0u32;
         visit(&traffic.steps, (1.0, Ok(1)), &mut |event, times, known_times| {
+            round = round.saturating_add(1);
             let site = &mut sites[index_of(event.site)];
             if !event.ranks.is_empty() {
                 site.admit(event, traffic.size);
@@ -150,6 +155,7 @@ impl Census {
                                 messages: times,
                                 bytes,
                                 bytes_are_known: total.is_ok(),
+                                round,
                             });
                         }
                         Err(cause) => {

@@ -4,6 +4,7 @@
 //! they send. So the cost of a phase is a sum over its pairs, and does not depend on how other phases are cut.
 
 use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -18,6 +19,10 @@ use crate::traffic::WorldRank;
 /// The lightest leaves, up to this share of all the time, do not count as leaving a phase: they will hardly be
 /// given circuits of their own, so the circuits around them stay up.
 const MINOR_SHARE: f64 = 0.001;
+/// Ties are broken among up to this many pairs, by the order of this many exchanges. Together they weigh less than a byte.
+const MOST_TIED: usize = 1 << 14;
+const ORDERED_ROUNDS: u64 = 31;
+const TIE_BITS: u32 = 19;
 
 /// What one pair of nodes adds to one leaf's time.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +31,9 @@ pub(super) struct PairCost {
     /// Seconds without a circuit, and with one that has a whole link's rate.
     pub off: f64,
     pub on: f64,
+    /// The exchange that it is part of.
+    round: u32,
+    is_point_to_point: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +128,8 @@ fn shares_of(site: &SiteCensus, network: &Network, busy: &mut [[f64; 2]]) -> Vec
         demand: PairDemand { source: Node(load.source.0), destination: Node(load.destination.0), bytes: load.bytes },
         off: off_share * off(load),
         on: on_share * on(load),
+        round: load.round,
+        is_point_to_point: site.is_point_to_point,
     };
     loads.iter().map(share).collect()
 }
@@ -211,6 +221,7 @@ impl<'a> Costs<'a> {
             if same {
                 kept.demand.bytes = kept.demand.bytes.saturating_add(later.demand.bytes);
                 (kept.off, kept.on) = (kept.off + later.off, kept.on + later.on);
+                kept.round = kept.round.min(later.round);
             }
             same
         });
@@ -250,13 +261,11 @@ impl<'a> Costs<'a> {
 
     fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
         let shares = self.merged(leaves);
-        let demands: Vec<PairDemand> = shares.iter().map(|share| share.demand).collect();
+        let demands = weighed(&shares, self.network);
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
-        let mut circuits = schedule.circuits.iter().peekable();
-        let carried =
-            shares.iter().filter(|share| circuits.next_if(|c| (c.source, c.destination) == share.ends()).is_some());
-        let saved = carried.map(|share| share.off - slowdown * share.on).sum();
+        let is_carried = |share: &PairCost| schedule.find(share.demand.source, share.demand.destination).is_some();
+        let saved = self.shares[leaves.clone()].iter().map(|shares| saved_at_leaf(shares, slowdown, is_carried)).sum();
         Scheduled { degree: network::degree(&demands), price: self.price(leaves, saved), schedule }
     }
 
@@ -270,6 +279,38 @@ impl<'a> Costs<'a> {
         let (most_phases, most_work) = if self.network.torus.is_some() { (100, 50_000) } else { (2000, 2_000_000) };
         self.scheduled.len() > most_phases || self.work > most_work + 4 * all
     }
+}
+
+/// The pairs that an exchange leaves on the packet network hold up their neighbours, which costs up to half the gain.
+fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCost) -> bool) -> f64 {
+    let mut rounds = BTreeMap::<u32, [f64; 3]>::new();
+    for share in shares {
+        let [saved, carried, all] = rounds.entry(share.round).or_default();
+        *all += share.off;
+        if is_carried(share) {
+            (*saved, *carried) = (*saved + share.off - slowdown * share.on, *carried + share.off);
+        }
+    }
+    let is_exchange = shares.first().is_some_and(|share| share.is_point_to_point);
+    let gain = |[saved, carried, all]: [f64; 3]| {
+        if is_exchange && saved > 0.0 { saved * (1.0 + carried / all) / 2.0 } else { saved }
+    };
+    rounds.into_values().map(gain).sum()
+}
+
+/// The demands, with ties in bytes broken in favour of the earlier exchange. An exchange lasts as long as its slowest
+/// pair, so it is better to carry some exchanges whole than a part of each.
+fn weighed(shares: &[PairCost], network: &Network) -> Vec<PairDemand> {
+    let has_room = |share: &PairCost| share.demand.bytes.leading_zeros() > TIE_BITS + 8;
+    if network.torus.is_some() || shares.len() > MOST_TIED || !shares.iter().all(has_room) {
+        return shares.iter().map(|share| share.demand).collect();
+    }
+    let rounds = Vec::from_iter(shares.iter().map(|share| share.round).collect::<BTreeSet<_>>());
+    let weighed = |share: &PairCost| {
+        let lead = ORDERED_ROUNDS.saturating_sub(rounds.partition_point(|&round| round < share.round) as u64);
+        PairDemand { bytes: (share.demand.bytes.max(1) << TIE_BITS) + lead, ..share.demand }
+    };
+    shares.iter().map(weighed).collect()
 }
 
 fn majors(seconds: &[f64], network: &Network) -> Vec<bool> {

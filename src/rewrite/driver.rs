@@ -256,7 +256,8 @@ impl Driver<'_, '_> {
             let title = transformation.title.clone();
             let is_old = in_place.contains(&std::ptr::from_ref(*transformation));
             let verdict = if is_old { Ruling::InPlace { title } } else { Ruling::Done { title, author } };
-            done.extend(transformation.sites.iter().map(|&site| round.decision(Some(pass), site, verdict.clone())));
+            let sites = transformation.sites.iter().chain(transformation.served.iter().filter(|_| self.job.explains));
+            done.extend(sites.map(|&site| round.decision(Some(pass), site, verdict.clone())));
         }
         let gain = |taken: &&Transformation| guided::gain(self.targets.as_ref()?, round, pass, taken);
         let gains: Vec<Diagnostic> = taken.iter().filter_map(gain).collect();
@@ -462,6 +463,7 @@ impl Driver<'_, '_> {
             left.extend(said);
             result.warnings.extend(findings);
         }
+        let only_advises = self.job.passes.iter().all(|pass| pass.is_advisory());
         let mut by_position = BTreeMap::<Position, Vec<Decision>>::new();
         for decision in result.decisions {
             by_position.entry(decision.position.clone()).or_default().push(decision);
@@ -475,7 +477,7 @@ impl Driver<'_, '_> {
                 other.pass.is_some_and(Pass::is_advisory) != decision.pass.is_some_and(Pass::is_advisory)
             };
             let others = by_position.entry(decision.position.clone()).or_default();
-            if !others.iter().any(|other| speaks(other) && !is_beside(other)) {
+            if !others.iter().any(|other| speaks(other) && (only_advises || !is_beside(other))) {
                 others.push(decision);
             }
         }

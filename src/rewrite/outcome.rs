@@ -22,6 +22,8 @@ pub struct Transformation {
     pub title: String,
     /// The calls that it concerns, or else the statement before which it inserts. The first is its position.
     pub sites: Vec<Span>,
+    /// Other calls that it is made for, and that stay as they are.
+    pub served: Vec<Span>,
     /// They must not overlap each other.
     pub edits: Vec<Edit>,
     /// Insertions that several transformations may need, such as an `#include`. Each is made once.

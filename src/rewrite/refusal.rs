@@ -108,6 +108,7 @@ rules! {
     CircuitsDoNotPay = "circuits-do-not-pay",
     DynamicPeers = "dynamic-peers",
     PeersUnwritable = "peers-unwritable",
+    NotPlanned = "not-planned",
     OwnMpi = "own-mpi",
     UnreadableIf = "unreadable-if",
     NoTable = "no-table",

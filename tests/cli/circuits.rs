@@ -218,3 +218,35 @@ fn a_second_rewrite_plans_afresh_and_remove_restores_every_byte() {
     project.mpiweave("rewrite main.c --remove --in-place").ok();
     assert_eq!(project.bytes("main.c"), original);
 }
+
+#[test]
+fn an_arm_that_the_planned_run_skips_gets_a_block_and_each_send_is_explained() {
+    let text = "#include <mpi.h>
+static char data[1000000];
+static void unused(void) {
+  MPI_Send(data, 1, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+}
+int main(int argc, char **argv) {
+  int rank, size, to;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (argc == 1) {
+    to = (rank + 1) % size;
+    MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    for (int i = 0; i < 99; i++)
+      MPI_Send(data, 1000000, MPI_CHAR, (rank + 1) % size, 0, MPI_COMM_WORLD);
+  } else {
+    MPI_Scan(&rank, &to, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    for (int i = 0; i < 99; i++)
+      MPI_Send(data, 1000000, MPI_CHAR, to ^ 1, 0, MPI_COMM_WORLD);
+  }
+  return MPI_Finalize();
+}
+";
+    let project = Project::with(&[("main.c", text)]);
+    let rewrite = "rewrite main.c --passes reconfig --ranks 4 --collectives none";
+    project.mpiweave(rewrite).ok().prints("mpiweave_peer(MPI_COMM_WORLD, to ^ 1,");
+    let explained = project.mpiweave(&format!("{rewrite} --explain")).ok().prints("[not-planned]");
+    assert!(!explained.stdout.contains("[no-pattern]"), "{}", explained.stdout);
+}

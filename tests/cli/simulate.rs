@@ -124,3 +124,11 @@ fn computation_counts_once_though_some_ranks_go_round_each_call() {
     });
     assert!((1.8..2.2).contains(&(long / short)), "{short} and {long}");
 }
+
+#[test]
+fn scarce_ports_go_to_whole_exchanges_so_that_the_plan_ends_first() {
+    let arguments = "simulate main.c --ranks 64 --collectives none --network ocs,switches=3 --format json";
+    let result = Project::fixture("multigrid").mpiweave(arguments).ok().json();
+    let finish = |policy: &str| result["policies"][policy]["finish_seconds"].as_f64().unwrap();
+    assert!(finish("planned") < finish("threshold"), "{result}");
+}

@@ -35,6 +35,8 @@ pub struct BlockCandidate {
     pub code: BlockCode,
     /// The functions whose sends it names.
     pub senders: IndexSet<Name>,
+    /// The calls of MPI that make those sends.
+    pub sends: Vec<InstructionId>,
     /// It names the peers that the program sends to, and no others.
     pub is_exact: bool,
     /// It stands for one message only.
@@ -48,6 +50,7 @@ pub struct CircuitBlock {
     /// More than one if its function is called in several phases. The request carries the first.
     pub phases: BTreeSet<u32>,
     pub purpose: String,
+    pub sends: Vec<InstructionId>,
     pub is_exact: bool,
     pub is_single: bool,
     /// It runs again and again within its phase, perhaps with other peers.
@@ -56,7 +59,7 @@ pub struct CircuitBlock {
 
 impl CircuitBlock {
     pub fn new(trial: BlockCandidate, phases: BTreeSet<u32>, is_restless: bool) -> CircuitBlock {
-        let BlockCandidate { spot, code, senders, is_exact, is_single } = trial;
+        let BlockCandidate { spot, code, senders, sends, is_exact, is_single } = trial;
         let place = match &senders.iter().map(|name| format!("{name}()")).collect::<Vec<_>>()[..] {
             [] => "below".to_owned(),
             [only] => format!("in {only}"),
@@ -68,6 +71,7 @@ impl CircuitBlock {
             code,
             phases,
             purpose: format!("open circuits ahead of the sends {place}"),
+            sends,
             is_exact,
             is_single,
             is_restless,
@@ -198,6 +202,7 @@ fn trial(
         spot: spot.clone(),
         code: BlockCode { harmless_reads, ..code },
         senders: others.map(|it| context.program[it].name.clone()).collect(),
+        sends: paths.iter().filter_map(|path| path.last().copied()).collect(),
         is_exact,
         is_single,
     })

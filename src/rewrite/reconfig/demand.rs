@@ -1,9 +1,10 @@
 //! What the plan asks of the pass: each send's phase, and whether it is to get a circuit.
 
+use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::delivery::TOLERANCE;
-use crate::ir::{FunctionId, InstructionId, Parents};
+use crate::ir::{FunctionId, InstructionId, Parents, Program, RegionId};
 use crate::mpi;
 use crate::network::Network;
 use crate::phase::{Plan, SymbolicPhase};
@@ -16,6 +17,9 @@ pub enum Need {
     Unwanted,
     /// The planned run sends no bytes there, but another may.
     Welcome,
+    /// The planned run does not reach it, but another send of its function gets circuits: it is most likely the same
+    /// exchange under another boundary condition.
+    Kindred,
     Required,
 }
 
@@ -113,6 +117,27 @@ impl CircuitDemand {
         demand
     }
 
+    /// Each takes the phase of the required send that shares the innermost statement with it.
+    pub fn add_kindred(&mut self, program: &Program, parents: &Parents) {
+        let planned: FxHashSet<Vec<InstructionId>> = self.sites.iter().map(|site| site.path.clone()).collect();
+        let around = |call| parents.block(call).into_iter().flat_map(|block| parents.ancestors(block));
+        let mut kindred = IndexMap::<Vec<InstructionId>, (usize, u32)>::new();
+        for site in self.sites.iter().filter(|site| site.need == Need::Required) {
+            let Some((&call, callers)) = site.path.split_last() else { continue };
+            let Some(definition) = function_of(parents, call).and_then(|it| program[it].definition()) else { continue };
+            let holders: FxHashSet<RegionId> = around(call).collect();
+            for other in sends_in(program, definition.root) {
+                let (path, shared) =
+                    ([callers, &[other]].concat(), around(other).filter(|it| holders.contains(it)).count());
+                if !planned.contains(&path) && kindred.get(&path).is_none_or(|known| known.0 < shared) {
+                    kindred.insert(path, (shared, site.phase));
+                }
+            }
+        }
+        let site = |(path, (_, phase))| DemandSite { path, phase, need: Need::Kindred, id: None };
+        self.sites.extend(kindred.into_iter().map(site));
+    }
+
     pub fn of_cut(
         sends: &[symbolic::Connection],
         phases: &[SymbolicPhase],
@@ -136,6 +161,13 @@ impl CircuitDemand {
         }
         demand
     }
+}
+
+/// The calls of MPI that name a destination.
+pub fn sends_in(program: &Program, region: RegionId) -> impl Iterator<Item = InstructionId> {
+    let has_destination = |known: &mpi::MpiFunction| known.position(mpi::Role::Destination).is_some();
+    let calls = program.calls_in(region);
+    calls.filter(move |(_, call)| crate::flow::mpi_callee(program, call).is_some_and(has_destination)).map(|it| it.0)
 }
 
 pub fn function_of(parents: &Parents, instruction: InstructionId) -> Option<FunctionId> {

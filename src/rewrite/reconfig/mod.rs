@@ -36,14 +36,14 @@ pub use markers::{strip, unchecked_losses};
 
 use super::{AddedFile, Context, PassOutcome, Refusal, Rule, Transformation};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::InstructionId;
+use crate::ir::{InstructionId, Span};
 use crate::phase::{self, Plan};
 use crate::source::Edit;
 use crate::symbolic::{self, Class};
 use crate::{evaluate, traffic::Traffic};
 use block::CircuitBlock;
 use configuration::Configuration;
-use demand::CircuitDemand;
+use demand::{CircuitDemand, Need};
 use header::HEADER;
 use placement::{Limits, PlacedBlocks, Placer};
 use rehearsal::Fault;
@@ -82,7 +82,10 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
             (demand, placement)
         }
         Some((run, traffic, plan)) => {
-            let demand = CircuitDemand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
+            let mut demand = CircuitDemand::of_plan(&traffic, &plan, &options.network, options.expansion, &is_dynamic);
+            if options.network.packet_rate.is_some() {
+                demand.add_kindred(context.program, context.flow.parents());
+            }
             let placement =
                 PlannedRun { context, configuration, demand: &demand, run, traffic, plan }.place(&mut outcome);
             (demand, placement)
@@ -92,8 +95,32 @@ pub fn run(context: &Context) -> Result<PassOutcome> {
         drop_blocks_for_single_messages(context, &demand, &mut placement.blocks, &mut outcome);
     }
     outcome.refusals.extend(placement.refusals.into_iter().map(|refusal| refusal.1));
+    refuse_other_sends(context, &demand, &placement.blocks, &is_dynamic, &mut outcome);
     outcome.transformations = transformations(context, configuration, &placement.blocks, demand.phase_count);
     Ok(outcome)
+}
+
+/// Gives a reason for each send that has neither a block nor one yet.
+fn refuse_other_sends(
+    context: &Context,
+    demand: &CircuitDemand,
+    blocks: &[CircuitBlock],
+    is_dynamic: &dyn Fn(&[InstructionId]) -> bool,
+    outcome: &mut PassOutcome,
+) {
+    let program = context.program;
+    let named = blocks.iter().flat_map(|block| &block.sends).map(|&send| program[send].span);
+    let settled: FxHashSet<Span> = named.chain(outcome.refusals.iter().map(|it| it.site)).collect();
+    let calls = program.definitions().flat_map(|(_, definition)| demand::sends_in(program, definition.root));
+    for send in calls.filter(|&send| !settled.contains(&program[send].span)) {
+        let site = demand.sites.iter().find(|site| site.path.last() == Some(&send) && site.need != Need::Kindred);
+        let (rule, reason) = match site {
+            Some(site) if is_dynamic(&site.path) => (Rule::DynamicPeers, "its peer keeps changing"),
+            Some(_) => (Rule::CircuitsDoNotPay, "the plan gives none of its messages a circuit"),
+            None => (Rule::NotPlanned, "the run that the plan is made for does not reach it"),
+        };
+        outcome.refusals.push(Refusal::new(program[send].span, rule, reason));
+    }
 }
 
 /// A circuit that is set up for each message costs more than it saves. Where the peers are known, the rehearsal tells.
@@ -221,6 +248,13 @@ impl PlannedRun<'_> {
             code: table::code(&phase.connections, self.run.ranks, &name)?,
             phases: BTreeSet::from([phase.number]),
             purpose: format!("the planned run's circuits, since {reason}"),
+            sends: self
+                .demand
+                .sites
+                .iter()
+                .filter(|site| site.phase == phase.number && site.need == Need::Required)
+                .filter_map(|site| site.path.last().copied())
+                .collect(),
             is_exact: true,
             is_single: false,
             is_restless: false,
@@ -251,7 +285,14 @@ fn transformations(
             block.lines(phase_count, context.options.network.slots, &configuration.guard(&copies, !with_mpi.is_empty()))
         };
         let lines: Vec<_> = group.iter().flat_map(lines_of).collect();
+        let sends: BTreeSet<InstructionId> = group.iter().flat_map(|block| &block.sends).copied().collect();
+        let line_of = |span| context.program.sources.position(span).line;
+        let own = context.program[spot.statement].span;
+        let is_at_spot = |send: Span| send.unit == own.unit && line_of(send) == line_of(own);
         Transformation {
+            served: Vec::from_iter(
+                sends.into_iter().map(|send| context.program[send].span).filter(|&send| !is_at_spot(send)),
+            ),
             shared_edits: vec![Edit::insert(file, offset, include)],
             added_files: vec![AddedFile {
                 path: file.path.with_file_name(HEADER_NAME),

@@ -289,10 +289,13 @@ impl<'a> Placer<'a> {
                 if first.need.is_some() {
                     self.open(statement, descent, None);
                 }
-            } else if first.need == Some(Need::Required) {
+            } else if first.need >= Some(Need::Kindred) {
                 let run = &statements[index..index + self.run_length(&statements[index..], &contents[index..])];
                 let repeats = self.context.flow.may_repeat(statement);
                 match self.longest(run, descent.is_repeated || repeats) {
+                    Ok((_, trial)) if trial.sends.is_empty() && first.need == Some(Need::Kindred) => {
+                        self.open(statement, descent, None)
+                    }
                     Ok((count, trial)) => {
                         taken = count;
                         // Sends may be prepared well ahead of the statement that starts their phase.
@@ -329,7 +332,7 @@ impl<'a> Placer<'a> {
     /// Notes a statement as the start of its phase if that is new. False if it must be opened
     /// to find such a place.
     fn note_start(&mut self, statement: RegionId, content: &PhasesWithin) -> bool {
-        let phases = content.numbers();
+        let phases = if content.need == Some(Need::Kindred) { BTreeSet::new() } else { content.numbers() };
         let Some(&phase) =
             phases.first().filter(|&phase| phases.len() == 1 && !self.placement.starts.contains_key(phase))
         else {
