@@ -1,16 +1,22 @@
-/* Preloaded into every process of a build by `mpiweave capture`. A process that may be compiling C leaves one file in
+/* Preloaded into every process of a build by `mpiweave capture`. A process that may be compiling leaves one file in
  * $MPIWEAVE_CAPTURE: its folder, the path that it was started by, $CPATH, $C_INCLUDE_PATH, $CCC_OVERRIDE_OPTIONS and
  * then its arguments, each ended by a zero byte. */
 #define _XOPEN_SOURCE 700
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
-static int may_name_c(const char *word) {
-    size_t length = strlen(word);
-    return word[0] == '@' || strncmp(word, "-x", 2) == 0 || (length > 2 && strcmp(word + length - 2, ".c") == 0);
+/* Other languages count too, so that a build without C can be told from one that is up to date. */
+static int may_name_source(const char *word) {
+    static const char *const endings[] = {"c", "cc", "cpp", "cxx", "f", "f90"};
+    const char *dot = strrchr(word, '.');
+    size_t i;
+    for (i = 0; dot && i < sizeof endings / sizeof *endings; i++)
+        if (strcasecmp(dot + 1, endings[i]) == 0) return 1;
+    return word[0] == '@' || strncmp(word, "-x", 2) == 0;
 }
 
 static void write_field(FILE *log, const char *text) {
@@ -39,7 +45,7 @@ __attribute__((constructor)) static void record(int argc, char **argv) {
     int i, descriptor, is_wanted = 0;
     FILE *log;
 
-    for (i = 1; i < argc; i++) is_wanted |= may_name_c(argv[i]);
+    for (i = 1; i < argc; i++) is_wanted |= may_name_source(argv[i]);
     if (!folder || !is_wanted || !getcwd(here, sizeof here)) return;
     if (snprintf(name, sizeof name, "%s/XXXXXX", folder) >= (int)sizeof name) return;
     if ((descriptor = mkstemp(name)) < 0 || !(log = fdopen(descriptor, "w"))) return;

@@ -22,8 +22,14 @@ const LIBRARY: &str = include_str!("capture.c");
 const COMPILERS: [&str; 14] =
     ["cc", "gcc", "clang", "icc", "icx", "nvc", "pgcc", "armclang", "amdclang", "craycc", "xlc", "fcc", "c89", "c99"];
 
-/// Runs the build, and gives its status and its compiles.
-pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<DatabaseEntry>)> {
+/// What compiles other languages, by the same kind of name.
+const OTHER_COMPILERS: [(&str, &[&str]); 2] = [
+    ("C++", &["c++", "g++", "clang++", "cc1plus", "icpc", "icpx", "nvc++"]),
+    ("Fortran", &["gfortran", "f95", "f951", "flang", "ifort", "ifx", "nvfortran"]),
+];
+
+/// Runs the build, and gives its status, its compiles, and any other language whose compiler it ran.
+pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<DatabaseEntry>, Option<&'static str>)> {
     let scratch = scratch_folder()?;
     let (source, library, logs) =
         (scratch.path().join("capture.c"), scratch.path().join("capture.so"), scratch.path().join("logs"));
@@ -47,20 +53,29 @@ pub fn capture(build: &[OsString]) -> Result<(ExitStatus, Vec<DatabaseEntry>)> {
     let status = run(&mut build)?;
 
     let files = std::fs::read_dir(&logs).map_err(|error| Diagnostic::io("read", &logs, &error))?;
-    let mut entries: Vec<DatabaseEntry> =
-        files.flatten().filter_map(|file| entries_of(&std::fs::read(file.path()).ok()?)).flatten().collect();
+    let logs: Vec<Vec<u8>> = files.flatten().filter_map(|file| std::fs::read(file.path()).ok()).collect();
+    let mut entries: Vec<DatabaseEntry> = logs.iter().filter_map(|log| entries_of(log)).flatten().collect();
     if let Ok(cache) = ObjectCache::open() {
         entries.retain(|entry| !entry.directory.starts_with(&cache.root));
     }
     entries.sort_by_key(|entry| entry.arguments.as_ref().map(|words| (words.len(), words.clone())));
-    Ok((status, entries))
+    Ok((status, entries, logs.iter().filter_map(|log| other_language(log)).min()))
+}
+
+fn other_language(log: &[u8]) -> Option<&'static str> {
+    let program = std::str::from_utf8(log).ok()?.split('\0').nth(5)?;
+    OTHER_COMPILERS.iter().find(|(_, names)| is_one_of(program, names)).map(|it| it.0)
 }
 
 fn is_compiler(program: &str) -> bool {
+    is_one_of(program, &COMPILERS)
+}
+
+fn is_one_of(program: &str, names: &[&str]) -> bool {
     let name = program.rsplit('/').next().unwrap_or(program);
     let unversioned =
         name.rsplit('-').find(|part| !part.chars().all(|letter| letter.is_ascii_digit() || letter == '.'));
-    unversioned.is_some_and(|name| COMPILERS.contains(&name))
+    unversioned.is_some_and(|name| names.contains(&name))
 }
 
 fn entries_of(log: &[u8]) -> Option<Vec<DatabaseEntry>> {

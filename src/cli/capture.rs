@@ -23,12 +23,17 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
     // Read first, so that a file which is no database is refused before the build, and not overwritten.
     let is_filled = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
     let earlier = if is_filled { database::read_entries(path)? } else { Vec::new() };
-    let (status, entries) = capture::capture(&arguments.build)?;
+    let (status, entries, other_language) = capture::capture(&arguments.build)?;
     let fresh = capture::merge(entries);
     let count = fresh.len();
     let entries = capture::merge(earlier.into_iter().chain(fresh));
     if entries.is_empty() {
-        let note = "a build that is up to date compiles nothing: clean it first";
+        let note = match other_language {
+            Some(language) => {
+                format!("it compiles {language}, which is not analysed; `mpiweave trace` records a run in any language")
+            }
+            None => "a build that is up to date compiles nothing: clean it first".into(),
+        };
         output::report(&Diagnostic::warning("the build compiled no C file").with_note(note));
     }
     output::write_to(Some(path), |out| {

@@ -328,3 +328,10 @@ fn cmake_weaves_through_the_module_and_through_the_wrapper() {
     }
     project.run("cmake --build module --target weave-diff").ok().prints("+++ b/stage.c");
 }
+
+#[test]
+fn a_build_in_another_language_is_not_taken_to_be_up_to_date() {
+    let project = Project::with(&[("main.cpp", "int main() {}\n")]);
+    project.mpiweave("capture -- c++ -c main.cpp").ok().says("it compiles C++");
+    project.mpiweave("capture -- true").ok().says("clean it first");
+}

@@ -52,6 +52,11 @@ fn an_input_that_cannot_be_read_is_named() {
 }
 
 #[test]
+fn the_change_that_spoils_a_deck_is_named() {
+    predict(&format!("system(\"true\"); {READ}"), "--run-dir .").ok().says("which the call at main.c:");
+}
+
+#[test]
 fn only_a_change_that_can_come_first_spoils_a_deck() {
     let numbered = |stem: &str| format!("char s[99]; sprintf(s, \"{stem}%d\", (int)clock()); fopen(s, \"w\");");
     let (any, bcast) = ("system(\"true\");", "MPI_Bcast(&count, 1, MPI_INT, 0, W);");
@@ -65,6 +70,10 @@ fn only_a_change_that_can_come_first_spoils_a_deck() {
         (format!("if (!rank) {{ {READ} }} MPI_Bcast(data, 1, MPI_INT, 1, W); {any}"), "?"),
         (format!("count = 7; if (!rank) while (clock() % 2) {{ {READ} fopen(\"deck\", \"w\"); }}"), "?"),
         (format!("{} {READ}", numbered("out.")), "7"),
+        (format!("{READ} system(\"mkdir -p ./other/new\");"), "7"),
+        (format!("{READ} system(\"mkdir new; rm deck\");"), "?"),
+        ("system(\"mkdir -p new/sub\"); count = access(\"new\", F_OK) + 2;".into(), "?"),
+        (format!("if (!rank) {{ {READ} }} while (clock() % 2) if (!rank) fopen(\"deck\", \"r\"); {bcast} {any}"), "7"),
         (format!("{} {READ}", numbered("de")), "?"),
         (format!("{} {READ}", numbered("oth")), "?"),
         (format!("{} count = fopen(\"out.1\", \"r\") ? 1 : 2;", numbered("out.")), "?"),

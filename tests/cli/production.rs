@@ -111,7 +111,7 @@ fn a_well_known_library_may_jump_but_is_no_missing_part_of_the_program() {
              @comm = W; save(png_create()); if (rank == 0) MPI_Send(data, stage, MPI_CHAR, 1, 0, W); count = width;"
         ));
         let header = "jmp_buf *png_set_longjmp_fn(void *, void (*)(jmp_buf, int), long); void *png_create(void);";
-        project.write("include/png.h", &format!("{header} void png_write(void *);"));
+        project.write("include/png.h", format!("{header} void png_write(void *);"));
         project.mpiweave("matrix main.c -Iinclude --ranks 3 --format csv").ok()
     };
     predict("", "").prints("0,1,1,2\n0,2,1,4");
@@ -191,4 +191,94 @@ fn the_summary_shows_one_turn_of_only_a_few_loops() {
         format!("#include <mpi.h>\n#include <time.h>\nint main(void) {{ MPI_Init(0, 0);\n{loops} MPI_Finalize(); }}");
     let ran = Project::with(&[("main.c", &text)]).mpiweave("matrix main.c --ranks 2").ok().prints("5 more such loops");
     assert_eq!(ran.stdout.matches("one turn of the loop").count(), 4);
+}
+
+#[test]
+fn a_node_whose_ranks_are_unknown_leaves_other_communicators_alone() {
+    let split = "MPI_Comm node; int place; MPI_Comm_split_type(W, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+                 MPI_Comm_rank(node, &place); MPI_Barrier(node);";
+    check(
+        "",
+        &[
+            (&format!("{split} if (place < 0) exit(0); count = rank + 4; MPI_Bcast(&count, 1, MPI_INT, 1, W);"), "5"),
+            (&format!("{split} count = rank + 4; MPI_Bcast(&count, 1, MPI_INT, 0, node);"), "?"),
+            (&format!("{split} count = place;"), "?"),
+        ],
+    );
+}
+
+#[test]
+fn a_matched_probe_takes_its_message() {
+    let case = |receives: &str| {
+        format!(
+            "int flag = 0, first = 6, second = 9; MPI_Status s; MPI_Message m; MPI_Request r;
+             if (rank == 1) {{ MPI_Send(&first, 1, MPI_INT, 0, 3, W); MPI_Send(&second, 1, MPI_INT, 0, 3, W); }}
+             if (!rank) {{ {receives} }}"
+        )
+    };
+    let (probe, other) = ("MPI_Mprobe(MPI_ANY_SOURCE, 3, W, &m, &s);", "MPI_Recv(&first, 1, MPI_INT, 1, 3, W, &s);");
+    let take = "MPI_Mrecv(&count, 1, MPI_INT, &m, &s);";
+    check(
+        "",
+        &[
+            (&case(&format!("{probe} {other} {take} count += 10 * first;")), "96"),
+            (&case(&format!("{probe} MPI_Get_count(&s, MPI_CHAR, &count);")), "4"),
+            (
+                &case(&format!(
+                    "{probe} MPI_Imrecv(&count, 1, MPI_INT, &m, &r); MPI_Wait(&r, &s); count += s.MPI_TAG;"
+                )),
+                "9",
+            ),
+            (&case(&format!("while (!flag) MPI_Improbe(1, 3, W, &flag, &m, &s); {take}")), "6"),
+            (&case(&format!("MPI_Improbe(1, 3, W, &flag, &m, &s); {other} count = first;")), "?"),
+            (&case(&format!("if (clock()) {probe} {other} count = first;")), "?"),
+        ],
+    );
+}
+
+#[test]
+fn a_reduction_runs_the_programs_function_where_the_order_cannot_matter() {
+    let case = |ty: &str, commutes: u8, combine: &str| {
+        let datatype = format!("MPI_{}", ty.to_uppercase());
+        format!(
+            "int shift; void combine(void *from, void *to, int *n, MPI_Datatype *t) {{ {ty} *a = from, *b = to; {combine} }}
+             @MPI_Op op; {ty} x[2] = {{rank + 2, 10}}; shift = rank; MPI_Op_create(combine, {commutes}, &op);
+             MPI_Allreduce(MPI_IN_PLACE, x, 2, {datatype}, op, W); count = x[0];"
+        )
+    };
+    let each = |body: &str| format!("for (int i = 0; i < *n; i++) {body}");
+    check(
+        "",
+        &[
+            (&case("int", 1, &each("b[i] *= a[i];")), "24"),
+            (&case("int", 0, &each("b[i] = a[i];")), "2"),
+            (&case("double", 1, &each("if (a[i] > b[i]) b[i] = a[i];")), "4"),
+            (&case("int", 1, &each("b[i] = a[i];")), "?"),
+            (&case("int", 1, &each("b[i] += a[i] + shift;")), "?"),
+            (&case("double", 1, &each("b[i] += a[i];")), "?"),
+        ],
+    );
+}
+
+#[test]
+fn a_failure_in_a_shared_check_names_its_caller() {
+    let project = project("void require(int holds) { if (!holds) MPI_Abort(W, 1); }@require(1);\nrequire(argc > 1);");
+    let line = project.read("main.c").lines().position(|line| line.contains("argc > 1")).unwrap() + 1;
+    project.mpiweave("matrix main.c --ranks 3").exits(2).says(&format!("by way of the call at main.c:{line}"));
+}
+
+#[test]
+fn a_pointer_that_is_aligned_by_hand_is_followed_unless_the_raw_one_is_used_too() {
+    let case = |before: &str, after: &str| {
+        format!("char *raw = calloc(99, 1); {before} char *p = (char *)(((unsigned long)raw + 31) & ~31ul); {after}")
+    };
+    let cases = [
+        (case("", "p[3] = 7; count = p ? p[3] + p[4] : 1; free(raw);"), "7"),
+        (case("", "p[3] = 7; memset(raw, 1, 99); count = p[3];"), "?"),
+        (case("", "p[0] = 7; count = raw[16];"), "?"),
+        (case("raw[16] = 7;", "count = p[0];"), "?"),
+        (case("", "count = p - raw;"), "?"),
+        (case("", "count = p == raw;"), "?"),
+    ];
+    check_and_run("", &cases.iter().map(|(case, bytes)| (&**case, *bytes)).collect::<Vec<_>>());
 }

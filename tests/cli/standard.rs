@@ -47,7 +47,7 @@ static int mark(MPI_Comm c, int k, void *state, void *in, void *out, int *flag) 
 static int query(void *state, MPI_Status *status) { global = 7; return 0; }
 static void combine(void *in, void *inout, int *length, MPI_Datatype *type) { global = 7; }
 int MPIX_Bcast_init(void *, int, MPI_Datatype, int, MPI_Comm, MPI_Info, MPI_Request *);
-int MPI_Request_get_status_all(int, const MPI_Request *, int *, MPI_Status *);
+int MPI_Request_get_future(int, const MPI_Request *, int *, MPI_Status *);
 ";
 
 const GENERALISED: &str = "MPI_Grequest_start(query, 0, 0, 0, &request); MPI_Grequest_complete(request);";
@@ -116,7 +116,7 @@ fn a_later_message_may_take_the_place_of_an_earlier_one() {
 #[test]
 fn a_call_outside_the_table_ends_the_evaluation() {
     let receive = "MPI_Irecv(&x, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &request); GIVE(size, 0, MPI_COMM_SELF);";
-    leaves(&format!("{receive} while (!y) MPI_Request_get_status_all(1, &request, &y, IGNORE);"), "0,*,?,?");
+    leaves(&format!("{receive} while (!y) MPI_Request_get_future(1, &request, &y, IGNORE);"), "0,*,?,?");
     leaves("int MPIX_Query_cuda_support(void); x = 1; MPIX_Query_cuda_support();", "0,1,1,1");
     leaves("void solve(MPI_Comm); solve(MPI_COMM_SELF);", "0,*,?,?");
 }

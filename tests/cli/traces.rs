@@ -213,3 +213,22 @@ fn a_recorder_for_the_wrong_mpi_says_so_instead_of_crashing() {
     let ran = trace(&project, &format!("--mpicc mpicc.openmpi -- {} ./program", launcher(Mpi::Mpich, 1)));
     ran.exits(2).says("the recorder was built for another MPI than this program's");
 }
+
+#[test]
+fn fortran_is_traced_with_its_lines_through_each_binding() {
+    let numbers = "integer :: request, status(MPI_STATUS_SIZE)";
+    let records = "type(MPI_Request) :: request; type(MPI_Status) :: status";
+    for (binding, handles) in [("include 'mpif.h'", numbers), ("use mpi", numbers), ("use mpi_f08", records)] {
+        let text = format!(
+            "program swap\n{binding}\n{handles}\ninteger :: rank, code, a(5), b(5)\ncall MPI_Init(code)
+             call MPI_Comm_rank(MPI_COMM_WORLD, rank, code)
+             call MPI_Irecv(b, 5, MPI_INTEGER, 1 - rank, 0, MPI_COMM_WORLD, request, code)
+             call MPI_Send(a, 5, MPI_INTEGER, 1 - rank, 0, MPI_COMM_WORLD, code)
+             call MPI_Wait(request, status, code)\ncall MPI_Finalize(code)\nend program\n"
+        );
+        let project = Project::with(&[("swap.f90", &text)]);
+        project.run("mpif90.openmpi -g swap.f90 -o program").ok();
+        record(&project, Mpi::OpenMpi, 2, "").ok();
+        assert_eq!(rows(&project, "run.trace --line swap.f90:8"), ["0,1,1,20", "1,0,1,20"], "{binding}");
+    }
+}

@@ -40,6 +40,8 @@ pub struct CallFootprint {
     /// As a thread, it could affect others between their synchronisations: through MPI, a library's state, a file, an
     /// atomic operation or a volatile variable.
     pub is_entangled: bool,
+    /// It computes with floating-point numbers, other than by comparing them.
+    pub rounds: bool,
 }
 
 pub fn synchronises_threads(name: &str) -> bool {
@@ -56,6 +58,8 @@ impl CallFootprint {
         footprint.gives_pointers = pending
             .iter()
             .any(|&it| matches!(program.types[program[it].ty], Type::Function { result, .. } if may_point(result)));
+        let is_floating = |ty| matches!(program.types[ty], Type::Float { .. });
+        let rounds = |node| matches!(node, DataNode::Expr(it) if is_floating(program[it].ty) && matches!(program[it].kind, ExprKind::Binary(..) | ExprKind::Convert(_)));
         let mut seen = FxHashSet::default();
         while let Some(function) = pending.pop() {
             if !seen.insert(function) {
@@ -90,6 +94,7 @@ impl CallFootprint {
                             known.is_persistent() || known.parameters.iter().any(|it| is_kept(it.access));
                     }
                     footprint.calls_libraries = true;
+                    footprint.rounds |= matches!(program.types[program[function].ty], Type::Function { result, .. } if is_floating(result));
                     footprint.writes_through_pointers |= !only_prints;
                     footprint.changes_files |= !only_prints && effects.is_none_or(|it| it.output && it.sets_errno);
                     footprint.is_opaque |= effects.is_some_and(|it| it.jumps);
@@ -97,6 +102,7 @@ impl CallFootprint {
                 }
             };
             let mut note = |footprint: &mut CallFootprint, node: DataNode| {
+                footprint.rounds |= program.nodes(node).any(rounds);
                 footprint.named.extend(program.variables_in(node).filter_map(|variable| survey.object(variable)));
                 pending.extend(program.nodes(node).filter_map(|node| match node {
                     DataNode::Expr(expr) if let ExprKind::Function(named) = program[expr].kind => Some(named),

@@ -5,7 +5,7 @@ use super::frame::{ActivationId, Group};
 use crate::evaluate::code::{Destination, Formula};
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{Offsets, Reason, Scalar, Shape, Tag, Value};
-use crate::ir::{Program, Span, VariableId};
+use crate::ir::{BinaryOp, Program, Span, VariableId};
 use crate::traffic::Ranks;
 
 impl Execution<'_> {
@@ -28,10 +28,17 @@ impl Execution<'_> {
                 self.space.apply(&operand, |space, operand| space.unary(*op, *shape, operand))
             }
             Formula::Binary(op, shape, operands) => {
+                self.space.meter.floating += u64::from(shape.is_floating());
                 let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
+                if *op == BinaryOp::BitAnd
+                    && let Some(aligned) = self.aligned(&left, &right)
+                {
+                    return aligned;
+                }
                 self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
             }
             Formula::Loose { op, shape, leeway, span, operands } => {
+                self.space.meter.floating += 1;
                 let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
                 let reason =
                     || Reason::new("the compiler's flags let it round this otherwise than it is written", Some(*span));

@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Execution;
 use super::session::{Halt, Modelled};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::values::{Scalar, Subgroup, Value, Word};
+use crate::ir::Span;
 use crate::traffic::{Ranks, WorldRank};
 
 /// Larger input files are not read.
@@ -84,27 +86,37 @@ struct NamedFile {
 #[derive(Default)]
 pub struct FileLessons {
     named: FxHashMap<PathBuf, NamedFile>,
-    /// Those that a change may reach before a read which was evaluated earlier, and whether that change is certain.
-    raced: FxHashMap<FileIdentity, bool>,
+    /// Those that a change may reach before a read which was evaluated earlier, with whether that change is certain
+    /// and where it is.
+    raced: FxHashMap<FileIdentity, (bool, Span)>,
 }
 
 impl FileLessons {
     /// A pass that runs more of the program may find that these changes do not happen, or name other files.
     pub fn forget_doubtful_races(&mut self) {
-        self.raced.retain(|_, is_certain| *is_certain);
+        self.raced.retain(|_, (is_certain, _)| *is_certain);
     }
 
     pub fn has_doubtful_races(&self) -> bool {
-        self.raced.values().any(|is_certain| !is_certain)
+        self.raced.values().any(|(is_certain, _)| !is_certain)
     }
+}
+
+#[derive(Clone, Copy)]
+struct Readers {
+    /// The rank, if there is just one.
+    only: Option<WorldRank>,
+    /// A loop that is in progress may come back to a read without its being evaluated again.
+    may_repeat: bool,
 }
 
 /// What the pass has done to files so far.
 #[derive(Clone, Default)]
 pub struct FileHistory {
-    /// The reads that another rank's next change may still come before, each with its reader if there is just one.
-    unordered: FxHashMap<FileIdentity, Option<WorldRank>>,
-    changes: FxHashSet<FileChange>,
+    /// The reads that another rank's next change may still come before.
+    unordered: FxHashMap<FileIdentity, Readers>,
+    /// Each with the first call that makes it.
+    changes: IndexMap<FileChange, Span, FxBuildHasher>,
     /// The working folders that ranks have changed to, and each rank's: 0 for the first one, or one more than an index.
     folders: Vec<Rc<[u8]>>,
     working: Option<Word>,
@@ -177,29 +189,33 @@ impl Execution<'_> {
         self.is_speculating() || self.space.trial_depth() > 0
     }
 
-    /// Tells whether the files are still as they were before the run, and notes that the ranks rely on it.
-    fn rely_on(&mut self, ranks: &Ranks, files: &[FileIdentity]) -> bool {
+    /// Notes that the ranks rely on the files being as they were before the run. An error is a call that may have
+    /// changed one.
+    fn rely_on(&mut self, ranks: &Ranks, files: &[FileIdentity]) -> std::result::Result<(), Span> {
         let changes = &self.course.files.changes;
         self.space.meter.spend((files.len() * changes.len() / 8) as u64);
-        if files
-            .iter()
-            .any(|it| self.lessons.files.raced.contains_key(it) || changes.iter().any(|change| change.hits(it)))
-        {
-            return false;
-        }
-        let reader = (ranks.len() == 1 && !self.stands_for_many()).then(|| ranks[0]);
+        let change_of = |file| {
+            let earlier = changes.iter().find(|change| change.0.hits(file)).map(|change| *change.1);
+            earlier.or(self.lessons.files.raced.get(file).map(|race| race.1))
+        };
+        files.iter().find_map(change_of).map_or(Ok(()), Err)?;
+        let readers = Readers { only: (ranks.len() == 1).then(|| ranks[0]), may_repeat: self.stands_for_many() };
         for file in files {
-            let known = self.course.files.unordered.entry(file.clone()).or_insert(reader);
-            *known = known.filter(|&earlier| Some(earlier) == reader);
+            let known = self.course.files.unordered.entry(file.clone()).or_insert(readers);
+            known.only = known.only.filter(|&earlier| Some(earlier) == readers.only);
+            known.may_repeat |= readers.may_repeat;
         }
-        true
+        Ok(())
     }
 
     fn look_up(&mut self, ranks: &Ranks, path: &Path, shown: &str) -> Modelled<Option<FileFacts>> {
         let file = self.lessons.files.named.entry(path.into()).or_insert_with(|| NamedFile::of(path));
         let (identities, facts) = (file.identities.clone(), file.facts);
-        if !self.rely_on(ranks, &identities) {
-            return Err(Halt::unmodelled(format!("reads `{shown}`, which the run may have changed by then")));
+        if let Err(change) = self.rely_on(ranks, &identities) {
+            let call = self.program.sources.position(change);
+            return Err(Halt::unmodelled(format!(
+                "reads `{shown}`, which the call at {call} may have changed by then"
+            )));
         }
         facts.ok_or_else(|| Halt::unmodelled(format!("reads `{shown}`, which depends on the machine")))
     }
@@ -259,7 +275,7 @@ impl Execution<'_> {
                         && path.parent().is_some_and(|folder| allows(folder, libc::W_OK))
                 }
             };
-            if !is_allowed || !self.rely_on(&part.ranks, &[FileIdentity::Folders]) {
+            if !is_allowed || self.rely_on(&part.ranks, &[FileIdentity::Folders]).is_err() {
                 return Err(Halt::unmodelled(why));
             }
         }
@@ -298,14 +314,14 @@ impl Execution<'_> {
     /// The changes that a name with that start may mean. `None` if it may lead through a folder, and so anywhere.
     fn changes_from(&mut self, stem: &[u8]) -> Option<Vec<FileChange>> {
         let (folder, start) = stem.split_at(stem.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
-        if b"..".starts_with(start) || self.course.files.changes.contains(&FileChange::Of(FileIdentity::Folders)) {
+        if b"..".starts_with(start) || self.course.files.changes.contains_key(&FileChange::Of(FileIdentity::Folders)) {
             return None;
         }
         self.setting.options.run_dir.as_ref()?;
         let folder = self.path_of(folder).canonicalize().ok()?;
         let mut changes =
             vec![FileChange::Starting(folder.join(OsStr::from_bytes(start)).as_os_str().as_bytes().into())];
-        if !self.course.files.changes.contains(&changes[0]) || !self.course.files.unordered.is_empty() {
+        if !self.course.files.changes.contains_key(&changes[0]) || !self.course.files.unordered.is_empty() {
             for entry in std::fs::read_dir(&folder).ok()? {
                 let path = entry.ok()?.path();
                 if path.file_name()?.as_bytes().starts_with(start) {
@@ -316,6 +332,14 @@ impl Execution<'_> {
         Some(changes)
     }
 
+    /// The ranks make a folder, which changes nothing if the name is taken.
+    pub fn note_new_folder(&mut self, ranks: &Ranks, name: &[u8]) {
+        let is_there = self.working_folders(ranks) == Value::int(0) && self.path_of(name).exists();
+        if !is_there {
+            self.note_file_change(ranks, name, true);
+        }
+    }
+
     pub fn note_any_file_change(&mut self, ranks: &Ranks) {
         self.note_change(ranks, FileChange::Any);
     }
@@ -323,24 +347,27 @@ impl Execution<'_> {
     /// The ranks make, replace or protect something other than a plain file.
     pub fn note_folder_change(&mut self, ranks: &Ranks) {
         // A name of which only the start is known may lead through it.
-        let has_stem = self.course.files.changes.iter().any(|it| matches!(it, FileChange::Starting(_)));
+        let has_stem = self.course.files.changes.keys().any(|it| matches!(it, FileChange::Starting(_)));
         self.note_change(ranks, if has_stem { FileChange::Any } else { FileChange::Of(FileIdentity::Folders) });
     }
 
     fn note_change(&mut self, ranks: &Ranks, change: FileChange) {
-        let is_certain = change != FileChange::Any && self.uncertainty().is_none();
-        for (file, reader) in &self.course.files.unordered {
-            if change.hits(file) && (ranks.len() > 1 || *reader != Some(ranks[0])) {
-                self.lessons.is_pass_void |= self.lessons.files.raced.insert(file.clone(), is_certain).is_none();
+        let is_certain = matches!(change, FileChange::Of(_)) && self.uncertainty().is_none();
+        let (may_repeat, call) = (self.stands_for_many(), self.current_call);
+        for (file, readers) in &self.course.files.unordered {
+            let is_later = ranks.len() == 1 && readers.only == Some(ranks[0]) && !(readers.may_repeat && may_repeat);
+            if change.hits(file) && !is_later {
+                self.lessons.is_pass_void |=
+                    self.lessons.files.raced.insert(file.clone(), (is_certain, call)).is_none();
             }
         }
-        self.course.files.changes.insert(change);
+        self.course.files.changes.entry(change).or_insert(call);
     }
 
     /// No rank goes on before that one has come to this point, or with `None` before all have.
     pub fn order_reads(&mut self, reader: Option<WorldRank>) {
         if !self.stands_for_many() {
-            self.course.files.unordered.retain(|_, known| reader.is_some() && *known != reader);
+            self.course.files.unordered.retain(|_, known| reader.is_some() && known.only != reader);
         }
     }
 }

@@ -74,6 +74,11 @@ pub struct LoopRun {
     /// The effort and the work at the last turn.
     pub effort: u64,
     pub work: u64,
+    /// The floating-point operations at the last turn, and the gaps in the log.
+    pub floating: u64,
+    pub unknowns: usize,
+    /// Whether it is, or stands in, a silent loop that has seldom been entered.
+    pub is_set_up: bool,
     pub fold: Fold,
     pub next_attempt: u64,
     pub observation: Option<Rc<Observation>>,

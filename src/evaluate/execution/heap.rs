@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Execution;
+use super::frame::ContextId;
 use super::frame::{ActivationId, Group};
 use super::invocation::Invocation;
 use crate::evaluate::code::{Formula, Pc};
@@ -11,6 +12,9 @@ use crate::evaluate::values::{
     ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, ReasonWeight, Scalar, Shape, Subgroup, Target, Value,
 };
 use crate::traffic::Ranks;
+
+/// In place of a call path, for the views of the blocks of a class.
+const VIEWS: ContextId = ContextId(u32::MAX);
 
 #[derive(Clone, Default)]
 pub struct Heap {
@@ -91,6 +95,14 @@ impl Execution<'_> {
         if let Some(class) = self.space.memory.set_owners(object, it.ranks().len()) {
             self.space.doubts.set_class(object, class);
         }
+    }
+
+    /// The result of `left & right`, if that aligns a pointer to a block that is still unused.
+    pub fn aligned(&mut self, left: &Value, right: &Value) -> Option<Value> {
+        let (&Value::Same(address), &Value::Same(mask)) = (left, right) else { return None };
+        let raw = self.space.aligned_class(address, mask).filter(|_| !self.lessons.uses_raw_blocks)?;
+        let class = ClassId(self.classes.insert_full((VIEWS, raw.0)).0 as u32);
+        self.space.view(address, mask, class).map(Value::from)
     }
 
     pub fn unset_by(&mut self, it: &Invocation) -> Scalar {

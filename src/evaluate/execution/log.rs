@@ -93,6 +93,11 @@ impl<'a> Log<'a> {
         self.gaps.len()
     }
 
+    /// Whether a gap after the first so many leaves it open if a message is sent.
+    pub fn has_unknown_counts(&self, since: usize) -> bool {
+        self.gaps.iter().skip(since).any(|it| it.0 == Gap::Messages)
+    }
+
     pub fn note_gap(&mut self, gap: Gap, why: DoubtId) {
         self.gaps.push((gap, why));
     }

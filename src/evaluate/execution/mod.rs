@@ -61,6 +61,8 @@ pub struct Execution<'a> {
     pub contexts: Contexts,
     pub log: Log<'a>,
     pub lessons: &'a mut Lessons,
+    /// The last call that was begun.
+    pub current_call: Span,
     budget: Budget,
     /// The ranks that have sent to an unknown destination.
     lost: FxHashSet<WorldRank>,

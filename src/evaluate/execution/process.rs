@@ -1,16 +1,19 @@
 //! The start and the end of a run: static variables, `main`'s arguments, exits and failures.
 
-use super::frame::{Contexts, Frames};
+use super::frame::{Contexts, Frames, Group};
 use super::invocation::Invocation;
 use super::log::Log;
 use super::refine::{Budget, Lessons};
 use super::{Course, Execution, PassSetting};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::evaluate::code::{Code, Pc};
+use crate::evaluate::code::{Code, CodeOp, Pc};
 use crate::evaluate::memory::{ObjectKind, Space};
 use crate::evaluate::values::{LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Target, Value};
 use crate::ir::{Span, Storage};
 use crate::traffic::{Ranks, Traffic};
+
+/// A program often stops in a function of its own that many checks share, so this many callers are named.
+const MOST_CALLERS: usize = 3;
 
 const ASSUMPTIONS: [&str; 5] = [
     "all ranks run this program with these arguments, and it has no undefined behaviour",
@@ -57,6 +60,7 @@ impl<'a> Execution<'a> {
             contexts: Contexts::default(),
             log: Log::new(program, ranks),
             lessons,
+            current_call: Span::default(),
             budget,
             lost: Default::default(),
             scopes: Vec::new(),
@@ -101,7 +105,8 @@ impl<'a> Execution<'a> {
     }
 
     /// The ranks end with a failure, which ends the run unless they are done with MPI.
-    pub fn fail(&mut self, ranks: &Ranks, how: &str, span: Span, have_finalised: bool) {
+    pub fn fail(&mut self, group: &Group, how: &str, span: Span, have_finalised: bool) {
+        let ranks = &group.ranks;
         if self.uncertainty().is_some() {
             return;
         }
@@ -111,7 +116,12 @@ impl<'a> Execution<'a> {
             format!("with {} ranks and these arguments, the program stops early at this guard", self.space.world);
         let diagnostic = Diagnostic::error(message).at(sources.position(self.course.guard.unwrap_or(span)));
         let diagnostic = diagnostic.with_note(format!("on {who}, {how} at {}", sources.position(span)));
-        let diagnostic = self.with_missing_file(diagnostic);
+        let call_at = |(frame, pc): (_, Pc)| match &self.frames[frame].code.ops[pc as usize] {
+            CodeOp::Call(call) => Some(format!("by way of the call at {}", sources.position(call.span))),
+            _ => None,
+        };
+        let callers = self.frames.stack(group.frame, group.pc).skip(1).filter_map(call_at).take(MOST_CALLERS);
+        let diagnostic = self.with_missing_file(callers.fold(diagnostic, Diagnostic::with_note));
         if have_finalised && self.log.has_sent {
             self.log.report(Diagnostic { severity: crate::diagnostic::Severity::Warning, ..diagnostic });
         } else {
@@ -128,7 +138,7 @@ impl<'a> Execution<'a> {
     }
 
     pub fn abort(&mut self, it: &Invocation, have_finalised: bool) {
-        self.fail(it.ranks(), &format!("`{}` is called", self.program[it.function].name), it.call.span, have_finalised);
+        self.fail(&it.group, &format!("`{}` is called", self.program[it.function].name), it.call.span, have_finalised);
     }
 
     #[inline]

@@ -14,12 +14,17 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::evaluate::values::{DoubtId, Reason, Shortcut};
 use crate::evaluate::{Effort, EvaluationOptions};
 use crate::ir::{InstructionId, RegionId, Span};
-use crate::traffic::{Traffic, WorldRank};
+use crate::traffic::{Action, Event, Step, Times, Traffic, WorldRank};
 
 const MOST_PASSES: usize = 60;
-/// With more ranks, a pass that skips nothing is tried one pass later, since it is more often in vain.
+/// With more ranks, work that nothing has asked for is tried one pass later, since it is more often in vain.
 const FEW_RANKS: u32 = 256;
 const MOST_GENEROUS: u64 = 32;
+/// A pass that runs the set-up skips nothing until it has done this part of the work that counts may take.
+const LAVISH_START: u64 = 25;
+/// What a loop that runs until it converges, or until a given time, has at the least.
+const FEW_TURNS: u64 = 8;
+const WORK_OF_AN_OPERATION: u64 = 3;
 /// The work that is left for a pass once every rank may send anywhere.
 const AFTERMATH: u64 = 10_000_000;
 const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
@@ -38,6 +43,8 @@ pub struct Lessons {
     pub(super) files: FileLessons,
     /// Whether a send with a request may be cancelled, so that a later message takes its place.
     cancels_sends: bool,
+    /// Whether the program reaches a block both by a pointer that it has aligned and by the raw one.
+    pub(super) uses_raw_blocks: bool,
     /// Set when this pass has relied on something that it has since learnt to be false.
     pub(super) is_pass_void: bool,
 }
@@ -110,19 +117,89 @@ pub struct Budget {
     cut_at: Option<u64>,
     /// Later passes give every loop more, since each pass finds only the next few that are needed.
     generosity: u64,
-    /// One pass skips nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
+    /// The work, over all passes, that may go into the counts of messages.
+    for_counts: u64,
+    /// One pass may skip nothing, for as long as that is cheap: in a small run, it is faster than summaries are.
     is_lavish: bool,
-    /// Set once that pass has failed to find the peers. From then on a pass starts by skipping only numerical work, since
-    /// a set-up that is half skipped can cost more than all of it.
+    has_lavished: bool,
+    /// Set once skipping has cost a pass its peers. From then on a pass skips nothing at its very start, and then
+    /// only numerical work for a while, since a set-up that is half skipped can cost more than all of it.
     runs_set_up: bool,
     /// Whether an earlier pass has gone to its end and found every peer.
     has_peers: bool,
 }
 
+/// A kind of gap, and the work that might close it.
+type Remedies = (Gap, Vec<(Shortcut, Gap)>);
+
 impl Budget {
+    fn new(options: &EvaluationOptions) -> Budget {
+        let essential = options.effort.work_for(Gap::Peers, options.ranks);
+        Budget {
+            optional: essential / 2,
+            essential,
+            spent: 0,
+            total: 2 * essential,
+            lavished: 0,
+            next_check: 0,
+            gaps_seen: 0,
+            cut_at: None,
+            generosity: 1,
+            for_counts: options.effort.work_for(Gap::Messages, options.ranks),
+            is_lavish: false,
+            has_lavished: false,
+            runs_set_up: false,
+            has_peers: false,
+        }
+    }
+
+    fn lavish_limit(&self) -> u64 {
+        self.optional.min(self.for_counts / 3)
+    }
+
     /// The work up to which a pass runs the loops that are not numerical.
     fn set_up_limit(&self) -> u64 {
-        if self.runs_set_up { self.essential / 3 } else { 0 }
+        if self.runs_set_up { self.essential / 2 } else { 0 }
+    }
+
+    /// Whether numerical work is worth running for a count. It is not if a loop of unknown length computes so much
+    /// that a few turns would use the budget up.
+    fn counts_take_numerics(&self, steps: &[Step], is_void: bool) -> bool {
+        let in_open_loops = || estimated_operations(steps, FEW_TURNS) - estimated_operations(steps, 0);
+        if is_void { self.has_peers } else { in_open_loops().saturating_mul(WORK_OF_AN_OPERATION) < self.for_counts }
+    }
+
+    fn note_cut(&mut self, work: u64) {
+        let unasked = if self.is_lavish { work } else { work.min(self.set_up_limit()) };
+        self.lavished = (self.lavished + unasked).min(self.essential);
+        self.generosity = (2 * self.generosity).min(MOST_GENEROUS);
+        if self.has_peers && !self.is_lavish {
+            self.optional = self.optional.saturating_sub(work);
+        }
+    }
+
+    /// Chooses how much the pass after that one runs unasked. `operations` are those of a whole pass.
+    fn prepare(
+        &mut self,
+        pass: usize,
+        ranks: u32,
+        wanted: Option<&Remedies>,
+        operations: Option<u64>,
+        lessons: &mut Lessons,
+    ) {
+        let is_time = ranks <= FEW_RANKS || pass > 0;
+        let wants_numerics = wanted.is_some_and(|it| it.1.iter().any(|it| lessons.is_numerical(&it.0)));
+        let may_pay = match self.has_peers {
+            true => operations.is_none_or(|operations| operations < self.lavish_limit()),
+            false => self.runs_set_up && wants_numerics,
+        };
+        self.is_lavish = is_time && may_pay && !self.has_lavished;
+        self.has_lavished |= self.is_lavish;
+        let starts_set_up = is_time && !self.has_peers && !self.runs_set_up;
+        self.runs_set_up |= starts_set_up;
+        if self.is_lavish || starts_set_up {
+            lessons.files.forget_doubtful_races();
+        }
     }
 
     fn spent_on(&self, gap: Gap) -> u64 {
@@ -145,56 +222,57 @@ impl Effort {
     }
 }
 
+/// An estimate of each rank's operations in the steps, if each loop of unknown length has that many turns.
+fn estimated_operations(steps: &[Step], unknown_turns: u64) -> u64 {
+    let of_step = |step: &Step| match step {
+        Step::Event(Event { action: Action::Compute { operations }, .. }) => *operations,
+        Step::Event(_) => 0,
+        Step::Repeat { times, body } => estimated_operations(body, unknown_turns).saturating_mul(match times {
+            Times::Exactly(turns) => *turns,
+            Times::Maybe(_) => 1,
+            Times::Unknown(_) => unknown_turns,
+        }),
+    };
+    steps.iter().map(of_step).fold(0, u64::saturating_add)
+}
+
 /// `run_pass` runs the program from its start to its end.
 pub fn refine(
     setting: &PassSetting,
     run_pass: &mut dyn for<'a> FnMut(Execution<'a>) -> Execution<'a>,
 ) -> Result<Traffic> {
     let (options, mut lessons) = (setting.options, Lessons::default());
-
-    let essential = options.effort.work_for(Gap::Peers, options.ranks);
-    let mut budget = Budget {
-        optional: essential / 2,
-        essential,
-        spent: 0,
-        total: 2 * essential,
-        lavished: 0,
-        next_check: 0,
-        gaps_seen: 0,
-        cut_at: None,
-        generosity: 1,
-        is_lavish: false,
-        runs_set_up: false,
-        has_peers: false,
-    };
+    let (mut budget, work_for) = (Budget::new(options), |gap| options.effort.work_for(gap, options.ranks));
+    let essential = budget.essential;
     // With the most important gap that it has.
     let mut best: Option<(Traffic, Gap)> = None;
     for pass in 0.. {
         lessons.is_pass_void = false;
-        budget.is_lavish = pass == if options.ranks <= FEW_RANKS { 1 } else { 2 };
-        budget.cut_at =
-            budget.is_lavish.then_some(budget.optional.min(options.effort.work_for(Gap::Messages, options.ranks) / 3));
-        let run = run_pass(Execution::new(setting, &mut lessons, budget));
+        budget.cut_at = budget.is_lavish.then_some(budget.lavish_limit());
+        let mut run = run_pass(Execution::new(setting, &mut lessons, budget));
+        run.check_views();
         let work = run.space.meter.work;
         let is_cut = run.budget.cut_at.is_some_and(|cut| work >= cut);
-        let wanted = run.wanted(!is_cut || budget.has_peers);
+        let is_void = is_cut || run.lessons.is_pass_void;
+        let wanted = run.wanted(budget.counts_take_numerics(&run.log.traffic.steps, is_void));
         budget.spent += work;
-        if is_cut {
-            let unasked = if budget.is_lavish { work } else { work.min(budget.set_up_limit()) };
-            budget.lavished = (budget.lavished + unasked).min(essential);
-            budget.runs_set_up |= budget.is_lavish && !budget.has_peers && options.ranks <= FEW_RANKS;
-            wanted.into_iter().filter(|_| !budget.is_lavish).for_each(|wanted| lessons.ask_for(wanted.1));
-            budget.generosity = (2 * budget.generosity).min(MOST_GENEROUS);
-            let is_for_counts = budget.has_peers && !budget.is_lavish;
-            budget.optional = budget.optional.saturating_sub(if is_for_counts { work } else { 0 });
-            if is_for_counts && budget.optional < work || best.is_some() && budget.spent > 2 * essential {
-                break;
+        if is_void {
+            let was_lavish = budget.is_lavish;
+            let may_help = is_cut && !was_lavish
+                || !is_cut && lessons.files.has_doubtful_races() && pass < MOST_PASSES && budget.spent < essential / 2;
+            if is_cut {
+                budget.note_cut(work);
+                let is_spent = budget.has_peers && !was_lavish && budget.optional < work;
+                if is_spent || best.is_some() && budget.spent > 2 * essential {
+                    break;
+                }
+            } else {
+                (best, budget.has_peers) = (None, false);
             }
-            continue;
-        }
-        if run.lessons.is_pass_void {
-            (best, budget.has_peers) = (None, false);
-            let may_help = lessons.files.has_doubtful_races() && pass < MOST_PASSES && budget.spent < essential / 2;
+            // A pass that has only learnt of a race is tried again as it was.
+            if is_cut || may_help && !was_lavish {
+                budget.prepare(pass, options.ranks, wanted.as_ref(), None, &mut lessons);
+            }
             wanted.into_iter().filter(|_| may_help).for_each(|wanted| lessons.ask_for(wanted.1));
             continue;
         }
@@ -202,13 +280,15 @@ pub fn refine(
         if best.as_ref().is_some_and(|best| gap < best.1 || gap == best.1 && work > essential) {
             break;
         }
+        let operations = estimated_operations(&run.log.traffic.steps, 1);
         (best, budget.has_peers) = (Some((run.into_traffic()?, gap)), gap > Gap::Peers);
-        let Some((gap, wanted)) = wanted else { break };
-        budget.optional = options.effort.work_for(gap, options.ranks).saturating_sub(budget.spent_on(gap));
+        let Some(wanted) = wanted else { break };
+        budget.optional = work_for(wanted.0).saturating_sub(budget.spent_on(wanted.0));
         if budget.optional < work || pass >= MOST_PASSES {
             break;
         }
-        lessons.ask_for(wanted);
+        budget.prepare(pass, options.ranks, Some(&wanted), Some(operations), &mut lessons);
+        lessons.ask_for(wanted.1);
     }
     Ok(best.map(|best| best.0).unwrap_or_default())
 }
@@ -225,7 +305,8 @@ impl Execution<'_> {
     }
 
     /// The most important kind of gap that more work might close, and that work.
-    fn wanted(&self, counts_take_numerics: bool) -> Option<(Gap, Vec<(Shortcut, Gap)>)> {
+    fn wanted(&self, counts_take_numerics: bool) -> Option<Remedies> {
+        let is_whole = !self.lessons.is_pass_void;
         let mut gaps = Vec::from_iter(self.log.gaps.iter().copied().collect::<FxHashSet<_>>());
         // Of two requests for the same work, the later counts.
         gaps.sort_unstable_by_key(|it| std::cmp::Reverse(it.0));
@@ -237,9 +318,9 @@ impl Execution<'_> {
         let is_quick = self.setting.options.effort == Effort::Quick;
         let first = &[Gap::Peers, Gap::Choices, Gap::Messages][..if is_quick { 2 } else { 3 }];
         let later = [Gap::Choices, Gap::Messages, Gap::Bytes, Gap::Collectives];
-        (ask(&[Gap::Peers], false).and_then(|_| ask(first, false)))
-            .or_else(|| ask(&[Gap::Peers], true))
-            .or_else(|| later.into_iter().find_map(|gap| ask(&[gap], counts_take_numerics)))
+        (ask(&[Gap::Peers], false).and_then(|_| ask(first, false))).or_else(|| ask(&[Gap::Peers], true)).or_else(|| {
+            later.into_iter().find_map(|gap| ask(&[gap], counts_take_numerics || gap == Gap::Bytes && is_whole))
+        })
     }
 
     /// Once peers are unknown the rest of a pass is slow and says little, so it ends soon if another can do better.
@@ -278,7 +359,8 @@ impl Execution<'_> {
     }
 
     pub fn is_needed(&self, shortcut: Shortcut) -> bool {
-        self.budget.is_lavish || self.is_asked_for(shortcut)
+        let is_starting = self.budget.runs_set_up && self.space.meter.work < self.budget.for_counts / LAVISH_START;
+        self.budget.is_lavish || is_starting && !self.is_speculating() || self.is_asked_for(shortcut)
     }
 
     pub fn is_asked_for(&self, shortcut: Shortcut) -> bool {
@@ -287,7 +369,16 @@ impl Execution<'_> {
     }
 
     pub fn is_running_set_up(&self) -> bool {
+        self.budget.runs_set_up && !self.is_over_budget() && !self.is_summarising()
+    }
+
+    pub fn can_afford_set_up(&self) -> bool {
         self.space.meter.work < self.budget.set_up_limit()
+    }
+
+    /// Whether that much more work would take a large part of the budget.
+    pub fn is_costly(&self, work: u64) -> bool {
+        work > self.budget.essential.saturating_sub(self.space.meter.work) / 8
     }
 
     pub fn can_afford(&self, work: u64) -> bool {
@@ -313,6 +404,11 @@ impl Execution<'_> {
         Ok(!self.lessons.is_pass_void && (self.space.meter.work < self.budget.next_check || self.check_budget()?))
     }
 
+    fn check_views(&mut self) {
+        self.lessons.uses_raw_blocks |= self.space.has_accessed_raw_block;
+        self.lessons.is_pass_void |= self.space.has_accessed_raw_block;
+    }
+
     /// Also reports progress.
     #[cold]
     fn check_budget(&mut self) -> std::result::Result<bool, DoubtId> {
@@ -322,6 +418,7 @@ impl Execution<'_> {
         if work > self.budget.essential / 2 * 3 || is_full {
             return Err(self.budget_doubt(None));
         }
+        self.check_views();
         if self.is_in_vain() {
             self.lessons.is_pass_void = true;
             return Ok(false);

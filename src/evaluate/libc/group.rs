@@ -135,6 +135,10 @@ impl Host for GroupHost<'_, '_, '_> {
         self.session.run.change_folder(self.session.it.ranks(), path)
     }
 
+    fn folder_appears(&mut self, name: &[u8]) {
+        self.session.run.note_new_folder(self.session.it.ranks(), name);
+    }
+
     fn folders_change(&mut self) {
         self.session.run.note_folder_change(self.session.it.ranks());
     }

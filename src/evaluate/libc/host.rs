@@ -60,6 +60,8 @@ pub trait Host {
     fn change_folder(&mut self, path: Option<&[u8]>) -> bool;
     /// Notes that the program makes, replaces or protects something other than a plain file.
     fn folders_change(&mut self);
+    /// Notes that the program makes a folder of that name, unless there is one.
+    fn folder_appears(&mut self, name: &[u8]);
     /// Notes that the program creates, changes or removes a file whose name is this, or only starts with this.
     fn file_changes(&mut self, name: &[u8], is_whole: bool);
     /// Notes that standard input may be read other than through `stdin`.

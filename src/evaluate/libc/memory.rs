@@ -84,6 +84,7 @@ fn reallocate(run: &mut Execution, it: &Invocation, bytes: &Value) {
                 run.allocate(&it, bytes, content)
             }
             _ => {
+                run.space.note_access(ObjectId::locate(old.bits).0);
                 let mut content = run.space.memory[ObjectId::locate(old.bits).0].content.clone();
                 content.grow(bytes.div_ceil(8), &Word::Same(unset));
                 let class = run.class_at(it.group.frame, it.group.pc);

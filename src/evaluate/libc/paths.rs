@@ -15,17 +15,45 @@ pub fn model(name: &str) -> Option<Model> {
             Err(depends_on_file_system())
         },
         "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
-        "mkdir" | "rmdir" | "mkfifo" | "mknod" | "chmod" | "chown" => |host| change_folders(host, &[0]),
+        "mkdir" => make_folder,
+        "rmdir" | "mkfifo" | "mknod" | "chmod" | "chown" => |host| change_folders(host, &[0]),
         "rename" | "link" | "symlink" => |host| change_folders(host, &[0, 1]),
         "open" => open_descriptor,
-        "system" | "popen" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat" | "linkat" | "symlinkat"
-        | "mkdirat" | "fchmodat" | "posix_spawn" | "posix_spawnp" => |host| {
-            // That covers the file which is the standard input.
-            host.file_changes(b"", false);
-            Err(Halt::unmodelled("may change any file, or what a path names"))
-        },
+        "system" => run_command,
+        "popen" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat" | "linkat" | "symlinkat" | "mkdirat"
+        | "fchmodat" | "posix_spawn" | "posix_spawnp" => change_any_file,
         _ => return None,
     })
+}
+
+/// That covers the file which is the standard input.
+fn change_any_file(host: &mut dyn Host) -> Modelled<()> {
+    host.file_changes(b"", false);
+    Err(Halt::unmodelled("may change any file, or what a path names"))
+}
+
+/// The folders that a shell command makes, if it is `mkdir` with plain words and nothing else.
+fn folders_made_by(command: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut words = command.split(|&byte| byte == b' ').filter(|word| !word.is_empty() && word != b"-p");
+    let is_plain =
+        |word: &&[u8]| word[0] != b'-' && word.iter().all(|it| it.is_ascii_alphanumeric() || b"_-./".contains(it));
+    (words.next()? == b"mkdir" && words.clone().all(|word| is_plain(&word))).then(|| words.collect())
+}
+
+fn run_command(host: &mut dyn Host) -> Modelled<()> {
+    let command = match host.string(0) {
+        Err(differs @ Halt::Differs(_)) => return Err(differs),
+        command => command.unwrap_or_default(),
+    };
+    let Some(folders) = folders_made_by(&command) else { return change_any_file(host) };
+    for folder in folders {
+        let ends = (1..=folder.len()).filter(|&end| folder.get(end).is_none_or(|&byte| byte == b'/'));
+        for name in ends.map(|end| &folder[..end]) {
+            host.folder_appears(name);
+        }
+    }
+    host.folders_change();
+    Err(depends_on_file_system())
 }
 
 fn depends_on_file_system() -> Halt {
@@ -68,6 +96,13 @@ fn change_files(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
 fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
     host.folders_change();
     change_files(host, positions)
+}
+
+fn make_folder(host: &mut dyn Host) -> Modelled<()> {
+    let Ok(name) = host.string(0) else { return change_folders(host, &[0]) };
+    host.folders_change();
+    host.folder_appears(&name);
+    Err(depends_on_file_system())
 }
 
 fn open_descriptor(host: &mut dyn Host) -> Modelled<()> {

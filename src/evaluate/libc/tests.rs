@@ -99,6 +99,7 @@ impl Host for NativeHost {
     fn require_writable(&mut self, _name: &[u8]) -> Modelled<()> {
         if self.changes_folders { Err(Halt::unmodelled("may find a folder")) } else { Ok(()) }
     }
+    fn folder_appears(&mut self, _name: &[u8]) {}
     fn folders_change(&mut self) {
         self.changes_folders = true;
     }

@@ -21,6 +21,7 @@ impl Machine<'_> {
             (Stage::Fresh, None) => return self.choose_callee(group, call),
         };
         let arguments: Vec<Value> = call.arguments.iter().map(|it| self.run.evaluate(group, &it.value)).collect();
+        self.run.current_call = call.span;
         let program = self.run.program;
         let refusal = match &program[function].body {
             Body::External => return self.call_library(group, call, function, arguments),

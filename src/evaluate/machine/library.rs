@@ -74,7 +74,7 @@ impl Machine<'_> {
     }
 
     fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::MpiFunction) -> Stepped {
-        let mut choices = Vec::new();
+        let (mut choices, mut reductions) = (Vec::new(), Vec::new());
         for (it, why, sequel) in self.mpi.call(&mut self.run, &mut self.scheduler, it, known) {
             match sequel {
                 Sequel::Stop => self.stop(&it, why),
@@ -85,10 +85,13 @@ impl Machine<'_> {
                 Sequel::Callbacks { functions, is_op } => {
                     _ = functions.into_iter().all(|function| self.admit_callback(&it, function, is_op, why))
                 }
+                Sequel::Reduction(reduction) => reductions.push((it, why, reduction)),
                 Sequel::Orders(orders) => choices.push((it, why, orders)),
             }
         }
-        let Some(mut parts) = self.scheduler.finish_call(group) else { return Stepped::Onward };
+        let parts = self.scheduler.finish_call(group);
+        reductions.into_iter().for_each(|(it, why, reduction)| _ = self.reduce(&it, &reduction, why));
+        let Some(mut parts) = parts else { return Stepped::Onward };
         for (it, why, orders) in choices {
             let mut take = |machine: &mut Self, first: usize| {
                 machine.mpi.complete_first(&mut machine.run, &mut machine.scheduler, &it, &orders, first)

@@ -8,7 +8,8 @@ use std::rc::Rc;
 
 use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, LoopSketch};
-use crate::evaluate::execution::{Group, LoopRun};
+use crate::evaluate::execution::{Activation, Group, LoopRun};
+use crate::evaluate::memory::Meter;
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut};
 use crate::traffic::NOMINAL_SILENT_TURNS;
 
@@ -21,7 +22,18 @@ const SMALL_ALLOWANCE: u64 = 500;
 const SHORT_COMPUTATION: u64 = 27;
 
 /// The effort that all runs of a loop may take while the pass runs the set-up, unless its sketch is numerical.
-const SET_UP_ALLOWANCE: u64 = 12_000_000;
+const SET_UP_ALLOWANCE: u64 = 40_000_000;
+/// One run that will plainly take more than this is skipped.
+const SET_UP_RUN: u64 = 16_000_000;
+/// A loop is no part of the set-up once it has been entered this often, and has taken this much effort.
+const SET_UP_ENTRIES: u32 = 64;
+const SET_UP_EFFORT: u64 = 1_000_000;
+/// A hot loop is numerical if it has a floating-point operation for this much effort.
+const EFFORT_PER_FLOATING: u64 = 50;
+/// A loop that communicates is summarised only if more turns than this are left, since a summary takes a few itself.
+const TURNS_OF_A_SUMMARY: u64 = 3;
+/// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
+const SHORT_EXCHANGE: u64 = 8;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
 const SKETCHED_EFFORT: u64 = 30_000;
 
@@ -29,6 +41,8 @@ const SKETCHED_EFFORT: u64 = 30_000;
 #[derive(Default)]
 pub struct LoopRecord {
     effort: u64,
+    floating: u64,
+    entries: u32,
     pub turn_work: Option<u64>,
     pub failed_attempts: u32,
     /// The operations in one turn, as summaries have estimated them, by the [`magnitude`] of the turns that were left.
@@ -43,6 +57,10 @@ fn magnitude(turns: Option<u64>) -> u32 {
 }
 
 impl LoopRecord {
+    fn is_mostly_floating(&self) -> bool {
+        self.effort > TOTAL_ALLOWANCE && self.floating * EFFORT_PER_FLOATING > self.effort
+    }
+
     pub fn note_summary(&mut self, turns: Option<u64>, turn_operations: u64) {
         self.estimates.retain(|it| it.0 != magnitude(turns));
         self.estimates.push((magnitude(turns), turn_operations));
@@ -64,11 +82,45 @@ fn is_hopeless(it: &CodeLoop, turns: u64, allowance: u64) -> bool {
 }
 
 impl Machine<'_> {
-    pub fn enter_loop(&mut self, group: &Group, index: usize) {
-        let meter = self.run.space.meter;
-        let run = LoopRun { entered: meter.effort, effort: meter.effort, work: meter.work, ..LoopRun::default() };
+    pub fn enter_loop(&mut self, group: &Group, code: &Code, index: usize) {
+        let is_set_up = self.run.is_running_set_up() && self.enters_set_up(group, &code.loops[index]);
+        let Meter { work, effort, floating } = self.run.space.meter;
+        let run = LoopRun { entered: effort, effort, work, floating, is_set_up, ..LoopRun::default() };
         self.run.frames[group.frame].loops[index] = run;
         self.reset_widening(group.frame, group.pc + 1);
+    }
+
+    /// What a time step does is done again and again, and a set-up only a few times.
+    fn enters_set_up(&mut self, group: &Group, it: &CodeLoop) -> bool {
+        let frames = &self.run.frames;
+        let innermost = |(frame, pc)| {
+            let frame: &Activation = &frames[frame];
+            let index = frame.code.loops.iter().rposition(|it| it.range.contains(&pc))?;
+            Some((!frame.code.loops[index].talks).then(|| frame.loops[index].is_set_up))
+        };
+        frames.stack(group.frame, group.pc).find_map(innermost).flatten().unwrap_or_else(|| {
+            let record = self.loop_records.entry(it.region).or_default();
+            record.entries += 1;
+            record.effort < SET_UP_EFFORT || record.entries <= SET_UP_ENTRIES && !self.run.is_speculating()
+        })
+    }
+
+    /// Why the rest of a loop that communicates is summarised, if it is. `has_gaps` tells of its last turn.
+    fn reason_to_summarise(&mut self, group: &Group, it: &CodeLoop, has_gaps: bool) -> Option<DoubtId> {
+        let is_over_budget = self.run.is_over_budget();
+        let turns = (has_gaps || is_over_budget).then(|| self.remaining_turns(group, it))?;
+        let why = if is_over_budget {
+            let is_short = turns.is_some_and(|turns| turns <= SHORT_EXCHANGE) && !self.run.is_far_over_budget();
+            (!is_short).then(|| self.run.budget_doubt(Some(it.span)))?
+        } else {
+            // Its counts are unknown already, so further turns could only add peers, which a summary finds too.
+            let turns = turns.filter(|&turns| turns > TURNS_OF_A_SUMMARY)?;
+            let work = self.loop_records[it.region].turn_work?.saturating_mul(turns);
+            (self.run.is_costly(work) && !self.run.is_asked_for(Shortcut::Loop(it.region))).then_some(())?;
+            self.run.lessons.note_numerical(it.region);
+            self.skip_doubt(it)
+        };
+        Some(self.run.space.doubts.with_shared(why, group.ranks.len() == self.run.space.world))
     }
 
     pub fn turn(&mut self, group: &mut Group, code: &Code, index: usize) -> Stepped {
@@ -84,20 +136,25 @@ impl Machine<'_> {
         if run.turns > 0 {
             record.turn_work = Some(turn_work);
         }
+        record.floating += meter.floating.saturating_sub(std::mem::replace(&mut run.floating, meter.floating));
+        let since = std::mem::replace(&mut run.unknowns, self.run.log.unknowns());
+        let (is_first, failed_attempts) = (run.turns == 0, record.failed_attempts);
         run.turns += 1;
         if let Some(flow) = self.widen(group, it) {
             return flow;
         }
         if it.talks {
             self.run.log.fold(&mut self.run.frames[group.frame].loops[index].fold);
-            if self.run.is_over_budget() {
-                let why = self.run.budget_doubt(Some(it.span));
-                let why = self.run.space.doubts.with_shared(why, group.ranks.len() == self.run.space.world);
+            let cannot_multiply = failed_attempts > 0 || self.run.uncertainty().is_some();
+            let has_gaps = !is_first && cannot_multiply && self.run.log.has_unknown_counts(since);
+            if let Some(why) = self.reason_to_summarise(group, it, has_gaps) {
                 return Stepped::Summary { index, why };
             }
             if self.run.uncertainty().is_none() && !self.mpi.is_serving() && self.multiply(group, code, index) {
                 return if group.ranks.is_empty() { Stepped::Parts(Vec::new()) } else { Stepped::Onward };
             }
+        } else if is_first && self.run.is_summarising() && self.remaining_turns(group, it) == Some(0) {
+            // Its summary would stand for turns that never take place.
         } else if self.run.is_summarising()
             || !self.run.is_needed(Shortcut::Loop(it.region))
                 && self.is_spent(group, code, index)
@@ -123,12 +180,15 @@ impl Machine<'_> {
         let (it, run) = (&code.loops[index], &self.run.frames[group.frame].loops[index]);
         let (spent, done) = (self.run.space.meter.effort.saturating_sub(run.entered), run.turns - 1);
         let LoopRecord { effort, outlasting, .. } = self.loop_records[it.region];
-        if self.run.is_running_set_up()
-            && effort <= SET_UP_ALLOWANCE
+        if run.is_set_up
+            && self.run.is_running_set_up()
+            && (effort < SET_UP_EFFORT || effort <= SET_UP_ALLOWANCE && self.run.can_afford_set_up())
+            && !self.loop_records[it.region].is_mostly_floating()
             && !self.sketch(code, index).is_some_and(|it| it.is_numerical)
         {
-            let turns = if done == 0 { self.remaining_turns(group, it) } else { None };
-            return turns.is_some_and(|turns| turns.saturating_mul(2 * it.range.len() as u64) > SET_UP_ALLOWANCE);
+            let turn = spent.checked_div(done).unwrap_or(2 * it.range.len() as u64);
+            let turns = if done <= 1 && it.has_one_exit { self.remaining_turns(group, it) } else { None };
+            return turns.is_some_and(|turns| turns.saturating_mul(turn) > SET_UP_RUN);
         }
         let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
         if effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
@@ -185,7 +245,8 @@ impl Machine<'_> {
     }
 
     fn is_numerical(&mut self, code: &Code, index: usize) -> bool {
-        self.sketch(code, index).map_or(code.loops[index].computes, |it| it.is_numerical)
+        self.loop_records[code.loops[index].region].is_mostly_floating()
+            || self.sketch(code, index).map_or(code.loops[index].computes, |it| it.is_numerical)
     }
 
     /// The most turns that the loop's counter leaves any rank.

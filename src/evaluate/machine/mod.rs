@@ -10,6 +10,7 @@ mod fallback;
 mod foreign;
 mod library;
 mod loops;
+mod operator;
 mod repeat;
 mod speculate;
 mod threads;
@@ -126,10 +127,10 @@ impl Machine<'_> {
                 group.pc = *target;
                 return Stepped::Onward;
             }
-            CodeOp::Enter(index) => self.enter_loop(group, *index),
+            CodeOp::Enter(index) => self.enter_loop(group, code, *index),
             CodeOp::Header(index) => return self.turn(group, code, *index),
             CodeOp::Fail(span) => {
-                self.run.fail(&group.ranks, "`main` returns a failure", *span, self.mpi.have_finalised(&group.ranks));
+                self.run.fail(group, "`main` returns a failure", *span, self.mpi.have_finalised(&group.ranks));
                 return Stepped::Parts(Vec::new());
             }
             CodeOp::Exit => return self.leave(group, code),

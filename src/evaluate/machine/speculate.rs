@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, CodeOp, Formula, Pc};
 use crate::evaluate::execution::{ActivationId, Group, OuterList, Stage};
-use crate::evaluate::memory::{Births, Changes, ObjectKind, WordTree};
+use crate::evaluate::memory::{Births, Changes, ObjectKind, Overwrite, WordTree};
 use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, Offsets, Scalar, Subgroup, Target, Value, Word, union};
 use crate::traffic::{NOMINAL_SILENT_TURNS, Ranks, Times};
 
@@ -487,6 +487,10 @@ impl Machine<'_> {
             let old = self.run.frames[group.frame].slots[slot as usize].read(&group.ranks);
             let new = self.run.space.apply(&old, |space, old| Scalar::unknown(space.doubts.blur(old, why)));
             self.run.set_slot(group.frame, &group.ranks, slot, new);
+        }
+        if let Some(Formula::Load(address, shape)) = it.counter.as_ref().map(|it| &it.variable) {
+            let address = self.run.evaluate(group, address);
+            self.run.space.blur(&group.ranks, &address, &Value::int(shape.bytes().into()), why, Overwrite::Perhaps);
         }
     }
 

@@ -157,6 +157,7 @@ impl Space {
             (offset, stream)
         });
         let ((source, start), (target, end)) = (ObjectId::locate(from + head), ObjectId::locate(to + head));
+        [source, target].into_iter().for_each(|object| self.note_access(object));
         if start < 0 || end < 0 {
             return;
         }

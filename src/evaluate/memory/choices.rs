@@ -11,7 +11,7 @@ impl Offsets {
     /// Those at which an aligned access of `size` bytes stays inside an object of that many bytes.
     fn aligned(self, size: u64, object: u64) -> Option<impl Iterator<Item = i64>> {
         let (size, stride, object) = (size as i64, self.stride.max(1) as i64, object as i64);
-        let is_aligned = self.first % size == 0 && self.stride % size as u64 == 0;
+        let is_aligned = self.first % size == 0 && self.stride.is_multiple_of(size as u64);
         let (first, count) = match self.is_bounded() {
             true => (self.first, i64::try_from(self.count).ok()?),
             false => (self.first - stride, object / stride + 2),

@@ -3,6 +3,7 @@
 //!
 //! It knows nothing of functions, MPI or the C library.
 
+mod aligned;
 mod arithmetic;
 mod bulk;
 mod choices;
@@ -25,6 +26,7 @@ use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 
 type SpoiltRange = (ObjectId, std::ops::Range<u64>, WorldRank, Overwrite);
+type Smear = (Target, Offsets, u64, u32, Overwrite);
 
 /// What values live in: memory, and the doubts that unknown values refer to.
 pub struct Space {
@@ -40,10 +42,12 @@ pub struct Space {
     pub meter: Meter,
     /// Counts the loads whose result lists what an unknown pointer led to at the time.
     pub narrowed_loads: u64,
+    /// Set once a block that has a view is read or written itself.
+    pub has_accessed_raw_block: bool,
     /// What reads through unknown pointers found, with the target's stamp at the time.
     scans: FxHashMap<(Target, Offsets, u64), (u64, Option<DoubtId>)>,
     /// The last write through an unknown pointer, with the target's stamp after it.
-    smears: FxHashMap<(Target, Offsets, u64, u32, Overwrite), (u64, Ranks)>,
+    smears: FxHashMap<Smear, (u64, Ranks)>,
     /// Likewise for known ranges, by their first rank, with the doubt that was written.
     spoilt: FxHashMap<SpoiltRange, (u64, DoubtId, Ranks)>,
     /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
@@ -57,6 +61,8 @@ pub struct Meter {
     /// Like `work`, but an operation on many ranks counts for a limited amount, so that a loop which fits its
     /// allowance on some ranks mostly fits it on many.
     pub effort: u64,
+    /// The floating-point operations, by which a program's computation is told from its set-up.
+    pub floating: u64,
 }
 
 impl Meter {
@@ -85,6 +91,7 @@ impl Space {
             trials: Vec::new(),
             meter: Meter::default(),
             narrowed_loads: 0,
+            has_accessed_raw_block: false,
             scans: FxHashMap::default(),
             smears: FxHashMap::default(),
             spoilt: FxHashMap::default(),
@@ -201,6 +208,7 @@ impl Space {
 
     fn load_at(&mut self, ranks: &Ranks, address: u64, size: u8) -> Value {
         let (object, offset) = ObjectId::locate(address);
+        self.note_access(object);
         let within = (offset & 7) as u8;
         if within + size > 8 {
             let low = self.load_at(ranks, address, 8 - within);
@@ -219,6 +227,7 @@ impl Space {
             return self.load_vaguely(address, size);
         }
         let (object, offset) = ObjectId::locate(address.bits);
+        self.note_access(object);
         let within = (offset & 7) as u8;
         if within + size > 8 {
             return self.load_at(&Ranks::one(rank), address.bits, size).at(0);
@@ -264,6 +273,7 @@ impl Space {
 
     fn store_at(&mut self, ranks: &Ranks, address: u64, size: u8, value: &Value) {
         let (object, offset) = ObjectId::locate(address);
+        self.note_access(object);
         let within = (offset & 7) as u8;
         if within + size > 8 {
             for (start, size) in [(0, 8 - within), (8 - within, within + size - 8)] {
@@ -289,6 +299,7 @@ impl Space {
     pub fn store_one(&mut self, rank: WorldRank, address: u64, size: u8, value: Scalar) {
         let value = self.doubts.unshare(value);
         let (object, offset) = ObjectId::locate(address);
+        self.note_access(object);
         let within = (offset & 7) as u8;
         if within + size > 8 {
             return self.store_at(&Ranks::one(rank), address, size, &value.into());

@@ -4,7 +4,7 @@
 //! to it. The journal lists such births, so that those paths leave it out of its class, and a join leaves it alone.
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::content::WordTree;
 use crate::evaluate::values::{ClassId, DoubtId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Scalar, Target, Word};
@@ -35,6 +35,8 @@ pub struct Object {
     pub(super) is_reallocated: bool,
     /// It was allocated on another path than the running one.
     is_elsewhere: bool,
+    /// An aligned pointer into it has an object of its own.
+    pub(super) has_view: bool,
     /// The clock at its allocation, and at its last change.
     pub born: u64,
     pub(super) stamp: u64,
@@ -67,6 +69,8 @@ pub struct Memory {
     pub(super) clock: u64,
     /// Points to all that has been stored in the libraries' memory.
     pub(super) escaped: Option<DoubtId>,
+    /// By the address that was aligned, the mask, and the birth of its block.
+    pub(super) views: FxHashMap<(u64, u64, u64), ObjectId>,
 }
 
 impl std::ops::Index<ObjectId> for Memory {
@@ -121,9 +125,20 @@ impl Memory {
             _ => (fresh, 0),
         };
         let (born, stamp) = (self.clock, self.clock);
-        let [exposed, is_reallocated, is_elsewhere] = [false; 3];
-        let object =
-            Object { content, kind, bytes, owners: 0, exposed, is_reallocated, is_elsewhere, born, stamp, seat };
+        let [exposed, is_reallocated, is_elsewhere, has_view] = [false; 4];
+        let object = Object {
+            content,
+            kind,
+            bytes,
+            owners: 0,
+            exposed,
+            is_reallocated,
+            is_elsewhere,
+            has_view,
+            born,
+            stamp,
+            seat,
+        };
         match self.objects.get_mut(id.0 as usize) {
             Some(old) => *old = object,
             None => self.objects.push(object),
@@ -171,6 +186,13 @@ impl Memory {
                 self.release(id);
             }
         }
+    }
+
+    /// Its view may have its very address.
+    pub(super) fn set_viewed(&mut self, id: ObjectId) {
+        self.objects[id.0 as usize].has_view = true;
+        self.mark_reallocated(id);
+        self.touch(id);
     }
 
     pub fn mark_reallocated(&mut self, id: ObjectId) {

@@ -87,6 +87,7 @@ impl Space {
         let (mut tags, mut addresses) = (FxHashSet::default(), FxHashSet::default());
         let mut visited = 0;
         for id in self.memory.members(target) {
+            self.note_access(id);
             let bytes = reach.extent(size, self.memory[id].bytes);
             self.memory[id].content.runs(bytes.start / 8..bytes.end.div_ceil(8), |run, word| {
                 visited += 4;
@@ -224,6 +225,7 @@ impl Space {
         bytes: Range<u64>,
         mut change: impl FnMut(&mut Doubts, Scalar, u8, u8) -> Scalar,
     ) {
+        self.note_access(id);
         let middle = bytes.start.next_multiple_of(8).min(bytes.end);
         let last = (bytes.end / 8 * 8).max(middle);
         for piece in [bytes.start..middle, middle..last, last..bytes.end].into_iter().filter(|it| !it.is_empty()) {
@@ -301,6 +303,7 @@ impl Space {
     /// Makes the objects that the pointers lead into unknown for the rest of the run.
     pub fn expose(&mut self, pointer: &Value, why: DoubtId) {
         for object in self.objects_behind(pointer) {
+            self.note_access(object);
             if !self.memory[object].exposed {
                 self.memory.expose(object, Scalar::unknown(why));
             }

@@ -104,7 +104,10 @@ impl Mpi<'_, '_> {
             let family = match family {
                 Ok(family) => family,
                 Err(why) => {
-                    self.channels.break_family(&mut self.run.space.doubts, None, why);
+                    let handle = signature.get(&it, Role::Communicator).at(0);
+                    if self.registry.unknown_node(handle).is_none() {
+                        self.channels.break_family(&mut self.run.space.doubts, None, why);
+                    }
                     self.go_alone(&it, signature, None, why);
                     continue;
                 }
@@ -200,6 +203,7 @@ impl Mpi<'_, '_> {
         } else {
             for meeting in &meetings {
                 if !self.members_disagree(meeting, signature) {
+                    self.prepare_own_reduction(meeting, signature);
                     self.buffers().move_data(meeting, signature);
                 }
             }

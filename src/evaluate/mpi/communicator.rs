@@ -8,8 +8,9 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::operator::Operator;
 use super::topology::Topology;
-use super::{COMMUNICATORS, GROUPS};
+use super::{COMMUNICATORS, GROUPS, UNKNOWN_NODES};
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::{ObjectKind, Space};
 use crate::evaluate::values::{DoubtId, ObjectId, Reason, ReasonId, Scalar, Shape, Subgroup, Value, Word};
@@ -112,6 +113,7 @@ pub struct Registry {
     invalid: DoubtId,
     /// The functions of reductions that may change more than their buffers and the variables that they name.
     pub far_reaching_ops: IndexSet<FunctionId, FxBuildHasher>,
+    pub operators: IndexSet<Operator, FxBuildHasher>,
     pub may_hint_overtaking: bool,
     /// `MPI_COMM_WORLD` and its duplicates, which alone have its attributes in every MPI.
     pub worlds: FxHashSet<FamilyId>,
@@ -121,6 +123,8 @@ pub struct Registry {
     pub has_lent_communicator: bool,
     /// Why the communicators that are not followed are unknown.
     unknown_communicators: FxHashSet<ReasonId>,
+    /// For each communicator of a node whose ranks are not known, why they are not.
+    nodes: Vec<DoubtId>,
 }
 
 impl Registry {
@@ -131,11 +135,13 @@ impl Registry {
             groups: IndexSet::default(),
             invalid: run.space.doubts.undefined,
             far_reaching_ops: IndexSet::default(),
+            operators: IndexSet::default(),
             may_hint_overtaking: false,
             worlds: FxHashSet::from_iter([FamilyId(0)]),
             tag_limit: tag_limit(run),
             has_lent_communicator: false,
             unknown_communicators: FxHashSet::default(),
+            nodes: Vec::new(),
         };
         registry.add_family(vec![Membership::plain(run.everyone.iter().copied().collect())], &mut run.log.traffic);
         registry
@@ -179,7 +185,17 @@ impl Registry {
         } else {
             handle.wrapping_sub(COMMUNICATORS) as usize
         };
-        self.families.get(index).cloned().ok_or(self.invalid)
+        self.families.get(index).cloned().ok_or_else(|| self.unknown_node(Scalar::int(handle)).unwrap_or(self.invalid))
+    }
+
+    /// The handle of a communicator that is none of the others, and of which each rank is known only to be a member.
+    pub fn add_unknown_node(&mut self, why: DoubtId) -> i64 {
+        self.nodes.push(why);
+        UNKNOWN_NODES + self.nodes.len() as i64 - 1
+    }
+
+    pub fn unknown_node(&self, handle: Scalar) -> Option<DoubtId> {
+        self.nodes.get(handle.number().ok()?.wrapping_sub(UNKNOWN_NODES) as usize).copied()
     }
 
     /// Splits ranks by the family that their handle names.
@@ -236,7 +252,8 @@ impl Registry {
     fn is_communicator(&self, value: Scalar) -> bool {
         let created = COMMUNICATORS..COMMUNICATORS + self.families.len() as i64;
         let predefined = [handles().comm_world, handles().comm_self];
-        value.is_plain() && value.number().is_ok_and(|handle| predefined.contains(&handle) || created.contains(&handle))
+        let is_known = |handle| predefined.contains(&handle) || created.contains(&handle);
+        value.is_plain() && (value.number().is_ok_and(is_known) || self.unknown_node(value).is_some())
     }
 }
 

@@ -73,7 +73,12 @@ impl Mpi<'_, '_> {
             };
             if let Err(why) = made {
                 let why = self.run.space.doubts.private(why);
-                meeting.parties.iter().for_each(|party| self.store_unknown_communicator(party, signature, why));
+                if self.splits_into_nodes(&meeting, signature) {
+                    let handle = self.registry.add_unknown_node(why);
+                    meeting.parties.iter().for_each(|it| self.store_handle(it.ranks(), &output(it, signature), handle));
+                } else {
+                    meeting.parties.iter().for_each(|party| self.store_unknown_communicator(party, signature, why));
+                }
             }
         }
         let waiting: Vec<Bridgehead> =
@@ -161,6 +166,13 @@ impl Mpi<'_, '_> {
             "Comm_split_type" => self.split_by_node(meeting),
             _ => with_topology(self.run, meeting, signature),
         }
+    }
+
+    fn splits_into_nodes(&self, meeting: &Meeting, signature: &Signature) -> bool {
+        let shared = self.run.vendor().constant("MPI_COMM_TYPE_SHARED").map(Value::int);
+        signature.name() == "Comm_split_type"
+            && meeting.communicator.remote.is_none()
+            && meeting.parties.iter().all(|party| Some(party.argument(1)) == shared)
     }
 
     fn split_by_node(&mut self, meeting: &Meeting) -> Result<Vec<Membership>, DoubtId> {

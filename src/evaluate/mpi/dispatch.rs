@@ -49,7 +49,8 @@ impl Mpi<'_, '_> {
                 self.transfer(it, signature, completion);
             }
             Kind::Probe { matched: false, completion: Completion::Blocking } => self.probe(it, signature),
-            Kind::Probe { matched: false, .. } | Kind::Test(_) if self.spin(it, signature) => {}
+            Kind::Probe { completion: Completion::Blocking, .. } => self.probe_matched(it, signature),
+            Kind::Probe { .. } | Kind::Test(_) if self.spin(it, signature) => {}
             Kind::Probe { matched, .. } => self.poll(it, signature, matched),
             Kind::MatchedReceive(_) => self.receive_probed(it, signature),
             Kind::Wait(quantity) => self.complete(it, signature, quantity, false),

@@ -13,7 +13,7 @@ use super::signature::Signature;
 use super::topology::ask_topology;
 use crate::evaluate::execution::{Address, Halt, Invocation, Modelled, Session};
 use crate::evaluate::memory::{Column, Space};
-use crate::evaluate::values::{Scalar, Shape, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Shape, Value};
 use crate::ir::BinaryOp;
 use crate::mpi::{self, Role, Trait, handles};
 use crate::traffic::Ranks;
@@ -155,10 +155,8 @@ impl Mpi<'_, '_> {
             "Free_mem" => self.run.free(it.ranks(), &it.argument(0)),
             "Get_count" => self.count_received(it, signature, &self.datatypes.sizes(&it.argument(1))),
             "Status_get_source" | "Status_get_tag" => {
-                let offset = self.run.vendor().status().source as i64 + if name == "Status_get_tag" { 4 } else { 0 };
-                let field = self.run.space.shifted(&it.argument(0), offset);
-                let value = self.run.space.load_shaped(it.ranks(), &field, Shape::INT);
-                self.answer(it, signature, 1, value);
+                let MessageStatus { source, tag, .. } = MessageStatus::load(self.run, it.ranks(), &it.argument(0));
+                self.answer(it, signature, 1, if name == "Status_get_tag" { tag } else { source });
             }
             "Get_elements" => {
                 let why = self.run.doubt_in(it, "counts pairs, or elements of several sizes, which is not modelled");
@@ -170,6 +168,10 @@ impl Mpi<'_, '_> {
                     run.map(|run| run.element.bytes.into()).ok_or(why)
                 };
                 self.count_received(it, signature, &it.argument(1).map(|it| Scalar::from_number(element(it))));
+            }
+            "Op_create" => {
+                self.leave_unmodelled(it, signature);
+                self.name_operator(it);
             }
             "Pack" | "Unpack" => self.pack(it, name == "Pack"),
             "Unpack_external" | "Reduce_local" => {
@@ -207,6 +209,7 @@ impl Mpi<'_, '_> {
                     match family {
                         Ok(family) if self.describe_communicator(&it.of(&part), signature, &family) => {}
                         Ok(_) => self.leave_unmodelled(&it.of(&part), signature),
+                        Err(why) if self.bound_in_node(&it.of(&part), signature, why) => {}
                         Err(why) => self.spoil_outputs(&it.of(&part), signature, why),
                     }
                 }
@@ -226,6 +229,15 @@ impl Mpi<'_, '_> {
             self.may_fail(it.ranks());
             self.spoil_outputs(&it, signature, why);
         }
+    }
+
+    /// Gives the range of a rank or a size in a node whose ranks are not known. Tells whether that was the question.
+    fn bound_in_node(&mut self, it: &Invocation, signature: &Signature, why: DoubtId) -> bool {
+        let least = ["Comm_rank", "Comm_size"].iter().position(|&name| name == signature.name());
+        let least = least.filter(|_| self.registry.unknown_node(it.argument(0).at(0)).is_some());
+        let ends = least.map(|least| [least, least + self.run.space.world - 1].map(|end| end as i128));
+        let range = ends.and_then(|ends| self.run.space.doubts.ranged(Shape::INT, &ends, why));
+        range.map(|range| self.answer(it, signature, 1, range.into())).is_some()
     }
 
     /// Tells whether the question was one that can be answered.
@@ -313,7 +325,7 @@ impl Mpi<'_, '_> {
         let typed = Buffer { address, count, datatype };
         let bytes = self.buffers().size_of(&typed);
         let address = self.run.space.offsets(&packed, &start, 1);
-        let bare = Buffer { address, count: bytes.clone(), datatype: Value::int(mpi::handle("MPI_BYTE").unwrap_or(0)) };
+        let bare = Buffer::of_bytes(address, bytes.clone());
         let (from, to) = if packs { (typed, bare) } else { (bare, typed) };
         let payload = self.buffers().read_buffer(it, &from);
         self.buffers().deliver_each(it.ranks(), &to, |lane| payload.at(lane));

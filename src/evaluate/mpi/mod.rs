@@ -17,6 +17,7 @@ mod failure;
 mod file;
 mod group;
 mod local;
+mod operator;
 mod point;
 mod signature;
 mod stall;
@@ -40,18 +41,23 @@ use collective::Gatherings;
 use communicator::Registry;
 use create::Bridgehead;
 use data::Buffers;
+pub use data::Data;
 use datatype::Datatypes;
 use failure::Errors;
 use local::Lifecycle;
+use operator::Operands;
+pub use operator::OwnReduction;
 use point::{Channels, Mailboxes, Orders, Requests, SavedMail, Service};
 use signature::Signature;
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
 const COMMUNICATORS: i64 = 0x4400_0000;
+const UNKNOWN_NODES: i64 = 0x4600_0000;
 const GROUPS: i64 = 0x4800_0000;
 const DATATYPES: i64 = 0x4C00_0000;
 const REQUESTS: i64 = 0x5000_0000;
 const WINDOWS: i64 = 0x5400_0000;
+const OPERATORS: i64 = 0x5800_0000;
 
 pub struct MpiState {
     exchange: Rendezvous,
@@ -87,6 +93,8 @@ pub enum Sequel {
     Callbacks { functions: Vec<FunctionId>, is_op: bool },
     /// The rest of the loop is to be run in every order.
     Orders(Orders),
+    /// The program's own function is to be run for the result.
+    Reduction(Box<OwnReduction>),
 }
 
 /// The state at work, with all that it can reach.
@@ -179,6 +187,40 @@ impl MpiState {
         first: usize,
     ) {
         self.with(run, scheduler).complete_first(it, orders, first);
+    }
+
+    pub fn lay_operands(
+        &mut self,
+        run: &mut Execution,
+        scheduler: &mut Scheduler,
+        it: &Invocation,
+        reduction: &OwnReduction,
+        member: usize,
+        sum: &Data,
+    ) -> Operands {
+        self.with(run, scheduler).lay_operands(it, reduction, member, sum)
+    }
+
+    pub fn take_result(
+        &mut self,
+        run: &mut Execution,
+        scheduler: &mut Scheduler,
+        it: &Invocation,
+        reduction: &OwnReduction,
+        operands: Operands,
+    ) -> Data {
+        self.with(run, scheduler).take_result(it, reduction, operands)
+    }
+
+    pub fn deliver_reduced(
+        &mut self,
+        run: &mut Execution,
+        scheduler: &mut Scheduler,
+        reduction: &OwnReduction,
+        results: [Data; 2],
+        why: DoubtId,
+    ) {
+        self.with(run, scheduler).deliver_reduced(reduction, results, why);
     }
 
     /// Called when no rank can go on. Tells whether some can now.

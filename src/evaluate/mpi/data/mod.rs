@@ -45,6 +45,10 @@ impl Buffer {
         Buffer { address, count, datatype }
     }
 
+    pub fn of_bytes(address: Value, count: Value) -> Buffer {
+        Buffer { address, count, datatype: Value::int(crate::mpi::handle("MPI_BYTE").unwrap_or(0)) }
+    }
+
     pub fn of(&self, part: &Subgroup) -> Buffer {
         Buffer { address: self.address.of(part), count: self.count.of(part), datatype: self.datatype.of(part) }
     }

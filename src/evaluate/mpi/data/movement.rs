@@ -8,7 +8,7 @@ use crate::evaluate::mpi::collective::Meeting;
 use crate::evaluate::mpi::communicator::Family;
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::mpi::topology::Inlet;
-use crate::evaluate::values::{DoubtId, ObjectId, Scalar, Subgroup, Tag, Value};
+use crate::evaluate::values::{DoubtId, ObjectId, Scalar, Shortcut, Subgroup, Tag, Value};
 use crate::mpi::{self, CollectiveOp, Form, Kind, Role};
 
 /// What each member supplies: a payload for each party, and each member's party and lane.
@@ -123,9 +123,10 @@ impl Buffers<'_, '_> {
 
     /// Data that every rank of the run receives is the same on all of them, whatever it is.
     fn common(&mut self, table: &Seating, data: Data) -> Data {
-        if table.seats.len() < self.run.space.world {
-            return data;
-        }
+        if table.seats.len() < self.run.space.world { data } else { self.share(data) }
+    }
+
+    pub fn share(&mut self, data: Data) -> Data {
         let doubts = &mut self.run.space.doubts;
         let stream = data.map_err(|why| doubts.with_shared(why, true))?;
         let mut share = |word: Scalar| match word.doubt() {
@@ -248,7 +249,9 @@ impl Buffers<'_, '_> {
         let (root, size) = (table.root_alone(), table.seats.len());
         let operation = mpi::predefined_op(signature.get(&root, Role::Op).at(0).number()?);
         let operation = operation.ok_or_else(|| {
-            self.run.doubt_in(&root, "reduces with the program's own function, which is not followed")
+            let why = self.run.doubt_in(&root, "reduces with the program's own function, which is not followed");
+            let first = &table.meeting.parties[table.seats[0].0];
+            self.run.space.doubts.with_shortcut(why, Shortcut::Payload(first.call.instruction))
         })?;
         let mut counts = Vec::new();
         for member in 0..if op == CollectiveOp::ReduceScatter { size } else { 1 } {

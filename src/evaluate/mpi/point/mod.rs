@@ -3,6 +3,7 @@
 mod channels;
 mod hint;
 mod mail;
+mod matched;
 mod order;
 mod request;
 mod serve;
@@ -315,12 +316,6 @@ impl Mpi<'_, '_> {
             self.taint(MessageEnd::Receiver, &part.ranks, channel, why);
         }
         self.spoil_outputs(it, signature, why);
-    }
-
-    pub fn receive_probed(&mut self, it: &Invocation, signature: &Signature) {
-        let why = self.run.doubt_in(it, "receives a message that a probe took");
-        self.spoil_outputs(it, signature, why);
-        self.spoil_received(it.ranks(), &Buffer::received(it, signature), why);
     }
 
     /// Records a peer that an inserted block names, as a send that is never made. Its bytes are the bits of the

@@ -40,6 +40,8 @@ pub struct Requests {
     persistent: PersistentRequests,
     /// Of the requests whose data has been delivered early.
     statuses: Column,
+    /// Points to each message that a matched probe has taken.
+    pub(super) contents: Column,
     /// Where the search for a free request starts.
     next: u32,
     /// The objects in which a send has stored its request.
@@ -89,7 +91,8 @@ impl Requests {
             std::array::from_fn(|_| Column::new(space, PERSISTENT, 8));
         let persistent = PersistentRequests { kind, address, count, datatype, peer, tag, communicator };
         let statuses = Column::new(space, MOST_REQUESTS, STATUS_BYTES);
-        Requests { kinds, persistent, statuses, next: 1, send_holders: FxHashSet::default() }
+        let contents = Column::new(space, MOST_REQUESTS, 8);
+        Requests { kinds, persistent, statuses, contents, next: 1, send_holders: FxHashSet::default() }
     }
 
     fn place(&self, request: u32) -> (Column, u32) {
@@ -118,6 +121,11 @@ impl Requests {
         let request = (first..first + MOST_REQUESTS).find(is_free).unwrap_or(first);
         self.set_kind(space, ranks, request, kind);
         request
+    }
+
+    /// A request that stands for a message which a matched probe takes.
+    pub fn hold_message(&self, space: &mut Space, ranks: &Ranks) -> u32 {
+        self.take(space, ranks, 1, OTHER)
     }
 
     pub fn has_sends(&self) -> bool {

@@ -17,10 +17,14 @@ impl Mpi<'_, '_> {
         let flag = signature.named(it, "flag");
         match signature.call.kind {
             // Only a probe that spins has to wait.
-            Kind::Probe { .. }
+            Kind::Probe { matched, .. }
                 if matches!(it.group.stage, Stage::Resumed(_)) || self.comes_straight_back(it, &flag) =>
             {
-                self.probe(it, signature)
+                if matched {
+                    self.probe_matched(it, signature)
+                } else {
+                    self.probe(it, signature)
+                }
             }
             Kind::Test(quantity @ (Quantity::One | Quantity::All)) if self.comes_straight_back(it, &flag) => {
                 self.complete(it, signature, quantity, false)

@@ -1,7 +1,7 @@
 //! `MPI_Status`, as it lies in the program's memory. Both vendors keep the source, the tag and the error in a row.
 
 use crate::evaluate::execution::Execution;
-use crate::evaluate::values::Value;
+use crate::evaluate::values::{Shape, Value};
 use crate::traffic::Ranks;
 
 const INT_BYTES: u8 = 4;
@@ -21,6 +21,14 @@ impl MessageStatus {
             let place = space.shifted(status, offset as i64);
             space.store(ranks, &place, 8, value);
         }
+    }
+
+    pub fn load(run: &mut Execution, ranks: &Ranks, status: &Value) -> MessageStatus {
+        let [source, tag] = [0, i64::from(INT_BYTES)].map(|offset| {
+            let field = run.space.shifted(status, run.vendor().status().source as i64 + offset);
+            run.space.load_shaped(ranks, &field, Shape::INT)
+        });
+        MessageStatus { source, tag, bytes: MessageStatus::load_bytes(run, ranks, status) }
     }
 
     pub fn load_bytes(run: &mut Execution, ranks: &Ranks, status: &Value) -> Value {

@@ -49,7 +49,7 @@ impl Mpi<'_, '_> {
     }
 
     /// Parks the ranks that have an open receive among those that `is_awaited` accepts. Gives the others.
-    fn ready_part(
+    pub(super) fn ready_part(
         &mut self,
         it: &Invocation,
         waiting: Waiting,
@@ -111,7 +111,7 @@ impl Mpi<'_, '_> {
     }
 
     /// Delivers the data and the status of each rank's receive.
-    fn finish_receive(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
+    pub(super) fn finish_receive(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
         let why = self.vagueness();
         if self.run.uncertainty().is_some() {
             self.may_fail(ranks);
@@ -182,7 +182,7 @@ impl Mpi<'_, '_> {
         }
     }
 
-    fn spoil_status(&mut self, ranks: &Ranks, status: &Value, why: DoubtId) {
+    pub(super) fn spoil_status(&mut self, ranks: &Ranks, status: &Value, why: DoubtId) {
         let bytes = Value::int(self.run.vendor().status().bytes as i64);
         self.run.space.blur(ranks, status, &bytes, why, Overwrite::Surely);
     }
