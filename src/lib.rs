@@ -5,6 +5,7 @@
 
 mod algebra;
 mod build;
+mod check;
 mod cli;
 mod decompose;
 mod diagnostic;
@@ -12,6 +13,7 @@ mod evaluate;
 mod files;
 mod flow;
 mod front;
+mod history;
 mod ir;
 mod memory;
 mod mpi;
@@ -21,6 +23,7 @@ mod place;
 mod prediction;
 mod report;
 mod rewrite;
+mod sarif;
 mod simulate;
 mod source;
 mod symbolic;

@@ -53,7 +53,7 @@ pub struct Harmless {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Run")]
 pub struct RunArguments {
-    /// The rank count, or for `matrix` a list such as 2,3,8..16
+    /// The rank count, or for `matrix` and `check` a list such as 2,3,8..16
     #[arg(long, short = 'n', value_name = "N")]
     pub ranks: Option<RankCounts>,
 
@@ -296,7 +296,7 @@ impl RunArguments {
     pub fn count(&self) -> Result<Option<u32>> {
         match self.ranks.as_ref().map(|counts| &counts.0[..]) {
             Some([_, _, ..]) => Err(Diagnostic::error("--ranks takes one count here, and no list")
-                .with_note("`matrix` takes a list, for a program's source; write 1024 without a comma")),
+                .with_note("`matrix` and `check` take a list, for a program's source; write 1024 without a comma")),
             counts => Ok(counts.map(|counts| counts[0])),
         }
     }

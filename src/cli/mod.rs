@@ -7,6 +7,7 @@ mod analyze;
 mod arguments;
 mod capture;
 mod cc;
+mod check;
 mod choices;
 mod compare;
 mod config;
@@ -50,12 +51,13 @@ struct Cli {
 const OVERVIEW: &str = "\
 Examples:
   mpiweave matrix main.c halo.c -Iinclude --ranks 64 -- 1000
+  mpiweave check main.c halo.c -Iinclude --ranks 2..16 -- 1000
   mpiweave rewrite -p build --ranks 64
   make CC=\"mpiweave cc mpicc\"
 
 Options may also stand in mpiweave.toml or in MPIWEAVE_FLAGS.
-Exit status: 0 done; 1 --check would change a file, compare found a change, or verify found a mismatch or an
-unfinished run; 2 error.";
+Exit status: 0 done; 1 check found an error, --check would change a file, compare found a change, or verify found
+a mismatch or an unfinished run; 2 error.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -65,6 +67,10 @@ enum Command {
     /// Predict the messages and bytes between each pair of ranks
     #[command(after_help = "Example:\n  mpiweave matrix main.c --ranks 64 --format csv -- 1000")]
     Matrix(matrix::Arguments),
+    /// Find deadlocks, mismatches and other MPI errors at those rank counts, and exit with 1 if there are any
+    #[command(after_help = "Examples:\n  mpiweave check main.c --ranks 2..16 -- 1000\n  \
+                            mpiweave check -p build --ranks 2,3,64 --format sarif -o check.sarif")]
+    Check(check::Arguments),
     /// Choose which ranks share a node, and write the launcher's file
     #[command(after_help = "Examples:\n  mpiweave place main.c --ranks 4096 --ranks-per-node 64\n  \
         mpiweave place -p build --ranks 4096 --ranks-per-node 64 --hosts hosts --format slurm -o slurm.hosts")]
@@ -122,7 +128,7 @@ enum Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CommandStatus {
     Done,
-    /// `--check` would change a file, `compare` found a change, or `verify` found a mismatch or an unfinished run.
+    /// `check` found an error, `--check` would change a file, `compare` found a change, or `verify` found a mismatch or an unfinished run.
     Differs,
     /// That of a program which the command ran for the user.
     Child(std::process::ExitStatus),
@@ -181,6 +187,7 @@ fn dispatch() -> Result<CommandStatus> {
     match cli.command {
         Command::Analyze(arguments) => analyze::run(arguments),
         Command::Matrix(arguments) => matrix::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
         Command::Place(arguments) => place::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),

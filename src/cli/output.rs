@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codespan_reporting::diagnostic::{self as codespan, Label};
-use codespan_reporting::files::SimpleFile;
+use codespan_reporting::files::SimpleFiles;
 use codespan_reporting::term::{self, termcolor};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -96,51 +96,84 @@ pub fn report_all<'a>(diagnostics: impl IntoIterator<Item = &'a Diagnostic>) {
 
 /// Writes a diagnostic to standard error, with its source line where that can be read.
 pub fn report(diagnostic: &Diagnostic) {
+    let text = render(&Labelled { diagnostic, code: None, labels: &[] }, colour_on_error());
+    _ = io::stderr().write_all(&text);
+}
+
+/// A diagnostic with the name of its rule, and the other places that it involves.
+pub struct Labelled<'a> {
+    pub diagnostic: &'a Diagnostic,
+    pub code: Option<&'a str>,
+    pub labels: &'a [(Position, String)],
+}
+
+/// The diagnostic with its lines of source. A place whose line cannot be read is named instead.
+pub fn render(&Labelled { diagnostic, code, labels }: &Labelled, colour: bool) -> Vec<u8> {
     let severity = match diagnostic.severity {
         Severity::Note => codespan::Severity::Note,
         Severity::Warning => codespan::Severity::Warning,
         Severity::Error => codespan::Severity::Error,
     };
-    let mut shown = codespan::Diagnostic::new(severity).with_notes(diagnostic.notes.clone());
-    let file = match diagnostic.position.as_ref().and_then(quote) {
-        Some((file, range)) => {
-            shown = shown.with_message(&diagnostic.message).with_label(Label::primary((), range));
-            file
-        }
-        None => {
-            shown = shown.with_message(diagnostic);
-            SimpleFile::new(String::new(), String::new())
-        }
+    let positions: Vec<&Position> = diagnostic.position.iter().chain(labels.iter().map(|label| &label.0)).collect();
+    let (files, mut quotes) = quote(&positions);
+    let mut shown = codespan::Diagnostic::new(severity);
+    shown.code = code.map(String::from);
+    shown = match diagnostic.position.as_ref().and_then(|_| quotes.remove(0)) {
+        Some((file, range)) => shown.with_message(&diagnostic.message).with_label(Label::primary(file, range)),
+        None => shown.with_message(diagnostic),
     };
-    let mut buffer = if colour_on_error() { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
-    match term::emit_to_write_style(&mut buffer, &term::Config::default(), &file, &shown) {
-        Ok(()) if shown.labels.is_empty() => say(String::from_utf8_lossy(buffer.as_slice()).trim_end()),
-        Ok(()) => _ = io::stderr().write_all(buffer.as_slice()),
-        Err(_) => say(diagnostic),
+    for ((position, label), quoted) in labels.iter().zip(quotes) {
+        match quoted {
+            Some((file, range)) => shown.labels.push(Label::secondary(file, range).with_message(label)),
+            None => shown.notes.push(format!("{position}: {label}")),
+        }
+    }
+    shown.notes.extend(diagnostic.notes.iter().cloned());
+    let mut buffer = if colour { termcolor::Buffer::ansi() } else { termcolor::Buffer::no_color() };
+    match term::emit_to_write_style(&mut buffer, &term::Config::default(), &files, &shown) {
+        Ok(()) if shown.labels.is_empty() => [buffer.as_slice().trim_ascii_end(), b"\n"].concat(),
+        Ok(()) => buffer.into_inner(),
+        Err(_) => format!("{diagnostic}\n").into_bytes(),
     }
 }
 
-/// A file that holds only the position's line, at its own number, and the part of that line to underline.
-fn quote(position: &Position) -> Option<(SimpleFile<String, String>, std::ops::Range<usize>)> {
-    let bytes = position.file.is_file().then(|| std::fs::read(&position.file).ok())??;
-    let index = (position.line as usize).checked_sub(1)?;
-    let line = bytes.split(|&byte| byte == b'\n').nth(index)?.trim_ascii_end();
-    if line.len() > LONGEST_QUOTED_LINE || line.contains(&0) {
-        return None;
-    }
+/// A file and the part of it to underline.
+type Quote = (usize, std::ops::Range<usize>);
+
+/// The files of the positions, each with only the lines that may be shown, and a quote for each position that has one.
+fn quote(positions: &[&Position]) -> (SimpleFiles<String, String>, Vec<Option<Quote>>) {
+    let (mut files, mut quotes) = (SimpleFiles::new(), vec![None; positions.len()]);
     let printable = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(|c: char| c.is_control() && c != '\t', " ");
-    let (start, end) = match position.column {
-        Some(column) => {
-            let start = (column as usize).saturating_sub(1).min(line.len());
-            let word = line[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
-            (start, start + word)
+    let paths: indexmap::IndexSet<&Path> = positions.iter().map(|position| &*position.file).collect();
+    for (file, path) in paths.into_iter().enumerate() {
+        let (bytes, mut text) = (path.is_file().then(|| std::fs::read(path).ok()).flatten(), String::new());
+        let own = || positions.iter().enumerate().filter(|it| *it.1.file == *path);
+        for (line, number) in bytes.iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n')).zip(1u32..) {
+            let line = line.trim_ascii_end();
+            // The line between two others that are shown is shown too.
+            if line.len() <= LONGEST_QUOTED_LINE
+                && !line.contains(&0)
+                && own().any(|it| it.1.line.abs_diff(number) <= 1)
+            {
+                for (index, position) in own().filter(|it| it.1.line == number) {
+                    let (start, end) = underlined(line, position.column);
+                    let start_in_text = text.len() + printable(&line[..start]).len();
+                    quotes[index] = Some((file, start_in_text..start_in_text + printable(&line[start..end]).len()));
+                }
+                text += &printable(line);
+            }
+            text.push('\n');
         }
-        None => (line.len() - line.trim_ascii_start().len(), line.len()),
-    };
-    let mut text = "\n".repeat(index) + &printable(&line[..start]);
-    let range = text.len()..text.len() + printable(&line[start..end]).len();
-    text += &printable(&line[start..]);
-    Some((SimpleFile::new(position.file.display().to_string(), text), range))
+        files.add(path.display().to_string(), text);
+    }
+    (files, quotes)
+}
+
+/// The word at that column, or else the whole line.
+fn underlined(line: &[u8], column: Option<u32>) -> (usize, usize) {
+    let Some(column) = column else { return (line.len() - line.trim_ascii_start().len(), line.len()) };
+    let start = (column as usize).saturating_sub(1).min(line.len());
+    (start, start + line[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count())
 }
 
 /// A line on a terminal that shows long work going on, and vanishes when dropped. Elsewhere it writes nothing.

@@ -6,7 +6,7 @@
 //! - `execution`: one pass, with its frames, log and budget;
 //! - `schedule`: which ranks run, and which wait;
 //! - `libc` and `mpi`, neither of which can reach the state of the other;
-//! - `machine`: the interpreter, which holds one of each.
+//! - `machine`: the interpreter, which holds one of each, and for `check` the watcher of `mpi/watch`.
 //!
 //! Invariants:
 //! - The user's code is interpreted, never run, and no file is written.
@@ -20,6 +20,7 @@ mod libc;
 mod machine;
 mod memory;
 mod mpi;
+mod observe;
 mod schedule;
 mod values;
 
@@ -27,9 +28,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use libc::LIBRARY;
+pub use mpi::{Choice, Course, Overflow};
+pub use observe::Observer;
 
 use crate::diagnostic::{Diagnostic, Result};
-use crate::ir::Program;
+use crate::ir::{FunctionId, Program};
 use crate::traffic::{Traffic, WorldRank};
 use code::Survey;
 use compile::resolve_assumptions;
@@ -95,7 +98,8 @@ pub struct Assumption {
     pub value: i64,
 }
 
-pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
+/// What all passes share, and the function that they start at.
+fn prepare<'a>(program: &'a Program, options: &'a EvaluationOptions) -> Result<(PassSetting<'a>, FunctionId)> {
     if !(1..=MOST_RANKS).contains(&options.ranks) {
         let message = format!("cannot evaluate {} ranks: the limit is 1 to {MOST_RANKS}", options.ranks);
         return Err(Diagnostic::error(message));
@@ -104,7 +108,10 @@ pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
     let standard_input = options.stdin.as_deref().map(read_standard_input).transpose()?;
     let survey = Survey::new(program, is_provided);
-    let setting = PassSetting { program, options, survey, assumptions, standard_input };
-    let mut caches = Caches::default();
-    refine(&setting, &mut |run| run_pass(run, &mut caches, main))
+    Ok((PassSetting { program, options, survey, assumptions, standard_input }, main))
+}
+
+pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
+    let ((setting, main), mut caches) = (prepare(program, options)?, Caches::default());
+    refine(&setting, &mut |run| run_pass(run, &mut caches, main, &mut None))
 }

@@ -215,6 +215,14 @@ impl MpiFunction {
 }
 
 impl Parameter {
+    pub fn item(&self) -> &'static str {
+        self.item
+    }
+
+    pub fn is_pointer(&self) -> bool {
+        self.is_pointer
+    }
+
     /// The size of the argument, or for a pointer of one item that it points to. A `void` item is a byte.
     pub fn item_bytes(&self, vendor: Vendor) -> u64 {
         match self.item {

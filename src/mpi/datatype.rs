@@ -24,6 +24,21 @@ pub struct Element {
     pub bytes: u8,
 }
 
+impl Element {
+    /// Such as "a signed integer of 4 bytes".
+    pub fn describe(self) -> String {
+        let kind = match self.kind {
+            ElementKind::Signed => "a signed integer",
+            ElementKind::Unsigned => "an unsigned integer",
+            ElementKind::Float => "a floating-point number",
+            ElementKind::Complex => "a complex number",
+            ElementKind::Logical => "a truth value",
+            ElementKind::Byte => return "a byte".into(),
+        };
+        format!("{kind} of {} byte{}", self.bytes, if self.bytes == 1 { "" } else { "s" })
+    }
+}
+
 /// `count` adjacent elements, `offset` bytes from the address of the buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {
@@ -140,6 +155,26 @@ impl Datatype {
         let mut runs = Vec::new();
         DatatypeBlock::adjacent(0, count, self).collect(0, &mut runs, &mut { limit })?;
         Some(runs)
+    }
+
+    /// The type signature of one item, as elements and their numbers. `None` if that takes more steps than `budget`.
+    pub fn elements(&self, budget: &mut usize) -> Option<Vec<(Element, u64)>> {
+        if let Some(run) = self.dense {
+            return Some(vec![(run.element, run.count)]);
+        }
+        let mut all: Vec<(Element, u64)> = Vec::new();
+        for block in &self.blocks {
+            let (inner, mut copies) = (block.ty.elements(budget)?, block.count);
+            let factor = if inner.len() > 1 { 1 } else { std::mem::replace(&mut copies, 1) };
+            *budget = budget.checked_sub(usize::try_from(copies).ok()?.checked_mul(inner.len().max(1))?)?;
+            for &(element, count) in (0..copies).flat_map(|_| &inner) {
+                match all.last_mut().filter(|last| last.0 == element) {
+                    Some(last) => last.1 += count * factor,
+                    None => all.push((element, count * factor)),
+                }
+            }
+        }
+        Some(all)
     }
 
     /// The first and the end offset of the bytes that `count` items may touch. `None` if they overflow.

@@ -139,6 +139,11 @@ pub fn handle_name(value: i64) -> Option<&'static str> {
     Some(by_value(value)?.name)
 }
 
+/// The C type of a predefined handle.
+pub fn handle_type(value: i64) -> Option<&'static str> {
+    Some(by_value(value)?.ty)
+}
+
 pub fn predefined_datatype(value: i64) -> Option<&'static Arc<Datatype>> {
     by_value(value)?.datatype.as_ref()
 }

@@ -19,13 +19,13 @@ mod reductions;
 #[cfg(test)]
 mod tests;
 
-pub use call::{MpiFunction, OVERTAKING_HINT, ParameterAccess, ParameterLength, Role, is_unlisted, lookup};
+pub use call::{MpiFunction, OVERTAKING_HINT, Parameter, ParameterAccess, ParameterLength, Role, is_unlisted, lookup};
 pub use constants::{Constants, Vendor};
 pub use construct::Operands;
 pub use control::Control;
 pub use datatype::{Datatype, Element, ElementKind, Run, is_defined_reduction};
 pub use dims::dims_create;
-pub use handles::{ReductionOp, handle, handle_name, handles, predefined_datatype, predefined_op};
+pub use handles::{ReductionOp, handle, handle_name, handle_type, handles, predefined_datatype, predefined_op};
 pub use header::header;
 pub use installed::Installed;
 pub use kind::{Answer, CollectiveOp, Completion, Constructor, Form, Kind, Quantity, RemoteAccess, SendMode, Trait};

@@ -3,7 +3,6 @@
 //! A fix is a set of edits of the original files that is right on its own. Transformations that share text, or that
 //! build on each other, have one fix, which the first of them carries.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use indexmap::IndexSet;
@@ -14,11 +13,9 @@ use super::decision::{Decision, Ruling};
 use super::draft::{Draft, DraftFile};
 use super::{Pass, Rewritten};
 use crate::diagnostic::Position;
-use crate::files::{real_path, relative_to};
+use crate::files::real_path;
+use crate::sarif::{self, artifact};
 use crate::source::{line_start, offset_of};
-
-const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
-const ROOT: &str = "SRCROOT";
 
 /// The log, with paths relative to the folder `base`.
 pub fn log(rewritten: &Rewritten, base: &Path) -> Value {
@@ -52,22 +49,11 @@ pub fn log(rewritten: &Rewritten, base: &Path) -> Value {
         }
         let (index, _) = rules.insert_full((decision.pass, rule));
         (result["ruleId"], result["ruleIndex"]) = (json!(rule_id(decision.pass, rule)), json!(index));
-        // Square brackets would start a link.
-        (result["level"], result["message"]) =
-            (json!(level), json!({ "text": text.replace('[', "\\[").replace(']', "\\]") }));
+        (result["level"], result["message"]) = (json!(level), sarif::message(&text));
         results.push(result);
     }
     let rules: Vec<Value> = rules.into_iter().map(|(pass, rule)| describe_rule(pass, rule)).collect();
-    json!({
-        "$schema": SCHEMA,
-        "version": "2.1.0",
-        "runs": [{
-            "tool": { "driver": { "name": "mpiweave", "version": env!("CARGO_PKG_VERSION"), "rules": rules } },
-            "originalUriBaseIds": { ROOT: { "uri": format!("file://{}", uri(&base.join(""))) } },
-            "columnKind": "utf16CodeUnits",
-            "results": results,
-        }],
-    })
+    sarif::log(base, rules, results)
 }
 
 fn rule_id(pass: Option<Pass>, rule: Option<&str>) -> String {
@@ -135,24 +121,10 @@ fn location(draft: &Draft, position: &Position, base: &Path) -> Value {
 
 /// Lines and columns count from 1, and the end is exclusive.
 fn region(file: &DraftFile, start: usize, end: usize) -> Value {
-    let column = |offset: usize| {
-        let before = &file.original()[line_start(file.original(), offset).min(offset)..offset];
-        1 + std::str::from_utf8(before).map_or(before.len(), |text| text.encode_utf16().count())
-    };
+    let column =
+        |offset: usize| sarif::column(&file.original()[line_start(file.original(), offset).min(offset)..offset]);
     let line = |offset: usize| file.position(offset).line;
     json!({ "startLine": line(start), "startColumn": column(start), "endLine": line(end), "endColumn": column(end) })
-}
-
-fn artifact(path: &Path, base: &Path) -> Value {
-    json!({ "uri": uri(&relative_to(path, base)), "uriBaseId": ROOT })
-}
-
-fn uri(path: &Path) -> String {
-    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    path.as_os_str().as_bytes().iter().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -167,6 +139,5 @@ mod tests {
         let expected = json!({ "startLine": 2, "startColumn": 11, "endLine": 2, "endColumn": 12 });
         assert_eq!(region(&file_of(text.as_bytes()), start, start + 1), expected);
         assert_eq!(region(&file_of(text.as_bytes()), 3, 4)["startColumn"], 1);
-        assert_eq!(uri(Path::new("a b/é#.c")), "a%20b/%C3%A9%23.c");
     }
 }

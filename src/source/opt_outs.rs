@@ -1,4 +1,4 @@
-//! Comments that address this program: `mpiweave: skip`, `mpiweave: off` and `mpiweave: on`.
+//! Comments that address this program: `mpiweave: skip`, `off` and `on` for rewrites, and `ignore RULE` for `check`.
 
 use std::ops::Range;
 
@@ -12,6 +12,8 @@ pub struct OptOuts {
     skipped: Vec<Range<usize>>,
     /// Where each `on` and `off` stands, and whether it is `off`.
     switches: Vec<(usize, bool)>,
+    /// The lines that each `ignore` speaks for, and the words that follow it.
+    ignored: Vec<(Range<usize>, String)>,
 }
 
 impl OptOuts {
@@ -23,12 +25,27 @@ impl OptOuts {
                 let rest = text[at + MARK.len()..comment.end].trim_ascii_start();
                 match &rest[..rest.iter().take_while(|it| it.is_ascii_alphabetic()).count()] {
                     b"skip" => found.skipped.push(skipped_lines(text, &lexemes, index)),
+                    word @ b"ignore" => {
+                        let words = String::from_utf8_lossy(&rest[word.len()..]).to_ascii_lowercase();
+                        found.ignored.push((skipped_lines(text, &lexemes, index), words))
+                    }
                     word @ (b"on" | b"off") => found.switches.push((at, word == b"off")),
                     _ => {}
                 }
             }
         }
         found
+    }
+
+    /// Whether an `ignore` that names the rule stands on the line of this offset, or in the comment lines just above.
+    pub fn ignore(&self, offset: usize, rule: &str) -> bool {
+        // A colon or a dash ends the rules, and a reason may follow.
+        let names = |words: &str| {
+            let words =
+                words.split([':', '(']).next().unwrap_or_default().split(|it: char| !it.is_alphanumeric() && it != '-');
+            words.take_while(|word| !word.starts_with('-')).any(|word| word == rule)
+        };
+        self.ignored.iter().any(|(lines, words)| lines.contains(&offset) && names(words))
     }
 
     /// `skip` on one of the lines of these bytes or in the comment lines just above, or `off` with no `on` since.

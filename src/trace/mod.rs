@@ -37,7 +37,7 @@ use crate::files::folder_of;
 use crate::traffic::{Site, Traffic, WorldRank};
 use timeline::Timeline;
 
-pub use coverage::TraceCoverage;
+pub use coverage::{TraceCoverage, UnfinishedRanks};
 
 #[derive(Debug, Default)]
 pub struct Trace {

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod builds;
+mod check;
 mod circuits;
 mod collectives;
 mod commands;

@@ -40,6 +40,8 @@ pub struct Lessons {
     racing: FxHashSet<InstructionId>,
     /// Those of them whose order could not be shown not to matter.
     ordered: FxHashSet<InstructionId>,
+    /// Sends whose buffer is changed while they are pending.
+    refilled: FxHashSet<InstructionId>,
     pub(super) files: FileLessons,
     /// Whether a send with a request may be cancelled, so that a later message takes its place.
     cancels_sends: bool,
@@ -87,6 +89,14 @@ impl Lessons {
 
     pub fn note_race(&mut self, receive: InstructionId) {
         self.is_pass_void |= self.racing.insert(receive);
+    }
+
+    pub fn is_refilled(&self, send: InstructionId) -> bool {
+        self.refilled.contains(&send)
+    }
+
+    pub fn note_refilled(&mut self, send: InstructionId) {
+        self.is_pass_void |= self.refilled.insert(send);
     }
 
     pub fn note_cancelled_send(&mut self) {

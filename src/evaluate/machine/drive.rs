@@ -54,10 +54,17 @@ impl Machine<'_> {
         while !self.run.has_failed() && !self.run.lessons.is_pass_void() && !self.scheduler.has_rehearsal_failed() {
             match self.scheduler.dequeue(&mut self.run) {
                 Some(group) => self.run_group(group),
-                None if self.mpi.unblock(&mut self.run, &mut self.scheduler) => {}
+                None if self.unblock() => {}
                 None => break,
             }
         }
+    }
+
+    /// Called when no rank can go on. Tells whether some can now.
+    fn unblock(&mut self) -> bool {
+        let Machine { run, scheduler, mpi, watcher, .. } = self;
+        let decided = watcher.as_mut().and_then(|watcher| watcher.at_work(run, scheduler, mpi).unblock());
+        decided.unwrap_or_else(|| mpi.unblock(run, scheduler))
     }
 
     fn run_group(&mut self, mut group: Group) {

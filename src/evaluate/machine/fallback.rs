@@ -60,6 +60,7 @@ impl Machine<'_> {
             }
             footprint = self.joint_footprint(functions.clone());
         };
+        functions.iter().for_each(|&function| self.watch(|watch| watch.skip(group, function, why)));
         if footprint.writes_through_pointers {
             let open = if footprint.is_opaque { reached } else { self.writable_part(reached) };
             self.run.space.smear(ranks, open, None, reached);
@@ -149,6 +150,7 @@ impl Machine<'_> {
 
     /// Ends the evaluation of a group: any site that it may still reach may send anything.
     pub fn give_up(&mut self, group: &Group, why: DoubtId) {
+        self.watch(|watch| watch.give_up(group, why));
         let (mut sites, mut callees) = (Vec::new(), Vec::new());
         for (frame, pc) in self.run.frames.stack(group.frame, group.pc) {
             let (frame, mut seen) = (&self.run.frames[frame], FxHashSet::default());

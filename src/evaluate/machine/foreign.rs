@@ -22,6 +22,7 @@ impl Machine<'_> {
         let is_left_out = self.run.setting.survey.left_out.contains(&it.function);
         let mut may_send = self.run.setting.survey.senders.contains(&it.function);
         if is_unlisted {
+            self.watch(|watch| watch.doubt_phases());
             let nameable = if is_left_out {
                 self.run.note_any_file_change(it.ranks());
                 &self.run.setting.survey.nameable[..]
@@ -50,6 +51,7 @@ impl Machine<'_> {
             self.skip_call(&it.group, function, &[Value::unknown(reached)], why);
         }
         if may_send && !self.mpi.have_finalised(it.ranks()) {
+            self.watch(|watch| watch.give_up(&it.group, why));
             let site = self.run.site(it);
             self.record_anything(it.ranks(), &[], Some(site), why);
         }

@@ -58,6 +58,9 @@ impl Machine<'_> {
         if !matches!(routine, Routine::Libc(routine) if routine.is_pure()) {
             self.libc.disturb_errno(&mut self.run, &it);
         }
+        if !matches!(routine, Routine::Mpi(_)) {
+            self.watch(|watch| watch.enter_library(&it));
+        }
         match routine {
             Routine::Mpi(known) => return self.call_mpi(group, &it, known),
             Routine::Builtin(builtin) => builtin(self, &it),
@@ -68,6 +71,7 @@ impl Machine<'_> {
                         Unfinished::Aborts(it) => self.abort(&it),
                     }
                 }
+                self.watch(|watch| watch.leave_library(&it));
             }
         }
         self.scheduler.finish_call(group).map_or(Stepped::Onward, Stepped::Parts)
@@ -75,7 +79,11 @@ impl Machine<'_> {
 
     fn call_mpi(&mut self, group: &mut Group, it: &Invocation, known: &'static mpi::MpiFunction) -> Stepped {
         let (mut choices, mut reductions) = (Vec::new(), Vec::new());
-        for (it, why, sequel) in self.mpi.call(&mut self.run, &mut self.scheduler, it, known) {
+        let sequels = match &mut self.watcher {
+            Some(watcher) => watcher.at_work(&mut self.run, &mut self.scheduler, &mut self.mpi).call(it, known),
+            None => self.mpi.call(&mut self.run, &mut self.scheduler, it, known),
+        };
+        for (it, why, sequel) in sequels {
             match sequel {
                 Sequel::Stop => self.stop(&it, why),
                 Sequel::Handlers(handlers) => _ = self.run_handlers(&it, &handlers, why),

@@ -159,6 +159,10 @@ impl Machine<'_> {
             || !self.run.is_needed(Shortcut::Loop(it.region))
                 && self.is_spent(group, code, index)
                 && !self.is_in_needed_nest(code, it)
+                && !self
+                    .watcher
+                    .as_mut()
+                    .is_some_and(|it| it.grants_turn(&self.run, &self.run.frames[group.frame].loops[index], turn_work))
         {
             return self.skip_loop(group, code, index);
         }

@@ -25,7 +25,7 @@ pub use library::is_provided;
 use super::code::{CallFootprint, Code, CodeLoop, CodeOp, Concurrency, Fate, Formula, LoopSketch, Pc};
 use super::execution::{Execution, Group, PassSetting};
 use super::libc::Libc;
-use super::mpi::MpiState;
+use super::mpi::{MpiState, Watch, Watcher};
 use super::schedule::Scheduler;
 use super::values::{DoubtId, Reason, Scalar, Shape, Subgroup, Value, union};
 use crate::evaluate::compile;
@@ -56,16 +56,33 @@ struct Machine<'a> {
     /// One for each of the execution's scopes.
     explorations: Vec<Exploration>,
     loop_records: ArenaMap<RegionId, LoopRecord>,
+    /// Set only for `check`.
+    watcher: Option<Box<Watcher>>,
 }
 
 /// Runs the program from its start to its end.
-pub fn run_pass<'a>(mut run: Execution<'a>, caches: &mut Caches, main: FunctionId) -> Execution<'a> {
+pub fn run_pass<'a>(
+    mut run: Execution<'a>,
+    caches: &mut Caches,
+    main: FunctionId,
+    watcher: &mut Option<Box<Watcher>>,
+) -> Execution<'a> {
     let (mpi, libc, threads) = (MpiState::new(&mut run), Libc::new(&mut run), StartedThreads::new(&mut run));
     let (scheduler, explorations, loop_records) = Default::default();
-    let mut machine =
-        Machine { run, scheduler, mpi, libc, threads, caches: std::mem::take(caches), explorations, loop_records };
+    let mut machine = Machine {
+        run,
+        scheduler,
+        mpi,
+        libc,
+        threads,
+        caches: std::mem::take(caches),
+        explorations,
+        loop_records,
+        watcher: watcher.take(),
+    };
     machine.run_program(main);
-    *caches = machine.caches;
+    machine.watch(|watch| watch.finish());
+    (*caches, *watcher) = (machine.caches, machine.watcher);
     machine.run
 }
 
@@ -88,10 +105,21 @@ impl Machine<'_> {
         self.caches.codes[threading as usize].entry(function).or_insert_with(compile).clone()
     }
 
+    /// Lets the watcher look, if there is one.
+    #[inline]
+    fn watch(&mut self, look: impl FnOnce(&mut Watch)) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.at_work(&mut self.run, &mut self.scheduler, &mut self.mpi).freely(look);
+        }
+    }
+
     fn step(&mut self, group: &mut Group, code: &Code) -> Stepped {
         group.operations = group.operations.saturating_add(3);
         if self.mpi.is_serving() {
             self.mpi.audit(&mut self.run, &mut self.scheduler, group, code);
+        }
+        if self.watcher.as_ref().is_some_and(|it| it.is_interested_in(&code.ops[group.pc as usize])) {
+            self.watch(|watch| watch.operation(group, code));
         }
         match &code.ops[group.pc as usize] {
             CodeOp::Assign { to, value, named, span } => {
@@ -191,6 +219,7 @@ impl Machine<'_> {
                 }
             }
         }
+        self.watch(|watch| watch.branch(group, code, span, &sure, why.map(|why| (&unsure[..], why))));
         let Some(why) = why else { return Stepped::Parts(sure) };
         let mut positions = code.ops[group.pc as usize].successors(group.pc);
         positions.sort_unstable();

@@ -189,6 +189,7 @@ impl Machine<'_> {
         let (frame, trial, why) = (group.frame, self.run.space.trial_depth() as u8, self.skip_doubt(it));
         let (real, saved, logged) = (self.snapshot(frame), self.run.save(), self.run.log.unknowns());
         let (parked, mpi, libc) = (self.scheduler.parked().clone(), self.mpi.save(), self.libc.clone());
+        let watched = self.watcher.as_ref().map(|watcher| watcher.save());
         let unknowns = self.run.log.unknowns().saturating_sub(observation.unknowns);
         let (mut period, mut start) = (1, None);
         self.run.space.meter.spend_on_lanes(4 * self.run.space.world);
@@ -217,6 +218,7 @@ impl Machine<'_> {
             };
             if let TrialVerdict::Repeats(repeats) = verdict {
                 group.operations = operations;
+                watched.iter().for_each(|saved| self.watch(|watch| watch.repeat(saved, &group.ranks, frame, it.span)));
                 self.conclude(group, it, &real, repeats, why);
                 self.run.log.close_list(outer_steps, None, &self.run.space.doubts);
                 return true;
@@ -226,6 +228,7 @@ impl Machine<'_> {
             self.scheduler.roll_back(&parked);
             self.mpi.roll_back(&mpi);
             self.libc = libc.clone();
+            self.watcher.iter_mut().zip(&watched).for_each(|(watcher, saved)| watcher.roll_back(saved));
             match verdict {
                 TrialVerdict::Widen(wider) => start = Some(wider),
                 TrialVerdict::Lengthen(longer) if longer <= LONGEST_PERIOD.min(remaining / 3) => period = longer,

@@ -171,6 +171,10 @@ impl Memory {
         self.clock
     }
 
+    pub fn has_changed_since(&self, id: ObjectId, clock: u64) -> bool {
+        self[id].stamp > clock
+    }
+
     /// That many ranks have the heap object. Gives its class.
     pub fn set_owners(&mut self, id: ObjectId, ranks: usize) -> Option<ClassId> {
         let ObjectKind::Heap(class) = self[id].kind else { return None };

@@ -117,6 +117,8 @@ pub struct Registry {
     pub may_hint_overtaking: bool,
     /// `MPI_COMM_WORLD` and its duplicates, which alone have its attributes in every MPI.
     pub worlds: FxHashSet<FamilyId>,
+    /// Those made without their other members, who know them as other families.
+    pub made_alone: FxHashSet<FamilyId>,
     /// Points to the value of `MPI_TAG_UB`.
     pub tag_limit: Scalar,
     /// A library may hold a communicator, and send through it in any of its calls.
@@ -138,6 +140,7 @@ impl Registry {
             operators: IndexSet::default(),
             may_hint_overtaking: false,
             worlds: FxHashSet::from_iter([FamilyId(0)]),
+            made_alone: FxHashSet::default(),
             tag_limit: tag_limit(run),
             has_lent_communicator: false,
             unknown_communicators: FxHashSet::default(),

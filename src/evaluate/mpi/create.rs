@@ -131,6 +131,7 @@ impl Mpi<'_, '_> {
             match self.drafts(&meeting, signature) {
                 Ok(drafts) => {
                     let made = self.hand_out(drafts, &meeting.parties, signature);
+                    self.registry.made_alone.insert(made);
                     self.channels.break_family(&mut self.run.space.doubts, Some(made), why);
                     self.taint(MessageEnd::Receiver, &part.ranks, Channel { family: Some(made), tag: None }, why);
                 }

@@ -42,6 +42,11 @@ pub struct Errors {
 }
 
 impl Errors {
+    /// Whether the program goes on after an error and learns of it, through a handler or a code that it keeps.
+    pub fn are_expected(&self, keeps_code: bool) -> bool {
+        self.policy == ErrorPolicy::Returns && (keeps_code || !self.handlers.is_empty())
+    }
+
     pub fn add_handlers(&mut self, handlers: impl Iterator<Item = FunctionId>) {
         self.handlers.extend(handlers);
     }

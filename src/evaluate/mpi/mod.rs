@@ -22,12 +22,15 @@ mod point;
 mod signature;
 mod stall;
 mod topology;
+mod watch;
 mod window;
 
 use std::rc::Rc;
 
 use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
+
+pub use watch::{Choice, Course, Observed, Overflow, Watch, Watcher};
 
 use super::code::{Code, Survey};
 use super::execution::{Execution, Group, Invocation, Lessons};
@@ -58,6 +61,8 @@ const DATATYPES: i64 = 0x4C00_0000;
 const REQUESTS: i64 = 0x5000_0000;
 const WINDOWS: i64 = 0x5400_0000;
 const OPERATORS: i64 = 0x5800_0000;
+/// Only the watcher gives these out.
+const ALIASES: i64 = 0x5c00_0000;
 
 pub struct MpiState {
     exchange: Rendezvous,

@@ -38,6 +38,10 @@ pub struct Inlet {
 }
 
 impl Grid {
+    pub fn axes(&self) -> &[(i64, bool)] {
+        &self.axes
+    }
+
     fn stride(&self, axis: usize) -> i64 {
         self.axes[axis + 1..].iter().map(|axis| axis.0).product()
     }
@@ -73,6 +77,12 @@ impl Topology {
             Topology::None | Topology::Unordered => return None,
         };
         Some(ranks.into_iter().map(|rank| usize::try_from(rank?).ok()).collect())
+    }
+
+    /// The blocks that a neighbourhood collective receives and sends, up to the last that is used.
+    pub fn degrees(&self, rank: usize) -> Option<(usize, usize)> {
+        let sent = self.destinations(rank)?.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        Some((if let Topology::Graph(graph) = self { graph[rank].sources.len() } else { sent }, sent))
     }
 
     /// For each rank, those of the blocks that it receives, with `None` for `MPI_PROC_NULL`. There is no answer if a

@@ -10,7 +10,9 @@ use super::datatype::{Datatypes, is_scattered};
 use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
 use crate::evaluate::memory::{Overwrite, Stream};
-use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Shortcut, Subgroup, Value};
+use crate::evaluate::values::{
+    DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, Scalar, Shortcut, Subgroup, Value, bit_mask,
+};
 use crate::mpi::{Role, Run, Trait};
 use crate::traffic::Ranks;
 
@@ -65,6 +67,15 @@ pub struct Payload {
 }
 
 impl Payload {
+    pub fn unknown(why: DoubtId) -> Payload {
+        Payload { parts: vec![Err(why)], places: Vec::new() }
+    }
+
+    pub fn has_known_data(&self) -> bool {
+        let is_known = |word: &Value| word.stored().iter().any(|it| it.tag().unknown_bytes() != 0xFF);
+        self.parts.iter().flatten().any(|stream| stream.words().iter().any(is_known))
+    }
+
     #[inline]
     pub fn at(&self, lane: usize) -> (&Data, usize) {
         self.places
@@ -164,6 +175,37 @@ impl<'m, 'a> Buffers<'m, 'a> {
         if let Some(why) = self.too_large(it, layout.size.saturating_mul(count), ranks.len()) {
             return Err(why);
         }
+        self.read_items(ranks, address, &layout, count)
+    }
+
+    /// Whether a byte that is known in both differs between what a part's buffers hold now, and the payload that was
+    /// read from its group's.
+    pub fn differs_from(&mut self, part: &Subgroup, buffer: &Buffer, payload: &Payload) -> bool {
+        let buffer = buffer.of(part);
+        Subgroup::by_pair(&part.ranks, &buffer.count, &buffer.datatype).into_iter().any(|((count, datatype), alike)| {
+            let lane_in_payload = |lane: usize| payload.at(part.lane(alike.lane(lane)));
+            let (Ok(sent), Ok(layout)) = (lane_in_payload(0).0, self.datatypes.describe(datatype).layout) else {
+                return false;
+            };
+            let now = self
+                .read_items(&alike.ranks, &buffer.address.of(&alike), &layout, count.bits.min(sent.len()))
+                .unwrap_or_default();
+            now.words().iter().zip(sent.words()).any(|(now, sent)| {
+                let lanes = if now == sent { 0 } else { alike.ranks.len() };
+                (0..lanes).map(|lane| [now.at(lane), sent.at(lane_in_payload(lane).1)]).any(|[now, sent]| {
+                    (now.bits ^ sent.bits) & !bit_mask(now.tag().unknown_bytes() | sent.tag().unknown_bytes()) != 0
+                })
+            })
+        })
+    }
+
+    fn read_items(
+        &mut self,
+        ranks: &Ranks,
+        address: &Value,
+        layout: &std::sync::Arc<crate::mpi::Datatype>,
+        count: u64,
+    ) -> Data {
         let mut stream = Stream::default();
         for run in layout.runs(count, LARGEST_MESSAGE as usize).ok_or(self.run.space.doubts.undefined)? {
             let start = self.displaced(address, run.offset);

@@ -245,6 +245,23 @@ impl Mailboxes {
         })
     }
 
+    /// The same receive with each sender that has a message for it, in the order in which those came.
+    pub fn rivals(&self, it: &Wildcard) -> Vec<Wildcard> {
+        let (letters, mut seen) = (&self.boxes[it.rank.index()].letters, rustc_hash::FxHashSet::default());
+        let first =
+            letters.iter().enumerate().filter(|(_, letter)| it.receive.accepts(letter) && seen.insert(letter.sender));
+        first
+            .map(|(letter, found)| Wildcard { receive: it.receive.clone(), sender: found.sender, letter, ..*it })
+            .collect()
+    }
+
+    /// Whether a message from that sender, or with `None` from any, waits for the rank.
+    pub fn has_letter(&self, rank: WorldRank, sender: Option<WorldRank>, channel: Channel) -> bool {
+        let is_meant =
+            |letter: &Letter| sender.is_none_or(|it| it == letter.sender) && letter.channel().overlaps(channel);
+        self.boxes[rank.index()].letters.iter().any(is_meant)
+    }
+
     /// Gives the receive its message, unless there is a doubt.
     pub fn settle(&mut self, it: &Wildcard, doubt: Option<DoubtId>) {
         let Mailbox { letters, receives } = &mut self.boxes[it.rank.index()];

@@ -5,6 +5,7 @@ mod hint;
 mod mail;
 mod matched;
 mod order;
+mod refill;
 mod request;
 mod serve;
 mod spin;
@@ -16,11 +17,12 @@ mod wildcard;
 use std::rc::Rc;
 
 pub use channels::{Channel, Channels, MessageEnd};
-pub use mail::{Mailboxes, Pending, Receipt, SavedMail};
+pub use mail::{Mailboxes, Pending, Receipt, SavedMail, Wildcard};
 pub use order::Orders;
-pub use request::Requests;
+pub use request::{BLOCKING, PERSISTENT, Requests, request_of};
 pub use serve::Service;
 pub use status::MessageStatus;
+pub use wait::ListedRequest;
 
 use super::Mpi;
 use super::communicator::{ABSENT, ANYBODY, KnownFamily, NOBODY, world_ranks};
@@ -33,7 +35,6 @@ use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::{Completion, Kind, Role};
 use crate::traffic::{Action, Message, PerRank, Ranks, RequestId, WorldRank};
 use mail::{Letter, Parcel, Post};
-use request::BLOCKING;
 
 /// The arguments of a send or a receive.
 #[derive(Clone)]
@@ -218,8 +219,9 @@ impl Mpi<'_, '_> {
                 tag: transfer.tag.of(&part),
                 bytes: self.run.space.unshare(&bytes.of(&part)),
                 source: family.rank.read(it.ranks()),
-                payload: self.buffers().read_buffer(&it, &buffer.of(&part)),
+                payload: self.payload(&it, &buffer.of(&part)),
             });
+            self.note_carried(&it, buffer.of(&part), &parcel, request);
             let mut woken = Vec::new();
             for (lane, &sender) in it.ranks().iter().enumerate() {
                 let receiver = WorldRank(peers.at(lane).bits as u32);

@@ -46,6 +46,7 @@ pub struct Requests {
     next: u32,
     /// The objects in which a send has stored its request.
     send_holders: FxHashSet<ObjectId>,
+    pub(super) carried: super::refill::CarriedSends,
 }
 
 /// What each persistent request is, and the arguments of its transfer.
@@ -91,8 +92,8 @@ impl Requests {
             std::array::from_fn(|_| Column::new(space, PERSISTENT, 8));
         let persistent = PersistentRequests { kind, address, count, datatype, peer, tag, communicator };
         let statuses = Column::new(space, MOST_REQUESTS, STATUS_BYTES);
-        let contents = Column::new(space, MOST_REQUESTS, 8);
-        Requests { kinds, persistent, statuses, contents, next: 1, send_holders: FxHashSet::default() }
+        let (contents, carried) = (Column::new(space, MOST_REQUESTS, 8), Default::default());
+        Requests { kinds, persistent, statuses, contents, next: 1, send_holders: FxHashSet::default(), carried }
     }
 
     fn place(&self, request: u32) -> (Column, u32) {
@@ -232,6 +233,7 @@ impl Mpi<'_, '_> {
                     let is_it = |request: u32| entry.request.ok().is_none_or(|freed| freed == Some(request));
                     self.spoil_receives(&entry.part.ranks, why, &|receive| is_it(receive.request));
                     entry.request.into_iter().flatten().for_each(|request| {
+                        self.end_carried(&entry.part.ranks, request, false);
                         self.requests.release_request(&mut self.run.space, &entry.part.ranks, request)
                     });
                 }

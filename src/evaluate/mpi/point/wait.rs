@@ -218,7 +218,7 @@ impl Mpi<'_, '_> {
         self.finish_entries(it, signature, entries, Waiting::Message, quantity);
     }
 
-    fn find_nothing_active(&mut self, it: &Invocation, signature: &Signature) {
+    pub fn find_nothing_active(&mut self, it: &Invocation, signature: &Signature) {
         let undefined = self.run.constants().undefined;
         for (name, value) in [("flag", 1), ("index", undefined), ("outcount", undefined)] {
             self.run.space.store(it.ranks(), &signature.named(it, name), 4, Value::int(value));
@@ -322,6 +322,7 @@ impl Mpi<'_, '_> {
     }
 
     pub fn finish_transfer(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
+        self.end_carried(ranks, request, true);
         if self.requests.may_be_receive(&mut self.run.space, ranks, request) {
             self.finish_receive(ranks, request, status);
         } else if let Some(status) = status {
@@ -330,7 +331,7 @@ impl Mpi<'_, '_> {
     }
 
     /// `status` is why it is not known whether the request completes, if that is so.
-    fn finish_request(&mut self, ranks: &Ranks, request: u32, handle: &Value, status: Result<&Value, DoubtId>) {
+    pub fn finish_request(&mut self, ranks: &Ranks, request: u32, handle: &Value, status: Result<&Value, DoubtId>) {
         match status {
             Ok(status) if self.requests.is_delivered(&mut self.run.space, ranks, request) => {
                 self.give_kept_status(ranks, request, status)

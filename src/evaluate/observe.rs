@@ -1,0 +1,53 @@
+//! Evaluates a program under the watcher's eyes, once for each course that `check` wants to try.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::execution::{Execution, PassSetting, refine};
+use super::machine::{Caches, run_pass};
+use super::mpi::{Course, Observed, Watcher};
+use super::{EvaluationOptions, prepare};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::ir::{FunctionId, Program};
+
+pub struct Observer<'a> {
+    setting: PassSetting<'a>,
+    main: FunctionId,
+    caches: Caches,
+    meddlers: Rc<FxHashSet<FunctionId>>,
+}
+
+pub struct Observation {
+    /// `None` if no pass came to its end.
+    pub observed: Option<Observed>,
+    /// Why the program itself ends the run, if it does.
+    pub failure: Option<Diagnostic>,
+    /// Of all passes.
+    pub work: u64,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(program: &'a Program, options: &'a EvaluationOptions) -> Result<Observer<'a>> {
+        let (setting, main) = prepare(program, options)?;
+        Ok(Observer { setting, main, caches: Caches::default(), meddlers: Rc::new(Watcher::meddlers(program)) })
+    }
+
+    pub fn observe(&mut self, course: &Course) -> Observation {
+        let (mut best, mut work): (Option<Observed>, u64) = (None, 0);
+        let has_loss = |it: &Observed| it.history.omissions.iter().any(|omission| omission.is_loss);
+        let outcome = refine(&self.setting, &mut |mut run: Execution| {
+            let mut watcher = Some(Box::new(Watcher::new(&mut run, course, self.meddlers.clone())));
+            let run = run_pass(run, &mut self.caches, self.main, &mut watcher);
+            work += run.space.meter.work;
+            // A later pass knows more, unless it has run out of budget.
+            if let Some(new) = watcher.filter(|_| !run.lessons.is_pass_void()).map(|watcher| watcher.into_observed())
+                && (run.has_failed() || !has_loss(&new) || best.as_ref().is_none_or(has_loss))
+            {
+                best = Some(new);
+            }
+            run
+        });
+        Observation { observed: best, failure: outcome.err(), work }
+    }
+}
