@@ -1,7 +1,7 @@
 //! Squashes a matrix of any size into the cells of a picture, and places their totals on a logarithmic scale.
 
 use super::Measure;
-use crate::traffic::Matrix;
+use crate::traffic::{Matrix, Pair, sum};
 
 /// ColorBrewer's yellow-green-blue, from little to much. Its lightness falls steadily, so it reads in grey and with
 /// any colour blindness.
@@ -25,9 +25,34 @@ pub struct HeatGrid {
     pub range: Option<(u64, u64)>,
 }
 
+fn ranks_per_cell(size: u32, longest_side: u32) -> u32 {
+    size.div_ceil(longest_side.max(1)).max(1)
+}
+
+/// The first pair of each cell, with the totals of all.
+pub fn coarsened(rows: &Matrix, longest_side: u32) -> Matrix {
+    let (each, mut pairs, mut rest) = (ranks_per_cell(rows.size, longest_side), Vec::new(), &rows.pairs[..]);
+    while let Some(first) = rest.first() {
+        let (row, later) = rest.split_at(rest.partition_point(|pair| pair.source.0 / each == first.source.0 / each));
+        let mut cells: Vec<Option<Pair>> = vec![None; rows.size.div_ceil(each) as usize];
+        for pair in row {
+            let cell = cells[(pair.destination.0 / each) as usize].get_or_insert(Pair {
+                messages: Ok(0),
+                bytes: Ok(0),
+                ..*pair
+            });
+            (cell.messages, cell.bytes) = (sum(cell.messages, pair.messages), sum(cell.bytes, pair.bytes));
+        }
+        pairs.extend(cells.into_iter().flatten());
+        rest = later;
+    }
+    let anywhere = rows.anywhere.chunk_by(|a, b| a.0.0 / each == b.0.0 / each).map(|row| row[0]).collect();
+    Matrix { size: rows.size, pairs, anywhere }
+}
+
 impl HeatGrid {
     pub fn new(matrix: &Matrix, measure: Measure, longest_side: u32) -> HeatGrid {
-        let ranks_per_cell = matrix.size.div_ceil(longest_side.max(1)).max(1);
+        let ranks_per_cell = ranks_per_cell(matrix.size, longest_side);
         let side = matrix.size.div_ceil(ranks_per_cell) as usize;
         let mut cells = vec![HeatCell::Empty; side * side];
         let mut open_rows = vec![false; side];

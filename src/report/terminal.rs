@@ -1,7 +1,7 @@
 //! The heat map as text. A cell is two characters wide, so that it looks square.
 
 use super::Measure;
-use super::grid::{HeatCell, HeatGrid};
+use super::grid::{HeatCell, HeatGrid, coarsened};
 use crate::traffic::Matrix;
 
 const SHADES: [&str; 4] = ["░░", "▒▒", "▓▓", "██"];
@@ -21,18 +21,30 @@ impl Terminal {
         if self.colour { COLOURS.len() } else { SHADES.len() }
     }
 
+    fn longest_side(self, size: u32) -> u32 {
+        let room = (self.columns.saturating_sub(label_width(size) + 1) / 2).clamp(4, MOST_CELLS) as u32;
+        // A power of two keeps the blocks in step with the usual process grids.
+        if size <= room { room } else { 1 << room.ilog2() }
+    }
+
+    /// Rows with one pair for each cell, which give the same heat map.
+    pub fn coarsened(self, rows: &Matrix) -> Matrix {
+        coarsened(rows, self.longest_side(rows.size))
+    }
+
     fn shade(self, level: usize) -> String {
         if self.colour { format!("\x1b[38;5;{}m██\x1b[0m", COLOURS[level]) } else { SHADES[level].to_owned() }
     }
 }
 
+fn label_width(size: u32) -> usize {
+    size.saturating_sub(1).to_string().len()
+}
+
 /// Sources go down and destinations across. Ranks are merged into blocks until the picture fits.
 pub fn heat_map(matrix: &Matrix, measure: Measure, terminal: Terminal) -> String {
-    let label_width = matrix.size.saturating_sub(1).to_string().len();
-    let room = (terminal.columns.saturating_sub(label_width + 1) / 2).clamp(4, MOST_CELLS);
-    // A power of two keeps the blocks in step with the usual process grids.
-    let longest_side = if matrix.size as usize <= room { room } else { 1 << room.ilog2() };
-    let grid = HeatGrid::new(matrix, measure, longest_side as u32);
+    let label_width = label_width(matrix.size);
+    let grid = HeatGrid::new(matrix, measure, terminal.longest_side(matrix.size));
     let first_rank = |cell: usize| cell * grid.ranks_per_cell as usize;
 
     let mut heading = " ".repeat(label_width + 1);

@@ -1,13 +1,18 @@
 //! Totals for each pair of ranks: a view of the traffic.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::expand::Expander;
 use super::flows::{sum, visit};
-use super::{Action, CauseId, Event, Expansion, Known, OneSided, SiteFlow, SiteId, Step, Traffic, WorldRank};
+use super::{
+    Action, CauseId, Event, Expansion, Known, Message, OneSided, PerRank, SiteFlow, SiteId, Step, Traffic, WorldRank,
+};
 
 /// Sources are totalled in blocks of this many, so that a block's flows stay in the cache.
-const BLOCK: u32 = 2048;
+const BLOCK: u32 = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matrix {
@@ -34,35 +39,96 @@ impl Traffic {
 
     /// The totals of some of this traffic's steps.
     pub fn matrix_of(&self, steps: &[Step], expansion: Expansion, keep: impl Fn(SiteId) -> bool) -> Matrix {
-        let expander = Expander::new(self, expansion);
-        let blocks = self.size.div_ceil(BLOCK) as usize;
-        let mut events: Vec<Vec<(&Event, Known<u64>)>> = vec![Vec::new(); blocks];
-        let mut foreign: Vec<Vec<SiteFlow>> = vec![Vec::new(); blocks];
-        visit(steps, Ok(1), &mut |event, weight| match (&event.action, event.ranks.first().zip(event.ranks.last())) {
-            (Action::Receive(_) | Action::Wait(_) | Action::Compute { .. }, _) | (_, None) => {}
-            _ if !keep(event.site) => {}
-            // The source of these flows need not be among the event's ranks.
-            (Action::Access { .. } | Action::OneSided { access: OneSided::Get, .. }, _) => {
-                let file = &mut |flow: SiteFlow| foreign[(flow.source.0 / BLOCK) as usize].push(flow);
-                expander.flows(event, 0..event.ranks.len(), weight, file);
-            }
-            (_, Some((first, last))) => {
-                (first.0 / BLOCK..=last.0 / BLOCK).for_each(|block| events[block as usize].push((event, weight)));
-            }
-        });
-        let parts: Vec<Matrix> = (events.par_iter().zip(&foreign).enumerate())
-            .map(|(block, (events, foreign))| {
-                let first = block as u32 * BLOCK;
-                let mut rows = SourceRows::new(first, BLOCK.min(self.size - first));
-                foreign.iter().for_each(|&flow| rows.add(flow));
-                for &(event, weight) in events {
-                    let lane = |bound: u32| event.ranks.partition_point(|rank| rank.0 < bound);
-                    expander.flows(event, lane(first)..lane(first + BLOCK), weight, &mut |flow| rows.add(flow));
+        self.matrix_blocks(steps, expansion, &keep).whole()
+    }
+
+    pub fn matrix_blocks<'a>(
+        &'a self,
+        steps: &'a [Step],
+        expansion: Expansion,
+        keep: &dyn Fn(SiteId) -> bool,
+    ) -> MatrixBlocks<'a> {
+        let (expander, count) = (Expander::new(self, expansion), self.size.div_ceil(BLOCK) as usize);
+        let mut blocks = vec![SourceBlock::default(); count];
+        for (event, weight) in distinct_events(steps, keep) {
+            match (&event.action, event.ranks.first().zip(event.ranks.last())) {
+                (_, None) => {}
+                // The source of these flows need not be among the event's ranks.
+                (Action::Access { .. } | Action::OneSided { access: OneSided::Get, .. }, _) => {
+                    let file = &mut |flow: SiteFlow| blocks[(flow.source.0 / BLOCK) as usize].foreign.push(flow);
+                    expander.flows(event, 0..event.ranks.len(), weight, file);
                 }
-                rows.finish()
-            })
-            .collect();
-        let mut matrix = Matrix { size: self.size, ..Matrix::default() };
+                (_, Some((first, last))) => {
+                    (first.0 / BLOCK..=last.0 / BLOCK).for_each(|it| blocks[it as usize].events.push((event, weight)));
+                }
+            }
+        }
+        MatrixBlocks { size: self.size, expander, blocks }
+    }
+}
+
+/// The events that move data, each with how often it happens. Sends that share their lists count as one.
+fn distinct_events<'a>(steps: &'a [Step], keep: &dyn Fn(SiteId) -> bool) -> Vec<(&'a Event, Known<u64>)> {
+    let (mut events, mut places) = (Vec::new(), FxHashMap::default());
+    visit(steps, Ok(1), &mut |event, weight| match &event.action {
+        Action::Receive(_) | Action::Wait(_) | Action::Compute { .. } => {}
+        _ if !keep(event.site) => {}
+        Action::Send(Message { peer: PerRank::Each(peers), bytes: PerRank::Same(bytes), .. }) => {
+            let place = *places.entry((event.ranks.as_ptr(), peers.as_ptr(), *bytes)).or_insert_with(|| {
+                events.push((event, Ok(0)));
+                events.len() - 1
+            });
+            events[place].1 = sum(events[place].1, weight);
+        }
+        _ => events.push((event, weight)),
+    });
+    events
+}
+
+/// A matrix that is added up one block of sources at a time, so that it need not be held whole.
+pub struct MatrixBlocks<'a> {
+    size: u32,
+    expander: Expander<'a>,
+    blocks: Vec<SourceBlock<'a>>,
+}
+
+#[derive(Clone, Default)]
+struct SourceBlock<'a> {
+    events: Vec<(&'a Event, Known<u64>)>,
+    foreign: Vec<SiteFlow>,
+}
+
+impl MatrixBlocks<'_> {
+    pub fn count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// What `digest` makes of the rows of each of those blocks, in their order.
+    pub fn digests<T: Send>(&self, blocks: Range<usize>, digest: impl Fn(&Matrix) -> T + Sync) -> Vec<T> {
+        let room = || (SourceRows::default(), Matrix { size: self.size, ..Matrix::default() });
+        let of_block = |(rows, part): &mut (SourceRows, Matrix), index: usize| {
+            let (block, first) = (&self.blocks[index], index as u32 * BLOCK);
+            rows.start(first, BLOCK.min(self.size - first));
+            block.foreign.iter().for_each(|&flow| rows.add(flow));
+            for &(event, weight) in &block.events {
+                let lane = |bound: u32| event.ranks.partition_point(|rank| rank.0 < bound);
+                self.expander.flows(event, lane(first)..lane(first + BLOCK), weight, &mut |flow| rows.add(flow));
+            }
+            rows.finish(part);
+            digest(part)
+        };
+        blocks.into_par_iter().map_init(room, of_block).collect()
+    }
+
+    pub fn whole(&self) -> Matrix {
+        Matrix::joined(self.size, self.digests(0..self.count(), Matrix::clone))
+    }
+}
+
+impl Matrix {
+    /// The rows of the parts, one after another.
+    pub fn joined(size: u32, parts: Vec<Matrix>) -> Matrix {
+        let mut matrix = Matrix { size, ..Matrix::default() };
         matrix.pairs.reserve_exact(parts.iter().map(|part| part.pairs.len()).sum());
         for part in parts {
             matrix.pairs.extend(part.pairs);
@@ -73,6 +139,7 @@ impl Traffic {
 }
 
 /// The rows of a block of sources, while flows are added.
+#[derive(Default)]
 struct SourceRows {
     first: u32,
     rows: Vec<SourceRow>,
@@ -102,17 +169,16 @@ impl SourceRow {
 }
 
 impl SourceRows {
-    fn new(first: u32, count: u32) -> SourceRows {
-        SourceRows { first, rows: vec![SourceRow::default(); count as usize] }
+    fn start(&mut self, first: u32, count: u32) {
+        self.first = first;
+        self.rows.resize_with(count as usize, SourceRow::default);
     }
 
+    #[inline]
     fn add(&mut self, SiteFlow { source, destination, messages, bytes, .. }: SiteFlow) {
         let row = &mut self.rows[(source.0 - self.first) as usize];
         match destination {
             Ok(destination) => {
-                if row.pairs.capacity() == 0 {
-                    row.pairs.reserve(16);
-                }
                 row.pairs.push(Pair { source, destination, messages, bytes });
                 if row.pairs.len() > 2 * row.merged + 60 {
                     row.merge();
@@ -122,16 +188,18 @@ impl SourceRows {
         }
     }
 
-    fn finish(self) -> Matrix {
-        let mut part = Matrix::default();
-        for (source, mut row) in (self.first..).zip(self.rows) {
+    /// Replaces the rows of `part`, and leaves its own empty.
+    fn finish(&mut self, part: &mut Matrix) {
+        part.pairs.clear();
+        part.anywhere.clear();
+        for (source, row) in (self.first..).zip(&mut self.rows) {
             row.merge();
-            if let Some(cause) = row.anywhere {
+            if let Some(cause) = row.anywhere.take() {
                 part.anywhere.push((WorldRank(source), cause));
                 row.pairs.iter_mut().for_each(|pair| (pair.messages, pair.bytes) = (Err(cause), Err(cause)));
             }
-            part.pairs.extend(row.pairs);
+            part.pairs.append(&mut row.pairs);
+            row.merged = 0;
         }
-        part
     }
 }

@@ -18,9 +18,9 @@ use crate::front::Loaded;
 use crate::network::Network;
 use crate::phase;
 use crate::report::{self, Export, Measure, Terminal};
-use crate::traffic::{Expansion, Frame, Matrix, SiteId, Traffic};
+use crate::traffic::{Expansion, Frame, Matrix, MatrixBlocks, SiteId, Traffic};
 use scaling::ScalingRow;
-use summary::MatrixSummary;
+use summary::{MatrixSummary, MatrixTotals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -105,17 +105,20 @@ pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
         Format::Text => {
             let terminal =
                 Terminal { columns: output::columns(), colour: arguments.output.is_none() && output::colour() };
-            emit(&|out| summary.write_text(out, &report::heat_map(&matrix, arguments.by, terminal)))
+            let digest = |rows: &Matrix| (MatrixTotals::of(rows), terminal.coarsened(rows));
+            let (totals, cells): (Vec<_>, _) = matrix.digests(0..matrix.count(), digest).into_iter().unzip();
+            let heat_map = report::heat_map(&Matrix::joined(traffic.size, cells), arguments.by, terminal);
+            emit(&|out| summary.write_text(out, &heat_map, MatrixTotals::of_parts(&totals)))
         }
         Format::Csv => emit(&|out| table::write_csv(out, &matrix)),
         Format::Json => emit(&|out| table::write_json(out, &matrix, &summary)),
         Format::Svg => {
-            let title = format!("Traffic between {} ranks", matrix.size);
-            export(Export { text: report::svg(&matrix, arguments.by, &title), remarks: Vec::new() })
+            let title = format!("Traffic between {} ranks", traffic.size);
+            export(Export { text: report::svg(&matrix.whole(), arguments.by, &title), remarks: Vec::new() })
         }
-        Format::MatrixMarket => export(report::matrix_market(&matrix, arguments.by)?),
-        Format::Metis => export(report::metis(&matrix, arguments.by)?),
-        Format::Scotch => export(report::scotch(&matrix, arguments.by)?),
+        Format::MatrixMarket => export(report::matrix_market(&matrix.whole(), arguments.by)?),
+        Format::Metis => export(report::metis(&matrix.whole(), arguments.by)?),
+        Format::Scotch => export(report::scotch(&matrix.whole(), arguments.by)?),
     }?;
     Ok(CommandStatus::Done)
 }
@@ -126,7 +129,7 @@ impl Arguments {
         traffic: &'a Traffic,
         loaded: Option<&Loaded>,
         network: &Network,
-    ) -> Result<(Matrix, MatrixSummary<'a>)> {
+    ) -> Result<(MatrixBlocks<'a>, MatrixSummary<'a>)> {
         let expansion = self.input.expansion(Expansion::None);
         traffic.check_expansion(expansion)?;
         let kept = self.sites(traffic, loaded, network)?;
@@ -140,8 +143,8 @@ impl Arguments {
                 loops.get(number.wrapping_sub(1)).ok_or_else(missing)?.1
             }
         };
-        let matrix = traffic.matrix_of(steps, expansion, keep);
-        let summary = MatrixSummary::new(traffic, steps, &matrix, expansion, &keep);
+        let matrix = traffic.matrix_blocks(steps, expansion, &keep);
+        let summary = MatrixSummary::new(traffic, steps, expansion, &keep);
         Ok((matrix, summary))
     }
 
@@ -166,7 +169,7 @@ impl Arguments {
                 Ok(traffic) => traffic,
             };
             let (matrix, summary) = self.totals(&traffic, Some(&loaded), network)?;
-            rows.push(ScalingRow::of(&matrix, network));
+            rows.push(ScalingRow::of(&matrix.whole(), network));
             let fresh: Vec<Diagnostic> = summary.unknown_remarks().filter(|remark| !remarks.contains(remark)).collect();
             remarks.extend(fresh);
         }

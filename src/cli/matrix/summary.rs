@@ -9,7 +9,9 @@ use super::table::exact;
 use crate::cli::output::counted;
 use crate::diagnostic::Diagnostic;
 use crate::report::Measure;
-use crate::traffic::{self, Action, CauseId, Expansion, Known, Matrix, Pair, SiteId, Step, Traffic, Volume, sum};
+use crate::traffic::{
+    self, Action, CauseId, Expansion, Known, Matrix, MatrixBlocks, Pair, SiteId, Step, Traffic, Volume, sum,
+};
 
 /// The text explains this many unknowns, and counts the rest.
 const UNKNOWNS_SHOWN: usize = 5;
@@ -19,10 +21,6 @@ const TURNS_SHOWN: usize = 4;
 pub struct MatrixSummary<'a> {
     traffic: &'a Traffic,
     expansion: Expansion,
-    totals: MatrixTotals,
-    /// The most destinations that one rank has, and the pair with the most bytes.
-    degree: usize,
-    heaviest: Option<Pair>,
     /// The calls of collectives and one-sided accesses that are not in the matrix, and the bytes that they are given.
     left_out: Option<(Known<u64>, Known<u64>)>,
     /// For each kind of unknown and cause, the first site that it affects.
@@ -50,22 +48,48 @@ impl UnknownPart {
 }
 
 #[derive(Clone, Copy)]
-struct MatrixTotals {
+pub struct MatrixTotals {
     pairs: usize,
     anywhere: usize,
     messages: Known<u64>,
     bytes: Known<u64>,
+    /// The most destinations that one rank has, and the first pair with the most bytes.
+    degree: usize,
+    heaviest: Option<Pair>,
+}
+
+fn heaviest(pairs: impl DoubleEndedIterator<Item = Pair>) -> Option<Pair> {
+    pairs.rev().filter(|pair| pair.bytes.is_ok()).max_by_key(|pair| pair.bytes)
 }
 
 impl MatrixTotals {
-    fn of(matrix: &Matrix) -> MatrixTotals {
+    pub fn of_blocks(matrix: &MatrixBlocks) -> MatrixTotals {
+        MatrixTotals::of_parts(&matrix.digests(0..matrix.count(), MatrixTotals::of))
+    }
+
+    pub fn of_parts(parts: &[MatrixTotals]) -> MatrixTotals {
+        let total = |field: fn(&MatrixTotals) -> Known<u64>| parts.iter().map(field).fold(Ok(0), sum);
+        MatrixTotals {
+            pairs: parts.iter().map(|it| it.pairs).sum(),
+            anywhere: parts.iter().map(|it| it.anywhere).sum(),
+            messages: total(|it| it.messages),
+            bytes: total(|it| it.bytes),
+            degree: parts.iter().map(|it| it.degree).max().unwrap_or(0),
+            heaviest: heaviest(parts.iter().filter_map(|it| it.heaviest)),
+        }
+    }
+
+    pub fn of(matrix: &Matrix) -> MatrixTotals {
         let start = matrix.anywhere.first().map_or(Ok(0), |&(_, cause)| Err(cause));
-        let total = |field: fn(&Pair) -> Known<u64>| matrix.pairs.iter().map(field).fold(start, sum);
+        let add = |(messages, bytes), pair: &Pair| (sum(messages, pair.messages), sum(bytes, pair.bytes));
+        let (messages, bytes) = matrix.pairs.iter().fold((start, start), add);
         MatrixTotals {
             pairs: matrix.pairs.len(),
             anywhere: matrix.anywhere.len(),
-            messages: total(|it| it.messages),
-            bytes: total(|it| it.bytes),
+            messages,
+            bytes,
+            degree: matrix.pairs.chunk_by(|a, b| a.source == b.source).map(<[_]>::len).max().unwrap_or(0),
+            heaviest: heaviest(matrix.pairs.iter().copied()),
         }
     }
 
@@ -93,23 +117,13 @@ impl<'a> MatrixSummary<'a> {
     pub fn new(
         traffic: &'a Traffic,
         steps: &[Step],
-        matrix: &Matrix,
         expansion: Expansion,
         keep: &dyn Fn(SiteId) -> bool,
     ) -> MatrixSummary<'a> {
-        let turn = |(cause, body)| (cause, MatrixTotals::of(&traffic.matrix_of(body, expansion, keep)));
+        let turn = |(cause, body)| (cause, MatrixTotals::of_blocks(&traffic.matrix_blocks(body, expansion, keep)));
         let mut summary = MatrixSummary {
             traffic,
             expansion,
-            totals: MatrixTotals::of(matrix),
-            degree: matrix.pairs.chunk_by(|a, b| a.source == b.source).map(<[_]>::len).max().unwrap_or(0),
-            heaviest: matrix
-                .pairs
-                .iter()
-                .rev()
-                .filter(|pair| pair.bytes.is_ok())
-                .max_by_key(|pair| pair.bytes)
-                .copied(),
             left_out: None,
             unknowns: IndexMap::new(),
             turns: if steps.as_ptr() == traffic.steps.as_ptr() {
@@ -192,13 +206,18 @@ impl<'a> MatrixSummary<'a> {
         self.unknown_remarks().chain(self.left_out_text().map(Diagnostic::note)).collect()
     }
 
-    pub fn write_text(&self, out: &mut dyn Write, heat_map: &str) -> io::Result<()> {
-        writeln!(out, "{heat_map}\n{}: {}", counted(self.traffic.size as usize, "rank"), self.totals.text())?;
-        if self.degree > 0 {
-            let heaviest = self.heaviest.map(|it| {
+    pub fn write_text(&self, out: &mut dyn Write, heat_map: &str, totals: MatrixTotals) -> io::Result<()> {
+        writeln!(out, "{heat_map}\n{}: {}", counted(self.traffic.size as usize, "rank"), totals.text())?;
+        if totals.degree > 0 {
+            let heaviest = totals.heaviest.map(|it| {
                 format!("; the heaviest pair is {} to {}, with {}", it.source, it.destination, volume(it.bytes))
             });
-            writeln!(out, "a rank sends to at most {}{}", counted(self.degree, "rank"), heaviest.unwrap_or_default())?;
+            writeln!(
+                out,
+                "a rank sends to at most {}{}",
+                counted(totals.degree, "rank"),
+                heaviest.unwrap_or_default()
+            )?;
         }
         // A loop that is reached by several paths has several causes at one place.
         let mut places = Vec::new();
@@ -226,7 +245,7 @@ impl<'a> MatrixSummary<'a> {
         self.traffic.assumptions.iter().try_for_each(|assumption| writeln!(out, "  {assumption}"))
     }
 
-    pub fn fields(&self) -> Vec<(&'static str, Value)> {
+    pub fn fields(&self, totals: MatrixTotals) -> Vec<(&'static str, Value)> {
         let link = |cause: &traffic::Cause| {
             let (file, line) = cause.position.as_ref().map(|at| (at.file.display().to_string(), at.line)).unzip();
             json!({"what": cause.what, "file": file, "line": line, "remedy": cause.remedy})
@@ -245,7 +264,7 @@ impl<'a> MatrixSummary<'a> {
         vec![
             ("ranks", json!(self.traffic.size)),
             ("collectives", json!(self.expansion)),
-            ("totals", self.totals.json()),
+            ("totals", totals.json()),
             (
                 "left_out",
                 json!(self.left_out.map(|(calls, bytes)| json!({"calls": exact(calls), "bytes": exact(bytes)}))),

@@ -1,14 +1,13 @@
-//! The pairs as CSV and as JSON. There may be millions, so blocks of them are formatted in parallel.
+//! The pairs as CSV and as JSON. There may be millions, so blocks of them are added up and formatted in parallel.
 
 use std::io::{self, Write};
 
-use rayon::prelude::*;
-
-use super::summary::MatrixSummary;
-use crate::traffic::{Known, Matrix};
+use super::summary::{MatrixSummary, MatrixTotals};
+use crate::traffic::{Known, Matrix, MatrixBlocks};
 
 pub const JSON_VERSION: u32 = 1;
-const BLOCK: usize = 1 << 14;
+/// The blocks whose text is held at one time.
+const BATCH: usize = 32;
 
 fn push_number(text: &mut Vec<u8>, mut number: u64) {
     let (mut digits, mut first) = ([0u8; 20], 20);
@@ -44,41 +43,39 @@ impl RowFormat {
     }
 
     /// A source's row for any rank comes after its other rows. `skipped` bytes of the first row are left out.
-    fn write_rows(&self, out: &mut dyn Write, matrix: &Matrix, mut skipped: usize) -> io::Result<()> {
-        let source = |index: usize| matrix.pairs.get(index).map_or(u32::MAX, |pair| pair.source.0);
-        let block = |first: usize| {
-            let (mut text, end) = (Vec::with_capacity(32 * BLOCK), (first + BLOCK).min(matrix.pairs.len() + 1));
-            let done = if first == 0 { 0 } else { matrix.anywhere.partition_point(|it| it.0.0 < source(first - 1)) };
-            let mut anywhere = matrix.anywhere[done..].iter().peekable();
-            for index in first..end {
-                while let Some((rank, _)) = anywhere.next_if(|it| it.0.0 < source(index)) {
+    fn write_rows(&self, out: &mut dyn Write, matrix: &MatrixBlocks, mut skipped: usize) -> io::Result<()> {
+        let block = |rows: &Matrix| {
+            let (mut text, mut anywhere) = (Vec::with_capacity(32 * rows.pairs.len()), rows.anywhere.iter().peekable());
+            for pair in rows.pairs.iter().map(Some).chain([None]) {
+                while let Some((rank, _)) = anywhere.next_if(|it| pair.is_none_or(|pair| it.0 < pair.source)) {
                     self.push_row(&mut text, [Some(rank.0.into()), None, None, None]);
                 }
-                if let Some(pair) = matrix.pairs.get(index) {
+                if let Some(pair) = pair {
                     let ranks = [pair.source, pair.destination].map(|rank| Some(rank.0.into()));
                     self.push_row(&mut text, [ranks[0], ranks[1], exact(pair.messages), exact(pair.bytes)]);
                 }
             }
             text
         };
-        let firsts: Vec<usize> = (0..=matrix.pairs.len()).step_by(BLOCK).collect();
-        for batch in firsts.chunks(16) {
-            for text in batch.par_iter().map(|&first| block(first)).collect::<Vec<_>>() {
-                out.write_all(&text[std::mem::take(&mut skipped).min(text.len())..])?;
+        for first in (0..matrix.count()).step_by(BATCH) {
+            for text in
+                matrix.digests(first..matrix.count().min(first + BATCH), block).iter().filter(|it| !it.is_empty())
+            {
+                out.write_all(&text[std::mem::take(&mut skipped)..])?;
             }
         }
         Ok(())
     }
 }
 
-pub fn write_csv(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
+pub fn write_csv(out: &mut dyn Write, matrix: &MatrixBlocks) -> io::Result<()> {
     writeln!(out, "source,destination,messages,bytes")?;
     RowFormat { glue: ["", ",", ",", ",", "\n"], any_rank: "*", unknown: "?" }.write_rows(out, matrix, 0)
 }
 
-pub fn write_json(out: &mut dyn Write, matrix: &Matrix, summary: &MatrixSummary) -> io::Result<()> {
+pub fn write_json(out: &mut dyn Write, matrix: &MatrixBlocks, summary: &MatrixSummary) -> io::Result<()> {
     writeln!(out, "{{\n  \"version\": {JSON_VERSION},")?;
-    for (name, value) in summary.fields() {
+    for (name, value) in summary.fields(MatrixTotals::of_blocks(matrix)) {
         writeln!(out, "  \"{name}\": {},", serde_json::to_string_pretty(&value)?.replace('\n', "\n  "))?;
     }
     write!(out, "  \"pairs\": [")?;
