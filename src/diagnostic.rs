@@ -1,11 +1,14 @@
 //! What any module has to say about the user's input. Only `cli` prints it.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// A place in one of the user's files.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredPosition", into = "StoredPosition")]
 pub struct Position {
     pub file: Arc<Path>,
     /// From 1.
@@ -20,20 +23,34 @@ impl Position {
     }
 }
 
+type StoredPosition = (PathBuf, u32, Option<u32>);
+
+impl From<StoredPosition> for Position {
+    fn from((file, line, column): StoredPosition) -> Position {
+        Position { file: file.into(), line, column }
+    }
+}
+
+impl From<Position> for StoredPosition {
+    fn from(Position { file, line, column }: Position) -> StoredPosition {
+        (file.to_path_buf(), line, column)
+    }
+}
+
 impl fmt::Display for Position {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}:{}", self.file.display(), self.line)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Severity {
     Note,
     Warning,
     Error,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{}{message}", .position.as_ref().map(|position| format!("{position}: ")).unwrap_or_default())]
 pub struct Diagnostic {
     pub severity: Severity,

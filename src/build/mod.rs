@@ -9,6 +9,7 @@ pub mod compile;
 pub mod database;
 pub mod invocation;
 mod launcher;
+pub mod memo;
 mod numbering;
 mod objects;
 mod shadow;

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::cache::{ObjectCache, ObjectOrigin};
 use super::compile::{command, compile_apart, run, run_quietly, scratch_folder};
 use super::invocation::{CompilerArgument, CompilerCall};
+use super::memo::{self, LinkMemo};
 use super::objects::{self, ObjectFile, ObjectHolder};
 use super::stopwatch::{Spent, Stopwatch};
 use super::{flags, shadow, vendor};
@@ -17,7 +18,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::files::{self, real_path};
 use crate::front;
 use crate::mpi::{self, Kind, Vendor};
-use crate::rewrite::{self, RewriteJob, Rewritten};
+use crate::rewrite::{self, Draft, RewriteJob};
 
 /// A longer command line goes through a response file.
 const LONGEST_COMMAND_LINE: usize = 100_000;
@@ -27,7 +28,7 @@ pub enum LinkOutcome {
     /// The build's own command ran, or a compile in it failed. There was nothing to weave.
     Original(ExitStatus),
     /// The program was analysed, and linked with whatever changed.
-    Woven(Box<Rewritten>),
+    Woven(LinkMemo),
     /// It should have been woven and could not be, for this reason. The original has been linked.
     Impossible(Diagnostic),
 }
@@ -38,6 +39,8 @@ pub struct LinkCommand<'a> {
     pub words: &'a [String],
     pub vendor: Option<Vendor>,
     pub harmless: &'a [String],
+    /// Gives the changes as the user is shown them.
+    pub show_diff: fn(&Draft) -> Vec<u8>,
     /// How long each part took.
     pub timings: Vec<(String, Spent)>,
     /// What the link of the woven objects printed, held back until it had succeeded.
@@ -121,11 +124,9 @@ impl LinkCommand<'_> {
             None => link.timed("link", |link| run(&mut link.linker(&arguments, scratch.path())?)),
         };
         match self.weave(&arguments, records, plan) {
-            Ok(Some(rewritten)) if rewritten.draft.changed().next().is_some() => {
-                Ok(LinkOutcome::Woven(Box::new(rewritten)))
-            }
+            Ok(Some(memo)) if !memo.woven.is_empty() => Ok(LinkOutcome::Woven(memo)),
             Ok(unchanged) => Ok(match (original(self)?, unchanged) {
-                (status, Some(rewritten)) if status.success() => LinkOutcome::Woven(Box::new(rewritten)),
+                (status, Some(memo)) if status.success() => LinkOutcome::Woven(memo),
                 (status, _) => LinkOutcome::Original(status),
             }),
             // A link that fails by itself is no failure to weave, and the user needs the linker's own message.
@@ -149,7 +150,7 @@ impl LinkCommand<'_> {
         arguments: &[CompilerArgument],
         compiled: BTreeMap<usize, ObjectOrigin>,
         plan: impl FnOnce(front::Input) -> Result<RewriteJob>,
-    ) -> Result<Option<Rewritten>> {
+    ) -> Result<Option<LinkMemo>> {
         let objects = self.timed("resolve", |_| objects::resolve(arguments))?;
         if !communicates(&objects) {
             return Ok(None);
@@ -167,41 +168,53 @@ impl LinkCommand<'_> {
             ..vendor::input(units, None, self.vendor)?
         };
         let job = RewriteJob { unknown_functions: program.unknown_functions, is_for_one_build: true, ..plan(input)? };
-        let mut rewritten = self.timed("analyse", |_| rewrite::run(&job, None))?;
-        rewritten.warnings.extend(program.warnings);
-        if let Some(input) = program.recorded.iter().find_map(|(_, record)| record.changed_input()) {
+        let folder = cache.link_folder(&real_path(&self.output()))?;
+        let digests: Vec<String> = objects.par_iter().map(|object| files::digest(&object.bytes)).collect();
+        let key = memo::key(&format!("{digests:?} {:?}", program.recorded));
+        let mut memo = match key.as_ref().and_then(|key| LinkMemo::recall(&folder, key)) {
+            Some(memo) => memo,
+            None => self.weave_anew(&job, &objects, &program.recorded, program.warnings, &folder)?,
+        };
+        if !memo.woven.is_empty() {
+            let scratch = scratch_folder()?;
+            let replaced = replace_objects(arguments, &objects, &memo.woven.iter().cloned().collect(), scratch.path())?;
+            let failure = || "the woven objects do not link".to_string();
+            self.printed =
+                Some(self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?);
+        }
+        memo.keep(&folder, key)?;
+        cache.prune();
+        Ok(Some(memo))
+    }
+
+    /// Runs the passes, and compiles the files that they change into `folder`.
+    fn weave_anew(
+        &mut self,
+        job: &RewriteJob,
+        objects: &[ObjectFile],
+        recorded: &[(usize, ObjectOrigin)],
+        warnings: Vec<Diagnostic>,
+        folder: &Path,
+    ) -> Result<LinkMemo> {
+        let rewritten = self.timed("analyse", |_| rewrite::run(job, None))?;
+        if let Some(input) = recorded.iter().find_map(|(_, record)| record.changed_input()) {
             return Err(Diagnostic::error(format!("{} changed during the link", input.display())));
         }
-        if rewritten.draft.changed().next().is_none() {
-            return Ok(Some(rewritten));
+        let (draft, warnings) = (rewritten.draft, [rewritten.warnings, warnings].concat());
+        if draft.changed().next().is_none() {
+            return Ok(LinkMemo::new(Vec::new(), warnings, Vec::new()));
         }
-
-        program.recorded.iter().try_for_each(|(_, record)| check_headers(record, &job.input))?;
-        let folder = cache.link_folder(&real_path(&self.output()))?;
+        recorded.iter().try_for_each(|(_, record)| check_headers(record, &job.input))?;
         let start = Stopwatch::start();
-        let changed = program
-            .recorded
-            .par_iter()
-            .filter(|(_, record)| !shadow::woven_inputs(record, &rewritten.draft).is_empty());
+        let changed = recorded.par_iter().filter(|(_, record)| !shadow::woven_inputs(record, &draft).is_empty());
         let built: Vec<Result<_>> = changed
-            .map(|(index, record)| {
-                Ok((*index, shadow::woven_object(record, &objects[*index].bytes, &rewritten.draft, &folder)?))
-            })
+            .map(|(index, record)| Ok((*index, shadow::woven_object(record, &objects[*index].bytes, &draft, folder)?)))
             .collect();
-        let woven: BTreeMap<usize, (PathBuf, bool)> = built.into_iter().collect::<Result<_>>()?;
-        let fresh = woven.values().filter(|(_, is_fresh)| *is_fresh).count();
+        let woven: Vec<(usize, (PathBuf, bool))> = built.into_iter().collect::<Result<_>>()?;
+        let fresh = woven.iter().filter(|(_, (_, is_fresh))| *is_fresh).count();
         self.timings.push((format!("recompile {fresh} of {} woven files", woven.len()), start.spent()));
-
-        let scratch = scratch_folder()?;
-        let replaced = replace_objects(arguments, &objects, &woven, scratch.path())?;
-        let failure = || "the woven objects do not link".to_string();
-        self.printed =
-            Some(self.timed("link", |link| run_quietly(&mut link.linker(&replaced, scratch.path())?, failure))?);
-        let is_used = |path: &Path| woven.values().any(|(object, _)| object.file_stem() == path.file_stem());
-        let earlier = std::fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        earlier.filter(|path| !is_used(path)).for_each(|path| _ = std::fs::remove_file(path));
-        cache.prune();
-        Ok(Some(rewritten))
+        let woven = woven.into_iter().map(|(index, (object, _))| (index, object)).collect();
+        Ok(LinkMemo::new(woven, warnings, (self.show_diff)(&draft)))
     }
 
     fn linker(&self, arguments: &[CompilerArgument], scratch: &Path) -> Result<std::process::Command> {
@@ -345,7 +358,7 @@ impl LinkedObjects {
 fn replace_objects(
     arguments: &[CompilerArgument],
     objects: &[ObjectFile],
-    woven: &BTreeMap<usize, (PathBuf, bool)>,
+    woven: &BTreeMap<usize, PathBuf>,
     scratch: &Path,
 ) -> Result<Vec<CompilerArgument>> {
     let mut replaced = Vec::new();
@@ -356,7 +369,7 @@ fn replace_objects(
             own.iter().any(|(index, object)| woven.contains_key(index) && object.holder != ObjectHolder::Archive);
         for (index, object) in own {
             let path = match woven.get(&index) {
-                Some((path, _)) => path.clone(),
+                Some(path) => path.clone(),
                 None if is_replaced => {
                     let path = scratch.join(format!("{index}.o"));
                     std::fs::write(&path, &object.bytes).map_err(|error| Diagnostic::io("write", &path, &error))?;

@@ -73,6 +73,7 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
                 words: &words,
                 vendor: arguments.mpi,
                 harmless: &arguments.harmless.words,
+                show_diff,
                 timings: Vec::new(),
                 printed: None,
             },
@@ -98,10 +99,10 @@ fn link(arguments: &Arguments, mut link: LinkCommand) -> Result<CommandStatus> {
     _ = std::fs::remove_file(&diff);
     match linked {
         LinkOutcome::Original(status) => return Ok(CommandStatus::Child(status)),
-        LinkOutcome::Woven(rewritten) => {
-            output::report_all(&rewritten.warnings);
+        LinkOutcome::Woven(memo) => {
+            output::report_all(&memo.warnings);
             if program.is_file() {
-                write_diff(&diff, &rewritten.draft)?;
+                write_whole(&diff, |out| out.write_all(&memo.diff))?;
             }
         }
         LinkOutcome::Impossible(reason) => {
@@ -115,14 +116,12 @@ fn link(arguments: &Arguments, mut link: LinkCommand) -> Result<CommandStatus> {
     Ok(CommandStatus::Done)
 }
 
-fn write_diff(path: &Path, draft: &Draft) -> Result<()> {
+fn show_diff(draft: &Draft) -> Vec<u8> {
     let base = show::base(draft, &real_path(Path::new(".")));
-    write_whole(path, |out| {
-        if draft.changed().next().is_some() {
-            writeln!(out, "Woven by mpiweave. Paths are relative to {}", base.display())?;
-        }
-        show::diff(out, draft, &base, false)
-    })
+    let mut text = format!("Woven by mpiweave. Paths are relative to {}\n", base.display()).into_bytes();
+    // Writing to memory cannot fail.
+    _ = show::diff(&mut text, draft, &base, false);
+    text
 }
 
 impl Arguments {

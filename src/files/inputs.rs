@@ -15,6 +15,20 @@ use crate::memory;
 const LONGEST_STREAM: u64 = 1 << 30;
 
 static INPUTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static CONSULTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+pub fn inputs() -> Vec<PathBuf> {
+    INPUTS.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+}
+
+/// For a path that a prediction depends on, whether or not anything is there.
+pub fn note_consulted(path: &Path) {
+    CONSULTED.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_path_buf());
+}
+
+pub fn consulted() -> Vec<PathBuf> {
+    CONSULTED.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+}
 
 /// For a file that another process reads on our behalf, or that is not read whole.
 pub fn note_input(path: &Path) {

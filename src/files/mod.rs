@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-pub use inputs::{note_input, read, read_to_update};
+pub use inputs::{consulted, inputs, note_consulted, note_input, read, read_to_update};
 pub use outputs::{
     discard_temporaries, require_no_input, require_replaceable, scratch_in, survive_file_size_limit, write_whole,
 };

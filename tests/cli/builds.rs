@@ -58,6 +58,31 @@ fn an_unchanged_makefile_builds_the_woven_program() {
 }
 
 #[test]
+fn a_relink_analyses_again_only_if_something_has_changed() {
+    let project = Project::fixture("relay");
+    let main = project.read("main.c");
+    let reads_deck =
+        "static void look(void) { FILE *deck = fopen(\"deck\", \"r\"); if (deck) fclose(deck); }\nint main";
+    project.write("main.c", main.replace("int main", reads_deck).replace("MPI_Finalize", "look(), MPI_Finalize"));
+    project.write("run/other", "");
+    project.run("mpiweave cc mpicc.openmpi -c main.c stage.c").ok();
+    let analyses = || {
+        let link = "mpiweave cc --timings --ranks 3 --run-dir run mpicc.openmpi main.o stage.o -o program";
+        project.run(link).ok().stderr.contains("analyse")
+    };
+    assert!(analyses());
+    let first = ["program", "program.mpiweave.diff"].map(|name| project.bytes(name));
+    project.run("rm program program.mpiweave.diff").ok();
+    assert!(!analyses() && is_woven(&project, "program"));
+    assert!(first == ["program", "program.mpiweave.diff"].map(|name| project.bytes(name)));
+    for (file, text) in [("run/deck", "1"), ("run/deck", "2"), ("mpiweave.toml", "passes = [\"collectives\"]")] {
+        project.write(file, text);
+        assert!(analyses() && !analyses(), "{file}");
+    }
+    assert!(!is_woven(&project, "program"));
+}
+
+#[test]
 fn file_line_messages_and_debug_information_name_the_real_source() {
     let project = Project::fixture("relay");
     let shown = "printf(\"%s:%d\\n\", __FILE__, __LINE__); int unused;\n    }";
