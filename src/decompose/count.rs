@@ -11,8 +11,9 @@ use super::tally::{AccessTally, Catalogue, ProcessorLink};
 use super::walk::{AffineSymbols, ArrayAccess, Executor, ProgramWalk, SymbolicLoop, Trips, UnknownCause};
 use crate::diagnostic::{Diagnostic, Result};
 
-/// For one access: a few seconds.
+/// For one access on up to 1,024 processors: a few seconds.
 const BUDGET: u64 = 40_000_000;
+const MOST_BUDGETS: f64 = 32.0;
 
 /// All-to-all on more processors has too many pairs to list.
 const MOST_PROCESSORS_FOR_ALL_TO_ALL: u32 = 2048;
@@ -84,7 +85,10 @@ pub fn count_points(
 ) -> std::result::Result<PointCounts, TooCostly> {
     let values: Vec<&Affine> =
         base.constraints.iter().chain(base.coordinates.iter().map(|one| &one.position)).collect();
-    let (mut counter, mut total) = (PointCounter { budget: BUDGET }, PointCounts::default());
+    // An access along the rows or columns of a square grid has that many more pairs to count.
+    let links: f64 = base.coordinates.iter().map(|one| one.processors as f64).product();
+    let budget = BUDGET * (links.sqrt() / 1024.0).powf(1.5).clamp(1.0, MOST_BUDGETS) as u64;
+    let (mut counter, mut total) = (PointCounter { budget }, PointCounts::default());
     for case in symbols.cases(conditions, &values).ok_or(TooCostly)? {
         let mut problem = base.clone();
         problem.constraints.extend(case);
