@@ -8,12 +8,15 @@
 //! - `libc` and `mpi`, neither of which can reach the state of the other;
 //! - `machine`: the interpreter, which holds one of each, and for `check` the watcher of `mpi/watch`.
 //!
+//! `cohorts` first tries a large run with a set of ranks in each lane.
+//!
 //! Invariants:
 //! - The user's code is interpreted, never run, and no file is written.
 //! - A known value is the one that every run has. Whatever is skipped, or not modelled, becomes unknown with a reason.
 //! - Budgets count operations, not seconds, so the result does not depend on the machine.
 
 mod code;
+mod cohorts;
 mod compile;
 mod execution;
 mod libc;
@@ -36,7 +39,7 @@ use crate::ir::{FunctionId, Program};
 use crate::traffic::{Traffic, WorldRank};
 use code::Survey;
 use compile::resolve_assumptions;
-use execution::{PassSetting, read_standard_input, refine};
+use execution::{PassSetting, read_standard_input};
 use machine::{Caches, is_provided, run_pass};
 
 /// An unknown may differ for each rank, and the number that names it has 24 bits.
@@ -108,10 +111,10 @@ fn prepare<'a>(program: &'a Program, options: &'a EvaluationOptions) -> Result<(
     let assumptions = resolve_assumptions(program, &options.assumptions)?;
     let standard_input = options.stdin.as_deref().map(read_standard_input).transpose()?;
     let survey = Survey::new(program, is_provided);
-    Ok((PassSetting { program, options, survey, assumptions, standard_input }, main))
+    Ok((PassSetting { program, options, survey, assumptions, standard_input, cohorts: None }, main))
 }
 
 pub fn run(program: &Program, options: &EvaluationOptions) -> Result<Traffic> {
     let ((setting, main), mut caches) = (prepare(program, options)?, Caches::default());
-    refine(&setting, &mut |run| run_pass(run, &mut caches, main, &mut None))
+    cohorts::run(setting, &mut |run| run_pass(run, &mut caches, main, &mut None))
 }

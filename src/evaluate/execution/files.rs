@@ -181,7 +181,9 @@ impl Execution<'_> {
     }
 
     fn path_of(&self, name: &[u8]) -> PathBuf {
-        self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(name))
+        let path = self.setting.options.run_dir.clone().unwrap_or_default().join(OsStr::from_bytes(name));
+        crate::files::note_consulted(&path);
+        path
     }
 
     /// Whether a loop may come back to what is being executed without its being evaluated again.
@@ -199,7 +201,10 @@ impl Execution<'_> {
             earlier.or(self.lessons.files.raced.get(file).map(|race| race.1))
         };
         files.iter().find_map(change_of).map_or(Ok(()), Err)?;
-        let readers = Readers { only: (ranks.len() == 1).then(|| ranks[0]), may_repeat: self.stands_for_many() };
+        let readers = Readers {
+            only: (ranks.len() == 1 && self.weight_of(ranks[0]) == 1).then(|| ranks[0]),
+            may_repeat: self.stands_for_many(),
+        };
         for file in files {
             let known = self.course.files.unordered.entry(file.clone()).or_insert(readers);
             known.only = known.only.filter(|&earlier| Some(earlier) == readers.only);

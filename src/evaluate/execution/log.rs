@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::Execution;
+use super::cohorts::CohortLegend;
 use super::frame::{ContextId, Contexts, Group};
 use crate::diagnostic::Diagnostic;
-use crate::evaluate::values::{DoubtId, Doubts, ReasonId, Scalar, Value};
+use crate::evaluate::values::{DoubtId, Doubts, ReasonId, Scalar, Shortcut, Value};
 use crate::ir::{ExprId, ExprKind, FunctionId, InstructionId, Name, Program};
 use crate::mpi::{self, Role};
 use crate::traffic::{Action, Cause, CauseId, Event, Frame, Known, PerRank, Ranks, Site, SiteId, Step, Times, Traffic};
@@ -30,6 +31,8 @@ pub struct Log<'a> {
     program: &'a Program,
     /// Its steps are the list that is being written, which may be that of a scope or a trial.
     pub traffic: Traffic,
+    /// Set if its ranks are lanes that stand for cohorts.
+    pub legend: Option<CohortLegend>,
     /// Names the list that is being written, and counts the lists so far.
     list: u64,
     lists: u64,
@@ -72,10 +75,11 @@ fn is_same_traffic(left: &[Step], right: &[Step]) -> bool {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(program: &'a Program, size: u32) -> Log<'a> {
+    pub fn new(program: &'a Program, size: u32, legend: Option<CohortLegend>) -> Log<'a> {
         Log {
             program,
             traffic: Traffic { size, ..Traffic::default() },
+            legend,
             list: 1,
             lists: 1,
             gaps: Vec::new(),
@@ -180,6 +184,13 @@ impl<'a> Log<'a> {
         }
     }
 
+    /// A finding that names no rank, and so holds for cohorts as it stands.
+    pub fn report_generally(&mut self, finding: Diagnostic) {
+        let general = self.legend.as_mut().map(|legend| &mut legend.general_findings);
+        general.filter(|general| !general.contains(&finding)).into_iter().for_each(|it| it.push(finding.clone()));
+        self.report(finding);
+    }
+
     pub fn assume(&mut self, sentence: String) {
         if !self.traffic.assumptions.contains(&sentence) {
             self.traffic.assumptions.push(sentence);
@@ -187,7 +198,13 @@ impl<'a> Log<'a> {
     }
 
     fn cause(&mut self, doubt: DoubtId, doubts: &Doubts) -> CauseId {
-        self.cause_of(doubts[doubt].reason, doubts)
+        let cause = self.cause_of(doubts[doubt].reason, doubts);
+        if let Some(legend) = &mut self.legend
+            && (doubts.shortcuts(doubt).contains(&Shortcut::Cohorts) || doubts.is_unset(doubt))
+        {
+            legend.losses.insert(cause);
+        }
+        cause
     }
 
     fn cause_of(&mut self, id: ReasonId, doubts: &Doubts) -> CauseId {
@@ -276,6 +293,7 @@ impl Execution<'_> {
         let mut last: Option<(DoubtId, CauseId)> = None;
         let mut convert = |scalar: &Scalar| match (scalar.number(), last) {
             (Ok(number), _) => Ok(make(number)),
+            _ if let Some(cause) = self.formula_cause(*scalar) => Err(cause),
             (Err(doubt), Some((earlier, cause))) if earlier == doubt => Err(cause),
             (Err(doubt), earlier) => {
                 if earlier.is_none() || !self.space.doubts.shortcuts(doubt).is_empty() {

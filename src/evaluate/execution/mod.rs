@@ -4,12 +4,14 @@
 //! An [`Execution`] can evaluate, assign, allocate and record. It cannot run an operation, and it cannot reach the
 //! scheduler, MPI or the C library.
 
+mod cohorts;
 mod expression;
 mod files;
 mod frame;
 mod heap;
 mod invocation;
 mod log;
+mod partition;
 mod process;
 mod refine;
 mod session;
@@ -17,14 +19,18 @@ mod sketch;
 
 use std::sync::Arc;
 
+use std::cell::RefCell;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
+pub use cohorts::{CohortLegend, CohortSearch};
 pub use files::{FileFacts, read_standard_input};
 pub use frame::{Activation, ActivationId, CallPath, Frames, Group, LoopRun, Observation, Recursion, Snapshot, Stage};
 pub use heap::largest;
 pub use invocation::Invocation;
 pub use log::{Fold, Gap, OuterList};
+pub use partition::each_member;
 pub use refine::{Lessons, refine};
 pub use session::{Address, Datum, Halt, Modelled, Session, datum};
 
@@ -49,6 +55,8 @@ pub struct PassSetting<'a> {
     pub options: &'a EvaluationOptions,
     pub survey: Survey,
     pub assumptions: Vec<ResolvedAssumption>,
+    /// Set while a lane is a cohort of ranks, rather than one.
+    pub cohorts: Option<RefCell<CohortSearch>>,
     pub standard_input: Option<Arc<[u8]>>,
 }
 

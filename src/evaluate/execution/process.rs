@@ -25,7 +25,8 @@ const ASSUMPTIONS: [&str; 5] = [
 
 impl<'a> Execution<'a> {
     pub(super) fn new(setting: &'a PassSetting<'a>, lessons: &'a mut Lessons, budget: Budget) -> Execution<'a> {
-        let (program, ranks) = (setting.program, setting.options.ranks);
+        let (program, legend) = (setting.program, setting.cohorts.as_ref().map(|search| search.borrow().new_legend()));
+        let ranks = legend.as_ref().map_or(setting.options.ranks, |legend| legend.ranks.len() as u32);
         let mut space = Space::new(ranks as usize);
         for variable in setting.survey.statics.iter().map(|&variable| &program[variable]) {
             let bytes = program.types.size(variable.ty).unwrap_or(LARGEST_OBJECT);
@@ -58,7 +59,7 @@ impl<'a> Execution<'a> {
             space,
             frames: Frames::default(),
             contexts: Contexts::default(),
-            log: Log::new(program, ranks),
+            log: Log::new(program, ranks, legend),
             lessons,
             current_call: Span::default(),
             budget,
@@ -156,6 +157,7 @@ impl<'a> Execution<'a> {
             let warning = self.with_missing_file(Diagnostic::warning(message).at(self.program.sources.position(guard)));
             self.log.report(warning);
         }
+        self.keep_legend();
         let mut traffic = self.log.traffic;
         let given =
             self.setting.options.assumptions.iter().map(|it| {

@@ -79,7 +79,8 @@ impl Lessons {
 
     /// Whether the work has yet to be asked for, for a gap that is as important.
     fn is_new(&self, shortcut: &Shortcut, gap: Gap) -> bool {
-        self.needed.get(shortcut).is_none_or(|&known| gap == Gap::Peers && known != gap)
+        *shortcut != Shortcut::Cohorts
+            && self.needed.get(shortcut).is_none_or(|&known| gap == Gap::Peers && known != gap)
     }
 
     fn ask_for(&mut self, wanted: Vec<(Shortcut, Gap)>) {
@@ -219,7 +220,7 @@ impl Budget {
 
 impl Effort {
     /// The work, over all passes, that may go into closing that kind of gap.
-    fn work_for(self, gap: Gap, ranks: u32) -> u64 {
+    pub(in crate::evaluate) fn work_for(self, gap: Gap, ranks: u32) -> u64 {
         let (base, per_rank) = match (self, gap) {
             (Effort::Quick, Gap::Peers | Gap::Choices) => (100_000_000, 5_000),
             (Effort::Quick, Gap::Messages) => (10_000_000, 500),
@@ -307,8 +308,9 @@ impl Execution<'_> {
     /// The work that has yet to be asked for, and that might close the gap. Numerical work counts only `with_numerics`.
     fn remedies(&self, gap: Gap, why: DoubtId, with_numerics: bool) -> impl Iterator<Item = (Shortcut, Gap)> {
         let (lessons, shortcuts) = (&*self.lessons, self.space.doubts.shortcuts(why));
-        // A count that depends on numerics stays unknown, whatever else is run for it.
-        let is_futile = !with_numerics && gap > Gap::Peers && shortcuts.iter().any(|it| lessons.is_numerical(it));
+        // A count that depends on numerics, or on ranks within a cohort, stays unknown, whatever else is run for it.
+        let is_lasting = |it: &Shortcut| *it == Shortcut::Cohorts || !with_numerics && lessons.is_numerical(it);
+        let is_futile = gap > Gap::Peers && shortcuts.iter().any(is_lasting);
         let is_remedy =
             move |it: &&Shortcut| !is_futile && lessons.is_new(it, gap) && (with_numerics || !lessons.is_numerical(it));
         shortcuts.iter().filter(is_remedy).map(move |&it| (it, gap))
@@ -450,7 +452,7 @@ impl Execution<'_> {
 
     pub fn budget_doubt(&mut self, span: Option<Span>) -> DoubtId {
         let note = Diagnostic::note("the evaluation's budget ran out, so the rest of the run is less certain");
-        self.log.report(
+        self.log.report_generally(
             self.more_effort().into_iter().fold(note, |note, more| note.with_note(format!("`{more}` raises it"))),
         );
         let reason = Reason::new("the evaluation's budget ran out", span);

@@ -108,7 +108,8 @@ impl Machine<'_> {
     /// Ends a trial that leaves its loop, and the evaluation of ranks for which no budget is left.
     #[inline]
     pub fn may_continue(&mut self, group: &Group) -> bool {
-        !self.scheduler.check_rehearsal(group, self.run.space.meter.work)
+        (!self.run.is_in_cohorts() || self.run.keep_cohorts(group))
+            && !self.scheduler.check_rehearsal(group, self.run.space.meter.work)
             && self.run.may_continue().unwrap_or_else(|why| {
                 self.give_up(group, why);
                 false

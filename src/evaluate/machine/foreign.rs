@@ -96,7 +96,7 @@ impl Machine<'_> {
             .at(program.sources.position(program[function].span))
             .with_note("after a call, what it is given and every variable that another file can name are unknown")
             .with_note("add the file that defines it: it may send messages of its own");
-        self.run.log.report(warning);
+        self.run.log.report_generally(warning);
         if !survey.senders.contains(&function) {
             self.run.log.assume(format!("`{name}`, which has no source, sends only if it can reach a communicator"));
         }

@@ -10,7 +10,7 @@ use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, LoopSketch};
 use crate::evaluate::execution::{Activation, Group, LoopRun};
 use crate::evaluate::memory::Meter;
-use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut};
+use crate::evaluate::values::{Affine, DoubtId, Reason, Scalar, Shortcut};
 use crate::traffic::NOMINAL_SILENT_TURNS;
 
 /// The effort that one run of a silent loop may take.
@@ -84,7 +84,7 @@ fn is_hopeless(it: &CodeLoop, turns: u64, allowance: u64) -> bool {
 impl Machine<'_> {
     pub fn enter_loop(&mut self, group: &Group, code: &Code, index: usize) {
         let is_set_up = self.run.is_running_set_up() && self.enters_set_up(group, &code.loops[index]);
-        let Meter { work, effort, floating } = self.run.space.meter;
+        let Meter { work, effort, floating, .. } = self.run.space.meter;
         let run = LoopRun { entered: effort, effort, work, floating, is_set_up, ..LoopRun::default() };
         self.run.frames[group.frame].loops[index] = run;
         self.reset_widening(group.frame, group.pc + 1);
@@ -262,9 +262,11 @@ impl Machine<'_> {
         let number = |it: Scalar| {
             it.doubt().is_none_or(|it| doubts[it].drift.is_some_and(|it| !it.is_mark())).then_some(it.bits as i64)
         };
+        let formula =
+            |it: Scalar| number(it).map(|it| i128::from(it).into()).or_else(|| doubts.formula_of(it).cloned());
         (0..lanes).try_fold(0, |most: u64, lane| {
-            let distance = (i128::from(number(bound.at(lane))?) - i128::from(number(now.at(lane))?))
-                * i128::from(counter.step.signum());
+            let distance: Affine = formula(bound.at(lane))? - formula(now.at(lane))?;
+            let distance = (distance * counter.step.signum().into()).extent().high;
             let distance = (distance + i128::from(counter.inclusive)).clamp(0, u64::MAX.into()) as u64;
             Some(most.max(distance.div_ceil(counter.step.unsigned_abs())))
         })

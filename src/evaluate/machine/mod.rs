@@ -144,6 +144,7 @@ impl Machine<'_> {
             CodeOp::Branch { condition, arms, span } => return self.branch(group, code, condition, *arms, *span),
             CodeOp::Switch { value, signed, cases, default, span } => {
                 let value = self.run.evaluate(group, value);
+                value.stored().iter().for_each(|&scalar| self.run.space.ask_for_values(scalar));
                 let arm = |scalar: Scalar| {
                     let number = scalar.number().map(|it| if *signed { i128::from(it) } else { i128::from(it as u64) });
                     number.map(|it| cases.iter().find(|case| case.0.contains(&it)).map_or(*default, |case| case.1))

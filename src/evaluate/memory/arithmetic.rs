@@ -134,6 +134,7 @@ impl Space {
             true => self.doubts.rounded_binary(op, shape, left, right),
             false => self
                 .drifting_binary(op, shape, left, right)
+                .or_else(|| self.affine_binary(op, shape, left, right))
                 .or_else(|| self.doubts.signed_binary(op, shape, left, right))
                 .or_else(|| self.doubts.ranged_binary(op, shape, left, right))
                 .or_else(|| self.doubts.chosen_binary(op, shape, left, right))
@@ -313,7 +314,8 @@ impl Space {
             Shape::Int { .. } if self.doubts.is_initial(operand) => return operand,
             Shape::Int { .. } => {
                 let lines = self.lines(from, [operand]);
-                if let Some(kept) = lines.and_then(|([line], doubt, trial)| self.drifting(to, line, doubt, trial)) {
+                let kept = lines.and_then(|([line], doubt, trial)| self.drifting(to, line, doubt, trial));
+                if let Some(kept) = kept.or_else(|| self.affine_conversion(from, to, operand)) {
                     return kept;
                 }
             }
@@ -341,7 +343,10 @@ impl Space {
     #[inline]
     pub fn element(&mut self, array: Scalar, index: Scalar, scale: u64, count: u64) -> Scalar {
         match index.doubt() {
-            Some(index) => self.doubts.indexed(array, index, &|reach| reach.within(scale, count)),
+            Some(why) => {
+                self.ask_for_values(index);
+                self.doubts.indexed(array, why, &|reach| reach.within(scale, count))
+            }
             None => self.offset(array, index, scale as i64),
         }
     }
@@ -352,7 +357,10 @@ impl Space {
         match index.doubt() {
             None if index.is_address() => self.binary(BinaryOp::Add, Shape::LONG, pointer, index),
             None => self.doubts.shifted(pointer, (index.bits as i64).wrapping_mul(scale)),
-            Some(index) => self.doubts.indexed(pointer, index, &|reach| reach.indexed(scale.unsigned_abs())),
+            Some(why) => {
+                self.ask_for_values(index);
+                self.doubts.indexed(pointer, why, &|reach| reach.indexed(scale.unsigned_abs()))
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //!
 //! It knows nothing of functions, MPI or the C library.
 
+mod affine;
 mod aligned;
 mod arithmetic;
 mod bulk;
@@ -14,6 +15,7 @@ mod vague;
 
 use rustc_hash::FxHashMap;
 
+pub use affine::Split;
 pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
@@ -39,6 +41,8 @@ pub struct Space {
 
     /// The loops whose turns are being tried for repetition, outermost first.
     trials: Vec<TrialLimits>,
+    /// What the last operations need of the cohorts.
+    pub wanted_splits: Vec<Split>,
     pub meter: Meter,
     /// Counts the loads whose result lists what an unknown pointer led to at the time.
     pub narrowed_loads: u64,
@@ -63,6 +67,8 @@ pub struct Meter {
     pub effort: u64,
     /// The floating-point operations, by which a program's computation is told from its set-up.
     pub floating: u64,
+    /// The lanes that operations on many have covered.
+    pub lanes: u64,
 }
 
 impl Meter {
@@ -75,6 +81,7 @@ impl Meter {
     #[inline]
     pub fn spend_on_lanes(&mut self, lanes: usize) {
         self.work += 2 + lanes as u64 / 4;
+        self.lanes += lanes as u64;
         self.effort += (1 + lanes as u64 / 8).min(64);
     }
 }
@@ -89,6 +96,7 @@ impl Space {
             is_apart: false,
 
             trials: Vec::new(),
+            wanted_splits: Vec::new(),
             meter: Meter::default(),
             narrowed_loads: 0,
             has_accessed_raw_block: false,

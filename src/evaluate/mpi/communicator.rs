@@ -59,6 +59,11 @@ impl Family {
         COMMUNICATORS + i64::from(self.id.0)
     }
 
+    /// What each of those ranks is told that its rank is.
+    pub fn own_ranks(&self, run: &mut Execution, ranks: &Ranks) -> Value {
+        run.cohort_ranks(ranks).unwrap_or_else(|| self.rank.read(ranks))
+    }
+
     pub fn is_inter(&self) -> bool {
         self.communicators.first().is_some_and(|first| first.0.remote.is_some())
     }
@@ -182,6 +187,7 @@ impl Registry {
         let index = if handle == handles().comm_world {
             0
         } else if handle == handles().comm_self {
+            run.abandon_cohorts();
             let alone = || run.everyone.iter().map(|&rank| Membership::plain(Rc::new([rank]))).collect();
             let own = self.own.unwrap_or_else(|| self.add_family(alone(), &mut run.log.traffic).id);
             self.own.insert(own).0 as usize
@@ -294,6 +300,7 @@ pub fn world_ranks(run: &mut Execution, ranks: &Ranks, family: &KnownFamily, num
     };
     run.space.meter.spend_on_lanes(numbers.stored().len());
     match family {
+        Ok(_) if run.is_in_cohorts() => numbers.map(|number| run.cohort_peer(number)),
         Ok(family) if family.communicators.len() == 1 => {
             numbers.map(|it| translate(Ok(family.communicators[0].0.peers()), it))
         }

@@ -7,6 +7,7 @@
 //! The methods of [`MpiState`] are all that the interpreter can use. MPI can reach the execution and the scheduler, but
 //! it never runs the program's code: what calls for that is handed back as a [`Sequel`].
 
+mod cohorts;
 mod collective;
 mod communicator;
 mod create;
@@ -50,7 +51,7 @@ use failure::Errors;
 use local::Lifecycle;
 use operator::Operands;
 pub use operator::OwnReduction;
-use point::{Channels, Mailboxes, Orders, Requests, SavedMail, Service};
+use point::{Channel, Channels, Mailboxes, MessageEnd, Orders, Requests, SavedMail, Service};
 use signature::Signature;
 
 /// Where the handles of each kind start. They fit an `int`, and are far from the numbers that programs use.
@@ -128,8 +129,12 @@ impl<'a> Mpi<'_, 'a> {
 
 impl MpiState {
     pub fn new(run: &mut Execution) -> MpiState {
-        let space = &mut run.space;
-        let (channels, requests, lifecycle) = (Channels::new(space.world), Requests::new(space), Lifecycle::new(space));
+        let (unmatched, space) = (run.cohort_doubt(), &mut run.space);
+        let (mut channels, requests, lifecycle) =
+            (Channels::new(space.world), Requests::new(space), Lifecycle::new(space));
+        if let Some(why) = unmatched {
+            channels.add_taint(MessageEnd::Receiver, &run.everyone, Channel::ANY, why);
+        }
         MpiState {
             exchange: Rendezvous {
                 channels,
@@ -178,7 +183,11 @@ impl MpiState {
     ) -> Vec<(Invocation, DoubtId, Sequel)> {
         let signature = self.signatures.entry(it.function).or_insert_with(|| Rc::new(Signature::new(call))).clone();
         let mut mpi = self.with(run, scheduler);
-        mpi.call(it, &signature);
+        if !mpi.run.is_in_cohorts() {
+            mpi.call(it, &signature);
+        } else if let Some(it) = mpi.call_for_cohorts(it, &signature) {
+            mpi.call(&it, &signature);
+        }
         mpi.sequels
     }
 

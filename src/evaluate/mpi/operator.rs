@@ -66,6 +66,7 @@ impl Mpi<'_, '_> {
         let Kind::Collective(op @ (CollectiveOp::Reduce | CollectiveOp::Allreduce), ..) = signature.call.kind else {
             return None;
         };
+        (!self.run.is_in_cohorts()).then_some(())?;
         let common = |role| {
             let value = signature.get(&meeting.parties[0], role).at(0);
             meeting

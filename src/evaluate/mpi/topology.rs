@@ -6,7 +6,9 @@ use super::collective::Meeting;
 use super::communicator::{Family, Membership};
 use super::signature::Signature;
 use crate::evaluate::execution::{Execution, Invocation};
-use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
+use crate::evaluate::memory::Space;
+use crate::evaluate::values::{DoubtId, Scalar, Shape, Subgroup, Value};
+use crate::ir::BinaryOp;
 use crate::mpi::Vendor;
 
 #[derive(Clone)]
@@ -64,6 +66,47 @@ impl Grid {
         let own = self.coordinate(rank, axis);
         Some(rank as i64 + (self.wrapped(axis, own + distance)? - own) * self.stride(axis))
     }
+}
+
+/// The same for ranks and coordinates as the program holds them, which may be formulas.
+impl Grid {
+    fn held_coordinate(&self, space: &mut Space, rank: Scalar, axis: usize) -> Result<Scalar, DoubtId> {
+        if apply(space, BinaryOp::Less, rank, 0).number()? != 0 {
+            return Err(space.doubts.undefined);
+        }
+        let row = apply(space, BinaryOp::Divide, rank, self.stride(axis));
+        Ok(apply(space, BinaryOp::Remainder, row, self.axes[axis].0))
+    }
+
+    /// What the coordinate adds to a rank. `None` beyond an edge.
+    fn held_offset(&self, space: &mut Space, axis: usize, at: Scalar) -> Result<Option<Scalar>, DoubtId> {
+        let (length, is_periodic) = self.axes[axis];
+        let at = if is_periodic { apply(space, BinaryOp::Remainder, at, length) } else { at };
+        let at = match apply(space, BinaryOp::Less, at, 0).number()? != 0 {
+            true if is_periodic => apply(space, BinaryOp::Add, at, length),
+            false if apply(space, BinaryOp::Less, at, length).number()? != 0 => at,
+            _ => return Ok(None),
+        };
+        Ok(Some(apply(space, BinaryOp::Multiply, at, self.stride(axis))))
+    }
+
+    fn held_neighbour(
+        &self,
+        space: &mut Space,
+        rank: Scalar,
+        axis: usize,
+        distance: i64,
+    ) -> Result<Option<Scalar>, DoubtId> {
+        let own = self.held_coordinate(space, rank, axis)?;
+        let [there, here] = [(BinaryOp::Add, distance), (BinaryOp::Multiply, self.stride(axis))]
+            .map(|(op, by)| apply(space, op, own, by));
+        let base = space.binary(BinaryOp::Subtract, Shape::LONG, rank, here);
+        Ok(self.held_offset(space, axis, there)?.map(|offset| space.binary(BinaryOp::Add, Shape::LONG, base, offset)))
+    }
+}
+
+fn apply(space: &mut Space, op: BinaryOp, left: Scalar, right: i64) -> Scalar {
+    space.binary(op, Shape::LONG, left, Scalar::int(right))
 }
 
 impl Topology {
@@ -187,7 +230,12 @@ pub fn with_topology(
         ("Dist_graph_create", _) => (members.len(), Topology::Unordered),
         _ => return Err(undefined),
     };
-    let members = if size == members.len() { members.clone() } else { members.get(..size).ok_or(undefined)?.into() };
+    let members = if size as i64 == run.ranks_in(members.len()) {
+        members.clone()
+    } else {
+        run.abandon_cohorts();
+        members.get(..size).ok_or(undefined)?.into()
+    };
     Ok(if size == 0 { Vec::new() } else { vec![Membership { members, remote: None, topology }] })
 }
 
@@ -206,7 +254,7 @@ pub fn ask_topology(run: &mut Execution, it: &Invocation, signature: &Signature,
         _ => family.split(it.ranks()),
     };
     parts.into_iter().all(|(communicator, part)| {
-        let (it, own) = (it.of(&part), family.rank.read(&part.ranks));
+        let (it, own) = (it.of(&part), family.own_ranks(run, &part.ranks));
         match &communicator.topology {
             Topology::Grid(grid) => ask_grid(run, &it, signature, grid, &own),
             Topology::Graph(graph) => ask_graph(run, &it, signature, graph, &own),
@@ -226,21 +274,23 @@ fn store_element(run: &mut Execution, it: &Invocation, position: usize, index: u
 
 fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &Grid, own: &Value) -> bool {
     let (null, undefined, one) = (run.constants().proc_null, run.space.doubts.undefined, Value::int(1));
-    let coordinates = |ranks: &Value, axis: usize| {
-        let place = |rank: Scalar| usize::try_from(rank.number()?).map_err(|_| undefined);
-        ranks.map(|rank| Scalar::from_number(place(rank).map(|rank| grid.coordinate(rank, axis))))
+    let coordinates = |space: &mut Space, ranks: &Value, axis: usize| {
+        ranks.map(|rank| grid.held_coordinate(space, rank, axis).unwrap_or_else(Scalar::unknown))
     };
     run.space.meter.spend_on_lanes(8 * it.ranks().len());
     match signature.name() {
         "Cartdim_get" => store_element(run, it, 1, 0, &one, Value::int(grid.axes.len() as i64)),
         "Cart_coords" => {
             let ranks = run.space.unshare(&it.argument(1));
-            (0..grid.axes.len())
-                .for_each(|axis| store_element(run, it, 3, axis, &it.argument(2), coordinates(&ranks, axis)));
+            for axis in 0..grid.axes.len() {
+                let coordinates = coordinates(&mut run.space, &ranks, axis);
+                store_element(run, it, 3, axis, &it.argument(2), coordinates);
+            }
         }
         "Cart_get" => {
             for (axis, &(length, is_periodic)) in grid.axes.iter().enumerate() {
-                let values = [Value::int(length), Value::int(is_periodic.into()), coordinates(own, axis)];
+                let values =
+                    [Value::int(length), Value::int(is_periodic.into()), coordinates(&mut run.space, own, axis)];
                 values
                     .into_iter()
                     .zip(2..)
@@ -251,10 +301,9 @@ fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &
             let mut rank = Value::int(0);
             for axis in 0..grid.axes.len() {
                 let coordinate = signature.element(run, it, 1, &Value::int(axis as i64));
-                let step = |rank: Scalar, at: Scalar| {
-                    Ok(rank.number()? + grid.wrapped(axis, at.number()?).ok_or(undefined)? * grid.stride(axis))
-                };
-                rank = rank.zip(&coordinate, |rank, at| Scalar::from_number(step(rank, at)));
+                let mut offset = |at: Scalar| grid.held_offset(&mut run.space, axis, at)?.ok_or(undefined);
+                let offsets = coordinate.map(|at| offset(at).unwrap_or_else(Scalar::unknown));
+                rank = run.space.long_binary(BinaryOp::Add, &rank, &offsets);
             }
             let rank = run.space.unshare(&rank);
             store_element(run, it, 2, 0, &one, rank);
@@ -262,14 +311,14 @@ fn ask_grid(run: &mut Execution, it: &Invocation, signature: &Signature, grid: &
         "Cart_shift" => {
             let (axes, distances) = (run.space.unshare(&it.argument(1)), run.space.unshare(&it.argument(2)));
             for (position, sign) in [(3, -1), (4, 1)] {
-                let neighbour = |lane: usize| {
+                let mut neighbour = |lane: usize| {
                     let axis = usize::try_from(axes.at(lane).number()?).ok();
                     let axis = axis.filter(|&axis| axis < grid.axes.len()).ok_or(undefined)?;
-                    Ok(grid
-                        .neighbour(own.at(lane).bits as usize, axis, sign * distances.at(lane).number()?)
-                        .unwrap_or(null))
+                    let distance = sign * distances.at(lane).number()?;
+                    Ok(grid.held_neighbour(&mut run.space, own.at(lane), axis, distance)?.unwrap_or(Scalar::int(null)))
                 };
-                let neighbours = Value::from_fn(it.ranks().len(), |lane| Scalar::from_number(neighbour(lane)));
+                let neighbours =
+                    Value::from_fn(it.ranks().len(), |lane| neighbour(lane).unwrap_or_else(Scalar::unknown));
                 store_element(run, it, position, 0, &one, neighbours);
             }
         }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::affine::Affine;
 use super::target::{ClassId, ObjectId, Offsets, Target};
 use super::value::{Scalar, Tag, bit_mask};
 use crate::ir::{FunctionId, InstructionId, RegionId, Span};
@@ -27,6 +28,8 @@ pub enum Shortcut {
     Payload(InstructionId),
     /// Finding out whether it matters in which order a wildcard receive gets its messages.
     Order(InstructionId),
+    /// Telling the ranks of a cohort apart, which no pass in cohorts can do.
+    Cohorts,
 }
 
 /// How much a reason explains. Where two meet, the greater is kept.
@@ -77,8 +80,10 @@ impl Drift {
     pub const RANGED: u8 = u8::MAX - 4;
     /// In place of a trial's number: the slope names the few values that an integer may have.
     pub const CHOICE: u8 = u8::MAX - 5;
+    /// In place of a trial's number: the bits name formulas in a cohort's coordinates.
+    pub const AFFINE: u8 = u8::MAX - 6;
     /// In place of a trial's number: the slope holds another mark, which describes only some of the unknown bytes.
-    const PARTIAL: u8 = u8::MAX - 6;
+    const PARTIAL: u8 = u8::MAX - 7;
 
     /// Whether it describes a value, and has nothing to do with a loop.
     pub fn is_mark(self) -> bool {
@@ -127,6 +132,8 @@ pub struct Doubts {
     /// Sorted by target, each once. The first is empty.
     targets: Interner<DoubtTargets>,
     pub(super) choices: Interner<Rc<[i64]>>,
+    pub(super) formulas: Interner<Affine>,
+    pub(super) of_cohorts: Option<DoubtId>,
     /// The class of each heap object.
     classes: FxHashMap<ObjectId, ClassId>,
     mixed: FxHashMap<(DoubtId, DoubtId), DoubtId>,
@@ -160,6 +167,8 @@ impl Doubts {
             shortcuts: Interner::from_iter([Rc::from([])]),
             targets: Interner::from_iter([Rc::from([])]),
             choices: Interner::default(),
+            formulas: Interner::default(),
+            of_cohorts: None,
             classes: FxHashMap::default(),
             mixed: FxHashMap::default(),
             shortcut_unions: FxHashMap::default(),
@@ -446,7 +455,8 @@ impl Doubts {
         let whole = if left.is_address() || right.is_address() { 0xFF } else { 0 };
         let unknown = differing | whole | left.tag().unknown_bytes() | right.tag().unknown_bytes();
         let (first, second) = (self.blur(left, why), self.blur(right, why));
-        Scalar { bits: left.bits & !bit_mask(unknown), tag: Tag::new(self.mix(first, second), unknown) }
+        let joined = Scalar { bits: left.bits & !bit_mask(unknown), tag: Tag::new(self.mix(first, second), unknown) };
+        if self.is_affine(left) { self.with_common_formulas(joined, left, right) } else { joined }
     }
 
     /// Likewise for a variable, which is known or unknown as a whole.

@@ -2,6 +2,7 @@
 //!
 //! Nothing here can reach memory or the program's state.
 
+mod affine;
 mod choice;
 mod doubt;
 mod range;
@@ -13,6 +14,7 @@ mod target;
 mod value;
 mod word;
 
+pub use affine::{Affine, Coordinate};
 pub use choice::MOST_CHOICES;
 pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, ReasonWeight, Shortcut};
 pub use rounding::{FloatRange, Leeway, RELAXED_ERROR};

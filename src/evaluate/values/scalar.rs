@@ -21,6 +21,9 @@ impl Doubts {
         let Some(doubt) = word.doubt() else {
             return Scalar { bits: 0, tag: Tag::new(self.blur(word, self.from_address), byte_mask(0, size)) };
         };
+        if self.is_affine(word) {
+            return self.extract_affine(word, offset, size);
+        }
         let unknown = (word.tag().unknown_bytes() >> offset) & byte_mask(0, size);
         if word.tag().unknown_bytes() == byte_mask(offset, size) || self[doubt].drift.is_none() {
             return Scalar { bits, tag: Tag::new(doubt, unknown) };
@@ -50,6 +53,9 @@ impl Doubts {
 
     #[inline(never)]
     fn insert_doubtful(&mut self, word: Scalar, bits: u64, offset: u8, size: u8, new: Scalar) -> Scalar {
+        if self.is_affine(word) || self.is_affine(new) {
+            return self.insert_affine(word, offset, size, new);
+        }
         let [word, new] =
             [word, new].map(|it| if it.is_address() { Scalar::unknown(self.blur(it, self.from_address)) } else { it });
         let kept = word.tag().unknown_bytes() & !byte_mask(offset, size);
@@ -125,6 +131,7 @@ impl Doubts {
     fn loaded_doubtful(&mut self, raw: Scalar, shape: Shape) -> Scalar {
         match raw.doubt() {
             None => Scalar { bits: shape.wrap(raw.bits), ..raw },
+            Some(_) if self.is_affine(raw) => self.loaded_affine(raw, shape),
             Some(doubt) if shape.is_floating() != self.is_rounded(doubt) && self[doubt].drift.is_some() => {
                 Scalar::unknown(self.number(doubt))
             }

@@ -60,6 +60,7 @@ impl Buffers<'_, '_> {
         }
         self.run.space.meter.spend_on_lanes(8 * meeting.communicator.members.len());
         let moved = self.lay_table(meeting, signature, op).and_then(|table| match op {
+            _ if let Some(why) = self.run.cohorts_hide(op, &table.root_alone(), signature) => Err(why),
             _ if is_neighbourly => self.pass_to_neighbours(&table, signature, op),
             CollectiveOp::Broadcast => {
                 self.broadcast(&table, signature);
@@ -353,9 +354,10 @@ impl Buffers<'_, '_> {
         } else if has_blocks {
             let members = family.filter(|_| matches!(signature.call.kind, Kind::Collective(..)));
             let size = |family: &Family| {
-                family.property(it.ranks(), Scalar::unknown(why), |it| Scalar::int(it.members.len() as i64))
+                family.property(it.ranks(), Scalar::unknown(why), |it| Scalar::int(self.run.ranks_in(it.members.len())))
             };
-            buffer.count = self.run.space.product(&buffer.count, &members.map_or(Value::unknown(why), size));
+            let members = members.map_or(Value::unknown(why), size);
+            buffer.count = self.run.space.product(&buffer.count, &members);
         }
         self.spoil_buffer(it.ranks(), &buffer, why);
     }

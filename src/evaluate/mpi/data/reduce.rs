@@ -181,6 +181,7 @@ impl Buffers<'_, '_> {
                     let raw = stream.get_lane(&mut self.run.space.doubts, lane, start, shape.bytes());
                     value[index] = self.run.space.doubts.loaded(raw, shape);
                 }
+                let mut value = self.run.cohort_share(member, op, shapes[0], value);
                 if !shapes[0].is_floating()
                     && let Some(what) = extremes.dispute(op, shapes[0], value[0], is_offset)
                 {

@@ -31,7 +31,7 @@ use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::execution::{Gap, Invocation, Stage};
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
+use crate::evaluate::values::{DoubtId, Scalar, Shortcut, Subgroup, Value};
 use crate::mpi::{Completion, Kind, Role};
 use crate::traffic::{Action, Message, PerRank, Ranks, RequestId, WorldRank};
 use mail::{Letter, Parcel, Post};
@@ -106,7 +106,10 @@ impl Mpi<'_, '_> {
         let wildcard = peers.stored().contains(&ANYBODY).then(|| self.run.doubt_in(it, "receives from any rank"));
         let peers = wildcard
             .map_or(peers.clone(), |why| peers.map(|peer| if peer == ANYBODY { Scalar::unknown(why) } else { peer }));
-        if side == MessageEnd::Sender && peers.doubt().is_some() {
+        if let Some(legend) = &mut self.run.log.legend {
+            let is_lost = |why: DoubtId| self.run.space.doubts.shortcuts(why).contains(&Shortcut::Cohorts);
+            legend.has_lost_tags |= transfer.tag.stored().iter().any(|tag| tag.doubt().is_some_and(is_lost));
+        } else if side == MessageEnd::Sender && peers.doubt().is_some() {
             self.run.note_lost(it.ranks().iter().enumerate().filter(|it| !peers.at(it.0).is_plain()).map(|it| *it.1));
         }
         let message = Message {
@@ -133,8 +136,8 @@ impl Mpi<'_, '_> {
         peers: &Value,
         side: MessageEnd,
     ) -> Option<Subgroup> {
-        let (common, any_tag) =
-            (self.run.uncertainty().or(family.as_ref().err().copied()), self.run.constants().any_tag);
+        let common = self.run.uncertainty().or(family.as_ref().err().copied()).or(self.run.cohort_doubt());
+        let any_tag = self.run.constants().any_tag;
         if common.is_none() && peers.doubt().is_none() && transfer.tag.doubt().is_none() {
             return Some(Subgroup::whole(it.ranks()));
         }

@@ -74,8 +74,12 @@ impl PersistentRequests {
     }
 
     fn load(self, space: &mut Space, ranks: &Ranks, index: u32) -> Transfer {
-        let mut get =
-            |column: Column| column.get(space, ranks, index).map(|word| word.doubt().map_or(word, Scalar::unknown));
+        let mut get = |column: Column| {
+            let words = column.get(space, ranks, index);
+            words.map(|word| {
+                word.doubt().filter(|_| space.doubts.formula_of(word).is_none()).map_or(word, Scalar::unknown)
+            })
+        };
         let buffer = Some(Buffer { address: get(self.address), count: get(self.count), datatype: get(self.datatype) });
         Transfer { buffer, peer: get(self.peer), tag: get(self.tag), communicator: get(self.communicator) }
     }
