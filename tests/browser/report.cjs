@@ -168,6 +168,31 @@ const MAIN_PATHS = {
 };
 
 const OTHER_PATHS = {
+  async "an error that check finds is the first step, and stands at its line"(reader) {
+    await reader.open("heat");
+    await reader.screenshot("heat");
+    await reader.reads("#next li:first-child", /^Fix 1 error. heat.c:54: /);
+    await reader.click("#next a", "heat.c:54");
+    await reader.reads(`${CURRENT}, ${CURRENT} + .error`, /MPI_Gather.*\|error \[buffer-overrun\]/);
+    await reader.click("#findings a", "heat.c:50");
+    await reader.reads(`${CURRENT}, ${CURRENT} + .note`, /hottest\[256\].*\|2048 bytes/);
+    await reader.open("syn");
+    await reader.reads("#what-is-unknown .checked", "check finds no error in the whole run.");
+    await reader.open("unknown");
+    await reader.reads("#what-is-unknown .checked", /cannot check \d+ place/);
+    await reader.open("large");
+    await reader.reads("#what-is-unknown .checked, #omissions li", /^the report leaves out the search for errors/);
+  },
+
+  async "a rewrite's gain stands beside its diff"(reader) {
+    await reader.open("heat");
+    await reader.reads("#next li", /Apply 1 rewrite. The estimated gain is [\d.]+ us in the run/);
+    await reader.reads(".hunk:has(.change) .gain", /^Estimated gain: about .* each time, .* in the run$/);
+    await reader.reads(".hunk:has(.change) .added", /MPI_Irecv/);
+    await reader.click(".change a");
+    await reader.reads(CURRENT, /MPI_Sendrecv/);
+  },
+
   async "delays from guesses say so, with the simulation's warning"(reader) {
     await reader.open("unknown");
     await reader.screenshot("unknown");
@@ -302,7 +327,7 @@ const OTHER_PATHS = {
   },
 
   async "every kind of report fits the window and is accessible, in light and dark"(reader) {
-    for (const [name, address] of [["syn", "#phase=1&cell=0,1"], ["unknown", "#at=main.c:8"], ["compared"], ["placed"], ["jacobi"], ["matrix"]]) {
+    for (const [name, address] of [["syn", "#phase=1&cell=0,1"], ["unknown", "#at=main.c:8"], ["compared"], ["heat", "#at=heat.c:54"], ["jacobi"], ["matrix"]]) {
       await reader.open(name, address);
       await reader.fitsTheWidth();
       for (const value of ["dark", "light"]) {

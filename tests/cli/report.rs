@@ -5,11 +5,12 @@ use std::path::Path;
 use crate::support::{Mpi, Project, Ran, launcher, repository};
 
 /// The reports that `tests/browser` reads: a name, a fixture and the arguments.
-const PAGES: [(&str, &str, &str); 6] = [
+const PAGES: [(&str, &str, &str); 7] = [
     ("syn", "syn", "main.c --ranks 64"),
     ("large", "syn", "main.c --ranks 64000 --collectives none --without diff,simulation -- --steps 2"),
     ("placed", "syn", "main.c --ranks 512 --collectives none --network cluster,ranks-per-node=64 -- --steps 2"),
     ("unknown", "report", "main.c migrate.c --ranks 4"),
+    ("heat", "tutorial", "heat.c --ranks 289 --network cluster,ranks-per-node=17 -- 32 10"),
     ("jacobi", "decompose/jacobi-grid", "main.c"),
     ("shift", "decompose/shift-three-ways", "main.c --network ocs,setup=0"),
 ];

@@ -16,6 +16,7 @@ use super::output::{self, Progress};
 use super::place::PlacementReport;
 use super::producer::{Produced, Producer};
 use super::rewrite::Passes;
+use crate::check::{self, Checkup};
 use crate::decompose::Decomposition;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::files::real_path;
@@ -29,6 +30,9 @@ use crate::report::{self, Measure, MeasuredRun, PlannedCircuits, ReportContents}
 use crate::symbolic;
 use crate::trace::{self, Recording, TraceCoverage, verify};
 use crate::traffic::{Expansion, Site, SiteId, Traffic};
+
+/// `check` keeps each call of each rank, so a larger run is left to that command.
+const MOST_CHECKED_RANKS: u32 = 4096;
 
 #[derive(clap::Args)]
 #[command(mut_arg("trace", |trace| trace.help("A real run to show beside the prediction. It gives the rank count, and guides the diff")))]
@@ -54,6 +58,8 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum ReportPart {
+    /// The search for MPI errors
+    Check,
     /// The phases, and with them the simulation
     Plan,
     /// The simulated delays and time line
@@ -86,6 +92,8 @@ pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
     let progress = Progress::start("making the report");
     let mut omissions = Vec::new();
     let wants = |part| !arguments.without.contains(&part);
+    let checkup = mpi_source.filter(|_| wants(ReportPart::Check)).map(|loaded| checkup(input, loaded, shown.size));
+    let checkup = optional(checkup, "the search for errors", &mut omissions);
     let options = phase::PlanOptions { network: &network, expansion, strategy: arguments.passes.network.strategy };
     let program = mpi_source.map(|loaded| &loaded.program);
     let plan = (wants(ReportPart::Plan) && network.cluster.is_none()).then(|| phase::plan(sent, program, options));
@@ -137,6 +145,7 @@ pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
         lacks_node_size: per_node.is_none() && sent.size > 2 && matches!(network.placement, Placement::Blocks(_)),
         rewrites,
         measured: actual.as_ref().map(|actual| compare(sent, actual, &coverage, options, plan.as_ref())),
+        checkup,
         findings,
         omissions: omissions.iter().map(Diagnostic::to_string).collect(),
     })?;
@@ -151,6 +160,13 @@ pub fn run(mut arguments: Arguments) -> Result<CommandStatus> {
 
 fn optional<T>(part: Option<Result<T>>, name: &str, omissions: &mut Vec<Diagnostic>) -> Option<T> {
     part?.map_err(|why| omissions.push(Diagnostic::note(format!("the report leaves out {name}: {why}")))).ok()
+}
+
+fn checkup(input: &Producer, loaded: &Loaded, ranks: u32) -> Result<Checkup> {
+    if ranks > MOST_CHECKED_RANKS {
+        return Err(Diagnostic::error(format!("beyond {MOST_CHECKED_RANKS} ranks, that is left to `mpiweave check`")));
+    }
+    check::program(loaded, &[input.options(ranks, input.source.front_input()?.vendor)?])
 }
 
 fn default_title(input: &Producer, source: Option<&Loaded>) -> String {

@@ -15,7 +15,8 @@ pub fn proposed(Arguments { input, passes, .. }: &Arguments, ranks: u32) -> Resu
     let source = input.source.front_input()?;
     let planned = input.options(ranks, source.vendor)?;
     let mut job = passes.job(source, &input.run, planned)?;
-    job.options.ranks = Some(ranks);
+    // Gains are estimated only for a job that explains.
+    (job.options.ranks, job.explains) = (Some(ranks), true);
     let rewritten = rewrite::run(&job, None)?;
     let base = show::base(&rewritten.draft, &real_path(Path::new(".")));
     let changed = |file: &DraftFile| ChangedFile {
@@ -28,7 +29,12 @@ pub fn proposed(Arguments { input, passes, .. }: &Arguments, ranks: u32) -> Resu
     let mut changes = IndexMap::new();
     for decision in &rewritten.decisions {
         if let (Some(pass), Ruling::Done { title, author }) = (decision.pass, &decision.verdict) {
-            let begun = || ProposedChange { pass: pass.name(), title: title.clone(), positions: Vec::new() };
+            let begun = || ProposedChange {
+                pass: pass.name(),
+                title: title.clone(),
+                positions: Vec::new(),
+                gain: rewritten.gain(*author),
+            };
             changes.entry(*author).or_insert_with(begun).positions.push(decision.position.clone());
         }
     }

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Timeline;
+use crate::check::Checkup;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::ir::Program;
 use crate::network::Node;
 use crate::phase::Plan;
+use crate::rewrite::Gain;
 use crate::trace::verify::RunVerdict;
 use crate::traffic::{Expansion, SiteId, Traffic};
 
@@ -33,6 +35,8 @@ pub struct ReportContents<'a> {
     pub lacks_node_size: bool,
     pub rewrites: Option<Rewrites>,
     pub measured: Option<MeasuredRun<'a>>,
+    pub checkup: Option<Checkup>,
+    /// What the other parts have noticed.
     pub findings: Vec<Diagnostic>,
     /// Why parts are missing.
     pub omissions: Vec<String>,
@@ -97,6 +101,7 @@ pub struct ProposedChange {
     pub title: String,
     /// Of its calls in the original text, at least one.
     pub positions: Vec<Position>,
+    pub gain: Option<Gain>,
 }
 
 /// A real run, and how the prediction compares with it.

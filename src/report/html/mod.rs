@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::grid::PALETTE;
+use crate::check::Checkup;
 use crate::diagnostic::{Diagnostic, Position, Result, Severity};
 use crate::phase::Phase;
 use crate::trace::verify::RunVerdict;
@@ -98,8 +99,6 @@ impl<'a> PageIndex<'a> {
         let plan = contents.plan.as_ref().map(|planned| self.plan(planned));
         let mut accesses = false;
         contents.traffic.visit(|event, _| accesses |= matches!(event.action, Action::Access { .. }));
-        let mut findings = Vec::from_iter(&contents.findings);
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let mut data = json!({
             "title": contents.title,
             "subtitle": contents.subtitle,
@@ -115,7 +114,8 @@ impl<'a> PageIndex<'a> {
             "placement": contents.placement.as_ref().map(|placement| self.placement(placement)),
             "lacks_node_size": contents.lacks_node_size,
             "rewrites": contents.rewrites.as_ref().map(|rewrites| self.rewrites(rewrites)),
-            "findings": findings.into_iter().map(|finding| self.finding(finding)).collect::<Value>(),
+            "findings": self.findings(),
+            "unchecked": contents.checkup.as_ref().map(|checkup| self.unchecked(checkup)),
             "omissions": self.sentences(&contents.omissions),
             "assumptions": self.sentences(&contents.traffic.assumptions),
         });
@@ -153,6 +153,37 @@ impl<'a> PageIndex<'a> {
         });
         (entry["notes"], entry["related"]) = (self.sentences(&finding.notes), json!([]));
         entry
+    }
+
+    /// The gravest first. Where `check` has a finding, it says best what the evaluation has noticed at that line.
+    fn findings(&mut self) -> Value {
+        let contents = self.contents;
+        let checked = contents.checkup.as_ref().map_or(&[][..], |checkup| &checkup.findings);
+        let mut entries = Vec::new();
+        for finding in checked {
+            let (message, position, notes) = (finding.message.clone(), finding.position.clone(), finding.notes.clone());
+            let mut entry =
+                self.finding(&Diagnostic { severity: finding.severity, message, position: Some(position), notes });
+            entry["rule"] = finding.rule.name().into();
+            entry["related"] =
+                finding.related.iter().map(|(position, part)| self.remark(Some(position), part)).collect();
+            entries.push((finding.severity, entry));
+        }
+        let is_checked =
+            |at: &Position| checked.iter().any(|it| (&it.position.file, it.position.line) == (&at.file, at.line));
+        for finding in contents.findings.iter().filter(|finding| !finding.position.as_ref().is_some_and(is_checked)) {
+            entries.push((finding.severity, self.finding(finding)));
+        }
+        entries.sort_by_key(|&(severity, _)| std::cmp::Reverse(severity));
+        entries.into_iter().map(|(_, entry)| entry).collect()
+    }
+
+    fn unchecked(&mut self, checkup: &Checkup) -> Value {
+        let notes = checkup.unchecked.iter().map(|it| Diagnostic {
+            notes: it.notes.clone(),
+            ..Diagnostic::note(format!("not checked: {}", it.reason)).at(it.position.clone())
+        });
+        notes.map(|note| self.finding(&note)).collect()
     }
 
     /// One for each origin, since further ways back to the same line say the same thing again.
@@ -288,7 +319,8 @@ impl<'a> PageIndex<'a> {
         let files: Value = files.iter().map(file).collect();
         let change = |change: &ProposedChange| {
             let places: Value = change.positions.iter().map(|position| self.place(Some(position))).collect();
-            json!({ "pass": change.pass, "title": self.files.prose(&change.title), "places": places })
+            let gain = change.gain.map(|gain| json!({ "text": gain.to_string(), "seconds": gain.seconds() }));
+            json!({ "pass": change.pass, "title": self.files.prose(&change.title), "places": places, "gain": gain })
         };
         json!({ "files": files, "changes": changes.iter().map(change).collect::<Value>() })
     }

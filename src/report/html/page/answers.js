@@ -1,6 +1,9 @@
 // The first screen: the totals, the verdict of a run, where the bytes go, what is unknown, and what to do next.
 
 const MOST_NAMED_CAUSES = 2;
+const MOST_NAMED_LINES = 3;
+/** A line that sends less than this share is not named. */
+const LEAST_SHARE = 0.05;
 const MOST_STEPS = 4;
 /** A smaller gain is no reason to change anything. */
 const LEAST_GAIN = 1.05;
@@ -15,7 +18,7 @@ const drawTotals = memo(
     const ofMeasure = (measure) => layersBySide.map((layers, side) => [`${nounOf(measure)} ${sides[side].name}`.trim(), figure(layers, measure)]);
     const [layers] = layersBySide;
     const figures = [
-      [words.ranks, grouped(data.size)],
+      [data.size === 1 ? words.ranks.slice(0, -1) : words.ranks, grouped(data.size)],
       ...ofMeasure("count"),
       ...ofMeasure("bytes"),
       data.accesses && ["remote", percent(totalOf(remoteOf(layers), "count"), totalOf(layers, "count"))],
@@ -40,7 +43,7 @@ const drawVerdict = memo(
   },
 );
 
-/** The line with the greatest share, or the lines whose amounts are unknown, since those may be greater. */
+/** The lines with the greatest shares, or the lines whose amounts are unknown, since those may be greater. */
 function leadingLines(layers, measure) {
   const noun = `${data.accesses ? "remote " : ""}${nounOf(measure)}`;
   const lineOf = (group) => ({ layer: group[0], total: totalOf(group, measure), known: sumOf(group.map((layer) => layer.known), measure) });
@@ -50,7 +53,11 @@ function leadingLines(layers, measure) {
   if (!placeOf(first.layer) && lines.length === 1) return paragraph("lead", `In all, ${inFull(first.total, measure)}`);
   const caller = first.layer.path.at(-1)?.function;
   const source = [name(first), caller && [", in ", code(caller)]];
-  if (!open.length) return paragraph("lead", `${percent(first.total, known)} of the ${noun} come from `, source);
+  if (!open.length) {
+    const others = lines.slice(1).filter((line) => line.total > 0 && line.total >= known * LEAST_SHARE);
+    const shares = others.slice(0, MOST_NAMED_LINES).map((line) => [name(line), ` (${percent(line.total, known)})`]);
+    return [paragraph("lead", `${percent(first.total, known)} of the ${noun} come from `, source), others.length > 0 && paragraph("", "Then ", someOf(shares, others.length), ".")];
+  }
   return [
     paragraph("lead", `An unknown number of ${noun} come from `, someOf(open.slice(0, 2).map(name), open.length)),
     known > 0 && paragraph("", `Of the ${short(known, measure)} that are known, ${percent(first.known, known)} come from `, source, "."),
@@ -65,7 +72,7 @@ function heaviestPairs(layers, measure) {
   ];
   const reach = data.accesses ? `a processor uses at most ${exactly(degree, "other memory", "other memories")}` : `a rank sends to at most ${counted(degree, "rank")}`;
   const extent = layers.some((layer) => layer.goesAnywhere) ? `${counted(pairs, "known pair")}, and some ranks may send anywhere` : `${counted(pairs, "pair")}; ${reach}`;
-  return [paragraph("muted", `${extent}.`, pairs > 0 && " The heaviest:"), element("dl", { id: "heaviest" }, [unknown, ...ties].filter(({ count }) => count).map(tie))];
+  return [paragraph("muted", `${extent}.`, ties.length > 0 && " The heaviest:"), element("dl", { id: "heaviest" }, [unknown, ...ties].filter(({ count }) => count).map(tie))];
 }
 
 const drawWhere = memo(
@@ -102,7 +109,8 @@ const drawWhatIsUnknown = memo(
       : [paragraph("lead toned good", chosenFilters().length ? "Nothing, under these filters" : "Nothing"), paragraph("", data.accesses ? "Every access is counted." : "Every peer, count and size is known.")];
     const rests = data.assumptions.length > 0 && ["The numbers rest on ", panelLink("assumptions", counted(data.assumptions.length, "assumption")), ". "];
     const omitted = data.omissions.length > 0 && ["The report ", panelLink("omissions", `leaves out ${counted(data.omissions.length, "part")}`), "."];
-    fill(byId("what-is-unknown"), element("h2", {}, "What is unknown"), content, paragraph("muted", rests, omitted));
+    const checked = data.unchecked && paragraph("checked", code("check"), " ", byId("findings") ? panelLink("findings", checkSummary()) : checkSummary(), ".");
+    fill(byId("what-is-unknown"), element("h2", {}, "What is unknown"), content, checked, paragraph("muted", rests, omitted));
   },
 );
 
@@ -111,7 +119,8 @@ const step = (deed, ...reason) => [element("b", {}, deed), " ", reason];
 function stepForFindings(severity) {
   const [first, ...others] = data.findings.filter((finding) => finding.severity === severity);
   const all = panelLink("findings", counted(others.length + 1, severity));
-  return first && step([severity === "error" ? "Fix " : "Read ", all, "."], others.length > 0 && "The first: ", located(first));
+  const deed = element("span", { class: `toned ${severity}` }, severity === "error" ? "Fix " : "Read ", all, ".");
+  return first && step(deed, others.length > 0 && "The first: ", located(first));
 }
 
 function stepForUnknowns() {

@@ -14,11 +14,24 @@ function guessNotice([sentence, ...causes]) {
   return sentence && notice("warning", paragraph("", prose(sentence)), causes.length > 0 && folded);
 }
 
-function findingText({ severity, notes }, message) {
-  return [paragraph("", element("b", { class: "toned" }, severity), " ", message), notes.map((note) => paragraph("muted", prose(note)))];
+function findingText({ severity, rule, notes }, message) {
+  return [paragraph("", element("b", { class: "toned" }, severity, rule && ` [${rule}]`), " ", message), notes.map((note) => paragraph("muted", prose(note)))];
 }
 
 const findingNotice = (finding) => notice(finding.severity, findingText(finding, located(finding)), finding.related.map((note) => paragraph("muted", located(note))));
+
+/** What `check` has found, in a sentence that never calls a run clean that it could not follow. */
+function checkSummary() {
+  const found = data.findings.filter((finding) => finding.rule).length;
+  const extent = data.unchecked.length ? `, and cannot check ${counted(data.unchecked.length, "place")}` : found ? "" : " in the whole run";
+  return `${found ? `has ${counted(found, "finding")}` : "finds no error"}${extent}`;
+}
+
+function addFindings() {
+  const summary = data.unchecked && paragraph("muted", "With ", counted(data.size, "rank"), ", ", code("mpiweave check"), ` ${checkSummary()}. It takes a list of other rank counts too.`);
+  const unchecked = data.unchecked?.length > 0 && element("details", { id: "unchecked" }, element("summary", {}, "What is not checked"), data.unchecked.map(findingNotice));
+  addPanel("findings", "Findings", "wide", summary, data.findings.map(findingNotice), unchecked);
+}
 
 function addUnknowns() {
   const entry = ({ cause, layers }) => {
@@ -70,7 +83,7 @@ function addPlacement({ headline, between, mark, rows, guesses }) {
 }
 
 function setUpPanels() {
-  if (data.findings.length) addPanel("findings", "Findings", "wide", data.findings.map(findingNotice));
+  if (data.findings.length || data.unchecked?.length) addFindings();
   if (data.measured) addComparison(data.measured);
   if (data.causes.length) addUnknowns();
   if (data.timeline) addTimeline(data.timeline);

@@ -23,8 +23,9 @@ function hunkText({ first, lines }, file, name) {
   return scrolling("code", `A change to ${name}`, lines.map(row));
 }
 
-function changeText({ pass, title, places }) {
-  return element("div", { class: "change" }, paragraph("", badge("note", pass), " ", someOf(places.slice(0, 3).map((place) => placeLink(place)), places.length)), paragraph("", prose(title)));
+function changeText({ pass, title, places, gain }) {
+  const calls = paragraph("", badge("note", pass), " ", someOf(places.slice(0, 4).map((place) => placeLink(place)), places.length));
+  return element("div", { class: "change" }, calls, paragraph("", prose(title)), gain && paragraph("gain", `Estimated gain: ${gain.text}`));
 }
 
 function fileDiff({ name, file, diff }, changes) {
@@ -49,8 +50,10 @@ function addRewrites({ files, changes }) {
   addPanel("rewrites", "Proposed rewrites", files.length ? "wide" : "", paragraph("muted", advice), fitting.map((file) => fileDiff(file, changes)), rest);
 }
 
-/** The blocks that announce circuits are part of the step about circuits. */
+/** Blocks that announce circuits have no gain of their own, and are part of the step about circuits. */
 function stepForRewrites() {
-  const changes = data.rewrites?.changes.filter(({ pass }) => pass !== "reconfig") ?? [];
-  return changes.length > 0 && step(["Apply ", panelLink("rewrites", counted(changes.length, "rewrite")), "."], changes.length > 1 && "The first: ", located({ place: changes[0].places[0], message: changes[0].title }));
+  const gains = data.rewrites?.changes.filter(({ pass }) => pass !== "reconfig").map(({ gain }) => gain?.seconds ?? NaN) ?? [];
+  const seconds = gains.reduce((sum, gain) => sum + gain, 0);
+  const worth = seconds > 0 ? `The estimated gain is ${duration(seconds)} in the run.` : "No result changes.";
+  return gains.length > 0 && step(["Apply ", panelLink("rewrites", counted(gains.length, "rewrite")), "."], worth);
 }

@@ -13,7 +13,7 @@ function explanation(cause, layer, ...more) {
   const steps = element("ol", {}, cause.steps.map((step) => element("li", {}, located(step, layer))));
   return notice(
     "warning",
-    paragraph("origin", element("b", { class: "toned" }, "Unknown"), " because of ", located(originOf(cause), layer)),
+    paragraph("origin", element("b", { class: "toned" }, "Unknown:"), " ", located(originOf(cause), layer)),
     cause.remedies.length > 0 && paragraph("advice", "To settle it, give ", remediesOf(cause)),
     more,
     cause.steps.length > 1 && element("details", {}, element("summary", { class: "muted" }, `The ${cause.steps.length} steps back to there`), steps),
@@ -41,7 +41,7 @@ const drawFormulas = memo(
 
 /** The findings about a file, and their notes about other lines, as `place`, `tone` and `content`. */
 function remarksIn(file) {
-  const remarks = data.findings.flatMap((finding) => [
+  const remarks = [...data.findings, ...(data.unchecked ?? [])].flatMap((finding) => [
     { place: finding.place, tone: finding.severity, content: findingText(finding, prose(finding.message)) },
     ...finding.related.map(({ place, message }) => ({ place, tone: "note", content: [prose(message), " (see ", placeLink(finding.place), ")"] })),
   ]);
