@@ -39,8 +39,8 @@ use crate::{files, threads};
 
 pub use exhaustion::Allocator;
 
-/// Predicts who sends how much to whom in an MPI program in C, without running it, and rewrites the program so that
-/// circuits are set up ahead of use and messages overlap computation.
+/// Predicts who sends how much to whom in an MPI program in C, without running it. It also finds the program's errors,
+/// places its ranks, and rewrites it so that messages overlap and circuits are set up ahead of use
 #[derive(Parser)]
 #[command(name = "mpiweave", version, after_help = OVERVIEW, args_override_self = true)]
 struct Cli {
@@ -89,7 +89,7 @@ enum Command {
     /// Estimate message delay on a cluster, or under each reconfiguration policy
     #[command(after_help = "Example:\n  mpiweave simulate main.c --ranks 64 --network ocs,setup=25ms")]
     Simulate(simulate::Arguments),
-    /// Write one HTML file that shows the traffic, the phases and the source
+    /// Write one HTML file that says where the bytes go, what is unknown, and what to do next
     #[command(after_help = "Example:\n  mpiweave report main.c --ranks 64 -o report.html")]
     Report(report::Arguments),
     /// Find repeats, late senders and hand-written collectives in a trace

@@ -26,5 +26,6 @@ mod simulate;
 mod standard;
 mod support;
 mod traces;
+mod tutorial;
 mod unknowns;
 mod wildcards;
