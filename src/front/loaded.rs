@@ -7,7 +7,7 @@ use std::sync::Arc;
 use la_arena::ArenaMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lex::{MacroDirective, MacroOrigin, StandIn, Standard, Symbol, Tokens};
+use super::lex::{Inclusion, MacroDirective, MacroOrigin, StandIn, Standard, Symbol, TokenKind, Tokens};
 use super::linker::Linker;
 use super::locate::{Location, Locator};
 use super::lower::{Declared, Lowered, NameMeaning};
@@ -15,7 +15,7 @@ use super::preprocess::Unit;
 use super::{CompileCommand, Input};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::ir::{Line, Name, Program, RecordId, Span, VariableId, setting_name};
-use crate::source::SourceFile;
+use crate::source::{DirectiveKind, PreprocessorLine, SourceFile, words};
 
 pub struct Loaded {
     pub program: Program,
@@ -161,6 +161,82 @@ impl Loaded {
         declared.map(|declared| declared.meaning).or_else(|| {
             let entry = &outline.entries[*outline.declarations.get(&name)?.first()? as usize];
             (entry.system && entry.first < before.first).then_some(NameMeaning::Other)
+        })
+    }
+
+    /// The last token of the declarator that `name` would refer to just before the span.
+    pub fn declarator(&self, name: &str, before: Span) -> Option<u32> {
+        let all = self.declared[before.unit as usize].get(&self.tokens_of(before).find(name)?)?;
+        Some(Self::innermost(all, before)?.tokens.start() - 1)
+    }
+
+    /// Whether `name` means the same just before two spans. Two typedefs differ, whatever their types.
+    pub fn means_alike(&self, name: &str, one: Span, other: Span) -> bool {
+        let meaning = self.meaning(name, one);
+        let is_told_apart = meaning != Some(NameMeaning::Other) || one.unit != other.unit;
+        meaning == self.meaning(name, other)
+            && (is_told_apart || self.declarator(name, one) == self.declarator(name, other))
+    }
+
+    /// The names in a span after preprocessing, but for those of members, and the words of its pragmas. The IR lacks
+    /// some of them, such as the operand of a `sizeof`.
+    pub fn names_in(&self, span: Span) -> impl Iterator<Item = (Span, &str)> {
+        let tokens = self.tokens_of(span);
+        (span.first..=span.last).flat_map(move |token| {
+            let is_member = token > 0 && matches!(tokens.spelling(token - 1), b"." | b"->");
+            let is_name = tokens.kind(token) == TokenKind::Identifier && !is_member;
+            let own = is_name.then(|| &**tokens.name(tokens.symbol(token)));
+            let pragmas = tokens.pragmas_before(token).iter();
+            let words = pragmas.flat_map(|it| words::names(it.text.as_bytes(), 0..it.text.len()));
+            words.chain(own).map(move |name| (Span { first: token, last: token, ..span }, name))
+        })
+    }
+
+    /// Whether a span names the tag of a struct or union that a function defines outside of it.
+    pub fn names_local_tag(&self, span: Span) -> bool {
+        let (entries, words) = (&self.unit(span.unit).outline.entries, self.tokens(span));
+        let is_local = |defined: Span| {
+            let earlier = &entries[..entries.partition_point(|entry| entry.first <= defined.first)];
+            defined.unit == span.unit
+                && !span.holds(defined.first)
+                && earlier.last().is_some_and(|it| it.function.is_some())
+        };
+        words.windows(2).filter(|pair| matches!(pair[0], "struct" | "union")).any(|pair| {
+            let has_tag = |record: RecordId| self.program.types.records[record].tag.as_deref() == Some(pair[1]);
+            self.record_spans.iter().any(|(record, &defined)| has_tag(record) && is_local(defined))
+        })
+    }
+
+    /// Whether the user's text declares `name` at file scope anywhere in the unit.
+    pub fn is_users_global(&self, name: &str, unit: u32) -> bool {
+        let Unit { tokens, outline, .. } = self.unit(unit);
+        let entries = tokens.find(name).and_then(|name| outline.declarations.get(&name));
+        entries.into_iter().flatten().any(|&entry| !outline.entries[entry as usize].system)
+    }
+
+    /// Whether the user's text has `#include <header>` ahead of the span, in every build that compiles the span.
+    pub fn always_includes(&self, header: &str, before: Span) -> bool {
+        let (inclusions, wanted) = (&self.locator.units[before.unit as usize].tokens.inclusions, format!("<{header}>"));
+        let Some(place) = self.locate_enclosing(before) else { return false };
+        let has_line = |read: &Inclusion, is_meant: &dyn Fn(&SourceFile, &PreprocessorLine) -> bool| {
+            let Some(file) = self.file(&read.path) else { return false };
+            let reader = (file.path == place.file.path).then_some(place.bytes.start);
+            let mut lines = file.directives(0..reader.unwrap_or(file.text.len())).iter();
+            lines.any(|it| {
+                it.kind == DirectiveKind::Include && is_meant(&file, it) && file.is_always_read(it.bytes.start, reader)
+            })
+        };
+        let is_always_entered = |read: &Inclusion| {
+            let parent = |read: &Inclusion| &inclusions[read.parent as usize];
+            let chain = std::iter::successors(Some(read), |it| Some(parent(it)));
+            chain
+                .take_while(|it| it.depth > 0)
+                .all(|it| has_line(parent(it), &|file, line| file.line(line.bytes.end) == it.line))
+        };
+        let mut earlier = inclusions.iter().filter(|it| !it.system && it.token <= self.original(before).first);
+        earlier.any(|read| {
+            has_line(read, &|file, line| file.parts(line).1.trim_ascii().starts_with(wanted.as_bytes()))
+                && is_always_entered(read)
         })
     }
 

@@ -13,6 +13,13 @@ pub struct Span {
     pub last: u32,
 }
 
+impl Span {
+    /// The token is one of the same unit.
+    pub fn holds(self, token: u32) -> bool {
+        (self.first..=self.last).contains(&token)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Sources {
     pub units: Vec<UnitLines>,

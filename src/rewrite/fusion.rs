@@ -8,15 +8,15 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::scene::{
-    Agenda, BlockingOperation, CollectiveCall, EAGER_BYTES, FunctionEditor, MoveDirection, Rearrangement, Scene,
-    communication_is_known,
+    Agenda, BlockingOperation, COPY_NAMES, CollectiveCall, EAGER_BYTES, FunctionEditor, MoveDirection, Rearrangement,
+    Scene, communication_is_known,
 };
 use super::{Context, Obstacle, PassOutcome, Rule, Saving};
 use crate::flow::sections::{Poly, ROOT};
 use crate::flow::{Actions, News, Origin};
 use crate::ir::*;
 use crate::mpi::{self, CollectiveOp, Completion, ElementKind, Kind, Role};
-use crate::source::Edit;
+use crate::source::{Edit, words};
 
 /// So many statements may stand between two calls.
 const MOST_BETWEEN: usize = 4;
@@ -258,7 +258,10 @@ impl<'f> Fusion<'f> {
             } else {
                 member.op == CollectiveOp::Broadcast || self.is_memory(buffer)
             };
-            let is_bare = self.bytes(member, role).is_some_and(|it| self.editor.file.text[it.start] != b'(');
+            // A cast, which a macro may hide, would give the text another type than the memory has.
+            let first = words::tokens(&self.editor.file.text, self.bytes(member, role)?).next()?;
+            let (first, span) = (self.editor.text(first), program[buffer].span);
+            let is_bare = first != "(" && !self.scene.context.loaded.is_macro(&first, span);
             (is_usable && (count > 1 || (fits && is_bare))).then_some(())
         };
         has_elements(source).and(has_elements(Role::ReceiveBuffer)).and(mpi::c_type(datatype)).filter(|_| count > 0)?;
@@ -359,7 +362,7 @@ impl<'f> Fusion<'f> {
             edits.extend(self.initial_value(member)?.filter(|it| !edits.contains(it)));
         }
         let copies = shares.iter().any(|it| it.count.is_some());
-        let shared_edits = scene.library_headers(if copies { &[("memcpy", "string.h")] } else { &[] }, &[place])?;
+        let shared_edits = scene.library_headers(if copies { COPY_NAMES } else { &[] }, &[place])?;
         let plan = self.plan(
             format!("fuse {} calls of {name} into one", members.len()),
             members,

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{DirectiveKind, SourceFile, line_start, next_line_start, words};
+use super::file::Arm;
+use super::{DirectiveKind, PreprocessorLine, SourceFile, line_start, next_line_start, words};
 
 impl SourceFile {
     /// Whether both offsets lie in the same arm of the same `#if`, or both outside any.
@@ -10,6 +11,22 @@ impl SourceFile {
         let innermost =
             |offset: usize| self.arms.iter().rposition(|arm| (arm.bytes.start..=arm.bytes.end).contains(&offset));
         innermost(first) == innermost(second)
+    }
+
+    /// Whether each `#if` around `offset` is the file's include guard, or lies around `reader` too.
+    pub fn is_always_read(&self, offset: usize, reader: Option<usize>) -> bool {
+        let is_guard = |arm: &Arm| match &self.directives[..] {
+            [test, define, ..] if test.bytes.start == arm.group && self.token_before(arm.bytes.start).is_none() => {
+                let name = words::names(self.parts(define).1, 0..self.parts(define).1.len()).next();
+                let (keyword, rest) = self.parts(test);
+                (keyword, self.parts(define).0) == (b"ifndef", b"define")
+                    && words::names(rest, 0..rest.len()).next() == name
+                    && arm.bytes.contains(&define.bytes.start)
+            }
+            _ => false,
+        };
+        let mut around = self.arms.iter().filter(|arm| arm.bytes.contains(&offset));
+        around.all(|arm| is_guard(arm) || reader.is_some_and(|it| arm.bytes.contains(&it)))
     }
 
     /// How many `#if`s the bytes leave open. `None` if they leave the arm in which they start.
@@ -70,7 +87,14 @@ impl SourceFile {
     pub fn after_includes_of_arm(&self, offset: usize) -> usize {
         let earlier = self.directives(0..offset).iter().rev().filter(|it| self.in_same_arm(it.bytes.end, offset));
         let last_of = |kind| earlier.clone().find(|it| it.kind == kind);
-        let Some(last) = last_of(DirectiveKind::Include).or_else(|| last_of(DirectiveKind::If)) else {
+        // One between braces brings a table or some statements.
+        let is_header = |line: &&PreprocessorLine| {
+            let before = &self.tokens[self.tokens_in(&(0..line.bytes.start))];
+            let count = |brace: &[u8]| before.iter().filter(|it| self.spelling(it) == brace).count();
+            line.kind == DirectiveKind::Include && count(b"{") <= count(b"}")
+        };
+        let header = earlier.clone().find(is_header).or_else(|| last_of(DirectiveKind::Include));
+        let Some(last) = header.or_else(|| last_of(DirectiveKind::If)) else {
             return line_start(&self.text, words::tokens(&self.text, 0..offset).next().map_or(offset, |it| it.start));
         };
         let next = self.directives(last.bytes.end..offset).first();

@@ -9,6 +9,7 @@ mod stretch;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -17,6 +18,7 @@ pub use outsiders::Outsiders;
 
 use super::decision::Ruling;
 use super::round::Round;
+use super::scene::header_clash;
 use super::{Obstacle, PassOutcome, Refusal, Rule, Saving, Transformation};
 use crate::diagnostic::Result;
 use crate::flow::mpi_callee;
@@ -65,6 +67,8 @@ struct ConfigurationProver<'a> {
     functions: Functions<'a>,
     run: &'a dyn Fn(&Loaded) -> Result<PassOutcome>,
     trials: FxHashMap<Premises, Rc<WidenedRun>>,
+    /// The program with no switch held.
+    widest: OnceCell<Option<Widened>>,
 }
 
 /// Those that are neither returned nor rejected wait for the next round.
@@ -80,7 +84,8 @@ pub fn prove(
     if !variations.exist() && !functions.has_outside_callers() && !outsiders.include_any() {
         return Ok(proposed);
     }
-    let mut prover = ConfigurationProver { round, variations, functions, run, trials: FxHashMap::default() };
+    let (trials, widest) = Default::default();
+    let mut prover = ConfigurationProver { round, variations, functions, run, trials, widest };
     let mut proofs: Vec<Proof> = Vec::new();
     for transformation in proposed.into_iter().filter(|it| !it.sites.is_empty()) {
         match prover.prove(&transformation)? {
@@ -201,6 +206,13 @@ impl ConfigurationProver<'_> {
         }
         let untestable = || refusal("it is right only in this configuration, which no `#if` at the edits can test");
         let (file, start) = stretch.start.clone().ok_or_else(untestable)?;
+        // A new `#include` stands under no `#if`, so the builds that the edit leaves alone must bear it too.
+        for include in &transformation.shared_edits {
+            let widest = self.widest.get_or_init(|| self.variations.widen(&HeldSwitches::default(), false));
+            if let Some(reason) = header_clash(&widest.as_ref().ok_or_else(untestable)?.loaded, start.unit, include) {
+                return Err(refusal(format!("in another configuration, {reason}")));
+            }
+        }
         let test = |&(unit, switch): &(u32, ConfigurationSwitch)| {
             Some((switch, self.variations.test(switch, start).filter(|_| unit == start.unit)?))
         };

@@ -6,13 +6,12 @@
 use std::ops::Range;
 
 use super::operation::call_text;
-use super::{FunctionEditor, HeldMemory, Obstacle, PendingWindow, Scene, StatusUse};
+use super::{HeldMemory, Obstacle, PendingWindow, Scene, StatusUse};
 use crate::flow::sections::{EventKind, MpiCall, ROOT, Section, SectionAccess, SectionEvent};
-use crate::flow::{Actions, Footprint, News, libc_callee, mpi_callee};
+use crate::flow::{Actions, Footprint, News, ObjectPart, libc_callee, mpi_callee};
 use crate::ir::*;
 use crate::mpi::{self, Computation, Kind, Quantity, Role};
 use crate::rewrite::Rule;
-use crate::source::words;
 
 /// A wait for more requests than this stays in its function.
 const MOST_REQUESTS: i128 = 64;
@@ -159,13 +158,17 @@ impl Scene<'_> {
             let name = program[array]
                 .name
                 .clone()
-                .filter(|name| is_last && i128::from(count) <= MOST_REQUESTS && !self.is_measured(&editor, name))?;
-            let own = OwnWait {
-                wait,
-                count: count as usize,
-                count_varies: false,
-                array: Some((name, self.sole_declaration(&editor, array)?)),
+                .filter(|name| is_last && i128::from(count) <= MOST_REQUESTS && !self.is_measured(root, name))?;
+            let declaration = self.sole_declaration(&editor, array)?;
+            let is_later = |it: &&SectionEvent| {
+                self.context.loaded.locate_enclosing(it.span).is_none_or(|it| !declaration.contains(&it.bytes.start))
             };
+            // The caller waits for all of the array, also where this wait names only a part.
+            let mut events = self.events(event.frame, root).iter();
+            if events.any(|it| self.may_store_no_handle(it, array) && is_later(&it)) {
+                return None;
+            }
+            let own = OwnWait { wait, count: count as usize, count_varies: false, array: Some((name, declaration)) };
             self.context.is_selected(event.span).then_some((first, array, own, editor))
         };
         let (first, array, own, editor) =
@@ -184,12 +187,25 @@ impl Scene<'_> {
         Ok(PendingWindow { own_wait: Some(own), last: Some(first), events, ..window })
     }
 
-    /// Whether the size or the address of an array is taken, which would differ for a pointer.
-    fn is_measured(&self, editor: &FunctionEditor, array: &str) -> bool {
-        let text = &editor.file.text;
-        let tokens: Vec<&[u8]> =
-            words::tokens(text, editor.body.clone()).map(|token| &text[token]).filter(|&token| token != b"(").collect();
-        tokens.windows(3).any(|it| it[1] == array.as_bytes() && it[2] != b"[" && matches!(it[0], b"sizeof" | b"&"))
+    /// Whether the size, the type or the address of an array is taken, which would differ for a pointer.
+    fn is_measured(&self, body: RegionId, array: &str) -> bool {
+        let mut tokens = self.context.loaded.tokens(self.program[body].span);
+        tokens.retain(|&token| token != "(");
+        let measures = |token: &str| matches!(token.trim_matches('_'), "sizeof" | "typeof" | "&");
+        tokens.windows(3).any(|it| it[1] == array && it[2] != "[" && measures(it[0]))
+    }
+
+    /// Whether an event may put something into an array of requests that MPI did not make, as `memset` does.
+    fn may_store_no_handle(&self, event: &SectionEvent, array: VariableId) -> bool {
+        let (program, objects) = (self.program, self.context.flow.variable_objects(array));
+        let writes = match &event.kind {
+            EventKind::Summary(effects) => effects.writes.touches(&objects, ObjectPart::Any),
+            _ => event.accesses().any(|it| it.writes && it.section.may_meet(&Section::anywhere_in(objects.clone()))),
+        };
+        let is_null = |value: ExprId| matches!(&program[program.unconverted(value)].kind, ExprKind::Int { name: Some(name), .. } if &**name == "MPI_REQUEST_NULL");
+        let is_foreign =
+            |id: InstructionId| !matches!(program[id].kind, InstructionKind::Assign { value, .. } if is_null(value));
+        writes && event.mpi().is_none() && event.instruction.is_some_and(is_foreign)
     }
 
     pub fn awaited(&self, wait: usize) -> Result<Awaited, Obstacle> {

@@ -16,6 +16,7 @@ mod awaited;
 mod collective;
 mod editor;
 mod hazard;
+mod headers;
 mod index;
 mod operation;
 mod pending;
@@ -43,12 +44,13 @@ pub use awaited::Awaited;
 pub use collective::CollectiveCall;
 pub use editor::{FunctionEditor, NewLocal};
 pub use hazard::{HeldMemory, Holdings, MoveDirection};
+pub use headers::{COPY_NAMES, LibraryName, SIZE_NAMES, SPARE_NAMES, header_clash};
 pub use index::{GivenNames, Items};
 pub use operation::{BlockingOperation, EAGER_BYTES, ReturnCode, StatusUse, waits_for_messages};
 pub use pending::WorkWindow;
 pub use posts::{Posts, RequestNames};
 pub use reductions::{Reduction, Reductions};
-pub use side::{MessageSide, SPARE_NAMES};
+pub use side::MessageSide;
 pub use taken::TakenWait;
 pub use variant::Variant;
 pub use whole_program::communication_is_known;
@@ -195,12 +197,20 @@ impl<'a> Scene<'a> {
     ) -> bool {
         let (loaded, bytes) = (self.context.loaded, words::encode(text));
         let is_declared_within = |variable: VariableId| {
-            (from.first..=from.last).contains(&self.program[variable].span.first)
-                && self.program[variable].span.unit == from.unit
+            from.holds(self.program[variable].span.first) && self.program[variable].span.unit == from.unit
         };
         let mut outer = variables.into_iter().filter(|&it| self.program[it].name.is_some() && !is_declared_within(it));
+        let names = || words::names(&bytes, 0..bytes.len());
+        let is_hidden_and_lost = |(token, name): (Span, &str)| {
+            !loaded.means_alike(name, token, to)
+                && !loaded.declarator(name, token).is_some_and(|it| from.holds(it))
+                && loaded.locate(token).is_none_or(|it| it.text() != name.as_bytes())
+        };
+        let has_macros = names().any(|name| loaded.is_users_macro(name, from.unit));
         outer.all(|variable| loaded.is_visible(variable, to))
-            && words::names(&bytes, 0..bytes.len()).all(|name| loaded.meaning(name, from) == loaded.meaning(name, to))
+            && names().all(|name| loaded.means_alike(name, from, to))
+            && !(has_macros && loaded.names_in(from).any(is_hidden_and_lost))
+            && !loaded.names_local_tag(from)
     }
 
     /// Whether a second copy of some code would share its state and its constants with the first.
@@ -212,7 +222,7 @@ impl<'a> Scene<'a> {
                 && program[variable].name.is_some()
                 && !program[variable].is_setting()
                 && declared.unit == span.unit
-                && (span.first..=span.last).contains(&declared.first)
+                && span.holds(declared.first)
         };
         !self.variables(region).iter().any(is_own_static)
             && words::names(&editor.file.text, bytes).all(|name| name != "__COUNTER__")

@@ -6,14 +6,9 @@ use std::ops::Range;
 
 use super::{FunctionEditor, Obstacle, Scene};
 use crate::flow::sections::ROOT;
-use crate::front::NameMeaning;
 use crate::ir::*;
 use crate::mpi::{self, Role};
 use crate::rewrite::Rule;
-use crate::source::Edit;
-
-/// What code with spare buffers names, each with its header.
-pub const SPARE_NAMES: [(&str, &str); 3] = [("malloc", "stdlib.h"), ("free", "stdlib.h"), ("memcpy", "string.h")];
 
 /// What a call of the root frame sends, or receives, in a predefined datatype.
 pub struct MessageSide {
@@ -61,7 +56,10 @@ impl MessageSide {
                 program.variables_in(values[position]).all(is_named)
                     && statement.is_some_and(|it| !program.instructions_in(it).any(is_within))
             };
-            let is_plain = call.frame == ROOT && is_pure(buffer) && is_pure(count) && (!is_sent || is_pure(peer));
+            // The call would round a fraction down, and the size of a copy would not.
+            let is_whole = matches!(program.types[program[program.unconverted(values[count])].ty], Type::Int { .. });
+            let is_plain =
+                call.frame == ROOT && is_whole && is_pure(buffer) && is_pure(count) && (!is_sent || is_pure(peer));
             Some(MessageSide {
                 element: mpi::c_type(mpi::handle_name(value as i64)?).filter(|_| is_plain)?,
                 event,
@@ -89,32 +87,5 @@ impl MessageSide {
             format!("MPI_Get_count(&{status}, {datatype}, &{received});"),
             format!("if ({received} > 0) memcpy({buffer}, {at}, {received} * sizeof({element}));"),
         ]
-    }
-}
-
-impl Scene<'_> {
-    /// Checks that names of the C library mean the same to new code at these places, and gives the `#include`s that it lacks.
-    pub fn library_headers(&self, names: &[(&str, &str)], places: &[Span]) -> Result<Vec<Edit>, Obstacle> {
-        let (program, loaded, editor) = (self.program, self.context.loaded, self.editor(ROOT)?);
-        let mut edits = Vec::new();
-        for &(name, header) in names {
-            let is_own = |it: &Function| {
-                *it.name == *name && !matches!(it.body, Body::External) && !program.sources.is_system(it.span)
-            };
-            let meanings: Vec<_> = places.iter().map(|&place| loaded.meaning(name, place)).collect();
-            if loaded.is_users_macro(name, program[self.function].span.unit)
-                || program.functions.values().any(is_own)
-                || meanings.iter().any(|it| matches!(it, Some(NameMeaning::Variable(_) | NameMeaning::Enumerator(_))))
-            {
-                let reason = format!("the new code needs `{name}`, which the program defines itself");
-                return Err(Obstacle::new(Rule::MpiName, reason, None));
-            }
-            let offset = editor.file.after_includes_of_arm(editor.body.start);
-            let include = Edit::insert(&editor.file, offset, format!("#include <{header}>\n"));
-            if meanings.contains(&None) && !edits.contains(&include) {
-                edits.push(include);
-            }
-        }
-        Ok(edits)
     }
 }

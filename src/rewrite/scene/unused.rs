@@ -95,7 +95,7 @@ impl Scene<'_> {
         self.context.flow.mentions(variable).iter().copied().filter(|place| !goes(place)).collect()
     }
 
-    /// Whether its name stays anywhere in the function, in inactive text too.
+    /// Whether its name stays anywhere in its block, in inactive text and behind a macro too.
     fn is_named_in_text(
         &self,
         editor: &FunctionEditor,
@@ -104,10 +104,15 @@ impl Scene<'_> {
         gone: &[Range<usize>],
     ) -> bool {
         let (text, name) = (&editor.file.text, self.program[variable].name.as_deref().unwrap_or_default());
-        let block = self.declaration_of(editor, variable).and_then(|it| editor.block(editor.block_around(it)?));
-        let mut named =
-            words::tokens(text, block.unwrap_or(editor.body.clone())).filter(|it| text[it.clone()] == *name.as_bytes());
-        named.any(|token| !edits.iter().map(|edit| &edit.bytes).chain(gone).any(|range| is_within(&token, range)))
+        let (loaded, block) =
+            (self.context.loaded, self.declaration_of(editor, variable).and_then(|it| editor.block_around(it)));
+        let bytes = block.and_then(|it| editor.block(it)).unwrap_or(editor.body.clone());
+        let written = words::tokens(text, bytes).filter(|it| text[it.clone()] == *name.as_bytes());
+        let expanded = block.into_iter().flat_map(|it| loaded.names_in(self.program[it].span));
+        let uses = expanded.filter(|it| it.1 == name).filter_map(|it| Some(loaded.locate_enclosing(it.0)?.bytes));
+        written
+            .chain(uses)
+            .any(|token| !edits.iter().map(|edit| &edit.bytes).chain(gone).any(|range| is_within(&token, range)))
     }
 
     /// Anything but a named local of the function counts as read.
@@ -172,7 +177,9 @@ impl Scene<'_> {
             Some(statement) => editor.items_after(statement),
             None => editor.items(program[editor.function].definition()?.root),
         };
-        let line = [format!("(void)&{};", program[variable].name.as_deref()?)];
+        // An address is no read of a value that may be unset, but a `register` variable has none.
+        let may_be_register = self.context.loaded.tokens(program[editor.function].span).contains(&"register");
+        let line = [format!("(void){}{};", if may_be_register { "" } else { "&" }, program[variable].name.as_deref()?)];
         let is_free = |new: &Vec<Edit>| {
             new.iter()
                 .all(|new| edits.iter().all(|it| new.bytes.start <= it.bytes.start || it.bytes.end <= new.bytes.start))

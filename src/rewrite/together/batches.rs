@@ -12,7 +12,7 @@ use crate::flow::sections::ROOT;
 use crate::ir::*;
 use crate::rewrite::gain::largest_copy;
 use crate::rewrite::scene::{
-    FunctionEditor, NewLocal, Posts, Rearrangement, RequestNames, SPARE_NAMES, Scene, Variant,
+    FunctionEditor, LibraryName, NewLocal, Posts, Rearrangement, RequestNames, SIZE_NAMES, SPARE_NAMES, Scene, Variant,
 };
 use crate::rewrite::{Obstacle, Saving};
 use crate::source::{Edit, Editor, words};
@@ -60,9 +60,9 @@ pub fn write(scene: &Scene, turns: &Turns) -> Result<Rearrangement, Obstacle> {
     let declared = editor.declare(statement, &locals, &prelude).ok_or_else(|| Obstacle::uneditable(span))?;
     let mut edits = [declared, edits].concat();
     edits.extend(scene.retire(&editor, &posts.displaced_variables(ROOT), &edits)?);
-    let (names, proviso): (&[_], _) = match (turns.staged.is_empty(), turns.ordered.is_empty()) {
-        (false, _) => (&SPARE_NAMES, ", through spare buffers"),
-        (true, false) => (&[("size_t", "stddef.h")], ", under a run-time test"),
+    let (names, proviso): (&[LibraryName], _) = match (turns.staged.is_empty(), turns.ordered.is_empty()) {
+        (false, _) => (SPARE_NAMES, ", through spare buffers"),
+        (true, false) => (SIZE_NAMES, ", under a run-time test"),
         (true, true) => (&[], if turns.condition.is_some() { ", under a run-time test" } else { "" }),
     };
     let (title, events) = (

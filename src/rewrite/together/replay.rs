@@ -33,6 +33,8 @@ struct ReplaySearch<'r> {
     gathered: &'r Gathered,
     /// The variables that the other loop names.
     needed: IndexSet<VariableId>,
+    /// The conditions and arguments whose text it has.
+    values: Vec<Span>,
 }
 
 fn unrepeatable(span: Span) -> Obstacle {
@@ -47,12 +49,14 @@ impl Replay {
         gathered: &Gathered,
         staged: &[MessageSide],
     ) -> Result<Replay, Obstacle> {
-        let mut search = ReplaySearch { scene, repeated, gathered, needed: IndexSet::new() };
+        let mut search = ReplaySearch { scene, repeated, gathered, needed: IndexSet::new(), values: Vec::new() };
         let deferred: Vec<Rc<Step>> = gathered.deferred.iter().map(|it| it.step.clone()).collect();
         deferred.iter().for_each(|step| search.need_inputs(step));
         for side in staged.iter().filter(|side| !side.is_sent) {
             search.need_argument(side.address, side.event)?;
         }
+        let moved = search.spans(&deferred);
+        search.keeps_declarations(&|token| !moved.iter().any(|it| it.holds(token)))?;
         search.finish(deferred)
     }
 
@@ -63,7 +67,7 @@ impl Replay {
         gathered: &Gathered,
         ordered: &[MessageSide],
     ) -> Result<Replay, Obstacle> {
-        let mut search = ReplaySearch { scene, repeated, gathered, needed: IndexSet::new() };
+        let mut search = ReplaySearch { scene, repeated, gathered, needed: IndexSet::new(), values: Vec::new() };
         for side in ordered {
             search.need_argument(side.address, side.event)?;
             search.need_argument(side.count, side.event)?;
@@ -78,6 +82,8 @@ impl ReplaySearch<'_> {
         let local = self.scene.program.declared_in(self.repeated.parts.body);
         let is_input = |it: &VariableId| !step.scratch.contains(it) || local.contains(it);
         self.needed.extend(step.variables(self.scene).into_iter().filter(is_input));
+        let program = self.scene.program;
+        self.values.extend(step.guard.iter().filter_map(|it| Some(program[program[it.branch].expr()?].span)));
     }
 
     fn need(&mut self, value: ExprId) -> Result<(), Obstacle> {
@@ -86,6 +92,7 @@ impl ReplaySearch<'_> {
         let is_known =
             |place: PlaceId| flow.register(place).is_some() || !written.writes.overlaps(&flow.objects(place));
         self.needed.extend(program.variables_in(value));
+        self.values.push(program[value].span);
         program.loads(value).all(is_known).then_some(()).ok_or_else(|| unrepeatable(program[value].span))
     }
 
@@ -127,7 +134,35 @@ impl ReplaySearch<'_> {
             |it: &VariableId| !local.contains(it) && flow.paths().is_live(*it, CfgNode::Enter(repeated.region));
         let replay =
             Replay { carried: variables.iter().copied().filter(is_carried).collect(), steps, deferred, variables };
-        self.is_complete(&replay).map(|()| replay)
+        self.is_complete(&replay)?;
+        let copied = [self.spans(&replay.steps), self.spans(&replay.deferred), self.values.clone()].concat();
+        if let Some(&span) = copied.iter().find(|&&it| scene.context.loaded.names_local_tag(it)) {
+            return Err(unrepeatable(span));
+        }
+        self.keeps_declarations(&|token| !program[body].span.holds(token) || copied.iter().any(|it| it.holds(token)))?;
+        Ok(replay)
+    }
+
+    fn spans(&self, steps: &[Rc<Step>]) -> Vec<Span> {
+        steps.iter().flat_map(|it| &it.statements).map(|&it| self.scene.program[it].span).collect()
+    }
+
+    /// Checks that a copy of the body, which has only some of its tokens, has the declaration of each name in it.
+    fn keeps_declarations(&self, is_kept: &dyn Fn(u32) -> bool) -> Result<(), Obstacle> {
+        let loaded = self.scene.context.loaded;
+        let is_lost = |&(token, name): &(Span, &str)| {
+            is_kept(token.first) && loaded.declarator(name, token).is_some_and(|it| !is_kept(it))
+        };
+        loaded.names_in(self.scene.program[self.repeated.parts.body].span).find(is_lost).map_or(
+            Ok(()),
+            |(token, name)| {
+                Err(Obstacle::new(
+                    Rule::LoopShape,
+                    format!("a second loop would part `{name}` from its declaration"),
+                    token,
+                ))
+            },
+        )
     }
 
     /// The steps that give a value to what is needed, or to what those need, and the ones that skip a turn.

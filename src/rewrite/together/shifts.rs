@@ -11,8 +11,8 @@ use crate::flow::{Actions, News};
 use crate::ir::*;
 use crate::mpi::{Completion, Kind, Role};
 use crate::rewrite::scene::{
-    Agenda, BlockingOperation, FunctionEditor, HeldMemory, LONGEST_WINDOW, MessageSide, MoveDirection, NewLocal,
-    Rearrangement, RequestNames, SPARE_NAMES, Scene, StatusUse,
+    Agenda, BlockingOperation, FunctionEditor, LONGEST_WINDOW, MessageSide, MoveDirection, NewLocal, Rearrangement,
+    RequestNames, SPARE_NAMES, Scene, StatusUse,
 };
 use crate::rewrite::{Context, Obstacle, PassOutcome, Rule, Saving};
 use crate::source::Edit;
@@ -114,10 +114,10 @@ fn hoisted(
     let mut shifts = Vec::new();
     for (position, call) in calls.iter().enumerate() {
         let (event, own) = (&events[call.event], scene.timeline.events_of(ROOT, call.statement).start);
-        let is_kept = |held: &[HeldMemory]| events[start..own].iter().try_for_each(|it| scene.leaves_alone(it, held));
         let mut sent = scene.held_by(event, Role::SendBuffer);
         sent.iter_mut().for_each(|held| held.access.writes = false);
-        is_kept(&[sent, scene.held_by_all(&events[own..call.event], Rule::RequestInUse)].concat())?;
+        sent.extend(scene.held_by_all(&events[own..call.event], Rule::RequestInUse));
+        events[start..own].iter().try_for_each(|it| scene.leaves_alone(it, &sent))?;
         for earlier in &calls[..position] {
             scene.lets_pass(event, MoveDirection::Later(scene.context.flow.news_at(&events[earlier.event])))?;
         }
@@ -134,7 +134,8 @@ fn hoisted(
         let landing = |call: &BlockingOperation| events[call.event].mpi()?.argument(Role::ReceiveBuffer);
         let is_shared = calls[..position].iter().any(|earlier| landing(earlier) == landing(call));
         if !replaces && !is_shared {
-            is_kept(&received)?;
+            // The send's own arguments are evaluated once the receive is posted.
+            events[start..call.event].iter().try_for_each(|it| scene.leaves_alone(it, &received))?;
         }
         shifts.push(Shift { call: call.clone(), is_staged: replaces || is_shared });
     }
@@ -224,7 +225,7 @@ fn write(
         .map(|it| MessageSide::new(scene, it.call.event, &it.call.text.arguments, false))
         .collect::<Result<_, _>>()?;
     let places = [program[target].span, program[last.statement].span];
-    let shared_edits = scene.library_headers(if sides.is_empty() { &[] } else { &SPARE_NAMES }, &places)?;
+    let shared_edits = scene.library_headers(if sides.is_empty() { &[] } else { SPARE_NAMES }, &places)?;
     let spares = sides.into_iter().map(|side| (side, editor.new_name("spare", given))).collect();
     let (names, received) = (RequestNames::new(editor, false, given), editor.unused_name("received", given));
     let writer = ShiftWriter { editor, shifts, names, spares, received };

@@ -63,6 +63,64 @@ fn spare_buffers_bring_their_headers() {
 }
 
 #[test]
+fn a_header_that_other_builds_lack_is_included_again() {
+    let count = |includes: &str| rewrite(includes, ONE_BUFFER, "").text.matches("#include <string.h>").count();
+    assert_eq!(count("\n#include <string.h>\n"), 1);
+    assert_eq!(count("\n#ifndef QUIET\n#include <string.h>\n#endif\n"), 2);
+}
+
+#[test]
+fn no_header_is_included_that_takes_a_name_of_the_program() {
+    for own in [
+        "static int index;",
+        "typedef char uint;",
+        "\n#ifndef RAND_MAX\n#define RAND_MAX 32767\n#endif\n",
+        "\n#ifdef SEEDED\nstatic double random(int seed) { return seed; }\n#endif\n",
+    ] {
+        assert!(!rewrite(own, ONE_BUFFER, "").text.contains("<stdlib.h>"), "{own}");
+    }
+}
+
+#[test]
+fn a_header_does_not_follow_an_include_between_braces() {
+    let text = rewrite("static void idle(void) {\n#include <stddef.h>\n}", ONE_BUFFER, "idle();").text;
+    assert!(text.contains("#include <stdio.h>\n#include <stdlib.h>\n"), "{text}");
+}
+
+#[test]
+fn a_count_with_a_fraction_gets_no_spare_buffer() {
+    assert!(!rewrite("", &ONE_BUFFER.replace(", 4, ", ", argc * 0.3, "), "").text.contains("spare"));
+}
+
+#[test]
+fn a_variable_that_only_a_clause_names_is_not_parted_from_its_loop() {
+    let is_parted = |clause: &str| {
+        let step = format!(
+            "for (int p = 0; p < 9; p++) {{\nint team = 1 + p % 2;\n\
+             MPI_Sendrecv(&rank, 1, MPI_INT, p, team, in + p, 1, MPI_INT, p, 0, W, MPI_STATUS_IGNORE);\n\
+             {{\n#pragma omp parallel for {clause}\nfor (int i = 0; i < 99; i++) out[i] += in[p];\n}}\n}}"
+        );
+        rewrite("", &step, "").text.contains("turn++")
+    };
+    assert!(is_parted("num_threads(2)") && !is_parted("num_threads(team)"));
+}
+
+#[test]
+fn no_statement_moves_to_where_a_name_means_something_else() {
+    let moves = |global: &str, size: &str, local: &str| {
+        let text = rewrite(global, &format!("{UP}\nrank += in[0] * {size};\n{local}\n{DOWN}\n{USE}"), "").text;
+        text.find("rank += ") > text.find("in + 4")
+    };
+    for (global, size, local) in [
+        ("\n#define SIZE sizeof cell\nchar cell;", "SIZE", "double cell;"),
+        ("typedef char cell;", "sizeof(cell)", "typedef double cell;"),
+        ("struct cell { char c; };", "sizeof(struct cell)", "struct cell { double d; };"),
+    ] {
+        assert!(moves(global, size, "") && !moves(global, size, local), "{local}");
+    }
+}
+
+#[test]
 fn a_program_with_its_own_allocator_gets_no_spare_buffer() {
     let text = rewrite("static void free(int block) { out[1] = block; }", ONE_BUFFER, "free(1);").text;
     assert!(!text.contains("spare"), "{text}");

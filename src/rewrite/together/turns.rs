@@ -117,10 +117,10 @@ impl ExchangeLoop<'_> {
             },
             DataNode::Place(place) => matches!(program[place].kind, PlaceKind::Deref(_) | PlaceKind::Element { .. }),
         };
-        let (call, before) = (scene.timeline.events[side.event].span, program[self.statement].span);
+        let (count, before) = (program[side.count].span, program[self.statement].span);
         scene.context.flow.paths().is_invariant(side.count, self.statement)
             && !program.nodes(side.count).any(may_fail)
-            && scene.means_the_same(&side.count_text, program.variables_in(side.count), call, before)
+            && scene.means_the_same(&side.count_text, program.variables_in(side.count), count, before)
     }
 }
 
