@@ -33,6 +33,7 @@ fn standard_input_is_followed_on_rank_0() {
             ("stdin = fopen(\"other/deck\", \"r\"); scanf(\"%d\", &count);", "9"),
             ("scanf(\"%d\", &count); MPI_Bcast(&count, 1, MPI_INT, 1, W);", "?"),
             ("read(0, data, 2); scanf(\"%d\", &count);", "?"),
+            ("FILE *in = stdin; stdin = fopen(\"other/deck\", \"r\"); read(0, data, 2); count = getc(in);", "?"),
             ("fgetc(fopen(\"/dev/stdin\", \"r\")); scanf(\"%d\", &count);", "?"),
             ("getchar(); rewind(stdin); scanf(\"%d\", &count);", "?"),
             ("if (clock()) getchar(); scanf(\"%d\", &count);", "?"),
@@ -79,6 +80,28 @@ fn only_a_change_that_can_come_first_spoils_a_deck() {
         (format!("{} count = fopen(\"out.1\", \"r\") ? 1 : 2;", numbered("out.")), "?"),
     ];
     check("--run-dir .", &cases.iter().map(|(case, bytes)| (&**case, *bytes)).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_change_counts_under_any_name_of_the_file() {
+    let create = |name: &str| format!("fopen(\"{name}\", \"w\");");
+    let exists = |name: &str| format!("count = access(\"{name}\", F_OK) + 2;");
+    check(
+        "--run-dir .",
+        &[
+            (&format!("mkdir(\"new\", 0777); {} {}", create("new/../made"), exists("made")), "?"),
+            (&format!("symlink(\"made\", \"other/link\"); {} {}", create("other/link"), exists("other/made")), "?"),
+            ("int s[36]; fchmod(fileno(fopen(\"deck\", \"r\")), 0600); stat(\"deck\", s); count = s[6] & 0777;", "?"),
+            (&exists("deck/"), "?"),
+            (&exists("other/"), "2"),
+            ("count = fopen(\"deck/.\", \"r\") ? 2 : 1;", "?"),
+        ],
+    );
+    for (made, sought) in [("link", "target"), ("target", "link")] {
+        let project = project(&format!("{} {}", create(made), exists(sought)));
+        project.run("ln -s target link").ok();
+        project.mpiweave("matrix main.c --ranks 3 --format csv --run-dir .").ok().prints("0,2,1,?");
+    }
 }
 
 #[test]

@@ -103,6 +103,22 @@ fn a_peer_that_is_one_of_a_few_is_those_few() {
 }
 
 #[test]
+fn what_a_summarised_loop_is_the_first_to_write_counts_as_set() {
+    let fields = "struct { unsigned a : 4, b : 4; } *it = malloc(400000);
+                  for (int i = 0; i < 100000; i++) it[i].a = 5; it[9].b = 1; count = it[9].a;";
+    check_and_run("", &[(fields, "5")]);
+    let send = "if (!rank) MPI_Send(data, 1, MPI_CHAR, near[clock() % 3], 0, W);";
+    let fills = [
+        "int n = 2; while (clock() % 5) { if (n == 3) near[2] = 4; n = clock() % 4; }",
+        "for (int s = 0; s < 40; s++) { for (int i = 0; i < 5000; i++) if (s == 39) near[2] = 4; MPI_Barrier(W); }",
+    ];
+    for fill in fills {
+        let rows = rows(&format!("int *near = malloc(16); near[0] = near[1] = 3; {fill} {send}"), "");
+        assert!(rows.contains("0,4,") || rows.contains("0,*,"), "{fill}\n{rows}");
+    }
+}
+
+#[test]
 fn a_well_known_library_may_jump_but_is_no_missing_part_of_the_program() {
     let predict = |helper: &str, body: &str| {
         let project = project(&format!(
@@ -134,6 +150,8 @@ fn a_thread_that_only_computes_spoils_only_what_it_writes() {
         &[
             (&case("*(int *)to = width;", "pthread_join(t, 0); count = width;"), "4"),
             (&case("*(int *)to = width;", "pthread_join(t, 0); count = sum;"), "?"),
+            (&case("return to;", "void *it; pthread_join(t, &it); sum = 3; *(int *)it = 5; count = sum;"), "?"),
+            (&case("return &done;", "void *it; pthread_join(t, &it); done = 3; *(int *)it = 5; count = done;"), "?"),
             (
                 &case(
                     locked,

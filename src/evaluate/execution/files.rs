@@ -55,6 +55,11 @@ enum FileChange {
 }
 
 impl FileChange {
+    /// `None` if the path may come to name any file.
+    fn at(path: &Path) -> Option<FileChange> {
+        (!leads_through_absence(path)).then(|| FileChange::Of(FileIdentity::of(path)))
+    }
+
     fn hits(&self, file: &FileIdentity) -> bool {
         match (self, file) {
             (FileChange::Of(changed), _) => changed == file,
@@ -129,6 +134,12 @@ fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.into())
 }
 
+/// Whether the file that a path names depends on what does not exist yet: the target of a link, or a folder that
+/// `..` leads back out of.
+fn leads_through_absence(path: &Path) -> bool {
+    path.ancestors().any(|step| (step.ends_with("..") || step.is_symlink()) && !step.exists())
+}
+
 fn allows(path: &Path, mode: i32) -> bool {
     // SAFETY: the string ends in a NUL.
     CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), mode) } == 0)
@@ -139,8 +150,8 @@ impl NamedFile {
         let path = real_path(written);
         let is_of_machine =
             ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root) && !path.starts_with("/dev/shm"));
-        let facts = match std::fs::metadata(&path) {
-            _ if is_of_machine => None,
+        let facts = match std::fs::metadata(written) {
+            _ if is_of_machine || leads_through_absence(written) => None,
             Ok(facts) => Some(Some(FileFacts { mode: facts.mode(), bytes: facts.is_file().then_some(facts.len()) })),
             Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(None),
         };
@@ -308,7 +319,7 @@ impl Execution<'_> {
     pub fn note_file_change(&mut self, ranks: &Ranks, name: &[u8], is_whole: bool) {
         for (folder, part) in Subgroup::by_value(ranks, &self.working_folders(ranks)) {
             let changes = match self.resolve_name(folder, name) {
-                Ok(name) if is_whole => Some(vec![FileChange::Of(FileIdentity::of(&self.path_of(&name)))]),
+                Ok(name) if is_whole => FileChange::at(&self.path_of(&name)).map(|it| vec![it]),
                 Ok(stem) => self.changes_from(&stem),
                 Err(_) => None,
             };
@@ -330,7 +341,7 @@ impl Execution<'_> {
             for entry in std::fs::read_dir(&folder).ok()? {
                 let path = entry.ok()?.path();
                 if path.file_name()?.as_bytes().starts_with(start) {
-                    changes.push((!path.is_dir()).then(|| FileChange::Of(FileIdentity::of(&path)))?);
+                    changes.push(FileChange::at(&path).filter(|_| !path.is_dir())?);
                 }
             }
         }

@@ -113,14 +113,16 @@ pub struct Libc {
     spoilt: FxHashMap<Option<&'static str>, DoubtId>,
     /// Points to all whose address has been written to a file.
     filed: Option<DoubtId>,
-    /// Of the variable `stdin`.
+    /// Of the variable `stdin`, and of the stream that it points to at the start.
     input: Address,
+    first_input: Address,
 }
 
 impl Libc {
     pub fn new(run: &mut Execution) -> Libc {
         let (objects, spoilt) = Default::default();
-        let mut libc = Libc { objects, spoilt, filed: None, input: open_standard_input(run) };
+        let (input, first_input) = open_standard_input(run);
+        let mut libc = Libc { objects, spoilt, filed: None, input, first_input };
         let errno = Reason::new("a library call may leave any number in `errno`, even if it succeeds", None);
         libc.spoilt.insert(Some("errno"), run.space.doubts.because(errno));
         if let Some(span) = environment_edit(run.program) {
@@ -173,7 +175,9 @@ impl Libc {
     fn spoil_input(&mut self, run: &mut Execution, ranks: &Ranks, why: DoubtId) {
         let stream = run.space.load(ranks, &self.input.scalar().into(), 8);
         let why = run.space.doubts.number(why);
-        run.space.blur(ranks, &stream, &Value::int(size_of::<FileRecord>() as i64), why, Overwrite::Perhaps);
+        for stream in [stream, self.first_input.scalar().into()] {
+            run.space.blur(ranks, &stream, &Value::int(size_of::<FileRecord>() as i64), why, Overwrite::Perhaps);
+        }
     }
 
     /// Whether it classifies a character beyond ASCII in a locale that may not be "C".
@@ -187,8 +191,8 @@ impl Libc {
     }
 }
 
-/// Points `stdin` at a stream, and gives the address of that variable.
-fn open_standard_input(run: &mut Execution) -> Address {
+/// Points `stdin` at a stream, and gives the addresses of that variable and of the stream.
+fn open_standard_input(run: &mut Execution) -> (Address, Address) {
     let is_it = |it: &Variable| it.name.as_deref() == Some("stdin") && matches!(it.storage, Storage::External);
     let declared = run.program.variables.iter().find(|it| is_it(it.1)).and_then(|it| run.setting.survey.object(it.0));
     let mut allocate = |bytes: usize| run.space.memory.allocate(ObjectKind::Static, bytes as u64, Scalar::ZERO);
@@ -199,7 +203,7 @@ fn open_standard_input(run: &mut Execution) -> Address {
     let sources = Value::from_fn(lanes, |rank| Scalar::int(source(rank) as i64));
     run.space.store(&run.everyone, &access::field!(stream, FileRecord.source).scalar().into(), 8, sources);
     run.space.store(&run.everyone, &variable.scalar().into(), 8, stream.scalar().into());
-    variable
+    (variable, stream)
 }
 
 /// Whether a state of the library outlasts calls that are not followed, as the tables of `isdigit` do.

@@ -17,11 +17,12 @@ pub fn model(name: &str) -> Option<Model> {
         "remove" | "unlink" | "truncate" | "creat" => |host| change_files(host, &[0]),
         "mkdir" => make_folder,
         "rmdir" | "mkfifo" | "mknod" | "chmod" | "chown" => |host| change_folders(host, &[0]),
-        "rename" | "link" | "symlink" => |host| change_folders(host, &[0, 1]),
+        "rename" | "link" => |host| change_folders(host, &[0, 1]),
+        "symlink" => make_link,
         "open" => open_descriptor,
         "system" => run_command,
         "popen" | "openat" | "chroot" | "renameat" | "renameat2" | "unlinkat" | "linkat" | "symlinkat" | "mkdirat"
-        | "fchmodat" | "posix_spawn" | "posix_spawnp" => change_any_file,
+        | "fchmodat" | "fchmod" | "fchown" | "posix_spawn" | "posix_spawnp" => change_any_file,
         _ => return None,
     })
 }
@@ -96,6 +97,15 @@ fn change_files(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
 fn change_folders(host: &mut dyn Host, positions: &[usize]) -> Modelled<()> {
     host.folders_change();
     change_files(host, positions)
+}
+
+/// A link's target is looked up in the link's own folder, which need not be the working one.
+fn make_link(host: &mut dyn Host) -> Modelled<()> {
+    match host.string(1) {
+        Err(differs @ Halt::Differs(_)) => Err(differs),
+        Ok(name) if !name.contains(&b'/') => change_folders(host, &[0, 1]),
+        _ => change_any_file(host),
+    }
 }
 
 fn make_folder(host: &mut dyn Host) -> Modelled<()> {

@@ -35,6 +35,9 @@ pub fn lookup(name: &str) -> Option<Builtin> {
             false => machine.stop_at(it, "changes how numbers are rounded, which is not modelled"),
         },
         "pthread_create" => |machine, it| machine.start_thread(it),
+        "pthread_join" | "pthread_tryjoin_np" | "pthread_timedjoin_np" | "pthread_clockjoin_np" => {
+            |machine, it| machine.join_thread(it)
+        }
         _ if synchronises_threads(name) => |machine, it| {
             machine.meet_threads(&it.group);
             machine.call_foreign(it);

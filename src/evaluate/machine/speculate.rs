@@ -95,8 +95,6 @@ struct Joiner<'a> {
     is_wider: bool,
     /// In a summary, a word that is wholly unknown does not collect further reasons.
     is_hasty: bool,
-    /// The watcher reports what was never set, so for it a first write is news.
-    minds_unset: bool,
     lanes: usize,
 }
 
@@ -126,10 +124,7 @@ impl Joiner<'_> {
                     JoinedWord::Slot => self.doubts.join_whole(their, our, why),
                     JoinedWord::Peer { may_grow } => self.doubts.join_choices(their, our, why, may_grow),
                 };
-                let is_unset = |it: Scalar| it.doubt().is_some_and(|it| self.doubts.is_unset(it));
-                self.is_wider |= wider != their
-                    && (!self.doubts.is_settled(their, wider)
-                        || self.minds_unset && is_unset(their) && !is_unset(wider));
+                self.is_wider |= wider != their && !self.doubts.is_settled(their, wider);
                 wider
             });
             joined = (value != our).then(|| ours.with(both, self.world, &value));
@@ -362,7 +357,6 @@ impl Machine<'_> {
             why,
             is_wider,
             is_hasty,
-            minds_unset: self.watcher.is_some(),
             lanes: 0,
         };
         for (slot, (ours, theirs)) in self.run.frames[group.frame].slots.iter_mut().zip(&other.slots).enumerate() {

@@ -41,6 +41,16 @@ impl Machine<'_> {
         self.meet_threads(&it.group);
     }
 
+    /// What a thread returns may point to anything that it has reached.
+    pub fn join_thread(&mut self, it: &Invocation) {
+        self.meet_threads(&it.group);
+        self.call_foreign(it);
+        if let Some(reached) = self.threads.reached.get(&mut self.run.space, it.ranks(), 0).doubt() {
+            let returned = self.writable_part(reached);
+            self.run.space.blur(it.ranks(), &it.argument(1), &Value::int(8), returned, Overwrite::Perhaps);
+        }
+    }
+
     fn add_targets(&mut self, group: &Group, column: Column, pointers: &Value, why: DoubtId) {
         let earlier = column.get(&mut self.run.space, &group.ranks, 0);
         let all = earlier.stored().iter().chain(pointers.stored());
@@ -64,7 +74,7 @@ impl Machine<'_> {
             self.apply_footprint(group, function, &[Value::unknown(reached)], why);
         }
         self.add_targets(group, self.threads.reached, &Value::unknown(reached), why);
-        // `pthread_join` gives what a thread has returned.
+        // A thread may leave a pointer with a library.
         let writable = self.writable_part(reached);
         self.run.space.escape(writable);
     }

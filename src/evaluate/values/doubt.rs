@@ -465,9 +465,10 @@ impl Doubts {
         joined.doubt().filter(|_| left != right).map_or(joined, Scalar::unknown)
     }
 
-    /// Whether `wider`, the join of `old` and something, allows no more than `old` did. Reasons do not count.
+    /// Whether `wider`, the join of `old` and something, allows no more than `old` did. Reasons do not count, but
+    /// a first write does: bit-fields, sets of peers and `check` all rely on what has never been set.
     pub fn is_settled(&self, old: Scalar, wider: Scalar) -> bool {
-        let essence = |id: DoubtId| (self[id].targets, self[id].shared, self[id].drift);
+        let essence = |id: DoubtId| (self[id].targets, self[id].shared, self[id].drift, self.is_unset(id));
         (old.bits, old.tag().unknown_bytes()) == (wider.bits, wider.tag().unknown_bytes())
             && old.doubt().map(essence) == wider.doubt().map(essence)
             && (old.doubt().is_some() || old == wider)
