@@ -142,6 +142,21 @@ pub fn explore(program: &Program, options: &EvaluationOptions) -> Result<Verdict
         best.verdict.omissions.push(Omission { notes, ..omission });
     }
     let mut verdict = best.verdict;
+    let others = trials.iter().filter(|_| race.is_none()).chain(&reluctant).filter(|it| !it.verdict.is_impossible);
+    for omission in others.flat_map(|it| &it.verdict.omissions) {
+        if verdict.omissions.iter().all(|known| !known.is_loss && known.place != omission.place) {
+            let reason = format!("with other timing, {}", omission.reason);
+            verdict.omissions.push(Omission { reason, ..omission.clone() });
+        }
+    }
+    // Whatever has stopped a rank, its run is not clean.
+    if let Some((rank, main)) = verdict.straggler.zip(program.main)
+        && verdict.omissions.is_empty()
+        && verdict.faults.iter().all(|fault| !fault.ends_run)
+    {
+        let reason = format!("rank {rank} is not followed to its end");
+        verdict.omissions.push(Omission::new(Place::Source(program[main].span), reason));
+    }
     let late = reluctant.into_iter().filter(|it| !it.verdict.is_impossible).flat_map(|it| it.verdict.faults);
     for fault in late.filter(|late| verdict.faults.iter().all(|known| !known.is_like(late))).collect::<Vec<_>>() {
         verdict

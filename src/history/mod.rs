@@ -94,6 +94,8 @@ pub enum Deed {
     Receive(Envelope),
     /// Waits for a message, and leaves it to a later receive.
     Probe(Envelope),
+    /// Gives a buffer to the message that an earlier entry, a matched probe, has taken.
+    Collect(EntryId, Loads),
     /// Waits for an earlier entry.
     Await(EntryId, Patience),
     Collective(Box<Part>),

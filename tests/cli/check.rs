@@ -208,6 +208,140 @@ fn what_a_long_loop_fills_counts_as_set() {
     breaks(&filling(1), &["invalid-argument"]);
 }
 
+/// With three ranks, nothing is found in the statements, and they are not called clean for that reason.
+#[track_caller]
+fn leaves_open(body: &str, reason: &str) {
+    let report = check(&program(body), "main.c --ranks 3");
+    assert_eq!(rules(&report), [""; 0], "{body}\n{report:#}");
+    assert!(report["unchecked"].to_string().contains(reason), "{body}\n{report:#}");
+}
+
+#[test]
+fn each_rank_has_its_own_size_and_its_own_end_of_an_object() {
+    for allocation in [
+        "int cells[2 + rank];",
+        "int *cells = __builtin_alloca(8 + 4 * rank);",
+        "int *cells; MPI_Alloc_mem(8 + 4 * rank, MPI_INFO_NULL, &cells);",
+        "void *cells; posix_memalign(&cells, 64, 8 + 4 * rank);",
+    ] {
+        breaks(&format!("{allocation} MPI_Bcast(cells, 2, MPI_INT, 0, world);"), &[]);
+        breaks(&format!("{allocation} MPI_Bcast(cells, 4, MPI_INT, 0, world);"), &["buffer-overrun"]);
+    }
+    leaves_open("int *cells = malloc(getchar()); MPI_Bcast(cells, 4, MPI_INT, 0, world);", "the size of `cells`");
+    let freeing = "int *cells = calloc(4, 4); if (rank == 1) free(cells);";
+    breaks(&format!("{freeing} MPI_Bcast(cells, 4, MPI_INT, 0, world);"), &["invalid-argument"]);
+    breaks(&format!("{freeing} MPI_Bcast(rank == 1 ? in : cells, 4, MPI_INT, 0, world);"), &[]);
+}
+
+#[test]
+fn the_receive_of_a_matched_probe_is_compared_with_its_message() {
+    let receiving = |receive: &str| {
+        format!(
+            "MPI_Message message; MPI_Request second; MPI_Isend(out, 4, MPI_INT, right, 0, world, &request);
+             MPI_Mprobe(MPI_ANY_SOURCE, 0, world, &message, &status); {receive} MPI_Wait(&request, &status);"
+        )
+    };
+    breaks(&receiving("MPI_Mrecv(in, 4, MPI_INT, &message, &status);"), &[]);
+    breaks(&receiving("MPI_Mrecv(in, 2, MPI_INT, &message, &status);"), &["truncation"]);
+    breaks(&receiving("float real[4]; MPI_Mrecv(real, 4, MPI_FLOAT, &message, &status);"), &["type-mismatch"]);
+    let start = "MPI_Imrecv(in, 4, MPI_INT, &message, &second);";
+    breaks(&receiving(&format!("{start} MPI_Wait(&second, &status); in[0] = 1;")), &[]);
+    breaks(&receiving(&format!("{start} in[0] = 1; MPI_Wait(&second, &status);")), &["pending-buffer"]);
+}
+
+#[test]
+fn a_block_beyond_the_edge_of_a_grid_is_the_programs_own() {
+    for exchange in [
+        "MPI_Ineighbor_alltoall(out, 1, MPI_INT, in, 1, MPI_INT, line, &request);",
+        "MPI_Ineighbor_alltoallv(out, counts, places, MPI_INT, in, counts, places, MPI_INT, line, &request);",
+    ] {
+        let writing = |rank: u32| {
+            format!(
+                "MPI_Comm line; int counts[] = {{1, 1}}, places[] = {{0, 1}};
+                 MPI_Cart_create(world, 1, &size, out, 0, &line);
+                 {exchange} if (rank == {rank}) in[0] = 5; MPI_Wait(&request, &status); MPI_Comm_free(&line);"
+            )
+        };
+        breaks(&writing(0), &[]);
+        breaks(&writing(1), &["pending-buffer"]);
+    }
+}
+
+#[test]
+fn reductions_in_place_need_room_for_all_their_input() {
+    let block = |count: u32| format!("MPI_Reduce_scatter_block(MPI_IN_PLACE, in, {count}, MPI_INT, MPI_SUM, world);");
+    breaks(&block(2), &[]);
+    breaks(&block(3), &["buffer-overrun"]);
+    breaks("MPI_Reduce_scatter(MPI_IN_PLACE, in, (int[]){3, 3, 2}, MPI_INT, MPI_SUM, world);", &[]);
+    breaks("MPI_Reduce_scatter(MPI_IN_PLACE, in, (int[]){3, 3, 3}, MPI_INT, MPI_SUM, world);", &["buffer-overrun"]);
+    breaks("MPI_Reduce_local(out, in, 9, MPI_INT, MPI_SUM);", &["buffer-overrun"]);
+}
+
+#[test]
+fn what_is_not_followed_is_never_clean() {
+    let pending = |work: &str| {
+        format!(
+            "void cblas_dscal(int, double, double *, int); double halo[8] = {{0}}, other[8] = {{0}};
+             MPI_Irecv(halo, 8, MPI_DOUBLE, left, 0, world, &request); MPI_Send(other, 8, MPI_DOUBLE, right, 0, world);
+             {work} MPI_Wait(&request, &status);"
+        )
+    };
+    breaks(&pending("cblas_dscal(8, 2, other, 1);"), &[]);
+    leaves_open(&pending("cblas_dscal(8, 2, halo, 1);"), "`MPI_Irecv` holds");
+    leaves_open(
+        "if (rank > 0) MPI_Send(out, 1, MPI_INT, 0, 0, world);
+         for (int i = 1; rank == 0 && i < size; i++) MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, 0, world, &status);
+         if (rank == 0 && status.MPI_SOURCE == 1 && getchar() == 'y') MPI_Recv(in, 1, MPI_INT, 1, 0, world, &status);",
+        "with other timing",
+    );
+}
+
+#[test]
+fn a_wildcard_gets_no_message_that_a_lock_holds_back() {
+    let (lock, unlock) = ("MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);", "MPI_Win_unlock(0, window);");
+    let [send, receive] = ["MPI_Send(out, 1, MPI_INT,", "MPI_Recv(in, 1, MPI_INT,"];
+    let body = format!(
+        "if (rank == 0) {{
+             {lock} {send} 1, 0, world); {send} 2, 0, world);
+             {receive} MPI_ANY_SOURCE, 0, world, &status); {unlock} {receive} 1, 0, world, &status);
+         }} else {{
+             {receive} 0, 0, world, &status);
+             if (rank == 1) {{ {lock} MPI_Put(out, 1, MPI_INT, 0, 0, 1, MPI_INT, window); {unlock} }}
+             {send} 0, 0, world);
+         }}"
+    );
+    breaks(&body, &[]);
+    let put = "MPI_Put(out, 1, MPI_INT, 0, rank, 1, MPI_INT, window);";
+    leaves_open(&format!("{lock} {put} MPI_Barrier(world); {unlock}"), "the holder of this lock");
+}
+
+#[test]
+fn memory_that_is_freed_just_before_its_window_is_a_warning() {
+    let freeing = |then: &str| {
+        let body = format!(
+            "MPI_Win own; int *cells = calloc(8, 4); MPI_Win_create(cells, 32, 4, MPI_INFO_NULL, world, &own);
+             MPI_Win_fence(0, own); free(cells); {then} MPI_Win_free(&own);"
+        );
+        let report = check(&program(&body), "main.c --ranks 3");
+        assert_eq!(rules(&report), ["pending-buffer"], "{report:#}");
+        report["findings"][0]["severity"].clone()
+    };
+    assert_eq!([freeing(""), freeing("MPI_Win_fence(0, own);")], ["warning", "error"]);
+}
+
+#[test]
+fn matrix_points_to_check_from_the_errors_that_it_meets() {
+    for (body, warning) in [
+        ("MPI_Recv(in, 1, MPI_INT, left, 0, world, &status);", "deadlock"),
+        ("MPI_Send(out, 1, MPI_INT, size, 0, world);", "does not have"),
+        ("if (rank) MPI_Barrier(world); else MPI_Bcast(in, 1, MPI_INT, 0, world);", "other members call"),
+        ("MPI_Bcast(in, 1, MPI_INT, rank, world);", "rank 1 names root 1"),
+        ("MPI_Sendrecv(out, 8, MPI_INT, right, 0, in, 4, MPI_INT, left, 0, world, &status);", "room for 16 bytes"),
+    ] {
+        program(body).mpiweave("matrix main.c --ranks 2").ok().says(warning).says("`mpiweave check`");
+    }
+}
+
 #[test]
 fn an_input_that_only_one_rank_tests_is_a_warning() {
     let leaving = |who: &str| {

@@ -28,6 +28,8 @@ pub struct Verdict {
     pub omissions: Vec<Omission>,
     /// Whether the choices that were made for the run turned out to be ones that MPI cannot make.
     pub is_impossible: bool,
+    /// A rank that has not come to its end.
+    pub straggler: Option<WorldRank>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -171,8 +173,25 @@ impl Replay<'_> {
         (self.hesitant, self.ready) =
             waiting.iter().partition(|rank| self.would_rather_wait(self.cursors[rank.index()]));
         if self.ready.is_empty() {
+            self.doubt_contended_lock();
             let urged = self.hesitant.split_off(if is_patient { self.hesitant.len() - 1 } else { 0 });
             urged.into_iter().for_each(|rank| self.advance(rank, true));
+        }
+    }
+
+    /// Only locks hold the ranks up, and their holders wait too. A library may or may not let the next one go on, and
+    /// a wildcard may have been given a message that the lock holds back.
+    fn doubt_contended_lock(&mut self) {
+        let mut steps = self.hesitant.iter().map(|rank| self.cursors[rank.index()]);
+        let is_lock = |id: StepId| matches!(self.script.entry(id).deed, Deed::Synchronise(..));
+        let Some(id) = steps.next_back().filter(|&id| is_lock(id) && steps.all(is_lock)) else { return };
+        let place = self.place(id).clone();
+        if self.verdict.omissions.iter().all(|known| known.place != place) {
+            let reason = "the holder of this lock waits for other ranks, so the run may hang here";
+            self.verdict.omissions.push(Omission::new(place, reason));
+        }
+        if !self.history.matches.is_empty() {
+            (self.verdict.is_impossible, self.is_halted) = (true, true);
         }
     }
 
@@ -237,6 +256,10 @@ impl Replay<'_> {
                 }
                 _ => {}
             },
+            Deed::Collect(probe, _) => {
+                let send = self.script.find(rank, probe, id).and_then(|probe| self.script.partner(probe));
+                send.into_iter().for_each(|send| self.check_message(send, id));
+            }
             Deed::Collective(_) => self.arrive(rank, id),
             _ => {}
         }
@@ -266,7 +289,10 @@ impl Replay<'_> {
     }
 
     fn check_message(&mut self, send: StepId, receive: StepId) {
-        let load = |id: StepId| *self.script.envelope(id)?.load.at(self.script.lane(id));
+        let load = |id: StepId| match &self.script.entry(id).deed {
+            Deed::Collect(_, load) => *load.at(self.script.lane(id)),
+            _ => *self.script.envelope(id)?.load.at(self.script.lane(id)),
+        };
         let Some((sent, room)) = load(send).zip(load(receive)).filter(|(sent, room)| sent != room) else { return };
         let Some((rule, why)) = self.history.misfit(sent, room) else { return };
         let (sender, receiver) = (self.script.rank(send), self.script.rank(receive));
@@ -356,7 +382,8 @@ impl Replay<'_> {
         // What the evaluator makes of a run after its end says nothing.
         let end = faults.iter().filter(|fault| fault.ends_run).map(|fault| fault.stamp).min();
         omissions.retain(|omission| end.is_none_or(|end| omission.stamp < end));
-        Verdict { faults: merged(faults), omissions, ..self.verdict }
+        let straggler = self.standings.iter().position(|it| *it != Standing::Left).map(|it| WorldRank(it as u32));
+        Verdict { faults: merged(faults), omissions, straggler, ..self.verdict }
     }
 }
 

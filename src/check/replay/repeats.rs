@@ -48,8 +48,11 @@ impl Balance {
                 self.hashes = self.hashes.wrapping_add(own).wrapping_sub(all.wrapping_mul(entry.ranks.len() as u64));
                 part.patience
             }
-            Deed::Await(..) => {
-                self.requests -= entry.ranks.len() as i64;
+            &Deed::Await(earlier, _) => {
+                // Ranks whose peer is `MPI_PROC_NULL` wait too, and have started nothing.
+                let started = &history.entry(earlier).ranks;
+                let ended = entry.ranks.iter().filter(|&&rank| started.lane_of(rank).is_some());
+                self.requests -= if *started == entry.ranks { started.len() } else { ended.count() } as i64;
                 return Some(());
             }
             _ => return None,

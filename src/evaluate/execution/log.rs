@@ -184,6 +184,11 @@ impl<'a> Log<'a> {
         }
     }
 
+    /// A warning of an error in the program's use of MPI.
+    pub fn report_misuse(&mut self, warning: Diagnostic) {
+        self.report(warning.with_note("`mpiweave check` says more, and looks for other errors"));
+    }
+
     /// A finding that names no rank, and so holds for cohorts as it stands.
     pub fn report_generally(&mut self, finding: Diagnostic) {
         let general = self.legend.as_mut().map(|legend| &mut legend.general_findings);

@@ -61,6 +61,11 @@ impl Machine<'_> {
             footprint = self.joint_footprint(functions.clone());
         };
         functions.iter().for_each(|&function| self.watch(|watch| watch.skip(group, function, why)));
+        self.watch(|watch| {
+            let statics = footprint.named.iter().map(|object| Scalar::address(object.address()));
+            let roots = arguments.iter().flat_map(|it| it.stored()).copied().chain(statics);
+            watch.use_unseen(group, roots, footprint.writes_through_pointers || !footprint.assigned.is_empty(), why)
+        });
         if footprint.writes_through_pointers {
             let open = if footprint.is_opaque { reached } else { self.writable_part(reached) };
             self.run.space.smear(ranks, open, None, reached);

@@ -43,6 +43,7 @@ impl Machine<'_> {
             self.run.log.assume(format!("`{name}`, which has no source, touches only what its arguments reach"));
             why
         };
+        self.watch(|watch| watch.use_unseen(&it.group, roots.iter().flat_map(|it| it.stored()).copied(), true, why));
         let reached = self.run.space.spoil_reachable(it.ranks(), &roots, why);
         for function in self.run.space.functions_at(Scalar::unknown(reached)) {
             if !is_left_out && effects_of(program, function).is_some_and(|it| it.jumps) && self.allows_for_jump(it) {

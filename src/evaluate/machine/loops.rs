@@ -225,6 +225,8 @@ impl Machine<'_> {
             && turns != Some(0)
             && !self.mpi.is_serving()
             && !self.must_stop_in(group.frame, it)
+            // A sketch does not show what the loop reads.
+            && !self.watcher.as_ref().is_some_and(|it| it.watches_memory())
             && let Some(sketch) = self.sketch(code, index)
             && self.run.apply_sketch(group, &sketch, why)
         {

@@ -131,7 +131,10 @@ impl Machine<'_> {
                 let (address, bytes) = (self.run.evaluate(group, address), self.run.evaluate(group, bytes));
                 self.run.space.fill(&group.ranks, &address, &Value::int(0), &bytes);
             }
-            CodeOp::Allocate { slot, bytes } => self.run.allocate_array(group, *slot, bytes),
+            CodeOp::Allocate { slot, bytes } => {
+                self.run.allocate_array(group, *slot, bytes);
+                self.watch(|watch| watch.note_array(group, *slot, bytes));
+            }
             CodeOp::Clobber { roots, functions, what, span } => {
                 let roots: Vec<Value> = roots.iter().map(|root| self.run.evaluate(group, root)).collect();
                 let why = self.run.space.doubts.because(Reason::new(*what, Some(*span)));

@@ -28,7 +28,7 @@ pub struct Object {
     /// The largest that any rank asked for.
     pub bytes: u64,
     /// The ranks that have not freed it.
-    owners: u32,
+    pub owners: u32,
     /// Other ranks write it at any time, through a window, so it never holds a known value.
     pub(super) exposed: bool,
     /// The object that has taken its place may have its address in the run.

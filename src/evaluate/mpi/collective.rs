@@ -13,7 +13,7 @@ use super::signature::Signature;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::schedule::Waiting;
-use crate::evaluate::values::{DoubtId, Scalar, Subgroup};
+use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value};
 use crate::mpi::{CollectiveOp, Completion, Kind, Role};
 use crate::traffic::WorldRank;
 
@@ -203,12 +203,28 @@ impl Mpi<'_, '_> {
         } else {
             for meeting in &meetings {
                 if !self.members_disagree(meeting, signature) {
+                    self.warn_of_roots(meeting, signature);
                     self.prepare_own_reduction(meeting, signature);
                     self.buffers().move_data(meeting, signature);
                 }
             }
         }
         self.scheduler.wake(self.run, woken);
+    }
+
+    fn warn_of_roots(&mut self, meeting: &Meeting, signature: &Signature) {
+        let Some(position) = signature.position(Role::Root).filter(|_| !meeting.family.is_inter()) else { return };
+        let mut roots = meeting.parties.iter().flat_map(|party| {
+            let stored = party.arguments.get(position).map_or(&[][..], Value::stored).iter().zip(party.ranks().iter());
+            stored.filter(|it| it.0.is_plain()).map(|(root, rank)| (root.bits as i64, rank, party.call.span))
+        });
+        if let Some((first, other, _)) = roots.next()
+            && let Some((root, rank, span)) = roots.find(|it| it.0 != first)
+            && self.run.uncertainty().is_none()
+        {
+            let message = format!("rank {rank} names root {root} here, while rank {other} names root {first}");
+            self.run.log.report_misuse(Diagnostic::warning(message).at(self.run.program.sources.position(span)));
+        }
     }
 
     /// Reports members that meet in different calls, and lets them go.
@@ -223,7 +239,7 @@ impl Mpi<'_, '_> {
             self.signature_of(other).call.name,
             signature.call.name
         );
-        self.run.log.report(Diagnostic::warning(message).at(self.run.program.sources.position(other.call.span)));
+        self.run.log.report_misuse(Diagnostic::warning(message).at(self.run.program.sources.position(other.call.span)));
         let why = self.run.doubt_in(other, "meets another collective");
         self.channels.break_family(&mut self.run.space.doubts, Some(meeting.family.id), why);
         for party in &meeting.parties {

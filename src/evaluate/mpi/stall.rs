@@ -83,7 +83,7 @@ impl Mpi<'_, '_> {
             };
             warning.with_note(format!("{who} in `{}` at {}", self.run.program[function].name, sources.position(span)))
         });
-        self.run.log.report(warning.with_note("the numbers are those of a run in which these calls return"));
+        self.run.log.report_misuse(warning.with_note("the numbers are those of a run in which these calls return"));
         let why = self.run.space.doubts.because(Reason::new("the ranks deadlock here", Some(span)));
         self.doubt_mail(&self.run.everyone.clone(), why);
         self.disband_gatherings(false);

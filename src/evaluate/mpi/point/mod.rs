@@ -78,7 +78,7 @@ impl Mpi<'_, '_> {
             let message =
                 format!("rank {} {verb} rank {number}, which its communicator does not have", it.ranks()[lane]);
             let warning = Diagnostic::warning(message).at(self.run.program.sources.position(it.call.span));
-            self.run.log.report(warning.with_note("MPI ends such a run; the numbers leave that message out"));
+            self.run.log.report_misuse(warning.with_note("MPI ends such a run; the numbers leave that message out"));
         }
         let exists = |peer: Scalar| peer != NOBODY && !is_absent(peer);
         if peers.stored().iter().all(|&peer| exists(peer)) {

@@ -37,8 +37,8 @@ impl Mpi<'_, '_> {
         }
         let warning = Diagnostic::warning("this send's buffer is changed before the send is complete")
             .at(self.run.program.sources.position(it.call.span))
-            .with_note("what arrives is unknown; `mpiweave check` shows the change");
-        self.run.log.report(warning);
+            .with_note("what arrives is unknown");
+        self.run.log.report_misuse(warning);
         let why = self.run.doubt_in(it, "sends a buffer that is changed before the send is complete");
         Payload::unknown(self.buffers().unread(&buffer.address, why))
     }

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use super::mail::{Letter, Parcel, Pending, Receipt};
 use super::request::{BLOCKING, PERSISTENT, request_of};
 use super::status::MessageStatus;
+use crate::diagnostic::Diagnostic;
 use crate::evaluate::execution::Invocation;
 use crate::evaluate::memory::{Overwrite, Stream};
 use crate::evaluate::mpi::Mpi;
-use crate::evaluate::mpi::data::Data;
+use crate::evaluate::mpi::data::{Buffer, Data};
 use crate::evaluate::mpi::signature::Signature;
 use crate::evaluate::schedule::Waiting;
 use crate::evaluate::values::{DoubtId, Offsets, Scalar, Subgroup, Value, union};
+use crate::ir::Span;
 use crate::mpi::{Kind, Quantity, Role, Vendor, handles};
 use crate::traffic::{Action, Ranks, RequestId};
 
@@ -110,6 +112,27 @@ impl Mpi<'_, '_> {
         self.run.space.doubts.bare(why)
     }
 
+    fn warn_of_truncation<'l>(
+        &mut self,
+        ranks: &Ranks,
+        buffer: &Buffer,
+        span: Span,
+        letter: impl Fn(usize) -> Option<&'l Letter>,
+    ) {
+        let sizes = self.datatypes.sizes(&buffer.datatype);
+        let number = |it: Scalar| it.is_plain().then_some(it.bits as i64);
+        let excess = |lane: usize| {
+            let room = number(buffer.count.at(lane))?.saturating_mul(number(sizes.at(lane))?);
+            let (letter, rank) = (letter(lane)?, ranks[lane]);
+            let (bytes, sender) = (number(letter.parcel.bytes.at(letter.lane as usize))?, letter.sender);
+            (bytes > room).then(|| format!("rank {rank} has room for {room} bytes, but rank {sender} sends {bytes}"))
+        };
+        if let Some(message) = (0..ranks.len()).find_map(excess) {
+            let warning = Diagnostic::warning(message).at(self.run.program.sources.position(span));
+            self.run.log.report_misuse(warning.with_note("MPI ends such a run; the numbers go on as if it had fitted"));
+        }
+    }
+
     /// Delivers the data and the status of each rank's receive.
     pub(super) fn finish_receive(&mut self, ranks: &Ranks, request: u32, status: Option<&Value>) {
         let why = self.vagueness();
@@ -143,12 +166,16 @@ impl Mpi<'_, '_> {
             };
             match origin.and_then(|origin| origin.1) {
                 Some(why) => self.spoil_received(&part.ranks, &buffer, why),
-                None => self.buffers().deliver_each(&part.ranks, &buffer, |lane| {
-                    match receive(lane).map(|receive| &receive.outcome) {
-                        Some(Receipt::Matched(letter)) => letter.parcel.payload.at(letter.lane as usize),
-                        _ => (&nothing, 0),
-                    }
-                }),
+                None => {
+                    let letter = |lane: usize| match &receive(lane)?.outcome {
+                        Receipt::Matched(letter) => Some(letter),
+                        _ => None,
+                    };
+                    self.warn_of_truncation(&part.ranks, &buffer, post.span, letter);
+                    self.buffers().deliver_each(&part.ranks, &buffer, |lane| {
+                        letter(lane).map_or((&nothing, 0), |letter| letter.parcel.payload.at(letter.lane as usize))
+                    })
+                }
             }
         }
         let Some(status) = status.filter(|status| **status != Value::int(self.run.constants().status_ignore)) else {

@@ -6,10 +6,9 @@ use super::buffers::Area;
 use super::{Watch, Watcher};
 use crate::evaluate::code::{Code, CodeOp, Destination, Formula, effects_of};
 use crate::evaluate::execution::{Execution, Group, Invocation, LoopRun, Stage};
-use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::values::{ClassId, DoubtId, ObjectId, Scalar, Subgroup, Value};
 use crate::ir::{FunctionId, Span};
-use crate::mpi::{self, ByteReach, Computation, LibcArgument, LibcResult};
+use crate::mpi::{self, ByteReach, Computation, LibcArgument};
 
 /// The work that a pass may put into loops which would be skipped, but touch memory that is watched.
 const EXTRA_WORK: u64 = 2_500_000;
@@ -37,7 +36,7 @@ impl ExtraEffort {
 }
 
 impl Watcher {
-    fn watches_memory(&self) -> bool {
+    pub fn watches_memory(&self) -> bool {
         !self.state.holds.is_empty() || self.state.windows.expose_any()
     }
 
@@ -189,6 +188,16 @@ impl Watch<'_, '_> {
         }
     }
 
+    /// Code that is not run may use all that these pointers lead to.
+    pub fn use_unseen(&mut self, group: &Group, roots: impl Iterator<Item = Scalar>, writes: bool, why: DoubtId) {
+        if self.own.watches_memory()
+            && let Some(span) = self.span_at(group)
+        {
+            let reached = self.run.space.reachable(roots, why);
+            self.access_vaguely(group, reached, writes, (span, None));
+        }
+    }
+
     fn leave_function(&mut self, group: &Group) {
         let frame = &self.run.frames[group.frame];
         let Some(function) = frame.function else { return };
@@ -230,7 +239,10 @@ impl Watch<'_, '_> {
         let object = |it: Scalar| it.is_address().then(|| ObjectId::locate(it.bits).0);
         for (object, part) in Subgroup::by(it.ranks(), &pointers, object) {
             let (group, site) = (it.group.at(part.ranks, it.group.pc), (it.call.span, Some(it.function)));
-            object.into_iter().for_each(|object| self.lose_object(&group, object, site, "frees"));
+            if let Some(object) = object {
+                self.lose_object(&group, object, site, "frees");
+                self.note_freed(object, &group.ranks);
+            }
         }
     }
 
@@ -243,10 +255,7 @@ impl Watch<'_, '_> {
             let part = super::lanes_where(it.ranks(), &[&it.argument(0)], succeeds);
             return part.into_iter().for_each(|part| self.end_process(&it.of(&part).group, it.call.span));
         }
-        // What BLAS does with a pointer depends on its other arguments.
-        if !self.own.watches_memory() || mpi::libc_effects(&self.run.program[it.function].name).is_none() {
-            return;
-        }
+        let is_libc = mpi::libc_effects(&self.run.program[it.function].name).is_some();
         let is_exact = matches!(effects.computes, Some(Computation::Copy | Computation::Fill));
         for position in effects.pointers().filter(|&position| position < it.arguments.len()) {
             let (reach, writes) = match effects.argument(position) {
@@ -258,6 +267,15 @@ impl Watch<'_, '_> {
                 }
                 _ => continue,
             };
+            if !self.own.watches_memory() {
+                continue;
+            }
+            // What BLAS does with a pointer depends on its other arguments.
+            if !is_libc {
+                let why = self.run.doubt_in(it, "uses a part of its array that is not worked out");
+                self.use_unseen(&it.group, it.argument(position).stored().iter().copied(), writes, why);
+                continue;
+            }
             let most = match reach {
                 ByteReach::Unstated => Value::int(1),
                 ByteReach::Bytes(bytes) => Value::int(bytes as i64),
@@ -269,22 +287,5 @@ impl Watch<'_, '_> {
             let bytes = if is_exact || matches!(reach, ByteReach::Product(..)) { most } else { most.map(first) };
             self.access_at(&it.group, &it.argument(position), &bytes, writes, (it.call.span, Some(it.function)));
         }
-    }
-
-    /// Comes after that call.
-    pub fn leave_library(&mut self, it: &Invocation) {
-        let allocates = effects_of(self.run.program, it.function).is_some_and(|it| it.result == LibcResult::New);
-        let Some(to) = it.call.result.as_ref().filter(|_| allocates) else { return };
-        let pointers = self.run.evaluate(&it.group, &to.read());
-        if let ObjectKind::Heap(class) = self.run.space.memory[ObjectId::locate(pointers.at(0).bits).0].kind {
-            self.own.effort.allocations.insert(class, it.call.span);
-        }
-        let bytes = match mpi::libc_name(&self.run.program[it.function].name) {
-            "malloc" => it.argument(0),
-            "calloc" => self.run.space.product(&it.argument(0), &it.argument(1)),
-            "realloc" | "aligned_alloc" => it.argument(1),
-            _ => return,
-        };
-        self.note_allocation(it, &pointers, bytes);
     }
 }

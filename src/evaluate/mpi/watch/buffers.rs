@@ -3,12 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::call::Call;
 use super::handles::HandleKind;
 use super::{Checked, Watch, are_uniform, lanes_where, number, per_rank};
-use crate::evaluate::execution::Invocation;
 use crate::evaluate::memory::ObjectKind;
 use crate::evaluate::mpi::datatype::is_scattered;
 use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, ObjectId, Scalar, Shape, Subgroup, Target, Value};
@@ -18,9 +15,6 @@ use crate::traffic::{PerRank, Ranks};
 
 /// A buffer in more pieces than this is not compared with another.
 const MOST_PIECES: usize = 1 << 14;
-
-/// The objects whose size differs between ranks, with the clock at their birth. The memory knows only the largest.
-pub type UnevenSizes = FxHashMap<ObjectId, (u64, Ranks, Value)>;
 
 /// What some ranks read or write in one object.
 #[derive(Clone)]
@@ -158,33 +152,6 @@ impl Block {
 }
 
 impl Watch<'_, '_> {
-    /// Notes the size that each rank has asked for, after a call that allocates.
-    pub(super) fn note_allocation(&mut self, it: &Invocation, pointers: &Value, bytes: Value) {
-        if let (Value::Same(pointer), Value::Each(_)) = (pointers, &bytes)
-            && pointer.is_address()
-        {
-            let object = ObjectId::locate(pointer.bits).0;
-            self.own.sizes.insert(object, (self.run.space.memory[object].born, it.ranks().clone(), bytes));
-        }
-    }
-
-    /// The size of the object that each pointer leads into, where it is known.
-    fn object_sizes(&self, ranks: &Ranks, pointers: &Value) -> Value {
-        let memory = &self.run.space.memory;
-        let object = |pointer: Scalar| pointer.is_address().then(|| ObjectId::locate(pointer.bits).0);
-        let uneven = |id: ObjectId| self.own.sizes.get(&id).filter(|it| it.0 == memory[id].born);
-        let size = |lane: usize| {
-            let id = object(pointers.at(lane)).filter(|&id| memory[id].bytes < LARGEST_OBJECT);
-            let own = id.and_then(uneven).and_then(|(_, owners, sizes)| number(sizes, owners.lane_of(ranks[lane])?));
-            own.or(id.map(|id| memory[id].bytes as i64))
-                .map_or(Scalar::unknown(self.run.space.doubts.undefined), Scalar::int)
-        };
-        match pointers {
-            Value::Same(pointer) if object(*pointer).and_then(uneven).is_none() => size(0).into(),
-            _ => Value::from_fn(ranks.len(), size),
-        }
-    }
-
     /// The argument as the source has it.
     pub(super) fn argument_text(&self, call: &Call, position: usize) -> String {
         let program = self.run.program;
@@ -198,14 +165,14 @@ impl Watch<'_, '_> {
     fn check_alive(&mut self, call: &Call, position: usize, is_used: &Value, writes: bool) -> Checked {
         let (pointers, name, in_place) =
             (call.it.argument(position), call.parameter(position), self.run.constants().in_place);
-        let verdicts = pointers.map(|pointer| {
+        let verdicts = pointers.zip(&self.are_freed(call.ranks(), &pointers), |pointer, is_freed| {
             let kind = self.run.space.memory[ObjectId::locate(pointer.bits).0].kind;
             Scalar::int(match pointer.doubt() {
                 Some(why) => i64::from(self.run.space.doubts.is_unwritten(why)),
                 None if pointer == Scalar::ZERO => 2,
                 None if pointer == Scalar::int(in_place) => 3,
                 None if pointer.is_plain() => 4,
-                None if kind == ObjectKind::Released => 5,
+                None if is_freed != Scalar::ZERO => 5,
                 None if kind == ObjectKind::Constant && writes => 6,
                 None => 0,
             })
@@ -255,6 +222,12 @@ impl Watch<'_, '_> {
     ) {
         let pointers = call.it.argument(positions[0]);
         let sizes = self.object_sizes(call.ranks(), &pointers);
+        let undefined = self.run.space.doubts.undefined;
+        let unsure = |lane: usize| sizes.at(lane).doubt().filter(|&why| why != undefined && reach(lane).is_some());
+        if let Some(why) = (0..sizes.stored().len()).find_map(unsure) {
+            let what = format!("the size of `{}` is unknown", self.argument_text(call, positions[0]));
+            self.omit(call.ranks(), call.id, &what, Some(why));
+        }
         let excess = |lane: usize| {
             let ((low, high), size) = (reach(lane)?, number(&sizes, lane)?);
             let offset = ObjectId::locate(pointers.at(lane).bits).1;
@@ -460,8 +433,7 @@ impl Watch<'_, '_> {
         Ok(())
     }
 
-    /// The buffer of a call that is not matched by its datatype: a matched receive's, or one of MPI-IO.
-    pub(super) fn use_lone_buffer(&mut self, call: &Call) -> Checked {
+    pub(super) fn use_file_buffer(&mut self, call: &Call) -> Checked {
         let has_count = call.signature.call.named("count").is_some();
         for block in
             [false, true].into_iter().filter_map(|writes| Block::of(call, writes)).filter(|_| has_count).take(1)

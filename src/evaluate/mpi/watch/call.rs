@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::buffers::Block;
 use super::requests::Request;
 use super::{Checked, Refused, Watch, lanes_where};
 use crate::evaluate::execution::{Invocation, Stage};
@@ -134,6 +135,9 @@ impl Watch<'_, '_> {
     }
 
     fn begin_surely(&mut self, call: &Call) -> Checked<Option<Request>> {
+        if !call.kind().is_local() {
+            self.report_orphaned_windows(call);
+        }
         self.check_phase(call)?;
         self.check_handles(call)?;
         self.check_arguments(call)?;
@@ -149,7 +153,8 @@ impl Watch<'_, '_> {
             Kind::Finalize => self.finalise(call),
             Kind::Send(..) | Kind::Receive(_) | Kind::Sendrecv { .. } => return self.transfer(call).map(Some),
             Kind::Probe { matched, completion } => self.probe(call, matched, completion)?,
-            Kind::MatchedReceive(_) | Kind::File => self.use_lone_buffer(call)?,
+            Kind::MatchedReceive(_) => return self.collect(call).map(Some),
+            Kind::File => self.use_file_buffer(call)?,
             Kind::Wait(quantity) | Kind::Test(quantity) => self.check_awaited(call, quantity, !call.is_poll())?,
             Kind::Start => self.start_prepared(call)?,
             Kind::Request => self.manage_request(call)?,
@@ -172,6 +177,12 @@ impl Watch<'_, '_> {
     fn use_locally(&mut self, call: &Call) -> Checked {
         match call.signature.name() {
             "Pack" | "Unpack" => return self.check_packing(call),
+            "Reduce_local" => {
+                for (pointer, writes) in [(0, false), (1, true)] {
+                    let areas = self.check_block(call, &Block::at(call, [pointer, 2, 3], true, writes))?;
+                    self.use_areas(call.id, &areas);
+                }
+            }
             "Attr_get" | "Comm_get_attr" => {
                 let limit = self.run.vendor().constant("MPI_TAG_UB").map(Value::int);
                 self.own.state.processes.knows_tag_limit |= limit == Some(call.it.argument(1));
@@ -225,6 +236,9 @@ impl Watch<'_, '_> {
 
     fn conclude(&mut self, call: &Call, request: Option<Request>) {
         self.note_handles(call);
+        if call.signature.name() == "Alloc_mem" {
+            self.note_allocation_into(&call.it, &call.named("baseptr"), call.named("size"));
+        }
         if call.signature.call.makes_request() {
             self.note_request(call, request);
         }

@@ -7,6 +7,7 @@ use super::call::Call;
 use super::requests::Request;
 use super::{Checked, Watch, number, per_rank};
 use crate::evaluate::mpi::communicator::{Family, Members, Membership};
+use crate::evaluate::mpi::topology::Topology;
 use crate::evaluate::values::{Scalar, Subgroup, Value};
 use crate::history::{Blocks, Circle, CircleId, Deed, EntryId, Part, Patience, Rule};
 use crate::ir::BinaryOp;
@@ -40,9 +41,15 @@ struct Seat {
     is_in_place: bool,
     /// The blocks that it has room for, and those that it gives.
     blocks: (usize, usize),
+    /// A bit for each of the first blocks whose neighbour is beyond the edge of the grid. MPI leaves those alone.
+    beyond: u64,
 }
 
 impl Seat {
+    fn has_peer(self, block: usize) -> bool {
+        block >= 64 || self.beyond >> block & 1 == 0
+    }
+
     /// Whether the buffer that it sends, or receives in, counts; and then whether it has a block for each peer.
     fn uses(self, op: CollectiveOp, is_inter: bool, receives: bool) -> Option<bool> {
         use CollectiveOp::*;
@@ -57,7 +64,7 @@ impl Seat {
             (_, false) => !is_in_place,
         };
         let is_divided = if receives {
-            matches!(op, Gather | Allgather | Alltoall)
+            matches!(op, Gather | Allgather | Alltoall) || op == ReduceScatter && is_in_place
         } else {
             matches!(op, Scatter | Alltoall | ReduceScatter)
         };
@@ -186,7 +193,10 @@ impl Watch<'_, '_> {
             let blocks =
                 if is_neighbourly { sides.topology.degrees(own() as usize).unwrap_or((0, 0)) } else { everybody };
             let is_in_place = placed.at(lane) == Scalar::int(constants.in_place) && !is_neighbourly;
-            Seat { is_root, is_in_place, blocks }
+            let is_grid = is_neighbourly && matches!(sides.topology, Topology::Grid(_));
+            let neighbours = is_grid.then(|| sides.topology.destinations(own() as usize)).flatten().unwrap_or_default();
+            let absent = neighbours.iter().take(64).enumerate().filter(|it| it.1.is_none());
+            Seat { is_root, is_in_place, blocks, beyond: absent.map(|it| 1u64 << it.0).sum() }
         };
         match is_rooted || is_neighbourly || op == CollectiveOp::Exscan || placed.stored().len() > 1 {
             true => Subgroup::by_lane(ranks, seat),
@@ -209,15 +219,24 @@ impl Watch<'_, '_> {
                 continue;
             };
             let shares = match receives {
+                _ if op == CollectiveOp::ReduceScatter => sides.members.len(),
                 true => seat.blocks.0,
-                false if op == CollectiveOp::ReduceScatter => sides.members.len(),
                 false => seat.blocks.1,
             };
             blocks[usize::from(receives)] = match call.parameter(whole.counted).ends_with('s') {
                 true if op == CollectiveOp::ReduceScatter => {
-                    self.scattered_blocks(call, family, whole, sides.members.len(), &mut areas)?
+                    self.scattered_blocks(call, family, whole, shares, is_divided, &mut areas)?
                 }
-                true => self.listed_blocks(call, whole, shares, form, &mut areas)?,
+                true => self.listed_blocks(call, whole, seat, shares, form, &mut areas)?,
+                false if is_divided && seat.beyond != 0 => {
+                    let extent = self.mpi.datatypes.describe(whole.datatype).layout.map(|layout| layout.extent());
+                    let step = self.run.space.product(&whole.count, &Scalar::from_number(extent).into());
+                    for index in (0..shares).filter(|&index| seat.has_peer(index)) {
+                        let shift = self.run.space.product(&step, &Value::int(index as i64));
+                        areas.extend(self.check_block(call, &Block { shift, ..whole.clone() })?);
+                    }
+                    Blocks::Even(self.loads(call.ranks(), &whole.count, whole.datatype))
+                }
                 false => {
                     self.check_count(call, &whole)?;
                     let count =
@@ -278,6 +297,7 @@ impl Watch<'_, '_> {
         &mut self,
         call: &Call,
         whole: Block,
+        seat: Seat,
         shares: usize,
         form: Form,
         areas: &mut Vec<Area>,
@@ -295,6 +315,7 @@ impl Watch<'_, '_> {
         let unit = Value::from(if form == Form::W { Scalar::int(1) } else { Scalar::from_number(extent) });
         let (mut loads, first) = (Vec::new(), areas.len());
         for (index, (count, place)) in counts.into_iter().zip(places).enumerate() {
+            let count = if seat.has_peer(index) { count } else { Value::int(0) };
             let shift = if form == Form::W { place } else { self.run.space.product(&place, &unit) };
             let handles = datatypes.as_ref().map_or(whole.datatype.into(), |datatypes| datatypes[index].clone());
             let mut load = vec![None; if handles.stored().len() > 1 { call.ranks().len() } else { 0 }];
@@ -339,13 +360,14 @@ impl Watch<'_, '_> {
         }
     }
 
-    /// Those of `MPI_Reduce_scatter`, which sends them all and receives its own.
+    /// Those of `MPI_Reduce_scatter`, which sends them all and receives its own. `has_all` tells which the buffer holds.
     fn scattered_blocks(
         &mut self,
         call: &Call,
         family: &Family,
         whole: Block,
         shares: usize,
+        has_all: bool,
         areas: &mut Vec<Area>,
     ) -> Checked<Blocks> {
         let Some(counts) = self.list(call, whole.counted, shares)? else { return Ok(Blocks::Absent) };
@@ -358,8 +380,7 @@ impl Watch<'_, '_> {
         let own = Value::from_fn(call.ranks().len(), |lane| {
             counts[family.rank.at(call.ranks()[lane]).bits as usize].at(lane)
         });
-        areas
-            .extend(self.check_block(call, &Block { count: if whole.writes { own } else { total }, ..whole.clone() })?);
+        areas.extend(self.check_block(call, &Block { count: if has_all { total } else { own }, ..whole.clone() })?);
         Ok(if whole.writes { Blocks::Listed(loads) } else { Blocks::Absent })
     }
 }

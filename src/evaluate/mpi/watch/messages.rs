@@ -1,15 +1,20 @@
 //! Sends, receives and probes.
 
+use rustc_hash::FxHashMap;
+
 use super::buffers::{Area, Block};
 use super::call::Call;
 use super::requests::Request;
 use super::{Checked, Watch, lanes_where, number, per_rank};
 use crate::evaluate::mpi::communicator::{ANYBODY, world_ranks};
 use crate::evaluate::mpi::point::BLOCKING;
-use crate::evaluate::values::{Scalar, Value};
+use crate::evaluate::values::{Scalar, Subgroup, Value};
 use crate::history::{Deed, EntryId, Envelope, Patience, Rule};
 use crate::mpi::{Completion, Kind, Role, SendMode};
 use crate::traffic::{PerRank, WorldRank};
+
+/// By rank, the number of messages that matched probes hold, and the probe's entry if there has been only one.
+pub type Probed = FxHashMap<WorldRank, (u32, Option<EntryId>)>;
 
 /// One direction of a call, by the ranks that have a peer in it.
 struct Side {
@@ -73,6 +78,12 @@ impl Watch<'_, '_> {
         if side.receives && patience != Patience::Returns && peers.stored().contains(&ANYBODY) {
             self.own.state.wildcards.extend(ranks.iter().map(|&rank| ((rank, BLOCKING), entry)));
         }
+        if matches!(call.kind(), Kind::Probe { matched: true, .. }) {
+            for &rank in ranks.iter() {
+                let held = self.own.state.probed.entry(rank).or_default();
+                *held = (held.0 + 1, (held.0 == 0).then_some(entry));
+            }
+        }
         if !side.receives {
             self.note_late_senders(entry);
         }
@@ -132,6 +143,43 @@ impl Watch<'_, '_> {
                 _ => Some(format!("sends {bytes} bytes and their envelope through an attached buffer of {room}")),
             }
         })
+    }
+
+    /// The receive of a message that a matched probe has taken.
+    pub(super) fn collect(&mut self, whole: &Call) -> Checked<Request> {
+        let block = Block::at(whole, [0, 1, 2], true, true);
+        let messages = self.pointed_handles(whole, 3);
+        // The message of `MPI_PROC_NULL` has no handle of its own here.
+        if let Some(why) = messages.doubt() {
+            whole
+                .ranks()
+                .iter()
+                .for_each(|rank| self.own.state.probed.get_mut(rank).into_iter().for_each(|it| it.1 = None));
+            self.omit_argument(whole, "message", why);
+            return Ok(Request::new(whole, Vec::new(), None));
+        }
+        let mut areas = self.check_block(whole, &block)?;
+        let take = |rank: &WorldRank| {
+            let held = self.own.state.probed.get_mut(rank)?;
+            held.0 = held.0.saturating_sub(1);
+            held.1.take()
+        };
+        let probes: Vec<Option<EntryId>> = whole.ranks().iter().map(take).collect();
+        for (probe, part) in Subgroup::by_lane(whole.ranks(), |lane| probes[lane]) {
+            match probe {
+                _ if self.expects_truncation(whole) => {}
+                Some(probe) => {
+                    let load = self.loads(&part.ranks, &block.count.of(&part), block.datatype);
+                    self.record(&part.ranks, whole.id, Deed::Collect(probe, load));
+                }
+                None => self.omit(&part.ranks, whole.id, "this is not compared with its message, one of several", None),
+            }
+        }
+        self.claim_areas(whole.id, &areas);
+        if !whole.signature.call.makes_request() {
+            self.deliver_areas(whole.id, &std::mem::take(&mut areas));
+        }
+        Ok(Request::new(whole, Vec::new(), self.own.state.holds.add(whole.id, whole.ranks(), areas)))
     }
 
     /// A probe that does not wait is entered once it succeeds.

@@ -15,6 +15,7 @@ mod collectives;
 mod handles;
 mod holds;
 mod messages;
+mod objects;
 mod overflow;
 mod polls;
 mod process;
@@ -73,7 +74,7 @@ pub struct Watcher {
     datatypes: FxHashMap<i64, DatatypeId>,
     aliases: Vec<handles::Alias>,
     requests: Vec<Rc<requests::Request>>,
-    sizes: buffers::UnevenSizes,
+    sizes: objects::UnevenSizes,
     c_types: c_types::CheckedTypes,
     branches: branches::Branches,
     arbiter: wildcards::Arbiter,
@@ -90,6 +91,8 @@ struct WatchState {
     holds: holds::Holds,
     windows: windows::Windows,
     polling: polls::Polling,
+    freed: objects::EarlyFrees,
+    probed: messages::Probed,
     /// The latest receive from any source, by its rank and the number of its request.
     wildcards: FxHashMap<(WorldRank, u32), EntryId>,
 }
@@ -131,13 +134,13 @@ fn number(value: &Value, lane: usize) -> Option<i64> {
 impl Watcher {
     pub fn new(run: &mut Execution, course: &Course, meddlers: Rc<FxHashSet<FunctionId>>) -> Watcher {
         let factor = if run.setting.options.effort == Effort::Thorough { 100 } else { 1 };
-        let (handles, requests, holds, windows, polling, wildcards) = Default::default();
+        let (handles, requests, holds, windows, polling, freed, probed, wildcards) = Default::default();
         let processes = process::Processes::new(run.space.world);
         Watcher {
             course: course.clone(),
             meddlers,
             history: History { size: run.space.world as u32, ..History::default() },
-            state: WatchState { processes, handles, requests, holds, windows, polling, wildcards },
+            state: WatchState { processes, handles, requests, holds, windows, polling, freed, probed, wildcards },
             calls: Default::default(),
             circles: Default::default(),
             datatypes: Default::default(),

@@ -8,7 +8,7 @@ use crate::evaluate::code::CodeOp;
 use crate::evaluate::execution::{Group, Invocation};
 use crate::evaluate::values::{DoubtId, Scalar, Subgroup, Value, Word};
 use crate::flow::CallGraph;
-use crate::history::{CallId, Deed, Rule};
+use crate::history::{Deed, Rule};
 use crate::ir::{Body, FunctionId, Program, Span};
 use crate::mpi::{self, Kind, Trait};
 use crate::traffic::{Ranks, WorldRank};
@@ -217,15 +217,14 @@ impl Watch<'_, '_> {
     }
 
     /// The call or the statement that a group stands at, or else its function.
-    fn position_of(&mut self, group: &Group) -> Option<CallId> {
+    pub(super) fn span_at(&self, group: &Group) -> Option<Span> {
         let frame = &self.run.frames[group.frame];
-        let span = match &frame.code.ops[group.pc as usize] {
+        Some(match &frame.code.ops[group.pc as usize] {
             CodeOp::Call(call) => call.span,
             CodeOp::Assign { span, .. } | CodeOp::Branch { span, .. } | CodeOp::Clobber { span, .. } => *span,
             CodeOp::Header(index) => frame.code.loops[*index].span,
             _ => self.run.program[frame.function?].span,
-        };
-        Some(self.call_id(group.frame, span, None))
+        })
     }
 
     /// Code that is not run may make or free any handle, and complete any request.
@@ -241,7 +240,8 @@ impl Watch<'_, '_> {
     pub fn give_up(&mut self, group: &Group, why: DoubtId) {
         self.doubt_objects(&group.ranks);
         self.own.branches.give_up();
-        if let Some(call) = self.position_of(group) {
+        if let Some(span) = self.span_at(group) {
+            let call = self.call_id(group.frame, span, None);
             self.lose(&group.ranks, call, "what happens from here on is not followed", Some(why));
         }
     }

@@ -11,7 +11,7 @@ use super::requests::Request;
 use super::{Checked, Watch, lanes_where, number, per_rank};
 use crate::evaluate::mpi::communicator::{Members, world_ranks};
 use crate::evaluate::values::{LARGEST_OBJECT, ObjectId, Scalar, Subgroup, Value};
-use crate::history::{Access, CallId, CircleId, Deed, EntryId, Envelope, Exposure, Patience, Rule, WindowStep};
+use crate::history::{Access, CallId, CircleId, Deed, EntryId, Envelope, Exposure, Fault, Patience, Rule, WindowStep};
 use crate::mpi::{self, Kind, ReductionOp, RemoteAccess, Role, SendMode};
 use crate::traffic::{PerRank, Ranks, WorldRank};
 
@@ -29,6 +29,8 @@ pub struct Windows {
     epochs: FxHashMap<(WorldRank, i64), Epochs>,
     /// The windows that lie in each object, with the call that put them there.
     exposed: FxHashMap<ObjectId, Vec<(i64, CallId)>>,
+    /// The memory of windows that ranks have given up, and whose next calls tell how bad that is.
+    orphaned: Vec<(CallId, Fault)>,
 }
 
 /// One rank's state of one window. Each open epoch has the call that opened it.
@@ -155,7 +157,7 @@ impl Watch<'_, '_> {
             self.run.doubt_in(&call.it, "lets other ranks write this memory"),
         );
         self.run.space.expose(&bases, why);
-        self.note_allocation(&call.it, &bases, sizes.clone());
+        self.note_allocation(call.ranks(), &bases, sizes.clone());
         bases
     }
 
@@ -541,8 +543,23 @@ impl Watch<'_, '_> {
             if let Some(rank) = ranks.first().filter(|_| &*self.own.history.call(maker).name != "MPI_Win_attach") {
                 let message = format!("rank {rank} {action} the memory of a window that it has not freed");
                 let fault = self.own.history.fault(Rule::PendingBuffer, call, ranks, message);
-                self.report(call, fault.with(&self.place(maker), "the window is made here"));
+                let fault = fault.with(&self.place(maker), "the window is made here");
+                if self.uncertainty().is_some() {
+                    self.report(call, fault);
+                    continue;
+                }
+                let end = object.address() + self.run.space.memory[object].bytes.min(LARGEST_OBJECT - 1);
+                self.record_touch(call, &fault.ranks, PerRank::Same(object.address()..end), true, true);
+                self.own.state.windows.orphaned.push((call, fault));
             }
+        }
+    }
+
+    /// Memory that is given up just before its window does no harm, unless an access races with that.
+    pub(super) fn report_orphaned_windows(&mut self, next: &Call) {
+        let is_meant = |it: &mut (CallId, Fault)| next.ranks().lane_of(it.1.ranks[0]).is_some();
+        for (call, fault) in Vec::from_iter(self.own.state.windows.orphaned.extract_if(.., is_meant)) {
+            self.report(call, if next.signature.name() == "Win_free" { fault.warning() } else { fault });
         }
     }
 
