@@ -74,8 +74,9 @@ def run(mpiweave: Path, work: Path) -> None:
     (folder / "hosts").write_text("".join(f"host{number}\n" for number in range(512)))
     measure(folder, "smpicc", "-O2", "main.c", "-o", "simulated")
     quickest = ["--cfg=smpi/simulate-computation:no", "--cfg=network/model:CM02"]
-    for simulated, predicted in (512, 64**3), (64, 100**3):
-        job = ["-np", str(simulated), "-platform", "platform.xml", "-hostfile", "hosts", *quickest]
-        seconds = measure(folder, "smpirun", *job, "./simulated", "--bytes", "8192")[0]
-        ratio = ours[predicted][0] / seconds
-        print(f"{predicted:,} ranks take {ratio:.2f} times what SMPI needs for {simulated} ({seconds:.2f} s)")
+    job = ["-np", "64", "-platform", "platform.xml", "-hostfile", "hosts", *quickest]
+    unit = min(measure(folder, "smpirun", *job, "./simulated", "--bytes", "8192")[0] for _ in range(3))
+    summary = min(measure(folder, mpiweave, "matrix", "main.c", "--ranks", "1000000") for _ in range(2))
+    for output, (seconds, megabytes) in ("summary", summary), ("CSV", ours[100**3]):
+        ratio = f"{seconds / unit:.2f} times what SMPI needs for 64 ({unit:.2f} s)"
+        print(f"the {output} of 1,000,000 ranks takes {ratio}, in {megabytes:.0f} MB")
