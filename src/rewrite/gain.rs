@@ -88,6 +88,9 @@ impl Estimator {
         let Some(traffic) = options.ranks.and_then(run) else { return Estimator::default() };
         let (mut calls, mut bytes) = (FxHashMap::<(SiteId, bool), Option<f64>>::default(), FxHashMap::default());
         traffic.visit(|event, times| {
+            if matches!(event.action, Action::Compute { .. }) {
+                return;
+            }
             // `MPI_Sendrecv` has three events, of which one is a wait.
             let (is_wait, share) =
                 (matches!(event.action, Action::Wait(_)), event.ranks.len() as f64 / f64::from(traffic.size));
