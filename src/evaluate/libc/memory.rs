@@ -80,7 +80,10 @@ fn reallocate(run: &mut Execution, it: &Invocation, bytes: &Value) {
         let object = match old {
             _ if old.is_plain() => run.allocate(&it, bytes, unset),
             _ if !old.is_address() || run.is_summarising() => {
-                let content = Scalar::unknown(run.space.found_at(old, None));
+                // Known numbers and addresses bring no reason along, and without one the copy would count as never set.
+                let found = run.space.found_at(old, None);
+                let why = run.uncertainty().map_or(found, |why| run.space.doubts.bare(why));
+                let content = Scalar::unknown(run.space.doubts.mix(found, why));
                 run.allocate(&it, bytes, content)
             }
             _ => {
