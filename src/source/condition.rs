@@ -50,9 +50,28 @@ pub fn conjuncts(condition: &str) -> Vec<String> {
 }
 
 pub fn negation(condition: &str) -> String {
-    match outer_marks(condition)[..] {
-        ["!", _] | ["!"] => condition[1..].to_owned(),
-        [_] | [] => format!("!{condition}"),
+    // The only mark of `(a) || (b)` is its operator.
+    let is_operand = |marks: &[&str]| match marks {
+        [mark] => mark.starts_with(|it: char| it.is_alphanumeric() || it == '_'),
+        marks => marks.is_empty(),
+    };
+    match &outer_marks(condition)[..] {
+        ["!", rest @ ..] if is_operand(rest) => condition[1..].to_owned(),
+        marks if is_operand(marks) => format!("!{condition}"),
         _ => format!("!({condition})"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::negation;
+
+    #[test]
+    fn a_negation_covers_the_whole_condition() {
+        assert_eq!(negation("!defined(A)"), "defined(A)");
+        assert_eq!(negation("defined(A)"), "!defined(A)");
+        assert_eq!(negation("(A > 1)"), "!(A > 1)");
+        assert_eq!(negation("(A > 1) || (B > 1)"), "!((A > 1) || (B > 1))");
+        assert_eq!(negation("!(A > 1) && (B > 1)"), "!(!(A > 1) && (B > 1))");
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::condition::negation;
 use super::grammar::Statements;
 use super::{DirectiveKind, Edit, Editor, SourceFile, TokenKind, line_start, starts_line, words};
 
@@ -88,7 +89,7 @@ pub fn guarded<'t>(file: &Arc<SourceFile>, edits: &[Edit], tests: impl Fn(usize)
         let (new, old) = (lines(editor.edited(bytes.clone(), own)), lines(editor.text(bytes.clone())));
         let text = match tests(bytes.start).join(" && ") {
             condition if condition.is_empty() => new,
-            condition if new.is_empty() => format!("#if !({condition})\n{old}#endif\n"),
+            condition if new.is_empty() => format!("#if {}\n{old}#endif\n", negation(&condition)),
             condition if old.is_empty() => format!("#if {condition}\n{new}#endif\n"),
             condition => format!("#if {condition}\n{new}#else\n{old}#endif\n"),
         };
