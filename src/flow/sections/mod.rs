@@ -6,7 +6,8 @@
 //! Invariants:
 //! - Every access that the function can make is covered by an event, for some values of its symbols that agree with
 //!   the event's facts. Two events that share a symbol of a loop speak of the same turn of that loop.
-//! - Subscripts, counts and loop bounds are taken not to wrap around in types of 32 bits or more.
+//! - Subscripts, counts and loop bounds are taken not to wrap around in types of 32 bits or more. An unknown
+//!   unsigned value has no lower bound, since adding it may be meant to subtract.
 
 mod calls;
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::state::{SectionState, scalar};
@@ -192,7 +193,13 @@ impl Names<'_> {
 
     /// The tests, joined by `&&`.
     pub fn condition(&self, tests: &[Fact]) -> Option<String> {
-        Some(tests.iter().map(|test| self.test(test)).collect::<Option<Vec<_>>>()?.join(" && "))
+        // With its top bit set, an `unsigned` may be meant as a large number or as a negative one.
+        let holders = tests.iter().flat_map(|test| test.poly().symbols()).filter_map(|symbol| self.holder(symbol));
+        let is_unsigned =
+            |it: &SymbolHolder| matches!(self.flow.program.types[it.ty], Type::Int { signed: false, bytes: 4 });
+        let signs = holders.filter(is_unsigned).map(|it| Some(format!("(int){} >= 0", it.text)));
+        let all: IndexSet<String> = signs.chain(tests.iter().map(|test| self.test(test))).collect::<Option<_>>()?;
+        Some(Vec::from_iter(all).join(" && "))
     }
 
     /// Terms are put on the side where they are added, so that nothing is subtracted.
@@ -203,10 +210,13 @@ impl Names<'_> {
         let poly = test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-holders[&symbol].excess)))?;
         let types: Vec<TypeId> = poly.symbols().map(|symbol| holders[&symbol].ty).collect();
         let cast = |ty: TypeId| match scalar(program, ty) {
-            Some(ScalarClass::Unsigned) if types.iter().any(|&other| other != ty) || poly.constant_term() >= 0 => {
+            Some(ScalarClass::Unsigned) if poly.degree() == 1 && program.types.size(ty) == Some(4) => "(int)",
+            Some(ScalarClass::Unsigned) => "(long)",
+            Some(ScalarClass::Signed | ScalarClass::Natural)
+                if poly.degree() > 1 && program.types.size(ty) < Some(8) =>
+            {
                 "(long)"
             }
-            Some(ScalarClass::Signed) if poly.degree() > 1 && program.types.size(ty) < Some(8) => "(long)",
             Some(ScalarClass::Pointer) | None if types.iter().any(|&other| other != ty) => "(const void *)",
             _ => "",
         };

@@ -36,7 +36,8 @@ pub(super) struct SectionState {
 pub(super) fn scalar(program: &Program, ty: TypeId) -> Option<ScalarClass> {
     match program.types[ty] {
         Type::Int { signed: true, .. } => Some(ScalarClass::Signed),
-        Type::Int { signed: false, .. } | Type::Bool => Some(ScalarClass::Unsigned),
+        Type::Int { signed: false, bytes: 4.. } => Some(ScalarClass::Unsigned),
+        Type::Int { signed: false, .. } | Type::Bool => Some(ScalarClass::Natural),
         Type::Pointer(_) => Some(ScalarClass::Pointer),
         _ => None,
     }

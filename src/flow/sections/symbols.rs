@@ -88,7 +88,10 @@ pub(super) enum SymbolOperation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum ScalarClass {
     Signed,
+    /// As wide as an `int` at least. Its arithmetic wraps around, so it may stand for a negative number.
     Unsigned,
+    /// Unsigned and narrower than an `int`, to which it is promoted.
+    Natural,
     Pointer,
 }
 
@@ -321,7 +324,7 @@ pub(super) fn not(truth: &Poly) -> Poly {
 impl Info {
     pub fn of(kind: ScalarClass) -> Info {
         Info {
-            lower: (kind == ScalarClass::Unsigned).then(Poly::default),
+            lower: (kind == ScalarClass::Natural).then(Poly::default),
             is_pointer: kind == ScalarClass::Pointer,
             is_unsigned: kind == ScalarClass::Unsigned,
             ..Info::default()

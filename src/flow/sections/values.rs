@@ -6,8 +6,7 @@ use super::walk::SectionWalker;
 use super::{EventKind, Poly, Prover, Section, SectionAccess};
 use crate::algebra::IntegerType;
 use crate::flow::effects::way_to;
-use crate::flow::library::constant;
-use crate::flow::{Actions, ObjectPart, Objects, Origin};
+use crate::flow::{Actions, ObjectPart, Objects};
 use crate::ir::*;
 
 /// Whether a place is an element of an array, or a field of one, as in `neighbours[n].buffer`.
@@ -88,9 +87,8 @@ impl SectionWalker<'_> {
             }
             ExprKind::Binary(op, left, right) if op.is_comparison() => Some(self.compare(op, left, right, false)),
             ExprKind::Binary(op, left, right) => {
-                let wraps = op == BinaryOp::Add && (self.may_be_negated(left) || self.may_be_negated(right));
                 let (left, right) = (self.value(left), self.value(right));
-                self.arithmetic(op, left?, right?, ty).filter(|_| !wraps)
+                self.arithmetic(op, left?, right?, ty)
             }
             ExprKind::Convert(operand) if program.types[ty] == Type::Bool => Some(self.truth(operand)),
             ExprKind::Convert(operand) => {
@@ -188,39 +186,6 @@ impl SectionWalker<'_> {
         };
         left.symbols().chain(right.symbols()).any(|symbol| symbols.info(symbol).is_unsigned)
             && (is_at_least(&excess, above) || is_at_least(&-&excess, below))
-    }
-
-    /// Whether an unsigned value may come from a negative one, so that adding it is meant to subtract.
-    fn may_be_negated(&self, expr: ExprId) -> bool {
-        let (program, operand) = (self.program, self.program.unconverted(expr));
-        let is_unsigned = |expr: ExprId| scalar(program, program[expr].ty) == Some(ScalarClass::Unsigned);
-        let (ExprKind::Load(place), true) = (&program[operand].kind, is_unsigned(expr) && is_unsigned(operand)) else {
-            return false;
-        };
-        let index = match program[*place].kind {
-            PlaceKind::Element { index, .. } => Some(index),
-            PlaceKind::Deref(pointer) if let ExprKind::Offset { index, .. } = program[pointer].kind => Some(index),
-            _ => None,
-        };
-        // A table may hold the offsets of neighbours, however it was filled.
-        self.has_negative_origin(expr, index.is_some_and(|it| constant(program, it).is_none()), 2)
-    }
-
-    /// `otherwise` is the answer for a value that is computed in some other way than by negation.
-    fn has_negative_origin(&self, expr: ExprId, otherwise: bool, depth: u32) -> bool {
-        let is_negative = |origin: Origin| match origin {
-            Origin::Zero => false,
-            Origin::Call(_) => otherwise,
-            Origin::Computed(value) => match self.program[self.program.unconverted(value)].kind {
-                ExprKind::Int { value, .. } => !(0..1 << 31).contains(&value),
-                ExprKind::Unary(UnaryOp::Negate | UnaryOp::Complement, _) => true,
-                ExprKind::Load(_) | ExprKind::Select { .. } if depth > 0 => {
-                    self.has_negative_origin(self.program.unconverted(value), otherwise, depth - 1)
-                }
-                _ => otherwise,
-            },
-        };
-        self.flow.origins(expr).map_or(otherwise, |origins| origins.into_iter().any(is_negative))
     }
 
     fn arithmetic(&mut self, op: BinaryOp, left: Poly, right: Poly, ty: TypeId) -> Option<Poly> {

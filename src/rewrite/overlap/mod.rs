@@ -86,8 +86,11 @@ fn plan_together(
                 let covers = |other: &Rearrangement| {
                     plan.sites.iter().all(|site| other.sites.contains(site)) && other.events.end >= plan.events.end
                 };
-                let split = stencil::split(scene, index, tried).ok().filter(covers);
-                let hiding = split.or_else(|| overlap(scene, index).ok().filter(covers));
+                // A small send may lead the sequence, and stays as it is.
+                let first =
+                    calls.iter().find(|it| it.0 >= index && plan.sites.contains(&it.1)).map_or(index, |it| it.0);
+                let split = stencil::split(scene, first, tried).ok().filter(covers);
+                let hiding = split.or_else(|| overlap(scene, first).ok().filter(covers));
                 if hiding.is_some() || !is_left_to_callee(scene, &plan, index) {
                     agenda.offer(scene, hiding.unwrap_or(plan));
                 }

@@ -175,9 +175,12 @@ fn unsigned_arithmetic_may_wrap_around() {
     for test in ["a + b < a", "(int)a < 0", "a + 1 == 0"] {
         assert!(!is_proved_apart("", before, &format!("if ({test}) sum += in[3];")), "{test}");
     }
-    let steps = |first: &str| format!("static const unsigned steps[] = {{{first}, 1}};");
     let turn = "sum += (in + 3)[1u + steps[i % 2]];";
-    assert_eq!(["0", "-1"].map(|first| is_proved_apart(&steps(first), "", turn)), [true, false]);
+    assert!(!is_proved_apart("static const unsigned steps[] = {-1, 1};", "", turn));
+    assert!(is_proved_apart("static const unsigned char steps[] = {255, 1};", "", turn));
+    let stored = "static size_t gap; static void set(size_t a, size_t b) { gap = a - b; }";
+    let unseen = "void (*volatile call)(size_t, size_t) = set; call(argc, 3);";
+    assert!(!is_proved_apart(stored, unseen, "sum += (in + 3)[1 + gap];"));
     assert!(!is_proved_apart("static unsigned steps[2];", "steps[0] = argc - 2;", turn));
     assert!(!is_proved_apart("static unsigned step;", "int k = -argc; step = k;", "sum += (in + 3)[1u + step];"));
 }
