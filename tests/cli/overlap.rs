@@ -63,6 +63,11 @@ fn row_pointers_wide_halos_and_separate_ghosts_are_split() {
 }
 
 #[test]
+fn while_loops_are_split_like_for_loops() {
+    check("while-loops.c", "", &[0, 1, 2, 3, 9], false);
+}
+
+#[test]
 fn loops_that_threads_share_are_split_with_their_directive() {
     check("teams.c", "-fopenmp", &[0, 1, 9], false);
     check("teams.c", "-Wno-unknown-pragmas", &[1, 9], false);

@@ -44,26 +44,27 @@ impl LiftedStatements {
         let mut passed = words::names(&editor.file.text, editor.statement(self.target)?.start..bytes.start);
         let hides_nothing = declared.iter().all(|name| meaning(name, self.target).is_none())
             && !passed.any(|name| declared.contains(&name));
-        (hides_nothing && self.keeps_meaning(scene, &editor, item, bytes.clone())).then_some(())?;
+        (hides_nothing && self.keeps_meaning(scene, &editor, [item; 2], bytes.clone())).then_some(())?;
         self.names.extend(declared.into_iter().map(str::to_owned));
         self.statements.push((item, bytes));
         Some(())
     }
 
-    /// Whether a statement means the same when it stands just after those that were taken.
+    /// Whether a statement, or two in a row, mean the same when they stand just after those that were taken.
     pub fn keeps_meaning(
         &self,
         scene: &Scene,
         editor: &FunctionEditor,
-        statement: RegionId,
+        [first, last]: [RegionId; 2],
         bytes: Range<usize>,
     ) -> bool {
         let program = scene.program;
         let is_older = |name: &str| self.names.iter().all(|declared| declared != name);
         let names: Vec<&str> = words::names(&editor.file.text, bytes).filter(|name| is_older(name)).collect();
-        let variables =
-            scene.variables(statement).into_iter().filter(|&it| program[it].name.as_deref().is_none_or(is_older));
-        scene.means_the_same(&names.join(" "), variables, program[statement].span, program[self.target].span)
+        let variables = [first, last].into_iter().flat_map(|it| scene.variables(it));
+        let variables = variables.filter(|&it| program[it].name.as_deref().is_none_or(is_older));
+        let span = Span { last: program[last].span.last, ..program[first].span };
+        scene.means_the_same(&names.join(" "), variables, span, program[self.target].span)
     }
 
     pub fn uses(&self, scene: &Scene, variable: VariableId) -> bool {

@@ -23,7 +23,7 @@ impl MarginSearch<'_> {
     /// A margin for each level, and the tests that they need. `None` if no margin is needed.
     pub fn margins(&self) -> Result<Option<(Vec<Margin>, Tests)>, Obstacle> {
         let symbols = &self.scene.timeline.symbols;
-        let events = self.scene.events(self.frame, self.levels[0].statement);
+        let events = self.levels[0].events(self.scene, self.frame);
         let is_scratch = |event: &&SectionEvent| {
             let mut variables =
                 event.accesses().map(|access| self.scene.timeline.variable_of(&access.section)).peekable();

@@ -3,6 +3,7 @@
 //! The original loop stays where it is and jumps over the interior, so each iteration runs exactly once whatever
 //! the bounds. What cannot be proved goes into one flag, without which everything runs in its original order.
 
+mod clauses;
 mod lift;
 mod margins;
 mod nest;
@@ -17,7 +18,7 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use super::scene::{
-    GivenNames, HeldMemory, MOST_EARLY_WAITS, NewLocal, PendingWindow, Posts, Rearrangement, RequestNames, Scan,
+    GivenNames, HeldMemory, Items, MOST_EARLY_WAITS, NewLocal, PendingWindow, Posts, Rearrangement, RequestNames, Scan,
     ScanPolicy, Scene, Variant,
 };
 use crate::flow::sections::{FrameId, Names, ROOT, SectionSymbol, Tests, simplified};
@@ -74,9 +75,16 @@ pub fn split(scene: &Scene, index: usize, tried: &mut Tried) -> Result<Rearrange
 
 fn find(scan: &Scan, frame: FrameId) -> Result<(PendingWindow, Split), NoSplit> {
     let window = scan.stops.last().filter(|_| scan.obstacle.rule == Rule::BufferInUse).ok_or(None)?;
+    // The scan has passed the statement that starts the index of a `while`, which belongs to the nest.
+    let editor = scan.scene.editor(frame).map_err(|_| None)?;
+    let opens_next = |items: &Items| {
+        nest::levels(scan.scene, &editor, frame, items[0]).first().is_some_and(|it| it.statement != it.opening)
+    };
+    let earlier = scan.stops.iter().nth_back(1).zip(scan.rest.with_previous()).filter(|(_, items)| opens_next(items));
+    let (window, items) = earlier.unwrap_or((window, scan.rest.clone()));
     let held: Vec<HeldMemory> = window.held.iter().cloned().collect();
     let split = scan.with_separation(window, |separation| {
-        split::find(scan.scene, frame, &scan.rest, &held, window.offset, separation)
+        split::find(scan.scene, frame, &items, &held, window.offset, separation)
     })?;
     let stalls =
         !window.members.is_empty() && window.may_send_much && !(window.wants_polling() && split.can_poll(scan.scene));

@@ -1,8 +1,9 @@
-//! A nest of counted `for` loops, and the text of their bounds.
+//! A nest of counted loops, and the text of their bounds.
 
 use std::ops::Range;
 
-use crate::flow::sections::{Fact, FrameId, LoopId, Poly, SectionSymbol};
+use super::clauses::LoopClauses;
+use crate::flow::sections::{Fact, FrameId, LoopId, Poly, SectionEvent, SectionSymbol};
 use crate::ir::*;
 use crate::rewrite::scene::{FunctionEditor, Scene};
 use crate::source::{Edit, words};
@@ -10,11 +11,14 @@ use crate::source::{Edit, words};
 /// Three dimensions, and one more over variables or blocks.
 const MOST_LEVELS: usize = 4;
 
-/// `for (index = first; index < bound; index++) body`, or with `<=`, or the same downwards.
+/// `for (index = first; index < bound; index++) body`, or with `<=`, or the same downwards, or as a `while`.
 pub struct NestLevel {
+    /// As in its [`LoopClauses`].
+    pub opening: RegionId,
     pub statement: RegionId,
     pub repeated: RegionId,
     pub body: RegionId,
+    pub stepping: RegionId,
     pub turn: LoopId,
     pub index: VariableId,
     pub symbol: SectionSymbol,
@@ -60,14 +64,14 @@ pub const NO_MARGIN: Margin = [MarginWidth::Cells(0); 2];
 impl Bound {
     fn new(editor: &FunctionEditor, bytes: Range<usize>, expr: ExprId) -> Bound {
         let (text, span) = (&editor.file.text, editor.context.program[expr].span);
-        let marks: Vec<&[u8]> = words::outer_tokens(text, bytes.clone()).map(|token| &text[token]).collect();
-        let is_loose = |pair: &[&[u8]]| pair[1] != b"->" && pair[1].iter().any(|byte| b"<>&|^?=,".contains(byte));
+        let mut marks = words::outer_tokens(text, bytes.clone()).map(|token| &text[token]);
+        let is_loose = marks.any(|mark| mark != b"->" && mark.iter().any(|byte| b"<>&|^?=,".contains(byte)));
         let has_macro = words::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
         let expands = has_macro && (span.last - span.first + 1) as usize != words::tokens(text, bytes.clone()).count();
         // A flag may define it as `1<<10`.
         let program = editor.context.program;
         let expands = expands || has_macro && program.variables_in(expr).any(|it| program[it].is_setting());
-        Bound { text: editor.text(bytes.clone()), is_sum: !expands && !marks.windows(2).any(is_loose), bytes }
+        Bound { text: editor.text(bytes.clone()), is_sum: !expands && !is_loose, bytes }
     }
 
     /// The text, fit to be subtracted.
@@ -99,8 +103,11 @@ impl Bound {
     }
 }
 
-/// The loops that stand one inside the other, starting with `statement`.
-pub fn levels(scene: &Scene, editor: &FunctionEditor, frame: FrameId, statement: RegionId) -> Vec<NestLevel> {
+/// The loops that stand one inside the other, of which the first opens with `opening`.
+pub fn levels(scene: &Scene, editor: &FunctionEditor, frame: FrameId, opening: RegionId) -> Vec<NestLevel> {
+    let next = editor.items_after(opening).first().copied();
+    let next = next.filter(|&it| scene.program[it].statement == Some(Statement::While));
+    let mut candidates = [opening].into_iter().chain(next).filter_map(|it| NestLevel::read(scene, editor, frame, it));
     let inner = |outer: &NestLevel| {
         let items =
             if editor.block(outer.body).is_some() { editor.items(outer.body).to_vec() } else { vec![outer.body] };
@@ -110,20 +117,19 @@ pub fn levels(scene: &Scene, editor: &FunctionEditor, frame: FrameId, statement:
         };
         NestLevel::read(scene, editor, frame, only)
     };
-    std::iter::successors(NestLevel::read(scene, editor, frame, statement), inner).take(MOST_LEVELS).collect()
+    std::iter::successors(candidates.find(|level| level.opening == opening), inner).take(MOST_LEVELS).collect()
 }
 
 impl NestLevel {
     fn read(scene: &Scene, editor: &FunctionEditor, frame: FrameId, statement: RegionId) -> Option<NestLevel> {
         let (program, text) = (scene.program, &editor.file.text);
-        let [start, repeated] = program[statement].children()[..] else { return None };
-        let RegionKind::Loop(Loop { head: None, condition: Some(condition), body, step: Some(step), .. }) =
-            program[repeated].kind
-        else {
+        let LoopClauses { opening, start, repeated, step: stepping, start_bytes, test_bytes: test } =
+            LoopClauses::read(editor, statement)?;
+        let RegionKind::Loop(Loop { head: None, condition: Some(condition), body, .. }) = program[repeated].kind else {
             return None;
         };
-        let [step] = program.instructions_in(step).collect::<Vec<_>>()[..] else { return None };
-        let (index, step @ (1 | -1)) = scene.context.flow.step_of(step)? else { return None };
+        let [moved_by] = program.instructions_in(stepping).collect::<Vec<_>>()[..] else { return None };
+        let (index, step @ (1 | -1)) = scene.context.flow.step_of(moved_by)? else { return None };
         let is_index = |place: PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == index);
         let assignments = program
             .instructions_in(start)
@@ -138,16 +144,14 @@ impl NestLevel {
             _ => return None,
         };
         let counts = matches!(program[program.unconverted(counter)].kind, ExprKind::Load(place) if is_index(place));
-        let is_only_stepped =
-            program.instructions_in(body).all(|it| !program[it].outputs().iter().any(|&place| is_index(place)));
+        let is_only_stepped = program
+            .instructions_in(body)
+            .all(|it| it == moved_by || !program[it].outputs().iter().any(|&place| is_index(place)));
         let Type::Int { signed: starts_signed, .. } = program.types[program[program.unconverted(first)].ty] else {
             return None;
         };
-        let bytes = editor.statement(statement).filter(|_| is_index(place) && counts && is_only_stepped)?;
-        let header = words::list(text, bytes.clone(), b';')
-            .filter(|_| words::names(text, bytes.clone()).next() == Some("for"))?;
-        let [opening, test, _] = &header.pieces[..] else { return None };
-        let equals = words::outer_tokens(text, opening.clone()).find(|token| text[token.start] == b'=')?;
+        (is_index(place) && counts && is_only_stepped).then_some(())?;
+        let equals = words::outer_tokens(text, start_bytes.clone()).find(|token| text[token.start] == b'=')?;
         let name = program[index].name.as_deref()?.to_owned();
         let parts: Vec<Range<usize>> = words::tokens(text, test.clone()).collect();
         let rest = parts
@@ -159,9 +163,11 @@ impl NestLevel {
         let index_type = program[index].ty;
         let changes_sign = !matches!(program.types[index_type], Type::Int { signed, .. } if signed == starts_signed);
         (left.split(*symbol).0.as_constant() == Some(-step)).then_some(NestLevel {
+            opening,
             statement,
             repeated,
             body,
+            stepping,
             turn,
             index,
             symbol: *symbol,
@@ -169,7 +175,11 @@ impl NestLevel {
             halo: (step == 1 && starts_signed == signed && !changes_sign).then(|| entry.clone()),
             operands: program.variables_in(first).chain(program.variables_in(bound)).collect(),
             name,
-            first: Bound::new(editor, words::tokens(text, equals.end..opening.end).next()?.start..opening.end, first),
+            first: Bound::new(
+                editor,
+                words::tokens(text, equals.end..start_bytes.end).next()?.start..start_bytes.end,
+                first,
+            ),
             bound: Bound::new(editor, rest.start..test.end, bound),
             condition: test.clone(),
             step,
@@ -177,6 +187,17 @@ impl NestLevel {
             is_unsigned: !signed,
             first_cast: if changes_sign { program.types.c_declaration(index_type, "")? } else { String::new() },
         })
+    }
+
+    /// From its opening to its end.
+    pub fn events<'s>(&self, scene: &'s Scene, frame: FrameId) -> &'s [SectionEvent] {
+        let [opening, own] = [self.opening, self.statement].map(|it| scene.timeline.events_of(frame, it));
+        &scene.timeline.events[opening.start..own.end]
+    }
+
+    /// From its opening to its end.
+    pub fn bytes(&self, editor: &FunctionEditor) -> Option<Range<usize>> {
+        Some(editor.statement(self.opening)?.start..editor.statement(self.statement)?.end)
     }
 
     /// The text of both bounds.
@@ -240,9 +261,11 @@ impl NestLevel {
         start.into_iter().chain(end).collect()
     }
 
-    /// Sets the index to its last value in the interior.
+    /// Sets the index so that a `continue` leads to the first turn after the interior.
     pub fn jump_to_end(&self, [_, high]: Margin) -> String {
-        let short_of_end = |cells: i128| self.bound.plus((i128::from(self.is_inclusive) - 1 - cells) * self.step);
+        let steps_to_come = i128::from(self.opening == self.statement);
+        let short_of_end =
+            |cells: i128| self.bound.plus((i128::from(self.is_inclusive) - steps_to_come - cells) * self.step);
         match high {
             MarginWidth::Cells(cells) => format!("{} = {};", self.name, short_of_end(cells)),
             MarginWidth::Halo => format!("{} = {} - {};", self.name, short_of_end(0), self.first.operand()),

@@ -22,20 +22,20 @@ pub struct Reordering<'s> {
 
 impl<'s> Reordering<'s> {
     pub fn new(scene: &'s Scene<'s>, frame: FrameId, levels: &'s [NestLevel]) -> Reordering<'s> {
-        let events = scene.events(frame, levels[0].statement);
+        let events = levels[0].events(scene, frame);
         let callees: IndexSet<RegionId> =
             events.iter().filter(|it| it.frame != frame).filter_map(|it| scene.root_of(it.frame)).collect();
         let roots: Vec<RegionId> = callees.into_iter().chain([levels[0].statement]).collect();
         Reordering { scene, frame, levels, events, reductions: Reductions::find(&scene.context.flow, &roots) }
     }
 
-    /// How many of the levels have the event in their body.
+    /// How many of the levels have the event in their body, and not in their step.
     fn depth(&self, event: &SectionEvent) -> usize {
         let region = self.scene.region_in(event, self.frame);
-        self.levels
-            .iter()
-            .filter(|level| region.is_some_and(|it| self.scene.parents().ancestors(it).any(|it| it == level.body)))
-            .count()
+        let holds = |level: &NestLevel, region: RegionId| {
+            self.scene.parents().ancestors(region).take_while(|&it| it != level.stepping).any(|it| it == level.body)
+        };
+        self.levels.iter().filter(|level| region.is_some_and(|it| holds(level, it))).count()
     }
 
     fn reduction(&self, event: &SectionEvent) -> Option<Reduction> {
@@ -74,15 +74,12 @@ impl<'s> Reordering<'s> {
             let [depth] = depths.iter().copied().collect::<Vec<_>>()[..] else { return None };
             let is_index = self.levels.get(depth).is_some_and(|level| level.index == variable);
             let level = self.levels.get(depth.saturating_sub(1))?;
-            let RegionKind::Loop(Loop { step: Some(step), .. }) = self.scene.program[level.repeated].kind else {
-                return None;
-            };
-            let outermost = self.levels[0].statement;
+            let NestLevel { opening, statement: outermost, .. } = self.levels[0];
             let is_exposed = |region, end| paths.is_read_within(Some(outermost), variable, region, end);
-            let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(step));
+            let is_local_to_turn = depth == 0 || !is_exposed(level.body, CfgNode::Enter(level.stepping));
             // A flag that is set now and then is assigned before it is read, too, and is no scratch.
             let outlasts = !is_index && paths.is_live_past_teams(variable, outermost);
-            (is_local_to_turn && !outlasts && !is_exposed(outermost, CfgNode::Leave(outermost))).then_some(variable)
+            (is_local_to_turn && !outlasts && !is_exposed(opening, CfgNode::Leave(outermost))).then_some(variable)
         };
         self.written().iter().filter_map(is_scratch).collect()
     }

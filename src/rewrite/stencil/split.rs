@@ -21,7 +21,7 @@ const TEAM_OPERATIONS: f64 = 4000.0;
 
 /// It also tells a later round that the loop below it is an interior already.
 const INTERIOR_COMMENT: &str = "/* The interior needs no ghost cell, so it is computed while the messages travel. */";
-/// Likewise for the rest of a loop whose index may not jump.
+/// Likewise for the rest of the loop.
 const REST_COMMENT: &str = "/* done above */";
 
 pub struct Split {
@@ -81,6 +81,7 @@ pub fn find(
                 let split = Split { frame, before, levels, margins, lifted, tests, waits, may_send_much };
                 let reason =
                     "the interior is so small that a second walk through the loop would cost more than it hides";
+                let crossed = crossed.and_then(|offset| scene.can_be_crossed(frame, split.statement(), offset));
                 let pays = (split.hidden_operations(scene) > 0.0).then_some(split);
                 return Ok(
                     crossed.and(pays.ok_or_else(|| Obstacle::new(Rule::NoGain, reason, scene.program[item].span)))?
@@ -88,7 +89,7 @@ pub fn find(
             }
             Err(reason) => failure = failure.or(reason),
         }
-        offset = crossed.ok().filter(|_| !skips_iterations(scene.program, item)).ok_or_else(|| failure.clone())?;
+        offset = crossed.map_err(|_| failure.clone())?;
         for index in scene.timeline.events_of(frame, item) {
             let event = &scene.timeline.events[index];
             let passes = event.is_full_wait()
@@ -120,31 +121,17 @@ pub fn find(
     Err(failure)
 }
 
-/// Whether an earlier round made a statement the interior, or the rest of a loop that threads share.
+/// Whether an earlier round made a statement the interior or the rest. One split for an exchange is enough.
 fn is_part_of_split(editor: &FunctionEditor, statement: RegionId) -> bool {
     let Some(bytes) = editor.statement(statement) else { return false };
     let has = |bytes, comment: &str| editor.comments(bytes).iter().any(|it| it == comment);
-    match team::directive(editor, statement) {
+    let above = match team::directive(editor, statement) {
         Some(directive) => {
-            let above = editor.file.token_before(directive.start).map_or(0, |it| it.bytes.end).min(directive.start);
-            has(above..directive.start, INTERIOR_COMMENT) || has(bytes, REST_COMMENT)
+            editor.file.token_before(directive.start).map_or(0, |it| it.bytes.end).min(directive.start)..directive.start
         }
-        None => has(editor.above_comments(bytes.start)..bytes.start, INTERIOR_COMMENT),
-    }
-}
-
-/// Whether a loop moves its own index, as the rest of a split does. One split for an exchange is enough.
-fn skips_iterations(program: &Program, statement: RegionId) -> bool {
-    program.regions_in(statement).any(|region| {
-        let RegionKind::Loop(Loop { body, step: Some(step), .. }) = program[region].kind else { return false };
-        let assigned = |region| {
-            program
-                .instructions_in(region)
-                .flat_map(|it| program[it].outputs())
-                .filter_map(|&it| program.root_variable(it))
-        };
-        assigned(step).next().is_some_and(|index| assigned(body).any(|other| other == index))
-    })
+        None => editor.above_comments(bytes.start)..bytes.start,
+    };
+    has(above, INTERIOR_COMMENT) || has(bytes, REST_COMMENT)
 }
 
 struct Nest<'s> {
@@ -161,9 +148,9 @@ struct Nest<'s> {
 
 impl Nest<'_> {
     /// Tries the outer levels first, since whole rows are cheaper to skip than parts of them.
-    fn split(&self, statement: RegionId) -> Result<(Vec<NestLevel>, Vec<Margin>, Tests), NoSplit> {
+    fn split(&self, opening: RegionId) -> Result<(Vec<NestLevel>, Vec<Margin>, Tests), NoSplit> {
         let scene = self.scene;
-        let mut levels = levels(scene, self.editor, self.frame, statement);
+        let mut levels = levels(scene, self.editor, self.frame, opening);
 
         let (held, mut failure) = ([self.pending, self.between].concat(), None);
         for depth in 1..=levels.len() {
@@ -207,9 +194,10 @@ impl Nest<'_> {
         reordering: &Reordering,
         scratch: &[VariableId],
     ) -> Result<(), Obstacle> {
-        let (scene, program, statement) = (self.scene, self.scene.program, levels[0].statement);
+        let (scene, program) = (self.scene, self.scene.program);
+        let NestLevel { opening, statement, .. } = levels[0];
         let (span, deepest) = (program[statement].span, program[levels[levels.len() - 1].body].span);
-        let bytes = self.editor.statement(statement).ok_or_else(|| Obstacle::uneditable(span))?;
+        let bytes = levels[0].bytes(self.editor).ok_or_else(|| Obstacle::uneditable(span))?;
         let bytes = team::directive(self.editor, statement).map_or(bytes.start, |it| it.start)..bytes.end;
         let written = reordering.written();
         let first_in_body =
@@ -227,15 +215,15 @@ impl Nest<'_> {
             return Err(Obstacle::new(Rule::LoopShape, "the bounds of the loop change while it runs", span));
         }
         if !scene.can_be_duplicated(self.editor, statement, bytes.clone())
-            || !self.lifted.keeps_meaning(scene, self.editor, statement, bytes)
+            || !self.lifted.keeps_meaning(scene, self.editor, [opening, statement], bytes)
         {
             return Err(Obstacle::new(Rule::LoopShape, "a copy of the loop would not name the same variables", span));
         }
         scene.rounds_alike(statement)?;
         let is_needed = |&&variable: &&VariableId| {
             self.lifted.uses(scene, variable)
-                || (self.before != statement
-                    && scene.context.flow.paths().is_read_before(variable, self.before, CfgNode::Enter(statement)))
+                || (self.before != opening
+                    && scene.context.flow.paths().is_read_before(variable, self.before, CfgNode::Enter(opening)))
         };
         match scratch.iter().find(is_needed) {
             Some(&variable) => Err(Obstacle::new(
@@ -312,7 +300,7 @@ impl Split {
     ) -> Result<(Vec<String>, Vec<Edit>), Obstacle> {
         let (editor, deepest) = (scene.editor(self.frame)?, &self.levels[self.levels.len() - 1]);
         let uneditable = || Obstacle::uneditable(scene.program[self.statement()].span);
-        let bytes = editor.statement(self.statement()).ok_or_else(uneditable)?;
+        let bytes = self.levels[0].bytes(&editor).ok_or_else(uneditable)?;
         let pairs = || self.levels.iter().zip(self.margins.iter().copied());
         let mut changes: Vec<Edit> = pairs().flat_map(|(level, margin)| level.shrink(&editor, margin)).collect();
         if let Some(poll) = poll {
@@ -323,7 +311,11 @@ impl Split {
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
         let mut lines: Vec<String> = lifted().map(|bytes| editor.lifted(bytes, &[])).collect();
         lines.push(INTERIOR_COMMENT.to_owned());
-        lines.extend(flag.map_or(interior.clone(), |flag| vec![editor.nested(&format!("if ({flag})"), &interior)]));
+        match (flag, scene.program[self.levels[0].opening].statement) {
+            (Some(flag), _) => lines.push(editor.nested(&format!("if ({flag})"), &interior)),
+            (None, Some(Statement::Declaration)) => lines.push(editor.braced(&interior)),
+            (None, _) => lines.extend(interior),
+        }
         lines.extend_from_slice(waits);
         let conditions: Vec<String> = flag
             .map(str::to_owned)

@@ -369,13 +369,20 @@ impl Generator {
                  for (int k = 1; k <= CELLS; k++) old[k] += {};",
                 self.pick(&["0.25", "a", "*p"])
             ),
-            7 => format!(
-                "MPI_Sendrecv(&old[CELLS], 1, MPI_DOUBLE, (rank + 1) % size, {tag}, &old[0], 1, MPI_DOUBLE,\n\
+            7 => {
+                let (head, tail) = match self.pick(&["for", "for", "up", "down"]) {
+                    "up" => ("int k = 1;\nwhile (k <= CELLS) {", " k++; }"),
+                    "down" => ("int k = CELLS;\nwhile (k > 0) {", " k--; }"),
+                    _ => ("for (int k = 1; k <= CELLS; k++)", ""),
+                };
+                format!(
+                    "{{ MPI_Sendrecv(&old[CELLS], 1, MPI_DOUBLE, (rank + 1) % size, {tag}, &old[0], 1, MPI_DOUBLE,\n\
                  (rank + size - 1) % size, {tag}, {world}, MPI_STATUS_IGNORE);\n\
-                 for (int k = 1; k <= CELLS; k++) {}[k] = 0.25 * (old[k - 1] + old[k + 1]) + 1;\n\
-                 memcpy(old + 1, next + 1, CELLS * sizeof *old);",
-                self.pick(&["next", "next", "old"])
-            ),
+                 {head} {}[k] = 0.25 * (old[k - 1] + old[k + 1]) + 1;{tail}\n\
+                 memcpy(old + 1, next + 1, CELLS * sizeof *old); }}",
+                    self.pick(&["next", "next", "old"])
+                )
+            }
             8 | 9 => format!(
                 "{{ MPI_Request q[4]; int got[2], sent = {value}, peers[2] = {{(rank + 1) % size, (rank + size - 1) % size}}, done;\n\
                  for (int k = 0; k < 2; k++) MPI_Irecv(got + k, 1, MPI_INT, peers[k], 100 + k, {world}, q + k);\n\
