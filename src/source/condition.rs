@@ -49,12 +49,18 @@ pub fn conjuncts(condition: &str) -> Vec<String> {
     parts
 }
 
-pub fn negation(condition: &str) -> String {
-    // The only mark of `(a) || (b)` is its operator.
-    let is_operand = |marks: &[&str]| match marks {
-        [mark] => mark.starts_with(|it: char| it.is_alphanumeric() || it == '_'),
-        marks => marks.is_empty(),
+/// The condition that all of these hold. One that computes with a macro is bracketed, as that may expand to `A || B`.
+pub fn conjunction(conditions: &[impl AsRef<str>]) -> String {
+    let enclosed = |it: &str| match conditions.len() == 1 || values(it).is_empty() || outer_marks(it).is_empty() {
+        true => it.to_owned(),
+        false => format!("({it})"),
     };
+    conditions.iter().map(|it| enclosed(it.as_ref())).collect::<Vec<_>>().join(" && ")
+}
+
+pub fn negation(condition: &str) -> String {
+    // A bare name is none, since it may expand to `A || B`.
+    let is_operand = |marks: &[&str]| matches!(marks, [] | ["defined"]);
     match &outer_marks(condition)[..] {
         ["!", rest @ ..] if is_operand(rest) => condition[1..].to_owned(),
         marks if is_operand(marks) => format!("!{condition}"),
@@ -64,12 +70,19 @@ pub fn negation(condition: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::negation;
+    use super::*;
+
+    #[test]
+    fn a_conjunction_brackets_what_a_macro_may_loosen() {
+        assert_eq!(conjunction(&["A"]), "A");
+        assert_eq!(conjunction(&["A", "!defined(B)", "(C || D)"]), "(A) && !defined(B) && (C || D)");
+    }
 
     #[test]
     fn a_negation_covers_the_whole_condition() {
         assert_eq!(negation("!defined(A)"), "defined(A)");
         assert_eq!(negation("defined(A)"), "!defined(A)");
+        assert_eq!(negation("A"), "!(A)");
         assert_eq!(negation("(A > 1)"), "!(A > 1)");
         assert_eq!(negation("(A > 1) || (B > 1)"), "!((A > 1) || (B > 1))");
         assert_eq!(negation("!(A > 1) && (B > 1)"), "!(!(A > 1) && (B > 1))");

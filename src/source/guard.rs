@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::condition::negation;
+use super::condition::{conjunction, negation};
 use super::grammar::Statements;
 use super::{DirectiveKind, Edit, Editor, SourceFile, TokenKind, line_start, starts_line, words};
 
@@ -87,7 +87,7 @@ pub fn guarded<'t>(file: &Arc<SourceFile>, edits: &[Edit], tests: impl Fn(usize)
     let lines = |text: String| if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" };
     let guard = |(bytes, own): (Range<usize>, Vec<&Edit>)| {
         let (new, old) = (lines(editor.edited(bytes.clone(), own)), lines(editor.text(bytes.clone())));
-        let text = match tests(bytes.start).join(" && ") {
+        let text = match conjunction(&tests(bytes.start)) {
             condition if condition.is_empty() => new,
             condition if new.is_empty() => format!("#if {}\n{old}#endif\n", negation(&condition)),
             condition if old.is_empty() => format!("#if {condition}\n{new}#endif\n"),

@@ -9,7 +9,7 @@ use super::removal::Removal;
 use super::replay::{ReplayedRun, StrayRoots};
 use super::scratch::CombinedMessage;
 use super::site::{MessageArgument, MpiSite};
-use super::text::{CallWriter, operand};
+use super::text::CallWriter;
 use super::window::Window;
 use super::{Verdict, WindowProposal, refuse};
 use crate::ir::*;
@@ -105,7 +105,7 @@ impl<'a> Relay<'a> {
 
     fn naming(&self, value: Term) -> Verdict<String> {
         let span = self.facts.program[self.window.statements[0]].span;
-        self.text.naming(self.window, value, &[(span, self.window.entry())]).map(|text| operand(&text))
+        self.text.naming(self.window, value, &[(span, self.window.entry())]).map(|text| self.text.operand(&text, span))
     }
 
     /// The send whose arguments stand for all.

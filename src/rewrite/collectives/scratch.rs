@@ -4,7 +4,7 @@
 
 use super::blocks::Total;
 use super::site::{MessageArgument, MpiSite};
-use super::text::{CallWriter, operand};
+use super::text::CallWriter;
 use super::{Verdict, refuse};
 use crate::ir::*;
 use crate::mpi::ReductionOp;
@@ -41,7 +41,8 @@ impl CombinedMessage<'_> {
     }
 
     fn on_heap(&self, name: String) -> Verdict<Scratch> {
-        let bytes = format!("(MPI_Aint){} * (MPI_Aint)sizeof *{name}", operand(&self.count()?));
+        let bytes =
+            format!("(MPI_Aint){} * (MPI_Aint)sizeof *{name}", self.text.operand(&self.count()?, self.site.span));
         let before =
             [format!("{} *{name};", self.element()?), format!("MPI_Alloc_mem({bytes}, MPI_INFO_NULL, &{name});")];
         Ok(Scratch { before: before.into(), after: vec![format!("MPI_Free_mem({name});")], pointer: name })
@@ -77,7 +78,7 @@ impl CombinedMessage<'_> {
         let bytes = self.site.element(self.text.facts).map(|it| it.bytes);
         let is_typed = matches!(program.types[ty], Type::Pointer(item) | Type::Array { element: item, .. }
             if matches!(program.types[item], Type::Int { bytes: width, .. } if Some(width) == bytes));
-        let source = operand(&self.text.node(base)?);
+        let source = self.text.operand(&self.text.node(base)?, self.site.span);
         let source = if is_typed && !source.starts_with("((") { source } else { format!("(({element} *){source})") };
         let (index, mut scratch) = (self.name("k"), self.on_heap(name.clone())?);
         scratch.before.insert(1, format!("int {index} = {};", self.count()?));

@@ -8,7 +8,7 @@ use super::removal::Removal;
 use super::replay::{ReplayEvent, ReplayedRun, StrayRoots};
 use super::scratch::{CombinedMessage, Scratch};
 use super::site::{MessageArgument, MpiSite};
-use super::text::{CallWriter, operand};
+use super::text::CallWriter;
 use super::window::{Root, Window};
 use super::{Verdict, WindowProposal, refuse};
 use crate::flow::Actions;
@@ -242,7 +242,8 @@ impl StarWriter<'_> {
         if !runs_alone || !facts.may_need_peers(&[statement]) {
             return Ok(line);
         }
-        Ok(format!("if ({} > 1) {line}", operand(&self.naming(window.own(facts, Query::Size), self.before_loop())?)))
+        let size = self.naming(window.own(facts, Query::Size), self.before_loop())?;
+        Ok(format!("if ({} > 1) {line}", self.text.operand(&size, facts.program[statement].span)))
     }
 
     /// The call of the other ranks, and the edit that puts it in place.
@@ -286,7 +287,7 @@ impl StarWriter<'_> {
             {
                 let mut flags = self.context.loaded.command(site.span).into_iter().flat_map(|it| &it.flags);
                 let detour = if flags.any(|flag| flag.ends_with("cast-qual")) { "(MPI_Aint)" } else { "" };
-                format!("(void *){detour}{}, {count}, {datatype}", operand(buffer))
+                format!("(void *){detour}{}, {count}, {datatype}", text.operand(buffer, site.span))
             }
             (Movement::Broadcast, _) => format!("{buffer}, {count}, {datatype}"),
             (Movement::Reduce(op, total), true) => {
@@ -389,7 +390,7 @@ impl StarWriter<'_> {
             self.naming(self.star.root, self.before_loop())?,
             self.naming(self.star.window.own(self.star.facts, Query::Size), self.before_loop())?,
         );
-        let (arguments, size) = (text.arguments(hub)?, operand(&size));
+        let (arguments, size) = (text.arguments(hub)?, text.operand(&size, hub.span));
         let (count, peer) = (&arguments[MessageArgument::Count as usize], &arguments[MessageArgument::Peer as usize]);
         let notes = [format!("{counts}[{peer}] = {count};"), format!("{starts}[{peer}] = {};", text.node(*index)?)];
         let before = [

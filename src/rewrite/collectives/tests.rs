@@ -53,6 +53,7 @@ fn a_pattern_that_holds_at_every_size_leaves_only_the_collective() {
         (GATHER.replace("p * n", "(p - 1) * n"), "displacements[p] = (p - 1) * n;\n"),
         (SUM.into(), "MPI_Reduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_SUM, 0, W);"),
         (format!("const int *c = b; {}", BROADCAST.replace("Send(a", "Send(c")), "MPI_Bcast((void *)c, n,"),
+        (format!("const int *c = b;\n#define C c + 4\n{}", BROADCAST.replace("Send(a", "Send(C")), "MPI_Bcast((void *)(C), n,"),
         (SUM.replace("x += y", "x = x && y"), "MPI_LAND"),
         (SUM.replace("x += y", "x = y < x ? y : x"), "MPI_MIN"),
         (SUM.replace("x += y", "x = y ^ x").replace("MPI_INT, p", "MPI_INT, MPI_ANY_SOURCE"), "MPI_BXOR"),

@@ -20,20 +20,17 @@ pub struct CallWriter<'a> {
     pub may_lose_value: &'a dyn Fn(VariableId) -> bool,
 }
 
-/// The text in parentheses, unless it is one word.
-pub fn operand(text: &str) -> String {
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        text.into()
-    } else {
-        format!("({text})")
-    }
-}
-
 fn in_macro<T>(span: Span) -> Verdict<T> {
     refuse(Rule::Macro, "part of the exchange is written in a macro's body", span)
 }
 
 impl CallWriter<'_> {
+    /// The text in parentheses, unless it is one word and no macro of the user's.
+    pub fn operand(&self, text: &str, place: Span) -> String {
+        let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if is_word && !self.loaded.is_users_macro(text, place.unit) { text.into() } else { format!("({text})") }
+    }
+
     pub fn locate(&self, span: Span) -> Verdict<Location> {
         self.loaded.locate(span).map_or_else(|| in_macro(span), Ok)
     }

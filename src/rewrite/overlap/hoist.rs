@@ -226,7 +226,9 @@ impl Hoist {
                 matches!(kind, TokenKind::Or | TokenKind::Bar | TokenKind::Question | TokenKind::Comma)
             };
             let tokens = words::lexemes(guard.as_bytes(), 0..guard.len());
+            let (loaded, unit) = (editor.context.loaded, editor.context.program[call.statement].span.unit);
             tokens.into_iter().any(|(kind, _)| is_loose(kind) || kind.is_assignment())
+                || words::names(guard.as_bytes(), 0..guard.len()).any(|name| loaded.is_users_macro(name, unit))
         };
         let enclosed = |guard: &String| {
             if self.guards.len() > 1 && is_compound(guard) { format!("({guard})") } else { guard.clone() }

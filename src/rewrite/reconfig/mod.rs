@@ -277,8 +277,11 @@ fn transformations(
         let in_file: Vec<&CircuitBlock> = blocks.iter().filter(|block| block.spot.file.path == file.path).collect();
         let offset = file.after_own_includes(&in_file.iter().map(|it| it.spot.bytes.start).collect::<Vec<_>>());
         let with_mpi = configuration.of_include(&in_file, offset);
-        let include =
-            if with_mpi.is_empty() { markers::include_line() } else { markers::include_lines(&with_mpi.join(" && ")) };
+        let include = if with_mpi.is_empty() {
+            markers::include_line()
+        } else {
+            markers::include_lines(&crate::source::condition::conjunction(&with_mpi))
+        };
         let lines_of = |block: &&CircuitBlock| {
             let is_copy = |it: &&CircuitBlock| it.spot.bytes == spot.bytes && it.purpose == block.purpose;
             let copies: Vec<&CircuitBlock> = in_file.iter().copied().filter(is_copy).collect();
