@@ -68,6 +68,11 @@ fn while_loops_are_split_like_for_loops() {
 }
 
 #[test]
+fn no_margin_overflows_or_binds_to_a_part_of_a_bound() {
+    check("bounds.c", "", &[0, 1, 9], false);
+}
+
+#[test]
 fn loops_that_threads_share_are_split_with_their_directive() {
     check("teams.c", "-fopenmp", &[0, 1, 9], false);
     check("teams.c", "-Wno-unknown-pragmas", &[1, 9], false);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::state::{SectionState, scalar};
 use super::symbols::{ScalarClass, SymbolMeaning, SymbolOperation};
-use super::{EventKind, Fact, Poly, ROOT, Section, SectionEvent, SectionSymbol, SectionTimeline};
+use super::{EventKind, Fact, Poly, Prover, ROOT, Section, SectionEvent, SectionSymbol, SectionTimeline};
 use crate::flow::{Actions, Flow, ObjectPart, Objects};
 use crate::ir::*;
 
@@ -191,13 +191,25 @@ impl Names<'_> {
         self.holder(symbol).is_some()
     }
 
-    /// The tests, joined by `&&`.
+    /// The tests, joined by `&&`. `None` also if they cannot all hold.
     pub fn condition(&self, tests: &[Fact]) -> Option<String> {
+        let is_refuted =
+            |at: usize| Prover::new(&self.timeline.symbols, tests[..at].iter().cloned()).refutes(&tests[at]);
+        if (1..tests.len()).any(is_refuted) {
+            return None;
+        }
         // With its top bit set, an `unsigned` may be meant as a large number or as a negative one.
-        let holders = tests.iter().flat_map(|test| test.poly().symbols()).filter_map(|symbol| self.holder(symbol));
-        let is_unsigned =
-            |it: &SymbolHolder| matches!(self.flow.program.types[it.ty], Type::Int { signed: false, bytes: 4 });
-        let signs = holders.filter(is_unsigned).map(|it| Some(format!("(int){} >= 0", it.text)));
+        let sign_test = |symbol: SectionSymbol| {
+            let SymbolHolder { text, ty, .. } = self.holder(symbol)?;
+            match self.flow.program.types[ty] {
+                Type::Int { bytes: 4, signed: false } => Some(format!("(int){text} >= 0")),
+                Type::Int { bytes: 8.., .. } if self.timeline.symbols.info(symbol).is_widened => {
+                    Some(format!("(int){text} == (long){text}"))
+                }
+                _ => None,
+            }
+        };
+        let signs = tests.iter().flat_map(|test| test.poly().symbols()).filter_map(sign_test).map(Some);
         let all: IndexSet<String> = signs.chain(tests.iter().map(|test| self.test(test))).collect::<Option<_>>()?;
         Some(Vec::from_iter(all).join(" && "))
     }
@@ -209,27 +221,28 @@ impl Names<'_> {
             test.poly().symbols().map(|symbol| Some((symbol, self.holder(symbol)?))).collect::<Option<_>>()?;
         let poly = test.poly().substitute(|symbol| Some(Poly::from(symbol).plus(-holders[&symbol].excess)))?;
         let types: Vec<TypeId> = poly.symbols().map(|symbol| holders[&symbol].ty).collect();
+        let is_strict = matches!(test, Fact::NotNegative(_)) && poly.constant_term() < 0;
+        let poly = poly.plus(is_strict.into());
+        let terms_of = |sign: i128| poly.terms().rev().filter(move |(_, coefficient)| coefficient * sign > 0);
+        // A sum or a product of `int`s could overflow.
+        let computes = [1, -1].into_iter().any(|sign| terms_of(sign).count() > 1)
+            || poly.terms().any(|(monomial, factor)| monomial.len() > usize::from(factor.abs() == 1));
         let cast = |ty: TypeId| match scalar(program, ty) {
-            Some(ScalarClass::Unsigned) if poly.degree() == 1 && program.types.size(ty) == Some(4) => "(int)",
+            Some(ScalarClass::Unsigned) if !computes && program.types.size(ty) == Some(4) => "(int)",
             Some(ScalarClass::Unsigned) => "(long)",
-            Some(ScalarClass::Signed | ScalarClass::Natural)
-                if poly.degree() > 1 && program.types.size(ty) < Some(8) =>
-            {
+            Some(ScalarClass::Signed | ScalarClass::Natural) if computes && program.types.size(ty) < Some(8) => {
                 "(long)"
             }
             Some(ScalarClass::Pointer) | None if types.iter().any(|&other| other != ty) => "(const void *)",
             _ => "",
         };
-        let is_strict = matches!(test, Fact::NotNegative(_)) && poly.constant_term() < 0;
-        let poly = poly.plus(is_strict.into());
         let side = |sign: i128| {
-            let terms =
-                poly.terms().rev().filter(|(_, coefficient)| coefficient * sign > 0).map(|(monomial, coefficient)| {
-                    let factors =
-                        monomial.iter().map(|symbol| &holders[symbol]).map(|it| format!("{}{}", cast(it.ty), it.text));
-                    let scale = (coefficient.abs() != 1 || monomial.is_empty()).then(|| coefficient.abs().to_string());
-                    scale.into_iter().chain(factors).collect::<Vec<_>>().join(" * ")
-                });
+            let terms = terms_of(sign).map(|(monomial, coefficient)| {
+                let factors =
+                    monomial.iter().map(|symbol| &holders[symbol]).map(|it| format!("{}{}", cast(it.ty), it.text));
+                let scale = (coefficient.abs() != 1 || monomial.is_empty()).then(|| coefficient.abs().to_string());
+                scale.into_iter().chain(factors).collect::<Vec<_>>().join(" * ")
+            });
             Some(terms.collect::<Vec<_>>().join(" + ")).filter(|sum| !sum.is_empty()).unwrap_or_else(|| "0".into())
         };
         let (greater, less) = (side(1), side(-1));

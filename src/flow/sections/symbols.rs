@@ -149,6 +149,8 @@ pub(super) struct Info {
     pub is_unsigned: bool,
     /// It stands both for a 64-bit value and for its low half, which a branch may tell apart.
     pub is_narrowed: bool,
+    /// It stands both for an `unsigned` and for its 64-bit copy, which is large where the first is meant as negative.
+    pub is_widened: bool,
     /// Known once the pointer has been loaded. With `true`, it points to the start of an object.
     pub targets: Option<(Objects, bool)>,
     pub entry: Option<TableEntry>,

@@ -105,6 +105,10 @@ impl SectionWalker<'_> {
                         }
                         Some(value)
                     }
+                    (Type::Int { bytes: 4, signed: false }, Type::Int { bytes: 8.., .. }) => {
+                        value.symbols().for_each(|it| self.timeline.symbols.change(it, |info| info.is_widened = true));
+                        Some(value)
+                    }
                     (Type::Int { .. } | Type::Bool, Type::Int { bytes: 4.., .. }) => Some(value),
                     _ => None,
                 }

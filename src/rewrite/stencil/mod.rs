@@ -3,6 +3,7 @@
 //! The original loop stays where it is and jumps over the interior, so each iteration runs exactly once whatever
 //! the bounds. What cannot be proved goes into one flag, without which everything runs in its original order.
 
+mod bound;
 mod clauses;
 mod lift;
 mod margins;

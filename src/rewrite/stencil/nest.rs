@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::bound::Bound;
 use super::clauses::LoopClauses;
 use crate::flow::sections::{Fact, FrameId, LoopId, Poly, SectionEvent, SectionSymbol};
 use crate::ir::*;
@@ -10,6 +11,8 @@ use crate::source::{Edit, words};
 
 /// Three dimensions, and one more over variables or blocks.
 const MOST_LEVELS: usize = 4;
+/// A number below this is far from the ends of an `int`.
+const SMALL: i128 = 1 << 30;
 
 /// `for (index = first; index < bound; index++) body`, or with `<=`, or the same downwards, or as a `while`.
 pub struct NestLevel {
@@ -39,13 +42,11 @@ pub struct NestLevel {
     pub is_unsigned: bool,
     /// What keeps a comparison of the index with its first value free of warnings.
     first_cast: String,
-}
-
-struct Bound {
-    bytes: Range<usize>,
-    text: String,
-    /// It binds as tightly as a sum.
-    is_sum: bool,
+    /// The test of the first value, if the loop may be empty with that at an end of its type, as `lo = INT_MAX` is.
+    /// A margin would then overflow.
+    pub entry_test: Option<String>,
+    /// Whether a margin can be taken off the bound without overflow.
+    can_move_bound: bool,
 }
 
 /// How many iterations at one end of a level stay out of the interior.
@@ -60,48 +61,6 @@ pub enum MarginWidth {
 pub type Margin = [MarginWidth; 2];
 
 pub const NO_MARGIN: Margin = [MarginWidth::Cells(0); 2];
-
-impl Bound {
-    fn new(editor: &FunctionEditor, bytes: Range<usize>, expr: ExprId) -> Bound {
-        let (text, span) = (&editor.file.text, editor.context.program[expr].span);
-        let mut marks = words::outer_tokens(text, bytes.clone()).map(|token| &text[token]);
-        let is_loose = marks.any(|mark| mark != b"->" && mark.iter().any(|byte| b"<>&|^?=,".contains(byte)));
-        let has_macro = words::names(text, bytes.clone()).any(|name| editor.context.loaded.is_macro(name, span));
-        let expands = has_macro && (span.last - span.first + 1) as usize != words::tokens(text, bytes.clone()).count();
-        // A flag may define it as `1<<10`.
-        let program = editor.context.program;
-        let expands = expands || has_macro && program.variables_in(expr).any(|it| program[it].is_setting());
-        Bound { text: editor.text(bytes.clone()), is_sum: !expands && !is_loose, bytes }
-    }
-
-    /// The text, fit to be subtracted.
-    fn operand(&self) -> String {
-        let is_name = self.is_sum && self.text.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter));
-        if is_name { self.text.clone() } else { format!("({})", self.text) }
-    }
-
-    fn plus(&self, amount: i128) -> String {
-        let head = self.text.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        let digits = Some(&self.text[head.len()..])
-            .filter(|digits| self.is_sum && (!digits.starts_with('0') || digits.len() == 1));
-        let is_operand = |text: &&str| {
-            text.ends_with(|letter: char| letter.is_alphanumeric() || "_]".contains(letter))
-                && !text.starts_with(|it: char| it.is_ascii_digit())
-        };
-        let before = |sign: char| head.trim_end().strip_suffix(sign).map(str::trim_end).filter(is_operand);
-        let (stem, total) = match (digits.and_then(|it| it.parse::<i128>().ok()), before('+'), before('-')) {
-            (Some(number), ..) if head.is_empty() => return (number + amount).to_string(),
-            (Some(number), Some(stem), _) => (stem.to_owned(), amount + number),
-            (Some(number), _, Some(stem)) => (stem.to_owned(), amount - number),
-            _ if self.is_sum => (self.text.clone(), amount),
-            _ => (format!("({})", self.text), amount),
-        };
-        match total {
-            0 => stem,
-            _ => format!("{stem} {} {}", if total > 0 { '+' } else { '-' }, total.abs()),
-        }
-    }
-}
 
 /// The loops that stand one inside the other, of which the first opens with `opening`.
 pub fn levels(scene: &Scene, editor: &FunctionEditor, frame: FrameId, opening: RegionId) -> Vec<NestLevel> {
@@ -162,6 +121,19 @@ impl NestLevel {
         let [Fact::NotNegative(left)] = &scene.timeline.loops[turn].facts[..] else { return None };
         let index_type = program[index].ty;
         let changes_sign = !matches!(program.types[index_type], Type::Int { signed, .. } if signed == starts_signed);
+        let first_bytes = words::tokens(text, equals.end..start_bytes.end).next()?.start..start_bytes.end;
+        let operands = program.variables_in(first).chain(program.variables_in(bound)).collect();
+        let is_converted = program.types[program[program.unconverted(first)].ty] != program.types[index_type];
+        let (first, bound) = (Bound::new(editor, first_bytes, first), Bound::new(editor, rest.start..test.end, bound));
+        let is_small = |value: Option<i128>| value.is_some_and(|it| it.abs() < SMALL);
+        let has_small_bound = is_small(left.split(*symbol).1.as_constant());
+        // OpenMP does not allow a margin on the side of the index.
+        let needs_test = !is_small(entry.as_constant()) || !(has_small_bound || program[statement].pragmas.is_empty());
+        let start = match is_converted {
+            true => format!("({}){}", program.types.c_declaration(index_type, "")?, first.operand()),
+            false => first.plus(0),
+        };
+        let entry_test = needs_test.then(|| format!("{start} {} {}", editor.text(parts[1].clone()), bound.plus(0)));
         (left.split(*symbol).0.as_constant() == Some(-step)).then_some(NestLevel {
             opening,
             statement,
@@ -173,18 +145,16 @@ impl NestLevel {
             symbol: *symbol,
             room: [&(&Poly::from(*symbol) - entry) * &step.into(), left.clone()],
             halo: (step == 1 && starts_signed == signed && !changes_sign).then(|| entry.clone()),
-            operands: program.variables_in(first).chain(program.variables_in(bound)).collect(),
+            operands,
             name,
-            first: Bound::new(
-                editor,
-                words::tokens(text, equals.end..start_bytes.end).next()?.start..start_bytes.end,
-                first,
-            ),
-            bound: Bound::new(editor, rest.start..test.end, bound),
+            first,
+            bound,
             condition: test.clone(),
             step,
             is_inclusive,
             is_unsigned: !signed,
+            entry_test,
+            can_move_bound: signed && (needs_test || has_small_bound),
             first_cast: if changes_sign { program.types.c_declaration(index_type, "")? } else { String::new() },
         })
     }
@@ -225,7 +195,9 @@ impl NestLevel {
             MarginWidth::Halo if self.is_unsigned => format!("{name} + {halo} {order} {}", bound.text),
             MarginWidth::Halo => format!("{name} {order} {} - {halo}", bound.plus(0)),
             MarginWidth::Cells(cells) => match cells - i128::from(self.is_inclusive) {
-                gap @ 1.. if self.is_unsigned => format!("{name} + {gap} < {}", bound.text),
+                gap @ 1.. if !self.can_move_bound => {
+                    format!("{name} {} {gap} {before} {}", if self.step > 0 { '+' } else { '-' }, bound.text)
+                }
                 gap => format!("{name} {before} {}", bound.plus(-gap * self.step)),
             },
         }
@@ -283,23 +255,5 @@ impl MarginWidth {
             MarginWidth::Cells(cells) => Some(MarginWidth::Cells(cells - 1)),
             MarginWidth::Halo => Some(MarginWidth::Cells(0)),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bound_takes_a_margin_without_changing_its_meaning() {
-        let plus = |text: &str, is_sum, amount| Bound { bytes: 0..0, text: text.into(), is_sum }.plus(amount);
-        assert_eq!(plus("1", true, 1), "2");
-        assert_eq!(plus("010", true, 1), "010 + 1");
-        assert_eq!(plus("n - 1", true, -1), "n - 2");
-        assert_eq!(plus("n+1", true, -1), "n");
-        assert_eq!(plus("n1", true, -1), "n1 - 1");
-        assert_eq!(plus("n * -1", true, 1), "n * -1 + 1");
-        assert_eq!(plus("n / 2", true, 1), "n / 2 + 1");
-        assert_eq!(plus("n << 1", false, -1), "(n << 1) - 1");
     }
 }

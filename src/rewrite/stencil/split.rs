@@ -302,7 +302,16 @@ impl Split {
         let uneditable = || Obstacle::uneditable(scene.program[self.statement()].span);
         let bytes = self.levels[0].bytes(&editor).ok_or_else(uneditable)?;
         let pairs = || self.levels.iter().zip(self.margins.iter().copied());
-        let mut changes: Vec<Edit> = pairs().flat_map(|(level, margin)| level.shrink(&editor, margin)).collect();
+        let entry_test = |at: usize| self.levels[at].entry_test.as_deref().filter(|_| self.margins[at] != NO_MARGIN);
+        let mut changes = Vec::new();
+        for (at, level) in self.levels.iter().enumerate().rev() {
+            changes.extend(level.shrink(&editor, self.margins[at]));
+            if let Some(test) = entry_test(at).filter(|_| at > 0) {
+                let bytes = level.bytes(&editor).ok_or_else(uneditable)?;
+                let guarded = editor.nested(&format!("if ({test})"), &[editor.lifted(bytes.clone(), &changes)]);
+                changes = vec![editor.replace_by_lines(bytes, &[guarded])];
+            }
+        }
         if let Some(poll) = poll {
             changes.extend(editor.begin_body(self.levels[0].body, &[poll.to_owned()]).ok_or_else(uneditable)?);
         }
@@ -311,10 +320,11 @@ impl Split {
         let lifted = || self.lifted.statements.iter().map(|(_, bytes)| bytes.clone());
         let mut lines: Vec<String> = lifted().map(|bytes| editor.lifted(bytes, &[])).collect();
         lines.push(INTERIOR_COMMENT.to_owned());
-        match (flag, scene.program[self.levels[0].opening].statement) {
-            (Some(flag), _) => lines.push(editor.nested(&format!("if ({flag})"), &interior)),
-            (None, Some(Statement::Declaration)) => lines.push(editor.braced(&interior)),
-            (None, _) => lines.extend(interior),
+        let tests: Vec<&str> = flag.into_iter().chain(entry_test(0)).collect();
+        match (&tests[..], scene.program[self.levels[0].opening].statement) {
+            ([], Some(Statement::Declaration)) => lines.push(editor.braced(&interior)),
+            ([], _) => lines.extend(interior),
+            _ => lines.push(editor.nested(&format!("if ({})", tests.join(" && ")), &interior)),
         }
         lines.extend_from_slice(waits);
         let conditions: Vec<String> = flag
