@@ -49,9 +49,10 @@ pub fn conjuncts(condition: &str) -> Vec<String> {
     parts
 }
 
-/// The condition that all of these hold. One that computes with a macro is bracketed, as that may expand to `A || B`.
+/// The condition that all of these hold. One with a bare macro is bracketed, as that may expand to `A || B`.
 pub fn conjunction(conditions: &[impl AsRef<str>]) -> String {
-    let enclosed = |it: &str| match conditions.len() == 1 || values(it).is_empty() || outer_marks(it).is_empty() {
+    let is_bound = |it: &str| outer_marks(it).into_iter().all(|mark| names(mark).is_empty());
+    let enclosed = |it: &str| match conditions.len() == 1 || is_bound(it) {
         true => it.to_owned(),
         false => format!("({it})"),
     };

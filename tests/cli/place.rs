@@ -90,7 +90,9 @@ fn open_mpi_and_hydra_launch_as_their_files_say() {
     ));
     (0..ranks).fold(bound.ok(), |bound, rank| bound.says(&format!("MCW rank {rank} bound to socket 0[core {rank}")));
     project.mpiweave("place m.csv --ranks-per-node 2 --hosts two --format hydra -o hydra").ok();
-    let job = "mpirun.mpich -launcher fork -localhost 127.0.0.1 -iface lo -f hydra -n 4 -prepend-pattern '%r %h' echo";
+    // Hydra dies of SIGPIPE if rank 0 has gone before it is told that its input has ended.
+    let job = "mpirun.mpich -launcher fork -localhost 127.0.0.1 -iface lo -f hydra -n 4 -prepend-pattern '%r %h' \
+               sh -c '[ $PMI_RANK != 0 ] || cat; echo'";
     let mut lines: Vec<String> = project.run(job).ok().stdout.lines().map(String::from).collect();
     lines.sort();
     assert_eq!(lines, ["0 localhost", "1 127.0.0.1", "2 localhost", "3 127.0.0.1"]);

@@ -29,7 +29,7 @@ fn other_arms_stand_in_the_way_only_if_they_reach_the_buffer() {
         ("assert(sum == 0);", ""),
         ("#ifdef A | sum += in[1]; | #endif", "!defined(A)"),
         ("#ifdef A | sum++; | #endif | #if B > 2 || C | puts(\"\"); | #endif", "!(B > 2 || C)"),
-        ("#if A | sum += in[1]; | #elif !defined(B) | sum++; | #else | sum--; | #endif", "!A && !defined(B)"),
+        ("#if A | sum += in[1]; | #elif !defined(B) | sum++; | #else | sum--; | #endif", "!(A) && !defined(B)"),
         ("#ifdef A | foreign_t t; | #endif", "!defined(A)"),
         ("#if __has_include(<absent.h>) | sum += in[1]; | #endif", "configuration"),
     ];
