@@ -278,6 +278,18 @@ fn reductions_in_place_need_room_for_all_their_input() {
 }
 
 #[test]
+fn a_buffer_is_worked_out_only_while_that_is_cheap() {
+    let body = |turns: u32| {
+        format!(
+            "int at = 0; for (int i = 0; i < {turns}; i++) at = (5 * at + i) % 7;
+             MPI_Sendrecv(out, 1, MPI_INT, right, 0, in + 8 + at, 1, MPI_INT, left, 0, world, &status);"
+        )
+    };
+    breaks(&body(20_000), &["buffer-overrun"]);
+    leaves_open(&body(3_000_000), "`--effort thorough` may settle it");
+}
+
+#[test]
 fn what_is_not_followed_is_never_clean() {
     let pending = |work: &str| {
         format!(

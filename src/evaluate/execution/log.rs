@@ -25,6 +25,8 @@ pub enum Gap {
     Messages,
     Bytes,
     Collectives,
+    /// What only `check` wants to know, and no traffic depends on.
+    Checks,
 }
 
 pub struct Log<'a> {

@@ -226,6 +226,7 @@ impl Effort {
             (Effort::Quick, Gap::Messages) => (10_000_000, 500),
             (Effort::Quick, _) => (1_000_000, 500),
             (Effort::Normal, Gap::Peers | Gap::Choices | Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, Gap::Checks) => (5_000_000, 500),
             (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),
         };
@@ -329,7 +330,7 @@ impl Execution<'_> {
         };
         let is_quick = self.setting.options.effort == Effort::Quick;
         let first = &[Gap::Peers, Gap::Choices, Gap::Messages][..if is_quick { 2 } else { 3 }];
-        let later = [Gap::Choices, Gap::Messages, Gap::Bytes, Gap::Collectives];
+        let later = [Gap::Choices, Gap::Messages, Gap::Bytes, Gap::Collectives, Gap::Checks];
         (ask(&[Gap::Peers], false).and_then(|_| ask(first, false))).or_else(|| ask(&[Gap::Peers], true)).or_else(|| {
             later.into_iter().find_map(|gap| ask(&[gap], counts_take_numerics || gap == Gap::Bytes && is_whole))
         })

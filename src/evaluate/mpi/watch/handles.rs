@@ -291,7 +291,7 @@ impl Watch<'_, '_> {
         for (position, kind) in handle_pointers(call, ParameterAccess::ReadWrite) {
             let handles = self.pointed_handles(call, position);
             self.untrack(&handles, kind);
-            self.ask_to_settle(self.uncertainty(), Gap::Collectives);
+            self.ask_to_settle(self.uncertainty(), Gap::Checks);
         }
     }
 

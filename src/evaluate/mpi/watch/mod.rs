@@ -257,7 +257,7 @@ impl Watch<'_, '_> {
     /// Notes that something is not checked for these ranks, and asks the next pass for what would settle it.
     fn omit(&mut self, ranks: &Ranks, call: CallId, what: &str, why: Option<DoubtId>) {
         if !self.own.state.processes.are_lost(ranks) {
-            self.add_omission(ranks, call, what, why, Gap::Collectives);
+            self.add_omission(ranks, call, what, why, Gap::Checks);
         }
     }
 
