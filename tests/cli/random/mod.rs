@@ -14,6 +14,8 @@ use generate::{SCENES_IN_A_PROGRAM, Statement, Theme};
 
 /// Warnings need an optimising compiler, which is slow, so only one program in so many is checked for them.
 const WARNED_ONE_IN: u64 = 5;
+/// The status of a job that the launcher has ended: it hangs, or the machine is too busy for ranks that yield.
+const TIMED_OUT: i32 = 124;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -127,7 +129,8 @@ impl Setting {
             Ok(())
         } else {
             let complaints: Vec<&str> = ran.stderr.lines().filter(|it| !it.starts_with("mpiweave: ")).take(8).collect();
-            Err((agreeing / ranks as usize, format!("the rewrite changes a result\n{complaints:#?}")))
+            let what = if ran.status == Some(TIMED_OUT) { "does not end in time" } else { "gives another result" };
+            Err((agreeing / ranks as usize, format!("the rewritten program {what}\n{complaints:#?}")))
         }
     }
 
