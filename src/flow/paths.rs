@@ -87,6 +87,12 @@ impl<'a> Paths<'a> {
             && !has_directive(&self.program[region])
     }
 
+    /// The instructions of a region, if it is straight throughout. That of `ok && i++` is not.
+    pub fn straight_instructions(&self, region: RegionId) -> Option<Vec<InstructionId>> {
+        let is_straight = self.program.regions_in(region).all(|it| self.is_straight(it));
+        is_straight.then(|| self.program.instructions_in(region).collect())
+    }
+
     /// The jumps that lead out of a region, and any label that may lead in.
     pub fn escapes(&self, region: RegionId) -> impl Iterator<Item = RegionId> + '_ {
         self.program.regions_in(region).filter(move |&jump| {

@@ -249,7 +249,7 @@ impl Scene<'_> {
         }
         let is_stepped_next = || {
             let next = *editor.items_after(self.parents().statement(program, post.region)?).first()?;
-            let [step] = program.instructions_in(next).collect::<Vec<_>>()[..] else { return None };
+            let [step] = self.context.flow.paths().straight_instructions(next)?[..] else { return None };
             let is_plain = program[next].statement == Some(Statement::Expression);
             Some(is_plain && self.context.flow.step_of(step) == Some((counter, 1)))
         };
@@ -385,8 +385,8 @@ impl Scene<'_> {
             };
             own.is_some_and(|own| program.instructions_in(own).any(is_step))
         };
-        let is_reset = |&next: &RegionId| match program.instructions_in(next).collect::<Vec<_>>()[..] {
-            [only] if let InstructionKind::Assign { place, value } = program[only].kind => {
+        let is_reset = |&next: &RegionId| match self.context.flow.paths().straight_instructions(next).as_deref() {
+            Some(&[only]) if let InstructionKind::Assign { place, value } = program[only].kind => {
                 program[next].statement == Some(Statement::Expression)
                     && self.context.flow.register(place) == Some(counter)
                     && matches!(program[program.unconverted(value)].kind, ExprKind::Int { value: 0, .. })

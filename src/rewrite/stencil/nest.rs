@@ -87,11 +87,13 @@ impl NestLevel {
         let RegionKind::Loop(Loop { head: None, condition: Some(condition), body, .. }) = program[repeated].kind else {
             return None;
         };
-        let [moved_by] = program.instructions_in(stepping).collect::<Vec<_>>()[..] else { return None };
+        let paths = scene.context.flow.paths();
+        let [moved_by] = paths.straight_instructions(stepping)?[..] else { return None };
         let (index, step @ (1 | -1)) = scene.context.flow.step_of(moved_by)? else { return None };
         let is_index = |place: PlaceId| matches!(program[place].kind, PlaceKind::Variable(it) if it == index);
-        let assignments = program
-            .instructions_in(start)
+        let assignments = paths
+            .straight_instructions(start)?
+            .into_iter()
             .filter(|&it| !matches!(program[it].kind, InstructionKind::Declare { variable, .. } if variable == index));
         let [initial] = assignments.collect::<Vec<_>>()[..] else { return None };
         let InstructionKind::Assign { place, value: first } = program[initial].kind else { return None };

@@ -57,6 +57,29 @@ int main(void) {{
     assert_eq!(["other", "count"].map(is_split), [true, false]);
 }
 
+#[test]
+fn a_step_that_may_not_run_is_no_step() {
+    let is_split = |repeats: &str| {
+        let source = format!(
+            "#include <mpi.h>
+static double u[9], v[9];
+int main(int argc, char **argv) {{
+    int i;
+    MPI_Recv(u, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    {repeats}
+    return v[1];
+}}
+"
+        );
+        rewritten(&source, &[Pass::Overlap]).text.contains("done above")
+    };
+    let counted = |step: &str| format!("for (i = 1; i < 9; {step}) v[i] += u[i - 1] + 1;");
+    let repeated = |step: &str| format!("i = 1;\nwhile (i < 9) {{\nv[i] += u[i - 1] + 1;\n{step};\n}}");
+    for shape in [&counted as &dyn Fn(&str) -> String, &repeated] {
+        assert_eq!(["i++", "v[i] > 5 && i++"].map(|step| is_split(&shape(step))), [true, false]);
+    }
+}
+
 /// The shape of a worker that learns its rows from a message, and keeps both grids in one array.
 #[test]
 fn rows_that_arrive_by_message_are_tested_at_run_time() {

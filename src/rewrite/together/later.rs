@@ -44,12 +44,12 @@ impl<'l> LaterTurn<'l> {
         gathered: &Gathered,
         is_testable: &'l dyn Fn(SectionSymbol) -> bool,
     ) -> LaterTurn<'l> {
-        let (program, timeline, flow) = (scene.program, &scene.timeline, &scene.context.flow);
+        let (timeline, flow) = (&scene.timeline, &scene.context.flow);
         let turn = &timeline.loops[repeated.turn];
         let mut renaming = Renaming::new(&timeline.symbols, turn.start);
         let counter = flow.paths().counter(repeated.region).map(|it| (it.variable, it.step));
-        let clause = repeated.parts.step.filter(|&it| program.regions_in(it).all(|it| flow.paths().is_straight(it)));
-        let steps = clause.into_iter().flat_map(|it| program.instructions_in(it)).filter_map(|it| flow.step_of(it));
+        let clause = repeated.parts.step.and_then(|it| flow.paths().straight_instructions(it));
+        let steps = clause.into_iter().flatten().filter_map(|it| flow.step_of(it));
         let advance = |(variable, step): (VariableId, i128)| {
             let (_, symbol, _) = turn.counters.iter().find(|it| it.0 == variable)?;
             let distance = &Poly::from(renaming.symbol(*symbol)) - &(*symbol).into();
