@@ -23,6 +23,8 @@ const MINOR_SHARE: f64 = 0.001;
 const MOST_TIED: usize = 1 << 14;
 const ORDERED_ROUNDS: u64 = 31;
 const TIE_BITS: u32 = 19;
+/// Whole exchanges replace the heaviest pairs only if they save this many times as much, since they carry fewer bytes.
+const CLEAR_LEAD: f64 = 1.02;
 
 /// What one pair of nodes adds to one leaf's time.
 #[derive(Clone, Copy, Debug)]
@@ -261,7 +263,17 @@ impl<'a> Costs<'a> {
 
     fn schedule(&self, leaves: &Range<usize>) -> Scheduled {
         let shares = self.merged(leaves);
-        let demands = weighed(&shares, self.network);
+        let by_pair = self.schedule_of(leaves, &shares);
+        if self.network.torus.is_some() || by_pair.degree <= self.network.slots {
+            return by_pair;
+        }
+        let Some(by_exchange) = evened(shares).map(|shares| self.schedule_of(leaves, &shares)) else { return by_pair };
+        if by_exchange.price.saved > by_pair.price.saved.abs() * CLEAR_LEAD { by_exchange } else { by_pair }
+    }
+
+    /// Schedules the heaviest of `shares`, and prices the result by what the leaves really send.
+    fn schedule_of(&self, leaves: &Range<usize>, shares: &[PairCost]) -> Scheduled {
+        let demands = weighed(shares, self.network);
         let schedule = self.network.schedule(&demands);
         let slowdown = self.slowdown(schedule.slots_used);
         let is_carried = |share: &PairCost| schedule.find(share.demand.source, share.demand.destination).is_some();
@@ -296,6 +308,23 @@ fn saved_at_leaf(shares: &[PairCost], slowdown: f64, is_carried: impl Fn(&PairCo
         if is_exchange && saved > 0.0 { saved * (1.0 + carried / all) / 2.0 } else { saved }
     };
     rounds.into_values().map(gain).sum()
+}
+
+/// Gives each pair the mean bytes of its exchange, so that an exchange is taken or left as a whole. `None` if that
+/// changes nothing.
+fn evened(mut shares: Vec<PairCost>) -> Option<Vec<PairCost>> {
+    let mut totals = FxHashMap::<u32, (u128, u128)>::default();
+    for share in &shares {
+        let (bytes, pairs) = totals.entry(share.round).or_default();
+        (*bytes, *pairs) = (*bytes + u128::from(share.demand.bytes), *pairs + 1);
+    }
+    let mut is_changed = false;
+    for share in &mut shares {
+        let (bytes, pairs) = totals[&share.round];
+        let mean = (bytes / pairs) as u64;
+        is_changed |= std::mem::replace(&mut share.demand.bytes, mean) != mean;
+    }
+    is_changed.then_some(shares)
 }
 
 /// The demands, with ties in bytes broken in favour of the earlier exchange. An exchange lasts as long as its slowest
