@@ -32,6 +32,7 @@ pub fn run(arguments: Arguments) -> Result<CommandStatus> {
             Some(language) => {
                 format!("it compiles {language}, which is not analysed; `mpiweave trace` records a run in any language")
             }
+            None if !status.success() => "it failed before its first compile".into(),
             None => "a build that is up to date compiles nothing: clean it first".into(),
         };
         output::report(&Diagnostic::warning("the build compiled no C file").with_note(note));

@@ -359,4 +359,5 @@ fn a_build_in_another_language_is_not_taken_to_be_up_to_date() {
     let project = Project::with(&[("main.cpp", "int main() {}\n")]);
     project.mpiweave("capture -- c++ -c main.cpp").ok().says("it compiles C++");
     project.mpiweave("capture -- true").ok().says("clean it first");
+    project.mpiweave("capture -- false").says("it failed before its first compile");
 }
