@@ -1,12 +1,13 @@
 //! Finds a program's MPI errors at given rank counts, without running it. `docs/check.md` has the rules.
 //!
 //! The evaluator's watcher writes a history of each run, `replay` plays it under the strictest MPI, and `orders`
-//! repeats both for other matches of wildcards. What they find at all counts is merged here.
+//! repeats both for other matches of wildcards. `cohorts` spares a large run that replay where it can. What they find at all counts is merged here.
 //!
 //! Invariants:
 //! - A finding is something that a conforming MPI can do to the run.
 //! - A run of which anything was not followed has an entry in [`Checkup::unchecked`].
 
+mod cohorts;
 mod orders;
 mod overflow;
 mod recorded;

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::overflow;
 use super::replay::{Verdict, replay};
+use super::{cohorts, overflow};
 use crate::diagnostic::{Diagnostic, Result, Severity};
-use crate::evaluate::{Choice, Course, Effort, EvaluationOptions, Observer};
+use crate::evaluate::{Choice, Course, Effort, EvaluationOptions, FEWEST_IN_COHORTS, Observer};
 use crate::history::{Fault, Omission, Place, Rule};
 use crate::ir::Program;
 use crate::traffic::Ranks;
@@ -109,6 +109,11 @@ impl Trial {
 /// All that is wrong at one rank count.
 pub fn explore(program: &Program, options: &EvaluationOptions) -> Result<Verdict> {
     let mut observer = Observer::new(program, options)?;
+    let in_cohorts = (options.ranks >= FEWEST_IN_COHORTS).then(|| observer.observe_cohorts()).flatten();
+    let settled = in_cohorts.and_then(|(history, cohorts)| cohorts::verdict(history, &cohorts));
+    if let Some(verdict) = settled.filter(|it| it.straggler.is_none() || !it.omissions.is_empty()) {
+        return Ok(verdict);
+    }
     let factor = if options.effort == Effort::Thorough { 100 } else { 1 };
     let mut trials = vec![Trial::run(&mut observer, program, Course::default())];
     let (cost, most_orders) = (trials[0].work, (factor * MOST_ORDERS) as usize);

@@ -30,6 +30,7 @@ mod values;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use cohorts::FEWEST_IN_COHORTS;
 pub use libc::LIBRARY;
 pub use mpi::{Choice, Course, Overflow};
 pub use observe::Observer;

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::execution::{Execution, PassSetting, refine};
+use super::execution::{CohortSearch, Execution, PassSetting, refine};
 use super::machine::{Caches, run_pass};
 use super::mpi::{Course, Observed, Watcher};
 use super::{EvaluationOptions, prepare};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::history::{History, RankCohorts};
 use crate::ir::{FunctionId, Program};
 
 pub struct Observer<'a> {
@@ -25,6 +26,8 @@ pub struct Observation {
     pub failure: Option<Diagnostic>,
     /// Of all passes.
     pub work: u64,
+    /// The lane of each rank, if lanes are cohorts.
+    lanes: Option<Vec<u16>>,
 }
 
 impl<'a> Observer<'a> {
@@ -33,21 +36,34 @@ impl<'a> Observer<'a> {
         Ok(Observer { setting, main, caches: Caches::default(), meddlers: Rc::new(Watcher::meddlers(program)) })
     }
 
+    /// `None` if the ranks do not fall into cohorts, or if single ranks might show more.
+    pub fn observe_cohorts(&mut self) -> Option<(History, RankCohorts)> {
+        self.setting.cohorts = Some(CohortSearch::new(self.setting.options.ranks));
+        let Observation { observed, failure, lanes, .. } = self.observe(&Course::default());
+        let is_abandoned = self.setting.cohorts.take()?.into_inner().is_abandoned;
+        let observed = observed.filter(|it| !it.is_too_coarse && !is_abandoned && failure.is_none())?;
+        Some((observed.history, RankCohorts::new(lanes?)))
+    }
+
     pub fn observe(&mut self, course: &Course) -> Observation {
-        let (mut best, mut work): (Option<Observed>, u64) = (None, 0);
+        let (mut best, mut work, mut lanes): (Option<Observed>, u64, _) = (None, 0, None);
         let has_loss = |it: &Observed| it.history.omissions.iter().any(|omission| omission.is_loss);
-        let outcome = refine(&self.setting, &mut |mut run: Execution| {
-            let mut watcher = Some(Box::new(Watcher::new(&mut run, course, self.meddlers.clone())));
-            let run = run_pass(run, &mut self.caches, self.main, &mut watcher);
-            work += run.space.meter.work;
+        let outcome = refine(&self.setting, &mut |run: Execution| {
+            let mut watcher = None;
+            let run = run.settle_cohorts(&mut |mut run| {
+                watcher = Some(Box::new(Watcher::new(&mut run, course, self.meddlers.clone())));
+                let run = run_pass(run, &mut self.caches, self.main, &mut watcher);
+                work += run.space.meter.work;
+                run
+            });
             // A later pass knows more, unless it has run out of budget.
             if let Some(new) = watcher.filter(|_| !run.lessons.is_pass_void()).map(|watcher| watcher.into_observed())
                 && (run.has_failed() || !has_loss(&new) || best.as_ref().is_none_or(has_loss))
             {
-                best = Some(new);
+                (best, lanes) = (Some(new), run.log.legend.as_ref().map(|legend| legend.lanes()));
             }
             run
         });
-        Observation { observed: best, failure: outcome.err(), work }
+        Observation { observed: best, failure: outcome.err(), work, lanes }
     }
 }

@@ -66,8 +66,9 @@ impl Rule {
 pub struct Fault {
     pub rule: Rule,
     pub severity: Severity,
-    /// It speaks of one of the ranks.
     pub message: String,
+    /// The one of its ranks that the message speaks of.
+    pub subject: WorldRank,
     pub place: Place,
     pub callers: Vec<Place>,
     pub related: Vec<(Place, String)>,
@@ -87,6 +88,7 @@ impl Fault {
             rule,
             severity: Severity::Error,
             message,
+            subject: ranks[0],
             place: call.place.clone(),
             callers: call.callers.clone(),
             related: Vec::new(),

@@ -7,7 +7,10 @@
 //!   first [`Deed::Lost`], and a rank whose entries stop without [`Deed::Leave`] is lost there too.
 //! - Peers and members are world ranks. What goes to `MPI_PROC_NULL` is left out.
 //! - A loop that was multiplied stands here with a few of its turns, each of which takes all that it sends.
+//! - With [`RankCohorts`], its ranks are lanes. A peer is then that of the lane's first rank, and `turns` lists the
+//!   multiplied turns, which have yet to be shown to take all that they send.
 
+mod cohorts;
 mod fault;
 mod intervals;
 mod signature;
@@ -16,6 +19,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use cohorts::RankCohorts;
 pub use fault::{Fault, Omission, Rule};
 pub use intervals::Intervals;
 
@@ -43,6 +47,7 @@ pub struct History {
     /// For a receive from any source and its rank, the sender that it got in this run.
     pub matches: Vec<(EntryId, WorldRank, WorldRank)>,
     pub partings: Vec<Parting>,
+    pub turns: Vec<Range<EntryId>>,
     pub faults: Vec<Fault>,
     pub omissions: Vec<Omission>,
     /// Whether any receive may have been one from any source, with any tag.
@@ -206,7 +211,7 @@ pub enum WindowStep {
 }
 
 /// The lengths that a trial which fails goes back to.
-pub struct HistoryMark([usize; 5]);
+pub struct HistoryMark([usize; 6]);
 
 impl History {
     /// The entry that comes next. What is found now is stamped with it.
@@ -258,15 +263,21 @@ impl History {
     }
 
     pub fn mark(&self) -> HistoryMark {
-        let History { entries, matches, partings, faults, omissions, .. } = self;
-        HistoryMark([entries.len(), matches.len(), partings.len(), faults.len(), omissions.len()])
+        let History { entries, matches, partings, faults, omissions, turns, .. } = self;
+        HistoryMark([entries.len(), matches.len(), partings.len(), faults.len(), omissions.len(), turns.len()])
     }
 
     pub fn entries_since(&self, mark: &HistoryMark) -> &[Entry] {
         &self.entries[mark.0[0]..]
     }
 
-    pub fn roll_back(&mut self, &HistoryMark([entries, matches, partings, faults, omissions]): &HistoryMark) {
+    /// The entries since the mark are one turn that stands for many.
+    pub fn add_turn(&mut self, mark: &HistoryMark) {
+        self.turns.push(mark.0[0] as EntryId..self.stamp());
+    }
+
+    pub fn roll_back(&mut self, &HistoryMark([entries, matches, partings, faults, omissions, turns]): &HistoryMark) {
+        self.turns.truncate(turns);
         self.entries.truncate(entries);
         self.matches.truncate(matches);
         self.partings.truncate(partings);

@@ -10,14 +10,14 @@ use crate::traffic::{Action, CauseId, Traffic};
 use spread::{Loss, loss, spread};
 
 /// Fewer ranks are quick to take one by one, which also matches their messages.
-const FEWEST_RANKS: u32 = 2049;
+pub const FEWEST_IN_COHORTS: u32 = 2049;
 
 /// Runs the program from its start to its end.
 type Pass<'p> = dyn for<'a> FnMut(Execution<'a>) -> Execution<'a> + 'p;
 
 pub fn run(mut setting: PassSetting, run_pass: &mut Pass) -> Result<Traffic> {
     let (ranks, effort) = (setting.options.ranks, setting.options.effort);
-    let cohorts = (ranks >= FEWEST_RANKS).then(|| run_in_cohorts(&mut setting, run_pass)).flatten();
+    let cohorts = (ranks >= FEWEST_IN_COHORTS).then(|| run_in_cohorts(&mut setting, run_pass)).flatten();
     let Some((traffic, legend, loss)) = cohorts else { return refine(&setting, run_pass) };
     if loss > Loss::Nothing && legend.work_by_rank <= effort.work_for(Gap::Peers, ranks) {
         let by_rank = refine(&setting, run_pass)?;

@@ -173,12 +173,8 @@ impl Spreader<'_> {
 
 /// Of traffic whose loss is less than [`Loss::Ranks`].
 pub fn spread(mut traffic: Traffic, legend: &CohortLegend, size: u32) -> Traffic {
-    let mut lanes = vec![0; size as usize];
-    for (lane, rank) in (0..).zip(&legend.ranks) {
-        each_member(rank, rank, &mut |member, _| lanes[member] = lane);
-    }
     let (sets, peers, bytes) = Default::default();
-    Spreader { cohorts: &Cohorts { legend, lanes }, sets, peers, bytes }.steps(&mut traffic.steps);
+    Spreader { cohorts: &Cohorts { legend, lanes: legend.lanes() }, sets, peers, bytes }.steps(&mut traffic.steps);
     for (_, communicator) in traffic.communicators.iter_mut() {
         communicator.members = Ok((0..size).map(WorldRank).collect());
     }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Execution;
 use super::frame::Group;
 use super::log::Gap;
-use super::partition::Partition;
+use super::partition::{Partition, each_member};
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::Pc;
 use crate::evaluate::values::{Affine, DoubtId, Scalar, Shape, Value};
@@ -49,6 +49,17 @@ pub struct CohortLegend {
     pub work_by_rank: u64,
     /// Set once the pass has shown the cohorts to be too coarse.
     is_outdated: bool,
+}
+
+impl CohortLegend {
+    /// The lane of each rank.
+    pub fn lanes(&self) -> Vec<u16> {
+        let mut lanes = vec![0; self.ranks.iter().map(Affine::points).sum::<u64>() as usize];
+        for (lane, rank) in (0..).zip(&self.ranks) {
+            each_member(rank, rank, &mut |member, _| lanes[member] = lane);
+        }
+        lanes
+    }
 }
 
 impl CohortSearch {

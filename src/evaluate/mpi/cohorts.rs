@@ -12,7 +12,7 @@ use crate::ir::BinaryOp;
 use crate::mpi::{self, CollectiveOp, Form, Kind, ReductionOp, Role};
 use crate::traffic::WorldRank;
 
-fn suits_cohorts(signature: &Signature) -> bool {
+pub(super) fn suits_cohorts(signature: &Signature) -> bool {
     use Kind::*;
     let name = signature.name();
     match signature.call.kind {

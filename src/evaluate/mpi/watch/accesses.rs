@@ -130,6 +130,7 @@ impl Watch<'_, '_> {
             return;
         }
         let condition = self.run.evaluate(group, &operands[0]);
+        condition.stored().iter().filter_map(|it| it.doubt()).for_each(|why| self.note_blind_choice(why));
         for (holds, part) in Subgroup::by(&group.ranks, &condition, |it| it.number().map(|it| it != 0).ok()) {
             if let Some(holds) = holds {
                 visit(self, &group.at(part.ranks, group.pc), &operands[if holds { 1 } else { 2 }]);
@@ -153,6 +154,7 @@ impl Watch<'_, '_> {
         let is_watched = |it: &Scalar| it.is_address() && self.own.watches(ObjectId::locate(it.bits).0, writes);
         if address.stored().iter().any(is_watched) {
             self.own.effort.last_touch = self.run.space.meter.effort + 1;
+            self.note_blind_spots(&[bytes]);
             let call = self.call_id(group.frame, site.0, site.1);
             let areas = Area::known(&group.ranks, address, bytes, None, writes);
             self.use_areas(call, &areas);
@@ -175,6 +177,7 @@ impl Watch<'_, '_> {
         for object in objects.filter(|&object| self.own.watches(object, writes)).collect::<Vec<_>>() {
             let call = self.call_id(group.frame, span, callee);
             self.touch_window_vaguely(call, &group.ranks, object, writes);
+            self.note_blind_spot(Some(why));
             if !self.own.history.has_omission_at(&self.place(call))
                 && let Some((_, holder, ranks)) = self.own.state.holds.on(object, &group.ranks, writes).pop()
             {

@@ -3,6 +3,7 @@
 use super::call::Call;
 use super::handles::HandleKind;
 use super::{Checked, Watch, lanes_where, number};
+use crate::evaluate::mpi::communicator::Membership;
 use crate::evaluate::mpi::topology::Topology;
 use crate::evaluate::values::{Scalar, Subgroup, Value};
 use crate::history::Rule;
@@ -34,19 +35,19 @@ const SIZES: [&str; 16] = [
 ];
 
 impl Call {
-    /// The number of ranks that each caller can name.
-    pub fn peer_count(&self) -> Value {
-        let unknown = Scalar::int(i64::MAX);
-        let count = |it: &crate::evaluate::mpi::communicator::Membership| Scalar::int(it.peers().len() as i64);
-        self.family.as_ref().map_or(unknown.into(), |family| family.property(self.ranks(), unknown, count))
-    }
-
     fn topology(&self) -> Option<Topology> {
         Some(self.family.as_ref()?.of(self.ranks()[0])?.topology.clone())
     }
 }
 
 impl Watch<'_, '_> {
+    /// The number of ranks that each caller can name.
+    fn peer_count(&self, call: &Call) -> Value {
+        let unknown = Scalar::int(i64::MAX);
+        let count = |it: &Membership| Scalar::int(self.run.ranks_in(it.peers().len()));
+        call.family.as_ref().map_or(unknown.into(), |family| family.property(call.ranks(), unknown, count))
+    }
+
     pub(super) fn check_arguments(&mut self, call: &Call) -> Checked {
         let parameters =
             &call.signature.call.parameters[..call.it.arguments.len().min(call.signature.call.parameters.len())];
@@ -78,10 +79,16 @@ impl Watch<'_, '_> {
         complaint: impl Fn(i64, i64) -> Option<String>,
     ) -> Checked {
         let (value, name) = (call.it.argument(position), call.parameter(position));
-        self.require(call, &[position], &[&value, bounds], |lane| {
-            let given = number(&value, lane)?;
-            Some(format!("passes {given} as `{name}`, {}", complaint(given, number(bounds, lane)?)?))
-        })
+        let require = |watch: &mut Self, value: &Value| {
+            watch.require(call, &[position], &[value, bounds], |lane| {
+                let given = number(value, lane)?;
+                Some(format!("passes {given} as `{name}`, {}", complaint(given, number(bounds, lane)?)?))
+            })
+        };
+        match self.extremes(&value) {
+            Some(ends) => ends.iter().try_for_each(|end| require(self, end)),
+            None => require(self, &value),
+        }
     }
 
     fn require_at_least(&mut self, call: &Call, position: usize, least: i64) -> Checked {
@@ -91,8 +98,8 @@ impl Watch<'_, '_> {
         })
     }
 
-    fn require_rank(&mut self, call: &Call, position: usize, counts: &Value, also: &[i64]) -> Checked {
-        self.require_number(call, position, counts, |given, count| match count {
+    fn require_rank(&mut self, call: &Call, position: usize, also: &[i64]) -> Checked {
+        self.require_number(call, position, &self.peer_count(call), |given, count| match count {
             _ if (0..count).contains(&given) || also.contains(&given) => None,
             i64::MAX => Some("which is no rank".into()),
             1 => Some("but its communicator has only rank 0".into()),
@@ -115,20 +122,12 @@ impl Watch<'_, '_> {
             })?;
         }
         match name {
-            "dest" | "target_rank" => self.require_rank(call, position, &call.peer_count(), &[constants.proc_null]),
-            "rank" if call.kind() == Kind::WindowSync => {
-                self.require_rank(call, position, &call.peer_count(), &[constants.proc_null])
-            }
-            "source" => {
-                self.require_rank(call, position, &call.peer_count(), &[constants.proc_null, constants.any_source])
-            }
-            "root" if is_inter => {
-                self.require_rank(call, position, &call.peer_count(), &[constants.proc_null, constants.root])
-            }
-            "root" | "local_leader" => self.require_rank(call, position, &call.peer_count(), &[]),
-            "rank" if call.signature.name() == "Cart_coords" => {
-                self.require_rank(call, position, &call.peer_count(), &[])
-            }
+            "dest" | "target_rank" => self.require_rank(call, position, &[constants.proc_null]),
+            "rank" if call.kind() == Kind::WindowSync => self.require_rank(call, position, &[constants.proc_null]),
+            "source" => self.require_rank(call, position, &[constants.proc_null, constants.any_source]),
+            "root" if is_inter => self.require_rank(call, position, &[constants.proc_null, constants.root]),
+            "root" | "local_leader" => self.require_rank(call, position, &[]),
+            "rank" if call.signature.name() == "Cart_coords" => self.require_rank(call, position, &[]),
             "tag" | "sendtag" | "recvtag" => self.check_tag(call, position),
             "color" => self.require_number(call, position, &none, |given, _| {
                 (given < 0 && given != constants.undefined)
@@ -314,7 +313,7 @@ impl Watch<'_, '_> {
             let (lengths, least) = (self.items(call, 2, 1), i64::from(name == "Cart_create"));
             let complaint = |_, _, it| (it < least).then(|| "which is no length of a grid".into());
             self.require_items(call, 2, &lengths, complaint, &[])?;
-            let ranks = if least == 1 { call.peer_count() } else { call.it.argument(0) };
+            let ranks = if least == 1 { self.peer_count(call) } else { call.it.argument(0) };
             return self.require(call, &[2], &[&[&ranks][..], &Vec::from_iter(&lengths)].concat(), |lane| {
                 let given: Vec<i64> = lengths.iter().map(|it| number(it, lane)).collect::<Option<_>>()?;
                 let (cells, ranks) =
@@ -353,7 +352,12 @@ impl Watch<'_, '_> {
                     let is_outside = !is_periodic && !(0..length).contains(&given);
                     is_outside.then(|| format!("but that dimension has length {length} and is not periodic"))
                 };
-                self.require_items(call, 1, &coordinates, complaint, &[])
+                let ends: Vec<_> =
+                    coordinates.iter().map(|it| self.extremes(it).unwrap_or([0; 2].map(|_| it.clone()))).collect();
+                (0..2).try_for_each(|end| {
+                    let coordinates = Vec::from_iter(ends.iter().map(|ends| ends[end].clone()));
+                    self.require_items(call, 1, &coordinates, complaint, &[])
+                })
             }
             _ => Ok(()),
         }

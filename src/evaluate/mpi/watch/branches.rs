@@ -102,6 +102,7 @@ impl Watch<'_, '_> {
         unsure: Option<(&[Ranks], DoubtId)>,
     ) {
         if let Some((ranks, why)) = unsure {
+            self.note_blind_choice(why);
             return ranks.iter().for_each(|ranks| self.fork(&group.at(ranks.clone(), group.pc), code, span, why));
         }
         if sure.len() < 2 || self.uncertainty().is_some() || !self.decides_calls(group.pc, code, span) {
@@ -176,7 +177,7 @@ impl Watch<'_, '_> {
     pub(super) fn report_skipped_collectives(&mut self) {
         let (endings, world) = (std::mem::take(&mut self.own.branches.endings), self.run.space.world);
         if self.own.branches.is_given_up
-            || world < 2
+            || self.run.ranks_in(world) < 2
             || endings.iter().all(|it| it.why.is_none() && it.tally.is_plain())
         {
             return;

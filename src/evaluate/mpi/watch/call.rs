@@ -57,7 +57,7 @@ impl Call {
     }
 
     /// Whether the call goes on whether or not a request is complete, or chooses among several.
-    fn is_poll(&self) -> bool {
+    pub fn is_poll(&self) -> bool {
         matches!(
             self.kind(),
             Kind::Test(_)
@@ -74,6 +74,9 @@ impl Watch<'_, '_> {
         let signature = signature.clone();
         let id = self.call_id(it.group.frame, it.call.span, Some(it.function));
         let whole = Call { it: it.clone(), signature, id, family: None };
+        if !self.suits_lanes(&whole) {
+            return self.hand_on(&whole);
+        }
         let is_fresh = !matches!(it.group.stage, Stage::Resumed(_));
         let begun = if is_fresh { self.freely(|watch| watch.begin(&whole)) } else { Vec::new() };
         let sequels = if whole.is_poll() { self.poll(&whole, is_fresh) } else { self.hand_on(&whole) };
@@ -211,6 +214,10 @@ impl Watch<'_, '_> {
                 self.doubt_phases();
             }
             Kind::Collective(_, _, Completion::Blocking) if self.do_all_meet(call) => {
+                // Cohorts do not show whether a message is under way.
+                if !self.own.state.processes.are_lost(call.ranks()) {
+                    self.ask_for_single_ranks();
+                }
                 self.check_handles(call)?;
                 self.check_arguments(call)?;
                 return self.collective(call).map(drop);
@@ -268,6 +275,7 @@ impl Watch<'_, '_> {
         values: &[&Value],
         complaint: impl Fn(usize) -> Option<String>,
     ) -> Checked {
+        self.note_blind_spots(values);
         let Some(part) = lanes_where(call.ranks(), values, |lane| complaint(lane).is_some()) else { return Ok(()) };
         let message = format!("rank {} {}", part.ranks[0], complaint(part.lane(0)).unwrap_or_default());
         let mut fault = self.own.history.fault(rule, call.id, part.ranks, message);
@@ -282,6 +290,7 @@ impl Watch<'_, '_> {
 
     /// Reports a fault at which MPI ends the run.
     pub(super) fn refuse(&mut self, call: &Call, fault: crate::history::Fault) -> Refused {
+        self.ask_for_single_ranks();
         if self.uncertainty().is_some() {
             self.report(call.id, fault);
             return self.lose(call.ranks(), call.id, "this call may fail", self.uncertainty());

@@ -181,17 +181,24 @@ impl Watch<'_, '_> {
         let (is_rooted, is_neighbourly) =
             (call.signature.position(Role::Root).is_some(), matches!(call.kind(), Kind::Neighbour(..)));
         roots.doubt().into_iter().for_each(|why| self.omit_argument(call, "root", why));
+        let first = if op == CollectiveOp::Exscan { self.lane_number(0) } else { 0 };
+        let roots = roots.map(|root| {
+            if root.is_plain() && is_rooted { Scalar::int(self.lane_number(root.bits as i64)) } else { root }
+        });
+        let everybody = self.run.ranks_in(sides.peers().len()) as usize;
         let seat = |lane: usize| {
             let own = || family.rank.at(ranks[lane]).bits as i64;
             let is_root = match number(&roots, lane) {
-                _ if op == CollectiveOp::Exscan => Some(own() == 0),
+                _ if op == CollectiveOp::Exscan => Some(own() == first),
                 _ if !is_rooted => Some(false),
                 Some(root) if sides.remote.is_some() => (root != constants.proc_null).then_some(root == constants.root),
                 root => root.map(|root| root == own()),
             };
-            let everybody = (sides.peers().len(), sides.peers().len());
-            let blocks =
-                if is_neighbourly { sides.topology.degrees(own() as usize).unwrap_or((0, 0)) } else { everybody };
+            let blocks = if is_neighbourly {
+                sides.topology.degrees(own() as usize).unwrap_or((0, 0))
+            } else {
+                (everybody, everybody)
+            };
             let is_in_place = placed.at(lane) == Scalar::int(constants.in_place) && !is_neighbourly;
             let is_grid = is_neighbourly && matches!(sides.topology, Topology::Grid(_));
             let neighbours = is_grid.then(|| sides.topology.destinations(own() as usize)).flatten().unwrap_or_default();
@@ -219,7 +226,7 @@ impl Watch<'_, '_> {
                 continue;
             };
             let shares = match receives {
-                _ if op == CollectiveOp::ReduceScatter => sides.members.len(),
+                _ if op == CollectiveOp::ReduceScatter => self.run.ranks_in(sides.members.len()) as usize,
                 true => seat.blocks.0,
                 false => seat.blocks.1,
             };

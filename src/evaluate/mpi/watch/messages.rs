@@ -36,7 +36,9 @@ impl Watch<'_, '_> {
         let block = Block::of(&call, receives);
         // With an unknown peer, the buffer may not be used at all.
         let areas = match &block {
-            Some(block) if peers.doubt().is_none() => self.check_block(&call, block)?,
+            Some(block) if self.extremes(&peers).map_or(peers.doubt(), |ends| ends[0].doubt()).is_none() => {
+                self.check_block(&call, block)?
+            }
             _ => Vec::new(),
         };
         Ok(Some(Side { call, receives, block, areas }))
@@ -47,12 +49,20 @@ impl Watch<'_, '_> {
         let family = self.require_family(call)?;
         let roles = if side.receives { [Role::Source, Role::ReceiveTag] } else { [Role::Destination, Role::SendTag] };
         let [Some(peer), Some(tag)] = roles.map(|role| call.signature.position(role)) else { return Ok(None) };
-        let (numbers, tags) = (self.require_known(call, peer)?, self.require_known(call, tag)?);
+        let numbers = call.it.argument(peer);
+        if self.extremes(&numbers).is_none() {
+            self.require_known(call, peer)?;
+        }
+        let tags = self.require_known(call, tag)?;
         if self.own.state.processes.are_lost(ranks) {
             return Ok(None);
         }
         let (peers, any_tag) =
             (world_ranks(self.run, ranks, &Ok(family.clone()), &numbers), self.run.constants().any_tag);
+        let peers = self.first_peers(ranks, peers);
+        if let Some(why) = peers.doubt() {
+            return Err(self.lose(ranks, call.id, &format!("`{}` is unknown", call.parameter(peer)), Some(why)));
+        }
         if peers.stored().iter().any(|&peer| (peer.bits as i64) < 0 && peer != ANYBODY) {
             return Err(self.lose(ranks, call.id, "this rank is no member of the communicator", None));
         }

@@ -11,6 +11,7 @@ mod branches;
 mod buffers;
 mod c_types;
 mod call;
+mod cohorts;
 mod collectives;
 mod handles;
 mod holds;
@@ -61,6 +62,8 @@ pub struct Observed {
     /// Whether a reluctant course would be another run.
     pub has_polls: bool,
     pub overflows: Vec<Overflow>,
+    /// Whether lanes were cohorts, and single ranks might show more.
+    pub is_too_coarse: bool,
 }
 
 pub struct Watcher {
@@ -95,6 +98,7 @@ struct WatchState {
     probed: messages::Probed,
     /// The latest receive from any source, by its rank and the number of its request.
     wildcards: FxHashMap<(WorldRank, u32), EntryId>,
+    is_too_coarse: bool,
 }
 
 pub struct SavedWatch(WatchState, HistoryMark);
@@ -134,13 +138,24 @@ fn number(value: &Value, lane: usize) -> Option<i64> {
 impl Watcher {
     pub fn new(run: &mut Execution, course: &Course, meddlers: Rc<FxHashSet<FunctionId>>) -> Watcher {
         let factor = if run.setting.options.effort == Effort::Thorough { 100 } else { 1 };
-        let (handles, requests, holds, windows, polling, freed, probed, wildcards) = Default::default();
+        let (handles, requests, holds, windows, polling, freed, probed, wildcards, is_too_coarse) = Default::default();
         let processes = process::Processes::new(run.space.world);
         Watcher {
             course: course.clone(),
             meddlers,
             history: History { size: run.space.world as u32, ..History::default() },
-            state: WatchState { processes, handles, requests, holds, windows, polling, freed, probed, wildcards },
+            state: WatchState {
+                processes,
+                handles,
+                requests,
+                holds,
+                windows,
+                polling,
+                freed,
+                probed,
+                wildcards,
+                is_too_coarse,
+            },
             calls: Default::default(),
             circles: Default::default(),
             datatypes: Default::default(),
@@ -174,8 +189,8 @@ impl Watcher {
     }
 
     pub fn into_observed(self) -> Observed {
-        let Watcher { history, arbiter, overflows, .. } = self;
-        Observed { history, choices: arbiter.choices, has_polls: arbiter.has_polls, overflows }
+        let Watcher { history, arbiter, overflows, state: WatchState { is_too_coarse, .. }, .. } = self;
+        Observed { history, choices: arbiter.choices, has_polls: arbiter.has_polls, overflows, is_too_coarse }
     }
 }
 
@@ -198,12 +213,16 @@ impl Watch<'_, '_> {
 
     /// A trial's turn stands for many. The history holds it once, which is right only if no other rank counts them.
     pub fn repeat(&mut self, SavedWatch(_, mark): &SavedWatch, ranks: &Ranks, frame: ActivationId, span: Span) {
+        let is_in_cohorts = self.run.is_in_cohorts();
+        if is_in_cohorts {
+            self.own.history.add_turn(mark);
+        }
         let history = &self.own.history;
         let is_outside = |rank: &WorldRank| ranks.lane_of(*rank).is_none();
         let is_unmatched = self.mpi.exchange.channels.version() > 0;
         let is_open = |deed: &Deed| match deed {
             Deed::Collective(part) => history.circles[part.circle as usize].members.iter().any(is_outside),
-            Deed::Send(envelope, _) | Deed::Receive(envelope) => {
+            Deed::Send(envelope, _) | Deed::Receive(envelope) if !is_in_cohorts => {
                 is_unmatched || envelope.peer.stored().iter().flatten().any(is_outside)
             }
             _ => false,
@@ -250,12 +269,16 @@ impl Watch<'_, '_> {
         match self.uncertainty() {
             None if self.own.state.processes.has_failed(fault.ranks[0]) => {}
             None => self.own.history.add_fault(fault),
-            why => self.omit(&fault.ranks, call, &format!("it is not known whether {}", fault.message), why),
+            why => {
+                self.ask_for_single_ranks();
+                self.omit(&fault.ranks, call, &format!("it is not known whether {}", fault.message), why)
+            }
         }
     }
 
     /// Notes that something is not checked for these ranks, and asks the next pass for what would settle it.
     fn omit(&mut self, ranks: &Ranks, call: CallId, what: &str, why: Option<DoubtId>) {
+        self.note_blind_spot(why);
         if !self.own.state.processes.are_lost(ranks) {
             self.add_omission(ranks, call, what, why, Gap::Checks);
         }
@@ -263,7 +286,11 @@ impl Watch<'_, '_> {
 
     /// Nothing that these ranks do from here on is matched with other ranks.
     fn lose(&mut self, ranks: &Ranks, call: CallId, what: &str, why: Option<DoubtId>) -> Refused {
+        self.note_blind_spot(why);
         if !self.own.state.processes.are_lost(ranks) {
+            if why.is_none() {
+                self.ask_for_single_ranks();
+            }
             self.add_omission(ranks, call, what, why, Gap::Messages);
             self.own.history.push(ranks, call, Deed::Lost);
             self.own.state.processes.lose(ranks);
