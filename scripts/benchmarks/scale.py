@@ -1,5 +1,5 @@
 """How the time of `mpiweave matrix` grows, beside SimGrid's SMPI, which gets the matrix by running the program, and the
-time of `mpiweave rewrite` beside the compiler's.
+time of `mpiweave rewrite` beside the compiler's. `mpiweave check` is timed beside `matrix`.
 
 PROGRAMS adds programs to the second part: each a folder with a compile database and then its arguments, with `;`
 between them.
@@ -67,6 +67,12 @@ def run(mpiweave: Path, work: Path) -> None:
         print(f"matrix of SYN at {ranks:,} ranks: {seconds:.2f} s, {megabytes:.0f} MB")
     print(f"8 times the ranks take {ours[64**3][0] / ours[32**3][0]:.1f} times as long")
     print(f"a million steps take {predict(4096, 10**6)[0] / ours[4096][0]:.2f} times as long as 40")
+    for ranks in 512, 16384, 64**3, 100**3:
+        check, matrix = (
+            min(measure(folder, mpiweave, command, "main.c", "--ranks", str(ranks))[0] for _ in range(5))
+            for command in ("check", "matrix")
+        )
+        print(f"check of SYN at {ranks:,} ranks takes {check / matrix:.1f} times as long as matrix")
     if shutil.which("smpirun") is None:
         print("SMPI is not installed (Debian's libsimgrid-dev), so there is no comparison")
         return

@@ -127,8 +127,10 @@ fn computation_counts_once_though_some_ranks_go_round_each_call() {
 
 #[test]
 fn scarce_ports_go_to_whole_exchanges_so_that_the_plan_ends_first() {
-    let arguments = "simulate main.c --ranks 64 --collectives none --network ocs,switches=3 --format json";
-    let result = Project::fixture("multigrid").mpiweave(arguments).ok().json();
-    let finish = |policy: &str| result["policies"][policy]["finish_seconds"].as_f64().unwrap();
-    assert!(finish("planned") < finish("threshold"), "{result}");
+    for switches in [2, 3] {
+        let arguments = format!("simulate main.c --ranks 64 --collectives none --network ocs,switches={switches}");
+        let result = Project::fixture("multigrid").mpiweave(&format!("{arguments} --format json")).ok().json();
+        let finish = |policy: &str| result["policies"][policy]["finish_seconds"].as_f64().unwrap();
+        assert!(finish("planned") < finish("threshold"), "{result}");
+    }
 }
