@@ -9,7 +9,7 @@ use super::machine::{Caches, run_pass};
 use super::mpi::{Course, Observed, Watcher};
 use super::{EvaluationOptions, prepare};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::history::{History, RankCohorts};
+use crate::history::{History, Omission, Place, RankCohorts};
 use crate::ir::{FunctionId, Program};
 
 pub struct Observer<'a> {
@@ -36,13 +36,23 @@ impl<'a> Observer<'a> {
         Ok(Observer { setting, main, caches: Caches::default(), meddlers: Rc::new(Watcher::meddlers(program)) })
     }
 
-    /// `None` if the ranks do not fall into cohorts, or if single ranks might show more.
+    /// `None` if the ranks do not fall into cohorts, or if single ranks might be followed further. Also if they might
+    /// show more, and fit the budget.
     pub fn observe_cohorts(&mut self) -> Option<(History, RankCohorts)> {
-        self.setting.cohorts = Some(CohortSearch::new(self.setting.options.ranks));
+        let PassSetting { program, options, .. } = self.setting;
+        self.setting.cohorts = Some(CohortSearch::new(options.ranks));
         let Observation { observed, failure, lanes, .. } = self.observe(&Course::default());
-        let is_abandoned = self.setting.cohorts.take()?.into_inner().is_abandoned;
-        let observed = observed.filter(|it| !it.is_too_coarse && !is_abandoned && failure.is_none())?;
-        Some((observed.history, RankCohorts::new(lanes?)))
+        let search = self.setting.cohorts.take()?.into_inner();
+        let Observed { mut history, blind_spot, .. } =
+            observed.filter(|it| !it.is_lost_in_cohorts && !search.is_abandoned && failure.is_none())?;
+        if let Some(span) = blind_spot {
+            search.legend.filter(|legend| !legend.are_single_ranks_affordable(options))?;
+            let place = Place::Source(if program.sources.is_system(span) { program[self.main].span } else { span });
+            let reason = "from here on, some values are known only rank by rank, and there are too many ranks for that";
+            let notes = Vec::from_iter(options.effort.next().map(|more| format!("`{more}` may settle it")));
+            history.omissions.push(Omission { notes, ..Omission::new(place, reason) });
+        }
+        Some((history, RankCohorts::new(lanes?)))
     }
 
     pub fn observe(&mut self, course: &Course) -> Observation {

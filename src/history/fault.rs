@@ -67,8 +67,6 @@ pub struct Fault {
     pub rule: Rule,
     pub severity: Severity,
     pub message: String,
-    /// The one of its ranks that the message speaks of.
-    pub subject: WorldRank,
     pub place: Place,
     pub callers: Vec<Place>,
     pub related: Vec<(Place, String)>,
@@ -88,7 +86,6 @@ impl Fault {
             rule,
             severity: Severity::Error,
             message,
-            subject: ranks[0],
             place: call.place.clone(),
             callers: call.callers.clone(),
             related: Vec::new(),

@@ -419,10 +419,15 @@ fn matrix_does_not_trust_a_buffer_that_is_refilled_while_it_is_sent() {
 #[test]
 fn a_large_run_names_ranks_and_not_their_cohorts() {
     let ring = "MPI_Sendrecv(out, 4, MPI_INT, right, 0, in, 4, MPI_INT, left, 0, world, &status);";
-    let leak = "MPI_Datatype pair; if (rank % 2 == 0) MPI_Type_contiguous(2, MPI_INT, &pair);";
+    let leak = "MPI_Datatype pair; if (rank > 1700) MPI_Type_contiguous(2, MPI_INT, &pair);";
     program(ring).mpiweave("check main.c --ranks 1000000").ok().prints("Every run was followed to its end");
     let report = check(&program(&format!("{ring}\n{leak}")), "main.c --ranks 3000");
     assert_eq!(rules(&report), ["leak"]);
+    assert!(report["findings"][0]["message"].as_str().unwrap().contains("rank 1701 never"), "{report:#}");
+    let costly =
+        format!("for (int i = 0; i < 400; i++) {{ out[i % 8] = i * i; {ring} }}\nif (rank * 0.5 > 7.2) out[0] = 1;");
+    let report = check(&program(&costly), "main.c --ranks 1000000");
+    assert!(report["unchecked"][0]["reason"].as_str().unwrap().contains("only rank by rank"), "{report:#}");
     let longer = ring.replace("out, 4", "out, rank == 2500 ? 5 : 4");
     let report = check(&program(&longer), "main.c --ranks 3000");
     assert_eq!(rules(&report), ["truncation"]);

@@ -7,7 +7,7 @@
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::replay::{Verdict, replay};
 use crate::history::{CircleId, Deed, EntryId, Envelope, Fault, History, Load, Patience, RankCohorts, Rule};
@@ -23,6 +23,15 @@ const MOST_CYCLIC_STEPS: usize = 1 << 28;
 /// A node is a lane that has got past a step, or `None` for a collective to which all have come. An edge leads to what
 /// waits for it, with the distance to the rank that waits.
 type Waits = DiGraph<Option<usize>, i64>;
+
+/// Steps that wait for each other. Each stage of a pipeline gives the same, which is looked at once.
+#[derive(PartialEq, Eq, Hash)]
+struct Cycle {
+    /// By step.
+    lanes: Vec<usize>,
+    /// By step: the steps that wait for it, each with its distance.
+    edges: Vec<Vec<(usize, i64)>>,
+}
 
 /// One lane's send or receive.
 #[derive(Clone, Copy)]
@@ -54,9 +63,7 @@ struct CohortReplay<'h> {
 pub fn verdict(mut history: History, cohorts: &RankCohorts) -> Option<Verdict> {
     let spread = |fault: Fault| {
         let is_local = !fault.ends_run && fault.culprits.is_none() && fault.rule != Rule::CollectiveMismatch;
-        // Its message has the number of a lane, in place of a rank's.
-        let is_told_right = cohorts.members(fault.subject.index())[0] == fault.subject;
-        (is_local && is_told_right).then(|| Fault { ranks: cohorts.ranks_of(&fault.ranks), ..fault })
+        is_local.then(|| Fault { ranks: cohorts.ranks_of(&fault.ranks), ..fault })
     };
     let faults = std::mem::take(&mut history.faults).into_iter().map(spread).collect::<Option<_>>()?;
     let mut messages = CohortReplay::new(&history, cohorts)?;
@@ -193,30 +200,41 @@ impl<'h> CohortReplay<'h> {
     }
 
     fn is_free_of_cycles(&self) -> bool {
-        let mut places = Vec::new();
-        kosaraju_scc(&self.waits).iter().filter(|it| it.len() > 1 || self.waits.contains_edge(it[0], it[0])).all(|it| {
-            if places.is_empty() {
-                places = vec![0; self.cohorts.size()];
-                let members =
-                    (0..self.history.size as usize).flat_map(|lane| self.cohorts.members(lane).iter().zip(0..));
-                members.for_each(|(rank, place)| places[rank.index()] = place);
-            }
-            self.do_all_pass(it, &places).unwrap_or(false)
-        })
+        let mut components = kosaraju_scc(&self.waits);
+        components.retain(|it| it.len() > 1 || self.waits.contains_edge(it[0], it[0]));
+        let Some(cycles) = components.into_iter().map(|it| self.cycle(it)).collect::<Option<FxHashSet<_>>>() else {
+            return false;
+        };
+        let mut places = vec![0; if cycles.is_empty() { 0 } else { self.cohorts.size() }];
+        for lane in (0..self.history.size as usize).filter(|_| !cycles.is_empty()) {
+            self.cohorts.members(lane).iter().zip(0..).for_each(|(rank, place)| places[rank.index()] = place);
+        }
+        cycles.iter().all(|cycle| self.do_all_pass(cycle, &places))
     }
 
-    /// Whether all the ranks get past steps that wait for each other. `places` has each rank's within its cohort.
-    fn do_all_pass(&self, steps: &[NodeIndex], places: &[u32]) -> Option<bool> {
-        let lanes: Vec<usize> = steps.iter().map(|&step| self.waits[step]).collect::<Option<_>>()?;
+    /// `None` if a collective is among the steps.
+    fn cycle(&self, mut steps: Vec<NodeIndex>) -> Option<Cycle> {
+        steps.sort_unstable_by_key(|&step| (self.waits[step], step));
+        let indices: FxHashMap<NodeIndex, usize> = steps.iter().copied().zip(0..).collect();
+        let waiters = |&step: &NodeIndex| {
+            let edges = self.waits.edges(step).filter_map(|edge| Some((*indices.get(&edge.target())?, *edge.weight())));
+            let mut edges = Vec::from_iter(edges);
+            edges.sort_unstable();
+            edges
+        };
+        let lanes = steps.iter().map(|&step| self.waits[step]).collect::<Option<_>>()?;
+        Some(Cycle { lanes, edges: steps.iter().map(waiters).collect() })
+    }
+
+    /// Whether all the ranks get past the steps. `places` has each rank's within its cohort.
+    fn do_all_pass(&self, Cycle { lanes, edges }: &Cycle, places: &[u32]) -> bool {
         let mut starts = vec![0];
         lanes.iter().for_each(|&lane| starts.push(starts[starts.len() - 1] + self.cohorts.members(lane).len()));
-        let total = Some(starts[steps.len()]).filter(|&total| total <= MOST_CYCLIC_STEPS)?;
-        let indices: FxHashMap<NodeIndex, usize> = steps.iter().copied().zip(0..).collect();
-        let edges: Vec<Vec<(usize, i64)>> = (steps.iter().map(|&step| self.waits.edges(step)))
-            .map(|edges| edges.filter_map(|edge| Some((*indices.get(&edge.target())?, *edge.weight()))).collect())
-            .collect();
+        let total = starts[lanes.len()];
+        if total > MOST_CYCLIC_STEPS {
+            return false;
+        }
         let waiters = |step: usize, rank: WorldRank| {
-            let lanes = &lanes;
             edges[step].iter().filter_map(move |&(waiter, distance)| {
                 let (peer, lane) = self.cohorts.beside(rank, distance)?;
                 (lane == lanes[waiter]).then_some((waiter, peer))
@@ -224,7 +242,7 @@ impl<'h> CohortReplay<'h> {
         };
         let slot = |(step, rank): (usize, WorldRank)| starts[step] + places[rank.index()] as usize;
         let all =
-            || (0..steps.len()).flat_map(|step| self.cohorts.members(lanes[step]).iter().map(move |&it| (step, it)));
+            || (0..lanes.len()).flat_map(|step| self.cohorts.members(lanes[step]).iter().map(move |&it| (step, it)));
         // A step waits for the one before it, and for one partner.
         let mut missing = vec![0u8; total];
         all().for_each(|(step, rank)| waiters(step, rank).for_each(|waiter| missing[slot(waiter)] += 1));
@@ -236,6 +254,6 @@ impl<'h> CohortReplay<'h> {
                 ready.extend((missing[slot(waiter)] == 0).then_some(waiter));
             }
         }
-        Some(passed == total)
+        passed == total
     }
 }

@@ -88,6 +88,7 @@ fn meshes_and_pipelines_need_no_single_ranks() {
         MPI_Sendrecv(out, 1, MPI_INT, to, 0, in, 1, MPI_INT, from, 0, grid, S);
         MPI_Gather(out, 1, MPI_INT, in, 1, MPI_INT, 9, grid);";
     assert_eq!(compare(leak, 64), (1, true));
+    assert_eq!(compare("MPI_Datatype it; if (rank > 8) MPI_Type_contiguous(2, MPI_INT, &it);", 64), (1, true));
 }
 
 #[test]
@@ -104,7 +105,6 @@ fn what_cohorts_would_hide_is_left_to_single_ranks() {
         "MPI_Irecv(in + 9, 1, MPI_INT, ring(1), 0, W, r); memset(in, 0, rank); MPI_Send(out, 1, MPI_INT, ring(-1), 0, W); MPI_Wait(r, S);",
         "int *all = malloc(400 - 4 * rank); MPI_Bcast(all, 60, MPI_INT, 0, W);",
         "if (rank > 8) MPI_Comm_dup(MPI_COMM_SELF, (MPI_Comm[1]){0});",
-        "MPI_Datatype it; if (rank > 8) MPI_Type_contiguous(2, MPI_INT, &it);",
         "if (MPI_Wtime() > 9) MPI_Barrier(W);",
         "for (int i = 0; i < 90; i++) MPI_Isend(out, 1, MPI_INT, ring(1), 0, W, r), MPI_Request_free(r);
          for (int i = 0; i < 80; i++) MPI_Recv(in, 1, MPI_INT, ring(-1), 0, W, S);",

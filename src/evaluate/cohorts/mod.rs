@@ -4,7 +4,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 
-use super::execution::{CohortLegend, CohortSearch, Execution, Gap, PassSetting, refine};
+use super::execution::{CohortLegend, CohortSearch, Execution, PassSetting, refine};
 use crate::diagnostic::Result;
 use crate::traffic::{Action, CauseId, Traffic};
 use spread::{Loss, loss, spread};
@@ -16,10 +16,10 @@ pub const FEWEST_IN_COHORTS: u32 = 2049;
 type Pass<'p> = dyn for<'a> FnMut(Execution<'a>) -> Execution<'a> + 'p;
 
 pub fn run(mut setting: PassSetting, run_pass: &mut Pass) -> Result<Traffic> {
-    let (ranks, effort) = (setting.options.ranks, setting.options.effort);
+    let ranks = setting.options.ranks;
     let cohorts = (ranks >= FEWEST_IN_COHORTS).then(|| run_in_cohorts(&mut setting, run_pass)).flatten();
     let Some((traffic, legend, loss)) = cohorts else { return refine(&setting, run_pass) };
-    if loss > Loss::Nothing && legend.work_by_rank <= effort.work_for(Gap::Peers, ranks) {
+    if loss > Loss::Nothing && legend.are_single_ranks_affordable(setting.options) {
         let by_rank = refine(&setting, run_pass)?;
         let has_formula = |cause: &CauseId| legend.formulas.contains_key(cause);
         if knows_destinations(&by_rank, &|_| false) || !knows_destinations(&traffic, &has_formula) {

@@ -9,6 +9,7 @@ use super::frame::Group;
 use super::log::Gap;
 use super::partition::{Partition, each_member};
 use crate::diagnostic::Diagnostic;
+use crate::evaluate::EvaluationOptions;
 use crate::evaluate::code::Pc;
 use crate::evaluate::values::{Affine, DoubtId, Scalar, Shape, Value};
 use crate::ir::{BinaryOp, FunctionId};
@@ -52,6 +53,10 @@ pub struct CohortLegend {
 }
 
 impl CohortLegend {
+    pub fn are_single_ranks_affordable(&self, options: &EvaluationOptions) -> bool {
+        self.work_by_rank <= options.effort.work_for(Gap::Peers, options.ranks)
+    }
+
     /// The lane of each rank.
     pub fn lanes(&self) -> Vec<u16> {
         let mut lanes = vec![0; self.ranks.iter().map(Affine::points).sum::<u64>() as usize];

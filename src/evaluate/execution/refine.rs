@@ -219,6 +219,15 @@ impl Budget {
 }
 
 impl Effort {
+    /// The option that allows more.
+    pub(in crate::evaluate) fn next(self) -> Option<&'static str> {
+        match self {
+            Effort::Quick => Some("--effort normal"),
+            Effort::Normal => Some("--effort thorough"),
+            Effort::Thorough => None,
+        }
+    }
+
     /// The work, over all passes, that may go into closing that kind of gap.
     pub(in crate::evaluate) fn work_for(self, gap: Gap, ranks: u32) -> u64 {
         let (base, per_rank) = match (self, gap) {
@@ -444,11 +453,7 @@ impl Execution<'_> {
     }
 
     pub fn more_effort(&self) -> Option<String> {
-        match self.setting.options.effort {
-            Effort::Quick => Some("--effort normal".into()),
-            Effort::Normal => Some("--effort thorough".into()),
-            Effort::Thorough => None,
-        }
+        self.setting.options.effort.next().map(String::from)
     }
 
     pub fn budget_doubt(&mut self, span: Option<Span>) -> DoubtId {

@@ -172,7 +172,7 @@ impl Watch<'_, '_> {
         if !self.own.state.processes.knows_tag_limit
             && let Some(part) = lanes_where(call.ranks(), &[&tags, &is_sent], is_large)
         {
-            let (rank, tag) = (part.ranks[0], tags.at(part.lane(0)).bits);
+            let (rank, tag) = (self.named(part.ranks[0]), tags.at(part.lane(0)).bits);
             let message = format!("rank {rank} uses tag {tag}, and MPI promises tags only up to {PROMISED_TAG}");
             let fault = self.own.history.fault(Rule::InvalidArgument, call.id, part.ranks, message);
             self.report(call.id, fault.warning().with_note("the attribute `MPI_TAG_UB` gives the library's own limit"));

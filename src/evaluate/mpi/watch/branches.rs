@@ -196,9 +196,10 @@ impl Watch<'_, '_> {
             let doubts = &self.run.space.doubts;
             let fork = doubts.chain(why).find_map(|reason| self.own.branches.forks.get(&doubts.reason(reason).span?));
             let (Some(&(call, is_timed)), Some((span, input))) = (fork, self.input_behind(why)) else { continue };
-            let (rank, input) = (ending.ranks[0], mpi::libc_name(&self.run.program[input].name));
+            let (rank, input) = (self.named(ending.ranks[0]), mpi::libc_name(&self.run.program[input].name));
             let message = match steady {
                 Some((other, _)) => {
+                    let other = self.named(other);
                     format!("depending on `{input}`, rank {rank} makes other collectives than rank {other}")
                 }
                 None if is_timed && !ending.tally.is_plain() => {

@@ -239,7 +239,7 @@ impl Watch<'_, '_> {
         let ((low, high, size), lane) = (excess(part.lane(0)).unwrap_or_default(), part.lane(0));
         let message = format!(
             "on rank {}, {} takes bytes {low} to {high} of the object that `{}` points into, which has {size}",
-            part.ranks[0],
+            self.named(part.ranks[0]),
             subject(self, lane),
             self.argument_text(call, positions[0]),
         );
@@ -376,7 +376,7 @@ impl Watch<'_, '_> {
         let Some(pair) = runs.windows(2).find(|pair| pair[0].offset + pair[0].bytes() as i64 > pair[1].offset) else {
             return Ok(());
         };
-        let (rank, name) = (call.ranks()[0], self.datatype_name(block.datatype));
+        let (rank, name) = (self.named(call.ranks()[0]), self.datatype_name(block.datatype));
         let message = format!("rank {rank} receives with {name}, whose entries overlap at byte {}", pair[1].offset);
         let fault = self.own.history.fault(Rule::InvalidArgument, call.id, call.ranks().clone(), message);
         self.report(call.id, fault);
@@ -417,7 +417,7 @@ impl Watch<'_, '_> {
             if let Some(ranks) = self.sharing_ranks(call.id, ours, theirs) {
                 let message = format!(
                     "rank {} passes `{}` a send buffer and a receive buffer that overlap",
-                    ranks[0],
+                    self.named(ranks[0]),
                     call.name()
                 );
                 let remedy = if call.signature.position(Role::Destination).is_some() {

@@ -277,7 +277,7 @@ impl Watch<'_, '_> {
     ) -> Checked {
         self.note_blind_spots(values);
         let Some(part) = lanes_where(call.ranks(), values, |lane| complaint(lane).is_some()) else { return Ok(()) };
-        let message = format!("rank {} {}", part.ranks[0], complaint(part.lane(0)).unwrap_or_default());
+        let message = format!("rank {} {}", self.named(part.ranks[0]), complaint(part.lane(0)).unwrap_or_default());
         let mut fault = self.own.history.fault(rule, call.id, part.ranks, message);
         fault.culprits = Some((call.it.call.instruction, culprits.to_vec()));
         Err(self.refuse(call, fault))

@@ -1,20 +1,31 @@
-//! Watching lanes that stand for cohorts. Whatever single ranks might show better marks the pass as too coarse.
+//! Watching lanes that stand for cohorts. The first place that single ranks might show better is kept.
 
 use super::Watch;
 use super::call::Call;
 use crate::evaluate::mpi::cohorts::suits_cohorts;
 use crate::evaluate::values::{DoubtId, Scalar, Shortcut, Value};
 use crate::mpi::{Kind, Role};
-use crate::traffic::Ranks;
+use crate::traffic::{Ranks, WorldRank};
 
 impl Watch<'_, '_> {
     pub(super) fn ask_for_single_ranks(&mut self) {
-        self.own.state.is_too_coarse |= self.run.is_in_cohorts();
+        if self.run.is_in_cohorts() {
+            self.own.state.blind_spot.get_or_insert(self.run.current_call);
+        }
+    }
+
+    /// The rank that a message about the lane names: its own, or the first of its cohort.
+    pub(super) fn named(&self, lane: WorldRank) -> WorldRank {
+        self.run.log.legend.as_ref().map_or(lane, |legend| WorldRank(legend.ranks[lane.index()].constant as u32))
+    }
+
+    pub(super) fn is_due_to_cohorts(&self, why: DoubtId) -> bool {
+        self.run.space.doubts.shortcuts(why).contains(&Shortcut::Cohorts)
     }
 
     /// Something is left unchecked for that reason.
     pub(super) fn note_blind_spot(&mut self, why: Option<DoubtId>) {
-        if why.is_some_and(|why| self.run.space.doubts.shortcuts(why).contains(&Shortcut::Cohorts)) {
+        if why.is_some_and(|why| self.is_due_to_cohorts(why)) {
             self.ask_for_single_ranks();
         }
     }
@@ -84,7 +95,7 @@ impl Watch<'_, '_> {
         }
         let lane = self.run.lane_of_rank(Scalar::int(number)).map(|lane| lane.bits as i64);
         lane.unwrap_or_else(|| {
-            self.ask_for_single_ranks();
+            self.run.abandon_cohorts();
             -1
         })
     }

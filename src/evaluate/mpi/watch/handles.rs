@@ -224,7 +224,7 @@ impl Watch<'_, '_> {
         else {
             return Ok(());
         };
-        let message = format!("rank {} passes as `{name}` a {noun} that it has freed", part.ranks[0]);
+        let message = format!("rank {} passes as `{name}` a {noun} that it has freed", self.named(part.ranks[0]));
         let fault = self.own.history.fault(Rule::InvalidArgument, call.id, part.ranks, message);
         Err(self.refuse(call, fault.with(&self.place(freed_by), "it is freed here")))
     }
@@ -238,7 +238,8 @@ impl Watch<'_, '_> {
         else {
             return Ok(());
         };
-        let message = format!("rank {} passes as `{name}` a datatype that it has not committed", part.ranks[0]);
+        let message =
+            format!("rank {} passes as `{name}` a datatype that it has not committed", self.named(part.ranks[0]));
         let fault = self.own.history.fault(Rule::InvalidArgument, call.id, part.ranks, message);
         Err(self.refuse(call, fault.with(&self.place(maker), "it is made here")))
     }
@@ -418,7 +419,7 @@ impl Watch<'_, '_> {
                     continue;
                 }
                 let verb = if life.kind == HandleKind::File { "closes" } else { "frees" };
-                let message = format!("rank {} never {verb} the {noun} that it makes here", part.ranks[0]);
+                let message = format!("rank {} never {verb} the {noun} that it makes here", self.named(part.ranks[0]));
                 let fault = self.own.history.fault(Rule::Leak, maker.call, part.ranks, message);
                 self.own.history.add_fault(fault.warning());
             }

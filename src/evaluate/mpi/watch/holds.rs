@@ -197,7 +197,7 @@ impl Watch<'_, '_> {
     /// `action` completes "rank N ... a buffer".
     pub(super) fn report_disturbed(&mut self, call: CallId, holder: CallId, ranks: Ranks, action: &str) {
         let name = &self.own.history.call(holder).name;
-        let message = format!("rank {} {action} a buffer that `{name}` still holds", ranks[0]);
+        let message = format!("rank {} {action} a buffer that `{name}` still holds", self.named(ranks[0]));
         let fault = self.own.history.fault(Rule::PendingBuffer, call, ranks, message);
         self.report(
             call,

@@ -62,8 +62,10 @@ pub struct Observed {
     /// Whether a reluctant course would be another run.
     pub has_polls: bool,
     pub overflows: Vec<Overflow>,
-    /// Whether lanes were cohorts, and single ranks might show more.
-    pub is_too_coarse: bool,
+    /// If lanes were cohorts, the first call at or after which single ranks might show more.
+    pub blind_spot: Option<Span>,
+    /// If lanes were cohorts, whether single ranks might be followed further.
+    pub is_lost_in_cohorts: bool,
 }
 
 pub struct Watcher {
@@ -98,7 +100,8 @@ struct WatchState {
     probed: messages::Probed,
     /// The latest receive from any source, by its rank and the number of its request.
     wildcards: FxHashMap<(WorldRank, u32), EntryId>,
-    is_too_coarse: bool,
+    blind_spot: Option<Span>,
+    is_lost_in_cohorts: bool,
 }
 
 pub struct SavedWatch(WatchState, HistoryMark);
@@ -138,7 +141,7 @@ fn number(value: &Value, lane: usize) -> Option<i64> {
 impl Watcher {
     pub fn new(run: &mut Execution, course: &Course, meddlers: Rc<FxHashSet<FunctionId>>) -> Watcher {
         let factor = if run.setting.options.effort == Effort::Thorough { 100 } else { 1 };
-        let (handles, requests, holds, windows, polling, freed, probed, wildcards, is_too_coarse) = Default::default();
+        let (handles, requests, holds, windows, polling, freed, probed, wildcards) = Default::default();
         let processes = process::Processes::new(run.space.world);
         Watcher {
             course: course.clone(),
@@ -154,7 +157,8 @@ impl Watcher {
                 freed,
                 probed,
                 wildcards,
-                is_too_coarse,
+                blind_spot: None,
+                is_lost_in_cohorts: false,
             },
             calls: Default::default(),
             circles: Default::default(),
@@ -189,8 +193,16 @@ impl Watcher {
     }
 
     pub fn into_observed(self) -> Observed {
-        let Watcher { history, arbiter, overflows, state: WatchState { is_too_coarse, .. }, .. } = self;
-        Observed { history, choices: arbiter.choices, has_polls: arbiter.has_polls, overflows, is_too_coarse }
+        let Watcher { history, arbiter, overflows, state: WatchState { blind_spot, is_lost_in_cohorts, .. }, .. } =
+            self;
+        Observed {
+            history,
+            choices: arbiter.choices,
+            has_polls: arbiter.has_polls,
+            overflows,
+            blind_spot,
+            is_lost_in_cohorts,
+        }
     }
 }
 
@@ -288,9 +300,7 @@ impl Watch<'_, '_> {
     fn lose(&mut self, ranks: &Ranks, call: CallId, what: &str, why: Option<DoubtId>) -> Refused {
         self.note_blind_spot(why);
         if !self.own.state.processes.are_lost(ranks) {
-            if why.is_none() {
-                self.ask_for_single_ranks();
-            }
+            self.own.state.is_lost_in_cohorts |= why.is_none_or(|why| self.is_due_to_cohorts(why));
             self.add_omission(ranks, call, what, why, Gap::Messages);
             self.own.history.push(ranks, call, Deed::Lost);
             self.own.state.processes.lose(ranks);

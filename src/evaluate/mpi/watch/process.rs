@@ -194,7 +194,7 @@ impl Watch<'_, '_> {
                 continue;
             }
             if phase == STARTED && !is_doubted {
-                let message = format!("rank {} ends without calling `MPI_Finalize`", part.ranks[0]);
+                let message = format!("rank {} ends without calling `MPI_Finalize`", self.named(part.ranks[0]));
                 let fault = self.own.history.fault(Rule::NeverCompleted, call, part.ranks.clone(), message);
                 self.report(call, fault);
             }

@@ -277,7 +277,7 @@ impl Watch<'_, '_> {
     /// A send may be left to itself, since its receiver can tell when it is over.
     fn check_freed_while_active(&mut self, call: &Call, request: &Request) -> Checked {
         let (rank, name, place) =
-            (call.ranks()[0], &self.own.history.call(request.call).name, self.place(request.call));
+            (self.named(call.ranks()[0]), &self.own.history.call(request.call).name, self.place(request.call));
         let fault = |rule, message| {
             self.own.history.fault(rule, call.id, call.ranks().clone(), message).with(&place, "it starts here")
         };
@@ -313,7 +313,7 @@ impl Watch<'_, '_> {
         left.sort_unstable();
         left.dedup();
         for alike in left.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let ((is_active, call, rank), history) = (alike[0], &mut self.own.history);
+            let ((is_active, call, _), rank, history) = (alike[0], self.named(alike[0].2), &mut self.own.history);
             let (ranks, name) = (alike.iter().map(|it| it.2).collect(), &history.call(call).name);
             history.add_fault(match is_active {
                 true => {
