@@ -103,6 +103,41 @@ fn a_peer_that_is_one_of_a_few_is_those_few() {
 }
 
 #[test]
+fn a_structure_that_a_solver_rebuilds_under_a_flag_stays_known() {
+    let case = |peer: &str, restart: &str| {
+        format!(
+            "typedef struct {{ int *peers; }} tag;
+             tag *start(int peer) {{ tag *it = malloc(sizeof *it); it->peers = malloc(4); *it->peers = peer; return it; }}
+             void end(tag *it) {{ free(it->peers); free(it); }}
+             @tag *tags[3]; int started = 0, last = 0;
+             for (int turn = 0;; turn++) {{
+                 if (clock() % 2) {{ if (started) {{ {restart} started = 0; }} if (clock() % 3) break; }}
+                 last = turn;
+                 if (!started) {{ for (int i = 0; i < 3; i++) tags[i] = start({peer}); started = 1; }}
+                 if (*tags[1]->peers == 4) MPI_Send(data, 1, MPI_CHAR, 7, 0, W);
+                 else MPI_Send(data, 1, MPI_CHAR, 6, 0, W);
+             }}"
+        )
+    };
+    let all = "for (int i = 3; i--;) end(tags[i]);";
+    assert_eq!(rows(&case("3 + i", all), ""), "0,2,1,0 0,7,?,?");
+    assert_eq!(rows(&case("3 + i + (turn > 5)", all), ""), "0,2,1,0 0,6,?,? 0,7,?,?");
+    // What is not freed keeps its identity, and its value.
+    let kept = "if (kept) count = *kept->peers == 3; kept = tags[0]; *kept->peers = 9; end(tags[1]); end(tags[2]);";
+    let kept = case("3 + i", kept).replace("@", "@tag *kept = 0;");
+    assert!(rows(&kept, "").starts_with("0,2,1,?"));
+}
+
+#[test]
+fn a_pointer_into_one_field_of_a_lattice_spoils_no_other() {
+    let case = "typedef struct { int x; double link[4][2]; } site; site lattice[3000];
+                void update(void) { double *link = lattice[7].link[3];
+                    for (int i = 0; i < 3000; i++) for (int d = 0; d < 4; d++) { link = lattice[i].link[d]; *link = clock(); } }
+                @lattice[9].x = 5; for (int i = 0; i < 5; i++) { update(); MPI_Barrier(W); } count = lattice[9].x;";
+    check("--effort quick", &[(case, "5")]);
+}
+
+#[test]
 fn what_a_summarised_loop_is_the_first_to_write_counts_as_set() {
     let fields = "struct { unsigned a : 4, b : 4; } *it = malloc(400000);
                   for (int i = 0; i < 100000; i++) it[i].a = 5; it[9].b = 1; count = it[9].a;";

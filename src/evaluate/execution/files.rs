@@ -79,6 +79,7 @@ pub struct FileFacts {
 }
 
 /// What a name stands for before the run.
+#[derive(Clone)]
 struct NamedFile {
     /// It, and the folders and links on the way, since a change to any of them changes what the name means.
     identities: Vec<FileIdentity>,
@@ -88,7 +89,7 @@ struct NamedFile {
 }
 
 /// What all passes know of files.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FileLessons {
     named: FxHashMap<PathBuf, NamedFile>,
     /// Those that a change may reach before a read which was evaluated earlier, with whether that change is certain

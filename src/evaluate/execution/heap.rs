@@ -20,6 +20,8 @@ const VIEWS: ContextId = ContextId(u32::MAX);
 pub struct Heap {
     /// Set once the program has limited its memory, so that allocation may fail.
     limit: Option<DoubtId>,
+    /// Whether each allocation under an unknown branch must have an identity of its own.
+    keeps_identities: bool,
     /// The objects that stand for the allocations of summarised loops, by class, size and whether they start as zeros.
     summaries: FxHashMap<(ClassId, u64, bool), ObjectId>,
 }
@@ -33,6 +35,10 @@ pub fn largest(bytes: &Value) -> u64 {
 impl Execution<'_> {
     pub fn limit_memory(&mut self, why: DoubtId) {
         self.course.heap.limit = Some(why);
+    }
+
+    pub fn keep_identities(&mut self) {
+        self.course.heap.keeps_identities = true;
     }
 
     /// The class of what is allocated at that position.
@@ -72,7 +78,9 @@ impl Execution<'_> {
     pub fn allocate(&mut self, it: &Invocation, bytes: u64, fill: Scalar) -> Scalar {
         let class = self.class_at(it.group.frame, it.group.pc);
         let Some(why) = self.uncertainty().filter(|_| self.is_summarising()) else {
-            let object = self.space.memory.allocate(ObjectKind::Heap(class), bytes, fill);
+            let memory = &mut self.space.memory;
+            let reused = memory.reuse(class, it.ranks(), bytes, fill);
+            let object = reused.unwrap_or_else(|| memory.allocate(ObjectKind::Heap(class), bytes, fill));
             self.adopt(it, object);
             return Scalar::address(object.address());
         };
@@ -142,7 +150,13 @@ impl Execution<'_> {
     pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
         let epoch = self.scopes.last().map_or(0, |scope| scope.epoch);
         for (pointer, part) in Subgroup::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
-            self.space.memory.disown(ObjectId::locate(pointer.bits).0, part.ranks.len(), epoch);
+            let (object, memory) = (ObjectId::locate(pointer.bits).0, &mut self.space.memory);
+            // What was born since the epoch is the running path's alone.
+            if memory[object].born > epoch {
+                memory.disown(object, part.ranks.len());
+            } else if !self.course.heap.keeps_identities {
+                memory.mark_freed(object, &part.ranks);
+            }
         }
     }
 }

@@ -112,7 +112,7 @@ struct BranchScope {
 }
 
 /// What a trial that fails goes back to, apart from memory.
-pub struct SavedExecution(Frames, Course, Checkpoint);
+pub struct SavedExecution(Frames, Course, Checkpoint, Lessons);
 
 impl Execution<'_> {
     pub fn vendor(&self) -> Vendor {
@@ -215,10 +215,14 @@ impl Execution<'_> {
     }
 
     pub fn save(&self) -> SavedExecution {
-        SavedExecution(self.frames.clone(), self.course.clone(), self.log.checkpoint())
+        SavedExecution(self.frames.clone(), self.course.clone(), self.log.checkpoint(), self.lessons.clone())
     }
 
-    pub fn roll_back(&mut self, SavedExecution(frames, course, checkpoint): &SavedExecution) {
+    pub fn roll_back(&mut self, SavedExecution(frames, course, checkpoint, lessons): &SavedExecution) {
+        // A trial knows less than the run, so a race that it sees may be none. A real one shows again.
+        if self.lessons.is_pass_void {
+            self.lessons.clone_from(lessons);
+        }
         (self.frames, self.course) = (frames.clone(), course.clone());
         self.log.roll_back(*checkpoint);
     }

@@ -30,7 +30,7 @@ const AFTERMATH: u64 = 10_000_000;
 const WORK_BETWEEN_CHECKS: u64 = 1 << 17;
 
 /// What earlier passes found out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lessons {
     /// Each with the most important gap that it may close.
     needed: FxHashMap<Shortcut, Gap>,

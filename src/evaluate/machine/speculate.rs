@@ -249,11 +249,20 @@ impl Machine<'_> {
         path.group
     }
 
-    /// Takes up the earliest path, merged with all others at its position.
+    /// Takes up the earliest path, merged with the others at its position. Those that are about to part from it again,
+    /// on a flag that each of them knows, stay apart: a flag often tells which of the other variables hold anything.
     fn resume_earliest(&mut self, waiting: &mut Vec<Path>) -> Option<Group> {
         let earliest = (0..waiting.len()).min_by_key(|&index| waiting[index].group.pc)?;
-        let mut group = self.resume(waiting.remove(earliest));
-        while let Some(index) = waiting.iter().position(|it| (it.group.pc, it.group.stage) == (group.pc, group.stage)) {
+        let path = waiting.remove(earliest);
+        let flag = self.run.frames[path.group.frame].code.flag_tested_from(path.group.pc);
+        let flag_of = |path: &Path| match path.slots[flag? as usize].read(&path.group.ranks) {
+            Value::Same(value) if value.is_plain() => Some(value),
+            _ => None,
+        };
+        let (place, own) = ((path.group.pc, path.group.stage), flag_of(&path));
+        let is_alike = |it: &Path| own.zip(flag_of(it)).is_none_or(|(own, its)| own == its);
+        let mut group = self.resume(path);
+        while let Some(index) = waiting.iter().position(|it| (it.group.pc, it.group.stage) == place && is_alike(it)) {
             self.merge(&mut group, &waiting.remove(index), None);
         }
         Some(group)
@@ -376,6 +385,11 @@ impl Machine<'_> {
             .filter_map(|(&id, theirs)| match (births.contains(&id), other.births.contains(&id)) {
                 (true, false) => None,
                 (false, true) => Some((id, theirs.clone())),
+                _ if theirs.is_freed => {
+                    joiner.is_wider |= !memory[id].content.is_freed;
+                    None
+                }
+                _ if memory[id].content.is_freed => Some((id, theirs.clone())),
                 (is_born, _) => {
                     let was_wider = joiner.is_wider;
                     let joined = memory[id].content.combined(theirs, |a, b| joiner.join(a, b, JoinedWord::Memory));

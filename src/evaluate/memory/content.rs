@@ -14,6 +14,8 @@ const FAN: usize = 1 << BITS;
 #[derive(Clone, Debug)]
 pub struct WordTree {
     height: u8,
+    /// The object has been freed on every path that has led here.
+    pub is_freed: bool,
     root: WordNode,
 }
 
@@ -122,7 +124,7 @@ impl WordTree {
     /// At least `words` copies of `word`.
     pub fn filled(words: u64, word: Word) -> WordTree {
         let height = (0..).find(|&height| span(height) >= words).unwrap_or(0);
-        WordTree { height, root: WordNode::Run(word) }
+        WordTree { height, is_freed: false, root: WordNode::Run(word) }
     }
 
     pub fn capacity(&self) -> u64 {
@@ -134,7 +136,7 @@ impl WordTree {
         while self.capacity() < words {
             let mut root = WordNode::Run(word.clone());
             std::mem::swap(&mut root.children_mut()[0], &mut self.root);
-            *self = WordTree { height: self.height + 1, root };
+            *self = WordTree { height: self.height + 1, root, ..*self };
         }
     }
 
@@ -177,7 +179,7 @@ impl WordTree {
 
     /// A copy in which `change` has replaced words of the range, or `None` if it replaced none.
     pub fn changed(&self, range: Range<u64>, mut change: impl FnMut(&Word) -> Option<Word>) -> Option<WordTree> {
-        Some(WordTree { height: self.height, root: self.root.changed(self.height, 0, &range, &mut change)? })
+        Some(WordTree { root: self.root.changed(self.height, 0, &range, &mut change)?, ..*self })
     }
 
     /// Likewise for the words that may differ from those of `other`, an earlier or later content of the same object.
@@ -189,7 +191,7 @@ impl WordTree {
         if self.height != other.height {
             return None;
         }
-        Some(WordTree { height: self.height, root: self.root.combined(&other.root, &mut combine)? })
+        Some(WordTree { root: self.root.combined(&other.root, &mut combine)?, ..*self })
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! An object that is allocated on one path of an unknown branch keeps its identity on the others, where nothing points
 //! to it. The journal lists such births, so that those paths leave it out of its class, and a join leaves it alone.
+//!
+//! One that is freed on a path, while others may still have it, is only marked so. The path's next allocation of its
+//! class and size takes its identity, so that a structure which is torn down and built again stays known after a join.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -9,6 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use super::content::WordTree;
 use crate::evaluate::values::{ClassId, DoubtId, LARGEST_OBJECT, MOST_OBJECTS, ObjectId, Scalar, Target, Word};
 use crate::ir::FunctionId;
+use crate::traffic::Ranks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectKind {
@@ -50,6 +54,8 @@ struct HeapClass {
     /// Released members. An identity stays in its class, since pointers to it may have been replaced by the class.
     spare: Vec<ObjectId>,
     stamp: u64,
+    /// Members that some path has marked as freed, oldest first, each with its owners.
+    marked: Vec<(ObjectId, Ranks)>,
 }
 
 /// The contents of the objects that a path has changed.
@@ -63,6 +69,8 @@ pub struct Memory {
     objects: Vec<Object>,
     classes: Vec<HeapClass>,
     spare_stack: Vec<ObjectId>,
+    /// The classes that have marked members.
+    marked_classes: Vec<ClassId>,
     /// For each open level, the earlier contents of what has changed since it was opened.
     journal: Vec<Changes>,
     births: Vec<Births>,
@@ -154,6 +162,7 @@ impl Memory {
                 let class = &mut self.classes[class.0 as usize];
                 class.members.swap_remove(seat as usize);
                 class.spare.push(id);
+                class.marked.retain(|it| it.0 != id);
                 self.births.iter_mut().for_each(|births| _ = births.remove(&id));
                 if let Some(moved) = class.members.get(seat as usize) {
                     self.objects[moved.0 as usize].seat = seat;
@@ -182,12 +191,47 @@ impl Memory {
         Some(class)
     }
 
-    /// That many ranks free the object. Another path may still have one that was born by `epoch`.
-    pub fn disown(&mut self, id: ObjectId, ranks: usize, epoch: u64) {
-        if let Some(object) = self.objects.get_mut(id.0 as usize).filter(|it| it.owners > 0 && it.born > epoch) {
+    /// That many ranks free the object.
+    pub fn disown(&mut self, id: ObjectId, ranks: usize) {
+        if let Some(object) = self.objects.get_mut(id.0 as usize).filter(|it| it.owners > 0) {
             object.owners = object.owners.saturating_sub(ranks as u32);
             if object.owners == 0 {
                 self.release(id);
+            }
+        }
+    }
+
+    /// Marks an object that other paths may have, if these ranks are all its owners.
+    pub fn mark_freed(&mut self, id: ObjectId, ranks: &Ranks) {
+        let Object { kind: ObjectKind::Heap(class), owners, born, is_reallocated: false, .. } = self[id] else {
+            return;
+        };
+        let is_last = owners as usize == ranks.len();
+        let Some(content) = is_last.then(|| self.content_mut(id)).flatten() else { return };
+        content.is_freed = true;
+        let marked = &mut self.classes[class.0 as usize].marked;
+        self.marked_classes.extend(marked.is_empty().then_some(class));
+        match marked.binary_search_by_key(&born, |it| self.objects[it.0.0 as usize].born) {
+            Ok(place) => marked[place].1 = ranks.clone(),
+            Err(place) => marked.insert(place, (id, ranks.clone())),
+        }
+    }
+
+    /// The oldest such object that the running path has freed, as a new one.
+    pub fn reuse(&mut self, class: ClassId, ranks: &Ranks, bytes: u64, fill: Scalar) -> Option<ObjectId> {
+        let fits = |it: &Object| it.content.is_freed && !it.is_elsewhere && it.bytes == bytes;
+        let id = self.classes.get(class.0 as usize)?.marked.iter().find(|it| fits(&self[it.0]) && it.1 == *ranks)?.0;
+        self.replace(id, WordTree::filled(bytes.div_ceil(8), Word::Same(fill)));
+        Some(id)
+    }
+
+    /// Once one path is left, what it has freed is gone.
+    fn release_marked(&mut self) {
+        for class in std::mem::take(&mut self.marked_classes) {
+            for (id, _) in std::mem::take(&mut self.classes[class.0 as usize].marked) {
+                if self[id].content.is_freed {
+                    self.release(id);
+                }
             }
         }
     }
@@ -209,7 +253,7 @@ impl Memory {
             Target::Object(id) => vec![id],
             Target::Class(class) => {
                 let members = self.classes.get(class.0 as usize).into_iter().flat_map(|it| &it.members);
-                members.copied().filter(|&id| !self[id].is_elsewhere).collect()
+                members.copied().filter(|&id| !self[id].is_elsewhere && !self[id].content.is_freed).collect()
             }
             Target::Outside => Vec::new(),
         }
@@ -275,6 +319,9 @@ impl Memory {
         }
         if let (Some(closed), Some(outer)) = (self.births.pop(), self.births.last_mut()) {
             outer.extend(closed);
+        }
+        if self.journal.is_empty() {
+            self.release_marked();
         }
     }
 

@@ -107,6 +107,16 @@ impl Offsets {
         }
     }
 
+    /// Whether it is periodic, and has all the offsets of the other.
+    fn includes(self, other: Offsets) -> bool {
+        let steps = match other.stride.checked_rem(self.stride) {
+            Some(0) => 0,
+            _ => other.stride.saturating_mul(other.count - 1),
+        };
+        let start = || other.first.wrapping_sub(self.first).rem_euclid(self.stride as i64) as u64;
+        !self.is_bounded() && start().saturating_add(steps).saturating_add(other.slack) <= self.slack
+    }
+
     /// Strides only shrink and slack only grows, so joining again and again comes to rest.
     pub fn join(self, other: Offsets) -> Offsets {
         if self == other {
@@ -114,6 +124,8 @@ impl Offsets {
         }
         let stride = gcd(gcd(self.stride.into(), other.stride.into()), self.first.abs_diff(other.first).into()) as u64;
         let joined = match stride {
+            _ if self.includes(other) => self,
+            _ if other.includes(self) => other,
             0 => Offsets::exactly(self.first),
             _ => Offsets::periodic(self.first, stride, self.slack.max(other.slack)),
         };
@@ -145,6 +157,8 @@ mod tests {
                 prop_assert!(holds(reach, offset) && holds(reach.shifted(-7), offset - 7));
                 let joined = reach.join(Offsets::exactly(other));
                 prop_assert!(holds(joined, offset) && holds(joined, other));
+                let joined = Offsets::exactly(other).within(inner, 3).join(reach);
+                prop_assert!(holds(joined, offset) && holds(joined, other + j * inner as i64));
             }
         }
     }

@@ -143,6 +143,8 @@ impl Watcher {
         let factor = if run.setting.options.effort == Effort::Thorough { 100 } else { 1 };
         let (handles, requests, holds, windows, polling, freed, probed, wildcards) = Default::default();
         let processes = process::Processes::new(run.space.world);
+        // A request that may be pending holds its buffer by identity.
+        run.keep_identities();
         Watcher {
             course: course.clone(),
             meddlers,
