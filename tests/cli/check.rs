@@ -433,3 +433,30 @@ fn a_large_run_names_ranks_and_not_their_cohorts() {
     assert_eq!(rules(&report), ["truncation"]);
     assert!(report["findings"][0]["message"].as_str().unwrap().contains("rank 2501 receives"), "{report:#}");
 }
+
+#[test]
+fn a_wait_that_one_rank_skips_in_one_step_of_many_is_missed_by_nobody() {
+    let steps = "for (int step = 0; step < 20000; step++) {
+        MPI_Isend(out, 8, MPI_INT, right, 0, world, &request);
+        MPI_Recv(in, 8, MPI_INT, left, 0, world, &status);
+        if (step != 400 || rank != size - 1) MPI_Wait(&request, &status);
+    }";
+    for ranks in [8, 4096] {
+        assert_eq!(rules(&check(&program(steps), &format!("main.c --ranks {ranks}"))), ["never-completed"]);
+    }
+}
+
+#[test]
+fn an_attached_buffer_and_a_file_offset_are_checked() {
+    let open =
+        r#"MPI_File file; MPI_File_open(world, "out", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);"#;
+    let write = format!("{open} MPI_File_write_at_all(file, 4 - 8 * rank, out, 1, MPI_INT, &status);");
+    let cases = [
+        ("MPI_Buffer_attach(out, 1000);", "buffer-overrun"),
+        ("MPI_Buffer_attach(out, 4 - 8 * rank);", "invalid-argument"),
+        (&write, "invalid-argument"),
+    ];
+    for (case, rule) in cases {
+        assert_eq!(rules(&check(&program(case), "main.c --ranks 2")), [rule], "{case}");
+    }
+}

@@ -26,6 +26,8 @@ const CARRIED_BY_A_CALL: u64 = 16 << 10;
 const LARGEST_MESSAGE: u64 = 64 << 20;
 /// A buffer in more pieces than this is spoilt with its gaps.
 const MOST_SPOILT_RUNS: usize = 64;
+/// With more different counts among the ranks, each is taken to have the largest. The cost is otherwise cubic.
+const MOST_SPOILT_LENGTHS: usize = 128;
 
 #[derive(Clone)]
 pub struct Buffer {
@@ -289,7 +291,12 @@ impl<'m, 'a> Buffers<'m, 'a> {
 
     /// Unknown data may arrive in the buffer.
     pub fn spoil_buffer(&mut self, ranks: &Ranks, buffer: &Buffer, why: DoubtId) {
-        for ((count, datatype), part) in Subgroup::by_pair(ranks, &buffer.count, &buffer.datatype) {
+        let mut parts = Subgroup::by_pair(ranks, &buffer.count, &buffer.datatype);
+        if parts.len() > MOST_SPOILT_LENGTHS && buffer.count.stored().iter().all(|count| count.is_plain()) {
+            let most = buffer.count.stored().iter().map(|count| count.bits as i64).max().unwrap_or(0);
+            parts = Subgroup::by_pair(ranks, &Value::int(most), &buffer.datatype);
+        }
+        for ((count, datatype), part) in parts {
             let address = buffer.address.of(&part);
             let pieces: Vec<(i64, Scalar)> = match (count.number(), self.datatypes.describe(datatype).layout) {
                 (Ok(..=0), _) => Vec::new(),

@@ -151,7 +151,16 @@ impl Watch<'_, '_> {
             }),
             "op" if !call.signature.name().starts_with("Op_") => self.check_operator(call, position),
             // `MPI_BUFFER_AUTOMATIC` comes with any size.
-            "size" if call.name().contains("attach") && call.kind() == Kind::Local => Ok(()),
+            "size" if call.name().contains("attach") && call.kind() == Kind::Local => {
+                if call.named("buffer").stored().iter().all(|it| it.is_address()) {
+                    self.require_at_least(call, position, 0)?;
+                    self.check_room(call, [position - 1, position], &call.it.argument(position))?;
+                }
+                Ok(())
+            }
+            "offset" if call.kind() == Kind::File && !call.name().contains("seek") => {
+                self.require_at_least(call, position, 0)
+            }
             _ if SIZES.contains(&name) && !is_of_buffer => self.require_at_least(call, position, 0),
             _ => Ok(()),
         }

@@ -112,6 +112,14 @@ impl Handles {
     }
 }
 
+impl Maker {
+    fn has_survivors(&self) -> bool {
+        let mut has_any = false;
+        self.alive.each_stored(|alive| has_any |= alive != Scalar::ZERO);
+        has_any
+    }
+}
+
 impl Life {
     fn alive(&self, ranks: &Ranks) -> Value {
         let add = |sum: Value, maker: &Maker| sum.zip(&maker.alive.read(ranks), |a, b| Scalar::known(a.bits + b.bits));
@@ -407,7 +415,7 @@ impl Watch<'_, '_> {
         let mut lives: Vec<_> = handles.lives.iter().collect();
         lives.sort_unstable_by_key(|it| *it.0);
         for (&handle, life) in lives {
-            for maker in life.makers.iter().filter(|maker| !maker.alive.is_identical(&Word::Same(Scalar::ZERO))) {
+            for maker in life.makers.iter().filter(|maker| maker.has_survivors()) {
                 let alive = maker.alive.read(&everyone);
                 let is_left = |lane: usize| {
                     number(&alive, lane) != Some(0) && self.own.state.processes.has_finalised(everyone[lane])

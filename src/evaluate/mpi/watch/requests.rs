@@ -35,6 +35,8 @@ pub struct RequestTable {
     /// More of them, by number alone, for as long as all the ranks of a call keep together.
     batches: FxHashMap<u32, (Ranks, u32)>,
     prepared: FxHashMap<(WorldRank, u32), Rc<Call>>,
+    /// Active ones whose number has been given out again, as in a turn of a loop that stands for many.
+    displaced: Vec<(WorldRank, u32)>,
     /// Set once a rank may have a request that is not listed here.
     has_strangers: bool,
     /// Set while a persistent request is being started.
@@ -67,6 +69,10 @@ impl RequestTable {
 
     fn insert(&mut self, ranks: &Ranks, request: u32, index: u32) {
         self.split_batch(request);
+        if !self.active.is_empty() {
+            self.displaced.extend(ranks.iter().filter_map(|&rank| Some((rank, self.active.remove(&(rank, request))?))));
+            self.has_strangers |= !self.displaced.is_empty();
+        }
         self.batches.insert(request, (ranks.clone(), index));
         if !self.active.is_empty() {
             self.split_batch(request);
@@ -96,15 +102,14 @@ impl Watch<'_, '_> {
         table.has_strangers = true;
         table.split_batches();
         table.prepared.retain(|key, _| ranks.lane_of(key.0).is_none());
-        table.active.retain(|&(rank, _), index| {
+        let mut stays = |rank: WorldRank, index: u32| {
             let is_meant = ranks.lane_of(rank).is_some();
-            self.own.requests[*index as usize]
-                .hold
-                .filter(|_| is_meant)
-                .into_iter()
-                .for_each(|id| holds.release(id, &[rank]));
+            let hold = self.own.requests[index as usize].hold.filter(|_| is_meant);
+            hold.into_iter().for_each(|id| holds.release(id, &[rank]));
             !is_meant
-        });
+        };
+        table.active.retain(|&(rank, _), index| stays(rank, *index));
+        table.displaced.retain(|&(rank, index)| stays(rank, index));
     }
 
     fn activate(&mut self, ranks: &Ranks, number: u32, index: u32) {
@@ -303,7 +308,8 @@ impl Watch<'_, '_> {
     pub(super) fn report_open_requests(&mut self) {
         let mut table = std::mem::take(&mut self.own.state.requests);
         table.split_batches();
-        let active = table.active.iter().map(|(key, &index)| (true, self.own.requests[index as usize].call, key.0));
+        let active = table.active.iter().map(|(key, &index)| (key.0, index)).chain(table.displaced.iter().copied());
+        let active = active.map(|(rank, index)| (true, self.own.requests[index as usize].call, rank));
         let idle = table
             .prepared
             .iter()
