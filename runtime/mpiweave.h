@@ -175,6 +175,16 @@ struct mpiweave_state_1 {
 extern struct mpiweave_state_1 mpiweave_process_1;
 __attribute__((__weak__, __visibility__("default"))) struct mpiweave_state_1 mpiweave_process_1;
 
+/* The peers that the requests of one phase have named, and how many requests in a row have named no new one. */
+#define MPIWEAVE_MOST_RECALLED 64
+struct mpiweave_recall_1 {
+    int mw_phase, mw_count, mw_returns;
+    struct mpiweave_circuit_1 mw_peers[MPIWEAVE_MOST_RECALLED];
+};
+
+extern struct mpiweave_recall_1 mpiweave_recalled_1;
+__attribute__((__weak__, __visibility__("default"))) struct mpiweave_recall_1 mpiweave_recalled_1;
+
 #define MPIWEAVE_QUOTE(mw_text) MPIWEAVE_QUOTED(mw_text)
 #define MPIWEAVE_SYMBOL(mw_name) __asm__(MPIWEAVE_QUOTE(__USER_LABEL_PREFIX__) mw_name)
 
@@ -429,6 +439,30 @@ MPIWEAVE_FUNCTION int mpiweave_unchanged(const struct mpiweave_state_1 *mw_state
            (mw_open == mw_state->mw_open_count || mw_phase == mw_state->mw_phase);
 }
 
+/* Notes a change of circuits. Once a phase keeps going back to earlier peers, it asks for all of them if they fit. */
+MPIWEAVE_FUNCTION void mpiweave_settle(struct mpiweave_state_1 *mw_state, int mw_phase, int mw_degree) {
+    const int mw_most_returns = 16;
+    struct mpiweave_recall_1 *mw_recall = &mpiweave_recalled_1;
+    int mw_index, mw_at;
+    if (mw_phase != mw_recall->mw_phase) mw_recall->mw_count = mw_recall->mw_returns = 0;
+    mw_recall->mw_phase = mw_phase;
+    if (mw_recall->mw_count > mw_degree || mw_recall->mw_count == MPIWEAVE_MOST_RECALLED) return;
+    for (mw_index = 0; mw_index < mw_state->mw_wanted_count; mw_index++) {
+        const struct mpiweave_circuit_1 *mw_circuit = &mw_state->mw_wanted[mw_index];
+        for (mw_at = 0; mw_at < mw_recall->mw_count; mw_at++)
+            if (mw_recall->mw_peers[mw_at].mw_destination == mw_circuit->mw_destination) break;
+        if (mw_at == MPIWEAVE_MOST_RECALLED) return;
+        if (mw_at == mw_recall->mw_count) mw_recall->mw_count++, mw_recall->mw_returns = -1;
+        mw_recall->mw_peers[mw_at] = *mw_circuit;
+    }
+    if (++mw_recall->mw_returns < mw_most_returns) return; /* a new peer has just started the count again */
+    mw_state->mw_wanted_count = 0;
+    for (mw_at = 0; mw_at < mw_recall->mw_count; mw_at++)
+        mpiweave_peer(MPI_COMM_WORLD, mw_recall->mw_peers[mw_at].mw_destination,
+                      MPIWEAVE_REPEATED(mpiweave_weight(mw_recall->mw_peers[mw_at].mw_bytes)));
+    mpiweave_choose(mw_state, mw_phase, mw_degree);
+}
+
 /* Replaces this rank's circuits by at most mw_degree, to the peers named since mpiweave_active(). */
 MPIWEAVE_FUNCTION void reconfigNetwork(int mw_phase, int mw_degree) {
     struct mpiweave_state_1 *mw_state = &mpiweave_process_1;
@@ -437,6 +471,7 @@ MPIWEAVE_FUNCTION void reconfigNetwork(int mw_phase, int mw_degree) {
     if (!mpiweave_unchanged(mw_state, mw_phase)) {
         struct mpiweave_request_1 mw_request;
         int mw_index;
+        if (!mw_state->mw_planned_count) mpiweave_settle(mw_state, mw_phase, mw_degree);
         for (mw_index = 0; mw_index < mw_state->mw_wanted_count; mw_index++) {
             mw_state->mw_open[mw_index] = mw_state->mw_wanted[mw_index];
             if (mw_state->mw_open[mw_index].mw_bytes < 0) mw_state->mw_open[mw_index].mw_bytes = -1;

@@ -24,8 +24,14 @@ pub struct SymbolicPhase {
 }
 
 pub fn cut_by_degree(program: &Program, sends: &[Connection], network: &Network) -> Vec<SymbolicPhase> {
-    let shapes = outline::outline(program, sends.iter().map(|send| send.path.to_vec()).enumerate().collect(), false);
-    let tree = SiteTree::new(&shapes, &SiteFacts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[] });
+    let shapes = outline::outline(
+        program,
+        sends.iter().map(|send| send.path.to_vec()).enumerate().collect(),
+        &Default::default(),
+        false,
+    );
+    let tree =
+        SiteTree::new(&shapes, &SiteFacts { sends: &|_| true, same_ranks: &|_, _| true, waits: &[], steps: &[] });
     let degree = |leaves: &Range<usize>| {
         let mut peers: FxHashSet<u32> = FxHashSet::default();
         let needs_a_port = |send: &&Connection| !send.is_empty || network.packet_rate.is_none();
@@ -38,7 +44,7 @@ pub fn cut_by_degree(program: &Program, sends: &[Connection], network: &Network)
     let phase = |(leaves, number): (&Range<usize>, u32)| SymbolicPhase {
         number,
         sends: tree.leaves[leaves.clone()].iter().map(|leaf| leaf.site).collect(),
-        position: tree.position(leaves),
+        position: tree.start(leaves).and_then(|it| it.position.clone()),
         degree: degree(leaves),
     };
     cut.iter().zip(1..).map(phase).collect()

@@ -18,8 +18,9 @@ mod tree;
 mod witness;
 
 use crate::diagnostic::{Diagnostic, Position};
+use crate::ir::RegionId;
 use crate::network::{Circuit, Network};
-use crate::traffic::{Expansion, Guess, Known, SiteId, Times, WorldRank};
+use crate::traffic::{Expansion, Guess, Known, Level, SiteId, Times, WorldRank};
 
 pub use degree::{SymbolicPhase, cut_by_degree};
 pub use planner::plan;
@@ -101,6 +102,19 @@ impl std::iter::Sum for CircuitCoverage {
     }
 }
 
+/// A statement before which a phase could be announced.
+#[derive(Clone, Debug, Default)]
+struct PhaseStart {
+    position: Option<Position>,
+    level: Option<(RegionId, Level)>,
+}
+
+impl From<Option<Position>> for PhaseStart {
+    fn from(position: Option<Position>) -> PhaseStart {
+        PhaseStart { position, level: None }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Phase {
     /// From 1: what users see, the driver gets, and the configuration file is keyed by.
@@ -111,6 +125,8 @@ pub struct Phase {
     pub passive_sites: Vec<SiteId>,
     /// The outermost statement with which the phase starts.
     pub position: Option<Position>,
+    /// Set if that stands in a recursive function.
+    pub level: Option<(RegionId, Level)>,
     /// Whether circuits are worth asking for. It may hold without `circuits`, if only the run knows the peers.
     pub announced: bool,
     /// Between nodes, sorted by source and destination.

@@ -66,10 +66,10 @@ impl SiteOrder<'_> {
                     self.first.contains(site) || self.graph.neighbors_directed(*site, Incoming).any(is_outside)
                 };
                 let entries: FxHashSet<usize> = members.iter().copied().filter(is_entry).collect();
-                shapes.push(Structure::Start(entries.iter().min().and_then(|&entry| self.position(entry))));
+                shapes.push(Structure::Start(entries.iter().min().and_then(|&entry| self.position(entry)).into()));
                 shapes.push(Structure::Loop(self.sequence(&members, &entries, depth + 1)));
             } else {
-                shapes.push(Structure::Start(self.position(members[0])));
+                shapes.push(Structure::Start(self.position(members[0]).into()));
                 shapes.extend(group.iter().flatten().map(|&site| Structure::Site(site)));
                 self.last_placed = members.last().copied();
             }

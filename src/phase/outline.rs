@@ -4,10 +4,12 @@ use indexmap::IndexMap;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::PhaseStart;
 use super::tree::{Structure, sites_in};
 use crate::flow::CallGraph;
 use crate::ir::{ExprKind, FunctionId, InstructionId, Parents, Program, RegionId, RegionKind, Statement};
 use crate::mpi::{self, Kind};
+use crate::traffic::{Level, Levels};
 
 /// The sites below one call path.
 #[derive(Default)]
@@ -32,7 +34,11 @@ struct Outliner<'a> {
     /// The functions that wait, if pending sends are to be told from the source.
     waiting: Option<FxHashSet<FunctionId>>,
     send_is_pending: bool,
-    /// How many recursive calls and OpenMP constructs lie around. Nothing is announced inside those.
+    levels: &'a Levels,
+    /// The calls that lead here, and the level if the last of them enters one.
+    path: Vec<InstructionId>,
+    level: Option<&'a Level>,
+    /// How many OpenMP constructs and other calls in a recursion lie around. Nothing is announced inside those.
     sealed: usize,
 }
 
@@ -41,6 +47,7 @@ struct Outliner<'a> {
 pub(super) fn outline(
     program: &Program,
     sites: Vec<(usize, Vec<InstructionId>)>,
+    levels: &Levels,
     waits_are_known: bool,
 ) -> Vec<Structure> {
     let mut root = SitesBelow::default();
@@ -59,6 +66,9 @@ pub(super) fn outline(
         waiting: (!waits_are_known).then(|| callers_of(|kind| matches!(kind, Kind::Wait(_) | Kind::Test(_)))),
         calls,
         send_is_pending: false,
+        levels,
+        path: Vec::new(),
+        level: None,
         sealed: 0,
     };
     let mut shapes: Vec<Structure> = root.here.iter().map(|&site| Structure::Site(site)).collect();
@@ -98,10 +108,14 @@ impl Outliner<'_> {
     fn body(&mut self, function: Option<FunctionId>, mut paths: SitesBelow) -> Vec<Structure> {
         let mut pieces = Vec::new();
         if let Some((function, definition)) = function.and_then(|id| Some((id, self.program[id].definition()?))) {
-            let seal = self.calls.is_recursive(function) || self.program.sources.is_system(self.program[function].span);
+            let outer = std::mem::replace(&mut self.level, self.levels.get(&self.path));
+            let is_in_recursion = outer.is_some() || self.calls.is_recursive(function);
+            let seal =
+                is_in_recursion && self.level.is_none() || self.program.sources.is_system(self.program[function].span);
             self.sealed += usize::from(seal);
             self.region(definition.root, false, &mut paths, &mut pieces);
             self.sealed -= usize::from(seal);
+            self.level = outer;
         }
         for (call, below) in paths.below {
             self.call(call, Some(below), &mut pieces);
@@ -116,7 +130,9 @@ impl Outliner<'_> {
         let holds_statements = matches!(region.statement, Some(Statement::Compound | Statement::Labelled));
         if stands_alone && region.statement.is_some() && !holds_statements && self.sealed == 0 && !self.send_is_pending
         {
-            pieces.push(OutlinePiece::Shape(Structure::Start(Some(program.sources.position(region.span)))));
+            let (position, level) =
+                (Some(program.sources.position(region.span)), self.level.map(|it| (id, it.clone())));
+            pieces.push(OutlinePiece::Shape(Structure::Start(PhaseStart { position, level })));
         }
         let seal = region.pragmas.iter().any(|pragma| pragma.text.trim_start().starts_with("omp"));
         self.sealed += usize::from(seal);
@@ -178,9 +194,13 @@ impl Outliner<'_> {
         let is_nonblocking =
             known.is_some_and(|it| it.kind == Kind::Start || it.makes_request() && !it.is_persistent());
         self.send_is_pending |= is_nonblocking && self.waiting.is_some();
+        self.path.push(instruction);
         let mut bodies = self.callees(paths);
+        let scope =
+            if self.sealed == 0 && self.levels.contains_key(&self.path) { Structure::Level } else { Structure::Scope };
+        self.path.pop();
         match bodies.len() {
-            0 | 1 => pieces.extend(bodies.pop().map(|body| OutlinePiece::Shape(Structure::Scope(body)))),
+            0 | 1 => pieces.extend(bodies.pop().map(|body| OutlinePiece::Shape(scope(body)))),
             _ => pieces.push(OutlinePiece::Shape(Structure::Branch(bodies))),
         }
     }

@@ -8,13 +8,14 @@ use super::cut::{self, Cut};
 use super::tree::{SiteFacts, SiteTree};
 use super::witness::{Transition, Witnesses};
 use super::{
-    CircuitCoverage, NOMINAL_BYTES, NOMINAL_TURNS, Phase, Plan, PlanOptions, RankConnection, Strategy, order, outline,
+    CircuitCoverage, NOMINAL_BYTES, NOMINAL_TURNS, Phase, PhaseStart, Plan, PlanOptions, RankConnection, Strategy,
+    order, outline,
 };
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ir::{InstructionId, Program};
 use crate::network::units::duration;
 use crate::network::{self, Network, Schedule};
-use crate::traffic::{CauseId, Guess, Guessed, Traffic, guess_mark};
+use crate::traffic::{CauseId, Guess, Guessed, Levels, SiteId, Traffic, guess_mark};
 
 pub(super) struct Planner<'a> {
     traffic: &'a Traffic,
@@ -28,6 +29,23 @@ pub(super) struct Planner<'a> {
 /// Plans a run. With the program that the traffic comes from, phases follow its regions; otherwise they follow
 /// the order of the events.
 pub fn plan(traffic: &Traffic, program: Option<&Program>, options: PlanOptions) -> Result<Plan> {
+    // A table serves each level, and other runs can do without it only if they have a packet network.
+    let mut levels = if options.network.packet_rate.is_some() { traffic.levels.clone() } else { Levels::default() };
+    let (plan, offered) = (plan_levels(traffic, program.zip(Some(&levels)), options)?, levels.len());
+    // A recursion that lies in one phase is announced from outside, by code that holds for any run.
+    let is_in = |phase: &&Phase, outermost: &[InstructionId]| {
+        phase.announced
+            && phase.sites.iter().any(|&site| route(traffic, site).is_some_and(|it| it.starts_with(outermost)))
+    };
+    levels.retain(|path, _| {
+        let outermost = (1..path.len()).map(|end| &path[..end]).find(|it| traffic.levels.contains_key(*it));
+        plan.phases.iter().filter(|phase| is_in(phase, outermost.unwrap_or(path))).count() > 1
+    });
+    if levels.len() == offered { Ok(plan) } else { plan_levels(traffic, program.zip(Some(&levels)), options) }
+}
+
+/// A phase may start at these levels of the program's recursions.
+fn plan_levels(traffic: &Traffic, program: Option<(&Program, &Levels)>, options: PlanOptions) -> Result<Plan> {
     let mut planner = Planner::new(traffic, program, options)?;
     let Planner { tree, costs, .. } = &mut planner;
     let (cut, reasons) = match (tree.leaves.len(), options.strategy) {
@@ -43,10 +61,10 @@ pub fn plan(traffic: &Traffic, program: Option<&Program>, options: PlanOptions) 
     Ok(Plan { ranks: traffic.size, seconds, reasons, warnings, phases, guesses: planner.census.guesses })
 }
 
-fn call_paths(traffic: &Traffic, sites: &[usize]) -> Option<Vec<(usize, Vec<InstructionId>)>> {
-    let path =
-        |site: usize| traffic.sites[site_at(site)].path.iter().map(|frame| frame.instruction).collect::<Option<_>>();
-    sites.iter().map(|&site| Some((site, path(site)?))).collect()
+/// The calls that lead to a site, with recursion written out.
+fn route(traffic: &Traffic, site: SiteId) -> Option<Vec<InstructionId>> {
+    let folded = || traffic.sites[site].path.iter().map(|frame| frame.instruction).collect();
+    traffic.routes.get(&site).cloned().or_else(folded)
 }
 
 /// `connections` are those of the site's phase.
@@ -63,20 +81,28 @@ fn coverage(site: &SiteCensus, connections: &[RankConnection]) -> CircuitCoverag
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(traffic: &'a Traffic, program: Option<&Program>, options: PlanOptions<'a>) -> Result<Planner<'a>> {
+    pub fn new(
+        traffic: &'a Traffic,
+        program: Option<(&Program, &Levels)>,
+        options: PlanOptions<'a>,
+    ) -> Result<Planner<'a>> {
         options.network.require_circuits()?;
         let nodes = options.network.nodes_for(traffic.size)?;
         traffic.check_expansion(options.expansion)?;
         let census = Census::take(traffic, options);
         let witnesses = Witnesses::choose(traffic, &census);
         let reached: Vec<usize> = (0..census.sites.len()).filter(|&site| census.sites[site].is_reached()).collect();
-        let shapes = match program.zip(call_paths(traffic, &reached)) {
-            Some((program, paths)) => outline::outline(program, paths, true),
+        let routes = reached.iter().map(|&site| Some((site, route(traffic, site_at(site))?)));
+        let shapes = match program.zip(routes.collect::<Option<_>>()) {
+            Some(((program, levels), routes)) => outline::outline(program, routes, levels, true),
             None => order::outline(traffic, &reached, &witnesses.transitions(&Some)),
         };
         let same_ranks = |left: &[usize], right: &[usize]| census.participants(left) == census.participants(right);
-        let facts =
-            SiteFacts { sends: &|site| census.sites[site].sends(), same_ranks: &same_ranks, waits: &witnesses.waits() };
+        let transitions =
+            if program.is_none_or(|it| it.1.is_empty()) { Vec::new() } else { witnesses.transitions(&Some) };
+        let steps = &Vec::from_iter(transitions.iter().flatten().filter_map(|it| Some((it.from?, it.to))));
+        let (sends, waits) = (&|site: usize| census.sites[site].sends(), &witnesses.waits());
+        let facts = SiteFacts { sends, same_ranks: &same_ranks, waits, steps };
         let mut tree = SiteTree::new(&shapes, &facts);
         let costs = Costs::new(options.network, nodes, &tree, &census, &witnesses);
         let sites = |leaves: &Range<usize>| -> Vec<usize> {
@@ -199,6 +225,7 @@ impl<'a> Planner<'a> {
             (price.crossings > 1.0 && matches!(guess.what, Guessed::Trips | Guessed::Branch))
                 || sites.iter().any(|site| guess.sites.contains(site))
         };
+        let PhaseStart { position, level } = self.tree.start(leaves).cloned().unwrap_or_default();
         Ok(Phase {
             number,
             is_guessed: self.census.guesses.iter().any(bears),
@@ -206,7 +233,8 @@ impl<'a> Planner<'a> {
             send_coverage: covered.iter().filter(|it| it.0).map(|it| it.1).sum(),
             sites,
             passive_sites: members.iter().flat_map(|leaf| &leaf.passive).map(|&site| site_at(site)).collect(),
-            position: self.tree.position(leaves),
+            position,
+            level,
             announced: price.pays,
             circuits,
             connections,

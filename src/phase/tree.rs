@@ -8,18 +8,19 @@
 
 use std::ops::Range;
 
-use crate::diagnostic::Position;
+use super::PhaseStart;
 
 /// A program's structure, as [`super::outline`] or [`super::order`] find it.
 #[derive(Debug)]
 pub(super) enum Structure {
     Site(usize),
-    /// A statement before which a phase could be announced.
-    Start(Option<Position>),
+    Start(PhaseStart),
     /// Nothing can be announced before this.
     Fence,
     /// A phase that starts inside also ends inside.
     Scope(Vec<Structure>),
+    /// One level of a recursion. Its phases are the planned run's alone, so they may start inside and end outside.
+    Level(Vec<Structure>),
     Loop(Vec<Structure>),
     Branch(Vec<Vec<Structure>>),
 }
@@ -45,7 +46,7 @@ pub(super) struct TreeItem {
     /// It is skipped on most turns of its loop, so a phase of such items alone would be announced for nothing.
     pub is_rare: bool,
     /// The statements with which a phase could start here, outermost first, each with the end of its scope.
-    starts: Vec<(usize, Option<Position>)>,
+    starts: Vec<(usize, PhaseStart)>,
 }
 
 /// What is known of the sites apart from the structure.
@@ -55,6 +56,8 @@ pub(super) struct SiteFacts<'a> {
     pub same_ranks: &'a dyn Fn(&[usize], &[usize]) -> bool,
     /// Each site that starts a send, with a site that waits for it.
     pub waits: &'a [(usize, usize)],
+    /// Each step of a rank from one site to the next, if there are levels.
+    pub steps: &'a [(usize, usize)],
 }
 
 impl Structure {
@@ -62,7 +65,7 @@ impl Structure {
         match self {
             Structure::Site(site) => sites.push(*site),
             Structure::Start(_) | Structure::Fence => {}
-            Structure::Scope(shapes) | Structure::Loop(shapes) => {
+            Structure::Scope(shapes) | Structure::Level(shapes) | Structure::Loop(shapes) => {
                 shapes.iter().for_each(|shape| shape.collect_sites(sites))
             }
             Structure::Branch(arms) => arms.iter().flatten().for_each(|shape| shape.collect_sites(sites)),
@@ -81,10 +84,13 @@ struct SiteTreeBuilder<'a> {
     leaves: Vec<Leaf>,
     /// The waits, with each site as its place in program order.
     waits: Vec<(usize, usize)>,
+    /// Likewise the steps.
+    steps: Vec<(usize, usize)>,
     /// Whether a send is pending just before each place in program order.
     is_pending: Vec<bool>,
     sites_seen: usize,
     loop_depth: usize,
+    level_depth: usize,
 }
 
 /// A sequence while it is built.
@@ -92,7 +98,7 @@ struct SiteTreeBuilder<'a> {
 struct OpenSequence {
     items: Vec<TreeItem>,
     /// The latest start at each depth of scope, since the last item.
-    starts: Vec<(usize, Option<Position>)>,
+    starts: Vec<(usize, PhaseStart)>,
     /// For each open scope, the starts that it holds: an item, and an index among its starts.
     scopes: Vec<Vec<(usize, usize)>>,
     /// Passive sites that wait for the next leaf.
@@ -104,14 +110,23 @@ impl SiteTree {
         let order = sites_in(shapes);
         let mut place = vec![0; order.iter().max().map_or(0, |site| site + 1)];
         order.iter().enumerate().for_each(|(index, &site)| place[site] = index);
-        let waits: Vec<_> = facts.waits.iter().map(|&(send, wait)| (place[send], place[wait])).collect();
+        let [waits, steps] =
+            [facts.waits, facts.steps].map(|it| Vec::from_iter(it.iter().map(|it| (place[it.0], place[it.1]))));
         let mut is_pending = vec![false; order.len() + 1];
         waits
             .iter()
             .filter(|(send, wait)| send < wait)
             .for_each(|&(send, wait)| is_pending[send + 1..=wait].fill(true));
-        let mut builder =
-            SiteTreeBuilder { facts, leaves: Vec::new(), waits, is_pending, sites_seen: 0, loop_depth: 0 };
+        let mut builder = SiteTreeBuilder {
+            facts,
+            leaves: Vec::new(),
+            waits,
+            steps,
+            is_pending,
+            sites_seen: 0,
+            loop_depth: 0,
+            level_depth: 0,
+        };
         let mut root = builder.sequence(shapes);
         // One phase for everything is always possible.
         if let Some(first) = root.first_mut() {
@@ -121,7 +136,7 @@ impl SiteTree {
     }
 
     /// Where a phase starts: the outermost statement that holds its first site and nothing of a later phase.
-    pub fn position(&self, phase: &Range<usize>) -> Option<Position> {
+    pub fn start(&self, phase: &Range<usize>) -> Option<&PhaseStart> {
         let holds = |item: &&TreeItem| item.leaves.contains(&phase.start);
         let mut item = self.root.iter().find(holds)?;
         while item.leaves.start < phase.start || item.leaves.end > phase.end || (item.is_rare && item.leaves == *phase)
@@ -129,7 +144,7 @@ impl SiteTree {
             item = item.arms.iter().flatten().find(holds)?;
         }
         let starts = &item.starts;
-        starts.iter().rfind(|(reach, _)| *reach > phase.end).or(starts.first())?.1.clone()
+        Some(&starts.iter().rfind(|(reach, _)| *reach > phase.end).or(starts.first())?.1)
     }
 
     /// Marks the branches in loops that `is_rare` accepts, given their leaves and their loop's.
@@ -199,13 +214,18 @@ impl SiteTreeBuilder<'_> {
                 }
             }
             Structure::Start(_) if self.is_pending[self.sites_seen] => {}
-            Structure::Start(position) => {
+            Structure::Start(start) => {
                 let depth = sequence.scopes.len() - 1;
                 sequence.starts.retain(|start| start.0 < depth);
-                sequence.starts.push((depth, position.clone()));
+                sequence.starts.push((depth, start.clone()));
             }
             Structure::Fence => sequence.starts.clear(),
             Structure::Scope(shapes) => self.scope(shapes, sequence),
+            Structure::Level(shapes) => {
+                self.level_depth += 1;
+                shapes.iter().for_each(|shape| self.shape(shape, sequence));
+                self.level_depth -= 1;
+            }
             Structure::Loop(body) => self.nest(std::slice::from_ref(body), true, sequence),
             Structure::Branch(arms) => self.nest(arms, false, sequence),
         }
@@ -215,6 +235,14 @@ impl SiteTreeBuilder<'_> {
         let sites: Vec<Vec<usize>> = arms.iter().map(|arm| sites_in(arm)).collect();
         let sends = |sites: &Vec<usize>| sites.iter().any(|&site| (self.facts.sends)(site));
         let reached: Vec<&Vec<usize>> = sites.iter().filter(|sites| !sites.is_empty()).collect();
+        if let ([taken], false, 1..) = (&reached[..], is_loop, self.level_depth) {
+            let (start, end) = (self.sites_seen, self.sites_seen + taken.len());
+            // At this level no rank goes round the arm.
+            if !self.steps.iter().any(|&(from, to)| from < start && to >= end) {
+                let arm = arms.iter().zip(&sites).filter(|it| !it.1.is_empty());
+                return arm.flat_map(|it| it.0).for_each(|shape| self.shape(shape, sequence));
+            }
+        }
         if !sites.iter().any(sends) || (!is_loop && reached.len() == 1 && self.loop_depth == 0) {
             return arms.iter().for_each(|arm| self.scope(arm, sequence));
         }

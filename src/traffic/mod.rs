@@ -50,6 +50,23 @@ pub struct Traffic {
     pub assumptions: Vec<String>,
     /// Why loops that only compute have an unknown trip count, for which [`Action::Compute`] holds a guess.
     pub guessed_work: indexmap::IndexSet<CauseId>,
+    /// Each level of a recursion has sites of its own. These are their paths where a function does appear twice.
+    pub routes: rustc_hash::FxHashMap<SiteId, Vec<InstructionId>>,
+    pub levels: Levels,
+}
+
+/// The levels of recursions that the program can tell apart, by the calls that lead into them.
+pub type Levels = rustc_hash::FxHashMap<Vec<InstructionId>, Level>;
+
+/// Parameters of a recursive function, with values that they have together at only one level.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Level(pub Vec<(crate::ir::VariableId, Name, i64)>);
+
+/// As a condition in C.
+impl std::fmt::Display for Level {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&Vec::from_iter(self.0.iter().map(|(_, name, value)| format!("{name} == {value}"))).join(" && "))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

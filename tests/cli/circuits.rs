@@ -154,6 +154,41 @@ fn a_table_serves_the_planned_run_only() {
 }
 
 #[test]
+fn a_plan_changes_between_the_levels_of_a_recursion() {
+    let (network, job) = ("--network ocs,switches=2,setup=1us --collectives none", "--cycles 2 --sweeps 1 --edge 32");
+    let project = rewritten("multigrid", "main.c", &format!("{network} --ranks 5 -- {job}"), Mpi::OpenMpi);
+    assert!(project.read("main.c").contains("mpiweave_active_if(level == 0 && "));
+    let plan = project.mpiweave(&format!("plan main.c {network} --ranks 5 --format json -- {job}")).ok().json();
+    let planned = audit(&project, Mpi::OpenMpi, 5, &format!("./program {job}"));
+    let asked = BTreeSet::from_iter(planned.circuits.iter().map(|&[_, _, source, destination]| (source, destination)));
+    let circuits = plan["phases"].as_array().unwrap().iter().flat_map(|phase| phase["circuits"].as_array().unwrap());
+    let promised = circuits.map(|it| (it["source"].as_i64().unwrap(), it["destination"].as_i64().unwrap()));
+    assert_eq!(asked, promised.collect());
+    assert!(asked.len() > 10 && planned.degree == 2 && planned.unused == 0, "{planned:?}");
+}
+
+#[test]
+fn a_rank_that_keeps_switching_among_a_few_peers_asks_for_them_all() {
+    let main = r#"
+        #include <mpi.h>
+        #include <stdlib.h>
+        #include "mpiweave.h"
+        int main(int argc, char **argv) {
+            MPI_Init(&argc, &argv);
+            for (int turn = 0; turn < 100; turn++) if (mpiweave_active_if(mpiweave_rank(MPI_COMM_WORLD) == 0)) {
+                mpiweave_peer(MPI_COMM_WORLD, 1 + turn % 3, 8);
+                reconfigNetwork(1, atoi(argv[1]));
+            }
+            return MPI_Finalize();
+        }"#;
+    let project = Project::with(&[("main.c", main)]);
+    project.write("mpiweave.h", std::fs::read(repository("runtime/mpiweave.h")).unwrap());
+    build(&project, Mpi::OpenMpi, "main.c");
+    let outcome = |ports: u32| audit(&project, Mpi::OpenMpi, 4, &format!("./program {ports}"));
+    assert_eq!([3, 2].map(outcome).map(|it| (it.most_requests, it.degree)), [(19, 3), (100, 1)]);
+}
+
+#[test]
 fn the_runtime_keeps_the_heaviest_and_one_state_for_all_files() {
     let main = r#"
         #include <mpi.h>

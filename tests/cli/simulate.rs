@@ -126,8 +126,8 @@ fn computation_counts_once_though_some_ranks_go_round_each_call() {
 }
 
 #[test]
-fn scarce_ports_go_to_whole_exchanges_so_that_the_plan_ends_first() {
-    for switches in [2, 3] {
+fn with_scarce_ports_the_plan_for_a_multigrid_cycle_ends_first() {
+    for switches in [2, 3, 6] {
         let arguments = format!("simulate main.c --ranks 64 --collectives none --network ocs,switches={switches}");
         let result = Project::fixture("multigrid").mpiweave(&format!("{arguments} --format json")).ok().json();
         let finish = |policy: &str| result["policies"][policy]["finish_seconds"].as_f64().unwrap();

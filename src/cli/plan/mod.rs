@@ -124,6 +124,8 @@ fn describe(site: &Site) -> String {
 }
 
 fn write_sites(out: &mut dyn Write, sites: &[String], all: bool) -> io::Result<()> {
+    // The levels of a recursion have sites that read alike.
+    let sites = Vec::from_iter(indexmap::IndexSet::<&String>::from_iter(sites));
     let shown = if all || sites.len() <= SITES_SHOWN + 1 { sites.len() } else { SITES_SHOWN };
     for (index, site) in sites[..shown].iter().enumerate() {
         writeln!(out, "  {:9} {site}", if index == 0 { "sends" } else { "" })?;
@@ -169,7 +171,8 @@ fn write_text(out: &mut dyn Write, plan: &Plan, traffic: &Traffic, network: &Net
     write_promise(out, plan)?;
     plan.reasons.iter().try_for_each(|reason| writeln!(out, "{reason}"))?;
     for phase in &plan.phases {
-        writeln!(out, "\n{}", heading(phase.number, &phase.position))?;
+        let level = phase.level.as_ref().map(|(_, level)| format!(", where {level}")).unwrap_or_default();
+        writeln!(out, "\n{}{level}", heading(phase.number, &phase.position))?;
         write_sites(out, &phase.sites.iter().map(|&site| describe(&traffic.sites[site])).collect::<Vec<_>>(), all)?;
         write_phase(out, phase, network)?;
         for circuit in phase.circuits.iter().filter(|_| all) {

@@ -3,6 +3,7 @@
 //! Ranks that are in a function by the same chain of calls share one frame, whenever each of them entered it. A rank's
 //! whole control state is therefore a frame and a position, and ranks with the same state can run as one group.
 
+use std::iter::successors;
 use std::rc::Rc;
 
 use indexmap::IndexSet;
@@ -54,6 +55,8 @@ pub struct Activation {
     pub caller: Option<(ActivationId, Pc)>,
     pub depth: u32,
     pub context: ContextId,
+    /// The same with the levels of a recursion told apart, for its sites.
+    pub route: ContextId,
     pub slots: Vec<Word>,
     /// Each is allocated when its address is first needed.
     pub locals: Vec<Option<ObjectId>>,
@@ -154,6 +157,7 @@ impl Frames {
             caller,
             depth: caller.map_or(0, |caller| self[caller.0].depth + 1),
             context,
+            route: context,
             slots: vec![Word::Same(unset); code.slots as usize],
             locals: vec![None; code.locals.len()],
             owned: Vec::new(),
@@ -203,11 +207,11 @@ impl Frames {
 
     /// That position, and those of the calls that lead to it, innermost first.
     pub fn stack(&self, frame: ActivationId, pc: Pc) -> impl Iterator<Item = (ActivationId, Pc)> + '_ {
-        std::iter::successors(Some((frame, pc)), |&(frame, _)| self[frame].caller)
+        successors(Some((frame, pc)), |&(frame, _)| self[frame].caller)
     }
 }
 
-/// A call path with recursion folded, so that no function appears in it twice.
+/// A call path. In a frame's context recursion is folded, so that no function appears twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ContextId(pub u32);
 
@@ -223,6 +227,17 @@ pub struct Contexts(IndexSet<CallPath, FxBuildHasher>);
 impl Contexts {
     pub fn intern(&mut self, context: CallPath) -> ContextId {
         ContextId(self.0.insert_full(context).0 as u32)
+    }
+
+    pub fn has(&self, context: CallPath) -> bool {
+        self.0.contains(&context)
+    }
+
+    /// From `main` on.
+    pub fn calls(&self, id: ContextId) -> Vec<InstructionId> {
+        let mut calls = Vec::from_iter(successors(self.get(id).call, |call| self.get(call.0).call).map(|call| call.1));
+        calls.reverse();
+        calls
     }
 
     pub fn get(&self, id: ContextId) -> CallPath {

@@ -43,7 +43,7 @@ impl Invocation {
 
 impl Execution<'_> {
     pub fn site(&mut self, it: &Invocation) -> SiteId {
-        self.site_in(self.frames[it.group.frame].context, it.call.instruction, it.function)
+        self.site_of(it.group.frame, it.call.instruction, it.function)
     }
 
     pub fn set_result(&mut self, it: &Invocation, value: Value, shape: Option<Shape>) {

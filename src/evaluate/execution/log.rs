@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Execution;
 use super::cohorts::CohortLegend;
-use super::frame::{ContextId, Contexts, Group};
+use super::frame::{ActivationId, ContextId, Contexts, Group};
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::values::{DoubtId, Doubts, ReasonId, Scalar, Shortcut, Value};
 use crate::ir::{ExprId, ExprKind, FunctionId, InstructionId, Name, Program};
@@ -231,12 +231,12 @@ impl<'a> Log<'a> {
     fn site(
         &mut self,
         contexts: &Contexts,
-        context: ContextId,
+        [context, route]: [ContextId; 2],
         instruction: InstructionId,
         callee: FunctionId,
     ) -> SiteId {
         let program = self.program;
-        *self.sites.entry((context, instruction, callee)).or_insert_with(|| {
+        *self.sites.entry((route, instruction, callee)).or_insert_with(|| {
             let calls = std::iter::successors(Some((context, instruction)), |&(context, _)| contexts.get(context).call);
             let frame = |(context, instruction): (ContextId, InstructionId)| Frame {
                 function: contexts.get(context).function.map_or_else(Name::default, |it| program[it].name.clone()),
@@ -249,7 +249,12 @@ impl<'a> Log<'a> {
             let position = call.and_then(|call| call.position(Role::SendBuffer).or(call.position(Role::ReceiveBuffer)));
             let buffer = position.and_then(|position| program[instruction].call()?.arguments.get(position));
             let operation = call.map_or_else(|| program[callee].name.clone(), |call| call.name.as_str().into());
-            self.traffic.sites.alloc(Site { path, operation, buffer: buffer.and_then(|&it| buffer_name(program, it)) })
+            let buffer = buffer.and_then(|&it| buffer_name(program, it));
+            let site = self.traffic.sites.alloc(Site { path, operation, buffer });
+            if route != context {
+                self.traffic.routes.insert(site, [contexts.calls(route), vec![instruction]].concat());
+            }
+            site
         })
     }
 }
@@ -287,7 +292,12 @@ impl Execution<'_> {
 
     /// The call of `callee` by that instruction, which stands in the context's function.
     pub fn site_in(&mut self, context: ContextId, instruction: InstructionId, callee: FunctionId) -> SiteId {
-        self.log.site(&self.contexts, context, instruction, callee)
+        self.log.site(&self.contexts, [context; 2], instruction, callee)
+    }
+
+    /// Likewise in the frame's function.
+    pub fn site_of(&mut self, frame: ActivationId, instruction: InstructionId, callee: FunctionId) -> SiteId {
+        self.log.site(&self.contexts, [self.frames[frame].context, self.frames[frame].route], instruction, callee)
     }
 
     /// Turns numbers into what traffic holds. With a `gap`, an unknown one asks for another pass.

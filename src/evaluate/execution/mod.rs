@@ -10,6 +10,7 @@ mod files;
 mod frame;
 mod heap;
 mod invocation;
+mod levels;
 mod log;
 mod partition;
 mod process;
@@ -46,6 +47,7 @@ use crate::traffic::{Ranks, WorldRank};
 use files::FileHistory;
 use frame::{ContextId, Contexts};
 use heap::Heap;
+use levels::Levels;
 use log::{Checkpoint, Log};
 use refine::Budget;
 
@@ -77,6 +79,7 @@ pub struct Execution<'a> {
     /// The unknown branches and summarised loops in progress, outermost first.
     scopes: Vec<BranchScope>,
     course: Course,
+    levels: Levels,
     /// The call paths that allocate.
     classes: IndexSet<(ContextId, Pc), FxBuildHasher>,
     /// Doubts that are made again and again, by where they arise and what kind they are.

@@ -66,6 +66,7 @@ impl<'a> Execution<'a> {
             lost: Default::default(),
             scopes: Vec::new(),
             course: Course::default(),
+            levels: Default::default(),
             classes: Default::default(),
             stock: Default::default(),
             carried: Default::default(),
@@ -158,7 +159,8 @@ impl<'a> Execution<'a> {
             self.log.report(warning);
         }
         self.keep_legend();
-        let mut traffic = self.log.traffic;
+        let levels = self.distinct_levels().collect();
+        let mut traffic = Traffic { levels, ..self.log.traffic };
         let given =
             self.setting.options.assumptions.iter().map(|it| {
                 format!("`{}` is {} at {}:{}, as --assume says", it.name, it.value, it.file.display(), it.line)

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Machine, Stepped};
 use crate::evaluate::code::{CallOp, Code, CodeOp, FurtherArgument};
-use crate::evaluate::execution::{Activation, CallPath, Group, Recursion, Stage};
+use crate::evaluate::execution::{ActivationId, CallPath, Group, Recursion, Stage};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{DoubtId, Reason, Scalar, Shortcut, Subgroup, Target, Value};
 use crate::ir::{Body, FunctionId};
@@ -105,10 +105,14 @@ impl Machine<'_> {
         }
     }
 
-    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<&Activation> {
+    fn earlier_activation(&self, group: &Group, function: FunctionId) -> Option<ActivationId> {
         let frames = &self.run.frames;
-        let mut stack = frames.stack(group.frame, group.pc).map(|it| &frames[it.0]);
-        self.run.setting.survey.is_recursive(function).then(|| stack.find(|it| it.function == Some(function)))?
+        let mut stack = frames.stack(group.frame, group.pc).map(|it| it.0);
+        self.run
+            .setting
+            .survey
+            .is_recursive(function)
+            .then(|| stack.find(|&it| frames[it].function == Some(function)))?
     }
 
     /// Decides whether a call is followed.
@@ -122,7 +126,7 @@ impl Machine<'_> {
             let what = format!("calls are nested more than {DEEPEST_CALL} deep, which is the limit");
             return Err(self.run.space.doubts.because(Reason::new(what, Some(call.span))));
         }
-        let Some(earlier) = self.earlier_activation(group, function) else {
+        let Some(earlier) = self.earlier_activation(group, function).map(|it| &frames[it]) else {
             return Ok(Recursion { began: effort, doubted: 0 });
         };
         if let Some(why) = self.run.uncertainty().filter(|_| !talks && self.run.is_summarising()) {
@@ -156,13 +160,18 @@ impl Machine<'_> {
         self.run.space.meter.spend(10 + u64::from(code.slots) / 4);
         let frame = self.run.frames.callee(group.frame, group.pc, function).unwrap_or_else(|| {
             let frames = &self.run.frames;
-            let folded = self.earlier_activation(group, function).map(|earlier| earlier.context);
+            let earlier = self.earlier_activation(group, function);
+            let folded = earlier.map(|earlier| frames[earlier].context);
             let direct =
                 CallPath { call: Some((frames[group.frame].context, call.instruction)), function: Some(function) };
             let context = folded.unwrap_or_else(|| self.run.contexts.intern(direct));
             let unset = Scalar::unknown(self.run.space.doubts.unset);
-            self.run.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset)
+            let frame =
+                self.run.frames.open(Some(function), code.clone(), Some((group.frame, group.pc)), context, unset);
+            self.run.frames[frame].route = self.run.route_to(frame, call.instruction, earlier);
+            frame
         });
+        self.run.note_level(frame, &arguments);
         self.run.frames[frame].users += group.ranks.len();
         self.run.frames[frame].recursion = recursion;
         (group.frame, group.pc, group.stage) = (frame, 0, Stage::Fresh);

@@ -147,7 +147,7 @@ impl Machine<'_> {
     pub fn own_site(&mut self, group: &Group) -> Option<SiteId> {
         let frame = &self.run.frames[group.frame];
         if let (CodeOp::Call(call), Some(function)) = (&frame.code.ops[group.pc as usize], frame.function) {
-            return Some(self.run.site_in(frame.context, call.instruction, call.direct.unwrap_or(function)));
+            return Some(self.run.site_of(group.frame, call.instruction, call.direct.unwrap_or(function)));
         }
         let operation = frame.function.map(|function| self.run.program[function].name.clone())?;
         Some(self.run.log.traffic.sites.alloc(crate::traffic::Site { path: Vec::new(), operation, buffer: None }))

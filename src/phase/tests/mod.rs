@@ -137,14 +137,17 @@ fn a_program_of_many_sites_is_cut_around_its_heavy_ones() {
 #[test]
 fn greedy_merges_from_the_back_and_opens_what_does_not_fit() {
     let sends = |sites: &[usize]| {
-        sites.iter().flat_map(|&site| [Structure::Start(None), Structure::Site(site)]).collect::<Vec<_>>()
+        sites.iter().flat_map(|&site| [Structure::Start(None.into()), Structure::Site(site)]).collect::<Vec<_>>()
     };
     let mut shapes = sends(&[0]);
-    shapes.extend([Structure::Start(None), Structure::Branch(vec![sends(&[1, 2]), sends(&[3])])]);
+    shapes.extend([Structure::Start(None.into()), Structure::Branch(vec![sends(&[1, 2]), sends(&[3])])]);
     shapes.extend(sends(&[4]));
-    shapes.extend([Structure::Start(None), Structure::Loop(sends(&[5]))]);
+    shapes.extend([Structure::Start(None.into()), Structure::Loop(sends(&[5]))]);
     let cut_of = |same_ranks: bool| {
-        let tree = SiteTree::new(&shapes, &SiteFacts { sends: &|_| true, same_ranks: &|_, _| same_ranks, waits: &[] });
+        let tree = SiteTree::new(
+            &shapes,
+            &SiteFacts { sends: &|_| true, same_ranks: &|_, _| same_ranks, waits: &[], steps: &[] },
+        );
         cut::greedy(&tree, &|leaves| leaves.len() <= 2)
     };
     assert_eq!(cut_of(true), [0..1, 1..3, 3..4, 4..6]);

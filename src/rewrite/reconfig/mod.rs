@@ -45,6 +45,7 @@ use block::CircuitBlock;
 use configuration::Configuration;
 use demand::{CircuitDemand, Need};
 use header::HEADER;
+use insertion::BlockSpot;
 use placement::{Limits, PlacedBlocks, Placer};
 use rehearsal::Fault;
 
@@ -157,21 +158,25 @@ impl PlannedRun<'_> {
     }
 
     fn place(&self, outcome: &mut PassOutcome) -> PlacedBlocks {
-        let mut placement = self.place_within(&Limits::default());
+        let levelled = self.levelled_phases();
+        let mut limits = Limits { tabled: levelled.clone(), ..Limits::default() };
+        let mut placement = self.place_within(&limits);
         let mut faults = self.faults(&placement, outcome);
         let having =
             |faults: &BTreeMap<u32, Fault>, fault| faults.iter().filter(|it| *it.1 == fault).map(|it| *it.0).collect();
-        let mut limits = Limits { exact: having(&faults, Fault::Wasteful), ..Limits::default() };
+        limits.exact = having(&faults, Fault::Wasteful);
         if !limits.exact.is_empty() {
             placement = self.place_within(&limits);
             faults = self.faults(&placement, outcome);
         }
         let has_packets = self.context.options.network.packet_rate.is_some();
         // Without a packet network, other runs need their circuits however often they change.
-        limits.tabled = having(&faults, Fault::Restless);
-        if has_packets && !limits.tabled.is_empty() {
+        let restless: BTreeSet<u32> = having(&faults, Fault::Restless);
+        if has_packets && !restless.is_subset(&limits.tabled) {
+            limits.tabled.extend(restless);
             placement = self.place_within(&limits);
         }
+        faults.extend(levelled.into_iter().map(|phase| (phase, Fault::Levelled)));
         let (mut tables, mut yielding) = (Vec::new(), BTreeSet::new());
         for phase in &self.plan.phases {
             let (number, fault) = (phase.number, faults.get(&phase.number).copied());
@@ -216,6 +221,16 @@ impl PlannedRun<'_> {
         placement
     }
 
+    /// The phases that reach into a recursion, if the plan changes inside one. Code there would run at every level.
+    fn levelled_phases(&self) -> BTreeSet<u32> {
+        let flow = &self.context.flow;
+        let recurses = |&call: &InstructionId| {
+            demand::function_of(flow.parents(), call).is_some_and(|it| flow.profile(it).is_recursive)
+        };
+        let is_cut = self.plan.phases.iter().any(|phase| phase.level.is_some());
+        self.demand.sites.iter().filter(|site| is_cut && site.path.iter().any(recurses)).map(|it| it.phase).collect()
+    }
+
     fn faults(&self, placement: &PlacedBlocks, outcome: &mut PassOutcome) -> BTreeMap<u32, Fault> {
         let refused = placement.refusals.iter().flat_map(|refusal| &refusal.0).map(|&phase| (phase, Fault::Misses));
         let numbers: BTreeSet<u32> = placement.blocks.iter().map(CircuitBlock::number).collect();
@@ -241,11 +256,19 @@ impl PlannedRun<'_> {
     }
 
     fn table(&self, phase: &phase::Phase, placement: &PlacedBlocks, reason: &str) -> Option<CircuitBlock> {
-        let spot = placement.starts.get(&phase.number)?.clone();
+        let level = phase.level.as_ref();
+        let spot = match level {
+            Some(&(statement, ref level)) => {
+                let scope = symbolic::NameScope { loaded: self.context.loaded, statement };
+                level.0.iter().all(|it| scope.sees_variable(it.0)).then_some(())?;
+                BlockSpot::before(self.context, statement).ok()?
+            }
+            None => placement.starts.get(&phase.number)?.clone(),
+        };
         let name = self.context.fresh_name("mw_rows", self.context.program[spot.statement].span);
         Some(CircuitBlock {
             spot,
-            code: table::code(&phase.connections, self.run.ranks, &name)?,
+            code: table::code(&phase.connections, self.run.ranks, level.map(|it| &it.1), &name)?,
             phases: BTreeSet::from([phase.number]),
             purpose: format!("the planned run's circuits, since {reason}"),
             sends: self

@@ -30,6 +30,7 @@ pub enum Fault {
     Wasteful,
     Restless,
     Strays,
+    Levelled,
 }
 
 impl Fault {
@@ -39,6 +40,7 @@ impl Fault {
             Fault::Wasteful => "code would name peers that it does not send to",
             Fault::Restless => "its peers can only be written where they keep changing",
             Fault::Strays => "code would give the ports to other peers",
+            Fault::Levelled => "they differ between the levels of a recursion",
         }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::code::BlockCode;
 use crate::phase::RankConnection;
+use crate::traffic::Level;
 
 /// A longer table would swamp the program's own text.
 const MOST_ROWS: usize = 2000;
@@ -52,7 +53,7 @@ fn rows(connections: &[RankConnection], with_bytes: bool) -> Vec<String> {
 }
 
 /// `None` if no connection has a circuit, or the table is too long. Volumes go first if that makes it fit.
-pub fn code(connections: &[RankConnection], ranks: u32, name: &str) -> Option<BlockCode> {
+pub fn code(connections: &[RankConnection], ranks: u32, level: Option<&Level>, name: &str) -> Option<BlockCode> {
     let mut choices = [true, false].into_iter().map(|with_bytes| rows(connections, with_bytes));
     let rows = choices.find(|rows| (1..=MOST_ROWS).contains(&rows.len()))?;
     let mut lines = vec![(0, format!("static const mpiweave_row {name}[] = {{"))];
@@ -63,8 +64,10 @@ pub fn code(connections: &[RankConnection], ranks: u32, name: &str) -> Option<Bl
         }
     }
     lines.extend([(0, "};".into()), (0, format!("mpiweave_table({name}, {});", rows.len()))]);
-    let condition = Some(format!("mpiweave_size(MPI_COMM_WORLD) == {ranks}"));
-    Some(BlockCode { condition, lines, harmless_reads: Some(Vec::new()), ..BlockCode::default() })
+    let here = level.map(|level| format!("{level} && ")).unwrap_or_default();
+    let condition = Some(format!("{here}mpiweave_size(MPI_COMM_WORLD) == {ranks}"));
+    let harmless_reads = Some(level.iter().flat_map(|level| &level.0).map(|it| it.0).collect());
+    Some(BlockCode { condition, lines, harmless_reads, ..BlockCode::default() })
 }
 
 #[cfg(test)]
