@@ -82,6 +82,9 @@ pub struct LoopRun {
     pub unknowns: usize,
     /// Whether it is, or stands in, a silent loop that has seldom been entered.
     pub is_set_up: bool,
+    /// The calls that had communicated by the end of its first turn, and whether it is skipped since none has followed.
+    pub communications: u64,
+    pub is_quiet: bool,
     pub fold: Fold,
     pub next_attempt: u64,
     pub observation: Option<Rc<Observation>>,

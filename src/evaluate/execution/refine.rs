@@ -36,6 +36,8 @@ pub struct Lessons {
     needed: FxHashMap<Shortcut, Gap>,
     /// The skipped loops that compute with floating-point numbers.
     numerical: FxHashSet<RegionId>,
+    /// The loops that were taken to be silent, and may communicate in a later turn.
+    talking: FxHashSet<RegionId>,
     /// Wildcard receives that more than one sender may reach first.
     racing: FxHashSet<InstructionId>,
     /// Those of them whose order could not be shown not to matter.
@@ -85,7 +87,21 @@ impl Lessons {
 
     fn ask_for(&mut self, wanted: Vec<(Shortcut, Gap)>) {
         self.needed.extend(wanted);
+        self.forget_doubts();
+    }
+
+    /// What a pass has concluded from unknown pointers and names may not hold in one that knows more.
+    fn forget_doubts(&mut self) {
+        self.uses_raw_blocks = false;
         self.files.forget_doubtful_races();
+    }
+
+    pub fn is_talking(&self, region: RegionId) -> bool {
+        self.talking.contains(&region)
+    }
+
+    pub fn note_talking(&mut self, region: RegionId) {
+        self.is_pass_void |= self.talking.insert(region);
     }
 
     pub fn note_race(&mut self, receive: InstructionId) {
@@ -209,7 +225,7 @@ impl Budget {
         let starts_set_up = is_time && !self.has_peers && !self.runs_set_up;
         self.runs_set_up |= starts_set_up;
         if self.is_lavish || starts_set_up {
-            lessons.files.forget_doubtful_races();
+            lessons.forget_doubts();
         }
     }
 
@@ -234,7 +250,8 @@ impl Effort {
             (Effort::Quick, Gap::Peers | Gap::Choices) => (100_000_000, 5_000),
             (Effort::Quick, Gap::Messages) => (10_000_000, 500),
             (Effort::Quick, _) => (1_000_000, 500),
-            (Effort::Normal, Gap::Peers | Gap::Choices | Gap::Messages) => (200_000_000, 5_000),
+            (Effort::Normal, Gap::Peers | Gap::Choices) => (300_000_000, 5_000),
+            (Effort::Normal, Gap::Messages) => (200_000_000, 5_000),
             (Effort::Normal, Gap::Checks) => (5_000_000, 500),
             (Effort::Normal, _) => (100_000_000, 5_000),
             (Effort::Thorough, _) => (20_000_000_000, 200_000),

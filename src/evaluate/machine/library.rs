@@ -51,6 +51,7 @@ impl Machine<'_> {
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.run.space.meter.spend(10);
         if self.run.setting.survey.talks(function) {
+            self.communications += 1;
             let site = self.run.site(&it);
             self.run.record_computation(group, site);
             it.group.operations = 0;

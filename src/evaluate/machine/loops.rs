@@ -3,6 +3,8 @@
 //! A loop that does not communicate gets a small allowance. When that is spent, the rest is summarised: what it writes
 //! becomes unknown, and remembers the loop. If traffic then depends on such a value, the next pass runs the loop.
 //! A loop that has cost much and has been summarised before is skipped at once, by its sketch.
+//!
+//! A loop that might communicate and does not, as where its callees check for errors on their first call, counts as silent.
 
 use std::rc::Rc;
 
@@ -34,6 +36,9 @@ const EFFORT_PER_FLOATING: u64 = 50;
 const TURNS_OF_A_SUMMARY: u64 = 3;
 /// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
 const SHORT_EXCHANGE: u64 = 8;
+/// A loop that might communicate is taken to be silent only if it has this many turns and this much work left.
+const QUIET_TURNS: u64 = 16;
+const QUIET_WORK: u64 = 300_000;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
 const SKETCHED_EFFORT: u64 = 30_000;
 
@@ -140,12 +145,24 @@ impl Machine<'_> {
         let since = std::mem::replace(&mut run.unknowns, self.run.log.unknowns());
         let (is_first, failed_attempts) = (run.turns == 0, record.failed_attempts);
         run.turns += 1;
+        if run.turns <= 2 {
+            run.communications = self.communications;
+        }
+        let has_talked = run.communications != self.communications;
+        let is_quiet = run.turns > 2 && !has_talked;
+        if run.is_quiet && has_talked {
+            self.run.lessons.note_talking(it.region);
+        }
         if let Some(flow) = self.widen(group, it) {
             return flow;
         }
         if it.talks {
             self.run.log.fold(&mut self.run.frames[group.frame].loops[index].fold);
             let cannot_multiply = failed_attempts > 0 || self.run.uncertainty().is_some();
+            if cannot_multiply && is_quiet && self.falls_quiet(group, code, index, turn_work) {
+                self.run.frames[group.frame].loops[index].is_quiet = true;
+                return self.skip_loop(group, code, index);
+            }
             let has_gaps = !is_first && cannot_multiply && self.run.log.has_unknown_counts(since);
             if let Some(why) = self.reason_to_summarise(group, it, has_gaps) {
                 return Stepped::Summary { index, why };
@@ -168,6 +185,26 @@ impl Machine<'_> {
         }
         group.pc += 1;
         Stepped::Onward
+    }
+
+    /// Whether a loop that has not communicated since its first turn is to be skipped, as a silent one would be.
+    fn falls_quiet(&mut self, group: &Group, code: &Code, index: usize, turn_work: u64) -> bool {
+        let it = &code.loops[index];
+        let turns = self.remaining_turns(group, it).filter(|&turns| turns >= QUIET_TURNS);
+        let work = turns.unwrap_or(0).saturating_mul(turn_work);
+        !self.run.lessons.is_talking(it.region)
+            && !self.run.is_needed(Shortcut::Loop(it.region))
+            && !self.mpi.is_serving()
+            && !self.watcher.as_ref().is_some_and(|it| it.watches_memory())
+            && (work > SET_UP_RUN || work >= QUIET_WORK && self.is_spent(group, code, index))
+            && !self.is_in_needed_nest(code, it)
+    }
+
+    /// Whether this run of the loop is treated as one that communicates.
+    pub fn talks(&self, group: &Group, it: &CodeLoop) -> bool {
+        let frame = &self.run.frames[group.frame];
+        let mut runs = frame.code.loops.iter().zip(&frame.loops);
+        it.talks && !runs.any(|(other, run)| run.is_quiet && other.range == it.range)
     }
 
     /// A loop can be run only if those around it are, and is seldom of use without those inside it.

@@ -56,6 +56,8 @@ struct Machine<'a> {
     /// One for each of the execution's scopes.
     explorations: Vec<Exploration>,
     loop_records: ArenaMap<RegionId, LoopRecord>,
+    /// Counts the calls of library functions that communicate or wait.
+    communications: u64,
     /// Set only for `check`.
     watcher: Option<Box<Watcher>>,
 }
@@ -78,6 +80,7 @@ pub fn run_pass<'a>(
         caches: std::mem::take(caches),
         explorations,
         loop_records,
+        communications: 0,
         watcher: watcher.take(),
     };
     machine.run_program(main);

@@ -457,9 +457,9 @@ impl Machine<'_> {
 
     fn next_round(&mut self, group: &mut Group, it: &CodeLoop) -> Stepped {
         let why = self.run.scope_doubt();
-        let turn = group.operations.saturating_sub(self.widening().operations);
+        let (turn, talks) = (group.operations.saturating_sub(self.widening().operations), self.talks(group, it));
         match self.widening().seen.take() {
-            None if !it.talks => self.blur_assigned(group, it, why),
+            None if !talks => self.blur_assigned(group, it, why),
             None => {}
             Some(seen) => {
                 let has_offspring = self.note_offspring(why);
@@ -470,7 +470,7 @@ impl Machine<'_> {
                 let was_at_rest = std::mem::replace(&mut self.widening().is_at_rest, is_at_rest);
                 if is_at_rest && (was_at_rest || is_complete) {
                     self.widening().seen = Some(seen);
-                    self.finish_widening(it, why, turn);
+                    self.finish_widening(it, why, (!talks).then_some(turn));
                     return Stepped::Parts(Vec::new());
                 }
             }
@@ -482,7 +482,7 @@ impl Machine<'_> {
         group.operations = self.widening().operations;
         let (seen, clock, first_step) =
             (self.set_aside(group.clone()), self.run.space.memory.clock(), self.run.log.len());
-        if !it.talks && self.scope().summary.as_ref().is_none_or(|outer| !outer.contains(&group.pc)) {
+        if !talks && self.scope().summary.as_ref().is_none_or(|outer| !outer.contains(&group.pc)) {
             self.scope().summary = Some(it.range.clone());
             self.run.set_summarising(true);
         }
@@ -537,12 +537,12 @@ impl Machine<'_> {
         before.is_none_or(|before| self.run.space.doubts.targets(before) != self.run.space.doubts.targets(after))
     }
 
-    /// The last round stands for every turn.
-    fn finish_widening(&mut self, it: &CodeLoop, why: DoubtId, turn_operations: u64) {
+    /// The last round stands for every turn. A silent loop comes with the operations of one.
+    fn finish_widening(&mut self, it: &CodeLoop, why: DoubtId, turn_operations: Option<u64>) {
         let (ragged_forks, widening) = (self.scope().ragged_forks, self.widening());
         let (first_step, is_ragged, turns) =
             (widening.first_step, widening.ragged_forks != ragged_forks, widening.turns);
-        if !it.talks {
+        if let Some(turn_operations) = turn_operations {
             self.loop_records.entry(it.region).or_default().note_summary(turns, turn_operations);
             let skipped = &mut self.scope().skipped_operations;
             *skipped = skipped.saturating_add(turns.unwrap_or(NOMINAL_SILENT_TURNS).saturating_mul(turn_operations));
