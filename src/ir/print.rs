@@ -118,7 +118,7 @@ impl<'a> Printer<'a> {
             ExprKind::Distance { left, right, scale } => {
                 format!("({} - {}) / {}", self.operand(left), self.operand(right), self.operand(scale))
             }
-            ExprKind::Unmodelled { what, ref operands } => format!("<{what}>({})", self.list(operands)),
+            ExprKind::Unmodelled { what, ref operands, .. } => format!("<{what}>({})", self.list(operands)),
         }
     }
 

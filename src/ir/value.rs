@@ -52,11 +52,26 @@ pub enum ExprKind {
         right: ExprId,
         scale: ExprId,
     },
-    /// A pure computation that is not modelled, such as complex or vector arithmetic.
+    /// A pure computation that analyses need not model, such as complex or vector arithmetic.
     Unmodelled {
         what: &'static str,
         operands: Vec<ExprId>,
+        complex: Option<ComplexOp>,
     },
+}
+
+/// Its operands keep their own types, which may be real.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ComplexOp {
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    /// To or from a complex type.
+    Convert,
+    /// The real part, or with 1 the imaginary.
+    Part(u8),
+    /// Of its two parts.
+    Make,
+    Imaginary(f64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -448,3 +448,42 @@ fn a_decomposition_is_unknown_after_a_possible_exit_a_missing_function_or_thread
         assert!(counts(statement).contains('?'), "{statement}");
     }
 }
+
+#[test]
+fn a_long_double_is_known_as_far_as_its_rounding_cannot_matter() {
+    let half = "long double half(long double x) { return x / 2; } struct { int n; long double x; } s[2];@";
+    check_and_run(
+        "",
+        &[
+            ("long double n = 100; count = ceill(n / 7) + floorl(sqrtl(n + 44));", "27"),
+            (&format!("{half} s[0].x = 9; s[1] = s[0]; count = half(s[1].x) > 4.25L ? -half(-s[0].x) * 2 : 1;"), "9"),
+            ("long double sum = 0; for (long i = 1; i <= 9; i++) sum += 0.1L * i; count = sum * 10 + 0.5;", "45"),
+            ("count = lroundl(powl(27, 1.0L / 3)) + !0.0L + (int)(double)2.5L;", "6"),
+            ("long double third = 1.0L / 3; count = third * 3;", "?"),
+            ("long big = (1L << 60) + 1; long double x = big; count = x - (1L << 60);", "?"),
+            ("long double x = 0.99999999999999999L; count = 5 + (int)x;", "?"),
+            ("long double x = 1e-400L; count = x > 0;", "?"),
+            ("long double x = 3; count = ((unsigned char *)&x)[7];", "?"),
+            ("long double x = 3; ((unsigned char *)&x)[9] ^= 128; count = 9 + x;", "?"),
+        ],
+    );
+    check("-ffast-math", &[("long double x = 49; count = x / 49;", "?")]);
+}
+
+#[test]
+fn a_complex_number_is_known_by_its_parts() {
+    let cases = [
+        ("double _Complex z = 3 + 4.0i; z *= z; count = 10 * -__real__ z + __imag__ (z / 2);", "82"),
+        (
+            "float _Complex z = 1.0fi, w = 2 - z; count = __builtin_cimag(w * ~w + 7 * z) + (w == 2.0f - z) + (int)w;",
+            "10",
+        ),
+        (
+            "double _Complex z[2] = {1, __builtin_complex(2.0, 5.0)}; count = ((double *)z)[3] + __builtin_creal(z[1]);",
+            "7",
+        ),
+        ("double _Complex z = 3 + 4.0i; count = z / z;", "?"),
+        ("double _Complex z = 0.1 + 0.1i; count = __real__ (z * z) == 0;", "?"),
+    ];
+    check_and_run("", &cases);
+}

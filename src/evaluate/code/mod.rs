@@ -17,7 +17,7 @@ pub use peers::PeerCarrier;
 pub use sketch::{LoopSketch, SketchNode, SketchWrite};
 pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, effects_of, holds_pointer};
 
-use super::values::{Leeway, Scalar, Shape};
+use super::values::{Enclosure, Leeway, Scalar, Shape};
 use crate::ir::{BinaryOp, FunctionId, InstructionId, RegionId, Span, UnaryOp, VariableId};
 
 const MOST_STEPS_TO_A_FLAG: usize = 12;
@@ -46,6 +46,13 @@ pub enum Formula {
         leeway: Leeway,
         span: Span,
         operands: Box<[Formula; 2]>,
+    },
+    /// One whose result is enclosed, since the program may round it more finely.
+    Enclosed {
+        op: Enclosure,
+        shape: Shape,
+        span: Span,
+        operands: Rc<[Formula; 2]>,
     },
     Convert(Shape, Shape, Box<Formula>),
     /// A condition, which is an integer or a pointer, and the two arms.
@@ -114,6 +121,7 @@ impl Formula {
             }
             Formula::Select(operands) | Formula::Offset(operands) => &operands[..],
             Formula::Wide { operands, .. } => &operands[..],
+            Formula::Enclosed { operands, .. } => &operands[..],
             Formula::Unmodelled { operands, .. } => operands,
         }
     }

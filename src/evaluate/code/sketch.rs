@@ -205,7 +205,7 @@ impl Sketcher<'_> {
             }
             Formula::Convert(_, shape, _) if shape.is_floating() => return UNKNOWN,
             Formula::Binary(op, shape, _) if shape.is_floating() || op.is_comparison() => return UNKNOWN,
-            Formula::Loose { .. } => return UNKNOWN,
+            Formula::Loose { .. } | Formula::Enclosed { .. } => return UNKNOWN,
             Formula::Constant(scalar) => SketchNode::Constant(*scalar),
             Formula::Slot(slot) => return frame.slots[*slot as usize],
             Formula::Local(index) if frame.is_home => SketchNode::Local(*index),

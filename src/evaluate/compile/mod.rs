@@ -1,6 +1,7 @@
 //! Turns a function of the IR into [`Code`].
 
 mod assumption;
+mod extended;
 mod graph;
 mod landing;
 mod sharing;
@@ -347,7 +348,13 @@ impl<'a> CodeCompiler<'a> {
                 }
                 scalar => self.assign(scalar, Formula::int(0), span),
             },
-            InstructionKind::Call(call) => self.call(id, call),
+            InstructionKind::Call(call) => match self.extended_result(call, span).zip(call.result) {
+                Some((value, result)) => {
+                    self.call(id, &ir::Call { result: None, ..call.clone() });
+                    self.assign_place(result, value, None, span);
+                }
+                None => self.call(id, call),
+            },
             &InstructionKind::VaStart { list } => {
                 let list = Destination::Scalar(self.scalar(list), Shape::Pointer);
                 self.assign(list, self.code.further.map_or(Formula::int(0), Formula::Slot), span);

@@ -240,7 +240,7 @@ impl CodeCompiler<'_> {
             ExprKind::Select { condition, then, otherwise } => {
                 select(self.condition(condition), self.value(then), self.value(otherwise))
             }
-            _ => self.stored_wide(id).unwrap_or_else(|| self.unmodelled(id)),
+            _ => self.stored_wide(id).or_else(|| self.stored_extended(id)).unwrap_or_else(|| self.unmodelled(id)),
         }
     }
 
@@ -257,7 +257,9 @@ impl CodeCompiler<'_> {
         match self.shape(self.program[id].ty) {
             Some(shape) if shape.is_floating() => binary(BinaryOp::NotEqual, shape, self.scalar(id), Formula::int(0)),
             Some(_) => self.scalar(id),
-            None => self.wide_condition(id).unwrap_or_else(|| self.unmodelled(id)),
+            None => {
+                self.wide_condition(id).or_else(|| self.extended_condition(id)).unwrap_or_else(|| self.unmodelled(id))
+            }
         }
     }
 
@@ -272,7 +274,8 @@ impl CodeCompiler<'_> {
     }
 
     pub(super) fn scalar(&mut self, id: ExprId) -> Formula {
-        let value = self.modelled(id).or_else(|| self.narrowed_wide(id)).unwrap_or_else(|| self.unmodelled(id));
+        let value = self.modelled(id).or_else(|| self.narrowed_wide(id)).or_else(|| self.narrowed_extended(id));
+        let value = value.unwrap_or_else(|| self.unmodelled(id));
         let may_choose = match &value {
             Formula::Load(address, _) => !matches!(**address, Formula::Constant(_) | Formula::Local(_)),
             other => matches!(other, Formula::Select(_)),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::CodeCompiler;
 use super::value::{UNSIGNED_LONG, binary, convert, select};
-use crate::evaluate::code::{Destination, Formula};
+use crate::evaluate::code::Formula;
 use crate::evaluate::values::Shape;
 use crate::ir::{BinaryOp, ExprId, ExprKind, Type, UnaryOp};
 
@@ -65,12 +65,7 @@ impl CodeCompiler<'_> {
     /// Puts the value in a temporary, and gives its address.
     pub(super) fn stored_wide(&mut self, id: ExprId) -> Option<Formula> {
         let halves = self.wide_sign(id).and_then(|_| self.halves(id, 0))?;
-        let address = self.new_home(self.program[id].ty, true).address()?.clone();
-        for (half, offset) in halves.into_iter().zip([0, 8]) {
-            let to = Destination::Scalar(address.clone().shifted(offset), UNSIGNED_LONG);
-            self.assign(to, half, self.program[id].span);
-        }
-        Some(address)
+        self.stored_halves(self.program[id].ty, halves, UNSIGNED_LONG, self.program[id].span)
     }
 
     pub(super) fn wide_condition(&mut self, id: ExprId) -> Option<Formula> {

@@ -4,7 +4,7 @@ use super::Execution;
 use super::frame::{ActivationId, Group};
 use crate::evaluate::code::{Destination, Formula};
 use crate::evaluate::memory::ObjectKind;
-use crate::evaluate::values::{Offsets, Reason, Scalar, Shape, Tag, Value};
+use crate::evaluate::values::{DoubtId, Offsets, Reason, Scalar, Shape, Tag, Value};
 use crate::ir::{BinaryOp, Program, Span, VariableId};
 use crate::traffic::Ranks;
 
@@ -38,16 +38,15 @@ impl Execution<'_> {
                 self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
             }
             Formula::Loose { op, shape, leeway, span, operands } => {
-                self.space.meter.floating += 1;
-                let (left, right) = (self.evaluate(group, &operands[0]), self.evaluate(group, &operands[1]));
-                let reason =
-                    || Reason::new("the compiler's flags let it round this otherwise than it is written", Some(*span));
-                let why = self.stock_doubt(*span, "loose", |run| run.space.doubts.because(reason()));
-                let is_shared = matches!((&left, &right), (Value::Same(_), Value::Same(_)))
-                    && group.ranks.len() == self.space.world;
-                let why = self.space.doubts.with_shared(why, is_shared);
+                let what = "the compiler's flags let it round this otherwise than it is written";
+                let ([left, right], why) = self.inexact_operands(group, operands, what, *span);
                 self.space
                     .combine(&left, &right, |space, a, b| space.doubts.loose_binary(*op, *shape, *leeway, [a, b], why))
+            }
+            Formula::Enclosed { op, shape, span, operands } => {
+                let what = "`long double` and complex numbers are followed only to within a rounding error";
+                let ([left, right], why) = self.inexact_operands(group, operands, what, *span);
+                self.space.combine(&left, &right, |space, a, b| space.doubts.enclosed(*op, *shape, [a, b], why))
             }
             Formula::Convert(from, to, operand) => {
                 let operand = self.evaluate(group, operand);
@@ -112,6 +111,21 @@ impl Execution<'_> {
                 Value::unknown(self.space.doubts.moved(doubt, &|_| Offsets::ANYWHERE))
             }
         }
+    }
+
+    /// With the doubt of a result that is not exact for that reason.
+    fn inexact_operands(
+        &mut self,
+        group: &Group,
+        operands: &[Formula; 2],
+        what: &'static str,
+        span: Span,
+    ) -> ([Value; 2], DoubtId) {
+        self.space.meter.floating += 1;
+        let values = operands.each_ref().map(|operand| self.evaluate(group, operand));
+        let why = self.stock_doubt(span, what, |run| run.space.doubts.because(Reason::new(what, Some(span))));
+        let is_shared = matches!(values, [Value::Same(_), Value::Same(_)]) && group.ranks.len() == self.space.world;
+        (values, self.space.doubts.with_shared(why, is_shared))
     }
 
     fn select(&mut self, group: &Group, operands: &[Formula; 3], keeps_choices: bool) -> Value {

@@ -82,8 +82,10 @@ impl Drift {
     pub const CHOICE: u8 = u8::MAX - 5;
     /// In place of a trial's number: the bits name formulas in a cohort's coordinates.
     pub const AFFINE: u8 = u8::MAX - 6;
+    /// In place of a trial's number: it is a word of a `long double`, whose value the bits and the slope enclose.
+    pub const SEALED: u8 = u8::MAX - 7;
     /// In place of a trial's number: the slope holds another mark, which describes only some of the unknown bytes.
-    const PARTIAL: u8 = u8::MAX - 7;
+    const PARTIAL: u8 = u8::MAX - 8;
 
     /// Whether it describes a value, and has nothing to do with a loop.
     pub fn is_mark(self) -> bool {

@@ -5,6 +5,7 @@
 mod affine;
 mod choice;
 mod doubt;
+mod enclosure;
 mod range;
 mod rounding;
 mod scalar;
@@ -17,6 +18,7 @@ mod word;
 pub use affine::{Affine, Coordinate};
 pub use choice::MOST_CHOICES;
 pub use doubt::{DoubtId, Doubts, Drift, Reason, ReasonId, ReasonWeight, Shortcut};
+pub use enclosure::Enclosure;
 pub use rounding::{FloatRange, Leeway, RELAXED_ERROR};
 pub use shape::{Shape, compare, known_binary, known_conversion};
 pub use sign::Sign;

@@ -48,7 +48,7 @@ impl Shape {
         number == 0.0 || if self == Shape::Float { (number as f32).is_normal() } else { number.is_normal() }
     }
 
-    fn beside(self, number: f64) -> FloatRange {
+    pub(super) fn beside(self, number: f64) -> FloatRange {
         match self {
             Shape::Float => [(number as f32).next_down().into(), (number as f32).next_up().into()],
             _ => [number.next_down(), number.next_up()],
@@ -56,7 +56,7 @@ impl Shape {
     }
 }
 
-fn corners([a, b]: FloatRange, [c, d]: FloatRange) -> [(f64, f64); 4] {
+pub(super) fn corners([a, b]: FloatRange, [c, d]: FloatRange) -> [(f64, f64); 4] {
     [(a, c), (a, d), (b, c), (b, d)]
 }
 

@@ -6,8 +6,10 @@ pub enum NumberLiteral {
     Integer { value: u64, decimal: bool, unsigned: bool, longs: usize },
     /// Rounded to `float` if `bytes` is 4, and otherwise to `double`.
     Float { value: f64, bytes: u8 },
-    /// An imaginary constant, whose parts have so many bytes each.
-    Imaginary { bytes: u8 },
+    /// An imaginary constant, whose parts have so many bytes each. One of an integer type has no value.
+    Imaginary { value: f64, bytes: u8 },
+    /// A `long double` that a `double` would take for a round number, such as 0.99999999999999999L.
+    Precise,
 }
 
 pub fn number(spelling: &[u8]) -> Option<NumberLiteral> {
@@ -29,7 +31,7 @@ pub fn number(spelling: &[u8]) -> Option<NumberLiteral> {
             let (unsigned, longs) = (suffix.contains('u'), suffix.matches('l').count());
             Some(NumberLiteral::Integer { value, decimal: radix == 10, unsigned, longs })
         }
-        "i" | "j" => Some(NumberLiteral::Imaginary { bytes: 4 }),
+        "i" | "j" => Some(NumberLiteral::Imaginary { value: f64::NAN, bytes: 4 }),
         _ => None,
     }
 }
@@ -51,9 +53,6 @@ fn float(text: &str, radix: u32) -> Option<NumberLiteral> {
         "l" | "q" | "w" | "f64x" | "f128" => 16,
         _ => return None,
     };
-    if suffix.contains(['i', 'j']) {
-        return Some(NumberLiteral::Imaginary { bytes });
-    }
     let value = match (radix, bytes) {
         (16, 4) => f64::from(hexadecimal_float(mantissa, exponent.parse().ok()?)? as f32),
         (16, _) => hexadecimal_float(mantissa, exponent.parse().ok()?)?,
@@ -61,6 +60,14 @@ fn float(text: &str, radix: u32) -> Option<NumberLiteral> {
         (10, _) => text[..end].parse().ok()?,
         _ => return None,
     };
+    if suffix.contains(['i', 'j']) {
+        return Some(NumberLiteral::Imaginary { value, bytes });
+    }
+    let digits = mantissa.replace('.', "").trim_matches('0').len();
+    let is_round = value < 1e15 && (value * 256.0).fract() == 0.0;
+    if bytes == 16 && is_round && (digits > 13 || value == 0.0 && digits > 0) {
+        return Some(NumberLiteral::Precise);
+    }
     Some(NumberLiteral::Float { value, bytes })
 }
 

@@ -7,7 +7,7 @@ use super::expression::ValueUse;
 use super::{CType, Lowerer};
 use crate::front::syntax::ast::{Expr, FloatRank, IntRank, TypeName};
 use crate::front::syntax::{Understood, fail};
-use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
+use crate::ir::{BinaryOp, ComplexOp, ExprKind, InstructionKind, Span, UnaryOp};
 
 /// The value and type of `inf`, `huge_valf`, `nanl` and the like.
 fn special_float(name: &str, long_double: FloatRank) -> Option<(f64, FloatRank)> {
@@ -107,7 +107,7 @@ impl Lowerer<'_> {
                 let values = self.values(arguments)?;
                 match values[0].ty.kind {
                     TypeKind::Float(rank) => {
-                        self.unmodelled("complex arithmetic", &values, TypeKind::Complex(rank).into(), span)
+                        self.partwise(ComplexOp::Make, &values, TypeKind::Complex(rank).into(), span)
                     }
                     _ => self.unmodelled("vector arithmetic", &values, values[0].ty.clone(), span),
                 }

@@ -9,7 +9,7 @@ use crate::algebra::IntegerType;
 use crate::front::lex::literal::{self, Encoding, NumberLiteral};
 use crate::front::syntax::ast::{self, FloatRank, IntRank};
 use crate::front::syntax::{Understood, fail};
-use crate::ir::{BinaryOp, ExprKind, Length, PlaceKind, Span, Storage, UnaryOp};
+use crate::ir::{BinaryOp, ComplexOp, ExprKind, Length, PlaceKind, Span, Storage, UnaryOp};
 
 /// An integer brought into a type's range. `None` where an `i128` cannot hold the result.
 pub fn wrap(value: i128, ty: &CType) -> Option<i128> {
@@ -166,8 +166,11 @@ impl Lowerer<'_> {
             Some(NumberLiteral::Float { value, bytes }) => {
                 Ok(self.make(ExprKind::Float(value), CType::float(rank_of(bytes)), span))
             }
-            Some(NumberLiteral::Imaginary { bytes }) => {
-                Ok(self.unmodelled("complex arithmetic", &[], TypeKind::Complex(rank_of(bytes)).into(), span))
+            Some(NumberLiteral::Precise) => {
+                Ok(self.unmodelled("a constant that is finer than a `double`", &[], CType::float(rank_of(16)), span))
+            }
+            Some(NumberLiteral::Imaginary { value, bytes }) => {
+                Ok(self.partwise(ComplexOp::Imaginary(value), &[], TypeKind::Complex(rank_of(bytes)).into(), span))
             }
             None => fail(span.first, "this number is not understood"),
         }

@@ -1,8 +1,10 @@
 //! Building the IR: values, variables, instructions and regions, in the order of evaluation.
 
+use super::ctype::TypeKind;
 use super::{CType, Lowerer, LoweringMode};
 use crate::front::lex::Symbol;
 use crate::front::syntax::{Understood, fail};
+use crate::ir::ComplexOp;
 use crate::ir::*;
 
 #[derive(Clone)]
@@ -56,7 +58,17 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn unmodelled(&mut self, what: &'static str, operands: &[Rvalue], ty: CType, span: Span) -> Rvalue {
-        self.make(ExprKind::Unmodelled { what, operands: operands.iter().map(|value| value.expr).collect() }, ty, span)
+        let operands = operands.iter().map(|value| value.expr).collect();
+        self.make(ExprKind::Unmodelled { what, operands, complex: None }, ty, span)
+    }
+
+    /// An operation on complex numbers, or else on vectors.
+    pub(super) fn partwise(&mut self, op: ComplexOp, operands: &[Rvalue], ty: CType, span: Span) -> Rvalue {
+        if operands.iter().map(|value| &value.ty).chain([&ty]).any(|ty| matches!(ty.kind, TypeKind::Vector { .. })) {
+            return self.unmodelled("vector arithmetic", operands, ty, span);
+        }
+        let operands = operands.iter().map(|value| value.expr).collect();
+        self.make(ExprKind::Unmodelled { what: "complex arithmetic", operands, complex: Some(op) }, ty, span)
     }
 
     /// The same value, as that of a wider piece of the source.

@@ -10,7 +10,7 @@ use crate::front::lex::literal::Encoding;
 use crate::front::lex::{ConfigurationDoubt, Symbol};
 use crate::front::syntax::ast::{Expr, ExprKind, TypeName, TypeOrExpr};
 use crate::front::syntax::{Understood, fail};
-use crate::ir::{self, BinaryOp, PlaceKind, RegionKind, Span};
+use crate::ir::{self, BinaryOp, ComplexOp, PlaceKind, RegionKind, Span};
 
 pub enum LoweredOperand {
     Value(Rvalue),
@@ -258,7 +258,7 @@ impl Lowerer<'_> {
                 LoweredOperand::Place(self.lane(&place, &CType::float(rank), index, span)?)
             }
             (TypeKind::Complex(rank), LoweredOperand::Value(value)) => {
-                LoweredOperand::Value(self.unmodelled("complex arithmetic", &[value], CType::float(rank), span))
+                LoweredOperand::Value(self.partwise(ComplexOp::Part(part), &[value], CType::float(rank), span))
             }
             (_, real) if part == 0 => real,
             (_, real) => {

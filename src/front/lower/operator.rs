@@ -6,11 +6,7 @@ use super::emit::Rvalue;
 use super::{CType, Lowerer};
 use crate::front::flags::CompilerFamily;
 use crate::front::syntax::{Understood, fail};
-use crate::ir::{BinaryOp, ExprKind, InstructionKind, Span, UnaryOp};
-
-fn unmodelled_arithmetic(ty: &CType) -> &'static str {
-    if matches!(ty.kind, TypeKind::Complex(_)) { "complex arithmetic" } else { "vector arithmetic" }
-}
+use crate::ir::{BinaryOp, ComplexOp, ExprKind, InstructionKind, Span, UnaryOp};
 
 /// Whether each value of one integer type is a value of the other.
 fn holds(wide: &CType, narrow: &CType) -> bool {
@@ -58,8 +54,8 @@ impl Lowerer<'_> {
             || mixes_pointer_and_float(&to, from)
         {
             fail(span.first, "the value cannot be converted to the type that is needed")
-        } else if let Some(opaque) = [from, &to].into_iter().find(|ty| ty.is_unmodelled()) {
-            Ok(self.unmodelled(unmodelled_arithmetic(opaque), std::slice::from_ref(&value), to.clone(), span))
+        } else if from.is_unmodelled() || to.is_unmodelled() {
+            Ok(self.partwise(ComplexOp::Convert, std::slice::from_ref(&value), to.clone(), span))
         } else {
             let kind = self.fold_conversion(&value, &to).unwrap_or(ExprKind::Convert(value.expr));
             Ok(self.make(kind, to, span))
@@ -110,7 +106,7 @@ impl Lowerer<'_> {
             UnaryOp::Not => (self.scalar(operand)?, CType::int()),
             _ if operand.ty.is_unmodelled() => {
                 let ty = operand.ty.clone();
-                return Ok(self.unmodelled(unmodelled_arithmetic(&ty), &[operand], ty, span));
+                return Ok(self.partwise(ComplexOp::Unary(op), &[operand], ty, span));
             }
             _ if operand.ty.is_integer() || op == UnaryOp::Negate && operand.ty.is_real() => {
                 let ty = operand.ty.promoted();
@@ -138,8 +134,12 @@ impl Lowerer<'_> {
         let Some(common) = common else { return misfit() };
         if common.is_unmodelled() {
             let is_truth = op.is_comparison() && matches!(common.kind, TypeKind::Complex(_));
-            let what = unmodelled_arithmetic(&common);
-            return Ok(self.unmodelled(what, &[left, right], if is_truth { CType::int() } else { common }, span));
+            return Ok(self.partwise(
+                ComplexOp::Binary(op),
+                &[left, right],
+                if is_truth { CType::int() } else { common },
+                span,
+            ));
         }
         let (left, right) = match op {
             Remainder | ShiftLeft | ShiftRight | BitAnd | BitOr | BitXor if !common.is_integer() => return misfit(),

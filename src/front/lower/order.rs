@@ -280,7 +280,7 @@ impl Lowerer<'_> {
             if !pair.values.is_empty() && (one_only_reads || self.calls_alike(&pair.sides)) {
                 for value in pair.values {
                     let operands = vec![self.program.exprs.alloc(self.program[value].clone())];
-                    self.program.exprs[value].kind = ExprKind::Unmodelled { what: CAUSE, operands };
+                    self.program.exprs[value].kind = ExprKind::Unmodelled { what: CAUSE, operands, complex: None };
                 }
             } else {
                 let message = format!("its effects depend on {CAUSE}");
