@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use super::execution::{CohortSearch, Execution, PassSetting, refine};
+use super::execution::{CohortSearch, Execution, Gap, PassSetting, refine};
 use super::machine::{Caches, run_pass};
 use super::mpi::{Course, Observed, Watcher};
 use super::{EvaluationOptions, prepare};
@@ -43,10 +43,11 @@ impl<'a> Observer<'a> {
         self.setting.cohorts = Some(CohortSearch::new(options.ranks));
         let Observation { observed, failure, lanes, .. } = self.observe(&Course::default());
         let search = self.setting.cohorts.take()?.into_inner();
-        let Observed { mut history, blind_spot, .. } =
-            observed.filter(|it| !it.is_lost_in_cohorts && !search.is_abandoned && failure.is_none())?;
-        if let Some(span) = blind_spot {
-            search.legend.filter(|legend| !legend.are_single_ranks_affordable(options))?;
+        let Observed { mut history, coarseness, .. } =
+            observed.filter(|it| !it.coarseness.is_lost && !search.is_abandoned && failure.is_none())?;
+        if let Some(span) = coarseness.blind_spot {
+            let gap = if coarseness.concerns_calls { Gap::Peers } else { Gap::Checks };
+            search.legend.filter(|legend| !legend.are_single_ranks_affordable(gap, options))?;
             let place = Place::Source(if program.sources.is_system(span) { program[self.main].span } else { span });
             let reason = "from here on, some values are known only rank by rank, and there are too many ranks for that";
             let notes = Vec::from_iter(options.effort.next().map(|more| format!("`{more}` may settle it")));

@@ -424,8 +424,7 @@ fn a_large_run_names_ranks_and_not_their_cohorts() {
     let report = check(&program(&format!("{ring}\n{leak}")), "main.c --ranks 3000");
     assert_eq!(rules(&report), ["leak"]);
     assert!(report["findings"][0]["message"].as_str().unwrap().contains("rank 1701 never"), "{report:#}");
-    let costly =
-        format!("for (int i = 0; i < 400; i++) {{ out[i % 8] = i * i; {ring} }}\nif (rank * 0.5 > 7.2) out[0] = 1;");
+    let costly = format!("for (int i = 0; i < 400; i++) if (i * i % 7) {ring}\nif (rank * 0.5 > 7.2) out[0] = 1;");
     let report = check(&program(&costly), "main.c --ranks 1000000");
     assert!(report["unchecked"][0]["reason"].as_str().unwrap().contains("only rank by rank"), "{report:#}");
     let longer = ring.replace("out, 4", "out, rank == 2500 ? 5 : 4");

@@ -136,9 +136,14 @@ fn the_cases_of_a_switch_and_a_loop_made_of_goto_are_cut_inside() {
 }
 
 #[test]
-fn recursion_is_never_cut_inside() {
-    let lines = ["static void down(int n) { to(1); if (n) down(n - 1); to(2); }", "static void run(void) { down(3); }"];
-    assert_eq!(cut(&lines, "--strategy greedy").len(), 1);
+fn a_recursion_is_cut_only_at_levels_that_its_arguments_tell_apart() {
+    let phases = |body: &str, start: &str| {
+        let down = format!("static void down(int n) {{ to(1); {body} to(2); }}");
+        cut(&[&down, &format!("static void run(void) {{ {start} }}")], "--strategy greedy").len()
+    };
+    assert_eq!(phases("if (n) down(n - 1);", "down(3);"), 2);
+    assert_eq!(phases("if (n--) down(n);", "down(3);"), 1);
+    assert_eq!(phases("if (n) down(n - 1);", "for (int i = 2; i < 4; i++) down(i);"), 1);
 }
 
 #[test]

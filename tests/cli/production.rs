@@ -103,16 +103,15 @@ fn a_peer_that_is_one_of_a_few_is_those_few() {
 }
 
 #[test]
-fn a_structure_that_a_solver_rebuilds_under_a_flag_stays_known() {
+fn a_structure_that_a_solver_rebuilds_at_each_restart_stays_known() {
     let case = |peer: &str, restart: &str| {
         format!(
             "typedef struct {{ int *peers; }} tag;
              tag *start(int peer) {{ tag *it = malloc(sizeof *it); it->peers = malloc(4); *it->peers = peer; return it; }}
              void end(tag *it) {{ free(it->peers); free(it); }}
-             @tag *tags[3]; int started = 0, last = 0;
+             @tag *tags[3]; int started = 0;
              for (int turn = 0;; turn++) {{
-                 if (clock() % 2) {{ if (started) {{ {restart} started = 0; }} if (clock() % 3) break; }}
-                 last = turn;
+                 if (!turn || clock() % 2) {{ if (started) {{ {restart} started = 0; }} if (clock() % 3) break; }}
                  if (!started) {{ for (int i = 0; i < 3; i++) tags[i] = start({peer}); started = 1; }}
                  if (*tags[1]->peers == 4) MPI_Send(data, 1, MPI_CHAR, 7, 0, W);
                  else MPI_Send(data, 1, MPI_CHAR, 6, 0, W);
@@ -334,4 +333,18 @@ fn a_pointer_that_is_aligned_by_hand_is_followed_unless_the_raw_one_is_used_too(
         (case("", "count = p == raw;"), "?"),
     ];
     check_and_run("", &cases.iter().map(|(case, bytes)| (&**case, *bytes)).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_loop_whose_callees_communicate_only_at_first_is_skipped() {
+    let case = |guard: &str| {
+        format!(
+            "static int ready; static double u[100000];
+             double *field(int i) {{ if ({guard}) MPI_Send(u, 1, MPI_CHAR, 1, 0, W); ready = 1; return u + i; }}
+             @for (int i = 0; i < 100000; i++) for (int j = 0; j < 15; j++) *field(i) += (i * i % 97) * 0.5 + j;"
+        )
+    };
+    assert_eq!(rows(&case("!ready"), "--effort quick"), "0,1,1,1 0,2,1,0");
+    let later = case("i == 4444").replace("100000", "5000").replace("15", "2");
+    assert_eq!(rows(&later, ""), "0,1,2,2 0,2,1,0");
 }

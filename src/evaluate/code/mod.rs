@@ -20,8 +20,6 @@ pub use survey::{REHEARSED_CALL, REHEARSED_PEER, Survey, effects_of, holds_point
 use super::values::{Enclosure, Leeway, Scalar, Shape};
 use crate::ir::{BinaryOp, FunctionId, InstructionId, RegionId, Span, UnaryOp, VariableId};
 
-const MOST_STEPS_TO_A_FLAG: usize = 12;
-
 /// A position in a function's operations.
 pub type Pc = u32;
 /// A scalar variable whose address is never taken. It lives in its frame and not in memory.
@@ -123,19 +121,6 @@ impl Formula {
             Formula::Wide { operands, .. } => &operands[..],
             Formula::Enclosed { operands, .. } => &operands[..],
             Formula::Unmodelled { operands, .. } => operands,
-        }
-    }
-
-    /// The slot of a test that compares it with constants alone.
-    fn sole_slot(&self) -> Option<Slot> {
-        match self {
-            Formula::Slot(slot) => Some(*slot),
-            Formula::Unary(_, _, operand) | Formula::Convert(_, _, operand) => operand.sole_slot(),
-            Formula::Binary(_, _, operands) => match &**operands {
-                [Formula::Constant(_), other] | [other, Formula::Constant(_)] => other.sole_slot(),
-                _ => None,
-            },
-            _ => None,
         }
     }
 
@@ -383,24 +368,6 @@ pub struct Code {
 }
 
 impl Code {
-    /// The one variable on which a branch depends, if only a few assignments to others lead from the position to it,
-    /// and if communication may follow.
-    pub fn flag_tested_from(&self, mut pc: Pc) -> Option<Slot> {
-        let mut assigned = Vec::new();
-        for _ in 0..MOST_STEPS_TO_A_FLAG {
-            match self.ops.get(pc as usize).filter(|_| self.talk_follows[pc as usize])? {
-                &CodeOp::Jump(target) if target > pc => pc = target,
-                CodeOp::Assign { to, .. } => {
-                    assigned.extend(if let Destination::Slot(slot, _) = to { Some(*slot) } else { None });
-                    pc += 1;
-                }
-                CodeOp::Branch { condition, .. } => return condition.sole_slot().filter(|it| !assigned.contains(it)),
-                _ => return None,
-            }
-        }
-        None
-    }
-
     /// The loops around a position, innermost first.
     pub fn loops_at(&self, pc: Pc) -> impl Iterator<Item = &CodeLoop> {
         self.loops.iter().rev().filter(move |it| it.range.contains(&pc))

@@ -4,7 +4,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 
-use super::execution::{CohortLegend, CohortSearch, Execution, PassSetting, refine};
+use super::execution::{CohortLegend, CohortSearch, Execution, Gap, PassSetting, refine};
 use crate::diagnostic::Result;
 use crate::traffic::{Action, CauseId, Traffic};
 use spread::{Loss, loss, spread};
@@ -19,7 +19,7 @@ pub fn run(mut setting: PassSetting, run_pass: &mut Pass) -> Result<Traffic> {
     let ranks = setting.options.ranks;
     let cohorts = (ranks >= FEWEST_IN_COHORTS).then(|| run_in_cohorts(&mut setting, run_pass)).flatten();
     let Some((traffic, legend, loss)) = cohorts else { return refine(&setting, run_pass) };
-    if loss > Loss::Nothing && legend.are_single_ranks_affordable(setting.options) {
+    if loss > Loss::Nothing && legend.are_single_ranks_affordable(Gap::Peers, setting.options) {
         let by_rank = refine(&setting, run_pass)?;
         let has_formula = |cause: &CauseId| legend.formulas.contains_key(cause);
         if knows_destinations(&by_rank, &|_| false) || !knows_destinations(&traffic, &has_formula) {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::CodeCompiler;
 use super::value::{binary, convert, select};
-use crate::evaluate::code::{Destination, Formula};
+use crate::evaluate::code::{Destination, Formula, effects_of};
 use crate::evaluate::values::{Enclosure, Scalar, Shape};
-use crate::ir::{BinaryOp, Body, Call, ComplexOp, ExprId, ExprKind, Floating, PlaceId, Span, Type, TypeId, UnaryOp};
+use crate::ir::{BinaryOp, Call, ComplexOp, ExprId, ExprKind, Floating, PlaceId, Span, Type, TypeId, UnaryOp};
 use crate::mpi::libc_name;
 
 /// A product evaluates each part of its operands twice, so the cost doubles with each level of products.
@@ -224,9 +224,9 @@ impl CodeCompiler<'_> {
     /// The result of a call of the C library on such numbers. The call itself is still made, for `errno`.
     pub(super) fn extended_result(&mut self, call: &Call, span: Span) -> Option<Formula> {
         let program = self.program;
-        let callee = program.direct_callee(call).filter(|&it| matches!(program[it].body, Body::External))?;
+        let callee = program.direct_callee(call).filter(|&it| effects_of(program, it).is_some())?;
         let (name, ty, &first) = (libc_name(&program[callee].name), program[call.result?].ty, call.arguments.first()?);
-        (program.sources.is_system(program[callee].span) && self.is_as_written(span)).then_some(())?;
+        self.is_as_written(span).then_some(())?;
         if self.is_long_double(program[first].ty) {
             let (op, other) = (of_long_double(name)?, call.arguments.get(1));
             let operands = [self.long_double(first)?, other.map_or(Some(Formula::int(0)), |&it| self.long_double(it))?];

@@ -53,8 +53,8 @@ pub struct CohortLegend {
 }
 
 impl CohortLegend {
-    pub fn are_single_ranks_affordable(&self, options: &EvaluationOptions) -> bool {
-        self.work_by_rank <= options.effort.work_for(Gap::Peers, options.ranks)
+    pub fn are_single_ranks_affordable(&self, gap: Gap, options: &EvaluationOptions) -> bool {
+        self.work_by_rank <= options.effort.work_for(gap, options.ranks)
     }
 
     /// The lane of each rank.

@@ -36,8 +36,6 @@ pub struct Lessons {
     needed: FxHashMap<Shortcut, Gap>,
     /// The skipped loops that compute with floating-point numbers.
     numerical: FxHashSet<RegionId>,
-    /// The loops that were taken to be silent, and may communicate in a later turn.
-    talking: FxHashSet<RegionId>,
     /// Wildcard receives that more than one sender may reach first.
     racing: FxHashSet<InstructionId>,
     /// Those of them whose order could not be shown not to matter.
@@ -94,14 +92,6 @@ impl Lessons {
     fn forget_doubts(&mut self) {
         self.uses_raw_blocks = false;
         self.files.forget_doubtful_races();
-    }
-
-    pub fn is_talking(&self, region: RegionId) -> bool {
-        self.talking.contains(&region)
-    }
-
-    pub fn note_talking(&mut self, region: RegionId) {
-        self.is_pass_void |= self.talking.insert(region);
     }
 
     pub fn note_race(&mut self, receive: InstructionId) {

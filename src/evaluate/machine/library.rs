@@ -51,7 +51,9 @@ impl Machine<'_> {
         let mut it = Invocation { group: group.clone(), call: call.clone(), function, arguments };
         self.run.space.meter.spend(10);
         if self.run.setting.survey.talks(function) {
-            self.communications += 1;
+            if !self.may_communicate() {
+                return Stepped::Parts(Vec::new());
+            }
             let site = self.run.site(&it);
             self.run.record_computation(group, site);
             it.group.operations = 0;

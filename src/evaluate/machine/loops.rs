@@ -3,8 +3,6 @@
 //! A loop that does not communicate gets a small allowance. When that is spent, the rest is summarised: what it writes
 //! becomes unknown, and remembers the loop. If traffic then depends on such a value, the next pass runs the loop.
 //! A loop that has cost much and has been summarised before is skipped at once, by its sketch.
-//!
-//! A loop that might communicate and does not, as where its callees check for errors on their first call, counts as silent.
 
 use std::rc::Rc;
 
@@ -26,7 +24,7 @@ const SHORT_COMPUTATION: u64 = 27;
 /// The effort that all runs of a loop may take while the pass runs the set-up, unless its sketch is numerical.
 const SET_UP_ALLOWANCE: u64 = 40_000_000;
 /// One run that will plainly take more than this is skipped.
-const SET_UP_RUN: u64 = 16_000_000;
+pub const SET_UP_RUN: u64 = 16_000_000;
 /// A loop is no part of the set-up once it has been entered this often, and has taken this much effort.
 const SET_UP_ENTRIES: u32 = 64;
 const SET_UP_EFFORT: u64 = 1_000_000;
@@ -36,9 +34,6 @@ const EFFORT_PER_FLOATING: u64 = 50;
 const TURNS_OF_A_SUMMARY: u64 = 3;
 /// Over budget, a loop with up to this many turns left is still run. Its counter often chooses a direction.
 const SHORT_EXCHANGE: u64 = 8;
-/// A loop that might communicate is taken to be silent only if it has this many turns and this much work left.
-const QUIET_TURNS: u64 = 16;
-const QUIET_WORK: u64 = 300_000;
 /// Once all its runs have taken this much, a loop's sketch stands in for its summary.
 const SKETCHED_EFFORT: u64 = 30_000;
 
@@ -50,6 +45,8 @@ pub struct LoopRecord {
     entries: u32,
     pub turn_work: Option<u64>,
     pub failed_attempts: u32,
+    /// It may communicate after turns in which it has not.
+    pub talks_late: bool,
     /// The operations in one turn, as summaries have estimated them, by the [`magnitude`] of the turns that were left.
     estimates: Vec<(u32, u64)>,
     /// A bit for the magnitude of each run that has outlasted its allowance.
@@ -148,20 +145,18 @@ impl Machine<'_> {
         if run.turns <= 2 {
             run.communications = self.communications;
         }
-        let has_talked = run.communications != self.communications;
-        let is_quiet = run.turns > 2 && !has_talked;
-        if run.is_quiet && has_talked {
-            self.run.lessons.note_talking(it.region);
-        }
+        let is_quiet = run.turns > 2 && run.communications == self.communications && !record.talks_late;
         if let Some(flow) = self.widen(group, it) {
             return flow;
         }
         if it.talks {
             self.run.log.fold(&mut self.run.frames[group.frame].loops[index].fold);
             let cannot_multiply = failed_attempts > 0 || self.run.uncertainty().is_some();
-            if cannot_multiply && is_quiet && self.falls_quiet(group, code, index, turn_work) {
-                self.run.frames[group.frame].loops[index].is_quiet = true;
-                return self.skip_loop(group, code, index);
+            if cannot_multiply
+                && is_quiet
+                && let Some(flow) = self.skip_quiet_loop(group, code, index, turn_work)
+            {
+                return flow;
             }
             let has_gaps = !is_first && cannot_multiply && self.run.log.has_unknown_counts(since);
             if let Some(why) = self.reason_to_summarise(group, it, has_gaps) {
@@ -187,28 +182,8 @@ impl Machine<'_> {
         Stepped::Onward
     }
 
-    /// Whether a loop that has not communicated since its first turn is to be skipped, as a silent one would be.
-    fn falls_quiet(&mut self, group: &Group, code: &Code, index: usize, turn_work: u64) -> bool {
-        let it = &code.loops[index];
-        let turns = self.remaining_turns(group, it).filter(|&turns| turns >= QUIET_TURNS);
-        let work = turns.unwrap_or(0).saturating_mul(turn_work);
-        !self.run.lessons.is_talking(it.region)
-            && !self.run.is_needed(Shortcut::Loop(it.region))
-            && !self.mpi.is_serving()
-            && !self.watcher.as_ref().is_some_and(|it| it.watches_memory())
-            && (work > SET_UP_RUN || work >= QUIET_WORK && self.is_spent(group, code, index))
-            && !self.is_in_needed_nest(code, it)
-    }
-
-    /// Whether this run of the loop is treated as one that communicates.
-    pub fn talks(&self, group: &Group, it: &CodeLoop) -> bool {
-        let frame = &self.run.frames[group.frame];
-        let mut runs = frame.code.loops.iter().zip(&frame.loops);
-        it.talks && !runs.any(|(other, run)| run.is_quiet && other.range == it.range)
-    }
-
     /// A loop can be run only if those around it are, and is seldom of use without those inside it.
-    fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
+    pub fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
         let is_related = |other: &CodeLoop| {
             it.range.contains(&other.range.start) || !it.computes && other.range.contains(&it.range.start)
         };
@@ -217,7 +192,7 @@ impl Machine<'_> {
     }
 
     /// Whether a silent loop has had its allowance, or is sure to need more.
-    fn is_spent(&mut self, group: &Group, code: &Code, index: usize) -> bool {
+    pub fn is_spent(&mut self, group: &Group, code: &Code, index: usize) -> bool {
         let (it, run) = (&code.loops[index], &self.run.frames[group.frame].loops[index]);
         let (spent, done) = (self.run.space.meter.effort.saturating_sub(run.entered), run.turns - 1);
         let LoopRecord { effort, outlasting, .. } = self.loop_records[it.region];
@@ -287,7 +262,7 @@ impl Machine<'_> {
         self.caches.sketches[&key].clone()
     }
 
-    fn is_numerical(&mut self, code: &Code, index: usize) -> bool {
+    pub fn is_numerical(&mut self, code: &Code, index: usize) -> bool {
         self.loop_records[code.loops[index].region].is_mostly_floating()
             || self.sketch(code, index).map_or(code.loops[index].computes, |it| it.is_numerical)
     }

@@ -11,6 +11,7 @@ mod foreign;
 mod library;
 mod loops;
 mod operator;
+mod quiet;
 mod repeat;
 mod speculate;
 mod threads;
@@ -58,6 +59,8 @@ struct Machine<'a> {
     loop_records: ArenaMap<RegionId, LoopRecord>,
     /// Counts the calls of library functions that communicate or wait.
     communications: u64,
+    /// Set while a loop is summarised in the hope that it makes no such call.
+    breaks_silence: Option<bool>,
     /// Set only for `check`.
     watcher: Option<Box<Watcher>>,
 }
@@ -81,6 +84,7 @@ pub fn run_pass<'a>(
         explorations,
         loop_records,
         communications: 0,
+        breaks_silence: None,
         watcher: watcher.take(),
     };
     machine.run_program(main);

@@ -11,8 +11,11 @@ use super::Machine;
 use super::loops::LoopRecord;
 use crate::diagnostic::Diagnostic;
 use crate::evaluate::code::{Code, CodeLoop};
-use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, Snapshot};
+use crate::evaluate::execution::{ActivationId, Fold, Group, Observation, SavedExecution, Snapshot};
+use crate::evaluate::libc::Libc;
 use crate::evaluate::memory::{ObjectKind, TrialLimits};
+use crate::evaluate::mpi::{SavedMpi, SavedWatch};
+use crate::evaluate::schedule::Parked;
 use crate::evaluate::values::{
     DoubtId, Doubts, Drift, LARGEST_OBJECT, Offsets, Scalar, Shortcut, Tag, Target, Word, bit_mask,
 };
@@ -33,6 +36,15 @@ enum TrialVerdict {
     /// Traffic depends on a counter's remainder, which has this period.
     Lengthen(u64),
     Failed,
+}
+
+/// What an attempt that fails goes back to, apart from memory.
+pub struct SavedMachine {
+    run: SavedExecution,
+    parked: Parked,
+    mpi: SavedMpi,
+    libc: Libc,
+    watched: Option<SavedWatch>,
 }
 
 /// Rewrites the words of a state, given those of another.
@@ -139,12 +151,27 @@ fn advanced(doubts: &Doubts, word: Scalar, trial: u8, repetitions: u64) -> Optio
 }
 
 impl Machine<'_> {
-    fn restore(&mut self, frame: ActivationId, snapshot: Snapshot) {
+    pub fn save(&self) -> SavedMachine {
+        let watched = self.watcher.as_ref().map(|watcher| watcher.save());
+        let (run, parked, mpi, libc) =
+            (self.run.save(), self.scheduler.parked().clone(), self.mpi.save(), self.libc.clone());
+        SavedMachine { run, parked, mpi, libc, watched }
+    }
+
+    pub fn roll_back(&mut self, saved: &SavedMachine) {
+        self.run.roll_back(&saved.run);
+        self.scheduler.roll_back(&saved.parked);
+        self.mpi.roll_back(&saved.mpi);
+        self.libc = saved.libc.clone();
+        self.watcher.iter_mut().zip(&saved.watched).for_each(|(watcher, saved)| watcher.roll_back(saved));
+    }
+
+    pub fn restore(&mut self, frame: ActivationId, snapshot: Snapshot) {
         self.run.space.restore(snapshot.memory);
         self.run.frames[frame].slots = snapshot.slots;
     }
 
-    fn snapshot(&mut self, frame: ActivationId) -> Snapshot {
+    pub fn snapshot(&mut self, frame: ActivationId) -> Snapshot {
         self.run.space.meter.spend(2 * self.run.space.memory.len() as u64);
         Snapshot { memory: self.run.space.memory.clone(), slots: self.run.frames[frame].slots.clone() }
     }
@@ -187,9 +214,8 @@ impl Machine<'_> {
 
     fn attempt(&mut self, group: &mut Group, it: &CodeLoop, observation: &Observation, remaining: u64) -> bool {
         let (frame, trial, why) = (group.frame, self.run.space.trial_depth() as u8, self.skip_doubt(it));
-        let (real, saved, logged) = (self.snapshot(frame), self.run.save(), self.run.log.unknowns());
-        let (parked, mpi, libc) = (self.scheduler.parked().clone(), self.mpi.save(), self.libc.clone());
-        let watched = self.watcher.as_ref().map(|watcher| watcher.save());
+        let (real, saved, logged) = (self.snapshot(frame), self.save(), self.run.log.unknowns());
+        let SavedMachine { parked, mpi, watched, .. } = &saved;
         let unknowns = self.run.log.unknowns().saturating_sub(observation.unknowns);
         let (mut period, mut start) = (1, None);
         self.run.space.meter.spend_on_lanes(4 * self.run.space.world);
@@ -203,7 +229,7 @@ impl Machine<'_> {
             let (outer_steps, narrowed_loads) = (self.run.log.open_list(), self.run.space.narrowed_loads);
             let (outcome, operations) = self.rehearse(group, it, period);
             let is_as_certain = self.run.log.unknowns() - logged <= unknowns * period as usize;
-            let is_closed = self.mpi.is_as(&mpi)
+            let is_closed = self.mpi.is_as(mpi)
                 && self.scheduler.parked().count() == parked.count()
                 && self.run.space.narrowed_loads == narrowed_loads
                 && self.run.uncertainty().is_none();
@@ -224,11 +250,7 @@ impl Machine<'_> {
                 return true;
             }
             self.run.log.close_list(outer_steps, None, &self.run.space.doubts);
-            self.run.roll_back(&saved);
-            self.scheduler.roll_back(&parked);
-            self.mpi.roll_back(&mpi);
-            self.libc = libc.clone();
-            self.watcher.iter_mut().zip(&watched).for_each(|(watcher, saved)| watcher.roll_back(saved));
+            self.roll_back(&saved);
             match verdict {
                 TrialVerdict::Widen(wider) => start = Some(wider),
                 TrialVerdict::Lengthen(longer) if longer <= LONGEST_PERIOD.min(remaining / 3) => period = longer,

@@ -249,20 +249,11 @@ impl Machine<'_> {
         path.group
     }
 
-    /// Takes up the earliest path, merged with the others at its position. Those that are about to part from it again,
-    /// on a flag that each of them knows, stay apart: a flag often tells which of the other variables hold anything.
+    /// Takes up the earliest path, merged with all others at its position.
     fn resume_earliest(&mut self, waiting: &mut Vec<Path>) -> Option<Group> {
         let earliest = (0..waiting.len()).min_by_key(|&index| waiting[index].group.pc)?;
-        let path = waiting.remove(earliest);
-        let flag = self.run.frames[path.group.frame].code.flag_tested_from(path.group.pc);
-        let flag_of = |path: &Path| match path.slots[flag? as usize].read(&path.group.ranks) {
-            Value::Same(value) if value.is_plain() => Some(value),
-            _ => None,
-        };
-        let (place, own) = ((path.group.pc, path.group.stage), flag_of(&path));
-        let is_alike = |it: &Path| own.zip(flag_of(it)).is_none_or(|(own, its)| own == its);
-        let mut group = self.resume(path);
-        while let Some(index) = waiting.iter().position(|it| (it.group.pc, it.group.stage) == place && is_alike(it)) {
+        let mut group = self.resume(waiting.remove(earliest));
+        while let Some(index) = waiting.iter().position(|it| (it.group.pc, it.group.stage) == (group.pc, group.stage)) {
             self.merge(&mut group, &waiting.remove(index), None);
         }
         Some(group)

@@ -31,7 +31,7 @@ use std::rc::Rc;
 use la_arena::ArenaMap;
 use rustc_hash::FxHashMap;
 
-pub use watch::{Choice, Course, Observed, Overflow, Watch, Watcher};
+pub use watch::{Choice, Course, Observed, Overflow, SavedWatch, Watch, Watcher};
 
 use super::code::{Code, Survey};
 use super::execution::{Execution, Group, Invocation, Lessons};

@@ -1,16 +1,29 @@
-//! Watching lanes that stand for cohorts. The first place that single ranks might show better is kept.
+//! Watching lanes that stand for cohorts.
 
 use super::Watch;
 use super::call::Call;
 use crate::evaluate::mpi::cohorts::suits_cohorts;
 use crate::evaluate::values::{DoubtId, Scalar, Shortcut, Value};
+use crate::ir::Span;
 use crate::mpi::{Kind, Role};
 use crate::traffic::{Ranks, WorldRank};
+
+/// What single ranks might show better than the cohorts of a pass.
+#[derive(Clone, Copy, Default)]
+pub struct Coarseness {
+    /// The first call at or after which something is known only rank by rank.
+    pub blind_spot: Option<Span>,
+    /// Whether that is ever more than the way that a branch takes.
+    pub concerns_calls: bool,
+    /// Whether single ranks might be followed further.
+    pub is_lost: bool,
+}
 
 impl Watch<'_, '_> {
     pub(super) fn ask_for_single_ranks(&mut self) {
         if self.run.is_in_cohorts() {
-            self.own.state.blind_spot.get_or_insert(self.run.current_call);
+            self.own.state.coarseness.blind_spot.get_or_insert(self.run.current_call);
+            self.own.state.coarseness.concerns_calls = true;
         }
     }
 
@@ -40,7 +53,7 @@ impl Watch<'_, '_> {
     /// A choice depends on the doubt. With other shortcuts behind it, single ranks would not know it either.
     pub(super) fn note_blind_choice(&mut self, why: DoubtId) {
         if self.run.space.doubts.shortcuts(why) == [Shortcut::Cohorts] {
-            self.ask_for_single_ranks();
+            self.own.state.coarseness.blind_spot.get_or_insert(self.run.current_call);
         }
     }
 
@@ -95,7 +108,7 @@ impl Watch<'_, '_> {
         }
         let lane = self.run.lane_of_rank(Scalar::int(number)).map(|lane| lane.bits as i64);
         lane.unwrap_or_else(|| {
-            self.run.abandon_cohorts();
+            self.own.state.coarseness.is_lost = true;
             -1
         })
     }

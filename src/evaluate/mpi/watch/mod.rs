@@ -28,6 +28,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use cohorts::Coarseness;
 pub use overflow::Overflow;
 pub use wildcards::Choice;
 
@@ -62,10 +63,7 @@ pub struct Observed {
     /// Whether a reluctant course would be another run.
     pub has_polls: bool,
     pub overflows: Vec<Overflow>,
-    /// If lanes were cohorts, the first call at or after which single ranks might show more.
-    pub blind_spot: Option<Span>,
-    /// If lanes were cohorts, whether single ranks might be followed further.
-    pub is_lost_in_cohorts: bool,
+    pub coarseness: Coarseness,
 }
 
 pub struct Watcher {
@@ -100,8 +98,7 @@ struct WatchState {
     probed: messages::Probed,
     /// The latest receive from any source, by its rank and the number of its request.
     wildcards: FxHashMap<(WorldRank, u32), EntryId>,
-    blind_spot: Option<Span>,
-    is_lost_in_cohorts: bool,
+    coarseness: Coarseness,
 }
 
 pub struct SavedWatch(WatchState, HistoryMark);
@@ -159,8 +156,7 @@ impl Watcher {
                 freed,
                 probed,
                 wildcards,
-                blind_spot: None,
-                is_lost_in_cohorts: false,
+                coarseness: Coarseness::default(),
             },
             calls: Default::default(),
             circles: Default::default(),
@@ -195,16 +191,8 @@ impl Watcher {
     }
 
     pub fn into_observed(self) -> Observed {
-        let Watcher { history, arbiter, overflows, state: WatchState { blind_spot, is_lost_in_cohorts, .. }, .. } =
-            self;
-        Observed {
-            history,
-            choices: arbiter.choices,
-            has_polls: arbiter.has_polls,
-            overflows,
-            blind_spot,
-            is_lost_in_cohorts,
-        }
+        let Watcher { history, arbiter, overflows, state: WatchState { coarseness, .. }, .. } = self;
+        Observed { history, choices: arbiter.choices, has_polls: arbiter.has_polls, overflows, coarseness }
     }
 }
 
@@ -302,7 +290,7 @@ impl Watch<'_, '_> {
     fn lose(&mut self, ranks: &Ranks, call: CallId, what: &str, why: Option<DoubtId>) -> Refused {
         self.note_blind_spot(why);
         if !self.own.state.processes.are_lost(ranks) {
-            self.own.state.is_lost_in_cohorts |= why.is_none_or(|why| self.is_due_to_cohorts(why));
+            self.own.state.coarseness.is_lost |= why.is_none_or(|why| self.is_due_to_cohorts(why));
             self.add_omission(ranks, call, what, why, Gap::Messages);
             self.own.history.push(ranks, call, Deed::Lost);
             self.own.state.processes.lose(ranks);
