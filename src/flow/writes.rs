@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Actions, Callee, Effects, Flow, Footprint, ObjectPart};
 use crate::ir::*;
+use crate::mpi::{Kind, MpiFunction};
 
 /// What some code may write.
 #[derive(Clone)]
@@ -15,11 +16,20 @@ pub struct Writes {
     /// Where it may change an integer or a pointer. C lets no floating-point store do that, outside a union, and
     /// whatever is read after `free` was not freed.
     pub words: Rc<Footprint>,
+    /// Where it may, beyond `words`, store the request of a send. That changes only [handles](Types::may_be_handle).
+    pub requests: Rc<Footprint>,
 }
 
 impl From<Rc<Footprint>> for Writes {
     fn from(all: Rc<Footprint>) -> Writes {
-        Writes { words: all.clone(), all }
+        Writes { words: all.clone(), requests: Rc::default(), all }
+    }
+}
+
+impl Writes {
+    fn joined(all: Rc<Footprint>, calls: Vec<Writes>, words: impl Iterator<Item = Rc<Footprint>>) -> Writes {
+        let requests = union(calls.iter().map(|it| it.requests.clone()));
+        Writes { all, words: union(calls.into_iter().map(|it| it.words).chain(words)), requests }
     }
 }
 
@@ -54,20 +64,36 @@ impl Flow<'_> {
         }
         let (program, effects) = (self.program, self.instruction_effects(call));
         let all = self.with_arrivals(&effects);
-        let words_of = |&callee: &FunctionId| match Callee::of(program, callee) {
+        let writes_of = |&callee: &FunctionId| match Callee::of(program, callee) {
             Callee::Defined(definition) if !self.call_graph().is_recursive(callee) => {
-                Some(self.region_writes(definition.root).words)
+                Some(self.region_writes(definition.root))
             }
-            Callee::Libc(known) if known.frees() => Some(Rc::default()),
+            Callee::Libc(known) if known.frees() => Some(Writes::from(Rc::new(Footprint::default()))),
+            Callee::Mpi(known) => {
+                let requests = self.lone_request(call, known, &effects)?;
+                Some(Writes { requests, ..Rc::new(self.arrivals(effects.actions)).into() })
+            }
             _ => None,
         };
         let is_plain = !all.is_empty() && !effects.actions.any(Actions::UNKNOWN) && program[call].call().is_some();
-        let parts = is_plain.then(|| self.callees(call).iter().map(words_of).collect::<Option<Vec<_>>>());
-        let words =
-            parts.flatten().map_or(all.clone(), |parts| union(parts.into_iter().chain(self.stored_words(call))));
-        let known = (Writes { all, words }, effects.actions);
+        let parts = is_plain.then(|| self.callees(call).iter().map(writes_of).collect::<Option<Vec<_>>>());
+        let writes = match parts.flatten() {
+            Some(parts) => Writes::joined(all, parts, self.stored_words(call)),
+            None => all.into(),
+        };
+        let known = (writes, effects.actions);
         self.known.writes.call_effects.borrow_mut().insert(call, known.clone());
         known
+    }
+
+    /// Where a send stores its request, if it writes nothing else, and the MPI library's requests are no integers.
+    fn lone_request(&self, call: InstructionId, known: &MpiFunction, effects: &Effects) -> Option<Rc<Footprint>> {
+        let position = known.named("request").filter(|_| matches!(known.kind, Kind::Send(..)))?;
+        let (types, argument) = (&self.program.types, *self.program[call].call()?.arguments.get(position)?);
+        let Type::Pointer(request) = types[self.program[argument].ty] else { return None };
+        let (requests, mut with_others) = (self.points_to(argument), effects.writes.clone());
+        with_others.union_with(&requests);
+        (types.is_handle(request) && with_others == requests).then(|| Rc::new(requests))
     }
 
     /// What an instruction writes by name, floating-point places aside.
@@ -90,14 +116,17 @@ impl Flow<'_> {
         if let Some(known) = self.known.writes.region_writes.borrow().get(&region) {
             return known.clone();
         }
-        let words = self.program.instructions_in(region).flat_map(|id| match self.program[id].kind {
-            InstructionKind::Assign { .. } | InstructionKind::Zero(_) => self.stored_words(id).collect(),
-            InstructionKind::Declare { .. } => Vec::new(),
-            _ => vec![self.call_effects(id).0.words],
-        });
+        let (mut calls, mut words) = (Vec::new(), Vec::new());
+        for id in self.program.instructions_in(region) {
+            match self.program[id].kind {
+                InstructionKind::Assign { .. } | InstructionKind::Zero(_) => words.extend(self.stored_words(id)),
+                InstructionKind::Declare { .. } => {}
+                _ => calls.push(self.call_effects(id).0),
+            }
+        }
         let effects = self.region_effects(region);
-        let words = union(words.chain([Rc::new(self.arrivals(effects.actions))]));
-        let known = Writes { words, all: self.with_arrivals(&effects) };
+        words.push(Rc::new(self.arrivals(effects.actions)));
+        let known = Writes::joined(self.with_arrivals(&effects), calls, words.into_iter());
         self.known.writes.region_writes.borrow_mut().insert(region, known.clone());
         known
     }

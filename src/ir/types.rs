@@ -90,6 +90,19 @@ impl Types {
         TypeId(self.interned.insert_full(ty).0 as u32)
     }
 
+    /// Whether it points to a record that is never completed, as the handles of Open MPI do.
+    pub fn is_handle(&self, ty: TypeId) -> bool {
+        matches!(self[ty], Type::Pointer(target) if matches!(self[target], Type::Record(_)) && self.size(target).is_none())
+    }
+
+    /// Whether a program may read a stored handle as this integer or pointer type.
+    pub fn may_be_handle(&self, ty: TypeId) -> bool {
+        match self[ty] {
+            Type::Pointer(target) => self.size(target).is_none(),
+            _ => self.size(ty) == Some(8),
+        }
+    }
+
     /// `None` for incomplete, variable-length and function types.
     pub fn size(&self, ty: TypeId) -> Option<u64> {
         match self[ty] {

@@ -173,11 +173,14 @@ impl SymbolicMachine<'_> {
         if self.memory.nesting > MOST_NESTING {
             return self.unknown(sort, Span::default());
         }
+        let sees_requests = self.may_hold_handle(place);
+        let may_change = |writes: &Writes| match is_word(sort) {
+            true => writes.words.overlaps(read) || (sees_requests && writes.requests.overlaps(read)),
+            false => writes.all.overlaps(read),
+        };
         while version != Version::START {
             let (before, change, symbol) = match &self.memory.events[version.0 - 1] {
-                MemoryEvent::Write { before, writes, .. }
-                    if !(if is_word(sort) { &writes.words } else { &writes.all }).overlaps(read) =>
-                {
+                MemoryEvent::Write { before, writes, .. } if !may_change(writes) => {
                     version = *before;
                     continue;
                 }
@@ -244,14 +247,24 @@ impl SymbolicMachine<'_> {
         self.terms.intern(TermNode::Load(Some(symbol), place), self.terms.sort(value))
     }
 
-    /// C lets no floating-point store change an integer or a pointer, outside a union.
+    fn is_in_union(&self, place: Term) -> bool {
+        let records = &self.program.types.records;
+        let enters =
+            |&step: &Term| matches!(*self.terms.node(step), TermNode::Member(_, it, _) if records[it].is_union);
+        self.terms.path(place).iter().any(enters)
+    }
+
+    fn may_hold_handle(&self, place: Term) -> bool {
+        self.program.types.may_be_handle(self.terms.place_type(place)) || self.is_in_union(place)
+    }
+
+    /// Outside a union, C lets no floating-point store change an integer or a pointer, and no store of a handle change
+    /// an `int` or a pointer to data.
     fn differ_in_kind(&self, written: Term, read: Term) -> bool {
         let sort = |place| Sort::of(self.program, self.terms.place_type(place));
-
-        let in_union = |&step: &Term| matches!(*self.terms.node(step), TermNode::Member(_, it, _) if self.program.types.records[it].is_union);
-        matches!(sort(written), Sort::Float { .. })
-            && is_word(sort(read))
-            && !self.terms.path(written).iter().any(in_union)
+        let is_apart = matches!(sort(written), Sort::Float { .. })
+            || (self.program.types.is_handle(self.terms.place_type(written)) && !self.may_hold_handle(read));
+        is_apart && is_word(sort(read)) && !self.is_in_union(written)
     }
 
     /// The value of `read`, which is `stored` or a part of it.

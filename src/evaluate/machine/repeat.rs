@@ -32,7 +32,7 @@ const MOST_NESTED_TRIALS: usize = 8;
 enum TrialVerdict {
     Repeats(u64),
     /// The guess was too narrow; this one is wider.
-    Widen(Snapshot),
+    Widen(Box<Snapshot>),
     /// Traffic depends on a counter's remainder, which has this period.
     Lengthen(u64),
     Failed,
@@ -252,7 +252,7 @@ impl Machine<'_> {
             self.run.log.close_list(outer_steps, None, &self.run.space.doubts);
             self.roll_back(&saved);
             match verdict {
-                TrialVerdict::Widen(wider) => start = Some(wider),
+                TrialVerdict::Widen(wider) => start = Some(*wider),
                 TrialVerdict::Lengthen(longer) if longer <= LONGEST_PERIOD.min(remaining / 3) => period = longer,
                 _ => break,
             }
@@ -323,7 +323,7 @@ impl Machine<'_> {
         }
         // Words that were widened hold for any turn. Those that still drift go back one step.
         let back = |doubts: &mut Doubts, word, _, _| advanced(doubts, word, trial, u64::MAX).unwrap_or(word);
-        TrialVerdict::Widen(rewriter.rewrite(&wider, real, back))
+        TrialVerdict::Widen(Box::new(rewriter.rewrite(&wider, real, back)))
     }
 
     /// Moves the state to the end of the last repetition.
