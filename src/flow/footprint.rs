@@ -58,7 +58,7 @@ impl ObjectPart {
     }
 
     pub fn of(program: &Program, place: PlaceId) -> ObjectPart {
-        if is_in_union(program, place) || is_record(program, program[place].ty) {
+        if program.is_in_union(place) || is_record(program, program[place].ty) {
             return ObjectPart::Any;
         }
         match program[place].kind {
@@ -69,14 +69,6 @@ impl ObjectPart {
                 field => ObjectPart::Field(field.offset as u32),
             },
         }
-    }
-}
-
-pub(super) fn is_in_union(program: &Program, place: PlaceId) -> bool {
-    match program[place].kind {
-        PlaceKind::Variable(_) | PlaceKind::Deref(_) => false,
-        PlaceKind::Element { base, .. } => is_in_union(program, base),
-        PlaceKind::Field { base, record, .. } => program.types.records[record].is_union || is_in_union(program, base),
     }
 }
 

@@ -99,15 +99,9 @@ impl Flow<'_> {
     /// What an instruction writes by name, floating-point places aside.
     fn stored_words(&self, instruction: InstructionId) -> impl Iterator<Item = Rc<Footprint>> + '_ {
         let program = self.program;
-        let is_in_union = move |place: PlaceId| {
-            program.nodes(place).any(|node| {
-                matches!(node, DataNode::Place(it) if matches!(program[it].kind,
-                    PlaceKind::Field { record, .. } if program.types.records[record].is_union))
-            })
-        };
         let is_word = move |&&place: &&PlaceId| {
             let is_float = matches!(program.types[program[place].ty], Type::Float { .. });
-            self.register(place).is_none() && (!is_float || is_in_union(place))
+            self.register(place).is_none() && (!is_float || program.is_in_union(place))
         };
         program[instruction].outputs().iter().filter(is_word).map(|&place| self.footprint(place))
     }

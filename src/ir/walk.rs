@@ -181,6 +181,14 @@ impl Program {
         })
     }
 
+    pub fn is_in_union(&self, place: PlaceId) -> bool {
+        match self[place].kind {
+            PlaceKind::Variable(_) | PlaceKind::Deref(_) => false,
+            PlaceKind::Element { base, .. } => self.is_in_union(base),
+            PlaceKind::Field { base, record, .. } => self.types.records[record].is_union || self.is_in_union(base),
+        }
+    }
+
     /// The variable that a place is a part of. `None` if the place is reached through a pointer.
     pub fn root_variable(&self, mut place: PlaceId) -> Option<VariableId> {
         loop {

@@ -128,6 +128,34 @@ fn a_structure_that_a_solver_rebuilds_at_each_restart_stays_known() {
 }
 
 #[test]
+fn a_new_block_may_or_may_not_have_the_address_of_a_freed_one() {
+    let case = |rest: &str| {
+        format!(
+            "int *a, *b; void renew(void) {{ free(a); free(b); a = malloc(40); b = malloc(40); }}
+             @long old = 0; for (int t = 0; t < 2; t++) {{ {rest} if (!t) old = (long)a; }} count = 1 + "
+        )
+    };
+    check(
+        "",
+        &[
+            (&(case("renew();") + "((long)a == old);"), "?"),
+            (&(case("renew();") + "((long)b == old);"), "?"),
+            (&(case("if (!t || clock() % 2) renew();") + "((long)a == old);"), "?"),
+            ("int *a = malloc(4); long old = (long)a; if (clock()) free(a); count = (long)malloc(4) == old;", "?"),
+            (&(case("renew();") + "(a == b) + 2 * (a == a + argc - 1);"), "3"),
+        ],
+    );
+}
+
+#[test]
+fn a_quiet_loop_may_jump_out_of_the_loop_around_it() {
+    let case = "int ready; double x[200];
+                int step(void) { if (!ready++) MPI_Barrier(W); for (int k = 1; k < 200; k++) x[k] += x[k - 1]; return 0; }
+                @do { for (int i = 0; i < 5000; i++) if (step()) goto done; } while (clock() % 2); done: count = 3;";
+    check("", &[(case, "3")]);
+}
+
+#[test]
 fn a_pointer_into_one_field_of_a_lattice_spoils_no_other() {
     let case = "typedef struct { int x; double link[4][2]; } site; site lattice[3000];
                 void update(void) { double *link = lattice[7].link[3];

@@ -89,7 +89,8 @@ impl CodeCompiler<'_> {
                 let operands = [constant(Shape::Double, value), Formula::int(0)];
                 enclosed(Enclosure::Approximate(|x, _| x), Shape::Double, span, operands)
             }
-            ExprKind::Load(place) => {
+            // A union may hold the bytes of a `__float128`, which has the same type here.
+            ExprKind::Load(place) if !program.is_in_union(place) => {
                 enclosed(Enclosure::Unseal, Shape::Double, span, self.loaded_halves(place, Shape::LONG)?)
             }
             ExprKind::Convert(operand) => self.long_double(operand)?,

@@ -9,7 +9,8 @@ use super::invocation::Invocation;
 use crate::evaluate::code::{Formula, Pc};
 use crate::evaluate::memory::{ObjectKind, Overwrite};
 use crate::evaluate::values::{
-    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, ReasonWeight, Scalar, Shape, Subgroup, Target, Value,
+    ClassId, DoubtId, LARGEST_OBJECT, ObjectId, Offsets, Reason, ReasonWeight, Scalar, Shape, Shortcut, Subgroup,
+    Target, Value,
 };
 use crate::traffic::Ranks;
 
@@ -149,12 +150,14 @@ impl Execution<'_> {
 
     pub fn free(&mut self, ranks: &Ranks, pointer: &Value) {
         let epoch = self.scopes.last().map_or(0, |scope| scope.epoch);
+        self.space.memory.shuns_recycling = self.is_asked_for(Shortcut::Recycling);
         for (pointer, part) in Subgroup::by_value(ranks, pointer).into_iter().filter(|part| part.0.is_address()) {
             let (object, memory) = (ObjectId::locate(pointer.bits).0, &mut self.space.memory);
+            memory.note_freed(object);
             // What was born since the epoch is the running path's alone.
             if memory[object].born > epoch {
                 memory.disown(object, part.ranks.len());
-            } else if !self.course.heap.keeps_identities {
+            } else if !self.course.heap.keeps_identities && !memory.shuns_recycling {
                 memory.mark_freed(object, &part.ranks);
             }
         }

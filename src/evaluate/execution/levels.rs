@@ -56,8 +56,8 @@ impl Execution<'_> {
         let first = || {
             let parameters = frame.code.parameters.iter().enumerate();
             let fixed = parameters.map(|(index, it)| {
-                let is_kept =
-                    |number: &i64| it.shape().is_some_and(|shape| shape.wrap(*number as u64) as i64 == *number);
+                let holds = |shape: Shape, number: i128| (shape.limits().0..=shape.limits().1).contains(&number);
+                let is_kept = |number: &i64| it.shape().is_some_and(|shape| holds(shape, (*number).into()));
                 number(index).filter(|number| is_fixed_integer(&frame.code, it) && is_kept(number))
             });
             (function, fixed.collect())

@@ -17,7 +17,9 @@ impl Machine<'_> {
     pub fn skip_quiet_loop(&mut self, group: &Group, code: &Code, index: usize, turn_work: u64) -> Option<Stepped> {
         let it = &code.loops[index];
         let work = self.remaining_turns(group, it).filter(|&turns| turns >= FEWEST_TURNS)?.saturating_mul(turn_work);
-        let is_worthwhile = it.meeting.is_some()
+        // A summary that went on round an outer loop would start itself again without end.
+        let mut outer_loops = code.loops_at(group.pc).filter(|other| other.range != it.range);
+        let is_worthwhile = it.meeting.is_some_and(|pc| outer_loops.all(|other| other.range.contains(&pc)))
             && !self.run.is_needed(Shortcut::Loop(it.region))
             && !self.mpi.is_serving()
             && !self.must_stop_in(group.frame, it)

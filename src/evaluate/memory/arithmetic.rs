@@ -4,10 +4,15 @@ use super::Space;
 use super::objects::{Object, ObjectKind};
 use crate::algebra::{gcd, lcm};
 use crate::evaluate::values::{
-    DoubtId, Drift, ObjectId, Offsets, Scalar, Shape, Tag, Value, compare, known_binary, known_conversion,
+    DoubtId, Drift, ObjectId, Offsets, Reason, Scalar, Shape, Shortcut, Tag, Value, compare, known_binary,
+    known_conversion,
 };
 use crate::ir::{BinaryOp, UnaryOp};
 use crate::traffic::WorldRank;
+
+fn is_heap(object: &Object) -> bool {
+    matches!(object.kind, ObjectKind::Heap(_))
+}
 
 /// What has been learnt about a loop's turn while it runs with drifting values.
 #[derive(Clone, Copy)]
@@ -165,6 +170,10 @@ impl Space {
             Equal | NotEqual if both && !same_object && self.may_coincide(left, right) => {
                 Scalar::unknown(self.doubts.from_address)
             }
+            Equal | NotEqual if both && self.may_be_stale(left, right) => {
+                let reason = Reason::new("it compares the address of a block that may have been freed since", None);
+                Scalar::unknown(self.doubts.skipped(Shortcut::Recycling, reason))
+            }
             Equal | NotEqual => Scalar::known(u64::from((left.bits == right.bits) == (op == Equal))),
             _ if op.is_comparison() => match compare(op, left.bits, right.bits).filter(|_| same_object || against_null)
             {
@@ -189,12 +198,25 @@ impl Space {
         let [(first, first_offset), (second, second_offset)] =
             [left, right].map(|it| ObjectId::locate(it.bits)).map(|(id, offset)| (&self.memory[id], offset));
         let is_gone = |it: &Object| it.is_reallocated || it.kind == ObjectKind::Released;
+        let may_succeed = |old: &Object, new: &Object| is_heap(new) && old.freed.is_some_and(|freed| freed < new.born);
         let is_past = |it: &Object, offset: i64| it.bytes > 0 && !(0..it.bytes as i64).contains(&offset);
         let may_adjoin = first.kind == second.kind && matches!(first.kind, ObjectKind::Static | ObjectKind::Stack);
         is_gone(first)
             || is_gone(second)
+            || may_succeed(first, second)
+            || may_succeed(second, first)
             || may_adjoin && (is_past(first, first_offset) || is_past(second, second_offset))
             || self.may_be_merged(left, right)
+    }
+
+    /// Whether one of two heap addresses may be that of an earlier block with its identity. Two in one block, other
+    /// than its start, are a cursor and its end.
+    fn may_be_stale(&self, left: Scalar, right: Scalar) -> bool {
+        let [first, second] = [left, right].map(|it| ObjectId::locate(it.bits));
+        let objects = [first, second].map(|it| &self.memory[it.0]);
+        objects.into_iter().all(is_heap)
+            && objects.iter().any(|it| it.is_recycled)
+            && (first.0 != second.0 || (first.1, second.1) == (0, 0))
     }
 
     /// Whether two addresses are in literals that read alike from there on, which a linker may store once.

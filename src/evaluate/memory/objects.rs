@@ -37,6 +37,10 @@ pub struct Object {
     pub(super) exposed: bool,
     /// The object that has taken its place may have its address in the run.
     pub(super) is_reallocated: bool,
+    /// The clock when some rank first freed it, on some path. A later block may have its address in the run.
+    pub(super) freed: Option<u64>,
+    /// It has the identity of a freed block, whose address the program may have kept.
+    pub(super) is_recycled: bool,
     /// It was allocated on another path than the running one.
     is_elsewhere: bool,
     /// An aligned pointer into it has an object of its own.
@@ -69,6 +73,8 @@ pub struct Memory {
     objects: Vec<Object>,
     classes: Vec<HeapClass>,
     spare_stack: Vec<ObjectId>,
+    /// Whether each heap block gets an identity that none had before.
+    pub shuns_recycling: bool,
     /// The classes that have marked members.
     marked_classes: Vec<ClassId>,
     /// For each open level, the earlier contents of what has changed since it was opened.
@@ -123,7 +129,7 @@ impl Memory {
             ObjectKind::Heap(class) => {
                 self.classes.resize_with(self.classes.len().max(class.0 as usize + 1), HeapClass::default);
                 let class = &mut self.classes[class.0 as usize];
-                let id = class.spare.pop().unwrap_or(fresh);
+                let id = class.spare.pop_if(|_| !self.shuns_recycling).unwrap_or(fresh);
                 class.members.push(id);
                 class.stamp = self.clock;
                 self.births.last_mut().into_iter().for_each(|births| _ = births.insert(id));
@@ -134,6 +140,7 @@ impl Memory {
         };
         let (born, stamp) = (self.clock, self.clock);
         let [exposed, is_reallocated, is_elsewhere, has_view] = [false; 4];
+        let is_recycled = self.objects.get(id.0 as usize).is_some_and(|old| old.is_recycled || old.freed.is_some());
         let object = Object {
             content,
             kind,
@@ -141,6 +148,8 @@ impl Memory {
             owners: 0,
             exposed,
             is_reallocated,
+            freed: None,
+            is_recycled,
             is_elsewhere,
             has_view,
             born,
@@ -191,6 +200,12 @@ impl Memory {
         Some(class)
     }
 
+    pub fn note_freed(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.get_mut(id.0 as usize).filter(|it| matches!(it.kind, ObjectKind::Heap(_))) {
+            object.freed.get_or_insert(self.clock);
+        }
+    }
+
     /// That many ranks free the object.
     pub fn disown(&mut self, id: ObjectId, ranks: usize) {
         if let Some(object) = self.objects.get_mut(id.0 as usize).filter(|it| it.owners > 0) {
@@ -222,6 +237,7 @@ impl Memory {
         let fits = |it: &Object| it.content.is_freed && !it.is_elsewhere && it.bytes == bytes;
         let id = self.classes.get(class.0 as usize)?.marked.iter().find(|it| fits(&self[it.0]) && it.1 == *ranks)?.0;
         self.replace(id, WordTree::filled(bytes.div_ceil(8), Word::Same(fill)));
+        self.objects[id.0 as usize].is_recycled = true;
         Some(id)
     }
 

@@ -28,6 +28,8 @@ pub enum Shortcut {
     Payload(InstructionId),
     /// Finding out whether it matters in which order a wildcard receive gets its messages.
     Order(InstructionId),
+    /// Giving each heap block an identity that no freed one had.
+    Recycling,
     /// Telling the ranks of a cohort apart, which no pass in cohorts can do.
     Cohorts,
 }

@@ -82,13 +82,13 @@ impl Doubts {
     /// A number that lies between the least and the greatest of these, once rounded to the shape.
     pub fn between(&mut self, shape: Shape, ends: &[f64], why: DoubtId) -> Option<Scalar> {
         let rounded = || ends.iter().map(|&end| shape.float_of(shape.of_float(end)));
-        let (least, most) = (rounded().reduce(f64::min)?, rounded().reduce(f64::max)?);
+        let (least, most) = (rounded().min_by(f64::total_cmp)?, rounded().max_by(f64::total_cmp)?);
         if !rounded().chain([most - least]).all(f64::is_finite) {
             return None;
         }
         let bits = shape.of_float(least);
         if least == most {
-            return Some(Scalar::known(bits));
+            return (least.to_bits() == most.to_bits()).then_some(Scalar::known(bits));
         }
         let width = if least + (most - least) < most { (most - least).next_up() } else { most - least };
         let drift = Drift { trial: Drift::ROUNDED, slope: width.to_bits().div_ceil(1 << DROPPED_BITS) as i64 };

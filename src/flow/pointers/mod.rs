@@ -6,7 +6,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::footprint::{MemoryObjectId, ObjectPart, is_in_union, is_record};
+use super::footprint::{MemoryObjectId, ObjectPart, is_record};
 use super::library::{Callee, constant, is_pointer};
 use super::solver::{Instance, NodeId, PointerHolder, Solver, Through};
 use crate::ir::*;
@@ -302,7 +302,7 @@ impl ConstraintBuilder<'_> {
             _ if !is_record(self.program, self.program[expr].ty) => vec![(scalar, self.value(expr, instance))],
             ExprKind::Load(place) => {
                 let home = self.home(place, instance);
-                self.held(home, self.program[expr].ty, is_in_union(self.program, place))
+                self.held(home, self.program[expr].ty, self.program.is_in_union(place))
             }
             _ => {
                 let mut operands = Vec::new();
@@ -320,7 +320,7 @@ impl ConstraintBuilder<'_> {
 
     fn assign(&mut self, place: PlaceId, instance: Instance, contents: Vec<(ObjectPart, Option<NodeId>)>) {
         let home = self.home(place, instance);
-        let by_field = is_record(self.program, self.program[place].ty) && !is_in_union(self.program, place);
+        let by_field = is_record(self.program, self.program[place].ty) && !self.program.is_in_union(place);
         for (part, value) in contents {
             self.store(home, if by_field { part } else { ObjectPart::of(self.program, place) }, value);
         }

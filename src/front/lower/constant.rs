@@ -117,6 +117,12 @@ impl Lowerer<'_> {
             (ExprKind::Int { value, name }, _) => {
                 Some(ExprKind::Int { value: wrap(*value, to)?, name: name.clone().filter(|_| keeps_name(*value)) })
             }
+            // A `long double` constant may lie on either side of the `double` that stands for it.
+            (ExprKind::Float(number), TypeKind::Float(FloatRank::Float))
+                if round(*number, &value.ty).is_none() && number.next_down() as f32 != number.next_up() as f32 =>
+            {
+                None
+            }
             (ExprKind::Float(value), TypeKind::Float(_)) => round(*value, to),
             (ExprKind::Float(value), TypeKind::Int { rank: IntRank::Bool, .. }) => {
                 Some(unnamed((*value != 0.0).into()))

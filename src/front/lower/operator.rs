@@ -134,12 +134,14 @@ impl Lowerer<'_> {
         let Some(common) = common else { return misfit() };
         if common.is_unmodelled() {
             let is_truth = op.is_comparison() && matches!(common.kind, TypeKind::Complex(_));
-            return Ok(self.partwise(
-                ComplexOp::Binary(op),
-                &[left, right],
-                if is_truth { CType::int() } else { common },
-                span,
-            ));
+            // Clang gives an integer operand an imaginary part, which can change the sign of a zero.
+            let widens = self.tokens().dialect.clang && matches!(common.kind, TypeKind::Complex(_));
+            let operands = [left, right].map(|it| match widens && it.ty.is_integer() {
+                true => self.partwise(ComplexOp::Convert, &[it], common.clone(), span),
+                false => it,
+            });
+            let ty = if is_truth { CType::int() } else { common };
+            return Ok(self.partwise(ComplexOp::Binary(op), &operands, ty, span));
         }
         let (left, right) = match op {
             Remainder | ShiftLeft | ShiftRight | BitAnd | BitOr | BitXor if !common.is_integer() => return misfit(),
