@@ -83,24 +83,28 @@ impl<'a> Context<'a> {
         let Some(ranks) = self.options.ranks else { return Ok(None) };
         let (program, mut run) = (self.program, evaluate::EvaluationOptions { ranks, ..self.options.run.clone() });
         let mut predicted = crate::threads::beside(|| evaluate::run(program, &run), meanwhile).0?;
-        let Some(guide) = &self.options.guide else {
-            let wants_effort = |guess: &Guess| {
-                let mut remedies = predicted.chain(guess.cause).filter_map(|cause| cause.remedy.as_deref());
-                guess.what == Guessed::Peer && remedies.any(|remedy| remedy.starts_with("--effort"))
-            };
-            if let Some(effort) = self.options.further_effort
-                && predicted.guesses(self.options.expansion).iter().any(wants_effort)
-            {
-                run.effort = effort;
-                predicted = evaluate::run(program, &run)?;
+        let traced = |predicted: &Traffic| {
+            let mut sites = predicted.sites.clone();
+            for frame in sites.values_mut().flat_map(|site| &mut site.path) {
+                frame.position = frame.instruction.map(|call| (self.original_position)(self.program[call].span));
             }
-            return Ok(Some((run, predicted)));
+            sites
         };
-        let mut traced = predicted.sites.clone();
-        for frame in traced.values_mut().flat_map(|site| &mut site.path) {
-            frame.position = frame.instruction.map(|call| (self.original_position)(self.program[call].span));
+        let (guide, expansion) = (self.options.guide.as_ref(), self.options.expansion);
+        let wants_effort = |guess: &Guess| {
+            let mut remedies = predicted.chain(guess.cause).filter_map(|cause| cause.remedy.as_deref());
+            guess.what == Guessed::Peer && remedies.any(|remedy| remedy.starts_with("--effort"))
+        };
+        if let Some(effort) = self.options.further_effort
+            && predicted.guesses(expansion).iter().any(wants_effort)
+            && guide.is_none_or(|guide| !guide.sends_beyond(&traced(&predicted), expansion).is_empty())
+        {
+            run.effort = effort;
+            predicted = evaluate::run(program, &run)?;
         }
-        Ok(Some((run, guide.supply(predicted, &traced, self.options.expansion))))
+        let Some(guide) = guide else { return Ok(Some((run, predicted))) };
+        let traced = traced(&predicted);
+        Ok(Some((run, guide.supply(predicted, &traced, expansion))))
     }
 
     /// `stem`, or `stem_2` and so on: a name for a new local near `span` that nothing else has or is given.

@@ -71,6 +71,14 @@ impl Guide {
         targets
     }
 
+    /// The traced calls that send, and are at none of these sites.
+    pub fn sends_beyond(&self, traced: &Arena<Site>, expansion: Expansion) -> BTreeSet<SiteId> {
+        let (ties, mut untied) = (ties::tie(&self.trace.sites, traced), BTreeSet::new());
+        let measured = convert::traffic(&self.trace);
+        measured.flows(expansion, |site| ties[site].is_empty(), |flow| _ = untied.insert(flow.site));
+        untied
+    }
+
     /// The traffic to plan with: the prediction if it is complete, or else the measured traffic at the predicted
     /// sites. `traced` are those sites with the lines that they had when the program ran.
     pub fn supply(&self, predicted: Traffic, traced: &Arena<Site>, expansion: Expansion) -> Traffic {
@@ -80,15 +88,15 @@ impl Guide {
             return predicted;
         }
         let (ties, mut measured) = (ties::tie(&self.trace.sites, traced), convert::traffic(&self.trace));
-        let mut untied = BTreeSet::new();
-        measured.flows(expansion, |site| ties[site].is_empty(), |flow| _ = untied.insert(flow.site));
+        let untied = self.sends_beyond(traced, expansion);
         measured.steps.retain_mut(|step| match step {
             Step::Event(event) => ties[event.site].first().map(|&site| event.site = site).is_some(),
             Step::Repeat { .. } => true,
         });
         let note = |&site: &SiteId| {
             let call = describe(&self.trace.sites[site]);
-            Diagnostic::note(format!("the plan leaves out the traced {call}, which the program no longer has"))
+            Diagnostic::note(format!("the plan leaves out the traced {call}, which no evaluated path reaches"))
+                .with_note("a higher `--effort` may reach it; if the source has changed since the run, record it again")
         };
         let findings = predicted.findings.into_iter().chain(untied.iter().map(note)).collect();
         Traffic { sites: predicted.sites, findings, ..measured }
