@@ -287,18 +287,16 @@ int main(int argc, char **argv) {
 }
 
 #[test]
-fn a_block_walks_a_list_that_shares_its_allocator_with_the_requests() {
+fn a_block_walks_a_list_that_shares_its_block_with_the_requests() {
     let text = "#include <mpi.h>
 #include <stdlib.h>
-static char data[1000000];
-static struct { void *parts[4]; } pool;
+static char data[1000000], arrived[1000000];
 struct halo { int count, *ranks; MPI_Request *requests; };
-static void *take(int part, size_t bytes) { return pool.parts[part] = malloc(bytes); }
 static void exchange(struct halo *halo) {
   for (int n = 0; n < halo->count; n++)
     MPI_Isend(data, 1000000, MPI_CHAR, halo->ranks[n], 0, MPI_COMM_WORLD, &halo->requests[n]);
   for (int n = 0; n < halo->count; n++)
-    MPI_Recv(pool.parts[3], 1000000, MPI_CHAR, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(arrived, 1000000, MPI_CHAR, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   MPI_Waitall(halo->count, halo->requests, MPI_STATUSES_IGNORE);
 }
 int main(int argc, char **argv) {
@@ -306,11 +304,10 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  struct halo *halo = take(0, sizeof *halo);
+  struct halo *halo = malloc(sizeof *halo);
   halo->count = size / 2;
-  halo->ranks = take(1, size * sizeof(int));
-  halo->requests = take(2, size * sizeof(MPI_Request));
-  take(3, 1000000);
+  halo->requests = malloc(size * (sizeof(MPI_Request) + sizeof(int)));
+  halo->ranks = (int *)(halo->requests + size);
   for (int n = 0; n < halo->count; n++) halo->ranks[n] = (rank + n + 1) % size;
   for (int step = 0; step < 3; step++) exchange(halo);
   return MPI_Finalize();
