@@ -72,7 +72,7 @@ fn only_a_change_that_can_come_first_spoils_a_deck() {
         (format!("count = 7; if (!rank) while (clock() % 2) {{ {READ} fopen(\"deck\", \"w\"); }}"), "?"),
         (format!("{} {READ}", numbered("out.")), "7"),
         (format!("{READ} system(\"mkdir -p ./other/new\");"), "7"),
-        (format!("#include <dirent.h>\n@{READ} closedir(opendir(\".\"));"), "7"),
+        (format!("\n%:include <dirent.h>\n@{READ} closedir(opendir(\".\"));"), "7"),
         (format!("{READ} system(\"mkdir new; rm deck\");"), "?"),
         ("system(\"mkdir -p new/sub\"); count = access(\"new\", F_OK) + 2;".into(), "?"),
         (format!("if (!rank) {{ {READ} }} while (clock() % 2) if (!rank) fopen(\"deck\", \"r\"); {bcast} {any}"), "7"),
