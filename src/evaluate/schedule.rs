@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::code::Pc;
 use super::execution::{ActivationId, Execution, Frames, Group, Invocation, Stage};
-use super::values::{Subgroup, union};
+use super::values::{Subgroup, cost_of_union, union};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
 
@@ -110,10 +110,10 @@ impl Scheduler {
         let (_, (group, sets, operations)) = self.queue.pop_first()?;
         let group = Group { operations: run.level_computation(&sets, &operations), ..group };
         self.has_news = false;
-        let ranks = union(&sets);
         if sets.len() > 1 {
-            run.space.meter.spend_on_lanes(2 * ranks.len());
+            run.space.meter.spend_on_lanes(2 * cost_of_union(&sets));
         }
+        let ranks = union(&sets);
         Some(Group { ranks: if ranks.len() == run.space.world { run.everyone.clone() } else { ranks }, ..group })
     }
 

@@ -1,6 +1,7 @@
 //! Sets of ranks, and values that such a set shares or holds one each of.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A rank in `MPI_COMM_WORLD`.
@@ -30,6 +31,24 @@ impl Ranks {
 
     pub fn one(rank: WorldRank) -> Ranks {
         Ranks(Arc::new([rank]))
+    }
+
+    /// The ranks below `size` that are not in the set. It takes time in proportion to their number.
+    pub fn absent(&self, size: u32) -> Vec<WorldRank> {
+        fn search(ranks: &[WorldRank], among: Range<u32>, absent: &mut Vec<WorldRank>) {
+            let half = ranks.len() / 2;
+            match ranks.get(half) {
+                _ if ranks.len() == among.len() => {}
+                None => absent.extend(among.map(WorldRank)),
+                Some(middle) => {
+                    search(&ranks[..half], among.start..middle.0, absent);
+                    search(&ranks[half + 1..], middle.0 + 1..among.end, absent);
+                }
+            }
+        }
+        let mut absent = Vec::new();
+        search(self, 0..size, &mut absent);
+        absent
     }
 
     pub fn lane_of(&self, rank: WorldRank) -> Option<usize> {

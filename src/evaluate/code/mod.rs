@@ -312,6 +312,8 @@ pub struct CodeLoop {
     pub talks: bool,
     /// Whether it fills arrays of floating-point numbers, as the computation of a program does.
     pub computes: bool,
+    /// Whether it is, or stands in, a nest that only allocates or fills a *field*: an array of floating-point numbers.
+    pub builds_field: bool,
     pub has_one_exit: bool,
     /// For each position in `range`, whether the header can be reached from it.
     pub goes_round: Vec<bool>,

@@ -3,9 +3,9 @@
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::evaluate::code::{Code, CodeOp, Destination, Fate, Formula, Pc, Slot, Survey, TurnCounter};
+use crate::evaluate::code::{Code, CodeLoop, CodeOp, Destination, Fate, Formula, Pc, Slot, Survey, TurnCounter};
 use crate::evaluate::values::Shape;
-use crate::ir::{BinaryOp, Program};
+use crate::ir::{BinaryOp, FunctionId, Place, PlaceKind, Program, RegionId, Type, TypeId};
 
 struct Graph {
     next: Vec<Vec<Pc>>,
@@ -60,7 +60,11 @@ pub fn analyse(code: &mut Code, program: &Program, survey: &Survey, is_main: boo
     code.talk_follows = graph.reaching(all.clone().filter(leads_to_talk), |_| true);
 
     let live = if code.loops.is_empty() { Vec::new() } else { liveness(code, &graph) };
+    let is_nest = |it: &&CodeLoop| code.loops.iter().filter(|other| it.range.contains(&other.range.start)).count() > 1;
+    let builders = code.loops.iter().filter(is_nest).filter(|it| stores_only_fields(program, it.region));
+    let builders: Vec<_> = builders.map(|it| it.range.clone()).collect();
     for it in &mut code.loops {
+        it.builds_field = builders.iter().any(|nest| nest.contains(&it.range.start));
         let (header, range) = (it.range.start, it.range.clone());
         let ops = &code.ops[header as usize..range.end as usize];
         it.talks = range.clone().any(|pc| code.fates[pc as usize] != Fate::Aborts && talks(&code.ops[pc as usize]));
@@ -114,6 +118,21 @@ fn stores_into_float_array(op: &CodeOp) -> bool {
         let element = if let Formula::Shifted(element, _) = address { element } else { address };
         matches!(element, Formula::Offset(_) | Formula::Element { .. })
     })
+}
+
+/// Whether all that the region stores through pointers is rows of floating-point numbers, or such numbers that none of
+/// the program's functions helps to make.
+fn stores_only_fields(program: &Program, region: RegionId) -> bool {
+    let is_library = |function: FunctionId| program.sources.is_system(program[function].span);
+    let calls_only_libraries = program.calls_in(region).all(|it| program.direct_callee(it.1).is_some_and(is_library));
+    let pointee = |&ty: &TypeId| if let Type::Pointer(target) = program.types[ty] { Some(target) } else { None };
+    let is_field = |place: &Place| {
+        let mut types = std::iter::successors(Some(place.ty), pointee).skip(usize::from(!calls_only_libraries));
+        types.any(|ty| matches!(program.types[ty], Type::Float { .. }))
+    };
+    let places = program.instructions_in(region).flat_map(|id| program[id].outputs()).map(|&place| &program[place]);
+    let mut stores = places.filter(|place| !matches!(place.kind, PlaceKind::Variable(_))).peekable();
+    stores.peek().is_some() && stores.all(is_field)
 }
 
 fn has(set: &[u64], slot: Slot) -> bool {

@@ -268,6 +268,7 @@ impl<'a> CodeCompiler<'a> {
             meeting: None,
             talks: false,
             computes: false,
+            builds_field: false,
             has_one_exit: false,
             goes_round: Vec::new(),
             live: Vec::new(),

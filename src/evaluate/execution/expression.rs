@@ -3,8 +3,8 @@
 use super::Execution;
 use super::frame::{ActivationId, Group};
 use crate::evaluate::code::{Destination, Formula};
-use crate::evaluate::memory::ObjectKind;
-use crate::evaluate::values::{DoubtId, Offsets, Reason, Scalar, Shape, Tag, Value};
+use crate::evaluate::memory::{LaneOperation, ObjectKind, Space};
+use crate::evaluate::values::{DoubtId, Offsets, Reason, Scalar, Shape, Tag, Value, Variety};
 use crate::ir::{BinaryOp, Program, Span, VariableId};
 use crate::traffic::Ranks;
 
@@ -21,7 +21,8 @@ impl Execution<'_> {
             Formula::Load(address, shape) | Formula::VolatileLoad(address, shape) => {
                 let address = self.evaluate(group, address);
                 let raw = self.space.load(&group.ranks, &address, shape.bytes());
-                self.space.apply(&raw, |space, raw| space.doubts.loaded(raw, *shape))
+                let load = |space: &mut Space| space.apply(&raw, |space, raw| space.doubts.loaded(raw, *shape));
+                self.space.remembering(&raw, LaneOperation::Load(*shape), load)
             }
             Formula::Unary(op, shape, operand) => {
                 let operand = self.evaluate(group, operand);
@@ -35,7 +36,7 @@ impl Execution<'_> {
                 {
                     return aligned;
                 }
-                self.space.combine(&left, &right, |space, left, right| space.binary(*op, *shape, left, right))
+                self.space.binary_values(*op, *shape, &left, &right)
             }
             Formula::Loose { op, shape, leeway, span, operands } => {
                 let what = "the compiler's flags let it round this otherwise than it is written";
@@ -50,7 +51,8 @@ impl Execution<'_> {
             }
             Formula::Convert(from, to, operand) => {
                 let operand = self.evaluate(group, operand);
-                self.space.apply(&operand, |space, operand| space.convert(*from, *to, operand))
+                let convert = |space: &mut Space| space.apply(&operand, |space, it| space.convert(*from, *to, it));
+                self.space.remembering(&operand, LaneOperation::Convert(*from, *to), convert)
             }
             Formula::Select(operands) => self.select(group, operands, false),
             Formula::Choice(operand) => match &**operand {
@@ -88,9 +90,9 @@ impl Execution<'_> {
             }
             Formula::Wide { op, signed, is_high, operands } => {
                 let halves = operands.each_ref().map(|half| self.evaluate(group, half));
-                let lanes = halves.iter().map(|half| half.stored().len()).max().unwrap_or(1);
-                self.space.meter.spend_on_lanes(4 * lanes);
-                Value::from_fn(lanes, |lane| {
+                let variety = Variety::of(&halves);
+                self.space.meter.spend_on_lanes(4 * variety.cost());
+                variety.value(&mut |lane| {
                     let result = self.space.doubts.wide_binary(*op, *signed, halves.each_ref().map(|it| it.at(lane)));
                     Scalar::from_number(result.map(|result| (result >> if *is_high { 64 } else { 0 }) as i64))
                 })
@@ -137,7 +139,7 @@ impl Execution<'_> {
         }
         // Values have no effects and never trap, so all lanes may compute both arms.
         let (then, otherwise) = (self.evaluate(group, &operands[1]), self.evaluate(group, &operands[2]));
-        self.space.select(group.ranks.len(), [&condition, &then, &otherwise], keeps_choices)
+        self.space.select([&condition, &then, &otherwise], keeps_choices)
     }
 
     pub fn assign(&mut self, group: &Group, to: &Destination, value: Value) {

@@ -6,7 +6,7 @@ use super::Execution;
 use super::frame::Group;
 use crate::evaluate::code::{Formula, LoopSketch, SketchNode, SketchWrite};
 use crate::evaluate::memory::Overwrite;
-use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Value};
+use crate::evaluate::values::{DoubtId, LARGEST_OBJECT, Offsets, Scalar, Value, Variety};
 
 /// A sketch whose values have not come to rest after this many sweeps is given up.
 const MOST_SWEEPS: usize = 24;
@@ -65,7 +65,7 @@ impl Execution<'_> {
 
     /// One scalar that stands for what any of the ranks holds.
     fn for_all_ranks(&mut self, value: &Value, why: DoubtId) -> Scalar {
-        let mut lanes = value.stored().to_vec();
+        let mut lanes: Vec<Scalar> = Variety::of([value]).lanes().map(|lane| value.at(lane)).collect();
         if lanes.len() > 1 {
             self.space.meter.spend_on_lanes(2 * lanes.len());
             lanes.dedup();

@@ -6,7 +6,7 @@
 use super::math::{Pure, may_signal_error};
 use super::{Libc, LibcRoutine};
 use crate::evaluate::execution::{Datum, Execution, Invocation, datum};
-use crate::evaluate::values::{DoubtId, Doubts, FloatRange, RELAXED_ERROR, Scalar, Shape, Value};
+use crate::evaluate::values::{DoubtId, Doubts, FloatRange, RELAXED_ERROR, Scalar, Shape, Variety};
 use crate::ir::Floating;
 
 /// One rank's call.
@@ -85,14 +85,14 @@ impl Application {
 
 impl Libc {
     pub(super) fn apply_pure(&mut self, run: &mut Execution, it: &Invocation, pure: Pure, routine: LibcRoutine) {
-        let lanes = it.arguments.iter().map(|argument| argument.stored().len()).max().unwrap_or(1);
+        let variety = Variety::of(&it.arguments);
         let shape = it.call.result.as_ref().and_then(|to| to.shape());
         let is_relaxed = run.program.sources.floating(it.call.span) == Floating::Relaxed;
         let own = run.doubt_in(it, "may give another result where the compiler computes it");
-        let own = run.space.doubts.with_shared(own, lanes == 1 && it.ranks().len() == run.space.world);
+        let own = run.space.doubts.with_shared(own, variety.is_uniform() && it.ranks().len() == run.space.world);
         let (mut data, mut may_fail) = (Vec::new(), None);
-        run.space.meter.spend_on_lanes(8 * lanes);
-        let result = Value::from_fn(lanes, |lane| {
+        run.space.meter.spend_on_lanes(8 * variety.cost());
+        let result = variety.value(&mut |lane| {
             let (doubts, mut unknown) = (&mut run.space.doubts, None);
             let arguments = it.arguments.iter().map(|value| value.at(lane)).zip(&it.call.arguments);
             data.clear();
@@ -104,7 +104,7 @@ impl Libc {
             }
             let result = if unknown.is_none() { pure.apply(&data) } else { None };
             let why = unknown.map_or(if result.is_some() { own } else { doubts.undefined }, |it| doubts.number(it));
-            let why = if lanes > 1 { doubts.private(why) } else { why };
+            let why = if variety.is_uniform() { why } else { doubts.private(why) };
             let bounded = shape.and_then(|shape| {
                 let application = Application { pure, shape, is_relaxed, why };
                 if let Some(result) = result {

@@ -10,7 +10,7 @@ use super::{Machine, Stepped};
 use crate::evaluate::code::{Code, CodeLoop, LoopSketch};
 use crate::evaluate::execution::{Activation, Group, LoopRun};
 use crate::evaluate::memory::Meter;
-use crate::evaluate::values::{Affine, DoubtId, Reason, Scalar, Shortcut};
+use crate::evaluate::values::{Affine, DoubtId, Reason, Scalar, Shortcut, Variety};
 use crate::traffic::NOMINAL_SILENT_TURNS;
 
 /// The effort that one run of a silent loop may take.
@@ -168,7 +168,7 @@ impl Machine<'_> {
         } else if is_first && self.run.is_summarising() && self.remaining_turns(group, it) == Some(0) {
             // Its summary would stand for turns that never take place.
         } else if self.run.is_summarising()
-            || !self.run.is_needed(Shortcut::Loop(it.region))
+            || !self.must_run(it)
                 && self.is_spent(group, code, index)
                 && !self.is_in_needed_nest(code, it)
                 && !self
@@ -182,10 +182,21 @@ impl Machine<'_> {
         Stepped::Onward
     }
 
+    fn must_run(&self, it: &CodeLoop) -> bool {
+        let shortcut = Shortcut::Loop(it.region);
+        if self.builds_large_field(it) { self.run.is_asked_for(shortcut) } else { self.run.is_needed(shortcut) }
+    }
+
+    /// Such a loop is no part of the set-up. Each row that it made an object of would slow every later sweep of the field.
+    fn builds_large_field(&self, it: &CodeLoop) -> bool {
+        it.builds_field && self.loop_records[it.region].effort > ALLOWANCE
+    }
+
     /// A loop can be run only if those around it are, and is seldom of use without those inside it.
     pub fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
         let is_related = |other: &CodeLoop| {
-            it.range.contains(&other.range.start) || !it.computes && other.range.contains(&it.range.start)
+            let is_bulk = it.computes || it.builds_field && !other.builds_field;
+            it.range.contains(&other.range.start) || !is_bulk && other.range.contains(&it.range.start)
         };
         let mut nest = code.loops.iter().filter(|other| !other.talks && is_related(other));
         nest.any(|other| self.run.is_asked_for(Shortcut::Loop(other.region)))
@@ -200,6 +211,7 @@ impl Machine<'_> {
             && self.run.is_running_set_up()
             && (effort < SET_UP_EFFORT || effort <= SET_UP_ALLOWANCE && self.run.can_afford_set_up())
             && !self.loop_records[it.region].is_mostly_floating()
+            && !self.builds_large_field(it)
             && !self.sketch(code, index).is_some_and(|it| it.is_numerical)
         {
             let turn = spent.checked_div(done).unwrap_or(2 * it.range.len() as u64);
@@ -207,7 +219,7 @@ impl Machine<'_> {
             return turns.is_some_and(|turns| turns.saturating_mul(turn) > SET_UP_RUN);
         }
         let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
-        if effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
+        if it.builds_field || effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
             generosity = 1;
         }
         let is_hot = effort > generosity * TOTAL_ALLOWANCE;
@@ -271,14 +283,13 @@ impl Machine<'_> {
     pub fn remaining_turns(&mut self, group: &Group, it: &CodeLoop) -> Option<u64> {
         let counter = it.counter.as_ref()?;
         let (now, bound) = (self.run.evaluate(group, &counter.variable), self.run.evaluate(group, &counter.bound));
-        let lanes = now.stored().len().max(bound.stored().len());
         let doubts = &self.run.space.doubts;
         let number = |it: Scalar| {
             it.doubt().is_none_or(|it| doubts[it].drift.is_some_and(|it| !it.is_mark())).then_some(it.bits as i64)
         };
         let formula =
             |it: Scalar| number(it).map(|it| i128::from(it).into()).or_else(|| doubts.formula_of(it).cloned());
-        (0..lanes).try_fold(0, |most: u64, lane| {
+        Variety::of([&now, &bound]).lanes().try_fold(0, |most: u64, lane| {
             let distance: Affine = formula(bound.at(lane))? - formula(now.at(lane))?;
             let distance = (distance * counter.step.signum().into()).extent().high;
             let distance = (distance + i128::from(counter.inclusive)).clamp(0, u64::MAX.into()) as u64;

@@ -218,7 +218,7 @@ impl Machine<'_> {
         span: Span,
     ) -> Stepped {
         if parts.len() > 1 {
-            self.run.space.meter.spend_on_lanes(2 * group.ranks.len() + 64);
+            self.run.space.meter.spend_on_lanes(2 * parts.iter().map(|part| part.1.cost()).sum::<usize>() + 64);
         }
         let (mut sure, mut unsure, mut why) = (Vec::new(), Vec::new(), None);
         for (pc, part) in parts {

@@ -109,7 +109,8 @@ impl Joiner<'_> {
             let (our, their) = (ours.read(both), theirs.read(both));
             let is_uniform = matches!((&our, &their), (Value::Same(_), Value::Same(_)));
             let why = if is_uniform { self.why } else { self.doubts.private(self.why) };
-            self.lanes += if is_uniform { 0 } else { 4 * both.len() };
+            let cost = ours.cost_of_change(both, self.world, &our).max(theirs.cost_of_change(both, self.world, &their));
+            self.lanes += if is_uniform { 0 } else { 4 * cost };
             let value = their.zip(&our, |their, our| {
                 if self.is_hasty
                     && their.tag().unknown_bytes() == 0xFF
@@ -130,8 +131,9 @@ impl Joiner<'_> {
             joined = (value != our).then(|| ours.with(both, self.world, &value));
         }
         if let Some(alone) = &self.theirs_alone {
-            self.lanes += alone.len();
-            joined = Some(joined.as_ref().unwrap_or(ours).with(alone, self.world, &theirs.read(alone)));
+            let value = theirs.read(alone);
+            self.lanes += theirs.cost_of_change(alone, self.world, &value);
+            joined = Some(joined.as_ref().unwrap_or(ours).with(alone, self.world, &value));
         }
         joined
     }

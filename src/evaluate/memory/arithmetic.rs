@@ -4,7 +4,7 @@ use super::Space;
 use super::objects::{Object, ObjectKind};
 use crate::algebra::{gcd, lcm};
 use crate::evaluate::values::{
-    DoubtId, Drift, ObjectId, Offsets, Reason, Scalar, Shape, Shortcut, Tag, Value, compare, known_binary,
+    DoubtId, Drift, ObjectId, Offsets, Reason, Scalar, Shape, Shortcut, Tag, Value, Variety, compare, known_binary,
     known_conversion,
 };
 use crate::ir::{BinaryOp, UnaryOp};
@@ -63,8 +63,8 @@ impl Space {
                 let right = self.doubts.unshare(*right);
                 self.apply(left, |space, left| op(space, left, right))
             }
-            (Value::Each(lanes), _) => {
-                self.meter.spend_on_lanes(lanes.len());
+            (Value::Each(_), _) => {
+                self.meter.spend_on_lanes(left.cost().max(right.cost()));
                 left.zip(right, |left, right| op(self, left, right))
             }
         }
@@ -73,14 +73,14 @@ impl Space {
     #[inline]
     pub fn apply(&mut self, value: &Value, mut op: impl FnMut(&mut Space, Scalar) -> Scalar) -> Value {
         if let Value::Each(lanes) = value {
-            self.meter.spend_on_lanes(lanes.len());
+            self.meter.spend_on_lanes(lanes.cost());
         }
         value.map(|scalar| op(self, scalar))
     }
 
     /// Of two 64-bit integers.
     pub fn long_binary(&mut self, op: BinaryOp, left: &Value, right: &Value) -> Value {
-        self.combine(left, right, |space, left, right| space.binary(op, Shape::LONG, left, right))
+        self.binary_values(op, Shape::LONG, left, right)
     }
 
     pub fn product(&mut self, left: &Value, right: &Value) -> Value {
@@ -93,12 +93,13 @@ impl Space {
     }
 
     /// With `keeps_choices`, an unknown condition gives one of the arms' values rather than any.
-    pub fn select(&mut self, lanes: usize, [condition, then, otherwise]: [&Value; 3], keeps_choices: bool) -> Value {
-        let is_uniform = [condition, then, otherwise].iter().all(|value| matches!(value, Value::Same(_)));
+    pub fn select(&mut self, [condition, then, otherwise]: [&Value; 3], keeps_choices: bool) -> Value {
+        let variety = Variety::of([condition, then, otherwise]);
+        let is_uniform = variety.is_uniform();
         if !is_uniform {
-            self.meter.spend_on_lanes(lanes);
+            self.meter.spend_on_lanes(variety.cost());
         }
-        Value::from_fn(if is_uniform { 1 } else { lanes }, |lane| {
+        variety.value(&mut |lane| {
             let chosen = match self.truth(condition.at(lane)) {
                 Ok(holds) => if holds { then } else { otherwise }.at(lane),
                 Err(doubt) => {

@@ -2,7 +2,9 @@
 
 use super::Space;
 use super::vague::Overwrite;
-use crate::evaluate::values::{DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Reason, Scalar, Subgroup, Value, Word};
+use crate::evaluate::values::{
+    DoubtId, Doubts, LARGEST_OBJECT, ObjectId, Reason, Scalar, Subgroup, Value, Variety, Word,
+};
 use crate::traffic::Ranks;
 
 /// Up to this many bytes are copied word by word, for all ranks at once.
@@ -59,9 +61,7 @@ impl Stream {
             self.words.iter().skip((offset / 8) as usize).take(if offset % 8 + u64::from(size) > 8 { 2 } else { 1 });
         match words.clone().next() {
             Some(word) if size == 8 && offset.is_multiple_of(8) => word.clone(),
-            _ => Value::from_fn(words.map(|word| word.stored().len()).max().unwrap_or(1), |lane| {
-                self.get_lane(doubts, lane, offset, size)
-            }),
+            _ => Variety::of(words).value(&mut |lane| self.get_lane(doubts, lane, offset, size)),
         }
     }
 
@@ -168,7 +168,7 @@ impl Space {
         for (run, word) in runs {
             let value = self.for_storing(ranks, word.read(ranks));
             if matches!(value, Value::Each(_)) {
-                self.meter.spend_on_lanes(ranks.len());
+                self.meter.spend_on_lanes(Word::cost_of_write(ranks, self.world, &value));
             }
             let run = run.start.wrapping_add_signed(shift)..run.end.wrapping_add_signed(shift);
             let Some(content) = self.memory.content_mut(target) else { break };

@@ -10,6 +10,7 @@ mod bulk;
 mod choices;
 mod column;
 mod content;
+mod invariant;
 mod objects;
 mod vague;
 
@@ -20,12 +21,14 @@ pub use arithmetic::TrialLimits;
 pub use bulk::Stream;
 pub use column::Column;
 pub use content::WordTree;
+pub use invariant::LaneOperation;
 pub use objects::{Births, Changes, Memory, ObjectKind};
 pub use vague::Overwrite;
 
 use super::values::{DoubtId, Doubts, ObjectId, Offsets, Scalar, Shape, Subgroup, Tag, Target, Value, Word, byte_mask};
 use crate::ir::FunctionId;
 use crate::traffic::{Ranks, WorldRank};
+use invariant::Invariants;
 
 type SpoiltRange = (ObjectId, std::ops::Range<u64>, WorldRank, Overwrite);
 type Smear = (Target, Offsets, u64, u32, Overwrite);
@@ -56,6 +59,7 @@ pub struct Space {
     spoilt: FxHashMap<SpoiltRange, (u64, DoubtId, Ranks)>,
     /// Each of these numbers stands for all the handles of objects that are alike, which MPI may tell apart.
     shared_handles: FxHashMap<u64, DoubtId>,
+    invariants: Invariants,
 }
 
 /// Work done, in units of about one scalar operation. It decides budgets, so that results do not depend on the machine.
@@ -104,6 +108,7 @@ impl Space {
             smears: FxHashMap::default(),
             spoilt: FxHashMap::default(),
             shared_handles: FxHashMap::default(),
+            invariants: Invariants::default(),
         }
     }
 
@@ -196,6 +201,14 @@ impl Space {
         match address {
             Value::Same(address) if address.is_address() => self.load_at(ranks, address.bits, size),
             Value::Same(address) => self.load_vaguely(*address, size).into(),
+            Value::Each(addresses) if let Some((usual, others)) = addresses.exceptions() => {
+                let most = self.load(ranks, &usual.into(), size);
+                self.meter.spend_on_lanes(2 * others.len() + most.cost());
+                let load =
+                    |&(lane, address): &(u32, Scalar)| (lane, self.load_one(ranks[lane as usize], address, size));
+                let loaded = most.patched(ranks.len(), others.iter().map(load).collect());
+                self.unshare(&loaded)
+            }
             Value::Each(addresses) => {
                 self.meter.spend_on_lanes(2 * ranks.len());
                 Value::from_fn(ranks.len(), |lane| {
@@ -225,7 +238,11 @@ impl Space {
         }
         match self.memory[object].content.word((offset >> 3) as u64) {
             Some(word) if size == 8 => word.read(ranks),
-            Some(word) => word.read(ranks).map(|word| self.doubts.extract(word, within, size)),
+            Some(word) => {
+                let words = word.read(ranks);
+                let extract = |space: &mut Space| words.map(|word| space.doubts.extract(word, within, size));
+                self.remembering(&words, LaneOperation::Extract(within, size), extract)
+            }
             None => Value::unknown(self.doubts.undefined),
         }
     }
@@ -254,6 +271,13 @@ impl Space {
                 self.store_at(ranks, address.bits, size, &value);
             }
             Value::Same(address) => self.store_vaguely(ranks, *address, size, &value),
+            Value::Each(addresses) if addresses.exceptions().is_some() => {
+                for (address, part) in Subgroup::by_value(ranks, address) {
+                    let value = self.unshare(&value.of(&part));
+                    self.meter.spend_on_lanes(part.cost() + Word::cost_of_write(&part.ranks, self.world, &value));
+                    self.store(&part.ranks, &address.into(), size, value);
+                }
+            }
             Value::Each(addresses) => {
                 self.meter.spend_on_lanes(4 * ranks.len());
                 for (vague, part) in Subgroup::by(ranks, address, |it| (!it.is_address()).then_some(it)) {
@@ -300,7 +324,7 @@ impl Space {
             word.write(ranks, self.world, &merged);
         }
         if matches!(value, Value::Each(_)) {
-            self.meter.spend_on_lanes(ranks.len());
+            self.meter.spend_on_lanes(Word::cost_of_write(ranks, self.world, value));
         }
     }
 

@@ -106,8 +106,8 @@ impl Space {
         self.meter.spend(visited / 4);
         let mut tags: Vec<DoubtId> = tags.into_iter().collect();
         tags.sort_unstable_by_key(|doubt| doubt.0);
-        let mut found = None;
-        tags.into_iter().for_each(|doubt| self.doubts.mix_into(&mut found, doubt));
+        self.meter.spend(2 * tags.len() as u64);
+        let mut found = self.doubts.mix_all(&tags);
         if !addresses.is_empty() {
             let located = addresses.into_iter().map(ObjectId::locate);
             let targets = located.map(|(object, offset)| (Target::Object(object), Offsets::exactly(offset)));
@@ -233,10 +233,10 @@ impl Space {
             let words = piece.start / 8..piece.end.div_ceil(8);
             let mut replacement = |word: &Word| {
                 self.meter.spend(3);
-                if ranks.len() > 1 && (ranks.len() < self.world || !matches!(word, Word::Same(_))) {
-                    self.meter.spend_on_lanes(4 * ranks.len());
-                }
                 let old = word.read(ranks);
+                if ranks.len() > 1 && (ranks.len() < self.world || !matches!(word, Word::Same(_))) {
+                    self.meter.spend_on_lanes(4 * word.cost_of_change(ranks, self.world, &old));
+                }
                 let new = old.map(|old| change(&mut self.doubts, old, offset, size));
                 (new != old).then(|| word.with(ranks, self.world, &new))
             };

@@ -14,7 +14,7 @@ use super::signature::Signature;
 use super::{Mpi, Sequel};
 use crate::evaluate::code::{Fate, Survey};
 use crate::evaluate::execution::Invocation;
-use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, union};
+use crate::evaluate::values::{DoubtId, Reason, Scalar, Subgroup, Value, union};
 use crate::ir::FunctionId;
 use crate::mpi::{self, CollectiveOp, Form, Kind, ParameterAccess, Quantity, Role, SendMode, Trait};
 use crate::traffic::Ranks;
@@ -253,8 +253,7 @@ impl Mpi<'_, '_> {
     }
 
     fn verdicts(&mut self, it: &Invocation, signature: &Signature) -> Vec<(Validity, Subgroup)> {
-        let (call, mut verdicts) = (signature.call, vec![Validity::Valid; it.ranks().len()]);
-        self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
+        let call = signature.call;
         let common = match call.kind {
             _ if !call.returns_code() => return vec![(Validity::Valid, Subgroup::whole(it.ranks()))],
             // The attached buffer may be full.
@@ -266,17 +265,30 @@ impl Mpi<'_, '_> {
             _ if call.name.starts_with("MPI_Comm_remote") => Validity::Unchecked,
             _ => Validity::Valid,
         };
-        for (family, part) in self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator)) {
+        let is_returned = self.errors.policy == ErrorPolicy::Returns;
+        let judge = |mpi: &mut Self, lane: usize, family: Option<&Family>| {
+            let case = RankCall { it, signature, lane, family };
+            let each = (0..call.parameters.len()).map(|position| mpi.verdict(&case, position));
+            let worst = each.chain([common]).max_by_key(Validity::gravity).unwrap_or(common);
+            if is_returned || worst == Validity::Suspect { worst } else { Validity::Valid }
+        };
+        let families = self.registry.families(self.run, it.ranks(), &signature.get(it, Role::Communicator));
+        // Only in a collective does a rank's own number bear on what it may pass.
+        if let [(family, _)] = &families[..]
+            && call.kind.is_local()
+            && it.arguments.iter().all(|argument| matches!(argument, Value::Same(_)))
+            && family.as_ref().ok().is_none_or(|family| family.split(it.ranks()).iter().any(|it| it.1.is_whole()))
+        {
+            return vec![(judge(self, 0, family.as_deref().ok()), Subgroup::whole(it.ranks()))];
+        }
+        self.run.space.meter.spend_on_lanes(2 * it.ranks().len() * call.parameters.len());
+        let mut verdicts = vec![Validity::Valid; it.ranks().len()];
+        for (family, part) in families {
             for lane in (0..part.ranks.len()).map(|lane| part.lane(lane)) {
-                let case = RankCall { it, signature, lane, family: family.as_deref().ok() };
-                let each = (0..call.parameters.len()).map(|position| self.verdict(&case, position));
-                verdicts[lane] = each.chain([common]).max_by_key(Validity::gravity).unwrap_or(common);
+                verdicts[lane] = judge(self, lane, family.as_deref().ok());
             }
         }
-        let is_returned = self.errors.policy == ErrorPolicy::Returns;
-        Subgroup::by_lane(it.ranks(), |lane| {
-            if is_returned || verdicts[lane] == Validity::Suspect { verdicts[lane] } else { Validity::Valid }
-        })
+        Subgroup::by_lane(it.ranks(), |lane| verdicts[lane])
     }
 
     fn verdict(&mut self, case: &RankCall, position: usize) -> Validity {

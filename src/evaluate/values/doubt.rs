@@ -346,6 +346,24 @@ impl Doubts {
         *sum = Some(self.mix(sum.unwrap_or(doubt), doubt));
     }
 
+    /// The doubt of a value that comes from all of them, without that of each step on the way.
+    pub fn mix_all(&mut self, doubts: &[DoubtId]) -> Option<DoubtId> {
+        let (mut mixed, mut sets) = (None, Vec::new());
+        for &doubt in doubts {
+            let number = self.number(doubt);
+            self.mix_into(&mut mixed, number);
+            sets.extend(self.has_targets(doubt).then_some(self[doubt].targets));
+        }
+        sets.sort_unstable();
+        sets.dedup();
+        let targets = match sets[..] {
+            [] => return mixed,
+            [only] => only,
+            _ => self.intern_targets(sets.iter().flat_map(|&set| &*self.targets[set as usize]).copied().collect()),
+        };
+        mixed.map(|mixed| self.edit(mixed, |doubt| doubt.targets = targets))
+    }
+
     fn intern_targets(&mut self, mut targets: Vec<(Target, Offsets)>) -> u32 {
         self.work += 10 + 4 * targets.len() as u64;
         targets.sort_unstable();

@@ -1,12 +1,8 @@
 //! What a group of ranks holds in one word, while it computes.
 
-use std::rc::Rc;
-
-use rustc_hash::FxHashMap;
-
 use super::doubt::DoubtId;
+use super::lanes::{Lanes, Variety};
 use super::target::{ObjectId, Offsets};
-use crate::traffic::{Ranks, WorldRank};
 
 /// What is known of eight bytes: which of them are unknown (the low byte, a bit for each), and why (the rest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -127,7 +123,7 @@ pub fn byte_mask(offset: u8, size: u8) -> u8 {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Same(Scalar),
-    Each(Rc<[Scalar]>),
+    Each(Lanes),
 }
 
 impl From<Scalar> for Value {
@@ -145,11 +141,6 @@ impl Value {
         Value::Same(Scalar::unknown(doubt))
     }
 
-    /// Keeps a single scalar if all lanes agree.
-    pub fn of_lanes(lanes: Rc<[Scalar]>) -> Value {
-        if lanes[1..].iter().all(|lane| *lane == lanes[0]) { Value::Same(lanes[0]) } else { Value::Each(lanes) }
-    }
-
     pub fn from_fn(count: usize, mut lane: impl FnMut(usize) -> Scalar) -> Value {
         if count == 1 { Value::Same(lane(0)) } else { Value::of_lanes((0..count).map(lane).collect()) }
     }
@@ -158,7 +149,7 @@ impl Value {
     pub fn at(&self, lane: usize) -> Scalar {
         match self {
             Value::Same(scalar) => *scalar,
-            Value::Each(lanes) => lanes[lane],
+            Value::Each(lanes) => lanes.at(lane),
         }
     }
 
@@ -170,14 +161,31 @@ impl Value {
         }
     }
 
+    /// The scalars that an operation visits.
+    #[inline]
+    pub fn cost(&self) -> usize {
+        match self {
+            Value::Same(_) => 1,
+            Value::Each(lanes) => lanes.cost(),
+        }
+    }
+
+    /// That of the first lane that has one.
+    #[inline]
     pub fn doubt(&self) -> Option<DoubtId> {
-        self.stored().iter().find_map(|scalar| scalar.doubt())
+        match self {
+            Value::Same(scalar) => scalar.doubt(),
+            Value::Each(lanes) => Variety::of([self]).lanes().find_map(|lane| lanes.at(lane).doubt()),
+        }
     }
 
     #[inline]
     pub fn map(&self, mut change: impl FnMut(Scalar) -> Scalar) -> Value {
         match self {
             Value::Same(scalar) => Value::Same(change(*scalar)),
+            Value::Each(lanes) if lanes.exceptions().is_some() => {
+                Variety::of([self]).value(&mut |lane| change(lanes.at(lane)))
+            }
             Value::Each(lanes) => Value::of_lanes(lanes.iter().map(|&lane| change(lane)).collect()),
         }
     }
@@ -187,129 +195,12 @@ impl Value {
         match (self, other) {
             (Value::Same(left), _) => other.map(|right| combine(*left, right)),
             (_, Value::Same(right)) => self.map(|left| combine(left, *right)),
+            (Value::Each(left), Value::Each(right)) if left.exceptions().and(right.exceptions()).is_some() => {
+                Variety::of([self, other]).value(&mut |lane| combine(left.at(lane), right.at(lane)))
+            }
             (Value::Each(left), Value::Each(right)) => {
                 Value::of_lanes(left.iter().zip(right.iter()).map(|(&left, &right)| combine(left, right)).collect())
             }
         }
     }
-
-    /// The value that a part of the group holds.
-    pub fn of(&self, part: &Subgroup) -> Value {
-        match (self, &part.lanes) {
-            (Value::Each(all), Some(lanes)) => Value::from_fn(lanes.len(), |lane| all[lanes[lane] as usize]),
-            _ => self.clone(),
-        }
-    }
-}
-
-/// Some of a group's ranks, with the lanes that they have in the group.
-#[derive(Clone)]
-pub struct Subgroup {
-    pub ranks: Ranks,
-    /// `None` for the whole group.
-    lanes: Option<Vec<u32>>,
-}
-
-impl Subgroup {
-    pub fn whole(ranks: &Ranks) -> Subgroup {
-        Subgroup { ranks: ranks.clone(), lanes: None }
-    }
-
-    /// The lanes must be in ascending order.
-    pub fn of_lanes(ranks: &Ranks, lanes: Vec<u32>) -> Subgroup {
-        if lanes.len() == ranks.len() {
-            return Subgroup::whole(ranks);
-        }
-        Subgroup { ranks: lanes.iter().map(|&lane| ranks[lane as usize]).collect(), lanes: Some(lanes) }
-    }
-
-    /// The lanes that `keep` accepts, if there are any.
-    pub fn filter(ranks: &Ranks, mut keep: impl FnMut(usize) -> bool) -> Option<Subgroup> {
-        let lanes: Vec<u32> = (0..ranks.len() as u32).filter(|&lane| keep(lane as usize)).collect();
-        (!lanes.is_empty()).then(|| Subgroup::of_lanes(ranks, lanes))
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.lanes.is_none()
-    }
-
-    /// A part of this part, as a part of the whole group.
-    pub fn narrowed(&self, inner: Subgroup) -> Subgroup {
-        let lanes = match (&self.lanes, inner.lanes) {
-            (Some(outer), Some(inner)) => Some(inner.iter().map(|&lane| outer[lane as usize]).collect()),
-            (outer, inner) => inner.or_else(|| outer.clone()),
-        };
-        Subgroup { ranks: inner.ranks, lanes }
-    }
-
-    /// The group's lane for this part's lane.
-    pub fn lane(&self, lane: usize) -> usize {
-        self.lanes.as_ref().map_or(lane, |lanes| lanes[lane] as usize)
-    }
-
-    /// Splits a group into the parts that agree on `key`, in the order of their first ranks.
-    pub fn by_lane<K: Copy + Eq + std::hash::Hash>(
-        ranks: &Ranks,
-        mut key: impl FnMut(usize) -> K,
-    ) -> Vec<(K, Subgroup)> {
-        let first = key(0);
-        let Some((other, second)) = (1..ranks.len()).map(|lane| (lane, key(lane))).find(|it| it.1 != first) else {
-            return vec![(first, Subgroup::whole(ranks))];
-        };
-        let mut parts: Vec<(K, Vec<u32>)> = vec![(first, (0..other as u32).collect()), (second, vec![other as u32])];
-        let mut index: FxHashMap<K, usize> = FxHashMap::default();
-        for lane in other + 1..ranks.len() {
-            let key = key(lane);
-            let early = parts.iter().take(4).position(|part| part.0 == key);
-            let at = early.unwrap_or_else(|| *index.entry(key).or_insert(parts.len()));
-            if at == parts.len() {
-                parts.push((key, Vec::new()));
-            }
-            parts[at].1.push(lane as u32);
-        }
-        Subgroup::keyed(ranks, parts)
-    }
-
-    /// Apart from [`Subgroup::by_lane`], so that it is not compiled again for each closure.
-    #[inline(never)]
-    fn keyed<K>(ranks: &Ranks, parts: Vec<(K, Vec<u32>)>) -> Vec<(K, Subgroup)> {
-        parts.into_iter().map(|(key, lanes)| (key, Subgroup::of_lanes(ranks, lanes))).collect()
-    }
-
-    /// Splits a group into the parts that agree on what `key` makes of the value.
-    pub fn by<K: Copy + Eq + std::hash::Hash>(
-        ranks: &Ranks,
-        value: &Value,
-        mut key: impl FnMut(Scalar) -> K,
-    ) -> Vec<(K, Subgroup)> {
-        match value {
-            Value::Same(scalar) => vec![(key(*scalar), Subgroup::whole(ranks))],
-            Value::Each(lanes) => Subgroup::by_lane(ranks, |lane| key(lanes[lane])),
-        }
-    }
-
-    pub fn by_value(ranks: &Ranks, value: &Value) -> Vec<(Scalar, Subgroup)> {
-        Subgroup::by(ranks, value, |scalar| scalar)
-    }
-
-    pub fn by_pair(ranks: &Ranks, first: &Value, second: &Value) -> Vec<((Scalar, Scalar), Subgroup)> {
-        match (first, second) {
-            (Value::Same(first), Value::Same(second)) => vec![((*first, *second), Subgroup::whole(ranks))],
-            _ => Subgroup::by_lane(ranks, |lane| (first.at(lane), second.at(lane))),
-        }
-    }
-}
-
-/// All the ranks of these sets, which may overlap.
-pub fn union(sets: &[Ranks]) -> Ranks {
-    if let [first, rest @ ..] = sets
-        && rest.iter().all(|other| other == first)
-    {
-        return first.clone();
-    }
-    let mut ranks: Vec<WorldRank> = sets.iter().flat_map(|set| set.iter().copied()).collect();
-    // The stable sort merges the runs that are already in order.
-    ranks.sort();
-    ranks.dedup();
-    ranks.into_iter().collect()
 }

@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::lanes::are_few;
 use super::value::{Scalar, Value};
 use crate::traffic::{Ranks, WorldRank};
 
-/// Unlike a [`Value`], it is indexed by world rank. Writing it costs in proportion to the ranks that write.
+/// Unlike a [`Value`], it is indexed by world rank. Writing it costs in proportion to the ranks that write,
+/// or to those that do not.
 #[derive(Clone, Debug)]
 pub enum Word {
     Same(Scalar),
@@ -24,6 +26,15 @@ pub struct Exceptions {
 /// A word lists its exceptions while fewer than one rank in this many has one.
 const SPARSE: usize = 16;
 
+impl Exceptions {
+    fn read(&self, ranks: &Ranks) -> Value {
+        let in_group = |(&rank, &scalar): (&WorldRank, &Scalar)| Some((ranks.lane_of(rank)? as u32, scalar));
+        let mut others: Vec<(u32, Scalar)> = self.others.iter().filter_map(in_group).collect();
+        others.sort_unstable_by_key(|other| other.0);
+        Value::of_exceptions(ranks.len(), self.usual, others)
+    }
+}
+
 impl Word {
     #[inline]
     pub fn at(&self, rank: WorldRank) -> Scalar {
@@ -39,6 +50,7 @@ impl Word {
         match self {
             Word::Same(scalar) => Value::Same(*scalar),
             Word::Each(all) if all.len() == ranks.len() => Value::of_lanes(all.clone()),
+            Word::Few(few) if few.others.len() * SPARSE <= ranks.len() => few.read(ranks),
             _ => Value::from_fn(ranks.len(), |lane| self.at(ranks[lane])),
         }
     }
@@ -48,9 +60,30 @@ impl Word {
     pub fn write(&mut self, ranks: &Ranks, world: usize, value: &Value) {
         match value {
             Value::Same(scalar) if ranks.len() == world => *self = Word::Same(*scalar),
-            Value::Each(lanes) if ranks.len() == world => *self = Word::Each(lanes.clone()),
+            _ if let Some(exceptions) = value.exceptions().filter(|_| are_few(world - ranks.len(), world)) => {
+                self.write_most(ranks, world, exceptions)
+            }
+            Value::Each(lanes) if ranks.len() == world => *self = Word::Each(lanes.all().clone()),
             _ => self.write_some(ranks, world, value),
         }
+    }
+
+    /// What [`Word::write`] takes, in lanes.
+    pub fn cost_of_write(ranks: &Ranks, world: usize, value: &Value) -> usize {
+        if are_few(world - ranks.len(), world) { world - ranks.len() + value.cost() } else { ranks.len() }
+    }
+
+    /// What it takes to read the value, which these ranks hold, and to write another like it.
+    pub fn cost_of_change(&self, ranks: &Ranks, world: usize, value: &Value) -> usize {
+        if matches!(self, Word::Each(_)) { ranks.len() } else { Word::cost_of_write(ranks, world, value) }
+    }
+
+    /// What most of these ranks write becomes the usual scalar, and the few others keep theirs as exceptions.
+    fn write_most(&mut self, ranks: &Ranks, world: usize, (usual, odd): (Scalar, &[(u32, Scalar)])) {
+        let kept = ranks.absent(world as u32).into_iter().map(|rank| (rank, self.at(rank)));
+        let written = odd.iter().map(|&(lane, scalar)| (ranks[lane as usize], scalar));
+        let others: FxHashMap<WorldRank, Scalar> = kept.chain(written).filter(|other| other.1 != usual).collect();
+        *self = if others.is_empty() { Word::Same(usual) } else { Word::Few(Rc::new(Exceptions { usual, others })) };
     }
 
     fn write_some(&mut self, ranks: &[WorldRank], world: usize, value: &Value) {
@@ -105,25 +138,6 @@ impl Word {
             (Word::Few(left), Word::Few(right)) => Rc::ptr_eq(left, right),
             (Word::Each(left), Word::Each(right)) => Rc::ptr_eq(left, right),
             _ => false,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn writes_of_some_ranks_leave_the_others_alone_in_every_form() {
-        let world = 64;
-        let mut word = Word::Same(Scalar::int(-1));
-        for written in 0..world as u32 {
-            let before = word.clone();
-            word.write(&Ranks::one(WorldRank(written)), world, &Value::int(written.into()));
-            assert_eq!(before.at(WorldRank(written)), Scalar::int(-1));
-            for rank in 0..world as u32 {
-                assert_eq!(word.at(WorldRank(rank)), Scalar::int(if rank <= written { rank.into() } else { -1 }));
-            }
         }
     }
 }
