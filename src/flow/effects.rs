@@ -271,26 +271,26 @@ impl Flow<'_> {
     }
 
     fn finish(&self, gathered: &Gathered, summaries: &FxHashMap<FunctionId, Rc<Effects>>) -> Effects {
-        let mut masks: [FxHashMap<MemoryObjectId, u64>; 2] = Default::default();
         // Many accesses share one set of targets, which is then walked once.
         let mut by_targets: FxHashMap<(*const MemoryObjectId, bool), (Objects, u64)> = FxHashMap::default();
         for used in &gathered.uses {
             let objects = self.reached(used.way);
             by_targets.entry((objects.0.as_ptr(), used.writes)).or_insert((objects, 0)).1 |= used.part.mask();
         }
-        for (&(_, writes), (objects, mask)) in &by_targets {
-            objects.0.iter().for_each(|&object| *masks[usize::from(writes)].entry(object).or_default() |= mask);
-        }
+        let own: Vec<(bool, Footprint)> = by_targets
+            .iter()
+            .map(|(&(_, writes), (objects, mask))| (writes, Footprint::of_mask(objects, *mask)))
+            .collect();
+        let mut parts: [Vec<&Footprint>; 2] = Default::default();
+        own.iter().for_each(|(writes, footprint)| parts[usize::from(*writes)].push(footprint));
         let mut actions = gathered.actions;
         for function in gathered.callees.union(&gathered.failing_callees) {
             let Some(summary) = summaries.get(function) else { continue };
             let ignored = (Actions::IO | Actions::LOOP).when(!gathered.callees.contains(function));
             actions = actions | summary.actions.without(ignored);
-            for (masks, footprint) in masks.iter_mut().zip([&summary.reads, &summary.writes]) {
-                footprint.entries().iter().for_each(|&(object, mask)| *masks.entry(object).or_default() |= mask);
-            }
+            parts.iter_mut().zip([&summary.reads, &summary.writes]).for_each(|(parts, part)| parts.push(part));
         }
-        let [reads, writes] = masks.map(Footprint::from_unsorted);
+        let [reads, writes] = parts.map(Footprint::union);
         Effects { reads, writes, actions }
     }
 
@@ -329,7 +329,24 @@ impl Flow<'_> {
     pub fn instruction_effects(&self, instruction: InstructionId) -> Rc<Effects> {
         let mut gathered = Gathered::default();
         self.gather_instruction(instruction, false, &mut gathered);
-        Rc::new(self.finish(&gathered, self.summaries()))
+        if gathered.callees.len() < 2 {
+            return Rc::new(self.finish(&gathered, self.summaries()));
+        }
+        // Calls through pointers have many callees, and often the same ones.
+        let mut callees = Vec::from_iter(gathered.callees.drain());
+        callees.sort_unstable();
+        let known = self.known.any_callee.borrow().get(&callees).cloned();
+        let called = known.unwrap_or_else(|| {
+            let gathered = Gathered { callees: callees.iter().copied().collect(), ..Gathered::default() };
+            Rc::new(self.finish(&gathered, self.summaries()))
+        });
+        let own = self.finish(&gathered, self.summaries());
+        self.known.any_callee.borrow_mut().insert(callees, called.clone());
+        Rc::new(Effects {
+            reads: Footprint::union([&own.reads, &called.reads]),
+            writes: Footprint::union([&own.writes, &called.writes]),
+            actions: own.actions | called.actions,
+        })
     }
 
     pub fn region_effects(&self, region: RegionId) -> Rc<Effects> {

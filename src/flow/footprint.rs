@@ -12,6 +12,8 @@ use crate::ir::{PlaceId, PlaceKind, Program, Type, TypeId};
 
 pub(super) type MemoryObjectId = u32;
 
+const SHORT_FOOTPRINT: usize = 256;
+
 /// Objects in ascending order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Objects(pub(super) Rc<[MemoryObjectId]>);
@@ -87,7 +89,11 @@ pub struct Footprint(Vec<(MemoryObjectId, u64)>);
 
 impl Footprint {
     pub fn new(objects: &Objects, part: ObjectPart) -> Footprint {
-        Footprint(objects.0.iter().map(|&object| (object, part.mask())).collect())
+        Footprint::of_mask(objects, part.mask())
+    }
+
+    pub(super) fn of_mask(objects: &Objects, mask: u64) -> Footprint {
+        Footprint(objects.0.iter().map(|&object| (object, mask)).collect())
     }
 
     pub(super) fn from_unsorted(entries: impl IntoIterator<Item = (MemoryObjectId, u64)>) -> Footprint {
@@ -100,6 +106,17 @@ impl Footprint {
             later.0 == earlier.0
         });
         Footprint(entries)
+    }
+
+    /// The short parts are sorted together, and each long one is merged into the result.
+    pub(super) fn union<'f>(parts: impl IntoIterator<Item = &'f Footprint>) -> Footprint {
+        let (mut long, short): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.0.len() > SHORT_FOOTPRINT);
+        long.sort_by_key(|part| (part.0.len(), part.0.as_ptr()));
+        long.dedup_by_key(|part| part.0.as_ptr());
+        let mut all = long.pop().cloned().unwrap_or_default();
+        long.into_iter().for_each(|part| all.union_with(part));
+        all.union_with(&Footprint::from_unsorted(short.into_iter().flat_map(|part| part.0.iter().copied())));
+        all
     }
 
     pub(super) fn entries(&self) -> &[(MemoryObjectId, u64)] {
@@ -128,9 +145,28 @@ impl Footprint {
     }
 
     pub fn union_with(&mut self, other: &Footprint) {
-        if !other.is_empty() {
-            *self = Footprint::from_unsorted(self.0.iter().chain(&other.0).copied());
+        let (mut added, mut place) = (Vec::new(), 0);
+        for &(object, mask) in &other.0 {
+            place = self.place_of(object, place);
+            match self.0.get_mut(place).filter(|entry| entry.0 == object) {
+                Some(entry) => entry.1 |= mask,
+                None => added.push((object, mask)),
+            }
         }
+        if !added.is_empty() {
+            self.0.append(&mut added);
+            // The stable sort merges the two runs.
+            self.0.sort_by_key(|entry| entry.0);
+        }
+    }
+
+    /// Where the object is or belongs, which is not before `start`. It takes longer the further that is.
+    fn place_of(&self, object: MemoryObjectId, start: usize) -> usize {
+        let (rest, mut reach) = (&self.0[start..], 2);
+        while rest.get(reach - 1).is_some_and(|entry| entry.0 < object) {
+            reach *= 2;
+        }
+        start + rest[..reach.min(rest.len())].partition_point(|entry| entry.0 < object)
     }
 
     fn mask_of(&self, object: MemoryObjectId) -> u64 {
@@ -140,7 +176,13 @@ impl Footprint {
     pub fn overlaps(&self, other: &Footprint) -> bool {
         match self.0.len().cmp(&other.0.len()) {
             Ordering::Greater => other.overlaps(self),
-            _ => self.0.iter().any(|&(object, mask)| other.mask_of(object) & mask != 0),
+            _ => {
+                let mut place = 0;
+                self.0.iter().any(|&(object, mask)| {
+                    place = other.place_of(object, place);
+                    other.0.get(place).is_some_and(|entry| entry.0 == object && entry.1 & mask != 0)
+                })
+            }
         }
     }
 
@@ -171,7 +213,25 @@ impl Occurrences {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(16), ..Default::default() })]
+
+        #[test]
+        fn unions_and_overlaps_are_those_of_the_entries(
+            lists in prop::collection::vec(prop_oneof![0usize..6, 0usize..600].prop_flat_map(|length| {
+                prop::collection::vec((0u32..900, 1u64..8), length)
+            }), 2..5),
+        ) {
+            let parts = Vec::from_iter(lists.iter().cloned().map(Footprint::from_unsorted));
+            prop_assert_eq!(Footprint::union(&parts), Footprint::from_unsorted(lists.concat()));
+            let overlaps = lists[0].iter().any(|&(object, mask)| parts[1].mask_of(object) & mask != 0);
+            prop_assert_eq!(parts[0].overlaps(&parts[1]), overlaps);
+        }
+    }
 
     #[test]
     fn fields_of_one_object_overlap_only_themselves_and_the_whole() {

@@ -108,6 +108,8 @@ struct KnownFacts {
     reached: RefCell<FxHashMap<Vec<NodeId>, Objects>>,
     variable_objects: RefCell<FxHashMap<VariableId, Objects>>,
     regions: RefCell<FxHashMap<RegionId, Rc<Effects>>>,
+    /// What a call does that may run any of these functions.
+    any_callee: RefCell<FxHashMap<Vec<FunctionId>, Rc<Effects>>>,
 
     owners: RefCell<FxHashMap<(Objects, ObjectPart), bool>>,
     /// By expression, and by how deep the search may go.

@@ -54,6 +54,13 @@ impl PointsToSet {
         self.0.iter().map(|(_, word)| word.count_ones()).sum()
     }
 
+    /// Whether any node that gets these targets, or their insides, has too many. It looks at no more than that takes.
+    fn is_crowded(&self) -> bool {
+        let objects =
+            self.0.iter().take(MOST_TARGETS as usize + 1).map(|(_, word)| ((word | word << 1) & INSIDE).count_ones());
+        objects.sum::<u32>() > MOST_TARGETS
+    }
+
     fn objects(&self) -> impl Iterator<Item = MemoryObjectId> + '_ {
         self.0.iter().flat_map(|&(index, word)| {
             let bits =
@@ -111,6 +118,8 @@ pub(super) struct Solver {
     queue: VecDeque<NodeId>,
     callees: Vec<(usize, MemoryObjectId)>,
     crowd: Option<NodeId>,
+    /// Nodes that the crowd stands for, and whose targets and constraints it has yet to take over.
+    joining: Vec<NodeId>,
     /// One node for all loads of a part through the crowd and, with `true`, one for all stores.
     hubs: FxHashMap<(ObjectPart, bool), NodeId>,
 }
@@ -147,6 +156,10 @@ impl Solver {
         if self.undivided.contains(&holder) {
             return (stored, loaded);
         }
+        // Each field holds what is stored to an unknown part.
+        if self.is_crowd(stored) {
+            return (stored, stored);
+        }
         let field = self.fields.get(&(holder, offset)).copied().unwrap_or_else(|| {
             let field = self.node();
             self.copy(stored, field, false);
@@ -158,6 +171,9 @@ impl Solver {
     }
 
     pub fn copy(&mut self, from: NodeId, to: NodeId, inside: bool) {
+        if self.is_crowd(from) || self.nodes[from as usize].targets.is_crowded() {
+            [from, to].into_iter().for_each(|node| self.join_crowd(node));
+        }
         let (from, to) = (self.representative(from), self.representative(to));
         if (from != to || inside) && self.edges.insert((from, to, inside)) {
             self.nodes[from as usize].successors.push((to, inside));
@@ -170,9 +186,21 @@ impl Solver {
         self.nodes[node as usize].merged_into.unwrap_or(node)
     }
 
+    fn is_crowd(&self, node: NodeId) -> bool {
+        Some(self.representative(node)) == self.crowd
+    }
+
+    /// The crowd stands for the node at once, so that no large set is copied to it.
     fn join_crowd(&mut self, id: NodeId) {
-        let crowd = self.crowd.unwrap_or_else(|| self.node());
-        self.crowd = Some(crowd);
+        if !self.is_crowd(id) {
+            let crowd = self.crowd.unwrap_or_else(|| self.node());
+            (self.crowd, self.nodes[id as usize].merged_into) = (Some(crowd), Some(crowd));
+            self.joining.push(id);
+        }
+    }
+
+    fn hand_over(&mut self, id: NodeId) {
+        let crowd = self.representative(id);
         let merged = PointerNode { merged_into: Some(crowd), ..PointerNode::default() };
         let PointerNode { targets, successors, uses, .. } = std::mem::replace(&mut self.nodes[id as usize], merged);
         self.receive(crowd, &targets, false);
@@ -183,6 +211,10 @@ impl Solver {
     fn hub(&mut self, crowd: NodeId, part: ObjectPart, stores: bool) -> NodeId {
         if let Some(&known) = self.hubs.get(&(part, stores)) {
             return known;
+        }
+        // Once the crowd is stored to any part of its own objects, each of their parts is the crowd.
+        if self.hubs.get(&(ObjectPart::Any, true)).is_some_and(|&any| self.is_crowd(any)) {
+            return crowd;
         }
         let hub = self.node();
         self.hubs.insert((part, stores), hub);
@@ -241,9 +273,14 @@ impl Solver {
     /// Solves until an object reaches a [`Through::Call`]. `None` once all constraints hold. Pairs may repeat.
     pub fn next_callee(&mut self) -> Option<(usize, MemoryObjectId)> {
         while self.callees.is_empty() {
+            if let Some(id) = self.joining.pop() {
+                self.hand_over(id);
+                continue;
+            }
             let id = self.queue.pop_front()? as usize;
             if Some(id as NodeId) != self.crowd && self.nodes[id].targets.len() > MOST_TARGETS {
                 self.join_crowd(id as NodeId);
+                continue;
             }
             let fresh = std::mem::take(&mut self.nodes[id].fresh);
             for position in 0..self.nodes[id].uses.len() {
@@ -264,5 +301,104 @@ impl Solver {
 
     pub fn points_only_to_starts(&self, node: NodeId) -> bool {
         self.nodes[self.representative(node) as usize].targets.0.iter().all(|(_, word)| word & INSIDE == 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NODES: u32 = 10;
+    const PARTS: [ObjectPart; 3] = [ObjectPart::Any, ObjectPart::Field(0), ObjectPart::Field(8)];
+
+    #[derive(Clone, Copy, Debug)]
+    enum Constraint {
+        /// The node points to that many objects, from that one on.
+        Point(NodeId, MemoryObjectId, u32),
+        Copy(NodeId, NodeId),
+        Load(NodeId, usize, NodeId),
+        Store(NodeId, usize, NodeId),
+    }
+
+    fn constraint() -> impl Strategy<Value = Constraint> {
+        (0..8, 0..NODES, 0..NODES, 0..PARTS.len(), 0u32..6).prop_map(|(kind, one, other, part, object)| match kind {
+            0 => Constraint::Point(one, object, MOST_TARGETS + 1),
+            1 | 2 => Constraint::Point(one, object + other % 2 * 2 * MOST_TARGETS, 1),
+            3 => Constraint::Copy(one, other),
+            4 | 5 => Constraint::Load(one, part, other),
+            _ => Constraint::Store(one, part, other),
+        })
+    }
+
+    fn solved(constraints: &[Constraint]) -> Solver {
+        let mut solver = Solver::default();
+        (0..NODES).for_each(|_| _ = solver.node());
+        for (index, &constraint) in constraints.iter().enumerate() {
+            match constraint {
+                Constraint::Point(node, first, count) => (first..first + count).for_each(|it| solver.point(node, it)),
+                Constraint::Copy(from, to) => solver.copy(from, to, false),
+                Constraint::Load(at, part, into) => solver.through(at, Through::Load { part: PARTS[part], into }),
+                Constraint::Store(at, part, from) => solver.through(at, Through::Store { part: PARTS[part], from }),
+            }
+            if index % 4 == 3 || index + 1 == constraints.len() {
+                assert_eq!(solver.next_callee(), None);
+            }
+        }
+        solver
+    }
+
+    /// The least solution. The objects in the middle of a long range act alike, so it leaves them out.
+    fn least(constraints: &[Constraint]) -> Vec<BTreeSet<MemoryObjectId>> {
+        let (mut nodes, mut cells) = (vec![BTreeSet::new(); NODES as usize], BTreeMap::<_, BTreeSet<_>>::new());
+        loop {
+            let before = (nodes.clone(), cells.clone());
+            let at = |node: NodeId| before.0[node as usize].iter().copied();
+            for &constraint in constraints {
+                match constraint {
+                    Constraint::Point(node, first, count) => {
+                        nodes[node as usize].extend((first..first + count).filter(|it| it % MOST_TARGETS < 8))
+                    }
+                    Constraint::Copy(from, to) => nodes[to as usize].extend(at(from)),
+                    Constraint::Load(pointer, part, into) => {
+                        let is_read = |&(object, stored): &(MemoryObjectId, ObjectPart)| {
+                            stored.overlaps(PARTS[part]) && before.0[pointer as usize].contains(&object)
+                        };
+                        nodes[into as usize].extend(cells.iter().filter(|it| is_read(it.0)).flat_map(|it| it.1));
+                    }
+                    Constraint::Store(pointer, part, from) => {
+                        at(pointer).for_each(|object| cells.entry((object, PARTS[part])).or_default().extend(at(from)))
+                    }
+                }
+            }
+            if (&nodes, &cells) == (&before.0, &before.1) {
+                return nodes;
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 100, rng_seed: proptest::test_runner::RngSeed::Fixed(16), ..Default::default() })]
+
+        #[test]
+        fn the_crowd_loses_no_target(constraints in prop::collection::vec(constraint(), 1..24)) {
+            let solver = solved(&constraints);
+            for (node, targets) in (0..).zip(least(&constraints)) {
+                prop_assert!(targets.is_subset(&solver.objects(node).collect()), "node {node}");
+            }
+        }
+    }
+
+    #[test]
+    fn objects_that_all_point_to_each_other_share_one_set() {
+        let objects = 5000;
+        let mut constraints = vec![Constraint::Point(0, 0, objects), Constraint::Store(0, 0, 0)];
+        constraints.extend((1..PARTS.len()).map(|part| Constraint::Load(0, part, part as NodeId)));
+        let solver = solved(&constraints);
+        assert_eq!(solver.objects(1).count(), objects as usize);
+        assert!(solver.edges.len() < 3 * objects as usize, "{} edges", solver.edges.len());
     }
 }

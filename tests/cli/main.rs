@@ -22,6 +22,7 @@ mod production;
 mod random;
 mod report;
 mod rewrite;
+mod set_up;
 mod simulate;
 mod standard;
 mod support;
