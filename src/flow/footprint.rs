@@ -109,7 +109,7 @@ impl Footprint {
     }
 
     /// The short parts are sorted together, and each long one is merged into the result.
-    pub(super) fn union<'f>(parts: impl IntoIterator<Item = &'f Footprint>) -> Footprint {
+    pub fn union<'f>(parts: impl IntoIterator<Item = &'f Footprint>) -> Footprint {
         let (mut long, short): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.0.len() > SHORT_FOOTPRINT);
         long.sort_by_key(|part| (part.0.len(), part.0.as_ptr()));
         long.dedup_by_key(|part| part.0.as_ptr());

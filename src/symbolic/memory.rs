@@ -3,12 +3,14 @@
 //! Where the terms of two places do not tell whether they meet, the footprints from `flow` do, and if those overlap
 //! the value is only known as "what the place holds after that write".
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::leaps::Leaps;
 use super::machine::{SymbolicMachine, SymbolicState};
+use super::overlaps::Overlaps;
 use super::place::Overlap;
 use crate::mpi::Answer;
 
@@ -78,6 +80,7 @@ pub struct CarriedCell {
 pub struct WriteHistory {
     events: Vec<MemoryEvent>,
     leaps: Leaps,
+    overlaps: RefCell<Overlaps>,
     loads: FxHashMap<(Version, Term), Term>,
     initializers: FxHashMap<VariableId, Version>,
     /// By the version at which the turns start.
@@ -93,7 +96,10 @@ fn is_word(sort: Sort) -> bool {
 impl WriteHistory {
     fn push(&mut self, event: MemoryEvent) -> Version {
         match &event {
-            MemoryEvent::Write { before, writes, .. } => self.leaps.add_write(before.0, &writes.all),
+            MemoryEvent::Write { before, writes, .. } => {
+                self.leaps.add_write(before.0, &writes.all);
+                self.overlaps.get_mut().add_write(&writes.all);
+            }
             MemoryEvent::Join { then, otherwise, .. } => self.leaps.add_join(then.0, otherwise.0),
         }
         self.events.push(event);
@@ -106,12 +112,16 @@ impl WriteHistory {
 
     /// Whether any write so far, on any path, may have touched the footprint.
     pub fn may_have_written(&self, reads: &Footprint) -> bool {
-        !reads.is_empty()
-            && self
-                .events
-                .iter()
-                .rev()
-                .any(|event| matches!(event, MemoryEvent::Write { writes, .. } if writes.all.overlaps(reads)))
+        !reads.is_empty() && self.overlaps.borrow_mut().is_touched_by_any_write(reads)
+    }
+
+    fn may_change(&self, writes: &Writes, read: &Rc<Footprint>, sort: Sort, sees_requests: bool) -> bool {
+        let touches = |written: &Rc<Footprint>| self.overlaps.borrow_mut().overlap(written, read);
+        if is_word(sort) {
+            touches(&writes.words) || (sees_requests && touches(&writes.requests))
+        } else {
+            touches(&writes.all)
+        }
     }
 }
 
@@ -174,13 +184,11 @@ impl SymbolicMachine<'_> {
             return self.unknown(sort, Span::default());
         }
         let sees_requests = self.may_hold_handle(place);
-        let may_change = |writes: &Writes| match is_word(sort) {
-            true => writes.words.overlaps(read) || (sees_requests && writes.requests.overlaps(read)),
-            false => writes.all.overlaps(read),
-        };
         while version != Version::START {
             let (before, change, symbol) = match &self.memory.events[version.0 - 1] {
-                MemoryEvent::Write { before, writes, .. } if !may_change(writes) => {
+                MemoryEvent::Write { before, writes, .. }
+                    if !self.memory.may_change(writes, read, sort, sees_requests) =>
+                {
                     version = *before;
                     continue;
                 }

@@ -21,6 +21,7 @@ mod loops;
 mod machine;
 mod memory;
 mod outline;
+mod overlaps;
 mod place;
 mod point_values;
 mod preview;

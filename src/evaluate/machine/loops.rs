@@ -28,6 +28,8 @@ pub const SET_UP_RUN: u64 = 16_000_000;
 /// A loop is no part of the set-up once it has been entered this often, and has taken this much effort.
 const SET_UP_ENTRIES: u32 = 64;
 const SET_UP_EFFORT: u64 = 1_000_000;
+/// A nest that takes more effort to build a field is not run unasked.
+const LARGE_FIELD: u64 = 100_000;
 /// A hot loop is numerical if it has a floating-point operation for this much effort.
 const EFFORT_PER_FLOATING: u64 = 50;
 /// A loop that communicates is summarised only if more turns than this are left, since a summary takes a few itself.
@@ -47,6 +49,8 @@ pub struct LoopRecord {
     pub failed_attempts: u32,
     /// It may communicate after turns in which it has not.
     pub talks_late: bool,
+    /// One run has taken more than [`LARGE_FIELD`], or all together more than [`SET_UP_EFFORT`].
+    is_long: bool,
     /// The operations in one turn, as summaries have estimated them, by the [`magnitude`] of the turns that were left.
     estimates: Vec<(u32, u64)>,
     /// A bit for the magnitude of each run that has outlasted its allowance.
@@ -134,6 +138,7 @@ impl Machine<'_> {
         let run = &mut self.run.frames[group.frame].loops[index];
         let record = self.loop_records.entry(it.region).or_default();
         record.effort += meter.effort.saturating_sub(std::mem::replace(&mut run.effort, meter.effort));
+        record.is_long |= record.effort > SET_UP_EFFORT || meter.effort.saturating_sub(run.entered) > LARGE_FIELD;
         let turn_work = meter.work.saturating_sub(std::mem::replace(&mut run.work, meter.work));
         if run.turns > 0 {
             record.turn_work = Some(turn_work);
@@ -189,13 +194,13 @@ impl Machine<'_> {
 
     /// Such a loop is no part of the set-up. Each row that it made an object of would slow every later sweep of the field.
     fn builds_large_field(&self, it: &CodeLoop) -> bool {
-        it.builds_field && self.loop_records[it.region].effort > ALLOWANCE
+        it.builds_field && self.loop_records.get(it.region).is_some_and(|record| record.is_long)
     }
 
     /// A loop can be run only if those around it are, and is seldom of use without those inside it.
     pub fn is_in_needed_nest(&self, code: &Code, it: &CodeLoop) -> bool {
         let is_related = |other: &CodeLoop| {
-            let is_bulk = it.computes || it.builds_field && !other.builds_field;
+            let is_bulk = it.computes || self.builds_large_field(it) && !other.builds_field;
             it.range.contains(&other.range.start) || !is_bulk && other.range.contains(&it.range.start)
         };
         let mut nest = code.loops.iter().filter(|other| !other.talks && is_related(other));
@@ -219,7 +224,7 @@ impl Machine<'_> {
             return turns.is_some_and(|turns| turns.saturating_mul(turn) > SET_UP_RUN);
         }
         let mut generosity = self.run.generosity().div_ceil(if it.computes { 4 } else { 1 });
-        if it.builds_field || effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
+        if self.builds_large_field(it) || effort > TOTAL_ALLOWANCE && generosity > 1 && self.is_numerical(code, index) {
             generosity = 1;
         }
         let is_hot = effort > generosity * TOTAL_ALLOWANCE;

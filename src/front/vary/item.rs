@@ -22,6 +22,7 @@ pub struct ChosenArm {
     pub arm: usize,
 }
 
+#[derive(Clone)]
 pub struct LiftedItem {
     pub form: ItemForm,
     pub words: Vec<RebuiltWord>,

@@ -36,6 +36,7 @@ enum LiftStop<'t> {
 
 type Reading<'t, T> = Result<T, LiftStop<'t>>;
 
+#[derive(Clone)]
 pub struct LiftedItems {
     pub items: Vec<LiftedItem>,
     /// Tokens that other configurations compile differently or not at all, so that no edit within them is proved.
@@ -58,6 +59,12 @@ struct Lifter<'t> {
 
 /// `None` if some configuration cannot be read as declarations.
 pub fn lift(writer: WordWriter, tree: &ChoiceTree, held: &BTreeSet<ConfigurationSwitch>) -> Option<LiftedItems> {
+    // Most units have no switch held in any trial of any round.
+    let read = || read(writer, tree, held);
+    if held.is_empty() { tree.lifted.get_or_init(read).clone() } else { read() }
+}
+
+fn read(writer: WordWriter, tree: &ChoiceTree, held: &BTreeSet<ConfigurationSwitch>) -> Option<LiftedItems> {
     let is_held = tree.needs.iter().map(|needs| needs.iter().all(|it| held.contains(it))).collect();
     let (chosen, typedefs, released) = Default::default();
     let mut lifter = Lifter { writer, tree, is_held, chosen, at: 0, effort: 0, depth: 0, typedefs, released };

@@ -29,6 +29,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 pub use switches::ConfigurationSwitch;
@@ -76,7 +77,8 @@ impl<'a> Variations<'a> {
         let tree = |(number, unit): (u32, &'a Arc<Unit>)| {
             (number, unit.tree.get_or_init(|| ChoiceTree::new(locator, number as usize)))
         };
-        let trees = on_large_stack(|| (0..).zip(&locator.units).filter(is_own).map(tree).collect());
+        let own: Vec<(u32, &Arc<Unit>)> = (0..).zip(&locator.units).filter(is_own).collect();
+        let trees = own.into_par_iter().map(tree).collect();
         Variations { loaded, input, trees, replaced }
     }
 
@@ -132,18 +134,21 @@ impl<'a> Variations<'a> {
             let writer = WordWriter { unit: &self.loaded.locator().units[*number as usize] };
             JoinedUnit::new(writer, lift::lift(writer, tree, held.get(number).unwrap_or(&nothing)))
         };
-        let mut joined: Vec<JoinedUnit> = self.trees.iter().map(lift).collect();
+        let mut joined: Vec<JoinedUnit> = self.trees.par_iter().map(lift).collect();
         linkage::join(&mut joined, &self.loaded.program, self.replaced);
         joined.iter_mut().filter(|_| is_library).for_each(JoinedUnit::admit_other_files);
-        let mut released = Vec::new();
-        for ((&unit, tree), mut joined) in self.trees.iter().zip(joined) {
+        let rebuild = |((&unit, tree), mut joined): ((&u32, &&ChoiceTree), JoinedUnit)| {
             let original = &units[unit as usize];
-            released.extend(joined.released.iter().map(|it| Span { unit, first: *it.start(), last: *it.end() }));
             let tokens =
                 Some(Tokens { setting_names: tree.setting_names.clone(), ..original.tokens.rebuilt(&joined.words()) })
                     .filter(|it| !joined.is_lost && it.too_deep.is_none());
-            units[unit as usize] =
-                Arc::new(tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)));
+            (unit, tokens.map_or_else(|| unknown(original), |it| original.with_tokens(it, None)), joined.released)
+        };
+        let rebuilt: Vec<_> = Vec::from_iter(self.trees.iter().zip(joined)).into_par_iter().map(rebuild).collect();
+        let mut released = Vec::new();
+        for (unit, rebuilt, tokens) in rebuilt {
+            released.extend(tokens.iter().map(|it| Span { unit, first: *it.start(), last: *it.end() }));
+            units[unit as usize] = Arc::new(rebuilt);
         }
         loop {
             let mut linker = Linker::new(&units, self.input).ok()?;

@@ -6,10 +6,12 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::lift::LiftedItems;
 use super::macros::{Configurable, MacroShape, Macros};
 use super::survey::{self, SurveyedPart, SurveyedText};
 use super::switches::{ConfigurationSwitch, ConfigurationSwitches, History};
@@ -60,6 +62,8 @@ pub struct ChoiceTree {
     /// All that the user's text defines as macros, in any arm.
     pub macro_names: FxHashSet<Box<[u8]>>,
     pub setting_names: FxHashMap<u32, (Name, u32)>,
+    /// With no switch held.
+    pub(super) lifted: OnceLock<Option<LiftedItems>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
