@@ -168,6 +168,30 @@ fn a_plan_changes_between_the_levels_of_a_recursion() {
 }
 
 #[test]
+fn a_level_that_another_variable_hides_is_named() {
+    let text = "#include <mpi.h>
+static int rank;
+static double out[4096], in[4096];
+static void cycle(int level) {
+  int step = 4 >> level;
+  { int level = 3; while (level--)
+      MPI_Sendrecv(out, 4096, MPI_DOUBLE, (rank + step) % 8, 0, in, 4096, MPI_DOUBLE, (rank + 8 - step) % 8, 0,
+                   MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
+  if (level) cycle(level - 1);
+}
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  for (int turn = 0; turn < 5; turn++) cycle(2);
+  return MPI_Finalize();
+}
+";
+    let project = Project::with(&[("main.c", text)]);
+    let ran = project.mpiweave("rewrite main.c --ranks 8 --network ocs,switches=1,setup=1us").ok();
+    assert!(ran.stderr.contains("but another `level` hides the parameter"), "{}", ran.stderr);
+}
+
+#[test]
 fn a_rank_that_keeps_switching_among_a_few_peers_asks_for_them_all() {
     let main = r#"
         #include <mpi.h>

@@ -194,8 +194,11 @@ impl PlannedRun<'_> {
                 refuse(Rule::CircuitsDoNotPay, format!("phase {number} sends too little to repay setting up circuits"));
             }
             let Some(reason) = fault.map(Fault::reason).or(collectives).filter(|_| phase.announced) else { continue };
-            let Some(table) = self.table(phase, &placement, reason) else {
-                let message = format!("phase {number} needs a table, since {reason}, but none fits");
+            let hidden = self.hidden_level(phase);
+            let Some(table) = hidden.is_none().then(|| self.table(phase, &placement, reason)).flatten() else {
+                let obstacle =
+                    hidden.map_or("none fits".into(), |name| format!("another `{name}` hides the parameter"));
+                let message = format!("phase {number} needs a table, since {reason}, but {obstacle}");
                 refuse(Rule::NoTable, message.clone());
                 if !phase.circuits.is_empty() {
                     let warning = Diagnostic::warning(message).with_note("its circuits will differ from the plan's");
@@ -255,14 +258,18 @@ impl PlannedRun<'_> {
             })
     }
 
+    /// A parameter that tells the levels of a recursion apart, and that cannot be named where the phase starts.
+    fn hidden_level(&self, phase: &phase::Phase) -> Option<&str> {
+        let (statement, level) = phase.level.as_ref()?;
+        let scope = symbolic::NameScope { loaded: self.context.loaded, statement: *statement };
+        let hidden = level.0.iter().find(|it| !scope.sees_variable(it.0))?;
+        Some(self.context.program[hidden.0].name.as_deref().unwrap_or_default())
+    }
+
     fn table(&self, phase: &phase::Phase, placement: &PlacedBlocks, reason: &str) -> Option<CircuitBlock> {
         let level = phase.level.as_ref();
         let spot = match level {
-            Some(&(statement, ref level)) => {
-                let scope = symbolic::NameScope { loaded: self.context.loaded, statement };
-                level.0.iter().all(|it| scope.sees_variable(it.0)).then_some(())?;
-                BlockSpot::before(self.context, statement).ok()?
-            }
+            Some(&(statement, _)) => BlockSpot::before(self.context, statement).ok()?,
             None => placement.starts.get(&phase.number)?.clone(),
         };
         let name = self.context.fresh_name("mw_rows", self.context.program[spot.statement].span);
