@@ -121,7 +121,7 @@ fn stores_into_float_array(op: &CodeOp) -> bool {
 }
 
 /// Whether all that the region stores through pointers is rows of floating-point numbers, or such numbers that none of
-/// the program's functions helps to make.
+/// the program's functions helps to make. It must call something, since otherwise its sketch shows what it is.
 fn stores_only_fields(program: &Program, region: RegionId) -> bool {
     let is_library = |function: FunctionId| program.sources.is_system(program[function].span);
     let calls_only_libraries = program.calls_in(region).all(|it| program.direct_callee(it.1).is_some_and(is_library));
@@ -132,7 +132,7 @@ fn stores_only_fields(program: &Program, region: RegionId) -> bool {
     };
     let places = program.instructions_in(region).flat_map(|id| program[id].outputs()).map(|&place| &program[place]);
     let mut stores = places.filter(|place| !matches!(place.kind, PlaceKind::Variable(_))).peekable();
-    stores.peek().is_some() && stores.all(is_field)
+    program.calls_in(region).next().is_some() && stores.peek().is_some() && stores.all(is_field)
 }
 
 fn has(set: &[u64], slot: Slot) -> bool {
