@@ -83,6 +83,8 @@ pub struct BitField {
 pub struct Types {
     interned: IndexSet<Type, FxBuildHasher>,
     pub records: Arena<Record>,
+    /// Whether the program has a `__float128`, which is the same type here as a `long double`.
+    pub has_quad: bool,
 }
 
 impl Types {

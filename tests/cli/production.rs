@@ -148,6 +148,22 @@ fn a_new_block_may_or_may_not_have_the_address_of_a_freed_one() {
 }
 
 #[test]
+fn an_address_that_is_kept_as_a_number_outlives_its_object() {
+    let local = "long seen; int probe(int first) { int y; if (first) seen = (long)&y; return seen == (long)&y; }
+                 int deeper(void) { return probe(0); }@";
+    let blocks =
+        "long at[2]; for (int i = 0; i < 2; i++) { char *p = malloc(40); at[i] = (long)p; free(p); malloc(40); }";
+    check(
+        "",
+        &[
+            (&format!("{local} probe(1); count = 1 + deeper();"), "?"),
+            (&format!("{local} deeper(); count = 1 + probe(1);"), "2"),
+            (&format!("{blocks} count = 1 + (at[1] - at[0] != 0);"), "?"),
+        ],
+    );
+}
+
+#[test]
 fn a_quiet_loop_may_jump_out_of_the_loop_around_it() {
     let case = "int ready; double x[200];
                 int step(void) { if (!ready++) MPI_Barrier(W); for (int k = 1; k < 200; k++) x[k] += x[k - 1]; return 0; }

@@ -466,6 +466,7 @@ fn a_long_double_is_known_as_far_as_its_rounding_cannot_matter() {
             ("long double y = 1.0L / 3; double zero = (y - y) * 0; count = 1 + (copysign(1, zero) < 0);", "?"),
             ("count = 1 + ((float)1.00000005960464477550L > 1);", "?"),
             ("union { long double x; __float128 q; } u = {0}; u.x = 3; count = 1 + (u.q == 3);", "?"),
+            ("long double x = 3; __float128 q; memcpy(&q, &x, 16); count = 1 + (q == 3);", "?"),
             ("long double x = 3; count = ((unsigned char *)&x)[7];", "?"),
             ("long double x = 3; ((unsigned char *)&x)[9] ^= 128; count = 9 + x;", "?"),
         ],

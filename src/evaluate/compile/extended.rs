@@ -46,7 +46,7 @@ fn of_long_double(name: &str) -> Option<Enclosure> {
 
 impl CodeCompiler<'_> {
     fn is_long_double(&self, ty: TypeId) -> bool {
-        matches!(self.program.types[ty], Type::Float { bytes: 10.. })
+        matches!(self.program.types[ty], Type::Float { bytes: 10.. }) && !self.program.types.has_quad
     }
 
     /// That of the parts, if the type is one of a complex number's.
@@ -89,8 +89,7 @@ impl CodeCompiler<'_> {
                 let operands = [constant(Shape::Double, value), Formula::int(0)];
                 enclosed(Enclosure::Approximate(|x, _| x), Shape::Double, span, operands)
             }
-            // A union may hold the bytes of a `__float128`, which has the same type here.
-            ExprKind::Load(place) if !program.is_in_union(place) => {
+            ExprKind::Load(place) => {
                 enclosed(Enclosure::Unseal, Shape::Double, span, self.loaded_halves(place, Shape::LONG)?)
             }
             ExprKind::Convert(operand) => self.long_double(operand)?,

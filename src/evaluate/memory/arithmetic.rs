@@ -326,7 +326,11 @@ impl Space {
     fn doubtful_conversion(&mut self, from: Shape, to: Shape, operand: Scalar) -> Scalar {
         match to {
             Shape::Bool => return self.binary(BinaryOp::NotEqual, from, operand, Scalar::ZERO),
-            Shape::Pointer | Shape::Int { bytes: 8, .. } if operand.is_address() => return operand,
+            Shape::Pointer if operand.is_address() => return operand,
+            Shape::Int { bytes: 8, .. } if operand.is_address() => {
+                self.memory.mark_numbered(ObjectId::locate(operand.bits).0);
+                return operand;
+            }
             Shape::Float | Shape::Double if from.is_floating() => {
                 let known = self.doubts.interval(from, operand).zip(operand.doubt());
                 if let Some(kept) = known.and_then(|(ends, why)| self.doubts.between(to, &ends, why)) {

@@ -41,6 +41,8 @@ pub struct Object {
     pub(super) freed: Option<u64>,
     /// It has the identity of a freed block, whose address the program may have kept.
     pub(super) is_recycled: bool,
+    /// Its address has become an integer, which may outlive it. So no later object takes its identity.
+    is_numbered: bool,
     /// It was allocated on another path than the running one.
     is_elsewhere: bool,
     /// An aligned pointer into it has an object of its own.
@@ -139,7 +141,7 @@ impl Memory {
             _ => (fresh, 0),
         };
         let (born, stamp) = (self.clock, self.clock);
-        let [exposed, is_reallocated, is_elsewhere, has_view] = [false; 4];
+        let [exposed, is_reallocated, is_numbered, is_elsewhere, has_view] = [false; 5];
         let is_recycled = self.objects.get(id.0 as usize).is_some_and(|old| old.is_recycled || old.freed.is_some());
         let object = Object {
             content,
@@ -150,6 +152,7 @@ impl Memory {
             is_reallocated,
             freed: None,
             is_recycled,
+            is_numbered,
             is_elsewhere,
             has_view,
             born,
@@ -164,13 +167,13 @@ impl Memory {
     }
 
     pub fn release(&mut self, id: ObjectId) {
-        let (kind, seat) = (self[id].kind, self[id].seat);
+        let (kind, seat, spare) = (self[id].kind, self[id].seat, (!self[id].is_numbered).then_some(id));
         match kind {
-            ObjectKind::Stack => self.spare_stack.push(id),
+            ObjectKind::Stack => self.spare_stack.extend(spare),
             ObjectKind::Heap(class) => {
                 let class = &mut self.classes[class.0 as usize];
                 class.members.swap_remove(seat as usize);
-                class.spare.push(id);
+                class.spare.extend(spare);
                 class.marked.retain(|it| it.0 != id);
                 self.births.iter_mut().for_each(|births| _ = births.remove(&id));
                 if let Some(moved) = class.members.get(seat as usize) {
@@ -234,7 +237,7 @@ impl Memory {
 
     /// The oldest such object that the running path has freed, as a new one.
     pub fn reuse(&mut self, class: ClassId, ranks: &Ranks, bytes: u64, fill: Scalar) -> Option<ObjectId> {
-        let fits = |it: &Object| it.content.is_freed && !it.is_elsewhere && it.bytes == bytes;
+        let fits = |it: &Object| it.content.is_freed && !it.is_elsewhere && !it.is_numbered && it.bytes == bytes;
         let id = self.classes.get(class.0 as usize)?.marked.iter().find(|it| fits(&self[it.0]) && it.1 == *ranks)?.0;
         self.replace(id, WordTree::filled(bytes.div_ceil(8), Word::Same(fill)));
         self.objects[id.0 as usize].is_recycled = true;
@@ -257,6 +260,10 @@ impl Memory {
         self.objects[id.0 as usize].has_view = true;
         self.mark_reallocated(id);
         self.touch(id);
+    }
+
+    pub(super) fn mark_numbered(&mut self, id: ObjectId) {
+        self.objects.get_mut(id.0 as usize).into_iter().for_each(|object| object.is_numbered = true);
     }
 
     pub fn mark_reallocated(&mut self, id: ObjectId) {

@@ -287,7 +287,10 @@ impl CType {
             TypeKind::Void => Type::Void,
             TypeKind::Int { rank: IntRank::Bool, .. } => Type::Bool,
             TypeKind::Int { rank, signed } => Type::Int { bytes: rank.bytes(), signed: *signed },
-            TypeKind::Float(rank) => Type::Float { bytes: rank.bytes() },
+            TypeKind::Float(rank) => {
+                types.has_quad |= matches!(rank, FloatRank::Quad);
+                Type::Float { bytes: rank.bytes() }
+            }
             TypeKind::Complex(rank) => Type::Opaque { bytes: 2 * u64::from(rank.bytes()), align: rank.bytes().into() },
             TypeKind::Vector { bytes, .. } => Type::Opaque { bytes: *bytes, align: *bytes },
             TypeKind::VaState { bytes } => Type::Opaque { bytes: *bytes, align: 8 },
